@@ -1,0 +1,1 @@
+//! Memory pages in, patches out, and back.

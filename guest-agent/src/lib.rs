@@ -1,0 +1,3 @@
+//! PID 1 of an fcfaas guest.
+
+pub mod platform;

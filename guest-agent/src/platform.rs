@@ -1,0 +1,40 @@
+//! What differs between a microVM and the `process` backend.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use fcfaas_protocol::Hello;
+
+/// Where the parts of a sandbox are, as the agent sees them.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    /// The root image's tree. It has empty `/dev`, `/opt`, `/proc`, `/tmp`,
+    /// `/var/runtime` and `/var/task` to mount on.
+    pub root: PathBuf,
+    /// The runtime launchers, for `/var/runtime`.
+    pub launchers: PathBuf,
+    /// The function's code, for `/var/task`. Valid after [`Platform::attach_code`].
+    pub code: PathBuf,
+    /// An empty cgroup with the memory controller, of version 1 or 2.
+    pub cgroup: PathBuf,
+    /// The function's user and group. The next id is the agent's to use too.
+    pub uid: u32,
+}
+
+/// The machine under the agent.
+pub trait Platform {
+    /// Where to find the parts of a sandbox.
+    fn layout(&self) -> &Layout;
+
+    /// Waits for the host to connect; `None` when it never will again.
+    ///
+    /// The descriptor may be a character device rather than a socket.
+    fn accept(&mut self) -> io::Result<Option<OwnedFd>>;
+
+    /// Replaces the clock and the randomness that a snapshot froze.
+    fn refresh(&mut self, hello: &Hello) -> io::Result<()>;
+
+    /// Makes the function's code appear at [`Layout::code`].
+    fn attach_code(&mut self) -> io::Result<()>;
+}

@@ -1,0 +1,1 @@
+//! Runs AWS Lambda functions in Firecracker microVMs.

@@ -1,0 +1,37 @@
+//! The messages between the fcfaas host and its guests.
+//!
+//! A channel is one byte stream: vsock, virtio-serial or a Unix socket. The
+//! host speaks first, and may send several messages without waiting.
+//!
+//! | Host sends | Guest answers |
+//! |---|---|
+//! | `Hello` | `Welcome` |
+//! | `Load` | `Initialising`, logs, then `Loaded` and `Ready`, or `LoadFailed` |
+//! | `Invoke` | `Busy`, logs, `Response`, perhaps `Rewinding`, then `Ready` or `Tainted` |
+//! | `Rewind` | `Rewinding`, then `Ready` or `Tainted` |
+//! | `Park` | `Parked`, then nothing until the next `Hello` |
+//!
+//! `Fault` may replace any answer. After `Fault`, `LoadFailed` or `Tainted`
+//! the guest is of no further use.
+
+#![forbid(unsafe_code)]
+
+mod frame;
+mod function;
+mod message;
+
+pub use frame::{Decoder, Frame, FrameError, encode};
+pub use function::{FunctionSpec, Runtime, Warmup};
+pub use message::{
+    Checkpoint, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response, RewindReport,
+    Status, Tracker,
+};
+
+/// The vsock port on which the agent listens.
+pub const VSOCK_PORT: u32 = 52;
+
+/// Lambda's limit on a synchronous request.
+pub const MAX_REQUEST_BYTES: usize = 6 * 1024 * 1024;
+
+/// Lambda's limit on a response.
+pub const MAX_RESPONSE_BYTES: usize = 6_291_556;

@@ -1,0 +1,152 @@
+//! The two directions of the conversation.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::FunctionSpec;
+
+/// What the host asks of a guest.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HostMessage {
+    /// Opens the conversation after a boot, clone or wake.
+    Hello(Hello),
+    /// Attach the code, run init and the warm-up, and take the checkpoint.
+    Load(Box<FunctionSpec>),
+    /// Run one request. The payload is the event.
+    Invoke(Invocation),
+    /// Undo every request since the checkpoint.
+    Rewind,
+    /// Stop all function code and fall silent, so that the VM can be saved.
+    Park,
+}
+
+/// What a restored guest must replace before any function code runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    /// The host's wall clock.
+    pub now: SystemTime,
+    /// A seed for the guest kernel's generator.
+    pub entropy: [u8; 32],
+}
+
+/// One request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Invocation {
+    /// Lambda's request id.
+    pub request_id: String,
+    /// The caller's `X-Amzn-Trace-Id`.
+    pub trace_id: Option<String>,
+    /// The caller's client context, as JSON text on one line.
+    pub client_context: Option<String>,
+    /// The caller's `X-Amz-Tenant-Id`.
+    pub tenant_id: Option<String>,
+    /// Rewind as soon as the response is out, as if `Rewind` followed.
+    pub rewind_after: bool,
+}
+
+/// What a guest tells the host. None of it is trusted.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GuestMessage {
+    /// The clock is set and the generator reseeded.
+    Welcome,
+    /// The agent's status changed.
+    Status(Status),
+    /// The payload is a piece of the function's output, not always whole lines.
+    /// All of a request's output precedes the `Ready` or `Tainted` that ends it.
+    Log,
+    /// The function can be invoked.
+    Loaded(Loaded),
+    /// Init or a warm-up failed. The payload is Lambda's error JSON.
+    LoadFailed,
+    /// The payload is the handler's result, or Lambda's error JSON.
+    Response(Response),
+    /// The guest is quiet and can be saved.
+    Parked,
+    /// The agent itself failed, for this reason.
+    Fault(String),
+}
+
+/// What the agent is doing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    /// Init or a warm-up is running.
+    Initialising,
+    /// Waiting for a request, with the figures of the rewind that led here.
+    Ready(Option<RewindReport>),
+    /// A request is running.
+    Busy,
+    /// A request is being undone.
+    Rewinding,
+    /// The function ended or cannot be rewound, for this reason.
+    Tainted(String),
+}
+
+/// The outcome of `Load`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loaded {
+    /// Whether the function can be rewound.
+    pub checkpoint: Checkpoint,
+    /// The best tracker that works on this kernel, checkpoint or not.
+    pub tracker: Tracker,
+    /// How many warm-up requests ran.
+    pub warmups: u32,
+    /// What the function's author should know.
+    pub warnings: Vec<String>,
+}
+
+/// The fate of the checkpoint that `Load` may ask for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Checkpoint {
+    /// None was asked for.
+    NotRequested,
+    /// The function can be rewound.
+    Taken,
+    /// Init left state that a rewind cannot restore. The function still runs.
+    Refused(String),
+}
+
+/// The end of a request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Response {
+    /// The id that `Invoke` gave.
+    pub request_id: String,
+    /// Whether the payload is an error.
+    pub failed: bool,
+    /// Time from handing over the event to the response.
+    pub duration: Duration,
+}
+
+/// The cost of one rewind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RewindReport {
+    /// Time from stopping the function to its being ready.
+    pub duration: Duration,
+    /// Pages written back.
+    pub pages: u64,
+    /// What found them.
+    pub tracker: Tracker,
+}
+
+/// How written pages are found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tracker {
+    /// The kernel's soft-dirty bits.
+    SoftDirty,
+    /// Asynchronous userfaultfd write-protection.
+    UffdWp,
+    /// Comparison with the checkpoint.
+    Compare,
+}
+
+impl fmt::Display for Tracker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SoftDirty => "soft-dirty",
+            Self::UffdWp => "uffd-wp",
+            Self::Compare => "compare",
+        })
+    }
+}

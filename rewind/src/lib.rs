@@ -1,0 +1,1 @@
+//! Checkpoint and rewind of one Linux process.

@@ -1,0 +1,1 @@
+//! Immutable, checksummed snapshots and code on disk.
