@@ -1,0 +1,36 @@
+//! The memory that an image is a diff on.
+
+use crate::pages::{Page, PageIndex, Pages, ZERO_PAGE};
+
+/// The memory that an image is a diff on.
+pub trait Parent {
+    /// The page at `index`; zeros past the end of the memory.
+    fn page(&self, index: PageIndex) -> &Page;
+}
+
+/// Memory that is all zero: the parent of a base snapshot.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Zeros;
+
+impl Parent for Zeros {
+    fn page(&self, _: PageIndex) -> &Page {
+        &ZERO_PAGE
+    }
+}
+
+/// Some pages laid over other memory.
+#[derive(Clone, Copy)]
+pub struct Overlay<'a> {
+    /// The pages on top.
+    pub pages: &'a Pages,
+    /// What shows wherever `pages` has none.
+    pub below: &'a dyn Parent,
+}
+
+impl Parent for Overlay<'_> {
+    fn page(&self, index: PageIndex) -> &Page {
+        self.pages
+            .get(index)
+            .unwrap_or_else(|| self.below.page(index))
+    }
+}
