@@ -1,1 +1,144 @@
-//! Builds the guest kernel, initramfs and root images.
+//! Builds and caches what a guest boots from: the kernel, the initramfs and the
+//! root images, all made from Debian 12 packages, with no compiler and no root.
+//!
+//! Every call blocks, and none prints. Each asset has an `id` that changes
+//! whenever the bytes that a guest sees do, so snapshots can be keyed on ids.
+//!
+//! ```no_run
+//! use fcfaas_protocol::Runtime;
+//! use fcfaas_rootfs::{Assets, default_cache_dir};
+//!
+//! let assets = Assets::new(default_cache_dir()?);
+//! let progress = |step: &str| eprintln!("{step}");
+//! let kernel = assets.kernel(&progress)?;
+//! let initramfs = assets.initramfs(&kernel, "fcfaas-agent".as_ref(), &progress)?;
+//! let root = assets.root(Runtime::Python3, &progress)?;
+//! # Ok::<(), fcfaas_rootfs::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod cache;
+mod debian;
+mod erofs;
+mod error;
+mod files;
+mod firecracker;
+mod initramfs;
+mod kernel;
+mod launchers;
+mod modules;
+mod program;
+mod root;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use fcfaas_protocol::Runtime;
+
+use crate::cache::Cache;
+pub use crate::erofs::code_image;
+pub use crate::error::Error;
+pub use crate::firecracker::{FIRECRACKER_RELEASES, FIRECRACKER_VERSION, FirecrackerBinaries};
+pub use crate::initramfs::Initramfs;
+pub use crate::kernel::Kernel;
+pub use crate::launchers::Launchers;
+pub use crate::program::{HOST_PROGRAMS, MissingProgram, find_program};
+pub use crate::root::{FUNCTION_UID, Root};
+
+/// Hears of each slow step as it starts. A cache hit reports nothing.
+pub trait Progress: Sync {
+    /// `what` is a phrase such as "downloading the guest kernel".
+    fn step(&self, what: &str);
+}
+
+impl<F: Fn(&str) + Sync> Progress for F {
+    fn step(&self, what: &str) {
+        self(what);
+    }
+}
+
+/// `FCFAAS_CACHE_DIR`, or else `fcfaas` in the user's XDG cache folder.
+pub fn default_cache_dir() -> Result<PathBuf, Error> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+    if let Some(dir) = variable("FCFAAS_CACHE_DIR") {
+        return Ok(dir.into());
+    }
+    variable("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|dir| dir.is_absolute())
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .map(|dir| dir.join("fcfaas"))
+        .ok_or(Error::NoCacheDir)
+}
+
+/// The guest assets in one cache folder, which processes can share.
+///
+/// Each method returns the cached asset, or builds it if it is missing or
+/// truncated. The cache keeps the most recently requested versions of each
+/// asset, so ask again before each boot rather than keep a path for long.
+#[derive(Debug, Clone)]
+pub struct Assets {
+    cache: Cache,
+}
+
+impl Assets {
+    /// Uses `cache_dir`, which is created at first need.
+    pub fn new(cache_dir: PathBuf) -> Self {
+        Self {
+            cache: Cache::new(cache_dir),
+        }
+    }
+
+    /// The guest kernel.
+    pub fn kernel(&self, progress: &dyn Progress) -> Result<Kernel, Error> {
+        kernel::get(&self.cache, progress)
+    }
+
+    /// The initramfs that runs the program `agent` as PID 1 of `kernel`.
+    pub fn initramfs(
+        &self,
+        kernel: &Kernel,
+        agent: &Path,
+        progress: &dyn Progress,
+    ) -> Result<Initramfs, Error> {
+        initramfs::get(&self.cache, kernel, agent, progress)
+    }
+
+    /// The root image for a runtime. Custom runtimes get Python's.
+    pub fn root(&self, runtime: Runtime, progress: &dyn Progress) -> Result<Root, Error> {
+        root::get(&self.cache, runtime, progress)
+    }
+
+    /// The runtime launchers that were compiled into this library, as files.
+    pub fn launchers(&self) -> Result<Launchers, Error> {
+        launchers::get(&self.cache)
+    }
+
+    /// The pinned Firecracker release, downloaded from under `release_url`
+    /// (normally [`FIRECRACKER_RELEASES`]) and checked against its checksum there.
+    ///
+    /// A download panics on an async task: call this from a blocking thread.
+    pub fn firecracker(
+        &self,
+        release_url: &str,
+        progress: &dyn Progress,
+    ) -> Result<FirecrackerBinaries, Error> {
+        firecracker::get(&self.cache, release_url, progress)
+    }
+
+    /// The pinned Firecracker release, if it has been downloaded.
+    pub fn cached_firecracker(&self) -> Option<FirecrackerBinaries> {
+        firecracker::cached(&self.cache)
+    }
+
+    /// The guest kernel, if it has been built.
+    pub fn cached_kernel(&self) -> Option<Kernel> {
+        kernel::cached(&self.cache)
+    }
+
+    /// The root image for a runtime, if it has been built.
+    pub fn cached_root(&self, runtime: Runtime) -> Option<Root> {
+        root::cached(&self.cache, runtime)
+    }
+}

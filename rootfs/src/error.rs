@@ -1,0 +1,112 @@
+//! Why an asset could not be had.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use crate::MissingProgram;
+
+/// Why an asset could not be built or fetched.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Neither the environment nor the user database names a home folder.
+    #[error("there is no home folder to keep guest assets in; set FCFAAS_CACHE_DIR")]
+    NoCacheDir,
+    /// The cache cannot be changed.
+    #[error("cannot write to {}; set FCFAAS_CACHE_DIR to a folder that you can write to", dir.display())]
+    CacheNotWritable {
+        /// The folder in the cache.
+        dir: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// A program that the build runs is not installed.
+    #[error(transparent)]
+    MissingProgram(#[from] MissingProgram),
+    /// A file operation failed.
+    #[error("cannot {action} {}", path.display())]
+    Io {
+        /// What was tried, as a verb.
+        action: &'static str,
+        /// What it was tried on.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// A program that the build runs failed.
+    #[error("{program} failed ({status}):\n{output}")]
+    Program {
+        /// The program's name.
+        program: String,
+        /// How it ended.
+        status: ExitStatus,
+        /// The end of what it printed.
+        output: String,
+    },
+    /// apt could not fetch or verify the packages.
+    #[error(
+        "cannot download Debian 12 packages; check the network and the clock, or choose mirrors \
+         with FCFAAS_DEBIAN_MIRROR and FCFAAS_DEBIAN_SECURITY_MIRROR"
+    )]
+    Packages(#[source] Box<Error>),
+    /// The kernel package is not laid out as expected.
+    #[error("Debian's kernel package {problem}; a newer fcfaas may support it")]
+    KernelPackage {
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The agent cannot run in a guest.
+    #[error("the guest agent {} {problem}; reinstall fcfaas", path.display())]
+    Agent {
+        /// The file that was given as the agent.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A request failed, or its body was cut off.
+    #[error("cannot download {url}; check the network, or put `firecracker` and `jailer` on PATH")]
+    Download {
+        /// What was requested.
+        url: String,
+        /// What the HTTP client said.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
+    /// A download is not what its publisher says that it should be.
+    #[error(
+        "{url} has the SHA-256 checksum {actual}, not the published {expected}; \
+         try again, and check any proxy or mirror in between"
+    )]
+    Checksum {
+        /// What was requested.
+        url: String,
+        /// The published checksum.
+        expected: String,
+        /// The checksum of what arrived.
+        actual: String,
+    },
+    /// A download is not part of a Firecracker release.
+    #[error("{url} {problem}; check that this address serves Firecracker's releases")]
+    Release {
+        /// What was requested.
+        url: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+}
+
+/// Names the step and the file in an I/O error.
+pub(crate) trait IoContext<T> {
+    /// `action` completes "cannot … PATH".
+    fn context(self, action: &'static str, path: &Path) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T, Error> {
+        self.map_err(|source| Error::Io {
+            action,
+            path: path.to_owned(),
+            source: source.into(),
+        })
+    }
+}

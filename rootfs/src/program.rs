@@ -1,0 +1,115 @@
+//! Finds and runs the host's programs.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use crate::error::{Error, IoContext};
+
+/// The programs that building the assets needs.
+pub const HOST_PROGRAMS: &[&str] = &["apt-get", "dpkg-deb", "mkfs.erofs", "xz"];
+
+/// An ordinary user's PATH often lacks these.
+const SBIN: [&str; 3] = ["/usr/local/sbin", "/usr/sbin", "/sbin"];
+
+/// How much of a failed program's output an error keeps.
+const OUTPUT_LINES: usize = 12;
+
+/// A program that is not installed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("`{name}` is not installed; {}", self.remedy())]
+pub struct MissingProgram {
+    /// The program's name.
+    pub name: String,
+    /// The Debian and Ubuntu package that has it, where one is known.
+    pub package: Option<&'static str>,
+}
+
+impl MissingProgram {
+    /// What to do about it.
+    pub fn remedy(&self) -> String {
+        match self.package {
+            Some(package) => format!("run `sudo apt-get install {package}`"),
+            None => "install it and put it on PATH".to_owned(),
+        }
+    }
+}
+
+/// Looks for a program on PATH, and then in the `sbin` folders.
+pub fn find_program(name: &str) -> Result<PathBuf, MissingProgram> {
+    let in_sbin = |_| which::which_in(name, Some(SBIN.join(":")), "/");
+    which::which(name)
+        .or_else(in_sbin)
+        .map_err(|_| MissingProgram {
+            name: name.to_owned(),
+            package: package_of(name),
+        })
+}
+
+fn package_of(program: &str) -> Option<&'static str> {
+    Some(match program {
+        "apt-get" => "apt",
+        "dpkg-deb" => "dpkg",
+        "ip" => "iproute2",
+        "mkfs.erofs" | "fsck.erofs" => "erofs-utils",
+        "nft" => "nftables",
+        "qemu-system-x86_64" => "qemu-system-x86",
+        "xz" => "xz-utils",
+        _ => return None,
+    })
+}
+
+/// A command for one of the host's programs.
+pub(crate) fn command(name: &str) -> Result<Command, Error> {
+    let mut command = Command::new(find_program(name)?);
+    // It would make mkfs.erofs clamp file times.
+    command.env_remove("SOURCE_DATE_EPOCH");
+    Ok(command)
+}
+
+/// Runs a command to its end, and returns its standard output.
+pub(crate) fn run(command: &mut Command) -> Result<Vec<u8>, Error> {
+    let output = command.stdin(Stdio::null()).output();
+    let program = Path::new(command.get_program());
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = output.context("run", program)?;
+    if status.success() {
+        return Ok(stdout);
+    }
+    let text = String::from_utf8_lossy(if stderr.is_empty() { &stdout } else { &stderr });
+    let lines: Vec<&str> = text.trim().lines().collect();
+    let name = program.file_name().unwrap_or_default();
+    Err(Error::Program {
+        program: name.to_string_lossy().into_owned(),
+        status,
+        output: lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_program_says_how_to_get_it() {
+        let qemu = MissingProgram {
+            name: "qemu-system-x86_64".into(),
+            package: package_of("qemu-system-x86_64"),
+        };
+        assert!(qemu.to_string().ends_with("install qemu-system-x86`"));
+        let unknown = find_program("fcfaas-no-such-program").unwrap_err();
+        assert!(unknown.to_string().ends_with("put it on PATH"));
+        assert!(HOST_PROGRAMS.iter().all(|name| package_of(name).is_some()));
+    }
+
+    #[test]
+    fn a_failure_keeps_the_end_of_the_output() {
+        let script = "seq 100 >&2; exit 3";
+        let error = run(command("sh").unwrap().args(["-c", script])).unwrap_err();
+        let message = error.to_string();
+        assert!(message.starts_with("sh failed (exit status: 3):\n89\n"));
+        assert!(message.ends_with("\n100"));
+    }
+}
