@@ -1,3 +1,42 @@
 //! PID 1 of an fcfaas guest.
+//!
+//! The agent runs one function in a sandbox, feeds it events through the Lambda
+//! Runtime API, rewinds it between requests, and reports to the host. It has one
+//! thread, so it may fork freely, and it sleeps without timers when idle.
 
+mod channel;
+mod error;
+mod failure;
+mod function;
+mod logs;
 pub mod platform;
+mod process;
+mod runtime_api;
+mod sandbox;
+mod session;
+mod waiter;
+mod warmup;
+
+use std::process::ExitCode;
+
+pub use error::Error;
+pub use process::ProcessPlatform;
+pub use session::serve;
+
+/// Runs the agent as its command line asks.
+pub fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let outcome = match arguments.split_first() {
+        Some((mode, options)) if mode == "process" => {
+            ProcessPlatform::from_options(options).and_then(|mut platform| serve(&mut platform))
+        }
+        _ => Err(Error::Usage),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("fcfaas-agent: {}", error::chain(&error));
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,1 +1,5 @@
 //! Checkpoint and rewind of one Linux process.
+
+mod policy;
+
+pub use policy::prepare;

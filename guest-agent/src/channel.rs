@@ -1,0 +1,86 @@
+//! The stream to the host. Every write costs a VM exit, so messages wait for a flush.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, Status, encode};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
+use crate::error::{Error, Result, Step};
+
+/// How long a message may wait for another to travel with.
+const PATIENCE: Duration = Duration::from_millis(50);
+const BUFFER_BYTES: usize = 64 * 1024;
+
+pub(crate) struct Channel {
+    stream: File,
+    decoder: Decoder<HostMessage>,
+    incoming: Box<[u8]>,
+    outgoing: Vec<u8>,
+    flush_due: Option<Instant>,
+}
+
+impl Channel {
+    pub fn new(stream: OwnedFd) -> Result<Self> {
+        fcntl(&stream, FcntlArg::F_SETFL(OFlag::empty())).step("make the channel blocking")?;
+        Ok(Self {
+            stream: stream.into(),
+            decoder: Decoder::default(),
+            incoming: vec![0; BUFFER_BYTES].into(),
+            outgoing: Vec::new(),
+            flush_due: None,
+        })
+    }
+
+    /// Reads once from a stream that is known to be readable.
+    pub fn fill(&mut self) -> Result<()> {
+        match self.stream.read(&mut self.incoming) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Ok(0) | Err(_) => return Err(Error::Disconnected),
+            Ok(count) => self.decoder.feed(&self.incoming[..count]),
+        }
+        Ok(())
+    }
+
+    /// The next message that has arrived in full.
+    pub fn next_frame(&mut self) -> Result<Option<Frame<HostMessage>>> {
+        Ok(self.decoder.next_frame()?)
+    }
+
+    /// Queues a message for the next flush.
+    pub fn send(&mut self, message: &GuestMessage, payload: &[u8]) -> Result<()> {
+        encode(message, payload, &mut self.outgoing)?;
+        self.flush_due
+            .get_or_insert_with(|| Instant::now() + PATIENCE);
+        if self.outgoing.len() >= BUFFER_BYTES {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    /// Queues a change of status.
+    pub fn report(&mut self, status: Status) -> Result<()> {
+        self.send(&GuestMessage::Status(status), &[])
+    }
+
+    /// When the queued messages have waited long enough.
+    pub fn flush_due(&self) -> Option<Instant> {
+        self.flush_due
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.flush_due = None;
+        let written = self.stream.write_all(&self.outgoing);
+        self.outgoing.clear();
+        self.outgoing.shrink_to(BUFFER_BYTES);
+        written.map_err(|_| Error::Disconnected)
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}

@@ -1,0 +1,59 @@
+//! The errors that Lambda reports on behalf of a function that cannot speak for itself.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use fcfaas_protocol::MAX_RESPONSE_BYTES;
+use nix::sys::signal::Signal;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("Cannot start {0}: {1}")]
+    InvalidEntrypoint(&'static str, io::Error),
+    #[error("Runtime exited {}", describe(*.0))]
+    Exited(ExitStatus),
+    #[error("Runtime exited after using all {0} MB of its memory")]
+    OutOfMemory(u32),
+    #[error("Task timed out after {:.2} seconds", .0.as_secs_f64())]
+    TimedOut(Duration),
+    #[error("Init timed out after {:.2} seconds", .0.as_secs_f64())]
+    InitTimedOut(Duration),
+    #[error(
+        "Response payload size exceeded maximum allowed payload size ({MAX_RESPONSE_BYTES} bytes)."
+    )]
+    ResponseTooLarge,
+}
+
+impl Failure {
+    fn error_type(&self) -> &'static str {
+        match self {
+            Self::InvalidEntrypoint(..) => "Runtime.InvalidEntrypoint",
+            Self::Exited(_) => "Runtime.ExitError",
+            Self::OutOfMemory(_) => "Runtime.OutOfMemory",
+            Self::TimedOut(_) | Self::InitTimedOut(_) => "Sandbox.Timedout",
+            Self::ResponseTooLarge => "Function.ResponseSizeTooLarge",
+        }
+    }
+
+    /// Lambda's error JSON.
+    pub fn to_json(&self, request_id: Option<&str>) -> Vec<u8> {
+        let message = match (self, request_id) {
+            (Self::ResponseTooLarge, _) | (_, None) => self.to_string(),
+            (_, Some(id)) => format!("RequestId: {id} Error: {self}"),
+        };
+        let error = serde_json::json!({"errorType": self.error_type(), "errorMessage": message});
+        error.to_string().into_bytes()
+    }
+}
+
+fn describe(status: ExitStatus) -> String {
+    let signal = status.signal().and_then(|raw| Signal::try_from(raw).ok());
+    match (status.code(), signal) {
+        (Some(0), _) => "without providing a reason".to_owned(),
+        (Some(code), _) => format!("with error: exit status {code}"),
+        (None, Some(signal)) => format!("with error: signal: {signal}"),
+        (None, None) => format!("with error: {status}"),
+    }
+}

@@ -1,0 +1,286 @@
+//! The life of one function: init, warm-up, checkpoint, requests and rewinds.
+
+use std::os::fd::AsFd;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant, SystemTime};
+
+use fcfaas_protocol::{
+    Checkpoint, FunctionSpec, GuestMessage, Invocation, Loaded, Response, Status, Tracker,
+};
+use nix::poll::{PollFd, PollFlags};
+
+use crate::error::{Result, Step};
+use crate::failure::Failure;
+use crate::logs::Logs;
+use crate::platform::Layout;
+use crate::runtime_api::{Event, Outcome, RuntimeApi};
+use crate::sandbox::Sandbox;
+use crate::waiter::Waiter;
+use crate::warmup;
+
+/// A function that is ready for a request.
+///
+/// Methods that may use it up take it by value, and hand it back if they do not.
+pub(crate) struct Function {
+    spec: FunctionSpec,
+    api: RuntimeApi,
+    logs: Logs,
+    sandbox: Sandbox,
+    exit: Option<ExitStatus>,
+    parked: bool,
+    /// Whether other requests start from the state that the next one starts from.
+    reseed: bool,
+}
+
+/// What a function did, or why it did not.
+type Attempt<T> = Result<Result<T, Failure>>;
+
+impl Function {
+    /// Runs init and the warm-up, takes the checkpoint, and tells the host how it went.
+    pub fn load(spec: FunctionSpec, layout: &Layout, waiter: &mut Waiter) -> Result<Option<Self>> {
+        let logs = Logs::new()?;
+        let (sandbox, listener) = match Sandbox::start(&spec, layout, &logs)? {
+            Ok(started) => started,
+            Err(failure) => {
+                let error = failure.to_json(None);
+                waiter.channel.send(&GuestMessage::LoadFailed, &error)?;
+                return Ok(None);
+            }
+        };
+        let mut function = Self {
+            spec,
+            api: RuntimeApi::new(listener).step("serve the Runtime API")?,
+            logs,
+            sandbox,
+            exit: None,
+            parked: false,
+            reseed: true,
+        };
+        let warmups = match function.initialise(waiter)? {
+            Ok(warmups) => warmups,
+            Err(error) => return function.end(&GuestMessage::LoadFailed, &error, waiter),
+        };
+        let loaded = function.checkpoint(warmups)?;
+        function.logs.forward(&mut waiter.channel)?;
+        waiter.channel.send(&GuestMessage::Loaded(loaded), &[])?;
+        waiter.channel.report(Status::Ready(None))?;
+        Ok(Some(function))
+    }
+
+    /// Returns the number of warm-up runs, or Lambda's error JSON.
+    fn initialise(&mut self, waiter: &mut Waiter) -> Result<Result<usize, Vec<u8>>> {
+        let limit = self.spec.init_timeout;
+        let init = self.wait_for(waiter, Instant::now(), limit, |api| {
+            let error = api.take_outcome();
+            (error.is_some() || api.is_waiting()).then_some(error)
+        })?;
+        match init {
+            Ok(None) => {}
+            Ok(Some(error)) => return Ok(Err(error.payload)),
+            Err(Failure::TimedOut(_)) => {
+                return Ok(Err(Failure::InitTimedOut(limit).to_json(None)));
+            }
+            Err(failure) => return Ok(Err(failure.to_json(None))),
+        }
+        let Some(warmup) = self.spec.warmup.clone() else {
+            return Ok(Ok(0));
+        };
+        let mut times = Vec::new();
+        while !warmup::is_done(warmup.count, &times) {
+            let invocation = Invocation {
+                request_id: format!("warmup-{}", times.len() + 1),
+                trace_id: None,
+                client_context: None,
+                tenant_id: None,
+                rewind_after: false,
+            };
+            let started = Instant::now();
+            let finished = match self.run(&invocation, warmup.event.as_bytes(), started, waiter)? {
+                Ok(outcome) if outcome.failed => return Ok(Err(outcome.payload)),
+                Ok(_) => self.wait_until_waiting(started, waiter)?,
+                Err(failure) => Err(failure),
+            };
+            if let Err(failure) = finished {
+                return Ok(Err(failure.to_json(Some(&invocation.request_id))));
+            }
+            times.push(started.elapsed());
+        }
+        Ok(Ok(times.len()))
+    }
+
+    fn checkpoint(&mut self, warmups: usize) -> Result<Loaded> {
+        self.api.flush();
+        self.sandbox.settle(Duration::from_secs(1))?;
+        let checkpoint = if self.spec.checkpoint {
+            Checkpoint::Refused("this agent cannot take checkpoints".to_owned())
+        } else {
+            Checkpoint::NotRequested
+        };
+        Ok(Loaded {
+            checkpoint,
+            tracker: Tracker::Compare,
+            warmups: u32::try_from(warmups).unwrap_or(u32::MAX),
+            warnings: Vec::new(),
+        })
+    }
+
+    /// Serves one request, and rewinds if it asks for that.
+    pub fn invoke(
+        mut self,
+        invocation: &Invocation,
+        event: &[u8],
+        waiter: &mut Waiter,
+    ) -> Result<Option<Self>> {
+        waiter.channel.report(Status::Busy)?;
+        let started = Instant::now();
+        let attempt = self.run(invocation, event, started, waiter)?;
+        self.reseed = false;
+        let (outcome, failure) = match attempt {
+            Ok(outcome) => (outcome, None),
+            Err(failure) => {
+                let payload = failure.to_json(Some(&invocation.request_id));
+                (
+                    Outcome {
+                        failed: true,
+                        payload,
+                    },
+                    Some(failure),
+                )
+            }
+        };
+        let response = GuestMessage::Response(Response {
+            request_id: invocation.request_id.clone(),
+            failed: outcome.failed,
+            duration: started.elapsed(),
+        });
+        self.logs.forward(&mut waiter.channel)?;
+        waiter.channel.send(&response, &outcome.payload)?;
+        if let Some(failure) = failure {
+            return self.taint(failure.to_string(), waiter);
+        }
+        // As on Lambda, a runtime may work on after its response, within the time limit.
+        if !self.api.is_waiting() {
+            waiter.channel.flush()?;
+            if let Err(failure) = self.wait_until_waiting(started, waiter)? {
+                return self.taint(failure.to_string(), waiter);
+            }
+            self.logs.forward(&mut waiter.channel)?;
+        }
+        if invocation.rewind_after {
+            return self.rewind(waiter);
+        }
+        waiter.channel.report(Status::Ready(None))?;
+        Ok(Some(self))
+    }
+
+    /// Undoes every request since the checkpoint.
+    pub fn rewind(self, waiter: &mut Waiter) -> Result<Option<Self>> {
+        waiter.channel.report(Status::Rewinding)?;
+        waiter.channel.flush()?;
+        self.taint("the function has no checkpoint".to_owned(), waiter)
+    }
+
+    /// Stops all of the function's code until [`Self::unpark`].
+    pub fn park(&mut self) -> Result<()> {
+        self.parked = true;
+        self.sandbox.stop()
+    }
+
+    pub fn unpark(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.parked) {
+            self.sandbox.resume()?;
+        }
+        Ok(())
+    }
+
+    /// Deals with whatever raised `SIGCHLD`.
+    pub fn tend_children(&mut self) -> Result<()> {
+        self.exit = self.sandbox.try_wait()?;
+        Ok(())
+    }
+
+    fn run(
+        &mut self,
+        invocation: &Invocation,
+        payload: &[u8],
+        started: Instant,
+        waiter: &mut Waiter,
+    ) -> Attempt<Outcome> {
+        let deadline = SystemTime::now() + self.spec.timeout;
+        self.logs.renew_budget();
+        if let Err(failure) = self.wait_until_waiting(started, waiter)? {
+            return Ok(Err(failure));
+        }
+        self.api.deliver(&Event {
+            invocation,
+            arn: &self.spec.arn,
+            deadline,
+            reseed: self.reseed,
+            payload,
+        });
+        self.wait_for(waiter, started, self.spec.timeout, RuntimeApi::take_outcome)
+    }
+
+    fn wait_until_waiting(&mut self, started: Instant, waiter: &mut Waiter) -> Attempt<()> {
+        self.wait_for(waiter, started, self.spec.timeout, |api| {
+            api.is_waiting().then_some(())
+        })
+    }
+
+    /// Serves the function until `goal` yields, it ends, or `limit` has passed since `started`.
+    fn wait_for<T>(
+        &mut self,
+        waiter: &mut Waiter,
+        started: Instant,
+        limit: Duration,
+        mut goal: impl FnMut(&mut RuntimeApi) -> Option<T>,
+    ) -> Attempt<T> {
+        loop {
+            if let Some(reached) = goal(&mut self.api) {
+                return Ok(Ok(reached));
+            }
+            if started.elapsed() >= limit {
+                return Ok(Err(Failure::TimedOut(limit)));
+            }
+            self.api.flush();
+            // What a function posted just before it ended still counts.
+            let ended = self.exit;
+            let deadline = if ended.is_some() {
+                started
+            } else {
+                started + limit
+            };
+            let logs = PollFd::new(self.logs.as_fd(), PollFlags::POLLIN);
+            let interests = std::iter::once(logs).chain(self.api.interests());
+            let wakeup = waiter.wait(interests, Some(deadline))?;
+            if wakeup.children {
+                self.tend_children()?;
+            }
+            if wakeup.ready[0] {
+                self.logs.forward(&mut waiter.channel)?;
+            }
+            self.api.advance(&wakeup.ready[1..]);
+            if let Some(status) = ended.filter(|_| !wakeup.ready[1..].contains(&true)) {
+                return Ok(Err(self.sandbox.explain(status)));
+            }
+        }
+    }
+
+    fn taint(self, cause: String, waiter: &mut Waiter) -> Result<Option<Self>> {
+        waiter.channel.flush()?;
+        self.end(&GuestMessage::Status(Status::Tainted(cause)), &[], waiter)
+    }
+
+    /// Tears the function down, and sends the last of its output before `message`.
+    fn end(
+        mut self,
+        message: &GuestMessage,
+        payload: &[u8],
+        waiter: &mut Waiter,
+    ) -> Result<Option<Self>> {
+        drop(self.sandbox);
+        self.logs.forward(&mut waiter.channel)?;
+        waiter.channel.send(message, payload)?;
+        Ok(None)
+    }
+}

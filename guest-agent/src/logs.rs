@@ -1,0 +1,79 @@
+//! The function's output, on its way to the host.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use fcfaas_protocol::GuestMessage;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::stat::{Mode, fchmod};
+use nix::unistd::pipe2;
+
+use crate::channel::Channel;
+use crate::error::{Result, Step};
+
+/// What one request, or init, may log.
+const BUDGET_BYTES: usize = 1024 * 1024;
+const TRUNCATED: &[u8] = b"\n[fcfaas] output over 1 MiB in one request is dropped\n";
+const READ_BYTES: usize = 64 * 1024;
+/// Enough to empty the largest pipe that an unprivileged process can ask for, even
+/// in packet mode, where a read returns one of its 256 pages.
+const READS_PER_TURN: usize = 256;
+
+/// The pipe behind the function's standard output and error.
+pub(crate) struct Logs {
+    reader: File,
+    /// Held so that the pipe never reads as hung up, whatever the function closes.
+    writer: OwnedFd,
+    buffer: Box<[u8]>,
+    /// `None` once the budget is overdrawn.
+    budget: Option<usize>,
+}
+
+impl Logs {
+    pub fn new() -> Result<Self> {
+        let (reader, writer) = pipe2(OFlag::O_CLOEXEC).step("create the log pipe")?;
+        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).step("set up the log pipe")?;
+        // The function may open `/dev/stdout`, but only to write.
+        fchmod(&writer, Mode::from_bits_truncate(0o622)).step("set up the log pipe")?;
+        Ok(Self {
+            reader: reader.into(),
+            writer,
+            buffer: vec![0; READ_BYTES].into(),
+            budget: Some(BUDGET_BYTES),
+        })
+    }
+
+    /// A descriptor for the function to write to.
+    pub fn writer(&self) -> Result<OwnedFd> {
+        self.writer.try_clone().step("share the log pipe")
+    }
+
+    pub fn renew_budget(&mut self) {
+        self.budget = Some(BUDGET_BYTES);
+    }
+
+    /// Forwards all that was written so far, and returns even if more keeps coming.
+    pub fn forward(&mut self, channel: &mut Channel) -> Result<()> {
+        for _ in 0..READS_PER_TURN {
+            let count = match self.reader.read(&mut self.buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                read => read.step("read the function's output")?,
+            };
+            if let Some(budget) = self.budget {
+                channel.send(&GuestMessage::Log, &self.buffer[..count.min(budget)])?;
+                self.budget = budget.checked_sub(count);
+                if self.budget.is_none() {
+                    channel.send(&GuestMessage::Log, TRUNCATED)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for Logs {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.reader.as_fd()
+    }
+}

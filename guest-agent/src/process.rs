@@ -1,0 +1,66 @@
+//! The platform of the `process` backend: the host's own kernel, and no VM.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path;
+
+use fcfaas_protocol::Hello;
+
+use crate::error::{Error, Result, Step};
+use crate::platform::{Layout, Platform};
+
+/// Serves one host, whose socket is the agent's standard input.
+#[derive(Debug)]
+pub struct ProcessPlatform {
+    layout: Layout,
+    accepted: bool,
+}
+
+impl ProcessPlatform {
+    /// Reads `--root`, `--launchers`, `--code`, `--cgroup` and `--uid`, each with its value.
+    pub fn from_options(options: &[OsString]) -> Result<Self> {
+        let (pairs @ [_, _, _, _, _], []) = options.as_chunks::<2>() else {
+            return Err(Error::Usage);
+        };
+        let value = |name: &str| {
+            let pair = pairs.iter().find(|[option, _]| option == name);
+            pair.map(|[_, value]| value).ok_or(Error::Usage)
+        };
+        let folder = |name| path::absolute(value(name)?).step("resolve a folder");
+        let uid = value("--uid")?.to_str().and_then(|uid| uid.parse().ok());
+        Ok(Self {
+            layout: Layout {
+                root: folder("--root")?,
+                launchers: folder("--launchers")?,
+                code: folder("--code")?,
+                cgroup: folder("--cgroup")?,
+                uid: uid.filter(|&uid| uid != 0).ok_or(Error::Usage)?,
+            },
+            accepted: false,
+        })
+    }
+}
+
+impl Platform for ProcessPlatform {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn accept(&mut self) -> io::Result<Option<OwnedFd>> {
+        if std::mem::replace(&mut self.accepted, true) {
+            return Ok(None);
+        }
+        io::stdin().as_fd().try_clone_to_owned().map(Some)
+    }
+
+    /// The clock and the generator are the host's, and were never frozen.
+    fn refresh(&mut self, _: &Hello) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The code is a folder that is there already.
+    fn attach_code(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! One client of the Runtime API.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+
+use nix::poll::{PollFd, PollFlags};
+
+use super::http::Parser;
+
+/// Unsent bytes beyond which a client is not read, and the capacity kept when idle.
+const BACKLOG_BYTES: usize = 64 * 1024;
+
+pub(super) struct Connection {
+    pub stream: TcpStream,
+    pub parser: Parser,
+    pub role: Role,
+    /// The client asked to close once it has its answer.
+    pub last: bool,
+    pub broken: bool,
+    /// Its role at the checkpoint, if it was open then.
+    pub checkpointed: Option<Role>,
+    outgoing: Vec<u8>,
+    sent: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It may send a request.
+    Free,
+    /// It has asked for the next event.
+    Waiting,
+}
+
+impl Connection {
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        Ok(Self {
+            stream,
+            parser: Parser::default(),
+            role: Role::Free,
+            last: false,
+            broken: false,
+            checkpointed: None,
+            outgoing: Vec::new(),
+            sent: 0,
+        })
+    }
+
+    pub fn interest(&self) -> PollFd<'_> {
+        let mut flags = PollFlags::empty();
+        flags.set(PollFlags::POLLOUT, !self.outgoing.is_empty());
+        flags.set(PollFlags::POLLIN, self.outgoing.len() < BACKLOG_BYTES);
+        PollFd::new(self.stream.as_fd(), flags)
+    }
+
+    /// Reads once, through `buffer`, into the parser.
+    pub fn receive(&mut self, buffer: &mut [u8]) {
+        match self.stream.read(buffer) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Ok(0) | Err(_) => self.broken = true,
+            // Nothing is parsed behind a pending `next`, so it would pile up.
+            Ok(_) if self.role == Role::Waiting => self.broken = true,
+            Ok(count) => self.parser.feed(&buffer[..count]),
+        }
+    }
+
+    pub fn queue(&mut self, bytes: &[u8]) {
+        self.outgoing.extend_from_slice(bytes);
+    }
+
+    /// Queues an answer. `headers` are whole lines.
+    pub fn answer(&mut self, status: &str, headers: &str, body: &[u8]) {
+        let length = body.len();
+        let head = format!(
+            "HTTP/1.1 {status}\r\nContent-Type: application/json\r\n\
+             Content-Length: {length}\r\n{headers}\r\n"
+        );
+        self.queue(head.as_bytes());
+        self.queue(body);
+    }
+
+    /// Sends as much as the socket takes.
+    pub fn flush(&mut self) {
+        while self.sent < self.outgoing.len() {
+            match self.stream.write(&self.outgoing[self.sent..]) {
+                Ok(count) => self.sent += count,
+                Err(error) => {
+                    self.broken |= error.kind() != ErrorKind::WouldBlock;
+                    return;
+                }
+            }
+        }
+        self.discard_outgoing();
+    }
+
+    pub fn discard_outgoing(&mut self) {
+        self.outgoing.clear();
+        self.outgoing.shrink_to(BACKLOG_BYTES);
+        self.sent = 0;
+    }
+
+    /// Whether nothing is half said in either direction.
+    pub fn is_quiet(&self) -> bool {
+        self.outgoing.is_empty() && self.parser.is_idle()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.broken || (self.last && self.role == Role::Free && self.outgoing.is_empty())
+    }
+}

@@ -1,0 +1,219 @@
+//! An incremental parser of HTTP/1.1 requests that holds a bounded number of bytes.
+
+use fcfaas_protocol::MAX_RESPONSE_BYTES;
+use httparse::Status;
+
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+const MAX_HEADERS: usize = 64;
+
+/// The bytes are not HTTP, and the connection cannot go on.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Malformed;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Request {
+    pub method: String,
+    pub path: String,
+    /// `None` if it was over Lambda's limit.
+    pub body: Option<Vec<u8>>,
+    /// The client expects the connection to end after the answer.
+    pub last: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Parsed {
+    /// The client waits for `100 Continue` before it sends the body.
+    Expectation,
+    Request(Request),
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+enum State {
+    #[default]
+    Head,
+    Body(u64),
+    ChunkSize,
+    Chunk(u64),
+    ChunkEnd,
+    Trailer,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Parser {
+    input: Vec<u8>,
+    consumed: usize,
+    state: State,
+    request: Request,
+}
+
+impl Parser {
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.input.drain(..self.consumed);
+        self.consumed = 0;
+        self.input.extend_from_slice(bytes);
+    }
+
+    /// Whether no part of a request is held.
+    pub fn is_idle(&self) -> bool {
+        self.state == State::Head && self.pending().is_empty()
+    }
+
+    /// The next thing that the client said, or `None` until more is fed.
+    pub fn next(&mut self) -> Result<Option<Parsed>, Malformed> {
+        loop {
+            match self.state {
+                State::Body(0) => {
+                    self.state = State::Head;
+                    return Ok(Some(Parsed::Request(std::mem::take(&mut self.request))));
+                }
+                State::Chunk(0) => self.state = State::ChunkEnd,
+                _ if self.pending().is_empty() => return Ok(None),
+                State::Body(left) => self.state = State::Body(self.take_body(left)),
+                State::Chunk(left) => self.state = State::Chunk(self.take_body(left)),
+                State::Head => match self.take_head()? {
+                    None => return self.starved(),
+                    Some(true) => return Ok(Some(Parsed::Expectation)),
+                    Some(false) => {}
+                },
+                State::ChunkSize => match httparse::parse_chunk_size(self.pending()) {
+                    Err(_) => return Err(Malformed),
+                    Ok(Status::Partial) => return self.starved(),
+                    Ok(Status::Complete((length, size))) => {
+                        self.consumed += length;
+                        self.state = match size {
+                            0 => State::Trailer,
+                            _ => State::Chunk(size),
+                        };
+                    }
+                },
+                State::ChunkEnd | State::Trailer => {
+                    let line_end = self.pending().windows(2).position(|end| end == b"\r\n");
+                    let Some(length) = line_end else {
+                        return self.starved();
+                    };
+                    self.consumed += length + 2;
+                    self.state = match (self.state, length) {
+                        (State::ChunkEnd, 0) => State::ChunkSize,
+                        (State::ChunkEnd, _) => return Err(Malformed),
+                        (_, 0) => State::Body(0),
+                        _ => State::Trailer,
+                    };
+                }
+            }
+        }
+    }
+
+    fn pending(&self) -> &[u8] {
+        &self.input[self.consumed..]
+    }
+
+    fn starved(&self) -> Result<Option<Parsed>, Malformed> {
+        if self.pending().len() > MAX_HEAD_BYTES {
+            return Err(Malformed);
+        }
+        Ok(None)
+    }
+
+    /// Once the head is whole, returns whether the client expects `100 Continue`.
+    fn take_head(&mut self) -> Result<Option<bool>, Malformed> {
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let mut head = httparse::Request::new(&mut headers);
+        let parsed = head.parse(&self.input[self.consumed..]);
+        let Status::Complete(length) = parsed.map_err(|_| Malformed)? else {
+            return Ok(None);
+        };
+        let header = |name: &str| {
+            let mut headers = head.headers.iter();
+            let found = headers.find(|header| header.name.eq_ignore_ascii_case(name));
+            found.map(|header| header.value.trim_ascii())
+        };
+        let says = |name, value: &[u8]| header(name).is_some_and(|v| v.eq_ignore_ascii_case(value));
+        self.state = match (header("transfer-encoding"), header("content-length")) {
+            (Some(_), _) if says("transfer-encoding", b"chunked") => State::ChunkSize,
+            (Some(_), _) => return Err(Malformed),
+            (None, Some(digits)) => {
+                let length = str::from_utf8(digits).ok().and_then(|d| d.parse().ok());
+                State::Body(length.ok_or(Malformed)?)
+            }
+            (None, None) => State::Body(0),
+        };
+        self.request = Request {
+            method: head.method.unwrap_or_default().to_owned(),
+            path: head.path.unwrap_or_default().to_owned(),
+            body: Some(Vec::new()),
+            last: head.version == Some(0) || says("connection", b"close"),
+        };
+        self.consumed += length;
+        Ok(Some(says("expect", b"100-continue")))
+    }
+
+    /// Takes up to `left` bytes of body, and returns how many are still to come.
+    fn take_body(&mut self, left: u64) -> u64 {
+        let pending = &self.input[self.consumed..];
+        let count = usize::try_from(left).map_or(pending.len(), |left| left.min(pending.len()));
+        let body = &mut self.request.body;
+        body.take_if(|body| body.len() + count > MAX_RESPONSE_BYTES);
+        if let Some(body) = body {
+            body.extend_from_slice(&pending[..count]);
+        }
+        self.consumed += count;
+        left - count as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bodies(stream: &[u8], piece: usize) -> Result<Vec<Option<Vec<u8>>>, Malformed> {
+        let mut parser = Parser::default();
+        let mut bodies = Vec::new();
+        for piece in stream.chunks(piece) {
+            parser.feed(piece);
+            while let Some(parsed) = parser.next()? {
+                if let Parsed::Request(request) = parsed {
+                    bodies.push(request.body);
+                }
+            }
+        }
+        Ok(bodies)
+    }
+
+    #[test]
+    fn pipelined_requests_parse_however_they_are_cut() {
+        let stream = b"POST /a HTTP/1.1\r\ncontent-LENGTH: 3\r\nExpect: 100-continue\r\n\r\none\
+            POST /b HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n\
+            1;x=y\r\nt\r\n2\r\nwo\r\n0\r\nTrailer: z\r\n\r\n\
+            GET /c HTTP/1.1\r\n\r\n";
+        let expected = ["one", "two", ""].map(|body| Some(body.as_bytes().to_vec()));
+        for piece in 1..=stream.len() {
+            assert_eq!(bodies(stream, piece).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_body_over_the_limit_is_dropped_and_the_stream_goes_on() {
+        for (size, kept) in [(MAX_RESPONSE_BYTES, true), (MAX_RESPONSE_BYTES + 1, false)] {
+            let body = "x".repeat(size);
+            let stream = format!(
+                "POST / HTTP/1.1\r\nContent-Length: {size}\r\n\r\n{body}GET / HTTP/1.1\r\n\r\n"
+            );
+            let bodies = bodies(stream.as_bytes(), 50_000).unwrap();
+            assert_eq!((bodies[0].is_some(), bodies.len()), (kept, 2));
+        }
+    }
+
+    #[test]
+    fn garbage_and_endless_heads_are_malformed() {
+        let endless = format!("GET / HTTP/1.1\r\nA: {}", "a".repeat(2 * MAX_HEAD_BYTES));
+        for stream in [
+            "\0\0\0",
+            "POST / HTTP/1.1\r\nContent-Length: -1\r\n\r\n",
+            "POST / HTTP/1.1\r\nTransfer-Encoding: gzip\r\n\r\n",
+            "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nab\r\n",
+            &endless,
+        ] {
+            assert_eq!(bodies(stream.as_bytes(), 4096), Err(Malformed));
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The Lambda Runtime API, from which a runtime fetches events and to which it posts results.
+
+mod connection;
+mod http;
+
+use std::fmt::Write;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use fcfaas_protocol::Invocation;
+use nix::poll::{PollFd, PollFlags};
+
+use self::connection::{Connection, Role};
+use self::http::{Malformed, Parsed, Parser, Request};
+use crate::failure::Failure;
+
+/// Where the API listens, in the sandbox's network namespace.
+pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9001);
+const MAX_CONNECTIONS: usize = 16;
+
+/// One request, as the runtime receives it.
+pub(crate) struct Event<'a> {
+    pub invocation: &'a Invocation,
+    pub arn: &'a str,
+    pub deadline: SystemTime,
+    /// The process's memory has served, or will serve, other requests from this state.
+    pub reseed: bool,
+    pub payload: &'a [u8],
+}
+
+/// What the runtime posted: a result, or the error of a request or of init.
+pub(crate) struct Outcome {
+    pub failed: bool,
+    pub payload: Vec<u8>,
+}
+
+/// What the runtime is allowed to post.
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Init,
+    Request(String),
+    Between,
+}
+
+pub(crate) struct RuntimeApi {
+    listener: TcpListener,
+    connections: Vec<Connection>,
+    exchange: Exchange,
+    checkpointed_connections: usize,
+    buffer: Box<[u8]>,
+}
+
+#[derive(Default)]
+struct Exchange {
+    phase: Phase,
+    outcome: Option<Outcome>,
+}
+
+impl RuntimeApi {
+    pub fn new(listener: TcpListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        Ok(Self {
+            listener,
+            connections: Vec::new(),
+            exchange: Exchange::default(),
+            checkpointed_connections: 0,
+            buffer: vec![0; 64 * 1024].into(),
+        })
+    }
+
+    /// What to wait for; [`Self::advance`] takes the result in the same order.
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let listener = PollFd::new(self.listener.as_fd(), PollFlags::POLLIN);
+        std::iter::once(listener).chain(self.connections.iter().map(Connection::interest))
+    }
+
+    /// Reads from the clients that are ready, and queues their answers.
+    pub fn advance(&mut self, ready: &[bool]) {
+        let Some((&incoming, ready)) = ready.split_first() else {
+            return;
+        };
+        for (connection, _) in self.connections.iter_mut().zip(ready).filter(|(_, r)| **r) {
+            connection.receive(&mut self.buffer);
+            self.exchange.serve(connection);
+        }
+        self.connections.retain(|client| !client.is_finished());
+        if incoming
+            && let Ok((stream, _)) = self.listener.accept()
+            && self.connections.len() < MAX_CONNECTIONS
+        {
+            self.connections.extend(Connection::new(stream));
+        }
+    }
+
+    /// Sends the queued answers. Those that a rewind makes moot are never sent.
+    pub fn flush(&mut self) {
+        self.connections.iter_mut().for_each(Connection::flush);
+        self.connections.retain(|client| !client.is_finished());
+    }
+
+    /// Whether the runtime has asked for its next event.
+    pub fn is_waiting(&self) -> bool {
+        self.connections.iter().any(|c| c.role == Role::Waiting)
+    }
+
+    /// Answers the pending request for an event, if [`Self::is_waiting`].
+    pub fn deliver(&mut self, event: &Event<'_>) {
+        let mut connections = self.connections.iter_mut();
+        if let Some(connection) = connections.find(|c| c.role == Role::Waiting) {
+            connection.role = Role::Free;
+            connection.answer("200 OK", &event.headers(), event.payload);
+            self.exchange.phase = Phase::Request(event.invocation.request_id.clone());
+            self.exchange.serve(connection);
+        }
+        self.flush();
+    }
+
+    pub fn take_outcome(&mut self) -> Option<Outcome> {
+        self.exchange.outcome.take()
+    }
+
+    /// Notes the state to [`Self::rewind`] to, and returns the agent's ends of the
+    /// connections. `None` if one of them is in the middle of a message.
+    pub fn checkpoint(&mut self) -> Option<Vec<&TcpStream>> {
+        self.checkpointed_connections = self.connections.len();
+        let streams = self.connections.iter_mut().map(|connection| {
+            connection.checkpointed = Some(connection.role);
+            connection.is_quiet().then_some(&connection.stream)
+        });
+        streams.collect()
+    }
+
+    /// Forgets all that was said since the checkpoint, once the function is stopped.
+    /// Returns false if a connection of the checkpoint is gone.
+    pub fn rewind(&mut self) -> bool {
+        while self.listener.accept().is_ok() {}
+        self.connections.retain_mut(|connection| {
+            connection.parser = Parser::default();
+            connection.discard_outgoing();
+            connection.role = connection.checkpointed.unwrap_or(Role::Free);
+            connection.checkpointed.is_some()
+        });
+        self.connections.len() == self.checkpointed_connections
+    }
+}
+
+impl Exchange {
+    fn serve(&mut self, connection: &mut Connection) {
+        while connection.role == Role::Free {
+            match connection.parser.next() {
+                Ok(None) => return,
+                Ok(Some(Parsed::Expectation)) => connection.queue(b"HTTP/1.1 100 Continue\r\n\r\n"),
+                Ok(Some(Parsed::Request(request))) => self.route(request, connection),
+                Err(Malformed) => return connection.broken = true,
+            }
+        }
+    }
+
+    fn route(&mut self, request: Request, connection: &mut Connection) {
+        connection.last = request.last;
+        let route = request.path.strip_prefix("/2018-06-01/runtime/");
+        let route: Vec<_> = route.unwrap_or_default().splitn(4, '/').collect();
+        let (id, failed) = match (request.method.as_str(), route.as_slice(), &self.phase) {
+            ("GET", ["invocation", "next"], _) => return connection.role = Role::Waiting,
+            ("POST", ["init", "error"], Phase::Init) => (None, true),
+            ("POST", ["init", "error"], _) => {
+                return refuse(connection, "403 Forbidden", "InvalidStateTransition");
+            }
+            ("POST", ["invocation", id, kind @ ("response" | "error")], phase) => match phase {
+                Phase::Request(current) if current == id => (Some(*id), *kind == "error"),
+                _ => return refuse(connection, "400 Bad Request", "InvalidRequestID"),
+            },
+            _ => return refuse(connection, "404 Not Found", "UnknownRoute"),
+        };
+        self.phase = Phase::Between;
+        self.outcome = Some(match request.body {
+            Some(payload) => {
+                connection.answer("202 Accepted", "", br#"{"status":"OK"}"#);
+                Outcome { failed, payload }
+            }
+            None => {
+                refuse(connection, "413 Payload Too Large", "RequestEntityTooLarge");
+                Outcome {
+                    failed: true,
+                    payload: Failure::ResponseTooLarge.to_json(id),
+                }
+            }
+        });
+    }
+}
+
+fn refuse(connection: &mut Connection, status: &str, error_type: &str) {
+    let body = serde_json::json!({"errorType": error_type, "errorMessage": status});
+    connection.answer(status, "", body.to_string().as_bytes());
+}
+
+impl Event<'_> {
+    fn headers(&self) -> String {
+        let invocation = self.invocation;
+        let deadline = self.deadline.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let deadline = deadline.as_millis().to_string();
+        let values = [
+            ("Aws-Request-Id", Some(invocation.request_id.as_str())),
+            ("Deadline-Ms", Some(deadline.as_str())),
+            ("Invoked-Function-Arn", Some(self.arn)),
+            ("Trace-Id", invocation.trace_id.as_deref()),
+            ("Client-Context", invocation.client_context.as_deref()),
+            ("Aws-Tenant-Id", invocation.tenant_id.as_deref()),
+            ("Fcfaas-Reseed", self.reseed.then_some("1")),
+        ];
+        let mut headers = String::with_capacity(512);
+        for (name, value) in values {
+            if let Some(value) = value {
+                // A line break in a caller's value would start a header of its own.
+                let value = value.replace(['\r', '\n'], " ");
+                let _infallible = write!(headers, "Lambda-Runtime-{name}: {value}\r\n");
+            }
+        }
+        headers
+    }
+}

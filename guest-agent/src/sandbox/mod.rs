@@ -1,0 +1,226 @@
+//! The confinement of one function: namespaces, a cgroup, a user and a seccomp filter.
+//!
+//! The function is the agent's child, but the second process of its PID namespace,
+//! since the first would ignore the signals that a program expects to die of.
+
+mod cgroup;
+mod command;
+mod mounts;
+mod sys;
+
+use std::fs::{self, File};
+use std::io::{self, PipeWriter, Read, Write};
+use std::net::TcpListener;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
+use std::time::{Duration, Instant};
+
+use fcfaas_protocol::FunctionSpec;
+use nix::errno::Errno;
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::{Gid, Pid, Uid, dup2_stdin, setgid, setgroups, sethostname, setuid};
+
+use self::cgroup::Cgroup;
+use crate::error::{self, Error, Result, Step};
+use crate::failure::Failure;
+use crate::logs::Logs;
+use crate::platform::Layout;
+use crate::runtime_api;
+
+/// All that a function can write to.
+pub(crate) const WRITABLE_FOLDERS: [&str; 2] = ["/tmp", "/dev/shm"];
+/// Lambda's limit on processes and threads.
+const MAX_TASKS: u64 = 1024;
+
+/// A running function. Dropping it ends every process in it.
+pub(crate) struct Sandbox {
+    function: Child,
+    cgroup: Cgroup,
+    memory_mib: u32,
+    _namespace: PidNamespace,
+}
+
+/// Ends with the pipe that its first process reads.
+struct PidNamespace(Option<PipeWriter>);
+
+impl Drop for PidNamespace {
+    fn drop(&mut self) {
+        self.0 = None;
+        // A namespace lingers until its dead are collected, traced ones included.
+        while waitpid(None, Some(WaitPidFlag::__WALL)) != Err(Errno::ECHILD) {}
+    }
+}
+
+impl Sandbox {
+    /// Starts the function, and returns the Runtime API's socket with it.
+    /// The inner error is the function's fault, and the outer the agent's.
+    pub fn start(
+        spec: &FunctionSpec,
+        layout: &Layout,
+        logs: &Logs,
+    ) -> Result<Result<(Self, TcpListener), Failure>> {
+        let own = |kind| File::open(format!("/proc/self/ns/{kind}")).step("open a namespace");
+        let home = [own("pid")?, own("net")?];
+        unshare(CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWNET).step("create namespaces")?;
+        let started = Self::start_here(spec, layout, logs);
+        for namespace in home {
+            setns(namespace, CloneFlags::empty()).step("leave the sandbox's namespaces")?;
+        }
+        started
+    }
+
+    fn start_here(
+        spec: &FunctionSpec,
+        layout: &Layout,
+        logs: &Logs,
+    ) -> Result<Result<(Self, TcpListener), Failure>> {
+        let cgroup = Cgroup::with_limits(&layout.cgroup, spec.memory_mib)?;
+        let listener = set_up_network().step("set up the sandbox's network")?;
+        let namespace = PidNamespace(Some(sys::fork_reaper().step("start the reaper")?));
+
+        // `spawn` reports only an errno, so the child explains itself on this pipe.
+        let (mut complaints, mut complain) = io::pipe().step("create a pipe")?;
+        let mut command = command::for_function(spec);
+        command.stdout(logs.writer()?).stderr(logs.writer()?);
+        let (child_layout, child_cgroup) = (layout.clone(), cgroup.clone());
+        sys::before_exec(&mut command, move || {
+            confine(&child_layout, &child_cgroup).or_else(|error| {
+                complain.write_all(error::chain(&error).as_bytes())?;
+                Err(Errno::ECANCELED.into())
+            })
+        });
+        let spawned = command.spawn();
+        drop(command);
+        let mut complaint = String::new();
+        complaints
+            .read_to_string(&mut complaint)
+            .step("hear from the sandbox")?;
+        if !complaint.is_empty() {
+            return Err(Error::Sandbox(complaint));
+        }
+        let (program, _) = command::entry_point(spec.runtime);
+        let sandbox = spawned.map(|function| Self {
+            function,
+            cgroup,
+            memory_mib: spec.memory_mib,
+            _namespace: namespace,
+        });
+        Ok(sandbox
+            .map(|sandbox| (sandbox, listener))
+            .map_err(|error| Failure::InvalidEntrypoint(program, error)))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.function.id()
+    }
+
+    /// How the function ended, if it has. Not for a function that is being traced.
+    pub fn try_wait(&mut self) -> Result<Option<ExitStatus>> {
+        self.function.try_wait().step("check on the function")
+    }
+
+    /// Why the function ended with this status.
+    pub fn explain(&self, status: ExitStatus) -> Failure {
+        if status.signal() == Some(libc::SIGKILL) && self.cgroup.ran_out_of_memory() {
+            Failure::OutOfMemory(self.memory_mib)
+        } else {
+            Failure::Exited(status)
+        }
+    }
+
+    /// Whether the function is the only process here.
+    pub fn is_alone(&self) -> Result<bool> {
+        Ok(self.cgroup.processes()?.len() <= 1)
+    }
+
+    /// Gives the function up to `patience` to block in all of its threads.
+    pub fn settle(&self, patience: Duration) -> Result<()> {
+        let deadline = Instant::now() + patience;
+        while self.any_thread_in("RD")? && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// Stops every process, and returns once none can run an instruction.
+    pub fn stop(&self) -> Result<()> {
+        loop {
+            // Repeated, for a process that was forking or that another continued.
+            self.signal_all(Signal::SIGSTOP)?;
+            if !self.any_thread_in("RS")? {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    pub fn resume(&self) -> Result<()> {
+        self.signal_all(Signal::SIGCONT)
+    }
+
+    fn signal_all(&self, signal: Signal) -> Result<()> {
+        for pid in self.cgroup.processes()? {
+            match kill(pid, signal) {
+                Err(Errno::ESRCH) => {}
+                sent => sent.step("signal the function")?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a thread is in one of these scheduler states, as `ps` spells them.
+    fn any_thread_in(&self, states: &str) -> Result<bool> {
+        let mut threads = self.cgroup.processes()?.into_iter().flat_map(thread_states);
+        Ok(threads.any(|state| states.contains(state)))
+    }
+}
+
+/// The states of a process's threads, leaving out those that end meanwhile.
+fn thread_states(pid: Pid) -> impl Iterator<Item = char> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task"));
+    threads.into_iter().flatten().filter_map(|thread| {
+        let stat = fs::read(thread.ok()?.path().join("stat")).ok()?;
+        let name_end = stat.iter().rposition(|&byte| byte == b')')?;
+        stat.get(name_end + 2).copied().map(char::from)
+    })
+}
+
+fn set_up_network() -> io::Result<TcpListener> {
+    sys::raise_loopback()?;
+    // The kernel must not remember one request's connections into the next.
+    fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0")?;
+    fs::write("/proc/sys/net/ipv4/tcp_no_metrics_save", "1")?;
+    TcpListener::bind(runtime_api::ADDRESS)
+}
+
+/// Turns the calling process, a fresh child of the agent, into the function's.
+fn confine(layout: &Layout, cgroup: &Cgroup) -> Result<()> {
+    cgroup.join()?;
+    let namespaces = CloneFlags::CLONE_NEWNS
+        | CloneFlags::CLONE_NEWIPC
+        | CloneFlags::CLONE_NEWUTS
+        | CloneFlags::CLONE_NEWCGROUP;
+    unshare(namespaces).step("create namespaces")?;
+    sethostname("localhost").step("set the host name")?;
+    mounts::enter(layout)?;
+    File::open("/dev/null")
+        .and_then(|null| Ok(dup2_stdin(null)?))
+        .step("open standard input")?;
+    sys::close_others_on_exec().step("close descriptors")?;
+    SigSet::empty().thread_set_mask().step("unblock signals")?;
+    for (resource, wanted) in [
+        (Resource::RLIMIT_NOFILE, 1024),
+        (Resource::RLIMIT_NPROC, MAX_TASKS),
+        (Resource::RLIMIT_CORE, 0),
+    ] {
+        let limit = getrlimit(resource).step("read a limit")?.1.min(wanted);
+        setrlimit(resource, limit, limit).step("set a limit")?;
+    }
+    setgroups(&[]).step("drop groups")?;
+    setgid(Gid::from_raw(layout.uid)).step("change group")?;
+    setuid(Uid::from_raw(layout.uid)).step("change user")?;
+    fcfaas_rewind::prepare().step("install the seccomp filter")
+}

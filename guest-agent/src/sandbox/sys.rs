@@ -1,0 +1,65 @@
+//! The sandbox's unsafe corners: forking, and one ioctl.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, PipeWriter};
+use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::unistd::{ForkResult, dup2_stdin, fork};
+
+/// Forks the first process of a new PID namespace, which reaps its orphans.
+///
+/// It lives until the returned pipe closes, as it does however the agent ends,
+/// and the kernel then kills everything else in the namespace.
+pub(super) fn fork_reaper() -> io::Result<PipeWriter> {
+    let (reader, lifeline) = io::pipe()?;
+    // SAFETY: the agent has one thread, so the child inherits no held lock.
+    if let ForkResult::Parent { .. } = unsafe { fork() }? {
+        return Ok(lifeline);
+    }
+    let attached = dup2_stdin(&reader).is_ok();
+    // SAFETY: ignoring a signal installs no handler. This process never returns
+    // to the owners of the descriptors that it closes, and `read` gets a live byte.
+    unsafe {
+        let ignoring = signal(Signal::SIGCHLD, SigHandler::SigIgn).is_ok();
+        if attached && ignoring && libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0) == 0 {
+            libc::read(0, [0u8].as_mut_ptr().cast(), 1);
+        }
+        libc::_exit(0)
+    }
+}
+
+/// Runs `setup` in the child, between fork and exec.
+pub(super) fn before_exec(
+    command: &mut Command,
+    setup: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+) {
+    // SAFETY: the agent has one thread, so the child may allocate and take locks.
+    unsafe { command.pre_exec(setup) };
+}
+
+/// Keeps whatever the agent inherited, or opened carelessly, from the function.
+pub(super) fn close_others_on_exec() -> nix::Result<()> {
+    let flags = libc::CLOSE_RANGE_CLOEXEC;
+    // SAFETY: this only sets a flag; no descriptor closes before exec.
+    Errno::result(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, flags) }).map(drop)
+}
+
+/// Brings up the loopback interface of the current network namespace.
+pub(super) fn raise_loopback() -> io::Result<()> {
+    const UP: libc::c_short = 1;
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: UP },
+    };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(u8::cast_signed));
+    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) })?;
+    Ok(())
+}

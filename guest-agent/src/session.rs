@@ -1,0 +1,113 @@
+//! The conversation with the host.
+
+use fcfaas_protocol::{Frame, GuestMessage, HostMessage, Status};
+
+use crate::channel::Channel;
+use crate::error::{self, Error, Result, Step};
+use crate::function::Function;
+use crate::platform::Platform;
+use crate::waiter::Waiter;
+
+/// Serves every host that connects, until the platform says that none will.
+///
+/// The caller must have no other threads and no other children.
+pub fn serve(platform: &mut impl Platform) -> Result<()> {
+    let mut function = None;
+    while let Some(stream) = platform.accept().step("accept the host")? {
+        let mut session = Session {
+            platform,
+            waiter: Waiter::new(Channel::new(stream)?)?,
+            function: &mut function,
+            greeted: false,
+        };
+        session.run();
+    }
+    Ok(())
+}
+
+/// One connection. The function outlives it, since a snapshot resets vsock.
+struct Session<'a, P> {
+    platform: &'a mut P,
+    waiter: Waiter,
+    function: &'a mut Option<Function>,
+    /// Whether a `Hello` came since the guest could last have been saved.
+    greeted: bool,
+}
+
+impl<P: Platform> Session<'_, P> {
+    fn run(&mut self) {
+        loop {
+            let error = match self.next_frame().and_then(|frame| self.answer(frame)) {
+                Ok(()) => continue,
+                Err(Error::Disconnected) => return,
+                Err(error) => error,
+            };
+            *self.function = None;
+            let channel = &mut self.waiter.channel;
+            let fault = GuestMessage::Fault(error::chain(&error));
+            let told = channel.send(&fault, &[]).and_then(|()| channel.flush());
+            if told.is_err() || matches!(error, Error::Frame(_)) {
+                return;
+            }
+        }
+    }
+
+    fn next_frame(&mut self) -> Result<Frame<HostMessage>> {
+        loop {
+            if let Some(frame) = self.waiter.channel.next_frame()? {
+                return Ok(frame);
+            }
+            self.waiter.channel.flush()?;
+            let wakeup = self.waiter.wait(std::iter::empty(), None)?;
+            if let Some(function) = self.function.as_mut().filter(|_| wakeup.children) {
+                function.tend_children()?;
+            }
+        }
+    }
+
+    /// Only a function that is ready again goes back into `self`; any other is torn down.
+    fn answer(&mut self, frame: Frame<HostMessage>) -> Result<()> {
+        let waiter = &mut self.waiter;
+        match frame.message {
+            HostMessage::Hello(hello) => {
+                self.platform
+                    .refresh(&hello)
+                    .step("refresh the clock and the randomness")?;
+                self.greeted = true;
+                if let Some(function) = self.function {
+                    function.unpark()?;
+                }
+                waiter.channel.send(&GuestMessage::Welcome, &[])
+            }
+            _ if !self.greeted => Err(Error::OutOfTurn("a message before Hello")),
+            HostMessage::Park => {
+                self.greeted = false;
+                if let Some(function) = self.function {
+                    function.park()?;
+                }
+                waiter.channel.send(&GuestMessage::Parked, &[])
+            }
+            HostMessage::Load(_) if self.function.is_some() => {
+                Err(Error::OutOfTurn("a second Load"))
+            }
+            HostMessage::Load(spec) => {
+                waiter.channel.report(Status::Initialising)?;
+                self.platform.attach_code().step("attach the code")?;
+                *self.function = Function::load(*spec, self.platform.layout(), waiter)?;
+                Ok(())
+            }
+            HostMessage::Invoke(invocation) => {
+                let function = self.function.take();
+                let function = function.ok_or(Error::OutOfTurn("Invoke with no function"))?;
+                *self.function = function.invoke(&invocation, &frame.payload, waiter)?;
+                Ok(())
+            }
+            HostMessage::Rewind => {
+                let function = self.function.take();
+                let function = function.ok_or(Error::OutOfTurn("Rewind with no function"))?;
+                *self.function = function.rewind(waiter)?;
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The two seccomp filters, both generated from the table.
+//!
+//! Each answers `SECCOMP_RET_TRACE`, which without a tracer means `ENOSYS`. So a
+//! refused call fails from exec onward, and yet the tracer can inject one.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::RawFd;
+
+use seccompiler::SeccompCmpArgLen::{Dword, Qword};
+use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCondition, SeccompFilter, SeccompRule,
+    TargetArch,
+};
+
+use super::table::{RULES, Rule};
+use super::{Class, When};
+
+const STOP: SeccompAction = SeccompAction::Trace(0);
+
+/// Makes the calling process fit for a later checkpoint. Call it just before exec.
+///
+/// The process gets a session of its own, can gain no privileges, and loses the
+/// system calls that would get round a rewind.
+pub fn prepare() -> io::Result<()> {
+    rustix::process::setsid()?;
+    let refused = |class| class == Class::Refused;
+    let filter = compile(refused, &[], STOP, SeccompAction::Allow).map_err(io::Error::other)?;
+    seccompiler::apply_filter(&filter).map_err(io::Error::other)
+}
+
+/// The filter added at the checkpoint, as the bytes of a BPF program. It stops all
+/// but the harmless and swept calls.
+pub(crate) fn watch_filter(kept_fds: &[RawFd]) -> io::Result<Vec<u8>> {
+    let silent = |class| matches!(class, Class::Harmless | Class::Swept);
+    let filter = compile(silent, kept_fds, SeccompAction::Allow, STOP).map_err(io::Error::other)?;
+    let mut bytes = Vec::new();
+    for instruction in filter {
+        bytes.extend(instruction.code.to_ne_bytes());
+        bytes.extend([instruction.jt, instruction.jf]);
+        bytes.extend(instruction.k.to_ne_bytes());
+    }
+    Ok(bytes)
+}
+
+fn compile(
+    selected: impl Fn(Class) -> bool,
+    kept_fds: &[RawFd],
+    if_selected: SeccompAction,
+    otherwise: SeccompAction,
+) -> Result<BpfProgram, BackendError> {
+    let mut rules = BTreeMap::<i64, Vec<SeccompRule>>::new();
+    for Rule(_, when, calls) in RULES.iter().filter(|rule| selected(rule.0)) {
+        let alternatives = alternatives(*when, kept_fds)?;
+        for call in *calls {
+            let entry = rules.entry(call.id().into()).or_default();
+            entry.extend(alternatives.iter().cloned());
+        }
+    }
+    SeccompFilter::new(rules, otherwise, if_selected, TargetArch::x86_64)?.try_into()
+}
+
+/// Rules of which one must match. With none, the call always matches.
+fn alternatives(when: When, kept_fds: &[RawFd]) -> Result<Vec<SeccompRule>, BackendError> {
+    let wide = |value: i32| u64::from(value.cast_unsigned());
+    let int = |index, test, value| SeccompCondition::new(index, Dword, test, wide(value));
+    let conditions = match when {
+        When::Always => vec![],
+        When::Null(index) => vec![SeccompCondition::new(index, Qword, Eq, 0)],
+        When::OneOf(index, values) => values.iter().map(|&value| int(index, Eq, value)).collect(),
+        When::NoBit(index, bits) => vec![int(index, MaskedEq(wide(bits)), 0)],
+        When::AnyBit(index, bits) => {
+            let single_bits = (0..32)
+                .map(|shift| bits & (1 << shift))
+                .filter(|&bit| bit != 0);
+            single_bits
+                .map(|bit| int(index, MaskedEq(wide(bit)), bit))
+                .collect()
+        }
+        When::NewFd(index) => {
+            let all_differ = kept_fds.iter().chain(&[-1]).map(|&fd| int(index, Ne, fd));
+            return Ok(vec![SeccompRule::new(
+                all_differ.collect::<Result<_, _>>()?,
+            )?]);
+        }
+    };
+    let rules = conditions.into_iter();
+    rules
+        .map(|condition| SeccompRule::new(vec![condition?]))
+        .collect()
+}
