@@ -15,7 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut list = String::from("&[\n");
     let walk = WalkDir::new(&folder).sort_by_file_name().into_iter();
     for entry in walk.filter_entry(|entry| !is_litter(entry)) {
-        let Ok(entry) = entry else { continue };
+        let entry = entry?;
         if entry.file_type().is_dir() {
             continue;
         }
