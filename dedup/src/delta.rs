@@ -1,31 +1,56 @@
-//! A small byte string as a patch against a similar one.
+//! A small byte string, such as a VMM's device state, as a patch against a similar one.
+//!
+//! A delta is a version byte, the XXH3 of the original as a little-endian
+//! `u64`, and a zstd frame that may copy from the reference. Fields of device
+//! state move by any number of bytes, which suits zstd better than word patches.
 
-use std::io::Read;
+use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
 
-use crate::Error;
+use crate::checksum::checksum;
+use crate::wire::Reader;
+use crate::{Error, frame};
+
+const VERSION: u8 = 1;
+/// The fastest levels index too little of the reference.
+const LEVEL: i32 = 6;
+/// A zstd block takes at least 4 bytes and gives at most 128 KiB.
+const MAX_EXPANSION: usize = 32 * 1024;
 
 /// Encodes `bytes` as a patch against `reference`.
 pub fn encode(bytes: &[u8], reference: &[u8]) -> Vec<u8> {
-    let mut difference = bytes.to_vec();
-    xor(&mut difference, reference);
-    let mut delta = blake3::hash(bytes).as_bytes().to_vec();
-    delta.extend(zstd::bulk::compress(&difference, 1).expect("zstd compresses any bytes"));
-    delta
+    let mut frame = Vec::with_capacity(zstd_safe::compress_bound(bytes.len()));
+    let mut context = CCtx::create();
+    context
+        .set_parameter(CParameter::CompressionLevel(LEVEL))
+        .and_then(|_| context.ref_prefix(reference))
+        .and_then(|_| context.compress2(&mut frame, bytes))
+        .expect("a buffer of zstd's own bound holds any frame");
+    [&[VERSION][..], &checksum(bytes).to_le_bytes(), &frame].concat()
 }
 
-/// The bytes that `delta` was made from, given the same `reference`.
+/// The bytes that `delta` was made from.
+///
+/// # Errors
+///
+/// If `delta` is damaged, or `reference` differs in anything that was copied from it.
 pub fn decode(delta: &[u8], reference: &[u8]) -> Result<Vec<u8>, Error> {
-    let (hash, frame) = delta.split_first_chunk().ok_or(Error::Damaged("header"))?;
+    let mut reader = Reader::new(delta, "delta");
+    match reader.byte()? {
+        VERSION => {}
+        other => return Err(Error::Version(other)),
+    }
+    let expected = u64::from_le_bytes(reader.array()?);
+    let limit = delta.len().saturating_mul(MAX_EXPANSION);
     let mut bytes = Vec::new();
-    zstd::Decoder::new(frame)
-        .and_then(|decoder| decoder.take(1 << 32).read_to_end(&mut bytes))
-        .map_err(|_| Error::Damaged("frame"))?;
-    xor(&mut bytes, reference);
-    (blake3::hash(&bytes) == *hash)
-        .then_some(bytes)
-        .ok_or(Error::Checksum)
-}
-
-fn xor(bytes: &mut [u8], reference: &[u8]) {
-    bytes.iter_mut().zip(reference).for_each(|(a, b)| *a ^= b);
+    frame::decompress(
+        reader.rest(),
+        reference,
+        limit,
+        &mut DCtx::create(),
+        &mut bytes,
+    )?;
+    if checksum(&bytes) != expected {
+        return Err(Error::Checksum);
+    }
+    Ok(bytes)
 }

@@ -1,6 +1,6 @@
 //! Why stored bytes could not be turned back into memory.
 
-/// Why an image or a delta was refused. No variant is worth a retry.
+/// Why an image or a delta was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// The bytes were written in a format that this build does not read.
@@ -12,4 +12,7 @@ pub enum Error {
     /// Decoding gave other bytes than were encoded.
     #[error("decoded memory fails its checksum: its parent is another one, or it is damaged")]
     Checksum,
+    /// Decoding needs a buffer that the allocator refused.
+    #[error("cannot allocate {0} bytes to decode stored memory")]
+    OutOfMemory(usize),
 }

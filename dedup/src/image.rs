@@ -1,79 +1,84 @@
-//! A set of pages held as patches.
+//! A set of pages, held as patches.
 
-use crate::{Error, PAGE_SIZE, PageIndex, Pages, Parent, Registry, delta};
+use std::fmt;
+use std::sync::Arc;
 
-/// A set of pages, held as patches against a parent.
+use crate::block::Block;
+use crate::frame::Frame;
+use crate::patch::STREAMS;
+use crate::{Error, Pages, Parent, Registry, decoder, encoder, format};
+
+/// A set of pages, held as patches against a parent and against base pages.
+///
+/// It keeps the base pages that it needs alive, so it outlives any other image
+/// and its registry.
 pub struct Image {
-    indexes: Vec<PageIndex>,
-    patch: Vec<u8>,
+    pub(crate) page_count: usize,
+    /// Of the decoded pages, so that it vouches for the parent and the decoder too.
+    pub(crate) checksum: u64,
+    pub(crate) recipes: Frame,
+    pub(crate) patches: [Frame; STREAMS],
+    pub(crate) blocks: Box<[Arc<Block>]>,
 }
 
 impl Image {
-    /// Encodes the pages that differ from the parent's.
-    pub fn encode(pages: &Pages, parent: &dyn Parent, _registry: Option<&Registry>) -> Image {
-        let mut pages = pages.clone();
-        pages.retain(|index, page| page != parent.page(index));
-        let indexes: Vec<_> = pages.iter().map(|(index, _)| index).collect();
-        let reference = gather(&indexes, parent);
-        let patch = delta::encode(pages.contents().as_flattened(), &reference);
-        Image { indexes, patch }
+    /// Encodes those of `pages` that differ from the parent's, in time linear in their number.
+    ///
+    /// With a registry, the image uses base pages of earlier images and offers
+    /// its own to later ones.
+    pub fn encode(pages: &Pages, parent: &dyn Parent, registry: Option<&Registry>) -> Image {
+        encoder::encode(pages, parent, registry)
     }
 
-    /// The pages that were encoded, given the same parent.
+    /// The pages that were encoded, less those that equalled the parent's.
+    ///
+    /// # Errors
+    ///
+    /// If the image is damaged, or `parent` differs in anything that was copied
+    /// from it. The rest of the parent is not looked at.
     pub fn decode(&self, parent: &dyn Parent) -> Result<Pages, Error> {
-        let bytes = delta::decode(&self.patch, &gather(&self.indexes, parent))?;
-        if bytes.len() != self.indexes.len() * PAGE_SIZE {
-            return Err(Error::Damaged("page count"));
-        }
-        let mut pages = Pages::with_indexes(self.indexes.clone());
-        for ((_, page), decoded) in pages.iter_mut().zip(bytes.as_chunks().0) {
-            *page = *decoded;
-        }
-        Ok(pages)
+        decoder::decode(self, parent)
     }
 
     /// The number of pages that decoding gives.
     pub fn page_count(&self) -> usize {
-        self.indexes.len()
+        self.page_count
     }
 
-    /// All heap held for the image.
+    /// All memory held for the image. Base pages are split evenly between the
+    /// images that hold them now, so the figure moves as others come and go.
     pub fn stored_bytes(&self) -> usize {
-        self.indexes.capacity() * size_of::<PageIndex>() + self.patch.capacity()
+        let streams = self.streams().map(|frame| frame.stored().len());
+        let shares = self.blocks.iter().map(Block::share_of_bytes);
+        size_of::<Self>() + size_of_val(&*self.blocks) + streams.chain(shares).sum::<usize>()
     }
 
-    /// The image as bytes, self-contained apart from the parent.
+    /// The image as bytes, with a copy of each base page that it holds.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = vec![0];
-        bytes.extend((self.indexes.len() as u64).to_le_bytes());
-        bytes.extend(self.indexes.iter().flat_map(|index| index.0.to_le_bytes()));
-        bytes.extend(&self.patch);
-        bytes
+        format::write(self)
     }
 
-    /// Reads what [`Image::to_bytes`] wrote.
-    pub fn from_bytes(bytes: &[u8], _registry: Option<&Registry>) -> Result<Image, Error> {
-        let ([version, count @ ..], rest) = bytes
-            .split_first_chunk::<9>()
-            .ok_or(Error::Damaged("header"))?;
-        if *version != 0 {
-            return Err(Error::Version(*version));
-        }
-        let (indexes, patch) = usize::try_from(u64::from_le_bytes(*count))
-            .ok()
-            .and_then(|count| rest.split_at_checked(count.checked_mul(4)?))
-            .ok_or(Error::Damaged("indexes"))?;
-        let indexes = indexes.as_chunks().0.iter();
-        Ok(Image {
-            indexes: indexes
-                .map(|raw| PageIndex(u32::from_le_bytes(*raw)))
-                .collect(),
-            patch: patch.to_vec(),
-        })
+    /// Reads what [`Image::to_bytes`] wrote, allocating in proportion to `bytes`.
+    ///
+    /// Base pages that the registry has are shared, and the others join it.
+    ///
+    /// # Errors
+    ///
+    /// If the bytes are damaged or of another format version.
+    pub fn from_bytes(bytes: &[u8], registry: Option<&Registry>) -> Result<Image, Error> {
+        format::read(bytes, registry)
+    }
+
+    pub(crate) fn streams(&self) -> impl Iterator<Item = &Frame> {
+        std::iter::once(&self.recipes).chain(&self.patches)
     }
 }
 
-fn gather(indexes: &[PageIndex], parent: &dyn Parent) -> Vec<u8> {
-    let pages: Vec<&[u8]> = indexes.iter().map(|&i| &parent.page(i)[..]).collect();
-    pages.concat()
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Image")
+            .field("page_count", &self.page_count)
+            .field("stored_bytes", &self.stored_bytes())
+            .finish_non_exhaustive()
+    }
 }

@@ -2,11 +2,21 @@
 
 use std::fmt;
 
+use crate::Error;
+
 /// Bytes in a page.
 pub const PAGE_SIZE: usize = 4096;
 
 /// The content of one page.
 pub type Page = [u8; PAGE_SIZE];
+
+/// Patches work on 64-bit words, the size of a guest's pointers.
+pub(crate) const WORD_SIZE: usize = 8;
+/// Words are grouped in lines, the unit in which a page is skipped or split.
+pub(crate) const LINE_SIZE: usize = 64;
+pub(crate) const LINES: usize = PAGE_SIZE / LINE_SIZE;
+
+pub(crate) type Line = [u8; LINE_SIZE];
 
 pub(crate) static ZERO_PAGE: Page = [0; PAGE_SIZE];
 
@@ -36,6 +46,13 @@ impl Pages {
         indexes.dedup();
         let bytes = vec![0; indexes.len() * PAGE_SIZE];
         Self { indexes, bytes }
+    }
+
+    /// Zero-filled pages at strictly rising `indexes`, whose number comes from stored bytes.
+    pub(crate) fn try_zeroed(indexes: Vec<PageIndex>) -> Result<Self, Error> {
+        let len = indexes.len() * PAGE_SIZE;
+        let bytes = bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory(len))?;
+        Ok(Self { indexes, bytes })
     }
 
     /// The number of pages.
@@ -113,6 +130,12 @@ impl fmt::Debug for Pages {
             .field("len", &self.len())
             .finish_non_exhaustive()
     }
+}
+
+/// The little-endian words of `bytes`.
+pub(crate) fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    let words = bytes.as_chunks::<WORD_SIZE>().0;
+    words.iter().map(|word| u64::from_le_bytes(*word))
 }
 
 /// The first index and the length in bytes of each run in `sorted`.

@@ -1,11 +1,18 @@
 //! The memory that an image is a diff on.
 
+use crate::catalog::Catalog;
 use crate::pages::{Page, PageIndex, Pages, ZERO_PAGE};
 
 /// The memory that an image is a diff on.
 pub trait Parent {
     /// The page at `index`; zeros past the end of the memory.
     fn page(&self, index: PageIndex) -> &Page;
+
+    /// Finds this memory's pages by content. Without one, the encoder sees
+    /// only the page at the same address. Decoding never needs it.
+    fn catalog(&self) -> Option<&Catalog> {
+        None
+    }
 }
 
 /// Memory that is all zero: the parent of a base snapshot.
@@ -32,5 +39,9 @@ impl Parent for Overlay<'_> {
         self.pages
             .get(index)
             .unwrap_or_else(|| self.below.page(index))
+    }
+
+    fn catalog(&self) -> Option<&Catalog> {
+        self.below.catalog()
     }
 }

@@ -1,12 +1,145 @@
-//! The base pages that one tenant's images share.
+//! The base pages that images share, found by fingerprint.
 
-/// The base pages of one tenant. Images do not contribute any yet.
-#[derive(Debug, Default)]
-pub struct Registry {}
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
+
+use crate::block::{BasePage, Block};
+use crate::checksum::checksum;
+use crate::fingerprint::Fingerprint;
+use crate::frame::Frame;
+use crate::table::Table;
+
+/// The base pages of images that may share memory with each other.
+///
+/// Images own their base pages; the registry only finds them, and shrinks as
+/// they go. An image may come to hold any page of another in its registry, and
+/// [`Image::to_bytes`](crate::Image::to_bytes) writes those out. So each tenant
+/// needs a registry of its own, and **images that reach a disk must not share
+/// one with images of instances**, whose memory holds remains of requests.
+#[derive(Default)]
+pub struct Registry {
+    index: RwLock<Index>,
+    dropped_blocks: Arc<AtomicUsize>,
+}
+
+/// Tells a registry that one of its blocks is gone, without taking its lock.
+pub(crate) struct Membership(Arc<AtomicUsize>);
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// What a registry knows. Pages are numbered as [`BasePage`]s of `blocks`.
+#[derive(Default)]
+pub(crate) struct Index {
+    blocks: Vec<Weak<Block>>,
+    features: Table,
+    positions_by_checksum: HashMap<u64, usize>,
+}
+
+/// Where a registry has seen a feature.
+pub(crate) struct Sighting<'a> {
+    pub block: &'a Weak<Block>,
+    pub slot: usize,
+    pub offset: u16,
+}
 
 impl Registry {
-    /// The heap that the registry itself holds.
+    /// The heap that the registry itself holds; images account for the pages.
     pub fn bytes(&self) -> usize {
-        0
+        let index = self.write_pruned();
+        let dead = self.dropped_blocks.load(Ordering::Relaxed);
+        index.features.heap_bytes()
+            + index.blocks.capacity() * size_of::<Weak<Block>>()
+            + index.positions_by_checksum.capacity() * size_of::<(u64, usize, u8)>()
+            + dead * Block::HEADER_BYTES
+    }
+
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Index> {
+        // The index only suggests pages, so even a half-updated one is safe to use.
+        self.index.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The live block that has exactly this frame.
+    pub(crate) fn existing(&self, frame: &Frame) -> Option<Arc<Block>> {
+        self.read().existing(frame, checksum(frame.stored()))
+    }
+
+    /// Makes a block that later images can find, unless an equal one is alive.
+    pub(crate) fn publish(&self, frame: Frame, fingerprints: &[Fingerprint]) -> Arc<Block> {
+        let frame_checksum = checksum(frame.stored());
+        let mut index = self.write_pruned();
+        if let Some(block) = index.existing(&frame, frame_checksum) {
+            return block;
+        }
+        let block = Block::new(frame, Some(Membership(self.dropped_blocks.clone())));
+        let position = index.blocks.len();
+        index.blocks.push(Arc::downgrade(&block));
+        index.positions_by_checksum.insert(frame_checksum, position);
+        for (slot, fingerprint) in fingerprints.iter().enumerate() {
+            if let Some(page) = BasePage::new(position, slot) {
+                for feature in fingerprint.published() {
+                    index.features.insert(feature, page.0);
+                }
+            }
+        }
+        block
+    }
+
+    /// Prunes once a quarter of the blocks are dead, so at a constant cost for each.
+    fn write_pruned(&self) -> RwLockWriteGuard<'_, Index> {
+        let mut index = self.index.write().unwrap_or_else(PoisonError::into_inner);
+        if self.dropped_blocks.load(Ordering::Relaxed) > index.blocks.len() / 4 {
+            self.dropped_blocks.store(0, Ordering::Relaxed);
+            index.prune();
+        }
+        index
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry").finish_non_exhaustive()
+    }
+}
+
+impl Index {
+    pub fn find(&self, key: u32) -> Option<Sighting<'_>> {
+        let place = self.features.get(key)?;
+        let page = BasePage(place.page);
+        Some(Sighting {
+            block: self.blocks.get(page.block())?,
+            slot: page.slot(),
+            offset: place.offset,
+        })
+    }
+
+    fn existing(&self, frame: &Frame, frame_checksum: u64) -> Option<Arc<Block>> {
+        let position = *self.positions_by_checksum.get(&frame_checksum)?;
+        let block = self.blocks.get(position)?.upgrade()?;
+        (block.frame().stored() == frame.stored()).then_some(block)
+    }
+
+    fn prune(&mut self) {
+        let mut new_positions = Vec::with_capacity(self.blocks.len());
+        let mut live = 0;
+        self.blocks.retain(|block| {
+            let alive = block.strong_count() > 0;
+            new_positions.push(alive.then_some(live));
+            live += usize::from(alive);
+            alive
+        });
+        self.blocks.shrink_to_fit();
+        self.features.renumber(|page| {
+            let page = BasePage(page);
+            BasePage::new(new_positions[page.block()]?, page.slot()).map(|page| page.0)
+        });
+        self.positions_by_checksum = (self.positions_by_checksum.iter())
+            .filter_map(|(&checksum, &position)| Some((checksum, new_positions[position]?)))
+            .collect();
     }
 }

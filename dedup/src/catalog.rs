@@ -1,0 +1,69 @@
+//! Finding a parent's pages by content.
+
+use std::fmt;
+
+use crate::checksum::checksum;
+use crate::fingerprint::Fingerprint;
+use crate::table::{Place, Table};
+use crate::{Page, PageIndex, Parent};
+
+/// Fingerprints of a parent's pages, by which the encoder finds copies of them
+/// at other addresses, such as the guest's copy-on-write faults make.
+///
+/// It only suggests pages, so one that is stale or partial costs size, never
+/// correctness. It takes about 85 bytes for each page, which is more than an
+/// idle instance does, and is quick to make: keep it only while instances are
+/// being encoded.
+pub struct Catalog {
+    table: Table,
+}
+
+impl Catalog {
+    /// Fingerprints `pages`, usually those of a function's snapshot.
+    pub fn new<'a>(pages: impl IntoIterator<Item = (PageIndex, &'a Page)>) -> Self {
+        let mut table = Table::default();
+        for (index, page) in pages {
+            for feature in Fingerprint::of(page, checksum(page)).published() {
+                table.insert(feature, index.0);
+            }
+        }
+        table.renumber(Some);
+        Self { table }
+    }
+
+    /// The heap that the catalog holds.
+    pub fn bytes(&self) -> usize {
+        self.table.heap_bytes()
+    }
+
+    pub(crate) fn find(&self, key: u32) -> Option<Place> {
+        self.table.get(key)
+    }
+}
+
+impl fmt::Debug for Catalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Catalog")
+            .field("bytes", &self.bytes())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A parent together with a catalog of its pages.
+#[derive(Clone, Copy)]
+pub struct Cataloged<'a> {
+    /// The memory.
+    pub parent: &'a dyn Parent,
+    /// Fingerprints of some or all of its pages.
+    pub catalog: &'a Catalog,
+}
+
+impl Parent for Cataloged<'_> {
+    fn page(&self, index: PageIndex) -> &Page {
+        self.parent.page(index)
+    }
+
+    fn catalog(&self) -> Option<&Catalog> {
+        Some(self.catalog)
+    }
+}

@@ -1,0 +1,113 @@
+//! Choosing, line by line, which of several similar pages to copy from.
+//!
+//! Costs and gains are estimates of bytes of patch.
+
+use std::ops::Range;
+
+use crate::pages::{LINES, Page, ZERO_PAGE};
+use crate::patch::estimate;
+use crate::recipe::Span;
+
+/// What a piece must save to be worth its place in a recipe.
+const PIECE_COST: u32 = 24;
+/// Below this, a search for better sources cannot gain much.
+const GOOD_ENOUGH: u32 = 128;
+
+/// The best draft found so far for one page, from sources that `S` names.
+pub(crate) struct Plan<'a, S> {
+    page: &'a Page,
+    /// Each line's source and shift; `None` leaves it zero.
+    choices: [Option<(S, i16)>; LINES],
+    line_costs: [u16; LINES],
+    cost: u32,
+    cost_from_zeros: u32,
+}
+
+impl<'a, S: Copy + PartialEq> Plan<'a, S> {
+    /// A plan that copies nothing.
+    pub fn new(page: &'a Page) -> Self {
+        let line_costs = line_costs(&ZERO_PAGE, page);
+        let cost = line_costs.into_iter().map(u32::from).sum();
+        Self {
+            page,
+            choices: [None; LINES],
+            line_costs,
+            cost,
+            cost_from_zeros: cost,
+        }
+    }
+
+    pub fn is_good_enough(&self) -> bool {
+        self.cost <= GOOD_ENOUGH
+    }
+
+    /// Whether the page is better patched than compressed, after which it could
+    /// serve as a base for others.
+    pub fn is_worth_patching(&self) -> bool {
+        self.is_good_enough() || self.cost <= self.cost_from_zeros / 2
+    }
+
+    /// Takes the best stretch of `content`, if that gains more than `toll`.
+    pub fn consider(&mut self, source: S, content: &Page, shift: i16, toll: u32) {
+        let costs = if shift == 0 {
+            line_costs(content, self.page)
+        } else {
+            let mut draft = ZERO_PAGE;
+            Span::shifted(shift).copy(content, &mut draft);
+            line_costs(&draft, self.page)
+        };
+        let gains =
+            std::array::from_fn(|line| i32::from(self.line_costs[line]) - i32::from(costs[line]));
+        let (lines, gain) = best_stretch(&gains);
+        if gain > PIECE_COST + toll {
+            self.cost -= gain;
+            self.line_costs[lines.clone()].copy_from_slice(&costs[lines.clone()]);
+            self.choices[lines].fill(Some((source, shift)));
+        }
+    }
+
+    /// What to copy. The spans do not overlap.
+    #[expect(clippy::cast_possible_truncation, reason = "a page has 64 lines")]
+    pub fn spans(&self) -> impl Iterator<Item = (S, Span)> {
+        let mut end_line = 0;
+        self.choices.chunk_by(|a, b| a == b).filter_map(move |run| {
+            let first_line = end_line;
+            end_line += run.len() as u8;
+            let (source, shift) = run[0]?;
+            Some((
+                source,
+                Span {
+                    first_line,
+                    end_line,
+                    shift,
+                },
+            ))
+        })
+    }
+}
+
+fn line_costs(draft: &Page, page: &Page) -> [u16; LINES] {
+    let (draft, page) = (draft.as_chunks().0, page.as_chunks().0);
+    std::array::from_fn(|line| estimate(&draft[line], &page[line]))
+}
+
+/// The consecutive lines that gain most, and their gain.
+fn best_stretch(gains: &[i32; LINES]) -> (Range<usize>, u32) {
+    let (mut best, mut best_gain) = (0..0, 0);
+    let (mut start, mut running) = (0, 0);
+    for (line, gain) in gains.iter().enumerate() {
+        if running < 0 {
+            (start, running) = (line, 0);
+        }
+        running += gain;
+        if running > best_gain {
+            (best, best_gain) = (start..line + 1, running);
+        }
+    }
+    // A piece that covers the whole page has a shorter recipe.
+    let best_gain = best_gain.cast_unsigned();
+    match u32::try_from(gains.iter().sum::<i32>()) {
+        Ok(whole) if whole + PIECE_COST / 2 >= best_gain => (0..LINES, whole),
+        _ => (best, best_gain),
+    }
+}

@@ -1,0 +1,9 @@
+//! Seeded properties of the crate's public surface.
+
+mod damage;
+mod delta;
+mod memory;
+mod pages;
+mod round_trip;
+mod sharing;
+mod size;

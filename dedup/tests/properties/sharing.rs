@@ -1,0 +1,105 @@
+//! Base pages live exactly as long as an image needs them.
+
+use fastrand::Rng;
+use fcfaas_dedup::{Image, PAGE_SIZE, Pages, Registry, Zeros};
+
+use crate::memory::{assorted, for_seeds, noise, pages_at};
+use crate::round_trip::changed;
+
+/// Encodes related images and drops them at random, checking the survivors at each step.
+fn churn(rng: &mut Rng, registry: &Registry, common: &Pages) {
+    let mut live: Vec<(Image, Pages)> = Vec::new();
+    for _ in 0..25 {
+        if live.is_empty() || rng.u8(..5) < 3 {
+            let known: Vec<_> = live
+                .iter()
+                .map(|(_, pages)| pages)
+                .chain([common])
+                .collect();
+            let pages = changed(&assorted(rng, 40, &known), &Zeros);
+            live.push((Image::encode(&pages, &Zeros, Some(registry)), pages));
+        } else {
+            live.swap_remove(rng.usize(..live.len()));
+        }
+        for (image, pages) in &live {
+            assert_eq!(image.decode(&Zeros).as_ref(), Ok(pages));
+        }
+    }
+}
+
+#[test]
+fn images_can_be_dropped_in_any_order_and_the_registry_shrinks_back() {
+    for_seeds(10, |rng| {
+        let registry = Registry::default();
+        churn(rng, &registry, &Pages::default());
+        assert_eq!(registry.bytes(), 0);
+    });
+}
+
+#[test]
+fn threads_share_a_registry() {
+    let registry = &Registry::default();
+    let common = &pages_at(0, &noise(&mut Rng::with_seed(0), 40));
+    std::thread::scope(|scope| {
+        for seed in 1..=4 {
+            scope.spawn(move || churn(&mut Rng::with_seed(seed), registry, common));
+        }
+    });
+    assert_eq!(registry.bytes(), 0);
+}
+
+#[test]
+fn the_last_holder_pays_for_base_pages_and_outlives_the_registry() {
+    let bytes = noise(&mut Rng::with_seed(0), 64);
+    let registry = Registry::default();
+    let first = Image::encode(&pages_at(0, &bytes), &Zeros, Some(&registry));
+    let second = Image::encode(&pages_at(500, &bytes), &Zeros, Some(&registry));
+    for image in [&first, &second] {
+        assert!(image.stored_bytes().abs_diff(bytes.len() / 2) < PAGE_SIZE);
+    }
+    drop((first, registry));
+    assert!(second.stored_bytes() > bytes.len());
+    assert_eq!(second.decode(&Zeros).unwrap(), pages_at(500, &bytes));
+}
+
+#[test]
+fn loaded_images_share_with_each_other_and_with_new_ones() {
+    let bytes = noise(&mut Rng::with_seed(0), 64);
+    let stored = Image::encode(&pages_at(0, &bytes), &Zeros, None).to_bytes();
+    let registry = Registry::default();
+    let images = [
+        Image::from_bytes(&stored, Some(&registry)).unwrap(),
+        Image::from_bytes(&stored, Some(&registry)).unwrap(),
+        Image::encode(&pages_at(9, &bytes[PAGE_SIZE..]), &Zeros, Some(&registry)),
+    ];
+    let total: usize = images.iter().map(Image::stored_bytes).sum();
+    assert!(total < bytes.len() + PAGE_SIZE, "{total}");
+}
+
+#[test]
+fn pruning_keeps_the_surviving_pages_findable() {
+    let rng = &mut Rng::with_seed(0);
+    let registry = Registry::default();
+    let doomed = Image::encode(&pages_at(0, &noise(rng, 256)), &Zeros, Some(&registry));
+    let bytes = noise(rng, 64);
+    let kept = Image::encode(&pages_at(0, &bytes), &Zeros, Some(&registry));
+    let before = registry.bytes();
+    drop(doomed);
+    assert!(registry.bytes() < before / 3);
+
+    let copy = Image::encode(&pages_at(9, &bytes[PAGE_SIZE..]), &Zeros, Some(&registry));
+    assert!(kept.stored_bytes() + copy.stored_bytes() < bytes.len() * 11 / 10);
+}
+
+#[test]
+fn scattered_matches_do_not_pin_a_whole_registry() {
+    let bytes = noise(&mut Rng::with_seed(0), 1024);
+    let registry = Registry::default();
+    let large = Image::encode(&pages_at(0, &bytes), &Zeros, Some(&registry));
+    let mut scattered = pages_at(0, &bytes);
+    scattered.retain(|index, _| index.0 % 16 == 0);
+    let small = Image::encode(&scattered, &Zeros, Some(&registry));
+    drop(large);
+    assert!(small.stored_bytes() < bytes.len() / 3);
+    assert_eq!(small.decode(&Zeros).unwrap(), scattered);
+}
