@@ -1,0 +1,127 @@
+//! Named JSON documents that refer to blobs.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+
+use crate::store::{list, remove, sync_parent};
+use crate::{Digest, Error, Store};
+
+/// A kind of record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Table {
+    /// What users deployed. Nothing else in the store is irreplaceable.
+    Functions,
+    /// Snapshots of booted guests.
+    Bases,
+    /// Snapshots of initialised functions.
+    Snapshots,
+}
+
+impl Table {
+    pub(crate) const ALL: [Self; 3] = [Self::Functions, Self::Bases, Self::Snapshots];
+
+    pub(crate) fn folder(self) -> &'static str {
+        match self {
+            Self::Functions => "functions",
+            Self::Bases => "bases",
+            Self::Snapshots => "snapshots",
+        }
+    }
+}
+
+/// A value that can be kept in a [`Store`].
+pub trait Record: Serialize + DeserializeOwned {
+    /// Where values of this type are kept.
+    const TABLE: Table;
+
+    /// The blobs that must live as long as this record.
+    fn blobs(&self) -> Vec<Digest>;
+}
+
+/// Lists the blobs apart from the value, so that collection needs no record's type.
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    blobs: Vec<Digest>,
+    value: T,
+}
+
+impl Store {
+    /// Creates or replaces the record under `key`.
+    pub fn put<R: Record>(&self, key: &str, record: &R) -> Result<(), Error> {
+        let path = self.record_path(R::TABLE, key)?;
+        let envelope = Envelope {
+            blobs: record.blobs(),
+            value: record,
+        };
+        match serde_json::to_vec_pretty(&envelope) {
+            Ok(json) => self.write(&path, &json),
+            Err(source) => Err(Error::DamagedRecord { path, source }),
+        }
+    }
+
+    /// Reads the record under `key`, if there is one.
+    pub fn get<R: Record>(&self, key: &str) -> Result<Option<R>, Error> {
+        let envelope = read(&self.record_path(R::TABLE, key)?)?;
+        Ok(envelope.map(|envelope| envelope.value))
+    }
+
+    /// Removes the record under `key`, if there is one.
+    pub fn remove(&self, table: Table, key: &str) -> Result<(), Error> {
+        let path = self.record_path(table, key)?;
+        remove(&path)?;
+        sync_parent(&path).map_err(Error::io("remove", &path))
+    }
+
+    /// The keys in a table, sorted.
+    pub fn keys(&self, table: Table) -> Result<Vec<String>, Error> {
+        let mut keys: Vec<_> = list(&self.dir.join(table.folder()))?
+            .iter()
+            .filter_map(|path| path.file_name()?.to_str()?.strip_suffix(".json"))
+            .filter(|key| is_valid_key(key))
+            .map(str::to_owned)
+            .collect();
+        keys.sort();
+        Ok(keys)
+    }
+
+    pub(crate) fn recorded_blobs(&self) -> Result<HashSet<Digest>, Error> {
+        let mut blobs = HashSet::new();
+        for table in Table::ALL {
+            for key in self.keys(table)? {
+                if let Some(envelope) = read::<IgnoredAny>(&self.record_path(table, &key)?)? {
+                    blobs.extend(envelope.blobs);
+                }
+            }
+        }
+        Ok(blobs)
+    }
+
+    fn record_path(&self, table: Table, key: &str) -> Result<PathBuf, Error> {
+        if !is_valid_key(key) {
+            return Err(Error::Key(key.to_owned()));
+        }
+        Ok(self.dir.join(table.folder()).join(format!("{key}.json")))
+    }
+}
+
+fn is_valid_key(key: &str) -> bool {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    !key.is_empty() && key.bytes().all(plain)
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<Envelope<T>>, Error> {
+    let json = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        outcome => outcome.map_err(Error::io("read", path))?,
+    };
+    let envelope = serde_json::from_slice(&json).map_err(|source| Error::DamagedRecord {
+        path: path.to_owned(),
+        source,
+    })?;
+    Ok(Some(envelope))
+}

@@ -1,0 +1,106 @@
+//! The store's folder: its lock, its version and atomic writes into it.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::blobs::{BLOBS, Leases};
+use crate::{Error, Table};
+
+const FORMAT_VERSION: &str = "1";
+const PARTIAL: &str = "partial";
+
+/// One daemon's durable state.
+#[derive(Debug)]
+pub struct Store {
+    pub(crate) dir: PathBuf,
+    pub(crate) leases: Leases,
+    _lock: File,
+}
+
+impl Store {
+    /// Opens or creates the store in `dir`, for this process alone.
+    pub fn open(dir: &Path) -> Result<Self, Error> {
+        create_private_dir(dir)?;
+        let lock = lock_and_check_format(dir)?;
+        let tables = Table::ALL.map(Table::folder);
+        for folder in [BLOBS, PARTIAL].iter().chain(&tables) {
+            create_private_dir(&dir.join(folder))?;
+        }
+        for leftover in list(&dir.join(PARTIAL))? {
+            remove(&leftover)?;
+        }
+        Ok(Self {
+            dir: dir.to_owned(),
+            leases: Leases::default(),
+            _lock: lock,
+        })
+    }
+
+    /// Replaces `path`, so that a crash leaves either the old bytes or the new.
+    pub(crate) fn write(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
+        let write = || {
+            let mut file = NamedTempFile::new_in(self.dir.join(PARTIAL))?;
+            file.write_all(bytes)?;
+            file.as_file().sync_all()?;
+            file.persist(path)?;
+            sync_parent(path)
+        };
+        write().map_err(Error::io("write", path))
+    }
+}
+
+fn lock_and_check_format(dir: &Path) -> Result<File, Error> {
+    let path = dir.join("format");
+    let mut file = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(&path)
+        .map_err(Error::io("open", &path))?;
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => Error::Busy(dir.to_owned()),
+        TryLockError::Error(error) => Error::io("lock", &path)(error),
+    })?;
+    let stated = io::read_to_string(&file).map_err(Error::io("read", &path))?;
+    match stated.trim() {
+        FORMAT_VERSION => {}
+        "" => writeln!(file, "{FORMAT_VERSION}")
+            .and_then(|()| file.sync_all())
+            .map_err(Error::io("write", &path))?,
+        found => {
+            return Err(Error::Format {
+                dir: dir.to_owned(),
+                found: found.to_owned(),
+            });
+        }
+    }
+    Ok(file)
+}
+
+/// Records hold functions' secrets, and snapshots their memory.
+fn create_private_dir(dir: &Path) -> Result<(), Error> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    created.map_err(Error::io("create", dir))
+}
+
+pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent()
+        .map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
+pub(crate) fn list(dir: &Path) -> Result<Vec<PathBuf>, Error> {
+    fs::read_dir(dir)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+        .map_err(Error::io("list", dir))
+}
+
+pub(crate) fn remove(path: &Path) -> Result<(), Error> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.map_err(Error::io("remove", path)),
+    }
+}

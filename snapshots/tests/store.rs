@@ -1,0 +1,86 @@
+//! The store through its public interface.
+
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+
+use fcfaas_snapshots::{Digest, Error, Record, Store, Table};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Function(Digest);
+
+impl Record for Function {
+    const TABLE: Table = Table::Functions;
+
+    fn blobs(&self) -> Vec<Digest> {
+        vec![self.0]
+    }
+}
+
+fn store_with_function() -> (TempDir, Store, Digest) {
+    let dir = TempDir::new().unwrap();
+    let store = Store::open(dir.path()).unwrap();
+    let code = store.put_blob(b"code").unwrap().digest();
+    store.put("f", &Function(code)).unwrap();
+    (dir, store, code)
+}
+
+#[test]
+fn records_and_blobs_survive_reopening_and_partial_writes_do_not() {
+    let (dir, store, code) = store_with_function();
+    drop(store);
+    let partial = dir.path().join("partial/cut-short");
+    fs::write(&partial, "x").unwrap();
+    let store = Store::open(dir.path()).unwrap();
+    assert_eq!(store.keys(Table::Functions).unwrap(), ["f"]);
+    assert_eq!(store.get("f").unwrap(), Some(Function(code)));
+    assert_eq!(store.blob(code).unwrap(), b"code");
+    assert!(!partial.exists());
+}
+
+#[test]
+fn a_blob_lives_while_a_record_or_a_lease_refers_to_it() {
+    let (_dir, store, code) = store_with_function();
+    assert_eq!(store.collect_garbage().unwrap(), 0);
+    let lease = store.lease(code);
+    store.remove(Table::Functions, "f").unwrap();
+    assert_eq!(store.collect_garbage().unwrap(), 0);
+    drop(lease);
+    assert_eq!(store.collect_garbage().unwrap(), 1);
+    assert!(store.blob(code).is_err());
+}
+
+#[test]
+fn a_damaged_blob_is_refused_and_a_new_put_mends_it() {
+    let (dir, store, code) = store_with_function();
+    fs::write(dir.path().join(format!("blobs/{code}")), "cOde").unwrap();
+    assert!(matches!(store.blob(code), Err(Error::DamagedBlob(_))));
+    store.put_blob(b"code").unwrap();
+    assert_eq!(store.blob(code).unwrap(), b"code");
+}
+
+#[test]
+fn a_damaged_record_stops_collection() {
+    let (dir, store, code) = store_with_function();
+    fs::write(dir.path().join("functions/f.json"), "{").unwrap();
+    assert!(store.collect_garbage().is_err());
+    assert_eq!(store.blob(code).unwrap(), b"code");
+}
+
+#[test]
+fn a_second_opener_and_a_later_format_are_refused() {
+    let (dir, store, _) = store_with_function();
+    assert!(matches!(Store::open(dir.path()), Err(Error::Busy(_))));
+    drop(store);
+    fs::write(dir.path().join("format"), "2\n").unwrap();
+    assert!(matches!(Store::open(dir.path()), Err(Error::Format { .. })));
+}
+
+#[test]
+fn a_key_cannot_leave_its_table() {
+    let (_dir, store, code) = store_with_function();
+    let refused = store.put("../format", &Function(code));
+    assert!(matches!(refused, Err(Error::Key(_))));
+}
