@@ -9,6 +9,7 @@ mod error;
 mod failure;
 mod function;
 mod logs;
+mod machine;
 pub mod platform;
 mod process;
 mod runtime_api;
@@ -29,6 +30,10 @@ pub fn main() -> ExitCode {
     let outcome = match arguments.split_first() {
         Some((mode, options)) if mode == "process" => {
             ProcessPlatform::from_options(options).and_then(|mut platform| serve(&mut platform))
+        }
+        // The kernel passes init the words of its command line that it does not know.
+        _ if std::process::id() == 1 => {
+            machine::Machine::boot().and_then(|mut machine| serve(&mut machine))
         }
         _ => Err(Error::Usage),
     };

@@ -1,0 +1,35 @@
+//! The guest's two drives: the root image and the function's code.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use nix::mount::{MsFlags, mount};
+
+/// Every backend attaches the root image first.
+const ROOT_DRIVE: &str = "/dev/vda";
+const CODE_DRIVE: &str = "/dev/vdb";
+
+/// Mounts the root image.
+pub fn mount_root(target: &Path) -> io::Result<()> {
+    mount_image(ROOT_DRIVE, target)
+}
+
+/// Mounts the code image, which took the place of the blank drive that the guest
+/// booted with. Nothing of that one is cached: the kernel drops a drive's pages
+/// at its last close.
+pub fn mount_code(target: &Path) -> io::Result<()> {
+    mount_image(CODE_DRIVE, target)
+}
+
+fn mount_image(drive: &str, target: &Path) -> io::Result<()> {
+    fs::create_dir_all(target)?;
+    let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+    Ok(mount(
+        Some(drive),
+        target,
+        Some("erofs"),
+        flags,
+        None::<&str>,
+    )?)
+}

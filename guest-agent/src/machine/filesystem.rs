@@ -1,0 +1,79 @@
+//! From the initramfs to the agent's own root.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::chroot;
+use std::path::{Path, PathBuf};
+
+use nix::kmod::{ModuleInitFlags, finit_module};
+use nix::mount::{MsFlags, mount};
+
+/// Where the launchers are, both in the initramfs and after leaving it.
+pub const LAUNCHERS: &str = "/launchers";
+const MODULES: &str = "/modules";
+const NEW_ROOT: &str = "/root.new";
+const CGROUPS: &str = "/sys/fs/cgroup";
+
+/// Loads the initramfs's modules, whose names sort in dependency order.
+pub fn load_modules() -> io::Result<()> {
+    let mut modules = fs::read_dir(MODULES)?
+        .map(|entry| entry.map(|entry| entry.path()))
+        .collect::<io::Result<Vec<_>>>()?;
+    modules.sort();
+    for module in modules {
+        finit_module(File::open(&module)?, c"", ModuleInitFlags::empty())?;
+    }
+    fs::remove_dir_all(MODULES)
+}
+
+/// Moves to a tmpfs root, because a sandbox cannot `pivot_root` out of an initramfs.
+pub fn leave_initramfs() -> io::Result<()> {
+    let new_root = Path::new(NEW_ROOT);
+    mount_new("tmpfs", new_root, "mode=755")?;
+    copy_tree(Path::new(LAUNCHERS), &new_root.join(&LAUNCHERS[1..]))?;
+    fs::remove_dir_all(LAUNCHERS)?;
+    std::env::set_current_dir(new_root)?;
+    mount(Some("."), "/", None::<&str>, MsFlags::MS_MOVE, None::<&str>)?;
+    chroot(".")?;
+    std::env::set_current_dir("/")?;
+
+    for (kind, target, options) in [
+        ("devtmpfs", "/dev", ""),
+        ("proc", "/proc", ""),
+        ("sysfs", "/sys", ""),
+        // Otherwise each move into a cgroup waits for an RCU grace period.
+        ("cgroup2", CGROUPS, "favordynmods"),
+    ] {
+        mount_new(kind, Path::new(target), options)?;
+    }
+    fs::create_dir("/tmp")
+}
+
+/// Makes the cgroup that limits the function.
+pub fn function_cgroup() -> io::Result<PathBuf> {
+    let cgroups = Path::new(CGROUPS);
+    fs::write(cgroups.join("cgroup.subtree_control"), "+memory +pids")?;
+    let function = cgroups.join("function");
+    fs::create_dir(&function)?;
+    Ok(function)
+}
+
+fn mount_new(kind: &str, target: &Path, options: &str) -> io::Result<()> {
+    fs::create_dir_all(target)?;
+    let flags = MsFlags::MS_NOSUID;
+    Ok(mount(Some(kind), target, Some(kind), flags, Some(options))?)
+}
+
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            copy_tree(&entry.path(), &target)?;
+        } else {
+            fs::copy(entry.path(), target)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! The microVM under the agent, where it is PID 1.
+
+mod channel;
+mod drives;
+mod entropy;
+mod filesystem;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::UNIX_EPOCH;
+
+use fcfaas_protocol::Hello;
+use nix::sys::time::TimeSpec;
+use nix::time::{ClockId, clock_settime};
+
+use crate::error::{Result, Step};
+use crate::platform::{Layout, Platform};
+use channel::Listener;
+
+/// The user that Lambda runs functions as.
+const FUNCTION_UID: u32 = 993;
+
+/// A booted guest.
+#[derive(Debug)]
+pub struct Machine {
+    layout: Layout,
+    listener: Listener,
+    random: File,
+}
+
+impl Machine {
+    /// Turns a bare initramfs into a machine that can hold a sandbox.
+    pub fn boot() -> Result<Self> {
+        filesystem::load_modules().step("load the kernel modules")?;
+        filesystem::leave_initramfs().step("leave the initramfs")?;
+        let layout = Layout {
+            root: "/image".into(),
+            launchers: filesystem::LAUNCHERS.into(),
+            code: "/code".into(),
+            cgroup: filesystem::function_cgroup().step("make the function's cgroup")?,
+            uid: FUNCTION_UID,
+        };
+        drives::mount_root(&layout.root).step("mount the root image")?;
+        Ok(Self {
+            listener: Listener::open().step("open the channel")?,
+            random: File::open("/dev/urandom").step("open /dev/urandom")?,
+            layout,
+        })
+    }
+}
+
+impl Platform for Machine {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn accept(&mut self) -> io::Result<Option<OwnedFd>> {
+        self.listener.accept()
+    }
+
+    fn refresh(&mut self, hello: &Hello) -> io::Result<()> {
+        let now = hello.now.duration_since(UNIX_EPOCH).unwrap_or_default();
+        clock_settime(ClockId::CLOCK_REALTIME, TimeSpec::from(now))?;
+        Ok(entropy::reseed(&self.random, hello.entropy)?)
+    }
+
+    fn attach_code(&mut self) -> io::Result<()> {
+        drives::mount_code(&self.layout.code)
+    }
+}
