@@ -1,0 +1,150 @@
+//! A VMM's or an agent's process, and what must go when it does.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio_util::sync::CancellationToken;
+
+use super::PATIENCE;
+use crate::text::printable;
+
+const CONSOLE_BYTES: usize = 4096;
+const CONSOLE_LINES_SHOWN: usize = 12;
+
+/// A child that is killed, off the caller's path, when this is dropped.
+///
+/// It is not reaped before then, so its id stays its own even if it dies.
+pub struct Child {
+    pid: u32,
+    remains: Option<Remains>,
+    console: Arc<Mutex<VecDeque<u8>>>,
+    exited: CancellationToken,
+}
+
+/// Dropping this blocks until the process has gone, then frees its belongings.
+struct Remains {
+    process: std::process::Child,
+    _belongings: Box<dyn Send + Sync>,
+}
+
+impl Drop for Remains {
+    fn drop(&mut self) {
+        if let Err(error) = self.process.kill().and_then(|()| self.process.wait()) {
+            tracing::warn!(pid = self.process.id(), "cannot end a child: {error}");
+        }
+    }
+}
+
+impl Child {
+    /// Starts `command`, keeping `belongings` until the process has gone. It blocks.
+    pub fn spawn(
+        id: &str,
+        mut command: Command,
+        belongings: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (output, input) = io::pipe()?;
+        let output = pipe::Receiver::from_owned_fd(output.into())?;
+        // In its own group, so that Ctrl-C reaches only the daemon, which drains first.
+        command
+            .stdout(input.try_clone()?)
+            .stderr(input)
+            .process_group(0);
+        let process = command
+            .spawn()
+            .with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        let child = Self {
+            pid: process.id(),
+            remains: Some(Remains {
+                process,
+                _belongings: Box::new(belongings),
+            }),
+            console: Arc::default(),
+            exited: CancellationToken::new(),
+        };
+        let (console, exited) = (child.console.clone(), child.exited.clone());
+        tokio::spawn(read_console(id.to_owned(), output, console, exited));
+        Ok(child)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Runs a step that needs the child, and fails if it exits or hangs meanwhile.
+    pub async fn step<T>(&self, name: &str, step: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = tokio::select! {
+            biased;
+            outcome = step => outcome,
+            () = self.exited.cancelled() => Err(anyhow!("the process exited")),
+            () = tokio::time::sleep(PATIENCE) => Err(anyhow!("no answer in {PATIENCE:?}")),
+        };
+        match outcome {
+            Ok(value) => Ok(value),
+            Err(error) => Err(self.explain(error.context(format!("cannot {name}"))).await),
+        }
+    }
+
+    /// Adds the child's last words to an error.
+    pub async fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        // A dying child's sockets may close before its output is read.
+        let _ = tokio::time::timeout(Duration::from_millis(200), self.exited.cancelled()).await;
+        let console = Vec::from(self.console.lock().clone());
+        let console = String::from_utf8_lossy(&console);
+        let lines: Vec<_> = console.trim().lines().collect();
+        if lines.is_empty() {
+            return error;
+        }
+        let last = lines[lines.len().saturating_sub(CONSOLE_LINES_SHOWN)..].join("\n");
+        anyhow!("{error:#}; its console ends:\n{}", printable(&last))
+    }
+
+    /// Kills the child, and waits until it and its belongings have gone.
+    pub async fn end(&mut self) {
+        let remains = self.remains.take();
+        let _ = tokio::task::spawn_blocking(|| drop(remains)).await;
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // A runtime that is shutting down drops the closure instead, to the same effect.
+        if let Some(remains) = self.remains.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn_blocking(|| drop(remains));
+        }
+    }
+}
+
+async fn read_console(
+    id: String,
+    mut output: pipe::Receiver,
+    console: Arc<Mutex<VecDeque<u8>>>,
+    exited: CancellationToken,
+) {
+    let mut chunk = [0; 512];
+    let mut line = Vec::new();
+    while let Ok(read @ 1..) = output.read(&mut chunk).await {
+        let mut console = console.lock();
+        console.extend(&chunk[..read]);
+        let excess = console.len().saturating_sub(CONSOLE_BYTES);
+        console.drain(..excess);
+        for &byte in &chunk[..read] {
+            line.push(byte);
+            if byte == b'\n' || line.len() == CONSOLE_BYTES {
+                let text = String::from_utf8_lossy(&line);
+                tracing::debug!(instance = id, "console: {}", printable(text.trim_end()));
+                line.clear();
+            }
+        }
+    }
+    exited.cancel();
+}

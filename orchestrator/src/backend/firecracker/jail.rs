@@ -1,0 +1,124 @@
+//! One chroot, user and cgroup for each VMM.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use fcfaas_rootfs::FirecrackerBinaries;
+use rustix::fs::{Mode, OFlags};
+
+use crate::backend::Child;
+use crate::host::{Cgroup, Cgroups, Host, Staged, User};
+
+/// In the jail's own folder, because the VMM could swap a subfolder for a link.
+pub const API_SOCKET: &str = "api.sock";
+
+/// What Firecracker and KVM need besides guest RAM.
+const VMM_BYTES: u64 = 64 << 20;
+
+pub struct Jailer {
+    host: Arc<Host>,
+    cgroups: Cgroups,
+    binaries: FirecrackerBinaries,
+}
+
+/// All that one VMM is given. It goes when the VMM has ended.
+pub struct Cell {
+    id: String,
+    _cgroup: Cgroup,
+    dir: Staged,
+    user: User,
+}
+
+/// The folder that a VMM sees as its root.
+#[derive(Debug, Clone)]
+pub struct Jail(PathBuf);
+
+impl Jailer {
+    pub fn new(host: Arc<Host>, binaries: FirecrackerBinaries) -> Result<Self> {
+        Ok(Self {
+            cgroups: Cgroups::create(&host.tag)?,
+            host,
+            binaries,
+        })
+    }
+
+    pub fn prepare(&self, instance: &str) -> Result<Cell> {
+        let program = self.binaries.firecracker.file_name().unwrap_or_default();
+        // An instance's earlier VMM may still be ending, so each has its own name.
+        let user = self.host.users.take()?;
+        let id = format!("{instance}-{:x}", user.id);
+        let cell = Cell {
+            _cgroup: self.cgroups.child(&id)?,
+            dir: Staged::adopt(self.host.scratch.dir().join(program).join(&id)),
+            user,
+            id,
+        };
+        fs::create_dir_all(cell.jail().0)?;
+        Ok(cell)
+    }
+
+    /// Runs the jailer, which becomes Firecracker.
+    pub fn start(&self, cell: Cell, ram_bytes: u64) -> Result<Child> {
+        // A written page is charged three times at worst: as the guest's copy, as the
+        // hole of the memory file that it filled, and in the diff that a save writes.
+        let limit = 3 * ram_bytes + VMM_BYTES;
+        let version = self.cgroups.version;
+        let user = cell.user.id.to_string();
+        let mut command = Command::new(&self.binaries.jailer);
+        command.env_clear().stdin(Stdio::null());
+        command.args(["--id", &cell.id, "--uid", &user, "--gid", &user]);
+        command.arg("--exec-file").arg(&self.binaries.firecracker);
+        command
+            .arg("--chroot-base-dir")
+            .arg(self.host.scratch.dir());
+        command.args(["--cgroup-version", &(version as u8).to_string()]);
+        command.args(["--parent-cgroup", &self.host.tag]);
+        command.args([
+            "--cgroup",
+            &format!("{}={limit}", version.memory_limit_file()),
+        ]);
+        command.args(["--", "--api-sock", API_SOCKET, "--level", "Warning"]);
+        Child::spawn(&cell.id.clone(), command, cell)
+    }
+}
+
+impl Cell {
+    pub fn jail(&self) -> Jail {
+        Jail(self.dir.join("root"))
+    }
+}
+
+impl Jail {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    /// Shares a staged file. It stays root's, so the VMM can only read it.
+    pub fn link(&self, file: &Path, name: &str) -> Result<()> {
+        fs::hard_link(file, self.path(name)).with_context(|| format!("cannot link {name}"))
+    }
+
+    pub fn copy(&self, file: &Path, name: &str) -> Result<()> {
+        fs::copy(file, self.path(name)).with_context(|| format!("cannot copy {name}"))?;
+        Ok(())
+    }
+
+    pub fn write(&self, bytes: &[u8], name: &str) -> Result<()> {
+        fs::write(self.path(name), bytes).with_context(|| format!("cannot write {name}"))
+    }
+
+    /// Opens what the VMM wrote, trusting neither its kind nor its size.
+    pub fn open(&self, name: &str, max_bytes: u64) -> Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::open(self.path(name), flags, Mode::empty())?);
+        let found = file.metadata()?;
+        ensure!(
+            found.is_file() && found.len() <= max_bytes,
+            "{name} is not a file of at most {max_bytes} bytes"
+        );
+        Ok(file)
+    }
+}

@@ -1,0 +1,127 @@
+//! Stock Firecracker, always under its jailer.
+
+mod api;
+mod binaries;
+mod jail;
+mod vm;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use fcfaas_rootfs::{FirecrackerBinaries, Root};
+use parking_lot::Mutex;
+
+use super::memory_file::MEMORY_FILE_NAME;
+use super::{Backend, BackendKind, Blueprint, BootFiles, Child, Restore, Started};
+use crate::blocking;
+use crate::host::{Host, Staged, cpu};
+pub use binaries::{check_version, find_binaries};
+use jail::{Jail, Jailer};
+use vm::Vm;
+
+pub struct Firecracker(Arc<Shared>);
+
+struct Shared {
+    host: Arc<Host>,
+    jailer: Jailer,
+    boot: BootFiles,
+    fingerprint: String,
+    /// Root images by id, copied to where jails can link to them.
+    roots: Mutex<HashMap<String, Arc<Staged>>>,
+}
+
+impl Firecracker {
+    pub(super) fn new(
+        host: Arc<Host>,
+        binaries: FirecrackerBinaries,
+        boot: BootFiles,
+    ) -> Result<Self> {
+        ensure!(
+            host.scratch.is_in_memory(),
+            "cannot mount a tmpfs for the jails; run fcfaas as root, with CAP_SYS_ADMIN"
+        );
+        let version = check_version(&binaries)?;
+        Ok(Self(Arc::new(Shared {
+            fingerprint: format!("{version} {}", boot.fingerprint),
+            jailer: Jailer::new(host.clone(), binaries)?,
+            roots: Mutex::default(),
+            host,
+            boot,
+        })))
+    }
+
+    /// Starts an unconfigured VMM in a jail that has the drives and what `furnish` adds.
+    async fn launch(
+        &self,
+        id: &str,
+        blueprint: &Blueprint,
+        furnish: impl FnOnce(&Shared, &Jail) -> Result<()> + Send + 'static,
+    ) -> Result<Vm> {
+        let (shared, id, blueprint) = (self.0.clone(), id.to_owned(), blueprint.clone());
+        let ram_bytes = blueprint.ram_bytes();
+        let launch = move || -> Result<(Child, Jail)> {
+            let cell = shared.jailer.prepare(&id)?;
+            let jail = cell.jail();
+            let root = shared.staged_root(&blueprint.root)?;
+            jail.link(&root, vm::ROOT_DRIVE)?;
+            jail.link(&blueprint.code, vm::CODE_DRIVE)?;
+            furnish(&shared, &jail)?;
+            Ok((shared.jailer.start(cell, ram_bytes)?, jail))
+        };
+        let (child, jail) = blocking(launch).await.context("cannot prepare a jail")?;
+        Vm::attach(child, jail, ram_bytes).await
+    }
+}
+
+impl Shared {
+    fn staged_root(&self, root: &Root) -> Result<Arc<Staged>> {
+        let mut roots = self.roots.lock();
+        if let Some(staged) = roots.get(&root.id) {
+            return Ok(staged.clone());
+        }
+        let staged = Arc::new(self.host.scratch.stage("root.img"));
+        std::fs::copy(&root.image, &*staged)?;
+        roots.insert(root.id.clone(), staged.clone());
+        Ok(staged)
+    }
+}
+
+#[async_trait]
+impl Backend for Firecracker {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Firecracker
+    }
+
+    fn is_emulated(&self) -> bool {
+        cpu::is_emulated()
+    }
+
+    fn fingerprint(&self) -> &str {
+        &self.0.fingerprint
+    }
+
+    fn prepare(&self, root: &Root) -> Result<()> {
+        self.0.staged_root(root).map(drop)
+    }
+
+    async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
+        let furnish = |shared: &Shared, jail: &Jail| {
+            jail.copy(&shared.boot.kernel.vmlinux, vm::KERNEL)?;
+            jail.link(&shared.boot.initramfs, vm::INITRAMFS)
+        };
+        let vm = self.launch(id, blueprint, furnish).await?;
+        vm.boot(blueprint, &self.0.boot.kernel_args).await
+    }
+
+    async fn restore(&self, id: &str, blueprint: &Blueprint, from: Restore) -> Result<Started> {
+        let (memory, device_state) = (from.memory.clone(), from.device_state);
+        let furnish = move |_: &Shared, jail: &Jail| {
+            jail.link(memory.path(), MEMORY_FILE_NAME)?;
+            jail.write(&device_state, vm::LOADED_STATE)
+        };
+        let vm = self.launch(id, blueprint, furnish).await?;
+        vm.restore(from.memory, from.layers).await
+    }
+}

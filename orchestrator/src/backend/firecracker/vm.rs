@@ -1,0 +1,208 @@
+//! One Firecracker process: its boot or restore, and its save.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages};
+use serde_json::json;
+
+use super::api::{Api, connect_vsock};
+use super::jail::{API_SOCKET, Jail};
+use crate::backend::guest_memory::GuestMemory;
+use crate::backend::memory_file::MEMORY_FILE_NAME;
+use crate::backend::{Blueprint, Child, Gauge, Machine, MemoryFile, Saved, Started};
+use crate::blocking;
+use crate::host::data_extents;
+
+// Names in the jail. A snapshot records those of the drives and the socket.
+pub const KERNEL: &str = "vmlinux";
+pub const INITRAMFS: &str = "initramfs";
+pub const ROOT_DRIVE: &str = "root.img";
+pub const CODE_DRIVE: &str = "code.img";
+pub const LOADED_STATE: &str = "loaded.state";
+const SAVED_STATE: &str = "saved.state";
+const SAVED_DIFF: &str = "saved.diff";
+const VSOCK_SOCKET: &str = "vsock.sock";
+
+const MAX_STATE_BYTES: u64 = 10 << 20;
+
+pub struct Vm {
+    child: Child,
+    jail: Jail,
+    api: Api,
+    ram_bytes: u64,
+    /// `None` after a boot, when RAM is anonymous.
+    restored: Option<Arc<Restored>>,
+}
+
+struct Restored {
+    memory: GuestMemory,
+    /// The pages that the load itself wrote: VMGenID, VMClock and kvmclock's.
+    /// Saving them would undo the next load's, and clones would share a VMGenID.
+    written_by_load: Pages,
+    /// Its holders tell whether a function is busy.
+    _file: Arc<MemoryFile>,
+}
+
+impl Vm {
+    pub async fn attach(child: Child, jail: Jail, ram_bytes: u64) -> Result<Self> {
+        let socket = jail.path(API_SOCKET);
+        Ok(Self {
+            api: child
+                .step("start Firecracker", Api::connect(&socket))
+                .await?,
+            child,
+            jail,
+            ram_bytes,
+            restored: None,
+        })
+    }
+
+    pub async fn boot(self, blueprint: &Blueprint, kernel_args: &str) -> Result<Started> {
+        let drive = |id: &str, path: &str| json!({"drive_id": id, "path_on_host": path, "is_root_device": false, "is_read_only": true});
+        let machine = json!({
+            "vcpu_count": blueprint.vcpus,
+            "mem_size_mib": blueprint.ram_mib(),
+            "track_dirty_pages": true,
+        });
+        let source = json!({
+            "kernel_image_path": KERNEL,
+            "initrd_path": INITRAMFS,
+            "boot_args": format!("reboot=k {kernel_args}"),
+        });
+        let calls = [
+            ("/machine-config", machine),
+            ("/boot-source", source),
+            ("/drives/root", drive("root", ROOT_DRIVE)),
+            ("/drives/code", drive("code", CODE_DRIVE)),
+            ("/vsock", json!({"guest_cid": 3, "uds_path": VSOCK_SOCKET})),
+            ("/actions", json!({"action_type": "InstanceStart"})),
+        ];
+        for (path, body) in calls {
+            self.child
+                .step("boot the VM", self.api.put(path, body))
+                .await?;
+        }
+        self.connect().await
+    }
+
+    pub async fn restore(
+        mut self,
+        file: Arc<MemoryFile>,
+        layers: Vec<Arc<Pages>>,
+    ) -> Result<Started> {
+        let load = json!({
+            "snapshot_path": LOADED_STATE,
+            "mem_backend": {"backend_type": "File", "backend_path": MEMORY_FILE_NAME},
+            // Without it a save would write all of the memory file that is cached.
+            "track_dirty_pages": true,
+            "resume_vm": false,
+        });
+        let (pid, ram_bytes) = (self.child.pid(), self.ram_bytes);
+        let restore = async {
+            self.api.put("/snapshot/load", load).await?;
+            if !layers.is_empty() {
+                // Devices run as soon as the load ends, and would meet the parent's rings.
+                self.api.set_state("Paused").await?;
+            }
+            let restored = blocking(move || {
+                let memory = GuestMemory::locate(pid, ram_bytes)?;
+                let written_by_load = memory.read_private()?;
+                layers.iter().try_for_each(|pages| memory.write(pages))?;
+                Ok(Restored {
+                    memory,
+                    written_by_load,
+                    _file: file,
+                })
+            });
+            let restored = restored.await?;
+            self.api.set_state("Resumed").await?;
+            Ok(restored)
+        };
+        self.restored = Some(Arc::new(self.child.step("restore the VM", restore).await?));
+        self.connect().await
+    }
+
+    async fn connect(self) -> Result<Started> {
+        let socket = self.jail.path(VSOCK_SOCKET);
+        Ok(Started {
+            channel: self
+                .child
+                .step("reach the agent", connect_vsock(&socket))
+                .await?,
+            machine: Box::new(self),
+        })
+    }
+}
+
+#[async_trait]
+impl Machine for Vm {
+    fn child(&mut self) -> &mut Child {
+        &mut self.child
+    }
+
+    fn gauge(&self) -> Gauge {
+        match &self.restored {
+            Some(restored) => restored.memory.gauge(),
+            None => Arc::new(|| None),
+        }
+    }
+
+    async fn save(&mut self) -> Result<Saved> {
+        let snapshot = json!({
+            "snapshot_type": "Diff",
+            "snapshot_path": SAVED_STATE,
+            "mem_file_path": SAVED_DIFF,
+        });
+        let (jail, restored, ram_bytes) =
+            (self.jail.clone(), self.restored.clone(), self.ram_bytes);
+        let read = move || {
+            let mut device_state = Vec::new();
+            let state_file = jail.open(SAVED_STATE, MAX_STATE_BYTES)?;
+            state_file
+                .take(MAX_STATE_BYTES)
+                .read_to_end(&mut device_state)?;
+            let pages = match restored {
+                // The diff lacks the pages that a wake wrote from outside.
+                Some(restored) => restored.changed_pages()?,
+                None => read_sparse(&jail.open(SAVED_DIFF, ram_bytes)?)?,
+            };
+            Ok(Saved {
+                device_state,
+                pages,
+            })
+        };
+        let save = async {
+            self.api.set_state("Paused").await?;
+            self.api.put("/snapshot/create", snapshot).await?;
+            blocking(read).await
+        };
+        self.child.step("save the VM", save).await
+    }
+}
+
+impl Restored {
+    fn changed_pages(&self) -> Result<Pages> {
+        let mut pages = self.memory.read_private()?;
+        pages.retain(|index, page| self.written_by_load.get(index) != Some(page));
+        Ok(pages)
+    }
+}
+
+/// The pages of `file` that are not holes.
+fn read_sparse(file: &File) -> Result<Pages> {
+    let page = |offset: u64| u32::try_from(offset / PAGE_SIZE as u64);
+    let mut indexes = Vec::new();
+    for extent in data_extents(file)? {
+        indexes.extend((page(extent.start)?..page(extent.end)?).map(PageIndex));
+    }
+    let mut pages = Pages::with_indexes(indexes);
+    for (first, run) in pages.runs_mut() {
+        file.read_exact_at(run, first.offset())?;
+    }
+    Ok(pages)
+}

@@ -1,0 +1,192 @@
+//! A guest's RAM, reached through its VMM's address space.
+
+use std::fs::{self, File};
+use std::io::{IoSlice, IoSliceMut};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+use nix::unistd::Pid;
+
+use super::Gauge;
+use super::memory_file::MEMORY_FILE_NAME;
+
+/// One call takes at most 1024 pieces, and moves less than 2 GiB.
+const PIECES_PER_CALL: usize = 1024;
+const MAX_PIECE_BYTES: usize = 1 << 20;
+
+const PAGEMAP_ENTRIES_PER_READ: usize = 8192;
+const PAGEMAP_PRESENT: u64 = 1 << 63;
+const PAGEMAP_SWAPPED: u64 = 1 << 62;
+const PAGEMAP_FILE_BACKED: u64 = 1 << 61;
+
+/// Where a VMM has mapped a memory file.
+#[derive(Debug, Clone)]
+pub struct GuestMemory {
+    pid: Pid,
+    /// Several where RAM has a hole for devices.
+    regions: Arc<[Region]>,
+}
+
+/// A mapping, in bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Region {
+    address: usize,
+    len: usize,
+    file_offset: usize,
+}
+
+impl GuestMemory {
+    pub fn locate(pid: u32, ram_bytes: u64) -> Result<Self> {
+        let maps = fs::read_to_string(format!("/proc/{pid}/maps"))?;
+        let regions: Arc<[Region]> = maps.lines().filter_map(Region::parse).collect();
+        let mapped: usize = regions.iter().map(|region| region.len).sum();
+        ensure!(
+            mapped as u64 == ram_bytes,
+            "the VMM maps {mapped} bytes of its memory file, not {ram_bytes}"
+        );
+        let pid = Pid::from_raw(pid.try_into()?);
+        Ok(Self { pid, regions })
+    }
+
+    pub fn gauge(&self) -> Gauge {
+        let memory = self.clone();
+        Arc::new(move || Some((memory.private_indexes().ok()?.len() * PAGE_SIZE) as u64))
+    }
+
+    /// Copies out the pages that were written since the file was mapped, by anyone.
+    pub fn read_private(&self) -> Result<Pages> {
+        let mut pages = Pages::with_indexes(self.private_indexes()?);
+        let (mut local, mut remote) = (Vec::new(), Vec::new());
+        for (first, mut run) in pages.runs_mut() {
+            for piece in self.pieces(first, run.len())? {
+                local.extend(run.split_off_mut(..piece.len).map(IoSliceMut::new));
+                remote.push(piece);
+            }
+        }
+        let calls = local
+            .chunks_mut(PIECES_PER_CALL)
+            .zip(remote.chunks(PIECES_PER_CALL));
+        for (local, remote) in calls {
+            moved_all(process_vm_readv(self.pid, local, remote)?, remote)?;
+        }
+        Ok(pages)
+    }
+
+    pub fn write(&self, pages: &Pages) -> Result<()> {
+        let (mut local, mut remote) = (Vec::new(), Vec::new());
+        for (first, mut run) in pages.runs() {
+            for piece in self.pieces(first, run.len())? {
+                local.extend(run.split_off(..piece.len).map(IoSlice::new));
+                remote.push(piece);
+            }
+        }
+        for (local, remote) in local
+            .chunks(PIECES_PER_CALL)
+            .zip(remote.chunks(PIECES_PER_CALL))
+        {
+            moved_all(process_vm_writev(self.pid, local, remote)?, remote)?;
+        }
+        Ok(())
+    }
+
+    /// Where `len` bytes of the file, from page `first` on, are in the VMM.
+    fn pieces(&self, first: PageIndex, len: usize) -> Result<Vec<RemoteIoVec>> {
+        let mut offset = first.0 as usize * PAGE_SIZE;
+        let end = offset + len;
+        let mut pieces = Vec::new();
+        while offset < end {
+            let region = self
+                .regions
+                .iter()
+                .find(|region| (region.file_offset..region.file_end()).contains(&offset))
+                .context("a page is outside the guest's RAM")?;
+            let len = (end.min(region.file_end()) - offset).min(MAX_PIECE_BYTES);
+            let base = region.address + (offset - region.file_offset);
+            pieces.push(RemoteIoVec { base, len });
+            offset += len;
+        }
+        Ok(pieces)
+    }
+
+    fn private_indexes(&self) -> Result<Vec<PageIndex>> {
+        let pagemap = File::open(format!("/proc/{}/pagemap", self.pid))?;
+        let mut buffer = vec![[0; 8]; PAGEMAP_ENTRIES_PER_READ];
+        let mut private = Vec::new();
+        for region in self.regions.iter() {
+            let pages = region.len / PAGE_SIZE;
+            for done in (0..pages).step_by(PAGEMAP_ENTRIES_PER_READ) {
+                let entries = &mut buffer[..PAGEMAP_ENTRIES_PER_READ.min(pages - done)];
+                let position = (region.address / PAGE_SIZE + done) * 8;
+                pagemap.read_exact_at(entries.as_flattened_mut(), position as u64)?;
+                let first = u32::try_from(region.file_offset / PAGE_SIZE + done)?;
+                for (index, entry) in (first..).zip(entries) {
+                    let entry = u64::from_ne_bytes(*entry);
+                    let held = entry & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) != 0;
+                    if held && entry & PAGEMAP_FILE_BACKED == 0 {
+                        private.push(PageIndex(index));
+                    }
+                }
+            }
+        }
+        Ok(private)
+    }
+}
+
+fn moved_all(moved: usize, pieces: &[RemoteIoVec]) -> Result<()> {
+    let wanted: usize = pieces.iter().map(|piece| piece.len).sum();
+    ensure!(
+        moved == wanted,
+        "moved {moved} of {wanted} bytes of guest memory"
+    );
+    Ok(())
+}
+
+impl Region {
+    /// Reads a line of `/proc/PID/maps`, if it maps a memory file.
+    fn parse(line: &str) -> Option<Self> {
+        let hex = |text: &str| usize::from_str_radix(text, 16).ok();
+        let line = line.trim_end_matches(" (deleted)");
+        let mut fields = line.strip_suffix(MEMORY_FILE_NAME)?.split(' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        let address = hex(start)?;
+        Some(Self {
+            address,
+            len: hex(end)?.checked_sub(address)?,
+            file_offset: hex(fields.nth(1)?)?,
+        })
+    }
+
+    fn file_end(&self) -> usize {
+        self.file_offset + self.len
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_across_the_memory_hole_is_split_between_its_regions() {
+        let maps = "\
+            7f0000000000-7f0040000000 rw-p c0000000 00:1f 7    /guest.mem\n\
+            7f1000000000-7f10c0000000 rw-p 00000000 00:1f 7    /guest.mem\n\
+            7f2000000000-7f2000001000 rw-p 00000000 00:1f 8    /firecracker";
+        let memory = GuestMemory {
+            pid: Pid::this(),
+            regions: maps.lines().filter_map(Region::parse).collect(),
+        };
+        let pieces = memory.pieces(PageIndex(0xbffff), 3 * PAGE_SIZE).unwrap();
+        let expected = [
+            (0x7f10_bfff_f000, PAGE_SIZE),
+            (0x7f00_0000_0000, 2 * PAGE_SIZE),
+        ];
+        assert_eq!(
+            pieces,
+            expected.map(|(base, len)| RemoteIoVec { base, len })
+        );
+        assert!(memory.pieces(PageIndex(0xfffff), 2 * PAGE_SIZE).is_err());
+    }
+}

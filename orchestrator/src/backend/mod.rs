@@ -1,0 +1,167 @@
+//! The three ways to run a guest, behind one trait.
+
+mod child;
+mod choice;
+mod firecracker;
+mod guest_memory;
+mod memory_file;
+mod process;
+mod qemu;
+mod socket;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use fcfaas_dedup::Pages;
+use fcfaas_rootfs::Root;
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
+
+use crate::host::Staged;
+pub use child::Child;
+pub use choice::{BackendChoice, agent_binary, check, choose, create};
+pub use firecracker::{check_version as firecracker_version, find_binaries as find_firecracker};
+pub use memory_file::MemoryFile;
+
+/// How long a VMM or an agent may take over one step. It only ends hangs, so it
+/// is long enough for a loaded, emulated host.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Guest RAM beyond the function's own, for the kernel and the agent.
+const ALLOWANCE_MIB: u32 = 128;
+
+/// What every guest kernel is told.
+const KERNEL_ARGS: &str = "console=ttyS0 quiet panic=-1 pci=off swiotlb=noforce \
+    i8042.noaux i8042.nomux i8042.nokbd i8042.dumbkbd \
+    transparent_hugepage=never tsc=reliable nowatchdog audit=0 cryptomgr.notests";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BackendKind {
+    Firecracker,
+    Qemu,
+    Process,
+}
+
+impl BackendKind {
+    /// Whether guests are VMs, which can be saved and take their code as a drive.
+    pub fn is_vm(self) -> bool {
+        self != Self::Process
+    }
+}
+
+impl fmt::Display for BackendKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a guest is made of.
+#[derive(Debug, Clone)]
+pub struct Blueprint {
+    /// The function's memory.
+    pub memory_mib: u32,
+    pub vcpus: u32,
+    pub root: Arc<Root>,
+    /// A padded image for a VM; otherwise a folder.
+    pub code: Arc<Staged>,
+}
+
+impl Blueprint {
+    pub fn ram_mib(&self) -> u32 {
+        // QEMU wants whole 2 MiB.
+        (self.memory_mib + ALLOWANCE_MIB).next_multiple_of(2)
+    }
+
+    pub fn ram_bytes(&self) -> u64 {
+        u64::from(self.ram_mib()) << 20
+    }
+}
+
+/// A stopped guest, apart from the memory file that it started from.
+#[derive(Debug)]
+pub struct Saved {
+    pub device_state: Vec<u8>,
+    /// The pages that may differ from that file, or from zeros after a boot.
+    pub pages: Pages,
+}
+
+/// A saved guest, ready to run again.
+#[derive(Debug)]
+pub struct Restore {
+    /// Mapped privately, and so shared with every other guest restored from it.
+    pub memory: Arc<MemoryFile>,
+    /// Written over `memory`, in order, before the guest runs.
+    pub layers: Vec<Arc<Pages>>,
+    pub device_state: Vec<u8>,
+}
+
+/// A guest that runs, and the stream to its agent.
+pub struct Started {
+    pub machine: Box<dyn Machine>,
+    pub channel: UnixStream,
+}
+
+/// Reads how many bytes of a guest's memory it shares with no other. It blocks.
+pub type Gauge = Arc<dyn Fn() -> Option<u64> + Send + Sync>;
+
+#[async_trait]
+pub trait Backend: Send + Sync {
+    fn kind(&self) -> BackendKind;
+
+    /// Whether guests run under emulation, where times are good for ratios only.
+    fn is_emulated(&self) -> bool;
+
+    /// Changes whenever this backend's earlier snapshots might not run.
+    fn fingerprint(&self) -> &str;
+
+    /// Does once what every guest with this root needs. It blocks.
+    fn prepare(&self, _root: &Root) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts a guest from nothing.
+    async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started>;
+
+    /// Starts a guest where it was saved.
+    async fn restore(&self, _id: &str, _: &Blueprint, _: Restore) -> Result<Started> {
+        bail!("the {} backend has no snapshots", self.kind())
+    }
+}
+
+/// A running guest. Dropping it ends the guest and frees all that it held.
+#[async_trait]
+pub trait Machine: Send + Sync {
+    /// The VMM, or the agent where there is none.
+    fn child(&mut self) -> &mut Child;
+
+    fn gauge(&self) -> Gauge;
+
+    /// Stops the guest for good, and reads its state.
+    async fn save(&mut self) -> Result<Saved> {
+        bail!("this backend has no snapshots")
+    }
+}
+
+/// The kernel and initramfs that VMs boot.
+#[derive(Debug)]
+struct BootFiles {
+    kernel: fcfaas_rootfs::Kernel,
+    /// A copy, which a later build in the shared cache cannot take away.
+    initramfs: Staged,
+    kernel_args: String,
+    fingerprint: String,
+}
+
+fn program_version(program: &Path) -> Result<String> {
+    let output = std::process::Command::new(program)
+        .arg("--version")
+        .output()
+        .with_context(|| format!("cannot run {}", program.display()))?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    Ok(printed.lines().next().unwrap_or_default().to_owned())
+}

@@ -1,0 +1,95 @@
+//! The agent in namespaces on the host's own kernel.
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use fcfaas_rootfs::Launchers;
+use tokio::net::UnixStream;
+
+use super::{Backend, BackendKind, Blueprint, Child, Gauge, Machine, Started};
+use crate::blocking;
+use crate::host::{Cgroups, Host, cpu};
+
+pub struct Process {
+    host: Arc<Host>,
+    cgroups: Cgroups,
+    agent: PathBuf,
+    launchers: Launchers,
+}
+
+impl Process {
+    pub fn new(host: Arc<Host>, agent: PathBuf, launchers: Launchers) -> Result<Self> {
+        Ok(Self {
+            cgroups: Cgroups::create(&host.tag)?,
+            host,
+            agent,
+            launchers,
+        })
+    }
+}
+
+#[async_trait]
+impl Backend for Process {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Process
+    }
+
+    fn is_emulated(&self) -> bool {
+        cpu::is_emulated()
+    }
+
+    fn fingerprint(&self) -> &str {
+        "process"
+    }
+
+    async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
+        let (cgroup, user) = (self.cgroups.child(id)?, self.host.users.take()?);
+        let memory_stat = cgroup.dir().join("memory.stat");
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+
+        let mut command = Command::new(&self.agent);
+        command
+            .env_clear()
+            .stdin(OwnedFd::from(theirs))
+            .arg("process");
+        command.arg("--root").arg(&blueprint.root.tree);
+        command.arg("--launchers").arg(&self.launchers.dir);
+        command.arg("--code").arg(&**blueprint.code);
+        command.arg("--cgroup").arg(cgroup.dir());
+        command.arg("--uid").arg(user.id.to_string());
+
+        let (id, belongings) = (id.to_owned(), (cgroup, user, blueprint.code.clone()));
+        let child = blocking(move || Child::spawn(&id, command, belongings)).await?;
+        Ok(Started {
+            machine: Box::new(Sandbox { child, memory_stat }),
+            channel: UnixStream::from_std(ours)?,
+        })
+    }
+}
+
+struct Sandbox {
+    child: Child,
+    memory_stat: PathBuf,
+}
+
+impl Machine for Sandbox {
+    fn child(&mut self) -> &mut Child {
+        &mut self.child
+    }
+
+    fn gauge(&self) -> Gauge {
+        let memory_stat = self.memory_stat.clone();
+        Arc::new(move || {
+            let stat = std::fs::read_to_string(&memory_stat).ok()?;
+            // Anonymous memory, as each version of cgroups names it.
+            let mut counters = stat.lines().filter_map(|line| line.split_once(' '));
+            let (_, bytes) = counters.find(|(name, _)| ["anon", "total_rss"].contains(name))?;
+            bytes.parse().ok()
+        })
+    }
+}

@@ -1,0 +1,229 @@
+//! QEMU's `microvm`, with or without KVM.
+
+mod qmp;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use fcfaas_dedup::Pages;
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{UnixListener, UnixStream};
+
+use super::guest_memory::GuestMemory;
+use super::memory_file::MEMORY_FILE_NAME;
+use super::socket::ShortPath;
+use super::{
+    Backend, BackendKind, Blueprint, BootFiles, Child, Gauge, Machine, MemoryFile, Restore, Saved,
+    Started, program_version,
+};
+use crate::blocking;
+use crate::host::{Host, cpu, kill_if};
+use qmp::Qmp;
+
+pub const PROGRAM: &str = "qemu-system-x86_64";
+
+/// What no VM differs in. Files are named in the VM's own folder.
+const MACHINE_ARGS: &str = "\
+    -nodefaults -no-user-config -display none -no-reboot -serial stdio \
+    -sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny \
+    -machine microvm,memory-backend=ram,acpi=on,rtc=on \
+    -global migration.send-configuration=off \
+    -global virtio-mmio.force-legacy=off \
+    -chardev socket,id=qmp,path=qmp.sock -mon chardev=qmp,mode=control \
+    -drive id=root,file=root.img,format=raw,if=none,readonly=on,file.locking=off \
+    -drive id=code,file=code.img,format=raw,if=none,readonly=on,file.locking=off \
+    -device virtio-blk-device,drive=root -device virtio-blk-device,drive=code \
+    -chardev socket,id=agent,path=agent.sock \
+    -device virtio-serial-device,max_ports=2 -device virtserialport,chardev=agent";
+
+const KVM_ARGS: &str = "-accel kvm -cpu host";
+/// Five-level paging makes every emulated TLB miss dearer.
+const EMULATION_ARGS: &str = "-accel tcg,tb-size=128 -cpu max,la57=off";
+
+pub struct Qemu {
+    host: Arc<Host>,
+    program: PathBuf,
+    boot: BootFiles,
+    has_kvm: bool,
+    fingerprint: String,
+}
+
+struct Vm {
+    child: Child,
+    qmp: Qmp,
+    memory: GuestMemory,
+}
+
+impl Qemu {
+    pub(super) fn new(host: Arc<Host>, mut boot: BootFiles) -> Result<Self> {
+        let program = fcfaas_rootfs::find_program(PROGRAM)?;
+        let has_kvm = cpu::check_kvm().is_ok();
+        let version = program_version(&program)?;
+        boot.kernel_args += " reboot=t FCFAAS_CHANNEL=serial";
+        if !has_kvm {
+            boot.kernel_args += &format!(" tsc_early_khz={}", cpu::tsc_khz());
+        }
+        kill_leftovers(&host.tag)?;
+        Ok(Self {
+            fingerprint: format!("{version} {has_kvm} {MACHINE_ARGS} {}", boot.fingerprint),
+            host,
+            program,
+            boot,
+            has_kvm,
+        })
+    }
+
+    /// Starts QEMU over a private mapping of `memory`, with what `finish` adds.
+    async fn launch(
+        &self,
+        id: &str,
+        blueprint: &Blueprint,
+        memory: Arc<MemoryFile>,
+        finish: impl FnOnce(&mut Command),
+    ) -> Result<(Vm, UnixStream, ShortPath)> {
+        let dir = self.host.scratch.stage(id);
+        fs::create_dir(&dir)?;
+        // QEMU's option syntax cannot carry every path, so it gets plain names.
+        symlink(&blueprint.root.image, dir.join("root.img"))?;
+        symlink(&**blueprint.code, dir.join("code.img"))?;
+        symlink(memory.path(), dir.join(MEMORY_FILE_NAME))?;
+        let sockets = ShortPath::to(&dir)?;
+        let qmp = UnixListener::bind(sockets.path().join("qmp.sock"))?;
+        let agent = UnixListener::bind(sockets.path().join("agent.sock"))?;
+
+        let size = format!("{}M", blueprint.ram_mib());
+        let ram = format!("memory-backend-file,id=ram,mem-path={MEMORY_FILE_NAME},share=off");
+        let accelerator = if self.has_kvm {
+            KVM_ARGS
+        } else {
+            EMULATION_ARGS
+        };
+        let mut command = Command::new(&self.program);
+        command.current_dir(&dir).stdin(Stdio::null());
+        command.args([
+            "-name",
+            &self.host.tag,
+            "-smp",
+            &blueprint.vcpus.to_string(),
+        ]);
+        command.args(["-m", &size, "-object", &format!("{ram},size={size}")]);
+        command
+            .args(MACHINE_ARGS.split(' '))
+            .args(accelerator.split(' '));
+        finish(&mut command);
+
+        let (id, belongings) = (id.to_owned(), (dir, memory, blueprint.code.clone()));
+        let child = blocking(move || Child::spawn(&id, command, belongings)).await?;
+        let attach = async {
+            let qmp = Qmp::open(qmp.accept().await?.0).await?;
+            let memory = GuestMemory::locate(child.pid(), blueprint.ram_bytes())?;
+            Ok((qmp, memory, agent.accept().await?.0))
+        };
+        let (qmp, memory, channel) = child.step("start QEMU", attach).await?;
+        Ok((Vm { child, qmp, memory }, channel, sockets))
+    }
+}
+
+#[async_trait]
+impl Backend for Qemu {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Qemu
+    }
+
+    fn is_emulated(&self) -> bool {
+        !self.has_kvm || cpu::is_emulated()
+    }
+
+    fn fingerprint(&self) -> &str {
+        &self.fingerprint
+    }
+
+    async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
+        let zeros = MemoryFile::new(&self.host.scratch, blueprint.ram_bytes(), &Pages::default())?;
+        let kernel = |command: &mut Command| {
+            command.arg("-kernel").arg(&self.boot.kernel.vmlinux);
+            command.arg("-initrd").arg(&*self.boot.initramfs);
+            command.args(["-append", &self.boot.kernel_args]);
+        };
+        let (vm, channel, _) = self.launch(id, blueprint, Arc::new(zeros), kernel).await?;
+        let machine = Box::new(vm);
+        Ok(Started { machine, channel })
+    }
+
+    async fn restore(&self, id: &str, blueprint: &Blueprint, from: Restore) -> Result<Started> {
+        let incoming = |command: &mut Command| {
+            command.args(["-incoming", "unix:state.sock"]);
+        };
+        let (mut vm, channel, sockets) = self.launch(id, blueprint, from.memory, incoming).await?;
+        let memory = vm.memory.clone();
+        let restore = async {
+            // Pages first: loading a device checks its rings in guest memory.
+            blocking(move || from.layers.iter().try_for_each(|pages| memory.write(pages))).await?;
+            let mut state = UnixStream::connect(sockets.path().join("state.sock")).await?;
+            state.write_all(&from.device_state).await?;
+            state.shutdown().await?;
+            vm.qmp.wait_for("RESUME").await
+        };
+        vm.child.step("restore the VM", restore).await?;
+        let machine = Box::new(vm);
+        Ok(Started { machine, channel })
+    }
+}
+
+#[async_trait]
+impl Machine for Vm {
+    fn child(&mut self) -> &mut Child {
+        &mut self.child
+    }
+
+    fn gauge(&self) -> Gauge {
+        self.memory.gauge()
+    }
+
+    async fn save(&mut self) -> Result<Saved> {
+        // Registers may hold remains of requests, so they stay off the disk.
+        let mut file = File::from(memfd_create("device-state", MemfdFlags::CLOEXEC)?);
+        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        let memory = self.memory.clone();
+        let save = async {
+            self.qmp.execute("stop", json!({})).await?;
+            // The one command that saves devices without RAM. It needs no Xen.
+            let arguments = json!({"filename": path, "live": false});
+            self.qmp
+                .execute("xen-save-devices-state", arguments)
+                .await?;
+            let mut device_state = Vec::new();
+            file.read_to_end(&mut device_state)?;
+            let pages = blocking(move || memory.read_private()).await?;
+            Ok(Saved {
+                device_state,
+                pages,
+            })
+        };
+        self.child.step("save the VM", save).await
+    }
+}
+
+/// Ends the VMs of a killed daemon that had this one's state folder.
+fn kill_leftovers(tag: &str) -> Result<()> {
+    let marked = format!("{PROGRAM}\0-name\0{tag}\0");
+    for entry in fs::read_dir("/proc")?.flatten() {
+        let is_ours = || {
+            let arguments = fs::read(entry.path().join("cmdline")).unwrap_or_default();
+            String::from_utf8_lossy(&arguments).contains(&marked)
+        };
+        if let Ok(pid) = entry.file_name().to_string_lossy().parse() {
+            kill_if(pid, is_ours);
+        }
+    }
+    Ok(())
+}

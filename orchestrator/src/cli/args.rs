@@ -1,0 +1,203 @@
+//! Commands and flags. Their comments are the help text.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Parser, Subcommand};
+use fcfaas_protocol::Runtime;
+
+use crate::backend::BackendChoice;
+use crate::config::Config;
+use crate::function::{Isolation, Settings};
+
+/// Runs AWS Lambda functions in Firecracker microVMs
+#[derive(Debug, Parser)]
+#[command(
+    version,
+    after_help = "Exit codes: 0 success, 1 the function failed, 2 anything else."
+)]
+pub struct Args {
+    /// The daemon's address
+    #[arg(long, global = true, env = "FCFAAS_ENDPOINT", value_name = "URL")]
+    #[arg(default_value = "http://127.0.0.1:9001", display_order = 100)]
+    pub endpoint: String,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Show what this host can run, and how to fix the rest
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        host: HostArgs,
+    },
+    /// Build the guest assets now, rather than at first need
+    Setup {
+        #[command(flatten)]
+        host: HostArgs,
+    },
+    /// Run the daemon
+    Serve(ServeArgs),
+    /// Create a function, or replace it without dropping a request
+    Deploy(DeployArgs),
+    /// Run a deployed function, or a package without a daemon
+    Invoke(InvokeArgs),
+    /// List the functions
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the instances
+    Ps {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a function's recent output
+    Logs {
+        /// The function
+        name: String,
+        /// Keep printing as more comes
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Delete a function
+    Delete {
+        /// The function
+        name: String,
+    },
+    /// Deduplicate a function's idle instances, and its snapshot, now
+    Dedup {
+        /// The function
+        name: String,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct HostArgs {
+    /// What runs the guests [default: auto]
+    #[arg(long, env = "FCFAAS_BACKEND")]
+    pub backend: Option<BackendChoice>,
+    /// Where guest assets are kept; daemons can share it
+    #[arg(long, env = "FCFAAS_CACHE_DIR", value_name = "DIR")]
+    pub cache_dir: Option<PathBuf>,
+    /// A TOML file of settings; flags and the environment override it
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+impl HostArgs {
+    pub fn config(&self) -> Result<Config> {
+        let config = Config::load(self.config.as_deref())?;
+        Ok(Config {
+            backend: self.backend.unwrap_or(config.backend),
+            cache_dir: self.cache_dir.clone().or(config.cache_dir),
+            ..config
+        })
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ServeArgs {
+    /// A loopback address and port [default: 127.0.0.1:9001]
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Option<SocketAddr>,
+    /// Where functions and snapshots are kept
+    #[arg(long, env = "FCFAAS_STATE_DIR", value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub host: HostArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct DeployArgs {
+    /// Letters, digits, - and _
+    pub name: String,
+    /// A file, a folder or a zip
+    pub path: PathBuf,
+    #[command(flatten)]
+    pub package: PackageArgs,
+    /// What separates one request from the next
+    #[arg(long, default_value_t)]
+    pub isolation: Isolation,
+    /// An event to run before the checkpoint; its side effects are real
+    #[arg(long, value_name = "JSON")]
+    pub warmup: Option<String>,
+    /// How often to run the warm-up [default: until its time settles]
+    #[arg(long, value_name = "N", requires = "warmup")]
+    pub warmup_count: Option<u32>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct InvokeArgs {
+    /// A deployed function; or a file, a folder (write ./folder) or a zip
+    #[arg(value_name = "NAME|PATH")]
+    pub target: String,
+    /// The event [default: {}]
+    #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
+    pub data: Option<String>,
+    /// A file that holds the event; - reads standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "data")]
+    pub file: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "For a PATH")]
+    pub package: PackageArgs,
+    #[command(flatten)]
+    pub host: HostArgs,
+}
+
+#[derive(Debug, Default, PartialEq, clap::Args)]
+pub struct PackageArgs {
+    /// The runtime [default: inferred]
+    #[arg(long, value_parser = runtime_parser())]
+    runtime: Option<Runtime>,
+    /// The function to call [default: inferred]
+    #[arg(long, value_name = "MODULE.FUNCTION")]
+    handler: Option<String>,
+    /// The memory limit [default: 128]
+    #[arg(long, value_name = "MB")]
+    memory: Option<u32>,
+    /// The limit on each request [default: 30]
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<u32>,
+    /// An environment variable; repeat it for more
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_variable)]
+    env: Vec<(String, String)>,
+    /// Virtual CPUs of each instance [default: 1]
+    #[arg(long, value_name = "N")]
+    vcpus: Option<u32>,
+}
+
+impl PackageArgs {
+    pub fn settings(self) -> Settings {
+        let defaults = Settings::default();
+        Settings {
+            runtime: self.runtime,
+            handler: self.handler,
+            memory_mb: self.memory.unwrap_or(defaults.memory_mb),
+            timeout_seconds: self.timeout.unwrap_or(defaults.timeout_seconds),
+            vcpus: self.vcpus.unwrap_or(defaults.vcpus),
+            env: self.env.into_iter().collect(),
+            ..defaults
+        }
+    }
+}
+
+fn runtime_parser() -> impl TypedValueParser<Value = Runtime> {
+    PossibleValuesParser::new(["python3", "nodejs", "provided"])
+        .try_map(|name| serde_json::from_value::<Runtime>(name.into()))
+}
+
+fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}

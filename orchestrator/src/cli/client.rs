@@ -1,0 +1,83 @@
+//! Calls to a daemon.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use reqwest::Method;
+use reqwest::blocking::{RequestBuilder, Response};
+use serde::de::DeserializeOwned;
+
+use crate::api::wire::ErrorBody;
+use crate::function::check_name;
+use crate::guest::InitFailed;
+
+pub struct Client {
+    http: reqwest::blocking::Client,
+    endpoint: String,
+}
+
+impl Client {
+    pub fn new(endpoint: &str) -> Result<Self> {
+        let scheme = if endpoint.contains("://") {
+            ""
+        } else {
+            "http://"
+        };
+        let endpoint = format!("{scheme}{}", endpoint.trim_end_matches('/'));
+        let url = reqwest::Url::parse(&endpoint)
+            .with_context(|| format!("the endpoint {endpoint:?} is not a URL"))?;
+        let http = reqwest::blocking::Client::builder()
+            // Reading the system's certificates takes longer than a warm request.
+            .tls_built_in_root_certs(url.scheme() == "https")
+            .no_proxy()
+            .connect_timeout(Duration::from_secs(10))
+            .timeout(None)
+            .build()?;
+        Ok(Self { http, endpoint })
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http
+            .request(method, format!("{}{path}", self.endpoint))
+    }
+
+    /// A request to one of our routes about the function `name`.
+    pub fn function(&self, method: Method, name: &str, rest: &str) -> Result<RequestBuilder> {
+        check_name(name)?;
+        Ok(self.request(method, &format!("/fcfaas/v1/functions/{name}{rest}")))
+    }
+
+    /// The error is [`InitFailed`] if the daemon says so.
+    pub fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let endpoint = &self.endpoint;
+        let response = request.send().map_err(|error| {
+            if error.is_connect() {
+                anyhow!(
+                    "no fcfaas daemon answers at {endpoint}; start one with `fcfaas serve`, \
+                     or set FCFAAS_ENDPOINT"
+                )
+            } else {
+                anyhow!(error.without_url()).context(format!("lost the daemon at {endpoint}"))
+            }
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let Ok(body) = response.json::<ErrorBody>() else {
+            bail!("{endpoint} answered {status}; check that it is an fcfaas daemon");
+        };
+        match body.function_error {
+            Some(error) => bail!(InitFailed {
+                error: error.into(),
+                log_tail: body.log_tail.unwrap_or_default().into(),
+            }),
+            None => bail!(body.message),
+        }
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        let parsed = self.send(request)?.json();
+        parsed.with_context(|| format!("{} does not answer as an fcfaas daemon", self.endpoint))
+    }
+}

@@ -1,0 +1,109 @@
+//! `doctor`: what this host can run, and how to fix the rest. It changes nothing.
+
+use anyhow::{Context, Result};
+use fcfaas_protocol::Runtime;
+use fcfaas_rootfs::{FIRECRACKER_VERSION, HOST_PROGRAMS, find_program};
+use serde::Serialize;
+
+use super::args::HostArgs;
+use super::output;
+use crate::backend::{self, BackendKind};
+use crate::config::Config;
+use crate::host::cpu;
+
+#[derive(Serialize)]
+struct Report {
+    /// What `serve` would use.
+    backend: Option<BackendKind>,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    ok: bool,
+    /// What was found, or what is wrong and how to fix it.
+    detail: String,
+}
+
+impl Check {
+    fn new(name: impl ToString, outcome: Result<String>) -> Self {
+        Self {
+            name: name.to_string(),
+            ok: outcome.is_ok(),
+            detail: outcome.unwrap_or_else(|error| format!("{error:#}")),
+        }
+    }
+}
+
+/// Fails if `serve` would, for want of a backend.
+pub fn run(host: &HostArgs, json: bool) -> Result<()> {
+    let config = host.config()?;
+    let chosen = backend::choose(config.backend).map(|(kind, _)| kind);
+    let report = Report {
+        backend: chosen.as_ref().ok().copied(),
+        checks: checks(&config),
+    };
+    if json {
+        output::json(&report)?;
+    } else {
+        let rows = report.checks.into_iter().map(|check| {
+            [
+                check.name,
+                if check.ok { "yes" } else { "no" }.to_owned(),
+                check.detail,
+            ]
+        });
+        output::table(["CHECK", "OK", "DETAIL"], rows)?;
+        if let Some(kind) = report.backend {
+            output::result(format!("\n`fcfaas serve` will use {kind}."))?;
+        }
+    }
+    chosen.map(drop)
+}
+
+fn checks(config: &Config) -> Vec<Check> {
+    let backend = |kind, detail: &dyn Fn() -> Result<String>| {
+        Check::new(kind, backend::check(kind).and_then(|()| detail()))
+    };
+    let mut checks = vec![
+        backend(BackendKind::Firecracker, &|| firecracker(config)),
+        backend(BackendKind::Qemu, &|| {
+            Ok(match cpu::check_kvm() {
+                Ok(()) => "with KVM".to_owned(),
+                Err(reason) => format!("emulated and slow, as {reason:#}"),
+            })
+        }),
+        backend(BackendKind::Process, &|| {
+            Ok("no VMs, so for your own code only".to_owned())
+        }),
+        Check::new(
+            "agent",
+            backend::agent_binary().map(|path| path.display().to_string()),
+        ),
+    ];
+    for program in HOST_PROGRAMS {
+        let found = find_program(program).map(|path| path.display().to_string());
+        checks.push(Check::new(program, found.map_err(Into::into)));
+    }
+    checks.push(Check::new("guest assets", guest_assets(config)));
+    checks
+}
+
+fn firecracker(config: &Config) -> Result<String> {
+    match backend::find_firecracker(&config.firecracker, &config.assets()?, None)? {
+        Some(found) => backend::firecracker_version(&found),
+        None => Ok(format!(
+            "`fcfaas setup` will download {FIRECRACKER_VERSION}"
+        )),
+    }
+}
+
+fn guest_assets(config: &Config) -> Result<String> {
+    let assets = config.assets()?;
+    let built = assets
+        .cached_kernel()
+        .and(assets.cached_root(Runtime::Python3));
+    built.context("not built yet; `fcfaas setup` builds them, and so does the first use")?;
+    Ok("built".to_owned())
+}

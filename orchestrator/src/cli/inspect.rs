@@ -1,0 +1,142 @@
+//! `list`, `ps`, `logs` and `dedup`.
+
+use std::io::{BufRead, BufReader};
+
+use anyhow::{Context, Result};
+use reqwest::Method;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Client;
+use super::output::{self, name_of, size};
+use crate::api::wire::{DedupResponse, FunctionInfo};
+use crate::logs::LogLine;
+use crate::roster::{InstanceInfo, InstanceState};
+use crate::text::printable;
+
+const INSTANCES: &str = "/fcfaas/v1/instances";
+
+pub fn list(client: &Client, json: bool) -> Result<()> {
+    let headings = [
+        "NAME",
+        "RUNTIME",
+        "HANDLER",
+        "ISOLATION",
+        "MEMORY",
+        "SNAPSHOT",
+        "STORED",
+    ];
+    show(
+        client,
+        "/fcfaas/v1/functions",
+        json,
+        headings,
+        |function: FunctionInfo| {
+            [
+                function.name,
+                function.runtime.to_string(),
+                function.handler,
+                function.isolation.to_string(),
+                format!("{} MB", function.memory_mb),
+                size(function.snapshot_bytes),
+                size(function.stored_bytes),
+            ]
+        },
+    )
+}
+
+pub fn ps(client: &Client, json: bool) -> Result<()> {
+    let headings = [
+        "ID",
+        "FUNCTION",
+        "STATE",
+        "ACTIVITY",
+        "BACKEND",
+        "TRACKER",
+        "REQUESTS",
+        "REWINDS",
+        "LAST REWIND",
+        "PRIVATE",
+        "STORED",
+    ];
+    show(
+        client,
+        INSTANCES,
+        json,
+        headings,
+        |instance: InstanceInfo| {
+            let last_rewind = match instance.rewinds {
+                0 => "-".to_owned(),
+                _ => format!(
+                    "{} µs, {} pages",
+                    instance.last_rewind_us, instance.last_rewind_pages
+                ),
+            };
+            [
+                instance.id,
+                instance.function,
+                name_of(&instance.state),
+                name_of(&instance.activity),
+                instance.backend.to_string(),
+                instance.tracker.to_string(),
+                instance.requests.to_string(),
+                instance.rewinds.to_string(),
+                last_rewind,
+                size(instance.private_bytes),
+                size(instance.stored_bytes),
+            ]
+        },
+    )
+}
+
+fn show<T: DeserializeOwned, const COLUMNS: usize>(
+    client: &Client,
+    path: &str,
+    json: bool,
+    headings: [&str; COLUMNS],
+    row: impl Fn(T) -> [String; COLUMNS],
+) -> Result<()> {
+    let request = client.request(Method::GET, path);
+    if json {
+        // As it came, with the fields of a later daemon too.
+        return output::json(&client.json::<Value>(request)?);
+    }
+    output::table(
+        headings,
+        client.json::<Vec<T>>(request)?.into_iter().map(row),
+    )
+}
+
+pub fn logs(client: &Client, name: &str, follow: bool) -> Result<()> {
+    let request = client.function(Method::GET, name, &format!("/logs?follow={follow}"))?;
+    for line in BufReader::new(client.send(request)?).lines() {
+        let line: LogLine = serde_json::from_str(&line.context("lost the daemon")?)?;
+        output::result(format!(
+            "{:.3} {} {}",
+            line.time,
+            line.instance,
+            printable(&line.text)
+        ))?;
+    }
+    Ok(())
+}
+
+pub fn dedup(client: &Client, name: &str) -> Result<()> {
+    let done: DedupResponse = client.json(client.function(Method::POST, name, "/dedup")?)?;
+    let instances: Vec<InstanceInfo> = client.json(client.request(Method::GET, INSTANCES))?;
+    let idle = instances
+        .into_iter()
+        .filter(|it| it.function == name && it.state == InstanceState::Deduplicated)
+        .map(|it| [it.id, size(it.private_bytes), size(it.stored_bytes)]);
+    let FunctionInfo {
+        snapshot_bytes,
+        stored_bytes,
+        ..
+    } = done.function;
+    let snapshot = [
+        "snapshot".to_owned(),
+        size(snapshot_bytes),
+        size(stored_bytes),
+    ];
+    output::table(["DEDUPLICATED", "SIZE", "STORED"], idle.chain([snapshot]))
+}

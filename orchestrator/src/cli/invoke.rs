@@ -1,0 +1,168 @@
+//! `invoke`, through a daemon or without one.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use fcfaas_protocol::MAX_REQUEST_BYTES;
+use fcfaas_rootfs::Progress;
+use reqwest::Method;
+
+use super::args::{InvokeArgs, PackageArgs};
+use super::deploy::report_failed_init;
+use super::output::{self, Steps};
+use super::serve::Signals;
+use super::{Client, Outcome};
+use crate::api::wire::FUNCTION_ERROR_HEADER;
+use crate::backend::{self, Blueprint};
+use crate::function::{Function, Isolation, Settings, check_json, check_name};
+use crate::host::Host;
+use crate::instance::Request;
+use crate::launcher::{Launcher, new_instance_id};
+use crate::logs::FunctionLog;
+use crate::{package, text};
+
+/// A function's result or error, and whether it is an error.
+type Reply = (Vec<u8>, bool);
+
+pub fn run(endpoint: &str, args: InvokeArgs) -> Result<Outcome> {
+    let event = read_event(&args)?;
+    // A name stays a name even beside a folder called so, as after `deploy app app`.
+    let is_name = check_name(&args.target).is_ok();
+    let reply = if is_name && args.package == PackageArgs::default() {
+        through_daemon(endpoint, &args.target, event).map_err(|error| {
+            if Path::new(&args.target).exists() {
+                anyhow::anyhow!(
+                    "{error:#}. To run the folder or file, write ./{}",
+                    args.target
+                )
+            } else {
+                error
+            }
+        })
+    } else {
+        ensure!(
+            !is_name || Path::new(&args.target).exists(),
+            "a deployed function's settings are given to `fcfaas deploy`, not to `invoke`"
+        );
+        without_daemon(args, event)
+    };
+    match reply {
+        Ok((payload, failed)) => {
+            output::result(payload)?;
+            Ok(if failed {
+                Outcome::FunctionFailed
+            } else {
+                Outcome::Success
+            })
+        }
+        Err(error) => report_failed_init(&error.downcast()?),
+    }
+}
+
+fn read_event(args: &InvokeArgs) -> Result<String> {
+    let event = match (&args.data, &args.file) {
+        (Some(data), _) => data.clone(),
+        (None, Some(file)) => read_file(file)
+            .with_context(|| format!("cannot read the event from {}", file.display()))?,
+        (None, None) => "{}".to_owned(),
+    };
+    ensure!(
+        event.len() <= MAX_REQUEST_BYTES,
+        "the event is over Lambda's limit of {MAX_REQUEST_BYTES} bytes"
+    );
+    if let Err(error) = check_json("the event", event.as_bytes()) {
+        bail!(r#"{error}; write it like '{{"key": "value"}}'"#);
+    }
+    Ok(event)
+}
+
+fn read_file(path: &Path) -> Result<String> {
+    let source: Box<dyn Read> = match path.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(File::open(path)?),
+    };
+    // UTF-16 takes up to twice the room.
+    let (mut bytes, limit) = (Vec::new(), 2 * MAX_REQUEST_BYTES + 2);
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() <= limit,
+        "it is over Lambda's limit of {MAX_REQUEST_BYTES} bytes"
+    );
+    text::decode(bytes)
+}
+
+fn through_daemon(endpoint: &str, name: &str, event: String) -> Result<Reply> {
+    let client = Client::new(endpoint)?;
+    let path = format!("/2015-03-31/functions/{name}/invocations");
+    let response = client.send(client.request(Method::POST, &path).body(event))?;
+    let failed = response.headers().contains_key(FUNCTION_ERROR_HEADER);
+    Ok((response.bytes().context("lost the daemon")?.into(), failed))
+}
+
+/// Boots one guest for one request. A snapshot would never pay for itself.
+fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
+    let settings = Settings {
+        isolation: Isolation::Vm,
+        ..args.package.settings()
+    };
+    settings.validate()?;
+    let zip = package::pack(Path::new(&args.target))?;
+    let config = args.host.config()?;
+    let (kind, why) = backend::choose(config.backend)?;
+    why.inspect(|why| output::remark(why));
+
+    let state = tempfile::Builder::new().prefix("fcfaas-").tempdir()?;
+    let host = Arc::new(Host::claim(state.path(), config.first_uid)?);
+    let steps = Steps::new();
+    let launcher = Launcher::new(kind, &config, host, &steps)?;
+    let (function, blueprint) = launcher.stage("function", settings, &zip, &steps)?;
+    steps.step(&format!("starting {} on {kind}", function.handler));
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let mut signals = Signals::listen()?;
+        tokio::select! {
+            reply = run_once(&launcher, &function, &blueprint, event, steps) => reply,
+            () = signals.next() => bail!("interrupted"),
+        }
+    })
+}
+
+async fn run_once(
+    launcher: &Launcher,
+    function: &Function,
+    blueprint: &Blueprint,
+    event: String,
+    steps: Steps,
+) -> Result<Reply> {
+    let log = FunctionLog::default();
+    let mut reader = log.reader();
+    let mut guest = launcher
+        .boot(&new_instance_id(), function, blueprint, &log)
+        .await?
+        .guest;
+    drop((steps, log));
+    let invoke = async move {
+        let request = Request {
+            id: uuid::Uuid::new_v4().to_string(),
+            ..Request::default()
+        };
+        let invocation = request.invocation(false);
+        let (response, payload) = guest
+            .invoke(invocation, event.as_bytes(), function.timeout())
+            .await?;
+        guest
+            .log
+            .report(response.duration, function.settings.memory_mb);
+        guest.end().await;
+        Ok((payload, response.failed))
+    };
+    // The log ends with the guest.
+    let show_log = async {
+        while let Some(lines) = reader.next().await {
+            lines.iter().for_each(|line| output::remark(&line.text));
+        }
+    };
+    tokio::join!(invoke, show_log).0
+}

@@ -1,0 +1,57 @@
+//! The command line. Results go to standard output, all else to standard error.
+
+mod args;
+mod client;
+mod deploy;
+mod doctor;
+mod inspect;
+mod invoke;
+mod output;
+mod serve;
+mod setup;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use args::{Args, Command};
+use client::Client;
+
+/// How a command that did its own part ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Success,
+    /// The function failed, and its error JSON is the result.
+    FunctionFailed,
+}
+
+pub fn main() -> ExitCode {
+    match run(Args::parse()) {
+        Ok(Outcome::Success) => ExitCode::SUCCESS,
+        Ok(Outcome::FunctionFailed) => ExitCode::from(1),
+        // The reader has all that it wants, as with `| head`.
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::remark(format_args!("error: {error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(args: Args) -> Result<Outcome> {
+    let client = || Client::new(&args.endpoint);
+    match args.command {
+        Command::Deploy(deploy) => return deploy::run(&client()?, deploy),
+        Command::Invoke(invoke) => return invoke::run(&args.endpoint, invoke),
+        Command::Doctor { json, host } => doctor::run(&host, json),
+        Command::Setup { host } => setup::run(&host.config()?),
+        Command::Serve(serve) => serve::run(serve),
+        Command::List { json } => inspect::list(&client()?, json),
+        Command::Ps { json } => inspect::ps(&client()?, json),
+        Command::Logs { name, follow } => inspect::logs(&client()?, &name, follow),
+        Command::Delete { name } => deploy::delete(&client()?, &name),
+        Command::Dedup { name } => inspect::dedup(&client()?, &name),
+    }
+    .map(|()| Outcome::Success)
+}

@@ -1,0 +1,107 @@
+//! Results, remarks, tables and progress.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fcfaas_rootfs::Progress;
+use indicatif::{BinaryBytes, ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+use crate::text::printable;
+
+/// Standard output's reader has left.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+pub struct Closed;
+
+/// Prints a result, and a newline if it lacks one. Only a terminal is shielded from its bytes.
+pub fn result(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let (bytes, mut stdout) = (bytes.as_ref(), io::stdout().lock());
+    let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
+    let written = if stdout.is_terminal() {
+        writeln!(stdout, "{}", printable(&String::from_utf8_lossy(bytes)))
+    } else {
+        stdout.write_all(bytes).and_then(|()| writeln!(stdout))
+    };
+    match written {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(Closed.into()),
+        written => written.context("cannot write the result"),
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    result(serde_json::to_vec_pretty(value)?)
+}
+
+/// Prints what is not a result.
+pub fn remark(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+}
+
+pub fn table<const COLUMNS: usize>(
+    headings: [&str; COLUMNS],
+    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+) -> Result<()> {
+    let rows: Vec<_> = std::iter::once(headings.map(str::to_owned))
+        .chain(rows)
+        .collect();
+    let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    });
+    for row in rows {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "));
+        result(cells.collect::<String>().trim_end())?;
+    }
+    Ok(())
+}
+
+pub fn size(bytes: u64) -> String {
+    if bytes == 0 {
+        "-".to_owned()
+    } else {
+        BinaryBytes(bytes).to_string()
+    }
+}
+
+/// The name that a value has in JSON.
+pub fn name_of(value: &impl Serialize) -> String {
+    let name = serde_json::to_value(value).unwrap_or_default();
+    name.as_str().unwrap_or_default().to_owned()
+}
+
+/// Slow steps: a spinner on a terminal, and otherwise a line for each.
+pub struct Steps(ProgressBar);
+
+impl Steps {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
+        let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
+        Self(ProgressBar::new_spinner().with_style(style))
+    }
+}
+
+impl Progress for Steps {
+    fn step(&self, what: &str) {
+        if self.0.is_hidden() {
+            remark(what);
+        } else {
+            self.0.reset_elapsed();
+            self.0.set_message(what.to_owned());
+            self.0.enable_steady_tick(Duration::from_millis(100));
+        }
+    }
+}
+
+impl Drop for Steps {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}

@@ -1,0 +1,146 @@
+//! `serve`: the daemon from its start to its end.
+
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use axum::serve::ListenerExt;
+use fcfaas_protocol::Runtime;
+use fcfaas_snapshots::Store;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::args::ServeArgs;
+use super::output::Steps;
+use crate::host::Host;
+use crate::launcher::Launcher;
+use crate::service::Service;
+use crate::{api, backend};
+
+pub fn run(args: ServeArgs) -> Result<()> {
+    let mut config = args.host.config()?;
+    config.listen = args.listen.unwrap_or(config.listen);
+    config.state_dir = args.state_dir.or(config.state_dir);
+    start_logging()?;
+
+    // What can fail quickly does so before any slow build.
+    let listener = bind(config.listen)?;
+    let (kind, why) = backend::choose(config.backend)?;
+    why.inspect(|why| tracing::info!("{why}"));
+    let state_dir = config.state_dir()?;
+    let store = Store::open(&state_dir)?;
+    let host = Arc::new(Host::claim(&state_dir, config.first_uid)?);
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let signals = runtime.block_on(async { Signals::listen() })?;
+    let steps = Steps::new();
+    let launcher = Launcher::new(kind, &config, host, &steps)?;
+    launcher.root(Runtime::Python3, &steps)?;
+    drop(steps);
+    let drain = config.drain;
+    let service = Service::open(config, launcher, store)?;
+    let served = runtime.block_on(serve(listener, service.clone(), signals, drain));
+    // Dropping the tasks ends every guest; only then can their cgroups and folders go.
+    drop(runtime);
+    drop(service);
+    served
+}
+
+fn start_logging() -> Result<()> {
+    let level = match std::env::var("FCFAAS_LOG") {
+        Ok(level) => level
+            .parse()
+            .ok()
+            .context("FCFAAS_LOG must be error, warn, info or debug")?,
+        Err(_) => Level::INFO,
+    };
+    let format = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_writer(std::io::stderr);
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    Ok(tracing_subscriber::registry()
+        .with(format)
+        .with(ours)
+        .try_init()?)
+}
+
+fn bind(address: SocketAddr) -> Result<TcpListener> {
+    ensure!(
+        address.ip().is_loopback(),
+        "the API has no authentication, so it will not listen on {address}; \
+         use a loopback address, such as 127.0.0.1:{}",
+        address.port()
+    );
+    TcpListener::bind(address).map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => {
+            anyhow!("{address} is already in use; stop what listens there, or pass --listen with another port")
+        }
+        _ => anyhow!("cannot listen on {address}: {error}; pass --listen with another address"),
+    })
+}
+
+async fn serve(
+    listener: TcpListener,
+    service: Arc<Service>,
+    mut signals: Signals,
+    drain: Duration,
+) -> Result<()> {
+    listener.set_nonblocking(true)?;
+    let address = listener.local_addr()?;
+    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| {
+        let _ = stream.set_nodelay(true);
+    });
+    let backend = &service.workshop.launcher.backend;
+    tracing::info!(
+        backend = %backend.kind(),
+        emulated = backend.is_emulated(),
+        "listening on http://{address}"
+    );
+
+    let stopping = CancellationToken::new();
+    let serve_and_drain = async {
+        axum::serve(listener, api::router(service.clone(), stopping.clone()))
+            .with_graceful_shutdown(stopping.clone().cancelled_owned())
+            .await?;
+        service.drain().await;
+        anyhow::Ok(())
+    };
+    let give_up = async {
+        signals.next().await;
+        tracing::info!("draining; a second signal stops at once");
+        stopping.cancel();
+        let _ = tokio::time::timeout(drain, signals.next()).await;
+        tracing::warn!("stopping with requests unfinished");
+    };
+    tokio::select! {
+        served = serve_and_drain => served,
+        () = give_up => Ok(()),
+    }
+}
+
+/// The signals that ask for an orderly end.
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    pub async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The daemon's settings. `docs/configuration.md` explains each.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Deserializer};
+
+use crate::backend::BackendChoice;
+
+/// Where the daemon listens and clients connect, unless told otherwise.
+pub const DEFAULT_ADDRESS: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9001);
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub backend: BackendChoice,
+    pub state_dir: Option<PathBuf>,
+    pub cache_dir: Option<PathBuf>,
+    /// Instances of one function, and so its concurrent requests.
+    pub max_instances: NonZeroUsize,
+    /// Requests that may wait for one function.
+    pub max_queue: usize,
+    /// Idle time before deduplication.
+    #[serde(rename = "idle_seconds", deserialize_with = "seconds")]
+    pub idle: Duration,
+    /// Further idle time before an instance is dropped.
+    #[serde(rename = "keep_seconds", deserialize_with = "seconds")]
+    pub keep: Duration,
+    /// How long a shutdown waits for requests in flight.
+    #[serde(rename = "drain_seconds", deserialize_with = "seconds")]
+    pub drain: Duration,
+    /// The start of the ids that VMMs and sandboxes run as.
+    pub first_uid: Option<u32>,
+    /// Added to the guest kernel's command line.
+    pub guest_kernel_args: String,
+    pub firecracker: FirecrackerConfig,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FirecrackerConfig {
+    pub binary: Option<PathBuf>,
+    pub jailer: Option<PathBuf>,
+    pub release_url: String,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: DEFAULT_ADDRESS,
+            backend: BackendChoice::Auto,
+            state_dir: None,
+            cache_dir: None,
+            max_instances: const { NonZeroUsize::new(16).unwrap() },
+            max_queue: 256,
+            idle: Duration::from_secs(60),
+            keep: Duration::from_secs(3600),
+            drain: Duration::from_secs(30),
+            first_uid: None,
+            guest_kernel_args: String::new(),
+            firecracker: FirecrackerConfig::default(),
+        }
+    }
+}
+
+impl Default for FirecrackerConfig {
+    fn default() -> Self {
+        Self {
+            binary: None,
+            jailer: None,
+            release_url: fcfaas_rootfs::FIRECRACKER_RELEASES.to_owned(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads a TOML file, or gives the defaults.
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path else {
+            return Ok(Self::default());
+        };
+        let read = || anyhow::Ok(toml::from_str(&crate::text::decode(std::fs::read(path)?)?)?);
+        read().with_context(|| format!("cannot use the configuration file {}", path.display()))
+    }
+
+    pub fn state_dir(&self) -> Result<PathBuf> {
+        if let Some(dir) = &self.state_dir {
+            return Ok(std::path::absolute(dir)?);
+        }
+        if crate::host::is_root() {
+            return Ok("/var/lib/fcfaas".into());
+        }
+        let states = std::env::var_os("XDG_STATE_HOME")
+            .map(PathBuf::from)
+            .filter(|dir| dir.is_absolute())
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+            .context("this user has no home folder; pass --state-dir")?;
+        Ok(states.join("fcfaas"))
+    }
+
+    pub fn assets(&self) -> Result<fcfaas_rootfs::Assets> {
+        let dir = match &self.cache_dir {
+            Some(dir) => dir.clone(),
+            None => fcfaas_rootfs::default_cache_dir()?,
+        };
+        Ok(fcfaas_rootfs::Assets::new(std::path::absolute(dir)?))
+    }
+}
+
+fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    const TEN_YEARS: f64 = 10.0 * 365.0 * 86_400.0;
+    let in_range = |seconds: f64| {
+        ensure!(
+            (0.001..=TEN_YEARS).contains(&seconds),
+            "expected from 0.001 to {TEN_YEARS} seconds"
+        );
+        Ok(Duration::from_secs_f64(seconds))
+    };
+    in_range(f64::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn periods_may_be_whole_or_fractional() {
+        let config: Config = toml::from_str("idle_seconds = 0.5\nkeep_seconds = 7").unwrap();
+        assert_eq!(config.idle, Duration::from_millis(500));
+        assert_eq!(config.keep, Duration::from_secs(7));
+    }
+
+    #[test]
+    fn senseless_values_and_unknown_keys_are_refused() {
+        for text in [
+            "idle_seconds = -1",
+            "idle_seconds = nan",
+            "keep_seconds = 1e300",
+            "max_instances = 0",
+            "max_instance = 4",
+        ] {
+            assert!(toml::from_str::<Config>(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! A function's settings, and the limits on them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fcfaas_protocol::{FunctionSpec, Runtime, Warmup};
+use serde::{Deserialize, Serialize};
+
+const REGION: &str = "us-east-1";
+const ACCOUNT: &str = "000000000000";
+/// Lambda's limit on an init that ends in a snapshot.
+const INIT_TIMEOUT: Duration = Duration::from_secs(130);
+const MAX_ENV_BYTES: usize = 4096;
+const MAX_WARMUP_BYTES: usize = 256 * 1024;
+pub const MAX_WARMUPS: u32 = 1000;
+
+/// Variables that the runtime sets, and Lambda therefore refuses.
+const RESERVED_ENV: [&str; 12] = [
+    "_HANDLER",
+    "_X_AMZN_TRACE_ID",
+    "AWS_EXECUTION_ENV",
+    "AWS_LAMBDA_FUNCTION_MEMORY_SIZE",
+    "AWS_LAMBDA_FUNCTION_NAME",
+    "AWS_LAMBDA_FUNCTION_VERSION",
+    "AWS_LAMBDA_INITIALIZATION_TYPE",
+    "AWS_LAMBDA_LOG_GROUP_NAME",
+    "AWS_LAMBDA_LOG_STREAM_NAME",
+    "AWS_LAMBDA_RUNTIME_API",
+    "LAMBDA_RUNTIME_DIR",
+    "LAMBDA_TASK_ROOT",
+];
+
+/// What separates one request from the next.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolation {
+    /// Undo each request
+    #[default]
+    Rewind,
+    /// Start a fresh clone for each request
+    Vm,
+    /// Undo requests when X-Amz-Tenant-Id changes or is absent
+    Caller,
+    /// Reuse the process, as Lambda does
+    None,
+}
+
+impl Isolation {
+    /// Whether it needs a checkpoint.
+    pub fn rewinds(self) -> bool {
+        matches!(self, Self::Rewind | Self::Caller)
+    }
+}
+
+impl fmt::Display for Isolation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a user sets at deploy. The store keeps it with `runtime` and `handler` filled in.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub runtime: Option<Runtime>,
+    pub handler: Option<String>,
+    pub memory_mb: u32,
+    pub timeout_seconds: u32,
+    pub vcpus: u32,
+    pub env: BTreeMap<String, String>,
+    pub isolation: Isolation,
+    /// The warm-up event, as JSON text.
+    pub warmup: Option<String>,
+    pub warmup_count: Option<u32>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            runtime: None,
+            handler: None,
+            memory_mb: 128,
+            // Lambda's 3 s is too short for an emulated guest.
+            timeout_seconds: 30,
+            vcpus: 1,
+            env: BTreeMap::new(),
+            isolation: Isolation::default(),
+            warmup: None,
+            warmup_count: None,
+        }
+    }
+}
+
+impl Settings {
+    pub fn validate(&self) -> Result<()> {
+        in_range("the memory in MB", self.memory_mb, 128..=10_240)?;
+        in_range("the time-out in seconds", self.timeout_seconds, 1..=900)?;
+        in_range("the number of vCPUs", self.vcpus, 1..=32)?;
+        if let Some(handler) = &self.handler {
+            ensure!(
+                (1..=128).contains(&handler.len())
+                    && !handler.contains(|c: char| c.is_whitespace() || c.is_control()),
+                "{handler:?} is not a handler; write MODULE.FUNCTION, in at most 128 bytes"
+            );
+        }
+        self.validate_env()?;
+        self.validate_warmup()
+    }
+
+    fn validate_env(&self) -> Result<()> {
+        for (key, value) in &self.env {
+            ensure!(
+                key.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+                    && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
+                "{key:?} cannot name an environment variable; use letters, digits and _"
+            );
+            ensure!(
+                !RESERVED_ENV.contains(&key.as_str()),
+                "{key} is set by the runtime; choose another name"
+            );
+            ensure!(!value.contains('\0'), "the value of {key} holds a NUL");
+        }
+        let bytes: usize = self.env.iter().map(|(k, v)| k.len() + v.len()).sum();
+        ensure!(
+            bytes <= MAX_ENV_BYTES,
+            "the environment has {bytes} bytes; the limit is {MAX_ENV_BYTES}"
+        );
+        Ok(())
+    }
+
+    fn validate_warmup(&self) -> Result<()> {
+        let Some(event) = &self.warmup else {
+            ensure!(
+                self.warmup_count.is_none(),
+                "a warm-up count needs a warm-up event; add --warmup JSON"
+            );
+            return Ok(());
+        };
+        ensure!(
+            event.len() <= MAX_WARMUP_BYTES,
+            "the warm-up event is over {MAX_WARMUP_BYTES} bytes"
+        );
+        check_json("the warm-up event", event.as_bytes())?;
+        self.warmup_count.map_or(Ok(()), |count| {
+            in_range("the warm-up count", count, 1..=MAX_WARMUPS)
+        })
+    }
+}
+
+/// A function whose settings are complete.
+#[derive(Debug, Clone)]
+pub struct Function {
+    pub name: String,
+    pub runtime: Runtime,
+    pub handler: String,
+    pub settings: Settings,
+}
+
+impl Function {
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.settings.timeout_seconds.into())
+    }
+
+    /// The function as its agent must know it.
+    pub fn spec(&self) -> FunctionSpec {
+        let settings = &self.settings;
+        FunctionSpec {
+            name: self.name.clone(),
+            arn: arn(&self.name),
+            region: REGION.to_owned(),
+            runtime: self.runtime,
+            handler: self.handler.clone(),
+            memory_mib: settings.memory_mb,
+            timeout: self.timeout(),
+            init_timeout: INIT_TIMEOUT,
+            env: settings.env.clone(),
+            warmup: settings.warmup.clone().map(|event| Warmup {
+                event,
+                count: settings.warmup_count,
+            }),
+            checkpoint: settings.isolation.rewinds(),
+        }
+    }
+}
+
+pub fn arn(name: &str) -> String {
+    format!("arn:aws:lambda:{REGION}:{ACCOUNT}:function:{name}")
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    ensure!(
+        (1..=64).contains(&name.len())
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
+        "{name:?} cannot name a function; use at most 64 letters, digits, - and _"
+    );
+    Ok(())
+}
+
+/// Checks without building a value, so that the handler gets the bytes as they came.
+pub fn check_json(what: &str, bytes: &[u8]) -> Result<()> {
+    let check = || {
+        serde_json::from_str::<serde::de::IgnoredAny>(str::from_utf8(bytes)?)?;
+        anyhow::Ok(())
+    };
+    check().map_err(|error| anyhow::anyhow!("{what} is not valid JSON: {error}"))
+}
+
+fn in_range(what: &str, value: u32, range: RangeInclusive<u32>) -> Result<()> {
+    let (least, most) = (range.start(), range.end());
+    ensure!(
+        range.contains(&value),
+        "{what} must be from {least} to {most}, not {value}"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_bad_setting_is_named() {
+        for (json, named) in [
+            (r#"{"memory_mb": 64}"#, "memory"),
+            (r#"{"timeout_seconds": 0}"#, "time-out"),
+            (r#"{"vcpus": 33}"#, "vCPUs"),
+            (r#"{"handler": "a b"}"#, "handler"),
+            (r#"{"env": {"A=B": ""}}"#, "A=B"),
+            (r#"{"env": {"_HANDLER": ""}}"#, "_HANDLER"),
+            (r#"{"env": {"A": "\u0000"}}"#, "NUL"),
+            (r#"{"warmup": "{"}"#, "warm-up event"),
+            (r#"{"warmup_count": 2}"#, "--warmup"),
+        ] {
+            let settings: Settings = serde_json::from_str(json).unwrap();
+            let message = settings.validate().unwrap_err().to_string();
+            assert!(message.contains(named), "{json}: {message}");
+        }
+        Settings::default().validate().unwrap();
+    }
+
+    #[test]
+    fn any_depth_and_size_of_number_is_json() {
+        let deep = format!("{}1e999{}", "[".repeat(100_000), "]".repeat(100_000));
+        check_json("it", deep.as_bytes()).unwrap();
+        assert!(check_json("it", b"\"\xff\"").is_err());
+    }
+}

@@ -1,0 +1,230 @@
+//! The host's side of the conversation with one running guest.
+//!
+//! Nothing that a guest says is trusted: each wait has a deadline, and a message
+//! out of turn is an error, after which the guest must be dropped.
+
+mod channel;
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, anyhow, bail};
+use fcfaas_protocol::{
+    Frame, FunctionSpec, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response,
+    RewindReport, Status,
+};
+use tokio::time::timeout;
+
+use crate::backend::{Gauge, Machine, PATIENCE, Saved, Started};
+use crate::function::MAX_WARMUPS;
+use crate::logs::LogWriter;
+use crate::text::printable;
+use channel::Channel;
+
+/// How long past a function's time-out its agent may take to say so.
+const GRACE: Duration = Duration::from_secs(30);
+/// How much of a guest's own words is kept.
+const MAX_REASON_CHARS: usize = 500;
+
+/// A function's init or warm-up failed. It is the function's fault, not the host's.
+#[derive(Debug, thiserror::Error)]
+#[error("the function failed to initialise")]
+pub struct InitFailed {
+    /// Lambda's error JSON.
+    pub error: Vec<u8>,
+    /// The end of the function's output.
+    pub log_tail: Vec<u8>,
+}
+
+/// How a guest stands once a request is behind it.
+#[derive(Debug)]
+pub enum Settled {
+    Ready(Option<RewindReport>),
+    Tainted(String),
+}
+
+pub struct Guest {
+    machine: Box<dyn Machine>,
+    channel: Channel,
+    pub log: LogWriter,
+}
+
+impl Guest {
+    /// The greeting goes out with whatever is asked first, which saves a round trip.
+    pub fn greet(started: Started, log: LogWriter) -> Result<Self> {
+        let mut entropy = [0; 32];
+        getrandom::fill(&mut entropy).map_err(|error| anyhow!("no randomness: {error}"))?;
+        let now = SystemTime::now();
+        let mut channel = Channel::new(started.channel);
+        channel.queue(&HostMessage::Hello(Hello { now, entropy }), &[])?;
+        Ok(Self {
+            machine: started.machine,
+            channel,
+            log,
+        })
+    }
+
+    pub fn gauge(&self) -> Gauge {
+        self.machine.gauge()
+    }
+
+    /// Waits until the agent has answered the greeting.
+    pub async fn welcome(&mut self) -> Result<()> {
+        self.wait("greet the agent", PATIENCE, |frame| match frame.message {
+            GuestMessage::Welcome => Ok(Some(())),
+            other => Err(other),
+        })
+        .await
+    }
+
+    /// Runs init and the warm-up. The error is [`InitFailed`] if they fail.
+    pub async fn load(&mut self, spec: FunctionSpec) -> Result<Loaded> {
+        let warmups = spec
+            .warmup
+            .as_ref()
+            .map_or(0, |it| it.count.unwrap_or(MAX_WARMUPS));
+        let limit = spec.init_timeout + spec.timeout * warmups + PATIENCE;
+        self.channel
+            .queue(&HostMessage::Load(Box::new(spec)), &[])?;
+        let outcome = self.wait("load the function", limit, |frame| match frame.message {
+            GuestMessage::Welcome | GuestMessage::Status(Status::Initialising) => Ok(None),
+            GuestMessage::Loaded(loaded) => Ok(Some(Ok(loaded))),
+            GuestMessage::LoadFailed => Ok(Some(Err(frame.payload))),
+            other => Err(other),
+        });
+        match outcome.await? {
+            Ok(loaded) => match self.settle().await? {
+                Settled::Ready(_) => Ok(loaded),
+                Settled::Tainted(cause) => bail!("the function did not outlast its init: {cause}"),
+            },
+            Err(error) => {
+                let log_tail = self.log.tail();
+                Err(InitFailed { error, log_tail }.into())
+            }
+        }
+    }
+
+    /// Runs one request as far as its response. [`Self::settle`] must follow.
+    pub async fn invoke(
+        &mut self,
+        invocation: Invocation,
+        event: &[u8],
+        function_timeout: Duration,
+    ) -> Result<(Response, Vec<u8>)> {
+        let request_id = invocation.request_id.clone();
+        self.log.start_request(&request_id);
+        self.channel
+            .queue(&HostMessage::Invoke(invocation), event)?;
+        let limit = function_timeout + GRACE;
+        self.wait("run the request", limit, |frame| match frame.message {
+            GuestMessage::Welcome | GuestMessage::Status(Status::Busy) => Ok(None),
+            GuestMessage::Response(response) if response.request_id == request_id => {
+                Ok(Some((response, frame.payload)))
+            }
+            other => Err(other),
+        })
+        .await
+    }
+
+    /// Waits for the end of a request, and of the rewind that it asked for.
+    pub async fn settle(&mut self) -> Result<Settled> {
+        let settled = self.wait("finish the request", PATIENCE, |frame| {
+            match frame.message {
+                GuestMessage::Status(Status::Rewinding) => Ok(None),
+                GuestMessage::Status(Status::Ready(report)) => Ok(Some(Settled::Ready(report))),
+                GuestMessage::Status(Status::Tainted(cause)) => {
+                    Ok(Some(Settled::Tainted(brief(&cause))))
+                }
+                other => Err(other),
+            }
+        });
+        let settled = settled.await;
+        self.log.leave_request();
+        settled
+    }
+
+    /// Undoes every request since the checkpoint.
+    pub async fn rewind(&mut self) -> Result<Settled> {
+        self.channel.queue(&HostMessage::Rewind, &[])?;
+        self.settle().await
+    }
+
+    /// Collects an idle guest's output, and returns, with the reason, only if it is lost.
+    /// Cancelling it loses nothing.
+    pub async fn watch(&mut self) -> String {
+        match self.next().await {
+            Ok(frame) => out_of_turn(frame.message).to_string(),
+            Err(error) => format!("{error:#}"),
+        }
+    }
+
+    /// Stops the guest and reads its state.
+    pub async fn save(&mut self) -> Result<Saved> {
+        self.channel.queue(&HostMessage::Park, &[])?;
+        self.wait("park the guest", PATIENCE, |frame| match frame.message {
+            GuestMessage::Welcome => Ok(None),
+            GuestMessage::Parked => Ok(Some(())),
+            other => Err(other),
+        })
+        .await?;
+        self.machine.save().await
+    }
+
+    /// Ends the guest, and waits until nothing of it is left.
+    pub async fn end(mut self) {
+        self.machine.child().end().await;
+    }
+
+    /// Offers frames to `accept`, which takes one, lets it pass, or gives it back as wrong.
+    async fn wait<T>(
+        &mut self,
+        step: &str,
+        limit: Duration,
+        mut accept: impl FnMut(Frame<GuestMessage>) -> Result<Option<T>, GuestMessage>,
+    ) -> Result<T> {
+        let conversation = async {
+            loop {
+                if let Some(taken) = accept(self.next().await?).map_err(out_of_turn)? {
+                    return Ok(taken);
+                }
+            }
+        };
+        let error = match timeout(limit, conversation).await {
+            Ok(Ok(taken)) => return Ok(taken),
+            Ok(Err(error)) => error,
+            Err(_) => anyhow!("the guest did not answer in {limit:?}"),
+        };
+        Err(self
+            .machine
+            .child()
+            .explain(error.context(format!("cannot {step}")))
+            .await)
+    }
+
+    /// The next frame that is not output.
+    async fn next(&mut self) -> Result<Frame<GuestMessage>> {
+        loop {
+            let frame = self.channel.receive().await?;
+            match frame.message {
+                GuestMessage::Log => self.log.write(&frame.payload),
+                _ => return Ok(frame),
+            }
+        }
+    }
+}
+
+fn out_of_turn(message: GuestMessage) -> anyhow::Error {
+    match message {
+        GuestMessage::Fault(reason) => anyhow!("the agent failed: {}", brief(&reason)),
+        GuestMessage::Status(Status::Tainted(cause)) => anyhow!("{}", brief(&cause)),
+        other => anyhow!(
+            "the guest spoke out of turn: {}",
+            brief(&format!("{other:?}"))
+        ),
+    }
+}
+
+/// A guest's words, fit for one line of a log or a terminal.
+pub fn brief(words: &str) -> String {
+    let kept: String = words.chars().take(MAX_REASON_CHARS).collect();
+    printable(&kept).replace('\n', " ")
+}

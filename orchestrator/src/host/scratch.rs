@@ -1,0 +1,132 @@
+//! The folder for jails and for the files that running guests use.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::ops::{Deref, Range};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::{CloneFlags, unshare};
+use rustix::fs::{SeekFrom, seek};
+
+/// A folder that is empty when a daemon starts, and gone when it ends.
+///
+/// Where the daemon may mount, it is a tmpfs in the daemon's own mount
+/// namespace, so that not even `kill -9` leaves a mount or a jail on the host.
+#[derive(Debug)]
+pub struct Scratch {
+    dir: PathBuf,
+    in_memory: bool,
+    next_name: AtomicU64,
+}
+
+impl Scratch {
+    pub(super) fn create(dir: PathBuf) -> Result<Self> {
+        remove(&dir)
+            .and_then(|()| DirBuilder::new().mode(0o700).create(&dir))
+            .with_context(|| format!("cannot create {}", dir.display()))?;
+        Ok(Self {
+            in_memory: mount_private_tmpfs(&dir).is_ok(),
+            next_name: AtomicU64::new(0),
+            dir,
+        })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.in_memory
+    }
+
+    /// A fresh path that ends in `name`.
+    pub fn stage(&self, name: &str) -> Staged {
+        let number = self.next_name.fetch_add(1, Ordering::Relaxed);
+        Staged(self.dir.join(format!("{number}-{name}")))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if self.in_memory
+            && let Err(error) = umount2(&self.dir, MntFlags::MNT_DETACH)
+        {
+            tracing::warn!("cannot unmount {}: {error}", self.dir.display());
+        }
+        drop(Staged::adopt(self.dir.clone()));
+    }
+}
+
+fn mount_private_tmpfs(dir: &Path) -> nix::Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    let none = None::<&str>;
+    mount(none, "/", none, MsFlags::MS_SLAVE | MsFlags::MS_REC, none)?;
+    // Jails hold device nodes and a copy of Firecracker: neither nodev nor noexec.
+    let options = Some("mode=700,huge=never");
+    mount(
+        Some("fcfaas"),
+        dir,
+        Some("tmpfs"),
+        MsFlags::MS_NOSUID,
+        options,
+    )
+}
+
+/// A file or folder that is removed when this is dropped.
+#[derive(Debug)]
+pub struct Staged(PathBuf);
+
+impl Staged {
+    pub fn adopt(path: PathBuf) -> Self {
+        Self(path)
+    }
+}
+
+impl Deref for Staged {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl AsRef<Path> for Staged {
+    fn as_ref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if let Err(error) = remove(&self.0) {
+            tracing::warn!("cannot remove {}: {error}", self.0.display());
+        }
+    }
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// The parts of a sparse file that are not holes.
+pub fn data_extents(file: &File) -> io::Result<Vec<Range<u64>>> {
+    let mut extents = Vec::new();
+    let mut end = 0;
+    loop {
+        let start = match seek(file, SeekFrom::Data(end)) {
+            Err(rustix::io::Errno::NXIO) => return Ok(extents),
+            outcome => outcome?,
+        };
+        end = seek(file, SeekFrom::Hole(start))?;
+        extents.push(start..end);
+    }
+}

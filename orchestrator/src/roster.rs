@@ -1,0 +1,124 @@
+//! What `ps` shows: a row for each instance, kept by the instance itself.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fcfaas_protocol::Tracker;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use crate::backend::{BackendKind, Gauge};
+use crate::blocking;
+use crate::function::Isolation;
+
+/// How long a listing waits for rewinds, so that it counts those of answered requests.
+const SETTLING: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum InstanceState {
+    Warm,
+    Deduplicated,
+}
+
+/// What an instance is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Activity {
+    Ready,
+    Busy,
+    /// Answered, and rewinding if its isolation asks for that.
+    Settling,
+    Deduplicating,
+    Waking,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct InstanceInfo {
+    pub id: String,
+    pub function: String,
+    pub state: InstanceState,
+    pub activity: Activity,
+    pub backend: BackendKind,
+    pub isolation: Isolation,
+    pub tracker: Tracker,
+    pub requests: u64,
+    pub rewinds: u64,
+    pub last_rewind_us: u64,
+    pub last_rewind_pages: u64,
+    /// Guest pages that it does not share; when deduplicated, as they were before.
+    pub private_bytes: u64,
+    /// When deduplicated, all that is held for it.
+    pub stored_bytes: u64,
+}
+
+pub struct RowData {
+    pub info: InstanceInfo,
+    /// Set while a guest runs.
+    pub gauge: Option<Gauge>,
+}
+
+/// Rows in the order of their instances' births.
+#[derive(Clone, Default)]
+pub struct Roster(Arc<Mutex<BTreeMap<u64, watch::Receiver<RowData>>>>);
+
+/// An instance's row, which goes when this is dropped.
+pub struct Row {
+    roster: Roster,
+    position: u64,
+    data: watch::Sender<RowData>,
+}
+
+impl Roster {
+    pub fn add(&self, data: RowData) -> Row {
+        let (data, receiver) = watch::channel(data);
+        let mut rows = self.0.lock();
+        let position = rows.last_key_value().map_or(0, |(last, _)| last + 1);
+        rows.insert(position, receiver);
+        Row {
+            roster: self.clone(),
+            position,
+            data,
+        }
+    }
+
+    pub async fn list(&self) -> anyhow::Result<Vec<InstanceInfo>> {
+        let rows: Vec<_> = self.0.lock().values().cloned().collect();
+        let deadline = Instant::now() + SETTLING;
+        let mut listed = Vec::with_capacity(rows.len());
+        for mut row in rows {
+            if row.borrow_and_update().info.activity == Activity::Settling {
+                let _ = timeout_at(deadline, row.changed()).await;
+            }
+            let is_alive = row.has_changed().is_ok();
+            if is_alive {
+                let data = row.borrow();
+                listed.push((data.info.clone(), data.gauge.clone()));
+            }
+        }
+        let measure = |(mut info, gauge): (InstanceInfo, Option<Gauge>)| {
+            info.private_bytes = gauge.and_then(|read| read()).unwrap_or(info.private_bytes);
+            info
+        };
+        blocking(move || Ok(listed.into_iter().map(measure).collect())).await
+    }
+}
+
+impl Row {
+    pub fn update(&self, change: impl FnOnce(&mut RowData)) {
+        self.data.send_modify(change);
+    }
+
+    pub fn set_activity(&self, activity: Activity) {
+        self.update(|row| row.info.activity = activity);
+    }
+}
+
+impl Drop for Row {
+    fn drop(&mut self) {
+        self.roster.0.lock().remove(&self.position);
+    }
+}

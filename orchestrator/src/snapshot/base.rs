@@ -1,0 +1,168 @@
+//! A booted guest with no function: one for each root image, memory size and vCPU count.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fcfaas_dedup::{Image, Zeros};
+use fcfaas_snapshots::{Digest, Record, Table};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::Workshop;
+use crate::backend::{Blueprint, MemoryFile, Saved};
+use crate::blocking;
+use crate::launcher::{CODE_DRIVE_BYTES, new_instance_id};
+use crate::logs::FunctionLog;
+
+#[derive(Debug, Serialize, Deserialize)]
+struct BaseRecord {
+    /// Of all that the snapshot depends on.
+    fingerprint: Digest,
+    device_state: Digest,
+    image: Digest,
+    boot: Duration,
+}
+
+impl Record for BaseRecord {
+    const TABLE: Table = Table::Bases;
+
+    fn blobs(&self) -> Vec<Digest> {
+        vec![self.device_state, self.image]
+    }
+}
+
+#[derive(Debug)]
+pub struct Base {
+    /// Its record's key.
+    pub key: String,
+    /// Tells this boot from every other.
+    pub id: Digest,
+    pub memory: Arc<MemoryFile>,
+    pub device_state: Vec<u8>,
+    /// How long the boot took.
+    pub boot: Duration,
+}
+
+type Slot = Arc<tokio::sync::Mutex<Weak<Base>>>;
+
+/// The bases that are in memory: those in use, and the last one asked for.
+#[derive(Debug, Default)]
+pub struct Bases {
+    slots: Mutex<HashMap<String, Slot>>,
+    latest: Mutex<Option<Arc<Base>>>,
+}
+
+impl Workshop {
+    /// The base for `blueprint`: from memory, from the store, or from a boot.
+    pub(super) async fn base(self: &Arc<Self>, blueprint: &Blueprint) -> Result<Arc<Base>> {
+        let kind = self.launcher.backend.kind();
+        let root = Digest::of(blueprint.root.id.as_bytes()).to_string();
+        let key = format!(
+            "{kind}-{}-{}-{}",
+            &root[..16],
+            blueprint.ram_mib(),
+            blueprint.vcpus
+        );
+        let slot = self
+            .bases
+            .slots
+            .lock()
+            .entry(key.clone())
+            .or_default()
+            .clone();
+        let mut slot = slot.lock().await;
+        if let Some(base) = slot.upgrade() {
+            return Ok(base);
+        }
+        let (this, stored_key, ram_bytes) = (self.clone(), key.clone(), blueprint.ram_bytes());
+        let stored = blocking(move || this.load_base(stored_key, ram_bytes)).await;
+        let stored = stored.unwrap_or_else(|error| {
+            tracing::warn!("the base snapshot {key} is unusable: {error:#}");
+            None
+        });
+        let base = Arc::new(match stored {
+            Some(base) => base,
+            None => self
+                .build_base(key, blueprint)
+                .await
+                .context("cannot build the base snapshot")?,
+        });
+        *slot = Arc::downgrade(&base);
+        *self.bases.latest.lock() = Some(base.clone());
+        Ok(base)
+    }
+
+    fn base_fingerprint(&self) -> Digest {
+        let backend = self.launcher.backend.fingerprint();
+        Digest::of(format!("{backend} {CODE_DRIVE_BYTES}").as_bytes())
+    }
+
+    fn load_base(&self, key: String, ram_bytes: u64) -> Result<Option<Base>> {
+        let record = self.store.get::<BaseRecord>(&key)?;
+        let Some(record) = record.filter(|it| it.fingerprint == self.base_fingerprint()) else {
+            return Ok(None);
+        };
+        let pages = Image::from_bytes(&self.store.blob(record.image)?, None)?.decode(&Zeros)?;
+        Ok(Some(Base {
+            key,
+            id: record.image,
+            memory: Arc::new(MemoryFile::new(
+                &self.launcher.host.scratch,
+                ram_bytes,
+                &pages,
+            )?),
+            device_state: self.store.blob(record.device_state)?,
+            boot: record.boot,
+        }))
+    }
+
+    async fn build_base(self: &Arc<Self>, key: String, blueprint: &Blueprint) -> Result<Base> {
+        tracing::info!(
+            ram_mib = blueprint.ram_mib(),
+            vcpus = blueprint.vcpus,
+            "booting a base"
+        );
+        let blank = Blueprint {
+            code: Arc::new(self.launcher.code_drive_of(&[])?),
+            ..blueprint.clone()
+        };
+        let (id, log) = (new_instance_id(), FunctionLog::default());
+        let (mut guest, boot) = self.launcher.boot_empty(&id, &blank, &log).await?;
+        let saved = guest.save().await?;
+        guest.end().await;
+        let (this, ram_bytes) = (self.clone(), blueprint.ram_bytes());
+        blocking(move || this.keep_base(key, saved, ram_bytes, boot)).await
+    }
+
+    fn keep_base(&self, key: String, saved: Saved, ram_bytes: u64, boot: Duration) -> Result<Base> {
+        let Saved {
+            device_state,
+            mut pages,
+        } = saved;
+        pages.retain(|_, page| page != &[0; fcfaas_dedup::PAGE_SIZE]);
+        let image = self
+            .store
+            .put_blob(&Image::encode(&pages, &Zeros, None).to_bytes())?;
+        let state = self.store.put_blob(&device_state)?;
+        let record = BaseRecord {
+            fingerprint: self.base_fingerprint(),
+            device_state: state.digest(),
+            image: image.digest(),
+            boot,
+        };
+        self.store.put(&key, &record)?;
+        Ok(Base {
+            key,
+            id: record.image,
+            memory: Arc::new(MemoryFile::new(
+                &self.launcher.host.scratch,
+                ram_bytes,
+                &pages,
+            )?),
+            device_state,
+            boot,
+        })
+    }
+}

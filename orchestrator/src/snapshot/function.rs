@@ -1,0 +1,343 @@
+//! An initialised function, as a diff on its base.
+//!
+//! A VMM maps one memory file. So while a function is busy, base and diff are
+//! merged into one that its clones share. An idle function holds only the diff.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use fcfaas_dedup::{Image, Overlay, PAGE_SIZE, Pages, Parent, delta};
+use fcfaas_protocol::Loaded;
+use fcfaas_snapshots::{Digest, Record, Table};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::Workshop;
+use super::base::Base;
+use crate::backend::{Blueprint, MemoryFile, Restore, Saved};
+use crate::blocking;
+use crate::function::Function;
+use crate::guest::Guest;
+use crate::launcher::{Timings, log_step, new_instance_id, read_code_image};
+use crate::logs::FunctionLog;
+
+/// Kept under the function's name.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SnapshotRecord {
+    /// The deploy that it was made for.
+    pub revision: String,
+    pub base_key: String,
+    base_id: Digest,
+    /// The guest has it mounted, so it must come back byte for byte.
+    code_image: Digest,
+    /// A delta on the base's.
+    device_state: Digest,
+    image: Digest,
+    pub diff_bytes: u64,
+    pub patch_bytes: u64,
+    pub loaded: Loaded,
+}
+
+impl Record for SnapshotRecord {
+    const TABLE: Table = Table::Snapshots;
+
+    fn blobs(&self) -> Vec<Digest> {
+        vec![self.code_image, self.device_state, self.image]
+    }
+}
+
+pub struct FunctionSnapshot {
+    pub blueprint: Blueprint,
+    pub loaded: Loaded,
+    pub(super) workshop: Arc<Workshop>,
+    base: Arc<Base>,
+    device_state: Vec<u8>,
+    image: Image,
+    merged: Mutex<Merged>,
+}
+
+enum Merged {
+    Absent,
+    InProgress,
+    Present {
+        file: Arc<MemoryFile>,
+        used: Instant,
+    },
+}
+
+/// The function's memory, in whichever form is at hand.
+pub(super) enum Memory {
+    Merged(Arc<MemoryFile>),
+    Layered {
+        base: Arc<MemoryFile>,
+        diff: Arc<Pages>,
+    },
+}
+
+impl Memory {
+    pub(super) fn as_parent<T>(&self, read: impl FnOnce(&dyn Parent) -> T) -> T {
+        match self {
+            Self::Merged(file) => read(&**file),
+            Self::Layered { base, diff } => read(&Overlay {
+                pages: diff,
+                below: &**base,
+            }),
+        }
+    }
+}
+
+impl FunctionSnapshot {
+    /// Runs the function's init in a clone of the base, and saves the result.
+    pub async fn build(
+        workshop: &Arc<Workshop>,
+        function: &Function,
+        blueprint: Blueprint,
+        log: &FunctionLog,
+    ) -> Result<(Arc<Self>, Timings)> {
+        let base = workshop.base(&blueprint).await?;
+        let from = Restore {
+            memory: base.memory.clone(),
+            layers: Vec::new(),
+            device_state: base.device_state.clone(),
+        };
+        let id = new_instance_id();
+        let started = workshop
+            .launcher
+            .backend
+            .restore(&id, &blueprint, from)
+            .await?;
+        let mut guest = Guest::greet(started, log.writer(&id))?;
+        guest.welcome().await?;
+        let start = Instant::now();
+        let loaded = guest.load(function.spec()).await?;
+        let timings = Timings {
+            boot: base.boot,
+            init: start.elapsed(),
+        };
+        let Saved {
+            device_state,
+            pages,
+        } = guest.save().await?;
+        guest.end().await;
+
+        let workshop = workshop.clone();
+        let snapshot = blocking(move || {
+            let snapshot = Arc::new(Self {
+                device_state: delta::encode(&device_state, &base.device_state),
+                image: Image::encode(&pages, &*base.memory, Some(&workshop.registry)),
+                merged: Mutex::new(Merged::InProgress),
+                blueprint,
+                loaded,
+                workshop,
+                base,
+            });
+            snapshot.merge(&pages)?;
+            Ok(snapshot)
+        });
+        Ok((snapshot.await?, timings))
+    }
+
+    /// Reads a stored snapshot; fails if it is damaged or unfit for this host.
+    pub async fn load(
+        workshop: &Arc<Workshop>,
+        function: &Function,
+        record: SnapshotRecord,
+    ) -> Result<Arc<Self>> {
+        let (this, function) = (workshop.clone(), function.clone());
+        let blueprint = blocking(move || {
+            let code = this
+                .launcher
+                .code_drive_of(&this.store.blob(record.code_image)?)?;
+            this.launcher.blueprint(&function, code, &log_step)
+        });
+        let blueprint = blueprint.await?;
+        let base = workshop.base(&blueprint).await?;
+        ensure!(base.id == record.base_id, "its base has changed");
+        let workshop = workshop.clone();
+        blocking(move || {
+            let image = workshop.store.blob(record.image)?;
+            Ok(Arc::new(Self {
+                image: Image::from_bytes(&image, Some(&workshop.registry))?,
+                device_state: workshop.store.blob(record.device_state)?,
+                merged: Mutex::new(Merged::Absent),
+                loaded: record.loaded,
+                blueprint,
+                workshop,
+                base,
+            }))
+        })
+        .await
+    }
+
+    /// Writes this snapshot to the store. It blocks.
+    pub fn persist(&self, name: &str, revision: &str) -> Result<()> {
+        let store = &self.workshop.store;
+        let code_image = store.put_blob(&read_code_image(&self.blueprint.code)?)?;
+        let device_state = store.put_blob(&self.device_state)?;
+        let patches = self.image.to_bytes();
+        let image = store.put_blob(&patches)?;
+        let record = SnapshotRecord {
+            revision: revision.to_owned(),
+            base_key: self.base.key.clone(),
+            base_id: self.base.id,
+            code_image: code_image.digest(),
+            device_state: device_state.digest(),
+            image: image.digest(),
+            diff_bytes: self.diff_bytes(),
+            patch_bytes: (patches.len() + self.device_state.len()) as u64,
+            loaded: self.loaded.clone(),
+        };
+        Ok(store.put(name, &record)?)
+    }
+
+    /// The size of the diff on the base.
+    pub fn diff_bytes(&self) -> u64 {
+        (self.image.page_count() * PAGE_SIZE) as u64
+    }
+
+    /// What is held for this snapshot now: its patches, and the merged file if any.
+    pub fn stored_bytes(&self) -> u64 {
+        let merged = match &*self.merged.lock() {
+            Merged::Present { file, .. } => file.allocated_bytes(),
+            Merged::Absent | Merged::InProgress => 0,
+        };
+        (self.image.stored_bytes() + self.device_state.len()) as u64 + merged
+    }
+
+    /// Lets go of the merged file. It is freed when no VM maps it.
+    pub fn deduplicate(&self) {
+        let released = std::mem::replace(&mut *self.merged.lock(), Merged::Absent);
+        tokio::task::spawn_blocking(|| drop(released));
+    }
+
+    /// Starts a new instance. Returns whether the function had to be woken for it.
+    pub async fn start(self: &Arc<Self>, id: &str, log: &FunctionLog) -> Result<(Guest, bool)> {
+        let this = self.clone();
+        let decode = move || Ok((this.memory()?, this.device_state()?));
+        let (memory, device_state) = blocking(decode).await?;
+        let woken = matches!(memory, Memory::Layered { .. });
+        Ok((
+            self.restore(id, log, memory, None, device_state).await?,
+            woken,
+        ))
+    }
+
+    /// It blocks if the function is deduplicated.
+    pub(super) fn memory(&self) -> Result<Memory> {
+        if let Merged::Present { file, used } = &mut *self.merged.lock() {
+            *used = Instant::now();
+            return Ok(Memory::Merged(file.clone()));
+        }
+        let base = self.base.memory.clone();
+        let diff = self
+            .image
+            .decode(&*base)
+            .context("the function's snapshot is damaged")?;
+        Ok(Memory::Layered {
+            base,
+            diff: Arc::new(diff),
+        })
+    }
+
+    pub(super) fn device_state(&self) -> Result<Vec<u8>> {
+        Ok(delta::decode(&self.device_state, &self.base.device_state)?)
+    }
+
+    /// Runs a guest whose RAM is `memory` with `changed` on top.
+    pub(super) async fn restore(
+        self: &Arc<Self>,
+        id: &str,
+        log: &FunctionLog,
+        memory: Memory,
+        changed: Option<Pages>,
+        device_state: Vec<u8>,
+    ) -> Result<Guest> {
+        let (memory, diff) = match memory {
+            Memory::Merged(file) => (file, None),
+            Memory::Layered { base, diff } => (base, Some(diff)),
+        };
+        let layers = diff.iter().cloned().chain(changed.map(Arc::new)).collect();
+        let from = Restore {
+            memory,
+            layers,
+            device_state,
+        };
+        let started = self
+            .workshop
+            .launcher
+            .backend
+            .restore(id, &self.blueprint, from)
+            .await?;
+        if let Some(diff) = diff {
+            self.merge_in_background(diff);
+        }
+        Guest::greet(started, log.writer(id))
+    }
+
+    fn merge_in_background(self: &Arc<Self>, diff: Arc<Pages>) {
+        let mut merged = self.merged.lock();
+        if !matches!(*merged, Merged::Absent) {
+            return;
+        }
+        *merged = Merged::InProgress;
+        let this = self.clone();
+        tokio::task::spawn_blocking(move || {
+            if let Err(error) = this.merge(&diff) {
+                tracing::warn!("{error:#}");
+                this.deduplicate();
+            }
+        });
+    }
+
+    fn merge(self: &Arc<Self>, diff: &Pages) -> Result<()> {
+        let file = Arc::new(
+            self.base
+                .memory
+                .merged(&self.workshop.launcher.host.scratch, diff)?,
+        );
+        let mut merged = self.merged.lock();
+        // Otherwise the function was deduplicated meanwhile.
+        if matches!(*merged, Merged::InProgress) {
+            tokio::spawn(Self::release_when_idle(
+                Arc::downgrade(self),
+                Arc::downgrade(&file),
+            ));
+            *merged = Merged::Present {
+                file,
+                used: Instant::now(),
+            };
+        }
+        Ok(())
+    }
+
+    async fn release_when_idle(this: Weak<Self>, watched: Weak<MemoryFile>) {
+        while let Some(wait) = this
+            .upgrade()
+            .and_then(|this| this.release_if_idle(&watched))
+        {
+            tokio::time::sleep(wait).await;
+        }
+    }
+
+    /// Returns when to look again, unless `watched` has been let go.
+    fn release_if_idle(&self, watched: &Weak<MemoryFile>) -> Option<Duration> {
+        let idle = self.workshop.idle;
+        let remaining = match &*self.merged.lock() {
+            Merged::Present { file, used } if Arc::as_ptr(file) == watched.as_ptr() => {
+                // Every VM that maps the file holds it.
+                let is_mapped = Arc::strong_count(file) > 1;
+                if is_mapped {
+                    Some(idle)
+                } else {
+                    idle.checked_sub(used.elapsed())
+                }
+            }
+            _ => return None,
+        };
+        if remaining.is_none() {
+            self.deduplicate();
+        }
+        remaining
+    }
+}
