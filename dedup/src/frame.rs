@@ -7,7 +7,7 @@ use crate::Error;
 /// What a frame is compressed for. The values are zstd levels.
 #[derive(Clone, Copy)]
 pub(crate) enum Effort {
-    /// Leaves literals uncoded: on guest memory, an eighth larger and a quarter faster to decode.
+    /// Leaves literals uncoded: on guest memory, about 14% larger, and faster both ways.
     Fast = -1,
     Small = 3,
 }
