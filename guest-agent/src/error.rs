@@ -24,6 +24,9 @@ pub enum Error {
     /// The sandbox could not be built.
     #[error("cannot build the sandbox: {0}")]
     Sandbox(String),
+    /// The function could not be traced.
+    #[error("cannot supervise the function")]
+    Tracing(#[from] fcfaas_rewind::Error),
     /// A system call failed.
     #[error("cannot {step}")]
     System {

@@ -5,18 +5,24 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant, SystemTime};
 
 use fcfaas_protocol::{
-    Checkpoint, FunctionSpec, GuestMessage, Invocation, Loaded, Response, Status, Tracker,
+    Checkpoint, FunctionSpec, GuestMessage, Invocation, Loaded, Response, Status,
 };
+use fcfaas_rewind::{Rewinder, Tracker};
 use nix::poll::{PollFd, PollFlags};
 
-use crate::error::{Result, Step};
+use crate::error::{self, Result, Step};
 use crate::failure::Failure;
+use crate::isolation::{self, Isolation};
 use crate::logs::Logs;
 use crate::platform::Layout;
 use crate::runtime_api::{Event, Outcome, RuntimeApi};
 use crate::sandbox::Sandbox;
 use crate::waiter::Waiter;
 use crate::warmup;
+
+/// How long a checkpoint waits for the threads to block. One that is still at work
+/// then does that work again in every request.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 /// A function that is ready for a request.
 ///
@@ -25,6 +31,7 @@ pub(crate) struct Function {
     spec: FunctionSpec,
     api: RuntimeApi,
     logs: Logs,
+    isolation: Option<Isolation>,
     sandbox: Sandbox,
     exit: Option<ExitStatus>,
     parked: bool,
@@ -51,6 +58,7 @@ impl Function {
             spec,
             api: RuntimeApi::new(listener).step("serve the Runtime API")?,
             logs,
+            isolation: None,
             sandbox,
             exit: None,
             parked: false,
@@ -110,17 +118,38 @@ impl Function {
 
     fn checkpoint(&mut self, warmups: usize) -> Result<Loaded> {
         self.api.flush();
-        self.sandbox.settle(Duration::from_secs(1))?;
-        let checkpoint = if self.spec.checkpoint {
-            Checkpoint::Refused("this agent cannot take checkpoints".to_owned())
-        } else {
-            Checkpoint::NotRequested
+        self.sandbox.settle(SETTLING_TIME)?;
+        let tracker = Tracker::best();
+        let verify = self
+            .spec
+            .env
+            .get(isolation::VERIFY_VARIABLE)
+            .is_some_and(|value| value == "1");
+        let attempt = self
+            .spec
+            .checkpoint
+            .then(|| Isolation::checkpoint(&self.sandbox, &mut self.api, tracker, verify));
+        let mut warnings = Vec::new();
+        let checkpoint = match attempt {
+            None => Checkpoint::NotRequested,
+            Some(Ok(isolation)) => {
+                warnings = isolation.warnings(self.spec.runtime);
+                self.isolation = Some(isolation);
+                Checkpoint::Taken
+            }
+            Some(Err(refusal)) => {
+                if let fcfaas_rewind::Error::Ended(status) = refusal {
+                    self.exit = Some(status);
+                }
+                self.api.abandon_checkpoint();
+                Checkpoint::Refused(error::chain(&refusal))
+            }
         };
         Ok(Loaded {
             checkpoint,
-            tracker: Tracker::Compare,
+            tracker: isolation::reported(tracker),
             warmups: u32::try_from(warmups).unwrap_or(u32::MAX),
-            warnings: Vec::new(),
+            warnings,
         })
     }
 
@@ -174,14 +203,33 @@ impl Function {
     }
 
     /// Undoes every request since the checkpoint.
-    pub fn rewind(self, waiter: &mut Waiter) -> Result<Option<Self>> {
+    pub fn rewind(mut self, waiter: &mut Waiter) -> Result<Option<Self>> {
         waiter.channel.report(Status::Rewinding)?;
         waiter.channel.flush()?;
-        self.taint("the function has no checkpoint".to_owned(), waiter)
+        let rewound = match (&mut self.isolation, self.exit) {
+            (None, _) => Err("the function has no checkpoint".to_owned()),
+            (_, Some(status)) => Err(self.sandbox.explain(status).to_string()),
+            (Some(isolation), None) => isolation
+                .rewind(&mut self.api)
+                .map_err(|e| error::chain(&e)),
+        };
+        match rewound {
+            Ok(report) => {
+                self.reseed = true;
+                self.logs.forward(&mut waiter.channel)?;
+                waiter.channel.report(Status::Ready(Some(report)))?;
+                Ok(Some(self))
+            }
+            Err(cause) => self.taint(cause, waiter),
+        }
     }
 
-    /// Stops all of the function's code until [`Self::unpark`].
+    /// Stops all of the function's code: until [`Self::unpark`] or, if it has a
+    /// checkpoint, until its next request.
     pub fn park(&mut self) -> Result<()> {
+        if self.isolation.is_some() {
+            return self.control(Rewinder::pause);
+        }
         self.parked = true;
         self.sandbox.stop()
     }
@@ -195,7 +243,20 @@ impl Function {
 
     /// Deals with whatever raised `SIGCHLD`.
     pub fn tend_children(&mut self) -> Result<()> {
-        self.exit = self.sandbox.try_wait()?;
+        if self.isolation.is_none() && self.exit.is_none() {
+            self.exit = self.sandbox.try_wait()?;
+        }
+        self.control(Rewinder::service)
+    }
+
+    /// Applies `step` if the function is traced and alive.
+    fn control(
+        &mut self,
+        step: fn(&mut Rewinder) -> Result<(), fcfaas_rewind::Error>,
+    ) -> Result<()> {
+        if let (Some(isolation), None) = (&mut self.isolation, self.exit) {
+            self.exit = isolation.control(step)?;
+        }
         Ok(())
     }
 
@@ -218,6 +279,8 @@ impl Function {
             reseed: self.reseed,
             payload,
         });
+        // The event is there before the function wakes, so it never blocks on it.
+        self.control(Rewinder::resume)?;
         self.wait_for(waiter, started, self.spec.timeout, RuntimeApi::take_outcome)
     }
 
@@ -278,7 +341,7 @@ impl Function {
         payload: &[u8],
         waiter: &mut Waiter,
     ) -> Result<Option<Self>> {
-        drop(self.sandbox);
+        drop((self.isolation, self.sandbox));
         self.logs.forward(&mut waiter.channel)?;
         waiter.channel.send(message, payload)?;
         Ok(None)

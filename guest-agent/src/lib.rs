@@ -8,6 +8,7 @@ mod channel;
 mod error;
 mod failure;
 mod function;
+mod isolation;
 mod logs;
 mod machine;
 pub mod platform;

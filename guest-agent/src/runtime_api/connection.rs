@@ -57,6 +57,9 @@ impl Connection {
 
     /// Reads once, through `buffer`, into the parser.
     pub fn receive(&mut self, buffer: &mut [u8]) {
+        if self.outgoing.len() >= BACKLOG_BYTES {
+            return;
+        }
         match self.stream.read(buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Ok(0) | Err(_) => self.broken = true,
@@ -107,6 +110,8 @@ impl Connection {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.broken || (self.last && self.role == Role::Free && self.outgoing.is_empty())
+        let answered = self.last && self.role == Role::Free && self.outgoing.is_empty();
+        // A rewind gives the client this connection back, whatever it asked for.
+        self.broken || (answered && self.checkpointed.is_none())
     }
 }

@@ -133,6 +133,13 @@ impl RuntimeApi {
         streams.collect()
     }
 
+    /// Drops what [`Self::checkpoint`] noted, for a function that will not be rewound.
+    pub fn abandon_checkpoint(&mut self) {
+        self.connections
+            .iter_mut()
+            .for_each(|connection| connection.checkpointed = None);
+    }
+
     /// Forgets all that was said since the checkpoint, once the function is stopped.
     /// Returns false if a connection of the checkpoint is gone.
     pub fn rewind(&mut self) -> bool {

@@ -132,8 +132,8 @@ impl Sandbox {
     }
 
     /// Whether the function is the only process here.
-    pub fn is_alone(&self) -> Result<bool> {
-        Ok(self.cgroup.processes()?.len() <= 1)
+    pub fn is_alone(&self) -> bool {
+        self.cgroup.processes().is_ok_and(|all| all.len() <= 1)
     }
 
     /// Gives the function up to `patience` to block in all of its threads.

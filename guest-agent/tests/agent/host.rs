@@ -34,7 +34,9 @@ pub fn spec() -> FunctionSpec {
         memory_mib: 256,
         timeout: Duration::from_secs(60),
         init_timeout: Duration::from_secs(60),
-        env: [("GREETING".into(), "hello".into())].into(),
+        env: [("GREETING", "hello"), ("FCFAAS_VERIFY_REWIND", "1")]
+            .map(|(name, value)| (name.into(), value.into()))
+            .into(),
         warmup: None,
         checkpoint: false,
     }

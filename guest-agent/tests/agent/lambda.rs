@@ -81,7 +81,7 @@ fn a_failed_request_leaves_the_function_serving() {
 }
 
 fn a_runtime_that_dies_is_explained() {
-    for (expression, error_type, detail) in [
+    for ((expression, error_type, detail), rewind) in [
         ("sys.exit(3)", "Runtime.ExitError", "exit status 3"),
         (
             "os._exit(0)",
@@ -91,8 +91,11 @@ fn a_runtime_that_dies_is_explained() {
         ("ctypes.string_at(0)", "Runtime.ExitError", "SIGSEGV"),
         ("os.abort()", "Runtime.ExitError", "SIGABRT"),
         ("b'x' * (400 << 20)", "Runtime.OutOfMemory", "256 MB"),
-    ] {
-        let mut host = Host::python(EVALUATOR, false);
+    ]
+    .into_iter()
+    .flat_map(|case| [(case, false), (case, true)])
+    {
+        let mut host = Host::python(EVALUATOR, rewind);
         let reply = host.invoke(&quoted(&format!("print('last words') or {expression}")));
         assert_eq!(reply.json()["errorType"], error_type);
         assert!(
@@ -200,8 +203,7 @@ fn output_is_stamped_and_bounded() {
 }
 
 /// `urllib` opens a connection for each call, and sends an iterator in chunks.
-fn a_custom_runtime_may_use_any_http_client() {
-    let source = "#!/usr/bin/python3
+pub const CUSTOM_RUNTIME: &str = "#!/usr/bin/python3
 import os
 from urllib.request import urlopen
 api = f'http://{os.environ[\"AWS_LAMBDA_RUNTIME_API\"]}/2018-06-01/runtime/invocation'
@@ -211,7 +213,9 @@ while True:
     urlopen(f'{api}/{id}/response', iter([b'[', body, b']'])).close()
     print('after', id, flush=True)
 ";
-    let mut host = Host::start("bootstrap", source);
+
+fn a_custom_runtime_may_use_any_http_client() {
+    let mut host = Host::start("bootstrap", CUSTOM_RUNTIME);
     host.load(FunctionSpec {
         runtime: Runtime::Provided,
         ..spec()

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod host;
+mod isolation;
 mod lambda;
 mod sandbox;
 
@@ -29,7 +30,7 @@ fn main() -> ExitCode {
     if skipped {
         eprintln!("skipped: the agent's sandboxes need root");
     }
-    let cases = [lambda::CASES, sandbox::CASES].concat();
+    let cases = [isolation::CASES, lambda::CASES, sandbox::CASES].concat();
     let trials = cases.into_iter().map(|(name, test)| {
         let run = move || {
             test();

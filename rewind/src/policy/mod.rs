@@ -90,6 +90,12 @@ impl Syscall {
         self.args[usize::from(index)] as i32
     }
 
+    /// An argument as an address or a length.
+    #[allow(clippy::cast_possible_truncation)]
+    pub fn word(&self, index: u8) -> usize {
+        self.args[usize::from(index)] as usize
+    }
+
     pub fn name(&self) -> String {
         let unknown = || format!("system call {}", self.number);
         self.sysno()

@@ -1,0 +1,103 @@
+//! The function's checkpoint, in the terms of the protocol.
+
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::Instant;
+
+use fcfaas_protocol::{RewindReport, Runtime};
+use fcfaas_rewind::{Error, Options, Rewinder, Tracker};
+
+use crate::runtime_api::RuntimeApi;
+use crate::sandbox::{Sandbox, WRITABLE_FOLDERS};
+
+/// Set to 1 in a function's environment, it has every rewind checked in full.
+pub(crate) const VERIFY_VARIABLE: &str = "FCFAAS_VERIFY_REWIND";
+
+pub(crate) struct Isolation {
+    rewinder: Rewinder,
+    tracker: Tracker,
+    verify: bool,
+}
+
+impl Isolation {
+    /// Takes the checkpoint of a function that waits for its next event.
+    pub fn checkpoint(
+        sandbox: &Sandbox,
+        api: &mut RuntimeApi,
+        tracker: Tracker,
+        verify: bool,
+    ) -> Result<Self, Error> {
+        let refusal = |cause: &str| Error::Irreversible(cause.to_owned());
+        if !sandbox.is_alone() {
+            return Err(refusal("init left a child process running"));
+        }
+        let links = api.checkpoint();
+        let links = links.ok_or_else(|| refusal("init left a Runtime API call unfinished"))?;
+        let scratch = WRITABLE_FOLDERS.map(Path::new);
+        let options = Options {
+            tracker,
+            scratch: &scratch,
+            links: &links,
+        };
+        let rewinder = Rewinder::checkpoint(sandbox.pid(), &options)?;
+        Ok(Self {
+            rewinder,
+            tracker,
+            verify,
+        })
+    }
+
+    /// What the function's author should know about being rewound.
+    pub fn warnings(&self, runtime: Runtime) -> Vec<String> {
+        let connections = self.rewinder.cut_connections().iter().map(|peer| {
+            format!(
+                "the connection to {peer} that init opened is closed in every request: \
+                 reconnect in the handler, or use a client that does"
+            )
+        });
+        let generators = (runtime == Runtime::Provided).then(|| {
+            "a rewind repeats the output of random generators that init seeded: \
+             reseed them in each request, or use getrandom"
+                .to_owned()
+        });
+        connections.chain(generators).collect()
+    }
+
+    pub fn rewind(&mut self, api: &mut RuntimeApi) -> Result<RewindReport, Error> {
+        let started = Instant::now();
+        let report = self.rewinder.rewind()?;
+        if !api.rewind() {
+            let cause = "the request broke the runtime's connection to the Runtime API";
+            return Err(Error::Irreversible(cause.to_owned()));
+        }
+        let duration = started.elapsed();
+        if self.verify {
+            self.rewinder.verify()?;
+        }
+        Ok(RewindReport {
+            duration,
+            pages: report.pages as u64,
+            tracker: reported(self.tracker),
+        })
+    }
+
+    /// Applies a step that lets the function run, stops it or answers its stops.
+    /// Returns how the function ended, if that is what the step found.
+    pub fn control(
+        &mut self,
+        step: fn(&mut Rewinder) -> Result<(), Error>,
+    ) -> Result<Option<ExitStatus>, Error> {
+        match step(&mut self.rewinder) {
+            Err(Error::Ended(status)) => Ok(Some(status)),
+            outcome => outcome.map(|()| None),
+        }
+    }
+}
+
+pub(crate) fn reported(tracker: Tracker) -> fcfaas_protocol::Tracker {
+    match tracker {
+        Tracker::SoftDirty => fcfaas_protocol::Tracker::SoftDirty,
+        Tracker::UffdWp => fcfaas_protocol::Tracker::UffdWp,
+        Tracker::Compare => fcfaas_protocol::Tracker::Compare,
+    }
+}

@@ -1,0 +1,222 @@
+//! What a request can and cannot leave behind for the next.
+
+use std::collections::BTreeSet;
+
+use fcfaas_protocol::{Checkpoint, FunctionSpec, HostMessage, Runtime, Status};
+use serde_json::json;
+
+use crate::host::{Host, spec};
+use crate::lambda::{EVALUATOR, quoted};
+
+crate::cases![
+    no_channel_carries_a_secret_across_a_rewind,
+    two_hundred_requests_each_find_a_fresh_function,
+    plain_reuse_keeps_a_generators_sequence,
+    the_host_may_put_off_the_rewind,
+    output_stays_with_its_request,
+    stray_bytes_on_the_runtime_api_are_discarded,
+    what_cannot_be_undone_taints_after_the_response,
+    a_refused_checkpoint_leaves_the_function_running,
+    connections_from_init_are_cut_and_named,
+    a_custom_runtime_with_a_connection_for_each_call_is_rewound,
+];
+
+fn checkpointed() -> FunctionSpec {
+    FunctionSpec {
+        checkpoint: true,
+        ..spec()
+    }
+}
+
+fn no_channel_carries_a_secret_across_a_rewind() {
+    let mut host = Host::python(include_str!("channels.py"), true);
+    let channels = host.invoke(r#"["list"]"#).ok();
+    for channel in channels.as_array().unwrap() {
+        let [plant, seek] = ["plant", "seek"].map(|verb| json!([verb, channel]).to_string());
+        // Without a rewind between them the secret is found, so this test can fail.
+        for (rewind, found) in [(false, true), (true, false)] {
+            host.rewind_after = rewind;
+            let planted = host.invoke(&plant);
+            assert!(
+                matches!(planted.status, Status::Ready(_)) && !planted.failed,
+                "{channel}: {planted:?}"
+            );
+            host.rewind_after = true;
+            let sought = host.invoke(&seek);
+            assert!(
+                matches!(sought.status, Status::Ready(_)),
+                "{channel}: {sought:?}"
+            );
+            assert_eq!(sought.json(), found, "{channel}, with rewind {rewind}");
+        }
+    }
+}
+
+fn two_hundred_requests_each_find_a_fresh_function() {
+    let source = "
+import os, random, ssl, uuid
+count = 0
+ssl.RAND_bytes(1)
+def handler(event, _):
+    global count
+    count += 1
+    earlier = os.listdir('/tmp')
+    open(f'/tmp/{event}', 'w').close()
+    return [count, earlier, str(random.random()), ssl.RAND_bytes(8).hex(), uuid.uuid4().hex]
+";
+    let mut host = Host::python(source, true);
+    let mut drawn = BTreeSet::new();
+    for request in 0..200 {
+        let reply = host.invoke(&request.to_string());
+        assert!(
+            matches!(reply.status, Status::Ready(Some(report)) if report.pages > 0),
+            "{reply:?}"
+        );
+        let result = reply.ok();
+        assert_eq!((&result[0], &result[1]), (&json!(1), &json!([])));
+        assert!(
+            (2..5).all(|index| drawn.insert(result[index].to_string())),
+            "{result}"
+        );
+    }
+}
+
+fn plain_reuse_keeps_a_generators_sequence() {
+    let source = "
+import random
+def handler(seed, _):
+    if seed: random.seed(seed)
+    return random.random()
+";
+    let mut host = Host::python(source, false);
+    let sequence = ["7", "0", "7", "0"].map(|seed| host.invoke(seed).ok());
+    assert_eq!(sequence[..2], sequence[2..]);
+}
+
+fn the_host_may_put_off_the_rewind() {
+    let source = "seen = []\ndef handler(event, _):\n    seen.append(event)\n    return seen";
+    let mut host = Host::python(source, true);
+    host.rewind_after = false;
+    for _ in 0..2 {
+        for (event, seen) in [("1", json!([1])), ("2", json!([1, 2]))] {
+            host.park();
+            host.hello();
+            assert_eq!(host.invoke(event).ok(), seen);
+        }
+        host.send(&HostMessage::Rewind, &[]);
+        assert!(matches!(host.final_status(), Status::Ready(Some(_))));
+    }
+}
+
+fn output_stays_with_its_request() {
+    let mut host = Host::python(EVALUATOR, true);
+    let chatter =
+        "__import__('subprocess').Popen(['sh', '-c', 'while echo secret; do :; done']).pid";
+    for _ in 0..5 {
+        host.invoke(&quoted(&format!("[{chatter}, time.sleep(0.01)]")))
+            .ok();
+        assert_eq!(host.invoke(&quoted("print('mine')")).logs, "mine\n");
+    }
+}
+
+fn stray_bytes_on_the_runtime_api_are_discarded() {
+    let source = r#"
+import os, socket, time
+def handler(stray, context):
+    if stray:
+        api = socket.socket(fileno=3)
+        api.sendall(f'POST /2018-06-01/runtime/invocation/{context.aws_request_id}/response HTTP/1.1\r\n'
+            'Content-Length: 1\r\n\r\n1GET /2018-06-01/runtime/invocation/next HTTP/1.1\r\n\r\nPOST /half'.encode())
+        time.sleep(999)
+    return 2
+"#;
+    let mut host = Host::python(source, true);
+    for _ in 0..3 {
+        assert_eq!(host.invoke("true").ok(), 1);
+        assert_eq!(host.invoke("false").ok(), 2);
+    }
+}
+
+fn what_cannot_be_undone_taints_after_the_response() {
+    let source = format!(
+        "{EVALUATOR}\nimport fcntl, socket\nheld = open('/tmp/held', 'w')\npair = socket.socketpair()"
+    );
+    for (expression, culprit) in [
+        (
+            "ctypes.CDLL(None).shmget(1, 1, 0o1600)",
+            "System V IPC (shmget)",
+        ),
+        ("os.unlink('/tmp/held')", "/tmp/held"),
+        ("fcntl.flock(held, fcntl.LOCK_EX)", "/tmp/held"),
+        (
+            "pair[0].dup().setsockopt(1, socket.SO_RCVBUF, 9999)",
+            "setsockopt",
+        ),
+        ("os.kill(3, 10)", "signal"),
+    ] {
+        let reply = Host::python(&source, true).invoke(&quoted(expression));
+        assert!(!reply.failed, "{reply:?}");
+        assert!(
+            matches!(&reply.status, Status::Tainted(cause) if cause.contains(culprit)),
+            "{reply:?}"
+        );
+    }
+}
+
+fn a_refused_checkpoint_leaves_the_function_running() {
+    for (init, culprit) in [
+        ("os.system('sleep 999 &')", "child process"),
+        ("import signal; signal.alarm(999)", "timer"),
+        (
+            "import socket; pair = socket.socketpair(); pair[0].send(b'x')",
+            "unread data",
+        ),
+        (
+            "import mmap; shared = mmap.mmap(-1, 1 << 30)",
+            "shared memory",
+        ),
+    ] {
+        let mut host = Host::start("app.py", &format!("{EVALUATOR}\n{init}"));
+        let checkpoint = host.load(checkpointed()).unwrap().checkpoint;
+        assert!(
+            matches!(&checkpoint, Checkpoint::Refused(why) if why.contains(culprit)),
+            "{checkpoint:?}"
+        );
+        assert_eq!(host.invoke(&quoted("os.system('true')")).ok(), 0);
+    }
+}
+
+fn connections_from_init_are_cut_and_named() {
+    let source = "
+import socket
+server = socket.create_server(('127.0.0.1', 5432))
+client = socket.create_connection(('127.0.0.1', 5432))
+accepted = server.accept()
+def handler(event, _):
+    with client:
+        return len(client.recv(1))
+";
+    let mut host = Host::start("app.py", source);
+    let loaded = host.load(checkpointed()).unwrap();
+    assert!(loaded.warnings[0].contains("127.0.0.1:5432"), "{loaded:?}");
+    for _ in 0..3 {
+        assert_eq!(host.invoke("0").ok(), 0);
+    }
+}
+
+fn a_custom_runtime_with_a_connection_for_each_call_is_rewound() {
+    let mut host = Host::start("bootstrap", crate::lambda::CUSTOM_RUNTIME);
+    let loaded = host
+        .load(FunctionSpec {
+            runtime: Runtime::Provided,
+            ..checkpointed()
+        })
+        .unwrap();
+    assert_eq!(
+        (loaded.checkpoint, loaded.warnings.len()),
+        (Checkpoint::Taken, 1)
+    );
+    for request in 1..10 {
+        assert_eq!(host.invoke(&request.to_string()).ok(), json!([request]));
+    }
+}

@@ -1,0 +1,68 @@
+//! The interest list of an epoll descriptor.
+
+use std::collections::BTreeMap;
+use std::os::fd::RawFd;
+
+use syscalls::Sysno;
+
+use crate::injector::{Batch, int};
+
+/// The events and the user's data, by watched descriptor and its inode.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Interests(BTreeMap<(RawFd, String), (u32, u64)>);
+
+impl Interests {
+    /// Reads the lines of `fdinfo` that look like `tfd: 5 events: 19 data: 5 pos:0 ino:8 sdev:e`.
+    pub fn parse(info: &str) -> Option<Self> {
+        let mut interests = BTreeMap::new();
+        for line in info.lines().filter_map(|line| line.strip_prefix("tfd:")) {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            let [fd, _, events, _, data, _, inode, ..] = fields[..] else {
+                return None;
+            };
+            let value = (
+                u32::from_str_radix(events, 16).ok()?,
+                u64::from_str_radix(data, 16).ok()?,
+            );
+            // Two files under one number: a duplicate was registered, and then closed.
+            if interests
+                .insert((fd.parse().ok()?, inode.to_owned()), value)
+                .is_some()
+            {
+                return None;
+            }
+        }
+        Some(Self(interests))
+    }
+
+    /// Whether a mere wait can change the list.
+    pub fn has_one_shots(&self) -> bool {
+        self.0
+            .values()
+            .any(|(events, _)| events & libc::EPOLLONESHOT.cast_unsigned() != 0)
+    }
+
+    /// Turns `current` into this list. Entries go by the process's own descriptor
+    /// numbers, so it has to make the calls itself.
+    pub fn restore(&self, current: &Self, epoll: RawFd, batch: &mut Batch) {
+        for ((fd, _), _) in current.without(self) {
+            batch.attempt(
+                Sysno::epoll_ctl,
+                &[int(epoll), int(libc::EPOLL_CTL_DEL), int(*fd), 0],
+            );
+        }
+        for ((fd, _), (events, data)) in self.without(current) {
+            let event = batch.data(&[&events.to_ne_bytes()[..], &data.to_ne_bytes()].concat());
+            batch.attempt(
+                Sysno::epoll_ctl,
+                &[int(epoll), int(libc::EPOLL_CTL_ADD), int(*fd), event],
+            );
+        }
+    }
+
+    fn without(&self, other: &Self) -> impl Iterator<Item = (&(RawFd, String), &(u32, u64))> {
+        self.0
+            .iter()
+            .filter(|(key, value)| other.0.get(key) != Some(value))
+    }
+}

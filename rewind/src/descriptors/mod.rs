@@ -1,0 +1,169 @@
+//! The descriptor table, and the state of the open files in it.
+//!
+//! The supervisor holds a duplicate of each descriptor of the checkpoint. That keeps
+//! the file alive if a request closes it, and lets most state be restored from outside.
+
+mod epoll;
+mod handover;
+mod open_file;
+mod socket;
+
+use std::fs::File;
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use syscalls::Sysno;
+
+use self::open_file::{Kind, OpenFile};
+use self::socket::Socket;
+use crate::error::{Result, Step};
+use crate::files::Held;
+use crate::files::inode::identity;
+use crate::injector::{Batch, Injector, int};
+use crate::journal::{Journal, Watchlist};
+use crate::sys::descriptor::is_same_file;
+use crate::{Pid, procfs};
+
+const POLLED: PollFlags = PollFlags::IN.union(PollFlags::PRI).union(PollFlags::RDHUP);
+
+pub(crate) struct Descriptors {
+    /// In the order of their numbers.
+    files: Vec<OpenFile>,
+    /// `/proc/PID/fd`, whose size is the number of open descriptors.
+    listing: File,
+}
+
+impl Descriptors {
+    pub fn capture(pid: Pid, links: &[&TcpStream]) -> Result<Self> {
+        let numbers = procfs::numbers(pid, "fd")?.into_iter();
+        let files = numbers.map(|number| OpenFile::capture(pid, number, links));
+        Ok(Self {
+            files: files.collect::<Result<_>>()?,
+            listing: procfs::open(pid, "fd")?,
+        })
+    }
+
+    /// Adds the inodes that the descriptors hold.
+    pub fn hold(&self, held: &mut Held) {
+        for open in &self.files {
+            held.pinned.insert(identity(&open.metadata));
+            held.writable
+                .extend(open.is_writable_file().then(|| identity(&open.metadata)));
+            held.nameless.extend(open.nameless_path());
+        }
+    }
+
+    /// Cuts the outbound connections, and returns their peers. What then remains
+    /// is the state to restore, and goes on the watchlist.
+    pub fn commit(&mut self, watchlist: &mut Watchlist) -> io::Result<Vec<SocketAddr>> {
+        let mut peers = Vec::new();
+        for open in &self.files {
+            watchlist.fds.push(open.number);
+            let mut is_cut = false;
+            if let Kind::Socket(socket @ Socket::Cut(peer)) = &open.kind {
+                socket.cut(&open.file)?;
+                peers.push(*peer);
+                is_cut = true;
+            }
+            if matches!(open.kind, Kind::Socket(_) | Kind::Idle) {
+                watchlist
+                    .opaque_files
+                    .push((open.file.try_clone()?, is_cut));
+            }
+        }
+        for open in &mut self.files {
+            open.readiness = readiness(&open.file)?;
+        }
+        Ok(peers)
+    }
+
+    /// Adds the closing of new descriptors to `batch`, if there can be any.
+    pub fn close_new(&self, journal: &Journal, batch: &mut Batch) -> Result<()> {
+        let count = self.listing.metadata().step("count descriptors")?.len();
+        // Before Linux 6.2 the size is always zero.
+        if count == self.files.len() as u64 && count > 0 && !journal.closed_fds {
+            return Ok(());
+        }
+        let mut first = 0;
+        for kept in self
+            .files
+            .iter()
+            .map(|open| int(open.number))
+            .chain([int(-1)])
+        {
+            if first < kept {
+                batch.call(
+                    "close new descriptors",
+                    Sysno::close_range,
+                    &[first, kept - 1, 0],
+                );
+            }
+            first = kept + 1;
+        }
+        Ok(())
+    }
+
+    /// Restores the checkpoint's descriptors, once the new ones are closed.
+    pub fn restore(&self, journal: &Journal, injector: &mut Injector) -> Result<()> {
+        if journal.closed_fds {
+            self.reinstall(injector)?;
+        }
+        let mut polled: Vec<_> = self
+            .files
+            .iter()
+            .map(|open| PollFd::new(&open.file, POLLED))
+            .collect();
+        poll(&mut polled, Some(&Timespec::default())).step("poll descriptors")?;
+        for (open, polled) in self.files.iter().zip(&polled) {
+            open.restore_data(polled.revents())?;
+        }
+        for open in &self.files {
+            if let Kind::Socket(socket) = &open.kind {
+                socket.settle(&open.file)?;
+            }
+            if journal.changed_attributes {
+                open.restore_attributes()?;
+            }
+            if journal.changed_fds || journal.closed_fds || open.needs_inspection() {
+                let mut batch = injector.batch();
+                if open.inspect(injector.pid, &mut batch)? {
+                    injector.run(&batch)?;
+                    if open.inspect(injector.pid, &mut batch)? {
+                        return open.beyond_repair();
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reinstall(&self, injector: &mut Injector) -> Result<()> {
+        let mut missing = Vec::new();
+        for open in &self.files {
+            if !is_same_file(injector.pid, open.number, &open.file).step("compare descriptors")? {
+                missing.push((open.number, open.file.as_fd()));
+            }
+        }
+        match self.files.last() {
+            Some(last) if !missing.is_empty() => handover::install(&missing, last.number, injector),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A descriptor of our own for one of the process's open files.
+pub(crate) fn duplicate(pid: Pid, number: RawFd) -> Result<OwnedFd> {
+    let pid = procfs::understood(rustix::process::Pid::from_raw(pid))?;
+    let process = pidfd_open(pid, PidfdFlags::empty());
+    let file = process.and_then(|process| pidfd_getfd(process, number, PidfdGetfdFlags::empty()));
+    file.step("duplicate a descriptor")
+}
+
+fn readiness(file: &OwnedFd) -> io::Result<PollFlags> {
+    let mut polled = [PollFd::new(file, POLLED)];
+    poll(&mut polled, Some(&Timespec::default()))?;
+    Ok(polled[0].revents())
+}

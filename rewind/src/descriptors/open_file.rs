@@ -1,0 +1,260 @@
+//! One descriptor of the checkpoint, and the open file behind it.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Write};
+use std::mem::MaybeUninit;
+use std::net::TcpStream;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use rustix::event::{PollFlags, Timespec};
+use rustix::fs::{OFlags, SeekFrom};
+use syscalls::Sysno;
+
+use super::epoll::Interests;
+use super::readiness;
+use super::socket::Socket;
+use crate::error::{Result, Step, irreversible};
+use crate::files::inode::Attributes;
+use crate::injector::{Batch, int};
+use crate::{Pid, procfs};
+
+const CAPTURE: &str = "examine a descriptor";
+const RESTORE: &str = "restore a descriptor";
+
+pub(super) struct OpenFile {
+    pub number: RawFd,
+    /// The supervisor's duplicate, which shares the offset, flags and queues.
+    pub file: OwnedFd,
+    pub kind: Kind,
+    pub metadata: Metadata,
+    /// What `poll` says of it at the checkpoint.
+    pub readiness: PollFlags,
+    name: String,
+    flags: OFlags,
+    /// What can be read back but not set: locks, seals and the like.
+    fixed_state: String,
+    pipe_size: Option<usize>,
+    /// For inodes that have no path by which they would be restored.
+    attributes: Option<Attributes>,
+}
+
+pub(super) enum Kind {
+    /// A device such as `/dev/null`, or the writing end of a pipe.
+    Stateless,
+    Seekable {
+        offset: u64,
+    },
+    /// The reading end, with the bytes that wait in it.
+    Pipe(Vec<u8>),
+    Counter(u64),
+    Epoll(Interests),
+    Socket(Socket),
+    /// An idle timer, inotify or signal descriptor, which has to stay idle.
+    Idle,
+}
+
+impl OpenFile {
+    pub fn capture(pid: Pid, number: RawFd, links: &[&TcpStream]) -> Result<Self> {
+        let file = super::duplicate(pid, number)?;
+        let path = path_of(&file);
+        let name = fs::read_link(&path)
+            .step(CAPTURE)?
+            .to_string_lossy()
+            .into_owned();
+        let metadata = fs::metadata(&path).step(CAPTURE)?;
+        let info = procfs::read(pid, &format!("fdinfo/{number}"))?;
+        let (flags, file_type) = (flags_in(&info)?, metadata.file_type());
+        let readable = readiness(&file).step(CAPTURE)?.contains(PollFlags::IN);
+        let kind = match name.strip_prefix("anon_inode:") {
+            Some("[eventfd]") => Kind::Counter(procfs::number(&info, "eventfd-count", 16)?),
+            Some("[eventpoll]") => Kind::Epoll(procfs::understood(Interests::parse(&info))?),
+            Some("[timerfd]")
+                if !readable && procfs::field(&info, "it_value") == Some("(0, 0)") =>
+            {
+                Kind::Idle
+            }
+            Some("inotify" | "[signalfd]") if !readable => Kind::Idle,
+            Some(_) => irreversible!("init left descriptor {number} ({name}) in use"),
+            None if flags.contains(OFlags::PATH) || file_type.is_char_device() => Kind::Stateless,
+            None if file_type.is_fifo() && flags.contains(OFlags::WRONLY) => Kind::Stateless,
+            None if file_type.is_fifo() => {
+                let waiting = take_from_pipe(&file).step(CAPTURE)?;
+                refill_pipe(&file, &waiting).step(CAPTURE)?;
+                Kind::Pipe(waiting)
+            }
+            None if file_type.is_socket() => match Socket::capture(&file, links).step(CAPTURE)? {
+                socket @ Socket::Cut(_) => Kind::Socket(socket),
+                _ if readable => irreversible!("init left unread data in socket {number}"),
+                socket => Kind::Socket(socket),
+            },
+            None => Kind::Seekable {
+                offset: procfs::number(&info, "pos", 10)?,
+            },
+        };
+        let pathless = file_type.is_fifo() || file_type.is_socket();
+        let attributes = pathless.then(|| Attributes::capture(&path, metadata.clone()));
+        Ok(Self {
+            number,
+            kind,
+            readiness: PollFlags::empty(),
+            name,
+            flags,
+            fixed_state: fixed_state(&info, &file),
+            pipe_size: file_type
+                .is_fifo()
+                .then(|| rustix::pipe::fcntl_getpipe_size(&file).ok())
+                .flatten(),
+            attributes: attributes.transpose().step(CAPTURE)?,
+            metadata,
+            file,
+        })
+    }
+
+    pub fn is_writable_file(&self) -> bool {
+        self.metadata.is_file() && self.flags.intersects(OFlags::RWMODE)
+    }
+
+    /// A path to a regular file that has no name.
+    pub fn nameless_path(&self) -> Option<PathBuf> {
+        let nameless = matches!(self.kind, Kind::Seekable { .. }) && self.metadata.nlink() == 0;
+        (nameless && self.metadata.is_file()).then(|| path_of(&self.file))
+    }
+
+    /// Whether it can change in ways that only [`Self::inspect`] sees, without a noticed call.
+    pub fn needs_inspection(&self) -> bool {
+        // Closing any descriptor of a file drops the process's POSIX locks on it.
+        self.fixed_state.contains("lock:")
+            || matches!(&self.kind, Kind::Epoll(interests) if interests.has_one_shots())
+    }
+
+    /// Restores the offset or the queued data, given what `poll` says now.
+    pub fn restore_data(&self, now: PollFlags) -> Result<()> {
+        let changed = now != self.readiness;
+        match &self.kind {
+            Kind::Seekable { offset } => {
+                rustix::fs::seek(&self.file, SeekFrom::Start(*offset)).step(RESTORE)?;
+            }
+            Kind::Pipe(waiting) if changed || !waiting.is_empty() => {
+                take_from_pipe(&self.file).step(RESTORE)?;
+                refill_pipe(&self.file, waiting).step(RESTORE)?;
+            }
+            Kind::Counter(count) if changed || *count > 0 => {
+                if now.contains(PollFlags::IN) {
+                    rustix::io::read(&self.file, &mut [0; 8]).step(RESTORE)?;
+                }
+                // A semaphore gives up one at a time.
+                if readiness(&self.file).step(RESTORE)?.contains(PollFlags::IN) {
+                    return self.beyond_repair();
+                }
+                if *count > 0 {
+                    rustix::io::write(&self.file, &count.to_ne_bytes()).step(RESTORE)?;
+                }
+            }
+            Kind::Epoll(_) if changed && self.readiness.is_empty() => {
+                let mut events = [MaybeUninit::uninit(); 1024];
+                let at_once = Timespec::default();
+                rustix::event::epoll::wait(&self.file, &mut events, Some(&at_once))
+                    .step(RESTORE)?;
+                return Ok(());
+            }
+            Kind::Socket(socket) if changed => socket.discard_input(&self.file).step(RESTORE)?,
+            _ => {}
+        }
+        let comparable = !matches!(self.kind, Kind::Epoll(_) | Kind::Stateless);
+        if changed && comparable && readiness(&self.file).step(RESTORE)? != self.readiness {
+            return self.beyond_repair();
+        }
+        Ok(())
+    }
+
+    /// Reads back flags, locks and the interest list, and restores what differs.
+    /// Returns whether it left part of that to `batch`.
+    pub fn inspect(&self, pid: Pid, batch: &mut Batch) -> Result<bool> {
+        let info = procfs::read(pid, &format!("fdinfo/{}", self.number))?;
+        if fixed_state(&info, &self.file) != self.fixed_state {
+            return self.beyond_repair();
+        }
+        if let Some(size) = self.pipe_size {
+            rustix::pipe::fcntl_setpipe_size(&self.file, size).step(RESTORE)?;
+        }
+        let changed = flags_in(&info)? ^ self.flags;
+        if !changed.difference(OFlags::CLOEXEC).is_empty() {
+            rustix::fs::fcntl_setfl(&self.file, self.flags).step(RESTORE)?;
+        }
+        let mut pending = changed.contains(OFlags::CLOEXEC);
+        if pending {
+            let close_on_exec = usize::from(self.flags.contains(OFlags::CLOEXEC));
+            batch.call(
+                RESTORE,
+                Sysno::fcntl,
+                &[int(self.number), int(libc::F_SETFD), close_on_exec],
+            );
+        }
+        if let Kind::Epoll(interests) = &self.kind {
+            let Some(current) = Interests::parse(&info) else {
+                return self.beyond_repair();
+            };
+            interests.restore(&current, self.number, batch);
+            pending |= current != *interests;
+        }
+        Ok(pending)
+    }
+
+    pub fn restore_attributes(&self) -> Result<()> {
+        let restore = |attributes: &Attributes| attributes.restore(&path_of(&self.file));
+        self.attributes
+            .as_ref()
+            .map_or(Ok(()), restore)
+            .step(RESTORE)
+    }
+
+    pub fn beyond_repair<T>(&self) -> Result<T> {
+        let Self { number, name, .. } = self;
+        irreversible!(
+            "the request changed descriptor {number} ({name}), which init opened, beyond repair"
+        )
+    }
+}
+
+fn path_of(file: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn flags_in(info: &str) -> Result<OFlags> {
+    let bits = procfs::number(info, "flags", 8)?.try_into().ok();
+    procfs::understood(bits.map(OFlags::from_bits_retain))
+}
+
+fn fixed_state(info: &str, file: &OwnedFd) -> String {
+    const RESTORED: [&str; 5] = ["pos:", "flags:", "tfd:", "eventfd-count:", "scm_fds:"];
+    let fixed = info
+        .lines()
+        .filter(|line| !RESTORED.iter().any(|key| line.starts_with(key)));
+    format!(
+        "{} {:?}",
+        fixed.collect::<String>(),
+        rustix::fs::fcntl_get_seals(file)
+    )
+}
+
+/// Reads only what is there, since the shared open file may be a blocking one.
+fn take_from_pipe(pipe: &OwnedFd) -> io::Result<Vec<u8>> {
+    let waiting = rustix::io::ioctl_fionread(pipe)?;
+    let mut bytes = vec![0; usize::try_from(waiting).map_err(io::Error::other)?];
+    File::from(pipe.try_clone()?).read_exact(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn refill_pipe(pipe: &OwnedFd, bytes: &[u8]) -> io::Result<()> {
+    if bytes.is_empty() {
+        return Ok(());
+    }
+    let mut options = File::options();
+    options
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path_of(pipe))?
+        .write_all(bytes)
+}

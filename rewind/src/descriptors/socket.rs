@@ -1,0 +1,131 @@
+//! Sockets that were open at the checkpoint.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, Shutdown, SocketType, sockopt};
+
+use crate::error::{Result, Step, irreversible};
+use crate::sys::descriptor::{tcp_totals, unsent_bytes};
+
+/// Waits of a millisecond for bytes in flight. TCP sends corked data after 200 ms.
+const PATIENCE: usize = 1000;
+/// More messages or connections than a socket's queue holds.
+const MAX_DRAINED: usize = 100_000;
+
+pub(super) enum Socket {
+    /// A connection to the supervisor, which stays up.
+    Link {
+        far_end: TcpStream,
+        /// What [`in_flight`] reads when nothing is.
+        at_rest: (u64, u64),
+    },
+    /// A connection to anyone else. It is cut, since a rewound session would reuse
+    /// its nonces and sequence numbers.
+    Cut(SocketAddr),
+    Listener,
+    /// A datagram socket, one end of a pair, or not connected.
+    Plain,
+}
+
+impl Socket {
+    pub fn capture(file: &OwnedFd, links: &[&TcpStream]) -> io::Result<Self> {
+        if sockopt::socket_acceptconn(file)? {
+            return Ok(Self::Listener);
+        }
+        let socket = TcpStream::from(file.try_clone()?);
+        let (Ok(near), Ok(far)) = (socket.local_addr(), socket.peer_addr()) else {
+            return Ok(Self::Plain);
+        };
+        if sockopt::socket_type(file)? != SocketType::STREAM {
+            return Ok(Self::Plain);
+        }
+        // A dual-stack socket spells an IPv4 address in another way.
+        let is = |address: io::Result<SocketAddr>, other: SocketAddr| {
+            address.is_ok_and(|a| (a.ip(), a.port()) == (other.ip().to_canonical(), other.port()))
+        };
+        match links
+            .iter()
+            .find(|link| is(link.peer_addr(), near) && is(link.local_addr(), far))
+        {
+            Some(link) => Ok(Self::Link {
+                at_rest: in_flight(file, link)?,
+                far_end: link.try_clone()?,
+            }),
+            None => Ok(Self::Cut(far)),
+        }
+    }
+
+    /// Leaves a connection that is to be cut reading as closed by its peer.
+    pub fn cut(&self, file: &OwnedFd) -> io::Result<()> {
+        if let Self::Cut(_) = self {
+            net::connect_unspec(file)?;
+            // This fails for want of a connection, but still marks both directions closed.
+            let _ = net::shutdown(file, Shutdown::Both);
+            let _reset = sockopt::socket_error(file)?;
+        }
+        Ok(())
+    }
+
+    /// Discards what has arrived, on a socket that polls as readable.
+    pub fn discard_input(&self, file: &OwnedFd) -> io::Result<()> {
+        match self {
+            Self::Listener => {
+                for _ in 0..MAX_DRAINED {
+                    if !super::readiness(file)?.contains(rustix::event::PollFlags::IN) {
+                        break;
+                    }
+                    net::accept(file)?;
+                }
+                Ok(())
+            }
+            _ => drain(file),
+        }
+    }
+
+    /// Makes sure that nothing written by the last request is still on its way.
+    pub fn settle(&self, file: &OwnedFd) -> Result<()> {
+        const STEP: &str = "drain a socket";
+        match self {
+            Self::Link { far_end, at_rest } => {
+                for _ in 0..PATIENCE {
+                    let arrived = in_flight(file, far_end).step(STEP)? == *at_rest;
+                    drain(file).and_then(|()| drain(far_end)).step(STEP)?;
+                    if arrived {
+                        return Ok(());
+                    }
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+            }
+            Self::Plain if unsent_bytes(file).is_ok_and(|count| count > 0) => {}
+            _ => return Ok(()),
+        }
+        irreversible!("the request left unsent data in a socket that init opened")
+    }
+}
+
+/// The bytes written but not yet arrived, in each direction, give or take a constant.
+fn in_flight(near: impl AsFd, far: impl AsFd) -> io::Result<(u64, u64)> {
+    let (near_written, near_arrived) = tcp_totals(near)?;
+    let (far_written, far_arrived) = tcp_totals(far)?;
+    Ok((
+        near_written.wrapping_sub(far_arrived),
+        far_written.wrapping_sub(near_arrived),
+    ))
+}
+
+fn drain(socket: impl AsFd) -> io::Result<()> {
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 16 * 1024];
+    for _ in 0..MAX_DRAINED {
+        match net::recv(&socket, &mut buffer, RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN) => break,
+            Ok((_, 0)) if sockopt::socket_type(&socket)? == SocketType::STREAM => break,
+            Ok(_) | Err(Errno::CONNREFUSED) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(())
+}

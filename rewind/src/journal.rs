@@ -1,0 +1,175 @@
+//! What the noticed system calls since the last rewind may have changed.
+//!
+//! A call is recorded before it runs, and whether or not it succeeds. Undoing is
+//! idempotent, so recording too much costs only time.
+
+use std::collections::BTreeSet;
+use std::os::fd::{OwnedFd, RawFd};
+
+use syscalls::Sysno;
+
+use crate::policy::{Class, Effect, Syscall};
+use crate::ranges::{Ranges, Span};
+use crate::sys::descriptor::is_same_file;
+use crate::{PAGE, Pid};
+
+/// The parts of the checkpoint that decide whether a call matters.
+#[derive(Default)]
+pub(crate) struct Watchlist {
+    pub mapped: Ranges,
+    pub fds: Vec<RawFd>,
+    /// Open files with state that cannot be read back, and whether each is shut down.
+    pub opaque_files: Vec<(OwnedFd, bool)>,
+}
+
+/// Who made a call.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Caller {
+    pub tid: Pid,
+    /// It is a thread that the checkpoint has.
+    pub kept: bool,
+    /// It is a thread of the process, old or new.
+    pub thread: bool,
+    pub shares_memory: bool,
+}
+
+/// Changes to the address space, clipped to what the checkpoint maps.
+#[derive(Debug, Default)]
+pub(crate) struct MappingChanges {
+    pub any: bool,
+    /// Unmapped, moved, mapped over or given other flags.
+    pub replaced: Ranges,
+    pub reprotected: Ranges,
+    pub dropped: Ranges,
+    pub lowest_break: Option<usize>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Journal {
+    /// Why no rewind is possible. The first cause is kept.
+    pub taint: Option<String>,
+    pub mappings: MappingChanges,
+    pub closed_fds: bool,
+    pub changed_fds: bool,
+    pub changed_attributes: bool,
+    /// A bit for each signal whose disposition may differ, signal 1 lowest.
+    pub handlers: u64,
+    pub sent_signals: bool,
+    pub thread_settings: BTreeSet<Pid>,
+    pub process_settings: bool,
+    pub resources: bool,
+    pub child_processes: bool,
+}
+
+impl Journal {
+    pub fn taint(&mut self, cause: impl Into<String>) {
+        self.taint.get_or_insert_with(|| cause.into());
+    }
+
+    pub fn note_handler(&mut self, signal: i32) {
+        if (1..=64).contains(&signal) {
+            self.handlers |= 1 << (signal - 1);
+        }
+    }
+
+    pub fn record(&mut self, call: &Syscall, class: Class, caller: Caller, watched: &Watchlist) {
+        let effect = match class {
+            Class::Harmless | Class::Swept | Class::Refused => return,
+            Class::Tainting(facility) => return self.taint_with(call, facility),
+            Class::Noticed(effect) => effect,
+        };
+        match effect {
+            Effect::Mapping if caller.shares_memory => self.record_mapping(call, &watched.mapped),
+            Effect::Closing if caller.kept && unshares_descriptors(call) => {
+                self.taint_with(call, "a descriptor table for one thread");
+            }
+            Effect::Closing => self.closed_fds = true,
+            Effect::Descriptor => self.changed_fds = true,
+            Effect::Attributes => self.changed_attributes = true,
+            Effect::Reconfiguring => self.record_reconfiguring(call, caller, watched),
+            Effect::Handler if caller.shares_memory => self.note_handler(call.int(0)),
+            Effect::Signal => self.sent_signals = true,
+            Effect::ThreadSettings if caller.kept => _ = self.thread_settings.insert(caller.tid),
+            Effect::ProcessSettings => self.process_settings = true,
+            Effect::Resources => self.resources = true,
+            Effect::DiesWithThread if caller.kept => {
+                self.taint_with(call, "a lasting thread setting")
+            }
+            Effect::DiesWithProcess if caller.thread || caller.shares_memory => {
+                self.taint_with(call, "a lasting process setting");
+            }
+            // These end with their task, or are the tracer's to deal with.
+            Effect::Mapping
+            | Effect::Handler
+            | Effect::ThreadSettings
+            | Effect::DiesWithThread
+            | Effect::DiesWithProcess
+            | Effect::Exit
+            | Effect::Restart => {}
+        }
+    }
+
+    fn taint_with(&mut self, call: &Syscall, facility: &str) {
+        let name = call.name();
+        self.taint(format!(
+            "the request used {facility} ({name}), which cannot be undone"
+        ));
+    }
+
+    fn record_reconfiguring(&mut self, call: &Syscall, caller: Caller, watched: &Watchlist) {
+        let hit = watched.opaque_files.iter().any(|(file, shut_down)| {
+            let moot = *shut_down && call.sysno() == Some(Sysno::shutdown);
+            !moot && is_same_file(caller.tid, call.int(0), file).unwrap_or(true)
+        });
+        if hit {
+            let name = call.name();
+            self.taint(format!(
+                "the request called {name} on a descriptor that init opened"
+            ));
+        }
+    }
+
+    fn record_mapping(&mut self, call: &Syscall, mapped: &Ranges) {
+        let span =
+            |address, length| mapped.within(whole_pages(call.word(address), call.word(length)));
+        let changes = &mut self.mappings;
+        changes.any = true;
+        match call.sysno() {
+            Some(Sysno::brk) => {
+                let lowest = changes.lowest_break.get_or_insert(usize::MAX);
+                *lowest = call.word(0).min(*lowest);
+            }
+            Some(Sysno::mprotect) if call.int(2) & libc::PROT_GROWSDOWN != 0 => {
+                self.taint_with(call, "a change to the protection of its whole stack");
+            }
+            Some(Sysno::mprotect) => changes.reprotected.extend(span(0, 1)),
+            Some(Sysno::madvise) if only_drops_pages(call.int(2)) => {
+                changes.dropped.extend(span(0, 1));
+            }
+            Some(Sysno::mremap) if call.int(3) & libc::MREMAP_FIXED != 0 => {
+                changes.replaced.extend(span(0, 1).chain(span(4, 2)));
+            }
+            _ => changes.replaced.extend(span(0, 1)),
+        }
+    }
+}
+
+fn unshares_descriptors(call: &Syscall) -> bool {
+    call.sysno() == Some(Sysno::close_range)
+        && call.int(2).cast_unsigned() & libc::CLOSE_RANGE_UNSHARE != 0
+}
+
+fn only_drops_pages(advice: i32) -> bool {
+    [
+        libc::MADV_DONTNEED,
+        libc::MADV_FREE,
+        libc::MADV_REMOVE,
+        libc::MADV_PAGEOUT,
+    ]
+    .contains(&advice)
+}
+
+fn whole_pages(address: usize, length: usize) -> Span {
+    let end = address.saturating_add(length).saturating_add(PAGE - 1);
+    address / PAGE * PAGE..end / PAGE * PAGE
+}

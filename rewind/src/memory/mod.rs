@@ -1,0 +1,220 @@
+//! The contents and the shape of the address space.
+
+mod copies;
+mod hot_set;
+mod layout;
+pub(crate) mod regions;
+mod tracker;
+mod twin;
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+
+use syscalls::Sysno;
+
+use self::copies::Copies;
+use self::hot_set::HotSet;
+use self::layout::Layout;
+use self::regions::{Region, select};
+pub use self::tracker::Tracker;
+use self::tracker::WriteLog;
+use self::twin::Twin;
+use crate::error::{Result, Step, irreversible};
+use crate::injector::{Batch, Injector, Output, Ticket};
+use crate::journal::MappingChanges;
+use crate::ranges::Ranges;
+use crate::sys::memory::USERFAULTFD_FLAGS;
+use crate::{PAGE, Pid, descriptors, procfs};
+
+/// A written run this long, in memory that init never touched, is given back to the
+/// kernel. A shorter one is zeroed in place, which spares the next request its faults.
+const DISCARDED_RUN: usize = 512 * PAGE;
+
+/// Opens a process's memory, for reads and writes that ignore page protection.
+pub(crate) fn open(pid: Pid) -> Result<File> {
+    let path = format!("/proc/{pid}/mem");
+    File::options()
+        .read(true)
+        .write(true)
+        .open(path)
+        .step("open the process's memory")
+}
+
+pub(crate) struct Memory {
+    pid: Pid,
+    memory: File,
+    pagemap: File,
+    layout: Layout,
+    /// Private and writable: all that can change without a noticed call.
+    tracked: Ranges,
+    /// The pages that held private contents at the checkpoint.
+    private_pages: Ranges,
+    twin: Twin,
+    copies: Copies,
+    /// `None` when pages are compared instead.
+    log: Option<WriteLog>,
+    hot_set: HotSet,
+}
+
+/// What is left to do once the batch that repairs the layout has run.
+pub(crate) struct Plan {
+    written: Ranges,
+    emptied: Ranges,
+    remapped: Ranges,
+    /// The query of the program break, if the layout needed repair.
+    break_query: Option<Ticket>,
+}
+
+impl Memory {
+    pub fn capture(
+        tracker: Tracker,
+        scratch_devices: &[u64],
+        injector: &mut Injector,
+    ) -> Result<Self> {
+        let pid = injector.pid;
+        layout::keep_apart(&regions::read(pid)?, injector)?;
+        let regions = regions::read(pid)?;
+        let (memory, pagemap) = (open(pid)?, procfs::open(pid, "pagemap")?);
+        let private_pages = regions::private_pages(&pagemap, &regions)?;
+        let copies = Copies::capture(&regions, &private_pages, scratch_devices, &memory)?;
+        let twin = Twin::fork(&regions, injector)?;
+        let tracked = select(&regions, |r| {
+            r.is_writable() && !r.is_shared() && !r.is_wiped()
+        });
+        let userfaultfd = (tracker == Tracker::UffdWp)
+            .then(|| userfaultfd(injector))
+            .transpose()?;
+        let log = (tracker != Tracker::Compare)
+            .then(|| WriteLog::start(pid, userfaultfd, tracked.clone()));
+        copies.restore(&memory)?;
+        Ok(Self {
+            pid,
+            memory,
+            pagemap,
+            layout: Layout::capture(regions, injector)?,
+            tracked,
+            private_pages,
+            twin,
+            copies,
+            log: log.transpose().step("track writes")?,
+            hot_set: HotSet::default(),
+        })
+    }
+
+    pub fn twin(&self) -> Pid {
+        self.twin.pid
+    }
+
+    pub fn mapped(&self) -> &Ranges {
+        &self.layout.mapped
+    }
+
+    /// Finds what the request wrote, and adds the repair of the layout to `batch`.
+    pub fn plan(&self, mut changes: MappingChanges, batch: &mut Batch) -> Result<Plan> {
+        self.layout.account_for_break(&mut changes);
+        let (mut emptied, mut break_query) = (Ranges::default(), None);
+        if changes.any || !self.layout.has_same_size()? {
+            emptied = self.layout.repair(&changes, batch)?;
+            break_query = Some(batch.attempt(Sysno::brk, &[0]));
+        }
+        let written = match &self.log {
+            Some(log) => log
+                .written()
+                .step("find written pages")?
+                .difference(&emptied),
+            None => {
+                let intact = self.tracked.difference(&emptied);
+                let candidates = regions::private_pages_in(&self.pagemap, &intact)?;
+                self.twin.differing(&candidates, &self.memory)?
+            }
+        };
+        for run in written.difference(&self.private_pages).iter() {
+            if run.len() >= DISCARDED_RUN {
+                layout::discard(run.clone(), batch);
+                emptied.insert(run);
+            }
+        }
+        Ok(Plan {
+            written,
+            emptied,
+            remapped: changes.replaced,
+            break_query,
+        })
+    }
+
+    /// Writes the checkpoint's contents back, and returns the number of pages.
+    pub fn restore(&mut self, plan: &Plan, repair: &Output) -> Result<usize> {
+        if let Some(query) = plan.break_query
+            && (repair.result(query).ok() != Some(self.layout.program_break())
+                || !self.layout.has_same_size()?)
+        {
+            irreversible!("the request changed its address space beyond repair");
+        }
+        let adopted = self.log.as_ref().map(|log| log.adopt(&plan.remapped));
+        let must_clear = adopted.transpose().step("track writes")? == Some(true);
+
+        let mut writable = plan.written.difference(&plan.emptied);
+        let refill = plan.emptied.intersection(&self.private_pages);
+        writable.extend(refill.intersection(&self.tracked).iter());
+        self.twin.restore(&writable, self.pid)?;
+        let protected = refill.difference(&self.tracked);
+        self.twin.stream(&protected, |span, bytes| {
+            self.memory
+                .write_all_at(bytes, span.start as u64)
+                .step("restore read-only memory")
+        })?;
+        let copied = self.copies.restore(&self.memory)?;
+
+        let hot_pages = writable.page_count();
+        self.twin.trim(hot_pages);
+        if let Some(log) = &self.log
+            && (self.hot_set.is_stale(hot_pages) || must_clear)
+        {
+            log.clear().step("track writes")?;
+            self.hot_set.empty();
+        }
+        Ok(hot_pages + protected.page_count() + copied)
+    }
+
+    /// Compares the mappings and every private page with the checkpoint, trusting
+    /// neither the tracker nor the journal.
+    pub fn verify(&self) -> Result<()> {
+        let regions = regions::read(self.pid)?;
+        for region in regions.iter().chain(&self.layout.regions) {
+            let kind = |r: &Region| (r.protection, r.file, r.is_shared());
+            let alike = |all| select(all, |other| kind(other) == kind(region));
+            if alike(&regions) != alike(&self.layout.regions) {
+                irreversible!(
+                    "the mapping of {} at {:#x} differs",
+                    region.describe(),
+                    region.span.start
+                );
+            }
+        }
+        let mut pages = regions::private_pages(&self.pagemap, &regions)?;
+        pages.extend(self.private_pages.iter());
+        let pages = pages.difference(&self.copies.covered);
+        if let Some(page) = self.twin.differing(&pages, &self.memory)?.pages().next() {
+            irreversible!("the page at {page:#x} differs from the checkpoint");
+        }
+        if self.copies.restore(&self.memory)? > 0 {
+            irreversible!("shared memory differs from the checkpoint");
+        }
+        Ok(())
+    }
+}
+
+/// A userfaultfd belongs to the memory of its creator, so the process makes it and
+/// hands it over.
+fn userfaultfd(injector: &mut Injector) -> Result<OwnedFd> {
+    const STEP: &str = "create a userfaultfd";
+    let mut batch = injector.batch();
+    let create = batch.attempt(Sysno::userfaultfd, &[USERFAULTFD_FLAGS]);
+    let number = injector.run(&batch)?.result(create).step(STEP)?;
+    let ours = descriptors::duplicate(injector.pid, procfs::understood(number.try_into().ok())?);
+    let mut batch = injector.batch();
+    batch.call(STEP, Sysno::close, &[number]);
+    injector.run(&batch)?;
+    ours
+}

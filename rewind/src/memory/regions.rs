@@ -1,0 +1,140 @@
+//! The mappings of a process, as `/proc/PID/smaps` describes them.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use crate::error::{Result, Step};
+use crate::ranges::{Ranges, Span, pieces};
+use crate::{PAGE, Pid, procfs};
+
+/// The end of the address space that a process gets without asking for more.
+pub(super) const ADDRESS_LIMIT: usize = (1 << 47) - PAGE;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Region {
+    pub span: Span,
+    pub protection: i32,
+    /// The device and inode of the file behind it.
+    pub file: Option<(u64, u64)>,
+    pub name: String,
+    /// The kernel's two-letter flags.
+    flags: String,
+    /// Whether it has any page of its own, as opposed to zeros or the file's.
+    has_private_pages: bool,
+}
+
+impl Region {
+    pub fn has(&self, flag: &str) -> bool {
+        self.flags.split(' ').any(|own| own == flag)
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.protection & libc::PROT_WRITE != 0
+    }
+
+    /// Whether writes to it reach other mappings. A file opened read-only never is.
+    pub fn is_shared(&self) -> bool {
+        self.has("sh")
+    }
+
+    /// Whether the kernel provides it, as it does the vDSO.
+    pub fn is_special(&self) -> bool {
+        self.name.starts_with("[v") || self.has("pf") || self.has("io")
+    }
+
+    /// Whether it asks to read as zeros in a copy of the process, as generators do.
+    pub fn is_wiped(&self) -> bool {
+        self.has("wf")
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.file.is_none() && !self.is_special()
+    }
+
+    pub fn describe(&self) -> &str {
+        if self.name.is_empty() {
+            "anonymous memory"
+        } else {
+            &self.name
+        }
+    }
+}
+
+pub(crate) fn read(pid: Pid) -> Result<Vec<Region>> {
+    procfs::understood(parse(&procfs::read(pid, "smaps")?))
+}
+
+fn parse(smaps: &str) -> Option<Vec<Region>> {
+    let mut regions: Vec<Region> = Vec::new();
+    for line in smaps.lines() {
+        let (first, rest) = line.split_once(' ')?;
+        match first {
+            "VmFlags:" => rest.clone_into(&mut regions.last_mut()?.flags),
+            "Anonymous:" | "Swap:" => {
+                regions.last_mut()?.has_private_pages |= rest.trim() != "0 kB"
+            }
+            _ if first.ends_with(':') => {}
+            _ => regions.push(parse_heading(line)?),
+        }
+    }
+    regions.retain(|region| region.name != "[vsyscall]");
+    Some(regions)
+}
+
+fn parse_heading(line: &str) -> Option<Region> {
+    let mut fields = line.splitn(6, ' ');
+    let (start, end) = fields.next()?.split_once('-')?;
+    let permissions = fields.next()?;
+    let (major, minor) = fields.nth(1)?.split_once(':')?;
+    let inode: u64 = fields.next()?.parse().ok()?;
+    let [major, minor] = [major, minor].map(|digits| u32::from_str_radix(digits, 16).ok());
+    let device = libc::makedev(major?, minor?);
+    let bits = [
+        ('r', libc::PROT_READ),
+        ('w', libc::PROT_WRITE),
+        ('x', libc::PROT_EXEC),
+    ];
+    let bits = bits
+        .iter()
+        .filter(|(letter, _)| permissions.contains(*letter));
+    Some(Region {
+        span: usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?,
+        protection: bits.map(|(_, bit)| bit).sum(),
+        file: (device != 0).then_some((device, inode)),
+        name: fields.next().unwrap_or_default().trim_start().to_owned(),
+        flags: String::new(),
+        has_private_pages: false,
+    })
+}
+
+/// The addresses of the regions that `wanted` picks.
+pub(super) fn select(regions: &[Region], wanted: impl Fn(&Region) -> bool) -> Ranges {
+    let picked = regions.iter().filter(|region| wanted(region));
+    picked.map(|region| region.span.clone()).collect()
+}
+
+/// The pages whose contents are the process's own, rather than zeros or a file's.
+pub(super) fn private_pages(pagemap: &File, regions: &[Region]) -> Result<Ranges> {
+    private_pages_in(pagemap, &select(regions, |region| region.has_private_pages))
+}
+
+pub(super) fn private_pages_in(pagemap: &File, ranges: &Ranges) -> Result<Ranges> {
+    const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
+    const FILE_OR_SHARED: u64 = 1 << 61;
+    let mut pages = Ranges::default();
+    let mut buffer = [[0u8; 8]; 2048];
+    for piece in ranges.iter().flat_map(|span| pieces(span, 2048 * PAGE)) {
+        let entries = &mut buffer[..piece.len() / PAGE];
+        let offset = (piece.start / PAGE * 8) as u64;
+        pagemap
+            .read_exact_at(entries.as_flattened_mut(), offset)
+            .step("read the page map")?;
+        for (page, entry) in piece.step_by(PAGE).zip(entries) {
+            let entry = u64::from_ne_bytes(*entry);
+            if entry & PRESENT_OR_SWAPPED != 0 && entry & FILE_OR_SHARED == 0 {
+                pages.insert(page..page + PAGE);
+            }
+        }
+    }
+    Ok(pages)
+}

@@ -1,0 +1,310 @@
+//! The checkpoint, and the order in which a rewind restores its parts.
+
+use std::fs;
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
+
+use syscalls::Sysno;
+
+use crate::descriptors::Descriptors;
+use crate::error::{Error, Result, Step, irreversible};
+use crate::files::inode::identity;
+use crate::files::{Files, Held};
+use crate::injector::{Injector, int};
+use crate::memory::{Memory, Tracker, regions};
+use crate::settings::Settings;
+use crate::signals::{self, Signals};
+use crate::threads::{Context, ThreadSettings};
+use crate::{Pid, policy, procfs};
+
+/// What a checkpoint needs to know.
+#[derive(Debug, Clone, Copy)]
+pub struct Options<'a> {
+    /// One that [works](Tracker::works) on this kernel.
+    pub tracker: Tracker,
+    /// Every folder that the process can write to, as it sees them.
+    pub scratch: &'a [&'a Path],
+    /// The supervisor's ends of connections that are to stay up. They must be empty
+    /// now, and each rewind empties them in both directions.
+    pub links: &'a [&'a TcpStream],
+}
+
+/// The work of one rewind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Report {
+    /// Pages written back.
+    pub pages: usize,
+}
+
+/// A process with a checkpoint. Dropping it kills the process.
+///
+/// Use it only on the thread that made it, which is the tracer. It collects the
+/// status of every child of that thread.
+pub struct Rewinder {
+    injector: Injector,
+    contexts: Vec<Context>,
+    checkpoint: Checkpoint,
+}
+
+struct Checkpoint {
+    threads: Vec<ThreadSettings>,
+    signals: Signals,
+    settings: Settings,
+    descriptors: Descriptors,
+    files: Files,
+    memory: Memory,
+    cut_connections: Vec<SocketAddr>,
+}
+
+impl Rewinder {
+    /// Stops a child that was [prepared](crate::prepare), and takes its checkpoint.
+    /// It stays stopped until [`Self::resume`].
+    ///
+    /// After an error the process carries on untraced, unless it has ended.
+    pub fn checkpoint(pid: u32, options: &Options<'_>) -> Result<Self> {
+        let pid = Pid::try_from(pid)
+            .map_err(io::Error::other)
+            .step("trace the process")?;
+        let mut injector = Injector::new(pid)?;
+        let mut contexts = Vec::new();
+        let checkpoint = injector.tracer.attach().and_then(|threads| {
+            contexts = threads
+                .into_iter()
+                .map(Context::capture)
+                .collect::<Result<_>>()?;
+            Checkpoint::capture(&contexts, options, &mut injector)
+        });
+        if let Err(ended @ Error::Ended(_)) = checkpoint {
+            return Err(ended);
+        }
+        contexts.iter().try_for_each(Context::restore_registers)?;
+        match checkpoint {
+            Ok(checkpoint) => Ok(Self {
+                injector,
+                contexts,
+                checkpoint,
+            }),
+            Err(error) => injector.tracer.detach().and(Err(error)),
+        }
+    }
+
+    /// The peers of the connections that the checkpoint cut.
+    pub fn cut_connections(&self) -> &[SocketAddr] {
+        &self.checkpoint.cut_connections
+    }
+
+    /// Lets the process run, after a checkpoint, a rewind or a pause.
+    pub fn resume(&mut self) -> Result<()> {
+        self.injector.tracer.resume()
+    }
+
+    /// Stops the process and all of its descendants where they are.
+    pub fn pause(&mut self) -> Result<()> {
+        self.injector.tracer.hold()
+    }
+
+    /// Answers the tasks that are waiting for their tracer. It never blocks.
+    pub fn service(&mut self) -> Result<()> {
+        self.injector.tracer.service()
+    }
+
+    /// Stops the process and returns it to the checkpoint.
+    pub fn rewind(&mut self) -> Result<Report> {
+        let Self {
+            injector,
+            contexts,
+            checkpoint,
+        } = self;
+        injector.tracer.hold()?;
+        check_for_taint(injector)?;
+        injector.end_new_tasks()?;
+        contexts.iter().try_for_each(Context::restore_xstate)?;
+        let pages = checkpoint.restore(injector)?;
+        contexts.iter().try_for_each(Context::restore_registers)?;
+        check_for_taint(injector)?;
+        Ok(Report { pages })
+    }
+
+    /// Checks, after a rewind, that all memory and mappings equal the checkpoint's.
+    /// It reads every private page, and does not rely on the tracker.
+    pub fn verify(&self) -> Result<()> {
+        self.checkpoint.memory.verify()
+    }
+}
+
+fn check_for_taint(injector: &Injector) -> Result<()> {
+    let journal = &injector.tracer.journal;
+    if let Some(cause) = &journal.taint {
+        irreversible!("{cause}");
+    }
+    let changes = &journal.mappings;
+    for span in injector.spans() {
+        let touched = [&changes.replaced, &changes.reprotected, &changes.dropped];
+        if touched
+            .iter()
+            .any(|ranges| ranges.within(span.clone()).next().is_some())
+        {
+            irreversible!("the request altered the mappings that a rewind works from");
+        }
+    }
+    Ok(())
+}
+
+impl Checkpoint {
+    /// Whatever can refuse comes before anything that the process would notice.
+    fn capture(
+        contexts: &[Context],
+        options: &Options<'_>,
+        injector: &mut Injector,
+    ) -> Result<Self> {
+        let pid = injector.pid;
+        let tids = || contexts.iter().map(|context| context.tid);
+        check_prepared(pid)?;
+        if signals::pending(tids())? != 0 {
+            irreversible!("init left a signal pending");
+        }
+        let regions = regions::read(pid)?;
+        let vdso = procfs::understood(regions.iter().find(|region| region.name == "[vdso]"))?;
+        injector.install(vdso.span.clone())?;
+        if has_children(injector)? {
+            irreversible!("init left a child process running, or did not wait for one");
+        }
+        let threads = tids().map(|tid| ThreadSettings::capture(tid, injector));
+        let threads = threads.collect::<Result<Vec<_>>>()?;
+        let signals = Signals::capture(injector)?;
+        let mut settings = Settings::capture(injector)?;
+        let mut descriptors = Descriptors::capture(pid, options.links)?;
+
+        let mut held = Held::default();
+        descriptors.hold(&mut held);
+        let folder = fs::metadata(format!("/proc/{pid}/cwd")).step("find the working directory")?;
+        held.pinned.insert(identity(&folder));
+        held.pinned
+            .extend(regions.iter().filter_map(|region| region.file));
+        held.writable.extend(
+            regions
+                .iter()
+                .filter(|r| r.is_shared())
+                .filter_map(|r| r.file),
+        );
+        let files = Files::capture(pid, options.scratch, &held)?;
+        let memory = Memory::capture(options.tracker, &files.devices, injector)?;
+        settings.capture_scheduling(tids().chain([memory.twin()]))?;
+
+        let tracer = &mut injector.tracer;
+        threads
+            .iter()
+            .for_each(|thread| tracer.keep(thread.tid, thread.exit_futex));
+        tracer.journal = Default::default();
+        tracer.watchlist.mapped = memory.mapped().clone();
+        let cut_connections = descriptors
+            .commit(&mut tracer.watchlist)
+            .step("cut connections")?;
+        install_watch_filter(injector)?;
+        Ok(Self {
+            threads,
+            signals,
+            settings,
+            descriptors,
+            files,
+            memory,
+            cut_connections,
+        })
+    }
+
+    /// With only the checkpoint's threads left, and those held. Returns the pages written.
+    fn restore(&mut self, injector: &mut Injector) -> Result<usize> {
+        let mut journal = std::mem::take(&mut injector.tracer.journal);
+        let twin = self.memory.twin();
+        // First, since a lowered limit could make the other repairs fail.
+        if journal.resources {
+            self.settings.restore_resources(twin, injector)?;
+        }
+        for thread in &self.threads {
+            if journal.thread_settings.contains(&thread.tid) {
+                thread.restore(injector)?;
+            }
+        }
+        if journal.child_processes {
+            reap_children(injector)?;
+        }
+
+        // What ordinary requests need shares one round trip, and many need none.
+        let mut batch = injector.batch();
+        let plan = self
+            .memory
+            .plan(std::mem::take(&mut journal.mappings), &mut batch)?;
+        self.descriptors.close_new(&journal, &mut batch)?;
+        self.signals.restore_handlers(journal.handlers, &mut batch);
+        if journal.process_settings {
+            self.settings.restore(&mut batch);
+        }
+        let output = injector.run(&batch)?;
+
+        self.descriptors.restore(&journal, injector)?;
+        let tids = self.threads.iter().map(|thread| thread.tid);
+        self.signals
+            .discard_pending(journal.sent_signals, tids, twin, injector)?;
+        // Before memory, of which mapped files are a part.
+        self.files.restore()?;
+        self.memory.restore(&plan, &output)
+    }
+}
+
+/// Checks what the table of system calls assumes.
+fn check_prepared(pid: Pid) -> Result<()> {
+    let status = procfs::read(pid, "status")?;
+    let ids = |key| {
+        procfs::field(&status, key)
+            .unwrap_or_default()
+            .split_whitespace()
+    };
+    let has_one = |key| ids(key).min() == ids(key).max();
+    let unprivileged =
+        procfs::number(&status, "CapPrm", 16)? == 0 && has_one("Uid") && has_one("Gid");
+    let confined = procfs::field(&status, "Seccomp") == Some("2") && ids("NSsid").eq(ids("NSpid"));
+    if !(unprivileged && confined) {
+        irreversible!("the process is privileged, or was not prepared for a checkpoint");
+    }
+    Ok(())
+}
+
+fn has_children(injector: &mut Injector) -> Result<bool> {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    let mut batch = injector.batch();
+    let wait = batch.attempt(Sysno::waitid, &[libc::P_ALL as usize, 0, 0, int(flags), 0]);
+    Ok(injector.run(&batch)?.result(wait).is_ok())
+}
+
+/// Collects the children, which are all dead by now.
+fn reap_children(injector: &mut Injector) -> Result<()> {
+    let args = [int(-1), 0, int(libc::WNOHANG | libc::__WALL), 0];
+    let mut batch = injector.batch();
+    let [.., last] = [(); 8].map(|()| batch.attempt(Sysno::wait4, &args));
+    loop {
+        match injector.run(&batch)?.result(last) {
+            Ok(0) => irreversible!("a child process outlived the request"),
+            Ok(_) => {}
+            Err(error) if error.raw_os_error() == Some(libc::ECHILD) => return Ok(()),
+            Err(error) => return Err(error).step("collect child processes"),
+        }
+    }
+}
+
+fn install_watch_filter(injector: &mut Injector) -> Result<()> {
+    const STEP: &str = "install the seccomp filter";
+    let filter = policy::watch_filter(&injector.tracer.watchlist.fds).step(STEP)?;
+    let mut batch = injector.batch();
+    let instructions = batch.data(&filter);
+    let program = batch.words(&[filter.len() / size_of::<libc::sock_filter>(), instructions]);
+    // On all threads, or with an error on none.
+    const FLAGS: usize =
+        (libc::SECCOMP_FILTER_FLAG_TSYNC | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH) as usize;
+    batch.call(
+        STEP,
+        Sysno::seccomp,
+        &[libc::SECCOMP_SET_MODE_FILTER as usize, FLAGS, program],
+    );
+    injector.run(&batch).map(drop)
+}

@@ -1,0 +1,104 @@
+//! Settings of the whole process: folder, umask, timers, limits and scheduling.
+
+use std::io;
+
+use rustix::process::{getpriority_process, setpriority_process};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use syscalls::Sysno;
+
+use crate::error::{Result, Step, irreversible};
+use crate::injector::{Batch, Injector};
+use crate::{PAGE, Pid, procfs};
+
+const INTERVAL_TIMERS: usize = 3;
+const DISARMED: [u8; 32] = [0; 32];
+const LIMITS: usize = 16;
+
+pub(crate) struct Settings {
+    /// With its terminating zero.
+    folder: Vec<u8>,
+    umask: usize,
+    limits: [[u8; 16]; LIMITS],
+    scheduling: Vec<Scheduling>,
+}
+
+struct Scheduling {
+    task: Option<rustix::process::Pid>,
+    nice: i32,
+    cpus: CpuSet,
+}
+
+impl Settings {
+    pub fn capture(injector: &mut Injector) -> Result<Self> {
+        const STEP: &str = "read the process's settings";
+        let mut batch = injector.batch();
+        let folder = batch.data(&[0; PAGE]);
+        let getcwd = batch.call(STEP, Sysno::getcwd, &[folder, PAGE]);
+        let timers: [_; INTERVAL_TIMERS] = std::array::from_fn(|timer| {
+            let place = batch.data(&DISARMED);
+            batch.call(STEP, Sysno::getitimer, &[timer, place]);
+            place
+        });
+        let limits = std::array::from_fn(|resource| {
+            let place = batch.data(&[0; 16]);
+            batch.call(STEP, Sysno::prlimit64, &[0, resource, 0, place]);
+            place
+        });
+        let output = injector.run(&batch)?;
+        let armed = timers.iter().any(|&timer| output.bytes(timer) != DISARMED);
+        if armed || !procfs::read(injector.pid, "timers")?.is_empty() {
+            irreversible!("init left a timer running (alarm, setitimer or timer_create)");
+        }
+        let umask = procfs::number(&procfs::read(injector.pid, "status")?, "Umask", 8)?;
+        Ok(Self {
+            folder: output.bytes::<PAGE>(folder)[..output.result(getcwd).step(STEP)?].to_vec(),
+            umask: procfs::understood(umask.try_into().ok())?,
+            limits: limits.map(|place| output.bytes(place)),
+            scheduling: Vec::new(),
+        })
+    }
+
+    /// Notes the niceness and affinity of these tasks.
+    pub fn capture_scheduling(&mut self, tasks: impl Iterator<Item = Pid>) -> Result<()> {
+        let read = |task| {
+            let (nice, cpus) = (getpriority_process(task)?, sched_getaffinity(task)?);
+            Ok(Scheduling { task, nice, cpus })
+        };
+        let all: io::Result<_> = tasks
+            .map(rustix::process::Pid::from_raw)
+            .map(read)
+            .collect();
+        self.scheduling = all.step("read the scheduling settings")?;
+        Ok(())
+    }
+
+    /// Restores the working directory and the umask, and disarms the timers.
+    pub fn restore(&self, batch: &mut Batch) {
+        let (folder, disarmed) = (batch.data(&self.folder), batch.data(&DISARMED));
+        batch.call("restore the working directory", Sysno::chdir, &[folder]);
+        batch.call("restore the umask", Sysno::umask, &[self.umask]);
+        for timer in 0..INTERVAL_TIMERS {
+            batch.call("disarm a timer", Sysno::setitimer, &[timer, disarmed, 0]);
+        }
+    }
+
+    /// Restores limits and scheduling, of the twin too: it has the same user, so a
+    /// request could leave a message in its settings.
+    pub fn restore_resources(&self, twin: Pid, injector: &mut Injector) -> Result<()> {
+        for Scheduling { task, nice, cpus } in &self.scheduling {
+            setpriority_process(*task, *nice).step("restore the niceness")?;
+            sched_setaffinity(*task, cpus).step("restore the CPU affinity")?;
+        }
+        let mut batch = injector.batch();
+        for (resource, limit) in self.limits.iter().enumerate() {
+            let args = [0, resource, batch.data(limit), 0];
+            batch.call(
+                "raise a hard limit that the request lowered",
+                Sysno::prlimit64,
+                &args,
+            );
+        }
+        injector.run(&batch)?;
+        injector.run_in(twin, &batch).map(drop)
+    }
+}

@@ -1,0 +1,55 @@
+//! Questions about open files.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+
+use super::checked;
+use crate::Pid;
+
+/// Whether descriptor `number` of a task is the same open file as `ours`.
+pub(crate) fn is_same_file(tid: Pid, number: RawFd, ours: impl AsFd) -> io::Result<bool> {
+    const KCMP_FILE: libc::c_int = 0;
+    let Ok(number) = u64::try_from(number) else {
+        return Ok(false);
+    };
+    let ours = i64::from(ours.as_fd().as_raw_fd());
+    // SAFETY: the calls take no pointers.
+    let order =
+        unsafe { libc::syscall(libc::SYS_kcmp, tid, libc::gettid(), KCMP_FILE, number, ours) };
+    match checked(order) {
+        Err(error) if error.raw_os_error() == Some(libc::EBADF) => Ok(false),
+        order => Ok(order? == 0),
+    }
+}
+
+/// The bytes that a socket has taken but not yet handed on.
+pub(crate) fn unsent_bytes(socket: impl AsFd) -> io::Result<libc::c_int> {
+    let mut count = 0;
+    // SAFETY: the request writes one `int`.
+    checked(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut count) })?;
+    Ok(count)
+}
+
+/// The bytes that a TCP socket's owner has written, and those that have arrived for it.
+pub(crate) fn tcp_totals(socket: impl AsFd) -> io::Result<(u64, u64)> {
+    let mut info = MaybeUninit::<libc::tcp_info>::zeroed();
+    let mut size = libc::socklen_t::try_from(size_of_val(&info)).map_err(io::Error::other)?;
+    let (socket, place) = (socket.as_fd().as_raw_fd(), info.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `size` bytes, into a struct that is all integers.
+    let info = unsafe {
+        checked(libc::getsockopt(
+            socket,
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            place,
+            &raw mut size,
+        ))?;
+        info.assume_init()
+    };
+    let sent = info.tcpi_bytes_sent.wrapping_sub(info.tcpi_bytes_retrans);
+    Ok((
+        sent.wrapping_add(info.tcpi_notsent_bytes.into()),
+        info.tcpi_bytes_received,
+    ))
+}

@@ -1,0 +1,450 @@
+//! The owner of every traced task: it answers their stops, holds them and ends them.
+
+use std::collections::BTreeMap;
+use std::io::{self, IoSlice};
+
+use syscalls::Sysno;
+
+use crate::error::{Error, Result, Step};
+use crate::journal::{Caller, Journal, Watchlist};
+use crate::policy::{Class, Effect, Syscall};
+use crate::sys::memory::{may_share_memory, write_vectored};
+use crate::sys::ptrace::{self, Registers, Resume, Stop};
+use crate::{Pid, procfs};
+
+/// In `orig_rax`, this skips the call that a task is entering, and stops a restart.
+pub(crate) const NO_SYSCALL: u64 = u64::MAX;
+/// What an interrupted sleep returns, inside the kernel, to ask for `restart_syscall`.
+pub(crate) const RESTART_BLOCK: i64 = -516;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// A thread of the checkpoint, with the address that its exit must clear.
+    Kept {
+        exit_futex: usize,
+    },
+    /// A thread or a process that is younger than the checkpoint.
+    Thread,
+    Process,
+    /// The frozen copy of the process, which never runs.
+    Twin,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum State {
+    Running,
+    /// Runs no code of its own before it next reports: it waits for a `vfork` child,
+    /// is stopped by job control, or is exiting.
+    Blocked,
+    /// Stopped, with the signal that it is to resume with.
+    Held(i32),
+}
+
+#[derive(Debug)]
+struct Task {
+    role: Role,
+    state: State,
+    /// Stays held when the others resume. That is so for a newborn until its parent
+    /// has reported it, lest one that a rewind missed should run in the next request.
+    dormant: bool,
+    /// Will be [`State::Blocked`] once resumed.
+    exiting: bool,
+    /// One of its sleeps was interrupted since the last rewind.
+    may_restart: bool,
+}
+
+impl Task {
+    fn new(role: Role, state: State) -> Self {
+        Self {
+            role,
+            state,
+            dormant: false,
+            exiting: false,
+            may_restart: false,
+        }
+    }
+}
+
+/// Dropping it kills the tasks, which cannot run untraced under the filter.
+pub(crate) struct Tracer {
+    pid: Pid,
+    tasks: BTreeMap<Pid, Task>,
+    /// Whether a task that stops is left stopped.
+    holding: bool,
+    pub journal: Journal,
+    pub watchlist: Watchlist,
+}
+
+impl Tracer {
+    pub fn new(pid: Pid) -> Self {
+        Self {
+            pid,
+            tasks: BTreeMap::new(),
+            holding: true,
+            journal: Journal::default(),
+            watchlist: Watchlist::default(),
+        }
+    }
+
+    /// Stops every thread, and returns their ids.
+    pub fn attach(&mut self) -> Result<Vec<Pid>> {
+        loop {
+            let threads = procfs::numbers(self.pid, "task")?;
+            let Some(&tid) = threads.iter().find(|tid| !self.tasks.contains_key(tid)) else {
+                return Ok(threads);
+            };
+            match ptrace::seize(tid) {
+                Err(_) if tid != self.pid && !ptrace::is_thread_of(self.pid, tid) => continue,
+                seized => seized.step("trace the process")?,
+            }
+            self.tasks
+                .insert(tid, Task::new(Role::Thread, State::Running));
+            self.hold()?;
+            // A signal that was on its way is delivered before the checkpoint.
+            while let Some(State::Held(signal @ 1..)) = self.tasks.get(&tid).map(|t| t.state) {
+                self.run_to_next_stop(tid, signal)?;
+                self.wait_until_still()?;
+            }
+            alive(ptrace::follow(tid, false))?;
+        }
+    }
+
+    /// Lets the threads go as they are, and kills the rest.
+    pub fn detach(mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        self.tasks.retain(|&tid, task| {
+            let thread = matches!(task.role, Role::Kept { .. } | Role::Thread);
+            // One that is not stopped is dying, and must still be collected.
+            !thread
+                || ptrace::resume(tid, Resume::Detached)
+                    .map_err(|e| outcome = Err(e))
+                    .is_err()
+        });
+        outcome.step("let go of the process")
+    }
+
+    /// Makes an attached thread part of the checkpoint.
+    pub fn keep(&mut self, tid: Pid, exit_futex: usize) {
+        self.tasks
+            .insert(tid, Task::new(Role::Kept { exit_futex }, State::Held(0)));
+    }
+
+    /// Waits for a newborn process to stop, and keeps it so for good.
+    pub fn freeze(&mut self, twin: Pid) -> Result<()> {
+        self.tasks
+            .entry(twin)
+            .or_insert(Task::new(Role::Twin, State::Running))
+            .role = Role::Twin;
+        self.wait_until_still()
+    }
+
+    /// Answers the stops that have happened, without blocking.
+    pub fn service(&mut self) -> Result<()> {
+        // Bounded, so that a busy process cannot starve its supervisor, which is
+        // then told to come back for the rest.
+        for _ in 0..64 {
+            match ptrace::wait(false).step("check on the process")? {
+                Some((tid, stop)) => self.dispatch(tid, stop)?,
+                None => return Ok(()),
+            }
+        }
+        let own = rustix::process::getpid();
+        rustix::process::kill_process(own, rustix::process::Signal::CHILD).step("raise SIGCHLD")
+    }
+
+    /// Returns once no task can run an instruction.
+    pub fn hold(&mut self) -> Result<()> {
+        self.holding = true;
+        for (&tid, _) in self
+            .tasks
+            .iter()
+            .filter(|(_, task)| task.state == State::Running)
+        {
+            alive(ptrace::interrupt(tid))?;
+        }
+        self.wait_until_still()
+    }
+
+    pub fn resume(&mut self) -> Result<()> {
+        self.holding = false;
+        self.tasks
+            .iter_mut()
+            .try_for_each(|(&tid, task)| release(tid, task))
+    }
+
+    /// With all held, ends the tasks that the checkpoint lacks, and forgets what
+    /// the others were doing. `exit` makes a stopped thread exit once it is resumed.
+    pub fn end_new_tasks(&mut self, exit: impl Fn(Pid) -> io::Result<()>) -> Result<()> {
+        let is_new = |task: &Task| matches!(task.role, Role::Thread | Role::Process);
+        // A thread that waits for a `vfork` child comes to a stop once that is dead.
+        while self
+            .tasks
+            .values()
+            .any(|task| is_new(task) || !matches!(task.state, State::Held(_)))
+        {
+            for (&tid, task) in &mut self.tasks {
+                match (task.role, task.state) {
+                    (Role::Process, _) => ptrace::kill(tid),
+                    (Role::Thread, State::Held(_)) => {
+                        if !task.exiting {
+                            alive(exit(tid))?;
+                        }
+                        task.state = State::Blocked;
+                        alive(ptrace::resume(tid, Resume::With(0)))?;
+                    }
+                    _ => {}
+                }
+            }
+            let (tid, stop) = self.next_report()?;
+            self.dispatch(tid, stop)?;
+            if let Some(cause) = self.journal.taint.take() {
+                return Err(Error::Irreversible(cause));
+            }
+        }
+        for task in self.tasks.values_mut() {
+            *task = Task::new(task.role, State::Held(0));
+        }
+        Ok(())
+    }
+
+    /// The next stop of a task that the caller resumed itself.
+    pub fn next_stop(&mut self, wanted: Pid) -> Result<Stop> {
+        loop {
+            match self.next_report()? {
+                (tid, stop @ Stop::Ended(status)) if tid == wanted => {
+                    self.dispatch(tid, stop)?;
+                    return Err(Error::Ended(status));
+                }
+                (tid, stop) if tid == wanted => return Ok(stop),
+                (tid, stop) => self.dispatch(tid, stop)?,
+            }
+        }
+    }
+
+    fn next_report(&self) -> Result<(Pid, Stop)> {
+        let report = ptrace::wait(true).and_then(|r| r.ok_or(io::ErrorKind::WouldBlock.into()));
+        report.step("wait for the process")
+    }
+
+    fn wait_until_still(&mut self) -> Result<()> {
+        while self.tasks.values().any(|task| task.state == State::Running) {
+            let (tid, stop) = self.next_report()?;
+            self.dispatch(tid, stop)?;
+        }
+        Ok(())
+    }
+
+    fn dispatch(&mut self, tid: Pid, stop: Stop) -> Result<()> {
+        if let Stop::Ended(status) = stop {
+            match self.tasks.remove(&tid).map(|task| task.role) {
+                _ if tid == self.pid => return Err(Error::Ended(status)),
+                Some(Role::Twin) => self
+                    .journal
+                    .taint("the checkpoint's copy of memory was killed"),
+                Some(Role::Kept { .. }) => self.journal.taint("a thread from init was killed"),
+                _ => {}
+            }
+            return Ok(());
+        }
+        self.enlist(tid).state = State::Held(0);
+        match stop {
+            Stop::Seccomp => alive(self.on_syscall(tid))?,
+            Stop::Signal(signal) => self.on_signal(tid, signal),
+            Stop::Interrupted => self.note_interruption(tid),
+            Stop::Exec => alive(self.on_exec(tid))?,
+            Stop::JobControl => {
+                if self.enlist(tid).role != Role::Process {
+                    self.journal.taint("the request stopped its own process");
+                }
+                self.enlist(tid).state = State::Blocked;
+                return alive(ptrace::resume(tid, Resume::Listening));
+            }
+            Stop::Spawned { waits_for_child } => {
+                if let Ok(child) = ptrace::event_task(tid) {
+                    self.announce(child)?;
+                }
+                if waits_for_child {
+                    self.enlist(tid).state = State::Blocked;
+                    return alive(ptrace::resume(tid, Resume::With(0)));
+                }
+            }
+            Stop::VforkDone | Stop::SyscallBoundary | Stop::Ended(_) => {}
+        }
+        match (self.holding, stop) {
+            // Inside a call, whose return would overwrite registers that we set.
+            (true, Stop::Spawned { .. } | Stop::VforkDone) => self.run_to_next_stop(tid, 0),
+            (true, _) => Ok(()),
+            (false, _) => release(tid, self.enlist(tid)),
+        }
+    }
+
+    fn enlist(&mut self, tid: Pid) -> &mut Task {
+        self.tasks.entry(tid).or_insert_with(|| {
+            let thread = ptrace::is_thread_of(self.pid, tid);
+            self.journal.child_processes |= !thread;
+            let role = if thread { Role::Thread } else { Role::Process };
+            Task {
+                dormant: true,
+                ..Task::new(role, State::Running)
+            }
+        })
+    }
+
+    fn announce(&mut self, child: Pid) -> Result<()> {
+        if !ptrace::is_waitable(child) {
+            self.journal.child_processes = true;
+            return Ok(());
+        }
+        let holding = self.holding;
+        let task = self.enlist(child);
+        task.dormant = false;
+        if holding {
+            Ok(())
+        } else {
+            release(child, task)
+        }
+    }
+
+    /// Resumes a task, which stops again before it runs any code of its own.
+    fn run_to_next_stop(&mut self, tid: Pid, signal: i32) -> Result<()> {
+        self.enlist(tid).state = State::Running;
+        alive(ptrace::interrupt(tid).and_then(|()| ptrace::resume(tid, Resume::With(signal))))
+    }
+
+    fn on_signal(&mut self, tid: Pid, signal: i32) {
+        self.note_interruption(tid);
+        let task = self.enlist(tid);
+        task.state = State::Held(signal);
+        // Delivery applies `SA_RESETHAND` and `SS_AUTODISARM`.
+        if matches!(task.role, Role::Kept { .. }) {
+            self.journal.thread_settings.insert(tid);
+        }
+        self.journal.note_handler(signal);
+    }
+
+    fn note_interruption(&mut self, tid: Pid) {
+        let sleeping = ptrace::registers(tid).is_ok_and(|registers| {
+            registers.orig_rax != NO_SYSCALL && registers.rax.cast_signed() == RESTART_BLOCK
+        });
+        self.enlist(tid).may_restart |= sleeping;
+    }
+
+    fn on_exec(&mut self, tid: Pid) -> io::Result<()> {
+        if tid == self.pid {
+            // This outranks the deaths of the other threads, which it caused.
+            self.journal.taint = Some("the request replaced its process (execve)".to_owned());
+        }
+        // A thread that calls exec takes over its leader's id.
+        let former = ptrace::event_task(tid)?;
+        if former != tid {
+            self.tasks.remove(&former);
+        }
+        let task = self.enlist(tid);
+        *task = Task::new(task.role, State::Held(0));
+        Ok(())
+    }
+
+    fn on_syscall(&mut self, tid: Pid) -> io::Result<()> {
+        let r = ptrace::registers(tid)?;
+        let call = Syscall {
+            number: r.orig_rax,
+            args: [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9],
+        };
+        let class = call.class(&self.watchlist.fds);
+        let &mut Task {
+            role, may_restart, ..
+        } = self.enlist(tid);
+        let caller = Caller {
+            tid,
+            kept: matches!(role, Role::Kept { .. }),
+            thread: role != Role::Process,
+            shares_memory: role != Role::Process || may_share_memory(self.pid, tid),
+        };
+        self.journal.record(&call, class, caller, &self.watchlist);
+        match (class, role) {
+            (Class::Refused, _) => fail_call(tid, r, libc::ENOSYS),
+            // It would resume, and so reveal, a sleep of an earlier request.
+            (Class::Noticed(Effect::Restart), Role::Kept { .. }) if !may_restart => {
+                fail_call(tid, r, libc::EINTR)
+            }
+            (Class::Noticed(Effect::Exit), Role::Kept { exit_futex }) => {
+                self.feign_exit(tid, r, exit_futex)
+            }
+            (Class::Noticed(Effect::Exit), _) => {
+                self.enlist(tid).exiting = true;
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A thread of the checkpoint cannot be brought back, so it only seems to exit:
+    /// it wakes its joiner as the kernel would, and lies dormant until the rewind.
+    fn feign_exit(&mut self, tid: Pid, registers: Registers, exit_futex: usize) -> io::Result<()> {
+        let word = exit_futex..exit_futex.saturating_add(4);
+        // The kernel too ignores an address that it cannot write.
+        let _ = write_vectored(self.pid, &[IoSlice::new(&[0; 4])], &[word]);
+        let wake = Registers {
+            orig_rax: Sysno::futex as u64,
+            rdi: exit_futex as u64,
+            rsi: libc::FUTEX_WAKE as u64,
+            rdx: 1,
+            ..registers
+        };
+        let task = self.enlist(tid);
+        (task.dormant, task.state) = (true, State::Running);
+        ptrace::set_signal_mask(tid, u64::MAX)?;
+        ptrace::set_registers(tid, &wake)?;
+        ptrace::interrupt(tid)?;
+        ptrace::resume(tid, Resume::With(0))
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        self.tasks.keys().copied().for_each(ptrace::kill);
+        // An exec can have taken an id away without a report.
+        self.tasks.retain(|&tid, _| ptrace::is_waitable(tid));
+        while !self.tasks.is_empty() {
+            match self.next_report() {
+                Ok((tid, Stop::Ended(_))) => _ = self.tasks.remove(&tid),
+                Ok((tid, _)) => ptrace::kill(tid),
+                Err(_) => return,
+            }
+        }
+    }
+}
+
+fn release(tid: Pid, task: &mut Task) -> Result<()> {
+    match task.state {
+        State::Held(signal) if !task.dormant && task.role != Role::Twin => {
+            task.state = if task.exiting {
+                State::Blocked
+            } else {
+                State::Running
+            };
+            alive(ptrace::resume(tid, Resume::With(signal)))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn fail_call(tid: Pid, registers: Registers, errno: i32) -> io::Result<()> {
+    let rax = i64::from(-errno).cast_unsigned();
+    ptrace::set_registers(
+        tid,
+        &Registers {
+            orig_rax: NO_SYSCALL,
+            rax,
+            ..registers
+        },
+    )
+}
+
+/// A task can be killed at any moment. That is no error: its end will be reported.
+fn alive(outcome: io::Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(()),
+        outcome => outcome.step("control a thread"),
+    }
+}

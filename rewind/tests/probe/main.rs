@@ -1,0 +1,194 @@
+//! Rewinds a real process, `probe.c`, with every tracker that this kernel has.
+
+#![allow(clippy::unwrap_used)]
+
+use std::io::{Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{ChildStdin, ChildStdout, Command, ExitCode, Stdio};
+
+use fcfaas_rewind::{Error, Options, Rewinder, Tracker};
+use libtest_mimic::{Arguments, Trial};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+const NOBODY: u32 = 65534;
+
+struct Probe {
+    rewinder: Rewinder,
+    input: ChildStdin,
+    output: ChildStdout,
+}
+
+impl Probe {
+    #[allow(clippy::zombie_processes, reason = "the rewinder collects it")]
+    fn start(program: &Path, tracker: Tracker) -> Self {
+        let mut launcher = Command::new(std::env::current_exe().unwrap());
+        launcher.arg("launch").arg(program);
+        launcher
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        let mut child = launcher.spawn().unwrap();
+        let mut output = child.stdout.take().unwrap();
+        output.read_exact(&mut [0; b"ready\n".len()]).unwrap();
+        let options = Options {
+            tracker,
+            scratch: &[],
+            links: &[],
+        };
+        Self {
+            rewinder: Rewinder::checkpoint(child.id(), &options).unwrap(),
+            input: child.stdin.take().unwrap(),
+            output,
+        }
+    }
+
+    fn ask(&mut self, verb: &str, argument: &str) -> String {
+        self.input
+            .write_all(format!("{verb} {argument}\n").as_bytes())
+            .unwrap();
+        self.rewinder.resume().unwrap();
+        let mut answer = Vec::new();
+        while !answer.ends_with(b"\n") {
+            self.rewinder
+                .service()
+                .unwrap_or_else(|error| panic!("{verb} {argument}: {error}"));
+            let pause = Timespec {
+                tv_sec: 0,
+                tv_nsec: 100_000,
+            };
+            if poll(
+                &mut [PollFd::new(&self.output, PollFlags::IN)],
+                Some(&pause),
+            ) == Ok(1)
+            {
+                let mut buffer = [0; 4096];
+                let count = self.output.read(&mut buffer).unwrap();
+                answer.extend(&buffer[..count]);
+            }
+        }
+        String::from_utf8(answer).unwrap().trim().to_owned()
+    }
+
+    /// Rewinds, verifies all of memory, and returns the number of pages written.
+    fn rewind(&mut self, after: &str) -> usize {
+        let rewound = self
+            .rewinder
+            .rewind()
+            .and_then(|report| self.rewinder.verify().map(|()| report));
+        rewound
+            .unwrap_or_else(|error| panic!("after {after}: {error:?}"))
+            .pages
+    }
+}
+
+fn no_channel_carries_a_secret_across_a_rewind(program: &Path, tracker: Tracker) {
+    let mut probe = Probe::start(program, tracker);
+    for channel in probe.ask("list", "-").split(' ') {
+        probe.ask("plant", channel);
+        assert_eq!(
+            probe.ask("seek", channel),
+            "1",
+            "{channel} does not work as a channel"
+        );
+        probe.rewind(channel);
+        probe.ask("plant", channel);
+        probe.rewind(channel);
+        assert_eq!(probe.ask("seek", channel), "0", "{channel} leaks");
+        probe.rewind(channel);
+    }
+}
+
+fn random_changes_are_undone(program: &Path, tracker: Tracker) {
+    let mut probe = Probe::start(program, tracker);
+    let pristine = probe.ask("state", "-");
+    for seed in (0..150).map(|seed: u32| seed.to_string()) {
+        probe.ask("churn", &seed);
+        probe.rewind(&seed);
+        assert_eq!(probe.ask("state", "-"), pristine, "seed {seed}");
+    }
+}
+
+fn the_work_follows_what_recent_requests_wrote(program: &Path, tracker: Tracker) {
+    let mut probe = Probe::start(program, tracker);
+    let mut pages = |channel| {
+        probe.ask("plant", channel);
+        probe.rewind(channel)
+    };
+    assert!(pages("data") < 32);
+    assert!(pages("large") > 4000);
+    assert!(pages("data") < 32);
+    // A new neighbour must not make an old mapping look written.
+    assert!(pages("raised_break") < 32);
+}
+
+fn what_cannot_be_undone_is_named(program: &Path, tracker: Tracker) {
+    for culprit in [
+        "semget",
+        "9999",
+        "personality",
+        "prctl",
+        "/probe",
+        "[vdso]",
+        "execve",
+    ] {
+        let mut probe = Probe::start(program, tracker);
+        probe.ask("taint", culprit);
+        match probe.rewinder.rewind() {
+            Err(Error::Irreversible(cause)) => assert!(cause.contains(culprit), "{cause}"),
+            other => panic!("{culprit}: {other:?}"),
+        }
+    }
+}
+
+fn compile(folder: &Path) -> PathBuf {
+    let (source, program) = (folder.join("probe.c"), folder.join("probe"));
+    std::fs::write(&source, include_str!("probe.c")).unwrap();
+    let mut cc = Command::new("cc");
+    cc.args(["-w", "-pthread", "-o"]).arg(&program).arg(source);
+    assert!(cc.status().unwrap().success());
+    rustix::fs::chmod(folder, rustix::fs::Mode::from_raw_mode(0o755)).unwrap();
+    program
+}
+
+fn main() -> ExitCode {
+    if let [_, mode, program] = &std::env::args().collect::<Vec<_>>()[..]
+        && mode == "launch"
+    {
+        fcfaas_rewind::prepare().unwrap();
+        let error = Command::new(program)
+            .uid(NOBODY)
+            .gid(NOBODY)
+            .current_dir("/")
+            .exec();
+        panic!("cannot start {program}: {error}");
+    }
+    macro_rules! named {
+        ($($test:ident),*) => { [$((stringify!($test), $test as fn(&Path, Tracker))),*] };
+    }
+    let tests = named![
+        no_channel_carries_a_secret_across_a_rewind,
+        random_changes_are_undone,
+        the_work_follows_what_recent_requests_wrote,
+        what_cannot_be_undone_is_named
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    let program = compile(folder.path());
+    let mut trials = Vec::new();
+    for tracker in Tracker::ALL {
+        let skipped = !(rustix::process::geteuid().is_root() && tracker.works());
+        if skipped {
+            eprintln!("skipped: {tracker:?} needs root, and a kernel that has it");
+        }
+        for (name, test) in tests {
+            let program = program.clone();
+            let run = move || {
+                test(&program, tracker);
+                Ok(())
+            };
+            trials
+                .push(Trial::test(format!("{tracker:?}::{name}"), run).with_ignored_flag(skipped));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
