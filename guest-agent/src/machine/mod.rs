@@ -4,6 +4,7 @@ mod channel;
 mod drives;
 mod entropy;
 mod filesystem;
+mod preload;
 
 use std::fs::File;
 use std::io;
@@ -42,6 +43,7 @@ impl Machine {
             uid: FUNCTION_UID,
         };
         drives::mount_root(&layout.root).step("mount the root image")?;
+        preload::runtime_files(&layout).step("preload the runtime")?;
         Ok(Self {
             listener: Listener::open().step("open the channel")?,
             random: File::open("/dev/urandom").step("open /dev/urandom")?,

@@ -152,9 +152,9 @@ mod tests {
 
     fn with_free_slots(slots: &[(Readiness, Option<&str>)]) -> Admission<Test> {
         let mut admission = Admission::new(8, 0);
-        slots
-            .iter()
-            .for_each(|_| drop(admission.submit(Test::default())));
+        for _ in slots {
+            admission.submit(Test::default());
+        }
         for (id, (readiness, caller)) in (1..).zip(slots) {
             admission.release(id, caller.map(str::to_owned));
             admission.mark(id, *readiness);

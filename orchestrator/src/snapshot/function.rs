@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use fcfaas_dedup::{Image, Overlay, PAGE_SIZE, Pages, Parent, delta};
+use fcfaas_dedup::{Catalog, Image, Overlay, PAGE_SIZE, Pages, Parent, delta};
 use fcfaas_protocol::Loaded;
 use fcfaas_snapshots::{Digest, Record, Table};
 use parking_lot::Mutex;
@@ -125,7 +125,7 @@ impl FunctionSnapshot {
         let snapshot = blocking(move || {
             let snapshot = Arc::new(Self {
                 device_state: delta::encode(&device_state, &base.device_state),
-                image: Image::encode(&pages, &*base.memory, Some(&workshop.registry)),
+                image: Image::encode(&pages, &*base.memory, Some(&workshop.function_pages)),
                 merged: Mutex::new(Merged::InProgress),
                 blueprint,
                 loaded,
@@ -158,7 +158,7 @@ impl FunctionSnapshot {
         blocking(move || {
             let image = workshop.store.blob(record.image)?;
             Ok(Arc::new(Self {
-                image: Image::from_bytes(&image, Some(&workshop.registry))?,
+                image: Image::from_bytes(&image, Some(&workshop.function_pages))?,
                 device_state: workshop.store.blob(record.device_state)?,
                 merged: Mutex::new(Merged::Absent),
                 loaded: record.loaded,
@@ -221,6 +221,16 @@ impl FunctionSnapshot {
             self.restore(id, log, memory, None, device_state).await?,
             woken,
         ))
+    }
+
+    /// Lets an instance's pages be found in the diff at other addresses, where the
+    /// guest's own copy-on-write puts them. It is larger than an idle instance, so
+    /// it is made for the occasion. It blocks.
+    pub(super) fn catalog(&self, memory: &Memory) -> Result<Catalog> {
+        Ok(match memory {
+            Memory::Layered { diff, .. } => Catalog::new(diff.iter()),
+            Memory::Merged(_) => Catalog::new(self.image.decode(&*self.base.memory)?.iter()),
+        })
     }
 
     /// It blocks if the function is deduplicated.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use fcfaas_dedup::{Image, PAGE_SIZE, delta};
+use fcfaas_dedup::{Cataloged, Image, PAGE_SIZE, Parent, delta};
 
 use super::FunctionSnapshot;
 use crate::backend::Saved;
@@ -28,10 +28,14 @@ impl InstanceSnapshot {
             pages,
         } = guest.save().await?;
         let encoded = blocking(move || {
-            let registry = Some(&function.workshop.registry);
+            let registry = Some(&function.workshop.instance_pages);
             let memory = function.memory()?;
+            let catalog = &function.catalog(&memory)?;
+            let encode = |parent: &dyn Parent| {
+                Image::encode(&pages, &Cataloged { parent, catalog }, registry)
+            };
             Ok(Self {
-                image: memory.as_parent(|parent| Image::encode(&pages, parent, registry)),
+                image: memory.as_parent(encode),
                 device_state: delta::encode(&device_state, &function.device_state()?),
                 private_bytes: (pages.len() * PAGE_SIZE) as u64,
                 function,

@@ -15,7 +15,7 @@ use fcfaas_dedup::Registry;
 use fcfaas_snapshots::Store;
 
 use crate::launcher::Launcher;
-pub use base::Bases;
+use base::Bases;
 pub use function::{FunctionSnapshot, SnapshotRecord};
 pub use instance::InstanceSnapshot;
 
@@ -23,11 +23,14 @@ pub use instance::InstanceSnapshot;
 pub struct Workshop {
     pub launcher: Launcher,
     pub store: Store,
-    pub bases: Bases,
-    /// Pages that function snapshots and idle instances share.
-    pub registry: Registry,
+    bases: Bases,
+    /// Pages that function snapshots share.
+    function_pages: Registry,
+    /// Pages that idle instances share. They are apart, so that no stored
+    /// function snapshot can take one with it to the disk.
+    instance_pages: Registry,
     /// How long an unused memory file is kept.
-    pub idle: Duration,
+    idle: Duration,
 }
 
 impl Workshop {
@@ -36,7 +39,8 @@ impl Workshop {
             launcher,
             store,
             bases: Bases::default(),
-            registry: Registry::default(),
+            function_pages: Registry::default(),
+            instance_pages: Registry::default(),
             idle,
         })
     }

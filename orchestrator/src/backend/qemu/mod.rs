@@ -35,7 +35,7 @@ pub const PROGRAM: &str = "qemu-system-x86_64";
 const MACHINE_ARGS: &str = "\
     -nodefaults -no-user-config -display none -no-reboot -serial stdio \
     -sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny \
-    -machine microvm,memory-backend=ram,acpi=on,rtc=on \
+    -machine microvm,memory-backend=ram,acpi=on,rtc=on,suppress-vmdesc=on \
     -global migration.send-configuration=off \
     -global virtio-mmio.force-legacy=off \
     -chardev socket,id=qmp,path=qmp.sock -mon chardev=qmp,mode=control \
