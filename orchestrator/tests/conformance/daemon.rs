@@ -1,0 +1,318 @@
+//! A real daemon, and its clients.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
+
+use reqwest::blocking::{Client, RequestBuilder};
+use reqwest::header::HeaderMap;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::host::{self, eventually};
+use crate::packages;
+
+pub const MAX_INSTANCES: usize = 4;
+pub const MAX_QUEUE: usize = 2;
+/// No scenario but the one about idleness has an instance deduplicated under it.
+pub const PATIENT: &str = "idle_seconds = 3600";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Backend {
+    Process,
+    Qemu,
+    Firecracker,
+}
+
+impl Backend {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub fn is_vm(self) -> bool {
+        self != Self::Process
+    }
+}
+
+pub fn fcfaas() -> Command {
+    let installed = std::env::var_os("FCFAAS_UNDER_TEST");
+    let mut command = Command::new(installed.unwrap_or(env!("CARGO_BIN_EXE_fcfaas").into()));
+    command.env_remove("FCFAAS_BACKEND").stdin(Stdio::null());
+    command
+}
+
+pub fn build_assets() {
+    succeeds(fcfaas().arg("setup"));
+}
+
+#[track_caller]
+pub fn succeeds(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn stderr(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+#[track_caller]
+pub fn printed_json(output: &Output) -> Value {
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+}
+
+pub struct Daemon {
+    pub backend: Backend,
+    pub dir: TempDir,
+    pub endpoint: String,
+    process: Option<Child>,
+    http: Client,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Value,
+}
+
+impl Reply {
+    pub fn of(request: RequestBuilder) -> Self {
+        let response = request.send().unwrap();
+        Self {
+            status: response.status().as_u16(),
+            headers: response.headers().clone(),
+            body: response.json().unwrap(),
+        }
+    }
+
+    /// Empty if it is absent.
+    pub fn header(&self, name: &str) -> &str {
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
+    }
+
+    pub fn start(&self) -> &str {
+        self.header("x-fcfaas-start")
+    }
+
+    pub fn instance(&self) -> &str {
+        self.header("x-fcfaas-instance")
+    }
+
+    #[track_caller]
+    pub fn result(&self) -> &Value {
+        let error = self.header("x-amz-function-error");
+        assert_eq!((self.status, error), (200, ""), "{}", self.body);
+        &self.body
+    }
+}
+
+impl Daemon {
+    pub fn start(backend: Backend) -> Self {
+        let http = Client::builder()
+            .timeout(None)
+            .no_proxy()
+            .tls_built_in_root_certs(false);
+        let mut daemon = Self {
+            backend,
+            // Long enough that a socket in it has no address, and awkward for option lists.
+            dir: TempDir::with_prefix(format!("a, b{}", "-".repeat(100))).unwrap(),
+            endpoint: String::new(),
+            process: None,
+            http: http.build().unwrap(),
+        };
+        daemon.launch(PATIENT);
+        daemon
+    }
+
+    /// Starts the process, with `settings` added to its configuration.
+    pub fn launch(&mut self, settings: &str) {
+        let config = self.dir.path().join("config.toml");
+        // Level 5 is that of the kernel's message about a new generation id.
+        let usual = format!(
+            "max_instances = {MAX_INSTANCES}\nmax_queue = {MAX_QUEUE}\ndrain_seconds = 180\n\
+             guest_kernel_args = 'loglevel=6'\n"
+        );
+        fs::write(&config, usual + settings).unwrap();
+        let mut serve = fcfaas();
+        serve.args([
+            "serve",
+            "--listen=127.0.0.1:0",
+            "--backend",
+            &self.backend.name(),
+        ]);
+        serve
+            .arg("--state-dir")
+            .arg(self.state_dir())
+            .arg("--config")
+            .arg(config);
+        serve
+            .env("FCFAAS_LOG", "debug")
+            .stderr(File::create(self.dir.path().join("log")).unwrap());
+        self.process = Some(serve.spawn().unwrap());
+        eventually("the daemon listens", || {
+            assert!(host::is_running(self.pid()), "the daemon ended");
+            self.log().contains("listening on ")
+        });
+        let log = self.log();
+        let (_, address) = log.split_once("listening on ").unwrap();
+        self.endpoint = address.split(' ').next().unwrap().to_owned();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        self.process.take().unwrap().wait().unwrap()
+    }
+
+    pub fn stop(&mut self) {
+        host::signal(self.pid(), Signal::TERM);
+        assert!(self.wait().success());
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.dir.path().join("state")
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.dir.path().join("log")).unwrap()
+    }
+
+    pub fn cli(&self, arguments: &[&str]) -> Command {
+        let mut command = fcfaas();
+        command
+            .args(arguments)
+            .env("FCFAAS_ENDPOINT", &self.endpoint);
+        command
+    }
+
+    #[track_caller]
+    pub fn ok(&self, arguments: &[&str]) -> String {
+        succeeds(&mut self.cli(arguments))
+    }
+
+    /// The entries of one of our lists whose `key` is `name`.
+    fn select(&self, list: &str, key: &str, name: &str) -> Vec<Value> {
+        let listed = self
+            .http
+            .get(format!("{}/fcfaas/v1/{list}", self.endpoint))
+            .send();
+        let listed: Vec<Value> = listed.unwrap().json().unwrap();
+        listed
+            .into_iter()
+            .filter(|entry| entry[key] == name)
+            .collect()
+    }
+
+    pub fn function(&self, name: &str) -> Option<Value> {
+        self.select("functions", "name", name).pop()
+    }
+
+    pub fn instances(&self, function: &str) -> Vec<Value> {
+        self.select("instances", "function", function)
+    }
+
+    #[track_caller]
+    pub fn instance(&self, id: &str) -> Value {
+        self.select("instances", "id", id)
+            .pop()
+            .expect("the instance is listed")
+    }
+
+    pub fn request(&self, function: &str) -> RequestBuilder {
+        self.http.post(format!(
+            "{}/2015-03-31/functions/{function}/invocations",
+            self.endpoint
+        ))
+    }
+
+    pub fn invoke(&self, function: &str, event: &Value) -> Reply {
+        Reply::of(self.request(function).json(event))
+    }
+
+    /// The function that runs each event's code, deployed under its isolation's name.
+    pub fn probe(&self, isolation: &'static str) -> Probe<'_> {
+        if self.function(isolation).is_none() {
+            let path = packages::function("probe.py");
+            let flags = [
+                "--isolation",
+                isolation,
+                "--timeout=180",
+                "--env=COLOUR=a=b c",
+            ];
+            succeeds(self.cli(&["deploy", isolation, &path]).args(flags));
+        }
+        Probe {
+            daemon: self,
+            name: isolation,
+        }
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            host::signal(process.id(), Signal::TERM);
+            process.wait().unwrap();
+        }
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "the daemon's log ends:\n{}",
+                lines[lines.len().saturating_sub(30)..].join("\n")
+            );
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Probe<'a> {
+    daemon: &'a Daemon,
+    pub name: &'static str,
+}
+
+impl Probe<'_> {
+    pub fn request(self, code: &str) -> RequestBuilder {
+        self.daemon.request(self.name).json(&json!({"code": code}))
+    }
+
+    pub fn run(self, code: &str) -> Reply {
+        Reply::of(self.request(code))
+    }
+
+    pub fn eval(self, expression: &str) -> Reply {
+        self.run(&format!("result = {expression}"))
+    }
+
+    /// Ends every instance, so that the next request starts one.
+    pub fn reset(self) -> Self {
+        while !self.daemon.instances(self.name).is_empty() {
+            self.run("os._exit(0)");
+        }
+        self
+    }
+
+    pub fn wait_until_busy(self, instances: usize) {
+        eventually("the requests are running", || {
+            let all = self.daemon.instances(self.name);
+            all.iter()
+                .filter(|instance| instance["activity"] == "busy")
+                .count()
+                == instances
+        });
+    }
+}
+
+/// Runs `count` calls at once.
+pub fn concurrently<T: Send>(count: usize, call: impl Fn() -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let calls: Vec<_> = (0..count).map(|_| scope.spawn(&call)).collect();
+        calls.into_iter().map(|call| call.join().unwrap()).collect()
+    })
+}

@@ -1,0 +1,80 @@
+//! What the kernel shows of a daemon, whatever the daemon says of itself.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+pub fn has_firecracker() -> bool {
+    let on_path = |name| fcfaas_rootfs::find_program(name).is_ok();
+    let downloaded = || {
+        let cache = fcfaas_rootfs::default_cache_dir().unwrap();
+        fcfaas_rootfs::Assets::new(cache)
+            .cached_firecracker()
+            .is_some()
+    };
+    (on_path("firecracker") && on_path("jailer")) || downloaded()
+}
+
+pub fn can_run_firecracker() -> bool {
+    let doctor = crate::daemon::fcfaas()
+        .args(["doctor", "--backend=firecracker"])
+        .output();
+    std::env::var_os("FCFAAS_LAB").is_some() || doctor.unwrap().status.success()
+}
+
+/// A field of `/proc/PID/status`; empty once the process has gone.
+pub fn status(pid: u32, field: &str) -> String {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let value = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    value.unwrap_or_default().trim().to_owned()
+}
+
+pub fn is_running(pid: u32) -> bool {
+    !matches!(status(pid, "State").chars().next(), None | Some('Z' | 'X'))
+}
+
+pub fn children(parent: u32) -> Vec<u32> {
+    let entries = fs::read_dir("/proc").unwrap().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(|&pid| status(pid, "PPid") == parent.to_string())
+        .collect()
+}
+
+/// The cgroups that a daemon made and put `pid` in.
+pub fn cgroups(pid: u32) -> Vec<PathBuf> {
+    let listed = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+    let folder = |line: &str| {
+        let (controller, path) = line.split_once(':')?.1.split_once(":/")?;
+        path.starts_with("fcfaas-")
+            .then(|| ["/sys/fs/cgroup", controller, path].iter().collect())
+    };
+    listed.lines().filter_map(folder).collect()
+}
+
+pub fn descendants(parent: u32) -> Vec<u32> {
+    let with_own = |child| std::iter::once(child).chain(descendants(child));
+    children(parent).into_iter().flat_map(with_own).collect()
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    let pid = Pid::from_raw(pid.try_into().unwrap()).unwrap();
+    rustix::process::kill_process(pid, signal).unwrap();
+}
+
+/// The limit only ends a hang; nothing here is timed.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let give_up = Instant::now() + Duration::from_secs(180);
+    while !holds() {
+        assert!(Instant::now() < give_up, "never true: {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}

@@ -1,0 +1,131 @@
+//! Deduplication and waking.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::json;
+
+use crate::daemon::{Daemon, PATIENT};
+use crate::host::{self, eventually};
+use crate::isolation::{LOOK_AND_LEAVE, seen};
+use crate::packages;
+
+pub fn an_instance_shrinks_and_carries_on_through_five_wakes(daemon: &mut Daemon) {
+    // Without other instances, every child of the daemon is this one's VMM.
+    daemon.stop();
+    daemon.launch(PATIENT);
+    daemon.ok(&[
+        "deploy",
+        "none",
+        &packages::function("probe.py"),
+        "--isolation=none",
+        "--timeout=180",
+    ]);
+    let probe = daemon.probe("none");
+    let first = probe.eval("counter");
+    assert_eq!((first.result(), first.start()), (&json!(1), "clone"));
+    for count in 2..=6 {
+        assert_eq!(host::children(daemon.pid()).len(), 1);
+        daemon.ok(&["dedup", probe.name]);
+        assert_eq!(host::children(daemon.pid()), [0; 0]);
+        let idle = daemon.instance(first.instance());
+        let bytes = |field: &str| idle[field].as_u64().unwrap();
+        assert_eq!(idle["state"], "deduplicated");
+        assert!(
+            (1..=bytes("private_bytes") / 10).contains(&bytes("stored_bytes")),
+            "{idle}"
+        );
+
+        // The sleep shows that timers still fire.
+        let woken = probe.eval("time.sleep(0.05) or counter");
+        assert_eq!((woken.result(), woken.start()), (&json!(count), "wake"));
+        assert_eq!(woken.instance(), first.instance());
+    }
+}
+
+pub fn a_woken_instance_still_rewinds_and_has_the_time(daemon: &mut Daemon) {
+    let probe = daemon.probe("rewind").reset();
+    let first = probe.run(LOOK_AND_LEAVE);
+    daemon.ok(&["dedup", probe.name]);
+    let function = daemon.function(probe.name).unwrap();
+    assert!(
+        function["stored_bytes"].as_u64() < function["snapshot_bytes"].as_u64(),
+        "{function}"
+    );
+
+    // A clock that merely went on from the snapshot would now be behind.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let before = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs_f64();
+    let woken = probe.eval("time.time()");
+    assert_eq!(
+        (woken.start(), woken.instance()),
+        ("wake", first.instance())
+    );
+    assert!(
+        woken.result().as_f64() >= Some(before),
+        "{woken:?} is before {before}"
+    );
+    let next = probe.run(LOOK_AND_LEAVE);
+    assert_eq!((seen(&next), next.instance()), ((1, 0), first.instance()));
+}
+
+pub fn idleness_alone_deduplicates_and_then_drops(daemon: &mut Daemon) {
+    daemon.probe("none");
+    daemon.stop();
+    daemon.launch("idle_seconds = 0.2\nkeep_seconds = 4");
+    let probe = daemon.probe("none");
+    let first = probe.eval("counter");
+    eventually("it is deduplicated", || {
+        daemon.instance(first.instance())["state"] == "deduplicated"
+    });
+    assert_eq!(probe.eval("counter").result(), 2);
+    eventually("it is dropped", || daemon.instances(probe.name).is_empty());
+    eventually("the merged file has gone", || {
+        let function = daemon.function(probe.name).unwrap();
+        function["stored_bytes"].as_u64() < function["snapshot_bytes"].as_u64()
+    });
+    daemon.stop();
+    daemon.launch(PATIENT);
+}
+
+pub fn ram_past_the_memory_hole_survives_a_wake(daemon: &mut Daemon) {
+    let path = packages::function("probe.py");
+    daemon.ok(&[
+        "deploy",
+        "large",
+        &path,
+        "--memory=3200",
+        "--vcpus=2",
+        "--isolation=none",
+        "--timeout=180",
+    ]);
+    // The kernel hands out its highest memory first.
+    let run = |code: &str| {
+        daemon
+            .invoke("large", &json!({"code": code}))
+            .result()
+            .clone()
+    };
+    let digest = run("os.kept = os.urandom(2 << 20); result = [hash(os.kept), os.cpu_count()]");
+    daemon.ok(&["dedup", "large"]);
+    assert_eq!(run("result = [hash(bytes(bytearray(os.kept))), 2]"), digest);
+    daemon.ok(&["delete", "large"]);
+}
+
+pub fn every_wake_has_a_new_generation_id(daemon: &mut Daemon) {
+    let probe = daemon.probe("none").reset();
+    let id = probe.eval("counter").instance().to_owned();
+    for restores in 1..=3 {
+        eventually("the guest's kernel has seen each fork", || {
+            let log = daemon.log();
+            let forks = log
+                .lines()
+                .filter(|line| line.contains("virtual machine fork"));
+            forks.filter(|line| line.contains(&id)).count() == restores
+        });
+        daemon.ok(&["dedup", probe.name]);
+        assert_eq!(probe.eval("counter").instance(), id);
+    }
+}

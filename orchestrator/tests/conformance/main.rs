@@ -1,0 +1,163 @@
+//! What every backend must do, tested through the real binary as a user would.
+//!
+//! A backend's scenarios share one daemon, because booting is slow under emulation.
+//! Where this machine cannot run Firecracker, its scenarios run in `tools/lab`.
+
+#![allow(clippy::unwrap_used)]
+
+mod daemon;
+mod deploying;
+mod failures;
+mod host;
+mod idle;
+mod invoking;
+mod isolation;
+mod lifecycle;
+mod packages;
+
+use std::process::{Command, ExitCode};
+use std::sync::Mutex;
+
+use libtest_mimic::{Arguments, Trial};
+
+use daemon::{Backend, Daemon};
+
+type Scenario = (&'static str, fn(&mut Daemon));
+
+macro_rules! scenarios {
+    ($($module:ident::$name:ident),* $(,)?) => {
+        &[$((stringify!($name), $module::$name)),*]
+    };
+}
+
+const EVERY_BACKEND: &[Scenario] = scenarios![
+    invoking::a_numpy_zip_answers_both_clients_from_four_instances,
+    invoking::a_handler_gets_its_event_context_and_environment,
+    invoking::the_largest_event_comes_back_whole,
+    invoking::bad_requests_get_lambdas_errors,
+    invoking::a_client_that_hangs_up_leaves_the_instance_well,
+    invoking::requests_past_the_limit_queue_and_then_are_refused,
+    invoking::logs_are_kept_followed_and_safe_to_show,
+    invoking::a_path_runs_without_a_daemon,
+    isolation::rewind_leaves_nothing_over_200_requests,
+    isolation::none_keeps_state_and_vm_does_not,
+    isolation::caller_keeps_state_for_one_caller_only,
+    failures::each_gives_lambdas_error_and_the_next_request_succeeds,
+    failures::a_killed_instance_is_replaced,
+    deploying::a_failed_deploy_leaves_the_earlier_one_serving,
+    deploying::a_redeploy_drops_no_request_and_a_delete_frees_all,
+    lifecycle::sigterm_drains_and_leaves_nothing_and_functions_survive,
+    lifecycle::the_next_start_clears_up_after_sigkill,
+];
+
+const VM_BACKENDS: &[Scenario] = scenarios![
+    idle::an_instance_shrinks_and_carries_on_through_five_wakes,
+    idle::a_woken_instance_still_rewinds_and_has_the_time,
+    idle::idleness_alone_deduplicates_and_then_drops,
+    idle::ram_past_the_memory_hole_survives_a_wake,
+    lifecycle::a_damaged_snapshot_is_rebuilt,
+];
+
+const FIRECRACKER_ONLY: &[Scenario] = scenarios![
+    lifecycle::each_vmm_has_its_own_user_root_and_cgroup,
+    idle::every_wake_has_a_new_generation_id,
+];
+
+static DAEMON: Mutex<Option<Daemon>> = Mutex::new(None);
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads = Some(1);
+    let mut trials = Vec::new();
+    if host::is_root() {
+        trials.extend(trials_of(Backend::Process, &[EVERY_BACKEND]));
+    } else {
+        trials.push(skipped("process", "its sandboxes need root"));
+    }
+    trials.extend(trials_of(Backend::Qemu, &[EVERY_BACKEND, VM_BACKENDS]));
+    let firecracker = trials_of(
+        Backend::Firecracker,
+        &[EVERY_BACKEND, VM_BACKENDS, FIRECRACKER_ONLY],
+    );
+    if !host::has_firecracker() {
+        trials.push(without_firecracker());
+    } else if host::can_run_firecracker() {
+        trials.extend(firecracker);
+    } else {
+        trials.extend(in_the_lab(&arguments, &firecracker));
+    }
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    drop(take_daemon());
+    conclusion.exit_code()
+}
+
+fn trials_of(backend: Backend, lists: &[&'static [Scenario]]) -> Vec<Trial> {
+    let trial = |&(name, scenario): &Scenario| {
+        Trial::test(format!("{}::{name}", backend.name()), move || {
+            // A scenario that fails drops its daemon, so the next has a sound one.
+            let reusable = take_daemon().filter(|daemon| daemon.backend == backend);
+            let mut daemon = reusable.unwrap_or_else(|| Daemon::start(backend));
+            scenario(&mut daemon);
+            *DAEMON.lock().unwrap() = Some(daemon);
+            Ok(())
+        })
+    };
+    lists.iter().copied().flatten().map(trial).collect()
+}
+
+fn take_daemon() -> Option<Daemon> {
+    DAEMON.lock().unwrap().take()
+}
+
+/// One trial that runs all the chosen ones, since the lab is slow to start.
+fn in_the_lab(arguments: &Arguments, trials: &[Trial]) -> Option<Trial> {
+    let chosen = trials
+        .iter()
+        .filter(|trial| !arguments.is_filtered_out(trial));
+    let chosen: Vec<_> = chosen.map(|trial| trial.name().to_owned()).collect();
+    // Its name must pass the same filter.
+    let name = match &arguments.filter {
+        Some(filter) if arguments.exact => filter.clone(),
+        filter => format!(
+            "firecracker::in_the_lab[{}]",
+            filter.as_deref().unwrap_or("all")
+        ),
+    };
+    let unchosen = trials
+        .iter()
+        .filter(|trial| arguments.is_filtered_out(trial));
+    let skips: Vec<_> = unchosen
+        .map(|trial| format!("--skip={}", trial.name()))
+        .collect();
+    (!chosen.is_empty()).then(|| {
+        Trial::test(name, move || {
+            drop(take_daemon());
+            // The lab has no network.
+            daemon::build_assets();
+            packages::numpy_zip();
+            let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/lab"));
+            lab.arg(std::env::current_exe()?)
+                .arg("firecracker::")
+                .args(skips);
+            let status = lab.status()?;
+            assert!(status.success(), "the lab ended with {status}");
+            Ok(())
+        })
+    })
+}
+
+fn without_firecracker() -> Trial {
+    let why = "`firecracker` and `jailer` are not on PATH";
+    if std::env::var("FCFAAS_REQUIRE_FIRECRACKER").is_ok_and(|value| value == "1") {
+        return Trial::test("firecracker::all", move || Err(why.into()));
+    }
+    skipped("firecracker", why)
+}
+
+fn skipped(backend: &str, why: &str) -> Trial {
+    eprintln!("SKIPPED: the conformance suite on {backend}: {why}");
+    Trial::test(format!("{backend}::all"), || {
+        Err("it cannot run here".into())
+    })
+    .with_ignored_flag(true)
+}
