@@ -73,7 +73,8 @@ impl Attributes {
 }
 
 fn extended(path: &Path) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
-    if let Ok(0) | Err(Errno::OPNOTSUPP) = rustix::fs::listxattr(path, &mut [0u8; 0]) {
+    // Any name overflows one byte, so this spares most inodes the large buffers.
+    if let Ok(0) | Err(Errno::OPNOTSUPP) = rustix::fs::listxattr(path, &mut [0u8; 1]) {
         return Ok(Vec::new());
     }
     let (mut names, mut value) = (vec![0; MAX_XATTR_BYTES], vec![0; MAX_XATTR_BYTES]);
