@@ -271,14 +271,13 @@ impl Injector {
         // Only a saving: without the privilege, the filter's stops are passed over below.
         let unfiltered = ptrace::follow(tid, true).is_ok();
         let end = (self.code + CODE.len()) as u64;
-        let mut spawned = None;
-        loop {
+        let (mut spawned, mut finished) = (None, false);
+        while !finished {
             ptrace::resume(tid, Resume::With(0)).step("inject calls")?;
             match self.tracer.next_stop(tid)? {
                 Stop::Signal(libc::SIGSTOP) => {
-                    if ptrace::registers(tid).step("read registers")?.rip == end {
-                        break;
-                    }
+                    // An earlier one was the process's own, and is dropped.
+                    finished = ptrace::registers(tid).step("read registers")?.rip == end;
                 }
                 Stop::Signal(signal) => {
                     irreversible!("restoring the process raised signal {signal}")

@@ -52,6 +52,9 @@ pub(crate) struct Journal {
     pub closed_fds: bool,
     pub changed_fds: bool,
     pub changed_attributes: bool,
+    pub sent_messages: bool,
+    /// Some socket may have `SO_LINGER`.
+    pub lingering: bool,
     /// A bit for each signal whose disposition may differ, signal 1 lowest.
     pub handlers: u64,
     pub sent_signals: bool,
@@ -85,6 +88,7 @@ impl Journal {
             }
             Effect::Closing => self.closed_fds = true,
             Effect::Descriptor => self.changed_fds = true,
+            Effect::Message => self.sent_messages = true,
             Effect::Attributes => self.changed_attributes = true,
             Effect::Reconfiguring => self.record_reconfiguring(call, caller, watched),
             Effect::Handler if caller.shares_memory => self.note_handler(call.int(0)),
@@ -117,6 +121,14 @@ impl Journal {
     }
 
     fn record_reconfiguring(&mut self, call: &Syscall, caller: Caller, watched: &Watchlist) {
+        match (call.sysno(), call.int(1), call.int(2)) {
+            (Some(Sysno::setsockopt), libc::SOL_SOCKET, libc::SO_LINGER) => self.lingering = true,
+            // A label outlives its socket.
+            (Some(Sysno::setsockopt), libc::IPPROTO_IPV6, libc::IPV6_FLOWLABEL_MGR) => {
+                self.taint_with(call, "IPv6 flow labels");
+            }
+            _ => {}
+        }
         let hit = watched.opaque_files.iter().any(|(file, shut_down)| {
             let moot = *shut_down && call.sysno() == Some(Sysno::shutdown);
             !moot && is_same_file(caller.tid, call.int(0), file).unwrap_or(true)

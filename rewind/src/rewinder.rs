@@ -235,7 +235,8 @@ impl Checkpoint {
         let plan = self
             .memory
             .plan(std::mem::take(&mut journal.mappings), &mut batch)?;
-        self.descriptors.close_new(&journal, &mut batch)?;
+        self.descriptors
+            .close_new(injector.pid, &journal, &mut batch)?;
         self.signals.restore_handlers(journal.handlers, &mut batch);
         if journal.process_settings {
             self.settings.restore(&mut batch);
@@ -248,7 +249,8 @@ impl Checkpoint {
             .discard_pending(journal.sent_signals, tids, twin, injector)?;
         // Before memory, of which mapped files are a part.
         self.files.restore()?;
-        self.memory.restore(&plan, &output)
+        self.memory
+            .restore(plan, &output, self.descriptors.spare_number(), injector)
     }
 }
 
@@ -298,9 +300,8 @@ fn install_watch_filter(injector: &mut Injector) -> Result<()> {
     let mut batch = injector.batch();
     let instructions = batch.data(&filter);
     let program = batch.words(&[filter.len() / size_of::<libc::sock_filter>(), instructions]);
-    // On all threads, or with an error on none.
-    const FLAGS: usize =
-        (libc::SECCOMP_FILTER_FLAG_TSYNC | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH) as usize;
+    // `TSYNC | TSYNC_ESRCH`: on all threads, or with an error on none.
+    const FLAGS: usize = 1 | 1 << 4;
     batch.call(
         STEP,
         Sysno::seccomp,

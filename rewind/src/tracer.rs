@@ -17,6 +17,14 @@ pub(crate) const NO_SYSCALL: u64 = u64::MAX;
 /// What an interrupted sleep returns, inside the kernel, to ask for `restart_syscall`.
 pub(crate) const RESTART_BLOCK: i64 = -516;
 
+/// The calls that do so. Another, such as `lseek`, can be made to return that number.
+const SLEEPS: [Sysno; 4] = [
+    Sysno::nanosleep,
+    Sysno::clock_nanosleep,
+    Sysno::poll,
+    Sysno::futex,
+];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Role {
     /// A thread of the checkpoint, with the address that its exit must clear.
@@ -324,7 +332,10 @@ impl Tracer {
 
     fn note_interruption(&mut self, tid: Pid) {
         let sleeping = ptrace::registers(tid).is_ok_and(|registers| {
-            registers.orig_rax != NO_SYSCALL && registers.rax.cast_signed() == RESTART_BLOCK
+            SLEEPS
+                .iter()
+                .any(|&sleep| sleep as u64 == registers.orig_rax)
+                && registers.rax.cast_signed() == RESTART_BLOCK
         });
         self.enlist(tid).may_restart |= sleeping;
     }

@@ -12,6 +12,8 @@ import select
 import shutil
 import signal
 import socket
+import sqlite3
+import struct
 import subprocess
 import tempfile
 import threading
@@ -40,6 +42,8 @@ poller.register(far, select.EPOLLIN)
 loop = asyncio.new_event_loop()
 pool = ThreadPoolExecutor(1)
 pool.submit(int).result()
+database = sqlite3.connect("database", isolation_level=None)
+database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE notes(text)")
 state: list[object] = []
 
 
@@ -82,6 +86,14 @@ def work_in_threads() -> None:
     asyncio.run(asyncio.to_thread(int))
 
 
+def leave_lingering_socket() -> None:
+    """Leaves a socket whose closing would wait an hour for its data to be read."""
+    client = socket.create_connection(("127.0.0.1", 8000))
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 3600))
+    client.send(bytes(32 << 20), socket.MSG_DONTWAIT)
+    state.append(client)
+
+
 def processes() -> int:
     """The number of processes in sight."""
     return len(list(Path("/proc").glob("[0-9]*")))
@@ -90,8 +102,8 @@ def processes() -> int:
 CHANNELS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
     "large allocation": (lambda: state.append(b"x" * (64 << 20)), lambda: state),
     "lazy import": (
-        lambda: [__import__(name) for name in ["sqlite3", "uuid", "urllib.request"]],
-        lambda: "sqlite" in Path("/proc/self/maps").read_text(),
+        lambda: [__import__(name) for name in ["ctypes", "uuid", "urllib.request"]],
+        lambda: "_ctypes" in Path("/proc/self/maps").read_text(),
     ),
     "environment": (lambda: os.environ.update(SECRET="1"), lambda: "SECRET" in os.environ),
     "thread pools": (work_in_threads, lambda: state),
@@ -116,7 +128,10 @@ CHANNELS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
     "hard link": (lambda: os.link("kept", "twin"), lambda: Path("kept").stat().st_nlink != 1),
     "mode": (lambda: Path("kept").chmod(0o400), lambda: not os.access("kept", os.W_OK)),
     "time": (lambda: os.utime("kept", (1, 1)), lambda: os.stat("kept").st_mtime_ns != KEPT_TIME),
-    "attribute": (lambda: os.setxattr("kept", "user.a", b"1"), lambda: "user.a" in os.listxattr("kept")),
+    "attribute": (
+        lambda: os.setxattr("kept", "user.a", b"1"),
+        lambda: "user.a" in os.listxattr("kept"),
+    ),
     "mapped file": (
         lambda: write_through_mapping(os.open("kept", os.O_RDWR)),
         lambda: differs("kept"),
@@ -151,6 +166,11 @@ CHANNELS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
     "listening socket": (
         lambda: state.append(socket.create_server(("127.0.0.1", 0x5EC2))),
         lambda: ":5EC2" in Path("/proc/net/tcp").read_text(),
+    ),
+    "lingering socket": (leave_lingering_socket, lambda: readable(listener)),
+    "database": (
+        lambda: database.execute("INSERT INTO notes VALUES ('secret')"),
+        lambda: database.execute("SELECT * FROM notes").fetchall(),
     ),
     "working directory": (lambda: os.chdir("/dev"), lambda: Path.cwd() != Path("/tmp")),
     "umask": (lambda: os.umask(0), lambda: os.umask(0) != 0o022),

@@ -153,6 +153,10 @@ fn what_cannot_be_undone_taints_after_the_response() {
             "setsockopt",
         ),
         ("os.kill(3, 10)", "signal"),
+        (
+            "[socket.send_fds(a, [b'x'], [b.fileno()]) for a, b in [socket.socketpair()]]",
+            "in flight",
+        ),
     ] {
         let reply = Host::python(&source, true).invoke(&quoted(expression));
         assert!(!reply.failed, "{reply:?}");

@@ -1,4 +1,4 @@
-//! Gives the process back the open files that it closed or replaced.
+//! Passes open files into the stopped process, such as those that it closed.
 
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
@@ -10,12 +10,12 @@ use syscalls::Sysno;
 use crate::error::{Result, Step, irreversible};
 use crate::injector::{Injector, int};
 
-const STEP: &str = "reopen a descriptor that the request closed";
+const STEP: &str = "pass a descriptor to the process";
 const CONTROL_HEADER_BYTES: usize = size_of::<libc::cmsghdr>();
 const CONTROL_BYTES: usize = CONTROL_HEADER_BYTES + 8;
 
 /// Installs each file under its number. No descriptor above `highest` is open.
-pub(super) fn install(
+pub(crate) fn install(
     files: &[(RawFd, BorrowedFd<'_>)],
     highest: RawFd,
     injector: &mut Injector,

@@ -4,7 +4,7 @@
 //! the file alive if a request closes it, and lets most state be restored from outside.
 
 mod epoll;
-mod handover;
+pub(crate) mod handover;
 mod open_file;
 mod socket;
 
@@ -14,12 +14,13 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::sockopt::set_socket_linger;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use syscalls::Sysno;
 
 use self::open_file::{Kind, OpenFile};
 use self::socket::Socket;
-use crate::error::{Result, Step};
+use crate::error::{Result, Step, irreversible};
 use crate::files::Held;
 use crate::files::inode::identity;
 use crate::injector::{Batch, Injector, int};
@@ -34,6 +35,7 @@ pub(crate) struct Descriptors {
     files: Vec<OpenFile>,
     /// `/proc/PID/fd`, whose size is the number of open descriptors.
     listing: File,
+    unix_sockets: usize,
 }
 
 impl Descriptors {
@@ -43,7 +45,13 @@ impl Descriptors {
         Ok(Self {
             files: files.collect::<Result<_>>()?,
             listing: procfs::open(pid, "fd")?,
+            unix_sockets: count_unix_sockets(pid)?,
         })
+    }
+
+    /// The lowest number above those of the checkpoint.
+    pub fn spare_number(&self) -> RawFd {
+        self.files.last().map_or(0, |open| open.number + 1)
     }
 
     /// Adds the inodes that the descriptors hold.
@@ -81,11 +89,19 @@ impl Descriptors {
     }
 
     /// Adds the closing of new descriptors to `batch`, if there can be any.
-    pub fn close_new(&self, journal: &Journal, batch: &mut Batch) -> Result<()> {
+    pub fn close_new(&self, pid: Pid, journal: &Journal, batch: &mut Batch) -> Result<()> {
         let count = self.listing.metadata().step("count descriptors")?.len();
         // Before Linux 6.2 the size is always zero.
         if count == self.files.len() as u64 && count > 0 && !journal.closed_fds {
             return Ok(());
+        }
+        if journal.lingering {
+            // Closing such a socket would block for as long as the request chose.
+            for number in procfs::numbers(pid, "fd")? {
+                if !self.files.iter().any(|open| open.number == number) {
+                    let _not_a_socket = set_socket_linger(duplicate(pid, number)?, None);
+                }
+            }
         }
         let mut first = 0;
         for kept in self
@@ -137,6 +153,10 @@ impl Descriptors {
                 }
             }
         }
+        // A socket sent over itself outlives its descriptors, with all that it holds.
+        if journal.sent_messages && count_unix_sockets(injector.pid)? > self.unix_sockets {
+            irreversible!("the request left a Unix socket in flight");
+        }
         Ok(())
     }
 
@@ -160,6 +180,11 @@ pub(crate) fn duplicate(pid: Pid, number: RawFd) -> Result<OwnedFd> {
     let process = pidfd_open(pid, PidfdFlags::empty());
     let file = process.and_then(|process| pidfd_getfd(process, number, PidfdGetfdFlags::empty()));
     file.step("duplicate a descriptor")
+}
+
+/// In the process's network namespace.
+fn count_unix_sockets(pid: Pid) -> Result<usize> {
+    Ok(procfs::read(pid, "net/unix")?.lines().count())
 }
 
 fn readiness(file: &OwnedFd) -> io::Result<PollFlags> {

@@ -4,11 +4,13 @@
 //! the gaps removes it. Whatever happened to the regions themselves is in the journal.
 
 use std::fs::File;
+use std::os::fd::{AsFd, RawFd};
 use std::os::unix::fs::FileExt;
 
 use syscalls::Sysno;
 
-use super::regions::{ADDRESS_LIMIT, Region, select};
+use super::regions::{self, ADDRESS_LIMIT, Region, select};
+use crate::descriptors::handover;
 use crate::error::{Result, Step, irreversible};
 use crate::injector::{Batch, Injector, int};
 use crate::journal::MappingChanges;
@@ -80,14 +82,19 @@ impl Layout {
         Ok(pages.and_then(|pages| pages.parse().ok()) == Some(self.mapped.page_count()))
     }
 
-    /// Adds what a lowered program break took away to the replaced ranges.
-    pub fn account_for_break(&self, changes: &mut MappingChanges) {
+    /// Adds to the replaced ranges what other calls amount to replacing.
+    pub fn complete(&self, changes: &mut MappingChanges) {
         if let Some(lowest) = changes.lowest_break {
-            let [start, end] =
-                [lowest.max(self.heap.start), self.heap.end].map(|a| a.next_multiple_of(PAGE));
+            let lowest = lowest.clamp(self.heap.start, self.heap.end);
+            let [start, end] = [lowest, self.heap.end].map(|at| at.next_multiple_of(PAGE));
+            changes.replaced.extend(self.mapped.within(start..end));
+        }
+        // Once a mapping has been writable, the kernel accounts for it as such for good.
+        if !changes.reprotected.is_empty() {
+            let read_only = select(&self.regions, |region| !region.is_writable());
             changes
                 .replaced
-                .extend(self.mapped.within(start.min(end)..end));
+                .extend(changes.reprotected.intersection(&read_only).iter());
         }
     }
 
@@ -115,11 +122,17 @@ impl Layout {
         let dropped = changes.dropped.difference(&changes.replaced);
         for region in &self.regions {
             for span in changes.replaced.within(region.span.clone()) {
-                remap(region, span.clone(), batch)?;
+                if region.file.is_none() {
+                    remap(region, span.clone(), None, batch)?;
+                }
                 emptied.insert(span);
             }
             for span in reprotected.within(region.span.clone()) {
-                reprotect(region, span.clone(), batch)?;
+                batch.call(
+                    STEP,
+                    Sysno::mprotect,
+                    &[span.start, span.len(), int(region.protection)],
+                );
                 emptied.extend(empty(region, span, batch));
             }
             for span in dropped.within(region.span.clone()) {
@@ -130,56 +143,88 @@ impl Layout {
         Ok(emptied)
     }
 
+    /// Maps whole regions afresh where [`Self::repair`] was not enough: those of files
+    /// that were replaced, and those left in pieces, since the seams could spell a
+    /// message. Returns the regions' addresses, which are now empty.
+    pub fn rebuild(
+        &self,
+        replaced: &Ranges,
+        twin: Pid,
+        spare_fd: RawFd,
+        injector: &mut Injector,
+    ) -> Result<Ranges> {
+        let starts = regions::starts(injector.pid)?;
+        let mut rebuilt = Ranges::default();
+        for region in &self.regions {
+            let Span { start, end } = region.span;
+            let next_start = starts.get(starts.partition_point(|&other| other <= start));
+            let in_pieces = next_start.is_some_and(|&next| next < end);
+            let lost_file = region.file.is_some() && replaced.within(start..end).next().is_some();
+            if !(in_pieces || lost_file) {
+                continue;
+            }
+            let mut batch = injector.batch();
+            let fd = region.file.map(|_| spare_fd);
+            remap(region, start..end, fd, &mut batch)?;
+            if let Some(fd) = fd {
+                // The twin still maps the very file, even if it has no name any more.
+                let path = format!("/proc/{twin}/map_files/{start:x}-{end:x}");
+                let file = File::options()
+                    .read(true)
+                    .write(region.is_shared())
+                    .open(path)
+                    .step(STEP)?;
+                handover::install(&[(fd, file.as_fd())], fd, injector)?;
+                batch.call(STEP, Sysno::close, &[int(fd)]);
+            }
+            injector.run(&batch)?;
+            rebuilt.insert(start..end);
+        }
+        Ok(rebuilt)
+    }
+
     /// The program break of the checkpoint.
     pub fn program_break(&self) -> usize {
         self.heap.end
     }
 }
 
-fn remap(region: &Region, span: Span, batch: &mut Batch) -> Result<()> {
-    if !region.is_anonymous() || ["gd", "lo", "dp", "sl"].iter().any(|flag| region.has(flag)) {
+/// Maps part of an anonymous region afresh, or the whole of one over the file `fd`.
+fn remap(region: &Region, span: Span, fd: Option<RawFd>, batch: &mut Batch) -> Result<()> {
+    if region.is_special() || ["gd", "lo", "dp", "sl"].iter().any(|flag| region.has(flag)) {
         irreversible!(
             "the request unmapped or altered init's mapping of {}",
             region.describe()
         );
     }
-    let reserve = if region.has("nr") {
-        libc::MAP_NORESERVE
-    } else {
-        0
-    };
-    let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | reserve;
+    let flag = |wanted, flag| if wanted { flag } else { 0 };
+    let flags = libc::MAP_FIXED
+        | flag(region.has("ms"), libc::MAP_SHARED)
+        | flag(!region.has("ms"), libc::MAP_PRIVATE)
+        | flag(region.has("nr"), libc::MAP_NORESERVE)
+        | flag(fd.is_none(), libc::MAP_ANONYMOUS);
+    // As the dynamic linker leaves its tables: written once, and then made read-only.
+    let first = region.protection | flag(region.has("ac"), libc::PROT_WRITE);
+    let (start, length) = (span.start, span.len());
     let args = [
-        span.start,
-        span.len(),
-        int(region.protection),
+        start,
+        length,
+        int(first),
         int(flags),
-        usize::MAX,
-        0,
+        int(fd.unwrap_or(-1)),
+        region.offset,
     ];
     batch.call(STEP, Sysno::mmap, &args);
-    for (_, advice) in ADVICE.iter().filter(|(flag, _)| region.has(flag)) {
+    if first != region.protection {
         batch.call(
             STEP,
-            Sysno::madvise,
-            &[span.start, span.len(), int(*advice)],
+            Sysno::mprotect,
+            &[start, length, int(region.protection)],
         );
     }
-    Ok(())
-}
-
-fn reprotect(region: &Region, span: Span, batch: &mut Batch) -> Result<()> {
-    if region.is_special() {
-        irreversible!(
-            "the request changed the protection of {}",
-            region.describe()
-        );
+    for (_, advice) in ADVICE.iter().filter(|(flag, _)| region.has(flag)) {
+        batch.call(STEP, Sysno::madvise, &[start, length, int(*advice)]);
     }
-    batch.call(
-        STEP,
-        Sysno::mprotect,
-        &[span.start, span.len(), int(region.protection)],
-    );
     Ok(())
 }
 

@@ -8,7 +8,7 @@ mod tracker;
 mod twin;
 
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::fs::FileExt;
 
 use syscalls::Sysno;
@@ -61,7 +61,7 @@ pub(crate) struct Memory {
 pub(crate) struct Plan {
     written: Ranges,
     emptied: Ranges,
-    remapped: Ranges,
+    changes: MappingChanges,
     /// The query of the program break, if the layout needed repair.
     break_query: Option<Ticket>,
 }
@@ -112,7 +112,7 @@ impl Memory {
 
     /// Finds what the request wrote, and adds the repair of the layout to `batch`.
     pub fn plan(&self, mut changes: MappingChanges, batch: &mut Batch) -> Result<Plan> {
-        self.layout.account_for_break(&mut changes);
+        self.layout.complete(&mut changes);
         let (mut emptied, mut break_query) = (Ranges::default(), None);
         if changes.any || !self.layout.has_same_size()? {
             emptied = self.layout.repair(&changes, batch)?;
@@ -138,21 +138,42 @@ impl Memory {
         Ok(Plan {
             written,
             emptied,
-            remapped: changes.replaced,
+            changes,
             break_query,
         })
     }
 
     /// Writes the checkpoint's contents back, and returns the number of pages.
-    pub fn restore(&mut self, plan: &Plan, repair: &Output) -> Result<usize> {
+    /// `spare_fd` is above every descriptor that the process has open.
+    pub fn restore(
+        &mut self,
+        mut plan: Plan,
+        repair: &Output,
+        spare_fd: RawFd,
+        injector: &mut Injector,
+    ) -> Result<usize> {
+        let MappingChanges {
+            replaced,
+            reprotected,
+            ..
+        } = &plan.changes;
+        let mut must_clear = false;
+        if !(replaced.is_empty() && reprotected.is_empty()) {
+            // Tracking a new piece is also what lets it merge with its old neighbours.
+            let anonymous = select(&self.layout.regions, Region::is_anonymous);
+            must_clear |= self.adopt(&replaced.intersection(&anonymous))?;
+            let rebuilt = self
+                .layout
+                .rebuild(replaced, self.twin.pid, spare_fd, injector)?;
+            must_clear |= self.adopt(&rebuilt)?;
+            plan.emptied.extend(rebuilt.iter());
+        }
         if let Some(query) = plan.break_query
             && (repair.result(query).ok() != Some(self.layout.program_break())
                 || !self.layout.has_same_size()?)
         {
             irreversible!("the request changed its address space beyond repair");
         }
-        let adopted = self.log.as_ref().map(|log| log.adopt(&plan.remapped));
-        let must_clear = adopted.transpose().step("track writes")? == Some(true);
 
         let mut writable = plan.written.difference(&plan.emptied);
         let refill = plan.emptied.intersection(&self.private_pages);
@@ -177,6 +198,12 @@ impl Memory {
         Ok(hot_pages + protected.page_count() + copied)
     }
 
+    /// Tracks new mappings, and says whether the log must be cleared for that.
+    fn adopt(&self, remapped: &Ranges) -> Result<bool> {
+        let adopted = self.log.as_ref().map(|log| log.adopt(remapped));
+        adopted.unwrap_or(Ok(false)).step("track writes")
+    }
+
     /// Compares the mappings and every private page with the checkpoint, trusting
     /// neither the tracker nor the journal.
     pub fn verify(&self) -> Result<()> {
@@ -184,7 +211,12 @@ impl Memory {
         for region in regions.iter().chain(&self.layout.regions) {
             let kind = |r: &Region| (r.protection, r.file, r.is_shared());
             let alike = |all| select(all, |other| kind(other) == kind(region));
-            if alike(&regions) != alike(&self.layout.regions) {
+            let is_seam = !self
+                .layout
+                .regions
+                .iter()
+                .any(|old| old.span.start == region.span.start);
+            if is_seam || alike(&regions) != alike(&self.layout.regions) {
                 irreversible!(
                     "the mapping of {} at {:#x} differs",
                     region.describe(),

@@ -16,6 +16,7 @@ pub(crate) struct Region {
     pub protection: i32,
     /// The device and inode of the file behind it.
     pub file: Option<(u64, u64)>,
+    pub offset: usize,
     pub name: String,
     /// The kernel's two-letter flags.
     flags: String,
@@ -64,6 +65,12 @@ pub(crate) fn read(pid: Pid) -> Result<Vec<Region>> {
     procfs::understood(parse(&procfs::read(pid, "smaps")?))
 }
 
+/// Where each mapping starts. This is far cheaper than [`read`].
+pub(super) fn starts(pid: Pid) -> Result<Vec<usize>> {
+    let start = |line: &str| usize::from_str_radix(line.split_once('-')?.0, 16).ok();
+    procfs::understood(procfs::read(pid, "maps")?.lines().map(start).collect())
+}
+
 fn parse(smaps: &str) -> Option<Vec<Region>> {
     let mut regions: Vec<Region> = Vec::new();
     for line in smaps.lines() {
@@ -85,7 +92,8 @@ fn parse_heading(line: &str) -> Option<Region> {
     let mut fields = line.splitn(6, ' ');
     let (start, end) = fields.next()?.split_once('-')?;
     let permissions = fields.next()?;
-    let (major, minor) = fields.nth(1)?.split_once(':')?;
+    let offset = usize::from_str_radix(fields.next()?, 16).ok()?;
+    let (major, minor) = fields.next()?.split_once(':')?;
     let inode: u64 = fields.next()?.parse().ok()?;
     let [major, minor] = [major, minor].map(|digits| u32::from_str_radix(digits, 16).ok());
     let device = libc::makedev(major?, minor?);
@@ -101,6 +109,7 @@ fn parse_heading(line: &str) -> Option<Region> {
         span: usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?,
         protection: bits.map(|(_, bit)| bit).sum(),
         file: (device != 0).then_some((device, inode)),
+        offset,
         name: fields.next().unwrap_or_default().trim_start().to_owned(),
         flags: String::new(),
         has_private_pages: false,

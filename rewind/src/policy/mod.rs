@@ -35,6 +35,8 @@ pub(crate) enum Effect {
     Closing,
     /// Flags, locks or an epoll set, all of which can be read back.
     Descriptor,
+    /// Which files are in flight between Unix sockets.
+    Message,
     /// An inode's mode, owner, times or extended attributes.
     Attributes,
     /// State that cannot be read back, of the descriptor in the first argument.

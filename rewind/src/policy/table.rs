@@ -133,8 +133,8 @@ pub(super) const RULES: &[Rule] = &[
     // Data and offsets: every rewind checks the descriptors of the checkpoint.
     Rule(Swept, Always, &[
         read, readv, pread64, preadv, preadv2, write, writev, pwrite64, pwritev, pwritev2, lseek,
-        getdents, getdents64, sendfile, splice, tee, copy_file_range, sendto, sendmsg, sendmmsg,
-        recvfrom, recvmsg, recvmmsg, epoll_wait, epoll_pwait, epoll_pwait2,
+        getdents, getdents64, sendfile, splice, tee, copy_file_range, sendto, recvfrom,
+        recvmsg, recvmmsg, epoll_wait, epoll_pwait, epoll_pwait2,
     ]),
     // New descriptors show in their count.
     Rule(Swept, Always, &[
@@ -164,6 +164,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Noticed(Effect::Descriptor), OneOf(1, FCNTL_CHANGES), &[fcntl]),
     Rule(Noticed(Effect::Descriptor), OneOf(1, IOCTL_FLAG_CHANGES), &[ioctl]),
     Rule(Noticed(Effect::Descriptor), Always, &[flock, epoll_ctl]),
+    Rule(Noticed(Effect::Message), Always, &[sendmsg, sendmmsg]),
     // Through `/proc/self/fd`, these reach pipes and sockets too.
     Rule(Noticed(Effect::Attributes), Always, &[
         chmod, fchmod, fchmodat, fchmodat2, chown, fchown, lchown, fchownat, utime, utimes,

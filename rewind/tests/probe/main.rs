@@ -123,15 +123,7 @@ fn the_work_follows_what_recent_requests_wrote(program: &Path, tracker: Tracker)
 }
 
 fn what_cannot_be_undone_is_named(program: &Path, tracker: Tracker) {
-    for culprit in [
-        "semget",
-        "9999",
-        "personality",
-        "prctl",
-        "/probe",
-        "[vdso]",
-        "execve",
-    ] {
+    for culprit in ["semget", "9999", "personality", "prctl", "[vdso]", "execve"] {
         let mut probe = Probe::start(program, tracker);
         probe.ask("taint", culprit);
         match probe.rewinder.rewind() {

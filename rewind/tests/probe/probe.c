@@ -83,6 +83,14 @@ static long status_field(const char *key) {
     close(fd);
     return atol(strstr(text, key) + strlen(key));
 }
+static int starts_mapping(void *address) {
+    char text[16 * PAGE] = "", line[32];
+    int fd = open("/proc/self/maps", O_RDONLY);
+    for (ssize_t at = 0, count; (count = read(fd, text + at, sizeof text - 1 - at)) > 0;) at += count;
+    close(fd);
+    sprintf(line, "\n%lx-", (size_t)address);
+    return strstr(text, line) != NULL;
+}
 static void end_worker(void) { pthread_exit(NULL); }
 static void set_rounding(void) { _MM_SET_ROUNDING_MODE(_MM_ROUND_UP); }
 static void get_rounding(void) { worker_answer = _MM_GET_ROUNDING_MODE() == _MM_ROUND_UP; }
@@ -117,6 +125,7 @@ __attribute__((aligned(PAGE), section(".spare_code"))) static void spare_code(vo
     X(deeper_stack, *(volatile char *)deep = SECRET, is_mapped(deep)) \
     X(raised_break, *(char *)sbrk(SIZE) = SECRET, (char *)syscall(SYS_brk, 0) != program_break) \
     X(lowered_break, (sbrk(-SIZE), sbrk(SIZE)), program_break[-PAGE] != OLD) \
+    X(absurd_arguments, (syscall(SYS_brk, -1L), munmap((void *)-PAGE, -1), data = SECRET), data != OLD) \
     X(new_mapping, *(char *)mmap(FAR, PAGE, RW, ANON, -1, 0) = SECRET, is_mapped(FAR)) \
     X(unmapped, munmap(filled + PAGE, PAGE), !is_mapped(filled + PAGE) || filled[PAGE] != OLD) \
     X(mapped_over, mmap(filled, PAGE, RW, ANON | MAP_FIXED, -1, 0), filled[0] != OLD) \
@@ -130,6 +139,10 @@ __attribute__((aligned(PAGE), section(".spare_code"))) static void spare_code(vo
     X(code, unprotected((char *)spare_code, PROT_READ | PROT_EXEC), ((char *)spare_code)[PAGE - 1] == SECRET) \
     X(private_file, file[PAGE] = ~file[PAGE], file[PAGE] != file[0]) \
     X(private_file_dropped, madvise(file, PAGE, MADV_DONTNEED), file[1] != OLD) \
+    X(private_file_unmapped, munmap(file, PAGE), !is_mapped(file) || file[1] != OLD) \
+    X(shared_unmapped, munmap(shared, PAGE), !is_mapped(shared) || shared[0] != OLD) \
+    X(seam_in_code, unprotected((char *)spare_code, PROT_READ | PROT_EXEC), starts_mapping(spare_code)) \
+    X(seam_in_data, madvise(filled + PAGE, PAGE, MADV_RANDOM), starts_mapping(filled + PAGE)) \
     X(shared, shared[0] = SECRET, shared[0] != OLD) \
     X(shared_by_child, (fork() ? wait(NULL) : (shared[1] = SECRET, _exit(0), 0)), shared[1] != OLD) \
     X(memory_by_vfork_child, (vfork() ? wait(NULL) : (madvise(filled, PAGE, MADV_DONTNEED), _exit(0), 0)), filled[0] != OLD) \
@@ -168,10 +181,10 @@ static const struct { const char *name; void (*plant)(void); int (*seek)(void); 
 
 static void churn(unsigned seed) {
     static const int advice[] = {MADV_DONTNEED, MADV_FREE, MADV_HUGEPAGE, MADV_DONTFORK};
-    char *const areas[] = {filled, untouched, reserved, sealed, unforked};
+    char *const areas[] = {filled, untouched, reserved, sealed, unforked, file, shared};
     for (int steps = rand_r(&seed) % 12; steps >= 0; steps--) {
         int first = rand_r(&seed) % PAGES, choice = rand_r(&seed), fd = 3 + rand_r(&seed) % 8;
-        char *at = areas[rand_r(&seed) % 5] + first * PAGE;
+        char *at = areas[rand_r(&seed) % 7] + first * PAGE;
         size_t size = (1 + rand_r(&seed) % (PAGES - first)) * PAGE;
         switch (rand_r(&seed) % 14) {
         case 0: munmap(at, size); break;
@@ -203,7 +216,6 @@ static void taint(const char *name) {
     if (!strcmp(name, "9999")) syscall(9999);
     if (!strcmp(name, "personality")) personality(ADDR_NO_RANDOMIZE);
     if (!strcmp(name, "prctl")) prctl(PR_SET_DUMPABLE, 0);
-    if (!strcmp(name, "/probe")) munmap(file, PAGE);
     if (!strcmp(name, "[vdso]")) madvise((void *)getauxval(AT_SYSINFO_EHDR), PAGE, MADV_RANDOM);
     if (!strcmp(name, "execve")) execl("/bin/sh", "sh", "-c", "echo; read line", NULL);
     dprintf(1, "\n");
@@ -218,9 +230,9 @@ static void init(void) {
     large = memset(map(LARGE, RW, ANON, -1), OLD, LARGE * 3 / 4);
     reserved = map(SIZE, PROT_NONE, ANON | MAP_NORESERVE, -1);
     mprotect(sealed = memset(map(SIZE, RW, ANON, -1), OLD, SIZE), SIZE, PROT_READ);
-    file = map(2 * PAGE, RW, MAP_PRIVATE, open("/proc/self/exe", O_RDONLY));
+    file = map(SIZE, RW, MAP_PRIVATE, open("/bin/bash", O_RDONLY));
     file[0] = file[PAGE], file[1] = OLD;
-    shared = memset(map(PAGE, RW, MAP_SHARED | MAP_ANONYMOUS, -1), OLD, PAGE);
+    shared = memset(map(SIZE, RW, MAP_SHARED | MAP_ANONYMOUS, -1), OLD, SIZE);
     ftruncate(memfd = memfd_create("probe", 0), PAGE);
     memfd_view = map(PAGE, RW, MAP_SHARED, memfd);
     madvise(unforked = memset(map(SIZE, RW, ANON, -1), OLD, SIZE), SIZE, MADV_DONTFORK);
