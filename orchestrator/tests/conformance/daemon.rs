@@ -245,7 +245,15 @@ impl Daemon {
                 "--timeout=180",
                 "--env=COLOUR=a=b c",
             ];
-            succeeds(self.cli(&["deploy", isolation, &path]).args(flags));
+            let output = self
+                .cli(&["deploy", isolation, &path])
+                .args(flags)
+                .output()
+                .unwrap();
+            assert!(
+                output.status.success() && !stderr(&output).contains("warning"),
+                "{output:?}"
+            );
         }
         Probe {
             daemon: self,

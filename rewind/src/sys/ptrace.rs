@@ -14,6 +14,9 @@ use crate::Pid;
 pub(crate) type Registers = libc::user_regs_struct;
 
 const NT_X86_XSTATE: usize = 0x202;
+/// The x87 and SSE registers, which are all that a processor without XSAVE has.
+const NT_PRFPREG: usize = 2;
+const FXSAVE_BYTES: usize = 512;
 /// Room for every extension so far; AMX needs 11 KiB.
 const MAX_XSTATE_BYTES: usize = 32 * 1024;
 const OWN_TASKS: c_int = libc::__WALL | libc::__WNOTHREAD;
@@ -125,24 +128,35 @@ pub(crate) fn set_registers(tid: Pid, registers: &Registers) -> io::Result<()> {
 
 /// The floating-point, vector and protection-key registers.
 pub(crate) fn xstate(tid: Pid) -> io::Result<Vec<u8>> {
+    match register_set(tid, NT_X86_XSTATE) {
+        Err(error) if error.raw_os_error() == Some(libc::ENODEV) => register_set(tid, NT_PRFPREG),
+        outcome => outcome,
+    }
+}
+
+fn register_set(tid: Pid, set: usize) -> io::Result<Vec<u8>> {
     let mut state = vec![0u8; MAX_XSTATE_BYTES];
     let mut area = libc::iovec {
         iov_base: state.as_mut_ptr().cast(),
         iov_len: state.len(),
     };
     // SAFETY: the request writes within `area`, and shortens it to what it wrote.
-    checked(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, tid, NT_X86_XSTATE, &raw mut area) })?;
+    checked(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, tid, set, &raw mut area) })?;
     Ok(state[..area.iov_len].to_vec())
 }
 
 pub(crate) fn set_xstate(tid: Pid, state: &[u8]) -> io::Result<()> {
+    let set = if state.len() == FXSAVE_BYTES {
+        NT_PRFPREG
+    } else {
+        NT_X86_XSTATE
+    };
     let mut area = libc::iovec {
         iov_base: state.as_ptr().cast_mut().cast(),
         iov_len: state.len(),
     };
     // SAFETY: the request only reads the bytes that `area` describes.
-    checked(unsafe { libc::ptrace(libc::PTRACE_SETREGSET, tid, NT_X86_XSTATE, &raw mut area) })
-        .map(drop)
+    checked(unsafe { libc::ptrace(libc::PTRACE_SETREGSET, tid, set, &raw mut area) }).map(drop)
 }
 
 pub(crate) fn signal_mask(tid: Pid) -> io::Result<u64> {
