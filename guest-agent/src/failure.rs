@@ -10,7 +10,9 @@ use nix::sys::signal::Signal;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
-    #[error("Cannot start {0}: {1}")]
+    #[error(
+        "Cannot start {0}: {1}. It must be an x86-64 Linux program, or a script with LF line ends whose #! line names a program that the guest has"
+    )]
     InvalidEntrypoint(&'static str, io::Error),
     #[error("Runtime exited {}", describe(*.0))]
     Exited(ExitStatus),

@@ -90,7 +90,7 @@ impl Config {
 
     pub fn state_dir(&self) -> Result<PathBuf> {
         if let Some(dir) = &self.state_dir {
-            return Ok(std::path::absolute(dir)?);
+            return resolve(dir);
         }
         if crate::host::is_root() {
             return Ok("/var/lib/fcfaas".into());
@@ -108,7 +108,17 @@ impl Config {
             Some(dir) => dir.clone(),
             None => fcfaas_rootfs::default_cache_dir()?,
         };
-        Ok(fcfaas_rootfs::Assets::new(std::path::absolute(dir)?))
+        Ok(fcfaas_rootfs::Assets::new(resolve(&dir)?))
+    }
+}
+
+/// Makes a path absolute. No shell has expanded a `~` that came from a file.
+fn resolve(path: &Path) -> Result<PathBuf> {
+    match path.strip_prefix("~") {
+        Ok(rest) => Ok(std::env::home_dir()
+            .context("this user has no home folder")?
+            .join(rest)),
+        Err(_) => Ok(std::path::absolute(path)?),
     }
 }
 
@@ -121,7 +131,10 @@ fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Er
         );
         Ok(Duration::from_secs_f64(seconds))
     };
-    in_range(f64::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    let seconds = f64::deserialize(deserializer)
+        .ok()
+        .context("expected a number of seconds, without quotes");
+    seconds.and_then(in_range).map_err(serde::de::Error::custom)
 }
 
 #[cfg(test)]

@@ -171,6 +171,11 @@ impl Warm {
         self.guest.watch().await
     }
 
+    /// Whether it remembers requests, which a fresh clone would not.
+    pub fn has_state(&self) -> bool {
+        self.identity.isolation == Isolation::None || self.identity.holds_state_of.is_some()
+    }
+
     /// Whether there is a snapshot to hold it against.
     pub fn can_deduplicate(&self) -> bool {
         self.identity.deployment.snapshot().is_some()

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fcfaas_protocol::Loaded;
 use fcfaas_snapshots::{Store, Table};
 use parking_lot::RwLock;
@@ -56,7 +56,9 @@ impl Service {
                 Ok(deployment) => {
                     pools.insert(name, Pool::new(deployment, roster.clone(), &config));
                 }
-                Err(error) => tracing::error!(function = name, "deploy it again: {error:#}"),
+                Err(error) => {
+                    tracing::error!(function = name, "deploy it again, or delete it: {error:#}")
+                }
             }
         }
         collect_garbage(&workshop.store);
@@ -88,8 +90,12 @@ impl Service {
             .pool(&name)
             .map(|pool| pool.deployment.log.clone())
             .unwrap_or_default();
-        let (deployment, loaded, timings) =
-            Deployment::create(self.workshop.clone(), name.clone(), settings, zip, log).await?;
+        let created =
+            Deployment::create(self.workshop.clone(), name.clone(), settings, zip, log).await;
+        let (deployment, loaded, timings) = created.inspect_err(|_| {
+            let workshop = self.workshop.clone();
+            tokio::task::spawn_blocking(move || collect_garbage(&workshop.store));
+        })?;
         let pool = Pool::new(deployment, self.roster.clone(), &self.config);
         let deployment = pool.deployment.clone();
 
@@ -118,9 +124,13 @@ impl Service {
     /// Requests in flight still finish. Not to be cancelled.
     pub async fn delete(&self, name: String) -> Result<()> {
         let changing = self.changing.lock().await;
-        self.pool(&name)?;
         let (workshop, key) = (self.workshop.clone(), name.clone());
         blocking(move || {
+            // The store decides, so that a function with a damaged record can go too.
+            ensure!(
+                workshop.store.keys(Table::Functions)?.contains(&key),
+                NotFound(key)
+            );
             workshop.store.remove(Table::Snapshots, &key)?;
             Ok(workshop.store.remove(Table::Functions, &key)?)
         })

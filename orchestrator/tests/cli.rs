@@ -91,7 +91,7 @@ fn wrong_paths_names_and_settings() {
     );
     refused(
         &["invoke", "./absent"],
-        "cannot package ./absent: No such file",
+        "neither a function's name nor a path",
     );
     refused(
         &["invoke", "f", "--file", "absent.json"],
@@ -100,6 +100,10 @@ fn wrong_paths_names_and_settings() {
     refused(
         &["invoke", "f", "--memory", "256"],
         "given to `fcfaas deploy`",
+    );
+    refused(
+        &["serve", "--listen=localhost:0", "--state-dir=."],
+        "holds other files",
     );
     refused(&["deploy", "a/b", "app.py"], "use at most 64 letters");
     refused(

@@ -19,6 +19,9 @@ pub enum Error {
     /// Another process has the store open.
     #[error("another fcfaas daemon is using {}; stop it, or choose another --state-dir", .0.display())]
     Busy(PathBuf),
+    /// The folder holds something other than a store.
+    #[error("{} holds other files; give fcfaas a new or empty folder of its own", .0.display())]
+    Foreign(PathBuf),
     /// The store is of a format that this program does not know.
     #[error("{} has format {found:?}, which this fcfaas cannot read; upgrade fcfaas", dir.display())]
     Format {

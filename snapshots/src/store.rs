@@ -11,6 +11,7 @@ use crate::blobs::{BLOBS, Leases};
 use crate::{Error, Table};
 
 const FORMAT_VERSION: &str = "1";
+const FORMAT: &str = "format";
 const PARTIAL: &str = "partial";
 
 /// One daemon's durable state.
@@ -25,6 +26,7 @@ impl Store {
     /// Opens or creates the store in `dir`, for this process alone.
     pub fn open(dir: &Path) -> Result<Self, Error> {
         create_private_dir(dir)?;
+        check_ours_or_empty(dir)?;
         let lock = lock_and_check_format(dir)?;
         let tables = Table::ALL.map(Table::folder);
         for folder in [BLOBS, PARTIAL].iter().chain(&tables) {
@@ -53,8 +55,17 @@ impl Store {
     }
 }
 
+/// A store clears out some of its folders, so it must not adopt a user's.
+fn check_ours_or_empty(dir: &Path) -> Result<(), Error> {
+    let is_empty = list(dir)?.iter().all(|entry| entry.ends_with("lost+found"));
+    if is_empty || dir.join(FORMAT).is_file() {
+        return Ok(());
+    }
+    Err(Error::Foreign(dir.to_owned()))
+}
+
 fn lock_and_check_format(dir: &Path) -> Result<File, Error> {
-    let path = dir.join("format");
+    let path = dir.join(FORMAT);
     let mut file = File::options()
         .read(true)
         .append(true)

@@ -84,3 +84,11 @@ fn a_key_cannot_leave_its_table() {
     let refused = store.put("../format", &Function(code));
     assert!(matches!(refused, Err(Error::Key(_))));
 }
+
+#[test]
+fn a_folder_with_other_files_is_left_alone() {
+    let dir = TempDir::new().unwrap();
+    fs::create_dir(dir.path().join("partial")).unwrap();
+    assert!(matches!(Store::open(dir.path()), Err(Error::Foreign(_))));
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
+}

@@ -28,7 +28,7 @@ fn main() -> ExitCode {
     }
     let skipped = !nix::unistd::geteuid().is_root();
     if skipped {
-        eprintln!("skipped: the agent's sandboxes need root");
+        eprintln!("SKIPPED: the agent's sandboxes need root");
     }
     let cases = [isolation::CASES, lambda::CASES, sandbox::CASES].concat();
     let trials = cases.into_iter().map(|(name, test)| {

@@ -165,6 +165,7 @@ fn describe(deployment: &Deployment) -> FunctionInfo {
         deployed: deployment.record.deployed,
         snapshot_bytes,
         stored_bytes,
+        code_bytes: deployment.snapshot().map_or(0, |held| held.code_bytes()),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The HTTP API: Lambda's routes, and ours under `/fcfaas/v1/`.
 
+mod browser_guard;
 mod error;
 mod invoke;
 mod manage;
@@ -44,6 +45,9 @@ pub fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .fallback(unknown_operation)
         .method_not_allowed_fallback(unknown_operation)
+        .layer(axum::middleware::map_request(
+            browser_guard::refuse_web_pages,
+        ))
         .with_state(Context { service, stopping })
 }
 

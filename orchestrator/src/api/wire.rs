@@ -52,6 +52,8 @@ pub struct FunctionInfo {
     pub snapshot_bytes: u64,
     /// What is held for that snapshot.
     pub stored_bytes: u64,
+    /// Its code image, once that is in use.
+    pub code_bytes: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

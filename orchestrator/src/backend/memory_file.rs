@@ -2,24 +2,32 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fcfaas_dedup::{PAGE_SIZE, Page, PageIndex, Pages, Parent, Zeros};
 use memmap2::Mmap;
+use rustix::fs::{FallocateFlags, fallocate};
+use tokio::task::AbortHandle;
 
-use crate::host::{Scratch, Staged};
+use crate::host::{Scratch, Staged, data_extents};
 
 /// What the name of every memory file ends in, also inside a jail.
 pub const MEMORY_FILE_NAME: &str = "guest.mem";
 
-/// A sparse image of guest RAM that never changes once made.
+/// Filled holes that are not worth a trim.
+const SLACK_BYTES: u64 = 2 << 20;
+const TRIM_PERIOD: Duration = Duration::from_secs(10);
+
+/// A sparse image of guest RAM whose contents never change once made.
 #[derive(Debug)]
 pub struct MemoryFile {
     path: Staged,
     map: Mmap,
-    /// Where it is not a hole. The file cannot say: guests fill holes by touching them.
+    /// Where it should not be a hole: sorted, and with gaps between.
     written: Vec<Range<usize>>,
 }
 
@@ -52,15 +60,15 @@ impl MemoryFile {
             let file = File::create_new(&path)?;
             let mut written = Vec::new();
             for (offset, run) in runs {
-                anyhow::ensure!(offset + run.len() as u64 <= bytes, "a page is outside RAM");
+                ensure!(offset + run.len() as u64 <= bytes, "a page is outside RAM");
                 file.write_all_at(run, offset)?;
                 let start = usize::try_from(offset)?;
                 written.push(start..start + run.len());
             }
             file.set_len(bytes)?;
-            // SAFETY: nothing changes the file from here on. It lies in the daemon's
-            // private folder, and VMMs map it privately.
-            Ok((unsafe { Mmap::map(&file) }?, written))
+            // SAFETY: no byte of the file changes from here on. It lies in the daemon's
+            // private folder, VMMs map it privately, and a trim frees only zeros.
+            Ok((unsafe { Mmap::map(&file) }?, coalesce(written)))
         };
         let (map, written) = write().context("cannot write a guest memory file")?;
         Ok(Self { path, map, written })
@@ -72,16 +80,99 @@ impl MemoryFile {
 
     /// The memory or disk that the file takes up.
     pub fn allocated_bytes(&self) -> u64 {
-        use std::os::unix::fs::MetadataExt;
         self.path.metadata().map_or(0, |file| file.blocks() * 512)
     }
+
+    /// Frees the pages of zeros that tmpfs puts in a hole when a guest touches it,
+    /// even though the guest gets a private copy. Those copies are not affected.
+    fn trim(&self) {
+        let written: usize = self.written.iter().map(Range::len).sum();
+        if self.allocated_bytes() <= written as u64 + SLACK_BYTES {
+            return;
+        }
+        let trim = || {
+            let file = File::options().write(true).open(&self.path)?;
+            let filled = data_extents(&file)?;
+            let starts = std::iter::once(0).chain(self.written.iter().map(|run| run.end));
+            let ends = self
+                .written
+                .iter()
+                .map(|run| run.start)
+                .chain([self.map.len()]);
+            for hole in starts
+                .zip(ends)
+                .map(|(start, end)| start as u64..end as u64)
+            {
+                let first = filled.partition_point(|extent| extent.end <= hole.start);
+                for extent in filled[first..].iter().take_while(|it| it.start < hole.end) {
+                    let (start, end) = (extent.start.max(hole.start), extent.end.min(hole.end));
+                    if start < end {
+                        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+                        fallocate(&file, punch, start, end - start)?;
+                    }
+                }
+            }
+            std::io::Result::Ok(())
+        };
+        if let Err(error) = trim() {
+            tracing::warn!("cannot trim {}: {error}", self.path.display());
+        }
+    }
+}
+
+fn coalesce(mut ranges: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|later, earlier| {
+        let touches = later.start <= earlier.end;
+        if touches {
+            earlier.end = earlier.end.max(later.end);
+        }
+        touches
+    });
+    ranges
 }
 
 impl Parent for MemoryFile {
     fn page(&self, index: PageIndex) -> &Page {
-        let (pages, _) = self.map.as_chunks::<PAGE_SIZE>();
-        pages
-            .get(index.0 as usize)
+        let offset = index.0 as usize * PAGE_SIZE;
+        let run = self
+            .written
+            .get(self.written.partition_point(|run| run.end <= offset));
+        // Reading a hole would fill it.
+        run.filter(|run| run.start <= offset)
+            .and_then(|_| self.map[offset..].first_chunk())
             .unwrap_or_else(|| Zeros.page(index))
+    }
+}
+
+/// One VMM's use of a memory file, which is trimmed now and then, and at the end.
+/// Dropping it blocks.
+#[derive(Debug)]
+pub struct MappedFile {
+    file: Arc<MemoryFile>,
+    trimming: AbortHandle,
+}
+
+impl MappedFile {
+    pub fn new(file: Arc<MemoryFile>) -> Self {
+        let watched = Arc::downgrade(&file);
+        let trimming = tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(TRIM_PERIOD).await;
+                let file = watched.clone();
+                tokio::task::spawn_blocking(move || file.upgrade().map(|file| file.trim()));
+            }
+        });
+        Self {
+            file,
+            trimming: trimming.abort_handle(),
+        }
+    }
+}
+
+impl Drop for MappedFile {
+    fn drop(&mut self) {
+        self.trimming.abort();
+        self.file.trim();
     }
 }

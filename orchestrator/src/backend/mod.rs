@@ -73,8 +73,8 @@ pub struct Blueprint {
 
 impl Blueprint {
     pub fn ram_mib(&self) -> u32 {
-        // QEMU wants whole 2 MiB.
-        (self.memory_mib + ALLOWANCE_MIB).next_multiple_of(2)
+        // The kernel's records of pages grow with RAM. QEMU wants whole 2 MiB.
+        (self.memory_mib + self.memory_mib / 32 + ALLOWANCE_MIB).next_multiple_of(2)
     }
 
     pub fn ram_bytes(&self) -> u64 {

@@ -107,7 +107,7 @@ impl HostArgs {
 #[derive(Debug, clap::Args)]
 pub struct ServeArgs {
     /// A loopback address and port [default: 127.0.0.1:9001]
-    #[arg(long, value_name = "ADDRESS")]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,
     /// Where functions and snapshots are kept
     #[arg(long, env = "FCFAAS_STATE_DIR", value_name = "DIR")]
@@ -195,6 +195,11 @@ impl PackageArgs {
 fn runtime_parser() -> impl TypedValueParser<Value = Runtime> {
     PossibleValuesParser::new(["python3", "nodejs", "provided"])
         .try_map(|name| serde_json::from_value::<Runtime>(name.into()))
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.replacen("localhost:", "127.0.0.1:", 1).parse();
+    address.map_err(|_| "write an address and a port, such as 127.0.0.1:9001")
 }
 
 fn parse_variable(text: &str) -> Result<(String, String), &'static str> {

@@ -3,13 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use reqwest::Method;
 use reqwest::blocking::{RequestBuilder, Response};
+use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 
 use crate::api::wire::ErrorBody;
 use crate::function::check_name;
 use crate::guest::InitFailed;
+
+/// There is no daemon, or it has no such function.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Absent(String);
 
 pub struct Client {
     http: reqwest::blocking::Client,
@@ -52,10 +57,11 @@ impl Client {
         let endpoint = &self.endpoint;
         let response = request.send().map_err(|error| {
             if error.is_connect() {
-                anyhow!(
+                Absent(format!(
                     "no fcfaas daemon answers at {endpoint}; start one with `fcfaas serve`, \
                      or set FCFAAS_ENDPOINT"
-                )
+                ))
+                .into()
             } else {
                 anyhow!(error.without_url()).context(format!("lost the daemon at {endpoint}"))
             }
@@ -72,6 +78,7 @@ impl Client {
                 error: error.into(),
                 log_tail: body.log_tail.unwrap_or_default().into(),
             }),
+            None if status == StatusCode::NOT_FOUND => bail!(Absent(body.message)),
             None => bail!(body.message),
         }
     }

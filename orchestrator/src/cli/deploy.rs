@@ -94,6 +94,5 @@ pub fn report_failed_init(failed: &InitFailed) -> Result<Outcome> {
         "error: {failed}: {}: {}",
         error.error_type, error.error_message
     ));
-    output::result(&failed.error)?;
-    Ok(Outcome::FunctionFailed)
+    output::failure(&failed.error)
 }

@@ -25,6 +25,7 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
         "MEMORY",
         "SNAPSHOT",
         "STORED",
+        "CODE",
     ];
     show(
         client,
@@ -40,6 +41,7 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
                 format!("{} MB", function.memory_mb),
                 size(function.snapshot_bytes),
                 size(function.stored_bytes),
+                size(function.code_bytes),
             ]
         },
     )

@@ -5,15 +5,16 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 use fcfaas_rootfs::Progress;
 use reqwest::Method;
 
 use super::args::{InvokeArgs, PackageArgs};
+use super::client::Absent;
 use super::deploy::report_failed_init;
 use super::output::{self, Steps};
-use super::serve::Signals;
+use super::signals::Signals;
 use super::{Client, Outcome};
 use crate::api::wire::FUNCTION_ERROR_HEADER;
 use crate::backend::{self, Blueprint};
@@ -30,36 +31,45 @@ type Reply = (Vec<u8>, bool);
 pub fn run(endpoint: &str, args: InvokeArgs) -> Result<Outcome> {
     let event = read_event(&args)?;
     // A name stays a name even beside a folder called so, as after `deploy app app`.
-    let is_name = check_name(&args.target).is_ok();
-    let reply = if is_name && args.package == PackageArgs::default() {
-        through_daemon(endpoint, &args.target, event).map_err(|error| {
-            if Path::new(&args.target).exists() {
-                anyhow::anyhow!(
-                    "{error:#}. To run the folder or file, write ./{}",
-                    args.target
-                )
+    let reply = match check_name(&args.target) {
+        Ok(()) => by_name(endpoint, &args, event),
+        Err(_) if Path::new(&args.target).exists() => without_daemon(args, event),
+        Err(_) => bail!(
+            "{:?} is neither a function's name nor a path that exists",
+            args.target
+        ),
+    };
+    match reply {
+        Ok((payload, true)) => output::failure(&payload),
+        Ok((payload, false)) => output::result(payload).map(|()| Outcome::Success),
+        Err(error) => report_failed_init(&error.downcast()?),
+    }
+}
+
+fn by_name(endpoint: &str, args: &InvokeArgs, event: String) -> Result<Reply> {
+    let name = &args.target;
+    let explain = |error: anyhow::Error| match Path::new(name).exists() {
+        true => anyhow!("{error:#} (to run the folder or file instead, write ./{name})"),
+        false => error,
+    };
+    if args.package != PackageArgs::default() {
+        bail!(explain(anyhow!(
+            "a deployed function's settings are given to `fcfaas deploy`"
+        )));
+    }
+    let client = Client::new(endpoint)?;
+    let path = format!("/2015-03-31/functions/{name}/invocations");
+    let response = client
+        .send(client.request(Method::POST, &path).body(event))
+        .map_err(|error| {
+            if error.is::<Absent>() {
+                explain(error)
             } else {
                 error
             }
-        })
-    } else {
-        ensure!(
-            !is_name || Path::new(&args.target).exists(),
-            "a deployed function's settings are given to `fcfaas deploy`, not to `invoke`"
-        );
-        without_daemon(args, event)
-    };
-    match reply {
-        Ok((payload, failed)) => {
-            output::result(payload)?;
-            Ok(if failed {
-                Outcome::FunctionFailed
-            } else {
-                Outcome::Success
-            })
-        }
-        Err(error) => report_failed_init(&error.downcast()?),
-    }
+        })?;
+    let failed = response.headers().contains_key(FUNCTION_ERROR_HEADER);
+    Ok((response.bytes().context("lost the daemon")?.into(), failed))
 }
 
 fn read_event(args: &InvokeArgs) -> Result<String> {
@@ -94,14 +104,6 @@ fn read_file(path: &Path) -> Result<String> {
     text::decode(bytes)
 }
 
-fn through_daemon(endpoint: &str, name: &str, event: String) -> Result<Reply> {
-    let client = Client::new(endpoint)?;
-    let path = format!("/2015-03-31/functions/{name}/invocations");
-    let response = client.send(client.request(Method::POST, &path).body(event))?;
-    let failed = response.headers().contains_key(FUNCTION_ERROR_HEADER);
-    Ok((response.bytes().context("lost the daemon")?.into(), failed))
-}
-
 /// Boots one guest for one request. A snapshot would never pay for itself.
 fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     let settings = Settings {
@@ -114,19 +116,25 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     let (kind, why) = backend::choose(config.backend)?;
     why.inspect(|why| output::remark(why));
 
+    // From here on there is something to clear up. This runtime starts no thread.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let mut signals = runtime.block_on(async { Signals::listen() })?;
     let state = tempfile::Builder::new().prefix("fcfaas-").tempdir()?;
     let host = Arc::new(Host::claim(state.path(), config.first_uid)?);
     let steps = Steps::new();
     let launcher = Launcher::new(kind, &config, host, &steps)?;
     let (function, blueprint) = launcher.stage("function", settings, &zip, &steps)?;
     steps.step(&format!("starting {} on {kind}", function.handler));
-    tokio::runtime::Runtime::new()?.block_on(async {
-        let mut signals = Signals::listen()?;
+    let reply = runtime.block_on(async {
         tokio::select! {
-            reply = run_once(&launcher, &function, &blueprint, event, steps) => reply,
-            () = signals.next() => bail!("interrupted"),
-        }
-    })
+        reply = run_once(&launcher, &function, &blueprint, event, steps) => reply,
+        () = signals.next() => bail!("interrupted"), }
+    });
+    // The guest must end before its folder and cgroup can go.
+    drop(runtime);
+    reply
 }
 
 async fn run_once(

@@ -9,6 +9,7 @@ mod invoke;
 mod output;
 mod serve;
 mod setup;
+mod signals;
 
 use std::process::ExitCode;
 

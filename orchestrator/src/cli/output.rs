@@ -9,6 +9,7 @@ use fcfaas_rootfs::Progress;
 use indicatif::{BinaryBytes, ProgressBar, ProgressStyle};
 use serde::Serialize;
 
+use super::Outcome;
 use crate::text::printable;
 
 /// Standard output's reader has left.
@@ -28,6 +29,14 @@ pub fn result(bytes: impl AsRef<[u8]>) -> Result<()> {
     match written {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(Closed.into()),
         written => written.context("cannot write the result"),
+    }
+}
+
+/// Prints a function's error. It stays a failure even if nobody reads it.
+pub(super) fn failure(error_json: &[u8]) -> Result<Outcome> {
+    match result(error_json) {
+        Err(error) if !error.is::<Closed>() => Err(error),
+        _ => Ok(Outcome::FunctionFailed),
     }
 }
 

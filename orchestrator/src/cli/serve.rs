@@ -8,17 +8,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use axum::serve::ListenerExt;
 use fcfaas_protocol::Runtime;
-use fcfaas_snapshots::Store;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use fcfaas_snapshots::{Error as StoreError, Store};
+
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::args::ServeArgs;
-use super::output::Steps;
+use super::setup;
+use super::signals::Signals;
 use crate::host::Host;
-use crate::launcher::Launcher;
+use crate::launcher::{Launcher, log_step};
 use crate::service::Service;
 use crate::{api, backend};
 
@@ -33,15 +34,18 @@ pub fn run(args: ServeArgs) -> Result<()> {
     let (kind, why) = backend::choose(config.backend)?;
     why.inspect(|why| tracing::info!("{why}"));
     let state_dir = config.state_dir()?;
-    let store = Store::open(&state_dir)?;
-    let host = Arc::new(Host::claim(&state_dir, config.first_uid)?);
+    let store = Store::open(&state_dir).map_err(|error| match error {
+        StoreError::Io { .. } => anyhow!("{:#}; pass another --state-dir", anyhow!(error)),
+        error => error.into(),
+    })?;
+    // A signal may still end the daemon here, as it has nothing to clear up.
+    setup::build(&config, kind)?;
 
+    let host = Arc::new(Host::claim(&state_dir, config.first_uid)?);
     let runtime = tokio::runtime::Runtime::new()?;
     let signals = runtime.block_on(async { Signals::listen() })?;
-    let steps = Steps::new();
-    let launcher = Launcher::new(kind, &config, host, &steps)?;
-    launcher.root(Runtime::Python3, &steps)?;
-    drop(steps);
+    let launcher = Launcher::new(kind, &config, host, &log_step)?;
+    launcher.root(Runtime::Python3, &log_step)?;
     let drain = config.drain;
     let service = Service::open(config, launcher, store)?;
     let served = runtime.block_on(serve(listener, service.clone(), signals, drain));
@@ -120,27 +124,5 @@ async fn serve(
     tokio::select! {
         served = serve_and_drain => served,
         () = give_up => Ok(()),
-    }
-}
-
-/// The signals that ask for an orderly end.
-pub struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    pub fn listen() -> Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
-
-    pub async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
     }
 }

@@ -16,24 +16,28 @@ const MAX_SOURCE_BYTES: u64 = 16 << 20;
 struct Language {
     runtime: Runtime,
     extensions: &'static [&'static str],
-    /// A handler by its name.
-    conventional: &'static str,
-    /// Anything that could be one.
-    plausible: &'static str,
+    /// The likeliest first. A later one counts only if the earlier find nothing.
+    patterns: [&'static str; 3],
 }
 
 const LANGUAGES: [Language; 2] = [
     Language {
         runtime: Runtime::Python3,
         extensions: &["py"],
-        conventional: r"(?m)^\x{feff}?(?:def\s+)?(handler|lambda_handler)\s*[(=:]",
-        plausible: r"(?m)^\x{feff}?def\s+([A-Za-z]\w*)\s*\(\s*_?event\b",
+        patterns: [
+            r"(?m)^\x{feff}?def\s+(handler|lambda_handler)\s*\(",
+            r"(?m)^\x{feff}?def\s+([A-Za-z]\w*)\s*\(\s*_?event\b[^,)]*,",
+            r"(?m)^\x{feff}?(handler|lambda_handler)\s*[=:]",
+        ],
     },
     Language {
         runtime: Runtime::Nodejs,
         extensions: &["js", "mjs", "cjs"],
-        conventional: r"(?:exports\.|exports\s*=\s*\{[^}]*?\b|export\s+(?:async\s+)?(?:const\s|let\s|function\s|\{[^}]*?\b)\s*)(handler|lambdaHandler)\b",
-        plausible: r"(?:exports\.|export\s+(?:async\s+)?(?:const|function)\s+)(\w+)[^\n]*\(\s*_?event\b",
+        patterns: [
+            r"(?:exports\.|export\s+(?:async\s+)?(?:const|let|function)\s+)(handler|lambdaHandler)\b",
+            r"(?:exports\s*=|export)\s*\{[^}]*?\b(handler|lambdaHandler)\b",
+            r"(?:exports\.|export\s+(?:async\s+)?(?:const|function)\s+)(\w+)[^\n]*\(\s*_?event\b",
+        ],
     },
 ];
 
@@ -46,6 +50,9 @@ struct Module {
 
 /// Fills in what `settings` leaves open, from the unpacked package in `dir`.
 pub fn complete(name: &str, mut settings: Settings, dir: &Path) -> Result<Function> {
+    if settings.handler.is_none() || settings.runtime.is_none() {
+        check_not_wrapped(dir, settings.handler.as_deref())?;
+    }
     let has_bootstrap = dir
         .join("bootstrap")
         .symlink_metadata()
@@ -69,6 +76,23 @@ pub fn complete(name: &str, mut settings: Settings, dir: &Path) -> Result<Functi
         handler,
         settings,
     })
+}
+
+/// Zipping a folder, rather than what is in it, is the commonest mistake.
+fn check_not_wrapped(dir: &Path, handler: Option<&str>) -> Result<()> {
+    let entries = fs::read_dir(dir)?
+        .flatten()
+        .filter(|entry| entry.file_name() != "__MACOSX");
+    if let [only] = &entries.collect::<Vec<_>>()[..]
+        && only.file_type()?.is_dir()
+    {
+        let folder = only.file_name().to_string_lossy().into_owned();
+        ensure!(
+            handler.is_some_and(|handler| handler.starts_with(&folder)),
+            "the whole package is in the folder {folder}; zip its contents, or pass --handler {folder}/MODULE.FUNCTION"
+        );
+    }
+    Ok(())
 }
 
 fn runtime_of(handler: &str, dir: &Path) -> Result<Runtime> {
@@ -120,9 +144,11 @@ fn modules(dir: &Path, runtime: Option<Runtime>) -> Result<Vec<Module>> {
             language.extensions.contains(&extension)
                 && runtime.is_none_or(|it| it == language.runtime)
         });
-        // Not through links: they may lead to the host's files.
+        // A link may lead to the host's files.
+        let real = entry.path().canonicalize().unwrap_or_default();
         if let Some(language) = language
-            && entry.file_type()?.is_file()
+            && real.starts_with(dir.canonicalize()?)
+            && real.is_file()
             && !name.starts_with('.')
         {
             let mut source = Vec::new();
@@ -146,10 +172,9 @@ fn find_handler(modules: &[Module]) -> Result<(Runtime, String)> {
         !modules.is_empty(),
         "found no handler at the top of the package; pass --handler MODULE.FUNCTION"
     );
-    let mut found = matches(modules, |language| language.conventional)?;
-    if found.is_empty() {
-        found = matches(modules, |language| language.plausible)?;
-    }
+    let mut ranks = (0..3).map(|rank| matches(modules, rank));
+    let best = ranks.find(|found| !found.as_ref().is_ok_and(Vec::is_empty));
+    let found = best.transpose()?.unwrap_or_default();
     match (&found[..], modules) {
         ([only], _) => Ok(only.clone()),
         // Perhaps it does not parse, which its runtime reports best.
@@ -167,13 +192,10 @@ fn find_handler(modules: &[Module]) -> Result<(Runtime, String)> {
     }
 }
 
-fn matches(
-    modules: &[Module],
-    pattern: fn(&Language) -> &'static str,
-) -> Result<Vec<(Runtime, String)>> {
+fn matches(modules: &[Module], rank: usize) -> Result<Vec<(Runtime, String)>> {
     let mut found = Vec::new();
     for module in modules {
-        for captures in Regex::new(pattern(module.language))?.captures_iter(&module.text) {
+        for captures in Regex::new(module.language.patterns[rank])?.captures_iter(&module.text) {
             let candidate = (
                 module.language.runtime,
                 format!("{}.{}", module.name, &captures[1]),
@@ -230,7 +252,11 @@ mod tests {
                 "app = 1\nhandler = Mangum(app)",
                 "python3 web.handler",
             ),
-            ("job.py", "def run(event, context): 1", "python3 job.run"),
+            (
+                "job.py",
+                "handler = Stream()\ndef run(event, context): 1",
+                "python3 job.run",
+            ),
             (
                 "index.js",
                 "exports.handler = async () => 1",
@@ -263,6 +289,12 @@ mod tests {
             let inferred = infer(&[("src/app.py", ""), ("build.js", "")], Some(handler));
             assert_eq!(inferred.unwrap(), format!("python3 {handler}"));
         }
+    }
+
+    #[test]
+    fn a_wrapping_folder_is_named() {
+        let error = infer(&[("hello/app.py", "")], Some("app.handler")).unwrap_err();
+        assert!(error.to_string().contains("--handler hello/"), "{error}");
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! From a file, a folder or a zip to a zip.
 
 use std::fs::{self, File};
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Component, Path};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use walkdir::WalkDir;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
@@ -26,7 +26,15 @@ pub fn pack(path: &Path) -> Result<Vec<u8>> {
             ensure!(found.len() <= room, too_large());
             return Ok(fs::read(path)?);
         } else {
-            add_file(&mut zip, path, &lone_file_name(path)?, &mut room)?;
+            let name = lone_file_name(path)?;
+            let is_archive = [".tar", ".gz", ".tgz", ".xz", ".zst", ".7z"]
+                .iter()
+                .any(|end| name.ends_with(end));
+            ensure!(
+                !is_archive,
+                "the only archive that fcfaas opens is a zip; pass the unpacked folder"
+            );
+            add_file(&mut zip, path, &name, &mut room)?;
         }
         Ok(zip.finish()?.into_inner())
     };
@@ -49,14 +57,6 @@ fn lone_file_name(path: &Path) -> Result<String> {
 
 fn add_folder(zip: &mut Writer, folder: &Path, room: &mut u64) -> Result<()> {
     // The guest cannot follow a link out of the package, so such a link brings its target.
-    let real_folder = folder.canonicalize()?;
-    let stays_inside = |link: &Path| {
-        let is_relative = link.read_link().is_ok_and(|target| target.is_relative());
-        is_relative
-            && link
-                .canonicalize()
-                .is_ok_and(|to| to.starts_with(&real_folder))
-    };
     let mut entries = WalkDir::new(folder)
         .min_depth(1)
         .follow_links(true)
@@ -64,11 +64,21 @@ fn add_folder(zip: &mut Writer, folder: &Path, room: &mut u64) -> Result<()> {
         .into_iter()
         .filter_entry(|entry| entry.file_name() != ".git");
     while let Some(entry) = entries.next() {
-        let entry = entry?;
+        let entry = match entry {
+            // A link to nothing, such as an editor's lock, has nothing to bring.
+            Err(error)
+                if error
+                    .io_error()
+                    .is_some_and(|it| it.kind() == ErrorKind::NotFound) =>
+            {
+                continue;
+            }
+            entry => entry.map_err(|error| anyhow!("{error}"))?,
+        };
         let (path, is_dir) = (entry.path(), entry.file_type().is_dir());
         let name = path.strip_prefix(folder)?.to_str();
         let name = name.with_context(|| format!("the name {} is not UTF-8", path.display()))?;
-        if entry.path_is_symlink() && stays_inside(path) {
+        if entry.path_is_symlink() && stays_inside(&path.read_link()?, entry.depth() - 1) {
             zip.add_symlink(name, path.read_link()?.to_string_lossy(), options())?;
             if is_dir {
                 entries.skip_current_dir();
@@ -80,6 +90,17 @@ fn add_folder(zip: &mut Writer, folder: &Path, room: &mut u64) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether a link that is `depth` folders down never climbs out of the package.
+fn stays_inside(target: &Path, depth: usize) -> bool {
+    let step = |depth: usize, part| match part {
+        Component::Normal(_) => Some(depth + 1),
+        Component::CurDir => Some(depth),
+        Component::ParentDir => depth.checked_sub(1),
+        Component::RootDir | Component::Prefix(_) => None,
+    };
+    target.components().try_fold(depth, step).is_some()
 }
 
 fn add_file(zip: &mut Writer, path: &Path, name: &str, room: &mut u64) -> Result<()> {

@@ -20,6 +20,7 @@ pub fn unpack(zip: &[u8], into: &Path) -> Result<()> {
         archive.len() <= MAX_ENTRIES,
         "the package has more than {MAX_ENTRIES} files"
     );
+    ensure!(!archive.is_empty(), "the package is empty");
     fs::create_dir(into)?;
     let mut room = MAX_UNZIPPED_BYTES;
     let mut links = Vec::new();
@@ -133,6 +134,8 @@ mod tests {
         fs::write(at("source/app.py"), "app").unwrap();
         symlink("../common.py", at("source/common.py")).unwrap();
         symlink("app.py", at("source/alias.py")).unwrap();
+        symlink("../source/app.py", at("source/detour.py")).unwrap();
+        symlink("nowhere", at("source/.#app.py")).unwrap();
         unpack(&crate::package::pack(&at("source")).unwrap(), &at("task")).unwrap();
         fs::remove_file(at("common.py")).unwrap();
         assert_eq!(fs::read_to_string(at("task/common.py")).unwrap(), "shared");
@@ -140,6 +143,7 @@ mod tests {
             at("task/alias.py").read_link().unwrap(),
             Path::new("app.py")
         );
+        assert_eq!(fs::read_to_string(at("task/detour.py")).unwrap(), "app");
         assert!(!at("task/.git").exists());
     }
 }

@@ -9,6 +9,8 @@ pub type SlotId = u64;
 /// What a free slot's next request would pay, dearest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Readiness {
+    /// Being deduplicated, with no state to wait for. A new slot is quicker.
+    LastResort,
     Deduplicating,
     Deduplicated,
     /// It has answered and may be rewinding. That ends far sooner than a clone would.
@@ -66,16 +68,21 @@ impl<J: Job> Admission<J> {
     pub fn submit(&mut self, job: J) -> Decision<J> {
         let rank = |slot: &FreeSlot| {
             let is_running = slot.readiness >= Readiness::Settling;
+            let is_home = job.caller().is_some() && slot.last_caller.as_deref() == job.caller();
             (
+                slot.readiness != Readiness::LastResort,
                 is_running,
-                slot.last_caller.as_deref() == job.caller(),
+                is_home,
                 slot.readiness,
             )
         };
-        if let Some(best) = (0..self.free.len()).max_by_key(|&index| rank(&self.free[index])) {
+        let can_open = self.slots < self.max_slots;
+        if let Some(best) = (0..self.free.len()).max_by_key(|&index| rank(&self.free[index]))
+            && !(can_open && self.free[best].readiness == Readiness::LastResort)
+        {
             return Decision::Reuse(self.free.remove(best).id, job);
         }
-        if self.slots < self.max_slots {
+        if can_open {
             self.slots += 1;
             self.next_id += 1;
             return Decision::Open(self.next_id, job);
@@ -178,6 +185,17 @@ mod tests {
         let slots = [Warm, Warm, Deduplicating, Settling, Deduplicated].map(|it| (it, None));
         let mut admission = with_free_slots(&slots);
         assert_eq!(slots.map(|_| reused(&mut admission, None)), [2, 1, 4, 5, 3]);
+    }
+
+    #[test]
+    fn a_new_slot_comes_before_a_last_resort() {
+        let mut admission = with_free_slots(&[(Readiness::LastResort, None)]);
+        admission.max_slots = 2;
+        assert!(matches!(
+            admission.submit(Test::default()),
+            Decision::Open(..)
+        ));
+        assert_eq!(reused(&mut admission, None), 1);
     }
 
     #[test]

@@ -134,9 +134,13 @@ impl Worker {
     }
 
     async fn deduplicate(&self, occupant: Occupant) -> Occupant {
+        let meanwhile = |warm: &Warm| match warm.has_state() {
+            true => Readiness::Deduplicating,
+            false => Readiness::LastResort,
+        };
         match occupant {
             // A request that has been assigned meanwhile wins.
-            Occupant::Warm(warm) if self.pool.mark(self.slot, Readiness::Deduplicating) => {
+            Occupant::Warm(warm) if self.pool.mark(self.slot, meanwhile(&warm)) => {
                 match warm.deduplicate().await {
                     Ok(idle) => Occupant::Deduplicated(idle),
                     Err(error) => self.lose(&format!("{error:#}")),

@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Workshop;
-use crate::backend::{Blueprint, MemoryFile, Saved};
+use crate::backend::{Blueprint, MemoryFile, Restore, Saved};
 use crate::blocking;
+use crate::guest::Guest;
 use crate::launcher::{CODE_DRIVE_BYTES, new_instance_id};
 use crate::logs::FunctionLog;
 
@@ -76,12 +77,13 @@ impl Workshop {
         if let Some(base) = slot.upgrade() {
             return Ok(base);
         }
-        let (this, stored_key, ram_bytes) = (self.clone(), key.clone(), blueprint.ram_bytes());
-        let stored = blocking(move || this.load_base(stored_key, ram_bytes)).await;
-        let stored = stored.unwrap_or_else(|error| {
-            tracing::warn!("the base snapshot {key} is unusable: {error:#}");
-            None
-        });
+        let stored = self
+            .stored_base(key.clone(), blueprint)
+            .await
+            .unwrap_or_else(|error| {
+                tracing::warn!("the base snapshot {key} is unusable: {error:#}");
+                None
+            });
         let base = Arc::new(match stored {
             Some(base) => base,
             None => self
@@ -92,6 +94,42 @@ impl Workshop {
         *slot = Arc::downgrade(&base);
         *self.bases.latest.lock() = Some(base.clone());
         Ok(base)
+    }
+
+    /// No fingerprint covers all that a snapshot depends on, so it is tried as well.
+    async fn stored_base(
+        self: &Arc<Self>,
+        key: String,
+        blueprint: &Blueprint,
+    ) -> Result<Option<Base>> {
+        let (this, ram_bytes) = (self.clone(), blueprint.ram_bytes());
+        let stored = blocking(move || this.load_base(key, ram_bytes)).await?;
+        if let Some(base) = &stored {
+            self.clone_base(base, blueprint, &FunctionLog::default())
+                .await?
+                .end()
+                .await;
+        }
+        Ok(stored)
+    }
+
+    /// A guest with no function yet, whose agent has answered.
+    pub(super) async fn clone_base(
+        &self,
+        base: &Base,
+        blueprint: &Blueprint,
+        log: &FunctionLog,
+    ) -> Result<Guest> {
+        let from = Restore {
+            memory: base.memory.clone(),
+            layers: Vec::new(),
+            device_state: base.device_state.clone(),
+        };
+        let id = new_instance_id();
+        let started = self.launcher.backend.restore(&id, blueprint, from).await?;
+        let mut guest = Guest::greet(started, log.writer(&id))?;
+        guest.welcome().await?;
+        Ok(guest)
     }
 
     fn base_fingerprint(&self) -> Digest {

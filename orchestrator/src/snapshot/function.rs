@@ -3,6 +3,7 @@
 //! A VMM maps one memory file. So while a function is busy, base and diff are
 //! merged into one that its clones share. An idle function holds only the diff.
 
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ use crate::backend::{Blueprint, MemoryFile, Restore, Saved};
 use crate::blocking;
 use crate::function::Function;
 use crate::guest::Guest;
-use crate::launcher::{Timings, log_step, new_instance_id, read_code_image};
+use crate::launcher::{Timings, log_step, read_code_image};
 use crate::logs::FunctionLog;
 
 /// Kept under the function's name.
@@ -96,19 +97,7 @@ impl FunctionSnapshot {
         log: &FunctionLog,
     ) -> Result<(Arc<Self>, Timings)> {
         let base = workshop.base(&blueprint).await?;
-        let from = Restore {
-            memory: base.memory.clone(),
-            layers: Vec::new(),
-            device_state: base.device_state.clone(),
-        };
-        let id = new_instance_id();
-        let started = workshop
-            .launcher
-            .backend
-            .restore(&id, &blueprint, from)
-            .await?;
-        let mut guest = Guest::greet(started, log.writer(&id))?;
-        guest.welcome().await?;
+        let mut guest = workshop.clone_base(&base, &blueprint, log).await?;
         let start = Instant::now();
         let loaded = guest.load(function.spec()).await?;
         let timings = Timings {
@@ -203,6 +192,14 @@ impl FunctionSnapshot {
             Merged::Absent | Merged::InProgress => 0,
         };
         (self.image.stored_bytes() + self.device_state.len()) as u64 + merged
+    }
+
+    /// The room that its code image takes up.
+    pub fn code_bytes(&self) -> u64 {
+        self.blueprint
+            .code
+            .metadata()
+            .map_or(0, |image| image.blocks() * 512)
     }
 
     /// Lets go of the merged file. It is freed when no VM maps it.

@@ -1,5 +1,7 @@
 //! Deduplication and waking.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
@@ -88,6 +90,40 @@ pub fn idleness_alone_deduplicates_and_then_drops(daemon: &mut Daemon) {
     });
     daemon.stop();
     daemon.launch(PATIENT);
+}
+
+pub fn what_a_guest_touches_does_not_stay_in_shared_files(daemon: &mut Daemon) {
+    let probe = daemon.probe("none").reset();
+    probe.eval("1");
+    // The next guest maps the base, which outlives it.
+    daemon.ok(&["dedup", probe.name]);
+    let run = format!(
+        "/proc/{}/root{}/run",
+        daemon.pid(),
+        daemon.state_dir().display()
+    );
+    let files = fs::read_dir(run)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files: Vec<_> = files
+        .filter(|path| path.to_string_lossy().ends_with("guest.mem"))
+        .collect();
+    let held = || -> u64 {
+        files
+            .iter()
+            .flat_map(|file| file.metadata())
+            .map(|it| it.blocks() * 512)
+            .sum()
+    };
+    let before = held();
+    probe.run("os.kept = b'x' * (16 << 20)").result();
+    daemon.ok(&["dedup", probe.name]);
+    assert!(
+        (1..=before + (2 << 20)).contains(&held()),
+        "{before} became {}",
+        held()
+    );
+    assert_eq!(probe.eval("os.kept.count(b'x')").result(), 16 << 20);
 }
 
 pub fn ram_past_the_memory_hole_survives_a_wake(daemon: &mut Daemon) {

@@ -54,6 +54,7 @@ const VM_BACKENDS: &[Scenario] = scenarios![
     idle::an_instance_shrinks_and_carries_on_through_five_wakes,
     idle::a_woken_instance_still_rewinds_and_has_the_time,
     idle::idleness_alone_deduplicates_and_then_drops,
+    idle::what_a_guest_touches_does_not_stay_in_shared_files,
     idle::ram_past_the_memory_hole_survives_a_wake,
     lifecycle::a_damaged_snapshot_is_rebuilt,
 ];

@@ -10,6 +10,7 @@ use fcfaas_rootfs::FirecrackerBinaries;
 use rustix::fs::{Mode, OFlags};
 
 use crate::backend::Child;
+use crate::backend::memory_file::MappedFile;
 use crate::host::{Cgroup, Cgroups, Host, Staged, User};
 
 /// In the jail's own folder, because the VMM could swap a subfolder for a link.
@@ -30,6 +31,7 @@ pub struct Cell {
     _cgroup: Cgroup,
     dir: Staged,
     user: User,
+    pub memory: Option<MappedFile>,
 }
 
 /// The folder that a VMM sees as its root.
@@ -55,6 +57,7 @@ impl Jailer {
             dir: Staged::adopt(self.host.scratch.dir().join(program).join(&id)),
             user,
             id,
+            memory: None,
         };
         fs::create_dir_all(cell.jail().0)?;
         Ok(cell)

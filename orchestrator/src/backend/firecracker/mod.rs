@@ -13,12 +13,12 @@ use async_trait::async_trait;
 use fcfaas_rootfs::{FirecrackerBinaries, Root};
 use parking_lot::Mutex;
 
-use super::memory_file::MEMORY_FILE_NAME;
+use super::memory_file::{MEMORY_FILE_NAME, MappedFile};
 use super::{Backend, BackendKind, Blueprint, BootFiles, Child, Restore, Started};
 use crate::blocking;
 use crate::host::{Host, Staged, cpu};
 pub use binaries::{check_version, find_binaries};
-use jail::{Jail, Jailer};
+use jail::{Cell, Jail, Jailer};
 use vm::Vm;
 
 pub struct Firecracker(Arc<Shared>);
@@ -57,17 +57,17 @@ impl Firecracker {
         &self,
         id: &str,
         blueprint: &Blueprint,
-        furnish: impl FnOnce(&Shared, &Jail) -> Result<()> + Send + 'static,
+        furnish: impl FnOnce(&Shared, &mut Cell) -> Result<()> + Send + 'static,
     ) -> Result<Vm> {
         let (shared, id, blueprint) = (self.0.clone(), id.to_owned(), blueprint.clone());
         let ram_bytes = blueprint.ram_bytes();
         let launch = move || -> Result<(Child, Jail)> {
-            let cell = shared.jailer.prepare(&id)?;
+            let mut cell = shared.jailer.prepare(&id)?;
             let jail = cell.jail();
             let root = shared.staged_root(&blueprint.root)?;
             jail.link(&root, vm::ROOT_DRIVE)?;
             jail.link(&blueprint.code, vm::CODE_DRIVE)?;
-            furnish(&shared, &jail)?;
+            furnish(&shared, &mut cell)?;
             Ok((shared.jailer.start(cell, ram_bytes)?, jail))
         };
         let (child, jail) = blocking(launch).await.context("cannot prepare a jail")?;
@@ -107,7 +107,8 @@ impl Backend for Firecracker {
     }
 
     async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
-        let furnish = |shared: &Shared, jail: &Jail| {
+        let furnish = |shared: &Shared, cell: &mut Cell| {
+            let jail = cell.jail();
             jail.copy(&shared.boot.kernel.vmlinux, vm::KERNEL)?;
             jail.link(&shared.boot.initramfs, vm::INITRAMFS)
         };
@@ -116,12 +117,14 @@ impl Backend for Firecracker {
     }
 
     async fn restore(&self, id: &str, blueprint: &Blueprint, from: Restore) -> Result<Started> {
-        let (memory, device_state) = (from.memory.clone(), from.device_state);
-        let furnish = move |_: &Shared, jail: &Jail| {
+        let (memory, device_state) = (from.memory, from.device_state);
+        let furnish = move |_: &Shared, cell: &mut Cell| {
+            let jail = cell.jail();
             jail.link(memory.path(), MEMORY_FILE_NAME)?;
+            cell.memory = Some(MappedFile::new(memory));
             jail.write(&device_state, vm::LOADED_STATE)
         };
         let vm = self.launch(id, blueprint, furnish).await?;
-        vm.restore(from.memory, from.layers).await
+        vm.restore(from.layers).await
     }
 }

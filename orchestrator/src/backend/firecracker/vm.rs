@@ -14,7 +14,7 @@ use super::api::{Api, connect_vsock};
 use super::jail::{API_SOCKET, Jail};
 use crate::backend::guest_memory::GuestMemory;
 use crate::backend::memory_file::MEMORY_FILE_NAME;
-use crate::backend::{Blueprint, Child, Gauge, Machine, MemoryFile, Saved, Started};
+use crate::backend::{Blueprint, Child, Gauge, Machine, Saved, Started};
 use crate::blocking;
 use crate::host::data_extents;
 
@@ -44,8 +44,6 @@ struct Restored {
     /// The pages that the load itself wrote: VMGenID, VMClock and kvmclock's.
     /// Saving them would undo the next load's, and clones would share a VMGenID.
     written_by_load: Pages,
-    /// Its holders tell whether a function is busy.
-    _file: Arc<MemoryFile>,
 }
 
 impl Vm {
@@ -90,11 +88,7 @@ impl Vm {
         self.connect().await
     }
 
-    pub async fn restore(
-        mut self,
-        file: Arc<MemoryFile>,
-        layers: Vec<Arc<Pages>>,
-    ) -> Result<Started> {
+    pub async fn restore(mut self, layers: Vec<Arc<Pages>>) -> Result<Started> {
         let load = json!({
             "snapshot_path": LOADED_STATE,
             "mem_backend": {"backend_type": "File", "backend_path": MEMORY_FILE_NAME},
@@ -116,7 +110,6 @@ impl Vm {
                 Ok(Restored {
                     memory,
                     written_by_load,
-                    _file: file,
                 })
             });
             let restored = restored.await?;

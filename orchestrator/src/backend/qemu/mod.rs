@@ -19,7 +19,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 
 use super::guest_memory::GuestMemory;
-use super::memory_file::MEMORY_FILE_NAME;
+use super::memory_file::{MEMORY_FILE_NAME, MappedFile};
 use super::socket::ShortPath;
 use super::{
     Backend, BackendKind, Blueprint, BootFiles, Child, Gauge, Machine, MemoryFile, Restore, Saved,
@@ -121,7 +121,10 @@ impl Qemu {
             .args(accelerator.split(' '));
         finish(&mut command);
 
-        let (id, belongings) = (id.to_owned(), (dir, memory, blueprint.code.clone()));
+        let (id, belongings) = (
+            id.to_owned(),
+            (dir, MappedFile::new(memory), blueprint.code.clone()),
+        );
         let child = blocking(move || Child::spawn(&id, command, belongings)).await?;
         let attach = async {
             let qmp = Qmp::open(qmp.accept().await?.0).await?;

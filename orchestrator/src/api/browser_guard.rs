@@ -1,0 +1,58 @@
+//! Keeps web pages out. A browser on this host can reach loopback for any of them.
+
+use std::net::IpAddr;
+
+use axum::extract::Request;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode, header};
+
+use super::error::ApiError;
+
+pub(super) async fn refuse_web_pages(request: Request) -> Result<Request, ApiError> {
+    if could_be_a_web_page(request.headers()) {
+        let message = "the API refuses web pages: send no Origin, and name the host as \
+                       localhost or by its address";
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "AccessDeniedException",
+            message,
+        ));
+    }
+    Ok(request)
+}
+
+fn could_be_a_web_page(headers: &HeaderMap) -> bool {
+    // A page that points its own name at loopback sends no Origin with a GET.
+    let is_foreign = |authority: Authority| {
+        let host = authority
+            .host()
+            .trim_matches(['[', ']'])
+            .to_ascii_lowercase();
+        host != "localhost" && !host.ends_with(".localhost") && host.parse::<IpAddr>().is_err()
+    };
+    headers.contains_key(header::ORIGIN)
+        || headers.get(header::HOST).is_some_and(|host| {
+            Authority::try_from(host.as_bytes())
+                .ok()
+                .is_none_or(is_foreign)
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_local_names_without_an_origin_pass() {
+        for (name, value, refused) in [
+            (header::HOST, "127.0.0.1:9001", false),
+            (header::HOST, "[::1]:9001", false),
+            (header::HOST, "LocalHost", false),
+            (header::HOST, "localhost.example:9001", true),
+            (header::ORIGIN, "null", true),
+        ] {
+            let headers = HeaderMap::from_iter([(name, value.parse().unwrap())]);
+            assert_eq!(could_be_a_web_page(&headers), refused, "{value}");
+        }
+    }
+}
