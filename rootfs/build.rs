@@ -1,9 +1,9 @@
-//! Lists `launchers/` for the library to embed.
+//! Builds the Node.js addon, and lists it with `launchers/` for the library to embed.
 
 use std::error::Error;
-use std::fmt::Write;
+
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use walkdir::{DirEntry, WalkDir};
@@ -12,6 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=launchers");
     let folder = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("launchers");
 
+    let out = PathBuf::from(env::var("OUT_DIR")?);
     let mut list = String::from("&[\n");
     let walk = WalkDir::new(&folder).sort_by_file_name().into_iter();
     for entry in walk.filter_entry(|entry| !is_litter(entry)) {
@@ -22,14 +23,46 @@ fn main() -> Result<(), Box<dyn Error>> {
         let source = entry.path();
         let path = source.strip_prefix(&folder)?;
         let executable = fs::metadata(source)?.permissions().mode() & 0o100 != 0;
-        writeln!(
-            list,
-            "File {{ path: {path:?}, executable: {executable}, bytes: include_bytes!({source:?}) }},"
-        )?;
+        list += &embedded(path, source, executable);
     }
+    list += &embedded(
+        "nodejs/kernel_random.node".as_ref(),
+        &build_addon(&out)?,
+        false,
+    );
     list.push(']');
-    fs::write(Path::new(&env::var("OUT_DIR")?).join("launchers.rs"), list)?;
+    fs::write(out.join("launchers.rs"), list)?;
     Ok(())
+}
+
+fn embedded(path: &Path, source: &Path, executable: bool) -> String {
+    format!(
+        "File {{ path: {path:?}, executable: {executable}, bytes: include_bytes!({source:?}) }},\n"
+    )
+}
+
+fn build_addon(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
+    const SOURCE: &str = "native/kernel_random.c";
+    println!("cargo::rerun-if-changed={SOURCE}");
+    let addon = out.join("kernel_random.node");
+    let mut compile = cc::Build::new()
+        .opt_level(2)
+        .debug(false)
+        .try_get_compiler()?
+        .to_command();
+    compile.args([
+        "-Wall",
+        "-Wextra",
+        "-shared",
+        "-nostdlib",
+        "-fno-stack-protector",
+        SOURCE,
+        "-o",
+    ]);
+    if !compile.arg(&addon).status()?.success() {
+        return Err(format!("cannot compile {SOURCE}").into());
+    }
+    Ok(addon)
 }
 
 /// Whether an interpreter, a linter or an editor left this behind.

@@ -15,6 +15,17 @@ pub(super) fn entry_point(runtime: Runtime) -> (&'static str, &'static [&'static
     }
 }
 
+/// V8 would size its heap by the machine's memory, and start a helper thread for each
+/// of four processors, all of which a rewind has to tend.
+fn node_options(memory_mib: u32) -> [String; 4] {
+    [
+        format!("--max-old-space-size={}", memory_mib - memory_mib / 10),
+        format!("--max-semi-space-size={}", (memory_mib / 20).min(64)),
+        "--v8-pool-size=1".to_owned(),
+        "--expose-gc".to_owned(),
+    ]
+}
+
 pub(super) fn for_function(spec: &FunctionSpec) -> Command {
     let overridable = [
         ("LANG", "C.UTF-8"),
@@ -46,6 +57,9 @@ pub(super) fn for_function(spec: &FunctionSpec) -> Command {
     ];
     let (program, arguments) = entry_point(spec.runtime);
     let mut command = Command::new(program);
+    if spec.runtime == Runtime::Nodejs {
+        command.args(node_options(spec.memory_mib));
+    }
     command.args(arguments).env_clear();
     command.envs(overridable).envs(&spec.env).envs(reserved);
     command

@@ -1,0 +1,107 @@
+// Runs a Node.js Lambda handler against the Lambda Runtime API.
+'use strict';
+
+const { describe, LauncherError } = require('./errors.js');
+const { call, load } = require('./handler.js');
+const imports = require('./imports.js');
+const logging = require('./logging.js');
+const randomness = require('./randomness.js');
+const { RuntimeApi } = require('./runtime-api.js');
+const timers = require('./timers.js');
+
+/** @typedef {import('./handler.js').UserCode} UserCode */
+
+/** Answers events, one after the other, for as long as the process lives. */
+class Server {
+  /** @type {string | undefined} The request that has yet to be answered. */
+  #requestId;
+  #hasStarted = false;
+  #isTraced = false;
+  #api;
+
+  /** @param {RuntimeApi} api */
+  constructor(api) {
+    this.#api = api;
+  }
+
+  /** @param {UserCode} code */
+  start(code) {
+    this.#hasStarted = true;
+    imports.take();
+    collectGarbage('major');
+    this.#api.askForEvent();
+    this.#serve(code);
+  }
+
+  /**
+   * Reports what nothing caught, and ends the process, as Lambda does.
+   * @param {unknown} error
+   * @param {number} status
+   */
+  abort(error, status) {
+    const body = describe(error);
+    console.error('Uncaught Exception', body);
+    if (!this.#hasStarted) this.#api.post('init/error', body);
+    else if (this.#requestId) this.#api.post(`invocation/${this.#requestId}/error`, body);
+    process.exit(status);
+  }
+
+  /** @param {UserCode} code */
+  #serve(code) {
+    // Blocking here freezes the function between requests, as Lambda does.
+    const { headers, body } = this.#api.receiveEvent();
+    const id = headers['Lambda-Runtime-Aws-Request-Id'];
+    const isWarmup = id.startsWith('warmup-');
+    this.#requestId = id;
+    logging.setRequestId(id);
+    this.#setTraceId(headers['Lambda-Runtime-Trace-Id']);
+    if (headers['Lambda-Runtime-Fcfaas-Reseed']) randomness.reseed();
+    if (headers['Lambda-Runtime-Fcfaas-Reseed'] && !isWarmup) timers.postponeOverdue();
+
+    call(code, headers, body, (failed, result) => {
+      this.#requestId = undefined;
+      if (failed) console.error('Invoke Error', result);
+      // Or the checkpoint might be so near a collection that every request has one.
+      if (isWarmup) collectGarbage('minor');
+      const route = `invocation/${id}/${failed ? 'error' : 'response'}`;
+      this.#api.postAndAskForEvent(route, result, imports.take());
+      setImmediate(() => this.#serve(code));
+    });
+  }
+
+  /** @param {string | undefined} traceId */
+  #setTraceId(traceId) {
+    if (traceId) process.env._X_AMZN_TRACE_ID = traceId;
+    else if (this.#isTraced) delete process.env._X_AMZN_TRACE_ID;
+    this.#isTraced = Boolean(traceId);
+  }
+}
+
+const collect = /** @type {(options?: {type: string}) => void} */ (globalThis.gc);
+
+/** @param {'major' | 'minor'} type */
+function collectGarbage(type) {
+  // With any argument, this version of V8 collects the young generation alone.
+  if (type === 'major') collect();
+  else collect({ type });
+}
+
+async function main() {
+  logging.install();
+  randomness.install();
+  timers.install();
+  imports.install();
+  const server = new Server(await RuntimeApi.connect(process.env.AWS_LAMBDA_RUNTIME_API ?? ''));
+  process.on('uncaughtException', (error) => server.abort(error, 129));
+  process.on('unhandledRejection', (reason) => {
+    server.abort(new LauncherError('UnhandledPromiseRejection', String(reason), reason), 128);
+  });
+  try {
+    const code = await load(process.env.LAMBDA_TASK_ROOT ?? '', process.env._HANDLER ?? '');
+    setImmediate(() => server.start(code));
+  } catch (error) {
+    server.abort(error, 1);
+  }
+}
+
+main();

@@ -1,0 +1,146 @@
+// Finding the user's handler, and calling it by Lambda's conventions.
+'use strict';
+
+const fs = require('node:fs');
+const path = require('node:path');
+const { pathToFileURL } = require('node:url');
+
+const { describe, LauncherError } = require('./errors.js');
+
+/**
+ * @typedef {import('./runtime-api.js').Headers} Headers
+ * @typedef {(error?: unknown, result?: unknown) => void} Callback
+ * @typedef {object} UserCode
+ * @property {(event: unknown, context: Context, callback: Callback) => any} handler
+ * @property {(() => unknown) | undefined} beforeRequest
+ */
+
+const {
+  AWS_LAMBDA_FUNCTION_MEMORY_SIZE,
+  AWS_LAMBDA_FUNCTION_NAME,
+  AWS_LAMBDA_FUNCTION_VERSION,
+  AWS_LAMBDA_LOG_GROUP_NAME,
+  AWS_LAMBDA_LOG_STREAM_NAME,
+} = process.env;
+
+/**
+ * Imports `folder/module.export`, where the export may be nested.
+ * @param {string} root
+ * @param {string} name
+ * @returns {Promise<UserCode>}
+ */
+async function load(root, name) {
+  const [, moduleName, exportName] = /^((?:.*\/)?[^./]+)\.([^/]+)$/.exec(name) ?? [];
+  if (!moduleName) {
+    throw new LauncherError('MalformedHandlerName', `Bad handler '${name}': use MODULE.FUNCTION`);
+  }
+  const exported = await importModule(path.join(root, moduleName)).catch((error) => {
+    if (error instanceof SyntaxError) {
+      throw new LauncherError('UserCodeSyntaxError', String(error), error);
+    }
+    const isMissing = ['MODULE_NOT_FOUND', 'ERR_MODULE_NOT_FOUND'].includes(error?.code);
+    throw isMissing ? new LauncherError('ImportModuleError', String(error), error) : error;
+  });
+  const handler = exportName.split('.').reduce((object, key) => object?.[key], exported);
+  if (typeof handler !== 'function') {
+    const problem = handler === undefined ? 'undefined or not exported' : 'not a function';
+    throw new LauncherError('HandlerNotFound', `${name} is ${problem}`);
+  }
+  return { handler, beforeRequest: exported.fcfaasBeforeRequest };
+}
+
+/**
+ * @param {string} stem A path without its extension.
+ * @returns {Promise<any>}
+ */
+async function importModule(stem) {
+  const file = ['.js', '.mjs', '.cjs'].map((end) => stem + end).find(fs.existsSync) ?? stem;
+  try {
+    return require(file);
+  } catch (error) {
+    // Only this file's being a module counts, not that of one that it requires.
+    const { code, message } = /** @type {NodeJS.ErrnoException} */ (Object(error));
+    if (code !== 'ERR_REQUIRE_ESM' || !message.includes(`ES Module ${fs.realpathSync(file)} `)) {
+      throw error;
+    }
+    return import(pathToFileURL(file).href);
+  }
+}
+
+/** The handler's second argument. */
+class Context {
+  callbackWaitsForEmptyEventLoop = true;
+  functionName = AWS_LAMBDA_FUNCTION_NAME;
+  functionVersion = AWS_LAMBDA_FUNCTION_VERSION;
+  memoryLimitInMB = AWS_LAMBDA_FUNCTION_MEMORY_SIZE;
+  logGroupName = AWS_LAMBDA_LOG_GROUP_NAME;
+  logStreamName = AWS_LAMBDA_LOG_STREAM_NAME;
+
+  /**
+   * @param {Headers} headers
+   * @param {Callback} done Answers at once.
+   */
+  constructor(headers, done) {
+    const clientContext = headers['Lambda-Runtime-Client-Context'];
+    const deadline = Number(headers['Lambda-Runtime-Deadline-Ms']);
+    this.awsRequestId = headers['Lambda-Runtime-Aws-Request-Id'];
+    this.invokedFunctionArn = headers['Lambda-Runtime-Invoked-Function-Arn'];
+    this.tenantId = headers['Lambda-Runtime-Aws-Tenant-Id'];
+    /** @type {unknown} */
+    this.clientContext = clientContext && JSON.parse(clientContext);
+    this.getRemainingTimeInMillis = () => Math.max(deadline - Date.now(), 0);
+    this.done = done;
+    this.succeed = (/** @type {unknown} */ result) => done(null, result);
+    this.fail = (/** @type {unknown} */ error) => done(error ?? 'handled');
+  }
+}
+
+/** @type {(() => void) | undefined} What the running request does once nothing is pending. */
+let onEmptyLoop;
+process.on('beforeExit', () => onEmptyLoop?.());
+
+/**
+ * Runs one request, and calls `answer` once, with the JSON of its result or error.
+ * @param {UserCode} code
+ * @param {Headers} headers
+ * @param {string} body
+ * @param {(failed: boolean, json: string) => void} answer
+ */
+function call({ handler, beforeRequest }, headers, body, answer) {
+  let isAnswered = false;
+  /** @type {Callback} */
+  const done = (error, result) => {
+    if (isAnswered) return;
+    isAnswered = true;
+    onEmptyLoop = undefined;
+    if (error !== undefined && error !== null) return answer(true, describe(error));
+    let json;
+    try {
+      json = JSON.stringify(result) ?? 'null';
+    } catch (cause) {
+      const message = `Unable to stringify response body: ${cause}`;
+      return answer(true, describe(new LauncherError('MarshalError', message, cause)));
+    }
+    answer(false, json);
+  };
+  const context = new Context(headers, done);
+  /** @type {Callback} */
+  const callback = (error, result) => {
+    if (error || !context.callbackWaitsForEmptyEventLoop) done(error, result);
+    else if (!isAnswered) onEmptyLoop = () => done(error, result);
+  };
+  const run = () => {
+    const returned = handler(JSON.parse(body || '{}'), context, callback);
+    if (typeof returned?.then === 'function') returned.then(context.succeed, context.fail);
+  };
+  // A handler that neither calls back nor settles its promise gives null.
+  onEmptyLoop = done;
+  try {
+    if (beforeRequest) Promise.resolve(beforeRequest()).then(run).catch(context.fail);
+    else run();
+  } catch (error) {
+    context.fail(error);
+  }
+}
+
+module.exports = { call, load };

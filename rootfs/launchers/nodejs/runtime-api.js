@@ -1,0 +1,139 @@
+// One keep-alive connection to the agent, used with blocking calls.
+//
+// Every page that a request writes has to be rewound, so the path from one event to
+// the next is short: one write, one read, and neither streams nor an HTTP library.
+'use strict';
+
+const { once } = require('node:events');
+const { readSync, writeSync } = require('node:fs');
+const net = require('node:net');
+
+const NEXT = 'GET /2018-06-01/runtime/invocation/next HTTP/1.1\r\nHost: lambda\r\n\r\n';
+const BUFFER_BYTES = 16 * 1024;
+
+/** @typedef {Record<string, string>} Headers */
+
+class RuntimeApi {
+  #buffer = Buffer.allocUnsafeSlow(BUFFER_BYTES);
+  /** How much of the buffer holds bytes that are not yet parsed. */
+  #unread = 0;
+  #fd;
+
+  /** @param {net.Socket} socket */
+  constructor(socket) {
+    // Node.js has no public way to a socket's descriptor.
+    const handle = /** @type {any} */ (socket)._handle;
+    handle.setBlocking(true);
+    /** Kept, so that the descriptor is. */
+    this.socket = socket.unref();
+    this.#fd = /** @type {number} */ (handle.fd);
+  }
+
+  /** @param {string} address */
+  static async connect(address) {
+    const [host, port] = address.split(':');
+    // Paused, so that the event loop never reads from it.
+    const socket = net.connect({ host, port: Number(port), noDelay: true }).pause();
+    await once(socket, 'connect');
+    return new RuntimeApi(socket);
+  }
+
+  /** Says that init is over. */
+  askForEvent() {
+    this.#write(NEXT);
+  }
+
+  /**
+   * @param {string} route
+   * @param {string} body
+   */
+  post(route, body) {
+    this.#write(message(route, body, ''));
+  }
+
+  /**
+   * @param {string} route
+   * @param {string} body
+   * @param {string} imported The modules that the request loaded.
+   */
+  postAndAskForEvent(route, body, imported) {
+    const headers = imported && `Lambda-Runtime-Fcfaas-Imported: ${imported}\r\n`;
+    this.#write(message(route, body, headers) + NEXT);
+  }
+
+  /** Waits for an event, passing over the answers to posts. */
+  receiveEvent() {
+    for (;;) {
+      const answer = this.#receive();
+      if (answer.status === 'HTTP/1.1 200 OK') return answer;
+    }
+  }
+
+  #receive() {
+    const buffer = this.#buffer;
+    let headEnd;
+    while ((headEnd = buffer.subarray(0, this.#unread).indexOf('\r\n\r\n')) < 0) {
+      this.#unread += this.#read(buffer, this.#unread);
+    }
+    const [status, ...lines] = buffer.toString('utf8', 0, headEnd).split('\r\n');
+    /** @type {Headers} */
+    const headers = {};
+    for (const line of lines) {
+      const colon = line.indexOf(': ');
+      headers[line.slice(0, colon)] = line.slice(colon + 2);
+    }
+    const start = headEnd + 4;
+    const end = start + Number(headers['Content-Length']);
+    let whole = buffer;
+    if (end > BUFFER_BYTES) {
+      whole = Buffer.allocUnsafeSlow(end);
+      buffer.copy(whole, 0, 0, this.#unread);
+    }
+    while (this.#unread < end) this.#unread += this.#read(whole, this.#unread);
+    const body = whole.toString('utf8', start, end);
+    if (this.#unread > end) buffer.copyWithin(0, end, this.#unread);
+    this.#unread -= end;
+    return { status, headers, body };
+  }
+
+  /**
+   * @param {Buffer} buffer
+   * @param {number} offset
+   */
+  #read(buffer, offset) {
+    const count = uninterrupted(() => readSync(this.#fd, buffer, offset, buffer.length - offset, null));
+    if (count === 0) throw new Error('the Runtime API hung up');
+    return count;
+  }
+
+  /** @param {string} text */
+  #write(text) {
+    let sent = uninterrupted(() => writeSync(this.#fd, text));
+    if (sent === Buffer.byteLength(text)) return;
+    const bytes = Buffer.from(text);
+    while (sent < bytes.length) sent += uninterrupted(() => writeSync(this.#fd, bytes, sent));
+  }
+}
+
+/**
+ * @param {string} route
+ * @param {string} body
+ * @param {string} headers Whole lines.
+ */
+function message(route, body, headers) {
+  const length = `Content-Length: ${Buffer.byteLength(body)}`;
+  return `POST /2018-06-01/runtime/${route} HTTP/1.1\r\nHost: lambda\r\n${headers}${length}\r\n\r\n${body}`;
+}
+
+/** @param {() => number} transfer */
+function uninterrupted(transfer) {
+  for (;;) {
+    try {
+      return transfer();
+    } catch (error) {
+      if (/** @type {NodeJS.ErrnoException} */ (error).code !== 'EINTR') throw error;
+    }
+  }
+}
+
+module.exports = { RuntimeApi };
