@@ -9,7 +9,7 @@ use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion};
-use fcfaas_rewind::{Options, Rewinder, Tracker};
+use fcfaas_rewind::{Method, Options, Rewinder, Tracker};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const PAGE: usize = 4096;
@@ -88,6 +88,7 @@ impl Subject {
         output.read_exact(&mut [0]).expect("wait for init");
         let options = Options {
             tracker,
+            method: Method::default(),
             scratch: &[],
             links: &[],
         };

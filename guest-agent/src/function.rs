@@ -120,15 +120,10 @@ impl Function {
         self.api.flush();
         self.sandbox.settle(SETTLING_TIME)?;
         let tracker = Tracker::best();
-        let verify = self
-            .spec
-            .env
-            .get(isolation::VERIFY_VARIABLE)
-            .is_some_and(|value| value == "1");
         let attempt = self
             .spec
             .checkpoint
-            .then(|| Isolation::checkpoint(&self.sandbox, &mut self.api, tracker, verify));
+            .then(|| Isolation::checkpoint(&self.sandbox, &mut self.api, tracker, &self.spec.env));
         let mut warnings = Vec::new();
         let checkpoint = match attempt {
             None => Checkpoint::NotRequested,

@@ -1,17 +1,20 @@
 //! The function's checkpoint, in the terms of the protocol.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Instant;
 
 use fcfaas_protocol::{RewindReport, Runtime};
-use fcfaas_rewind::{Error, Options, Rewinder, Tracker};
+use fcfaas_rewind::{Error, Method, Options, Rewinder, Tracker};
 
 use crate::runtime_api::RuntimeApi;
 use crate::sandbox::{Sandbox, WRITABLE_FOLDERS};
 
 /// Set to 1 in a function's environment, it has every rewind checked in full.
-pub(crate) const VERIFY_VARIABLE: &str = "FCFAAS_VERIFY_REWIND";
+const VERIFY_VARIABLE: &str = "FCFAAS_VERIFY_REWIND";
+/// Set to `groundhog` there, it selects the baseline of the benchmarks.
+const METHOD_VARIABLE: &str = "FCFAAS_REWIND_METHOD";
 
 pub(crate) struct Isolation {
     rewinder: Rewinder,
@@ -25,7 +28,7 @@ impl Isolation {
         sandbox: &Sandbox,
         api: &mut RuntimeApi,
         tracker: Tracker,
-        verify: bool,
+        env: &BTreeMap<String, String>,
     ) -> Result<Self, Error> {
         let refusal = |cause: &str| Error::Irreversible(cause.to_owned());
         if !sandbox.is_alone() {
@@ -34,8 +37,14 @@ impl Isolation {
         let links = api.checkpoint();
         let links = links.ok_or_else(|| refusal("init left a Runtime API call unfinished"))?;
         let scratch = WRITABLE_FOLDERS.map(Path::new);
+        let is_set = |name, value| env.get(name).is_some_and(|own| own == value);
         let options = Options {
             tracker,
+            method: if is_set(METHOD_VARIABLE, "groundhog") {
+                Method::Groundhog
+            } else {
+                Method::Selective
+            },
             scratch: &scratch,
             links: &links,
         };
@@ -43,7 +52,7 @@ impl Isolation {
         Ok(Self {
             rewinder,
             tracker,
-            verify,
+            verify: is_set(VERIFY_VARIABLE, "1"),
         })
     }
 

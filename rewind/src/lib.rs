@@ -33,7 +33,7 @@ mod tracer;
 pub use error::Error;
 pub use memory::Tracker;
 pub use policy::prepare;
-pub use rewinder::{Options, Report, Rewinder};
+pub use rewinder::{Method, Options, Report, Rewinder};
 
 /// A process or thread id, in the supervisor's PID namespace.
 type Pid = libc::pid_t;

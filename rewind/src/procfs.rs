@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
 
 use crate::Pid;
 use crate::error::{Result, Step};
@@ -36,6 +37,31 @@ pub(crate) fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
 /// The number on the line `key: number`.
 pub(crate) fn number(text: &str, key: &str, radix: u32) -> Result<u64> {
     understood(field(text, key).and_then(|digits| u64::from_str_radix(digits, radix).ok()))
+}
+
+/// One reading of a `stat` file, from the third field on: the process chooses the second.
+pub(crate) struct Stat(String);
+
+impl Stat {
+    pub fn read(file: &File) -> Result<Self> {
+        let mut bytes = [0; 1280];
+        let length = file
+            .read_at(&mut bytes, 0)
+            .step("read the process's state")?;
+        let fields = bytes[..length].rsplit(|&byte| byte == b')').next();
+        understood(fields.and_then(|fields| String::from_utf8(fields.to_vec()).ok())).map(Self)
+    }
+
+    /// The fields at these ascending positions, as proc(5) counts them.
+    pub fn numbers<const N: usize>(&self, positions: [usize; N]) -> Result<[usize; N]> {
+        let mut fields = (3..).zip(self.0.split_ascii_whitespace());
+        let mut numbers = [0; N];
+        for (number, wanted) in numbers.iter_mut().zip(positions) {
+            let field = fields.find(|&(position, _)| position == wanted);
+            *number = understood(field.and_then(|(_, digits)| digits.parse().ok()))?;
+        }
+        Ok(numbers)
+    }
 }
 
 /// Turns a failure to parse into an error.

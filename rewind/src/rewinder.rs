@@ -23,6 +23,8 @@ use crate::{Pid, policy, procfs};
 pub struct Options<'a> {
     /// One that [works](Tracker::works) on this kernel.
     pub tracker: Tracker,
+    /// The default, unless this is a benchmark.
+    pub method: Method,
     /// Every folder that the process can write to, as it sees them.
     pub scratch: &'a [&'a Path],
     /// The supervisor's ends of connections that are to stay up. They must be empty
@@ -30,11 +32,24 @@ pub struct Options<'a> {
     pub links: &'a [&'a TcpStream],
 }
 
+/// How much a rewind looks at. The result is the same.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    /// Only what the request can have changed.
+    #[default]
+    Selective,
+    /// Every thread, mapping and page, as in the Groundhog paper: a baseline.
+    Groundhog,
+}
+
 /// The work of one rewind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Report {
     /// Pages written back.
     pub pages: usize,
+    /// Resident pages that the request added and the rewind gave back to the kernel,
+    /// give or take a few dozen. If every request has many, a warm-up may keep them.
+    pub discarded_pages: usize,
 }
 
 /// A process with a checkpoint. Dropping it kills the process.
@@ -120,10 +135,10 @@ impl Rewinder {
         check_for_taint(injector)?;
         injector.end_new_tasks()?;
         contexts.iter().try_for_each(Context::restore_xstate)?;
-        let pages = checkpoint.restore(injector)?;
+        let report = checkpoint.restore(injector)?;
         contexts.iter().try_for_each(Context::restore_registers)?;
         check_for_taint(injector)?;
-        Ok(Report { pages })
+        Ok(report)
     }
 
     /// Checks, after a rewind, that all memory and mappings equal the checkpoint's.
@@ -189,7 +204,7 @@ impl Checkpoint {
                 .filter_map(|r| r.file),
         );
         let files = Files::capture(pid, options.scratch, &held)?;
-        let memory = Memory::capture(options.tracker, &files.devices, injector)?;
+        let memory = Memory::capture(options, &files.devices, injector)?;
         settings.capture_scheduling(tids().chain([memory.twin()]))?;
 
         let tracer = &mut injector.tracer;
@@ -213,8 +228,8 @@ impl Checkpoint {
         })
     }
 
-    /// With only the checkpoint's threads left, and those held. Returns the pages written.
-    fn restore(&mut self, injector: &mut Injector) -> Result<usize> {
+    /// With only the checkpoint's threads left, and those held.
+    fn restore(&mut self, injector: &mut Injector) -> Result<Report> {
         let mut journal = std::mem::take(&mut injector.tracer.journal);
         let twin = self.memory.twin();
         // First, since a lowered limit could make the other repairs fail.

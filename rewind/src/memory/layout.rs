@@ -5,17 +5,17 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, RawFd};
-use std::os::unix::fs::FileExt;
 
 use syscalls::Sysno;
 
 use super::regions::{self, ADDRESS_LIMIT, Region, select};
+use super::usage::Usage;
 use crate::descriptors::handover;
 use crate::error::{Result, Step, irreversible};
 use crate::injector::{Batch, Injector, int};
 use crate::journal::MappingChanges;
 use crate::ranges::{Ranges, Span};
-use crate::{PAGE, Pid, procfs};
+use crate::{PAGE, Pid};
 
 const STEP: &str = "restore a mapping";
 /// The advice that sets each of these flags.
@@ -34,7 +34,6 @@ pub(super) struct Layout {
     pub mapped: Ranges,
     /// From the lowest possible program break to the checkpoint's.
     heap: Span,
-    statm: File,
 }
 
 /// Gives anonymous regions a flag that new mappings lack, so that the two never
@@ -56,30 +55,25 @@ pub(super) fn keep_apart(regions: &[Region], injector: &mut Injector) -> Result<
 }
 
 impl Layout {
-    pub fn capture(regions: Vec<Region>, injector: &mut Injector) -> Result<Self> {
+    pub fn capture(
+        regions: Vec<Region>,
+        heap_start: usize,
+        injector: &mut Injector,
+    ) -> Result<Self> {
         let mut batch = injector.batch();
         let query = batch.attempt(Sysno::brk, &[0]);
         let program_break = injector.run(&batch)?.result(query).step("find the heap")?;
         Ok(Self {
             mapped: select(&regions, |_| true),
             regions,
-            heap: heap_start(injector.pid)?..program_break,
-            statm: procfs::open(injector.pid, "statm")?,
+            heap: heap_start..program_break,
         })
     }
 
     /// Whether the address space has its old size. A plain `mmap` or a deeper stack
     /// can only add to it, and all that subtracts is noticed.
-    pub fn has_same_size(&self) -> Result<bool> {
-        let mut text = [0; 128];
-        let length = self
-            .statm
-            .read_at(&mut text, 0)
-            .step("read the memory size")?;
-        let pages = str::from_utf8(&text[..length])
-            .ok()
-            .and_then(|text| text.split(' ').next());
-        Ok(pages.and_then(|pages| pages.parse().ok()) == Some(self.mapped.page_count()))
+    pub fn has_same_size(&self, usage: Usage) -> bool {
+        usage.mapped_pages == self.mapped.page_count()
     }
 
     /// Adds to the replaced ranges what other calls amount to replacing.
@@ -242,14 +236,4 @@ pub(super) fn discard(span: Span, batch: &mut Batch) {
         Sysno::madvise,
         &[span.start, span.len(), int(libc::MADV_DONTNEED)],
     );
-}
-
-fn heap_start(pid: Pid) -> Result<usize> {
-    /// Field 47 of `stat`, counted from the third, which follows the name.
-    const START_BRK: usize = 47 - 3;
-    let stat = procfs::read(pid, "stat")?;
-    let fields = stat
-        .rsplit_once(')')
-        .map(|(_, fields)| fields.split_whitespace());
-    procfs::understood(fields.and_then(|mut fields| fields.nth(START_BRK)?.parse().ok()))
 }

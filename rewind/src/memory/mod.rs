@@ -1,11 +1,13 @@
 //! The contents and the shape of the address space.
 
 mod copies;
+mod groundhog;
 mod hot_set;
 mod layout;
 pub(crate) mod regions;
 mod tracker;
 mod twin;
+mod usage;
 
 use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
@@ -20,12 +22,13 @@ use self::regions::{Region, select};
 pub use self::tracker::Tracker;
 use self::tracker::WriteLog;
 use self::twin::Twin;
+use self::usage::Meter;
 use crate::error::{Result, Step, irreversible};
 use crate::injector::{Batch, Injector, Output, Ticket};
 use crate::journal::MappingChanges;
 use crate::ranges::Ranges;
 use crate::sys::memory::USERFAULTFD_FLAGS;
-use crate::{PAGE, Pid, descriptors, procfs};
+use crate::{Method, Options, PAGE, Pid, Report, descriptors, procfs};
 
 /// A written run this long, in memory that init never touched, is given back to the
 /// kernel. A shorter one is zeroed in place, which spares the next request its faults.
@@ -45,6 +48,9 @@ pub(crate) struct Memory {
     pid: Pid,
     memory: File,
     pagemap: File,
+    meter: Meter,
+    tracker: Tracker,
+    method: Method,
     layout: Layout,
     /// Private and writable: all that can change without a noticed call.
     tracked: Ranges,
@@ -64,11 +70,15 @@ pub(crate) struct Plan {
     changes: MappingChanges,
     /// The query of the program break, if the layout needed repair.
     break_query: Option<Ticket>,
+    /// As the request left it.
+    resident_pages: usize,
 }
 
 impl Memory {
     pub fn capture(
-        tracker: Tracker,
+        &Options {
+            tracker, method, ..
+        }: &Options<'_>,
         scratch_devices: &[u64],
         injector: &mut Injector,
     ) -> Result<Self> {
@@ -88,11 +98,15 @@ impl Memory {
         let log = (tracker != Tracker::Compare)
             .then(|| WriteLog::start(pid, userfaultfd, tracked.clone()));
         copies.restore(&memory)?;
+        let meter = Meter::open(pid)?;
         Ok(Self {
             pid,
             memory,
             pagemap,
-            layout: Layout::capture(regions, injector)?,
+            layout: Layout::capture(regions, meter.heap_start()?, injector)?,
+            meter,
+            tracker,
+            method,
             tracked,
             private_pages,
             twin,
@@ -113,17 +127,27 @@ impl Memory {
     /// Finds what the request wrote, and adds the repair of the layout to `batch`.
     pub fn plan(&self, mut changes: MappingChanges, batch: &mut Batch) -> Result<Plan> {
         self.layout.complete(&mut changes);
+        let usage = self.meter.read()?;
+        let survey = (self.method == Method::Groundhog && self.log.is_some())
+            .then(|| groundhog::survey(self.pid, &self.pagemap, self.tracker, &self.layout.regions))
+            .transpose()?;
+        let has_same_layout = self.layout.has_same_size(usage)
+            && survey.as_ref().is_none_or(|survey| survey.has_same_layout);
         let (mut emptied, mut break_query) = (Ranges::default(), None);
-        if changes.any || !self.layout.has_same_size()? {
+        if changes.any || !has_same_layout {
             emptied = self.layout.repair(&changes, batch)?;
             break_query = Some(batch.attempt(Sysno::brk, &[0]));
         }
-        let written = match &self.log {
-            Some(log) => log
+        let written = match (survey, &self.log) {
+            (Some(survey), _) => survey
+                .written
+                .intersection(&self.tracked)
+                .difference(&emptied),
+            (None, Some(log)) => log
                 .written()
                 .step("find written pages")?
                 .difference(&emptied),
-            None => {
+            (None, None) => {
                 let intact = self.tracked.difference(&emptied);
                 let candidates = regions::private_pages_in(&self.pagemap, &intact)?;
                 self.twin.differing(&candidates, &self.memory)?
@@ -140,10 +164,11 @@ impl Memory {
             emptied,
             changes,
             break_query,
+            resident_pages: usage.resident_pages,
         })
     }
 
-    /// Writes the checkpoint's contents back, and returns the number of pages.
+    /// Writes the checkpoint's contents back.
     /// `spare_fd` is above every descriptor that the process has open.
     pub fn restore(
         &mut self,
@@ -151,13 +176,13 @@ impl Memory {
         repair: &Output,
         spare_fd: RawFd,
         injector: &mut Injector,
-    ) -> Result<usize> {
+    ) -> Result<Report> {
         let MappingChanges {
             replaced,
             reprotected,
             ..
         } = &plan.changes;
-        let mut must_clear = false;
+        let mut must_clear = self.method == Method::Groundhog;
         if !(replaced.is_empty() && reprotected.is_empty()) {
             // Tracking a new piece is also what lets it merge with its old neighbours.
             let anonymous = select(&self.layout.regions, Region::is_anonymous);
@@ -170,7 +195,7 @@ impl Memory {
         }
         if let Some(query) = plan.break_query
             && (repair.result(query).ok() != Some(self.layout.program_break())
-                || !self.layout.has_same_size()?)
+                || !self.layout.has_same_size(self.meter.read()?))
         {
             irreversible!("the request changed its address space beyond repair");
         }
@@ -187,6 +212,13 @@ impl Memory {
         })?;
         let copied = self.copies.restore(&self.memory)?;
 
+        let mut discarded_pages = 0;
+        if plan.break_query.is_some() || !plan.emptied.is_empty() {
+            discarded_pages = plan
+                .resident_pages
+                .saturating_sub(self.meter.read()?.resident_pages);
+        }
+
         let hot_pages = writable.page_count();
         self.twin.trim(hot_pages);
         if let Some(log) = &self.log
@@ -195,7 +227,10 @@ impl Memory {
             log.clear().step("track writes")?;
             self.hot_set.empty();
         }
-        Ok(hot_pages + protected.page_count() + copied)
+        Ok(Report {
+            pages: hot_pages + protected.page_count() + copied,
+            discarded_pages,
+        })
     }
 
     /// Tracks new mappings, and says whether the log must be cleared for that.

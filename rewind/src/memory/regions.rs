@@ -65,6 +65,11 @@ pub(crate) fn read(pid: Pid) -> Result<Vec<Region>> {
     procfs::understood(parse(&procfs::read(pid, "smaps")?))
 }
 
+/// The mappings without their flags and counts, which take a walk of every page.
+pub(super) fn read_headings(pid: Pid) -> Result<Vec<Region>> {
+    procfs::understood(parse(&procfs::read(pid, "maps")?))
+}
+
 /// Where each mapping starts. This is far cheaper than [`read`].
 pub(super) fn starts(pid: Pid) -> Result<Vec<usize>> {
     let start = |line: &str| usize::from_str_radix(line.split_once('-')?.0, 16).ok();
@@ -128,11 +133,28 @@ pub(super) fn private_pages(pagemap: &File, regions: &[Region]) -> Result<Ranges
 }
 
 pub(super) fn private_pages_in(pagemap: &File, ranges: &Ranges) -> Result<Ranges> {
-    const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
-    const FILE_OR_SHARED: u64 = 1 << 61;
+    present_pages(pagemap, ranges.iter(), |entry| {
+        entry & entry::FILE_OR_SHARED == 0
+    })
+}
+
+/// The bits of an entry in the page map.
+pub(super) mod entry {
+    pub const SOFT_DIRTY: u64 = 1 << 55;
+    pub const WRITE_PROTECTED: u64 = 1 << 57;
+    pub const FILE_OR_SHARED: u64 = 1 << 61;
+    pub const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
+}
+
+/// The pages in `spans` that hold data, and whose entry in the page map is `wanted`.
+pub(super) fn present_pages(
+    pagemap: &File,
+    spans: impl Iterator<Item = Span>,
+    wanted: impl Fn(u64) -> bool,
+) -> Result<Ranges> {
     let mut pages = Ranges::default();
     let mut buffer = [[0u8; 8]; 2048];
-    for piece in ranges.iter().flat_map(|span| pieces(span, 2048 * PAGE)) {
+    for piece in spans.flat_map(|span| pieces(span, 2048 * PAGE)) {
         let entries = &mut buffer[..piece.len() / PAGE];
         let offset = (piece.start / PAGE * 8) as u64;
         pagemap
@@ -140,7 +162,7 @@ pub(super) fn private_pages_in(pagemap: &File, ranges: &Ranges) -> Result<Ranges
             .step("read the page map")?;
         for (page, entry) in piece.step_by(PAGE).zip(entries) {
             let entry = u64::from_ne_bytes(*entry);
-            if entry & PRESENT_OR_SWAPPED != 0 && entry & FILE_OR_SHARED == 0 {
+            if entry & entry::PRESENT_OR_SWAPPED != 0 && wanted(entry) {
                 pages.insert(page..page + PAGE);
             }
         }

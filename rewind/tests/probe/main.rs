@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, ChildStdout, Command, ExitCode, Stdio};
 
-use fcfaas_rewind::{Error, Options, Rewinder, Tracker};
+use fcfaas_rewind::{Error, Method, Options, Rewinder, Tracker};
 use libtest_mimic::{Arguments, Trial};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -33,6 +33,7 @@ impl Probe {
         output.read_exact(&mut [0; b"ready\n".len()]).unwrap();
         let options = Options {
             tracker,
+            method: Method::default(),
             scratch: &[],
             links: &[],
         };
