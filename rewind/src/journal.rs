@@ -20,6 +20,8 @@ pub(crate) struct Watchlist {
     pub fds: Vec<RawFd>,
     /// Open files with state that cannot be read back, and whether each is shut down.
     pub opaque_files: Vec<(OwnedFd, bool)>,
+
+    pub has_unix_sockets: bool,
 }
 
 /// Who made a call.
@@ -31,6 +33,8 @@ pub(crate) struct Caller {
     /// It is a thread of the process, old or new.
     pub thread: bool,
     pub shares_memory: bool,
+    /// No other task could run beside it.
+    pub alone: bool,
 }
 
 /// Changes to the address space, clipped to what the checkpoint maps.
@@ -44,6 +48,17 @@ pub(crate) struct MappingChanges {
     pub lowest_break: Option<usize>,
 }
 
+/// A call is checked before the kernel looks up its descriptor. In between, another
+/// task could put one of init's files under that number, but only through a second
+/// descriptor for it: a duplicate, or one sent over a Unix socket.
+#[derive(Debug, Default)]
+struct Race {
+    reconfigured_in_company: bool,
+    duplicated: bool,
+    /// A Unix socket may have a peer or a name.
+    reachable: bool,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Journal {
     /// Why no rewind is possible. The first cause is kept.
@@ -55,6 +70,7 @@ pub(crate) struct Journal {
     pub sent_messages: bool,
     /// Some socket may have `SO_LINGER`.
     pub lingering: bool,
+    race: Race,
     /// A bit for each signal whose disposition may differ, signal 1 lowest.
     pub handlers: u64,
     pub sent_signals: bool,
@@ -88,6 +104,17 @@ impl Journal {
             }
             Effect::Closing => self.closed_fds = true,
             Effect::Descriptor => self.changed_fds = true,
+            Effect::Duplicating => {
+                self.closed_fds |= matches!(call.sysno(), Some(Sysno::dup2 | Sysno::dup3))
+                    && watched.fds.contains(&call.int(1));
+                self.race.duplicated |= watched
+                    .opaque_files
+                    .iter()
+                    .any(|(file, _)| names(call, caller, file));
+            }
+            Effect::Message if call.sysno() == Some(Sysno::socketpair) => {
+                self.race.reachable = true
+            }
             Effect::Message => self.sent_messages = true,
             Effect::Attributes => self.changed_attributes = true,
             Effect::Reconfiguring => self.record_reconfiguring(call, caller, watched),
@@ -111,6 +138,13 @@ impl Journal {
             | Effect::Exit
             | Effect::Restart => {}
         }
+        let race = &self.race;
+        let could_be_sent = self.sent_messages && (race.reachable || watched.has_unix_sockets);
+        if race.reconfigured_in_company && (race.duplicated || could_be_sent) {
+            self.taint(
+                "the request configured a socket while another thread could swap in one of init's",
+            );
+        }
     }
 
     fn taint_with(&mut self, call: &Syscall, facility: &str) {
@@ -121,7 +155,13 @@ impl Journal {
     }
 
     fn record_reconfiguring(&mut self, call: &Syscall, caller: Caller, watched: &Watchlist) {
+        self.race.reconfigured_in_company |= !caller.alone;
         match (call.sysno(), call.int(1), call.int(2)) {
+            // These two options give a socket a name when it first sends.
+            (Some(Sysno::bind), ..)
+            | (Some(Sysno::setsockopt), libc::SOL_SOCKET, libc::SO_PASSCRED | libc::SO_PASSPIDFD) => {
+                self.race.reachable = true
+            }
             (Some(Sysno::setsockopt), libc::SOL_SOCKET, libc::SO_LINGER) => self.lingering = true,
             // A label outlives its socket.
             (Some(Sysno::setsockopt), libc::IPPROTO_IPV6, libc::IPV6_FLOWLABEL_MGR) => {
@@ -131,7 +171,7 @@ impl Journal {
         }
         let hit = watched.opaque_files.iter().any(|(file, shut_down)| {
             let moot = *shut_down && call.sysno() == Some(Sysno::shutdown);
-            !moot && is_same_file(caller.tid, call.int(0), file).unwrap_or(true)
+            !moot && names(call, caller, file)
         });
         if hit {
             let name = call.name();
@@ -164,6 +204,11 @@ impl Journal {
             _ => changes.replaced.extend(span(0, 1)),
         }
     }
+}
+
+/// Whether a call's first argument stands for `file`. In doubt, it does.
+fn names(call: &Syscall, caller: Caller, file: &OwnedFd) -> bool {
+    is_same_file(caller.tid, call.int(0), file).unwrap_or(true)
 }
 
 fn unshares_descriptors(call: &Syscall) -> bool {

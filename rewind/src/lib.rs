@@ -14,6 +14,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("rewinding is implemented for x86-64 Linux only");
 
+mod deadlines;
 mod descriptors;
 mod error;
 mod files;
@@ -30,6 +31,7 @@ mod sys;
 mod threads;
 mod tracer;
 
+pub use descriptors::CutConnection;
 pub use error::Error;
 pub use memory::Tracker;
 pub use policy::prepare;

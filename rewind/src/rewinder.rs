@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::path::Path;
 
 use syscalls::Sysno;
 
-use crate::descriptors::Descriptors;
+use crate::deadlines::Deadlines;
+use crate::descriptors::{CutConnection, Descriptors};
 use crate::error::{Error, Result, Step, irreversible};
 use crate::files::inode::identity;
 use crate::files::{Files, Held};
@@ -60,16 +61,19 @@ pub struct Rewinder {
     injector: Injector,
     contexts: Vec<Context>,
     checkpoint: Checkpoint,
+    /// Whether the process has not run since the checkpoint or the last rewind.
+    is_pristine: bool,
 }
 
 struct Checkpoint {
+    deadlines: Deadlines,
     threads: Vec<ThreadSettings>,
     signals: Signals,
     settings: Settings,
     descriptors: Descriptors,
     files: Files,
     memory: Memory,
-    cut_connections: Vec<SocketAddr>,
+    cut_connections: Vec<CutConnection>,
 }
 
 impl Rewinder {
@@ -99,18 +103,31 @@ impl Rewinder {
                 injector,
                 contexts,
                 checkpoint,
+                is_pristine: true,
             }),
             Err(error) => injector.tracer.detach().and(Err(error)),
         }
     }
 
-    /// The peers of the connections that the checkpoint cut.
-    pub fn cut_connections(&self) -> &[SocketAddr] {
+    /// The connections that the checkpoint cut.
+    pub fn cut_connections(&self) -> &[CutConnection] {
         &self.checkpoint.cut_connections
+    }
+
+    /// Makes a cut connection afresh, until the next rewind. That suits one to the
+    /// supervisor, if a request may close it.
+    pub fn reconnect(&self, local_port: u16) -> Result<()> {
+        self.checkpoint
+            .descriptors
+            .reconnect(local_port)
+            .step("reconnect a socket")
     }
 
     /// Lets the process run, after a checkpoint, a rewind or a pause.
     pub fn resume(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.is_pristine) {
+            self.checkpoint.deadlines.postpone()?;
+        }
         self.injector.tracer.resume()
     }
 
@@ -130,7 +147,9 @@ impl Rewinder {
             injector,
             contexts,
             checkpoint,
+            is_pristine,
         } = self;
+        *is_pristine = true;
         injector.tracer.hold()?;
         check_for_taint(injector)?;
         injector.end_new_tasks()?;
@@ -176,6 +195,7 @@ impl Checkpoint {
         let pid = injector.pid;
         let tids = || contexts.iter().map(|context| context.tid);
         check_prepared(pid)?;
+        let deadlines = Deadlines::capture(pid, &tids().collect::<Vec<_>>())?;
         if signals::pending(tids())? != 0 {
             irreversible!("init left a signal pending");
         }
@@ -218,6 +238,7 @@ impl Checkpoint {
             .step("cut connections")?;
         install_watch_filter(injector)?;
         Ok(Self {
+            deadlines,
             threads,
             signals,
             settings,

@@ -370,6 +370,8 @@ impl Tracer {
             kept: matches!(role, Role::Kept { .. }),
             thread: role != Role::Process,
             shares_memory: role != Role::Process || may_share_memory(self.pid, tid),
+            // The other is the twin.
+            alone: self.tasks.len() <= 2,
         };
         self.journal.record(&call, class, caller, &self.watchlist);
         match (class, role) {

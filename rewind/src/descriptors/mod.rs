@@ -10,7 +10,7 @@ mod socket;
 
 use std::fs::File;
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -19,6 +19,7 @@ use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use syscalls::Sysno;
 
 use self::open_file::{Kind, OpenFile};
+pub use self::socket::CutConnection;
 use self::socket::Socket;
 use crate::error::{Result, Step, irreversible};
 use crate::files::Held;
@@ -64,16 +65,17 @@ impl Descriptors {
         }
     }
 
-    /// Cuts the outbound connections, and returns their peers. What then remains
+    /// Cuts the outbound connections, and returns them. What then remains
     /// is the state to restore, and goes on the watchlist.
-    pub fn commit(&mut self, watchlist: &mut Watchlist) -> io::Result<Vec<SocketAddr>> {
-        let mut peers = Vec::new();
+    pub fn commit(&mut self, watchlist: &mut Watchlist) -> io::Result<Vec<CutConnection>> {
+        let mut cut = Vec::new();
+        watchlist.has_unix_sockets = self.unix_sockets > 0;
         for open in &self.files {
             watchlist.fds.push(open.number);
             let mut is_cut = false;
-            if let Kind::Socket(socket @ Socket::Cut(peer)) = &open.kind {
+            if let Kind::Socket(socket @ Socket::Cut(connection)) = &open.kind {
                 socket.cut(&open.file)?;
-                peers.push(*peer);
+                cut.push(*connection);
                 is_cut = true;
             }
             if matches!(open.kind, Kind::Socket(_) | Kind::Idle) {
@@ -85,7 +87,14 @@ impl Descriptors {
         for open in &mut self.files {
             open.readiness = readiness(&open.file)?;
         }
-        Ok(peers)
+        Ok(cut)
+    }
+
+    pub fn reconnect(&self, port: u16) -> io::Result<()> {
+        self.files.iter().try_for_each(|open| match &open.kind {
+            Kind::Socket(socket) => socket.reconnect(&open.file, port),
+            _ => Ok(()),
+        })
     }
 
     /// Adds the closing of new descriptors to `batch`, if there can be any.
@@ -184,7 +193,7 @@ pub(crate) fn duplicate(pid: Pid, number: RawFd) -> Result<OwnedFd> {
 
 /// In the process's network namespace.
 fn count_unix_sockets(pid: Pid) -> Result<usize> {
-    Ok(procfs::read(pid, "net/unix")?.lines().count())
+    Ok(procfs::read(pid, "net/unix")?.lines().skip(1).count())
 }
 
 fn readiness(file: &OwnedFd) -> io::Result<PollFlags> {

@@ -159,6 +159,8 @@ impl OpenFile {
                     .step(RESTORE)?;
                 return Ok(());
             }
+            // It may have been reconnected.
+            Kind::Socket(socket @ Socket::Cut(_)) => socket.cut(&self.file).step(RESTORE)?,
             Kind::Socket(socket) if changed => socket.discard_input(&self.file).step(RESTORE)?,
             _ => {}
         }

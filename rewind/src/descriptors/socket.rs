@@ -16,6 +16,15 @@ const PATIENCE: usize = 1000;
 /// More messages or connections than a socket's queue holds.
 const MAX_DRAINED: usize = 100_000;
 
+/// A TCP connection that was open at the checkpoint.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CutConnection {
+    /// The process's end.
+    pub local: SocketAddr,
+    /// The other end.
+    pub peer: SocketAddr,
+}
+
 pub(super) enum Socket {
     /// A connection to the supervisor, which stays up.
     Link {
@@ -25,7 +34,7 @@ pub(super) enum Socket {
     },
     /// A connection to anyone else. It is cut, since a rewound session would reuse
     /// its nonces and sequence numbers.
-    Cut(SocketAddr),
+    Cut(CutConnection),
     Listener,
     /// A datagram socket, one end of a pair, or not connected.
     Plain,
@@ -55,7 +64,10 @@ impl Socket {
                 at_rest: in_flight(file, link)?,
                 far_end: link.try_clone()?,
             }),
-            None => Ok(Self::Cut(far)),
+            None => Ok(Self::Cut(CutConnection {
+                local: near,
+                peer: far,
+            })),
         }
     }
 
@@ -68,6 +80,19 @@ impl Socket {
             let _reset = sockopt::socket_error(file)?;
         }
         Ok(())
+    }
+
+    /// Connects a cut socket afresh, if `port` is the one that it had.
+    pub fn reconnect(&self, file: &OwnedFd, port: u16) -> io::Result<()> {
+        let peer = match self {
+            Self::Cut(connection) if connection.local.port() == port => connection.peer,
+            _ => return Ok(()),
+        };
+        net::connect_unspec(file)?;
+        match net::connect(file, &peer) {
+            Ok(()) | Err(Errno::INPROGRESS) => Ok(()),
+            Err(errno) => Err(errno.into()),
+        }
     }
 
     /// Discards what has arrived, on a socket that polls as readable.

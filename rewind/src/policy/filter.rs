@@ -65,6 +65,16 @@ fn compile(
 fn alternatives(when: When, kept_fds: &[RawFd]) -> Result<Vec<SeccompRule>, BackendError> {
     let wide = |value: i32| u64::from(value.cast_unsigned());
     let int = |index, test, value| SeccompCondition::new(index, Dword, test, wide(value));
+    let all_new = |indexes: &[u8]| {
+        let differs = |&index| {
+            kept_fds
+                .iter()
+                .chain(&[-1])
+                .map(move |&fd| int(index, Ne, fd))
+        };
+        let conditions = indexes.iter().flat_map(differs).collect::<Result<_, _>>()?;
+        Ok(vec![SeccompRule::new(conditions)?])
+    };
     let conditions = match when {
         When::Always => vec![],
         When::Null(index) => vec![SeccompCondition::new(index, Qword, Eq, 0)],
@@ -78,12 +88,8 @@ fn alternatives(when: When, kept_fds: &[RawFd]) -> Result<Vec<SeccompRule>, Back
                 .map(|bit| int(index, MaskedEq(wide(bit)), bit))
                 .collect()
         }
-        When::NewFd(index) => {
-            let all_differ = kept_fds.iter().chain(&[-1]).map(|&fd| int(index, Ne, fd));
-            return Ok(vec![SeccompRule::new(
-                all_differ.collect::<Result<_, _>>()?,
-            )?]);
-        }
+        When::NewFd(index) => return all_new(&[index]),
+        When::NewFds(first, second) => return all_new(&[first, second]),
     };
     let rules = conditions.into_iter();
     rules

@@ -1,6 +1,8 @@
 //! What each system call means for a rewind, and the seccomp filters that follow from it.
 
 mod filter;
+#[cfg(test)]
+mod manual;
 mod table;
 
 use std::os::fd::RawFd;
@@ -33,6 +35,8 @@ pub(crate) enum Effect {
     Mapping,
     /// Which file a descriptor of the checkpoint stands for.
     Closing,
+    /// Which numbers stand for a file of the checkpoint.
+    Duplicating,
     /// Flags, locks or an epoll set, all of which can be read back.
     Descriptor,
     /// Which files are in flight between Unix sockets.
@@ -72,6 +76,8 @@ enum When {
     NoBit(u8, i32),
     /// A descriptor number that the checkpoint does not use.
     NewFd(u8),
+    /// Two such numbers.
+    NewFds(u8, u8),
 }
 
 /// A system call on its way into the kernel.
@@ -106,6 +112,7 @@ impl Syscall {
 
     /// `kept_fds` are the checkpoint's descriptors.
     pub fn class(&self, kept_fds: &[RawFd]) -> Class {
+        let is_new = |index| !kept_fds.contains(&self.int(index));
         let applies = |Rule(_, when, calls): &&Rule| {
             self.sysno().is_some_and(|sysno| calls.contains(&sysno))
                 && match *when {
@@ -114,7 +121,8 @@ impl Syscall {
                     When::OneOf(index, values) => values.contains(&self.int(index)),
                     When::AnyBit(index, bits) => self.int(index) & bits != 0,
                     When::NoBit(index, bits) => self.int(index) & bits == 0,
-                    When::NewFd(index) => !kept_fds.contains(&self.int(index)),
+                    When::NewFd(index) => is_new(index),
+                    When::NewFds(first, second) => is_new(first) && is_new(second),
                 }
         };
         let rule = RULES.iter().find(applies);
@@ -156,6 +164,22 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn every_system_call_has_a_class_for_any_arguments() {
+        let decides = |call: &Sysno| {
+            RULES
+                .iter()
+                .any(|Rule(_, when, calls)| matches!(when, When::Always) && calls.contains(call))
+        };
+        // Its two conditions are each other's opposite.
+        assert_eq!(
+            Sysno::iter()
+                .filter(|call| !decides(call))
+                .collect::<Vec<_>>(),
+            [Sysno::clone]
+        );
     }
 
     #[test]

@@ -1,5 +1,5 @@
 //! The class of every system call. The first rule that matches a call decides,
-//! and a call that no rule matches taints.
+//! and a call that is newer than the table taints.
 //!
 //! The classes assume what the checkpoint checks or its caller promises: no
 //! capabilities, a session of its own, a read-only `/proc`, and nothing writable
@@ -9,7 +9,7 @@ use syscalls::Sysno::{self, *};
 
 use super::Class::{self, Harmless, Noticed, Refused, Swept, Tainting};
 use super::Effect;
-use super::When::{self, Always, AnyBit, NewFd, NoBit, Null, OneOf};
+use super::When::{self, Always, AnyBit, NewFd, NewFds, NoBit, Null, OneOf};
 
 pub(super) struct Rule(pub Class, pub When, pub &'static [Sysno]);
 
@@ -91,8 +91,8 @@ pub(super) const RULES: &[Rule] = &[
         io_uring_setup, io_uring_enter, io_uring_register, userfaultfd, ptrace, seccomp,
         process_vm_writev, process_madvise, pidfd_getfd, unshare, setns, bpf, perf_event_open,
     ]),
-    // Keyrings belong to the user, and would outlive the process.
-    Rule(Refused, Always, &[add_key, request_key, keyctl]),
+    // Keyrings and the kernel's log outlive the process, and a crash writes to the log.
+    Rule(Refused, Always, &[add_key, request_key, keyctl, syslog]),
     // libc does without these. The flags of `clone3` are in memory, where a filter
     // cannot see them, and the kernel caches what it last wrote to an `rseq` area.
     Rule(Refused, Always, &[clone3, rseq]),
@@ -103,7 +103,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Harmless, Always, &[
         stat, fstat, lstat, newfstatat, statx, statfs, fstatfs, access, faccessat, faccessat2,
         readlink, readlinkat, getcwd, getxattr, lgetxattr, fgetxattr, listxattr, llistxattr,
-        flistxattr, getsockname, getpeername, getsockopt,
+        flistxattr, getxattrat, listxattrat, getsockname, getpeername, getsockopt,
         getpid, getppid, gettid, getpgrp, getpgid, getsid, getuid, geteuid, getresuid, getgid,
         getegid, getresgid, getgroups, capget, getrlimit, getrusage, getpriority, getitimer,
         getcpu, getrandom, get_mempolicy, get_robust_list, ioprio_get, uname, sysinfo, times,
@@ -112,12 +112,26 @@ pub(super) const RULES: &[Rule] = &[
         sched_getaffinity, sched_getattr, sched_getparam, sched_getscheduler,
         sched_get_priority_max, sched_get_priority_min, sched_rr_get_interval, sched_yield,
         poll, ppoll, select, pselect6, nanosleep, clock_nanosleep, pause, futex, futex_waitv,
+        futex_wait, futex_wake, futex_requeue,
         fsync, fdatasync, sync, syncfs, sync_file_range, msync, readahead, fadvise64,
     ]),
     // With no capabilities and one user, or for a session leader, these change nothing.
     Rule(Harmless, Always, &[
         setuid, setgid, setreuid, setregid, setresuid, setresgid, setfsuid, setfsgid, setgroups,
         capset, setsid, setpgid, munlock, munlockall,
+    ]),
+    // These need a capability.
+    Rule(Harmless, Always, &[
+        mount, umount2, pivot_root, chroot, move_mount, fsopen, fsconfig, fsmount, fspick,
+        mount_setattr, swapon, swapoff, acct, reboot, vhangup, sethostname, setdomainname,
+        settimeofday, clock_settime, init_module, finit_module, delete_module, kexec_load,
+        kexec_file_load, open_by_handle_at,
+    ]),
+    // No x86-64 kernel has these.
+    Rule(Harmless, Always, &[
+        _sysctl, create_module, get_kernel_syms, query_module, nfsservctl, getpmsg, putpmsg,
+        afs_syscall, tuxcall, security, vserver, lookup_dcookie, epoll_ctl_old, epoll_wait_old,
+        set_thread_area, get_thread_area,
     ]),
     Rule(Harmless, OneOf(0, PRCTL_QUERIES), &[prctl]),
     Rule(Harmless, OneOf(0, ARCH_QUERIES), &[arch_prctl]),
@@ -138,13 +152,13 @@ pub(super) const RULES: &[Rule] = &[
     ]),
     // New descriptors show in their count.
     Rule(Swept, Always, &[
-        open, openat, openat2, creat, dup, pipe, pipe2, socket, socketpair, accept, accept4,
+        open, openat, openat2, creat, pipe, pipe2, socket, accept, accept4,
         eventfd, eventfd2, epoll_create, epoll_create1, timerfd_create, inotify_init,
         inotify_init1, memfd_create, pidfd_open,
     ]),
-    Rule(Swept, OneOf(1, &[libc::F_DUPFD, libc::F_DUPFD_CLOEXEC]), &[fcntl]),
-    Rule(Swept, NewFd(0), &[close]),
-    Rule(Swept, NewFd(1), &[dup2, dup3]),
+    
+    Rule(Swept, NewFd(0), &[close, dup]),
+    Rule(Swept, NewFds(0, 1), &[dup2, dup3]),
     // Changes to the scratch folders show in inotify.
     Rule(Swept, Always, &[
         mkdir, mkdirat, rmdir, mknod, mknodat, link, linkat, symlink, symlinkat, unlink, unlinkat,
@@ -160,16 +174,18 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Swept, OneOf(0, SEGMENT_BASES), &[arch_prctl]),
 
     Rule(Noticed(Effect::Mapping), Always, &[mmap, munmap, mremap, mprotect, madvise, mbind, brk]),
-    Rule(Noticed(Effect::Closing), Always, &[close, close_range, dup2, dup3]),
+    Rule(Noticed(Effect::Closing), Always, &[close, close_range]),
+    Rule(Noticed(Effect::Duplicating), Always, &[dup, dup2, dup3]),
+    Rule(Noticed(Effect::Duplicating), OneOf(1, &[libc::F_DUPFD, libc::F_DUPFD_CLOEXEC]), &[fcntl]),
     Rule(Noticed(Effect::Descriptor), OneOf(1, FCNTL_CHANGES), &[fcntl]),
     Rule(Noticed(Effect::Descriptor), OneOf(1, IOCTL_FLAG_CHANGES), &[ioctl]),
     Rule(Noticed(Effect::Descriptor), Always, &[flock, epoll_ctl]),
-    Rule(Noticed(Effect::Message), Always, &[sendmsg, sendmmsg]),
+    Rule(Noticed(Effect::Message), Always, &[sendmsg, sendmmsg, socketpair]),
     // Through `/proc/self/fd`, these reach pipes and sockets too.
     Rule(Noticed(Effect::Attributes), Always, &[
         chmod, fchmod, fchmodat, fchmodat2, chown, fchown, lchown, fchownat, utime, utimes,
         futimesat, utimensat, setxattr, lsetxattr, fsetxattr, removexattr, lremovexattr,
-        fremovexattr,
+        fremovexattr, setxattrat, removexattrat,
     ]),
     Rule(Noticed(Effect::Reconfiguring), Always, &[
         setsockopt, bind, listen, connect, shutdown, timerfd_settime, inotify_add_watch,
@@ -208,7 +224,22 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Tainting("POSIX message queues"), Always, &[
         mq_open, mq_unlink, mq_timedsend, mq_timedreceive, mq_notify, mq_getsetattr,
     ]),
-    Rule(Tainting("kernel asynchronous I/O"), Always, &[io_setup, io_submit, vmsplice]),
+    Rule(Tainting("kernel asynchronous I/O"), Always, &[
+        io_setup, io_destroy, io_submit, io_cancel, io_getevents, io_pgetevents, vmsplice,
+    ]),
+    Rule(Tainting("an uncommon operation on memory"), Always, &[
+        remap_file_pages, migrate_pages, move_pages, set_mempolicy_home_node, memfd_secret, mseal,
+        map_shadow_stack, process_mrelease, uselib,
+    ]),
+    Rule(Tainting("a security module"), Always, &[
+        landlock_create_ruleset, landlock_add_rule, landlock_restrict_self, lsm_get_self_attr,
+        lsm_set_self_attr, lsm_list_modules,
+    ]),
+    Rule(Tainting("an uncommon kernel facility"), Always, &[
+        modify_ldt, iopl, ioperm, adjtimex, clock_adjtime, kcmp, uprobe, uretprobe, ustat, sysfs,
+        quotactl, quotactl_fd, fanotify_init, fanotify_mark, name_to_handle_at, open_tree,
+        open_tree_attr, statmount, listmount, cachestat, file_getattr, file_setattr,
+    ]),
     Rule(Tainting("a scheduling policy"), Always, &[
         sched_setattr, sched_setparam, sched_setscheduler, ioprio_set,
     ]),

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, ChildStdout, Command, ExitCode, Stdio};
 
 use fcfaas_rewind::{Error, Method, Options, Rewinder, Tracker};
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Failed, Trial};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const NOBODY: u32 = 65534;
@@ -144,6 +144,17 @@ fn compile(folder: &Path) -> PathBuf {
     program
 }
 
+/// The guest's tracker is the one that matters most, and the lab's kernel has it.
+fn soft_dirty_in_the_lab() -> Result<(), Failed> {
+    let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/lab"));
+    let status = lab
+        .arg(std::env::current_exe()?)
+        .args(["--include-ignored", "SoftDirty::"])
+        .status()?;
+    assert!(status.success(), "the lab ended with {status}");
+    Ok(())
+}
+
 fn main() -> ExitCode {
     if let [_, mode, program] = &std::env::args().collect::<Vec<_>>()[..]
         && mode == "launch"
@@ -170,8 +181,12 @@ fn main() -> ExitCode {
     let mut trials = Vec::new();
     for tracker in Tracker::ALL {
         let skipped = !(rustix::process::geteuid().is_root() && tracker.works());
+        if skipped && tracker == Tracker::SoftDirty && std::env::var_os("FCFAAS_LAB").is_none() {
+            trials.push(Trial::test("SoftDirty::in_the_lab", soft_dirty_in_the_lab));
+            continue;
+        }
         if skipped {
-            eprintln!("skipped: {tracker:?} needs root, and a kernel that has it");
+            eprintln!("SKIPPED: {tracker:?} needs root, and a kernel that has it");
         }
         for (name, test) in tests {
             let program = program.clone();

@@ -39,6 +39,8 @@ static int memfd, ends[2], worker_answer;
 static pthread_t worker;
 static sem_t work, done;
 static void (*job)(void);
+static volatile char *worker_stack;
+register long general asm("r15");
 
 static char *map(size_t size, int protection, int flags, int fd) {
     char *start = mmap(NULL, size, protection, flags, fd, 0);
@@ -90,6 +92,13 @@ static int starts_mapping(void *address) {
     close(fd);
     sprintf(line, "\n%lx-", (size_t)address);
     return strstr(text, line) != NULL;
+}
+static void find_stack(void) { worker_stack = (char *)__builtin_frame_address(0) - 8 * PAGE; }
+static void mark_stack(void) { *worker_stack = SECRET; }
+static void move_thread_pointer(void) {
+    static char copy[PAGE] __attribute__((aligned(64)));
+    memcpy(copy, (char *)pthread_self() - 512, 2048);
+    syscall(SYS_arch_prctl, ARCH_SET_FS, copy + 512);
 }
 static void end_worker(void) { pthread_exit(NULL); }
 static void set_rounding(void) { _MM_SET_ROUNDING_MODE(_MM_ROUND_UP); }
@@ -153,6 +162,10 @@ __attribute__((aligned(PAGE), section(".spare_code"))) static void spare_code(vo
     X(rounding, set_rounding(), (get_rounding(), worker_answer)) \
     X(rounding_in_thread, in_worker(set_rounding), ask_worker(get_rounding)) \
     X(x87_control, asm("fldcw %0" ::"m"((short){0x0b7f})), ({ short word; asm volatile("fnstcw %0" : "=m"(word)); word == 0x0b7f; })) \
+    X(general_register, general = SECRET, general == SECRET) \
+    X(vector_register, asm("movq %0, %%xmm15" ::"r"(SECRET_ADDRESS)), ({ void *low; asm volatile("movq %%xmm15, %0" : "=r"(low)); low == SECRET_ADDRESS; })) \
+    X(thread_pointer, move_thread_pointer(), ({ pthread_t base; syscall(SYS_arch_prctl, ARCH_GET_FS, &base); base != pthread_self(); })) \
+    X(thread_stack, in_worker(mark_stack), *worker_stack == SECRET) \
     X(segment_base, syscall(SYS_arch_prctl, ARCH_SET_GS, SECRET_ADDRESS), ({ void *base; syscall(SYS_arch_prctl, ARCH_GET_GS, &base); base != NULL; })) \
     X(thread_name, in_worker(set_name), ask_worker(get_name)) \
     X(sleeping_thread, start(sleep_forever), status_field("Threads:") != 2) \
@@ -244,7 +257,8 @@ static void init(void) {
     block(SIGPIPE), block(SIGWINCH);
     sem_init(&work, 0, 0), sem_init(&done, 0, 0);
     pthread_create(&worker, NULL, serve_jobs, NULL);
-    in_worker(get_name);
+    in_worker(find_stack);
+    general = 0;
 }
 
 int main(void) {
