@@ -123,7 +123,7 @@ impl Function {
         let attempt = self
             .spec
             .checkpoint
-            .then(|| Isolation::checkpoint(&self.sandbox, &mut self.api, tracker, &self.spec.env));
+            .then(|| Isolation::checkpoint(&self.sandbox, &mut self.api, tracker, &self.spec));
         let mut warnings = Vec::new();
         let checkpoint = match attempt {
             None => Checkpoint::NotRequested,
@@ -167,6 +167,7 @@ impl Function {
                     Outcome {
                         failed: true,
                         payload,
+                        imported: None,
                     },
                     Some(failure),
                 )
@@ -176,6 +177,7 @@ impl Function {
             request_id: invocation.request_id.clone(),
             failed: outcome.failed,
             duration: started.elapsed(),
+            imported: outcome.imported,
         });
         self.logs.forward(&mut waiter.channel)?;
         waiter.channel.send(&response, &outcome.payload)?;

@@ -1,14 +1,13 @@
 //! The function's checkpoint, in the terms of the protocol.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Instant;
 
-use fcfaas_protocol::{RewindReport, Runtime};
+use fcfaas_protocol::{FunctionSpec, RewindReport, Runtime};
 use fcfaas_rewind::{Error, Method, Options, Rewinder, Tracker};
 
-use crate::runtime_api::RuntimeApi;
+use crate::runtime_api::{ADDRESS, RuntimeApi};
 use crate::sandbox::{Sandbox, WRITABLE_FOLDERS};
 
 /// Set to 1 in a function's environment, it has every rewind checked in full.
@@ -28,16 +27,16 @@ impl Isolation {
         sandbox: &Sandbox,
         api: &mut RuntimeApi,
         tracker: Tracker,
-        env: &BTreeMap<String, String>,
+        spec: &FunctionSpec,
     ) -> Result<Self, Error> {
         let refusal = |cause: &str| Error::Irreversible(cause.to_owned());
         if !sandbox.is_alone() {
             return Err(refusal("init left a child process running"));
         }
-        let links = api.checkpoint();
+        let links = api.checkpoint(spec.runtime != Runtime::Provided);
         let links = links.ok_or_else(|| refusal("init left a Runtime API call unfinished"))?;
         let scratch = WRITABLE_FOLDERS.map(Path::new);
-        let is_set = |name, value| env.get(name).is_some_and(|own| own == value);
+        let is_set = |name, value| spec.env.get(name).is_some_and(|own| own == value);
         let options = Options {
             tracker,
             method: if is_set(METHOD_VARIABLE, "groundhog") {
@@ -49,6 +48,7 @@ impl Isolation {
             links: &links,
         };
         let rewinder = Rewinder::checkpoint(sandbox.pid(), &options)?;
+        reconnect(&rewinder, api)?;
         Ok(Self {
             rewinder,
             tracker,
@@ -58,12 +58,15 @@ impl Isolation {
 
     /// What the function's author should know about being rewound.
     pub fn warnings(&self, runtime: Runtime) -> Vec<String> {
-        let connections = self.rewinder.cut_connections().iter().map(|peer| {
-            format!(
-                "the connection to {peer} that init opened is closed in every request: \
+        let cut = self.rewinder.cut_connections().iter().map(|cut| cut.peer);
+        let connections = cut
+            .filter(|peer| peer.port() != ADDRESS.port() || !peer.ip().to_canonical().is_loopback())
+            .map(|peer| {
+                format!(
+                    "the connection to {peer} that init opened is closed in every request: \
                  reconnect in the handler, or use a client that does"
-            )
-        });
+                )
+            });
         let generators = (runtime == Runtime::Provided).then(|| {
             "a rewind repeats the output of random generators that init seeded: \
              reseed them in each request, or use getrandom"
@@ -76,9 +79,9 @@ impl Isolation {
         let started = Instant::now();
         let report = self.rewinder.rewind()?;
         if !api.rewind() {
-            let cause = "the request broke the runtime's connection to the Runtime API";
-            return Err(Error::Irreversible(cause.to_owned()));
+            return Err(lost_connection());
         }
+        reconnect(&self.rewinder, api)?;
         let duration = started.elapsed();
         if self.verify {
             self.rewinder.verify()?;
@@ -86,6 +89,7 @@ impl Isolation {
         Ok(RewindReport {
             duration,
             pages: report.pages as u64,
+            discarded_pages: report.discarded_pages as u64,
             tracker: reported(self.tracker),
         })
     }
@@ -101,6 +105,15 @@ impl Isolation {
             outcome => outcome.map(|()| None),
         }
     }
+}
+
+fn reconnect(rewinder: &Rewinder, api: &mut RuntimeApi) -> Result<(), Error> {
+    api.reconnect(|port| rewinder.reconnect(port).map_err(std::io::Error::other))
+        .map_err(|_| lost_connection())
+}
+
+fn lost_connection() -> Error {
+    Error::Irreversible("the runtime's connection to the Runtime API broke".to_owned())
 }
 
 pub(crate) fn reported(tracker: Tracker) -> fcfaas_protocol::Tracker {

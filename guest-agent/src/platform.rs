@@ -18,7 +18,7 @@ pub struct Layout {
     pub code: PathBuf,
     /// An empty cgroup with the memory controller, of version 1 or 2.
     pub cgroup: PathBuf,
-    /// The function's user and group. The next id is the agent's to use too.
+    /// The function's user and group.
     pub uid: u32,
 }
 

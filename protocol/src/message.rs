@@ -116,6 +116,8 @@ pub struct Response {
     pub failed: bool,
     /// Time from handing over the event to the response.
     pub duration: Duration,
+    /// The first few modules that the request imported, if its runtime says.
+    pub imported: Option<String>,
 }
 
 /// The cost of one rewind.
@@ -125,7 +127,9 @@ pub struct RewindReport {
     pub duration: Duration,
     /// Pages written back.
     pub pages: u64,
-    /// What found them.
+    /// Pages that the request allocated, and the rewind freed.
+    pub discarded_pages: u64,
+    /// What found the written pages.
     pub tracker: Tracker,
 }
 

@@ -18,6 +18,8 @@ pub(super) struct Request {
     pub body: Option<Vec<u8>>,
     /// The client expects the connection to end after the answer.
     pub last: bool,
+    /// A managed launcher's list of the modules that the request imported.
+    pub imported: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -141,6 +143,8 @@ impl Parser {
             method: head.method.unwrap_or_default().to_owned(),
             path: head.path.unwrap_or_default().to_owned(),
             body: Some(Vec::new()),
+            imported: header("lambda-runtime-fcfaas-imported")
+                .map(|names| String::from_utf8_lossy(names).into_owned()),
             last: head.version == Some(0) || says("connection", b"close"),
         };
         self.consumed += length;

@@ -10,7 +10,7 @@ use std::os::fd::AsFd;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use fcfaas_protocol::Invocation;
-use nix::poll::{PollFd, PollFlags};
+use nix::poll::{PollFd, PollFlags, poll};
 
 use self::connection::{Connection, Role};
 use self::http::{Malformed, Parsed, Parser, Request};
@@ -19,6 +19,8 @@ use crate::failure::Failure;
 /// Where the API listens, in the sandbox's network namespace.
 pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9001);
 const MAX_CONNECTIONS: usize = 16;
+/// Loopback usually needs none of this.
+const HANDSHAKE_MS: u16 = 5000;
 
 /// One request, as the runtime receives it.
 pub(crate) struct Event<'a> {
@@ -34,6 +36,7 @@ pub(crate) struct Event<'a> {
 pub(crate) struct Outcome {
     pub failed: bool,
     pub payload: Vec<u8>,
+    pub imported: Option<String>,
 }
 
 /// What the runtime is allowed to post.
@@ -50,6 +53,8 @@ pub(crate) struct RuntimeApi {
     connections: Vec<Connection>,
     exchange: Exchange,
     checkpointed_connections: usize,
+    /// The client's port, the role and `last` of each connection to make afresh.
+    renewed: Vec<(u16, Role, bool)>,
     buffer: Box<[u8]>,
 }
 
@@ -67,6 +72,7 @@ impl RuntimeApi {
             connections: Vec::new(),
             exchange: Exchange::default(),
             checkpointed_connections: 0,
+            renewed: Vec::new(),
             buffer: vec![0; 64 * 1024].into(),
         })
     }
@@ -123,14 +129,44 @@ impl RuntimeApi {
     }
 
     /// Notes the state to [`Self::rewind`] to, and returns the agent's ends of the
-    /// connections. `None` if one of them is in the middle of a message.
-    pub fn checkpoint(&mut self) -> Option<Vec<&TcpStream>> {
+    /// connections that stay up. `None` if one is in the middle of a message.
+    ///
+    /// Only a client that is known to `keep_alive` keeps its connections. Another may
+    /// shut one down or read it to its end, so it gets [new ones](Self::reconnect).
+    pub fn checkpoint(&mut self, keep_alive: bool) -> Option<Vec<&TcpStream>> {
+        if !self.connections.iter().all(Connection::is_quiet) {
+            return None;
+        }
+        if !keep_alive {
+            let note =
+                |it: &Connection| Some((it.stream.peer_addr().ok()?.port(), it.role, it.last));
+            self.renewed = self.connections.iter().map(note).collect::<Option<_>>()?;
+            return Some(Vec::new());
+        }
         self.checkpointed_connections = self.connections.len();
         let streams = self.connections.iter_mut().map(|connection| {
             connection.checkpointed = Some(connection.role);
-            connection.is_quiet().then_some(&connection.stream)
+            &connection.stream
         });
-        streams.collect()
+        Some(streams.collect())
+    }
+
+    /// Has `dial` make afresh each connection that did not stay up, given its client's
+    /// port, and takes it up as it was. The function must be stopped.
+    pub fn reconnect(&mut self, dial: impl Fn(u16) -> io::Result<()>) -> io::Result<()> {
+        self.connections
+            .retain(|client| client.checkpointed.is_some());
+        for &(port, role, last) in &self.renewed {
+            dial(port)?;
+            poll(
+                &mut [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)],
+                HANDSHAKE_MS,
+            )?;
+            let mut connection = Connection::new(self.listener.accept()?.0)?;
+            (connection.role, connection.last) = (role, last);
+            self.connections.push(connection);
+        }
+        Ok(())
     }
 
     /// Drops what [`Self::checkpoint`] noted, for a function that will not be rewound.
@@ -186,13 +222,18 @@ impl Exchange {
         self.outcome = Some(match request.body {
             Some(payload) => {
                 connection.answer("202 Accepted", "", br#"{"status":"OK"}"#);
-                Outcome { failed, payload }
+                Outcome {
+                    failed,
+                    payload,
+                    imported: request.imported,
+                }
             }
             None => {
                 refuse(connection, "413 Payload Too Large", "RequestEntityTooLarge");
                 Outcome {
                     failed: true,
                     payload: Failure::ResponseTooLarge.to_json(id),
+                    imported: None,
                 }
             }
         });

@@ -4,6 +4,7 @@ The event is `["list"]`, `["plant", NAME]` or `["seek", NAME]`.
 """
 
 import asyncio
+import ctypes
 import fcntl
 import mmap
 import os
@@ -28,7 +29,9 @@ for name in ["kept", "held", "folder/inner/file", "/dev/shm/kept"]:
     Path(name).write_text("from init")
 Path("link").symlink_to("kept")
 KEPT_TIME = Path("kept").stat().st_mtime_ns
+CPUS = os.sched_getaffinity(0)
 
+libc = ctypes.CDLL(None)
 held = os.open("held", os.O_RDWR)
 nameless = os.open("/tmp", os.O_RDWR | os.O_TMPFILE)
 reader, writer = os.pipe2(os.O_NONBLOCK)
@@ -94,6 +97,16 @@ def leave_lingering_socket() -> None:
     state.append(client)
 
 
+def start_timerfd() -> None:
+    """Leaves a timer that fires in an hour."""
+    libc.timerfd_settime(libc.timerfd_create(1, 0), 0, struct.pack("4q", 0, 0, 3600, 0), None)
+
+
+def has_descriptor(kind: str) -> bool:
+    """Whether a descriptor of this kind is open."""
+    return any(kind in os.path.realpath(path) for path in Path("/proc/self/fd").iterdir())
+
+
 def processes() -> int:
     """The number of processes in sight."""
     return len(list(Path("/proc").glob("[0-9]*")))
@@ -102,8 +115,8 @@ def processes() -> int:
 CHANNELS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
     "large allocation": (lambda: state.append(b"x" * (64 << 20)), lambda: state),
     "lazy import": (
-        lambda: [__import__(name) for name in ["ctypes", "uuid", "urllib.request"]],
-        lambda: "_ctypes" in Path("/proc/self/maps").read_text(),
+        lambda: [__import__(name) for name in ["decimal", "uuid", "urllib.request"]],
+        lambda: "_decimal" in Path("/proc/self/maps").read_text(),
     ),
     "environment": (lambda: os.environ.update(SECRET="1"), lambda: "SECRET" in os.environ),
     "thread pools": (work_in_threads, lambda: state),
@@ -179,8 +192,21 @@ CHANNELS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
         lambda: resource.getrlimit(resource.RLIMIT_NOFILE)[0] == 3,
     ),
     "niceness": (lambda: os.nice(19), lambda: os.nice(0) == 19),
+    "affinity": (
+        lambda: os.sched_setaffinity(0, [min(CPUS)]),
+        lambda: os.sched_getaffinity(0) != CPUS,
+    ),
+    "new timerfd": (start_timerfd, lambda: has_descriptor("timerfd")),
+    "new inotify": (
+        lambda: libc.inotify_add_watch(libc.inotify_init(), b"/tmp", 0xFFF),
+        lambda: has_descriptor("inotify"),
+    ),
     "alarm": (lambda: signal.alarm(999), lambda: signal.alarm(0)),
 }
+
+
+if len(CPUS) == 1:
+    del CHANNELS["affinity"]
 
 
 def handler(event: list[str], _: object) -> object:

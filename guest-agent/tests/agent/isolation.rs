@@ -14,6 +14,7 @@ crate::cases![
     plain_reuse_keeps_a_generators_sequence,
     the_host_may_put_off_the_rewind,
     output_stays_with_its_request,
+    a_checkpoint_keeps_no_sleep_overdue,
     stray_bytes_on_the_runtime_api_are_discarded,
     what_cannot_be_undone_taints_after_the_response,
     a_refused_checkpoint_leaves_the_function_running,
@@ -108,6 +109,25 @@ fn the_host_may_put_off_the_rewind() {
     }
 }
 
+fn a_checkpoint_keeps_no_sleep_overdue() {
+    let source = "
+import threading, time
+woken = []
+for wait in [time.sleep, threading.Event().wait]:
+    threading.Thread(target=lambda wait=wait: woken.append(wait(3))).start()
+def handler(seconds, _):
+    time.sleep(seconds)
+    return len(woken)
+";
+    let mut host = Host::python(source, true);
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    // They still end in a request that outlasts what they had left.
+    assert_eq!(
+        ["0.1", "4", "0.1"].map(|seconds| host.invoke(seconds).ok()),
+        [0, 2, 0]
+    );
+}
+
 fn output_stays_with_its_request() {
     let mut host = Host::python(EVALUATOR, true);
     let chatter =
@@ -139,7 +159,9 @@ def handler(stray, context):
 
 fn what_cannot_be_undone_taints_after_the_response() {
     let source = format!(
-        "{EVALUATOR}\nimport fcntl, socket\nheld = open('/tmp/held', 'w')\npair = socket.socketpair()"
+        "{EVALUATOR}\nimport fcntl, socket\nheld = open('/tmp/held', 'w')\npair = socket.socketpair()\n\
+         import struct, threading\nlibc = ctypes.CDLL(None)\n\
+         timer, watcher = libc.timerfd_create(1, 0), libc.inotify_init()"
     );
     for (expression, culprit) in [
         (
@@ -153,6 +175,19 @@ fn what_cannot_be_undone_taints_after_the_response() {
             "setsockopt",
         ),
         ("os.kill(3, 10)", "signal"),
+        (
+            "libc.timerfd_settime(timer, 0, struct.pack('4q', 0, 0, 99, 0), None)",
+            "timerfd_settime",
+        ),
+        (
+            "libc.inotify_add_watch(watcher, b'/tmp', 2)",
+            "inotify_add_watch",
+        ),
+        ("libc.timer_create(1, None, bytes(8))", "timer_create"),
+        (
+            "[threading.Timer(99, int).start(), os.dup(3), socket.socket().listen()]",
+            "could swap",
+        ),
         (
             "[socket.send_fds(a, [b'x'], [b.fileno()]) for a, b in [socket.socketpair()]]",
             "in flight",

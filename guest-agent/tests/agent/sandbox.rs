@@ -46,6 +46,11 @@ fn the_function_is_confined() {
         libc::SYS_io_uring_setup,
         libc::SYS_userfaultfd,
         libc::SYS_seccomp,
+        libc::SYS_add_key,
+        libc::SYS_keyctl,
+        libc::SYS_ptrace,
+        libc::SYS_process_vm_writev,
+        libc::SYS_syslog,
     ] {
         let call = format!("ctypes.CDLL(None, use_errno=True).syscall({refused}, 1, 0, 0)");
         assert_eq!(

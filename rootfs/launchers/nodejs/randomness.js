@@ -7,7 +7,8 @@ const state = new Int32Array(4);
 let isSeeded = false;
 
 function install() {
-  require('./kernel_random.node');
+  // Built from native/kernel_random.c.
+  require(`${__dirname}/kernel_random.node`);
   // V8's generator cannot be reseeded.
   Math.random = random;
   // These two draw ahead into a cache, which a rewind would bring back.

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     Handler = Callable[[Any, "LambdaContext"], object]
 
 NEXT = b"GET /2018-06-01/runtime/invocation/next HTTP/1.1\r\nHost: lambda\r\n\r\n"
-POST = b"POST /2018-06-01/runtime/%b HTTP/1.1\r\nHost: lambda\r\nContent-Length: %d\r\n\r\n%b%b"
+POST = b"POST /2018-06-01/runtime/%b HTTP/1.1\r\nHost: lambda\r\n%bContent-Length: %d\r\n\r\n%b%b"
 RECEIVE_BYTES = 16 * 1024
 
 
@@ -50,9 +50,9 @@ class RuntimeApi:
         """Says that init is over."""
         self._socket.sendall(NEXT)
 
-    def post(self, route: str, body: bytes, then: bytes = b"") -> None:
+    def post(self, route: str, body: bytes, headers: bytes = b"", then: bytes = b"") -> None:
         """Posts a result, with a further request in the same write."""
-        self._socket.sendall(POST % (route.encode(), len(body), body, then))
+        self._socket.sendall(POST % (route.encode(), headers, len(body), body, then))
 
     def receive(self) -> tuple[bool, dict[str, str], bytes]:
         """Reads one answer: whether it is an event, its headers and its body."""
@@ -216,7 +216,23 @@ def load_handler(name: str) -> Handler:
     if not callable(handler):
         message = f"Handler '{function_name}' missing on module '{module_name}'"
         raise LauncherError("HandlerNotFound", message)
-    return handler
+    before_request = getattr(module, "fcfaas_before_request", None)
+    if before_request is None:
+        return handler
+
+    def with_hook(event: object, context: LambdaContext) -> object:
+        before_request()
+        return handler(event, context)
+
+    return with_hook
+
+
+def imports_header(known: int) -> bytes:
+    """Names the first few packages among the modules that follow the first `known`."""
+    packages = dict.fromkeys(str(name).partition(".")[0] for name in list(sys.modules)[known:])
+    # A module moves to the end once its own imports are done, so the user's are last.
+    names = [name for name in reversed(packages) if name.isidentifier() and name[0] != "_"]
+    return f"Lambda-Runtime-Fcfaas-Imported: {', '.join(names[:3])}\r\n".encode() if names else b""
 
 
 def reseed() -> None:
@@ -275,6 +291,7 @@ def serve(api: RuntimeApi, handler: Handler, stamp: RequestIdFilter) -> None:
         elif traced:
             os.environ.pop("_X_AMZN_TRACE_ID", None)
         traced = bool(trace_id)
+        known = len(sys.modules)
         try:
             if "Lambda-Runtime-Fcfaas-Reseed" in headers:
                 reseed()
@@ -282,7 +299,8 @@ def serve(api: RuntimeApi, handler: Handler, stamp: RequestIdFilter) -> None:
         except Exception as error:
             kind, body = "error", report(error, request_id)
         flush_output()
-        api.post(f"invocation/{request_id}/{kind}", body, then=NEXT)
+        imported = imports_header(known) if len(sys.modules) > known else b""
+        api.post(f"invocation/{request_id}/{kind}", body, imported, then=NEXT)
 
 
 def main() -> None:
