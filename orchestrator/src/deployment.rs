@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use fcfaas_protocol::{Checkpoint, Loaded};
 use fcfaas_snapshots::{Digest, Lease, Record, Table};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
@@ -14,6 +15,7 @@ use crate::backend::Blueprint;
 use crate::blocking;
 use crate::function::{Function, Isolation, Settings};
 use crate::guest::Guest;
+use crate::health::Health;
 use crate::launcher::{Timings, log_step, new_instance_id};
 use crate::logs::FunctionLog;
 use crate::snapshot::{FunctionSnapshot, SnapshotRecord, Workshop};
@@ -38,7 +40,7 @@ impl Record for FunctionRecord {
 }
 
 /// What a request paid for its instance.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum StartKind {
     Warm,
@@ -57,11 +59,14 @@ pub struct Deployment {
     pub function: Function,
     pub record: FunctionRecord,
     pub log: FunctionLog,
+    pub health: Arc<Mutex<Health>>,
     pub workshop: Arc<Workshop>,
     /// The stored snapshot that a restarted daemon found.
     stored: Option<SnapshotRecord>,
     /// Made at deploy, or at the first request after a restart.
     source: OnceCell<Source>,
+    /// When init ran for the source.
+    initialised: Mutex<Option<Timestamp>>,
     _code: Lease,
 }
 
@@ -124,8 +129,10 @@ impl Deployment {
                 code: code.digest(),
                 settings: function.settings.clone(),
             },
+            health: Arc::default(),
             stored: None,
             source: OnceCell::new_with(Some(source)),
+            initialised: Mutex::new(Some(Timestamp::now())),
             _code: code,
             function,
             log,
@@ -151,11 +158,47 @@ impl Deployment {
             },
             stored: stored.filter(|stored| stored.revision == record.revision),
             source: OnceCell::new(),
+            initialised: Mutex::default(),
             log: FunctionLog::default(),
+            health: Arc::default(),
             _code: workshop.store.lease(record.code),
             record,
             workshop,
         })
+    }
+
+    /// The same deploy, with init run again.
+    pub async fn renewed(&self) -> Result<Self> {
+        let renewed = Self {
+            function: self.function.clone(),
+            record: self.record.clone(),
+            log: self.log.clone(),
+            health: self.health.clone(),
+            workshop: self.workshop.clone(),
+            stored: None,
+            source: OnceCell::new(),
+            initialised: Mutex::default(),
+            _code: self.workshop.store.lease(self.record.code),
+        };
+        renewed
+            .source
+            .get_or_try_init(|| renewed.recover_source())
+            .await?;
+        Ok(renewed)
+    }
+
+    /// How much of its maximum age it has used up: 0 if it has none, or has not started.
+    pub fn staleness(&self) -> f64 {
+        let initialised = *self.initialised.lock();
+        initialised.map_or(0.0, |initialised| self.staleness_since(initialised))
+    }
+
+    fn staleness_since(&self, initialised: Timestamp) -> f64 {
+        let age = Timestamp::now().duration_since(initialised).as_secs_f64();
+        self.function
+            .settings
+            .max_age_seconds
+            .map_or(0.0, |limit| age / f64::from(limit))
     }
 
     /// The snapshot, if it is in memory.
@@ -240,9 +283,12 @@ impl Deployment {
     async fn recover_source(&self) -> Result<Source> {
         let (function, workshop) = (&self.function, &self.workshop);
         let is_vm = workshop.launcher.backend.kind().is_vm();
-        if let Some(stored) = self.stored.clone().filter(|_| is_vm) {
+        let is_usable =
+            |stored: &SnapshotRecord| is_vm && self.staleness_since(stored.initialised) < 1.0;
+        if let Some(stored) = self.stored.clone().filter(is_usable) {
             match FunctionSnapshot::load(workshop, function, stored).await {
                 Ok(snapshot) => {
+                    *self.initialised.lock() = Some(snapshot.initialised);
                     return Ok(Source::Snapshot {
                         snapshot,
                         rebuilt: false,
@@ -267,10 +313,12 @@ impl Deployment {
         })
         .await?;
         if !is_vm {
+            *self.initialised.lock() = Some(Timestamp::now());
             return Ok(Source::Code(blueprint));
         }
         let (snapshot, _) =
             FunctionSnapshot::build(workshop, function, blueprint, &self.log).await?;
+        *self.initialised.lock() = Some(snapshot.initialised);
         self.persist(snapshot.clone()).await;
         Ok(Source::Snapshot {
             snapshot,

@@ -75,6 +75,8 @@ pub struct Settings {
     /// The warm-up event, as JSON text.
     pub warmup: Option<String>,
     pub warmup_count: Option<u32>,
+    /// How old a checkpoint may get before init runs again.
+    pub max_age_seconds: Option<u32>,
 }
 
 impl Default for Settings {
@@ -90,6 +92,7 @@ impl Default for Settings {
             isolation: Isolation::default(),
             warmup: None,
             warmup_count: None,
+            max_age_seconds: None,
         }
     }
 }
@@ -105,6 +108,9 @@ impl Settings {
                     && !handler.contains(|c: char| c.is_whitespace() || c.is_control()),
                 "{handler:?} is not a handler; write MODULE.FUNCTION, in at most 128 bytes"
             );
+        }
+        if let Some(age) = self.max_age_seconds {
+            in_range("the maximum age in seconds", age, 1..=u32::MAX)?;
         }
         self.validate_env()?;
         self.validate_warmup()

@@ -3,6 +3,7 @@
 //! A step that can lose the instance takes it by value. So an instance that is
 //! tainted, broken or used up cannot be offered another request.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -57,6 +58,8 @@ struct Identity {
     row: Row,
     /// Under `caller`, whose requests have not been undone.
     holds_state_of: Option<String>,
+    /// What the latest request imported.
+    imported: Option<String>,
 }
 
 /// An instance whose guest runs.
@@ -100,6 +103,7 @@ impl Warm {
             last_rewind_pages: 0,
             private_bytes: 0,
             stored_bytes: 0,
+            function_taints: BTreeMap::new(),
         };
         let identity = Identity {
             row: roster.add(RowData {
@@ -108,6 +112,7 @@ impl Warm {
             }),
             deployment: deployment.clone(),
             holds_state_of: None,
+            imported: None,
             id,
             isolation,
         };
@@ -146,6 +151,8 @@ impl Warm {
         self.guest
             .log
             .report(response.duration, function.settings.memory_mb);
+        identity.imported = response.imported;
+        identity.deployment.health.lock().count_request(start);
         identity.row.update(|row| {
             row.info.requests += 1;
             row.info.activity = Activity::Settling;
@@ -210,9 +217,22 @@ impl Warm {
             Settled::Ready(report) => report,
             Settled::Tainted(cause) => {
                 self.guest.log.note(&format!("TAINTED {cause}"));
+                self.identity.deployment.health.lock().count_taint(&cause);
                 bail!("tainted: {cause}")
             }
         };
+        if let Some(report) = report {
+            let Identity {
+                deployment,
+                imported,
+                ..
+            } = &self.identity;
+            let mut health = deployment.health.lock();
+            if let Some(advice) = health.count_rewind(imported.as_deref(), report.discarded_pages) {
+                tracing::warn!(function = deployment.function.name, "{advice}");
+                self.guest.log.note(&format!("ADVICE {advice}"));
+            }
+        }
         self.identity.row.update(|RowData { info, .. }| {
             info.activity = Activity::Ready;
             if let Some(report) = report {

@@ -11,6 +11,7 @@ mod config;
 mod deployment;
 mod function;
 mod guest;
+mod health;
 mod host;
 mod instance;
 mod launcher;

@@ -53,6 +53,8 @@ pub struct InstanceInfo {
     pub private_bytes: u64,
     /// When deduplicated, all that is held for it.
     pub stored_bytes: u64,
+    /// Its function's, as a tainted instance is gone at once.
+    pub function_taints: BTreeMap<String, u64>,
 }
 
 pub struct RowData {

@@ -8,12 +8,15 @@ use anyhow::{Result, ensure};
 use fcfaas_protocol::Loaded;
 use fcfaas_snapshots::{Store, Table};
 use parking_lot::RwLock;
+use tokio::sync::OwnedMutexGuard;
+use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
 use crate::blocking;
 use crate::config::Config;
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, StartKind};
 use crate::function::{Settings, check_name};
+use crate::instance::{Answer, Request};
 use crate::launcher::{Launcher, Rejected, Timings};
 use crate::roster::Roster;
 use crate::scheduler::Pool;
@@ -21,6 +24,9 @@ use crate::snapshot::{SnapshotRecord, Workshop};
 
 /// How long a deploy or a delete waits for the instances that it retires.
 const RETIRING: Duration = Duration::from_secs(2);
+
+/// From this part of its maximum age on, a busy function runs init again in the background.
+const EARLY_RENEWAL: f64 = 0.8;
 
 #[derive(Debug, thiserror::Error)]
 #[error("Function not found: {}; `fcfaas list` shows what is deployed", crate::function::arn(.0))]
@@ -77,6 +83,50 @@ impl Service {
         pool.ok_or_else(|| NotFound(name.to_owned()))
     }
 
+    /// Runs a request, from a checkpoint that is within the function's maximum age.
+    pub async fn invoke(self: &Arc<Self>, name: &str, request: Request) -> Result<Answer> {
+        let pool = self.pool(name)?;
+        let staleness = pool.deployment.staleness();
+        if staleness >= 1.0 {
+            let turn = pool.renewing.clone().lock_owned().await;
+            tokio::spawn(self.clone().renew(pool, turn)).await??;
+            let answer = self.pool(name)?.invoke(request).await?;
+            return Ok(Answer {
+                start: StartKind::Boot,
+                ..answer
+            });
+        }
+        if staleness >= EARLY_RENEWAL
+            && let Ok(turn) = pool.renewing.clone().try_lock_owned()
+        {
+            let renewal = self.clone().renew(pool.clone(), turn);
+            tokio::spawn(async {
+                renewal
+                    .await
+                    .map_err(|error| tracing::warn!("cannot run init again: {error:#}"))
+            });
+        }
+        pool.invoke(request).await
+    }
+
+    /// Replaces a pool with one whose init has just run, unless it has been replaced.
+    async fn renew(self: Arc<Self>, old: Arc<Pool>, _turn: OwnedMutexGuard<()>) -> Result<()> {
+        if old.is_retired() {
+            return Ok(());
+        }
+        let renewed = Pool::new(
+            old.deployment.renewed().await?,
+            self.roster.clone(),
+            &self.config,
+        );
+        let mut pools = self.pools.write();
+        let current = pools.get_mut(&old.deployment.function.name);
+        if let Some(current) = current.filter(|current| Arc::ptr_eq(current, &old)) {
+            self.retire(std::mem::replace(current, renewed));
+        }
+        Ok(())
+    }
+
     /// In order of name.
     pub fn deployments(&self) -> Vec<Arc<Deployment>> {
         let pools = self.pools.read();
@@ -113,7 +163,7 @@ impl Service {
             deployment.persist(snapshot.clone()).await;
         }
         tracing::info!(function = name, "deployed");
-        self.retire(replaced).await;
+        self.retire_and_wait(replaced).await;
         Ok(Deployed {
             deployment,
             loaded,
@@ -138,7 +188,7 @@ impl Service {
         let removed = self.pools.write().remove(&name);
         drop(changing);
         tracing::info!(function = name, "deleted");
-        self.retire(removed).await;
+        self.retire_and_wait(removed).await;
         Ok(())
     }
 
@@ -153,19 +203,23 @@ impl Service {
         self.retiring.wait().await;
     }
 
-    async fn retire(&self, pool: Option<Arc<Pool>>) {
-        let Some(pool) = pool else { return };
+    async fn retire_and_wait(&self, pool: Option<Arc<Pool>>) {
+        if let Some(pool) = pool {
+            let _ = tokio::time::timeout(RETIRING, self.retire(pool)).await;
+        }
+    }
+
+    fn retire(&self, pool: Arc<Pool>) -> JoinHandle<()> {
         pool.retire();
         let workshop = self.workshop.clone();
-        let retired = self.retiring.spawn(async move {
+        self.retiring.spawn(async move {
             pool.drained().await;
             let _ = tokio::task::spawn_blocking(move || {
                 drop(pool);
                 collect_garbage(&workshop.store);
             })
             .await;
-        });
-        let _ = tokio::time::timeout(RETIRING, retired).await;
+        })
     }
 }
 

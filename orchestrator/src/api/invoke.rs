@@ -38,11 +38,14 @@ pub(super) async fn invoke(
     // Read before any refusal, so that the client is not cut off in mid-send.
     let event = read_body(body, MAX_REQUEST_BYTES).await?;
     let name = function_name(&target, parameters.qualifier.as_deref())?;
-    let pool = context.service.pool(name)?;
+
     let request = request(&headers, event)?;
     match header(&headers, "x-amz-invocation-type")? {
         None | Some("RequestResponse") => {}
-        Some("DryRun") => return Ok(StatusCode::NO_CONTENT.into_response()),
+        Some("DryRun") => {
+            context.service.pool(name)?;
+            return Ok(StatusCode::NO_CONTENT.into_response());
+        }
         Some(other) => {
             return Err(ApiError::invalid_parameter(format!(
                 "the invocation type {other} is not supported; use RequestResponse"
@@ -50,16 +53,20 @@ pub(super) async fn invoke(
         }
     }
     let (request_id, wants_log_tail) = (request.id.clone(), request.wants_log_tail);
-    let answer = pool.invoke(request).await.or_else(|error| {
-        // As on Lambda, an init that fails for a request is that request's error.
-        error.downcast::<InitFailed>().map(|failed| Answer {
-            payload: failed.error,
-            failed: true,
-            log_tail: wants_log_tail.then_some(failed.log_tail),
-            start: StartKind::Boot,
-            instance: "none".to_owned(),
-        })
-    })?;
+    let answer = context
+        .service
+        .invoke(name, request)
+        .await
+        .or_else(|error| {
+            // As on Lambda, an init that fails for a request is that request's error.
+            error.downcast::<InitFailed>().map(|failed| Answer {
+                payload: failed.error,
+                failed: true,
+                log_tail: wants_log_tail.then_some(failed.log_tail),
+                start: StartKind::Boot,
+                instance: "none".to_owned(),
+            })
+        })?;
     Ok(respond(request_id, answer))
 }
 

@@ -49,7 +49,13 @@ pub(super) async fn list(State(context): State<Context>) -> Json<Vec<FunctionInf
 pub(super) async fn instances(
     State(context): State<Context>,
 ) -> Result<Json<Vec<InstanceInfo>>, ApiError> {
-    Ok(Json(context.service.roster.list().await?))
+    let mut instances = context.service.roster.list().await?;
+    for instance in &mut instances {
+        if let Ok(pool) = context.service.pool(&instance.function) {
+            instance.function_taints = pool.deployment.health.lock().taints.clone();
+        }
+    }
+    Ok(Json(instances))
 }
 
 pub(super) async fn deploy(
@@ -163,6 +169,8 @@ fn describe(deployment: &Deployment) -> FunctionInfo {
         timeout_seconds: function.settings.timeout_seconds,
         vcpus: function.settings.vcpus,
         deployed: deployment.record.deployed,
+        max_age_seconds: function.settings.max_age_seconds,
+        health: deployment.health.lock().clone(),
         snapshot_bytes,
         stored_bytes,
         code_bytes: deployment.snapshot().map_or(0, |held| held.code_bytes()),

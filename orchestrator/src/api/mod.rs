@@ -4,6 +4,7 @@ mod browser_guard;
 mod error;
 mod invoke;
 mod manage;
+mod metrics;
 pub mod wire;
 
 use std::sync::Arc;
@@ -43,6 +44,7 @@ pub fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
         .route("/fcfaas/v1/functions/{name}/logs", get(manage::logs))
         .route("/fcfaas/v1/instances", get(manage::instances))
         .route("/healthz", get(async || "ok\n"))
+        .route("/metrics", get(metrics::metrics))
         .fallback(unknown_operation)
         .method_not_allowed_fallback(unknown_operation)
         .layer(axum::middleware::map_request(

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::BackendKind;
 use crate::function::{Isolation, Settings};
+use crate::health::Health;
 
 pub const FUNCTION_ERROR_HEADER: &str = "x-amz-function-error";
 
@@ -47,7 +48,10 @@ pub struct FunctionInfo {
     pub memory_mb: u32,
     pub timeout_seconds: u32,
     pub vcpus: u32,
+    pub max_age_seconds: Option<u32>,
     pub deployed: Timestamp,
+    #[serde(flatten)]
+    pub health: Health,
     /// Its diff on the base.
     pub snapshot_bytes: u64,
     /// What is held for that snapshot.

@@ -133,6 +133,9 @@ pub struct DeployArgs {
     /// How often to run the warm-up [default: until its time settles]
     #[arg(long, value_name = "N", requires = "warmup")]
     pub warmup_count: Option<u32>,
+    /// Run init again once its checkpoint is this old [default: never]
+    #[arg(long, value_name = "SECONDS")]
+    pub max_age: Option<u32>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

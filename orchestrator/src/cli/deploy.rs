@@ -21,6 +21,7 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
         isolation: args.isolation,
         warmup: args.warmup,
         warmup_count: args.warmup_count,
+        max_age_seconds: args.max_age,
         ..args.package.settings()
     };
     settings.validate()?;

@@ -14,6 +14,7 @@ use crate::logs::LogLine;
 use crate::roster::{InstanceInfo, InstanceState};
 use crate::text::printable;
 
+const FUNCTIONS: &str = "/fcfaas/v1/functions";
 const INSTANCES: &str = "/fcfaas/v1/instances";
 
 pub fn list(client: &Client, json: bool) -> Result<()> {
@@ -29,7 +30,7 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
     ];
     show(
         client,
-        "/fcfaas/v1/functions",
+        FUNCTIONS,
         json,
         headings,
         |function: FunctionInfo| {
@@ -88,7 +89,25 @@ pub fn ps(client: &Client, json: bool) -> Result<()> {
                 size(instance.stored_bytes),
             ]
         },
-    )
+    )?;
+    if json { Ok(()) } else { troubles(client) }
+}
+
+/// What no instance's row can show: those that were tainted, and advice.
+fn troubles(client: &Client) -> Result<()> {
+    let functions: Vec<FunctionInfo> = client.json(client.request(Method::GET, FUNCTIONS))?;
+    for FunctionInfo { name, health, .. } in functions {
+        for (cause, count) in &health.taints {
+            let requests = health.requests();
+            output::result(format!(
+                "{name}: {count} of {requests} requests tainted: {cause}"
+            ))?;
+        }
+        if let Some(advice) = health.advice {
+            output::result(format!("{name}: {advice}"))?;
+        }
+    }
+    Ok(())
 }
 
 fn show<T: DeserializeOwned, const COLUMNS: usize>(

@@ -9,8 +9,6 @@ use parking_lot::Mutex;
 /// Above the ranges that distributions, container runtimes and systemd hand out.
 const FIRST_BLOCK: u32 = 0x7000_0000;
 const BLOCK_IDS: u32 = 0x8000;
-/// A sandbox uses the id after its own too.
-const IDS_PER_USER: u32 = 2;
 
 /// One daemon's block of ids.
 #[derive(Debug)]
@@ -33,7 +31,7 @@ impl Users {
             (1000..u32::MAX - BLOCK_IDS).contains(&first),
             "first_uid must be at least 1000, and leave room for {BLOCK_IDS} ids"
         );
-        let ids = (first..first + BLOCK_IDS).step_by(IDS_PER_USER as usize);
+        let ids = first..first + BLOCK_IDS;
         Ok(Self {
             free: Arc::new(Mutex::new(ids.collect())),
         })

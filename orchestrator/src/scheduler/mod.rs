@@ -48,6 +48,8 @@ enum Order {
 
 pub struct Pool {
     pub deployment: Arc<Deployment>,
+    /// Held by whoever is making this pool's successor.
+    pub renewing: Arc<tokio::sync::Mutex<()>>,
     roster: Roster,
     idle: Duration,
     keep: Duration,
@@ -75,6 +77,7 @@ impl Pool {
     pub fn new(deployment: Deployment, roster: Roster, config: &Config) -> Arc<Self> {
         Arc::new(Self {
             deployment: Arc::new(deployment),
+            renewing: Arc::default(),
             roster,
             idle: config.idle,
             keep: config.keep,
@@ -136,6 +139,10 @@ impl Pool {
     pub fn retire(&self) {
         self.retired.cancel();
         self.workers.close();
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.is_cancelled()
     }
 
     /// Waits until a retired pool has no instance.

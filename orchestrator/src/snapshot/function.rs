@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use fcfaas_dedup::{Catalog, Image, Overlay, PAGE_SIZE, Pages, Parent, delta};
 use fcfaas_protocol::Loaded;
 use fcfaas_snapshots::{Digest, Record, Table};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +36,7 @@ pub struct SnapshotRecord {
     /// A delta on the base's.
     device_state: Digest,
     image: Digest,
+    pub initialised: Timestamp,
     pub diff_bytes: u64,
     pub patch_bytes: u64,
     pub loaded: Loaded,
@@ -50,6 +52,7 @@ impl Record for SnapshotRecord {
 
 pub struct FunctionSnapshot {
     pub blueprint: Blueprint,
+    pub initialised: Timestamp,
     pub loaded: Loaded,
     pub(super) workshop: Arc<Workshop>,
     base: Arc<Base>,
@@ -116,6 +119,7 @@ impl FunctionSnapshot {
                 device_state: delta::encode(&device_state, &base.device_state),
                 image: Image::encode(&pages, &*base.memory, Some(&workshop.function_pages)),
                 merged: Mutex::new(Merged::InProgress),
+                initialised: Timestamp::now(),
                 blueprint,
                 loaded,
                 workshop,
@@ -151,6 +155,7 @@ impl FunctionSnapshot {
                 device_state: workshop.store.blob(record.device_state)?,
                 merged: Mutex::new(Merged::Absent),
                 loaded: record.loaded,
+                initialised: record.initialised,
                 blueprint,
                 workshop,
                 base,
@@ -173,6 +178,7 @@ impl FunctionSnapshot {
             code_image: code_image.digest(),
             device_state: device_state.digest(),
             image: image.digest(),
+            initialised: self.initialised,
             diff_bytes: self.diff_bytes(),
             patch_bytes: (patches.len() + self.device_state.len()) as u64,
             loaded: self.loaded.clone(),

@@ -44,6 +44,10 @@ pub fn fcfaas() -> Command {
 
 pub fn build_assets() {
     succeeds(fcfaas().arg("setup"));
+    let assets = fcfaas_rootfs::Assets::new(fcfaas_rootfs::default_cache_dir().unwrap());
+    assets
+        .root(fcfaas_protocol::Runtime::Nodejs, &|_: &str| {})
+        .unwrap();
 }
 
 #[track_caller]
@@ -233,6 +237,25 @@ impl Daemon {
 
     pub fn invoke(&self, function: &str, event: &Value) -> Reply {
         Reply::of(self.request(function).json(event))
+    }
+
+    /// Deploys a function that must be fit for rewinding.
+    #[track_caller]
+    pub fn deploy(&self, name: &str, path: &str, flags: &[&str]) {
+        succeeds(
+            self.cli(&["deploy", name, path, "--timeout=180"])
+                .args(flags),
+        );
+        assert_eq!(self.function(name).unwrap()["isolation"], "rewind");
+    }
+
+    pub fn metrics(&self) -> String {
+        self.http
+            .get(format!("{}/metrics", self.endpoint))
+            .send()
+            .unwrap()
+            .text()
+            .unwrap()
     }
 
     /// The function that runs each event's code, deployed under its isolation's name.

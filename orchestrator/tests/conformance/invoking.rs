@@ -17,7 +17,7 @@ use crate::packages;
 
 pub fn a_numpy_zip_answers_both_clients_from_four_instances(daemon: &mut Daemon) {
     let zip = packages::numpy_zip();
-    daemon.ok(&["deploy", "solver", zip.to_str().unwrap(), "--timeout=180"]);
+    daemon.ok(&["deploy", "solver", &zip, "--timeout=180"]);
     let mut event = json!({"a": [[2, 0], [0, 4]], "b": [2, 8], "sleep": 2});
     let replies = concurrently(4, || daemon.invoke("solver", &event));
     for reply in &replies {

@@ -1,10 +1,12 @@
 //! What one request sees of those before it, in each mode.
 
 use std::collections::HashSet;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
 
 use crate::daemon::{Daemon, Reply};
+use crate::packages;
 
 /// Gives the counter and the files that it found, and leaves a file.
 pub const LOOK_AND_LEAVE: &str = "\
@@ -78,4 +80,74 @@ pub fn caller_keeps_state_for_one_caller_only(daemon: &mut Daemon) {
             .iter()
             .all(|reply| reply.instance() == replies[0].instance())
     );
+}
+
+pub fn what_cannot_be_undone_is_replaced_and_reported(daemon: &mut Daemon) {
+    let prelude = "import ctypes; c = ctypes.CDLL(None); result = ";
+    for (plant, seek, cause) in [
+        (
+            "c.shmget(7, 1, 0o1600)",
+            "c.shmget(7, 0, 0) >= 0",
+            "System V IPC (shmget)",
+        ),
+        (
+            "c.mq_open(b'/q', os.O_CREAT, 0o600, None)",
+            "c.mq_open(b'/q', 0) >= 0",
+            "(mq_open)",
+        ),
+    ] {
+        for (isolation, found) in [("none", true), ("rewind", false)] {
+            let probe = daemon.probe(isolation);
+            let planted = probe.run(&format!("{prelude}{plant}"));
+            let sought = probe.run(&format!("{prelude}{seek}"));
+            assert!(planted.result().as_i64() >= Some(0), "{planted:?}");
+            assert_eq!(sought.result(), found, "{plant} under {isolation}");
+        }
+        let listed = daemon.ok(&["ps"]);
+        let metrics = daemon.metrics();
+        let counted = |line: &str| {
+            line.starts_with("fcfaas_taints_total{function=\"rewind\"") && line.contains(cause)
+        };
+        assert!(
+            listed
+                .lines()
+                .any(|line| line.contains("tainted") && line.contains(cause)),
+            "{listed}"
+        );
+        assert!(
+            metrics
+                .lines()
+                .any(|line| counted(line) && line.ends_with(" 2")),
+            "{metrics}"
+        );
+        assert!(daemon.ok(&["logs", "rewind"]).contains(cause) && daemon.log().contains(cause));
+    }
+}
+
+pub fn repeated_waste_gets_advice(daemon: &mut Daemon) {
+    let probe = daemon.probe("rewind");
+    for _ in 0..3 {
+        probe.run("import colorsys").result();
+    }
+    let listed = daemon.ok(&["ps"]);
+    assert!(
+        listed.contains("every request imports colorsys") && listed.contains("--warmup"),
+        "{listed}"
+    );
+}
+
+pub fn an_old_checkpoint_is_made_afresh(daemon: &mut Daemon) {
+    let path = packages::function("probe.py");
+    let born = || daemon.invoke("aging", &json!({"code": "result = born"}));
+    daemon.deploy("aging", &path, &["--max-age=1"]);
+    let deployed = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs_f64();
+    std::thread::sleep(Duration::from_secs(1));
+    let renewed = born();
+    assert_eq!(renewed.start(), "boot");
+    // A guest's clock may lag a little, but the first init was over before the sleep.
+    assert!(renewed.result().as_f64() > Some(deployed), "{renewed:?}");
+    daemon.ok(&["delete", "aging"]);
 }

@@ -14,6 +14,7 @@ mod invoking;
 mod isolation;
 mod lifecycle;
 mod packages;
+mod runtimes;
 
 use std::process::{Command, ExitCode};
 use std::sync::Mutex;
@@ -42,6 +43,13 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     isolation::rewind_leaves_nothing_over_200_requests,
     isolation::none_keeps_state_and_vm_does_not,
     isolation::caller_keeps_state_for_one_caller_only,
+    isolation::what_cannot_be_undone_is_replaced_and_reported,
+    isolation::repeated_waste_gets_advice,
+    isolation::an_old_checkpoint_is_made_afresh,
+    runtimes::node_follows_lambdas_conventions,
+    runtimes::custom_runtimes_are_rewound,
+    runtimes::python_never_repeats_itself,
+    runtimes::node_never_repeats_itself,
     failures::each_gives_lambdas_error_and_the_next_request_succeeds,
     failures::a_killed_instance_is_replaced,
     deploying::a_failed_deploy_leaves_the_earlier_one_serving,
@@ -135,7 +143,7 @@ fn in_the_lab(arguments: &Arguments, trials: &[Trial]) -> Option<Trial> {
             drop(take_daemon());
             // The lab has no network.
             daemon::build_assets();
-            packages::numpy_zip();
+            packages::build_all();
             let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/lab"));
             lab.arg(std::env::current_exe()?)
                 .arg("firecracker::")

@@ -1,10 +1,15 @@
 //! The functions that scenarios deploy.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
+use fcfaas_snapshots::Digest;
+
+use crate::daemon::succeeds;
+
 const NUMPY: &str = "numpy==2.3.4";
+const AWS_PYTHON_RUNTIME: &str = "awslambdaric==3.1.1";
 
 pub fn function(file: &str) -> String {
     format!("{}/tests/functions/{file}", env!("CARGO_MANIFEST_DIR"))
@@ -14,30 +19,102 @@ pub fn example(name: &str) -> String {
     format!("{}/../examples/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
-/// A handler and pip's numpy, zipped as Lambda's users do it. It is made once.
-pub fn numpy_zip() -> PathBuf {
-    let handler = fs::read(function("solver.py")).unwrap();
-    let version = fcfaas_snapshots::Digest::of(&[NUMPY.as_bytes(), &handler].concat());
-    let zip = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("numpy-{version}.zip"));
-    if zip.exists() {
-        return zip;
+/// Makes every package that needs a compiler or the network.
+pub fn build_all() {
+    for build in [numpy_zip, random_draws, c, go, rust, aws_python_runtime] {
+        build();
     }
-    let work = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let python = |arguments: &str| {
-        let mut python = Command::new("python3");
-        let output = python
+}
+
+/// A handler and pip's numpy, zipped as Lambda's users do it.
+pub fn numpy_zip() -> String {
+    let folder = cached(NUMPY, &["solver.py"], |dir| {
+        pip_install(NUMPY, &dir.join("task"));
+        fs::rename(dir.join("solver.py"), dir.join("task/solver.py")).unwrap();
+        let zip =
+            "import shutil; shutil.make_archive('task', 'zip', 'task'); shutil.rmtree('task')";
+        succeeds(Command::new("python3").args(["-c", zip]).current_dir(dir));
+    });
+    folder + "/task.zip"
+}
+
+pub fn random_draws() -> String {
+    cached(NUMPY, &["random_draws.py"], |dir| pip_install(NUMPY, dir))
+}
+
+pub fn c() -> String {
+    cached("", &["c/bootstrap.c"], |dir| {
+        let arguments = "-static -O2 -Wall -Wextra -Werror bootstrap.c -o bootstrap";
+        succeeds(
+            Command::new("cc")
+                .args(arguments.split(' '))
+                .current_dir(dir),
+        );
+    })
+}
+
+pub fn go() -> String {
+    cached("", &["go/main.go", "go/go.mod", "go/go.sum"], |dir| {
+        let arguments = "build -buildvcs=false -tags=lambda.norpc -o bootstrap .";
+        let mut go = Command::new("go");
+        succeeds(
+            go.args(arguments.split(' '))
+                .env("CGO_ENABLED", "0")
+                .current_dir(dir),
+        );
+    })
+}
+
+pub fn rust() -> String {
+    cached("", &["rust_runtime.rs"], |dir| {
+        let built = Path::new(env!("CARGO_BIN_EXE_fcfaas")).with_file_name("examples/rust-runtime");
+        // A plain `cargo test` builds it, but not one that names a test.
+        if !built.exists() {
+            succeeds(Command::new(env!("CARGO")).args(["build", "--example", "rust-runtime"]));
+        }
+        fs::copy(built, dir.join("bootstrap")).unwrap();
+    })
+}
+
+/// The probe, under AWS's own runtime client.
+pub fn aws_python_runtime() -> String {
+    cached(AWS_PYTHON_RUNTIME, &["probe.py"], |dir| {
+        pip_install(AWS_PYTHON_RUNTIME, dir);
+        let script = "#!/bin/sh\nexec python3 -m awslambdaric probe.handler\n";
+        fs::write(dir.join("bootstrap"), script).unwrap();
+    })
+}
+
+fn pip_install(requirement: &str, target: &Path) {
+    let arguments = "-m pip install --no-compile --only-binary=:all: --python-version=3.11 \
+        --platform=manylinux_2_28_x86_64 --platform=manylinux2014_x86_64 --target";
+    succeeds(
+        Command::new("python3")
             .args(arguments.split(' '))
-            .current_dir(&work)
-            .output()
+            .arg(target)
+            .arg(requirement),
+    );
+}
+
+/// A folder with copies of `sources`, on which `build` has run. It is made once.
+fn cached(dependency: &str, sources: &[&str], build: impl FnOnce(&Path)) -> String {
+    let contents: Vec<_> = sources
+        .iter()
+        .map(|file| fs::read(function(file)).unwrap())
+        .collect();
+    let version = Digest::of(&[dependency.as_bytes(), &contents.concat()].concat());
+    let folder = format!("{}/{version}", env!("CARGO_TARGET_TMPDIR"));
+    if !Path::new(&folder).exists() {
+        let work = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        for (file, content) in sources.iter().zip(contents) {
+            fs::write(
+                work.path().join(Path::new(file).file_name().unwrap()),
+                content,
+            )
             .unwrap();
-        assert!(output.status.success(), "{output:?}");
-    };
-    python(&format!(
-        "-m pip install --no-compile --only-binary=:all: --python-version=3.11 \
-         --platform=manylinux_2_28_x86_64 --target=task {NUMPY}"
-    ));
-    fs::write(work.path().join("task/solver.py"), handler).unwrap();
-    python("-c __import__('shutil').make_archive('task','zip','task')");
-    fs::rename(work.path().join("task.zip"), &zip).unwrap();
-    zip
+        }
+        build(work.path());
+        fs::rename(work.keep(), &folder).unwrap();
+    }
+    folder
 }

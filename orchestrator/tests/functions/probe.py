@@ -6,12 +6,13 @@ import time
 import uuid
 
 counter = 0
+born = time.time()
 
 
 def handler(event, context):
     global counter
     counter += 1
     scope = {"os": os, "random": random, "time": time, "uuid": uuid}
-    scope.update(event=event, context=context, counter=counter)
+    scope.update(event=event, context=context, counter=counter, born=born)
     exec(event["code"], scope)
     return scope.get("result")

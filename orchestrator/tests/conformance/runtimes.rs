@@ -1,0 +1,199 @@
+//! Each runtime under rewind: its conventions, its threads and its generators.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::daemon::{Backend, Daemon, concurrently};
+use crate::packages;
+
+/// Has the agent compare all of memory with the checkpoint after each rewind.
+const VERIFY: &str = "--env=FCFAAS_VERIFY_REWIND=1";
+/// The period of the timers that the functions start in init.
+const TIMER_PERIOD: Duration = Duration::from_secs(5);
+
+#[track_caller]
+fn assert_never_tainted(daemon: &Daemon, name: &str) {
+    daemon.instances(name);
+    assert_eq!(
+        daemon.function(name).unwrap()["taints"],
+        json!({}),
+        "{name}"
+    );
+}
+
+pub fn node_follows_lambdas_conventions(daemon: &mut Daemon) {
+    daemon.deploy("node", &packages::function("probe.js"), &[VERIFY]);
+    let run = |code: &str| daemon.invoke("node", &json!({"code": code}));
+    let sleep = "const sleep = require('timers/promises').setTimeout;";
+    for (code, expected) in [
+        (
+            "return Promise.resolve([kept.hooks, context.functionName])",
+            json!([1, "node"]),
+        ),
+        ("setTimeout(callback, 5, null, counter)", json!(1)),
+        (
+            "const late = []; setTimeout(() => late.push(1), 5); callback(null, late)",
+            json!([1]),
+        ),
+        (
+            "context.callbackWaitsForEmptyEventLoop = false; setInterval(Date, 1); callback(null, 2)",
+            json!(2),
+        ),
+        ("setInterval(Date, 1); context.succeed(3)", json!(3)),
+        ("return 'ignored'", Value::Null),
+        (
+            "return require('fs/promises').writeFile('/tmp/a', 'x').then(() => 4)",
+            json!(4),
+        ),
+        ("return require('fs/promises').readdir('/tmp')", json!([])),
+        (
+            "crypto.pbkdf2('a', 'b', 9, 5, 'sha1', (e, key) => callback(e, key.length))",
+            json!(5),
+        ),
+        (
+            "require('child_process').exec('echo 6', (e, out) => callback(e, +out))",
+            json!(6),
+        ),
+        (
+            &format!(
+                "{sleep} for (let i = 0; i < 2e5; i++) kept.draws.push({{i}}); gc(); return sleep(9, 7)"
+            ),
+            json!(7),
+        ),
+        (
+            "callback(null, [counter, kept.draws.length])",
+            json!([1, 4]),
+        ),
+    ] {
+        assert_eq!(run(code).result(), &expected, "{code}");
+    }
+    for (code, kind) in [
+        ("null.field", "TypeError"),
+        ("return Promise.reject(new RangeError('no'))", "RangeError"),
+        ("callback('words')", "string"),
+        ("callback(null, 1n)", "Runtime.MarshalError"),
+    ] {
+        assert_eq!(run(code).body["errorType"], kind, "{code}");
+    }
+    assert_never_tainted(daemon, "node");
+    assert_eq!(
+        run("setTimeout(() => null.field, 1)").body["errorType"],
+        "TypeError"
+    );
+
+    daemon.deploy(
+        "node",
+        &packages::function("module.mjs"),
+        &["--handler=module.nested.handler"],
+    );
+    let [first, second] = [(); 2].map(|()| run("").result().as_array().unwrap().clone());
+    assert!(
+        [&first, &second]
+            .iter()
+            .all(|answer| answer[..2] == [json!(1), json!(true)])
+    );
+    assert_ne!(first[2], second[2]);
+    daemon.ok(&["delete", "node"]);
+}
+
+pub fn custom_runtimes_are_rewound(daemon: &mut Daemon) {
+    for (name, package) in [
+        ("c", packages::c()),
+        ("go", packages::go()),
+        ("rust", packages::rust()),
+        ("awslambdaric", packages::aws_python_runtime()),
+    ] {
+        daemon.deploy(name, &package, &[VERIFY]);
+        let requests = if daemon.backend == Backend::Process {
+            100
+        } else {
+            5
+        };
+        for _ in 0..requests {
+            assert_eq!(
+                daemon
+                    .invoke(name, &json!({"code": "result = counter"}))
+                    .result(),
+                1,
+                "{name}"
+            );
+        }
+        assert_never_tainted(daemon, name);
+        daemon.ok(&["delete", name]);
+    }
+}
+
+/// 1,000 requests, over rewinds, clones and, where there are VMs, wakes.
+/// In the lab, which is slow, there are 100 unless `FCFAAS_THOROUGH` is set.
+fn assert_no_draw_repeats(daemon: &Daemon, name: &str, event: &Value) {
+    let (mut draws, mut instances) = (HashSet::new(), HashSet::new());
+    let is_set = |name| std::env::var_os(name).is_some();
+    let requests = if is_set("FCFAAS_LAB") && !is_set("FCFAAS_THOROUGH") {
+        100
+    } else {
+        1000
+    };
+    for round in 0..2 {
+        let batch = || {
+            (0..requests / 4)
+                .map(|_| daemon.invoke(name, event))
+                .collect::<Vec<_>>()
+        };
+        for reply in concurrently(2, batch).iter().flatten() {
+            instances.insert(reply.instance().to_owned());
+            for (generator, draw) in reply.result().as_array().unwrap().iter().enumerate() {
+                assert!(
+                    draws.insert(draw.to_string()),
+                    "generator {generator} repeated {draw}"
+                );
+            }
+        }
+        if round == 0 && daemon.backend.is_vm() {
+            daemon.ok(&["dedup", name]);
+        }
+    }
+    let starts = &daemon.function(name).unwrap()["starts"];
+    assert!(
+        instances.len() > 1 && (starts["wake"].is_u64() || !daemon.backend.is_vm()),
+        "{starts}"
+    );
+    assert_never_tainted(daemon, name);
+}
+
+pub fn python_never_repeats_itself(daemon: &mut Daemon) {
+    daemon.deploy("draws", &packages::random_draws(), &[]);
+    assert_no_draw_repeats(daemon, "draws", &json!({}));
+    let run = |event: Value| daemon.invoke("draws", &event).result().clone();
+    assert_eq!(run(json!({"seed": 7})), run(json!({"seed": 7})));
+    std::thread::sleep(TIMER_PERIOD);
+    assert_eq!(
+        run(json!({"ticks": 1})),
+        0,
+        "an overdue sleep ended in a request"
+    );
+    daemon.ok(&["delete", "draws"]);
+}
+
+pub fn node_never_repeats_itself(daemon: &mut Daemon) {
+    let code = "crypto.randomBytes(16, (error, pooled) => callback(error, [Math.random(), \
+        crypto.randomUUID(), crypto.webcrypto.randomUUID(), crypto.randomBytes(16), pooled, \
+        crypto.randomInt(2 ** 48 - 1)]))";
+    let event = json!({"code": code});
+    let warmup = format!("--warmup={event}");
+    daemon.deploy(
+        "draws",
+        &packages::function("probe.js"),
+        &[&warmup, "--warmup-count=3"],
+    );
+    assert_no_draw_repeats(daemon, "draws", &event);
+    std::thread::sleep(TIMER_PERIOD);
+    let ticks = json!({"code": "const was = kept.ticks; setTimeout(() => callback(null, kept.ticks - was), 99)"});
+    assert_eq!(
+        daemon.invoke("draws", &ticks).result(),
+        0,
+        "an overdue timer fired in a request"
+    );
+    daemon.ok(&["delete", "draws"]);
+}
