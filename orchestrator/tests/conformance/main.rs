@@ -119,6 +119,7 @@ fn take_daemon() -> Option<Daemon> {
 }
 
 /// One trial that runs all the chosen ones, since the lab is slow to start.
+/// They run beside the other backends' trials, and this one collects their outcome.
 fn in_the_lab(arguments: &Arguments, trials: &[Trial]) -> Option<Trial> {
     let chosen = trials
         .iter()
@@ -138,21 +139,35 @@ fn in_the_lab(arguments: &Arguments, trials: &[Trial]) -> Option<Trial> {
     let skips: Vec<_> = unchosen
         .map(|trial| format!("--skip={}", trial.name()))
         .collect();
-    (!chosen.is_empty()).then(|| {
-        Trial::test(name, move || {
-            drop(take_daemon());
-            // The lab has no network.
-            daemon::build_assets();
-            packages::build_all();
-            let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/lab"));
-            lab.arg(std::env::current_exe()?)
-                .arg("firecracker::")
-                .args(skips);
-            let status = lab.status()?;
-            assert!(status.success(), "the lab ended with {status}");
-            Ok(())
-        })
-    })
+    if chosen.is_empty() {
+        return None;
+    }
+    let will_run = !arguments.list && !arguments.ignored;
+    let lab = will_run.then(|| {
+        // The lab has no network.
+        daemon::build_assets();
+        packages::build_all();
+        let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/lab"));
+        lab.arg(std::env::current_exe().unwrap())
+            .arg("firecracker::")
+            .args(skips);
+        std::thread::spawn(move || lab.output())
+    });
+    Some(Trial::test(name, move || {
+        drop(take_daemon());
+        let output = lab.ok_or("the lab was not started")?.join().unwrap()?;
+        println!(
+            "{}{}",
+            String::from_utf8_lossy(&output.stdout),
+            daemon::stderr(&output)
+        );
+        assert!(
+            output.status.success(),
+            "the lab ended with {}",
+            output.status
+        );
+        Ok(())
+    }))
 }
 
 fn without_firecracker() -> Trial {

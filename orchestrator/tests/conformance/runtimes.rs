@@ -126,11 +126,11 @@ pub fn custom_runtimes_are_rewound(daemon: &mut Daemon) {
 }
 
 /// 1,000 requests, over rewinds, clones and, where there are VMs, wakes.
-/// In the lab, which is slow, there are 100 unless `FCFAAS_THOROUGH` is set.
+/// In VMs, which may be emulated, there are 100 unless `FCFAAS_THOROUGH` is set.
 fn assert_no_draw_repeats(daemon: &Daemon, name: &str, event: &Value) {
     let (mut draws, mut instances) = (HashSet::new(), HashSet::new());
-    let is_set = |name| std::env::var_os(name).is_some();
-    let requests = if is_set("FCFAAS_LAB") && !is_set("FCFAAS_THOROUGH") {
+    let is_thorough = std::env::var_os("FCFAAS_THOROUGH").is_some();
+    let requests = if daemon.backend.is_vm() && !is_thorough {
         100
     } else {
         1000
