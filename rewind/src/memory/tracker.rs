@@ -1,5 +1,6 @@
 //! Finding the pages that were written.
 
+use std::fmt;
 use std::fs::File;
 use std::hint::black_box;
 use std::io::{self, Write};
@@ -55,6 +56,16 @@ impl Tracker {
         pages.0[1][0] = 2;
         black_box(&mut pages);
         Ok(log.written()?.pages().eq([start + PAGE]))
+    }
+}
+
+impl fmt::Display for Tracker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SoftDirty => "soft-dirty",
+            Self::UffdWp => "uffd-wp",
+            Self::Compare => "compare",
+        })
     }
 }
 

@@ -1,0 +1,108 @@
+//! The daemon's HTTP API.
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use ureq::http::Response;
+use ureq::{Agent, Body};
+
+/// What the daemon says of itself.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Host {
+    pub version: String,
+    pub backend: String,
+    pub emulated: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Deployed {
+    pub isolation: String,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Instance {
+    pub id: String,
+    pub tracker: String,
+    pub requests: u64,
+    pub rewinds: u64,
+    pub last_rewind_us: u64,
+    pub last_rewind_pages: u64,
+}
+
+pub(crate) struct Reply<T> {
+    pub result: T,
+    pub instance: String,
+    pub is_warm: bool,
+}
+
+/// One keep-alive connection.
+pub(crate) struct Client {
+    agent: Agent,
+    endpoint: String,
+}
+
+impl Client {
+    pub fn new(endpoint: &str) -> Self {
+        let config = Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false);
+        Self {
+            agent: config.build().into(),
+            endpoint: endpoint.trim_end_matches('/').to_owned(),
+        }
+    }
+
+    pub fn host(&self) -> Result<Host> {
+        let response = self.agent.get(self.url("host")).call();
+        parse(&mut response.with_context(|| format!("cannot reach {}", self.endpoint))?)
+    }
+
+    pub fn deploy(&self, name: &str, zip: &[u8], settings: &Value) -> Result<Deployed> {
+        let body = json!({"zip": BASE64_STANDARD.encode(zip), "settings": settings});
+        let request = self.agent.put(self.url(&format!("functions/{name}")));
+        parse(&mut request.send(body.to_string())?)
+    }
+
+    pub fn delete(&self, name: &str) -> Result<()> {
+        let request = self.agent.delete(self.url(&format!("functions/{name}")));
+        read(&mut request.call()?).map(drop)
+    }
+
+    /// The daemon answers once the rewinds of answered requests are over.
+    pub fn instances(&self) -> Result<Vec<Instance>> {
+        parse(&mut self.agent.get(self.url("instances")).call()?)
+    }
+
+    pub fn invoke<T: DeserializeOwned>(&self, name: &str, event: &str) -> Result<Reply<T>> {
+        let url = format!("{}/2015-03-31/functions/{name}/invocations", self.endpoint);
+        let mut response = self.agent.post(url).send(event)?;
+        let result = parse(&mut response)?;
+        let header = |name| response.headers().get(name)?.to_str().ok();
+        Ok(Reply {
+            result,
+            instance: header("x-fcfaas-instance").unwrap_or_default().to_owned(),
+            is_warm: header("x-fcfaas-start") == Some("warm"),
+        })
+    }
+
+    fn url(&self, route: &str) -> String {
+        format!("{}/fcfaas/v1/{route}", self.endpoint)
+    }
+}
+
+fn read(response: &mut Response<Body>) -> Result<String> {
+    let text = response.body_mut().read_to_string()?;
+    let status = response.status();
+    ensure!(status.is_success(), "the daemon answered {status}: {text}");
+    let failed = response.headers().contains_key("x-amz-function-error");
+    ensure!(!failed, "the function failed: {text}");
+    Ok(text)
+}
+
+fn parse<T: DeserializeOwned>(response: &mut Response<Body>) -> Result<T> {
+    let text = read(response)?;
+    serde_json::from_str(&text).with_context(|| format!("cannot understand {text}"))
+}

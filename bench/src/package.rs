@@ -1,0 +1,83 @@
+//! Building the packages of workloads.
+
+use std::io::{Cursor, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+/// A file's name and text.
+pub(crate) type Source = (&'static str, &'static str);
+
+/// A zip of `sources`, and of all that is in `folder`.
+pub(crate) fn zip(sources: &[Source], folder: Option<&Path>) -> Result<Vec<u8>> {
+    let options = SimpleFileOptions::default()
+        .compression_method(CompressionMethod::Stored)
+        .unix_permissions(0o755);
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, text) in sources {
+        zip.start_file(name, options)?;
+        zip.write_all(text.as_bytes())?;
+    }
+    if let Some(folder) = folder {
+        for entry in WalkDir::new(folder).sort_by_file_name() {
+            let path = entry?.into_path();
+            if path.is_file() {
+                zip.start_file_from_path(path.strip_prefix(folder)?, options)?;
+                zip.write_all(&fs::read(path)?)?;
+            }
+        }
+    }
+    Ok(zip.finish()?.into_inner())
+}
+
+/// A folder that holds the static program `bootstrap`, compiled from C `sources`.
+pub(crate) fn compile(sources: &[Source]) -> Result<TempDir> {
+    let (input, output) = (TempDir::new()?, TempDir::new()?);
+    let mut cc = Command::new("cc");
+    cc.args(["-O2", "-static", "-o"])
+        .arg(output.path().join("bootstrap"));
+    for (name, text) in sources {
+        fs::write(input.path().join(name), text)?;
+        cc.arg(input.path().join(name));
+    }
+    run(&mut cc).map(|()| output)
+}
+
+/// A folder with the guests' build of a Python package. It is downloaded once.
+pub(crate) fn wheel(requirement: &str) -> Result<PathBuf> {
+    let cache = env::var_os("FCFAAS_CACHE_DIR").map(PathBuf::from);
+    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache/fcfaas")));
+    let wheels = cache.context("set FCFAAS_CACHE_DIR")?.join("wheels");
+    let folder = wheels.join(requirement);
+    if !folder.exists() {
+        fs::create_dir_all(&wheels)?;
+        let staging = TempDir::new_in(&wheels)?;
+        let mut pip = Command::new("python3");
+        pip.args([
+            "-m",
+            "pip",
+            "install",
+            "--no-compile",
+            "--only-binary=:all:",
+        ]);
+        pip.args(["--python-version=3.11", "--platform=manylinux_2_28_x86_64"]);
+        run(pip.arg(requirement).arg("--target").arg(staging.path()))?;
+        fs::rename(staging.path(), &folder)?;
+    }
+    Ok(folder)
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let output = command
+        .output()
+        .with_context(|| format!("cannot run {command:?}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} failed: {complaint}");
+    Ok(())
+}

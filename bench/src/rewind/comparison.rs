@@ -1,0 +1,136 @@
+//! One workload in several modes, which take turns on the same events.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::Bench;
+use super::function::{Function, Mode, seeds};
+use super::workloads::{Weight, Workload};
+use crate::client::Instance;
+use crate::stats::{median, micros, paired};
+
+/// Lets a forked child end, and the daemon fall idle, before the next turn.
+const PAUSE: Duration = Duration::from_millis(5);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    /// Each request follows the last response at once, and so waits for the isolation.
+    BackToBack,
+    /// Each request finds its instance ready.
+    Idle,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Comparison {
+    pub workload: &'static str,
+    pub tracker: String,
+    /// Plain reuse comes first.
+    pub series: Vec<Series>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Series {
+    pub mode: Mode,
+    /// The mean time of a request, in each round.
+    pub micros: Vec<f64>,
+    /// As it was after each round.
+    pub instance: Vec<Instance>,
+}
+
+impl Comparison {
+    /// `modes` begins with plain reuse, whose answers the others must match.
+    pub fn measure(bench: &Bench, workload: &Workload, modes: &[Mode], pace: Pace) -> Result<Self> {
+        eprintln!("comparing on {} ({pace:?})", workload.name);
+        // A light turn is long enough to include the upkeep that falls on few requests.
+        let (rounds, turn) = match (pace, workload.weight) {
+            (Pace::Idle, _) => (bench.count(60, 9), 1),
+            (_, Weight::Light) => (bench.count(41, 5), 128),
+            (_, Weight::Medium) => (bench.count(11, 3), bench.count(32, 8)),
+            (_, Weight::Heavy) => (bench.count(15, 3), bench.count(8, 4)),
+        };
+        let zip = workload.zip()?;
+        let modes = modes.iter().filter(|mode| mode.can_run(workload));
+        let functions = modes.map(|&mode| Function::deploy(bench, workload, &zip, mode, false));
+        let mut functions = functions.collect::<Result<Vec<_>>>()?;
+        let series = functions.iter().map(|it| Series {
+            mode: it.mode,
+            micros: Vec::new(),
+            instance: Vec::new(),
+        });
+        let mut series: Vec<_> = series.collect();
+
+        let (mut seeds, mut shuffler) = (seeds(), fastrand::Rng::with_seed(2));
+        let mut order: Vec<_> = (0..functions.len()).collect();
+        // Round 0 starts the instances, and is not counted.
+        for round in 0..=rounds {
+            let seeds: Vec<_> = seeds.by_ref().take(turn as usize).collect();
+            let mut answers = vec![Vec::new(); functions.len()];
+            shuffler.shuffle(&mut order);
+            for &index in &order {
+                let function = &mut functions[index];
+                // A restart is so much slower that a few samples tell.
+                let seeds = match function.mode {
+                    Mode::Restart if round > bench.count(3, 1) => continue,
+                    Mode::Restart => &seeds[..1],
+                    _ => &seeds,
+                };
+                let time;
+                (answers[index], time) = take_turn(function, seeds).context(workload.name)?;
+                let instance = function.settle().context(workload.name)?;
+                if round > 0 {
+                    series[index].micros.push(time);
+                    series[index].instance.extend(instance);
+                }
+            }
+            for (function, own) in functions.iter().zip(&answers) {
+                let (name, mode) = (workload.name, function.mode);
+                ensure!(
+                    answers[0].starts_with(own),
+                    "{name} gave a wrong answer under {mode:?}"
+                );
+            }
+        }
+        Ok(Self {
+            workload: workload.name,
+            tracker: functions[0].tracker()?,
+            series,
+        })
+    }
+
+    pub fn series(&self, mode: Mode) -> Option<&Series> {
+        self.series.iter().find(|series| series.mode == mode)
+    }
+
+    pub fn reuse_micros(&self) -> f64 {
+        median(self.series[0].micros.iter().copied())
+    }
+
+    /// The microseconds that `mode` adds to plain reuse.
+    pub fn added(&self, mode: Mode) -> Option<f64> {
+        Some(paired(
+            &self.series(mode)?.micros,
+            &self.series[0].micros,
+            |a, b| a - b,
+        ))
+    }
+
+    /// The time under `mode`, as a multiple of plain reuse's.
+    pub fn relative(&self, mode: Mode) -> Option<f64> {
+        Some(paired(
+            &self.series(mode)?.micros,
+            &self.series[0].micros,
+            |a, b| a / b,
+        ))
+    }
+}
+
+/// Returns the answers, and the mean microseconds of a request.
+pub(super) fn take_turn(function: &mut Function<'_>, seeds: &[u64]) -> Result<(Vec<i64>, f64)> {
+    std::thread::sleep(PAUSE);
+    let started = Instant::now();
+    let answers = seeds.iter().map(|&seed| Ok(function.call(seed)?.answer));
+    let answers = answers.collect::<Result<_>>()?;
+    Ok((answers, micros(started.elapsed()) / seeds.len() as f64))
+}

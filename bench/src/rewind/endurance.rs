@@ -1,0 +1,81 @@
+//! Many requests to one instance, with an eye on everything that could grow.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::comparison::take_turn;
+use super::function::{Function, Mode, seeds};
+use super::{Bench, workloads};
+use crate::processes::{Holdings, descendants};
+use crate::stats::paired;
+
+const STAGES: u32 = 10;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Endurance {
+    pub tracker: String,
+    pub requests: u32,
+    pub stages: Vec<Stage>,
+}
+
+/// A tenth of the requests.
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Stage {
+    /// The mean time of a request, in each turn.
+    pub micros: Vec<f64>,
+    /// The same for an instance that starts afresh in each stage, and so shows the
+    /// machine's own drift.
+    pub control_micros: Vec<f64>,
+    /// At its end: the daemon, and then the instance's processes.
+    pub processes: Vec<Holdings>,
+}
+
+impl Stage {
+    pub fn relative_time(&self) -> f64 {
+        paired(&self.micros, &self.control_micros, |a, b| a / b)
+    }
+}
+
+pub(super) fn measure(bench: &Bench) -> Result<Endurance> {
+    let (turns, turn) = (bench.count(40, 2), bench.count(250, 50));
+    let requests = STAGES * turns * turn;
+    eprintln!("sending {requests} requests to one instance");
+    let workload = workloads::python_noop();
+    let zip = workload.zip()?;
+    let deploy = || -> Result<_> {
+        let mut function = Function::deploy(bench, &workload, &zip, Mode::Rewind, false)?;
+        function.call(0)?;
+        Ok(function)
+    };
+    let daemon = bench.daemon.as_ref().map(|daemon| daemon.pid());
+    let earlier = daemon.map(descendants).unwrap_or_default();
+    let mut function = deploy()?;
+    let own = daemon
+        .into_iter()
+        .flat_map(descendants)
+        .filter(|pid| !earlier.contains(pid));
+    let watched: Vec<_> = daemon.into_iter().chain(own).collect();
+
+    let (mut seeds, mut stages) = (seeds(), Vec::new());
+    for _ in 0..STAGES {
+        let (mut control, mut stage) = (deploy()?, Stage::default());
+        for _ in 0..turns {
+            let seeds: Vec<_> = seeds.by_ref().take(turn as usize).collect();
+            stage.micros.push(take_turn(&mut function, &seeds)?.1);
+            stage
+                .control_micros
+                .push(take_turn(&mut control, &seeds)?.1);
+        }
+        function.settle()?;
+        stage.processes = watched
+            .iter()
+            .map(|&pid| Holdings::of(pid))
+            .collect::<Result<_>>()?;
+        stages.push(stage);
+    }
+    Ok(Endurance {
+        tracker: function.tracker()?,
+        requests,
+        stages,
+    })
+}

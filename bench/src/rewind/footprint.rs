@@ -1,0 +1,61 @@
+//! The memory that rewinding adds to a large process, of which requests write 5%.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::function::{Function, Mode, seeds};
+use super::{Bench, workloads};
+use crate::processes::{Holdings, descendants};
+
+/// What `ballast.py` holds.
+pub(super) const PROCESS_BYTES: f64 = (200 << 20) as f64;
+
+/// Anonymous memory and page tables: of the function, the agent and the checkpoint.
+#[derive(Debug, Serialize)]
+pub(super) struct Footprint {
+    pub tracker: String,
+    pub reuse_bytes: u64,
+    pub rewind_bytes: u64,
+}
+
+/// `None` for another's daemon without VMs, whose processes are not known.
+pub(super) fn measure(bench: &Bench) -> Result<Option<Footprint>> {
+    if !bench.has_vms() && bench.daemon.is_none() {
+        return Ok(None);
+    }
+    eprintln!("weighing a process of 200 MiB");
+    let workload = workloads::ballast();
+    let zip = workload.zip()?;
+    let processes = || {
+        bench
+            .daemon
+            .as_ref()
+            .map(|it| descendants(it.pid()))
+            .unwrap_or_default()
+    };
+    let weigh = |mode| -> Result<_> {
+        let earlier = processes();
+        let mut function = Function::deploy(bench, &workload, &zip, mode, false)?;
+        let mut guest_bytes = 0;
+        for seed in seeds().take(10) {
+            guest_bytes = function.call(seed)?.answer.try_into()?;
+        }
+        let tracker = function.tracker()?;
+        if bench.has_vms() {
+            return Ok((guest_bytes, tracker));
+        }
+        let own = processes().into_iter().filter(|pid| !earlier.contains(pid));
+        Ok((
+            own.map(|pid| Ok(Holdings::of(pid)?.bytes))
+                .sum::<Result<_>>()?,
+            tracker,
+        ))
+    };
+    let (reuse_bytes, _) = weigh(Mode::Reuse)?;
+    let (rewind_bytes, tracker) = weigh(Mode::Rewind)?;
+    Ok(Some(Footprint {
+        tracker,
+        reuse_bytes,
+        rewind_bytes,
+    }))
+}

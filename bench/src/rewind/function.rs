@@ -1,0 +1,204 @@
+//! A workload deployed in one mode, with every reply checked against that mode.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Bench;
+use super::workloads::{Language, Weight, Workload};
+use crate::client::{Instance, Reply};
+
+/// The most bytes that an event is padded with.
+const PADDING: u64 = 1024;
+
+/// What separates one request from the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Mode {
+    /// Nothing
+    Reuse,
+    /// A rewind
+    Rewind,
+    /// A rewind by the method of the Groundhog paper, on the same tracker
+    Groundhog,
+    /// A fork for each request
+    Fork,
+    /// A new instance for each request
+    Restart,
+}
+
+impl Mode {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// A fork of Node.js would lack the threads that it depends on.
+    pub fn can_run(self, workload: &Workload) -> bool {
+        self != Self::Fork || workload.language != Language::Node
+    }
+
+    fn isolation(self) -> &'static str {
+        match self {
+            Self::Reuse | Self::Fork => "none",
+            Self::Rewind | Self::Groundhog => "rewind",
+            Self::Restart => "vm",
+        }
+    }
+}
+
+/// What the harness of each language returns.
+#[derive(Debug, Deserialize)]
+pub(super) struct Outcome {
+    pub answer: i64,
+    /// The requests that the process's memory has seen, this one included.
+    served: u32,
+    /// Since the checkpoint, if the function was deployed to count them.
+    pub faults: Option<u32>,
+}
+
+/// Dropping it deletes it from the daemon.
+pub(super) struct Function<'a> {
+    pub mode: Mode,
+    bench: &'a Bench,
+    name: String,
+    counts_faults: bool,
+    warmups: u32,
+    requests: u32,
+    instance: Option<String>,
+}
+
+impl<'a> Function<'a> {
+    pub fn deploy(
+        bench: &'a Bench,
+        workload: &Workload,
+        zip: &[u8],
+        mode: Mode,
+        counts_faults: bool,
+    ) -> Result<Self> {
+        static DEPLOYS: AtomicU32 = AtomicU32::new(0);
+        let number = DEPLOYS.fetch_add(1, Ordering::Relaxed);
+        let warmups = match workload.weight {
+            // With no snapshot to keep it in, a restart would have to wait for its warm-up.
+            _ if mode == Mode::Restart && !bench.has_vms() => 0,
+            Weight::Light => bench.count(1000, 200),
+            Weight::Medium => 5,
+            Weight::Heavy if workload.language == Language::Node => bench.count(50, 20),
+            Weight::Heavy => bench.count(10, 3),
+        };
+        let function = Self {
+            mode,
+            bench,
+            name: format!("bench-{}-{number}-{}", std::process::id(), mode.name()),
+            counts_faults,
+            warmups,
+            requests: 0,
+            instance: None,
+        };
+        let mut env: BTreeMap<_, _> = workload.env.iter().cloned().collect();
+        env.extend([("MODE", mode.name()), ("WARMUPS", warmups.to_string())]);
+        env.extend((mode == Mode::Groundhog).then(|| ("FCFAAS_REWIND_METHOD", mode.name())));
+        let (runtime, handler) = match workload.language {
+            Language::Python => ("python3", Some("harness.handler")),
+            Language::Node => ("nodejs", Some("harness.handler")),
+            Language::C => ("provided", None),
+        };
+        let settings = json!({
+            "runtime": runtime,
+            "handler": handler,
+            "memory_mb": workload.memory_mb,
+            "timeout_seconds": 300,
+            "env": env,
+            "isolation": mode.isolation(),
+            "warmup": (warmups > 0).then(|| function.event(0)),
+            "warmup_count": (warmups > 0).then_some(warmups),
+        });
+        let deployed = bench.client.deploy(&function.name, zip, &settings);
+        let deployed = deployed.with_context(|| format!("cannot deploy {}", workload.name))?;
+        ensure!(
+            deployed.isolation == mode.isolation(),
+            "{} fell back from {} to {}: {}",
+            workload.name,
+            mode.name(),
+            deployed.isolation,
+            deployed.warnings.join("; ")
+        );
+        Ok(function)
+    }
+
+    /// Sends the event that `seed` stands for.
+    pub fn call(&mut self, seed: u64) -> Result<Outcome> {
+        let reply: Reply<Outcome> = self.bench.client.invoke(&self.name, &self.event(seed))?;
+        self.requests += 1;
+        let (mode, served) = (self.mode, reply.result.served);
+        let expected = self.warmups
+            + if mode == Mode::Reuse {
+                self.requests
+            } else {
+                1
+            };
+        if let Some(previous) = &self.instance {
+            let is_same = *previous == reply.instance;
+            ensure!(
+                if mode == Mode::Restart {
+                    !is_same
+                } else {
+                    is_same && reply.is_warm
+                },
+                "under {mode:?}, instance {} followed {previous}",
+                reply.instance
+            );
+        }
+        ensure!(
+            served == expected,
+            "under {mode:?}, the function counted {served} requests and not {expected}"
+        );
+        self.instance = Some(reply.instance);
+        Ok(reply.result)
+    }
+
+    /// Waits for the rewind that follows a request, and returns the instance unless
+    /// the mode ends it.
+    pub fn settle(&self) -> Result<Option<Instance>> {
+        let mut instances = self.bench.client.instances()?.into_iter();
+        if self.mode == Mode::Restart {
+            return Ok(None);
+        }
+        let own = instances.find(|it| Some(&it.id) == self.instance.as_ref());
+        own.with_context(|| format!("under {:?}, the instance was lost", self.mode))
+            .map(Some)
+    }
+
+    /// The tracker of an instance that has served a request.
+    pub fn tracker(&self) -> Result<String> {
+        Ok(self
+            .settle()?
+            .context("a restart leaves no instance")?
+            .tracker)
+    }
+
+    fn event(&self, seed: u64) -> String {
+        let padding: String = (0..seed % PADDING).map(|_| 'x').collect();
+        let extra = if self.counts_faults {
+            r#","count_faults":1"#
+        } else {
+            ""
+        };
+        format!(r#"{{"seed":{seed},"padding":"{padding}"{extra}}}"#)
+    }
+}
+
+impl Drop for Function<'_> {
+    fn drop(&mut self) {
+        // It fails only if the deploy or the daemon did, which is reported already.
+        let _ = self.bench.client.delete(&self.name);
+    }
+}
+
+/// The same varied seeds in every run.
+pub(super) fn seeds() -> impl Iterator<Item = u64> {
+    let mut generator = fastrand::Rng::with_seed(1);
+    std::iter::repeat_with(move || generator.u64(1..1 << 30))
+}

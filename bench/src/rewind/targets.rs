@@ -1,0 +1,176 @@
+//! The targets, and how the samples measure up to them.
+
+use serde::Serialize;
+
+use super::Results;
+use super::comparison::Comparison;
+use super::endurance::{Endurance, Stage};
+use super::faults::first_and_steady;
+use super::footprint::PROCESS_BYTES;
+use super::function::Mode;
+use super::workloads::{FILL, NODE_NOOP, PYTHON_NOOP};
+use crate::stats::{median, paired};
+
+/// The latency target is for handlers that take at least this long.
+const LONG_HANDLER_MICROS: f64 = 10_000.0;
+/// What "no growth" allows for: allocators that settle, and noise.
+const MEMORY_TOLERANCE: f64 = 1.05;
+const LATENCY_TOLERANCE: f64 = 1.05;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Target {
+    pub measure: String,
+    pub tracker: String,
+    pub ratio: f64,
+    pub at_most: f64,
+    pub met: bool,
+}
+
+impl Target {
+    fn new(measure: impl Into<String>, tracker: &str, ratio: f64, at_most: f64) -> Self {
+        Self {
+            measure: measure.into(),
+            tracker: tracker.to_owned(),
+            ratio,
+            at_most,
+            met: ratio <= at_most,
+        }
+    }
+}
+
+/// Every target that the run has samples for.
+pub(super) fn judge(results: &Results) -> Vec<Target> {
+    let mut targets = Vec::new();
+    for (workload, label, rival, at_most) in [
+        (PYTHON_NOOP, "Python", Mode::Fork, 1.0 / 4.0),
+        (PYTHON_NOOP, "Python", Mode::Groundhog, 1.0 / 2.0),
+        (NODE_NOOP, "Node.js", Mode::Groundhog, 1.0 / 3.0),
+    ] {
+        targets.extend(find(&results.back_to_back, workload).and_then(|it| {
+            let measure = format!("{label} no-op: time added, to {}'s", rival.name());
+            // A rival that seems to add nothing was lost in the noise, and is not beaten.
+            let ratio = it.added(Mode::Rewind)? / it.added(rival)?.max(0.0);
+            Some(Target::new(measure, &it.tracker, ratio, at_most))
+        }));
+    }
+    if let Some(pages) = &results.pages {
+        for (measure, times, base) in [
+            (
+                "1,000 dirty pages: rewind, to a bare write",
+                &pages.rewind,
+                &pages.bare_write,
+            ),
+            (
+                "The same with 10 times the untouched memory, to that",
+                &pages.sparse_rewind,
+                &pages.rewind,
+            ),
+        ] {
+            targets.push(Target::new(
+                measure,
+                &pages.tracker,
+                paired(times, base, |a, b| a / b),
+                1.5,
+            ));
+        }
+    }
+    targets.extend(latency(&results.latency));
+    for (comparisons, pace) in [
+        (&results.latency, "at low load"),
+        (&results.back_to_back, "back to back"),
+    ] {
+        targets.extend(find(comparisons, FILL).and_then(|it| {
+            let measure = format!("Filling 64 MiB {pace}, to reuse");
+            Some(Target::new(
+                measure,
+                &it.tracker,
+                it.relative(Mode::Rewind)?,
+                1.0,
+            ))
+        }));
+    }
+    for faults in &results.faults {
+        let (first, steady) = first_and_steady(&faults.rewind);
+        let measure = format!(
+            "Faults in a steady request, to the first's ({})",
+            faults.workload
+        );
+        targets.push(Target::new(measure, &faults.tracker, steady / first, 0.1));
+    }
+    if let Some(memory) = &results.memory {
+        let extra = (memory.rewind_bytes as f64 - memory.reuse_bytes as f64) / PROCESS_BYTES;
+        let measure = "Extra memory with 5% of 200 MiB written, to the process";
+        targets.push(Target::new(measure, &memory.tracker, extra, 0.15));
+    }
+    targets.extend(results.endurance.iter().flat_map(growth));
+    targets
+}
+
+fn find<'a>(comparisons: &'a [Comparison], workload: &str) -> Option<&'a Comparison> {
+    comparisons.iter().find(|it| it.workload == workload)
+}
+
+fn latency(comparisons: &[Comparison]) -> Vec<Target> {
+    let long = comparisons
+        .iter()
+        .filter(|it| it.reuse_micros() >= LONG_HANDLER_MICROS);
+    let ratios: Vec<_> = long
+        .filter_map(|it| Some((it.relative(Mode::Rewind)?, it)))
+        .collect();
+    let Some(&(worst, slowest)) = ratios.iter().max_by(|a, b| a.0.total_cmp(&b.0)) else {
+        return Vec::new();
+    };
+    let typical = median(ratios.iter().map(|(ratio, _)| *ratio));
+    let (count, name) = (ratios.len(), slowest.workload);
+    vec![
+        Target::new(
+            format!("Latency at low load, to reuse: median of {count} handlers"),
+            &slowest.tracker,
+            typical,
+            1.03,
+        ),
+        Target::new(
+            format!("The same: the worst ({name})"),
+            &slowest.tracker,
+            worst,
+            1.15,
+        ),
+    ]
+}
+
+/// Compares the later half of the stages with the earlier.
+fn growth(endurance: &Endurance) -> Vec<Target> {
+    let (early, late) = endurance.stages.split_at(endurance.stages.len() / 2);
+    let target = |what: &str, at_most, ratio| {
+        let measure = format!(
+            "{} requests, later half to earlier: {what}",
+            endurance.requests
+        );
+        Target::new(measure, &endurance.tracker, ratio, at_most)
+    };
+    let rise = |read: &dyn Fn(&Stage) -> f64| {
+        median(late.iter().map(read)) / median(early.iter().map(read))
+    };
+    let mut targets = vec![target(
+        "latency",
+        LATENCY_TOLERANCE,
+        rise(&Stage::relative_time),
+    )];
+    let watched = 0..early.first().map_or(0, |stage| stage.processes.len());
+    let memory = watched
+        .clone()
+        .map(|index| rise(&|it| it.processes[index].bytes as f64));
+    // One more, since the checkpoint's copy of the process has none.
+    let descriptors = watched.map(|index| rise(&|it| (it.processes[index].descriptors + 1) as f64));
+    targets.extend(
+        memory
+            .reduce(f64::max)
+            .map(|worst| target("memory, worst process", MEMORY_TOLERANCE, worst)),
+    );
+    targets.extend(
+        descriptors
+            .reduce(f64::max)
+            .map(|worst| target("descriptors, worst process", 1.0, worst)),
+    );
+    targets
+}

@@ -1,0 +1,5 @@
+"""Does nothing, so that only the cost of isolation is left."""
+
+
+def run(seed: int) -> int:
+    return seed
