@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
+use criterion::{BenchmarkId, Criterion};
 use fcfaas_bench::rewind::subject::Subject;
 use fcfaas_rewind::Tracker;
 
@@ -15,7 +15,8 @@ fn time_rewind(subject: &mut Subject) -> Duration {
     started.elapsed()
 }
 
-fn rewind(criterion: &mut Criterion) {
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
     let mut group = criterion.benchmark_group("rewind");
     group.warm_up_time(Duration::from_millis(500));
     group
@@ -34,7 +35,5 @@ fn rewind(criterion: &mut Criterion) {
         }
     }
     group.finish();
+    criterion.final_summary();
 }
-
-criterion_group!(benches, rewind);
-criterion_main!(benches);

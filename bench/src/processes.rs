@@ -36,7 +36,8 @@ pub(crate) fn descendants(ancestor: u32) -> Vec<u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let lineage = |pid| std::iter::successors(parent(pid), |&pid| parent(pid));
-    pids.filter(|&pid| lineage(pid).any(|it| it == ancestor)).collect()
+    pids.filter(|&pid| lineage(pid).any(|it| it == ancestor))
+        .collect()
 }
 
 fn parent(pid: u32) -> Option<u32> {

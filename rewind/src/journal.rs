@@ -8,6 +8,7 @@ use std::os::fd::{OwnedFd, RawFd};
 
 use syscalls::Sysno;
 
+use crate::memory::reserve::Reserve;
 use crate::policy::{Class, Effect, Syscall};
 use crate::ranges::{Ranges, Span};
 use crate::sys::descriptor::is_same_file;
@@ -17,6 +18,7 @@ use crate::{PAGE, Pid};
 #[derive(Default)]
 pub(crate) struct Watchlist {
     pub mapped: Ranges,
+    pub reserve: Reserve,
     pub fds: Vec<RawFd>,
     /// Open files with state that cannot be read back, and whether each is shut down.
     pub opaque_files: Vec<(OwnedFd, bool)>,
@@ -46,6 +48,8 @@ pub(crate) struct MappingChanges {
     pub reprotected: Ranges,
     pub dropped: Ranges,
     pub lowest_break: Option<usize>,
+    /// How much of the reserve, from its start, stood in for new mappings.
+    pub lent_bytes: usize,
 }
 
 /// A call is checked before the kernel looks up its descriptor. In between, another
@@ -78,6 +82,7 @@ pub(crate) struct Journal {
     pub process_settings: bool,
     pub resources: bool,
     pub child_processes: bool,
+    pub moved_waiters: bool,
 }
 
 impl Journal {
@@ -123,6 +128,7 @@ impl Journal {
             Effect::ThreadSettings if caller.kept => _ = self.thread_settings.insert(caller.tid),
             Effect::ProcessSettings => self.process_settings = true,
             Effect::Resources => self.resources = true,
+            Effect::Waiters => self.moved_waiters = true,
             Effect::DiesWithThread if caller.kept => {
                 self.taint_with(call, "a lasting thread setting")
             }
@@ -187,6 +193,7 @@ impl Journal {
         let changes = &mut self.mappings;
         changes.any = true;
         match call.sysno() {
+            Some(Sysno::mmap) if call.int(3) & libc::MAP_FIXED == 0 => {}
             Some(Sysno::brk) => {
                 let lowest = changes.lowest_break.get_or_insert(usize::MAX);
                 *lowest = call.word(0).min(*lowest);

@@ -27,6 +27,7 @@ mod ranges;
 mod rewinder;
 mod settings;
 mod signals;
+mod sleepers;
 mod sys;
 mod threads;
 mod tracer;

@@ -16,6 +16,7 @@ use crate::injector::{Injector, int};
 use crate::memory::{Memory, Tracker, regions};
 use crate::settings::Settings;
 use crate::signals::{self, Signals};
+use crate::sleepers::Sleepers;
 use crate::threads::{Context, ThreadSettings};
 use crate::{Pid, policy, procfs};
 
@@ -68,6 +69,7 @@ pub struct Rewinder {
 struct Checkpoint {
     deadlines: Deadlines,
     threads: Vec<ThreadSettings>,
+    sleepers: Sleepers,
     signals: Signals,
     settings: Settings,
     descriptors: Descriptors,
@@ -99,12 +101,15 @@ impl Rewinder {
         }
         contexts.iter().try_for_each(Context::restore_registers)?;
         match checkpoint {
-            Ok(checkpoint) => Ok(Self {
-                injector,
-                contexts,
-                checkpoint,
-                is_pristine: true,
-            }),
+            Ok(mut checkpoint) => {
+                checkpoint.sleepers.put_to_sleep(&mut injector.tracer)?;
+                Ok(Self {
+                    injector,
+                    contexts,
+                    checkpoint,
+                    is_pristine: true,
+                })
+            }
             Err(error) => injector.tracer.detach().and(Err(error)),
         }
     }
@@ -153,9 +158,11 @@ impl Rewinder {
         injector.tracer.hold()?;
         check_for_taint(injector)?;
         injector.end_new_tasks()?;
-        contexts.iter().try_for_each(Context::restore_xstate)?;
+        checkpoint.sleepers.stop_disturbed(&mut injector.tracer)?;
+        restore_awake(contexts, injector, Context::restore_xstate)?;
         let report = checkpoint.restore(injector)?;
-        contexts.iter().try_for_each(Context::restore_registers)?;
+        restore_awake(contexts, injector, Context::restore_registers)?;
+        checkpoint.sleepers.put_to_sleep(&mut injector.tracer)?;
         check_for_taint(injector)?;
         Ok(report)
     }
@@ -165,6 +172,15 @@ impl Rewinder {
     pub fn verify(&self) -> Result<()> {
         self.checkpoint.memory.verify()
     }
+}
+
+fn restore_awake(
+    contexts: &[Context],
+    injector: &Injector,
+    restore: fn(&Context) -> Result<()>,
+) -> Result<()> {
+    let is_awake = |context: &&Context| !injector.tracer.is_asleep(context.tid);
+    contexts.iter().filter(is_awake).try_for_each(restore)
 }
 
 fn check_for_taint(injector: &Injector) -> Result<()> {
@@ -207,6 +223,10 @@ impl Checkpoint {
         }
         let threads = tids().map(|tid| ThreadSettings::capture(tid, injector));
         let threads = threads.collect::<Result<Vec<_>>>()?;
+        let sleepers = match options.method {
+            Method::Selective => Sleepers::find(pid, contexts)?,
+            Method::Groundhog => Sleepers::default(),
+        };
         let signals = Signals::capture(injector)?;
         let mut settings = Settings::capture(injector)?;
         let mut descriptors = Descriptors::capture(pid, options.links)?;
@@ -233,6 +253,7 @@ impl Checkpoint {
             .for_each(|thread| tracer.keep(thread.tid, thread.exit_futex));
         tracer.journal = Default::default();
         tracer.watchlist.mapped = memory.mapped().clone();
+        tracer.watchlist.reserve = memory.reserve.clone();
         let cut_connections = descriptors
             .commit(&mut tracer.watchlist)
             .step("cut connections")?;
@@ -240,6 +261,7 @@ impl Checkpoint {
         Ok(Self {
             deadlines,
             threads,
+            sleepers,
             signals,
             settings,
             descriptors,
@@ -268,9 +290,7 @@ impl Checkpoint {
 
         // What ordinary requests need shares one round trip, and many need none.
         let mut batch = injector.batch();
-        let plan = self
-            .memory
-            .plan(std::mem::take(&mut journal.mappings), &mut batch)?;
+        let plan = self.memory.plan(&mut journal, &mut batch)?;
         self.descriptors
             .close_new(injector.pid, &journal, &mut batch)?;
         self.signals.restore_handlers(journal.handlers, &mut batch);

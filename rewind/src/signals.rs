@@ -50,7 +50,7 @@ impl Signals {
     /// Discards every pending signal, once nothing can send another.
     ///
     /// A signal from the kernel always shows in a queue. One that the process `sent`
-    /// need not, and may have gone to the twin.
+    /// need not, and may have gone to the twin. Threads that were left asleep have none.
     pub fn discard_pending(
         &self,
         sent: bool,
@@ -60,6 +60,7 @@ impl Signals {
     ) -> Result<()> {
         let mut queues = threads
             .clone()
+            .filter(|&tid| !injector.tracer.is_asleep(tid))
             .map(|tid| (tid, false))
             .chain([(injector.pid, true)]);
         let suspect = queues.try_fold(sent, |suspect, (tid, shared)| {

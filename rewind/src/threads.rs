@@ -18,13 +18,17 @@ pub(crate) struct Context {
     registers: Registers,
     xstate: Vec<u8>,
     signal_mask: u64,
+    /// Whether it is about to repeat a system call.
+    repeats_call: bool,
 }
 
 impl Context {
     pub fn capture(tid: Pid) -> Result<Self> {
         let mut registers = ptrace::registers(tid).step("read registers")?;
         // Left to itself, the kernel would restart the call that the last request was in.
-        if registers.orig_rax != NO_SYSCALL && INTERRUPTED.contains(&registers.rax.cast_signed()) {
+        let repeats_call =
+            registers.orig_rax != NO_SYSCALL && INTERRUPTED.contains(&registers.rax.cast_signed());
+        if repeats_call {
             registers.rip -= SYSCALL_INSTRUCTION_BYTES;
             registers.rax = registers.orig_rax;
         }
@@ -32,9 +36,26 @@ impl Context {
         Ok(Self {
             tid,
             registers,
+            repeats_call,
             xstate: ptrace::xstate(tid).step("read vector registers")?,
             signal_mask: ptrace::signal_mask(tid).step("read a signal mask")?,
         })
+    }
+
+    /// The address of the private futex on which it waits with no time-out, if it does.
+    pub fn awaited_futex(&self) -> Option<u64> {
+        let Registers {
+            rax,
+            rdi: address,
+            rsi: operation,
+            r10: timeout,
+            ..
+        } = self.registers;
+        let operation = i32::try_from(operation).ok()? & !libc::FUTEX_CLOCK_REALTIME;
+        let waits =
+            [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET].map(|wait| wait | libc::FUTEX_PRIVATE_FLAG);
+        let is_futex = self.repeats_call && rax == Sysno::futex as u64;
+        (is_futex && waits.contains(&operation) && timeout == 0).then_some(address)
     }
 
     /// Comes before any injection, which a request's protection keys could break.

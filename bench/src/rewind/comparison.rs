@@ -45,10 +45,10 @@ impl Comparison {
         eprintln!("comparing on {} ({pace:?})", workload.name);
         // A light turn is long enough to include the upkeep that falls on few requests.
         let (rounds, turn) = match (pace, workload.weight) {
-            (Pace::Idle, _) => (bench.count(60, 9), 1),
-            (_, Weight::Light) => (bench.count(41, 5), 128),
-            (_, Weight::Medium) => (bench.count(11, 3), bench.count(32, 8)),
-            (_, Weight::Heavy) => (bench.count(15, 3), bench.count(8, 4)),
+            (Pace::Idle, _) => (bench.count([60, 9, 3]), 1),
+            (_, Weight::Light) => (bench.count([31, 5, 5]), bench.count([128, 128, 8])),
+            (_, Weight::Medium) => (bench.count([11, 3, 3]), bench.count([32, 8, 4])),
+            (_, Weight::Heavy) => (bench.count([11, 3, 3]), bench.count([6, 4, 2])),
         };
         let zip = workload.zip()?;
         let modes = modes.iter().filter(|mode| mode.can_run(workload));
@@ -72,7 +72,7 @@ impl Comparison {
                 let function = &mut functions[index];
                 // A restart is so much slower that a few samples tell.
                 let seeds = match function.mode {
-                    Mode::Restart if round > bench.count(3, 1) => continue,
+                    Mode::Restart if round > bench.count([3, 1, 1]) => continue,
                     Mode::Restart => &seeds[..1],
                     _ => &seeds,
                 };

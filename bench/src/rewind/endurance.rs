@@ -37,7 +37,7 @@ impl Stage {
 }
 
 pub(super) fn measure(bench: &Bench) -> Result<Endurance> {
-    let (turns, turn) = (bench.count(40, 2), bench.count(250, 50));
+    let (turns, turn) = (bench.count([40, 4, 2]), bench.count([250, 100, 5]));
     let requests = STAGES * turns * turn;
     eprintln!("sending {requests} requests to one instance");
     let workload = workloads::python_noop();

@@ -33,7 +33,7 @@ pub(super) fn measure(bench: &Bench, workload: &Workload) -> Result<Faults> {
         Ok((counts.collect::<Result<_>>()?, function.tracker()?))
     };
     // Enough for the pages to be write-protected again on the way.
-    let (rewind, tracker) = count(Mode::Rewind, bench.count(256, 130))?;
+    let (rewind, tracker) = count(Mode::Rewind, bench.count([256, 130, 130]))?;
     let (groundhog, _) = count(Mode::Groundhog, 10)?;
     Ok(Faults {
         workload: workload.name,

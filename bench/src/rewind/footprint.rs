@@ -37,7 +37,7 @@ pub(super) fn measure(bench: &Bench) -> Result<Option<Footprint>> {
         let earlier = processes();
         let mut function = Function::deploy(bench, &workload, &zip, mode, false)?;
         let mut guest_bytes = 0;
-        for seed in seeds().take(10) {
+        for seed in seeds().take(3) {
             guest_bytes = function.call(seed)?.answer.try_into()?;
         }
         let tracker = function.tracker()?;

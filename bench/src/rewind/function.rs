@@ -83,10 +83,10 @@ impl<'a> Function<'a> {
         let warmups = match workload.weight {
             // With no snapshot to keep it in, a restart would have to wait for its warm-up.
             _ if mode == Mode::Restart && !bench.has_vms() => 0,
-            Weight::Light => bench.count(1000, 200),
+            Weight::Light => bench.count([1000, 200, 20]),
             Weight::Medium => 5,
-            Weight::Heavy if workload.language == Language::Node => bench.count(50, 20),
-            Weight::Heavy => bench.count(10, 3),
+            Weight::Heavy if workload.language == Language::Node => bench.count([50, 20, 5]),
+            Weight::Heavy => bench.count([10, 3, 2]),
         };
         let function = Self {
             mode,

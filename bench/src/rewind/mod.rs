@@ -46,7 +46,7 @@ pub struct Args {
     /// Compare only these modes with plain reuse
     #[arg(long, value_delimiter = ',')]
     mode: Vec<Mode>,
-    /// Take fewer samples, as is always done under emulation
+    /// Take fewer samples; an emulated daemon always gets fewer still
     #[arg(long)]
     quick: bool,
     /// Print the raw samples as JSON
@@ -96,7 +96,7 @@ impl Bench {
         };
         let host = client.host()?;
         Ok(Self {
-            is_quick: args.quick || host.emulated,
+            is_quick: args.quick,
             client,
             host,
             daemon,
@@ -104,8 +104,12 @@ impl Bench {
     }
 
     /// The count that suits this run.
-    fn count(&self, full: u32, quick: u32) -> u32 {
-        if self.is_quick { quick } else { full }
+    fn count(&self, [full, quick, emulated]: [u32; 3]) -> u32 {
+        match (self.host.emulated, self.is_quick) {
+            (true, _) => emulated,
+            (false, true) => quick,
+            (false, false) => full,
+        }
     }
 
     fn has_vms(&self) -> bool {

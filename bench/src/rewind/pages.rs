@@ -32,13 +32,13 @@ pub(super) fn measure(bench: &Bench) -> Result<Pages> {
     };
     // A rewinder collects every child of its thread, so each subject has a thread.
     let turn = |untouched_mib| {
-        let requests = bench.count(256, 128);
+        let requests = bench.count([128, 128, 32]);
         let thread = std::thread::spawn(move || take_turn(tracker, untouched_mib, requests));
         thread
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     };
-    for _ in 0..bench.count(15, 3) {
+    for _ in 0..bench.count([15, 3, 3]) {
         let (bare_write, rewind) = turn(UNTOUCHED_MIB)?;
         pages.bare_write.push(bare_write);
         pages.rewind.push(rewind);

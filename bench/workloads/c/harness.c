@@ -18,7 +18,8 @@ static int connect_to_api(void) {
     char host[16];
     unsigned short port;
     if (sscanf(getenv("AWS_LAMBDA_RUNTIME_API"), "%15[^:]:%hu", host, &port) != 2) exit(1);
-    struct sockaddr_in address = {AF_INET, htons(port), {inet_addr(host)}};
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(port)};
+    address.sin_addr.s_addr = inet_addr(host);
     int api = socket(AF_INET, SOCK_STREAM, 0);
     setsockopt(api, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     if (connect(api, (struct sockaddr *)&address, sizeof address)) exit(1);

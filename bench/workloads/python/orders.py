@@ -9,7 +9,9 @@ def run(seed: int) -> int:
         {
             "id": f"order-{seed}-{number}",
             "paid": (number + seed) % 3 > 0,
-            "lines": [{"sku": (seed + number * line) % 997, "cents": line * 199} for line in (1, 2)],
+            "lines": [
+                {"sku": (seed + number * line) % 997, "cents": line * 199} for line in (1, 2)
+            ],
         }
         for number in range(5000 + seed % 500)
     ]

@@ -5,6 +5,7 @@ mod groundhog;
 mod hot_set;
 mod layout;
 pub(crate) mod regions;
+pub(crate) mod reserve;
 mod tracker;
 mod twin;
 mod usage;
@@ -19,13 +20,14 @@ use self::copies::Copies;
 use self::hot_set::HotSet;
 use self::layout::Layout;
 use self::regions::{Region, select};
+use self::reserve::Reserve;
 pub use self::tracker::Tracker;
 use self::tracker::WriteLog;
 use self::twin::Twin;
 use self::usage::Meter;
 use crate::error::{Result, Step, irreversible};
 use crate::injector::{Batch, Injector, Output, Ticket};
-use crate::journal::MappingChanges;
+use crate::journal::{Journal, MappingChanges};
 use crate::ranges::Ranges;
 use crate::sys::memory::USERFAULTFD_FLAGS;
 use crate::{Method, Options, PAGE, Pid, Report, descriptors, procfs};
@@ -52,10 +54,11 @@ pub(crate) struct Memory {
     tracker: Tracker,
     method: Method,
     layout: Layout,
-    /// Private and writable: all that can change without a noticed call.
+    /// Private and writable: with the reserve, all that can change without a noticed call.
     tracked: Ranges,
     /// The pages that held private contents at the checkpoint.
     private_pages: Ranges,
+    pub reserve: Reserve,
     twin: Twin,
     copies: Copies,
     /// `None` when pages are compared instead.
@@ -67,6 +70,8 @@ pub(crate) struct Memory {
 pub(crate) struct Plan {
     written: Ranges,
     emptied: Ranges,
+    /// The pages in use of what the reserve lent.
+    borrowed: Ranges,
     changes: MappingChanges,
     /// The query of the program break, if the layout needed repair.
     break_query: Option<Ticket>,
@@ -83,6 +88,10 @@ impl Memory {
         injector: &mut Injector,
     ) -> Result<Self> {
         let pid = injector.pid;
+        let reserve = match (method, tracker) {
+            (Method::Groundhog, _) | (_, Tracker::Compare) => Reserve::default(),
+            _ => Reserve::map(injector)?,
+        };
         layout::keep_apart(&regions::read(pid)?, injector)?;
         let regions = regions::read(pid)?;
         let (memory, pagemap) = (open(pid)?, procfs::open(pid, "pagemap")?);
@@ -90,7 +99,7 @@ impl Memory {
         let copies = Copies::capture(&regions, &private_pages, scratch_devices, &memory)?;
         let twin = Twin::fork(&regions, injector)?;
         let tracked = select(&regions, |r| {
-            r.is_writable() && !r.is_shared() && !r.is_wiped()
+            r.is_writable() && !r.is_shared() && !r.is_wiped() && r.span != reserve.0
         });
         let userfaultfd = (tracker == Tracker::UffdWp)
             .then(|| userfaultfd(injector))
@@ -109,6 +118,7 @@ impl Memory {
             method,
             tracked,
             private_pages,
+            reserve,
             twin,
             copies,
             log: log.transpose().step("track writes")?,
@@ -125,7 +135,9 @@ impl Memory {
     }
 
     /// Finds what the request wrote, and adds the repair of the layout to `batch`.
-    pub fn plan(&self, mut changes: MappingChanges, batch: &mut Batch) -> Result<Plan> {
+    pub fn plan(&mut self, journal: &mut Journal, batch: &mut Batch) -> Result<Plan> {
+        let mut changes = std::mem::take(&mut journal.mappings);
+        let borrowed = self.reserve.survey(&self.pagemap, &mut changes)?;
         self.layout.complete(&mut changes);
         let usage = self.meter.read()?;
         let survey = (self.method == Method::Groundhog && self.log.is_some())
@@ -138,13 +150,15 @@ impl Memory {
             emptied = self.layout.repair(&changes, batch)?;
             break_query = Some(batch.attempt(Sysno::brk, &[0]));
         }
-        let written = match (survey, &self.log) {
+        // A child process may share this memory, and its faults are not counted here.
+        let faults = (break_query.is_none() && !journal.child_processes).then_some(usage.faults);
+        let written = match (survey, &mut self.log) {
             (Some(survey), _) => survey
                 .written
                 .intersection(&self.tracked)
                 .difference(&emptied),
             (None, Some(log)) => log
-                .written()
+                .written(faults)
                 .step("find written pages")?
                 .difference(&emptied),
             (None, None) => {
@@ -161,6 +175,7 @@ impl Memory {
         }
         Ok(Plan {
             written,
+            borrowed,
             emptied,
             changes,
             break_query,
@@ -210,6 +225,8 @@ impl Memory {
                 .write_all_at(bytes, span.start as u64)
                 .step("restore read-only memory")
         })?;
+        self.reserve
+            .wipe(&plan.borrowed.difference(&plan.emptied), injector)?;
         let copied = self.copies.restore(&self.memory)?;
 
         let mut discarded_pages = 0;
@@ -221,7 +238,7 @@ impl Memory {
 
         let hot_pages = writable.page_count();
         self.twin.trim(hot_pages);
-        if let Some(log) = &self.log
+        if let Some(log) = &mut self.log
             && (self.hot_set.is_stale(hot_pages) || must_clear)
         {
             log.clear().step("track writes")?;

@@ -1,7 +1,7 @@
 //! Finding the pages that were written.
 
 use std::fmt;
-use std::fs::File;
+use std::fs::{self, File};
 use std::hint::black_box;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
@@ -52,10 +52,10 @@ impl Tracker {
         let userfaultfd = (self == Self::UffdWp)
             .then(sys::own_userfaultfd)
             .transpose()?;
-        let log = WriteLog::start(own, userfaultfd, tracked)?;
+        let mut log = WriteLog::start(own, userfaultfd, tracked)?;
         pages.0[1][0] = 2;
         black_box(&mut pages);
-        Ok(log.written()?.pages().eq([start + PAGE]))
+        Ok(log.written(None)?.pages().eq([start + PAGE]))
     }
 }
 
@@ -76,6 +76,10 @@ pub(super) struct WriteLog {
     tracked: Ranges,
     /// Covers `tracked` in few spans.
     walks: Vec<Span>,
+    /// Whether it takes a fault to make a clean page writable.
+    faults_tell: bool,
+    /// The last scan, with the count of faults before it.
+    known: Option<(usize, Ranges)>,
 }
 
 enum Mechanism {
@@ -107,7 +111,9 @@ impl WriteLog {
             }
         }
         let pagemap = File::open(format!("/proc/{pid}/pagemap"))?;
-        let log = Self {
+        let mut log = Self {
+            faults_tell: matches!(mechanism, Mechanism::Userfaultfd(_)) || !may_merge_pages(),
+            known: None,
             pagemap,
             mechanism,
             tracked,
@@ -131,12 +137,28 @@ impl WriteLog {
         Ok(false)
     }
 
-    pub fn written(&self) -> io::Result<Ranges> {
-        Ok(self.scan(false)?.intersection(&self.tracked))
+    /// The pages written since the log was cleared.
+    ///
+    /// A page joins them only through a fault, by the process or by this thread on its
+    /// behalf. So while neither count moves, the last answer stands, and the scan of
+    /// all resident pages is saved. `faults` is the process's count, or `None` if its
+    /// mappings changed or another process may share them.
+    pub fn written(&mut self, faults: Option<usize>) -> io::Result<Ranges> {
+        let faults = match faults.filter(|_| self.faults_tell) {
+            Some(faults) => Some(faults.wrapping_add(sys::own_faults()?)),
+            None => None,
+        };
+        let written = match self.known.take() {
+            Some((earlier, written)) if faults == Some(earlier) => written,
+            _ => self.scan(false)?.intersection(&self.tracked),
+        };
+        self.known = faults.map(|faults| (faults, written.clone()));
+        Ok(written)
     }
 
     /// Write-protects the pages again, so that each costs a fault when next written.
-    pub fn clear(&self) -> io::Result<()> {
+    pub fn clear(&mut self) -> io::Result<()> {
+        self.known = None;
         match &self.mechanism {
             Mechanism::SoftDirty { clear_refs } => (&*clear_refs).write_all(b"4"),
             Mechanism::Userfaultfd(_) => self.scan(true).map(drop),
@@ -154,4 +176,11 @@ impl WriteLog {
         }
         Ok(pages)
     }
+}
+
+/// Whether the kernel may, of its own accord, merge pages into a huge one that is
+/// soft-dirty and writable throughout. It spares those that userfaultfd protects.
+fn may_merge_pages() -> bool {
+    let setting = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
+    !setting.is_ok_and(|choices| choices.contains("[never]"))
 }

@@ -8,14 +8,14 @@ use std::io;
 use std::os::fd::RawFd;
 
 use seccompiler::SeccompCmpArgLen::{Dword, Qword};
-use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
+use seccompiler::SeccompCmpOp::{Eq, Lt, MaskedEq, Ne};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCondition, SeccompFilter, SeccompRule,
     TargetArch,
 };
 
 use super::table::{RULES, Rule};
-use super::{Class, When};
+use super::{Class, LARGE_MAPPING, When};
 
 const STOP: SeccompAction = SeccompAction::Trace(0);
 
@@ -90,6 +90,11 @@ fn alternatives(when: When, kept_fds: &[RawFd]) -> Result<Vec<SeccompRule>, Back
         }
         When::NewFd(index) => return all_new(&[index]),
         When::NewFds(first, second) => return all_new(&[first, second]),
+        When::SmallNewMapping => {
+            let is_new = int(3, MaskedEq(wide(libc::MAP_FIXED)), 0)?;
+            let is_small = SeccompCondition::new(1, Qword, Lt, LARGE_MAPPING as u64)?;
+            return Ok(vec![SeccompRule::new(vec![is_new, is_small])?]);
+        }
     };
     let rules = conditions.into_iter();
     rules

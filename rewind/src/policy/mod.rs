@@ -13,6 +13,9 @@ pub use self::filter::prepare;
 pub(crate) use self::filter::watch_filter;
 use self::table::{RULES, Rule};
 
+/// From this size on, a new mapping is worth a stop, to serve it from the reserve.
+pub(crate) const LARGE_MAPPING: usize = 2 << 20;
+
 /// The treatment of a system call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Class {
@@ -55,6 +58,8 @@ pub(crate) enum Effect {
     ProcessSettings,
     /// Some task's limits, niceness or affinity.
     Resources,
+    /// Which futex a sleeping thread waits on.
+    Waiters,
     /// Ends the calling thread.
     Exit,
     /// Resumes a sleep whose arguments the kernel remembers.
@@ -78,6 +83,8 @@ enum When {
     NewFd(u8),
     /// Two such numbers.
     NewFds(u8, u8),
+    /// The arguments of an `mmap` that replaces nothing, and is not large.
+    SmallNewMapping,
 }
 
 /// A system call on its way into the kernel.
@@ -123,6 +130,9 @@ impl Syscall {
                     When::NoBit(index, bits) => self.int(index) & bits == 0,
                     When::NewFd(index) => is_new(index),
                     When::NewFds(first, second) => is_new(first) && is_new(second),
+                    When::SmallNewMapping => {
+                        self.int(3) & libc::MAP_FIXED == 0 && self.word(1) < LARGE_MAPPING
+                    }
                 }
         };
         let rule = RULES.iter().find(applies);

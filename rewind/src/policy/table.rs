@@ -9,7 +9,7 @@ use syscalls::Sysno::{self, *};
 
 use super::Class::{self, Harmless, Noticed, Refused, Swept, Tainting};
 use super::Effect;
-use super::When::{self, Always, AnyBit, NewFd, NewFds, NoBit, Null, OneOf};
+use super::When::{self, Always, AnyBit, NewFd, NewFds, NoBit, Null, OneOf, SmallNewMapping};
 
 pub(super) struct Rule(pub Class, pub When, pub &'static [Sysno]);
 
@@ -78,6 +78,9 @@ const ARCH_QUERIES: &[i32] = &[0x1011, 0x1021, 0x1022];
 /// The query and the barriers themselves, as opposed to registering for them.
 const BARRIERS: &[i32] = &[0, 1, 2, 8, 32];
 
+/// WAIT, WAKE, WAKE_OP, WAIT_BITSET and WAKE_BITSET: private, shared, and by the wall clock.
+const FUTEX_WAITS_AND_WAKES: &[i32] = &[128, 129, 133, 137, 138, 0, 1, 5, 9, 10, 393, 265];
+
 const CACHE_ADVICE: &[i32] = &[
     libc::MADV_WILLNEED,
     libc::MADV_COLD,
@@ -111,8 +114,8 @@ pub(super) const RULES: &[Rule] = &[
         timerfd_gettime, rt_sigpending, mincore, process_vm_readv,
         sched_getaffinity, sched_getattr, sched_getparam, sched_getscheduler,
         sched_get_priority_max, sched_get_priority_min, sched_rr_get_interval, sched_yield,
-        poll, ppoll, select, pselect6, nanosleep, clock_nanosleep, pause, futex, futex_waitv,
-        futex_wait, futex_wake, futex_requeue,
+        poll, ppoll, select, pselect6, nanosleep, clock_nanosleep, pause, futex_waitv,
+        futex_wait, futex_wake,
         fsync, fdatasync, sync, syncfs, sync_file_range, msync, readahead, fadvise64,
     ]),
     // With no capabilities and one user, or for a session leader, these change nothing.
@@ -136,6 +139,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Harmless, OneOf(0, PRCTL_QUERIES), &[prctl]),
     Rule(Harmless, OneOf(0, ARCH_QUERIES), &[arch_prctl]),
     Rule(Harmless, OneOf(0, BARRIERS), &[membarrier]),
+    Rule(Harmless, OneOf(1, FUTEX_WAITS_AND_WAKES), &[futex]),
     Rule(Harmless, OneOf(1, FCNTL_QUERIES), &[fcntl]),
     Rule(Harmless, OneOf(1, IOCTL_QUERIES), &[ioctl]),
     Rule(Harmless, OneOf(1, IOCTL_CLONE), &[ioctl]),
@@ -165,7 +169,7 @@ pub(super) const RULES: &[Rule] = &[
         rename, renameat, renameat2, truncate, ftruncate, fallocate,
     ]),
     // New mappings show in the size of the address space.
-    Rule(Swept, NoBit(3, libc::MAP_FIXED), &[mmap]),
+    Rule(Swept, SmallNewMapping, &[mmap]),
     // New tasks are traced from birth.
     Rule(Swept, NoBit(0, ESCAPING_CLONES), &[clone]),
     Rule(Swept, Always, &[fork, vfork, execve, execveat, wait4, waitid, exit_group]),
@@ -202,6 +206,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Noticed(Effect::Resources), Always, &[
         setrlimit, prlimit64, setpriority, sched_setaffinity,
     ]),
+    Rule(Noticed(Effect::Waiters), Always, &[futex, futex_requeue]),
     Rule(Noticed(Effect::Exit), Always, &[exit]),
     Rule(Noticed(Effect::Restart), Always, &[restart_syscall]),
     Rule(Noticed(Effect::DiesWithThread), Always, &[

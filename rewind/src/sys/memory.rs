@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use super::checked;
@@ -46,6 +47,17 @@ pub(crate) fn may_share_memory(a: Pid, b: Pid) -> bool {
     const KCMP_VM: libc::c_int = 1;
     // SAFETY: the call takes no pointers.
     unsafe { libc::syscall(libc::SYS_kcmp, a, b, KCMP_VM, 0usize, 0usize) <= 0 }
+}
+
+/// The page faults of the calling thread, those that it took in another's memory included.
+pub(crate) fn own_faults() -> io::Result<usize> {
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: the call writes one `rusage`, which is all integers.
+    let usage = unsafe {
+        checked(libc::getrusage(libc::RUSAGE_THREAD, usage.as_mut_ptr()))?;
+        usage.assume_init()
+    };
+    usize::try_from(usage.ru_minflt + usage.ru_majflt).map_err(io::Error::other)
 }
 
 /// The page categories of `PAGEMAP_SCAN`.

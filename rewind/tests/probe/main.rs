@@ -13,15 +13,35 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const NOBODY: u32 = 65534;
 
+/// Those that a skipped scan, or a thread left asleep, would be the first to miss.
+const SHORTCUT_CHANNELS: [&str; 11] = [
+    "untouched",
+    "written_by_kernel",
+    "written_by_vfork_child",
+    "dropped",
+    "moved",
+    "rounding_in_thread",
+    "thread_stack",
+    "thread_name",
+    "requeued_thread",
+    "signal_for_sleeper",
+    "ended_thread",
+];
+
 struct Probe {
+    pid: u32,
     rewinder: Rewinder,
     input: ChildStdin,
     output: ChildStdout,
 }
 
 impl Probe {
-    #[allow(clippy::zombie_processes, reason = "the rewinder collects it")]
     fn start(program: &Path, tracker: Tracker) -> Self {
+        Self::start_with(program, tracker, Method::Selective)
+    }
+
+    #[allow(clippy::zombie_processes, reason = "the rewinder collects it")]
+    fn start_with(program: &Path, tracker: Tracker, method: Method) -> Self {
         let mut launcher = Command::new(std::env::current_exe().unwrap());
         launcher.arg("launch").arg(program);
         launcher
@@ -33,11 +53,12 @@ impl Probe {
         output.read_exact(&mut [0; b"ready\n".len()]).unwrap();
         let options = Options {
             tracker,
-            method: Method::default(),
+            method,
             scratch: &[],
             links: &[],
         };
         Self {
+            pid: child.id(),
             rewinder: Rewinder::checkpoint(child.id(), &options).unwrap(),
             input: child.stdin.take().unwrap(),
             output,
@@ -71,6 +92,14 @@ impl Probe {
         String::from_utf8(answer).unwrap().trim().to_owned()
     }
 
+    /// Serves trivial requests until the rewind takes all of its shortcuts.
+    fn idle(&mut self) {
+        for _ in 0..40 {
+            self.ask("seek", "data");
+            self.rewinder.rewind().unwrap();
+        }
+    }
+
     /// Rewinds, verifies all of memory, and returns the number of pages written.
     fn rewind(&mut self, after: &str) -> usize {
         let rewound = self
@@ -100,10 +129,68 @@ fn no_channel_carries_a_secret_across_a_rewind(program: &Path, tracker: Tracker)
     }
 }
 
-fn random_changes_are_undone(program: &Path, tracker: Tracker) {
+fn no_shortcut_lets_a_secret_through(program: &Path, tracker: Tracker) {
     let mut probe = Probe::start(program, tracker);
+    for channel in SHORTCUT_CHANNELS {
+        probe.idle();
+        probe.ask("plant", channel);
+        probe.rewind(channel);
+        assert_eq!(probe.ask("seek", channel), "0", "{channel} leaks");
+        probe.rewinder.rewind().unwrap();
+    }
+}
+
+fn a_sleeping_thread_is_left_alone(program: &Path, tracker: Tracker) {
+    let mut probe = Probe::start(program, tracker);
+    let threads = std::fs::read_dir(format!("/proc/{}/task", probe.pid)).unwrap();
+    let mut threads = threads.map(|entry| entry.unwrap().path());
+    let worker = threads
+        .find(|path| !path.ends_with(probe.pid.to_string()))
+        .unwrap();
+    let switches = || {
+        let status = std::fs::read_to_string(worker.join("status")).unwrap();
+        let count = status
+            .lines()
+            .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        count.unwrap().trim().parse::<u32>().unwrap()
+    };
+    // It may lose its first sleep to a slow start.
+    let is_left_alone = (0..5).any(|_| {
+        let before = switches();
+        probe.idle();
+        switches() == before
+    });
+    assert!(is_left_alone);
+    probe.ask("plant", "thread_name");
+    assert_eq!(probe.ask("seek", "thread_name"), "1", "it no longer wakes");
+}
+
+fn a_large_mapping_is_faulted_in_only_once(program: &Path, tracker: Tracker) {
+    let mut probe = Probe::start(program, tracker);
+    let [first, second] = [(); 2].map(|()| {
+        let faults: u32 = probe.ask("fill", "-").parse().unwrap();
+        probe.rewind("fill");
+        faults
+    });
+    // The reserve needs `PAGEMAP_SCAN`, which a kernel with no tracker may lack.
+    assert_eq!(
+        second < first / 2,
+        tracker != Tracker::Compare,
+        "{first}, then {second}"
+    );
+}
+
+fn random_changes_are_undone(program: &Path, tracker: Tracker) {
+    churn(Probe::start(program, tracker), 150);
+}
+
+fn the_baseline_undoes_random_changes_too(program: &Path, tracker: Tracker) {
+    churn(Probe::start_with(program, tracker, Method::Groundhog), 10);
+}
+
+fn churn(mut probe: Probe, seeds: u32) {
     let pristine = probe.ask("state", "-");
-    for seed in (0..150).map(|seed: u32| seed.to_string()) {
+    for seed in (0..seeds).map(|seed| seed.to_string()) {
         probe.ask("churn", &seed);
         probe.rewind(&seed);
         assert_eq!(probe.ask("state", "-"), pristine, "seed {seed}");
@@ -172,7 +259,11 @@ fn main() -> ExitCode {
     }
     let tests = named![
         no_channel_carries_a_secret_across_a_rewind,
+        no_shortcut_lets_a_secret_through,
+        a_sleeping_thread_is_left_alone,
+        a_large_mapping_is_faulted_in_only_once,
         random_changes_are_undone,
+        the_baseline_undoes_random_changes_too,
         the_work_follows_what_recent_requests_wrote,
         what_cannot_be_undone_is_named
     ];
@@ -189,6 +280,10 @@ fn main() -> ExitCode {
             eprintln!("SKIPPED: {tracker:?} needs root, and a kernel that has it");
         }
         for (name, test) in tests {
+            // Comparison takes no shortcut with memory, and is too slow for so many rewinds.
+            if tracker == Tracker::Compare && name.starts_with("no_shortcut") {
+                continue;
+            }
             let program = program.clone();
             let run = move || {
                 test(&program, tracker);

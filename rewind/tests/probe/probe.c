@@ -6,10 +6,12 @@
 //   seek NAME    1 if the secret is there, or else 0
 //   churn SEED   make random changes to memory and descriptors
 //   state -      a digest of what churn can change, apart from memory
+//   fill -       map, fill and unmap a large buffer twice; the faults of the first time
 //   taint NAME   do something that cannot be undone
 #define _GNU_SOURCE
 #include <asm/prctl.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -20,6 +22,7 @@
 #include <sys/mman.h>
 #include <sys/personality.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -32,10 +35,10 @@ enum { RW = PROT_READ | PROT_WRITE, ANON = MAP_PRIVATE | MAP_ANONYMOUS };
 #define SECRET_ADDRESS ((void *)0x5e5e5e000)
 
 static char *filled, *untouched, *large, *reserved, *sealed, *file, *shared, *memfd_view,
-    *unforked, *wiped, *heap, *deep, *program_break;
+    *unforked, *wiped, *heap, *deep, *program_break, *borrowed;
 static char data = OLD;
 static __thread char thread_local = OLD;
-static int memfd, ends[2], worker_answer;
+static int memfd, ends[2], worker_answer, other_futex;
 static pthread_t worker;
 static sem_t work, done;
 static void (*job)(void);
@@ -109,6 +112,7 @@ static void block(int signal) { sigset_t set; sigemptyset(&set); sigaddset(&set,
 static int is_pending(int signal) { sigset_t set; sigpending(&set); return sigismember(&set, signal); }
 static void pend_signal(void) { block(SIGRTMIN); raise(SIGRTMIN); }
 static void get_pending(void) { worker_answer = is_pending(SIGRTMIN); }
+static void get_resize(void) { worker_answer = is_pending(SIGWINCH); }
 static int ask_worker(void (*question)(void)) { in_worker(question); return worker_answer; }
 static void forge_stack(int signal, siginfo_t *info, void *context) {
     ((ucontext_t *)context)->uc_stack = (stack_t){.ss_sp = SECRET_ADDRESS, .ss_size = 1 << 20};
@@ -116,6 +120,13 @@ static void forge_stack(int signal, siginfo_t *info, void *context) {
 static void ignore(int signal) {}
 static void *handler_of(int signal) { struct sigaction old; sigaction(signal, NULL, &old); return old.sa_handler; }
 static void *alternate_stack(void) { stack_t old; sigaltstack(NULL, &old); return old.ss_sp; }
+static void borrow(void) { borrowed = memset(map(LARGE, RW, ANON, -1), SECRET, LARGE); }
+static int large_mapping_is_used(void) {
+    char *fresh = map(2 * LARGE, RW, ANON, -1);
+    for (int at = 0; at < 2 * LARGE; at += PAGE) if (fresh[at]) return 1;
+    return borrowed != NULL;
+}
+static void requeue_worker(void) { while (syscall(SYS_futex, &work, FUTEX_CMP_REQUEUE_PRIVATE, 0, 1, &other_futex, 0) < 1) usleep(100); }
 static void unprotected(char *page, int protection) {
     mprotect(page, PAGE, RW);
     page[PAGE - 1] = SECRET;
@@ -136,6 +147,10 @@ __attribute__((aligned(PAGE), section(".spare_code"))) static void spare_code(vo
     X(lowered_break, (sbrk(-SIZE), sbrk(SIZE)), program_break[-PAGE] != OLD) \
     X(absurd_arguments, (syscall(SYS_brk, -1L), munmap((void *)-PAGE, -1), data = SECRET), data != OLD) \
     X(new_mapping, *(char *)mmap(FAR, PAGE, RW, ANON, -1, 0) = SECRET, is_mapped(FAR)) \
+    X(large_mapping, borrow(), large_mapping_is_used()) \
+    X(large_mapping_unmapped, (borrow(), munmap(borrowed, LARGE)), large_mapping_is_used()) \
+    X(large_mapping_sealed, (borrow(), mprotect(borrowed, PAGE, PROT_NONE)), large_mapping_is_used()) \
+    X(beyond_large_mapping, (borrow(), syscall(SYS_getcwd, borrowed + LARGE, PAGE)), large_mapping_is_used()) \
     X(unmapped, munmap(filled + PAGE, PAGE), !is_mapped(filled + PAGE) || filled[PAGE] != OLD) \
     X(mapped_over, mmap(filled, PAGE, RW, ANON | MAP_FIXED, -1, 0), filled[0] != OLD) \
     X(moved, mremap(filled, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, FAR), is_mapped(FAR) || filled[0] != OLD) \
@@ -155,6 +170,7 @@ __attribute__((aligned(PAGE), section(".spare_code"))) static void spare_code(vo
     X(shared, shared[0] = SECRET, shared[0] != OLD) \
     X(shared_by_child, (fork() ? wait(NULL) : (shared[1] = SECRET, _exit(0), 0)), shared[1] != OLD) \
     X(memory_by_vfork_child, (vfork() ? wait(NULL) : (madvise(filled, PAGE, MADV_DONTNEED), _exit(0), 0)), filled[0] != OLD) \
+    X(written_by_vfork_child, (vfork() ? wait(NULL) : (filled[9 * PAGE] = SECRET, _exit(0), 0)), filled[9 * PAGE] != OLD) \
     X(memfd, pwrite(memfd, "x", 1, 0), memfd_view[0] != 0) \
     X(memfd_size, ftruncate(memfd, SIZE), lseek(memfd, 0, SEEK_END) != PAGE) \
     X(unforked, unforked[0] = SECRET, unforked[0] != OLD) \
@@ -168,6 +184,8 @@ __attribute__((aligned(PAGE), section(".spare_code"))) static void spare_code(vo
     X(thread_stack, in_worker(mark_stack), *worker_stack == SECRET) \
     X(segment_base, syscall(SYS_arch_prctl, ARCH_SET_GS, SECRET_ADDRESS), ({ void *base; syscall(SYS_arch_prctl, ARCH_GET_GS, &base); base != NULL; })) \
     X(thread_name, in_worker(set_name), ask_worker(get_name)) \
+    X(requeued_thread, requeue_worker(), syscall(SYS_futex, &other_futex, FUTEX_WAKE_PRIVATE, 1)) \
+    X(signal_for_sleeper, pthread_kill(worker, SIGWINCH), ask_worker(get_resize)) \
     X(sleeping_thread, start(sleep_forever), status_field("Threads:") != 2) \
     X(running_thread, start(spin_forever), status_field("Threads:") != 2 || filled[0] != OLD) \
     X(spawning_threads, (start(spawn_forever), start(spawn_forever), usleep(2000)), status_field("Threads:") != 2) \
@@ -194,10 +212,10 @@ static const struct { const char *name; void (*plant)(void); int (*seek)(void); 
 
 static void churn(unsigned seed) {
     static const int advice[] = {MADV_DONTNEED, MADV_FREE, MADV_HUGEPAGE, MADV_DONTFORK};
-    char *const areas[] = {filled, untouched, reserved, sealed, unforked, file, shared};
+    char *const areas[] = {filled, untouched, reserved, sealed, unforked, file, shared, map(2 << 20, RW, ANON, -1)};
     for (int steps = rand_r(&seed) % 12; steps >= 0; steps--) {
         int first = rand_r(&seed) % PAGES, choice = rand_r(&seed), fd = 3 + rand_r(&seed) % 8;
-        char *at = areas[rand_r(&seed) % 7] + first * PAGE;
+        char *at = areas[rand_r(&seed) % 8] + first * PAGE;
         size_t size = (1 + rand_r(&seed) % (PAGES - first)) * PAGE;
         switch (rand_r(&seed) % 14) {
         case 0: munmap(at, size); break;
@@ -222,6 +240,20 @@ static void print_state(void) {
         dprintf(1, "%d:%d:%ld ", fcntl(fd, F_GETFD), fcntl(fd, F_GETFL), lseek(fd, 0, SEEK_CUR));
     char byte;
     dprintf(1, "%zd %lx\n", read(ends[0], &byte, 1), syscall(SYS_brk, 0));
+}
+
+static long fill(void) {
+    struct rusage before, after;
+    getrusage(RUSAGE_SELF, &before);
+    char *buffer = map(LARGE, RW, ANON, -1);
+    if (buffer[0] || buffer[LARGE - 1]) abort();
+    memset(buffer, SECRET, LARGE);
+    getrusage(RUSAGE_SELF, &after);
+    // Whatever stands in for the call must leave the caller's registers alone.
+    long result = SYS_munmap, rdx = SECRET;
+    asm volatile("syscall" : "+a"(result), "+d"(rdx) : "D"(buffer), "S"((long)LARGE) : "rcx", "r11", "memory");
+    if (result != 0 || rdx != SECRET) abort();
+    return after.ru_minflt - before.ru_minflt;
 }
 
 static void taint(const char *name) {
@@ -259,6 +291,8 @@ static void init(void) {
     pthread_create(&worker, NULL, serve_jobs, NULL);
     in_worker(find_stack);
     general = 0;
+    // The checkpoint is to find the worker asleep.
+    while (syscall(SYS_futex, &work, FUTEX_CMP_REQUEUE_PRIVATE, 0, 1, &work, 0) < 1) usleep(100);
 }
 
 int main(void) {
@@ -277,6 +311,7 @@ int main(void) {
         }
         if (!strcmp(verb, "churn")) churn(atoi(name)), write(1, "\n", 1);
         if (!strcmp(verb, "state")) print_state();
+        if (!strcmp(verb, "fill")) { long faults = fill(); fill(); dprintf(1, "%ld\n", faults); }
         if (!strcmp(verb, "taint")) taint(name);
     }
 }

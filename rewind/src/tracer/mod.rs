@@ -1,15 +1,15 @@
 //! The owner of every traced task: it answers their stops, holds them and ends them.
 
+mod calls;
+
 use std::collections::BTreeMap;
-use std::io::{self, IoSlice};
+use std::io;
 
 use syscalls::Sysno;
 
-use crate::error::{Error, Result, Step};
-use crate::journal::{Caller, Journal, Watchlist};
-use crate::policy::{Class, Effect, Syscall};
-use crate::sys::memory::{may_share_memory, write_vectored};
-use crate::sys::ptrace::{self, Registers, Resume, Stop};
+use crate::error::{Error, Result, Step, irreversible};
+use crate::journal::{Journal, Watchlist};
+use crate::sys::ptrace::{self, Resume, Stop};
 use crate::{Pid, procfs};
 
 /// In `orig_rax`, this skips the call that a task is entering, and stops a restart.
@@ -44,6 +44,8 @@ enum State {
     /// Runs no code of its own before it next reports: it waits for a `vfork` child,
     /// is stopped by job control, or is exiting.
     Blocked,
+    /// In the system call that the checkpoint has it in, and stops on its way out.
+    Asleep,
     /// Stopped, with the signal that it is to resume with.
     Held(i32),
 }
@@ -59,6 +61,8 @@ struct Task {
     exiting: bool,
     /// One of its sleeps was interrupted since the last rewind.
     may_restart: bool,
+    /// Its `rdx`, while it makes a call of ours that needs the register.
+    saved_rdx: Option<u64>,
 }
 
 impl Task {
@@ -69,6 +73,7 @@ impl Task {
             dormant: false,
             exiting: false,
             may_restart: false,
+            saved_rdx: None,
         }
     }
 }
@@ -180,6 +185,43 @@ impl Tracer {
             .try_for_each(|(&tid, task)| release(tid, task))
     }
 
+    /// Lets a held thread, which is about to wait on a futex, do that and no more.
+    pub fn put_to_sleep(&mut self, tid: Pid) -> Result<()> {
+        const STEP: &str = "put a thread to sleep";
+        loop {
+            ptrace::resume(tid, Resume::ToSyscall).step(STEP)?;
+            match self.next_stop(tid)? {
+                // It may first have to leave the call that it was stopped in.
+                Stop::SyscallBoundary
+                    if ptrace::registers(tid).step(STEP)?.orig_rax != NO_SYSCALL =>
+                {
+                    break;
+                }
+                Stop::SyscallBoundary | Stop::Interrupted => {}
+                stop => irreversible!("a thread at rest reported {stop:?}"),
+            }
+        }
+        self.enlist(tid).state = State::Asleep;
+        ptrace::resume(tid, Resume::ToSyscall).step(STEP)
+    }
+
+    /// Whether a thread has yet to report since it was [put to sleep](Self::put_to_sleep).
+    pub fn is_asleep(&self, tid: Pid) -> bool {
+        self.tasks
+            .get(&tid)
+            .is_some_and(|task| task.state == State::Asleep)
+    }
+
+    /// Holds these threads, which [`Self::hold`] leaves alone while they are asleep.
+    pub fn stop_sleepers(&mut self, threads: impl Iterator<Item = Pid>) -> Result<()> {
+        for tid in threads {
+            if self.is_asleep(tid) {
+                self.enlist(tid).state = State::Running;
+            }
+        }
+        self.hold()
+    }
+
     /// With all held, ends the tasks that the checkpoint lacks, and forgets what
     /// the others were doing. `exit` makes a stopped thread exit once it is resumed.
     pub fn end_new_tasks(&mut self, exit: impl Fn(Pid) -> io::Result<()>) -> Result<()> {
@@ -188,7 +230,7 @@ impl Tracer {
         while self
             .tasks
             .values()
-            .any(|task| is_new(task) || !matches!(task.state, State::Held(_)))
+            .any(|task| is_new(task) || !matches!(task.state, State::Held(_) | State::Asleep))
         {
             for (&tid, task) in &mut self.tasks {
                 match (task.role, task.state) {
@@ -209,7 +251,11 @@ impl Tracer {
                 return Err(Error::Irreversible(cause));
             }
         }
-        for task in self.tasks.values_mut() {
+        for task in self
+            .tasks
+            .values_mut()
+            .filter(|task| task.state != State::Asleep)
+        {
             *task = Task::new(task.role, State::Held(0));
         }
         Ok(())
@@ -276,7 +322,8 @@ impl Tracer {
                     return alive(ptrace::resume(tid, Resume::With(0)));
                 }
             }
-            Stop::VforkDone | Stop::SyscallBoundary | Stop::Ended(_) => {}
+            Stop::SyscallBoundary => alive(self.finish_substitute(tid))?,
+            Stop::VforkDone | Stop::Ended(_) => {}
         }
         match (self.holding, stop) {
             // Inside a call, whose return would overwrite registers that we set.
@@ -354,63 +401,6 @@ impl Tracer {
         *task = Task::new(task.role, State::Held(0));
         Ok(())
     }
-
-    fn on_syscall(&mut self, tid: Pid) -> io::Result<()> {
-        let r = ptrace::registers(tid)?;
-        let call = Syscall {
-            number: r.orig_rax,
-            args: [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9],
-        };
-        let class = call.class(&self.watchlist.fds);
-        let &mut Task {
-            role, may_restart, ..
-        } = self.enlist(tid);
-        let caller = Caller {
-            tid,
-            kept: matches!(role, Role::Kept { .. }),
-            thread: role != Role::Process,
-            shares_memory: role != Role::Process || may_share_memory(self.pid, tid),
-            // The other is the twin.
-            alone: self.tasks.len() <= 2,
-        };
-        self.journal.record(&call, class, caller, &self.watchlist);
-        match (class, role) {
-            (Class::Refused, _) => fail_call(tid, r, libc::ENOSYS),
-            // It would resume, and so reveal, a sleep of an earlier request.
-            (Class::Noticed(Effect::Restart), Role::Kept { .. }) if !may_restart => {
-                fail_call(tid, r, libc::EINTR)
-            }
-            (Class::Noticed(Effect::Exit), Role::Kept { exit_futex }) => {
-                self.feign_exit(tid, r, exit_futex)
-            }
-            (Class::Noticed(Effect::Exit), _) => {
-                self.enlist(tid).exiting = true;
-                Ok(())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// A thread of the checkpoint cannot be brought back, so it only seems to exit:
-    /// it wakes its joiner as the kernel would, and lies dormant until the rewind.
-    fn feign_exit(&mut self, tid: Pid, registers: Registers, exit_futex: usize) -> io::Result<()> {
-        let word = exit_futex..exit_futex.saturating_add(4);
-        // The kernel too ignores an address that it cannot write.
-        let _ = write_vectored(self.pid, &[IoSlice::new(&[0; 4])], &[word]);
-        let wake = Registers {
-            orig_rax: Sysno::futex as u64,
-            rdi: exit_futex as u64,
-            rsi: libc::FUTEX_WAKE as u64,
-            rdx: 1,
-            ..registers
-        };
-        let task = self.enlist(tid);
-        (task.dormant, task.state) = (true, State::Running);
-        ptrace::set_signal_mask(tid, u64::MAX)?;
-        ptrace::set_registers(tid, &wake)?;
-        ptrace::interrupt(tid)?;
-        ptrace::resume(tid, Resume::With(0))
-    }
 }
 
 impl Drop for Tracer {
@@ -436,22 +426,13 @@ fn release(tid: Pid, task: &mut Task) -> Result<()> {
             } else {
                 State::Running
             };
-            alive(ptrace::resume(tid, Resume::With(signal)))
+            let how = task
+                .saved_rdx
+                .map_or(Resume::With(signal), |_| Resume::ToSyscall);
+            alive(ptrace::resume(tid, how))
         }
         _ => Ok(()),
     }
-}
-
-fn fail_call(tid: Pid, registers: Registers, errno: i32) -> io::Result<()> {
-    let rax = i64::from(-errno).cast_unsigned();
-    ptrace::set_registers(
-        tid,
-        &Registers {
-            orig_rax: NO_SYSCALL,
-            rax,
-            ..registers
-        },
-    )
 }
 
 /// A task can be killed at any moment. That is no error: its end will be reported.

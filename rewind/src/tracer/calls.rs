@@ -1,0 +1,131 @@
+//! What becomes of a system call that the filter stopped: it is noted, failed or replaced.
+
+use std::io::{self, IoSlice};
+
+use syscalls::Sysno;
+
+use super::{NO_SYSCALL, Role, State, Task, Tracer};
+use crate::Pid;
+use crate::journal::Caller;
+use crate::memory::reserve::Substitute;
+use crate::policy::{Class, Effect, Syscall};
+use crate::sys::memory::{may_share_memory, write_vectored};
+use crate::sys::ptrace::{self, Registers, Resume};
+
+impl Tracer {
+    pub(super) fn on_syscall(&mut self, tid: Pid) -> io::Result<()> {
+        let r = ptrace::registers(tid)?;
+        let call = Syscall {
+            number: r.orig_rax,
+            args: [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9],
+        };
+        let class = call.class(&self.watchlist.fds);
+        let &mut Task {
+            role, may_restart, ..
+        } = self.enlist(tid);
+        let caller = Caller {
+            tid,
+            kept: matches!(role, Role::Kept { .. }),
+            thread: role != Role::Process,
+            shares_memory: role != Role::Process || may_share_memory(self.pid, tid),
+            // The other is the twin.
+            alone: self.tasks.len() <= 2,
+        };
+        let reserve = &self.watchlist.reserve;
+        if caller.thread
+            && let Some(substitute) = reserve.substitute(&call, &mut self.journal.mappings)
+        {
+            return self.start_substitute(tid, r, substitute);
+        }
+        self.journal.record(&call, class, caller, &self.watchlist);
+        match (class, role) {
+            (Class::Refused, _) => fail_call(tid, r, libc::ENOSYS),
+            // It would resume, and so reveal, a sleep of an earlier request.
+            (Class::Noticed(Effect::Restart), Role::Kept { .. }) if !may_restart => {
+                fail_call(tid, r, libc::EINTR)
+            }
+            (Class::Noticed(Effect::Exit), Role::Kept { exit_futex }) => {
+                self.feign_exit(tid, r, exit_futex)
+            }
+            (Class::Noticed(Effect::Exit), _) => {
+                self.enlist(tid).exiting = true;
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn start_substitute(
+        &mut self,
+        tid: Pid,
+        registers: Registers,
+        substitute: Substitute,
+    ) -> io::Result<()> {
+        match substitute {
+            Substitute::Lend(address) => skip_call(tid, registers, address as u64),
+            Substitute::TakeBack => {
+                self.enlist(tid).saved_rdx = Some(registers.rdx);
+                let (orig_rax, rdx) = (Sysno::madvise as u64, libc::MADV_FREE as u64);
+                ptrace::set_registers(
+                    tid,
+                    &Registers {
+                        orig_rax,
+                        rdx,
+                        ..registers
+                    },
+                )
+            }
+        }
+    }
+
+    /// At the end of any call that was followed there.
+    pub(super) fn finish_substitute(&mut self, tid: Pid) -> io::Result<()> {
+        let Some(rdx) = self.enlist(tid).saved_rdx.take() else {
+            return Ok(());
+        };
+        ptrace::set_registers(
+            tid,
+            &Registers {
+                rax: 0,
+                rdx,
+                ..ptrace::registers(tid)?
+            },
+        )
+    }
+
+    /// A thread of the checkpoint cannot be brought back, so it only seems to exit:
+    /// it wakes its joiner as the kernel would, and lies dormant until the rewind.
+    fn feign_exit(&mut self, tid: Pid, registers: Registers, exit_futex: usize) -> io::Result<()> {
+        let word = exit_futex..exit_futex.saturating_add(4);
+        // The kernel too ignores an address that it cannot write.
+        let _ = write_vectored(self.pid, &[IoSlice::new(&[0; 4])], &[word]);
+        let wake = Registers {
+            orig_rax: Sysno::futex as u64,
+            rdi: exit_futex as u64,
+            rsi: libc::FUTEX_WAKE as u64,
+            rdx: 1,
+            ..registers
+        };
+        let task = self.enlist(tid);
+        (task.dormant, task.state) = (true, State::Running);
+        ptrace::set_signal_mask(tid, u64::MAX)?;
+        ptrace::set_registers(tid, &wake)?;
+        ptrace::interrupt(tid)?;
+        ptrace::resume(tid, Resume::With(0))
+    }
+}
+
+fn fail_call(tid: Pid, registers: Registers, errno: i32) -> io::Result<()> {
+    skip_call(tid, registers, i64::from(-errno).cast_unsigned())
+}
+
+fn skip_call(tid: Pid, registers: Registers, rax: u64) -> io::Result<()> {
+    ptrace::set_registers(
+        tid,
+        &Registers {
+            orig_rax: NO_SYSCALL,
+            rax,
+            ..registers
+        },
+    )
+}
