@@ -179,7 +179,7 @@ __attribute__((aligned(PAGE), section(".spare_code"))) static void spare_code(vo
     X(rounding_in_thread, in_worker(set_rounding), ask_worker(get_rounding)) \
     X(x87_control, asm("fldcw %0" ::"m"((short){0x0b7f})), ({ short word; asm volatile("fnstcw %0" : "=m"(word)); word == 0x0b7f; })) \
     X(general_register, general = SECRET, general == SECRET) \
-    X(vector_register, asm("movq %0, %%xmm15" ::"r"(SECRET_ADDRESS)), ({ void *low; asm volatile("movq %%xmm15, %0" : "=r"(low)); low == SECRET_ADDRESS; })) \
+    X(vector_register, asm("movq %0, %%xmm14" ::"r"(SECRET_ADDRESS)), ({ void *low; asm volatile("movq %%xmm14, %0" : "=r"(low)); low == SECRET_ADDRESS; })) \
     X(thread_pointer, move_thread_pointer(), ({ pthread_t base; syscall(SYS_arch_prctl, ARCH_GET_FS, &base); base != pthread_self(); })) \
     X(thread_stack, in_worker(mark_stack), *worker_stack == SECRET) \
     X(segment_base, syscall(SYS_arch_prctl, ARCH_SET_GS, SECRET_ADDRESS), ({ void *base; syscall(SYS_arch_prctl, ARCH_GET_GS, &base); base != NULL; })) \
