@@ -10,7 +10,7 @@ use std::os::fd::AsFd;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use fcfaas_protocol::Invocation;
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use self::connection::{Connection, Role};
 use self::http::{Malformed, Parsed, Parser, Request};
@@ -179,7 +179,11 @@ impl RuntimeApi {
     /// Forgets all that was said since the checkpoint, once the function is stopped.
     /// Returns false if a connection of the checkpoint is gone.
     pub fn rewind(&mut self) -> bool {
-        while self.listener.accept().is_ok() {}
+        // An `accept` that finds nothing still builds a socket, and so costs more than a poll.
+        let mut listener = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
+        if poll(&mut listener, PollTimeout::ZERO) != Ok(0) {
+            while self.listener.accept().is_ok() {}
+        }
         self.connections.retain_mut(|connection| {
             connection.parser = Parser::default();
             connection.discard_outgoing();
