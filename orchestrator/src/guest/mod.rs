@@ -151,9 +151,17 @@ impl Guest {
     /// Collects an idle guest's output, and returns, with the reason, only if it is lost.
     /// Cancelling it loses nothing.
     pub async fn watch(&mut self) -> String {
-        match self.next().await {
-            Ok(frame) => out_of_turn(frame.message).to_string(),
-            Err(error) => format!("{error:#}"),
+        loop {
+            match self.channel.receive().await {
+                Ok(Frame {
+                    message: GuestMessage::Log,
+                    payload,
+                }) => self.log.write(&payload),
+                Ok(frame) => return out_of_turn(frame.message).to_string(),
+                Err(error) => return format!("{error:#}"),
+            }
+            // Whatever waits beside this must get its turn, even in a flood.
+            tokio::task::yield_now().await;
         }
     }
 

@@ -4,19 +4,19 @@
 //! merged into one that its clones share. An idle function holds only the diff.
 
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use fcfaas_dedup::{Catalog, Image, Overlay, PAGE_SIZE, Pages, Parent, delta};
 use fcfaas_protocol::Loaded;
 use fcfaas_snapshots::{Digest, Record, Table};
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Workshop;
 use super::base::Base;
+use super::merged::MergedFile;
 use crate::backend::{Blueprint, MemoryFile, Restore, Saved};
 use crate::blocking;
 use crate::function::Function;
@@ -58,16 +58,7 @@ pub struct FunctionSnapshot {
     base: Arc<Base>,
     device_state: Vec<u8>,
     image: Image,
-    merged: Mutex<Merged>,
-}
-
-enum Merged {
-    Absent,
-    InProgress,
-    Present {
-        file: Arc<MemoryFile>,
-        used: Instant,
-    },
+    merged: Arc<MergedFile>,
 }
 
 /// The function's memory, in whichever form is at hand.
@@ -118,14 +109,16 @@ impl FunctionSnapshot {
             let snapshot = Arc::new(Self {
                 device_state: delta::encode(&device_state, &base.device_state),
                 image: Image::encode(&pages, &*base.memory, Some(&workshop.function_pages)),
-                merged: Mutex::new(Merged::InProgress),
+                merged: MergedFile::absent(workshop.idle),
                 initialised: Timestamp::now(),
                 blueprint,
                 loaded,
                 workshop,
                 base,
             });
-            snapshot.merge(&pages)?;
+            if snapshot.merged.claim() {
+                snapshot.merge(&pages)?;
+            }
             Ok(snapshot)
         });
         Ok((snapshot.await?, timings))
@@ -153,7 +146,7 @@ impl FunctionSnapshot {
             Ok(Arc::new(Self {
                 image: Image::from_bytes(&image, Some(&workshop.function_pages))?,
                 device_state: workshop.store.blob(record.device_state)?,
-                merged: Mutex::new(Merged::Absent),
+                merged: MergedFile::absent(workshop.idle),
                 loaded: record.loaded,
                 initialised: record.initialised,
                 blueprint,
@@ -193,11 +186,7 @@ impl FunctionSnapshot {
 
     /// What is held for this snapshot now: its patches, and the merged file if any.
     pub fn stored_bytes(&self) -> u64 {
-        let merged = match &*self.merged.lock() {
-            Merged::Present { file, .. } => file.allocated_bytes(),
-            Merged::Absent | Merged::InProgress => 0,
-        };
-        (self.image.stored_bytes() + self.device_state.len()) as u64 + merged
+        (self.image.stored_bytes() + self.device_state.len()) as u64 + self.merged.allocated_bytes()
     }
 
     /// The room that its code image takes up.
@@ -210,8 +199,7 @@ impl FunctionSnapshot {
 
     /// Lets go of the merged file. It is freed when no VM maps it.
     pub fn deduplicate(&self) {
-        let released = std::mem::replace(&mut *self.merged.lock(), Merged::Absent);
-        tokio::task::spawn_blocking(|| drop(released));
+        self.merged.release();
     }
 
     /// Starts a new instance. Returns whether the function had to be woken for it.
@@ -238,9 +226,8 @@ impl FunctionSnapshot {
 
     /// It blocks if the function is deduplicated.
     pub(super) fn memory(&self) -> Result<Memory> {
-        if let Merged::Present { file, used } = &mut *self.merged.lock() {
-            *used = Instant::now();
-            return Ok(Memory::Merged(file.clone()));
+        if let Some(file) = self.merged.get() {
+            return Ok(Memory::Merged(file));
         }
         let base = self.base.memory.clone();
         let diff = self
@@ -282,75 +269,21 @@ impl FunctionSnapshot {
             .backend
             .restore(id, &self.blueprint, from)
             .await?;
-        if let Some(diff) = diff {
-            self.merge_in_background(diff);
+        if let Some(diff) = diff.filter(|_| self.merged.claim()) {
+            let this = self.clone();
+            tokio::task::spawn_blocking(move || {
+                this.merge(&diff)
+                    .map_err(|error| tracing::warn!("{error:#}"))
+            });
         }
         Guest::greet(started, log.writer(id))
     }
 
-    fn merge_in_background(self: &Arc<Self>, diff: Arc<Pages>) {
-        let mut merged = self.merged.lock();
-        if !matches!(*merged, Merged::Absent) {
-            return;
-        }
-        *merged = Merged::InProgress;
-        let this = self.clone();
-        tokio::task::spawn_blocking(move || {
-            if let Err(error) = this.merge(&diff) {
-                tracing::warn!("{error:#}");
-                this.deduplicate();
-            }
-        });
-    }
-
-    fn merge(self: &Arc<Self>, diff: &Pages) -> Result<()> {
-        let file = Arc::new(
+    fn merge(&self, diff: &Pages) -> Result<()> {
+        self.merged.fill(
             self.base
                 .memory
-                .merged(&self.workshop.launcher.host.scratch, diff)?,
-        );
-        let mut merged = self.merged.lock();
-        // Otherwise the function was deduplicated meanwhile.
-        if matches!(*merged, Merged::InProgress) {
-            tokio::spawn(Self::release_when_idle(
-                Arc::downgrade(self),
-                Arc::downgrade(&file),
-            ));
-            *merged = Merged::Present {
-                file,
-                used: Instant::now(),
-            };
-        }
-        Ok(())
-    }
-
-    async fn release_when_idle(this: Weak<Self>, watched: Weak<MemoryFile>) {
-        while let Some(wait) = this
-            .upgrade()
-            .and_then(|this| this.release_if_idle(&watched))
-        {
-            tokio::time::sleep(wait).await;
-        }
-    }
-
-    /// Returns when to look again, unless `watched` has been let go.
-    fn release_if_idle(&self, watched: &Weak<MemoryFile>) -> Option<Duration> {
-        let idle = self.workshop.idle;
-        let remaining = match &*self.merged.lock() {
-            Merged::Present { file, used } if Arc::as_ptr(file) == watched.as_ptr() => {
-                // Every VM that maps the file holds it.
-                let is_mapped = Arc::strong_count(file) > 1;
-                if is_mapped {
-                    Some(idle)
-                } else {
-                    idle.checked_sub(used.elapsed())
-                }
-            }
-            _ => return None,
-        };
-        if remaining.is_none() {
-            self.deduplicate();
-        }
-        remaining
+                .merged(&self.workshop.launcher.host.scratch, diff),
+        )
     }
 }

@@ -7,6 +7,7 @@
 mod base;
 mod function;
 mod instance;
+mod merged;
 
 use std::sync::Arc;
 use std::time::Duration;
