@@ -16,7 +16,9 @@ pub(crate) enum Failure {
     InvalidEntrypoint(&'static str, io::Error),
     #[error("Runtime exited {}", describe(*.0))]
     Exited(ExitStatus),
-    #[error("Runtime exited after using all {0} MB of its memory")]
+    #[error(
+        "Runtime exited after using all {0} MB of its memory. Raise --memory; under rewind, memory from init counts twice once a request writes to it"
+    )]
     OutOfMemory(u32),
     #[error("Task timed out after {:.2} seconds", .0.as_secs_f64())]
     TimedOut(Duration),

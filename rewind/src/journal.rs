@@ -8,6 +8,7 @@ use std::os::fd::{OwnedFd, RawFd};
 
 use syscalls::Sysno;
 
+use crate::descriptors::count_unix_sockets;
 use crate::memory::reserve::Reserve;
 use crate::policy::{Class, Effect, Syscall};
 use crate::ranges::{Ranges, Span};
@@ -59,8 +60,7 @@ pub(crate) struct MappingChanges {
 struct Race {
     reconfigured_in_company: bool,
     duplicated: bool,
-    /// A Unix socket may have a peer or a name.
-    reachable: bool,
+    made_unix_socket: bool,
 }
 
 #[derive(Debug, Default)]
@@ -117,10 +117,16 @@ impl Journal {
                     .iter()
                     .any(|(file, _)| names(call, caller, file));
             }
-            Effect::Message if call.sysno() == Some(Sysno::socketpair) => {
-                self.race.reachable = true
+            // It may come just in time for a message that has been let through.
+            Effect::UnixSocket => {
+                self.race.made_unix_socket = true;
+                self.race.duplicated |= self.sent_messages;
             }
-            Effect::Message => self.sent_messages = true,
+            Effect::Message => {
+                self.sent_messages = true;
+                self.race.duplicated |= (self.race.made_unix_socket || watched.has_unix_sockets)
+                    && !matches!(count_unix_sockets(caller.tid), Ok(0));
+            }
             Effect::Attributes => self.changed_attributes = true,
             Effect::Reconfiguring => self.record_reconfiguring(call, caller, watched),
             Effect::Handler if caller.shares_memory => self.note_handler(call.int(0)),
@@ -144,11 +150,10 @@ impl Journal {
             | Effect::Exit
             | Effect::Restart => {}
         }
-        let race = &self.race;
-        let could_be_sent = self.sent_messages && (race.reachable || watched.has_unix_sockets);
-        if race.reconfigured_in_company && (race.duplicated || could_be_sent) {
+        if self.race.reconfigured_in_company && self.race.duplicated {
             self.taint(
-                "the request configured a socket while another thread could swap in one of init's",
+                "the request configured sockets beside other threads, which could swap in one \
+                 of init's, as it also called dup on one, or sendmsg with a Unix socket open",
             );
         }
     }
@@ -163,11 +168,6 @@ impl Journal {
     fn record_reconfiguring(&mut self, call: &Syscall, caller: Caller, watched: &Watchlist) {
         self.race.reconfigured_in_company |= !caller.alone;
         match (call.sysno(), call.int(1), call.int(2)) {
-            // These two options give a socket a name when it first sends.
-            (Some(Sysno::bind), ..)
-            | (Some(Sysno::setsockopt), libc::SOL_SOCKET, libc::SO_PASSCRED | libc::SO_PASSPIDFD) => {
-                self.race.reachable = true
-            }
             (Some(Sysno::setsockopt), libc::SOL_SOCKET, libc::SO_LINGER) => self.lingering = true,
             // A label outlives its socket.
             (Some(Sysno::setsockopt), libc::IPPROTO_IPV6, libc::IPV6_FLOWLABEL_MGR) => {

@@ -304,7 +304,7 @@ impl Checkpoint {
         self.signals
             .discard_pending(journal.sent_signals, tids, twin, injector)?;
         // Before memory, of which mapped files are a part.
-        self.files.restore()?;
+        self.files.restore(journal.changed_attributes)?;
         self.memory
             .restore(plan, &output, self.descriptors.spare_number(), injector)
     }

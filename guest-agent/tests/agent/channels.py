@@ -25,10 +25,12 @@ from pathlib import Path
 
 os.chdir("/tmp")
 Path("folder/inner").mkdir(parents=True)
-for name in ["kept", "held", "folder/inner/file", "/dev/shm/kept"]:
+for name in ["kept", "held", "folder/inner/file", "/dev/shm/kept", "/dev/shm/other"]:
     Path(name).write_text("from init")
 Path("link").symlink_to("kept")
 KEPT_TIME = Path("kept").stat().st_mtime_ns
+SHM_ORDER = list(Path("/dev/shm").iterdir())
+WRITE_LOCK = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0)
 CPUS = os.sched_getaffinity(0)
 
 libc = ctypes.CDLL(None)
@@ -40,6 +42,7 @@ os.write(primed_writer, b"token")
 counter = os.eventfd(0, os.EFD_NONBLOCK)
 near, far = socket.socketpair()
 listener = socket.create_server(("127.0.0.1", 8000))
+udp = socket.socket(type=socket.SOCK_DGRAM)
 poller = select.epoll()
 poller.register(far, select.EPOLLIN)
 loop = asyncio.new_event_loop()
@@ -97,6 +100,23 @@ def leave_lingering_socket() -> None:
     state.append(client)
 
 
+def shuffle_folder() -> None:
+    """Changes the order of a listing, and nothing else."""
+    Path("/dev/shm/kept").rename("/dev/shm/away").rename("/dev/shm/kept")
+
+
+def has_record() -> bool:
+    """Whether `kept` has a record lock of either kind."""
+    return (
+        fcntl.fcntl(os.open("kept", os.O_RDWR), fcntl.F_OFD_GETLK, WRITE_LOCK)[:2] == WRITE_LOCK[:2]
+    )
+
+
+def udp_port() -> int:
+    """The port that the checkpoint gave init's unbound socket."""
+    return int(udp.getsockname()[1])
+
+
 def start_timerfd() -> None:
     """Leaves a timer that fires in an hour."""
     libc.timerfd_settime(libc.timerfd_create(1, 0), 0, struct.pack("4q", 0, 0, 3600, 0), None)
@@ -141,6 +161,17 @@ CHANNELS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
     "hard link": (lambda: os.link("kept", "twin"), lambda: Path("kept").stat().st_nlink != 1),
     "mode": (lambda: Path("kept").chmod(0o400), lambda: not os.access("kept", os.W_OK)),
     "time": (lambda: os.utime("kept", (1, 1)), lambda: os.stat("kept").st_mtime_ns != KEPT_TIME),
+    "access time": (
+        lambda: os.system("touch -a -d @7 kept folder"),
+        lambda: 7 in {os.stat("kept").st_atime, os.stat("folder").st_atime},
+    ),
+    "folder order": (shuffle_folder, lambda: list(Path("/dev/shm").iterdir()) != SHM_ORDER),
+    "record lock": (lambda: fcntl.lockf(os.open("kept", os.O_RDWR), fcntl.LOCK_EX), has_record),
+    "open file lock": (
+        lambda: fcntl.fcntl(os.open("kept", os.O_RDWR), fcntl.F_OFD_SETLK, WRITE_LOCK),
+        has_record,
+    ),
+    "datagram": (lambda: udp.sendto(b"x", ("127.0.0.1", udp_port())), lambda: readable(udp)),
     "attribute": (
         lambda: os.setxattr("kept", "user.a", b"1"),
         lambda: "user.a" in os.listxattr("kept"),

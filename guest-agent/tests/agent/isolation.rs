@@ -161,7 +161,8 @@ fn what_cannot_be_undone_taints_after_the_response() {
     let source = format!(
         "{EVALUATOR}\nimport fcntl, socket\nheld = open('/tmp/held', 'w')\npair = socket.socketpair()\n\
          import struct, threading\nlibc = ctypes.CDLL(None)\n\
-         timer, watcher = libc.timerfd_create(1, 0), libc.inotify_init()"
+         timer, watcher = libc.timerfd_create(1, 0), libc.inotify_init()\n\
+         outlet, inlet = os.pipe()\nos.close(outlet)"
     );
     for (expression, culprit) in [
         (
@@ -182,6 +183,10 @@ fn what_cannot_be_undone_taints_after_the_response() {
         (
             "libc.inotify_add_watch(watcher, b'/tmp', 2)",
             "inotify_add_watch",
+        ),
+        (
+            "[os.open(f'/dev/fd/{inlet}', os.O_RDONLY), os.write(inlet, b'x')]",
+            "pipe:",
         ),
         ("libc.timer_create(1, None, bytes(8))", "timer_create"),
         (

@@ -27,7 +27,7 @@ const MAX_REASON_CHARS: usize = 500;
 
 /// A function's init or warm-up failed. It is the function's fault, not the host's.
 #[derive(Debug, thiserror::Error)]
-#[error("the function failed to initialise")]
+#[error("the function's init or warm-up failed")]
 pub struct InitFailed {
     /// Lambda's error JSON.
     pub error: Vec<u8>,

@@ -13,6 +13,13 @@ const VERIFY: &str = "--env=FCFAAS_VERIFY_REWIND=1";
 /// The period of the timers that the functions start in init.
 const TIMER_PERIOD: Duration = Duration::from_secs(5);
 
+/// Calls a server over a keep-alive connection. After a warm-up, the checkpoint cuts that.
+const POOLED_CALL: &str = "const http = require('http'); \
+    kept.server ??= http.createServer((_, reply) => reply.end()).listen(8000).unref(); \
+    kept.agent ??= new http.Agent({keepAlive: true}); \
+    http.get({host: '127.0.0.1', port: 8000, agent: kept.agent}, \
+        (reply) => reply.resume().on('end', () => context.succeed(reply.statusCode)))";
+
 #[track_caller]
 fn assert_never_tainted(daemon: &Daemon, name: &str) {
     daemon.instances(name);
@@ -43,6 +50,10 @@ pub fn node_follows_lambdas_conventions(daemon: &mut Daemon) {
         ),
         ("setInterval(Date, 1); context.succeed(3)", json!(3)),
         ("return 'ignored'", Value::Null),
+        (
+            "const udp = require('dgram').createSocket('udp4'); udp.send('x', 8125, 'localhost', () => context.succeed(8))",
+            json!(8),
+        ),
         (
             "return require('fs/promises').writeFile('/tmp/a', 'x').then(() => 4)",
             json!(4),
@@ -181,13 +192,22 @@ pub fn node_never_repeats_itself(daemon: &mut Daemon) {
         crypto.randomUUID(), crypto.webcrypto.randomUUID(), crypto.randomBytes(16), pooled, \
         crypto.randomInt(2 ** 48 - 1)]))";
     let event = json!({"code": code});
-    let warmup = format!("--warmup={event}");
+    let warmup = format!(
+        "--warmup={}",
+        json!({"code": format!("{code}; {POOLED_CALL}")})
+    );
     daemon.deploy(
         "draws",
         &packages::function("probe.js"),
         &[&warmup, "--warmup-count=3"],
     );
     assert_no_draw_repeats(daemon, "draws", &event);
+    assert_eq!(
+        daemon
+            .invoke("draws", &json!({"code": POOLED_CALL}))
+            .result(),
+        200
+    );
     std::thread::sleep(TIMER_PERIOD);
     let ticks = json!({"code": "const was = kept.ticks; setTimeout(() => callback(null, kept.ticks - was), 99)"});
     assert_eq!(

@@ -12,6 +12,7 @@ use std::fs::File;
 use std::io;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt::set_socket_linger;
@@ -43,8 +44,10 @@ impl Descriptors {
     pub fn capture(pid: Pid, links: &[&TcpStream]) -> Result<Self> {
         let numbers = procfs::numbers(pid, "fd")?.into_iter();
         let files = numbers.map(|number| OpenFile::capture(pid, number, links));
+        let mut files: Vec<_> = files.collect::<Result<_>>()?;
+        mark_readerless_pipes(&mut files, pid)?;
         Ok(Self {
-            files: files.collect::<Result<_>>()?,
+            files,
             listing: procfs::open(pid, "fd")?,
             unix_sockets: count_unix_sockets(pid)?,
         })
@@ -75,8 +78,13 @@ impl Descriptors {
             let mut is_cut = false;
             if let Kind::Socket(socket @ Socket::Cut(connection)) = &open.kind {
                 socket.cut(&open.file)?;
-                cut.push(*connection);
+                if !cut.contains(connection) {
+                    cut.push(*connection);
+                }
                 is_cut = true;
+            }
+            if let Kind::Socket(Socket::Plain) = open.kind {
+                socket::bind_if_unbound(&open.file)?;
             }
             if matches!(open.kind, Kind::Socket(_) | Kind::Idle) {
                 watchlist
@@ -91,10 +99,14 @@ impl Descriptors {
     }
 
     pub fn reconnect(&self, port: u16) -> io::Result<()> {
-        self.files.iter().try_for_each(|open| match &open.kind {
-            Kind::Socket(socket) => socket.reconnect(&open.file, port),
-            _ => Ok(()),
-        })
+        // One socket may have several descriptors, and must be dialled only once.
+        let found = self.files.iter().find_map(|open| match &open.kind {
+            Kind::Socket(Socket::Cut(cut)) if cut.local.port() == port => {
+                Some((&open.file, cut.peer))
+            }
+            _ => None,
+        });
+        found.map_or(Ok(()), |(file, peer)| socket::reconnect(file, peer))
     }
 
     /// Adds the closing of new descriptors to `batch`, if there can be any.
@@ -183,6 +195,24 @@ impl Descriptors {
     }
 }
 
+/// A writing end keeps a pipe's bytes, and the process can open its own pipe to read.
+fn mark_readerless_pipes(files: &mut [OpenFile], pid: Pid) -> Result<()> {
+    let owner = std::fs::metadata(format!("/proc/{pid}"))
+        .step("find the process's user")?
+        .uid();
+    let readers = files
+        .iter()
+        .filter(|open| matches!(open.kind, Kind::Pipe(_)));
+    let read: Vec<_> = readers.map(|open| identity(&open.metadata)).collect();
+    for open in files {
+        let is_own_pipe = open.metadata.file_type().is_fifo() && open.metadata.uid() == owner;
+        if is_own_pipe && !read.contains(&identity(&open.metadata)) {
+            open.kind = Kind::Readerless;
+        }
+    }
+    Ok(())
+}
+
 /// A descriptor of our own for one of the process's open files.
 pub(crate) fn duplicate(pid: Pid, number: RawFd) -> Result<OwnedFd> {
     let pid = procfs::understood(rustix::process::Pid::from_raw(pid))?;
@@ -192,7 +222,7 @@ pub(crate) fn duplicate(pid: Pid, number: RawFd) -> Result<OwnedFd> {
 }
 
 /// In the process's network namespace.
-fn count_unix_sockets(pid: Pid) -> Result<usize> {
+pub(crate) fn count_unix_sockets(pid: Pid) -> Result<usize> {
     Ok(procfs::read(pid, "net/unix")?.lines().skip(1).count())
 }
 

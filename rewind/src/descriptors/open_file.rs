@@ -48,6 +48,8 @@ pub(super) enum Kind {
     },
     /// The reading end, with the bytes that wait in it.
     Pipe(Vec<u8>),
+    /// The writing end of a pipe that nobody reads, which has to stay empty.
+    Readerless,
     Counter(u64),
     Epoll(Interests),
     Socket(Socket),
@@ -140,6 +142,11 @@ impl OpenFile {
                 take_from_pipe(&self.file).step(RESTORE)?;
                 refill_pipe(&self.file, waiting).step(RESTORE)?;
             }
+            Kind::Readerless
+                if rustix::io::ioctl_fionread(&self.file).is_ok_and(|bytes| bytes > 0) =>
+            {
+                return self.beyond_repair();
+            }
             Kind::Counter(count) if changed || *count > 0 => {
                 if now.contains(PollFlags::IN) {
                     rustix::io::read(&self.file, &mut [0; 8]).step(RESTORE)?;
@@ -176,7 +183,10 @@ impl OpenFile {
     pub fn inspect(&self, pid: Pid, batch: &mut Batch) -> Result<bool> {
         let info = procfs::read(pid, &format!("fdinfo/{}", self.number))?;
         if fixed_state(&info, &self.file) != self.fixed_state {
-            return self.beyond_repair();
+            irreversible!(
+                "the request changed the locks or seals of {}, which init opened; end each transaction before returning",
+                self.name
+            );
         }
         if let Some(size) = self.pipe_size {
             rustix::pipe::fcntl_setpipe_size(&self.file, size).step(RESTORE)?;

@@ -82,19 +82,6 @@ impl Socket {
         Ok(())
     }
 
-    /// Connects a cut socket afresh, if `port` is the one that it had.
-    pub fn reconnect(&self, file: &OwnedFd, port: u16) -> io::Result<()> {
-        let peer = match self {
-            Self::Cut(connection) if connection.local.port() == port => connection.peer,
-            _ => return Ok(()),
-        };
-        net::connect_unspec(file)?;
-        match net::connect(file, &peer) {
-            Ok(()) | Err(Errno::INPROGRESS) => Ok(()),
-            Err(errno) => Err(errno.into()),
-        }
-    }
-
     /// Discards what has arrived, on a socket that polls as readable.
     pub fn discard_input(&self, file: &OwnedFd) -> io::Result<()> {
         match self {
@@ -129,6 +116,25 @@ impl Socket {
             _ => return Ok(()),
         }
         irreversible!("the request left unsent data in a socket that init opened")
+    }
+}
+
+/// Connects a cut socket afresh.
+pub(super) fn reconnect(file: &OwnedFd, peer: SocketAddr) -> io::Result<()> {
+    net::connect_unspec(file)?;
+    match net::connect(file, &peer) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Gives a UDP socket the port that its first `sendto` would, and leave for good.
+pub(super) fn bind_if_unbound(file: &OwnedFd) -> io::Result<()> {
+    match SocketAddr::try_from(net::getsockname(file)?) {
+        Ok(any) if any.port() == 0 && sockopt::socket_type(file)? == SocketType::DGRAM => {
+            Ok(net::bind(file, &any)?)
+        }
+        _ => Ok(()),
     }
 }
 

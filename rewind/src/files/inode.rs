@@ -36,6 +36,10 @@ impl Attributes {
         Ok(Self { metadata, extended })
     }
 
+    pub fn has_access_time(&self, now: &Metadata) -> bool {
+        (now.atime(), now.atime_nsec()) == (self.metadata.atime(), self.metadata.atime_nsec())
+    }
+
     pub fn restore(&self, path: &Path) -> io::Result<()> {
         let saved = &self.metadata;
         let mut follow = AtFlags::empty();

@@ -54,7 +54,8 @@ struct Entry {
 }
 
 enum Kind {
-    Folder(BTreeSet<OsString>),
+    /// In the order of a listing.
+    Folder(Vec<OsString>),
     /// With no copy if it is too large.
     File(Option<Contents>),
     Link(PathBuf),
@@ -121,7 +122,8 @@ impl Files {
         Ok(&self.entries[self.entries.len() - 1])
     }
 
-    pub fn restore(&mut self) -> Result<()> {
+    /// With `changed_attributes`, access times are checked too: no watch hears of those.
+    pub fn restore(&mut self, changed_attributes: bool) -> Result<()> {
         let fired = self.watcher.take_changes();
         let is_suspect = |entry: &Entry| match (&fired, entry.watch) {
             (Some(fired), Some(watch)) => fired.contains(&watch),
@@ -143,7 +145,12 @@ impl Files {
             if suspect || replaced {
                 entry.restore_contents(&self.root)?;
                 touched.push(index);
+            } else if changed_attributes && !entry.has_its_access_time() {
+                touched.push(index);
             }
+        }
+        for &index in &touched {
+            self.entries[index].restore_order(&self.root)?;
         }
         // Last, since restoring a child changes its folder's times.
         for entry in touched.iter().map(|&index| &self.entries[index]) {
@@ -184,6 +191,42 @@ impl Entry {
         })
     }
 
+    fn has_its_access_time(&self) -> bool {
+        stat(&self.path, self.nameless).is_ok_and(|now| self.attributes.has_access_time(&now))
+    }
+
+    /// tmpfs lists names in the order of their making, or its reverse, which a request
+    /// can shuffle by renaming.
+    fn restore_order(&self, root: &Path) -> Result<()> {
+        let Kind::Folder(names) = &self.kind else {
+            return Ok(());
+        };
+        let is_in_order = || names_in(&self.path).map(|now| now == *names).step(RESTORE);
+        if names.len() < 2 || is_in_order()? {
+            return Ok(());
+        }
+        let mut spare = OsString::from(".");
+        while names.contains(&spare) || spare.len() < 3 {
+            spare.push("~");
+        }
+        let spare = self.path.join(spare);
+        let renew = |name| {
+            let path = self.path.join(name);
+            fs::rename(&path, &spare).and_then(|()| fs::rename(&spare, &path))
+        };
+        names.iter().rev().try_for_each(renew).step(RESTORE)?;
+        if !is_in_order()? {
+            names.iter().try_for_each(renew).step(RESTORE)?;
+        }
+        if !is_in_order()? {
+            irreversible!(
+                "the request changed the order of {}",
+                shown(root, &self.path)
+            );
+        }
+        Ok(())
+    }
+
     fn recreate(&mut self, root: &Path) -> Result<()> {
         remove(&self.path).step(RESTORE)?;
         let created = match &self.kind {
@@ -203,14 +246,12 @@ impl Entry {
     fn restore_contents(&mut self, root: &Path) -> Result<()> {
         match &mut self.kind {
             Kind::Folder(names) => {
-                let current = names_in(&self.path).step(RESTORE)?;
-                current
-                    .difference(names)
-                    .try_for_each(|name| remove(&self.path.join(name)))
+                let kept: BTreeSet<_> = names.iter().collect();
+let current = names_in(&self.path).step(RESTORE)?; current.iter().filter(|name| !kept.contains(name)).try_for_each(|name| remove(&self.path.join(name)))
             }
             Kind::File(Some(contents)) => contents.restore(&self.path),
             Kind::File(None) => irreversible!(
-                "the request may have changed {}, which is too large to keep a copy of",
+                "the request opened {} for writing, and it is too large to keep a copy of; open it read-only",
                 shown(root, &self.path)
             ),
             Kind::Link(_) | Kind::Other => Ok(()),
@@ -227,7 +268,7 @@ fn stat(path: &Path, follow: bool) -> io::Result<Metadata> {
     }
 }
 
-fn names_in(folder: &Path) -> io::Result<BTreeSet<OsString>> {
+fn names_in(folder: &Path) -> io::Result<Vec<OsString>> {
     fs::read_dir(folder)?
         .map(|entry| Ok(entry?.file_name()))
         .collect()

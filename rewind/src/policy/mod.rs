@@ -40,6 +40,8 @@ pub(crate) enum Effect {
     Closing,
     /// Which numbers stand for a file of the checkpoint.
     Duplicating,
+    /// Makes a socket over which descriptors might be sent.
+    UnixSocket,
     /// Flags, locks or an epoll set, all of which can be read back.
     Descriptor,
     /// Which files are in flight between Unix sockets.

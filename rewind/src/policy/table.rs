@@ -156,11 +156,12 @@ pub(super) const RULES: &[Rule] = &[
     ]),
     // New descriptors show in their count.
     Rule(Swept, Always, &[
-        open, openat, openat2, creat, pipe, pipe2, socket, accept, accept4,
+        open, openat, openat2, creat, pipe, pipe2, accept, accept4,
         eventfd, eventfd2, epoll_create, epoll_create1, timerfd_create, inotify_init,
         inotify_init1, memfd_create, pidfd_open,
     ]),
     
+    Rule(Swept, OneOf(0, &[libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]), &[socket]),
     Rule(Swept, NewFd(0), &[close, dup]),
     Rule(Swept, NewFds(0, 1), &[dup2, dup3]),
     // Changes to the scratch folders show in inotify.
@@ -184,7 +185,8 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Noticed(Effect::Descriptor), OneOf(1, FCNTL_CHANGES), &[fcntl]),
     Rule(Noticed(Effect::Descriptor), OneOf(1, IOCTL_FLAG_CHANGES), &[ioctl]),
     Rule(Noticed(Effect::Descriptor), Always, &[flock, epoll_ctl]),
-    Rule(Noticed(Effect::Message), Always, &[sendmsg, sendmmsg, socketpair]),
+    Rule(Noticed(Effect::Message), Always, &[sendmsg, sendmmsg]),
+    Rule(Noticed(Effect::UnixSocket), Always, &[socket, socketpair]),
     // Through `/proc/self/fd`, these reach pipes and sockets too.
     Rule(Noticed(Effect::Attributes), Always, &[
         chmod, fchmod, fchmodat, fchmodat2, chown, fchown, lchown, fchownat, utime, utimes,

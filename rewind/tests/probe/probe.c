@@ -19,7 +19,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -217,7 +220,7 @@ static void churn(unsigned seed) {
         int first = rand_r(&seed) % PAGES, choice = rand_r(&seed), fd = 3 + rand_r(&seed) % 8;
         char *at = areas[rand_r(&seed) % 8] + first * PAGE;
         size_t size = (1 + rand_r(&seed) % (PAGES - first)) * PAGE;
-        switch (rand_r(&seed) % 14) {
+        switch (rand_r(&seed) % 18) {
         case 0: munmap(at, size); break;
         case 1: mmap(at, size, RW, ANON | MAP_FIXED, -1, 0); break;
         case 2: mprotect(at, size, choice % 4); break;
@@ -229,6 +232,10 @@ static void churn(unsigned seed) {
         case 8: dup2(ends[choice % 2], fd); break;
         case 9: fcntl(fd, choice % 2 ? F_SETFD : F_SETFL, FD_CLOEXEC | O_APPEND); break;
         case 10: lseek(fd, choice, SEEK_SET), write(ends[1], "x", 1); break;
+        case 11: dup(fd), open("/dev/null", O_RDONLY); break;
+        case 12: socketpair(AF_UNIX, SOCK_STREAM, 0, (int[2]){0}), eventfd(choice, 0); break;
+        case 13: epoll_ctl(epoll_create1(0), EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN}); break;
+        case 14: pwrite(memfd, "x", 1, choice % PAGE); break;
         // The kernel does the writing, since it shrugs at what is gone or read-only.
         default: syscall(SYS_getrandom, at, size, 0);
         }

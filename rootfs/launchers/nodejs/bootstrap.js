@@ -1,6 +1,7 @@
 // Runs a Node.js Lambda handler against the Lambda Runtime API.
 'use strict';
 
+const connections = require('./connections.js');
 const { describe, LauncherError } = require('./errors.js');
 const { call, load } = require('./handler.js');
 const imports = require('./imports.js');
@@ -55,10 +56,9 @@ class Server {
     this.#requestId = id;
     logging.setRequestId(id);
     this.#setTraceId(headers['Lambda-Runtime-Trace-Id']);
-    if (headers['Lambda-Runtime-Fcfaas-Reseed']) randomness.reseed();
-    if (headers['Lambda-Runtime-Fcfaas-Reseed'] && !isWarmup) timers.postponeOverdue();
 
-    call(code, headers, body, (failed, result) => {
+    /** @type {(failed: boolean, result: string) => void} */
+    const answer = (failed, result) => {
       this.#requestId = undefined;
       if (failed) console.error('Invoke Error', result);
       // Or the checkpoint might be so near a collection that every request has one.
@@ -66,7 +66,13 @@ class Server {
       const route = `invocation/${id}/${failed ? 'error' : 'response'}`;
       this.#api.postAndAskForEvent(route, result, imports.take());
       setImmediate(() => this.#serve(code));
-    });
+    };
+    const request = () => call(code, headers, body, answer);
+    const followsCheckpoint = headers['Lambda-Runtime-Fcfaas-Reseed'] && !isWarmup;
+    if (!followsCheckpoint) return request();
+    randomness.reseed();
+    timers.postponeOverdue();
+    connections.afterNoticingCuts(request);
   }
 
   /** @param {string | undefined} traceId */
@@ -92,6 +98,7 @@ async function main() {
   timers.install();
   imports.install();
   const server = new Server(await RuntimeApi.connect(process.env.AWS_LAMBDA_RUNTIME_API ?? ''));
+  connections.install();
   process.on('uncaughtException', (error) => server.abort(error, 129));
   process.on('unhandledRejection', (reason) => {
     server.abort(new LauncherError('UnhandledPromiseRejection', String(reason), reason), 128);

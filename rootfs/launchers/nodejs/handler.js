@@ -36,7 +36,7 @@ async function load(root, name) {
   }
   const exported = await importModule(path.join(root, moduleName)).catch((error) => {
     if (error instanceof SyntaxError) {
-      throw new LauncherError('UserCodeSyntaxError', String(error), error);
+      throw new LauncherError('UserCodeSyntaxError', `${error} (loading ${moduleName})`, error);
     }
     const isMissing = ['MODULE_NOT_FOUND', 'ERR_MODULE_NOT_FOUND'].includes(error?.code);
     throw isMissing ? new LauncherError('ImportModuleError', String(error), error) : error;

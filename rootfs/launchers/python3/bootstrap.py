@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 NEXT = b"GET /2018-06-01/runtime/invocation/next HTTP/1.1\r\nHost: lambda\r\n\r\n"
 POST = b"POST /2018-06-01/runtime/%b HTTP/1.1\r\nHost: lambda\r\n%bContent-Length: %d\r\n\r\n%b%b"
 RECEIVE_BYTES = 16 * 1024
+CO_COROUTINE = 0x80
 
 
 class LauncherError(Exception):
@@ -219,6 +220,8 @@ def load_handler(name: str) -> Handler:
     before_request = getattr(module, "fcfaas_before_request", None)
     if before_request is None:
         return handler
+    if getattr(getattr(before_request, "__code__", None), "co_flags", 0) & CO_COROUTINE:
+        raise TypeError("fcfaas_before_request cannot be async")
 
     def with_hook(event: object, context: LambdaContext) -> object:
         before_request()
@@ -228,10 +231,11 @@ def load_handler(name: str) -> Handler:
 
 
 def imports_header(known: int) -> bytes:
-    """Names the first few packages among the modules that follow the first `known`."""
-    packages = dict.fromkeys(str(name).partition(".")[0] for name in list(sys.modules)[known:])
+    """Names a module for each of a few packages, of those that follow the first `known`."""
     # A module moves to the end once its own imports are done, so the user's are last.
-    names = [name for name in reversed(packages) if name.isidentifier() and name[0] != "_"]
+    latest = {str(name).partition(".")[0]: str(name) for name in list(sys.modules)[known:]}
+    public = [name for name in reversed(latest.values()) if name[:1] != "_"]
+    names = [name for name in public if name.isprintable()]
     return f"Lambda-Runtime-Fcfaas-Imported: {', '.join(names[:3])}\r\n".encode() if names else b""
 
 
@@ -245,6 +249,8 @@ def reseed() -> None:
         random.seed(int.from_bytes(os.urandom(32)))
     if numpy_random := modules.get("numpy.random"):
         numpy_random.seed(memoryview(os.urandom(32)).cast("I").tolist())
+    if tempfile := modules.get("tempfile"):
+        vars(tempfile)["_name_sequence"] = None
     if ssl := modules.get("_ssl"):
         ssl.RAND_add(os.urandom(48), 48)
 

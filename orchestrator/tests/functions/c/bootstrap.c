@@ -18,11 +18,13 @@ static void call(const char *method, const char *route, const char *body) {
             "%s /2018-06-01/runtime/invocation/%s HTTP/1.1\r\n"
             "Connection: close\r\nContent-Length: %zu\r\n\r\n%s",
             method, route, strlen(body), body);
+    int duplicate = dup(connection);
     size_t length = 0;
-    for (ssize_t more; (more = read(connection, answer + length, sizeof answer - 1 - length)) > 0;)
+    for (ssize_t more; (more = read(duplicate, answer + length, sizeof answer - 1 - length)) > 0;)
         length += more;
     answer[length] = 0;
     close(connection);
+    close(duplicate);
 }
 
 int main(void) {
