@@ -65,8 +65,6 @@ pub struct Deployment {
     stored: Option<SnapshotRecord>,
     /// Made at deploy, or at the first request after a restart.
     source: OnceCell<Source>,
-    /// When init ran for the source.
-    initialised: Mutex<Option<Timestamp>>,
     _code: Lease,
 }
 
@@ -76,7 +74,10 @@ enum Source {
         rebuilt: bool,
     },
     /// Without VMs, each instance runs init itself.
-    Code(Blueprint),
+    Code {
+        blueprint: Blueprint,
+        staged: Timestamp,
+    },
 }
 
 /// A new instance.
@@ -120,7 +121,14 @@ impl Deployment {
                 .boot(&id, &function, &blueprint, &log)
                 .await?;
             trial.guest.end().await;
-            (Source::Code(blueprint), trial.loaded, trial.timings)
+            (
+                Source::Code {
+                    blueprint,
+                    staged: Timestamp::now(),
+                },
+                trial.loaded,
+                trial.timings,
+            )
         };
         let deployment = Self {
             record: FunctionRecord {
@@ -132,7 +140,6 @@ impl Deployment {
             health: Arc::default(),
             stored: None,
             source: OnceCell::new_with(Some(source)),
-            initialised: Mutex::new(Some(Timestamp::now())),
             _code: code,
             function,
             log,
@@ -158,7 +165,6 @@ impl Deployment {
             },
             stored: stored.filter(|stored| stored.revision == record.revision),
             source: OnceCell::new(),
-            initialised: Mutex::default(),
             log: FunctionLog::default(),
             health: Arc::default(),
             _code: workshop.store.lease(record.code),
@@ -177,7 +183,6 @@ impl Deployment {
             workshop: self.workshop.clone(),
             stored: None,
             source: OnceCell::new(),
-            initialised: Mutex::default(),
             _code: self.workshop.store.lease(self.record.code),
         };
         renewed
@@ -189,8 +194,11 @@ impl Deployment {
 
     /// How much of its maximum age it has used up: 0 if it has none, or has not started.
     pub fn staleness(&self) -> f64 {
-        let initialised = *self.initialised.lock();
-        initialised.map_or(0.0, |initialised| self.staleness_since(initialised))
+        match self.source.get() {
+            Some(Source::Snapshot { snapshot, .. }) => self.staleness_since(snapshot.initialised),
+            Some(Source::Code { staged, .. }) => self.staleness_since(*staged),
+            None => 0.0,
+        }
     }
 
     fn staleness_since(&self, initialised: Timestamp) -> f64 {
@@ -205,7 +213,7 @@ impl Deployment {
     pub fn snapshot(&self) -> Option<&Arc<FunctionSnapshot>> {
         match self.source.get()? {
             Source::Snapshot { snapshot, .. } => Some(snapshot),
-            Source::Code(_) => None,
+            Source::Code { .. } => None,
         }
     }
 
@@ -246,7 +254,7 @@ impl Deployment {
                     start,
                 })
             }
-            Source::Code(blueprint) => {
+            Source::Code { blueprint, .. } => {
                 let launcher = &self.workshop.launcher;
                 let booted = launcher
                     .boot(id, &self.function, blueprint, &self.log)
@@ -288,7 +296,6 @@ impl Deployment {
         if let Some(stored) = self.stored.clone().filter(is_usable) {
             match FunctionSnapshot::load(workshop, function, stored).await {
                 Ok(snapshot) => {
-                    *self.initialised.lock() = Some(snapshot.initialised);
                     return Ok(Source::Snapshot {
                         snapshot,
                         rebuilt: false,
@@ -313,12 +320,13 @@ impl Deployment {
         })
         .await?;
         if !is_vm {
-            *self.initialised.lock() = Some(Timestamp::now());
-            return Ok(Source::Code(blueprint));
+            return Ok(Source::Code {
+                blueprint,
+                staged: Timestamp::now(),
+            });
         }
         let (snapshot, _) =
             FunctionSnapshot::build(workshop, function, blueprint, &self.log).await?;
-        *self.initialised.lock() = Some(snapshot.initialised);
         self.persist(snapshot.clone()).await;
         Ok(Source::Snapshot {
             snapshot,

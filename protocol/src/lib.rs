@@ -35,3 +35,6 @@ pub const MAX_REQUEST_BYTES: usize = 6 * 1024 * 1024;
 
 /// Lambda's limit on a response.
 pub const MAX_RESPONSE_BYTES: usize = 6_291_556;
+
+/// The user and group that functions run as in a guest, as on Lambda.
+pub const FUNCTION_UID: u32 = 993;

@@ -44,7 +44,8 @@ pub use crate::initramfs::Initramfs;
 pub use crate::kernel::Kernel;
 pub use crate::launchers::Launchers;
 pub use crate::program::{HOST_PROGRAMS, MissingProgram, find_program};
-pub use crate::root::{FUNCTION_UID, Root};
+pub use crate::root::Root;
+pub use fcfaas_protocol::FUNCTION_UID;
 
 /// Hears of each slow step as it starts. A cache hit reports nothing.
 pub trait Progress: Sync {

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use fcfaas_protocol::Runtime;
+use fcfaas_protocol::{FUNCTION_UID, Runtime};
 
 use crate::cache::{Cache, Digest, Entry, Slot, Workshop};
 use crate::error::{Error, IoContext};
@@ -13,9 +13,6 @@ use crate::{Progress, debian, erofs, files, program};
 
 /// Raise this when the same inputs give another result.
 const REVISION: &str = "1";
-
-/// The user and group that the images' `/etc/passwd` has for functions.
-pub const FUNCTION_UID: u32 = 993;
 
 /// What native extensions link to, and what a `bootstrap` script tends to call.
 const BASE_PACKAGES: &[&str] = &[

@@ -11,16 +11,13 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::UNIX_EPOCH;
 
-use fcfaas_protocol::Hello;
+use fcfaas_protocol::{FUNCTION_UID, Hello};
 use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, clock_settime};
 
 use crate::error::{Result, Step};
 use crate::platform::{Layout, Platform};
 use channel::Listener;
-
-/// The user that Lambda runs functions as.
-const FUNCTION_UID: u32 = 993;
 
 /// A booted guest.
 #[derive(Debug)]

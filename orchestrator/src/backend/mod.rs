@@ -21,7 +21,7 @@ use fcfaas_rootfs::Root;
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
 
-use crate::host::Staged;
+use crate::host::{Staged, cpu};
 pub use child::Child;
 pub use choice::{BackendChoice, agent_binary, check, choose, create};
 pub use firecracker::{check_version as firecracker_version, find_binaries as find_firecracker};
@@ -114,7 +114,9 @@ pub trait Backend: Send + Sync {
     fn kind(&self) -> BackendKind;
 
     /// Whether guests run under emulation, where times are good for ratios only.
-    fn is_emulated(&self) -> bool;
+    fn is_emulated(&self) -> bool {
+        cpu::is_emulated()
+    }
 
     /// Changes whenever this backend's earlier snapshots might not run.
     fn fingerprint(&self) -> &str;

@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 
 use super::{Backend, BackendKind, Blueprint, Child, Gauge, Machine, Started};
 use crate::blocking;
-use crate::host::{Cgroups, Host, cpu};
+use crate::host::{Cgroups, Host};
 
 pub struct Process {
     host: Arc<Host>,
@@ -36,10 +36,6 @@ impl Process {
 impl Backend for Process {
     fn kind(&self) -> BackendKind {
         BackendKind::Process
-    }
-
-    fn is_emulated(&self) -> bool {
-        cpu::is_emulated()
     }
 
     fn fingerprint(&self) -> &str {

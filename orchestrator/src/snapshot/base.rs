@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fcfaas_dedup::{Image, Zeros};
+use fcfaas_dedup::{Image, Pages, Zeros};
 use fcfaas_snapshots::{Digest, Record, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -143,17 +143,9 @@ impl Workshop {
             return Ok(None);
         };
         let pages = Image::from_bytes(&self.store.blob(record.image)?, None)?.decode(&Zeros)?;
-        Ok(Some(Base {
-            key,
-            id: record.image,
-            memory: Arc::new(MemoryFile::new(
-                &self.launcher.host.scratch,
-                ram_bytes,
-                &pages,
-            )?),
-            device_state: self.store.blob(record.device_state)?,
-            boot: record.boot,
-        }))
+        let device_state = self.store.blob(record.device_state)?;
+        self.stage_base(key, &record, device_state, &pages, ram_bytes)
+            .map(Some)
     }
 
     async fn build_base(self: &Arc<Self>, key: String, blueprint: &Blueprint) -> Result<Base> {
@@ -191,16 +183,24 @@ impl Workshop {
             boot,
         };
         self.store.put(&key, &record)?;
+        self.stage_base(key, &record, device_state, &pages, ram_bytes)
+    }
+
+    fn stage_base(
+        &self,
+        key: String,
+        record: &BaseRecord,
+        device_state: Vec<u8>,
+        pages: &Pages,
+        ram_bytes: u64,
+    ) -> Result<Base> {
+        let memory = MemoryFile::new(&self.launcher.host.scratch, ram_bytes, pages)?;
         Ok(Base {
             key,
             id: record.image,
-            memory: Arc::new(MemoryFile::new(
-                &self.launcher.host.scratch,
-                ram_bytes,
-                &pages,
-            )?),
+            memory: Arc::new(memory),
             device_state,
-            boot,
+            boot: record.boot,
         })
     }
 }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::memory_file::{MEMORY_FILE_NAME, MappedFile};
 use super::{Backend, BackendKind, Blueprint, BootFiles, Child, Restore, Started};
 use crate::blocking;
-use crate::host::{Host, Staged, cpu};
+use crate::host::{Host, Staged};
 pub use binaries::{check_version, find_binaries};
 use jail::{Cell, Jail, Jailer};
 use vm::Vm;
@@ -92,10 +92,6 @@ impl Shared {
 impl Backend for Firecracker {
     fn kind(&self) -> BackendKind {
         BackendKind::Firecracker
-    }
-
-    fn is_emulated(&self) -> bool {
-        cpu::is_emulated()
     }
 
     fn fingerprint(&self) -> &str {
