@@ -20,22 +20,50 @@ pub(crate) struct Host {
 pub(crate) struct Deployed {
     pub isolation: String,
     pub warnings: Vec<String>,
+    /// What its base took when it was booted, for this deploy or an earlier one.
+    pub boot_ms: f64,
+    pub init_ms: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Function {
+    pub name: String,
+    pub snapshot_bytes: u64,
+    pub stored_bytes: u64,
+    pub code_bytes: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Instance {
     pub id: String,
+    pub function: String,
+    pub state: String,
+    pub activity: String,
     pub tracker: String,
     pub requests: u64,
     pub rewinds: u64,
     pub last_rewind_us: u64,
     pub last_rewind_pages: u64,
+    pub private_bytes: u64,
+    pub stored_bytes: u64,
+}
+
+/// What a request waited for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Start {
+    Warm,
+    Clone,
+    Wake,
+    Boot,
 }
 
 pub(crate) struct Reply<T> {
     pub result: T,
     pub instance: String,
-    pub is_warm: bool,
+    pub start: Start,
+    /// Whether a clone came from the pool.
+    pub is_pooled: bool,
 }
 
 /// One keep-alive connection.
@@ -71,6 +99,20 @@ impl Client {
         read(&mut request.call()?).map(drop)
     }
 
+    pub fn functions(&self) -> Result<Vec<Function>> {
+        parse(&mut self.agent.get(self.url("functions")).call()?)
+    }
+
+    /// Leaves only patches of a function's instances and of its snapshot.
+    pub fn dedup(&self, name: &str) -> Result<()> {
+        self.post(&format!("functions/{name}/dedup"))
+    }
+
+    /// As `dedup`, but the function keeps its merged memory file.
+    pub fn dedup_instances(&self, name: &str) -> Result<()> {
+        self.post(&format!("functions/{name}/dedup?snapshot=false"))
+    }
+
     /// The daemon answers once the rewinds of answered requests are over.
     pub fn instances(&self) -> Result<Vec<Instance>> {
         parse(&mut self.agent.get(self.url("instances")).call()?)
@@ -84,8 +126,14 @@ impl Client {
         Ok(Reply {
             result,
             instance: header("x-fcfaas-instance").unwrap_or_default().to_owned(),
-            is_warm: header("x-fcfaas-start") == Some("warm"),
+            start: serde_json::from_value(header("x-fcfaas-start").into())
+                .context("the answer does not say how it started")?,
+            is_pooled: header("x-fcfaas-pooled") == Some("true"),
         })
+    }
+
+    fn post(&self, route: &str) -> Result<()> {
+        read(&mut self.agent.post(self.url(route)).send_empty()?).map(drop)
     }
 
     fn url(&self, route: &str) -> String {

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-/// No instance is deduplicated while it waits for its turn.
-const CONFIG: &str = "idle_seconds = 86400\n";
+/// Unless a benchmark says otherwise, no instance is deduplicated while it waits its turn.
+const NEVER_IDLE: &str = "idle_seconds = 86400\n";
 
 pub(crate) struct Daemon {
     pub endpoint: String,
@@ -19,11 +19,16 @@ pub(crate) struct Daemon {
 }
 
 impl Daemon {
-    /// Starts `binary` on a free loopback port, with a state folder of its own.
-    pub fn start(binary: &Path, backend: &str) -> Result<Self> {
+    /// Starts `binary`, or else the `fcfaas` beside this program, on a free loopback port
+    /// and with a state folder of its own. `settings` are lines of its configuration file.
+    pub fn start(binary: Option<&Path>, backend: &str, settings: &str) -> Result<Self> {
+        let sibling = std::env::current_exe()?.with_file_name("fcfaas");
+        let binary = binary.unwrap_or(&sibling);
         let folder = TempDir::with_prefix("fcfaas-bench-")?;
         let [config, state, log] = ["config.toml", "state", "log"].map(|it| folder.path().join(it));
-        fs::write(&config, CONFIG)?;
+        let sets_idle = settings.lines().any(|it| it.starts_with("idle_seconds"));
+        let defaults = if sets_idle { "" } else { NEVER_IDLE };
+        fs::write(&config, [defaults, settings].concat())?;
         let mut serve = Command::new(binary);
         serve.args(["serve", "--listen=127.0.0.1:0", "--backend", backend]);
         serve

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Bench;
 use super::workloads::{Language, Weight, Workload};
-use crate::client::{Instance, Reply};
+use crate::client::{Instance, Reply, Start};
 
 /// The most bytes that an event is padded with.
 const PADDING: u64 = 1024;
@@ -145,7 +145,7 @@ impl<'a> Function<'a> {
                 if mode == Mode::Restart {
                     !is_same
                 } else {
-                    is_same && reply.is_warm
+                    is_same && reply.start == Start::Warm
                 },
                 "under {mode:?}, instance {} followed {previous}",
                 reply.instance

@@ -88,9 +88,7 @@ impl Bench {
         let (client, daemon) = match &args.endpoint {
             Some(endpoint) => (Client::new(endpoint), None),
             None => {
-                let sibling = std::env::current_exe()?.with_file_name("fcfaas");
-                let daemon =
-                    Daemon::start(args.fcfaas.as_ref().unwrap_or(&sibling), &args.backend)?;
+                let daemon = Daemon::start(args.fcfaas.as_deref(), &args.backend, "")?;
                 (Client::new(&daemon.endpoint), Some(daemon))
             }
         };

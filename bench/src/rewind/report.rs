@@ -7,10 +7,8 @@ use super::comparison::Comparison;
 use super::endurance::Endurance;
 use super::faults::first_and_steady;
 use super::function::Mode;
-use super::targets::Target;
+use crate::report::{Row, Target, heading, table, verdicts};
 use crate::stats::median;
-
-type Row = Vec<String>;
 
 pub(super) fn render(results: &Results, targets: &[Target]) -> String {
     let host = &results.host;
@@ -18,10 +16,7 @@ pub(super) fn render(results: &Results, targets: &[Target]) -> String {
         true => format!("{tracker}, emulated"),
         false => tracker.to_owned(),
     };
-    let mut text = format!("fcfaas {} on the {} backend.\n", host.version, host.backend);
-    if host.emulated {
-        text += "The guests are emulated, so only the ratios mean anything.\n";
-    }
+    let mut text = heading(host);
 
     let added = |it: &Comparison, mode| Some(format!("{:+.0}", it.added(mode)?));
     let relative = |it: &Comparison, mode| Some(format!("{:.3}", it.relative(mode)?));
@@ -94,22 +89,7 @@ pub(super) fn render(results: &Results, targets: &[Target]) -> String {
     let rows = results.endurance.iter().flat_map(holdings);
     text += &table("Endurance: from the first tenth to the last", &heads, rows);
 
-    let rows = targets.iter().map(|it| {
-        let verdict = if it.met { "met" } else { "MISSED" };
-        let (ratio, at_most) = (format!("{:.3}", it.ratio), format!("{:.2}", it.at_most));
-        vec![
-            it.measure.clone(),
-            ratio,
-            at_most,
-            verdict.to_owned(),
-            label(&it.tracker),
-        ]
-    });
-    text + &table(
-        "Targets",
-        &["measure", "ratio", "at most", "verdict", "tracker"],
-        rows,
-    )
+    text + &verdicts(targets, host.emulated)
 }
 
 fn comparisons(
@@ -154,24 +134,4 @@ fn holdings(endurance: &Endurance) -> impl Iterator<Item = Row> {
             format!("{} to {}", first.descriptors, last.descriptors),
         ]
     })
-}
-
-/// Nothing, if there are no rows.
-fn table(title: &str, heads: &[impl ToString], rows: impl Iterator<Item = Row>) -> String {
-    let mut rows: Vec<Row> = rows.collect();
-    if rows.is_empty() {
-        return String::new();
-    }
-    rows.insert(0, heads.iter().map(ToString::to_string).collect());
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..heads.len()).filter_map(width).collect();
-    rows.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
-    let lines = rows.iter().map(|row| {
-        let cells = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("| {cell:width$} "));
-        cells.collect::<String>() + "|\n"
-    });
-    format!("\n{title}\n\n{}", lines.collect::<String>())
 }

@@ -1,7 +1,5 @@
 //! The targets, and how the samples measure up to them.
 
-use serde::Serialize;
-
 use super::Results;
 use super::comparison::Comparison;
 use super::endurance::{Endurance, Stage};
@@ -9,6 +7,7 @@ use super::faults::first_and_steady;
 use super::footprint::PROCESS_BYTES;
 use super::function::Mode;
 use super::workloads::{FILL, NODE_NOOP, PYTHON_NOOP};
+use crate::report::Target;
 use crate::stats::{median, paired};
 
 /// The latency target is for handlers that take at least this long.
@@ -16,27 +15,6 @@ const LONG_HANDLER_MICROS: f64 = 10_000.0;
 /// What "no growth" allows for: allocators that settle, and noise.
 const MEMORY_TOLERANCE: f64 = 1.05;
 const LATENCY_TOLERANCE: f64 = 1.05;
-
-#[derive(Debug, Serialize)]
-pub(super) struct Target {
-    pub measure: String,
-    pub tracker: String,
-    pub ratio: f64,
-    pub at_most: f64,
-    pub met: bool,
-}
-
-impl Target {
-    fn new(measure: impl Into<String>, tracker: &str, ratio: f64, at_most: f64) -> Self {
-        Self {
-            measure: measure.into(),
-            tracker: tracker.to_owned(),
-            ratio,
-            at_most,
-            met: ratio <= at_most,
-        }
-    }
-}
 
 /// Every target that the run has samples for.
 pub(super) fn judge(results: &Results) -> Vec<Target> {
@@ -50,7 +28,7 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
             let measure = format!("{label} no-op: time added, to {}'s", rival.name());
             // A rival that seems to add nothing was lost in the noise, and is not beaten.
             let ratio = it.added(Mode::Rewind)? / it.added(rival)?.max(0.0);
-            Some(Target::new(measure, &it.tracker, ratio, at_most))
+            Some(Target::tracked(measure, &it.tracker, ratio, at_most))
         }));
     }
     if let Some(pages) = &results.pages {
@@ -66,7 +44,7 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
                 &pages.rewind,
             ),
         ] {
-            targets.push(Target::new(
+            targets.push(Target::tracked(
                 measure,
                 &pages.tracker,
                 paired(times, base, |a, b| a / b),
@@ -81,7 +59,7 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
     ] {
         targets.extend(find(comparisons, FILL).and_then(|it| {
             let measure = format!("Filling 64 MiB {pace}, to reuse");
-            Some(Target::new(
+            Some(Target::tracked(
                 measure,
                 &it.tracker,
                 it.relative(Mode::Rewind)?,
@@ -95,12 +73,17 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
             "Faults in a steady request, to the first's ({})",
             faults.workload
         );
-        targets.push(Target::new(measure, &faults.tracker, steady / first, 0.1));
+        targets.push(Target::tracked(
+            measure,
+            &faults.tracker,
+            steady / first,
+            0.1,
+        ));
     }
     if let Some(memory) = &results.memory {
         let extra = (memory.rewind_bytes as f64 - memory.reuse_bytes as f64) / PROCESS_BYTES;
         let measure = "Extra memory with 5% of 200 MiB written, to the process";
-        targets.push(Target::new(measure, &memory.tracker, extra, 0.15));
+        targets.push(Target::tracked(measure, &memory.tracker, extra, 0.15));
     }
     targets.extend(results.endurance.iter().flat_map(growth));
     targets
@@ -123,13 +106,13 @@ fn latency(comparisons: &[Comparison]) -> Vec<Target> {
     let typical = median(ratios.iter().map(|(ratio, _)| *ratio));
     let (count, name) = (ratios.len(), slowest.workload);
     vec![
-        Target::new(
+        Target::tracked(
             format!("Latency at low load, to reuse: median of {count} handlers"),
             &slowest.tracker,
             typical,
             1.03,
         ),
-        Target::new(
+        Target::tracked(
             format!("The same: the worst ({name})"),
             &slowest.tracker,
             worst,
@@ -146,7 +129,7 @@ fn growth(endurance: &Endurance) -> Vec<Target> {
             "{} requests, later half to earlier: {what}",
             endurance.requests
         );
-        Target::new(measure, &endurance.tracker, ratio, at_most)
+        Target::tracked(measure, &endurance.tracker, ratio, at_most)
     };
     let rise = |read: &dyn Fn(&Stage) -> f64| {
         median(late.iter().map(read)) / median(early.iter().map(read))
