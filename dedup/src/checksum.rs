@@ -10,6 +10,11 @@ pub(crate) fn checksum(bytes: &[u8]) -> u64 {
     XxHash3_64::oneshot(bytes)
 }
 
+pub(crate) fn checksum_of_all<'a>(parts: impl Iterator<Item = &'a [u8]>) -> u64 {
+    let each = parts.flat_map(|part| checksum(part).to_le_bytes());
+    checksum(&each.collect::<Vec<_>>())
+}
+
 /// The checksum of a sequence of pages and their indexes.
 ///
 /// It is built from each page's own checksum, which the encoder needs anyway

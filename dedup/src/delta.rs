@@ -39,7 +39,7 @@ pub fn decode(delta: &[u8], reference: &[u8]) -> Result<Vec<u8>, Error> {
         VERSION => {}
         other => return Err(Error::Version(other)),
     }
-    let expected = u64::from_le_bytes(reader.array()?);
+    let expected = reader.word()?;
     let limit = delta.len().saturating_mul(MAX_EXPANSION);
     let mut bytes = Vec::new();
     frame::decompress(

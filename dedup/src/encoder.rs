@@ -18,8 +18,15 @@ use crate::{Image, Page, PageIndex, Pages, Parent, Registry};
 const MAX_CANDIDATES: usize = 4;
 /// The bytes that a piece must save to be worth holding and decompressing another block.
 const BLOCK_TOLL: u32 = 128;
+/// The pages between two looks at whether the work is still wanted.
+const PAGES_PER_POLL: usize = 16;
 
-pub(crate) fn encode(pages: &Pages, parent: &dyn Parent, registry: Option<&Registry>) -> Image {
+pub(crate) fn encode(
+    pages: &Pages,
+    parent: &dyn Parent,
+    registry: Option<&Registry>,
+    cancelled: &dyn Fn() -> bool,
+) -> Option<Image> {
     let mut encoder = Encoder {
         parent,
         shelf: Shelf::new(registry, pages.len()),
@@ -29,7 +36,10 @@ pub(crate) fn encode(pages: &Pages, parent: &dyn Parent, registry: Option<&Regis
     };
     let mut page_count = 0;
     let mut pages_checksum = PagesChecksum::default();
-    for (index, page) in pages.iter() {
+    for (position, (index, page)) in pages.iter().enumerate() {
+        if position % PAGES_PER_POLL == 0 && cancelled() {
+            return None;
+        }
         if page != parent.page(index) {
             let page_checksum = checksum(page);
             encoder.add(index, page, page_checksum);
@@ -45,14 +55,15 @@ pub(crate) fn encode(pages: &Pages, parent: &dyn Parent, registry: Option<&Regis
         Effort::Small
     };
     let mut context = CCtx::create();
+    let blocks = encoder.shelf.finish(effort, &mut context, cancelled)?;
     let mut compress = |stream: Vec<u8>| Frame::compress(&stream, Effort::Small, &mut context);
-    Image {
+    Some(Image {
         page_count,
         checksum: pages_checksum.finish(),
         recipes: compress(encoder.recipes.finish()),
         patches: encoder.patches.finish().map(compress),
-        blocks: encoder.shelf.finish(effort, &mut context),
-    }
+        blocks,
+    })
 }
 
 /// A page that the one being encoded might be copied from.

@@ -1,4 +1,4 @@
-//! An image as bytes.
+//! An image as bytes: a manifest, and blocks of base pages.
 //!
 //! ```text
 //! 4 bytes  "FCIM"
@@ -8,9 +8,12 @@
 //! frame    recipes (see `recipe`)
 //! frame×3  the masks, codes and literals of the patches (see `patch`)
 //! varint   blocks
-//! frame*   the blocks of base pages, in the order that recipes number them
+//! u64      XXH3 of each block's XXH3, in the order that recipes number them
 //! u64      XXH3 of all the bytes before it
 //! ```
+//!
+//! A block is a zstd frame. In one piece, an image is its manifest and then a
+//! `frame` for each block.
 //!
 //! A frame is a varint length and that many bytes of zstd; a `u64` is
 //! little-endian. Fingerprints are not stored, so they can change without a new
@@ -21,16 +24,24 @@ use std::sync::Arc;
 use zstd::zstd_safe::DCtx;
 
 use crate::block::{self, Block};
-use crate::checksum::checksum;
+use crate::checksum::{checksum, checksum_of_all};
 use crate::fingerprint::Fingerprint;
 use crate::frame::Frame;
 use crate::wire::{Reader, put_bytes, put_len};
 use crate::{Error, Image, Registry};
 
 const MAGIC: [u8; 4] = *b"FCIM";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 pub(crate) fn write(image: &Image) -> Vec<u8> {
+    let mut out = write_manifest(image);
+    for block in &image.blocks {
+        put_bytes(&mut out, block.frame().stored());
+    }
+    out
+}
+
+pub(crate) fn write_manifest(image: &Image) -> Vec<u8> {
     let mut out = MAGIC.to_vec();
     out.push(VERSION);
     put_len(&mut out, image.page_count);
@@ -39,44 +50,89 @@ pub(crate) fn write(image: &Image) -> Vec<u8> {
         put_bytes(&mut out, frame.stored());
     }
     put_len(&mut out, image.blocks.len());
-    for block in &image.blocks {
-        put_bytes(&mut out, block.frame().stored());
-    }
+    let blocks = image.blocks.iter().map(|block| block.frame().stored());
+    out.extend(checksum_of_all(blocks).to_le_bytes());
     out.extend(checksum(&out).to_le_bytes());
     out
 }
 
 pub(crate) fn read(bytes: &[u8], registry: Option<&Registry>) -> Result<Image, Error> {
-    let (body, trailer) = bytes.split_last_chunk().ok_or(Error::Damaged("image"))?;
-    let mut reader = Reader::new(body, "image");
-    if reader.array()? != MAGIC {
-        return Err(Error::Damaged("not an image"));
-    }
-    match reader.byte()? {
-        VERSION => {}
-        other => return Err(Error::Version(other)),
-    }
-    if checksum(body) != u64::from_le_bytes(*trailer) {
-        return Err(Error::Damaged("the image's bytes fail their checksum"));
+    let (manifest, mut reader) = Manifest::read(bytes)?;
+    let blocks = (0..manifest.block_count).map(|_| reader.bytes());
+    let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
+    reader.finish()?;
+    manifest.join(&blocks, registry)
+}
+
+pub(crate) fn read_parts(
+    manifest: &[u8],
+    blocks: &[Vec<u8>],
+    registry: Option<&Registry>,
+) -> Result<Image, Error> {
+    let (manifest, rest) = Manifest::read(manifest)?;
+    rest.finish()?;
+    manifest.join(blocks, registry)
+}
+
+struct Manifest {
+    /// As yet without blocks.
+    image: Image,
+    block_count: usize,
+    blocks_checksum: u64,
+}
+
+impl Manifest {
+    /// Also returns what follows the manifest.
+    fn read(bytes: &[u8]) -> Result<(Self, Reader<'_>), Error> {
+        let mut reader = Reader::new(bytes, "image");
+        if reader.array()? != MAGIC {
+            return Err(Error::Damaged("not an image"));
+        }
+        match reader.byte()? {
+            VERSION => {}
+            other => return Err(Error::Version(other)),
+        }
+        let page_count = reader.varint::<u32>()? as usize;
+        let pages_checksum = reader.word()?;
+        let mut frame = || reader.bytes().map(Frame::from_stored);
+        let manifest = Self {
+            image: Image {
+                page_count,
+                checksum: pages_checksum,
+                recipes: frame()?,
+                patches: [frame()?, frame()?, frame()?],
+                blocks: Box::default(),
+            },
+            block_count: reader.varint()?,
+            blocks_checksum: reader.word()?,
+        };
+        let body = &bytes[..bytes.len() - reader.rest().len()];
+        if checksum(body) != reader.word()? {
+            return Err(Error::Damaged("the image's bytes fail their checksum"));
+        }
+        Ok((manifest, reader))
     }
 
-    let page_count = reader.varint::<u32>()? as usize;
-    let checksum = u64::from_le_bytes(reader.array()?);
-    let mut frame = || reader.bytes().map(Frame::from_stored);
-    let recipes = frame()?;
-    let patches = [frame()?, frame()?, frame()?];
-    let mut context = DCtx::create();
-    let blocks = (0..reader.varint::<usize>()?)
-        .map(|_| load_block(Frame::from_stored(reader.bytes()?), registry, &mut context))
-        .collect::<Result<_, _>>()?;
-    reader.finish()?;
-    Ok(Image {
-        page_count,
-        checksum,
-        recipes,
-        patches,
-        blocks,
-    })
+    fn join(
+        self,
+        blocks: &[impl AsRef<[u8]>],
+        registry: Option<&Registry>,
+    ) -> Result<Image, Error> {
+        let blocks = blocks.iter().map(AsRef::as_ref);
+        if blocks.len() != self.block_count
+            || checksum_of_all(blocks.clone()) != self.blocks_checksum
+        {
+            return Err(Error::Damaged("the image's blocks fail their checksum"));
+        }
+        let mut context = DCtx::create();
+        let blocks = blocks
+            .map(|block| load_block(Frame::from_stored(block), registry, &mut context))
+            .collect::<Result<_, _>>()?;
+        Ok(Image {
+            blocks,
+            ..self.image
+        })
+    }
 }
 
 fn load_block(

@@ -21,13 +21,31 @@ pub struct Image {
     pub(crate) blocks: Box<[Arc<Block>]>,
 }
 
+/// An image as bytes, with its base pages apart.
+pub struct Parts<'a> {
+    /// All that is the image's alone.
+    pub manifest: Vec<u8>,
+    /// Blocks of base pages. Images that share one give the same bytes for it.
+    pub blocks: Vec<&'a [u8]>,
+}
+
 impl Image {
     /// Encodes those of `pages` that differ from the parent's, in time linear in their number.
     ///
     /// With a registry, the image uses base pages of earlier images and offers
     /// its own to later ones.
     pub fn encode(pages: &Pages, parent: &dyn Parent, registry: Option<&Registry>) -> Image {
-        encoder::encode(pages, parent, registry)
+        Self::try_encode(pages, parent, registry, &|| false).expect("nothing cancels it")
+    }
+
+    /// As [`Image::encode`], but gives up once `cancelled`, which it asks every few pages.
+    pub fn try_encode(
+        pages: &Pages,
+        parent: &dyn Parent,
+        registry: Option<&Registry>,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Option<Image> {
+        encoder::encode(pages, parent, registry, cancelled)
     }
 
     /// The pages that were encoded, less those that equalled the parent's.
@@ -67,6 +85,27 @@ impl Image {
     /// If the bytes are damaged or of another format version.
     pub fn from_bytes(bytes: &[u8], registry: Option<&Registry>) -> Result<Image, Error> {
         format::read(bytes, registry)
+    }
+
+    /// The image as parts, so that a store can keep each shared block once.
+    pub fn to_parts(&self) -> Parts<'_> {
+        Parts {
+            manifest: format::write_manifest(self),
+            blocks: self.blocks.iter().map(|it| it.frame().stored()).collect(),
+        }
+    }
+
+    /// As [`Image::from_bytes`], for what [`Image::to_parts`] gave.
+    ///
+    /// # Errors
+    ///
+    /// If a part is damaged, missing, out of order or of another format version.
+    pub fn from_parts(
+        manifest: &[u8],
+        blocks: &[Vec<u8>],
+        registry: Option<&Registry>,
+    ) -> Result<Image, Error> {
+        format::read_parts(manifest, blocks, registry)
     }
 
     pub(crate) fn streams(&self) -> impl Iterator<Item = &Frame> {

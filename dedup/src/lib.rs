@@ -54,7 +54,7 @@ mod wire;
 
 pub use catalog::{Catalog, Cataloged};
 pub use error::Error;
-pub use image::Image;
+pub use image::{Image, Parts};
 pub use pages::{PAGE_SIZE, Page, PageIndex, Pages};
 pub use parent::{Overlay, Parent, Zeros};
 pub use registry::Registry;

@@ -173,7 +173,7 @@ impl<'a> PatchReader<'a> {
 
     /// Applies the next patch to `draft`.
     pub fn apply(&mut self, draft: &mut Page) -> Result<(), Error> {
-        let line_mask = u64::from_le_bytes(self.masks.array()?);
+        let line_mask = self.masks.word()?;
         let stored_masks = self.masks.take(line_mask.count_ones() as usize)?;
         let mut word_masks = [0; LINES];
         for (line, &mask) in set_bits(line_mask).zip(stored_masks) {

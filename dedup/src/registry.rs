@@ -18,10 +18,12 @@ use crate::table::Table;
 /// [`Image::to_bytes`](crate::Image::to_bytes) writes those out. So each tenant
 /// needs a registry of its own, and **images that reach a disk must not share
 /// one with images of instances**, whose memory holds remains of requests.
+/// Instances get one [over](Registry::over) their functions' instead.
 #[derive(Default)]
 pub struct Registry {
     index: RwLock<Index>,
     dropped_blocks: Arc<AtomicUsize>,
+    below: Option<Arc<Registry>>,
 }
 
 /// Tells a registry that one of its blocks is gone, without taking its lock.
@@ -49,6 +51,14 @@ pub(crate) struct Sighting<'a> {
 }
 
 impl Registry {
+    /// A registry that also finds the pages of `below`, and never adds to them.
+    pub fn over(below: Arc<Registry>) -> Registry {
+        Self {
+            below: Some(below),
+            ..Self::default()
+        }
+    }
+
     /// The heap that the registry itself holds; images account for the pages.
     pub fn bytes(&self) -> usize {
         let index = self.write_pruned();
@@ -59,6 +69,11 @@ impl Registry {
             + dead * Block::HEADER_BYTES
     }
 
+    /// This registry, and each that it is over.
+    pub(crate) fn layers(&self) -> impl Iterator<Item = &Registry> {
+        std::iter::successors(Some(self), |registry| registry.below.as_deref())
+    }
+
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Index> {
         // The index only suggests pages, so even a half-updated one is safe to use.
         self.index.read().unwrap_or_else(PoisonError::into_inner)
@@ -66,7 +81,9 @@ impl Registry {
 
     /// The live block that has exactly this frame.
     pub(crate) fn existing(&self, frame: &Frame) -> Option<Arc<Block>> {
-        self.read().existing(frame, checksum(frame.stored()))
+        let frame_checksum = checksum(frame.stored());
+        self.layers()
+            .find_map(|registry| registry.read().existing(frame, frame_checksum))
     }
 
     /// Makes a block that later images can find, unless an equal one is alive.

@@ -71,11 +71,13 @@ impl<'a> Shelf<'a> {
 
     /// The page and offset at which the registry has a feature.
     pub fn find_shared(&mut self, key: u32) -> Option<(Shelved, u16)> {
-        let index = self.registry?.read();
-        let sighting = index.find(key)?;
-        let entry = self.entry_of(sighting.block)?;
-        let page = BasePage::new(entry, sighting.slot)?;
-        Some((Shelved(page), sighting.offset))
+        self.registry?.layers().find_map(|registry| {
+            let index = registry.read();
+            let sighting = index.find(key)?;
+            let entry = self.entry_of(sighting.block)?;
+            let page = BasePage::new(entry, sighting.slot)?;
+            Some((Shelved(page), sighting.offset))
+        })
     }
 
     /// The content of `page`, or `None` if no more blocks may be decompressed.
@@ -136,13 +138,19 @@ impl<'a> Shelf<'a> {
     }
 
     /// The blocks that the image holds, its own being compressed and published.
-    pub fn finish(mut self, effort: Effort, context: &mut CCtx) -> Box<[Arc<Block>]> {
+    pub fn finish(
+        mut self,
+        effort: Effort,
+        context: &mut CCtx,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Option<Box<[Arc<Block>]>> {
         self.entries
             .retain(|entry| entry.position_in_image.is_some());
         self.entries.sort_by_key(|entry| entry.position_in_image);
         let mut buffer = Vec::new();
         let blocks = self.entries.into_iter().map(|entry| match entry.content {
-            Content::Shared { block, .. } => block,
+            Content::Shared { block, .. } => Some(block),
+            Content::Own { .. } if cancelled() => None,
             Content::Own {
                 pages,
                 fingerprints,
@@ -152,10 +160,10 @@ impl<'a> Shelf<'a> {
                     .iter()
                     .for_each(|&page| buffer.extend_from_slice(page));
                 let frame = Frame::compress(&buffer, effort, context);
-                match self.registry {
+                Some(match self.registry {
                     Some(registry) => registry.publish(frame, &fingerprints),
                     None => Block::new(frame, None),
-                }
+                })
             }
         });
         blocks.collect()

@@ -58,6 +58,11 @@ impl<'a> Reader<'a> {
         self.array().map(|[byte]| byte)
     }
 
+    /// A little-endian `u64`.
+    pub fn word(&mut self) -> Result<u64, Error> {
+        self.array().map(u64::from_le_bytes)
+    }
+
     /// A varint that must fit in `T`.
     pub fn varint<T: TryFrom<u64>>(&mut self) -> Result<T, Error> {
         let mut value = 0;
@@ -78,7 +83,7 @@ impl<'a> Reader<'a> {
     }
 
     /// All that has not been read.
-    pub fn rest(self) -> &'a [u8] {
+    pub fn rest(&self) -> &'a [u8] {
         self.rest
     }
 

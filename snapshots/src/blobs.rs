@@ -1,40 +1,36 @@
 //! Content-addressed bytes, and their garbage collection.
 
-use std::collections::HashMap;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::store::{list, remove};
-use crate::{Digest, Error, Store};
+use crate::{Digest, Error, Lease, Store};
 
 pub(crate) const BLOBS: &str = "blobs";
-
-/// Keeps a blob from being collected while no record refers to it.
-#[derive(Debug, Clone)]
-pub struct Lease(Arc<Digest>);
-
-impl Lease {
-    /// The blob's name.
-    pub fn digest(&self) -> Digest {
-        *self.0
-    }
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Leases(Mutex<HashMap<Digest, Weak<Digest>>>);
-
-impl Leases {
-    fn lock(&self) -> MutexGuard<'_, HashMap<Digest, Weak<Digest>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 impl Store {
     /// Stores `bytes`. A damaged copy of them is mended.
     pub fn put_blob(&self, bytes: &[u8]) -> Result<Lease, Error> {
         let lease = self.lease(Digest::of(bytes));
         self.write(&self.blob_path(lease.digest()), bytes)?;
+        Ok(lease)
+    }
+
+    /// Stores `bytes` that can be made again, without waiting for the disk.
+    ///
+    /// A crash may lose or tear the blob, which [`Store::blob`] then reports. An
+    /// intact copy is not written again, and a damaged one is mended.
+    pub fn put_cached_blob(&self, bytes: &[u8]) -> Result<Lease, Error> {
+        let lease = self.lease(Digest::of(bytes));
+        let path = self.blob_path(lease.digest());
+        match fs::read(&path) {
+            Ok(found) if found == bytes => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.create_lazily(&path, bytes)?
+            }
+            _ => self.write(&path, bytes)?,
+        }
         Ok(lease)
     }
 
@@ -50,33 +46,34 @@ impl Store {
 
     /// Keeps the blob, if it is there, until the lease is dropped.
     pub fn lease(&self, digest: Digest) -> Lease {
-        let mut leases = self.leases.lock();
-        let slot = leases.entry(digest).or_default();
-        let held = slot.upgrade().unwrap_or_else(|| Arc::new(digest));
-        *slot = Arc::downgrade(&held);
-        Lease(held)
+        self.leases.grant(digest)
     }
 
     /// Removes the blobs that nothing refers to, and returns their number.
     ///
-    /// Fails, removing none, if a record is unreadable: it may refer to any.
+    /// It looks only at those that were let go since the last time, or that the
+    /// store had when it was opened.
+    ///
+    /// Fails, removing none, while a record is unreadable: it may refer to any.
     pub fn collect_garbage(&self) -> Result<usize, Error> {
-        // Leases are read before records, and none is granted meanwhile. So a blob
-        // that passes from a lease to a record is seen in one or the other.
-        let mut leases = self.leases.lock();
-        leases.retain(|_, lease| lease.strong_count() > 0);
-        let recorded = self.recorded_blobs()?;
+        self.lease_for_unread_records()?;
         let mut removed = 0;
+        self.leases.collect(|digest| {
+            removed += usize::from(remove(&self.blob_path(digest))?);
+            Ok(())
+        })?;
+        Ok(removed)
+    }
+
+    /// Makes the next collection look at every blob.
+    pub(crate) fn release_all_blobs(&self) -> Result<(), Error> {
         for path in list(&self.dir.join(BLOBS))? {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let unused = Digest::try_from(name.into_owned())
-                .is_ok_and(|digest| !leases.contains_key(&digest) && !recorded.contains(&digest));
-            if unused {
-                remove(&path)?;
-                removed += 1;
+            if let Ok(digest) = Digest::try_from(name.into_owned()) {
+                drop(self.lease(digest));
             }
         }
-        Ok(removed)
+        Ok(())
     }
 
     fn blob_path(&self, digest: Digest) -> PathBuf {

@@ -1,6 +1,6 @@
 //! Named JSON documents that refer to blobs.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use crate::store::{list, remove, sync_parent};
-use crate::{Digest, Error, Store};
+use crate::store::{list, lock, remove, sync_parent};
+use crate::{Digest, Error, Lease, Store};
 
 /// A kind of record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,6 +50,14 @@ struct Envelope<T> {
     value: T,
 }
 
+/// What the records on disk refer to. Its lock is held while one of them changes.
+#[derive(Debug, Default)]
+pub(crate) struct References {
+    leases: HashMap<PathBuf, Vec<Lease>>,
+    /// Records from before the store was opened, whose blobs are not yet known.
+    unread: HashSet<PathBuf>,
+}
+
 impl Store {
     /// Creates or replaces the record under `key`.
     pub fn put<R: Record>(&self, key: &str, record: &R) -> Result<(), Error> {
@@ -58,10 +66,17 @@ impl Store {
             blobs: record.blobs(),
             value: record,
         };
-        match serde_json::to_vec_pretty(&envelope) {
-            Ok(json) => self.write(&path, &json),
-            Err(source) => Err(Error::DamagedRecord { path, source }),
-        }
+        let json = match serde_json::to_vec_pretty(&envelope) {
+            Ok(json) => json,
+            Err(source) => return Err(Error::DamagedRecord { path, source }),
+        };
+        let leases = self.lease_all(&envelope.blobs);
+        let staged = self.stage_durably(&json);
+        let staged = staged.map_err(Error::io("write", &path))?;
+        self.change_record(&path, Some(leases), || {
+            let persisted = staged.persist(&path).map_err(|it| it.error);
+            persisted.map(drop).map_err(Error::io("write", &path))
+        })
     }
 
     /// Reads the record under `key`, if there is one.
@@ -73,8 +88,7 @@ impl Store {
     /// Removes the record under `key`, if there is one.
     pub fn remove(&self, table: Table, key: &str) -> Result<(), Error> {
         let path = self.record_path(table, key)?;
-        remove(&path)?;
-        sync_parent(&path).map_err(Error::io("remove", &path))
+        self.change_record(&path, None, || remove(&path).map(drop))
     }
 
     /// The keys in a table, sorted.
@@ -89,16 +103,56 @@ impl Store {
         Ok(keys)
     }
 
-    pub(crate) fn recorded_blobs(&self) -> Result<HashSet<Digest>, Error> {
-        let mut blobs = HashSet::new();
+    /// Makes the next collection read every record first.
+    pub(crate) fn note_unread_records(&self) -> Result<(), Error> {
+        let mut references = lock(&self.references);
         for table in Table::ALL {
             for key in self.keys(table)? {
-                if let Some(envelope) = read::<IgnoredAny>(&self.record_path(table, &key)?)? {
-                    blobs.extend(envelope.blobs);
-                }
+                references.unread.insert(self.record_path(table, &key)?);
             }
         }
-        Ok(blobs)
+        Ok(())
+    }
+
+    pub(crate) fn lease_for_unread_records(&self) -> Result<(), Error> {
+        let mut references = lock(&self.references);
+        for path in references.unread.clone() {
+            if let Some(envelope) = read::<IgnoredAny>(&path)? {
+                let leases = self.lease_all(&envelope.blobs);
+                references.leases.insert(path.clone(), leases);
+            }
+            references.unread.remove(&path);
+        }
+        references.unread.shrink_to_fit();
+        Ok(())
+    }
+
+    /// Runs `change` on a record's file, after which the record holds `leases`.
+    fn change_record(
+        &self,
+        path: &Path,
+        leases: Option<Vec<Lease>>,
+        change: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut references = lock(&self.references);
+        change()?;
+        // The old record's blobs stay until no crash can bring it back.
+        let synced = sync_parent(path).map_err(Error::io("sync", path));
+        if synced.is_err() {
+            let held = references.leases.entry(path.to_owned()).or_default();
+            held.extend(leases.into_iter().flatten());
+            return synced;
+        }
+        references.unread.remove(path);
+        match leases {
+            Some(leases) => references.leases.insert(path.to_owned(), leases),
+            None => references.leases.remove(path),
+        };
+        Ok(())
+    }
+
+    fn lease_all(&self, blobs: &[Digest]) -> Vec<Lease> {
+        blobs.iter().map(|&digest| self.lease(digest)).collect()
     }
 
     fn record_path(&self, table: Table, key: &str) -> Result<PathBuf, Error> {

@@ -4,10 +4,13 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::NamedTempFile;
 
-use crate::blobs::{BLOBS, Leases};
+use crate::blobs::BLOBS;
+use crate::leases::Leases;
+use crate::records::References;
 use crate::{Error, Table};
 
 const FORMAT_VERSION: &str = "1";
@@ -19,6 +22,7 @@ const PARTIAL: &str = "partial";
 pub struct Store {
     pub(crate) dir: PathBuf,
     pub(crate) leases: Leases,
+    pub(crate) references: Mutex<References>,
     _lock: File,
 }
 
@@ -35,24 +39,51 @@ impl Store {
         for leftover in list(&dir.join(PARTIAL))? {
             remove(&leftover)?;
         }
-        Ok(Self {
+        let store = Self {
             dir: dir.to_owned(),
             leases: Leases::default(),
+            references: Mutex::default(),
             _lock: lock,
-        })
+        };
+        store.note_unread_records()?;
+        store.release_all_blobs()?;
+        Ok(store)
     }
 
     /// Replaces `path`, so that a crash leaves either the old bytes or the new.
     pub(crate) fn write(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
         let write = || {
-            let mut file = NamedTempFile::new_in(self.dir.join(PARTIAL))?;
-            file.write_all(bytes)?;
-            file.as_file().sync_all()?;
-            file.persist(path)?;
+            self.stage_durably(bytes)?.persist(path)?;
             sync_parent(path)
         };
         write().map_err(Error::io("write", path))
     }
+
+    /// Creates `path` without waiting for the disk. A file that is there by now
+    /// stays, as it may be durable.
+    pub(crate) fn create_lazily(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
+        let create = || match self.stage(bytes)?.persist_noclobber(path) {
+            Err(it) if it.error.kind() != io::ErrorKind::AlreadyExists => Err(it.error),
+            _ => Ok(()),
+        };
+        create().map_err(Error::io("write", path))
+    }
+
+    pub(crate) fn stage_durably(&self, bytes: &[u8]) -> io::Result<NamedTempFile> {
+        let file = self.stage(bytes)?;
+        file.as_file().sync_all()?;
+        Ok(file)
+    }
+
+    fn stage(&self, bytes: &[u8]) -> io::Result<NamedTempFile> {
+        let mut file = NamedTempFile::new_in(self.dir.join(PARTIAL))?;
+        file.write_all(bytes)?;
+        Ok(file)
+    }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A store clears out some of its folders, so it must not adopt a user's.
@@ -109,9 +140,11 @@ pub(crate) fn list(dir: &Path) -> Result<Vec<PathBuf>, Error> {
         .map_err(Error::io("list", dir))
 }
 
-pub(crate) fn remove(path: &Path) -> Result<(), Error> {
+/// Returns whether the file was there.
+pub(crate) fn remove(path: &Path) -> Result<bool, Error> {
     match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome.map_err(Error::io("remove", path)),
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(Error::io("remove", path)(error)),
     }
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use fcfaas_snapshots::{Digest, Error, Record, Store, Table};
 use serde::{Deserialize, Serialize};
@@ -62,11 +63,56 @@ fn a_damaged_blob_is_refused_and_a_new_put_mends_it() {
 }
 
 #[test]
-fn a_damaged_record_stops_collection() {
+fn a_torn_cached_blob_is_replaced_and_an_intact_one_is_not_written_again() {
+    let (dir, store, _) = store_with_function();
+    let block = store.put_cached_blob(b"block").unwrap().digest();
+    let path = dir.path().join(format!("blobs/{block}"));
+    let inode = || fs::metadata(&path).unwrap().ino();
+    let first = inode();
+    store.put_cached_blob(b"block").unwrap();
+    assert_eq!(inode(), first);
+    for torn in ["", "blo", "\0\0\0\0\0"] {
+        fs::write(&path, torn).unwrap();
+        store.put_cached_blob(b"block").unwrap();
+        assert_eq!(store.blob(block).unwrap(), b"block");
+    }
+}
+
+#[test]
+fn a_shared_blob_goes_with_its_last_record() {
+    let (_dir, store, code) = store_with_function();
+    store.put("g", &Function(code)).unwrap();
+    let other = store.put_blob(b"other").unwrap().digest();
+    store.put("f", &Function(other)).unwrap();
+    assert_eq!(store.collect_garbage().unwrap(), 0);
+    store.put("g", &Function(other)).unwrap();
+    assert_eq!(store.collect_garbage().unwrap(), 1);
+    assert!(store.blob(code).is_err() && store.blob(other).is_ok());
+}
+
+#[test]
+fn only_the_first_collection_reads_records_and_finds_what_a_crash_left() {
     let (dir, store, code) = store_with_function();
+    store.put_blob(b"orphan").unwrap();
+    drop(store);
+    let store = Store::open(dir.path()).unwrap();
+    assert_eq!(store.collect_garbage().unwrap(), 1);
     fs::write(dir.path().join("functions/f.json"), "{").unwrap();
+    store.put_blob(b"unused").unwrap();
+    assert_eq!(store.collect_garbage().unwrap(), 1);
+    assert_eq!(store.blob(code).unwrap(), b"code");
+}
+
+#[test]
+fn a_damaged_record_stops_collection_until_it_is_removed() {
+    let (dir, store, code) = store_with_function();
+    drop(store);
+    fs::write(dir.path().join("functions/f.json"), "{").unwrap();
+    let store = Store::open(dir.path()).unwrap();
     assert!(store.collect_garbage().is_err());
     assert_eq!(store.blob(code).unwrap(), b"code");
+    store.remove(Table::Functions, "f").unwrap();
+    assert_eq!(store.collect_garbage().unwrap(), 1);
 }
 
 #[test]

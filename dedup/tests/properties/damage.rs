@@ -3,7 +3,7 @@
 use fcfaas_dedup::{Error, Image, PAGE_SIZE, Registry, Zeros};
 use twox_hash::XxHash3_64;
 
-use crate::memory::{assorted, for_seeds, noise, over_zeros, pages_at};
+use crate::memory::{assorted, for_seeds, noise, over_zeros, owned, pages_at};
 
 #[test]
 fn any_flipped_bit_or_cut_is_refused() {
@@ -26,18 +26,38 @@ fn damage_under_a_matching_trailer_gives_no_wrong_page() {
     for_seeds(20, |rng| {
         let pages = assorted(rng, 12, &[]);
         let image = Image::encode(&pages, &Zeros, None);
-        let (bytes, expected) = (image.to_bytes(), image.decode(&Zeros).unwrap());
+        let (parts, expected) = (image.to_parts(), image.decode(&Zeros).unwrap());
+        let blocks = owned(&parts.blocks);
         let registry = Registry::default();
         for _ in 0..200 {
-            let mut body = bytes[..bytes.len() - 8].to_vec();
+            let mut body = parts.manifest[..parts.manifest.len() - 8].to_vec();
             // Half of the damage goes to the start, where the lengths are.
             let reach = if rng.bool() { body.len() } else { 40 };
             body[rng.usize(..reach)] = rng.u8(..);
             body.extend(XxHash3_64::oneshot(&body).to_le_bytes());
-            let loaded = Image::from_bytes(&body, Some(&registry));
+            let loaded = Image::from_parts(&body, &blocks, Some(&registry));
             if let Ok(decoded) = loaded.and_then(|image| image.decode(&Zeros)) {
                 assert_eq!(decoded, expected);
             }
+        }
+    });
+}
+
+#[test]
+fn blocks_that_are_altered_missing_or_out_of_order_are_refused() {
+    for_seeds(1, |rng| {
+        let image = Image::encode(&pages_at(0, &noise(rng, 100)), &Zeros, None);
+        let parts = image.to_parts();
+        let mishaps: [fn(&mut Vec<Vec<u8>>); 4] = [
+            |blocks| blocks[1][100] ^= 1,
+            |blocks| blocks.swap(0, 1),
+            |blocks| drop(blocks.pop()),
+            |blocks| blocks.push(Vec::new()),
+        ];
+        for mishap in mishaps {
+            let mut blocks = owned(&parts.blocks);
+            mishap(&mut blocks);
+            assert!(Image::from_parts(&parts.manifest, &blocks, None).is_err());
         }
     });
 }

@@ -18,6 +18,10 @@ pub fn over_zeros(pages: &Pages) -> Overlay<'_> {
     }
 }
 
+pub fn owned(blocks: &[&[u8]]) -> Vec<Vec<u8>> {
+    blocks.iter().map(|block| block.to_vec()).collect()
+}
+
 /// `bytes` as consecutive pages from `first`.
 pub fn pages_at(first: u32, bytes: &[u8]) -> Pages {
     let indexes = (first..).map(PageIndex).take(bytes.len() / PAGE_SIZE);

@@ -1,9 +1,12 @@
 //! Base pages live exactly as long as an image needs them.
 
+use std::cell::Cell;
+use std::sync::Arc;
+
 use fastrand::Rng;
 use fcfaas_dedup::{Image, PAGE_SIZE, Pages, Registry, Zeros};
 
-use crate::memory::{assorted, for_seeds, noise, pages_at};
+use crate::memory::{assorted, for_seeds, noise, owned, pages_at};
 use crate::round_trip::changed;
 
 /// Encodes related images and drops them at random, checking the survivors at each step.
@@ -102,4 +105,50 @@ fn scattered_matches_do_not_pin_a_whole_registry() {
     drop(large);
     assert!(small.stored_bytes() < bytes.len() / 3);
     assert_eq!(small.decode(&Zeros).unwrap(), scattered);
+}
+
+#[test]
+fn shared_blocks_are_the_same_bytes_in_each_images_parts() {
+    let bytes = noise(&mut Rng::with_seed(0), 64);
+    let registry = Registry::default();
+    let first = Image::encode(&pages_at(0, &bytes), &Zeros, Some(&registry));
+    let pages = pages_at(9, &bytes[PAGE_SIZE..]);
+    let second = Image::encode(&pages, &Zeros, Some(&registry));
+    let parts = second.to_parts();
+    assert!(parts.blocks == first.to_parts().blocks);
+    assert!(parts.manifest.len() < 500);
+    let loaded = Image::from_parts(&parts.manifest, &owned(&parts.blocks), None).unwrap();
+    assert_eq!(loaded.decode(&Zeros).unwrap(), pages);
+}
+
+#[test]
+fn a_registry_uses_the_pages_below_it_and_never_the_reverse() {
+    let rng = &mut Rng::with_seed(0);
+    let (public, secret) = (noise(rng, 32), noise(rng, 32));
+    let below = Arc::new(Registry::default());
+    let above = Registry::over(below.clone());
+    let function = Image::encode(&pages_at(0, &public), &Zeros, Some(&below));
+    let both = pages_at(0, &[&public[..], &secret].concat());
+    let instance = Image::encode(&both, &Zeros, Some(&above));
+    let held = instance.to_parts().blocks;
+    assert!(held.starts_with(&function.to_parts().blocks));
+
+    let later = Image::encode(&pages_at(0, &secret[PAGE_SIZE..]), &Zeros, Some(&below));
+    assert!(later.to_parts().blocks.iter().all(|it| !held.contains(it)));
+}
+
+#[test]
+fn an_encoding_that_is_cancelled_at_any_point_leaves_nothing_behind() {
+    let pages = pages_at(0, &noise(&mut Rng::with_seed(0), 128));
+    let registry = Registry::default();
+    for patience in 0.. {
+        let polls = Cell::new(0);
+        let cancelled = || polls.replace(polls.get() + 1) >= patience;
+        if let Some(image) = Image::try_encode(&pages, &Zeros, Some(&registry), &cancelled) {
+            assert!(patience >= 8);
+            assert_eq!(image.decode(&Zeros).unwrap(), pages);
+            break;
+        }
+        assert_eq!((polls.get(), registry.bytes()), (patience + 1, 0));
+    }
 }
