@@ -46,6 +46,7 @@ mod pages;
 mod parent;
 mod patch;
 mod plan;
+pub mod policy;
 mod recipe;
 mod registry;
 mod shelf;

@@ -1,0 +1,72 @@
+//! What is started ahead of requests, when memory is to spare.
+
+use std::time::Duration;
+
+use super::draft::{Cut, Draft};
+use super::expiry::pool_size;
+use super::{Settings, State, Tier};
+
+/// Fills minimums of warm instances, and then the pools of the busiest functions first.
+pub fn grow(settings: &Settings, now: Duration, mut spare: u64, drafts: &mut [Draft]) {
+    for draft in drafts.iter_mut() {
+        let running = draft.busy + draft.count(State::Warm);
+        let function = draft.function;
+        let missing = (function.goal.min_warm.min(function.max_instances)).saturating_sub(running);
+        let places = free_places(draft, missing);
+        draft.added_warm = afford(draft, missing.min(places), &mut spare);
+    }
+
+    let mut short: Vec<(f64, usize, &mut Draft)> = (drafts.iter_mut())
+        .filter_map(|draft| {
+            let function = draft.function;
+            let missing =
+                pool_size(settings, now, draft).checked_sub(draft.count(State::Pooled))?;
+            let rate = function.demand.rate(1, function.unused_for);
+            (missing > 0).then_some((rate, missing, draft))
+        })
+        .collect();
+    short.sort_by(|a, b| b.0.total_cmp(&a.0));
+    for (_, missing, draft) in short {
+        let places = (draft.function.max_instances).saturating_sub(draft.instances());
+        draft.added_pooled = afford(draft, missing.min(places), &mut spare);
+    }
+}
+
+/// The places for new instances, after colder ones with nothing to lose have made way for `needed`.
+fn free_places(draft: &mut Draft, needed: usize) -> usize {
+    let limit = draft.function.max_instances;
+    let mut taken = draft.instances();
+    for place in (0..draft.members.len()).rev() {
+        let member = draft.members[place];
+        let is_colder = member.state > Some(State::Warm);
+        if limit.saturating_sub(taken) < needed && is_colder && !member.instance.has_state {
+            draft.apply(Cut::Drop(place));
+            taken -= 1;
+        }
+    }
+    limit.saturating_sub(taken)
+}
+
+/// How many of `count` new VMs `spare` pays for.
+///
+/// Each is charged as if it ran, which is far more than it will hold. That gap keeps an
+/// addition from causing the pressure that would undo it.
+fn afford(draft: &Draft, count: usize, spare: &mut u64) -> usize {
+    let costs = &draft.function.costs;
+    let snapshot = match draft.tier {
+        _ if draft.added_warm > 0 => 0,
+        Tier::Merged => 0,
+        Tier::Patches => costs.merged_bytes,
+        Tier::Disk => costs.merged_bytes.saturating_add(costs.patches_bytes),
+    };
+    let each = (costs.running_bytes.max(costs.warm_bytes)).max(costs.pooled_bytes);
+    let affordable = match spare.checked_sub(snapshot) {
+        Some(left) => left.checked_div(each).unwrap_or(u64::MAX),
+        None => 0,
+    };
+    let count = count.min(usize::try_from(affordable).unwrap_or(usize::MAX));
+    if count > 0 {
+        *spare -= snapshot + each * count as u64;
+    }
+    count
+}

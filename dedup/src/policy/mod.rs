@@ -1,0 +1,66 @@
+//! What stays warm, what is deduplicated and what is dropped, within a memory budget.
+//!
+//! [`plan`] is a pure function that the daemon and the trace simulator share. Times are
+//! durations since any one origin. It works in three passes:
+//!
+//! 1. What has been unused for its period moves one state colder.
+//! 2. While memory is short, whatever loses the least time for each byte goes next.
+//! 3. If memory is to spare, minimums of warm instances and pools are filled.
+//!
+//! ```
+//! use std::time::Duration;
+//! use fcfaas_dedup::policy::{Action, Function, Host, Instance, Settings, State, Step, plan};
+//!
+//! let unused_for = Duration::from_secs(90);
+//! let function = Function {
+//!     instances: vec![Instance {
+//!         id: 7,
+//!         state: State::Warm,
+//!         unused_for,
+//!         bytes: 9 << 20,
+//!         has_state: false,
+//!         can_deduplicate: true,
+//!     }],
+//!     ..Function::default()
+//! };
+//! let host = Host { now: unused_for, used: 9 << 20, wanted: 0 };
+//! let actions = plan(&Settings::default(), &host, &[function]);
+//! assert_eq!(actions, [Action { function: 0, step: Step::Deduplicate(7) }]);
+//! ```
+
+mod demand;
+mod draft;
+mod expiry;
+mod growth;
+mod model;
+mod pressure;
+
+pub use demand::Demand;
+use draft::Draft;
+pub use model::{Action, Costs, Function, Goal, Host, Instance, Settings, State, Step, Tier};
+
+/// The steps to take now. Those of one function are in the order to take them.
+///
+/// A busy instance is never named, and no instance is named twice. The caller shows steps
+/// that are under way as done, in `host.used` too, or they are planned again.
+pub fn plan(settings: &Settings, host: &Host, functions: &[Function]) -> Vec<Action> {
+    let mut drafts: Vec<Draft> = functions.iter().map(Draft::new).collect();
+    let mut used = host.used;
+    for draft in &mut drafts {
+        used = used.saturating_sub(expiry::expire(settings, host.now, draft));
+    }
+
+    let headroom = pressure::headroom(settings, functions);
+    let spoken_for = used.saturating_add(host.wanted).saturating_add(headroom);
+    match settings.budget.checked_sub(spoken_for) {
+        None => pressure::relieve(settings, &Host { used, ..*host }, headroom, &mut drafts),
+        Some(spare) if host.wanted == 0 => growth::grow(settings, host.now, spare, &mut drafts),
+        Some(_) => {}
+    }
+
+    let mut actions = Vec::new();
+    for (function, draft) in drafts.iter().enumerate() {
+        actions.extend(draft.steps().map(|step| Action { function, step }));
+    }
+    actions
+}

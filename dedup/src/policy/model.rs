@@ -1,0 +1,169 @@
+//! What the policy is told, and what it answers.
+
+use std::time::Duration;
+
+use super::Demand;
+
+/// The operator's choices for the host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Settings {
+    /// The bytes that everything together may hold or have reserved.
+    pub budget: u64,
+    /// Unused this long, a warm instance may be deduplicated and a merged file released.
+    pub idle: Duration,
+    /// The longest that an instance stays warm unused, unless [`Goal::min_warm`] holds it.
+    pub keep_alive: Duration,
+    /// How long after `idle` an unused, deduplicated instance is kept.
+    pub keep_dedup: Duration,
+    /// The most pooled VMs for each function.
+    pub max_pooled: usize,
+}
+
+impl Default for Settings {
+    /// The daemon's periods, with no limit on memory.
+    fn default() -> Self {
+        Self {
+            budget: u64::MAX,
+            idle: Duration::from_secs(60),
+            keep_alive: Duration::from_secs(600),
+            keep_dedup: Duration::from_secs(3600),
+            max_pooled: 4,
+        }
+    }
+}
+
+/// The operator's choices for one function.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Goal {
+    /// A bound on the mean time that a request waits for its instance to start.
+    pub latency_target: Option<Duration>,
+    /// Instances that are kept running, busy ones included.
+    pub min_warm: usize,
+}
+
+/// What one function's starts take, and what its states hold.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Costs {
+    /// A start from a pooled VM.
+    pub pooled: Duration,
+    /// A start from [`Tier::Merged`].
+    pub clone: Duration,
+    /// A start from a deduplicated instance.
+    pub wake: Duration,
+    /// A start from [`Tier::Patches`].
+    pub unpack: Duration,
+    /// A start from [`Tier::Disk`].
+    pub load: Duration,
+    /// Reserved while an instance is busy or starting: all its guest RAM, and its VMM.
+    pub running_bytes: u64,
+    /// A warm instance.
+    pub warm_bytes: u64,
+    /// A pooled VM.
+    pub pooled_bytes: u64,
+    /// A deduplicated instance.
+    pub deduplicated_bytes: u64,
+    /// The snapshot's merged file.
+    pub merged_bytes: u64,
+    /// The snapshot's patches, which are held beside the merged file too.
+    pub patches_bytes: u64,
+}
+
+/// Where a function's snapshot is, nearest first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    /// In memory, as a file that clones map, and as patches.
+    Merged,
+    /// In memory as patches only.
+    #[default]
+    Patches,
+    /// On disk only.
+    Disk,
+}
+
+/// What an instance is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    /// Serving a request, or otherwise not to be touched.
+    Busy,
+    /// Running and free.
+    Warm,
+    /// Loaded, and not yet resumed.
+    Pooled,
+    /// Held as patches, with no VMM.
+    Deduplicated,
+}
+
+/// One instance or pooled VM.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Instance {
+    /// Unique within its function.
+    pub id: u64,
+    /// What it is doing.
+    pub state: State,
+    /// Since its last request ended, or since it was made.
+    pub unused_for: Duration,
+    /// What dropping it would free.
+    pub bytes: u64,
+    /// Whether it keeps caches between requests, which dropping it would lose.
+    pub has_state: bool,
+    /// Whether its backend can deduplicate it.
+    pub can_deduplicate: bool,
+}
+
+/// One function, as it is now.
+#[derive(Debug, Clone, Default)]
+pub struct Function {
+    /// What the operator wants of it.
+    pub goal: Goal,
+    /// Its recent requests.
+    pub demand: Demand,
+    /// Its measured times and sizes.
+    pub costs: Costs,
+    /// Where its snapshot is.
+    pub tier: Tier,
+    /// Since its last request ended, or since it was deployed.
+    pub unused_for: Duration,
+    /// Whether each instance serves one request only.
+    pub single_use: bool,
+    /// The policy adds nothing beyond this many, pooled VMs included.
+    pub max_instances: usize,
+    /// In any order, with those that are being added.
+    pub instances: Vec<Instance>,
+}
+
+/// The host's ledger.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Host {
+    /// On the clock that [`Demand`] was given.
+    pub now: Duration,
+    /// Bytes held or reserved.
+    pub used: u64,
+    /// Bytes that waiting requests need.
+    pub wanted: u64,
+}
+
+/// A step for one function.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Action {
+    /// Its index among the functions given.
+    pub function: usize,
+    /// What to do.
+    pub step: Step,
+}
+
+/// One change to what is held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    /// Turn this warm instance into patches.
+    Deduplicate(u64),
+    /// End this instance or pooled VM.
+    Drop(u64),
+    /// Load one more VM into the pool.
+    AddPooled,
+    /// Start one more instance.
+    AddWarm,
+    /// Free the merged file. After the steps before this one, no VM maps it.
+    ReleaseMerged,
+    /// Free the snapshot's patches. After the steps before this one, there is no instance.
+    Unload,
+}
