@@ -2,6 +2,7 @@
 
 #[allow(dead_code)]
 mod client;
+pub mod codec;
 mod daemon;
 mod package;
 mod processes;
@@ -13,6 +14,8 @@ mod stats;
 /// A benchmark, with its arguments.
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
+    /// Measure the patch codec on real guest memory, and check its targets
+    Codec(codec::Args),
     /// Compare rewinding with other ways to isolate requests, and check its targets
     Rewind(rewind::Args),
 }
@@ -21,6 +24,7 @@ impl Command {
     /// Runs the benchmark and prints its report. It blocks, so call it outside a runtime.
     pub fn run(&self) -> anyhow::Result<()> {
         match self {
+            Self::Codec(args) => codec::run(args),
             Self::Rewind(args) => rewind::run(args),
         }
     }

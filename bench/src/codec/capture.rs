@@ -1,0 +1,136 @@
+//! Deploying functions on a daemon, to read what their guests leave in memory.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use fcfaas_dedup::Pages;
+use serde_json::{Value, json};
+
+use super::corpus::{Corpus, Origin};
+use super::guest_memory::Mapping;
+use crate::client::Client;
+use crate::daemon::Daemon;
+use crate::{package, processes};
+
+const REQUESTS: u32 = 20;
+const NUMPY: &str = "numpy==2.3.4";
+/// How long the daemon may take to merge a function's memory file.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) fn capture(binary: Option<&Path>, backend: &str) -> Result<Corpus> {
+    let numpy = package::wheel(NUMPY)?;
+    let daemon = Daemon::start(binary, backend, "")?;
+    let mut session = Session {
+        client: Client::new(&daemon.endpoint),
+        pid: daemon.pid(),
+        seen_files: HashSet::new(),
+    };
+    let corpus = session.capture(&numpy);
+    corpus.inspect_err(|_| eprintln!("The daemon's log:\n{}", daemon.log()))
+}
+
+struct Session {
+    client: Client,
+    pid: u32,
+    seen_files: HashSet<u64>,
+}
+
+impl Session {
+    fn capture(&mut self, numpy: &Path) -> Result<Corpus> {
+        let host = self.client.host()?;
+        ensure!(
+            host.backend != "process",
+            "the process backend has no guest memory"
+        );
+
+        self.deploy("small", include_str!("functions/small.py"), None)?;
+        let base = self.next_file()?.file_diff(&Pages::default())?;
+        let small_file = self.next_file()?;
+        let small = small_file.file_diff(&base)?;
+        for seed in 1..=REQUESTS {
+            self.invoke("small", seed)?;
+        }
+        let instance = self.instance_pages(&small_file)?;
+        self.client.dedup("small")?;
+        let instances = self.client.instances()?;
+        let idle = instances.iter().find(|it| it.state == "deduplicated");
+        let instance_stored_bytes = idle.context("no instance was deduplicated")?.stored_bytes;
+
+        let mut diff = |name, source, packages| {
+            self.deploy(name, source, packages)?;
+            self.next_file()?.file_diff(&base)
+        };
+        Ok(Corpus {
+            json: diff("json", include_str!("functions/invoice.py"), None)?,
+            first_numpy: diff("solver", include_str!("functions/solver.py"), Some(numpy))?,
+            second_numpy: diff(
+                "spectrum",
+                include_str!("functions/spectrum.py"),
+                Some(numpy),
+            )?,
+            origin: Origin {
+                host,
+                instance_stored_bytes,
+            },
+            base,
+            small,
+            instance,
+        })
+    }
+
+    fn deploy(&self, name: &str, source: &'static str, packages: Option<&Path>) -> Result<()> {
+        eprintln!("capturing {name}");
+        let settings = json!({
+            "runtime": "python3",
+            "handler": "app.handler",
+            "memory_mb": 256,
+            "timeout_seconds": 300,
+            "warmup": event(0),
+            "warmup_count": 3,
+        });
+        let zip = package::zip(&[("app.py", source)], packages)?;
+        self.client.deploy(name, &zip, &settings).map(drop)
+    }
+
+    fn invoke(&self, name: &str, seed: u32) -> Result<()> {
+        self.client.invoke::<Value>(name, &event(seed)).map(drop)
+    }
+
+    /// The oldest of the daemon's memory files that was not returned before.
+    fn next_file(&mut self) -> Result<Mapping> {
+        let start = Instant::now();
+        loop {
+            let files = Mapping::all_in(self.pid).into_iter();
+            let unseen = files.filter(|it| !self.seen_files.contains(&it.inode));
+            if let Some(file) = unseen.min_by_key(|it| it.inode) {
+                self.seen_files.insert(file.inode);
+                return Ok(file);
+            }
+            ensure!(
+                start.elapsed() < PATIENCE,
+                "the daemon maps no new memory file"
+            );
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    /// Of the VMs over `file`, the one that has served: pooled ones have written little.
+    fn instance_pages(&self, file: &Mapping) -> Result<Pages> {
+        // It answers once the last rewind is over.
+        self.client.instances()?;
+        let vmms = processes::descendants(self.pid).into_iter();
+        let mappings = vmms
+            .flat_map(Mapping::all_in)
+            .filter(|it| it.inode == file.inode);
+        let pages = mappings.filter_map(|it| it.private_pages().ok());
+        pages
+            .max_by_key(Pages::len)
+            .context("no VMM maps the function's memory file")
+    }
+}
+
+fn event(seed: u32) -> String {
+    json!({"seed": seed}).to_string()
+}

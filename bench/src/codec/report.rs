@@ -1,0 +1,130 @@
+//! The results as Markdown tables, and how they measure up to the targets.
+
+use super::corpus::Origin;
+use super::scenario::{Measured, Results};
+use crate::report::{Bound, Target, table, verdicts};
+use crate::stats::{median, paired};
+
+const THIRD: f64 = 1.0 / 3.0;
+
+impl Results {
+    fn all(&self) -> [&Measured; 5] {
+        [
+            &self.instance,
+            &self.json,
+            &self.small_beside_json,
+            &self.first_numpy,
+            &self.second_numpy,
+        ]
+    }
+}
+
+pub(super) fn judge(results: &Results, origin: &Origin) -> Vec<Target> {
+    let (instance, numpy) = (&results.instance, &results.second_numpy);
+    let zstd = |it: &Measured| it.zstd_whole.min(it.zstd_by_page);
+    // Only the daemon has the device state, so its figure counts unless it is the lower.
+    let stored = (origin.instance_stored_bytes as f64).max(instance.ours as f64);
+    let added = numpy.ours as f64;
+    let sizes = [
+        (
+            "Idle instance: stored, to private bytes",
+            stored,
+            instance.raw,
+            0.05,
+        ),
+        (
+            "Idle instance: stored, to zstd",
+            stored,
+            zstd(instance),
+            THIRD,
+        ),
+        (
+            "Second numpy function: stored, to its diff",
+            added,
+            numpy.raw,
+            0.15,
+        ),
+        (
+            "Second numpy function: stored, to zstd",
+            added,
+            zstd(numpy),
+            THIRD,
+        ),
+        (
+            "Second numpy function: stored, to equal pages only",
+            added,
+            numpy.equal_pages_only,
+            THIRD,
+        ),
+    ];
+    let sizes = sizes.map(|(measure, ours, rival, limit)| {
+        Target::new(measure, ours / rival as f64, Bound::AtMost(limit))
+    });
+    let speeds = results.all().into_iter().flat_map(|it| {
+        let times = &it.times;
+        [
+            ("encode", &times.encode, &times.zstd_encode, 2.0),
+            ("decode", &times.decode, &times.zstd_decode, 1.0),
+        ]
+        .map(|(step, ours, zstd, limit)| {
+            let ratio = paired(ours, zstd, |ours, zstd| ours / zstd);
+            Target::new(
+                format!("{}: {step}, to zstd's", it.name),
+                ratio,
+                Bound::AtMost(limit),
+            )
+        })
+    });
+    sizes.into_iter().chain(speeds).collect()
+}
+
+pub(super) fn render(results: &Results, origin: &Origin, targets: &[Target]) -> String {
+    let host = &origin.host;
+    let mut text = format!(
+        "Guest memory of fcfaas {} on the {} backend. zstd is at level 1.\n",
+        host.version, host.backend
+    );
+    let kib = |bytes: usize| format!("{:.0}", bytes as f64 / 1024.0);
+    let rows = results.all().into_iter().map(|it| {
+        let sizes = [
+            it.raw,
+            it.equal_pages_only,
+            it.zstd_by_page,
+            it.zstd_whole,
+            it.xor_and_zstd,
+            it.ours,
+            it.registry,
+        ];
+        [&[it.name.to_owned()], &sizes.map(kib)[..]].concat()
+    });
+    let heads = [
+        "memory",
+        "raw",
+        "equal pages only",
+        "zstd by page",
+        "zstd whole",
+        "XOR and zstd",
+        "ours",
+        "of it, registry",
+    ];
+    text += &table("Stored: KiB", &heads, rows);
+    text += &format!(
+        "\nWith its device state, the daemon held {} KiB for the instance.\n",
+        origin.instance_stored_bytes.div_ceil(1024)
+    );
+
+    let rows = results.all().into_iter().map(|it| {
+        let times = &it.times;
+        let times = [
+            &times.encode,
+            &times.zstd_encode,
+            &times.decode,
+            &times.zstd_decode,
+        ];
+        let times = times.map(|samples| format!("{:.2}", median(samples.iter().copied())));
+        [&[it.name.to_owned()], &times[..]].concat()
+    });
+    let heads = ["memory", "encode", "zstd whole", "decode", "zstd whole"];
+    text += &table("Processor time for each page: µs", &heads, rows);
+    text + &verdicts(targets, false)
+}

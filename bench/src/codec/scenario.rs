@@ -1,0 +1,165 @@
+//! Encoding and decoding each kind of memory, as the daemon does.
+
+use anyhow::{Result, ensure};
+use fcfaas_dedup::{Catalog, Cataloged, Image, Page, PageIndex, Pages, Parent, Registry, Zeros};
+use rustix::time::{ClockId, clock_gettime};
+use serde::Serialize;
+
+use super::corpus::Corpus;
+use super::rivals;
+
+#[derive(Serialize)]
+pub(super) struct Results {
+    pub instance: Measured,
+    pub json: Measured,
+    pub small_beside_json: Measured,
+    pub first_numpy: Measured,
+    pub second_numpy: Measured,
+}
+
+/// Sizes in bytes.
+#[derive(Serialize)]
+pub(super) struct Measured {
+    pub name: &'static str,
+    pub raw: usize,
+    pub equal_pages_only: usize,
+    pub zstd_by_page: usize,
+    pub zstd_whole: usize,
+    pub xor_and_zstd: usize,
+    /// What the image adds to the heap, with `registry`.
+    pub ours: usize,
+    pub registry: usize,
+    pub times: Times,
+}
+
+/// For each round, microseconds of processor time for each page.
+#[derive(Default, Serialize)]
+pub(super) struct Times {
+    pub encode: Vec<f64>,
+    pub zstd_encode: Vec<f64>,
+    pub decode: Vec<f64>,
+    pub zstd_decode: Vec<f64>,
+}
+
+struct Scenario<'a> {
+    name: &'static str,
+    pages: &'a Pages,
+    /// The parent's memory, from the bottom up.
+    layers: &'a [&'a Pages],
+    /// A function that was deployed earlier.
+    sibling: Option<&'a Pages>,
+}
+
+pub(super) fn measure_all(corpus: &Corpus, rounds: u32) -> Result<Results> {
+    let function = |name, pages, sibling| {
+        let layers = &[&corpus.base];
+        Scenario {
+            name,
+            pages,
+            layers,
+            sibling,
+        }
+        .measure(rounds)
+    };
+    let instance = Scenario {
+        name: "Idle instance of a small function",
+        pages: &corpus.instance,
+        layers: &[&corpus.base, &corpus.small],
+        sibling: None,
+    };
+    Ok(Results {
+        instance: instance.measure(rounds)?,
+        json: function("JSON function", &corpus.json, None)?,
+        small_beside_json: function(
+            "Small function beside it",
+            &corpus.small,
+            Some(&corpus.json),
+        )?,
+        first_numpy: function("First numpy function", &corpus.first_numpy, None)?,
+        second_numpy: function(
+            "Second numpy function",
+            &corpus.second_numpy,
+            Some(&corpus.first_numpy),
+        )?,
+    })
+}
+
+impl Scenario<'_> {
+    fn measure(&self, rounds: u32) -> Result<Measured> {
+        let memory = Flattened::new(self.layers);
+        let catalog = &Catalog::new(self.layers[1..].iter().flat_map(|it| it.iter()));
+        let parent = &Cataloged {
+            parent: &memory,
+            catalog,
+        };
+        let raw = rivals::concatenated(self.pages);
+        let known: Vec<_> = self.layers.iter().copied().chain(self.sibling).collect();
+        let mut changed = self.pages.clone();
+        changed.retain(|index, page| page != parent.page(index));
+        let mut measured = Measured {
+            name: self.name,
+            raw: raw.len(),
+            equal_pages_only: rivals::equal_pages_only(self.pages, &known),
+            zstd_by_page: rivals::zstd_by_page(self.pages)?,
+            zstd_whole: rivals::zstd_whole(&raw)?.len(),
+            xor_and_zstd: rivals::xor_and_zstd(self.pages, parent)?,
+            ours: 0,
+            registry: 0,
+            times: Times::default(),
+        };
+        let times = &mut measured.times;
+        for _ in 0..rounds {
+            // A new registry, or the encoder would find what the last round left.
+            let registry = Registry::default();
+            let encode = |pages| Image::encode(pages, parent, Some(&registry));
+            let sibling = self.sibling.map(encode);
+            let held_by_sibling = || sibling.as_ref().map_or(0, Image::stored_bytes);
+            let before = (held_by_sibling(), registry.bytes());
+
+            let image = self.time(&mut times.encode, || encode(self.pages));
+            let compressed = self.time(&mut times.zstd_encode, || rivals::zstd_whole(&raw))?;
+            let decoded = self.time(&mut times.decode, || image.decode(parent))?;
+            ensure!(decoded == changed, "{}: other pages came back", self.name);
+            drop(decoded);
+            let decompress = || zstd::bulk::decompress(&compressed, raw.len());
+            ensure!(self.time(&mut times.zstd_decode, decompress)? == raw);
+
+            measured.registry = registry.bytes().saturating_sub(before.1);
+            measured.ours = image.stored_bytes() + held_by_sibling() - before.0 + measured.registry;
+        }
+        Ok(measured)
+    }
+
+    fn time<T>(&self, samples: &mut Vec<f64>, work: impl FnOnce() -> T) -> T {
+        let micros = || {
+            let now = clock_gettime(ClockId::ThreadCPUTime);
+            now.tv_sec as f64 * 1e6 + now.tv_nsec as f64 / 1e3
+        };
+        let start = micros();
+        let outcome = std::hint::black_box(work());
+        samples.push((micros() - start) / self.pages.len() as f64);
+        outcome
+    }
+}
+
+/// Layers of pages with the quick look-up of the daemon's memory files.
+struct Flattened<'a>(Vec<Option<&'a Page>>);
+
+impl<'a> Flattened<'a> {
+    fn new(layers: &[&'a Pages]) -> Self {
+        let mut pages = Vec::new();
+        for (index, page) in layers.iter().flat_map(|layer| layer.iter()) {
+            let position = index.0 as usize;
+            pages.resize(pages.len().max(position + 1), None);
+            pages[position] = Some(page);
+        }
+        Self(pages)
+    }
+}
+
+impl Parent for Flattened<'_> {
+    fn page(&self, index: PageIndex) -> &Page {
+        let page = self.0.get(index.0 as usize).copied().flatten();
+        page.unwrap_or_else(|| Zeros.page(index))
+    }
+}
