@@ -1,14 +1,16 @@
 //! Benchmarks of fcfaas. They drive a daemon over HTTP, as any client would.
 
-#[allow(dead_code)]
 mod client;
 pub mod codec;
 mod daemon;
+mod density;
 mod package;
 mod processes;
-#[allow(dead_code)]
+mod quote;
 mod report;
 pub mod rewind;
+mod rig;
+mod start;
 mod stats;
 
 /// A benchmark, with its arguments.
@@ -18,6 +20,10 @@ pub enum Command {
     Codec(codec::Args),
     /// Compare rewinding with other ways to isolate requests, and check its targets
     Rewind(rewind::Args),
+    /// Time boots, clones and wakes to their first response, and check their targets
+    Start(start::Args),
+    /// Measure the memory of many idle functions, and how dedup and wake scale
+    Density(density::Args),
 }
 
 impl Command {
@@ -26,6 +32,8 @@ impl Command {
         match self {
             Self::Codec(args) => codec::run(args),
             Self::Rewind(args) => rewind::run(args),
+            Self::Start(args) => start::run(args),
+            Self::Density(args) => density::run(args),
         }
     }
 }

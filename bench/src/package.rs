@@ -15,7 +15,7 @@ use zip::{CompressionMethod, ZipWriter};
 pub(crate) type Source = (&'static str, &'static str);
 
 /// A zip of `sources`, and of all that is in `folder`.
-pub(crate) fn zip(sources: &[Source], folder: Option<&Path>) -> Result<Vec<u8>> {
+pub(crate) fn zip(sources: &[(&str, &str)], folder: Option<&Path>) -> Result<Vec<u8>> {
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Stored)
         .unix_permissions(0o755);

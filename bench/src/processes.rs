@@ -1,6 +1,7 @@
 //! What `/proc` says of a daemon and of the processes under it.
 
 use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -17,15 +18,10 @@ pub(crate) struct Holdings {
 impl Holdings {
     pub fn of(pid: u32) -> Result<Self> {
         let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}"));
-        let kib = |file, key| -> Result<u64> {
-            let text = read(file)?;
-            let value = text.lines().find_map(|line| line.strip_prefix(key));
-            let value = value.with_context(|| format!("/proc/{pid}/{file} lacks {key}"))?;
-            Ok(value.trim_end_matches("kB").trim().parse()?)
-        };
+        let size = |file, key| size_in(&read(file)?, key);
         Ok(Self {
             name: read("comm")?.trim().to_owned(),
-            bytes: 1024 * (kib("smaps_rollup", "Pss_Anon:")? + kib("status", "VmPTE:")?),
+            bytes: size("smaps_rollup", "Pss_Anon:")? + size("status", "VmPTE:")?,
             descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count(),
         })
     }
@@ -40,7 +36,56 @@ pub(crate) fn descendants(ancestor: u32) -> Vec<u32> {
         .collect()
 }
 
+/// A reading of how busy a process and its descendants are.
+pub(crate) struct Activity {
+    pids: Vec<u32>,
+    /// Processor time in hundredths of a second, with that of ended children.
+    ticks: u64,
+    /// It shows work that is starved of a processor, which adds no ticks.
+    has_runnable_thread: bool,
+}
+
+impl Activity {
+    pub fn under(root: u32) -> Self {
+        let pids = family(root);
+        let stats = pids.iter().filter_map(|pid| stat(format!("/proc/{pid}")));
+        let times = stats.flat_map(|fields| fields.into_iter().skip(11).take(4));
+        let threads = fs::read_dir(format!("/proc/{root}/task"));
+        let threads = threads.into_iter().flatten().flatten();
+        Self {
+            ticks: times.filter_map(|time| time.parse::<u64>().ok()).sum(),
+            has_runnable_thread: threads
+                .filter_map(|thread| stat(thread.path())?.into_iter().next())
+                .any(|state| state == "R" || state == "D"),
+            pids,
+        }
+    }
+
+    /// It allows one tick, since an idle guest still has timers.
+    pub fn is_quiet_since(&self, earlier: &Self) -> bool {
+        self.pids == earlier.pids && self.ticks <= earlier.ticks + 1 && !self.has_runnable_thread
+    }
+}
+
+/// `root`, and then its descendants.
+pub(crate) fn family(root: u32) -> Vec<u32> {
+    [vec![root], descendants(root)].concat()
+}
+
+/// In bytes, the value of a line such as `VmPTE:  12 kB`.
+pub(crate) fn size_in(text: &str, key: &str) -> Result<u64> {
+    let value = text.lines().find_map(|line| line.strip_prefix(key));
+    let value = value.with_context(|| format!("/proc does not give {key}"))?;
+    Ok(1024 * value.trim_end_matches("kB").trim().parse::<u64>()?)
+}
+
 fn parent(pid: u32) -> Option<u32> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+    stat(format!("/proc/{pid}"))?.get(1)?.parse().ok()
+}
+
+/// The fields of a task's `stat`, from its state on.
+fn stat(task: impl AsRef<Path>) -> Option<Vec<String>> {
+    let text = fs::read_to_string(task.as_ref().join("stat")).ok()?;
+    let fields = text.rsplit_once(") ")?.1.split(' ');
+    Some(fields.map(str::to_owned).collect())
 }

@@ -1,8 +1,10 @@
 //! What the reports share: Markdown tables, and verdicts on targets.
 
 use serde::Serialize;
+use serde_json::json;
 
 use crate::client::Host;
+use crate::stats::median;
 
 pub(crate) type Row = Vec<String>;
 
@@ -47,6 +49,27 @@ impl Target {
             ..Self::new(measure, ratio, Bound::AtMost(at_most))
         }
     }
+}
+
+/// Prints the samples and the targets as JSON, or else what `render` makes of them.
+pub(crate) fn print<T: Serialize>(
+    is_json: bool,
+    samples: &T,
+    judge: fn(&T) -> Vec<Target>,
+    render: fn(&T, &[Target]) -> String,
+) {
+    let targets = judge(samples);
+    match is_json {
+        true => println!("{}", json!({"samples": samples, "targets": targets})),
+        false => print!("{}", render(samples, &targets)),
+    }
+}
+
+/// The median, the least and the most.
+pub(crate) fn spread(samples: &[f64]) -> String {
+    let all = || samples.iter().copied();
+    let [least, most] = [f64::min, f64::max].map(|pick| all().fold(f64::NAN, pick));
+    format!("{:.1} ({least:.1} to {most:.1})", median(all()))
 }
 
 /// Says what was measured.

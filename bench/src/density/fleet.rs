@@ -1,0 +1,100 @@
+//! Many different functions on one daemon, each left idle.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::accounts::{Accounts, Usage};
+use super::program::Program;
+use crate::client::Start;
+use crate::rig::{NO_POOL, Rig, RigArgs, at_once};
+
+const AT_A_TIME: u32 = 2;
+
+/// What the host holds when all the functions are idle.
+#[derive(Debug, Serialize)]
+pub(super) struct Census {
+    pub functions: u32,
+    pub idle_instances: usize,
+    pub usage: Usage,
+    /// By the daemon's own counters: the functions' diffs on their base,
+    pub snapshot_bytes: u64,
+    /// and the patches of functions and instances.
+    pub stored_bytes: u64,
+}
+
+pub(super) struct Fleet {
+    pub rig: Rig,
+    accounts: Accounts,
+    size: u32,
+}
+
+impl Fleet {
+    pub fn start(args: &RigArgs) -> Result<Self> {
+        let mut accounts = Accounts::open()?;
+        let rig = Rig::start(args, NO_POOL)?;
+        let first = deploy_and_call(&rig, 0)?;
+        accounts.note_drives(&rig.daemon)?;
+        rig.client.dedup(&first.name)?;
+        Ok(Self {
+            rig,
+            accounts,
+            size: 1,
+        })
+    }
+
+    pub fn grow_to(&mut self, size: u32) -> Result<()> {
+        let rig = &self.rig;
+        for_each(self.size..size, |number| {
+            rig.client.dedup(&deploy_and_call(rig, number)?.name)
+        })?;
+        self.size = size;
+        Ok(())
+    }
+
+    /// Wakes each function, checks its answer and leaves it idle again.
+    pub fn call_each(&self) -> Result<()> {
+        for_each(0..self.size, |number| {
+            let program = Program::new(number);
+            self.rig.call(&program.call(1), Start::Wake)?;
+            self.rig.client.dedup(&program.name)
+        })
+    }
+
+    pub fn census(&self) -> Result<Census> {
+        self.rig.settle();
+        let usage = self.accounts.read(&self.rig.daemon)?;
+        let (functions, instances) = (self.rig.client.functions()?, self.rig.client.instances()?);
+        let awake = instances.iter().find(|it| it.state != "deduplicated");
+        ensure!(awake.is_none(), "an instance is not idle: {awake:?}");
+        let stored = functions.iter().map(|it| it.stored_bytes);
+        let stored = stored.chain(instances.iter().map(|it| it.stored_bytes));
+        Ok(Census {
+            functions: self.size,
+            idle_instances: instances.len(),
+            snapshot_bytes: functions.iter().map(|it| it.snapshot_bytes).sum(),
+            stored_bytes: stored.sum(),
+            usage,
+        })
+    }
+}
+
+fn deploy_and_call(rig: &Rig, number: u32) -> Result<Program> {
+    let program = Program::new(number);
+    rig.deploy(&program.name, &program.zip()?, "rewind")?;
+    rig.call(&program.call(0), Start::Clone)?;
+    Ok(program)
+}
+
+fn for_each(numbers: Range<u32>, work: impl Fn(u32) -> Result<()> + Sync) -> Result<()> {
+    let next = AtomicU32::new(numbers.start);
+    let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| numbers.contains(it));
+    let stop_the_others = |_: &_| next.store(numbers.end, Ordering::Relaxed);
+    at_once(AT_A_TIME, || {
+        let outcome = std::iter::from_fn(take).try_for_each(&work);
+        outcome.inspect_err(stop_the_others)
+    })
+    .map(drop)
+}
