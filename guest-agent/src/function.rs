@@ -231,6 +231,11 @@ impl Function {
         self.sandbox.stop()
     }
 
+    /// Has the runtime reseed its generators before the next request.
+    pub fn reseed_next(&mut self) {
+        self.reseed = true;
+    }
+
     pub fn unpark(&mut self) -> Result<()> {
         if std::mem::take(&mut self.parked) {
             self.sandbox.resume()?;

@@ -35,6 +35,11 @@ pub trait Platform {
     /// Replaces the clock and the randomness that a snapshot froze.
     fn refresh(&mut self, hello: &Hello) -> io::Result<()>;
 
+    /// Zeroes up to `bytes` of freed memory, where there are snapshots to gain by it.
+    fn scrub(&mut self, _bytes: u64) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Makes the function's code appear at [`Layout::code`].
     fn attach_code(&mut self) -> io::Result<()>;
 }

@@ -87,6 +87,11 @@ impl<P: Platform> Session<'_, P> {
                 }
                 waiter.channel.send(&GuestMessage::Parked, &[])
             }
+            HostMessage::Scrub { bytes } => self.platform.scrub(bytes).step("zero freed memory"),
+            HostMessage::Diverge => {
+                self.function.iter_mut().for_each(Function::reseed_next);
+                Ok(())
+            }
             HostMessage::Load(_) if self.function.is_some() => {
                 Err(Error::OutOfTurn("a second Load"))
             }

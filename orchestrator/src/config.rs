@@ -1,11 +1,12 @@
 //! The daemon's settings. `docs/configuration.md` explains each.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use fcfaas_dedup::policy;
 use serde::{Deserialize, Deserializer};
 
 use crate::backend::BackendChoice;
@@ -25,12 +26,21 @@ pub struct Config {
     pub max_instances: NonZeroUsize,
     /// Requests that may wait for one function.
     pub max_queue: usize,
+    /// Pooled VMs of one function.
+    pub max_pooled: usize,
+    pub memory_budget_mib: Option<NonZeroU32>,
+    /// How long a request waits for room in the budget.
+    #[serde(rename = "memory_wait_seconds", deserialize_with = "seconds")]
+    pub memory_wait: Duration,
     /// Idle time before deduplication.
     #[serde(rename = "idle_seconds", deserialize_with = "seconds")]
     pub idle: Duration,
-    /// Further idle time before an instance is dropped.
-    #[serde(rename = "keep_seconds", deserialize_with = "seconds")]
-    pub keep: Duration,
+    /// The most idle time that an instance can earn by being used often.
+    #[serde(rename = "keep_alive_seconds", deserialize_with = "seconds")]
+    pub keep_alive: Duration,
+    /// Further idle time before a deduplicated instance is dropped.
+    #[serde(rename = "keep_dedup_seconds", deserialize_with = "seconds")]
+    pub keep_dedup: Duration,
     /// How long a shutdown waits for requests in flight.
     #[serde(rename = "drain_seconds", deserialize_with = "seconds")]
     pub drain: Duration,
@@ -51,6 +61,7 @@ pub struct FirecrackerConfig {
 
 impl Default for Config {
     fn default() -> Self {
+        let policy = policy::Settings::default();
         Self {
             listen: DEFAULT_ADDRESS,
             backend: BackendChoice::Auto,
@@ -58,8 +69,12 @@ impl Default for Config {
             cache_dir: None,
             max_instances: const { NonZeroUsize::new(16).unwrap() },
             max_queue: 256,
-            idle: Duration::from_secs(60),
-            keep: Duration::from_secs(3600),
+            max_pooled: policy.max_pooled,
+            memory_budget_mib: None,
+            memory_wait: Duration::from_secs(10),
+            idle: policy.idle,
+            keep_alive: policy.keep_alive,
+            keep_dedup: policy.keep_dedup,
             drain: Duration::from_secs(30),
             first_uid: None,
             guest_kernel_args: String::new(),
@@ -86,6 +101,24 @@ impl Config {
         };
         let read = || anyhow::Ok(toml::from_str(&crate::text::decode(std::fs::read(path)?)?)?);
         read().with_context(|| format!("cannot use the configuration file {}", path.display()))
+    }
+
+    pub fn policy(&self) -> Result<policy::Settings> {
+        let total = crate::host::memory::total_bytes()?;
+        let budget = self.memory_budget_mib.map(|mib| u64::from(mib.get()) << 20);
+        ensure!(
+            budget.is_none_or(|budget| budget <= total),
+            "memory_budget_mib is more than this host's {} MiB",
+            total >> 20
+        );
+        Ok(policy::Settings {
+            // The rest is for the kernel, and for whatever else the host runs.
+            budget: budget.unwrap_or(total / 5 * 4),
+            idle: self.idle,
+            keep_alive: self.keep_alive.max(self.idle),
+            keep_dedup: self.keep_dedup,
+            max_pooled: self.max_pooled,
+        })
     }
 
     pub fn state_dir(&self) -> Result<PathBuf> {
@@ -143,9 +176,9 @@ mod tests {
 
     #[test]
     fn periods_may_be_whole_or_fractional() {
-        let config: Config = toml::from_str("idle_seconds = 0.5\nkeep_seconds = 7").unwrap();
+        let config: Config = toml::from_str("idle_seconds = 0.5\nkeep_dedup_seconds = 7").unwrap();
         assert_eq!(config.idle, Duration::from_millis(500));
-        assert_eq!(config.keep, Duration::from_secs(7));
+        assert_eq!(config.keep_dedup, Duration::from_secs(7));
     }
 
     #[test]
@@ -153,7 +186,8 @@ mod tests {
         for text in [
             "idle_seconds = -1",
             "idle_seconds = nan",
-            "keep_seconds = 1e300",
+            "keep_alive_seconds = 1e300",
+            "memory_budget_mib = 0",
             "max_instances = 0",
             "max_instance = 4",
         ] {

@@ -1,6 +1,5 @@
 //! One deploy of one function, and where its new instances come from.
 
-use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -9,16 +8,16 @@ use fcfaas_snapshots::{Digest, Lease, Record, Table};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
 
 use crate::backend::Blueprint;
-use crate::blocking;
+use crate::background::blocking;
+use crate::budget::Charge;
 use crate::function::{Function, Isolation, Settings};
-use crate::guest::Guest;
 use crate::health::Health;
 use crate::launcher::{Timings, log_step, new_instance_id};
 use crate::logs::FunctionLog;
 use crate::snapshot::{FunctionSnapshot, SnapshotRecord, Workshop};
+use crate::start::Start;
 
 /// What a user deployed, kept under the function's name. All else is rebuilt from it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,52 +38,29 @@ impl Record for FunctionRecord {
     }
 }
 
-/// What a request paid for its instance.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum StartKind {
-    Warm,
-    Clone,
-    Wake,
-    Boot,
-}
-
-impl fmt::Display for StartKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
 pub struct Deployment {
     pub function: Function,
     pub record: FunctionRecord,
     pub log: FunctionLog,
     pub health: Arc<Mutex<Health>>,
     pub workshop: Arc<Workshop>,
-    /// The stored snapshot that a restarted daemon found.
-    stored: Option<SnapshotRecord>,
-    /// Made at deploy, or at the first request after a restart.
-    source: OnceCell<Source>,
+    /// The snapshot in the store.
+    stored: Mutex<Option<Arc<SnapshotRecord>>>,
+    /// Made at deploy, and again for the first request after a restart or an unload.
+    source: Mutex<Option<Source>>,
+    /// Held by whoever is making the source.
+    recovering: tokio::sync::Mutex<()>,
     _code: Lease,
 }
 
-enum Source {
-    Snapshot {
-        snapshot: Arc<FunctionSnapshot>,
-        rebuilt: bool,
-    },
+#[derive(Clone)]
+pub enum Source {
+    Snapshot(Arc<FunctionSnapshot>),
     /// Without VMs, each instance runs init itself.
     Code {
         blueprint: Blueprint,
         staged: Timestamp,
     },
-}
-
-/// A new instance.
-pub struct Fresh {
-    pub guest: Guest,
-    pub loaded: Loaded,
-    pub start: StartKind,
 }
 
 impl Deployment {
@@ -96,6 +72,8 @@ impl Deployment {
         zip: Vec<u8>,
         log: FunctionLog,
     ) -> Result<(Self, Loaded, Timings)> {
+        let running_bytes = workshop.launcher.backend.running_bytes(settings.shape());
+        let charge = workshop.ledger.reserve(running_bytes).await?;
         let stager = workshop.clone();
         let (function, blueprint, code) = blocking(move || {
             let (function, blueprint) = stager.launcher.stage(&name, settings, &zip, &log_step)?;
@@ -104,16 +82,9 @@ impl Deployment {
         .await?;
         let (source, loaded, timings) = if workshop.launcher.backend.kind().is_vm() {
             let (snapshot, timings) =
-                FunctionSnapshot::build(&workshop, &function, blueprint, &log).await?;
+                FunctionSnapshot::build(&workshop, &function, blueprint, &log, &charge).await?;
             let loaded = snapshot.loaded.clone();
-            (
-                Source::Snapshot {
-                    snapshot,
-                    rebuilt: false,
-                },
-                loaded,
-                timings,
-            )
+            (Source::Snapshot(snapshot), loaded, timings)
         } else {
             let id = new_instance_id();
             let trial = workshop
@@ -138,8 +109,9 @@ impl Deployment {
                 settings: function.settings.clone(),
             },
             health: Arc::default(),
-            stored: None,
-            source: OnceCell::new_with(Some(source)),
+            stored: Mutex::default(),
+            source: Mutex::new(Some(source)),
+            recovering: Default::default(),
             _code: code,
             function,
             log,
@@ -163,8 +135,13 @@ impl Deployment {
                     .context("its record has no handler")?,
                 settings,
             },
-            stored: stored.filter(|stored| stored.revision == record.revision),
-            source: OnceCell::new(),
+            stored: Mutex::new(
+                stored
+                    .filter(|it| it.revision == record.revision)
+                    .map(Arc::new),
+            ),
+            source: Mutex::default(),
+            recovering: Default::default(),
             log: FunctionLog::default(),
             health: Arc::default(),
             _code: workshop.store.lease(record.code),
@@ -181,21 +158,20 @@ impl Deployment {
             log: self.log.clone(),
             health: self.health.clone(),
             workshop: self.workshop.clone(),
-            stored: None,
-            source: OnceCell::new(),
+            stored: Mutex::default(),
+            source: Mutex::default(),
+            recovering: Default::default(),
             _code: self.workshop.store.lease(self.record.code),
         };
-        renewed
-            .source
-            .get_or_try_init(|| renewed.recover_source())
-            .await?;
+        let charge = self.workshop.ledger.reserve(self.running_bytes()).await?;
+        renewed.source(&charge).await?;
         Ok(renewed)
     }
 
     /// How much of its maximum age it has used up: 0 if it has none, or has not started.
     pub fn staleness(&self) -> f64 {
-        match self.source.get() {
-            Some(Source::Snapshot { snapshot, .. }) => self.staleness_since(snapshot.initialised),
+        match &*self.source.lock() {
+            Some(Source::Snapshot(snapshot)) => self.staleness_since(snapshot.initialised),
             Some(Source::Code { staged, .. }) => self.staleness_since(*staged),
             None => 0.0,
         }
@@ -210,16 +186,21 @@ impl Deployment {
     }
 
     /// The snapshot, if it is in memory.
-    pub fn snapshot(&self) -> Option<&Arc<FunctionSnapshot>> {
-        match self.source.get()? {
-            Source::Snapshot { snapshot, .. } => Some(snapshot),
+    pub fn snapshot(&self) -> Option<Arc<FunctionSnapshot>> {
+        match self.source.lock().as_ref()? {
+            Source::Snapshot(snapshot) => Some(snapshot.clone()),
             Source::Code { .. } => None,
         }
     }
 
-    /// The snapshot that the store had when the daemon started.
-    pub fn stored_snapshot(&self) -> Option<&SnapshotRecord> {
-        self.stored.as_ref()
+    pub fn stored_snapshot(&self) -> Option<Arc<SnapshotRecord>> {
+        self.stored.lock().clone()
+    }
+
+    /// What must be reserved for an instance while it runs.
+    pub fn running_bytes(&self) -> u64 {
+        let backend = &self.workshop.launcher.backend;
+        backend.running_bytes(self.function.settings.shape())
     }
 
     /// The isolation that instances get, which is `vm` where rewind cannot work.
@@ -233,39 +214,39 @@ impl Deployment {
         }
     }
 
-    /// Starts an instance named `id`.
-    pub async fn start(&self, id: &str) -> Result<Fresh> {
-        let waited = !self.source.initialized();
-        match self
-            .source
-            .get_or_try_init(|| self.recover_source())
-            .await?
-        {
-            Source::Snapshot { snapshot, rebuilt } => {
-                let (guest, woken) = snapshot.start(id, &self.log).await?;
-                let start = match (waited && *rebuilt, woken) {
-                    (true, _) => StartKind::Boot,
-                    (false, true) => StartKind::Wake,
-                    (false, false) => StartKind::Clone,
-                };
-                Ok(Fresh {
-                    guest,
-                    loaded: snapshot.loaded.clone(),
-                    start,
-                })
-            }
-            Source::Code { blueprint, .. } => {
-                let launcher = &self.workshop.launcher;
-                let booted = launcher
-                    .boot(id, &self.function, blueprint, &self.log)
-                    .await?;
-                Ok(Fresh {
-                    guest: booted.guest,
-                    loaded: booted.loaded,
-                    start: StartKind::Boot,
-                })
-            }
+    /// Where instances come from, and what the caller had to wait for, if anything.
+    /// `charge` must cover a running guest, which a rebuild needs.
+    pub async fn source(&self, charge: &Charge) -> Result<(Source, Option<Start>)> {
+        if let Some(source) = self.sound_source() {
+            return Ok((source, None));
         }
+        let _turn = self.recovering.lock().await;
+        if let Some(source) = self.sound_source() {
+            return Ok((source, Some(Start::Load)));
+        }
+        let (source, start) = self.recover_source(charge).await?;
+        *self.source.lock() = Some(source.clone());
+        Ok((source, Some(start)))
+    }
+
+    /// Forgets a damaged snapshot, here and in the store.
+    fn sound_source(&self) -> Option<Source> {
+        let mut source = self.source.lock();
+        if matches!(&*source, Some(Source::Snapshot(snapshot)) if snapshot.is_damaged()) {
+            (*source, *self.stored.lock()) = (None, None);
+        }
+        source.clone()
+    }
+
+    /// Keeps the snapshot in the store alone, if it is there.
+    pub async fn unload(&self) {
+        let is_stored = self.stored.lock().is_some();
+        let is_snapshot = |source: &mut Source| matches!(source, Source::Snapshot(_));
+        let unloaded = self
+            .source
+            .lock()
+            .take_if(|source| is_stored && is_snapshot(source));
+        let _ = tokio::task::spawn_blocking(|| drop(unloaded)).await;
     }
 
     /// Writes the snapshot to the store, if this is still the recorded deploy.
@@ -275,37 +256,32 @@ impl Deployment {
         let revision = self.record.revision.clone();
         let persist = move || {
             let current = workshop.store.get::<FunctionRecord>(&name)?;
-            if current.is_some_and(|current| current.revision == revision) {
-                snapshot.persist(&name, &revision)?;
-            }
-            Ok(())
+            let is_current = current.is_some_and(|current| current.revision == revision);
+            is_current
+                .then(|| snapshot.persist(&name, &revision))
+                .transpose()
         };
-        if let Err(error) = blocking(persist).await {
-            tracing::warn!(
-                function = self.function.name,
-                "cannot store the snapshot: {error:#}"
-            );
+        match blocking(persist).await {
+            Ok(record) => *self.stored.lock() = record.map(Arc::new),
+            Err(error) => {
+                let function = &self.function.name;
+                tracing::warn!(function, "cannot store the snapshot: {error:#}");
+            }
         }
     }
 
-    async fn recover_source(&self) -> Result<Source> {
+    async fn recover_source(&self, charge: &Charge) -> Result<(Source, Start)> {
         let (function, workshop) = (&self.function, &self.workshop);
         let is_vm = workshop.launcher.backend.kind().is_vm();
-        let is_usable =
-            |stored: &SnapshotRecord| is_vm && self.staleness_since(stored.initialised) < 1.0;
-        if let Some(stored) = self.stored.clone().filter(is_usable) {
-            match FunctionSnapshot::load(workshop, function, stored).await {
-                Ok(snapshot) => {
-                    return Ok(Source::Snapshot {
-                        snapshot,
-                        rebuilt: false,
-                    });
-                }
+        let stored = self.stored_snapshot();
+        if let Some(stored) =
+            stored.filter(|it| is_vm && self.staleness_since(it.initialised) < 1.0)
+        {
+            match FunctionSnapshot::read(workshop, function, stored).await {
+                Ok(snapshot) => return Ok((Source::Snapshot(snapshot), Start::Load)),
                 Err(error) => {
-                    tracing::warn!(
-                        function = function.name,
-                        "rebuilding the snapshot: {error:#}"
-                    );
+                    let function = &function.name;
+                    tracing::warn!(function, "rebuilding the snapshot: {error:#}");
                 }
             }
         }
@@ -320,17 +296,12 @@ impl Deployment {
         })
         .await?;
         if !is_vm {
-            return Ok(Source::Code {
-                blueprint,
-                staged: Timestamp::now(),
-            });
+            let staged = Timestamp::now();
+            return Ok((Source::Code { blueprint, staged }, Start::Boot));
         }
         let (snapshot, _) =
-            FunctionSnapshot::build(workshop, function, blueprint, &self.log).await?;
+            FunctionSnapshot::build(workshop, function, blueprint, &self.log, charge).await?;
         self.persist(snapshot.clone()).await;
-        Ok(Source::Snapshot {
-            snapshot,
-            rebuilt: true,
-        })
+        Ok((Source::Snapshot(snapshot), Start::Boot))
     }
 }

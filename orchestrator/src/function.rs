@@ -9,10 +9,13 @@ use anyhow::{Result, ensure};
 use fcfaas_protocol::{FunctionSpec, Runtime, Warmup};
 use serde::{Deserialize, Serialize};
 
+use crate::backend::Shape;
+
 const REGION: &str = "us-east-1";
 const ACCOUNT: &str = "000000000000";
 /// Lambda's limit on an init that ends in a snapshot.
 const INIT_TIMEOUT: Duration = Duration::from_secs(130);
+pub const DEFAULT_TENANT: &str = "default";
 const MAX_ENV_BYTES: usize = 4096;
 const MAX_WARMUP_BYTES: usize = 256 * 1024;
 pub const MAX_WARMUPS: u32 = 1000;
@@ -77,6 +80,12 @@ pub struct Settings {
     pub warmup_count: Option<u32>,
     /// How old a checkpoint may get before init runs again.
     pub max_age_seconds: Option<u32>,
+    /// Whose it is. Only one tenant's functions share pages.
+    pub tenant: String,
+    /// Instances that are kept running.
+    pub min_warm: u32,
+    /// A bound on the mean time that a request waits for its instance to start.
+    pub latency_target_ms: Option<u32>,
 }
 
 impl Default for Settings {
@@ -93,11 +102,21 @@ impl Default for Settings {
             warmup: None,
             warmup_count: None,
             max_age_seconds: None,
+            tenant: DEFAULT_TENANT.to_owned(),
+            min_warm: 0,
+            latency_target_ms: None,
         }
     }
 }
 
 impl Settings {
+    pub fn shape(&self) -> Shape {
+        Shape {
+            memory_mib: self.memory_mb,
+            vcpus: self.vcpus,
+        }
+    }
+
     pub fn validate(&self) -> Result<()> {
         in_range("the memory in MB", self.memory_mb, 128..=10_240)?;
         in_range("the time-out in seconds", self.timeout_seconds, 1..=900)?;
@@ -112,6 +131,10 @@ impl Settings {
         if let Some(age) = self.max_age_seconds {
             in_range("the maximum age in seconds", age, 1..=u32::MAX)?;
         }
+        if let Some(target) = self.latency_target_ms {
+            in_range("the latency target in ms", target, 1..=900_000)?;
+        }
+        check_name_of("tenant", &self.tenant)?;
         self.validate_env()?;
         self.validate_warmup()
     }
@@ -197,12 +220,16 @@ pub fn arn(name: &str) -> String {
 }
 
 pub fn check_name(name: &str) -> Result<()> {
+    check_name_of("function", name)
+}
+
+pub fn check_name_of(kind: &str, name: &str) -> Result<()> {
     ensure!(
         (1..=64).contains(&name.len())
             && name
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
-        "{name:?} cannot name a function; use at most 64 letters, digits, - and _"
+        "{name:?} cannot name a {kind}; use at most 64 letters, digits, - and _"
     );
     Ok(())
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use fcfaas_dedup::PAGE_SIZE;
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::StartKind;
 use crate::guest::brief;
+use crate::start::StartKind;
 
 /// Guests word the causes, so their number needs a bound.
 const MAX_CAUSES: usize = 8;

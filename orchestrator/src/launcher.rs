@@ -120,15 +120,14 @@ impl Launcher {
     }
 
     /// It blocks.
-    pub fn blueprint(
+    fn blueprint(
         &self,
         function: &Function,
         code: Staged,
         progress: &dyn Progress,
     ) -> Result<Blueprint> {
         Ok(Blueprint {
-            memory_mib: function.settings.memory_mb,
-            vcpus: function.settings.vcpus,
+            shape: function.settings.shape(),
             root: self.root(function.runtime, progress)?,
             code: Arc::new(code),
         })

@@ -2,14 +2,18 @@
 //!
 //! A request goes down these layers: [`api`], [`service`], [`scheduler`],
 //! [`instance`], [`guest`], [`backend`]. New instances come from a
-//! [`deployment`], which clones a [`snapshot`].
+//! [`deployment`], which clones a [`snapshot`]. The [`governor`] decides
+//! what is kept between requests, within the [`budget`].
 
 mod api;
 mod backend;
+mod background;
+mod budget;
 mod cli;
 mod config;
 mod deployment;
 mod function;
+mod governor;
 mod guest;
 mod health;
 mod host;
@@ -21,15 +25,9 @@ mod roster;
 mod scheduler;
 mod service;
 mod snapshot;
+mod start;
 mod text;
 
 fn main() -> std::process::ExitCode {
     cli::main()
-}
-
-/// Runs file or CPU work where it cannot stall requests.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
-) -> anyhow::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }

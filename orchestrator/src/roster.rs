@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::backend::{BackendKind, Gauge};
-use crate::blocking;
+use crate::background::blocking;
 use crate::function::Isolation;
 
 /// How long a listing waits for rewinds, so that it counts those of answered requests.
@@ -21,6 +21,8 @@ const SETTLING: Duration = Duration::from_secs(2);
 #[serde(rename_all = "lowercase")]
 pub enum InstanceState {
     Warm,
+    /// Loaded, and not yet resumed.
+    Pooled,
     Deduplicated,
 }
 
@@ -34,6 +36,7 @@ pub enum Activity {
     Settling,
     Deduplicating,
     Waking,
+    Forking,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

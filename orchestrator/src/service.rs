@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use fcfaas_protocol::Loaded;
 use fcfaas_snapshots::{Store, Table};
 use parking_lot::RwLock;
@@ -12,15 +12,17 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
-use crate::blocking;
+use crate::background::blocking;
+use crate::budget::Ledger;
 use crate::config::Config;
-use crate::deployment::{Deployment, StartKind};
+use crate::deployment::Deployment;
 use crate::function::{Settings, check_name};
 use crate::instance::{Answer, Request};
 use crate::launcher::{Launcher, Rejected, Timings};
 use crate::roster::Roster;
 use crate::scheduler::Pool;
 use crate::snapshot::{SnapshotRecord, Workshop};
+use crate::start::Start;
 
 /// How long a deploy or a delete waits for the instances that it retires.
 const RETIRING: Duration = Duration::from_secs(2);
@@ -31,6 +33,10 @@ const EARLY_RENEWAL: f64 = 0.8;
 #[derive(Debug, thiserror::Error)]
 #[error("Function not found: {}; `fcfaas list` shows what is deployed", crate::function::arn(.0))]
 pub struct NotFound(pub String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no warm or deduplicated instance {0}; `fcfaas ps` shows what there is")]
+pub struct NoSuchInstance(pub String);
 
 pub struct Service {
     pub workshop: Arc<Workshop>,
@@ -54,7 +60,10 @@ impl Service {
     /// Takes up the functions in `store`. It blocks.
     pub fn open(config: Config, launcher: Launcher, store: Store) -> Result<Arc<Self>> {
         prune_snapshots(&store)?;
-        let workshop = Workshop::new(launcher, store, config.idle);
+        let host = launcher.host.clone();
+        let measure = move || host.shared_bytes();
+        let ledger = Ledger::new(config.policy()?.budget, config.memory_wait, measure);
+        let workshop = Workshop::new(launcher, store, ledger);
         let roster = Roster::default();
         let mut pools = BTreeMap::new();
         for name in workshop.store.keys(Table::Functions)? {
@@ -92,7 +101,7 @@ impl Service {
             tokio::spawn(self.clone().renew(pool, turn)).await??;
             let answer = self.pool(name)?.invoke(request).await?;
             return Ok(Answer {
-                start: StartKind::Boot,
+                start: Start::Boot,
                 ..answer
             });
         }
@@ -127,6 +136,20 @@ impl Service {
         Ok(())
     }
 
+    pub fn pools(&self) -> Vec<Arc<Pool>> {
+        self.pools.read().values().cloned().collect()
+    }
+
+    /// Starts copies of a live instance, and gives their ids. Not to be cancelled.
+    pub async fn fork(&self, instance: String, count: usize) -> Result<Vec<String>> {
+        let pool = self
+            .pools()
+            .into_iter()
+            .find(|pool| pool.has_instance(&instance));
+        let pool = pool.ok_or_else(|| NoSuchInstance(instance.clone()))?;
+        pool.fork(&instance, count).await
+    }
+
     /// In order of name.
     pub fn deployments(&self) -> Vec<Arc<Deployment>> {
         let pools = self.pools.read();
@@ -135,7 +158,14 @@ impl Service {
 
     /// An earlier function of this name serves until the new one can. Not to be cancelled.
     pub async fn deploy(&self, name: String, settings: Settings, zip: Vec<u8>) -> Result<Deployed> {
-        check_name(&name).map_err(Rejected)?;
+        check_name(&name)
+            .and_then(|()| settings.validate())
+            .map_err(Rejected)?;
+        let limit = self.config.max_instances.get();
+        if settings.min_warm as usize > limit {
+            let excess = anyhow!("the minimum of warm instances is over max_instances, {limit}");
+            return Err(Rejected(excess).into());
+        }
         let log = self
             .pool(&name)
             .map(|pool| pool.deployment.log.clone())
@@ -160,9 +190,10 @@ impl Service {
         drop(changing);
 
         if let Some(snapshot) = deployment.snapshot() {
-            deployment.persist(snapshot.clone()).await;
+            deployment.persist(snapshot).await;
         }
         tracing::info!(function = name, "deployed");
+        self.workshop.ledger.attention.notify_one();
         self.retire_and_wait(replaced).await;
         Ok(Deployed {
             deployment,
@@ -194,7 +225,7 @@ impl Service {
 
     /// Waits until every request has run and every instance has ended.
     pub async fn drain(&self) {
-        let pools: Vec<_> = self.pools.read().values().cloned().collect();
+        let pools = self.pools();
         pools.iter().for_each(|pool| pool.retire());
         for pool in pools {
             pool.drained().await;

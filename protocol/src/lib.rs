@@ -10,6 +10,7 @@
 //! | `Invoke` | `Busy`, logs, `Response`, perhaps `Rewinding`, then `Ready` or `Tainted` |
 //! | `Rewind` | `Rewinding`, then `Ready` or `Tainted` |
 //! | `Park` | `Parked`, then nothing until the next `Hello` |
+//! | `Scrub`, `Diverge` | Nothing |
 //!
 //! `Fault` may replace any answer. After `Fault`, `LoadFailed` or `Tainted`
 //! the guest is of no further use.

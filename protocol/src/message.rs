@@ -20,6 +20,13 @@ pub enum HostMessage {
     Rewind,
     /// Stop all function code and fall silent, so that the VM can be saved.
     Park,
+    /// Zero up to this much freed memory, which a snapshot can then leave out.
+    Scrub {
+        /// At least as much as the guest has written.
+        bytes: u64,
+    },
+    /// This guest is one of several copies: reseed the function's generators.
+    Diverge,
 }
 
 /// What a restored guest must replace before any function code runs.

@@ -5,6 +5,7 @@ mod drives;
 mod entropy;
 mod filesystem;
 mod preload;
+mod scrub;
 
 use std::fs::File;
 use std::io;
@@ -62,6 +63,10 @@ impl Platform for Machine {
         let now = hello.now.duration_since(UNIX_EPOCH).unwrap_or_default();
         clock_settime(ClockId::CLOCK_REALTIME, TimeSpec::from(now))?;
         Ok(entropy::reseed(&self.random, hello.entropy)?)
+    }
+
+    fn scrub(&mut self, bytes: u64) -> io::Result<()> {
+        scrub::freed_memory(bytes)
     }
 
     fn attach_code(&mut self) -> io::Result<()> {

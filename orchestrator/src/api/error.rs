@@ -7,10 +7,11 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
 use super::wire::ErrorBody;
+use crate::budget::NoRoom;
 use crate::guest::InitFailed;
 use crate::launcher::Rejected;
 use crate::scheduler::Throttled;
-use crate::service::NotFound;
+use crate::service::{NoSuchInstance, NotFound};
 
 #[derive(Debug)]
 pub struct ApiError {
@@ -66,11 +67,13 @@ impl From<anyhow::Error> for ApiError {
             refusal.body.function_error = text(&failed.error);
             refusal.body.log_tail = text(&failed.log_tail);
             refusal
-        } else if error.is::<Rejected>() {
+        } else if error.is::<Rejected>()
+            || matches!(error.downcast_ref(), Some(NoRoom::Ever { .. }))
+        {
             Self::invalid_parameter(error)
-        } else if error.is::<NotFound>() {
+        } else if error.is::<NotFound>() || error.is::<NoSuchInstance>() {
             Self::new(StatusCode::NOT_FOUND, "ResourceNotFoundException", error)
-        } else if error.is::<Throttled>() {
+        } else if error.is::<Throttled>() || error.is::<NoRoom>() {
             Self::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 "TooManyRequestsException",

@@ -12,11 +12,11 @@ use serde::Deserialize;
 use super::error::ApiError;
 use super::wire::FUNCTION_ERROR_HEADER;
 use super::{Context, read_body};
-use crate::deployment::StartKind;
 use crate::function::check_json;
 use crate::guest::InitFailed;
 use crate::instance::{Answer, Request};
 use crate::service::NotFound;
+use crate::start::Start;
 
 const LATEST: &str = "$LATEST";
 /// Lambda's limit on the client context, which no other header that we pass on needs more than.
@@ -63,7 +63,8 @@ pub(super) async fn invoke(
                 payload: failed.error,
                 failed: true,
                 log_tail: wants_log_tail.then_some(failed.log_tail),
-                start: StartKind::Boot,
+                start: Start::Boot,
+                duration: Default::default(),
                 instance: "none".to_owned(),
             })
         })?;
@@ -133,7 +134,7 @@ fn respond(request_id: String, answer: Answer) -> Response {
     ];
     let ids = [
         ("x-amzn-requestid", request_id),
-        ("x-fcfaas-start", answer.start.to_string()),
+        ("x-fcfaas-start", answer.start.kind().to_string()),
         ("x-fcfaas-instance", answer.instance),
     ];
     let error = answer
@@ -142,7 +143,8 @@ fn respond(request_id: String, answer: Answer) -> Response {
     let log = answer
         .log_tail
         .map(|tail| [("x-amz-log-result", BASE64.encode(tail))]);
-    (fixed, ids, error, log, answer.payload).into_response()
+    let pooled = (answer.start == Start::Pooled).then_some([("x-fcfaas-pooled", "true")]);
+    (fixed, ids, pooled, error, log, answer.payload).into_response()
 }
 
 #[cfg(test)]

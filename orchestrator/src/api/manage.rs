@@ -1,9 +1,11 @@
 //! Our own routes, which the command line uses.
 
 use std::convert::Infallible;
+use std::num::NonZeroUsize;
 
 use axum::Json;
 use axum::body::Body;
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -14,7 +16,9 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 
 use super::error::ApiError;
-use super::wire::{DedupResponse, DeployRequest, DeployResponse, FunctionInfo, HostInfo};
+use super::wire::{
+    DedupResponse, DeployRequest, DeployResponse, ForkResponse, FunctionInfo, HostInfo,
+};
 use super::{Context, read_body};
 use crate::deployment::Deployment;
 use crate::guest::brief;
@@ -33,6 +37,7 @@ pub(super) async fn host(State(context): State<Context>) -> Json<HostInfo> {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         backend: backend.kind(),
         emulated: backend.is_emulated(),
+        memory: context.service.workshop.ledger.audit(),
     })
 }
 
@@ -64,7 +69,7 @@ pub(super) async fn deploy(
     body: Body,
 ) -> Result<Json<DeployResponse>, ApiError> {
     let body = read_body(body, MAX_DEPLOY_BYTES).await?;
-    let (settings, zip) = crate::blocking(move || {
+    let (settings, zip) = crate::background::blocking(move || {
         let parse = || {
             let request: DeployRequest = serde_json::from_slice(&body)?;
             anyhow::Ok((request.settings, BASE64.decode(request.zip)?))
@@ -98,21 +103,57 @@ pub(super) async fn delete(
     Ok(StatusCode::NO_CONTENT)
 }
 
+#[derive(Deserialize)]
+pub(super) struct DedupParameters {
+    /// `false` leaves the function's snapshot as it is.
+    snapshot: Option<bool>,
+}
+
 pub(super) async fn deduplicate(
     State(context): State<Context>,
     Path(name): Path<String>,
+    parameters: Result<Query<DedupParameters>, QueryRejection>,
 ) -> Result<Json<DedupResponse>, ApiError> {
+    let parameters = parameters.map_err(ApiError::invalid_parameter)?;
     let pool = context.service.pool(&name)?;
-    let kind = context.service.workshop.launcher.backend.kind();
-    if !kind.is_vm() {
-        return Err(ApiError::invalid_parameter(format!(
-            "the {kind} backend has no VMs to deduplicate; serve with firecracker or qemu"
-        )));
+    require_vms(&context, "deduplicate")?;
+    let instances = pool.deduplicate_instances().await;
+    if parameters.snapshot != Some(false) {
+        pool.deduplicate_snapshot().await;
     }
     Ok(Json(DedupResponse {
-        instances: pool.deduplicate().await,
+        instances,
         function: describe(&pool.deployment),
     }))
+}
+
+#[derive(Deserialize)]
+pub(super) struct ForkParameters {
+    count: Option<NonZeroUsize>,
+}
+
+pub(super) async fn fork(
+    State(context): State<Context>,
+    Path(instance): Path<String>,
+    parameters: Result<Query<ForkParameters>, QueryRejection>,
+) -> Result<Json<ForkResponse>, ApiError> {
+    let parameters = parameters.map_err(ApiError::invalid_parameter)?;
+    require_vms(&context, "fork")?;
+    let count = parameters.count.map_or(1, NonZeroUsize::get);
+    let instances = despite_hang_up(async move { context.service.fork(instance, count).await });
+    Ok(Json(ForkResponse {
+        instances: instances.await?,
+    }))
+}
+
+fn require_vms(context: &Context, verb: &str) -> Result<(), ApiError> {
+    let kind = context.service.workshop.launcher.backend.kind();
+    if kind.is_vm() {
+        return Ok(());
+    }
+    Err(ApiError::invalid_parameter(format!(
+        "the {kind} backend has no VMs to {verb}; serve with firecracker or qemu"
+    )))
 }
 
 #[derive(Deserialize)]
@@ -153,12 +194,12 @@ async fn despite_hang_up<T: Send + 'static>(
 }
 
 fn describe(deployment: &Deployment) -> FunctionInfo {
-    let (loaded, snapshot_bytes, stored_bytes) =
-        match (deployment.snapshot(), deployment.stored_snapshot()) {
-            (Some(held), _) => (Some(&held.loaded), held.diff_bytes(), held.stored_bytes()),
-            (None, Some(stored)) => (Some(&stored.loaded), stored.diff_bytes, stored.patch_bytes),
-            (None, None) => (None, 0, 0),
-        };
+    let (held, stored) = (deployment.snapshot(), deployment.stored_snapshot());
+    let (loaded, snapshot_bytes, stored_bytes) = match (&held, &stored) {
+        (Some(held), _) => (Some(&held.loaded), held.diff_bytes(), held.stored_bytes()),
+        (None, Some(stored)) => (Some(&stored.loaded), stored.diff_bytes, stored.patch_bytes),
+        (None, None) => (None, 0, 0),
+    };
     let function = &deployment.function;
     FunctionInfo {
         name: function.name.clone(),
@@ -170,10 +211,13 @@ fn describe(deployment: &Deployment) -> FunctionInfo {
         vcpus: function.settings.vcpus,
         deployed: deployment.record.deployed,
         max_age_seconds: function.settings.max_age_seconds,
+        tenant: function.settings.tenant.clone(),
+        min_warm: function.settings.min_warm,
+        latency_target_ms: function.settings.latency_target_ms,
         health: deployment.health.lock().clone(),
         snapshot_bytes,
         stored_bytes,
-        code_bytes: deployment.snapshot().map_or(0, |held| held.code_bytes()),
+        code_bytes: held.as_ref().map_or(0, |held| held.code_bytes()),
     }
 }
 

@@ -43,6 +43,7 @@ pub fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
         )
         .route("/fcfaas/v1/functions/{name}/logs", get(manage::logs))
         .route("/fcfaas/v1/instances", get(manage::instances))
+        .route("/fcfaas/v1/instances/{id}/fork", post(manage::fork))
         .route("/healthz", get(async || "ok\n"))
         .route("/metrics", get(metrics::metrics))
         .fallback(unknown_operation)

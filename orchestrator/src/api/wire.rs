@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::BackendKind;
+use crate::budget::Accounts;
 use crate::function::{Isolation, Settings};
 use crate::health::Health;
 
@@ -16,6 +17,7 @@ pub struct HostInfo {
     pub backend: BackendKind,
     /// Whether times are good for ratios only.
     pub emulated: bool,
+    pub memory: Accounts,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,6 +51,9 @@ pub struct FunctionInfo {
     pub timeout_seconds: u32,
     pub vcpus: u32,
     pub max_age_seconds: Option<u32>,
+    pub tenant: String,
+    pub min_warm: u32,
+    pub latency_target_ms: Option<u32>,
     pub deployed: Timestamp,
     #[serde(flatten)]
     pub health: Health,
@@ -56,7 +61,7 @@ pub struct FunctionInfo {
     pub snapshot_bytes: u64,
     /// What is held for that snapshot.
     pub stored_bytes: u64,
-    /// Its code image, once that is in use.
+    /// Its code image, while that is in memory.
     pub code_bytes: u64,
 }
 
@@ -65,6 +70,12 @@ pub struct DedupResponse {
     /// How many of its instances are deduplicated.
     pub instances: usize,
     pub function: FunctionInfo,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ForkResponse {
+    /// The children's ids.
+    pub instances: Vec<String>,
 }
 
 /// Every error's body, in the form that AWS clients read.

@@ -32,7 +32,7 @@ pub struct Child {
 /// Dropping this blocks until the process has gone, then frees its belongings.
 struct Remains {
     process: std::process::Child,
-    _belongings: Box<dyn Send + Sync>,
+    belongings: Vec<Box<dyn Send + Sync>>,
 }
 
 impl Drop for Remains {
@@ -64,7 +64,7 @@ impl Child {
             pid: process.id(),
             remains: Some(Remains {
                 process,
-                _belongings: Box::new(belongings),
+                belongings: vec![Box::new(belongings)],
             }),
             console: Arc::default(),
             exited: CancellationToken::new(),
@@ -76,6 +76,13 @@ impl Child {
 
     pub fn pid(&self) -> u32 {
         self.pid
+    }
+
+    /// Keeps `belonging` until the process has gone.
+    pub fn keep(&mut self, belonging: impl Send + Sync + 'static) {
+        if let Some(remains) = &mut self.remains {
+            remains.belongings.push(Box::new(belonging));
+        }
     }
 
     /// Runs a step that needs the child, and fails if it exits or hangs meanwhile.

@@ -1,8 +1,7 @@
 //! A guest's RAM, reached through its VMM's address space.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{IoSlice, IoSliceMut};
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -12,15 +11,21 @@ use nix::unistd::Pid;
 
 use super::Gauge;
 use super::memory_file::MEMORY_FILE_NAME;
+use super::pagemap::{self, Presence};
 
 /// One call takes at most 1024 pieces, and moves less than 2 GiB.
 const PIECES_PER_CALL: usize = 1024;
 const MAX_PIECE_BYTES: usize = 1 << 20;
 
-const PAGEMAP_ENTRIES_PER_READ: usize = 8192;
-const PAGEMAP_PRESENT: u64 = 1 << 63;
-const PAGEMAP_SWAPPED: u64 = 1 << 62;
-const PAGEMAP_FILE_BACKED: u64 = 1 << 61;
+/// A larger working set is more likely one request's bulk than every request's need.
+const MAX_PREFETCHED_PAGES: usize = 4096;
+
+/// The pages that a guest touched, which the next one is likely to touch too.
+#[derive(Debug, Default)]
+pub struct WorkingSet {
+    read: Vec<PageIndex>,
+    written: Vec<PageIndex>,
+}
 
 /// Where a VMM has mapped a memory file.
 #[derive(Debug, Clone)]
@@ -53,12 +58,62 @@ impl GuestMemory {
 
     pub fn gauge(&self) -> Gauge {
         let memory = self.clone();
-        Arc::new(move || Some((memory.private_indexes().ok()?.len() * PAGE_SIZE) as u64))
+        Arc::new(move || Some((memory.indexes(Presence::Private).ok()?.len() * PAGE_SIZE) as u64))
     }
 
     /// Copies out the pages that were written since the file was mapped, by anyone.
     pub fn read_private(&self) -> Result<Pages> {
-        let mut pages = Pages::with_indexes(self.private_indexes()?);
+        self.read(self.indexes(Presence::Private)?)
+    }
+
+    /// What the guest has touched since it was loaded.
+    pub fn working_set(&self) -> Result<WorkingSet> {
+        let few = |presence| {
+            let mut indexes = self.indexes(presence)?;
+            indexes.truncate(MAX_PREFETCHED_PAGES);
+            indexes.shrink_to_fit();
+            anyhow::Ok(indexes)
+        };
+        Ok(WorkingSet {
+            read: few(Presence::Shared)?,
+            written: few(Presence::Private)?,
+        })
+    }
+
+    /// Takes the host's page faults of a working set in advance. The guest must be stopped.
+    pub fn prefetch(&self, set: &WorkingSet) -> Result<()> {
+        self.read_first_bytes(&set.read)?;
+        // Writing a byte back makes the private copy.
+        for batch in set.written.chunks(PIECES_PER_CALL) {
+            let (bytes, remote) = (self.read_first_bytes(batch)?, self.first_bytes(batch)?);
+            let moved = process_vm_writev(self.pid, &[IoSlice::new(&bytes)], &remote)?;
+            moved_all(moved, &remote)?;
+        }
+        Ok(())
+    }
+
+    fn read_first_bytes(&self, indexes: &[PageIndex]) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; indexes.len()];
+        let remote = self.first_bytes(indexes)?;
+        for (local, remote) in
+            (bytes.chunks_mut(PIECES_PER_CALL)).zip(remote.chunks(PIECES_PER_CALL))
+        {
+            let moved = process_vm_readv(self.pid, &mut [IoSliceMut::new(local)], remote)?;
+            moved_all(moved, remote)?;
+        }
+        Ok(bytes)
+    }
+
+    fn first_bytes(&self, indexes: &[PageIndex]) -> Result<Vec<RemoteIoVec>> {
+        let mut places = Vec::with_capacity(indexes.len());
+        for index in indexes {
+            places.extend(self.pieces(*index, 1)?);
+        }
+        Ok(places)
+    }
+
+    fn read(&self, indexes: Vec<PageIndex>) -> Result<Pages> {
+        let mut pages = Pages::with_indexes(indexes);
         let (mut local, mut remote) = (Vec::new(), Vec::new());
         for (first, mut run) in pages.runs_mut() {
             for piece in self.pieces(first, run.len())? {
@@ -111,27 +166,17 @@ impl GuestMemory {
         Ok(pieces)
     }
 
-    fn private_indexes(&self) -> Result<Vec<PageIndex>> {
-        let pagemap = File::open(format!("/proc/{}/pagemap", self.pid))?;
-        let mut buffer = vec![[0; 8]; PAGEMAP_ENTRIES_PER_READ];
-        let mut private = Vec::new();
+    fn indexes(&self, presence: Presence) -> Result<Vec<PageIndex>> {
+        let mut indexes = Vec::new();
         for region in self.regions.iter() {
-            let pages = region.len / PAGE_SIZE;
-            for done in (0..pages).step_by(PAGEMAP_ENTRIES_PER_READ) {
-                let entries = &mut buffer[..PAGEMAP_ENTRIES_PER_READ.min(pages - done)];
-                let position = (region.address / PAGE_SIZE + done) * 8;
-                pagemap.read_exact_at(entries.as_flattened_mut(), position as u64)?;
-                let first = u32::try_from(region.file_offset / PAGE_SIZE + done)?;
-                for (index, entry) in (first..).zip(entries) {
-                    let entry = u64::from_ne_bytes(*entry);
-                    let held = entry & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) != 0;
-                    if held && entry & PAGEMAP_FILE_BACKED == 0 {
-                        private.push(PageIndex(index));
-                    }
-                }
+            let addresses = region.address..region.address + region.len;
+            for run in pagemap::find(self.pid, addresses, presence)? {
+                let page = |address| (address - region.address + region.file_offset) / PAGE_SIZE;
+                let (first, end) = (page(run.start).try_into()?, page(run.end).try_into()?);
+                indexes.extend((first..end).map(PageIndex));
             }
         }
-        Ok(private)
+        Ok(indexes)
     }
 }
 

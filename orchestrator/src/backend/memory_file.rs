@@ -4,23 +4,19 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::Weak;
 
 use anyhow::{Context, Result, ensure};
 use fcfaas_dedup::{PAGE_SIZE, Page, PageIndex, Pages, Parent, Zeros};
 use memmap2::Mmap;
+use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
-use tokio::task::AbortHandle;
 
+use super::trimmer::Trimmer;
 use crate::host::{Scratch, Staged, data_extents};
 
 /// What the name of every memory file ends in, also inside a jail.
 pub const MEMORY_FILE_NAME: &str = "guest.mem";
-
-/// Filled holes that are not worth a trim.
-const SLACK_BYTES: u64 = 2 << 20;
-const TRIM_PERIOD: Duration = Duration::from_secs(10);
 
 /// A sparse image of guest RAM whose contents never change once made.
 #[derive(Debug)]
@@ -29,6 +25,8 @@ pub struct MemoryFile {
     map: Mmap,
     /// Where it should not be a hole: sorted, and with gaps between.
     written: Vec<Range<usize>>,
+    written_bytes: u64,
+    pub(super) trimmer: Mutex<Weak<Trimmer>>,
 }
 
 impl MemoryFile {
@@ -41,11 +39,12 @@ impl MemoryFile {
         )
     }
 
-    /// A copy of this file, with `pages` written over it.
-    pub fn merged(&self, scratch: &Scratch, pages: &Pages) -> Result<Self> {
+    /// A copy of this file, with `layers` written over it in order.
+    pub fn merged(&self, scratch: &Scratch, layers: &[&Pages]) -> Result<Self> {
         let below = self.written.iter();
         let below = below.map(|range| (range.start as u64, &self.map[range.clone()]));
-        let above = pages.runs().map(|(first, run)| (first.offset(), run));
+        let above = layers.iter().flat_map(|pages| pages.runs());
+        let above = above.map(|(first, run)| (first.offset(), run));
         Self::write(scratch, self.map.len() as u64, below.chain(above))
     }
 
@@ -71,25 +70,32 @@ impl MemoryFile {
             Ok((unsafe { Mmap::map(&file) }?, coalesce(written)))
         };
         let (map, written) = write().context("cannot write a guest memory file")?;
-        Ok(Self { path, map, written })
+        Ok(Self {
+            written_bytes: written.iter().map(|run| run.len() as u64).sum(),
+            trimmer: Mutex::default(),
+            path,
+            map,
+            written,
+        })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The memory or disk that the file takes up.
-    pub fn allocated_bytes(&self) -> u64 {
-        self.path.metadata().map_or(0, |file| file.blocks() * 512)
+    /// The memory or disk that its contents take up.
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
+    pub(super) fn filled_hole_bytes(&self) -> u64 {
+        let allocated = self.path.metadata().map_or(0, |file| file.blocks() * 512);
+        allocated.saturating_sub(self.written_bytes)
     }
 
     /// Frees the pages of zeros that tmpfs puts in a hole when a guest touches it,
     /// even though the guest gets a private copy. Those copies are not affected.
-    fn trim(&self) {
-        let written: usize = self.written.iter().map(Range::len).sum();
-        if self.allocated_bytes() <= written as u64 + SLACK_BYTES {
-            return;
-        }
+    pub(super) fn trim(&self) {
         let trim = || {
             let file = File::options().write(true).open(&self.path)?;
             let filled = data_extents(&file)?;
@@ -142,37 +148,5 @@ impl Parent for MemoryFile {
         run.filter(|run| run.start <= offset)
             .and_then(|_| self.map[offset..].first_chunk())
             .unwrap_or_else(|| Zeros.page(index))
-    }
-}
-
-/// One VMM's use of a memory file, which is trimmed now and then, and at the end.
-/// Dropping it blocks.
-#[derive(Debug)]
-pub struct MappedFile {
-    file: Arc<MemoryFile>,
-    trimming: AbortHandle,
-}
-
-impl MappedFile {
-    pub fn new(file: Arc<MemoryFile>) -> Self {
-        let watched = Arc::downgrade(&file);
-        let trimming = tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(TRIM_PERIOD).await;
-                let file = watched.clone();
-                tokio::task::spawn_blocking(move || file.upgrade().map(|file| file.trim()));
-            }
-        });
-        Self {
-            file,
-            trimming: trimming.abort_handle(),
-        }
-    }
-}
-
-impl Drop for MappedFile {
-    fn drop(&mut self) {
-        self.trimming.abort();
-        self.file.trim();
     }
 }

@@ -5,9 +5,11 @@ mod choice;
 mod firecracker;
 mod guest_memory;
 mod memory_file;
+mod pagemap;
 mod process;
 mod qemu;
 mod socket;
+mod trimmer;
 
 use std::fmt;
 use std::path::Path;
@@ -18,13 +20,15 @@ use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use fcfaas_dedup::Pages;
 use fcfaas_rootfs::Root;
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
 
-use crate::host::{Staged, cpu};
+use crate::host::{Staged, cpu, memory};
 pub use child::Child;
 pub use choice::{BackendChoice, agent_binary, check, choose, create};
 pub use firecracker::{check_version as firecracker_version, find_binaries as find_firecracker};
+pub use guest_memory::{GuestMemory, WorkingSet};
 pub use memory_file::MemoryFile;
 
 /// How long a VMM or an agent may take over one step. It only ends hangs, so it
@@ -33,6 +37,9 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Guest RAM beyond the function's own, for the kernel and the agent.
 const ALLOWANCE_MIB: u32 = 128;
+
+/// What a VMM, or the agent where there is none, may need besides guest RAM.
+const MONITOR_BYTES: u64 = 16 << 20;
 
 /// What every guest kernel is told.
 const KERNEL_ARGS: &str = "console=ttyS0 quiet panic=-1 pci=off swiotlb=noforce \
@@ -60,26 +67,38 @@ impl fmt::Display for BackendKind {
     }
 }
 
-/// What a guest is made of.
-#[derive(Debug, Clone)]
-pub struct Blueprint {
+/// The size of a guest.
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
     /// The function's memory.
     pub memory_mib: u32,
     pub vcpus: u32,
-    pub root: Arc<Root>,
-    /// A padded image for a VM; otherwise a folder.
-    pub code: Arc<Staged>,
 }
 
-impl Blueprint {
-    pub fn ram_mib(&self) -> u32 {
+impl Shape {
+    pub fn ram_mib(self) -> u32 {
         // The kernel's records of pages grow with RAM. QEMU wants whole 2 MiB.
         (self.memory_mib + self.memory_mib / 32 + ALLOWANCE_MIB).next_multiple_of(2)
     }
 
-    pub fn ram_bytes(&self) -> u64 {
+    pub fn ram_bytes(self) -> u64 {
         u64::from(self.ram_mib()) << 20
     }
+
+    /// The most that a VM's RAM can cost its host.
+    fn exposure_bytes(self) -> u64 {
+        let untrimmed = trimmer::UNTRIMMED_BYTES_PER_VCPU * u64::from(self.vcpus);
+        self.ram_bytes() + untrimmed.min(self.ram_bytes())
+    }
+}
+
+/// What a guest is made of.
+#[derive(Debug, Clone)]
+pub struct Blueprint {
+    pub shape: Shape,
+    pub root: Arc<Root>,
+    /// A padded image for a VM; otherwise a folder.
+    pub code: Arc<Staged>,
 }
 
 /// A stopped guest, apart from the memory file that it started from.
@@ -90,14 +109,26 @@ pub struct Saved {
     pub pages: Pages,
 }
 
+/// Pages to write over a memory file, in order. They are decoded while the VMM starts.
+pub type Layers = BoxFuture<'static, Result<Vec<Arc<Pages>>>>;
+
 /// A saved guest, ready to run again.
-#[derive(Debug)]
 pub struct Restore {
     /// Mapped privately, and so shared with every other guest restored from it.
     pub memory: Arc<MemoryFile>,
-    /// Written over `memory`, in order, before the guest runs.
-    pub layers: Vec<Arc<Pages>>,
+    pub layers: Layers,
     pub device_state: Vec<u8>,
+}
+
+impl Restore {
+    /// A guest whose RAM is `memory` as it stands.
+    pub fn plain(memory: Arc<MemoryFile>, device_state: Vec<u8>) -> Self {
+        Self {
+            memory,
+            layers: Box::pin(async { Ok(Vec::new()) }),
+            device_state,
+        }
+    }
 }
 
 /// A guest that runs, and the stream to its agent.
@@ -121,6 +152,11 @@ pub trait Backend: Send + Sync {
     /// Changes whenever this backend's earlier snapshots might not run.
     fn fingerprint(&self) -> &str;
 
+    /// The most host memory that one running guest can take.
+    fn running_bytes(&self, shape: Shape) -> u64 {
+        shape.exposure_bytes() + MONITOR_BYTES
+    }
+
     /// Does once what every guest with this root needs. It blocks.
     fn prepare(&self, _root: &Root) -> Result<()> {
         Ok(())
@@ -129,13 +165,13 @@ pub trait Backend: Send + Sync {
     /// Starts a guest from nothing.
     async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started>;
 
-    /// Starts a guest where it was saved.
-    async fn restore(&self, _id: &str, _: &Blueprint, _: Restore) -> Result<Started> {
+    /// Brings a guest back to where it was saved, short of running it.
+    async fn load(&self, _id: &str, _: &Blueprint, _: Restore) -> Result<Box<dyn Machine>> {
         bail!("the {} backend has no snapshots", self.kind())
     }
 }
 
-/// A running guest. Dropping it ends the guest and frees all that it held.
+/// A guest. Dropping it ends the guest and frees all that it held.
 #[async_trait]
 pub trait Machine: Send + Sync {
     /// The VMM, or the agent where there is none.
@@ -143,8 +179,23 @@ pub trait Machine: Send + Sync {
 
     fn gauge(&self) -> Gauge;
 
-    /// Stops the guest for good, and reads its state.
+    /// What ending it would free.
+    fn held_bytes(&mut self) -> Option<u64> {
+        memory::held_by_vmm(self.child().pid())
+    }
+
+    /// Its RAM, if it was loaded from a snapshot.
+    fn memory(&self) -> Option<&GuestMemory> {
+        None
+    }
+
+    /// Stops the guest, and reads its state.
     async fn save(&mut self) -> Result<Saved> {
+        bail!("this backend has no snapshots")
+    }
+
+    /// Runs a guest that was loaded or saved. Gives a stream unless the last one still works.
+    async fn resume(&mut self) -> Result<Option<UnixStream>> {
         bail!("this backend has no snapshots")
     }
 }

@@ -10,8 +10,8 @@ use async_trait::async_trait;
 use fcfaas_rootfs::Launchers;
 use tokio::net::UnixStream;
 
-use super::{Backend, BackendKind, Blueprint, Child, Gauge, Machine, Started};
-use crate::blocking;
+use super::{Backend, BackendKind, Blueprint, Child, Gauge, Machine, Shape, Started};
+use crate::background::blocking;
 use crate::host::{Cgroups, Host};
 
 pub struct Process {
@@ -40,6 +40,10 @@ impl Backend for Process {
 
     fn fingerprint(&self) -> &str {
         "process"
+    }
+
+    fn running_bytes(&self, shape: Shape) -> u64 {
+        shape.ram_bytes()
     }
 
     async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
@@ -76,6 +80,10 @@ struct Sandbox {
 impl Machine for Sandbox {
     fn child(&mut self) -> &mut Child {
         &mut self.child
+    }
+
+    fn held_bytes(&mut self) -> Option<u64> {
+        self.gauge()()
     }
 
     fn gauge(&self) -> Gauge {

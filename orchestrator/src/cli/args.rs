@@ -1,6 +1,7 @@
 //! Commands and flags. Their comments are the help text.
 
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use fcfaas_protocol::Runtime;
 
 use crate::backend::BackendChoice;
 use crate::config::Config;
-use crate::function::{Isolation, Settings};
+use crate::function::{DEFAULT_TENANT, Isolation, Settings};
 
 /// Runs AWS Lambda functions in Firecracker microVMs
 #[derive(Debug, Parser)]
@@ -78,6 +79,17 @@ pub enum Command {
         /// The function
         name: String,
     },
+    /// Start copies of a live instance, with its present state
+    Fork {
+        /// The instance, as `ps` shows it
+        instance: String,
+        /// How many copies
+        #[arg(long, value_name = "N", default_value = "1")]
+        count: NonZeroUsize,
+    },
+    /// Measure this host
+    #[command(subcommand)]
+    Bench(fcfaas_bench::Command),
 }
 
 #[derive(Debug, clap::Args)]
@@ -136,6 +148,15 @@ pub struct DeployArgs {
     /// Run init again once its checkpoint is this old [default: never]
     #[arg(long, value_name = "SECONDS")]
     pub max_age: Option<u32>,
+    /// Instances to keep running, as far as the memory budget allows
+    #[arg(long, value_name = "N", default_value_t)]
+    pub min_warm: u32,
+    /// Keep instances warm for longer where the mean wait for a start would exceed this
+    #[arg(long, value_name = "MS")]
+    pub latency_target: Option<u32>,
+    /// Whose function it is; only one tenant's functions share memory
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_TENANT)]
+    pub tenant: String,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

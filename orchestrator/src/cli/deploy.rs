@@ -22,6 +22,9 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
         warmup: args.warmup,
         warmup_count: args.warmup_count,
         max_age_seconds: args.max_age,
+        min_warm: args.min_warm,
+        latency_target_ms: args.latency_target,
+        tenant: args.tenant,
         ..args.package.settings()
     };
     settings.validate()?;

@@ -4,6 +4,7 @@ mod args;
 mod client;
 mod deploy;
 mod doctor;
+mod fork;
 mod inspect;
 mod invoke;
 mod output;
@@ -53,6 +54,8 @@ fn run(args: Args) -> Result<Outcome> {
         Command::Logs { name, follow } => inspect::logs(&client()?, &name, follow),
         Command::Delete { name } => deploy::delete(&client()?, &name),
         Command::Dedup { name } => inspect::dedup(&client()?, &name),
+        Command::Fork { instance, count } => fork::run(&client()?, &instance, count),
+        Command::Bench(benchmark) => benchmark.run(),
     }
     .map(|()| Outcome::Success)
 }

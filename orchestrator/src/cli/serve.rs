@@ -18,16 +18,18 @@ use tracing_subscriber::prelude::*;
 use super::args::ServeArgs;
 use super::setup;
 use super::signals::Signals;
-use crate::host::Host;
+use crate::host::{Host, memory};
 use crate::launcher::{Launcher, log_step};
 use crate::service::Service;
-use crate::{api, backend};
+use crate::{api, backend, governor};
 
 pub fn run(args: ServeArgs) -> Result<()> {
     let mut config = args.host.config()?;
     config.listen = args.listen.unwrap_or(config.listen);
     config.state_dir = args.state_dir.or(config.state_dir);
     start_logging()?;
+    memory::return_large_buffers_when_freed();
+    let policy = config.policy()?;
 
     // What can fail quickly does so before any slow build.
     let listener = bind(config.listen)?;
@@ -48,6 +50,7 @@ pub fn run(args: ServeArgs) -> Result<()> {
     launcher.root(Runtime::Python3, &log_step)?;
     let drain = config.drain;
     let service = Service::open(config, launcher, store)?;
+    runtime.spawn(governor::govern(service.clone(), policy));
     let served = runtime.block_on(serve(listener, service.clone(), signals, drain));
     // Dropping the tasks ends every guest; only then can their cgroups and folders go.
     drop(runtime);

@@ -7,14 +7,14 @@ mod channel;
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use fcfaas_protocol::{
     Frame, FunctionSpec, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response,
     RewindReport, Status,
 };
 use tokio::time::timeout;
 
-use crate::backend::{Gauge, Machine, PATIENCE, Saved, Started};
+use crate::backend::{Machine, PATIENCE, Saved, Started};
 use crate::function::MAX_WARMUPS;
 use crate::logs::LogWriter;
 use crate::text::printable;
@@ -43,37 +43,75 @@ pub enum Settled {
 }
 
 pub struct Guest {
-    machine: Box<dyn Machine>,
+    pub machine: Box<dyn Machine>,
     channel: Channel,
+    is_welcomed: bool,
     pub log: LogWriter,
 }
 
 impl Guest {
     /// The greeting goes out with whatever is asked first, which saves a round trip.
     pub fn greet(started: Started, log: LogWriter) -> Result<Self> {
+        let mut guest = Self {
+            machine: started.machine,
+            channel: Channel::new(started.channel),
+            is_welcomed: false,
+            log,
+        };
+        guest.say_hello()?;
+        Ok(guest)
+    }
+
+    /// Runs a guest that has just been loaded.
+    pub async fn resume(mut machine: Box<dyn Machine>, log: LogWriter) -> Result<Self> {
+        let channel = machine.resume().await?.context("the VMM gave no channel")?;
+        Self::greet(Started { machine, channel }, log)
+    }
+
+    /// Runs a guest that has just been saved.
+    pub async fn carry_on(&mut self) -> Result<()> {
+        if let Some(stream) = self.machine.resume().await? {
+            self.channel = Channel::new(stream);
+        }
+        self.say_hello()
+    }
+
+    fn say_hello(&mut self) -> Result<()> {
         let mut entropy = [0; 32];
         getrandom::fill(&mut entropy).map_err(|error| anyhow!("no randomness: {error}"))?;
         let now = SystemTime::now();
-        let mut channel = Channel::new(started.channel);
-        channel.queue(&HostMessage::Hello(Hello { now, entropy }), &[])?;
-        Ok(Self {
-            machine: started.machine,
-            channel,
-            log,
-        })
-    }
-
-    pub fn gauge(&self) -> Gauge {
-        self.machine.gauge()
+        self.is_welcomed = false;
+        self.channel
+            .queue(&HostMessage::Hello(Hello { now, entropy }), &[])
     }
 
     /// Waits until the agent has answered the greeting.
     pub async fn welcome(&mut self) -> Result<()> {
+        if self.is_welcomed {
+            return Ok(());
+        }
         self.wait("greet the agent", PATIENCE, |frame| match frame.message {
             GuestMessage::Welcome => Ok(Some(())),
             other => Err(other),
         })
         .await
+    }
+
+    /// How much of its memory it shares with no other guest.
+    pub async fn private_bytes(&self) -> u64 {
+        let gauge = self.machine.gauge();
+        let read = tokio::task::spawn_blocking(move || gauge()).await;
+        read.ok().flatten().unwrap_or(0)
+    }
+
+    /// Has up to `bytes` of freed memory zeroed before the next [`Self::save`].
+    pub fn scrub(&mut self, bytes: u64) -> Result<()> {
+        self.channel.queue(&HostMessage::Scrub { bytes }, &[])
+    }
+
+    /// Has the function's generators reseeded before its next request.
+    pub fn diverge(&mut self) -> Result<()> {
+        self.channel.queue(&HostMessage::Diverge, &[])
     }
 
     /// Runs init and the warm-up. The error is [`InitFailed`] if they fail.
@@ -212,6 +250,7 @@ impl Guest {
     async fn next(&mut self) -> Result<Frame<GuestMessage>> {
         loop {
             let frame = self.channel.receive().await?;
+            self.is_welcomed |= frame.message == GuestMessage::Welcome;
             match frame.message {
                 GuestMessage::Log => self.log.write(&frame.payload),
                 _ => return Ok(frame),

@@ -2,6 +2,7 @@
 
 mod cgroups;
 pub mod cpu;
+pub mod memory;
 mod scratch;
 mod users;
 
@@ -44,6 +45,11 @@ impl Host {
             scratch: Scratch::create(state_dir.join("run"))?,
             users: Users::new(first_uid, u32::from_str_radix(&digest[..3], 16)?)?,
         })
+    }
+
+    /// What the daemon and its files in memory take up.
+    pub fn shared_bytes(&self) -> u64 {
+        memory::held_by_daemon() + self.scratch.memory_bytes()
     }
 }
 

@@ -43,6 +43,14 @@ impl Scratch {
         self.in_memory
     }
 
+    /// What its files take up of the host's memory.
+    pub fn memory_bytes(&self) -> u64 {
+        let usage = rustix::fs::statvfs(&self.dir)
+            .ok()
+            .filter(|_| self.in_memory);
+        usage.map_or(0, |it| (it.f_blocks - it.f_bfree) * it.f_frsize)
+    }
+
     /// A fresh path that ends in `name`.
     pub fn stage(&self, name: &str) -> Staged {
         let number = self.next_name.fetch_add(1, Ordering::Relaxed);
@@ -66,7 +74,7 @@ fn mount_private_tmpfs(dir: &Path) -> nix::Result<()> {
     let none = None::<&str>;
     mount(none, "/", none, MsFlags::MS_SLAVE | MsFlags::MS_REC, none)?;
     // Jails hold device nodes and a copy of Firecracker: neither nodev nor noexec.
-    let options = Some("mode=700,huge=never");
+    let options = Some("mode=700,huge=never,size=100%");
     mount(
         Some("fcfaas"),
         dir,

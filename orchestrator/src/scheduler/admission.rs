@@ -9,10 +9,9 @@ pub type SlotId = u64;
 /// What a free slot's next request would pay, dearest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Readiness {
-    /// Being deduplicated, with no state to wait for. A new slot is quicker.
-    LastResort,
-    Deduplicating,
     Deduplicated,
+    /// A request calls that off, and the same VM runs on.
+    Deduplicating,
     /// It has answered and may be rewinding. That ends far sooner than a clone would.
     Settling,
     Warm,
@@ -69,23 +68,13 @@ impl<J: Job> Admission<J> {
         let rank = |slot: &FreeSlot| {
             let is_running = slot.readiness >= Readiness::Settling;
             let is_home = job.caller().is_some() && slot.last_caller.as_deref() == job.caller();
-            (
-                slot.readiness != Readiness::LastResort,
-                is_running,
-                is_home,
-                slot.readiness,
-            )
+            (is_running, is_home, slot.readiness)
         };
-        let can_open = self.slots < self.max_slots;
-        if let Some(best) = (0..self.free.len()).max_by_key(|&index| rank(&self.free[index]))
-            && !(can_open && self.free[best].readiness == Readiness::LastResort)
-        {
+        if let Some(best) = (0..self.free.len()).max_by_key(|&index| rank(&self.free[index])) {
             return Decision::Reuse(self.free.remove(best).id, job);
         }
-        if can_open {
-            self.slots += 1;
-            self.next_id += 1;
-            return Decision::Open(self.next_id, job);
+        if let Some(id) = self.open() {
+            return Decision::Open(id, job);
         }
         if self.queue.len() >= self.max_queue {
             self.queue.retain(|job| !job.is_abandoned());
@@ -95,6 +84,31 @@ impl<J: Job> Admission<J> {
         }
         self.queue.push_back(job);
         Decision::Queued
+    }
+
+    /// A new slot, which is busy, unless there are as many as there may be.
+    pub fn open(&mut self) -> Option<SlotId> {
+        (self.room() > 0).then(|| {
+            self.slots += 1;
+            self.next_id += 1;
+            self.next_id
+        })
+    }
+
+    /// How many more slots can be opened.
+    pub fn room(&self) -> usize {
+        self.max_slots - self.slots
+    }
+
+    /// Requests that run or wait.
+    pub fn in_flight(&self) -> usize {
+        self.slots - self.free.len() + self.queue.len()
+    }
+
+    /// `None` if the slot is busy.
+    pub fn readiness(&self, id: SlotId) -> Option<Readiness> {
+        let slot = self.free.iter().find(|slot| slot.id == id);
+        slot.map(|slot| slot.readiness)
     }
 
     /// A busy slot has answered `last_caller`. It gets the next request, or is free.
@@ -184,18 +198,7 @@ mod tests {
         use Readiness::*;
         let slots = [Warm, Warm, Deduplicating, Settling, Deduplicated].map(|it| (it, None));
         let mut admission = with_free_slots(&slots);
-        assert_eq!(slots.map(|_| reused(&mut admission, None)), [2, 1, 4, 5, 3]);
-    }
-
-    #[test]
-    fn a_new_slot_comes_before_a_last_resort() {
-        let mut admission = with_free_slots(&[(Readiness::LastResort, None)]);
-        admission.max_slots = 2;
-        assert!(matches!(
-            admission.submit(Test::default()),
-            Decision::Open(..)
-        ));
-        assert_eq!(reused(&mut admission, None), 1);
+        assert_eq!(slots.map(|_| reused(&mut admission, None)), [2, 1, 4, 3, 5]);
     }
 
     #[test]

@@ -1,23 +1,32 @@
 //! Runs one deployment's requests: an instance for each up to a limit, then a queue.
 
 mod admission;
+mod spares;
+mod survey;
 mod worker;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use fcfaas_dedup::policy::Demand;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::budget::Ledger;
 use crate::config::Config;
 use crate::deployment::Deployment;
-use crate::instance::{Answer, Request};
+use crate::instance::{Answer, Fork, Request, Warm};
+use crate::launcher::Rejected;
 use crate::roster::Roster;
+use crate::start::Start;
 use admission::{Admission, Decision, Readiness, SlotId};
+use spares::Spares;
+use survey::{History, Resident};
 use worker::Worker;
 
 /// Every instance is busy and the queue is full.
@@ -40,10 +49,17 @@ impl admission::Job for Job {
     }
 }
 
+type Starting = BoxFuture<'static, Result<Warm>>;
+type ForkReply = oneshot::Sender<Result<BoxFuture<'static, Result<Fork>>>>;
+
 enum Order {
     Run(Job),
-    /// The reply tells whether the slot then holds a deduplicated instance.
-    Deduplicate(oneshot::Sender<bool>),
+    Deduplicate(Option<oneshot::Sender<()>>),
+    End,
+    /// Take the state of the instance with this id.
+    Fork(String, ForkReply),
+    /// A new slot's instance, which no request waits for. The reply is its id.
+    Adopt(Starting, oneshot::Sender<Result<String>>),
 }
 
 pub struct Pool {
@@ -51,9 +67,9 @@ pub struct Pool {
     /// Held by whoever is making this pool's successor.
     pub renewing: Arc<tokio::sync::Mutex<()>>,
     roster: Roster,
-    idle: Duration,
-    keep: Duration,
+    max_instances: usize,
     slots: Mutex<Slots>,
+    spares: Mutex<Spares>,
     retired: CancellationToken,
     workers: TaskTracker,
 }
@@ -61,15 +77,28 @@ pub struct Pool {
 /// Orders are sent under this lock, so a slot that is not free has its request coming.
 struct Slots {
     admission: Admission<Job>,
-    mailboxes: HashMap<SlotId, mpsc::UnboundedSender<Order>>,
+    entries: HashMap<SlotId, Slot>,
+    history: History,
+}
+
+struct Slot {
+    mailbox: mpsc::UnboundedSender<Order>,
+    resident: Option<Resident>,
 }
 
 impl Slots {
     fn send(&self, id: SlotId, order: Order) {
-        if let Some(mailbox) = self.mailboxes.get(&id) {
+        if let Some(slot) = self.entries.get(&id) {
             // If the worker has gone, dropping the order tells its sender.
-            let _ = mailbox.send(order);
+            let _ = slot.mailbox.send(order);
         }
+    }
+
+    fn holding(&self, instance: &str) -> Option<SlotId> {
+        let holds = |slot: &Slot| slot.resident.as_ref().is_some_and(|it| it.id == instance);
+        self.entries
+            .iter()
+            .find_map(|(&id, slot)| holds(slot).then_some(id))
     }
 }
 
@@ -79,11 +108,12 @@ impl Pool {
             deployment: Arc::new(deployment),
             renewing: Arc::default(),
             roster,
-            idle: config.idle,
-            keep: config.keep,
+            max_instances: config.max_instances.get(),
+            spares: Mutex::default(),
             slots: Mutex::new(Slots {
                 admission: Admission::new(config.max_instances.get(), config.max_queue),
-                mailboxes: HashMap::new(),
+                entries: HashMap::new(),
+                history: History::new(),
             }),
             retired: CancellationToken::new(),
             workers: TaskTracker::new(),
@@ -99,45 +129,122 @@ impl Pool {
 
     fn submit(self: &Arc<Self>, job: Job) -> Result<(), Throttled> {
         let mut slots = self.slots.lock();
+        let (now, in_flight) = (
+            self.deployment.workshop.clock(),
+            slots.admission.in_flight(),
+        );
+        slots.history.demand.arrive(now, in_flight + 1);
         match slots.admission.submit(job) {
             Decision::Reuse(id, job) => slots.send(id, Order::Run(job)),
-            Decision::Open(id, job) => {
-                let (mailbox, orders) = mpsc::unbounded_channel();
-                slots.mailboxes.insert(id, mailbox);
-                slots.send(id, Order::Run(job));
-                self.workers
-                    .spawn(Worker::new(self.clone(), id, orders).run());
-            }
+            Decision::Open(id, job) => self.staff(&mut slots, id, Order::Run(job)),
             Decision::Queued => {}
             Decision::Refused(_) => return Err(Throttled),
         }
         Ok(())
     }
 
-    /// Deduplicates the idle instances and the snapshot. Returns how many instances now are.
-    pub async fn deduplicate(&self) -> usize {
-        let mut replies = Vec::new();
+    fn staff(self: &Arc<Self>, slots: &mut Slots, id: SlotId, first: Order) {
+        let (mailbox, orders) = mpsc::unbounded_channel();
+        let resident = None;
+        slots.entries.insert(id, Slot { mailbox, resident });
+        slots.send(id, first);
+        self.workers
+            .spawn(Worker::new(self.clone(), id, orders).run());
+    }
+
+    /// Opens a slot for each instance, or none. Each receiver gets its instance's id.
+    fn adopt(
+        self: &Arc<Self>,
+        all: Vec<Starting>,
+    ) -> Result<Vec<oneshot::Receiver<Result<String>>>> {
+        let mut slots = self.slots.lock();
+        self.check_room(&slots, all.len())?;
+        let adopt = |starting| {
+            let (reply, started) = oneshot::channel();
+            let id = slots.admission.open()?;
+            self.staff(&mut slots, id, Order::Adopt(starting, reply));
+            Some(started)
+        };
+        Ok(all.into_iter().filter_map(adopt).collect())
+    }
+
+    fn check_room(&self, slots: &Slots, count: usize) -> Result<(), Rejected> {
+        let (room, name) = (slots.admission.room(), &self.deployment.function.name);
+        if count <= room {
+            return Ok(());
+        }
+        Err(Rejected(anyhow!(
+            "{name} has room for {room} more instances, not {count}; raise max_instances"
+        )))
+    }
+
+    /// Whether this instance is here, and has been free at least once.
+    pub fn has_instance(&self, instance: &str) -> bool {
+        self.slots.lock().holding(instance).is_some()
+    }
+
+    /// Starts copies of an instance, once any request in it has ended. Gives their ids.
+    pub async fn fork(self: &Arc<Self>, instance: &str, count: usize) -> Result<Vec<String>> {
+        let (reply, taken) = oneshot::channel();
         {
             let slots = self.slots.lock();
+            self.check_room(&slots, count)?;
+            if let Some(id) = slots.holding(instance) {
+                slots.send(id, Order::Fork(instance.to_owned(), reply));
+            } else {
+                drop(reply);
+            }
+        }
+        let ended = |_| Rejected(anyhow!("{instance} has ended"));
+        let fork = Arc::new(taken.await.map_err(ended)??.await?);
+        let child = |_| -> Starting {
+            let (fork, roster) = (fork.clone(), self.roster.clone());
+            Box::pin(async move { fork.child(&roster).await })
+        };
+        let (mut children, mut failure) = (Vec::new(), None);
+        for started in self.adopt((0..count).map(child).collect())? {
+            match started.await? {
+                Ok(id) => children.push(id),
+                Err(error) => failure = Some(error),
+            }
+        }
+        match failure {
+            None => Ok(children),
+            Some(error) => Err(error.context(format!("{} of {count} started", children.len()))),
+        }
+    }
+
+    /// Deduplicates the idle instances, and empties the pool until there is new demand.
+    /// Returns how many instances now are deduplicated.
+    pub async fn deduplicate_instances(&self) -> usize {
+        let mut replies = Vec::new();
+        {
+            let mut slots = self.slots.lock();
+            slots.history.demand = Demand::default();
             for id in slots.admission.free_slots() {
                 let (reply, done) = oneshot::channel();
-                slots.send(id, Order::Deduplicate(reply));
+                slots.send(id, Order::Deduplicate(Some(reply)));
                 replies.push(done);
             }
         }
+        let _ = self.drop_spares(|_| true).await;
         let mut deduplicated = 0;
         for done in replies {
-            deduplicated += usize::from(done.await.unwrap_or(false));
-        }
-        if let Some(snapshot) = self.deployment.snapshot() {
-            snapshot.deduplicate();
+            deduplicated += usize::from(done.await.is_ok());
         }
         deduplicated
+    }
+
+    pub async fn deduplicate_snapshot(&self) {
+        if let Some(snapshot) = self.deployment.snapshot() {
+            snapshot.deduplicate().await;
+        }
     }
 
     /// Keeps no idle instance from now on. Requests that reach the pool still run.
     pub fn retire(&self) {
         self.retired.cancel();
+        self.drop_spares(|_| true);
         self.workers.close();
     }
 
@@ -150,22 +257,41 @@ impl Pool {
         self.workers.wait().await;
     }
 
+    fn ledger(&self) -> &Arc<Ledger> {
+        &self.deployment.workshop.ledger
+    }
+
+    fn count_need(&self) {
+        let now = self.deployment.workshop.clock();
+        self.slots.lock().history.demand.need_instance(now);
+    }
+
+    fn count_start(&self, start: Start, took: Duration) {
+        self.slots.lock().history.count_start(start, took);
+    }
+
     fn release(&self, id: SlotId, last_caller: Option<String>) {
         let mut slots = self.slots.lock();
+        slots.history.last_used = Instant::now();
         if let Some(job) = slots.admission.release(id, last_caller) {
             slots.send(id, Order::Run(job));
         }
     }
 
-    fn mark(&self, id: SlotId, readiness: Readiness) -> bool {
-        self.slots.lock().admission.mark(id, readiness)
+    /// Updates a slot. False if it has been given a request.
+    fn mark(&self, id: SlotId, readiness: Readiness, resident: Option<Resident>) -> bool {
+        let mut slots = self.slots.lock();
+        if let Some(slot) = slots.entries.get_mut(&id).filter(|_| resident.is_some()) {
+            slot.resident = resident;
+        }
+        slots.admission.mark(id, readiness)
     }
 
     fn close(&self, id: SlotId) -> bool {
         let mut slots = self.slots.lock();
         let closed = slots.admission.close(id);
         if closed {
-            slots.mailboxes.remove(&id);
+            slots.entries.remove(&id);
         }
         closed
     }

@@ -1,19 +1,31 @@
 //! The task that owns one slot, and the instance in it.
 
+use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use tokio::sync::mpsc;
+use anyhow::{Result, anyhow};
+use tokio::sync::{mpsc, oneshot};
 
 use super::admission::{Readiness, SlotId};
-use super::{Job, Order, Pool};
-use crate::deployment::StartKind;
+use super::survey::Resident;
+use super::{ForkReply, Job, Order, Pool};
+use crate::budget::NoRoom;
 use crate::instance::{Deduplicated, Request, Warm};
+use crate::start::Start;
+
+/// How long an unused instance keeps its reservation, so that a run of requests makes one.
+const REST: Duration = Duration::from_millis(20);
 
 pub struct Worker {
     pool: Arc<Pool>,
     slot: SlotId,
     orders: mpsc::UnboundedReceiver<Order>,
+    /// Orders that came during a deduplication.
+    backlog: VecDeque<Order>,
+    last_used: Instant,
+    is_rested: bool,
 }
 
 enum Occupant {
@@ -24,7 +36,7 @@ enum Occupant {
 
 enum Event {
     Order(Order),
-    IdleTooLong,
+    Rested,
     Retired,
     Lost(String),
 }
@@ -35,43 +47,72 @@ impl Worker {
         slot: SlotId,
         orders: mpsc::UnboundedReceiver<Order>,
     ) -> Self {
-        Self { pool, slot, orders }
+        Self {
+            pool,
+            slot,
+            orders,
+            backlog: VecDeque::new(),
+            last_used: Instant::now(),
+            is_rested: false,
+        }
     }
 
     pub async fn run(mut self) {
         let mut occupant = Occupant::None;
         while let Some(event) = self.next_event(&mut occupant).await {
+            self.is_rested = matches!(event, Event::Rested);
             occupant = match (event, occupant) {
-                (Event::Order(Order::Run(job)), occupant) => self.serve(job, occupant).await,
-                (Event::Order(Order::Deduplicate(reply)), occupant) => {
-                    let occupant = self.deduplicate(occupant).await;
-                    let _ = reply.send(matches!(occupant, Occupant::Deduplicated(_)));
-                    occupant
+                (Event::Order(order), occupant) => self.obey(order, occupant).await,
+                (Event::Rested, Occupant::Warm(mut warm)) => {
+                    warm.rest();
+                    Occupant::Warm(warm)
                 }
-                (Event::IdleTooLong, Occupant::Warm(warm)) if warm.can_deduplicate() => {
-                    self.deduplicate(Occupant::Warm(warm)).await
-                }
-                (Event::IdleTooLong | Event::Retired, Occupant::Warm(warm)) => {
-                    warm.end().await;
-                    Occupant::None
-                }
-                (Event::IdleTooLong | Event::Retired, _) => Occupant::None,
+                (Event::Rested, occupant) => occupant,
+                (Event::Retired, occupant) => end(occupant).await,
                 (Event::Lost(reason), _) => self.lose(&reason),
             };
         }
     }
 
+    async fn obey(&mut self, order: Order, occupant: Occupant) -> Occupant {
+        match order {
+            Order::Run(job) => self.serve(job, occupant).await,
+            Order::Deduplicate(reply) => self.deduplicate(occupant, reply).await,
+            Order::Fork(instance, reply) => self.fork(&instance, occupant, reply).await,
+            // A request that has been assigned meanwhile wins.
+            Order::End if !self.pool.mark(self.slot, Readiness::Deduplicated, None) => occupant,
+            Order::End => end(occupant).await,
+            Order::Adopt(starting, reply) => {
+                let started = starting.await;
+                self.last_used = Instant::now();
+                self.pool.release(self.slot, None);
+                let (occupant, outcome) = match started {
+                    Ok(warm) => {
+                        let id = warm.identity.id.clone();
+                        (Occupant::Warm(warm), Ok(id))
+                    }
+                    Err(error) => (Occupant::None, Err(error)),
+                };
+                self.publish(&occupant);
+                let _ = reply.send(outcome);
+                occupant
+            }
+        }
+    }
+
     /// `None` once the slot is closed.
     async fn next_event(&mut self, occupant: &mut Occupant) -> Option<Event> {
-        let pool = &self.pool;
-        let (readiness, patience) = match occupant {
-            Occupant::None if pool.close(self.slot) => return None,
-            Occupant::None => return self.orders.recv().await.map(Event::Order),
-            Occupant::Warm(warm) if warm.can_deduplicate() => (Readiness::Warm, pool.idle),
-            Occupant::Warm(_) => (Readiness::Warm, pool.idle + pool.keep),
-            Occupant::Deduplicated(_) => (Readiness::Deduplicated, pool.keep),
-        };
-        pool.mark(self.slot, readiness);
+        if let Some(order) = self.backlog.pop_front() {
+            return Some(Event::Order(order));
+        }
+        if let Occupant::None = occupant {
+            return match self.pool.close(self.slot) {
+                true => None,
+                false => self.orders.recv().await.map(Event::Order),
+            };
+        }
+        self.publish(occupant);
+        let may_rest = !self.is_rested && matches!(occupant, Occupant::Warm(_));
         let lost = async {
             match occupant {
                 Occupant::Warm(warm) => warm.watch().await,
@@ -83,76 +124,202 @@ impl Worker {
             // First, so that no request goes to a guest that is known to have died.
             reason = lost => Some(Event::Lost(reason)),
             order = self.orders.recv() => order.map(Event::Order),
-            () = pool.retired.cancelled() => Some(Event::Retired),
-            () = tokio::time::sleep(patience) => Some(Event::IdleTooLong),
+            () = self.pool.retired.cancelled() => Some(Event::Retired),
+            () = tokio::time::sleep(REST), if may_rest => Some(Event::Rested),
         }
     }
 
-    async fn serve(&self, Job { request, reply }: Job, occupant: Occupant) -> Occupant {
-        let outcome = match self.instance_for(&request, occupant).await {
-            Ok((warm, start)) => warm.invoke(&request, start).await,
+    /// Tells admission and the policy what the slot holds.
+    fn publish(&self, occupant: &Occupant) {
+        let (readiness, resident) = match occupant {
+            Occupant::None => return,
+            Occupant::Warm(warm) => (Readiness::Warm, Resident::warm(warm, self.last_used)),
+            Occupant::Deduplicated(idle) => (
+                Readiness::Deduplicated,
+                Resident::deduplicated(idle, self.last_used),
+            ),
+        };
+        self.pool.mark(self.slot, readiness, Some(resident));
+        if self.pool.ledger().has_waiters() {
+            self.pool.ledger().attention.notify_one();
+        }
+    }
+
+    async fn serve(&mut self, Job { request, reply }: Job, mut occupant: Occupant) -> Occupant {
+        let outcome = match self.instance_for(&request, &mut occupant).await {
+            Ok((warm, start, began)) => {
+                let outcome = warm.invoke(&request, start).await;
+                outcome.inspect(|(answer, _)| {
+                    let took = began.elapsed().saturating_sub(answer.duration);
+                    self.pool.count_start(start, took);
+                })
+            }
             Err(error) => Err(error),
         };
+        self.last_used = Instant::now();
         // Before the reply, so that a caller's next request finds this slot free.
         self.pool.release(self.slot, request.tenant);
         drop(request.event);
-        match outcome {
-            Ok((answer, answered)) => {
-                let _ = reply.send(Ok(answer));
-                match answered.settle().await {
-                    Ok(warm) => warm.map_or(Occupant::None, Occupant::Warm),
-                    Err(error) => self.lose(&format!("{error:#}")),
-                }
-            }
+        let (answer, answered) = match outcome {
+            Ok(answered) => answered,
             Err(error) => {
                 let _ = reply.send(Err(error));
-                Occupant::None
+                return occupant;
             }
-        }
-    }
-
-    /// The occupant, made fit for `request`; failing that, a new instance.
-    async fn instance_for(
-        &self,
-        request: &Request,
-        occupant: Occupant,
-    ) -> Result<(Warm, StartKind)> {
-        let reused = async {
-            let (warm, start) = match occupant {
-                Occupant::None => return Ok(None),
-                Occupant::Warm(warm) => (warm, StartKind::Warm),
-                Occupant::Deduplicated(idle) => (idle.wake().await?, StartKind::Wake),
-            };
-            anyhow::Ok(Some((warm.clear_for(request).await?, start)))
         };
-        match reused.await {
-            Ok(Some(reused)) => return Ok(reused),
-            Ok(None) => {}
-            Err(error) => drop(self.lose(&format!("{error:#}"))),
+        let start = answer.start;
+        let _ = reply.send(Ok(answer));
+        let settled = answered.settle().await;
+        if start != Start::Warm {
+            // Only now, so that refilling the pool does not slow the request that drew on it.
+            self.pool.ledger().attention.notify_one();
         }
-        Warm::start(&self.pool.deployment, &self.pool.roster).await
-    }
-
-    async fn deduplicate(&self, occupant: Occupant) -> Occupant {
-        let meanwhile = |warm: &Warm| match warm.has_state() {
-            true => Readiness::Deduplicating,
-            false => Readiness::LastResort,
-        };
-        match occupant {
-            // A request that has been assigned meanwhile wins.
-            Occupant::Warm(warm) if self.pool.mark(self.slot, meanwhile(&warm)) => {
-                match warm.deduplicate().await {
-                    Ok(idle) => Occupant::Deduplicated(idle),
-                    Err(error) => self.lose(&format!("{error:#}")),
+        match settled {
+            Ok(Some(mut warm)) => {
+                if self.pool.ledger().has_waiters() {
+                    // Its next request takes its turn with the others.
+                    warm.rest();
                 }
+                Occupant::Warm(warm)
             }
-            other => other,
+            Ok(None) => Occupant::None,
+            Err(error) => self.lose(&format!("{error:#}")),
         }
+    }
+
+    /// The occupant, made fit for `request`; failing that, a new instance. Gives also when
+    /// its start began. An occupant for which there is no room stays where it is.
+    async fn instance_for(
+        &mut self,
+        request: &Request,
+        occupant: &mut Occupant,
+    ) -> Result<(Warm, Start, Instant)> {
+        if let Some((warm, start, began)) = self.rouse(occupant).await? {
+            match warm.clear_for(request).await {
+                Ok(warm) => return Ok((warm, start, began)),
+                Err(error) => drop(self.lose(&format!("{error:#}"))),
+            }
+        }
+        self.pool.new_instance().await
+    }
+
+    /// Takes the occupant, running and with room to run. `None` if there is none, or no longer.
+    async fn rouse(
+        &mut self,
+        occupant: &mut Occupant,
+    ) -> Result<Option<(Warm, Start, Instant)>, NoRoom> {
+        let charge = match occupant {
+            Occupant::None => return Ok(None),
+            Occupant::Warm(warm) => warm.charge.clone(),
+            Occupant::Deduplicated(_) => self.pool.ledger().open(),
+        };
+        charge.grow_to(self.pool.deployment.running_bytes()).await?;
+        let began = Instant::now();
+        Ok(match std::mem::replace(occupant, Occupant::None) {
+            Occupant::None => None,
+            Occupant::Warm(warm) => Some((warm, Start::Warm, began)),
+            Occupant::Deduplicated(idle) => match idle.wake(charge).await {
+                Ok(warm) => Some((warm, Start::Wake, began)),
+                Err(error) => {
+                    self.lose(&format!("{error:#}"));
+                    None
+                }
+            },
+        })
+    }
+
+    /// The reply, if any, is sent once the VMM has gone, and only if there are patches.
+    async fn deduplicate(
+        &mut self,
+        occupant: Occupant,
+        reply: Option<oneshot::Sender<()>>,
+    ) -> Occupant {
+        let tell = || reply.map(|reply| reply.send(()));
+        let warm = match occupant {
+            Occupant::Warm(warm) if self.pool.mark(self.slot, Readiness::Deduplicating, None) => {
+                warm
+            }
+            Occupant::Deduplicated(_) => {
+                tell();
+                return occupant;
+            }
+            // A request that has been assigned meanwhile wins.
+            other => return other,
+        };
+        warm.charge.leave();
+        let outcome = async {
+            let (frozen, encoding) = warm.freeze().await?;
+            let Some(snapshot) = self.unless_a_request_comes(encoding).await else {
+                return Ok(Occupant::Warm(frozen.thaw().await?));
+            };
+            let (idle, guest) = frozen.replace_with(snapshot?);
+            self.pool.workers.spawn(async move {
+                guest.end().await;
+                tell();
+            });
+            anyhow::Ok(Occupant::Deduplicated(idle))
+        };
+        let outcome = outcome.await;
+        outcome.unwrap_or_else(|error| self.lose(&format!("{error:#}")))
+    }
+
+    async fn unless_a_request_comes<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
+        while !self
+            .backlog
+            .iter()
+            .any(|order| matches!(order, Order::Run(_)))
+        {
+            tokio::select! {
+                biased;
+                Some(order) = self.orders.recv() => self.backlog.push_back(order),
+                done = &mut work => return Some(done),
+            }
+        }
+        None
+    }
+
+    async fn fork(&mut self, instance: &str, mut occupant: Occupant, reply: ForkReply) -> Occupant {
+        let fork = async {
+            let gone = || anyhow!("{instance} has ended");
+            match &occupant {
+                Occupant::Warm(warm) if warm.identity.id == instance => {}
+                Occupant::Deduplicated(idle) if idle.identity.id == instance => {}
+                _ => return Err(gone()),
+            }
+            // Out of the policy's reach meanwhile.
+            self.pool.mark(self.slot, Readiness::Settling, None);
+            let (mut warm, ..) = self.rouse(&mut occupant).await?.ok_or_else(gone)?;
+            let room = match warm.room_to_fork().await {
+                Ok(room) => room,
+                Err(error) => {
+                    occupant = Occupant::Warm(warm);
+                    return Err(error);
+                }
+            };
+            let (warm, fork) = warm.fork().await?;
+            occupant = Occupant::Warm(warm);
+            Ok(Box::pin(async move {
+                let _room = room;
+                fork.await
+            }) as _)
+        };
+        let _ = reply.send(fork.await);
+        occupant
     }
 
     fn lose(&self, reason: &str) -> Occupant {
         let function = &self.pool.deployment.function.name;
         tracing::warn!(function, "dropping an instance: {reason}");
+        self.pool.count_need();
+        self.pool.ledger().attention.notify_one();
         Occupant::None
     }
+}
+
+async fn end(occupant: Occupant) -> Occupant {
+    if let Occupant::Warm(warm) = occupant {
+        warm.end().await;
+    }
+    Occupant::None
 }

@@ -6,16 +6,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fcfaas_dedup::{Image, Pages, Zeros};
+use fcfaas_rootfs::Root;
 use fcfaas_snapshots::{Digest, Record, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Workshop;
-use crate::backend::{Blueprint, MemoryFile, Restore, Saved};
-use crate::blocking;
+use crate::backend::{Blueprint, MemoryFile, Restore, Saved, Shape};
+use crate::background::blocking;
 use crate::guest::Guest;
 use crate::launcher::{CODE_DRIVE_BYTES, new_instance_id};
 use crate::logs::FunctionLog;
+
+/// About what a boot uses and frees again: the initramfs twice, and the kernel's init code.
+const FREED_BY_BOOT_BYTES: u64 = 48 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 struct BaseRecord {
@@ -56,15 +60,19 @@ pub struct Bases {
 }
 
 impl Workshop {
-    /// The base for `blueprint`: from memory, from the store, or from a boot.
-    pub(super) async fn base(self: &Arc<Self>, blueprint: &Blueprint) -> Result<Arc<Base>> {
+    /// The base for such guests: from memory, from the store, or from a boot.
+    pub(super) async fn base(
+        self: &Arc<Self>,
+        shape: Shape,
+        root: &Arc<Root>,
+    ) -> Result<Arc<Base>> {
         let kind = self.launcher.backend.kind();
-        let root = Digest::of(blueprint.root.id.as_bytes()).to_string();
+        let digest = Digest::of(root.id.as_bytes()).to_string();
         let key = format!(
             "{kind}-{}-{}-{}",
-            &root[..16],
-            blueprint.ram_mib(),
-            blueprint.vcpus
+            &digest[..16],
+            shape.ram_mib(),
+            shape.vcpus
         );
         let slot = self
             .bases
@@ -77,6 +85,11 @@ impl Workshop {
         if let Some(base) = slot.upgrade() {
             return Ok(base);
         }
+        let blueprint = &Blueprint {
+            code: Arc::new(self.launcher.code_drive_of(&[])?),
+            root: root.clone(),
+            shape,
+        };
         let stored = self
             .stored_base(key.clone(), blueprint)
             .await
@@ -102,7 +115,7 @@ impl Workshop {
         key: String,
         blueprint: &Blueprint,
     ) -> Result<Option<Base>> {
-        let (this, ram_bytes) = (self.clone(), blueprint.ram_bytes());
+        let (this, ram_bytes) = (self.clone(), blueprint.shape.ram_bytes());
         let stored = blocking(move || this.load_base(key, ram_bytes)).await?;
         if let Some(base) = &stored {
             self.clone_base(base, blueprint, &FunctionLog::default())
@@ -120,14 +133,10 @@ impl Workshop {
         blueprint: &Blueprint,
         log: &FunctionLog,
     ) -> Result<Guest> {
-        let from = Restore {
-            memory: base.memory.clone(),
-            layers: Vec::new(),
-            device_state: base.device_state.clone(),
-        };
+        let from = Restore::plain(base.memory.clone(), base.device_state.clone());
         let id = new_instance_id();
-        let started = self.launcher.backend.restore(&id, blueprint, from).await?;
-        let mut guest = Guest::greet(started, log.writer(&id))?;
+        let machine = self.launcher.backend.load(&id, blueprint, from).await?;
+        let mut guest = Guest::resume(machine, log.writer(&id)).await?;
         guest.welcome().await?;
         Ok(guest)
     }
@@ -150,19 +159,19 @@ impl Workshop {
 
     async fn build_base(self: &Arc<Self>, key: String, blueprint: &Blueprint) -> Result<Base> {
         tracing::info!(
-            ram_mib = blueprint.ram_mib(),
-            vcpus = blueprint.vcpus,
+            ram_mib = blueprint.shape.ram_mib(),
+            vcpus = blueprint.shape.vcpus,
             "booting a base"
         );
-        let blank = Blueprint {
-            code: Arc::new(self.launcher.code_drive_of(&[])?),
-            ..blueprint.clone()
-        };
         let (id, log) = (new_instance_id(), FunctionLog::default());
-        let (mut guest, boot) = self.launcher.boot_empty(&id, &blank, &log).await?;
+        let (mut guest, boot) = self.launcher.boot_empty(&id, blueprint, &log).await?;
+        guest.scrub(
+            std::env::var("SCRUB")
+                .map_or(FREED_BY_BOOT_BYTES, |it| it.parse::<u64>().unwrap() << 20),
+        )?;
         let saved = guest.save().await?;
         guest.end().await;
-        let (this, ram_bytes) = (self.clone(), blueprint.ram_bytes());
+        let (this, ram_bytes) = (self.clone(), blueprint.shape.ram_bytes());
         blocking(move || this.keep_base(key, saved, ram_bytes, boot)).await
     }
 

@@ -3,81 +3,75 @@
 //! A VMM maps one memory file. So while a function is busy, base and diff are
 //! merged into one that its clones share. An idle function holds only the diff.
 
-use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fcfaas_dedup::{Catalog, Image, Overlay, PAGE_SIZE, Pages, Parent, delta};
 use fcfaas_protocol::Loaded;
-use fcfaas_snapshots::{Digest, Record, Table};
+use fcfaas_rootfs::Root;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::Workshop;
 use super::base::Base;
+use super::code::CodeDrive;
 use super::merged::MergedFile;
-use crate::backend::{Blueprint, MemoryFile, Restore, Saved};
-use crate::blocking;
+use super::tenant::Tenant;
+use crate::backend::{
+    Blueprint, GuestMemory, Machine, MemoryFile, Restore, Saved, Shape, WorkingSet,
+};
+use crate::background::{at_low_priority, blocking};
+use crate::budget::Charge;
 use crate::function::Function;
-use crate::guest::Guest;
-use crate::launcher::{Timings, log_step, read_code_image};
+use crate::launcher::Timings;
 use crate::logs::FunctionLog;
 
-/// Kept under the function's name.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct SnapshotRecord {
-    /// The deploy that it was made for.
-    pub revision: String,
-    pub base_key: String,
-    base_id: Digest,
-    /// The guest has it mounted, so it must come back byte for byte.
-    code_image: Digest,
-    /// A delta on the base's.
-    device_state: Digest,
-    image: Digest,
-    pub initialised: Timestamp,
-    pub diff_bytes: u64,
-    pub patch_bytes: u64,
-    pub loaded: Loaded,
-}
-
-impl Record for SnapshotRecord {
-    const TABLE: Table = Table::Snapshots;
-
-    fn blobs(&self) -> Vec<Digest> {
-        vec![self.code_image, self.device_state, self.image]
-    }
-}
-
 pub struct FunctionSnapshot {
-    pub blueprint: Blueprint,
     pub initialised: Timestamp,
     pub loaded: Loaded,
+    pub(super) shape: Shape,
+    pub(super) root: Arc<Root>,
+    pub(super) code: CodeDrive,
     pub(super) workshop: Arc<Workshop>,
-    base: Arc<Base>,
-    device_state: Vec<u8>,
-    image: Image,
-    merged: Arc<MergedFile>,
+    pub(super) tenant: Arc<Tenant>,
+    pub(super) base: Arc<Base>,
+    /// A delta on the base's.
+    pub(super) device_state: Vec<u8>,
+    pub(super) image: Image,
+    pub(super) merged: MergedFile,
+    pub(super) learnt: Learnt,
+}
+
+/// What using a snapshot has shown.
+#[derive(Default)]
+pub(super) struct Learnt {
+    working_set: OnceLock<WorkingSet>,
+    /// Since the merged file was let go.
+    unpacked_starts: AtomicUsize,
+    is_damaged: AtomicBool,
+}
+
+/// A loaded VM that has not run yet.
+pub struct Paused {
+    pub machine: Box<dyn Machine>,
+    /// Whether the function's patches had to be written into it.
+    pub is_unpacked: bool,
 }
 
 /// The function's memory, in whichever form is at hand.
-pub(super) enum Memory {
-    Merged(Arc<MemoryFile>),
-    Layered {
-        base: Arc<MemoryFile>,
-        diff: Arc<Pages>,
-    },
+pub(super) struct Memory {
+    pub file: Arc<MemoryFile>,
+    /// What `file` lacks, if it is the base's.
+    pub diff: Option<Arc<Pages>>,
 }
 
 impl Memory {
     pub(super) fn as_parent<T>(&self, read: impl FnOnce(&dyn Parent) -> T) -> T {
-        match self {
-            Self::Merged(file) => read(&**file),
-            Self::Layered { base, diff } => read(&Overlay {
-                pages: diff,
-                below: &**base,
-            }),
+        let below = &*self.file;
+        match &self.diff {
+            None => read(below),
+            Some(pages) => read(&Overlay { pages, below }),
         }
     }
 }
@@ -89,8 +83,9 @@ impl FunctionSnapshot {
         function: &Function,
         blueprint: Blueprint,
         log: &FunctionLog,
+        charge: &Charge,
     ) -> Result<(Arc<Self>, Timings)> {
-        let base = workshop.base(&blueprint).await?;
+        let base = workshop.base(blueprint.shape, &blueprint.root).await?;
         let mut guest = workshop.clone_base(&base, &blueprint, log).await?;
         let start = Instant::now();
         let loaded = guest.load(function.spec()).await?;
@@ -98,85 +93,41 @@ impl FunctionSnapshot {
             boot: base.boot,
             init: start.elapsed(),
         };
+        let written = guest.private_bytes().await;
+        // The guest's pages and their copy, each doubled by the scrub at worst; then the merge.
+        let saving = 2 * (2 * written).min(blueprint.shape.ram_bytes());
+        charge.grow_to(saving + base.memory.written_bytes()).await?;
+        guest.scrub(written)?;
         let Saved {
             device_state,
-            pages,
+            mut pages,
         } = guest.save().await?;
         guest.end().await;
 
+        let tenant = workshop.tenants.named(&function.settings.tenant);
         let workshop = workshop.clone();
         let snapshot = blocking(move || {
-            let snapshot = Arc::new(Self {
-                device_state: delta::encode(&device_state, &base.device_state),
-                image: Image::encode(&pages, &*base.memory, Some(&workshop.function_pages)),
-                merged: MergedFile::absent(workshop.idle),
-                initialised: Timestamp::now(),
-                blueprint,
-                loaded,
-                workshop,
-                base,
-            });
-            if snapshot.merged.claim() {
-                snapshot.merge(&pages)?;
-            }
-            Ok(snapshot)
-        });
-        Ok((snapshot.await?, timings))
-    }
-
-    /// Reads a stored snapshot; fails if it is damaged or unfit for this host.
-    pub async fn load(
-        workshop: &Arc<Workshop>,
-        function: &Function,
-        record: SnapshotRecord,
-    ) -> Result<Arc<Self>> {
-        let (this, function) = (workshop.clone(), function.clone());
-        let blueprint = blocking(move || {
-            let code = this
-                .launcher
-                .code_drive_of(&this.store.blob(record.code_image)?)?;
-            this.launcher.blueprint(&function, code, &log_step)
-        });
-        let blueprint = blueprint.await?;
-        let base = workshop.base(&blueprint).await?;
-        ensure!(base.id == record.base_id, "its base has changed");
-        let workshop = workshop.clone();
-        blocking(move || {
-            let image = workshop.store.blob(record.image)?;
+            pages.retain(|index, page| base.memory.page(index) != page);
+            let merged = MergedFile::default();
+            merged.claim();
+            let scratch = &workshop.launcher.host.scratch;
+            merged.fill(Some(base.memory.merged(scratch, &[&pages])?));
             Ok(Arc::new(Self {
-                image: Image::from_bytes(&image, Some(&workshop.function_pages))?,
-                device_state: workshop.store.blob(record.device_state)?,
-                merged: MergedFile::absent(workshop.idle),
-                loaded: record.loaded,
-                initialised: record.initialised,
-                blueprint,
+                device_state: delta::encode(&device_state, &base.device_state),
+                image: Image::encode(&pages, &*base.memory, Some(&tenant.function_pages)),
+                initialised: Timestamp::now(),
+                code: CodeDrive::staged(blueprint.code),
+                shape: blueprint.shape,
+                root: blueprint.root,
+                learnt: Learnt::default(),
+                merged,
+                loaded,
+                tenant,
                 workshop,
                 base,
             }))
-        })
-        .await
-    }
-
-    /// Writes this snapshot to the store. It blocks.
-    pub fn persist(&self, name: &str, revision: &str) -> Result<()> {
-        let store = &self.workshop.store;
-        let code_image = store.put_blob(&read_code_image(&self.blueprint.code)?)?;
-        let device_state = store.put_blob(&self.device_state)?;
-        let patches = self.image.to_bytes();
-        let image = store.put_blob(&patches)?;
-        let record = SnapshotRecord {
-            revision: revision.to_owned(),
-            base_key: self.base.key.clone(),
-            base_id: self.base.id,
-            code_image: code_image.digest(),
-            device_state: device_state.digest(),
-            image: image.digest(),
-            initialised: self.initialised,
-            diff_bytes: self.diff_bytes(),
-            patch_bytes: (patches.len() + self.device_state.len()) as u64,
-            loaded: self.loaded.clone(),
-        };
-        Ok(store.put(name, &record)?)
+        });
+        Ok((snapshot.await?, timings))
     }
 
     /// The size of the diff on the base.
@@ -184,106 +135,185 @@ impl FunctionSnapshot {
         (self.image.page_count() * PAGE_SIZE) as u64
     }
 
+    pub fn patch_bytes(&self) -> u64 {
+        (self.image.stored_bytes() + self.device_state.len()) as u64
+    }
+
+    pub fn is_merged(&self) -> bool {
+        self.merged.get().is_some()
+    }
+
+    /// What the merged file takes up, or at most would.
+    pub fn merged_bytes(&self) -> u64 {
+        let at_most = self.base.memory.written_bytes() + self.diff_bytes();
+        self.merged
+            .get()
+            .map_or(at_most, |file| file.written_bytes())
+    }
+
     /// What is held for this snapshot now: its patches, and the merged file if any.
     pub fn stored_bytes(&self) -> u64 {
-        (self.image.stored_bytes() + self.device_state.len()) as u64 + self.merged.allocated_bytes()
+        self.patch_bytes() + self.merged.get().map_or(0, |file| file.written_bytes())
     }
 
-    /// The room that its code image takes up.
+    /// The memory that its code image takes up.
     pub fn code_bytes(&self) -> u64 {
-        self.blueprint
-            .code
-            .metadata()
-            .map_or(0, |image| image.blocks() * 512)
+        self.code.held_bytes()
     }
 
-    /// Lets go of the merged file. It is freed when no VM maps it.
-    pub fn deduplicate(&self) {
-        self.merged.release();
+    /// Whether it failed to decode, and must be rebuilt.
+    pub fn is_damaged(&self) -> bool {
+        self.learnt.is_damaged.load(Relaxed)
     }
 
-    /// Starts a new instance. Returns whether the function had to be woken for it.
-    pub async fn start(self: &Arc<Self>, id: &str, log: &FunctionLog) -> Result<(Guest, bool)> {
+    /// Lets go of all but the patches. Files are freed when no VM uses them.
+    pub async fn deduplicate(self: Arc<Self>) {
+        self.learnt.unpacked_starts.store(0, Relaxed);
+        let release = move || {
+            self.merged.release();
+            self.code.release();
+        };
+        let _ = tokio::task::spawn_blocking(release).await;
+    }
+
+    /// Makes the merged file, if there is none and memory is to spare. The merge counts
+    /// as begun at once, so that a later [`Self::deduplicate`] undoes it.
+    pub fn merge(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        let (this, is_ours) = (self.clone(), self.merged.claim());
+        let merge = move || {
+            let ledger = &this.workshop.ledger;
+            let charge = ledger.reserve_spare(this.merged_bytes() + this.diff_bytes());
+            let scratch = &this.workshop.launcher.host.scratch;
+            let merge = |_| this.base.memory.merged(scratch, &[&this.diff()?]);
+            let merged = charge.as_ref().map(merge).transpose();
+            merged
+                .map(|file| this.merged.fill(file))
+                .inspect_err(|_| this.merged.fill(None))
+        };
+        async move {
+            if is_ours && let Err(error) = at_low_priority(merge).await {
+                tracing::warn!("cannot merge a snapshot: {error:#}");
+            }
+        }
+    }
+
+    /// Notes what a clone touched for its first request, unless that is known.
+    pub async fn learn_working_set(self: &Arc<Self>, memory: GuestMemory) {
+        if self.learnt.working_set.get().is_none()
+            && let Ok(set) = blocking(move || memory.working_set()).await
+        {
+            let _ = self.learnt.working_set.set(set);
+        }
+    }
+
+    /// Loads a new instance, with the pages that its first request will need in place.
+    pub async fn load(self: &Arc<Self>, id: &str) -> Result<Paused> {
+        let paused = self
+            .load_with(id, self.device_state()?, |_| Ok(None))
+            .await?;
+        if let Some(memory) = paused.machine.memory().cloned()
+            && self.learnt.working_set.get().is_some()
+            && std::env::var_os("NOPREFETCH").is_none()
+        {
+            let this = self.clone();
+            let set = move || {
+                this.learnt
+                    .working_set
+                    .get()
+                    .map(|set| memory.prefetch(set))
+            };
+            blocking(move || set().unwrap_or(Ok(()))).await?;
+        }
+        Ok(paused)
+    }
+
+    /// Loads a VM whose RAM is the function's, with what `changed` gives on top.
+    pub(super) async fn load_with(
+        self: &Arc<Self>,
+        id: &str,
+        device_state: Vec<u8>,
+        changed: impl FnOnce(&Memory) -> Result<Option<Arc<Pages>>> + Send + 'static,
+    ) -> Result<Paused> {
+        let (this, merged) = (self.clone(), self.merged.get());
+        let is_unpacked = merged.is_none();
+        let memory = merged.clone().unwrap_or_else(|| self.base.memory.clone());
+        let layers = Box::pin(blocking(move || {
+            let memory = this.memory_from(merged)?;
+            let changed = changed(&memory)?;
+            Ok(memory.diff.into_iter().chain(changed).collect())
+        }));
+        // One start leaves the merge until it has answered. A second may be the first of many.
+        if is_unpacked && self.learnt.unpacked_starts.fetch_add(1, Relaxed) > 0 {
+            tokio::spawn(self.merge());
+        }
+        let from = Restore {
+            memory,
+            layers,
+            device_state,
+        };
+        Ok(Paused {
+            machine: self.load_from(id, from).await?,
+            is_unpacked,
+        })
+    }
+
+    pub(super) async fn load_from(
+        self: &Arc<Self>,
+        id: &str,
+        from: Restore,
+    ) -> Result<Box<dyn Machine>> {
         let this = self.clone();
-        let decode = move || Ok((this.memory()?, this.device_state()?));
-        let (memory, device_state) = blocking(decode).await?;
-        let woken = matches!(memory, Memory::Layered { .. });
-        Ok((
-            self.restore(id, log, memory, None, device_state).await?,
-            woken,
-        ))
+        let code = match self.code.at_hand() {
+            Some(code) => code,
+            None => blocking(move || this.intact(this.code.get(&this.workshop))).await?,
+        };
+        let blueprint = Blueprint {
+            shape: self.shape,
+            root: self.root.clone(),
+            code,
+        };
+        self.workshop
+            .launcher
+            .backend
+            .load(id, &blueprint, from)
+            .await
     }
 
     /// Lets an instance's pages be found in the diff at other addresses, where the
     /// guest's own copy-on-write puts them. It is larger than an idle instance, so
     /// it is made for the occasion. It blocks.
     pub(super) fn catalog(&self, memory: &Memory) -> Result<Catalog> {
-        Ok(match memory {
-            Memory::Layered { diff, .. } => Catalog::new(diff.iter()),
-            Memory::Merged(_) => Catalog::new(self.image.decode(&*self.base.memory)?.iter()),
+        Ok(match &memory.diff {
+            Some(diff) => Catalog::new(diff.iter()),
+            None => Catalog::new(self.diff()?.iter()),
         })
     }
 
     /// It blocks if the function is deduplicated.
     pub(super) fn memory(&self) -> Result<Memory> {
-        if let Some(file) = self.merged.get() {
-            return Ok(Memory::Merged(file));
-        }
-        let base = self.base.memory.clone();
-        let diff = self
-            .image
-            .decode(&*base)
-            .context("the function's snapshot is damaged")?;
-        Ok(Memory::Layered {
-            base,
-            diff: Arc::new(diff),
-        })
+        self.memory_from(self.merged.get())
     }
 
     pub(super) fn device_state(&self) -> Result<Vec<u8>> {
-        Ok(delta::decode(&self.device_state, &self.base.device_state)?)
+        self.intact(delta::decode(&self.device_state, &self.base.device_state).map_err(Into::into))
     }
 
-    /// Runs a guest whose RAM is `memory` with `changed` on top.
-    pub(super) async fn restore(
-        self: &Arc<Self>,
-        id: &str,
-        log: &FunctionLog,
-        memory: Memory,
-        changed: Option<Pages>,
-        device_state: Vec<u8>,
-    ) -> Result<Guest> {
-        let (memory, diff) = match memory {
-            Memory::Merged(file) => (file, None),
-            Memory::Layered { base, diff } => (base, Some(diff)),
-        };
-        let layers = diff.iter().cloned().chain(changed.map(Arc::new)).collect();
-        let from = Restore {
-            memory,
-            layers,
-            device_state,
-        };
-        let started = self
-            .workshop
-            .launcher
-            .backend
-            .restore(id, &self.blueprint, from)
-            .await?;
-        if let Some(diff) = diff.filter(|_| self.merged.claim()) {
-            let this = self.clone();
-            tokio::task::spawn_blocking(move || {
-                this.merge(&diff)
-                    .map_err(|error| tracing::warn!("{error:#}"))
-            });
-        }
-        Guest::greet(started, log.writer(id))
+    fn memory_from(&self, merged: Option<Arc<MemoryFile>>) -> Result<Memory> {
+        Ok(match merged {
+            Some(file) => Memory { file, diff: None },
+            None => Memory {
+                file: self.base.memory.clone(),
+                diff: Some(Arc::new(self.diff()?)),
+            },
+        })
     }
 
-    fn merge(&self, diff: &Pages) -> Result<()> {
-        self.merged.fill(
-            self.base
-                .memory
-                .merged(&self.workshop.launcher.host.scratch, diff),
-        )
+    fn diff(&self) -> Result<Pages> {
+        self.intact(self.image.decode(&*self.base.memory).map_err(Into::into))
+    }
+
+    fn intact<T>(&self, read: Result<T>) -> Result<T> {
+        read.inspect_err(|_| self.learnt.is_damaged.store(true, Relaxed))
+            .context("the function's snapshot is damaged")
     }
 }

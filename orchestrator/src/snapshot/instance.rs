@@ -2,46 +2,41 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use fcfaas_dedup::{Cataloged, Image, PAGE_SIZE, Parent, delta};
+use anyhow::{Context, Result};
+use fcfaas_dedup::{Cataloged, Image, Parent, delta};
+use tokio_util::sync::CancellationToken;
 
-use super::FunctionSnapshot;
+use super::{FunctionSnapshot, Paused};
 use crate::backend::Saved;
-use crate::blocking;
-use crate::guest::Guest;
-use crate::logs::FunctionLog;
+use crate::background::at_low_priority;
 
 pub struct InstanceSnapshot {
     function: Arc<FunctionSnapshot>,
     /// A delta on the function's.
     device_state: Vec<u8>,
     image: Image,
-    /// The guest pages that the instance did not share while it ran.
-    pub private_bytes: u64,
 }
 
 impl InstanceSnapshot {
-    /// Saves `guest` and ends its VMM.
-    pub async fn take(function: Arc<FunctionSnapshot>, mut guest: Guest) -> Result<Self> {
-        let Saved {
-            device_state,
-            pages,
-        } = guest.save().await?;
-        let encoded = blocking(move || {
-            let registry = Some(&function.workshop.instance_pages);
+    /// Makes patches at low priority. Dropping the future stops that.
+    pub async fn encode(function: Arc<FunctionSnapshot>, saved: Saved) -> Result<Self> {
+        let dropped = CancellationToken::new();
+        let _guard = dropped.clone().drop_guard();
+        at_low_priority(move || {
+            let registry = Some(&function.tenant.instance_pages);
             let memory = function.memory()?;
             let catalog = &function.catalog(&memory)?;
             let encode = |parent: &dyn Parent| {
-                Image::encode(&pages, &Cataloged { parent, catalog }, registry)
+                let parent = Cataloged { parent, catalog };
+                Image::try_encode(&saved.pages, &parent, registry, &|| dropped.is_cancelled())
             };
             Ok(Self {
-                image: memory.as_parent(encode),
-                device_state: delta::encode(&device_state, &function.device_state()?),
-                private_bytes: (pages.len() * PAGE_SIZE) as u64,
+                image: memory.as_parent(encode).context("it was called off")?,
+                device_state: delta::encode(&saved.device_state, &function.device_state()?),
                 function,
             })
-        });
-        tokio::join!(encoded, guest.end()).0
+        })
+        .await
     }
 
     /// Patches, index and device state.
@@ -49,17 +44,16 @@ impl InstanceSnapshot {
         (size_of::<Self>() + self.image.stored_bytes() + self.device_state.capacity()) as u64
     }
 
-    pub async fn wake(self, id: &str, log: &FunctionLog) -> Result<Guest> {
-        let function = self.function.clone();
-        let decode = move || {
-            let memory = self.function.memory()?;
-            let pages = memory.as_parent(|parent| self.image.decode(parent))?;
-            let device_state = delta::decode(&self.device_state, &self.function.device_state()?)?;
-            Ok((memory, pages, device_state))
-        };
-        let (memory, pages, device_state) = blocking(decode).await?;
-        function
-            .restore(id, log, memory, Some(pages), device_state)
-            .await
+    pub async fn load(self, id: &str) -> Result<Paused> {
+        let Self {
+            function,
+            device_state,
+            image,
+        } = self;
+        let device_state = delta::decode(&device_state, &function.device_state()?)?;
+        let load = function.load_with(id, device_state, move |memory| {
+            Ok(Some(Arc::new(memory.as_parent(|it| image.decode(it))?)))
+        });
+        load.await
     }
 }

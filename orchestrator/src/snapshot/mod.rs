@@ -5,44 +5,52 @@
 //! remains of requests, so it never leaves the daemon.
 
 mod base;
+mod code;
+mod fork;
 mod function;
 mod instance;
 mod merged;
+mod stored;
+mod tenant;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use fcfaas_dedup::Registry;
 use fcfaas_snapshots::Store;
 
+use crate::budget::Ledger;
 use crate::launcher::Launcher;
 use base::Bases;
-pub use function::{FunctionSnapshot, SnapshotRecord};
+pub use fork::{ForkPoint, Inheritance};
+pub use function::{FunctionSnapshot, Paused};
 pub use instance::InstanceSnapshot;
+pub use stored::SnapshotRecord;
+use tenant::Tenants;
 
 /// What making and loading snapshots needs.
 pub struct Workshop {
     pub launcher: Launcher,
     pub store: Store,
+    pub ledger: Arc<Ledger>,
     bases: Bases,
-    /// Pages that function snapshots share.
-    function_pages: Registry,
-    /// Pages that idle instances share. They are apart, so that no stored
-    /// function snapshot can take one with it to the disk.
-    instance_pages: Registry,
-    /// How long an unused memory file is kept.
-    idle: Duration,
+    tenants: Tenants,
+    opened: Instant,
 }
 
 impl Workshop {
-    pub fn new(launcher: Launcher, store: Store, idle: Duration) -> Arc<Self> {
+    pub fn new(launcher: Launcher, store: Store, ledger: Arc<Ledger>) -> Arc<Self> {
         Arc::new(Self {
             launcher,
             store,
+            ledger,
             bases: Bases::default(),
-            function_pages: Registry::default(),
-            instance_pages: Registry::default(),
-            idle,
+            tenants: Tenants::default(),
+            opened: Instant::now(),
         })
+    }
+
+    /// The time, as the policy counts it.
+    pub fn clock(&self) -> Duration {
+        self.opened.elapsed()
     }
 }

@@ -15,8 +15,8 @@ use crate::packages;
 
 pub const MAX_INSTANCES: usize = 4;
 pub const MAX_QUEUE: usize = 2;
-/// No scenario but the one about idleness has an instance deduplicated under it.
-pub const PATIENT: &str = "idle_seconds = 3600";
+/// No instance comes or goes under a scenario, unless it asks for that.
+pub const PATIENT: &str = "idle_seconds = 3600\nmax_pooled = 0";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Backend {
@@ -166,6 +166,16 @@ impl Daemon {
         self.endpoint = address.split(' ').next().unwrap().to_owned();
     }
 
+    pub fn relaunch(&mut self, settings: &str) {
+        self.stop();
+        self.launch(settings);
+    }
+
+    /// Starts again as scenarios expect to find it, and with no instance.
+    pub fn restore_settings(&mut self) {
+        self.relaunch(PATIENT);
+    }
+
     pub fn wait(&mut self) -> ExitStatus {
         self.process.take().unwrap().wait().unwrap()
     }
@@ -247,6 +257,20 @@ impl Daemon {
                 .args(flags),
         );
         assert_eq!(self.function(name).unwrap()["isolation"], "rewind");
+    }
+
+    /// The budget's accounts.
+    pub fn memory(&self) -> Value {
+        let host = self.http.get(format!("{}/fcfaas/v1/host", self.endpoint));
+        host.send().unwrap().json::<Value>().unwrap()["memory"].take()
+    }
+
+    pub fn blob_bytes(&self) -> u64 {
+        let blobs = fs::read_dir(self.state_dir().join("blobs")).unwrap();
+        blobs
+            .flat_map(|blob| blob?.metadata())
+            .map(|blob| blob.len())
+            .sum()
     }
 
     pub fn metrics(&self) -> String {

@@ -78,3 +78,12 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(100));
     }
 }
+
+pub fn kill(pid: u32) {
+    signal(pid, Signal::KILL);
+    eventually("it has died", || !is_running(pid));
+}
+
+pub fn seconds_now() -> f64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
+}

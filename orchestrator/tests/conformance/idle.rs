@@ -2,19 +2,17 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
 
-use crate::daemon::{Daemon, PATIENT};
+use crate::daemon::Daemon;
 use crate::host::{self, eventually};
 use crate::isolation::{LOOK_AND_LEAVE, seen};
 use crate::packages;
 
 pub fn an_instance_shrinks_and_carries_on_through_five_wakes(daemon: &mut Daemon) {
     // Without other instances, every child of the daemon is this one's VMM.
-    daemon.stop();
-    daemon.launch(PATIENT);
+    daemon.restore_settings();
     daemon.ok(&[
         "deploy",
         "none",
@@ -56,10 +54,7 @@ pub fn a_woken_instance_still_rewinds_and_has_the_time(daemon: &mut Daemon) {
 
     // A clock that merely went on from the snapshot would now be behind.
     std::thread::sleep(std::time::Duration::from_secs(1));
-    let before = SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap()
-        .as_secs_f64();
+    let before = host::seconds_now();
     let woken = probe.eval("time.time()");
     assert_eq!(
         (woken.start(), woken.instance()),
@@ -75,8 +70,7 @@ pub fn a_woken_instance_still_rewinds_and_has_the_time(daemon: &mut Daemon) {
 
 pub fn idleness_alone_deduplicates_and_then_drops(daemon: &mut Daemon) {
     daemon.probe("none");
-    daemon.stop();
-    daemon.launch("idle_seconds = 0.2\nkeep_seconds = 4");
+    daemon.relaunch("idle_seconds = 0.2\nkeep_dedup_seconds = 4\nmax_pooled = 0");
     let probe = daemon.probe("none");
     let first = probe.eval("counter");
     eventually("it is deduplicated", || {
@@ -88,8 +82,7 @@ pub fn idleness_alone_deduplicates_and_then_drops(daemon: &mut Daemon) {
         let function = daemon.function(probe.name).unwrap();
         function["stored_bytes"].as_u64() < function["snapshot_bytes"].as_u64()
     });
-    daemon.stop();
-    daemon.launch(PATIENT);
+    daemon.restore_settings();
 }
 
 pub fn what_a_guest_touches_does_not_stay_in_shared_files(daemon: &mut Daemon) {
@@ -124,6 +117,47 @@ pub fn what_a_guest_touches_does_not_stay_in_shared_files(daemon: &mut Daemon) {
         held()
     );
     assert_eq!(probe.eval("os.kept.count(b'x')").result(), 16 << 20);
+}
+
+pub fn a_request_calls_off_a_deduplication(daemon: &mut Daemon) {
+    let probe = daemon.probe("none").reset();
+    // Enough that is hard to compress for the request to come first.
+    let first = probe.run("os.kept = os.urandom(12 << 20)");
+    let state = || daemon.instance(first.instance());
+    std::thread::scope(|scope| {
+        let dedup = scope.spawn(|| daemon.ok(&["dedup", probe.name]));
+        let mut seen = state();
+        while seen["activity"] != "deduplicating" && !dedup.is_finished() {
+            seen = state();
+        }
+        let reply = probe.eval("[counter, len(os.kept)]");
+        assert_eq!(
+            (reply.result(), reply.instance()),
+            (&json!([2, 12 << 20]), first.instance())
+        );
+        if reply.start() != "warm" {
+            eprintln!("SKIPPED: calling off a deduplication, which ended before the request came");
+        }
+    });
+    daemon.ok(&["dedup", probe.name]);
+    assert_eq!(probe.eval("counter").result(), 3);
+}
+
+pub fn freed_memory_stays_out_of_snapshots(daemon: &mut Daemon) {
+    let probe = daemon.probe("none").reset();
+    let id = probe
+        .eval("len(os.urandom(24 << 20))")
+        .instance()
+        .to_owned();
+    daemon.ok(&["dedup", probe.name]);
+    let idle = daemon.instance(&id);
+    let bytes = |field: &str| idle[field].as_u64().unwrap();
+    // Random bytes do not compress.
+    assert!(
+        bytes("private_bytes") > 24 << 20 && bytes("stored_bytes") < 2 << 20,
+        "{idle}"
+    );
+    assert_eq!(probe.eval("counter").result(), 2);
 }
 
 pub fn ram_past_the_memory_hole_survives_a_wake(daemon: &mut Daemon) {

@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod ahead;
 mod daemon;
 mod deploying;
 mod failures;
@@ -13,6 +14,7 @@ mod idle;
 mod invoking;
 mod isolation;
 mod lifecycle;
+mod memory;
 mod packages;
 mod runtimes;
 
@@ -52,6 +54,7 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     runtimes::node_never_repeats_itself,
     failures::each_gives_lambdas_error_and_the_next_request_succeeds,
     failures::a_killed_instance_is_replaced,
+    ahead::a_minimum_is_kept_warm,
     deploying::a_failed_deploy_leaves_the_earlier_one_serving,
     deploying::a_redeploy_drops_no_request_and_a_delete_frees_all,
     lifecycle::sigterm_drains_and_leaves_nothing_and_functions_survive,
@@ -63,6 +66,12 @@ const VM_BACKENDS: &[Scenario] = scenarios![
     idle::a_woken_instance_still_rewinds_and_has_the_time,
     idle::idleness_alone_deduplicates_and_then_drops,
     idle::what_a_guest_touches_does_not_stay_in_shared_files,
+    idle::a_request_calls_off_a_deduplication,
+    idle::freed_memory_stays_out_of_snapshots,
+    ahead::forks_share_a_cache_and_nothing_after_it,
+    ahead::a_pool_follows_demand,
+    memory::a_tenants_functions_share_pages_and_outlive_each_other,
+    memory::a_full_budget_deduplicates_then_queues_then_refuses,
     idle::ram_past_the_memory_hole_survives_a_wake,
     lifecycle::a_damaged_snapshot_is_rebuilt,
 ];

@@ -47,7 +47,7 @@ impl Api {
         self.call(Method::PUT, path, body).await
     }
 
-    /// `Paused` or `Resumed`. Resume only after a load: in 1.16, resuming a VM that
+    /// `Paused` or `Resumed`. Resume only after a load or a save: in 1.16, resuming a VM that
     /// was merely paused blocks its vsock for good.
     pub async fn set_state(&self, state: &str) -> Result<()> {
         self.call(Method::PATCH, "/vm", json!({ "state": state }))

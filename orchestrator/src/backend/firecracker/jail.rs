@@ -10,11 +10,14 @@ use fcfaas_rootfs::FirecrackerBinaries;
 use rustix::fs::{Mode, OFlags};
 
 use crate::backend::Child;
-use crate::backend::memory_file::MappedFile;
+use crate::backend::trimmer::MappedFile;
 use crate::host::{Cgroup, Cgroups, Host, Staged, User};
 
 /// In the jail's own folder, because the VMM could swap a subfolder for a link.
 pub const API_SOCKET: &str = "api.sock";
+
+const FIRECRACKER: &str = "firecracker";
+const JAILER: &str = "jailer";
 
 /// What Firecracker and KVM need besides guest RAM.
 const VMM_BYTES: u64 = 64 << 20;
@@ -22,7 +25,8 @@ const VMM_BYTES: u64 = 64 << 20;
 pub struct Jailer {
     host: Arc<Host>,
     cgroups: Cgroups,
-    binaries: FirecrackerBinaries,
+    /// Copies, so that an upgrade cannot change the VMM under this daemon's snapshots.
+    programs: Staged,
 }
 
 /// All that one VMM is given. It goes when the VMM has ended.
@@ -39,22 +43,25 @@ pub struct Cell {
 pub struct Jail(PathBuf);
 
 impl Jailer {
-    pub fn new(host: Arc<Host>, binaries: FirecrackerBinaries) -> Result<Self> {
+    pub fn new(host: Arc<Host>, binaries: &FirecrackerBinaries) -> Result<Self> {
+        let programs = host.scratch.stage("programs");
+        fs::create_dir(&programs)?;
+        fs::copy(&binaries.firecracker, programs.join(FIRECRACKER))?;
+        fs::copy(&binaries.jailer, programs.join(JAILER))?;
         Ok(Self {
             cgroups: Cgroups::create(&host.tag)?,
             host,
-            binaries,
+            programs,
         })
     }
 
     pub fn prepare(&self, instance: &str) -> Result<Cell> {
-        let program = self.binaries.firecracker.file_name().unwrap_or_default();
         // An instance's earlier VMM may still be ending, so each has its own name.
         let user = self.host.users.take()?;
         let id = format!("{instance}-{:x}", user.id);
         let cell = Cell {
             _cgroup: self.cgroups.child(&id)?,
-            dir: Staged::adopt(self.host.scratch.dir().join(program).join(&id)),
+            dir: Staged::adopt(self.host.scratch.dir().join(FIRECRACKER).join(&id)),
             user,
             id,
             memory: None,
@@ -70,10 +77,12 @@ impl Jailer {
         let limit = 3 * ram_bytes + VMM_BYTES;
         let version = self.cgroups.version;
         let user = cell.user.id.to_string();
-        let mut command = Command::new(&self.binaries.jailer);
+        let mut command = Command::new(self.programs.join(JAILER));
         command.env_clear().stdin(Stdio::null());
         command.args(["--id", &cell.id, "--uid", &user, "--gid", &user]);
-        command.arg("--exec-file").arg(&self.binaries.firecracker);
+        command
+            .arg("--exec-file")
+            .arg(self.programs.join(FIRECRACKER));
         command
             .arg("--chroot-base-dir")
             .arg(self.host.scratch.dir());
@@ -111,6 +120,10 @@ impl Jail {
 
     pub fn write(&self, bytes: &[u8], name: &str) -> Result<()> {
         fs::write(self.path(name), bytes).with_context(|| format!("cannot write {name}"))
+    }
+
+    pub fn remove(&self, name: &str) -> Result<()> {
+        fs::remove_file(self.path(name)).with_context(|| format!("cannot remove {name}"))
     }
 
     /// Opens what the VMM wrote, trusting neither its kind nor its size.

@@ -13,9 +13,10 @@ use async_trait::async_trait;
 use fcfaas_rootfs::{FirecrackerBinaries, Root};
 use parking_lot::Mutex;
 
-use super::memory_file::{MEMORY_FILE_NAME, MappedFile};
-use super::{Backend, BackendKind, Blueprint, BootFiles, Child, Restore, Started};
-use crate::blocking;
+use super::memory_file::MEMORY_FILE_NAME;
+use super::trimmer::MappedFile;
+use super::{Backend, BackendKind, Blueprint, BootFiles, Child, Machine, Restore, Started};
+use crate::background::blocking;
 use crate::host::{Host, Staged};
 pub use binaries::{check_version, find_binaries};
 use jail::{Cell, Jail, Jailer};
@@ -45,7 +46,7 @@ impl Firecracker {
         let version = check_version(&binaries)?;
         Ok(Self(Arc::new(Shared {
             fingerprint: format!("{version} {}", boot.fingerprint),
-            jailer: Jailer::new(host.clone(), binaries)?,
+            jailer: Jailer::new(host.clone(), &binaries)?,
             roots: Mutex::default(),
             host,
             boot,
@@ -60,7 +61,7 @@ impl Firecracker {
         furnish: impl FnOnce(&Shared, &mut Cell) -> Result<()> + Send + 'static,
     ) -> Result<Vm> {
         let (shared, id, blueprint) = (self.0.clone(), id.to_owned(), blueprint.clone());
-        let ram_bytes = blueprint.ram_bytes();
+        let ram_bytes = blueprint.shape.ram_bytes();
         let launch = move || -> Result<(Child, Jail)> {
             let mut cell = shared.jailer.prepare(&id)?;
             let jail = cell.jail();
@@ -68,7 +69,9 @@ impl Firecracker {
             jail.link(&root, vm::ROOT_DRIVE)?;
             jail.link(&blueprint.code, vm::CODE_DRIVE)?;
             furnish(&shared, &mut cell)?;
-            Ok((shared.jailer.start(cell, ram_bytes)?, jail))
+            let mut child = shared.jailer.start(cell, ram_bytes)?;
+            child.keep(blueprint.code);
+            Ok((child, jail))
         };
         let (child, jail) = blocking(launch).await.context("cannot prepare a jail")?;
         Vm::attach(child, jail, ram_bytes).await
@@ -109,18 +112,23 @@ impl Backend for Firecracker {
             jail.link(&shared.boot.initramfs, vm::INITRAMFS)
         };
         let vm = self.launch(id, blueprint, furnish).await?;
-        vm.boot(blueprint, &self.0.boot.kernel_args).await
+        vm.boot(blueprint.shape, &self.0.boot.kernel_args).await
     }
 
-    async fn restore(&self, id: &str, blueprint: &Blueprint, from: Restore) -> Result<Started> {
+    async fn load(
+        &self,
+        id: &str,
+        blueprint: &Blueprint,
+        from: Restore,
+    ) -> Result<Box<dyn Machine>> {
         let (memory, device_state) = (from.memory, from.device_state);
         let furnish = move |_: &Shared, cell: &mut Cell| {
             let jail = cell.jail();
             jail.link(memory.path(), MEMORY_FILE_NAME)?;
-            cell.memory = Some(MappedFile::new(memory));
+            cell.memory = Some(MappedFile::new(&memory));
             jail.write(&device_state, vm::LOADED_STATE)
         };
         let vm = self.launch(id, blueprint, furnish).await?;
-        vm.restore(from.layers).await
+        Ok(Box::new(vm.load(from.layers).await?))
     }
 }

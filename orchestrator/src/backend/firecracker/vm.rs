@@ -1,4 +1,4 @@
-//! One Firecracker process: its boot or restore, and its save.
+//! One Firecracker process: its boot or load, and its save.
 
 use std::fs::File;
 use std::io::Read;
@@ -9,13 +9,14 @@ use anyhow::Result;
 use async_trait::async_trait;
 use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages};
 use serde_json::json;
+use tokio::net::UnixStream;
 
 use super::api::{Api, connect_vsock};
 use super::jail::{API_SOCKET, Jail};
 use crate::backend::guest_memory::GuestMemory;
 use crate::backend::memory_file::MEMORY_FILE_NAME;
-use crate::backend::{Blueprint, Child, Gauge, Machine, Saved, Started};
-use crate::blocking;
+use crate::backend::{Child, Gauge, Layers, Machine, Saved, Shape, Started};
+use crate::background::blocking;
 use crate::host::data_extents;
 
 // Names in the jail. A snapshot records those of the drives and the socket.
@@ -60,11 +61,11 @@ impl Vm {
         })
     }
 
-    pub async fn boot(self, blueprint: &Blueprint, kernel_args: &str) -> Result<Started> {
+    pub async fn boot(self, shape: Shape, kernel_args: &str) -> Result<Started> {
         let drive = |id: &str, path: &str| json!({"drive_id": id, "path_on_host": path, "is_root_device": false, "is_read_only": true});
         let machine = json!({
-            "vcpu_count": blueprint.vcpus,
-            "mem_size_mib": blueprint.ram_mib(),
+            "vcpu_count": shape.vcpus,
+            "mem_size_mib": shape.ram_mib(),
             "track_dirty_pages": true,
         });
         let source = json!({
@@ -85,10 +86,13 @@ impl Vm {
                 .step("boot the VM", self.api.put(path, body))
                 .await?;
         }
-        self.connect().await
+        Ok(Started {
+            channel: self.connect().await?,
+            machine: Box::new(self),
+        })
     }
 
-    pub async fn restore(mut self, layers: Vec<Arc<Pages>>) -> Result<Started> {
+    pub async fn load(mut self, layers: Layers) -> Result<Self> {
         let load = json!({
             "snapshot_path": LOADED_STATE,
             "mem_backend": {"backend_type": "File", "backend_path": MEMORY_FILE_NAME},
@@ -99,11 +103,12 @@ impl Vm {
         let (pid, ram_bytes) = (self.child.pid(), self.ram_bytes);
         let restore = async {
             self.api.put("/snapshot/load", load).await?;
+            let layers = layers.await?;
             if !layers.is_empty() {
                 // Devices run as soon as the load ends, and would meet the parent's rings.
                 self.api.set_state("Paused").await?;
             }
-            let restored = blocking(move || {
+            let write = move || {
                 let memory = GuestMemory::locate(pid, ram_bytes)?;
                 let written_by_load = memory.read_private()?;
                 layers.iter().try_for_each(|pages| memory.write(pages))?;
@@ -111,24 +116,18 @@ impl Vm {
                     memory,
                     written_by_load,
                 })
-            });
-            let restored = restored.await?;
-            self.api.set_state("Resumed").await?;
-            Ok(restored)
+            };
+            blocking(write).await
         };
-        self.restored = Some(Arc::new(self.child.step("restore the VM", restore).await?));
-        self.connect().await
+        self.restored = Some(Arc::new(self.child.step("load the VM", restore).await?));
+        Ok(self)
     }
 
-    async fn connect(self) -> Result<Started> {
+    async fn connect(&self) -> Result<UnixStream> {
         let socket = self.jail.path(VSOCK_SOCKET);
-        Ok(Started {
-            channel: self
-                .child
-                .step("reach the agent", connect_vsock(&socket))
-                .await?,
-            machine: Box::new(self),
-        })
+        self.child
+            .step("reach the agent", connect_vsock(&socket))
+            .await
     }
 }
 
@@ -143,6 +142,17 @@ impl Machine for Vm {
             Some(restored) => restored.memory.gauge(),
             None => Arc::new(|| None),
         }
+    }
+
+    fn memory(&self) -> Option<&GuestMemory> {
+        self.restored.as_ref().map(|restored| &restored.memory)
+    }
+
+    async fn resume(&mut self) -> Result<Option<UnixStream>> {
+        self.child
+            .step("resume the VM", self.api.set_state("Resumed"))
+            .await?;
+        self.connect().await.map(Some)
     }
 
     async fn save(&mut self) -> Result<Saved> {
@@ -161,7 +171,10 @@ impl Machine for Vm {
                 .read_to_end(&mut device_state)?;
             let pages = match restored {
                 // The diff lacks the pages that a wake wrote from outside.
-                Some(restored) => restored.changed_pages()?,
+                Some(restored) => {
+                    jail.remove(SAVED_DIFF)?;
+                    restored.changed_pages()?
+                }
                 None => read_sparse(&jail.open(SAVED_DIFF, ram_bytes)?)?,
             };
             Ok(Saved {

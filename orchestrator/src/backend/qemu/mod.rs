@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use fcfaas_dedup::Pages;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -19,13 +19,14 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 
 use super::guest_memory::GuestMemory;
-use super::memory_file::{MEMORY_FILE_NAME, MappedFile};
+use super::memory_file::MEMORY_FILE_NAME;
 use super::socket::ShortPath;
+use super::trimmer::MappedFile;
 use super::{
     Backend, BackendKind, Blueprint, BootFiles, Child, Gauge, Machine, MemoryFile, Restore, Saved,
-    Started, program_version,
+    Shape, Started, program_version,
 };
-use crate::blocking;
+use crate::background::blocking;
 use crate::host::{Host, cpu, kill_if};
 use qmp::Qmp;
 
@@ -49,6 +50,10 @@ const KVM_ARGS: &str = "-accel kvm -cpu host";
 /// Five-level paging makes every emulated TLB miss dearer.
 const EMULATION_ARGS: &str = "-accel tcg,tb-size=128 -cpu max,la57=off";
 
+/// QEMU's own memory, and under emulation its translated code.
+const MONITOR_BYTES: u64 = 32 << 20;
+const TRANSLATION_BYTES: u64 = 128 << 20;
+
 pub struct Qemu {
     host: Arc<Host>,
     program: PathBuf,
@@ -61,6 +66,8 @@ struct Vm {
     child: Child,
     qmp: Qmp,
     memory: GuestMemory,
+    /// The stream to the agent, until the guest first runs.
+    channel: Option<UnixStream>,
 }
 
 impl Qemu {
@@ -89,7 +96,7 @@ impl Qemu {
         blueprint: &Blueprint,
         memory: Arc<MemoryFile>,
         finish: impl FnOnce(&mut Command),
-    ) -> Result<(Vm, UnixStream, ShortPath)> {
+    ) -> Result<(Vm, ShortPath)> {
         let dir = self.host.scratch.stage(id);
         fs::create_dir(&dir)?;
         // QEMU's option syntax cannot carry every path, so it gets plain names.
@@ -100,7 +107,7 @@ impl Qemu {
         let qmp = UnixListener::bind(sockets.path().join("qmp.sock"))?;
         let agent = UnixListener::bind(sockets.path().join("agent.sock"))?;
 
-        let size = format!("{}M", blueprint.ram_mib());
+        let size = format!("{}M", blueprint.shape.ram_mib());
         let ram = format!("memory-backend-file,id=ram,mem-path={MEMORY_FILE_NAME},share=off");
         let accelerator = if self.has_kvm {
             KVM_ARGS
@@ -113,7 +120,7 @@ impl Qemu {
             "-name",
             &self.host.tag,
             "-smp",
-            &blueprint.vcpus.to_string(),
+            &blueprint.shape.vcpus.to_string(),
         ]);
         command.args(["-m", &size, "-object", &format!("{ram},size={size}")]);
         command
@@ -123,16 +130,25 @@ impl Qemu {
 
         let (id, belongings) = (
             id.to_owned(),
-            (dir, MappedFile::new(memory), blueprint.code.clone()),
+            (dir, MappedFile::new(&memory), blueprint.code.clone()),
         );
         let child = blocking(move || Child::spawn(&id, command, belongings)).await?;
         let attach = async {
             let qmp = Qmp::open(qmp.accept().await?.0).await?;
-            let memory = GuestMemory::locate(child.pid(), blueprint.ram_bytes())?;
+            let memory = GuestMemory::locate(child.pid(), blueprint.shape.ram_bytes())?;
             Ok((qmp, memory, agent.accept().await?.0))
         };
         let (qmp, memory, channel) = child.step("start QEMU", attach).await?;
-        Ok((Vm { child, qmp, memory }, channel, sockets))
+        let channel = Some(channel);
+        Ok((
+            Vm {
+                child,
+                qmp,
+                memory,
+                channel,
+            },
+            sockets,
+        ))
     }
 }
 
@@ -150,35 +166,50 @@ impl Backend for Qemu {
         &self.fingerprint
     }
 
+    fn running_bytes(&self, shape: Shape) -> u64 {
+        let translation = if self.has_kvm { 0 } else { TRANSLATION_BYTES };
+        shape.exposure_bytes() + MONITOR_BYTES + translation
+    }
+
     async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
-        let zeros = MemoryFile::new(&self.host.scratch, blueprint.ram_bytes(), &Pages::default())?;
+        let zeros = MemoryFile::new(
+            &self.host.scratch,
+            blueprint.shape.ram_bytes(),
+            &Pages::default(),
+        )?;
         let kernel = |command: &mut Command| {
             command.arg("-kernel").arg(&self.boot.kernel.vmlinux);
             command.arg("-initrd").arg(&*self.boot.initramfs);
             command.args(["-append", &self.boot.kernel_args]);
         };
-        let (vm, channel, _) = self.launch(id, blueprint, Arc::new(zeros), kernel).await?;
+        let (mut vm, _) = self.launch(id, blueprint, Arc::new(zeros), kernel).await?;
+        let channel = vm.channel.take().context("QEMU has no channel")?;
         let machine = Box::new(vm);
         Ok(Started { machine, channel })
     }
 
-    async fn restore(&self, id: &str, blueprint: &Blueprint, from: Restore) -> Result<Started> {
+    async fn load(
+        &self,
+        id: &str,
+        blueprint: &Blueprint,
+        from: Restore,
+    ) -> Result<Box<dyn Machine>> {
         let incoming = |command: &mut Command| {
-            command.args(["-incoming", "unix:state.sock"]);
+            command.args(["-S", "-incoming", "unix:state.sock"]);
         };
-        let (mut vm, channel, sockets) = self.launch(id, blueprint, from.memory, incoming).await?;
+        let (mut vm, sockets) = self.launch(id, blueprint, from.memory, incoming).await?;
         let memory = vm.memory.clone();
         let restore = async {
             // Pages first: loading a device checks its rings in guest memory.
-            blocking(move || from.layers.iter().try_for_each(|pages| memory.write(pages))).await?;
+            let layers = from.layers.await?;
+            blocking(move || layers.iter().try_for_each(|pages| memory.write(pages))).await?;
             let mut state = UnixStream::connect(sockets.path().join("state.sock")).await?;
             state.write_all(&from.device_state).await?;
             state.shutdown().await?;
-            vm.qmp.wait_for("RESUME").await
+            vm.qmp.wait_until_loaded().await
         };
-        vm.child.step("restore the VM", restore).await?;
-        let machine = Box::new(vm);
-        Ok(Started { machine, channel })
+        vm.child.step("load the VM", restore).await?;
+        Ok(Box::new(vm))
     }
 }
 
@@ -190,6 +221,17 @@ impl Machine for Vm {
 
     fn gauge(&self) -> Gauge {
         self.memory.gauge()
+    }
+
+    fn memory(&self) -> Option<&GuestMemory> {
+        Some(&self.memory)
+    }
+
+    async fn resume(&mut self) -> Result<Option<UnixStream>> {
+        self.child
+            .step("resume the VM", self.qmp.execute("cont", json!({})))
+            .await?;
+        Ok(self.channel.take())
     }
 
     async fn save(&mut self) -> Result<Saved> {

@@ -16,22 +16,25 @@ impl Qmp {
     }
 
     /// Runs a command. Events that precede its answer are dropped.
-    pub async fn execute(&mut self, command: &str, arguments: Value) -> Result<()> {
+    pub async fn execute(&mut self, command: &str, arguments: Value) -> Result<Value> {
         let request = json!({"execute": command, "arguments": arguments});
         self.0.write_all(format!("{request}\n").as_bytes()).await?;
         loop {
-            let message = self.receive().await?;
+            let mut message = self.receive().await?;
             if let Some(error) = message.get("error") {
                 bail!("QEMU refused {command}: {}", error["desc"]);
             }
-            if message.get("return").is_some() {
-                return Ok(());
+            if let Some(answer) = message.get_mut("return") {
+                return Ok(answer.take());
             }
         }
     }
 
-    pub async fn wait_for(&mut self, event: &str) -> Result<()> {
-        while self.receive().await?["event"] != event {}
+    /// Waits until the incoming device state is loaded.
+    pub async fn wait_until_loaded(&mut self) -> Result<()> {
+        while self.execute("query-status", json!({})).await?["status"] == "inmigrate" {
+            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        }
         Ok(())
     }
 

@@ -1,0 +1,34 @@
+//! Work that would stall requests if it ran among them.
+
+use anyhow::{Context, Result};
+use tokio::sync::oneshot;
+
+/// Low enough to yield to requests, yet not starved by them: this work frees memory.
+const NICENESS: i32 = 10;
+
+/// Runs file or CPU work that somebody waits for. It starts at once.
+pub fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> impl Future<Output = Result<T>> + Send + 'static {
+    let running = tokio::task::spawn_blocking(work);
+    async { running.await? }
+}
+
+/// Runs work that no request waits for.
+pub async fn at_low_priority<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, outcome) = oneshot::channel();
+    // A thread cannot take its priority back, so a pool's must not lower its own.
+    let lowered = move || {
+        let _ = rustix::process::nice(NICENESS);
+        let _ = sender.send(work());
+    };
+    // The pool's thread waits, so that a shutdown does.
+    tokio::task::spawn_blocking(|| {
+        std::thread::Builder::new()
+            .spawn(lowered)
+            .map(|it| it.join())
+    });
+    outcome.await.context("background work was lost")?
+}

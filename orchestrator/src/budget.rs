@@ -1,0 +1,263 @@
+//! The host's memory budget: what is held, what is promised, and who waits for more.
+//!
+//! What guests share, the daemon's heap and its tmpfs, is read from the kernel. Each guest
+//! has a [`Charge`]: all that it could take while it runs, and what it holds while it cannot.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoRoom {
+    #[error("the host's memory budget is spent on running functions; retry later")]
+    Now,
+    #[error(
+        "an instance needs {} MiB, and the host's whole budget is {} MiB; \
+         lower the function's memory, or raise memory_budget_mib",
+        .needed >> 20, .budget >> 20
+    )]
+    Ever { needed: u64, budget: u64 },
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Accounts {
+    pub budget_bytes: u64,
+    /// The daemon and the files that it keeps in memory.
+    pub shared_bytes: u64,
+    /// Held by guests, or reserved for them.
+    pub charged_bytes: u64,
+    /// Of those, what is on its way out.
+    pub leaving_bytes: u64,
+    /// What waiting requests need.
+    pub wanted_bytes: u64,
+}
+
+pub struct Ledger {
+    accounts: Mutex<Accounts>,
+    measure_shared: Box<dyn Fn() -> u64 + Send + Sync>,
+    /// How long a request may wait for room.
+    patience: Duration,
+    /// Waiters take turns, so that small ones cannot starve a large one.
+    turn: tokio::sync::Mutex<()>,
+    freed: Notify,
+    /// Calls for the policy to look again.
+    pub attention: Notify,
+}
+
+/// A share of the budget, given back when this is dropped.
+pub struct Charge {
+    ledger: Arc<Ledger>,
+    // Both change only under the ledger's lock.
+    bytes: AtomicU64,
+    is_leaving: AtomicBool,
+}
+
+/// Counts as wanted until it is dropped, as it is when a waiter gives up.
+struct Want<'a>(&'a Ledger, u64);
+
+impl Ledger {
+    pub fn new(
+        budget_bytes: u64,
+        patience: Duration,
+        measure_shared: impl Fn() -> u64 + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            accounts: Mutex::new(Accounts {
+                budget_bytes,
+                shared_bytes: measure_shared(),
+                ..Accounts::default()
+            }),
+            measure_shared: Box::new(measure_shared),
+            turn: tokio::sync::Mutex::default(),
+            freed: Notify::new(),
+            attention: Notify::new(),
+            patience,
+        })
+    }
+
+    /// Reads the kernel's accounts again.
+    pub fn audit(&self) -> Accounts {
+        let shared_bytes = (self.measure_shared)();
+        let mut accounts = self.accounts.lock();
+        accounts.shared_bytes = shared_bytes;
+        self.freed.notify_waiters();
+        *accounts
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        self.accounts.lock().wanted_bytes > 0
+    }
+
+    /// A charge of nothing yet.
+    pub fn open(self: &Arc<Self>) -> Arc<Charge> {
+        Arc::new(Charge {
+            ledger: self.clone(),
+            bytes: AtomicU64::new(0),
+            is_leaving: AtomicBool::new(false),
+        })
+    }
+
+    /// Waits in turn for room.
+    pub async fn reserve(self: &Arc<Self>, bytes: u64) -> Result<Arc<Charge>, NoRoom> {
+        let charge = self.open();
+        charge.grow_to(bytes).await?;
+        Ok(charge)
+    }
+
+    /// For work that no request waits for: it never takes what a request could use.
+    pub fn reserve_spare(self: &Arc<Self>, bytes: u64) -> Option<Arc<Charge>> {
+        let charge = self.open();
+        (!self.has_waiters() && charge.try_grow_to(bytes)).then_some(charge)
+    }
+
+    /// For brief work that frees more than it takes, and so goes before any waiter.
+    pub fn borrow(self: &Arc<Self>, bytes: u64) -> Option<Arc<Charge>> {
+        let charge = self.open();
+        let is_granted = charge.try_grow_to(bytes);
+        charge.leave();
+        is_granted.then_some(charge)
+    }
+}
+
+impl Charge {
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+
+    /// Waits in turn until the charge is at least `bytes`.
+    pub async fn grow_to(&self, bytes: u64) -> Result<(), NoRoom> {
+        let ledger = &*self.ledger;
+        if (bytes <= self.bytes() || !ledger.has_waiters()) && self.try_grow_to(bytes) {
+            return Ok(());
+        }
+        let budget = ledger.accounts.lock().budget_bytes;
+        if bytes > budget {
+            let needed = bytes;
+            return Err(NoRoom::Ever { needed, budget });
+        }
+        let _want = Want::new(ledger, bytes.saturating_sub(self.bytes()));
+        let wait = async {
+            let _turn = ledger.turn.lock().await;
+            loop {
+                let freed = pin!(ledger.freed.notified());
+                if self.try_grow_to(bytes) {
+                    return;
+                }
+                ledger.attention.notify_one();
+                freed.await;
+            }
+        };
+        let waited = tokio::time::timeout(ledger.patience, wait).await;
+        waited.map_err(|_| NoRoom::Now)
+    }
+
+    /// Makes the charge what its guest is known to hold.
+    pub fn settle_at(&self, bytes: u64) {
+        // What was reserved may have turned into shared files, which must count first.
+        let shared_bytes = (self.ledger.measure_shared)();
+        let mut accounts = self.ledger.accounts.lock();
+        accounts.shared_bytes = shared_bytes;
+        self.set(&mut accounts, bytes, self.is_leaving.load(Relaxed));
+        self.ledger.freed.notify_waiters();
+        if accounts.wanted_bytes > 0 {
+            self.ledger.attention.notify_one();
+        }
+    }
+
+    /// Tells the policy that this will soon be free, so that it frees nothing in its place.
+    /// Growing the charge takes that back.
+    pub fn leave(&self) {
+        let mut accounts = self.ledger.accounts.lock();
+        self.set(&mut accounts, self.bytes(), true);
+    }
+
+    fn try_grow_to(&self, bytes: u64) -> bool {
+        let mut accounts = self.ledger.accounts.lock();
+        let more = bytes.saturating_sub(self.bytes());
+        let used = accounts.shared_bytes + accounts.charged_bytes;
+        let fits = more == 0 || used + more <= accounts.budget_bytes;
+        let granted = if fits { more } else { 0 };
+        self.set(&mut accounts, self.bytes() + granted, false);
+        fits
+    }
+
+    fn set(&self, accounts: &mut Accounts, bytes: u64, is_leaving: bool) {
+        let before = self.bytes.swap(bytes, Relaxed);
+        let was_leaving = self.is_leaving.swap(is_leaving, Relaxed);
+        accounts.charged_bytes = accounts.charged_bytes - before + bytes;
+        accounts.leaving_bytes -= if was_leaving { before } else { 0 };
+        accounts.leaving_bytes += if is_leaving { bytes } else { 0 };
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        if self.bytes() > 0 {
+            self.settle_at(0);
+        }
+    }
+}
+
+impl<'a> Want<'a> {
+    fn new(ledger: &'a Ledger, bytes: u64) -> Self {
+        ledger.accounts.lock().wanted_bytes += bytes;
+        Self(ledger, bytes)
+    }
+}
+
+impl Drop for Want<'_> {
+    fn drop(&mut self) {
+        self.0.accounts.lock().wanted_bytes -= self.1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn ledger(patience: Duration) -> Arc<Ledger> {
+        Ledger::new(100, patience, || 10)
+    }
+
+    #[tokio::test]
+    async fn waiters_are_served_in_order_and_before_spare_work() {
+        let ledger = ledger(Duration::from_secs(60));
+        let running = ledger.reserve(60).await.unwrap();
+        let mut large = pin!(ledger.reserve(70));
+        let mut small = pin!(ledger.reserve(30));
+        assert!(large.as_mut().now_or_never().is_none());
+        assert!(small.as_mut().now_or_never().is_none());
+        assert_eq!(ledger.audit().wanted_bytes, 100);
+        assert!(ledger.reserve_spare(1).is_none());
+        assert!(ledger.borrow(30).is_some() && ledger.borrow(31).is_none());
+
+        running.settle_at(5);
+        let large = large.await.unwrap();
+        assert!(small.as_mut().now_or_never().is_none());
+        drop(large);
+        let _small = small.await.unwrap();
+        let accounts = ledger.audit();
+        assert_eq!((accounts.charged_bytes, accounts.wanted_bytes), (35, 0));
+    }
+
+    #[tokio::test]
+    async fn a_refusal_leaves_the_accounts_as_they_were() {
+        let ledger = ledger(Duration::from_millis(1));
+        let charge = ledger.reserve(40).await.unwrap();
+        charge.leave();
+        assert_eq!(ledger.audit().leaving_bytes, 40);
+        assert_eq!(charge.grow_to(91).await, Err(NoRoom::Now));
+        let never = charge.grow_to(101).await;
+        assert!(matches!(never, Err(NoRoom::Ever { .. })));
+        let accounts = ledger.audit();
+        assert_eq!(accounts.charged_bytes, 40);
+        assert_eq!((accounts.leaving_bytes, accounts.wanted_bytes), (0, 0));
+    }
+}

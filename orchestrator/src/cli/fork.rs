@@ -1,0 +1,18 @@
+//! `fork`.
+
+use std::num::NonZeroUsize;
+
+use anyhow::Result;
+use reqwest::Method;
+
+use super::{Client, output};
+use crate::api::wire::ForkResponse;
+use crate::function::check_name_of;
+
+/// Prints each child's id on a line.
+pub fn run(client: &Client, instance: &str, count: NonZeroUsize) -> Result<()> {
+    check_name_of("live instance", instance)?;
+    let path = format!("/fcfaas/v1/instances/{instance}/fork?count={count}");
+    let forked: ForkResponse = client.json(client.request(Method::POST, &path))?;
+    output::result(forked.instances.join("\n"))
+}

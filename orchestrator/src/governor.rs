@@ -1,0 +1,50 @@
+//! Carries out the memory policy: it looks at every function, plans, and gives orders.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fcfaas_dedup::policy::{Action, Host, Settings, plan};
+use tokio::time::{sleep, timeout};
+
+use crate::host::memory;
+use crate::service::Service;
+
+const LONGEST_PERIOD: Duration = Duration::from_secs(1);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+/// However often it is called for, planning takes at most a tenth of one core.
+const PAUSE_PER_WORK: u32 = 9;
+/// Growth of the heap after which its gaps are worth giving back.
+const TRIM_STEP: u64 = 1 << 20;
+
+/// Runs until it is dropped.
+pub async fn govern(service: Arc<Service>, settings: Settings) {
+    let ledger = &service.workshop.ledger;
+    let period = (settings.idle.min(settings.keep_alive) / 4).min(LONGEST_PERIOD);
+    let mut trimmed_heap = 0;
+    loop {
+        let _ = timeout(period, ledger.attention.notified()).await;
+        let started = Instant::now();
+        let pools = service.pools();
+        let functions: Vec<_> = pools.iter().map(|pool| pool.survey()).collect();
+        let accounts = ledger.audit();
+        let host = Host {
+            now: service.workshop.clock(),
+            used: accounts.shared_bytes + accounts.charged_bytes - accounts.leaving_bytes,
+            wanted: accounts.wanted_bytes,
+        };
+        let actions = plan(&settings, &host, &functions);
+        let pause = (started.elapsed() * PAUSE_PER_WORK).clamp(SHORTEST_PAUSE, LONGEST_PERIOD);
+        for Action { function, step } in actions {
+            let pool = &pools[function];
+            tracing::debug!(function = pool.deployment.function.name, "{step:?}");
+            pool.carry_out(step).await;
+        }
+        drop(pools);
+
+        if memory::held_by_daemon().abs_diff(trimmed_heap) > TRIM_STEP {
+            let _ = tokio::task::spawn_blocking(memory::trim_heap).await;
+            trimmed_heap = memory::held_by_daemon();
+        }
+        sleep(pause).await;
+    }
+}

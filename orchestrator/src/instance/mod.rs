@@ -1,0 +1,122 @@
+//! One instance of a function through its life: pooled, warm, deduplicated, warm again.
+//!
+//! A step that can lose the instance takes it by value. So an instance that is
+//! tainted, broken or used up cannot be offered another request.
+
+mod fork;
+mod idle;
+mod pooled;
+mod warm;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fcfaas_protocol::{Invocation, Loaded};
+
+use crate::deployment::Deployment;
+use crate::function::Isolation;
+use crate::roster::{Activity, InstanceInfo, InstanceState, Roster, Row, RowData};
+use crate::snapshot::FunctionSnapshot;
+use crate::start::Start;
+pub use fork::Fork;
+pub use idle::Deduplicated;
+pub use pooled::Pooled;
+pub use warm::Warm;
+
+/// A request, as a caller gave it.
+#[derive(Debug, Default)]
+pub struct Request {
+    pub id: String,
+    pub event: Bytes,
+    pub tenant: Option<String>,
+    pub trace_id: Option<String>,
+    pub client_context: Option<String>,
+    pub wants_log_tail: bool,
+}
+
+impl Request {
+    pub fn invocation(&self, rewind_after: bool) -> Invocation {
+        Invocation {
+            request_id: self.id.clone(),
+            trace_id: self.trace_id.clone(),
+            client_context: self.client_context.clone(),
+            tenant_id: self.tenant.clone(),
+            rewind_after,
+        }
+    }
+}
+
+/// A function's result or error.
+#[derive(Debug)]
+pub struct Answer {
+    pub payload: Vec<u8>,
+    pub failed: bool,
+    pub log_tail: Option<Vec<u8>>,
+    pub start: Start,
+    pub instance: String,
+    /// The handler's own time, as its guest tells it.
+    pub duration: Duration,
+}
+
+/// What stays the same from one state to the next.
+pub struct Identity {
+    pub id: String,
+    deployment: Arc<Deployment>,
+    /// The one that it came from, which its deployment may since have rebuilt.
+    snapshot: Option<Arc<FunctionSnapshot>>,
+    isolation: Isolation,
+    row: Row,
+    /// Under `caller`, whose requests have not been undone.
+    holds_state_of: Option<String>,
+    /// What the latest request imported.
+    imported: Option<String>,
+}
+
+impl Identity {
+    fn new(
+        id: String,
+        deployment: &Arc<Deployment>,
+        snapshot: Option<Arc<FunctionSnapshot>>,
+        loaded: &Loaded,
+        roster: &Roster,
+    ) -> Self {
+        let isolation = deployment.isolation(Some(loaded));
+        let info = InstanceInfo {
+            id: id.clone(),
+            function: deployment.function.name.clone(),
+            state: InstanceState::Warm,
+            activity: Activity::Busy,
+            backend: deployment.workshop.launcher.backend.kind(),
+            isolation,
+            tracker: loaded.tracker,
+            requests: 0,
+            rewinds: 0,
+            last_rewind_us: 0,
+            last_rewind_pages: 0,
+            private_bytes: 0,
+            stored_bytes: 0,
+            function_taints: BTreeMap::new(),
+        };
+        Self {
+            row: roster.add(RowData { info, gauge: None }),
+            deployment: deployment.clone(),
+            holds_state_of: None,
+            imported: None,
+            id,
+            snapshot,
+            isolation,
+        }
+    }
+
+    /// Whether it remembers requests, which a fresh clone would not.
+    pub fn has_state(&self) -> bool {
+        self.isolation == Isolation::None || self.holds_state_of.is_some()
+    }
+
+    /// Whether there is a snapshot to hold it against.
+    pub fn can_deduplicate(&self) -> bool {
+        self.snapshot.is_some()
+    }
+}

@@ -1,0 +1,248 @@
+//! An instance whose guest runs.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+
+use super::{Answer, Identity, Request};
+use crate::backend::Machine;
+use crate::budget::Charge;
+use crate::deployment::{Deployment, Source};
+use crate::function::Isolation;
+use crate::guest::{Guest, Settled};
+use crate::launcher::new_instance_id;
+use crate::roster::{Activity, InstanceState, Roster, RowData};
+use crate::snapshot::Inheritance;
+use crate::start::Start;
+
+pub struct Warm {
+    pub identity: Identity,
+    pub charge: Arc<Charge>,
+    pub(super) guest: Guest,
+    /// What it shares with the other children of a fork.
+    pub(super) inheritance: Option<Arc<Inheritance>>,
+}
+
+/// An instance that has answered, and is not yet fit for another request.
+pub struct Answered {
+    warm: Warm,
+    must_rewind: bool,
+    start: Start,
+}
+
+impl Warm {
+    /// Starts a new instance. `charge` must cover a running guest.
+    pub async fn start(
+        deployment: &Arc<Deployment>,
+        roster: &Roster,
+        charge: Arc<Charge>,
+    ) -> Result<(Self, Start)> {
+        let id = new_instance_id();
+        let (source, recovery) = deployment.source(&charge).await?;
+        let snapshot = match source {
+            Source::Snapshot(snapshot) => snapshot,
+            Source::Code { blueprint, .. } => {
+                let (launcher, log) = (&deployment.workshop.launcher, &deployment.log);
+                let booted = launcher
+                    .boot(&id, &deployment.function, &blueprint, log)
+                    .await?;
+                let identity = Identity::new(id, deployment, None, &booted.loaded, roster);
+                return Ok((Self::new(identity, booted.guest, charge), Start::Boot));
+            }
+        };
+        let vm = match snapshot.load(&id).await {
+            // Asking for the source again rebuilds it. What was just built is not tried twice.
+            Err(error) if snapshot.is_damaged() && recovery != Some(Start::Boot) => {
+                let function = &deployment.function.name;
+                tracing::warn!(function, "rebuilding the snapshot: {error:#}");
+                return Box::pin(Self::start(deployment, roster, charge)).await;
+            }
+            outcome => outcome?,
+        };
+        let start = match vm.is_unpacked {
+            true => Start::Unpack,
+            false => Start::Clone,
+        };
+        let identity = Identity::new(
+            id,
+            deployment,
+            Some(snapshot.clone()),
+            &snapshot.loaded,
+            roster,
+        );
+        let warm = Self::resume(identity, vm.machine, charge).await?;
+        Ok((warm, recovery.unwrap_or(start)))
+    }
+
+    pub(super) async fn resume(
+        identity: Identity,
+        machine: Box<dyn Machine>,
+        charge: Arc<Charge>,
+    ) -> Result<Self> {
+        let log = identity.deployment.log.writer(&identity.id);
+        let guest = Guest::resume(machine, log).await?;
+        Ok(Self::new(identity, guest, charge))
+    }
+
+    fn new(identity: Identity, mut guest: Guest, charge: Arc<Charge>) -> Self {
+        guest.machine.child().keep(charge.clone());
+        identity.row.update(|row| {
+            row.gauge = Some(guest.machine.gauge());
+            row.info.state = InstanceState::Warm;
+            row.info.stored_bytes = 0;
+        });
+        Self {
+            identity,
+            charge,
+            guest,
+            inheritance: None,
+        }
+    }
+
+    /// Waits for a sign of life from a guest that has no request to show it by.
+    pub async fn welcome(mut self) -> Result<Self> {
+        self.guest.welcome().await?;
+        self.identity.row.set_activity(Activity::Ready);
+        Ok(self)
+    }
+
+    /// Gives back what it reserved and did not use, unless its code may run on and use it.
+    pub fn rest(&mut self) {
+        if !self.identity.has_state()
+            && let Some(held) = self.guest.machine.held_bytes()
+        {
+            self.charge.settle_at(held);
+        }
+    }
+
+    /// Undoes another caller's requests, if any are left, before `request` runs.
+    pub async fn clear_for(mut self, request: &Request) -> Result<Self> {
+        let holder = &self.identity.holds_state_of;
+        if holder.is_some() && *holder != request.tenant {
+            self.identity.holds_state_of = None;
+            let settled = self.guest.rewind().await?;
+            self.record(settled, true)?;
+        }
+        Ok(self)
+    }
+
+    pub async fn invoke(mut self, request: &Request, start: Start) -> Result<(Answer, Answered)> {
+        let identity = &mut self.identity;
+        if identity.isolation == Isolation::Caller {
+            identity.holds_state_of.clone_from(&request.tenant);
+        }
+        let must_rewind = identity.isolation.rewinds() && identity.holds_state_of.is_none();
+        identity.row.set_activity(Activity::Busy);
+        let function = &identity.deployment.function;
+        let invocation = request.invocation(must_rewind);
+        let outcome = self
+            .guest
+            .invoke(invocation, &request.event, function.timeout())
+            .await;
+        let (response, payload) = outcome.with_context(|| format!("lost {}", identity.id))?;
+        self.guest
+            .log
+            .report(response.duration, function.settings.memory_mb);
+        identity.imported = response.imported;
+        identity
+            .deployment
+            .health
+            .lock()
+            .count_request(start.kind());
+        identity.row.update(|row| {
+            row.info.requests += 1;
+            row.info.activity = Activity::Settling;
+        });
+        let answer = Answer {
+            payload,
+            failed: response.failed,
+            log_tail: request.wants_log_tail.then(|| self.guest.log.tail()),
+            start,
+            instance: identity.id.clone(),
+            duration: response.duration,
+        };
+        Ok((
+            answer,
+            Answered {
+                warm: self,
+                must_rewind,
+                start,
+            },
+        ))
+    }
+
+    /// Returns, with the reason, only if the idle guest is lost.
+    pub async fn watch(&mut self) -> String {
+        self.guest.watch().await
+    }
+
+    /// Ends the guest, and waits until nothing of it is left.
+    pub async fn end(self) {
+        self.guest.end().await;
+    }
+
+    fn record(&mut self, settled: Settled, must_rewind: bool) -> Result<()> {
+        let report = match settled {
+            Settled::Ready(None) if must_rewind => bail!("the agent did not rewind"),
+            Settled::Ready(report) => report,
+            Settled::Tainted(cause) => {
+                self.guest.log.note(&format!("TAINTED {cause}"));
+                self.identity.deployment.health.lock().count_taint(&cause);
+                bail!("tainted: {cause}")
+            }
+        };
+        if let Some(report) = report {
+            let Identity {
+                deployment,
+                imported,
+                ..
+            } = &self.identity;
+            let mut health = deployment.health.lock();
+            if let Some(advice) = health.count_rewind(imported.as_deref(), report.discarded_pages) {
+                tracing::warn!(function = deployment.function.name, "{advice}");
+                self.guest.log.note(&format!("ADVICE {advice}"));
+            }
+        }
+        self.identity.row.update(|RowData { info, .. }| {
+            info.activity = Activity::Ready;
+            if let Some(report) = report {
+                info.rewinds += 1;
+                info.last_rewind_us = report.duration.as_micros().try_into().unwrap_or(u64::MAX);
+                info.last_rewind_pages = report.pages;
+                info.tracker = report.tracker;
+            }
+        });
+        Ok(())
+    }
+}
+
+impl Answered {
+    /// Waits for the rewind, if any. `None` if the instance was for one request only.
+    pub async fn settle(self) -> Result<Option<Warm>> {
+        let Self {
+            mut warm,
+            must_rewind,
+            start,
+        } = self;
+        let settled = warm.guest.settle().await?;
+        if let Some(snapshot) = warm
+            .identity
+            .snapshot
+            .as_ref()
+            .filter(|_| start != Start::Warm)
+        {
+            tokio::spawn(snapshot.merge());
+            if matches!(start, Start::Clone | Start::Pooled)
+                && let Some(memory) = warm.guest.machine.memory().cloned()
+            {
+                snapshot.learn_working_set(memory).await;
+            }
+        }
+        if warm.identity.isolation == Isolation::Vm {
+            warm.charge.leave();
+            return Ok(None);
+        }
+        warm.record(settled, must_rewind)?;
+        Ok(Some(warm))
+    }
+}

@@ -1,0 +1,204 @@
+//! A pool as the memory policy sees it, and the steps that the policy asks of it.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use fcfaas_dedup::policy::{Costs, Demand, Function, Goal, Instance, State, Step, Tier};
+
+use super::admission::{Readiness, SlotId};
+use super::{Order, Pool};
+use crate::budget::Charge;
+use crate::function::Isolation;
+use crate::instance::{Deduplicated, Warm};
+use crate::start::Start;
+
+/// A new measurement counts for one part in this many.
+const SMOOTHING: u32 = 4;
+
+/// What a slot held when its worker last said.
+pub(super) struct Resident {
+    pub id: String,
+    last_used: Instant,
+    charge: Weak<Charge>,
+    stored_bytes: u64,
+    has_state: bool,
+    can_deduplicate: bool,
+}
+
+impl Resident {
+    pub fn warm(warm: &Warm, last_used: Instant) -> Self {
+        Self {
+            id: warm.identity.id.clone(),
+            charge: Arc::downgrade(&warm.charge),
+            stored_bytes: 0,
+            has_state: warm.identity.has_state(),
+            can_deduplicate: warm.identity.can_deduplicate(),
+            last_used,
+        }
+    }
+
+    pub fn deduplicated(idle: &Deduplicated, last_used: Instant) -> Self {
+        Self {
+            id: idle.identity.id.clone(),
+            charge: Weak::new(),
+            stored_bytes: idle.stored_bytes(),
+            has_state: idle.identity.has_state(),
+            can_deduplicate: true,
+            last_used,
+        }
+    }
+}
+
+/// What a function's requests have shown so far.
+pub(super) struct History {
+    pub demand: Demand,
+    pub last_used: Instant,
+    /// Zero where nothing has been measured yet.
+    costs: Costs,
+}
+
+impl History {
+    pub fn new() -> Self {
+        Self {
+            demand: Demand::default(),
+            last_used: Instant::now(),
+            costs: Costs::default(),
+        }
+    }
+
+    pub fn count_start(&mut self, start: Start, took: Duration) {
+        let costs = &mut self.costs;
+        let cost = match start {
+            Start::Warm => return,
+            Start::Pooled => &mut costs.pooled,
+            Start::Clone => &mut costs.clone,
+            Start::Wake => &mut costs.wake,
+            Start::Unpack => &mut costs.unpack,
+            Start::Load | Start::Boot => &mut costs.load,
+        };
+        *cost = match cost.is_zero() {
+            true => took,
+            false => (*cost * (SMOOTHING - 1) + took) / SMOOTHING,
+        };
+    }
+
+    /// What has not been measured is reckoned from what has, by the usual proportions.
+    fn costs(&self) -> Costs {
+        let known = self.costs;
+        let times = [known.clone, known.wake, known.unpack, known.load];
+        let clone = times
+            .into_iter()
+            .find(|it| !it.is_zero())
+            .unwrap_or_default();
+        let or = |measured: Duration, guess| if measured.is_zero() { guess } else { measured };
+        let unpack = or(known.unpack, clone * 3 / 2);
+        Costs {
+            pooled: or(known.pooled, clone / 3),
+            wake: or(known.wake, clone),
+            load: or(known.load, unpack * 2),
+            clone,
+            unpack,
+            ..known
+        }
+    }
+}
+
+impl Pool {
+    pub fn survey(&self) -> Function {
+        let deployment = &self.deployment;
+        let (settings, snapshot) = (&deployment.function.settings, deployment.snapshot());
+        let running_bytes = deployment.running_bytes();
+        let mut instances = self.spares.lock().survey();
+        let mut slots = self.slots.lock();
+        instances.extend(slots.entries.iter().map(|(&id, slot)| {
+            let resident = slot.resident.as_ref();
+            let state = match slots.admission.readiness(id).filter(|_| resident.is_some()) {
+                None | Some(Readiness::Settling) => State::Busy,
+                Some(Readiness::Warm) => State::Warm,
+                Some(Readiness::Deduplicating | Readiness::Deduplicated) => State::Deduplicated,
+            };
+            let charged = |it: &Resident| it.charge.upgrade().map(|charge| charge.bytes());
+            Instance {
+                bytes: match state {
+                    State::Busy => running_bytes,
+                    State::Warm => resident.and_then(charged).unwrap_or(0),
+                    _ => resident.map_or(0, |it| it.stored_bytes),
+                },
+                unused_for: resident.map_or(Duration::ZERO, |it| it.last_used.elapsed()),
+                has_state: resident.is_some_and(|it| it.has_state),
+                can_deduplicate: resident.is_some_and(|it| it.can_deduplicate),
+                id,
+                state,
+            }
+        }));
+        let history = &mut slots.history;
+        for instance in instances.iter().filter(|it| it.bytes > 0) {
+            match instance.state {
+                State::Warm => history.costs.warm_bytes = instance.bytes,
+                State::Pooled => history.costs.pooled_bytes = instance.bytes,
+                State::Deduplicated => history.costs.deduplicated_bytes = instance.bytes,
+                State::Busy => {}
+            }
+        }
+        if let Some(snapshot) = &snapshot {
+            history.costs.merged_bytes = snapshot.merged_bytes() + snapshot.code_bytes();
+            history.costs.patches_bytes = snapshot.patch_bytes();
+        }
+        let loaded = snapshot.as_ref().map(|snapshot| &snapshot.loaded);
+        Function {
+            goal: Goal {
+                latency_target: settings
+                    .latency_target_ms
+                    .map(|ms| Duration::from_millis(ms.into())),
+                min_warm: settings.min_warm as usize,
+            },
+            demand: history.demand.clone(),
+            costs: Costs {
+                running_bytes,
+                ..history.costs()
+            },
+            tier: match &snapshot {
+                Some(snapshot) if snapshot.is_merged() => Tier::Merged,
+                Some(_) => Tier::Patches,
+                None => Tier::Disk,
+            },
+            unused_for: history.last_used.elapsed(),
+            single_use: deployment.isolation(loaded) == Isolation::Vm,
+            max_instances: self.max_instances,
+            instances,
+        }
+    }
+
+    /// Begins a step. It waits only for what no later survey could tell is under way.
+    pub async fn carry_out(self: &Arc<Self>, step: Step) {
+        match step {
+            Step::Deduplicate(id) => {
+                self.order(id, Readiness::Deduplicating, Order::Deduplicate(None))
+            }
+            Step::Drop(id) => {
+                self.drop_spares(|spare| spare == id);
+                self.order(id, Readiness::Deduplicated, Order::End);
+            }
+            Step::AddPooled => self.add_spare(),
+            Step::AddWarm => self.add_warm(),
+            Step::ReleaseMerged => self.deduplicate_snapshot().await,
+            Step::Unload => self.deployment.unload().await,
+        }
+    }
+
+    /// Orders a free slot to give up its VM.
+    fn order(&self, id: SlotId, meanwhile: Readiness, order: Order) {
+        let mut slots = self.slots.lock();
+        if !slots.admission.mark(id, meanwhile) {
+            return;
+        }
+        let resident = slots
+            .entries
+            .get(&id)
+            .and_then(|slot| slot.resident.as_ref());
+        if let Some(charge) = resident.and_then(|resident| resident.charge.upgrade()) {
+            charge.leave();
+        }
+        slots.send(id, order);
+    }
+}

@@ -1,0 +1,79 @@
+//! A snapshot's code drive: in memory while the function is busy, else only in the store.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Weak};
+
+use anyhow::{Context, Result};
+use fcfaas_snapshots::{Digest, Lease};
+use parking_lot::Mutex;
+
+use super::Workshop;
+use crate::host::Staged;
+use crate::launcher::read_code_image;
+
+pub(super) struct CodeDrive(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    kept: Option<Arc<Staged>>,
+    /// VMs may have it after it was let go.
+    in_use: Weak<Staged>,
+    stored: Option<Lease>,
+}
+
+impl CodeDrive {
+    pub fn staged(drive: Arc<Staged>) -> Self {
+        Self(Mutex::new(State {
+            in_use: Arc::downgrade(&drive),
+            kept: Some(drive),
+            stored: None,
+        }))
+    }
+
+    pub fn stored(image: Lease) -> Self {
+        Self(Mutex::new(State {
+            stored: Some(image),
+            ..State::default()
+        }))
+    }
+
+    /// The drive, if that takes no waiting.
+    pub fn at_hand(&self) -> Option<Arc<Staged>> {
+        self.0.try_lock()?.kept.clone()
+    }
+
+    /// It blocks.
+    pub fn get(&self, workshop: &Workshop) -> Result<Arc<Staged>> {
+        let mut state = self.0.lock();
+        let drive = match state.in_use.upgrade() {
+            Some(drive) => drive,
+            None => {
+                let stored = state.stored.as_ref().context("the code image is lost")?;
+                let image = workshop.store.blob(stored.digest())?;
+                Arc::new(workshop.launcher.code_drive_of(&image)?)
+            }
+        };
+        state.in_use = Arc::downgrade(&drive);
+        Ok(state.kept.insert(drive).clone())
+    }
+
+    /// It blocks.
+    pub fn persist(&self, workshop: &Workshop) -> Result<Digest> {
+        let image = read_code_image(&*self.get(workshop)?)?;
+        let lease = workshop.store.put_cached_blob(&image)?;
+        Ok(self.0.lock().stored.insert(lease).digest())
+    }
+
+    /// Lets go of the drive, if it can be had again. It blocks.
+    pub fn release(&self) {
+        let mut state = self.0.lock();
+        if state.stored.is_some() {
+            state.kept = None;
+        }
+    }
+
+    pub fn held_bytes(&self) -> u64 {
+        let image = self.at_hand().and_then(|drive| drive.metadata().ok());
+        image.map_or(0, |image| image.blocks() * 512)
+    }
+}

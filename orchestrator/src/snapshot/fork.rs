@@ -1,0 +1,91 @@
+//! A live instance's state, from which copies of it start.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages, Parent};
+
+use super::FunctionSnapshot;
+use crate::backend::{Machine, MemoryFile, Restore, Saved};
+use crate::background::blocking;
+
+pub struct ForkPoint {
+    function: Arc<FunctionSnapshot>,
+    device_state: Vec<u8>,
+    memory: ForkedMemory,
+}
+
+enum ForkedMemory {
+    Shared(Arc<Inheritance>),
+    /// Where files would reach a disk, each child gets its own copy of the pages.
+    Copied(Arc<Pages>),
+}
+
+/// The memory file that a fork's children map, and where it differs from the function's.
+pub struct Inheritance {
+    file: Arc<MemoryFile>,
+    changed: Vec<PageIndex>,
+}
+
+impl ForkPoint {
+    pub async fn new(function: Arc<FunctionSnapshot>, saved: Saved) -> Result<Self> {
+        blocking(move || {
+            let Saved {
+                device_state,
+                pages,
+            } = saved;
+            let scratch = &function.workshop.launcher.host.scratch;
+            let memory = if scratch.is_in_memory() {
+                let below = function.memory()?;
+                let layers: Vec<_> = below.diff.as_deref().into_iter().chain([&pages]).collect();
+                ForkedMemory::Shared(Arc::new(Inheritance {
+                    file: Arc::new(below.file.merged(scratch, &layers)?),
+                    changed: pages.iter().map(|(index, _)| index).collect(),
+                }))
+            } else {
+                ForkedMemory::Copied(Arc::new(pages))
+            };
+            Ok(Self {
+                function,
+                device_state,
+                memory,
+            })
+        })
+        .await
+    }
+
+    /// Loads a child.
+    pub async fn load(&self, id: &str) -> Result<(Box<dyn Machine>, Option<Arc<Inheritance>>)> {
+        let device_state = self.device_state.clone();
+        match &self.memory {
+            ForkedMemory::Shared(inheritance) => {
+                let from = Restore::plain(inheritance.file.clone(), device_state);
+                let machine = self.function.load_from(id, from).await?;
+                Ok((machine, Some(inheritance.clone())))
+            }
+            ForkedMemory::Copied(pages) => {
+                let pages = pages.clone();
+                let load = self
+                    .function
+                    .load_with(id, device_state, |_| Ok(Some(pages)));
+                Ok((load.await?.machine, None))
+            }
+        }
+    }
+}
+
+impl Inheritance {
+    pub fn bytes(&self) -> u64 {
+        (self.changed.len() * PAGE_SIZE) as u64
+    }
+
+    /// All in which a child that wrote `own` differs from its function. It blocks.
+    pub fn beneath(&self, own: &Pages) -> Pages {
+        let written = own.iter().map(|(index, _)| index);
+        let mut all = Pages::with_indexes(written.chain(self.changed.clone()).collect());
+        for (index, page) in all.iter_mut() {
+            *page = *own.get(index).unwrap_or_else(|| self.file.page(index));
+        }
+        all
+    }
+}

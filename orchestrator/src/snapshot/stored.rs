@@ -1,0 +1,129 @@
+//! A function's snapshot in the store.
+//!
+//! Each block of base pages is a blob, so functions share blocks on disk as they do in
+//! memory, and the store frees one when its last function goes.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use fcfaas_dedup::Image;
+use fcfaas_protocol::Loaded;
+use fcfaas_snapshots::{Digest, Record, Table};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::code::CodeDrive;
+use super::{FunctionSnapshot, Workshop};
+use crate::background::blocking;
+use crate::function::Function;
+use crate::launcher::log_step;
+
+/// Kept under the function's name.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SnapshotRecord {
+    /// The deploy that it was made for.
+    pub revision: String,
+    pub base_key: String,
+    base_id: Digest,
+    /// The guest has it mounted, so it must come back byte for byte.
+    code_image: Digest,
+    /// A delta on the base's.
+    device_state: Digest,
+    manifest: Digest,
+    /// Each begins with its tenant's name, so that not even equal ones are shared with another.
+    blocks: Vec<Digest>,
+    pub initialised: Timestamp,
+    pub diff_bytes: u64,
+    pub patch_bytes: u64,
+    pub loaded: Loaded,
+}
+
+impl Record for SnapshotRecord {
+    const TABLE: Table = Table::Snapshots;
+
+    fn blobs(&self) -> Vec<Digest> {
+        let own = [self.code_image, self.device_state, self.manifest];
+        [&own[..], &self.blocks].concat()
+    }
+}
+
+impl FunctionSnapshot {
+    /// Reads a stored snapshot; fails if it is damaged or unfit for this host.
+    pub async fn read(
+        workshop: &Arc<Workshop>,
+        function: &Function,
+        record: Arc<SnapshotRecord>,
+    ) -> Result<Arc<Self>> {
+        let (this, runtime) = (workshop.clone(), function.runtime);
+        let root = blocking(move || this.launcher.root(runtime, &log_step)).await?;
+        let shape = function.settings.shape();
+        let base = workshop.base(shape, &root).await?;
+        ensure!(base.id == record.base_id, "its base has changed");
+        let tenant = workshop.tenants.named(&function.settings.tenant);
+        let workshop = workshop.clone();
+        blocking(move || {
+            let (store, label) = (&workshop.store, label(&tenant.name));
+            let block = |digest: &Digest| {
+                let blob = store.blob(*digest)?;
+                let block = blob
+                    .strip_prefix(&*label)
+                    .context("a block is another tenant's")?;
+                Ok(block.to_vec())
+            };
+            let blocks = record
+                .blocks
+                .iter()
+                .map(block)
+                .collect::<Result<Vec<_>>>()?;
+            let manifest = store.blob(record.manifest)?;
+            Ok(Arc::new(Self {
+                image: Image::from_parts(&manifest, &blocks, Some(&tenant.function_pages))?,
+                device_state: store.blob(record.device_state)?,
+                code: CodeDrive::stored(store.lease(record.code_image)),
+                loaded: record.loaded.clone(),
+                initialised: record.initialised,
+                learnt: Default::default(),
+                merged: Default::default(),
+                shape,
+                root,
+                tenant,
+                workshop,
+                base,
+            }))
+        })
+        .await
+    }
+
+    /// Writes this snapshot to the store. It blocks.
+    pub fn persist(&self, name: &str, revision: &str) -> Result<SnapshotRecord> {
+        let (store, label) = (&self.workshop.store, label(&self.tenant.name));
+        let parts = self.image.to_parts();
+        let put = |block: &&[u8]| store.put_cached_blob(&[&label[..], block].concat());
+        let blocks = parts
+            .blocks
+            .iter()
+            .map(put)
+            .collect::<Result<Vec<_>, _>>()?;
+        let manifest = store.put_cached_blob(&parts.manifest)?;
+        let device_state = store.put_cached_blob(&self.device_state)?;
+        let record = SnapshotRecord {
+            revision: revision.to_owned(),
+            base_key: self.base.key.clone(),
+            base_id: self.base.id,
+            code_image: self.code.persist(&self.workshop)?,
+            device_state: device_state.digest(),
+            manifest: manifest.digest(),
+            blocks: blocks.iter().map(|block| block.digest()).collect(),
+            initialised: self.initialised,
+            diff_bytes: self.diff_bytes(),
+            patch_bytes: self.patch_bytes(),
+            loaded: self.loaded.clone(),
+        };
+        store.put(name, &record)?;
+        Ok(record)
+    }
+}
+
+fn label(tenant: &str) -> Vec<u8> {
+    format!("{tenant}\0").into_bytes()
+}
