@@ -1,16 +1,18 @@
 //! Each runtime under rewind: its conventions, its threads and its generators.
 
 use std::collections::HashSet;
+use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::daemon::{Backend, Daemon, concurrently};
+use crate::daemon::{Backend, Daemon, concurrently, succeeds};
 use crate::packages;
 
 /// Has the agent compare all of memory with the checkpoint after each rewind.
 const VERIFY: &str = "--env=FCFAAS_VERIFY_REWIND=1";
-/// The period of the timers that the functions start in init.
+/// The period of the timers that the Python function starts in init.
 const TIMER_PERIOD: Duration = Duration::from_secs(5);
 
 /// Calls a server over a keep-alive connection. After a warm-up, the checkpoint cuts that.
@@ -208,12 +210,45 @@ pub fn node_never_repeats_itself(daemon: &mut Daemon) {
             .result(),
         200
     );
-    std::thread::sleep(TIMER_PERIOD);
-    let ticks = json!({"code": "const was = kept.ticks; setTimeout(() => callback(null, kept.ticks - was), 99)"});
-    assert_eq!(
-        daemon.invoke("draws", &ticks).result(),
-        0,
-        "an overdue timer fired in a request"
-    );
     daemon.ok(&["delete", "draws"]);
+    assert_no_timer_fires_a_day_later(daemon);
+}
+
+fn assert_no_timer_fires_a_day_later(daemon: &Daemon) {
+    // It works alike everywhere, and two more deploys are slow under emulation.
+    if daemon.backend.is_vm() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(
+        packages::function("hourly.js"),
+        folder.path().join("hourly.js"),
+    )
+    .unwrap();
+    let mut cc = Command::new("cc");
+    cc.args(["-shared", "-fPIC", "-o", "clock.so"]);
+    succeeds(
+        cc.arg(packages::function("c/leaping_clock.c"))
+            .current_dir(&folder),
+    );
+    // Under plain reuse, all seven kinds fire once the clock has leapt.
+    for (isolation, first, fired) in [("none", "today", 7), ("rewind", "a day later", 0)] {
+        let options = [
+            "--env=LD_PRELOAD=/var/task/clock.so",
+            "--warmup=0",
+            "--isolation",
+            isolation,
+        ];
+        let mut deploy = daemon.cli(&["deploy", "hourly"]);
+        succeeds(deploy.arg(folder.path()).args(options));
+        let [early, late] = [first, "a day later"].map(|day| daemon.invoke("hourly", &json!(day)));
+        assert_eq!(early.result()["fired"], json!([]));
+        assert_eq!(late.result()["hours"], 24);
+        assert_eq!(
+            late.result()["fired"].as_array().unwrap().len(),
+            fired,
+            "{late:?}"
+        );
+    }
+    daemon.ok(&["delete", "hourly"]);
 }

@@ -4,10 +4,9 @@
 const crypto = require('node:crypto');
 
 let counter = 0;
-const kept = { ticks: 0, hooks: 0, draws: [] };
+const kept = { hooks: 0, draws: [] };
 // Each generator is used in init, which is what makes it repeat after a rewind.
 kept.draws.push(Math.random(), crypto.randomUUID(), crypto.randomBytes(1), crypto.randomInt(9));
-setInterval(() => kept.ticks++, 5000).unref();
 
 exports.fcfaasBeforeRequest = async () => kept.hooks++;
 

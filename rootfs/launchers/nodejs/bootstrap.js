@@ -49,6 +49,7 @@ class Server {
 
   /** @param {UserCode} code */
   #serve(code) {
+    timers.forgetFinished();
     // Blocking here freezes the function between requests, as Lambda does.
     const { headers, body } = this.#api.receiveEvent();
     const id = headers['Lambda-Runtime-Aws-Request-Id'];
@@ -68,10 +69,10 @@ class Server {
       setImmediate(() => this.#serve(code));
     };
     const request = () => call(code, headers, body, answer);
-    const followsCheckpoint = headers['Lambda-Runtime-Fcfaas-Reseed'] && !isWarmup;
-    if (!followsCheckpoint) return request();
+    if (!headers['Lambda-Runtime-Fcfaas-Reseed']) return request();
+    // A warm-up comes this way too, or every request would have to compile what follows.
     randomness.reseed();
-    timers.postponeOverdue();
+    timers.postponeOverdue(isWarmup);
     connections.afterNoticingCuts(request);
   }
 

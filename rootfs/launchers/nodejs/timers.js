@@ -4,38 +4,50 @@
 // older than a timer's delay, every request would find it overdue and do its work.
 'use strict';
 
-const timers = require('node:timers');
+/**
+ * Node.js has no public way to ask whether a timer is pending, and since when.
+ * @typedef {NodeJS.Timeout & {_destroyed: boolean, _idleStart: number, _idleTimeout: number}} Timer
+ */
 
-/** @type {Map<NodeJS.Timeout, number>} The delay of each timer that predates the requests. */
-const tracked = new Map();
+/** @type {Set<Timer>} The timers that predate the requests. */
+const tracked = new Set();
 let isTracking = true;
 
+/**
+ * Hears of each timer as its constructor sets a field. `timers/promises`, sockets and
+ * `AbortSignal` make theirs out of sight, and an async hook would slow every promise.
+ */
 function install() {
-  for (const name of /** @type {const} */ (['setTimeout', 'setInterval'])) {
-    const tracking = new Proxy(timers[name], {
-      apply(start, self, values) {
-        const timer = Reflect.apply(start, self, values);
-        if (isTracking) tracked.set(timer, Number(values[1]) || 1);
-        return timer;
-      },
-    });
-    Object.assign(timers, { [name]: tracking });
-    Object.assign(globalThis, { [name]: tracking });
-  }
+  const sample = setTimeout(install);
+  clearTimeout(sample);
+  const field = { writable: true, enumerable: true, configurable: true };
+  Object.defineProperty(Object.getPrototypeOf(sample), '_repeat', {
+    set(value) {
+      Object.defineProperty(this, '_repeat', { value, ...field });
+      if (isTracking) tracked.add(this);
+    },
+  });
 }
 
-/** Starts the overdue timers afresh. Call it before a request that follows the checkpoint. */
-function postponeOverdue() {
-  isTracking = false;
+/** Call it wherever the checkpoint may come, so that no request has to. */
+function forgetFinished() {
+  if (!isTracking) return;
+  for (const timer of tracked) if (timer._destroyed) tracked.delete(timer);
+}
+
+/**
+ * Starts the overdue timers afresh. Call it before a request that follows the checkpoint.
+ * @param {boolean} isWarmup Then the checkpoint is still to come.
+ */
+function postponeOverdue(isWarmup) {
+  isTracking = isWarmup;
   if (tracked.size === 0) return;
   // The clock that timers keep, to within a millisecond or so.
   const now = process.uptime() * 1000;
-  for (const [timer, delay] of tracked) {
-    // Node.js has no public way to ask whether a timer is pending, and since when.
-    const { _destroyed, _idleStart } = /** @type {any} */ (timer);
-    if (!_destroyed && _idleStart + delay <= now) timer.refresh();
+  for (const timer of tracked) {
+    if (!timer._destroyed && timer._idleStart + timer._idleTimeout <= now) timer.refresh();
   }
-  tracked.clear();
+  if (!isWarmup) tracked.clear();
 }
 
-module.exports = { install, postponeOverdue };
+module.exports = { forgetFinished, install, postponeOverdue };
