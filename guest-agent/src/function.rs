@@ -155,6 +155,10 @@ impl Function {
         event: &[u8],
         waiter: &mut Waiter,
     ) -> Result<Option<Self>> {
+        // What it printed while idle is no part of this request. A rewound one has not run.
+        if !(self.reseed && self.isolation.is_some()) {
+            self.logs.forward(&mut waiter.channel)?;
+        }
         waiter.channel.report(Status::Busy)?;
         let started = Instant::now();
         let attempt = self.run(invocation, event, started, waiter)?;

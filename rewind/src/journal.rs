@@ -19,11 +19,12 @@ use crate::{PAGE, Pid};
 #[derive(Default)]
 pub(crate) struct Watchlist {
     pub mapped: Ranges,
+    /// Mappings that could be grown over memory that no rewind restores.
+    pub windows: Ranges,
     pub reserve: Reserve,
     pub fds: Vec<RawFd>,
     /// Open files with state that cannot be read back, and whether each is shut down.
     pub opaque_files: Vec<(OwnedFd, bool)>,
-
     pub has_unix_sockets: bool,
 }
 
@@ -80,6 +81,7 @@ pub(crate) struct Journal {
     pub sent_signals: bool,
     pub thread_settings: BTreeSet<Pid>,
     pub process_settings: bool,
+    pub timers: bool,
     pub resources: bool,
     pub child_processes: bool,
     pub moved_waiters: bool,
@@ -88,6 +90,11 @@ pub(crate) struct Journal {
 impl Journal {
     pub fn taint(&mut self, cause: impl Into<String>) {
         self.taint.get_or_insert_with(|| cause.into());
+    }
+
+    /// Whether a file may have been sent over a Unix socket.
+    pub fn passed_files(&self) -> bool {
+        self.sent_messages && self.race.duplicated
     }
 
     pub fn note_handler(&mut self, signal: i32) {
@@ -103,6 +110,13 @@ impl Journal {
             Class::Noticed(effect) => effect,
         };
         match effect {
+            // Even a child's copy of the mapping leads to the same memory.
+            Effect::Mapping
+                if call.sysno() == Some(Sysno::mremap)
+                    && watched.windows.contains(call.word(0)) =>
+            {
+                self.taint_with(call, "shared memory that init mapped only in part");
+            }
             Effect::Mapping if caller.shares_memory => self.record_mapping(call, &watched.mapped),
             Effect::Closing if caller.kept && unshares_descriptors(call) => {
                 self.taint_with(call, "a descriptor table for one thread");
@@ -133,6 +147,7 @@ impl Journal {
             Effect::Signal => self.sent_signals = true,
             Effect::ThreadSettings if caller.kept => _ = self.thread_settings.insert(caller.tid),
             Effect::ProcessSettings => self.process_settings = true,
+            Effect::Timer => self.timers = true,
             Effect::Resources => self.resources = true,
             Effect::Waiters => self.moved_waiters = true,
             Effect::DiesWithThread if caller.kept => {

@@ -44,7 +44,9 @@ impl Ranges {
     }
 
     pub fn contains(&self, address: usize) -> bool {
-        self.within(address..address + 1).next().is_some()
+        self.within(address..address.saturating_add(1))
+            .next()
+            .is_some()
     }
 
     /// The parts of the set that lie in `window`.

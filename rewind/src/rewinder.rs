@@ -14,7 +14,7 @@ use crate::files::inode::identity;
 use crate::files::{Files, Held};
 use crate::injector::{Injector, int};
 use crate::memory::{Memory, Tracker, regions};
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 use crate::signals::{self, Signals};
 use crate::sleepers::Sleepers;
 use crate::threads::{Context, ThreadSettings};
@@ -253,6 +253,7 @@ impl Checkpoint {
             .for_each(|thread| tracer.keep(thread.tid, thread.exit_futex));
         tracer.journal = Default::default();
         tracer.watchlist.mapped = memory.mapped().clone();
+        tracer.watchlist.windows = regions::windows(pid, &regions)?;
         tracer.watchlist.reserve = memory.reserve.clone();
         let cut_connections = descriptors
             .commit(&mut tracer.watchlist)
@@ -275,7 +276,11 @@ impl Checkpoint {
     fn restore(&mut self, injector: &mut Injector) -> Result<Report> {
         let mut journal = std::mem::take(&mut injector.tracer.journal);
         let twin = self.memory.twin();
-        // First, since a lowered limit could make the other repairs fail.
+        // Before the other repairs, which their signals could disturb.
+        if journal.timers {
+            settings::delete_timers(injector)?;
+        }
+        // Early, since a lowered limit could make the other repairs fail.
         if journal.resources {
             self.settings.restore_resources(twin, injector)?;
         }
@@ -304,9 +309,11 @@ impl Checkpoint {
         self.signals
             .discard_pending(journal.sent_signals, tids, twin, injector)?;
         // Before memory, of which mapped files are a part.
-        self.files.restore(journal.changed_attributes)?;
-        self.memory
-            .restore(plan, &output, self.descriptors.spare_number(), injector)
+        self.files.restore(&journal)?;
+        let spare_fd = self.descriptors.spare_number();
+        let report = self.memory.restore(plan, &output, spare_fd, injector)?;
+        self.descriptors.restore_observers(injector)?;
+        Ok(report)
     }
 }
 

@@ -102,3 +102,15 @@ impl Settings {
         injector.run_in(twin, &batch).map(drop)
     }
 }
+
+/// Deletes what `timer_create` made, of which a checkpoint has none.
+pub(crate) fn delete_timers(injector: &mut Injector) -> Result<()> {
+    let mut batch = injector.batch();
+    for line in procfs::read(injector.pid, "timers")?.lines() {
+        if let Some(id) = procfs::field(line, "ID") {
+            let id = procfs::understood(id.parse().ok())?;
+            batch.call("delete a timer", Sysno::timer_delete, &[id]);
+        }
+    }
+    injector.run(&batch).map(drop)
+}

@@ -51,7 +51,10 @@ impl Sleepers {
     pub fn stop_disturbed(&mut self, tracer: &mut Tracer) -> Result<()> {
         let journal = &tracer.journal;
         // A timer or a limit can still raise a signal after this check.
-        let all = journal.moved_waiters || journal.process_settings || journal.resources;
+        let all = journal.moved_waiters
+            || journal.process_settings
+            || journal.timers
+            || journal.resources;
         for queue in self.0.iter_mut().filter(|queue| queue.is_wired) {
             if all || !queue.is_undisturbed(tracer)? {
                 (queue.is_wired, queue.respite) = (false, RESPITE);

@@ -31,6 +31,9 @@ Path("link").symlink_to("kept")
 KEPT_TIME = Path("kept").stat().st_mtime_ns
 SHM_ORDER = list(Path("/dev/shm").iterdir())
 WRITE_LOCK = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0)
+IN_AN_HOUR = struct.pack("4q", 0, 0, 3600, 0)
+ALL_FILE_EVENTS = 0xFFF
+MAP_FIXED = 0x10
 CPUS = os.sched_getaffinity(0)
 
 libc = ctypes.CDLL(None)
@@ -45,6 +48,14 @@ listener = socket.create_server(("127.0.0.1", 8000))
 udp = socket.socket(type=socket.SOCK_DGRAM)
 poller = select.epoll()
 poller.register(far, select.EPOLLIN)
+timer = libc.timerfd_create(1, 0)
+watcher = libc.inotify_init1(os.O_NONBLOCK)
+libc.inotify_add_watch(watcher, b"/dev/shm", ALL_FILE_EVENTS)
+quiet_edges, ready_edges = select.epoll(), select.epoll()
+for edges in [quiet_edges, ready_edges]:
+    edges.register(near, select.EPOLLOUT | select.EPOLLET)
+quiet_edges.poll(0)
+window = mmap.mmap(os.open("/bin/bash", os.O_RDONLY), mmap.PAGESIZE, access=mmap.ACCESS_COPY)
 loop = asyncio.new_event_loop()
 pool = ThreadPoolExecutor(1)
 pool.submit(int).result()
@@ -117,14 +128,38 @@ def udp_port() -> int:
     return int(udp.getsockname()[1])
 
 
-def start_timerfd() -> None:
-    """Leaves a timer that fires in an hour."""
-    libc.timerfd_settime(libc.timerfd_create(1, 0), 0, struct.pack("4q", 0, 0, 3600, 0), None)
+def write_through_window() -> None:
+    """Changes a file that then stays open only where init had mapped another."""
+    address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(window)))
+    fd = os.open("kept", os.O_RDWR)
+    libc.mmap(address, mmap.PAGESIZE, mmap.PROT_WRITE, mmap.MAP_SHARED | MAP_FIXED, fd, 0)
+    os.close(fd)
+    window[0] = 0
 
 
-def has_descriptor(kind: str) -> bool:
-    """Whether a descriptor of this kind is open."""
-    return any(kind in os.path.realpath(path) for path in Path("/proc/self/fd").iterdir())
+def leave_watched_file() -> None:
+    """Leaves a file whose removal init's watcher would report, by name."""
+    Path("/dev/shm/secret").touch()
+    os.read(watcher, 4096)
+
+
+def start_posix_timer() -> None:
+    """Leaves a timer whose signal is pending, and keeps coming."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+    pool.submit(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGALRM]).result()
+    handle = ctypes.c_void_p()
+    libc.timer_create(1, None, ctypes.byref(handle))
+    libc.timer_settime(handle, 0, struct.pack("4q", 0, 50_000, 0, 1), None)
+
+
+def details(fd: int) -> str:
+    """What the kernel shows of a descriptor."""
+    return Path(f"/proc/self/fdinfo/{fd}").read_text()
+
+
+def count_descriptors(kind: str) -> int:
+    """How many of this kind are open."""
+    return sum(kind in os.path.realpath(path) for path in Path("/proc/self/fd").iterdir())
 
 
 def processes() -> int:
@@ -181,6 +216,7 @@ CHANNELS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
         lambda: differs("kept"),
     ),
     "mapped held file": (lambda: write_through_mapping(held), lambda: differs("held")),
+    "file mapped over another": (write_through_window, lambda: differs("kept")),
     "nameless file": (lambda: os.write(nameless, b"x"), lambda: os.fstat(nameless).st_size),
     "new descriptor": (lambda: os.dup2(held, 99), Path("/proc/self/fd/99").exists),
     "closed descriptor": (lambda: os.close(held), lambda: not os.path.exists(f"/dev/fd/{held}")),
@@ -203,6 +239,11 @@ CHANNELS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
     "socket pair": (lambda: near.send(b"x"), lambda: readable(far)),
     "epoll entry": (lambda: poller.register(near, select.EPOLLOUT), lambda: poller.poll(0)),
     "epoll change": (lambda: poller.modify(far, select.EPOLLOUT), lambda: poller.poll(0)),
+    "epoll edge taken": (lambda: ready_edges.poll(0), lambda: not ready_edges.poll(0)),
+    "epoll edge of the rewind's": (
+        lambda: near.send(b"x"),
+        lambda: readable(far) or quiet_edges.poll(0),
+    ),
     "waiting connection": (
         lambda: socket.create_connection(("localhost", 8000)).send(b"x"),
         lambda: readable(listener),
@@ -227,10 +268,38 @@ CHANNELS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
         lambda: os.sched_setaffinity(0, [min(CPUS)]),
         lambda: os.sched_getaffinity(0) != CPUS,
     ),
-    "new timerfd": (start_timerfd, lambda: has_descriptor("timerfd")),
+    "new timerfd": (
+        lambda: libc.timerfd_settime(libc.timerfd_create(1, 0), 0, IN_AN_HOUR, None),
+        lambda: count_descriptors("timerfd") > 1,
+    ),
+    "timerfd": (
+        lambda: libc.timerfd_settime(timer, 0, IN_AN_HOUR, None),
+        lambda: "it_value: (0, 0)" not in details(timer),
+    ),
+    "timerfd interval": (
+        lambda: libc.timerfd_settime(timer, 0, struct.pack("4q", 7, 0, 0, 0), None),
+        lambda: "it_interval: (0, 0)" not in details(timer),
+    ),
+    "expired timerfd": (
+        lambda: libc.timerfd_settime(timer, 1, struct.pack("4q", 0, 0, 0, 1), None),
+        lambda: readable(timer) or "settime flags: 00" not in details(timer),
+    ),
+    "POSIX timer": (
+        start_posix_timer,
+        lambda: Path("/proc/self/timers").read_text() or signal.sigpending(),
+    ),
+    "inotify event": (Path("/dev/shm/kept").read_text, lambda: readable(watcher)),
+    "inotify watch": (
+        lambda: libc.inotify_add_watch(watcher, b"/tmp", ALL_FILE_EVENTS),
+        lambda: details(watcher).count("wd:") > 1 or readable(watcher),
+    ),
+    "inotify event of the rewind's": (
+        leave_watched_file,
+        lambda: readable(watcher) or Path("/dev/shm/secret").exists(),
+    ),
     "new inotify": (
-        lambda: libc.inotify_add_watch(libc.inotify_init(), b"/tmp", 0xFFF),
-        lambda: has_descriptor("inotify"),
+        lambda: libc.inotify_add_watch(libc.inotify_init(), b"/tmp", ALL_FILE_EVENTS),
+        lambda: count_descriptors("inotify") > 1,
     ),
     "alarm": (lambda: signal.alarm(999), lambda: signal.alarm(0)),
 }

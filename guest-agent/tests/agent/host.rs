@@ -47,6 +47,8 @@ pub fn spec() -> FunctionSpec {
 pub struct Reply {
     pub failed: bool,
     pub payload: Vec<u8>,
+    /// What was printed before the request started.
+    pub idle_logs: String,
     pub logs: String,
     pub status: Status,
 }
@@ -197,6 +199,7 @@ impl Host {
         };
         self.send(&HostMessage::Invoke(invocation), event.as_bytes());
         self.expect(GuestMessage::Status(Status::Busy));
+        let idle_logs = self.take_logs();
         let (GuestMessage::Response(response), payload) = self.receive() else {
             panic!("no response");
         };
@@ -204,8 +207,13 @@ impl Host {
             failed: response.failed,
             payload,
             status: self.final_status(),
-            logs: String::from_utf8_lossy(&std::mem::take(&mut self.logs)).into(),
+            idle_logs,
+            logs: self.take_logs(),
         }
+    }
+
+    fn take_logs(&mut self) -> String {
+        String::from_utf8_lossy(&std::mem::take(&mut self.logs)).into()
     }
 
     pub fn final_status(&mut self) -> Status {
@@ -230,6 +238,15 @@ impl Drop for Host {
         let removed = fs::remove_dir(&self.cgroup);
         assert!(removed.is_ok() || std::thread::panicking(), "{removed:?}");
     }
+}
+
+#[track_caller]
+pub fn wait_until(condition: impl Fn() -> bool) {
+    let came_true = (0..3000).any(|_| {
+        std::thread::sleep(Duration::from_millis(10));
+        condition()
+    });
+    assert!(came_true);
 }
 
 /// A cgroup whose children have the memory controller.

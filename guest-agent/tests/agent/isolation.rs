@@ -1,11 +1,12 @@
 //! What a request can and cannot leave behind for the next.
 
 use std::collections::BTreeSet;
+use std::fs;
 
 use fcfaas_protocol::{Checkpoint, FunctionSpec, HostMessage, Runtime, Status};
 use serde_json::json;
 
-use crate::host::{Host, spec};
+use crate::host::{self, Host, spec};
 use crate::lambda::{EVALUATOR, quoted};
 
 crate::cases![
@@ -14,9 +15,12 @@ crate::cases![
     plain_reuse_keeps_a_generators_sequence,
     the_host_may_put_off_the_rewind,
     output_stays_with_its_request,
+    idle_output_precedes_the_next_request,
+    the_checkpoints_copy_of_memory_is_out_of_reach,
     a_checkpoint_keeps_no_sleep_overdue,
     stray_bytes_on_the_runtime_api_are_discarded,
     what_cannot_be_undone_taints_after_the_response,
+    what_is_left_in_flight_is_gone_or_taints,
     a_refused_checkpoint_leaves_the_function_running,
     connections_from_init_are_cut_and_named,
     a_custom_runtime_with_a_connection_for_each_call_is_rewound,
@@ -139,6 +143,65 @@ fn output_stays_with_its_request() {
     }
 }
 
+fn idle_output_precedes_the_next_request() {
+    let mut host = Host::python(EVALUATOR, false);
+    let script = "until [ -e /var/task/idle ]; do sleep 0.01; done; echo late; touch /tmp/said";
+    host.invoke(&quoted(&format!("os.system('({script}) &')")))
+        .ok();
+    fs::write(host.code.path().join("idle"), "").unwrap();
+    let said = format!("/proc/{}/root/tmp/said", host.processes()[0]);
+    host::wait_until(|| fs::exists(&said).unwrap());
+    let reply = host.invoke(&quoted("print('mine')"));
+    assert_eq!([reply.idle_logs, reply.logs], ["late\n", "mine\n"]);
+}
+
+/// The copy has the function's user, and the next process id.
+fn the_checkpoints_copy_of_memory_is_out_of_reach() {
+    let source = format!(
+        "{EVALUATOR}
+import resource
+libc = ctypes.CDLL(None, use_errno=True)
+byte = ctypes.c_char()
+vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
+def errno(result): return result < 0 and ctypes.get_errno()"
+    );
+    let mut host = Host::python(&source, true);
+    let descriptors = |pid: &String| fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
+    let counts: BTreeSet<_> = host.processes().iter().map(descriptors).collect();
+    assert_eq!(counts, [0, 4].into());
+    for (call, errno) in [
+        ("kill(3, 0)", None),
+        ("access(b'/proc/3', 0)", Some(libc::ENOENT)),
+        ("waitpid(3, None, 0x40000001)", Some(libc::ECHILD)),
+        (
+            "process_vm_readv(3, vector, 1, vector, 1, 0)",
+            Some(libc::EPERM),
+        ),
+        (
+            "process_vm_writev(3, vector, 1, vector, 1, 0)",
+            Some(libc::ENOSYS),
+        ),
+        ("ptrace(16, 3, 0, 0)", Some(libc::ENOSYS)),
+    ] {
+        let result = host.invoke(&quoted(&format!("errno(libc.{call})"))).ok();
+        assert_eq!(result, errno.map_or(json!(false), |it| json!(it)), "{call}");
+    }
+    for (plant, seek) in [
+        ("os.setpriority(0, 3, 19)", "os.getpriority(0, 3) == 19"),
+        (
+            "resource.prlimit(3, 7, (9, 1024))",
+            "resource.prlimit(3, 7)[0] == 9",
+        ),
+    ] {
+        for rewind in [false, true] {
+            host.rewind_after = rewind;
+            host.invoke(&quoted(plant)).ok();
+            host.rewind_after = true;
+            assert_eq!(host.invoke(&quoted(seek)).ok(), !rewind, "{plant}");
+        }
+    }
+}
+
 fn stray_bytes_on_the_runtime_api_are_discarded() {
     let source = r#"
 import os, socket, time
@@ -160,8 +223,10 @@ def handler(stray, context):
 fn what_cannot_be_undone_taints_after_the_response() {
     let source = format!(
         "{EVALUATOR}\nimport fcntl, socket\nheld = open('/tmp/held', 'w')\npair = socket.socketpair()\n\
-         import struct, threading\nlibc = ctypes.CDLL(None)\n\
-         timer, watcher = libc.timerfd_create(1, 0), libc.inotify_init()\n\
+         import mmap, threading\nlibc = ctypes.CDLL(None)\nwatcher = libc.inotify_init()\n\
+         open('/tmp/seen', 'w').close()\nlibc.inotify_add_watch(watcher, b'/tmp/seen', 2)\n\
+         shared = mmap.mmap(-1, 8192)\nstart = ctypes.addressof(ctypes.c_char.from_buffer(shared))\n\
+         libc.munmap(ctypes.c_void_p(start + 4096), 4096)\n\
          outlet, inlet = os.pipe()\nos.close(outlet)"
     );
     for (expression, culprit) in [
@@ -177,25 +242,24 @@ fn what_cannot_be_undone_taints_after_the_response() {
         ),
         ("os.kill(3, 10)", "signal"),
         (
-            "libc.timerfd_settime(timer, 0, struct.pack('4q', 0, 0, 99, 0), None)",
-            "timerfd_settime",
+            "libc.inotify_add_watch(watcher, b'/tmp/seen', 4)",
+            "inotify",
         ),
         (
-            "libc.inotify_add_watch(watcher, b'/tmp', 2)",
-            "inotify_add_watch",
+            "[os.unlink('/tmp/seen'), len(os.read(watcher, 99))]",
+            "inotify",
+        ),
+        (
+            "libc.mremap(ctypes.c_void_p(start), 4096, 8192, 1)",
+            "mremap",
         ),
         (
             "[os.open(f'/dev/fd/{inlet}', os.O_RDONLY), os.write(inlet, b'x')]",
             "pipe:",
         ),
-        ("libc.timer_create(1, None, bytes(8))", "timer_create"),
         (
             "[threading.Timer(99, int).start(), os.dup(3), socket.socket().listen()]",
             "could swap",
-        ),
-        (
-            "[socket.send_fds(a, [b'x'], [b.fileno()]) for a, b in [socket.socketpair()]]",
-            "in flight",
         ),
     ] {
         let reply = Host::python(&source, true).invoke(&quoted(expression));
@@ -204,6 +268,28 @@ fn what_cannot_be_undone_taints_after_the_response() {
             matches!(&reply.status, Status::Tainted(cause) if cause.contains(culprit)),
             "{reply:?}"
         );
+    }
+}
+
+/// The kernel collects a socket that was sent to itself at a time of its own choosing.
+fn what_is_left_in_flight_is_gone_or_taints() {
+    let source = "
+import mmap, os, socket
+with open('/tmp/kept', 'w') as kept: kept.write('init')
+def handler(plant, _):
+    if plant:
+        a, b = socket.socketpair()
+        with open('/tmp/kept', 'r+') as kept:
+            mmap.mmap(kept.fileno(), 0)[:] = b'mine'
+            socket.send_fds(a, [b'x'], [b.fileno(), kept.fileno()])
+    return [len(open('/proc/net/unix').readlines()) - 1, open('/tmp/kept').read()]
+";
+    let mut host = Host::python(source, true);
+    let planted = host.invoke("true");
+    assert_eq!(planted.json(), json!([2, "mine"]));
+    match planted.status {
+        Status::Tainted(cause) => assert!(cause.contains("in flight"), "{cause}"),
+        _ => assert_eq!(host.invoke("false").ok(), json!([0, "init"])),
     }
 }
 

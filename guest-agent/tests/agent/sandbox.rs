@@ -1,12 +1,11 @@
 //! Confinement, parking and teardown.
 
 use std::fs;
-use std::time::Duration;
 
 use fcfaas_protocol::{GuestMessage, HostMessage};
 use serde_json::json;
 
-use crate::host::Host;
+use crate::host::{Host, wait_until};
 use crate::lambda::{EVALUATOR, quoted};
 
 crate::cases![
@@ -51,6 +50,7 @@ fn the_function_is_confined() {
         libc::SYS_ptrace,
         libc::SYS_process_vm_writev,
         libc::SYS_syslog,
+        libc::SYS_mbind,
     ] {
         let call = format!("ctypes.CDLL(None, use_errno=True).syscall({refused}, 1, 0, 0)");
         assert_eq!(
@@ -97,11 +97,7 @@ fn nothing_outlives_a_killed_agent() {
     let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
     assert!(!mounts.contains(host.code.path().to_str().unwrap()));
     host.agent.kill().unwrap();
-    let emptied = (0..3000).any(|_| {
-        std::thread::sleep(Duration::from_millis(10));
-        host.processes().is_empty()
-    });
-    assert!(emptied);
+    wait_until(|| host.processes().is_empty());
 }
 
 fn a_message_out_of_turn_is_a_fault() {

@@ -42,21 +42,33 @@ impl Interests {
             .any(|(events, _)| events & libc::EPOLLONESHOT.cast_unsigned() != 0)
     }
 
+    /// Whether it remembers events, as opposed to reporting the state of its files.
+    pub fn has_edges(&self) -> bool {
+        self.edges().next().is_some()
+    }
+
+    /// Has each edge-triggered entry report its file afresh, if that is ready.
+    pub fn raise_edges(&self, epoll: RawFd, batch: &mut Batch) {
+        for ((fd, _), interest) in self.edges() {
+            control(epoll, libc::EPOLL_CTL_MOD, *fd, *interest, batch);
+        }
+    }
+
+    /// A one-shot that has fired shows in the list, and is restored with it.
+    fn edges(&self) -> impl Iterator<Item = (&(RawFd, String), &(u32, u64))> {
+        let kind = |events: u32| events.cast_signed() & (libc::EPOLLET | libc::EPOLLONESHOT);
+        let entries = self.0.iter();
+        entries.filter(move |(_, (events, _))| kind(*events) == libc::EPOLLET)
+    }
+
     /// Turns `current` into this list. Entries go by the process's own descriptor
     /// numbers, so it has to make the calls itself.
     pub fn restore(&self, current: &Self, epoll: RawFd, batch: &mut Batch) {
-        for ((fd, _), _) in current.without(self) {
-            batch.attempt(
-                Sysno::epoll_ctl,
-                &[int(epoll), int(libc::EPOLL_CTL_DEL), int(*fd), 0],
-            );
+        for ((fd, _), interest) in current.without(self) {
+            control(epoll, libc::EPOLL_CTL_DEL, *fd, *interest, batch);
         }
-        for ((fd, _), (events, data)) in self.without(current) {
-            let event = batch.data(&[&events.to_ne_bytes()[..], &data.to_ne_bytes()].concat());
-            batch.attempt(
-                Sysno::epoll_ctl,
-                &[int(epoll), int(libc::EPOLL_CTL_ADD), int(*fd), event],
-            );
+        for ((fd, _), interest) in self.without(current) {
+            control(epoll, libc::EPOLL_CTL_ADD, *fd, *interest, batch);
         }
     }
 
@@ -65,4 +77,9 @@ impl Interests {
             .iter()
             .filter(|(key, value)| other.0.get(key) != Some(value))
     }
+}
+
+fn control(epoll: RawFd, change: i32, fd: RawFd, (events, data): (u32, u64), batch: &mut Batch) {
+    let event = batch.data(&[&events.to_ne_bytes()[..], &data.to_ne_bytes()].concat());
+    batch.attempt(Sysno::epoll_ctl, &[int(epoll), int(change), int(fd), event]);
 }

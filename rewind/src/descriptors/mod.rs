@@ -6,13 +6,16 @@
 mod epoll;
 pub(crate) mod handover;
 mod open_file;
+mod pipe;
 mod socket;
+mod watches;
 
 use std::fs::File;
 use std::io;
 use std::net::TcpStream;
-use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::PathBuf;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt::set_socket_linger;
@@ -86,7 +89,11 @@ impl Descriptors {
             if let Kind::Socket(Socket::Plain) = open.kind {
                 socket::bind_if_unbound(&open.file)?;
             }
-            if matches!(open.kind, Kind::Socket(_) | Kind::Idle) {
+            // Copying the scratch files has raised events.
+            if let Kind::Inotify(_) = open.kind {
+                take_queued(&open.file)?;
+            }
+            if matches!(open.kind, Kind::Socket(_) | Kind::Signals) {
                 watchlist
                     .opaque_files
                     .push((open.file.try_clone()?, is_cut));
@@ -181,6 +188,17 @@ impl Descriptors {
         Ok(())
     }
 
+    /// Restores the descriptors that report on other files. It comes last, since they
+    /// report what the rewind does too, such as the name of a file that it removes.
+    pub fn restore_observers(&self, injector: &mut Injector) -> Result<()> {
+        self.files.iter().try_for_each(OpenFile::restore_watches)?;
+        let mut batch = injector.batch();
+        for open in &self.files {
+            open.restore_edges(&mut batch)?;
+        }
+        injector.run(&batch).map(drop)
+    }
+
     fn reinstall(&self, injector: &mut Injector) -> Result<()> {
         let mut missing = Vec::new();
         for open in &self.files {
@@ -224,6 +242,24 @@ pub(crate) fn duplicate(pid: Pid, number: RawFd) -> Result<OwnedFd> {
 /// In the process's network namespace.
 pub(crate) fn count_unix_sockets(pid: Pid) -> Result<usize> {
     Ok(procfs::read(pid, "net/unix")?.lines().skip(1).count())
+}
+
+fn path_of(file: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Reads only what is there, since the shared open file may be a blocking one.
+fn take_queued(file: &OwnedFd) -> io::Result<Vec<u8>> {
+    let queued = rustix::io::ioctl_fionread(file)?;
+    let mut bytes = vec![0; usize::try_from(queued).map_err(io::Error::other)?];
+    let mut taken = 0;
+    while taken < bytes.len() {
+        match rustix::io::read(file, &mut bytes[taken..])? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => taken += count,
+        }
+    }
+    Ok(bytes)
 }
 
 fn readiness(file: &OwnedFd) -> io::Result<PollFlags> {

@@ -1,20 +1,22 @@
 //! One descriptor of the checkpoint, and the open file behind it.
 
-use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Write};
+use std::fs::{self, Metadata};
 use std::mem::MaybeUninit;
 use std::net::TcpStream;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
 use rustix::event::{PollFlags, Timespec};
 use rustix::fs::{OFlags, SeekFrom};
+use rustix::time::{Itimerspec, TimerfdTimerFlags, timerfd_gettime, timerfd_settime};
 use syscalls::Sysno;
 
 use super::epoll::Interests;
-use super::readiness;
+use super::pipe::Backlog;
 use super::socket::Socket;
+use super::watches::Watches;
+use super::{path_of, readiness, take_queued};
 use crate::error::{Result, Step, irreversible};
 use crate::files::inode::Attributes;
 use crate::injector::{Batch, int};
@@ -46,15 +48,18 @@ pub(super) enum Kind {
     Seekable {
         offset: u64,
     },
-    /// The reading end, with the bytes that wait in it.
-    Pipe(Vec<u8>),
+    /// The reading end.
+    Pipe(Backlog),
     /// The writing end of a pipe that nobody reads, which has to stay empty.
     Readerless,
     Counter(u64),
     Epoll(Interests),
     Socket(Socket),
-    /// An idle timer, inotify or signal descriptor, which has to stay idle.
-    Idle,
+    /// A timer that is not running, with the settings that it remembers all the same.
+    Timer(TimerfdTimerFlags, Itimerspec),
+    Inotify(Watches),
+    /// A signal descriptor, whose mask has to stay as it is.
+    Signals,
 }
 
 impl OpenFile {
@@ -75,17 +80,18 @@ impl OpenFile {
             Some("[timerfd]")
                 if !readable && procfs::field(&info, "it_value") == Some("(0, 0)") =>
             {
-                Kind::Idle
+                let flags = procfs::number(&info, "settime flags", 8)?.try_into().ok();
+                Kind::Timer(
+                    procfs::understood(flags.map(TimerfdTimerFlags::from_bits_retain))?,
+                    timerfd_gettime(&file).step(CAPTURE)?,
+                )
             }
-            Some("inotify" | "[signalfd]") if !readable => Kind::Idle,
+            Some("inotify") if !readable => Kind::Inotify(Watches::of(&file).step(CAPTURE)?),
+            Some("[signalfd]") if !readable => Kind::Signals,
             Some(_) => irreversible!("init left descriptor {number} ({name}) in use"),
             None if flags.contains(OFlags::PATH) || file_type.is_char_device() => Kind::Stateless,
             None if file_type.is_fifo() && flags.contains(OFlags::WRONLY) => Kind::Stateless,
-            None if file_type.is_fifo() => {
-                let waiting = take_from_pipe(&file).step(CAPTURE)?;
-                refill_pipe(&file, &waiting).step(CAPTURE)?;
-                Kind::Pipe(waiting)
-            }
+            None if file_type.is_fifo() => Kind::Pipe(Backlog::capture(&file).step(CAPTURE)?),
             None if file_type.is_socket() => match Socket::capture(&file, links).step(CAPTURE)? {
                 socket @ Socket::Cut(_) => Kind::Socket(socket),
                 _ if readable => irreversible!("init left unread data in socket {number}"),
@@ -138,9 +144,11 @@ impl OpenFile {
             Kind::Seekable { offset } => {
                 rustix::fs::seek(&self.file, SeekFrom::Start(*offset)).step(RESTORE)?;
             }
-            Kind::Pipe(waiting) if changed || !waiting.is_empty() => {
-                take_from_pipe(&self.file).step(RESTORE)?;
-                refill_pipe(&self.file, waiting).step(RESTORE)?;
+            Kind::Pipe(backlog) if changed || !backlog.is_empty() => {
+                backlog.restore(&self.file).step(RESTORE)?;
+            }
+            Kind::Timer(flags, stopped) => {
+                timerfd_settime(&self.file, *flags, stopped).step(RESTORE)?;
             }
             Kind::Readerless
                 if rustix::io::ioctl_fionread(&self.file).is_ok_and(|bytes| bytes > 0) =>
@@ -159,21 +167,46 @@ impl OpenFile {
                     rustix::io::write(&self.file, &count.to_ne_bytes()).step(RESTORE)?;
                 }
             }
-            Kind::Epoll(_) if changed && self.readiness.is_empty() => {
-                let mut events = [MaybeUninit::uninit(); 1024];
-                let at_once = Timespec::default();
-                rustix::event::epoll::wait(&self.file, &mut events, Some(&at_once))
-                    .step(RESTORE)?;
-                return Ok(());
-            }
             // It may have been reconnected.
             Kind::Socket(socket @ Socket::Cut(_)) => socket.cut(&self.file).step(RESTORE)?,
             Kind::Socket(socket) if changed => socket.discard_input(&self.file).step(RESTORE)?,
             _ => {}
         }
-        let comparable = !matches!(self.kind, Kind::Epoll(_) | Kind::Stateless);
+        let comparable = !matches!(
+            self.kind,
+            Kind::Epoll(_) | Kind::Inotify(_) | Kind::Stateless
+        );
         if changed && comparable && readiness(&self.file).step(RESTORE)? != self.readiness {
             return self.beyond_repair();
+        }
+        Ok(())
+    }
+
+    /// For an inotify descriptor, restores the watches and discards the events.
+    pub fn restore_watches(&self) -> Result<()> {
+        if let Kind::Inotify(watches) = &self.kind {
+            if !watches.restore(&self.file).step(RESTORE)? {
+                return self.beyond_repair();
+            }
+            take_queued(&self.file).step(RESTORE)?;
+        }
+        Ok(())
+    }
+
+    /// For an epoll descriptor, leaves no edge pending or, if the checkpoint had events, all.
+    /// Which of them it had cannot be read without taking them.
+    pub fn restore_edges(&self, batch: &mut Batch) -> Result<()> {
+        match &self.kind {
+            Kind::Epoll(interests) if !self.readiness.is_empty() => {
+                interests.raise_edges(self.number, batch);
+            }
+            Kind::Epoll(interests) if interests.has_edges() => {
+                let mut events = [MaybeUninit::uninit(); 1024];
+                let at_once = Timespec::default();
+                rustix::event::epoll::wait(&self.file, &mut events, Some(&at_once))
+                    .step(RESTORE)?;
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -230,17 +263,20 @@ impl OpenFile {
     }
 }
 
-fn path_of(file: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
 fn flags_in(info: &str) -> Result<OFlags> {
     let bits = procfs::number(info, "flags", 8)?.try_into().ok();
     procfs::understood(bits.map(OFlags::from_bits_retain))
 }
 
 fn fixed_state(info: &str, file: &OwnedFd) -> String {
-    const RESTORED: [&str; 5] = ["pos:", "flags:", "tfd:", "eventfd-count:", "scm_fds:"];
+    const RESTORED: [&str; 6] = [
+        "pos:",
+        "flags:",
+        "tfd:",
+        "inotify wd:",
+        "eventfd-count:",
+        "scm_fds:",
+    ];
     let fixed = info
         .lines()
         .filter(|line| !RESTORED.iter().any(|key| line.starts_with(key)));
@@ -249,24 +285,4 @@ fn fixed_state(info: &str, file: &OwnedFd) -> String {
         fixed.collect::<String>(),
         rustix::fs::fcntl_get_seals(file)
     )
-}
-
-/// Reads only what is there, since the shared open file may be a blocking one.
-fn take_from_pipe(pipe: &OwnedFd) -> io::Result<Vec<u8>> {
-    let waiting = rustix::io::ioctl_fionread(pipe)?;
-    let mut bytes = vec![0; usize::try_from(waiting).map_err(io::Error::other)?];
-    File::from(pipe.try_clone()?).read_exact(&mut bytes)?;
-    Ok(bytes)
-}
-
-fn refill_pipe(pipe: &OwnedFd, bytes: &[u8]) -> io::Result<()> {
-    if bytes.is_empty() {
-        return Ok(());
-    }
-    let mut options = File::options();
-    options
-        .write(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(path_of(pipe))?
-        .write_all(bytes)
 }

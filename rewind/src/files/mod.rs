@@ -17,6 +17,7 @@ use self::inode::{Attributes, Contents, Identity, identity};
 use self::watcher::{Watch, Watcher};
 use crate::Pid;
 use crate::error::{Result, Step, irreversible};
+use crate::journal::Journal;
 
 /// The copies are in the supervisor, outside the process's memory limit.
 const MAX_COPIED_BYTES: u64 = 16 * 1024 * 1024;
@@ -122,10 +123,12 @@ impl Files {
         Ok(&self.entries[self.entries.len() - 1])
     }
 
-    /// With `changed_attributes`, access times are checked too: no watch hears of those.
-    pub fn restore(&mut self, changed_attributes: bool) -> Result<()> {
+    /// The journal covers what no watch hears of: access times, and a write through a
+    /// mapping of a file that was left in flight, which the kernel closes in its own time.
+    pub fn restore(&mut self, journal: &Journal) -> Result<()> {
         let fired = self.watcher.take_changes();
         let is_suspect = |entry: &Entry| match (&fired, entry.watch) {
+            _ if journal.passed_files() && matches!(entry.kind, Kind::File(Some(_))) => true,
             (Some(fired), Some(watch)) => fired.contains(&watch),
             _ => true,
         };
@@ -145,7 +148,7 @@ impl Files {
             if suspect || replaced {
                 entry.restore_contents(&self.root)?;
                 touched.push(index);
-            } else if changed_attributes && !entry.has_its_access_time() {
+            } else if journal.changed_attributes && !entry.has_its_access_time() {
                 touched.push(index);
             }
         }
@@ -247,7 +250,9 @@ impl Entry {
         match &mut self.kind {
             Kind::Folder(names) => {
                 let kept: BTreeSet<_> = names.iter().collect();
-let current = names_in(&self.path).step(RESTORE)?; current.iter().filter(|name| !kept.contains(name)).try_for_each(|name| remove(&self.path.join(name)))
+                let current = names_in(&self.path).step(RESTORE)?;
+                let mut new = current.iter().filter(|name| !kept.contains(name));
+                new.try_for_each(|name| remove(&self.path.join(name)))
             }
             Kind::File(Some(contents)) => contents.restore(&self.path),
             Kind::File(None) => irreversible!(

@@ -118,6 +118,9 @@ impl Layout {
             for span in changes.replaced.within(region.span.clone()) {
                 if region.file.is_none() {
                     remap(region, span.clone(), None, batch)?;
+                } else {
+                    // A file that was written through a mapping here tells only as it closes.
+                    batch.call(STEP, Sysno::munmap, &[span.start, span.len()]);
                 }
                 emptied.insert(span);
             }
@@ -161,12 +164,10 @@ impl Layout {
             let fd = region.file.map(|_| spare_fd);
             remap(region, start..end, fd, &mut batch)?;
             if let Some(fd) = fd {
-                // The twin still maps the very file, even if it has no name any more.
-                let path = format!("/proc/{twin}/map_files/{start:x}-{end:x}");
                 let file = File::options()
                     .read(true)
                     .write(region.is_shared())
-                    .open(path)
+                    .open(region.file_path(twin))
                     .step(STEP)?;
                 handover::install(&[(fd, file.as_fd())], fd, injector)?;
                 batch.call(STEP, Sysno::close, &[int(fd)]);

@@ -1,6 +1,6 @@
 //! The mappings of a process, as `/proc/PID/smaps` describes them.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use crate::error::{Result, Step};
@@ -50,6 +50,12 @@ impl Region {
 
     pub fn is_anonymous(&self) -> bool {
         self.file.is_none() && !self.is_special()
+    }
+
+    /// Leads to the very file that a process maps here, even if that has no name.
+    pub fn file_path(&self, pid: Pid) -> String {
+        let Span { start, end } = self.span;
+        format!("/proc/{pid}/map_files/{start:x}-{end:x}")
     }
 
     pub fn describe(&self) -> &str {
@@ -125,6 +131,20 @@ fn parse_heading(line: &str) -> Option<Region> {
 pub(super) fn select(regions: &[Region], wanted: impl Fn(&Region) -> bool) -> Ranges {
     let picked = regions.iter().filter(|region| wanted(region));
     picked.map(|region| region.span.clone()).collect()
+}
+
+/// The shared mappings that end before their nameless file does. Nothing restores the rest.
+pub(crate) fn windows(pid: Pid, regions: &[Region]) -> Result<Ranges> {
+    let mut windows = Ranges::default();
+    for region in regions {
+        if region.is_shared() && region.name.ends_with(" (deleted)") {
+            let file = fs::metadata(region.file_path(pid)).step("examine a mapped file")?;
+            if file.len() > (region.offset + region.span.len()) as u64 {
+                windows.insert(region.span.clone());
+            }
+        }
+    }
+    Ok(windows)
 }
 
 /// The pages whose contents are the process's own, rather than zeros or a file's.

@@ -58,6 +58,8 @@ pub(crate) enum Effect {
     ThreadSettings,
     /// The working directory, the umask or the interval timers.
     ProcessSettings,
+    /// Makes a POSIX timer.
+    Timer,
     /// Some task's limits, niceness or affinity.
     Resources,
     /// Which futex a sleeping thread waits on.
@@ -97,8 +99,9 @@ pub(crate) struct Syscall {
 }
 
 impl Syscall {
+    /// As the kernel reads it: the high half is ignored.
     pub fn sysno(&self) -> Option<Sysno> {
-        Sysno::new(usize::try_from(self.number).ok()?)
+        Sysno::new(usize::try_from(self.number & u64::from(u32::MAX)).ok()?)
     }
 
     /// An argument as the kernel reads an `int`: the high half is ignored.
@@ -204,6 +207,12 @@ mod tests {
             class(Sysno::rt_sigaction, [2, 1 << 32, 0, 0, 0, 0]),
             handler
         );
+    }
+
+    #[test]
+    fn high_bits_do_not_disguise_a_call() {
+        let (number, args) = (1 << 32 | Sysno::ptrace as u64, [0; 6]);
+        assert_eq!(Syscall { number, args }.class(&[]), Class::Refused);
     }
 
     #[test]

@@ -96,6 +96,8 @@ pub(super) const RULES: &[Rule] = &[
     ]),
     // Keyrings and the kernel's log outlive the process, and a crash writes to the log.
     Rule(Refused, Always, &[add_key, request_key, keyctl, syslog]),
+    // A memory policy stays with a tmpfs file, unseen. Kernels without NUMA lack the call too.
+    Rule(Refused, Always, &[mbind]),
     // libc does without these. The flags of `clone3` are in memory, where a filter
     // cannot see them, and the kernel caches what it last wrote to an `rseq` area.
     Rule(Refused, Always, &[clone3, rseq]),
@@ -154,13 +156,16 @@ pub(super) const RULES: &[Rule] = &[
         getdents, getdents64, sendfile, splice, tee, copy_file_range, sendto, recvfrom,
         recvmsg, recvmmsg, epoll_wait, epoll_pwait, epoll_pwait2,
     ]),
+    // Every rewind stops init's timer descriptors, and checks its watches.
+    Rule(Swept, Always, &[timerfd_settime, inotify_add_watch, inotify_rm_watch]),
+    // These need a timer, whose making is noticed.
+    Rule(Swept, Always, &[timer_settime, timer_delete]),
     // New descriptors show in their count.
     Rule(Swept, Always, &[
         open, openat, openat2, creat, pipe, pipe2, accept, accept4,
         eventfd, eventfd2, epoll_create, epoll_create1, timerfd_create, inotify_init,
         inotify_init1, memfd_create, pidfd_open,
     ]),
-    
     Rule(Swept, OneOf(0, &[libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]), &[socket]),
     Rule(Swept, NewFd(0), &[close, dup]),
     Rule(Swept, NewFds(0, 1), &[dup2, dup3]),
@@ -178,7 +183,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Swept, Always, &[rt_sigprocmask, rt_sigsuspend, rt_sigtimedwait]),
     Rule(Swept, OneOf(0, SEGMENT_BASES), &[arch_prctl]),
 
-    Rule(Noticed(Effect::Mapping), Always, &[mmap, munmap, mremap, mprotect, madvise, mbind, brk]),
+    Rule(Noticed(Effect::Mapping), Always, &[mmap, munmap, mremap, mprotect, madvise, brk]),
     Rule(Noticed(Effect::Closing), Always, &[close, close_range]),
     Rule(Noticed(Effect::Duplicating), Always, &[dup, dup2, dup3]),
     Rule(Noticed(Effect::Duplicating), OneOf(1, &[libc::F_DUPFD, libc::F_DUPFD_CLOEXEC]), &[fcntl]),
@@ -194,8 +199,7 @@ pub(super) const RULES: &[Rule] = &[
         fremovexattr, setxattrat, removexattrat,
     ]),
     Rule(Noticed(Effect::Reconfiguring), Always, &[
-        setsockopt, bind, listen, connect, shutdown, timerfd_settime, inotify_add_watch,
-        inotify_rm_watch, signalfd, signalfd4,
+        setsockopt, bind, listen, connect, shutdown, signalfd, signalfd4,
     ]),
     Rule(Noticed(Effect::Handler), Always, &[rt_sigaction]),
     Rule(Noticed(Effect::Signal), Always, &[
@@ -205,6 +209,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Noticed(Effect::ThreadSettings), Always, &[sigaltstack, rt_sigreturn]),
     Rule(Noticed(Effect::ThreadSettings), OneOf(0, &[libc::PR_SET_NAME]), &[prctl]),
     Rule(Noticed(Effect::ProcessSettings), Always, &[chdir, fchdir, umask, alarm, setitimer]),
+    Rule(Noticed(Effect::Timer), Always, &[timer_create]),
     Rule(Noticed(Effect::Resources), Always, &[
         setrlimit, prlimit64, setpriority, sched_setaffinity,
     ]),
@@ -220,8 +225,8 @@ pub(super) const RULES: &[Rule] = &[
         &[prctl],
     ),
     Rule(Noticed(Effect::DiesWithProcess), Always, &[
-        prctl, arch_prctl, membarrier, timer_create, timer_settime, timer_delete, mlock, mlock2,
-        mlockall, pkey_alloc, pkey_free, pkey_mprotect,
+        prctl, arch_prctl, membarrier, mlock, mlock2, mlockall, pkey_alloc, pkey_free,
+        pkey_mprotect,
     ]),
 
     Rule(Tainting("System V IPC"), Always, &[

@@ -10,6 +10,7 @@ use std::process::{ChildStdin, ChildStdout, Command, ExitCode, Stdio};
 use fcfaas_rewind::{Error, Method, Options, Rewinder, Tracker};
 use libtest_mimic::{Arguments, Failed, Trial};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::time::{ClockId, clock_gettime, clock_settime};
 
 const NOBODY: u32 = 65534;
 
@@ -37,13 +38,16 @@ struct Probe {
 
 impl Probe {
     fn start(program: &Path, tracker: Tracker) -> Self {
-        Self::start_with(program, tracker, Method::Selective)
+        Self::start_with(program, tracker, Method::Selective, &[])
     }
 
     #[allow(clippy::zombie_processes, reason = "the rewinder collects it")]
-    fn start_with(program: &Path, tracker: Tracker, method: Method) -> Self {
+    fn start_with(program: &Path, tracker: Tracker, method: Method, env: &[(&str, &str)]) -> Self {
         let mut launcher = Command::new(std::env::current_exe().unwrap());
-        launcher.arg("launch").arg(program);
+        launcher
+            .arg("launch")
+            .arg(program)
+            .envs(env.iter().copied());
         launcher
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -51,6 +55,9 @@ impl Probe {
         let mut child = launcher.spawn().unwrap();
         let mut output = child.stdout.take().unwrap();
         output.read_exact(&mut [0; b"ready\n".len()]).unwrap();
+        while !is_asleep(child.id()) {
+            std::thread::yield_now();
+        }
         let options = Options {
             tracker,
             method,
@@ -110,6 +117,13 @@ impl Probe {
             .unwrap_or_else(|error| panic!("after {after}: {error:?}"))
             .pages
     }
+}
+
+fn is_asleep(pid: u32) -> bool {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    let mut states =
+        threads.map(|thread| std::fs::read_to_string(thread.unwrap().path().join("stat")));
+    states.all(|stat| stat.unwrap().contains(") S "))
 }
 
 fn no_channel_carries_a_secret_across_a_rewind(program: &Path, tracker: Tracker) {
@@ -185,7 +199,10 @@ fn random_changes_are_undone(program: &Path, tracker: Tracker) {
 }
 
 fn the_baseline_undoes_random_changes_too(program: &Path, tracker: Tracker) {
-    churn(Probe::start_with(program, tracker, Method::Groundhog), 10);
+    churn(
+        Probe::start_with(program, tracker, Method::Groundhog, &[]),
+        10,
+    );
 }
 
 fn churn(mut probe: Probe, seeds: u32) {
@@ -219,6 +236,26 @@ fn what_cannot_be_undone_is_named(program: &Path, tracker: Tracker) {
             other => panic!("{culprit}: {other:?}"),
         }
     }
+}
+
+/// It sets the machine's clock, and so runs only in the lab.
+fn a_day_old_checkpoint_has_no_sleep_overdue(program: &Path, tracker: Tracker) {
+    let leap = |days: i64| {
+        let mut now = clock_gettime(ClockId::Realtime);
+        now.tv_sec += days * 24 * 60 * 60;
+        clock_settime(ClockId::Realtime, now).unwrap();
+    };
+    let mut probe = Probe::start_with(program, tracker, Method::Selective, &[("SLEEPS", "1")]);
+    leap(1);
+    for _ in 0..3 {
+        assert_eq!(probe.ask("sleeps", "50"), "0");
+        probe.rewind("sleeps");
+    }
+    // A day that passes within a request does end them.
+    probe.ask("sleeps", "0");
+    leap(1);
+    assert!((0..1000).any(|_| probe.ask("sleeps", "10") == "2"));
+    leap(-2);
 }
 
 fn compile(folder: &Path) -> PathBuf {
@@ -265,14 +302,16 @@ fn main() -> ExitCode {
         random_changes_are_undone,
         the_baseline_undoes_random_changes_too,
         the_work_follows_what_recent_requests_wrote,
-        what_cannot_be_undone_is_named
+        what_cannot_be_undone_is_named,
+        a_day_old_checkpoint_has_no_sleep_overdue
     ];
+    let is_in_the_lab = std::env::var_os("FCFAAS_LAB").is_some();
     let folder = tempfile::tempdir().unwrap();
     let program = compile(folder.path());
     let mut trials = Vec::new();
     for tracker in Tracker::ALL {
         let skipped = !(rustix::process::geteuid().is_root() && tracker.works());
-        if skipped && tracker == Tracker::SoftDirty && std::env::var_os("FCFAAS_LAB").is_none() {
+        if skipped && tracker == Tracker::SoftDirty && !is_in_the_lab {
             trials.push(Trial::test("SoftDirty::in_the_lab", soft_dirty_in_the_lab));
             continue;
         }
@@ -282,6 +321,9 @@ fn main() -> ExitCode {
         for (name, test) in tests {
             // Comparison takes no shortcut with memory, and is too slow for so many rewinds.
             if tracker == Tracker::Compare && name.starts_with("no_shortcut") {
+                continue;
+            }
+            if name.starts_with("a_day_old") && !(is_in_the_lab && tracker == Tracker::SoftDirty) {
                 continue;
             }
             let program = program.clone();

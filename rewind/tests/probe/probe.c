@@ -7,6 +7,7 @@
 //   churn SEED   make random changes to memory and descriptors
 //   state -      a digest of what churn can change, apart from memory
 //   fill -       map, fill and unmap a large buffer twice; the faults of the first time
+//   sleeps MS    after that long, how many of init's sleeps of an hour have ended
 //   taint NAME   do something that cannot be undone
 #define _GNU_SOURCE
 #include <asm/prctl.h>
@@ -41,7 +42,7 @@ static char *filled, *untouched, *large, *reserved, *sealed, *file, *shared, *me
     *unforked, *wiped, *heap, *deep, *program_break, *borrowed;
 static char data = OLD;
 static __thread char thread_local = OLD;
-static int memfd, ends[2], worker_answer, other_futex;
+static int memfd, ends[2], worker_answer, other_futex, ended_sleeps;
 static pthread_t worker;
 static sem_t work, done;
 static void (*job)(void);
@@ -273,6 +274,24 @@ static void taint(const char *name) {
     dprintf(1, "\n");
 }
 
+static void *sleep_an_hour(void *on_futex) {
+    struct timespec end = {time(NULL) + 3600};
+    sem_t never;
+    sem_init(&never, 0, 0);
+    sem_post(&done);
+    if (on_futex) sem_timedwait(&never, &end);
+    else clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &end, NULL);
+    __atomic_fetch_add(&ended_sleeps, 1, __ATOMIC_SEQ_CST);
+    return sleep_forever(NULL);
+}
+
+static void start_sleeps(void) {
+    for (long on_futex = 0; on_futex < 2; on_futex++) {
+        pthread_create(&(pthread_t){0}, NULL, sleep_an_hour, (void *)on_futex);
+        sem_wait(&done);
+    }
+}
+
 static void init(void) {
     heap = memset(malloc(100), OLD, 100);
     program_break = (char *)memset(sbrk(SIZE), OLD, SIZE) + SIZE;
@@ -304,6 +323,7 @@ static void init(void) {
 
 int main(void) {
     init();
+    if (getenv("SLEEPS")) start_sleeps();
     dprintf(1, "ready\n");
     for (char line[128], verb[16], name[64];;) {
         ssize_t length = read(0, line, sizeof line - 1);
@@ -319,6 +339,7 @@ int main(void) {
         if (!strcmp(verb, "churn")) churn(atoi(name)), write(1, "\n", 1);
         if (!strcmp(verb, "state")) print_state();
         if (!strcmp(verb, "fill")) { long faults = fill(); fill(); dprintf(1, "%ld\n", faults); }
+        if (!strcmp(verb, "sleeps")) usleep(atoi(name) * 1000), dprintf(1, "%d\n", ended_sleeps);
         if (!strcmp(verb, "taint")) taint(name);
     }
 }
