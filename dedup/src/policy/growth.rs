@@ -9,11 +9,7 @@ use super::{Settings, State, Tier};
 /// Fills minimums of warm instances, and then the pools of the busiest functions first.
 pub fn grow(settings: &Settings, now: Duration, mut spare: u64, drafts: &mut [Draft]) {
     for draft in drafts.iter_mut() {
-        let running = draft.busy + draft.count(State::Warm);
-        let function = draft.function;
-        let missing = (function.goal.min_warm.min(function.max_instances)).saturating_sub(running);
-        let places = free_places(draft, missing);
-        draft.added_warm = afford(draft, missing.min(places), &mut spare);
+        fill_minimum(draft, &mut spare);
     }
 
     let mut short: Vec<(f64, usize, &mut Draft)> = (drafts.iter_mut())
@@ -32,19 +28,28 @@ pub fn grow(settings: &Settings, now: Duration, mut spare: u64, drafts: &mut [Dr
     }
 }
 
-/// The places for new instances, after colder ones with nothing to lose have made way for `needed`.
-fn free_places(draft: &mut Draft, needed: usize) -> usize {
-    let limit = draft.function.max_instances;
-    let mut taken = draft.instances();
-    for place in (0..draft.members.len()).rev() {
+/// At the function's limit, colder instances with nothing to lose make way.
+fn fill_minimum(draft: &mut Draft, spare: &mut u64) {
+    let function = draft.function;
+    let running = draft.busy + draft.count(State::Warm);
+    let missing = function.goal.min_warm.saturating_sub(running);
+    if missing == 0 {
+        return;
+    }
+    let can_yield = |&place: &usize| {
         let member = draft.members[place];
-        let is_colder = member.state > Some(State::Warm);
-        if limit.saturating_sub(taken) < needed && is_colder && !member.instance.has_state {
+        member.state > Some(State::Warm) && !member.instance.has_state
+    };
+    let yielding: Vec<usize> = (0..draft.members.len()).rev().filter(can_yield).collect();
+    let staying = draft.instances() - yielding.len();
+    let places = function.max_instances.saturating_sub(staying);
+    draft.added_warm = afford(draft, missing.min(places), spare);
+    if draft.added_warm > 0 {
+        let excess = draft.instances().saturating_sub(function.max_instances);
+        for &place in yielding.iter().take(excess) {
             draft.apply(Cut::Drop(place));
-            taken -= 1;
         }
     }
-    limit.saturating_sub(taken)
 }
 
 /// How many of `count` new VMs `spare` pays for.

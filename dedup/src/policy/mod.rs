@@ -34,6 +34,8 @@ mod expiry;
 mod growth;
 mod model;
 mod pressure;
+#[cfg(test)]
+mod tests;
 
 pub use demand::Demand;
 use draft::Draft;
