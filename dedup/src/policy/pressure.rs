@@ -4,6 +4,8 @@
 //! file, its deduplicated instances, its patches. The ladders are merged by what a rung
 //! is expected to cost requests, for each byte that it frees.
 
+use std::cmp::Ordering;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::draft::{Cut, Draft};
@@ -32,18 +34,34 @@ enum Harm {
     BreaksMinimum,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy)]
 struct Loss {
     harm: Harm,
-    /// Seconds of requests' time, each second, for each byte.
-    density: f64,
+    /// Of requests' time, each second.
+    seconds: f64,
+    bytes_freed: u64,
 }
 
+impl Loss {
+    fn compare(&self, other: &Self) -> Ordering {
+        let per_byte = |loss: &Self| loss.seconds / loss.bytes_freed.max(1) as f64;
+        let by_harm = self.harm.cmp(&other.harm);
+        by_harm.then_with(|| per_byte(self).total_cmp(&per_byte(other)))
+    }
+}
+
+/// Cuts of one function that are worth making only together.
 struct Rung {
     function: usize,
-    cut: Cut,
-    bytes: u64,
+    /// Its part of the list of all cuts.
+    cuts: Range<usize>,
     loss: Loss,
+}
+
+#[derive(Default)]
+struct Ladders {
+    cuts: Vec<Cut>,
+    rungs: Vec<Rung>,
 }
 
 /// The bytes to keep free, so that the next requests need not wait for a cut.
@@ -63,18 +81,16 @@ pub fn headroom(settings: &Settings, functions: &[Function]) -> u64 {
 
 /// Makes room for waiting requests, and for `headroom` as far as that does slight harm.
 pub fn relieve(settings: &Settings, host: &Host, headroom: u64, drafts: &mut [Draft]) {
-    let mut rungs = Vec::new();
+    let mut ladders = Ladders::default();
     for (function, draft) in drafts.iter().enumerate() {
-        climb(function, draft.clone(), &mut rungs);
+        ladders.climb(function, draft.clone());
     }
+    let Ladders { cuts, mut rungs } = ladders;
     // Stable, so that each ladder keeps its order.
-    rungs.sort_by(|a, b| {
-        let by_density = a.loss.density.total_cmp(&b.loss.density);
-        a.loss.harm.cmp(&b.loss.harm).then(by_density)
-    });
+    rungs.sort_by(|a, b| a.loss.compare(&b.loss));
 
     let short_of = |room: u64| (host.used.saturating_add(room)).saturating_sub(settings.budget);
-    let freeable = (rungs.iter()).fold(0u64, |sum, rung| sum.saturating_add(rung.bytes));
+    let freeable = (rungs.iter()).fold(0u64, |sum, rung| sum.saturating_add(rung.loss.bytes_freed));
     // When not all that wait can be let in, emptying the host for them gains little: they
     // will be let in as running requests end. So make room for one, if that can be done.
     let largest = (drafts
@@ -97,53 +113,69 @@ pub fn relieve(settings: &Settings, host: &Host, headroom: u64, drafts: &mut [Dr
             Harm::Slight => hoped_for,
             _ => needed,
         };
-        if freed >= short_of(room) {
-            break;
+        for &cut in &cuts[rung.cuts] {
+            if freed >= short_of(room) {
+                return;
+            }
+            freed = freed.saturating_add(drafts[rung.function].apply(cut));
         }
-        freed = freed.saturating_add(drafts[rung.function].apply(rung.cut));
     }
 }
 
-/// Appends one function's ladder, on which the loss never falls.
-fn climb(function: usize, mut draft: Draft, rungs: &mut Vec<Rung>) {
-    let first = rungs.len();
-    let mut take = |draft: &mut Draft, cut: Cut| {
-        let (harm, seconds) = weigh(draft, cut);
-        let bytes = draft.apply(cut);
-        let density = seconds / bytes.max(1) as f64;
-        let mut loss = Loss { harm, density };
-        if let Some(below) = rungs[first..].last().filter(|below| below.loss > loss) {
-            loss = below.loss;
+impl Ladders {
+    /// Appends one function's ladder.
+    fn climb(&mut self, function: usize, mut draft: Draft) {
+        let draft = &mut draft;
+        let places = (0..draft.members.len()).rev();
+        for place in places.clone() {
+            let member = draft.members[place];
+            let is_worth_keeping = member.instance.can_deduplicate && !draft.function.single_use;
+            let cut = match member.state {
+                Some(State::Warm) if is_worth_keeping => Cut::Deduplicate(place),
+                Some(State::Warm | State::Pooled) => Cut::Drop(place),
+                _ => continue,
+            };
+            self.push(function, draft, cut);
         }
-        rungs.push(Rung {
+        if draft.busy == 0 && draft.tier == Tier::Merged {
+            self.push(function, draft, Cut::ReleaseMerged);
+        }
+        for place in places {
+            if draft.members[place].state.is_some() {
+                self.push(function, draft, Cut::Drop(place));
+            }
+        }
+        if draft.busy == 0 && draft.tier == Tier::Patches {
+            self.push(function, draft, Cut::Unload);
+        }
+    }
+
+    /// A cut that is a better bargain than the rung below joins it: a small VM is worth
+    /// ending for the large file that it holds. So the loss never falls along a ladder.
+    fn push(&mut self, function: usize, draft: &mut Draft, cut: Cut) {
+        let (harm, seconds) = weigh(draft, cut);
+        let mut loss = Loss {
+            harm,
+            seconds,
+            bytes_freed: draft.apply(cut),
+        };
+        let mut first = self.cuts.len();
+        self.cuts.push(cut);
+        while let Some(below) = (self.rungs)
+            .pop_if(|below| below.function == function && below.loss.compare(&loss).is_gt())
+        {
+            first = below.cuts.start;
+            loss = Loss {
+                harm: below.loss.harm,
+                seconds: loss.seconds + below.loss.seconds,
+                bytes_freed: loss.bytes_freed.saturating_add(below.loss.bytes_freed),
+            };
+        }
+        self.rungs.push(Rung {
             function,
-            cut,
-            bytes,
+            cuts: first..self.cuts.len(),
             loss,
         });
-    };
-
-    let places = (0..draft.members.len()).rev();
-    for place in places.clone() {
-        let member = draft.members[place];
-        match member.state {
-            Some(State::Warm) if member.instance.can_deduplicate && !draft.function.single_use => {
-                take(&mut draft, Cut::Deduplicate(place));
-            }
-            Some(State::Warm | State::Pooled) => take(&mut draft, Cut::Drop(place)),
-            _ => {}
-        }
-    }
-    if draft.busy == 0 && draft.tier == Tier::Merged {
-        take(&mut draft, Cut::ReleaseMerged);
-    }
-    for place in places {
-        if draft.members[place].state.is_some() {
-            take(&mut draft, Cut::Drop(place));
-        }
-    }
-    if draft.busy == 0 && draft.tier == Tier::Patches {
-        take(&mut draft, Cut::Unload);
     }
 }
 

@@ -130,6 +130,16 @@ fn pressure_takes_the_rarely_used_then_the_busy_then_state_then_the_minimum() {
 }
 
 #[test]
+fn of_two_like_instances_the_one_that_holds_the_larger_file_goes() {
+    let mut world = World::of(2);
+    world.functions[1].costs.merged_bytes *= 2;
+    world.add(0, State::Warm);
+    world.add(1, State::Warm);
+    (world.settings.budget, world.wanted) = (world.used(), 50 * MIB);
+    assert_eq!(world.steps(), [Deduplicate(2), ReleaseMerged]);
+}
+
+#[test]
 fn room_is_made_ahead_of_a_busy_function_s_next_request() {
     let mut world = World::of(2);
     world.add(0, State::Warm);
