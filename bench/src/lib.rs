@@ -7,6 +7,8 @@ mod density;
 mod package;
 mod processes;
 mod quote;
+pub mod replay;
+#[allow(dead_code)]
 mod report;
 pub mod rewind;
 mod rig;
@@ -18,6 +20,8 @@ mod stats;
 pub enum Command {
     /// Measure the patch codec on real guest memory, and check its targets
     Codec(codec::Args),
+    /// Replay a trace under the memory policy and its alternatives
+    Replay(replay::Args),
     /// Compare rewinding with other ways to isolate requests, and check its targets
     Rewind(rewind::Args),
     /// Time boots, clones and wakes to their first response, and check their targets
@@ -31,6 +35,7 @@ impl Command {
     pub fn run(&self) -> anyhow::Result<()> {
         match self {
             Self::Codec(args) => codec::run(args),
+            Self::Replay(args) => replay::run(args),
             Self::Rewind(args) => rewind::run(args),
             Self::Start(args) => start::run(args),
             Self::Density(args) => density::run(args),

@@ -1,0 +1,81 @@
+//! The function that stands in for the trace's, on a real daemon.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::outcome::Kind;
+use crate::client::{Client, Deployed, Function, Start};
+use crate::package;
+
+/// The records that it holds.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Size {
+    Small = 0,
+    Large = 250_000,
+}
+
+pub(super) struct Probe<'a> {
+    client: &'a Client,
+    pub name: String,
+    pub deployed: Deployed,
+}
+
+pub(super) struct Answer {
+    pub kind: Kind,
+    /// The time at the client, without the handler's sleep.
+    pub delay: Duration,
+    pub memory_mib: f64,
+}
+
+impl<'a> Probe<'a> {
+    pub fn deploy(client: &'a Client, name: String, size: Size, isolation: &str) -> Result<Self> {
+        let zip = package::zip(&[("probe.py", include_str!("probe.py"))], None)?;
+        let settings = json!({
+            "runtime": "python3",
+            "handler": "probe.handler",
+            "isolation": isolation,
+            "timeout_seconds": 300,
+            "env": {"RECORDS": (size as u32).to_string()},
+        });
+        Ok(Self {
+            deployed: client.deploy(&name, &zip, &settings)?,
+            client,
+            name,
+        })
+    }
+
+    pub fn call(&self, sleep: Duration) -> Result<Answer> {
+        let event = json!({"seconds": sleep.as_secs_f64()}).to_string();
+        let sent = Instant::now();
+        let reply = self.client.invoke(&self.name, &event);
+        let elapsed = sent.elapsed();
+        let reply = match reply {
+            Err(error) if error.to_string().contains("answered 429") => {
+                return Ok(Answer {
+                    kind: Kind::Refused,
+                    delay: elapsed,
+                    memory_mib: 0.0,
+                });
+            }
+            other => other?,
+        };
+        Ok(Answer {
+            kind: match reply.start {
+                Start::Warm => Kind::Warm,
+                Start::Clone if reply.is_pooled => Kind::Pooled,
+                Start::Clone => Kind::Clone,
+                Start::Wake => Kind::Wake,
+                Start::Boot => Kind::Boot,
+            },
+            delay: elapsed.saturating_sub(sleep),
+            memory_mib: reply.result,
+        })
+    }
+
+    pub fn listing(&self) -> Result<Function> {
+        let mut functions = self.client.functions()?.into_iter();
+        (functions.find(|it| it.name == self.name)).context("the daemon has lost a function")
+    }
+}

@@ -1,0 +1,116 @@
+//! The results as Markdown tables.
+
+use super::costs::Costs;
+use super::live::Live;
+use super::outcome::{Kind, Outcome};
+use super::simulator::Run;
+use super::sweep::{COLD_PERCENT, Sweep, cold_percent};
+use crate::report::{Row, table, verdicts};
+
+pub(super) fn costs(costs: &Costs) -> String {
+    let figures = costs.small.named().into_iter().zip(costs.large.named());
+    let rows = figures.map(|((name, small), (_, large))| {
+        vec![
+            name.to_owned(),
+            format!("{small:.2}"),
+            format!("{large:.2}"),
+        ]
+    });
+    let title = format!(
+        "Costs; the disk takes {:.2} ms a MiB",
+        costs.disk_ms_per_mib
+    );
+    table(
+        &title,
+        &["figure", "small function", "large function"],
+        rows,
+    )
+}
+
+pub(super) fn sweep(sweep: &Sweep, is_emulated: bool) -> String {
+    let rows = |cells: fn(&Run) -> Row| {
+        sweep.runs.iter().map(move |run| {
+            let name = vec![run.budget_mib.to_string(), run.strategy.name().to_owned()];
+            [name, cells(run)].concat()
+        })
+    };
+    let heads = |heads: Row| [vec!["budget, MiB".into(), "strategy".into()], heads].concat();
+    let more = vec!["boots".to_owned(), "mean MiB".to_owned()];
+    let mut text = table(
+        "Starts: % of requests",
+        &heads([Kind::ALL.map(Kind::name).to_vec(), more].concat()),
+        rows(|run| {
+            let shares = Kind::ALL.map(|kind| match run.outcome.starts[&kind] {
+                0 => String::new(),
+                _ => format!("{:.2}", run.outcome.percent(kind)),
+            });
+            [
+                &shares[..],
+                &[run.boots.to_string(), format!("{:.0}", run.mean_mib)],
+            ]
+            .concat()
+        }),
+    );
+    text += &table(
+        "Times: ms. Delay is latency without the handler's own time",
+        &heads(TIMES.map(str::to_owned).to_vec()),
+        rows(|run| times(&run.outcome).map(|it| format!("{it:.1}")).to_vec()),
+    );
+    let judged = (sweep.runs.iter()).find(|run| Some(run.budget_mib) == sweep.verdict_budget_mib);
+    text += &match judged {
+        Some(fixed) => format!(
+            "\nThe verdict is at {} MiB, where fixed keep-alive starts {:.1}% of requests cold.\n",
+            fixed.budget_mib,
+            cold_percent(fixed)
+        ),
+        None => format!(
+            "\nNo verdict: it needs the default budgets, and a trace of which fixed keep-alive \
+             can start at most {COLD_PERCENT}% cold.\n"
+        ),
+    };
+    text + &verdicts(&sweep.targets, is_emulated)
+}
+
+pub(super) fn live(live: &Live) -> String {
+    let (daemon, simulator) = (&live.daemon, &live.simulator);
+    let starts = Kind::ALL.iter().map(|kind| {
+        let (real, simulated) = (daemon.starts[kind], simulator.starts[kind]);
+        let points = simulator.percent(*kind) - daemon.percent(*kind);
+        let off = format!("{points:+.1}% of requests");
+        vec![kind.name(), real.to_string(), simulated.to_string(), off]
+    });
+    let times =
+        (TIMES.iter().zip(times(daemon)).zip(times(simulator))).map(|((name, real), simulated)| {
+            let off = format!("{:+.0}%", 100.0 * (simulated / real - 1.0));
+            vec![
+                format!("{name}, ms"),
+                format!("{real:.1}"),
+                format!("{simulated:.1}"),
+                off,
+            ]
+        });
+    let title = format!("Live, within {} MiB", live.budget_mib);
+    let heads = ["measure", "daemon", "simulator", "the simulator is off by"];
+    table(&title, &heads, starts.chain(times))
+}
+
+const TIMES: [&str; 6] = [
+    "mean delay",
+    "p50 delay",
+    "p99 delay",
+    "p99.9 delay",
+    "p50 latency",
+    "p99 latency",
+];
+
+fn times(outcome: &Outcome) -> [f64; 6] {
+    let (delay, latency) = (outcome.delay_ms, outcome.latency_ms);
+    [
+        delay.mean,
+        delay.p50,
+        delay.p99,
+        delay.p99_9,
+        latency.p50,
+        latency.p99,
+    ]
+}

@@ -1,0 +1,110 @@
+//! One simulated function: its snapshot, its VMs, and the bytes that they count for.
+
+use std::time::Duration;
+
+use fcfaas_dedup::policy::{Costs, Tier};
+
+use crate::replay::outcome::Kind;
+
+/// A request takes the first of these that there is, as far as `Pooled`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Warm,
+    Deduplicated,
+    Pooled,
+    Busy,
+    Warming,
+    Pooling,
+    Deduplicating,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Vm {
+    pub id: u64,
+    pub phase: Phase,
+    pub last_used: Duration,
+}
+
+pub(super) struct Fleet {
+    pub costs: Costs,
+    pub round_trip: Duration,
+    pub deduplication: Duration,
+    pub tier: Tier,
+    pub vms: Vec<Vm>,
+    /// Its requests that run or wait.
+    pub in_flight: usize,
+    /// When its last request ended.
+    pub last_used: Option<Duration>,
+}
+
+impl Fleet {
+    pub fn bytes(&self) -> u64 {
+        let vms: u64 = self.vms.iter().map(|vm| self.bytes_in(vm.phase)).sum();
+        vms + self.snapshot_bytes()
+    }
+
+    /// What it will hold once the deduplications under way are over.
+    pub fn settled_bytes(&self) -> u64 {
+        let settled = |vm: &Vm| match vm.phase {
+            Phase::Deduplicating => self.costs.deduplicated_bytes,
+            phase => self.bytes_in(phase),
+        };
+        self.vms.iter().map(settled).sum::<u64>() + self.bytes_at(self.tier)
+    }
+
+    pub fn bytes_in(&self, phase: Phase) -> u64 {
+        match phase {
+            Phase::Busy | Phase::Warming => self.costs.running_bytes,
+            Phase::Warm | Phase::Deduplicating => self.costs.warm_bytes,
+            Phase::Pooled | Phase::Pooling => self.costs.pooled_bytes,
+            Phase::Deduplicated => self.costs.deduplicated_bytes,
+        }
+    }
+
+    /// A released file lasts as long as a VM maps it.
+    fn snapshot_bytes(&self) -> u64 {
+        let is_mapped = self.vms.iter().any(|vm| vm.phase != Phase::Deduplicated);
+        self.bytes_at(if is_mapped { Tier::Merged } else { self.tier })
+    }
+
+    fn bytes_at(&self, tier: Tier) -> u64 {
+        match tier {
+            Tier::Merged => self.costs.merged_bytes + self.costs.patches_bytes,
+            Tier::Patches => self.costs.patches_bytes,
+            Tier::Disk => 0,
+        }
+    }
+
+    /// The VM for the next request: the cheapest to start, and then the last used.
+    pub fn best(&self) -> Option<Vm> {
+        let free = self.vms.iter().filter(|vm| vm.phase <= Phase::Pooled);
+        free.min_by_key(|vm| (vm.phase, Duration::MAX - vm.last_used))
+            .copied()
+    }
+
+    /// The further bytes to have `vm`, or else a new one, in `phase`.
+    pub fn needs(&self, vm: Option<Vm>, phase: Phase) -> u64 {
+        let held = vm.map_or(0, |vm| self.bytes_in(vm.phase)) + self.snapshot_bytes();
+        (self.bytes_in(phase) + self.bytes_at(Tier::Merged)).saturating_sub(held)
+    }
+
+    /// How `vm`, or else a new one, starts.
+    pub fn start(&self, vm: Option<Vm>) -> (Kind, Duration) {
+        let costs = &self.costs;
+        let (kind, new) = match self.tier {
+            Tier::Merged => (Kind::Clone, costs.clone),
+            Tier::Patches => (Kind::Wake, costs.unpack),
+            Tier::Disk => (Kind::Disk, costs.load),
+        };
+        match vm.map(|vm| vm.phase) {
+            None => (kind, new),
+            Some(Phase::Pooled) => (Kind::Pooled, costs.pooled),
+            Some(Phase::Deduplicated) => (Kind::Wake, costs.wake + new.saturating_sub(costs.clone)),
+            Some(_) => (Kind::Warm, Duration::ZERO),
+        }
+    }
+
+    pub fn vm(&mut self, id: u64) -> Option<&mut Vm> {
+        self.vms.iter_mut().find(|vm| vm.id == id)
+    }
+}

@@ -1,0 +1,173 @@
+//! The simulated host: its ledger, its clock and the work under way.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::time::Duration;
+
+use fcfaas_dedup::policy::Tier;
+
+use super::fleet::{Fleet, Phase, Vm};
+use crate::replay::outcome::{Kind, Served};
+use crate::replay::schedule::Request;
+
+/// How long a request waits for memory before it is refused.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The end of a VM's present phase.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Due {
+    at: Duration,
+    function: usize,
+    vm: u64,
+}
+
+pub(super) struct Admitted {
+    pub function: usize,
+    /// What its VM was, unless that is new.
+    pub phase: Option<Phase>,
+}
+
+#[derive(Default)]
+pub(super) struct Host {
+    pub now: Duration,
+    pub budget: u64,
+    pub used: u64,
+    pub peak: u64,
+    pub fleets: Vec<Fleet>,
+    /// For memory, in order of arrival.
+    pub waiting: VecDeque<Request>,
+    pub served: Vec<Served>,
+    /// For requests or ahead of them.
+    pub vms_started: u64,
+    due: BinaryHeap<Reverse<Due>>,
+}
+
+impl Host {
+    /// `fixed_bytes` are held whatever happens.
+    pub fn new(budget: u64, fixed_bytes: u64, fleets: Vec<Fleet>) -> Self {
+        Self {
+            budget,
+            used: fixed_bytes + fleets.iter().map(Fleet::bytes).sum::<u64>(),
+            fleets,
+            ..Self::default()
+        }
+    }
+
+    /// Every change to what a function holds goes through here, to reach the ledger.
+    pub fn change(&mut self, function: usize, change: impl FnOnce(&mut Fleet)) {
+        let fleet = &mut self.fleets[function];
+        self.used -= fleet.bytes();
+        change(fleet);
+        self.used += fleet.bytes();
+        self.peak = self.peak.max(self.used);
+    }
+
+    pub fn fits(&self, bytes: u64) -> bool {
+        self.used + bytes <= self.budget
+    }
+
+    pub fn needs(&self, request: &Request) -> u64 {
+        let fleet = &self.fleets[request.function];
+        fleet.needs(fleet.best(), Phase::Busy)
+    }
+
+    /// Runs the first waiting request, if it fits.
+    pub fn admit(&mut self) -> Option<Admitted> {
+        let request = *(self.waiting.front()).filter(|it| self.fits(self.needs(it)))?;
+        self.waiting.pop_front();
+        let fleet = &self.fleets[request.function];
+        let vm = fleet.best();
+        let (kind, start) = fleet.start(vm);
+        let overhead = start + fleet.round_trip;
+        self.occupy(
+            request.function,
+            vm,
+            Phase::Busy,
+            overhead + request.duration,
+        );
+        self.record(&request, kind, overhead);
+        Some(Admitted {
+            function: request.function,
+            phase: vm.map(|vm| vm.phase),
+        })
+    }
+
+    pub fn refuse_overdue(&mut self) {
+        while let Some(&request) = (self.waiting.front()).filter(|it| self.now - it.at >= PATIENCE)
+        {
+            self.waiting.pop_front();
+            self.fleets[request.function].in_flight -= 1;
+            self.record(&request, Kind::Refused, Duration::ZERO);
+        }
+    }
+
+    fn record(&mut self, request: &Request, kind: Kind, overhead: Duration) {
+        self.served.push(Served {
+            kind,
+            delay: self.now - request.at + overhead,
+            duration: request.duration,
+        });
+    }
+
+    /// Starts a VM ahead of requests, as `Warming` or `Pooling`, if it fits.
+    pub fn add(&mut self, function: usize, phase: Phase) {
+        let fleet = &self.fleets[function];
+        if self.fits(fleet.needs(None, phase)) {
+            let (_, start) = fleet.start(None);
+            let left_for_later = match phase {
+                Phase::Pooling => fleet.costs.pooled,
+                _ => Duration::ZERO,
+            };
+            self.occupy(function, None, phase, start.saturating_sub(left_for_later));
+        }
+    }
+
+    /// Has `vm`, or else a new one, in `phase` for `time`.
+    pub fn occupy(&mut self, function: usize, vm: Option<Vm>, phase: Phase, time: Duration) {
+        self.vms_started += u64::from(vm.is_none());
+        let id = vm.map_or(self.vms_started, |vm| vm.id);
+        let last_used = vm.map_or(self.now, |vm| vm.last_used);
+        self.change(function, |fleet| {
+            fleet.tier = Tier::Merged;
+            fleet.vms.retain(|vm| vm.id != id);
+            fleet.vms.push(Vm {
+                id,
+                phase,
+                last_used,
+            });
+        });
+        self.due.push(Reverse(Due {
+            at: self.now + time,
+            function,
+            vm: id,
+        }));
+    }
+
+    pub fn drop_vm(&mut self, function: usize, id: u64) {
+        self.change(function, |fleet| fleet.vms.retain(|vm| vm.id != id));
+    }
+
+    pub fn next_due(&self) -> Option<Duration> {
+        self.due.peek().map(|due| due.0.at)
+    }
+
+    /// Ends the phase that is next due.
+    pub fn finish(&mut self) {
+        let Some(Reverse(Due { at, function, vm })) = self.due.pop() else {
+            return;
+        };
+        self.change(function, |fleet| {
+            let Some(vm) = fleet.vm(vm) else { return };
+            let ended = vm.phase;
+            (vm.phase, vm.last_used) = match ended {
+                Phase::Deduplicating => (Phase::Deduplicated, vm.last_used),
+                Phase::Pooling => (Phase::Pooled, at),
+                _ => (Phase::Warm, at),
+            };
+            if ended == Phase::Busy {
+                fleet.in_flight -= 1;
+                fleet.last_used = Some(at);
+            }
+        });
+    }
+}

@@ -1,0 +1,89 @@
+//! The ways to keep functions ready that are compared, and what each pays.
+
+use std::time::Duration;
+
+use fcfaas_dedup::policy;
+use serde::Serialize;
+
+use crate::replay::costs::{Figures, MIB};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::replay) enum Strategy {
+    /// Boots VMs, and keeps each for ten minutes.
+    FixedKeepAlive,
+    /// Boots VMs, and keeps or pre-warms them by a histogram of idle times.
+    AdaptiveKeepAlive,
+    /// Clones snapshots under the policy, but has whole files on disk in place of patches.
+    Snapshots,
+    Fcfaas,
+}
+
+impl Strategy {
+    pub const ALL: [Self; 4] = [
+        Self::FixedKeepAlive,
+        Self::AdaptiveKeepAlive,
+        Self::Snapshots,
+        Self::Fcfaas,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FixedKeepAlive => "fixed keep-alive",
+            Self::AdaptiveKeepAlive => "adaptive keep-alive",
+            Self::Snapshots => "snapshots, no dedup",
+            Self::Fcfaas => "fcfaas",
+        }
+    }
+
+    pub fn has_snapshots(self) -> bool {
+        matches!(self, Self::Snapshots | Self::Fcfaas)
+    }
+
+    pub(super) fn costs(self, it: &Figures, disk_ms_per_mib: f64) -> policy::Costs {
+        let warm_mib = it.vmm_mib + it.private_mib;
+        let fcfaas = policy::Costs {
+            pooled: time(it.pooled_ms),
+            clone: time(it.clone_ms),
+            wake: time(it.wake_ms),
+            unpack: time(it.unpack_ms),
+            load: time(it.unpack_ms + it.patches_mib * disk_ms_per_mib),
+            running_bytes: bytes(it.running_mib()),
+            warm_bytes: bytes(warm_mib.min(it.running_mib())),
+            pooled_bytes: bytes(it.pooled_mib),
+            deduplicated_bytes: bytes(it.deduplicated_mib.min(warm_mib)),
+            merged_bytes: bytes(it.merged_mib),
+            patches_bytes: bytes(it.patches_mib),
+        };
+        match self {
+            Self::Fcfaas => fcfaas,
+            Self::Snapshots => {
+                // It is charged for reading only the pages that are the function's own.
+                let restore = time(it.clone_ms + it.diff_mib * disk_ms_per_mib);
+                policy::Costs {
+                    unpack: restore,
+                    load: restore,
+                    patches_bytes: 0,
+                    ..fcfaas
+                }
+            }
+            Self::FixedKeepAlive | Self::AdaptiveKeepAlive => policy::Costs {
+                clone: time(it.boot_ms),
+                load: time(it.boot_ms),
+                running_bytes: fcfaas.running_bytes,
+                // A VM that was booted has its own copy of all that a snapshot would hold.
+                warm_bytes: bytes((warm_mib + it.merged_mib).min(it.running_mib())),
+                ..policy::Costs::default()
+            },
+        }
+    }
+}
+
+pub(super) fn time(milliseconds: f64) -> Duration {
+    Duration::try_from_secs_f64(milliseconds / 1e3).unwrap_or_default()
+}
+
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
+pub(super) fn bytes(mib: f64) -> u64 {
+    (mib * MIB) as u64
+}

@@ -1,0 +1,124 @@
+//! Every strategy at several budgets, and the verdict.
+
+use std::sync::Mutex;
+use std::thread;
+
+use serde::Serialize;
+
+use super::outcome::Kind;
+use super::simulator::{Run, Scenario, Strategy};
+use crate::report::{Bound, Target};
+
+/// The verdict is given where fixed keep-alive boots for this share of requests.
+pub(super) const COLD_PERCENT: f64 = 5.0;
+/// The budgets to try, in percent of that one.
+const BUDGET_PERCENTS: [u64; 5] = [80, 100, 115, 140, 200];
+/// More than any host has.
+pub(super) const MOST_MIB: u64 = 1 << 30;
+
+#[derive(Serialize)]
+pub(super) struct Sweep {
+    /// `None` if the budgets were given, or if none brings fixed keep-alive to `COLD_PERCENT`.
+    pub verdict_budget_mib: Option<u64>,
+    /// By budget, and then by strategy.
+    pub runs: Vec<Run>,
+    pub targets: Vec<Target>,
+}
+
+impl Sweep {
+    /// With no `budgets`, it chooses them around the verdict's.
+    pub fn run(scenario: &Scenario, budgets: &[u64]) -> Self {
+        let mut budgets = budgets.to_vec();
+        let mut verdict_budget_mib = None;
+        if budgets.is_empty() {
+            let ample = scenario.run(Strategy::FixedKeepAlive, MOST_MIB);
+            #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
+            let peak = ample.peak_mib.ceil() as u64;
+            verdict_budget_mib =
+                (cold_percent(&ample) <= COLD_PERCENT).then(|| verdict_budget(scenario, peak));
+            let middle = verdict_budget_mib.unwrap_or(peak / 2);
+            budgets.extend(BUDGET_PERCENTS.map(|percent| middle * percent / 100));
+        }
+        budgets.sort_unstable();
+        budgets.dedup();
+        let runs = run_all(scenario, &budgets);
+        let judged = runs
+            .iter()
+            .filter(|it| Some(it.budget_mib) == verdict_budget_mib);
+        Self {
+            verdict_budget_mib,
+            targets: judge(&judged.collect::<Vec<_>>()),
+            runs,
+        }
+    }
+}
+
+/// A refusal is no better than a boot.
+pub(super) fn cold_percent(run: &Run) -> f64 {
+    run.outcome.percent(Kind::Boot) + run.outcome.percent(Kind::Refused)
+}
+
+/// Bisects for the budget at which fixed keep-alive comes nearest to `COLD_PERCENT`. Boots
+/// hold memory, which causes more boots, so the share can leap between two close budgets.
+fn verdict_budget(scenario: &Scenario, mut enough: u64) -> u64 {
+    let mut too_little = 0;
+    let mut nearest = (f64::INFINITY, enough);
+    while enough - too_little > (enough / 1000).max(1) {
+        let middle = u64::midpoint(too_little, enough);
+        let excess = cold_percent(&scenario.run(Strategy::FixedKeepAlive, middle)) - COLD_PERCENT;
+        if excess.abs() <= nearest.0 {
+            nearest = (excess.abs(), middle);
+        }
+        match excess > 0.0 {
+            true => too_little = middle,
+            false => enough = middle,
+        }
+    }
+    nearest.1
+}
+
+fn run_all(scenario: &Scenario, budgets: &[u64]) -> Vec<Run> {
+    let jobs = budgets
+        .iter()
+        .flat_map(|&budget| Strategy::ALL.map(|it| (it, budget)));
+    let jobs: Vec<_> = jobs.collect();
+    let mut runs = vec![None; jobs.len()];
+    let queue = Mutex::new(jobs.into_iter().zip(&mut runs));
+    let next = || queue.lock().ok()?.next();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                while let Some(((strategy, budget), run)) = next() {
+                    *run = Some(scenario.run(strategy, budget));
+                }
+            });
+        }
+    });
+    runs.into_iter().flatten().collect()
+}
+
+fn judge(runs: &[&Run]) -> Vec<Target> {
+    let [fixed, _, snapshots, fcfaas] = runs else {
+        return Vec::new();
+    };
+    let (ours, theirs) = (&fcfaas.outcome, &snapshots.outcome);
+    // A tie is not lower.
+    let lower = Bound::AtMost(1.0f64.next_down());
+    vec![
+        Target::new(
+            "Boots, to fixed keep-alive's",
+            fcfaas.boots as f64 / fixed.boots as f64,
+            Bound::AtMost(0.2),
+        ),
+        Target::new(
+            "p99 latency, to that of snapshots without dedup",
+            ours.latency_ms.p99 / theirs.latency_ms.p99,
+            lower,
+        ),
+        Target::new(
+            "The same without the handlers' own time",
+            ours.delay_ms.p99 / theirs.delay_ms.p99,
+            lower,
+        ),
+    ]
+}

@@ -1,0 +1,63 @@
+//! From a small trace's files to the verdict and the plots.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use clap::Parser;
+
+use super::*;
+
+#[derive(Parser)]
+struct Cli {
+    #[command(flatten)]
+    args: Args,
+}
+
+/// One busy function, and eleven that are called once a minute, for ten minutes.
+fn write_trace(folder: &Path) {
+    let percentiles = trace::PERCENTILES.map(|it| format!("percentile_Average_{it}"));
+    let mut invocations = "HashApp,HashFunction,1,2,3,4,5,6,7,8,9,10\n".to_owned();
+    let mut durations = format!("HashApp,HashFunction,{}\n", percentiles.join(","));
+    let mut memory = "HashApp,AverageAllocatedMb\n".to_owned();
+    for app in 0..12 {
+        let counts = if app == 0 { ",60" } else { ",1" }.repeat(10);
+        writeln!(invocations, "{app},f{counts}").unwrap();
+        writeln!(durations, "{app},f,1,2,10,20,30,90,100").unwrap();
+        writeln!(memory, "{app},{}", 10 * app).unwrap();
+    }
+    fs::write(folder.join("invocations.csv"), invocations).unwrap();
+    fs::write(folder.join("durations.csv"), durations).unwrap();
+    fs::write(folder.join("memory.csv"), memory).unwrap();
+}
+
+#[test]
+fn a_trace_is_judged_where_fixed_keep_alive_starts_a_twentieth_cold() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    write_trace(folder);
+    let trace = Cli::parse_from([Path::new("replay"), folder])
+        .args
+        .read_trace()
+        .unwrap();
+    let requests = schedule::draw(&trace.functions, 1).unwrap();
+    let sweep = Sweep::run(&Scenario::new(&trace, requests, &Costs::example()), &[]);
+
+    assert_eq!(sweep.runs.len(), 5 * 4);
+    let [fixed, .., fcfaas] = &sweep.runs[4..8] else {
+        panic!()
+    };
+    assert_eq!(sweep.verdict_budget_mib, Some(fixed.budget_mib));
+    assert!(
+        (4.0..6.0).contains(&sweep::cold_percent(fixed)),
+        "{fixed:?}"
+    );
+    assert_eq!((fcfaas.boots, fcfaas.outcome.requests), (12, 710));
+    assert_eq!(sweep.targets[0].ratio, 12.0 / fixed.boots as f64);
+    assert!(report::sweep(&sweep, false).contains(&format!("at {} MiB", fixed.budget_mib)));
+
+    plot::write(&sweep, folder).unwrap();
+    for name in ["slow-starts.svg", "tail-latency.svg"] {
+        let svg = fs::read_to_string(folder.join(name)).unwrap();
+        assert_eq!(svg.matches("<circle").count(), sweep.runs.len());
+    }
+}
