@@ -1,6 +1,5 @@
 //! A slice of the trace against a real daemon, and the same slice simulated.
 
-use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,8 +13,7 @@ use super::probe::{Probe, Size};
 use super::schedule::Request;
 use super::simulator::{MAX_INSTANCES, Scenario, Strategy};
 use super::trace::Trace;
-use crate::client::Client;
-use crate::daemon::Daemon;
+use crate::rig::{Rig, RigArgs};
 
 pub(super) const FUNCTIONS: usize = 8;
 pub(super) const MINUTES: usize = 2;
@@ -25,12 +23,12 @@ const MOST_MILLISECONDS: f64 = 20_000.0;
 /// The default budget holds this many busy VMs, and half of the merged files.
 const BUSY_VMS: f64 = 4.0;
 
-/// Short periods, so that instances pass through every state within minutes.
+/// The idle period is short, so that instances cool within minutes. A rig keeps the others long.
 const SETTINGS: Settings = Settings {
     budget: u64::MAX,
     idle: Duration::from_secs(10),
-    keep_alive: Duration::from_secs(30),
-    keep_dedup: Duration::from_secs(40),
+    keep_alive: Duration::MAX,
+    keep_dedup: Duration::MAX,
     max_pooled: 2,
 };
 
@@ -62,8 +60,7 @@ pub(super) fn choose(trace: &mut Trace, count: usize, seed: u64) -> Result<()> {
 }
 
 pub(super) struct Setup<'a> {
-    pub fcfaas: Option<&'a Path>,
-    pub backend: &'a str,
+    pub rig: &'a RigArgs,
     pub costs: &'a Costs,
     pub functions: usize,
     pub budget_mib: Option<u64>,
@@ -95,26 +92,24 @@ impl Setup<'_> {
     fn drive(&self, requests: &[Request], budget_mib: u64) -> Result<Outcome> {
         let settings = format!(
             "memory_budget_mib = {budget_mib}\nmax_instances = {MAX_INSTANCES}\n\
-             idle_seconds = {}\nkeep_alive_seconds = {}\nkeep_dedup_seconds = {}\nmax_pooled = {}\n",
+             idle_seconds = {}\nmax_pooled = {}\n",
             SETTINGS.idle.as_secs(),
-            SETTINGS.keep_alive.as_secs(),
-            SETTINGS.keep_dedup.as_secs(),
             SETTINGS.max_pooled,
         );
-        let daemon = Daemon::start(self.fcfaas, self.backend, &settings)?;
-        let client = Client::new(&daemon.endpoint);
-        let (backend, measured_on) = (client.host()?.backend, &self.costs.host.backend);
+        let rig = Rig::start(self.rig, &settings)?;
+        let (backend, measured_on) = (&rig.host.backend, &self.costs.host.backend);
         ensure!(
-            backend == *measured_on,
+            backend == measured_on,
             "the costs were measured on {measured_on}, but the daemon runs {backend}; pass --backend"
         );
         let deploy = |index| {
-            let probe = Probe::deploy(&client, format!("traced-{index}"), Size::Small, "rewind")?;
-            client.dedup(&probe.name).map(|()| probe)
+            let probe = Probe::deploy(&rig, format!("traced-{index}"), Size::Small, "rewind")?;
+            rig.client.dedup(&probe.name).map(|()| probe)
         };
         let probes = (0..self.functions)
             .map(deploy)
             .collect::<Result<Vec<_>>>()?;
+        rig.settle();
         Ok(Outcome::of(&send(requests, &probes)?))
     }
 }

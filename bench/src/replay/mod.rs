@@ -28,6 +28,7 @@ use self::simulator::Scenario;
 use self::sweep::{MOST_MIB, Sweep};
 use self::trace::{Slice, Trace};
 use crate::report::heading;
+use crate::rig::RigArgs;
 
 const FUNCTIONS: usize = 100;
 
@@ -59,12 +60,8 @@ pub struct Args {
     /// Take the costs from this file; if there is none, measure them and write it
     #[arg(long, value_name = "FILE")]
     costs: Option<PathBuf>,
-    /// The daemon to start [default: the fcfaas beside this program]
-    #[arg(long, value_name = "PATH")]
-    fcfaas: Option<PathBuf>,
-    /// Its backend
-    #[arg(long, default_value = "auto")]
-    backend: String,
+    #[command(flatten)]
+    rig: RigArgs,
     /// Drive a real daemon with a slice of the trace, and compare the simulator with it
     #[arg(long)]
     live: bool,
@@ -93,8 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (results, tables) = if args.live {
         eprintln!("Driving a daemon for {minutes} minutes");
         let setup = live::Setup {
-            fcfaas: args.fcfaas.as_deref(),
-            backend: &args.backend,
+            rig: &args.rig,
             costs: &costs,
             functions,
             budget_mib: args.budget.first().copied(),
@@ -155,7 +151,7 @@ impl Args {
             return Costs::load(path);
         }
         eprintln!("Measuring this host's costs; --costs FILE keeps them for the next run");
-        let costs = calibration::measure(self.fcfaas.as_deref(), &self.backend)?;
+        let costs = calibration::measure(&self.rig)?;
         self.costs.iter().try_for_each(|path| costs.save(path))?;
         Ok(costs)
     }

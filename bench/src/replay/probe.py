@@ -1,9 +1,9 @@
-"""Holds RECORDS records of its own. A request reads a few, and sleeps for as long as it asks."""
+"""Holds COUNT records of its own. A request reads a few, and sleeps for as long as it asks."""
 
 import os
 import time
 
-COUNT = int(os.environ["RECORDS"])
+COUNT = 0  # Set as it is packed.
 # Random, so that no two deploys hold the same data.
 TOKENS = os.urandom(12 * COUNT).hex()
 RECORDS = [

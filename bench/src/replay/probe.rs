@@ -8,6 +8,7 @@ use serde_json::json;
 use super::outcome::Kind;
 use crate::client::{Client, Deployed, Function, Start};
 use crate::package;
+use crate::rig::Rig;
 
 /// The records that it holds.
 #[derive(Debug, Clone, Copy)]
@@ -30,18 +31,13 @@ pub(super) struct Answer {
 }
 
 impl<'a> Probe<'a> {
-    pub fn deploy(client: &'a Client, name: String, size: Size, isolation: &str) -> Result<Self> {
-        let zip = package::zip(&[("probe.py", include_str!("probe.py"))], None)?;
-        let settings = json!({
-            "runtime": "python3",
-            "handler": "probe.handler",
-            "isolation": isolation,
-            "timeout_seconds": 300,
-            "env": {"RECORDS": (size as u32).to_string()},
-        });
+    pub fn deploy(rig: &'a Rig, name: String, size: Size, isolation: &str) -> Result<Self> {
+        let count = format!("COUNT = {}", size as u32);
+        let source = include_str!("probe.py").replace("COUNT = 0", &count);
+        let zip = package::zip(&[("app.py", &source)], None)?;
         Ok(Self {
-            deployed: client.deploy(&name, &zip, &settings)?,
-            client,
+            deployed: rig.deploy(&name, &zip, isolation)?,
+            client: &rig.client,
             name,
         })
     }
