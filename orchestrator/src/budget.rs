@@ -6,8 +6,9 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -35,13 +36,16 @@ pub struct Accounts {
     pub leaving_bytes: u64,
     /// What waiting requests need.
     pub wanted_bytes: u64,
+    /// Of those, what the one whose turn it is needs.
+    #[serde(skip)]
+    pub wanted_first_bytes: u64,
 }
 
 pub struct Ledger {
     accounts: Mutex<Accounts>,
     measure_shared: Box<dyn Fn() -> u64 + Send + Sync>,
     /// How long a request may wait for room.
-    patience: Duration,
+    pub patience: Duration,
     /// Waiters take turns, so that small ones cannot starve a large one.
     turn: tokio::sync::Mutex<()>,
     freed: Notify,
@@ -55,6 +59,7 @@ pub struct Charge {
     // Both change only under the ledger's lock.
     bytes: AtomicU64,
     is_leaving: AtomicBool,
+    waited: Mutex<Duration>,
 }
 
 /// Counts as wanted until it is dropped, as it is when a waiter gives up.
@@ -99,6 +104,7 @@ impl Ledger {
             ledger: self.clone(),
             bytes: AtomicU64::new(0),
             is_leaving: AtomicBool::new(false),
+            waited: Mutex::default(),
         })
     }
 
@@ -131,8 +137,18 @@ impl Charge {
 
     /// Waits in turn until the charge is at least `bytes`.
     pub async fn grow_to(&self, bytes: u64) -> Result<(), NoRoom> {
+        self.wait_for(bytes, true).await
+    }
+
+    /// The same out of turn, for work that holds memory which the waiters are waiting for.
+    pub async fn grow_first_to(&self, bytes: u64) -> Result<(), NoRoom> {
+        self.wait_for(bytes, false).await
+    }
+
+    async fn wait_for(&self, bytes: u64, takes_turns: bool) -> Result<(), NoRoom> {
         let ledger = &*self.ledger;
-        if (bytes <= self.bytes() || !ledger.has_waiters()) && self.try_grow_to(bytes) {
+        let more = bytes.saturating_sub(self.bytes());
+        if (more == 0 || !takes_turns || !ledger.has_waiters()) && self.try_grow_to(bytes) {
             return Ok(());
         }
         let budget = ledger.accounts.lock().budget_bytes;
@@ -140,20 +156,34 @@ impl Charge {
             let needed = bytes;
             return Err(NoRoom::Ever { needed, budget });
         }
-        let _want = Want::new(ledger, bytes.saturating_sub(self.bytes()));
+        let _want = Want::new(ledger, more);
         let wait = async {
-            let _turn = ledger.turn.lock().await;
+            let _turn = OptionFuture::from(takes_turns.then(|| ledger.turn.lock())).await;
             loop {
                 let freed = pin!(ledger.freed.notified());
                 if self.try_grow_to(bytes) {
                     return;
                 }
+                ledger.accounts.lock().wanted_first_bytes = more;
                 ledger.attention.notify_one();
                 freed.await;
             }
         };
-        let waited = tokio::time::timeout(ledger.patience, wait).await;
-        waited.map_err(|_| NoRoom::Now)
+        let began = Instant::now();
+        let outcome = tokio::time::timeout(ledger.patience, wait).await;
+        *self.waited.lock() += began.elapsed();
+        outcome.map_err(|_| NoRoom::Now)
+    }
+
+    /// How long it has waited for room since this was last asked.
+    pub fn take_waited(&self) -> Duration {
+        std::mem::take(&mut self.waited.lock())
+    }
+
+    pub fn shrink_to(&self, bytes: u64) {
+        if bytes < self.bytes() {
+            self.settle_at(bytes);
+        }
     }
 
     /// Makes the charge what its guest is known to hold.
@@ -174,6 +204,11 @@ impl Charge {
     pub fn leave(&self) {
         let mut accounts = self.ledger.accounts.lock();
         self.set(&mut accounts, self.bytes(), true);
+    }
+
+    /// Takes back [`Self::leave`].
+    pub fn stay(&self) {
+        self.try_grow_to(0);
     }
 
     fn try_grow_to(&self, bytes: u64) -> bool {
@@ -212,7 +247,10 @@ impl<'a> Want<'a> {
 
 impl Drop for Want<'_> {
     fn drop(&mut self) {
-        self.0.accounts.lock().wanted_bytes -= self.1;
+        let mut accounts = self.0.accounts.lock();
+        accounts.wanted_bytes -= self.1;
+        // Whoever is first now says so when it next finds no room.
+        accounts.wanted_first_bytes = 0;
     }
 }
 
@@ -234,9 +272,14 @@ mod tests {
         let mut small = pin!(ledger.reserve(30));
         assert!(large.as_mut().now_or_never().is_none());
         assert!(small.as_mut().now_or_never().is_none());
-        assert_eq!(ledger.audit().wanted_bytes, 100);
+        let accounts = ledger.audit();
+        assert_eq!(
+            (accounts.wanted_bytes, accounts.wanted_first_bytes),
+            (100, 70)
+        );
+        running.grow_first_to(61).await.unwrap();
         assert!(ledger.reserve_spare(1).is_none());
-        assert!(ledger.borrow(30).is_some() && ledger.borrow(31).is_none());
+        assert!(ledger.borrow(29).is_some() && ledger.borrow(30).is_none());
 
         running.settle_at(5);
         let large = large.await.unwrap();

@@ -151,7 +151,7 @@ impl Deployment {
     }
 
     /// The same deploy, with init run again.
-    pub async fn renewed(&self) -> Result<Self> {
+    pub async fn renewed(&self, charge: &Charge) -> Result<Self> {
         let renewed = Self {
             function: self.function.clone(),
             record: self.record.clone(),
@@ -163,8 +163,7 @@ impl Deployment {
             recovering: Default::default(),
             _code: self.workshop.store.lease(self.record.code),
         };
-        let charge = self.workshop.ledger.reserve(self.running_bytes()).await?;
-        renewed.source(&charge).await?;
+        renewed.source(charge).await?;
         Ok(renewed)
     }
 
@@ -215,7 +214,8 @@ impl Deployment {
     }
 
     /// Where instances come from, and what the caller had to wait for, if anything.
-    /// `charge` must cover a running guest, which a rebuild needs.
+    /// Only the caller that makes the source has its `charge` grown, so those that wait
+    /// for it need hold nothing.
     pub async fn source(&self, charge: &Charge) -> Result<(Source, Option<Start>)> {
         if let Some(source) = self.sound_source() {
             return Ok((source, None));
@@ -224,6 +224,7 @@ impl Deployment {
         if let Some(source) = self.sound_source() {
             return Ok((source, Some(Start::Load)));
         }
+        charge.grow_to(self.running_bytes()).await?;
         let (source, start) = self.recover_source(charge).await?;
         *self.source.lock() = Some(source.clone());
         Ok((source, Some(start)))
@@ -255,11 +256,16 @@ impl Deployment {
         let (workshop, name) = (self.workshop.clone(), self.function.name.clone());
         let revision = self.record.revision.clone();
         let persist = move || {
-            let current = workshop.store.get::<FunctionRecord>(&name)?;
-            let is_current = current.is_some_and(|current| current.revision == revision);
-            is_current
-                .then(|| snapshot.persist(&name, &revision))
-                .transpose()
+            let deployed = || workshop.store.get::<FunctionRecord>(&name);
+            if deployed()?.is_none_or(|current| current.revision != revision) {
+                return Ok(None);
+            }
+            let record = snapshot.persist(&name, &revision)?;
+            if deployed()?.is_none() {
+                // The function was deleted meanwhile.
+                workshop.store.remove(Table::Snapshots, &name)?;
+            }
+            Ok(Some(record))
         };
         match blocking(persist).await {
             Ok(record) => *self.stored.lock() = record.map(Arc::new),

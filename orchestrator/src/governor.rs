@@ -31,6 +31,8 @@ pub async fn govern(service: Arc<Service>, settings: Settings) {
             now: service.workshop.clock(),
             used: accounts.shared_bytes + accounts.charged_bytes - accounts.leaving_bytes,
             wanted: accounts.wanted_bytes,
+            wanted_first: accounts.wanted_first_bytes,
+            is_freeing: accounts.leaving_bytes > 0,
         };
         let actions = plan(&settings, &host, &functions);
         let pause = (started.elapsed() * PAUSE_PER_WORK).clamp(SHORTEST_PAUSE, LONGEST_PERIOD);

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
 use crate::background::blocking;
-use crate::budget::Ledger;
+use crate::budget::{Charge, Ledger};
 use crate::config::Config;
 use crate::deployment::Deployment;
 use crate::function::{Settings, check_name};
@@ -95,10 +95,10 @@ impl Service {
     /// Runs a request, from a checkpoint that is within the function's maximum age.
     pub async fn invoke(self: &Arc<Self>, name: &str, request: Request) -> Result<Answer> {
         let pool = self.pool(name)?;
-        let staleness = pool.deployment.staleness();
+        let (staleness, ledger) = (pool.deployment.staleness(), &self.workshop.ledger);
         if staleness >= 1.0 {
             let turn = pool.renewing.clone().lock_owned().await;
-            tokio::spawn(self.clone().renew(pool, turn)).await??;
+            tokio::spawn(self.clone().renew(pool, turn, ledger.open())).await??;
             let answer = self.pool(name)?.invoke(request).await?;
             return Ok(Answer {
                 start: Start::Boot,
@@ -107,8 +107,9 @@ impl Service {
         }
         if staleness >= EARLY_RENEWAL
             && let Ok(turn) = pool.renewing.clone().try_lock_owned()
+            && let Some(charge) = ledger.reserve_spare(pool.deployment.running_bytes())
         {
-            let renewal = self.clone().renew(pool.clone(), turn);
+            let renewal = self.clone().renew(pool.clone(), turn, charge);
             tokio::spawn(async {
                 renewal
                     .await
@@ -119,12 +120,17 @@ impl Service {
     }
 
     /// Replaces a pool with one whose init has just run, unless it has been replaced.
-    async fn renew(self: Arc<Self>, old: Arc<Pool>, _turn: OwnedMutexGuard<()>) -> Result<()> {
+    async fn renew(
+        self: Arc<Self>,
+        old: Arc<Pool>,
+        _turn: OwnedMutexGuard<()>,
+        charge: Arc<Charge>,
+    ) -> Result<()> {
         if old.is_retired() {
             return Ok(());
         }
         let renewed = Pool::new(
-            old.deployment.renewed().await?,
+            old.deployment.renewed(&charge).await?,
             self.roster.clone(),
             &self.config,
         );
@@ -212,8 +218,9 @@ impl Service {
                 workshop.store.keys(Table::Functions)?.contains(&key),
                 NotFound(key)
             );
-            workshop.store.remove(Table::Snapshots, &key)?;
-            Ok(workshop.store.remove(Table::Functions, &key)?)
+            // In this order, so that whoever is storing its snapshot can tell.
+            workshop.store.remove(Table::Functions, &key)?;
+            Ok(workshop.store.remove(Table::Snapshots, &key)?)
         })
         .await?;
         let removed = self.pools.write().remove(&name);

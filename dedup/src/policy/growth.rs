@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::draft::{Cut, Draft};
+use super::draft::{Cut, Draft, Member};
 use super::expiry::pool_size;
 use super::{Settings, State, Tier};
 
@@ -28,6 +28,7 @@ pub fn grow(settings: &Settings, now: Duration, mut spare: u64, drafts: &mut [Dr
     }
 }
 
+/// Instances with state are woken first, since requests would pass them over for new ones.
 /// At the function's limit, colder instances with nothing to lose make way.
 fn fill_minimum(draft: &mut Draft, spare: &mut u64) {
     let function = draft.function;
@@ -41,11 +42,13 @@ fn fill_minimum(draft: &mut Draft, spare: &mut u64) {
         member.state > Some(State::Warm) && !member.instance.has_state
     };
     let yielding: Vec<usize> = (0..draft.members.len()).rev().filter(can_yield).collect();
+    let can_wake = |it: &&Member| it.state == Some(State::Deduplicated) && it.instance.has_state;
+    let sleepers = draft.members.iter().filter(can_wake).count();
     let staying = draft.instances() - yielding.len();
-    let places = function.max_instances.saturating_sub(staying);
+    let places = function.max_instances.saturating_sub(staying) + sleepers;
     draft.added_warm = afford(draft, missing.min(places), spare);
-    if draft.added_warm > 0 {
-        let excess = draft.instances().saturating_sub(function.max_instances);
+    if draft.added_warm > sleepers {
+        let excess = (draft.instances() - sleepers).saturating_sub(function.max_instances);
         for &place in yielding.iter().take(excess) {
             draft.apply(Cut::Drop(place));
         }

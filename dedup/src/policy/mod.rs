@@ -23,7 +23,7 @@
 //!     }],
 //!     ..Function::default()
 //! };
-//! let host = Host { now: unused_for, used: 9 << 20, wanted: 0 };
+//! let host = Host { now: unused_for, used: 9 << 20, ..Host::default() };
 //! let actions = plan(&Settings::default(), &host, &[function]);
 //! assert_eq!(actions, [Action { function: 0, step: Step::Deduplicate(7) }]);
 //! ```

@@ -140,6 +140,10 @@ pub struct Host {
     pub used: u64,
     /// Bytes that waiting requests need.
     pub wanted: u64,
+    /// Of those, what the request whose turn it is needs.
+    pub wanted_first: u64,
+    /// Whether memory is being freed, which takes more of it for a moment.
+    pub is_freeing: bool,
 }
 
 /// A step for one function.
@@ -160,7 +164,7 @@ pub enum Step {
     Drop(u64),
     /// Load one more VM into the pool.
     AddPooled,
-    /// Start one more instance.
+    /// Wake a deduplicated instance that has state; failing that, start one more.
     AddWarm,
     /// Free the merged file. After the steps before this one, no VM maps it.
     ReleaseMerged,

@@ -93,16 +93,11 @@ pub fn relieve(settings: &Settings, host: &Host, headroom: u64, drafts: &mut [Dr
     let freeable = (rungs.iter()).fold(0u64, |sum, rung| sum.saturating_add(rung.loss.bytes_freed));
     // When not all that wait can be let in, emptying the host for them gains little: they
     // will be let in as running requests end. So make room for one, if that can be done.
-    let largest = (drafts
-        .iter()
-        .map(|draft| draft.function.costs.running_bytes))
-    .max();
-    let one_request = host.wanted.min(largest.unwrap_or(0));
-    let is_stuck = drafts.iter().all(|draft| draft.busy == 0);
+    let can_admit_first = host.wanted_first > 0 && short_of(host.wanted_first) <= freeable;
     let (needed, hoped_for) = if short_of(host.wanted) <= freeable {
         (host.wanted, host.wanted.saturating_add(headroom))
-    } else if short_of(one_request) <= freeable || is_stuck {
-        (one_request, one_request)
+    } else if can_admit_first {
+        (host.wanted_first, host.wanted_first)
     } else {
         (0, 0)
     };
@@ -111,7 +106,11 @@ pub fn relieve(settings: &Settings, host: &Host, headroom: u64, drafts: &mut [Dr
     for rung in rungs {
         let room = match rung.loss.harm {
             Harm::Slight => hoped_for,
-            _ => needed,
+            Harm::Soon | Harm::MissesTarget => needed,
+            // Work under way counts twice: as reserved, and as the daemon's own memory. So
+            // these go only for a request that surely needs them to.
+            _ if can_admit_first && !host.is_freeing => host.wanted_first,
+            Harm::LosesState | Harm::BreaksMinimum => return,
         };
         for &cut in &cuts[rung.cuts] {
             if freed >= short_of(room) {

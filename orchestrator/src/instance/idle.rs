@@ -18,9 +18,7 @@ const WORTH_A_SCRUB_BYTES: u64 = 16 << 20;
 /// An instance whose state has been read. Its VMM waits, in case a request comes.
 pub struct Frozen {
     warm: Warm,
-    private_bytes: u64,
-    /// For the copy of its pages.
-    _borrowed: Arc<Charge>,
+    room: RoomToFreeze,
 }
 
 /// An instance with no VMM.
@@ -29,10 +27,40 @@ pub struct Deduplicated {
     snapshot: InstanceSnapshot,
 }
 
+/// The memory that a deduplication takes for a moment.
+pub struct RoomToFreeze {
+    private_bytes: u64,
+    scrubbed_bytes: u64,
+    _borrowed: Arc<Charge>,
+}
+
 impl Warm {
+    /// `None` if the budget has none, even without a scrub.
+    pub async fn room_to_freeze(&mut self) -> Option<RoomToFreeze> {
+        let private_bytes = self.guest.private_bytes().await;
+        let held = self.guest.machine.held_bytes().unwrap_or(u64::MAX);
+        let unused = self.charge.bytes().saturating_sub(held);
+        let function = self.identity.snapshot.as_ref()?;
+        let with_scrub_of = |scrubbed_bytes: u64| {
+            // The scrub's pages, and a copy of all; and its function's, if they must be decoded.
+            let needed = self.saving_bytes(private_bytes + scrubbed_bytes)
+                + scrubbed_bytes
+                + function.diff_bytes();
+            let ledger = &self.identity.deployment.workshop.ledger;
+            Some(RoomToFreeze {
+                _borrowed: ledger.borrow(needed.saturating_sub(unused))?,
+                private_bytes,
+                scrubbed_bytes,
+            })
+        };
+        let scrub = Some(private_bytes).filter(|&bytes| bytes >= WORTH_A_SCRUB_BYTES);
+        scrub.and_then(with_scrub_of).or_else(|| with_scrub_of(0))
+    }
+
     /// Stops the guest. The future makes its patches, until it is dropped.
     pub async fn freeze(
         mut self,
+        room: RoomToFreeze,
     ) -> Result<(Frozen, impl Future<Output = Result<InstanceSnapshot>>)> {
         let function = self
             .identity
@@ -40,26 +68,9 @@ impl Warm {
             .clone()
             .context("there is no snapshot")?;
         self.identity.row.set_activity(Activity::Deduplicating);
-        let private_bytes = self.guest.private_bytes().await;
-        let scrubbed = if private_bytes >= WORTH_A_SCRUB_BYTES {
-            private_bytes
-        } else {
-            0
-        };
-        // The scrub's pages, and a copy of all; and its function's, if they must be decoded.
-        let needed = self.saving_bytes(private_bytes + scrubbed) + scrubbed + function.diff_bytes();
-        let held = self.guest.machine.held_bytes().unwrap_or(u64::MAX);
-        let unused = self.charge.bytes().saturating_sub(held);
-        let borrowed = (self.identity.deployment.workshop.ledger)
-            .borrow(needed.saturating_sub(unused))
-            .context("the memory budget has no room to deduplicate it")?;
-        self.guest.scrub(scrubbed)?;
+        self.guest.scrub(room.scrubbed_bytes)?;
         let saved = self.save().await?;
-        let frozen = Frozen {
-            warm: self,
-            private_bytes,
-            _borrowed: borrowed,
-        };
+        let frozen = Frozen { warm: self, room };
         Ok((frozen, InstanceSnapshot::encode(function, saved)))
     }
 
@@ -103,7 +114,7 @@ impl Frozen {
             row.gauge = None;
             row.info.state = InstanceState::Deduplicated;
             row.info.activity = Activity::Ready;
-            row.info.private_bytes = self.private_bytes;
+            row.info.private_bytes = self.room.private_bytes;
             row.info.stored_bytes = snapshot.stored_bytes();
         });
         (Deduplicated { identity, snapshot }, guest)
@@ -115,7 +126,11 @@ impl Deduplicated {
         self.snapshot.stored_bytes()
     }
 
-    /// `charge` must cover a running guest.
+    pub fn waking_bytes(&self) -> u64 {
+        self.snapshot.loading_bytes()
+    }
+
+    /// `charge` must cover [`Self::waking_bytes`].
     pub async fn wake(self, charge: Arc<Charge>) -> Result<Warm> {
         let Self { identity, snapshot } = self;
         identity.row.set_activity(Activity::Waking);

@@ -31,7 +31,7 @@ pub struct Answered {
 }
 
 impl Warm {
-    /// Starts a new instance. `charge` must cover a running guest.
+    /// Starts a new instance. `charge` grows to what that needs.
     pub async fn start(
         deployment: &Arc<Deployment>,
         roster: &Roster,
@@ -42,6 +42,7 @@ impl Warm {
         let snapshot = match source {
             Source::Snapshot(snapshot) => snapshot,
             Source::Code { blueprint, .. } => {
+                charge.grow_to(deployment.running_bytes()).await?;
                 let (launcher, log) = (&deployment.workshop.launcher, &deployment.log);
                 let booted = launcher
                     .boot(&id, &deployment.function, &blueprint, log)
@@ -50,6 +51,11 @@ impl Warm {
                 return Ok((Self::new(identity, booted.guest, charge), Start::Boot));
             }
         };
+        // One that has just made the source holds what those behind it wait for.
+        match charge.bytes() {
+            0 => charge.grow_to(snapshot.loading_bytes(0)).await?,
+            _ => charge.grow_first_to(snapshot.loading_bytes(0)).await?,
+        }
         let vm = match snapshot.load(&id).await {
             // Asking for the source again rebuilds it. What was just built is not tried twice.
             Err(error) if snapshot.is_damaged() && recovery != Some(Start::Boot) => {
@@ -79,6 +85,7 @@ impl Warm {
         machine: Box<dyn Machine>,
         charge: Arc<Charge>,
     ) -> Result<Self> {
+        charge.shrink_to(identity.deployment.running_bytes());
         let log = identity.deployment.log.writer(&identity.id);
         let guest = Guest::resume(machine, log).await?;
         Ok(Self::new(identity, guest, charge))
@@ -108,7 +115,8 @@ impl Warm {
 
     /// Gives back what it reserved and did not use, unless its code may run on and use it.
     pub fn rest(&mut self) {
-        if !self.identity.has_state()
+        if self.identity.isolation.rewinds()
+            && !self.identity.has_state()
             && let Some(held) = self.guest.machine.held_bytes()
         {
             self.charge.settle_at(held);

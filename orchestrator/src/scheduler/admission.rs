@@ -126,6 +126,12 @@ impl<J: Job> Admission<J> {
         None
     }
 
+    /// Takes requests from the head of the queue.
+    pub fn dequeue_while(&mut self, is_chosen: impl Fn(&J) -> bool) -> Vec<J> {
+        let count = self.queue.iter().take_while(|job| is_chosen(job)).count();
+        self.queue.drain(..count).collect()
+    }
+
     /// Updates a free slot. False if it has been given a request.
     pub fn mark(&mut self, id: SlotId, readiness: Readiness) -> bool {
         let slot = self.free.iter_mut().find(|slot| slot.id == id);

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::budget::Ledger;
+use crate::budget::{Charge, Ledger, NoRoom};
 use crate::config::Config;
 use crate::deployment::Deployment;
 use crate::instance::{Answer, Fork, Request, Warm};
@@ -36,6 +36,7 @@ pub struct Throttled;
 
 struct Job {
     request: Request,
+    arrived: Instant,
     reply: oneshot::Sender<Result<Answer>>,
 }
 
@@ -56,6 +57,8 @@ enum Order {
     Run(Job),
     Deduplicate(Option<oneshot::Sender<()>>),
     End,
+    /// With no request waiting.
+    Wake(Arc<Charge>),
     /// Take the state of the instance with this id.
     Fork(String, ForkReply),
     /// A new slot's instance, which no request waits for. The reply is its id.
@@ -123,7 +126,12 @@ impl Pool {
     /// A request that has started runs to its end even if this future is dropped.
     pub async fn invoke(self: &Arc<Self>, request: Request) -> Result<Answer> {
         let (reply, answer) = oneshot::channel();
-        self.submit(Job { request, reply })?;
+        let arrived = Instant::now();
+        self.submit(Job {
+            request,
+            arrived,
+            reply,
+        })?;
         answer.await.context("the daemon dropped the request")?
     }
 
@@ -268,6 +276,15 @@ impl Pool {
 
     fn count_start(&self, start: Start, took: Duration) {
         self.slots.lock().history.count_start(start, took);
+    }
+
+    /// Refuses the queued requests that have by now waited as long as one may for memory.
+    fn refuse_overdue(&self) {
+        let is_overdue = |job: &Job| job.arrived.elapsed() >= self.ledger().patience;
+        let overdue = self.slots.lock().admission.dequeue_while(is_overdue);
+        for job in overdue {
+            let _ = job.reply.send(Err(NoRoom::Now.into()));
+        }
     }
 
     fn release(&self, id: SlotId, last_caller: Option<String>) {

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use fcfaas_dedup::policy::{Instance, State};
 
-use super::Pool;
+use super::admission::Readiness;
+use super::{Order, Pool};
 use crate::budget::Charge;
 use crate::deployment::Source;
 use crate::instance::{Pooled, Warm};
@@ -52,8 +53,8 @@ impl Spares {
 }
 
 impl Pool {
-    /// A pooled VM if there is one, or else a start on demand; and when that start began.
-    pub(super) async fn new_instance(&self) -> Result<(Warm, Start, Instant)> {
+    /// A pooled VM if there is one, or else a start on demand.
+    pub(super) async fn new_instance(&self) -> Result<(Warm, Start)> {
         self.count_need();
         let spare = self.spares.lock().take();
         if let Some(spare) = spare {
@@ -61,19 +62,12 @@ impl Pool {
                 .charge
                 .grow_to(self.deployment.running_bytes())
                 .await?;
-            let began = Instant::now();
             match spare.resume().await {
-                Ok(warm) => return Ok((warm, Start::Pooled, began)),
+                Ok(warm) => return Ok((warm, Start::Pooled)),
                 Err(error) => self.warn("dropping a pooled VM", &error),
             }
         }
-        let charge = self
-            .ledger()
-            .reserve(self.deployment.running_bytes())
-            .await?;
-        let began = Instant::now();
-        let (warm, start) = Warm::start(&self.deployment, &self.roster, charge).await?;
-        Ok((warm, start, began))
+        Warm::start(&self.deployment, &self.roster, self.ledger().open()).await
     }
 
     pub(super) fn add_spare(self: &Arc<Self>) {
@@ -98,9 +92,15 @@ impl Pool {
                 bail!("there is no snapshot");
             };
             snapshot.merge().await;
-            Pooled::load(&self.deployment, snapshot, &self.roster, charge).await
+            if !snapshot.is_merged() {
+                // It would hold the function's diff privately. The policy will ask again.
+                return Ok(None);
+            }
+            let pooled = Pooled::load(&self.deployment, snapshot, &self.roster, charge);
+            pooled.await.map(Some)
         };
-        let mut loaded = load.await.map_err(|error| self.back_off(&error)).ok();
+        let loaded = load.await.map_err(|error| self.back_off(&error));
+        let mut loaded = loaded.ok().flatten();
         {
             let mut spares = self.spares.lock();
             match spares.vms.iter_mut().find(|spare| spare.number == number) {
@@ -133,6 +133,9 @@ impl Pool {
         let (Some(charge), pool) = (self.room_for_a_spare(), self.clone()) else {
             return;
         };
+        if let Some(id) = self.sleeper_with_state() {
+            return self.order(id, Readiness::Settling, Order::Wake(charge));
+        }
         let start = async move {
             let started = async {
                 let (warm, _) = Warm::start(&pool.deployment, &pool.roster, charge).await?;
@@ -149,7 +152,11 @@ impl Pool {
         if self.is_retired() || failed.is_some_and(|failed| failed.elapsed() < BACK_OFF) {
             return None;
         }
-        self.ledger().reserve_spare(self.deployment.running_bytes())
+        let bytes = match self.deployment.snapshot() {
+            Some(snapshot) => snapshot.loading_bytes(0),
+            None => self.deployment.running_bytes(),
+        };
+        self.ledger().reserve_spare(bytes)
     }
 
     fn back_off(&self, error: &anyhow::Error) {

@@ -22,17 +22,18 @@ pub(super) struct Resident {
     charge: Weak<Charge>,
     stored_bytes: u64,
     has_state: bool,
-    can_deduplicate: bool,
+    /// `None` if it never can be.
+    deduplicable_from: Option<Instant>,
 }
 
 impl Resident {
-    pub fn warm(warm: &Warm, last_used: Instant) -> Self {
+    pub fn warm(warm: &Warm, last_used: Instant, deduplicable_from: Instant) -> Self {
         Self {
             id: warm.identity.id.clone(),
             charge: Arc::downgrade(&warm.charge),
             stored_bytes: 0,
             has_state: warm.identity.has_state(),
-            can_deduplicate: warm.identity.can_deduplicate(),
+            deduplicable_from: (warm.identity.can_deduplicate()).then_some(deduplicable_from),
             last_used,
         }
     }
@@ -43,7 +44,7 @@ impl Resident {
             charge: Weak::new(),
             stored_bytes: idle.stored_bytes(),
             has_state: idle.identity.has_state(),
-            can_deduplicate: true,
+            deduplicable_from: None,
             last_used,
         }
     }
@@ -126,7 +127,8 @@ impl Pool {
                 },
                 unused_for: resident.map_or(Duration::ZERO, |it| it.last_used.elapsed()),
                 has_state: resident.is_some_and(|it| it.has_state),
-                can_deduplicate: resident.is_some_and(|it| it.can_deduplicate),
+                can_deduplicate: (resident.and_then(|it| it.deduplicable_from))
+                    .is_some_and(|from| from <= Instant::now()),
                 id,
                 state,
             }
@@ -140,8 +142,11 @@ impl Pool {
                 State::Busy => {}
             }
         }
+        // Without room for a merge, a busy function holds its code image alone.
+        let releasable = snapshot.as_ref().map(|it| it.releasable_bytes());
+        let releasable = releasable.filter(|&bytes| bytes > 0);
         if let Some(snapshot) = &snapshot {
-            history.costs.merged_bytes = snapshot.merged_bytes() + snapshot.code_bytes();
+            history.costs.merged_bytes = releasable.unwrap_or_else(|| snapshot.busy_bytes());
             history.costs.patches_bytes = snapshot.patch_bytes();
         }
         let loaded = snapshot.as_ref().map(|snapshot| &snapshot.loaded);
@@ -158,7 +163,7 @@ impl Pool {
                 ..history.costs()
             },
             tier: match &snapshot {
-                Some(snapshot) if snapshot.is_merged() => Tier::Merged,
+                Some(_) if releasable.is_some() => Tier::Merged,
                 Some(_) => Tier::Patches,
                 None => Tier::Disk,
             },
@@ -182,12 +187,25 @@ impl Pool {
             Step::AddPooled => self.add_spare(),
             Step::AddWarm => self.add_warm(),
             Step::ReleaseMerged => self.deduplicate_snapshot().await,
+            // A request has come since the survey, and kept an instance.
+            Step::Unload if self.slots.lock().admission.in_flight() > 0 => {}
             Step::Unload => self.deployment.unload().await,
         }
     }
 
-    /// Orders a free slot to give up its VM.
-    fn order(&self, id: SlotId, meanwhile: Readiness, order: Order) {
+    /// The deduplicated instance with state that was used last.
+    pub(super) fn sleeper_with_state(&self) -> Option<SlotId> {
+        let slots = self.slots.lock();
+        let is_asleep = |id| slots.admission.readiness(id) <= Some(Readiness::Deduplicating);
+        let free = slots.admission.free_slots().filter(|&id| is_asleep(id));
+        free.filter_map(|id| Some((id, slots.entries.get(&id)?.resident.as_ref()?)))
+            .filter(|(_, resident)| resident.has_state)
+            .max_by_key(|(_, resident)| resident.last_used)
+            .map(|(id, _)| id)
+    }
+
+    /// Orders a slot to give up its VM or to get one, if it is still free.
+    pub(super) fn order(&self, id: SlotId, meanwhile: Readiness, order: Order) {
         let mut slots = self.slots.lock();
         if !slots.admission.mark(id, meanwhile) {
             return;

@@ -11,12 +11,15 @@ use tokio::sync::{mpsc, oneshot};
 use super::admission::{Readiness, SlotId};
 use super::survey::Resident;
 use super::{ForkReply, Job, Order, Pool};
-use crate::budget::NoRoom;
+use crate::budget::{Charge, NoRoom};
 use crate::instance::{Deduplicated, Request, Warm};
+use crate::launcher::Rejected;
 use crate::start::Start;
 
 /// How long an unused instance keeps its reservation, so that a run of requests makes one.
 const REST: Duration = Duration::from_millis(20);
+/// After the budget had no room for a deduplication, how long until the next is tried.
+const BACK_OFF: Duration = Duration::from_secs(5);
 
 pub struct Worker {
     pool: Arc<Pool>,
@@ -25,6 +28,7 @@ pub struct Worker {
     /// Orders that came during a deduplication.
     backlog: VecDeque<Order>,
     last_used: Instant,
+    deduplicable_from: Instant,
     is_rested: bool,
 }
 
@@ -53,6 +57,7 @@ impl Worker {
             orders,
             backlog: VecDeque::new(),
             last_used: Instant::now(),
+            deduplicable_from: Instant::now(),
             is_rested: false,
         }
     }
@@ -82,6 +87,13 @@ impl Worker {
             // A request that has been assigned meanwhile wins.
             Order::End if !self.pool.mark(self.slot, Readiness::Deduplicated, None) => occupant,
             Order::End => end(occupant).await,
+            Order::Wake(charge) => {
+                let mut occupant = occupant;
+                match self.rouse(&mut occupant, charge).await {
+                    Ok(Some((warm, _))) => Occupant::Warm(warm),
+                    Ok(None) | Err(_) => occupant,
+                }
+            }
             Order::Adopt(starting, reply) => {
                 let started = starting.await;
                 self.last_used = Instant::now();
@@ -133,7 +145,10 @@ impl Worker {
     fn publish(&self, occupant: &Occupant) {
         let (readiness, resident) = match occupant {
             Occupant::None => return,
-            Occupant::Warm(warm) => (Readiness::Warm, Resident::warm(warm, self.last_used)),
+            Occupant::Warm(warm) => (
+                Readiness::Warm,
+                Resident::warm(warm, self.last_used, self.deduplicable_from),
+            ),
             Occupant::Deduplicated(idle) => (
                 Readiness::Deduplicated,
                 Resident::deduplicated(idle, self.last_used),
@@ -145,17 +160,24 @@ impl Worker {
         }
     }
 
-    async fn serve(&mut self, Job { request, reply }: Job, mut occupant: Occupant) -> Occupant {
+    async fn serve(&mut self, job: Job, mut occupant: Occupant) -> Occupant {
+        let (Job { request, reply, .. }, began) = (job, Instant::now());
         let outcome = match self.instance_for(&request, &mut occupant).await {
-            Ok((warm, start, began)) => {
+            Ok((warm, start)) => {
+                let waited = warm.charge.take_waited();
                 let outcome = warm.invoke(&request, start).await;
                 outcome.inspect(|(answer, _)| {
-                    let took = began.elapsed().saturating_sub(answer.duration);
+                    let took = began
+                        .elapsed()
+                        .saturating_sub(answer.duration.saturating_add(waited));
                     self.pool.count_start(start, took);
                 })
             }
             Err(error) => Err(error),
         };
+        if (outcome.as_ref()).is_err_and(|error| error.downcast_ref() == Some(&NoRoom::Now)) {
+            self.pool.refuse_overdue();
+        }
         self.last_used = Instant::now();
         // Before the reply, so that a caller's next request finds this slot free.
         self.pool.release(self.slot, request.tenant);
@@ -187,16 +209,16 @@ impl Worker {
         }
     }
 
-    /// The occupant, made fit for `request`; failing that, a new instance. Gives also when
-    /// its start began. An occupant for which there is no room stays where it is.
+    /// The occupant, made fit for `request`; failing that, a new instance.
+    /// An occupant for which there is no room stays where it is.
     async fn instance_for(
         &mut self,
         request: &Request,
         occupant: &mut Occupant,
-    ) -> Result<(Warm, Start, Instant)> {
-        if let Some((warm, start, began)) = self.rouse(occupant).await? {
+    ) -> Result<(Warm, Start)> {
+        if let Some((warm, start)) = self.rouse(occupant, self.pool.ledger().open()).await? {
             match warm.clear_for(request).await {
-                Ok(warm) => return Ok((warm, start, began)),
+                Ok(warm) => return Ok((warm, start)),
                 Err(error) => drop(self.lose(&format!("{error:#}"))),
             }
         }
@@ -204,22 +226,23 @@ impl Worker {
     }
 
     /// Takes the occupant, running and with room to run. `None` if there is none, or no longer.
+    /// `spare` becomes the charge of one that has none.
     async fn rouse(
         &mut self,
         occupant: &mut Occupant,
-    ) -> Result<Option<(Warm, Start, Instant)>, NoRoom> {
-        let charge = match occupant {
+        spare: Arc<Charge>,
+    ) -> Result<Option<(Warm, Start)>, NoRoom> {
+        let (charge, needed) = match occupant {
             Occupant::None => return Ok(None),
-            Occupant::Warm(warm) => warm.charge.clone(),
-            Occupant::Deduplicated(_) => self.pool.ledger().open(),
+            Occupant::Warm(warm) => (warm.charge.clone(), self.pool.deployment.running_bytes()),
+            Occupant::Deduplicated(idle) => (spare, idle.waking_bytes()),
         };
-        charge.grow_to(self.pool.deployment.running_bytes()).await?;
-        let began = Instant::now();
+        charge.grow_to(needed).await?;
         Ok(match std::mem::replace(occupant, Occupant::None) {
             Occupant::None => None,
-            Occupant::Warm(warm) => Some((warm, Start::Warm, began)),
+            Occupant::Warm(warm) => Some((warm, Start::Warm)),
             Occupant::Deduplicated(idle) => match idle.wake(charge).await {
-                Ok(warm) => Some((warm, Start::Wake, began)),
+                Ok(warm) => Some((warm, Start::Wake)),
                 Err(error) => {
                     self.lose(&format!("{error:#}"));
                     None
@@ -235,7 +258,7 @@ impl Worker {
         reply: Option<oneshot::Sender<()>>,
     ) -> Occupant {
         let tell = || reply.map(|reply| reply.send(()));
-        let warm = match occupant {
+        let mut warm = match occupant {
             Occupant::Warm(warm) if self.pool.mark(self.slot, Readiness::Deduplicating, None) => {
                 warm
             }
@@ -246,10 +269,21 @@ impl Worker {
             // A request that has been assigned meanwhile wins.
             other => return other,
         };
+        let Some(room) = warm.room_to_freeze().await else {
+            self.deduplicable_from = Instant::now() + BACK_OFF;
+            warm.charge.stay();
+            return Occupant::Warm(warm);
+        };
         warm.charge.leave();
+        // With state it keeps its whole reservation, so its requests could starve the waiters.
+        let must_finish = warm.identity.has_state() && self.pool.ledger().has_waiters();
         let outcome = async {
-            let (frozen, encoding) = warm.freeze().await?;
-            let Some(snapshot) = self.unless_a_request_comes(encoding).await else {
+            let (frozen, encoding) = warm.freeze(room).await?;
+            let snapshot = match must_finish {
+                true => Some(encoding.await),
+                false => self.unless_a_request_comes(encoding).await,
+            };
+            let Some(snapshot) = snapshot else {
                 return Ok(Occupant::Warm(frozen.thaw().await?));
             };
             let (idle, guest) = frozen.replace_with(snapshot?);
@@ -281,7 +315,7 @@ impl Worker {
 
     async fn fork(&mut self, instance: &str, mut occupant: Occupant, reply: ForkReply) -> Occupant {
         let fork = async {
-            let gone = || anyhow!("{instance} has ended");
+            let gone = || anyhow!(Rejected(anyhow!("{instance} has ended")));
             match &occupant {
                 Occupant::Warm(warm) if warm.identity.id == instance => {}
                 Occupant::Deduplicated(idle) if idle.identity.id == instance => {}
@@ -289,7 +323,8 @@ impl Worker {
             }
             // Out of the policy's reach meanwhile.
             self.pool.mark(self.slot, Readiness::Settling, None);
-            let (mut warm, ..) = self.rouse(&mut occupant).await?.ok_or_else(gone)?;
+            let roused = self.rouse(&mut occupant, self.pool.ledger().open()).await?;
+            let (mut warm, _) = roused.ok_or_else(gone)?;
             let room = match warm.room_to_fork().await {
                 Ok(room) => room,
                 Err(error) => {

@@ -11,7 +11,11 @@ use super::Workshop;
 use crate::host::Staged;
 use crate::launcher::read_code_image;
 
-pub(super) struct CodeDrive(Mutex<State>);
+pub(super) struct CodeDrive {
+    /// What it takes up while it is in memory.
+    pub bytes: u64,
+    state: Mutex<State>,
+}
 
 #[derive(Default)]
 struct State {
@@ -22,29 +26,33 @@ struct State {
 }
 
 impl CodeDrive {
-    pub fn staged(drive: Arc<Staged>) -> Self {
-        Self(Mutex::new(State {
-            in_use: Arc::downgrade(&drive),
-            kept: Some(drive),
-            stored: None,
-        }))
+    pub fn staged(drive: Arc<Staged>) -> Result<Self> {
+        Ok(Self {
+            bytes: drive.metadata()?.blocks() * 512,
+            state: Mutex::new(State {
+                in_use: Arc::downgrade(&drive),
+                kept: Some(drive),
+                stored: None,
+            }),
+        })
     }
 
-    pub fn stored(image: Lease) -> Self {
-        Self(Mutex::new(State {
+    pub fn stored(image: Lease, bytes: u64) -> Self {
+        let state = Mutex::new(State {
             stored: Some(image),
             ..State::default()
-        }))
+        });
+        Self { bytes, state }
     }
 
     /// The drive, if that takes no waiting.
     pub fn at_hand(&self) -> Option<Arc<Staged>> {
-        self.0.try_lock()?.kept.clone()
+        self.state.try_lock()?.kept.clone()
     }
 
     /// It blocks.
     pub fn get(&self, workshop: &Workshop) -> Result<Arc<Staged>> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         let drive = match state.in_use.upgrade() {
             Some(drive) => drive,
             None => {
@@ -61,19 +69,14 @@ impl CodeDrive {
     pub fn persist(&self, workshop: &Workshop) -> Result<Digest> {
         let image = read_code_image(&*self.get(workshop)?)?;
         let lease = workshop.store.put_cached_blob(&image)?;
-        Ok(self.0.lock().stored.insert(lease).digest())
+        Ok(self.state.lock().stored.insert(lease).digest())
     }
 
     /// Lets go of the drive, if it can be had again. It blocks.
     pub fn release(&self) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if state.stored.is_some() {
             state.kept = None;
         }
-    }
-
-    pub fn held_bytes(&self) -> u64 {
-        let image = self.at_hand().and_then(|drive| drive.metadata().ok());
-        image.map_or(0, |image| image.blocks() * 512)
     }
 }

@@ -96,7 +96,9 @@ impl FunctionSnapshot {
         let written = guest.private_bytes().await;
         // The guest's pages and their copy, each doubled by the scrub at worst; then the merge.
         let saving = 2 * (2 * written).min(blueprint.shape.ram_bytes());
-        charge.grow_to(saving + base.memory.written_bytes()).await?;
+        charge
+            .grow_first_to(saving + base.memory.written_bytes())
+            .await?;
         guest.scrub(written)?;
         let Saved {
             device_state,
@@ -116,7 +118,7 @@ impl FunctionSnapshot {
                 device_state: delta::encode(&device_state, &base.device_state),
                 image: Image::encode(&pages, &*base.memory, Some(&tenant.function_pages)),
                 initialised: Timestamp::now(),
-                code: CodeDrive::staged(blueprint.code),
+                code: CodeDrive::staged(blueprint.code)?,
                 shape: blueprint.shape,
                 root: blueprint.root,
                 learnt: Learnt::default(),
@@ -158,7 +160,30 @@ impl FunctionSnapshot {
 
     /// The memory that its code image takes up.
     pub fn code_bytes(&self) -> u64 {
-        self.code.held_bytes()
+        self.code.at_hand().map_or(0, |_| self.code.bytes)
+    }
+
+    /// What [`Self::deduplicate`] would free.
+    pub fn releasable_bytes(&self) -> u64 {
+        self.merged.get().map_or(0, |file| file.written_bytes()) + self.code_bytes()
+    }
+
+    /// What the same would be once the function is busy.
+    pub fn busy_bytes(&self) -> u64 {
+        self.merged_bytes() + self.code.bytes
+    }
+
+    /// What must be reserved while a VM is loaded with `changed_bytes` of its own pages.
+    pub fn loading_bytes(&self, changed_bytes: u64) -> u64 {
+        let code = self.code.bytes - self.code_bytes();
+        let diff = if self.is_merged() {
+            0
+        } else {
+            self.diff_bytes()
+        };
+        // Each is in the heap too for a moment, while the guest cannot yet use its RAM.
+        let passing = (2 * (changed_bytes + diff) + code).saturating_sub(self.shape.ram_bytes());
+        self.workshop.launcher.backend.running_bytes(self.shape) + code + passing
     }
 
     /// Whether it failed to decode, and must be rebuilt.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fcfaas_dedup::{Cataloged, Image, Parent, delta};
+use fcfaas_dedup::{Cataloged, Image, PAGE_SIZE, Parent, delta};
 use tokio_util::sync::CancellationToken;
 
 use super::{FunctionSnapshot, Paused};
@@ -42,6 +42,12 @@ impl InstanceSnapshot {
     /// Patches, index and device state.
     pub fn stored_bytes(&self) -> u64 {
         (size_of::<Self>() + self.image.stored_bytes() + self.device_state.capacity()) as u64
+    }
+
+    /// What must be reserved for [`Self::load`].
+    pub fn loading_bytes(&self) -> u64 {
+        let decoded = self.image.page_count() * PAGE_SIZE;
+        self.function.loading_bytes(decoded as u64)
     }
 
     pub async fn load(self, id: &str) -> Result<Paused> {

@@ -27,6 +27,7 @@ pub struct SnapshotRecord {
     base_id: Digest,
     /// The guest has it mounted, so it must come back byte for byte.
     code_image: Digest,
+    code_bytes: u64,
     /// A delta on the base's.
     device_state: Digest,
     manifest: Digest,
@@ -79,7 +80,7 @@ impl FunctionSnapshot {
             Ok(Arc::new(Self {
                 image: Image::from_parts(&manifest, &blocks, Some(&tenant.function_pages))?,
                 device_state: store.blob(record.device_state)?,
-                code: CodeDrive::stored(store.lease(record.code_image)),
+                code: CodeDrive::stored(store.lease(record.code_image), record.code_bytes),
                 loaded: record.loaded.clone(),
                 initialised: record.initialised,
                 learnt: Default::default(),
@@ -111,6 +112,7 @@ impl FunctionSnapshot {
             base_key: self.base.key.clone(),
             base_id: self.base.id,
             code_image: self.code.persist(&self.workshop)?,
+            code_bytes: self.code.bytes,
             device_state: device_state.digest(),
             manifest: manifest.digest(),
             blocks: blocks.iter().map(|block| block.digest()).collect(),

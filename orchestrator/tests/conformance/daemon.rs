@@ -259,6 +259,13 @@ impl Daemon {
         assert_eq!(self.function(name).unwrap()["isolation"], "rewind");
     }
 
+    /// Calls one of our routes, which must succeed.
+    #[track_caller]
+    pub fn post(&self, route: &str) {
+        let url = format!("{}/fcfaas/v1/{route}", self.endpoint);
+        Reply::of(self.http.post(url)).result();
+    }
+
     /// The budget's accounts.
     pub fn memory(&self) -> Value {
         let host = self.http.get(format!("{}/fcfaas/v1/host", self.endpoint));

@@ -1,6 +1,7 @@
 //! What the kernel shows of a daemon, whatever the daemon says of itself.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -82,6 +83,36 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn kill(pid: u32) {
     signal(pid, Signal::KILL);
     eventually("it has died", || !is_running(pid));
+}
+
+/// Flips a bit in each copy of `bytes` on a daemon's heap, and tells how many there were.
+pub fn corrupt(pid: u32, bytes: &[u8]) -> usize {
+    let path = format!("/proc/{pid}/mem");
+    let memory = fs::File::options()
+        .read(true)
+        .write(true)
+        .open(path)
+        .unwrap();
+    let mut copies = 0;
+    for line in fs::read_to_string(format!("/proc/{pid}/maps"))
+        .unwrap()
+        .lines()
+    {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let [span, "rw-p", _, _, "0", ..] = fields[..] else {
+            continue;
+        };
+        let (start, end) = span.split_once('-').unwrap();
+        let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).unwrap());
+        let mut contents = vec![0; (end - start).try_into().unwrap()];
+        // It may have been unmapped meanwhile.
+        let _ = memory.read_exact_at(&mut contents, start);
+        for offset in memchr::memmem::find_iter(&contents, bytes) {
+            let flipped = memory.write_all_at(&[bytes[0] ^ 1], start + offset as u64);
+            copies += usize::from(flipped.is_ok());
+        }
+    }
+    copies
 }
 
 pub fn seconds_now() -> f64 {

@@ -71,6 +71,7 @@ const VM_BACKENDS: &[Scenario] = scenarios![
     ahead::forks_share_a_cache_and_nothing_after_it,
     ahead::a_pool_follows_demand,
     memory::a_tenants_functions_share_pages_and_outlive_each_other,
+    memory::damage_in_memory_costs_a_clone_or_a_rebuild,
     memory::a_full_budget_deduplicates_then_queues_then_refuses,
     idle::ram_past_the_memory_hole_survives_a_wake,
     lifecycle::a_damaged_snapshot_is_rebuilt,

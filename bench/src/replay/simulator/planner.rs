@@ -62,6 +62,8 @@ impl Planner {
             now: host.now,
             used,
             wanted: host.waiting.iter().map(|it| host.needs(it)).sum(),
+            wanted_first: host.waiting.front().map_or(0, |it| host.needs(it)),
+            is_freeing: used < host.used,
         };
         policy::plan(&self.settings, &ledger, &self.functions)
     }

@@ -97,8 +97,24 @@ proptest! {
     fn waiting_requests_get_their_room_if_there_can_be_any(mut world in worlds()) {
         let (least, budget) = (least_used(world.clone()), world.settings.budget);
         world.step();
-        for room in [0, world.wanted] {
-            prop_assert!(least + room > budget || world.used() + room <= budget);
+        let room = world.wanted_first();
+        prop_assert!(room == 0 || least + room > budget || world.used() + room <= budget);
+    }
+
+    #[test]
+    fn state_is_lost_only_to_let_a_request_in(mut world in worlds(), is_freeing: bool) {
+        world.is_freeing = is_freeing;
+        (world.settings.keep_alive, world.settings.keep_dedup) = (Duration::MAX, Duration::MAX);
+        world.functions.iter_mut().for_each(|it| it.single_use = false);
+        let with_state = |world: &World| {
+            let instances = world.functions.iter().flat_map(|it| &it.instances);
+            instances.filter(|it| it.has_state).count()
+        };
+        let before = with_state(&world);
+        world.step();
+        if with_state(&world) < before {
+            prop_assert!(world.wanted > 0 && !is_freeing);
+            prop_assert!(world.used() + world.wanted_first() <= world.settings.budget);
         }
     }
 
@@ -149,7 +165,7 @@ proptest! {
             function.demand.need_instance(keep);
             (function.costs.running_bytes, function.costs.merged_bytes) = (bytes(huge[3]), bytes(huge[3]));
         }
-        let host = Host { now: keep, used: bytes(huge[4]), wanted: world.wanted };
+        let host = Host { now: keep, used: bytes(huge[4]), wanted: world.wanted, wanted_first: world.wanted_first(), is_freeing: false };
         let actions = plan(&settings, &host, &world.functions);
         prop_assert!(actions.iter().all(|it| it.function < world.functions.len()));
     }

@@ -31,6 +31,7 @@ struct World {
     settings: Settings,
     now: Duration,
     wanted: u64,
+    is_freeing: bool,
     functions: Vec<Function>,
     last_id: u64,
 }
@@ -50,6 +51,10 @@ fn count(function: &Function, state: State) -> usize {
         .iter()
         .filter(|it| it.state == state)
         .count()
+}
+
+fn sleeps_with_state(instance: &Instance) -> bool {
+    instance.state == State::Deduplicated && instance.has_state
 }
 
 impl World {
@@ -91,12 +96,18 @@ impl World {
         }
     }
 
+    fn wanted_first(&self) -> u64 {
+        self.wanted.min(COSTS.running_bytes)
+    }
+
     /// Plans once, and takes the steps.
     fn step(&mut self) -> Vec<Action> {
         let host = Host {
             now: self.now,
             used: self.used(),
             wanted: self.wanted,
+            wanted_first: self.wanted_first(),
+            is_freeing: self.is_freeing,
         };
         let actions = plan(&self.settings, &host, &self.functions);
         actions.iter().for_each(|&action| self.take(action));
@@ -138,6 +149,11 @@ impl World {
             Step::Unload => {
                 assert!(function.tier == Tier::Patches && function.instances.is_empty());
                 function.tier = Tier::Disk;
+            }
+            Step::AddWarm if function.instances.iter().any(sleeps_with_state) => {
+                let place = function.instances.iter().position(sleeps_with_state);
+                function.instances.remove(place.unwrap());
+                self.add(index, State::Warm).has_state = true;
             }
             Step::AddWarm | Step::AddPooled => {
                 assert!(function.instances.len() < function.max_instances);

@@ -115,8 +115,8 @@ fn pressure_takes_the_rarely_used_then_the_busy_then_state_then_the_minimum() {
     world.wait(seconds(30));
     (0..100).for_each(|_| world.call(2));
     let mut actions = Vec::new();
-    while world.used() > 0 {
-        world.settings.budget = world.used() - 1;
+    for _ in 0..20 {
+        (world.settings.budget, world.wanted) = (world.used(), 1);
         actions.extend(world.step().iter().map(|it| (it.function, it.step)));
     }
     let turn = |action| actions.iter().position(|it| *it == action).unwrap();
@@ -159,4 +159,13 @@ fn nothing_is_given_up_for_a_request_that_must_wait_for_another_anyway() {
     world.add(1, State::Warm);
     (world.settings.budget, world.wanted) = (500 * MIB, COSTS.running_bytes);
     assert_eq!(world.steps(), []);
+}
+
+#[test]
+fn a_minimum_is_filled_by_waking_an_instance_with_state_even_at_the_limit() {
+    let mut world = World::of(1);
+    world.add(0, State::Deduplicated).has_state = true;
+    let function = &mut world.functions[0];
+    (function.goal.min_warm, function.max_instances) = (1, 1);
+    assert_eq!(world.steps(), [AddWarm]);
 }
