@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::checksum::checksum;
-use crate::fingerprint::Fingerprint;
+use crate::fingerprint::{Fingerprint, MAX_PUBLISHED};
 use crate::table::{Place, Table};
 use crate::{Page, PageIndex, Parent};
 
@@ -21,13 +21,13 @@ pub struct Catalog {
 impl Catalog {
     /// Fingerprints `pages`, usually those of a function's snapshot.
     pub fn new<'a>(pages: impl IntoIterator<Item = (PageIndex, &'a Page)>) -> Self {
-        let mut table = Table::default();
+        let pages: Vec<_> = pages.into_iter().collect();
+        let mut table = Table::with_capacity(pages.len() * MAX_PUBLISHED);
         for (index, page) in pages {
             for feature in Fingerprint::of(page, checksum(page)).published() {
                 table.insert(feature, index.0);
             }
         }
-        table.renumber(Some);
         Self { table }
     }
 

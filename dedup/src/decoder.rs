@@ -4,12 +4,12 @@
 //! decompressed once into one small buffer. Then each page in turn gets the
 //! parent's pieces, its patch and its checksum while it is in the cache.
 
-use zstd::zstd_safe::DCtx;
-
-use crate::block::{self, BasePage};
+use crate::block::BasePage;
 use crate::checksum::{PagesChecksum, checksum};
+use crate::packing::Unpacker;
 use crate::patch::{MAX_STREAM_BYTES, PatchReader, STREAMS};
 use crate::recipe::{MAX_RECIPE_BYTES, RecipeReader, Source, Span};
+use crate::vector::prefetch;
 use crate::{Error, Image, PageIndex, Pages, Parent};
 
 const MISSING_BASE: Error = Error::Damaged("a recipe names a base page that is not there");
@@ -22,18 +22,18 @@ struct BaseCopy {
 }
 
 pub(crate) fn decode(image: &Image, parent: &dyn Parent) -> Result<Pages, Error> {
-    let mut context = DCtx::create();
+    let mut unpacker = Unpacker::default();
     let limit = |bytes_per_page: usize| bytes_per_page.saturating_mul(image.page_count.max(1));
 
     let mut recipes = Vec::new();
-    (image.recipes).decompress(limit(MAX_RECIPE_BYTES), &mut context, &mut recipes)?;
+    (image.recipes).decompress(limit(MAX_RECIPE_BYTES), &mut unpacker.context, &mut recipes)?;
     let (indexes, base_copies) = survey(&recipes, image.page_count)?;
     let mut pages = Pages::try_zeroed(indexes)?;
-    copy_from_bases(image, base_copies, &mut context, &mut pages)?;
+    copy_from_bases(image, base_copies, &mut unpacker, &mut pages)?;
 
     let mut patches: [Vec<u8>; STREAMS] = Default::default();
     for (frame, stream) in image.patches.iter().zip(&mut patches) {
-        frame.decompress(limit(MAX_STREAM_BYTES), &mut context, stream)?;
+        frame.decompress(limit(MAX_STREAM_BYTES), &mut unpacker.context, stream)?;
     }
     if complete(&recipes, PatchReader::new(&patches), parent, &mut pages)? != image.checksum {
         return Err(Error::Checksum);
@@ -66,7 +66,7 @@ fn survey(recipes: &[u8], page_count: usize) -> Result<(Vec<PageIndex>, Vec<Base
 fn copy_from_bases(
     image: &Image,
     mut copies: Vec<BaseCopy>,
-    context: &mut DCtx,
+    unpacker: &mut Unpacker,
     pages: &mut Pages,
 ) -> Result<(), Error> {
     copies.sort_unstable_by_key(|copy| copy.base);
@@ -76,7 +76,7 @@ fn copy_from_bases(
             .blocks
             .get(copies[0].base.block())
             .ok_or(MISSING_BASE)?;
-        let bases = block::unpack(block.frame(), context, &mut buffer)?;
+        let bases = unpacker.unpack(block.packed(), &mut buffer)?;
         for copy in copies {
             let base = bases.get(copy.base.slot()).ok_or(MISSING_BASE)?;
             copy.span
@@ -95,7 +95,11 @@ fn complete(
 ) -> Result<u64, Error> {
     let mut recipes = RecipeReader::new(recipes);
     let mut pages_checksum = PagesChecksum::default();
-    for page in pages.contents_mut() {
+    let mut rest = pages.contents_mut();
+    while let Some(page) = rest.split_off_first_mut() {
+        if let Some(next) = rest.first() {
+            prefetch(next);
+        }
         let (index, patched) = recipes.next(|piece| {
             if let Source::Parent(source) = piece.source {
                 piece.span.copy(parent.page(source), page);
@@ -115,7 +119,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::sample::Index;
     use proptest::test_runner::RngSeed;
-    use zstd::zstd_safe::CCtx;
+    use zstd::zstd_safe::{CCtx, DCtx};
 
     use super::*;
     use crate::Zeros;

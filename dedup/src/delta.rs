@@ -13,8 +13,6 @@ use crate::{Error, frame};
 const VERSION: u8 = 1;
 /// The fastest levels index too little of the reference.
 const LEVEL: i32 = 6;
-/// A zstd block takes at least 4 bytes and gives at most 128 KiB.
-const MAX_EXPANSION: usize = 32 * 1024;
 
 /// Encodes `bytes` as a patch against `reference`.
 pub fn encode(bytes: &[u8], reference: &[u8]) -> Vec<u8> {
@@ -40,12 +38,11 @@ pub fn decode(delta: &[u8], reference: &[u8]) -> Result<Vec<u8>, Error> {
         other => return Err(Error::Version(other)),
     }
     let expected = reader.word()?;
-    let limit = delta.len().saturating_mul(MAX_EXPANSION);
     let mut bytes = Vec::new();
     frame::decompress(
         reader.rest(),
         reference,
-        limit,
+        usize::MAX,
         &mut DCtx::create(),
         &mut bytes,
     )?;

@@ -1,9 +1,11 @@
 //! Turning pages into recipes, patches and base pages.
-
-use std::cmp::Reverse;
+//!
+//! A first pass looks each page up in the registry, and so learns which blocks
+//! enough pages want. The second encodes, from those blocks alone.
 
 use zstd::zstd_safe::CCtx;
 
+use crate::candidates::{Candidate, Candidates, Known};
 use crate::checksum::{PagesChecksum, checksum};
 use crate::fingerprint::{Feature, Fingerprint};
 use crate::frame::{Effort, Frame};
@@ -11,13 +13,17 @@ use crate::pages::ZERO_PAGE;
 use crate::patch::PatchWriter;
 use crate::plan::Plan;
 use crate::recipe::{Piece, RecipeWriter, Source, Span};
-use crate::shelf::{Shelf, Shelved};
+use crate::shelf::Shelf;
 use crate::{Image, Page, PageIndex, Pages, Parent, Registry};
 
 /// The most similar pages that one page is compared with, which bounds its time.
 const MAX_CANDIDATES: usize = 4;
+/// How many of its best candidates a page asks for: shifted data straddles two.
+const VOTES_PER_PAGE: usize = 2;
 /// The bytes that a piece must save to be worth holding and decompressing another block.
 const BLOCK_TOLL: u32 = 128;
+/// A shift by a whole page.
+const PAGE_SHIFT: i16 = 4096;
 /// The pages between two looks at whether the work is still wanted.
 const PAGES_PER_POLL: usize = 16;
 
@@ -34,18 +40,22 @@ pub(crate) fn encode(
         patches: PatchWriter::new(),
         own_base_pages: 0,
     };
-    let mut page_count = 0;
+    let goes_on =
+        |position: usize| (!position.is_multiple_of(PAGES_PER_POLL) || !cancelled()).then_some(());
     let mut pages_checksum = PagesChecksum::default();
+    let mut changed = Vec::new();
     for (position, (index, page)) in pages.iter().enumerate() {
-        if position % PAGES_PER_POLL == 0 && cancelled() {
-            return None;
-        }
+        goes_on(position)?;
         if page != parent.page(index) {
-            let page_checksum = checksum(page);
-            encoder.add(index, page, page_checksum);
-            pages_checksum.add(index, page_checksum);
-            page_count += 1;
+            let surveyed = encoder.survey(index, page);
+            pages_checksum.add(index, surveyed.checksum);
+            changed.push(surveyed);
         }
+    }
+    let page_count = changed.len();
+    for (position, surveyed) in changed.into_iter().enumerate() {
+        goes_on(position)?;
+        encoder.add(surveyed);
     }
     // Where base pages are most of an image, they set its speed. Elsewhere,
     // patches have saved the time that it takes to make them smaller.
@@ -66,19 +76,20 @@ pub(crate) fn encode(
     })
 }
 
-/// A page that the one being encoded might be copied from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Known {
-    Parent(PageIndex),
-    Base(Shelved),
+/// What the first pass learnt of a page.
+struct Surveyed<'a> {
+    index: PageIndex,
+    page: &'a Page,
+    checksum: u64,
+    likeness: Likeness,
 }
 
-/// A known page, lined up with the one being encoded.
-#[derive(Clone, Copy)]
-struct Candidate {
-    page: Known,
-    shift: i16,
-    shared_features: u8,
+/// What the registry has that is like a page.
+enum Likeness {
+    Unknown,
+    /// It has the same checksum.
+    Twin(Known),
+    Similar(Box<Fingerprint>, Candidates),
 }
 
 struct Encoder<'a> {
@@ -90,18 +101,65 @@ struct Encoder<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    fn add(&mut self, index: PageIndex, page: &'a Page, checksum: u64) {
+    fn survey(&mut self, index: PageIndex, page: &'a Page) -> Surveyed<'a> {
+        let checksum = checksum(page);
+        let likeness = if !self.shelf.has_shared() || *page == ZERO_PAGE {
+            Likeness::Unknown
+        } else if let Some((twin, _)) = self.shelf.find_shared(Feature::whole_page(checksum).key) {
+            self.shelf.want(twin);
+            Likeness::Twin(Known::Base(twin))
+        } else {
+            let fingerprint = Fingerprint::of(page, checksum);
+            let mut candidates = self.shared_candidates(&fingerprint);
+            for candidate in candidates.ranked().iter().take(VOTES_PER_PAGE) {
+                if let Known::Base(base) = candidate.page {
+                    self.shelf.want(base);
+                }
+            }
+            Likeness::Similar(Box::new(fingerprint), candidates)
+        };
+        Surveyed {
+            index,
+            page,
+            checksum,
+            likeness,
+        }
+    }
+
+    fn add(
+        &mut self,
+        Surveyed {
+            index,
+            page,
+            checksum,
+            likeness,
+        }: Surveyed<'a>,
+    ) {
         if *page == ZERO_PAGE {
             return self.recipes.push(index, &[], false);
         }
-        if let Some(equal) = self.find_equal(page, checksum) {
+        let twin = if let Likeness::Twin(twin) = likeness {
+            Some(twin)
+        } else {
+            None
+        };
+        let local = self.find_local(Feature::whole_page(checksum).key);
+        let mut alike = local.map(|(known, _)| known).chain(twin);
+        if let Some(equal) = alike.find(|&known| self.read(known) == Some(page)) {
             return self.add_copy(index, equal);
         }
         let mut plan = Plan::new(page);
         plan.consider(Known::Parent(index), self.parent.page(index), 0, 0);
         if !plan.is_good_enough() {
-            let fingerprint = Fingerprint::of(page, checksum);
-            self.improve(&mut plan, index, &fingerprint);
+            let (fingerprint, candidates) = match likeness {
+                Likeness::Similar(fingerprint, candidates) => (*fingerprint, candidates),
+                Likeness::Unknown | Likeness::Twin(_) => {
+                    let fingerprint = Fingerprint::of(page, checksum);
+                    let candidates = self.shared_candidates(&fingerprint);
+                    (fingerprint, candidates)
+                }
+            };
+            self.improve(&mut plan, index, &fingerprint, candidates);
             if !plan.is_worth_patching() {
                 let base = self.shelf.add(page, fingerprint);
                 self.own_base_pages += 1;
@@ -111,24 +169,42 @@ impl<'a> Encoder<'a> {
         self.add_planned(index, page, &plan);
     }
 
-    fn find_equal(&mut self, page: &Page, checksum: u64) -> Option<Known> {
-        self.find(Feature::whole_page(checksum).key)
-            .map(|(known, _)| known)
-            .find(|&known| self.read(known) == Some(page))
+    fn shared_candidates(&mut self, fingerprint: &Fingerprint) -> Candidates {
+        let mut candidates = Candidates::default();
+        if self.shelf.has_shared() {
+            for feature in fingerprint.probes() {
+                if let Some((page, offset)) = self.shelf.find_shared(feature.key) {
+                    candidates.add(feature, Known::Base(page), offset);
+                }
+            }
+        }
+        candidates
     }
 
     /// Offers `plan` the pages that share most features with its own.
-    fn improve(&mut self, plan: &mut Plan<Known>, index: PageIndex, fingerprint: &Fingerprint) {
-        let mut candidates = self.candidates(fingerprint);
-        candidates.retain(|other| (other.page, other.shift) != (Known::Parent(index), 0));
-        candidates.sort_by_key(|other| (Reverse(other.shared_features), other.shift != 0));
-        for &Candidate { page, shift, .. } in candidates.iter().take(MAX_CANDIDATES) {
-            let toll = match page {
-                Known::Base(base) if !self.shelf.is_held(base) => BLOCK_TOLL,
-                _ => 0,
-            };
-            if let Some(content) = self.read(page) {
-                plan.consider(page, content, shift, toll);
+    fn improve(
+        &mut self,
+        plan: &mut Plan<Known>,
+        index: PageIndex,
+        fingerprint: &Fingerprint,
+        mut candidates: Candidates,
+    ) {
+        for feature in fingerprint.probes() {
+            for (page, offset) in self.find_local(feature.key) {
+                candidates.add(feature, page, offset);
+            }
+        }
+        candidates.retain(|other| match other.page {
+            Known::Parent(other_index) => (other_index, other.shift) != (index, 0),
+            Known::Base(base) => self.shelf.is_worth_reading(base),
+        });
+        for &Candidate { page, shift, .. } in candidates.ranked().iter().take(MAX_CANDIDATES) {
+            // What a shift pushes out of one page is often in its neighbour.
+            if self.offer(plan, page, shift)
+                && shift != 0
+                && let Some(neighbour) = page.neighbour(shift.signum().into())
+            {
+                self.offer(plan, neighbour, shift - shift.signum() * PAGE_SHIFT);
             }
             if plan.is_good_enough() {
                 break;
@@ -136,32 +212,25 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    fn candidates(&mut self, fingerprint: &Fingerprint) -> Vec<Candidate> {
-        let mut candidates = Vec::<Candidate>::new();
-        for feature in fingerprint.probes() {
-            for (page, offset) in self.find(feature.key) {
-                let shift = offset.cast_signed() - feature.offset.cast_signed();
-                let same = |other: &&mut Candidate| (other.page, other.shift) == (page, shift);
-                match candidates.iter_mut().find(same) {
-                    Some(candidate) => candidate.shared_features += 1,
-                    None => candidates.push(Candidate {
-                        page,
-                        shift,
-                        shared_features: 1,
-                    }),
-                }
-            }
-        }
-        candidates
+    /// Returns whether the plan took anything of `page`.
+    fn offer(&mut self, plan: &mut Plan<Known>, page: Known, shift: i16) -> bool {
+        let toll = match page {
+            Known::Base(base) if !self.shelf.is_held(base) => BLOCK_TOLL,
+            _ => 0,
+        };
+        (self.read(page)).is_some_and(|content| plan.consider(page, content, shift, toll))
     }
 
     /// Builds the draft just as the decoder will, so the patch is right whatever was planned.
     fn add_planned(&mut self, index: PageIndex, page: &Page, plan: &Plan<Known>) {
         let mut draft = ZERO_PAGE;
         let mut pieces = Vec::new();
-        for (known, span) in plan.spans() {
+        for (known, span, cost) in plan.spans() {
             if let Some(content) = self.read(known) {
                 span.copy(content, &mut draft);
+                if let Known::Base(base) = known {
+                    self.shelf.charge(base, cost);
+                }
                 let source = self.hold(known);
                 pieces.push(Piece { source, span });
             }
@@ -181,14 +250,13 @@ impl<'a> Encoder<'a> {
         self.recipes.push(index, &[piece], false);
     }
 
-    /// The pages and offsets at which a feature was seen, cheapest to decode first.
-    fn find(&mut self, key: u32) -> impl Iterator<Item = (Known, u16)> + use<> {
+    /// Where the parent and the image's own base pages have a feature.
+    fn find_local(&self, key: u32) -> impl Iterator<Item = (Known, u16)> + use<> {
         let in_parent = self.parent.catalog().and_then(|catalog| catalog.find(key));
         let base = |(page, offset)| (Known::Base(page), offset);
         [
             in_parent.map(|place| (Known::Parent(PageIndex(place.page)), place.offset)),
             self.shelf.find_own(key).map(base),
-            self.shelf.find_shared(key).map(base),
         ]
         .into_iter()
         .flatten()

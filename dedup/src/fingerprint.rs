@@ -1,16 +1,24 @@
 //! Content-sampled features, by which similar pages find each other.
 //!
-//! A hash rolls over each window of eight words, and each slice of the page
-//! keeps its greatest. Content picks the samples, so they survive a shift by
-//! whole words, and their offsets tell the shift. Pointers count by their offset
-//! in a page alone, so samples also survive address randomisation.
+//! Each slice of a page keeps the window with the greatest hash. Content picks
+//! the samples, so they survive a shift, and their offsets tell the shift.
+//!
+//! - Windows of eight words suit heaps. Pointers count by their offset in a page
+//!   alone, so these samples survive address randomisation.
+//! - Windows that start at any byte survive a shift by any number of bytes.
 
+use crate::checksum::checksum;
 use crate::pages::{PAGE_SIZE, Page, WORD_SIZE, words};
+use crate::vector::vectorised;
+use crate::wordwise::is_address_sized;
 
 /// A page is looked up by the sample of every slice.
-const SLICES: usize = 16;
+const WORD_SLICES: usize = 16;
+const BYTE_SLICES: usize = 8;
 /// It is published under the best of each few, since only that takes memory.
 const SLICES_PER_PUBLISHED: usize = 4;
+pub(crate) const MAX_PUBLISHED: usize = (WORD_SLICES + BYTE_SLICES) / SLICES_PER_PUBLISHED + 1;
+const BYTE_WINDOW: usize = 32;
 
 const OFFSET_MASK: u64 = PAGE_SIZE as u64 - 1;
 /// An odd constant that spreads every bit upwards.
@@ -43,47 +51,82 @@ impl Feature {
     }
 }
 
+/// A sample is a window's hash, with its offset in the low bits.
 pub(crate) struct Fingerprint {
     whole_page: Feature,
-    /// A window's hash, with its offset in the low bits.
-    samples: [u64; SLICES],
+    word_samples: [u64; WORD_SLICES],
+    byte_samples: [u64; BYTE_SLICES],
 }
 
 impl Fingerprint {
     pub fn of(page: &Page, checksum: u64) -> Self {
-        let mut samples = [0; SLICES];
-        let mut window = 0_u64;
-        let mut offset = 0;
-        let slices = page.as_chunks::<{ PAGE_SIZE / SLICES }>().0;
-        for (sample, slice) in samples.iter_mut().zip(slices) {
-            for word in words(slice) {
-                window = (window << 8).wrapping_add(without_address(word).wrapping_mul(SPREAD));
-                *sample = (*sample).max(window & !OFFSET_MASK | offset);
-                offset += WORD_SIZE as u64;
-            }
-        }
-        Self {
-            whole_page: Feature::whole_page(checksum),
-            samples,
-        }
+        vectorised(
+            #[inline(always)]
+            || Self {
+                whole_page: Feature::whole_page(checksum),
+                word_samples: sample_words(page),
+                byte_samples: sample_bytes(page),
+            },
+        )
     }
 
     /// The features by which to look for similar pages.
     pub fn probes(&self) -> impl Iterator<Item = Feature> {
-        self.samples.into_iter().filter_map(Feature::sampled)
+        let samples = self.word_samples.into_iter().chain(self.byte_samples);
+        samples.filter_map(Feature::sampled)
     }
 
     /// The features by which other pages can find this one.
     pub fn published(&self) -> impl Iterator<Item = Feature> {
-        self.samples
-            .chunks(SLICES_PER_PUBLISHED)
+        (self.word_samples.chunks(SLICES_PER_PUBLISHED))
+            .chain(self.byte_samples.chunks(SLICES_PER_PUBLISHED))
             .filter_map(|samples| Feature::sampled(*samples.iter().max()?))
             .chain([self.whole_page])
     }
 }
 
-/// Cuts a word that could be a canonical address down to its offset in a page.
-fn without_address(word: u64) -> u64 {
-    let canonical = word.wrapping_add(1 << 47) >> 48 == 0;
-    if canonical { word & OFFSET_MASK } else { word }
+#[inline(always)]
+fn sample_words(page: &Page) -> [u64; WORD_SLICES] {
+    let mut samples = [0; WORD_SLICES];
+    let mut window = 0_u64;
+    let mut offset = 0;
+    let slices = page.as_chunks::<{ PAGE_SIZE / WORD_SLICES }>().0;
+    for (sample, slice) in samples.iter_mut().zip(slices) {
+        for word in words(slice) {
+            let kept = if is_address_sized(word) {
+                word & OFFSET_MASK
+            } else {
+                word
+            };
+            window = (window << 8).wrapping_add(kept.wrapping_mul(SPREAD));
+            *sample = (*sample).max(window & !OFFSET_MASK | offset);
+            offset += WORD_SIZE as u64;
+        }
+    }
+    samples
+}
+
+/// Windows are ranked by their first four bytes, which vectors hash many at a time.
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "offsets have 12 bits")]
+fn sample_bytes(page: &Page) -> [u64; BYTE_SLICES] {
+    const SLICE: usize = PAGE_SIZE / BYTE_SLICES;
+    const MASK: u32 = OFFSET_MASK as u32;
+    let mut samples = [0; BYTE_SLICES];
+    for (slice, sample) in samples.iter_mut().enumerate() {
+        let start = (slice * SLICE).min(PAGE_SIZE - SLICE - BYTE_WINDOW);
+        let mut best = 0;
+        for first in start..start + 4 {
+            let heads = page[first..][..SLICE].as_chunks().0;
+            for (number, head) in heads.iter().enumerate() {
+                let rank = u32::from_le_bytes(*head).wrapping_mul(SPREAD as u32);
+                best = best.max(rank & !MASK | (first as u32 + 4 * number as u32));
+            }
+        }
+        if best > MASK {
+            let content = checksum(&page[(best & MASK) as usize..][..BYTE_WINDOW]);
+            *sample = u64::from(best & !MASK) << 32 | content >> 32 << 12 | u64::from(best & MASK);
+        }
+    }
+    samples
 }

@@ -12,8 +12,8 @@
 //! u64      XXH3 of all the bytes before it
 //! ```
 //!
-//! A block is a zstd frame. In one piece, an image is its manifest and then a
-//! `frame` for each block.
+//! In one piece, an image is its manifest and then each block (see `packing`)
+//! behind its varint length.
 //!
 //! A frame is a varint length and that many bytes of zstd; a `u64` is
 //! little-endian. Fingerprints are not stored, so they can change without a new
@@ -21,22 +21,21 @@
 
 use std::sync::Arc;
 
-use zstd::zstd_safe::DCtx;
-
-use crate::block::{self, Block};
+use crate::block::Block;
 use crate::checksum::{checksum, checksum_of_all};
 use crate::fingerprint::Fingerprint;
 use crate::frame::Frame;
+use crate::packing::Unpacker;
 use crate::wire::{Reader, put_bytes, put_len};
 use crate::{Error, Image, Registry};
 
 const MAGIC: [u8; 4] = *b"FCIM";
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 
 pub(crate) fn write(image: &Image) -> Vec<u8> {
     let mut out = write_manifest(image);
     for block in &image.blocks {
-        put_bytes(&mut out, block.frame().stored());
+        put_bytes(&mut out, block.packed());
     }
     out
 }
@@ -50,7 +49,7 @@ pub(crate) fn write_manifest(image: &Image) -> Vec<u8> {
         put_bytes(&mut out, frame.stored());
     }
     put_len(&mut out, image.blocks.len());
-    let blocks = image.blocks.iter().map(|block| block.frame().stored());
+    let blocks = image.blocks.iter().map(|block| block.packed());
     out.extend(checksum_of_all(blocks).to_le_bytes());
     out.extend(checksum(&out).to_le_bytes());
     out
@@ -124,9 +123,9 @@ impl Manifest {
         {
             return Err(Error::Damaged("the image's blocks fail their checksum"));
         }
-        let mut context = DCtx::create();
+        let mut unpacker = Unpacker::default();
         let blocks = blocks
-            .map(|block| load_block(Frame::from_stored(block), registry, &mut context))
+            .map(|block| load_block(block, registry, &mut unpacker))
             .collect::<Result<_, _>>()?;
         Ok(Image {
             blocks,
@@ -136,19 +135,18 @@ impl Manifest {
 }
 
 fn load_block(
-    frame: Frame,
+    packed: &[u8],
     registry: Option<&Registry>,
-    context: &mut DCtx,
+    unpacker: &mut Unpacker,
 ) -> Result<Arc<Block>, Error> {
     let Some(registry) = registry else {
-        return Ok(Block::new(frame, None));
+        return Ok(Block::new(packed, None));
     };
-    if let Some(block) = registry.existing(&frame) {
+    if let Some(block) = registry.existing(packed) {
         return Ok(block);
     }
-    let fingerprints: Vec<_> = block::unpack(&frame, context, &mut Vec::new())?
-        .iter()
+    let fingerprints: Vec<_> = (unpacker.unpack(packed, &mut Vec::new())?.iter())
         .map(|page| Fingerprint::of(page, checksum(page)))
         .collect();
-    Ok(registry.publish(frame, &fingerprints))
+    Ok(registry.publish(packed, &fingerprints))
 }

@@ -1,15 +1,36 @@
 //! Compressed byte strings: the entropy stage under blocks and patches.
 
-use zstd::zstd_safe::{self, CCtx, DCtx};
+use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
 
 use crate::Error;
 
-/// What a frame is compressed for. The values are zstd levels.
+const FAST_LEVEL: i32 = -2;
+const FAST_SHORTEST_MATCH: u32 = 7;
+const SMALL_LEVEL: i32 = 3;
+/// Leaves a parameter as the level has it.
+const LEVELS_OWN: u32 = 0;
+/// A zstd block takes at least 4 bytes and gives at most 128 KiB.
+const MAX_EXPANSION: usize = 32 * 1024;
+
+/// What a frame is compressed for.
 #[derive(Clone, Copy)]
 pub(crate) enum Effort {
-    /// Leaves literals uncoded: on guest memory, about 14% larger, and faster both ways.
-    Fast = -1,
-    Small = 3,
+    /// Long matches only and no entropy coding of literals: a fifth larger, and faster both ways.
+    Fast,
+    Small,
+}
+
+impl Effort {
+    fn parameters(self) -> [CParameter; 2] {
+        let (level, shortest_match) = match self {
+            Self::Fast => (FAST_LEVEL, FAST_SHORTEST_MATCH),
+            Self::Small => (SMALL_LEVEL, LEVELS_OWN),
+        };
+        [
+            CParameter::CompressionLevel(level),
+            CParameter::MinMatch(shortest_match),
+        ]
+    }
 }
 
 /// One zstd frame, which states its own decompressed length.
@@ -18,8 +39,9 @@ pub(crate) struct Frame(Box<[u8]>);
 impl Frame {
     pub fn compress(bytes: &[u8], effort: Effort, context: &mut CCtx) -> Self {
         let mut frame = Vec::with_capacity(zstd_safe::compress_bound(bytes.len()));
-        context
-            .compress(&mut frame, bytes, effort as i32)
+        (effort.parameters().into_iter())
+            .try_for_each(|parameter| context.set_parameter(parameter).map(drop))
+            .and_then(|()| context.compress2(&mut frame, bytes))
             .expect("a buffer of zstd's own bound holds any frame");
         // A copy, because shrinking in place would leave holes all over the heap.
         Self::from_stored(&frame)
@@ -57,7 +79,7 @@ pub(crate) fn decompress<'a>(
         .ok()
         .flatten()
         .and_then(|len| usize::try_from(len).ok())
-        .filter(|&len| len <= limit)
+        .filter(|&len| len <= limit.min(frame.len().saturating_mul(MAX_EXPANSION)))
         .ok_or(DAMAGED)?;
     out.clear();
     out.try_reserve_exact(len)

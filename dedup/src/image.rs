@@ -91,7 +91,7 @@ impl Image {
     pub fn to_parts(&self) -> Parts<'_> {
         Parts {
             manifest: format::write_manifest(self),
-            blocks: self.blocks.iter().map(|it| it.frame().stored()).collect(),
+            blocks: self.blocks.iter().map(|it| it.packed()).collect(),
         }
     }
 

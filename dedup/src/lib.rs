@@ -29,9 +29,8 @@
 //! # Ok::<(), fcfaas_dedup::Error>(())
 //! ```
 
-#![forbid(unsafe_code)]
-
 mod block;
+mod candidates;
 mod catalog;
 mod checksum;
 mod decoder;
@@ -42,6 +41,7 @@ mod fingerprint;
 mod format;
 mod frame;
 mod image;
+mod packing;
 mod pages;
 mod parent;
 mod patch;
@@ -51,7 +51,9 @@ mod recipe;
 mod registry;
 mod shelf;
 mod table;
+mod vector;
 mod wire;
+mod wordwise;
 
 pub use catalog::{Catalog, Cataloged};
 pub use error::Error;

@@ -26,6 +26,7 @@
 
 use crate::Error;
 use crate::pages::{LINE_SIZE, LINES, Line, PAGE_SIZE, Page, WORD_SIZE, words};
+use crate::vector::vectorised;
 use crate::wire::{Reader, unzigzag, zigzag};
 
 /// Masks, codes and literals.
@@ -42,15 +43,17 @@ const LITERAL_DIFFERENCE: u8 = 248;
 const PADDING: [u8; WORD_SIZE] = [0; WORD_SIZE];
 
 /// Roughly the bytes that a patch from `draft` to `line` takes.
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "at most 32")]
 pub(crate) fn estimate(draft: &Line, line: &Line) -> u16 {
     /// The bits of a pointer that stay when its mapping moves.
     const UNMOVED: u64 = 0xffff_0000_0000_0fff;
-    const LITERAL_BYTES: u16 = 3;
+    const LITERAL_BYTES: u64 = 3;
     let costs = words(draft).zip(words(line)).map(|(old, new)| {
-        let needs_literal = (old ^ new) & UNMOVED != 0 && new != 0;
-        u16::from(old != new) + LITERAL_BYTES * u16::from(needs_literal)
+        let needs_literal = ((old ^ new) & UNMOVED != 0) & (new != 0);
+        u64::from(old != new) + LITERAL_BYTES * u64::from(needs_literal)
     });
-    costs.sum()
+    costs.sum::<u64>() as u16
 }
 
 /// Recent differences and values, by code.
@@ -105,6 +108,14 @@ impl PatchWriter {
 
     /// Appends the patch that turns `draft` into `page`.
     pub fn push(&mut self, draft: &Page, page: &Page) {
+        vectorised(
+            #[inline(always)]
+            || self.push_words(draft, page),
+        );
+    }
+
+    #[inline(always)]
+    fn push_words(&mut self, draft: &Page, page: &Page) {
         let draft = draft.as_chunks::<LINE_SIZE>().0;
         let page = page.as_chunks::<LINE_SIZE>().0;
         let line_mask = mask_of((0..LINES).map(|line| draft[line] != page[line]));
@@ -126,6 +137,7 @@ impl PatchWriter {
         [self.masks, self.codes, self.literals]
     }
 
+    #[inline(always)]
     fn code(&mut self, old: u64, new: u64) -> u8 {
         let difference = new.wrapping_sub(old);
         let code = History::difference_code(difference);
@@ -173,6 +185,14 @@ impl<'a> PatchReader<'a> {
 
     /// Applies the next patch to `draft`.
     pub fn apply(&mut self, draft: &mut Page) -> Result<(), Error> {
+        vectorised(
+            #[inline(always)]
+            || self.apply_words(draft),
+        )
+    }
+
+    #[inline(always)]
+    fn apply_words(&mut self, draft: &mut Page) -> Result<(), Error> {
         let line_mask = self.masks.word()?;
         let stored_masks = self.masks.take(line_mask.count_ones() as usize)?;
         let mut word_masks = [0; LINES];
@@ -201,7 +221,7 @@ impl<'a> PatchReader<'a> {
             .ok_or(Self::BAD_LITERALS)
     }
 
-    #[inline]
+    #[inline(always)]
     fn word(&mut self, code: u8, old: u64) -> Result<u64, Error> {
         if code < LITERAL_VALUE {
             let origin = if code < RECENT_VALUE { old } else { 0 };
@@ -227,11 +247,13 @@ fn extra_bytes(literal: u64) -> u8 {
     ((literal | 1).ilog2() / 8) as u8
 }
 
+#[inline(always)]
 fn mask_of(bits: impl Iterator<Item = bool>) -> u64 {
     bits.enumerate()
         .fold(0, |mask, (position, bit)| mask | u64::from(bit) << position)
 }
 
+#[inline(always)]
 fn set_bits(mut mask: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lowest = (mask != 0).then(|| mask.trailing_zeros() as usize);

@@ -7,11 +7,14 @@ use std::ops::Range;
 use crate::pages::{LINES, Page, ZERO_PAGE};
 use crate::patch::estimate;
 use crate::recipe::Span;
+use crate::vector::vectorised;
 
 /// What a piece must save to be worth its place in a recipe.
 const PIECE_COST: u32 = 24;
 /// Below this, a search for better sources cannot gain much.
 const GOOD_ENOUGH: u32 = 128;
+/// The most that a patch may cost, in percent of one that starts from zeros.
+const MAX_PATCH_PERCENT: u32 = 50;
 
 /// The best draft found so far for one page, from sources that `S` names.
 pub(crate) struct Plan<'a, S> {
@@ -44,11 +47,11 @@ impl<'a, S: Copy + PartialEq> Plan<'a, S> {
     /// Whether the page is better patched than compressed, after which it could
     /// serve as a base for others.
     pub fn is_worth_patching(&self) -> bool {
-        self.is_good_enough() || self.cost <= self.cost_from_zeros / 2
+        self.is_good_enough() || 100 * self.cost <= MAX_PATCH_PERCENT * self.cost_from_zeros
     }
 
-    /// Takes the best stretch of `content`, if that gains more than `toll`.
-    pub fn consider(&mut self, source: S, content: &Page, shift: i16, toll: u32) {
+    /// Takes the best stretch of `content`, if that gains more than `toll`, and says whether.
+    pub fn consider(&mut self, source: S, content: &Page, shift: i16, toll: u32) -> bool {
         let costs = if shift == 0 {
             line_costs(content, self.page)
         } else {
@@ -59,16 +62,18 @@ impl<'a, S: Copy + PartialEq> Plan<'a, S> {
         let gains =
             std::array::from_fn(|line| i32::from(self.line_costs[line]) - i32::from(costs[line]));
         let (lines, gain) = best_stretch(&gains);
-        if gain > PIECE_COST + toll {
+        let pays = gain > PIECE_COST + toll;
+        if pays {
             self.cost -= gain;
             self.line_costs[lines.clone()].copy_from_slice(&costs[lines.clone()]);
             self.choices[lines].fill(Some((source, shift)));
         }
+        pays
     }
 
-    /// What to copy. The spans do not overlap.
+    /// What to copy, and the cost of patching it. The spans do not overlap.
     #[expect(clippy::cast_possible_truncation, reason = "a page has 64 lines")]
-    pub fn spans(&self) -> impl Iterator<Item = (S, Span)> {
+    pub fn spans(&self) -> impl Iterator<Item = (S, Span, u16)> {
         let mut end_line = 0;
         self.choices.chunk_by(|a, b| a == b).filter_map(move |run| {
             let first_line = end_line;
@@ -81,6 +86,9 @@ impl<'a, S: Copy + PartialEq> Plan<'a, S> {
                     end_line,
                     shift,
                 },
+                self.line_costs[first_line.into()..end_line.into()]
+                    .iter()
+                    .sum(),
             ))
         })
     }
@@ -88,7 +96,16 @@ impl<'a, S: Copy + PartialEq> Plan<'a, S> {
 
 fn line_costs(draft: &Page, page: &Page) -> [u16; LINES] {
     let (draft, page) = (draft.as_chunks().0, page.as_chunks().0);
-    std::array::from_fn(|line| estimate(&draft[line], &page[line]))
+    let mut costs = [0; LINES];
+    vectorised(
+        #[inline(always)]
+        || {
+            for ((cost, draft), line) in costs.iter_mut().zip(draft).zip(page) {
+                *cost = estimate(draft, line);
+            }
+        },
+    );
+    costs
 }
 
 /// The consecutive lines that gain most, and their gain.

@@ -8,7 +8,6 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Wea
 use crate::block::{BasePage, Block};
 use crate::checksum::checksum;
 use crate::fingerprint::Fingerprint;
-use crate::frame::Frame;
 use crate::table::Table;
 
 /// The base pages of images that may share memory with each other.
@@ -79,28 +78,32 @@ impl Registry {
         self.index.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The live block that has exactly this frame.
-    pub(crate) fn existing(&self, frame: &Frame) -> Option<Arc<Block>> {
-        let frame_checksum = checksum(frame.stored());
+    /// The live block that has exactly these bytes.
+    pub(crate) fn existing(&self, packed: &[u8]) -> Option<Arc<Block>> {
+        let packed_checksum = checksum(packed);
         self.layers()
-            .find_map(|registry| registry.read().existing(frame, frame_checksum))
+            .find_map(|registry| registry.read().existing(packed, packed_checksum))
     }
 
     /// Makes a block that later images can find, unless an equal one is alive.
-    pub(crate) fn publish(&self, frame: Frame, fingerprints: &[Fingerprint]) -> Arc<Block> {
-        let frame_checksum = checksum(frame.stored());
+    pub(crate) fn publish(&self, packed: &[u8], fingerprints: &[Fingerprint]) -> Arc<Block> {
+        let packed_checksum = checksum(packed);
         let mut index = self.write_pruned();
-        if let Some(block) = index.existing(&frame, frame_checksum) {
+        if let Some(block) = index.existing(packed, packed_checksum) {
             return block;
         }
-        let block = Block::new(frame, Some(Membership(self.dropped_blocks.clone())));
+        let block = Block::new(packed, Some(Membership(self.dropped_blocks.clone())));
         let position = index.blocks.len();
         index.blocks.push(Arc::downgrade(&block));
-        index.positions_by_checksum.insert(frame_checksum, position);
+        index
+            .positions_by_checksum
+            .insert(packed_checksum, position);
         for (slot, fingerprint) in fingerprints.iter().enumerate() {
             if let Some(page) = BasePage::new(position, slot) {
                 for feature in fingerprint.published() {
-                    index.features.insert(feature, page.0);
+                    if !index.is_served(feature.key) {
+                        index.features.insert(feature, page.0);
+                    }
                 }
             }
         }
@@ -125,6 +128,10 @@ impl fmt::Debug for Registry {
 }
 
 impl Index {
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty()
+    }
+
     pub fn find(&self, key: u32) -> Option<Sighting<'_>> {
         let place = self.features.get(key)?;
         let page = BasePage(place.page);
@@ -135,10 +142,16 @@ impl Index {
         })
     }
 
-    fn existing(&self, frame: &Frame, frame_checksum: u64) -> Option<Arc<Block>> {
-        let position = *self.positions_by_checksum.get(&frame_checksum)?;
+    /// The oldest page keeps a feature, so that images draw on few blocks.
+    fn is_served(&self, key: u32) -> bool {
+        let block = self.find(key).and_then(|sighting| sighting.block.upgrade());
+        block.is_some_and(|block| !block.is_retired())
+    }
+
+    fn existing(&self, packed: &[u8], packed_checksum: u64) -> Option<Arc<Block>> {
+        let position = *self.positions_by_checksum.get(&packed_checksum)?;
         let block = self.blocks.get(position)?.upgrade()?;
-        (block.frame().stored() == frame.stored()).then_some(block)
+        (block.packed() == packed).then_some(block)
     }
 
     fn prune(&mut self) {

@@ -3,21 +3,34 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use zstd::zstd_safe::{CCtx, DCtx};
+use zstd::zstd_safe::CCtx;
 
-use crate::block::{self, BLOCK_PAGES, BasePage, Block};
+use crate::block::{BLOCK_PAGES, BasePage, Block};
 use crate::fingerprint::Fingerprint;
-use crate::frame::{Effort, Frame};
+use crate::frame::Effort;
+use crate::packing::{Packing, Unpacker};
 use crate::table::Table;
 use crate::{Page, Registry};
+
+/// How often an image must want a block of the registry to pay for decompressing it.
+const MIN_VOTES: usize = 5;
 
 /// A page on the shelf. It gets its number in the image only once a recipe uses it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Shelved(BasePage);
 
+impl Shelved {
+    /// The page `step` slots on, unless that is in another block.
+    pub fn neighbour(self, step: i32) -> Option<Self> {
+        let page = BasePage(self.0.0.checked_add_signed(step)?);
+        (page.block() == self.0.block()).then_some(Self(page))
+    }
+}
+
 enum Content<'a> {
     /// Pages of the input that resembled nothing, yet to be compressed.
     Own {
+        packing: Packing,
         pages: Vec<&'a Page>,
         fingerprints: Vec<Fingerprint>,
     },
@@ -25,25 +38,29 @@ enum Content<'a> {
     Shared {
         block: Arc<Block>,
         unpacked: Option<Vec<u8>>,
+        /// What patches against it cost. A registry below must not be affected by them.
+        debt: Option<usize>,
     },
 }
 
 struct Entry<'a> {
     content: Content<'a>,
+    wanted: usize,
     position_in_image: Option<usize>,
 }
 
 pub(crate) struct Shelf<'a> {
     registry: Option<&'a Registry>,
+    has_shared: bool,
     entries: Vec<Entry<'a>>,
-    /// The entry that takes the next own page.
-    filling: Option<usize>,
+    /// The entry that takes the next own page, for each packing.
+    filling: [Option<usize>; 2],
     own_features: Table,
     /// Entries hold their blocks, so these addresses cannot be reused.
     entries_by_address: HashMap<*const Block, usize>,
     blocks_in_image: usize,
     unpacks_left: usize,
-    context: DCtx<'static>,
+    unpacker: Unpacker,
 }
 
 impl<'a> Shelf<'a> {
@@ -51,16 +68,22 @@ impl<'a> Shelf<'a> {
     pub fn new(registry: Option<&'a Registry>, page_count: usize) -> Self {
         Self {
             registry,
+            has_shared: registry.is_some_and(|it| !it.layers().all(|it| it.read().is_empty())),
             entries: Vec::new(),
-            filling: None,
+            filling: [None; 2],
             own_features: Table::default(),
             entries_by_address: HashMap::new(),
             blocks_in_image: 0,
             // Bounds what matches scattered over many blocks cost: time and
             // memory now, and again at each decoding.
             unpacks_left: 8 + 2 * page_count / BLOCK_PAGES as usize,
-            context: DCtx::create(),
+            unpacker: Unpacker::default(),
         }
+    }
+
+    /// Whether the registry had any pages at the start.
+    pub fn has_shared(&self) -> bool {
+        self.has_shared
     }
 
     /// The page and offset at which the image's own base pages have a feature.
@@ -71,24 +94,32 @@ impl<'a> Shelf<'a> {
 
     /// The page and offset at which the registry has a feature.
     pub fn find_shared(&mut self, key: u32) -> Option<(Shelved, u16)> {
-        self.registry?.layers().find_map(|registry| {
-            let index = registry.read();
-            let sighting = index.find(key)?;
-            let entry = self.entry_of(sighting.block)?;
-            let page = BasePage::new(entry, sighting.slot)?;
-            Some((Shelved(page), sighting.offset))
-        })
+        self.registry?
+            .layers()
+            .enumerate()
+            .find_map(|(depth, registry)| {
+                let index = registry.read();
+                let sighting = index.find(key)?;
+                let entry = self.entry_of(sighting.block, depth == 0)?;
+                let page = BasePage::new(entry, sighting.slot)?;
+                Some((Shelved(page), sighting.offset))
+            })
     }
 
-    /// The content of `page`, or `None` if no more blocks may be decompressed.
+    /// The content of `page`, or `None` if its block is not to be decompressed.
     pub fn read(&mut self, Shelved(page): Shelved) -> Option<&Page> {
+        if !self.is_worth_reading(Shelved(page)) {
+            return None;
+        }
         match &mut self.entries[page.block()].content {
             Content::Own { pages, .. } => pages.get(page.slot()).copied(),
-            Content::Shared { block, unpacked } => {
+            Content::Shared {
+                block, unpacked, ..
+            } => {
                 if unpacked.is_none() {
                     self.unpacks_left = self.unpacks_left.checked_sub(1)?;
                     let mut buffer = Vec::new();
-                    block::unpack(block.frame(), &mut self.context, &mut buffer).ok()?;
+                    self.unpacker.unpack(block.packed(), &mut buffer).ok()?;
                     *unpacked = Some(buffer);
                 }
                 unpacked.as_ref()?.as_chunks().0.get(page.slot())
@@ -99,6 +130,26 @@ impl<'a> Shelf<'a> {
     /// Whether the image already holds the block of `page`.
     pub fn is_held(&self, Shelved(page): Shelved) -> bool {
         self.entries[page.block()].position_in_image.is_some()
+    }
+
+    /// Notes that `page` looks like the best source for a page of the image.
+    pub fn want(&mut self, Shelved(page): Shelved) {
+        self.entries[page.block()].wanted += 1;
+    }
+
+    pub fn is_worth_reading(&self, Shelved(page): Shelved) -> bool {
+        let entry = &self.entries[page.block()];
+        entry.wanted >= MIN_VOTES || matches!(entry.content, Content::Own { .. })
+    }
+
+    /// Notes the cost of a patch against `page`.
+    pub fn charge(&mut self, Shelved(page): Shelved, cost: u16) {
+        if let Content::Shared {
+            debt: Some(debt), ..
+        } = &mut self.entries[page.block()].content
+        {
+            *debt += usize::from(cost);
+        }
     }
 
     /// Makes the image hold the block of `page`, and returns the page's number there.
@@ -114,8 +165,10 @@ impl<'a> Shelf<'a> {
 
     /// Makes `page` a base page.
     pub fn add(&mut self, page: &'a Page, fingerprint: Fingerprint) -> Shelved {
-        let entry = self.filling.take().unwrap_or_else(|| {
+        let packing = Packing::suited_to(page);
+        let entry = self.filling[packing as usize].take().unwrap_or_else(|| {
             self.push(Content::Own {
+                packing,
                 pages: Vec::new(),
                 fingerprints: Vec::new(),
             })
@@ -123,6 +176,7 @@ impl<'a> Shelf<'a> {
         let Content::Own {
             pages,
             fingerprints,
+            ..
         } = &mut self.entries[entry].content
         else {
             unreachable!("only own entries are filled");
@@ -133,7 +187,7 @@ impl<'a> Shelf<'a> {
         }
         pages.push(page);
         fingerprints.push(fingerprint);
-        self.filling = (pages.len() < BLOCK_PAGES as usize).then_some(entry);
+        self.filling[packing as usize] = (pages.len() < BLOCK_PAGES as usize).then_some(entry);
         Shelved(added)
     }
 
@@ -147,34 +201,34 @@ impl<'a> Shelf<'a> {
         self.entries
             .retain(|entry| entry.position_in_image.is_some());
         self.entries.sort_by_key(|entry| entry.position_in_image);
-        let mut buffer = Vec::new();
         let blocks = self.entries.into_iter().map(|entry| match entry.content {
-            Content::Shared { block, .. } => Some(block),
+            Content::Shared { block, debt, .. } => {
+                block.add_debt(debt.unwrap_or(0));
+                Some(block)
+            }
             Content::Own { .. } if cancelled() => None,
             Content::Own {
+                packing,
                 pages,
                 fingerprints,
             } => {
-                buffer.clear();
-                pages
-                    .iter()
-                    .for_each(|&page| buffer.extend_from_slice(page));
-                let frame = Frame::compress(&buffer, effort, context);
+                let packed = packing.pack(&pages, effort, context);
                 Some(match self.registry {
-                    Some(registry) => registry.publish(frame, &fingerprints),
-                    None => Block::new(frame, None),
+                    Some(registry) => registry.publish(&packed, &fingerprints),
+                    None => Block::new(&packed, None),
                 })
             }
         });
         blocks.collect()
     }
 
-    fn entry_of(&mut self, block: &Weak<Block>) -> Option<usize> {
+    fn entry_of(&mut self, block: &Weak<Block>, is_charged: bool) -> Option<usize> {
         if let Some(&entry) = self.entries_by_address.get(&block.as_ptr()) {
             return Some(entry);
         }
         let entry = self.push(Content::Shared {
-            block: block.upgrade()?,
+            block: block.upgrade().filter(|block| !block.is_retired())?,
+            debt: is_charged.then_some(0),
             unpacked: None,
         });
         self.entries_by_address.insert(block.as_ptr(), entry);
@@ -184,6 +238,7 @@ impl<'a> Shelf<'a> {
     fn push(&mut self, content: Content<'a>) -> usize {
         self.entries.push(Entry {
             content,
+            wanted: 0,
             position_in_image: None,
         });
         self.entries.len() - 1

@@ -1,16 +1,19 @@
 //! A lossy map from fingerprint keys to the places where they were seen.
 //!
-//! Guests choose the keys. So a key is looked for in one bucket only, and a
-//! full bucket forgets an entry: colliding keys cost matches, never time.
+//! Guests choose the keys. So a key is looked for in a few buckets only, and if
+//! those are full an entry is forgotten: colliding keys cost matches, never time.
 
 use crate::fingerprint::Feature;
 
-/// As many entries as fit in a cache line.
-const WAYS: usize = 6;
-/// The mean entries for each bucket at which the table grows; few buckets overflow below it.
-const FULL_LOAD: usize = 4;
-
-const _: () = assert!(size_of::<Bucket>() == 64);
+/// As many keys as fit in a cache line, which is all that most misses read.
+const WAYS: usize = 16;
+/// A full bucket spills into the next, up to so many in all.
+const REACH: usize = 4;
+/// The mean entries for each bucket at which the table grows.
+const FULL_LOAD: usize = 12;
+/// An entry is 30 bits of key, 22 of page and 12 of offset. Later pages are not entered.
+const PAGE_LIMIT: u32 = 1 << 22;
+const KEY_MASK: u32 = !0b11;
 
 /// A byte position in a page. The table's owner decides how pages are numbered.
 #[derive(Clone, Copy)]
@@ -20,26 +23,39 @@ pub(crate) struct Place {
 }
 
 #[derive(Clone, Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 struct Bucket {
-    keys: [u32; WAYS],
-    pages: [u32; WAYS],
-    offsets: [u16; WAYS],
-    len: u8,
+    /// The upper halves of entries; zero for a free way.
+    heads: [u32; WAYS],
+    tails: [u32; WAYS],
 }
 
 impl Bucket {
     fn way_of(&self, key: u32) -> Option<usize> {
-        let keys = &self.keys[..usize::from(self.len)];
-        keys.iter().position(|&held| held == key)
+        // With no early exit, the comparisons become a few vector instructions.
+        let ways = self.heads.iter().enumerate();
+        let found = ways.fold(0_u32, |found, (way, head)| {
+            found | u32::from(head & KEY_MASK == key) << way
+        });
+        (found != 0).then(|| found.trailing_zeros() as usize)
     }
 
     fn place(&self, way: usize) -> Place {
         Place {
-            page: self.pages[way],
-            offset: self.offsets[way],
+            page: (self.heads[way] & !KEY_MASK) << 20 | self.tails[way] >> 12,
+            offset: (self.tails[way] & 0xfff) as u16,
         }
     }
+
+    fn set(&mut self, way: usize, key: u32, place: Place) {
+        self.heads[way] = key | place.page >> 20;
+        self.tails[way] = place.page << 12 | u32::from(place.offset);
+    }
+}
+
+/// The part of a key that is kept, which is never zero.
+fn shortened(key: u32) -> u32 {
+    (key & KEY_MASK).max(!KEY_MASK + 1)
 }
 
 #[derive(Default)]
@@ -49,24 +65,35 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    pub fn with_capacity(entries: usize) -> Self {
+        Self {
+            buckets: vec![Bucket::default(); entries.div_ceil(FULL_LOAD)],
+            len: 0,
+        }
+    }
+
     pub fn get(&self, key: u32) -> Option<Place> {
-        let bucket = self.buckets.get(self.bucket_of(key))?;
-        bucket.way_of(key).map(|way| bucket.place(way))
+        let key = shortened(key);
+        let (position, way) = self.search(key, key)?;
+        Some(self.buckets[position].place(way))
     }
 
     /// Records that `page` has `feature`, in place of any earlier page that had it.
     pub fn insert(&mut self, feature: Feature, page: u32) {
+        if page >= PAGE_LIMIT {
+            return;
+        }
         if self.len >= self.buckets.len() * FULL_LOAD {
-            self.rebuild(2 * self.buckets.len() + 1, Some);
+            self.rebuild(self.len + 1, Some);
         }
         let offset = feature.offset;
-        self.put(feature.key, Place { page, offset });
+        self.put(shortened(feature.key), Place { page, offset });
     }
 
     /// Renumbers the pages, and forgets those that get no number.
     pub fn renumber(&mut self, number: impl Fn(u32) -> Option<u32>) {
         let kept = self.entries().filter_map(|(_, place)| number(place.page));
-        self.rebuild(kept.count().div_ceil(FULL_LOAD - 1), number);
+        self.rebuild(kept.count(), number);
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -79,13 +106,15 @@ impl Table {
 
     fn entries(&self) -> impl Iterator<Item = (u32, Place)> {
         self.buckets.iter().flat_map(|bucket| {
-            (0..usize::from(bucket.len)).map(|way| (bucket.keys[way], bucket.place(way)))
+            let used = bucket.heads.iter().take_while(|&&head| head != 0);
+            used.enumerate()
+                .map(|(way, head)| (head & KEY_MASK, bucket.place(way)))
         })
     }
 
-    fn rebuild(&mut self, buckets: usize, number: impl Fn(u32) -> Option<u32>) {
-        let buckets = vec![Bucket::default(); buckets];
-        let old = std::mem::replace(self, Self { buckets, len: 0 });
+    /// Leaves a quarter more room than `entries`: a registry's table is held for good.
+    fn rebuild(&mut self, entries: usize, number: impl Fn(u32) -> Option<u32>) {
+        let old = std::mem::replace(self, Self::with_capacity(entries + entries / 4));
         for (key, place) in old.entries() {
             if let Some(page) = number(place.page) {
                 self.put(key, Place { page, ..place });
@@ -94,19 +123,59 @@ impl Table {
     }
 
     fn put(&mut self, key: u32, place: Place) {
-        let position = self.bucket_of(key);
-        let bucket = &mut self.buckets[position];
-        let way = match bucket.way_of(key) {
-            Some(way) => way,
-            None if usize::from(bucket.len) == WAYS => key as usize % WAYS,
-            None => {
-                self.len += 1;
-                bucket.len += 1;
-                usize::from(bucket.len) - 1
+        let free = || self.search(key, 0);
+        let present = self.search(key, key);
+        let added = present.is_none().then(free).flatten();
+        self.len += usize::from(added.is_some());
+        let victim = (self.bucket_of(key), (key >> 2) as usize % WAYS);
+        let (position, way) = present.or(added).unwrap_or(victim);
+        self.buckets[position].set(way, key, place);
+    }
+
+    /// The first bucket and way that could hold `key` and do hold `head`.
+    fn search(&self, key: u32, head: u32) -> Option<(usize, usize)> {
+        let mut position = self.bucket_of(key);
+        for _ in 0..REACH {
+            let bucket = self.buckets.get(position)?;
+            if let Some(way) = bucket.way_of(head) {
+                return Some((position, way));
             }
-        };
-        bucket.keys[way] = key;
-        bucket.pages[way] = place.page;
-        bucket.offsets[way] = place.offset;
+            if bucket.heads[WAYS - 1] == 0 {
+                break;
+            }
+            position = (position + 1) % self.buckets.len();
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(keys: &[u32]) -> Table {
+        let mut table = Table::default();
+        for (page, &key) in (0..).zip(keys) {
+            table.insert(Feature { key, offset: 0 }, page);
+        }
+        table
+    }
+
+    /// They have been through every rebuild, and are those that a registry needs most.
+    #[test]
+    fn the_oldest_entries_survive_growth() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        let keys: Vec<_> = (0..100_000).map(|_| rng.u32(..)).collect();
+        let table = filled(&keys);
+        let is_kept =
+            |&(page, &key): &(u32, &u32)| table.get(key).is_some_and(|it| it.page == page);
+        let kept = (0..1000).zip(&keys).filter(is_kept).count();
+        assert!(kept > 980, "{kept}");
+    }
+
+    #[test]
+    fn colliding_keys_do_not_grow_the_table() {
+        let keys: Vec<_> = (1..100_000).map(|number| number << 2).collect();
+        assert!(filled(&keys).heap_bytes() <= 4 * REACH * size_of::<Bucket>());
     }
 }

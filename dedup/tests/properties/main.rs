@@ -4,6 +4,7 @@ mod damage;
 mod delta;
 mod memory;
 mod pages;
+mod promotion;
 mod round_trip;
 mod sharing;
 mod size;

@@ -66,6 +66,23 @@ fn the_last_holder_pays_for_base_pages_and_outlives_the_registry() {
 }
 
 #[test]
+fn dropping_an_image_frees_just_the_blocks_that_no_other_needs() {
+    for_seeds(5, |rng| {
+        let (common, own) = (noise(rng, 64), noise(rng, 192));
+        let registry = Registry::default();
+        let both = pages_at(0, &[&common[..], &own].concat());
+        let first = Image::encode(&both, &Zeros, Some(&registry));
+        let pages = pages_at(500, &common);
+        let second = Image::encode(&pages, &Zeros, Some(&registry));
+        let indexed = registry.bytes();
+        drop(first);
+        assert!(second.stored_bytes().abs_diff(common.len()) < PAGE_SIZE);
+        assert!(registry.bytes() < indexed / 2);
+        assert_eq!(second.decode(&Zeros).unwrap(), pages);
+    });
+}
+
+#[test]
 fn loaded_images_share_with_each_other_and_with_new_ones() {
     let bytes = noise(&mut Rng::with_seed(0), 64);
     let stored = Image::encode(&pages_at(0, &bytes), &Zeros, None).to_bytes();

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use fcfaas_dedup::{Catalog, Cataloged, Image, PAGE_SIZE, Pages, Registry, Zeros};
 
-use crate::memory::{heap, noise, over_zeros, pages_at};
+use crate::memory::{for_seeds, heap, noise, over_zeros, pages_at};
 
 const PAGES: usize = 200;
 
@@ -58,9 +58,39 @@ fn repeats_within_an_image() {
 
 #[test]
 fn data_shifted_across_page_boundaries() {
-    let bytes = noise(&mut Rng::with_seed(0), PAGES + 1);
-    let shifted = pages_at(1000, &bytes[1608..][..PAGES * PAGE_SIZE]);
-    assert!(added_by(&shifted, &pages_at(0, &bytes)) < 8);
+    for_seeds(20, |rng| {
+        let bytes = noise(rng, PAGES + 1);
+        let shift = rng.usize(1..PAGE_SIZE);
+        let shifted = pages_at(1000, &bytes[shift..][..PAGES * PAGE_SIZE]);
+        let added = added_by(&shifted, &pages_at(0, &bytes));
+        assert!(added < 10, "{added}% at a shift of {shift}");
+    });
+}
+
+#[test]
+fn the_base_with_most_overlap_serves_whether_it_came_first_or_last() {
+    for_seeds(6, |rng| {
+        let mut bytes = noise(rng, PAGES);
+        let best = pages_at(0, &bytes);
+        let mut rival = best.clone();
+        for (_, page) in rival.iter_mut() {
+            rng.fill(&mut page[PAGE_SIZE / 3..]);
+        }
+        let registry = Registry::default();
+        let encode = |pages| Image::encode(pages, &Zeros, Some(&registry));
+        let (best, _rival) = if rng.bool() {
+            (encode(&best), encode(&rival))
+        } else {
+            let rival = encode(&rival);
+            (encode(&best), rival)
+        };
+
+        bytes.iter_mut().step_by(1000).for_each(|byte| *byte ^= 1);
+        let image = Image::encode(&pages_at(0, &bytes), &Zeros, Some(&registry));
+        let parts = image.to_parts();
+        assert!(parts.blocks == best.to_parts().blocks);
+        assert!(percent(parts.manifest.len()) < 2);
+    });
 }
 
 #[test]

@@ -1,0 +1,81 @@
+//! Base pages that fit their many dependants badly give way to new ones.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use fcfaas_dedup::{Image, PAGE_SIZE, Registry, Zeros};
+
+use crate::memory::{for_seeds, noise, pages_at};
+
+const PAGES: usize = 32;
+const DEPENDANTS: usize = 100;
+
+/// Some memory, and the same with a quarter of each page replaced.
+fn original_and_drifted(rng: &mut Rng) -> (Vec<u8>, Vec<u8>) {
+    let original = noise(rng, PAGES);
+    let mut drifted = original.clone();
+    for page in drifted.chunks_mut(PAGE_SIZE) {
+        rng.fill(&mut page[..PAGE_SIZE / 4]);
+    }
+    (original, drifted)
+}
+
+/// Images of `bytes`, each with a few changes of its own.
+fn dependants(rng: &mut Rng, bytes: &[u8], registry: &Registry) -> Vec<Image> {
+    let dependant = |_| {
+        let mut pages = pages_at(0, bytes);
+        for (_, page) in pages.iter_mut() {
+            page[rng.usize(..PAGE_SIZE)] ^= 1;
+        }
+        let image = Image::encode(&pages, &Zeros, Some(registry));
+        assert_eq!(image.decode(&Zeros).unwrap(), pages);
+        image
+    };
+    (0..DEPENDANTS).map(dependant).collect()
+}
+
+fn has_same_blocks(image: &Image, other: &Image) -> bool {
+    image.to_parts().blocks == other.to_parts().blocks
+}
+
+#[test]
+fn a_base_that_fits_badly_is_replaced_and_its_dependants_keep_it() {
+    for_seeds(3, |rng| {
+        let (original, drifted) = original_and_drifted(rng);
+        let registry = Registry::default();
+        let founder = Image::encode(&pages_at(0, &original), &Zeros, Some(&registry));
+        let images = dependants(rng, &drifted, &registry);
+        let (early, late) = (&images[1], &images[DEPENDANTS - 1]);
+        assert!(has_same_blocks(early, &founder) && !has_same_blocks(late, &founder));
+        let patch_bytes = |image: &Image| image.to_parts().manifest.len();
+        assert!(patch_bytes(late) < patch_bytes(early) / 10);
+
+        let expected = early.decode(&Zeros).unwrap();
+        drop(founder);
+        assert_eq!(early.decode(&Zeros).unwrap(), expected);
+    });
+}
+
+#[test]
+fn a_base_that_fits_well_stays() {
+    for_seeds(3, |rng| {
+        let original = noise(rng, PAGES);
+        let registry = Registry::default();
+        let founder = Image::encode(&pages_at(0, &original), &Zeros, Some(&registry));
+        let images = dependants(rng, &original, &registry);
+        assert!(images.iter().all(|it| has_same_blocks(it, &founder)));
+    });
+}
+
+/// Otherwise what reaches a disk would depend on the remains of requests.
+#[test]
+fn dependants_above_a_registry_retire_nothing_in_it() {
+    for_seeds(1, |rng| {
+        let (original, drifted) = original_and_drifted(rng);
+        let below = Arc::new(Registry::default());
+        let founder = Image::encode(&pages_at(0, &original), &Zeros, Some(&below));
+        let _instances = dependants(rng, &drifted, &Registry::over(below.clone()));
+        let function = Image::encode(&pages_at(0, &drifted), &Zeros, Some(&below));
+        assert!(has_same_blocks(&function, &founder));
+    });
+}
