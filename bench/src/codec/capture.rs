@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use fcfaas_dedup::Pages;
 use serde_json::{Value, json};
 
-use super::corpus::{Corpus, Origin};
+use super::corpus::{CROWD, Corpus, Origin};
 use super::guest_memory::Mapping;
 use crate::client::Client;
 use crate::daemon::Daemon;
@@ -16,6 +16,21 @@ use crate::{package, processes};
 
 const REQUESTS: u32 = 20;
 const NUMPY: &str = "numpy==2.3.4";
+/// Each function of the crowd imports three of these.
+const MODULES: [&str; 12] = [
+    "base64",
+    "calendar",
+    "configparser",
+    "csv",
+    "decimal",
+    "difflib",
+    "fractions",
+    "gzip",
+    "hmac",
+    "html",
+    "textwrap",
+    "uuid",
+];
 /// How long the daemon may take to merge a function's memory file.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -45,7 +60,7 @@ impl Session {
             "the process backend has no guest memory"
         );
 
-        self.deploy("small", include_str!("functions/small.py"), None)?;
+        self.deploy("small", include_str!("functions/small.py"), None, "")?;
         let base = self.next_file()?.file_diff(&Pages::default())?;
         let small_file = self.next_file()?;
         let small = small_file.file_diff(&base)?;
@@ -58,17 +73,34 @@ impl Session {
         let idle = instances.iter().find(|it| it.state == "deduplicated");
         let instance_stored_bytes = idle.context("no instance was deduplicated")?.stored_bytes;
 
-        let mut diff = |name, source, packages| {
-            self.deploy(name, source, packages)?;
+        let mut diff = |name: &str, source, packages, modules: &str| {
+            self.deploy(name, source, packages, modules)?;
             self.next_file()?.file_diff(&base)
         };
+        let mut rng = fastrand::Rng::with_seed(0);
+        let crowd = (0..CROWD).map(|number| {
+            let modules = rng.choose_multiple(MODULES, 3).join(" ");
+            diff(
+                &format!("crowd-{number}"),
+                include_str!("functions/varied.py"),
+                None,
+                &modules,
+            )
+        });
         Ok(Corpus {
-            json: diff("json", include_str!("functions/invoice.py"), None)?,
-            first_numpy: diff("solver", include_str!("functions/solver.py"), Some(numpy))?,
+            crowd: crowd.collect::<Result<_>>()?,
+            json: diff("json", include_str!("functions/invoice.py"), None, "")?,
+            first_numpy: diff(
+                "solver",
+                include_str!("functions/solver.py"),
+                Some(numpy),
+                "",
+            )?,
             second_numpy: diff(
                 "spectrum",
                 include_str!("functions/spectrum.py"),
                 Some(numpy),
+                "",
             )?,
             origin: Origin {
                 host,
@@ -80,13 +112,20 @@ impl Session {
         })
     }
 
-    fn deploy(&self, name: &str, source: &'static str, packages: Option<&Path>) -> Result<()> {
+    fn deploy(
+        &self,
+        name: &str,
+        source: &'static str,
+        packages: Option<&Path>,
+        modules: &str,
+    ) -> Result<()> {
         eprintln!("capturing {name}");
         let settings = json!({
             "runtime": "python3",
             "handler": "app.handler",
             "memory_mb": 256,
             "timeout_seconds": 300,
+            "env": {"MODULES": modules},
             "warmup": event(0),
             "warmup_count": 3,
         });

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::client::Host;
 
+/// The functions in the crowd.
+pub(super) const CROWD: usize = 20;
+
 const ORIGIN: &str = "origin.json";
 /// A file holds, for each page in order, its little-endian index and its content.
 const RECORD_BYTES: usize = size_of::<u32>() + PAGE_SIZE;
@@ -31,6 +34,8 @@ pub(super) struct Corpus {
     pub json: Pages,
     pub first_numpy: Pages,
     pub second_numpy: Pages,
+    /// Small functions that differ in their imports and data.
+    pub crowd: Vec<Pages>,
 }
 
 impl Corpus {
@@ -47,15 +52,19 @@ impl Corpus {
         ] {
             fs::write(folder.join(name), to_records(pages))?;
         }
+        for (number, pages) in self.crowd.iter().enumerate() {
+            fs::write(folder.join(format!("crowd-{number}")), to_records(pages))?;
+        }
         Ok(())
     }
 
     pub fn load(folder: &Path) -> Result<Self> {
-        let read = |name| {
+        let read = |name: &str| {
             let path = folder.join(name);
             fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
         };
-        let pages = |name| from_records(&read(name)?).with_context(|| format!("cannot use {name}"));
+        let pages =
+            |name: &str| from_records(&read(name)?).with_context(|| format!("cannot use {name}"));
         Ok(Self {
             origin: serde_json::from_slice(&read(ORIGIN)?)?,
             base: pages("base")?,
@@ -64,6 +73,9 @@ impl Corpus {
             json: pages("json")?,
             first_numpy: pages("first-numpy")?,
             second_numpy: pages("second-numpy")?,
+            crowd: (0..CROWD)
+                .map(|number| pages(&format!("crowd-{number}")))
+                .collect::<Result<_>>()?,
         })
     }
 }

@@ -1,21 +1,32 @@
 //! The results as Markdown tables, and how they measure up to the targets.
 
 use super::corpus::Origin;
-use super::scenario::{Measured, Results};
+use super::scenario::{Measured, Results, Times};
 use crate::report::{Bound, Target, table, verdicts};
 use crate::stats::{median, paired};
 
 const THIRD: f64 = 1.0 / 3.0;
 
 impl Results {
-    fn all(&self) -> [&Measured; 5] {
+    fn all(&self) -> [&Measured; 6] {
         [
             &self.instance,
             &self.json,
-            &self.small_beside_json,
+            &self.beside_few,
+            &self.beside_many,
             &self.first_numpy,
             &self.second_numpy,
         ]
+    }
+}
+
+impl Times {
+    fn encode_ratio(&self) -> f64 {
+        paired(&self.encode, &self.zstd_encode, |ours, zstd| ours / zstd)
+    }
+
+    fn decode_ratio(&self) -> f64 {
+        paired(&self.decode, &self.zstd_decode, |ours, zstd| ours / zstd)
     }
 }
 
@@ -61,13 +72,11 @@ pub(super) fn judge(results: &Results, origin: &Origin) -> Vec<Target> {
         Target::new(measure, ours / rival as f64, Bound::AtMost(limit))
     });
     let speeds = results.all().into_iter().flat_map(|it| {
-        let times = &it.times;
         [
-            ("encode", &times.encode, &times.zstd_encode, 2.0),
-            ("decode", &times.decode, &times.zstd_decode, 1.0),
+            ("encode", it.times.encode_ratio(), 2.0),
+            ("decode", it.times.decode_ratio(), 1.0),
         ]
-        .map(|(step, ours, zstd, limit)| {
-            let ratio = paired(ours, zstd, |ours, zstd| ours / zstd);
+        .map(|(step, ratio, limit)| {
             Target::new(
                 format!("{}: {step}, to zstd's", it.name),
                 ratio,
@@ -75,7 +84,20 @@ pub(super) fn judge(results: &Results, origin: &Origin) -> Vec<Target> {
             )
         })
     });
-    sizes.into_iter().chain(speeds).collect()
+    let (few, many) = (&results.beside_few.times, &results.beside_many.times);
+    // As multiples of zstd's time in the same round, which cancels drift.
+    let growth = [
+        ("encode", many.encode_ratio() / few.encode_ratio()),
+        ("decode", many.decode_ratio() / few.decode_ratio()),
+    ];
+    let growth = growth.map(|(step, ratio)| {
+        Target::new(
+            format!("Beside 10 times the functions: {step}"),
+            ratio,
+            Bound::AtMost(1.5),
+        )
+    });
+    sizes.into_iter().chain(speeds).chain(growth).collect()
 }
 
 pub(super) fn render(results: &Results, origin: &Origin, targets: &[Target]) -> String {

@@ -1,18 +1,21 @@
 //! Encoding and decoding each kind of memory, as the daemon does.
 
+use std::slice;
+
 use anyhow::{Result, ensure};
 use fcfaas_dedup::{Catalog, Cataloged, Image, Page, PageIndex, Pages, Parent, Registry, Zeros};
 use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
 
-use super::corpus::Corpus;
+use super::corpus::{CROWD, Corpus};
 use super::rivals;
 
 #[derive(Serialize)]
 pub(super) struct Results {
     pub instance: Measured,
     pub json: Measured,
-    pub small_beside_json: Measured,
+    pub beside_few: Measured,
+    pub beside_many: Measured,
     pub first_numpy: Measured,
     pub second_numpy: Measured,
 }
@@ -46,18 +49,18 @@ struct Scenario<'a> {
     pages: &'a Pages,
     /// The parent's memory, from the bottom up.
     layers: &'a [&'a Pages],
-    /// A function that was deployed earlier.
-    sibling: Option<&'a Pages>,
+    /// Functions that were deployed earlier.
+    siblings: &'a [Pages],
 }
 
 pub(super) fn measure_all(corpus: &Corpus, rounds: u32) -> Result<Results> {
-    let function = |name, pages, sibling| {
+    let function = |name, pages, siblings| {
         let layers = &[&corpus.base];
         Scenario {
             name,
             pages,
             layers,
-            sibling,
+            siblings,
         }
         .measure(rounds)
     };
@@ -65,35 +68,28 @@ pub(super) fn measure_all(corpus: &Corpus, rounds: u32) -> Result<Results> {
         name: "Idle instance of a small function",
         pages: &corpus.instance,
         layers: &[&corpus.base, &corpus.small],
-        sibling: None,
+        siblings: &[],
     };
+    let (crowd, first_numpy) = (&corpus.crowd[..], slice::from_ref(&corpus.first_numpy));
     Ok(Results {
         instance: instance.measure(rounds)?,
-        json: function("JSON function", &corpus.json, None)?,
-        small_beside_json: function(
-            "Small function beside it",
+        json: function("JSON function", &corpus.json, &[])?,
+        beside_few: function(
+            "Small function beside 2",
             &corpus.small,
-            Some(&corpus.json),
+            &crowd[..CROWD / 10],
         )?,
-        first_numpy: function("First numpy function", &corpus.first_numpy, None)?,
-        second_numpy: function(
-            "Second numpy function",
-            &corpus.second_numpy,
-            Some(&corpus.first_numpy),
-        )?,
+        beside_many: function("Small function beside 20", &corpus.small, crowd)?,
+        first_numpy: function("First numpy function", &corpus.first_numpy, &[])?,
+        second_numpy: function("Second numpy function", &corpus.second_numpy, first_numpy)?,
     })
 }
 
 impl Scenario<'_> {
     fn measure(&self, rounds: u32) -> Result<Measured> {
-        let memory = Flattened::new(self.layers);
-        let catalog = &Catalog::new(self.layers[1..].iter().flat_map(|it| it.iter()));
-        let parent = &Cataloged {
-            parent: &memory,
-            catalog,
-        };
+        let parent = &Flattened::new(self.layers);
         let raw = rivals::concatenated(self.pages);
-        let known: Vec<_> = self.layers.iter().copied().chain(self.sibling).collect();
+        let known: Vec<_> = self.layers.iter().copied().chain(self.siblings).collect();
         let mut changed = self.pages.clone();
         changed.retain(|index, page| page != parent.page(index));
         let mut measured = Measured {
@@ -112,11 +108,15 @@ impl Scenario<'_> {
             // A new registry, or the encoder would find what the last round left.
             let registry = Registry::default();
             let encode = |pages| Image::encode(pages, parent, Some(&registry));
-            let sibling = self.sibling.map(encode);
-            let held_by_sibling = || sibling.as_ref().map_or(0, Image::stored_bytes);
-            let before = (held_by_sibling(), registry.bytes());
+            let siblings: Vec<_> = self.siblings.iter().map(encode).collect();
+            let held_by_siblings = || siblings.iter().map(Image::stored_bytes).sum::<usize>();
+            let before = (held_by_siblings(), registry.bytes());
 
-            let image = self.time(&mut times.encode, || encode(self.pages));
+            let image = self.time(&mut times.encode, || {
+                // The daemon makes a catalog of an instance's function each time.
+                let catalog = &Catalog::new(self.layers[1..].iter().flat_map(|it| it.iter()));
+                Image::encode(self.pages, &Cataloged { parent, catalog }, Some(&registry))
+            });
             let compressed = self.time(&mut times.zstd_encode, || rivals::zstd_whole(&raw))?;
             let decoded = self.time(&mut times.decode, || image.decode(parent))?;
             ensure!(decoded == changed, "{}: other pages came back", self.name);
@@ -125,7 +125,8 @@ impl Scenario<'_> {
             ensure!(self.time(&mut times.zstd_decode, decompress)? == raw);
 
             measured.registry = registry.bytes().saturating_sub(before.1);
-            measured.ours = image.stored_bytes() + held_by_sibling() - before.0 + measured.registry;
+            measured.ours =
+                image.stored_bytes() + held_by_siblings() - before.0 + measured.registry;
         }
         Ok(measured)
     }
