@@ -1,0 +1,5 @@
+//! Runs [`fcfaas_fuzz::delta`] under libFuzzer.
+
+#![no_main]
+
+fcfaas_fuzz::fuzz!(delta);

@@ -1,0 +1,5 @@
+//! Runs [`fcfaas_fuzz::patches`] under libFuzzer.
+
+#![no_main]
+
+fcfaas_fuzz::fuzz!(patches);
