@@ -13,7 +13,7 @@ use crate::pages::ZERO_PAGE;
 use crate::patch::PatchWriter;
 use crate::plan::Plan;
 use crate::recipe::{Piece, RecipeWriter, Source, Span};
-use crate::shelf::Shelf;
+use crate::shelf::{Shelf, Shelved};
 use crate::{Image, Page, PageIndex, Pages, Parent, Registry};
 
 /// The most similar pages that one page is compared with, which bounds its time.
@@ -105,7 +105,7 @@ impl<'a> Encoder<'a> {
         let checksum = checksum(page);
         let likeness = if !self.shelf.has_shared() || *page == ZERO_PAGE {
             Likeness::Unknown
-        } else if let Some((twin, _)) = self.shelf.find_shared(Feature::whole_page(checksum).key) {
+        } else if let Some((twin, _)) = self.find_shared(Feature::whole_page(checksum).key) {
             self.shelf.want(twin);
             Likeness::Twin(Known::Base(twin))
         } else {
@@ -173,7 +173,7 @@ impl<'a> Encoder<'a> {
         let mut candidates = Candidates::default();
         if self.shelf.has_shared() {
             for feature in fingerprint.probes() {
-                if let Some((page, offset)) = self.shelf.find_shared(feature.key) {
+                if let Some((page, offset)) = self.find_shared(feature.key) {
                     candidates.add(feature, Known::Base(page), offset);
                 }
             }
@@ -248,6 +248,15 @@ impl<'a> Encoder<'a> {
             span: Span::WHOLE,
         };
         self.recipes.push(index, &[piece], false);
+    }
+
+    /// Where the registry has a feature that the parent lacks. An instance would otherwise
+    /// hold and decompress its function's blocks, for pages that it has at hand.
+    fn find_shared(&mut self, key: u32) -> Option<(Shelved, u16)> {
+        match self.parent.catalog().and_then(|catalog| catalog.find(key)) {
+            Some(_) => None,
+            None => self.shelf.find_shared(key),
+        }
     }
 
     /// Where the parent and the image's own base pages have a feature.

@@ -1,6 +1,7 @@
 //! Encoding and decoding each kind of memory, as the daemon does.
 
 use std::slice;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use fcfaas_dedup::{Catalog, Cataloged, Image, Page, PageIndex, Pages, Parent, Registry, Zeros};
@@ -104,9 +105,16 @@ impl Scenario<'_> {
             times: Times::default(),
         };
         let times = &mut measured.times;
+        // An instance's registry is over one that has its function.
+        let below = Arc::new(Registry::default());
+        let base = &Flattened::new(&self.layers[..1]);
+        let _function = (self.layers.get(1)).map(|it| Image::encode(it, base, Some(&below)));
         for _ in 0..rounds {
             // A new registry, or the encoder would find what the last round left.
-            let registry = Registry::default();
+            let registry = match self.layers {
+                [_] => Registry::default(),
+                _ => Registry::over(below.clone()),
+            };
             let encode = |pages| Image::encode(pages, parent, Some(&registry));
             let siblings: Vec<_> = self.siblings.iter().map(encode).collect();
             let held_by_siblings = || siblings.iter().map(Image::stored_bytes).sum::<usize>();

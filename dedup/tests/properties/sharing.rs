@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use fcfaas_dedup::{Image, PAGE_SIZE, Pages, Registry, Zeros};
+use fcfaas_dedup::{Catalog, Cataloged, Image, PAGE_SIZE, Pages, Registry, Zeros};
 
-use crate::memory::{assorted, for_seeds, noise, owned, pages_at};
+use crate::memory::{assorted, for_seeds, noise, over_zeros, owned, pages_at};
 use crate::round_trip::changed;
 
 /// Encodes related images and drops them at random, checking the survivors at each step.
@@ -152,6 +152,21 @@ fn a_registry_uses_the_pages_below_it_and_never_the_reverse() {
 
     let later = Image::encode(&pages_at(0, &secret[PAGE_SIZE..]), &Zeros, Some(&below));
     assert!(later.to_parts().blocks.iter().all(|it| !held.contains(it)));
+}
+
+#[test]
+fn pages_that_the_parent_has_are_not_taken_from_the_registry() {
+    let mut bytes = noise(&mut Rng::with_seed(0), 64);
+    let snapshot = pages_at(0, &bytes);
+    let registry = Registry::default();
+    let _function = Image::encode(&snapshot, &Zeros, Some(&registry));
+    let parent = Cataloged {
+        parent: &over_zeros(&snapshot),
+        catalog: &Catalog::new(snapshot.iter()),
+    };
+    bytes.iter_mut().step_by(6000).for_each(|byte| *byte ^= 1);
+    let instance = Image::encode(&pages_at(500, &bytes), &parent, Some(&registry));
+    assert!(instance.to_parts().blocks.is_empty());
 }
 
 #[test]
