@@ -126,17 +126,24 @@ impl Scenario<'_> {
                 Image::encode(self.pages, &Cataloged { parent, catalog }, Some(&registry))
             });
             let compressed = self.time(&mut times.zstd_encode, || rivals::zstd_whole(&raw))?;
-            let decoded = self.time(&mut times.decode, || image.decode(parent))?;
+            let decoded = self.time_again(&mut times.decode, || image.decode(parent))?;
             ensure!(decoded == changed, "{}: other pages came back", self.name);
             drop(decoded);
             let decompress = || zstd::bulk::decompress(&compressed, raw.len());
-            ensure!(self.time(&mut times.zstd_decode, decompress)? == raw);
+            ensure!(self.time_again(&mut times.zstd_decode, decompress)? == raw);
 
             measured.registry = registry.bytes().saturating_sub(before.1);
             measured.ours =
                 image.stored_bytes() + held_by_siblings() - before.0 + measured.registry;
         }
         Ok(measured)
+    }
+
+    /// Times a second run. Otherwise the decoder that goes first pays the page faults for
+    /// a buffer that the allocator then hands to its rival.
+    fn time_again<T>(&self, samples: &mut Vec<f64>, work: impl Fn() -> T) -> T {
+        drop(std::hint::black_box(work()));
+        self.time(samples, work)
     }
 
     fn time<T>(&self, samples: &mut Vec<f64>, work: impl FnOnce() -> T) -> T {
