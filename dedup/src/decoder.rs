@@ -9,7 +9,6 @@ use crate::checksum::{PagesChecksum, checksum};
 use crate::packing::Unpacker;
 use crate::patch::{MAX_STREAM_BYTES, PatchReader, STREAMS};
 use crate::recipe::{MAX_RECIPE_BYTES, RecipeReader, Source, Span};
-use crate::vector::prefetch;
 use crate::{Error, Image, PageIndex, Pages, Parent};
 
 const MISSING_BASE: Error = Error::Damaged("a recipe names a base page that is not there");
@@ -95,11 +94,7 @@ fn complete(
 ) -> Result<u64, Error> {
     let mut recipes = RecipeReader::new(recipes);
     let mut pages_checksum = PagesChecksum::default();
-    let mut rest = pages.contents_mut();
-    while let Some(page) = rest.split_off_first_mut() {
-        if let Some(next) = rest.first() {
-            prefetch(next);
-        }
+    for page in pages.contents_mut() {
         let (index, patched) = recipes.next(|piece| {
             if let Source::Parent(source) = piece.source {
                 piece.span.copy(parent.page(source), page);

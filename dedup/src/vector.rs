@@ -30,18 +30,3 @@ pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
     }
     work()
 }
-
-/// Starts to bring `page` into the cache.
-#[inline(always)]
-pub(crate) fn prefetch(page: &crate::Page) {
-    #[cfg(target_arch = "x86_64")]
-    for line in page.as_chunks::<64>().0 {
-        // SAFETY: every x86-64 has SSE, and a prefetch changes nothing.
-        #[allow(unsafe_code)]
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
-                line.as_ptr().cast(),
-            )
-        };
-    }
-}
