@@ -11,7 +11,7 @@ use crate::{Page, PageIndex, Parent};
 /// at other addresses, such as the guest's copy-on-write faults make.
 ///
 /// It only suggests pages, so one that is stale or partial costs size, never
-/// correctness. It takes about 85 bytes for each page, which is more than an
+/// correctness. It takes about 75 bytes for each page, which is more than an
 /// idle instance does, and is quick to make: keep it only while instances are
 /// being encoded.
 pub struct Catalog {

@@ -86,6 +86,7 @@ struct Surveyed<'a> {
 
 /// What the registry has that is like a page.
 enum Likeness {
+    /// It was not asked, being empty, or the page being zero.
     Unknown,
     /// It has the same checksum.
     Twin(Known),

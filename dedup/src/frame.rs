@@ -5,7 +5,7 @@ use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
 use crate::Error;
 
 const FAST_LEVEL: i32 = -2;
-const FAST_SHORTEST_MATCH: u32 = 7;
+const FAST_SHORTEST_MATCH: u32 = 5;
 const SMALL_LEVEL: i32 = 3;
 /// Leaves a parameter as the level has it.
 const LEVELS_OWN: u32 = 0;
@@ -15,7 +15,7 @@ const MAX_EXPANSION: usize = 32 * 1024;
 /// What a frame is compressed for.
 #[derive(Clone, Copy)]
 pub(crate) enum Effort {
-    /// Long matches only and no entropy coding of literals: a fifth larger, and faster both ways.
+    /// Fewer matches and no entropy coding of literals: larger, and faster both ways.
     Fast,
     Small,
 }

@@ -142,7 +142,7 @@ impl Index {
         })
     }
 
-    /// The oldest page keeps a feature, so that images draw on few blocks.
+    /// Whether a block in use has the feature. It then keeps it, so that images draw on few blocks.
     fn is_served(&self, key: u32) -> bool {
         let block = self.find(key).and_then(|sighting| sighting.block.upgrade());
         block.is_some_and(|block| !block.is_retired())

@@ -38,14 +38,14 @@ enum Content<'a> {
     Shared {
         block: Arc<Block>,
         unpacked: Option<Vec<u8>>,
-        /// What patches against it cost. A registry below must not be affected by them.
+        /// What patches against it cost; `None` in a registry below, which they must not affect.
         debt: Option<usize>,
     },
 }
 
 struct Entry<'a> {
     content: Content<'a>,
-    wanted: usize,
+    votes: usize,
     position_in_image: Option<usize>,
 }
 
@@ -134,12 +134,13 @@ impl<'a> Shelf<'a> {
 
     /// Notes that `page` looks like the best source for a page of the image.
     pub fn want(&mut self, Shelved(page): Shelved) {
-        self.entries[page.block()].wanted += 1;
+        self.entries[page.block()].votes += 1;
     }
 
+    /// Whether the block of `page` is the image's own, or wanted often enough.
     pub fn is_worth_reading(&self, Shelved(page): Shelved) -> bool {
         let entry = &self.entries[page.block()];
-        entry.wanted >= MIN_VOTES || matches!(entry.content, Content::Own { .. })
+        entry.votes >= MIN_VOTES || matches!(entry.content, Content::Own { .. })
     }
 
     /// Notes the cost of a patch against `page`.
@@ -238,7 +239,7 @@ impl<'a> Shelf<'a> {
     fn push(&mut self, content: Content<'a>) -> usize {
         self.entries.push(Entry {
             content,
-            wanted: 0,
+            votes: 0,
             position_in_image: None,
         });
         self.entries.len() - 1

@@ -32,12 +32,10 @@ struct Bucket {
 
 impl Bucket {
     fn way_of(&self, key: u32) -> Option<usize> {
-        // With no early exit, the comparisons become a few vector instructions.
-        let ways = self.heads.iter().enumerate();
-        let found = ways.fold(0_u32, |found, (way, head)| {
-            found | u32::from(head & KEY_MASK == key) << way
-        });
-        (found != 0).then(|| found.trailing_zeros() as usize)
+        // A byte for each way: this form becomes a few vector instructions.
+        let found = self.heads.map(|head| u8::from(head & KEY_MASK == key));
+        let found = u128::from_le_bytes(found);
+        (found != 0).then(|| found.trailing_zeros() as usize / 8)
     }
 
     fn place(&self, way: usize) -> Place {
