@@ -19,7 +19,7 @@ use crate::launcher::{CODE_DRIVE_BYTES, new_instance_id};
 use crate::logs::FunctionLog;
 
 /// About what a boot uses and frees again: the initramfs twice, and the kernel's init code.
-const FREED_BY_BOOT_BYTES: u64 = 48 << 20;
+const FREED_BY_BOOT_BYTES: u64 = 32 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 struct BaseRecord {
@@ -165,10 +165,7 @@ impl Workshop {
         );
         let (id, log) = (new_instance_id(), FunctionLog::default());
         let (mut guest, boot) = self.launcher.boot_empty(&id, blueprint, &log).await?;
-        guest.scrub(
-            std::env::var("SCRUB")
-                .map_or(FREED_BY_BOOT_BYTES, |it| it.parse::<u64>().unwrap() << 20),
-        )?;
+        guest.scrub(FREED_BY_BOOT_BYTES)?;
         let saved = guest.save().await?;
         guest.end().await;
         let (this, ram_bytes) = (self.clone(), blueprint.shape.ram_bytes());
