@@ -32,6 +32,7 @@ mod demand;
 mod draft;
 mod expiry;
 mod growth;
+mod merging;
 mod model;
 mod pressure;
 #[cfg(test)]
@@ -39,6 +40,7 @@ mod tests;
 
 pub use demand::Demand;
 use draft::Draft;
+pub use merging::is_worth_merging;
 pub use model::{Action, Costs, Function, Goal, Host, Instance, Settings, State, Step, Tier};
 
 /// The steps to take now. Those of one function are in the order to take them.

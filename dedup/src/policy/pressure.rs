@@ -182,15 +182,20 @@ impl Ladders {
 fn weigh(draft: &Draft, cut: Cut) -> (Harm, f64) {
     let function = draft.function;
     let costs = &function.costs;
+    let unpacking = match draft.tier {
+        Tier::Merged => Duration::ZERO,
+        _ => costs.unpack.saturating_sub(costs.clone),
+    };
+    let [wake, clone] = [costs.wake, costs.clone].map(|it| it.saturating_add(unpacking));
     let (member, before, after) = match cut {
-        Cut::Deduplicate(place) => (Some(draft.members[place]), Duration::ZERO, costs.wake),
+        Cut::Deduplicate(place) => (Some(draft.members[place]), Duration::ZERO, wake),
         Cut::Drop(place) => {
             let before = match draft.members[place].state {
                 Some(State::Pooled) => costs.pooled,
-                Some(State::Deduplicated) => costs.wake,
+                Some(State::Deduplicated) => wake,
                 _ => Duration::ZERO,
             };
-            (Some(draft.members[place]), before, costs.clone)
+            (Some(draft.members[place]), before, clone)
         }
         Cut::ReleaseMerged => (None, costs.clone, costs.unpack),
         Cut::Unload => (None, costs.unpack, costs.load),

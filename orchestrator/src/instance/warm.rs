@@ -239,7 +239,7 @@ impl Answered {
             .as_ref()
             .filter(|_| start != Start::Warm)
         {
-            tokio::spawn(snapshot.merge());
+            snapshot.merge_if_worthwhile();
             if matches!(start, Start::Clone | Start::Pooled)
                 && let Some(memory) = warm.guest.machine.memory().cloned()
             {

@@ -3,11 +3,12 @@
 //! A VMM maps one memory file. So while a function is busy, base and diff are
 //! merged into one that its clones share. An idle function holds only the diff.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use fcfaas_dedup::policy::is_worth_merging;
 use fcfaas_dedup::{Catalog, Image, Overlay, PAGE_SIZE, Pages, Parent, delta};
 use fcfaas_protocol::Loaded;
 use fcfaas_rootfs::Root;
@@ -47,8 +48,8 @@ pub struct FunctionSnapshot {
 #[derive(Default)]
 pub(super) struct Learnt {
     working_set: OnceLock<WorkingSet>,
-    /// Since the merged file was let go.
-    unpacked_starts: AtomicUsize,
+    /// Each VM that has its own copy of the diff holds a reference.
+    unpacked_vms: Arc<()>,
     is_damaged: AtomicBool,
 }
 
@@ -193,12 +194,28 @@ impl FunctionSnapshot {
 
     /// Lets go of all but the patches. Files are freed when no VM uses them.
     pub async fn deduplicate(self: Arc<Self>) {
-        self.learnt.unpacked_starts.store(0, Relaxed);
         let release = move || {
             self.merged.release();
             self.code.release();
         };
         let _ = tokio::task::spawn_blocking(release).await;
+    }
+
+    /// Begins a merge in the background, if the policy finds the file worth its memory.
+    pub fn merge_if_worthwhile(self: &Arc<Self>) {
+        if self.is_merged() {
+            return;
+        }
+        let accounts = self.workshop.ledger.audit();
+        let used = accounts.shared_bytes + accounts.charged_bytes;
+        let copied = self.unpacked_vms() * self.diff_bytes();
+        if is_worth_merging(accounts.budget_bytes, used, self.merged_bytes(), copied) {
+            tokio::spawn(self.merge());
+        }
+    }
+
+    fn unpacked_vms(&self) -> u64 {
+        Arc::strong_count(&self.learnt.unpacked_vms) as u64 - 1
     }
 
     /// Makes the merged file, if there is none and memory is to spare. The merge counts
@@ -238,7 +255,6 @@ impl FunctionSnapshot {
             .await?;
         if let Some(memory) = paused.machine.memory().cloned()
             && self.learnt.working_set.get().is_some()
-            && std::env::var_os("NOPREFETCH").is_none()
         {
             let this = self.clone();
             let set = move || {
@@ -268,16 +284,19 @@ impl FunctionSnapshot {
             Ok(memory.diff.into_iter().chain(changed).collect())
         }));
         // One start leaves the merge until it has answered. A second may be the first of many.
-        if is_unpacked && self.learnt.unpacked_starts.fetch_add(1, Relaxed) > 0 {
-            tokio::spawn(self.merge());
+        let copy = is_unpacked.then(|| self.learnt.unpacked_vms.clone());
+        if is_unpacked && self.unpacked_vms() > 1 {
+            self.merge_if_worthwhile();
         }
         let from = Restore {
             memory,
             layers,
             device_state,
         };
+        let mut machine = self.load_from(id, from).await?;
+        machine.child().keep(copy);
         Ok(Paused {
-            machine: self.load_from(id, from).await?,
+            machine,
             is_unpacked,
         })
     }

@@ -23,10 +23,14 @@ pub(super) struct Vm {
     pub id: u64,
     pub phase: Phase,
     pub last_used: Duration,
+    /// Whether it maps the base, and has its own copy of the function's diff.
+    pub is_unpacked: bool,
 }
 
 pub(super) struct Fleet {
     pub costs: Costs,
+    /// `None` if the function cannot run without its merged file.
+    pub diff_bytes: Option<u64>,
     pub round_trip: Duration,
     pub deduplication: Duration,
     pub tier: Tier,
@@ -39,20 +43,47 @@ pub(super) struct Fleet {
 
 impl Fleet {
     pub fn bytes(&self) -> u64 {
-        let vms: u64 = self.vms.iter().map(|vm| self.bytes_in(vm.phase)).sum();
+        let vms: u64 = self.vms.iter().map(|vm| self.bytes_of(vm)).sum();
         vms + self.snapshot_bytes()
     }
 
     /// What it will hold once the deduplications under way are over.
     pub fn settled_bytes(&self) -> u64 {
-        let settled = |vm: &Vm| match vm.phase {
-            Phase::Deduplicating => self.costs.deduplicated_bytes,
-            phase => self.bytes_in(phase),
-        };
-        self.vms.iter().map(settled).sum::<u64>() + self.bytes_at(self.tier)
+        let vms = self.vms.iter().map(|vm| self.settled_bytes_of(vm));
+        vms.sum::<u64>() + self.bytes_at(self.tier)
     }
 
-    pub fn bytes_in(&self, phase: Phase) -> u64 {
+    pub fn settled_bytes_of(&self, vm: &Vm) -> u64 {
+        match vm.phase {
+            Phase::Deduplicating => self.costs.deduplicated_bytes,
+            _ => self.bytes_of(vm),
+        }
+    }
+
+    fn bytes_of(&self, vm: &Vm) -> u64 {
+        let with_diff = self.bytes_in(vm.phase) + self.copied_by(vm);
+        with_diff.min(self.costs.running_bytes)
+    }
+
+    fn copied_by(&self, vm: &Vm) -> u64 {
+        let has_copy = vm.is_unpacked && vm.phase != Phase::Deduplicated;
+        self.diff_bytes.filter(|_| has_copy).unwrap_or(0)
+    }
+
+    /// The copies of the diff that its VMs hold.
+    pub fn copied_bytes(&self) -> u64 {
+        self.vms.iter().map(|vm| self.copied_by(vm)).sum()
+    }
+
+    /// Where the snapshot must be for a VM to enter `phase`.
+    pub fn tier_for(&self, phase: Phase) -> Tier {
+        match self.diff_bytes.is_none() || phase == Phase::Pooling {
+            true => Tier::Merged,
+            false => self.tier.min(Tier::Patches),
+        }
+    }
+
+    fn bytes_in(&self, phase: Phase) -> u64 {
         match phase {
             Phase::Busy | Phase::Warming => self.costs.running_bytes,
             Phase::Warm | Phase::Deduplicating => self.costs.warm_bytes,
@@ -63,8 +94,13 @@ impl Fleet {
 
     /// A released file lasts as long as a VM maps it.
     fn snapshot_bytes(&self) -> u64 {
-        let is_mapped = self.vms.iter().any(|vm| vm.phase != Phase::Deduplicated);
-        self.bytes_at(if is_mapped { Tier::Merged } else { self.tier })
+        self.snapshot_bytes_at(self.tier)
+    }
+
+    fn snapshot_bytes_at(&self, tier: Tier) -> u64 {
+        let maps = |vm: &Vm| vm.phase != Phase::Deduplicated && !vm.is_unpacked;
+        let is_mapped = self.vms.iter().any(maps);
+        self.bytes_at(if is_mapped { Tier::Merged } else { tier })
     }
 
     fn bytes_at(&self, tier: Tier) -> u64 {
@@ -84,8 +120,8 @@ impl Fleet {
 
     /// The further bytes to have `vm`, or else a new one, in `phase`.
     pub fn needs(&self, vm: Option<Vm>, phase: Phase) -> u64 {
-        let held = vm.map_or(0, |vm| self.bytes_in(vm.phase)) + self.snapshot_bytes();
-        (self.bytes_in(phase) + self.bytes_at(Tier::Merged)).saturating_sub(held)
+        let held = vm.map_or(0, |vm| self.bytes_of(&vm)) + self.snapshot_bytes();
+        (self.bytes_in(phase) + self.snapshot_bytes_at(self.tier_for(phase))).saturating_sub(held)
     }
 
     /// How `vm`, or else a new one, starts.

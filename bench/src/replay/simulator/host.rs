@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
-use fcfaas_dedup::policy::Tier;
+use fcfaas_dedup::policy::{Tier, is_worth_merging};
 
 use super::fleet::{Fleet, Phase, Vm};
 use crate::replay::outcome::{Kind, Served};
 use crate::replay::schedule::Request;
 
 /// How long a request waits for memory before it is refused.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The end of a VM's present phase.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -127,20 +127,33 @@ impl Host {
         self.vms_started += u64::from(vm.is_none());
         let id = vm.map_or(self.vms_started, |vm| vm.id);
         let last_used = vm.map_or(self.now, |vm| vm.last_used);
+        let running = vm.filter(|vm| vm.phase != Phase::Deduplicated);
         self.change(function, |fleet| {
-            fleet.tier = Tier::Merged;
+            fleet.tier = fleet.tier_for(phase);
             fleet.vms.retain(|vm| vm.id != id);
             fleet.vms.push(Vm {
                 id,
                 phase,
                 last_used,
+                is_unpacked: running.map_or(fleet.tier != Tier::Merged, |vm| vm.is_unpacked),
             });
         });
+        if running.is_none() {
+            self.merge_if_worthwhile(function);
+        }
         self.due.push(Reverse(Due {
             at: self.now + time,
             function,
             vm: id,
         }));
+    }
+
+    fn merge_if_worthwhile(&mut self, function: usize) {
+        let fleet = &self.fleets[function];
+        let (merged, copied) = (fleet.costs.merged_bytes, fleet.copied_bytes());
+        if self.fits(merged) && is_worth_merging(self.budget, self.used, merged, copied) {
+            self.change(function, |fleet| fleet.tier = Tier::Merged);
+        }
     }
 
     pub fn drop_vm(&mut self, function: usize, id: u64) {

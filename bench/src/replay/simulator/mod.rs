@@ -134,6 +134,7 @@ impl Scenario {
         };
         let fleet = |figures: &Figures| Fleet {
             costs: strategy.costs(figures, self.disk_ms_per_mib),
+            diff_bytes: (strategy == Strategy::Fcfaas).then(|| bytes(figures.diff_mib)),
             round_trip: time(figures.warm_ms),
             deduplication: time(figures.deduplicate_ms),
             tier,

@@ -38,19 +38,17 @@ impl Planner {
                 _ => Duration::ZERO,
             };
             let instance = |vm: &Vm| {
-                let (state, settled) = match vm.phase {
-                    Phase::Busy | Phase::Warming => (State::Busy, vm.phase),
-                    Phase::Warm => (State::Warm, vm.phase),
-                    Phase::Pooled | Phase::Pooling => (State::Pooled, vm.phase),
-                    Phase::Deduplicated | Phase::Deduplicating => {
-                        (State::Deduplicated, Phase::Deduplicated)
-                    }
+                let state = match vm.phase {
+                    Phase::Busy | Phase::Warming => State::Busy,
+                    Phase::Warm => State::Warm,
+                    Phase::Pooled | Phase::Pooling => State::Pooled,
+                    Phase::Deduplicated | Phase::Deduplicating => State::Deduplicated,
                 };
                 Instance {
                     id: vm.id,
                     state,
                     unused_for: host.now - vm.last_used,
-                    bytes: fleet.bytes_in(settled),
+                    bytes: fleet.settled_bytes_of(vm),
                     has_state: false,
                     can_deduplicate: self.can_deduplicate,
                 }

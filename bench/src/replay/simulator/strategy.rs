@@ -7,6 +7,9 @@ use serde::Serialize;
 
 use crate::replay::costs::{Figures, MIB};
 
+/// What the daemon also reserves for the holes that a clone may fill in its memory file.
+const FILLED_HOLES_MIB: f64 = 96.0;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(in crate::replay) enum Strategy {
@@ -48,7 +51,7 @@ impl Strategy {
             wake: time(it.wake_ms),
             unpack: time(it.unpack_ms),
             load: time(it.unpack_ms + it.patches_mib * disk_ms_per_mib),
-            running_bytes: bytes(it.running_mib()),
+            running_bytes: bytes(it.running_mib() + FILLED_HOLES_MIB),
             warm_bytes: bytes(warm_mib.min(it.running_mib())),
             pooled_bytes: bytes(it.pooled_mib),
             deduplicated_bytes: bytes(it.deduplicated_mib.min(warm_mib)),
@@ -70,7 +73,7 @@ impl Strategy {
             Self::FixedKeepAlive | Self::AdaptiveKeepAlive => policy::Costs {
                 clone: time(it.boot_ms),
                 load: time(it.boot_ms),
-                running_bytes: fcfaas.running_bytes,
+                running_bytes: bytes(it.running_mib()),
                 // A VM that was booted has its own copy of all that a snapshot would hold.
                 warm_bytes: bytes((warm_mib + it.merged_mib).min(it.running_mib())),
                 ..policy::Costs::default()

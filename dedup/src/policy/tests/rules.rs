@@ -169,3 +169,10 @@ fn a_minimum_is_filled_by_waking_an_instance_with_state_even_at_the_limit() {
     (function.goal.min_warm, function.max_instances) = (1, 1);
     assert_eq!(world.steps(), [AddWarm]);
 }
+
+#[test]
+fn when_memory_is_scarce_a_merged_file_must_pay_for_itself() {
+    let merges = |used, copied| is_worth_merging(1000 * MIB, used * MIB, 90 * MIB, copied * MIB);
+    assert!(merges(410, 10) && !merges(411, 10));
+    assert!(merges(900, 90) && !merges(900, 80));
+}

@@ -1,0 +1,13 @@
+//! Whether a function that is held as patches gets a merged file.
+
+/// Below the budget divided by this, memory is plentiful.
+const PLENTY_DIVISOR: u64 = 2;
+
+/// Whether to merge a function's snapshot, now that VMs which map the base hold
+/// `copied_bytes` in copies of its diff.
+///
+/// The file makes later starts faster, but repeats the whole base. So unless memory is
+/// plentiful, it must be no larger than those copies.
+pub fn is_worth_merging(budget: u64, used: u64, merged_bytes: u64, copied_bytes: u64) -> bool {
+    used.saturating_add(merged_bytes) <= budget / PLENTY_DIVISOR || merged_bytes <= copied_bytes
+}
