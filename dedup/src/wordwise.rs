@@ -96,7 +96,7 @@ fn choose_codes(words: &[[u8; WORD_SIZE]], codes: &mut [u8], operands: &mut [u8]
             (8 * size + distance_cost + 128 * usize::from(unusable)) << 16 | distance
         };
         let rank_far = |distance| rank(distance, 3 + 6 * distance_bytes(distance));
-        let best = (signed_bytes(word) * 8 << 16)
+        let best = ((8 * signed_bytes(word)) << 16)
             .min(rank(stride, 0))
             .min(rank_far(distance_to(&mut last_equal[hash(word)])))
             .min(rank_far(distance_to(

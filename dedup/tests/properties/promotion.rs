@@ -28,7 +28,7 @@ fn dependants(rng: &mut Rng, bytes: &[u8], registry: &Registry) -> Vec<Image> {
             page[rng.usize(..PAGE_SIZE)] ^= 1;
         }
         let image = Image::encode(&pages, &Zeros, Some(registry));
-        assert_eq!(image.decode(&Zeros).unwrap(), pages);
+        assert_eq!(image.decode(&Zeros), Ok(pages));
         image
     };
     (0..DEPENDANTS).map(dependant).collect()
