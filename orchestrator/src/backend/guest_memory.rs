@@ -2,12 +2,15 @@
 
 use std::fs;
 use std::io::{IoSlice, IoSliceMut};
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
+use parking_lot::Mutex;
 
 use super::Gauge;
 use super::memory_file::MEMORY_FILE_NAME;
@@ -16,6 +19,10 @@ use super::pagemap::{self, Presence};
 /// One call takes at most 1024 pieces, and moves less than 2 GiB.
 const PIECES_PER_CALL: usize = 1024;
 const MAX_PIECE_BYTES: usize = 1 << 20;
+
+/// Fewer are written sooner than a thread starts and takes its share.
+const PAGES_PER_THREAD: usize = 1024;
+const MAX_THREADS: usize = 4;
 
 /// A larger working set is more likely one request's bulk than every request's need.
 const MAX_PREFETCHED_PAGES: usize = 4096;
@@ -138,13 +145,23 @@ impl GuestMemory {
                 remote.push(piece);
             }
         }
-        for (local, remote) in local
-            .chunks(PIECES_PER_CALL)
-            .zip(remote.chunks(PIECES_PER_CALL))
-        {
-            moved_all(process_vm_writev(self.pid, local, remote)?, remote)?;
-        }
-        Ok(())
+        // The time goes to page faults, which processors take side by side.
+        let processors = thread::available_parallelism().map_or(1, usize::from);
+        let threads = (pages.len() / PAGES_PER_THREAD).clamp(1, processors.min(MAX_THREADS));
+        let per_call = remote.len().div_ceil(8 * threads).clamp(1, PIECES_PER_CALL);
+        let calls = Mutex::new(local.chunks(per_call).zip(remote.chunks(per_call)));
+        let write = || {
+            std::iter::from_fn(|| calls.lock().next()).try_for_each(|(local, remote)| {
+                moved_all(process_vm_writev(self.pid, local, remote)?, remote)
+            })
+        };
+        thread::scope(|scope| {
+            let spawn = |_| thread::Builder::new().spawn_scoped(scope, write).ok();
+            let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
+            write()?;
+            let mut outcomes = helpers.into_iter().map(|helper| helper.join());
+            outcomes.try_for_each(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic)))
+        })
     }
 
     /// Where `len` bytes of the file, from page `first` on, are in the VMM.

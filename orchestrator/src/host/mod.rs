@@ -1,5 +1,6 @@
 //! What a daemon takes from its host, and gives back.
 
+mod allocator;
 mod cgroups;
 pub mod cpu;
 pub mod memory;
