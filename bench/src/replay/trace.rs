@@ -9,6 +9,8 @@ use super::table::{Row, Table};
 
 /// The percentiles of duration that the trace gives.
 pub(super) const PERCENTILES: [u8; 7] = [0, 1, 25, 50, 75, 99, 100];
+/// The columns of invocations that are not minutes.
+const LABELS: [&str; 4] = ["HashOwner", "HashApp", "HashFunction", "Trigger"];
 const MOST_MILLISECONDS: f64 = 1e9;
 const MOST_MEGABYTES: f64 = 1e6;
 
@@ -129,10 +131,17 @@ fn key_of(row: &Row, (app, function): (usize, Option<usize>)) -> Key {
 
 fn minute_columns(table: &Table, slice: Slice) -> Result<Vec<usize>> {
     let path = table.path.display();
-    let heads = table.heads.iter().enumerate();
-    let mut minutes: Vec<(u64, usize)> = heads
-        .filter_map(|(column, head)| Some((head.parse::<u32>().ok()?.into(), column)))
-        .collect();
+    let labels = LABELS.map(|name| table.find(name));
+    let mut minutes: Vec<(u64, usize)> = Vec::new();
+    for (column, head) in table.heads.iter().enumerate() {
+        if !labels.contains(&Some(column)) {
+            let minute: u32 = head.parse().ok().with_context(|| {
+                let column = column + 1;
+                format!("{path}: column {column} is named {head:?}, not by a minute such as 1")
+            })?;
+            minutes.push((minute.into(), column));
+        }
+    }
     minutes.sort_unstable();
     minutes.first().with_context(|| {
         format!("{path} has no columns of minutes, which are named 1, 2, 3 and so on")
@@ -255,6 +264,7 @@ mod tests {
                 "line 3: column 2 has \"-5\", not a whole number",
             ),
             (0, ",1,2,3", ",1,2,4", "minute 2 is followed by 4"),
+            (0, ",1,2,3", ",n/a,2,3", "column 5 is named \"n/a\""),
             (0, "0,5,0", "0,5", "line: 3"),
             (0, ",", ";", "has no column HashApp"),
             (1, "6,7", "7,6", "line 2: its percentiles do not rise"),
