@@ -136,3 +136,10 @@ fn a_missing_host_program_is_named_with_its_package() {
         false
     );
 }
+
+#[test]
+fn a_benchmark_starts_its_own_daemon_whatever_the_clients_endpoint() {
+    for benchmark in ["rewind", "start"] {
+        refused(&["bench", benchmark, "--fcfaas=./absent"], "./absent");
+    }
+}

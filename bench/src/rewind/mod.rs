@@ -35,7 +35,8 @@ pub struct Args {
     backend: String,
     /// Use a running daemon instead; its processes are then not watched
     #[arg(long, value_name = "URL", conflicts_with_all = ["fcfaas", "backend"])]
-    endpoint: Option<String>,
+    // Not `endpoint`, which under `fcfaas bench` would inherit the clients' default.
+    attach: Option<String>,
     /// Run only these experiments
     #[arg(long, value_delimiter = ',', value_name = "EXPERIMENT")]
     only: Vec<Experiment>,
@@ -85,7 +86,7 @@ struct Bench {
 
 impl Bench {
     fn start(args: &Args) -> Result<Self> {
-        let (client, daemon) = match &args.endpoint {
+        let (client, daemon) = match &args.attach {
             Some(endpoint) => (Client::new(endpoint), None),
             None => {
                 let daemon = Daemon::start(args.fcfaas.as_deref(), &args.backend, "")?;
