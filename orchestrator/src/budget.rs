@@ -59,6 +59,9 @@ pub struct Charge {
     // Both change only under the ledger's lock.
     bytes: AtomicU64,
     is_leaving: AtomicBool,
+    /// Whether no request waits for its work, so that it must not wait for room.
+    is_spare: AtomicBool,
+    opened: Instant,
     waited: Mutex<Duration>,
 }
 
@@ -104,6 +107,8 @@ impl Ledger {
             ledger: self.clone(),
             bytes: AtomicU64::new(0),
             is_leaving: AtomicBool::new(false),
+            is_spare: AtomicBool::new(false),
+            opened: Instant::now(),
             waited: Mutex::default(),
         })
     }
@@ -118,6 +123,7 @@ impl Ledger {
     /// For work that no request waits for: it never takes what a request could use.
     pub fn reserve_spare(self: &Arc<Self>, bytes: u64) -> Option<Arc<Charge>> {
         let charge = self.open();
+        charge.is_spare.store(true, Relaxed);
         (!self.has_waiters() && charge.try_grow_to(bytes)).then_some(charge)
     }
 
@@ -137,19 +143,34 @@ impl Charge {
 
     /// Waits in turn until the charge is at least `bytes`.
     pub async fn grow_to(&self, bytes: u64) -> Result<(), NoRoom> {
-        self.wait_for(bytes, true).await
+        self.wait_for(bytes, true, Instant::now()).await
+    }
+
+    /// The same, with the time since it was opened counted as waiting.
+    pub async fn grow_belatedly_to(&self, bytes: u64) -> Result<(), NoRoom> {
+        self.wait_for(bytes, true, self.opened).await
     }
 
     /// The same out of turn, for work that holds memory which the waiters are waiting for.
     pub async fn grow_first_to(&self, bytes: u64) -> Result<(), NoRoom> {
-        self.wait_for(bytes, false).await
+        self.wait_for(bytes, false, Instant::now()).await
     }
 
-    async fn wait_for(&self, bytes: u64, takes_turns: bool) -> Result<(), NoRoom> {
-        let ledger = &*self.ledger;
+    /// Makes a spare charge one that requests depend on.
+    pub fn adopt(&self) {
+        self.is_spare.store(false, Relaxed);
+    }
+
+    async fn wait_for(&self, bytes: u64, takes_turns: bool, since: Instant) -> Result<(), NoRoom> {
+        self.stay();
+        let (ledger, is_spare) = (&*self.ledger, self.is_spare.load(Relaxed));
         let more = bytes.saturating_sub(self.bytes());
-        if (more == 0 || !takes_turns || !ledger.has_waiters()) && self.try_grow_to(bytes) {
+        let is_first = more == 0 || !(takes_turns || is_spare) || !ledger.has_waiters();
+        if is_first && self.try_grow_to(bytes) {
             return Ok(());
+        }
+        if is_spare {
+            return Err(NoRoom::Now);
         }
         let budget = ledger.accounts.lock().budget_bytes;
         if bytes > budget {
@@ -170,7 +191,8 @@ impl Charge {
             }
         };
         let began = Instant::now();
-        let outcome = tokio::time::timeout(ledger.patience, wait).await;
+        let patience = ledger.patience.saturating_sub(since.elapsed());
+        let outcome = tokio::time::timeout(patience, wait).await;
         *self.waited.lock() += began.elapsed();
         outcome.map_err(|_| NoRoom::Now)
     }
@@ -288,6 +310,22 @@ mod tests {
         let _small = small.await.unwrap();
         let accounts = ledger.audit();
         assert_eq!((accounts.charged_bytes, accounts.wanted_bytes), (35, 0));
+    }
+
+    #[tokio::test]
+    async fn a_spare_charge_never_waits_and_a_waiting_one_is_not_leaving() {
+        let ledger = ledger(Duration::from_secs(60));
+        let spare = ledger.reserve_spare(40).unwrap();
+        let mut first = pin!(ledger.reserve(70));
+        assert!(first.as_mut().now_or_never().is_none());
+        let refusal = spare.grow_first_to(41).now_or_never();
+        assert_eq!(refusal, Some(Err(NoRoom::Now)));
+
+        spare.adopt();
+        spare.leave();
+        let mut second = pin!(spare.grow_to(41));
+        assert!(second.as_mut().now_or_never().is_none());
+        assert_eq!(ledger.audit().leaving_bytes, 0);
     }
 
     #[tokio::test]

@@ -224,7 +224,7 @@ impl Deployment {
         if let Some(source) = self.sound_source() {
             return Ok((source, Some(Start::Load)));
         }
-        charge.grow_to(self.running_bytes()).await?;
+        charge.grow_belatedly_to(self.running_bytes()).await?;
         let (source, start) = self.recover_source(charge).await?;
         *self.source.lock() = Some(source.clone());
         Ok((source, Some(start)))

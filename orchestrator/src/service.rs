@@ -97,8 +97,9 @@ impl Service {
         let pool = self.pool(name)?;
         let (staleness, ledger) = (pool.deployment.staleness(), &self.workshop.ledger);
         if staleness >= 1.0 {
+            let charge = ledger.open();
             let turn = pool.renewing.clone().lock_owned().await;
-            tokio::spawn(self.clone().renew(pool, turn, ledger.open())).await??;
+            tokio::spawn(self.clone().renew(pool, turn, charge)).await??;
             let answer = self.pool(name)?.invoke(request).await?;
             return Ok(Answer {
                 start: Start::Boot,

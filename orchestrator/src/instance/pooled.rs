@@ -30,6 +30,7 @@ impl Pooled {
         if let Some(held) = vm.machine.held_bytes() {
             charge.settle_at(held);
         }
+        charge.adopt();
         vm.machine.child().keep(charge.clone());
         let identity = Identity::new(
             id,

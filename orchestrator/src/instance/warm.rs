@@ -92,6 +92,7 @@ impl Warm {
     }
 
     fn new(identity: Identity, mut guest: Guest, charge: Arc<Charge>) -> Self {
+        charge.adopt();
         guest.machine.child().keep(charge.clone());
         identity.row.update(|row| {
             row.gauge = Some(guest.machine.gauge());

@@ -109,6 +109,8 @@ impl Pool {
         let deployment = &self.deployment;
         let (settings, snapshot) = (&deployment.function.settings, deployment.snapshot());
         let running_bytes = deployment.running_bytes();
+        // With nobody waiting, an instance for which there was no room just tries again.
+        let has_waiters = self.ledger().has_waiters();
         let mut instances = self.spares.lock().survey();
         let mut slots = self.slots.lock();
         instances.extend(slots.entries.iter().map(|(&id, slot)| {
@@ -128,7 +130,7 @@ impl Pool {
                 unused_for: resident.map_or(Duration::ZERO, |it| it.last_used.elapsed()),
                 has_state: resident.is_some_and(|it| it.has_state),
                 can_deduplicate: (resident.and_then(|it| it.deduplicable_from))
-                    .is_some_and(|from| from <= Instant::now()),
+                    .is_some_and(|from| !has_waiters || from <= Instant::now()),
                 id,
                 state,
             }

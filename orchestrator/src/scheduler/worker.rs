@@ -270,8 +270,10 @@ impl Worker {
             other => return other,
         };
         let Some(room) = warm.room_to_freeze().await else {
-            self.deduplicable_from = Instant::now() + BACK_OFF;
             warm.charge.stay();
+            if self.pool.ledger().audit().leaving_bytes == 0 {
+                self.deduplicable_from = Instant::now() + BACK_OFF;
+            }
             return Occupant::Warm(warm);
         };
         warm.charge.leave();

@@ -72,6 +72,13 @@ impl CodeDrive {
         Ok(self.state.lock().stored.insert(lease).digest())
     }
 
+    /// What [`Self::release`] would free.
+    pub fn releasable_bytes(&self) -> u64 {
+        let state = self.state.try_lock();
+        let is_releasable = state.is_some_and(|it| it.kept.is_some() && it.stored.is_some());
+        if is_releasable { self.bytes } else { 0 }
+    }
+
     /// Lets go of the drive, if it can be had again. It blocks.
     pub fn release(&self) {
         let mut state = self.state.lock();

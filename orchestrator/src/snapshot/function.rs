@@ -166,7 +166,7 @@ impl FunctionSnapshot {
 
     /// What [`Self::deduplicate`] would free.
     pub fn releasable_bytes(&self) -> u64 {
-        self.merged.get().map_or(0, |file| file.written_bytes()) + self.code_bytes()
+        self.merged.get().map_or(0, |file| file.written_bytes()) + self.code.releasable_bytes()
     }
 
     /// What the same would be once the function is busy.

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::json;
 
 use crate::daemon::{Daemon, Reply};
+use crate::host::eventually;
 use crate::packages;
 
 /// Gives the counter and the files that it found, and leaves a file.
@@ -134,6 +135,18 @@ pub fn repeated_waste_gets_advice(daemon: &mut Daemon) {
         listed.contains("every request imports colorsys") && listed.contains("--warmup"),
         "{listed}"
     );
+    // A deploy gets one piece of advice, and emulated guests are slow to fill memory.
+    if !daemon.backend.is_vm() {
+        daemon.deploy("hoarder", &packages::function("probe.py"), &[]);
+        let code = "os.kept = [os.urandom(1000) for _ in range(32_000)]";
+        for _ in 0..3 {
+            daemon.invoke("hoarder", &json!({"code": code})).result();
+        }
+        eventually("it is told what it discards", || {
+            daemon.ok(&["ps"]).contains("every rewind discards about")
+        });
+        daemon.ok(&["delete", "hoarder"]);
+    }
 }
 
 pub fn an_old_checkpoint_is_made_afresh(daemon: &mut Daemon) {
