@@ -129,7 +129,11 @@ impl Scenario<'_> {
             let decoded = self.time_again(&mut times.decode, || image.decode(parent))?;
             ensure!(decoded == changed, "{}: other pages came back", self.name);
             drop(decoded);
-            let decompress = || zstd::bulk::decompress(&compressed, raw.len());
+            let decompress = || {
+                // Zeroed as ours is, so that both get huge pages or neither does.
+                let mut pages = vec![0; raw.len()];
+                zstd::bulk::decompress_to_buffer(&compressed, &mut pages[..]).map(|_| pages)
+            };
             ensure!(self.time_again(&mut times.zstd_decode, decompress)? == raw);
 
             measured.registry = registry.bytes().saturating_sub(before.1);
