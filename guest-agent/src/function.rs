@@ -97,10 +97,7 @@ impl Function {
         while !warmup::is_done(warmup.count, &times) {
             let invocation = Invocation {
                 request_id: format!("warmup-{}", times.len() + 1),
-                trace_id: None,
-                client_context: None,
-                tenant_id: None,
-                rewind_after: false,
+                ..Invocation::default()
             };
             let started = Instant::now();
             let finished = match self.run(&invocation, warmup.event.as_bytes(), started, waiter)? {
@@ -128,7 +125,7 @@ impl Function {
         let checkpoint = match attempt {
             None => Checkpoint::NotRequested,
             Some(Ok(isolation)) => {
-                warnings = isolation.warnings(self.spec.runtime);
+                warnings = isolation.warnings(self.spec.runtime.runtime());
                 self.isolation = Some(isolation);
                 Checkpoint::Taken
             }
@@ -181,6 +178,7 @@ impl Function {
             request_id: invocation.request_id.clone(),
             failed: outcome.failed,
             duration: started.elapsed(),
+            max_memory_mib: 0,
             imported: outcome.imported,
         });
         self.logs.forward(&mut waiter.channel)?;

@@ -1,48 +1,33 @@
 //! What a guest must know to start a function.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// The program that fetches a function's events and calls its handler.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Runtime {
-    /// The managed Python launcher.
-    Python3,
-    /// The managed Node.js launcher.
-    Nodejs,
-    /// The package's own `bootstrap`.
-    Provided,
-}
-
-impl fmt::Display for Runtime {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Python3 => "python3",
-            Self::Nodejs => "nodejs",
-            Self::Provided => "provided",
-        })
-    }
-}
+use crate::RuntimeName;
 
 /// One function, as the agent runs it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FunctionSpec {
     /// Becomes `AWS_LAMBDA_FUNCTION_NAME`.
     pub name: String,
-    /// Passed to the handler with each event.
+    /// Becomes `AWS_LAMBDA_FUNCTION_VERSION`.
+    pub version: String,
+    /// Passed to the handler with each event, followed by any qualifier.
     pub arn: String,
     /// Becomes `AWS_REGION`.
     pub region: String,
     /// Selects the launcher.
-    pub runtime: Runtime,
+    pub runtime: RuntimeName,
+    /// Set for a container image, which takes the place of the root image and the launcher.
+    pub container: Option<Container>,
     /// Becomes `_HANDLER`.
     pub handler: String,
     /// The sandbox's memory limit.
     pub memory_mib: u32,
+    /// The size of `/tmp`.
+    pub tmp_mib: u32,
     /// The limit on each request, warm-ups included.
     pub timeout: Duration,
     /// The limit on init.
@@ -53,6 +38,17 @@ pub struct FunctionSpec {
     pub warmup: Option<Warmup>,
     /// Whether to take a checkpoint, so that the function can be rewound.
     pub checkpoint: bool,
+}
+
+/// How a container image is run.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Container {
+    /// The entry point, followed by the command. Never empty.
+    pub arguments: Vec<String>,
+    /// The image's variables, which the user's override.
+    pub env: BTreeMap<String, String>,
+    /// An absolute path.
+    pub working_dir: String,
 }
 
 /// An event that runs after init, so that lazy work lands before the checkpoint.

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `Hello` | `Welcome` |
 //! | `Load` | `Initialising`, logs, then `Loaded` and `Ready`, or `LoadFailed` |
-//! | `Invoke` | `Busy`, logs, `Response`, perhaps `Rewinding`, then `Ready` or `Tainted` |
+//! | `Invoke` | `Busy`, logs, perhaps `Streaming` and pieces, `Response`, perhaps `Rewinding`, then `Ready` or `Tainted` |
 //! | `Rewind` | `Rewinding`, then `Ready` or `Tainted` |
 //! | `Park` | `Parked`, then nothing until the next `Hello` |
 //! | `Scrub`, `Diverge` | Nothing |
@@ -20,13 +20,15 @@
 mod frame;
 mod function;
 mod message;
+mod runtime;
 
 pub use frame::{Decoder, Frame, FrameError, encode};
-pub use function::{FunctionSpec, Runtime, Warmup};
+pub use function::{Container, FunctionSpec, Warmup};
 pub use message::{
     Checkpoint, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response, RewindReport,
     Status, Tracker,
 };
+pub use runtime::{Runtime, RuntimeName, UnsupportedRuntime};
 
 /// The vsock port on which the agent listens.
 pub const VSOCK_PORT: u32 = 52;
@@ -36,6 +38,19 @@ pub const MAX_REQUEST_BYTES: usize = 6 * 1024 * 1024;
 
 /// Lambda's limit on a response.
 pub const MAX_RESPONSE_BYTES: usize = 6_291_556;
+
+/// Lambda's limit on a streamed response.
+pub const MAX_STREAM_BYTES: u64 = 200 * 1024 * 1024;
+
+/// The folders of a code drive.
+pub mod code_folder {
+    /// The package, for `/var/task`.
+    pub const TASK: &str = "task";
+    /// The layers, merged, for `/opt`.
+    pub const LAYERS: &str = "opt";
+    /// In place of both, a container image's files, with the folders `dev`, `proc` and `tmp`.
+    pub const ROOT: &str = "root";
+}
 
 /// The user and group that functions run as in a guest, as on Lambda.
 pub const FUNCTION_UID: u32 = 993;

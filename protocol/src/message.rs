@@ -39,7 +39,7 @@ pub struct Hello {
 }
 
 /// One request.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invocation {
     /// Lambda's request id.
     pub request_id: String,
@@ -49,6 +49,10 @@ pub struct Invocation {
     pub client_context: Option<String>,
     /// The caller's `X-Amz-Tenant-Id`.
     pub tenant_id: Option<String>,
+    /// The version or alias that the caller named.
+    pub qualifier: Option<String>,
+    /// Whether the caller takes a response in pieces. If not, a stream is gathered whole.
+    pub takes_stream: bool,
     /// Rewind as soon as the response is out, as if `Rewind` followed.
     pub rewind_after: bool,
 }
@@ -67,7 +71,11 @@ pub enum GuestMessage {
     Loaded(Loaded),
     /// Init or a warm-up failed. The payload is Lambda's error JSON.
     LoadFailed,
-    /// The payload is the handler's result, or Lambda's error JSON.
+    /// The runtime has begun to stream its response, which has this content type.
+    Streaming(Option<String>),
+    /// The payload is the next piece of that response.
+    Piece,
+    /// The payload is Lambda's error JSON, or else the result, unless that was streamed.
     Response(Response),
     /// The guest is quiet and can be saved.
     Parked,
@@ -123,6 +131,8 @@ pub struct Response {
     pub failed: bool,
     /// Time from handing over the event to the response.
     pub duration: Duration,
+    /// The most memory that the function has held.
+    pub max_memory_mib: u32,
     /// The first few modules that the request imported, if its runtime says.
     pub imported: Option<String>,
 }

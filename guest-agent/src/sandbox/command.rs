@@ -55,9 +55,9 @@ pub(super) fn for_function(spec: &FunctionSpec) -> Command {
         ("LAMBDA_TASK_ROOT", "/var/task"),
         ("LAMBDA_RUNTIME_DIR", "/var/runtime"),
     ];
-    let (program, arguments) = entry_point(spec.runtime);
+    let (program, arguments) = entry_point(spec.runtime.runtime());
     let mut command = Command::new(program);
-    if spec.runtime == Runtime::Nodejs {
+    if spec.runtime.runtime() == Runtime::Nodejs {
         command.args(node_options(spec.memory_mib));
     }
     command.args(arguments).env_clear();

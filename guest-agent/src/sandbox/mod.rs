@@ -101,7 +101,7 @@ impl Sandbox {
         if !complaint.is_empty() {
             return Err(Error::Sandbox(complaint));
         }
-        let (program, _) = command::entry_point(spec.runtime);
+        let (program, _) = command::entry_point(spec.runtime.runtime());
         let sandbox = spawned.map(|function| Self {
             function,
             cgroup,

@@ -44,6 +44,7 @@ impl Request {
             client_context: self.client_context.clone(),
             tenant_id: self.tenant.clone(),
             rewind_after,
+            ..Invocation::default()
         }
     }
 }
