@@ -13,13 +13,21 @@ pub(crate) enum Failure {
     #[error(
         "Cannot start {0}: {1}. It must be an x86-64 Linux program, or a script with LF line ends whose #! line names a program that the guest has"
     )]
-    InvalidEntrypoint(&'static str, io::Error),
+    InvalidEntrypoint(String, io::Error),
+    #[error(
+        "Cannot enter the working directory {0}: {1}. It must be a folder that any user may enter"
+    )]
+    InvalidWorkingDir(String, io::Error),
     #[error("Runtime exited {}", describe(*.0))]
     Exited(ExitStatus),
     #[error(
         "Runtime exited after using all {0} MB of its memory. Raise --memory; under rewind, memory from init counts twice once a request writes to it"
     )]
     OutOfMemory(u32),
+    #[error(
+        "Runtime exited after using all {limit_mib} MB of its memory, of which files in /tmp held {tmp_mib} MB. Raise --memory, or make /tmp larger than 512 MB, which gives it memory of its own"
+    )]
+    TmpFilledMemory { limit_mib: u32, tmp_mib: u64 },
     #[error("Task timed out after {:.2} seconds", .0.as_secs_f64())]
     TimedOut(Duration),
     #[error("Init timed out after {:.2} seconds", .0.as_secs_f64())]
@@ -34,8 +42,9 @@ impl Failure {
     fn error_type(&self) -> &'static str {
         match self {
             Self::InvalidEntrypoint(..) => "Runtime.InvalidEntrypoint",
+            Self::InvalidWorkingDir(..) => "Runtime.InvalidWorkingDir",
             Self::Exited(_) => "Runtime.ExitError",
-            Self::OutOfMemory(_) => "Runtime.OutOfMemory",
+            Self::OutOfMemory(_) | Self::TmpFilledMemory { .. } => "Runtime.OutOfMemory",
             Self::TimedOut(_) | Self::InitTimedOut(_) => "Sandbox.Timedout",
             Self::ResponseTooLarge => "Function.ResponseSizeTooLarge",
         }

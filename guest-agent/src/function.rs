@@ -125,7 +125,7 @@ impl Function {
         let checkpoint = match attempt {
             None => Checkpoint::NotRequested,
             Some(Ok(isolation)) => {
-                warnings = isolation.warnings(self.spec.runtime.runtime());
+                warnings = isolation.warnings(self.spec.launcher());
                 self.isolation = Some(isolation);
                 Checkpoint::Taken
             }

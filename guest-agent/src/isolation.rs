@@ -33,7 +33,7 @@ impl Isolation {
         if !sandbox.is_alone() {
             return Err(refusal("init left a child process running"));
         }
-        let links = api.checkpoint(spec.runtime.runtime() != Runtime::Provided);
+        let links = api.checkpoint(spec.launcher() != Runtime::Provided);
         let links = links.ok_or_else(|| refusal("init left a Runtime API call unfinished"))?;
         let scratch = WRITABLE_FOLDERS.map(Path::new);
         let is_set = |name, value| spec.env.get(name).is_some_and(|own| own == value);

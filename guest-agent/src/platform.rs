@@ -14,7 +14,8 @@ pub struct Layout {
     pub root: PathBuf,
     /// The runtime launchers, for `/var/runtime`.
     pub launchers: PathBuf,
-    /// The function's code, for `/var/task`. Valid after [`Platform::attach_code`].
+    /// The function's code, in the folders of [`fcfaas_protocol::code_folder`].
+    /// Valid after [`Platform::attach_code`].
     pub code: PathBuf,
     /// An empty cgroup with the memory controller, of version 1 or 2.
     pub cgroup: PathBuf,

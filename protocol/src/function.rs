@@ -5,7 +5,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::RuntimeName;
+use crate::{Runtime, RuntimeName};
+
+/// The size of `/tmp` unless a function asks for more, as on Lambda.
+const STANDARD_TMP_MIB: u32 = 512;
+
+/// The memory that a `/tmp` of this size adds to a function's limit, and so to its guest.
+///
+/// Files there are held in memory. Few functions fill the standard size, so it adds none.
+pub fn tmp_allowance_mib(tmp_mib: u32) -> u32 {
+    if tmp_mib > STANDARD_TMP_MIB {
+        tmp_mib
+    } else {
+        0
+    }
+}
 
 /// One function, as the agent runs it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +38,7 @@ pub struct FunctionSpec {
     pub container: Option<Container>,
     /// Becomes `_HANDLER`.
     pub handler: String,
-    /// The sandbox's memory limit.
+    /// The function's memory, before [`tmp_allowance_mib`].
     pub memory_mib: u32,
     /// The size of `/tmp`.
     pub tmp_mib: u32,
@@ -38,6 +52,22 @@ pub struct FunctionSpec {
     pub warmup: Option<Warmup>,
     /// Whether to take a checkpoint, so that the function can be rewound.
     pub checkpoint: bool,
+}
+
+impl FunctionSpec {
+    /// What fetches its events. A container image brings its own, whatever its runtime's name.
+    pub fn launcher(&self) -> Runtime {
+        match self.container {
+            Some(_) => Runtime::Provided,
+            None => self.runtime.runtime(),
+        }
+    }
+
+    /// What its processes and their files may hold together.
+    pub fn memory_limit_mib(&self) -> u32 {
+        self.memory_mib
+            .saturating_add(tmp_allowance_mib(self.tmp_mib))
+    }
 }
 
 /// How a container image is run.

@@ -23,7 +23,7 @@ mod message;
 mod runtime;
 
 pub use frame::{Decoder, Frame, FrameError, encode};
-pub use function::{Container, FunctionSpec, Warmup};
+pub use function::{Container, FunctionSpec, Warmup, tmp_allowance_mib};
 pub use message::{
     Checkpoint, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response, RewindReport,
     Status, Tracker,

@@ -5,6 +5,7 @@
 
 mod cgroup;
 mod command;
+mod environment;
 mod mounts;
 mod sys;
 
@@ -20,6 +21,7 @@ use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::statvfs::fstatvfs;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Gid, Pid, Uid, dup2_stdin, setgid, setgroups, sethostname, setuid};
 
@@ -39,7 +41,9 @@ const MAX_TASKS: u64 = 1024;
 pub(crate) struct Sandbox {
     function: Child,
     cgroup: Cgroup,
-    memory_mib: u32,
+    limit_mib: u32,
+    /// Held so that its files can still be weighed once the function has died.
+    tmp: Option<File>,
     _namespace: PidNamespace,
 }
 
@@ -77,19 +81,29 @@ impl Sandbox {
         layout: &Layout,
         logs: &Logs,
     ) -> Result<Result<(Self, TcpListener), Failure>> {
-        let cgroup = Cgroup::with_limits(&layout.cgroup, spec.memory_mib)?;
+        let cgroup = Cgroup::with_limits(&layout.cgroup, spec.memory_limit_mib())?;
         let listener = set_up_network().step("set up the sandbox's network")?;
         let namespace = PidNamespace(Some(sys::fork_reaper().step("start the reaper")?));
 
         // `spawn` reports only an errno, so the child explains itself on this pipe.
         let (mut complaints, mut complain) = io::pipe().step("create a pipe")?;
-        let mut command = command::for_function(spec);
+        let mut command = command::for_function(spec, &layout.code)?;
+        let program = command.get_program().display().to_string();
         command.stdout(logs.writer()?).stderr(logs.writer()?);
-        let (child_layout, child_cgroup) = (layout.clone(), cgroup.clone());
+        let child = (spec.clone(), layout.clone(), cgroup.clone());
         sys::before_exec(&mut command, move || {
-            confine(&child_layout, &child_cgroup).or_else(|error| {
-                complain.write_all(error::chain(&error).as_bytes())?;
-                Err(Errno::ECANCELED.into())
+            let (spec, layout, cgroup) = &child;
+            if let Err(error) = confine(spec, layout, cgroup) {
+                let complaint = match error {
+                    Error::Sandbox(reason) => reason,
+                    other => error::chain(&other),
+                };
+                complain.write_all(complaint.as_bytes())?;
+                return Err(Errno::ECANCELED.into());
+            }
+            mounts::enter_working_dir(command::working_dir(spec)).or_else(|errno| {
+                complain.write_all(b"no working directory")?;
+                Err(errno.into())
             })
         });
         let spawned = command.spawn();
@@ -98,19 +112,27 @@ impl Sandbox {
         complaints
             .read_to_string(&mut complaint)
             .step("hear from the sandbox")?;
-        if !complaint.is_empty() {
-            return Err(Error::Sandbox(complaint));
-        }
-        let (program, _) = command::entry_point(spec.runtime.runtime());
-        let sandbox = spawned.map(|function| Self {
+        let function = match spawned {
+            Ok(function) => function,
+            Err(error) if complaint.is_empty() => {
+                return Ok(Err(Failure::InvalidEntrypoint(program, error)));
+            }
+            Err(error) if error.raw_os_error() == Some(libc::ECANCELED) => {
+                return Err(Error::Sandbox(complaint));
+            }
+            Err(error) => {
+                let working_dir = command::working_dir(spec).to_owned();
+                return Ok(Err(Failure::InvalidWorkingDir(working_dir, error)));
+            }
+        };
+        let sandbox = Self {
+            tmp: File::open(format!("/proc/{}/root/tmp", function.id())).ok(),
             function,
             cgroup,
-            memory_mib: spec.memory_mib,
+            limit_mib: spec.memory_limit_mib(),
             _namespace: namespace,
-        });
-        Ok(sandbox
-            .map(|sandbox| (sandbox, listener))
-            .map_err(|error| Failure::InvalidEntrypoint(program, error)))
+        };
+        Ok(Ok((sandbox, listener)))
     }
 
     pub fn pid(&self) -> u32 {
@@ -124,11 +146,25 @@ impl Sandbox {
 
     /// Why the function ended with this status.
     pub fn explain(&self, status: ExitStatus) -> Failure {
-        if status.signal() == Some(libc::SIGKILL) && self.cgroup.ran_out_of_memory() {
-            Failure::OutOfMemory(self.memory_mib)
-        } else {
-            Failure::Exited(status)
+        // A shell that started the runtime passes the signal on as a status.
+        let was_killed =
+            status.signal() == Some(libc::SIGKILL) || status.code() == Some(128 + libc::SIGKILL);
+        if !(was_killed && self.cgroup.ran_out_of_memory()) {
+            return Failure::Exited(status);
         }
+        let limit_mib = self.limit_mib;
+        match self.tmp_used_mib() {
+            Some(tmp_mib) if tmp_mib >= u64::from(limit_mib / 8) => {
+                Failure::TmpFilledMemory { limit_mib, tmp_mib }
+            }
+            _ => Failure::OutOfMemory(limit_mib),
+        }
+    }
+
+    fn tmp_used_mib(&self) -> Option<u64> {
+        let usage = fstatvfs(self.tmp.as_ref()?).ok()?;
+        let blocks = usage.blocks().saturating_sub(usage.blocks_free());
+        Some((blocks * usage.fragment_size()) >> 20)
     }
 
     /// Whether the function is the only process here.
@@ -197,7 +233,7 @@ fn set_up_network() -> io::Result<TcpListener> {
 }
 
 /// Turns the calling process, a fresh child of the agent, into the function's.
-fn confine(layout: &Layout, cgroup: &Cgroup) -> Result<()> {
+fn confine(spec: &FunctionSpec, layout: &Layout, cgroup: &Cgroup) -> Result<()> {
     cgroup.join()?;
     let namespaces = CloneFlags::CLONE_NEWNS
         | CloneFlags::CLONE_NEWIPC
@@ -205,7 +241,7 @@ fn confine(layout: &Layout, cgroup: &Cgroup) -> Result<()> {
         | CloneFlags::CLONE_NEWCGROUP;
     unshare(namespaces).step("create namespaces")?;
     sethostname("localhost").step("set the host name")?;
-    mounts::enter(layout)?;
+    mounts::enter(layout, spec)?;
     File::open("/dev/null")
         .and_then(|null| Ok(dup2_stdin(null)?))
         .step("open standard input")?;

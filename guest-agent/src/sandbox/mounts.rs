@@ -1,29 +1,31 @@
 //! The sandbox's view of the file system.
 
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::{fs, io};
 
+use fcfaas_protocol::{FunctionSpec, code_folder};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
-use nix::unistd::{chdir, pivot_root};
+use nix::unistd::{chdir, fchdir, pivot_root};
 
-use crate::error::{Result, Step};
+use crate::error::{Error, Result, Step};
 use crate::platform::Layout;
 
 const NONE: Option<&str> = None;
 const INERT: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
 /// Builds the tree and makes it the root. The caller has a mount namespace of its own.
-pub(super) fn enter(layout: &Layout) -> Result<()> {
+pub(super) fn enter(layout: &Layout, spec: &FunctionSpec) -> Result<()> {
     let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
     mount(NONE, "/", NONE, private, NONE).step("make the mounts private")?;
     umask(Mode::empty());
 
-    bind_read_only(&layout.root, &layout.root).step("mount the root image")?;
-    chdir(&layout.root).step("enter the root image")?;
-    bind_read_only(&layout.launchers, "var/runtime".as_ref()).step("mount the launchers")?;
-    bind_read_only(&layout.code, "var/task".as_ref()).step("mount the code")?;
+    match spec.container {
+        Some(_) => enter_container_image(&layout.code)?,
+        None => enter_root_image(layout)?,
+    }
     // Read-only, or the function could write its own code and reset its page tracking.
     let flags = INERT | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY;
     mount(
@@ -35,16 +37,62 @@ pub(super) fn enter(layout: &Layout) -> Result<()> {
     )
     .step("mount /proc")?;
     populate_dev().step("populate /dev")?;
-    tmpfs("tmp", INERT, "mode=1777,size=512m,nr_inodes=128k").step("mount /tmp")?;
+    // To tmpfs, a size of 0 means no limit.
+    let options = format!("mode=1777,size={}m,nr_inodes=128k", spec.tmp_mib.max(1));
+    tmpfs("tmp", INERT, &options).step("mount /tmp")?;
     tmpfs("dev/shm", INERT, "mode=1777,size=64m,nr_inodes=16k").step("mount /dev/shm")?;
 
     pivot_root(".", ".").step("change the root")?;
     umount2(".", MntFlags::MNT_DETACH).step("detach the old root")?;
     umask(Mode::from_bits_truncate(0o022));
-    chdir("/var/task").step("enter /var/task")
+    Ok(())
 }
 
-fn populate_dev() -> std::io::Result<()> {
+/// Changes to a folder that an image may have named. The links in `/proc` could lead
+/// out of the sandbox, by way of what the agent has open, so they are not followed.
+pub(super) fn enter_working_dir(path: &str) -> nix::Result<()> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_MAGICLINKS);
+    fchdir(openat2(AT_FDCWD, path, how)?)
+}
+
+fn enter_root_image(layout: &Layout) -> Result<()> {
+    bind_read_only(&layout.root, &layout.root).step("mount the root image")?;
+    chdir(&layout.root).step("enter the root image")?;
+    bind_read_only(&layout.launchers, "var/runtime".as_ref()).step("mount the launchers")?;
+    for (folder, target) in [
+        (code_folder::TASK, "var/task"),
+        (code_folder::LAYERS, "opt"),
+    ] {
+        let source = layout.code.join(folder);
+        require_folder(&source)?;
+        bind_read_only(&source, target.as_ref()).step("mount the code")?;
+    }
+    Ok(())
+}
+
+fn enter_container_image(code: &Path) -> Result<()> {
+    let root = code.join(code_folder::ROOT);
+    require_folder(&root)?;
+    bind_read_only(&root, &root).step("mount the container image")?;
+    chdir(&root).step("enter the container image")?;
+    let mut mount_points = ["dev", "proc", "tmp"].into_iter().map(Path::new);
+    mount_points.try_for_each(require_folder)
+}
+
+/// A mount would follow a link, to anywhere. Nothing writes to the code, so the answer holds.
+fn require_folder(path: &Path) -> Result<()> {
+    if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        return Ok(());
+    }
+    let name = path.file_name().unwrap_or_default().display();
+    Err(Error::Sandbox(format!(
+        "the code has no real folder {name}"
+    )))
+}
+
+fn populate_dev() -> io::Result<()> {
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
     tmpfs("dev", flags, "mode=755,size=64k")?;
     for (name, minor) in [

@@ -12,13 +12,13 @@ use std::time::{Duration, SystemTime};
 
 use fcfaas_protocol::{
     Decoder, FunctionSpec, GuestMessage, Hello, HostMessage, Invocation, Loaded, Runtime, Status,
-    encode,
+    code_folder, encode,
 };
 use fcfaas_rootfs::{Assets, FUNCTION_UID, default_cache_dir};
 use serde_json::Value;
 use tempfile::TempDir;
 
-static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
     let assets = Assets::new(default_cache_dir().unwrap());
     let progress = |step: &str| eprintln!("{step}");
     assets.root(Runtime::Python3, &progress).unwrap().tree
@@ -27,11 +27,14 @@ static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
 pub fn spec() -> FunctionSpec {
     FunctionSpec {
         name: "test".into(),
+        version: "$LATEST".into(),
         arn: "arn:aws:lambda:local:0:function:test".into(),
         region: "local".into(),
-        runtime: Runtime::Python3,
+        runtime: Runtime::Python3.into(),
+        container: None,
         handler: "app.handler".into(),
         memory_mib: 256,
+        tmp_mib: 512,
         timeout: Duration::from_secs(60),
         init_timeout: Duration::from_secs(60),
         env: [("GREETING", "hello"), ("FCFAAS_VERIFY_REWIND", "1")]
@@ -79,14 +82,25 @@ pub struct Host {
 }
 
 impl Host {
-    /// Starts an agent whose code folder holds one executable file.
+    /// Starts an agent whose package holds one executable file.
     pub fn start(file: &str, source: &str) -> Self {
-        let code = TempDir::with_prefix("fcfaas-agent-test-").unwrap();
-        let file = code.path().join(file);
+        let host = Self::without_code();
+        host.add(&format!("{}/{file}", code_folder::TASK), source);
+        host
+    }
+
+    /// Puts an executable file in the code folder.
+    pub fn add(&self, path: &str, contents: impl AsRef<[u8]>) {
+        let file = self.code.path().join(path);
         fs::create_dir_all(file.parent().unwrap()).unwrap();
-        fs::write(&file, source).unwrap();
-        for path in [code.path(), &file] {
-            fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+        fs::write(&file, contents).unwrap();
+        fs::set_permissions(file, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    pub fn without_code() -> Self {
+        let code = TempDir::with_prefix("fcfaas-agent-test-").unwrap();
+        for folder in [code_folder::TASK, code_folder::LAYERS] {
+            fs::create_dir(code.path().join(folder)).unwrap();
         }
         let cgroup = memory_cgroups().join(code.path().file_name().unwrap());
         fs::create_dir(&cgroup).unwrap();
@@ -194,8 +208,8 @@ impl Host {
             request_id: format!("request-{}", self.requests),
             trace_id: Some("Root=1".into()),
             client_context: Some(r#"{"custom": {"key": "välue"}}"#.into()),
-            tenant_id: None,
             rewind_after: self.rewind_after,
+            ..Invocation::default()
         };
         self.send(&HostMessage::Invoke(invocation), event.as_bytes());
         self.expect(GuestMessage::Status(Status::Busy));

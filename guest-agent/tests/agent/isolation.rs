@@ -148,7 +148,7 @@ fn idle_output_precedes_the_next_request() {
     let script = "until [ -e /var/task/idle ]; do sleep 0.01; done; echo late; touch /tmp/said";
     host.invoke(&quoted(&format!("os.system('({script}) &')")))
         .ok();
-    fs::write(host.code.path().join("idle"), "").unwrap();
+    fs::write(host.code.path().join("task/idle"), "").unwrap();
     let said = format!("/proc/{}/root/tmp/said", host.processes()[0]);
     host::wait_until(|| fs::exists(&said).unwrap());
     let reply = host.invoke(&quoted("print('mine')"));
@@ -338,7 +338,7 @@ fn a_custom_runtime_with_a_connection_for_each_call_is_rewound() {
     let mut host = Host::start("bootstrap", crate::lambda::CUSTOM_RUNTIME);
     let loaded = host
         .load(FunctionSpec {
-            runtime: Runtime::Provided,
+            runtime: Runtime::Provided.into(),
             ..checkpointed()
         })
         .unwrap();

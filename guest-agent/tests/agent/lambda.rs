@@ -160,7 +160,7 @@ fn a_broken_init_fails_the_load() {
         assert!(error.to_string().contains(detail), "{error}");
     }
     let spec = FunctionSpec {
-        runtime: Runtime::Provided,
+        runtime: Runtime::Provided.into(),
         ..spec()
     };
     let error = Host::start("app.py", "").load(spec).unwrap_err();
@@ -217,7 +217,7 @@ while True:
 fn a_custom_runtime_may_use_any_http_client() {
     let mut host = Host::start("bootstrap", CUSTOM_RUNTIME);
     host.load(FunctionSpec {
-        runtime: Runtime::Provided,
+        runtime: Runtime::Provided.into(),
         ..spec()
     })
     .unwrap();

@@ -2,9 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod code;
+mod environment;
 mod host;
 mod isolation;
 mod lambda;
+mod limits;
 mod sandbox;
 
 use std::process::ExitCode;
@@ -30,7 +33,15 @@ fn main() -> ExitCode {
     if skipped {
         eprintln!("SKIPPED: the agent's sandboxes need root");
     }
-    let cases = [isolation::CASES, lambda::CASES, sandbox::CASES].concat();
+    let cases = [
+        code::CASES,
+        environment::CASES,
+        isolation::CASES,
+        lambda::CASES,
+        limits::CASES,
+        sandbox::CASES,
+    ]
+    .concat();
     let trials = cases.into_iter().map(|(name, test)| {
         let run = move || {
             test();

@@ -1,0 +1,155 @@
+//! Lambda's environment variables.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use fcfaas_protocol::{FunctionSpec, Runtime};
+
+use crate::error::{Result, Step};
+use crate::runtime_api;
+
+type Variables = Vec<(&'static str, String)>;
+
+const COMMON_DEFAULTS: &[(&str, &str)] = &[
+    ("TZ", ":UTC"),
+    ("HOME", "/tmp"),
+    ("AWS_XRAY_CONTEXT_MISSING", "LOG_ERROR"),
+    // An SDK with no credentials would otherwise wait for a metadata service.
+    ("AWS_EC2_METADATA_DISABLED", "true"),
+];
+const PACKAGE_DEFAULTS: &[(&str, &str)] = &[
+    ("LANG", "en_US.UTF-8"),
+    (
+        "PATH",
+        "/var/lang/bin:/usr/local/bin:/usr/bin/:/bin:/opt/bin",
+    ),
+    (
+        "LD_LIBRARY_PATH",
+        "/var/lang/lib:/lib64:/usr/lib64:/var/runtime:/var/runtime/lib:\
+         /var/task:/var/task/lib:/opt/lib",
+    ),
+];
+/// What an image that sets neither can count on.
+const IMAGE_DEFAULTS: &[(&str, &str)] = &[
+    ("LANG", "C.UTF-8"),
+    (
+        "PATH",
+        "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    ),
+];
+
+/// The defaults, then an image's variables, then the user's, and last the reserved ones.
+pub(super) fn for_function(spec: &FunctionSpec) -> Result<BTreeMap<String, String>> {
+    let named = |(name, value): (&str, String)| (name.to_owned(), value);
+    let mut all: BTreeMap<_, _> = defaults(spec).into_iter().map(named).collect();
+    all.extend(spec.container.iter().flat_map(|image| image.env.clone()));
+    all.extend(spec.env.clone());
+    all.extend(reserved(spec)?.into_iter().map(named));
+    Ok(all)
+}
+
+fn defaults(spec: &FunctionSpec) -> Variables {
+    let is_image = spec.container.is_some();
+    let is_node = spec.launcher() == Runtime::Nodejs;
+    let own = if is_image {
+        IMAGE_DEFAULTS
+    } else {
+        PACKAGE_DEFAULTS
+    };
+    let fixed = COMMON_DEFAULTS.iter().chain(own);
+    let mut variables: Variables = fixed.map(|&(name, value)| (name, value.into())).collect();
+    if is_node {
+        let version = spec.runtime.version();
+        let path = format!("/opt/nodejs/node{version}/node_modules:/opt/nodejs/node_modules");
+        variables.push(("NODE_PATH", path));
+    }
+    if is_node || is_image {
+        // The sandbox refuses io_uring.
+        variables.push(("UV_USE_IO_URING", "0".into()));
+    }
+    if is_image {
+        variables.extend(code_locations(spec));
+    }
+    variables
+}
+
+fn reserved(spec: &FunctionSpec) -> Result<Variables> {
+    let name = &spec.name;
+    let mut variables = vec![
+        ("AWS_REGION", spec.region.clone()),
+        ("AWS_DEFAULT_REGION", spec.region.clone()),
+        ("AWS_LAMBDA_FUNCTION_NAME", name.clone()),
+        ("AWS_LAMBDA_FUNCTION_VERSION", spec.version.clone()),
+        (
+            "AWS_LAMBDA_FUNCTION_MEMORY_SIZE",
+            spec.memory_mib.to_string(),
+        ),
+        ("AWS_LAMBDA_INITIALIZATION_TYPE", "on-demand".into()),
+        ("AWS_LAMBDA_LOG_GROUP_NAME", format!("/aws/lambda/{name}")),
+        ("AWS_LAMBDA_LOG_STREAM_NAME", log_stream(&spec.version)?),
+        ("AWS_LAMBDA_RUNTIME_API", runtime_api::ADDRESS.to_string()),
+    ];
+    let kind = match (&spec.container, spec.launcher()) {
+        (Some(_), _) => Some("Image"),
+        (None, Runtime::Provided) => None,
+        (None, _) => Some(spec.runtime.lambda_name()),
+    };
+    variables.extend(kind.map(|kind| ("AWS_EXECUTION_ENV", format!("AWS_Lambda_{kind}"))));
+    if spec.container.is_none() {
+        variables.extend(code_locations(spec));
+    }
+    Ok(variables)
+}
+
+/// Fixed for a package, whereas an image knows best where its code is.
+fn code_locations(spec: &FunctionSpec) -> Variables {
+    vec![
+        ("_HANDLER", spec.handler.clone()),
+        ("LAMBDA_TASK_ROOT", "/var/task".into()),
+        ("LAMBDA_RUNTIME_DIR", "/var/runtime".into()),
+    ]
+}
+
+fn log_stream(version: &str) -> Result<String> {
+    let mut id = [0; 16];
+    File::open("/dev/urandom")
+        .and_then(|mut random| random.read_exact(&mut id))
+        .step("name the log stream")?;
+    let now = SystemTime::now().duration_since(UNIX_EPOCH);
+    let today = date(now.unwrap_or_default().as_secs() / 86_400);
+    let id = u128::from_le_bytes(id);
+    Ok(format!("{today}/[{version}]{id:032x}"))
+}
+
+/// `YYYY/MM/DD`, so many days after the epoch.
+fn date(mut days: u64) -> String {
+    let (mut year, mut month) = (1970, 1);
+    loop {
+        let length = match month {
+            2 if year % 4 == 0 && (year % 100 != 0 || year % 400 == 0) => 29,
+            2 => 28,
+            4 | 6 | 9 | 11 => 30,
+            _ => 31,
+        };
+        if days < length {
+            return format!("{year}/{month:02}/{:02}", days + 1);
+        }
+        days -= length;
+        (year, month) = (year + month / 12, month % 12 + 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dates_follow_the_leap_years() {
+        assert_eq!(
+            [0, 11_016, 20_088, 47_541].map(date),
+            ["1970/01/01", "2000/02/29", "2024/12/31", "2100/03/01"]
+        );
+    }
+}
