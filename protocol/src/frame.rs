@@ -3,8 +3,6 @@
 //! A frame is a version byte, the lengths of its message and its payload as
 //! little-endian `u32`, the message in postcard's encoding, and the raw payload.
 
-use std::marker::PhantomData;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -49,15 +47,25 @@ pub fn encode<M: Serialize>(
     payload: &[u8],
     out: &mut Vec<u8>,
 ) -> Result<(), FrameError> {
+    encode_head(message, payload.len(), out)?;
+    out.extend_from_slice(payload);
+    Ok(())
+}
+
+/// As [`encode`], but leaves the payload for the caller to send next, without a copy.
+pub fn encode_head<M: Serialize>(
+    message: &M,
+    payload_len: usize,
+    out: &mut Vec<u8>,
+) -> Result<(), FrameError> {
     let message = postcard::to_stdvec(message)?;
     let message_len = within("message", message.len(), MAX_MESSAGE_BYTES)?;
-    let payload_len = within("payload", payload.len(), MAX_PAYLOAD_BYTES)?;
-    out.reserve(HEADER_BYTES + message.len() + payload.len());
+    let payload_len = within("payload", payload_len, MAX_PAYLOAD_BYTES)?;
+    out.reserve(HEADER_BYTES + message.len());
     out.push(VERSION);
     out.extend_from_slice(&message_len.to_le_bytes());
     out.extend_from_slice(&payload_len.to_le_bytes());
     out.extend_from_slice(&message);
-    out.extend_from_slice(payload);
     Ok(())
 }
 
@@ -68,12 +76,13 @@ fn within(part: &'static str, bytes: usize, limit: usize) -> Result<u32, FrameEr
         .ok_or(FrameError::TooLarge { part, bytes, limit })
 }
 
-/// Cuts a byte stream into frames of `M`, holding only what it was fed.
+/// Cuts a byte stream into frames of `M`, and copies a large payload only once.
 #[derive(Debug)]
 pub struct Decoder<M> {
     buffer: Vec<u8>,
     consumed: usize,
-    message: PhantomData<fn() -> M>,
+    /// The frame that precedes the buffer, and how much of its payload is still to come.
+    arriving: Option<(Frame<M>, usize)>,
 }
 
 impl<M> Default for Decoder<M> {
@@ -81,7 +90,7 @@ impl<M> Default for Decoder<M> {
         Self {
             buffer: Vec::new(),
             consumed: 0,
-            message: PhantomData,
+            arriving: None,
         }
     }
 }
@@ -91,7 +100,13 @@ impl<M: DeserializeOwned> Decoder<M> {
     const IDLE_CAPACITY: usize = 64 * 1024;
 
     /// Adds bytes read from the stream.
-    pub fn feed(&mut self, bytes: &[u8]) {
+    pub fn feed(&mut self, mut bytes: &[u8]) {
+        if let Some((frame, missing)) = &mut self.arriving {
+            let payload;
+            (payload, bytes) = bytes.split_at(bytes.len().min(*missing));
+            frame.payload.extend_from_slice(payload);
+            *missing -= payload.len();
+        }
         self.buffer.drain(..self.consumed);
         self.consumed = 0;
         self.buffer.extend_from_slice(bytes);
@@ -99,6 +114,15 @@ impl<M: DeserializeOwned> Decoder<M> {
 
     /// Takes the next whole frame, or `None` until more bytes are fed.
     pub fn next_frame(&mut self) -> Result<Option<Frame<M>>, FrameError> {
+        if self.arriving.is_none() {
+            self.arriving = self.start_frame()?;
+        }
+        let whole = self.arriving.take_if(|(_, missing)| *missing == 0);
+        Ok(whole.map(|(frame, _)| frame))
+    }
+
+    /// Takes a message, once it is whole, with as much of its payload as has come.
+    fn start_frame(&mut self) -> Result<Option<(Frame<M>, usize)>, FrameError> {
         let pending = &self.buffer[self.consumed..];
         let Some((header, body)) = pending.split_first_chunk::<HEADER_BYTES>() else {
             return Ok(None);
@@ -111,21 +135,22 @@ impl<M: DeserializeOwned> Decoder<M> {
         let payload_len = u32::from_le_bytes([p0, p1, p2, p3]) as usize;
         within("message", message_len, MAX_MESSAGE_BYTES)?;
         within("payload", payload_len, MAX_PAYLOAD_BYTES)?;
-        let Some(body) = body.get(..message_len + payload_len) else {
+        let Some((message, rest)) = body.split_at_checked(message_len) else {
             return Ok(None);
         };
-        let (message, payload) = body.split_at(message_len);
-        let frame = Frame {
+        let mut frame = Frame {
             message: postcard::from_bytes(message)?,
-            payload: payload.to_vec(),
+            payload: Vec::with_capacity(payload_len),
         };
-        self.consumed += HEADER_BYTES + body.len();
+        let arrived = rest.len().min(payload_len);
+        frame.payload.extend_from_slice(&rest[..arrived]);
+        self.consumed += HEADER_BYTES + message_len + arrived;
         if self.consumed == self.buffer.len() {
             self.consumed = 0;
             self.buffer.clear();
             self.buffer.shrink_to(Self::IDLE_CAPACITY);
         }
-        Ok(Some(frame))
+        Ok(Some((frame, payload_len - arrived)))
     }
 }
 

@@ -22,7 +22,7 @@ mod function;
 mod message;
 mod runtime;
 
-pub use frame::{Decoder, Frame, FrameError, encode};
+pub use frame::{Decoder, Frame, FrameError, encode, encode_head};
 pub use function::{Container, FunctionSpec, Warmup, tmp_allowance_mib};
 pub use message::{
     Checkpoint, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response, RewindReport,
