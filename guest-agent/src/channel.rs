@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, Status, encode};
+use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, Status, encode_head};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::error::{Error, Result, Step};
@@ -51,7 +51,16 @@ impl Channel {
 
     /// Queues a message for the next flush.
     pub fn send(&mut self, message: &GuestMessage, payload: &[u8]) -> Result<()> {
-        encode(message, payload, &mut self.outgoing)?;
+        encode_head(message, payload.len(), &mut self.outgoing)?;
+        if payload.len() > BUFFER_BYTES {
+            // One more write costs less than a copy.
+            self.flush()?;
+            return self
+                .stream
+                .write_all(payload)
+                .map_err(|_| Error::Disconnected);
+        }
+        self.outgoing.extend_from_slice(payload);
         self.flush_due
             .get_or_insert_with(|| Instant::now() + PATIENCE);
         if self.outgoing.len() >= BUFFER_BYTES {
@@ -74,7 +83,7 @@ impl Channel {
         self.flush_due = None;
         let written = self.stream.write_all(&self.outgoing);
         self.outgoing.clear();
-        self.outgoing.shrink_to(BUFFER_BYTES);
+        self.outgoing.shrink_to(2 * BUFFER_BYTES);
         written.map_err(|_| Error::Disconnected)
     }
 }

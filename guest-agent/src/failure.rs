@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use fcfaas_protocol::MAX_RESPONSE_BYTES;
+use fcfaas_protocol::{MAX_RESPONSE_BYTES, MAX_STREAM_BYTES};
 use nix::sys::signal::Signal;
 
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +36,12 @@ pub(crate) enum Failure {
         "Response payload size exceeded maximum allowed payload size ({MAX_RESPONSE_BYTES} bytes)."
     )]
     ResponseTooLarge,
+    #[error(
+        "Response payload size exceeded maximum allowed payload size ({MAX_STREAM_BYTES} bytes)."
+    )]
+    StreamTooLarge,
+    #[error("Runtime broke off its streamed response")]
+    Truncated,
 }
 
 impl Failure {
@@ -46,14 +52,15 @@ impl Failure {
             Self::Exited(_) => "Runtime.ExitError",
             Self::OutOfMemory(_) | Self::TmpFilledMemory { .. } => "Runtime.OutOfMemory",
             Self::TimedOut(_) | Self::InitTimedOut(_) => "Sandbox.Timedout",
-            Self::ResponseTooLarge => "Function.ResponseSizeTooLarge",
+            Self::ResponseTooLarge | Self::StreamTooLarge => "Function.ResponseSizeTooLarge",
+            Self::Truncated => "Runtime.TruncatedResponse",
         }
     }
 
     /// Lambda's error JSON.
     pub fn to_json(&self, request_id: Option<&str>) -> Vec<u8> {
         let message = match (self, request_id) {
-            (Self::ResponseTooLarge, _) | (_, None) => self.to_string(),
+            (Self::ResponseTooLarge | Self::StreamTooLarge, _) | (_, None) => self.to_string(),
             (_, Some(id)) => format!("RequestId: {id} Error: {self}"),
         };
         let error = serde_json::json!({"errorType": self.error_type(), "errorMessage": message});

@@ -23,6 +23,8 @@ use crate::warmup;
 /// How long a checkpoint waits for the threads to block. One that is still at work
 /// then does that work again in every request.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
+/// A dying runtime's connection closes this much, at most, before it is known why it died.
+const DYING_TIME: Duration = Duration::from_millis(250);
 
 /// A function that is ready for a request.
 ///
@@ -35,6 +37,7 @@ pub(crate) struct Function {
     sandbox: Sandbox,
     exit: Option<ExitStatus>,
     parked: bool,
+    has_idle_output: bool,
     /// Whether other requests start from the state that the next one starts from.
     reseed: bool,
 }
@@ -62,6 +65,7 @@ impl Function {
             sandbox,
             exit: None,
             parked: false,
+            has_idle_output: false,
             reseed: true,
         };
         let warmups = match function.initialise(waiter)? {
@@ -84,11 +88,11 @@ impl Function {
         })?;
         match init {
             Ok(None) => {}
-            Ok(Some(error)) => return Ok(Err(error.payload)),
+            Ok(Some(Ok(error))) => return Ok(Err(error.payload)),
             Err(Failure::TimedOut(_)) => {
                 return Ok(Err(Failure::InitTimedOut(limit).to_json(None)));
             }
-            Err(failure) => return Ok(Err(failure.to_json(None))),
+            Err(failure) | Ok(Some(Err(failure))) => return Ok(Err(failure.to_json(None))),
         }
         let Some(warmup) = self.spec.warmup.clone() else {
             return Ok(Ok(0));
@@ -100,11 +104,12 @@ impl Function {
                 ..Invocation::default()
             };
             let started = Instant::now();
-            let finished = match self.run(&invocation, warmup.event.as_bytes(), started, waiter)? {
-                Ok(outcome) if outcome.failed => return Ok(Err(outcome.payload)),
-                Ok(_) => self.wait_until_waiting(started, waiter)?,
-                Err(failure) => Err(failure),
-            };
+            let finished =
+                match self.run(&invocation, warmup.event.clone().into(), started, waiter)? {
+                    Ok(outcome) if outcome.failed => return Ok(Err(outcome.payload)),
+                    Ok(_) => self.wait_until_waiting(started, waiter)?,
+                    Err(failure) => Err(failure),
+                };
             if let Err(failure) = finished {
                 return Ok(Err(failure.to_json(Some(&invocation.request_id))));
             }
@@ -127,6 +132,7 @@ impl Function {
             Some(Ok(isolation)) => {
                 warnings = isolation.warnings(self.spec.launcher());
                 self.isolation = Some(isolation);
+                self.sandbox.peak.checkpoint();
                 Checkpoint::Taken
             }
             Some(Err(refusal)) => {
@@ -149,11 +155,11 @@ impl Function {
     pub fn invoke(
         mut self,
         invocation: &Invocation,
-        event: &[u8],
+        event: Vec<u8>,
         waiter: &mut Waiter,
     ) -> Result<Option<Self>> {
-        // What it printed while idle is no part of this request. A rewound one has not run.
-        if !(self.reseed && self.isolation.is_some()) {
+        // What it printed while idle is no part of this request.
+        if std::mem::take(&mut self.has_idle_output) {
             self.logs.forward(&mut waiter.channel)?;
         }
         waiter.channel.report(Status::Busy)?;
@@ -164,25 +170,19 @@ impl Function {
             Ok(outcome) => (outcome, None),
             Err(failure) => {
                 let payload = failure.to_json(Some(&invocation.request_id));
-                (
-                    Outcome {
-                        failed: true,
-                        payload,
-                        imported: None,
-                    },
-                    Some(failure),
-                )
+                (Outcome::error(payload), Some(failure))
             }
         };
         let response = GuestMessage::Response(Response {
             request_id: invocation.request_id.clone(),
             failed: outcome.failed,
             duration: started.elapsed(),
-            max_memory_mib: 0,
+            max_memory_mib: self.sandbox.peak.mib(),
             imported: outcome.imported,
         });
         self.logs.forward(&mut waiter.channel)?;
         waiter.channel.send(&response, &outcome.payload)?;
+        drop(outcome.payload);
         if let Some(failure) = failure {
             return self.taint(failure.to_string(), waiter);
         }
@@ -196,6 +196,13 @@ impl Function {
         }
         if invocation.rewind_after {
             return self.rewind(waiter);
+        }
+        // Its next requests would fail as well, and only a rewind ends the processes.
+        if outcome.failed && self.sandbox.is_out_of_tasks() {
+            return self.taint(
+                "the function used up its processes and threads".into(),
+                waiter,
+            );
         }
         waiter.channel.report(Status::Ready(None))?;
         Ok(Some(self))
@@ -215,6 +222,7 @@ impl Function {
         match rewound {
             Ok(report) => {
                 self.reseed = true;
+                self.sandbox.peak.rewind();
                 self.logs.forward(&mut waiter.channel)?;
                 waiter.channel.report(Status::Ready(Some(report)))?;
                 Ok(Some(self))
@@ -245,8 +253,21 @@ impl Function {
         Ok(())
     }
 
+    /// Sleeps between requests, until the host or the function stirs.
+    ///
+    /// Output stays in its pipe until the next request, so a flood soon blocks its writer.
+    pub fn idle(&mut self, waiter: &mut Waiter) -> Result<()> {
+        let logs = PollFd::new(self.logs.as_fd(), PollFlags::POLLIN);
+        let wakeup = waiter.wait((!self.has_idle_output).then_some(logs).into_iter(), None)?;
+        self.has_idle_output |= wakeup.ready.contains(&true);
+        if wakeup.children {
+            self.tend_children()?;
+        }
+        Ok(())
+    }
+
     /// Deals with whatever raised `SIGCHLD`.
-    pub fn tend_children(&mut self) -> Result<()> {
+    fn tend_children(&mut self) -> Result<()> {
         if self.isolation.is_none() && self.exit.is_none() {
             self.exit = self.sandbox.try_wait()?;
         }
@@ -267,7 +288,7 @@ impl Function {
     fn run(
         &mut self,
         invocation: &Invocation,
-        payload: &[u8],
+        payload: Vec<u8>,
         started: Instant,
         waiter: &mut Waiter,
     ) -> Attempt<Outcome> {
@@ -276,7 +297,7 @@ impl Function {
         if let Err(failure) = self.wait_until_waiting(started, waiter)? {
             return Ok(Err(failure));
         }
-        self.api.deliver(&Event {
+        self.api.deliver(Event {
             invocation,
             arn: &self.spec.arn,
             deadline,
@@ -285,7 +306,21 @@ impl Function {
         });
         // The event is there before the function wakes, so it never blocks on it.
         self.control(Rewinder::resume)?;
-        self.wait_for(waiter, started, self.spec.timeout, RuntimeApi::take_outcome)
+        let posted = self.wait_for(waiter, started, self.spec.timeout, RuntimeApi::take_outcome)?;
+        match posted.flatten() {
+            Err(Failure::Truncated) => self.explain_truncation(waiter).map(Err),
+            attempt => Ok(attempt),
+        }
+    }
+
+    fn explain_truncation(&mut self, waiter: &mut Waiter) -> Result<Failure> {
+        let lives_on = |api: &mut RuntimeApi| api.is_waiting().then_some(());
+        Ok(
+            match self.wait_for(waiter, Instant::now(), DYING_TIME, lives_on)? {
+                Ok(()) | Err(Failure::TimedOut(_)) => Failure::Truncated,
+                Err(death) => death,
+            },
+        )
     }
 
     fn wait_until_waiting(&mut self, started: Instant, waiter: &mut Waiter) -> Attempt<()> {
@@ -303,6 +338,7 @@ impl Function {
         mut goal: impl FnMut(&mut RuntimeApi) -> Option<T>,
     ) -> Attempt<T> {
         loop {
+            self.api.relay(&mut waiter.channel)?;
             if let Some(reached) = goal(&mut self.api) {
                 return Ok(Ok(reached));
             }
@@ -310,6 +346,10 @@ impl Function {
                 return Ok(Err(Failure::TimedOut(limit)));
             }
             self.api.flush();
+            // A write may be what finds a stream broken.
+            if let Some(reached) = goal(&mut self.api) {
+                return Ok(Ok(reached));
+            }
             // What a function posted just before it ended still counts.
             let ended = self.exit;
             let deadline = if ended.is_some() {

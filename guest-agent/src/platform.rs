@@ -19,6 +19,8 @@ pub struct Layout {
     pub code: PathBuf,
     /// An empty cgroup with the memory controller, of version 1 or 2.
     pub cgroup: PathBuf,
+    /// A cgroup of version 1 to join as well, in which the host has limited CPU time.
+    pub cpu_cgroup: Option<PathBuf>,
     /// The function's user and group.
     pub uid: u32,
 }

@@ -18,16 +18,19 @@ pub struct ProcessPlatform {
 }
 
 impl ProcessPlatform {
-    /// Reads `--root`, `--launchers`, `--code`, `--cgroup` and `--uid`, each with its value.
+    /// Reads `--root`, `--launchers`, `--code`, `--cgroup`, `--uid` and perhaps
+    /// `--cpu-cgroup`, each with its value.
     pub fn from_options(options: &[OsString]) -> Result<Self> {
-        let (pairs @ [_, _, _, _, _], []) = options.as_chunks::<2>() else {
-            return Err(Error::Usage);
-        };
+        let (pairs, rest) = options.as_chunks::<2>();
         let value = |name: &str| {
             let pair = pairs.iter().find(|[option, _]| option == name);
             pair.map(|[_, value]| value).ok_or(Error::Usage)
         };
         let folder = |name| path::absolute(value(name)?).step("resolve a folder");
+        let cpu_cgroup = folder("--cpu-cgroup").ok();
+        if !rest.is_empty() || pairs.len() != 5 + usize::from(cpu_cgroup.is_some()) {
+            return Err(Error::Usage);
+        }
         let uid = value("--uid")?.to_str().and_then(|uid| uid.parse().ok());
         Ok(Self {
             layout: Layout {
@@ -35,6 +38,7 @@ impl ProcessPlatform {
                 launchers: folder("--launchers")?,
                 code: folder("--code")?,
                 cgroup: folder("--cgroup")?,
+                cpu_cgroup,
                 uid: uid.filter(|&uid| uid != 0).ok_or(Error::Usage)?,
             },
             accepted: false,

@@ -58,9 +58,9 @@ impl<P: Platform> Session<'_, P> {
                 return Ok(frame);
             }
             self.waiter.channel.flush()?;
-            let wakeup = self.waiter.wait(std::iter::empty(), None)?;
-            if let Some(function) = self.function.as_mut().filter(|_| wakeup.children) {
-                function.tend_children()?;
+            match self.function {
+                Some(function) => function.idle(&mut self.waiter)?,
+                None => drop(self.waiter.wait(std::iter::empty(), None)?),
             }
         }
     }
@@ -104,7 +104,7 @@ impl<P: Platform> Session<'_, P> {
             HostMessage::Invoke(invocation) => {
                 let function = self.function.take();
                 let function = function.ok_or(Error::OutOfTurn("Invoke with no function"))?;
-                *self.function = function.invoke(&invocation, &frame.payload, waiter)?;
+                *self.function = function.invoke(&invocation, frame.payload, waiter)?;
                 Ok(())
             }
             HostMessage::Rewind => {

@@ -38,6 +38,7 @@ impl Machine {
             launchers: filesystem::LAUNCHERS.into(),
             code: "/code".into(),
             cgroup: filesystem::function_cgroup().step("make the function's cgroup")?,
+            cpu_cgroup: None,
             uid: FUNCTION_UID,
         };
         drives::mount_root(&layout.root).step("mount the root image")?;

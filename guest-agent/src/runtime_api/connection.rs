@@ -1,14 +1,15 @@
 //! One client of the Runtime API.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::net::TcpStream;
 use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags};
 
 use super::http::Parser;
+use super::outbox::Outbox;
 
-/// Unsent bytes beyond which a client is not read, and the capacity kept when idle.
+/// Unsent bytes beyond which a client is not read.
 const BACKLOG_BYTES: usize = 64 * 1024;
 
 pub(super) struct Connection {
@@ -20,8 +21,7 @@ pub(super) struct Connection {
     pub broken: bool,
     /// Its role at the checkpoint, if it was open then.
     pub checkpointed: Option<Role>,
-    outgoing: Vec<u8>,
-    sent: usize,
+    pub outbox: Outbox,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub(super) enum Role {
     Free,
     /// It has asked for the next event.
     Waiting,
+    /// It is in the middle of a streamed response, which is relayed or else gathered.
+    Streaming { relayed: bool },
 }
 
 impl Connection {
@@ -43,21 +45,20 @@ impl Connection {
             last: false,
             broken: false,
             checkpointed: None,
-            outgoing: Vec::new(),
-            sent: 0,
+            outbox: Outbox::default(),
         })
     }
 
     pub fn interest(&self) -> PollFd<'_> {
         let mut flags = PollFlags::empty();
-        flags.set(PollFlags::POLLOUT, !self.outgoing.is_empty());
-        flags.set(PollFlags::POLLIN, self.outgoing.len() < BACKLOG_BYTES);
+        flags.set(PollFlags::POLLOUT, !self.outbox.is_empty());
+        flags.set(PollFlags::POLLIN, self.outbox.len() < BACKLOG_BYTES);
         PollFd::new(self.stream.as_fd(), flags)
     }
 
     /// Reads once, through `buffer`, into the parser.
     pub fn receive(&mut self, buffer: &mut [u8]) {
-        if self.outgoing.len() >= BACKLOG_BYTES {
+        if self.outbox.len() >= BACKLOG_BYTES {
             return;
         }
         match self.stream.read(buffer) {
@@ -70,47 +71,34 @@ impl Connection {
     }
 
     pub fn queue(&mut self, bytes: &[u8]) {
-        self.outgoing.extend_from_slice(bytes);
+        self.outbox.push(bytes);
     }
 
     /// Queues an answer. `headers` are whole lines.
-    pub fn answer(&mut self, status: &str, headers: &str, body: &[u8]) {
+    pub fn answer(&mut self, status: &str, headers: &str, body: Vec<u8>) {
         let length = body.len();
         let head = format!(
             "HTTP/1.1 {status}\r\nContent-Type: application/json\r\n\
              Content-Length: {length}\r\n{headers}\r\n"
         );
         self.queue(head.as_bytes());
-        self.queue(body);
+        self.outbox.push_owned(body);
     }
 
     /// Sends as much as the socket takes.
     pub fn flush(&mut self) {
-        while self.sent < self.outgoing.len() {
-            match self.stream.write(&self.outgoing[self.sent..]) {
-                Ok(count) => self.sent += count,
-                Err(error) => {
-                    self.broken |= error.kind() != ErrorKind::WouldBlock;
-                    return;
-                }
-            }
+        if let Err(error) = self.outbox.send(&self.stream) {
+            self.broken |= error.kind() != ErrorKind::WouldBlock;
         }
-        self.discard_outgoing();
-    }
-
-    pub fn discard_outgoing(&mut self) {
-        self.outgoing.clear();
-        self.outgoing.shrink_to(BACKLOG_BYTES);
-        self.sent = 0;
     }
 
     /// Whether nothing is half said in either direction.
     pub fn is_quiet(&self) -> bool {
-        self.outgoing.is_empty() && self.parser.is_idle()
+        self.outbox.is_empty() && self.parser.is_idle()
     }
 
     pub fn is_finished(&self) -> bool {
-        let answered = self.last && self.role == Role::Free && self.outgoing.is_empty();
+        let answered = self.last && self.role == Role::Free && self.outbox.is_empty();
         // A rewind gives the client this connection back, whatever it asked for.
         self.broken || (answered && self.checkpointed.is_none())
     }

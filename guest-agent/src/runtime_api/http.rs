@@ -3,6 +3,8 @@
 use fcfaas_protocol::MAX_RESPONSE_BYTES;
 use httparse::Status;
 
+use super::stream::{self, ErrorTrailers, TRAILERS_AS_CHUNK};
+
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const MAX_HEADERS: usize = 64;
 
@@ -20,6 +22,10 @@ pub(super) struct Request {
     pub last: bool,
     /// A managed launcher's list of the modules that the request imported.
     pub imported: Option<String>,
+    pub is_stream: bool,
+    /// Kept only for a stream.
+    pub content_type: Option<String>,
+    pub trailers: ErrorTrailers,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -35,6 +41,8 @@ enum State {
     Head,
     Body(u64),
     ChunkSize,
+    /// In a stream, before a chunk of this size that may hold trailers.
+    ChunkStart(usize),
     Chunk(u64),
     ChunkEnd,
     Trailer,
@@ -60,6 +68,11 @@ impl Parser {
         self.state == State::Head && self.pending().is_empty()
     }
 
+    /// The request whose body is on its way. The caller may take what has come of that.
+    pub fn unfinished(&mut self) -> Option<&mut Request> {
+        (self.state != State::Head).then_some(&mut self.request)
+    }
+
     /// The next thing that the client said, or `None` until more is fed.
     pub fn next(&mut self) -> Result<Option<Parsed>, Malformed> {
         loop {
@@ -82,17 +95,30 @@ impl Parser {
                     Ok(Status::Partial) => return self.starved(),
                     Ok(Status::Complete((length, size))) => {
                         self.consumed += length;
-                        self.state = match size {
-                            0 => State::Trailer,
+                        self.state = match usize::try_from(size) {
+                            Ok(0) => State::Trailer,
+                            Ok(size @ ..MAX_HEAD_BYTES)
+                                if self.request.is_stream && size > TRAILERS_AS_CHUNK.len() =>
+                            {
+                                State::ChunkStart(size)
+                            }
                             _ => State::Chunk(size),
                         };
                     }
+                },
+                State::ChunkStart(size) => match self.start_chunk(size) {
+                    Some(state) => self.state = state,
+                    None => return Ok(None),
                 },
                 State::ChunkEnd | State::Trailer => {
                     let line_end = self.pending().windows(2).position(|end| end == b"\r\n");
                     let Some(length) = line_end else {
                         return self.starved();
                     };
+                    if length > 0 {
+                        let line = &self.input[self.consumed..][..length];
+                        self.request.trailers.read(line);
+                    }
                     self.consumed += length + 2;
                     self.state = match (self.state, length) {
                         (State::ChunkEnd, 0) => State::ChunkSize,
@@ -139,16 +165,38 @@ impl Parser {
             }
             (None, None) => State::Body(0),
         };
+        let text = |name| header(name).map(|value| String::from_utf8_lossy(value).into_owned());
+        let is_stream = stream::is_announced(header);
+        let expected = match self.state {
+            State::Body(length) if !is_stream => usize::try_from(length).ok(),
+            _ => None,
+        };
+        let capacity = expected.filter(|&length| length <= MAX_RESPONSE_BYTES);
         self.request = Request {
             method: head.method.unwrap_or_default().to_owned(),
             path: head.path.unwrap_or_default().to_owned(),
-            body: Some(Vec::new()),
-            imported: header("lambda-runtime-fcfaas-imported")
-                .map(|names| String::from_utf8_lossy(names).into_owned()),
+            body: Some(Vec::with_capacity(capacity.unwrap_or(0))),
+            imported: text("lambda-runtime-fcfaas-imported"),
+            is_stream,
+            content_type: is_stream.then(|| text("content-type")).flatten(),
+            trailers: ErrorTrailers::default(),
             last: head.version == Some(0) || says("connection", b"close"),
         };
         self.consumed += length;
         Ok(Some(says("expect", b"100-continue")))
+    }
+
+    /// Takes a chunk that holds trailers, and leaves any other. `None` until that is clear.
+    fn start_chunk(&mut self, size: usize) -> Option<State> {
+        let pending = &self.input[self.consumed..];
+        if pending.iter().zip(TRAILERS_AS_CHUNK).any(|(a, b)| a != b) {
+            return Some(State::Chunk(size as u64));
+        }
+        for line in pending.get(..size)?.split(|&byte| byte == b'\n') {
+            self.request.trailers.read(line);
+        }
+        self.consumed += size;
+        Some(State::ChunkEnd)
     }
 
     /// Takes up to `left` bytes of body, and returns how many are still to come.
@@ -192,6 +240,22 @@ mod tests {
         let expected = ["one", "two", ""].map(|body| Some(body.as_bytes().to_vec()));
         for piece in 1..=stream.len() {
             assert_eq!(bodies(stream, piece).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn trailers_in_a_chunk_are_no_part_of_a_stream_however_it_is_cut() {
+        let trailers = format!("{}b29wcw==\r\n", String::from_utf8_lossy(TRAILERS_AS_CHUNK));
+        let lookalike = trailers.replace("Body", "Bode");
+        let size = trailers.len();
+        let stream = format!(
+            "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\
+             Lambda-Runtime-Function-Response-Mode: streaming\r\n\r\n\
+             {size:x}\r\n{lookalike}\r\n{size:x}\r\n{trailers}\r\n0\r\n\r\n"
+        );
+        for piece in 1..=stream.len() {
+            let bodies = bodies(stream.as_bytes(), piece).unwrap();
+            assert_eq!(bodies, [Some(lookalike.clone().into_bytes())]);
         }
     }
 

@@ -1,19 +1,25 @@
 //! The Lambda Runtime API, from which a runtime fetches events and to which it posts results.
 
 mod connection;
+mod event;
+mod exchange;
 mod http;
+mod outbox;
+mod stream;
 
-use std::fmt::Write;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
 use std::os::fd::AsFd;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use fcfaas_protocol::Invocation;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use self::connection::{Connection, Role};
-use self::http::{Malformed, Parsed, Parser, Request};
+pub(crate) use self::event::Event;
+pub(crate) use self::exchange::Outcome;
+use self::exchange::{Exchange, Phase};
+use self::http::Parser;
+use crate::channel::Channel;
+use crate::error::Result;
 use crate::failure::Failure;
 
 /// Where the API listens, in the sandbox's network namespace.
@@ -21,32 +27,6 @@ pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 
 const MAX_CONNECTIONS: usize = 16;
 /// Loopback usually needs none of this.
 const HANDSHAKE_MS: u16 = 5000;
-
-/// One request, as the runtime receives it.
-pub(crate) struct Event<'a> {
-    pub invocation: &'a Invocation,
-    pub arn: &'a str,
-    pub deadline: SystemTime,
-    /// The process's memory has served, or will serve, other requests from this state.
-    pub reseed: bool,
-    pub payload: &'a [u8],
-}
-
-/// What the runtime posted: a result, or the error of a request or of init.
-pub(crate) struct Outcome {
-    pub failed: bool,
-    pub payload: Vec<u8>,
-    pub imported: Option<String>,
-}
-
-/// What the runtime is allowed to post.
-#[derive(Default)]
-enum Phase {
-    #[default]
-    Init,
-    Request(String),
-    Between,
-}
 
 pub(crate) struct RuntimeApi {
     listener: TcpListener,
@@ -56,12 +36,6 @@ pub(crate) struct RuntimeApi {
     /// The client's port, the role and `last` of each connection to make afresh.
     renewed: Vec<(u16, Role, bool)>,
     buffer: Box<[u8]>,
-}
-
-#[derive(Default)]
-struct Exchange {
-    phase: Phase,
-    outcome: Option<Outcome>,
 }
 
 impl RuntimeApi {
@@ -92,7 +66,7 @@ impl RuntimeApi {
             connection.receive(&mut self.buffer);
             self.exchange.serve(connection);
         }
-        self.connections.retain(|client| !client.is_finished());
+        self.drop_finished();
         if incoming
             && let Ok((stream, _)) = self.listener.accept()
             && self.connections.len() < MAX_CONNECTIONS
@@ -104,7 +78,19 @@ impl RuntimeApi {
     /// Sends the queued answers. Those that a rewind makes moot are never sent.
     pub fn flush(&mut self) {
         self.connections.iter_mut().for_each(Connection::flush);
-        self.connections.retain(|client| !client.is_finished());
+        self.drop_finished();
+    }
+
+    fn drop_finished(&mut self) {
+        let finished = self
+            .connections
+            .extract_if(.., |client| client.is_finished());
+        finished.for_each(|client| self.exchange.lose(&client));
+    }
+
+    /// Passes on what has come of a streamed response. It precedes the outcome.
+    pub fn relay(&mut self, channel: &mut Channel) -> Result<()> {
+        self.exchange.relay.forward(channel)
     }
 
     /// Whether the runtime has asked for its next event.
@@ -113,18 +99,21 @@ impl RuntimeApi {
     }
 
     /// Answers the pending request for an event, if [`Self::is_waiting`].
-    pub fn deliver(&mut self, event: &Event<'_>) {
+    pub fn deliver(&mut self, event: Event<'_>) {
         let mut connections = self.connections.iter_mut();
         if let Some(connection) = connections.find(|c| c.role == Role::Waiting) {
             connection.role = Role::Free;
             connection.answer("200 OK", &event.headers(), event.payload);
-            self.exchange.phase = Phase::Request(event.invocation.request_id.clone());
+            self.exchange.phase = Phase::Request {
+                id: event.invocation.request_id.clone(),
+                takes_stream: event.invocation.takes_stream,
+            };
             self.exchange.serve(connection);
         }
         self.flush();
     }
 
-    pub fn take_outcome(&mut self) -> Option<Outcome> {
+    pub fn take_outcome(&mut self) -> Option<Result<Outcome, Failure>> {
         self.exchange.outcome.take()
     }
 
@@ -186,91 +175,10 @@ impl RuntimeApi {
         }
         self.connections.retain_mut(|connection| {
             connection.parser = Parser::default();
-            connection.discard_outgoing();
+            connection.outbox.clear();
             connection.role = connection.checkpointed.unwrap_or(Role::Free);
             connection.checkpointed.is_some()
         });
         self.connections.len() == self.checkpointed_connections
-    }
-}
-
-impl Exchange {
-    fn serve(&mut self, connection: &mut Connection) {
-        while connection.role == Role::Free {
-            match connection.parser.next() {
-                Ok(None) => return,
-                Ok(Some(Parsed::Expectation)) => connection.queue(b"HTTP/1.1 100 Continue\r\n\r\n"),
-                Ok(Some(Parsed::Request(request))) => self.route(request, connection),
-                Err(Malformed) => return connection.broken = true,
-            }
-        }
-    }
-
-    fn route(&mut self, request: Request, connection: &mut Connection) {
-        connection.last = request.last;
-        let route = request.path.strip_prefix("/2018-06-01/runtime/");
-        let route: Vec<_> = route.unwrap_or_default().splitn(4, '/').collect();
-        let (id, failed) = match (request.method.as_str(), route.as_slice(), &self.phase) {
-            ("GET", ["invocation", "next"], _) => return connection.role = Role::Waiting,
-            ("POST", ["init", "error"], Phase::Init) => (None, true),
-            ("POST", ["init", "error"], _) => {
-                return refuse(connection, "403 Forbidden", "InvalidStateTransition");
-            }
-            ("POST", ["invocation", id, kind @ ("response" | "error")], phase) => match phase {
-                Phase::Request(current) if current == id => (Some(*id), *kind == "error"),
-                _ => return refuse(connection, "400 Bad Request", "InvalidRequestID"),
-            },
-            _ => return refuse(connection, "404 Not Found", "UnknownRoute"),
-        };
-        self.phase = Phase::Between;
-        self.outcome = Some(match request.body {
-            Some(payload) => {
-                connection.answer("202 Accepted", "", br#"{"status":"OK"}"#);
-                Outcome {
-                    failed,
-                    payload,
-                    imported: request.imported,
-                }
-            }
-            None => {
-                refuse(connection, "413 Payload Too Large", "RequestEntityTooLarge");
-                Outcome {
-                    failed: true,
-                    payload: Failure::ResponseTooLarge.to_json(id),
-                    imported: None,
-                }
-            }
-        });
-    }
-}
-
-fn refuse(connection: &mut Connection, status: &str, error_type: &str) {
-    let body = serde_json::json!({"errorType": error_type, "errorMessage": status});
-    connection.answer(status, "", body.to_string().as_bytes());
-}
-
-impl Event<'_> {
-    fn headers(&self) -> String {
-        let invocation = self.invocation;
-        let deadline = self.deadline.duration_since(UNIX_EPOCH).unwrap_or_default();
-        let deadline = deadline.as_millis().to_string();
-        let values = [
-            ("Aws-Request-Id", Some(invocation.request_id.as_str())),
-            ("Deadline-Ms", Some(deadline.as_str())),
-            ("Invoked-Function-Arn", Some(self.arn)),
-            ("Trace-Id", invocation.trace_id.as_deref()),
-            ("Client-Context", invocation.client_context.as_deref()),
-            ("Aws-Tenant-Id", invocation.tenant_id.as_deref()),
-            ("Fcfaas-Reseed", self.reseed.then_some("1")),
-        ];
-        let mut headers = String::with_capacity(512);
-        for (name, value) in values {
-            if let Some(value) = value {
-                // A line break in a caller's value would start a header of its own.
-                let value = value.replace(['\r', '\n'], " ");
-                let _infallible = write!(headers, "Lambda-Runtime-{name}: {value}\r\n");
-            }
-        }
-        headers
     }
 }

@@ -2,24 +2,28 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use nix::unistd::Pid;
 
 use super::MAX_TASKS;
+use super::peak::MemoryPeak;
 use crate::error::{Result, Step};
+use crate::platform::Layout;
 
 #[derive(Debug, Clone)]
 pub(super) struct Cgroup {
     path: PathBuf,
     unified: bool,
+    cpu_path: Option<PathBuf>,
 }
 
 impl Cgroup {
-    pub fn with_limits(path: &Path, memory_mib: u32) -> Result<Self> {
+    pub fn with_limits(layout: &Layout, memory_mib: u32) -> Result<Self> {
         let cgroup = Self {
-            path: path.to_owned(),
-            unified: path.join("cgroup.controllers").exists(),
+            path: layout.cgroup.clone(),
+            cpu_path: layout.cpu_cgroup.clone(),
+            unified: layout.cgroup.join("cgroup.controllers").exists(),
         };
         let bytes = u64::from(memory_mib) << 20;
         let (memory, swap) = if cgroup.unified {
@@ -41,9 +45,25 @@ impl Cgroup {
         Ok(cgroup)
     }
 
-    /// Moves the calling process in.
+    /// Moves the calling process in, which must have one thread.
     pub fn join(&self) -> Result<()> {
-        self.set("cgroup.procs", 0).step("join the cgroup")
+        if let Some(cpu_path) = &self.cpu_path {
+            fs::write(cpu_path.join("tasks"), "0").step("join the CPU cgroup")?;
+        }
+        // Moving one's own thread spares the wait for an RCU grace period.
+        let list = self.pick("tasks", "cgroup.procs");
+        self.set(list, 0).step("join the cgroup")
+    }
+
+    pub fn memory_peak(&self) -> MemoryPeak {
+        let name = self.pick("memory.max_usage_in_bytes", "memory.peak");
+        MemoryPeak::open(&self.path.join(name))
+    }
+
+    /// The threads of all processes.
+    pub fn task_count(&self) -> u64 {
+        let list = fs::read_to_string(self.path.join(self.pick("tasks", "cgroup.threads")));
+        list.unwrap_or_default().lines().count() as u64
     }
 
     pub fn processes(&self) -> Result<Vec<Pid>> {
@@ -54,14 +74,14 @@ impl Cgroup {
 
     /// Whether the kernel has killed a process here for want of memory.
     pub fn ran_out_of_memory(&self) -> bool {
-        let name = if self.unified {
-            "memory.events"
-        } else {
-            "memory.oom_control"
-        };
+        let name = self.pick("memory.oom_control", "memory.events");
         let counters = fs::read_to_string(self.path.join(name)).unwrap_or_default();
         let mut kills = counters.lines().filter_map(|l| l.strip_prefix("oom_kill "));
         kills.any(|count| count != "0")
+    }
+
+    fn pick(&self, v1: &'static str, v2: &'static str) -> &'static str {
+        if self.unified { v2 } else { v1 }
     }
 
     fn set(&self, name: &str, value: u64) -> io::Result<()> {

@@ -7,6 +7,7 @@ mod cgroup;
 mod command;
 mod environment;
 mod mounts;
+mod peak;
 mod sys;
 
 use std::fs::{self, File};
@@ -26,6 +27,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Gid, Pid, Uid, dup2_stdin, setgid, setgroups, sethostname, setuid};
 
 use self::cgroup::Cgroup;
+use self::peak::MemoryPeak;
 use crate::error::{self, Error, Result, Step};
 use crate::failure::Failure;
 use crate::logs::Logs;
@@ -39,6 +41,7 @@ const MAX_TASKS: u64 = 1024;
 
 /// A running function. Dropping it ends every process in it.
 pub(crate) struct Sandbox {
+    pub peak: MemoryPeak,
     function: Child,
     cgroup: Cgroup,
     limit_mib: u32,
@@ -81,7 +84,7 @@ impl Sandbox {
         layout: &Layout,
         logs: &Logs,
     ) -> Result<Result<(Self, TcpListener), Failure>> {
-        let cgroup = Cgroup::with_limits(&layout.cgroup, spec.memory_limit_mib())?;
+        let cgroup = Cgroup::with_limits(layout, spec.memory_limit_mib())?;
         let listener = set_up_network().step("set up the sandbox's network")?;
         let namespace = PidNamespace(Some(sys::fork_reaper().step("start the reaper")?));
 
@@ -127,6 +130,7 @@ impl Sandbox {
         };
         let sandbox = Self {
             tmp: File::open(format!("/proc/{}/root/tmp", function.id())).ok(),
+            peak: cgroup.memory_peak(),
             function,
             cgroup,
             limit_mib: spec.memory_limit_mib(),
@@ -170,6 +174,11 @@ impl Sandbox {
     /// Whether the function is the only process here.
     pub fn is_alone(&self) -> bool {
         self.cgroup.processes().is_ok_and(|all| all.len() <= 1)
+    }
+
+    /// Whether the function is at its limit on processes and threads, or about to be.
+    pub fn is_out_of_tasks(&self) -> bool {
+        self.cgroup.task_count() >= MAX_TASKS - MAX_TASKS / 16
     }
 
     /// Gives the function up to `patience` to block in all of its threads.

@@ -9,6 +9,7 @@ use crate::lambda::{CUSTOM_RUNTIME, EVALUATOR, quoted};
 crate::cases![
     a_managed_runtime_has_lambdas_variables,
     each_runtime_has_only_its_own_variables,
+    headers_are_ascii_and_name_the_qualifier,
 ];
 
 fn with_env(variables: &[(&str, &str)]) -> FunctionSpec {
@@ -68,4 +69,17 @@ fn each_runtime_has_only_its_own_variables() {
         let names = ["AWS_EXECUTION_ENV", "NODE_PATH", "UV_USE_IO_URING"];
         assert_eq!(Value::from(names.map(|name| env[name].clone())), expected);
     }
+}
+
+fn headers_are_ascii_and_name_the_qualifier() {
+    let mut host = Host::python(EVALUATOR, false);
+    let custom = json!({"key": "é 日本 🦀 \u{7f}\u{85}\u{2028}\r\n"});
+    host.template.client_context = Some(format!("{{\"custom\":\r\n\t{custom}}}"));
+    host.template.tenant_id = Some("é\r\nInjected: 1".into());
+    host.template.qualifier = Some("live".into());
+    let fields = "[context.client_context.custom, context.tenant_id, context.invoked_function_arn]";
+    assert_eq!(
+        host.invoke(&quoted(fields)).ok(),
+        json!([custom, r"\u00e9  Injected: 1", spec().arn + ":live"])
+    );
 }

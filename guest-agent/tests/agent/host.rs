@@ -50,6 +50,9 @@ pub fn spec() -> FunctionSpec {
 pub struct Reply {
     pub failed: bool,
     pub payload: Vec<u8>,
+    /// The content type and the bytes of a relayed stream.
+    pub stream: Option<(Option<String>, Vec<u8>)>,
+    pub max_memory_mib: u32,
     /// What was printed before the request started.
     pub idle_logs: String,
     pub logs: String,
@@ -74,6 +77,8 @@ pub struct Host {
     pub agent: Child,
     pub code: TempDir,
     pub rewind_after: bool,
+    /// What each request is made from, but for its id.
+    pub template: Invocation,
     cgroup: PathBuf,
     stream: UnixStream,
     decoder: Decoder<GuestMessage>,
@@ -98,6 +103,10 @@ impl Host {
     }
 
     pub fn without_code() -> Self {
+        Self::with_options(&["--uid", &FUNCTION_UID.to_string()])
+    }
+
+    pub fn with_options(options: &[&str]) -> Self {
         let code = TempDir::with_prefix("fcfaas-agent-test-").unwrap();
         for folder in [code_folder::TASK, code_folder::LAYERS] {
             fs::create_dir(code.path().join(folder)).unwrap();
@@ -107,7 +116,7 @@ impl Host {
         let launchers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../rootfs/launchers");
         let (stream, theirs) = UnixStream::pair().unwrap();
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args(["process", "--uid", &FUNCTION_UID.to_string()]);
+        command.arg("process").args(options);
         command
             .arg("--root")
             .arg(&*ROOT)
@@ -122,6 +131,11 @@ impl Host {
             agent: command.stdin(OwnedFd::from(theirs)).spawn().unwrap(),
             code,
             rewind_after: false,
+            template: Invocation {
+                trace_id: Some("Root=1".into()),
+                client_context: Some(r#"{"custom": {"key": "välue"}}"#.into()),
+                ..Invocation::default()
+            },
             cgroup,
             stream,
             decoder: Decoder::default(),
@@ -203,27 +217,60 @@ impl Host {
     }
 
     pub fn invoke(&mut self, event: &str) -> Reply {
+        let idle_logs = self.begin(event);
+        Reply {
+            idle_logs,
+            ..self.finish()
+        }
+    }
+
+    /// Starts a request, and returns what was printed before it.
+    pub fn begin(&mut self, event: &str) -> String {
         self.requests += 1;
         let invocation = Invocation {
             request_id: format!("request-{}", self.requests),
-            trace_id: Some("Root=1".into()),
-            client_context: Some(r#"{"custom": {"key": "välue"}}"#.into()),
             rewind_after: self.rewind_after,
-            ..Invocation::default()
+            ..self.template.clone()
         };
         self.send(&HostMessage::Invoke(invocation), event.as_bytes());
         self.expect(GuestMessage::Status(Status::Busy));
-        let idle_logs = self.take_logs();
-        let (GuestMessage::Response(response), payload) = self.receive() else {
-            panic!("no response");
+        self.take_logs()
+    }
+
+    /// What is left of the running request.
+    pub fn finish(&mut self) -> Reply {
+        let mut stream = None;
+        let (response, payload) = loop {
+            match (self.receive(), &mut stream) {
+                ((GuestMessage::Streaming(kind), _), None) => stream = Some((kind, Vec::new())),
+                ((GuestMessage::Piece, piece), Some((_, bytes))) => bytes.extend(piece),
+                ((GuestMessage::Response(response), payload), _) => break (response, payload),
+                ((other, _), _) => panic!("unexpected {other:?}"),
+            }
         };
         Reply {
             failed: response.failed,
             payload,
+            stream,
+            max_memory_mib: response.max_memory_mib,
             status: self.final_status(),
-            idle_logs,
+            idle_logs: String::new(),
             logs: self.take_logs(),
         }
+    }
+
+    pub fn can_reset_peak(&self) -> bool {
+        let peak = self.cgroup.join("memory.peak");
+        !peak.exists() || fs::write(peak, "0").is_ok()
+    }
+
+    /// The most memory that the agent itself has held.
+    pub fn agent_peak_mib(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.agent.id())).unwrap();
+        let mut after = status
+            .split_whitespace()
+            .skip_while(|word| *word != "VmHWM:");
+        after.nth(1).unwrap().parse::<usize>().unwrap() >> 10
     }
 
     fn take_logs(&mut self) -> String {

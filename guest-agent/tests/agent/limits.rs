@@ -1,14 +1,23 @@
 //! What a function may use, and what happens when it wants more.
 
-use fcfaas_protocol::FunctionSpec;
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
 
-use crate::host::{Host, spec};
+use fcfaas_protocol::{FunctionSpec, MAX_REQUEST_BYTES, Status};
+
+use crate::host::{Host, spec, wait_until};
 use crate::lambda::{EVALUATOR, quoted};
 
 crate::cases![
     tmp_is_full_at_its_size,
     files_that_exhaust_the_memory_are_blamed,
     a_larger_tmp_has_memory_of_its_own,
+    the_peak_of_memory_is_reported_and_rewound,
+    a_fork_bomb_is_stopped_and_cleared_away,
+    a_log_flood_between_requests_is_cut,
+    the_function_alone_joins_the_cpu_cgroup,
+    the_agent_holds_one_copy_of_a_large_payload,
 ];
 
 const TMP_SIZE: &str = "__import__('shutil').disk_usage('/tmp').total >> 20";
@@ -62,4 +71,98 @@ fn a_larger_tmp_has_memory_of_its_own() {
     let mut host = evaluator(with_sizes(64, 1024));
     assert_eq!(host.invoke(&quoted(TMP_SIZE)).ok(), 1024);
     assert_eq!(host.invoke(&write_to_tmp(100)).ok(), 100);
+}
+
+fn the_peak_of_memory_is_reported_and_rewound() {
+    for rewind in [false, true] {
+        let mut host = Host::python(EVALUATOR, rewind);
+        let events = ["0", "len(b'x' * (150 << 20))", "0"];
+        let [before, during, after] = events.map(|it| host.invoke(&quoted(it)).max_memory_mib);
+        assert!((1..100).contains(&before) && (150..=256).contains(&during));
+        if rewind && !host.can_reset_peak() {
+            return eprintln!("SKIPPED: this kernel cannot reset a cgroup's peak");
+        }
+        assert_eq!(after < 100, rewind, "{after}");
+    }
+}
+
+fn a_fork_bomb_is_stopped_and_cleared_away() {
+    let source = "
+import os, time
+def handler(event, _):
+    try:
+        while event: os.fork()
+    except BlockingIOError:
+        if os.getpid() != 2 or event == 'hang': time.sleep(999)
+        raise
+";
+    for (event, checkpoint, error_type) in [
+        ("raise", false, "BlockingIOError"),
+        ("raise", true, "BlockingIOError"),
+        ("hang", false, "Sandbox.Timedout"),
+    ] {
+        // The limit counts all of a user's processes, so other tests must not share this one.
+        let mut host =
+            Host::with_options(&["--uid", &(60_000_000 + std::process::id()).to_string()]);
+        host.add("task/app.py", source);
+        host.load(FunctionSpec {
+            checkpoint,
+            timeout: Duration::from_secs(if event == "hang" { 1 } else { 60 }),
+            ..with_sizes(2048, 512)
+        })
+        .unwrap();
+        let reply = host.invoke(&quoted(event));
+        assert_eq!(reply.json()["errorType"], error_type);
+        if matches!(reply.status, Status::Tainted(_)) {
+            assert!(host.processes().is_empty());
+        } else {
+            // The function, and the checkpoint's copy of it.
+            assert!(checkpoint && host.processes().len() == 2);
+            host.invoke("null").ok();
+        }
+    }
+}
+
+fn a_log_flood_between_requests_is_cut() {
+    let mut host = Host::python(EVALUATOR, false);
+    host.invoke(&quoted("os.system('yes &')")).ok();
+    let is_blocked = |pid: &String| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat"));
+        stat.is_ok_and(|stat| stat.contains("(yes) S"))
+    };
+    wait_until(|| host.processes().iter().any(is_blocked));
+    let reply = host.invoke(&quoted("os.system('head -c 2000000 /dev/zero')"));
+    assert_eq!(reply.ok(), 0);
+    assert!(reply.idle_logs.len() < 1_100_000 && reply.logs.len() < 1_100_000);
+    assert!(reply.logs.ends_with("is dropped\n"));
+}
+
+fn the_function_alone_joins_the_cpu_cgroup() {
+    let hierarchy = Path::new("/sys/fs/cgroup/cpu");
+    if !hierarchy.join("tasks").exists() {
+        return eprintln!("SKIPPED: the cpu controller has no hierarchy of its own");
+    }
+    let cgroup = hierarchy.join(format!("fcfaas-agent-test-{}", std::process::id()));
+    fs::create_dir(&cgroup).unwrap();
+    let options = ["--uid", "993", "--cpu-cgroup", cgroup.to_str().unwrap()];
+    let mut host = Host::with_options(&options);
+    host.add("task/app.py", EVALUATOR);
+    host.load(spec()).unwrap();
+    let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap();
+    let processes = host.processes();
+    drop(host);
+    fs::remove_dir(cgroup).unwrap();
+    assert_eq!(Vec::from_iter(members.lines()), processes);
+}
+
+fn the_agent_holds_one_copy_of_a_large_payload() {
+    let mut host = Host::python("def handler(event, _): return event", false);
+    host.invoke("0").ok();
+    let before = host.agent_peak_mib();
+    let event = quoted(&"x".repeat(MAX_REQUEST_BYTES - 2));
+    for _ in 0..3 {
+        assert!(host.invoke(&event).payload == event.as_bytes());
+    }
+    let growth = host.agent_peak_mib() - before;
+    assert!(growth < 10, "{growth} MiB");
 }

@@ -9,6 +9,7 @@ mod isolation;
 mod lambda;
 mod limits;
 mod sandbox;
+mod streaming;
 
 use std::process::ExitCode;
 
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
         lambda::CASES,
         limits::CASES,
         sandbox::CASES,
+        streaming::CASES,
     ]
     .concat();
     let trials = cases.into_iter().map(|(name, test)| {

@@ -1,0 +1,154 @@
+//! The Runtime API's routes, and what a runtime may post when.
+
+use super::connection::{Connection, Role};
+use super::http::{Malformed, Parsed, Request};
+use super::stream::Relay;
+use crate::failure::Failure;
+
+/// What the runtime posted: a result, or the error of a request or of init.
+pub(crate) struct Outcome {
+    pub failed: bool,
+    pub payload: Vec<u8>,
+    pub imported: Option<String>,
+}
+
+impl Outcome {
+    pub fn error(payload: Vec<u8>) -> Self {
+        Self {
+            failed: true,
+            payload,
+            imported: None,
+        }
+    }
+}
+
+/// What the runtime is allowed to post.
+#[derive(Default)]
+pub(super) enum Phase {
+    #[default]
+    Init,
+    Request {
+        id: String,
+        takes_stream: bool,
+    },
+    Between,
+}
+
+#[derive(Default)]
+pub(super) struct Exchange {
+    pub phase: Phase,
+    /// A failure leaves the runtime of no further use.
+    pub outcome: Option<Result<Outcome, Failure>>,
+    pub relay: Relay,
+}
+
+enum Route<'a> {
+    Next,
+    InitError,
+    Response(&'a str),
+    Error(&'a str),
+    Unknown,
+}
+
+impl<'a> Route<'a> {
+    fn of(request: &'a Request) -> Self {
+        let path = request.path.strip_prefix("/2018-06-01/runtime/");
+        let path = path.unwrap_or_default();
+        let invocation = path.strip_prefix("invocation/");
+        let posted = invocation.and_then(|rest| rest.split_once('/'));
+        match (request.method.as_str(), path, posted) {
+            ("GET", "invocation/next", _) => Self::Next,
+            ("POST", "init/error", _) => Self::InitError,
+            ("POST", _, Some((id, "response"))) => Self::Response(id),
+            ("POST", _, Some((id, "error"))) => Self::Error(id),
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl Exchange {
+    /// Acts on all that the client has said so far.
+    pub fn serve(&mut self, connection: &mut Connection) {
+        while connection.role != Role::Waiting {
+            match connection.parser.next() {
+                Ok(Some(Parsed::Expectation)) => connection.queue(b"HTTP/1.1 100 Continue\r\n\r\n"),
+                Ok(Some(Parsed::Request(request))) => self.answer(request, connection),
+                starved_or_malformed => {
+                    if let Some(request) = connection.parser.unfinished() {
+                        self.follow_stream(request, &mut connection.role);
+                    }
+                    return connection.broken |= starved_or_malformed == Err(Malformed);
+                }
+            }
+        }
+    }
+
+    /// Takes note of a client that has gone.
+    pub fn lose(&mut self, connection: &Connection) {
+        if matches!(connection.role, Role::Streaming { .. }) {
+            self.outcome.get_or_insert(Err(Failure::Truncated));
+        }
+    }
+
+    /// If `request` streams the awaited response, claims that and relays what has come.
+    fn follow_stream(&mut self, request: &mut Request, role: &mut Role) {
+        if request.is_stream
+            && let Phase::Request { id, takes_stream } = &self.phase
+            && matches!(Route::of(request), Route::Response(posted) if posted == id)
+        {
+            let relayed = *takes_stream;
+            if relayed {
+                self.relay.open(request.content_type.take());
+            }
+            *role = Role::Streaming { relayed };
+            self.phase = Phase::Between;
+        }
+        if let (Role::Streaming { relayed: true }, Some(body)) = (*role, &mut request.body)
+            && let Err(failure) = self.relay.take_from(body)
+        {
+            self.outcome = Some(Err(failure));
+        }
+    }
+
+    fn answer(&mut self, mut request: Request, connection: &mut Connection) {
+        connection.last = request.last;
+        self.follow_stream(&mut request, &mut connection.role);
+        let was_streaming = std::mem::replace(&mut connection.role, Role::Free) != Role::Free;
+        let failed = match (Route::of(&request), &self.phase) {
+            _ if was_streaming => false,
+            (Route::Next, _) => return connection.role = Role::Waiting,
+            (Route::InitError, Phase::Init) => true,
+            (Route::InitError, _) => {
+                return refuse(connection, "403 Forbidden", "InvalidStateTransition");
+            }
+            (Route::Response(posted), Phase::Request { id, .. }) if posted == id => false,
+            (Route::Error(posted), Phase::Request { id, .. }) if posted == id => true,
+            (Route::Response(_) | Route::Error(_), _) => {
+                return refuse(connection, "400 Bad Request", "InvalidRequestID");
+            }
+            (Route::Unknown, _) => return refuse(connection, "404 Not Found", "UnknownRoute"),
+        };
+        self.phase = Phase::Between;
+        let outcome = accept(request, failed, connection);
+        self.outcome.get_or_insert(Ok(outcome));
+    }
+}
+
+fn accept(request: Request, failed: bool, connection: &mut Connection) -> Outcome {
+    let Some(body) = request.body else {
+        refuse(connection, "413 Payload Too Large", "RequestEntityTooLarge");
+        return Outcome::error(Failure::ResponseTooLarge.to_json(None));
+    };
+    connection.answer("202 Accepted", "", br#"{"status":"OK"}"#.to_vec());
+    let late_error = request.trailers.into_json();
+    Outcome {
+        failed: failed || late_error.is_some(),
+        payload: late_error.unwrap_or(body),
+        imported: request.imported,
+    }
+}
+
+fn refuse(connection: &mut Connection, status: &str, error_type: &str) {
+    let body = serde_json::json!({"errorType": error_type, "errorMessage": status});
+    connection.answer(status, "", body.to_string().into_bytes());
+}
