@@ -82,7 +82,7 @@ pub struct Decoder<M> {
     buffer: Vec<u8>,
     consumed: usize,
     /// The frame that precedes the buffer, and how much of its payload is still to come.
-    arriving: Option<(Frame<M>, usize)>,
+    arriving: Option<Box<(Frame<M>, usize)>>,
 }
 
 impl<M> Default for Decoder<M> {
@@ -101,7 +101,7 @@ impl<M: DeserializeOwned> Decoder<M> {
 
     /// Adds bytes read from the stream.
     pub fn feed(&mut self, mut bytes: &[u8]) {
-        if let Some((frame, missing)) = &mut self.arriving {
+        if let Some((frame, missing)) = self.arriving.as_deref_mut() {
             let payload;
             (payload, bytes) = bytes.split_at(bytes.len().min(*missing));
             frame.payload.extend_from_slice(payload);
@@ -114,11 +114,15 @@ impl<M: DeserializeOwned> Decoder<M> {
 
     /// Takes the next whole frame, or `None` until more bytes are fed.
     pub fn next_frame(&mut self) -> Result<Option<Frame<M>>, FrameError> {
-        if self.arriving.is_none() {
-            self.arriving = self.start_frame()?;
+        if let Some(arriving) = &self.arriving {
+            let (_, missing) = **arriving;
+            return Ok(self.arriving.take_if(|_| missing == 0).map(|whole| whole.0));
         }
-        let whole = self.arriving.take_if(|(_, missing)| *missing == 0);
-        Ok(whole.map(|(frame, _)| frame))
+        match self.start_frame()? {
+            Some((frame, 0)) => return Ok(Some(frame)),
+            started => self.arriving = started.map(Box::new),
+        }
+        Ok(None)
     }
 
     /// Takes a message, once it is whole, with as much of its payload as has come.
