@@ -48,6 +48,9 @@ impl Backend for Process {
 
     async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
         let (cgroup, user) = (self.cgroups.child(id)?, self.host.users.take()?);
+        if let Some(limit) = self.cgroups.cpu_limit(blueprint.shape.vcpus) {
+            cgroup.limit_cpu(limit)?;
+        }
         let memory_stat = cgroup.dir().join("memory.stat");
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
@@ -61,6 +64,9 @@ impl Backend for Process {
         command.arg("--launchers").arg(&self.launchers.dir);
         command.arg("--code").arg(&**blueprint.code);
         command.arg("--cgroup").arg(cgroup.dir());
+        if let Some(dir) = cgroup.cpu_dir() {
+            command.arg("--cpu-cgroup").arg(dir);
+        }
         command.arg("--uid").arg(user.id.to_string());
 
         let (id, belongings) = (id.to_owned(), (cgroup, user, blueprint.code.clone()));

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use fcfaas_rootfs::FirecrackerBinaries;
 use rustix::fs::{Mode, OFlags};
 
-use crate::backend::Child;
 use crate::backend::trimmer::MappedFile;
+use crate::backend::{Child, Shape};
 use crate::host::{Cgroup, Cgroups, Host, Staged, User};
 
 /// In the jail's own folder, because the VMM could swap a subfolder for a link.
@@ -21,6 +21,8 @@ const JAILER: &str = "jailer";
 
 /// What Firecracker and KVM need besides guest RAM.
 const VMM_BYTES: u64 = 64 << 20;
+/// Besides its vCPUs, a VMM has a thread for devices, and one for its API that mostly waits.
+const VMM_CPUS: u32 = 1;
 
 pub struct Jailer {
     host: Arc<Host>,
@@ -71,10 +73,10 @@ impl Jailer {
     }
 
     /// Runs the jailer, which becomes Firecracker.
-    pub fn start(&self, cell: Cell, ram_bytes: u64) -> Result<Child> {
+    pub fn start(&self, cell: Cell, shape: Shape) -> Result<Child> {
         // A written page is charged three times at worst: as the guest's copy, as the
         // hole of the memory file that it filled, and in the diff that a save writes.
-        let limit = 3 * ram_bytes + VMM_BYTES;
+        let limit = 3 * shape.ram_bytes() + VMM_BYTES;
         let version = self.cgroups.version;
         let user = cell.user.id.to_string();
         let mut command = Command::new(self.programs.join(JAILER));
@@ -92,6 +94,9 @@ impl Jailer {
             "--cgroup",
             &format!("{}={limit}", version.memory_limit_file()),
         ]);
+        if let Some((file, quota)) = self.cgroups.cpu_limit(shape.vcpus + VMM_CPUS) {
+            command.args(["--cgroup", &format!("{file}={quota}")]);
+        }
         command.args(["--", "--api-sock", API_SOCKET, "--level", "Warning"]);
         Child::spawn(&cell.id.clone(), command, cell)
     }

@@ -69,7 +69,7 @@ impl Firecracker {
             jail.link(&root, vm::ROOT_DRIVE)?;
             jail.link(&blueprint.code, vm::CODE_DRIVE)?;
             furnish(&shared, &mut cell)?;
-            let mut child = shared.jailer.start(cell, ram_bytes)?;
+            let mut child = shared.jailer.start(cell, blueprint.shape)?;
             child.keep(blueprint.code);
             Ok((child, jail))
         };
