@@ -4,6 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
+use fcfaas_protocol::RuntimeName;
+
 use crate::MissingProgram;
 
 /// Why an asset could not be built or fetched.
@@ -24,6 +26,14 @@ pub enum Error {
     /// A program that the build runs is not installed.
     #[error(transparent)]
     MissingProgram(#[from] MissingProgram),
+    /// This host cannot build a runtime's image. No other is put in its place.
+    #[error("cannot supply the runtime {runtime}: {problem}")]
+    Unsupplied {
+        /// What was asked for.
+        runtime: RuntimeName,
+        /// Why not, and what to do about it.
+        problem: String,
+    },
     /// A file operation failed.
     #[error("cannot {action} {}", path.display())]
     Io {

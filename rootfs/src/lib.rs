@@ -34,7 +34,7 @@ mod root;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use fcfaas_protocol::Runtime;
+use fcfaas_protocol::RuntimeName;
 
 use crate::cache::Cache;
 pub use crate::erofs::code_image;
@@ -106,9 +106,22 @@ impl Assets {
         initramfs::get(&self.cache, kernel, agent, progress)
     }
 
-    /// The root image for a runtime. Custom runtimes get Python's.
-    pub fn root(&self, runtime: Runtime, progress: &dyn Progress) -> Result<Root, Error> {
-        root::get(&self.cache, runtime, progress)
+    /// The root image for a runtime's version. Custom runtimes get the default Python's.
+    pub fn root(
+        &self,
+        runtime: impl Into<RuntimeName>,
+        progress: &dyn Progress,
+    ) -> Result<Root, Error> {
+        root::get(&self.cache, runtime.into(), progress)
+    }
+
+    /// Fails, with the remedy, if a runtime's image is not built and this host lacks
+    /// the means to build it. It is quick, and uses no network.
+    pub fn check_supply(&self, runtime: RuntimeName) -> Result<(), Error> {
+        match self.cached_root(runtime) {
+            Some(_) => Ok(()),
+            None => root::check_supply(runtime),
+        }
     }
 
     /// The runtime launchers that were compiled into this library, as files.
@@ -139,7 +152,7 @@ impl Assets {
     }
 
     /// The root image for a runtime, if it has been built.
-    pub fn cached_root(&self, runtime: Runtime) -> Option<Root> {
-        root::cached(&self.cache, runtime)
+    pub fn cached_root(&self, runtime: impl Into<RuntimeName>) -> Option<Root> {
+        root::cached(&self.cache, runtime.into())
     }
 }

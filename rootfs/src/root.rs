@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use fcfaas_protocol::{FUNCTION_UID, Runtime};
+use fcfaas_protocol::{FUNCTION_UID, Runtime, RuntimeName};
 
 use crate::cache::{Cache, Digest, Entry, Slot, Workshop};
 use crate::error::{Error, IoContext};
@@ -164,12 +164,39 @@ fn settings() -> [(&'static str, String); 5] {
     ]
 }
 
-pub(crate) fn cached(cache: &Cache, runtime: Runtime) -> Option<Root> {
-    Flavour::of(runtime).slot(cache).get().map(Root::from)
+pub(crate) fn cached(cache: &Cache, runtime: RuntimeName) -> Option<Root> {
+    is_default(runtime).then_some(())?;
+    Flavour::of(runtime.runtime())
+        .slot(cache)
+        .get()
+        .map(Root::from)
 }
 
-pub(crate) fn get(cache: &Cache, runtime: Runtime, progress: &dyn Progress) -> Result<Root, Error> {
-    let flavour = Flavour::of(runtime);
+fn is_default(runtime: RuntimeName) -> bool {
+    runtime.version() == RuntimeName::from(runtime.runtime()).version()
+}
+
+pub(crate) fn check_supply(runtime: RuntimeName) -> Result<(), Error> {
+    let unsupplied = |problem| Error::Unsupplied { runtime, problem };
+    if !is_default(runtime) {
+        return Err(unsupplied(format!("use {}", runtime.runtime())));
+    }
+    for name in program::HOST_PROGRAMS {
+        program::find_program(name).map_err(|missing| unsupplied(missing.to_string()))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn get(
+    cache: &Cache,
+    runtime: RuntimeName,
+    progress: &dyn Progress,
+) -> Result<Root, Error> {
+    if let Some(root) = cached(cache, runtime) {
+        return Ok(root);
+    }
+    check_supply(runtime)?;
+    let flavour = Flavour::of(runtime.runtime());
     let build = |workshop: &Workshop| build(&flavour, workshop, progress);
     Ok(flavour.slot(cache).get_or_build(progress, build)?.into())
 }
