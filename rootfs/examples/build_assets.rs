@@ -1,14 +1,14 @@
 //! Builds the guest assets in the default cache, and prints where each one is
 //! and how long it took to get.
 //!
-//! `cargo run -p fcfaas-rootfs --example build_assets -- AGENT`
+//! `cargo run -p fcfaas-rootfs --example build_assets -- AGENT [RUNTIME...]`
 
 use std::error::Error;
 use std::fmt::Debug;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use fcfaas_protocol::Runtime;
+use fcfaas_protocol::{Runtime, RuntimeName};
 use fcfaas_rootfs::{Assets, default_cache_dir};
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -20,8 +20,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     let kernel = timed(|| assets.kernel(&progress))?;
     timed(|| assets.initramfs(&kernel, &agent, &progress))?;
     timed(|| assets.launchers())?;
-    timed(|| assets.root(Runtime::Python3, &progress))?;
-    timed(|| assets.root(Runtime::Nodejs, &progress))?;
+    let named = std::env::args().skip(2).map(|name| name.parse());
+    let mut runtimes: Vec<RuntimeName> = named.collect::<Result<_, _>>()?;
+    if runtimes.is_empty() {
+        runtimes = vec![Runtime::Python3.into(), Runtime::Nodejs.into()];
+    }
+    for runtime in runtimes {
+        timed(|| assets.root(runtime, &progress))?;
+    }
     Ok(())
 }
 

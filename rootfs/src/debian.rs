@@ -1,6 +1,5 @@
-//! Downloads and unpacks Debian 12 packages.
+//! Downloads and unpacks Debian's packages.
 
-use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -11,36 +10,69 @@ use crate::{files, program};
 const FETCH_DEBS: &[u8] = include_bytes!("../debian/fetch-debs");
 const ARCHIVE_KEYS: &[u8] = include_bytes!("../debian/archive-keys.asc");
 
+const MERGED_INTO_USR: &[&str] = &["bin", "lib", "lib64", "sbin"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Release {
+    /// Debian 12.
+    Bookworm,
+    /// Debian 13.
+    Trixie,
+}
+
+impl Release {
+    pub(crate) fn codename(self) -> &'static str {
+        match self {
+            Self::Bookworm => "bookworm",
+            Self::Trixie => "trixie",
+        }
+    }
+}
+
+/// Makes the links into `usr` that packages count on.
+pub(crate) fn merge_usr(tree: &Path) -> Result<(), Error> {
+    MERGED_INTO_USR.iter().try_for_each(|name| {
+        let dir = tree.join("usr").join(name);
+        files::create_dirs(&dir).context("create", &dir)?;
+        files::symlink(&tree.join(name), &format!("usr/{name}"))
+    })
+}
+
 /// A downloaded package.
 pub(crate) struct Deb(PathBuf);
 
 /// Downloads packages and all that they depend on, in order of name.
-pub(crate) fn fetch_closure(scratch: &Path, packages: &[&str]) -> Result<Vec<Deb>, Error> {
-    fetch(scratch, "closure", packages)
+pub(crate) fn fetch_closure(
+    scratch: &Path,
+    release: Release,
+    packages: &[&str],
+) -> Result<Vec<Deb>, Error> {
+    fetch(scratch, release, "closure", packages)
 }
 
 /// Downloads the kernel image that a metapackage currently names.
 pub(crate) fn fetch_kernel(scratch: &Path, metapackage: &str) -> Result<Deb, Error> {
-    let image = fetch(scratch, "kernel", &[metapackage])?.pop();
+    let image = fetch(scratch, Release::Bookworm, "kernel", &[metapackage])?.pop();
     image.ok_or_else(|| Error::KernelPackage {
         problem: "names no image".into(),
     })
 }
 
-fn fetch(scratch: &Path, mode: &str, packages: &[&str]) -> Result<Vec<Deb>, Error> {
+fn fetch(
+    scratch: &Path,
+    release: Release,
+    mode: &str,
+    packages: &[&str],
+) -> Result<Vec<Deb>, Error> {
     program::find_program("apt-get")?;
     let (script, dir) = (scratch.join("fetch-debs"), scratch.join("debs"));
     files::write(&script, FETCH_DEBS, false)?;
     files::write(&scratch.join("archive-keys.asc"), ARCHIVE_KEYS, false)?;
     let mut command = program::command("sh")?;
-    command.arg(&script).arg(&dir).arg(mode).args(packages);
+    command.arg(&script).args(["--release", release.codename()]);
+    command.arg(&dir).arg(mode).args(packages);
     program::run(&mut command).map_err(|error| Error::Packages(Box::new(error)))?;
-
-    let mut debs: Vec<PathBuf> = fs::read_dir(&dir)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .context("list", &dir)?;
-    debs.sort();
-    Ok(debs.into_iter().map(Deb).collect())
+    Ok(files::list(&dir)?.into_iter().map(Deb).collect())
 }
 
 impl Deb {

@@ -56,10 +56,20 @@ pub enum Error {
     },
     /// apt could not fetch or verify the packages.
     #[error(
-        "cannot download Debian 12 packages; check the network and the clock, or choose mirrors \
+        "cannot download Debian's packages; check the network and the clock, or choose mirrors \
          with FCFAAS_DEBIAN_MIRROR and FCFAAS_DEBIAN_SECURITY_MIRROR"
     )]
     Packages(#[source] Box<Error>),
+    /// pip, npm or micromamba could not fetch or verify its packages.
+    #[error("cannot download {what}; check the network, and the settings of {client}")]
+    Registry {
+        /// What was wanted.
+        what: &'static str,
+        /// The program that was to fetch it.
+        client: &'static str,
+        /// How that failed.
+        source: Box<Error>,
+    },
     /// The kernel package is not laid out as expected.
     #[error("Debian's kernel package {problem}; a newer fcfaas may support it")]
     KernelPackage {
@@ -103,6 +113,17 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+}
+
+impl Error {
+    /// Names what a registry's client failed to fetch.
+    pub(crate) fn fetching(what: &'static str, client: &'static str) -> impl FnOnce(Self) -> Self {
+        move |error| Self::Registry {
+            what,
+            client,
+            source: Box::new(error),
+        }
+    }
 }
 
 /// Names the step and the file in an I/O error.

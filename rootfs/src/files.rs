@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
@@ -52,6 +52,22 @@ pub(crate) fn symlink(path: &Path, target: &str) -> Result<(), Error> {
     make_room(path)
         .and_then(|()| std::os::unix::fs::symlink(target, path))
         .context("create the link", path)
+}
+
+/// Moves a file or a folder, and creates the folders on its way.
+pub(crate) fn rename(from: &Path, to: &Path) -> Result<(), Error> {
+    make_room(to)
+        .and_then(|()| fs::rename(from, to))
+        .context("create", to)
+}
+
+/// What a folder holds, in order of name.
+pub(crate) fn list(dir: &Path) -> Result<Vec<PathBuf>, Error> {
+    let mut paths: Vec<PathBuf> = fs::read_dir(dir)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+        .context("list", dir)?;
+    paths.sort();
+    Ok(paths)
 }
 
 /// Lets all read a tree and only its owner change it, and drops setuid bits.

@@ -1,5 +1,5 @@
 //! Builds and caches what a guest boots from: the kernel, the initramfs and the
-//! root images, all made from Debian 12 packages, with no compiler and no root.
+//! root images, all made from ready-built packages, with no compiler and no root.
 //!
 //! Every call blocks, and none prints. Each asset has an `id` that changes
 //! whenever the bytes that a guest sees do, so snapshots can be keyed on ids.
@@ -19,17 +19,24 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+mod conda;
 mod debian;
 mod erofs;
 mod error;
 mod files;
 mod firecracker;
+mod flavour;
 mod initramfs;
 mod kernel;
 mod launchers;
+mod loader;
 mod modules;
+mod nodejs;
+mod npm;
 mod program;
+mod python;
 mod root;
+mod strip;
 
 use std::env;
 use std::path::{Path, PathBuf};

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+use crate::conda::MICROMAMBA;
 use crate::error::{Error, IoContext};
 
 /// The programs that building the assets needs.
@@ -28,6 +29,9 @@ impl MissingProgram {
     /// What to do about it.
     pub fn remedy(&self) -> String {
         match self.package {
+            None if self.name == MICROMAMBA => {
+                "install it from conda-forge, and put it on the daemon's PATH".to_owned()
+            }
             Some(package) => format!("run `sudo apt-get install {package}`"),
             None => "install it and put it on PATH".to_owned(),
         }

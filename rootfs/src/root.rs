@@ -1,18 +1,23 @@
-//! The root images: Debian 12 packages, unpacked and then configured by hand,
+//! The root images: Debian's packages, unpacked and then configured by hand,
 //! because their own scripts would need root.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{panic, thread};
 
-use fcfaas_protocol::{FUNCTION_UID, Runtime, RuntimeName};
+use fcfaas_protocol::{FUNCTION_UID, RuntimeName};
 
 use crate::cache::{Cache, Digest, Entry, Slot, Workshop};
 use crate::error::{Error, IoContext};
-use crate::{Progress, debian, erofs, files, program};
+use crate::flavour::{Flavour, Language, PIP, Source};
+use crate::loader::{self, LOADER};
+use crate::nodejs::{self, Sdk};
+use crate::python::{self, Python};
+use crate::{Progress, conda, debian, erofs, files, program};
 
 /// Raise this when the same inputs give another result.
-const REVISION: &str = "1";
+const REVISION: &str = "2";
 
 /// What native extensions link to, and what a `bootstrap` script tends to call.
 const BASE_PACKAGES: &[&str] = &[
@@ -40,7 +45,9 @@ const INSTALLERS: &[&str] = &["debconf", "dpkg"];
 const LEFT_OUT: &[&str] = &[
     // Imported at each start, only to look for Ubuntu's crash reporter.
     "etc/python3.11/sitecustomize.py",
+    "etc/python3.13/sitecustomize.py",
     "usr/lib/python3.11/sitecustomize.py",
+    "usr/lib/python3.13/sitecustomize.py",
     "usr/share/bug",
     "usr/share/doc",
     "usr/share/doc-base",
@@ -49,7 +56,6 @@ const LEFT_OUT: &[&str] = &[
     "usr/share/locale",
     "usr/share/man",
 ];
-const MERGED_INTO_USR: &[&str] = &["bin", "lib", "lib64", "sbin"];
 const MOUNT_POINTS: &[&str] = &[
     "dev",
     "opt",
@@ -70,8 +76,6 @@ const LINKS: &[[&str; 2]] = &[
     ["usr/bin/which", "which.debianutils"],
 ];
 const CA_BUNDLE: &str = "etc/ssl/certs/ca-certificates.crt";
-const LIBRARY_DIR: &str = "usr/lib/x86_64-linux-gnu";
-const LOADER: &str = "usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2";
 /// The time of every file in an image: the day that Debian 12 was released.
 const FILE_TIME: u64 = 1_686_355_200;
 
@@ -89,7 +93,7 @@ pub struct Root {
     pub image: PathBuf,
     /// The same files as a folder, owned by whoever built them.
     pub tree: PathBuf,
-    /// A text file that lists the Debian packages inside, with their versions.
+    /// A text file that lists the Debian and conda packages inside, with their versions.
     pub packages: PathBuf,
 }
 
@@ -104,45 +108,22 @@ impl From<Entry> for Root {
     }
 }
 
-/// What sets one image apart from the others.
-struct Flavour {
-    name: &'static str,
-    packages: &'static [&'static str],
-    interpreter: &'static str,
-    /// Folders of Python source to compile.
-    python_sources: &'static [&'static str],
-}
-
-impl Flavour {
-    fn of(runtime: Runtime) -> Self {
-        match runtime {
-            Runtime::Python3 | Runtime::Provided => Self {
-                name: "python3",
-                packages: &["python3", "python3-distutils"],
-                interpreter: "usr/bin/python3",
-                python_sources: &["usr/lib/python3.11"],
-            },
-            Runtime::Nodejs => Self {
-                name: "nodejs",
-                packages: &["nodejs"],
-                interpreter: "usr/bin/node",
-                python_sources: &[],
-            },
-        }
-    }
-
-    fn slot(&self, cache: &Cache) -> Slot {
-        let recipe = Digest::default()
-            .with(REVISION)
-            .with_all(BASE_PACKAGES)
-            .with_all(self.packages)
-            .with_all(INSTALLERS)
-            .with_all(LEFT_OUT)
-            .with_all(MOUNT_POINTS)
-            .with_all(LINKS.as_flattened())
-            .with_all(settings().iter().flat_map(|(path, text)| [*path, text]));
-        cache.slot(&format!("root-{}", self.name), recipe)
-    }
+fn slot(cache: &Cache, flavour: Flavour) -> Slot {
+    let (release, packages) = flavour.debian();
+    let sdk = match flavour.language {
+        Language::Python => python::REQUIREMENTS,
+        Language::Nodejs => Sdk::of(flavour).lock,
+    };
+    let recipe = Digest::default()
+        .with_all([REVISION, release.codename(), flavour.prefix(), sdk])
+        .with_all(BASE_PACKAGES)
+        .with_all(packages)
+        .with_all(INSTALLERS)
+        .with_all(LEFT_OUT)
+        .with_all(MOUNT_POINTS)
+        .with_all(LINKS.as_flattened())
+        .with_all(settings().iter().flat_map(|(path, text)| [*path, text]));
+    cache.slot(&format!("root-{}", flavour.name), recipe)
 }
 
 fn settings() -> [(&'static str, String); 5] {
@@ -165,26 +146,33 @@ fn settings() -> [(&'static str, String); 5] {
 }
 
 pub(crate) fn cached(cache: &Cache, runtime: RuntimeName) -> Option<Root> {
-    is_default(runtime).then_some(())?;
-    Flavour::of(runtime.runtime())
-        .slot(cache)
-        .get()
-        .map(Root::from)
-}
-
-fn is_default(runtime: RuntimeName) -> bool {
-    runtime.version() == RuntimeName::from(runtime.runtime()).version()
+    slot(cache, Flavour::of(runtime)).get().map(Root::from)
 }
 
 pub(crate) fn check_supply(runtime: RuntimeName) -> Result<(), Error> {
-    let unsupplied = |problem| Error::Unsupplied { runtime, problem };
-    if !is_default(runtime) {
-        return Err(unsupplied(format!("use {}", runtime.runtime())));
-    }
-    for name in program::HOST_PROGRAMS {
-        program::find_program(name).map_err(|missing| unsupplied(missing.to_string()))?;
+    let needs_conda = Flavour::of(runtime).source == Source::CondaForge;
+    let programs = ["apt-get", "dpkg-deb", "mkfs.erofs"].into_iter();
+    for name in programs.chain(needs_conda.then_some(conda::MICROMAMBA)) {
+        let Err(missing) = program::find_program(name) else {
+            continue;
+        };
+        let mut problem = missing.to_string();
+        if name == conda::MICROMAMBA {
+            problem += &format!(", or use {}", debians_versions(runtime).join(" or "));
+        }
+        return Err(Error::Unsupplied { runtime, problem });
     }
     Ok(())
+}
+
+/// The versions of the same language that need no conda.
+fn debians_versions(runtime: RuntimeName) -> Vec<&'static str> {
+    let kin = (RuntimeName::ALL.iter()).filter(|other| other.runtime() == runtime.runtime());
+    let flavours = kin.map(|other| Flavour::of(*other));
+    let debians = flavours.filter(|flavour| flavour.source != Source::CondaForge);
+    let mut names: Vec<_> = debians.map(|flavour| flavour.name).collect();
+    names.dedup();
+    names
 }
 
 pub(crate) fn get(
@@ -192,52 +180,45 @@ pub(crate) fn get(
     runtime: RuntimeName,
     progress: &dyn Progress,
 ) -> Result<Root, Error> {
-    if let Some(root) = cached(cache, runtime) {
-        return Ok(root);
-    }
-    check_supply(runtime)?;
-    let flavour = Flavour::of(runtime.runtime());
-    let build = |workshop: &Workshop| build(&flavour, workshop, progress);
-    Ok(flavour.slot(cache).get_or_build(progress, build)?.into())
+    let build = |workshop: &Workshop| {
+        check_supply(runtime)?;
+        build(runtime, workshop, progress)
+    };
+    let slot = slot(cache, Flavour::of(runtime));
+    Ok(slot.get_or_build(progress, build)?.into())
 }
 
 fn build(
-    flavour: &Flavour,
-    Workshop { out, scratch }: &Workshop,
+    runtime: RuntimeName,
+    workshop: &Workshop,
     progress: &dyn Progress,
 ) -> Result<Vec<String>, Error> {
-    program::find_program("mkfs.erofs")?;
-    let step = |action| progress.step(&format!("{action} the {} root image", flavour.name));
+    let Workshop { out, scratch } = workshop;
+    let flavour = Flavour::of(runtime);
+    let step = |action: &str| progress.step(&format!("{action} the {} root image", flavour.name));
     let tree = out.join(TREE);
 
-    step("downloading packages for");
-    let mut debs = debian::fetch_closure(scratch, &[BASE_PACKAGES, flavour.packages].concat())?;
-    debs.retain(|deb| !INSTALLERS.contains(&deb.name()));
-    let list: String = debs
-        .iter()
-        .flat_map(|deb| [deb.full_name(), "\n"])
-        .collect();
-    files::write(&out.join(PACKAGE_LIST), list.as_bytes(), false)?;
-
-    step("unpacking");
-    lay_out(&tree)?;
-    for deb in &debs {
-        deb.unpack(&tree, |path| {
-            !LEFT_OUT.iter().any(|out| path.starts_with(out))
-        })?;
-    }
-
-    step("configuring");
-    for (path, text) in settings() {
-        files::write(&tree.join(path), text.as_bytes(), false)?;
-    }
-    for [path, target] in LINKS {
-        files::symlink(&tree.join(path), target)?;
-    }
-    bundle_certificates(&tree)?;
-    make_linker_cache(&tree)?;
-    for sources in flavour.python_sources {
-        compile_python(&tree, flavour.interpreter, sources)?;
+    match flavour.language {
+        Language::Python => {
+            let wheels = install_system(runtime, workshop, &step)?;
+            let python = Python {
+                flavour,
+                tree: &tree,
+            };
+            python.compile_library()?;
+            step("adding boto3 to");
+            python.install_sdk(&wheels, scratch)?;
+        }
+        // npm needs nothing of the image, and takes as long as the rest.
+        Language::Nodejs => thread::scope(|scope| {
+            let download = scope.spawn(|| Sdk::of(flavour).download(scratch));
+            install_system(runtime, workshop, &step)?;
+            step("adding the AWS SDK to");
+            let modules = download
+                .join()
+                .unwrap_or_else(|it| panic::resume_unwind(it))?;
+            nodejs::install_sdk(&modules, &tree)
+        })?,
     }
     files::make_public(&tree)?;
 
@@ -250,7 +231,7 @@ fn build(
 
     // To check every file of the tree would slow each cache hit; these few
     // show whether it was deleted or only partly copied.
-    let samples = [flavour.interpreter, LOADER, CA_BUNDLE, "etc/ld.so.cache"];
+    let samples = [flavour.entry_point(), LOADER, CA_BUNDLE, "etc/ld.so.cache"];
     let samples = samples.map(|path| format!("{TREE}/{path}"));
     Ok([IMAGE, PACKAGE_LIST]
         .map(String::from)
@@ -259,15 +240,75 @@ fn build(
         .collect())
 }
 
-fn lay_out(tree: &Path) -> Result<(), Error> {
-    let create = |path: PathBuf| files::create_dirs(&path).context("create", &path);
-    for name in MERGED_INTO_USR {
-        create(tree.join("usr").join(name))?;
-        files::symlink(&tree.join(name), &format!("usr/{name}"))?;
+/// Fills the tree with all but the SDK. Returns the folder where a Python has pip's wheel.
+fn install_system(
+    runtime: RuntimeName,
+    Workshop { out, scratch }: &Workshop,
+    step: &dyn Fn(&str),
+) -> Result<PathBuf, Error> {
+    let flavour = Flavour::of(runtime);
+    let tree = out.join(TREE);
+
+    step("downloading packages for");
+    let (release, packages) = flavour.debian();
+    let mut debs = debian::fetch_closure(scratch, release, &[BASE_PACKAGES, packages].concat())?;
+    debs.retain(|deb| !INSTALLERS.contains(&deb.name()));
+    let environment = (flavour.source == Source::CondaForge)
+        .then(|| conda::Environment::download(flavour, scratch))
+        .transpose()?;
+
+    step("unpacking");
+    lay_out(&tree)?;
+    let mut installed = Vec::new();
+    let mut wheels = scratch.join("usr/share/python-wheels");
+    for deb in &debs {
+        let wanted = |path: &Path| !LEFT_OUT.iter().any(|out| path.starts_with(out));
+        if deb.name() == PIP {
+            deb.unpack(scratch, wanted)?;
+        } else {
+            deb.unpack(&tree, wanted)?;
+            installed.push(deb.full_name().to_owned());
+        }
     }
-    MOUNT_POINTS
-        .iter()
-        .try_for_each(|name| create(tree.join(name)))
+    if let Some(environment) = environment {
+        environment.move_into(&tree)?;
+        installed.extend(environment.packages()?);
+        wheels = environment.wheels();
+    }
+    let list = installed.join("\n") + "\n";
+    files::write(&out.join(PACKAGE_LIST), list.as_bytes(), false)?;
+
+    step("configuring");
+    for (path, text) in settings() {
+        files::write(&tree.join(path), text.as_bytes(), false)?;
+    }
+    for [path, target] in LINKS {
+        files::symlink(&tree.join(path), target)?;
+    }
+    bundle_certificates(&tree)?;
+    make_linker_cache(&tree)?;
+    check_version(runtime, &tree)?;
+    Ok(wheels)
+}
+
+fn check_version(runtime: RuntimeName, tree: &Path) -> Result<(), Error> {
+    let flavour = Flavour::of(runtime);
+    let answer = program::run(loader::command(tree, flavour.entry_point()).arg("--version"))?;
+    let answer = String::from_utf8_lossy(&answer);
+    if flavour.is_version(&answer) {
+        return Ok(());
+    }
+    let problem = format!(
+        "its packages hold {} instead; check the mirrors",
+        answer.trim()
+    );
+    Err(Error::Unsupplied { runtime, problem })
+}
+
+fn lay_out(tree: &Path) -> Result<(), Error> {
+    debian::merge_usr(tree)?;
+    let mut dirs = MOUNT_POINTS.iter().map(|name| tree.join(name));
+    dirs.try_for_each(|dir| files::create_dirs(&dir).context("create", &dir))
 }
 
 fn bundle_certificates(tree: &Path) -> Result<(), Error> {
@@ -291,23 +332,4 @@ fn make_linker_cache(tree: &Path) -> Result<(), Error> {
         fs::remove_dir_all(&by_product).context("remove", &by_product)?;
     }
     Ok(())
-}
-
-/// Runs the tree's own Python, under its own loader, to make bytecode caches.
-/// They are never checked against their sources, which cannot change, so they
-/// hold whatever the file times are.
-fn compile_python(tree: &Path, interpreter: &str, sources: &str) -> Result<(), Error> {
-    let mut python = Command::new(tree.join(LOADER));
-    python.current_dir(tree).env_clear();
-    python.envs([("PYTHONHOME", "usr"), ("PYTHONHASHSEED", "0")]);
-    python.args([
-        "--inhibit-cache",
-        "--library-path",
-        LIBRARY_DIR,
-        interpreter,
-    ]);
-    python.args(["-B", "-S", "-m", "compileall", "-q", "-f"]);
-    python.args(["--invalidation-mode", "unchecked-hash"]);
-    python.args(["-d", &format!("/{sources}"), sources]);
-    program::run(&mut python).map(drop)
 }

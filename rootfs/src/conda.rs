@@ -1,0 +1,113 @@
+//! Installs an interpreter from conda-forge, without what only builds need.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use crate::error::{Error, IoContext};
+use crate::flavour::{CONDA_PREFIX, Flavour, Language};
+use crate::{files, program, strip};
+
+pub(crate) const MICROMAMBA: &str = "micromamba";
+
+/// Debian 12's, which the solver must go by rather than the host's.
+const GLIBC: &str = "2.36";
+/// The starts of the names of libraries that no interpreter or extension loads.
+const UNUSED_LIBRARIES: &[&str] = &["libicutest", "libicutu", "libpython", "libtcl", "libtk"];
+/// The starts of paths in Python's library. `site-packages` has only installers.
+const UNUSED_MODULES: &[&str] = &[
+    "config-",
+    "ensurepip/",
+    "idlelib/",
+    "lib-dynload/_test",
+    "lib-dynload/_tkinter",
+    "site-packages/",
+    "tkinter/",
+    "turtle",
+];
+
+/// At any depth in Python's library.
+const UNUSED_FOLDERS: &[&str] = &["__pycache__", "test", "tests"];
+
+/// An environment in a scratch folder, whose files expect to be under [`CONDA_PREFIX`].
+pub(crate) struct Environment {
+    flavour: Flavour,
+    dir: PathBuf,
+}
+
+impl Environment {
+    pub(crate) fn download(flavour: Flavour, scratch: &Path) -> Result<Self, Error> {
+        let package = match flavour.language {
+            Language::Python => "python",
+            Language::Nodejs => "nodejs",
+        };
+        let dir = scratch.join("conda");
+        let mut create = program::command(MICROMAMBA)?;
+        create.env("MAMBA_ROOT_PREFIX", scratch.join("mamba"));
+        create.env("CONDA_OVERRIDE_GLIBC", GLIBC);
+        create.env("CONDA_OVERRIDE_ARCHSPEC", "x86_64");
+        create.args(["create", "--yes", "--quiet", "--platform=linux-64"]);
+        create.args(["--override-channels", "--channel=conda-forge"]);
+        // Copies, since the files are changed, and links would lead to a shared cache.
+        create.args(["--always-copy", "--no-pyc"]);
+        create.arg(format!("--relocate-prefix=/{CONDA_PREFIX}"));
+        create.arg("--prefix").arg(&dir);
+        create.arg(format!("{package}={}.*", flavour.version));
+        program::run(&mut create).map_err(Error::fetching(flavour.name, MICROMAMBA))?;
+        Ok(Self { flavour, dir })
+    }
+
+    /// `NAME-VERSION-BUILD` for each package.
+    pub(crate) fn packages(&self) -> Result<Vec<String>, Error> {
+        let records = files::list(&self.dir.join("conda-meta"))?;
+        let name = |path: &PathBuf| Some(path.file_name()?.to_str()?.strip_suffix(".json")?.into());
+        Ok(records.iter().filter_map(name).collect())
+    }
+
+    /// The folder in which Python keeps pip as a wheel.
+    pub(crate) fn wheels(&self) -> PathBuf {
+        let version = self.flavour.version;
+        (self.dir).join(format!("lib/python{version}/ensurepip/_bundled"))
+    }
+
+    /// Moves the interpreter and its libraries into an image's tree.
+    pub(crate) fn move_into(&self, tree: &Path) -> Result<(), Error> {
+        let prefix = tree.join(CONDA_PREFIX);
+        for entry in WalkDir::new(&self.dir).sort_by_file_name() {
+            let entry = entry.context("list", &self.dir)?;
+            let path = entry.path().strip_prefix(&self.dir).unwrap_or(entry.path());
+            if entry.file_type().is_dir() || !self.is_needed(&path.to_string_lossy()) {
+                continue;
+            }
+            let destination = prefix.join(path);
+            files::rename(entry.path(), &destination)?;
+            if entry.file_type().is_file() {
+                let bytes = fs::read(&destination).context("read", &destination)?;
+                if let Some(stripped) = strip::loaded_part(&bytes) {
+                    files::write(&destination, &stripped, true)?;
+                }
+            }
+        }
+        let zones = "../../../usr/share/zoneinfo";
+        files::symlink(&prefix.join("share/zoneinfo"), zones)?;
+        let entry_point = self.flavour.entry_point();
+        let target = entry_point.replacen("usr", &format!("../../{CONDA_PREFIX}"), 1);
+        files::symlink(&tree.join(entry_point), &target)
+    }
+
+    fn is_needed(&self, path: &str) -> bool {
+        let python = format!("python{}", self.flavour.version);
+        let is_among = |starts: &[&str], path: &str| starts.iter().any(|it| path.starts_with(it));
+        match path.splitn(3, '/').collect::<Vec<_>>()[..] {
+            ["bin", name] => ["node", "python", "python3", &python].contains(&name),
+            ["lib", name] => name.contains(".so") && !is_among(UNUSED_LIBRARIES, name),
+            ["lib", folder, module] if folder == python => {
+                let is_unused = |name| UNUSED_FOLDERS.contains(&name);
+                !is_among(UNUSED_MODULES, module) && !module.split('/').any(is_unused)
+            }
+            ["lib", "ossl-modules", _] | ["ssl", _] | ["share", "licenses", _] => true,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Which image a runtime gets, and where that image's interpreter comes from.
+
+use fcfaas_protocol::{Runtime, RuntimeName};
+
+use crate::debian::Release;
+
+/// Where conda-forge's interpreters are installed, as Lambda's are.
+pub(crate) const CONDA_PREFIX: &str = "var/lang";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Language {
+    Python,
+    Nodejs,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// These packages, of the same release as the rest of the image.
+    Debian(Release, &'static [&'static str]),
+    /// conda-forge's build, laid over Debian 12.
+    CondaForge,
+}
+
+/// What sets one image apart from the others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Flavour {
+    /// What Lambda calls it.
+    pub(crate) name: &'static str,
+    pub(crate) language: Language,
+    /// Such as `3.13` or `22`.
+    pub(crate) version: &'static str,
+    pub(crate) source: Source,
+}
+
+impl Flavour {
+    pub(crate) fn of(runtime: RuntimeName) -> Self {
+        use Language::{Nodejs, Python};
+        use Release::{Bookworm, Trixie};
+
+        let language = match runtime.runtime() {
+            Runtime::Provided => return Self::of(Runtime::Python3.into()),
+            Runtime::Python3 => Python,
+            Runtime::Nodejs => Nodejs,
+        };
+        let source = match (language, runtime.version()) {
+            (Python, "3.11") => Source::Debian(Bookworm, &["python3", "python3-distutils", PIP]),
+            (Python, "3.13") => Source::Debian(Trixie, &["python3", "tzdata-legacy", PIP]),
+            (Nodejs, "18") => Source::Debian(Bookworm, &["nodejs"]),
+            (Nodejs, "20") => Source::Debian(Trixie, &["nodejs", "tzdata-legacy"]),
+            _ => Source::CondaForge,
+        };
+        Self {
+            name: runtime.lambda_name(),
+            language,
+            version: runtime.version(),
+            source,
+        }
+    }
+
+    /// The Debian release, and the packages that it gives beyond those of every image.
+    pub(crate) fn debian(self) -> (Release, &'static [&'static str]) {
+        match self.source {
+            Source::Debian(release, packages) => (release, packages),
+            Source::CondaForge => (Release::Bookworm, &[]),
+        }
+    }
+
+    /// The folder that has the interpreter's `bin` and `lib`.
+    pub(crate) fn prefix(self) -> &'static str {
+        match self.source {
+            Source::Debian(..) => "usr",
+            Source::CondaForge => CONDA_PREFIX,
+        }
+    }
+
+    /// What the agent runs.
+    pub(crate) fn entry_point(self) -> &'static str {
+        match self.language {
+            Language::Python => "usr/bin/python3",
+            Language::Nodejs => "usr/bin/node",
+        }
+    }
+
+    /// Whether the interpreter's answer to `--version` is a release of this version.
+    pub(crate) fn is_version(self, answer: &str) -> bool {
+        let number = answer.trim_start_matches(|c: char| !c.is_ascii_digit());
+        let rest = number.strip_prefix(self.version);
+        rest.is_some_and(|rest| rest.starts_with('.'))
+    }
+}
+
+/// The Debian package that has pip as a wheel, which runs without being installed.
+pub(crate) const PIP: &str = "python3-pip-whl";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flavour(name: &str) -> Flavour {
+        Flavour::of(name.parse().unwrap())
+    }
+
+    #[test]
+    fn names_for_one_version_share_an_image() {
+        for name in ["python3", "provided", "provided.al2023"] {
+            assert_eq!(flavour(name), flavour("python3.11"));
+        }
+        assert_eq!(flavour("nodejs"), flavour("nodejs18.x"));
+        assert_ne!(flavour("nodejs22.x"), flavour("nodejs24.x"));
+    }
+
+    #[test]
+    fn another_version_does_not_pass() {
+        assert!(flavour("python3.13").is_version("Python 3.13.5"));
+        assert!(flavour("nodejs22.x").is_version("v22.1.0"));
+        for answer in ["Python 3.14.0", "Python 3.130.1", "Python 3.1.3", ""] {
+            assert!(!flavour("python3.13").is_version(answer), "{answer}");
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Runs a tree's programs on the host, under the tree's own loader and libraries.
+//! Unlike a chroot, that needs no privileges.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+use crate::flavour::CONDA_PREFIX;
+
+pub(crate) const LIBRARY_DIR: &str = "usr/lib/x86_64-linux-gnu";
+pub(crate) const LOADER: &str = "usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2";
+
+/// The starts of the variables that would mix the host's libraries or modules in.
+const HOSTS_OWN: &[&str] = &["LD_", "NODE_OPTIONS", "PYTHON"];
+
+/// A command that runs in `tree`, with the host's proxies, mirrors and certificates.
+pub(crate) fn command(tree: &Path, program: &str) -> Command {
+    let mut command = Command::new(tree.join(LOADER));
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if HOSTS_OWN.iter().any(|start| text.starts_with(start)) {
+            command.env_remove(&name);
+        }
+    }
+    let libraries = format!("{CONDA_PREFIX}/lib:{LIBRARY_DIR}");
+    command.current_dir(tree);
+    command.args(["--inhibit-cache", "--library-path", &libraries, program]);
+    command
+}
