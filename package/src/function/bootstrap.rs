@@ -1,0 +1,64 @@
+//! Making a custom runtime fit to start, wherever it was zipped.
+
+use std::path::{Path, PathBuf};
+
+use super::{OPT, TASK};
+use crate::tree::{Content, File, Node, ROOT, Tree};
+use crate::unzip::Data;
+use crate::{Error, decode_text, program};
+
+/// For all the scripts that are mended, together.
+const MAX_SCRIPT_BYTES: u64 = 4 << 20;
+
+/// Gives `bootstrap` its run bit, and mends it and the shell scripts that it may call.
+pub fn prepare(tree: &mut Tree<Data>) -> Result<(), Error> {
+    let places = [TASK, OPT].map(|folder| Path::new(folder).join("bootstrap"));
+    let path = places.into_iter().find(|path| tree.file(path).is_some());
+    let path = path.ok_or(Error::NoBootstrap)?;
+    let mut room = MAX_SCRIPT_BYTES;
+    if let Some(file) = tree.file_mut(&path) {
+        let head = (file.content.head(program::HEAD_BYTES)).map_err(Error::damaged(&path))?;
+        program::check_platform("bootstrap", &head)?;
+        file.runs = true;
+        mend(file, &mut room).map_err(Error::damaged(&path))?;
+    }
+    for path in shell_scripts(tree) {
+        if let Some(file) = tree.file_mut(&path) {
+            mend(file, &mut room).map_err(Error::damaged(&path))?;
+        }
+    }
+    Ok(())
+}
+
+fn shell_scripts(tree: &Tree<Data>) -> Vec<PathBuf> {
+    let nodes = (tree.folder(ROOT, TASK).into_iter()).flat_map(|top| tree.walk(top));
+    let scripts = nodes.filter(|(path, node)| {
+        matches!(node, Node::File(_)) && path.extension().is_some_and(|end| end == "sh")
+    });
+    (scripts
+        .take(1000)
+        .map(|(path, _)| Path::new(TASK).join(path)))
+    .collect()
+}
+
+/// Neither the kernel nor a shell takes a byte order mark or a carriage return.
+fn mend(file: &mut File<Data>, room: &mut u64) -> std::io::Result<()> {
+    let Some(left) = room.checked_sub(file.size) else {
+        return Ok(());
+    };
+    *room = left;
+    let text = decode_text(file.content.head(u64::MAX)?);
+    let Some(mut text) = text.ok().filter(|text| !text.contains('\0')) else {
+        return Ok(());
+    };
+    // A script with Unix line ends may have carriage returns on purpose, as in an HTTP request.
+    if text.split('\n').next().is_some_and(|it| it.ends_with('\r')) {
+        text = text.replace("\r\n", "\n");
+    }
+    if (text.len() as u64) < file.size {
+        file.runs |= program::is_program(text.as_bytes());
+        file.size = text.len() as u64;
+        file.content = Data::stored(text.into_bytes());
+    }
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! What is particular to layers.
+
+use std::path::Path;
+
+use super::OPT;
+use super::wrapper::sole_folder;
+use crate::Error;
+use crate::tree::{Content, Folder, Node, ROOT, Tree};
+use crate::unzip::Unzipped;
+
+/// The folders of `/opt` that runtimes search.
+const SEARCHED: [&str; 5] = ["python", "nodejs", "bin", "lib", "extensions"];
+
+/// Checks, without writing, that `zip` is whole, within the limits, stays inside its
+/// folder, and holds no extension.
+pub fn check_layer(zip: &[u8]) -> Result<(), Error> {
+    let mut zips = Unzipped::new();
+    let top = zips.add(zip)?;
+    let mut tree = zips.tree;
+    let top = without_wrapper(&tree, top, &mut Vec::new());
+    tree.insert(ROOT, OPT, Node::Folder(top))?;
+    refuse_extensions(&tree)?;
+    for (path, node) in tree.walk(top) {
+        if let Node::File(file) = node {
+            (file.content.open())
+                .and_then(|mut content| std::io::copy(&mut content, &mut std::io::sink()))
+                .map_err(Error::damaged(&path))?;
+        }
+    }
+    Ok(())
+}
+
+/// The top of a layer. A lone folder is often meant, as in `/opt/tool/bin`, so it goes
+/// only if it holds what a runtime looks for, or is named as a layer.
+pub(super) fn without_wrapper<C>(
+    tree: &Tree<C>,
+    top: Folder,
+    warnings: &mut Vec<String>,
+) -> Folder {
+    let Some((name, inner)) = sole_folder(tree, top) else {
+        return top;
+    };
+    let holds = |name: &&str| tree.folder(inner, name).is_some();
+    let is_named_so = name == OPT || name.to_ascii_lowercase().contains("layer");
+    let wraps = ["python", "nodejs"].iter().any(holds)
+        || matches!(tree.get(inner, "bootstrap"), Some(Node::File(_)))
+        || (is_named_so && SEARCHED.iter().any(holds));
+    if !wraps || SEARCHED.contains(&name) {
+        return top;
+    }
+    warnings.push(format!(
+        "a layer is wrapped in the folder {name:?}, whose contents are put in /opt"
+    ));
+    inner
+}
+
+/// Lambda would start each file in `/opt/extensions`, so ignoring one would mislead.
+pub fn refuse_extensions<C>(tree: &Tree<C>) -> Result<(), Error> {
+    let path = Path::new("/opt/extensions");
+    let folder = tree.resolve(path).and_then(|real| tree.folder(ROOT, real));
+    let mut entries = folder.into_iter().flat_map(|it| tree.children(it));
+    let extension = entries.find(|(name, node)| {
+        !matches!(node, Node::Folder(_)) && !name.as_encoded_bytes().starts_with(b".")
+    });
+    extension.map_or(Ok(()), |(name, _)| Err(Error::Extension(path.join(name))))
+}

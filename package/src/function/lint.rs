@@ -1,0 +1,59 @@
+//! What Lambda would take, but is likely a mistake. Each kind is reported once.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use fcfaas_protocol::Runtime;
+
+use super::{OPT, TASK};
+use crate::program;
+use crate::tree::{Content, Folder, Node, Tree};
+
+/// Bounds the work of resolving them.
+const MAX_LINKS: usize = 10_000;
+
+pub fn warnings<C: Content>(tree: &Tree<C>, top: Folder, runtime: Runtime) -> Vec<String> {
+    let addon = (runtime == Runtime::Nodejs).then(|| foreign_addon(tree, top));
+    let found = [
+        case_clash(tree, top),
+        stray_link(tree, top),
+        addon.flatten(),
+    ];
+    found.into_iter().flatten().collect()
+}
+
+fn case_clash<C>(tree: &Tree<C>, top: Folder) -> Option<String> {
+    let mut seen = HashMap::new();
+    tree.named(top).find_map(|(name, _)| {
+        let other = seen.insert(name.to_lowercase(), name)?;
+        Some(format!(
+            "{other:?} and {name:?} differ only in case; both are kept, as on Lambda"
+        ))
+    })
+}
+
+fn stray_link<C>(tree: &Tree<C>, top: Folder) -> Option<String> {
+    let links = tree.walk(top).filter_map(|(path, node)| match node {
+        Node::Link(target) => Some((path, target)),
+        _ => None,
+    });
+    links.take(MAX_LINKS).find_map(|(path, target)| {
+        let real = tree.resolve(Path::new(TASK).join(&path))?;
+        let stays = [TASK, OPT, "tmp"].iter().any(|it| real.starts_with(it));
+        (!stays).then(|| {
+            format!("the link {path:?} leads out of the package, to the guest's own {target:?}")
+        })
+    })
+}
+
+/// Only one that was built at install: prebuilt ones come for every platform.
+fn foreign_addon<C: Content>(tree: &Tree<C>, top: Folder) -> Option<String> {
+    tree.walk(top).find_map(|(path, node)| {
+        let Node::File(file) = node else { return None };
+        (path.extension()? == "node" && path.parent()?.ends_with("build/Release")).then_some(())?;
+        let platform = program::foreign_platform(&file.content.head(program::HEAD_BYTES).ok()?)?;
+        Some(format!(
+            "{path:?} is built for {platform}, and will not load; install it on x86-64 Linux"
+        ))
+    })
+}

@@ -1,0 +1,85 @@
+//! Which folder is the top of a package. Zipping a folder, rather than what is in it,
+//! is the commonest mistake.
+
+use std::iter::successors;
+
+use fcfaas_protocol::Runtime;
+
+use super::{OPT, infer};
+use crate::Error;
+use crate::tree::{Content, Folder, Node, ROOT, Tree};
+
+/// What a package runs, and from where.
+pub struct Found {
+    pub top: Folder,
+    pub runtime: Runtime,
+    pub handler: String,
+}
+
+/// Fills in the runtime and the handler, and puts the top of `code` at `/var/task`.
+pub fn settle<C: Content>(
+    tree: &mut Tree<C>,
+    code: Folder,
+    runtime: Option<Runtime>,
+    handler: Option<&str>,
+) -> Result<Found, Error> {
+    mount_top(tree, code, runtime, handler)?;
+    let (runtime, handler) = infer::complete(tree, runtime, handler)?;
+    // Choosing again makes the top depend only on what the next opening will be told.
+    let top = mount_top(tree, code, Some(runtime), Some(&handler))?;
+    Ok(Found {
+        top,
+        runtime,
+        handler,
+    })
+}
+
+/// The folder that is all there is in `folder`.
+pub fn sole_folder<C>(tree: &Tree<C>, folder: Folder) -> Option<(&str, Folder)> {
+    let mut children = tree.named(folder);
+    match (children.next(), children.next()) {
+        (Some((name, Node::Folder(inner))), None) => Some((name, *inner)),
+        _ => None,
+    }
+}
+
+fn mount_top<C: Content>(
+    tree: &mut Tree<C>,
+    code: Folder,
+    runtime: Option<Runtime>,
+    handler: Option<&str>,
+) -> Result<Folder, Error> {
+    let inward = |folder: &Folder| Some(sole_folder(tree, *folder)?.1);
+    let levels: Vec<_> = successors(Some(code), inward).collect();
+    let innermost = levels.last().copied().unwrap_or(code);
+    let Some(handler) = handler else {
+        return mount(tree, innermost);
+    };
+    let mut best = None;
+    for &level in &levels {
+        mount(tree, level)?;
+        match infer::sign_of(tree, runtime, handler) {
+            infer::Sign::Function => return Ok(level),
+            infer::Sign::Module => best = best.or(Some(level)),
+            infer::Sign::Nothing => {}
+        }
+    }
+    // The handler may be a layer's, which then expects the package as it is.
+    let layers = tree.folder(ROOT, OPT);
+    let has_layers = layers.is_some_and(|opt| tree.children(opt).next().is_some());
+    let first_name = handler.split(['/', '.']).next();
+    let is_named = sole_folder(tree, code).map(|(name, _)| name) == first_name;
+    let otherwise = if has_layers || is_named {
+        code
+    } else {
+        innermost
+    };
+    mount(tree, best.unwrap_or(otherwise))
+}
+
+/// Puts `top` at `/var/task`.
+pub fn mount<C>(tree: &mut Tree<C>, top: Folder) -> Result<Folder, Error> {
+    let (var, task) = tree.make_parent(ROOT, super::TASK.as_ref())?;
+    tree.insert(var, task, Node::Folder(top))?;
+    Ok(top)
+}

@@ -1,0 +1,116 @@
+//! From what the user names to the bytes that are uploaded.
+
+mod folder;
+mod writer;
+
+use std::fs;
+use std::path::Path;
+
+use fcfaas_protocol::RuntimeName;
+use folder::Local;
+
+use crate::tree::{Content, Tree};
+use crate::{Error, MAX_IMAGE_BYTES, MAX_UNZIPPED_BYTES, is_image};
+
+/// Enough to tell an archive by.
+const MAGIC_BYTES: u64 = 512;
+/// Leaves room for the headers of a zip that is not compressed.
+const MAX_ZIP_FILE_BYTES: u64 = 2 * MAX_UNZIPPED_BYTES;
+
+/// How to package a folder.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PackOptions {
+    /// What to install for; inferred if absent.
+    pub runtime: Option<RuntimeName>,
+    /// Helps to infer the runtime.
+    pub handler: Option<String>,
+    /// Whether to install what `requirements.txt` or `package.json` lists.
+    pub install: bool,
+}
+
+/// Zips the file or folder at `path`. A zip or an image archive is returned as it is.
+/// `progress` is told of each slow step, and of what is skipped.
+pub fn pack(path: &Path, options: &PackOptions, progress: &dyn Fn(&str)) -> Result<Vec<u8>, Error> {
+    let found = path.metadata().map_err(Error::reading(path))?;
+    if found.is_dir() {
+        return pack_folder(path, options, progress);
+    }
+    let head = head(path)?;
+    if is_image(&head) {
+        return read_within(path, MAX_IMAGE_BYTES, Error::ImageTooLarge);
+    }
+    if is_zip(path, &head) {
+        return read_within(path, MAX_ZIP_FILE_BYTES, Error::UnzippedTooLarge);
+    }
+    let other_archives: [&[u8]; 4] = [b"\xfd7zXZ", b"7z\xbc\xaf", b"BZh", b"Rar!"];
+    if other_archives.iter().any(|magic| head.starts_with(magic)) {
+        return Err(Error::NotAnImage);
+    }
+    let name = path.file_name().and_then(|name| name.to_str());
+    let name = name.ok_or_else(|| Error::bad_path(path, "is not UTF-8"))?;
+    // A lone binary can only be a custom runtime, whatever the compiler called it.
+    let is_binary =
+        head.starts_with(b"\x7fELF") || crate::program::foreign_platform(&head).is_some();
+    let name = if is_binary && !name.ends_with(".class") {
+        "bootstrap"
+    } else {
+        name
+    };
+    let mut tree = Tree::new();
+    let top = tree.new_folder();
+    tree.insert(top, name, folder::local_file(path, &found))?;
+    writer::zip(&tree, top)
+}
+
+/// Zips the folder at `path`, whose contents go to `/opt`. A zip is returned as it is.
+pub fn pack_layer(path: &Path) -> Result<Vec<u8>, Error> {
+    if path.is_dir() {
+        let mut tree = Tree::new();
+        let mut top = folder::list(&mut tree, path)?;
+        // Runtimes search /opt/python and /opt/nodejs, so such a folder keeps its name.
+        let real = path.canonicalize().map_err(Error::reading(path))?;
+        if let Some(name) = ["python", "nodejs"].iter().find(|it| real.ends_with(it))
+            && ["python", "nodejs", "bootstrap"]
+                .iter()
+                .all(|it| tree.get(top, it).is_none())
+        {
+            let inner = std::mem::replace(&mut top, tree.new_folder());
+            tree.insert(top, name, crate::tree::Node::Folder(inner))?;
+        }
+        writer::zip(&tree, top)
+    } else if is_zip(path, &head(path)?) {
+        read_within(path, MAX_ZIP_FILE_BYTES, Error::UnzippedTooLarge)
+    } else {
+        Err(unusable(path, "a layer is a folder or a zip"))
+    }
+}
+
+fn pack_folder(path: &Path, _: &PackOptions, _: &dyn Fn(&str)) -> Result<Vec<u8>, Error> {
+    let mut tree = Tree::new();
+    let top = folder::list(&mut tree, path)?;
+    writer::zip(&tree, top)
+}
+
+fn head(path: &Path) -> Result<Vec<u8>, Error> {
+    // Opening a pipe would wait for ever.
+    if !path.metadata().map_err(Error::reading(path))?.is_file() {
+        return Err(unusable(path, "it is neither a file nor a folder"));
+    }
+    (Local(path.to_owned()).head(MAGIC_BYTES)).map_err(Error::reading(path))
+}
+
+fn is_zip(path: &Path, head: &[u8]) -> bool {
+    let is_named_so = (path.extension()).is_some_and(|end| end.eq_ignore_ascii_case("zip"));
+    is_named_so || head.starts_with(b"PK\x03\x04")
+}
+
+fn read_within(path: &Path, limit: u64, too_large: Error) -> Result<Vec<u8>, Error> {
+    if path.metadata().map_err(Error::reading(path))?.len() > limit {
+        return Err(too_large);
+    }
+    fs::read(path).map_err(Error::reading(path))
+}
+
+fn unusable(path: &Path, why: &'static str) -> Error {
+    Error::reading(path)(std::io::Error::other(why))
+}

@@ -1,0 +1,75 @@
+//! What the daemon is given, and what it learns by opening it.
+
+use std::path::Path;
+
+use fcfaas_protocol::{Container, RuntimeName};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, disk, function, image, is_image};
+
+/// A function's code as it was uploaded, with the settings that bear on it.
+#[derive(Clone, Copy)]
+pub struct Package<'a> {
+    /// A zip or an image archive.
+    pub code: &'a [u8],
+    /// Zips, of which the later override the earlier.
+    pub layers: &'a [&'a [u8]],
+    /// Inferred if absent.
+    pub runtime: Option<RuntimeName>,
+    /// Inferred if absent. For an image, it replaces the command.
+    pub handler: Option<&'a str>,
+    /// Applies to an image only.
+    pub image_config: &'a ImageConfig,
+}
+
+/// Lambda's overrides of an image's settings. An empty one overrides nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImageConfig {
+    /// In place of `ENTRYPOINT`.
+    pub entry_point: Option<Vec<String>>,
+    /// In place of `CMD`.
+    pub command: Option<Vec<String>>,
+    /// In place of `WORKDIR`.
+    pub working_directory: Option<String>,
+}
+
+/// How to run an opened package.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Opened {
+    /// As asked for, or as inferred.
+    pub runtime: RuntimeName,
+    /// As asked for, or as inferred.
+    pub handler: String,
+    /// Set for an image.
+    pub container: Option<Container>,
+    /// The text of [`WARMUP_FILE`](crate::WARMUP_FILE), which is JSON.
+    pub warmup: Option<String>,
+    /// What may surprise the user, but is no reason to refuse.
+    pub warnings: Vec<String>,
+}
+
+impl Package<'_> {
+    /// An upper bound on the space that [`open`](Self::open) takes. It writes nothing, and
+    /// refuses what is over a limit. A zip states its sizes; an image is read through once.
+    pub fn unpacked_bytes(&self) -> Result<u64, Error> {
+        if is_image(self.code) {
+            image::unpacked_bytes(self)
+        } else {
+            function::unpacked_bytes(self)
+        }
+    }
+
+    /// Creates the folder `into`, laid out as [`fcfaas_protocol::code_folder`] says. On
+    /// failure it leaves nothing.
+    ///
+    /// Opening again, with the runtime and handler that were returned, gives the same tree.
+    pub fn open(&self, into: &Path) -> Result<Opened, Error> {
+        disk::fill_new_folder(into, || {
+            if is_image(self.code) {
+                image::open(self, into)
+            } else {
+                function::open(self, into)
+            }
+        })
+    }
+}

@@ -1,0 +1,303 @@
+//! Files, folders and links in memory, where following a link cannot reach the host.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+
+use crate::Error;
+
+/// About as many as fit in the largest zip that Lambda takes.
+const MAX_ENTRIES: usize = 600_000;
+const MAX_BYTES_OF_NAMES: usize = 64 << 20;
+const MAX_NAME_BYTES: usize = 255;
+/// Leaves room under the kernel's 4096 for the folder that the tree is written to.
+const MAX_PATH_BYTES: usize = 3072;
+const MAX_DEPTH: usize = 128;
+/// Ends a loop of links, and bounds the work of a long chain.
+const MAX_STEPS: usize = 256;
+
+/// The longest target that a link can have.
+pub const MAX_LINK_BYTES: usize = 4095;
+
+/// The start of 1980, which is the earliest time that a zip can hold.
+pub const FIXED_TIME: i64 = 315_532_800;
+
+/// Where a file's bytes are.
+pub trait Content {
+    fn open(&self) -> io::Result<Box<dyn Read + '_>>;
+
+    /// The first `limit` bytes, at most.
+    fn head(&self, limit: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open()?.take(limit).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+/// A folder of one tree.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Folder(usize);
+
+/// The folder that absolute links start from.
+pub const ROOT: Folder = Folder(0);
+
+#[derive(Debug, Clone)]
+pub struct File<C> {
+    pub content: C,
+    pub size: u64,
+    pub runs: bool,
+    /// In seconds since 1970.
+    pub modified: i64,
+}
+
+#[derive(Debug, Clone)]
+pub enum Node<C> {
+    Folder(Folder),
+    File(File<C>),
+    Link(PathBuf),
+}
+
+/// Bounds the memory that a list of entries takes.
+#[derive(Default)]
+pub struct Census {
+    entries: usize,
+    bytes_of_names: usize,
+}
+
+impl Census {
+    pub fn count(&mut self, bytes_of_names: usize) -> Result<(), Error> {
+        self.entries += 1;
+        self.bytes_of_names += bytes_of_names;
+        if self.entries > MAX_ENTRIES || self.bytes_of_names > MAX_BYTES_OF_NAMES {
+            return Err(Error::TooManyFiles);
+        }
+        Ok(())
+    }
+}
+
+/// One map holds all folders' entries, so that a folder costs no more than a file.
+pub struct Tree<C> {
+    nodes: BTreeMap<(Folder, OsString), Node<C>>,
+    last_folder: usize,
+    census: Census,
+}
+
+impl<C> Tree<C> {
+    pub fn new() -> Self {
+        Self {
+            nodes: BTreeMap::new(),
+            last_folder: ROOT.0,
+            census: Census::default(),
+        }
+    }
+
+    /// An empty folder that is not yet in any other.
+    pub fn new_folder(&mut self) -> Folder {
+        self.last_folder += 1;
+        Folder(self.last_folder)
+    }
+
+    pub fn get(&self, folder: Folder, name: impl AsRef<OsStr>) -> Option<&Node<C>> {
+        self.nodes.get(&(folder, name.as_ref().to_owned()))
+    }
+
+    /// The real folder at `path`, following no link.
+    pub fn folder(&self, from: Folder, path: impl AsRef<Path>) -> Option<Folder> {
+        let step = |folder, name| match self.get(folder, name)? {
+            Node::Folder(inner) => Some(*inner),
+            _ => None,
+        };
+        path.as_ref().iter().try_fold(from, step)
+    }
+
+    /// In order of name.
+    pub fn children(&self, folder: Folder) -> impl Iterator<Item = (&OsStr, &Node<C>)> {
+        let range = (folder, OsString::new())..(Folder(folder.0 + 1), OsString::new());
+        (self.nodes.range(range)).map(|((_, name), node)| (name.as_os_str(), node))
+    }
+
+    /// The children whose names are UTF-8.
+    pub fn named(&self, folder: Folder) -> impl Iterator<Item = (&str, &Node<C>)> {
+        (self.children(folder)).filter_map(|(name, node)| Some((name.to_str()?, node)))
+    }
+
+    /// All that is under `top`, each folder before its contents, following no link.
+    pub fn walk(&self, top: Folder) -> impl Iterator<Item = (PathBuf, &Node<C>)> {
+        let mut open = vec![(PathBuf::new(), self.children(top))];
+        std::iter::from_fn(move || {
+            loop {
+                let (parent, children) = open.last_mut()?;
+                let Some((name, node)) = children.next() else {
+                    open.pop();
+                    continue;
+                };
+                let path = parent.join(name);
+                if let Node::Folder(folder) = node {
+                    open.push((path.clone(), self.children(*folder)));
+                }
+                return Some((path, node));
+            }
+        })
+    }
+
+    /// Returns what was there.
+    pub fn insert(
+        &mut self,
+        folder: Folder,
+        name: impl AsRef<OsStr>,
+        node: Node<C>,
+    ) -> Result<Option<Node<C>>, Error> {
+        let name = name.as_ref();
+        let mut target_bytes = 0;
+        if let Node::Link(target) = &node {
+            let target = target.as_os_str().as_encoded_bytes();
+            if !(1..=MAX_LINK_BYTES).contains(&target.len()) || target.contains(&0) {
+                return Err(Error::bad_path(name.as_ref(), "is a link to no valid path"));
+            }
+            target_bytes = target.len();
+        }
+        self.census.count(name.len() + target_bytes)?;
+        Ok(self.nodes.insert((folder, name.to_owned()), node))
+    }
+
+    pub fn remove(&mut self, folder: Folder, name: impl AsRef<OsStr>) -> Option<Node<C>> {
+        self.nodes.remove(&(folder, name.as_ref().to_owned()))
+    }
+
+    /// Empties `folder`, and returns what it held.
+    pub fn drain(&mut self, folder: Folder) -> Vec<(OsString, Node<C>)> {
+        let names: Vec<_> = self.children(folder).map(|it| it.0.to_owned()).collect();
+        let entries = names.into_iter().map(|name| (folder, name));
+        let entries = entries.filter_map(|key| self.nodes.remove_entry(&key));
+        entries.map(|((_, name), node)| (name, node)).collect()
+    }
+
+    /// Makes each folder of `path` that is missing. A file or a link in the way is an error.
+    pub fn make_folders(&mut self, from: Folder, path: impl AsRef<Path>) -> Result<Folder, Error> {
+        let path = path.as_ref();
+        check_path(path)?;
+        let mut folder = from;
+        for (depth, name) in path.iter().enumerate() {
+            folder = match self.get(folder, name) {
+                Some(Node::Folder(inner)) => *inner,
+                Some(_) => return Err(Error::Clash(path.iter().take(depth + 1).collect())),
+                None => {
+                    let inner = self.new_folder();
+                    self.insert(folder, name, Node::Folder(inner))?;
+                    inner
+                }
+            };
+        }
+        Ok(folder)
+    }
+
+    /// Makes the folders above `path`, and returns the last with the name that is left.
+    pub fn make_parent<'p>(
+        &mut self,
+        from: Folder,
+        path: &'p Path,
+    ) -> Result<(Folder, &'p OsStr), Error> {
+        check_path(path)?;
+        match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) => Ok((self.make_folders(from, parent)?, name)),
+            _ => Err(Error::bad_path(path, "has no name")),
+        }
+    }
+
+    /// Moves what is in `upper` into `lower`, where it replaces all but other folders.
+    pub fn overlay(&mut self, lower: Folder, upper: Folder) {
+        let entries = self.drain(upper);
+        let replaces_source = entries.iter().any(|(name, _)| {
+            name.as_encoded_bytes().ends_with(b".py") && self.get(lower, name).is_some()
+        });
+        // Bytecode of the old source would be trusted if the size and time happened to match.
+        if replaces_source {
+            self.remove(lower, "__pycache__");
+        }
+        for (name, node) in entries {
+            match (self.folder(lower, &name), node) {
+                (Some(lower), Node::Folder(upper)) => self.overlay(lower, upper),
+                (_, node) => drop(self.nodes.insert((lower, name), node)),
+            }
+        }
+    }
+
+    /// Where `path` leads from the root once its links are followed, whether or not
+    /// anything is there. The result is relative and has no link in it.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        let mut ahead = vec![path.as_ref().components()];
+        let mut real = PathBuf::new();
+        let mut folders = Vec::new();
+        for _ in 0..MAX_STEPS {
+            let Some(parts) = ahead.last_mut() else {
+                return Some(real);
+            };
+            match parts.next() {
+                None => drop(ahead.pop()),
+                Some(Component::CurDir | Component::Prefix(_)) => {}
+                Some(Component::RootDir) => {
+                    real.clear();
+                    folders.clear();
+                }
+                Some(Component::ParentDir) => {
+                    real.pop();
+                    folders.pop();
+                }
+                Some(Component::Normal(name)) => {
+                    let folder = folders.last().copied().unwrap_or(Some(ROOT));
+                    match folder.and_then(|folder| self.get(folder, name)) {
+                        Some(Node::Link(target)) => ahead.push(target.components()),
+                        node => {
+                            real.push(name);
+                            folders.push(match node {
+                                Some(Node::Folder(inner)) => Some(*inner),
+                                _ => None,
+                            });
+                        }
+                    }
+                }
+            }
+        }
+        None
+    }
+
+    /// The file that `path` leads to from the root, with its real path.
+    pub fn file(&self, path: impl AsRef<Path>) -> Option<(PathBuf, &File<C>)> {
+        let real = self.resolve(path)?;
+        match self.get(self.folder(ROOT, real.parent()?)?, real.file_name()?)? {
+            Node::File(file) => Some((real, file)),
+            _ => None,
+        }
+    }
+
+    /// The same, to be changed.
+    pub fn file_mut(&mut self, path: impl AsRef<Path>) -> Option<&mut File<C>> {
+        let real = self.resolve(path)?;
+        let folder = self.folder(ROOT, real.parent()?)?;
+        match self
+            .nodes
+            .get_mut(&(folder, real.file_name()?.to_owned()))?
+        {
+            Node::File(file) => Some(file),
+            _ => None,
+        }
+    }
+}
+
+/// Refuses all but a plain relative path that a file system can hold.
+pub fn check_path(path: &Path) -> Result<(), Error> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let is_plain = |part| matches!(part, Component::Normal(_));
+    if bytes.len() > MAX_PATH_BYTES || path.iter().any(|name| name.len() > MAX_NAME_BYTES) {
+        Err(Error::bad_path(path, "is too long"))
+    } else if !path.components().all(is_plain) {
+        Err(Error::Escapes(path.to_owned()))
+    } else if path.iter().count() > MAX_DEPTH {
+        Err(Error::bad_path(path, "is nested too deeply"))
+    } else if bytes.contains(&0) {
+        Err(Error::bad_path(path, "has a NUL in it"))
+    } else {
+        Ok(())
+    }
+}
