@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 
@@ -12,6 +12,15 @@ use crate::tree::{Content, FIXED_TIME, File, Folder, Node, Tree};
 
 /// What a file system spends on a folder or a link, and rounds a file up to.
 pub const BLOCK_BYTES: u64 = 4096;
+
+/// A file on this machine.
+pub struct Local(pub PathBuf);
+
+impl Content for Local {
+    fn open(&self) -> io::Result<Box<dyn Read + '_>> {
+        Ok(Box::new(fs::File::open(&self.0)?))
+    }
+}
 
 /// The space that a file of `size` bytes takes, with a block for its name and inode.
 pub fn footprint(size: u64) -> u64 {

@@ -10,6 +10,7 @@ mod disk;
 mod error;
 mod function;
 mod image;
+mod install;
 mod names;
 mod pack;
 mod package;

@@ -1,24 +1,16 @@
 //! From the user's files to a tree.
 
 use std::fs::{self, Metadata};
-use std::io::{self, ErrorKind, Read};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
+use crate::disk::{self, Local};
 use crate::names::is_litter;
-use crate::tree::{Content, FIXED_TIME, File, Folder, Node, Tree};
+use crate::tree::{FIXED_TIME, File, Folder, Node, Tree};
 use crate::{Error, MAX_UNZIPPED_BYTES};
-
-/// A file on the user's machine.
-pub struct Local(pub PathBuf);
-
-impl Content for Local {
-    fn open(&self) -> io::Result<Box<dyn Read + '_>> {
-        Ok(Box::new(fs::File::open(&self.0)?))
-    }
-}
 
 pub fn local_file(path: &Path, found: &Metadata) -> Node<Local> {
     Node::File(File {
@@ -30,84 +22,113 @@ pub fn local_file(path: &Path, found: &Metadata) -> Node<Local> {
 }
 
 /// Lists what belongs in a package of `folder`, in a folder that is not yet in any other.
+/// Bytecode does not: a zip's fixed times would make it stale.
 pub fn list(tree: &mut Tree<Local>, folder: &Path) -> Result<Folder, Error> {
-    let top = tree.new_folder();
-    let mut room = MAX_UNZIPPED_BYTES;
-    add(tree, top, folder, &mut Vec::new(), &mut room)?;
-    Ok(top)
+    Lister::list(tree, folder, false)
 }
 
-/// `brought` holds the folders being listed, of which all but the first were reached by
-/// a link. The guest cannot follow a link out of the package, so such a link brings its target.
-fn add(
-    tree: &mut Tree<Local>,
-    top: Folder,
-    folder: &Path,
-    brought: &mut Vec<PathBuf>,
-    room: &mut u64,
-) -> Result<(), Error> {
-    let real = folder.canonicalize().map_err(Error::reading(folder))?;
-    if brought.iter().any(|outer| outer.starts_with(&real)) {
-        return Err(Error::bad_path(
-            folder,
-            "is a link to a folder that holds it",
-        ));
+/// The same, for a folder of bytecode that does not depend on times.
+pub fn list_with_bytecode(tree: &mut Tree<Local>, folder: &Path) -> Result<Folder, Error> {
+    Lister::list(tree, folder, true)
+}
+
+/// Copies a file, or what belongs in a package of a folder, to the new path `to`.
+pub fn copy(from: &Path, to: &Path) -> Result<(), Error> {
+    fs::create_dir_all(to.parent().unwrap_or(to)).map_err(Error::writing(to))?;
+    if from.is_file() {
+        return fs::copy(from, to).map(drop).map_err(Error::reading(from));
     }
-    brought.push(real);
-    let entries = WalkDir::new(folder).min_depth(1).into_iter();
-    for entry in entries.filter_entry(|entry| !is_left_out(entry)) {
-        let entry = entry.map_err(|error| Error::Read {
-            path: error.path().unwrap_or(folder).to_owned(),
-            cause: (error.into_io_error()).unwrap_or(ErrorKind::Other.into()),
-        })?;
-        let path = entry.path();
-        let relative = path.strip_prefix(folder).unwrap_or(path);
-        if relative.to_str().is_none_or(|name| name.contains('\\')) {
-            return Err(Error::bad_path(path, "is not UTF-8, or has a backslash"));
+    let mut tree = Tree::new();
+    let top = list(&mut tree, from)?;
+    disk::write_tree(&tree, top, to)
+}
+
+struct Lister<'a> {
+    tree: &'a mut Tree<Local>,
+    keeps_bytecode: bool,
+    /// The folders being listed, of which all but the first were reached by a link.
+    open: Vec<PathBuf>,
+    room: u64,
+}
+
+impl<'a> Lister<'a> {
+    fn list(
+        tree: &'a mut Tree<Local>,
+        folder: &Path,
+        keeps_bytecode: bool,
+    ) -> Result<Folder, Error> {
+        let top = tree.new_folder();
+        let mut lister = Self {
+            tree,
+            keeps_bytecode,
+            open: Vec::new(),
+            room: MAX_UNZIPPED_BYTES,
+        };
+        lister.add_folder(top, folder).map(|()| top)
+    }
+
+    fn add_folder(&mut self, top: Folder, folder: &Path) -> Result<(), Error> {
+        let real = folder.canonicalize().map_err(Error::reading(folder))?;
+        if self.open.iter().any(|outer| outer.starts_with(&real)) {
+            return Err(Error::bad_path(
+                folder,
+                "is a link to a folder that holds it",
+            ));
         }
-        let (parent, name) = tree.make_parent(top, relative)?;
-        if let Ok(target) = path.read_link()
-            && stays_inside(&target, entry.depth() - 1)
+        self.open.push(real);
+        let keeps_bytecode = self.keeps_bytecode;
+        let belongs = |entry: &DirEntry| {
+            !is_left_out(entry) && (keeps_bytecode || entry.file_name() != "__pycache__")
+        };
+        for entry in WalkDir::new(folder)
+            .min_depth(1)
+            .into_iter()
+            .filter_entry(belongs)
         {
-            tree.insert(parent, name, Node::Link(target))?;
-            continue;
+            let entry = entry.map_err(|error| Error::Read {
+                path: error.path().unwrap_or(folder).to_owned(),
+                cause: error.into_io_error().unwrap_or(ErrorKind::Other.into()),
+            })?;
+            let relative = entry.path().strip_prefix(folder).unwrap_or(entry.path());
+            self.add_entry(top, relative, &entry)?;
         }
-        match path.metadata() {
-            Ok(found) if found.is_dir() => {
-                let inner = tree.make_folders(parent, name)?;
-                if entry.path_is_symlink() {
-                    add(tree, inner, path, brought, room)?;
-                }
-            }
-            Ok(found) if found.is_file() => {
-                *room = (room.checked_sub(found.len())).ok_or(Error::UnzippedTooLarge)?;
-                tree.insert(parent, name, local_file(path, &found))?;
-            }
-            // A socket, a pipe or a link to nothing has nothing to bring.
-            Ok(_) => {}
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                if let Ok(target) = path.read_link()
-                    && ["/opt", "/tmp"].iter().any(|it| target.starts_with(it))
-                {
-                    tree.insert(parent, name, Node::Link(target))?;
-                }
-            }
-            Err(error) => return Err(Error::reading(path)(error)),
-        }
+        self.open.pop();
+        Ok(())
     }
-    brought.pop();
-    Ok(())
+
+    fn add_entry(&mut self, top: Folder, relative: &Path, entry: &DirEntry) -> Result<(), Error> {
+        let path = entry.path();
+        if relative.to_str().is_none() {
+            return Err(Error::bad_path(path, "is not UTF-8"));
+        }
+        let (parent, name) = self.tree.make_parent(top, relative)?;
+        let target = path.read_link().ok();
+        // The guest cannot follow a link to the user's other files, so it brings its target.
+        let node = match (target, path.metadata()) {
+            (Some(target), _) if stays_inside(&target, entry.depth() - 1) => Node::Link(target),
+            (target, Ok(found)) if found.is_dir() => {
+                let inner = self.tree.make_folders(parent, name)?;
+                return target.map_or(Ok(()), |_| self.add_folder(inner, path));
+            }
+            (_, Ok(found)) if found.is_file() => {
+                self.room = (self.room.checked_sub(found.len())).ok_or(Error::UnzippedTooLarge)?;
+                local_file(path, &found)
+            }
+            // What it leads to may be the guest's, such as a layer's file.
+            (Some(target), _) => Node::Link(target),
+            // A socket or a pipe has nothing to bring.
+            (None, Ok(_)) => return Ok(()),
+            (None, Err(error)) => return Err(Error::reading(path)(error)),
+        };
+        self.tree.insert(parent, name, node).map(drop)
+    }
 }
 
 fn is_left_out(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     let is_environment = !entry.file_type().is_file() && entry.path().join("pyvenv.cfg").is_file();
-    // A zip's fixed times would make this bytecode stale. Editors name their locks `.#FILE`.
-    name == "__pycache__"
-        || name == ".git"
-        || name.starts_with(".#")
-        || is_litter(&name)
-        || is_environment
+    let is_editor_lock = name.starts_with(".#");
+    name == ".git" || is_litter(&name) || is_environment || is_editor_lock
 }
 
 /// Whether a link that is `depth` folders down never climbs out of the package.

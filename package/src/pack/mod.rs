@@ -1,16 +1,18 @@
 //! From what the user names to the bytes that are uploaded.
 
-mod folder;
+pub mod folder;
+mod layout;
 mod writer;
 
 use std::fs;
 use std::path::Path;
 
 use fcfaas_protocol::RuntimeName;
-use folder::Local;
 
-use crate::tree::{Content, Tree};
-use crate::{Error, MAX_IMAGE_BYTES, MAX_UNZIPPED_BYTES, is_image};
+use crate::disk::Local;
+use crate::install::Job;
+use crate::tree::{Content, Folder, Node, Tree};
+use crate::{Error, MAX_IMAGE_BYTES, MAX_UNZIPPED_BYTES, MAX_ZIP_BYTES, image, is_image, program};
 
 /// Enough to tell an archive by.
 const MAGIC_BYTES: u64 = 512;
@@ -32,12 +34,16 @@ pub struct PackOptions {
 /// `progress` is told of each slow step, and of what is skipped.
 pub fn pack(path: &Path, options: &PackOptions, progress: &dyn Fn(&str)) -> Result<Vec<u8>, Error> {
     let found = path.metadata().map_err(Error::reading(path))?;
+    let checked = |archive: Vec<u8>| image::check(&archive).map(|()| archive);
+    if layout::is_layout(path) {
+        return checked(layout::tar(path)?);
+    }
     if found.is_dir() {
         return pack_folder(path, options, progress);
     }
     let head = head(path)?;
     if is_image(&head) {
-        return read_within(path, MAX_IMAGE_BYTES, Error::ImageTooLarge);
+        return checked(read_within(path, MAX_IMAGE_BYTES, Error::ImageTooLarge)?);
     }
     if is_zip(path, &head) {
         return read_within(path, MAX_ZIP_FILE_BYTES, Error::UnzippedTooLarge);
@@ -49,8 +55,7 @@ pub fn pack(path: &Path, options: &PackOptions, progress: &dyn Fn(&str)) -> Resu
     let name = path.file_name().and_then(|name| name.to_str());
     let name = name.ok_or_else(|| Error::bad_path(path, "is not UTF-8"))?;
     // A lone binary can only be a custom runtime, whatever the compiler called it.
-    let is_binary =
-        head.starts_with(b"\x7fELF") || crate::program::foreign_platform(&head).is_some();
+    let is_binary = head.starts_with(b"\x7fELF") || program::foreign_platform(&head).is_some();
     let name = if is_binary && !name.ends_with(".class") {
         "bootstrap"
     } else {
@@ -75,7 +80,7 @@ pub fn pack_layer(path: &Path) -> Result<Vec<u8>, Error> {
                 .all(|it| tree.get(top, it).is_none())
         {
             let inner = std::mem::replace(&mut top, tree.new_folder());
-            tree.insert(top, name, crate::tree::Node::Folder(inner))?;
+            tree.insert(top, name, Node::Folder(inner))?;
         }
         writer::zip(&tree, top)
     } else if is_zip(path, &head(path)?) {
@@ -85,10 +90,50 @@ pub fn pack_layer(path: &Path) -> Result<Vec<u8>, Error> {
     }
 }
 
-fn pack_folder(path: &Path, _: &PackOptions, _: &dyn Fn(&str)) -> Result<Vec<u8>, Error> {
+fn pack_folder(
+    path: &Path,
+    options: &PackOptions,
+    progress: &dyn Fn(&str),
+) -> Result<Vec<u8>, Error> {
+    let folder = path.canonicalize().map_err(Error::reading(path))?;
     let mut tree = Tree::new();
-    let top = folder::list(&mut tree, path)?;
-    writer::zip(&tree, top)
+    let top = folder::list(&mut tree, &folder)?;
+    if !options.install {
+        return writer::zip(&tree, top);
+    }
+    let scratch = tempfile::tempdir().map_err(Error::writing(&std::env::temp_dir()))?;
+    let job = Job {
+        tree: &mut tree,
+        folder,
+        top,
+        scratch: scratch.path(),
+        progress,
+    };
+    job.run(options)?;
+    let whole = writer::zip(&tree, top);
+    let is_over = (whole.as_ref()).map_or_else(Error::is_too_large, |it| it.len() > MAX_ZIP_BYTES);
+    // Bytecode is never what takes a package over a limit.
+    if is_over && remove_bytecode(&mut tree, top) {
+        let plain = writer::zip(&tree, top)?;
+        if whole.is_err() || plain.len() <= MAX_ZIP_BYTES {
+            progress("leaving out bytecode, to stay within Lambda's size limits");
+            return Ok(plain);
+        }
+    }
+    whole
+}
+
+/// Returns whether there was any.
+fn remove_bytecode(tree: &mut Tree<Local>, top: Folder) -> bool {
+    let folders = tree.walk(top).filter_map(|(_, node)| match node {
+        Node::Folder(folder) => Some(*folder),
+        _ => None,
+    });
+    let folders: Vec<_> = folders.chain([top]).collect();
+    let removed = folders
+        .into_iter()
+        .filter_map(|it| tree.remove(it, "__pycache__"));
+    removed.count() > 0
 }
 
 fn head(path: &Path) -> Result<Vec<u8>, Error> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, ZipWriter};
 
-use super::folder::Local;
+use crate::disk::Local;
 use crate::tree::{Content, Folder, Node, Tree};
 use crate::{Error, MAX_UNZIPPED_BYTES};
 

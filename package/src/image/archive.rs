@@ -1,0 +1,126 @@
+//! The outer tar, which holds an image's documents and layers.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+
+use tar::EntryType;
+
+use super::stream::{damaged, decompressed, each_entry};
+use crate::error::excerpt;
+use crate::tree::Census;
+use crate::{Error, MAX_IMAGE_BYTES};
+
+/// The limit that registries put on a manifest.
+const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
+const MAX_BYTES_OF_DOCUMENTS: u64 = 32 << 20;
+
+/// Where a file lies in the tar, once that is decompressed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Member {
+    offset: u64,
+    size: u64,
+}
+
+/// A compressed tar cannot be read from the middle, and may not fit in memory. So its
+/// JSON is kept as it goes by, and its layers are read later, in the order they lie in.
+pub struct Archive<'a> {
+    bytes: &'a [u8],
+    members: HashMap<PathBuf, Member>,
+    documents: HashMap<Member, Vec<u8>>,
+}
+
+impl<'a> Archive<'a> {
+    pub fn index(bytes: &'a [u8]) -> Result<Self, Error> {
+        if bytes.len() as u64 > MAX_IMAGE_BYTES {
+            return Err(Error::ImageTooLarge);
+        }
+        let mut members = HashMap::new();
+        let mut documents = HashMap::new();
+        let mut links = Vec::new();
+        let mut census = Census::default();
+        let (mut room, mut document_room) = (MAX_IMAGE_BYTES, MAX_BYTES_OF_DOCUMENTS);
+        let indexed = each_entry(&mut decompressed(bytes)?, &mut room, |_, entry| {
+            let path = normalised(&entry.path().map_err(damaged)?);
+            let target = entry.link_name().map_err(damaged)?.unwrap_or_default();
+            census.count(2 * path.as_os_str().len() + target.as_os_str().len())?;
+            match entry.header().entry_type() {
+                // `docker save` stores a repeated layer as a link to the first.
+                EntryType::Symlink => {
+                    links.push((normalised(&path.with_file_name(target.as_os_str())), path))
+                }
+                EntryType::Link => links.push((normalised(&target), path)),
+                EntryType::Regular => {
+                    let (offset, size) = (entry.raw_file_position(), entry.size());
+                    members.insert(path, Member { offset, size });
+                    if size <= MAX_DOCUMENT_BYTES.min(document_room) {
+                        let mut content = Vec::new();
+                        entry.read_to_end(&mut content).map_err(damaged)?;
+                        if let [b'{' | b'[', ..] = content.trim_ascii_start() {
+                            document_room -= size;
+                            documents.insert(Member { offset, size }, content);
+                        }
+                    }
+                }
+                _ => {}
+            }
+            Ok(())
+        });
+        match indexed {
+            Err(Error::BadImage(_)) if members.is_empty() => return Err(Error::NotAnImage),
+            other => other?,
+        }
+        for (target, path) in links {
+            if let Some(&member) = members.get(&target) {
+                members.insert(path, member);
+            }
+        }
+        Ok(Self {
+            bytes,
+            members,
+            documents,
+        })
+    }
+
+    pub fn member(&self, name: &str) -> Result<Member, Error> {
+        let member = self.members.get(&normalised(name.as_ref())).copied();
+        member.ok_or_else(|| Error::BadImage(format!("it lacks {}", excerpt(name))))
+    }
+
+    pub fn document(&self, name: &str) -> Result<&[u8], Error> {
+        let document = self.documents.get(&self.member(name)?).map(Vec::as_slice);
+        let problem = || format!("{} is not JSON of a usual size", excerpt(name));
+        document.ok_or_else(|| Error::BadImage(problem()))
+    }
+
+    /// Calls `visit` with each of `wanted`, in one pass.
+    pub fn read(
+        &self,
+        wanted: &BTreeSet<Member>,
+        mut visit: impl FnMut(Member, &mut dyn Read) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut tar = decompressed(self.bytes)?;
+        let mut position = 0;
+        for &member in wanted {
+            let mut gap = tar.by_ref().take(member.offset.saturating_sub(position));
+            io::copy(&mut gap, &mut io::sink()).map_err(damaged)?;
+            let mut content = tar.by_ref().take(member.size);
+            visit(member, &mut content)?;
+            position = member.offset + member.size - content.limit();
+        }
+        Ok(())
+    }
+}
+
+/// Without `.`, `..` or a leading slash.
+pub fn normalised(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => plain.push(name),
+            Component::ParentDir => drop(plain.pop()),
+            _ => {}
+        }
+    }
+    plain
+}

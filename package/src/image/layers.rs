@@ -1,0 +1,176 @@
+//! From an image's layers to the one tree that a container sees.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use tar::EntryType;
+
+use super::archive::{Archive, Member, normalised};
+use super::manifest::Image;
+use super::stream::{Hashed, check_digest, damaged, decompressed, each_entry};
+use crate::error::excerpt;
+use crate::tree::{Census, FIXED_TIME, File, Node, ROOT, Tree, check_path};
+use crate::{Error, MAX_IMAGE_BYTES};
+
+/// Where a file's bytes are. Hard links share a source.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    /// A layer, and the number of an entry in it.
+    Layer(Member, usize),
+    Fixed(&'static str),
+}
+
+/// What a layer does at one path.
+enum Change {
+    Folder,
+    File(File<Source>),
+    Link(PathBuf),
+    HardLink(PathBuf),
+    /// A device or a pipe, which is dropped, but still hides what was there.
+    Special,
+    Whiteout,
+    /// Hides all that lower layers have in this folder.
+    Opaque,
+}
+
+type Changes = Vec<(PathBuf, Change)>;
+
+/// Reads each layer once, and checks its digest.
+pub fn merge(archive: &Archive, image: &Image) -> Result<Tree<Source>, Error> {
+    let mut room = MAX_IMAGE_BYTES;
+    let mut census = Census::default();
+    let mut scanned = BTreeMap::new();
+    let members = image.layers.iter().map(|layer| layer.member).collect();
+    archive.read(&members, |member, blob| {
+        let mut scan = |tar: &mut dyn Read| scan(member, tar, &mut room, &mut census);
+        let (changes, digest) = if image.digests_are_of_tars {
+            let mut tar = Hashed::new(decompressed(blob)?);
+            (scan(&mut tar)?, tar.digest()?)
+        } else {
+            let mut blob = Hashed::new(blob);
+            let changes = scan(&mut decompressed(&mut blob)?)?;
+            (changes, blob.digest()?)
+        };
+        scanned.insert(member, (changes, digest));
+        Ok(())
+    })?;
+    let mut tree = Tree::new();
+    // A layer may be listed many times, and links may make its paths longer.
+    let mut census = Census::default();
+    for layer in &image.layers {
+        let (changes, digest) = &scanned[&layer.member];
+        check_digest(&layer.digest, digest)?;
+        // Whiteouts apply to lower layers only, wherever they stand in their own.
+        for (path, change) in changes {
+            hide(&mut tree, path, change);
+        }
+        for (path, change) in changes {
+            census.count(add(&mut tree, path, change)?.as_os_str().len())?;
+        }
+    }
+    Ok(tree)
+}
+
+fn scan(
+    member: Member,
+    tar: &mut dyn Read,
+    room: &mut u64,
+    census: &mut Census,
+) -> Result<Changes, Error> {
+    let mut changes = Vec::new();
+    each_entry(tar, room, |number, entry| {
+        let path = inside_image(&entry.path().map_err(damaged)?)?;
+        let target = entry.link_name().map_err(damaged)?.unwrap_or_default();
+        census.count(path.as_os_str().len() + target.as_os_str().len())?;
+        let Some(name) = path.file_name().map(OsStr::as_bytes) else {
+            return Ok(());
+        };
+        let header = entry.header();
+        changes.push(match name.strip_prefix(b".wh.") {
+            Some(b".wh..opq") => (path.with_file_name(""), Change::Opaque),
+            Some(hidden) => (
+                path.with_file_name(OsStr::from_bytes(hidden)),
+                Change::Whiteout,
+            ),
+            None => {
+                let change = match header.entry_type() {
+                    EntryType::XGlobalHeader => return Ok(()),
+                    EntryType::Directory => Change::Folder,
+                    EntryType::Regular if entry.path_bytes().ends_with(b"/") => Change::Folder,
+                    EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                        let modified = header.mtime().ok().and_then(|it| u32::try_from(it).ok());
+                        Change::File(File {
+                            content: Source::Layer(member, number),
+                            size: entry.size(),
+                            runs: header.mode().is_ok_and(|mode| mode & 0o111 != 0),
+                            modified: modified.map_or(FIXED_TIME, i64::from),
+                        })
+                    }
+                    EntryType::Symlink => Change::Link(target.into_owned()),
+                    EntryType::Link => Change::HardLink(inside_image(&target)?),
+                    _ => Change::Special,
+                };
+                (path, change)
+            }
+        });
+        Ok(())
+    })?;
+    Ok(changes)
+}
+
+fn inside_image(path: &Path) -> Result<PathBuf, Error> {
+    if path.components().any(|part| part == Component::ParentDir) {
+        return Err(Error::Escapes(excerpt(&path.to_string_lossy()).into()));
+    }
+    let path = normalised(path);
+    check_path(&path).map(|()| path)
+}
+
+/// Follows no link: a folder that replaces one must not empty what it led to.
+fn hide(tree: &mut Tree<Source>, path: &Path, change: &Change) -> Option<()> {
+    match change {
+        Change::Opaque => drop(tree.drain(tree.folder(ROOT, path)?)),
+        Change::Whiteout => {
+            drop(tree.remove(tree.folder(ROOT, path.parent()?)?, path.file_name()?))
+        }
+        _ => {}
+    }
+    Some(())
+}
+
+/// Returns the real path that was changed.
+fn add(tree: &mut Tree<Source>, path: &Path, change: &Change) -> Result<PathBuf, Error> {
+    if matches!(change, Change::Whiteout | Change::Opaque) {
+        return Ok(path.to_owned());
+    }
+    let real = with_real_parent(tree, path)?;
+    let (folder, name) = tree.make_parent(ROOT, &real)?;
+    let node = match change {
+        Change::Folder if tree.folder(folder, name).is_some() => return Ok(real),
+        Change::Folder => Some(Node::Folder(tree.new_folder())),
+        Change::File(file) => Some(Node::File(file.clone())),
+        Change::Link(target) => Some(Node::Link(target.clone())),
+        Change::HardLink(target) => linked(tree, &with_real_parent(tree, target)?),
+        Change::Special | Change::Whiteout | Change::Opaque => None,
+    };
+    match node {
+        Some(node) => tree.insert(folder, name, node)?,
+        None => tree.remove(folder, name),
+    };
+    Ok(real)
+}
+
+/// Nothing, if the target was a device.
+fn linked(tree: &Tree<Source>, real: &Path) -> Option<Node<Source>> {
+    let node = tree.get(tree.folder(ROOT, real.parent()?)?, real.file_name()?)?;
+    (!matches!(node, Node::Folder(_))).then(|| node.clone())
+}
+
+/// An entry replaces a link of its own name, but goes through those above it.
+pub fn with_real_parent(tree: &Tree<Source>, path: &Path) -> Result<PathBuf, Error> {
+    let real = || Some(tree.resolve(path.parent()?)?.join(path.file_name()?));
+    real().ok_or_else(|| Error::bad_path(path, "leads through a loop of links"))
+}

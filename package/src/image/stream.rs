@@ -1,0 +1,116 @@
+//! Reading an untrusted tar from end to end, in bounded time and memory.
+
+use std::cell::Cell;
+use std::io::{self, BufReader, Cursor, Read};
+
+use flate2::bufread::MultiGzDecoder;
+use sha2::{Digest, Sha256};
+
+use crate::Error;
+use crate::error::excerpt;
+
+pub const GZIP: &[u8] = b"\x1f\x8b";
+pub const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
+
+/// For one entry's long names and attributes, which the `tar` crate reads whole.
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+
+pub fn damaged(cause: io::Error) -> Error {
+    Error::BadImage(excerpt(&cause.to_string()))
+}
+
+/// Goes by the first bytes, since `docker save` states no media types.
+pub fn decompressed<'a>(mut source: impl Read + 'a) -> Result<Box<dyn Read + 'a>, Error> {
+    let mut magic = Vec::new();
+    (source.by_ref().take(4).read_to_end(&mut magic)).map_err(damaged)?;
+    let (is_gzip, is_zstd) = (magic.starts_with(GZIP), magic.starts_with(ZSTD));
+    let source = BufReader::with_capacity(64 << 10, Cursor::new(magic).chain(source));
+    Ok(if is_gzip {
+        Box::new(MultiGzDecoder::new(source))
+    } else if is_zstd {
+        Box::new(zstd::Decoder::with_buffer(source).map_err(damaged)?)
+    } else {
+        Box::new(source)
+    })
+}
+
+/// Calls `visit` with each entry and its number. Each is taken out of `room` before it is read.
+pub fn each_entry(
+    source: &mut dyn Read,
+    room: &mut u64,
+    mut visit: impl FnMut(usize, &mut tar::Entry<Rationed>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let ration = Cell::new(MAX_HEADER_BYTES);
+    let mut archive = tar::Archive::new(Rationed {
+        inner: &mut *source,
+        ration: &ration,
+    });
+    for (number, entry) in archive.entries().map_err(damaged)?.enumerate() {
+        let mut entry = entry.map_err(damaged)?;
+        let cost = entry.size().saturating_add(MAX_HEADER_BYTES - ration.get());
+        *room = room.checked_sub(cost).ok_or(Error::ImageTooLarge)?;
+        ration.set(u64::MAX);
+        visit(number, &mut entry)?;
+        io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
+        ration.set(MAX_HEADER_BYTES);
+    }
+    // A digest covers the padding too.
+    let padding = io::copy(&mut source.take(*room + 1), &mut io::sink()).map_err(damaged)?;
+    *room = room.checked_sub(padding).ok_or(Error::ImageTooLarge)?;
+    Ok(())
+}
+
+pub struct Rationed<'a> {
+    inner: &'a mut dyn Read,
+    ration: &'a Cell<u64>,
+}
+
+impl Read for Rationed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        let left = self.ration.get().checked_sub(count as u64);
+        (self.ration).set(left.ok_or_else(|| io::Error::other("a header is too long"))?);
+        Ok(count)
+    }
+}
+
+/// Hashes what passes through it.
+pub struct Hashed<R> {
+    inner: R,
+    hash: Sha256,
+}
+
+impl<R: Read> Hashed<R> {
+    pub fn new(inner: R) -> Self {
+        let hash = Sha256::new();
+        Self { inner, hash }
+    }
+
+    /// Of all that `inner` holds, as OCI writes it.
+    pub fn digest(mut self) -> Result<String, Error> {
+        io::copy(&mut self, &mut io::sink()).map_err(damaged)?;
+        Ok(format!("sha256:{:x}", self.hash.finalize()))
+    }
+}
+
+impl<R: Read> Read for Hashed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        self.hash.update(&buffer[..count]);
+        Ok(count)
+    }
+}
+
+pub fn check_digest(stated: &str, found: &str) -> Result<(), Error> {
+    let shown = excerpt(stated);
+    if stated == found {
+        Ok(())
+    } else if stated.starts_with("sha256:") {
+        Err(Error::BadImage(format!(
+            "{shown} does not match its digest"
+        )))
+    } else {
+        let problem = format!("{shown} is not a SHA-256 digest; save it with the default digests");
+        Err(Error::UnusableImage(problem))
+    }
+}
