@@ -156,6 +156,12 @@ impl Charge {
         self.wait_for(bytes, false, Instant::now()).await
     }
 
+    /// In turn if it holds nothing. Otherwise it may hold what those behind it wait for.
+    pub async fn grow_further_to(&self, bytes: u64) -> Result<(), NoRoom> {
+        self.wait_for(bytes, self.bytes() == 0, Instant::now())
+            .await
+    }
+
     /// Makes a spare charge one that requests depend on.
     pub fn adopt(&self) {
         self.is_spare.store(false, Relaxed);

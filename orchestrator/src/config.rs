@@ -5,11 +5,12 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use fcfaas_dedup::policy;
 use serde::{Deserialize, Deserializer};
 
 use crate::backend::BackendChoice;
+use crate::spelling::reword;
 
 /// Where the daemon listens and clients connect, unless told otherwise.
 pub const DEFAULT_ADDRESS: SocketAddr =
@@ -26,6 +27,11 @@ pub struct Config {
     pub max_instances: NonZeroUsize,
     /// Requests that may wait for one function.
     pub max_queue: usize,
+    /// Events that may wait for one function.
+    pub max_events: NonZeroUsize,
+    /// The wait before an event's second attempt. That before its third is twice this.
+    #[serde(rename = "event_retry_seconds", deserialize_with = "seconds")]
+    pub event_retry: Duration,
     /// Pooled VMs of one function.
     pub max_pooled: usize,
     pub memory_budget_mib: Option<NonZeroU32>,
@@ -69,6 +75,8 @@ impl Default for Config {
             cache_dir: None,
             max_instances: const { NonZeroUsize::new(16).unwrap() },
             max_queue: 256,
+            max_events: const { NonZeroUsize::new(100_000).unwrap() },
+            event_retry: Duration::from_secs(60),
             max_pooled: policy.max_pooled,
             memory_budget_mib: None,
             memory_wait: Duration::from_secs(10),
@@ -99,7 +107,10 @@ impl Config {
         let Some(path) = path else {
             return Ok(Self::default());
         };
-        let read = || anyhow::Ok(toml::from_str(&crate::text::decode(std::fs::read(path)?)?)?);
+        let read = || {
+            let text = fcfaas_package::decode_text(std::fs::read(path)?)?;
+            toml::from_str(&text).map_err(|error| anyhow!(reword(&error.to_string())))
+        };
         read().with_context(|| format!("cannot use the configuration file {}", path.display()))
     }
 

@@ -6,24 +6,30 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fcfaas_protocol::{FunctionSpec, Runtime, Warmup};
+use fcfaas_package::{ImageConfig, Opened};
+use fcfaas_protocol::{
+    Checkpoint, FunctionSpec, Loaded, Runtime, RuntimeName, Warmup, tmp_allowance_mib,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Shape;
+use crate::catalog::{DEFAULT_REGION, Version, VersionId, check_name_of, function_arn};
 
-const REGION: &str = "us-east-1";
-const ACCOUNT: &str = "000000000000";
 /// Lambda's limit on an init that ends in a snapshot.
 const INIT_TIMEOUT: Duration = Duration::from_secs(130);
 pub const DEFAULT_TENANT: &str = "default";
 const MAX_ENV_BYTES: usize = 4096;
 const MAX_WARMUP_BYTES: usize = 256 * 1024;
 pub const MAX_WARMUPS: u32 = 1000;
+pub const DEFAULT_TMP_MB: u32 = 512;
+/// Lambda gives a vCPU for each this many MB.
+const MB_PER_VCPU: u32 = 1769;
 
 /// Variables that the runtime sets, and Lambda therefore refuses.
-const RESERVED_ENV: [&str; 12] = [
+const RESERVED_ENV: [&str; 14] = [
     "_HANDLER",
     "_X_AMZN_TRACE_ID",
+    "AWS_DEFAULT_REGION",
     "AWS_EXECUTION_ENV",
     "AWS_LAMBDA_FUNCTION_MEMORY_SIZE",
     "AWS_LAMBDA_FUNCTION_NAME",
@@ -32,6 +38,7 @@ const RESERVED_ENV: [&str; 12] = [
     "AWS_LAMBDA_LOG_GROUP_NAME",
     "AWS_LAMBDA_LOG_STREAM_NAME",
     "AWS_LAMBDA_RUNTIME_API",
+    "AWS_REGION",
     "LAMBDA_RUNTIME_DIR",
     "LAMBDA_TASK_ROOT",
 ];
@@ -56,6 +63,16 @@ impl Isolation {
     pub fn rewinds(self) -> bool {
         matches!(self, Self::Rewind | Self::Caller)
     }
+
+    /// What instances get, which is `vm` where rewind cannot work.
+    pub fn granted(self, loaded: Option<&Loaded>) -> Self {
+        let is_refused = loaded.is_some_and(|loaded| loaded.checkpoint != Checkpoint::Taken);
+        if is_refused && self.rewinds() {
+            Self::Vm
+        } else {
+            self
+        }
+    }
 }
 
 impl fmt::Display for Isolation {
@@ -68,12 +85,17 @@ impl fmt::Display for Isolation {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    pub runtime: Option<Runtime>,
+    pub runtime: Option<RuntimeName>,
     pub handler: Option<String>,
+    /// Overrides what a container image says.
+    pub image_config: ImageConfig,
     pub memory_mb: u32,
+    pub tmp_mb: u32,
     pub timeout_seconds: u32,
     pub vcpus: u32,
     pub env: BTreeMap<String, String>,
+    /// For its ARN and `AWS_REGION`.
+    pub region: String,
     pub isolation: Isolation,
     /// The warm-up event, as JSON text.
     pub warmup: Option<String>,
@@ -93,11 +115,14 @@ impl Default for Settings {
         Self {
             runtime: None,
             handler: None,
+            image_config: ImageConfig::default(),
             memory_mb: 128,
+            tmp_mb: DEFAULT_TMP_MB,
             // Lambda's 3 s is too short for an emulated guest.
             timeout_seconds: 30,
             vcpus: 1,
             env: BTreeMap::new(),
+            region: DEFAULT_REGION.to_owned(),
             isolation: Isolation::default(),
             warmup: None,
             warmup_count: None,
@@ -110,15 +135,14 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub fn shape(&self) -> Shape {
-        Shape {
-            memory_mib: self.memory_mb,
-            vcpus: self.vcpus,
-        }
+    /// As many as Lambda gives with this much memory.
+    pub fn lambdas_vcpus(&self) -> u32 {
+        self.memory_mb.div_ceil(MB_PER_VCPU).clamp(1, 6)
     }
 
     pub fn validate(&self) -> Result<()> {
         in_range("the memory in MB", self.memory_mb, 128..=10_240)?;
+        in_range("the size of /tmp in MB", self.tmp_mb, 1..=10_240)?;
         in_range("the time-out in seconds", self.timeout_seconds, 1..=900)?;
         in_range("the number of vCPUs", self.vcpus, 1..=32)?;
         if let Some(handler) = &self.handler {
@@ -134,6 +158,7 @@ impl Settings {
         if let Some(target) = self.latency_target_ms {
             in_range("the latency target in ms", target, 1..=900_000)?;
         }
+        check_name_of("region", &self.region)?;
         check_name_of("tenant", &self.tenant)?;
         self.validate_env()?;
         self.validate_warmup()
@@ -145,6 +170,10 @@ impl Settings {
                 key.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
                     && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
                 "{key:?} cannot name an environment variable; use letters, digits and _"
+            );
+            ensure!(
+                !RESERVED_ENV.contains(&key.as_str()) || !key.ends_with("REGION"),
+                "{key} is set by the runtime; give the function a region instead"
             );
             ensure!(
                 !RESERVED_ENV.contains(&key.as_str()),
@@ -161,80 +190,89 @@ impl Settings {
     }
 
     fn validate_warmup(&self) -> Result<()> {
-        let Some(event) = &self.warmup else {
+        if let Some(event) = &self.warmup {
             ensure!(
-                self.warmup_count.is_none(),
-                "a warm-up count needs a warm-up event; add --warmup JSON"
+                event.len() <= MAX_WARMUP_BYTES,
+                "the warm-up event is over {MAX_WARMUP_BYTES} bytes"
             );
-            return Ok(());
-        };
-        ensure!(
-            event.len() <= MAX_WARMUP_BYTES,
-            "the warm-up event is over {MAX_WARMUP_BYTES} bytes"
-        );
-        check_json("the warm-up event", event.as_bytes())?;
+            check_json("the warm-up event", event.as_bytes())?;
+        }
         self.warmup_count.map_or(Ok(()), |count| {
             in_range("the warm-up count", count, 1..=MAX_WARMUPS)
         })
     }
 }
 
-/// A function whose settings are complete.
+/// One version of a function.
 #[derive(Debug, Clone)]
 pub struct Function {
     pub name: String,
-    pub runtime: Runtime,
-    pub handler: String,
-    pub settings: Settings,
+    pub id: VersionId,
+    pub version: Version,
 }
 
 impl Function {
+    pub fn new(name: &str, id: VersionId, version: Version) -> Self {
+        let name = name.to_owned();
+        Self { name, id, version }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.version.settings
+    }
+
+    /// That of its snapshot in the store.
+    pub fn key(&self) -> String {
+        self.id.key(&self.name)
+    }
+
+    /// Known once its package has been opened.
+    pub fn runtime(&self) -> RuntimeName {
+        self.settings().runtime.unwrap_or(Runtime::Provided.into())
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.settings().shape()
+    }
+
     pub fn timeout(&self) -> Duration {
-        Duration::from_secs(self.settings.timeout_seconds.into())
+        Duration::from_secs(self.settings().timeout_seconds.into())
+    }
+}
+
+impl Settings {
+    pub fn shape(&self) -> Shape {
+        Shape {
+            memory_mib: self.memory_mb + tmp_allowance_mib(self.tmp_mb),
+            vcpus: self.vcpus,
+        }
     }
 
     /// The function as its agent must know it.
-    pub fn spec(&self) -> FunctionSpec {
-        let settings = &self.settings;
-        FunctionSpec {
-            name: self.name.clone(),
-            arn: arn(&self.name),
-            region: REGION.to_owned(),
-            runtime: self.runtime.into(),
-            version: "$LATEST".into(),
-            container: None,
-            tmp_mib: 512,
-            handler: self.handler.clone(),
-            memory_mib: settings.memory_mb,
-            timeout: self.timeout(),
+    pub fn spec(&self, name: &str, id: VersionId, package: Opened) -> Result<FunctionSpec> {
+        let (event, count) = (self.warmup.clone().or(package.warmup), self.warmup_count);
+        ensure!(
+            event.is_some() || count.is_none(),
+            "a warm-up count needs a warm-up event; pass --warmup JSON, or put {} in the package",
+            fcfaas_package::WARMUP_FILE
+        );
+        Ok(FunctionSpec {
+            name: name.to_owned(),
+            version: id.to_string(),
+            arn: function_arn(&self.region, name, None),
+            region: self.region.clone(),
+            runtime: package.runtime,
+            container: package.container,
+            handler: package.handler,
+            memory_mib: self.memory_mb,
+            tmp_mib: self.tmp_mb,
+            timeout: Duration::from_secs(self.timeout_seconds.into()),
             init_timeout: INIT_TIMEOUT,
-            env: settings.env.clone(),
-            warmup: settings.warmup.clone().map(|event| Warmup {
-                event,
-                count: settings.warmup_count,
-            }),
-            checkpoint: settings.isolation.rewinds(),
-        }
+            env: self.env.clone(),
+            warmup: event.map(|event| Warmup { event, count }),
+            checkpoint: self.isolation.rewinds(),
+        })
     }
-}
-
-pub fn arn(name: &str) -> String {
-    format!("arn:aws:lambda:{REGION}:{ACCOUNT}:function:{name}")
-}
-
-pub fn check_name(name: &str) -> Result<()> {
-    check_name_of("function", name)
-}
-
-pub fn check_name_of(kind: &str, name: &str) -> Result<()> {
-    ensure!(
-        (1..=64).contains(&name.len())
-            && name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
-        "{name:?} cannot name a {kind}; use at most 64 letters, digits, - and _"
-    );
-    Ok(())
 }
 
 /// Checks without building a value, so that the handler gets the bytes as they came.
@@ -246,7 +284,7 @@ pub fn check_json(what: &str, bytes: &[u8]) -> Result<()> {
     check().map_err(|error| anyhow::anyhow!("{what} is not valid JSON: {error}"))
 }
 
-fn in_range(what: &str, value: u32, range: RangeInclusive<u32>) -> Result<()> {
+pub fn in_range(what: &str, value: u32, range: RangeInclusive<u32>) -> Result<()> {
     let (least, most) = (range.start(), range.end());
     ensure!(
         range.contains(&value),
@@ -270,7 +308,7 @@ mod tests {
             (r#"{"env": {"_HANDLER": ""}}"#, "_HANDLER"),
             (r#"{"env": {"A": "\u0000"}}"#, "NUL"),
             (r#"{"warmup": "{"}"#, "warm-up event"),
-            (r#"{"warmup_count": 2}"#, "--warmup"),
+            (r#"{"warmup_count": 0}"#, "warm-up count"),
         ] {
             let settings: Settings = serde_json::from_str(json).unwrap();
             let message = settings.validate().unwrap_err().to_string();

@@ -7,32 +7,68 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use fcfaas_protocol::{Loaded, Runtime};
+use fcfaas_package::Package;
+use fcfaas_protocol::{FunctionSpec, Loaded, RuntimeName};
 use fcfaas_rootfs::{Assets, Progress, Root};
 use parking_lot::Mutex;
 
-use crate::backend::{self, Backend, BackendKind, Blueprint};
+use crate::backend::{self, Backend, BackendKind, Blueprint, Shape};
+use crate::catalog::VersionId;
 use crate::config::Config;
-use crate::function::{Function, Settings};
+use crate::function::Settings;
 use crate::guest::Guest;
 use crate::host::{Host, Staged, data_extents};
 use crate::logs::FunctionLog;
-use crate::package;
+use crate::refusal::{Rejected, blame};
 
 /// The size of every code drive. A restored guest is not told of a new size, so
 /// each image is padded with a hole to that of the blank drive that it replaces.
-pub const CODE_DRIVE_BYTES: u64 = 1 << 30;
-
-/// A package or its settings are wrong. It is the caller's fault, not the host's.
-#[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-pub struct Rejected(pub anyhow::Error);
+pub const CODE_DRIVE_BYTES: u64 = 4 << 30;
 
 pub struct Launcher {
     pub backend: Box<dyn Backend>,
     pub host: Arc<Host>,
     assets: Assets,
-    roots: Mutex<HashMap<Runtime, Arc<Root>>>,
+    roots: Mutex<HashMap<RuntimeName, Arc<Root>>>,
+}
+
+/// A function's code and layers, as they were uploaded.
+pub struct Archives {
+    pub code: Vec<u8>,
+    pub layers: Vec<Vec<u8>>,
+}
+
+impl Archives {
+    pub fn with<T>(
+        &self,
+        settings: &Settings,
+        look: impl FnOnce(&Package) -> Result<T, fcfaas_package::Error>,
+    ) -> Result<T> {
+        let layers: Vec<_> = self.layers.iter().map(Vec::as_slice).collect();
+        let package = Package {
+            code: &self.code,
+            layers: &layers,
+            runtime: settings.runtime,
+            handler: settings.handler.as_deref(),
+            image_config: &settings.image_config,
+        };
+        look(&package).map_err(blame)
+    }
+}
+
+/// A package that has been opened, and found fit as far as that can tell.
+pub struct Unpacked {
+    pub spec: FunctionSpec,
+    pub warnings: Vec<String>,
+    shape: Shape,
+    tree: Staged,
+}
+
+/// All that it takes to start a function from nothing.
+#[derive(Clone)]
+pub struct Program {
+    pub spec: FunctionSpec,
+    pub blueprint: Blueprint,
 }
 
 /// A guest that has just booted and loaded its function.
@@ -69,7 +105,7 @@ impl Launcher {
     }
 
     /// The root image for `runtime`, built if it is missing. It blocks.
-    pub fn root(&self, runtime: Runtime, progress: &dyn Progress) -> Result<Arc<Root>> {
+    pub fn root(&self, runtime: RuntimeName, progress: &dyn Progress) -> Result<Arc<Root>> {
         if let Some(root) = self.roots.lock().get(&runtime) {
             return Ok(root.clone());
         }
@@ -79,27 +115,44 @@ impl Launcher {
         Ok(root)
     }
 
-    /// Opens a package and readies it for this backend. It blocks.
-    pub fn stage(
+    /// Opens a package, and refuses one that this host cannot run. It blocks.
+    pub fn unpack(
         &self,
         name: &str,
-        settings: Settings,
-        zip: &[u8],
-        progress: &dyn Progress,
-    ) -> Result<(Function, Blueprint)> {
+        id: VersionId,
+        settings: &Settings,
+        archives: &Archives,
+    ) -> Result<Unpacked> {
+        settings.validate().map_err(Rejected)?;
         let tree = self.host.scratch.stage("code");
-        let function = settings
-            .validate()
-            .and_then(|()| package::unpack(zip, &tree))
-            .and_then(|()| package::complete(name, settings, &tree))
-            .map_err(Rejected)?;
+        let mut opened = archives.with(settings, |package| package.open(&tree))?;
+        self.assets
+            .check_supply(opened.runtime)
+            .map_err(|error| Rejected(error.into()))?;
+        Ok(Unpacked {
+            warnings: std::mem::take(&mut opened.warnings),
+            spec: settings.spec(name, id, opened).map_err(Rejected)?,
+            shape: settings.shape(),
+            tree,
+        })
+    }
+
+    /// Readies a package for this backend, and builds its root image if need be. It blocks.
+    pub fn stage(&self, unpacked: Unpacked, progress: &dyn Progress) -> Result<Program> {
+        let Unpacked {
+            spec, shape, tree, ..
+        } = unpacked;
         let code = if self.backend.kind().is_vm() {
             self.code_drive(|image| Ok(fcfaas_rootfs::code_image(&tree, image)?))?
         } else {
             tree
         };
-        let blueprint = self.blueprint(&function, code, progress)?;
-        Ok((function, blueprint))
+        let blueprint = Blueprint {
+            root: self.root(spec.runtime, progress)?,
+            code: Arc::new(code),
+            shape,
+        };
+        Ok(Program { spec, blueprint })
     }
 
     /// A code drive that holds `image`. It blocks.
@@ -119,20 +172,6 @@ impl Launcher {
         Ok(drive)
     }
 
-    /// It blocks.
-    fn blueprint(
-        &self,
-        function: &Function,
-        code: Staged,
-        progress: &dyn Progress,
-    ) -> Result<Blueprint> {
-        Ok(Blueprint {
-            shape: function.settings.shape(),
-            root: self.root(function.runtime, progress)?,
-            code: Arc::new(code),
-        })
-    }
-
     /// Boots a guest with no function in it, and tells how long that took.
     pub async fn boot_empty(
         &self,
@@ -146,17 +185,11 @@ impl Launcher {
         Ok((guest, start.elapsed()))
     }
 
-    /// Boots a guest and loads `function`, with no snapshot on the way.
-    pub async fn boot(
-        &self,
-        id: &str,
-        function: &Function,
-        blueprint: &Blueprint,
-        log: &FunctionLog,
-    ) -> Result<Booted> {
-        let (mut guest, boot) = self.boot_empty(id, blueprint, log).await?;
+    /// Boots a guest and loads `program`, with no snapshot on the way.
+    pub async fn boot(&self, id: &str, program: &Program, log: &FunctionLog) -> Result<Booted> {
+        let (mut guest, boot) = self.boot_empty(id, &program.blueprint, log).await?;
         let start = Instant::now();
-        let loaded = guest.load(function.spec()).await?;
+        let loaded = guest.load(program.spec.clone()).await?;
         let init = start.elapsed();
         Ok(Booted {
             guest,

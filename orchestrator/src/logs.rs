@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
+use fcfaas_protocol::Response;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
+
+use crate::catalog::VersionId;
 
 /// Output kept for each function. Older lines are dropped.
 const KEPT_BYTES: usize = 1 << 20;
@@ -120,19 +122,25 @@ impl LogWriter {
         }
     }
 
-    pub fn start_request(&mut self, request_id: &str) {
+    pub fn start_request(&mut self, request_id: &str, version: VersionId) {
         self.leave_request();
         self.tail.clear();
         self.request_id = Some(request_id.to_owned());
-        self.note(&format!("START RequestId: {request_id} Version: $LATEST"));
+        self.note(&format!("START RequestId: {request_id} Version: {version}"));
     }
 
-    pub fn report(&mut self, duration: Duration, memory_mib: u32) {
-        let id = self.request_id.clone().unwrap_or_default();
-        let milliseconds = duration.as_secs_f64() * 1000.0;
+    pub fn report(&mut self, response: &Response, memory_mib: u32) {
+        let (id, used) = (&response.request_id, response.max_memory_mib);
+        let hundredths = response.duration.as_micros() / 10;
+        let (whole, part, billed) = (
+            hundredths / 100,
+            hundredths % 100,
+            hundredths.div_ceil(100).max(1),
+        );
         self.note(&format!("END RequestId: {id}"));
         self.note(&format!(
-            "REPORT RequestId: {id}\tDuration: {milliseconds:.2} ms\tMemory Size: {memory_mib} MB"
+            "REPORT RequestId: {id}\tDuration: {whole}.{part:02} ms\tBilled Duration: {billed} ms\t\
+             Memory Size: {memory_mib} MB\tMax Memory Used: {used} MB\t"
         ));
     }
 
@@ -190,10 +198,10 @@ mod tests {
     fn an_unfinished_line_stays_with_its_request() {
         let log = FunctionLog::default();
         let mut writer = log.writer("i-1");
-        writer.start_request("a");
+        writer.start_request("a", VersionId::Latest);
         writer.write(b"one\r\ntw");
         writer.write(b"o");
-        writer.start_request("b");
+        writer.start_request("b", VersionId::Latest);
         let lines = log.reader().take();
         let seen: Vec<_> = lines[1..3]
             .iter()

@@ -3,15 +3,18 @@
 //! A request goes down these layers: [`api`], [`service`], [`scheduler`],
 //! [`instance`], [`guest`], [`backend`]. New instances come from a
 //! [`deployment`], which clones a [`snapshot`]. The [`governor`] decides
-//! what is kept between requests, within the [`budget`].
+//! what is kept between requests, within the [`budget`]. The [`catalog`] is
+//! what users deployed, and [`events`] are the requests that nobody waits for.
 
 mod api;
 mod backend;
 mod background;
 mod budget;
+mod catalog;
 mod cli;
 mod config;
 mod deployment;
+mod events;
 mod function;
 mod governor;
 mod guest;
@@ -20,11 +23,12 @@ mod host;
 mod instance;
 mod launcher;
 mod logs;
-mod package;
+mod refusal;
 mod roster;
 mod scheduler;
 mod service;
 mod snapshot;
+mod spelling;
 mod start;
 mod text;
 

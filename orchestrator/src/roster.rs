@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::backend::{BackendKind, Gauge};
 use crate::background::blocking;
+use crate::catalog::VersionId;
 use crate::function::Isolation;
 
 /// How long a listing waits for rewinds, so that it counts those of answered requests.
@@ -43,6 +44,7 @@ pub enum Activity {
 pub struct InstanceInfo {
     pub id: String,
     pub function: String,
+    pub version: VersionId,
     pub state: InstanceState,
     pub activity: Activity,
     pub backend: BackendKind,

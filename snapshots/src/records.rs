@@ -14,20 +14,32 @@ use crate::{Digest, Error, Lease, Store};
 /// A kind of record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Table {
-    /// What users deployed. Nothing else in the store is irreplaceable.
+    /// What users deployed.
     Functions,
-    /// Snapshots of booted guests.
+    /// The layers that users published.
+    Layers,
+    /// Asynchronous requests that have yet to succeed.
+    Events,
+    /// Snapshots of booted guests. These and the next can be made again.
     Bases,
     /// Snapshots of initialised functions.
     Snapshots,
 }
 
 impl Table {
-    pub(crate) const ALL: [Self; 3] = [Self::Functions, Self::Bases, Self::Snapshots];
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Functions,
+        Self::Layers,
+        Self::Events,
+        Self::Bases,
+        Self::Snapshots,
+    ];
 
     pub(crate) fn folder(self) -> &'static str {
         match self {
             Self::Functions => "functions",
+            Self::Layers => "layers",
+            Self::Events => "events",
             Self::Bases => "bases",
             Self::Snapshots => "snapshots",
         }
@@ -106,7 +118,8 @@ impl Store {
     /// Makes the next collection read every record first.
     pub(crate) fn note_unread_records(&self) -> Result<(), Error> {
         let mut references = lock(&self.references);
-        for table in Table::ALL {
+        // Events are many and large, and have no blobs.
+        for table in Table::ALL.into_iter().filter(|it| *it != Table::Events) {
             for key in self.keys(table)? {
                 references.unread.insert(self.record_path(table, &key)?);
             }
@@ -136,6 +149,12 @@ impl Store {
     ) -> Result<(), Error> {
         let mut references = lock(&self.references);
         change()?;
+        let has_blobs = references.unread.contains(path) || references.leases.contains_key(path);
+        if !has_blobs && leases.as_ref().is_none_or(Vec::is_empty) {
+            // No collection depends on it, so many such can wait for the disk together.
+            drop(references);
+            return sync_parent(path).map_err(Error::io("sync", path));
+        }
         // The old record's blobs stay until no crash can bring it back.
         let synced = sync_parent(path).map_err(Error::io("sync", path));
         if synced.is_err() {
@@ -164,8 +183,8 @@ impl Store {
 }
 
 fn is_valid_key(key: &str) -> bool {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-    !key.is_empty() && key.bytes().all(plain)
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    !key.is_empty() && !key.starts_with('.') && key.bytes().all(plain)
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<Envelope<T>>, Error> {

@@ -2,14 +2,13 @@
 
 use std::net::IpAddr;
 
-use axum::extract::Request;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 
 use super::error::ApiError;
 
-pub(super) async fn refuse_web_pages(request: Request) -> Result<Request, ApiError> {
-    if could_be_a_web_page(request.headers()) {
+pub(super) fn refuse_web_pages(headers: &HeaderMap) -> Result<(), ApiError> {
+    if could_be_a_web_page(headers) {
         let message = "the API refuses web pages: send no Origin, and name the host as \
                        localhost or by its address";
         return Err(ApiError::new(
@@ -18,7 +17,7 @@ pub(super) async fn refuse_web_pages(request: Request) -> Result<Request, ApiErr
             message,
         ));
     }
-    Ok(request)
+    Ok(())
 }
 
 fn could_be_a_web_page(headers: &HeaderMap) -> bool {

@@ -8,16 +8,14 @@ use axum::response::{IntoResponse, Response};
 
 use super::wire::ErrorBody;
 use crate::budget::NoRoom;
-use crate::guest::InitFailed;
-use crate::launcher::Rejected;
-use crate::scheduler::Throttled;
-use crate::service::{NoSuchInstance, NotFound};
+use crate::guest::{InitFailed, brief, summarise_error};
+use crate::refusal::{Conflict, NotFound, Outdated, Rejected, Throttled};
 
 #[derive(Debug)]
 pub struct ApiError {
     status: StatusCode,
     kind: &'static str,
-    body: ErrorBody,
+    body: Box<ErrorBody>,
 }
 
 impl ApiError {
@@ -27,12 +25,13 @@ impl ApiError {
         } else {
             "User"
         };
-        let body = ErrorBody {
+        let body = Box::new(ErrorBody {
             fault: fault.to_owned(),
             message: format!("{message:#}"),
             function_error: None,
             log_tail: None,
-        };
+            reason: None,
+        });
         Self { status, kind, body }
     }
 
@@ -40,6 +39,15 @@ impl ApiError {
         Self::new(
             StatusCode::BAD_REQUEST,
             "InvalidParameterValueException",
+            message,
+        )
+    }
+
+    pub fn too_large(limit: usize) -> Self {
+        let message = format!("this request can have at most {limit} bytes");
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "RequestTooLargeException",
             message,
         )
     }
@@ -55,7 +63,13 @@ impl ApiError {
 
 impl From<NotFound> for ApiError {
     fn from(error: NotFound) -> Self {
-        anyhow::Error::from(error).into()
+        Self::new(StatusCode::NOT_FOUND, "ResourceNotFoundException", error)
+    }
+}
+
+impl From<Rejected> for ApiError {
+    fn from(error: Rejected) -> Self {
+        Self::invalid_parameter(error)
     }
 }
 
@@ -63,7 +77,9 @@ impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         if let Some(failed) = error.downcast_ref::<InitFailed>() {
             let text = |bytes| Some(String::from_utf8_lossy(bytes).into_owned());
-            let mut refusal = Self::invalid_parameter(failed);
+            let (kind, message) = summarise_error(&failed.error);
+            let mut refusal =
+                Self::invalid_parameter(brief(&format!("{failed}: {kind}: {message}")));
             refusal.body.function_error = text(&failed.error);
             refusal.body.log_tail = text(&failed.log_tail);
             refusal
@@ -71,14 +87,30 @@ impl From<anyhow::Error> for ApiError {
             || matches!(error.downcast_ref(), Some(NoRoom::Ever { .. }))
         {
             Self::invalid_parameter(error)
-        } else if error.is::<NotFound>() || error.is::<NoSuchInstance>() {
-            Self::new(StatusCode::NOT_FOUND, "ResourceNotFoundException", error)
-        } else if error.is::<Throttled>() || error.is::<NoRoom>() {
+        } else if error.is::<NotFound>() {
+            NotFound(format!("{error:#}")).into()
+        } else if error.is::<Conflict>() {
+            Self::new(StatusCode::CONFLICT, "ResourceConflictException", error)
+        } else if error.is::<Outdated>() {
             Self::new(
+                StatusCode::PRECONDITION_FAILED,
+                "PreconditionFailedException",
+                error,
+            )
+        } else if error.is::<Throttled>() || error.is::<NoRoom>() {
+            let reason = match error.downcast_ref() {
+                Some(Throttled::AtReservedConcurrency) => {
+                    "ReservedFunctionConcurrentInvocationLimitExceeded"
+                }
+                _ => "ConcurrentInvocationLimitExceeded",
+            };
+            let mut refusal = Self::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 "TooManyRequestsException",
                 error,
-            )
+            );
+            refusal.body.reason = Some(reason.to_owned());
+            refusal
         } else {
             tracing::error!("{error:#}");
             Self::new(StatusCode::INTERNAL_SERVER_ERROR, "ServiceException", error)

@@ -4,32 +4,29 @@ use std::convert::Infallible;
 use std::num::NonZeroUsize;
 
 use axum::Json;
-use axum::body::Body;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::body::{Body, Bytes};
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use fcfaas_protocol::{Checkpoint, Loaded};
+use fcfaas_protocol::{MAX_REQUEST_BYTES, Runtime};
+use fcfaas_snapshots::Digest;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 
 use super::error::ApiError;
-use super::wire::{
-    DedupResponse, DeployRequest, DeployResponse, ForkResponse, FunctionInfo, HostInfo,
-};
-use super::{Context, read_body};
-use crate::deployment::Deployment;
-use crate::guest::brief;
-use crate::launcher::Rejected;
+use super::extract::{Parameters, read_body};
+use super::wire::{DedupResponse, ForkResponse, FunctionInfo, HostInfo, JSON_LINES};
+use super::{Context, despite_hang_up};
+use crate::background::blocking;
+use crate::catalog::{Target, VersionId, parse_layer};
 use crate::logs::{LogLine, LogReader};
 use crate::roster::InstanceInfo;
-use crate::service::Deployed;
+use crate::service::Entry;
 
-/// The largest package, stored rather than compressed, in base64.
-const MAX_DEPLOY_BYTES: usize = 360_000_000;
-const MAX_WARNINGS: usize = 32;
+/// The least that a request to this server costs, for benchmarks to compare with.
+pub(super) async fn echo(body: Body) -> Result<Bytes, ApiError> {
+    read_body(body, MAX_REQUEST_BYTES).await
+}
 
 pub(super) async fn host(State(context): State<Context>) -> Json<HostInfo> {
     let backend = &context.service.workshop.launcher.backend;
@@ -42,11 +39,12 @@ pub(super) async fn host(State(context): State<Context>) -> Json<HostInfo> {
 }
 
 pub(super) async fn list(State(context): State<Context>) -> Json<Vec<FunctionInfo>> {
-    let deployments = context.service.deployments();
     Json(
-        deployments
+        context
+            .service
+            .functions()
             .iter()
-            .map(|deployment| describe(deployment))
+            .map(|entry| describe(entry))
             .collect(),
     )
 }
@@ -56,50 +54,47 @@ pub(super) async fn instances(
 ) -> Result<Json<Vec<InstanceInfo>>, ApiError> {
     let mut instances = context.service.roster.list().await?;
     for instance in &mut instances {
-        if let Ok(pool) = context.service.pool(&instance.function) {
+        if let Ok(entry) = context.service.function(&instance.function)
+            && let Some(pool) = entry.pools.get(&instance.version)
+        {
             instance.function_taints = pool.deployment.health.lock().taints.clone();
         }
     }
     Ok(Json(instances))
 }
 
-pub(super) async fn deploy(
+pub(super) async fn code(
     State(context): State<Context>,
-    Path(name): Path<String>,
-    body: Body,
-) -> Result<Json<DeployResponse>, ApiError> {
-    let body = read_body(body, MAX_DEPLOY_BYTES).await?;
-    let (settings, zip) = crate::background::blocking(move || {
-        let parse = || {
-            let request: DeployRequest = serde_json::from_slice(&body)?;
-            anyhow::Ok((request.settings, BASE64.decode(request.zip)?))
-        };
-        Ok(parse().map_err(|error| Rejected(error.context("malformed deploy request")))?)
-    })
-    .await?;
-    let deploy = async move { context.service.deploy(name, settings, zip).await };
-    let Deployed {
-        deployment,
-        loaded,
-        timings,
-    } = despite_hang_up(deploy).await?;
-    Ok(Json(DeployResponse {
-        function: FunctionInfo {
-            isolation: deployment.isolation(Some(&loaded)),
-            ..describe(&deployment)
-        },
-        boot_ms: timings.boot.as_secs_f64() * 1000.0,
-        init_ms: timings.init.as_secs_f64() * 1000.0,
-        warmups: loaded.warmups,
-        warnings: warnings(&loaded),
-    }))
+    target: Target,
+) -> Result<Vec<u8>, ApiError> {
+    let record = &context.service.function(&target.name)?.record;
+    let version = match record.resolve(target.qualifier.as_deref())? {
+        VersionId::Latest => record.newest(),
+        id => record.version(id)?,
+    };
+    read_blob(context, version.code.digest).await
+}
+
+pub(super) async fn layer_code(
+    State(context): State<Context>,
+    Path((name, number)): Path<(String, u32)>,
+) -> Result<Vec<u8>, ApiError> {
+    let layer = context
+        .service
+        .layer_with(parse_layer(&name)?.0, number)
+        .await?;
+    read_blob(context, layer.version(number)?.code.digest).await
+}
+
+async fn read_blob(context: Context, digest: Digest) -> Result<Vec<u8>, ApiError> {
+    Ok(blocking(move || Ok(context.service.workshop.store.blob(digest)?)).await?)
 }
 
 pub(super) async fn delete(
     State(context): State<Context>,
     Path(name): Path<String>,
 ) -> Result<StatusCode, ApiError> {
-    despite_hang_up(async move { context.service.delete(name).await }).await?;
+    despite_hang_up(async move { context.service.delete(&name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -112,18 +107,20 @@ pub(super) struct DedupParameters {
 pub(super) async fn deduplicate(
     State(context): State<Context>,
     Path(name): Path<String>,
-    parameters: Result<Query<DedupParameters>, QueryRejection>,
+    Parameters(parameters): Parameters<DedupParameters>,
 ) -> Result<Json<DedupResponse>, ApiError> {
-    let parameters = parameters.map_err(ApiError::invalid_parameter)?;
-    let pool = context.service.pool(&name)?;
+    let entry = context.service.function(&name)?;
     require_vms(&context, "deduplicate")?;
-    let instances = pool.deduplicate_instances().await;
-    if parameters.snapshot != Some(false) {
-        pool.deduplicate_snapshot().await;
+    let mut instances = 0;
+    for pool in entry.pools.values() {
+        instances += pool.deduplicate_instances().await;
+        if parameters.snapshot != Some(false) {
+            pool.deduplicate_snapshot().await;
+        }
     }
     Ok(Json(DedupResponse {
         instances,
-        function: describe(&pool.deployment),
+        function: describe(&entry),
     }))
 }
 
@@ -135,9 +132,8 @@ pub(super) struct ForkParameters {
 pub(super) async fn fork(
     State(context): State<Context>,
     Path(instance): Path<String>,
-    parameters: Result<Query<ForkParameters>, QueryRejection>,
+    Parameters(parameters): Parameters<ForkParameters>,
 ) -> Result<Json<ForkResponse>, ApiError> {
-    let parameters = parameters.map_err(ApiError::invalid_parameter)?;
     require_vms(&context, "fork")?;
     let count = parameters.count.map_or(1, NonZeroUsize::get);
     let instances = despite_hang_up(async move { context.service.fork(instance, count).await });
@@ -166,9 +162,9 @@ pub(super) struct LogParameters {
 pub(super) async fn logs(
     State(context): State<Context>,
     Path(name): Path<String>,
-    Query(parameters): Query<LogParameters>,
+    Parameters(parameters): Parameters<LogParameters>,
 ) -> Result<Response, ApiError> {
-    let mut reader = context.service.pool(&name)?.deployment.log.reader();
+    let mut reader = context.service.function(&name)?.log.reader();
     let kept = stream::iter([reader.take()]);
     let later = stream::unfold(parameters.follow.then_some(reader), async |reader| {
         let mut reader: LogReader = reader?;
@@ -176,7 +172,7 @@ pub(super) async fn logs(
     });
     let batches = kept.chain(later.take_until(context.stopping.cancelled_owned()));
     let body = Body::from_stream(batches.map(|lines| Ok::<_, Infallible>(json_lines(&lines))));
-    Ok(([("content-type", "application/x-ndjson")], body).into_response())
+    Ok(([("content-type", JSON_LINES)], body).into_response())
 }
 
 fn json_lines(lines: &[LogLine]) -> String {
@@ -186,53 +182,40 @@ fn json_lines(lines: &[LogLine]) -> String {
     encoded.map(|line| line + "\n").collect()
 }
 
-/// Runs a change in its own task, so that a client who leaves cannot stop it half-way.
-async fn despite_hang_up<T: Send + 'static>(
-    change: impl Future<Output = anyhow::Result<T>> + Send + 'static,
-) -> anyhow::Result<T> {
-    tokio::spawn(change).await?
-}
-
-fn describe(deployment: &Deployment) -> FunctionInfo {
-    let (held, stored) = (deployment.snapshot(), deployment.stored_snapshot());
+/// Its `$LATEST`.
+pub(super) fn describe(entry: &Entry) -> FunctionInfo {
+    let deployment = entry
+        .pools
+        .get(&VersionId::Latest)
+        .map(|pool| &pool.deployment);
+    let held = deployment.and_then(|it| it.snapshot());
+    let stored = deployment.and_then(|it| it.stored_snapshot());
     let (loaded, snapshot_bytes, stored_bytes) = match (&held, &stored) {
         (Some(held), _) => (Some(&held.loaded), held.diff_bytes(), held.stored_bytes()),
         (None, Some(stored)) => (Some(&stored.loaded), stored.diff_bytes, stored.patch_bytes),
         (None, None) => (None, 0, 0),
     };
-    let function = &deployment.function;
+    let (latest, settings) = (&entry.record.latest, &entry.record.latest.settings);
     FunctionInfo {
-        name: function.name.clone(),
-        runtime: function.runtime,
-        handler: function.handler.clone(),
-        isolation: deployment.isolation(loaded),
-        memory_mb: function.settings.memory_mb,
-        timeout_seconds: function.settings.timeout_seconds,
-        vcpus: function.settings.vcpus,
-        deployed: deployment.record.deployed,
-        max_age_seconds: function.settings.max_age_seconds,
-        tenant: function.settings.tenant.clone(),
-        min_warm: function.settings.min_warm,
-        latency_target_ms: function.settings.latency_target_ms,
-        health: deployment.health.lock().clone(),
+        name: entry.record.name.clone(),
+        runtime: settings.runtime.unwrap_or(Runtime::Provided.into()),
+        handler: settings.handler.clone().unwrap_or_default(),
+        state: latest.state.name().to_lowercase(),
+        isolation: settings.isolation.granted(loaded),
+        memory_mb: settings.memory_mb,
+        tmp_mb: settings.tmp_mb,
+        timeout_seconds: settings.timeout_seconds,
+        vcpus: settings.vcpus,
+        deployed: latest.deployed,
+        max_age_seconds: settings.max_age_seconds,
+        tenant: settings.tenant.clone(),
+        min_warm: settings.min_warm,
+        latency_target_ms: settings.latency_target_ms,
+        health: deployment
+            .map(|it| it.health.lock().clone())
+            .unwrap_or_default(),
         snapshot_bytes,
         stored_bytes,
         code_bytes: held.as_ref().map_or(0, |held| held.code_bytes()),
     }
-}
-
-fn warnings(loaded: &Loaded) -> Vec<String> {
-    let refusal = match &loaded.checkpoint {
-        Checkpoint::Refused(why) => Some(format!(
-            "it cannot be rewound, so it runs with `vm` isolation: {}",
-            brief(why)
-        )),
-        Checkpoint::Taken | Checkpoint::NotRequested => None,
-    };
-    let others = loaded
-        .warnings
-        .iter()
-        .take(MAX_WARNINGS)
-        .map(|warning| brief(warning));
-    refusal.into_iter().chain(others).collect()
 }

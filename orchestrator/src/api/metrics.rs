@@ -32,7 +32,8 @@ pub(super) async fn metrics(State(context): State<Context>) -> Result<Response, 
         registry.register(name, help, family.clone());
         family
     });
-    for deployment in context.service.deployments() {
+    for pool in context.service.pools() {
+        let deployment = &pool.deployment;
         let health = deployment.health.lock().clone();
         let function = || ("function", deployment.function.name.clone());
         rewinds

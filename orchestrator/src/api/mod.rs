@@ -1,17 +1,23 @@
-//! The HTTP API: Lambda's routes, and ours under `/fcfaas/v1/`.
+//! The HTTP API: Lambda's routes, function URLs, and ours under `/fcfaas/v1/`.
 
 mod browser_guard;
+mod deploy;
 mod error;
-mod invoke;
+mod events;
+mod extract;
+mod lambda;
 mod manage;
 mod metrics;
+mod stream;
+mod url;
 pub mod wire;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::{Body, Bytes};
-use axum::http::{Method, StatusCode, Uri};
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use tokio_util::sync::CancellationToken;
 
@@ -26,46 +32,50 @@ struct Context {
 }
 
 pub fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
-    Router::new()
+    let context = Context { service, stopping };
+    let function = Router::new()
+        .route("/", put(deploy::deploy).delete(manage::delete))
+        .route("/code", get(manage::code))
+        .route("/dedup", post(manage::deduplicate))
+        .route("/events", get(events::list))
         .route(
-            "/2015-03-31/functions/{name}/invocations",
-            post(invoke::invoke),
+            "/events/failed",
+            post(events::retry).delete(events::discard),
         )
+        .route("/logs", get(manage::logs));
+    lambda::routes()
+        .route("/fcfaas/v1/echo", post(manage::echo))
         .route("/fcfaas/v1/host", get(manage::host))
         .route("/fcfaas/v1/functions", get(manage::list))
-        .route(
-            "/fcfaas/v1/functions/{name}",
-            put(manage::deploy).delete(manage::delete),
-        )
-        .route(
-            "/fcfaas/v1/functions/{name}/dedup",
-            post(manage::deduplicate),
-        )
-        .route("/fcfaas/v1/functions/{name}/logs", get(manage::logs))
+        .nest("/fcfaas/v1/functions/{name}", function)
         .route("/fcfaas/v1/instances", get(manage::instances))
         .route("/fcfaas/v1/instances/{id}/fork", post(manage::fork))
+        .route(
+            "/fcfaas/v1/layers/{name}/{number}/code",
+            get(manage::layer_code),
+        )
         .route("/healthz", get(async || "ok\n"))
         .route("/metrics", get(metrics::metrics))
-        .fallback(unknown_operation)
-        .method_not_allowed_fallback(unknown_operation)
-        .layer(axum::middleware::map_request(
-            browser_guard::refuse_web_pages,
-        ))
-        .with_state(Context { service, stopping })
+        .fallback(lambda::lacking)
+        .method_not_allowed_fallback(lambda::lacking)
+        .layer(from_fn_with_state(context.clone(), front_door))
+        .with_state(context)
 }
 
-async fn unknown_operation(method: Method, uri: Uri) -> ApiError {
-    let message = format!("fcfaas has no operation {method} {}", uri.path());
-    ApiError::new(StatusCode::NOT_FOUND, "UnknownOperationException", message)
+/// Function URLs are for browsers, and nothing else is.
+async fn front_door(State(context): State<Context>, request: Request, next: Next) -> Response {
+    if let Some(address) = url::Address::of(&request) {
+        return url::serve(context.service, address, request).await;
+    }
+    match browser_guard::refuse_web_pages(request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => refusal.into_response(),
+    }
 }
 
-async fn read_body(body: Body, limit: usize) -> Result<Bytes, ApiError> {
-    axum::body::to_bytes(body, limit).await.map_err(|_| {
-        let message = format!("the request must arrive whole and have at most {limit} bytes");
-        ApiError::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "RequestTooLargeException",
-            message,
-        )
-    })
+/// Runs a change in its own task, so that a client who leaves cannot stop it half-way.
+async fn despite_hang_up<T: Send + 'static>(
+    change: impl Future<Output = anyhow::Result<T>> + Send + 'static,
+) -> Result<T, ApiError> {
+    Ok(tokio::spawn(change).await.map_err(anyhow::Error::from)??)
 }

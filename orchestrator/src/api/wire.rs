@@ -1,6 +1,6 @@
 //! The JSON of our own routes, shared by the daemon and the command line.
 
-use fcfaas_protocol::Runtime;
+use fcfaas_protocol::RuntimeName;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,9 @@ use crate::function::{Isolation, Settings};
 use crate::health::Health;
 
 pub const FUNCTION_ERROR_HEADER: &str = "x-amz-function-error";
+pub const JSON_LINES: &str = "application/x-ndjson";
+/// The content type of a [`DeployRequest`] on one line, with the package after it.
+pub const RAW_DEPLOY: &str = "application/vnd.fcfaas.deploy";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct HostInfo {
@@ -23,10 +26,22 @@ pub struct HostInfo {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DeployRequest {
-    /// In base64.
-    pub zip: String,
+    /// In base64, unless the package follows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zip: Option<String>,
+    #[serde(default)]
+    pub layers: Vec<LayerSource>,
     #[serde(default)]
     pub settings: Settings,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LayerSource {
+    /// Of a published layer's version.
+    Arn(String),
+    /// In base64.
+    Zip(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,11 +58,15 @@ pub struct DeployResponse {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FunctionInfo {
     pub name: String,
-    pub runtime: Runtime,
+    pub runtime: RuntimeName,
+    /// Empty for a container image that names its own.
     pub handler: String,
+    /// `pending`, `active` or `failed`.
+    pub state: String,
     /// What its instances get.
     pub isolation: Isolation,
     pub memory_mb: u32,
+    pub tmp_mb: u32,
     pub timeout_seconds: u32,
     pub vcpus: u32,
     pub max_age_seconds: Option<u32>,
@@ -78,12 +97,42 @@ pub struct ForkResponse {
     pub instances: Vec<String>,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EventInfo {
+    pub request_id: String,
+    pub qualifier: Option<String>,
+    pub state: EventState,
+    pub received: Timestamp,
+    /// Runs that ended in the function's error.
+    pub attempts: u32,
+    pub next_attempt: Option<Timestamp>,
+    pub error: Option<String>,
+    /// JSON text, as it came.
+    pub event: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EventState {
+    Waiting,
+    Running,
+    Failed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Counted {
+    pub count: usize,
+}
+
 /// Every error's body, in the form that AWS clients read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ErrorBody {
     #[serde(rename = "Type")]
     pub fault: String,
     pub message: String,
+    /// Why a request was throttled, in Lambda's terms.
+    #[serde(rename = "Reason", skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// When init failed: the function's error JSON, as text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function_error: Option<String>,

@@ -70,7 +70,7 @@ impl fmt::Display for BackendKind {
 /// The size of a guest.
 #[derive(Debug, Clone, Copy)]
 pub struct Shape {
-    /// The function's memory.
+    /// The function's memory, and any that is added for its `/tmp`.
     pub memory_mib: u32,
     pub vcpus: u32,
 }

@@ -5,9 +5,9 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, Subcommand};
-use fcfaas_protocol::Runtime;
+use fcfaas_package::PackOptions;
+use fcfaas_protocol::RuntimeName;
 
 use crate::backend::BackendChoice;
 use crate::config::Config;
@@ -40,6 +40,9 @@ pub enum Command {
     },
     /// Build the guest assets now, rather than at first need
     Setup {
+        /// Also build this runtime's image; repeat it for more
+        #[arg(long = "runtime", value_name = "RUNTIME")]
+        runtimes: Vec<RuntimeName>,
         #[command(flatten)]
         host: HostArgs,
     },
@@ -69,6 +72,10 @@ pub enum Command {
         #[arg(short, long)]
         follow: bool,
     },
+    /// List a function's asynchronous events that wait, run or have failed
+    Events(EventsArgs),
+    /// Print a function's URL, which is created if need be
+    Url(UrlArgs),
     /// Delete a function
     Delete {
         /// The function
@@ -132,18 +139,19 @@ pub struct ServeArgs {
 pub struct DeployArgs {
     /// Letters, digits, - and _
     pub name: String,
-    /// A file, a folder or a zip
+    /// A file, a folder, a zip or an image archive
     pub path: PathBuf,
     #[command(flatten)]
     pub package: PackageArgs,
     /// What separates one request from the next
     #[arg(long, default_value_t)]
     pub isolation: Isolation,
-    /// An event to run before the checkpoint; its side effects are real
+    /// An event to run before the checkpoint; its side effects are real [default: the
+    /// package's fcfaas-warmup.json]
     #[arg(long, value_name = "JSON")]
     pub warmup: Option<String>,
     /// How often to run the warm-up [default: until its time settles]
-    #[arg(long, value_name = "N", requires = "warmup")]
+    #[arg(long, value_name = "N")]
     pub warmup_count: Option<u32>,
     /// Run init again once its checkpoint is this old [default: never]
     #[arg(long, value_name = "SECONDS")]
@@ -164,7 +172,7 @@ pub struct DeployArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct InvokeArgs {
-    /// A deployed function; or a file, a folder (write ./folder) or a zip
+    /// A deployed function, perhaps with :VERSION or :ALIAS; or a package (write ./folder)
     #[arg(value_name = "NAME|PATH")]
     pub target: String,
     /// The event [default: {}]
@@ -173,17 +181,50 @@ pub struct InvokeArgs {
     /// A file that holds the event; - reads standard input
     #[arg(long, value_name = "FILE", conflicts_with = "data")]
     pub file: Option<PathBuf>,
+    /// Queue the event, and print its request id rather than wait for a result
+    #[arg(long = "async")]
+    pub is_async: bool,
     #[command(flatten, next_help_heading = "For a PATH")]
     pub package: PackageArgs,
     #[command(flatten)]
     pub host: HostArgs,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct EventsArgs {
+    /// The function
+    pub name: String,
+    /// Print JSON, with the events themselves
+    #[arg(long, group = "action")]
+    pub json: bool,
+    /// Queue the failed ones again
+    #[arg(long, group = "action")]
+    pub retry: bool,
+    /// Delete the failed ones
+    #[arg(long, group = "action")]
+    pub discard: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct UrlArgs {
+    /// The function, perhaps with :ALIAS
+    pub name: String,
+    /// The form of the function's events [at first: 2.0]
+    #[arg(long, value_name = "VERSION", value_parser = ["1.0", "2.0"])]
+    pub payload_format: Option<String>,
+    /// Whether responses are streamed [at first: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub stream: Option<bool>,
+    /// Delete the URL
+    #[arg(long, conflicts_with_all = ["payload_format", "stream"])]
+    pub delete: bool,
+}
+
 #[derive(Debug, Default, PartialEq, clap::Args)]
 pub struct PackageArgs {
-    /// The runtime [default: inferred]
-    #[arg(long, value_parser = runtime_parser())]
-    runtime: Option<Runtime>,
+    /// python3, nodejs or provided, or Lambda's name of a version [default: inferred]
+    #[arg(long)]
+    runtime: Option<RuntimeName>,
     /// The function to call [default: inferred]
     #[arg(long, value_name = "MODULE.FUNCTION")]
     handler: Option<String>,
@@ -199,26 +240,43 @@ pub struct PackageArgs {
     /// Virtual CPUs of each instance [default: 1]
     #[arg(long, value_name = "N")]
     vcpus: Option<u32>,
+    /// The size of /tmp [default: 512]
+    #[arg(long, value_name = "MB")]
+    tmp: Option<u32>,
+    /// The function's AWS_REGION [default: us-east-1]
+    #[arg(long)]
+    region: Option<String>,
+    /// A folder or a zip for /opt, or a published layer's ARN; repeat it for more
+    #[arg(long = "layer", value_name = "PATH|ARN")]
+    pub layers: Vec<String>,
+    /// Do not install a folder's requirements.txt or package.json
+    #[arg(long)]
+    no_install: bool,
 }
 
 impl PackageArgs {
-    pub fn settings(self) -> Settings {
+    pub fn pack_options(&self) -> PackOptions {
+        PackOptions {
+            runtime: self.runtime,
+            handler: self.handler.clone(),
+            install: !self.no_install,
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
         let defaults = Settings::default();
         Settings {
             runtime: self.runtime,
-            handler: self.handler,
+            handler: self.handler.clone(),
             memory_mb: self.memory.unwrap_or(defaults.memory_mb),
             timeout_seconds: self.timeout.unwrap_or(defaults.timeout_seconds),
             vcpus: self.vcpus.unwrap_or(defaults.vcpus),
-            env: self.env.into_iter().collect(),
+            env: self.env.iter().cloned().collect(),
+            tmp_mb: self.tmp.unwrap_or(defaults.tmp_mb),
+            region: self.region.clone().unwrap_or(defaults.region.clone()),
             ..defaults
         }
     }
-}
-
-fn runtime_parser() -> impl TypedValueParser<Value = Runtime> {
-    PossibleValuesParser::new(["python3", "nodejs", "provided"])
-        .try_map(|name| serde_json::from_value::<Runtime>(name.into()))
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -8,7 +8,7 @@ use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 
 use crate::api::wire::ErrorBody;
-use crate::function::check_name;
+use crate::catalog::check_name;
 use crate::guest::InitFailed;
 
 /// There is no daemon, or it has no such function.

@@ -1,19 +1,23 @@
 //! `deploy` and `delete`.
 
+use std::io::{Cursor, Read};
+use std::path::Path;
+
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_package::{pack, pack_layer};
 use fcfaas_rootfs::Progress;
 use reqwest::Method;
+use reqwest::blocking::Body;
 use serde::Deserialize;
 
 use super::args::DeployArgs;
 use super::output::{self, Steps};
 use super::{Client, Outcome};
-use crate::api::wire::{DeployRequest, DeployResponse, HostInfo};
+use crate::api::wire::{DeployRequest, DeployResponse, HostInfo, LayerSource, RAW_DEPLOY};
 use crate::function::Settings;
 use crate::guest::InitFailed;
-use crate::package;
 
 pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
     let request = client.function(Method::PUT, &args.name, "")?;
@@ -28,11 +32,34 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
         ..args.package.settings()
     };
     settings.validate()?;
-    let zip = BASE64.encode(package::pack(&args.path)?);
     let host: HostInfo = client.json(client.request(Method::GET, "/fcfaas/v1/host"))?;
     let steps = Steps::new();
+    let layer = |layer: &String| match Path::new(layer).exists() || !layer.contains(':') {
+        true => anyhow::Ok(LayerSource::Zip(
+            BASE64.encode(pack_layer(Path::new(layer))?),
+        )),
+        false => Ok(LayerSource::Arn(layer.clone())),
+    };
+    let layers = args
+        .package
+        .layers
+        .iter()
+        .map(layer)
+        .collect::<Result<_>>()?;
+    let code = pack(&args.path, &args.package.pack_options(), &|it| {
+        steps.step(it)
+    })?;
+    let mut head = serde_json::to_vec(&DeployRequest {
+        zip: None,
+        layers,
+        settings,
+    })?;
+    head.push(b'\n');
+    let bytes = (head.len() + code.len()) as u64;
+    let body = Body::sized(Cursor::new(head).chain(Cursor::new(code)), bytes);
     steps.step(&format!("deploying {} on {}", args.name, host.backend));
-    let deployed = client.json::<DeployResponse>(request.json(&DeployRequest { zip, settings }));
+    let deployed =
+        client.json::<DeployResponse>(request.header("content-type", RAW_DEPLOY).body(body));
     drop(steps);
     let deployed = match deployed {
         Ok(deployed) => deployed,

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::Client;
 use super::output::{self, name_of, size};
 use crate::api::wire::{DedupResponse, FunctionInfo};
+use crate::catalog::VersionId;
 use crate::logs::LogLine;
 use crate::roster::{InstanceInfo, InstanceState};
 use crate::text::printable;
@@ -20,6 +21,7 @@ const INSTANCES: &str = "/fcfaas/v1/instances";
 pub fn list(client: &Client, json: bool) -> Result<()> {
     let headings = [
         "NAME",
+        "STATE",
         "RUNTIME",
         "HANDLER",
         "ISOLATION",
@@ -36,6 +38,7 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
         |function: FunctionInfo| {
             [
                 function.name,
+                function.state,
                 function.runtime.to_string(),
                 function.handler,
                 function.isolation.to_string(),
@@ -77,7 +80,10 @@ pub fn ps(client: &Client, json: bool) -> Result<()> {
             };
             [
                 instance.id,
-                instance.function,
+                match instance.version {
+                    VersionId::Latest => instance.function,
+                    version => format!("{}:{version}", instance.function),
+                },
                 name_of(&instance.state),
                 name_of(&instance.activity),
                 instance.backend.to_string(),

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use fcfaas_package::{decode_text, pack, pack_layer};
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 use fcfaas_rootfs::Progress;
 use reqwest::Method;
@@ -17,13 +18,13 @@ use super::output::{self, Steps};
 use super::signals::Signals;
 use super::{Client, Outcome};
 use crate::api::wire::FUNCTION_ERROR_HEADER;
-use crate::backend::{self, Blueprint};
-use crate::function::{Function, Isolation, Settings, check_json, check_name};
+use crate::backend;
+use crate::catalog::{Target, VersionId};
+use crate::function::{Isolation, Settings, check_json};
 use crate::host::Host;
 use crate::instance::Request;
-use crate::launcher::{Launcher, new_instance_id};
+use crate::launcher::{Archives, Launcher, Program, new_instance_id};
 use crate::logs::FunctionLog;
-use crate::{package, text};
 
 /// A function's result or error, and whether it is an error.
 type Reply = (Vec<u8>, bool);
@@ -31,8 +32,8 @@ type Reply = (Vec<u8>, bool);
 pub fn run(endpoint: &str, args: InvokeArgs) -> Result<Outcome> {
     let event = read_event(&args)?;
     // A name stays a name even beside a folder called so, as after `deploy app app`.
-    let reply = match check_name(&args.target) {
-        Ok(()) => by_name(endpoint, &args, event),
+    let reply = match Target::parse(&args.target, None) {
+        Ok(target) => by_name(endpoint, &target, &args, event),
         Err(_) if Path::new(&args.target).exists() => without_daemon(args, event),
         Err(_) => bail!(
             "{:?} is neither a function's name nor a path that exists",
@@ -46,7 +47,7 @@ pub fn run(endpoint: &str, args: InvokeArgs) -> Result<Outcome> {
     }
 }
 
-fn by_name(endpoint: &str, args: &InvokeArgs, event: String) -> Result<Reply> {
+fn by_name(endpoint: &str, target: &Target, args: &InvokeArgs, event: String) -> Result<Reply> {
     let name = &args.target;
     let explain = |error: anyhow::Error| match Path::new(name).exists() {
         true => anyhow!("{error:#} (to run the folder or file instead, write ./{name})"),
@@ -58,16 +59,35 @@ fn by_name(endpoint: &str, args: &InvokeArgs, event: String) -> Result<Reply> {
         )));
     }
     let client = Client::new(endpoint)?;
-    let path = format!("/2015-03-31/functions/{name}/invocations");
-    let response = client
-        .send(client.request(Method::POST, &path).body(event))
-        .map_err(|error| {
-            if error.is::<Absent>() {
-                explain(error)
-            } else {
-                error
-            }
-        })?;
+    let qualified = format!("{}:{}", target.name, target.qualifier_or_latest());
+    let named = if target.qualifier.is_some() {
+        &qualified
+    } else {
+        &target.name
+    };
+    let path = format!("/2015-03-31/functions/{named}/invocations");
+    let kind = if args.is_async {
+        "Event"
+    } else {
+        "RequestResponse"
+    };
+    let request = client
+        .request(Method::POST, &path)
+        .header("x-amz-invocation-type", kind);
+    let response = client.send(request.body(event)).map_err(|error| {
+        if error.is::<Absent>() {
+            explain(error)
+        } else {
+            error
+        }
+    })?;
+    if args.is_async {
+        let id = response
+            .headers()
+            .get("x-amzn-requestid")
+            .context("the daemon gave no request id")?;
+        return Ok((id.as_bytes().to_vec(), false));
+    }
     let failed = response.headers().contains_key(FUNCTION_ERROR_HEADER);
     Ok((response.bytes().context("lost the daemon")?.into(), failed))
 }
@@ -101,7 +121,7 @@ fn read_file(path: &Path) -> Result<String> {
         bytes.len() <= limit,
         "it is over Lambda's limit of {MAX_REQUEST_BYTES} bytes"
     );
-    text::decode(bytes)
+    Ok(decode_text(bytes)?)
 }
 
 /// Boots one guest for one request. A snapshot would never pay for itself.
@@ -111,7 +131,21 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
         ..args.package.settings()
     };
     settings.validate()?;
-    let zip = package::pack(Path::new(&args.target))?;
+    ensure!(!args.is_async, "--async needs a deployed function");
+    let steps = Steps::new();
+    let layers = args
+        .package
+        .layers
+        .iter()
+        .map(|layer| pack_layer(Path::new(layer)));
+    let archives = Archives {
+        layers: layers.collect::<Result<_, _>>()?,
+        code: pack(
+            Path::new(&args.target),
+            &args.package.pack_options(),
+            &|it| steps.step(it),
+        )?,
+    };
     let config = args.host.config()?;
     let (kind, why) = backend::choose(config.backend)?;
     why.inspect(|why| output::remark(why));
@@ -123,13 +157,16 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     let mut signals = runtime.block_on(async { Signals::listen() })?;
     let state = tempfile::Builder::new().prefix("fcfaas-").tempdir()?;
     let host = Arc::new(Host::claim(state.path(), config.first_uid)?);
-    let steps = Steps::new();
     let launcher = Launcher::new(kind, &config, host, &steps)?;
-    let (function, blueprint) = launcher.stage("function", settings, &zip, &steps)?;
-    steps.step(&format!("starting {} on {kind}", function.handler));
+    let unpacked = launcher.unpack("function", VersionId::Latest, &settings, &archives)?;
+    for warning in &unpacked.warnings {
+        output::remark(format_args!("warning: {warning}"));
+    }
+    let program = launcher.stage(unpacked, &steps)?;
+    steps.step(&format!("starting {} on {kind}", program.spec.handler));
     let reply = runtime.block_on(async {
         tokio::select! {
-        reply = run_once(&launcher, &function, &blueprint, event, steps) => reply,
+        reply = run_once(&launcher, &program, event, steps) => reply,
         () = signals.next() => bail!("interrupted"), }
     });
     // The guest must end before its folder and cgroup can go.
@@ -139,15 +176,14 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
 
 async fn run_once(
     launcher: &Launcher,
-    function: &Function,
-    blueprint: &Blueprint,
+    program: &Program,
     event: String,
     steps: Steps,
 ) -> Result<Reply> {
     let log = FunctionLog::default();
     let mut reader = log.reader();
     let mut guest = launcher
-        .boot(&new_instance_id(), function, blueprint, &log)
+        .boot(&new_instance_id(), program, &log)
         .await?
         .guest;
     drop((steps, log));
@@ -157,12 +193,11 @@ async fn run_once(
             ..Request::default()
         };
         let invocation = request.invocation(false);
+        guest.log.start_request(&request.id, VersionId::Latest);
         let (response, payload) = guest
-            .invoke(invocation, event.as_bytes(), function.timeout())
+            .invoke(invocation, event.into(), program.spec.timeout, None)
             .await?;
-        guest
-            .log
-            .report(response.duration, function.settings.memory_mb);
+        guest.log.report(&response, program.spec.memory_mib);
         guest.end().await;
         Ok((payload, response.failed))
     };

@@ -4,6 +4,7 @@ mod args;
 mod client;
 mod deploy;
 mod doctor;
+mod events;
 mod fork;
 mod inspect;
 mod invoke;
@@ -11,6 +12,7 @@ mod output;
 mod serve;
 mod setup;
 mod signals;
+mod url;
 
 use std::process::ExitCode;
 
@@ -47,7 +49,9 @@ fn run(args: Args) -> Result<Outcome> {
         Command::Deploy(deploy) => return deploy::run(&client()?, deploy),
         Command::Invoke(invoke) => return invoke::run(&args.endpoint, invoke),
         Command::Doctor { json, host } => doctor::run(&host, json),
-        Command::Setup { host } => setup::run(&host.config()?),
+        Command::Setup { runtimes, host } => setup::run(&host.config()?, &runtimes),
+        Command::Events(events) => events::run(&client()?, &events),
+        Command::Url(url) => url::run(&client()?, url),
         Command::Serve(serve) => serve::run(serve),
         Command::List { json } => inspect::list(&client()?, json),
         Command::Ps { json } => inspect::ps(&client()?, json),

@@ -54,7 +54,10 @@ pub fn table<const COLUMNS: usize>(
     rows: impl IntoIterator<Item = [String; COLUMNS]>,
 ) -> Result<()> {
     let rows: Vec<_> = std::iter::once(headings.map(str::to_owned))
-        .chain(rows)
+        .chain(
+            rows.into_iter()
+                .map(|row| row.map(|cell| printable(&cell).replace('\n', " "))),
+        )
         .collect();
     let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
         rows.iter()

@@ -21,7 +21,7 @@ use super::signals::Signals;
 use crate::host::{Host, memory};
 use crate::launcher::{Launcher, log_step};
 use crate::service::Service;
-use crate::{api, backend, governor};
+use crate::{api, backend, events, governor};
 
 pub fn run(args: ServeArgs) -> Result<()> {
     let mut config = args.host.config()?;
@@ -47,7 +47,7 @@ pub fn run(args: ServeArgs) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let signals = runtime.block_on(async { Signals::listen() })?;
     let launcher = Launcher::new(kind, &config, host, &log_step)?;
-    launcher.root(Runtime::Python3, &log_step)?;
+    launcher.root(Runtime::Python3.into(), &log_step)?;
     let drain = config.drain;
     let service = Service::open(config, launcher, store)?;
     runtime.spawn(governor::govern(service.clone(), policy));
@@ -110,10 +110,17 @@ async fn serve(
     );
 
     let stopping = CancellationToken::new();
+    service.resume_rollouts();
+    let dispatcher = tokio::spawn(events::dispatch(service.clone(), stopping.clone()));
+    let router = api::router(service.clone(), stopping.clone());
     let serve_and_drain = async {
-        axum::serve(listener, api::router(service.clone(), stopping.clone()))
-            .with_graceful_shutdown(stopping.clone().cancelled_owned())
-            .await?;
+        axum::serve(
+            listener,
+            router.into_make_service_with_connect_info::<SocketAddr>(),
+        )
+        .with_graceful_shutdown(stopping.clone().cancelled_owned())
+        .await?;
+        dispatcher.await?;
         service.drain().await;
         anyhow::Ok(())
     };

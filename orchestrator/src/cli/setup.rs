@@ -3,19 +3,26 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use fcfaas_protocol::Runtime;
+use fcfaas_protocol::{Runtime, RuntimeName};
 
 use super::output::{self, Steps};
 use crate::backend::{self, BackendKind};
 use crate::config::Config;
 use crate::host::cpu;
 
-pub fn run(config: &Config) -> Result<()> {
+pub fn run(config: &Config, runtimes: &[RuntimeName]) -> Result<()> {
     let best = match cpu::check_kvm() {
         Ok(()) => BackendKind::Firecracker,
         Err(_) => BackendKind::Qemu,
     };
-    let rows = build(config, best)?.into_iter().map(|(asset, path)| {
+    let mut built = build(config, best)?;
+    for &runtime in runtimes {
+        built.push((
+            runtime.lambda_name(),
+            config.assets()?.root(runtime, &Steps::new())?.image,
+        ));
+    }
+    let rows = built.into_iter().map(|(asset, path)| {
         let bytes = path.metadata().map_or(0, |file| file.len());
         [
             asset.to_owned(),

@@ -1,10 +1,11 @@
 //! Frames to and from an agent.
 
-use std::io::{self, ErrorKind};
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSlice};
 
 use anyhow::{Context, Result, bail};
 use bytes::{Buf, Bytes};
-use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, encode};
+use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, encode_head};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
@@ -16,7 +17,7 @@ pub struct Channel {
     stream: UnixStream,
     decoder: Decoder<GuestMessage>,
     incoming: Box<[u8]>,
-    outgoing: Bytes,
+    outgoing: VecDeque<Bytes>,
 }
 
 impl Channel {
@@ -25,15 +26,35 @@ impl Channel {
             stream,
             decoder: Decoder::default(),
             incoming: vec![0; READ_BYTES].into(),
-            outgoing: Bytes::new(),
+            outgoing: VecDeque::new(),
         }
     }
 
-    pub fn queue(&mut self, message: &HostMessage, payload: &[u8]) -> Result<()> {
-        let mut outgoing = Vec::from(std::mem::take(&mut self.outgoing));
-        let encoded = encode(message, payload, &mut outgoing);
-        self.outgoing = outgoing.into();
-        Ok(encoded?)
+    pub fn queue(&mut self, message: &HostMessage) -> Result<()> {
+        self.queue_with(message, Bytes::new())
+    }
+
+    /// The payload is not copied.
+    pub fn queue_with(&mut self, message: &HostMessage, payload: Bytes) -> Result<()> {
+        let mut head = Vec::new();
+        encode_head(message, payload.len(), &mut head)?;
+        self.outgoing.extend([head.into(), payload]);
+        Ok(())
+    }
+
+    /// Writes as much as the stream takes at once.
+    fn send(&mut self) -> Result<()> {
+        let slices: Vec<_> = self.outgoing.iter().map(|it| IoSlice::new(it)).collect();
+        let mut written = unless_blocked(self.stream.try_write_vectored(&slices))?.unwrap_or(0);
+        while let Some(first) = self.outgoing.front_mut() {
+            if first.len() > written {
+                first.advance(written);
+                break;
+            }
+            written -= first.len();
+            self.outgoing.pop_front();
+        }
+        Ok(())
     }
 
     /// Sends what is queued until a frame arrives. Cancelling it loses nothing.
@@ -50,11 +71,8 @@ impl Channel {
             }
             let mut interest = Interest::READABLE;
             if !self.outgoing.is_empty() {
-                let written = unless_blocked(self.stream.try_write(&self.outgoing))?;
-                self.outgoing.advance(written.unwrap_or(0));
-                if self.outgoing.is_empty() {
-                    self.outgoing = Bytes::new();
-                } else {
+                self.send()?;
+                if !self.outgoing.is_empty() {
                     interest |= Interest::WRITABLE;
                 }
             }

@@ -4,13 +4,13 @@
 //! out of turn is an error, after which the guest must be dropped.
 
 mod channel;
+mod request;
 
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
 use fcfaas_protocol::{
-    Frame, FunctionSpec, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response,
-    RewindReport, Status,
+    Frame, FunctionSpec, GuestMessage, Hello, HostMessage, Loaded, RewindReport, Status,
 };
 use tokio::time::timeout;
 
@@ -20,8 +20,6 @@ use crate::logs::LogWriter;
 use crate::text::printable;
 use channel::Channel;
 
-/// How long past a function's time-out its agent may take to say so.
-const GRACE: Duration = Duration::from_secs(30);
 /// How much of a guest's own words is kept.
 const MAX_REASON_CHARS: usize = 500;
 
@@ -82,7 +80,7 @@ impl Guest {
         let now = SystemTime::now();
         self.is_welcomed = false;
         self.channel
-            .queue(&HostMessage::Hello(Hello { now, entropy }), &[])
+            .queue(&HostMessage::Hello(Hello { now, entropy }))
     }
 
     /// Waits until the agent has answered the greeting.
@@ -106,12 +104,12 @@ impl Guest {
 
     /// Has up to `bytes` of freed memory zeroed before the next [`Self::save`].
     pub fn scrub(&mut self, bytes: u64) -> Result<()> {
-        self.channel.queue(&HostMessage::Scrub { bytes }, &[])
+        self.channel.queue(&HostMessage::Scrub { bytes })
     }
 
     /// Has the function's generators reseeded before its next request.
     pub fn diverge(&mut self) -> Result<()> {
-        self.channel.queue(&HostMessage::Diverge, &[])
+        self.channel.queue(&HostMessage::Diverge)
     }
 
     /// Runs init and the warm-up. The error is [`InitFailed`] if they fail.
@@ -121,8 +119,7 @@ impl Guest {
             .as_ref()
             .map_or(0, |it| it.count.unwrap_or(MAX_WARMUPS));
         let limit = spec.init_timeout + spec.timeout * warmups + PATIENCE;
-        self.channel
-            .queue(&HostMessage::Load(Box::new(spec)), &[])?;
+        self.channel.queue(&HostMessage::Load(Box::new(spec)))?;
         let outcome = self.wait("load the function", limit, |frame| match frame.message {
             GuestMessage::Welcome | GuestMessage::Status(Status::Initialising) => Ok(None),
             GuestMessage::Loaded(loaded) => Ok(Some(Ok(loaded))),
@@ -139,28 +136,6 @@ impl Guest {
                 Err(InitFailed { error, log_tail }.into())
             }
         }
-    }
-
-    /// Runs one request as far as its response. [`Self::settle`] must follow.
-    pub async fn invoke(
-        &mut self,
-        invocation: Invocation,
-        event: &[u8],
-        function_timeout: Duration,
-    ) -> Result<(Response, Vec<u8>)> {
-        let request_id = invocation.request_id.clone();
-        self.log.start_request(&request_id);
-        self.channel
-            .queue(&HostMessage::Invoke(invocation), event)?;
-        let limit = function_timeout + GRACE;
-        self.wait("run the request", limit, |frame| match frame.message {
-            GuestMessage::Welcome | GuestMessage::Status(Status::Busy) => Ok(None),
-            GuestMessage::Response(response) if response.request_id == request_id => {
-                Ok(Some((response, frame.payload)))
-            }
-            other => Err(other),
-        })
-        .await
     }
 
     /// Waits for the end of a request, and of the rewind that it asked for.
@@ -182,7 +157,7 @@ impl Guest {
 
     /// Undoes every request since the checkpoint.
     pub async fn rewind(&mut self) -> Result<Settled> {
-        self.channel.queue(&HostMessage::Rewind, &[])?;
+        self.channel.queue(&HostMessage::Rewind)?;
         self.settle().await
     }
 
@@ -205,7 +180,7 @@ impl Guest {
 
     /// Stops the guest and reads its state.
     pub async fn save(&mut self) -> Result<Saved> {
-        self.channel.queue(&HostMessage::Park, &[])?;
+        self.channel.queue(&HostMessage::Park)?;
         self.wait("park the guest", PATIENCE, |frame| match frame.message {
             GuestMessage::Welcome => Ok(None),
             GuestMessage::Parked => Ok(Some(())),
@@ -268,6 +243,22 @@ fn out_of_turn(message: GuestMessage) -> anyhow::Error {
             brief(&format!("{other:?}"))
         ),
     }
+}
+
+/// The type and the message in Lambda's error JSON, or what there is in their place.
+pub fn summarise_error(json: &[u8]) -> (String, String) {
+    #[derive(Default, serde::Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Fields {
+        error_type: Option<String>,
+        error_message: Option<String>,
+    }
+    let fields: Fields = serde_json::from_slice(json).unwrap_or_default();
+    let as_it_is = || String::from_utf8_lossy(json).into_owned();
+    (
+        fields.error_type.unwrap_or_else(|| "Unhandled".to_owned()),
+        fields.error_message.unwrap_or_else(as_it_is),
+    )
 }
 
 /// A guest's words, fit for one line of a log or a terminal.

@@ -77,13 +77,7 @@ impl Fork {
             .await?;
         let id = new_instance_id();
         let (machine, inheritance) = self.point.load(&id).await?;
-        let mut identity = Identity::new(
-            id,
-            deployment,
-            Some(snapshot.clone()),
-            &snapshot.loaded,
-            roster,
-        );
+        let mut identity = Identity::of_clone(id, deployment, snapshot, roster);
         identity.holds_state_of.clone_from(&self.holds_state_of);
         let mut child = Warm::resume(identity, machine, charge).await?;
         child.inheritance = inheritance;

@@ -14,10 +14,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fcfaas_protocol::{Invocation, Loaded};
+use tokio::sync::mpsc;
 
+use crate::catalog::VersionId;
 use crate::deployment::Deployment;
 use crate::function::Isolation;
 use crate::roster::{Activity, InstanceInfo, InstanceState, Roster, Row, RowData};
+use crate::service::Permit;
 use crate::snapshot::FunctionSnapshot;
 use crate::start::Start;
 pub use fork::Fork;
@@ -33,7 +36,12 @@ pub struct Request {
     pub tenant: Option<String>,
     pub trace_id: Option<String>,
     pub client_context: Option<String>,
+    /// The version or alias that the caller named.
+    pub qualifier: Option<String>,
     pub wants_log_tail: bool,
+    /// Set if the caller takes a response in pieces.
+    pub stream: Option<mpsc::Sender<Piece>>,
+    pub permit: Option<Permit>,
 }
 
 impl Request {
@@ -44,19 +52,35 @@ impl Request {
             client_context: self.client_context.clone(),
             tenant_id: self.tenant.clone(),
             rewind_after,
-            ..Invocation::default()
+            qualifier: self.qualifier.clone(),
+            takes_stream: self.stream.is_some(),
         }
     }
 }
 
-/// A function's result or error.
+/// What answered a request.
+#[derive(Debug, Clone)]
+pub struct Origin {
+    pub start: Start,
+    pub instance: String,
+    pub version: VersionId,
+}
+
+/// A part of a streamed response.
+#[derive(Debug)]
+pub enum Piece {
+    /// The first, with the content type.
+    Head(Origin, Option<String>),
+    Data(Bytes),
+}
+
+/// A function's error, or else its result, unless that was streamed.
 #[derive(Debug)]
 pub struct Answer {
     pub payload: Vec<u8>,
     pub failed: bool,
     pub log_tail: Option<Vec<u8>>,
-    pub start: Start,
-    pub instance: String,
+    pub origin: Origin,
     /// The handler's own time, as its guest tells it.
     pub duration: Duration,
 }
@@ -76,6 +100,21 @@ pub struct Identity {
 }
 
 impl Identity {
+    fn of_clone(
+        id: String,
+        deployment: &Arc<Deployment>,
+        snapshot: &Arc<FunctionSnapshot>,
+        roster: &Roster,
+    ) -> Self {
+        Self::new(
+            id,
+            deployment,
+            Some(snapshot.clone()),
+            &snapshot.loaded,
+            roster,
+        )
+    }
+
     fn new(
         id: String,
         deployment: &Arc<Deployment>,
@@ -83,10 +122,15 @@ impl Identity {
         loaded: &Loaded,
         roster: &Roster,
     ) -> Self {
-        let isolation = deployment.isolation(Some(loaded));
+        let isolation = deployment
+            .function
+            .settings()
+            .isolation
+            .granted(Some(loaded));
         let info = InstanceInfo {
             id: id.clone(),
             function: deployment.function.name.clone(),
+            version: deployment.function.id,
             state: InstanceState::Warm,
             activity: Activity::Busy,
             backend: deployment.workshop.launcher.backend.kind(),

@@ -32,13 +32,7 @@ impl Pooled {
         }
         charge.adopt();
         vm.machine.child().keep(charge.clone());
-        let identity = Identity::new(
-            id,
-            deployment,
-            Some(snapshot.clone()),
-            &snapshot.loaded,
-            roster,
-        );
+        let identity = Identity::of_clone(id, deployment, &snapshot, roster);
         identity.row.update(|row| {
             row.gauge = Some(vm.machine.gauge());
             row.info.state = InstanceState::Pooled;

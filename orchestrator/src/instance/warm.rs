@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Answer, Identity, Request};
+use super::{Answer, Identity, Origin, Request};
 use crate::backend::Machine;
 use crate::budget::Charge;
 use crate::deployment::{Deployment, Source};
@@ -41,21 +41,15 @@ impl Warm {
         let (source, recovery) = deployment.source(&charge).await?;
         let snapshot = match source {
             Source::Snapshot(snapshot) => snapshot,
-            Source::Code { blueprint, .. } => {
+            Source::Code { program, .. } => {
                 charge.grow_to(deployment.running_bytes()).await?;
                 let (launcher, log) = (&deployment.workshop.launcher, &deployment.log);
-                let booted = launcher
-                    .boot(&id, &deployment.function, &blueprint, log)
-                    .await?;
+                let booted = launcher.boot(&id, &program, log).await?;
                 let identity = Identity::new(id, deployment, None, &booted.loaded, roster);
                 return Ok((Self::new(identity, booted.guest, charge), Start::Boot));
             }
         };
-        // One that has just made the source holds what those behind it wait for.
-        match charge.bytes() {
-            0 => charge.grow_to(snapshot.loading_bytes(0)).await?,
-            _ => charge.grow_first_to(snapshot.loading_bytes(0)).await?,
-        }
+        charge.grow_further_to(snapshot.loading_bytes(0)).await?;
         let vm = match snapshot.load(&id).await {
             // Asking for the source again rebuilds it. What was just built is not tried twice.
             Err(error) if snapshot.is_damaged() && recovery != Some(Start::Boot) => {
@@ -69,13 +63,7 @@ impl Warm {
             true => Start::Unpack,
             false => Start::Clone,
         };
-        let identity = Identity::new(
-            id,
-            deployment,
-            Some(snapshot.clone()),
-            &snapshot.loaded,
-            roster,
-        );
+        let identity = Identity::of_clone(id, deployment, &snapshot, roster);
         let warm = Self::resume(identity, vm.machine, charge).await?;
         Ok((warm, recovery.unwrap_or(start)))
     }
@@ -144,14 +132,26 @@ impl Warm {
         identity.row.set_activity(Activity::Busy);
         let function = &identity.deployment.function;
         let invocation = request.invocation(must_rewind);
+        let origin = Origin {
+            instance: identity.id.clone(),
+            version: function.id,
+            start,
+        };
+        self.guest.log.start_request(&request.id, function.id);
+        let listener = request.stream.as_ref().map(|pieces| (pieces, &origin));
         let outcome = self
             .guest
-            .invoke(invocation, &request.event, function.timeout())
+            .invoke(
+                invocation,
+                request.event.clone(),
+                function.timeout(),
+                listener,
+            )
             .await;
         let (response, payload) = outcome.with_context(|| format!("lost {}", identity.id))?;
         self.guest
             .log
-            .report(response.duration, function.settings.memory_mb);
+            .report(&response, function.settings().memory_mb);
         identity.imported = response.imported;
         identity
             .deployment
@@ -166,8 +166,7 @@ impl Warm {
             payload,
             failed: response.failed,
             log_tail: request.wants_log_tail.then(|| self.guest.log.tail()),
-            start,
-            instance: identity.id.clone(),
+            origin,
             duration: response.duration,
         };
         Ok((

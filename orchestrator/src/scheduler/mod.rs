@@ -7,6 +7,7 @@ mod worker;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -21,18 +22,13 @@ use crate::budget::{Charge, Ledger, NoRoom};
 use crate::config::Config;
 use crate::deployment::Deployment;
 use crate::instance::{Answer, Fork, Request, Warm};
-use crate::launcher::Rejected;
+use crate::refusal::{Rejected, Throttled};
 use crate::roster::Roster;
 use crate::start::Start;
 use admission::{Admission, Decision, Readiness, SlotId};
 use spares::Spares;
 use survey::{History, Resident};
 use worker::Worker;
-
-/// Every instance is busy and the queue is full.
-#[derive(Debug, thiserror::Error)]
-#[error("every instance of the function is busy and its queue is full; retry later")]
-pub struct Throttled;
 
 struct Job {
     request: Request,
@@ -71,6 +67,7 @@ pub struct Pool {
     pub renewing: Arc<tokio::sync::Mutex<()>>,
     roster: Roster,
     max_instances: usize,
+    min_warm: AtomicU32,
     slots: Mutex<Slots>,
     spares: Mutex<Spares>,
     retired: CancellationToken,
@@ -112,6 +109,7 @@ impl Pool {
             renewing: Arc::default(),
             roster,
             max_instances: config.max_instances.get(),
+            min_warm: AtomicU32::new(0),
             spares: Mutex::default(),
             slots: Mutex::new(Slots {
                 admission: Admission::new(config.max_instances.get(), config.max_queue),
@@ -146,7 +144,7 @@ impl Pool {
             Decision::Reuse(id, job) => slots.send(id, Order::Run(job)),
             Decision::Open(id, job) => self.staff(&mut slots, id, Order::Run(job)),
             Decision::Queued => {}
-            Decision::Refused(_) => return Err(Throttled),
+            Decision::Refused(_) => return Err(Throttled::QueueFull),
         }
         Ok(())
     }
@@ -184,6 +182,27 @@ impl Pool {
         Err(Rejected(anyhow!(
             "{name} has room for {room} more instances, not {count}; raise max_instances"
         )))
+    }
+
+    /// Sets how many instances the policy keeps running.
+    pub fn keep_warm(&self, instances: u32) {
+        self.min_warm.store(instances, Relaxed);
+    }
+
+    /// How many instances have started, and are not deduplicated.
+    pub fn running(&self) -> usize {
+        let slots = self.slots.lock();
+        let is_awake = |id| {
+            slots
+                .admission
+                .readiness(id)
+                .is_none_or(|it| it >= Readiness::Settling)
+        };
+        let started = slots
+            .entries
+            .iter()
+            .filter(|(_, slot)| slot.resident.is_some());
+        started.filter(|&(&id, _)| is_awake(id)).count()
     }
 
     /// Whether this instance is here, and has been free at least once.

@@ -1,5 +1,6 @@
 //! A pool as the memory policy sees it, and the steps that the policy asks of it.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -107,7 +108,7 @@ impl History {
 impl Pool {
     pub fn survey(&self) -> Function {
         let deployment = &self.deployment;
-        let (settings, snapshot) = (&deployment.function.settings, deployment.snapshot());
+        let (settings, snapshot) = (deployment.function.settings(), deployment.snapshot());
         let running_bytes = deployment.running_bytes();
         // With nobody waiting, an instance for which there was no room just tries again.
         let has_waiters = self.ledger().has_waiters();
@@ -157,7 +158,7 @@ impl Pool {
                 latency_target: settings
                     .latency_target_ms
                     .map(|ms| Duration::from_millis(ms.into())),
-                min_warm: settings.min_warm as usize,
+                min_warm: self.min_warm.load(Relaxed) as usize,
             },
             demand: history.demand.clone(),
             costs: Costs {
@@ -170,7 +171,7 @@ impl Pool {
                 None => Tier::Disk,
             },
             unused_for: history.last_used.elapsed(),
-            single_use: deployment.isolation(loaded) == Isolation::Vm,
+            single_use: settings.isolation.granted(loaded) == Isolation::Vm,
             max_instances: self.max_instances,
             instances,
         }

@@ -13,7 +13,7 @@ use super::survey::Resident;
 use super::{ForkReply, Job, Order, Pool};
 use crate::budget::{Charge, NoRoom};
 use crate::instance::{Deduplicated, Request, Warm};
-use crate::launcher::Rejected;
+use crate::refusal::Rejected;
 use crate::start::Start;
 
 /// How long an unused instance keeps its reservation, so that a run of requests makes one.
@@ -181,7 +181,7 @@ impl Worker {
         self.last_used = Instant::now();
         // Before the reply, so that a caller's next request finds this slot free.
         self.pool.release(self.slot, request.tenant);
-        drop(request.event);
+        drop((request.event, request.permit, request.stream));
         let (answer, answered) = match outcome {
             Ok(answered) => answered,
             Err(error) => {
@@ -189,7 +189,7 @@ impl Worker {
                 return occupant;
             }
         };
-        let start = answer.start;
+        let start = answer.origin.start;
         let _ = reply.send(Ok(answer));
         let settled = answered.settle().await;
         if start != Start::Warm {

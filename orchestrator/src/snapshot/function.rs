@@ -25,7 +25,7 @@ use crate::backend::{
 use crate::background::{at_low_priority, blocking};
 use crate::budget::Charge;
 use crate::function::Function;
-use crate::launcher::Timings;
+use crate::launcher::{Program, Timings};
 use crate::logs::FunctionLog;
 
 pub struct FunctionSnapshot {
@@ -82,14 +82,14 @@ impl FunctionSnapshot {
     pub async fn build(
         workshop: &Arc<Workshop>,
         function: &Function,
-        blueprint: Blueprint,
+        Program { spec, blueprint }: Program,
         log: &FunctionLog,
         charge: &Charge,
     ) -> Result<(Arc<Self>, Timings)> {
         let base = workshop.base(blueprint.shape, &blueprint.root).await?;
         let mut guest = workshop.clone_base(&base, &blueprint, log).await?;
         let start = Instant::now();
-        let loaded = guest.load(function.spec()).await?;
+        let loaded = guest.load(spec).await?;
         let timings = Timings {
             boot: base.boot,
             init: start.elapsed(),
@@ -107,7 +107,7 @@ impl FunctionSnapshot {
         } = guest.save().await?;
         guest.end().await;
 
-        let tenant = workshop.tenants.named(&function.settings.tenant);
+        let tenant = workshop.tenants.named(&function.settings().tenant);
         let workshop = workshop.clone();
         let snapshot = blocking(move || {
             pages.retain(|index, page| base.memory.page(index) != page);

@@ -18,7 +18,7 @@ use crate::background::blocking;
 use crate::function::Function;
 use crate::launcher::log_step;
 
-/// Kept under the function's name.
+/// Kept under its version's key.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SnapshotRecord {
     /// The deploy that it was made for.
@@ -55,12 +55,12 @@ impl FunctionSnapshot {
         function: &Function,
         record: Arc<SnapshotRecord>,
     ) -> Result<Arc<Self>> {
-        let (this, runtime) = (workshop.clone(), function.runtime);
+        let (this, runtime) = (workshop.clone(), function.runtime());
         let root = blocking(move || this.launcher.root(runtime, &log_step)).await?;
-        let shape = function.settings.shape();
+        let shape = function.shape();
         let base = workshop.base(shape, &root).await?;
         ensure!(base.id == record.base_id, "its base has changed");
-        let tenant = workshop.tenants.named(&function.settings.tenant);
+        let tenant = workshop.tenants.named(&function.settings().tenant);
         let workshop = workshop.clone();
         blocking(move || {
             let (store, label) = (&workshop.store, label(&tenant.name));
@@ -96,7 +96,7 @@ impl FunctionSnapshot {
     }
 
     /// Writes this snapshot to the store. It blocks.
-    pub fn persist(&self, name: &str, revision: &str) -> Result<SnapshotRecord> {
+    pub fn persist(&self, key: &str, revision: &str) -> Result<SnapshotRecord> {
         let (store, label) = (&self.workshop.store, label(&self.tenant.name));
         let parts = self.image.to_parts();
         let put = |block: &&[u8]| store.put_cached_blob(&[&label[..], block].concat());
@@ -121,7 +121,7 @@ impl FunctionSnapshot {
             patch_bytes: self.patch_bytes(),
             loaded: self.loaded.clone(),
         };
-        store.put(name, &record)?;
+        store.put(key, &record)?;
         Ok(record)
     }
 }

@@ -1,0 +1,151 @@
+//! Reserved concurrency, which is a limit, and provisioned, which is a minimum of warm instances.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::functions::unqualified;
+use super::paging::Paging;
+use super::{Reply, lambda_time, without_nulls};
+use crate::api::Context;
+use crate::api::error::ApiError;
+use crate::api::extract::{Input, Parameters};
+use crate::catalog::{self, Provisioned, Target};
+use crate::service::Entry;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Reservation {
+    #[serde(rename = "ReservedConcurrentExecutions")]
+    limit: u32,
+}
+
+pub(super) async fn reserve(
+    State(context): State<Context>,
+    target: Target,
+    Input(new): Input<Reservation>,
+) -> Reply {
+    set_limit(&context, &target, Some(new.limit)).await?;
+    Ok(Json(json!({"ReservedConcurrentExecutions": new.limit})))
+}
+
+pub(super) async fn unreserve(
+    State(context): State<Context>,
+    target: Target,
+) -> Result<StatusCode, ApiError> {
+    set_limit(&context, &target, None).await
+}
+
+async fn set_limit(
+    context: &Context,
+    target: &Target,
+    limit: Option<u32>,
+) -> Result<StatusCode, ApiError> {
+    unqualified(target.clone())?;
+    let edit = context.edit(target, move |record, _| {
+        record.reserved_concurrency = limit;
+        Ok(StatusCode::NO_CONTENT)
+    });
+    Ok(edit.await?.1)
+}
+
+pub(super) async fn get_reserved(State(context): State<Context>, target: Target) -> Reply {
+    let limit = context.find(&target)?.record.reserved_concurrency;
+    Ok(Json(without_nulls(
+        json!({"ReservedConcurrentExecutions": limit}),
+    )))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Provision {
+    #[serde(rename = "ProvisionedConcurrentExecutions")]
+    instances: std::num::NonZeroU32,
+}
+
+pub(super) async fn provision(
+    State(context): State<Context>,
+    target: Target,
+    Input(new): Input<Provision>,
+) -> Result<(StatusCode, Json<Value>), ApiError> {
+    let wanted = Provisioned {
+        instances: new.instances.get(),
+        modified: Timestamp::now(),
+    };
+    let edit = context.edit(&target, move |record, qualifier| {
+        Ok(record.provisioned.insert(qualifier.to_owned(), wanted))
+    });
+    let (entry, _) = edit.await?;
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(show(&entry, target.qualifier_or_latest(), &wanted)),
+    ))
+}
+
+pub(super) async fn unprovision(
+    State(context): State<Context>,
+    target: Target,
+) -> Result<StatusCode, ApiError> {
+    context
+        .edit(&target, |record, qualifier| {
+            Ok(record.provisioned.remove(qualifier))
+        })
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+pub(super) struct Scope {
+    #[serde(rename = "List")]
+    list: Option<String>,
+}
+
+pub(super) async fn get_or_list(
+    State(context): State<Context>,
+    target: Target,
+    Parameters(scope): Parameters<Scope>,
+    Parameters(paging): Parameters<Paging>,
+) -> Reply {
+    let entry = context.find(&target)?;
+    let (all, qualifier) = (&entry.record.provisioned, target.qualifier_or_latest());
+    if scope.list.is_some() {
+        return paging.page_of("ProvisionedConcurrencyConfigs", all, |qualifier, it| {
+            show(&entry, qualifier, it)
+        });
+    }
+    let wanted = all.get(qualifier).ok_or_else(|| {
+        let message = "No Provisioned Concurrency Config found for this function";
+        ApiError::new(
+            StatusCode::NOT_FOUND,
+            "ProvisionedConcurrencyConfigNotFoundException",
+            message,
+        )
+    })?;
+    Ok(Json(show(&entry, qualifier, wanted)))
+}
+
+fn show(entry: &Entry, qualifier: &str, wanted: &Provisioned) -> Value {
+    let id = entry.record.resolve(Some(qualifier)).ok();
+    let running = id
+        .and_then(|id| entry.pools.get(&id))
+        .map_or(0, |pool| pool.running());
+    let running = running.min(wanted.instances as usize);
+    let version = id.and_then(|id| entry.record.version(id).ok());
+    let (status, reason) = match version.map(|version| &version.state) {
+        Some(catalog::State::Failed(failure)) => ("FAILED", Some(&failure.reason)),
+        _ if running < wanted.instances as usize => ("IN_PROGRESS", None),
+        _ => ("READY", None),
+    };
+    without_nulls(json!({
+        "FunctionArn": entry.record.arn(Some(qualifier)),
+        "RequestedProvisionedConcurrentExecutions": wanted.instances,
+        "AvailableProvisionedConcurrentExecutions": running,
+        "AllocatedProvisionedConcurrentExecutions": running,
+        "Status": status,
+        "StatusReason": reason,
+        "LastModified": lambda_time(wanted.modified),
+    }))
+}

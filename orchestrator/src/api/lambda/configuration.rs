@@ -1,0 +1,244 @@
+//! Lambda's FunctionConfiguration, in both directions.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use fcfaas_package::ImageConfig;
+use fcfaas_protocol::RuntimeName;
+use fcfaas_snapshots::Lease;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::upload::{Upload, check_architectures};
+use super::{lambda_time, without_nulls};
+use crate::catalog::tags::{Tags, VCPUS};
+use crate::catalog::{ACCOUNT, Failure, FunctionRecord, State, Update, Version, VersionId};
+use crate::refusal::Rejected;
+use crate::service::{MAX_LAYERS, Service};
+
+/// Of each field that is only shown again.
+const MAX_SHOWN_BYTES: usize = 4096;
+
+/// What CreateFunction and UpdateFunctionConfiguration take.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "PascalCase")]
+pub(super) struct Fields {
+    pub function_name: String,
+    pub code: Upload,
+    pub publish: bool,
+    pub tags: Tags,
+    pub revision_id: Option<String>,
+    #[serde(rename = "PackageType")]
+    _package_type: Option<IgnoredAny>,
+
+    runtime: Option<RuntimeName>,
+    handler: Option<String>,
+    timeout: Option<u32>,
+    memory_size: Option<u32>,
+    environment: Option<Environment>,
+    ephemeral_storage: Option<EphemeralStorage>,
+    image_config: Option<ImageOverrides>,
+    layers: Option<Vec<String>>,
+    architectures: Vec<String>,
+
+    description: Option<String>,
+    role: Option<String>,
+    dead_letter_config: Option<Object>,
+    #[serde(rename = "KMSKeyArn")]
+    kms_key_arn: Option<String>,
+    logging_config: Option<Object>,
+    snap_start: Option<Object>,
+    tenancy_config: Option<Object>,
+    tracing_config: Option<Object>,
+    vpc_config: Option<Object>,
+
+    capacity_provider_config: Option<IgnoredAny>,
+    code_signing_config_arn: String,
+    durable_config: Option<IgnoredAny>,
+    file_system_configs: Vec<IgnoredAny>,
+    publish_to: Option<IgnoredAny>,
+}
+
+type Object = serde_json::Map<String, Value>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "PascalCase")]
+struct Environment {
+    variables: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "PascalCase")]
+struct EphemeralStorage {
+    size: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "PascalCase")]
+struct ImageOverrides {
+    entry_point: Option<Vec<String>>,
+    command: Option<Vec<String>>,
+    working_directory: Option<String>,
+}
+
+impl Fields {
+    pub fn refuse_what_is_lacking(&self) -> Result<(), Rejected> {
+        check_architectures(&self.architectures)?;
+        let lacking = [
+            (
+                "CapacityProviderConfig",
+                self.capacity_provider_config.is_some(),
+            ),
+            (
+                "CodeSigningConfigArn",
+                !self.code_signing_config_arn.is_empty(),
+            ),
+            ("DurableConfig", self.durable_config.is_some()),
+            ("FileSystemConfigs", !self.file_system_configs.is_empty()),
+            ("PublishTo", self.publish_to.is_some()),
+        ];
+        match lacking.into_iter().find(|(_, is_given)| *is_given) {
+            Some((field, _)) => Err(Rejected::because(format!(
+                "fcfaas does not support {field}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Sets what was given. The leases keep the layers until a record has them.
+    pub async fn apply(
+        self,
+        version: &mut Version,
+        tags: &Tags,
+        service: &Service,
+    ) -> Result<Vec<Lease>> {
+        let settings = &mut version.settings;
+        settings.runtime = self.runtime.or(settings.runtime);
+        settings.handler = self.handler.or(settings.handler.take());
+        settings.timeout_seconds = self.timeout.unwrap_or(settings.timeout_seconds);
+        settings.tmp_mb = self.ephemeral_storage.map_or(settings.tmp_mb, |it| it.size);
+        if let Some(memory) = self.memory_size {
+            let follows_memory =
+                settings.vcpus == settings.lambdas_vcpus() && !tags.contains_key(VCPUS);
+            settings.memory_mb = memory;
+            if follows_memory {
+                settings.vcpus = settings.lambdas_vcpus();
+            }
+        }
+        if let Some(environment) = self.environment {
+            settings.env = environment.variables.unwrap_or_default();
+        }
+        if let Some(ImageOverrides {
+            entry_point,
+            command,
+            working_directory,
+        }) = self.image_config
+        {
+            settings.image_config = ImageConfig {
+                entry_point,
+                command,
+                working_directory,
+            };
+        }
+        settings.validate().map_err(Rejected)?;
+
+        for (field, value) in [
+            ("Description", self.description.map(Value::from)),
+            ("Role", self.role.map(Value::from)),
+            ("DeadLetterConfig", self.dead_letter_config.map(Value::from)),
+            ("KMSKeyArn", self.kms_key_arn.map(Value::from)),
+            ("LoggingConfig", self.logging_config.map(Value::from)),
+            ("SnapStart", self.snap_start.map(Value::from)),
+            ("TenancyConfig", self.tenancy_config.map(Value::from)),
+            ("TracingConfig", self.tracing_config.map(Value::from)),
+            ("VpcConfig", self.vpc_config.map(Value::from)),
+        ] {
+            let Some(value) = value else { continue };
+            let is_small = value.to_string().len() <= MAX_SHOWN_BYTES;
+            ensure!(is_small, Rejected::because(format!("{field} is too long")));
+            version.shown.insert(field.to_owned(), value);
+        }
+
+        let mut leases = Vec::new();
+        if let Some(arns) = self.layers {
+            ensure!(arns.len() <= MAX_LAYERS, Service::too_many_layers());
+            version.layers.clear();
+            for arn in arns {
+                let (layer, lease) = service.attach_layer(&arn).await?;
+                version.layers.push(layer);
+                leases.push(lease);
+            }
+        }
+        Ok(leases)
+    }
+}
+
+/// A version as Lambda shows it, under the ARN that has `qualifier`.
+pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&str>) -> Value {
+    let (version, state, update) = match (id, record.version(id)) {
+        (VersionId::Published(_), Ok(version)) => (version, &version.state, &Update::Successful),
+        _ => (record.newest(), &record.latest.state, &record.update),
+    };
+    let (status, failed_update) = match (update, state) {
+        (Update::InProgress(_), _) | (_, State::Pending) => ("InProgress", None),
+        (Update::Failed(failure), _) | (_, State::Failed(failure)) => ("Failed", Some(failure)),
+        (Update::Successful, State::Active) => ("Successful", None),
+    };
+    // A function that has never worked is on its way again.
+    let state = match (state, update) {
+        (State::Failed(_), Update::InProgress(_)) => &State::Pending,
+        _ => state,
+    };
+    let (state_code, state_reason) = match state {
+        State::Pending => Some(("Creating", "The function is being created.")),
+        State::Failed(Failure { code, reason }) => Some((code.as_str(), reason.as_str())),
+        State::Active => None,
+    }
+    .unzip();
+    let (settings, is_image) = (&version.settings, version.code.is_image);
+    let layers = version.layers.iter().filter(|layer| layer.arn.is_some());
+    let layers: Vec<_> = layers
+        .map(|it| json!({"Arn": it.arn, "CodeSize": it.code.bytes}))
+        .collect();
+    let ImageConfig {
+        entry_point,
+        command,
+        working_directory,
+    } = &settings.image_config;
+    let overrides = json!({"EntryPoint": entry_point, "Command": command, "WorkingDirectory": working_directory});
+    let mut shown = without_nulls(json!({
+        "FunctionName": record.name,
+        "FunctionArn": record.arn(qualifier),
+        "Version": id,
+        "RevisionId": version.revision,
+        "LastModified": lambda_time(version.deployed),
+        "PackageType": if is_image { "Image" } else { "Zip" },
+        "Runtime": settings.runtime.map(RuntimeName::lambda_name),
+        "Handler": settings.handler,
+        "ImageConfigResponse": is_image.then(|| json!({"ImageConfig": without_nulls(overrides)})),
+        "CodeSize": version.code.bytes,
+        "CodeSha256": version.code.sha256,
+        "Timeout": settings.timeout_seconds,
+        "MemorySize": settings.memory_mb,
+        "EphemeralStorage": {"Size": settings.tmp_mb},
+        "Environment": (!settings.env.is_empty()).then(|| json!({"Variables": settings.env})),
+        "Layers": (!layers.is_empty()).then_some(layers),
+        "Architectures": ["x86_64"],
+        "State": state.name(),
+        "StateReason": state_reason,
+        "StateReasonCode": state_code,
+        "LastUpdateStatus": status,
+        "LastUpdateStatusReason": failed_update.map(|it| &it.reason),
+        "LastUpdateStatusReasonCode": failed_update.map(|it| &it.code),
+        "Description": "",
+        "Role": format!("arn:aws:iam::{ACCOUNT}:role/{}", record.name),
+        "TracingConfig": {"Mode": "PassThrough"},
+        "SnapStart": {"ApplyOn": "None", "OptimizationStatus": "Off"},
+        "LoggingConfig": {"LogFormat": "Text", "LogGroup": format!("/aws/lambda/{}", record.name)},
+    }));
+    for (field, value) in &version.shown {
+        shown[field] = value.clone();
+    }
+    shown
+}

@@ -1,0 +1,133 @@
+//! How often, and for how long, a function's events are tried.
+
+use anyhow::Result;
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::paging::Paging;
+use super::{Reply, without_nulls};
+use crate::api::Context;
+use crate::api::error::ApiError;
+use crate::api::extract::{Input, Parameters};
+use crate::catalog::{EventConfig, FunctionRecord, Target};
+use crate::function::in_range;
+use crate::refusal::{NotFound, Rejected};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "PascalCase")]
+pub(super) struct Fields {
+    maximum_retry_attempts: Option<u32>,
+    maximum_event_age_in_seconds: Option<u32>,
+    #[serde(default)]
+    destination_config: Value,
+}
+
+impl Fields {
+    fn over(&self, old: EventConfig) -> Result<EventConfig> {
+        let is_set = |outcome: &str| self.destination_config[outcome]["Destination"].is_string();
+        anyhow::ensure!(
+            !is_set("OnSuccess") && !is_set("OnFailure"),
+            "fcfaas does not support DestinationConfig; it keeps failed events, which `fcfaas events` lists"
+        );
+        let (retries, age) = (
+            self.maximum_retry_attempts,
+            self.maximum_event_age_in_seconds,
+        );
+        retries.map_or(Ok(()), |it| in_range("MaximumRetryAttempts", it, 0..=2))?;
+        age.map_or(Ok(()), |it| {
+            in_range("MaximumEventAgeInSeconds", it, 60..=21_600)
+        })?;
+        Ok(EventConfig {
+            retries: retries.or(old.retries),
+            max_age_seconds: age.or(old.max_age_seconds),
+            modified: Timestamp::now(),
+        })
+    }
+}
+
+pub(super) async fn put(
+    State(context): State<Context>,
+    target: Target,
+    Input(fields): Input<Fields>,
+) -> Reply {
+    set(context, target, fields, |_, _| Ok(EventConfig::default())).await
+}
+
+pub(super) async fn update(
+    State(context): State<Context>,
+    target: Target,
+    Input(fields): Input<Fields>,
+) -> Reply {
+    set(context, target, fields, find).await
+}
+
+async fn set(
+    context: Context,
+    target: Target,
+    fields: Fields,
+    old: fn(&FunctionRecord, &str) -> Result<EventConfig, NotFound>,
+) -> Reply {
+    let edit = context.edit(&target, move |record, qualifier| {
+        let config = fields.over(old(record, qualifier)?).map_err(Rejected)?;
+        record.event_configs.insert(qualifier.to_owned(), config);
+        Ok(show(record, qualifier, &config))
+    });
+    Ok(Json(edit.await?.1))
+}
+
+pub(super) async fn get(State(context): State<Context>, target: Target) -> Reply {
+    let (record, qualifier) = (&context.find(&target)?.record, target.qualifier_or_latest());
+    Ok(Json(show(record, qualifier, &find(record, qualifier)?)))
+}
+
+pub(super) async fn list(
+    State(context): State<Context>,
+    target: Target,
+    Parameters(paging): Parameters<Paging>,
+) -> Reply {
+    let record = &context.find(&target)?.record;
+    paging.page_of(
+        "FunctionEventInvokeConfigs",
+        &record.event_configs,
+        |qualifier, it| show(record, qualifier, it),
+    )
+}
+
+pub(super) async fn delete(
+    State(context): State<Context>,
+    target: Target,
+) -> Result<StatusCode, ApiError> {
+    let edit = context.edit(&target, |record, qualifier| {
+        find(record, qualifier)?;
+        Ok(record.event_configs.remove(qualifier))
+    });
+    edit.await.map(|_| StatusCode::NO_CONTENT)
+}
+
+fn find(record: &FunctionRecord, qualifier: &str) -> Result<EventConfig, NotFound> {
+    let missing = || {
+        NotFound(format!(
+            "The function {} has no EventInvokeConfig",
+            record.arn(Some(qualifier))
+        ))
+    };
+    record
+        .event_configs
+        .get(qualifier)
+        .copied()
+        .ok_or_else(missing)
+}
+
+fn show(record: &FunctionRecord, qualifier: &str, config: &EventConfig) -> Value {
+    without_nulls(json!({
+        "FunctionArn": record.arn(Some(qualifier)),
+        "LastModified": config.modified.as_duration().as_secs_f64(),
+        "MaximumRetryAttempts": config.retries,
+        "MaximumEventAgeInSeconds": config.max_age_seconds,
+        "DestinationConfig": {"OnSuccess": {}, "OnFailure": {}},
+    }))
+}

@@ -1,0 +1,266 @@
+//! Creating, reading, updating and deleting functions and their versions.
+
+use anyhow::ensure;
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::configuration::{Fields, show};
+use super::paging::Paging;
+use super::upload::{Upload, check_architectures, check_code};
+use super::{Reply, without_nulls};
+use crate::api::error::ApiError;
+use crate::api::extract::{Caller, Input, Parameters, UPLOAD};
+use crate::api::{Context, despite_hang_up};
+use crate::catalog::tags::{self, Tags};
+use crate::catalog::{self, FunctionRecord, Target, Version, VersionId};
+use crate::function::Settings;
+use crate::refusal::{Conflict, Outdated, Rejected};
+use crate::service::Rollout;
+
+const LAMBDAS_TIMEOUT_SECONDS: u32 = 3;
+
+pub(super) async fn create(
+    State(Context { service, .. }): State<Context>,
+    caller: Caller,
+    Input(mut fields): Input<Fields, UPLOAD>,
+) -> Result<(StatusCode, Json<Value>), ApiError> {
+    let name = unqualified(Target::parse(&fields.function_name, None)?)?;
+    fields.refuse_what_is_lacking()?;
+    let (entry, id) = despite_hang_up(async move {
+        let create = async {
+            let (code, _lease) = std::mem::take(&mut fields.code)
+                .store(&service, check_code)
+                .await?;
+            let settings = Settings {
+                timeout_seconds: LAMBDAS_TIMEOUT_SECONDS,
+                region: caller.region,
+                ..Settings::default()
+            };
+            let mut version = Version::new(code, settings);
+            let (tags, publish) = (std::mem::take(&mut fields.tags), fields.publish);
+            let _leases = fields.apply(&mut version, &tags, &service).await?;
+            tags::apply(&Tags::new(), &tags, &mut version.settings).map_err(Rejected)?;
+            service.create(&name, version, tags, publish).await
+        };
+        create.await.inspect_err(|_| service.tidy())
+    })
+    .await?;
+    Ok((StatusCode::CREATED, Json(show(&entry.record, id, None))))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(super) struct NewCode {
+    zip_file: Option<String>,
+    s3_bucket: Option<IgnoredAny>,
+    image_uri: Option<IgnoredAny>,
+    architectures: Vec<String>,
+    publish: bool,
+    dry_run: bool,
+    revision_id: Option<String>,
+}
+
+pub(super) async fn update_code(
+    State(Context { service, .. }): State<Context>,
+    target: Target,
+    Input(new): Input<NewCode, UPLOAD>,
+) -> Reply {
+    let name = unqualified(target)?;
+    check_architectures(&new.architectures)?;
+    let upload = Upload {
+        zip_file: new.zip_file,
+        s3_bucket: new.s3_bucket,
+        image_uri: new.image_uri,
+    };
+    let rollout = despite_hang_up(async move {
+        let update = async {
+            let (code, _lease) = upload.store(&service, check_code).await?;
+            let entry = service.settled(&name).await?;
+            Outdated::check(new.revision_id.as_deref(), &entry.record.latest.revision)?;
+            let version = Version {
+                code,
+                ..entry.record.latest.revised()
+            };
+            if new.dry_run {
+                service.draft(&name, version).await?;
+                return Ok((entry, VersionId::Latest));
+            }
+            service.update(&entry, version, new.publish).await
+        };
+        let updated = update.await;
+        service.tidy();
+        updated
+    });
+    Ok(show_rollout(rollout.await?))
+}
+
+pub(super) async fn update_configuration(
+    State(Context { service, .. }): State<Context>,
+    target: Target,
+    Input(fields): Input<Fields>,
+) -> Reply {
+    let name = unqualified(target)?;
+    fields.refuse_what_is_lacking()?;
+    let rollout = despite_hang_up(async move {
+        let entry = service.settled(&name).await?;
+        Outdated::check(fields.revision_id.as_deref(), &entry.record.latest.revision)?;
+        let mut version = entry.record.latest.revised();
+        let _leases = fields
+            .apply(&mut version, &entry.record.tags, &service)
+            .await?;
+        service.update(&entry, version, false).await
+    });
+    Ok(show_rollout(rollout.await?))
+}
+
+fn show_rollout((entry, id): Rollout) -> Json<Value> {
+    let number = (id != VersionId::Latest).then(|| id.to_string());
+    Json(show(&entry.record, id, number.as_deref()))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "PascalCase")]
+pub(super) struct Publication {
+    code_sha256: Option<String>,
+    description: Option<String>,
+    revision_id: Option<String>,
+}
+
+pub(super) async fn publish(
+    State(context): State<Context>,
+    target: Target,
+    Input(wanted): Input<Publication>,
+) -> Result<(StatusCode, Json<Value>), ApiError> {
+    let name = unqualified(target.clone())?;
+    context.service.settled(&name).await?;
+    let rollout = context.edit(&target, move |record, _| {
+        let latest = record.newest();
+        Outdated::check(wanted.revision_id.as_deref(), &latest.revision)?;
+        ensure!(
+            latest.state == catalog::State::Active,
+            Conflict(format!(
+                "the function cannot be published in the state {}",
+                latest.state.name()
+            ))
+        );
+        ensure!(
+            wanted.code_sha256.is_none_or(|it| it == latest.code.sha256),
+            Rejected::because(format!(
+                "CodeSha256 is not that of $LATEST, {}",
+                latest.code.sha256
+            ))
+        );
+        Ok(record.publish(wanted.description))
+    });
+    Ok((StatusCode::CREATED, show_rollout(rollout.await?)))
+}
+
+pub(super) async fn get_configuration(State(context): State<Context>, target: Target) -> Reply {
+    let (entry, qualifier) = (context.find(&target)?, target.qualifier.as_deref());
+    Ok(Json(show(
+        &entry.record,
+        entry.record.resolve(qualifier)?,
+        qualifier,
+    )))
+}
+
+pub(super) async fn get(State(context): State<Context>, caller: Caller, target: Target) -> Reply {
+    let (entry, qualifier) = (context.find(&target)?, target.qualifier.as_deref());
+    let (record, id) = (&entry.record, entry.record.resolve(qualifier)?);
+    let location = format!(
+        "http://{}/fcfaas/v1/functions/{}:{id}/code",
+        caller.authority, record.name
+    );
+    Ok(Json(without_nulls(json!({
+        "Configuration": show(record, id, qualifier),
+        "Code": {"RepositoryType": "S3", "Location": location},
+        "Tags": (!record.tags.is_empty()).then_some(&record.tags),
+        "Concurrency": (record.reserved_concurrency).map(|it| json!({"ReservedConcurrentExecutions": it})),
+    }))))
+}
+
+/// None has any. Terraform asks after each change.
+pub(super) async fn get_code_signing(State(context): State<Context>, target: Target) -> Reply {
+    Ok(Json(
+        json!({"FunctionName": context.find(&target)?.record.name}),
+    ))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Scope {
+    /// `ALL`, or absent.
+    function_version: Option<String>,
+}
+
+pub(super) async fn list(
+    State(context): State<Context>,
+    Parameters(paging): Parameters<Paging>,
+    Parameters(scope): Parameters<Scope>,
+) -> Reply {
+    let (entries, is_of_all) = (
+        context.service.functions(),
+        scope.function_version.is_some(),
+    );
+    let most = if is_of_all { usize::MAX } else { 1 };
+    let versions = entries
+        .iter()
+        .flat_map(|entry| keyed_versions(&entry.record).take(most));
+    paging.page("Functions", versions, |_, (record, id)| {
+        show(record, id, is_of_all.then(|| id.to_string()).as_deref())
+    })
+}
+
+pub(super) async fn list_versions(
+    State(context): State<Context>,
+    target: Target,
+    Parameters(paging): Parameters<Paging>,
+) -> Reply {
+    let entry = context.find(&target)?;
+    paging.page(
+        "Versions",
+        keyed_versions(&entry.record),
+        |_, (record, id)| show(record, id, Some(&id.to_string())),
+    )
+}
+
+/// The keys sort by name and then by version, as `!` comes before all that a name can hold.
+fn keyed_versions(
+    record: &FunctionRecord,
+) -> impl Iterator<Item = (String, (&FunctionRecord, VersionId))> {
+    record.all_versions().map(move |(id, _)| {
+        let number = match id {
+            VersionId::Latest => 0,
+            VersionId::Published(number) => number,
+        };
+        (format!("{}!{number:010}", record.name), (record, id))
+    })
+}
+
+pub(super) async fn delete(
+    State(context): State<Context>,
+    target: Target,
+) -> Result<StatusCode, ApiError> {
+    if target.qualifier.is_some() {
+        context
+            .edit(&target, FunctionRecord::delete_version)
+            .await?;
+    } else {
+        despite_hang_up(async move { context.service.delete(&target.name).await }).await?;
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The name, for a call that is about a function as a whole or its `$LATEST`.
+pub(super) fn unqualified(target: Target) -> Result<String, Rejected> {
+    match target.qualifier_or_latest() {
+        catalog::LATEST => Ok(target.name),
+        other => Err(Rejected::because(format!(
+            "this applies to the function, not to its version or alias {other}"
+        ))),
+    }
+}

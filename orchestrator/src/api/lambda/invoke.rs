@@ -1,0 +1,204 @@
+//! Lambda's Invoke.
+
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_protocol::MAX_REQUEST_BYTES;
+use jiff::Timestamp;
+
+use crate::api::error::ApiError;
+use crate::api::extract::read_body;
+use crate::api::wire::FUNCTION_ERROR_HEADER;
+use crate::api::{Context, despite_hang_up};
+use crate::catalog::Target;
+use crate::events::MAX_EVENT_BYTES;
+use crate::function::check_json;
+use crate::instance::{Answer, Origin, Request};
+use crate::start::Start;
+
+/// Lambda's limit on the client context, which no other header that we pass on needs more than.
+const MAX_HEADER_BYTES: usize = 3583;
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    RequestResponse,
+    Event,
+    DryRun,
+}
+
+pub(super) async fn invoke(
+    State(context): State<Context>,
+    target: Result<Target, ApiError>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, ApiError> {
+    let (kind, request) = read_request(&headers, body).await?;
+    let (target, id) = (target?, request.id.clone());
+    match kind {
+        Kind::RequestResponse => Ok(respond(
+            &id,
+            context.service.invoke(&target, request).await?,
+        )),
+        Kind::Event => {
+            despite_hang_up(async move { context.service.accept_event(target, request).await })
+                .await?;
+            Ok((StatusCode::ACCEPTED, [(REQUEST_ID, id)]).into_response())
+        }
+        Kind::DryRun => dry_run(&context, &target, id),
+    }
+}
+
+pub(super) fn dry_run(
+    context: &Context,
+    target: &Target,
+    id: String,
+) -> Result<Response, ApiError> {
+    context.find(target)?;
+    Ok((StatusCode::NO_CONTENT, [(REQUEST_ID, id)]).into_response())
+}
+
+/// Reads the body before any refusal, so that the client is not cut off in mid-send.
+pub(super) async fn read_request(
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<(Kind, Request), ApiError> {
+    let kind = header(headers, "x-amz-invocation-type").and_then(|kind| match kind {
+        None | Some("RequestResponse") => Ok(Kind::RequestResponse),
+        Some("Event") => Ok(Kind::Event),
+        Some("DryRun") => Ok(Kind::DryRun),
+        Some(other) => Err(ApiError::invalid_parameter(format!(
+            "{other:?} is not an invocation type; use RequestResponse, Event or DryRun"
+        ))),
+    });
+    let limit = match kind {
+        Ok(Kind::Event) => MAX_EVENT_BYTES,
+        _ => MAX_REQUEST_BYTES,
+    };
+    let event = as_json(read_body(body, limit).await?, limit)?;
+    let context = header(headers, "x-amz-client-context")?;
+    let request = Request {
+        event,
+        tenant: header(headers, "x-amz-tenant-id")?.map(str::to_owned),
+        client_context: context.map(client_context).transpose()?,
+        wants_log_tail: header(headers, "x-amz-log-type")? == Some("Tail"),
+        ..new_request(header(headers, "x-amzn-trace-id")?)
+    };
+    Ok((kind?, request))
+}
+
+/// With an id, and with a trace id as every request on Lambda has.
+pub fn new_request(trace_id: Option<&str>) -> Request {
+    let id = uuid::Uuid::new_v4();
+    let fresh = || {
+        let (second, random) = (Timestamp::now().as_second(), fastrand::u128(..1 << 96));
+        format!(
+            "Root=1-{second:08x}-{random:024x};Parent={:016x};Sampled=0",
+            fastrand::u64(..)
+        )
+    };
+    Request {
+        id: id.hyphenated().encode_lower(&mut [0; 36]).to_owned(),
+        trace_id: Some(trace_id.map_or_else(fresh, str::to_owned)),
+        ..Request::default()
+    }
+}
+
+/// The event as it came, unless it is empty, or has a byte order mark or is in UTF-16.
+fn as_json(body: Bytes, limit: usize) -> Result<Bytes, ApiError> {
+    let event = match body[..] {
+        [] => return Ok(Bytes::from_static(b"{}")),
+        [0 | 0xef | 0xfe | 0xff, ..] | [_, 0, ..] => {
+            let text = fcfaas_package::decode_text(body.into());
+            text.map_err(|error| {
+                ApiError::invalid_content(format!("the event is not text: {error}"))
+            })?
+            .into()
+        }
+        _ => body,
+    };
+    if event.len() > limit {
+        return Err(ApiError::too_large(limit));
+    }
+    check_json("the event", &event).map_err(ApiError::invalid_content)?;
+    Ok(event)
+}
+
+/// An empty header counts as absent.
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, ApiError> {
+    let Some(value) = headers.get(name).filter(|value| !value.is_empty()) else {
+        return Ok(None);
+    };
+    let text = value
+        .to_str()
+        .ok()
+        .filter(|text| text.len() <= MAX_HEADER_BYTES);
+    text.map(Some).ok_or_else(|| {
+        ApiError::invalid_parameter(format!(
+            "{name} must be at most {MAX_HEADER_BYTES} bytes of ASCII"
+        ))
+    })
+}
+
+/// The agent passes it on in a header, so it must be on one line.
+fn client_context(base64: &str) -> Result<String, ApiError> {
+    let text = BASE64
+        .decode(base64)
+        .ok()
+        .and_then(|json| String::from_utf8(json).ok());
+    let is_object = |text: &String| {
+        text.trim_start().starts_with('{') && check_json("", text.as_bytes()).is_ok()
+    };
+    // JSON has these only between its tokens.
+    let on_one_line = text
+        .filter(is_object)
+        .map(|text| text.trim().replace(['\r', '\n', '\t'], " "));
+    on_one_line.ok_or_else(|| {
+        ApiError::invalid_content("the client context must be a JSON object in base64")
+    })
+}
+
+/// What every answer says of where it came from.
+pub fn origin_headers(request_id: &str, origin: &Origin) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(8);
+    for (name, value) in [
+        (REQUEST_ID, request_id),
+        (
+            const { HeaderName::from_static("x-amz-executed-version") },
+            &origin.version.to_string(),
+        ),
+        (
+            const { HeaderName::from_static("x-fcfaas-start") },
+            &origin.start.kind().to_string(),
+        ),
+        (
+            const { HeaderName::from_static("x-fcfaas-instance") },
+            &origin.instance,
+        ),
+    ] {
+        headers.extend(HeaderValue::from_str(value).map(|value| (name, value)));
+    }
+    if origin.start == Start::Pooled {
+        headers.insert("x-fcfaas-pooled", HeaderValue::from_static("true"));
+    }
+    headers
+}
+
+fn respond(request_id: &str, answer: Answer) -> Response {
+    let error = answer
+        .failed
+        .then_some([(FUNCTION_ERROR_HEADER, "Unhandled")]);
+    let log = answer
+        .log_tail
+        .map(|tail| [("x-amz-log-result", BASE64.encode(tail))]);
+    let mut response = Response::new(Body::from(answer.payload));
+    *response.headers_mut() = origin_headers(request_id, &answer.origin);
+    let json = HeaderValue::from_static("application/json");
+    response
+        .headers_mut()
+        .insert(axum::http::header::CONTENT_TYPE, json);
+    (error, log, response).into_response()
+}

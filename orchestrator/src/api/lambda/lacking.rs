@@ -1,0 +1,76 @@
+//! Lambda's operations that we lack, so that a refusal can name them.
+
+use axum::extract::OriginalUri;
+use axum::http::{Method, StatusCode};
+
+use crate::api::error::ApiError;
+
+/// Each has its name, its method, and its path after the date.
+const OPERATIONS: &str = "\
+AddLayerVersionPermission POST layers/*/versions/*/policy
+CheckpointDurableExecution POST durable-executions/*/checkpoint
+CreateCapacityProvider POST capacity-providers
+CreateCodeSigningConfig POST code-signing-configs
+CreateEventSourceMapping POST event-source-mappings
+DeleteCapacityProvider DELETE capacity-providers/*
+DeleteCodeSigningConfig DELETE code-signing-configs/*
+DeleteEventSourceMapping DELETE event-source-mappings/*
+DeleteFunctionCodeSigningConfig DELETE functions/*/code-signing-config
+GetAccountSettings GET account-settings
+GetCapacityProvider GET capacity-providers/*
+GetCodeSigningConfig GET code-signing-configs/*
+GetDurableExecution GET durable-executions/*
+GetDurableExecutionHistory GET durable-executions/*/history
+GetDurableExecutionState GET durable-executions/*/state
+GetEventSourceMapping GET event-source-mappings/*
+GetFunctionRecursionConfig GET functions/*/recursion-config
+GetFunctionScalingConfig GET functions/*/function-scaling-config
+GetLayerVersionPolicy GET layers/*/versions/*/policy
+GetRuntimeManagementConfig GET functions/*/runtime-management-config
+InvokeAsync POST functions/*/invoke-async
+ListCapacityProviders GET capacity-providers
+ListCodeSigningConfigs GET code-signing-configs
+ListDurableExecutionsByFunction GET functions/*/durable-executions
+ListEventSourceMappings GET event-source-mappings
+ListFunctionVersionsByCapacityProvider GET capacity-providers/*/function-versions
+ListFunctionsByCodeSigningConfig GET code-signing-configs/*/functions
+PutFunctionCodeSigningConfig PUT functions/*/code-signing-config
+PutFunctionRecursionConfig PUT functions/*/recursion-config
+PutFunctionScalingConfig PUT functions/*/function-scaling-config
+PutRuntimeManagementConfig PUT functions/*/runtime-management-config
+RemoveLayerVersionPermission DELETE layers/*/versions/*/policy/*
+SendDurableExecutionCallbackFailure POST durable-execution-callbacks/*/fail
+SendDurableExecutionCallbackHeartbeat POST durable-execution-callbacks/*/heartbeat
+SendDurableExecutionCallbackSuccess POST durable-execution-callbacks/*/succeed
+StopDurableExecution POST durable-executions/*/stop
+UpdateCapacityProvider PUT capacity-providers/*
+UpdateCodeSigningConfig PUT code-signing-configs/*
+UpdateEventSourceMapping PUT event-source-mappings/*";
+
+pub async fn lacking(method: Method, OriginalUri(uri): OriginalUri) -> ApiError {
+    let Some(name) = operation(method.as_str(), uri.path()) else {
+        let message = format!("fcfaas has no operation {method} {}", uri.path());
+        return ApiError::new(StatusCode::NOT_FOUND, "UnknownOperationException", message);
+    };
+    let advice = match name {
+        "InvokeAsync" => "; use Invoke with the invocation type Event",
+        _ if name.contains("EventSource") => "; docs/lambda.md says how to replace triggers",
+        _ => "",
+    };
+    let message = format!("fcfaas does not support {name}{advice}");
+    ApiError::new(
+        StatusCode::BAD_REQUEST,
+        "UnsupportedOperationException",
+        message,
+    )
+}
+
+fn operation(method: &str, path: &str) -> Option<&'static str> {
+    let asked: Vec<_> = path.trim_matches('/').split('/').skip(1).collect();
+    OPERATIONS.lines().find_map(|line| {
+        let (name, route) = line.split_once(' ')?;
+        let known: Vec<_> = route.strip_prefix(method)?.trim().split('/').collect();
+        let fits = |(known, asked): (&&str, &&str)| *known == "*" || known == asked;
+        (known.len() == asked.len() && known.iter().zip(&asked).all(fits)).then_some(name)
+    })
+}

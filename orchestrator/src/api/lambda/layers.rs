@@ -1,0 +1,164 @@
+//! Layers.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use fcfaas_package::check_layer;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::paging::Paging;
+use super::upload::{Upload, check_architectures};
+use super::{Reply, lambda_time, without_nulls};
+use crate::api::error::ApiError;
+use crate::api::extract::{Caller, Input, Parameters, UPLOAD};
+use crate::api::{Context, despite_hang_up};
+use crate::catalog::{LayerRecord, LayerVersion, parse_layer};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "PascalCase")]
+pub(super) struct Fields {
+    content: Upload,
+    description: String,
+    license_info: Option<String>,
+    compatible_runtimes: Vec<String>,
+    compatible_architectures: Vec<String>,
+}
+
+pub(super) async fn publish(
+    State(Context { service, .. }): State<Context>,
+    caller: Caller,
+    Path(name): Path<String>,
+    Input(fields): Input<Fields, UPLOAD>,
+) -> Result<(StatusCode, Json<Value>), ApiError> {
+    let (name, region) = (parse_layer(&name)?.0.to_owned(), caller.region.clone());
+    check_architectures(&fields.compatible_architectures)?;
+    let layer = despite_hang_up(async move {
+        let (code, _lease) = fields.content.store(&service, check_layer).await?;
+        let version = LayerVersion {
+            created: Timestamp::now(),
+            description: fields.description,
+            license: fields.license_info,
+            runtimes: fields.compatible_runtimes,
+            architectures: fields.compatible_architectures,
+            code,
+        };
+        service.publish_layer(&name, &region, version).await
+    })
+    .await?;
+    Ok((
+        StatusCode::CREATED,
+        show_whole(&layer, layer.last_number, &caller)?,
+    ))
+}
+
+pub(super) async fn get(
+    State(context): State<Context>,
+    caller: Caller,
+    Path((name, number)): Path<(String, u32)>,
+) -> Reply {
+    let layer = context
+        .service
+        .layer_with(parse_layer(&name)?.0, number)
+        .await?;
+    show_whole(&layer, number, &caller)
+}
+
+pub(super) async fn delete(
+    State(context): State<Context>,
+    Path((name, number)): Path<(String, u32)>,
+) -> Result<StatusCode, ApiError> {
+    let name = parse_layer(&name)?.0.to_owned();
+    despite_hang_up(async move { context.service.delete_layer(&name, number).await }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Filter {
+    /// Makes it GetLayerVersionByArn.
+    arn: Option<String>,
+    compatible_runtime: Option<String>,
+    compatible_architecture: Option<String>,
+}
+
+impl Filter {
+    /// Newest first.
+    fn versions<'a>(
+        &self,
+        layer: &'a LayerRecord,
+    ) -> impl Iterator<Item = (&'a u32, &'a LayerVersion)> {
+        let lists = |listed: &[String], wanted: &Option<String>| {
+            wanted.as_ref().is_none_or(|it| listed.contains(it))
+        };
+        layer.versions.iter().rev().filter(move |(_, version)| {
+            lists(&version.runtimes, &self.compatible_runtime)
+                && lists(&version.architectures, &self.compatible_architecture)
+        })
+    }
+}
+
+pub(super) async fn list_or_find(
+    State(context): State<Context>,
+    caller: Caller,
+    Parameters(filter): Parameters<Filter>,
+    Parameters(paging): Parameters<Paging>,
+) -> Reply {
+    if let Some(arn) = &filter.arn {
+        let (name, number) = parse_layer(arn)?;
+        return get(
+            State(context),
+            caller,
+            Path((name.to_owned(), number.unwrap_or(0))),
+        )
+        .await;
+    }
+    let layers = context.service.layers().await?;
+    let matching = (layers.iter())
+        .filter_map(|layer| Some((&layer.name, (layer, filter.versions(layer).next()?))));
+    paging.page_of("Layers", matching, |name, (layer, (&number, version))| {
+        json!({"LayerName": name, "LayerArn": layer.arn(), "LatestMatchingVersion": show(layer, number, version)})
+    })
+}
+
+pub(super) async fn list_versions(
+    State(context): State<Context>,
+    Path(name): Path<String>,
+    Parameters(filter): Parameters<Filter>,
+    Parameters(paging): Parameters<Paging>,
+) -> Reply {
+    let layer = context.service.layer(parse_layer(&name)?.0).await?;
+    let versions = layer
+        .iter()
+        .flat_map(|layer| filter.versions(layer).map(move |it| (layer, it)));
+    let keyed = versions.map(|it @ (_, (number, _))| (format!("{:010}", u32::MAX - number), it));
+    paging.page("LayerVersions", keyed, |_, (layer, (&number, version))| {
+        show(layer, number, version)
+    })
+}
+
+fn show(layer: &LayerRecord, number: u32, version: &LayerVersion) -> Value {
+    let unless_empty = |list: &[String]| (!list.is_empty()).then(|| list.to_vec());
+    without_nulls(json!({
+        "LayerVersionArn": layer.version_arn(number),
+        "Version": number,
+        "Description": version.description,
+        "CreatedDate": lambda_time(version.created),
+        "LicenseInfo": version.license,
+        "CompatibleRuntimes": unless_empty(&version.runtimes),
+        "CompatibleArchitectures": unless_empty(&version.architectures),
+    }))
+}
+
+fn show_whole(layer: &LayerRecord, number: u32, caller: &Caller) -> Reply {
+    let version = layer.version(number)?;
+    let mut shown = show(layer, number, version);
+    shown["LayerArn"] = layer.arn().into();
+    shown["Content"] = json!({
+        "Location": format!("http://{}/fcfaas/v1/layers/{}/{number}/code", caller.authority, layer.name),
+        "CodeSha256": version.code.sha256,
+        "CodeSize": version.code.bytes,
+    });
+    Ok(Json(shown))
+}

@@ -1,0 +1,157 @@
+//! Lambda's API, as botocore's service model has it.
+
+mod aliases;
+mod concurrency;
+mod configuration;
+mod event_config;
+mod functions;
+mod invoke;
+mod invoke_stream;
+mod lacking;
+mod layers;
+mod paging;
+mod permissions;
+mod tags;
+mod upload;
+mod urls;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::routing::{delete, get, post, put};
+use axum::{Json, Router};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::error::ApiError;
+use super::{Context, despite_hang_up};
+use crate::catalog::{FunctionRecord, Target};
+use crate::refusal::NotFound;
+use crate::service::Entry;
+pub(super) use invoke::{new_request, origin_headers};
+pub(super) use lacking::lacking;
+pub(super) use upload::check_code;
+
+type Reply = Result<Json<Value>, ApiError>;
+
+pub(super) fn routes() -> Router<Context> {
+    let all_functions = get(functions::list).post(functions::create);
+    let function = Router::new()
+        .route("/", get(functions::get).delete(functions::delete))
+        .route("/aliases", get(aliases::list).post(aliases::create))
+        .route(
+            "/aliases/{alias}",
+            get(aliases::get)
+                .put(aliases::update)
+                .delete(aliases::delete),
+        )
+        .route("/code", put(functions::update_code))
+        .route(
+            "/configuration",
+            get(functions::get_configuration).put(functions::update_configuration),
+        )
+        .route("/policy", get(permissions::get).post(permissions::add))
+        .route("/policy/{statement}", delete(permissions::remove))
+        .route(
+            "/versions",
+            get(functions::list_versions).post(functions::publish),
+        );
+    Router::new()
+        .route(
+            "/2015-03-31/functions/{name}/invocations",
+            post(invoke::invoke),
+        )
+        .route("/2015-03-31/functions", all_functions.clone())
+        // As older clients write it.
+        .route("/2015-03-31/functions/", all_functions)
+        .nest("/2015-03-31/functions/{name}", function)
+        .route(
+            "/2017-03-31/tags/{name}",
+            get(tags::list).post(tags::add).delete(tags::remove),
+        )
+        .route(
+            "/2017-10-31/functions/{name}/concurrency",
+            put(concurrency::reserve).delete(concurrency::unreserve),
+        )
+        .route("/2018-10-31/layers", get(layers::list_or_find))
+        .route(
+            "/2018-10-31/layers/{name}/versions",
+            get(layers::list_versions).post(layers::publish),
+        )
+        .route(
+            "/2018-10-31/layers/{name}/versions/{number}",
+            get(layers::get).delete(layers::delete),
+        )
+        .route(
+            "/2019-09-25/functions/{name}/event-invoke-config",
+            (get(event_config::get).put(event_config::put))
+                .post(event_config::update)
+                .delete(event_config::delete),
+        )
+        .route(
+            "/2019-09-25/functions/{name}/event-invoke-config/list",
+            get(event_config::list),
+        )
+        .route(
+            "/2019-09-30/functions/{name}/concurrency",
+            get(concurrency::get_reserved),
+        )
+        .route(
+            "/2019-09-30/functions/{name}/provisioned-concurrency",
+            (get(concurrency::get_or_list).put(concurrency::provision))
+                .delete(concurrency::unprovision),
+        )
+        .route(
+            "/2020-06-30/functions/{name}/code-signing-config",
+            get(functions::get_code_signing),
+        )
+        .route(
+            "/2021-10-31/functions/{name}/url",
+            (get(urls::get).post(urls::create))
+                .put(urls::update)
+                .delete(urls::delete),
+        )
+        .route("/2021-10-31/functions/{name}/urls", get(urls::list))
+        .route(
+            "/2021-11-15/functions/{name}/response-streaming-invocations",
+            post(invoke_stream::invoke),
+        )
+}
+
+impl Context {
+    /// The function, if it has the version or alias that `target` names.
+    fn find(&self, target: &Target) -> Result<Arc<Entry>, NotFound> {
+        let entry = self.service.function(&target.name)?;
+        entry.record.resolve(target.qualifier.as_deref())?;
+        Ok(entry)
+    }
+
+    /// Changes the record of the same.
+    async fn edit<T: Send + 'static>(
+        &self,
+        target: &Target,
+        edit: impl FnOnce(&mut FunctionRecord, &str) -> Result<T> + Send + 'static,
+    ) -> Result<(Arc<Entry>, T), ApiError> {
+        let (service, target) = (self.service.clone(), target.clone());
+        despite_hang_up(async move {
+            let change = service.change(&target.name, |record| {
+                record.resolve(target.qualifier.as_deref())?;
+                edit(record, target.qualifier_or_latest())
+            });
+            change.await
+        })
+        .await
+    }
+}
+
+fn lambda_time(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%dT%H:%M:%S%.3f+0000").to_string()
+}
+
+/// Lambda leaves out what has no value.
+fn without_nulls(mut object: Value) -> Value {
+    if let Value::Object(fields) = &mut object {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}

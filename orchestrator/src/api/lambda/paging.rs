@@ -1,0 +1,58 @@
+//! Lists, a page at a time. A marker is the last key of its page, so it outlasts changes.
+
+use axum::Json;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Reply, without_nulls};
+use crate::api::error::ApiError;
+
+const PAGE: usize = 50;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Paging {
+    marker: Option<String>,
+    max_items: Option<usize>,
+}
+
+impl Paging {
+    /// A page of `items`, which are in order of their keys, under `field`.
+    pub fn page<T>(
+        &self,
+        field: &str,
+        items: impl IntoIterator<Item = (String, T)>,
+        show: impl Fn(&str, T) -> Value,
+    ) -> Reply {
+        let size = self.max_items.unwrap_or(PAGE).min(PAGE);
+        if size == 0 {
+            return Err(ApiError::invalid_parameter("MaxItems must be at least 1"));
+        }
+        let mut rest = items
+            .into_iter()
+            .filter(|(key, _)| Some(key) > self.marker.as_ref());
+        let page: Vec<_> = rest.by_ref().take(size).collect();
+        let marker = rest.next().and(page.last()).map(|(key, _)| key.clone());
+        let page: Vec<_> = page
+            .into_iter()
+            .map(|(key, item)| show(&key, item))
+            .collect();
+        Ok(Json(without_nulls(
+            json!({field: page, "NextMarker": marker}),
+        )))
+    }
+
+    /// The same for a map by name.
+    pub fn page_of<'a, T>(
+        &self,
+        field: &str,
+        items: impl IntoIterator<Item = (&'a String, T)>,
+        show: impl Fn(&str, T) -> Value,
+    ) -> Reply {
+        self.page(
+            field,
+            items.into_iter().map(|(key, item)| (key.clone(), item)),
+            show,
+        )
+    }
+}

@@ -1,0 +1,115 @@
+//! Policy statements, which scripts add beside every URL and trigger. They are kept and
+//! shown, and grant nothing.
+
+use anyhow::ensure;
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use fcfaas_snapshots::Digest;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Reply, without_nulls};
+use crate::api::Context;
+use crate::api::error::ApiError;
+use crate::api::extract::Input;
+use crate::catalog::Target;
+use crate::refusal::{Conflict, NotFound, Rejected};
+
+const MAX_POLICY_BYTES: usize = 20 * 1024;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Permission {
+    statement_id: String,
+    action: String,
+    principal: String,
+    source_arn: Option<String>,
+    source_account: Option<String>,
+    function_url_auth_type: Option<String>,
+}
+
+impl Permission {
+    fn statement(self, resource: &str) -> Value {
+        let mut conditions = Value::from(Map::new());
+        for (test, key, value) in [
+            ("ArnLike", "AWS:SourceArn", self.source_arn),
+            ("StringEquals", "AWS:SourceAccount", self.source_account),
+            (
+                "StringEquals",
+                "lambda:FunctionUrlAuthType",
+                self.function_url_auth_type,
+            ),
+        ] {
+            if let Some(value) = value {
+                conditions[test][key] = value.into();
+            }
+        }
+        let principal = match self.principal.as_str() {
+            "*" => json!("*"),
+            service if service.contains('.') => json!({"Service": service}),
+            account => json!({"AWS": account}),
+        };
+        without_nulls(json!({
+            "Sid": self.statement_id,
+            "Effect": "Allow",
+            "Principal": principal,
+            "Action": self.action,
+            "Resource": resource,
+            "Condition": (conditions != json!({})).then_some(conditions),
+        }))
+    }
+}
+
+pub(super) async fn add(
+    State(context): State<Context>,
+    target: Target,
+    Input(permission): Input<Permission>,
+) -> Result<(StatusCode, Json<Value>), ApiError> {
+    let named = target.qualifier.clone();
+    let edit = context.edit(&target, move |record, qualifier| {
+        let statement = permission.statement(&record.arn(named.as_deref()));
+        let all = record.permissions.entry(qualifier.to_owned()).or_default();
+        ensure!(
+            all.iter().all(|it| it["Sid"] != statement["Sid"]),
+            Conflict(format!(
+                "The statement id {} already exists",
+                statement["Sid"]
+            ))
+        );
+        all.push(statement.clone());
+        ensure!(
+            policy(all).len() <= MAX_POLICY_BYTES,
+            Rejected::because("the policy would be over 20 KB")
+        );
+        Ok(json!({"Statement": statement.to_string()}))
+    });
+    Ok((StatusCode::CREATED, Json(edit.await?.1)))
+}
+
+pub(super) async fn get(State(context): State<Context>, target: Target) -> Reply {
+    let entry = context.find(&target)?;
+    let all = entry.record.permissions.get(target.qualifier_or_latest());
+    let all = all.filter(|all| !all.is_empty());
+    let policy = policy(all.ok_or(NotFound("the function has no policy".to_owned()))?);
+    Ok(Json(
+        json!({"RevisionId": Digest::of(policy.as_bytes()), "Policy": policy}),
+    ))
+}
+
+pub(super) async fn remove(
+    State(context): State<Context>,
+    target: Target,
+    Path((_, id)): Path<(String, String)>,
+) -> Result<StatusCode, ApiError> {
+    let edit = context.edit(&target, move |record, qualifier| {
+        let all = record.permissions.entry(qualifier.to_owned()).or_default();
+        let place = all.iter().position(|it| it["Sid"] == id);
+        Ok(all.remove(place.ok_or(NotFound(format!("the policy has no statement {id:?}")))?))
+    });
+    edit.await.map(|_| StatusCode::NO_CONTENT)
+}
+
+fn policy(statements: &[Value]) -> String {
+    json!({"Version": "2012-10-17", "Id": "default", "Statement": statements}).to_string()
+}

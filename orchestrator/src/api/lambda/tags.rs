@@ -1,0 +1,92 @@
+//! Tags. A change to one that is a setting of ours runs init again before it answers.
+
+use anyhow::{Result, ensure};
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Reply;
+use super::functions::unqualified;
+use crate::api::error::ApiError;
+use crate::api::extract::{Input, Parameters};
+use crate::api::{Context, despite_hang_up};
+use crate::catalog::tags::{self, Tags};
+use crate::catalog::{FunctionRecord, Target};
+use crate::refusal::{Conflict, Rejected};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "PascalCase")]
+pub(super) struct Added {
+    tags: Tags,
+}
+
+pub(super) async fn list(State(context): State<Context>, target: Target) -> Reply {
+    Ok(Json(json!({"Tags": context.find(&target)?.record.tags})))
+}
+
+pub(super) async fn add(
+    State(context): State<Context>,
+    target: Target,
+    Input(added): Input<Added>,
+) -> Result<StatusCode, ApiError> {
+    change(context, target, move |tags| tags.extend(added.tags.clone())).await
+}
+
+pub(super) async fn remove(
+    State(context): State<Context>,
+    target: Target,
+    Parameters(pairs): Parameters<Vec<(String, String)>>,
+) -> Result<StatusCode, ApiError> {
+    let is_named = move |tag: &String| {
+        pairs
+            .iter()
+            .any(|(name, key)| name == "tagKeys" && key == tag)
+    };
+    change(context, target, move |tags| {
+        tags.retain(|tag, _| !is_named(tag))
+    })
+    .await
+}
+
+async fn change(
+    Context { service, .. }: Context,
+    target: Target,
+    edit: impl Fn(&mut Tags) + Send + Sync + 'static,
+) -> Result<StatusCode, ApiError> {
+    let name = unqualified(target)?;
+    // Gives the settings that the new tags ask for.
+    let retag = move |record: &mut FunctionRecord| {
+        let (old, mut settings) = (record.tags.clone(), record.newest().settings.clone());
+        edit(&mut record.tags);
+        tags::apply(&old, &record.tags, &mut settings).map_err(Rejected)?;
+        anyhow::Ok(settings)
+    };
+    let overtaken = || Conflict("the function changed meanwhile; try again".to_owned());
+    despite_hang_up(async move {
+        let mut record = service.function(&name)?.record.clone();
+        if retag(&mut record)? == record.newest().settings {
+            let change = service.change(&name, |record| {
+                ensure!(retag(record)? == record.newest().settings, overtaken());
+                Ok(())
+            });
+            return change.await.map(drop);
+        }
+        let mut record = service.settled(&name).await?.record.clone();
+        let mut version = record.latest.revised();
+        version.settings = retag(&mut record)?;
+        let deploy = service.deploy(&name, version, |current, _| {
+            let mut current = current?;
+            ensure!(
+                current.newest().revision == record.latest.revision,
+                overtaken()
+            );
+            retag(&mut current)?;
+            Ok(current)
+        });
+        deploy.await.map(drop)
+    })
+    .await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,70 @@
+//! Code as Lambda's clients send it.
+
+use anyhow::{Result, bail, ensure};
+use fcfaas_package::{Error, ImageConfig, MAX_ZIP_BYTES, Package};
+use fcfaas_snapshots::Lease;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::api::extract::decode_base64;
+use crate::catalog::Code;
+use crate::refusal::Rejected;
+use crate::service::Service;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Upload {
+    pub zip_file: Option<String>,
+    pub s3_bucket: Option<IgnoredAny>,
+    pub image_uri: Option<IgnoredAny>,
+}
+
+impl Upload {
+    pub async fn store(
+        self,
+        service: &Service,
+        check: fn(&[u8]) -> Result<(), Error>,
+    ) -> Result<(Code, Lease)> {
+        let Some(zip) = self.zip_file else {
+            bail!(Rejected::because(match (self.s3_bucket, self.image_uri) {
+                (Some(_), _) =>
+                    "fcfaas does not fetch code from S3; pass ZipFile, or use `fcfaas deploy`",
+                (_, Some(_)) => {
+                    "fcfaas does not pull from an ImageUri; save the image as an archive, and \
+                     pass that to `fcfaas deploy`"
+                }
+                (None, None) => "ZipFile is missing",
+            }));
+        };
+        let zip = decode_base64(zip).await?;
+        ensure!(
+            zip.len() <= MAX_ZIP_BYTES,
+            Rejected::because(format!(
+                "the zip is over Lambda's limit of {MAX_ZIP_BYTES} bytes; `fcfaas deploy` takes larger ones"
+            ))
+        );
+        service.store_code(zip, check).await
+    }
+}
+
+/// Refuses what is not even worth storing.
+pub fn check_code(code: &[u8]) -> Result<(), Error> {
+    let package = Package {
+        code,
+        layers: &[],
+        runtime: None,
+        handler: None,
+        image_config: &ImageConfig::default(),
+    };
+    package.unpacked_bytes().map(drop)
+}
+
+/// Whatever else they list, they must list ours.
+pub(super) fn check_architectures(listed: &[String]) -> Result<(), Rejected> {
+    match listed {
+        [other, ..] if !listed.iter().any(|it| it == "x86_64") => Err(Rejected::because(format!(
+            "the architecture {other:?} is not supported; fcfaas runs x86_64 only"
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,67 @@
+//! A request whose response is taken in pieces, whether or not its function streams.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::body::Bytes;
+use futures_util::future::maybe_done;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::sync::mpsc;
+
+use crate::catalog::Target;
+use crate::instance::{Answer, Origin, Piece, Request};
+use crate::service::Service;
+
+/// How far a function can get ahead of its caller.
+const PIECES_IN_FLIGHT: usize = 8;
+
+pub enum Started {
+    /// The function answered at once.
+    Whole(Answer),
+    Streaming {
+        origin: Origin,
+        content_type: Option<String>,
+        parts: BoxStream<'static, Part>,
+    },
+}
+
+pub enum Part {
+    Data(Bytes),
+    /// The last.
+    End(Result<Answer>),
+}
+
+/// Returns once the response has begun.
+pub async fn start(service: Arc<Service>, target: Target, mut request: Request) -> Result<Started> {
+    let (sender, mut pieces) = mpsc::channel(PIECES_IN_FLIGHT);
+    request.stream = Some(sender);
+    let mut answer = Box::pin(maybe_done(
+        async move { service.invoke(&target, request).await },
+    ));
+    // The request is dropped before it is answered, so the pieces end first.
+    let head = tokio::select! {
+        biased;
+        head = pieces.recv() => head,
+        () = &mut answer => pieces.recv().await,
+    };
+    let answer = async move {
+        answer.as_mut().await;
+        let taken = answer.as_mut().take_output();
+        taken.unwrap_or_else(|| Err(anyhow::anyhow!("the answer was lost")))
+    };
+    let Some(Piece::Head(origin, content_type)) = head else {
+        return answer.await.map(Started::Whole);
+    };
+    let data =
+        stream::poll_fn(move |context| pieces.poll_recv(context)).filter_map(async |piece| {
+            match piece {
+                Piece::Data(data) => Some(Part::Data(data)),
+                Piece::Head(..) => None,
+            }
+        });
+    Ok(Started::Streaming {
+        origin,
+        content_type,
+        parts: data.chain(stream::once(answer).map(Part::End)).boxed(),
+    })
+}

@@ -1,0 +1,190 @@
+//! An HTTP request as an event, in API Gateway's two payload formats.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use axum::extract::ConnectInfo;
+use axum::http::header;
+use axum::http::request::Parts;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use jiff::Timestamp;
+use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value, json};
+
+use super::Address;
+use crate::instance::Request;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
+    V1,
+    V2,
+}
+
+type Lists = BTreeMap<String, Vec<String>>;
+
+pub(super) fn make(
+    format: Format,
+    address: &Address,
+    parts: &Parts,
+    body: &[u8],
+    request: &Request,
+) -> String {
+    let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
+    let source_ip = peer
+        .map(|peer| peer.ip().to_canonical().to_string())
+        .unwrap_or_default();
+    let mut headers = lists(
+        (parts.headers.iter())
+            .map(|(name, value)| (name, String::from_utf8_lossy(value.as_bytes()))),
+    );
+    // They describe this hop, which has ended.
+    headers
+        .retain(|name, _| !["connection", "expect", "transfer-encoding"].contains(&name.as_str()));
+    let first = |name: &str| headers.get(name).and_then(|values| values.first().cloned());
+    let (host, user_agent) = (first("host").unwrap_or_default(), first("user-agent"));
+    let port = host
+        .rsplit_once(':')
+        .and_then(|(_, port)| port.parse::<u16>().ok());
+    headers
+        .entry("x-forwarded-for".into())
+        .or_default()
+        .push(source_ip.clone());
+    for (name, value) in [
+        ("x-forwarded-proto", Some("http".to_owned())),
+        ("x-forwarded-port", Some(port.unwrap_or(80).to_string())),
+        ("x-amzn-trace-id", request.trace_id.clone()),
+        (
+            "content-length",
+            (!body.is_empty()).then(|| body.len().to_string()),
+        ),
+    ] {
+        headers
+            .entry(name.into())
+            .or_insert_with(|| value.into_iter().collect());
+    }
+    headers.retain(|_, values| !values.is_empty());
+
+    let raw_query = parts.uri.query().unwrap_or_default();
+    let query = lists(form_urlencoded::parse(raw_query.as_bytes()));
+    let (method, protocol) = (parts.method.as_str(), format!("{:?}", parts.version));
+    let path = percent_decode_str(&address.path).decode_utf8_lossy();
+    let now = Timestamp::now();
+    let (time, epoch) = (
+        now.strftime("%d/%b/%Y:%H:%M:%S +0000").to_string(),
+        now.as_millisecond(),
+    );
+    let text = as_text(parts, body);
+    let mut event = match format {
+        Format::V2 => {
+            let cookies = headers.remove("cookie").unwrap_or_default();
+            let cookies: Vec<_> = cookies
+                .iter()
+                .flat_map(|line| line.split(';'))
+                .map(str::trim)
+                .collect();
+            let mut event = json!({
+                "version": "2.0",
+                "routeKey": "$default",
+                "rawPath": address.path,
+                "rawQueryString": raw_query,
+                "headers": each(&headers, |values| values.join(",")),
+                "requestContext": {
+                    "routeKey": "$default",
+                    "http": {
+                        "method": method, "path": path, "protocol": protocol,
+                        "sourceIp": source_ip, "userAgent": user_agent,
+                    },
+                    "time": time,
+                    "timeEpoch": epoch,
+                },
+            });
+            if !cookies.is_empty() {
+                event["cookies"] = cookies.into();
+            }
+            if !query.is_empty() {
+                event["queryStringParameters"] = each(&query, |values| values.join(","));
+            }
+            event
+        }
+        Format::V1 => {
+            let last = |values: &[String]| values.last().cloned().unwrap_or_default();
+            let query = (!query.is_empty()).then_some(&query);
+            json!({
+                "version": "1.0",
+                "resource": "/{proxy+}",
+                "path": address.path,
+                "httpMethod": method,
+                "headers": each(&headers, last),
+                "multiValueHeaders": headers,
+                "queryStringParameters": query.map(|query| each(query, last)),
+                "multiValueQueryStringParameters": query,
+                "pathParameters": {"proxy": path.trim_start_matches('/')},
+                "stageVariables": null,
+                "requestContext": {
+                    "resourcePath": "/{proxy+}",
+                    "httpMethod": method, "path": address.path, "protocol": protocol,
+                    "identity": {"sourceIp": source_ip, "userAgent": user_agent},
+                    "requestTime": time,
+                    "requestTimeEpoch": epoch,
+                },
+                "body": null,
+            })
+        }
+    };
+    for (field, value) in [
+        ("accountId", "anonymous"),
+        ("apiId", &address.id),
+        ("domainName", &host),
+        ("domainPrefix", &address.id),
+        ("requestId", &request.id),
+        ("stage", "$default"),
+    ] {
+        event["requestContext"][field] = value.into();
+    }
+    event["isBase64Encoded"] = text.is_none().into();
+    if !body.is_empty() {
+        event["body"] = text
+            .map_or_else(|| BASE64.encode(body), str::to_owned)
+            .into();
+    }
+    event.to_string()
+}
+
+/// As on Lambda, the content type decides, and a form goes in base64.
+fn as_text<'a>(parts: &Parts, body: &'a [u8]) -> Option<&'a str> {
+    let kind = parts
+        .headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|it| it.to_str().ok());
+    let kind = kind
+        .and_then(|it| it.split(';').next())
+        .unwrap_or_default()
+        .trim()
+        .to_ascii_lowercase();
+    let is_textual = kind.starts_with("text/")
+        || ["json", "xml", "javascript"]
+            .iter()
+            .any(|end| kind.ends_with(end));
+    str::from_utf8(body)
+        .ok()
+        .filter(|_| is_textual || body.is_empty())
+}
+
+fn lists(pairs: impl Iterator<Item = (impl ToString, impl ToString)>) -> Lists {
+    let mut lists = Lists::new();
+    for (name, value) in pairs {
+        lists
+            .entry(name.to_string())
+            .or_default()
+            .push(value.to_string());
+    }
+    lists
+}
+
+fn each(lists: &Lists, pick: impl Fn(&[String]) -> String) -> Value {
+    let picked = lists
+        .iter()
+        .map(|(name, values)| (name.clone(), pick(values).into()));
+    picked.collect::<Map<_, _>>().into()
+}

@@ -1,0 +1,25 @@
+//! What users have deployed, as the store keeps it, and Lambda's rules for changing it.
+//! All else is rebuilt from these records. Nothing here does I/O.
+
+mod alias;
+mod function;
+mod layer;
+mod name;
+pub mod tags;
+mod url;
+mod version;
+
+pub use alias::Alias;
+pub use function::{EventConfig, FunctionRecord, Provisioned, Update};
+pub use layer::{LayerRecord, LayerVersion};
+pub use name::{
+    DEFAULT_REGION, LATEST, Target, check_name, check_name_of, function_arn, parse_layer,
+};
+pub use url::{AuthType, Cors, InvokeMode, UrlConfig};
+pub use version::{Code, Failure, Layer, State, Version, VersionId};
+
+pub const ACCOUNT: &str = "000000000000";
+
+pub fn new_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}

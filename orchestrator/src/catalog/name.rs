@@ -1,0 +1,111 @@
+//! Names, ARNs and qualifiers. An ARN's partition, region and account may be any.
+
+use anyhow::{Result, ensure};
+
+use super::ACCOUNT;
+use crate::refusal::Rejected;
+
+pub const DEFAULT_REGION: &str = "us-east-1";
+pub const LATEST: &str = "$LATEST";
+
+/// A function, and perhaps one of its versions or aliases.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    pub name: String,
+    pub qualifier: Option<String>,
+}
+
+impl Target {
+    /// Takes a name or an ARN, whole or partial, with a qualifier in it or beside it.
+    pub fn parse(text: &str, beside: Option<&str>) -> Result<Self, Rejected> {
+        let qualified = text.split_once(":function:").map_or(text, |(_, rest)| rest);
+        let (name, within) = match qualified.split_once(':') {
+            Some((name, qualifier)) => (name, Some(qualifier)),
+            None => (qualified, None),
+        };
+        check_name(name).map_err(Rejected)?;
+        let qualifier = match (within, beside) {
+            (Some(within), Some(beside)) if within != beside => {
+                return Err(Rejected::because(
+                    "the qualifier in the function's name does not match the one beside it",
+                ));
+            }
+            _ => within.or(beside),
+        };
+        if let Some(qualifier) = qualifier.filter(|it| *it != LATEST) {
+            check_word("version or alias", qualifier, 128).map_err(Rejected)?;
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            qualifier: qualifier.map(str::to_owned),
+        })
+    }
+
+    pub fn qualifier_or_latest(&self) -> &str {
+        self.qualifier.as_deref().unwrap_or(LATEST)
+    }
+}
+
+pub fn function_arn(region: &str, name: &str, qualifier: Option<&str>) -> String {
+    let arn = format!("arn:aws:lambda:{region}:{ACCOUNT}:function:{name}");
+    qualifier
+        .into_iter()
+        .fold(arn, |arn, it| format!("{arn}:{it}"))
+}
+
+/// A layer's name and any version, from those two or from an ARN.
+pub fn parse_layer(text: &str) -> Result<(&str, Option<u32>), Rejected> {
+    let qualified = text.split_once(":layer:").map_or(text, |(_, rest)| rest);
+    let numbered = qualified.split_once(':');
+    let numbered = numbered.and_then(|(name, number)| Some((name, Some(number.parse().ok()?))));
+    let (name, version) = numbered.unwrap_or((qualified, None));
+    check_word("layer", name, 140).map_err(Rejected)?;
+    Ok((name, version))
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    check_name_of("function", name)
+}
+
+pub fn check_name_of(kind: &str, name: &str) -> Result<()> {
+    check_word(kind, name, 64)
+}
+
+pub(super) fn check_word(kind: &str, name: &str, longest: usize) -> Result<()> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    ensure!(
+        (1..=longest).contains(&name.len()) && name.chars().all(is_plain),
+        "{name:?} cannot name a {kind}; use at most {longest} letters, digits, - and _"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_a_name_gives_the_same_target() {
+        for (text, beside, qualifier) in [
+            ("f", None, None),
+            ("f", Some("live"), Some("live")),
+            ("f:$LATEST", None, Some(LATEST)),
+            ("123456789012:function:f:2", Some("2"), Some("2")),
+            ("arn:aws-cn:lambda:cn-north-1:1:function:f", None, None),
+        ] {
+            let target = Target::parse(text, beside).unwrap();
+            assert_eq!(
+                (&*target.name, target.qualifier.as_deref()),
+                ("f", qualifier)
+            );
+        }
+        for (text, beside) in [
+            ("f:1", Some("2")),
+            ("f:", None),
+            ("../f", None),
+            ("f:a:b", None),
+        ] {
+            assert!(Target::parse(text, beside).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! One set of code and settings: a function's latest, or a published one.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_snapshots::Digest;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use sha2::{Digest as _, Sha256};
+
+use super::{LATEST, new_id};
+use crate::function::Settings;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum VersionId {
+    Latest,
+    Published(u32),
+}
+
+impl VersionId {
+    /// `None` if it could be an alias.
+    pub fn parse(qualifier: &str) -> Option<Self> {
+        match qualifier {
+            LATEST => Some(Self::Latest),
+            number if number.starts_with(['0', '+']) => None,
+            number => number.parse().ok().map(Self::Published),
+        }
+    }
+
+    /// The key of this version's snapshot.
+    pub fn key(self, function: &str) -> String {
+        match self {
+            Self::Latest => function.to_owned(),
+            Self::Published(number) => format!("{function}.{number}"),
+        }
+    }
+}
+
+impl fmt::Display for VersionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Latest => f.write_str(LATEST),
+            Self::Published(number) => number.fmt(f),
+        }
+    }
+}
+
+impl From<VersionId> for String {
+    fn from(id: VersionId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for VersionId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(&text)
+            .ok_or_else(|| format!("{text:?} is neither $LATEST nor a version's number"))
+    }
+}
+
+/// A zip or an image archive in the store.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Code {
+    #[serde(rename = "code")]
+    pub digest: Digest,
+    /// In base64, as Lambda's clients compare it.
+    #[serde(default, rename = "code_sha256")]
+    pub sha256: String,
+    #[serde(default, rename = "code_bytes")]
+    pub bytes: u64,
+    #[serde(default)]
+    pub is_image: bool,
+}
+
+impl Code {
+    pub fn describe(digest: Digest, bytes: &[u8]) -> Self {
+        Self {
+            digest,
+            sha256: BASE64.encode(Sha256::digest(bytes)),
+            bytes: bytes.len() as u64,
+            is_image: fcfaas_package::is_image(bytes),
+        }
+    }
+}
+
+/// A layer as a function has it, which outlasts the layer's deletion.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layer {
+    /// `None` if it came with a deploy, and was never published.
+    pub arn: Option<String>,
+    #[serde(flatten)]
+    pub code: Code,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Its init has yet to succeed.
+    Pending,
+    #[default]
+    Active,
+    Failed(Failure),
+}
+
+impl State {
+    /// As Lambda spells it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Pending => "Pending",
+            Self::Active => "Active",
+            Self::Failed(_) => "Failed",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    /// One of Lambda's reason codes.
+    pub code: String,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Version {
+    /// Tells it from every other.
+    pub revision: String,
+    pub deployed: Timestamp,
+    #[serde(flatten)]
+    pub code: Code,
+    pub settings: Settings,
+    #[serde(default)]
+    pub layers: Vec<Layer>,
+    #[serde(default)]
+    pub state: State,
+    /// Fields of Lambda's configuration that are only shown again, under Lambda's names.
+    #[serde(default)]
+    pub shown: Map<String, Value>,
+}
+
+impl Version {
+    pub fn new(code: Code, settings: Settings) -> Self {
+        Self {
+            revision: new_id(),
+            deployed: Timestamp::now(),
+            layers: Vec::new(),
+            state: State::Pending,
+            shown: Map::new(),
+            code,
+            settings,
+        }
+    }
+
+    /// A copy that is to be changed, and then proved.
+    pub fn revised(&self) -> Self {
+        Self {
+            revision: new_id(),
+            deployed: Timestamp::now(),
+            state: State::Pending,
+            ..self.clone()
+        }
+    }
+
+    /// Its code, and then its layers'.
+    pub fn blobs(&self) -> impl Iterator<Item = Digest> {
+        let layers = self.layers.iter().map(|layer| layer.code.digest);
+        std::iter::once(self.code.digest).chain(layers)
+    }
+
+    pub fn is_configured_like(&self, other: &Self) -> bool {
+        (&self.settings, &self.layers, &self.shown)
+            == (&other.settings, &other.layers, &other.shown)
+    }
+}

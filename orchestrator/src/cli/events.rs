@@ -1,0 +1,46 @@
+//! `events`.
+
+use std::io::{BufRead, BufReader};
+
+use anyhow::{Context, Result};
+use reqwest::Method;
+
+use super::Client;
+use super::args::EventsArgs;
+use super::output::{self, name_of};
+use crate::api::wire::{Counted, EventInfo};
+
+pub fn run(client: &Client, args: &EventsArgs) -> Result<()> {
+    let change = [
+        (args.retry, Method::POST, "queued again"),
+        (args.discard, Method::DELETE, "discarded"),
+    ];
+    if let Some((_, method, done)) = change.into_iter().find(|(is_asked, ..)| *is_asked) {
+        let Counted { count } =
+            client.json(client.function(method, &args.name, "/events/failed")?)?;
+        return output::result(format!("failed events {done}: {count}"));
+    }
+    let listing = client.send(client.function(Method::GET, &args.name, "/events")?)?;
+    let events = BufReader::new(listing).lines().map(|line| {
+        anyhow::Ok(serde_json::from_str::<EventInfo>(
+            &line.context("lost the daemon")?,
+        )?)
+    });
+    if args.json {
+        return output::json(&events.collect::<Result<Vec<_>>>()?);
+    }
+    let row = |event: EventInfo| {
+        [
+            event.request_id,
+            name_of(&event.state),
+            format!("{:.0}", event.received),
+            event.attempts.to_string(),
+            event.error.unwrap_or_else(|| "-".to_owned()),
+        ]
+    };
+    let rows: Vec<_> = events.map(|event| event.map(row)).collect::<Result<_>>()?;
+    output::table(
+        ["REQUEST", "STATE", "RECEIVED", "FAILURES", "LAST ERROR"],
+        rows,
+    )
+}

@@ -1,0 +1,43 @@
+//! `url`, through the same calls that an AWS client would make.
+
+use anyhow::Result;
+use reqwest::Method;
+use serde_json::{Map, Value, json};
+
+use super::args::UrlArgs;
+use super::client::Absent;
+use super::{Client, output};
+use crate::catalog::tags::PAYLOAD_FORMAT;
+use crate::catalog::{InvokeMode, Target};
+
+/// Prints the function's URL, which it creates if need be. What no flag names stays as it is.
+pub fn run(client: &Client, args: UrlArgs) -> Result<()> {
+    let Target { name, .. } = Target::parse(&args.name, None)?;
+    let request =
+        |method| client.request(method, &format!("/2021-10-31/functions/{}/url", args.name));
+    if args.delete {
+        client.send(request(Method::DELETE))?;
+        return output::result(format!("deleted the URL of {}", args.name));
+    }
+    if let Some(format) = args.payload_format {
+        let tag = client.request(Method::POST, &format!("/2017-03-31/tags/{name}"));
+        client.send(tag.json(&json!({"Tags": {PAYLOAD_FORMAT: format}})))?;
+    }
+    let mut fields = Map::new();
+    if let Some(streams) = args.stream {
+        let mode = if streams {
+            InvokeMode::ResponseStream
+        } else {
+            InvokeMode::Buffered
+        };
+        fields.insert("InvokeMode".to_owned(), json!(mode));
+    }
+    let config: Value = match client.json(request(Method::PUT).json(&fields)) {
+        Err(error) if error.is::<Absent>() => {
+            fields.insert("AuthType".to_owned(), json!("NONE"));
+            client.json(request(Method::POST).json(&fields))?
+        }
+        updated => updated?,
+    };
+    output::result(config["FunctionUrl"].as_str().unwrap_or_default())
+}

@@ -1,0 +1,245 @@
+//! One version of one function, and where its new instances come from.
+
+mod draft;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use fcfaas_protocol::{Checkpoint, Loaded};
+use fcfaas_snapshots::{Lease, Table};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use crate::background::blocking;
+use crate::budget::Charge;
+use crate::catalog::FunctionRecord;
+use crate::function::Function;
+use crate::guest::brief;
+use crate::health::Health;
+use crate::launcher::Program;
+use crate::logs::FunctionLog;
+use crate::snapshot::{FunctionSnapshot, SnapshotRecord, Workshop};
+use crate::start::Start;
+pub use draft::Draft;
+
+pub struct Deployment {
+    pub function: Function,
+    pub log: FunctionLog,
+    pub health: Arc<Mutex<Health>>,
+    pub workshop: Arc<Workshop>,
+    /// The snapshot in the store.
+    stored: Mutex<Option<Arc<SnapshotRecord>>>,
+    /// Made at deploy, and again for the first request after a restart or an unload.
+    source: Mutex<Option<Source>>,
+    /// Held by whoever is making the source.
+    recovering: tokio::sync::Mutex<()>,
+    _code: Vec<Lease>,
+}
+
+#[derive(Clone)]
+pub enum Source {
+    Snapshot(Arc<FunctionSnapshot>),
+    /// Without VMs, each instance runs init itself.
+    Code {
+        program: Arc<Program>,
+        staged: Timestamp,
+    },
+}
+
+impl Source {
+    fn code(program: Program) -> Self {
+        let (program, staged) = (Arc::new(program), Timestamp::now());
+        Self::Code { program, staged }
+    }
+}
+
+impl Deployment {
+    fn new(workshop: Arc<Workshop>, function: Function, log: FunctionLog) -> Self {
+        Self {
+            _code: draft::lease(&workshop, &function),
+            health: Arc::default(),
+            stored: Mutex::default(),
+            source: Mutex::default(),
+            recovering: Default::default(),
+            function,
+            log,
+            workshop,
+        }
+    }
+
+    /// Takes up a recorded version, reading nothing large.
+    pub fn reopen(workshop: Arc<Workshop>, function: Function, log: FunctionLog) -> Self {
+        let stored = workshop
+            .store
+            .get::<SnapshotRecord>(&function.key())
+            .ok()
+            .flatten();
+        let stored = stored.filter(|it| it.revision == function.version.revision);
+        Self {
+            stored: Mutex::new(stored.map(Arc::new)),
+            ..Self::new(workshop, function, log)
+        }
+    }
+
+    /// The same version, with init run again.
+    pub async fn renewed(&self, charge: &Charge) -> Result<Self> {
+        let renewed = Self {
+            health: self.health.clone(),
+            ..Self::new(
+                self.workshop.clone(),
+                self.function.clone(),
+                self.log.clone(),
+            )
+        };
+        renewed.source(charge).await?;
+        Ok(renewed)
+    }
+
+    /// How much of its maximum age it has used up: 0 if it has none, or has not started.
+    pub fn staleness(&self) -> f64 {
+        match &*self.source.lock() {
+            Some(Source::Snapshot(snapshot)) => self.staleness_since(snapshot.initialised),
+            Some(Source::Code { staged, .. }) => self.staleness_since(*staged),
+            None => 0.0,
+        }
+    }
+
+    fn staleness_since(&self, initialised: Timestamp) -> f64 {
+        let age = Timestamp::now().duration_since(initialised).as_secs_f64();
+        self.function
+            .settings()
+            .max_age_seconds
+            .map_or(0.0, |limit| age / f64::from(limit))
+    }
+
+    /// The snapshot, if it is in memory.
+    pub fn snapshot(&self) -> Option<Arc<FunctionSnapshot>> {
+        match self.source.lock().as_ref()? {
+            Source::Snapshot(snapshot) => Some(snapshot.clone()),
+            Source::Code { .. } => None,
+        }
+    }
+
+    pub fn stored_snapshot(&self) -> Option<Arc<SnapshotRecord>> {
+        self.stored.lock().clone()
+    }
+
+    /// What must be reserved for an instance while it runs.
+    pub fn running_bytes(&self) -> u64 {
+        let backend = &self.workshop.launcher.backend;
+        backend.running_bytes(self.function.shape())
+    }
+
+    /// Where instances come from, and what the caller had to wait for, if anything.
+    /// Only the caller that makes the source has its `charge` grown, so those that wait
+    /// for it need hold nothing.
+    pub async fn source(&self, charge: &Charge) -> Result<(Source, Option<Start>)> {
+        if let Some(source) = self.sound_source() {
+            return Ok((source, None));
+        }
+        let _turn = self.recovering.lock().await;
+        if let Some(source) = self.sound_source() {
+            return Ok((source, Some(Start::Load)));
+        }
+        charge.grow_belatedly_to(self.running_bytes()).await?;
+        let (source, start) = self.recover_source(charge).await?;
+        *self.source.lock() = Some(source.clone());
+        Ok((source, Some(start)))
+    }
+
+    /// Forgets a damaged snapshot, here and in the store.
+    fn sound_source(&self) -> Option<Source> {
+        let mut source = self.source.lock();
+        if matches!(&*source, Some(Source::Snapshot(snapshot)) if snapshot.is_damaged()) {
+            (*source, *self.stored.lock()) = (None, None);
+        }
+        source.clone()
+    }
+
+    /// Keeps the snapshot in the store alone, if it is there.
+    pub async fn unload(&self) {
+        let is_stored = self.stored.lock().is_some();
+        let is_snapshot = |source: &mut Source| matches!(source, Source::Snapshot(_));
+        let unloaded = self
+            .source
+            .lock()
+            .take_if(|source| is_stored && is_snapshot(source));
+        let _ = tokio::task::spawn_blocking(|| drop(unloaded)).await;
+    }
+
+    /// Writes the snapshot to the store, if this is still the recorded version.
+    /// A failure costs only a rebuild.
+    pub async fn persist(&self, snapshot: Arc<FunctionSnapshot>) {
+        let (workshop, function) = (self.workshop.clone(), self.function.clone());
+        let persist = move || {
+            let (key, revision) = (function.key(), &function.version.revision);
+            let recorded = || {
+                let record = workshop.store.get::<FunctionRecord>(&function.name)?;
+                anyhow::Ok(
+                    record.and_then(|it| Some(it.version(function.id).ok()?.revision.clone())),
+                )
+            };
+            if recorded()?.as_ref() != Some(revision) {
+                return Ok(None);
+            }
+            let record = snapshot.persist(&key, revision)?;
+            if recorded()?.is_none() {
+                // It was deleted meanwhile.
+                workshop.store.remove(Table::Snapshots, &key)?;
+            }
+            Ok(Some(record))
+        };
+        match blocking(persist).await {
+            Ok(record) => *self.stored.lock() = record.map(Arc::new),
+            Err(error) => {
+                let function = &self.function.name;
+                tracing::warn!(function, "cannot store the snapshot: {error:#}");
+            }
+        }
+    }
+
+    async fn recover_source(&self, charge: &Charge) -> Result<(Source, Start)> {
+        let (function, workshop) = (&self.function, &self.workshop);
+        let is_vm = workshop.launcher.backend.kind().is_vm();
+        let stored = self.stored_snapshot();
+        if let Some(stored) =
+            stored.filter(|it| is_vm && self.staleness_since(it.initialised) < 1.0)
+        {
+            match FunctionSnapshot::read(workshop, function, stored).await {
+                Ok(snapshot) => return Ok((Source::Snapshot(snapshot), Start::Load)),
+                Err(error) => {
+                    let function = &function.name;
+                    tracing::warn!(function, "rebuilding the snapshot: {error:#}");
+                }
+            }
+        }
+        let program = Draft::open(workshop, function.clone(), charge)
+            .await?
+            .stage(charge)
+            .await?;
+        if !is_vm {
+            return Ok((Source::code(program), Start::Boot));
+        }
+        let (snapshot, _) =
+            FunctionSnapshot::build(workshop, function, program, &self.log, charge).await?;
+        self.persist(snapshot.clone()).await;
+        Ok((Source::Snapshot(snapshot), Start::Boot))
+    }
+}
+
+/// What a function's author should know.
+pub fn warnings(loaded: &Loaded) -> Vec<String> {
+    const MAX_WARNINGS: usize = 32;
+    let refusal = match &loaded.checkpoint {
+        Checkpoint::Refused(why) => Some(format!(
+            "it cannot be rewound, so it runs with `vm` isolation: {}",
+            brief(why)
+        )),
+        Checkpoint::Taken | Checkpoint::NotRequested => None,
+    };
+    let others = loaded.warnings.iter().take(MAX_WARNINGS);
+    refusal
+        .into_iter()
+        .chain(others.map(|warning| brief(warning)))
+        .collect()
+}

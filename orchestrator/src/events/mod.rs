@@ -1,0 +1,176 @@
+//! Asynchronous invocations. An event is on disk from before its 202 until it has
+//! succeeded, so it runs at least once. Only its key is held in memory.
+
+mod dispatch;
+mod record;
+mod schedule;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use fcfaas_snapshots::{Store, Table};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::background::blocking;
+use crate::catalog::Target;
+use crate::instance::Request;
+use crate::refusal::Throttled;
+use crate::service::Service;
+use crate::snapshot::Workshop;
+pub use dispatch::dispatch;
+pub use record::EventRecord;
+use schedule::Schedule;
+
+/// Lambda's limit on an asynchronous request.
+pub const MAX_EVENT_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Events {
+    /// By function, for those that have any.
+    schedules: Mutex<HashMap<String, Schedule>>,
+    attention: Notify,
+}
+
+impl Events {
+    /// Takes up the events in `store`. It blocks.
+    pub fn open(store: &Store) -> Result<Self> {
+        let events = Self::default();
+        for key in store.keys(Table::Events)? {
+            match store.get::<EventRecord>(&key) {
+                Ok(record) => record
+                    .into_iter()
+                    .for_each(|it| events.file(key.clone(), &it.function, it.due)),
+                Err(error) => {
+                    tracing::error!("passing over an event: {:#}", anyhow::Error::from(error))
+                }
+            }
+        }
+        Ok(events)
+    }
+
+    fn file(&self, key: String, function: &str, due: Option<Timestamp>) {
+        let mut schedules = self.schedules.lock();
+        let schedule = schedules.entry(function.to_owned()).or_default();
+        match due {
+            Some(due) => schedule.wait(key, due),
+            None => drop(schedule.failed.insert(key)),
+        }
+        self.attention.notify_one();
+    }
+
+    fn with<T: Default>(&self, function: &str, look: impl FnOnce(&mut Schedule) -> T) -> T {
+        self.schedules
+            .lock()
+            .get_mut(function)
+            .map(look)
+            .unwrap_or_default()
+    }
+
+    /// Forgets a deleted function's events at once. The future removes them from the disk.
+    pub fn discard_all(
+        &self,
+        workshop: &Arc<Workshop>,
+        function: &str,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let schedule = self.schedules.lock().remove(function).unwrap_or_default();
+        remove(workshop, schedule.keys())
+    }
+}
+
+impl Service {
+    /// Once this returns, the event survives a crash. Not to be cancelled.
+    pub async fn accept_event(&self, target: Target, request: Request) -> Result<()> {
+        let entry = self.function(&target.name)?;
+        entry.record.resolve(target.qualifier.as_deref())?;
+        let waiting = self.events.with(&target.name, |it| it.unfinished());
+        ensure!(
+            waiting < self.config.max_events.get(),
+            Throttled::TooManyEvents
+        );
+        let received = Timestamp::now();
+        let key = format!("{:020}-{}", received.as_microsecond(), request.id);
+        let record = EventRecord {
+            request_id: request.id,
+            function: target.name,
+            function_id: entry.record.id.clone(),
+            qualifier: target.qualifier,
+            event: String::from_utf8(request.event.into())?,
+            tenant_id: request.tenant,
+            trace_id: request.trace_id,
+            received,
+            attempts: 0,
+            due: Some(received),
+            last_error: None,
+        };
+        self.store_event(key, record).await
+    }
+
+    /// The keys of a function's events, oldest first, each with whether it is running.
+    pub fn event_keys(&self, function: &str) -> Vec<(String, bool)> {
+        self.events.with(function, |schedule| {
+            let keys = schedule.keys().into_iter();
+            keys.map(|key| (key.clone(), schedule.is_running(&key)))
+                .collect()
+        })
+    }
+
+    /// `None` if it has finished.
+    pub async fn read_event(&self, key: &str) -> Result<Option<EventRecord>> {
+        let (workshop, key) = (self.workshop.clone(), key.to_owned());
+        blocking(move || Ok(workshop.store.get(&key)?)).await
+    }
+
+    /// Has each failed event start afresh, and counts them. Not to be cancelled.
+    pub async fn retry_failed_events(&self, function: &str) -> Result<usize> {
+        let keys = self.events.with(function, |it| it.failed.clone());
+        for key in &keys {
+            let record = self.read_event(key).await?;
+            if let Some(record) =
+                record.filter(|_| self.events.with(function, |it| it.failed.remove(key)))
+            {
+                let received = Timestamp::now();
+                let afresh = EventRecord {
+                    received,
+                    attempts: 0,
+                    due: Some(received),
+                    ..record
+                };
+                let stored = self.store_event(key.clone(), afresh).await;
+                stored.inspect_err(|_| self.events.file(key.clone(), function, None))?;
+            }
+        }
+        Ok(keys.len())
+    }
+
+    pub async fn discard_failed_events(&self, function: &str) -> Result<usize> {
+        let keys = self
+            .events
+            .with(function, |it| std::mem::take(&mut it.failed));
+        let count = keys.len();
+        remove(&self.workshop, keys).await.map(|()| count)
+    }
+
+    async fn store_event(&self, key: String, record: EventRecord) -> Result<()> {
+        let (function, due) = (record.function.clone(), record.due);
+        write(&self.workshop, key.clone(), record).await?;
+        self.events.file(key, &function, due);
+        Ok(())
+    }
+}
+
+async fn write(workshop: &Arc<Workshop>, key: String, record: EventRecord) -> Result<()> {
+    let workshop = workshop.clone();
+    blocking(move || Ok(workshop.store.put(&key, &record)?)).await
+}
+
+fn remove<K>(workshop: &Arc<Workshop>, keys: K) -> impl Future<Output = Result<()>> + use<K>
+where
+    K: IntoIterator<Item = String> + Send + 'static,
+{
+    let workshop = workshop.clone();
+    let remove = move |key: String| Ok(workshop.store.remove(Table::Events, &key)?);
+    blocking(move || keys.into_iter().try_for_each(remove))
+}

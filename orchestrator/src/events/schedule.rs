@@ -1,0 +1,83 @@
+//! Which of one function's events runs next. No I/O and no clock.
+
+use std::collections::{BTreeSet, HashSet};
+
+use jiff::Timestamp;
+
+/// Events are known by their keys, which sort in order of arrival.
+#[derive(Debug, Default)]
+pub struct Schedule {
+    waiting: BTreeSet<(Timestamp, String)>,
+    running: HashSet<String>,
+    pub failed: BTreeSet<String>,
+}
+
+impl Schedule {
+    pub fn wait(&mut self, key: String, due: Timestamp) {
+        self.waiting.insert((due, key));
+    }
+
+    /// Starts the event that has been due for longest, if fewer than `limit` run.
+    pub fn start(&mut self, now: Timestamp, limit: usize) -> Option<String> {
+        self.next_start(limit).filter(|&due| due <= now)?;
+        let (_, key) = self.waiting.pop_first()?;
+        self.running.insert(key.clone());
+        Some(key)
+    }
+
+    /// When [`Self::start`] will next give one, if none ends before.
+    pub fn next_start(&self, limit: usize) -> Option<Timestamp> {
+        let (due, _) = self
+            .waiting
+            .first()
+            .filter(|_| self.running.len() < limit)?;
+        Some(*due)
+    }
+
+    /// False if the event was discarded while it ran.
+    pub fn end(&mut self, key: &str) -> bool {
+        self.running.remove(key)
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.waiting.len() + self.running.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unfinished() == 0 && self.failed.is_empty()
+    }
+
+    pub fn is_running(&self, key: &str) -> bool {
+        self.running.contains(key)
+    }
+
+    pub fn keys(&self) -> BTreeSet<String> {
+        let waiting = self.waiting.iter().map(|(_, key)| key);
+        waiting
+            .chain(&self.running)
+            .chain(&self.failed)
+            .cloned()
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_start_in_turn_when_due_and_within_the_limit() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut schedule = Schedule::default();
+        for (key, due) in [("retry", 60), ("b", 1), ("a", 1), ("c", 2)] {
+            schedule.wait(key.to_owned(), at(due));
+        }
+        let mut start =
+            |limit| std::iter::from_fn(|| schedule.start(at(5), limit)).collect::<Vec<_>>();
+        assert_eq!(start(2), ["a", "b"]);
+        assert_eq!(start(9), ["c"]);
+        assert_eq!(schedule.next_start(3), None);
+        assert!(schedule.end("a"));
+        assert_eq!(schedule.next_start(3), Some(at(60)));
+    }
+}

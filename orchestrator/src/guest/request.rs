@@ -1,0 +1,69 @@
+//! One request's part of the conversation, as far as its response.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use fcfaas_protocol::{GuestMessage, HostMessage, Invocation, MAX_STREAM_BYTES, Response, Status};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+
+use super::Guest;
+use crate::instance::{Origin, Piece};
+
+/// How long past a function's time-out its agent may take to say so.
+const GRACE: Duration = Duration::from_secs(30);
+const FELL_BEHIND: &str = r#"{"errorType":"Sandbox.Timedout","errorMessage":"The response was not read within the function's time-out"}"#;
+
+impl Guest {
+    /// Runs one request as far as its response. [`Self::settle`] must follow.
+    ///
+    /// A slow `listener` holds the function back, but not past its time-out.
+    pub async fn invoke(
+        &mut self,
+        invocation: Invocation,
+        event: Bytes,
+        function_timeout: Duration,
+        listener: Option<(&mpsc::Sender<Piece>, &Origin)>,
+    ) -> Result<(Response, Vec<u8>)> {
+        let request_id = invocation.request_id.clone();
+        self.channel
+            .queue_with(&HostMessage::Invoke(invocation), event)?;
+        let deadline = Instant::now() + function_timeout;
+        let (mut streamed, mut has_fallen_behind) = (None, false);
+        loop {
+            let limit = (deadline + GRACE).saturating_duration_since(Instant::now());
+            let next = self.wait("run the request", limit, |frame| match &frame.message {
+                GuestMessage::Welcome | GuestMessage::Status(Status::Busy) => Ok(None),
+                GuestMessage::Response(it) if it.request_id == request_id => Ok(Some(frame)),
+                GuestMessage::Streaming(_) if listener.is_some() && streamed.is_none() => {
+                    Ok(Some(frame))
+                }
+                GuestMessage::Piece if streamed.is_some() => Ok(Some(frame)),
+                _ => Err(frame.message),
+            });
+            let frame = next.await?;
+            // An empty piece counts too, so that no guest can go on for ever.
+            let total = streamed.insert(streamed.unwrap_or(0) + frame.payload.len().max(1) as u64);
+            let (piece, pieces) = match (frame.message, listener) {
+                (GuestMessage::Response(mut response), _) if has_fallen_behind => {
+                    response.failed = true;
+                    return Ok((response, FELL_BEHIND.into()));
+                }
+                (GuestMessage::Response(response), _) => return Ok((response, frame.payload)),
+                (GuestMessage::Streaming(content_type), Some((pieces, origin))) => {
+                    (Piece::Head(origin.clone(), content_type), pieces)
+                }
+                (_, Some((pieces, _))) => (Piece::Data(frame.payload.into()), pieces),
+                (_, None) => continue,
+            };
+            ensure!(
+                *total <= MAX_STREAM_BYTES + 1,
+                "the guest streamed too much"
+            );
+            // One that has hung up misses nothing.
+            has_fallen_behind =
+                has_fallen_behind || timeout_at(deadline, pieces.send(piece)).await.is_err();
+        }
+    }
+}

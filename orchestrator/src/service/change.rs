@@ -1,0 +1,237 @@
+//! Changing a function's record, first on disk and then in what serves.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fcfaas_snapshots::Table;
+use futures_util::future::join_all;
+use tokio::task::JoinHandle;
+
+use super::{Entry, Index, Service, collect_garbage};
+use crate::background::blocking;
+use crate::catalog::{
+    DEFAULT_REGION, FunctionRecord, LATEST, State, Target, VersionId, function_arn,
+};
+use crate::deployment::Deployment;
+use crate::function::Function;
+use crate::refusal::{NotFound, Rejected};
+use crate::scheduler::Pool;
+
+/// How long a change waits for the instances that it retires.
+const RETIRING: Duration = Duration::from_secs(2);
+
+impl Service {
+    /// Applies `edit` to a function's record, whole or not at all. Not to be cancelled.
+    pub async fn change<T>(
+        self: &Arc<Self>,
+        name: &str,
+        edit: impl FnOnce(&mut FunctionRecord) -> Result<T>,
+    ) -> Result<(Arc<Entry>, T)> {
+        self.commit(name, None, |record| {
+            let mut record = record?;
+            let outcome = edit(&mut record)?;
+            Ok((record, outcome))
+        })
+        .await
+    }
+
+    /// Records what `make` gives. `proved` serves if the record has its version.
+    pub(super) async fn commit<T>(
+        self: &Arc<Self>,
+        name: &str,
+        proved: Option<Deployment>,
+        make: impl FnOnce(Result<FunctionRecord, NotFound>) -> Result<(FunctionRecord, T)>,
+    ) -> Result<(Arc<Entry>, T)> {
+        let changing = self.changing.lock().await;
+        let old = self.function(name).map(|entry| entry.record.clone());
+        let concurrency =
+            |it: &FunctionRecord| it.check_concurrency(self.config.max_instances.get());
+        // A lowered limit must not stand in the way of other changes.
+        let was_within_limits = old.as_ref().ok().is_none_or(|old| concurrency(old).is_ok());
+        let (record, outcome) = make(old)?;
+        if was_within_limits {
+            concurrency(&record).map_err(Rejected)?;
+        }
+        let workshop = self.workshop.clone();
+        let record = blocking(move || {
+            workshop.store.put(&record.name, &record)?;
+            Ok(record)
+        });
+        let (entry, replaced) = self.install(record.await?, proved);
+        drop(changing);
+
+        let was_there = |pool: &Arc<Pool>| replaced.as_ref().is_some_and(|old| old.has(pool));
+        for pool in entry.pools.values().filter(|pool| !was_there(pool)) {
+            match pool.deployment.snapshot() {
+                Some(snapshot) => pool.deployment.persist(snapshot).await,
+                None => self.prepare(pool),
+            }
+        }
+        self.workshop.ledger.attention.notify_one();
+        self.wind_up(replaced, Some(&entry)).await;
+        Ok((entry, outcome))
+    }
+
+    /// Makes `record` the one that serves. Gives its entry, and the one that it replaces.
+    pub(super) fn install(
+        &self,
+        record: FunctionRecord,
+        mut proved: Option<Deployment>,
+    ) -> (Arc<Entry>, Option<Arc<Entry>>) {
+        let old = self.function(&record.name).ok();
+        let log = old.as_ref().map(|old| old.log.clone());
+        let log = log
+            .or(proved.as_ref().map(|it| it.log.clone()))
+            .unwrap_or_default();
+        let mut pools = BTreeMap::new();
+        for (id, version) in record
+            .all_versions()
+            .filter(|(_, it)| it.state == State::Active)
+        {
+            let is_it = |function: &Function| function.version.revision == version.revision;
+            let kept = old.as_ref().and_then(|old| old.pools.get(&id));
+            let pool = match kept.filter(|pool| is_it(&pool.deployment.function)) {
+                Some(pool) => pool.clone(),
+                None => {
+                    let deployment =
+                        proved.take_if(|it| is_it(&it.function)).unwrap_or_else(|| {
+                            let function = Function::new(&record.name, id, version.clone());
+                            Deployment::reopen(self.workshop.clone(), function, log.clone())
+                        });
+                    Pool::new(deployment, self.roster.clone(), &self.config)
+                }
+            };
+            pool.keep_warm(record.min_warm(id));
+            pools.insert(id, pool);
+        }
+        let entry = Arc::new(Entry {
+            in_flight: old
+                .as_ref()
+                .map(|old| old.in_flight.clone())
+                .unwrap_or_default(),
+            unfit: old
+                .as_ref()
+                .map(|old| old.unfit.clone())
+                .unwrap_or_default(),
+            record,
+            pools,
+            log,
+        });
+        self.index.write().insert(entry.clone());
+        self.changed.notify_waiters();
+        (entry, old)
+    }
+
+    /// Requests in flight still finish. Not to be cancelled.
+    pub async fn delete(self: &Arc<Self>, name: &str) -> Result<()> {
+        let changing = self.changing.lock().await;
+        // The store decides, so that a function with a damaged record can go too.
+        ensure!(
+            self.is_recorded(name).await?,
+            NotFound::function(&function_arn(DEFAULT_REGION, name, None))
+        );
+        let (workshop, key) = (self.workshop.clone(), name.to_owned());
+        blocking(move || Ok(workshop.store.remove(Table::Functions, &key)?)).await?;
+        let removed = self.index.write().remove(name);
+        self.changed.notify_waiters();
+        let discarded = self.events.discard_all(&self.workshop, name);
+        drop(changing);
+        tracing::info!(function = name, "deleted");
+        self.wind_up(removed, None).await;
+        discarded.await
+    }
+
+    /// The function, once `is_ready`; `None` if that takes longer than `patience`.
+    pub(super) async fn wait_until(
+        &self,
+        name: &str,
+        patience: Duration,
+        is_ready: impl Fn(&FunctionRecord) -> bool,
+    ) -> Result<Option<Arc<Entry>>, NotFound> {
+        let wait = async {
+            loop {
+                let changed = pin!(self.changed.notified());
+                let entry = self.function(name)?;
+                if is_ready(&entry.record) {
+                    return Ok(entry);
+                }
+                changed.await;
+            }
+        };
+        tokio::time::timeout(patience, wait).await.ok().transpose()
+    }
+
+    /// Retires the pools of `old` that `new` lacks, and drops the snapshots of deleted versions.
+    async fn wind_up(&self, old: Option<Arc<Entry>>, new: Option<&Entry>) {
+        let pools = old.into_iter().flat_map(|old| old.pools.clone());
+        let mut retiring = Vec::new();
+        for (id, pool) in pools.filter(|(_, pool)| new.is_none_or(|new| !new.has(pool))) {
+            if new.is_none_or(|new| !new.pools.contains_key(&id)) {
+                let (workshop, key) = (self.workshop.clone(), pool.deployment.function.key());
+                // The next start drops it otherwise.
+                let _ = blocking(move || Ok(workshop.store.remove(Table::Snapshots, &key)?)).await;
+            }
+            retiring.push(self.retire(pool));
+        }
+        let _ = tokio::time::timeout(RETIRING, join_all(retiring)).await;
+        self.tidy();
+    }
+
+    pub(super) fn retire(&self, pool: Arc<Pool>) -> JoinHandle<()> {
+        pool.retire();
+        let workshop = self.workshop.clone();
+        self.retiring.spawn(async move {
+            pool.drained().await;
+            let _ = tokio::task::spawn_blocking(move || {
+                drop(pool);
+                collect_garbage(&workshop.store);
+            })
+            .await;
+        })
+    }
+
+    /// Puts `new` in the place of `old`, unless that has gone.
+    pub(super) async fn replace_pool(&self, id: VersionId, old: &Arc<Pool>, new: Arc<Pool>) {
+        let _changing = self.changing.lock().await;
+        let entry = self.function(&old.deployment.function.name).ok();
+        let Some(entry) = entry.filter(|entry| entry.has(old)) else {
+            return;
+        };
+        new.keep_warm(entry.record.min_warm(id));
+        let mut entry = Entry::clone(&entry);
+        entry.pools.insert(id, new);
+        self.index.write().insert(Arc::new(entry));
+        self.retire(old.clone());
+    }
+}
+
+impl Entry {
+    fn has(&self, pool: &Arc<Pool>) -> bool {
+        let own = self.pools.get(&pool.deployment.function.id);
+        own.is_some_and(|own| Arc::ptr_eq(own, pool))
+    }
+}
+
+impl Index {
+    fn insert(&mut self, entry: Arc<Entry>) {
+        let name = entry.record.name.clone();
+        self.remove(&name);
+        for (qualifier, url) in &entry.record.urls {
+            let qualifier = Some(qualifier.clone()).filter(|it| it != LATEST);
+            let name = name.clone();
+            self.urls.insert(url.id.clone(), Target { name, qualifier });
+        }
+        self.functions.insert(name, entry);
+    }
+
+    fn remove(&mut self, name: &str) -> Option<Arc<Entry>> {
+        let entry = self.functions.remove(name)?;
+        for url in entry.record.urls.values() {
+            self.urls.remove(&url.id);
+        }
+        Some(entry)
+    }
+}

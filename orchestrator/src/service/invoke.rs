@@ -1,0 +1,118 @@
+//! From a name to the pool that runs a request.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::OwnedMutexGuard;
+
+use super::{Entry, Service};
+use crate::budget::Charge;
+use crate::catalog::{FunctionRecord, State, Target, VersionId};
+use crate::guest::InitFailed;
+use crate::instance::{Answer, Origin, Request};
+use crate::refusal::Conflict;
+use crate::scheduler::Pool;
+use crate::start::Start;
+
+/// From this part of its maximum age on, a busy function runs init again in the background.
+const EARLY_RENEWAL: f64 = 0.8;
+/// How long a request waits for a pending version, where Lambda would refuse it at once.
+const PENDING: Duration = Duration::from_secs(300);
+
+impl Service {
+    /// Runs a request. As on Lambda, an init that fails for it is its error.
+    pub async fn invoke(self: &Arc<Self>, target: &Target, mut request: Request) -> Result<Answer> {
+        let entry = self.function(&target.name)?;
+        let id = entry
+            .record
+            .route(target.qualifier.as_deref(), fastrand::f64)?;
+        request.permit = Some(entry.admit()?);
+        request.qualifier.clone_from(&target.qualifier);
+        let wants_log_tail = request.wants_log_tail;
+        let run = async {
+            let pool = self.pool_of(entry, id).await?;
+            self.run_fresh(pool, request).await
+        };
+        run.await.or_else(|error| {
+            error.downcast::<InitFailed>().map(|failed| Answer {
+                payload: failed.error,
+                failed: true,
+                log_tail: wants_log_tail.then_some(failed.log_tail),
+                duration: Duration::ZERO,
+                origin: Origin {
+                    start: Start::Boot,
+                    instance: "none".to_owned(),
+                    version: id,
+                },
+            })
+        })
+    }
+
+    async fn pool_of(&self, mut entry: Arc<Entry>, id: VersionId) -> Result<Arc<Pool>> {
+        if !entry.pools.contains_key(&id) {
+            let is_settled =
+                |it: &FunctionRecord| !it.version(id).is_ok_and(|it| it.state == State::Pending);
+            let settled = self
+                .wait_until(&entry.record.name, PENDING, is_settled)
+                .await?;
+            entry = settled.unwrap_or(entry);
+        }
+        if let Some(pool) = entry.pools.get(&id) {
+            return Ok(pool.clone());
+        }
+        let state = &entry.record.version(id)?.state;
+        let mut message = format!(
+            "the function cannot be invoked in the state {}",
+            state.name()
+        );
+        if let State::Failed(failure) = state {
+            message += &format!(": {}", failure.reason);
+        }
+        Err(Conflict(message).into())
+    }
+
+    /// Runs a request from a checkpoint that is within the function's maximum age.
+    async fn run_fresh(self: &Arc<Self>, pool: Arc<Pool>, request: Request) -> Result<Answer> {
+        let (staleness, ledger) = (pool.deployment.staleness(), &self.workshop.ledger);
+        if staleness >= 1.0 {
+            let (charge, function) = (ledger.open(), &pool.deployment.function);
+            let turn = pool.renewing.clone().lock_owned().await;
+            tokio::spawn(self.clone().renew(pool.clone(), turn, charge)).await??;
+            let renewed = self
+                .pool_of(self.function(&function.name)?, function.id)
+                .await?;
+            let mut answer = renewed.invoke(request).await?;
+            answer.origin.start = Start::Boot;
+            return Ok(answer);
+        }
+        if staleness >= EARLY_RENEWAL
+            && let Ok(turn) = pool.renewing.clone().try_lock_owned()
+            && let Some(charge) = ledger.reserve_spare(pool.deployment.running_bytes())
+        {
+            let renewal = self.clone().renew(pool.clone(), turn, charge);
+            tokio::spawn(async {
+                renewal
+                    .await
+                    .map_err(|error| tracing::warn!("cannot run init again: {error:#}"))
+            });
+        }
+        pool.invoke(request).await
+    }
+
+    /// Replaces a pool with one whose init has just run, unless it has been replaced.
+    async fn renew(
+        self: Arc<Self>,
+        old: Arc<Pool>,
+        _turn: OwnedMutexGuard<()>,
+        charge: Arc<Charge>,
+    ) -> Result<()> {
+        if !old.is_retired() {
+            let renewed = old.deployment.renewed(&charge).await?;
+            let renewed = Pool::new(renewed, self.roster.clone(), &self.config);
+            self.replace_pool(old.deployment.function.id, &old, renewed)
+                .await;
+        }
+        Ok(())
+    }
+}
