@@ -132,6 +132,16 @@ impl Client {
         })
     }
 
+    /// Posts `body` to any route, and gives the answer's.
+    pub fn exchange(&self, route: &str, body: &str) -> Result<String> {
+        read(
+            &mut self
+                .agent
+                .post(format!("{}/{route}", self.endpoint))
+                .send(body)?,
+        )
+    }
+
     fn post(&self, route: &str) -> Result<()> {
         read(&mut self.agent.post(self.url(route)).send_empty()?).map(drop)
     }

@@ -4,6 +4,7 @@ mod client;
 pub mod codec;
 mod daemon;
 mod density;
+mod invoke;
 mod package;
 mod processes;
 mod quote;
@@ -20,6 +21,8 @@ mod stats;
 pub enum Command {
     /// Measure the patch codec on real guest memory, and check its targets
     Codec(codec::Args),
+    /// Time a warm request beside a bare HTTP echo, and by the size of its payload
+    Invoke(invoke::Args),
     /// Replay a trace under the memory policy and its alternatives
     Replay(replay::Args),
     /// Compare rewinding with other ways to isolate requests, and check its targets
@@ -35,6 +38,7 @@ impl Command {
     pub fn run(&self) -> anyhow::Result<()> {
         match self {
             Self::Codec(args) => codec::run(args),
+            Self::Invoke(args) => invoke::run(args),
             Self::Replay(args) => replay::run(args),
             Self::Rewind(args) => rewind::run(args),
             Self::Start(args) => start::run(args),

@@ -72,10 +72,8 @@ async fn attempt(service: Arc<Service>, function: String, key: String) {
         });
     let events = &service.events;
     let dropped = events.with(&function, |schedule| {
-        match next.filter(|_| schedule.is_running(&key)) {
-            Some(Some(due)) => schedule.wait(key.clone(), due),
-            Some(None) => drop(schedule.failed.insert(key.clone())),
-            None => {}
+        if let Some(due) = next.filter(|_| schedule.is_running(&key)) {
+            schedule.file(key.clone(), due);
         }
         let oldest = (schedule.failed.len() > MAX_FAILED).then(|| schedule.failed.pop_first());
         schedule.end(&key).then_some(oldest.flatten())

@@ -53,11 +53,10 @@ impl Events {
 
     fn file(&self, key: String, function: &str, due: Option<Timestamp>) {
         let mut schedules = self.schedules.lock();
-        let schedule = schedules.entry(function.to_owned()).or_default();
-        match due {
-            Some(due) => schedule.wait(key, due),
-            None => drop(schedule.failed.insert(key)),
-        }
+        schedules
+            .entry(function.to_owned())
+            .or_default()
+            .file(key, due);
         self.attention.notify_one();
     }
 

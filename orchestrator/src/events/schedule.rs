@@ -13,8 +13,12 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn wait(&mut self, key: String, due: Timestamp) {
-        self.waiting.insert((due, key));
+    /// An event that is never due has failed for good.
+    pub fn file(&mut self, key: String, due: Option<Timestamp>) {
+        match due {
+            Some(due) => self.waiting.insert((due, key)),
+            None => self.failed.insert(key),
+        };
     }
 
     /// Starts the event that has been due for longest, if fewer than `limit` run.
@@ -70,7 +74,7 @@ mod tests {
         let at = |second| Timestamp::from_second(second).unwrap();
         let mut schedule = Schedule::default();
         for (key, due) in [("retry", 60), ("b", 1), ("a", 1), ("c", 2)] {
-            schedule.wait(key.to_owned(), at(due));
+            schedule.file(key.to_owned(), Some(at(due)));
         }
         let mut start =
             |limit| std::iter::from_fn(|| schedule.start(at(5), limit)).collect::<Vec<_>>();

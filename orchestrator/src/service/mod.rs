@@ -171,7 +171,7 @@ impl Service {
         for key in store.keys(Table::Snapshots)? {
             match store.get::<SnapshotRecord>(&key) {
                 Ok(Some(snapshot)) if wanted.contains(&key) => {
-                    drop(bases_in_use.insert(snapshot.base_key))
+                    bases_in_use.insert(snapshot.base_key);
                 }
                 _ => store.remove(Table::Snapshots, &key)?,
             }

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 
+use fcfaas_protocol::RuntimeName;
 use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::header::HeaderMap;
 use rustix::process::Signal;
@@ -48,6 +49,29 @@ pub fn build_assets() {
     assets
         .root(fcfaas_protocol::Runtime::Nodejs, &|_: &str| {})
         .unwrap();
+    for runtime in newer_runtimes() {
+        assets.root(runtime, &|_: &str| {}).unwrap();
+    }
+}
+
+/// One of each language, or with `FCFAAS_THOROUGH` all, as far as this host can build them.
+pub fn newer_runtimes() -> Vec<RuntimeName> {
+    let assets = fcfaas_rootfs::Assets::new(fcfaas_rootfs::default_cache_dir().unwrap());
+    let names = match std::env::var_os("FCFAAS_THOROUGH") {
+        Some(_) => "python3.10 python3.12 python3.13 python3.14 nodejs20.x nodejs22.x nodejs24.x",
+        None => "python3.13 nodejs22.x",
+    };
+    let can_be_built = |runtime: &RuntimeName| {
+        let supply = assets.check_supply(*runtime);
+        supply
+            .map_err(|why| eprintln!("SKIPPED: {runtime}: {why}"))
+            .is_ok()
+    };
+    names
+        .split(' ')
+        .map(|name| name.parse().unwrap())
+        .filter(can_be_built)
+        .collect()
 }
 
 #[track_caller]
@@ -71,7 +95,7 @@ pub struct Daemon {
     pub dir: TempDir,
     pub endpoint: String,
     process: Option<Child>,
-    http: Client,
+    pub http: Client,
 }
 
 #[derive(Debug)]
@@ -87,7 +111,7 @@ impl Reply {
         Self {
             status: response.status().as_u16(),
             headers: response.headers().clone(),
-            body: response.json().unwrap(),
+            body: response.json().unwrap_or_default(),
         }
     }
 
@@ -183,6 +207,11 @@ impl Daemon {
     pub fn stop(&mut self) {
         host::signal(self.pid(), Signal::TERM);
         assert!(self.wait().success());
+    }
+
+    pub fn crash(&mut self) {
+        host::signal(self.pid(), Signal::KILL);
+        self.wait();
     }
 
     pub fn pid(&self) -> u32 {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -49,28 +49,8 @@ pub fn a_numpy_zip_answers_both_clients_from_four_instances(daemon: &mut Daemon)
         "[1.0, 2.0]\n"
     );
 
-    let mut aws = Command::new("aws");
-    aws.args([
-        "lambda",
-        "invoke",
-        "--function-name=solver",
-        "--payload=fileb://event.json",
-    ]);
-    aws.args([
-        "--endpoint-url",
-        &daemon.endpoint,
-        "--region=us-east-1",
-        "result.json",
-    ]);
-    aws.envs([
-        ("AWS_ACCESS_KEY_ID", "dummy"),
-        ("AWS_SECRET_ACCESS_KEY", "dummy"),
-    ]);
-    aws.envs([
-        ("AWS_EC2_METADATA_DISABLED", "true"),
-        ("AWS_DEFAULT_OUTPUT", "json"),
-    ]);
-    let status: Value = serde_json::from_str(&succeeds(aws.current_dir(&daemon.dir))).unwrap();
+    let status =
+        daemon.aws("invoke --function-name=solver --payload=fileb://event.json result.json");
     assert_eq!(
         status,
         json!({"StatusCode": 200, "ExecutedVersion": "$LATEST"})

@@ -98,8 +98,7 @@ pub fn the_next_start_clears_up_after_sigkill(daemon: &mut Daemon) {
     host::children(daemon.pid())
         .into_iter()
         .for_each(|child| host::signal(child, Signal::STOP));
-    host::signal(daemon.pid(), Signal::KILL);
-    daemon.wait();
+    daemon.crash();
     daemon.launch(PATIENT);
     eventually("the leftovers have gone", || footprint.is_gone());
     assert_eq!(daemon.probe("none").eval("counter").result(), 1);
@@ -137,7 +136,17 @@ pub fn each_vmm_has_its_own_user_root_and_cgroup(daemon: &mut Daemon) {
         assert_eq!(host::status(vmm, "Seccomp"), "2", "its filter is on");
         assert_eq!(host::status(vmm, "CapEff"), "0000000000000000");
         users.insert(host::status(vmm, "Uid"));
-        cgroups.extend(host::cgroups(vmm));
+        let own = host::cgroups(vmm);
+        let limits_cpu = |it: &PathBuf| {
+            let limit =
+                ["cpu.max", "cpu.cfs_quota_us"].map(|file| fs::read_to_string(it.join(file)));
+            limit
+                .into_iter()
+                .flatten()
+                .any(|it| it.starts_with("200000"))
+        };
+        assert!(own.iter().any(limits_cpu), "{own:?}");
+        cgroups.insert(own);
         let root = PathBuf::from(format!("/proc/{vmm}/root/"));
         assert!(!root.join("etc").exists());
         let shared = root.join("guest.mem").metadata().unwrap();

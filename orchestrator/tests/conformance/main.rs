@@ -13,6 +13,7 @@ mod host;
 mod idle;
 mod invoking;
 mod isolation;
+mod lambda;
 mod lifecycle;
 mod memory;
 mod packages;
@@ -24,6 +25,7 @@ use std::sync::Mutex;
 use libtest_mimic::{Arguments, Trial};
 
 use daemon::{Backend, Daemon};
+use lambda::{clients, events, guest, refusals, sdk, web};
 
 type Scenario = (&'static str, fn(&mut Daemon));
 
@@ -33,7 +35,23 @@ macro_rules! scenarios {
     };
 }
 
+/// Nothing in these depends on the backend, so they run on the fastest alone.
+const ONE_BACKEND: &[Scenario] = scenarios![
+    clients::the_aws_cli_drives_a_functions_life,
+    clients::boto3_drives_every_operation,
+    sdk::the_rust_sdk_drives_a_functions_life,
+    refusals::what_is_lacking_or_wrong_is_refused_by_name,
+    web::fastapi_and_express_answer_in_both_payload_formats,
+    web::a_browser_gets_an_origin_of_its_own_and_never_the_api,
+    events::an_event_is_retried_twice_and_then_listed,
+    events::accepted_events_and_pending_changes_survive_sigkill,
+];
+
 const EVERY_BACKEND: &[Scenario] = scenarios![
+    guest::a_published_version_has_its_layers_and_lambdas_environment,
+    guest::a_container_image_runs_and_is_rewound,
+    guest::newer_runtimes_are_what_they_say_and_are_rewound,
+    web::a_stream_arrives_as_it_is_written,
     invoking::a_numpy_zip_answers_both_clients_from_four_instances,
     invoking::a_handler_gets_its_event_context_and_environment,
     invoking::the_largest_event_comes_back_whole,
@@ -89,9 +107,10 @@ fn main() -> ExitCode {
     arguments.test_threads = Some(1);
     let mut trials = Vec::new();
     if host::is_root() {
-        trials.extend(trials_of(Backend::Process, &[EVERY_BACKEND]));
+        trials.extend(trials_of(Backend::Process, &[ONE_BACKEND, EVERY_BACKEND]));
     } else {
         trials.push(skipped("process", "its sandboxes need root"));
+        trials.extend(trials_of(Backend::Qemu, &[ONE_BACKEND]));
     }
     trials.extend(trials_of(Backend::Qemu, &[EVERY_BACKEND, VM_BACKENDS]));
     let firecracker = trials_of(

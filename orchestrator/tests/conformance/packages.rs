@@ -5,10 +5,13 @@ use std::path::Path;
 use std::process::Command;
 
 use fcfaas_snapshots::Digest;
+use serde_json::json;
+use sha2::{Digest as _, Sha256};
 
 use crate::daemon::succeeds;
 
 const NUMPY: &str = "numpy==2.3.4";
+const BOTO3: &str = "boto3==1.42.30";
 const AWS_PYTHON_RUNTIME: &str = "awslambdaric==3.1.1";
 
 pub fn function(file: &str) -> String {
@@ -21,7 +24,15 @@ pub fn example(name: &str) -> String {
 
 /// Makes every package that needs a compiler or the network.
 pub fn build_all() {
-    for build in [numpy_zip, random_draws, c, go, rust, aws_python_runtime] {
+    for build in [
+        numpy_zip,
+        random_draws,
+        c,
+        image,
+        go,
+        rust,
+        aws_python_runtime,
+    ] {
         build();
     }
 }
@@ -51,6 +62,33 @@ pub fn c() -> String {
                 .current_dir(dir),
         );
     })
+}
+
+/// The C runtime alone in an image, as `docker save` writes one.
+pub fn image() -> String {
+    let folder = cached("image", &["c/bootstrap.c"], |dir| {
+        let tar =
+            |words: &str| succeeds(Command::new("tar").args(words.split(' ')).current_dir(dir));
+        fs::create_dir(dir.join("app")).unwrap();
+        fs::copy(c() + "/bootstrap", dir.join("app/count")).unwrap();
+        tar("cf layer.tar app");
+        let layer = Sha256::digest(fs::read(dir.join("layer.tar")).unwrap());
+        let config = json!({
+            "architecture": "amd64", "os": "linux",
+            "config": {"Entrypoint": ["count"], "Env": ["PATH=/app"], "WorkingDir": "/app"},
+            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{layer:x}")]},
+        });
+        let manifest = json!([{"Config": "config.json", "Layers": ["layer.tar"]}]);
+        fs::write(dir.join("config.json"), config.to_string()).unwrap();
+        fs::write(dir.join("manifest.json"), manifest.to_string()).unwrap();
+        tar("cf image.tar manifest.json config.json layer.tar");
+    });
+    folder + "/image.tar"
+}
+
+/// For the host's Python.
+pub fn boto3() -> String {
+    cached(BOTO3, &[], |dir| pip_install(BOTO3, dir))
 }
 
 pub fn go() -> String {

@@ -1,9 +1,6 @@
 //! Function URLs: an HTTP request becomes an event, and the result an HTTP response.
-//!
-//! Each has a host name of its own under `localhost`, so that a browser keeps a function's
-//! pages apart from the API and from other functions. For clients that cannot resolve such
-//! names it has a path too, under which its pages are sandboxed.
 
+mod address;
 mod cors;
 mod event;
 mod response;
@@ -11,8 +8,8 @@ mod response;
 use std::sync::Arc;
 
 use axum::extract::Request;
-use axum::http::{HeaderValue, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 
 use super::error::ApiError;
@@ -22,48 +19,8 @@ use super::stream::{Started, start};
 use crate::catalog::tags::PAYLOAD_FORMAT;
 use crate::catalog::{AuthType, InvokeMode, Target, UrlConfig};
 use crate::service::{Entry, Service};
+pub use address::{Address, of};
 use event::Format;
-
-const DOMAIN: &str = ".lambda-url.localhost";
-const PREFIX: &str = "/fcfaas/v1/urls/";
-
-/// The URL that has this id, for a client that reaches the API at `authority`.
-pub fn of(id: &str, authority: &str) -> String {
-    let port = authority
-        .rsplit_once(':')
-        .and_then(|(_, port)| port.parse::<u16>().ok());
-    format!("http://{id}{DOMAIN}:{}/", port.unwrap_or(80))
-}
-
-/// The function URL that a request is for.
-pub struct Address {
-    id: String,
-    /// What the function is to see.
-    path: String,
-    shares_origin: bool,
-}
-
-impl Address {
-    pub fn of(request: &Request) -> Option<Self> {
-        let (host, path) = (request.headers().get(header::HOST), request.uri().path());
-        let host = host.and_then(|host| host.to_str().ok()?.split(':').next());
-        let (id, path, shares_origin) = match host.and_then(|host| host.strip_suffix(DOMAIN)) {
-            Some(id) => (id, path, false),
-            None => {
-                let rest = path.strip_prefix(PREFIX)?;
-                let (id, path) = rest
-                    .find('/')
-                    .map_or((rest, "/"), |slash| rest.split_at(slash));
-                (id, path, true)
-            }
-        };
-        Some(Self {
-            id: id.to_owned(),
-            path: path.to_owned(),
-            shares_origin,
-        })
-    }
-}
 
 pub async fn serve(service: Arc<Service>, address: Address, request: Request) -> Response {
     let found = service.url_target(&address.id).and_then(|target| {
@@ -74,6 +31,9 @@ pub async fn serve(service: Arc<Service>, address: Address, request: Request) ->
     let Some((target, entry, config)) = found else {
         return forbidden("there is no such function URL").into_response();
     };
+    if let Some(own_origin) = address.own_origin(&request) {
+        return Redirect::temporary(&own_origin).into_response();
+    }
     let verdict = config
         .cors
         .as_ref()
@@ -85,12 +45,7 @@ pub async fn serve(service: Arc<Service>, address: Address, request: Request) ->
     verdict
         .into_iter()
         .for_each(|verdict| verdict.apply(response.headers_mut()));
-    if address.shares_origin {
-        let sandbox = HeaderValue::from_static("sandbox allow-scripts allow-forms");
-        response
-            .headers_mut()
-            .append(header::CONTENT_SECURITY_POLICY, sandbox);
-    }
+    address.confine(response.headers_mut());
     response
 }
 

@@ -1,0 +1,91 @@
+//! The two addresses of a function URL.
+//!
+//! Its path on the API's own host works with every client. A browser is sent on to a name of
+//! its own under `localhost`, which few other clients resolve. There its absolute links work,
+//! and its scripts and cookies are apart from the API's and from other functions'.
+
+use std::net::IpAddr;
+
+use axum::extract::Request;
+use axum::http::header::{CONTENT_SECURITY_POLICY, HOST, LOCATION};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue};
+
+const DOMAIN: &str = ".lambda-url.localhost";
+const PREFIX: &str = "/fcfaas/v1/urls/";
+
+/// The URL that has this id, for a client that reaches the API at `authority`.
+pub fn of(id: &str, authority: &str) -> String {
+    format!("http://{authority}{PREFIX}{id}/")
+}
+
+/// The function URL that a request is for.
+pub struct Address {
+    pub(super) id: String,
+    /// What the function is to see.
+    pub(super) path: String,
+    /// The API's host, if the request came by that.
+    shared_host: Option<Authority>,
+}
+
+impl Address {
+    pub fn of(request: &Request) -> Option<Self> {
+        let (host, path) = (request.headers().get(HOST)?, request.uri().path());
+        let name = host.to_str().ok()?.split(':').next()?;
+        let (id, path, shared_host) = match name.strip_suffix(DOMAIN) {
+            Some(id) => (id, path, None),
+            None => {
+                let rest = path.strip_prefix(PREFIX)?;
+                let (id, path) = rest
+                    .find('/')
+                    .map_or((rest, "/"), |slash| rest.split_at(slash));
+                (id, path, Some(host.as_bytes().try_into().ok()?))
+            }
+        };
+        Some(Self {
+            id: id.to_owned(),
+            path: path.to_owned(),
+            shared_host,
+        })
+    }
+
+    /// Where to send a browser that has come by the API's host.
+    pub(super) fn own_origin(&self, request: &Request) -> Option<String> {
+        let is_page = request.headers().get("sec-fetch-mode")? == "navigate";
+        let shared = self.shared_host.as_ref().filter(|_| is_page)?;
+        let address = shared.host().trim_matches(['[', ']']).parse::<IpAddr>();
+        let is_local = address.map_or(shared.host() == "localhost", |it| it.is_loopback());
+        let (id, port, path) = (&self.id, shared.port_u16().unwrap_or(80), &self.path);
+        let query = request
+            .uri()
+            .query()
+            .map(|it| format!("?{it}"))
+            .unwrap_or_default();
+        is_local.then(|| format!("http://{id}{DOMAIN}:{port}{path}{query}"))
+    }
+
+    /// On the API's host, keeps a function's redirects under its path, and its pages in a sandbox.
+    pub(super) fn confine(&self, headers: &mut HeaderMap) {
+        let Some(shared) = &self.shared_host else {
+            return;
+        };
+        let sandbox = HeaderValue::from_static("sandbox allow-scripts allow-forms");
+        headers.append(CONTENT_SECURITY_POLICY, sandbox);
+        let location = headers
+            .get(LOCATION)
+            .and_then(|it| it.to_str().ok())
+            .unwrap_or_default();
+        let on_this_host = |scheme| location.strip_prefix(scheme)?.strip_prefix(shared.as_str());
+        let path = ["http://", "https://"]
+            .into_iter()
+            .find_map(on_this_host)
+            .unwrap_or(location);
+        if let Some(rest) = path
+            .strip_prefix('/')
+            .filter(|it| !it.starts_with('/') && !path.starts_with(PREFIX))
+            && let Ok(moved) = HeaderValue::try_from(of(&self.id, shared.as_str()) + rest)
+        {
+            headers.insert(LOCATION, moved);
+        }
+    }
+}
