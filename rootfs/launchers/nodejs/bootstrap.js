@@ -1,6 +1,7 @@
 // Runs a Node.js Lambda handler against the Lambda Runtime API.
 'use strict';
 
+const awslambda = require('./awslambda.js');
 const connections = require('./connections.js');
 const { describe, LauncherError } = require('./errors.js');
 const { call, load } = require('./handler.js');
@@ -10,12 +11,19 @@ const randomness = require('./randomness.js');
 const { RuntimeApi } = require('./runtime-api.js');
 const timers = require('./timers.js');
 
-/** @typedef {import('./handler.js').UserCode} UserCode */
+/**
+ * @typedef {import('./handler.js').UserCode} UserCode
+ * @typedef {typeof import('./response-stream.js')} Streaming
+ */
 
 /** Answers events, one after the other, for as long as the process lives. */
 class Server {
   /** @type {string | undefined} The request that has yet to be answered. */
   #requestId;
+  /** @type {Streaming | undefined} Only for a handler that streams. */
+  #streaming;
+  /** @type {InstanceType<Streaming['ResponseStream']> | undefined} */
+  #stream;
   #hasStarted = false;
   #isTraced = false;
   #api;
@@ -27,6 +35,7 @@ class Server {
 
   /** @param {UserCode} code */
   start(code) {
+    if (awslambda.isStreaming(code.handler)) this.#streaming = require('./response-stream.js');
     this.#hasStarted = true;
     imports.take();
     collectGarbage('major');
@@ -43,6 +52,7 @@ class Server {
     const body = describe(error);
     console.error('Uncaught Exception', body);
     if (!this.#hasStarted) this.#api.post('init/error', body);
+    else if (this.#stream) this.#stream.conclude(body);
     else if (this.#requestId) this.#api.post(`invocation/${this.#requestId}/error`, body);
     process.exit(status);
   }
@@ -57,6 +67,8 @@ class Server {
     this.#requestId = id;
     logging.setRequestId(id);
     this.#setTraceId(headers['Lambda-Runtime-Trace-Id']);
+    const stream = this.#streaming && new this.#streaming.ResponseStream(this.#api, id);
+    this.#stream = stream;
 
     /** @type {(failed: boolean, result: string) => void} */
     const answer = (failed, result) => {
@@ -64,11 +76,16 @@ class Server {
       if (failed) console.error('Invoke Error', result);
       // Or the checkpoint might be so near a collection that every request has one.
       if (isWarmup) collectGarbage('minor');
-      const route = `invocation/${id}/${failed ? 'error' : 'response'}`;
-      this.#api.postAndAskForEvent(route, result, imports.take());
+      if (stream) {
+        stream.conclude(failed ? result : undefined);
+        this.#api.askForEvent();
+      } else {
+        const route = `invocation/${id}/${failed ? 'error' : 'response'}`;
+        this.#api.postAndAskForEvent(route, result, imports.take());
+      }
       setImmediate(() => this.#serve(code));
     };
-    const request = () => call(code, headers, body, answer);
+    const request = () => call(stream ? stream.feedFrom(code) : code, headers, body, answer);
     if (!headers['Lambda-Runtime-Fcfaas-Reseed']) return request();
     // A warm-up comes this way too, or every request would have to compile what follows.
     randomness.reseed();
@@ -88,12 +105,13 @@ const collect = /** @type {(options?: {type: string}) => void} */ (globalThis.gc
 
 /** @param {'major' | 'minor'} type */
 function collectGarbage(type) {
-  // With any argument, this version of V8 collects the young generation alone.
+  // With any argument, the V8 of Node.js 18 collects the young generation alone.
   if (type === 'major') collect();
   else collect({ type });
 }
 
 async function main() {
+  awslambda.install();
   logging.install();
   randomness.install();
   timers.install();

@@ -1,11 +1,11 @@
-// Finding the user's handler, and calling it by Lambda's conventions.
+// Loading the user's handler, and calling it by Lambda's conventions.
 'use strict';
 
 const fs = require('node:fs');
-const path = require('node:path');
 const { pathToFileURL } = require('node:url');
 
 const { describe, LauncherError } = require('./errors.js');
+const { locate } = require('./locate.js');
 
 /**
  * @typedef {import('./runtime-api.js').Headers} Headers
@@ -14,6 +14,9 @@ const { describe, LauncherError } = require('./errors.js');
  * @property {(event: unknown, context: Context, callback: Callback) => any} handler
  * @property {(() => unknown) | undefined} beforeRequest
  */
+
+/** The image links it where both `require` and `import` look. */
+const LAYER_MODULES = '/opt/nodejs/node_modules';
 
 const {
   AWS_LAMBDA_FUNCTION_MEMORY_SIZE,
@@ -30,18 +33,19 @@ const {
  * @returns {Promise<UserCode>}
  */
 async function load(root, name) {
-  const [, moduleName, exportName] = /^((?:.*\/)?[^./]+)\.([^/]+)$/.exec(name) ?? [];
-  if (!moduleName) {
-    throw new LauncherError('MalformedHandlerName', `Bad handler '${name}': use MODULE.FUNCTION`);
+  const listed = process.env.NODE_PATH?.split(':') ?? [];
+  if (listed.some((folder) => folder !== LAYER_MODULES && fs.existsSync(folder))) {
+    require('./node-path.js').install();
   }
-  const exported = await importModule(path.join(root, moduleName)).catch((error) => {
+  const { file, stem, keys } = locate(root, name);
+  const exported = await importModule(file).catch((error) => {
     if (error instanceof SyntaxError) {
-      throw new LauncherError('UserCodeSyntaxError', `${error} (loading ${moduleName})`, error);
+      throw new LauncherError('UserCodeSyntaxError', `${error} (loading ${stem})`, error);
     }
     const isMissing = ['MODULE_NOT_FOUND', 'ERR_MODULE_NOT_FOUND'].includes(error?.code);
     throw isMissing ? new LauncherError('ImportModuleError', String(error), error) : error;
   });
-  const handler = exportName.split('.').reduce((object, key) => object?.[key], exported);
+  const handler = keys.reduce((object, key) => object?.[key], exported);
   if (typeof handler !== 'function') {
     const problem = handler === undefined ? 'undefined or not exported' : 'not a function';
     throw new LauncherError('HandlerNotFound', `${name} is ${problem}`);
@@ -50,21 +54,29 @@ async function load(root, name) {
 }
 
 /**
- * @param {string} stem A path without its extension.
+ * @param {string} file
  * @returns {Promise<any>}
  */
-async function importModule(stem) {
-  const file = ['.js', '.mjs', '.cjs'].map((end) => stem + end).find(fs.existsSync) ?? stem;
-  try {
-    return require(file);
-  } catch (error) {
-    // Only this file's being a module counts, not that of one that it requires.
-    const { code, message } = /** @type {NodeJS.ErrnoException} */ (Object(error));
-    if (code !== 'ERR_REQUIRE_ESM' || !message.includes(`ES Module ${fs.realpathSync(file)} `)) {
-      throw error;
+async function importModule(file) {
+  if (!file.endsWith('.mjs')) {
+    try {
+      return require(file);
+    } catch (error) {
+      if (!needsImport(file, Object(error))) throw error;
     }
-    return import(pathToFileURL(file).href);
   }
+  return import(pathToFileURL(require.resolve(file)).href);
+}
+
+/**
+ * Whether `require` failed at this file's being an ES module, and not at one that it requires.
+ * @param {string} file
+ * @param {NodeJS.ErrnoException} error
+ */
+function needsImport(file, { code, message }) {
+  // From Node.js 20, only a top-level await stands in the way.
+  if (code === 'ERR_REQUIRE_ASYNC_MODULE') return !message.includes(`From ${require.resolve(file)} `);
+  return code === 'ERR_REQUIRE_ESM' && message.includes(`ES Module ${require.resolve(file)} `);
 }
 
 /** The handler's second argument. */

@@ -11,11 +11,14 @@ function install() {
   require(`${__dirname}/kernel_random.node`);
   // V8's generator cannot be reseeded.
   Math.random = random;
-  // These two draw ahead into a cache, which a rewind would bring back.
+  // These draw ahead into a cache, which a rewind would bring back.
   const cachedUuid = crypto.randomUUID;
   const randomUUID = () => cachedUuid({ disableEntropyCache: true });
   crypto.randomUUID = randomUUID;
   Object.getPrototypeOf(crypto.webcrypto).randomUUID = randomUUID;
+  const recent = /** @type {{randomUUIDv7?: typeof cachedUuid}} */ (crypto);
+  const cachedV7 = recent.randomUUIDv7;
+  if (cachedV7) recent.randomUUIDv7 = () => cachedV7({ disableEntropyCache: true });
   crypto.randomInt = uncached(crypto.randomInt);
 }
 

@@ -38,7 +38,7 @@ class RuntimeApi {
     return new RuntimeApi(socket);
   }
 
-  /** Says that init is over. */
+  /** Says that init, or a streamed request, is over. */
   askForEvent() {
     this.#write(NEXT);
   }
@@ -57,8 +57,30 @@ class RuntimeApi {
    * @param {string} imported The modules that the request loaded.
    */
   postAndAskForEvent(route, body, imported) {
-    const headers = imported && `Lambda-Runtime-Fcfaas-Imported: ${imported}\r\n`;
-    this.#write(message(route, body, headers) + NEXT);
+    this.#write(message(route, body, importedHeader(imported)) + NEXT);
+  }
+
+  /**
+   * Begins a post whose body follows in chunks.
+   * @param {string} route
+   * @param {string} headers Whole lines.
+   * @param {string} imported The modules that the request has loaded.
+   */
+  startChunks(route, headers, imported) {
+    this.#write(head(route, `${headers}${importedHeader(imported)}Transfer-Encoding: chunked`));
+  }
+
+  /** @param {Buffer} bytes */
+  sendChunk(bytes) {
+    // An empty chunk would end the body.
+    if (bytes.length === 0) return;
+    const size = Buffer.from(`${bytes.length.toString(16)}\r\n`);
+    this.#writeFrom(Buffer.concat([size, bytes, Buffer.from('\r\n')]), 0);
+  }
+
+  /** @param {string} trailers Whole lines. */
+  endChunks(trailers) {
+    this.#write(`0\r\n${trailers}\r\n`);
   }
 
   /** Waits for an event, passing over the answers to posts. */
@@ -108,9 +130,15 @@ class RuntimeApi {
 
   /** @param {string} text */
   #write(text) {
-    let sent = uninterrupted(() => writeSync(this.#fd, text));
-    if (sent === Buffer.byteLength(text)) return;
-    const bytes = Buffer.from(text);
+    const sent = uninterrupted(() => writeSync(this.#fd, text));
+    if (sent < Buffer.byteLength(text)) this.#writeFrom(Buffer.from(text), sent);
+  }
+
+  /**
+   * @param {Buffer} bytes
+   * @param {number} sent
+   */
+  #writeFrom(bytes, sent) {
     while (sent < bytes.length) sent += uninterrupted(() => writeSync(this.#fd, bytes, sent));
   }
 }
@@ -121,8 +149,20 @@ class RuntimeApi {
  * @param {string} headers Whole lines.
  */
 function message(route, body, headers) {
-  const length = `Content-Length: ${Buffer.byteLength(body)}`;
-  return `POST /2018-06-01/runtime/${route} HTTP/1.1\r\nHost: lambda\r\n${headers}${length}\r\n\r\n${body}`;
+  return head(route, `${headers}Content-Length: ${Buffer.byteLength(body)}`) + body;
+}
+
+/**
+ * @param {string} route
+ * @param {string} headers Lines, the last without its end.
+ */
+function head(route, headers) {
+  return `POST /2018-06-01/runtime/${route} HTTP/1.1\r\nHost: lambda\r\n${headers}\r\n\r\n`;
+}
+
+/** @param {string} imported */
+function importedHeader(imported) {
+  return imported && `Lambda-Runtime-Fcfaas-Imported: ${imported}\r\n`;
 }
 
 /** @param {() => number} transfer */

@@ -18,8 +18,9 @@ import traceback
 TYPE_CHECKING = False  # Importing typing would cost every function time and memory.
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, TypeVar
 
+    T = TypeVar("T")
     Handler = Callable[[Any, "LambdaContext"], object]
 
 NEXT = b"GET /2018-06-01/runtime/invocation/next HTTP/1.1\r\nHost: lambda\r\n\r\n"
@@ -158,9 +159,17 @@ def set_up_logging() -> RequestIdFilter:
     handler.addFilter(stamp)
     logging.root.addHandler(handler)
     level = os.environ.get("AWS_LAMBDA_LOG_LEVEL", "").upper()
-    if level in logging.getLevelNamesMapping():
+    if isinstance(logging.getLevelName(level), int):
         logging.root.setLevel(level)
     return stamp
+
+
+def set_up_path() -> None:
+    """Puts the package and then the layers first, in place of the launcher's folder."""
+    version = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    layers = [f"/opt/python/lib/{version}/site-packages", "/opt/python"]
+    rest = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+    sys.path[:] = [os.environ["LAMBDA_TASK_ROOT"], *layers, *rest]
 
 
 def user_stack(error: BaseException) -> list[str]:
@@ -199,9 +208,19 @@ def flush_output(last_words: str = "") -> None:
         pass
 
 
+def as_identifier(name: str) -> str:
+    """The name that Python gives a function whose source spells it so."""
+    if name.isascii():
+        return name
+    import unicodedata
+
+    return unicodedata.normalize("NFKC", name)
+
+
 def load_handler(name: str) -> Handler:
     """Imports `package.module.function`, or `folder/module.function`."""
-    module_name, _, function_name = name.replace("/", ".").rpartition(".")
+    dotted = name.replace("\\", "/").removeprefix("./").replace("/", ".")
+    module_name, _, function_name = dotted.rpartition(".")
     if not module_name or not function_name or module_name.startswith("."):
         raise LauncherError("MalformedHandlerName", f"Bad handler '{name}': use MODULE.FUNCTION")
     try:
@@ -213,7 +232,7 @@ def load_handler(name: str) -> Handler:
         message = f"Syntax error in module '{module_name}': {error}"
         stack = user_stack(error) + traceback.format_exception_only(error)[:-1]
         raise LauncherError("UserCodeSyntaxError", message, stack) from None
-    handler: Handler | None = getattr(module, function_name, None)
+    handler: Handler | None = getattr(module, as_identifier(function_name), None)
     if not callable(handler):
         message = f"Handler '{function_name}' missing on module '{module_name}'"
         raise LauncherError("HandlerNotFound", message)
@@ -246,7 +265,7 @@ def reseed() -> None:
     """
     modules = sys.modules
     if random := modules.get("random"):
-        random.seed(int.from_bytes(os.urandom(32)))
+        random.seed(int.from_bytes(os.urandom(32), "big"))
     if numpy_random := modules.get("numpy.random"):
         numpy_random.seed(memoryview(os.urandom(32)).cast("I").tolist())
     if tempfile := modules.get("tempfile"):
@@ -267,10 +286,20 @@ def encode_decimal(value: object) -> float:
 encode_json = json.JSONEncoder(default=encode_decimal).encode
 
 
+def with_long_integers(convert: Callable[[Any], T], value: object) -> T:
+    """Converts to or from JSON without the limit on digits, which the user's code keeps."""
+    limit = sys.get_int_max_str_digits()
+    sys.set_int_max_str_digits(0)
+    try:
+        return convert(value)
+    finally:
+        sys.set_int_max_str_digits(limit)
+
+
 def invoke(handler: Handler, headers: dict[str, str], payload: bytes) -> bytes:
     """Calls the handler, and returns its encoded result."""
     try:
-        event = json.loads(payload) if payload else {}
+        event = with_long_integers(json.loads, payload) if payload else {}
         context = LambdaContext(headers)
     except Exception as error:
         raise LauncherError("UnmarshalError", f"Unable to unmarshal input: {error}") from None
@@ -278,7 +307,7 @@ def invoke(handler: Handler, headers: dict[str, str], payload: bytes) -> bytes:
     if isinstance(result, bytes):
         return result
     try:
-        return encode_json(result).encode()
+        return with_long_integers(encode_json, result).encode()
     except Exception as error:
         raise LauncherError("MarshalError", f"Unable to marshal response: {error}") from None
 
@@ -313,7 +342,7 @@ def main() -> None:
     """Runs init, and then the requests."""
     api = RuntimeApi(os.environ["AWS_LAMBDA_RUNTIME_API"])
     stamp = set_up_logging()
-    sys.path[:1] = [os.environ["LAMBDA_TASK_ROOT"], "/opt/python"]
+    set_up_path()
     try:
         handler = load_handler(os.environ["_HANDLER"])
     except Exception as error:
