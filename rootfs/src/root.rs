@@ -223,6 +223,10 @@ fn build(
     files::make_public(&tree)?;
 
     step("writing");
+    // Or the sync below would write all that was downloaded to the disk too.
+    fs::remove_dir_all(scratch)
+        .and_then(|()| files::create_dirs(scratch))
+        .context("empty", scratch)?;
     erofs::reproducible_image(&tree, &out.join(IMAGE), FILE_TIME)?;
     // One call, rather than one for each of the tree's thousands of files.
     File::open(&tree)

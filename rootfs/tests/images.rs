@@ -11,34 +11,10 @@ use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
 use fcfaas_protocol::Runtime;
-use fcfaas_rootfs::{Assets, FUNCTION_UID, Root, code_image, default_cache_dir, find_program};
-use support::{quiet, skip, stdout_of, works};
+use fcfaas_rootfs::{code_image, find_program};
+use support::{confined, root, skip, stdout_of, works};
 use tempfile::{TempDir, tempdir};
 use walkdir::WalkDir;
-
-fn root(runtime: Runtime) -> Root {
-    Assets::new(default_cache_dir().unwrap())
-        .root(runtime, &quiet)
-        .unwrap()
-}
-
-/// A command whose root is the tree, or `None` where that is not allowed.
-fn confined(tree: &Path) -> Option<Command> {
-    let command = || {
-        let mut command = Command::new(find_program("unshare").unwrap());
-        command
-            .env_clear()
-            .envs([("PATH", "/usr/bin"), ("LANG", "C.UTF-8")]);
-        command.args(["--map-root-user", "--root"]).arg(tree);
-        command
-    };
-    let mut probe = Command::new("unshare");
-    if works(probe.args(["--map-root-user", "--root=/", "true"])) {
-        return Some(command());
-    }
-    skip("this user may not create user namespaces");
-    None
-}
 
 /// An image's files, or `None` where erofs-utils is too old to extract them.
 fn extract(image: &Path) -> Option<TempDir> {
@@ -108,30 +84,6 @@ print(*{line[line.index('/'):] for line in open('/proc/self/maps') if '.so' in l
 }
 
 #[test]
-fn python_has_its_library_and_the_systems_data() {
-    let Some(mut command) = confined(&root(Runtime::Python3).tree) else {
-        return;
-    };
-    let script = "
-import importlib.machinery, os, sys
-def compiled(self, data, path): sys.exit(f'no valid bytecode for {path}')
-importlib.machinery.SourceFileLoader.source_to_code = compiled
-
-for name in os.listdir('/usr/lib/python3.11/lib-dynload'):
-    __import__(name.partition('.')[0])
-import asyncio, datetime, distutils.core, locale, pwd, socket, sqlite3, ssl, zoneinfo
-print(sys.version_info[:2])
-print(len(ssl.create_default_context().get_ca_certs()) > 100)
-print(datetime.datetime(2024, 7, 1, tzinfo=zoneinfo.ZoneInfo('Europe/Paris')).tzname())
-print(locale.setlocale(locale.LC_ALL, 'C.UTF-8'))
-print(socket.gethostbyname('localhost'), socket.getservbyname('https'))
-print(pwd.getpwnam('function').pw_uid)";
-    let output = stdout_of(command.args(["python3", "-B", "-c", script]));
-    let expected = format!("(3, 11)\nTrue\nCEST\nC.UTF-8\n127.0.0.1 443\n{FUNCTION_UID}\n");
-    assert_eq!(output, expected);
-}
-
-#[test]
 fn a_bootstrap_script_has_its_tools() {
     let Some(mut command) = confined(&root(Runtime::Provided).tree) else {
         return;
@@ -143,17 +95,6 @@ fn a_bootstrap_script_has_its_tools() {
         stdout_of(command.args(["/bin/sh", "-ec", script])),
         "hurl\n1\n3\n"
     );
-}
-
-#[test]
-fn node_runs() {
-    let Some(mut command) = confined(&root(Runtime::Nodejs).tree) else {
-        return;
-    };
-    let script =
-        "[typeof fetch, tls.rootCertificates.length > 0, (1234.5).toLocaleString('de')].join()";
-    let output = stdout_of(command.args(["node", "-p", script]));
-    assert_eq!(output, "function,true,1.234,5\n");
 }
 
 #[test]

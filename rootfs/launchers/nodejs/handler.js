@@ -75,7 +75,9 @@ async function importModule(file) {
  */
 function needsImport(file, { code, message }) {
   // From Node.js 20, only a top-level await stands in the way.
-  if (code === 'ERR_REQUIRE_ASYNC_MODULE') return !message.includes(`From ${require.resolve(file)} `);
+  if (code === 'ERR_REQUIRE_ASYNC_MODULE') {
+    return !message.includes(`From ${require.resolve(file)} `);
+  }
   return code === 'ERR_REQUIRE_ESM' && message.includes(`ES Module ${require.resolve(file)} `);
 }
 

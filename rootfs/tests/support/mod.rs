@@ -3,7 +3,11 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::Command;
+
+use fcfaas_protocol::{Runtime, RuntimeName};
+use fcfaas_rootfs::{Assets, Root, default_cache_dir, find_program};
 
 /// Progress that nobody watches.
 pub fn quiet(_: &str) {}
@@ -13,6 +17,42 @@ pub fn skip(reason: &str) {
     let thread = std::thread::current();
     let line = format!("SKIPPED: {}: {reason}\n", thread.name().unwrap_or("test"));
     io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// An image from the usual cache.
+pub fn root(runtime: impl Into<RuntimeName>) -> Root {
+    Assets::new(default_cache_dir().unwrap())
+        .root(runtime, &quiet)
+        .unwrap()
+}
+
+/// A command whose root is the tree, or `None` where that is not allowed.
+pub fn confined(tree: &Path) -> Option<Command> {
+    confined_with(tree, &[])
+}
+
+/// The same, with host folders mounted in the tree for that command alone.
+pub fn confined_with(tree: &Path, mounts: &[(&Path, &str)]) -> Option<Command> {
+    const NAMESPACES: [&str; 2] = ["--map-root-user", "--mount"];
+    const ENTER: &str = r#"
+        while [ "$1" != --root ]; do mount --bind "$1" "$2"; shift 2; done
+        exec unshare "$@""#;
+    if !works(Command::new("unshare").args(NAMESPACES).arg("true")) {
+        skip("this user may not create user namespaces");
+        return None;
+    }
+    let mut command = Command::new(find_program("unshare").unwrap());
+    command
+        .env_clear()
+        .envs([("PATH", "/usr/bin"), ("LANG", "C.UTF-8")]);
+    // With no /proc, the loader cannot tell where a program from conda-forge is.
+    command.env("LD_ORIGIN_PATH", "/var/lang/bin");
+    command.args(NAMESPACES).args(["sh", "-ec", ENTER, "sh"]);
+    for (folder, place) in mounts {
+        command.arg(folder).arg(tree.join(place));
+    }
+    command.arg("--root").arg(tree);
+    Some(command)
 }
 
 /// Whether the command can be run, and succeeds.
@@ -26,4 +66,26 @@ pub fn stdout_of(command: &mut Command) -> String {
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?} failed: {stderr}");
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// The versions of a runtime to test, with their images: the default and `current`,
+/// or all under `FCFAAS_THOROUGH`.
+pub fn versions(runtime: Runtime, current: &str) -> Vec<(RuntimeName, Root)> {
+    let assets = Assets::new(default_cache_dir().unwrap());
+    let is_thorough = std::env::var_os("FCFAAS_THOROUGH").is_some();
+    let default = RuntimeName::from(runtime).lambda_name();
+    let is_wanted = |name: &&RuntimeName| {
+        let text = name.to_string();
+        let is_chosen = is_thorough || [default, current].contains(&text.as_str());
+        name.runtime() == runtime && text == name.lambda_name() && is_chosen
+    };
+    let is_supplied = |name: &&RuntimeName| {
+        let supply = assets.check_supply(**name);
+        supply.inspect_err(|error| skip(&error.to_string())).is_ok()
+    };
+    let names = RuntimeName::ALL
+        .iter()
+        .filter(is_wanted)
+        .filter(is_supplied);
+    names.map(|name| (*name, root(*name))).collect()
 }
