@@ -11,8 +11,8 @@ use crate::error::excerpt;
 use crate::tree::Census;
 use crate::{Error, MAX_IMAGE_BYTES};
 
-/// The limit that registries put on a manifest.
-const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
+/// Many times the size of a real manifest or configuration.
+const MAX_DOCUMENT_BYTES: u64 = 1 << 20;
 const MAX_BYTES_OF_DOCUMENTS: u64 = 32 << 20;
 
 /// Where a file lies in the tar, once that is decompressed.

@@ -16,6 +16,8 @@ const DOCKER_MANIFEST: &str = "manifest.json";
 const MAX_LAYERS: usize = 256;
 /// Indexes may nest, and name each other many times over.
 const MAX_MANIFESTS: usize = 128;
+/// One for each level of x86-64, and some to spare.
+const MAX_IMAGES: usize = 8;
 
 /// One image, with its layers from the bottom up.
 pub struct Image {
@@ -177,6 +179,9 @@ impl Search {
     ) -> Result<(), Error> {
         if !self.is_ours(&config.platform) {
             return Ok(());
+        }
+        if self.images.len() == MAX_IMAGES {
+            return Err(several_images());
         }
         if layers.len() > MAX_LAYERS {
             let problem = format!("it has over {MAX_LAYERS} layers; merge some");

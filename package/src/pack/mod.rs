@@ -48,7 +48,7 @@ pub fn pack(path: &Path, options: &PackOptions, progress: &dyn Fn(&str)) -> Resu
     if is_zip(path, &head) {
         return read_within(path, MAX_ZIP_FILE_BYTES, Error::UnzippedTooLarge);
     }
-    let other_archives: [&[u8]; 4] = [b"\xfd7zXZ", b"7z\xbc\xaf", b"BZh", b"Rar!"];
+    let other_archives: [&[u8]; 4] = [b"\xfd7zXZ", b"7z\xbc\xaf", b"BZh9", b"Rar!\x1a"];
     if other_archives.iter().any(|magic| head.starts_with(magic)) {
         return Err(Error::NotAnImage);
     }
@@ -56,7 +56,10 @@ pub fn pack(path: &Path, options: &PackOptions, progress: &dyn Fn(&str)) -> Resu
     let name = name.ok_or_else(|| Error::bad_path(path, "is not UTF-8"))?;
     // A lone binary can only be a custom runtime, whatever the compiler called it.
     let is_binary = head.starts_with(b"\x7fELF") || program::foreign_platform(&head).is_some();
-    let name = if is_binary && !name.ends_with(".class") {
+    let is_bare = path
+        .extension()
+        .is_none_or(|end| end == "out" || end == "exe");
+    let name = if is_binary && is_bare {
         "bootstrap"
     } else {
         name
