@@ -27,8 +27,8 @@ pub struct Config {
     pub max_instances: NonZeroUsize,
     /// Requests that may wait for one function.
     pub max_queue: usize,
-    /// Events that may wait for one function.
-    pub max_events: NonZeroUsize,
+    /// Of one function's events, waiting or failed.
+    pub event_backlog_mib: NonZeroU32,
     /// The wait before an event's second attempt. That before its third is twice this.
     #[serde(rename = "event_retry_seconds", deserialize_with = "seconds")]
     pub event_retry: Duration,
@@ -75,7 +75,7 @@ impl Default for Config {
             cache_dir: None,
             max_instances: const { NonZeroUsize::new(16).unwrap() },
             max_queue: 256,
-            max_events: const { NonZeroUsize::new(100_000).unwrap() },
+            event_backlog_mib: const { NonZeroU32::new(1024).unwrap() },
             event_retry: Duration::from_secs(60),
             max_pooled: policy.max_pooled,
             memory_budget_mib: None,

@@ -54,7 +54,9 @@ pub enum Throttled {
     QueueFull,
     #[error("Rate Exceeded: the function is at its reserved concurrency; retry later")]
     AtReservedConcurrency,
-    #[error("too many of the function's events are waiting; retry later")]
+    #[error(
+        "the function's backlog of events is full; retry later, or see `fcfaas events` for failed ones"
+    )]
     TooManyEvents,
 }
 

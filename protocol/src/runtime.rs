@@ -131,7 +131,9 @@ impl FromStr for RuntimeName {
             .filter(|it| it.starts_with(stem.unwrap_or("")))
             .collect();
         let advice = match lacking {
-            Some((_, language)) => format!(": fcfaas has no {language}"),
+            Some((_, language)) => {
+                format!(": fcfaas has no {language}, except in a container image")
+            }
             None if lowered.starts_with("go") => "; build Go for provided.al2023".to_owned(),
             None => format!("; use one of {}", offered.join(", ")),
         };

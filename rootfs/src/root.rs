@@ -72,6 +72,8 @@ const LINKS: &[[&str; 2]] = &[
         "etc/pki/tls/certs/ca-bundle.crt",
         "../../../ssl/certs/ca-certificates.crt",
     ],
+    // Lambda's `LANG`.
+    ["usr/lib/locale/en_US.utf8", "C.utf8"],
     ["usr/bin/awk", "mawk"],
     ["usr/bin/which", "which.debianutils"],
 ];

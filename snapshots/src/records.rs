@@ -103,6 +103,17 @@ impl Store {
         self.change_record(&path, None, || remove(&path).map(drop))
     }
 
+    /// Removes many events, and waits for the disk once.
+    pub fn remove_events(&self, keys: &[String]) -> Result<(), Error> {
+        let Some((last, others)) = keys.split_last() else {
+            return Ok(());
+        };
+        for key in others {
+            remove(&self.record_path(Table::Events, key)?)?;
+        }
+        self.remove(Table::Events, last)
+    }
+
     /// The keys in a table, sorted.
     pub fn keys(&self, table: Table) -> Result<Vec<String>, Error> {
         let mut keys: Vec<_> = list(&self.dir.join(table.folder()))?

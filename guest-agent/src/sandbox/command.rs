@@ -32,11 +32,7 @@ fn command_line(spec: &FunctionSpec, code: &Path) -> Vec<String> {
     let (program, options, launcher) = match spec.launcher() {
         Runtime::Provided => return vec![bootstrap(code).to_owned()],
         Runtime::Python3 => ("/usr/bin/python3", Vec::new(), "python3/bootstrap.py"),
-        Runtime::Nodejs => (
-            "/usr/bin/node",
-            node_options(spec.memory_mib),
-            "nodejs/bootstrap.js",
-        ),
+        Runtime::Nodejs => ("/usr/bin/node", node_options(spec), "nodejs/bootstrap.js"),
     };
     let wrapper = spec.env.get(WRAPPER_VARIABLE).filter(|it| !it.is_empty());
     let mut words = Vec::from_iter(wrapper.cloned());
@@ -62,11 +58,17 @@ fn bootstrap(code: &Path) -> &'static str {
 
 /// V8 would size its heap by the machine's memory, and start a helper thread for each
 /// of four processors, all of which a rewind has to tend.
-fn node_options(memory_mib: u32) -> Vec<String> {
-    vec![
+fn node_options(spec: &FunctionSpec) -> Vec<String> {
+    let memory_mib = spec.memory_mib;
+    let mut options = vec![
         format!("--max-old-space-size={}", memory_mib - memory_mib / 10),
         format!("--max-semi-space-size={}", (memory_mib / 20).min(64)),
         "--v8-pool-size=1".to_owned(),
         "--expose-gc".to_owned(),
-    ]
+    ];
+    // These would taint the first request that calls `fetch`. Later versions lack the option.
+    if ["18", "20"].contains(&spec.runtime.version()) {
+        options.push("--no-wasm-memory-protection-keys".to_owned());
+    }
+    options
 }

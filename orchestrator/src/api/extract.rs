@@ -32,7 +32,8 @@ const SMALL: usize = 1 << 20;
 pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, ApiError> {
     let stated = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     let (mut pieces, mut whole) = (body.into_data_stream(), Vec::new());
-    while stated <= limit {
+    let mut fits = stated <= limit;
+    while fits {
         let piece = match timeout(SILENCE, pieces.next()).await {
             Ok(None) => return Ok(whole.into()),
             Ok(Some(Ok(piece))) => piece,
@@ -45,9 +46,7 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, ApiError> {
         if whole.is_empty() && piece.len() == stated {
             return Ok(piece);
         }
-        if whole.len() + piece.len() > limit {
-            break;
-        }
+        fits = whole.len() + piece.len() <= limit;
         // Pages that are reserved and not yet written cost nothing.
         whole.reserve(stated.saturating_sub(whole.len()));
         whole.extend_from_slice(&piece);

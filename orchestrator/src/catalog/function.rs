@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Alias, Failure, State, UrlConfig, Version, VersionId, function_arn, new_id};
+use super::{Alias, State, Update, UrlConfig, Version, VersionId, function_arn, new_id};
 use crate::refusal::{Conflict, NotFound, Rejected};
 
 /// Kept under the function's name. Maps from qualifiers have `$LATEST` for none.
@@ -28,6 +28,9 @@ pub struct FunctionRecord {
     /// A deleted version's number is not used again.
     #[serde(default)]
     last_number: u32,
+    /// The revision of `$LATEST` that has that number.
+    #[serde(default)]
+    last_published: String,
     #[serde(default)]
     pub aliases: BTreeMap<String, Alias>,
     #[serde(default)]
@@ -43,16 +46,6 @@ pub struct FunctionRecord {
     /// The statements of each qualifier's policy.
     #[serde(default)]
     pub permissions: BTreeMap<String, Vec<Value>>,
-}
-
-/// The last change to `$LATEST`, which serves as it was until the change has been proved.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Update {
-    #[default]
-    Successful,
-    InProgress(Box<Version>),
-    Failed(Failure),
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -73,9 +66,13 @@ impl Record for FunctionRecord {
     const TABLE: Table = Table::Functions;
 
     fn blobs(&self) -> Vec<Digest> {
-        let versions = self.all_versions().map(|(_, version)| version);
-        versions
-            .chain([self.newest()])
+        let mut all: Vec<_> = self.all_versions().map(|(_, version)| version).collect();
+        if let Update::InProgress(version) | Update::Failed(version, _) = &self.update {
+            all.push(version);
+        }
+        let fallbacks = all.iter().filter_map(|version| version.fallback.as_deref());
+        fallbacks
+            .chain(all.iter().copied())
             .flat_map(Version::blobs)
             .collect()
     }
@@ -90,6 +87,7 @@ impl FunctionRecord {
             update: Update::Successful,
             versions: BTreeMap::new(),
             last_number: 0,
+            last_published: String::new(),
             aliases: BTreeMap::new(),
             tags: BTreeMap::new(),
             reserved_concurrency: None,
@@ -102,18 +100,6 @@ impl FunctionRecord {
 
     pub fn arn(&self, qualifier: Option<&str>) -> String {
         function_arn(&self.latest.settings.region, &self.name, qualifier)
-    }
-
-    /// `$LATEST` as it will be if all goes well.
-    pub fn newest(&self) -> &Version {
-        match &self.update {
-            Update::InProgress(version) => version,
-            Update::Successful | Update::Failed(_) => &self.latest,
-        }
-    }
-
-    pub fn is_changing(&self) -> bool {
-        self.newest().state == State::Pending
     }
 
     pub fn all_versions(&self) -> impl Iterator<Item = (VersionId, &Version)> {
@@ -154,25 +140,19 @@ impl FunctionRecord {
 
     /// Publishes the newest `$LATEST`, unless it is just like the last version.
     pub fn publish(&mut self, description: Option<String>) -> VersionId {
-        let (newest, last) = (self.newest(), self.versions.get(&self.last_number));
-        let mut version = Version {
-            revision: new_id(),
-            ..newest.clone()
-        };
-        let described = |version: &mut Version, text: Option<Value>| match text {
-            Some(text) => version.shown.insert("Description".to_owned(), text),
-            None => version.shown.remove("Description"),
-        };
+        let newest = self.newest();
+        let last = self.versions.get(&self.last_number);
         let is_unchanged = last.is_some_and(|last| {
-            let mut version = version.clone();
-            described(&mut version, last.shown.get("Description").cloned());
-            let has_failed = matches!(last.state, State::Failed(_));
-            !has_failed && last.code == version.code && last.is_configured_like(&version)
+            let is_alike = last.code == newest.code && last.is_configured_like(newest);
+            !matches!(last.state, State::Failed(_))
+                && (is_alike || self.last_published == newest.revision)
         });
         if !is_unchanged {
-            if let Some(text) = description {
-                described(&mut version, Some(text.into()));
-            }
+            let mut version = newest.clone();
+            self.last_published = std::mem::replace(&mut version.revision, new_id());
+            version
+                .shown
+                .extend(description.map(|text| ("Description".to_owned(), text.into())));
             self.last_number += 1;
             self.versions.insert(self.last_number, version);
         }
@@ -252,6 +232,7 @@ mod tests {
     }
 
     fn publish_a_change(record: &mut FunctionRecord) -> VersionId {
+        record.latest = record.latest.revised();
         record.latest.settings.memory_mb += 1;
         record.publish(None)
     }

@@ -6,15 +6,17 @@ mod function;
 mod layer;
 mod name;
 pub mod tags;
+mod update;
 mod url;
 mod version;
 
 pub use alias::Alias;
-pub use function::{EventConfig, FunctionRecord, Provisioned, Update};
+pub use function::{EventConfig, FunctionRecord, Provisioned};
 pub use layer::{LayerRecord, LayerVersion};
 pub use name::{
     DEFAULT_REGION, LATEST, Target, check_name, check_name_of, function_arn, parse_layer,
 };
+pub use update::Update;
 pub use url::{AuthType, Cors, InvokeMode, UrlConfig};
 pub use version::{Code, Failure, Layer, State, Version, VersionId};
 

@@ -137,6 +137,9 @@ pub struct Version {
     pub layers: Vec<Layer>,
     #[serde(default)]
     pub state: State,
+    /// While it is pending: what to try in its place if it fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Box<Version>>,
     /// Fields of Lambda's configuration that are only shown again, under Lambda's names.
     #[serde(default)]
     pub shown: Map<String, Value>,
@@ -149,6 +152,7 @@ impl Version {
             deployed: Timestamp::now(),
             layers: Vec::new(),
             state: State::Pending,
+            fallback: None,
             shown: Map::new(),
             code,
             settings,
@@ -163,6 +167,16 @@ impl Version {
             state: State::Pending,
             ..self.clone()
         }
+    }
+
+    /// Its fallback, as the same revision.
+    pub fn fallback(&self) -> Option<Self> {
+        let fallback = self.fallback.as_deref()?.clone();
+        let revision = self.revision.clone();
+        Some(Self {
+            revision,
+            ..fallback
+        })
     }
 
     /// Its code, and then its layers'.

@@ -110,7 +110,7 @@ async fn serve(
     );
 
     let stopping = CancellationToken::new();
-    service.resume_rollouts();
+    service.resume_pending();
     let dispatcher = tokio::spawn(events::dispatch(service.clone(), stopping.clone()));
     let router = api::router(service.clone(), stopping.clone());
     let serve_and_drain = async {

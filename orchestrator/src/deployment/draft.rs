@@ -25,7 +25,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// `charge` grows for as long as this takes.
+    /// `charge`, which no guest may be using, grows for as long as this takes.
     pub async fn open(
         workshop: &Arc<Workshop>,
         mut function: Function,
@@ -34,7 +34,7 @@ impl Draft {
         let (code, held) = (lease(workshop, &function), charge.bytes());
         let version = &function.version;
         let layers = version.layers.iter().map(|layer| layer.code.bytes);
-        let archived = held + version.code.bytes + layers.sum::<u64>();
+        let archived = version.code.bytes + layers.sum::<u64>();
         charge.grow_further_to(archived).await?;
         let (reader, version) = (workshop.clone(), version.clone());
         let (archives, unpacked_bytes) = blocking(move || {
@@ -62,10 +62,11 @@ impl Draft {
         };
         let unpacked = blocking(unpack).await?;
         charge.shrink_to(held);
-        // An image says these itself, and the next image may say others.
-        if !function.version.code.is_image {
-            let (settings, spec) = (&mut function.version.settings, &unpacked.spec);
-            (settings.runtime, settings.handler) = (Some(spec.runtime), Some(spec.handler.clone()));
+        let (version, spec) = (&mut function.version, &unpacked.spec);
+        version.settings.runtime = Some(spec.runtime).filter(|_| !version.code.is_image);
+        // An image names its own, and the next image may name another.
+        if !version.code.is_image {
+            version.settings.handler = Some(spec.handler.clone());
         }
         Ok(Self {
             workshop: workshop.clone(),

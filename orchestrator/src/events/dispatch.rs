@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use super::{EventRecord, remove, write};
 use crate::catalog::Target;
 use crate::guest::{brief, summarise_error};
-use crate::instance::Request;
+use crate::instance::{Lost, Request};
 use crate::refusal::NotFound;
 use crate::service::{Entry, Service};
 
@@ -19,8 +19,6 @@ use crate::service::{Entry, Service};
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 /// How long an event waits after the disk has failed it.
 const DISK_BACK_OFF: Duration = Duration::from_secs(30);
-/// Of one function. Older ones are dropped.
-const MAX_FAILED: usize = 1000;
 
 /// Runs until `stopping`, and then waits for the attempts under way.
 pub async fn dispatch(service: Arc<Service>, stopping: CancellationToken) {
@@ -58,7 +56,7 @@ fn start_due(service: &Service) -> (Vec<(String, String)>, Duration) {
             if let Some(due) = schedule.next_start(limit) {
                 sleep = sleep.min(due.duration_since(now).unsigned_abs());
             }
-            !schedule.is_empty()
+            schedule.bytes() > 0
         });
     (started, sleep)
 }
@@ -71,16 +69,12 @@ async fn attempt(service: Arc<Service>, function: String, key: String) {
             Some(Timestamp::now().checked_add(DISK_BACK_OFF).ok())
         });
     let events = &service.events;
-    let dropped = events.with(&function, |schedule| {
-        if let Some(due) = next.filter(|_| schedule.is_running(&key)) {
-            schedule.file(key.clone(), due);
-        }
-        let oldest = (schedule.failed.len() > MAX_FAILED).then(|| schedule.failed.pop_first());
-        schedule.end(&key).then_some(oldest.flatten())
-    });
+    let is_wanted = events.with(&function, |schedule| schedule.end(&key, next));
     events.attention.notify_one();
-    // If its function was deleted meanwhile, the attempt may have written it again.
-    let _ = remove(&service.workshop, dropped.unwrap_or(next.map(|_| key))).await;
+    if !is_wanted {
+        // Its function was deleted meanwhile, and the attempt may have written it again.
+        let _ = remove(&service.workshop, vec![key]).await;
+    }
 }
 
 /// `None` if the event has gone; else when it is due, which is never if it has failed.
@@ -103,7 +97,7 @@ async fn run_and_record(
         None => true,
     };
     if is_done {
-        remove(&service.workshop, [key.to_owned()]).await?;
+        remove(&service.workshop, vec![key.to_owned()]).await?;
         return Ok(None);
     }
     let due = record.due;
@@ -150,6 +144,10 @@ async fn run(service: &Arc<Service>, entry: &Entry, record: &mut EventRecord) ->
         Ok(_) => return true,
         Err(error) if error.is::<NotFound>() => {
             record.give_up("its version or alias has been deleted")
+        }
+        Err(error) if error.is::<Lost>() => {
+            let error = brief(&format!("{error:#}"));
+            record.count_failure(error, &config, service.config.event_retry, Timestamp::now());
         }
         Err(error) => record.postpone(brief(&format!("{error:#}")), Timestamp::now()),
     }

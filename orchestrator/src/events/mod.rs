@@ -8,7 +8,7 @@ mod schedule;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use fcfaas_snapshots::{Store, Table};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -37,12 +37,15 @@ pub struct Events {
 impl Events {
     /// Takes up the events in `store`. It blocks.
     pub fn open(store: &Store) -> Result<Self> {
-        let events = Self::default();
+        let (events, functions) = (Self::default(), store.keys(Table::Functions)?);
         for key in store.keys(Table::Events)? {
             match store.get::<EventRecord>(&key) {
-                Ok(record) => record
-                    .into_iter()
-                    .for_each(|it| events.file(key.clone(), &it.function, it.due)),
+                Ok(Some(record)) if functions.binary_search(&record.function).is_ok() => {
+                    events.count(&key, &record, u64::MAX)?;
+                    events.file(key, &record.function, record.due);
+                }
+                // Its function's deletion was cut short.
+                Ok(_) => store.remove(Table::Events, &key)?,
                 Err(error) => {
                     tracing::error!("passing over an event: {:#}", anyhow::Error::from(error))
                 }
@@ -51,13 +54,23 @@ impl Events {
         Ok(events)
     }
 
-    fn file(&self, key: String, function: &str, due: Option<Timestamp>) {
+    fn count(&self, key: &str, record: &EventRecord, limit: u64) -> Result<(), Throttled> {
         let mut schedules = self.schedules.lock();
-        schedules
-            .entry(function.to_owned())
-            .or_default()
-            .file(key, due);
+        let schedule = schedules.entry(record.function.clone()).or_default();
+        if schedule.bytes() >= limit {
+            return Err(Throttled::TooManyEvents);
+        }
+        schedule.count(key.to_owned(), record.bytes());
+        Ok(())
+    }
+
+    /// False if its function has been deleted since it was counted.
+    fn file(&self, key: String, function: &str, due: Option<Timestamp>) -> bool {
+        let is_filed = self.with(function, |schedule| {
+            schedule.has(&key).then(|| schedule.file(key, due))
+        });
         self.attention.notify_one();
+        is_filed.is_some()
     }
 
     fn with<T: Default>(&self, function: &str, look: impl FnOnce(&mut Schedule) -> T) -> T {
@@ -84,11 +97,6 @@ impl Service {
     pub async fn accept_event(&self, target: Target, request: Request) -> Result<()> {
         let entry = self.function(&target.name)?;
         entry.record.resolve(target.qualifier.as_deref())?;
-        let waiting = self.events.with(&target.name, |it| it.unfinished());
-        ensure!(
-            waiting < self.config.max_events.get(),
-            Throttled::TooManyEvents
-        );
         let received = Timestamp::now();
         let key = format!("{:020}-{}", received.as_microsecond(), request.id);
         let record = EventRecord {
@@ -104,7 +112,13 @@ impl Service {
             due: Some(received),
             last_error: None,
         };
-        self.store_event(key, record).await
+        let (function, limit) = (
+            record.function.clone(),
+            u64::from(self.config.event_backlog_mib.get()) << 20,
+        );
+        self.events.count(&key, &record, limit)?;
+        let stored = self.store_event(key.clone(), record).await;
+        stored.inspect_err(|_| self.events.with(&function, |it| it.forget(&key)))
     }
 
     /// The keys of a function's events, oldest first, each with whether it is running.
@@ -124,6 +138,7 @@ impl Service {
 
     /// Has each failed event start afresh, and counts them. Not to be cancelled.
     pub async fn retry_failed_events(&self, function: &str) -> Result<usize> {
+        let function_id = &self.function(function)?.record.id;
         let keys = self.events.with(function, |it| it.failed.clone());
         for key in &keys {
             let record = self.read_event(key).await?;
@@ -133,21 +148,26 @@ impl Service {
                 let received = Timestamp::now();
                 let afresh = EventRecord {
                     received,
+                    function_id: function_id.clone(),
                     attempts: 0,
                     due: Some(received),
                     ..record
                 };
                 let stored = self.store_event(key.clone(), afresh).await;
-                stored.inspect_err(|_| self.events.file(key.clone(), function, None))?;
+                stored.inspect_err(|_| {
+                    self.events.file(key.clone(), function, None);
+                })?;
             }
         }
         Ok(keys.len())
     }
 
     pub async fn discard_failed_events(&self, function: &str) -> Result<usize> {
-        let keys = self
-            .events
-            .with(function, |it| std::mem::take(&mut it.failed));
+        let keys = self.events.with(function, |schedule| {
+            let keys = Vec::from_iter(std::mem::take(&mut schedule.failed));
+            keys.iter().for_each(|key| schedule.forget(key));
+            keys
+        });
         let count = keys.len();
         remove(&self.workshop, keys).await.map(|()| count)
     }
@@ -155,7 +175,9 @@ impl Service {
     async fn store_event(&self, key: String, record: EventRecord) -> Result<()> {
         let (function, due) = (record.function.clone(), record.due);
         write(&self.workshop, key.clone(), record).await?;
-        self.events.file(key, &function, due);
+        if !self.events.file(key.clone(), &function, due) {
+            remove(&self.workshop, vec![key]).await?;
+        }
         Ok(())
     }
 }
@@ -165,11 +187,7 @@ async fn write(workshop: &Arc<Workshop>, key: String, record: EventRecord) -> Re
     blocking(move || Ok(workshop.store.put(&key, &record)?)).await
 }
 
-fn remove<K>(workshop: &Arc<Workshop>, keys: K) -> impl Future<Output = Result<()>> + use<K>
-where
-    K: IntoIterator<Item = String> + Send + 'static,
-{
+fn remove(workshop: &Arc<Workshop>, keys: Vec<String>) -> impl Future<Output = Result<()>> + use<> {
     let workshop = workshop.clone();
-    let remove = move |key: String| Ok(workshop.store.remove(Table::Events, &key)?);
-    blocking(move || keys.into_iter().try_for_each(remove))
+    blocking(move || Ok(workshop.store.remove_events(&keys)?))
 }

@@ -42,6 +42,11 @@ impl Record for EventRecord {
 }
 
 impl EventRecord {
+    /// About what it takes on disk.
+    pub fn bytes(&self) -> u64 {
+        self.event.len() as u64 + 4096
+    }
+
     pub fn is_too_old(&self, config: &EventConfig, now: Timestamp) -> bool {
         let limit = config.max_age_seconds.unwrap_or(MAX_AGE_SECONDS);
         now.duration_since(self.received).as_secs() >= limit.into()

@@ -1,6 +1,6 @@
 //! Which of one function's events runs next. No I/O and no clock.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::Timestamp;
 
@@ -10,6 +10,8 @@ pub struct Schedule {
     waiting: BTreeSet<(Timestamp, String)>,
     running: HashSet<String>,
     pub failed: BTreeSet<String>,
+    sizes: BTreeMap<String, u64>,
+    bytes: u64,
 }
 
 impl Schedule {
@@ -38,30 +40,40 @@ impl Schedule {
         Some(*due)
     }
 
-    /// False if the event was discarded while it ran.
-    pub fn end(&mut self, key: &str) -> bool {
-        self.running.remove(key)
+    /// A running event has to wait again, has failed, or has gone. False if it was discarded.
+    pub fn end(&mut self, key: &str, next: Option<Option<Timestamp>>) -> bool {
+        let was_running = self.running.remove(key);
+        match next.filter(|_| was_running) {
+            Some(due) => self.file(key.to_owned(), due),
+            None => self.forget(key),
+        }
+        was_running
     }
 
-    pub fn unfinished(&self) -> usize {
-        self.waiting.len() + self.running.len()
+    /// Counts an event's size, until it is forgotten.
+    pub fn count(&mut self, key: String, bytes: u64) {
+        self.bytes += bytes;
+        self.sizes.insert(key, bytes);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.unfinished() == 0 && self.failed.is_empty()
+    pub fn forget(&mut self, key: &str) {
+        self.bytes -= self.sizes.remove(key).unwrap_or(0);
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.sizes.contains_key(key)
     }
 
     pub fn is_running(&self, key: &str) -> bool {
         self.running.contains(key)
     }
 
-    pub fn keys(&self) -> BTreeSet<String> {
-        let waiting = self.waiting.iter().map(|(_, key)| key);
-        waiting
-            .chain(&self.running)
-            .chain(&self.failed)
-            .cloned()
-            .collect()
+    pub fn keys(&self) -> Vec<String> {
+        self.sizes.keys().cloned().collect()
     }
 }
 
@@ -81,7 +93,7 @@ mod tests {
         assert_eq!(start(2), ["a", "b"]);
         assert_eq!(start(9), ["c"]);
         assert_eq!(schedule.next_start(3), None);
-        assert!(schedule.end("a"));
+        assert!(schedule.end("a", None));
         assert_eq!(schedule.next_start(3), Some(at(60)));
     }
 }

@@ -24,7 +24,7 @@ use channel::Channel;
 const MAX_REASON_CHARS: usize = 500;
 
 /// A function's init or warm-up failed. It is the function's fault, not the host's.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 #[error("the function's init or warm-up failed")]
 pub struct InitFailed {
     /// Lambda's error JSON.

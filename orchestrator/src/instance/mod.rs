@@ -58,6 +58,11 @@ impl Request {
     }
 }
 
+/// This instance went in the middle of a request, which may have had its effects.
+#[derive(Debug, thiserror::Error)]
+#[error("lost {0}")]
+pub struct Lost(String);
+
 /// What answered a request.
 #[derive(Debug, Clone)]
 pub struct Origin {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Answer, Identity, Origin, Request};
+use super::{Answer, Identity, Lost, Origin, Request};
 use crate::backend::Machine;
 use crate::budget::Charge;
 use crate::deployment::{Deployment, Source};
@@ -148,7 +148,7 @@ impl Warm {
                 listener,
             )
             .await;
-        let (response, payload) = outcome.with_context(|| format!("lost {}", identity.id))?;
+        let (response, payload) = outcome.with_context(|| Lost(identity.id.clone()))?;
         self.guest
             .log
             .report(&response, function.settings().memory_mb);

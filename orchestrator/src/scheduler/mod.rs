@@ -21,6 +21,7 @@ use tokio_util::task::TaskTracker;
 use crate::budget::{Charge, Ledger, NoRoom};
 use crate::config::Config;
 use crate::deployment::Deployment;
+use crate::guest::InitFailed;
 use crate::instance::{Answer, Fork, Request, Warm};
 use crate::refusal::{Rejected, Throttled};
 use crate::roster::Roster;
@@ -63,8 +64,8 @@ enum Order {
 
 pub struct Pool {
     pub deployment: Arc<Deployment>,
-    /// Held by whoever is making this pool's successor.
-    pub renewing: Arc<tokio::sync::Mutex<()>>,
+    /// Held by whoever is making this pool's successor. It has the last failure at that.
+    pub renewing: Arc<tokio::sync::Mutex<Option<(Instant, InitFailed)>>>,
     roster: Roster,
     max_instances: usize,
     min_warm: AtomicU32,

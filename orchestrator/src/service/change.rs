@@ -91,7 +91,7 @@ impl Service {
             .all_versions()
             .filter(|(_, it)| it.state == State::Active)
         {
-            let is_it = |function: &Function| function.version.revision == version.revision;
+            let is_it = |it: &Function| it.id == id && it.version.revision == version.revision;
             let kept = old.as_ref().and_then(|old| old.pools.get(&id));
             let pool = match kept.filter(|pool| is_it(&pool.deployment.function)) {
                 Some(pool) => pool.clone(),
@@ -111,10 +111,6 @@ impl Service {
             in_flight: old
                 .as_ref()
                 .map(|old| old.in_flight.clone())
-                .unwrap_or_default(),
-            unfit: old
-                .as_ref()
-                .map(|old| old.unfit.clone())
                 .unwrap_or_default(),
             record,
             pools,

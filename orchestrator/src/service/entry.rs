@@ -4,10 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use fcfaas_snapshots::Lease;
-use parking_lot::Mutex;
-
-use crate::catalog::{FunctionRecord, Version, VersionId};
+use crate::catalog::{FunctionRecord, VersionId};
 use crate::logs::FunctionLog;
 use crate::refusal::Throttled;
 use crate::scheduler::Pool;
@@ -20,8 +17,6 @@ pub struct Entry {
     pub pools: BTreeMap<VersionId, Arc<Pool>>,
     pub log: FunctionLog,
     pub(super) in_flight: Arc<AtomicU32>,
-    /// The last update that failed, with leases on its code.
-    pub(super) unfit: Arc<Mutex<Option<(Version, Vec<Lease>)>>>,
 }
 
 /// A request's place within its function's reserved concurrency.
@@ -29,6 +24,10 @@ pub struct Entry {
 pub struct Permit(Arc<AtomicU32>);
 
 impl Entry {
+    pub(super) fn requests_in_flight(&self) -> usize {
+        self.in_flight.load(Relaxed) as usize
+    }
+
     /// Requests are counted even with no limit, since one may be set while they run.
     pub(super) fn admit(&self) -> Result<Permit, Throttled> {
         let limit = self.record.reserved_concurrency.unwrap_or(u32::MAX);

@@ -1,7 +1,7 @@
 //! From a name to the pool that runs a request.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::OwnedMutexGuard;
@@ -11,7 +11,7 @@ use crate::budget::Charge;
 use crate::catalog::{FunctionRecord, State, Target, VersionId};
 use crate::guest::InitFailed;
 use crate::instance::{Answer, Origin, Request};
-use crate::refusal::Conflict;
+use crate::refusal::{Conflict, Throttled};
 use crate::scheduler::Pool;
 use crate::start::Start;
 
@@ -19,6 +19,8 @@ use crate::start::Start;
 const EARLY_RENEWAL: f64 = 0.8;
 /// How long a request waits for a pending version, where Lambda would refuse it at once.
 const PENDING: Duration = Duration::from_secs(300);
+/// How long an init that has failed again stands for every request.
+const BACK_OFF: Duration = Duration::from_secs(2);
 
 impl Service {
     /// Runs a request. As on Lambda, an init that fails for it is its error.
@@ -51,8 +53,8 @@ impl Service {
 
     async fn pool_of(&self, mut entry: Arc<Entry>, id: VersionId) -> Result<Arc<Pool>> {
         if !entry.pools.contains_key(&id) {
-            let is_settled =
-                |it: &FunctionRecord| !it.version(id).is_ok_and(|it| it.state == State::Pending);
+            self.check_queue(&entry)?;
+            let is_settled = |it: &FunctionRecord| it.pending(id).is_none();
             let settled = self
                 .wait_until(&entry.record.name, PENDING, is_settled)
                 .await?;
@@ -77,6 +79,7 @@ impl Service {
         let (staleness, ledger) = (pool.deployment.staleness(), &self.workshop.ledger);
         if staleness >= 1.0 {
             let (charge, function) = (ledger.open(), &pool.deployment.function);
+            self.check_queue(&*self.function(&function.name)?)?;
             let turn = pool.renewing.clone().lock_owned().await;
             tokio::spawn(self.clone().renew(pool.clone(), turn, charge)).await??;
             let renewed = self
@@ -90,26 +93,47 @@ impl Service {
             && let Ok(turn) = pool.renewing.clone().try_lock_owned()
             && let Some(charge) = ledger.reserve_spare(pool.deployment.running_bytes())
         {
-            let renewal = self.clone().renew(pool.clone(), turn, charge);
-            tokio::spawn(async {
-                renewal
-                    .await
-                    .map_err(|error| tracing::warn!("cannot run init again: {error:#}"))
-            });
+            tokio::spawn(self.clone().renew(pool.clone(), turn, charge));
         }
         pool.invoke(request).await
+    }
+
+    /// Holds requests that wait before their pool to the same limit as those in it.
+    fn check_queue(&self, entry: &Entry) -> Result<(), Throttled> {
+        let limit = self
+            .config
+            .max_queue
+            .saturating_add(self.config.max_instances.get());
+        (entry.requests_in_flight() <= limit)
+            .then_some(())
+            .ok_or(Throttled::QueueFull)
     }
 
     /// Replaces a pool with one whose init has just run, unless it has been replaced.
     async fn renew(
         self: Arc<Self>,
         old: Arc<Pool>,
-        _turn: OwnedMutexGuard<()>,
+        mut last_failure: OwnedMutexGuard<Option<(Instant, InitFailed)>>,
         charge: Arc<Charge>,
     ) -> Result<()> {
+        if let Some((_, failed)) = last_failure
+            .as_ref()
+            .filter(|(when, _)| when.elapsed() < BACK_OFF)
+        {
+            return Err(failed.clone().into());
+        }
         if !old.is_retired() {
-            let renewed = old.deployment.renewed(&charge).await?;
-            let renewed = Pool::new(renewed, self.roster.clone(), &self.config);
+            let renewed = old.deployment.renewed(&charge).await.inspect_err(|error| {
+                tracing::warn!(
+                    function = old.deployment.function.name,
+                    "cannot run init again: {error:#}"
+                );
+                *last_failure = error
+                    .downcast_ref()
+                    .cloned()
+                    .map(|failed| (Instant::now(), failed));
+            });
+            let renewed = Pool::new(renewed?, self.roster.clone(), &self.config);
             self.replace_pool(old.deployment.function.id, &old, renewed)
                 .await;
         }

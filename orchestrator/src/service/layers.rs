@@ -1,7 +1,7 @@
 //! Publishing, finding and deleting layers.
 
 use anyhow::{Result, bail, ensure};
-use fcfaas_snapshots::{Lease, Table};
+use fcfaas_snapshots::{Error, Lease, Table};
 
 use super::Service;
 use crate::background::blocking;
@@ -26,10 +26,13 @@ impl Service {
         let workshop = self.workshop.clone();
         blocking(move || {
             let names = workshop.store.keys(Table::Layers)?;
-            let read = names.iter().map(|name| workshop.store.get(name));
-            Ok(read
-                .filter_map(Result::transpose)
-                .collect::<Result<_, _>>()?)
+            let read = |name: &String| {
+                let record = workshop.store.get(name);
+                record
+                    .map_err(|error| tracing::error!(layer = name, "delete it: {error}"))
+                    .ok()?
+            };
+            Ok(names.iter().filter_map(read).collect())
         })
         .await
     }
@@ -96,12 +99,19 @@ impl Service {
     /// Functions that have the version keep it. Not to be cancelled.
     pub async fn delete_layer(&self, name: &str, number: u32) -> Result<()> {
         let _changing = self.changing.lock().await;
-        if let Some(mut layer) = self.layer(name).await?
-            && layer.versions.remove(&number).is_some()
-        {
-            self.put_layer(layer).await?;
-            self.tidy();
+        match self.layer(name).await {
+            Ok(None) => {}
+            Ok(Some(mut layer)) => {
+                layer.versions.remove(&number);
+                self.put_layer(layer).await?;
+            }
+            Err(error) if matches!(error.downcast_ref(), Some(Error::DamagedRecord { .. })) => {
+                let (workshop, name) = (self.workshop.clone(), name.to_owned());
+                blocking(move || Ok(workshop.store.remove(Table::Layers, &name)?)).await?;
+            }
+            Err(error) => return Err(error),
         }
+        self.tidy();
         Ok(())
     }
 

@@ -4,6 +4,7 @@ mod change;
 mod entry;
 mod invoke;
 mod layers;
+mod pending;
 mod rollout;
 
 use std::collections::{BTreeMap, HashMap, HashSet};

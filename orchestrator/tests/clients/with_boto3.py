@@ -100,9 +100,9 @@ class Function(unittest.TestCase):
         tail = self.invoke(Payload='{"eval": "print(42)"}', LogType="Tail")["LogResult"]
         self.assertRegex(
             base64.b64decode(tail).decode(),
-            r"^START RequestId: (\S+) Version: \$LATEST\n42\nEND RequestId: \1\nREPORT RequestId: \1"
-            r"\tDuration: \d+\.\d\d ms\tBilled Duration: \d+ ms\tMemory Size: 256 MB"
-            r"\tMax Memory Used: [1-9]\d* MB\t\n$",
+            r"^START RequestId: (\S+) Version: \$LATEST\n42\nEND RequestId: \1\n"
+            r"REPORT RequestId: \1\tDuration: \d+\.\d\d ms\tBilled Duration: \d+ ms"
+            r"\tMemory Size: 256 MB\tMax Memory Used: [1-9]\d* MB\t\n$",
         )
         self.assertEqual(self.invoke(Payload='{"eval": "1/0"}')["FunctionError"], "Unhandled")
         self.assertEqual(self.invoke(InvocationType="DryRun")["StatusCode"], 204)

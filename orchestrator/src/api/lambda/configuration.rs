@@ -155,7 +155,10 @@ impl Fields {
             ("VpcConfig", self.vpc_config.map(Value::from)),
         ] {
             let Some(value) = value else { continue };
-            let is_small = value.to_string().len() <= MAX_SHOWN_BYTES;
+            // The record nests it deeper, and must still be readable.
+            let json = value.to_string();
+            let is_small = json.len() <= MAX_SHOWN_BYTES
+                && (value.is_string() || json.matches(['[', '{']).count() <= 32);
             ensure!(is_small, Rejected::because(format!("{field} is too long")));
             version.shown.insert(field.to_owned(), value);
         }
@@ -182,7 +185,7 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
     };
     let (status, failed_update) = match (update, state) {
         (Update::InProgress(_), _) | (_, State::Pending) => ("InProgress", None),
-        (Update::Failed(failure), _) | (_, State::Failed(failure)) => ("Failed", Some(failure)),
+        (Update::Failed(_, failure), _) | (_, State::Failed(failure)) => ("Failed", Some(failure)),
         (Update::Successful, State::Active) => ("Successful", None),
     };
     // A function that has never worked is on its way again.

@@ -81,6 +81,10 @@ pub(super) async fn update_code(
             let (code, _lease) = upload.store(&service, check_code).await?;
             let entry = service.settled(&name).await?;
             Outdated::check(new.revision_id.as_deref(), &entry.record.latest.revision)?;
+            ensure!(
+                code.is_image == entry.record.latest.code.is_image,
+                Rejected::because("the PackageType cannot change; use `fcfaas deploy`")
+            );
             let version = Version {
                 code,
                 ..entry.record.latest.revised()
@@ -89,7 +93,7 @@ pub(super) async fn update_code(
                 service.draft(&name, version).await?;
                 return Ok((entry, VersionId::Latest));
             }
-            service.update(&entry, version, new.publish).await
+            service.update(&entry.record, version, new.publish).await
         };
         let updated = update.await;
         service.tidy();
@@ -112,7 +116,7 @@ pub(super) async fn update_configuration(
         let _leases = fields
             .apply(&mut version, &entry.record.tags, &service)
             .await?;
-        service.update(&entry, version, false).await
+        service.update(&entry.record, version, false).await
     });
     Ok(show_rollout(rollout.await?))
 }
