@@ -20,6 +20,7 @@
 mod frame;
 mod function;
 mod message;
+pub mod network;
 mod runtime;
 
 pub use frame::{Decoder, Frame, FrameError, encode, encode_head};

@@ -44,6 +44,12 @@ impl Store {
         Ok(bytes)
     }
 
+    /// Opens a blob for a reader who checks it.
+    pub fn open_blob(&self, digest: Digest) -> Result<fs::File, Error> {
+        let path = self.blob_path(digest);
+        fs::File::open(&path).map_err(Error::io("open", &path))
+    }
+
     /// Keeps the blob, if it is there, until the lease is dropped.
     pub fn lease(&self, digest: Digest) -> Lease {
         self.leases.grant(digest)

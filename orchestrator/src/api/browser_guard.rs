@@ -29,7 +29,11 @@ fn could_be_a_web_page(headers: &HeaderMap) -> bool {
             .to_ascii_lowercase();
         host != "localhost" && !host.ends_with(".localhost") && host.parse::<IpAddr>().is_err()
     };
+    // Nor does an image or a frame, but browsers say whose page it is in.
     headers.contains_key(header::ORIGIN)
+        || headers
+            .get("sec-fetch-site")
+            .is_some_and(|site| site != "none")
         || headers.get(header::HOST).is_some_and(|host| {
             Authority::try_from(host.as_bytes())
                 .ok()
@@ -49,6 +53,8 @@ mod tests {
             (header::HOST, "LocalHost", false),
             (header::HOST, "localhost.example:9001", true),
             (header::ORIGIN, "null", true),
+            ("sec-fetch-site".parse().unwrap(), "same-site", true),
+            ("sec-fetch-site".parse().unwrap(), "none", false),
         ] {
             let headers = HeaderMap::from_iter([(name, value.parse().unwrap())]);
             assert_eq!(could_be_a_web_page(&headers), refused, "{value}");

@@ -34,7 +34,12 @@ pub(super) async fn deploy(
         .get(header::CONTENT_TYPE)
         .is_some_and(|it| it == RAW_DEPLOY);
     let image_bytes = usize::try_from(MAX_IMAGE_BYTES).unwrap_or(usize::MAX);
-    let body = read_body(body, if is_raw { image_bytes } else { MAX_JSON_BYTES }).await?;
+    let body = read_body(
+        &context.service,
+        body,
+        if is_raw { image_bytes } else { MAX_JSON_BYTES },
+    )
+    .await?;
     let Deployed {
         entry,
         loaded,

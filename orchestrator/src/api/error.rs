@@ -27,6 +27,10 @@ impl ApiError {
         };
         let body = Box::new(ErrorBody {
             fault: fault.to_owned(),
+            // The model spells the field so for these.
+            capitalised: ["ResourceNotFoundException", "ServiceException"]
+                .contains(&kind)
+                .then(|| format!("{message:#}")),
             message: format!("{message:#}"),
             function_error: None,
             log_tail: None,
@@ -41,6 +45,11 @@ impl ApiError {
             "InvalidParameterValueException",
             message,
         )
+    }
+
+    /// Whether it tells nothing of a function or of the host.
+    pub fn is_fit_for_anyone(&self) -> bool {
+        [403, 413, 429].contains(&self.status.as_u16())
     }
 
     pub fn too_large(limit: usize) -> Self {

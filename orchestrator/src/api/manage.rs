@@ -12,6 +12,7 @@ use fcfaas_protocol::{MAX_REQUEST_BYTES, Runtime};
 use fcfaas_snapshots::Digest;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
+use tokio_util::io::ReaderStream;
 
 use super::error::ApiError;
 use super::extract::{Parameters, read_body};
@@ -24,8 +25,8 @@ use crate::roster::InstanceInfo;
 use crate::service::Entry;
 
 /// The least that a request to this server costs, for benchmarks to compare with.
-pub(super) async fn echo(body: Body) -> Result<Bytes, ApiError> {
-    read_body(body, MAX_REQUEST_BYTES).await
+pub(super) async fn echo(State(context): State<Context>, body: Body) -> Result<Bytes, ApiError> {
+    read_body(&context.service, body, MAX_REQUEST_BYTES).await
 }
 
 pub(super) async fn host(State(context): State<Context>) -> Json<HostInfo> {
@@ -63,10 +64,7 @@ pub(super) async fn instances(
     Ok(Json(instances))
 }
 
-pub(super) async fn code(
-    State(context): State<Context>,
-    target: Target,
-) -> Result<Vec<u8>, ApiError> {
+pub(super) async fn code(State(context): State<Context>, target: Target) -> Result<Body, ApiError> {
     let record = &context.service.function(&target.name)?.record;
     let version = match record.resolve(target.qualifier.as_deref())? {
         VersionId::Latest => record.newest(),
@@ -78,7 +76,7 @@ pub(super) async fn code(
 pub(super) async fn layer_code(
     State(context): State<Context>,
     Path((name, number)): Path<(String, u32)>,
-) -> Result<Vec<u8>, ApiError> {
+) -> Result<Body, ApiError> {
     let layer = context
         .service
         .layer_with(parse_layer(&name)?.0, number)
@@ -86,8 +84,12 @@ pub(super) async fn layer_code(
     read_blob(context, layer.version(number)?.code.digest).await
 }
 
-async fn read_blob(context: Context, digest: Digest) -> Result<Vec<u8>, ApiError> {
-    Ok(blocking(move || Ok(context.service.workshop.store.blob(digest)?)).await?)
+async fn read_blob(context: Context, digest: Digest) -> Result<Body, ApiError> {
+    let file = blocking(move || Ok(context.service.workshop.store.open_blob(digest)?)).await?;
+    Ok(Body::from_stream(ReaderStream::with_capacity(
+        tokio::fs::File::from_std(file),
+        1 << 18,
+    )))
 }
 
 pub(super) async fn delete(

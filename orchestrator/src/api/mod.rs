@@ -16,11 +16,14 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
+use axum::http::HeaderValue;
+use axum::http::header::Entry;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use tokio_util::sync::CancellationToken;
 
+use crate::catalog::new_id;
 use crate::service::Service;
 use error::ApiError;
 
@@ -67,10 +70,16 @@ async fn front_door(State(context): State<Context>, request: Request, next: Next
     if let Some(address) = url::Address::of(&request) {
         return url::serve(context.service, address, request).await;
     }
-    match browser_guard::refuse_web_pages(request.headers()) {
+    let mut response = match browser_guard::refuse_web_pages(request.headers()) {
         Ok(()) => next.run(request).await,
         Err(refusal) => refusal.into_response(),
+    };
+    if let Entry::Vacant(id) = response.headers_mut().entry(lambda::REQUEST_ID) {
+        HeaderValue::try_from(new_id())
+            .map(|value| id.insert(value))
+            .ok();
     }
+    response
 }
 
 /// Runs a change in its own task, so that a client who leaves cannot stop it half-way.

@@ -130,6 +130,8 @@ pub struct ErrorBody {
     #[serde(rename = "Type")]
     pub fault: String,
     pub message: String,
+    #[serde(rename = "Message", skip_serializing_if = "Option::is_none")]
+    pub capitalised: Option<String>,
     /// Why a request was throttled, in Lambda's terms.
     #[serde(rename = "Reason", skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,

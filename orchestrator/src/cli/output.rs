@@ -106,7 +106,7 @@ impl Progress for Steps {
             remark(what);
         } else {
             self.0.reset_elapsed();
-            self.0.set_message(what.to_owned());
+            self.0.set_message(printable(what).into_owned());
             self.0.enable_steady_tick(Duration::from_millis(100));
         }
     }

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fcfaas_protocol::Loaded;
 use fcfaas_snapshots::Lease;
 
 use super::{Deployment, Source};
 use crate::background::blocking;
 use crate::budget::Charge;
-use crate::function::Function;
+use crate::function::{Function, Isolation};
 use crate::launcher::{Archives, Program, Timings, Unpacked, log_step, new_instance_id};
 use crate::logs::FunctionLog;
+use crate::refusal::Rejected;
 use crate::snapshot::{FunctionSnapshot, Workshop};
 
 /// A version whose package has been opened, and whose init has not run.
@@ -31,6 +32,13 @@ impl Draft {
         mut function: Function,
         charge: &Charge,
     ) -> Result<Self> {
+        ensure!(
+            function.settings().isolation != Isolation::None
+                || !function.version.shown.contains_key("TenancyConfig"),
+            Rejected::because(
+                "a TenancyConfig keeps tenants apart, which `none` isolation does not"
+            )
+        );
         let (code, held) = (lease(workshop, &function), charge.bytes());
         let version = &function.version;
         let layers = version.layers.iter().map(|layer| layer.code.bytes);

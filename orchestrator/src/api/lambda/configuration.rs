@@ -8,7 +8,8 @@ use fcfaas_protocol::RuntimeName;
 use fcfaas_snapshots::Lease;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
 use super::upload::{Upload, check_architectures};
 use super::{lambda_time, without_nulls};
@@ -60,7 +61,8 @@ pub(super) struct Fields {
     publish_to: Option<IgnoredAny>,
 }
 
-type Object = serde_json::Map<String, Value>;
+/// Parsed only once it is known to be small.
+type Object = Box<RawValue>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "PascalCase")]
@@ -143,24 +145,37 @@ impl Fields {
         }
         settings.validate().map_err(Rejected)?;
 
-        for (field, value) in [
-            ("Description", self.description.map(Value::from)),
-            ("Role", self.role.map(Value::from)),
-            ("DeadLetterConfig", self.dead_letter_config.map(Value::from)),
-            ("KMSKeyArn", self.kms_key_arn.map(Value::from)),
-            ("LoggingConfig", self.logging_config.map(Value::from)),
-            ("SnapStart", self.snap_start.map(Value::from)),
-            ("TenancyConfig", self.tenancy_config.map(Value::from)),
-            ("TracingConfig", self.tracing_config.map(Value::from)),
-            ("VpcConfig", self.vpc_config.map(Value::from)),
+        let texts = [
+            ("Description", self.description),
+            ("Role", self.role),
+            ("KMSKeyArn", self.kms_key_arn),
+        ];
+        for (field, text) in texts
+            .into_iter()
+            .filter_map(|(field, text)| Some((field, text?)))
+        {
+            ensure!(
+                text.len() <= MAX_SHOWN_BYTES,
+                Rejected::because(format!("{field} is too long"))
+            );
+            version.shown.insert(field.to_owned(), text.into());
+        }
+        for (field, json) in [
+            ("DeadLetterConfig", self.dead_letter_config),
+            ("LoggingConfig", self.logging_config),
+            ("SnapStart", self.snap_start),
+            ("TenancyConfig", self.tenancy_config),
+            ("TracingConfig", self.tracing_config),
+            ("VpcConfig", self.vpc_config),
         ] {
-            let Some(value) = value else { continue };
-            // The record nests it deeper, and must still be readable.
-            let json = value.to_string();
-            let is_small = json.len() <= MAX_SHOWN_BYTES
-                && (value.is_string() || json.matches(['[', '{']).count() <= 32);
-            ensure!(is_small, Rejected::because(format!("{field} is too long")));
-            version.shown.insert(field.to_owned(), value);
+            match json
+                .map(|json| settings_in(field, json.get()))
+                .transpose()?
+            {
+                Some(object) if object.is_empty() => drop(version.shown.remove(field)),
+                Some(object) => drop(version.shown.insert(field.to_owned(), object.into())),
+                None => {}
+            }
         }
 
         let mut leases = Vec::new();
@@ -177,6 +192,17 @@ impl Fields {
     }
 }
 
+/// Without the empty values, by which clients remove a setting.
+fn settings_in(field: &str, json: &str) -> Result<Map<String, Value>, Rejected> {
+    // The record nests it deeper, and must still be readable.
+    let is_small = json.len() <= MAX_SHOWN_BYTES && json.matches(['[', '{']).count() <= 32;
+    let object = is_small.then(|| serde_json::from_str(json).ok()).flatten();
+    let mut object: Map<_, _> =
+        object.ok_or_else(|| Rejected::because(format!("{field} must be a small object")))?;
+    object.retain(|_, value| *value != json!("") && *value != json!([]));
+    Ok(object)
+}
+
 /// A version as Lambda shows it, under the ARN that has `qualifier`.
 pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&str>) -> Value {
     let (version, state, update) = match (id, record.version(id)) {
@@ -187,6 +213,12 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
         (Update::InProgress(_), _) | (_, State::Pending) => ("InProgress", None),
         (Update::Failed(_, failure), _) | (_, State::Failed(failure)) => ("Failed", Some(failure)),
         (Update::Successful, State::Active) => ("Successful", None),
+    };
+    let advice = match update {
+        Update::Failed(..) => {
+            ". The earlier code and settings still serve. If both must change, send the other now"
+        }
+        _ => "",
     };
     // A function that has never worked is on its way again.
     let state = match (state, update) {
@@ -232,7 +264,7 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
         "StateReason": state_reason,
         "StateReasonCode": state_code,
         "LastUpdateStatus": status,
-        "LastUpdateStatusReason": failed_update.map(|it| &it.reason),
+        "LastUpdateStatusReason": failed_update.map(|it| it.reason.clone() + advice),
         "LastUpdateStatusReasonCode": failed_update.map(|it| &it.code),
         "Description": "",
         "Role": format!("arn:aws:iam::{ACCOUNT}:role/{}", record.name),
@@ -241,7 +273,10 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
         "LoggingConfig": {"LogFormat": "Text", "LogGroup": format!("/aws/lambda/{}", record.name)},
     }));
     for (field, value) in &version.shown {
-        shown[field] = value.clone();
+        match (&mut shown[field], value) {
+            (Value::Object(defaults), Value::Object(given)) => defaults.extend(given.clone()),
+            (place, _) => *place = value.clone(),
+        }
     }
     shown
 }

@@ -53,10 +53,16 @@ pub(super) async fn create(
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
+#[serde(default, deny_unknown_fields, rename_all = "PascalCase")]
 pub(super) struct NewCode {
     zip_file: Option<String>,
     s3_bucket: Option<IgnoredAny>,
+    #[serde(rename = "S3Key")]
+    _s3_key: Option<IgnoredAny>,
+    #[serde(rename = "S3ObjectVersion")]
+    _s3_object_version: Option<IgnoredAny>,
+    #[serde(rename = "SourceKMSKeyArn")]
+    _source_kms_key_arn: Option<IgnoredAny>,
     image_uri: Option<IgnoredAny>,
     architectures: Vec<String>,
     publish: bool,

@@ -21,7 +21,7 @@ use crate::start::Start;
 
 /// Lambda's limit on the client context, which no other header that we pass on needs more than.
 const MAX_HEADER_BYTES: usize = 3583;
-const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -36,7 +36,7 @@ pub(super) async fn invoke(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let (kind, request) = read_request(&headers, body).await?;
+    let (kind, request) = read_request(&context, &headers, body).await?;
     let (target, id) = (target?, request.id.clone());
     match kind {
         Kind::RequestResponse => Ok(respond(
@@ -63,6 +63,7 @@ pub(super) fn dry_run(
 
 /// Reads the body before any refusal, so that the client is not cut off in mid-send.
 pub(super) async fn read_request(
+    context: &Context,
     headers: &HeaderMap,
     body: Body,
 ) -> Result<(Kind, Request), ApiError> {
@@ -78,7 +79,7 @@ pub(super) async fn read_request(
         Ok(Kind::Event) => MAX_EVENT_BYTES,
         _ => MAX_REQUEST_BYTES,
     };
-    let event = as_json(read_body(body, limit).await?, limit)?;
+    let event = as_json(read_body(&context.service, body, limit).await?, limit)?;
     let context = header(headers, "x-amz-client-context")?;
     let request = Request {
         event,

@@ -31,7 +31,7 @@ pub(super) async fn invoke(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let (kind, request) = read_request(&headers, body).await?;
+    let (kind, request) = read_request(&context, &headers, body).await?;
     let (target, id) = (target?, request.id.clone());
     match kind {
         Kind::RequestResponse => {}

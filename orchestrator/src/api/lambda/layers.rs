@@ -34,6 +34,17 @@ pub(super) async fn publish(
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
     let (name, region) = (parse_layer(&name)?.0.to_owned(), caller.region.clone());
     check_architectures(&fields.compatible_architectures)?;
+    let texts = [&fields.description]
+        .into_iter()
+        .chain(&fields.license_info);
+    let texts = texts
+        .chain(&fields.compatible_runtimes)
+        .chain(&fields.compatible_architectures);
+    if texts.map(|text| text.len() + 8).sum::<usize>() > 4096 {
+        return Err(ApiError::invalid_parameter(
+            "the description, the licence or a list is too long",
+        ));
+    }
     let layer = despite_hang_up(async move {
         let (code, _lease) = fields.content.store(&service, check_layer).await?;
         let version = LayerVersion {

@@ -28,7 +28,7 @@ use super::{Context, despite_hang_up};
 use crate::catalog::{FunctionRecord, Target};
 use crate::refusal::NotFound;
 use crate::service::Entry;
-pub(super) use invoke::{new_request, origin_headers};
+pub(super) use invoke::{REQUEST_ID, new_request, origin_headers};
 pub(super) use lacking::lacking;
 pub(super) use upload::check_code;
 

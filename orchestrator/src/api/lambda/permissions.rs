@@ -27,12 +27,27 @@ pub(super) struct Permission {
     source_arn: Option<String>,
     source_account: Option<String>,
     function_url_auth_type: Option<String>,
+    invoked_via_function_url: Option<bool>,
+    #[serde(rename = "PrincipalOrgID")]
+    principal_org_id: Option<String>,
+    event_source_token: Option<String>,
 }
 
 impl Permission {
     fn statement(self, resource: &str) -> Value {
         let mut conditions = Value::from(Map::new());
         for (test, key, value) in [
+            (
+                "Bool",
+                "lambda:InvokedViaFunctionUrl",
+                self.invoked_via_function_url.map(|it| it.to_string()),
+            ),
+            ("StringEquals", "aws:PrincipalOrgID", self.principal_org_id),
+            (
+                "StringEquals",
+                "lambda:EventSourceToken",
+                self.event_source_token,
+            ),
             ("ArnLike", "AWS:SourceArn", self.source_arn),
             ("StringEquals", "AWS:SourceAccount", self.source_account),
             (
@@ -68,15 +83,14 @@ pub(super) async fn add(
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
     let named = target.qualifier.clone();
     let edit = context.edit(&target, move |record, qualifier| {
+        // In Lambda's words, which Terraform looks for.
+        let taken = Conflict(format!(
+            "The statement id ({}) provided already exists",
+            permission.statement_id
+        ));
         let statement = permission.statement(&record.arn(named.as_deref()));
         let all = record.permissions.entry(qualifier.to_owned()).or_default();
-        ensure!(
-            all.iter().all(|it| it["Sid"] != statement["Sid"]),
-            Conflict(format!(
-                "The statement id {} already exists",
-                statement["Sid"]
-            ))
-        );
+        ensure!(all.iter().all(|it| it["Sid"] != statement["Sid"]), taken);
         all.push(statement.clone());
         ensure!(
             policy(all).len() <= MAX_POLICY_BYTES,

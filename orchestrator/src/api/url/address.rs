@@ -75,7 +75,10 @@ impl Address {
             .get(LOCATION)
             .and_then(|it| it.to_str().ok())
             .unwrap_or_default();
-        let on_this_host = |scheme| location.strip_prefix(scheme)?.strip_prefix(shared.as_str());
+        let on_this_host = |scheme| {
+            let rest = location.strip_prefix(scheme)?;
+            rest.strip_prefix(&shared.as_str().replace("[::1]", "localhost"))
+        };
         let path = ["http://", "https://"]
             .into_iter()
             .find_map(on_this_host)

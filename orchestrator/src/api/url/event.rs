@@ -13,6 +13,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use super::Address;
+use crate::catalog::ACCOUNT;
 use crate::instance::Request;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,6 +30,7 @@ pub(super) fn make(
     parts: &Parts,
     body: &[u8],
     request: &Request,
+    access_key: Option<String>,
 ) -> String {
     let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
     let source_ip = peer
@@ -41,8 +43,15 @@ pub(super) fn make(
     // They describe this hop, which has ended.
     headers
         .retain(|name, _| !["connection", "expect", "transfer-encoding"].contains(&name.as_str()));
+    // Adapters split the host at its one colon.
+    for host in headers.get_mut("host").into_iter().flatten() {
+        *host = host.replace("[::1]", "localhost");
+    }
     let first = |name: &str| headers.get(name).and_then(|values| values.first().cloned());
-    let (host, user_agent) = (first("host").unwrap_or_default(), first("user-agent"));
+    let (host, user_agent) = (
+        first("host").unwrap_or_default(),
+        first("user-agent").unwrap_or_default(),
+    );
     let port = host
         .rsplit_once(':')
         .and_then(|(_, port)| port.parse::<u16>().ok());
@@ -141,6 +150,14 @@ pub(super) fn make(
         ("stage", "$default"),
     ] {
         event["requestContext"][field] = value.into();
+    }
+    if let Some(key) = access_key {
+        let arn = format!("arn:aws:iam::{ACCOUNT}:user/{key}");
+        event["requestContext"]["accountId"] = ACCOUNT.into();
+        event["requestContext"]["authorizer"]["iam"] = json!({
+            "accessKey": key, "accountId": ACCOUNT, "callerId": key, "userId": key, "userArn": arn,
+            "cognitoIdentity": null, "principalOrgId": null,
+        });
     }
     event["isBase64Encoded"] = text.is_none().into();
     if !body.is_empty() {

@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 
 use super::error::ApiError;
-use super::extract::{read_body, signed_region};
+use super::extract::{read_body, signer};
 use super::lambda::new_request;
 use super::stream::{Started, start};
 use crate::catalog::tags::PAYLOAD_FORMAT;
@@ -40,7 +40,10 @@ pub async fn serve(service: Arc<Service>, address: Address, request: Request) ->
         .map(|cors| cors::Verdict::on(&request, cors));
     let mut response = match &verdict {
         Some(verdict) if verdict.is_preflight => StatusCode::OK.into_response(),
-        _ => (call(service, target, &entry, &config, &address, request).await).into_response(),
+        _ => match call(service, target, &entry, &config, &address, request).await {
+            Err(error) if !error.is_fit_for_anyone() => response::bad_gateway(),
+            outcome => outcome.into_response(),
+        },
     };
     verdict
         .into_iter()
@@ -58,8 +61,11 @@ async fn call(
     request: Request,
 ) -> Result<Response, ApiError> {
     let (parts, body) = request.into_parts();
-    let body = read_body(body, MAX_REQUEST_BYTES).await?;
-    if config.auth_type == AuthType::AwsIam && signed_region(&parts.headers).is_none() {
+    let body = read_body(&service, body, MAX_REQUEST_BYTES).await?;
+    let access_key = signer(&parts)
+        .map(|(key, _)| key)
+        .filter(|_| config.auth_type == AuthType::AwsIam);
+    if config.auth_type == AuthType::AwsIam && access_key.is_none() {
         return Err(forbidden("this function URL takes signed requests only"));
     }
     let format = match entry.record.tags.get(PAYLOAD_FORMAT).map(String::as_str) {
@@ -67,7 +73,7 @@ async fn call(
         _ => Format::V2,
     };
     let mut request = new_request(None);
-    request.event = event::make(format, address, &parts, &body, &request).into();
+    request.event = event::make(format, address, &parts, &body, &request, access_key).into();
     drop(body);
     if request.event.len() > MAX_REQUEST_BYTES {
         return Err(ApiError::too_large(MAX_REQUEST_BYTES));

@@ -1,6 +1,7 @@
 //! A function's result as an HTTP response. Nothing in it is trusted.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::body::{Body, Bytes};
@@ -11,6 +12,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::Deserialize;
+use serde::de::{Deserializer, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -36,13 +38,11 @@ const FRAMING: [&str; 6] = [
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Head<'a> {
+struct Head {
     status_code: Option<Value>,
     headers: Option<BTreeMap<String, Value>>,
     multi_value_headers: Option<BTreeMap<String, Vec<Value>>>,
     cookies: Option<Vec<String>>,
-    #[serde(borrow)]
-    body: Option<&'a RawValue>,
     is_base64_encoded: Option<bool>,
 }
 
@@ -71,13 +71,15 @@ pub(super) async fn make(
     (origin_headers(request_id, &origin), response).into_response()
 }
 
-fn bad_gateway() -> Response {
+pub(super) fn bad_gateway() -> Response {
     (StatusCode::BAD_GATEWAY, "Internal Server Error").into_response()
 }
 
 fn whole(format: Format, result: Bytes) -> Result<Response> {
     #[derive(Deserialize)]
-    struct Status {
+    struct Outline<'a> {
+        #[serde(borrow)]
+        body: Option<&'a RawValue>,
         #[serde(rename = "statusCode")]
         _code: serde::de::IgnoredAny,
     }
@@ -87,17 +89,22 @@ fn whole(format: Format, result: Bytes) -> Result<Response> {
         return head.respond(result.slice(end + HEAD_END.len()..).into());
     }
     let is_object = result.trim_ascii_start().starts_with(b"{");
-    if !is_object || serde_json::from_slice::<Status>(&result).is_err() {
+    let Some(Outline { body, .. }) = serde_json::from_slice(&result).ok().filter(|_| is_object)
+    else {
         ensure!(
             format == Format::V2,
             "payload format 1.0 needs a result with a statusCode"
         );
-        let body = serde_json::from_slice::<String>(&result).map_or(result, Bytes::from);
+        let body = text_of(&result).map_or(result, Bytes::from);
         return Ok(([(CONTENT_TYPE, "application/json")], body).into_response());
-    }
+    };
+    let json = body.map_or("\"\"", RawValue::get);
+    ensure!(
+        result.len().saturating_sub(json.len()) <= MAX_HEAD_BYTES,
+        "the headers are too long"
+    );
     let head: Head = serde_json::from_slice(&result)?;
-    let json = head.body.map_or("\"\"", RawValue::get);
-    let text = serde_json::from_str(json).unwrap_or_else(|_| json.to_owned());
+    let text = text_of(json.as_bytes()).unwrap_or_else(|| json.to_owned());
     let body = match head.is_base64_encoded {
         Some(true) => BASE64
             .decode(text.replace(['\r', '\n'], ""))
@@ -105,6 +112,27 @@ fn whole(format: Format, result: Bytes) -> Result<Response> {
         _ => text.into_bytes(),
     };
     head.respond(body.into())
+}
+
+/// The contents of a JSON string. JavaScript's may hold half of a character, which is replaced.
+fn text_of(json: &[u8]) -> Option<String> {
+    struct Lossy;
+    impl Visitor<'_> for Lossy {
+        type Value = String;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a string")
+        }
+
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+            Ok(String::from_utf8_lossy(bytes).into_owned())
+        }
+    }
+    let mut parser = serde_json::Deserializer::from_slice(json);
+    parser
+        .deserialize_bytes(Lossy)
+        .ok()
+        .filter(|_| parser.end().is_ok())
 }
 
 async fn streamed(
@@ -156,7 +184,7 @@ fn head_end(bytes: &[u8]) -> Option<usize> {
     start.windows(HEAD_END.len()).position(|it| it == HEAD_END)
 }
 
-impl Head<'_> {
+impl Head {
     fn respond(self, body: Body) -> Result<Response> {
         let text = |value: Value| match value {
             Value::String(text) => text,
@@ -240,6 +268,10 @@ mod tests {
                 r#"200 {"b": 1, "a": 12345678901234567890123}"#,
             ),
             ("[404]", "200 [404]"),
+            (
+                r#"{"statusCode": 200, "body": "a\n\ud83d"}"#,
+                "200 a\n\u{fffd}\u{fffd}\u{fffd}",
+            ),
             (
                 r#"{"statusCode": "201", "body": null, "headers": null}"#,
                 "201 ",

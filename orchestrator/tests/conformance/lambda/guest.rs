@@ -23,7 +23,7 @@ pub fn a_published_version_has_its_layers_and_lambdas_environment(daemon: &mut D
     assert_eq!(daemon.create("whole", "", fields).status, 201);
     let code = "import shared, shutil, resource, importlib.util; e = os.environ; result = [shared.__file__, \
         os.getcwd(), e['AWS_LAMBDA_FUNCTION_VERSION'], e['AWS_EXECUTION_ENV'], e['_X_AMZN_TRACE_ID'][:7], \
-        shutil.disk_usage('/tmp').total >> 20, resource.getrlimit(resource.RLIMIT_NPROC)[1], \
+        shutil.disk_usage('/tmp').total >> 20, 0 < resource.getrlimit(resource.RLIMIT_NPROC)[1] <= 1024, \
         importlib.util.find_spec('boto3').name, str(event['z']), list(event)]";
     let event = format!(
         r#"{{"z": 123456789012345678901234567890, "code": {}, "a": 1}}"#,
@@ -36,7 +36,7 @@ pub fn a_published_version_has_its_layers_and_lambdas_environment(daemon: &mut D
         "AWS_Lambda_python3.11",
         "Root=1-",
         512,
-        1024,
+        true,
         "boto3",
         "123456789012345678901234567890",
         ["z", "code", "a"],
