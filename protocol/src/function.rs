@@ -1,6 +1,7 @@
 //! What a guest must know to start a function.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -22,7 +23,7 @@ pub fn tmp_allowance_mib(tmp_mib: u32) -> u32 {
 }
 
 /// One function, as the agent runs it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FunctionSpec {
     /// Becomes `AWS_LAMBDA_FUNCTION_NAME`.
     pub name: String,
@@ -52,6 +53,28 @@ pub struct FunctionSpec {
     pub warmup: Option<Warmup>,
     /// Whether to take a checkpoint, so that the function can be rewound.
     pub checkpoint: bool,
+    /// Whether its sandbox gets the guest's interface, besides loopback.
+    pub has_network: bool,
+}
+
+/// Leaves out the variables' values and the warm-up's event, which may be secrets.
+impl fmt::Debug for FunctionSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FunctionSpec")
+            .field("arn", &self.arn)
+            .field("version", &self.version)
+            .field("runtime", &self.runtime)
+            .field("container", &self.container)
+            .field("handler", &self.handler)
+            .field("memory_mib", &self.memory_mib)
+            .field("tmp_mib", &self.tmp_mib)
+            .field("timeout", &self.timeout)
+            .field("init_timeout", &self.init_timeout)
+            .field("env", &self.env.keys())
+            .field("checkpoint", &self.checkpoint)
+            .field("has_network", &self.has_network)
+            .finish_non_exhaustive()
+    }
 }
 
 impl FunctionSpec {
@@ -71,7 +94,7 @@ impl FunctionSpec {
 }
 
 /// How a container image is run.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Container {
     /// The entry point, followed by the command. Never empty.
     pub arguments: Vec<String>,
@@ -79,6 +102,17 @@ pub struct Container {
     pub env: BTreeMap<String, String>,
     /// An absolute path.
     pub working_dir: String,
+}
+
+/// Leaves out the arguments and the variables' values, which may be secrets.
+impl fmt::Debug for Container {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Container")
+            .field("program", &self.arguments.first())
+            .field("env", &self.env.keys())
+            .field("working_dir", &self.working_dir)
+            .finish_non_exhaustive()
+    }
 }
 
 /// An event that runs after init, so that lazy work lands before the checkpoint.

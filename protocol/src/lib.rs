@@ -10,19 +10,21 @@
 //! | `Invoke` | `Busy`, logs, perhaps `Streaming` and pieces, `Response`, perhaps `Rewinding`, then `Ready` or `Tainted` |
 //! | `Rewind` | `Rewinding`, then `Ready` or `Tainted` |
 //! | `Park` | `Parked`, then nothing until the next `Hello` |
-//! | `Scrub`, `Diverge` | Nothing |
+//! | `Scrub`, `Diverge`, `Credentials` | Nothing |
 //!
 //! `Fault` may replace any answer. After `Fault`, `LoadFailed` or `Tainted`
 //! the guest is of no further use.
 
 #![forbid(unsafe_code)]
 
+mod credentials;
 mod frame;
 mod function;
 mod message;
 pub mod network;
 mod runtime;
 
+pub use credentials::Credentials;
 pub use frame::{Decoder, Frame, FrameError, encode, encode_head};
 pub use function::{Container, FunctionSpec, Warmup, tmp_allowance_mib};
 pub use message::{

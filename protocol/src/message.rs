@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::FunctionSpec;
+use crate::{Credentials, FunctionSpec};
 
 /// What the host asks of a guest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +27,9 @@ pub enum HostMessage {
     },
     /// This guest is one of several copies: reseed the function's generators.
     Diverge,
+    /// Serve these to the function, until the next or `Park`. Allowed between requests,
+    /// and before `Load`.
+    Credentials(Credentials),
 }
 
 /// What a restored guest must replace before any function code runs.

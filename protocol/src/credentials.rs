@@ -1,0 +1,29 @@
+//! What a function signs its calls to AWS with.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+/// The keys of a function's role.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credentials {
+    /// Names the key, and is no secret.
+    pub access_key_id: String,
+    /// Signs requests.
+    pub secret_access_key: String,
+    /// Comes with temporary keys.
+    pub session_token: Option<String>,
+    /// When temporary keys stop working.
+    pub expires: Option<SystemTime>,
+}
+
+/// Leaves out the secrets.
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials")
+            .field("access_key_id", &self.access_key_id)
+            .field("expires", &self.expires)
+            .finish_non_exhaustive()
+    }
+}
