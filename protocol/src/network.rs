@@ -13,6 +13,8 @@ pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 1);
 pub const HOST: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 3);
 /// The name of [`HOST`].
 pub const HOST_NAME: &str = "host.fcfaas.internal";
+/// A guest's `/etc/resolv.conf`, which names [`GATEWAY`].
+pub const RESOLV_CONF: &str = "nameserver 192.0.0.1\n";
 /// See [`GATEWAY`].
 pub const API_PORT: u16 = 9001;
 /// The guest's interface. It has no ARP: whatever it sends is for the gateway.

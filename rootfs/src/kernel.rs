@@ -12,10 +12,11 @@ use crate::{Progress, debian, files, modules, program};
 const REVISION: &str = "1";
 /// Debian 12's default kernel is 6.1, which lacks `PAGEMAP_SCAN`.
 const METAPACKAGE: &str = "linux-image-6.12-cloud-amd64";
-/// What the agent needs to reach its drives and the host.
+/// What the agent needs to reach its drives, the network and the host.
 const MODULES: &[&str] = &[
     "virtio_mmio",
     "virtio_blk",
+    "virtio_net",
     "vmw_vsock_virtio_transport",
     "erofs",
 ];

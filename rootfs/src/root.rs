@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{panic, thread};
 
+use fcfaas_protocol::network::RESOLV_CONF;
 use fcfaas_protocol::{FUNCTION_UID, RuntimeName};
 
 use crate::cache::{Cache, Digest, Entry, Slot, Workshop};
@@ -143,7 +144,7 @@ fn settings() -> [(&'static str, String); 5] {
         ("etc/group", group),
         ("etc/hosts", "127.0.0.1 localhost\n::1 localhost\n".into()),
         ("etc/nsswitch.conf", nsswitch.into()),
-        ("etc/resolv.conf", String::new()),
+        ("etc/resolv.conf", RESOLV_CONF.into()),
     ]
 }
 

@@ -10,6 +10,7 @@ mod stream;
 use std::path::{Path, PathBuf};
 
 use archive::Archive;
+use fcfaas_protocol::network::RESOLV_CONF;
 use fcfaas_protocol::{Container, Runtime, code_folder};
 use layers::Source;
 pub use manifest::OCI_INDEX;
@@ -77,15 +78,21 @@ fn furnish(tree: &mut Tree<Source>, working_dir: &Path) -> Result<(), Error> {
     let real = tree.resolve(working_dir);
     let looped = || Error::bad_path(working_dir, "leads through a loop of links");
     tree.make_folders(ROOT, real.ok_or_else(looped)?)?;
-    let hosts = layers::with_real_parent(tree, "etc/hosts".as_ref())?;
-    let (etc, name) = tree.make_parent(ROOT, &hosts)?;
+    replace_file(tree, "etc/hosts", HOSTS)?;
+    replace_file(tree, "etc/resolv.conf", RESOLV_CONF)
+}
+
+/// A link at `path` is replaced too, not followed.
+fn replace_file(tree: &mut Tree<Source>, path: &str, text: &'static str) -> Result<(), Error> {
+    let real = layers::with_real_parent(tree, path.as_ref())?;
+    let (folder, name) = tree.make_parent(ROOT, &real)?;
     let file = File {
-        content: Source::Fixed(HOSTS),
-        size: HOSTS.len() as u64,
+        content: Source::Fixed(text),
+        size: text.len() as u64,
         runs: false,
         modified: FIXED_TIME,
     };
-    tree.insert(etc, name, Node::File(file)).map(drop)
+    tree.insert(folder, name, Node::File(file)).map(drop)
 }
 
 pub fn unpacked_bytes(package: &Package) -> Result<u64, Error> {
