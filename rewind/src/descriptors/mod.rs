@@ -18,7 +18,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::sockopt::set_socket_linger;
+use rustix::net::sockopt::{set_socket_linger, socket_error};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use syscalls::Sysno;
 
@@ -88,6 +88,8 @@ impl Descriptors {
             }
             if let Kind::Socket(Socket::Plain) = open.kind {
                 socket::bind_if_unbound(&open.file)?;
+                // No rewind could bring back the refusal of one of init's datagrams.
+                let _refusal = socket_error(&open.file)?;
             }
             // Copying the scratch files has raised events.
             if let Kind::Inotify(_) = open.kind {

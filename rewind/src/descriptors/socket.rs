@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, Shutdown, SocketType, sockopt};
 
 use crate::error::{Result, Step, irreversible};
-use crate::sys::descriptor::{tcp_totals, unsent_bytes};
+use crate::sys::descriptor::{tcp_peer, tcp_totals, unsent_bytes};
 
 /// Waits of a millisecond for bytes in flight. TCP sends corked data after 200 ms.
 const PATIENCE: usize = 1000;
@@ -46,7 +46,10 @@ impl Socket {
             return Ok(Self::Listener);
         }
         let socket = TcpStream::from(file.try_clone()?);
-        let (Ok(near), Ok(far)) = (socket.local_addr(), socket.peer_addr()) else {
+        let Ok(near) = socket.local_addr() else {
+            return Ok(Self::Plain);
+        };
+        let Ok(far) = tcp_peer(file, near) else {
             return Ok(Self::Plain);
         };
         if sockopt::socket_type(file)? != SocketType::STREAM {
@@ -112,7 +115,15 @@ impl Socket {
                     std::thread::sleep(Duration::from_millis(1));
                 }
             }
-            Self::Plain if unsent_bytes(file).is_ok_and(|count| count > 0) => {}
+            // A datagram counts as unsent until the device has taken it.
+            Self::Plain => {
+                for _ in 0..PATIENCE {
+                    if !unsent_bytes(file).is_ok_and(|count| count > 0) {
+                        return Ok(());
+                    }
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+            }
             _ => return Ok(()),
         }
         irreversible!("the request left unsent data in a socket that init opened")
@@ -154,7 +165,8 @@ fn drain(socket: impl AsFd) -> io::Result<()> {
         match net::recv(&socket, &mut buffer, RecvFlags::DONTWAIT) {
             Err(Errno::AGAIN) => break,
             Ok((_, 0)) if sockopt::socket_type(&socket)? == SocketType::STREAM => break,
-            Ok(_) | Err(Errno::CONNREFUSED) => {}
+            // These report what became of an earlier datagram.
+            Ok(_) | Err(Errno::CONNREFUSED | Errno::HOSTUNREACH | Errno::NETUNREACH) => {}
             Err(errno) => return Err(errno.into()),
         }
     }

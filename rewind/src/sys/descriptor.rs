@@ -2,6 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use super::checked;
@@ -52,4 +53,33 @@ pub(crate) fn tcp_totals(socket: impl AsFd) -> io::Result<(u64, u64)> {
         sent.wrapping_add(info.tcpi_notsent_bytes.into()),
         info.tcpi_bytes_received,
     ))
+}
+
+/// The peer of a socket whose own address is `local`. Unlike `getpeername`, this also
+/// knows that of a connection that is still being made, or that was reset.
+pub fn tcp_peer(socket: impl AsFd, local: SocketAddr) -> io::Result<SocketAddr> {
+    let mut raw = [0u8; size_of::<libc::sockaddr_in6>()];
+    // The kernel refuses a length above the address's own.
+    let mut length: libc::socklen_t = if local.is_ipv4() { 16 } else { 28 };
+    let (fd, address) = (socket.as_fd().as_raw_fd(), raw.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `length` bytes, which `raw` has.
+    if unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_PEERNAME,
+            address,
+            &mut length,
+        )
+    } != 0
+    {
+        return Err(io::Error::last_os_error());
+    }
+    let [_, _, high, low, a, b, c, d, v6 @ .., _, _, _, _] = raw;
+    let ip = if local.is_ipv4() {
+        [a, b, c, d].into()
+    } else {
+        v6.into()
+    };
+    Ok(SocketAddr::new(ip, u16::from_be_bytes([high, low])))
 }
