@@ -258,6 +258,54 @@ def imports_header(known: int) -> bytes:
     return f"Lambda-Runtime-Fcfaas-Imported: {', '.join(names[:3])}\r\n".encode() if names else b""
 
 
+def close_idle_http_connections() -> None:
+    """Has http.client, and all that builds on it, connect afresh instead of finding a cut."""
+    if not (client := sys.modules.get("http.client")):
+        return
+    import gc
+
+    for found in gc.get_objects():
+        # Unlike isinstance, this runs no code of a proxy object's.
+        if issubclass(type(found), client.HTTPConnection):
+            fields = vars(found)
+            response = fields.get("_HTTPConnection__response")
+            is_idle = fields.get("_HTTPConnection__state") == "Idle"
+            is_read = response is None or response.isclosed()
+            if fields.get("sock") and found.auto_open and is_idle and is_read:
+                found.close()
+
+
+# `RAND_add` of each copy of OpenSSL that a wheel or a layer has brought, by its path.
+bundled_generators: dict[bytes, Callable[[bytes], object]] = {}
+
+
+def find_bundled_generators() -> None:
+    """Finds the copies of OpenSSL that the ssl module does not reach, such as psycopg's."""
+    with open("/proc/self/maps", "rb") as maps:
+        paths = {line[line.find(b"/") : -1] for line in maps if b"/libcrypto" in line}
+    for path in paths - bundled_generators.keys():
+        if path.startswith((b"/var/task/", b"/opt/")):
+            add_bundled_generator(path)
+
+
+def add_bundled_generator(path: bytes) -> None:
+    """Notes how to reseed a library that is loaded, if it is indeed OpenSSL."""
+    import ctypes
+
+    try:
+        add = ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD).RAND_add
+    except (AttributeError, OSError):
+        return
+    add.argtypes, add.restype = [ctypes.c_char_p, ctypes.c_int, ctypes.c_double], None
+    bundled_generators[path] = lambda seed: add(seed, len(seed), len(seed))
+
+
+def prepare_for_checkpoint() -> None:
+    """Runs wherever the checkpoint may come, so that no request pays for it."""
+    close_idle_http_connections()
+    find_bundled_generators()
+
+
 def reseed() -> None:
     """Gives fresh seeds to the generators that a rewind or a clone would repeat.
 
@@ -272,6 +320,8 @@ def reseed() -> None:
         vars(tempfile)["_name_sequence"] = None
     if ssl := modules.get("_ssl"):
         ssl.RAND_add(os.urandom(48), 48)
+    for add_seed in bundled_generators.values():
+        add_seed(os.urandom(48))
 
 
 def encode_decimal(value: object) -> float:
@@ -315,6 +365,7 @@ def invoke(handler: Handler, headers: dict[str, str], payload: bytes) -> bytes:
 def serve(api: RuntimeApi, handler: Handler, stamp: RequestIdFilter) -> None:
     """Answers events for as long as the process lives."""
     traced = False
+    prepare_for_checkpoint()
     api.ask_for_event()
     while True:
         is_event, headers, payload = api.receive()
@@ -335,6 +386,8 @@ def serve(api: RuntimeApi, handler: Handler, stamp: RequestIdFilter) -> None:
             kind, body = "error", report(error, request_id)
         flush_output()
         imported = imports_header(known) if len(sys.modules) > known else b""
+        if request_id.startswith("warmup-"):
+            prepare_for_checkpoint()
         api.post(f"invocation/{request_id}/{kind}", body, imported, then=NEXT)
 
 
