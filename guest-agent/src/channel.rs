@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, Status, encode_head};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
+use crate::credentials::Vault;
 use crate::error::{Error, Result, Step};
 
 /// How long a message may wait for another to travel with.
@@ -15,6 +16,8 @@ const PATIENCE: Duration = Duration::from_millis(50);
 const BUFFER_BYTES: usize = 64 * 1024;
 
 pub(crate) struct Channel {
+    /// The last that came over this stream.
+    pub credentials: Vault,
     stream: File,
     decoder: Decoder<HostMessage>,
     incoming: Box<[u8]>,
@@ -26,6 +29,7 @@ impl Channel {
     pub fn new(stream: OwnedFd) -> Result<Self> {
         fcntl(&stream, FcntlArg::F_SETFL(OFlag::empty())).step("make the channel blocking")?;
         Ok(Self {
+            credentials: Vault::default(),
             stream: stream.into(),
             decoder: Decoder::default(),
             incoming: vec![0; BUFFER_BYTES].into(),
@@ -39,9 +43,19 @@ impl Channel {
         match self.stream.read(&mut self.incoming) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Ok(0) | Err(_) => return Err(Error::Disconnected),
-            Ok(count) => self.decoder.feed(&self.incoming[..count]),
+            Ok(count) => {
+                self.decoder.feed(&self.incoming[..count]);
+                // It may have held credentials.
+                self.incoming[..count].fill(0);
+            }
         }
         Ok(())
+    }
+
+    /// Zeroes a fork's copy of all that the host has sent, which `Park` would not reach.
+    pub fn disown(&mut self) {
+        self.credentials.forget();
+        self.decoder.discard();
     }
 
     /// The next message that has arrived in full.

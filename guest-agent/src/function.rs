@@ -10,6 +10,7 @@ use fcfaas_protocol::{
 use fcfaas_rewind::{Rewinder, Tracker};
 use nix::poll::{PollFd, PollFlags};
 
+use crate::credentials;
 use crate::error::{self, Result, Step};
 use crate::failure::Failure;
 use crate::isolation::{self, Isolation};
@@ -32,6 +33,7 @@ const DYING_TIME: Duration = Duration::from_millis(250);
 pub(crate) struct Function {
     spec: FunctionSpec,
     api: RuntimeApi,
+    credentials: credentials::Endpoint,
     logs: Logs,
     isolation: Option<Isolation>,
     sandbox: Sandbox,
@@ -49,7 +51,8 @@ impl Function {
     /// Runs init and the warm-up, takes the checkpoint, and tells the host how it went.
     pub fn load(spec: FunctionSpec, layout: &Layout, waiter: &mut Waiter) -> Result<Option<Self>> {
         let logs = Logs::new()?;
-        let (sandbox, listener) = match Sandbox::start(&spec, layout, &logs)? {
+        let (sandbox, listeners) = match Sandbox::start(&spec, layout, &logs, &mut waiter.channel)?
+        {
             Ok(started) => started,
             Err(failure) => {
                 let error = failure.to_json(None);
@@ -59,7 +62,8 @@ impl Function {
         };
         let mut function = Self {
             spec,
-            api: RuntimeApi::new(listener).step("serve the Runtime API")?,
+            api: RuntimeApi::new(listeners.runtime_api).step("serve the Runtime API")?,
+            credentials: listeners.credentials,
             logs,
             isolation: None,
             sandbox,
@@ -130,7 +134,8 @@ impl Function {
         let checkpoint = match attempt {
             None => Checkpoint::NotRequested,
             Some(Ok(isolation)) => {
-                warnings = isolation.warnings(self.spec.launcher());
+                self.credentials.hang_up();
+                warnings = isolation.warnings(&self.spec);
                 self.isolation = Some(isolation);
                 self.sandbox.peak.checkpoint();
                 Checkpoint::Taken
@@ -216,7 +221,7 @@ impl Function {
             (None, _) => Err("the function has no checkpoint".to_owned()),
             (_, Some(status)) => Err(self.sandbox.explain(status).to_string()),
             (Some(isolation), None) => isolation
-                .rewind(&mut self.api)
+                .rewind(&mut self.api, &mut self.credentials)
                 .map_err(|e| error::chain(&e)),
         };
         match rewound {
@@ -258,12 +263,23 @@ impl Function {
     /// Output stays in its pipe until the next request, so a flood soon blocks its writer.
     pub fn idle(&mut self, waiter: &mut Waiter) -> Result<()> {
         let logs = PollFd::new(self.logs.as_fd(), PollFlags::POLLIN);
-        let wakeup = waiter.wait((!self.has_idle_output).then_some(logs).into_iter(), None)?;
-        self.has_idle_output |= wakeup.ready.contains(&true);
+        let logs = (!self.has_idle_output).then_some(logs);
+        let wakeup = waiter.wait(self.credentials.interests().chain(logs), None)?;
+        let ready = self.serve_credentials(&wakeup.ready, waiter);
+        self.has_idle_output |= ready.contains(&true);
         if wakeup.children {
             self.tend_children()?;
         }
         Ok(())
+    }
+
+    /// Acts on the start of `ready`, which is the endpoint's, and returns the rest.
+    fn serve_credentials<'r>(&mut self, ready: &'r [bool], waiter: &Waiter) -> &'r [bool] {
+        let (own, rest) = ready.split_at(self.credentials.interests().count());
+        if own.contains(&true) {
+            self.credentials.serve(&waiter.channel.credentials);
+        }
+        rest
     }
 
     /// Deals with whatever raised `SIGCHLD`.
@@ -358,16 +374,17 @@ impl Function {
                 started + limit
             };
             let logs = PollFd::new(self.logs.as_fd(), PollFlags::POLLIN);
-            let interests = std::iter::once(logs).chain(self.api.interests());
-            let wakeup = waiter.wait(interests, Some(deadline))?;
+            let interests = self.credentials.interests().chain([logs]);
+            let wakeup = waiter.wait(interests.chain(self.api.interests()), Some(deadline))?;
+            let ready = self.serve_credentials(&wakeup.ready, waiter);
             if wakeup.children {
                 self.tend_children()?;
             }
-            if wakeup.ready[0] {
+            if ready[0] {
                 self.logs.forward(&mut waiter.channel)?;
             }
-            self.api.advance(&wakeup.ready[1..]);
-            if let Some(status) = ended.filter(|_| !wakeup.ready[1..].contains(&true)) {
+            self.api.advance(&ready[1..]);
+            if let Some(status) = ended.filter(|_| !ready[1..].contains(&true)) {
                 return Ok(Err(self.sandbox.explain(status)));
             }
         }

@@ -7,8 +7,10 @@ use std::time::Instant;
 use fcfaas_protocol::{FunctionSpec, RewindReport, Runtime};
 use fcfaas_rewind::{Error, Method, Options, Rewinder, Tracker};
 
-use crate::runtime_api::{ADDRESS, RuntimeApi};
+use crate::network::ClosingConnections;
+use crate::runtime_api::RuntimeApi;
 use crate::sandbox::{Sandbox, WRITABLE_FOLDERS};
+use crate::{credentials, warnings};
 
 /// Set to 1 in a function's environment, it has every rewind checked in full.
 const VERIFY_VARIABLE: &str = "FCFAAS_VERIFY_REWIND";
@@ -19,6 +21,8 @@ pub(crate) struct Isolation {
     rewinder: Rewinder,
     tracker: Tracker,
     verify: bool,
+    /// Only with a network: on loopback, a rewind closes both ends.
+    closing: Option<ClosingConnections>,
 }
 
 impl Isolation {
@@ -47,41 +51,43 @@ impl Isolation {
             scratch: &scratch,
             links: &links,
         };
+        let closing = sandbox
+            .has_interface
+            .then(|| ClosingConnections::of(sandbox.pid()));
+        let closing = closing.transpose().map_err(unlisted)?;
         let rewinder = Rewinder::checkpoint(sandbox.pid(), &options)?;
         reconnect(&rewinder, api)?;
         Ok(Self {
             rewinder,
             tracker,
             verify: is_set(VERIFY_VARIABLE, "1"),
+            closing,
         })
     }
 
     /// What the function's author should know about being rewound.
-    pub fn warnings(&self, runtime: Runtime) -> Vec<String> {
-        let cut = self.rewinder.cut_connections().iter().map(|cut| cut.peer);
-        let connections = cut
-            .filter(|peer| peer.port() != ADDRESS.port() || !peer.ip().to_canonical().is_loopback())
-            .map(|peer| {
-                format!(
-                    "the connection to {peer} that init opened is closed in every request: \
-                 reconnect in the handler, or use a client that does"
-                )
-            });
-        let generators = (runtime == Runtime::Provided).then(|| {
-            "a rewind repeats the output of random generators that init seeded: \
-             reseed them in each request, or use getrandom"
-                .to_owned()
-        });
-        connections.chain(generators).collect()
+    pub fn warnings(&self, spec: &FunctionSpec) -> Vec<String> {
+        warnings::for_checkpoint(spec.launcher(), self.rewinder.cut_connections())
     }
 
-    pub fn rewind(&mut self, api: &mut RuntimeApi) -> Result<RewindReport, Error> {
+    pub fn rewind(
+        &mut self,
+        api: &mut RuntimeApi,
+        credentials: &mut credentials::Endpoint,
+    ) -> Result<RewindReport, Error> {
         let started = Instant::now();
         let report = self.rewinder.rewind()?;
         if !api.rewind() {
             return Err(lost_connection());
         }
         reconnect(&self.rewinder, api)?;
+        credentials.hang_up();
+        if let Some(closing) = &mut self.closing
+            && !closing.wait_out().map_err(unlisted)?
+        {
+            let cause = "the request left a connection whose peer does not take what was sent";
+            return Err(Error::Irreversible(cause.to_owned()));
+        }
         let duration = started.elapsed();
         if self.verify {
             self.rewinder.verify()?;
@@ -110,6 +116,12 @@ impl Isolation {
 fn reconnect(rewinder: &Rewinder, api: &mut RuntimeApi) -> Result<(), Error> {
     api.reconnect(|port| rewinder.reconnect(port).map_err(std::io::Error::other))
         .map_err(|_| lost_connection())
+}
+
+fn unlisted(error: std::io::Error) -> Error {
+    Error::Irreversible(format!(
+        "the function's connections cannot be listed: {error}"
+    ))
 }
 
 fn lost_connection() -> Error {

@@ -4,13 +4,16 @@
 //! Runtime API, rewinds it between requests, and reports to the host. It has one
 //! thread, so it may fork freely, and it sleeps without timers when idle.
 
+mod calendar;
 mod channel;
+mod credentials;
 mod error;
 mod failure;
 mod function;
 mod isolation;
 mod logs;
 mod machine;
+mod network;
 pub mod platform;
 mod process;
 mod runtime_api;
@@ -18,6 +21,7 @@ mod sandbox;
 mod session;
 mod waiter;
 mod warmup;
+mod warnings;
 
 use std::process::ExitCode;
 

@@ -23,6 +23,8 @@ pub struct Layout {
     pub cpu_cgroup: Option<PathBuf>,
     /// The function's user and group.
     pub uid: u32,
+    /// Whether the agent's network namespace is the guest's own, with an interface to give away.
+    pub has_interface: bool,
 }
 
 /// The machine under the agent.

@@ -1,11 +1,13 @@
 //! The platform of the `process` backend: the host's own kernel, and no VM.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path;
 
 use fcfaas_protocol::Hello;
+use nix::sched::{CloneFlags, setns};
 
 use crate::error::{Error, Result, Step};
 use crate::platform::{Layout, Platform};
@@ -19,7 +21,7 @@ pub struct ProcessPlatform {
 
 impl ProcessPlatform {
     /// Reads `--root`, `--launchers`, `--code`, `--cgroup`, `--uid` and perhaps
-    /// `--cpu-cgroup`, each with its value.
+    /// `--cpu-cgroup` and `--netns`, each with its value, and joins that namespace.
     pub fn from_options(options: &[OsString]) -> Result<Self> {
         let (pairs, rest) = options.as_chunks::<2>();
         let value = |name: &str| {
@@ -28,8 +30,14 @@ impl ProcessPlatform {
         };
         let folder = |name| path::absolute(value(name)?).step("resolve a folder");
         let cpu_cgroup = folder("--cpu-cgroup").ok();
-        if !rest.is_empty() || pairs.len() != 5 + usize::from(cpu_cgroup.is_some()) {
+        let netns = value("--netns").ok();
+        let optional = usize::from(cpu_cgroup.is_some()) + usize::from(netns.is_some());
+        if !rest.is_empty() || pairs.len() != 5 + optional {
             return Err(Error::Usage);
+        }
+        if let Some(path) = netns {
+            let namespace = File::open(path).step("open the network namespace")?;
+            setns(namespace, CloneFlags::CLONE_NEWNET).step("join the network namespace")?;
         }
         let uid = value("--uid")?.to_str().and_then(|uid| uid.parse().ok());
         Ok(Self {
@@ -40,6 +48,7 @@ impl ProcessPlatform {
                 cgroup: folder("--cgroup")?,
                 cpu_cgroup,
                 uid: uid.filter(|&uid| uid != 0).ok_or(Error::Usage)?,
+                has_interface: netns.is_some(),
             },
             accepted: false,
         })

@@ -82,10 +82,15 @@ impl<P: Platform> Session<'_, P> {
             _ if !self.greeted => Err(Error::OutOfTurn("a message before Hello")),
             HostMessage::Park => {
                 self.greeted = false;
+                waiter.channel.credentials.forget();
                 if let Some(function) = self.function {
                     function.park()?;
                 }
                 waiter.channel.send(&GuestMessage::Parked, &[])
+            }
+            HostMessage::Credentials(credentials) => {
+                let vault = &mut waiter.channel.credentials;
+                vault.store(credentials).step("keep the credentials")
             }
             HostMessage::Scrub { bytes } => self.platform.scrub(bytes).step("zero freed memory"),
             HostMessage::Diverge => {

@@ -5,6 +5,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use zeroize::Zeroize;
 
 const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 9;
@@ -77,6 +78,8 @@ fn within(part: &'static str, bytes: usize, limit: usize) -> Result<u32, FrameEr
 }
 
 /// Cuts a byte stream into frames of `M`, and copies a large payload only once.
+///
+/// A message may hold secrets, so its bytes are zeroed wherever they have been.
 #[derive(Debug)]
 pub struct Decoder<M> {
     buffer: Vec<u8>,
@@ -107,9 +110,21 @@ impl<M: DeserializeOwned> Decoder<M> {
             frame.payload.extend_from_slice(payload);
             *missing -= payload.len();
         }
-        self.buffer.drain(..self.consumed);
-        self.consumed = 0;
+        let pending = self.buffer.len() - self.consumed;
+        if pending > 0 && bytes.len() > self.buffer.capacity() - self.buffer.len() {
+            let mut roomier = Vec::with_capacity(2 * pending + bytes.len());
+            roomier.extend_from_slice(&self.buffer[self.consumed..]);
+            self.discard();
+            self.buffer = roomier;
+        }
         self.buffer.extend_from_slice(bytes);
+    }
+
+    /// Zeroes and drops the bytes that have yet to be decoded.
+    pub fn discard(&mut self) {
+        self.buffer[self.consumed..].zeroize();
+        self.buffer.clear();
+        self.consumed = 0;
     }
 
     /// Takes the next whole frame, or `None` until more bytes are fed.
@@ -148,6 +163,7 @@ impl<M: DeserializeOwned> Decoder<M> {
         };
         let arrived = rest.len().min(payload_len);
         frame.payload.extend_from_slice(&rest[..arrived]);
+        self.buffer[self.consumed + HEADER_BYTES..][..message_len].zeroize();
         self.consumed += HEADER_BYTES + message_len + arrived;
         if self.consumed == self.buffer.len() {
             self.consumed = 0;

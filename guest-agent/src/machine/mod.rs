@@ -40,6 +40,7 @@ impl Machine {
             cgroup: filesystem::function_cgroup().step("make the function's cgroup")?,
             cpu_cgroup: None,
             uid: FUNCTION_UID,
+            has_interface: true,
         };
         drives::mount_root(&layout.root).step("mount the root image")?;
         preload::runtime_files(&layout).step("preload the runtime")?;

@@ -12,11 +12,15 @@ use crate::error::Result;
 const WRAPPER_VARIABLE: &str = "AWS_LAMBDA_EXEC_WRAPPER";
 
 /// A bare program name is looked up after the fork: in the sandbox, on the function's `PATH`.
-pub(super) fn for_function(spec: &FunctionSpec, code: &Path) -> Result<Command> {
+pub(super) fn for_function(
+    spec: &FunctionSpec,
+    code: &Path,
+    has_credentials: bool,
+) -> Result<Command> {
     let mut words = command_line(spec, code).into_iter();
     let mut command = Command::new(words.next().unwrap_or_default());
     command.args(words).env_clear();
-    command.envs(environment::for_function(spec)?);
+    command.envs(environment::for_function(spec, has_credentials)?);
     Ok(command)
 }
 

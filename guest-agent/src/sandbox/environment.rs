@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
+use fcfaas_protocol::network::{API_PORT, GATEWAY};
 use fcfaas_protocol::{FunctionSpec, Runtime};
 
 use crate::error::{Result, Step};
-use crate::runtime_api;
+use crate::{calendar, credentials, runtime_api};
 
 type Variables = Vec<(&'static str, String)>;
 
@@ -41,9 +42,13 @@ const IMAGE_DEFAULTS: &[(&str, &str)] = &[
 ];
 
 /// The defaults, then an image's variables, then the user's, and last the reserved ones.
-pub(super) fn for_function(spec: &FunctionSpec) -> Result<BTreeMap<String, String>> {
+pub(super) fn for_function(
+    spec: &FunctionSpec,
+    has_credentials: bool,
+) -> Result<BTreeMap<String, String>> {
     let named = |(name, value): (&str, String)| (name.to_owned(), value);
     let mut all: BTreeMap<_, _> = defaults(spec).into_iter().map(named).collect();
+    all.extend(endpoints(spec, has_credentials).into_iter().map(named));
     all.extend(spec.container.iter().flat_map(|image| image.env.clone()));
     all.extend(spec.env.clone());
     all.extend(reserved(spec)?.into_iter().map(named));
@@ -71,6 +76,21 @@ fn defaults(spec: &FunctionSpec) -> Variables {
     }
     if is_image {
         variables.extend(code_locations(spec));
+    }
+    variables
+}
+
+/// Defaults that point the AWS SDKs at this host.
+fn endpoints(spec: &FunctionSpec, has_credentials: bool) -> Variables {
+    let mut variables = Variables::new();
+    if spec.has_network {
+        let url = format!("http://{GATEWAY}:{API_PORT}");
+        variables.push(("AWS_ENDPOINT_URL_LAMBDA", url));
+    }
+    // Given an address that has none, boto3 retries for seconds and then makes no client.
+    if has_credentials {
+        let url = format!("http://{}/credentials", credentials::ADDRESS);
+        variables.push(("AWS_CONTAINER_CREDENTIALS_FULL_URI", url));
     }
     variables
 }
@@ -117,39 +137,7 @@ fn log_stream(version: &str) -> Result<String> {
     File::open("/dev/urandom")
         .and_then(|mut random| random.read_exact(&mut id))
         .step("name the log stream")?;
-    let now = SystemTime::now().duration_since(UNIX_EPOCH);
-    let today = date(now.unwrap_or_default().as_secs() / 86_400);
+    let today = calendar::date(SystemTime::now(), '/');
     let id = u128::from_le_bytes(id);
     Ok(format!("{today}/[{version}]{id:032x}"))
-}
-
-/// `YYYY/MM/DD`, so many days after the epoch.
-fn date(mut days: u64) -> String {
-    let (mut year, mut month) = (1970, 1);
-    loop {
-        let length = match month {
-            2 if year % 4 == 0 && (year % 100 != 0 || year % 400 == 0) => 29,
-            2 => 28,
-            4 | 6 | 9 | 11 => 30,
-            _ => 31,
-        };
-        if days < length {
-            return format!("{year}/{month:02}/{:02}", days + 1);
-        }
-        days -= length;
-        (year, month) = (year + month / 12, month % 12 + 1);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn dates_follow_the_leap_years() {
-        assert_eq!(
-            [0, 11_016, 20_088, 47_541].map(date),
-            ["1970/01/01", "2000/02/29", "2024/12/31", "2100/03/01"]
-        );
-    }
 }

@@ -28,9 +28,12 @@ use nix::unistd::{Gid, Pid, Uid, dup2_stdin, setgid, setgroups, sethostname, set
 
 use self::cgroup::Cgroup;
 use self::peak::MemoryPeak;
+use crate::channel::Channel;
+use crate::credentials;
 use crate::error::{self, Error, Result, Step};
 use crate::failure::Failure;
 use crate::logs::Logs;
+use crate::network::{self, Interface};
 use crate::platform::Layout;
 use crate::runtime_api;
 
@@ -42,12 +45,19 @@ const MAX_TASKS: u64 = 1024;
 /// A running function. Dropping it ends every process in it.
 pub(crate) struct Sandbox {
     pub peak: MemoryPeak,
+    pub has_interface: bool,
     function: Child,
     cgroup: Cgroup,
     limit_mib: u32,
     /// Held so that its files can still be weighed once the function has died.
     tmp: Option<File>,
     _namespace: PidNamespace,
+}
+
+/// What the agent serves on the sandbox's loopback.
+pub(crate) struct Listeners {
+    pub runtime_api: TcpListener,
+    pub credentials: credentials::Endpoint,
 }
 
 /// Ends with the pipe that its first process reads.
@@ -62,17 +72,20 @@ impl Drop for PidNamespace {
 }
 
 impl Sandbox {
-    /// Starts the function, and returns the Runtime API's socket with it.
+    /// Starts the function, and returns the agent's sockets with it.
     /// The inner error is the function's fault, and the outer the agent's.
     pub fn start(
         spec: &FunctionSpec,
         layout: &Layout,
         logs: &Logs,
-    ) -> Result<Result<(Self, TcpListener), Failure>> {
+        channel: &mut Channel,
+    ) -> Result<Result<(Self, Listeners), Failure>> {
+        let interface = (spec.has_network && layout.has_interface).then(Interface::find);
+        let interface = interface.transpose().step("find the network interface")?;
         let own = |kind| File::open(format!("/proc/self/ns/{kind}")).step("open a namespace");
         let home = [own("pid")?, own("net")?];
         unshare(CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWNET).step("create namespaces")?;
-        let started = Self::start_here(spec, layout, logs);
+        let started = Self::start_here(spec, layout, logs, channel, interface);
         for namespace in home {
             setns(namespace, CloneFlags::empty()).step("leave the sandbox's namespaces")?;
         }
@@ -83,14 +96,22 @@ impl Sandbox {
         spec: &FunctionSpec,
         layout: &Layout,
         logs: &Logs,
-    ) -> Result<Result<(Self, TcpListener), Failure>> {
+        channel: &mut Channel,
+        interface: Option<Interface>,
+    ) -> Result<Result<(Self, Listeners), Failure>> {
         let cgroup = Cgroup::with_limits(layout, spec.memory_limit_mib())?;
-        let listener = set_up_network().step("set up the sandbox's network")?;
-        let namespace = PidNamespace(Some(sys::fork_reaper().step("start the reaper")?));
+        let listeners = listen().step("set up the sandbox's loopback")?;
+        let has_interface = interface.is_some();
+        if let Some(interface) = interface {
+            interface.install().step("set up the network interface")?;
+        }
+        let reaper = sys::fork_reaper(|| channel.disown()).step("start the reaper")?;
+        let namespace = PidNamespace(Some(reaper));
 
         // `spawn` reports only an errno, so the child explains itself on this pipe.
         let (mut complaints, mut complain) = io::pipe().step("create a pipe")?;
-        let mut command = command::for_function(spec, &layout.code)?;
+        let mut command =
+            command::for_function(spec, &layout.code, !channel.credentials.is_empty())?;
         let program = command.get_program().display().to_string();
         command.stdout(logs.writer()?).stderr(logs.writer()?);
         let child = (spec.clone(), layout.clone(), cgroup.clone());
@@ -131,12 +152,13 @@ impl Sandbox {
         let sandbox = Self {
             tmp: File::open(format!("/proc/{}/root/tmp", function.id())).ok(),
             peak: cgroup.memory_peak(),
+            has_interface,
             function,
             cgroup,
             limit_mib: spec.memory_limit_mib(),
             _namespace: namespace,
         };
-        Ok(Ok((sandbox, listener)))
+        Ok(Ok((sandbox, listeners)))
     }
 
     pub fn pid(&self) -> u32 {
@@ -233,12 +255,12 @@ fn thread_states(pid: Pid) -> impl Iterator<Item = char> {
     })
 }
 
-fn set_up_network() -> io::Result<TcpListener> {
-    sys::raise_loopback()?;
-    // The kernel must not remember one request's connections into the next.
-    fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0")?;
-    fs::write("/proc/sys/net/ipv4/tcp_no_metrics_save", "1")?;
-    TcpListener::bind(runtime_api::ADDRESS)
+fn listen() -> io::Result<Listeners> {
+    network::set_up_loopback()?;
+    Ok(Listeners {
+        runtime_api: TcpListener::bind(runtime_api::ADDRESS)?,
+        credentials: credentials::Endpoint::bind()?,
+    })
 }
 
 /// Turns the calling process, a fresh child of the agent, into the function's.

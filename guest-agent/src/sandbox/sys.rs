@@ -1,10 +1,8 @@
-//! The sandbox's unsafe corners: forking, and one ioctl.
+//! The sandbox's unsafe corners, around forking.
 
 #![allow(unsafe_code)]
 
 use std::io::{self, PipeWriter};
-use std::net::UdpSocket;
-use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -15,13 +13,14 @@ use nix::unistd::{ForkResult, dup2_stdin, fork};
 /// Forks the first process of a new PID namespace, which reaps its orphans.
 ///
 /// It lives until the returned pipe closes, as it does however the agent ends,
-/// and the kernel then kills everything else in the namespace.
-pub(super) fn fork_reaper() -> io::Result<PipeWriter> {
+/// and the kernel then kills everything else in the namespace. It runs `first` at once.
+pub(super) fn fork_reaper(first: impl FnOnce()) -> io::Result<PipeWriter> {
     let (reader, lifeline) = io::pipe()?;
     // SAFETY: the agent has one thread, so the child inherits no held lock.
     if let ForkResult::Parent { .. } = unsafe { fork() }? {
         return Ok(lifeline);
     }
+    first();
     let attached = dup2_stdin(&reader).is_ok();
     // SAFETY: ignoring a signal installs no handler. This process never returns
     // to the owners of the descriptors that it closes, and `read` gets a live byte.
@@ -48,18 +47,4 @@ pub(super) fn close_others_on_exec() -> nix::Result<()> {
     let flags = libc::CLOSE_RANGE_CLOEXEC;
     // SAFETY: this only sets a flag; no descriptor closes before exec.
     Errno::result(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, flags) }).map(drop)
-}
-
-/// Brings up the loopback interface of the current network namespace.
-pub(super) fn raise_loopback() -> io::Result<()> {
-    const UP: libc::c_short = 1;
-    let socket = UdpSocket::bind("0.0.0.0:0")?;
-    let mut request = libc::ifreq {
-        ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: UP },
-    };
-    request.ifr_name[..2].copy_from_slice(&b"lo".map(u8::cast_signed));
-    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
-    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) })?;
-    Ok(())
 }

@@ -42,6 +42,7 @@ pub fn spec() -> FunctionSpec {
             .into(),
         warmup: None,
         checkpoint: false,
+        has_network: false,
     }
 }
 

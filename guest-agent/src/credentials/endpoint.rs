@@ -1,0 +1,89 @@
+//! Where the SDKs fetch credentials. A connection carries one request, for any path.
+
+use std::io::{self, ErrorKind, Read};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::Vault;
+
+/// Where it listens, in the sandbox's network namespace.
+pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9911);
+/// Beyond this, the client that has been silent longest is dropped.
+const MAX_CLIENTS: usize = 64;
+const HEAD_END: u32 = u32::from_be_bytes(*b"\r\n\r\n");
+
+pub(crate) struct Endpoint {
+    listener: TcpListener,
+    clients: Vec<Client>,
+}
+
+struct Client {
+    stream: TcpStream,
+    last_four_bytes: u32,
+}
+
+impl Endpoint {
+    /// Listens in the current network namespace.
+    pub fn bind() -> io::Result<Self> {
+        let listener = TcpListener::bind(ADDRESS)?;
+        listener.set_nonblocking(true)?;
+        let clients = Vec::new();
+        Ok(Self { listener, clients })
+    }
+
+    /// What to wait for before [`Self::serve`].
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let clients = self.clients.iter().map(|client| client.stream.as_fd());
+        let all = std::iter::once(self.listener.as_fd()).chain(clients);
+        all.map(|socket| PollFd::new(socket, PollFlags::POLLIN))
+    }
+
+    /// Takes a new client, and answers those whose request is whole.
+    pub fn serve(&mut self, vault: &Vault) {
+        if let Ok((stream, _)) = self.listener.accept()
+            && stream.set_nonblocking(true).is_ok()
+        {
+            self.clients.push(Client {
+                stream,
+                last_four_bytes: 0,
+            });
+        }
+        self.clients.retain_mut(|client| client.advance(vault));
+        if self.clients.len() > MAX_CLIENTS {
+            self.clients.remove(0);
+        }
+    }
+
+    /// Drops every client, accepted or not, once the function is stopped.
+    pub fn hang_up(&mut self) {
+        self.clients.clear();
+        // An `accept` that finds nothing costs more than a poll.
+        let mut listener = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
+        if poll(&mut listener, PollTimeout::ZERO) != Ok(0) {
+            while self.listener.accept().is_ok() {}
+        }
+    }
+}
+
+impl Client {
+    /// Reads once. Returns whether more of the request is to come.
+    fn advance(&mut self, vault: &Vault) -> bool {
+        let mut buffer = [0; 2048];
+        let count = match self.stream.read(&mut buffer) {
+            Ok(0) => return false,
+            Ok(count) => count,
+            Err(error) => return error.kind() == ErrorKind::WouldBlock,
+        };
+        for &byte in &buffer[..count] {
+            self.last_four_bytes = self.last_four_bytes << 8 | u32::from(byte);
+            if self.last_four_bytes == HEAD_END {
+                // An empty socket takes it all, unless the client has gone.
+                let _ = vault.answer(&self.stream);
+                return false;
+            }
+        }
+        true
+    }
+}

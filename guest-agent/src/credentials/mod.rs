@@ -1,0 +1,7 @@
+//! The function's AWS credentials, served as a container's are.
+
+mod endpoint;
+mod vault;
+
+pub(crate) use self::endpoint::{ADDRESS, Endpoint};
+pub(crate) use self::vault::Vault;

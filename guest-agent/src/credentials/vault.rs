@@ -1,0 +1,81 @@
+//! The one copy of the credentials that the agent keeps.
+
+use std::io::{self, IoSlice, Write};
+use std::time::{Duration, SystemTime};
+
+use fcfaas_protocol::Credentials;
+use zeroize::Zeroizing;
+
+use crate::calendar;
+
+/// So short that an SDK asks again before each call, and waits for the answer. JavaScript's
+/// waits only in the last minute, and Rust's asks only in the last 5 to 10 seconds.
+const LEASE: Duration = Duration::from_secs(5);
+/// The longest that JSON can make of one byte.
+const ESCAPE_BYTES: usize = r"\u0000".len();
+
+/// Zeroes what it held when that is replaced or dropped.
+#[derive(Default)]
+pub(crate) struct Vault(Option<Held>);
+
+struct Held {
+    /// The members of a JSON object, each followed by a comma.
+    members: Zeroizing<Vec<u8>>,
+    expires: Option<SystemTime>,
+}
+
+impl Vault {
+    pub fn store(&mut self, credentials: Credentials) -> io::Result<()> {
+        let fields = [
+            ("AccessKeyId", credentials.access_key_id),
+            ("SecretAccessKey", credentials.secret_access_key),
+            // The SDKs insist on one, and sign without it if it is empty.
+            ("Token", credentials.session_token.unwrap_or_default()),
+        ]
+        .map(|(name, value)| (name, Zeroizing::new(value)));
+        // Growing would leave a copy in freed memory.
+        let bytes = fields.iter().map(|(name, value)| name.len() + value.len());
+        let mut members = Zeroizing::new(Vec::with_capacity(ESCAPE_BYTES * bytes.sum::<usize>()));
+        for (name, value) in &fields {
+            write!(members, "\"{name}\":")?;
+            serde_json::to_writer(&mut *members, value.as_str())?;
+            members.push(b',');
+        }
+        let expires = credentials.expires;
+        self.0 = Some(Held { members, expires });
+        Ok(())
+    }
+
+    pub fn forget(&mut self) {
+        self.0 = None;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Writes an HTTP response, in one call and without copying the secrets.
+    pub(super) fn answer(&self, mut client: impl Write) -> io::Result<usize> {
+        let (status, members, last) = match &self.0 {
+            Some(held) => {
+                let leased = SystemTime::now() + LEASE;
+                let end = calendar::timestamp(held.expires.map_or(leased, |it| it.min(leased)));
+                (
+                    "200 OK",
+                    &held.members[..],
+                    format!(r#""Expiration":"{end}"}}"#),
+                )
+            }
+            None => {
+                let error = r#""Code":"NotFound","Message":"the function has no credentials"}"#;
+                ("404 Not Found", &[][..], error.to_owned())
+            }
+        };
+        let length = 1 + members.len() + last.len();
+        let head = format!(
+            "HTTP/1.1 {status}\r\nContent-Type: application/json\r\n\
+             Content-Length: {length}\r\nConnection: close\r\n\r\n{{"
+        );
+        client.write_vectored(&[head.as_bytes(), members, last.as_bytes()].map(IoSlice::new))
+    }
+}
