@@ -3,11 +3,13 @@
 #![allow(clippy::unwrap_used)]
 
 mod code;
+mod credentials;
 mod environment;
 mod host;
 mod isolation;
 mod lambda;
 mod limits;
+mod network;
 mod sandbox;
 mod streaming;
 
@@ -36,10 +38,12 @@ fn main() -> ExitCode {
     }
     let cases = [
         code::CASES,
+        credentials::CASES,
         environment::CASES,
         isolation::CASES,
         lambda::CASES,
         limits::CASES,
+        network::CASES,
         sandbox::CASES,
         streaming::CASES,
     ]
