@@ -132,6 +132,7 @@ impl Rewinder {
     pub fn resume(&mut self) -> Result<()> {
         if std::mem::take(&mut self.is_pristine) {
             self.checkpoint.deadlines.postpone()?;
+            self.checkpoint.descriptors.discard_late_datagrams()?;
         }
         self.injector.tracer.resume()
     }

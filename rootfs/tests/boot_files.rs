@@ -87,6 +87,7 @@ fn the_initramfs_has_all_that_the_agent_needs() {
         found.unwrap_or_else(|| panic!("{module} is missing"))
     };
     assert!(position("virtio_mmio") < position("virtio_blk"));
+    assert!(position("net_failover") < position("virtio_net"));
     assert!(position("vsock") < position("vmw_vsock_virtio_transport_common"));
     assert!(position("vmw_vsock_virtio_transport_common") < position("vmw_vsock_virtio_transport"));
     assert!(position("libcrc32c") < position("erofs"));

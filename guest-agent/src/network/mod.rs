@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 
-use fcfaas_protocol::network::{GUEST, INTERFACE, MTU};
+use fcfaas_protocol::network::{GATEWAY, GUEST, INTERFACE, MTU};
 
 pub(crate) use self::closing::ClosingConnections;
 use self::netlink::Netlink;
@@ -47,7 +47,8 @@ impl Interface {
         set("ipv4/ip_no_pmtu_disc", "2")?;
         netlink.add_address(index, GUEST)?;
         netlink.raise(index)?;
-        netlink.add_default_route(index)
+        // Without a gateway, the table of neighbours would list every request's peers.
+        netlink.add_default_route(index, GATEWAY)
     }
 }
 

@@ -12,6 +12,8 @@ const IPV4: u8 = 2;
 const ACKNOWLEDGED: u16 = 0x5;
 /// Those and `NLM_F_CREATE`.
 const CREATING: u16 = ACKNOWLEDGED | 0x400;
+/// `RTNH_F_ONLINK`.
+const ON_LINK: u32 = 4;
 
 /// Acts on the network namespace in which it was opened.
 pub(super) struct Netlink(OwnedFd);
@@ -53,11 +55,15 @@ impl Netlink {
         self.ask(libc::RTM_NEWADDR, CREATING, &ifaddrmsg, &attributes)
     }
 
-    pub fn add_default_route(&self, index: u32) -> io::Result<()> {
+    /// The gateway needs no route of its own.
+    pub fn add_default_route(&self, index: u32, gateway: Ipv4Addr) -> io::Result<()> {
         let (table, origin) = (libc::RT_TABLE_MAIN, libc::RTPROT_BOOT);
-        let kind = [table, origin, libc::RT_SCOPE_LINK, libc::RTN_UNICAST];
-        let rtmsg = [[IPV4, 0, 0, 0], kind, [0; 4]];
-        let attributes = [(libc::RTA_OIF, &index.to_ne_bytes()[..])];
+        let kind = [table, origin, libc::RT_SCOPE_UNIVERSE, libc::RTN_UNICAST];
+        let rtmsg = [[IPV4, 0, 0, 0], kind, ON_LINK.to_ne_bytes()];
+        let attributes = [
+            (libc::RTA_OIF, &index.to_ne_bytes()[..]),
+            (libc::RTA_GATEWAY, &gateway.octets()),
+        ];
         self.ask(libc::RTM_NEWROUTE, CREATING, &rtmsg, &attributes)
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::process::Command;
 use std::thread;
@@ -20,6 +20,7 @@ crate::cases![
     a_connection_lasts_until_the_rewind,
     connections_from_init_are_cut_in_any_state,
     a_connection_that_cannot_close_taints,
+    a_late_datagram_is_not_for_the_next_request,
 ];
 
 /// Runs `test` on a thread in the gateway's namespace, with the path of the guest's.
@@ -162,5 +163,26 @@ fn a_connection_that_cannot_close_taints() {
             matches!(&status, Status::Tainted(cause) if cause.contains("peer")),
             "{status:?}"
         );
+    });
+}
+
+fn a_late_datagram_is_not_for_the_next_request() {
+    let source = format!(
+        "
+import select, socket
+client = socket.socket(type=socket.SOCK_DGRAM)
+def handler(event, _):
+    client.sendto(b'question', ('{GATEWAY}', 53))
+    return bool(select.select([client], [], [], 0)[0])
+"
+    );
+    with_link(|netns| {
+        let server = UdpSocket::bind((GATEWAY, 53)).unwrap();
+        let (mut host, _) = load(netns, &source, true);
+        for _ in 0..3 {
+            assert_eq!(host.invoke("0").ok(), false);
+            let (_, client) = server.recv_from(&mut [0; 8]).unwrap();
+            server.send_to(b"answer", client).unwrap();
+        }
     });
 }

@@ -18,7 +18,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::sockopt::{set_socket_linger, socket_error};
+use rustix::net::sockopt::set_socket_linger;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use syscalls::Sysno;
 
@@ -86,10 +86,8 @@ impl Descriptors {
                 }
                 is_cut = true;
             }
-            if let Kind::Socket(Socket::Plain) = open.kind {
+            if let Kind::Socket(Socket::Datagram) = open.kind {
                 socket::bind_if_unbound(&open.file)?;
-                // No rewind could bring back the refusal of one of init's datagrams.
-                let _refusal = socket_error(&open.file)?;
             }
             // Copying the scratch files has raised events.
             if let Kind::Inotify(_) = open.kind {
@@ -116,6 +114,16 @@ impl Descriptors {
             _ => None,
         });
         found.map_or(Ok(()), |(file, peer)| socket::reconnect(file, peer))
+    }
+
+    /// Discards the answers to earlier requests that have come since the rewind.
+    pub fn discard_late_datagrams(&self) -> Result<()> {
+        for open in &self.files {
+            if let Kind::Socket(socket @ Socket::Datagram) = &open.kind {
+                socket.discard_input(&open.file).step("drain a socket")?;
+            }
+        }
+        Ok(())
     }
 
     /// Adds the closing of new descriptors to `batch`, if there can be any.

@@ -174,7 +174,7 @@ impl OpenFile {
         }
         let comparable = !matches!(
             self.kind,
-            Kind::Epoll(_) | Kind::Inotify(_) | Kind::Stateless
+            Kind::Epoll(_) | Kind::Inotify(_) | Kind::Stateless | Kind::Socket(Socket::Datagram)
         );
         if changed && comparable && readiness(&self.file).step(RESTORE)? != self.readiness {
             return self.beyond_repair();

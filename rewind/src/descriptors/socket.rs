@@ -36,7 +36,9 @@ pub(super) enum Socket {
     /// its nonces and sequence numbers.
     Cut(CutConnection),
     Listener,
-    /// A datagram socket, one end of a pair, or not connected.
+    /// A UDP socket, at which a datagram may arrive at any time.
+    Datagram,
+    /// A local socket, or one that is not connected.
     Plain,
 }
 
@@ -49,12 +51,12 @@ impl Socket {
         let Ok(near) = socket.local_addr() else {
             return Ok(Self::Plain);
         };
+        if sockopt::socket_type(file)? != SocketType::STREAM {
+            return Ok(Self::Datagram);
+        }
         let Ok(far) = tcp_peer(file, near) else {
             return Ok(Self::Plain);
         };
-        if sockopt::socket_type(file)? != SocketType::STREAM {
-            return Ok(Self::Plain);
-        }
         // A dual-stack socket spells an IPv4 address in another way.
         let is = |address: io::Result<SocketAddr>, other: SocketAddr| {
             address.is_ok_and(|a| (a.ip(), a.port()) == (other.ip().to_canonical(), other.port()))
@@ -97,6 +99,10 @@ impl Socket {
                 }
                 Ok(())
             }
+            Self::Datagram => {
+                let _refusal = sockopt::socket_error(file)?;
+                drain(file)
+            }
             _ => drain(file),
         }
     }
@@ -116,7 +122,7 @@ impl Socket {
                 }
             }
             // A datagram counts as unsent until the device has taken it.
-            Self::Plain => {
+            Self::Datagram | Self::Plain => {
                 for _ in 0..PATIENCE {
                     if !unsent_bytes(file).is_ok_and(|count| count > 0) {
                         return Ok(());
@@ -142,9 +148,7 @@ pub(super) fn reconnect(file: &OwnedFd, peer: SocketAddr) -> io::Result<()> {
 /// Gives a UDP socket the port that its first `sendto` would, and leave for good.
 pub(super) fn bind_if_unbound(file: &OwnedFd) -> io::Result<()> {
     match SocketAddr::try_from(net::getsockname(file)?) {
-        Ok(any) if any.port() == 0 && sockopt::socket_type(file)? == SocketType::DGRAM => {
-            Ok(net::bind(file, &any)?)
-        }
+        Ok(any) if any.port() == 0 => Ok(net::bind(file, &any)?),
         _ => Ok(()),
     }
 }
