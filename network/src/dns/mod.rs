@@ -1,0 +1,132 @@
+//! The gateway's name server.
+
+mod resolver;
+mod upstream;
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use fcfaas_protocol::network::{HOST, HOST_NAME};
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
+
+pub(crate) use self::resolver::Resolver;
+use crate::instance::Instance;
+use crate::names;
+use crate::packet::Ends;
+
+pub(crate) const PORT: u16 = 53;
+/// The longest message over UDP without EDNS. Any question fits.
+const MAX_DATAGRAM: usize = 512;
+/// The host's resolver does not tell the real one.
+const TTL_SECONDS: u32 = 30;
+
+pub(crate) fn serve_datagram(instance: &Arc<Instance>, ends: Ends, query: &[u8]) {
+    let Some(client) = instance.resolver.admit_client() else {
+        return;
+    };
+    let (served, query) = (
+        instance.clone(),
+        query[..query.len().min(MAX_DATAGRAM)].to_vec(),
+    );
+    instance.spawn(async move {
+        let reply = answer(&served, query, MAX_DATAGRAM).await;
+        if let Some(mut frame) = reply.and_then(|reply| ends.datagram(&reply)) {
+            served.port.send(&mut frame);
+        }
+        drop(client);
+    });
+}
+
+pub(crate) fn serve_stream(instance: &Arc<Instance>, mut stream: DuplexStream) {
+    let Some(client) = instance.resolver.admit_client() else {
+        return;
+    };
+    let served = instance.clone();
+    instance.spawn(async move {
+        while let Ok(query) = read_message(&mut stream).await
+            && let Some(reply) = answer(&served, query, u16::MAX.into()).await
+            && write_message(&mut stream, &reply).await.is_ok()
+        {}
+        drop(client);
+    });
+}
+
+async fn read_message(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut message).await?;
+    Ok(message)
+}
+
+async fn write_message(stream: &mut (impl AsyncWrite + Unpin), message: &[u8]) -> io::Result<()> {
+    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
+    stream
+        .write_all(&[&length.to_be_bytes(), message].concat())
+        .await
+}
+
+async fn answer(instance: &Instance, mut query: Vec<u8>, limit: usize) -> Option<Vec<u8>> {
+    // With these counts in the header, one question is parsed, and none of the guest's records.
+    query
+        .get_mut(4..12)?
+        .copy_from_slice(&[0, 1, 0, 0, 0, 0, 0, 0]);
+    query.truncate(MAX_DATAGRAM);
+    let query = Packet::parse(&query).ok()?;
+    let question = query.questions.first()?;
+    if query.has_flags(PacketFlag::RESPONSE) {
+        return None;
+    }
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
+    reply.questions.push(question.clone());
+
+    let is_address = question.qtype == QTYPE::TYPE(TYPE::A);
+    let found: Result<Vec<Ipv4Addr>, RCODE> = match plain_name(&question.qname) {
+        _ if query.opcode() != OPCODE::StandardQuery => Err(RCODE::NotImplemented),
+        None => Err(RCODE::NameError),
+        Some(name) if name == HOST_NAME => Ok(is_address.then_some(HOST).into_iter().collect()),
+        Some(name) if !instance.firewall.may_resolve(&name) => {
+            instance.report(format!("dns {name}: not on the function's allow-list"));
+            Err(RCODE::NameError)
+        }
+        Some(name) if is_address => (instance.resolver.addresses(&name).await)
+            .inspect(|addresses| instance.firewall.learn(&name, addresses)),
+        Some(_) if question.qtype == QTYPE::TYPE(TYPE::AAAA) => Ok(Vec::new()),
+        Some(_) => match instance.resolver.forward(question, query.id()).await {
+            Some(forwarded) if forwarded.len() <= limit => return Some(forwarded),
+            Some(_) => return truncated(reply),
+            None => Err(RCODE::ServerFailure),
+        },
+    };
+    match found {
+        Ok(addresses) => reply.answers.extend(addresses.into_iter().map(|address| {
+            let data = RData::A(address.into());
+            ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL_SECONDS, data)
+        })),
+        Err(code) => *reply.rcode_mut() = code,
+    }
+    let bytes = reply.build_bytes_vec_compressed().ok()?;
+    if bytes.len() <= limit {
+        Some(bytes)
+    } else {
+        truncated(reply)
+    }
+}
+
+/// Tells the client to ask again over TCP.
+fn truncated(mut reply: Packet) -> Option<Vec<u8>> {
+    reply.answers.clear();
+    reply.set_flags(PacketFlag::TRUNCATION);
+    reply.build_bytes_vec().ok()
+}
+
+/// Refuses labels with dots and the like, which the firewall and a server would read differently.
+fn plain_name(name: &Name) -> Option<String> {
+    let labels: Vec<_> = name.as_bytes().collect();
+    if labels.is_empty() || !labels.iter().all(|label| names::is_label(label)) {
+        return None;
+    }
+    String::from_utf8(labels.join(&b'.').to_ascii_lowercase()).ok()
+}

@@ -1,0 +1,84 @@
+//! Look-ups on the host, with bounds on how many run at once.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use dns_lookup::{AddrInfoHints, LookupErrorKind};
+use simple_dns::{Question, RCODE};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+
+use super::upstream;
+
+const CLIENTS_PER_INSTANCE: usize = 128;
+const LOOKUPS_PER_INSTANCE: usize = 8;
+const MAX_ADDRESSES: usize = 64;
+/// Each can hold a thread of the runtime's blocking pool.
+static ALL_LOOKUPS: Semaphore = Semaphore::const_new(128);
+
+/// One instance's share of the host's resolver.
+pub(crate) struct Resolver {
+    clients: Arc<Semaphore>,
+    lookups: Arc<Semaphore>,
+}
+
+impl Resolver {
+    pub(crate) fn new() -> Self {
+        Self {
+            clients: Arc::new(Semaphore::new(CLIENTS_PER_INSTANCE)),
+            lookups: Arc::new(Semaphore::new(LOOKUPS_PER_INSTANCE)),
+        }
+    }
+
+    /// A place for one query over UDP, or one connection.
+    pub(super) fn admit_client(&self) -> Option<OwnedSemaphorePermit> {
+        self.clients.clone().try_acquire_owned().ok()
+    }
+
+    pub(crate) async fn addresses(&self, name: &str) -> Result<Vec<Ipv4Addr>, RCODE> {
+        let (turn, name) = (
+            self.turn().await.ok_or(RCODE::ServerFailure)?,
+            name.to_owned(),
+        );
+        // The thread keeps the turn, since it runs on if the caller gives up.
+        let lookup = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            look_up(&name)
+        });
+        lookup.await.unwrap_or(Err(RCODE::ServerFailure))
+    }
+
+    /// The reply of one of the host's name servers, under the given id.
+    pub(super) async fn forward(&self, question: &Question<'_>, id: u16) -> Option<Vec<u8>> {
+        let _turn = self.turn().await?;
+        let mut reply = upstream::ask(question).await?;
+        *reply.first_chunk_mut()? = id.to_be_bytes();
+        Some(reply)
+    }
+
+    async fn turn(&self) -> Option<(OwnedSemaphorePermit, SemaphorePermit<'static>)> {
+        let own = self.lookups.clone().acquire_owned().await.ok()?;
+        Some((own, ALL_LOOKUPS.acquire().await.ok()?))
+    }
+}
+
+fn look_up(name: &str) -> Result<Vec<Ipv4Addr>, RCODE> {
+    let hints = AddrInfoHints {
+        address: libc::AF_INET,
+        socktype: libc::SOCK_STREAM,
+        ..AddrInfoHints::default()
+    };
+    match dns_lookup::getaddrinfo(Some(name), None, Some(hints)) {
+        Ok(found) => Ok(found
+            .filter_map(|entry| match entry.ok()?.sockaddr {
+                SocketAddr::V4(address) => Some(*address.ip()),
+                SocketAddr::V6(_) => None,
+            })
+            .take(MAX_ADDRESSES)
+            .collect()),
+        Err(error) => match error.kind() {
+            LookupErrorKind::NoData => Ok(Vec::new()),
+            LookupErrorKind::NoName => Err(RCODE::NameError),
+            _ => Err(RCODE::ServerFailure),
+        },
+    }
+}

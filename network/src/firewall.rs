@@ -1,0 +1,299 @@
+//! A function's rules, and how a destination is judged by them.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use fcfaas_protocol::network::{API_PORT, GATEWAY, HOST};
+
+use crate::dns::{self, Resolver};
+use crate::names::Names;
+use crate::{Block, Policy, Ports, Rule, Target, Verdict, lock};
+
+const LINK: Block = Block::new(GATEWAY, 29);
+const PROTECTED: [(Block, &str); 5] = [
+    (Block::new(Ipv4Addr::new(169, 254, 0, 0), 16), "link-local"),
+    (Block::new(Ipv4Addr::UNSPECIFIED, 8), "this network"),
+    (Block::new(Ipv4Addr::LOCALHOST, 8), "loopback"),
+    (Block::new(Ipv4Addr::new(224, 0, 0, 0), 4), "multicast"),
+    (
+        Block::new(Ipv4Addr::new(240, 0, 0, 0), 4),
+        "reserved and broadcast",
+    ),
+];
+const NOT_LISTED: &str = "not on the function's allow-list";
+/// Keeps a flood of denied flows from becoming a flood of look-ups.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The operator's limits, which no function's setting lifts.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// Networks that no function may reach.
+    pub denied: Vec<Block>,
+    /// The port that the daemon listens on, or 0 if there is none.
+    pub api_port: u16,
+}
+
+/// One function's rules, shared by its instances.
+pub struct Firewall {
+    rules: Vec<Rule>,
+    open: bool,
+    names: Mutex<Names>,
+    refreshed: tokio::sync::Mutex<Option<Instant>>,
+}
+
+impl Firewall {
+    /// Puts what is protected ahead of what the function asks for.
+    pub fn new(policy: &Policy, limits: &Limits) -> Arc<Self> {
+        Arc::new(Self {
+            rules: compile(policy, limits),
+            open: policy.open,
+            names: Mutex::default(),
+            refreshed: tokio::sync::Mutex::default(),
+        })
+    }
+
+    /// The very list that is evaluated, in order.
+    pub fn rules(&self) -> Vec<Rule> {
+        self.rules.clone()
+    }
+
+    pub(crate) fn may_resolve(&self, name: &str) -> bool {
+        self.open || self.rules.iter().any(|rule| rule.to.covers_name(name))
+    }
+
+    pub(crate) fn learn(&self, name: &str, addresses: &[Ipv4Addr]) {
+        let mut names = lock(&self.names);
+        for address in addresses {
+            names.learn(name, *address);
+        }
+    }
+
+    pub(crate) fn name_of(&self, address: Ipv4Addr) -> Option<String> {
+        lock(&self.names).of(address).first().cloned()
+    }
+
+    /// Gives the reason for a denial.
+    pub(crate) async fn admit(&self, to: SocketAddrV4, resolver: &Resolver) -> Result<(), &str> {
+        match self.judge(to) {
+            Err(NOT_LISTED) if self.exact_names().next().is_some() => {
+                self.refresh(resolver).await;
+                self.judge(to)
+            }
+            verdict => verdict,
+        }
+    }
+
+    /// Judges by the names that are known now.
+    pub(crate) fn judge(&self, to: SocketAddrV4) -> Result<(), &str> {
+        let names = lock(&self.names).of(*to.ip()).to_vec();
+        match first_match(&self.rules, to, &names, is_the_hosts) {
+            Ok(Some(rule)) if rule.verdict == Verdict::Allow => Ok(()),
+            Ok(Some(rule)) => Err(&rule.why),
+            Ok(None) => Err(NOT_LISTED),
+            Err(_) => Err("the host has no socket to spare"),
+        }
+    }
+
+    fn exact_names(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().filter_map(|rule| match &rule.to {
+            Target::Name(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
+    /// A clone may remember an address that was resolved before this daemon started.
+    async fn refresh(&self, resolver: &Resolver) {
+        let mut refreshed = self.refreshed.lock().await;
+        if refreshed.is_some_and(|at| at.elapsed() < REFRESH_INTERVAL) {
+            return;
+        }
+        for name in self.exact_names() {
+            self.learn(name, &resolver.addresses(name).await.unwrap_or_default());
+        }
+        *refreshed = Some(Instant::now());
+    }
+}
+
+fn compile(policy: &Policy, limits: &Limits) -> Vec<Rule> {
+    let rule = |verdict, to, ports, why: &str| Rule {
+        verdict,
+        to,
+        ports,
+        why: why.into(),
+    };
+    let deny = |block, why| rule(Verdict::Deny, Target::Block(block), Ports::ALL, why);
+    let service = |port, why| {
+        rule(
+            Verdict::Allow,
+            Target::Block(Block::new(GATEWAY, 32)),
+            Ports::only(port),
+            why,
+        )
+    };
+    if policy.is_off() {
+        return vec![deny(Block::ALL, "the function's network is off")];
+    }
+    let (of_host, elsewhere): (Vec<_>, Vec<_>) = (policy.listed.iter().cloned())
+        .map(|(to, ports)| rule(Verdict::Allow, to, ports, "on the function's allow-list"))
+        .partition(|rule| rule.to == Target::Host);
+
+    let mut rules = vec![
+        service(dns::PORT, "DNS"),
+        service(API_PORT, "calls to other functions"),
+    ];
+    rules.extend(PROTECTED.map(|(block, why)| deny(block, why)));
+    rules.extend(
+        limits
+            .denied
+            .iter()
+            .map(|block| deny(*block, "denied by the operator")),
+    );
+    if limits.api_port != 0 {
+        let ports = Ports::only(limits.api_port);
+        rules.push(rule(Verdict::Deny, Target::Host, ports, "the daemon's API"));
+    }
+    rules.extend(of_host);
+    rules.push(rule(
+        Verdict::Deny,
+        Target::Host,
+        Ports::ALL,
+        "the host, without host:PORT",
+    ));
+    rules.push(deny(LINK, "the guest's own link"));
+    rules.extend(elsewhere);
+    rules.push(if policy.open {
+        rule(
+            Verdict::Allow,
+            Target::Block(Block::ALL),
+            Ports::ALL,
+            "the function's network is open",
+        )
+    } else {
+        deny(Block::ALL, NOT_LISTED)
+    });
+    rules
+}
+
+/// Asks `is_the_hosts` at most once, and not about an address that an earlier rule settles.
+fn first_match<'a>(
+    rules: &'a [Rule],
+    to: SocketAddrV4,
+    names: &[String],
+    is_the_hosts: impl Fn(Ipv4Addr) -> io::Result<bool>,
+) -> io::Result<Option<&'a Rule>> {
+    let address = *to.ip();
+    let mut of_host = LINK.contains(address).then_some(address == HOST);
+    for rule in rules
+        .iter()
+        .filter(|rule| rule.ports.range().contains(&to.port()))
+    {
+        let matches = match &rule.to {
+            Target::Block(block) => block.contains(address),
+            Target::Host => *of_host.insert(of_host.map_or_else(|| is_the_hosts(address), Ok)?),
+            named => names.iter().any(|name| named.covers_name(name)),
+        };
+        if matches {
+            return Ok(Some(rule));
+        }
+    }
+    Ok(None)
+}
+
+/// Sends nothing. Binding alone would not tell, since `ip_nonlocal_bind` lets it take any address.
+fn is_the_hosts(address: Ipv4Addr) -> io::Result<bool> {
+    match UdpSocket::bind((address, 0)).and_then(|socket| socket.connect((address, 9))) {
+        Ok(()) => Ok(true),
+        Err(error) => match error.raw_os_error() {
+            Some(libc::EADDRNOTAVAIL | libc::ENETUNREACH | libc::EINVAL) => Ok(false),
+            _ => Err(error),
+        },
+    }
+}
+
+/// Where the host's socket goes for a guest's destination.
+pub(crate) fn on_the_host(to: SocketAddrV4) -> SocketAddrV4 {
+    match *to.ip() {
+        HOST => SocketAddrV4::new(Ipv4Addr::LOCALHOST, to.port()),
+        _ => to,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rules(policy: &str) -> Vec<Rule> {
+        let limits = Limits {
+            denied: vec!["10.9.0.0/16".parse().unwrap()],
+            api_port: 9000,
+        };
+        Firewall::new(&policy.parse().unwrap(), &limits).rules()
+    }
+
+    /// Touches no socket. The host is 10.0.0.1, and every address is that of `db.example.com`.
+    fn allows(policy: &str, to: &str) -> bool {
+        let (rules, names) = (rules(policy), ["db.example.com".into()]);
+        let is_the_hosts = |address| Ok(address == Ipv4Addr::new(10, 0, 0, 1));
+        let rule = first_match(&rules, to.parse().unwrap(), &names, is_the_hosts);
+        rule.unwrap().unwrap().verdict == Verdict::Allow
+    }
+
+    #[test]
+    fn link_local_is_denied_ahead_of_all_but_the_gateways_services() {
+        let rules = rules("open 169.254.0.0/16");
+        let json = r#"{"verdict":"deny","to":"169.254.0.0/16","ports":"all","why":"link-local"}"#;
+        assert_eq!(serde_json::to_string(&rules[2]).unwrap(), json);
+        assert!(
+            rules[..2]
+                .iter()
+                .all(|rule| rule.to.to_string() == "192.0.0.1")
+        );
+        let json = serde_json::to_string(&rules).unwrap();
+        assert_eq!(serde_json::from_str::<Vec<Rule>>(&json).unwrap(), rules);
+    }
+
+    #[test]
+    fn no_setting_lifts_a_protection() {
+        let protected = "169.254.1.1:80 0.0.0.0:80 127.0.0.1:80 192.0.0.1:80 192.0.0.4:80 \
+            224.0.0.1:80 255.255.255.255:80 10.9.1.1:80 10.0.0.1:9000 192.0.0.3:9000";
+        for to in protected.split(' ') {
+            assert!(
+                !allows("open 0.0.0.0/0 db.example.com host:1-65535", to),
+                "{to}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_a_host_word_admits_the_host() {
+        for to in ["10.0.0.1:5432", "192.0.0.3:5432"] {
+            assert!(!allows("open 0.0.0.0/0 db.example.com host:80", to));
+            assert!(allows("host:5432", to));
+        }
+    }
+
+    #[test]
+    fn a_list_admits_what_it_names() {
+        for policy in [
+            "open",
+            "10.1.0.0/16",
+            "10.1.0.1:1-80",
+            "db.example.com:80",
+            "*.com",
+        ] {
+            assert!(allows(policy, "10.1.0.1:80"), "{policy}");
+        }
+        for policy in [
+            "off",
+            "10.1.0.1:81",
+            "example.com",
+            "*.db.example.com",
+            "*.ample.com",
+        ] {
+            assert!(!allows(policy, "10.1.0.1:80"), "{policy}");
+        }
+        assert!(allows("host:1", "192.0.0.1:9001") && !allows("off", "192.0.0.1:9001"));
+    }
+}

@@ -1,0 +1,142 @@
+//! One instance's end of the network: hands each frame to its flow.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::task::coop::consume_budget;
+
+use crate::instance::Instance;
+use crate::packet::{self, Content, MAX_FRAME};
+use crate::port::{Event, Status};
+use crate::{Firewall, Hooks, Link, lock, tcp, udp};
+
+/// How many waiting frames a detach or a reset reads first, since a guest may never stop sending.
+const MAX_CATCH_UP: usize = 1024;
+/// How long resets wait for a link that takes no frames.
+const RESET_PATIENCE: Duration = Duration::from_secs(2);
+
+thread_local! {
+    /// One for each thread, so that a gateway needs none.
+    static FRAME: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_FRAME]);
+}
+
+/// One instance's connections, which outlive its links. Dropping it closes them.
+pub struct Gateway(Arc<Switch>);
+
+struct Switch {
+    instance: Arc<Instance>,
+    tcp: Arc<tcp::Flows>,
+    udp: Arc<udp::Flows>,
+    /// Held from the reading of a frame to its delivery, which keeps frames in order.
+    reading: Mutex<()>,
+    room: Notify,
+}
+
+impl Gateway {
+    /// Must be called in a tokio runtime.
+    pub fn new(firewall: Arc<Firewall>, hooks: Arc<dyn Hooks>) -> Self {
+        let instance = Arc::new(Instance::new(firewall, hooks));
+        let switch = Arc::new(Switch {
+            tcp: tcp::Flows::new(instance.clone()),
+            udp: udp::Flows::new(instance.clone()),
+            instance,
+            reading: Mutex::default(),
+            room: Notify::new(),
+        });
+        let driven = switch.clone();
+        switch.instance.spawn(async move {
+            loop {
+                poll_fn(|cx| driven.poll_event(cx)).await;
+                consume_budget().await;
+            }
+        });
+        Self(switch)
+    }
+
+    /// Starts to use a link, in place of any other. A link serves one gateway at a time.
+    pub fn attach(&self, link: Link) {
+        let instance = &self.0.instance;
+        let _runtime = instance.runtime.enter();
+        match instance.port.plug(link) {
+            Ok(()) => self.0.tcp.resume_all(),
+            Err(error) => instance.report(format!("all traffic: the link is unusable: {error}")),
+        }
+    }
+
+    /// Lets go of the link. Flows wait for the next one, however long it takes.
+    pub async fn detach(&self) {
+        self.0.catch_up().await;
+        self.0.instance.port.unplug();
+    }
+
+    /// Resets every TCP flow, and names the outside destinations that the guest had not closed.
+    pub async fn reset_all(&self) -> Vec<String> {
+        self.0.catch_up().await;
+        let names = self.0.tcp.reset_all();
+        let sent = async {
+            loop {
+                let room = self.0.room.notified();
+                if self.0.instance.port.status() != Status::Full {
+                    break;
+                }
+                room.await;
+            }
+        };
+        // A guest that misses its reset gets one in answer to its next segment.
+        let _ = tokio::time::timeout(RESET_PATIENCE, sent).await;
+        names
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.0.instance.close();
+        self.0.tcp.reset_all();
+    }
+}
+
+impl Switch {
+    fn poll_event(&self, cx: &mut Context) -> Poll<()> {
+        let _reading = lock(&self.reading);
+        FRAME.with_borrow_mut(|frame| {
+            match ready!(self.instance.port.poll_frame(cx, frame)) {
+                Event::Frame(length) => self.deliver(&frame[..length]),
+                Event::Room => {
+                    self.room.notify_waiters();
+                    self.tcp.wake_waiting();
+                }
+            }
+            Poll::Ready(())
+        })
+    }
+
+    /// Takes in what the guest has sent so far, so that its last words count.
+    async fn catch_up(&self) {
+        let deliver_one = |frame: &mut Vec<u8>| {
+            let _reading = lock(&self.reading);
+            let length = self.instance.port.read_now(frame);
+            length.map(|length| self.deliver(&frame[..length]))
+        };
+        for _ in 0..MAX_CATCH_UP {
+            if FRAME.with_borrow_mut(deliver_one).is_none() {
+                break;
+            }
+            consume_budget().await;
+        }
+    }
+
+    fn deliver(&self, frame: &[u8]) {
+        let Some(packet) = packet::parse(frame) else {
+            return;
+        };
+        self.instance.port.answer_to(packet.mac);
+        match &packet.content {
+            Content::Tcp(segment) => self.tcp.receive(&packet, segment),
+            Content::Udp(data) => self.udp.receive(&packet, data),
+        }
+    }
+}

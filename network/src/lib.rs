@@ -1,0 +1,61 @@
+//! Outbound access for guests, by NAT in user space. See `docs/network.md`.
+//!
+//! A guest's frames arrive on a [`Link`]. Its [`Gateway`] ends each flow, asks the function's
+//! [`Firewall`], and carries the flow on through an ordinary socket of the host.
+
+mod block;
+mod dns;
+mod firewall;
+mod gateway;
+mod instance;
+mod link;
+mod names;
+mod namespace;
+mod packet;
+mod policy;
+mod port;
+mod rule;
+mod sys;
+mod tcp;
+mod udp;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use block::{Block, Ports};
+pub use firewall::{Firewall, Limits};
+pub use gateway::Gateway;
+pub use instance::Hooks;
+pub use link::Link;
+pub use namespace::{Namespace, TAP_NAME};
+pub use policy::{ParseError, Policy};
+pub use rule::{Rule, Target, Verdict};
+
+/// Ignores poison, so that whatever happened, a gateway can still be detached and dropped.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn random() -> std::io::Result<[u8; 8]> {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(bytes)
+}
+
+/// Gives a type with `Display` and `FromStr` that form in serde too.
+macro_rules! serde_as_string {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let text = <String as serde::Deserialize>::deserialize(from)?;
+                text.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+use serde_as_string;

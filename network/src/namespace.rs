@@ -1,0 +1,79 @@
+//! Network namespaces that hold one tap each.
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+use std::path::PathBuf;
+use std::{io, panic, process, thread};
+
+use fcfaas_protocol::network::{INTERFACE, MTU};
+use nix::net::if_::if_nametoindex;
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, setsockopt, socket, sockopt};
+
+use crate::link::QUEUE_BYTES;
+use crate::{Link, sys};
+
+/// The tap in a namespace from [`Namespace::for_vmm`].
+pub const TAP_NAME: &str = "tap0";
+
+/// A network namespace that only a descriptor holds, so that no crash leaves it behind.
+///
+/// It has no address and no IPv6, so its kernel never sends a frame. Making one needs root,
+/// and blocks.
+#[derive(Debug)]
+pub struct Namespace(File);
+
+impl Namespace {
+    /// With a tap, [`TAP_NAME`], that any process in the namespace may open.
+    pub fn for_vmm() -> io::Result<(Namespace, Link)> {
+        Self::create(|| {
+            sys::persist(sys::create_tap(TAP_NAME)?)?;
+            // With no protocol it takes no frames yet, so binding it does not wait for RCU.
+            let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+            let packets = socket(AddressFamily::Packet, SockType::Raw, flags, None)?;
+            sys::set_mtu(packets.as_fd(), TAP_NAME, MTU)?;
+            sys::raise_without_arp(packets.as_fd(), TAP_NAME)?;
+            sys::enable_packet_option(packets.as_fd(), libc::PACKET_QDISC_BYPASS)?;
+            setsockopt(&packets, sockopt::RcvBufForce, &QUEUE_BYTES)?;
+            setsockopt(&packets, sockopt::SndBufForce, &QUEUE_BYTES)?;
+            // A socket that is bound to one protocol sees no outgoing frames, such as its own.
+            sys::bind_to_ipv4(packets.as_fd(), if_nametoindex(TAP_NAME)?)?;
+            Ok(packets)
+        })
+    }
+
+    /// With a tap, [`INTERFACE`], that is down, for the agent to move and configure.
+    pub fn for_sandbox() -> io::Result<(Namespace, Link)> {
+        Self::create(|| {
+            let tap = sys::create_tap(INTERFACE)?;
+            sys::set_mtu(UnixDatagram::unbound()?.as_fd(), INTERFACE, MTU)?;
+            Ok(tap)
+        })
+    }
+
+    /// Names the namespace to other processes of root's, for as long as this value lives.
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd()).into()
+    }
+
+    /// Works on a thread of its own, so that no other is ever in the wrong namespace.
+    fn create(furnish: fn() -> io::Result<OwnedFd>) -> io::Result<(Namespace, Link)> {
+        let inside = move || {
+            unshare(CloneFlags::CLONE_NEWNET)?;
+            match fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1") {
+                // A kernel without IPv6 lacks the file.
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+            let namespace = Self(File::open("/proc/thread-self/ns/net")?);
+            Ok((namespace, Link::new(furnish()?)))
+        };
+        let thread = thread::Builder::new()
+            .name("namespace".into())
+            .spawn(inside)?;
+        thread
+            .join()
+            .unwrap_or_else(|cause| panic::resume_unwind(cause))
+    }
+}

@@ -1,0 +1,146 @@
+//! A function's network setting.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use crate::{Ports, Target, serde_as_string};
+
+/// Each new flow is matched against every word.
+const MAX_WORDS: usize = 256;
+
+/// Why a text is not a [`Policy`] or a part of one.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ParseError {
+    /// There are no words.
+    #[error("the network setting is empty; write `open`, `off` or a list of destinations")]
+    Empty,
+    /// There are too many words.
+    #[error("the network setting has over {MAX_WORDS} words; join some into networks or domains")]
+    TooLong,
+    /// `off` has company.
+    #[error("`off` must be the only word of a network setting")]
+    OffNotAlone,
+    /// `open` has ports.
+    #[error("`open` takes no port; for one port of every address write 0.0.0.0/0:PORT")]
+    OpenWithPorts,
+    /// `host` has no ports.
+    #[error("`host` needs a port, as in host:5432")]
+    HostWithoutPorts,
+    /// A bad address.
+    #[error("{0:?} is not an IPv4 address or network; write it as 10.0.0.5 or 10.0.0.0/8")]
+    Block(String),
+    /// A bad port.
+    #[error("{0:?} is not a port or a range of ports; write it as 443 or 8000-8099")]
+    Ports(String),
+    /// A bad name.
+    #[error("{0:?} is not a name; write it as db.example.com or *.example.com")]
+    Name(String),
+}
+
+/// What a function may reach. With neither `open` nor a list, its network is off.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Policy {
+    pub(crate) open: bool,
+    pub(crate) listed: Vec<(Target, Ports)>,
+}
+
+impl Policy {
+    /// Whether the function has no network at all.
+    pub fn is_off(&self) -> bool {
+        !self.open && self.listed.is_empty()
+    }
+
+    /// The ports of the host that the function asks for.
+    pub fn host_ports(&self) -> Vec<RangeInclusive<u16>> {
+        let of_host = self.listed.iter().filter(|(to, _)| *to == Target::Host);
+        of_host.map(|(_, ports)| ports.range()).collect()
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            open: true,
+            listed: Vec::new(),
+        }
+    }
+}
+
+impl FromStr for Policy {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let words = text.split(|c: char| c == ',' || c.is_whitespace());
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let mut policy = Self {
+            open: false,
+            listed: Vec::new(),
+        };
+        match words[..] {
+            [] => return Err(ParseError::Empty),
+            [word] if word.eq_ignore_ascii_case("off") => return Ok(policy),
+            _ if words.len() > MAX_WORDS => return Err(ParseError::TooLong),
+            _ => {}
+        }
+        for word in words {
+            let (to, ports) = word.split_once(':').unwrap_or((word, "all"));
+            match (to.parse()?, ports.parse()?) {
+                (Target::Name(name), _) if name == "off" => return Err(ParseError::OffNotAlone),
+                (Target::Name(name), Ports::ALL) if name == "open" => policy.open = true,
+                (Target::Name(name), _) if name == "open" => return Err(ParseError::OpenWithPorts),
+                (Target::Host, Ports::ALL) => return Err(ParseError::HostWithoutPorts),
+                entry => policy.listed.push(entry),
+            }
+        }
+        Ok(policy)
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_off() {
+            return f.pad("off");
+        }
+        let listed = self.listed.iter().map(|(to, ports)| match *ports {
+            Ports::ALL => to.to_string(),
+            ports => format!("{to}:{ports}"),
+        });
+        let words: Vec<_> = self
+            .open
+            .then(|| "open".into())
+            .into_iter()
+            .chain(listed)
+            .collect();
+        f.pad(&words.join(" "))
+    }
+}
+
+serde_as_string!(Policy);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_has_one_written_form() {
+        let policy: Policy = "DB.example.com.:5432,host:1-9  10.1.2.3/8 *.a.b open"
+            .parse()
+            .unwrap();
+        let json = r#""open db.example.com:5432 host:1-9 10.0.0.0/8 *.a.b""#;
+        assert_eq!(serde_json::to_string(&policy).unwrap(), json);
+        assert_eq!(serde_json::from_str::<Policy>(json).unwrap(), policy);
+        assert_eq!(policy.host_ports(), [1..=9]);
+        assert_eq!(Policy::default().to_string(), "open");
+        assert!("off".parse::<Policy>().unwrap().is_off());
+    }
+
+    #[test]
+    fn mistakes_are_refused() {
+        let words =
+            "host open:80 10.0.0 10.0.0.0/33 a:0 a:9-1 a: :80 * *. a.*.b a..b ::1 é off,a ,";
+        for word in words.split(' ') {
+            assert!(word.parse::<Policy>().is_err(), "{word}");
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! One line of a firewall.
+
+use std::fmt;
+use std::str::FromStr;
+
+use fcfaas_protocol::network::HOST_NAME;
+use serde::{Deserialize, Serialize};
+
+use crate::{Block, ParseError, Ports, names, serde_as_string};
+
+/// One line of a function's rules. The first that matches decides.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rule {
+    /// What becomes of a flow that matches.
+    pub verdict: Verdict,
+    /// The addresses that match.
+    pub to: Target,
+    /// The ports that match.
+    pub ports: Ports,
+    /// The reason, in a few words.
+    pub why: String,
+}
+
+/// What becomes of a flow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// It is carried.
+    Allow,
+    /// It is refused at once.
+    Deny,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+        })
+    }
+}
+
+/// The addresses that a rule is about.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Target {
+    /// `host`: any of the host's own, and the one that stands for its loopback.
+    Host,
+    /// Those of a network.
+    Block(Block),
+    /// Those that a name resolved to.
+    Name(String),
+    /// `*.DOMAIN`: those that any name below the domain resolved to.
+    Below(String),
+}
+
+impl Target {
+    pub(crate) fn covers_name(&self, name: &str) -> bool {
+        match self {
+            Self::Name(exact) => exact == name,
+            Self::Below(domain) => name
+                .strip_suffix(domain)
+                .is_some_and(|rest| rest.ends_with('.')),
+            Self::Host | Self::Block(_) => false,
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        if text.contains('/')
+            || text
+                .bytes()
+                .all(|byte| byte.is_ascii_digit() || byte == b'.')
+        {
+            return text.parse().map(Self::Block);
+        }
+        let lower = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+        let is_name = |name: &str| {
+            name.split('.')
+                .all(|label| names::is_label(label.as_bytes()))
+        };
+        match lower.strip_prefix("*.") {
+            _ if lower == "host" || lower == HOST_NAME => Ok(Self::Host),
+            Some(domain) if is_name(domain) => Ok(Self::Below(domain.into())),
+            None if is_name(&lower) && lower.len() <= 253 => Ok(Self::Name(lower)),
+            _ => Err(ParseError::Name(text.into())),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => f.write_str("host"),
+            Self::Block(block) => block.fmt(f),
+            Self::Name(name) => f.write_str(name),
+            Self::Below(domain) => write!(f, "*.{domain}"),
+        }
+    }
+}
+
+serde_as_string!(Target);

@@ -1,0 +1,287 @@
+//! Moves bytes between the two sides of a TCP flow.
+//!
+//! A segment is carried onward by the task that read it, with no hand-over. The flow's own task
+//! does the same work when the far side or a timer has news.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use smoltcp::socket::tcp::State;
+use smoltcp::wire::{TcpRepr, TcpSeqNumber};
+use tokio::io::{AsyncWriteExt, ReadBuf};
+use tokio::time::{Instant, Sleep};
+
+use super::endpoint::Endpoint;
+use super::remote::Remote;
+use crate::port::{Port, Status};
+
+/// Then the flow gives way to other tasks.
+const SEGMENTS_PER_TURN: usize = 16;
+const FIRST_PROBE: Duration = Duration::from_millis(200);
+const LONGEST_PROBE: Duration = Duration::from_secs(15);
+
+pub(super) struct Connection {
+    endpoint: Endpoint,
+    remote: Remote,
+    /// The flow's task.
+    waker: Waker,
+    timer: Option<Pin<Box<Sleep>>>,
+    stall: Option<Stall>,
+    guest_has_closed: bool,
+    remote_is_shut: bool,
+    remote_has_closed: bool,
+    remote_has_failed: bool,
+    must_resume: bool,
+    queue: Queue,
+    is_over: bool,
+}
+
+/// The flow's place among those that wait for room on the link.
+#[derive(PartialEq, Eq)]
+enum Queue {
+    Outside,
+    Joining,
+    Joined,
+}
+
+/// A time in which the flow has waited for the guest, and got no further.
+struct Stall {
+    progress: (Option<TcpSeqNumber>, State),
+    probe_at: Instant,
+    interval: Duration,
+}
+
+impl Connection {
+    pub(super) fn new(endpoint: Endpoint, remote: Remote) -> Self {
+        Self {
+            endpoint,
+            remote,
+            waker: Waker::noop().clone(),
+            timer: None,
+            stall: None,
+            guest_has_closed: false,
+            remote_is_shut: false,
+            remote_has_closed: false,
+            remote_has_failed: false,
+            must_resume: false,
+            queue: Queue::Outside,
+            is_over: false,
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.guest_has_closed && !self.is_over
+    }
+
+    pub(super) fn poll(&mut self, cx: &mut Context, port: &Port) -> Poll<()> {
+        self.waker.clone_from(cx.waker());
+        self.advance(cx, port);
+        if self.is_over {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    }
+
+    pub(super) fn receive(&mut self, packet: &[u8], segment: &TcpRepr, port: &Port) {
+        if self.is_over {
+            return;
+        }
+        self.endpoint.receive(packet, segment, port);
+        let waker = self.waker.clone();
+        self.advance(&mut Context::from_waker(&waker), port);
+        if self.is_over {
+            waker.wake();
+        }
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.must_resume = true;
+        self.stall = None;
+        self.leave_queue();
+    }
+
+    /// True once each time that the flow finds the link full.
+    pub(super) fn join_queue(&mut self) -> bool {
+        let joins = self.queue == Queue::Joining;
+        if joins {
+            self.queue = Queue::Joined;
+        }
+        joins
+    }
+
+    pub(super) fn leave_queue(&mut self) {
+        self.queue = Queue::Outside;
+        self.waker.wake_by_ref();
+    }
+
+    pub(super) fn wake_if_ready(&self, port: &Port) {
+        if port.status() == Status::Ready {
+            self.waker.wake_by_ref();
+        }
+    }
+
+    pub(super) fn reset(&mut self, port: &Port) {
+        self.endpoint.reset(port);
+        self.is_over = true;
+    }
+
+    /// A guest that has closed counts on the delivery of all that was acknowledged.
+    pub(super) async fn finish(mut self) {
+        if self.guest_has_closed && !self.remote_has_failed {
+            let rest = self.endpoint.with_socket(|socket| {
+                let mut rest = vec![0; socket.recv_queue()];
+                socket
+                    .recv_slice(&mut rest)
+                    .map(|_| rest)
+                    .unwrap_or_default()
+            });
+            drop(self.endpoint);
+            if self.remote.stream().write_all(&rest).await.is_ok() {
+                self.remote.mark_whole();
+            }
+        }
+    }
+
+    fn advance(&mut self, cx: &mut Context, port: &Port) {
+        let state = self.endpoint.state();
+        self.guest_has_closed |= matches!(
+            state,
+            State::CloseWait | State::LastAck | State::Closing | State::TimeWait
+        );
+        self.is_over |= matches!(state, State::Closed | State::Listen);
+        if self.is_over {
+            return;
+        }
+        self.write_remote(cx);
+        for _ in 0..SEGMENTS_PER_TURN {
+            match port.status() {
+                Status::Ready => {}
+                Status::Full if self.queue == Queue::Outside => return self.queue = Queue::Joining,
+                Status::Full => return,
+                Status::Unplugged => return self.timer = None,
+            }
+            self.read_remote(cx);
+            let has_sent = self.endpoint.transmit(port);
+            if state == State::TimeWait {
+                // If that last acknowledgement is lost, a reset serves as well.
+                return self.is_over = true;
+            }
+            if !has_sent && !self.probe_if_due(port) {
+                return self.wait(cx, port);
+            }
+        }
+        cx.waker().wake_by_ref();
+    }
+
+    fn write_remote(&mut self, cx: &mut Context) {
+        while !self.remote_has_failed && self.endpoint.with_socket(|socket| socket.can_recv()) {
+            let written = self.endpoint.with_socket(|socket| {
+                socket.recv(|data| match self.remote.stream().poll_write(cx, data) {
+                    Poll::Ready(Ok(length)) => (length, Poll::Ready(length)),
+                    Poll::Ready(Err(_)) => (0, Poll::Ready(0)),
+                    Poll::Pending => (0, Poll::Pending),
+                })
+            });
+            match written {
+                Ok(Poll::Pending) => return,
+                Ok(Poll::Ready(1..)) => {}
+                Ok(Poll::Ready(0)) | Err(_) => self.remote_has_failed = true,
+            }
+        }
+        if self.guest_has_closed && !self.remote_is_shut && !self.remote_has_failed {
+            self.remote.mark_whole();
+            self.remote_is_shut = self.remote.stream().poll_shutdown(cx).is_ready();
+        }
+    }
+
+    fn read_remote(&mut self, cx: &mut Context) {
+        while !self.remote_has_closed && self.endpoint.with_socket(|socket| socket.can_send()) {
+            let read = self.endpoint.with_socket(|socket| {
+                socket.send(|room| {
+                    let mut room = ReadBuf::new(room);
+                    let outcome = self.remote.stream().poll_read(cx, &mut room);
+                    let length = room.filled().len();
+                    (length, outcome.map_ok(|()| length))
+                })
+            });
+            match read {
+                Ok(Poll::Pending) | Err(_) => return,
+                Ok(Poll::Ready(Ok(1..))) => {}
+                Ok(Poll::Ready(end)) => {
+                    self.remote_has_closed = true;
+                    self.remote_has_failed |= end.is_err();
+                    if !self.remote_has_failed {
+                        self.endpoint.with_socket(|socket| socket.close());
+                    }
+                }
+            }
+        }
+    }
+
+    fn probe_if_due(&mut self, port: &Port) -> bool {
+        let state = self.endpoint.state();
+        let awaits_guest = match state {
+            State::FinWait1 | State::Closing | State::LastAck => true,
+            // A guest forgets a flow that it has closed, and says nothing.
+            State::CloseWait => true,
+            _ => self.endpoint.with_socket(|socket| socket.send_queue() > 0),
+        };
+        let (now, progress) = (Instant::now(), (self.endpoint.acked(), state));
+        self.stall
+            .take_if(|stall| !awaits_guest || stall.progress != progress);
+        if self.must_resume {
+            self.must_resume = false;
+            self.endpoint.ask_for_lost(port);
+        } else if !awaits_guest {
+            return false;
+        } else {
+            let first = Stall {
+                progress,
+                probe_at: now + FIRST_PROBE,
+                interval: FIRST_PROBE,
+            };
+            let stall = self.stall.get_or_insert(first);
+            if now < stall.probe_at {
+                return false;
+            }
+            stall.interval = LONGEST_PROBE.min(2 * stall.interval);
+            stall.probe_at = now + stall.interval;
+        }
+        self.endpoint.probe(port);
+        true
+    }
+
+    /// Nothing is left to send for now.
+    fn wait(&mut self, cx: &mut Context, port: &Port) {
+        if self.remote_has_failed {
+            // The server's last words go first, unless the guest is not reading.
+            let is_stuck = self
+                .stall
+                .as_ref()
+                .is_some_and(|stall| stall.interval > 2 * FIRST_PROBE);
+            if is_stuck || (self.remote_has_closed && self.endpoint.has_sent_all()) {
+                return self.reset(port);
+            }
+        }
+        let retransmit_at = self
+            .endpoint
+            .next_timer()
+            .map(|delay| Instant::now() + delay);
+        let probe_at = self.stall.as_ref().map(|stall| stall.probe_at);
+        let Some(deadline) = retransmit_at.into_iter().chain(probe_at).min() else {
+            return;
+        };
+        let timer = self
+            .timer
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
+        // A timer that fires early costs less than one that is moved for each segment.
+        if timer.is_elapsed() || deadline < timer.deadline() {
+            timer.as_mut().reset(deadline);
+        }
+        if timer.as_mut().poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! The guest's side of a TCP flow: one smoltcp socket, with an interface of its own so that
+//! a segment costs the same however many flows there are.
+//!
+//! smoltcp 0.12 has no zero-window probe, stops its retransmission timer when a flow is half
+//! closed, and has keep-alives whose one byte can land in a gap of the stream. So this module
+//! follows the sequence numbers, and makes its own probes and resets.
+
+use std::cell::RefCell;
+use std::io;
+use std::time::Duration;
+
+use fcfaas_protocol::network::MTU;
+use memmap2::MmapMut;
+use self_cell::{MutBorrow, self_cell};
+use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
+use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
+use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
+use smoltcp::time::Instant;
+use smoltcp::wire::{
+    ETHERNET_HEADER_LEN, HardwareAddress, IPV4_HEADER_LEN, IpCidr, TcpControl, TcpPacket, TcpRepr,
+    TcpSeqNumber,
+};
+
+use crate::packet::{Bare, Ends, MAX_FRAME, Syn};
+use crate::port::Port;
+
+/// Far beyond any window, and far short of where sequence numbers cease to have an order.
+const MAX_DISTANCE: u32 = 1 << 24;
+/// So many equal acknowledgements make a sender retransmit.
+const DUPLICATES: usize = 3;
+
+thread_local! {
+    static FRAME: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_FRAME]);
+}
+
+self_cell!(
+    /// The buffers are mapped afresh, so a page costs nothing until it is used.
+    struct Sockets {
+        owner: MutBorrow<MmapMut>,
+        #[not_covariant]
+        dependent: SocketSet,
+    }
+);
+
+pub(super) struct Endpoint {
+    ends: Ends,
+    interface: Interface,
+    sockets: Sockets,
+    handle: SocketHandle,
+    /// The last acknowledgement and window that went out, with the highest sequence number.
+    sent: Bare,
+    /// The guest's latest acknowledgement, and the window that came with it.
+    acked: Option<(TcpSeqNumber, u16)>,
+}
+
+impl Endpoint {
+    pub(super) fn accept(ends: Ends, syn: Syn, buffer: usize) -> io::Result<Self> {
+        let mut handle = SocketHandle::default();
+        let sockets = Sockets::try_new(MutBorrow::new(MmapMut::map_anon(2 * buffer)?), |memory| {
+            let (from_guest, to_guest) = memory.borrow_mut().split_at_mut(buffer);
+            let mut socket =
+                Socket::new(SocketBuffer::new(from_guest), SocketBuffer::new(to_guest));
+            socket.set_nagle_enabled(false);
+            socket.set_ack_delay(None);
+            socket.listen(ends.to.port()).map_err(io::Error::other)?;
+            let mut set = SocketSet::new(Vec::with_capacity(1));
+            handle = set.add(socket);
+            io::Result::Ok(set)
+        })?;
+        let mut config = Config::new(HardwareAddress::Ip);
+        config.random_seed = u64::from_ne_bytes(crate::random()?);
+        let mut sent = Bare::default();
+        let mut wire = Wire {
+            incoming: None,
+            port: None,
+            sent: &mut sent,
+        };
+        let mut interface = Interface::new(config, &mut wire, now());
+        let address = IpCidr::new((*ends.to.ip()).into(), 32);
+        interface.update_ip_addrs(|addresses| addresses.extend([address]));
+        let mut endpoint = Self {
+            ends,
+            interface,
+            sockets,
+            handle,
+            sent,
+            acked: None,
+        };
+        endpoint.feed(&ends.guests_syn(syn), None);
+        Ok(endpoint)
+    }
+
+    pub(super) fn with_socket<T>(&mut self, work: impl FnOnce(&mut Socket) -> T) -> T {
+        self.sockets
+            .with_dependent_mut(|_, set| work(set.get_mut(self.handle)))
+    }
+
+    pub(super) fn state(&mut self) -> State {
+        self.with_socket(|socket| socket.state())
+    }
+
+    pub(super) fn acked(&self) -> Option<TcpSeqNumber> {
+        self.acked.map(|(ack, _)| ack)
+    }
+
+    pub(super) fn has_sent_all(&mut self) -> bool {
+        let queued = self.with_socket(|socket| socket.send_queue());
+        self.acked()
+            .is_none_or(|acked| acked + queued <= self.sent.seq)
+    }
+
+    pub(super) fn receive(&mut self, packet: &[u8], segment: &TcpRepr, port: &Port) {
+        let is_near =
+            |a: TcpSeqNumber, b: TcpSeqNumber| a.0.wrapping_sub(b.0).unsigned_abs() < MAX_DISTANCE;
+        if !self
+            .sent
+            .ack
+            .is_some_and(|expected| is_near(segment.seq_number, expected))
+        {
+            return;
+        }
+        if let Some(ack) = segment
+            .ack_number
+            .filter(|_| segment.control != TcpControl::Rst)
+        {
+            if !is_near(ack, self.sent.seq) || ack > self.sent.seq {
+                return;
+            }
+            if self.acked().is_none_or(|acked| acked <= ack) {
+                self.acked = Some((ack, segment.window_len));
+            }
+        }
+        self.feed(packet, Some(port));
+    }
+
+    fn feed(&mut self, packet: &[u8], port: Option<&Port>) {
+        let mut wire = Wire {
+            incoming: Some(packet),
+            port,
+            sent: &mut self.sent,
+        };
+        self.sockets
+            .with_dependent_mut(|_, set| self.interface.poll_ingress_single(now(), &mut wire, set));
+    }
+
+    /// Sends one segment, if there is one to send.
+    pub(super) fn transmit(&mut self, port: &Port) -> bool {
+        let mut wire = Wire {
+            incoming: None,
+            port: Some(port),
+            sent: &mut self.sent,
+        };
+        let egress = self
+            .sockets
+            .with_dependent_mut(|_, set| self.interface.poll_egress(now(), &mut wire, set));
+        egress == PollResult::SocketStateChanged
+    }
+
+    /// Only for when [`Self::transmit`] has nothing left: smoltcp panics here if the guest has
+    /// overrun a window and that is not yet acknowledged.
+    pub(super) fn next_timer(&mut self) -> Option<Duration> {
+        let delay = self
+            .sockets
+            .with_dependent_mut(|_, set| self.interface.poll_delay(now(), set));
+        delay.map(Duration::from)
+    }
+
+    /// Draws the guest's window from it, or a reset if it has forgotten the flow, and has what
+    /// it has not acknowledged sent again. Only for when [`Self::transmit`] has nothing left.
+    pub(super) fn probe(&mut self, port: &Port) {
+        let (Some((acked, window)), Some(expected)) = (self.acked, self.sent.ack) else {
+            return;
+        };
+        port.send(&mut self.ends.segment(
+            TcpControl::None,
+            Bare {
+                seq: acked - 1,
+                ..self.sent
+            },
+        ));
+        if acked < self.sent.seq {
+            // A change of window restarts smoltcp's count of duplicates.
+            for window in [window ^ 1].into_iter().chain([window; 1 + DUPLICATES]) {
+                let ack = Bare {
+                    seq: expected,
+                    ack: Some(acked),
+                    window,
+                };
+                self.feed(&self.ends.guests_ack(ack), None);
+            }
+        }
+    }
+
+    /// Has the guest send again whatever of its own was lost, without waiting for its timer.
+    pub(super) fn ask_for_lost(&self, port: &Port) {
+        if self.acked.is_some() {
+            for _ in 0..=DUPLICATES {
+                port.send(&mut self.ends.segment(TcpControl::None, self.sent));
+            }
+        }
+    }
+
+    /// The guest takes only the number that it expects, which is most likely one of these two.
+    /// If it is between them the guest asks, and is reset as for any unknown flow.
+    pub(super) fn reset(&self, port: &Port) {
+        port.send(&mut self.ends.segment(TcpControl::Rst, self.sent));
+        if let Some(acked) = self.acked().filter(|acked| *acked != self.sent.seq) {
+            port.send(&mut self.ends.reset(acked));
+        }
+    }
+}
+
+/// smoltcp's own `Instant::now` follows the wall clock, which can jump.
+fn now() -> Instant {
+    std::time::Instant::now().into()
+}
+
+/// smoltcp's device for one call: at most one packet in, and straight out to the port.
+struct Wire<'a> {
+    incoming: Option<&'a [u8]>,
+    port: Option<&'a Port>,
+    sent: &'a mut Bare,
+}
+
+struct Incoming<'a>(&'a [u8]);
+
+struct Outgoing<'a>(Option<&'a Port>, &'a mut Bare);
+
+impl phy::Device for Wire<'_> {
+    type RxToken<'a>
+        = Incoming<'a>
+    where
+        Self: 'a;
+    type TxToken<'a>
+        = Outgoing<'a>
+    where
+        Self: 'a;
+
+    fn receive(&mut self, _: Instant) -> Option<(Incoming<'_>, Outgoing<'_>)> {
+        Some((
+            Incoming(self.incoming.take()?),
+            Outgoing(self.port, self.sent),
+        ))
+    }
+
+    fn transmit(&mut self, _: Instant) -> Option<Outgoing<'_>> {
+        Some(Outgoing(self.port, self.sent))
+    }
+
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        capabilities.medium = Medium::Ip;
+        capabilities.max_transmission_unit = MTU.into();
+        capabilities.checksum.ipv4 = Checksum::Tx;
+        capabilities.checksum.tcp = Checksum::Tx;
+        capabilities
+    }
+}
+
+impl phy::RxToken for Incoming<'_> {
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(self.0)
+    }
+}
+
+impl phy::TxToken for Outgoing<'_> {
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
+        let Self(port, sent) = self;
+        FRAME.with_borrow_mut(|frame| {
+            let frame = &mut frame[..ETHERNET_HEADER_LEN + length];
+            let result = write(&mut frame[ETHERNET_HEADER_LEN..]);
+            let Some(port) = port else { return result };
+            if let Ok(tcp) = TcpPacket::new_checked(&frame[ETHERNET_HEADER_LEN + IPV4_HEADER_LEN..])
+                && !tcp.rst()
+            {
+                let end = tcp.seq_number() + tcp.segment_len();
+                let seq = if sent.ack.is_some() {
+                    sent.seq.max(end)
+                } else {
+                    end
+                };
+                *sent = Bare {
+                    seq,
+                    ack: Some(tcp.ack_number()),
+                    window: tcp.window_len(),
+                };
+            }
+            port.send(frame);
+            result
+        })
+    }
+}

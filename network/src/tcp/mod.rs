@@ -1,0 +1,238 @@
+//! An instance's TCP flows, from the SYN to the end.
+
+mod connection;
+mod endpoint;
+mod remote;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+use std::{io, mem};
+
+use fcfaas_protocol::network::{GATEWAY, HOST, HOST_NAME};
+use smoltcp::wire::{Icmpv4DstUnreachable, TcpControl, TcpRepr};
+use tokio::sync::{Notify, Semaphore};
+
+use self::connection::Connection;
+use self::endpoint::Endpoint;
+use self::remote::Remote;
+use crate::instance::Instance;
+use crate::lock;
+use crate::packet::{Ends, Packet, Quote, Syn};
+
+const MAX_FLOWS: usize = 1024;
+/// So many flows at a time have large buffers, and the others small ones. The sizes are each way.
+const LARGE_FLOWS: usize = 64;
+const LARGE_BUFFER: usize = 256 << 10;
+const SMALL_BUFFER: usize = 32 << 10;
+
+pub(crate) struct Flows {
+    instance: Arc<Instance>,
+    table: Mutex<HashMap<Ends, Arc<Flow>>>,
+    /// Also counts flows that have left the table and still deliver the guest's last bytes.
+    places: Arc<Semaphore>,
+    large_places: Semaphore,
+    /// Flows that found the link full, in the order in which they did.
+    waiting: Mutex<VecDeque<Arc<Flow>>>,
+}
+
+struct Flow {
+    ends: Ends,
+    syn: Syn,
+    /// None until the outward connection is made.
+    connection: Mutex<Option<Connection>>,
+    abandoned: Notify,
+}
+
+impl Flows {
+    pub(crate) fn new(instance: Arc<Instance>) -> Arc<Self> {
+        Arc::new(Self {
+            instance,
+            table: Mutex::default(),
+            places: Arc::new(Semaphore::new(MAX_FLOWS)),
+            large_places: Semaphore::new(LARGE_FLOWS),
+            waiting: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn receive(self: &Arc<Self>, packet: &Packet, segment: &TcpRepr) {
+        let known = lock(&self.table).get(&packet.ends).cloned();
+        match (known, segment.control, segment.ack_number) {
+            (Some(flow), TcpControl::Syn, None) if flow.syn.seq == segment.seq_number => {}
+            (forgotten, TcpControl::Syn, None) => {
+                if let Some(flow) = forgotten {
+                    self.abandon(&flow);
+                }
+                self.start(packet, segment);
+            }
+            (Some(flow), control, _) => match &mut *lock(&flow.connection) {
+                Some(connection) => {
+                    connection.receive(packet.bytes, segment, &self.instance.port);
+                    self.note_waiting(&flow, connection);
+                }
+                None if control == TcpControl::Rst => flow.abandoned.notify_one(),
+                None => {}
+            },
+            (None, TcpControl::Rst, _) | (None, _, None) => {}
+            (None, _, Some(ack)) => self.instance.port.send(&mut packet.ends.reset(ack)),
+        }
+    }
+
+    /// Makes up for what was lost with the last link.
+    pub(crate) fn resume_all(&self) {
+        let flows: Vec<_> = lock(&self.table).values().cloned().collect();
+        for flow in flows {
+            if let Some(connection) = &mut *lock(&flow.connection) {
+                connection.resume();
+            }
+        }
+    }
+
+    pub(crate) fn wake_waiting(&self) {
+        let waiting = mem::take(&mut *lock(&self.waiting));
+        for flow in waiting {
+            if let Some(connection) = &mut *lock(&flow.connection) {
+                connection.leave_queue();
+            }
+        }
+    }
+
+    pub(crate) fn reset_all(&self) -> Vec<String> {
+        let (flows, port) = (mem::take(&mut *lock(&self.table)), &self.instance.port);
+        let mut names = BTreeSet::new();
+        for (ends, flow) in flows {
+            let was_open = match &mut *lock(&flow.connection) {
+                Some(connection) => {
+                    let was_open = connection.is_open();
+                    connection.reset(port);
+                    was_open
+                }
+                None => {
+                    port.send(&mut ends.refusal(flow.syn.seq));
+                    true
+                }
+            };
+            flow.abandoned.notify_one();
+            let name = match *ends.to.ip() {
+                address if !was_open || address == GATEWAY => continue,
+                HOST => HOST_NAME.into(),
+                address => self
+                    .instance
+                    .firewall
+                    .name_of(address)
+                    .unwrap_or(address.to_string()),
+            };
+            names.insert(format!("{name}:{}", ends.to.port()));
+        }
+        lock(&self.waiting).clear();
+        names.into_iter().collect()
+    }
+
+    fn start(self: &Arc<Self>, packet: &Packet, segment: &TcpRepr) {
+        let ends = packet.ends;
+        let Ok(place) = self.places.clone().try_acquire_owned() else {
+            let to = ends.to;
+            self.instance.report(format!(
+                "tcp {to}: the instance has {MAX_FLOWS} connections"
+            ));
+            return self
+                .instance
+                .port
+                .send(&mut ends.refusal(segment.seq_number));
+        };
+        let syn = Syn {
+            seq: segment.seq_number,
+            window: segment.window_len,
+            window_scale: segment.window_scale,
+            max_segment: segment.max_seg_size,
+        };
+        let flow = Arc::new(Flow {
+            ends,
+            syn,
+            connection: Mutex::default(),
+            abandoned: Notify::new(),
+        });
+        lock(&self.table).insert(ends, flow.clone());
+        let (flows, quote) = (self.clone(), Quote::of(packet));
+        self.instance.spawn(async move {
+            flows.run(&flow, &quote).await;
+            drop(place);
+        });
+    }
+
+    async fn run(&self, flow: &Arc<Flow>, quote: &Quote) {
+        let large = self.large_places.try_acquire().ok();
+        let size = if large.is_some() {
+            LARGE_BUFFER
+        } else {
+            SMALL_BUFFER
+        };
+        let carry = async {
+            let remote = Remote::connect(&self.instance, flow.ends.to, size).await?;
+            let endpoint = Endpoint::accept(flow.ends, flow.syn, size)?;
+            *lock(&flow.connection) = Some(Connection::new(endpoint, remote));
+            poll_fn(|cx| self.poll_flow(flow, cx)).await;
+            io::Result::Ok(())
+        };
+        let outcome = tokio::select! {
+            biased;
+            () = flow.abandoned.notified() => Ok(()),
+            outcome = carry => outcome,
+        };
+        self.abandon(flow);
+        if let Err(error) = outcome {
+            self.refuse(flow, quote, &error);
+        }
+        let connection = lock(&flow.connection).take();
+        lock(&self.waiting).retain(|other| !Arc::ptr_eq(other, flow));
+        if let Some(connection) = connection {
+            connection.finish().await;
+        }
+    }
+
+    fn poll_flow(&self, flow: &Arc<Flow>, cx: &mut Context) -> Poll<()> {
+        let Some(connection) = &mut *lock(&flow.connection) else {
+            return Poll::Ready(());
+        };
+        let outcome = connection.poll(cx, &self.instance.port);
+        self.note_waiting(flow, connection);
+        outcome
+    }
+
+    fn note_waiting(&self, flow: &Arc<Flow>, connection: &mut Connection) {
+        if connection.join_queue() {
+            lock(&self.waiting).push_back(flow.clone());
+            // The backlog may have gone before this flow was in the queue.
+            connection.wake_if_ready(&self.instance.port);
+        }
+    }
+
+    /// Tells the guest what the host was told.
+    fn refuse(&self, flow: &Flow, quote: &Quote, error: &io::Error) {
+        let mut frame = match error.kind() {
+            // The guest's own time-out does the same.
+            io::ErrorKind::TimedOut => return,
+            io::ErrorKind::HostUnreachable => {
+                quote.unreachable(Icmpv4DstUnreachable::HostUnreachable)
+            }
+            io::ErrorKind::NetworkUnreachable => {
+                quote.unreachable(Icmpv4DstUnreachable::NetUnreachable)
+            }
+            _ => flow.ends.refusal(flow.syn.seq),
+        };
+        self.instance.port.send(&mut frame);
+    }
+
+    /// Frees the flow's addresses for another, and tells the guest nothing.
+    fn abandon(&self, flow: &Arc<Flow>) {
+        flow.abandoned.notify_one();
+        let mut table = lock(&self.table);
+        if table
+            .get(&flow.ends)
+            .is_some_and(|current| Arc::ptr_eq(current, flow))
+        {
+            table.remove(&flow.ends);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! An instance's UDP flows.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use fcfaas_protocol::network::GATEWAY;
+use smoltcp::wire::Icmpv4DstUnreachable;
+use tokio::io::Interest;
+use tokio::net::UdpSocket;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use crate::firewall::on_the_host;
+use crate::instance::Instance;
+use crate::packet::{Ends, MAX_FRAME, Packet, Quote};
+use crate::{dns, lock};
+
+/// One more takes the place of the flow that the guest has left unused for longest.
+const MAX_FLOWS: usize = 256;
+const IDLE_EXPIRY: Duration = Duration::from_secs(60);
+const MAX_QUEUED_BYTES: usize = 1 << 20;
+/// Charged for each queued datagram, so that empty ones are bounded too.
+const QUEUE_OVERHEAD: usize = 128;
+
+type Queued = (Vec<u8>, OwnedSemaphorePermit);
+
+pub(crate) struct Flows {
+    instance: Arc<Instance>,
+    table: Mutex<HashMap<Ends, Flow>>,
+    /// Also counts flows that have lost their place and are still ending.
+    tasks: Arc<Semaphore>,
+    queued_bytes: Arc<Semaphore>,
+}
+
+struct Flow {
+    queue: mpsc::UnboundedSender<Queued>,
+    used: Instant,
+}
+
+impl Flows {
+    pub(crate) fn new(instance: Arc<Instance>) -> Arc<Self> {
+        Arc::new(Self {
+            instance,
+            table: Mutex::default(),
+            tasks: Arc::new(Semaphore::new(2 * MAX_FLOWS)),
+            queued_bytes: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)),
+        })
+    }
+
+    /// Drops what there is no room for, as any router does.
+    pub(crate) fn receive(self: &Arc<Self>, packet: &Packet, data: &[u8]) {
+        let ends = packet.ends;
+        if *ends.to.ip() == GATEWAY {
+            if ends.to.port() == dns::PORT && self.instance.firewall.judge(ends.to).is_ok() {
+                return dns::serve_datagram(&self.instance, ends, data);
+            }
+            return self.bounce(&Quote::of(packet), Icmpv4DstUnreachable::PortUnreachable);
+        }
+        let cost = u32::try_from(data.len() + QUEUE_OVERHEAD).unwrap_or(u32::MAX);
+        let Ok(room) = self.queued_bytes.clone().try_acquire_many_owned(cost) else {
+            return;
+        };
+        let mut table = lock(&self.table);
+        if !table.contains_key(&ends) {
+            let Some(flow) = self.start(packet) else {
+                return;
+            };
+            if table.len() >= MAX_FLOWS
+                && let Some((&stalest, _)) = table.iter().min_by_key(|(_, flow)| flow.used)
+            {
+                table.remove(&stalest);
+            }
+            table.insert(ends, flow);
+        }
+        if let Some(flow) = table.get_mut(&ends) {
+            flow.used = Instant::now();
+            let _ = flow.queue.send((data.to_vec(), room));
+        }
+    }
+
+    fn start(self: &Arc<Self>, packet: &Packet) -> Option<Flow> {
+        let task = self.tasks.clone().try_acquire_owned().ok()?;
+        let (queue, mut queued) = mpsc::unbounded_channel();
+        let (flows, ends, quote) = (self.clone(), packet.ends, Quote::of(packet));
+        self.instance.spawn(async move {
+            let outcome = flows.carry(ends, &mut queued).await;
+            drop((queued, task));
+            let mut table = lock(&flows.table);
+            if table.get(&ends).is_some_and(|flow| flow.queue.is_closed()) {
+                table.remove(&ends);
+            }
+            let what = match outcome.map_err(|error| error.kind()) {
+                Ok(()) => return,
+                Err(io::ErrorKind::NetworkUnreachable) => Icmpv4DstUnreachable::NetUnreachable,
+                Err(io::ErrorKind::HostUnreachable) => Icmpv4DstUnreachable::HostUnreachable,
+                Err(_) => Icmpv4DstUnreachable::PortUnreachable,
+            };
+            flows.bounce(&quote, what);
+        });
+        Some(Flow {
+            queue,
+            used: Instant::now(),
+        })
+    }
+
+    fn bounce(&self, quote: &Quote, what: Icmpv4DstUnreachable) {
+        self.instance.port.send(&mut quote.unreachable(what));
+    }
+
+    async fn carry(
+        &self,
+        ends: Ends,
+        queued: &mut mpsc::UnboundedReceiver<Queued>,
+    ) -> io::Result<()> {
+        if !self.instance.admits("udp", ends.to).await {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
+        socket.connect(on_the_host(ends.to)).await?;
+        loop {
+            tokio::select! {
+                datagram = queued.recv() => {
+                    let Some((data, _room)) = datagram else { return Ok(()) };
+                    socket.send(&data).await?;
+                }
+                reply = next_reply(&socket) => {
+                    if let Some(mut frame) = ends.datagram(&reply?) {
+                        self.instance.port.send(&mut frame);
+                    }
+                }
+                () = tokio::time::sleep(IDLE_EXPIRY) => return Ok(()),
+            }
+        }
+    }
+}
+
+/// Holds no buffer while it waits.
+async fn next_reply(socket: &UdpSocket) -> io::Result<Vec<u8>> {
+    let receive = || {
+        let mut data = Vec::with_capacity(MAX_FRAME);
+        rustix::io::read(socket, rustix::buffer::spare_capacity(&mut data))?;
+        Ok(data)
+    };
+    socket
+        .async_io(Interest::READABLE | Interest::ERROR, receive)
+        .await
+}
