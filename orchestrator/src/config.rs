@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fcfaas_dedup::policy;
+use fcfaas_network::Block;
 use serde::{Deserialize, Deserializer};
 
+use crate::access::RoleConfig;
 use crate::backend::BackendChoice;
 use crate::spelling::reword;
 
@@ -54,7 +56,24 @@ pub struct Config {
     pub first_uid: Option<u32>,
     /// Added to the guest kernel's command line.
     pub guest_kernel_args: String,
+    /// How long a client may keep the daemon waiting.
+    #[serde(rename = "client_timeout_seconds", deserialize_with = "seconds")]
+    pub client_timeout: Duration,
+    /// No function can reach these.
+    pub denied_networks: Vec<Block>,
+    /// Once there are keys, the only ones that an allow-list may name.
+    pub host_ports: Vec<u16>,
+    pub roles: Vec<RoleConfig>,
+    pub tls: Option<TlsConfig>,
     pub firecracker: FirecrackerConfig,
+}
+
+/// Files in PEM.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsConfig {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -86,6 +105,11 @@ impl Default for Config {
             drain: Duration::from_secs(30),
             first_uid: None,
             guest_kernel_args: String::new(),
+            client_timeout: Duration::from_secs(30),
+            denied_networks: Vec::new(),
+            host_ports: Vec::new(),
+            roles: Vec::new(),
+            tls: None,
             firecracker: FirecrackerConfig::default(),
         }
     }
@@ -157,7 +181,7 @@ impl Config {
 }
 
 /// Makes a path absolute. No shell has expanded a `~` that came from a file.
-fn resolve(path: &Path) -> Result<PathBuf> {
+pub fn resolve(path: &Path) -> Result<PathBuf> {
     match path.strip_prefix("~") {
         Ok(rest) => Ok(std::env::home_dir()
             .context("this user has no home folder")?

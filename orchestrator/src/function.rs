@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use fcfaas_network::Policy;
 use fcfaas_package::{ImageConfig, Opened};
 use fcfaas_protocol::{
     Checkpoint, FunctionSpec, Loaded, Runtime, RuntimeName, Warmup, tmp_allowance_mib,
@@ -13,11 +14,11 @@ use fcfaas_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Shape;
-use crate::catalog::{DEFAULT_REGION, Version, VersionId, check_name_of, function_arn};
+use crate::catalog::{DEFAULT_REGION, Name, Version, VersionId, check_name_of, function_arn};
 
 /// Lambda's limit on an init that ends in a snapshot.
 const INIT_TIMEOUT: Duration = Duration::from_secs(130);
-pub const DEFAULT_TENANT: &str = "default";
+
 const MAX_ENV_BYTES: usize = 4096;
 const MAX_WARMUP_BYTES: usize = 256 * 1024;
 pub const MAX_WARMUPS: u32 = 1000;
@@ -102,8 +103,13 @@ pub struct Settings {
     pub warmup_count: Option<u32>,
     /// How old a checkpoint may get before init runs again.
     pub max_age_seconds: Option<u32>,
-    /// Whose it is. Only one tenant's functions share pages.
-    pub tenant: String,
+    /// Whose it is to be. Once it is deployed, its name says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
+    /// Where it may connect.
+    pub network: Policy,
+    /// Selects its AWS credentials.
+    pub role: Option<String>,
     /// Instances that are kept running.
     pub min_warm: u32,
     /// A bound on the mean time that a request waits for its instance to start.
@@ -127,7 +133,9 @@ impl Default for Settings {
             warmup: None,
             warmup_count: None,
             max_age_seconds: None,
-            tenant: DEFAULT_TENANT.to_owned(),
+            tenant: None,
+            network: Policy::default(),
+            role: None,
             min_warm: 0,
             latency_target_ms: None,
         }
@@ -159,7 +167,13 @@ impl Settings {
             in_range("the latency target in ms", target, 1..=900_000)?;
         }
         check_name_of("region", &self.region)?;
-        check_name_of("tenant", &self.tenant)?;
+        self.tenant
+            .iter()
+            .try_for_each(|it| check_name_of("tenant", it))?;
+        ensure!(
+            self.role.as_ref().is_none_or(|it| it.len() <= 2048),
+            "the role is too long"
+        );
         self.validate_env()?;
         self.validate_warmup()
     }
@@ -206,14 +220,14 @@ impl Settings {
 /// One version of a function.
 #[derive(Debug, Clone)]
 pub struct Function {
-    pub name: String,
+    pub name: Name,
     pub id: VersionId,
     pub version: Version,
 }
 
 impl Function {
-    pub fn new(name: &str, id: VersionId, version: Version) -> Self {
-        let name = name.to_owned();
+    pub fn new(name: &Name, id: VersionId, version: Version) -> Self {
+        let name = name.clone();
         Self { name, id, version }
     }
 
@@ -271,6 +285,7 @@ impl Settings {
             env: self.env.clone(),
             warmup: event.map(|event| Warmup { event, count }),
             checkpoint: self.isolation.rewinds(),
+            has_network: !self.network.is_off(),
         })
     }
 }

@@ -20,6 +20,7 @@ use crate::guest::Guest;
 use crate::host::{Host, Staged, data_extents};
 use crate::logs::FunctionLog;
 use crate::refusal::{Rejected, blame};
+use crate::uplink::{Outlet, Uplink};
 
 /// The size of every code drive. A restored guest is not told of a new size, so
 /// each image is padded with a hole to that of the blank drive that it replaces.
@@ -28,6 +29,7 @@ pub const CODE_DRIVE_BYTES: u64 = 4 << 30;
 pub struct Launcher {
     pub backend: Box<dyn Backend>,
     pub host: Arc<Host>,
+    pub uplink: Uplink,
     assets: Assets,
     roots: Mutex<HashMap<RuntimeName, Arc<Root>>>,
 }
@@ -93,12 +95,14 @@ impl Launcher {
         kind: BackendKind,
         config: &Config,
         host: Arc<Host>,
+        uplink: Uplink,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let assets = config.assets()?;
         Ok(Self {
             backend: backend::create(kind, config, &host, &assets, progress)?,
             roots: Mutex::default(),
+            uplink,
             host,
             assets,
         })
@@ -186,8 +190,9 @@ impl Launcher {
     }
 
     /// Boots a guest and loads `program`, with no snapshot on the way.
-    pub async fn boot(&self, id: &str, program: &Program, log: &FunctionLog) -> Result<Booted> {
-        let (mut guest, boot) = self.boot_empty(id, &program.blueprint, log).await?;
+    pub async fn boot(&self, id: &str, program: &Program, outlet: &Outlet) -> Result<Booted> {
+        let (mut guest, boot) = self.boot_empty(id, &program.blueprint, &outlet.log).await?;
+        guest.tie(outlet.tether(id));
         let start = Instant::now();
         let loaded = guest.load(program.spec.clone()).await?;
         let init = start.elapsed();

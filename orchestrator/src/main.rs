@@ -6,6 +6,7 @@
 //! what is kept between requests, within the [`budget`]. The [`catalog`] is
 //! what users deployed, and [`events`] are the requests that nobody waits for.
 
+mod access;
 mod api;
 mod backend;
 mod background;
@@ -31,6 +32,7 @@ mod snapshot;
 mod spelling;
 mod start;
 mod text;
+mod uplink;
 
 fn main() -> std::process::ExitCode {
     cli::main()

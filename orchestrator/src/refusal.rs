@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use anyhow::anyhow;
 
+use crate::catalog::{DEFAULT_REGION, Name, function_arn};
+
 /// A package or its settings are wrong.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
@@ -20,6 +22,10 @@ impl Rejected {
 pub struct NotFound(pub String);
 
 impl NotFound {
+    pub fn named(name: &Name) -> Self {
+        Self::function(&function_arn(DEFAULT_REGION, &name.short, None))
+    }
+
     /// In Lambda's words, which scripts look for.
     pub fn function(arn: &str) -> Self {
         Self(format!(
@@ -46,6 +52,11 @@ impl Outdated {
             .ok_or(Self)
     }
 }
+
+/// Functions have called each other too many times over.
+#[derive(Debug, thiserror::Error)]
+#[error("this would be call {} in a chain of functions that call each other; it may be a loop", crate::uplink::MAX_DEPTH + 1)]
+pub struct TooDeep;
 
 /// There is no room for the request now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

@@ -44,6 +44,7 @@ pub enum Activity {
 pub struct InstanceInfo {
     pub id: String,
     pub function: String,
+    pub tenant: String,
     pub version: VersionId,
     pub state: InstanceState,
     pub activity: Activity,

@@ -25,4 +25,4 @@ pub use digest::Digest;
 pub use error::Error;
 pub use leases::Lease;
 pub use records::{Record, Table};
-pub use store::Store;
+pub use store::{KEYS_FOLDER, Store};

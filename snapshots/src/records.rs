@@ -194,7 +194,7 @@ impl Store {
 }
 
 fn is_valid_key(key: &str) -> bool {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte);
     !key.is_empty() && !key.starts_with('.') && key.bytes().all(plain)
 }
 

@@ -13,6 +13,8 @@ use crate::leases::Leases;
 use crate::records::References;
 use crate::{Error, Table};
 
+/// Not the store's own, but beside its folders, and perhaps there before them.
+pub const KEYS_FOLDER: &str = "keys";
 const FORMAT_VERSION: &str = "1";
 const FORMAT: &str = "format";
 const PARTIAL: &str = "partial";
@@ -88,7 +90,9 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A store clears out some of its folders, so it must not adopt a user's.
 fn check_ours_or_empty(dir: &Path) -> Result<(), Error> {
-    let is_empty = list(dir)?.iter().all(|entry| entry.ends_with("lost+found"));
+    let is_empty = list(dir)?
+        .iter()
+        .all(|entry| entry.ends_with("lost+found") || entry.ends_with(KEYS_FOLDER));
     if is_empty || dir.join(FORMAT).is_file() {
         return Ok(());
     }

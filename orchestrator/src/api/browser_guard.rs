@@ -7,8 +7,12 @@ use axum::http::{HeaderMap, StatusCode, header};
 
 use super::error::ApiError;
 
-pub(super) fn refuse_web_pages(headers: &HeaderMap) -> Result<(), ApiError> {
-    if could_be_a_web_page(headers) {
+/// A daemon that takes only signed requests may have any name.
+pub(super) fn refuse_web_pages(
+    headers: &HeaderMap,
+    needs_signature: impl Fn() -> bool,
+) -> Result<(), ApiError> {
+    if could_be_a_web_page(headers, needs_signature) {
         let message = "the API refuses web pages: send no Origin, and name the host as \
                        localhost or by its address";
         return Err(ApiError::new(
@@ -20,7 +24,7 @@ pub(super) fn refuse_web_pages(headers: &HeaderMap) -> Result<(), ApiError> {
     Ok(())
 }
 
-fn could_be_a_web_page(headers: &HeaderMap) -> bool {
+fn could_be_a_web_page(headers: &HeaderMap, needs_signature: impl Fn() -> bool) -> bool {
     // A page that points its own name at loopback sends no Origin with a GET.
     let is_foreign = |authority: Authority| {
         let host = authority
@@ -38,6 +42,7 @@ fn could_be_a_web_page(headers: &HeaderMap) -> bool {
             Authority::try_from(host.as_bytes())
                 .ok()
                 .is_none_or(is_foreign)
+                && !needs_signature()
         })
 }
 
@@ -57,7 +62,7 @@ mod tests {
             ("sec-fetch-site".parse().unwrap(), "none", false),
         ] {
             let headers = HeaderMap::from_iter([(name, value.parse().unwrap())]);
-            assert_eq!(could_be_a_web_page(&headers), refused, "{value}");
+            assert_eq!(could_be_a_web_page(&headers, || false), refused, "{value}");
         }
     }
 }

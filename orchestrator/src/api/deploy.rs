@@ -11,12 +11,13 @@ use fcfaas_package::{MAX_IMAGE_BYTES, check_layer};
 
 use super::error::ApiError;
 use super::extract::{decode_base64, parse_json, read_body};
-use super::lambda::check_code;
+use super::lambda::{check_code, unqualified};
 use super::manage::describe;
 use super::wire::{DeployRequest, DeployResponse, FunctionInfo, LayerSource, RAW_DEPLOY};
 use super::{Context, despite_hang_up};
+use crate::access::Principal;
 use crate::background::blocking;
-use crate::catalog::{FunctionRecord, Layer, Version, check_name, tags};
+use crate::catalog::{FunctionRecord, Layer, Name, Reference, Version, tags};
 use crate::deployment::warnings;
 use crate::refusal::Rejected;
 use crate::service::{Deployed, MAX_LAYERS, Service};
@@ -26,6 +27,7 @@ const MAX_JSON_BYTES: usize = 360_000_000;
 
 pub(super) async fn deploy(
     State(context): State<Context>,
+    principal: Principal,
     Path(name): Path<String>,
     headers: HeaderMap,
     body: Body,
@@ -45,7 +47,20 @@ pub(super) async fn deploy(
         loaded,
         timings,
     } = despite_hang_up(async move {
-        let (request, code) = split(body, is_raw).await?;
+        let (mut request, code) = split(body, is_raw).await?;
+        request.settings.validate().map_err(Rejected)?;
+        let (tenant, reference) = (
+            request.settings.tenant.take(),
+            Reference::parse(&name, None)?,
+        );
+        let tenant = tenant.as_deref().or(reference.tenant);
+        let name = unqualified(context.service.locate(
+            &principal,
+            Reference {
+                tenant,
+                ..reference
+            },
+        )?)?;
         roll_out(context.service, name, request, code).await
     })
     .await?;
@@ -83,13 +98,10 @@ async fn split(mut body: Bytes, is_raw: bool) -> Result<(DeployRequest, Bytes)> 
 
 async fn roll_out(
     service: Arc<Service>,
-    name: String,
+    name: Name,
     request: DeployRequest,
     code: Bytes,
 ) -> Result<Deployed> {
-    check_name(&name)
-        .and_then(|()| request.settings.validate())
-        .map_err(Rejected)?;
     anyhow::ensure!(
         request.layers.len() <= MAX_LAYERS,
         Service::too_many_layers()
@@ -99,7 +111,7 @@ async fn roll_out(
         let (mut version, mut leases) = (Version::new(code, request.settings), vec![lease]);
         for source in request.layers {
             let (layer, lease) = match source {
-                LayerSource::Arn(arn) => service.attach_layer(&arn).await?,
+                LayerSource::Arn(arn) => service.attach_layer(&name.tenant, &arn).await?,
                 LayerSource::Zip(zip) => {
                     let (code, lease) = service
                         .store_code(decode_base64(zip).await?, check_layer)
@@ -111,7 +123,9 @@ async fn roll_out(
             leases.push(lease);
         }
         if let Ok(entry) = service.function(&name) {
-            version.shown.clone_from(&entry.record.latest.shown);
+            let latest = &entry.record.latest;
+            version.shown.clone_from(&latest.shown);
+            version.settings.role = version.settings.role.or(latest.settings.role.clone());
         }
         let deploy = service.deploy(&name, version, |old, version| {
             let mut record =

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use super::wire::ErrorBody;
 use crate::budget::NoRoom;
 use crate::guest::{InitFailed, brief, summarise_error};
-use crate::refusal::{Conflict, NotFound, Outdated, Rejected, Throttled};
+use crate::refusal::{Conflict, NotFound, Outdated, Rejected, Throttled, TooDeep};
 
 #[derive(Debug)]
 pub struct ApiError {
@@ -98,6 +98,12 @@ impl From<anyhow::Error> for ApiError {
             Self::invalid_parameter(error)
         } else if error.is::<NotFound>() {
             NotFound(format!("{error:#}")).into()
+        } else if error.is::<TooDeep>() {
+            Self::new(
+                StatusCode::BAD_REQUEST,
+                "RecursiveInvocationException",
+                error,
+            )
         } else if error.is::<Conflict>() {
             Self::new(StatusCode::CONFLICT, "ResourceConflictException", error)
         } else if error.is::<Outdated>() {

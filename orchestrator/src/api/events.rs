@@ -3,19 +3,20 @@
 use anyhow::Result;
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 
 use super::error::ApiError;
 use super::wire::{Counted, EventInfo, EventState, JSON_LINES};
 use super::{Context, despite_hang_up};
+use crate::catalog::Target;
 use crate::events::EventRecord;
 
 /// One JSON object on each line, read from the disk as the client takes them.
 pub(super) async fn list(
     State(Context { service, .. }): State<Context>,
-    Path(name): Path<String>,
+    Target { name, .. }: Target,
 ) -> Result<Response, ApiError> {
     service.function(&name)?;
     let lines = stream::iter(service.event_keys(&name)).then(move |(key, is_running)| {
@@ -48,7 +49,7 @@ fn line(record: EventRecord, is_running: bool) -> Result<String> {
 
 pub(super) async fn retry(
     State(Context { service, .. }): State<Context>,
-    Path(name): Path<String>,
+    Target { name, .. }: Target,
 ) -> Result<Json<Counted>, ApiError> {
     service.function(&name)?;
     let count = despite_hang_up(async move { service.retry_failed_events(&name).await }).await?;
@@ -57,7 +58,7 @@ pub(super) async fn retry(
 
 pub(super) async fn discard(
     State(Context { service, .. }): State<Context>,
-    Path(name): Path<String>,
+    Target { name, .. }: Target,
 ) -> Result<Json<Counted>, ApiError> {
     service.function(&name)?;
     let count = service.discard_failed_events(&name).await?;

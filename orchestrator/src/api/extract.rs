@@ -1,9 +1,10 @@
 //! The parts of a request, with Lambda's errors for those that are wrong.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::Result;
-use axum::body::{Body, Bytes, HttpBody};
+use anyhow::{Context as _, Result};
+use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Query, RawPathParams, Request};
 use axum::http::header;
 use axum::http::request::Parts;
@@ -12,21 +13,22 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::Context;
 use super::error::ApiError;
+use super::pace::Allowance;
+use crate::access::Principal;
+use crate::access::signature::Claim;
 use crate::background::blocking;
-use crate::catalog::{DEFAULT_REGION, Target, check_name_of};
+use crate::catalog::{DEFAULT_REGION, Reference, Target};
 use crate::refusal::Rejected;
 use crate::service::Service;
 use crate::spelling::reword;
+use crate::uplink::Depth;
 
-/// How long a client may fall silent in the middle of a body.
-const SILENCE: Duration = Duration::from_secs(30);
-const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
 const UNCHARGED: usize = 1 << 20;
-/// How long the rest of an oversized body is read and dropped. Most clients read no
+/// How long the rest of a refused body is read and dropped. Most clients read no
 /// answer until they have sent it all, and would report a broken pipe instead.
 const LINGER: Duration = Duration::from_secs(5);
 /// Lambda's limit on a request that holds a zip.
@@ -37,9 +39,11 @@ const SMALL: usize = 1 << 20;
 pub async fn read_body(service: &Service, body: Body, limit: usize) -> Result<Bytes, ApiError> {
     let stated = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     let (mut pieces, mut whole) = (body.into_data_stream(), Vec::new());
-    let (mut fits, mut deadline, mut charge) = (stated <= limit, Instant::now() + SILENCE, None);
+    let mut allowance = Allowance::new(service.config.client_timeout);
+    let (mut fits, mut charge) = (stated <= limit, None);
     while fits {
-        let piece = match timeout_at(deadline, pieces.next()).await {
+        let began = Instant::now();
+        let piece = match timeout(allowance.left(), pieces.next()).await {
             Ok(None) => return Ok(whole.into()),
             Ok(Some(Ok(piece))) => piece,
             Ok(Some(Err(_))) | Err(_) => {
@@ -51,6 +55,7 @@ pub async fn read_body(service: &Service, body: Body, limit: usize) -> Result<By
         if whole.is_empty() && piece.len() == stated {
             return Ok(piece);
         }
+        allowance.settle(began.elapsed(), piece.len());
         let (before, after) = (whole.len(), whole.len() + piece.len());
         if before / UNCHARGED != after / UNCHARGED {
             // What has been read counts as the daemon's own. This is for its decoded copy.
@@ -60,19 +65,22 @@ pub async fn read_body(service: &Service, body: Body, limit: usize) -> Result<By
                 .await
                 .map_err(anyhow::Error::from)?;
         }
-        let earned = Duration::from_secs_f64(piece.len() as f64 / SLOWEST_BYTES_PER_SECOND);
-        deadline = (deadline + earned).min(Instant::now() + SILENCE);
+
         fits = after <= limit;
         // Pages that are reserved and not yet written cost nothing.
         whole.reserve(stated.saturating_sub(before));
         whole.extend_from_slice(&piece);
     }
     drop((whole, charge));
+    discard_body(pieces).await;
+    Err(ApiError::too_large(limit))
+}
+
+pub async fn discard_body(mut pieces: BodyDataStream) {
     let _ = timeout(LINGER, async {
         while let Some(Ok(_)) = pieces.next().await {}
     })
     .await;
-    Err(ApiError::too_large(limit))
 }
 
 pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Rejected> {
@@ -113,10 +121,10 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> {
 }
 
 /// From the path's first parameter, and `?Qualifier=`.
-impl<S: Send + Sync> FromRequestParts<S> for Target {
+impl FromRequestParts<Context> for Target {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+    async fn from_request_parts(parts: &mut Parts, state: &Context) -> Result<Self, ApiError> {
         #[derive(Deserialize)]
         struct Qualified {
             #[serde(rename = "Qualifier")]
@@ -127,52 +135,57 @@ impl<S: Send + Sync> FromRequestParts<S> for Target {
         let path = RawPathParams::from_request_parts(parts, state).await;
         let path = path.map_err(ApiError::invalid_parameter)?;
         let (_, text) = path.iter().next().unwrap_or_default();
-        Ok(Self::parse(text, qualifier.as_deref())?)
+        let reference = Reference::parse(text, qualifier.as_deref())?;
+        Ok(state.service.locate(
+            &Principal::from_request_parts(parts, state).await?,
+            reference,
+        )?)
     }
 }
 
-/// How a client sees this daemon.
-pub struct Caller {
-    /// The one that it signed for.
-    pub region: String,
-    /// The host and port that it named.
-    pub authority: String,
-}
-
-impl<S: Sync> FromRequestParts<S> for Caller {
+impl<S: Sync> FromRequestParts<S> for Principal {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let text = |name| parts.headers.get(name)?.to_str().ok();
+        let principal = parts.extensions.get().cloned();
+        Ok(principal.context("a request was not authenticated")?)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Depth {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(parts.extensions.get().copied().unwrap_or_default())
+    }
+}
+
+/// Who a client is, and how it sees this daemon.
+pub struct Caller {
+    pub principal: Principal,
+    /// The one that it signed for.
+    pub region: String,
+    /// The scheme, and the host and port that it named.
+    pub endpoint: String,
+}
+
+impl FromRequestParts<Context> for Caller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, context: &Context) -> Result<Self, ApiError> {
+        let host = parts
+            .headers
+            .get(header::HOST)
+            .and_then(|host| host.to_str().ok());
+        let scheme = scheme(context.service.config.tls.is_some());
         Ok(Self {
-            region: signer(parts).map_or(DEFAULT_REGION.to_owned(), |(_, region)| region),
-            authority: text(header::HOST).unwrap_or("localhost").to_owned(),
+            region: Claim::of(parts).map_or(DEFAULT_REGION.to_owned(), |claim| claim.region),
+            endpoint: format!("{scheme}://{}", host.unwrap_or("localhost")),
+            principal: Principal::from_request_parts(parts, context).await?,
         })
     }
 }
 
-/// The access key and the region that a request is signed for, in a header or in its query.
-pub fn signer(parts: &Parts) -> Option<(String, String)> {
-    let in_header = || {
-        let authorization = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?;
-        Some(
-            authorization
-                .strip_prefix("AWS4-")?
-                .split_once("Credential=")?
-                .1
-                .into(),
-        )
-    };
-    let in_query = || {
-        let mut pairs = form_urlencoded::parse(parts.uri.query()?.as_bytes());
-        Some(pairs.find(|(name, _)| name == "X-Amz-Credential")?.1)
-    };
-    let scope = in_header().or_else(in_query)?;
-    let mut fields = scope.split('/').map(str::to_owned);
-    Some((
-        fields.next()?,
-        fields
-            .nth(1)
-            .filter(|it| check_name_of("region", it).is_ok())?,
-    ))
+pub fn scheme(has_tls: bool) -> &'static str {
+    if has_tls { "https" } else { "http" }
 }

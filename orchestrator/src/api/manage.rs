@@ -8,6 +8,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use fcfaas_network::Rule;
 use fcfaas_protocol::{MAX_REQUEST_BYTES, Runtime};
 use fcfaas_snapshots::Digest;
 use futures_util::{StreamExt, stream};
@@ -15,11 +16,12 @@ use serde::Deserialize;
 use tokio_util::io::ReaderStream;
 
 use super::error::ApiError;
-use super::extract::{Parameters, read_body};
+use super::extract::{Caller, Parameters, read_body};
 use super::wire::{DedupResponse, ForkResponse, FunctionInfo, HostInfo, JSON_LINES};
 use super::{Context, despite_hang_up};
+use crate::access::Principal;
 use crate::background::blocking;
-use crate::catalog::{Target, VersionId, parse_layer};
+use crate::catalog::{Name, Target, VersionId};
 use crate::logs::{LogLine, LogReader};
 use crate::roster::InstanceInfo;
 use crate::service::Entry;
@@ -29,21 +31,24 @@ pub(super) async fn echo(State(context): State<Context>, body: Body) -> Result<B
     read_body(&context.service, body, MAX_REQUEST_BYTES).await
 }
 
-pub(super) async fn host(State(context): State<Context>) -> Json<HostInfo> {
+pub(super) async fn host(State(context): State<Context>, principal: Principal) -> Json<HostInfo> {
     let backend = &context.service.workshop.launcher.backend;
     Json(HostInfo {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         backend: backend.kind(),
         emulated: backend.is_emulated(),
-        memory: context.service.workshop.ledger.audit(),
+        memory: (principal == Principal::Operator).then(|| context.service.workshop.ledger.audit()),
     })
 }
 
-pub(super) async fn list(State(context): State<Context>) -> Json<Vec<FunctionInfo>> {
+pub(super) async fn list(
+    State(context): State<Context>,
+    principal: Principal,
+) -> Json<Vec<FunctionInfo>> {
     Json(
         context
             .service
-            .functions()
+            .functions(&principal)
             .iter()
             .map(|entry| describe(entry))
             .collect(),
@@ -52,10 +57,14 @@ pub(super) async fn list(State(context): State<Context>) -> Json<Vec<FunctionInf
 
 pub(super) async fn instances(
     State(context): State<Context>,
+    principal: Principal,
 ) -> Result<Json<Vec<InstanceInfo>>, ApiError> {
     let mut instances = context.service.roster.list().await?;
+    instances.retain(|it| principal.sees(&it.tenant));
     for instance in &mut instances {
-        if let Ok(entry) = context.service.function(&instance.function)
+        if let Ok(entry) = context
+            .service
+            .function(&Name::new(&instance.function, &instance.tenant))
             && let Some(pool) = entry.pools.get(&instance.version)
         {
             instance.function_taints = pool.deployment.health.lock().taints.clone();
@@ -73,13 +82,34 @@ pub(super) async fn code(State(context): State<Context>, target: Target) -> Resu
     read_blob(context, version.code.digest).await
 }
 
+/// The rules that its connections are judged by, in order.
+pub(super) async fn network(
+    State(context): State<Context>,
+    target: Target,
+) -> Result<Json<Vec<Rule>>, ApiError> {
+    let record = &context.service.function(&target.name)?.record;
+    let settings = &record
+        .version(record.resolve(target.qualifier.as_deref())?)?
+        .settings;
+    Ok(Json(
+        context
+            .service
+            .workshop
+            .launcher
+            .uplink
+            .firewall(settings)
+            .rules(),
+    ))
+}
+
 pub(super) async fn layer_code(
     State(context): State<Context>,
+    caller: Caller,
     Path((name, number)): Path<(String, u32)>,
 ) -> Result<Body, ApiError> {
     let layer = context
         .service
-        .layer_with(parse_layer(&name)?.0, number)
+        .layer_with(&caller.layer(&name)?, number)
         .await?;
     read_blob(context, layer.version(number)?.code.digest).await
 }
@@ -94,7 +124,7 @@ async fn read_blob(context: Context, digest: Digest) -> Result<Body, ApiError> {
 
 pub(super) async fn delete(
     State(context): State<Context>,
-    Path(name): Path<String>,
+    Target { name, .. }: Target,
 ) -> Result<StatusCode, ApiError> {
     despite_hang_up(async move { context.service.delete(&name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -108,7 +138,7 @@ pub(super) struct DedupParameters {
 
 pub(super) async fn deduplicate(
     State(context): State<Context>,
-    Path(name): Path<String>,
+    Target { name, .. }: Target,
     Parameters(parameters): Parameters<DedupParameters>,
 ) -> Result<Json<DedupResponse>, ApiError> {
     let entry = context.service.function(&name)?;
@@ -133,12 +163,14 @@ pub(super) struct ForkParameters {
 
 pub(super) async fn fork(
     State(context): State<Context>,
+    principal: Principal,
     Path(instance): Path<String>,
     Parameters(parameters): Parameters<ForkParameters>,
 ) -> Result<Json<ForkResponse>, ApiError> {
     require_vms(&context, "fork")?;
     let count = parameters.count.map_or(1, NonZeroUsize::get);
-    let instances = despite_hang_up(async move { context.service.fork(instance, count).await });
+    let instances =
+        despite_hang_up(async move { context.service.fork(&principal, instance, count).await });
     Ok(Json(ForkResponse {
         instances: instances.await?,
     }))
@@ -163,7 +195,7 @@ pub(super) struct LogParameters {
 /// One JSON object on each line.
 pub(super) async fn logs(
     State(context): State<Context>,
-    Path(name): Path<String>,
+    Target { name, .. }: Target,
     Parameters(parameters): Parameters<LogParameters>,
 ) -> Result<Response, ApiError> {
     let mut reader = context.service.function(&name)?.log.reader();
@@ -199,7 +231,7 @@ pub(super) fn describe(entry: &Entry) -> FunctionInfo {
     };
     let (latest, settings) = (&entry.record.latest, &entry.record.latest.settings);
     FunctionInfo {
-        name: entry.record.name.clone(),
+        name: entry.record.name.short.clone(),
         runtime: settings.runtime.unwrap_or(Runtime::Provided.into()),
         handler: settings.handler.clone().unwrap_or_default(),
         state: latest.state.name().to_lowercase(),
@@ -210,7 +242,9 @@ pub(super) fn describe(entry: &Entry) -> FunctionInfo {
         vcpus: settings.vcpus,
         deployed: latest.deployed,
         max_age_seconds: settings.max_age_seconds,
-        tenant: settings.tenant.clone(),
+        tenant: entry.record.name.tenant.clone(),
+        network: settings.network.clone(),
+        role: settings.role.clone(),
         min_warm: settings.min_warm,
         latency_target_ms: settings.latency_target_ms,
         health: deployment

@@ -9,12 +9,16 @@ use prometheus_client::registry::Registry;
 
 use super::Context;
 use super::error::ApiError;
+use crate::access::Principal;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Counters = Family<Vec<(&'static str, String)>, Counter>;
 
-pub(super) async fn metrics(State(context): State<Context>) -> Result<Response, ApiError> {
+pub(super) async fn metrics(
+    State(context): State<Context>,
+    principal: Principal,
+) -> Result<Response, ApiError> {
     let mut registry = Registry::with_prefix("fcfaas");
     let [requests, rewinds, taints] = [
         (
@@ -32,10 +36,11 @@ pub(super) async fn metrics(State(context): State<Context>) -> Result<Response, 
         registry.register(name, help, family.clone());
         family
     });
-    for pool in context.service.pools() {
+    let entries = context.service.functions(&principal);
+    for pool in entries.iter().flat_map(|entry| entry.pools.values()) {
         let deployment = &pool.deployment;
         let health = deployment.health.lock().clone();
-        let function = || ("function", deployment.function.name.clone());
+        let function = || ("function", deployment.function.name.to_string());
         rewinds
             .get_or_create(&vec![function()])
             .inc_by(health.rewinds);

@@ -1,5 +1,6 @@
 //! The HTTP API: Lambda's routes, function URLs, and ours under `/fcfaas/v1/`.
 
+mod authentication;
 mod browser_guard;
 mod deploy;
 mod error;
@@ -8,6 +9,8 @@ mod extract;
 mod lambda;
 mod manage;
 mod metrics;
+mod pace;
+pub mod server;
 mod stream;
 mod url;
 pub mod wire;
@@ -16,8 +19,8 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::HeaderValue;
 use axum::http::header::Entry;
+use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
@@ -27,6 +30,9 @@ use crate::catalog::new_id;
 use crate::service::Service;
 use error::ApiError;
 
+/// It tells nothing, so it needs no key.
+const HEALTH: &str = "/healthz";
+
 #[derive(Clone)]
 struct Context {
     service: Arc<Service>,
@@ -34,7 +40,7 @@ struct Context {
     stopping: CancellationToken,
 }
 
-pub fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
+fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
     let context = Context { service, stopping };
     let function = Router::new()
         .route("/", put(deploy::deploy).delete(manage::delete))
@@ -45,7 +51,8 @@ pub fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
             "/events/failed",
             post(events::retry).delete(events::discard),
         )
-        .route("/logs", get(manage::logs));
+        .route("/logs", get(manage::logs))
+        .route("/network", get(manage::network));
     lambda::routes()
         .route("/fcfaas/v1/echo", post(manage::echo))
         .route("/fcfaas/v1/host", get(manage::host))
@@ -57,7 +64,7 @@ pub fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
             "/fcfaas/v1/layers/{name}/{number}/code",
             get(manage::layer_code),
         )
-        .route("/healthz", get(async || "ok\n"))
+        .route(HEALTH, get(async || "ok\n"))
         .route("/metrics", get(metrics::metrics))
         .fallback(lambda::lacking)
         .method_not_allowed_fallback(lambda::lacking)
@@ -65,13 +72,39 @@ pub fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
         .with_state(context)
 }
 
+/// What functions can call.
+fn nested_router(service: Arc<Service>) -> Router {
+    let refuse = async || {
+        let message =
+            "from inside a function, only Invoke and InvokeWithResponseStream can be called";
+        ApiError::new(StatusCode::FORBIDDEN, "AccessDeniedException", message)
+    };
+    let stopping = CancellationToken::new();
+    let routes = lambda::invoke_routes()
+        .fallback(refuse)
+        .method_not_allowed_fallback(refuse);
+    routes.with_state(Context { service, stopping })
+}
+
 /// Function URLs are for browsers, and nothing else is.
-async fn front_door(State(context): State<Context>, request: Request, next: Next) -> Response {
-    if let Some(address) = url::Address::of(&request) {
-        return url::serve(context.service, address, request).await;
+async fn front_door(
+    State(Context { service, .. }): State<Context>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if let Some(address) = url::Address::of(&request, service.config.tls.is_some()) {
+        return url::serve(service, address, request).await;
     }
-    let mut response = match browser_guard::refuse_web_pages(request.headers()) {
-        Ok(()) => next.run(request).await,
+    if request.uri().path() == HEALTH {
+        return next.run(request).await;
+    }
+    let admitted =
+        match browser_guard::refuse_web_pages(request.headers(), || service.keys.are_required()) {
+            Ok(()) => authentication::authenticate(&service, request).await,
+            Err(refusal) => Err(refusal),
+        };
+    let mut response = match admitted {
+        Ok(request) => next.run(request).await,
         Err(refusal) => refusal.into_response(),
     };
     if let Entry::Vacant(id) = response.headers_mut().entry(lambda::REQUEST_ID) {

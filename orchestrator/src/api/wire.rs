@@ -1,5 +1,6 @@
 //! The JSON of our own routes, shared by the daemon and the command line.
 
+use fcfaas_network::Policy;
 use fcfaas_protocol::RuntimeName;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,8 @@ pub struct HostInfo {
     pub backend: BackendKind,
     /// Whether times are good for ratios only.
     pub emulated: bool,
-    pub memory: Accounts,
+    /// For operators only.
+    pub memory: Option<Accounts>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,6 +73,8 @@ pub struct FunctionInfo {
     pub vcpus: u32,
     pub max_age_seconds: Option<u32>,
     pub tenant: String,
+    pub network: Policy,
+    pub role: Option<String>,
     pub min_warm: u32,
     pub latency_target_ms: Option<u32>,
     pub deployed: Timestamp,

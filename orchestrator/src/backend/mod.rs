@@ -5,6 +5,7 @@ mod choice;
 mod firecracker;
 mod guest_memory;
 mod memory_file;
+mod namespaces;
 mod pagemap;
 mod process;
 mod qemu;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use fcfaas_dedup::Pages;
+use fcfaas_network::Link;
 use fcfaas_rootfs::Root;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -178,6 +180,9 @@ pub trait Machine: Send + Sync {
     fn child(&mut self) -> &mut Child;
 
     fn gauge(&self) -> Gauge;
+
+    /// The host's end of its network.
+    fn link(&self) -> Link;
 
     /// What ending it would free.
     fn held_bytes(&mut self) -> Option<u64> {

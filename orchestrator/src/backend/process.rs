@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use fcfaas_network::{Link, Namespace};
 use fcfaas_rootfs::Launchers;
 use tokio::net::UnixStream;
 
+use super::namespaces::Namespaces;
 use super::{Backend, BackendKind, Blueprint, Child, Gauge, Machine, Shape, Started};
 use crate::background::blocking;
 use crate::host::{Cgroups, Host};
@@ -19,12 +21,14 @@ pub struct Process {
     cgroups: Cgroups,
     agent: PathBuf,
     launchers: Launchers,
+    namespaces: Namespaces,
 }
 
 impl Process {
     pub fn new(host: Arc<Host>, agent: PathBuf, launchers: Launchers) -> Result<Self> {
         Ok(Self {
             cgroups: Cgroups::create(&host.tag)?,
+            namespaces: Namespaces::prepare(Namespace::for_sandbox)?,
             host,
             agent,
             launchers,
@@ -67,12 +71,22 @@ impl Backend for Process {
         if let Some(dir) = cgroup.cpu_dir() {
             command.arg("--cpu-cgroup").arg(dir);
         }
+        let namespaces = self.namespaces.clone();
+        let (namespace, link) = blocking(move || namespaces.take()).await?;
+        command.arg("--netns").arg(namespace.path());
         command.arg("--uid").arg(user.id.to_string());
 
-        let (id, belongings) = (id.to_owned(), (cgroup, user, blueprint.code.clone()));
+        let (id, belongings) = (
+            id.to_owned(),
+            (cgroup, user, namespace, blueprint.code.clone()),
+        );
         let child = blocking(move || Child::spawn(&id, command, belongings)).await?;
         Ok(Started {
-            machine: Box::new(Sandbox { child, memory_stat }),
+            machine: Box::new(Sandbox {
+                child,
+                memory_stat,
+                link,
+            }),
             channel: UnixStream::from_std(ours)?,
         })
     }
@@ -81,6 +95,7 @@ impl Backend for Process {
 struct Sandbox {
     child: Child,
     memory_stat: PathBuf,
+    link: Link,
 }
 
 impl Machine for Sandbox {
@@ -90,6 +105,10 @@ impl Machine for Sandbox {
 
     fn held_bytes(&mut self) -> Option<u64> {
         self.gauge()()
+    }
+
+    fn link(&self) -> Link {
+        self.link.clone()
     }
 
     fn gauge(&self) -> Gauge {

@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Alias, State, Update, UrlConfig, Version, VersionId, function_arn, new_id};
+use super::{Alias, Name, State, Update, UrlConfig, Version, VersionId, function_arn, new_id};
 use crate::refusal::{Conflict, NotFound, Rejected};
 
 /// Kept under the function's name. Maps from qualifiers have `$LATEST` for none.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FunctionRecord {
     #[serde(skip)]
-    pub name: String,
+    pub name: Name,
     /// Tells it from an earlier function of the same name.
     #[serde(default)]
     pub id: String,
@@ -79,7 +79,7 @@ impl Record for FunctionRecord {
 }
 
 impl FunctionRecord {
-    pub fn new(name: String, latest: Version) -> Self {
+    pub fn new(name: Name, latest: Version) -> Self {
         Self {
             name,
             id: new_id(),
@@ -99,7 +99,7 @@ impl FunctionRecord {
     }
 
     pub fn arn(&self, qualifier: Option<&str>) -> String {
-        function_arn(&self.latest.settings.region, &self.name, qualifier)
+        function_arn(&self.latest.settings.region, &self.name.short, qualifier)
     }
 
     pub fn all_versions(&self) -> impl Iterator<Item = (VersionId, &Version)> {
@@ -228,7 +228,7 @@ mod tests {
 
     fn function() -> FunctionRecord {
         let code = Code::describe(Digest::of(b""), b"");
-        FunctionRecord::new("f".into(), Version::new(code, Settings::default()))
+        FunctionRecord::new(Name::default(), Version::new(code, Settings::default()))
     }
 
     fn publish_a_change(record: &mut FunctionRecord) -> VersionId {

@@ -6,13 +6,13 @@ use fcfaas_snapshots::{Digest, Record, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ACCOUNT, Code};
+use super::{ACCOUNT, Code, Name};
 use crate::refusal::NotFound;
 
 /// Kept under its name, even with no version left, so that no number is used twice.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LayerRecord {
-    pub name: String,
+    pub name: Name,
     pub region: String,
     pub last_number: u32,
     pub versions: BTreeMap<u32, LayerVersion>,
@@ -41,7 +41,7 @@ impl LayerRecord {
     pub fn arn(&self) -> String {
         format!(
             "arn:aws:lambda:{}:{ACCOUNT}:layer:{}",
-            self.region, self.name
+            self.region, self.name.short
         )
     }
 

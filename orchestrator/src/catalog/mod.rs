@@ -14,7 +14,8 @@ pub use alias::Alias;
 pub use function::{EventConfig, FunctionRecord, Provisioned};
 pub use layer::{LayerRecord, LayerVersion};
 pub use name::{
-    DEFAULT_REGION, LATEST, Target, check_name, check_name_of, function_arn, parse_layer,
+    DEFAULT_REGION, DEFAULT_TENANT, LATEST, Name, Reference, Target, check_name_of, function_arn,
+    parse_layer,
 };
 pub use update::Update;
 pub use url::{AuthType, Cors, InvokeMode, UrlConfig};

@@ -1,6 +1,9 @@
 //! Names, ARNs and qualifiers. An ARN's partition, region and account may be any.
 
+use std::fmt;
+
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::ACCOUNT;
 use crate::refusal::Rejected;
@@ -8,39 +11,98 @@ use crate::refusal::Rejected;
 pub const DEFAULT_REGION: &str = "us-east-1";
 pub const LATEST: &str = "$LATEST";
 
-/// A function, and perhaps one of its versions or aliases.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Target {
-    pub name: String,
-    pub qualifier: Option<String>,
+pub const DEFAULT_TENANT: &str = "default";
+
+/// A function's or a layer's. Each tenant has names of its own.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub struct Name {
+    pub short: String,
+    pub tenant: String,
 }
 
-impl Target {
+impl Name {
+    pub fn new(short: &str, tenant: &str) -> Self {
+        let (short, tenant) = (short.to_owned(), tenant.to_owned());
+        Self { short, tenant }
+    }
+}
+
+/// `NAME+TENANT`, or the name alone for the default tenant. This is its key in the store.
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.tenant.as_str() {
+            DEFAULT_TENANT => f.write_str(&self.short),
+            tenant => write!(f, "{}+{tenant}", self.short),
+        }
+    }
+}
+
+impl From<Name> for String {
+    fn from(name: Name) -> Self {
+        name.to_string()
+    }
+}
+
+impl From<String> for Name {
+    fn from(key: String) -> Self {
+        let (short, tenant) = key.split_once('+').unwrap_or((&key, DEFAULT_TENANT));
+        Self::new(short, tenant)
+    }
+}
+
+/// A function as a caller names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Reference<'a> {
+    pub name: &'a str,
+    pub tenant: Option<&'a str>,
+    pub qualifier: Option<&'a str>,
+}
+
+impl<'a> Reference<'a> {
     /// Takes a name or an ARN, whole or partial, with a qualifier in it or beside it.
-    pub fn parse(text: &str, beside: Option<&str>) -> Result<Self, Rejected> {
-        let qualified = text.split_once(":function:").map_or(text, |(_, rest)| rest);
-        let (name, within) = match qualified.split_once(':') {
-            Some((name, qualifier)) => (name, Some(qualifier)),
-            None => (qualified, None),
+    pub fn parse(text: &'a str, beside: Option<&'a str>) -> Result<Self, Rejected> {
+        let split = |text: &'a str, mark| {
+            text.split_once(mark)
+                .map_or((text, None), |(a, b)| (a, Some(b)))
         };
+        let (name, within) = split(
+            text.split_once(":function:").map_or(text, |(_, rest)| rest),
+            ':',
+        );
+        let (name, tenant) = split(name, '+');
         check_name(name).map_err(Rejected)?;
-        let qualifier = match (within, beside) {
-            (Some(within), Some(beside)) if within != beside => {
-                return Err(Rejected::because(
-                    "the qualifier in the function's name does not match the one beside it",
-                ));
-            }
-            _ => within.or(beside),
-        };
+        tenant
+            .map_or(Ok(()), |it| check_name_of("tenant", it))
+            .map_err(Rejected)?;
+        if within
+            .zip(beside)
+            .is_some_and(|(within, beside)| within != beside)
+        {
+            return Err(Rejected::because(
+                "the qualifier in the function's name does not match the one beside it",
+            ));
+        }
+        let qualifier = within.or(beside);
         if let Some(qualifier) = qualifier.filter(|it| *it != LATEST) {
             check_word("version or alias", qualifier, 128).map_err(Rejected)?;
         }
         Ok(Self {
-            name: name.to_owned(),
-            qualifier: qualifier.map(str::to_owned),
+            name,
+            tenant,
+            qualifier,
         })
     }
+}
 
+/// A function, and perhaps one of its versions or aliases.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    pub name: Name,
+    pub qualifier: Option<String>,
+}
+
+impl Target {
     pub fn qualifier_or_latest(&self) -> &str {
         self.qualifier.as_deref().unwrap_or(LATEST)
     }
@@ -93,11 +155,8 @@ mod tests {
             ("123456789012:function:f:2", Some("2"), Some("2")),
             ("arn:aws-cn:lambda:cn-north-1:1:function:f", None, None),
         ] {
-            let target = Target::parse(text, beside).unwrap();
-            assert_eq!(
-                (&*target.name, target.qualifier.as_deref()),
-                ("f", qualifier)
-            );
+            let target = Reference::parse(text, beside).unwrap();
+            assert_eq!((target.name, target.qualifier), ("f", qualifier));
         }
         for (text, beside) in [
             ("f:1", Some("2")),
@@ -105,7 +164,7 @@ mod tests {
             ("../f", None),
             ("f:a:b", None),
         ] {
-            assert!(Target::parse(text, beside).is_err(), "{text}");
+            assert!(Reference::parse(text, beside).is_err(), "{text}");
         }
     }
 }

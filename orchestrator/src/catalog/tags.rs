@@ -19,7 +19,11 @@ const MAX_TAGS: usize = 50;
 /// Applies a tag's value, or its absence.
 type Setter = fn(&mut Settings, Option<&str>) -> Result<()>;
 
-const SETTINGS: [(&str, Setter); 7] = [
+const SETTINGS: [(&str, Setter); 8] = [
+    ("fcfaas:network", |settings, value| {
+        settings.network = value.map(str::parse).transpose()?.unwrap_or_default();
+        Ok(())
+    }),
     ("fcfaas:isolation", |settings, value| {
         let parsed = value.map(|it| Isolation::from_str(it, true)).transpose();
         let parsed = parsed.map_err(|_| anyhow!("write rewind, vm, caller or none"))?;

@@ -94,7 +94,7 @@ mod tests {
     fn a_failed_update_joins_only_its_other_half_and_only_for_a_while() {
         let code = |bytes: &[u8]| Code::describe(Digest::of(bytes), bytes);
         let first = Version::new(code(b"old"), Settings::default());
-        let mut record = FunctionRecord::new("f".into(), first.clone());
+        let mut record = FunctionRecord::new(Default::default(), first.clone());
         record.settle(VersionId::Latest, Ok(first.clone()));
         let with_code = |bytes| Version {
             code: code(bytes),

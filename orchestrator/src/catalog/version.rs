@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest as _, Sha256};
 
-use super::{LATEST, new_id};
+use super::{LATEST, Name, new_id};
 use crate::function::Settings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,9 +31,9 @@ impl VersionId {
     }
 
     /// The key of this version's snapshot.
-    pub fn key(self, function: &str) -> String {
+    pub fn key(self, function: &Name) -> String {
         match self {
-            Self::Latest => function.to_owned(),
+            Self::Latest => function.to_string(),
             Self::Published(number) => format!("{function}.{number}"),
         }
     }

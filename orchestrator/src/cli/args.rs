@@ -6,12 +6,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use fcfaas_network::Policy;
 use fcfaas_package::PackOptions;
 use fcfaas_protocol::RuntimeName;
 
 use crate::backend::BackendChoice;
+use crate::catalog::DEFAULT_TENANT;
 use crate::config::Config;
-use crate::function::{DEFAULT_TENANT, Isolation, Settings};
+use crate::function::{Isolation, Settings};
 
 /// Runs AWS Lambda functions in Firecracker microVMs
 #[derive(Debug, Parser)]
@@ -76,6 +78,16 @@ pub enum Command {
     Events(EventsArgs),
     /// Print a function's URL, which is created if need be
     Url(UrlArgs),
+    /// Print the rules that a function's connections are judged by
+    Network {
+        /// The function
+        name: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Create, list or revoke the daemon's access keys
+    Key(KeyArgs),
     /// Delete a function
     Delete {
         /// The function
@@ -125,7 +137,7 @@ impl HostArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct ServeArgs {
-    /// A loopback address and port [default: 127.0.0.1:9001]
+    /// An address and a port; beyond loopback it needs access keys [default: 127.0.0.1:9001]
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,
     /// Where functions and snapshots are kept
@@ -162,9 +174,9 @@ pub struct DeployArgs {
     /// Keep instances warm for longer where the mean wait for a start would exceed this
     #[arg(long, value_name = "MS")]
     pub latency_target: Option<u32>,
-    /// Whose function it is; only one tenant's functions share memory
-    #[arg(long, value_name = "NAME", default_value = DEFAULT_TENANT)]
-    pub tenant: String,
+    /// Whose function it is [default: the key's tenant, or the one who has it already]
+    #[arg(long, value_name = "NAME")]
+    pub tenant: Option<String>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -188,6 +200,45 @@ pub struct InvokeArgs {
     pub package: PackageArgs,
     #[command(flatten)]
     pub host: HostArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct KeyArgs {
+    #[command(subcommand)]
+    pub action: KeyAction,
+    /// The daemon's state folder
+    #[arg(long, global = true, env = "FCFAAS_STATE_DIR", value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// The daemon's configuration file, if that names its state folder
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum KeyAction {
+    /// Create a key; from the first on, every request must be signed
+    Create {
+        /// Whose functions it sees
+        #[arg(long, value_name = "NAME", default_value = DEFAULT_TENANT)]
+        tenant: String,
+        /// Let it see every tenant's
+        #[arg(long, conflicts_with = "tenant")]
+        operator: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the keys, without their secrets
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Refuse a key from the next request on
+    Revoke {
+        /// The key, as `list` shows it
+        id: String,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -249,6 +300,12 @@ pub struct PackageArgs {
     /// A folder or a zip for /opt, or a published layer's ARN; repeat it for more
     #[arg(long = "layer", value_name = "PATH|ARN")]
     pub layers: Vec<String>,
+    /// Where it may connect: open, off, or a list such as "host:5432 *.example.com:443" [default: open]
+    #[arg(long, value_name = "WORDS")]
+    network: Option<Policy>,
+    /// The role whose AWS credentials it gets, from the daemon's configuration
+    #[arg(long, value_name = "NAME|ARN")]
+    role: Option<String>,
     /// Do not install a folder's requirements.txt or package.json
     #[arg(long)]
     no_install: bool,
@@ -272,6 +329,8 @@ impl PackageArgs {
             timeout_seconds: self.timeout.unwrap_or(defaults.timeout_seconds),
             vcpus: self.vcpus.unwrap_or(defaults.vcpus),
             env: self.env.iter().cloned().collect(),
+            network: self.network.clone().unwrap_or_default(),
+            role: self.role.clone(),
             tmp_mb: self.tmp.unwrap_or(defaults.tmp_mb),
             region: self.region.clone().unwrap_or(defaults.region.clone()),
             ..defaults

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use reqwest::blocking::{RequestBuilder, Response};
-use reqwest::{Method, StatusCode};
+use reqwest::{Certificate, Method, StatusCode};
 use serde::de::DeserializeOwned;
 
+use crate::access::signature::sign_request;
 use crate::api::wire::ErrorBody;
-use crate::catalog::check_name;
+use crate::catalog::Reference;
 use crate::guest::InitFailed;
 
 /// There is no daemon, or it has no such function.
@@ -19,6 +20,22 @@ pub struct Absent(String);
 pub struct Client {
     http: reqwest::blocking::Client,
     endpoint: String,
+    /// An access key's id and secret.
+    key: Option<(String, String)>,
+}
+
+/// Ours, or else the one that AWS clients read.
+fn variable(name: &str) -> Option<String> {
+    let read = |prefix| std::env::var(format!("{prefix}_{name}")).ok();
+    ["FCFAAS", "AWS"]
+        .into_iter()
+        .filter_map(read)
+        .find(|value| !value.is_empty())
+}
+
+pub fn function_path(name: &str, rest: &str) -> Result<String> {
+    Reference::parse(name, None)?;
+    Ok(format!("/fcfaas/v1/functions/{name}{rest}"))
 }
 
 impl Client {
@@ -31,14 +48,26 @@ impl Client {
         let endpoint = format!("{scheme}{}", endpoint.trim_end_matches('/'));
         let url = reqwest::Url::parse(&endpoint)
             .with_context(|| format!("the endpoint {endpoint:?} is not a URL"))?;
-        let http = reqwest::blocking::Client::builder()
+        let mut http = reqwest::blocking::Client::builder()
             // Reading the system's certificates takes longer than a warm request.
             .tls_built_in_root_certs(url.scheme() == "https")
             .no_proxy()
             .connect_timeout(Duration::from_secs(10))
-            .timeout(None)
-            .build()?;
-        Ok(Self { http, endpoint })
+            .timeout(None);
+        if let Some(path) = variable("CA_BUNDLE").filter(|_| url.scheme() == "https") {
+            let read = || anyhow::Ok(Certificate::from_pem_bundle(&std::fs::read(&path)?)?);
+            let roots =
+                read().with_context(|| format!("cannot read the certificates in {path}"))?;
+            http = roots
+                .into_iter()
+                .fold(http, |http, root| http.add_root_certificate(root));
+        }
+        let key = variable("ACCESS_KEY_ID").zip(variable("SECRET_ACCESS_KEY"));
+        Ok(Self {
+            http: http.build()?,
+            endpoint,
+            key,
+        })
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -48,15 +77,21 @@ impl Client {
 
     /// A request to one of our routes about the function `name`.
     pub fn function(&self, method: Method, name: &str, rest: &str) -> Result<RequestBuilder> {
-        check_name(name)?;
-        Ok(self.request(method, &format!("/fcfaas/v1/functions/{name}{rest}")))
+        Ok(self.request(method, &function_path(name, rest)?))
     }
 
     /// The error is [`InitFailed`] if the daemon says so.
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
         let endpoint = &self.endpoint;
-        let response = request.send().map_err(|error| {
-            if error.is_connect() {
+        let mut request = request.build()?;
+        if let Some((id, secret)) = &self.key {
+            sign_request(&mut request, id, secret)?;
+        }
+        let response = self.http.execute(request).map_err(|error| {
+            if format!("{error:?}").contains("InvalidCertificate") {
+                anyhow!(error.without_url())
+                    .context(format!("cannot trust {endpoint}; set FCFAAS_CA_BUNDLE"))
+            } else if error.is_connect() {
                 Absent(format!(
                     "no fcfaas daemon answers at {endpoint}; start one with `fcfaas serve`, \
                      or set FCFAAS_ENDPOINT"

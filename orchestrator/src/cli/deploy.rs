@@ -1,6 +1,5 @@
 //! `deploy` and `delete`.
 
-use std::io::{Cursor, Read};
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,7 +8,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use fcfaas_package::{pack, pack_layer};
 use fcfaas_rootfs::Progress;
 use reqwest::Method;
-use reqwest::blocking::Body;
+
 use serde::Deserialize;
 
 use super::args::DeployArgs;
@@ -55,11 +54,10 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
         settings,
     })?;
     head.push(b'\n');
-    let bytes = (head.len() + code.len()) as u64;
-    let body = Body::sized(Cursor::new(head).chain(Cursor::new(code)), bytes);
+    head.extend(code);
     steps.step(&format!("deploying {} on {}", args.name, host.backend));
     let deployed =
-        client.json::<DeployResponse>(request.header("content-type", RAW_DEPLOY).body(body));
+        client.json::<DeployResponse>(request.header("content-type", RAW_DEPLOY).body(head));
     drop(steps);
     let deployed = match deployed {
         Ok(deployed) => deployed,

@@ -3,14 +3,16 @@
 use std::io::{BufRead, BufReader};
 
 use anyhow::{Context, Result};
+use fcfaas_network::Rule;
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Client;
+use super::client::function_path;
 use super::output::{self, name_of, size};
 use crate::api::wire::{DedupResponse, FunctionInfo};
-use crate::catalog::VersionId;
+use crate::catalog::{Name, VersionId};
 use crate::logs::LogLine;
 use crate::roster::{InstanceInfo, InstanceState};
 use crate::text::printable;
@@ -37,7 +39,7 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
         headings,
         |function: FunctionInfo| {
             [
-                function.name,
+                Name::new(&function.name, &function.tenant).to_string(),
                 function.state,
                 function.runtime.to_string(),
                 function.handler,
@@ -71,6 +73,7 @@ pub fn ps(client: &Client, json: bool) -> Result<()> {
         json,
         headings,
         |instance: InstanceInfo| {
+            let function = Name::new(&instance.function, &instance.tenant);
             let last_rewind = match instance.rewinds {
                 0 => "-".to_owned(),
                 _ => format!(
@@ -81,8 +84,8 @@ pub fn ps(client: &Client, json: bool) -> Result<()> {
             [
                 instance.id,
                 match instance.version {
-                    VersionId::Latest => instance.function,
-                    version => format!("{}:{version}", instance.function),
+                    VersionId::Latest => function.to_string(),
+                    version => format!("{function}:{version}"),
                 },
                 name_of(&instance.state),
                 name_of(&instance.activity),
@@ -134,6 +137,21 @@ fn show<T: DeserializeOwned, const COLUMNS: usize>(
     )
 }
 
+pub fn network(client: &Client, name: &str, json: bool) -> Result<()> {
+    let (path, headings) = (
+        function_path(name, "/network")?,
+        ["VERDICT", "TO", "PORTS", "WHY"],
+    );
+    show(client, &path, json, headings, |rule: Rule| {
+        [
+            rule.verdict.to_string(),
+            rule.to.to_string(),
+            rule.ports.to_string(),
+            rule.why.to_string(),
+        ]
+    })
+}
+
 pub fn logs(client: &Client, name: &str, follow: bool) -> Result<()> {
     let request = client.function(Method::GET, name, &format!("/logs?follow={follow}"))?;
     for line in BufReader::new(client.send(request)?).lines() {
@@ -153,7 +171,10 @@ pub fn dedup(client: &Client, name: &str) -> Result<()> {
     let instances: Vec<InstanceInfo> = client.json(client.request(Method::GET, INSTANCES))?;
     let idle = instances
         .into_iter()
-        .filter(|it| it.function == name && it.state == InstanceState::Deduplicated)
+        .filter(|it| {
+            (&it.function, &it.tenant) == (&done.function.name, &done.function.tenant)
+                && it.state == InstanceState::Deduplicated
+        })
         .map(|it| [it.id, size(it.private_bytes), size(it.stored_bytes)]);
     let FunctionInfo {
         snapshot_bytes,

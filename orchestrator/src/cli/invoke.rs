@@ -19,12 +19,14 @@ use super::signals::Signals;
 use super::{Client, Outcome};
 use crate::api::wire::FUNCTION_ERROR_HEADER;
 use crate::backend;
-use crate::catalog::{Target, VersionId};
+use crate::catalog::{DEFAULT_TENANT, Reference, VersionId};
 use crate::function::{Isolation, Settings, check_json};
 use crate::host::Host;
-use crate::instance::Request;
+use crate::instance::{Origin, Request};
 use crate::launcher::{Archives, Launcher, Program, new_instance_id};
 use crate::logs::FunctionLog;
+use crate::start::Start;
+use crate::uplink::Uplink;
 
 /// A function's result or error, and whether it is an error.
 type Reply = (Vec<u8>, bool);
@@ -32,10 +34,10 @@ type Reply = (Vec<u8>, bool);
 pub fn run(endpoint: &str, args: InvokeArgs) -> Result<Outcome> {
     let event = read_event(&args)?;
     // A name stays a name even beside a folder called so, as after `deploy app app`.
-    let reply = match Target::parse(&args.target, None) {
-        Ok(target) => by_name(endpoint, &target, &args, event),
-        Err(_) if Path::new(&args.target).exists() => without_daemon(args, event),
-        Err(_) => bail!(
+    let reply = match !args.target.contains('/') && Reference::parse(&args.target, None).is_ok() {
+        true => by_name(endpoint, &args, event),
+        false if Path::new(&args.target).exists() => without_daemon(args, event),
+        false => bail!(
             "{:?} is neither a function's name nor a path that exists",
             args.target
         ),
@@ -47,7 +49,7 @@ pub fn run(endpoint: &str, args: InvokeArgs) -> Result<Outcome> {
     }
 }
 
-fn by_name(endpoint: &str, target: &Target, args: &InvokeArgs, event: String) -> Result<Reply> {
+fn by_name(endpoint: &str, args: &InvokeArgs, event: String) -> Result<Reply> {
     let name = &args.target;
     let explain = |error: anyhow::Error| match Path::new(name).exists() {
         true => anyhow!("{error:#} (to run the folder or file instead, write ./{name})"),
@@ -59,13 +61,7 @@ fn by_name(endpoint: &str, target: &Target, args: &InvokeArgs, event: String) ->
         )));
     }
     let client = Client::new(endpoint)?;
-    let qualified = format!("{}:{}", target.name, target.qualifier_or_latest());
-    let named = if target.qualifier.is_some() {
-        &qualified
-    } else {
-        &target.name
-    };
-    let path = format!("/2015-03-31/functions/{named}/invocations");
+    let path = format!("/2015-03-31/functions/{name}/invocations");
     let kind = if args.is_async {
         "Event"
     } else {
@@ -157,7 +153,8 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     let mut signals = runtime.block_on(async { Signals::listen() })?;
     let state = tempfile::Builder::new().prefix("fcfaas-").tempdir()?;
     let host = Arc::new(Host::claim(state.path(), config.first_uid)?);
-    let launcher = Launcher::new(kind, &config, host, &steps)?;
+    let (uplink, _) = Uplink::new(&config)?;
+    let launcher = Launcher::new(kind, &config, host, uplink, &steps)?;
     let unpacked = launcher.unpack("function", VersionId::Latest, &settings, &archives)?;
     for warning in &unpacked.warnings {
         output::remark(format_args!("warning: {warning}"));
@@ -166,7 +163,7 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     steps.step(&format!("starting {} on {kind}", program.spec.handler));
     let reply = runtime.block_on(async {
         tokio::select! {
-        reply = run_once(&launcher, &program, event, steps) => reply,
+        reply = run_once(&launcher, &settings, &program, event, steps) => reply,
         () = signals.next() => bail!("interrupted"), }
     });
     // The guest must end before its folder and cgroup can go.
@@ -176,26 +173,32 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
 
 async fn run_once(
     launcher: &Launcher,
+    settings: &Settings,
     program: &Program,
     event: String,
     steps: Steps,
 ) -> Result<Reply> {
     let log = FunctionLog::default();
     let mut reader = log.reader();
+    let outlet = launcher.uplink.outlet(DEFAULT_TENANT, settings, log);
+    let origin = Origin {
+        instance: new_instance_id(),
+        start: Start::Boot,
+        version: VersionId::Latest,
+    };
     let mut guest = launcher
-        .boot(&new_instance_id(), program, &log)
+        .boot(&origin.instance, program, &outlet)
         .await?
         .guest;
-    drop((steps, log));
+    drop((steps, outlet));
     let invoke = async move {
         let request = Request {
             id: uuid::Uuid::new_v4().to_string(),
+            event: event.into(),
             ..Request::default()
         };
-        let invocation = request.invocation(false);
-        guest.log.start_request(&request.id, VersionId::Latest);
         let (response, payload) = guest
-            .invoke(invocation, event.into(), program.spec.timeout, None)
+            .invoke(&request, false, program.spec.timeout, &origin)
             .await?;
         guest.log.report(&response, program.spec.memory_mib);
         guest.end().await;

@@ -8,6 +8,7 @@ mod events;
 mod fork;
 mod inspect;
 mod invoke;
+mod key;
 mod output;
 mod serve;
 mod setup;
@@ -51,6 +52,8 @@ fn run(args: Args) -> Result<Outcome> {
         Command::Doctor { json, host } => doctor::run(&host, json),
         Command::Setup { runtimes, host } => setup::run(&host.config()?, &runtimes),
         Command::Events(events) => events::run(&client()?, &events),
+        Command::Key(key) => key::run(key),
+        Command::Network { name, json } => inspect::network(&client()?, &name, json),
         Command::Url(url) => url::run(&client()?, url),
         Command::Serve(serve) => serve::run(serve),
         Command::List { json } => inspect::list(&client()?, json),

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use axum::serve::ListenerExt;
+
 use fcfaas_protocol::Runtime;
 use fcfaas_snapshots::{Error as StoreError, Store};
 
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -18,10 +19,13 @@ use tracing_subscriber::prelude::*;
 use super::args::ServeArgs;
 use super::setup;
 use super::signals::Signals;
+use crate::access::Keys;
+use crate::api::server;
 use crate::host::{Host, memory};
 use crate::launcher::{Launcher, log_step};
 use crate::service::Service;
-use crate::{api, backend, events, governor};
+use crate::uplink::Uplink;
+use crate::{backend, events, governor};
 
 pub fn run(args: ServeArgs) -> Result<()> {
     let mut config = args.host.config()?;
@@ -32,10 +36,17 @@ pub fn run(args: ServeArgs) -> Result<()> {
     let policy = config.policy()?;
 
     // What can fail quickly does so before any slow build.
-    let listener = bind(config.listen)?;
+    let state_dir = config.state_dir()?;
+    let keys = Keys::watch(&state_dir);
+    let listener = bind(config.listen, &keys)?;
+    config.listen = listener.local_addr()?;
+    let tls = config.tls.as_ref().map(server::tls_acceptor).transpose()?;
+    if tls.is_none() && !config.listen.ip().is_loopback() {
+        tracing::warn!("without [tls], the network can read requests and replay them");
+    }
+    let (uplink, nested) = Uplink::new(&config)?;
     let (kind, why) = backend::choose(config.backend)?;
     why.inspect(|why| tracing::info!("{why}"));
-    let state_dir = config.state_dir()?;
     let store = Store::open(&state_dir).map_err(|error| match error {
         StoreError::Io { .. } => anyhow!("{:#}; pass another --state-dir", anyhow!(error)),
         error => error.into(),
@@ -46,12 +57,13 @@ pub fn run(args: ServeArgs) -> Result<()> {
     let host = Arc::new(Host::claim(&state_dir, config.first_uid)?);
     let runtime = tokio::runtime::Runtime::new()?;
     let signals = runtime.block_on(async { Signals::listen() })?;
-    let launcher = Launcher::new(kind, &config, host, &log_step)?;
+    let launcher = Launcher::new(kind, &config, host, uplink, &log_step)?;
     launcher.root(Runtime::Python3.into(), &log_step)?;
     let drain = config.drain;
-    let service = Service::open(config, launcher, store)?;
+    let service = Service::open(config, launcher, store, keys)?;
+    runtime.spawn(server::serve_functions(service.clone(), nested));
     runtime.spawn(governor::govern(service.clone(), policy));
-    let served = runtime.block_on(serve(listener, service.clone(), signals, drain));
+    let served = runtime.block_on(serve(listener, tls, service.clone(), signals, drain));
     // Dropping the tasks ends every guest; only then can their cgroups and folders go.
     drop(runtime);
     drop(service);
@@ -76,12 +88,11 @@ fn start_logging() -> Result<()> {
         .try_init()?)
 }
 
-fn bind(address: SocketAddr) -> Result<TcpListener> {
+fn bind(address: SocketAddr, keys: &Keys) -> Result<TcpListener> {
     ensure!(
-        address.ip().is_loopback(),
-        "the API has no authentication, so it will not listen on {address}; \
-         use a loopback address, such as 127.0.0.1:{}",
-        address.port()
+        address.ip().is_loopback() || keys.are_required(),
+        "with no access keys the daemon listens on loopback only, not on {address}; \
+         create one with `fcfaas key create`"
     );
     TcpListener::bind(address).map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {
@@ -93,33 +104,27 @@ fn bind(address: SocketAddr) -> Result<TcpListener> {
 
 async fn serve(
     listener: TcpListener,
+    tls: Option<TlsAcceptor>,
     service: Arc<Service>,
     mut signals: Signals,
     drain: Duration,
 ) -> Result<()> {
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
-    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| {
-        let _ = stream.set_nodelay(true);
-    });
+    let listener = tokio::net::TcpListener::from_std(listener)?;
     let backend = &service.workshop.launcher.backend;
     tracing::info!(
         backend = %backend.kind(),
         emulated = backend.is_emulated(),
-        "listening on http://{address}"
+        "listening on http{}://{address}", if tls.is_some() { "s" } else { "" }
     );
 
     let stopping = CancellationToken::new();
     service.resume_pending();
     let dispatcher = tokio::spawn(events::dispatch(service.clone(), stopping.clone()));
-    let router = api::router(service.clone(), stopping.clone());
+
     let serve_and_drain = async {
-        axum::serve(
-            listener,
-            router.into_make_service_with_connect_info::<SocketAddr>(),
-        )
-        .with_graceful_shutdown(stopping.clone().cancelled_owned())
-        .await?;
+        server::serve(service.clone(), listener, tls, stopping.clone()).await;
         dispatcher.await?;
         service.drain().await;
         anyhow::Ok(())

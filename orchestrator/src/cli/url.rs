@@ -8,11 +8,14 @@ use super::args::UrlArgs;
 use super::client::Absent;
 use super::{Client, output};
 use crate::catalog::tags::PAYLOAD_FORMAT;
-use crate::catalog::{InvokeMode, Target};
+use crate::catalog::{InvokeMode, Reference};
 
 /// Prints the function's URL, which it creates if need be. What no flag names stays as it is.
 pub fn run(client: &Client, args: UrlArgs) -> Result<()> {
-    let Target { name, .. } = Target::parse(&args.name, None)?;
+    let function = Reference::parse(&args.name, None)?;
+    let name = function.tenant.map_or(function.name.to_owned(), |it| {
+        format!("{}+{it}", function.name)
+    });
     let request =
         |method| client.request(method, &format!("/2021-10-31/functions/{}/url", args.name));
     if args.delete {

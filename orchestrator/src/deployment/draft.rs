@@ -66,7 +66,7 @@ impl Draft {
         let unpack = move || {
             opener
                 .launcher
-                .unpack(&it.name, it.id, it.settings(), &archives)
+                .unpack(&it.name.short, it.id, it.settings(), &archives)
         };
         let unpacked = blocking(unpack).await?;
         charge.shrink_to(held);
@@ -115,20 +115,20 @@ impl Draft {
         let Deployment {
             workshop,
             function,
-            log,
+            outlet,
             ..
         } = &deployment;
         let warnings = std::mem::take(&mut self.unpacked.warnings);
         let program = self.stage(charge).await?;
         let (source, mut loaded, timings) = if workshop.launcher.backend.kind().is_vm() {
             let (snapshot, timings) =
-                FunctionSnapshot::build(workshop, function, program, log, charge).await?;
+                FunctionSnapshot::build(workshop, function, program, outlet, charge).await?;
             let loaded = snapshot.loaded.clone();
             (Source::Snapshot(snapshot), loaded, timings)
         } else {
             let trial = workshop
                 .launcher
-                .boot(&new_instance_id(), &program, log)
+                .boot(&new_instance_id(), &program, outlet)
                 .await?;
             trial.guest.end().await;
             (Source::code(program), trial.loaded, trial.timings)

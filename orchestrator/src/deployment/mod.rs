@@ -20,11 +20,13 @@ use crate::launcher::Program;
 use crate::logs::FunctionLog;
 use crate::snapshot::{FunctionSnapshot, SnapshotRecord, Workshop};
 use crate::start::Start;
+use crate::uplink::Outlet;
 pub use draft::Draft;
 
 pub struct Deployment {
     pub function: Function,
     pub log: FunctionLog,
+    pub outlet: Outlet,
     pub health: Arc<Mutex<Health>>,
     pub workshop: Arc<Workshop>,
     /// The snapshot in the store.
@@ -56,6 +58,11 @@ impl Source {
 impl Deployment {
     fn new(workshop: Arc<Workshop>, function: Function, log: FunctionLog) -> Self {
         Self {
+            outlet: (workshop.launcher.uplink).outlet(
+                &function.name.tenant,
+                function.settings(),
+                log.clone(),
+            ),
             _code: draft::lease(&workshop, &function),
             health: Arc::default(),
             stored: Mutex::default(),
@@ -174,7 +181,9 @@ impl Deployment {
         let persist = move || {
             let (key, revision) = (function.key(), &function.version.revision);
             let recorded = || {
-                let record = workshop.store.get::<FunctionRecord>(&function.name)?;
+                let record = workshop
+                    .store
+                    .get::<FunctionRecord>(&function.name.to_string())?;
                 anyhow::Ok(
                     record.and_then(|it| Some(it.version(function.id).ok()?.revision.clone())),
                 )
@@ -193,7 +202,7 @@ impl Deployment {
             Ok(record) => *self.stored.lock() = record.map(Arc::new),
             Err(error) => {
                 let function = &self.function.name;
-                tracing::warn!(function, "cannot store the snapshot: {error:#}");
+                tracing::warn!(%function, "cannot store the snapshot: {error:#}");
             }
         }
     }
@@ -209,7 +218,7 @@ impl Deployment {
                 Ok(snapshot) => return Ok((Source::Snapshot(snapshot), Start::Load)),
                 Err(error) => {
                     let function = &function.name;
-                    tracing::warn!(function, "rebuilding the snapshot: {error:#}");
+                    tracing::warn!(%function, "rebuilding the snapshot: {error:#}");
                 }
             }
         }
@@ -221,7 +230,7 @@ impl Deployment {
             return Ok((Source::code(program), Start::Boot));
         }
         let (snapshot, _) =
-            FunctionSnapshot::build(workshop, function, program, &self.log, charge).await?;
+            FunctionSnapshot::build(workshop, function, program, &self.outlet, charge).await?;
         self.persist(snapshot.clone()).await;
         Ok((Source::Snapshot(snapshot), Start::Boot))
     }

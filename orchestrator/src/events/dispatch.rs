@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{EventRecord, remove, write};
-use crate::catalog::Target;
+use crate::catalog::{Name, Target};
 use crate::guest::{brief, summarise_error};
 use crate::instance::{Lost, Request};
 use crate::refusal::NotFound;
@@ -36,7 +36,7 @@ pub async fn dispatch(service: Arc<Service>, stopping: CancellationToken) {
 }
 
 /// Gives the events to run now, and the time until the next.
-fn start_due(service: &Service) -> (Vec<(String, String)>, Duration) {
+fn start_due(service: &Service) -> (Vec<(Name, String)>, Duration) {
     let (now, mut started, mut sleep) = (Timestamp::now(), Vec::new(), LONGEST_SLEEP);
     service
         .events
@@ -61,11 +61,11 @@ fn start_due(service: &Service) -> (Vec<(String, String)>, Duration) {
     (started, sleep)
 }
 
-async fn attempt(service: Arc<Service>, function: String, key: String) {
+async fn attempt(service: Arc<Service>, function: Name, key: String) {
     let next = run_and_record(&service, &function, &key)
         .await
         .unwrap_or_else(|error| {
-            tracing::error!(function, "an event is held up: {error:#}");
+            tracing::error!(%function, "an event is held up: {error:#}");
             Some(Timestamp::now().checked_add(DISK_BACK_OFF).ok())
         });
     let events = &service.events;
@@ -80,7 +80,7 @@ async fn attempt(service: Arc<Service>, function: String, key: String) {
 /// `None` if the event has gone; else when it is due, which is never if it has failed.
 async fn run_and_record(
     service: &Arc<Service>,
-    function: &str,
+    function: &Name,
     key: &str,
 ) -> Result<Option<Option<Timestamp>>> {
     let Some(mut record) = service.read_event(key).await? else {
@@ -102,8 +102,7 @@ async fn run_and_record(
     }
     let due = record.due;
     if due.is_none() {
-        tracing::warn!(
-            function,
+        tracing::warn!(%function,
             request_id = record.request_id,
             "an event has failed for good"
         );
@@ -133,6 +132,7 @@ async fn run(service: &Arc<Service>, entry: &Entry, record: &mut EventRecord) ->
         event: record.event.clone().into(),
         tenant: record.tenant_id.clone(),
         trace_id: record.trace_id.clone(),
+        depth: record.depth,
         ..Request::default()
     };
     match service.invoke(&target, request).await {

@@ -8,18 +8,19 @@ mod schedule;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fcfaas_snapshots::{Store, Table};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::background::blocking;
-use crate::catalog::Target;
+use crate::catalog::{Name, Target};
 use crate::instance::Request;
-use crate::refusal::Throttled;
+use crate::refusal::{Throttled, TooDeep};
 use crate::service::Service;
 use crate::snapshot::Workshop;
+use crate::uplink::MAX_DEPTH;
 pub use dispatch::dispatch;
 pub use record::EventRecord;
 use schedule::Schedule;
@@ -30,7 +31,7 @@ pub const MAX_EVENT_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Events {
     /// By function, for those that have any.
-    schedules: Mutex<HashMap<String, Schedule>>,
+    schedules: Mutex<HashMap<Name, Schedule>>,
     attention: Notify,
 }
 
@@ -40,7 +41,11 @@ impl Events {
         let (events, functions) = (Self::default(), store.keys(Table::Functions)?);
         for key in store.keys(Table::Events)? {
             match store.get::<EventRecord>(&key) {
-                Ok(Some(record)) if functions.binary_search(&record.function).is_ok() => {
+                Ok(Some(record))
+                    if functions
+                        .binary_search(&record.function.to_string())
+                        .is_ok() =>
+                {
                     events.count(&key, &record, u64::MAX)?;
                     events.file(key, &record.function, record.due);
                 }
@@ -65,7 +70,7 @@ impl Events {
     }
 
     /// False if its function has been deleted since it was counted.
-    fn file(&self, key: String, function: &str, due: Option<Timestamp>) -> bool {
+    fn file(&self, key: String, function: &Name, due: Option<Timestamp>) -> bool {
         let is_filed = self.with(function, |schedule| {
             schedule.has(&key).then(|| schedule.file(key, due))
         });
@@ -73,7 +78,7 @@ impl Events {
         is_filed.is_some()
     }
 
-    fn with<T: Default>(&self, function: &str, look: impl FnOnce(&mut Schedule) -> T) -> T {
+    fn with<T: Default>(&self, function: &Name, look: impl FnOnce(&mut Schedule) -> T) -> T {
         self.schedules
             .lock()
             .get_mut(function)
@@ -85,7 +90,7 @@ impl Events {
     pub fn discard_all(
         &self,
         workshop: &Arc<Workshop>,
-        function: &str,
+        function: &Name,
     ) -> impl Future<Output = Result<()>> + use<> {
         let schedule = self.schedules.lock().remove(function).unwrap_or_default();
         remove(workshop, schedule.keys())
@@ -95,6 +100,7 @@ impl Events {
 impl Service {
     /// Once this returns, the event survives a crash. Not to be cancelled.
     pub async fn accept_event(&self, target: Target, request: Request) -> Result<()> {
+        ensure!(request.depth <= MAX_DEPTH, TooDeep);
         let entry = self.function(&target.name)?;
         entry.record.resolve(target.qualifier.as_deref())?;
         let received = Timestamp::now();
@@ -107,6 +113,7 @@ impl Service {
             event: String::from_utf8(request.event.into())?,
             tenant_id: request.tenant,
             trace_id: request.trace_id,
+            depth: request.depth,
             received,
             attempts: 0,
             due: Some(received),
@@ -122,7 +129,7 @@ impl Service {
     }
 
     /// The keys of a function's events, oldest first, each with whether it is running.
-    pub fn event_keys(&self, function: &str) -> Vec<(String, bool)> {
+    pub fn event_keys(&self, function: &Name) -> Vec<(String, bool)> {
         self.events.with(function, |schedule| {
             let keys = schedule.keys().into_iter();
             keys.map(|key| (key.clone(), schedule.is_running(&key)))
@@ -137,7 +144,7 @@ impl Service {
     }
 
     /// Has each failed event start afresh, and counts them. Not to be cancelled.
-    pub async fn retry_failed_events(&self, function: &str) -> Result<usize> {
+    pub async fn retry_failed_events(&self, function: &Name) -> Result<usize> {
         let function_id = &self.function(function)?.record.id;
         let keys = self.events.with(function, |it| it.failed.clone());
         for key in &keys {
@@ -162,7 +169,7 @@ impl Service {
         Ok(keys.len())
     }
 
-    pub async fn discard_failed_events(&self, function: &str) -> Result<usize> {
+    pub async fn discard_failed_events(&self, function: &Name) -> Result<usize> {
         let keys = self.events.with(function, |schedule| {
             let keys = Vec::from_iter(std::mem::take(&mut schedule.failed));
             keys.iter().for_each(|key| schedule.forget(key));

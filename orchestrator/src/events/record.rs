@@ -6,7 +6,7 @@ use fcfaas_snapshots::{Digest, Record, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::EventConfig;
+use crate::catalog::{EventConfig, Name};
 
 const RETRIES: u32 = 2;
 const MAX_AGE_SECONDS: u32 = 6 * 3600;
@@ -17,7 +17,7 @@ const SHORTEST_BACK_OFF: Duration = Duration::from_secs(1);
 pub struct EventRecord {
     /// The same in every attempt.
     pub request_id: String,
-    pub function: String,
+    pub function: Name,
     /// So that a later function of the same name does not get it.
     pub function_id: String,
     pub qualifier: Option<String>,
@@ -25,6 +25,8 @@ pub struct EventRecord {
     pub event: String,
     pub tenant_id: Option<String>,
     pub trace_id: Option<String>,
+    #[serde(default)]
+    pub depth: u32,
     pub received: Timestamp,
     /// Runs that ended in the function's error.
     pub attempts: u32,

@@ -9,15 +9,18 @@ mod request;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
+use fcfaas_network::Gateway;
 use fcfaas_protocol::{
     Frame, FunctionSpec, GuestMessage, Hello, HostMessage, Loaded, RewindReport, Status,
 };
+use futures_util::future::OptionFuture;
 use tokio::time::timeout;
 
 use crate::backend::{Machine, PATIENCE, Saved, Started};
 use crate::function::MAX_WARMUPS;
 use crate::logs::LogWriter;
 use crate::text::printable;
+use crate::uplink::Tether;
 use channel::Channel;
 
 /// How much of a guest's own words is kept.
@@ -44,6 +47,8 @@ pub struct Guest {
     pub machine: Box<dyn Machine>,
     channel: Channel,
     is_welcomed: bool,
+    /// `None` while it has no function.
+    tether: Option<Tether>,
     pub log: LogWriter,
 }
 
@@ -54,6 +59,7 @@ impl Guest {
             machine: started.machine,
             channel: Channel::new(started.channel),
             is_welcomed: false,
+            tether: None,
             log,
         };
         guest.say_hello()?;
@@ -71,7 +77,47 @@ impl Guest {
         if let Some(stream) = self.machine.resume().await? {
             self.channel = Channel::new(stream);
         }
+        self.connect();
         self.say_hello()
+    }
+
+    /// Gives a running guest its network. No frame may reach a VM earlier: its devices would
+    /// meet the rings of the snapshot's parent.
+    pub fn tie(&mut self, tether: Tether) {
+        self.tether = Some(tether);
+        self.connect();
+    }
+
+    /// Takes back a saved guest's.
+    pub fn untie(&mut self) -> Option<Tether> {
+        self.tether.take()
+    }
+
+    /// Resets the function's connections, and names them.
+    pub async fn cut_connections(&mut self) -> Vec<String> {
+        OptionFuture::from(self.gateway().map(Gateway::reset_all))
+            .await
+            .unwrap_or_default()
+    }
+
+    fn gateway(&self) -> Option<&Gateway> {
+        self.tether.as_ref()?.gateway.as_ref()
+    }
+
+    fn connect(&self) {
+        if let Some(gateway) = self.gateway() {
+            gateway.attach(self.machine.link());
+        }
+    }
+
+    /// Queues what the agent must know before function code runs at this depth.
+    fn brief_agent(&mut self, depth: u32) -> Result<()> {
+        let Some(tether) = &mut self.tether else {
+            return Ok(());
+        };
+        tether.depth.set(depth);
+        let credentials = tether.new_credentials().map(HostMessage::Credentials);
+        credentials.map_or(Ok(()), |message| self.channel.queue(&message))
     }
 
     fn say_hello(&mut self) -> Result<()> {
@@ -119,6 +165,7 @@ impl Guest {
             .as_ref()
             .map_or(0, |it| it.count.unwrap_or(MAX_WARMUPS));
         let limit = spec.init_timeout + spec.timeout * warmups + PATIENCE;
+        self.brief_agent(0)?;
         self.channel.queue(&HostMessage::Load(Box::new(spec)))?;
         let outcome = self.wait("load the function", limit, |frame| match frame.message {
             GuestMessage::Welcome | GuestMessage::Status(Status::Initialising) => Ok(None),
@@ -187,6 +234,8 @@ impl Guest {
             other => Err(other),
         })
         .await?;
+        OptionFuture::from(self.gateway().map(Gateway::detach)).await;
+        self.tether.iter_mut().for_each(Tether::forget_credentials);
         self.machine.save().await
     }
 

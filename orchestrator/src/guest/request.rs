@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use bytes::Bytes;
-use fcfaas_protocol::{GuestMessage, HostMessage, Invocation, MAX_STREAM_BYTES, Response, Status};
-use tokio::sync::mpsc;
+
+use fcfaas_protocol::{GuestMessage, HostMessage, MAX_STREAM_BYTES, Response, Status};
+
 use tokio::time::{Instant, timeout_at};
 
 use super::Guest;
-use crate::instance::{Origin, Piece};
+use crate::instance::{Origin, Piece, Request};
 
 /// How long past a function's time-out its agent may take to say so.
 const GRACE: Duration = Duration::from_secs(30);
@@ -18,24 +18,27 @@ const FELL_BEHIND: &str = r#"{"errorType":"Sandbox.Timedout","errorMessage":"The
 impl Guest {
     /// Runs one request as far as its response. [`Self::settle`] must follow.
     ///
-    /// A slow `listener` holds the function back, but not past its time-out.
+    /// A slow reader of a stream holds the function back, but not past its time-out.
     pub async fn invoke(
         &mut self,
-        invocation: Invocation,
-        event: Bytes,
+        request: &Request,
+        rewind_after: bool,
         function_timeout: Duration,
-        listener: Option<(&mpsc::Sender<Piece>, &Origin)>,
+        origin: &Origin,
     ) -> Result<(Response, Vec<u8>)> {
-        let request_id = invocation.request_id.clone();
+        let (request_id, invocation) = (&request.id, request.invocation(rewind_after));
+        self.brief_agent(request.depth)?;
         self.channel
-            .queue_with(&HostMessage::Invoke(invocation), event)?;
+            .queue_with(&HostMessage::Invoke(invocation), request.event.clone())?;
+        self.log.start_request(request_id, origin.version);
+        let listener = request.stream.as_ref().map(|pieces| (pieces, origin));
         let deadline = Instant::now() + function_timeout;
         let (mut streamed, mut has_fallen_behind) = (None, false);
         loop {
             let limit = (deadline + GRACE).saturating_duration_since(Instant::now());
             let next = self.wait("run the request", limit, |frame| match &frame.message {
                 GuestMessage::Welcome | GuestMessage::Status(Status::Busy) => Ok(None),
-                GuestMessage::Response(it) if it.request_id == request_id => Ok(Some(frame)),
+                GuestMessage::Response(it) if it.request_id == *request_id => Ok(Some(frame)),
                 GuestMessage::Streaming(_) if listener.is_some() && streamed.is_none() => {
                     Ok(Some(frame))
                 }

@@ -108,8 +108,11 @@ impl Frozen {
     /// The guest is of no more use, and the caller's to end.
     pub fn replace_with(self, snapshot: InstanceSnapshot) -> (Deduplicated, Guest) {
         let Warm {
-            identity, guest, ..
+            mut identity,
+            mut guest,
+            ..
         } = self.warm;
+        identity.tether = guest.untie().filter(|_| identity.has_state());
         identity.row.update(|row| {
             row.gauge = None;
             row.info.state = InstanceState::Deduplicated;

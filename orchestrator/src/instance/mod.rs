@@ -23,6 +23,7 @@ use crate::roster::{Activity, InstanceInfo, InstanceState, Roster, Row, RowData}
 use crate::service::Permit;
 use crate::snapshot::FunctionSnapshot;
 use crate::start::Start;
+use crate::uplink::Tether;
 pub use fork::Fork;
 pub use idle::Deduplicated;
 pub use pooled::Pooled;
@@ -39,6 +40,8 @@ pub struct Request {
     /// The version or alias that the caller named.
     pub qualifier: Option<String>,
     pub wants_log_tail: bool,
+    /// How many functions stand between it and the client that began it.
+    pub depth: u32,
     /// Set if the caller takes a response in pieces.
     pub stream: Option<mpsc::Sender<Piece>>,
     pub permit: Option<Permit>,
@@ -102,6 +105,8 @@ pub struct Identity {
     holds_state_of: Option<String>,
     /// What the latest request imported.
     imported: Option<String>,
+    /// While it is deduplicated, the connections that its requests left open.
+    tether: Option<Tether>,
 }
 
 impl Identity {
@@ -134,7 +139,8 @@ impl Identity {
             .granted(Some(loaded));
         let info = InstanceInfo {
             id: id.clone(),
-            function: deployment.function.name.clone(),
+            function: deployment.function.name.short.clone(),
+            tenant: deployment.function.name.tenant.clone(),
             version: deployment.function.id,
             state: InstanceState::Warm,
             activity: Activity::Busy,
@@ -154,6 +160,7 @@ impl Identity {
             deployment: deployment.clone(),
             holds_state_of: None,
             imported: None,
+            tether: None,
             id,
             snapshot,
             isolation,

@@ -43,8 +43,8 @@ impl Warm {
             Source::Snapshot(snapshot) => snapshot,
             Source::Code { program, .. } => {
                 charge.grow_to(deployment.running_bytes()).await?;
-                let (launcher, log) = (&deployment.workshop.launcher, &deployment.log);
-                let booted = launcher.boot(&id, &program, log).await?;
+                let launcher = &deployment.workshop.launcher;
+                let booted = launcher.boot(&id, &program, &deployment.outlet).await?;
                 let identity = Identity::new(id, deployment, None, &booted.loaded, roster);
                 return Ok((Self::new(identity, booted.guest, charge), Start::Boot));
             }
@@ -54,7 +54,7 @@ impl Warm {
             // Asking for the source again rebuilds it. What was just built is not tried twice.
             Err(error) if snapshot.is_damaged() && recovery != Some(Start::Boot) => {
                 let function = &deployment.function.name;
-                tracing::warn!(function, "rebuilding the snapshot: {error:#}");
+                tracing::warn!(%function, "rebuilding the snapshot: {error:#}");
                 return Box::pin(Self::start(deployment, roster, charge)).await;
             }
             outcome => outcome?,
@@ -69,13 +69,15 @@ impl Warm {
     }
 
     pub(super) async fn resume(
-        identity: Identity,
+        mut identity: Identity,
         machine: Box<dyn Machine>,
         charge: Arc<Charge>,
     ) -> Result<Self> {
         charge.shrink_to(identity.deployment.running_bytes());
         let log = identity.deployment.log.writer(&identity.id);
-        let guest = Guest::resume(machine, log).await?;
+        let mut guest = Guest::resume(machine, log).await?;
+        let (kept, outlet) = (identity.tether.take(), &identity.deployment.outlet);
+        guest.tie(kept.unwrap_or_else(|| outlet.tether(&identity.id)));
         Ok(Self::new(identity, guest, charge))
     }
 
@@ -131,22 +133,16 @@ impl Warm {
         let must_rewind = identity.isolation.rewinds() && identity.holds_state_of.is_none();
         identity.row.set_activity(Activity::Busy);
         let function = &identity.deployment.function;
-        let invocation = request.invocation(must_rewind);
+
         let origin = Origin {
             instance: identity.id.clone(),
             version: function.id,
             start,
         };
-        self.guest.log.start_request(&request.id, function.id);
-        let listener = request.stream.as_ref().map(|pieces| (pieces, &origin));
+
         let outcome = self
             .guest
-            .invoke(
-                invocation,
-                request.event.clone(),
-                function.timeout(),
-                listener,
-            )
+            .invoke(request, must_rewind, function.timeout(), &origin)
             .await;
         let (response, payload) = outcome.with_context(|| Lost(identity.id.clone()))?;
         self.guest
@@ -207,7 +203,7 @@ impl Warm {
             } = &self.identity;
             let mut health = deployment.health.lock();
             if let Some(advice) = health.count_rewind(imported.as_deref(), report.discarded_pages) {
-                tracing::warn!(function = deployment.function.name, "{advice}");
+                tracing::warn!(function = %deployment.function.name, "{advice}");
                 self.guest.log.note(&format!("ADVICE {advice}"));
             }
         }

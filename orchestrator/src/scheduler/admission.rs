@@ -1,8 +1,12 @@
 //! Which slot a request goes to. No I/O and no clock, so it is tested by itself.
 //!
 //! A slot runs one request at a time, in whatever instance it has or can get.
+//!
+//! A function may be waiting for one that it called. So that such a chain cannot deadlock, a
+//! request that is deeper than all that run goes past the limit, and the deepest goes first.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{HashMap, VecDeque};
 
 pub type SlotId = u64;
 
@@ -22,6 +26,8 @@ pub trait Job {
     fn caller(&self) -> Option<&str>;
     /// Whether nobody waits for its answer.
     fn is_abandoned(&self) -> bool;
+    /// How many functions stand between it and the client that began it.
+    fn depth(&self) -> u32;
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -45,7 +51,8 @@ struct FreeSlot {
 pub struct Admission<J> {
     max_slots: usize,
     max_queue: usize,
-    slots: usize,
+    /// With the depth of each one's request.
+    busy: HashMap<SlotId, u32>,
     next_id: SlotId,
     /// The most recently freed is last, and wins ties, so that the others can go idle.
     free: Vec<FreeSlot>,
@@ -57,7 +64,7 @@ impl<J: Job> Admission<J> {
         Self {
             max_slots,
             max_queue,
-            slots: 0,
+            busy: HashMap::new(),
             next_id: 0,
             free: Vec::new(),
             queue: VecDeque::new(),
@@ -70,11 +77,14 @@ impl<J: Job> Admission<J> {
             let is_home = job.caller().is_some() && slot.last_caller.as_deref() == job.caller();
             (is_running, is_home, slot.readiness)
         };
-        if let Some(best) = (0..self.free.len()).max_by_key(|&index| rank(&self.free[index])) {
-            return Decision::Reuse(self.free.remove(best).id, job);
-        }
-        if let Some(id) = self.open() {
-            return Decision::Open(id, job);
+        if self.may_run(&job) {
+            let best = (0..self.free.len()).max_by_key(|&index| rank(&self.free[index]));
+            let Some(best) = best else {
+                return Decision::Open(self.open_at(job.depth()), job);
+            };
+            let id = self.free.remove(best).id;
+            self.busy.insert(id, job.depth());
+            return Decision::Reuse(id, job);
         }
         if self.queue.len() >= self.max_queue {
             self.queue.retain(|job| !job.is_abandoned());
@@ -88,21 +98,28 @@ impl<J: Job> Admission<J> {
 
     /// A new slot, which is busy, unless there are as many as there may be.
     pub fn open(&mut self) -> Option<SlotId> {
-        (self.room() > 0).then(|| {
-            self.slots += 1;
-            self.next_id += 1;
-            self.next_id
-        })
+        (self.room() > 0).then(|| self.open_at(0))
+    }
+
+    fn open_at(&mut self, depth: u32) -> SlotId {
+        self.next_id += 1;
+        self.busy.insert(self.next_id, depth);
+        self.next_id
+    }
+
+    fn may_run(&self, job: &J) -> bool {
+        self.busy.len() < self.max_slots || self.busy.values().all(|&depth| depth < job.depth())
     }
 
     /// How many more slots can be opened.
     pub fn room(&self) -> usize {
-        self.max_slots - self.slots
+        self.max_slots
+            .saturating_sub(self.busy.len() + self.free.len())
     }
 
     /// Requests that run or wait.
     pub fn in_flight(&self) -> usize {
-        self.slots - self.free.len() + self.queue.len()
+        self.busy.len() + self.queue.len()
     }
 
     /// `None` if the slot is busy.
@@ -113,10 +130,16 @@ impl<J: Job> Admission<J> {
 
     /// A busy slot has answered `last_caller`. It gets the next request, or is free.
     pub fn release(&mut self, id: SlotId, last_caller: Option<String>) -> Option<J> {
-        while let Some(job) = self.queue.pop_front() {
-            if !job.is_abandoned() {
-                return Some(job);
-            }
+        self.busy.remove(&id);
+        self.queue.retain(|job| !job.is_abandoned());
+        let next = self
+            .queue
+            .iter()
+            .enumerate()
+            .min_by_key(|(_, job)| Reverse(job.depth()));
+        if let Some((place, job)) = next.filter(|(_, job)| self.may_run(job)) {
+            self.busy.insert(id, job.depth());
+            return self.queue.remove(place);
         }
         self.free.push(FreeSlot {
             id,
@@ -144,7 +167,7 @@ impl<J: Job> Admission<J> {
             return false;
         };
         self.free.remove(index);
-        self.slots -= 1;
+
         true
     }
 
@@ -165,6 +188,7 @@ mod tests {
         number: usize,
         caller: Option<&'static str>,
         abandoned: bool,
+        depth: u32,
     }
 
     impl Job for Test {
@@ -174,6 +198,10 @@ mod tests {
 
         fn is_abandoned(&self) -> bool {
             self.abandoned
+        }
+
+        fn depth(&self) -> u32 {
+            self.depth
         }
     }
 
@@ -233,6 +261,26 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_deepest_request_always_runs_and_the_excess_is_bounded(
+            steps in prop::collection::vec((0..6u32, any::<prop::sample::Index>()), 0..300),
+        ) {
+            const DEEPEST: u32 = 3;
+            let mut admission = Admission::new(2, 1000);
+            for (depth, pick) in steps {
+                let mut busy: Vec<_> = admission.busy.keys().copied().collect();
+                busy.sort();
+                if depth <= DEEPEST {
+                    admission.submit(Test { depth, ..Test::default() });
+                } else if !busy.is_empty() {
+                    admission.release(*pick.get(&busy), None);
+                }
+                let waiting = admission.queue.iter().map(|job| &job.depth).max();
+                prop_assert!(waiting <= admission.busy.values().max());
+                prop_assert!(admission.busy.len() + admission.free.len() <= 2 + DEEPEST as usize);
+            }
+        }
 
         #[test]
         fn every_admitted_request_runs_once_in_order_within_the_limits(

@@ -45,6 +45,10 @@ impl admission::Job for Job {
     fn is_abandoned(&self) -> bool {
         self.reply.is_closed()
     }
+
+    fn depth(&self) -> u32 {
+        self.request.depth
+    }
 }
 
 type Starting = BoxFuture<'static, Result<Warm>>;

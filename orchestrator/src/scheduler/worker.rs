@@ -1,12 +1,13 @@
 //! The task that owns one slot, and the instance in it.
 
 use std::collections::VecDeque;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Sleep, sleep};
 
 use super::admission::{Readiness, SlotId};
 use super::survey::Resident;
@@ -30,6 +31,8 @@ pub struct Worker {
     last_used: Instant,
     deduplicable_from: Instant,
     is_rested: bool,
+    /// Kept, since putting a timer off costs far less than setting one.
+    rest: Pin<Box<Sleep>>,
 }
 
 enum Occupant {
@@ -59,6 +62,7 @@ impl Worker {
             last_used: Instant::now(),
             deduplicable_from: Instant::now(),
             is_rested: false,
+            rest: Box::pin(sleep(REST)),
         }
     }
 
@@ -125,6 +129,7 @@ impl Worker {
         }
         self.publish(occupant);
         let may_rest = !self.is_rested && matches!(occupant, Occupant::Warm(_));
+        self.rest.as_mut().reset((Instant::now() + REST).into());
         let lost = async {
             match occupant {
                 Occupant::Warm(warm) => warm.watch().await,
@@ -137,7 +142,7 @@ impl Worker {
             reason = lost => Some(Event::Lost(reason)),
             order = self.orders.recv() => order.map(Event::Order),
             () = self.pool.retired.cancelled() => Some(Event::Retired),
-            () = tokio::time::sleep(REST), if may_rest => Some(Event::Rested),
+            () = &mut self.rest, if may_rest => Some(Event::Rested),
         }
     }
 
@@ -347,7 +352,7 @@ impl Worker {
 
     fn lose(&self, reason: &str) -> Occupant {
         let function = &self.pool.deployment.function.name;
-        tracing::warn!(function, "dropping an instance: {reason}");
+        tracing::warn!(%function, "dropping an instance: {reason}");
         self.pool.count_need();
         self.pool.ledger().attention.notify_one();
         Occupant::None

@@ -12,9 +12,7 @@ use tokio::task::JoinHandle;
 
 use super::{Entry, Index, Service, collect_garbage};
 use crate::background::blocking;
-use crate::catalog::{
-    DEFAULT_REGION, FunctionRecord, LATEST, State, Target, VersionId, function_arn,
-};
+use crate::catalog::{FunctionRecord, LATEST, Name, State, Target, VersionId};
 use crate::deployment::Deployment;
 use crate::function::Function;
 use crate::refusal::{NotFound, Rejected};
@@ -27,7 +25,7 @@ impl Service {
     /// Applies `edit` to a function's record, whole or not at all. Not to be cancelled.
     pub async fn change<T>(
         self: &Arc<Self>,
-        name: &str,
+        name: &Name,
         edit: impl FnOnce(&mut FunctionRecord) -> Result<T>,
     ) -> Result<(Arc<Entry>, T)> {
         self.commit(name, None, |record| {
@@ -41,7 +39,7 @@ impl Service {
     /// Records what `make` gives. `proved` serves if the record has its version.
     pub(super) async fn commit<T>(
         self: &Arc<Self>,
-        name: &str,
+        name: &Name,
         proved: Option<Deployment>,
         make: impl FnOnce(Result<FunctionRecord, NotFound>) -> Result<(FunctionRecord, T)>,
     ) -> Result<(Arc<Entry>, T)> {
@@ -57,7 +55,7 @@ impl Service {
         }
         let workshop = self.workshop.clone();
         let record = blocking(move || {
-            workshop.store.put(&record.name, &record)?;
+            workshop.store.put(&record.name.to_string(), &record)?;
             Ok(record)
         });
         let (entry, replaced) = self.install(record.await?, proved);
@@ -122,20 +120,17 @@ impl Service {
     }
 
     /// Requests in flight still finish. Not to be cancelled.
-    pub async fn delete(self: &Arc<Self>, name: &str) -> Result<()> {
+    pub async fn delete(self: &Arc<Self>, name: &Name) -> Result<()> {
         let changing = self.changing.lock().await;
         // The store decides, so that a function with a damaged record can go too.
-        ensure!(
-            self.is_recorded(name).await?,
-            NotFound::function(&function_arn(DEFAULT_REGION, name, None))
-        );
-        let (workshop, key) = (self.workshop.clone(), name.to_owned());
+        ensure!(self.is_recorded(name).await?, NotFound::named(name));
+        let (workshop, key) = (self.workshop.clone(), name.to_string());
         blocking(move || Ok(workshop.store.remove(Table::Functions, &key)?)).await?;
         let removed = self.index.write().remove(name);
         self.changed.notify_waiters();
         let discarded = self.events.discard_all(&self.workshop, name);
         drop(changing);
-        tracing::info!(function = name, "deleted");
+        tracing::info!(function = %name, "deleted");
         self.wind_up(removed, None).await;
         discarded.await
     }
@@ -143,7 +138,7 @@ impl Service {
     /// The function, once `is_ready`; `None` if that takes longer than `patience`.
     pub(super) async fn wait_until(
         &self,
-        name: &str,
+        name: &Name,
         patience: Duration,
         is_ready: impl Fn(&FunctionRecord) -> bool,
     ) -> Result<Option<Arc<Entry>>, NotFound> {
@@ -223,7 +218,7 @@ impl Index {
         self.functions.insert(name, entry);
     }
 
-    fn remove(&mut self, name: &str) -> Option<Arc<Entry>> {
+    fn remove(&mut self, name: &Name) -> Option<Arc<Entry>> {
         let entry = self.functions.remove(name)?;
         for url in entry.record.urls.values() {
             self.urls.remove(&url.id);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::sync::OwnedMutexGuard;
 
 use super::{Entry, Service};
@@ -11,9 +11,10 @@ use crate::budget::Charge;
 use crate::catalog::{FunctionRecord, State, Target, VersionId};
 use crate::guest::InitFailed;
 use crate::instance::{Answer, Origin, Request};
-use crate::refusal::{Conflict, Throttled};
+use crate::refusal::{Conflict, Throttled, TooDeep};
 use crate::scheduler::Pool;
 use crate::start::Start;
+use crate::uplink::MAX_DEPTH;
 
 /// From this part of its maximum age on, a busy function runs init again in the background.
 const EARLY_RENEWAL: f64 = 0.8;
@@ -25,6 +26,7 @@ const BACK_OFF: Duration = Duration::from_secs(2);
 impl Service {
     /// Runs a request. As on Lambda, an init that fails for it is its error.
     pub async fn invoke(self: &Arc<Self>, target: &Target, mut request: Request) -> Result<Answer> {
+        ensure!(request.depth <= MAX_DEPTH, TooDeep);
         let entry = self.function(&target.name)?;
         let id = entry
             .record
@@ -125,7 +127,7 @@ impl Service {
         if !old.is_retired() {
             let renewed = old.deployment.renewed(&charge).await.inspect_err(|error| {
                 tracing::warn!(
-                    function = old.deployment.function.name,
+                    function = %old.deployment.function.name,
                     "cannot run init again: {error:#}"
                 );
                 *last_failure = error

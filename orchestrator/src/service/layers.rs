@@ -5,7 +5,7 @@ use fcfaas_snapshots::{Error, Lease, Table};
 
 use super::Service;
 use crate::background::blocking;
-use crate::catalog::{Layer, LayerRecord, LayerVersion, parse_layer};
+use crate::catalog::{Layer, LayerRecord, LayerVersion, Name, parse_layer};
 use crate::refusal::{NotFound, Rejected};
 
 /// Of one function, as on Lambda.
@@ -16,20 +16,26 @@ impl Service {
         Rejected::because(format!("a function can have at most {MAX_LAYERS} layers"))
     }
 
-    pub async fn layer(&self, name: &str) -> Result<Option<LayerRecord>> {
-        let (workshop, name) = (self.workshop.clone(), name.to_owned());
+    pub async fn layer(&self, name: &Name) -> Result<Option<LayerRecord>> {
+        let (workshop, name) = (self.workshop.clone(), name.to_string());
         blocking(move || Ok(workshop.store.get(&name)?)).await
     }
 
-    /// In order of name.
-    pub async fn layers(&self) -> Result<Vec<LayerRecord>> {
-        let workshop = self.workshop.clone();
+    /// One tenant's, in order of name.
+    pub async fn layers(&self, tenant: &str) -> Result<Vec<LayerRecord>> {
+        let (workshop, tenant) = (self.workshop.clone(), tenant.to_owned());
         blocking(move || {
-            let names = workshop.store.keys(Table::Layers)?;
-            let read = |name: &String| {
-                let record = workshop.store.get(name);
+            let names = workshop
+                .store
+                .keys(Table::Layers)?
+                .into_iter()
+                .map(Name::from);
+            let mut names: Vec<_> = names.filter(|name| name.tenant == tenant).collect();
+            names.sort();
+            let read = |name: &Name| {
+                let record = workshop.store.get(&name.to_string());
                 record
-                    .map_err(|error| tracing::error!(layer = name, "delete it: {error}"))
+                    .map_err(|error| tracing::error!(layer = %name, "delete it: {error}"))
                     .ok()?
             };
             Ok(names.iter().filter_map(read).collect())
@@ -38,7 +44,7 @@ impl Service {
     }
 
     /// The layer that has this version.
-    pub async fn layer_with(&self, name: &str, number: u32) -> Result<LayerRecord> {
+    pub async fn layer_with(&self, name: &Name, number: u32) -> Result<LayerRecord> {
         let missing = || {
             NotFound(format!(
                 "Layer version {name}:{number} does not exist; publish it on this host, as AWS's \
@@ -51,14 +57,14 @@ impl Service {
     }
 
     /// A layer for a function, with a lease that keeps its code until the function has it.
-    pub async fn attach_layer(&self, arn: &str) -> Result<(Layer, Lease)> {
+    pub async fn attach_layer(&self, tenant: &str, arn: &str) -> Result<(Layer, Lease)> {
         let (name, Some(number)) = parse_layer(arn)? else {
             bail!(Rejected::because(format!(
                 "the layer {arn} needs a version, as in {arn}:1"
             )));
         };
         let _changing = self.changing.lock().await;
-        let record = self.layer_with(name, number).await;
+        let record = self.layer_with(&Name::new(name, tenant), number).await;
         let record = record.map_err(|error| match error.downcast::<NotFound>() {
             Ok(missing) => Rejected::because(missing).into(),
             Err(error) => error,
@@ -80,7 +86,7 @@ impl Service {
     /// Adds a version, which becomes the layer's last. Not to be cancelled.
     pub async fn publish_layer(
         &self,
-        name: &str,
+        name: &Name,
         region: &str,
         version: LayerVersion,
     ) -> Result<LayerRecord> {
@@ -97,7 +103,7 @@ impl Service {
     }
 
     /// Functions that have the version keep it. Not to be cancelled.
-    pub async fn delete_layer(&self, name: &str, number: u32) -> Result<()> {
+    pub async fn delete_layer(&self, name: &Name, number: u32) -> Result<()> {
         let _changing = self.changing.lock().await;
         match self.layer(name).await {
             Ok(None) => {}
@@ -106,7 +112,7 @@ impl Service {
                 self.put_layer(layer).await?;
             }
             Err(error) if matches!(error.downcast_ref(), Some(Error::DamagedRecord { .. })) => {
-                let (workshop, name) = (self.workshop.clone(), name.to_owned());
+                let (workshop, name) = (self.workshop.clone(), name.to_string());
                 blocking(move || Ok(workshop.store.remove(Table::Layers, &name)?)).await?;
             }
             Err(error) => return Err(error),
@@ -117,6 +123,12 @@ impl Service {
 
     async fn put_layer(&self, layer: LayerRecord) -> Result<LayerRecord> {
         let workshop = self.workshop.clone();
-        blocking(move || Ok(workshop.store.put(&layer.name, &layer).map(|()| layer)?)).await
+        blocking(move || {
+            Ok(workshop
+                .store
+                .put(&layer.name.to_string(), &layer)
+                .map(|()| layer)?)
+        })
+        .await
     }
 }

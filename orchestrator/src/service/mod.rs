@@ -16,13 +16,14 @@ use parking_lot::RwLock;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::TaskTracker;
 
+use crate::access::{Keys, Principal};
 use crate::background::blocking;
 use crate::budget::Ledger;
-use crate::catalog::{Code, DEFAULT_REGION, FunctionRecord, Target, function_arn};
+use crate::catalog::{Code, FunctionRecord, Name, Reference, Target};
 use crate::config::Config;
 use crate::events::Events;
 use crate::launcher::Launcher;
-use crate::refusal::{NotFound, blame};
+use crate::refusal::{NotFound, Rejected, blame};
 use crate::roster::Roster;
 use crate::scheduler::Pool;
 use crate::snapshot::{SnapshotRecord, Workshop};
@@ -35,6 +36,7 @@ pub struct Service {
     pub roster: Roster,
     pub config: Config,
     pub events: Events,
+    pub keys: Keys,
     index: RwLock<Index>,
     /// Held from a change in the store to the same change in `index`.
     changing: tokio::sync::Mutex<()>,
@@ -47,14 +49,14 @@ pub struct Service {
 
 #[derive(Default)]
 struct Index {
-    functions: BTreeMap<String, Arc<Entry>>,
+    functions: BTreeMap<Name, Arc<Entry>>,
     /// By the id in a function URL.
     urls: HashMap<String, Target>,
 }
 
 impl Service {
     /// Takes up the functions in `store`. It blocks.
-    pub fn open(config: Config, launcher: Launcher, store: Store) -> Result<Arc<Self>> {
+    pub fn open(config: Config, launcher: Launcher, store: Store, keys: Keys) -> Result<Arc<Self>> {
         let host = launcher.host.clone();
         let measure = move || host.shared_bytes();
         let ledger = Ledger::new(config.policy()?.budget, config.memory_wait, measure);
@@ -62,6 +64,7 @@ impl Service {
             events: Events::open(&store)?,
             workshop: Workshop::new(launcher, store, ledger),
             roster: Roster::default(),
+            keys,
             index: RwLock::default(),
             changing: tokio::sync::Mutex::default(),
             changed: Notify::new(),
@@ -83,19 +86,64 @@ impl Service {
         Ok(Arc::new(service))
     }
 
-    pub fn function(&self, name: &str) -> Result<Arc<Entry>, NotFound> {
+    pub fn function(&self, name: &Name) -> Result<Arc<Entry>, NotFound> {
         let entry = self.index.read().functions.get(name).cloned();
-        entry.ok_or_else(|| NotFound::function(&function_arn(DEFAULT_REGION, name, None)))
+        entry.ok_or_else(|| NotFound::named(name))
     }
 
-    /// In order of name.
-    pub fn functions(&self) -> Vec<Arc<Entry>> {
-        self.index.read().functions.values().cloned().collect()
+    /// Those that `principal` sees, in order of name.
+    pub fn functions(&self, principal: &Principal) -> Vec<Arc<Entry>> {
+        let index = self.index.read();
+        let seen = index
+            .functions
+            .iter()
+            .filter(|(name, _)| principal.sees(&name.tenant));
+        seen.map(|(_, entry)| entry.clone()).collect()
+    }
+
+    /// What `principal` means by a reference, whether or not that exists. An operator who names
+    /// no tenant means the default one, unless just one other has a function of that name.
+    pub fn locate(&self, principal: &Principal, reference: Reference) -> Result<Target, Rejected> {
+        let mut name = Name::new(
+            reference.name,
+            reference.tenant.unwrap_or(principal.tenant()),
+        );
+        if !principal.sees(&name.tenant) {
+            return Err(Rejected::because(format!(
+                "this caller acts only for the tenant {}",
+                principal.tenant()
+            )));
+        }
+        let index = self.index.read();
+        if *principal == Principal::Operator
+            && reference.tenant.is_none()
+            && !index.functions.contains_key(&name)
+        {
+            let from_the_first = index
+                .functions
+                .range(Name::new(&name.short, "")..)
+                .map(|(it, _)| it);
+            match from_the_first
+                .take_while(|it| it.short == name.short)
+                .take(2)
+                .collect::<Vec<_>>()[..]
+            {
+                [] => {}
+                [only] => name = only.clone(),
+                [first, ..] => {
+                    return Err(Rejected::because(format!(
+                        "several tenants have such a function; name one, as in {first}"
+                    )));
+                }
+            }
+        }
+        let qualifier = reference.qualifier.map(str::to_owned);
+        Ok(Target { name, qualifier })
     }
 
     /// Whether the store has it, even if its record is damaged.
-    pub async fn is_recorded(&self, name: &str) -> Result<bool> {
-        let (workshop, name) = (self.workshop.clone(), name.to_owned());
+    pub async fn is_recorded(&self, name: &Name) -> Result<bool> {
+        let (workshop, name) = (self.workshop.clone(), name.to_string());
         blocking(move || Ok(workshop.store.keys(Table::Functions)?.contains(&name))).await
     }
 
@@ -115,11 +163,15 @@ impl Service {
     }
 
     /// Starts copies of a live instance, and gives their ids. Not to be cancelled.
-    pub async fn fork(&self, instance: String, count: usize) -> Result<Vec<String>> {
-        let pool = self
-            .pools()
-            .into_iter()
-            .find(|pool| pool.has_instance(&instance));
+    pub async fn fork(
+        &self,
+        principal: &Principal,
+        instance: String,
+        count: usize,
+    ) -> Result<Vec<String>> {
+        let pool = self.pools().into_iter().find(|pool| {
+            principal.sees(&pool.deployment.function.name.tenant) && pool.has_instance(&instance)
+        });
         let pool = pool.ok_or_else(|| {
             NotFound(format!(
                 "there is no warm or deduplicated instance {instance}; `fcfaas ps` shows what there is"
@@ -186,12 +238,24 @@ impl Service {
     }
 }
 
-fn read_function(store: &Store, name: &str) -> Result<FunctionRecord> {
-    let mut record: FunctionRecord = store.get(name)?.context("its record is gone")?;
-    name.clone_into(&mut record.name);
+fn read_function(store: &Store, key: &str) -> Result<FunctionRecord> {
+    let mut record: FunctionRecord = store.get(key)?.context("its record is gone")?;
+    record.name = key.to_owned().into();
     let code = &mut record.latest.code;
     if code.sha256.is_empty() {
         *code = Code::describe(code.digest, &store.blob(code.digest)?);
+    }
+    // A record that has its tenant among its settings moves under that tenant's key.
+    if let Some(tenant) = record
+        .latest
+        .settings
+        .tenant
+        .take()
+        .filter(|it| *it != record.name.tenant)
+    {
+        record.name.tenant = tenant;
+        store.put(&record.name.to_string(), &record)?;
+        store.remove(Table::Functions, key)?;
     }
     Ok(record)
 }

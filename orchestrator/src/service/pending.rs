@@ -7,6 +7,7 @@ use anyhow::Result;
 use tokio::time::sleep;
 
 use super::{Entry, Service};
+use crate::access::Principal;
 use crate::budget::NoRoom;
 use crate::catalog::{Failure, FunctionRecord, VersionId};
 use crate::deployment::{Deployment, Draft, warnings};
@@ -23,7 +24,7 @@ const BACK_OFF: Duration = Duration::from_secs(2);
 impl Service {
     /// Carries on with what was pending when the daemon last stopped.
     pub fn resume_pending(self: &Arc<Self>) {
-        for entry in self.functions() {
+        for entry in self.functions(&Principal::Operator) {
             for (id, _) in entry.record.all_versions() {
                 self.prove_if_pending(&entry, id, None);
             }
@@ -99,12 +100,12 @@ impl Service {
                 Ok((record, ()))
             });
             match (commit.await, &verdict) {
-                (Ok(_), Ok(_)) => break tracing::info!(function = name, version = %id, "deployed"),
+                (Ok(_), Ok(_)) => break tracing::info!(function = %name, version = %id, "deployed"),
                 (Ok(_), Err(it)) => {
-                    break tracing::warn!(function = name, version = %id, "failed: {}", it.code);
+                    break tracing::warn!(function = %name, version = %id, "failed: {}", it.code);
                 }
                 (Err(error), _) if error.is::<NotFound>() => break self.tidy(),
-                (Err(error), _) => tracing::error!(function = name, "it stays pending: {error:#}"),
+                (Err(error), _) => tracing::error!(function = %name, "it stays pending: {error:#}"),
             }
             sleep(BACK_OFF * 5).await;
         }

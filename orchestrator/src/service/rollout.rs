@@ -7,13 +7,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use fcfaas_protocol::Loaded;
 use jiff::Timestamp;
 
 use super::{Entry, Service};
 use crate::catalog::tags::Tags;
-use crate::catalog::{FunctionRecord, State, Update, Version, VersionId};
+use crate::catalog::{FunctionRecord, Name, State, Update, Version, VersionId};
 use crate::deployment::Draft;
 use crate::function::Function;
 use crate::launcher::Timings;
@@ -37,7 +37,7 @@ impl Service {
     /// Not to be cancelled.
     pub async fn deploy(
         self: &Arc<Self>,
-        name: &str,
+        name: &Name,
         version: Version,
         make: impl FnOnce(Result<FunctionRecord, NotFound>, &Version) -> Result<FunctionRecord>,
     ) -> Result<Deployed> {
@@ -57,7 +57,7 @@ impl Service {
             Ok((record, ()))
         });
         let (entry, ()) = commit.await?;
-        tracing::info!(function = name, "deployed");
+        tracing::info!(function = %name, "deployed");
         Ok(Deployed {
             entry,
             loaded,
@@ -68,12 +68,12 @@ impl Service {
     /// Records a new function as pending. Not to be cancelled.
     pub async fn create(
         self: &Arc<Self>,
-        name: &str,
+        name: &Name,
         version: Version,
         tags: Tags,
         publish: bool,
     ) -> Result<Rollout> {
-        let exists = || Conflict(format!("Function already exist: {name}"));
+        let exists = || Conflict(format!("Function already exist: {}", name.short));
         ensure!(self.function(name).is_err(), exists());
         let draft = self.draft(name, version).await?;
         let commit = self.commit(name, None, |old| {
@@ -88,7 +88,7 @@ impl Service {
     }
 
     /// The function, once no change to it is under way.
-    pub async fn settled(&self, name: &str) -> Result<Arc<Entry>> {
+    pub async fn settled(&self, name: &Name) -> Result<Arc<Entry>> {
         let entry = self.wait_until(name, TURN, |it| !it.is_changing()).await?;
         Ok(entry.ok_or_else(|| busy(name))?)
     }
@@ -125,7 +125,7 @@ impl Service {
     }
 
     /// Opens a package, and refuses what can be told to be wrong without running it.
-    pub async fn draft(&self, name: &str, version: Version) -> Result<Draft> {
+    pub async fn draft(&self, name: &Name, version: Version) -> Result<Draft> {
         let limit = self.config.max_instances.get();
         ensure!(
             version.settings.min_warm as usize <= limit,
@@ -133,6 +133,14 @@ impl Service {
                 "the minimum of warm instances is over max_instances, {limit}"
             ))
         );
+        let mut ports = version.settings.network.host_ports().into_iter().flatten();
+        if let Some(port) =
+            ports.find(|it| self.keys.are_required() && !self.config.host_ports.contains(it))
+        {
+            bail!(Rejected::because(format!(
+                "the operator has not opened port {port} of the host to functions; it must be in host_ports"
+            )));
+        }
         let function = Function::new(name, VersionId::Latest, version);
         Draft::open(&self.workshop, function, &self.workshop.ledger.open()).await
     }
@@ -151,8 +159,9 @@ impl Service {
     }
 }
 
-fn busy(name: &str) -> Conflict {
+fn busy(name: &Name) -> Conflict {
     Conflict(format!(
-        "The operation cannot be performed at this time. An update is in progress for {name}"
+        "The operation cannot be performed at this time. An update is in progress for {}",
+        name.short
     ))
 }

@@ -10,7 +10,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use fcfaas_dedup::policy::is_worth_merging;
 use fcfaas_dedup::{Catalog, Image, Overlay, PAGE_SIZE, Pages, Parent, delta};
-use fcfaas_protocol::Loaded;
+use fcfaas_protocol::{Checkpoint, Loaded};
 use fcfaas_rootfs::Root;
 use jiff::Timestamp;
 
@@ -26,7 +26,7 @@ use crate::background::{at_low_priority, blocking};
 use crate::budget::Charge;
 use crate::function::Function;
 use crate::launcher::{Program, Timings};
-use crate::logs::FunctionLog;
+use crate::uplink::Outlet;
 
 pub struct FunctionSnapshot {
     pub initialised: Timestamp,
@@ -83,17 +83,29 @@ impl FunctionSnapshot {
         workshop: &Arc<Workshop>,
         function: &Function,
         Program { spec, blueprint }: Program,
-        log: &FunctionLog,
+        outlet: &Outlet,
         charge: &Charge,
     ) -> Result<(Arc<Self>, Timings)> {
         let base = workshop.base(blueprint.shape, &blueprint.root).await?;
-        let mut guest = workshop.clone_base(&base, &blueprint, log).await?;
+        let mut guest = workshop.clone_base(&base, &blueprint, &outlet.log).await?;
+        guest.tie(outlet.tether("init"));
         let start = Instant::now();
-        let loaded = guest.load(spec).await?;
+        let mut loaded = guest.load(spec).await?;
         let timings = Timings {
             boot: base.boot,
             init: start.elapsed(),
         };
+        // A checkpoint has cut and named them already.
+        let cut = guest.cut_connections().await.into_iter();
+        let cut = cut
+            .filter(|_| loaded.checkpoint != Checkpoint::Taken)
+            .map(|peer| {
+                format!(
+                    "the connection to {peer} that init opened is closed in every instance: use a \
+                 pool that reconnects, or connect in the handler or in the before-request hook"
+                )
+            });
+        loaded.warnings.extend(cut.collect::<Vec<_>>());
         let written = guest.private_bytes().await;
         // The guest's pages and their copy, each doubled by the scrub at worst; then the merge.
         let saving = 2 * (2 * written).min(blueprint.shape.ram_bytes());
@@ -107,7 +119,7 @@ impl FunctionSnapshot {
         } = guest.save().await?;
         guest.end().await;
 
-        let tenant = workshop.tenants.named(&function.settings().tenant);
+        let tenant = workshop.tenants.named(&function.name.tenant);
         let workshop = workshop.clone();
         let snapshot = blocking(move || {
             pages.retain(|index, page| base.memory.page(index) != page);

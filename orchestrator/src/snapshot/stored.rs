@@ -60,7 +60,7 @@ impl FunctionSnapshot {
         let shape = function.shape();
         let base = workshop.base(shape, &root).await?;
         ensure!(base.id == record.base_id, "its base has changed");
-        let tenant = workshop.tenants.named(&function.settings().tenant);
+        let tenant = workshop.tenants.named(&function.name.tenant);
         let workshop = workshop.clone();
         blocking(move || {
             let (store, label) = (&workshop.store, label(&tenant.name));

@@ -138,19 +138,24 @@ impl Reply {
     }
 }
 
+/// It connects from the network namespace of the thread that makes it.
+fn http_client() -> Client {
+    let http = Client::builder()
+        .timeout(None)
+        .no_proxy()
+        .tls_built_in_root_certs(false);
+    http.pool_max_idle_per_host(0).build().unwrap()
+}
+
 impl Daemon {
     pub fn start(backend: Backend) -> Self {
-        let http = Client::builder()
-            .timeout(None)
-            .no_proxy()
-            .tls_built_in_root_certs(false);
         let mut daemon = Self {
             backend,
             // Long enough that a socket in it has no address, and awkward for option lists.
             dir: TempDir::with_prefix(format!("a, b{}", "-".repeat(100))).unwrap(),
             endpoint: String::new(),
             process: None,
-            http: http.build().unwrap(),
+            http: http_client(),
         };
         daemon.launch(PATIENT);
         daemon
@@ -164,7 +169,14 @@ impl Daemon {
             "max_instances = {MAX_INSTANCES}\nmax_queue = {MAX_QUEUE}\ndrain_seconds = 180\n\
              guest_kernel_args = 'loglevel=6'\n"
         );
+        let is_overridden =
+            |line: &&str| settings.contains(line.split_inclusive('=').next().unwrap());
+        let usual: String = usual
+            .split_inclusive('\n')
+            .filter(|line| !is_overridden(line))
+            .collect();
         fs::write(&config, usual + settings).unwrap();
+        self.http = http_client();
         let mut serve = fcfaas();
         serve.args([
             "serve",

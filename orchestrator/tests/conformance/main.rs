@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod ahead;
 mod daemon;
 mod deploying;
@@ -13,19 +14,22 @@ mod host;
 mod idle;
 mod invoking;
 mod isolation;
+mod lab;
 mod lambda;
 mod lifecycle;
 mod memory;
+mod network;
 mod packages;
 mod runtimes;
 
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::sync::Mutex;
 
 use libtest_mimic::{Arguments, Trial};
 
 use daemon::{Backend, Daemon};
 use lambda::{clients, events, guest, refusals, sdk, web};
+use network::{calls, connections};
 
 type Scenario = (&'static str, fn(&mut Daemon));
 
@@ -45,6 +49,10 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     web::a_browser_gets_an_origin_of_its_own_and_never_the_api,
     events::an_event_is_retried_twice_and_then_listed,
     events::accepted_events_and_pending_changes_survive_sigkill,
+    access::tenants_see_only_their_own_and_bad_signatures_are_refused,
+    access::slow_and_silent_clients_are_cut_off,
+    calls::nested_calls_pass_a_full_pool_and_stop_at_a_depth,
+    connections::psycopg_and_pg_query_a_database_on_the_host,
 ];
 
 const EVERY_BACKEND: &[Scenario] = scenarios![
@@ -52,6 +60,9 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     guest::a_container_image_runs_and_is_rewound,
     guest::newer_runtimes_are_what_they_say_and_are_rewound,
     web::a_stream_arrives_as_it_is_written,
+    connections::a_client_from_init_works_across_rewinds_clones_and_wakes,
+    connections::the_host_is_out_of_reach_unless_a_list_admits_it,
+    calls::a_boto3_client_from_init_follows_a_rotation_and_fans_out,
     invoking::a_numpy_zip_answers_both_clients_from_four_instances,
     invoking::a_handler_gets_its_event_context_and_environment,
     invoking::the_largest_event_comes_back_whole,
@@ -122,7 +133,7 @@ fn main() -> ExitCode {
     } else if host::can_run_firecracker() {
         trials.extend(firecracker);
     } else {
-        trials.extend(in_the_lab(&arguments, &firecracker));
+        trials.extend(lab::trial(&arguments, &firecracker));
     }
     let conclusion = libtest_mimic::run(&arguments, trials);
     drop(take_daemon());
@@ -145,58 +156,6 @@ fn trials_of(backend: Backend, lists: &[&'static [Scenario]]) -> Vec<Trial> {
 
 fn take_daemon() -> Option<Daemon> {
     DAEMON.lock().unwrap().take()
-}
-
-/// One trial that runs all the chosen ones, since the lab is slow to start.
-/// They run beside the other backends' trials, and this one collects their outcome.
-fn in_the_lab(arguments: &Arguments, trials: &[Trial]) -> Option<Trial> {
-    let chosen = trials
-        .iter()
-        .filter(|trial| !arguments.is_filtered_out(trial));
-    let chosen: Vec<_> = chosen.map(|trial| trial.name().to_owned()).collect();
-    // Its name must pass the same filter.
-    let name = match &arguments.filter {
-        Some(filter) if arguments.exact => filter.clone(),
-        filter => format!(
-            "firecracker::in_the_lab[{}]",
-            filter.as_deref().unwrap_or("all")
-        ),
-    };
-    let unchosen = trials
-        .iter()
-        .filter(|trial| arguments.is_filtered_out(trial));
-    let skips: Vec<_> = unchosen
-        .map(|trial| format!("--skip={}", trial.name()))
-        .collect();
-    if chosen.is_empty() {
-        return None;
-    }
-    let will_run = !arguments.list && !arguments.ignored;
-    let lab = will_run.then(|| {
-        // The lab has no network.
-        daemon::build_assets();
-        packages::build_all();
-        let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/lab"));
-        lab.arg(std::env::current_exe().unwrap())
-            .arg("firecracker::")
-            .args(skips);
-        std::thread::spawn(move || lab.output())
-    });
-    Some(Trial::test(name, move || {
-        drop(take_daemon());
-        let output = lab.ok_or("the lab was not started")?.join().unwrap()?;
-        println!(
-            "{}{}",
-            String::from_utf8_lossy(&output.stdout),
-            daemon::stderr(&output)
-        );
-        assert!(
-            output.status.success(),
-            "the lab ended with {}",
-            output.status
-        );
-        Ok(())
-    }))
 }
 
 fn without_firecracker() -> Trial {

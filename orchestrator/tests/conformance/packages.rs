@@ -11,6 +11,8 @@ use sha2::{Digest as _, Sha256};
 use crate::daemon::succeeds;
 
 const NUMPY: &str = "numpy==2.3.4";
+const PSYCOPG: &str = "psycopg[binary]==3.2.9";
+const PG: &str = "pg@8.16.3";
 const BOTO3: &str = "boto3==1.42.30";
 const AWS_PYTHON_RUNTIME: &str = "awslambdaric==3.1.1";
 
@@ -84,6 +86,25 @@ pub fn image() -> String {
         tar("cf image.tar manifest.json config.json layer.tar");
     });
     folder + "/image.tar"
+}
+
+pub fn postgres_python() -> String {
+    cached(PSYCOPG, &["postgres-python/app.py"], |dir| {
+        pip_install(PSYCOPG, dir)
+    })
+}
+
+pub fn postgres_node() -> String {
+    cached(PG, &["postgres-node/index.mjs"], |dir| {
+        let arguments = [
+            "install",
+            "--prefix=.",
+            "--no-audit",
+            "--ignore-scripts",
+            PG,
+        ];
+        succeeds(Command::new("npm").args(arguments).current_dir(dir));
+    })
 }
 
 /// For the host's Python.

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use super::upload::{Upload, check_architectures};
 use super::{lambda_time, without_nulls};
 use crate::catalog::tags::{Tags, VCPUS};
-use crate::catalog::{ACCOUNT, Failure, FunctionRecord, State, Update, Version, VersionId};
+use crate::catalog::{ACCOUNT, Failure, FunctionRecord, Name, State, Update, Version, VersionId};
 use crate::refusal::Rejected;
 use crate::service::{MAX_LAYERS, Service};
 
@@ -112,11 +112,13 @@ impl Fields {
     pub async fn apply(
         self,
         version: &mut Version,
+        name: &Name,
         tags: &Tags,
         service: &Service,
     ) -> Result<Vec<Lease>> {
         let settings = &mut version.settings;
         settings.runtime = self.runtime.or(settings.runtime);
+        settings.role = self.role.or(settings.role.take());
         settings.handler = self.handler.or(settings.handler.take());
         settings.timeout_seconds = self.timeout.unwrap_or(settings.timeout_seconds);
         settings.tmp_mb = self.ephemeral_storage.map_or(settings.tmp_mb, |it| it.size);
@@ -147,7 +149,6 @@ impl Fields {
 
         let texts = [
             ("Description", self.description),
-            ("Role", self.role),
             ("KMSKeyArn", self.kms_key_arn),
         ];
         for (field, text) in texts
@@ -183,7 +184,7 @@ impl Fields {
             ensure!(arns.len() <= MAX_LAYERS, Service::too_many_layers());
             version.layers.clear();
             for arn in arns {
-                let (layer, lease) = service.attach_layer(&arn).await?;
+                let (layer, lease) = service.attach_layer(&name.tenant, &arn).await?;
                 version.layers.push(layer);
                 leases.push(lease);
             }
@@ -243,7 +244,7 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
     } = &settings.image_config;
     let overrides = json!({"EntryPoint": entry_point, "Command": command, "WorkingDirectory": working_directory});
     let mut shown = without_nulls(json!({
-        "FunctionName": record.name,
+        "FunctionName": record.name.short,
         "FunctionArn": record.arn(qualifier),
         "Version": id,
         "RevisionId": version.revision,
@@ -267,10 +268,10 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
         "LastUpdateStatusReason": failed_update.map(|it| it.reason.clone() + advice),
         "LastUpdateStatusReasonCode": failed_update.map(|it| &it.code),
         "Description": "",
-        "Role": format!("arn:aws:iam::{ACCOUNT}:role/{}", record.name),
+        "Role": settings.role.clone().unwrap_or(format!("arn:aws:iam::{ACCOUNT}:role/none")),
         "TracingConfig": {"Mode": "PassThrough"},
         "SnapStart": {"ApplyOn": "None", "OptimizationStatus": "Off"},
-        "LoggingConfig": {"LogFormat": "Text", "LogGroup": format!("/aws/lambda/{}", record.name)},
+        "LoggingConfig": {"LogFormat": "Text", "LogGroup": format!("/aws/lambda/{}", record.name.short)},
     }));
     for (field, value) in &version.shown {
         match (&mut shown[field], value) {

@@ -12,11 +12,12 @@ use super::configuration::{Fields, show};
 use super::paging::Paging;
 use super::upload::{Upload, check_architectures, check_code};
 use super::{Reply, without_nulls};
+use crate::access::Principal;
 use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters, UPLOAD};
 use crate::api::{Context, despite_hang_up};
 use crate::catalog::tags::{self, Tags};
-use crate::catalog::{self, FunctionRecord, Target, Version, VersionId};
+use crate::catalog::{self, FunctionRecord, Name, Reference, Target, Version, VersionId};
 use crate::function::Settings;
 use crate::refusal::{Conflict, Outdated, Rejected};
 use crate::service::Rollout;
@@ -28,7 +29,9 @@ pub(super) async fn create(
     caller: Caller,
     Input(mut fields): Input<Fields, UPLOAD>,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
-    let name = unqualified(Target::parse(&fields.function_name, None)?)?;
+    let mut reference = Reference::parse(&fields.function_name, None)?;
+    reference.tenant.get_or_insert(caller.principal.tenant());
+    let name = unqualified(service.locate(&caller.principal, reference)?)?;
     fields.refuse_what_is_lacking()?;
     let (entry, id) = despite_hang_up(async move {
         let create = async {
@@ -42,7 +45,7 @@ pub(super) async fn create(
             };
             let mut version = Version::new(code, settings);
             let (tags, publish) = (std::mem::take(&mut fields.tags), fields.publish);
-            let _leases = fields.apply(&mut version, &tags, &service).await?;
+            let _leases = fields.apply(&mut version, &name, &tags, &service).await?;
             tags::apply(&Tags::new(), &tags, &mut version.settings).map_err(Rejected)?;
             service.create(&name, version, tags, publish).await
         };
@@ -120,7 +123,7 @@ pub(super) async fn update_configuration(
         Outdated::check(fields.revision_id.as_deref(), &entry.record.latest.revision)?;
         let mut version = entry.record.latest.revised();
         let _leases = fields
-            .apply(&mut version, &entry.record.tags, &service)
+            .apply(&mut version, &name, &entry.record.tags, &service)
             .await?;
         service.update(&entry.record, version, false).await
     });
@@ -182,8 +185,8 @@ pub(super) async fn get(State(context): State<Context>, caller: Caller, target: 
     let (entry, qualifier) = (context.find(&target)?, target.qualifier.as_deref());
     let (record, id) = (&entry.record, entry.record.resolve(qualifier)?);
     let location = format!(
-        "http://{}/fcfaas/v1/functions/{}:{id}/code",
-        caller.authority, record.name
+        "{}/fcfaas/v1/functions/{}:{id}/code",
+        caller.endpoint, record.name
     );
     Ok(Json(without_nulls(json!({
         "Configuration": show(record, id, qualifier),
@@ -196,7 +199,7 @@ pub(super) async fn get(State(context): State<Context>, caller: Caller, target: 
 /// None has any. Terraform asks after each change.
 pub(super) async fn get_code_signing(State(context): State<Context>, target: Target) -> Reply {
     Ok(Json(
-        json!({"FunctionName": context.find(&target)?.record.name}),
+        json!({"FunctionName": context.find(&target)?.record.name.short}),
     ))
 }
 
@@ -209,11 +212,12 @@ pub(super) struct Scope {
 
 pub(super) async fn list(
     State(context): State<Context>,
+    principal: Principal,
     Parameters(paging): Parameters<Paging>,
     Parameters(scope): Parameters<Scope>,
 ) -> Reply {
     let (entries, is_of_all) = (
-        context.service.functions(),
+        context.service.functions(&principal),
         scope.function_version.is_some(),
     );
     let most = if is_of_all { usize::MAX } else { 1 };
@@ -247,7 +251,10 @@ fn keyed_versions(
             VersionId::Latest => 0,
             VersionId::Published(number) => number,
         };
-        (format!("{}!{number:010}", record.name), (record, id))
+        (
+            format!("{}!{}!{number:010}", record.name.short, record.name.tenant),
+            (record, id),
+        )
     })
 }
 
@@ -266,7 +273,7 @@ pub(super) async fn delete(
 }
 
 /// The name, for a call that is about a function as a whole or its `$LATEST`.
-pub(super) fn unqualified(target: Target) -> Result<String, Rejected> {
+pub fn unqualified(target: Target) -> Result<Name, Rejected> {
     match target.qualifier_or_latest() {
         catalog::LATEST => Ok(target.name),
         other => Err(Rejected::because(format!(

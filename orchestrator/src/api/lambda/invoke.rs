@@ -18,6 +18,7 @@ use crate::events::MAX_EVENT_BYTES;
 use crate::function::check_json;
 use crate::instance::{Answer, Origin, Request};
 use crate::start::Start;
+use crate::uplink::Depth;
 
 /// Lambda's limit on the client context, which no other header that we pass on needs more than.
 const MAX_HEADER_BYTES: usize = 3583;
@@ -33,10 +34,11 @@ pub(super) enum Kind {
 pub(super) async fn invoke(
     State(context): State<Context>,
     target: Result<Target, ApiError>,
+    depth: Depth,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let (kind, request) = read_request(&context, &headers, body).await?;
+    let (kind, request) = read_request(&context, depth, &headers, body).await?;
     let (target, id) = (target?, request.id.clone());
     match kind {
         Kind::RequestResponse => Ok(respond(
@@ -64,6 +66,7 @@ pub(super) fn dry_run(
 /// Reads the body before any refusal, so that the client is not cut off in mid-send.
 pub(super) async fn read_request(
     context: &Context,
+    Depth(depth): Depth,
     headers: &HeaderMap,
     body: Body,
 ) -> Result<(Kind, Request), ApiError> {
@@ -83,6 +86,7 @@ pub(super) async fn read_request(
     let context = header(headers, "x-amz-client-context")?;
     let request = Request {
         event,
+        depth,
         tenant: header(headers, "x-amz-tenant-id")?.map(str::to_owned),
         client_context: context.map(client_context).transpose()?,
         wants_log_tail: header(headers, "x-amz-log-type")? == Some("Tail"),

@@ -20,6 +20,7 @@ use crate::api::stream::{Part, Started, start};
 use crate::catalog::Target;
 use crate::guest::summarise_error;
 use crate::instance::Answer;
+use crate::uplink::Depth;
 
 const STRING_HEADER: u8 = 7;
 /// Two lengths and a checksum before the headers, and a checksum after the payload.
@@ -28,10 +29,11 @@ const FRAMING_BYTES: usize = 16;
 pub(super) async fn invoke(
     State(context): State<Context>,
     target: Result<Target, ApiError>,
+    depth: Depth,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let (kind, request) = read_request(&context, &headers, body).await?;
+    let (kind, request) = read_request(&context, depth, &headers, body).await?;
     let (target, id) = (target?, request.id.clone());
     match kind {
         Kind::RequestResponse => {}

@@ -14,7 +14,15 @@ use super::{Reply, lambda_time, without_nulls};
 use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters, UPLOAD};
 use crate::api::{Context, despite_hang_up};
-use crate::catalog::{LayerRecord, LayerVersion, parse_layer};
+use crate::catalog::{LayerRecord, LayerVersion, Name, parse_layer};
+use crate::refusal::Rejected;
+
+impl Caller {
+    /// Its own layer that has this name or ARN.
+    pub fn layer(&self, text: &str) -> Result<Name, Rejected> {
+        Ok(Name::new(parse_layer(text)?.0, self.principal.tenant()))
+    }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "PascalCase")]
@@ -32,7 +40,7 @@ pub(super) async fn publish(
     Path(name): Path<String>,
     Input(fields): Input<Fields, UPLOAD>,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
-    let (name, region) = (parse_layer(&name)?.0.to_owned(), caller.region.clone());
+    let (name, region) = (caller.layer(&name)?, caller.region.clone());
     check_architectures(&fields.compatible_architectures)?;
     let texts = [&fields.description]
         .into_iter()
@@ -71,16 +79,17 @@ pub(super) async fn get(
 ) -> Reply {
     let layer = context
         .service
-        .layer_with(parse_layer(&name)?.0, number)
+        .layer_with(&caller.layer(&name)?, number)
         .await?;
     show_whole(&layer, number, &caller)
 }
 
 pub(super) async fn delete(
     State(context): State<Context>,
+    caller: Caller,
     Path((name, number)): Path<(String, u32)>,
 ) -> Result<StatusCode, ApiError> {
-    let name = parse_layer(&name)?.0.to_owned();
+    let name = caller.layer(&name)?;
     despite_hang_up(async move { context.service.delete_layer(&name, number).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -125,9 +134,9 @@ pub(super) async fn list_or_find(
         )
         .await;
     }
-    let layers = context.service.layers().await?;
+    let layers = context.service.layers(caller.principal.tenant()).await?;
     let matching = (layers.iter())
-        .filter_map(|layer| Some((&layer.name, (layer, filter.versions(layer).next()?))));
+        .filter_map(|layer| Some((&layer.name.short, (layer, filter.versions(layer).next()?))));
     paging.page_of("Layers", matching, |name, (layer, (&number, version))| {
         json!({"LayerName": name, "LayerArn": layer.arn(), "LatestMatchingVersion": show(layer, number, version)})
     })
@@ -135,11 +144,12 @@ pub(super) async fn list_or_find(
 
 pub(super) async fn list_versions(
     State(context): State<Context>,
+    caller: Caller,
     Path(name): Path<String>,
     Parameters(filter): Parameters<Filter>,
     Parameters(paging): Parameters<Paging>,
 ) -> Reply {
-    let layer = context.service.layer(parse_layer(&name)?.0).await?;
+    let layer = context.service.layer(&caller.layer(&name)?).await?;
     let versions = layer
         .iter()
         .flat_map(|layer| filter.versions(layer).map(move |it| (layer, it)));
@@ -167,7 +177,7 @@ fn show_whole(layer: &LayerRecord, number: u32, caller: &Caller) -> Reply {
     let mut shown = show(layer, number, version);
     shown["LayerArn"] = layer.arn().into();
     shown["Content"] = json!({
-        "Location": format!("http://{}/fcfaas/v1/layers/{}/{number}/code", caller.authority, layer.name),
+        "Location": format!("{}/fcfaas/v1/layers/{}/{number}/code", caller.endpoint, layer.name.short),
         "CodeSha256": version.code.sha256,
         "CodeSize": version.code.bytes,
     });

@@ -28,11 +28,24 @@ use super::{Context, despite_hang_up};
 use crate::catalog::{FunctionRecord, Target};
 use crate::refusal::NotFound;
 use crate::service::Entry;
+pub(super) use functions::unqualified;
 pub(super) use invoke::{REQUEST_ID, new_request, origin_headers};
 pub(super) use lacking::lacking;
 pub(super) use upload::check_code;
 
 type Reply = Result<Json<Value>, ApiError>;
+
+pub(super) fn invoke_routes() -> Router<Context> {
+    Router::new()
+        .route(
+            "/2015-03-31/functions/{name}/invocations",
+            post(invoke::invoke),
+        )
+        .route(
+            "/2021-11-15/functions/{name}/response-streaming-invocations",
+            post(invoke_stream::invoke),
+        )
+}
 
 pub(super) fn routes() -> Router<Context> {
     let all_functions = get(functions::list).post(functions::create);
@@ -56,11 +69,7 @@ pub(super) fn routes() -> Router<Context> {
             "/versions",
             get(functions::list_versions).post(functions::publish),
         );
-    Router::new()
-        .route(
-            "/2015-03-31/functions/{name}/invocations",
-            post(invoke::invoke),
-        )
+    invoke_routes()
         .route("/2015-03-31/functions", all_functions.clone())
         // As older clients write it.
         .route("/2015-03-31/functions/", all_functions)
@@ -112,10 +121,6 @@ pub(super) fn routes() -> Router<Context> {
                 .delete(urls::delete),
         )
         .route("/2021-10-31/functions/{name}/urls", get(urls::list))
-        .route(
-            "/2021-11-15/functions/{name}/response-streaming-invocations",
-            post(invoke_stream::invoke),
-        )
 }
 
 impl Context {

@@ -134,7 +134,7 @@ fn find<'a>(record: &'a FunctionRecord, qualifier: &str) -> Result<&'a UrlConfig
 
 fn show(record: &FunctionRecord, qualifier: &str, config: &UrlConfig, caller: &Caller) -> Value {
     without_nulls(json!({
-        "FunctionUrl": url::of(&config.id, &caller.authority),
+        "FunctionUrl": url::of(&config.id, &caller.endpoint),
         "FunctionArn": record.arn(Some(qualifier).filter(|it| *it != LATEST)),
         "AuthType": config.auth_type,
         "InvokeMode": config.invoke_mode,

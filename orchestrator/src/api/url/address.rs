@@ -11,12 +11,14 @@ use axum::http::header::{CONTENT_SECURITY_POLICY, HOST, LOCATION};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue};
 
+use crate::api::extract::scheme;
+
 const DOMAIN: &str = ".lambda-url.localhost";
 const PREFIX: &str = "/fcfaas/v1/urls/";
 
-/// The URL that has this id, for a client that reaches the API at `authority`.
-pub fn of(id: &str, authority: &str) -> String {
-    format!("http://{authority}{PREFIX}{id}/")
+/// The URL that has this id, for a client that reaches the API at `endpoint`.
+pub fn of(id: &str, endpoint: &str) -> String {
+    format!("{endpoint}{PREFIX}{id}/")
 }
 
 /// The function URL that a request is for.
@@ -26,10 +28,11 @@ pub struct Address {
     pub(super) path: String,
     /// The API's host, if the request came by that.
     shared_host: Option<Authority>,
+    pub(super) scheme: &'static str,
 }
 
 impl Address {
-    pub fn of(request: &Request) -> Option<Self> {
+    pub fn of(request: &Request, has_tls: bool) -> Option<Self> {
         let (host, path) = (request.headers().get(HOST)?, request.uri().path());
         let name = host.to_str().ok()?.split(':').next()?;
         let (id, path, shared_host) = match name.strip_suffix(DOMAIN) {
@@ -45,6 +48,7 @@ impl Address {
         Some(Self {
             id: id.to_owned(),
             path: path.to_owned(),
+            scheme: scheme(has_tls),
             shared_host,
         })
     }
@@ -61,7 +65,9 @@ impl Address {
             .query()
             .map(|it| format!("?{it}"))
             .unwrap_or_default();
-        is_local.then(|| format!("http://{id}{DOMAIN}:{port}{path}{query}"))
+        // No certificate would have that name.
+        (is_local && self.scheme == "http")
+            .then(|| format!("http://{id}{DOMAIN}:{port}{path}{query}"))
     }
 
     /// On the API's host, keeps a function's redirects under its path, and its pages in a sandbox.
@@ -86,7 +92,8 @@ impl Address {
         if let Some(rest) = path
             .strip_prefix('/')
             .filter(|it| !it.starts_with('/') && !path.starts_with(PREFIX))
-            && let Ok(moved) = HeaderValue::try_from(of(&self.id, shared.as_str()) + rest)
+            && let Ok(moved) =
+                HeaderValue::try_from(of(&self.id, &format!("{}://{shared}", self.scheme)) + rest)
         {
             headers.insert(LOCATION, moved);
         }

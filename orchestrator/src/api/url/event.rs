@@ -1,9 +1,7 @@
 //! An HTTP request as an event, in API Gateway's two payload formats.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
-use axum::extract::ConnectInfo;
 use axum::http::header;
 use axum::http::request::Parts;
 use base64::Engine;
@@ -13,6 +11,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use super::Address;
+use crate::api::server::Peer;
 use crate::catalog::ACCOUNT;
 use crate::instance::Request;
 
@@ -32,9 +31,9 @@ pub(super) fn make(
     request: &Request,
     access_key: Option<String>,
 ) -> String {
-    let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
+    let peer = parts.extensions.get::<Peer>();
     let source_ip = peer
-        .map(|peer| peer.ip().to_canonical().to_string())
+        .map(|peer| peer.0.ip().to_canonical().to_string())
         .unwrap_or_default();
     let mut headers = lists(
         (parts.headers.iter())
@@ -60,7 +59,7 @@ pub(super) fn make(
         .or_default()
         .push(source_ip.clone());
     for (name, value) in [
-        ("x-forwarded-proto", Some("http".to_owned())),
+        ("x-forwarded-proto", Some(address.scheme.to_owned())),
         ("x-forwarded-port", Some(port.unwrap_or(80).to_string())),
         ("x-amzn-trace-id", request.trace_id.clone()),
         (

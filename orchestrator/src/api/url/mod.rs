@@ -12,10 +12,13 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 
+use super::authentication::authenticate;
 use super::error::ApiError;
-use super::extract::{read_body, signer};
+use super::extract::read_body;
 use super::lambda::new_request;
 use super::stream::{Started, start};
+use crate::access::Principal;
+use crate::access::signature::Claim;
 use crate::catalog::tags::PAYLOAD_FORMAT;
 use crate::catalog::{AuthType, InvokeMode, Target, UrlConfig};
 use crate::service::{Entry, Service};
@@ -60,13 +63,25 @@ async fn call(
     address: &Address,
     request: Request,
 ) -> Result<Response, ApiError> {
+    let needs_key = config.auth_type == AuthType::AwsIam;
+    let request = if needs_key {
+        authenticate(&service, request).await?
+    } else {
+        request
+    };
     let (parts, body) = request.into_parts();
     let body = read_body(&service, body, MAX_REQUEST_BYTES).await?;
-    let access_key = signer(&parts)
-        .map(|(key, _)| key)
-        .filter(|_| config.auth_type == AuthType::AwsIam);
-    if config.auth_type == AuthType::AwsIam && access_key.is_none() {
-        return Err(forbidden("this function URL takes signed requests only"));
+    let is_its_tenant = parts
+        .extensions
+        .get::<Principal>()
+        .is_some_and(|it| it.sees(&target.name.tenant));
+    let access_key = Claim::of(&parts)
+        .filter(|_| is_its_tenant)
+        .map(|claim| claim.key_id);
+    if needs_key && access_key.is_none() {
+        return Err(forbidden(
+            "this function URL takes only requests that its tenant has signed",
+        ));
     }
     let format = match entry.record.tags.get(PAYLOAD_FORMAT).map(String::as_str) {
         Some("1.0") => Format::V1,

@@ -1,4 +1,4 @@
-//! One chroot, user and cgroup for each VMM.
+//! One chroot, user, cgroup and network namespace for each VMM.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -6,9 +6,11 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use fcfaas_network::{Link, Namespace};
 use fcfaas_rootfs::FirecrackerBinaries;
 use rustix::fs::{Mode, OFlags};
 
+use crate::backend::namespaces::Namespaces;
 use crate::backend::trimmer::MappedFile;
 use crate::backend::{Child, Shape};
 use crate::host::{Cgroup, Cgroups, Host, Staged, User};
@@ -27,6 +29,7 @@ const VMM_CPUS: u32 = 1;
 pub struct Jailer {
     host: Arc<Host>,
     cgroups: Cgroups,
+    namespaces: Namespaces,
     /// Copies, so that an upgrade cannot change the VMM under this daemon's snapshots.
     programs: Staged,
 }
@@ -37,6 +40,7 @@ pub struct Cell {
     _cgroup: Cgroup,
     dir: Staged,
     user: User,
+    namespace: Namespace,
     pub memory: Option<MappedFile>,
 }
 
@@ -52,12 +56,14 @@ impl Jailer {
         fs::copy(&binaries.jailer, programs.join(JAILER))?;
         Ok(Self {
             cgroups: Cgroups::create(&host.tag)?,
+            namespaces: Namespaces::prepare(Namespace::for_vmm)?,
             host,
             programs,
         })
     }
 
-    pub fn prepare(&self, instance: &str) -> Result<Cell> {
+    pub fn prepare(&self, instance: &str) -> Result<(Cell, Link)> {
+        let (namespace, link) = self.namespaces.take()?;
         // An instance's earlier VMM may still be ending, so each has its own name.
         let user = self.host.users.take()?;
         let id = format!("{instance}-{:x}", user.id);
@@ -66,10 +72,11 @@ impl Jailer {
             dir: Staged::adopt(self.host.scratch.dir().join(FIRECRACKER).join(&id)),
             user,
             id,
+            namespace,
             memory: None,
         };
         fs::create_dir_all(cell.jail().0)?;
-        Ok(cell)
+        Ok((cell, link))
     }
 
     /// Runs the jailer, which becomes Firecracker.
@@ -89,6 +96,7 @@ impl Jailer {
             .arg("--chroot-base-dir")
             .arg(self.host.scratch.dir());
         command.args(["--cgroup-version", &(version as u8).to_string()]);
+        command.arg("--netns").arg(cell.namespace.path());
         command.args(["--parent-cgroup", &self.host.tag]);
         command.args([
             "--cgroup",

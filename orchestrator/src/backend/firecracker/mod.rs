@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
+use fcfaas_network::{Link, TAP_NAME};
 use fcfaas_rootfs::{FirecrackerBinaries, Root};
 use parking_lot::Mutex;
 
@@ -45,7 +46,7 @@ impl Firecracker {
         );
         let version = check_version(&binaries)?;
         Ok(Self(Arc::new(Shared {
-            fingerprint: format!("{version} {}", boot.fingerprint),
+            fingerprint: format!("{version} {TAP_NAME} {}", boot.fingerprint),
             jailer: Jailer::new(host.clone(), &binaries)?,
             roots: Mutex::default(),
             host,
@@ -62,8 +63,8 @@ impl Firecracker {
     ) -> Result<Vm> {
         let (shared, id, blueprint) = (self.0.clone(), id.to_owned(), blueprint.clone());
         let ram_bytes = blueprint.shape.ram_bytes();
-        let launch = move || -> Result<(Child, Jail)> {
-            let mut cell = shared.jailer.prepare(&id)?;
+        let launch = move || -> Result<(Child, Jail, Link)> {
+            let (mut cell, link) = shared.jailer.prepare(&id)?;
             let jail = cell.jail();
             let root = shared.staged_root(&blueprint.root)?;
             jail.link(&root, vm::ROOT_DRIVE)?;
@@ -71,10 +72,10 @@ impl Firecracker {
             furnish(&shared, &mut cell)?;
             let mut child = shared.jailer.start(cell, blueprint.shape)?;
             child.keep(blueprint.code);
-            Ok((child, jail))
+            Ok((child, jail, link))
         };
-        let (child, jail) = blocking(launch).await.context("cannot prepare a jail")?;
-        Vm::attach(child, jail, ram_bytes).await
+        let (child, jail, link) = blocking(launch).await.context("cannot prepare a jail")?;
+        Vm::attach(child, jail, link, ram_bytes).await
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use async_trait::async_trait;
 use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages};
+use fcfaas_network::{Link, TAP_NAME};
 use serde_json::json;
 use tokio::net::UnixStream;
 
@@ -35,6 +36,7 @@ pub struct Vm {
     child: Child,
     jail: Jail,
     api: Api,
+    link: Link,
     ram_bytes: u64,
     /// `None` after a boot, when RAM is anonymous.
     restored: Option<Arc<Restored>>,
@@ -48,7 +50,7 @@ struct Restored {
 }
 
 impl Vm {
-    pub async fn attach(child: Child, jail: Jail, ram_bytes: u64) -> Result<Self> {
+    pub async fn attach(child: Child, jail: Jail, link: Link, ram_bytes: u64) -> Result<Self> {
         let socket = jail.path(API_SOCKET);
         Ok(Self {
             api: child
@@ -56,6 +58,7 @@ impl Vm {
                 .await?,
             child,
             jail,
+            link,
             ram_bytes,
             restored: None,
         })
@@ -78,6 +81,10 @@ impl Vm {
             ("/boot-source", source),
             ("/drives/root", drive("root", ROOT_DRIVE)),
             ("/drives/code", drive("code", CODE_DRIVE)),
+            (
+                "/network-interfaces/net",
+                json!({"iface_id": "net", "host_dev_name": TAP_NAME}),
+            ),
             ("/vsock", json!({"guest_cid": 3, "uds_path": VSOCK_SOCKET})),
             ("/actions", json!({"action_type": "InstanceStart"})),
         ];
@@ -135,6 +142,10 @@ impl Vm {
 impl Machine for Vm {
     fn child(&mut self) -> &mut Child {
         &mut self.child
+    }
+
+    fn link(&self) -> Link {
+        self.link.clone()
     }
 
     fn gauge(&self) -> Gauge {

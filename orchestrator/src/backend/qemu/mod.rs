@@ -7,12 +7,13 @@ use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use fcfaas_dedup::Pages;
+use fcfaas_network::Link;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -32,9 +33,9 @@ use qmp::Qmp;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
 
-/// What no VM differs in. Files are named in the VM's own folder.
+/// What no VM differs in. Files are named in the VM's own folder, and its network is its standard input.
 const MACHINE_ARGS: &str = "\
-    -nodefaults -no-user-config -display none -no-reboot -serial stdio \
+    -nodefaults -no-user-config -display none -no-reboot -serial file:/proc/self/fd/1 \
     -sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny \
     -machine microvm,memory-backend=ram,acpi=on,rtc=on,suppress-vmdesc=on \
     -global migration.send-configuration=off \
@@ -43,6 +44,7 @@ const MACHINE_ARGS: &str = "\
     -drive id=root,file=root.img,format=raw,if=none,readonly=on,file.locking=off \
     -drive id=code,file=code.img,format=raw,if=none,readonly=on,file.locking=off \
     -device virtio-blk-device,drive=root -device virtio-blk-device,drive=code \
+    -netdev socket,id=net,fd=0 -device virtio-net-device,netdev=net \
     -chardev socket,id=agent,path=agent.sock \
     -device virtio-serial-device,max_ports=2 -device virtserialport,chardev=agent";
 
@@ -65,6 +67,7 @@ pub struct Qemu {
 struct Vm {
     child: Child,
     qmp: Qmp,
+    link: Link,
     memory: GuestMemory,
     /// The stream to the agent, until the guest first runs.
     channel: Option<UnixStream>,
@@ -115,7 +118,8 @@ impl Qemu {
             EMULATION_ARGS
         };
         let mut command = Command::new(&self.program);
-        command.current_dir(&dir).stdin(Stdio::null());
+        let (link, far_end) = Link::for_qemu()?;
+        command.current_dir(&dir).stdin(far_end);
         command.args([
             "-name",
             &self.host.tag,
@@ -144,6 +148,7 @@ impl Qemu {
             Vm {
                 child,
                 qmp,
+                link,
                 memory,
                 channel,
             },
@@ -217,6 +222,10 @@ impl Backend for Qemu {
 impl Machine for Vm {
     fn child(&mut self) -> &mut Child {
         &mut self.child
+    }
+
+    fn link(&self) -> Link {
+        self.link.clone()
     }
 
     fn gauge(&self) -> Gauge {

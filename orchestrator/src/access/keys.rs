@@ -1,0 +1,175 @@
+//! Access keys. They are a file in the state folder, so whoever can write there manages them,
+//! with or without a daemon.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown, fchown};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use fcfaas_snapshots::KEYS_FOLDER;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Principal;
+use super::watched::Watched;
+
+/// It has no `Debug`, so that it cannot slip into a log.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AccessKey {
+    /// `None` for an operator's.
+    pub tenant: Option<String>,
+    /// `None` once revoked. The entry stays, so that the API never falls open.
+    pub secret: Option<String>,
+    pub created: Timestamp,
+}
+
+impl AccessKey {
+    pub fn principal(&self) -> Principal {
+        self.tenant
+            .clone()
+            .map_or(Principal::Operator, Principal::Tenant)
+    }
+}
+
+type ById = BTreeMap<String, AccessKey>;
+
+/// The keys as commands change them.
+pub struct KeyFile(PathBuf);
+
+impl KeyFile {
+    pub fn of(state_dir: &Path) -> Self {
+        Self(state_dir.join(KEYS_FOLDER).join("keys.json"))
+    }
+
+    pub fn list(&self) -> Result<ById> {
+        Ok(read(&self.0)?.unwrap_or_default())
+    }
+
+    /// Gives the new key's id and secret.
+    pub fn create(&self, tenant: Option<String>) -> Result<(String, String)> {
+        let mut random = [0; 38];
+        getrandom::fill(&mut random).map_err(|error| anyhow!("no randomness: {error}"))?;
+        let (id, secret) = random.split_at(8);
+        let id = id
+            .iter()
+            .fold("FCFK".to_owned(), |id, byte| format!("{id}{byte:02X}"));
+        let secret = BASE64.encode(secret);
+        let key = AccessKey {
+            secret: Some(secret.clone()),
+            created: Timestamp::now(),
+            tenant,
+        };
+        self.change(|keys| Ok(keys.insert(id.clone(), key)))?;
+        Ok((id, secret))
+    }
+
+    pub fn revoke(&self, id: &str) -> Result<()> {
+        self.change(|keys| {
+            let key = keys
+                .get_mut(id)
+                .context("there is no such key; `fcfaas key list` shows them")?;
+            Ok(key.secret.take())
+        })
+    }
+
+    fn change<T>(&self, edit: impl FnOnce(&mut ById) -> Result<T>) -> Result<()> {
+        let dir = self.0.parent().context("the keys have no folder")?;
+        let unwritable = || {
+            format!(
+                "cannot write to {}; pass --state-dir, or use sudo",
+                dir.display()
+            )
+        };
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(dir)
+            .with_context(unwritable)?;
+        let folder = File::open(dir).with_context(unwritable)?;
+        folder.lock()?;
+        let mut keys = self.list()?;
+        edit(&mut keys)?;
+        // Root may be acting for a daemon that runs as another user.
+        let owner = Some(dir.join("..").metadata()?.uid());
+        let mut draft = tempfile::NamedTempFile::new_in(dir).with_context(unwritable)?;
+        chown(dir, owner, None).and_then(|()| fchown(&draft, owner, None))?;
+        draft.write_all(&serde_json::to_vec_pretty(&keys)?)?;
+        draft.as_file().sync_all()?;
+        draft.persist(&self.0)?;
+        Ok(folder.sync_all()?)
+    }
+}
+
+/// `None` if there has never been a key.
+fn read(path: &Path) -> Result<Option<ById>> {
+    let json = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        read => read.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    // The parser's own words could quote a secret.
+    let damaged = |error: serde_json::Error| {
+        anyhow!("{} is damaged at line {}", path.display(), error.line())
+    };
+    serde_json::from_slice(&json).map(Some).map_err(damaged)
+}
+
+/// The keys as a daemon sees them.
+pub struct Keys(Watched<Option<ById>>);
+
+impl Keys {
+    pub fn watch(state_dir: &Path) -> Self {
+        Self(Watched::new(KeyFile::of(state_dir).0, |path, earlier| {
+            // A file that is lost or damaged admits nobody.
+            let were_required = earlier.is_some_and(|keys| keys.is_some());
+            Arc::new(match read(path) {
+                Ok(keys) => keys.or(were_required.then(ById::new)),
+                Err(error) => {
+                    tracing::error!("refusing every request: {error:#}");
+                    Some(ById::new())
+                }
+            })
+        }))
+    }
+
+    /// `None` while requests need no signature.
+    pub fn current(&self) -> Arc<Option<ById>> {
+        self.0.get()
+    }
+
+    pub fn are_required(&self) -> bool {
+        self.current().is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn once_there_has_been_a_key_nothing_opens_the_api_again() {
+        let state = tempfile::tempdir().unwrap();
+        let (file, keys) = (KeyFile::of(state.path()), Keys::watch(state.path()));
+        let valid = || {
+            keys.current()
+                .iter()
+                .flatten()
+                .filter(|(_, key)| key.secret.is_some())
+                .count()
+        };
+        assert!(!keys.are_required());
+        let (id, _) = file.create(Some("a".into())).unwrap();
+        assert_eq!((valid(), file.0.metadata().unwrap().mode() & 0o077), (1, 0));
+        file.revoke(&id).unwrap();
+        assert!(valid() == 0 && Keys::watch(state.path()).are_required());
+        fs::write(&file.0, r#"{"A": {"created": "a secret"}}"#).unwrap();
+        assert!(Keys::watch(state.path()).are_required());
+        assert!(!format!("{:#}", file.list().err().unwrap()).contains("a secret"));
+        fs::remove_file(&file.0).unwrap();
+        assert!(keys.are_required());
+    }
+}

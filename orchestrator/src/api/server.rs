@@ -1,0 +1,161 @@
+//! Connections: from clients, perhaps with TLS, and from functions.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use axum::Router;
+use axum::http::Extensions;
+use hyper::server::conn::http1;
+use hyper::service::{Service as _, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::pace::Paced;
+use crate::access::Principal;
+use crate::config::{TlsConfig, resolve};
+use crate::service::Service;
+use crate::uplink::NestedConnection;
+
+/// Further clients wait in the kernel's backlog.
+const MAX_CONNECTIONS: usize = 8192;
+/// What a connection may buffer, and so the limit on a request's head.
+const BUFFER_BYTES: usize = 128 * 1024;
+
+/// The client at the other end.
+#[derive(Clone, Copy)]
+pub(super) struct Peer(pub SocketAddr);
+
+pub fn tls_acceptor(config: &TlsConfig) -> Result<TlsAcceptor> {
+    let (chain, key) = (resolve(&config.certificate)?, resolve(&config.key)?);
+    let certificates = CertificateDer::pem_file_iter(&chain).and_then(Iterator::collect);
+    let certificates = certificates
+        .with_context(|| format!("cannot read the certificates in {}", chain.display()))?;
+    // The parser's own words could quote the key.
+    let private = PrivateKeyDer::from_pem_file(&key).ok();
+    let private = private
+        .with_context(|| format!("cannot read a private key in PEM from {}", key.display()))?;
+    let server = ServerConfig::builder_with_provider(ring::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(certificates, private);
+    Ok(Arc::new(server.context("the TLS key does not fit its certificate")?).into())
+}
+
+/// Serves clients until `stopping`, and then until their requests have been answered.
+pub async fn serve(
+    service: Arc<Service>,
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    stopping: CancellationToken,
+) {
+    let patience = service.config.client_timeout;
+    let router = super::router(service, stopping.clone());
+    let (places, connections) = (
+        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        TaskTracker::new(),
+    );
+    let accept = || async {
+        (
+            places.clone().acquire_owned().await,
+            listener.accept().await,
+        )
+    };
+    while let Some((place, accepted)) = stopping.run_until_cancelled(accept()).await {
+        let Ok((stream, peer)) =
+            accepted.map_err(|error| tracing::warn!("cannot accept a client: {error}"))
+        else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        let (router, tls, stopping) = (router.clone(), tls.clone(), stopping.clone());
+        let mark = move |extensions: &mut Extensions| {
+            extensions.insert(Peer(peer));
+        };
+        connections.spawn(async move {
+            let (_place, stream) = (place, Paced::new(stream, patience));
+            let Some(tls) = tls else {
+                return converse(stream, router, mark, patience, stopping).await;
+            };
+            let handshake = stopping.run_until_cancelled(timeout(patience, tls.accept(stream)));
+            if let Some(Ok(Ok(stream))) = handshake.await {
+                converse(stream, router, mark, patience, stopping).await;
+            }
+        });
+    }
+    drop(listener);
+    connections.close();
+    connections.wait().await;
+}
+
+/// Serves functions' own calls, which requests that are draining still need. The link that
+/// a call came by says whose it is, so it needs no signature.
+pub async fn serve_functions(
+    service: Arc<Service>,
+    mut connections: mpsc::UnboundedReceiver<NestedConnection>,
+) {
+    let patience = service.config.client_timeout;
+    let router = super::nested_router(service);
+    while let Some(NestedConnection {
+        stream,
+        tenant,
+        depth,
+    }) = connections.recv().await
+    {
+        let mark = move |extensions: &mut Extensions| {
+            extensions.insert(Principal::Tenant(tenant.clone()));
+            extensions.insert(depth.of_a_call());
+        };
+        let stream = Paced::new(stream, patience);
+        tokio::spawn(converse(
+            stream,
+            router.clone(),
+            mark,
+            patience,
+            CancellationToken::new(),
+        ));
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    mark: impl Fn(&mut Extensions) + Send + 'static,
+    patience: Duration,
+    stopping: CancellationToken,
+) {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request| {
+        mark(request.extensions_mut());
+        router.call(request)
+    });
+    let mut http = http1::Builder::new();
+    // This also ends a connection that has been idle for so long.
+    http.timer(TokioTimer::new()).header_read_timeout(patience);
+    let mut connection = pin!(
+        http.max_buf_size(BUFFER_BYTES)
+            .serve_connection(TokioIo::new(stream), service)
+    );
+    if stopping
+        .run_until_cancelled(connection.as_mut())
+        .await
+        .is_none()
+    {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}

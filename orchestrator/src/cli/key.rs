@@ -1,0 +1,61 @@
+//! `key`. It works on the state folder, so it needs neither a daemon nor a key.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::args::{KeyAction, KeyArgs};
+use super::output;
+use crate::access::{AccessKey, KeyFile};
+use crate::catalog::check_name_of;
+use crate::config::Config;
+
+pub fn run(args: KeyArgs) -> Result<()> {
+    let mut config = Config::load(args.config.as_deref())?;
+    config.state_dir = args.state_dir.or(config.state_dir);
+    let state_dir = config.state_dir()?;
+    let file = KeyFile::of(&state_dir);
+    match args.action {
+        KeyAction::Create {
+            tenant,
+            operator,
+            json,
+        } => {
+            check_name_of("tenant", &tenant)?;
+            let (id, secret) = file.create((!operator).then_some(tenant))?;
+            output::remark(format_args!(
+                "The daemon of {} takes only signed requests. The secret is not shown again.",
+                state_dir.display()
+            ));
+            match json {
+                true => output::json(
+                    &json!({"Version": 1, "AccessKeyId": id, "SecretAccessKey": secret}),
+                ),
+                false => output::result(format!(
+                    "export FCFAAS_ACCESS_KEY_ID={id}\nexport FCFAAS_SECRET_ACCESS_KEY={secret}"
+                )),
+            }
+        }
+        KeyAction::List { json: true } => {
+            let shown = |(id, key): (String, AccessKey)| json!({"id": id, "tenant": key.tenant, "created": key.created, "revoked": key.secret.is_none()});
+            output::json(&file.list()?.into_iter().map(shown).collect::<Vec<_>>())
+        }
+        KeyAction::List { json: false } => {
+            let row = |(id, key): (String, AccessKey)| {
+                let state = if key.secret.is_some() {
+                    "valid"
+                } else {
+                    "revoked"
+                };
+                let tenant = key.tenant.unwrap_or_else(|| "(operator)".to_owned());
+                [id, tenant, format!("{:.0}", key.created), state.to_owned()]
+            };
+            output::table(
+                ["ID", "TENANT", "CREATED", "STATE"],
+                file.list()?.into_iter().map(row),
+            )
+        }
+        KeyAction::Revoke { id } => file
+            .revoke(&id)
+            .and_then(|()| output::result(format!("revoked {id}"))),
+    }
+}

@@ -1,0 +1,101 @@
+//! Firecracker's scenarios, on a machine that needs the lab for them.
+
+use std::process::Command;
+
+use libtest_mimic::{Arguments, Trial};
+
+use crate::{daemon, packages};
+
+/// A whole run takes half an hour there. Unless scenarios are asked for, these stand for the
+/// rest, which QEMU runs: between them they use all that is Firecracker's own.
+const ROUTINE: &[&str] = &[
+    "a_published_version_has_its_layers_and_lambdas_environment",
+    "the_host_is_out_of_reach_unless_a_list_admits_it",
+    "the_largest_event_comes_back_whole",
+    "a_killed_instance_is_replaced",
+    "the_next_start_clears_up_after_sigkill",
+    "an_instance_shrinks_and_carries_on_through_five_wakes",
+    "a_woken_instance_still_rewinds_and_has_the_time",
+    "a_request_calls_off_a_deduplication",
+    "forks_share_a_cache_and_nothing_after_it",
+    "each_vmm_has_its_own_user_root_and_cgroup",
+    "every_wake_has_a_new_generation_id",
+];
+
+/// One trial that runs all the chosen ones, since the lab is slow to start.
+/// They run beside the other backends' trials, and this one collects their outcome.
+pub fn trial(arguments: &Arguments, trials: &[Trial]) -> Option<Trial> {
+    let is_routine = arguments.filter.is_none() && std::env::var_os("FCFAAS_THOROUGH").is_none();
+    let all: Vec<_> = trials.iter().map(|trial| trial.name().to_owned()).collect();
+    let chosen = trials
+        .iter()
+        .filter(|trial| !arguments.is_filtered_out(trial));
+    let mut chosen: Vec<_> = chosen.map(|trial| trial.name().to_owned()).collect();
+    if is_routine {
+        chosen.retain(|name| ROUTINE.iter().any(|routine| name.ends_with(routine)));
+        let others = all.len() - chosen.len();
+        eprintln!(
+            "SKIPPED: {others} scenarios on Firecracker in the lab; FCFAAS_THOROUGH=1 runs them"
+        );
+    }
+    if chosen.is_empty() {
+        return None;
+    }
+    // Its name must pass the same filter.
+    let name = match &arguments.filter {
+        Some(filter) if arguments.exact => filter.clone(),
+        filter => format!(
+            "firecracker::in_the_lab[{}]",
+            filter.as_deref().unwrap_or("all")
+        ),
+    };
+    let will_run = !arguments.list && !arguments.ignored;
+    let lab = will_run.then(|| {
+        // The lab has no network.
+        daemon::build_assets();
+        packages::build_all();
+        std::thread::spawn(move || run(&all, chosen))
+    });
+    Some(Trial::test(name, move || {
+        drop(crate::take_daemon());
+        let (report, failed) = lab.ok_or("the lab was not started")?.join().unwrap();
+        println!("{report}");
+        assert!(
+            failed.is_empty(),
+            "these did not pass in the lab: {failed:?}"
+        );
+        Ok(())
+    }))
+}
+
+/// Gives what the lab printed, and the scenarios that did not pass.
+///
+/// Now and then, the emulated virtualisation gives a guest a triple fault or stops the lab's
+/// own kernel. Only then does what has not passed run once more.
+fn run(all: &[String], mut chosen: Vec<String>) -> (String, Vec<String>) {
+    let mut report = String::new();
+    for _ in 0..2 {
+        let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/lab"));
+        lab.arg(std::env::current_exe().unwrap())
+            .arg("firecracker::");
+        let skips = all.iter().filter(|name| !chosen.contains(name));
+        let output = lab
+            .args(skips.map(|name| format!("--skip={name}")))
+            .output()
+            .unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let passed: Vec<_> = printed
+            .lines()
+            .filter(|line| line.ends_with("... ok"))
+            .collect();
+        chosen.retain(|name| !passed.iter().any(|line| line.contains(name)));
+        report += &format!("{printed}{}", daemon::stderr(&output));
+        let has_crashed =
+            !printed.contains("test result:") || report.contains("vcpu run: Shutdown");
+        if chosen.is_empty() || !has_crashed {
+            break;
+        }
+        report += "\nThe emulation crashed.\n";
+    }
+    (report, chosen)
+}

@@ -1,0 +1,8 @@
+//! Functions' connections, against servers in namespaces that the scenario makes.
+
+pub mod calls;
+pub mod connections;
+mod postgres;
+mod world;
+
+pub use world::certificate;
