@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{io, panic, process, thread};
 
 use fcfaas_protocol::network::{INTERFACE, MTU};
 use nix::net::if_::if_nametoindex;
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, setsockopt, socket, sockopt};
 
 use crate::link::QUEUE_BYTES;
@@ -25,10 +26,10 @@ pub const TAP_NAME: &str = "tap0";
 pub struct Namespace(File);
 
 impl Namespace {
-    /// With a tap, [`TAP_NAME`], that any process in the namespace may open.
+    /// With a tap, [`TAP_NAME`], that a VMM opens by name after [`Self::hand_tap_to`].
     pub fn for_vmm() -> io::Result<(Namespace, Link)> {
         Self::create(|| {
-            sys::persist(sys::create_tap(TAP_NAME)?)?;
+            sys::persist(sys::open_tap(TAP_NAME)?)?;
             // With no protocol it takes no frames yet, so binding it does not wait for RCU.
             let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
             let packets = socket(AddressFamily::Packet, SockType::Raw, flags, None)?;
@@ -46,9 +47,26 @@ impl Namespace {
     /// With a tap, [`INTERFACE`], that is down, for the agent to move and configure.
     pub fn for_sandbox() -> io::Result<(Namespace, Link)> {
         Self::create(|| {
-            let tap = sys::create_tap(INTERFACE)?;
+            let tap = sys::open_tap(INTERFACE)?;
             sys::set_mtu(UnixDatagram::unbound()?.as_fd(), INTERFACE, MTU)?;
             Ok(tap)
+        })
+    }
+
+    /// Lets this user open the tap. Some kernels keep a tap that has no owner for root.
+    pub fn hand_tap_to(&self, user: u32) -> io::Result<()> {
+        on_own_thread(|| {
+            setns(&self.0, CloneFlags::CLONE_NEWNET)?;
+            // A child that was forked while the tap was made holds it until its `exec`.
+            for _ in 0..1000 {
+                match sys::open_tap(TAP_NAME) {
+                    Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                        thread::sleep(Duration::from_millis(1));
+                    }
+                    tap => return sys::set_owner(tap?, user),
+                }
+            }
+            Err(io::ErrorKind::ResourceBusy.into())
         })
     }
 
@@ -57,9 +75,8 @@ impl Namespace {
         format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd()).into()
     }
 
-    /// Works on a thread of its own, so that no other is ever in the wrong namespace.
     fn create(furnish: fn() -> io::Result<OwnedFd>) -> io::Result<(Namespace, Link)> {
-        let inside = move || {
+        on_own_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET)?;
             match fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1") {
                 // A kernel without IPv6 lacks the file.
@@ -68,12 +85,16 @@ impl Namespace {
             }
             let namespace = Self(File::open("/proc/thread-self/ns/net")?);
             Ok((namespace, Link::new(furnish()?)))
-        };
-        let thread = thread::Builder::new()
-            .name("namespace".into())
-            .spawn(inside)?;
+        })
+    }
+}
+
+/// So that no other thread is ever in the wrong namespace.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().spawn_scoped(scope, work)?;
         thread
             .join()
             .unwrap_or_else(|cause| panic::resume_unwind(cause))
-    }
+    })
 }

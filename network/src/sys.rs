@@ -1,4 +1,4 @@
-//! The calls on taps and packet sockets that have no safe wrapper.
+//! The calls on links, taps and packet sockets that have no safe wrapper.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -44,8 +44,8 @@ fn configure(
     check(unsafe { libc::ioctl(fd.as_raw_fd(), request, &raw mut interface) })
 }
 
-/// Makes a tap in this thread's namespace. The descriptor carries bare frames, and never blocks.
-pub(crate) fn create_tap(name: &str) -> io::Result<OwnedFd> {
+/// Opens or makes a tap in this thread's namespace. It carries bare frames, and never blocks.
+pub(crate) fn open_tap(name: &str) -> io::Result<OwnedFd> {
     let mut options = File::options();
     let tap = options
         .read(true)
@@ -62,6 +62,12 @@ pub(crate) fn create_tap(name: &str) -> io::Result<OwnedFd> {
 pub(crate) fn persist(tap: OwnedFd) -> io::Result<()> {
     // SAFETY: the argument is a number, and no memory is touched.
     check(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETPERSIST, 1 as libc::c_ulong) })
+}
+
+pub(crate) fn set_owner(tap: OwnedFd, user: u32) -> io::Result<()> {
+    let user = libc::c_ulong::from(user);
+    // SAFETY: the argument is a number, and no memory is touched.
+    check(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETOWNER, user) })
 }
 
 pub(crate) fn set_mtu(socket: BorrowedFd, name: &str, mtu: u16) -> io::Result<()> {

@@ -17,8 +17,8 @@ use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::time::Instant;
 use smoltcp::wire::{
-    ETHERNET_HEADER_LEN, HardwareAddress, IPV4_HEADER_LEN, IpCidr, TcpControl, TcpPacket, TcpRepr,
-    TcpSeqNumber,
+    ETHERNET_HEADER_LEN, HardwareAddress, IPV4_HEADER_LEN, IpCidr, TcpControl, TcpOption,
+    TcpPacket, TcpRepr, TcpSeqNumber,
 };
 
 use crate::packet::{Bare, Ends, MAX_FRAME, Syn};
@@ -215,6 +215,18 @@ fn now() -> Instant {
     std::time::Instant::now().into()
 }
 
+/// A SYN's window is not scaled, so a later segment that repeated it would promise too much.
+fn scaled_window(tcp: &TcpPacket<&[u8]>) -> u16 {
+    let mut options = if tcp.syn() { tcp.options() } else { &[] };
+    while let Ok((rest, option)) = TcpOption::parse(options) {
+        if let TcpOption::WindowScale(shift) = option {
+            return tcp.window_len() >> shift;
+        }
+        options = rest;
+    }
+    tcp.window_len()
+}
+
 /// smoltcp's device for one call: at most one packet in, and straight out to the port.
 struct Wire<'a> {
     incoming: Option<&'a [u8]>,
@@ -282,7 +294,7 @@ impl phy::TxToken for Outgoing<'_> {
                 *sent = Bare {
                     seq,
                     ack: Some(tcp.ack_number()),
-                    window: tcp.window_len(),
+                    window: scaled_window(&tcp),
                 };
             }
             port.send(frame);

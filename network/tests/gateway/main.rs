@@ -1,1 +1,52 @@
-fn main() {}
+//! The gateway between real kernel stacks, all in namespaces of this process's own.
+#![allow(clippy::unwrap_used)]
+
+mod garbage;
+mod links;
+mod names;
+mod speed;
+mod stand_in;
+mod streams;
+mod world;
+
+use libtest_mimic::{Arguments, Trial};
+
+macro_rules! trials {
+    ($($test:path),* $(,)?) => {
+        vec![$(Trial::test(stringify!($test), || { $test(); Ok(()) })),*]
+    };
+}
+
+fn main() {
+    let mut arguments = Arguments::from_args();
+    if let Err(why) = world::enter() {
+        return eprintln!("SKIPPED: the gateway's tests need root and taps: {why}");
+    }
+    // They mostly wait.
+    arguments.test_threads.get_or_insert(4);
+    let mut trials = trials![
+        streams::bytes_and_a_half_close_pass_both_ways,
+        streams::failures_to_connect_look_native,
+        streams::resets_pass_both_ways,
+        streams::a_side_that_does_not_read_holds_up_the_other,
+        streams::a_forgotten_flow_is_reaped,
+        streams::flows_are_bounded,
+        streams::only_a_host_word_reaches_the_host,
+        streams::the_api_is_served_unless_the_network_is_off,
+        streams::reset_all_names_what_was_open,
+        streams::datagrams_pass_and_bounce,
+        names::a_name_admits_its_addresses,
+        names::other_types_go_to_the_hosts_servers,
+        links::an_unprivileged_vmm_carries_offloaded_frames,
+        links::no_byte_is_lost_between_links,
+        links::a_clone_is_reset_and_may_reuse_its_ports,
+        links::qemu_takes_its_descriptor,
+        garbage::no_frame_breaks_the_gateway,
+    ];
+    trials.extend(
+        trials![speed::measure]
+            .into_iter()
+            .map(|it| it.with_ignored_flag(true)),
+    );
+    libtest_mimic::run(&arguments, trials).exit();
+}

@@ -1,0 +1,213 @@
+//! A host, a network of servers and guests, each in a namespace that the test made.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
+use std::{panic, thread};
+
+use fcfaas_network::{Firewall, Gateway, Hooks, Limits, Namespace};
+use fcfaas_protocol::network::GUEST;
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, setns, unshare};
+use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio::runtime::Runtime;
+
+pub const HOSTS_OWN: Ipv4Addr = Ipv4Addr::new(10, 7, 0, 1);
+pub const SERVER: Ipv4Addr = Ipv4Addr::new(10, 7, 0, 2);
+pub const DAEMON_PORT: u16 = 9000;
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub static SERVERS: LazyLock<Place> = LazyLock::new(Place::empty);
+/// Counts those in the gateway's tasks, which the runtime would hide.
+pub static GATEWAY_PANICS: AtomicUsize = AtomicUsize::new(0);
+
+/// Must be called before there are other threads.
+pub fn enter() -> io::Result<()> {
+    unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)?;
+    Namespace::for_sandbox()?;
+    let none = None::<&str>;
+    mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
+    let folder = tempfile::tempdir()?;
+    for (name, text) in [
+        (
+            "hosts",
+            "10.7.0.2 db.example.test other.test\n10.7.0.1 self.example.test\n",
+        ),
+        ("resolv.conf", "nameserver 10.7.0.2\n"),
+        ("nsswitch.conf", "hosts: files\n"),
+    ] {
+        let (ours, theirs) = (folder.path().join(name), Path::new("/etc").join(name));
+        fs::write(&ours, text)?;
+        mount(Some(&ours), &theirs, none, MsFlags::MS_BIND, none)?;
+    }
+    // A caching daemon would answer from outside these namespaces.
+    if Path::new("/run/nscd").exists() {
+        mount(none, "/run/nscd", Some("tmpfs"), MsFlags::empty(), none)?;
+    }
+    let descriptors = rustix::process::Resource::Nofile;
+    let mut limit = rustix::process::getrlimit(descriptors);
+    limit.current = limit.maximum;
+    rustix::process::setrlimit(descriptors, limit)?;
+
+    SERVERS.run(|| {
+        ip(&format!(
+            "link add far type veth peer name near netns {}",
+            std::process::id()
+        ))
+    });
+    SERVERS.run(|| ip("addr add 10.7.0.2/24 dev far; link set far up"));
+    // Or one test could use up the errors that another waits for.
+    SERVERS.run(|| fs::write("/proc/sys/net/ipv4/icmp_ratemask", "0"))?;
+    ip("link set lo up; addr add 10.7.0.1/24 dev near; link set near up");
+    ip("route add unreachable 10.8.0.0/16");
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |cause| {
+        if thread::current()
+            .name()
+            .is_some_and(|name| name.starts_with("tokio"))
+        {
+            GATEWAY_PANICS.fetch_add(1, Ordering::Relaxed);
+        }
+        report(cause);
+    }));
+    Ok(())
+}
+
+pub fn ip(commands: &str) {
+    for command in commands.split(';') {
+        let status = Command::new("ip").args(command.split_whitespace()).status();
+        assert!(status.expect("install iproute2").success(), "ip {command}");
+    }
+}
+
+/// A network namespace.
+pub struct Place(File);
+
+impl Place {
+    pub fn empty() -> Self {
+        let make = || {
+            unshare(CloneFlags::CLONE_NEWNET).unwrap();
+            Self(File::open("/proc/thread-self/ns/net").unwrap())
+        };
+        thread::spawn(make).join().unwrap()
+    }
+
+    pub fn of(namespace: &Namespace) -> Self {
+        Self(File::open(namespace.path()).unwrap())
+    }
+
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let inside = || {
+            setns(&self.0, CloneFlags::CLONE_NEWNET).unwrap();
+            work()
+        };
+        thread::scope(|scope| scope.spawn(inside).join().unwrap())
+    }
+
+    pub fn configure_as_guest(&self) {
+        self.run(|| {
+            fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0").unwrap();
+            ip(&format!(
+                "addr add {GUEST}/32 dev eth0; link set eth0 arp off up; route add default dev eth0"
+            ));
+        });
+    }
+
+    pub fn connect(&self, to: impl Into<SocketAddr>) -> io::Result<TcpStream> {
+        let to = to.into();
+        self.run(|| TcpStream::connect_timeout(&to, PATIENCE))
+            .map(patient)
+    }
+
+    /// This end, and the server's.
+    pub fn pair(&self) -> (TcpStream, TcpStream) {
+        let (listener, address) = listen();
+        (
+            self.connect(address).unwrap(),
+            patient(listener.accept().unwrap().0),
+        )
+    }
+}
+
+pub fn patient(stream: TcpStream) -> TcpStream {
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_write_timeout(Some(PATIENCE)).unwrap();
+    stream.set_nodelay(true).unwrap();
+    stream
+}
+
+pub fn listen() -> (TcpListener, SocketAddr) {
+    let listener = SERVERS.run(|| TcpListener::bind((SERVER, 0))).unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
+}
+
+#[derive(Default)]
+pub struct Log(pub Mutex<Vec<String>>);
+
+impl Hooks for Log {
+    fn serve_api(&self, mut stream: DuplexStream) {
+        tokio::spawn(async move { stream.write_all(b"api").await });
+    }
+
+    fn refused(&self, what: &str) {
+        self.0.lock().unwrap().push(what.into());
+    }
+}
+
+pub fn gateway(policy: &str) -> (Gateway, Arc<Log>) {
+    let (_runtime, log) = (RUNTIME.enter(), Arc::new(Log::default()));
+    let limits = Limits {
+        denied: Vec::new(),
+        api_port: DAEMON_PORT,
+    };
+    (
+        Gateway::new(
+            Firewall::new(&policy.parse().unwrap(), &limits),
+            log.clone(),
+        ),
+        log,
+    )
+}
+
+pub fn sandbox(policy: &str) -> (Place, Gateway, Arc<Log>) {
+    let ((namespace, link), (gateway, log)) = (Namespace::for_sandbox().unwrap(), gateway(policy));
+    let guest = Place::of(&namespace);
+    guest.configure_as_guest();
+    gateway.attach(link);
+    (guest, gateway, log)
+}
+
+pub fn noise(length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    bytes
+}
+
+pub fn read_all(mut stream: &TcpStream) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    stream.read_to_end(&mut bytes).map(|_| bytes)
+}
+
+/// Sends so many bytes to a server that echoes them, and closes each direction in turn.
+pub fn assert_echoes((client, server): (TcpStream, TcpStream), length: usize) {
+    let bytes = noise(length);
+    thread::scope(|scope| {
+        scope.spawn(move || io::copy(&mut &server, &mut &server).unwrap());
+        scope.spawn(|| {
+            (&client).write_all(&bytes).unwrap();
+            client.shutdown(Shutdown::Write).unwrap();
+        });
+        assert!(read_all(&client).unwrap() == bytes);
+    });
+}
+
+pub fn failure<T: std::fmt::Debug>(result: io::Result<T>) -> io::ErrorKind {
+    result.unwrap_err().kind()
+}
