@@ -29,6 +29,9 @@ pub struct Args {
     /// The function's isolation, in every mode
     #[arg(long, default_value = "rewind", value_parser = ["rewind", "none"])]
     isolation: String,
+    /// Then time clones again beside this many running VMs, each with its jail and namespace
+    #[arg(long, value_name = "N")]
+    crowd: Option<NonZeroU32>,
     /// Take 3 samples of each mode, and boot no more than is needed
     #[arg(long)]
     quick: bool,
@@ -60,6 +63,8 @@ struct Results {
     isolation: String,
     boots: Vec<Boot>,
     millis: BTreeMap<Mode, Vec<f64>>,
+    crowd: Option<NonZeroU32>,
+    crowded_millis: Vec<f64>,
     unsettled: u32,
 }
 
@@ -71,7 +76,8 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn measure(args: &Args) -> Result<Results> {
     let is_wanted = |mode: &Mode| args.mode.is_empty() || args.mode.contains(mode);
-    let mut unpooled = Subject::deploy(args, NO_POOL)?;
+    let room = args.crowd.map(|count| format!("max_instances = {count}\n"));
+    let mut unpooled = Subject::deploy(args, &(room.unwrap_or_default() + NO_POOL))?;
     let pooled = is_wanted(&Mode::Pooled).then(|| Subject::deploy(args, ""));
     let mut pooled = pooled.transpose()?;
     let host = unpooled.rig.host.clone();
@@ -84,7 +90,8 @@ fn measure(args: &Args) -> Result<Results> {
     let mut boots = vec![unpooled.boot];
     boots.extend(pooled.as_ref().map(|it| it.boot));
     let mut millis = BTreeMap::<_, Vec<_>>::new();
-    for round in 1..=args.samples.map_or(rounds, NonZeroU32::get) {
+    let rounds = args.samples.map_or(rounds, NonZeroU32::get);
+    for round in 1..=rounds {
         for mode in Mode::value_variants().iter().copied().filter(is_wanted) {
             let subject = pooled.as_mut().filter(|_| mode == Mode::Pooled);
             let sample = subject.unwrap_or(&mut unpooled).sample(mode, round.into());
@@ -95,7 +102,16 @@ fn measure(args: &Args) -> Result<Results> {
             boots.push(Subject::deploy(args, NO_POOL)?.boot);
         }
     }
+    let mut crowded_millis = Vec::new();
+    if let Some(count) = args.crowd {
+        unpooled.gather_crowd(count.get())?;
+        for round in 1..=rounds {
+            crowded_millis.push(unpooled.sample(Mode::Clone, round.into())?);
+        }
+    }
     Ok(Results {
+        crowd: args.crowd,
+        crowded_millis,
         isolation: args.isolation.clone(),
         unsettled: unpooled.rig.unsettled() + pooled.map_or(0, |it| it.rig.unsettled()),
         host,

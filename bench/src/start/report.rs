@@ -38,7 +38,20 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
         let measure = format!("The time of {}, to {}", mode.label(), Mode::Clone.label());
         Some(Target::new(measure, ratio, Bound::AtMost(at_most)))
     };
+    let in_a_crowd = results
+        .crowd
+        .zip(results.millis.get(&Mode::Clone))
+        .map(|(count, alone)| {
+            let ratio =
+                median(results.crowded_millis.iter().copied()) / median(alone.iter().copied());
+            Target::new(
+                format!("A clone beside {count} VMs, to one alone"),
+                ratio,
+                Bound::AtMost(1.25),
+            )
+        });
     let targets = [
+        in_a_crowd,
         speed_up(Mode::Clone, 10.0),
         speed_up(Mode::Pooled, 30.0),
         to_clone(Mode::Pooled, 0.5),
@@ -54,6 +67,12 @@ pub(super) fn render(results: &Results, targets: &[Target]) -> String {
     let boot = row("boot and init, with no request", &results.boot_and_init());
     let modes = results.millis.iter();
     let rows = modes.map(|(mode, samples)| row(mode.label(), samples));
+    let crowded = results.crowd.map(|count| {
+        row(
+            &format!("a clone beside {count} VMs"),
+            &results.crowded_millis,
+        )
+    });
     let title = format!(
         "To the first response of a small Python function, with {} isolation",
         results.isolation
@@ -62,7 +81,11 @@ pub(super) fn render(results: &Results, targets: &[Target]) -> String {
     [
         heading(&results.host),
         unsettled_notice(results.unsettled),
-        table(&title, &heads, std::iter::once(boot).chain(rows)),
+        table(
+            &title,
+            &heads,
+            std::iter::once(boot).chain(rows).chain(crowded),
+        ),
         verdicts(targets, results.host.emulated),
     ]
     .concat()

@@ -2,12 +2,15 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
+use serde_json::json;
 
 use super::{Args, Mode};
 use crate::client::Start;
+use crate::package;
 use crate::quote::{self, NAME};
 use crate::rig::{Rig, wait_until};
 
+const CROWD: &str = "crowd";
 /// Clones that may be needed to convince a daemon that the function deserves a pool.
 const PRIMING_CLONES: u32 = 8;
 
@@ -59,6 +62,25 @@ impl Subject {
         Ok(millis)
     }
 
+    /// Has another function keep `count` VMs running.
+    pub fn gather_crowd(&self, count: u32) -> Result<()> {
+        let zip = package::zip(&[("app.py", "handler = print")], None)?;
+        self.rig
+            .client
+            .deploy(CROWD, &zip, &json!({"min_warm": count}))?;
+        let ready = || {
+            anyhow::Ok(
+                self.rig
+                    .instances_of(CROWD)?
+                    .iter()
+                    .filter(|it| it.activity == "ready")
+                    .count(),
+            )
+        };
+        (1..=count as usize)
+            .try_for_each(|so_far| wait_until("the crowd has grown", || Ok(ready()? >= so_far)))
+    }
+
     /// Returns the start that the next request must have.
     fn prepare(&mut self, mode: Mode) -> Result<Start> {
         wait_until("the function's memory file is merged", || self.is_merged())?;
@@ -92,7 +114,12 @@ impl Subject {
 
     /// Patches are smaller than the diff, and a merged file is larger.
     fn is_merged(&self) -> Result<bool> {
-        let function = self.rig.client.functions()?.pop();
+        let function = self
+            .rig
+            .client
+            .functions()?
+            .into_iter()
+            .find(|it| it.name == NAME);
         let function = function.context("the function is gone")?;
         Ok(function.stored_bytes > function.snapshot_bytes)
     }

@@ -48,7 +48,12 @@ pub fn tls_acceptor(config: &TlsConfig) -> Result<TlsAcceptor> {
     let private = PrivateKeyDer::from_pem_file(&key).ok();
     let private = private
         .with_context(|| format!("cannot read a private key in PEM from {}", key.display()))?;
-    let server = ServerConfig::builder_with_provider(ring::default_provider().into())
+    #[allow(
+        deprecated,
+        reason = "the post-quantum provider takes minutes to compile"
+    )]
+    let provider = ring::default_provider();
+    let server = ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(certificates, private);

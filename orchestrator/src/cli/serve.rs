@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use fcfaas_protocol::Runtime;
 use fcfaas_snapshots::{Error as StoreError, Store};
 
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
@@ -33,6 +34,7 @@ pub fn run(args: ServeArgs) -> Result<()> {
     config.state_dir = args.state_dir.or(config.state_dir);
     start_logging()?;
     memory::return_large_buffers_when_freed();
+    raise_descriptor_limit()?;
     let policy = config.policy()?;
 
     // What can fail quickly does so before any slow build.
@@ -86,6 +88,13 @@ fn start_logging() -> Result<()> {
         .with(format)
         .with(ours)
         .try_init()?)
+}
+
+/// Each connection of a function takes one.
+fn raise_descriptor_limit() -> Result<()> {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).context("cannot raise the limit on open files")
 }
 
 fn bind(address: SocketAddr, keys: &Keys) -> Result<TcpListener> {

@@ -12,6 +12,7 @@ pool = urllib3.HTTPSConnectionPool(
 )
 pool.request("POST", "/", body="init")
 kept = {}
+named_at_deploy = socket.create_connection((SERVER, 7000))
 
 
 def handler(event, context):

@@ -66,6 +66,7 @@ impl Jailer {
         let (namespace, link) = self.namespaces.take()?;
         // An instance's earlier VMM may still be ending, so each has its own name.
         let user = self.host.users.take()?;
+        namespace.hand_tap_to(user.id)?;
         let id = format!("{instance}-{:x}", user.id);
         let cell = Cell {
             _cgroup: self.cgroups.child(&id)?,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::postgres::Postgres;
 use super::world::{DAEMON_ADDRESS, SERVER_ADDRESS, inside};
-use crate::daemon::{Daemon, Reply, stderr};
+use crate::daemon::{Daemon, Reply, build_assets, stderr};
 use crate::host::{self, eventually};
 use crate::packages;
 
@@ -32,7 +32,7 @@ pub fn a_client_from_init_works_across_rewinds_clones_and_wakes(daemon: &mut Dae
             &flags,
         );
         assert!(
-            warnings.contains(&format!("{SERVER_ADDRESS}:443")),
+            warnings.contains(&format!("{SERVER_ADDRESS}:7000")),
             "{warnings}"
         );
         let mut calls = 0;
@@ -136,6 +136,8 @@ pub fn the_host_is_out_of_reach_unless_a_list_admits_it(daemon: &mut Daemon) {
 }
 
 pub fn psycopg_and_pg_query_a_database_on_the_host(daemon: &mut Daemon) {
+    // Nothing can be downloaded in there.
+    build_assets();
     let packages = [packages::postgres_python(), packages::postgres_node()];
     inside(daemon, "", |daemon, _| {
         let _postgres = Postgres::start();
