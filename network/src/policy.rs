@@ -51,6 +51,15 @@ impl Policy {
         !self.open && self.listed.is_empty()
     }
 
+    /// The same, without the words that name a port of the host which is not open.
+    pub fn with_host_ports(&self, is_open: impl Fn(u16) -> bool) -> Self {
+        let mut narrowed = self.clone();
+        narrowed
+            .listed
+            .retain(|(to, ports)| *to != Target::Host || ports.range().all(&is_open));
+        narrowed
+    }
+
     /// The ports of the host that the function asks for.
     pub fn host_ports(&self) -> Vec<RangeInclusive<u16>> {
         let of_host = self.listed.iter().filter(|(to, _)| *to == Target::Host);
@@ -121,6 +130,13 @@ serde_as_string!(Policy);
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_closed_port_of_the_host_takes_its_word_along() {
+        let policy: Policy = "open host:5432 host:5000-6000 a.b:22".parse().unwrap();
+        let narrowed = policy.with_host_ports(|port| port == 5432);
+        assert_eq!(narrowed.to_string(), "open host:5432 a.b:22");
+    }
 
     #[test]
     fn a_setting_has_one_written_form() {

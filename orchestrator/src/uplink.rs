@@ -45,6 +45,8 @@ pub struct NestedConnection {
 /// The host's part.
 pub struct Uplink {
     limits: Limits,
+    /// `None` if functions may name any.
+    host_ports: Option<Vec<u16>>,
     roles: Roles,
     /// Each gateway bounds its own connections.
     nested: mpsc::UnboundedSender<NestedConnection>,
@@ -52,7 +54,10 @@ pub struct Uplink {
 
 impl Uplink {
     /// The receiver gets the functions' connections to the daemon.
-    pub fn new(config: &Config) -> Result<(Self, mpsc::UnboundedReceiver<NestedConnection>)> {
+    pub fn new(
+        config: &Config,
+        has_keys: bool,
+    ) -> Result<(Self, mpsc::UnboundedReceiver<NestedConnection>)> {
         let (nested, connections) = mpsc::unbounded_channel();
         let limits = Limits {
             denied: config.denied_networks.clone(),
@@ -62,6 +67,7 @@ impl Uplink {
         Ok((
             Self {
                 limits,
+                host_ports: has_keys.then(|| config.host_ports.clone()),
                 roles,
                 nested,
             },
@@ -70,7 +76,13 @@ impl Uplink {
     }
 
     pub fn firewall(&self, settings: &Settings) -> Arc<Firewall> {
-        Firewall::new(&settings.network, &self.limits)
+        // The operator may have closed a port since the function was deployed.
+        let is_open = |port| {
+            self.host_ports
+                .as_ref()
+                .is_none_or(|open| open.contains(&port))
+        };
+        Firewall::new(&settings.network.with_host_ports(is_open), &self.limits)
     }
 
     pub fn outlet(&self, tenant: &str, settings: &Settings, log: FunctionLog) -> Outlet {

@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use fcfaas_snapshots::KEYS_FOLDER;
@@ -17,6 +17,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Principal;
 use super::watched::Watched;
+
+/// Tells our keys' ids from AWS's, and from dummies.
+pub const KEY_PREFIX: &str = "FCFK";
 
 /// It has no `Debug`, so that it cannot slip into a log.
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,27 +60,26 @@ impl KeyFile {
         let (id, secret) = random.split_at(8);
         let id = id
             .iter()
-            .fold("FCFK".to_owned(), |id, byte| format!("{id}{byte:02X}"));
+            .fold(KEY_PREFIX.to_owned(), |id, byte| format!("{id}{byte:02X}"));
         let secret = BASE64.encode(secret);
         let key = AccessKey {
             secret: Some(secret.clone()),
             created: Timestamp::now(),
             tenant,
         };
-        self.change(|keys| Ok(keys.insert(id.clone(), key)))?;
+        self.change(|keys| keys.insert(id.clone(), key))?;
         Ok((id, secret))
     }
 
     pub fn revoke(&self, id: &str) -> Result<()> {
-        self.change(|keys| {
-            let key = keys
-                .get_mut(id)
-                .context("there is no such key; `fcfaas key list` shows them")?;
-            Ok(key.secret.take())
-        })
+        ensure!(
+            self.list()?.contains_key(id),
+            "there is no such key; `fcfaas key list` shows them"
+        );
+        self.change(|keys| keys.get_mut(id).map(|key| key.secret.take()))
     }
 
-    fn change<T>(&self, edit: impl FnOnce(&mut ById) -> Result<T>) -> Result<()> {
+    fn change<T>(&self, edit: impl FnOnce(&mut ById) -> T) -> Result<()> {
         let dir = self.0.parent().context("the keys have no folder")?;
         let unwritable = || {
             format!(
@@ -93,7 +95,7 @@ impl KeyFile {
         let folder = File::open(dir).with_context(unwritable)?;
         folder.lock()?;
         let mut keys = self.list()?;
-        edit(&mut keys)?;
+        edit(&mut keys);
         // Root may be acting for a daemon that runs as another user.
         let owner = Some(dir.join("..").metadata()?.uid());
         let mut draft = tempfile::NamedTempFile::new_in(dir).with_context(unwritable)?;
@@ -126,14 +128,20 @@ impl Keys {
         Self(Watched::new(KeyFile::of(state_dir).0, |path, earlier| {
             // A file that is lost or damaged admits nobody.
             let were_required = earlier.is_some_and(|keys| keys.is_some());
-            Arc::new(match read(path) {
-                Ok(keys) => keys.or(were_required.then(ById::new)),
-                Err(error) => {
-                    tracing::error!("refusing every request: {error:#}");
-                    Some(ById::new())
-                }
-            })
+            let keys = read(path).map_err(|error| {
+                tracing::error!("refusing every request: {error:#}");
+                Arc::new(Some(ById::new()))
+            })?;
+            let has_folder = path.parent().is_some_and(Path::exists);
+            Ok(Arc::new(
+                keys.or((were_required || has_folder).then(ById::new)),
+            ))
         }))
+    }
+
+    /// Of a key that is valid now.
+    pub fn secret(&self, id: &str) -> Option<String> {
+        self.current().as_ref().as_ref()?.get(id)?.secret.clone()
     }
 
     /// `None` while requests need no signature.
@@ -170,6 +178,6 @@ mod tests {
         assert!(Keys::watch(state.path()).are_required());
         assert!(!format!("{:#}", file.list().err().unwrap()).contains("a secret"));
         fs::remove_file(&file.0).unwrap();
-        assert!(keys.are_required());
+        assert!(keys.are_required() && Keys::watch(state.path()).are_required());
     }
 }

@@ -5,7 +5,7 @@ mod roles;
 pub mod signature;
 mod watched;
 
-pub use keys::{AccessKey, KeyFile, Keys};
+pub use keys::{AccessKey, KEY_PREFIX, KeyFile, Keys};
 pub use roles::{Role, RoleConfig, Roles};
 
 use crate::catalog::DEFAULT_TENANT;

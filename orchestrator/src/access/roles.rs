@@ -61,7 +61,7 @@ impl Roles {
             let path = crate::config::resolve(&config.credentials_file)?;
             read(&path)?;
             let file = Watched::new(path, |path, earlier| {
-                read(path).map(Arc::new).unwrap_or_else(|error| {
+                read(path).map(Arc::new).map_err(|error| {
                     tracing::warn!("keeping the earlier credentials: {error:#}");
                     earlier.unwrap_or_else(placeholder)
                 })

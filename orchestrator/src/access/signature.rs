@@ -10,8 +10,8 @@ use aws_sigv4::http_request::{
 };
 use aws_sigv4::sign::v4;
 use axum::http::request::Parts;
-use axum::http::{HeaderName, HeaderValue, header};
-use jiff::Timestamp;
+use axum::http::{HeaderName, HeaderValue, Uri, header};
+
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use sha2::{Digest, Sha256};
@@ -34,6 +34,17 @@ const PRESIGNED: [&str; 6] = [
     "SignedHeaders",
 ];
 
+const MAX_HEADERS: usize = 64;
+const MAX_URI_BYTES: usize = 16 * 1024;
+/// These change what a request does, so none may be added to a signed one.
+const MUST_BE_SIGNED: [&str; 5] = [
+    "host",
+    "x-amz-client-context",
+    "x-amz-invocation-type",
+    "x-amz-log-type",
+    "x-amz-tenant-id",
+];
+
 /// What a request says of its signature.
 pub struct Claim {
     pub key_id: String,
@@ -47,6 +58,18 @@ pub struct Claim {
 }
 
 impl Claim {
+    fn new(key_id: &str) -> Self {
+        Self {
+            key_id: key_id.to_owned(),
+            region: DEFAULT_REGION.to_owned(),
+            service: "lambda".to_owned(),
+            time: SystemTime::now(),
+            signed_headers: String::new(),
+            signature: String::new(),
+            expires: None,
+        }
+    }
+
     /// `None` if it has no signature, or a malformed one.
     pub fn of(parts: &Parts) -> Option<Self> {
         let text = |name: &str| parts.headers.get(name)?.to_str().ok();
@@ -103,9 +126,14 @@ impl Claim {
     /// Whether `secret` gives this signature to the request, with a body that has this hash.
     pub fn holds(&self, parts: &Parts, body_hash: &str, secret: &str) -> bool {
         let expected = || {
-            let names: Vec<_> = self.signed_headers.split(';').collect();
+            let names: Vec<_> = self
+                .signed_headers
+                .split(';')
+                .take(MAX_HEADERS + 1)
+                .collect();
+            is_plain(parts, &names).then_some(())?;
             let mut headers = Vec::new();
-            for name in names.iter().filter(|_| names.contains(&"host")) {
+            for name in &names {
                 parts.headers.get(*name)?;
                 for value in parts.headers.get_all(*name) {
                     headers.push((*name, str::from_utf8(value.as_bytes()).ok()?));
@@ -151,9 +179,41 @@ impl Claim {
             .settings(settings)
             .build()?;
         let body = SignableBody::Precomputed(body_hash.to_owned());
+        // The signer panics on what is not a URI with a host.
+        url.parse::<Uri>()?
+            .authority()
+            .context("the URL has no host")?;
         let request = SignableRequest::new(method, url, headers.iter().copied(), body)?;
         Ok(sign(request, &signer.into())?.into_parts())
     }
+}
+
+/// Whether a request is cheap to sign, and means the same to the signer as to the router.
+fn is_plain(parts: &Parts, signed: &[&str]) -> bool {
+    let (path, query) = (parts.uri.path(), parts.uri.query().unwrap_or_default());
+    let is_covered = |name: &&str| signed.contains(name) || !parts.headers.contains_key(*name);
+    signed.len() <= MAX_HEADERS
+        && signed.is_sorted_by(|a, b| a < b)
+        && !signed.iter().any(|name| name.contains(char::is_uppercase))
+        && MUST_BE_SIGNED.iter().all(is_covered)
+        && path.len() + query.len() <= MAX_URI_BYTES
+        && !path
+            .split('/')
+            .any(|segment| segment == "." || segment == "..")
+}
+
+/// A URL that anyone can `GET` for ten minutes, as this key.
+pub fn presign(url: &str, key_id: &str, secret: &str) -> Result<String> {
+    let claim = Claim {
+        expires: Some(Duration::from_secs(600)),
+        ..Claim::new(key_id)
+    };
+    let (added, _) = claim.sign("GET", url, &[], &hash(b""), secret)?;
+    let mut query = form_urlencoded::Serializer::new(String::new());
+    Ok(format!(
+        "{url}?{}",
+        query.extend_pairs(added.params()).finish()
+    ))
 }
 
 pub fn hash(body: &[u8]) -> String {
@@ -171,15 +231,7 @@ pub fn sign_request(
     request
         .headers_mut()
         .insert(BODY_HASH, HeaderValue::try_from(&body_hash)?);
-    let claim = Claim {
-        key_id: key_id.to_owned(),
-        region: DEFAULT_REGION.to_owned(),
-        service: "lambda".to_owned(),
-        time: Timestamp::now().into(),
-        signed_headers: String::new(),
-        signature: String::new(),
-        expires: None,
-    };
+    let claim = Claim::new(key_id);
     let headers = request
         .headers()
         .iter()
@@ -229,8 +281,27 @@ mod tests {
         assert!(
             !claim.holds(&parts, &empty, "other") && !claim.holds(&parts, &hash(b"x"), "secret")
         );
-        parts.uri = "/f/a%3A1?b=%24&a=2".parse().unwrap();
-        assert!(!claim.holds(&parts, &empty, "secret"));
+        let altered = |change: &dyn Fn(&mut Parts)| {
+            let mut parts = parts.clone();
+            change(&mut parts);
+            claim.holds(&parts, &empty, "secret")
+        };
+        for uri in [
+            "/f/a%3A1?b=%24&a=2",
+            "/g/../f/a%3A1?b=%24&a=1",
+            &format!("/f?{}", ":".repeat(60_000)),
+        ] {
+            assert!(!altered(&|parts| parts.uri = uri.parse().unwrap()));
+        }
+        assert!(!altered(&|parts| drop(
+            parts.headers.insert("x-amz-tenant-id", 1.into())
+        )));
+        parts.uri = format!("/f?{}", ":".repeat(60_000)).parse().unwrap();
+        let presigned = Claim {
+            expires: Some(SKEW),
+            ..claim
+        };
+        assert!(!presigned.holds(&parts, &empty, "secret"));
     }
 
     proptest! {

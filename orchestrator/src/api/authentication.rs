@@ -4,14 +4,15 @@ use std::time::SystemTime;
 
 use axum::body::{Body, Bytes};
 use axum::extract::Request;
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
 use fcfaas_package::MAX_IMAGE_BYTES;
+use fcfaas_protocol::MAX_REQUEST_BYTES;
 
 use super::error::ApiError;
 use super::extract::{UPLOAD, discard_body, read_body};
-use crate::access::Principal;
 use crate::access::signature::{BODY_HASH, Claim, hash};
+use crate::access::{KEY_PREFIX, Principal};
 use crate::background::blocking;
 use crate::service::Service;
 
@@ -24,11 +25,17 @@ pub(super) async fn authenticate(service: &Service, request: Request) -> Result<
     let (mut parts, mut body) = request.into_parts();
     let keys = service.keys.current();
     let Some(keys) = &*keys else {
+        // Or its owner would take the daemon for locked.
+        if Claim::of(&parts).is_some_and(|claim| claim.key_id.starts_with(KEY_PREFIX)) {
+            discard_body(body.into_data_stream()).await;
+            let message = "this daemon has no keys; was this one made for another --state-dir?";
+            return Err(refusal("UnrecognizedClientException", message));
+        }
         parts.extensions.insert(Principal::Operator);
         return Ok(Request::from_parts(parts, body));
     };
     let stated_hash = parts.headers.get(BODY_HASH).and_then(|it| it.to_str().ok());
-    // All that can be checked without the body is, so that a stranger's is never kept.
+    // All that can be checked before the body is read.
     let check_head = || {
         let claim = Claim::of(&parts).ok_or_else(|| {
             refusal(
@@ -61,8 +68,15 @@ pub(super) async fn authenticate(service: &Service, request: Request) -> Result<
         }
     };
     if stated_hash != Some(UNSIGNED) {
-        let largest = usize::try_from(MAX_IMAGE_BYTES).unwrap_or(usize::MAX);
-        let bytes = read_body(service, body, stated_hash.map_or(UPLOAD, |_| largest)).await?;
+        let path = parts.uri.path();
+        let limit = match parts.method {
+            _ if path.ends_with("invocations") => MAX_REQUEST_BYTES,
+            Method::PUT if stated_hash.is_some() && path.starts_with("/fcfaas/v1/functions/") => {
+                usize::try_from(MAX_IMAGE_BYTES).unwrap_or(usize::MAX)
+            }
+            _ => UPLOAD,
+        };
+        let bytes = read_body(service, body, limit).await?;
         let found = hash_of(bytes.clone()).await?;
         if stated_hash != Some(&found) {
             check(&claim, &parts, &found, secret)?;

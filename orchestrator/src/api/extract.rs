@@ -1,6 +1,7 @@
 //! The parts of a request, with Lambda's errors for those that are wrong.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
@@ -19,7 +20,7 @@ use super::Context;
 use super::error::ApiError;
 use super::pace::Allowance;
 use crate::access::Principal;
-use crate::access::signature::Claim;
+use crate::access::signature::{Claim, presign};
 use crate::background::blocking;
 use crate::catalog::{DEFAULT_REGION, Reference, Target};
 use crate::refusal::Rejected;
@@ -167,6 +168,28 @@ pub struct Caller {
     pub region: String,
     /// The scheme, and the host and port that it named.
     pub endpoint: String,
+    key_id: Option<String>,
+    service: Arc<Service>,
+}
+
+impl Caller {
+    /// Whether its key has not been revoked since, nor a first key made.
+    pub fn is_still_admitted(&self) -> bool {
+        !self.service.keys.are_required() || self.secret().is_some()
+    }
+
+    /// The URL of a path, presigned if it has to be.
+    pub fn link_to(&self, path: &str) -> Result<String> {
+        let url = format!("{}{path}", self.endpoint);
+        match self.key_id.as_ref().zip(self.secret()) {
+            Some((id, secret)) => presign(&url, id, &secret),
+            None => Ok(url),
+        }
+    }
+
+    fn secret(&self) -> Option<String> {
+        self.service.keys.secret(self.key_id.as_ref()?)
+    }
 }
 
 impl FromRequestParts<Context> for Caller {
@@ -178,8 +201,13 @@ impl FromRequestParts<Context> for Caller {
             .get(header::HOST)
             .and_then(|host| host.to_str().ok());
         let scheme = scheme(context.service.config.tls.is_some());
+        let (key_id, region) = Claim::of(parts)
+            .map(|claim| (claim.key_id, claim.region))
+            .unzip();
         Ok(Self {
-            region: Claim::of(parts).map_or(DEFAULT_REGION.to_owned(), |claim| claim.region),
+            key_id,
+            service: context.service.clone(),
+            region: region.unwrap_or(DEFAULT_REGION.to_owned()),
             endpoint: format!("{scheme}://{}", host.unwrap_or("localhost")),
             principal: Principal::from_request_parts(parts, context).await?,
         })

@@ -195,6 +195,7 @@ pub(super) struct LogParameters {
 /// One JSON object on each line.
 pub(super) async fn logs(
     State(context): State<Context>,
+    caller: Caller,
     Target { name, .. }: Target,
     Parameters(parameters): Parameters<LogParameters>,
 ) -> Result<Response, ApiError> {
@@ -204,6 +205,7 @@ pub(super) async fn logs(
         let mut reader: LogReader = reader?;
         Some((reader.next().await?, Some(reader)))
     });
+    let later = later.take_while(move |_| std::future::ready(caller.is_still_admitted()));
     let batches = kept.chain(later.take_until(context.stopping.cancelled_owned()));
     let body = Body::from_stream(batches.map(|lines| Ok::<_, Infallible>(json_lines(&lines))));
     Ok(([("content-type", JSON_LINES)], body).into_response())

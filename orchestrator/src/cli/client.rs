@@ -21,16 +21,17 @@ pub struct Client {
     http: reqwest::blocking::Client,
     endpoint: String,
     /// An access key's id and secret.
-    key: Option<(String, String)>,
+    key: Option<[String; 2]>,
 }
 
-/// Ours, or else the one that AWS clients read.
-fn variable(name: &str) -> Option<String> {
-    let read = |prefix| std::env::var(format!("{prefix}_{name}")).ok();
+/// All with our prefix, or else all as AWS clients read them.
+fn variables<const COUNT: usize>(names: [&str; COUNT]) -> Option<[String; COUNT]> {
+    let read =
+        |prefix| names.map(|name| std::env::var(format!("{prefix}_{name}")).unwrap_or_default());
     ["FCFAAS", "AWS"]
         .into_iter()
-        .filter_map(read)
-        .find(|value| !value.is_empty())
+        .map(read)
+        .find(|values| values.iter().all(|it| !it.is_empty()))
 }
 
 pub fn function_path(name: &str, rest: &str) -> Result<String> {
@@ -54,7 +55,10 @@ impl Client {
             .no_proxy()
             .connect_timeout(Duration::from_secs(10))
             .timeout(None);
-        if let Some(path) = variable("CA_BUNDLE").filter(|_| url.scheme() == "https") {
+        if let Some(path) = variables(["CA_BUNDLE"])
+            .map(|[path]| path)
+            .filter(|_| url.scheme() == "https")
+        {
             let read = || anyhow::Ok(Certificate::from_pem_bundle(&std::fs::read(&path)?)?);
             let roots =
                 read().with_context(|| format!("cannot read the certificates in {path}"))?;
@@ -62,7 +66,7 @@ impl Client {
                 .into_iter()
                 .fold(http, |http, root| http.add_root_certificate(root));
         }
-        let key = variable("ACCESS_KEY_ID").zip(variable("SECRET_ACCESS_KEY"));
+        let key = variables(["ACCESS_KEY_ID", "SECRET_ACCESS_KEY"]);
         Ok(Self {
             http: http.build()?,
             endpoint,
@@ -84,7 +88,7 @@ impl Client {
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
         let endpoint = &self.endpoint;
         let mut request = request.build()?;
-        if let Some((id, secret)) = &self.key {
+        if let Some([id, secret]) = &self.key {
             sign_request(&mut request, id, secret)?;
         }
         let response = self.http.execute(request).map_err(|error| {

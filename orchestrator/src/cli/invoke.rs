@@ -142,7 +142,9 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
             &|it| steps.step(it),
         )?,
     };
-    let config = args.host.config()?;
+    let mut config = args.host.config()?;
+    // Their files may be for the daemon's user alone.
+    config.roles.retain(|_| settings.role.is_some());
     let (kind, why) = backend::choose(config.backend)?;
     why.inspect(|why| output::remark(why));
 
@@ -153,7 +155,7 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     let mut signals = runtime.block_on(async { Signals::listen() })?;
     let state = tempfile::Builder::new().prefix("fcfaas-").tempdir()?;
     let host = Arc::new(Host::claim(state.path(), config.first_uid)?);
-    let (uplink, _) = Uplink::new(&config)?;
+    let (uplink, _) = Uplink::new(&config, false)?;
     let launcher = Launcher::new(kind, &config, host, uplink, &steps)?;
     let unpacked = launcher.unpack("function", VersionId::Latest, &settings, &archives)?;
     for warning in &unpacked.warnings {

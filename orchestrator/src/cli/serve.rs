@@ -46,7 +46,7 @@ pub fn run(args: ServeArgs) -> Result<()> {
     if tls.is_none() && !config.listen.ip().is_loopback() {
         tracing::warn!("without [tls], the network can read requests and replay them");
     }
-    let (uplink, nested) = Uplink::new(&config)?;
+    let (uplink, nested) = Uplink::new(&config, keys.are_required())?;
     let (kind, why) = backend::choose(config.backend)?;
     why.inspect(|why| tracing::info!("{why}"));
     let store = Store::open(&state_dir).map_err(|error| match error {

@@ -20,6 +20,8 @@ use crate::uplink::MAX_DEPTH;
 const EARLY_RENEWAL: f64 = 0.8;
 /// How long a request waits for a pending version, where Lambda would refuse it at once.
 const PENDING: Duration = Duration::from_secs(300);
+/// The same for a call from a function, whose own init may be what that version waits for.
+const PENDING_NESTED: Duration = Duration::from_secs(10);
 /// How long an init that has failed again stands for every request.
 const BACK_OFF: Duration = Duration::from_secs(2);
 
@@ -35,7 +37,7 @@ impl Service {
         request.qualifier.clone_from(&target.qualifier);
         let wants_log_tail = request.wants_log_tail;
         let run = async {
-            let pool = self.pool_of(entry, id).await?;
+            let pool = self.pool_of(entry, id, request.depth).await?;
             self.run_fresh(pool, request).await
         };
         run.await.or_else(|error| {
@@ -53,12 +55,13 @@ impl Service {
         })
     }
 
-    async fn pool_of(&self, mut entry: Arc<Entry>, id: VersionId) -> Result<Arc<Pool>> {
+    async fn pool_of(&self, mut entry: Arc<Entry>, id: VersionId, depth: u32) -> Result<Arc<Pool>> {
         if !entry.pools.contains_key(&id) {
             self.check_queue(&entry)?;
             let is_settled = |it: &FunctionRecord| it.pending(id).is_none();
+            let patience = if depth == 0 { PENDING } else { PENDING_NESTED };
             let settled = self
-                .wait_until(&entry.record.name, PENDING, is_settled)
+                .wait_until(&entry.record.name, patience, is_settled)
                 .await?;
             entry = settled.unwrap_or(entry);
         }
@@ -85,7 +88,7 @@ impl Service {
             let turn = pool.renewing.clone().lock_owned().await;
             tokio::spawn(self.clone().renew(pool.clone(), turn, charge)).await??;
             let renewed = self
-                .pool_of(self.function(&function.name)?, function.id)
+                .pool_of(self.function(&function.name)?, function.id, request.depth)
                 .await?;
             let mut answer = renewed.invoke(request).await?;
             answer.origin.start = Start::Boot;

@@ -102,7 +102,8 @@ impl Service {
     }
 
     /// What `principal` means by a reference, whether or not that exists. An operator who names
-    /// no tenant means the default one, unless just one other has a function of that name.
+    /// no tenant means the default one. Only while there are no keys, and so no tenant could
+    /// take a name first, is it enough that just one other has such a function.
     pub fn locate(&self, principal: &Principal, reference: Reference) -> Result<Target, Rejected> {
         let mut name = Name::new(
             reference.name,
@@ -118,6 +119,7 @@ impl Service {
         if *principal == Principal::Operator
             && reference.tenant.is_none()
             && !index.functions.contains_key(&name)
+            && !self.keys.are_required()
         {
             let from_the_first = index
                 .functions

@@ -83,6 +83,8 @@ class Keys(unittest.TestCase):
         code = {"ZipFile": archive.getvalue()}
         layer = ann.publish_layer_version(LayerName="mine", Content=code)["LayerVersionArn"]
         arn = ann.get_function(FunctionName="private")["Configuration"]["FunctionArn"]
+        location = ann.get_function(FunctionName="private")["Code"]["Location"]
+        self.assertEqual(urllib.request.urlopen(location, context=TLS).read(2), b"PK")
         missing = bob.exceptions.ResourceNotFoundException
         self.assertRaises(missing, bob.get_function, FunctionName=arn)
         self.assertRaises(missing, bob.list_tags, Resource=arn)

@@ -111,7 +111,7 @@ pub fn tenants_see_only_their_own_and_bad_signatures_are_refused(shared: &mut Da
     assert!(
         run(operator, &["logs", "caller"])
             .unwrap_err()
-            .contains("several tenants")
+            .contains("not found")
     );
     run(operator, &["logs", "caller+bob"]).unwrap();
 

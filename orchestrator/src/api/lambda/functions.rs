@@ -184,10 +184,14 @@ pub(super) async fn get_configuration(State(context): State<Context>, target: Ta
 pub(super) async fn get(State(context): State<Context>, caller: Caller, target: Target) -> Reply {
     let (entry, qualifier) = (context.find(&target)?, target.qualifier.as_deref());
     let (record, id) = (&entry.record, entry.record.resolve(qualifier)?);
-    let location = format!(
-        "{}/fcfaas/v1/functions/{}:{id}/code",
-        caller.endpoint, record.name
-    );
+    let path = format!("/fcfaas/v1/functions/{}:{id}/code", record.name);
+    // So that no client encodes it differently.
+    let location = caller.link_to(
+        &path
+            .replace(':', "%3A")
+            .replace('$', "%24")
+            .replace('+', "%2B"),
+    )?;
     Ok(Json(without_nulls(json!({
         "Configuration": show(record, id, qualifier),
         "Code": {"RepositoryType": "S3", "Location": location},

@@ -177,7 +177,7 @@ fn show_whole(layer: &LayerRecord, number: u32, caller: &Caller) -> Reply {
     let mut shown = show(layer, number, version);
     shown["LayerArn"] = layer.arn().into();
     shown["Content"] = json!({
-        "Location": format!("{}/fcfaas/v1/layers/{}/{number}/code", caller.endpoint, layer.name.short),
+        "Location": caller.link_to(&format!("/fcfaas/v1/layers/{}/{number}/code", layer.name.short))?,
         "CodeSha256": version.code.sha256,
         "CodeSize": version.code.bytes,
     });

@@ -7,7 +7,7 @@
 use std::net::IpAddr;
 
 use axum::extract::Request;
-use axum::http::header::{CONTENT_SECURITY_POLICY, HOST, LOCATION};
+use axum::http::header::{CONTENT_SECURITY_POLICY, HOST, LOCATION, SET_COOKIE};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue};
 
@@ -70,13 +70,36 @@ impl Address {
             .then(|| format!("http://{id}{DOMAIN}:{port}{path}{query}"))
     }
 
-    /// On the API's host, keeps a function's redirects under its path, and its pages in a sandbox.
+    fn scope_cookie(&self, cookie: &HeaderValue) -> Option<HeaderValue> {
+        let mut parts = str::from_utf8(cookie.as_bytes()).ok()?.split(';');
+        let (mut scoped, mut path) = (parts.next()?.to_owned(), "");
+        for attribute in parts {
+            let (name, value) = attribute.split_once('=').unwrap_or((attribute, ""));
+            match name.trim().to_ascii_lowercase().as_str() {
+                "path" => path = value.trim().trim_start_matches('/'),
+                "domain" => {}
+                _ => scoped.extend([";", attribute]),
+            }
+        }
+        format!("{scoped}; Path={PREFIX}{}/{path}", self.id)
+            .try_into()
+            .ok()
+    }
+
+    /// On the API's host, keeps a function's cookies and redirects under its path, and its pages in a sandbox.
     pub(super) fn confine(&self, headers: &mut HeaderMap) {
         let Some(shared) = &self.shared_host else {
             return;
         };
         let sandbox = HeaderValue::from_static("sandbox allow-scripts allow-forms");
         headers.append(CONTENT_SECURITY_POLICY, sandbox);
+        let scoped = headers
+            .get_all(SET_COOKIE)
+            .iter()
+            .filter_map(|it| self.scope_cookie(it));
+        let scoped: Vec<_> = scoped.collect();
+        headers.remove(SET_COOKIE);
+        headers.extend(scoped.into_iter().map(|cookie| (SET_COOKIE, cookie)));
         let location = headers
             .get(LOCATION)
             .and_then(|it| it.to_str().ok())

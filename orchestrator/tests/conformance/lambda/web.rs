@@ -94,12 +94,16 @@ pub fn a_stream_arrives_as_it_is_written(daemon: &mut Daemon) {
     };
 
     let teapot = get("teapot");
+    let cookie = format!(
+        "a=1; Path={}",
+        url.trim().strip_prefix(&daemon.endpoint).unwrap()
+    );
     assert_eq!(
         (
             teapot.status().as_u16(),
             teapot.headers()["set-cookie"].to_str().unwrap()
         ),
-        (418, "a=1")
+        (418, cookie.as_str())
     );
     assert_eq!(teapot.text().unwrap(), "request 1\n");
     // Over the limit on a whole response.
