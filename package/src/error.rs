@@ -75,7 +75,7 @@ pub enum Error {
 
     #[error(
         "this archive is neither a zip nor a container image; pass a folder, a zip, \
-         or what `docker save` writes"
+         what `docker save` writes, or an OCI layout archived with `tar -C FOLDER .`"
     )]
     NotAnImage,
     #[error("the image archive is damaged: {0}; save the image again")]

@@ -9,6 +9,11 @@ pub fn composed(name: &str) -> Cow<'_, str> {
     ComposingNormalizerBorrowed::new_nfc().normalize(name)
 }
 
+/// A handler as its runtime needs it, even if it was typed on Windows.
+pub fn handler(typed: &str) -> String {
+    composed(typed).replace('\\', "/")
+}
+
 /// Whether a file manager left this behind.
 pub fn is_litter(name: &str) -> bool {
     name.starts_with("._") || ["__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"].contains(&name)

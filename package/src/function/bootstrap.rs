@@ -55,8 +55,8 @@ fn mend(file: &mut File<Data>, room: &mut u64) -> std::io::Result<()> {
     if text.split('\n').next().is_some_and(|it| it.ends_with('\r')) {
         text = text.replace("\r\n", "\n");
     }
+    file.runs |= program::is_program(text.as_bytes());
     if (text.len() as u64) < file.size {
-        file.runs |= program::is_program(text.as_bytes());
         file.size = text.len() as u64;
         file.content = Data::stored(text.into_bytes());
     }

@@ -11,10 +11,9 @@ use std::path::Path;
 use fcfaas_protocol::{Runtime, RuntimeName, code_folder};
 pub use layer::{check_layer, refuse_extensions};
 
-use crate::names::composed;
 use crate::tree::{Content, Folder, Node, ROOT, Tree};
 use crate::unzip::{Data, Unzipped};
-use crate::{Error, ImageConfig, Opened, Package, WARMUP_FILE, disk, warmup, wheels};
+use crate::{Error, ImageConfig, Opened, Package, WARMUP_FILE, disk, names, warmup, wheels};
 
 /// Where the guest has the package. Trees have it there too, so that links lead alike.
 pub const TASK: &str = "var/task";
@@ -70,7 +69,7 @@ pub fn open(package: &Package, into: &Path) -> Result<Opened, Error> {
         mut warnings,
     } = list(package)?;
     refuse_extensions(&tree)?;
-    let handler = package.handler.map(composed);
+    let handler = package.handler.map(names::handler);
     let asked = package.runtime.map(RuntimeName::runtime);
     let found = wrapper::settle(&mut tree, code, asked, handler.as_deref())?;
     let runtime = match found.runtime {

@@ -18,7 +18,11 @@ fn files(tree: &Tree<Source>) -> Files<'_> {
     let mut files = Files::new();
     for (path, node) in tree.walk(ROOT) {
         if let Node::File(file) = node {
-            let (_, paths) = files.entry(file.content).or_insert((file, Vec::new()));
+            let (shared, paths) = files.entry(file.content).or_insert((file, Vec::new()));
+            // Hard links share a mode, and one of the names may have been made to run.
+            if file.runs {
+                *shared = file;
+            }
             paths.push(path);
         }
     }

@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 use fcfaas_protocol::{Runtime, RuntimeName};
 
 use crate::disk::Local;
-use crate::function::wrapper;
+use crate::function::{TASK, wrapper};
 use crate::tree::{Folder, Tree};
-use crate::{Error, PackOptions, wheels};
+use crate::{Error, PackOptions, names, wheels};
 
 /// One folder's install.
 pub struct Job<'a> {
@@ -33,7 +33,9 @@ impl Job<'_> {
     /// Adds the dependencies to the tree.
     pub fn run(mut self, options: &PackOptions) -> Result<(), Error> {
         let asked = options.runtime.map(RuntimeName::runtime);
-        let found = wrapper::settle(self.tree, self.top, asked, options.handler.as_deref());
+        let handler = options.handler.as_deref().map(names::handler);
+        let found = wrapper::settle(self.tree, self.top, asked, handler.as_deref());
+        let handler = found.as_ref().map(|found| found.handler.clone());
         // What cannot be told is the daemon's to report, since a layer may settle it.
         let runtime = found.as_ref().ok().map(|found| found.runtime).or(asked);
         let inner = found.map_or(self.top, |found| found.top);
@@ -52,7 +54,28 @@ impl Job<'_> {
                 (self.progress)("installing nothing, since the runtime is a custom one");
                 Ok(())
             }
-            _ => Ok(()),
+            _ => {
+                self.mention_nested_manifest(&handler.unwrap_or_default());
+                Ok(())
+            }
+        }
+    }
+
+    /// Its owner may have meant that folder to be the function.
+    fn mention_nested_manifest(&self, handler: &str) {
+        let folder = handler.split(['/', '.']).find(|name| !name.is_empty());
+        let paths = [pip::MANIFEST, npm::MANIFEST]
+            .map(|name| Path::new(folder.unwrap_or_default()).join(name));
+        let is_there = |path: &&PathBuf| self.tree.file(Path::new(TASK).join(path)).is_some();
+        if let Some(path) = paths
+            .iter()
+            .find(is_there)
+            .filter(|path| path.iter().count() > 1)
+        {
+            (self.progress)(&format!(
+                "installing nothing from {}, since it is not at the top",
+                path.display()
+            ));
         }
     }
 

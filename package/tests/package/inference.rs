@@ -39,7 +39,8 @@ fn the_handler_tells_a_wrapper_from_a_folder_of_the_package() {
     #[rustfmt::skip]
     let cases = [
         (&[("src/app.py", HANDLER)][..], "src/app.handler", "python3", "src/app.py"),
-        (&[("src/app.py", HANDLER)], "src.app.handler", "python3", "src/app.py"),
+                (&[("src/app.py", HANDLER)], "src.app.handler", "python3", "src/app.py"),
+        (&[("src/app.py", HANDLER)], r"src\app.handler", "python3", "src/app.py"),
         (&[("src/app.py", HANDLER)], "./src/app.handler", "python3", "src/app.py"),
         (&[("src/app.py", HANDLER)], "app.handler", "python3", "app.py"),
         (&[("src/src/app.py", HANDLER)], "src/app.handler", "python3", "src/app.py"),
