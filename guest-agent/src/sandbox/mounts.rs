@@ -1,10 +1,10 @@
 //! The sandbox's view of the file system.
 
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::{fs, io};
 
-use fcfaas_protocol::{FunctionSpec, code_folder};
+use fcfaas_protocol::{FUNCTION_UID, FunctionSpec, code_folder};
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
@@ -69,7 +69,24 @@ fn enter_root_image(layout: &Layout) -> Result<()> {
         require_folder(&source)?;
         bind_read_only(&source, target.as_ref()).step("mount the code")?;
     }
+    if layout.uid != FUNCTION_UID {
+        name_the_user(layout.uid).step("name the function's user")?;
+    }
     Ok(())
+}
+
+/// The root image knows the user by another number, and `getpwuid` must not fail.
+fn name_the_user(uid: u32) -> io::Result<()> {
+    tmpfs("tmp", INERT, "mode=700,size=64k")?;
+    for name in ["passwd", "group"] {
+        let (original, copy) = (Path::new("etc").join(name), Path::new("tmp").join(name));
+        let text = fs::read_to_string(&original)?;
+        let text = text.replace(&format!(":{FUNCTION_UID}"), &format!(":{uid}"));
+        fs::write(&copy, text)?;
+        fs::set_permissions(&copy, fs::Permissions::from_mode(0o644))?;
+        bind_read_only(&copy, &original)?;
+    }
+    Ok(umount2("tmp", MntFlags::MNT_DETACH)?)
 }
 
 fn enter_container_image(code: &Path) -> Result<()> {

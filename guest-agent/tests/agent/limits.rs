@@ -166,3 +166,19 @@ fn the_agent_holds_one_copy_of_a_large_payload() {
     let growth = host.agent_peak_mib() - before;
     assert!(growth < 10, "{growth} MiB");
 }
+
+#[test]
+fn a_user_of_any_number_has_a_name() {
+    let source = "
+import grp, os, pwd
+def handler(event, context):
+    return [pwd.getpwuid(os.getuid()).pw_name, grp.getgrgid(os.getgid()).gr_name]
+";
+    let mut host = Host::with_options(&["--uid", "59999999"]);
+    host.add("task/app.py", source);
+    host.load(with_sizes(128, 16)).unwrap();
+    assert_eq!(
+        host.invoke("null").json(),
+        serde_json::json!(["function", "function"])
+    );
+}
