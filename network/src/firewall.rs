@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use fcfaas_protocol::network::{API_PORT, GATEWAY, HOST};
 
-use crate::dns::{self, Resolver};
+use crate::dns::{self, LookupShare, Resolver};
 use crate::names::Names;
 use crate::{Block, Policy, Ports, Rule, Target, Verdict, lock};
 
@@ -27,18 +27,21 @@ const NOT_LISTED: &str = "not on the function's allow-list";
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The operator's limits, which no function's setting lifts.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default)]
 pub struct Limits {
     /// Networks that no function may reach.
     pub denied: Vec<Block>,
     /// The port that the daemon listens on, or 0 if there is none.
     pub api_port: u16,
+    /// The tenant's share of the host's resolver.
+    pub lookups: LookupShare,
 }
 
 /// One function's rules, shared by its instances.
 pub struct Firewall {
     rules: Vec<Rule>,
     open: bool,
+    pub(crate) lookups: LookupShare,
     names: Mutex<Names>,
     refreshed: tokio::sync::Mutex<Option<Instant>>,
 }
@@ -49,6 +52,7 @@ impl Firewall {
         Arc::new(Self {
             rules: compile(policy, limits),
             open: policy.open,
+            lookups: limits.lookups.clone(),
             names: Mutex::default(),
             refreshed: tokio::sync::Mutex::default(),
         })
@@ -228,6 +232,7 @@ mod tests {
         let limits = Limits {
             denied: vec!["10.9.0.0/16".parse().unwrap()],
             api_port: 9000,
+            ..Limits::default()
         };
         Firewall::new(&policy.parse().unwrap(), &limits).rules()
     }

@@ -12,7 +12,7 @@ use tokio::task::coop::consume_budget;
 use crate::instance::Instance;
 use crate::packet::{self, Content, MAX_FRAME};
 use crate::port::{Event, Status};
-use crate::{Firewall, Hooks, Link, lock, tcp, udp};
+use crate::{Firewall, Hooks, Link, Resets, lock, tcp, udp};
 
 /// How many waiting frames a detach or a reset reads first, since a guest may never stop sending.
 const MAX_CATCH_UP: usize = 1024;
@@ -90,6 +90,32 @@ impl Gateway {
         let _ = tokio::time::timeout(RESET_PATIENCE, sent).await;
         names
     }
+
+    /// What would reset the TCP flows, which stay as they are. Call it while detached, so that
+    /// it holds for a snapshot of the guest.
+    pub fn resets(&self) -> Resets {
+        self.0.tcp.resets()
+    }
+
+    /// Tells a clone that the connections which it inherited are dead. It must be attached.
+    pub fn send_resets(&self, resets: &Resets) {
+        let _reading = lock(&self.0.reading);
+        self.0.tcp.send_resets(resets);
+    }
+
+    /// The datagrams that the guest has sent still go out, but from now on no reply to them is
+    /// put on the link. On an idle gateway this costs one read.
+    pub fn forget_datagrams(&self) {
+        let _runtime = self.0.instance.runtime.enter();
+        // Or a datagram that is still on the link would count as a later one.
+        for _ in 0..MAX_CATCH_UP {
+            if !self.0.deliver_waiting() {
+                break;
+            }
+        }
+        let _reading = lock(&self.0.reading);
+        self.0.udp.forget();
+    }
 }
 
 impl Drop for Gateway {
@@ -116,17 +142,23 @@ impl Switch {
 
     /// Takes in what the guest has sent so far, so that its last words count.
     async fn catch_up(&self) {
-        let deliver_one = |frame: &mut Vec<u8>| {
-            let _reading = lock(&self.reading);
-            let length = self.instance.port.read_now(frame);
-            length.map(|length| self.deliver(&frame[..length]))
-        };
         for _ in 0..MAX_CATCH_UP {
-            if FRAME.with_borrow_mut(deliver_one).is_none() {
+            if !self.deliver_waiting() {
                 break;
             }
             consume_budget().await;
         }
+    }
+
+    /// False if no frame was waiting.
+    fn deliver_waiting(&self) -> bool {
+        let _reading = lock(&self.reading);
+        FRAME.with_borrow_mut(|frame| {
+            let length = self.instance.port.read_now(frame);
+            length
+                .map(|length| self.deliver(&frame[..length]))
+                .is_some()
+        })
     }
 
     fn deliver(&self, frame: &[u8]) {

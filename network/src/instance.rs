@@ -40,10 +40,10 @@ pub(crate) struct Instance {
 impl Instance {
     pub(crate) fn new(firewall: Arc<Firewall>, hooks: Arc<dyn Hooks>) -> Self {
         Self {
+            resolver: Resolver::new(firewall.lookups.clone()),
             firewall,
             hooks,
             port: Port::default(),
-            resolver: Resolver::new(),
             runtime: Handle::current(),
             closed: watch::Sender::new(false),
             reported: Mutex::new((Instant::now(), Vec::new())),

@@ -14,6 +14,7 @@ mod namespace;
 mod packet;
 mod policy;
 mod port;
+mod resets;
 mod rule;
 mod sys;
 mod tcp;
@@ -22,12 +23,14 @@ mod udp;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use block::{Block, Ports};
+pub use dns::LookupShare;
 pub use firewall::{Firewall, Limits};
 pub use gateway::Gateway;
 pub use instance::Hooks;
 pub use link::Link;
 pub use namespace::{Namespace, TAP_NAME};
 pub use policy::{ParseError, Policy};
+pub use resets::Resets;
 pub use rule::{Rule, Target, Verdict};
 
 /// Ignores poison, so that whatever happened, a gateway can still be detached and dropped.

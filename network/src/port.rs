@@ -22,14 +22,19 @@ pub(crate) struct Port(Mutex<State>);
 struct State {
     link: Option<AsyncFd<Link>>,
     guest_mac: [u8; 6],
-    /// Frames that the link had no room for.
-    backlog: VecDeque<Vec<u8>>,
+    era: Era,
+    /// Frames that the link had no room for, and whether each replies to a datagram.
+    backlog: VecDeque<(Vec<u8>, bool)>,
     backlog_bytes: usize,
     /// The task that calls `poll_frame`.
     driver: Option<Waker>,
     /// Someone found the backlog in the way, and must be told when it has gone.
     is_awaited: bool,
 }
+
+/// The time between two calls of [`Port::forget_replies`].
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Era(u64);
 
 pub(crate) enum Event {
     Frame(usize),
@@ -64,6 +69,10 @@ impl Port {
         lock(&self.0).guest_mac = mac;
     }
 
+    pub(crate) fn guest_mac(&self) -> [u8; 6] {
+        lock(&self.0).guest_mac
+    }
+
     /// [`Status::Full`] is followed by [`Event::Room`].
     pub(crate) fn status(&self) -> Status {
         let mut state = lock(&self.0);
@@ -79,16 +88,27 @@ impl Port {
 
     /// Fills in the Ethernet header. With no link, or too long a backlog, the frame is lost.
     pub(crate) fn send(&self, frame: &mut [u8]) {
+        lock(&self.0).send(frame, false);
+    }
+
+    pub(crate) fn era(&self) -> Era {
+        lock(&self.0).era
+    }
+
+    /// Sends the reply to a datagram, unless that datagram's era is over.
+    pub(crate) fn send_reply(&self, era: Era, frame: &mut [u8]) {
         let mut state = lock(&self.0);
-        let Some(link) = &state.link else { return };
-        let mut header = EthernetFrame::new_unchecked(&mut *frame);
-        header.set_dst_addr(EthernetAddress(state.guest_mac));
-        header.set_src_addr(GATEWAY_MAC);
-        header.set_ethertype(EthernetProtocol::Ipv4);
-        let is_sent = state.backlog.is_empty() && link.get_ref().offer(frame);
-        if !is_sent && state.backlog_bytes < MAX_BACKLOG_BYTES {
-            state.backlog_bytes += frame.len();
-            state.backlog.push_back(frame.to_vec());
+        if state.era == era {
+            state.send(frame, true);
+        }
+    }
+
+    pub(crate) fn forget_replies(&self) {
+        let state = &mut *lock(&self.0);
+        state.era.0 += 1;
+        if !state.backlog.is_empty() {
+            state.backlog.retain(|(_, is_reply)| !is_reply);
+            state.backlog_bytes = state.backlog.iter().map(|(frame, _)| frame.len()).sum();
             state.wake_driver();
         }
     }
@@ -122,6 +142,20 @@ impl Port {
 }
 
 impl State {
+    fn send(&mut self, frame: &mut [u8], is_reply: bool) {
+        let Some(link) = &self.link else { return };
+        let mut header = EthernetFrame::new_unchecked(&mut *frame);
+        header.set_dst_addr(EthernetAddress(self.guest_mac));
+        header.set_src_addr(GATEWAY_MAC);
+        header.set_ethertype(EthernetProtocol::Ipv4);
+        let is_sent = self.backlog.is_empty() && link.get_ref().offer(frame);
+        if !is_sent && self.backlog_bytes < MAX_BACKLOG_BYTES {
+            self.backlog_bytes += frame.len();
+            self.backlog.push_back((frame.to_vec(), is_reply));
+            self.wake_driver();
+        }
+    }
+
     fn wake_driver(&self) {
         if let Some(driver) = &self.driver {
             driver.wake_by_ref();
@@ -129,7 +163,7 @@ impl State {
     }
 
     fn poll_flush(&mut self, cx: &mut Context) -> Poll<()> {
-        while let (Some(link), Some(frame)) = (&self.link, self.backlog.front()) {
+        while let (Some(link), Some((frame, _))) = (&self.link, self.backlog.front()) {
             if !link.get_ref().offer(frame)
                 && let Ok(mut readiness) = ready!(link.poll_write_ready(cx))
                 && !readiness.ready().is_write_closed()

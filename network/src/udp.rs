@@ -15,6 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use crate::firewall::on_the_host;
 use crate::instance::Instance;
 use crate::packet::{Ends, MAX_FRAME, Packet, Quote};
+use crate::port::Era;
 use crate::{dns, lock};
 
 /// One more takes the place of the flow that the guest has left unused for longest.
@@ -56,7 +57,12 @@ impl Flows {
             if ends.to.port() == dns::PORT && self.instance.firewall.judge(ends.to).is_ok() {
                 return dns::serve_datagram(&self.instance, ends, data);
             }
-            return self.bounce(&Quote::of(packet), Icmpv4DstUnreachable::PortUnreachable);
+            let era = self.instance.port.era();
+            return self.bounce(
+                era,
+                &Quote::of(packet),
+                Icmpv4DstUnreachable::PortUnreachable,
+            );
         }
         let cost = u32::try_from(data.len() + QUEUE_OVERHEAD).unwrap_or(u32::MAX);
         let Ok(room) = self.queued_bytes.clone().try_acquire_many_owned(cost) else {
@@ -80,12 +86,19 @@ impl Flows {
         }
     }
 
+    /// Each flow sends what it has queued, and ends. A later datagram gets a new socket.
+    pub(crate) fn forget(&self) {
+        self.instance.port.forget_replies();
+        lock(&self.table).clear();
+    }
+
     fn start(self: &Arc<Self>, packet: &Packet) -> Option<Flow> {
         let task = self.tasks.clone().try_acquire_owned().ok()?;
         let (queue, mut queued) = mpsc::unbounded_channel();
         let (flows, ends, quote) = (self.clone(), packet.ends, Quote::of(packet));
+        let era = self.instance.port.era();
         self.instance.spawn(async move {
-            let outcome = flows.carry(ends, &mut queued).await;
+            let outcome = flows.carry(era, ends, &mut queued).await;
             drop((queued, task));
             let mut table = lock(&flows.table);
             if table.get(&ends).is_some_and(|flow| flow.queue.is_closed()) {
@@ -97,7 +110,7 @@ impl Flows {
                 Err(io::ErrorKind::HostUnreachable) => Icmpv4DstUnreachable::HostUnreachable,
                 Err(_) => Icmpv4DstUnreachable::PortUnreachable,
             };
-            flows.bounce(&quote, what);
+            flows.bounce(era, &quote, what);
         });
         Some(Flow {
             queue,
@@ -105,12 +118,15 @@ impl Flows {
         })
     }
 
-    fn bounce(&self, quote: &Quote, what: Icmpv4DstUnreachable) {
-        self.instance.port.send(&mut quote.unreachable(what));
+    fn bounce(&self, era: Era, quote: &Quote, what: Icmpv4DstUnreachable) {
+        self.instance
+            .port
+            .send_reply(era, &mut quote.unreachable(what));
     }
 
     async fn carry(
         &self,
+        era: Era,
         ends: Ends,
         queued: &mut mpsc::UnboundedReceiver<Queued>,
     ) -> io::Result<()> {
@@ -127,7 +143,7 @@ impl Flows {
                 }
                 reply = next_reply(&socket) => {
                     if let Some(mut frame) = ends.datagram(&reply?) {
-                        self.instance.port.send(&mut frame);
+                        self.instance.port.send_reply(era, &mut frame);
                     }
                 }
                 () = tokio::time::sleep(IDLE_EXPIRY) => return Ok(()),

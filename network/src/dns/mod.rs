@@ -12,6 +12,7 @@ use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 
+pub use self::resolver::LookupShare;
 pub(crate) use self::resolver::Resolver;
 use crate::instance::Instance;
 use crate::names;
@@ -31,10 +32,11 @@ pub(crate) fn serve_datagram(instance: &Arc<Instance>, ends: Ends, query: &[u8])
         instance.clone(),
         query[..query.len().min(MAX_DATAGRAM)].to_vec(),
     );
+    let era = instance.port.era();
     instance.spawn(async move {
         let reply = answer(&served, query, MAX_DATAGRAM).await;
         if let Some(mut frame) = reply.and_then(|reply| ends.datagram(&reply)) {
-            served.port.send(&mut frame);
+            served.port.send_reply(era, &mut frame);
         }
         drop(client);
     });

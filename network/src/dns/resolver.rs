@@ -11,21 +11,35 @@ use super::upstream;
 
 const CLIENTS_PER_INSTANCE: usize = 128;
 const LOOKUPS_PER_INSTANCE: usize = 8;
+const LOOKUPS_PER_SHARE: usize = 32;
 const MAX_ADDRESSES: usize = 64;
 /// Each can hold a thread of the runtime's blocking pool.
 static ALL_LOOKUPS: Semaphore = Semaphore::const_new(128);
+
+/// A cap on look-ups at once, which its clones share. With one for each tenant, none can take
+/// all of the daemon's turns.
+#[derive(Debug, Clone)]
+pub struct LookupShare(Arc<Semaphore>);
+
+impl Default for LookupShare {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(LOOKUPS_PER_SHARE)))
+    }
+}
 
 /// One instance's share of the host's resolver.
 pub(crate) struct Resolver {
     clients: Arc<Semaphore>,
     lookups: Arc<Semaphore>,
+    share: LookupShare,
 }
 
 impl Resolver {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(share: LookupShare) -> Self {
         Self {
             clients: Arc::new(Semaphore::new(CLIENTS_PER_INSTANCE)),
             lookups: Arc::new(Semaphore::new(LOOKUPS_PER_INSTANCE)),
+            share,
         }
     }
 
@@ -55,9 +69,11 @@ impl Resolver {
         Some(reply)
     }
 
-    async fn turn(&self) -> Option<(OwnedSemaphorePermit, SemaphorePermit<'static>)> {
+    /// The narrowest first, so that nobody waits while holding what more others need.
+    async fn turn(&self) -> Option<([OwnedSemaphorePermit; 2], SemaphorePermit<'static>)> {
         let own = self.lookups.clone().acquire_owned().await.ok()?;
-        Some((own, ALL_LOOKUPS.acquire().await.ok()?))
+        let shared = self.share.0.clone().acquire_owned().await.ok()?;
+        Some(([own, shared], ALL_LOOKUPS.acquire().await.ok()?))
     }
 }
 

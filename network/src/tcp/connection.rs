@@ -122,8 +122,15 @@ impl Connection {
         }
     }
 
+    /// None while the guest's SYN is unanswered.
+    pub(super) fn resets(&self) -> Option<Vec<Vec<u8>>> {
+        self.endpoint.has_answered().then(|| self.endpoint.resets())
+    }
+
     pub(super) fn reset(&mut self, port: &Port) {
-        self.endpoint.reset(port);
+        for mut frame in self.endpoint.resets() {
+            port.send(&mut frame);
+        }
         self.is_over = true;
     }
 

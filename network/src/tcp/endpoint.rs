@@ -202,11 +202,15 @@ impl Endpoint {
 
     /// The guest takes only the number that it expects, which is most likely one of these two.
     /// If it is between them the guest asks, and is reset as for any unknown flow.
-    pub(super) fn reset(&self, port: &Port) {
-        port.send(&mut self.ends.segment(TcpControl::Rst, self.sent));
-        if let Some(acked) = self.acked().filter(|acked| *acked != self.sent.seq) {
-            port.send(&mut self.ends.reset(acked));
-        }
+    pub(super) fn resets(&self) -> Vec<Vec<u8>> {
+        let mut frames = vec![self.ends.segment(TcpControl::Rst, self.sent)];
+        let behind = self.acked().filter(|acked| *acked != self.sent.seq);
+        frames.extend(behind.map(|acked| self.ends.reset(acked)));
+        frames
+    }
+
+    pub(super) fn has_answered(&self) -> bool {
+        self.sent.ack.is_some()
     }
 }
 

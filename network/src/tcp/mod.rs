@@ -18,8 +18,8 @@ use self::connection::Connection;
 use self::endpoint::Endpoint;
 use self::remote::Remote;
 use crate::instance::Instance;
-use crate::lock;
 use crate::packet::{Ends, Packet, Quote, Syn};
+use crate::{Resets, lock};
 
 const MAX_FLOWS: usize = 1024;
 /// So many flows at a time have large buffers, and the others small ones. The sizes are each way.
@@ -94,6 +94,32 @@ impl Flows {
         for flow in waiting {
             if let Some(connection) = &mut *lock(&flow.connection) {
                 connection.leave_queue();
+            }
+        }
+    }
+
+    pub(crate) fn resets(&self) -> Resets {
+        let flows: Vec<_> = lock(&self.table).values().cloned().collect();
+        let frames = flows.iter().flat_map(|flow| {
+            let frames = lock(&flow.connection).as_ref().and_then(Connection::resets);
+            let frames = frames.unwrap_or_else(|| vec![flow.ends.refusal(flow.syn.seq)]);
+            frames.into_iter().map(|frame| (flow.ends, frame))
+        });
+        Resets {
+            guest_mac: self.instance.port.guest_mac(),
+            frames: frames.collect(),
+        }
+    }
+
+    pub(crate) fn send_resets(&self, resets: &Resets) {
+        let port = &self.instance.port;
+        if port.guest_mac() == [0; 6] {
+            port.answer_to(resets.guest_mac);
+        }
+        for (ends, frame) in resets.frames.iter() {
+            // The guest may have a flow of its own there by now.
+            if !lock(&self.table).contains_key(ends) {
+                port.send(&mut frame.clone());
             }
         }
     }

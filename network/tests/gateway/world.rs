@@ -164,8 +164,8 @@ impl Hooks for Log {
 pub fn gateway(policy: &str) -> (Gateway, Arc<Log>) {
     let (_runtime, log) = (RUNTIME.enter(), Arc::new(Log::default()));
     let limits = Limits {
-        denied: Vec::new(),
         api_port: DAEMON_PORT,
+        ..Limits::default()
     };
     (
         Gateway::new(
