@@ -25,6 +25,8 @@ const PROTECTED: [(Block, &str); 5] = [
 const NOT_LISTED: &str = "not on the function's allow-list";
 /// Keeps a flood of denied flows from becoming a flood of look-ups.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+/// Every denial waits for a refresh that is under way.
+const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The operator's limits, which no function's setting lifts.
 #[derive(Debug, Clone, Default)]
@@ -113,9 +115,14 @@ impl Firewall {
         if refreshed.is_some_and(|at| at.elapsed() < REFRESH_INTERVAL) {
             return;
         }
-        for name in self.exact_names() {
-            self.learn(name, &resolver.addresses(name).await.unwrap_or_default());
-        }
+        // The caller may be cancelled before the end.
+        *refreshed = Some(Instant::now());
+        let resolve = async {
+            for name in self.exact_names() {
+                self.learn(name, &resolver.addresses(name).await.unwrap_or_default());
+            }
+        };
+        let _ = tokio::time::timeout(REFRESH_PATIENCE, resolve).await;
         *refreshed = Some(Instant::now());
     }
 }

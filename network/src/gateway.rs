@@ -24,7 +24,8 @@ thread_local! {
     static FRAME: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_FRAME]);
 }
 
-/// One instance's connections, which outlive its links. Dropping it closes them.
+/// One instance's connections, which outlive its links. Dropping it closes them, once what the
+/// guest has sent is delivered.
 pub struct Gateway(Arc<Switch>);
 
 struct Switch {
@@ -120,8 +121,21 @@ impl Gateway {
 
 impl Drop for Gateway {
     fn drop(&mut self) {
+        let _reading = lock(&self.0.reading);
+        // Its last frames are delivered with the link gone, so that none is answered.
+        let read = |frame: &mut Vec<u8>| {
+            let length = self.0.instance.port.read_now(frame)?;
+            Some(frame[..length].to_vec())
+        };
+        let last: Vec<_> = (0..MAX_CATCH_UP)
+            .map_while(|_| FRAME.with_borrow_mut(read))
+            .collect();
         self.0.instance.close();
+        for frame in last {
+            self.0.deliver(&frame);
+        }
         self.0.tcp.reset_all();
+        self.0.udp.forget();
     }
 }
 

@@ -16,6 +16,7 @@ mod policy;
 mod port;
 mod resets;
 mod rule;
+mod sockets;
 mod sys;
 mod tcp;
 mod udp;

@@ -1,4 +1,4 @@
-//! The calls on links, taps and packet sockets that have no safe wrapper.
+//! The calls on links, taps and sockets that have no safe wrapper.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -103,6 +103,14 @@ pub(crate) fn bind_to_ipv4(socket: BorrowedFd, interface: u32) -> io::Result<()>
     let size = narrow(size_of_val(&address))?;
     // SAFETY: the kernel reads `size` bytes, which is the size of `address`.
     check(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size) })
+}
+
+/// What has been written to a TCP socket, and its peer has not acknowledged.
+pub(crate) fn unacknowledged_bytes(socket: &impl AsRawFd) -> io::Result<c_int> {
+    let mut count: c_int = 0;
+    // SAFETY: the request writes one `int`.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) })?;
+    Ok(count)
 }
 
 pub(crate) fn register(link: Link) -> io::Result<AsyncFd<Link>> {

@@ -16,7 +16,7 @@ use crate::firewall::on_the_host;
 use crate::instance::Instance;
 use crate::packet::{Ends, MAX_FRAME, Packet, Quote};
 use crate::port::Era;
-use crate::{dns, lock};
+use crate::{dns, lock, sockets};
 
 /// One more takes the place of the flow that the guest has left unused for longest.
 const MAX_FLOWS: usize = 256;
@@ -97,7 +97,8 @@ impl Flows {
         let (queue, mut queued) = mpsc::unbounded_channel();
         let (flows, ends, quote) = (self.clone(), packet.ends, Quote::of(packet));
         let era = self.instance.port.era();
-        self.instance.spawn(async move {
+        // It outlives the gateway, to send what is queued.
+        self.instance.runtime.spawn(async move {
             let outcome = flows.carry(era, ends, &mut queued).await;
             drop((queued, task));
             let mut table = lock(&flows.table);
@@ -133,6 +134,7 @@ impl Flows {
         if !self.instance.admits("udp", ends.to).await {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
+        let _permit = sockets::UDP.take(&self.instance, ends.to)?;
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
         socket.connect(on_the_host(ends.to)).await?;
         loop {

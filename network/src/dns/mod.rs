@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use fcfaas_protocol::network::{HOST, HOST_NAME};
 use simple_dns::rdata::RData;
-use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use simple_dns::{
+    CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, SimpleDnsError, TYPE,
+};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 
 pub use self::resolver::LookupShare;
@@ -75,7 +77,10 @@ async fn answer(instance: &Instance, mut query: Vec<u8>, limit: usize) -> Option
         .get_mut(4..12)?
         .copy_from_slice(&[0, 1, 0, 0, 0, 0, 0, 0]);
     query.truncate(MAX_DATAGRAM);
-    let query = Packet::parse(&query).ok()?;
+    let query = match Packet::parse(&query) {
+        Err(SimpleDnsError::InvalidQType(_)) => return not_implemented(&query),
+        parsed => parsed.ok()?,
+    };
     let question = query.questions.first()?;
     if query.has_flags(PacketFlag::RESPONSE) {
         return None;
@@ -115,6 +120,25 @@ async fn answer(instance: &Instance, mut query: Vec<u8>, limit: usize) -> Option
     } else {
         truncated(reply)
     }
+}
+
+/// Made by hand, since the parser has no form for a question of a type that it does not know.
+fn not_implemented(query: &[u8]) -> Option<Vec<u8>> {
+    const RESPONSE: u8 = 0x80;
+    const OPCODE_AND_RECURSION_DESIRED: u8 = 0x79;
+    const RECURSION_AVAILABLE: u8 = 0x80;
+    let mut name_end = 12;
+    while let length @ 1.. = *query.get(name_end)? {
+        name_end += 1 + usize::from(length);
+    }
+    // The name's last zero, the type and the class.
+    let mut reply = query.get(..name_end + 5)?.to_vec();
+    if reply[2] & RESPONSE != 0 {
+        return None;
+    }
+    reply[2] = RESPONSE | (reply[2] & OPCODE_AND_RECURSION_DESIRED);
+    reply[3] = RECURSION_AVAILABLE | RCODE::NotImplemented as u8;
+    Some(reply)
 }
 
 /// Tells the client to ask again over TCP.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use smoltcp::socket::tcp::State;
 use smoltcp::wire::{TcpRepr, TcpSeqNumber};
-use tokio::io::{AsyncWriteExt, ReadBuf};
+use tokio::io::ReadBuf;
 use tokio::time::{Instant, Sleep};
 
 use super::endpoint::Endpoint;
@@ -134,21 +134,20 @@ impl Connection {
         self.is_over = true;
     }
 
-    /// A guest that has closed counts on the delivery of all that was acknowledged.
+    /// However the flow ended, the guest counts on the delivery of all that was acknowledged.
     pub(super) async fn finish(mut self) {
-        if self.guest_has_closed && !self.remote_has_failed {
-            let rest = self.endpoint.with_socket(|socket| {
-                let mut rest = vec![0; socket.recv_queue()];
-                socket
-                    .recv_slice(&mut rest)
-                    .map(|_| rest)
-                    .unwrap_or_default()
-            });
-            drop(self.endpoint);
-            if self.remote.stream().write_all(&rest).await.is_ok() {
-                self.remote.mark_whole();
-            }
+        if self.remote_has_failed {
+            return;
         }
+        let rest = self.endpoint.with_socket(|socket| {
+            let mut rest = vec![0; socket.recv_queue()];
+            socket
+                .recv_slice(&mut rest)
+                .map(|_| rest)
+                .unwrap_or_default()
+        });
+        drop(self.endpoint);
+        self.remote.drain(&rest, self.guest_has_closed).await;
     }
 
     fn advance(&mut self, cx: &mut Context, port: &Port) {

@@ -8,11 +8,12 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
+use std::time::Instant;
 use std::{io, mem};
 
 use fcfaas_protocol::network::{GATEWAY, HOST, HOST_NAME};
 use smoltcp::wire::{Icmpv4DstUnreachable, TcpControl, TcpRepr};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use self::connection::Connection;
 use self::endpoint::Endpoint;
@@ -40,6 +41,9 @@ pub(crate) struct Flows {
 struct Flow {
     ends: Ends,
     syn: Syn,
+    started: Instant,
+    /// Here only until the outward connection is made. Till then a newer flow may take it.
+    place: Mutex<Option<OwnedSemaphorePermit>>,
     /// None until the outward connection is made.
     connection: Mutex<Option<Connection>>,
     abandoned: Notify,
@@ -157,7 +161,7 @@ impl Flows {
 
     fn start(self: &Arc<Self>, packet: &Packet, segment: &TcpRepr) {
         let ends = packet.ends;
-        let Ok(place) = self.places.clone().try_acquire_owned() else {
+        let Some(place) = self.find_place() else {
             let to = ends.to;
             self.instance.report(format!(
                 "tcp {to}: the instance has {MAX_FLOWS} connections"
@@ -176,26 +180,48 @@ impl Flows {
         let flow = Arc::new(Flow {
             ends,
             syn,
+            started: Instant::now(),
+            place: Mutex::new(Some(place)),
             connection: Mutex::default(),
             abandoned: Notify::new(),
         });
         lock(&self.table).insert(ends, flow.clone());
         let (flows, quote) = (self.clone(), Quote::of(packet));
-        self.instance.spawn(async move {
-            flows.run(&flow, &quote).await;
-            drop(place);
-        });
+        // It outlives the gateway, to deliver the guest's last bytes.
+        self.instance
+            .runtime
+            .spawn(async move { flows.run(&flow, &quote).await });
+    }
+
+    /// A guest says nothing when it gives up a connect, so the oldest one makes way.
+    fn find_place(&self) -> Option<OwnedSemaphorePermit> {
+        if let Ok(place) = self.places.clone().try_acquire_owned() {
+            return Some(place);
+        }
+        let oldest = (lock(&self.table).values())
+            .filter(|flow| lock(&flow.place).is_some())
+            .min_by_key(|flow| flow.started)
+            .cloned()?;
+        let place = lock(&oldest.place).take()?;
+        self.abandon(&oldest);
+        Some(place)
     }
 
     async fn run(&self, flow: &Arc<Flow>, quote: &Quote) {
-        let large = self.large_places.try_acquire().ok();
-        let size = if large.is_some() {
-            LARGE_BUFFER
-        } else {
-            SMALL_BUFFER
-        };
+        let (mut place, mut large) = (None, None);
         let carry = async {
-            let remote = Remote::connect(&self.instance, flow.ends.to, size).await?;
+            let remote = Remote::connect(&self.instance, flow.ends.to).await?;
+            place = lock(&flow.place).take();
+            if place.is_none() {
+                return Ok(());
+            }
+            large = self.large_places.try_acquire().ok();
+            let size = if large.is_some() {
+                LARGE_BUFFER
+            } else {
+                remote.keep_small()?;
+                SMALL_BUFFER
+            };
             let endpoint = Endpoint::accept(flow.ends, flow.syn, size)?;
             *lock(&flow.connection) = Some(Connection::new(endpoint, remote));
             poll_fn(|cx| self.poll_flow(flow, cx)).await;

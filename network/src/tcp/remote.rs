@@ -1,20 +1,30 @@
 //! The far side of a TCP flow: a socket of the host, or one of the gateway's services.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddrV4;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use fcfaas_protocol::network::GATEWAY;
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream};
 
-use super::{LARGE_BUFFER, SMALL_BUFFER};
-use crate::dns;
+use super::SMALL_BUFFER;
 use crate::firewall::on_the_host;
 use crate::instance::Instance;
+use crate::{dns, sockets, sys};
+
+/// How long a server has to take the guest's last bytes.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
+/// No event tells that a socket's bytes have been acknowledged, so it is asked now and then.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// So that a server which never stops sending leaves the task time to write.
+const DISCARDS_PER_TURN: usize = 16;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
@@ -22,16 +32,15 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 /// Dropping it resets the connection, so that a stream that was cut short never looks whole.
 pub(super) enum Remote {
-    Outside(TcpStream),
+    Outside {
+        stream: TcpStream,
+        _permit: sockets::Permit,
+    },
     Service(DuplexStream),
 }
 
 impl Remote {
-    pub(super) async fn connect(
-        instance: &Arc<Instance>,
-        to: SocketAddrV4,
-        buffer: usize,
-    ) -> io::Result<Self> {
+    pub(super) async fn connect(instance: &Arc<Instance>, to: SocketAddrV4) -> io::Result<Self> {
         if !instance.admits("tcp", to).await {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
@@ -43,32 +52,90 @@ impl Remote {
             }
             return Ok(Self::Service(ours));
         }
+        let _permit = sockets::TCP.take(instance, to)?;
         let socket = TcpSocket::new_v4()?;
         let options = SockRef::from(&socket);
         options.set_tcp_nodelay(true)?;
         options.set_linger(Some(Duration::ZERO))?;
-        if buffer < LARGE_BUFFER {
-            // Or the kernel would let each grow to megabytes.
-            options.set_recv_buffer_size(2 * buffer)?;
-            options.set_send_buffer_size(2 * buffer)?;
+        let stream = socket.connect(on_the_host(to).into()).await?;
+        Ok(Self::Outside { stream, _permit })
+    }
+
+    /// Or the kernel would let each buffer grow to megabytes.
+    pub(super) fn keep_small(&self) -> io::Result<()> {
+        if let Self::Outside { stream, .. } = self {
+            let options = SockRef::from(stream);
+            options.set_recv_buffer_size(2 * SMALL_BUFFER)?;
+            options.set_send_buffer_size(2 * SMALL_BUFFER)?;
         }
-        socket
-            .connect(on_the_host(to).into())
-            .await
-            .map(Self::Outside)
+        Ok(())
     }
 
     pub(super) fn stream(&mut self) -> Pin<&mut dyn Stream> {
         match self {
-            Self::Outside(stream) => Pin::new(stream),
+            Self::Outside { stream, .. } => Pin::new(stream),
             Self::Service(stream) => Pin::new(stream),
         }
     }
 
     /// Lets the kernel deliver what has been written, even after a drop.
     pub(super) fn mark_whole(&self) {
-        if let Self::Outside(stream) = self {
+        if let Self::Outside { stream, .. } = self {
             let _ = SockRef::from(stream).set_linger(None);
         }
+    }
+
+    /// Delivers what has been written and then `rest`. Only a whole stream ends without a reset.
+    pub(super) async fn drain(mut self, mut rest: &[u8], is_whole: bool) {
+        let deliver = async {
+            while !rest.is_empty() {
+                let write = poll_fn(|cx| {
+                    let _ = self.poll_discard(cx)?;
+                    self.stream().poll_write(cx, rest)
+                });
+                match write.await? {
+                    0 => return Ok(()),
+                    length => rest = &rest[length..],
+                }
+            }
+            if is_whole {
+                self.mark_whole();
+                self.stream().shutdown().await?;
+            }
+            // Even after a gentle close, any input would make the kernel discard what is left.
+            let mut pause = FIRST_PAUSE;
+            while self.is_delivering() {
+                let mut timer = std::pin::pin!(tokio::time::sleep(pause));
+                poll_fn(|cx| {
+                    let _ = self.poll_discard(cx)?;
+                    timer.as_mut().poll(cx).map(io::Result::Ok)
+                })
+                .await?;
+                pause = LONGEST_PAUSE.min(2 * pause);
+            }
+            io::Result::Ok(())
+        };
+        let _ = tokio::time::timeout(DRAIN_PATIENCE, deliver).await;
+    }
+
+    /// A server may not read until it has written. Ready at the end of its stream.
+    fn poll_discard(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let mut bytes = [std::mem::MaybeUninit::uninit(); SMALL_BUFFER];
+        for _ in 0..DISCARDS_PER_TURN {
+            let mut room = ReadBuf::uninit(&mut bytes);
+            ready!(self.stream().poll_read(cx, &mut room))?;
+            if room.filled().is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn is_delivering(&self) -> bool {
+        // A socket that has been reset has no peer, but keeps its count.
+        matches!(self, Self::Outside { stream, .. }
+            if stream.peer_addr().is_ok()
+                && sys::unacknowledged_bytes(stream).is_ok_and(|count| count > 0))
     }
 }

@@ -1,6 +1,8 @@
 //! The gateway between real kernel stacks, all in namespaces of this process's own.
 #![allow(clippy::unwrap_used)]
 
+mod bounds;
+mod endings;
 mod garbage;
 mod links;
 mod names;
@@ -41,6 +43,16 @@ fn main() {
         links::no_byte_is_lost_between_links,
         links::a_clone_is_reset_and_may_reuse_its_ports,
         links::qemu_takes_its_descriptor,
+        names::an_unknown_type_is_not_implemented,
+        endings::acknowledged_bytes_outlive_the_gateway,
+        endings::a_last_datagram_outlives_the_gateway,
+        endings::a_clone_is_told_of_dead_connections,
+        endings::no_reply_reaches_a_forgotten_datagram,
+        endings::a_stuck_server_is_given_up,
+        bounds::abandoned_connects_make_way,
+        bounds::all_instances_share_a_budget_of_sockets,
+        bounds::a_tenant_has_a_share_of_the_look_ups,
+        bounds::a_denial_does_not_wait_for_every_name,
         garbage::no_frame_breaks_the_gateway,
     ];
     trials.extend(

@@ -64,6 +64,14 @@ pub fn a_name_admits_its_addresses() {
     guest.connect(address).unwrap();
 }
 
+pub fn an_unknown_type_is_not_implemented() {
+    let (guest, _gateway, _) = sandbox("open");
+    let (name, kind) = ("db.example.test", TYPE::Unknown(65_280));
+    let reply = ask(&guest, name, kind);
+    assert_eq!(reply[..4], [0, 7, 0x80, 0x84]);
+    assert_eq!(reply[4..], query(name, kind)[4..]);
+}
+
 fn send(mut stream: &TcpStream, message: &[u8]) {
     let length = u16::try_from(message.len()).unwrap().to_be_bytes();
     stream.write_all(&[&length, message].concat()).unwrap();

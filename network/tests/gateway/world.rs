@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,9 +10,9 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 use std::{panic, thread};
 
-use fcfaas_network::{Firewall, Gateway, Hooks, Limits, Namespace};
+use fcfaas_network::{Firewall, Gateway, Hooks, Limits, LookupShare, Namespace};
 use fcfaas_protocol::network::GUEST;
-use nix::mount::{MsFlags, mount};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::runtime::Runtime;
@@ -21,6 +21,9 @@ pub const HOSTS_OWN: Ipv4Addr = Ipv4Addr::new(10, 7, 0, 1);
 pub const SERVER: Ipv4Addr = Ipv4Addr::new(10, 7, 0, 2);
 pub const DAEMON_PORT: u16 = 9000;
 pub const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Set in a process that runs one test.
+const ALONE: &str = "FCFAAS_TEST_ALONE";
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 pub static SERVERS: LazyLock<Place> = LazyLock::new(Place::empty);
@@ -34,16 +37,25 @@ pub fn enter() -> io::Result<()> {
     let none = None::<&str>;
     mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
     let folder = tempfile::tempdir()?;
+    let sources = if is_alone() {
+        "hosts: files dns\n"
+    } else {
+        "hosts: files\n"
+    };
     for (name, text) in [
         (
             "hosts",
             "10.7.0.2 db.example.test other.test\n10.7.0.1 self.example.test\n",
         ),
         ("resolv.conf", "nameserver 10.7.0.2\n"),
-        ("nsswitch.conf", "hosts: files\n"),
+        ("nsswitch.conf", sources),
     ] {
         let (ours, theirs) = (folder.path().join(name), Path::new("/etc").join(name));
         fs::write(&ours, text)?;
+        if is_alone() {
+            // Nothing can be mounted on the parent's file, which is deleted.
+            umount2(&theirs, MntFlags::MNT_DETACH)?;
+        }
         mount(Some(&ours), &theirs, none, MsFlags::MS_BIND, none)?;
     }
     // A caching daemon would answer from outside these namespaces.
@@ -77,6 +89,34 @@ pub fn enter() -> io::Result<()> {
         report(cause);
     }));
     Ok(())
+}
+
+fn is_alone() -> bool {
+    std::env::var_os(ALONE).is_some()
+}
+
+/// Runs the calling test again in a world of its own, whose resolver asks [`SERVER`].
+pub fn alone(test: impl FnOnce()) {
+    if is_alone() {
+        return test();
+    }
+    let path = std::any::type_name_of_val(&test).trim_end_matches("::{{closure}}");
+    let output = Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", path.trim_start_matches("gateway::")])
+        .env(ALONE, "1")
+        .output()
+        .unwrap();
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains(" 1 passed"),
+        "{output:?}"
+    );
+}
+
+pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
+    (0..1000).any(|_| {
+        thread::sleep(PATIENCE / 1000);
+        holds()
+    })
 }
 
 pub fn ip(commands: &str) {
@@ -125,6 +165,14 @@ impl Place {
             .map(patient)
     }
 
+    pub fn udp(&self) -> UdpSocket {
+        let socket = self
+            .run(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)))
+            .unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket
+    }
+
     /// This end, and the server's.
     pub fn pair(&self) -> (TcpStream, TcpStream) {
         let (listener, address) = listen();
@@ -162,9 +210,14 @@ impl Hooks for Log {
 }
 
 pub fn gateway(policy: &str) -> (Gateway, Arc<Log>) {
+    gateway_of(policy, LookupShare::default())
+}
+
+pub fn gateway_of(policy: &str, lookups: LookupShare) -> (Gateway, Arc<Log>) {
     let (_runtime, log) = (RUNTIME.enter(), Arc::new(Log::default()));
     let limits = Limits {
         api_port: DAEMON_PORT,
+        lookups,
         ..Limits::default()
     };
     (
