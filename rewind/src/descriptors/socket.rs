@@ -100,6 +100,7 @@ impl Socket {
                 Ok(())
             }
             Self::Datagram => {
+                drain_errors(file)?;
                 let _refusal = sockopt::socket_error(file)?;
                 drain(file)
             }
@@ -163,6 +164,22 @@ fn in_flight(near: impl AsFd, far: impl AsFd) -> io::Result<(u64, u64)> {
     ))
 }
 
+/// With `IP_RECVERR`, each error is queued with the datagram that caused it.
+fn drain_errors(socket: impl AsFd) -> io::Result<()> {
+    for _ in 0..MAX_DRAINED {
+        match net::recv(
+            &socket,
+            &mut [0; 1],
+            RecvFlags::ERRQUEUE | RecvFlags::DONTWAIT,
+        ) {
+            Ok(_) => {}
+            Err(Errno::AGAIN) => break,
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(())
+}
+
 fn drain(socket: impl AsFd) -> io::Result<()> {
     let mut buffer = [std::mem::MaybeUninit::uninit(); 16 * 1024];
     for _ in 0..MAX_DRAINED {
@@ -175,4 +192,49 @@ fn drain(socket: impl AsFd) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests {
+    use std::net::UdpSocket;
+    use std::os::fd::AsRawFd;
+
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+    use super::*;
+
+    #[test]
+    fn queued_errors_are_discarded() {
+        let [socket, deaf] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        // It keeps its port, and refuses all others.
+        deaf.connect(deaf.local_addr().unwrap()).unwrap();
+        let (fd, on) = (socket.as_raw_fd(), 1_i32);
+        // SAFETY: the kernel reads the four bytes of `on`.
+        let set = unsafe {
+            libc::setsockopt(
+                fd,
+                libc::SOL_IP,
+                libc::IP_RECVERR,
+                (&raw const on).cast(),
+                4,
+            )
+        };
+        assert_eq!(set, 0);
+        socket
+            .send_to(b"secret", deaf.local_addr().unwrap())
+            .unwrap();
+        let file = OwnedFd::from(socket);
+        let patience = Timespec {
+            tv_sec: 10,
+            tv_nsec: 0,
+        };
+        assert_eq!(
+            poll(&mut [PollFd::new(&file, PollFlags::ERR)], Some(&patience)),
+            Ok(1)
+        );
+        Socket::Datagram.discard_input(&file).unwrap();
+        let left = net::recv(&file, &mut [0; 8], RecvFlags::ERRQUEUE);
+        assert_eq!(left, Err(Errno::AGAIN));
+    }
 }
