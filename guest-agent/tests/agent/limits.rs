@@ -15,6 +15,7 @@ crate::cases![
     a_larger_tmp_has_memory_of_its_own,
     the_peak_of_memory_is_reported_and_rewound,
     a_fork_bomb_is_stopped_and_cleared_away,
+    a_user_of_any_number_has_a_name,
     a_log_flood_between_requests_is_cut,
     the_function_alone_joins_the_cpu_cgroup,
     the_agent_holds_one_copy_of_a_large_payload,
@@ -167,7 +168,6 @@ fn the_agent_holds_one_copy_of_a_large_payload() {
     assert!(growth < 10, "{growth} MiB");
 }
 
-#[test]
 fn a_user_of_any_number_has_a_name() {
     let source = "
 import grp, os, pwd

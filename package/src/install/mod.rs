@@ -35,7 +35,7 @@ impl Job<'_> {
         let asked = options.runtime.map(RuntimeName::runtime);
         let handler = options.handler.as_deref().map(names::handler);
         let found = wrapper::settle(self.tree, self.top, asked, handler.as_deref());
-        let handler = found.as_ref().map(|found| found.handler.clone());
+        let handler = found.as_ref().ok().map(|found| found.handler.clone());
         // What cannot be told is the daemon's to report, since a layer may settle it.
         let runtime = found.as_ref().ok().map(|found| found.runtime).or(asked);
         let inner = found.map_or(self.top, |found| found.top);
