@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use fcfaas_protocol::Credentials;
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::watched::Watched;
 use crate::catalog::DEFAULT_TENANT;
@@ -22,7 +23,7 @@ pub struct RoleConfig {
     credentials_file: PathBuf,
 }
 
-/// As a `credential_process` prints them, or as STS's `Credentials`.
+/// As a `credential_process` prints them, or as they are in an answer of STS.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Exported {
@@ -100,13 +101,15 @@ fn read(path: &Path) -> Result<Credentials> {
     let parse = || {
         let text = fcfaas_package::decode_text(std::fs::read(path)?)?;
         // The parser's own words could quote a secret.
-        let exported: Exported = serde_json::from_str(&text).map_err(|error| {
-            anyhow!(
-                "it must be JSON with AccessKeyId and SecretAccessKey, and perhaps SessionToken \
-                 and Expiration; see line {}",
-                error.line()
-            )
-        })?;
+        let json: Value = serde_json::from_str(&text)
+            .map_err(|error| anyhow!("it is not JSON; see line {}", error.line()))?;
+        let exported = Exported::deserialize(json.get("Credentials").unwrap_or(&json)).ok();
+        let exported = exported
+            .filter(|it| !it.access_key_id.is_empty() && !it.secret_access_key.is_empty())
+            .context(
+                "it must have AccessKeyId and SecretAccessKey, and may have SessionToken and an \
+                 Expiration such as 2030-01-01T00:00:00Z",
+            )?;
         anyhow::Ok(Credentials {
             access_key_id: exported.access_key_id,
             secret_access_key: exported.secret_access_key,
@@ -147,6 +150,11 @@ mod tests {
         assert_eq!([id("a"), id("b")], ["FIRST", &placeholder().access_key_id]);
         std::fs::write(&file, "{").unwrap();
         assert_eq!(id("a"), "FIRST");
+        write("").unwrap();
+        assert_eq!(id("a"), "FIRST");
+        let from_sts = r#"{"Credentials": {"AccessKeyId": "STS", "SecretAccessKey": "s"}}"#;
+        std::fs::write(&file, from_sts).unwrap();
+        assert_eq!(id("a"), "STS");
         write("SECOND").unwrap();
         assert_eq!(id("a"), "SECOND");
     }

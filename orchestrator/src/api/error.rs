@@ -6,6 +6,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
+use super::extract::UPLOAD;
 use super::wire::ErrorBody;
 use crate::budget::NoRoom;
 use crate::guest::{InitFailed, brief, summarise_error};
@@ -53,7 +54,11 @@ impl ApiError {
     }
 
     pub fn too_large(limit: usize) -> Self {
-        let message = format!("this request can have at most {limit} bytes");
+        let advice = match limit {
+            UPLOAD => ", enough for a zip of 50 MiB; `fcfaas deploy` takes larger ones",
+            _ => "",
+        };
+        let message = format!("this request can have at most {limit} bytes{advice}");
         Self::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "RequestTooLargeException",

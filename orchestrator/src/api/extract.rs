@@ -86,7 +86,14 @@ pub async fn discard_body(mut pieces: BodyDataStream) {
 
 pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Rejected> {
     let body = if body.is_empty() { b"{}" } else { body };
-    serde_json::from_slice(body).map_err(|error| Rejected::because(reword(&error.to_string())))
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    serde_json::from_slice(body).map_err(|error| {
+        let message = reword(&error.to_string());
+        // Whoever gave a wrong value to an SDK never saw the JSON.
+        let place = format!(" at line {} column {}", error.line(), error.column());
+        let plain = message.strip_suffix(&place).filter(|_| error.is_data());
+        Rejected::because(plain.unwrap_or(&message))
+    })
 }
 
 pub async fn decode_base64(text: String) -> Result<Vec<u8>> {

@@ -88,6 +88,17 @@ pub struct FunctionInfo {
     pub code_bytes: u64,
 }
 
+impl FunctionInfo {
+    /// An image may have no handler but its own command.
+    pub fn shown_handler(&self) -> &str {
+        if self.handler.is_empty() {
+            "(image)"
+        } else {
+            &self.handler
+        }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DedupResponse {
     /// How many of its instances are deduplicated.

@@ -83,7 +83,11 @@ fn summary(deployed: &DeployResponse, host: &HostInfo) -> String {
     let function = &deployed.function;
     let mut summary = format!(
         "deployed {}: {} {}, isolation {}, init {:.0} ms",
-        function.name, function.runtime, function.handler, function.isolation, deployed.init_ms
+        function.name,
+        function.runtime,
+        function.shown_handler(),
+        function.isolation,
+        deployed.init_ms
     );
     if host.emulated {
         summary += " (emulated)";

@@ -38,11 +38,12 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
         json,
         headings,
         |function: FunctionInfo| {
+            let handler = function.shown_handler().to_owned();
             [
                 Name::new(&function.name, &function.tenant).to_string(),
                 function.state,
                 function.runtime.to_string(),
-                function.handler,
+                handler,
                 function.isolation.to_string(),
                 format!("{} MB", function.memory_mb),
                 size(function.snapshot_bytes),

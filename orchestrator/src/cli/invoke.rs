@@ -100,6 +100,9 @@ fn read_event(args: &InvokeArgs) -> Result<String> {
         "the event is over Lambda's limit of {MAX_REQUEST_BYTES} bytes"
     );
     if let Err(error) = check_json("the event", event.as_bytes()) {
+        if event.starts_with('@') || event.starts_with("file") {
+            bail!("{error}; to read it from a file, pass --file PATH");
+        }
         bail!(r#"{error}; write it like '{{"key": "value"}}'"#);
     }
     Ok(event)

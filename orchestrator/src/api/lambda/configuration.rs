@@ -139,6 +139,10 @@ impl Fields {
             working_directory,
         }) = self.image_config
         {
+            // A handler would stand in for the command, and only `deploy` gives an image one.
+            if version.code.is_image && command.is_some() {
+                settings.handler = None;
+            }
             settings.image_config = ImageConfig {
                 entry_point,
                 command,
