@@ -192,7 +192,7 @@ impl Launcher {
     /// Boots a guest and loads `program`, with no snapshot on the way.
     pub async fn boot(&self, id: &str, program: &Program, outlet: &Outlet) -> Result<Booted> {
         let (mut guest, boot) = self.boot_empty(id, &program.blueprint, &outlet.log).await?;
-        guest.tie(outlet.tether(id));
+        guest.tie(outlet.tether(id))?;
         let start = Instant::now();
         let loaded = guest.load(program.spec.clone()).await?;
         let init = start.elapsed();

@@ -1,13 +1,15 @@
 //! What ties an instance to the world: its network, its credentials, and its calls to this daemon.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use anyhow::Result;
-use fcfaas_network::{Firewall, Gateway, Hooks, Limits};
+use fcfaas_network::{Firewall, Gateway, Hooks, Limits, LookupShare};
 use fcfaas_protocol::Credentials;
+use parking_lot::Mutex;
 use tokio::io::DuplexStream;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::access::{Role, Roles};
 use crate::config::Config;
@@ -16,6 +18,9 @@ use crate::logs::FunctionLog;
 
 /// Lambda's limit on a chain of functions that call each other.
 pub const MAX_DEPTH: u32 = 16;
+
+/// Of one instance to this daemon. Each may hold a body that the budget has not seen.
+const MAX_NESTED_CONNECTIONS: usize = 128;
 
 /// How many functions stand between a request and the client that began it.
 #[derive(Debug, Clone, Copy, Default)]
@@ -40,6 +45,8 @@ pub struct NestedConnection {
     pub stream: DuplexStream,
     pub tenant: String,
     pub depth: CurrentDepth,
+    /// To be held for as long as it is served.
+    pub place: OwnedSemaphorePermit,
 }
 
 /// The host's part.
@@ -48,7 +55,9 @@ pub struct Uplink {
     /// `None` if functions may name any.
     host_ports: Option<Vec<u16>>,
     roles: Roles,
-    /// Each gateway bounds its own connections.
+    /// By tenant.
+    lookups: Mutex<HashMap<String, LookupShare>>,
+    /// Each instance bounds its own connections.
     nested: mpsc::UnboundedSender<NestedConnection>,
 }
 
@@ -62,6 +71,7 @@ impl Uplink {
         let limits = Limits {
             denied: config.denied_networks.clone(),
             api_port: config.listen.port(),
+            lookups: LookupShare::default(),
         };
         let roles = Roles::watch(&config.roles)?;
         Ok((
@@ -69,25 +79,35 @@ impl Uplink {
                 limits,
                 host_ports: has_keys.then(|| config.host_ports.clone()),
                 roles,
+                lookups: Mutex::default(),
                 nested,
             },
             connections,
         ))
     }
 
-    pub fn firewall(&self, settings: &Settings) -> Arc<Firewall> {
+    pub fn firewall(&self, tenant: &str, settings: &Settings) -> Arc<Firewall> {
         // The operator may have closed a port since the function was deployed.
         let is_open = |port| {
             self.host_ports
                 .as_ref()
                 .is_none_or(|open| open.contains(&port))
         };
-        Firewall::new(&settings.network.with_host_ports(is_open), &self.limits)
+        let limits = Limits {
+            lookups: self
+                .lookups
+                .lock()
+                .entry(tenant.to_owned())
+                .or_default()
+                .clone(),
+            ..self.limits.clone()
+        };
+        Firewall::new(&settings.network.with_host_ports(is_open), &limits)
     }
 
     pub fn outlet(&self, tenant: &str, settings: &Settings, log: FunctionLog) -> Outlet {
         Outlet {
-            firewall: (!settings.network.is_off()).then(|| self.firewall(settings)),
+            firewall: (!settings.network.is_off()).then(|| self.firewall(tenant, settings)),
             role: self.roles.find(tenant, settings.role.as_deref()),
             tenant: tenant.to_owned(),
             nested: self.nested.clone(),
@@ -113,6 +133,7 @@ impl Outlet {
             let hooks = InstanceHooks {
                 outlet: self.clone(),
                 instance: instance.to_owned(),
+                places: Arc::new(Semaphore::new(MAX_NESTED_CONNECTIONS)),
                 depth: depth.clone(),
             };
             Gateway::new(firewall, Arc::new(hooks))
@@ -154,18 +175,22 @@ impl Tether {
 struct InstanceHooks {
     outlet: Outlet,
     instance: String,
+    places: Arc<Semaphore>,
     depth: CurrentDepth,
 }
 
 impl Hooks for InstanceHooks {
     fn serve_api(&self, stream: DuplexStream) {
         let (tenant, depth) = (self.outlet.tenant.clone(), self.depth.clone());
-        // With no daemon, dropping the stream closes it.
-        let _ = self.outlet.nested.send(NestedConnection {
-            stream,
-            tenant,
-            depth,
-        });
+        // With no place, or no daemon, dropping the stream closes it.
+        if let Ok(place) = self.places.clone().try_acquire_owned() {
+            let _ = self.outlet.nested.send(NestedConnection {
+                stream,
+                tenant,
+                depth,
+                place,
+            });
+        }
     }
 
     fn refused(&self, what: &str) {

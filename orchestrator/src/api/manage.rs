@@ -97,7 +97,7 @@ pub(super) async fn network(
             .workshop
             .launcher
             .uplink
-            .firewall(settings)
+            .firewall(&target.name.tenant, settings)
             .rules(),
     ))
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use axum::Router;
 use axum::http::Extensions;
+use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -119,6 +120,7 @@ pub async fn serve_functions(
         stream,
         tenant,
         depth,
+        place,
     }) = connections.recv().await
     {
         let mark = move |extensions: &mut Extensions| {
@@ -126,13 +128,14 @@ pub async fn serve_functions(
             extensions.insert(depth.of_a_call());
         };
         let stream = Paced::new(stream, patience);
-        tokio::spawn(converse(
+        let served = converse(
             stream,
             router.clone(),
             mark,
             patience,
             CancellationToken::new(),
-        ));
+        );
+        tokio::spawn(served.map(|()| drop(place)));
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod channel;
 mod request;
+mod tether;
 
 use std::time::{Duration, SystemTime};
 
@@ -77,47 +78,8 @@ impl Guest {
         if let Some(stream) = self.machine.resume().await? {
             self.channel = Channel::new(stream);
         }
-        self.connect();
-        self.say_hello()
-    }
-
-    /// Gives a running guest its network. No frame may reach a VM earlier: its devices would
-    /// meet the rings of the snapshot's parent.
-    pub fn tie(&mut self, tether: Tether) {
-        self.tether = Some(tether);
-        self.connect();
-    }
-
-    /// Takes back a saved guest's.
-    pub fn untie(&mut self) -> Option<Tether> {
-        self.tether.take()
-    }
-
-    /// Resets the function's connections, and names them.
-    pub async fn cut_connections(&mut self) -> Vec<String> {
-        OptionFuture::from(self.gateway().map(Gateway::reset_all))
-            .await
-            .unwrap_or_default()
-    }
-
-    fn gateway(&self) -> Option<&Gateway> {
-        self.tether.as_ref()?.gateway.as_ref()
-    }
-
-    fn connect(&self) {
-        if let Some(gateway) = self.gateway() {
-            gateway.attach(self.machine.link());
-        }
-    }
-
-    /// Queues what the agent must know before function code runs at this depth.
-    fn brief_agent(&mut self, depth: u32) -> Result<()> {
-        let Some(tether) = &mut self.tether else {
-            return Ok(());
-        };
-        tether.depth.set(depth);
-        let credentials = tether.new_credentials().map(HostMessage::Credentials);
-        credentials.map_or(Ok(()), |message| self.channel.queue(&message))
+        self.say_hello()?;
+        self.connect()
     }
 
     fn say_hello(&mut self) -> Result<()> {
@@ -165,7 +127,7 @@ impl Guest {
             .as_ref()
             .map_or(0, |it| it.count.unwrap_or(MAX_WARMUPS));
         let limit = spec.init_timeout + spec.timeout * warmups + PATIENCE;
-        self.brief_agent(0)?;
+
         self.channel.queue(&HostMessage::Load(Box::new(spec)))?;
         let outcome = self.wait("load the function", limit, |frame| match frame.message {
             GuestMessage::Welcome | GuestMessage::Status(Status::Initialising) => Ok(None),
@@ -199,6 +161,9 @@ impl Guest {
         });
         let settled = settled.await;
         self.log.leave_request();
+        if let (Ok(Settled::Ready(Some(_))), Some(gateway)) = (&settled, self.gateway()) {
+            gateway.forget_datagrams();
+        }
         settled
     }
 
@@ -227,15 +192,30 @@ impl Guest {
 
     /// Stops the guest and reads its state.
     pub async fn save(&mut self) -> Result<Saved> {
+        self.park().await?;
+        self.save_parked().await
+    }
+
+    /// The same for a function's snapshot, whose clones could not share a connection.
+    /// Names those that it has reset.
+    pub async fn save_disconnected(&mut self) -> Result<(Saved, Vec<String>)> {
+        self.park().await?;
+        let cut = OptionFuture::from(self.gateway().map(Gateway::reset_all)).await;
+        Ok((self.save_parked().await?, cut.unwrap_or_default()))
+    }
+
+    async fn park(&mut self) -> Result<()> {
         self.channel.queue(&HostMessage::Park)?;
         self.wait("park the guest", PATIENCE, |frame| match frame.message {
             GuestMessage::Welcome => Ok(None),
             GuestMessage::Parked => Ok(Some(())),
             other => Err(other),
         })
-        .await?;
-        OptionFuture::from(self.gateway().map(Gateway::detach)).await;
-        self.tether.iter_mut().for_each(Tether::forget_credentials);
+        .await
+    }
+
+    async fn save_parked(&mut self) -> Result<Saved> {
+        self.disconnect().await;
         self.machine.save().await
     }
 

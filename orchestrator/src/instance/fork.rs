@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use fcfaas_network::{Gateway, Resets};
 
 use super::{Identity, Warm};
 use crate::budget::Charge;
@@ -17,6 +18,8 @@ pub struct Fork {
     deployment: Arc<Deployment>,
     snapshot: Arc<FunctionSnapshot>,
     holds_state_of: Option<String>,
+    /// Of the parent's connections, which stay the parent's.
+    resets: Option<Resets>,
 }
 
 impl Warm {
@@ -50,12 +53,14 @@ impl Warm {
         let holds_state_of = self.identity.holds_state_of.clone();
         self.identity.row.set_activity(Activity::Forking);
         let saved = self.save().await?;
+        let resets = self.guest.gateway().map(Gateway::resets);
         let fork = async move {
             Ok(Fork {
                 point: ForkPoint::new(snapshot.clone(), saved).await?,
                 deployment,
                 snapshot,
                 holds_state_of,
+                resets,
             })
         };
         Ok((self.carry_on().await?, fork))
@@ -81,6 +86,9 @@ impl Fork {
         identity.holds_state_of.clone_from(&self.holds_state_of);
         let mut child = Warm::resume(identity, machine, charge).await?;
         child.inheritance = inheritance;
+        if let Some((gateway, resets)) = child.guest.gateway().zip(self.resets.as_ref()) {
+            gateway.send_resets(resets);
+        }
         child.guest.diverge()?;
         child.welcome().await
     }

@@ -77,7 +77,7 @@ impl Warm {
         let log = identity.deployment.log.writer(&identity.id);
         let mut guest = Guest::resume(machine, log).await?;
         let (kept, outlet) = (identity.tether.take(), &identity.deployment.outlet);
-        guest.tie(kept.unwrap_or_else(|| outlet.tether(&identity.id)));
+        guest.tie(kept.unwrap_or_else(|| outlet.tether(&identity.id)))?;
         Ok(Self::new(identity, guest, charge))
     }
 
@@ -244,6 +244,7 @@ impl Answered {
         }
         if warm.identity.isolation == Isolation::Vm {
             warm.charge.leave();
+            warm.guest.disconnect().await;
             return Ok(None);
         }
         warm.record(settled, must_rewind)?;

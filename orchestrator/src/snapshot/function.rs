@@ -88,24 +88,13 @@ impl FunctionSnapshot {
     ) -> Result<(Arc<Self>, Timings)> {
         let base = workshop.base(blueprint.shape, &blueprint.root).await?;
         let mut guest = workshop.clone_base(&base, &blueprint, &outlet.log).await?;
-        guest.tie(outlet.tether("init"));
+        guest.tie(outlet.tether("init"))?;
         let start = Instant::now();
         let mut loaded = guest.load(spec).await?;
         let timings = Timings {
             boot: base.boot,
             init: start.elapsed(),
         };
-        // A checkpoint has cut and named them already.
-        let cut = guest.cut_connections().await.into_iter();
-        let cut = cut
-            .filter(|_| loaded.checkpoint != Checkpoint::Taken)
-            .map(|peer| {
-                format!(
-                    "the connection to {peer} that init opened is closed in every instance: use a \
-                 pool that reconnects, or connect in the handler or in the before-request hook"
-                )
-            });
-        loaded.warnings.extend(cut.collect::<Vec<_>>());
         let written = guest.private_bytes().await;
         // The guest's pages and their copy, each doubled by the scrub at worst; then the merge.
         let saving = 2 * (2 * written).min(blueprint.shape.ram_bytes());
@@ -113,10 +102,22 @@ impl FunctionSnapshot {
             .grow_first_to(saving + base.memory.written_bytes())
             .await?;
         guest.scrub(written)?;
-        let Saved {
-            device_state,
-            mut pages,
-        } = guest.save().await?;
+        let (
+            Saved {
+                device_state,
+                mut pages,
+            },
+            cut,
+        ) = guest.save_disconnected().await?;
+        // A checkpoint has cut and named them already.
+        if loaded.checkpoint != Checkpoint::Taken {
+            loaded.warnings.extend(cut.iter().map(|peer| {
+                format!(
+                    "the connection to {peer} that init opened is closed in every instance: use a \
+                     pool that reconnects, or connect in the handler or in the before-request hook"
+                )
+            }));
+        }
         guest.end().await;
 
         let tenant = workshop.tenants.named(&function.name.tenant);

@@ -1,0 +1,56 @@
+//! A guest's network and credentials, which follow it as it stops and runs.
+
+use anyhow::Result;
+use fcfaas_network::Gateway;
+use fcfaas_protocol::HostMessage;
+
+use super::Guest;
+use crate::uplink::Tether;
+
+impl Guest {
+    /// Only for a guest that runs. A frame that reached a VM earlier would meet the rings of
+    /// its snapshot's parent.
+    pub fn tie(&mut self, tether: Tether) -> Result<()> {
+        self.tether = Some(tether);
+        self.connect()
+    }
+
+    /// Takes back a saved guest's.
+    pub fn untie(&mut self) -> Option<Tether> {
+        self.tether.take()
+    }
+
+    pub fn gateway(&self) -> Option<&Gateway> {
+        self.tether.as_ref()?.gateway.as_ref()
+    }
+
+    pub(super) fn connect(&mut self) -> Result<()> {
+        if let Some(gateway) = self.gateway() {
+            gateway.attach(self.machine.link());
+        }
+        self.renew_credentials()
+    }
+
+    /// Takes in what the guest has sent, and sends it nothing more.
+    pub async fn disconnect(&mut self) {
+        if let Some(gateway) = self.gateway() {
+            gateway.detach().await;
+        }
+        self.tether.iter_mut().for_each(Tether::forget_credentials);
+    }
+
+    /// Before a request that is this deep in a chain of calls.
+    pub(super) fn brief_agent(&mut self, depth: u32) -> Result<()> {
+        self.tether
+            .iter()
+            .for_each(|tether| tether.depth.set(depth));
+        self.renew_credentials()
+    }
+
+    fn renew_credentials(&mut self) -> Result<()> {
+        match self.tether.as_mut().and_then(Tether::new_credentials) {
+            Some(credentials) => self.channel.queue(&HostMessage::Credentials(credentials)),
+            None => Ok(()),
+        }
+    }
+}
