@@ -63,5 +63,7 @@ assert encrypt(bytes(range(0, 256, 17)), expand(bytes(range(16)))).hex().startsw
 
 def run(seed: int) -> int:
     keys = expand(seed.to_bytes(16, "big"))
-    stream = b"".join(encrypt(counter.to_bytes(16, "big"), keys) for counter in range(400 + seed % 40))
+    stream = b"".join(
+        encrypt(counter.to_bytes(16, "big"), keys) for counter in range(400 + seed % 40)
+    )
     return zlib.crc32(stream)
