@@ -59,6 +59,7 @@ fn malformed_json() {
         &["invoke", "f", "--data", "{name: 1}"],
         "line 1 column 2; write it like",
     );
+    refused(&["invoke", "f", "--data", "@event.json"], "pass --file");
     refused(
         &["deploy", "f", "app.py", "--warmup", "{"],
         "the warm-up event is not valid JSON",
@@ -79,7 +80,7 @@ fn a_port_in_use() {
 fn an_address_that_others_could_reach() {
     refused(
         &["serve", "--listen", "0.0.0.0:0"],
-        "use a loopback address",
+        "create one with `fcfaas key create`",
     );
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use fcfaas_package::{pack, pack_layer};
@@ -31,6 +31,9 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
         ..args.package.settings()
     };
     settings.validate()?;
+    // Packaging can take minutes, so both are found wrong before it.
+    (args.path.metadata()).with_context(|| format!("cannot package {}", args.path.display()))?;
+
     let host: HostInfo = client.json(client.request(Method::GET, "/fcfaas/v1/host"))?;
     let steps = Steps::new();
     let layer = |layer: &String| match Path::new(layer).exists() || !layer.contains(':') {
