@@ -262,3 +262,20 @@ fn npm_is_run_only_if_needed_and_its_failure_is_explained() {
         );
     }
 }
+
+#[test]
+fn requirements_below_the_top_are_mentioned() {
+    let names = ["src/app.py", "src/requirements.txt", "README"];
+    let dir = folder(&names.map(|name| file(name, HANDLER)));
+    let options = PackOptions {
+        runtime: None,
+        handler: Some("src/app.handler".into()),
+        install: true,
+    };
+    let said = std::cell::RefCell::new(String::new());
+    pack(dir.path(), &options, &|it| said.borrow_mut().push_str(it)).unwrap();
+    assert!(
+        said.borrow().contains("nothing from src/requirements.txt"),
+        "{said:?}"
+    );
+}

@@ -92,7 +92,7 @@ fn a_bootstrap_runs_however_it_was_saved() {
         for bytes in encodings(&script) {
             let files = with(&bytes);
             assert_eq!(files["task/bootstrap*"], SCRIPT);
-            assert_eq!(files.values().filter(|it| *it == SCRIPT).count(), 2);
+            assert_eq!(files["task/function.sh*"], SCRIPT);
         }
     }
     let on_purpose = "#!/bin/sh\nprintf 'GET /\r\n'\n";
