@@ -1,0 +1,109 @@
+//! What an execution needs from whoever runs it.
+
+use std::any::Any;
+use std::fmt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::Event;
+
+/// JSON text that lives wherever its owner likes, such as a file that is mapped on first use.
+///
+/// Text that a workflow only passes on is never read. It must not change.
+pub trait Text: Any {
+    /// Its size in bytes, without reading it.
+    fn len(&self) -> usize;
+    /// The text, which need not be valid JSON.
+    fn bytes(&self) -> &[u8];
+    /// Whether it has no bytes.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl Text for Vec<u8> {
+    fn len(&self) -> usize {
+        Vec::len(self)
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+impl fmt::Debug for dyn Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Text({} bytes)", self.len())
+    }
+}
+
+/// Shared JSON text.
+pub type Payload = Rc<dyn Text>;
+
+/// The clock, the randomness, the functions and the history of one execution.
+pub trait Environment {
+    /// Monotonic time since the execution began.
+    fn elapsed(&self) -> Duration;
+    /// Fills `bytes` with randomness that differs between executions.
+    fn fill_random(&mut self, bytes: &mut [u8]);
+    /// Begins a call, whose outcome goes to [`Execution::finish_task`](crate::Execution::finish_task).
+    fn start_task(&mut self, id: TaskId, call: Call);
+    /// Gives up a call. No outcome need follow, and a late one is ignored.
+    fn cancel_task(&mut self, id: TaskId);
+    /// Adds to the history.
+    fn record(&mut self, event: Event);
+}
+
+/// Names one call. It is never reused in an execution.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TaskId(pub u64);
+
+/// One invocation of a function.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// A name or an ARN as written, with `:Qualifier` appended if that parameter is given.
+    pub function: String,
+    /// Lambda's invocation type.
+    pub kind: CallKind,
+    /// As written: in base64.
+    pub client_context: Option<String>,
+    /// The function's event.
+    pub payload: Payload,
+}
+
+/// Lambda's invocation types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallKind {
+    /// Runs the function and waits for its result.
+    RequestResponse,
+    /// Queues the event.
+    Event,
+    /// Only checks that the function could be called.
+    DryRun,
+}
+
+/// How a call ended.
+#[derive(Clone, Debug)]
+pub enum TaskOutcome {
+    /// The function returned, or the event was accepted.
+    Returned {
+        /// The result, which is empty unless the call was [`CallKind::RequestResponse`].
+        payload: Payload,
+        /// The invocation's id.
+        request_id: String,
+        /// The version that ran.
+        version: String,
+    },
+    /// The function failed.
+    Raised {
+        /// Lambda's error JSON.
+        error: Vec<u8>,
+    },
+    /// The function did not run.
+    Refused {
+        /// Lambda's name for the reason, such as `TooManyRequestsException`.
+        exception: String,
+        /// The reason in words.
+        message: String,
+    },
+}
