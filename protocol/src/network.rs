@@ -17,7 +17,38 @@ pub const HOST_NAME: &str = "host.fcfaas.internal";
 pub const RESOLV_CONF: &str = "nameserver 192.0.0.1\n";
 /// See [`GATEWAY`].
 pub const API_PORT: u16 = 9001;
+/// After a [`Station`]'s datagram to this port of [`GATEWAY`], no reply to its earlier datagrams
+/// is put on the link. Nothing answers it.
+pub const FORGET_PORT: u16 = 9002;
 /// The guest's interface. It has no ARP: whatever it sends is for the gateway.
 pub const INTERFACE: &str = "eth0";
 /// Large, since the cost of the link is by the frame.
 pub const MTU: u16 = 65_520;
+
+/// Locally administered and unicast. It is long, since some backends leave a guest's own address
+/// to chance.
+const STATION_PREFIX: [u8; 4] = [0x02, 0xfc, 0xfa, 0xa5];
+
+/// One of the sandboxes that share a guest's link. All are [`GUEST`], so only their MAC addresses
+/// tell them apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Station {
+    /// Which of the guest's functions it runs.
+    pub function: u8,
+    /// Which of that function's sandboxes it is.
+    pub sandbox: u8,
+}
+
+impl Station {
+    /// The address of the sandbox's interface.
+    pub fn mac(self) -> [u8; 6] {
+        let [a, b, c, d] = STATION_PREFIX;
+        [a, b, c, d, self.function, self.sandbox]
+    }
+
+    /// None if the address is no station's.
+    pub fn of_mac(mac: [u8; 6]) -> Option<Station> {
+        let [prefix @ .., function, sandbox] = mac;
+        (prefix == STATION_PREFIX).then_some(Self { function, sandbox })
+    }
+}
