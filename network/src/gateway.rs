@@ -2,22 +2,28 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
+use std::net::SocketAddrV4;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use fcfaas_protocol::network::{FORGET_PORT, GATEWAY, Station};
 use tokio::sync::Notify;
 use tokio::task::coop::consume_budget;
 
+use crate::function::Function;
 use crate::instance::Instance;
-use crate::packet::{self, Content, MAX_FRAME};
+use crate::packet::{self, Content, MAX_FRAME, Packet};
 use crate::port::{Event, Status};
+use crate::sandbox::Sandbox;
+use crate::stations::Stations;
 use crate::{Firewall, Hooks, Link, Resets, lock, tcp, udp};
 
 /// How many waiting frames a detach or a reset reads first, since a guest may never stop sending.
 const MAX_CATCH_UP: usize = 1024;
 /// How long resets wait for a link that takes no frames.
 const RESET_PATIENCE: Duration = Duration::from_secs(2);
+const FORGET: SocketAddrV4 = SocketAddrV4::new(GATEWAY, FORGET_PORT);
 
 thread_local! {
     /// One for each thread, so that a gateway needs none.
@@ -33,19 +39,46 @@ struct Switch {
     tcp: Arc<tcp::Flows>,
     udp: Arc<udp::Flows>,
     /// Held from the reading of a frame to its delivery, which keeps frames in order.
-    reading: Mutex<()>,
+    reading: Mutex<Senders>,
     room: Notify,
+}
+
+/// Who is at the link's other end.
+enum Senders {
+    /// Whatever its MAC address.
+    Sole(Arc<Sandbox>),
+    Shared(Stations),
 }
 
 impl Gateway {
     /// Must be called in a tokio runtime.
     pub fn new(firewall: Arc<Firewall>, hooks: Arc<dyn Hooks>) -> Self {
-        let instance = Arc::new(Instance::new(firewall, hooks));
+        let instance = Instance::new();
+        let sandbox = Sandbox::new(&instance, Function::new(firewall, hooks), None);
+        Self::start(instance, Senders::Sole(sandbox))
+    }
+
+    /// For a link that [`Station`]s share. `functions` is indexed by [`Station::function`], with
+    /// None for one whose network is off. Frames from anyone else are dropped.
+    ///
+    /// Must be called in a tokio runtime.
+    #[expect(
+        clippy::type_complexity,
+        reason = "the arguments of `new`, for each function"
+    )]
+    pub fn shared(functions: Vec<Option<(Arc<Firewall>, Arc<dyn Hooks>)>>) -> Self {
+        let functions = (functions.into_iter())
+            .map(|function| function.map(|(firewall, hooks)| Function::new(firewall, hooks)));
+        let stations = Stations::new(functions.collect());
+        Self::start(Instance::new(), Senders::Shared(stations))
+    }
+
+    fn start(instance: Arc<Instance>, senders: Senders) -> Self {
         let switch = Arc::new(Switch {
             tcp: tcp::Flows::new(instance.clone()),
             udp: udp::Flows::new(instance.clone()),
             instance,
-            reading: Mutex::default(),
+            reading: Mutex::new(senders),
             room: Notify::new(),
         });
         let driven = switch.clone();
@@ -64,7 +97,9 @@ impl Gateway {
         let _runtime = instance.runtime.enter();
         match instance.port.plug(link) {
             Ok(()) => self.0.tcp.resume_all(),
-            Err(error) => instance.report(format!("all traffic: the link is unusable: {error}")),
+            Err(error) => self
+                .0
+                .report_to_all(&format!("all traffic: the link is unusable: {error}")),
         }
     }
 
@@ -121,7 +156,7 @@ impl Gateway {
 
 impl Drop for Gateway {
     fn drop(&mut self) {
-        let _reading = lock(&self.0.reading);
+        let mut senders = lock(&self.0.reading);
         // Its last frames are delivered with the link gone, so that none is answered.
         let read = |frame: &mut Vec<u8>| {
             let length = self.0.instance.port.read_now(frame)?;
@@ -132,7 +167,7 @@ impl Drop for Gateway {
             .collect();
         self.0.instance.close();
         for frame in last {
-            self.0.deliver(&frame);
+            self.0.deliver(&mut senders, &frame);
         }
         self.0.tcp.reset_all();
         self.0.udp.forget();
@@ -141,10 +176,10 @@ impl Drop for Gateway {
 
 impl Switch {
     fn poll_event(&self, cx: &mut Context) -> Poll<()> {
-        let _reading = lock(&self.reading);
+        let mut senders = lock(&self.reading);
         FRAME.with_borrow_mut(|frame| {
             match ready!(self.instance.port.poll_frame(cx, frame)) {
-                Event::Frame(length) => self.deliver(&frame[..length]),
+                Event::Frame(length) => self.deliver(&mut senders, &frame[..length]),
                 Event::Room => {
                     self.room.notify_waiters();
                     self.tcp.wake_waiting();
@@ -166,23 +201,63 @@ impl Switch {
 
     /// False if no frame was waiting.
     fn deliver_waiting(&self) -> bool {
-        let _reading = lock(&self.reading);
+        let mut senders = lock(&self.reading);
         FRAME.with_borrow_mut(|frame| {
             let length = self.instance.port.read_now(frame);
             length
-                .map(|length| self.deliver(&frame[..length]))
+                .map(|length| self.deliver(&mut senders, &frame[..length]))
                 .is_some()
         })
     }
 
-    fn deliver(&self, frame: &[u8]) {
+    fn deliver(&self, senders: &mut Senders, frame: &[u8]) {
         let Some(packet) = packet::parse(frame) else {
             return;
         };
-        self.instance.port.answer_to(packet.mac);
+        match senders {
+            Senders::Sole(sandbox) => {
+                self.instance.port.answer_to(packet.mac);
+                self.hand_to_flow(sandbox, &packet);
+            }
+            Senders::Shared(stations) => self.deliver_shared(stations, &packet),
+        }
+    }
+
+    fn deliver_shared(&self, stations: &mut Stations, packet: &Packet) {
+        let Some(station) = Station::of_mac(packet.mac) else {
+            return;
+        };
+        let asks_to_forget = packet.ends.to == FORGET && matches!(packet.content, Content::Udp(_));
+        match stations.get(station) {
+            Some(sandbox) if asks_to_forget => self.udp.forget_of(sandbox),
+            Some(sandbox) => self.hand_to_flow(sandbox, packet),
+            // It has nothing to forget, so it needs no place yet.
+            None if asks_to_forget => {}
+            None => {
+                if let Some(sandbox) = stations.admit(&self.instance, station) {
+                    self.udp.grow_for_station();
+                    self.instance.dns_clients.grow_for_station();
+                    self.hand_to_flow(sandbox, packet);
+                }
+            }
+        }
+    }
+
+    fn hand_to_flow(&self, sandbox: &Arc<Sandbox>, packet: &Packet) {
         match &packet.content {
-            Content::Tcp(segment) => self.tcp.receive(&packet, segment),
-            Content::Udp(data) => self.udp.receive(&packet, data),
+            Content::Tcp(segment) => self.tcp.receive(sandbox, packet, segment),
+            Content::Udp(data) => self.udp.receive(sandbox, packet, data),
+        }
+    }
+
+    fn report_to_all(&self, refusal: &str) {
+        match &*lock(&self.reading) {
+            Senders::Sole(sandbox) => sandbox.function.report(refusal.into()),
+            Senders::Shared(stations) => {
+                for function in stations.functions() {
+                    function.report(refusal.into());
+                }
+            }
         }
     }
 }

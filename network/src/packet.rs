@@ -14,7 +14,7 @@ use smoltcp::wire::{
 pub(crate) const MAX_FRAME: usize = ETHERNET_HEADER_LEN + (1 << 16);
 const ICMP_HEADER_LEN: usize = 8;
 
-/// Tells one of a guest's flows from the others.
+/// Tells one of a sandbox's flows from the others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Ends {
     pub(crate) guest_port: u16,

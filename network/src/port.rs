@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
 
+use fcfaas_protocol::network::Station;
 use smoltcp::wire::{EthernetAddress, EthernetFrame, EthernetProtocol};
 use tokio::io::unix::AsyncFd;
 
@@ -18,11 +20,22 @@ const MAX_BACKLOG_BYTES: usize = 512 << 10;
 #[derive(Default)]
 pub(crate) struct Port(Mutex<State>);
 
+/// One sandbox's way out through the port.
+pub(crate) struct Outlet {
+    port: Arc<Port>,
+    /// None if the link is not shared.
+    pub(crate) station: Option<Station>,
+    /// How often its own replies have been forgotten. Used only under the port's lock.
+    forgettings: AtomicU64,
+}
+
 #[derive(Default)]
 struct State {
     link: Option<AsyncFd<Link>>,
+    /// Where frames go that are for no station.
     guest_mac: [u8; 6],
-    era: Era,
+    /// How often all replies have been forgotten.
+    forgettings: u64,
     /// Frames that the link had no room for, and whether each replies to a datagram.
     backlog: VecDeque<(Vec<u8>, bool)>,
     backlog_bytes: usize,
@@ -32,8 +45,8 @@ struct State {
     is_awaited: bool,
 }
 
-/// The time between two calls of [`Port::forget_replies`].
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+/// The time between two forgettings of a sandbox's replies.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Era(u64);
 
 pub(crate) enum Event {
@@ -87,30 +100,15 @@ impl Port {
     }
 
     /// Fills in the Ethernet header. With no link, or too long a backlog, the frame is lost.
-    pub(crate) fn send(&self, frame: &mut [u8]) {
-        lock(&self.0).send(frame, false);
+    pub(crate) fn send(&self, to: Option<Station>, frame: &mut [u8]) {
+        lock(&self.0).send(to, frame, false);
     }
 
-    pub(crate) fn era(&self) -> Era {
-        lock(&self.0).era
-    }
-
-    /// Sends the reply to a datagram, unless that datagram's era is over.
-    pub(crate) fn send_reply(&self, era: Era, frame: &mut [u8]) {
-        let mut state = lock(&self.0);
-        if state.era == era {
-            state.send(frame, true);
-        }
-    }
-
+    /// Ends every sandbox's era.
     pub(crate) fn forget_replies(&self) {
-        let state = &mut *lock(&self.0);
-        state.era.0 += 1;
-        if !state.backlog.is_empty() {
-            state.backlog.retain(|(_, is_reply)| !is_reply);
-            state.backlog_bytes = state.backlog.iter().map(|(frame, _)| frame.len()).sum();
-            state.wake_driver();
-        }
+        let mut state = lock(&self.0);
+        state.forgettings += 1;
+        state.drop_replies(|_| true);
     }
 
     /// A frame that has arrived, whether or not the runtime has noticed it.
@@ -141,17 +139,72 @@ impl Port {
     }
 }
 
+impl Outlet {
+    pub(crate) fn new(port: Arc<Port>, station: Option<Station>) -> Self {
+        Self {
+            port,
+            station,
+            forgettings: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.port.status()
+    }
+
+    pub(crate) fn send(&self, frame: &mut [u8]) {
+        self.port.send(self.station, frame);
+    }
+
+    pub(crate) fn era(&self) -> Era {
+        self.era_in(&lock(&self.port.0))
+    }
+
+    /// Sends the reply to a datagram, unless that datagram's era is over.
+    pub(crate) fn send_reply(&self, era: Era, frame: &mut [u8]) {
+        let mut state = lock(&self.port.0);
+        if self.era_in(&state) == era {
+            state.send(self.station, frame, true);
+        }
+    }
+
+    /// Ends this sandbox's era alone.
+    pub(crate) fn forget_replies(&self) {
+        let mut state = lock(&self.port.0);
+        self.forgettings.fetch_add(1, Ordering::Relaxed);
+        let mac = state.mac_of(self.station);
+        state.drop_replies(|frame| EthernetFrame::new_unchecked(frame).dst_addr() == mac);
+    }
+
+    fn era_in(&self, state: &State) -> Era {
+        Era(state.forgettings + self.forgettings.load(Ordering::Relaxed))
+    }
+}
+
 impl State {
-    fn send(&mut self, frame: &mut [u8], is_reply: bool) {
+    fn mac_of(&self, station: Option<Station>) -> EthernetAddress {
+        EthernetAddress(station.map_or(self.guest_mac, Station::mac))
+    }
+
+    fn send(&mut self, to: Option<Station>, frame: &mut [u8], is_reply: bool) {
         let Some(link) = &self.link else { return };
         let mut header = EthernetFrame::new_unchecked(&mut *frame);
-        header.set_dst_addr(EthernetAddress(self.guest_mac));
+        header.set_dst_addr(self.mac_of(to));
         header.set_src_addr(GATEWAY_MAC);
         header.set_ethertype(EthernetProtocol::Ipv4);
         let is_sent = self.backlog.is_empty() && link.get_ref().offer(frame);
         if !is_sent && self.backlog_bytes < MAX_BACKLOG_BYTES {
             self.backlog_bytes += frame.len();
             self.backlog.push_back((frame.to_vec(), is_reply));
+            self.wake_driver();
+        }
+    }
+
+    fn drop_replies(&mut self, is_forgotten: impl Fn(&[u8]) -> bool) {
+        if !self.backlog.is_empty() {
+            self.backlog
+                .retain(|(frame, is_reply)| !(*is_reply && is_forgotten(frame)));
+            self.backlog_bytes = self.backlog.iter().map(|(frame, _)| frame.len()).sum();
             self.wake_driver();
         }
     }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::packet::Ends;
+use crate::sandbox::FlowKey;
 
 /// The resets for one gateway's TCP flows, for another gateway to send.
 #[derive(Debug, Clone, Default)]
 pub struct Resets {
     /// A new gateway has not heard from its guest yet.
     pub(crate) guest_mac: [u8; 6],
-    pub(crate) frames: Arc<[(Ends, Vec<u8>)]>,
+    pub(crate) frames: Arc<[(FlowKey, Vec<u8>)]>,
 }

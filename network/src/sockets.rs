@@ -8,7 +8,7 @@ use std::{fs, io};
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::instance::Instance;
+use crate::function::Function;
 
 const MAX_DESCRIPTORS: usize = 1 << 20;
 /// Linux's default range.
@@ -36,10 +36,10 @@ impl Budget {
     }
 
     /// Reports a refusal.
-    pub(crate) fn take(&'static self, instance: &Instance, to: SocketAddrV4) -> io::Result<Permit> {
+    pub(crate) fn take(&'static self, function: &Function, to: SocketAddrV4) -> io::Result<Permit> {
         self.free.try_acquire().map_err(|_| {
             let protocol = self.protocol;
-            instance.report(format!("{protocol} {to}: the host has no socket to spare"));
+            function.report(format!("{protocol} {to}: the host has no socket to spare"));
             io::ErrorKind::ConnectionRefused.into()
         })
     }

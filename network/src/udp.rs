@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::Ipv4Addr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -16,10 +17,13 @@ use crate::firewall::on_the_host;
 use crate::instance::Instance;
 use crate::packet::{Ends, MAX_FRAME, Packet, Quote};
 use crate::port::Era;
+use crate::sandbox::{FlowKey, Sandbox};
 use crate::{dns, lock, sockets};
 
 /// One more takes the place of the flow that the guest has left unused for longest.
 const MAX_FLOWS: usize = 256;
+/// So that the sandboxes of a wide fan-out do not take each other's places.
+const MORE_FLOWS_PER_STATION: usize = 4;
 const IDLE_EXPIRY: Duration = Duration::from_secs(60);
 const MAX_QUEUED_BYTES: usize = 1 << 20;
 /// Charged for each queued datagram, so that empty ones are bounded too.
@@ -29,7 +33,8 @@ type Queued = (Vec<u8>, OwnedSemaphorePermit);
 
 pub(crate) struct Flows {
     instance: Arc<Instance>,
-    table: Mutex<HashMap<Ends, Flow>>,
+    table: Mutex<HashMap<FlowKey, Flow>>,
+    max_flows: AtomicUsize,
     /// Also counts flows that have lost their place and are still ending.
     tasks: Arc<Semaphore>,
     queued_bytes: Arc<Semaphore>,
@@ -45,42 +50,45 @@ impl Flows {
         Arc::new(Self {
             instance,
             table: Mutex::default(),
+            max_flows: AtomicUsize::new(MAX_FLOWS),
             tasks: Arc::new(Semaphore::new(2 * MAX_FLOWS)),
             queued_bytes: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)),
         })
     }
 
+    pub(crate) fn grow_for_station(&self) {
+        self.max_flows
+            .fetch_add(MORE_FLOWS_PER_STATION, Ordering::Relaxed);
+        self.tasks.add_permits(2 * MORE_FLOWS_PER_STATION);
+    }
+
     /// Drops what there is no room for, as any router does.
-    pub(crate) fn receive(self: &Arc<Self>, packet: &Packet, data: &[u8]) {
+    pub(crate) fn receive(self: &Arc<Self>, sandbox: &Arc<Sandbox>, packet: &Packet, data: &[u8]) {
         let ends = packet.ends;
         if *ends.to.ip() == GATEWAY {
-            if ends.to.port() == dns::PORT && self.instance.firewall.judge(ends.to).is_ok() {
-                return dns::serve_datagram(&self.instance, ends, data);
+            if ends.to.port() == dns::PORT && sandbox.function.firewall.judge(ends.to).is_ok() {
+                return dns::serve_datagram(sandbox, ends, data);
             }
-            let era = self.instance.port.era();
-            return self.bounce(
-                era,
-                &Quote::of(packet),
-                Icmpv4DstUnreachable::PortUnreachable,
-            );
+            let mut bounce = Quote::of(packet).unreachable(Icmpv4DstUnreachable::PortUnreachable);
+            return sandbox.outlet.send_reply(sandbox.outlet.era(), &mut bounce);
         }
         let cost = u32::try_from(data.len() + QUEUE_OVERHEAD).unwrap_or(u32::MAX);
         let Ok(room) = self.queued_bytes.clone().try_acquire_many_owned(cost) else {
             return;
         };
-        let mut table = lock(&self.table);
-        if !table.contains_key(&ends) {
-            let Some(flow) = self.start(packet) else {
+        let (key, mut table) = (sandbox.key(ends), lock(&self.table));
+        if !table.contains_key(&key) {
+            let Some(flow) = self.start(sandbox, packet) else {
                 return;
             };
-            if table.len() >= MAX_FLOWS
+            if table.len() >= self.max_flows.load(Ordering::Relaxed)
                 && let Some((&stalest, _)) = table.iter().min_by_key(|(_, flow)| flow.used)
             {
                 table.remove(&stalest);
             }
-            table.insert(ends, flow);
+            table.insert(key, flow);
         }
-        if let Some(flow) = table.get_mut(&ends) {
+        if let Some(flow) = table.get_mut(&key) {
             flow.used = Instant::now();
             let _ = flow.queue.send((data.to_vec(), room));
         }
@@ -92,18 +100,24 @@ impl Flows {
         lock(&self.table).clear();
     }
 
-    fn start(self: &Arc<Self>, packet: &Packet) -> Option<Flow> {
+    /// The same for one sandbox's flows.
+    pub(crate) fn forget_of(&self, sandbox: &Sandbox) {
+        sandbox.outlet.forget_replies();
+        lock(&self.table).retain(|key, _| key.station != sandbox.outlet.station);
+    }
+
+    fn start(self: &Arc<Self>, sandbox: &Arc<Sandbox>, packet: &Packet) -> Option<Flow> {
         let task = self.tasks.clone().try_acquire_owned().ok()?;
         let (queue, mut queued) = mpsc::unbounded_channel();
-        let (flows, ends, quote) = (self.clone(), packet.ends, Quote::of(packet));
-        let era = self.instance.port.era();
+        let (flows, sandbox, quote) = (self.clone(), sandbox.clone(), Quote::of(packet));
+        let (key, era) = (sandbox.key(packet.ends), sandbox.outlet.era());
         // It outlives the gateway, to send what is queued.
         self.instance.runtime.spawn(async move {
-            let outcome = flows.carry(era, ends, &mut queued).await;
+            let outcome = carry(&sandbox, era, key.ends, &mut queued).await;
             drop((queued, task));
             let mut table = lock(&flows.table);
-            if table.get(&ends).is_some_and(|flow| flow.queue.is_closed()) {
-                table.remove(&ends);
+            if table.get(&key).is_some_and(|flow| flow.queue.is_closed()) {
+                table.remove(&key);
             }
             let what = match outcome.map_err(|error| error.kind()) {
                 Ok(()) => return,
@@ -111,45 +125,39 @@ impl Flows {
                 Err(io::ErrorKind::HostUnreachable) => Icmpv4DstUnreachable::HostUnreachable,
                 Err(_) => Icmpv4DstUnreachable::PortUnreachable,
             };
-            flows.bounce(era, &quote, what);
+            sandbox.outlet.send_reply(era, &mut quote.unreachable(what));
         });
         Some(Flow {
             queue,
             used: Instant::now(),
         })
     }
+}
 
-    fn bounce(&self, era: Era, quote: &Quote, what: Icmpv4DstUnreachable) {
-        self.instance
-            .port
-            .send_reply(era, &mut quote.unreachable(what));
+async fn carry(
+    sandbox: &Sandbox,
+    era: Era,
+    ends: Ends,
+    queued: &mut mpsc::UnboundedReceiver<Queued>,
+) -> io::Result<()> {
+    if !sandbox.function.admits("udp", ends.to).await {
+        return Err(io::ErrorKind::ConnectionRefused.into());
     }
-
-    async fn carry(
-        &self,
-        era: Era,
-        ends: Ends,
-        queued: &mut mpsc::UnboundedReceiver<Queued>,
-    ) -> io::Result<()> {
-        if !self.instance.admits("udp", ends.to).await {
-            return Err(io::ErrorKind::ConnectionRefused.into());
-        }
-        let _permit = sockets::UDP.take(&self.instance, ends.to)?;
-        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
-        socket.connect(on_the_host(ends.to)).await?;
-        loop {
-            tokio::select! {
-                datagram = queued.recv() => {
-                    let Some((data, _room)) = datagram else { return Ok(()) };
-                    socket.send(&data).await?;
-                }
-                reply = next_reply(&socket) => {
-                    if let Some(mut frame) = ends.datagram(&reply?) {
-                        self.instance.port.send_reply(era, &mut frame);
-                    }
-                }
-                () = tokio::time::sleep(IDLE_EXPIRY) => return Ok(()),
+    let _permit = sockets::UDP.take(&sandbox.function, ends.to)?;
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
+    socket.connect(on_the_host(ends.to)).await?;
+    loop {
+        tokio::select! {
+            datagram = queued.recv() => {
+                let Some((data, _room)) = datagram else { return Ok(()) };
+                socket.send(&data).await?;
             }
+            reply = next_reply(&socket) => {
+                if let Some(mut frame) = ends.datagram(&reply?) {
+                    sandbox.outlet.send_reply(era, &mut frame);
+                }
+            }
+            () = tokio::time::sleep(IDLE_EXPIRY) => return Ok(()),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The gateway's name server.
 
+mod clients;
 mod resolver;
 mod upstream;
 
@@ -14,11 +15,13 @@ use simple_dns::{
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 
+pub(crate) use self::clients::Clients;
 pub use self::resolver::LookupShare;
 pub(crate) use self::resolver::Resolver;
-use crate::instance::Instance;
+use crate::function::Function;
 use crate::names;
 use crate::packet::Ends;
+use crate::sandbox::Sandbox;
 
 pub(crate) const PORT: u16 = 53;
 /// The longest message over UDP without EDNS. Any question fits.
@@ -26,32 +29,32 @@ const MAX_DATAGRAM: usize = 512;
 /// The host's resolver does not tell the real one.
 const TTL_SECONDS: u32 = 30;
 
-pub(crate) fn serve_datagram(instance: &Arc<Instance>, ends: Ends, query: &[u8]) {
-    let Some(client) = instance.resolver.admit_client() else {
+pub(crate) fn serve_datagram(sandbox: &Arc<Sandbox>, ends: Ends, query: &[u8]) {
+    let Some(client) = sandbox.instance.dns_clients.admit() else {
         return;
     };
     let (served, query) = (
-        instance.clone(),
+        sandbox.clone(),
         query[..query.len().min(MAX_DATAGRAM)].to_vec(),
     );
-    let era = instance.port.era();
-    instance.spawn(async move {
-        let reply = answer(&served, query, MAX_DATAGRAM).await;
+    let era = sandbox.outlet.era();
+    sandbox.instance.spawn(async move {
+        let reply = answer(&served.function, query, MAX_DATAGRAM).await;
         if let Some(mut frame) = reply.and_then(|reply| ends.datagram(&reply)) {
-            served.port.send_reply(era, &mut frame);
+            served.outlet.send_reply(era, &mut frame);
         }
         drop(client);
     });
 }
 
-pub(crate) fn serve_stream(instance: &Arc<Instance>, mut stream: DuplexStream) {
-    let Some(client) = instance.resolver.admit_client() else {
+pub(crate) fn serve_stream(sandbox: &Arc<Sandbox>, mut stream: DuplexStream) {
+    let Some(client) = sandbox.instance.dns_clients.admit() else {
         return;
     };
-    let served = instance.clone();
-    instance.spawn(async move {
+    let served = sandbox.clone();
+    sandbox.instance.spawn(async move {
         while let Ok(query) = read_message(&mut stream).await
-            && let Some(reply) = answer(&served, query, u16::MAX.into()).await
+            && let Some(reply) = answer(&served.function, query, u16::MAX.into()).await
             && write_message(&mut stream, &reply).await.is_ok()
         {}
         drop(client);
@@ -71,7 +74,7 @@ async fn write_message(stream: &mut (impl AsyncWrite + Unpin), message: &[u8]) -
         .await
 }
 
-async fn answer(instance: &Instance, mut query: Vec<u8>, limit: usize) -> Option<Vec<u8>> {
+async fn answer(function: &Function, mut query: Vec<u8>, limit: usize) -> Option<Vec<u8>> {
     // With these counts in the header, one question is parsed, and none of the guest's records.
     query
         .get_mut(4..12)?
@@ -94,14 +97,14 @@ async fn answer(instance: &Instance, mut query: Vec<u8>, limit: usize) -> Option
         _ if query.opcode() != OPCODE::StandardQuery => Err(RCODE::NotImplemented),
         None => Err(RCODE::NameError),
         Some(name) if name == HOST_NAME => Ok(is_address.then_some(HOST).into_iter().collect()),
-        Some(name) if !instance.firewall.may_resolve(&name) => {
-            instance.report(format!("dns {name}: not on the function's allow-list"));
+        Some(name) if !function.firewall.may_resolve(&name) => {
+            function.report(format!("dns {name}: not on the function's allow-list"));
             Err(RCODE::NameError)
         }
-        Some(name) if is_address => (instance.resolver.addresses(&name).await)
-            .inspect(|addresses| instance.firewall.learn(&name, addresses)),
+        Some(name) if is_address => (function.resolver.addresses(&name).await)
+            .inspect(|addresses| function.firewall.learn(&name, addresses)),
         Some(_) if question.qtype == QTYPE::TYPE(TYPE::AAAA) => Ok(Vec::new()),
-        Some(_) => match instance.resolver.forward(question, query.id()).await {
+        Some(_) => match function.resolver.forward(question, query.id()).await {
             Some(forwarded) if forwarded.len() <= limit => return Some(forwarded),
             Some(_) => return truncated(reply),
             None => Err(RCODE::ServerFailure),

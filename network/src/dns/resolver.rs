@@ -9,8 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::upstream;
 
-const CLIENTS_PER_INSTANCE: usize = 128;
-const LOOKUPS_PER_INSTANCE: usize = 8;
+const LOOKUPS_PER_FUNCTION: usize = 8;
 const LOOKUPS_PER_SHARE: usize = 32;
 const MAX_ADDRESSES: usize = 64;
 /// Each can hold a thread of the runtime's blocking pool.
@@ -27,9 +26,8 @@ impl Default for LookupShare {
     }
 }
 
-/// One instance's share of the host's resolver.
+/// The share of the host's resolver that a function has in one instance.
 pub(crate) struct Resolver {
-    clients: Arc<Semaphore>,
     lookups: Arc<Semaphore>,
     share: LookupShare,
 }
@@ -37,15 +35,9 @@ pub(crate) struct Resolver {
 impl Resolver {
     pub(crate) fn new(share: LookupShare) -> Self {
         Self {
-            clients: Arc::new(Semaphore::new(CLIENTS_PER_INSTANCE)),
-            lookups: Arc::new(Semaphore::new(LOOKUPS_PER_INSTANCE)),
+            lookups: Arc::new(Semaphore::new(LOOKUPS_PER_FUNCTION)),
             share,
         }
-    }
-
-    /// A place for one query over UDP, or one connection.
-    pub(super) fn admit_client(&self) -> Option<OwnedSemaphorePermit> {
-        self.clients.clone().try_acquire_owned().ok()
     }
 
     pub(crate) async fn addresses(&self, name: &str) -> Result<Vec<Ipv4Addr>, RCODE> {

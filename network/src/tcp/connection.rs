@@ -14,7 +14,7 @@ use tokio::time::{Instant, Sleep};
 
 use super::endpoint::Endpoint;
 use super::remote::Remote;
-use crate::port::{Port, Status};
+use crate::port::{Outlet, Status};
 
 /// Then the flow gives way to other tasks.
 const SEGMENTS_PER_TURN: usize = 16;
@@ -74,9 +74,9 @@ impl Connection {
         !self.guest_has_closed && !self.is_over
     }
 
-    pub(super) fn poll(&mut self, cx: &mut Context, port: &Port) -> Poll<()> {
+    pub(super) fn poll(&mut self, cx: &mut Context, outlet: &Outlet) -> Poll<()> {
         self.waker.clone_from(cx.waker());
-        self.advance(cx, port);
+        self.advance(cx, outlet);
         if self.is_over {
             Poll::Ready(())
         } else {
@@ -84,13 +84,13 @@ impl Connection {
         }
     }
 
-    pub(super) fn receive(&mut self, packet: &[u8], segment: &TcpRepr, port: &Port) {
+    pub(super) fn receive(&mut self, packet: &[u8], segment: &TcpRepr, outlet: &Outlet) {
         if self.is_over {
             return;
         }
-        self.endpoint.receive(packet, segment, port);
+        self.endpoint.receive(packet, segment, outlet);
         let waker = self.waker.clone();
-        self.advance(&mut Context::from_waker(&waker), port);
+        self.advance(&mut Context::from_waker(&waker), outlet);
         if self.is_over {
             waker.wake();
         }
@@ -116,8 +116,8 @@ impl Connection {
         self.waker.wake_by_ref();
     }
 
-    pub(super) fn wake_if_ready(&self, port: &Port) {
-        if port.status() == Status::Ready {
+    pub(super) fn wake_if_ready(&self, outlet: &Outlet) {
+        if outlet.status() == Status::Ready {
             self.waker.wake_by_ref();
         }
     }
@@ -127,9 +127,9 @@ impl Connection {
         self.endpoint.has_answered().then(|| self.endpoint.resets())
     }
 
-    pub(super) fn reset(&mut self, port: &Port) {
+    pub(super) fn reset(&mut self, outlet: &Outlet) {
         for mut frame in self.endpoint.resets() {
-            port.send(&mut frame);
+            outlet.send(&mut frame);
         }
         self.is_over = true;
     }
@@ -150,7 +150,7 @@ impl Connection {
         self.remote.drain(&rest, self.guest_has_closed).await;
     }
 
-    fn advance(&mut self, cx: &mut Context, port: &Port) {
+    fn advance(&mut self, cx: &mut Context, outlet: &Outlet) {
         let state = self.endpoint.state();
         self.guest_has_closed |= matches!(
             state,
@@ -162,20 +162,20 @@ impl Connection {
         }
         self.write_remote(cx);
         for _ in 0..SEGMENTS_PER_TURN {
-            match port.status() {
+            match outlet.status() {
                 Status::Ready => {}
                 Status::Full if self.queue == Queue::Outside => return self.queue = Queue::Joining,
                 Status::Full => return,
                 Status::Unplugged => return self.timer = None,
             }
             self.read_remote(cx);
-            let has_sent = self.endpoint.transmit(port);
+            let has_sent = self.endpoint.transmit(outlet);
             if state == State::TimeWait {
                 // If that last acknowledgement is lost, a reset serves as well.
                 return self.is_over = true;
             }
-            if !has_sent && !self.probe_if_due(port) {
-                return self.wait(cx, port);
+            if !has_sent && !self.probe_if_due(outlet) {
+                return self.wait(cx, outlet);
             }
         }
         cx.waker().wake_by_ref();
@@ -226,7 +226,7 @@ impl Connection {
         }
     }
 
-    fn probe_if_due(&mut self, port: &Port) -> bool {
+    fn probe_if_due(&mut self, outlet: &Outlet) -> bool {
         let state = self.endpoint.state();
         let awaits_guest = match state {
             State::FinWait1 | State::Closing | State::LastAck => true,
@@ -239,7 +239,7 @@ impl Connection {
             .take_if(|stall| !awaits_guest || stall.progress != progress);
         if self.must_resume {
             self.must_resume = false;
-            self.endpoint.ask_for_lost(port);
+            self.endpoint.ask_for_lost(outlet);
         } else if !awaits_guest {
             return false;
         } else {
@@ -255,12 +255,12 @@ impl Connection {
             stall.interval = LONGEST_PROBE.min(2 * stall.interval);
             stall.probe_at = now + stall.interval;
         }
-        self.endpoint.probe(port);
+        self.endpoint.probe(outlet);
         true
     }
 
     /// Nothing is left to send for now.
-    fn wait(&mut self, cx: &mut Context, port: &Port) {
+    fn wait(&mut self, cx: &mut Context, outlet: &Outlet) {
         if self.remote_has_failed {
             // The server's last words go first, unless the guest is not reading.
             let is_stuck = self
@@ -268,7 +268,7 @@ impl Connection {
                 .as_ref()
                 .is_some_and(|stall| stall.interval > 2 * FIRST_PROBE);
             if is_stuck || (self.remote_has_closed && self.endpoint.has_sent_all()) {
-                return self.reset(port);
+                return self.reset(outlet);
             }
         }
         let retransmit_at = self

@@ -22,7 +22,7 @@ use smoltcp::wire::{
 };
 
 use crate::packet::{Bare, Ends, MAX_FRAME, Syn};
-use crate::port::Port;
+use crate::port::Outlet;
 
 /// Far beyond any window, and far short of where sequence numbers cease to have an order.
 const MAX_DISTANCE: u32 = 1 << 24;
@@ -72,7 +72,7 @@ impl Endpoint {
         let mut sent = Bare::default();
         let mut wire = Wire {
             incoming: None,
-            port: None,
+            outlet: None,
             sent: &mut sent,
         };
         let mut interface = Interface::new(config, &mut wire, now());
@@ -109,7 +109,7 @@ impl Endpoint {
             .is_none_or(|acked| acked + queued <= self.sent.seq)
     }
 
-    pub(super) fn receive(&mut self, packet: &[u8], segment: &TcpRepr, port: &Port) {
+    pub(super) fn receive(&mut self, packet: &[u8], segment: &TcpRepr, outlet: &Outlet) {
         let is_near =
             |a: TcpSeqNumber, b: TcpSeqNumber| a.0.wrapping_sub(b.0).unsigned_abs() < MAX_DISTANCE;
         if !self
@@ -130,13 +130,13 @@ impl Endpoint {
                 self.acked = Some((ack, segment.window_len));
             }
         }
-        self.feed(packet, Some(port));
+        self.feed(packet, Some(outlet));
     }
 
-    fn feed(&mut self, packet: &[u8], port: Option<&Port>) {
+    fn feed(&mut self, packet: &[u8], outlet: Option<&Outlet>) {
         let mut wire = Wire {
             incoming: Some(packet),
-            port,
+            outlet,
             sent: &mut self.sent,
         };
         self.sockets
@@ -144,10 +144,10 @@ impl Endpoint {
     }
 
     /// Sends one segment, if there is one to send.
-    pub(super) fn transmit(&mut self, port: &Port) -> bool {
+    pub(super) fn transmit(&mut self, outlet: &Outlet) -> bool {
         let mut wire = Wire {
             incoming: None,
-            port: Some(port),
+            outlet: Some(outlet),
             sent: &mut self.sent,
         };
         let egress = self
@@ -167,11 +167,11 @@ impl Endpoint {
 
     /// Draws the guest's window from it, or a reset if it has forgotten the flow, and has what
     /// it has not acknowledged sent again. Only for when [`Self::transmit`] has nothing left.
-    pub(super) fn probe(&mut self, port: &Port) {
+    pub(super) fn probe(&mut self, outlet: &Outlet) {
         let (Some((acked, window)), Some(expected)) = (self.acked, self.sent.ack) else {
             return;
         };
-        port.send(&mut self.ends.segment(
+        outlet.send(&mut self.ends.segment(
             TcpControl::None,
             Bare {
                 seq: acked - 1,
@@ -192,10 +192,10 @@ impl Endpoint {
     }
 
     /// Has the guest send again whatever of its own was lost, without waiting for its timer.
-    pub(super) fn ask_for_lost(&self, port: &Port) {
+    pub(super) fn ask_for_lost(&self, outlet: &Outlet) {
         if self.acked.is_some() {
             for _ in 0..=DUPLICATES {
-                port.send(&mut self.ends.segment(TcpControl::None, self.sent));
+                outlet.send(&mut self.ends.segment(TcpControl::None, self.sent));
             }
         }
     }
@@ -231,16 +231,16 @@ fn scaled_window(tcp: &TcpPacket<&[u8]>) -> u16 {
     tcp.window_len()
 }
 
-/// smoltcp's device for one call: at most one packet in, and straight out to the port.
+/// smoltcp's device for one call: at most one packet in, and straight out to the outlet.
 struct Wire<'a> {
     incoming: Option<&'a [u8]>,
-    port: Option<&'a Port>,
+    outlet: Option<&'a Outlet>,
     sent: &'a mut Bare,
 }
 
 struct Incoming<'a>(&'a [u8]);
 
-struct Outgoing<'a>(Option<&'a Port>, &'a mut Bare);
+struct Outgoing<'a>(Option<&'a Outlet>, &'a mut Bare);
 
 impl phy::Device for Wire<'_> {
     type RxToken<'a>
@@ -255,12 +255,12 @@ impl phy::Device for Wire<'_> {
     fn receive(&mut self, _: Instant) -> Option<(Incoming<'_>, Outgoing<'_>)> {
         Some((
             Incoming(self.incoming.take()?),
-            Outgoing(self.port, self.sent),
+            Outgoing(self.outlet, self.sent),
         ))
     }
 
     fn transmit(&mut self, _: Instant) -> Option<Outgoing<'_>> {
-        Some(Outgoing(self.port, self.sent))
+        Some(Outgoing(self.outlet, self.sent))
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
@@ -281,11 +281,11 @@ impl phy::RxToken for Incoming<'_> {
 
 impl phy::TxToken for Outgoing<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
-        let Self(port, sent) = self;
+        let Self(outlet, sent) = self;
         FRAME.with_borrow_mut(|frame| {
             let frame = &mut frame[..ETHERNET_HEADER_LEN + length];
             let result = write(&mut frame[ETHERNET_HEADER_LEN..]);
-            let Some(port) = port else { return result };
+            let Some(outlet) = outlet else { return result };
             if let Ok(tcp) = TcpPacket::new_checked(&frame[ETHERNET_HEADER_LEN + IPV4_HEADER_LEN..])
                 && !tcp.rst()
             {
@@ -301,7 +301,7 @@ impl phy::TxToken for Outgoing<'_> {
                     window: scaled_window(&tcp),
                 };
             }
-            port.send(frame);
+            outlet.send(frame);
             result
         })
     }

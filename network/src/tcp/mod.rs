@@ -20,6 +20,7 @@ use self::endpoint::Endpoint;
 use self::remote::Remote;
 use crate::instance::Instance;
 use crate::packet::{Ends, Packet, Quote, Syn};
+use crate::sandbox::{FlowKey, Sandbox};
 use crate::{Resets, lock};
 
 const MAX_FLOWS: usize = 1024;
@@ -30,7 +31,7 @@ const SMALL_BUFFER: usize = 32 << 10;
 
 pub(crate) struct Flows {
     instance: Arc<Instance>,
-    table: Mutex<HashMap<Ends, Arc<Flow>>>,
+    table: Mutex<HashMap<FlowKey, Arc<Flow>>>,
     /// Also counts flows that have left the table and still deliver the guest's last bytes.
     places: Arc<Semaphore>,
     large_places: Semaphore,
@@ -39,6 +40,7 @@ pub(crate) struct Flows {
 }
 
 struct Flow {
+    sandbox: Arc<Sandbox>,
     ends: Ends,
     syn: Syn,
     started: Instant,
@@ -47,6 +49,28 @@ struct Flow {
     /// None until the outward connection is made.
     connection: Mutex<Option<Connection>>,
     abandoned: Notify,
+}
+
+impl Flow {
+    fn key(&self) -> FlowKey {
+        self.sandbox.key(self.ends)
+    }
+
+    /// Tells the guest what the host was told.
+    fn refuse(&self, quote: &Quote, error: &io::Error) {
+        let mut frame = match error.kind() {
+            // The guest's own time-out does the same.
+            io::ErrorKind::TimedOut => return,
+            io::ErrorKind::HostUnreachable => {
+                quote.unreachable(Icmpv4DstUnreachable::HostUnreachable)
+            }
+            io::ErrorKind::NetworkUnreachable => {
+                quote.unreachable(Icmpv4DstUnreachable::NetUnreachable)
+            }
+            _ => self.ends.refusal(self.syn.seq),
+        };
+        self.sandbox.outlet.send(&mut frame);
+    }
 }
 
 impl Flows {
@@ -60,26 +84,31 @@ impl Flows {
         })
     }
 
-    pub(crate) fn receive(self: &Arc<Self>, packet: &Packet, segment: &TcpRepr) {
-        let known = lock(&self.table).get(&packet.ends).cloned();
+    pub(crate) fn receive(
+        self: &Arc<Self>,
+        sandbox: &Arc<Sandbox>,
+        packet: &Packet,
+        segment: &TcpRepr,
+    ) {
+        let known = lock(&self.table).get(&sandbox.key(packet.ends)).cloned();
         match (known, segment.control, segment.ack_number) {
             (Some(flow), TcpControl::Syn, None) if flow.syn.seq == segment.seq_number => {}
             (forgotten, TcpControl::Syn, None) => {
                 if let Some(flow) = forgotten {
                     self.abandon(&flow);
                 }
-                self.start(packet, segment);
+                self.start(sandbox, packet, segment);
             }
             (Some(flow), control, _) => match &mut *lock(&flow.connection) {
                 Some(connection) => {
-                    connection.receive(packet.bytes, segment, &self.instance.port);
+                    connection.receive(packet.bytes, segment, &sandbox.outlet);
                     self.note_waiting(&flow, connection);
                 }
                 None if control == TcpControl::Rst => flow.abandoned.notify_one(),
                 None => {}
             },
             (None, TcpControl::Rst, _) | (None, _, None) => {}
-            (None, _, Some(ack)) => self.instance.port.send(&mut packet.ends.reset(ack)),
+            (None, _, Some(ack)) => sandbox.outlet.send(&mut packet.ends.reset(ack)),
         }
     }
 
@@ -107,7 +136,7 @@ impl Flows {
         let frames = flows.iter().flat_map(|flow| {
             let frames = lock(&flow.connection).as_ref().and_then(Connection::resets);
             let frames = frames.unwrap_or_else(|| vec![flow.ends.refusal(flow.syn.seq)]);
-            frames.into_iter().map(|frame| (flow.ends, frame))
+            frames.into_iter().map(|frame| (flow.key(), frame))
         });
         Resets {
             guest_mac: self.instance.port.guest_mac(),
@@ -120,26 +149,27 @@ impl Flows {
         if port.guest_mac() == [0; 6] {
             port.answer_to(resets.guest_mac);
         }
-        for (ends, frame) in resets.frames.iter() {
+        for (key, frame) in resets.frames.iter() {
             // The guest may have a flow of its own there by now.
-            if !lock(&self.table).contains_key(ends) {
-                port.send(&mut frame.clone());
+            if !lock(&self.table).contains_key(key) {
+                port.send(key.station, &mut frame.clone());
             }
         }
     }
 
     pub(crate) fn reset_all(&self) -> Vec<String> {
-        let (flows, port) = (mem::take(&mut *lock(&self.table)), &self.instance.port);
+        let flows = mem::take(&mut *lock(&self.table));
         let mut names = BTreeSet::new();
-        for (ends, flow) in flows {
+        for flow in flows.into_values() {
+            let (ends, outlet) = (flow.ends, &flow.sandbox.outlet);
             let was_open = match &mut *lock(&flow.connection) {
                 Some(connection) => {
                     let was_open = connection.is_open();
-                    connection.reset(port);
+                    connection.reset(outlet);
                     was_open
                 }
                 None => {
-                    port.send(&mut ends.refusal(flow.syn.seq));
+                    outlet.send(&mut ends.refusal(flow.syn.seq));
                     true
                 }
             };
@@ -147,8 +177,9 @@ impl Flows {
             let name = match *ends.to.ip() {
                 address if !was_open || address == GATEWAY => continue,
                 HOST => HOST_NAME.into(),
-                address => self
-                    .instance
+                address => flow
+                    .sandbox
+                    .function
                     .firewall
                     .name_of(address)
                     .unwrap_or(address.to_string()),
@@ -159,17 +190,14 @@ impl Flows {
         names.into_iter().collect()
     }
 
-    fn start(self: &Arc<Self>, packet: &Packet, segment: &TcpRepr) {
+    fn start(self: &Arc<Self>, sandbox: &Arc<Sandbox>, packet: &Packet, segment: &TcpRepr) {
         let ends = packet.ends;
         let Some(place) = self.find_place() else {
             let to = ends.to;
-            self.instance.report(format!(
+            sandbox.function.report(format!(
                 "tcp {to}: the instance has {MAX_FLOWS} connections"
             ));
-            return self
-                .instance
-                .port
-                .send(&mut ends.refusal(segment.seq_number));
+            return sandbox.outlet.send(&mut ends.refusal(segment.seq_number));
         };
         let syn = Syn {
             seq: segment.seq_number,
@@ -178,6 +206,7 @@ impl Flows {
             max_segment: segment.max_seg_size,
         };
         let flow = Arc::new(Flow {
+            sandbox: sandbox.clone(),
             ends,
             syn,
             started: Instant::now(),
@@ -185,7 +214,7 @@ impl Flows {
             connection: Mutex::default(),
             abandoned: Notify::new(),
         });
-        lock(&self.table).insert(ends, flow.clone());
+        lock(&self.table).insert(flow.key(), flow.clone());
         let (flows, quote) = (self.clone(), Quote::of(packet));
         // It outlives the gateway, to deliver the guest's last bytes.
         self.instance
@@ -210,7 +239,7 @@ impl Flows {
     async fn run(&self, flow: &Arc<Flow>, quote: &Quote) {
         let (mut place, mut large) = (None, None);
         let carry = async {
-            let remote = Remote::connect(&self.instance, flow.ends.to).await?;
+            let remote = Remote::connect(&flow.sandbox, flow.ends.to).await?;
             place = lock(&flow.place).take();
             if place.is_none() {
                 return Ok(());
@@ -234,7 +263,7 @@ impl Flows {
         };
         self.abandon(flow);
         if let Err(error) = outcome {
-            self.refuse(flow, quote, &error);
+            flow.refuse(quote, &error);
         }
         let connection = lock(&flow.connection).take();
         lock(&self.waiting).retain(|other| !Arc::ptr_eq(other, flow));
@@ -247,7 +276,7 @@ impl Flows {
         let Some(connection) = &mut *lock(&flow.connection) else {
             return Poll::Ready(());
         };
-        let outcome = connection.poll(cx, &self.instance.port);
+        let outcome = connection.poll(cx, &flow.sandbox.outlet);
         self.note_waiting(flow, connection);
         outcome
     }
@@ -256,24 +285,8 @@ impl Flows {
         if connection.join_queue() {
             lock(&self.waiting).push_back(flow.clone());
             // The backlog may have gone before this flow was in the queue.
-            connection.wake_if_ready(&self.instance.port);
+            connection.wake_if_ready(&flow.sandbox.outlet);
         }
-    }
-
-    /// Tells the guest what the host was told.
-    fn refuse(&self, flow: &Flow, quote: &Quote, error: &io::Error) {
-        let mut frame = match error.kind() {
-            // The guest's own time-out does the same.
-            io::ErrorKind::TimedOut => return,
-            io::ErrorKind::HostUnreachable => {
-                quote.unreachable(Icmpv4DstUnreachable::HostUnreachable)
-            }
-            io::ErrorKind::NetworkUnreachable => {
-                quote.unreachable(Icmpv4DstUnreachable::NetUnreachable)
-            }
-            _ => flow.ends.refusal(flow.syn.seq),
-        };
-        self.instance.port.send(&mut frame);
     }
 
     /// Frees the flow's addresses for another, and tells the guest nothing.
@@ -281,10 +294,10 @@ impl Flows {
         flow.abandoned.notify_one();
         let mut table = lock(&self.table);
         if table
-            .get(&flow.ends)
+            .get(&flow.key())
             .is_some_and(|current| Arc::ptr_eq(current, flow))
         {
-            table.remove(&flow.ends);
+            table.remove(&flow.key());
         }
     }
 }

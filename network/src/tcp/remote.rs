@@ -15,7 +15,7 @@ use tokio::net::{TcpSocket, TcpStream};
 
 use super::SMALL_BUFFER;
 use crate::firewall::on_the_host;
-use crate::instance::Instance;
+use crate::sandbox::Sandbox;
 use crate::{dns, sockets, sys};
 
 /// How long a server has to take the guest's last bytes.
@@ -40,19 +40,19 @@ pub(super) enum Remote {
 }
 
 impl Remote {
-    pub(super) async fn connect(instance: &Arc<Instance>, to: SocketAddrV4) -> io::Result<Self> {
-        if !instance.admits("tcp", to).await {
+    pub(super) async fn connect(sandbox: &Arc<Sandbox>, to: SocketAddrV4) -> io::Result<Self> {
+        if !sandbox.function.admits("tcp", to).await {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         if *to.ip() == GATEWAY {
             let (ours, theirs) = tokio::io::duplex(SMALL_BUFFER);
             match to.port() {
-                dns::PORT => dns::serve_stream(instance, theirs),
-                _ => instance.hooks.serve_api(theirs),
+                dns::PORT => dns::serve_stream(sandbox, theirs),
+                _ => sandbox.function.hooks.serve_api(theirs),
             }
             return Ok(Self::Service(ours));
         }
-        let _permit = sockets::TCP.take(instance, to)?;
+        let _permit = sockets::TCP.take(&sandbox.function, to)?;
         let socket = TcpSocket::new_v4()?;
         let options = SockRef::from(&socket);
         options.set_tcp_nodelay(true)?;
