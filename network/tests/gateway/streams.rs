@@ -166,6 +166,8 @@ pub fn reset_all_names_what_was_open() {
     let ((client, server), (mut closed, reader)) = (guest.pair(), guest.pair());
     let _inside = guest.connect((GATEWAY, API_PORT)).unwrap();
     closed.write_all(b"last words").unwrap();
+    // A drop alone sends nothing while another test's child is between its `fork` and its `exec`.
+    closed.shutdown(Shutdown::Write).unwrap();
     drop(closed);
     let name = format!("db.example.test:{}", server.local_addr().unwrap().port());
     assert_eq!(RUNTIME.block_on(gateway.reset_all()), [name]);
