@@ -17,7 +17,7 @@ use crate::world::*;
 const SYN: u8 = 2;
 const ACK: u8 = 16;
 
-fn frame(protocol: u8, to: [u8; 4], payload: &[u8]) -> Vec<u8> {
+pub fn frame(protocol: u8, to: [u8; 4], payload: &[u8]) -> Vec<u8> {
     let length = u16::try_from(20 + payload.len()).unwrap().to_be_bytes();
     let rest = [0, 0, 0, 0, 64, protocol, 0, 0];
     [

@@ -6,8 +6,10 @@ mod endings;
 mod garbage;
 mod links;
 mod names;
+mod senders;
 mod speed;
 mod stand_in;
+mod stations;
 mod streams;
 mod world;
 
@@ -53,6 +55,17 @@ fn main() {
         bounds::all_instances_share_a_budget_of_sockets,
         bounds::a_tenant_has_a_share_of_the_look_ups,
         bounds::a_denial_does_not_wait_for_every_name,
+        stations::each_function_has_its_own_rules_names_and_hooks,
+        stations::equal_ports_do_not_meet,
+        stations::a_station_forgets_only_its_own_datagrams,
+        stations::a_new_sandbox_may_reuse_a_stale_flows_port,
+        stations::the_gateways_methods_cover_every_station,
+        stations::a_wide_fan_out_works_within_one_bound_on_connections,
+        senders::only_a_station_with_a_network_is_heard,
+        senders::a_link_that_is_not_shared_has_no_stations,
+        senders::stations_are_bounded,
+        senders::a_functions_sandboxes_share_its_reports,
+        senders::queries_are_bounded_by_the_number_of_stations,
         garbage::no_frame_breaks_the_gateway,
     ];
     trials.extend(

@@ -30,7 +30,7 @@ fn ask(guest: &Place, name: &str, kind: TYPE) -> Vec<u8> {
     reply[..length].to_vec()
 }
 
-fn addresses(guest: &Place, name: &str, kind: TYPE) -> Result<Vec<Ipv4Addr>, RCODE> {
+pub fn addresses(guest: &Place, name: &str, kind: TYPE) -> Result<Vec<Ipv4Addr>, RCODE> {
     let reply = ask(guest, name, kind);
     let reply = Packet::parse(&reply).unwrap();
     let address = |record: &ResourceRecord| match &record.rdata {

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,7 +12,7 @@ use std::time::Duration;
 use std::{panic, thread};
 
 use fcfaas_network::{Firewall, Gateway, Hooks, Limits, LookupShare, Namespace};
-use fcfaas_protocol::network::GUEST;
+use fcfaas_protocol::network::{GUEST, Station};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
 use tokio::io::{AsyncWriteExt, DuplexStream};
@@ -142,6 +143,10 @@ impl Place {
         Self(File::open(namespace.path()).unwrap())
     }
 
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+    }
+
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let inside = || {
             setns(&self.0, CloneFlags::CLONE_NEWNET).unwrap();
@@ -199,6 +204,12 @@ pub fn listen() -> (TcpListener, SocketAddr) {
 #[derive(Default)]
 pub struct Log(pub Mutex<Vec<String>>);
 
+impl Log {
+    pub fn lines(&self) -> Vec<String> {
+        self.0.lock().unwrap().clone()
+    }
+}
+
 impl Hooks for Log {
     fn serve_api(&self, mut stream: DuplexStream) {
         tokio::spawn(async move { stream.write_all(b"api").await });
@@ -227,6 +238,35 @@ pub fn gateway_of(policy: &str, lookups: LookupShare) -> (Gateway, Arc<Log>) {
         ),
         log,
     )
+}
+
+/// The hooks of one of a shared gateway's functions. Its API tells which.
+struct Numbered(usize, Arc<Log>);
+
+impl Hooks for Numbered {
+    fn serve_api(&self, mut stream: DuplexStream) {
+        let answer = format!("api {}", self.0);
+        tokio::spawn(async move { stream.write_all(answer.as_bytes()).await });
+    }
+
+    fn refused(&self, what: &str) {
+        self.1.refused(what);
+    }
+}
+
+pub fn shared_gateway(policies: &[&str]) -> (Gateway, Vec<Arc<Log>>) {
+    let _runtime = RUNTIME.enter();
+    let logs: Vec<Arc<Log>> = policies.iter().map(|_| Arc::default()).collect();
+    let functions = policies.iter().enumerate().map(|(number, policy)| {
+        let firewall = Firewall::new(&policy.parse().unwrap(), &Limits::default());
+        let hooks: Arc<dyn Hooks> = Arc::new(Numbered(number, logs[number].clone()));
+        (*policy != "off").then_some((firewall, hooks))
+    });
+    (Gateway::shared(functions.collect()), logs)
+}
+
+pub fn mac(function: u8, sandbox: u8) -> [u8; 6] {
+    Station { function, sandbox }.mac()
 }
 
 pub fn sandbox(policy: &str) -> (Place, Gateway, Arc<Log>) {
