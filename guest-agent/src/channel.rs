@@ -5,11 +5,13 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, Status, encode_head};
+use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, Response, Status, encode_head};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::credentials::Vault;
 use crate::error::{Error, Result, Step};
+use crate::passing::{self, INLINE_BYTES, Parcel};
+use crate::runtime_api::Body;
 
 /// How long a message may wait for another to travel with.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -23,10 +25,15 @@ pub(crate) struct Channel {
     incoming: Box<[u8]>,
     outgoing: Vec<u8>,
     flush_due: Option<Instant>,
+    /// Whether the host is another agent, with which large payloads pass as files.
+    is_local: bool,
+    attached: Option<OwnedFd>,
+    /// A frame that was looked at before its turn.
+    early: Option<Frame<HostMessage>>,
 }
 
 impl Channel {
-    pub fn new(stream: OwnedFd) -> Result<Self> {
+    pub fn new(stream: OwnedFd, is_local: bool) -> Result<Self> {
         fcntl(&stream, FcntlArg::F_SETFL(OFlag::empty())).step("make the channel blocking")?;
         Ok(Self {
             credentials: Vault::default(),
@@ -35,12 +42,19 @@ impl Channel {
             incoming: vec![0; BUFFER_BYTES].into(),
             outgoing: Vec::new(),
             flush_due: None,
+            is_local,
+            attached: None,
+            early: None,
         })
     }
 
     /// Reads once from a stream that is known to be readable.
     pub fn fill(&mut self) -> Result<()> {
-        match self.stream.read(&mut self.incoming) {
+        let read = match self.is_local {
+            true => passing::receive(&self.stream, &mut self.incoming, &mut self.attached),
+            false => self.stream.read(&mut self.incoming),
+        };
+        match read {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Ok(0) | Err(_) => return Err(Error::Disconnected),
             Ok(count) => {
@@ -60,7 +74,39 @@ impl Channel {
 
     /// The next message that has arrived in full.
     pub fn next_frame(&mut self) -> Result<Option<Frame<HostMessage>>> {
-        Ok(self.decoder.next_frame()?)
+        match self.early.take() {
+            None => Ok(self.decoder.next_frame()?),
+            early => Ok(early),
+        }
+    }
+
+    /// Takes the next message if it is `Cancel`.
+    pub fn is_cancelled(&mut self) -> Result<bool> {
+        self.early = self.next_frame()?;
+        let cancel = self.early.take_if(|it| it.message == HostMessage::Cancel);
+        Ok(cancel.is_some())
+    }
+
+    /// The event of an `Invoke` that has just come, with `inline` as its payload.
+    pub fn event(&mut self, inline: Vec<u8>) -> Result<Body> {
+        let parcel = self.attached.take().map(Parcel::open).transpose();
+        Ok(parcel
+            .step("open the event")?
+            .map_or(Body::Bytes(inline), Body::File))
+    }
+
+    /// As [`Self::send`], for the message that has a request's result.
+    pub fn respond(&mut self, response: Response, result: &[u8]) -> Result<()> {
+        let message = GuestMessage::Response(response);
+        if !self.is_local || result.len() <= INLINE_BYTES {
+            return self.send(&message, result);
+        }
+        let parcel = Parcel::of(result).step("hold the result")?;
+        self.flush()?;
+        encode_head(&message, 0, &mut self.outgoing)?;
+        let sent = passing::send(&self.stream, &self.outgoing, Some(parcel.file.as_fd()));
+        self.outgoing.clear();
+        sent.map_err(|_| Error::Disconnected)
     }
 
     /// Queues a message for the next flush.

@@ -24,6 +24,9 @@ pub enum Error {
     /// The sandbox could not be built.
     #[error("cannot build the sandbox: {0}")]
     Sandbox(String),
+    /// The host should have refused the workflow.
+    #[error("cannot read the definition")]
+    Definition(#[from] fcfaas_workflow::DefinitionError),
     /// The function could not be traced.
     #[error("cannot supervise the function")]
     Tracing(#[from] fcfaas_rewind::Error),

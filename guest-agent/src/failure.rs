@@ -5,8 +5,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use fcfaas_protocol::{MAX_RESPONSE_BYTES, MAX_STREAM_BYTES};
+use fcfaas_protocol::MAX_STREAM_BYTES;
 use nix::sys::signal::Signal;
+
+pub(crate) const OUT_OF_MEMORY: &str = "Runtime.OutOfMemory";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -32,16 +34,16 @@ pub(crate) enum Failure {
     TimedOut(Duration),
     #[error("Init timed out after {:.2} seconds", .0.as_secs_f64())]
     InitTimedOut(Duration),
-    #[error(
-        "Response payload size exceeded maximum allowed payload size ({MAX_RESPONSE_BYTES} bytes)."
-    )]
-    ResponseTooLarge,
+    #[error("Response payload size exceeded maximum allowed payload size ({0} bytes).")]
+    ResponseTooLarge(usize),
     #[error(
         "Response payload size exceeded maximum allowed payload size ({MAX_STREAM_BYTES} bytes)."
     )]
     StreamTooLarge,
     #[error("Runtime broke off its streamed response")]
     Truncated,
+    #[error("The workflow no longer needs this task")]
+    Cancelled,
 }
 
 impl Failure {
@@ -50,17 +52,18 @@ impl Failure {
             Self::InvalidEntrypoint(..) => "Runtime.InvalidEntrypoint",
             Self::InvalidWorkingDir(..) => "Runtime.InvalidWorkingDir",
             Self::Exited(_) => "Runtime.ExitError",
-            Self::OutOfMemory(_) | Self::TmpFilledMemory { .. } => "Runtime.OutOfMemory",
+            Self::OutOfMemory(_) | Self::TmpFilledMemory { .. } => OUT_OF_MEMORY,
             Self::TimedOut(_) | Self::InitTimedOut(_) => "Sandbox.Timedout",
-            Self::ResponseTooLarge | Self::StreamTooLarge => "Function.ResponseSizeTooLarge",
+            Self::ResponseTooLarge(_) | Self::StreamTooLarge => "Function.ResponseSizeTooLarge",
             Self::Truncated => "Runtime.TruncatedResponse",
+            Self::Cancelled => "Sandbox.Cancelled",
         }
     }
 
     /// Lambda's error JSON.
     pub fn to_json(&self, request_id: Option<&str>) -> Vec<u8> {
         let message = match (self, request_id) {
-            (Self::ResponseTooLarge | Self::StreamTooLarge, _) | (_, None) => self.to_string(),
+            (Self::ResponseTooLarge(_) | Self::StreamTooLarge, _) | (_, None) => self.to_string(),
             (_, Some(id)) => format!("RequestId: {id} Error: {self}"),
         };
         let error = serde_json::json!({"errorType": self.error_type(), "errorMessage": message});

@@ -16,7 +16,7 @@ use crate::failure::Failure;
 use crate::isolation::{self, Isolation};
 use crate::logs::Logs;
 use crate::platform::Layout;
-use crate::runtime_api::{Event, Outcome, RuntimeApi};
+use crate::runtime_api::{Body, Event, Outcome, RuntimeApi};
 use crate::sandbox::Sandbox;
 use crate::waiter::Waiter;
 use crate::warmup;
@@ -108,12 +108,16 @@ impl Function {
                 ..Invocation::default()
             };
             let started = Instant::now();
-            let finished =
-                match self.run(&invocation, warmup.event.clone().into(), started, waiter)? {
-                    Ok(outcome) if outcome.failed => return Ok(Err(outcome.payload)),
-                    Ok(_) => self.wait_until_waiting(started, waiter)?,
-                    Err(failure) => Err(failure),
-                };
+            let finished = match self.run(
+                &invocation,
+                Body::Bytes(warmup.event.clone().into()),
+                started,
+                waiter,
+            )? {
+                Ok(outcome) if outcome.failed => return Ok(Err(outcome.payload)),
+                Ok(_) => self.wait_until_waiting(started, waiter)?,
+                Err(failure) => Err(failure),
+            };
             if let Err(failure) = finished {
                 return Ok(Err(failure.to_json(Some(&invocation.request_id))));
             }
@@ -160,7 +164,7 @@ impl Function {
     pub fn invoke(
         mut self,
         invocation: &Invocation,
-        event: Vec<u8>,
+        event: Body,
         waiter: &mut Waiter,
     ) -> Result<Option<Self>> {
         // What it printed while idle is no part of this request.
@@ -178,24 +182,24 @@ impl Function {
                 (Outcome::error(payload), Some(failure))
             }
         };
-        let response = GuestMessage::Response(Response {
+        let response = Response {
             request_id: invocation.request_id.clone(),
             failed: outcome.failed,
             duration: started.elapsed(),
             max_memory_mib: self.sandbox.peak.mib(),
             imported: outcome.imported,
-        });
+        };
         self.logs.forward(&mut waiter.channel)?;
-        waiter.channel.send(&response, &outcome.payload)?;
+        waiter.channel.respond(response, &outcome.payload)?;
         drop(outcome.payload);
         if let Some(failure) = failure {
-            return self.taint(failure.to_string(), waiter);
+            return self.recover(&failure, waiter);
         }
         // As on Lambda, a runtime may work on after its response, within the time limit.
         if !self.api.is_waiting() {
             waiter.channel.flush()?;
             if let Err(failure) = self.wait_until_waiting(started, waiter)? {
-                return self.taint(failure.to_string(), waiter);
+                return self.recover(&failure, waiter);
             }
             self.logs.forward(&mut waiter.channel)?;
         }
@@ -211,6 +215,14 @@ impl Function {
         }
         waiter.channel.report(Status::Ready(None))?;
         Ok(Some(self))
+    }
+
+    /// Only a request that the host broke off leaves a function that a rewind can be trusted with.
+    fn recover(self, failure: &Failure, waiter: &mut Waiter) -> Result<Option<Self>> {
+        match failure {
+            Failure::Cancelled if self.isolation.is_some() => self.rewind(waiter),
+            _ => self.taint(failure.to_string(), waiter),
+        }
     }
 
     /// Undoes every request since the checkpoint.
@@ -304,7 +316,7 @@ impl Function {
     fn run(
         &mut self,
         invocation: &Invocation,
-        payload: Vec<u8>,
+        payload: Body,
         started: Instant,
         waiter: &mut Waiter,
     ) -> Attempt<Outcome> {
@@ -360,6 +372,9 @@ impl Function {
             }
             if started.elapsed() >= limit {
                 return Ok(Err(Failure::TimedOut(limit)));
+            }
+            if waiter.channel.is_cancelled()? {
+                return Ok(Err(Failure::Cancelled));
             }
             self.api.flush();
             // A write may be what finds a stream broken.

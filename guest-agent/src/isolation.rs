@@ -53,7 +53,7 @@ impl Isolation {
         };
         let closing = sandbox
             .has_interface
-            .then(|| ClosingConnections::of(sandbox.pid()));
+            .then(|| ClosingConnections::of(sandbox.pid(), sandbox.forgetter.as_ref()));
         let closing = closing.transpose().map_err(unlisted)?;
         let rewinder = Rewinder::checkpoint(sandbox.pid(), &options)?;
         reconnect(&rewinder, api)?;

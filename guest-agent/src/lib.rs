@@ -3,6 +3,8 @@
 //! The agent runs one function in a sandbox, feeds it events through the Lambda
 //! Runtime API, rewinds it between requests, and reports to the host. It has one
 //! thread, so it may fork freely, and it sleeps without timers when idle.
+//!
+//! For a workflow it runs the interpreter, and is the host to one such agent for each sandbox.
 
 mod calendar;
 mod channel;
@@ -14,6 +16,7 @@ mod isolation;
 mod logs;
 mod machine;
 mod network;
+mod passing;
 pub mod platform;
 mod process;
 mod runtime_api;
@@ -22,6 +25,7 @@ mod session;
 mod waiter;
 mod warmup;
 mod warnings;
+mod workflow;
 
 use std::process::ExitCode;
 

@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use fcfaas_protocol::Hello;
+use fcfaas_protocol::network::Station;
 
 /// Where the parts of a sandbox are, as the agent sees them.
 #[derive(Debug, Clone)]
@@ -12,6 +13,8 @@ pub struct Layout {
     /// The root image's tree. It has empty `/dev`, `/opt`, `/proc`, `/tmp`,
     /// `/var/runtime` and `/var/task` to mount on.
     pub root: PathBuf,
+    /// The further root images of a workflow.
+    pub more_roots: Vec<PathBuf>,
     /// The runtime launchers, for `/var/runtime`.
     pub launchers: PathBuf,
     /// The function's code, in the folders of [`fcfaas_protocol::code_folder`].
@@ -21,10 +24,12 @@ pub struct Layout {
     pub cgroup: PathBuf,
     /// A cgroup of version 1 to join as well, in which the host has limited CPU time.
     pub cpu_cgroup: Option<PathBuf>,
-    /// The function's user and group.
+    /// The function's user and group. A workflow's sandboxes have this and the next ones.
     pub uid: u32,
     /// Whether the agent's network namespace is the guest's own, with an interface to give away.
     pub has_interface: bool,
+    /// Set for one of a workflow's sandboxes, which share that interface.
+    pub station: Option<Station>,
 }
 
 /// The machine under the agent.

@@ -21,7 +21,8 @@ pub struct ProcessPlatform {
 
 impl ProcessPlatform {
     /// Reads `--root`, `--launchers`, `--code`, `--cgroup`, `--uid` and perhaps
-    /// `--cpu-cgroup` and `--netns`, each with its value, and joins that namespace.
+    /// `--cpu-cgroup` and `--netns`, each with its value, and joins that namespace. A workflow
+    /// may have several of `--root`.
     pub fn from_options(options: &[OsString]) -> Result<Self> {
         let (pairs, rest) = options.as_chunks::<2>();
         let value = |name: &str| {
@@ -32,7 +33,12 @@ impl ProcessPlatform {
         let cpu_cgroup = folder("--cpu-cgroup").ok();
         let netns = value("--netns").ok();
         let optional = usize::from(cpu_cgroup.is_some()) + usize::from(netns.is_some());
-        if !rest.is_empty() || pairs.len() != 5 + optional {
+        let roots = pairs.iter().filter(|[option, _]| option == "--root");
+        let more_roots = roots
+            .skip(1)
+            .map(|[_, root]| path::absolute(root).step("resolve a folder"));
+        let more_roots = more_roots.collect::<Result<Vec<_>>>()?;
+        if !rest.is_empty() || pairs.len() != 5 + optional + more_roots.len() {
             return Err(Error::Usage);
         }
         if let Some(path) = netns {
@@ -40,18 +46,24 @@ impl ProcessPlatform {
             setns(namespace, CloneFlags::CLONE_NEWNET).step("join the network namespace")?;
         }
         let uid = value("--uid")?.to_str().and_then(|uid| uid.parse().ok());
-        Ok(Self {
-            layout: Layout {
-                root: folder("--root")?,
-                launchers: folder("--launchers")?,
-                code: folder("--code")?,
-                cgroup: folder("--cgroup")?,
-                cpu_cgroup,
-                uid: uid.filter(|&uid| uid != 0).ok_or(Error::Usage)?,
-                has_interface: netns.is_some(),
-            },
+        Ok(Self::new(Layout {
+            more_roots,
+            station: None,
+            root: folder("--root")?,
+            launchers: folder("--launchers")?,
+            code: folder("--code")?,
+            cgroup: folder("--cgroup")?,
+            cpu_cgroup,
+            uid: uid.filter(|&uid| uid != 0).ok_or(Error::Usage)?,
+            has_interface: netns.is_some(),
+        }))
+    }
+
+    pub(crate) fn new(layout: Layout) -> Self {
+        Self {
+            layout,
             accepted: false,
-        })
+        }
     }
 }
 

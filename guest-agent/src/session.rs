@@ -1,5 +1,6 @@
 //! The conversation with the host.
 
+use fcfaas_protocol::workflow::Order;
 use fcfaas_protocol::{Frame, GuestMessage, HostMessage, Status};
 
 use crate::channel::Channel;
@@ -7,17 +8,20 @@ use crate::error::{self, Error, Result, Step};
 use crate::function::Function;
 use crate::platform::Platform;
 use crate::waiter::Waiter;
+use crate::workflow::Conductor;
 
 /// Serves every host that connects, until the platform says that none will.
 ///
 /// The caller must have no other threads and no other children.
 pub fn serve(platform: &mut impl Platform) -> Result<()> {
-    let mut function = None;
+    let mut occupants = Occupants::default();
     while let Some(stream) = platform.accept().step("accept the host")? {
+        let is_local = platform.layout().station.is_some();
         let mut session = Session {
             platform,
-            waiter: Waiter::new(Channel::new(stream)?)?,
-            function: &mut function,
+            waiter: Waiter::new(Channel::new(stream, is_local)?)?,
+            function: &mut occupants.function,
+            workflow: &mut occupants.workflow,
             greeted: false,
         };
         session.run();
@@ -25,11 +29,19 @@ pub fn serve(platform: &mut impl Platform) -> Result<()> {
     Ok(())
 }
 
-/// One connection. The function outlives it, since a snapshot resets vsock.
+/// A guest has one or the other. It outlives a connection, since a snapshot resets vsock.
+#[derive(Default)]
+struct Occupants {
+    function: Option<Function>,
+    workflow: Option<Conductor>,
+}
+
+/// One connection.
 struct Session<'a, P> {
     platform: &'a mut P,
     waiter: Waiter,
     function: &'a mut Option<Function>,
+    workflow: &'a mut Option<Conductor>,
     /// Whether a `Hello` came since the guest could last have been saved.
     greeted: bool,
 }
@@ -42,7 +54,7 @@ impl<P: Platform> Session<'_, P> {
                 Err(Error::Disconnected) => return,
                 Err(error) => error,
             };
-            *self.function = None;
+            (*self.function, *self.workflow) = (None, None);
             let channel = &mut self.waiter.channel;
             let fault = GuestMessage::Fault(error::chain(&error));
             let told = channel.send(&fault, &[]).and_then(|()| channel.flush());
@@ -86,6 +98,9 @@ impl<P: Platform> Session<'_, P> {
                 if let Some(function) = self.function {
                     function.park()?;
                 }
+                if let Some(workflow) = self.workflow {
+                    workflow.park(waiter)?;
+                }
                 waiter.channel.send(&GuestMessage::Parked, &[])
             }
             HostMessage::Credentials(credentials) => {
@@ -95,9 +110,14 @@ impl<P: Platform> Session<'_, P> {
             HostMessage::Scrub { bytes } => self.platform.scrub(bytes).step("zero freed memory"),
             HostMessage::Diverge => {
                 self.function.iter_mut().for_each(Function::reseed_next);
+                self.workflow.iter_mut().for_each(Conductor::reseed_next);
                 Ok(())
             }
-            HostMessage::Load(_) if self.function.is_some() => {
+            // What it was meant for has ended.
+            HostMessage::Cancel => Ok(()),
+            HostMessage::Load(_) | HostMessage::Workflow(Order::Begin)
+                if self.function.is_some() || self.workflow.is_some() =>
+            {
                 Err(Error::OutOfTurn("a second Load"))
             }
             HostMessage::Load(spec) => {
@@ -106,10 +126,23 @@ impl<P: Platform> Session<'_, P> {
                 *self.function = Function::load(*spec, self.platform.layout(), waiter)?;
                 Ok(())
             }
+            HostMessage::Workflow(Order::Begin) => {
+                self.platform.attach_code().step("attach the code")?;
+                *self.workflow = Some(Conductor::new(self.platform.layout(), &mut waiter.channel)?);
+                Ok(())
+            }
+            HostMessage::Workflow(order) => {
+                let workflow = self
+                    .workflow
+                    .as_mut()
+                    .ok_or(Error::OutOfTurn("an order with no workflow"))?;
+                workflow.obey(order, frame.payload, waiter)
+            }
             HostMessage::Invoke(invocation) => {
+                let event = waiter.channel.event(frame.payload)?;
                 let function = self.function.take();
                 let function = function.ok_or(Error::OutOfTurn("Invoke with no function"))?;
-                *self.function = function.invoke(&invocation, frame.payload, waiter)?;
+                *self.function = function.invoke(&invocation, event, waiter)?;
                 Ok(())
             }
             HostMessage::Rewind => {

@@ -11,6 +11,7 @@ use fcfaas_package::{ImageConfig, Opened};
 use fcfaas_protocol::{
     Checkpoint, FunctionSpec, Loaded, Runtime, RuntimeName, Warmup, tmp_allowance_mib,
 };
+use fcfaas_snapshots::{Lease, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Shape;
@@ -235,9 +236,10 @@ impl Function {
         &self.version.settings
     }
 
-    /// That of its snapshot in the store.
-    pub fn key(&self) -> String {
-        self.id.key(&self.name)
+    /// Keeps its code in the store.
+    pub fn lease(&self, store: &Store) -> Vec<Lease> {
+        let blobs = self.version.blobs();
+        blobs.map(|digest| store.lease(digest)).collect()
     }
 
     /// Known once its package has been opened.
@@ -248,13 +250,13 @@ impl Function {
     pub fn shape(&self) -> Shape {
         self.settings().shape()
     }
-
-    pub fn timeout(&self) -> Duration {
-        Duration::from_secs(self.settings().timeout_seconds.into())
-    }
 }
 
 impl Settings {
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout_seconds.into())
+    }
+
     pub fn shape(&self) -> Shape {
         Shape {
             memory_mib: self.memory_mb + tmp_allowance_mib(self.tmp_mb),
@@ -280,7 +282,7 @@ impl Settings {
             handler: package.handler,
             memory_mib: self.memory_mb,
             tmp_mib: self.tmp_mb,
-            timeout: Duration::from_secs(self.timeout_seconds.into()),
+            timeout: self.timeout(),
             init_timeout: INIT_TIMEOUT,
             env: self.env.clone(),
             warmup: event.map(|event| Warmup { event, count }),

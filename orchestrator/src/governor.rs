@@ -38,7 +38,7 @@ pub async fn govern(service: Arc<Service>, settings: Settings) {
         let pause = (started.elapsed() * PAUSE_PER_WORK).clamp(SHORTEST_PAUSE, LONGEST_PERIOD);
         for Action { function, step } in actions {
             let pool = &pools[function];
-            tracing::debug!(function = %pool.deployment.function.name, "{step:?}");
+            tracing::debug!(function = %pool.deployment.workload.name(), "{step:?}");
             pool.carry_out(step).await;
         }
         drop(pools);

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use fcfaas_package::Package;
+use fcfaas_protocol::workflow::{Capacity, MAX_SANDBOXES, Member};
 use fcfaas_protocol::{FunctionSpec, Loaded, RuntimeName};
 use fcfaas_rootfs::{Assets, Progress, Root};
 use parking_lot::Mutex;
@@ -21,6 +23,7 @@ use crate::host::{Host, Staged, data_extents};
 use crate::logs::FunctionLog;
 use crate::refusal::{Rejected, blame};
 use crate::uplink::{Outlet, Uplink};
+use crate::workflow::Workflow;
 
 /// The size of every code drive. A restored guest is not told of a new size, so
 /// each image is padded with a hole to that of the blank drive that it replaces.
@@ -69,8 +72,19 @@ pub struct Unpacked {
 /// All that it takes to start a function from nothing.
 #[derive(Clone)]
 pub struct Program {
-    pub spec: FunctionSpec,
+    pub spec: Spec,
     pub blueprint: Blueprint,
+}
+
+/// What a guest's agent is to load.
+#[derive(Clone)]
+pub enum Spec {
+    Function(Box<FunctionSpec>),
+    Workflow {
+        definition: Bytes,
+        members: Vec<Member>,
+        capacity: Capacity,
+    },
 }
 
 /// A guest that has just booted and loaded its function.
@@ -119,6 +133,15 @@ impl Launcher {
         Ok(root)
     }
 
+    /// One for each of `runtimes`. It blocks.
+    pub fn roots(
+        &self,
+        runtimes: &[RuntimeName],
+        progress: &dyn Progress,
+    ) -> Result<Vec<Arc<Root>>> {
+        runtimes.iter().map(|&it| self.root(it, progress)).collect()
+    }
+
     /// Opens a package, and refuses one that this host cannot run. It blocks.
     pub fn unpack(
         &self,
@@ -146,17 +169,46 @@ impl Launcher {
         let Unpacked {
             spec, shape, tree, ..
         } = unpacked;
-        let code = if self.backend.kind().is_vm() {
-            self.code_drive(|image| Ok(fcfaas_rootfs::code_image(&tree, image)?))?
-        } else {
-            tree
-        };
         let blueprint = Blueprint {
-            root: self.root(spec.runtime, progress)?,
-            code: Arc::new(code),
+            roots: vec![self.root(spec.runtime, progress)?],
+            code: self.as_code(tree)?,
+            users: 1,
             shape,
         };
+        let spec = Spec::Function(Box::new(spec));
         Ok(Program { spec, blueprint })
+    }
+
+    /// The same for a workflow, given the package of each of its members. It blocks.
+    pub fn stage_workflow(
+        &self,
+        workflow: &Workflow,
+        packages: Vec<Unpacked>,
+        progress: &dyn Progress,
+    ) -> Result<Program> {
+        let tree = self.host.scratch.stage("code");
+        fs::create_dir(&tree)?;
+        let mut specs = Vec::new();
+        for (index, package) in packages.into_iter().enumerate() {
+            fs::rename(&package.tree, tree.join(index.to_string()))?;
+            specs.push(package.spec);
+        }
+        let blueprint = Blueprint {
+            roots: self.roots(&workflow.runtimes(), progress)?,
+            code: self.as_code(tree)?,
+            users: MAX_SANDBOXES,
+            shape: workflow.settings.shape(),
+        };
+        let spec = workflow.spec(specs, self.backend.kind().is_vm());
+        Ok(Program { spec, blueprint })
+    }
+
+    /// A VM takes an image of the files.
+    fn as_code(&self, tree: Staged) -> Result<Arc<Staged>> {
+        Ok(Arc::new(match self.backend.kind().is_vm() {
+            true => self.code_drive(|image| Ok(fcfaas_rootfs::code_image(&tree, image)?))?,
+            false => tree,
+        }))
     }
 
     /// A code drive that holds `image`. It blocks.
@@ -192,9 +244,9 @@ impl Launcher {
     /// Boots a guest and loads `program`, with no snapshot on the way.
     pub async fn boot(&self, id: &str, program: &Program, outlet: &Outlet) -> Result<Booted> {
         let (mut guest, boot) = self.boot_empty(id, &program.blueprint, &outlet.log).await?;
-        guest.tie(outlet.tether(id))?;
+
         let start = Instant::now();
-        let loaded = guest.load(program.spec.clone()).await?;
+        let loaded = guest.load(program.spec.clone(), outlet.tether(id)).await?;
         let init = start.elapsed();
         Ok(Booted {
             guest,

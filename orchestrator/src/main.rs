@@ -5,6 +5,7 @@
 //! [`deployment`], which clones a [`snapshot`]. The [`governor`] decides
 //! what is kept between requests, within the [`budget`]. The [`catalog`] is
 //! what users deployed, and [`events`] are the requests that nobody waits for.
+//! A [`workflow`] goes down the same layers as a function: each is a [`workload`].
 
 mod access;
 mod api;
@@ -33,6 +34,8 @@ mod spelling;
 mod start;
 mod text;
 mod uplink;
+mod workflow;
+mod workload;
 
 fn main() -> std::process::ExitCode {
     cli::main()

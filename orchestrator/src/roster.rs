@@ -44,6 +44,9 @@ pub enum Activity {
 pub struct InstanceInfo {
     pub id: String,
     pub function: String,
+    /// If so, `function` is the workflow's name.
+    #[serde(default)]
+    pub is_workflow: bool,
     pub tenant: String,
     pub version: VersionId,
     pub state: InstanceState,

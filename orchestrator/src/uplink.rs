@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use anyhow::Result;
 use fcfaas_network::{Firewall, Gateway, Hooks, Limits, LookupShare};
-use fcfaas_protocol::Credentials;
+use fcfaas_protocol::workflow::Order;
+use fcfaas_protocol::{Credentials, HostMessage};
 use parking_lot::Mutex;
 use tokio::io::DuplexStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -15,6 +16,7 @@ use crate::access::{Role, Roles};
 use crate::config::Config;
 use crate::function::Settings;
 use crate::logs::FunctionLog;
+use crate::workload::Workload;
 
 /// Lambda's limit on a chain of functions that call each other.
 pub const MAX_DEPTH: u32 = 16;
@@ -107,6 +109,28 @@ impl Uplink {
 
     pub fn outlet(&self, tenant: &str, settings: &Settings, log: FunctionLog) -> Outlet {
         Outlet {
+            ports: vec![self.port(tenant, settings, log.clone())],
+            is_shared: false,
+            log,
+        }
+    }
+
+    pub fn outlet_of(&self, workload: &Workload, log: FunctionLog) -> Outlet {
+        let tenant = &workload.name().tenant;
+        let Workload::Workflow(workflow) = workload else {
+            return self.outlet(tenant, workload.settings(), log);
+        };
+        let members = workflow.members.iter();
+        let ports = members.map(|it| self.port(tenant, it.function.settings(), it.log.clone()));
+        Outlet {
+            ports: ports.collect(),
+            is_shared: true,
+            log,
+        }
+    }
+
+    fn port(&self, tenant: &str, settings: &Settings, log: FunctionLog) -> Port {
+        Port {
             firewall: (!settings.network.is_off()).then(|| self.firewall(tenant, settings)),
             role: self.roles.find(tenant, settings.role.as_deref()),
             tenant: tenant.to_owned(),
@@ -118,29 +142,46 @@ impl Uplink {
 
 /// One function's part.
 #[derive(Clone)]
-pub struct Outlet {
+struct Port {
     firewall: Option<Arc<Firewall>>,
     role: Role,
     tenant: String,
     nested: mpsc::UnboundedSender<NestedConnection>,
+    log: FunctionLog,
+}
+
+/// One workload's part.
+pub struct Outlet {
+    /// A function has one, and a workflow one for each member.
+    ports: Vec<Port>,
+    is_shared: bool,
     pub log: FunctionLog,
 }
 
 impl Outlet {
     pub fn tether(&self, instance: &str) -> Tether {
         let depth = CurrentDepth::default();
-        let gateway = self.firewall.clone().map(|firewall| {
-            let hooks = InstanceHooks {
-                outlet: self.clone(),
+        let places = Arc::new(Semaphore::new(MAX_NESTED_CONNECTIONS));
+        let mut ends = self.ports.iter().map(|port| {
+            let hooks: Arc<dyn Hooks> = Arc::new(InstanceHooks {
+                port: port.clone(),
                 instance: instance.to_owned(),
-                places: Arc::new(Semaphore::new(MAX_NESTED_CONNECTIONS)),
+                places: places.clone(),
                 depth: depth.clone(),
-            };
-            Gateway::new(firewall, Arc::new(hooks))
+            });
+            Some((port.firewall.clone()?, hooks))
         });
+        let gateway = match self.is_shared {
+            true => Some(Gateway::shared(ends.collect())),
+            false => (ends.next().flatten()).map(|(firewall, hooks)| Gateway::new(firewall, hooks)),
+        };
         Tether {
-            role: self.role.clone(),
-            given: None,
+            roles: self
+                .ports
+                .iter()
+                .map(|it| (it.role.clone(), None))
+                .collect(),
+            is_shared: self.is_shared,
             gateway,
             depth,
         }
@@ -151,29 +192,37 @@ impl Outlet {
 pub struct Tether {
     pub gateway: Option<Gateway>,
     pub depth: CurrentDepth,
-    role: Role,
-    given: Option<Arc<Credentials>>,
+    /// Each function's, with what the agent has of it.
+    roles: Vec<(Role, Option<Arc<Credentials>>)>,
+    is_shared: bool,
 }
 
 impl Tether {
-    /// The credentials, unless the agent has them.
-    pub fn new_credentials(&mut self) -> Option<Credentials> {
-        let current = self.role.credentials();
-        let is_known = self
-            .given
-            .as_ref()
-            .is_some_and(|given| Arc::ptr_eq(given, &current));
-        (!is_known).then(|| Credentials::clone(self.given.insert(current)))
+    /// The credentials that the agent lacks.
+    pub fn new_credentials(&mut self) -> impl Iterator<Item = HostMessage> {
+        let is_shared = self.is_shared;
+        let roles = self.roles.iter_mut().zip(0..=u8::MAX);
+        roles.filter_map(move |((role, given), index)| {
+            let current = role.credentials();
+            if given.as_ref().is_some_and(|it| Arc::ptr_eq(it, &current)) {
+                return None;
+            }
+            let credentials = Credentials::clone(given.insert(current));
+            Some(match is_shared {
+                true => Order::Credentials(index, credentials).into(),
+                false => HostMessage::Credentials(credentials),
+            })
+        })
     }
 
     /// A parked agent has dropped them.
     pub fn forget_credentials(&mut self) {
-        self.given = None;
+        self.roles.iter_mut().for_each(|(_, given)| *given = None);
     }
 }
 
 struct InstanceHooks {
-    outlet: Outlet,
+    port: Port,
     instance: String,
     places: Arc<Semaphore>,
     depth: CurrentDepth,
@@ -181,10 +230,10 @@ struct InstanceHooks {
 
 impl Hooks for InstanceHooks {
     fn serve_api(&self, stream: DuplexStream) {
-        let (tenant, depth) = (self.outlet.tenant.clone(), self.depth.clone());
+        let (tenant, depth) = (self.port.tenant.clone(), self.depth.clone());
         // With no place, or no daemon, dropping the stream closes it.
         if let Ok(place) = self.places.clone().try_acquire_owned() {
-            let _ = self.outlet.nested.send(NestedConnection {
+            let _ = self.port.nested.send(NestedConnection {
                 stream,
                 tenant,
                 depth,
@@ -194,7 +243,7 @@ impl Hooks for InstanceHooks {
     }
 
     fn refused(&self, what: &str) {
-        self.outlet
+        self.port
             .log
             .writer(&self.instance)
             .note(&format!("REFUSED {what}"));

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+use zeroize::Zeroize;
 
 /// The keys of a function's role.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +17,13 @@ pub struct Credentials {
     pub session_token: Option<String>,
     /// When temporary keys stop working.
     pub expires: Option<SystemTime>,
+}
+
+impl Zeroize for Credentials {
+    fn zeroize(&mut self) {
+        self.secret_access_key.zeroize();
+        self.session_token.zeroize();
+    }
 }
 
 /// Leaves out the secrets.

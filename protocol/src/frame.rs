@@ -10,7 +10,7 @@ use zeroize::Zeroize;
 const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 9;
 const MAX_MESSAGE_BYTES: usize = 1024 * 1024;
-const MAX_PAYLOAD_BYTES: usize = crate::MAX_RESPONSE_BYTES;
+const MAX_PAYLOAD_BYTES: usize = crate::MAX_TASK_BYTES;
 
 /// Why bytes are not a frame. A stream cannot recover from any of these.
 #[derive(Debug, thiserror::Error)]
@@ -59,14 +59,15 @@ pub fn encode_head<M: Serialize>(
     payload_len: usize,
     out: &mut Vec<u8>,
 ) -> Result<(), FrameError> {
-    let message = postcard::to_stdvec(message)?;
-    let message_len = within("message", message.len(), MAX_MESSAGE_BYTES)?;
+    let size = postcard::experimental::serialized_size(message)?;
+    let message_len = within("message", size, MAX_MESSAGE_BYTES)?;
     let payload_len = within("payload", payload_len, MAX_PAYLOAD_BYTES)?;
-    out.reserve(HEADER_BYTES + message.len());
+    // Written in place, so that no copy of a secret is left in freed memory.
+    out.reserve(HEADER_BYTES + size);
     out.push(VERSION);
     out.extend_from_slice(&message_len.to_le_bytes());
     out.extend_from_slice(&payload_len.to_le_bytes());
-    out.extend_from_slice(&message);
+    postcard::to_io(message, out)?;
     Ok(())
 }
 
@@ -82,6 +83,8 @@ fn within(part: &'static str, bytes: usize, limit: usize) -> Result<u32, FrameEr
 /// A message may hold secrets, so its bytes are zeroed wherever they have been.
 #[derive(Debug)]
 pub struct Decoder<M> {
+    /// A larger payload is refused. At first, the largest that a frame can have.
+    pub max_payload_bytes: usize,
     buffer: Vec<u8>,
     consumed: usize,
     /// The frame that precedes the buffer, and how much of its payload is still to come.
@@ -91,6 +94,7 @@ pub struct Decoder<M> {
 impl<M> Default for Decoder<M> {
     fn default() -> Self {
         Self {
+            max_payload_bytes: MAX_PAYLOAD_BYTES,
             buffer: Vec::new(),
             consumed: 0,
             arriving: None,
@@ -153,7 +157,7 @@ impl<M: DeserializeOwned> Decoder<M> {
         let message_len = u32::from_le_bytes([m0, m1, m2, m3]) as usize;
         let payload_len = u32::from_le_bytes([p0, p1, p2, p3]) as usize;
         within("message", message_len, MAX_MESSAGE_BYTES)?;
-        within("payload", payload_len, MAX_PAYLOAD_BYTES)?;
+        within("payload", payload_len, self.max_payload_bytes)?;
         let Some((message, rest)) = body.split_at_checked(message_len) else {
             return Ok(None);
         };

@@ -10,10 +10,10 @@
 //! | `Invoke` | `Busy`, logs, perhaps `Streaming` and pieces, `Response`, perhaps `Rewinding`, then `Ready` or `Tainted` |
 //! | `Rewind` | `Rewinding`, then `Ready` or `Tainted` |
 //! | `Park` | `Parked`, then nothing until the next `Hello` |
-//! | `Scrub`, `Diverge`, `Credentials` | Nothing |
+//! | `Scrub`, `Diverge`, `Credentials`, `Cancel` | Nothing of their own |
 //!
 //! `Fault` may replace any answer. After `Fault`, `LoadFailed` or `Tainted`
-//! the guest is of no further use.
+//! the guest is of no further use. A [`workflow`] has further messages.
 
 #![forbid(unsafe_code)]
 
@@ -23,6 +23,7 @@ mod function;
 mod message;
 pub mod network;
 mod runtime;
+pub mod workflow;
 
 pub use credentials::Credentials;
 pub use frame::{Decoder, Frame, FrameError, encode, encode_head};
@@ -41,6 +42,9 @@ pub const MAX_REQUEST_BYTES: usize = 6 * 1024 * 1024;
 
 /// Lambda's limit on a response.
 pub const MAX_RESPONSE_BYTES: usize = 6_291_556;
+
+/// The limit on what passes between a workflow's states.
+pub const MAX_TASK_BYTES: usize = 64 * 1024 * 1024;
 
 /// Lambda's limit on a streamed response.
 pub const MAX_STREAM_BYTES: u64 = 200 * 1024 * 1024;

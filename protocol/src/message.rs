@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Credentials, FunctionSpec};
+use crate::workflow::{Order, Report};
+use crate::{Credentials, FunctionSpec, MAX_RESPONSE_BYTES, MAX_TASK_BYTES};
 
 /// What the host asks of a guest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +31,11 @@ pub enum HostMessage {
     /// Serve these to the function, until the next or `Park`. Allowed between requests,
     /// and before `Load`.
     Credentials(Credentials),
+    /// Break off the request or the execution, if one is running. A request then fails, and
+    /// is undone.
+    Cancel,
+    /// For a guest that runs a workflow.
+    Workflow(Order),
 }
 
 /// What a restored guest must replace before any function code runs.
@@ -58,6 +64,18 @@ pub struct Invocation {
     pub takes_stream: bool,
     /// Rewind as soon as the response is out, as if `Rewind` followed.
     pub rewind_after: bool,
+    /// Whether it is a workflow's task, whose payloads may be larger.
+    pub is_task: bool,
+}
+
+impl Invocation {
+    /// The limit on its response.
+    pub fn response_limit(&self) -> usize {
+        match self.is_task {
+            true => MAX_TASK_BYTES,
+            false => MAX_RESPONSE_BYTES,
+        }
+    }
 }
 
 /// What a guest tells the host. None of it is trusted.
@@ -84,6 +102,8 @@ pub enum GuestMessage {
     Parked,
     /// The agent itself failed, for this reason.
     Fault(String),
+    /// From a guest that runs a workflow.
+    Workflow(Report),
 }
 
 /// What the agent is doing.

@@ -5,6 +5,8 @@
 
 use std::net::Ipv4Addr;
 
+use serde::{Deserialize, Serialize};
+
 /// The function's own address.
 pub const GUEST: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 2);
 /// The daemon's end of the link, which serves DNS, and Lambda's Invoke on [`API_PORT`].
@@ -31,7 +33,7 @@ const STATION_PREFIX: [u8; 4] = [0x02, 0xfc, 0xfa, 0xa5];
 
 /// One of the sandboxes that share a guest's link. All are [`GUEST`], so only their MAC addresses
 /// tell them apart.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Station {
     /// Which of the guest's functions it runs.
     pub function: u8,

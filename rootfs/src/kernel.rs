@@ -17,6 +17,7 @@ const MODULES: &[&str] = &[
     "virtio_mmio",
     "virtio_blk",
     "virtio_net",
+    "macvlan",
     "vmw_vsock_virtio_transport",
     "erofs",
 ];

@@ -18,6 +18,8 @@ pub enum Table {
     Functions,
     /// The layers that users published.
     Layers,
+    /// The state machines that users deployed.
+    Workflows,
     /// Asynchronous requests that have yet to succeed.
     Events,
     /// Snapshots of booted guests. These and the next can be made again.
@@ -27,9 +29,10 @@ pub enum Table {
 }
 
 impl Table {
-    pub(crate) const ALL: [Self; 5] = [
+    pub(crate) const ALL: [Self; 6] = [
         Self::Functions,
         Self::Layers,
+        Self::Workflows,
         Self::Events,
         Self::Bases,
         Self::Snapshots,
@@ -39,6 +42,7 @@ impl Table {
         match self {
             Self::Functions => "functions",
             Self::Layers => "layers",
+            Self::Workflows => "workflows",
             Self::Events => "events",
             Self::Bases => "bases",
             Self::Snapshots => "snapshots",

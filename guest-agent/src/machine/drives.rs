@@ -1,8 +1,8 @@
-//! The guest's two drives: the root image and the function's code.
+//! The guest's drives: the root image, the code, and a workflow's further root images.
 
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::mount::{MsFlags, mount};
 
@@ -13,6 +13,19 @@ const CODE_DRIVE: &str = "/dev/vdb";
 /// Mounts the root image.
 pub fn mount_root(target: &Path) -> io::Result<()> {
     mount_image(ROOT_DRIVE, target)
+}
+
+/// Mounts each drive past the first two, and says where.
+pub fn mount_more_roots() -> io::Result<Vec<PathBuf>> {
+    let drives = ('c'..='z').map(|letter| (letter, format!("/dev/vd{letter}")));
+    let mount = |(letter, drive): (char, String)| {
+        let target = PathBuf::from(format!("/image-{letter}"));
+        mount_image(&drive, &target).map(|()| target)
+    };
+    drives
+        .take_while(|(_, drive)| Path::new(drive).exists())
+        .map(mount)
+        .collect()
 }
 
 /// Mounts the code image, which took the place of the blank drive that the guest

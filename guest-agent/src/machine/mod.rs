@@ -35,6 +35,8 @@ impl Machine {
         filesystem::leave_initramfs().step("leave the initramfs")?;
         let layout = Layout {
             root: "/image".into(),
+            more_roots: drives::mount_more_roots().step("mount the root images")?,
+            station: None,
             launchers: filesystem::LAUNCHERS.into(),
             code: "/code".into(),
             cgroup: filesystem::function_cgroup().step("make the function's cgroup")?,

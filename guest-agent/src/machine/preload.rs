@@ -10,12 +10,17 @@ use crate::platform::Layout;
 /// Beside a launcher: a path in the root image on each line. A folder means its files.
 const LIST: &str = "preload.txt";
 
-/// Reads what the launchers list, as far as this root image has it.
+/// Reads what the launchers list, as far as each root image has it.
 pub fn runtime_files(layout: &Layout) -> io::Result<()> {
-    for launcher in fs::read_dir(&layout.launchers)? {
+    let mut roots = std::iter::once(&layout.root).chain(&layout.more_roots);
+    roots.try_for_each(|root| listed_files(&layout.launchers, root))
+}
+
+fn listed_files(launchers: &Path, root: &Path) -> io::Result<()> {
+    for launcher in fs::read_dir(launchers)? {
         let list = fs::read_to_string(launcher?.path().join(LIST)).unwrap_or_default();
         for listed in list.lines().filter_map(|line| line.strip_prefix('/')) {
-            let path = layout.root.join(listed);
+            let path = root.join(listed);
             match fs::read_dir(&path) {
                 Ok(mut entries) => entries.try_for_each(|entry| read_through(&entry?.path()))?,
                 Err(_) => read_through(&path)?,

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use fcfaas_protocol::network::INTERFACE;
 
+use super::Forgetter;
+
 const PATIENCE: Duration = Duration::from_secs(2);
 /// `FIN_WAIT1`, `FIN_WAIT2`, `TIME_WAIT`, `LAST_ACK` and `CLOSING`.
 const CLOSING_STATES: [&str; 5] = ["04", "05", "06", "09", "0B"];
@@ -17,11 +19,12 @@ pub(crate) struct ClosingConnections {
     tables: Vec<File>,
     /// The interface's counters when there last were none.
     quiet_at: String,
+    forgetter: Option<Forgetter>,
 }
 
 impl ClosingConnections {
     /// Watches the network namespace of this process.
-    pub fn of(pid: u32) -> io::Result<Self> {
+    pub fn of(pid: u32, forgetter: Option<&Forgetter>) -> io::Result<Self> {
         let open = |name| File::open(format!("/proc/{pid}/net/{name}"));
         let mut tables = vec![open("tcp")?];
         match open("tcp6") {
@@ -32,6 +35,7 @@ impl ClosingConnections {
             devices: open("dev")?,
             tables,
             quiet_at: String::new(),
+            forgetter: forgetter.map(Forgetter::try_clone).transpose()?,
         })
     }
 
@@ -41,6 +45,7 @@ impl ClosingConnections {
         if self.counters()? == self.quiet_at {
             return Ok(true);
         }
+        self.forgetter.iter().try_for_each(Forgetter::forget)?;
         let started = Instant::now();
         while self.any()? {
             if started.elapsed() > PATIENCE {

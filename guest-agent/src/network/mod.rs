@@ -3,11 +3,14 @@
 mod closing;
 mod netlink;
 
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::net::UdpSocket;
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
-use fcfaas_protocol::network::{GATEWAY, GUEST, INTERFACE, MTU};
+use fcfaas_protocol::network::{FORGET_PORT, GATEWAY, GUEST, INTERFACE, MTU, Station};
 
 pub(crate) use self::closing::ClosingConnections;
 use self::netlink::Netlink;
@@ -15,6 +18,8 @@ use self::netlink::Netlink;
 /// The default is two segments at this MTU, so a sender would stop for each acknowledgement.
 /// These are limits, and take memory only while data waits to be read.
 const RECEIVE_BUFFER_BYTES: &str = "4096 524288 4194304";
+const NEW_STATION: &CStr = c"station";
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The guest's interface, while it is still in the agent's namespace.
 pub(crate) struct Interface {
@@ -29,26 +34,78 @@ impl Interface {
         Ok(Self { home, index })
     }
 
-    /// Brings it into the current namespace, as the way to everywhere.
-    pub fn install(self) -> io::Result<()> {
+    /// Readies it to carry the frames of a workflow's sandboxes. It sends none of its own.
+    pub fn share(self) -> io::Result<()> {
+        silence(&self.home, self.index)?;
+        self.home.raise(self.index)
+    }
+
+    /// Brings it into the current namespace, as the way to everywhere. A station gets an
+    /// interface of its own on top of it, and a [`Forgetter`].
+    pub fn install(self, station: Option<Station>) -> io::Result<Option<Forgetter>> {
         let here = File::open("/proc/self/ns/net")?;
-        self.home.move_link(self.index, here.as_fd())?;
         let netlink = Netlink::open()?;
-        let index = netlink.index_of(INTERFACE)?;
-        // It is still down. With IPv6, it would announce itself as it came up.
-        netlink.make_direct(index, MTU)?;
-        match set(&format!("ipv6/conf/{INTERFACE}/disable_ipv6"), "1") {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            outcome => outcome?,
+        if let Some(station) = station {
+            // Under its final name, the request would be taken to mean the parent.
+            self.home
+                .add_macvlan(self.index, NEW_STATION, station.mac(), here.as_fd())?;
+            netlink.rename(netlink.index_of(&NEW_STATION.to_string_lossy())?, INTERFACE)?;
+        } else {
+            self.home.move_link(self.index, here.as_fd())?;
         }
+        let index = netlink.index_of(INTERFACE)?;
+        silence(&netlink, index)?;
         set("ipv4/tcp_rmem", RECEIVE_BUFFER_BYTES)?;
         // Its cookies, and a path's MTU, would be remembered by peer.
         set("ipv4/tcp_fastopen", "0")?;
         set("ipv4/ip_no_pmtu_disc", "2")?;
         netlink.add_address(index, GUEST)?;
-        netlink.raise(index)?;
+        raise_patiently(&netlink, index)?;
         // Without a gateway, the table of neighbours would list every request's peers.
-        netlink.add_default_route(index, GATEWAY)
+        netlink.add_default_route(index, GATEWAY)?;
+        station.map(|_| Forgetter::new()).transpose()
+    }
+}
+
+/// Has the gateway drop the replies to a station's datagrams so far. The host does that itself
+/// for a guest with one sandbox, but it does not hear of a workflow's rewinds in time.
+pub(crate) struct Forgetter(UdpSocket);
+
+impl Forgetter {
+    /// The station may have had another sandbox before.
+    fn new() -> io::Result<Self> {
+        let forgetter = Self(UdpSocket::bind((GUEST, 0))?);
+        forgetter.forget().map(|()| forgetter)
+    }
+
+    fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    fn forget(&self) -> io::Result<()> {
+        self.0.send_to(&[], (GATEWAY, FORGET_PORT)).map(drop)
+    }
+}
+
+/// For an interface that is still down. With IPv6, it would announce itself as it came up.
+fn silence(netlink: &Netlink, index: u32) -> io::Result<()> {
+    netlink.make_direct(index, MTU)?;
+    match set(&format!("ipv6/conf/{INTERFACE}/disable_ipv6"), "1") {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// A station's last sandbox keeps its address until the kernel has cleared its namespace away.
+fn raise_patiently(netlink: &Netlink, index: u32) -> io::Result<()> {
+    let started = Instant::now();
+    loop {
+        match netlink.raise(index) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && started.elapsed() < PATIENCE => {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            outcome => return outcome,
+        }
     }
 }
 

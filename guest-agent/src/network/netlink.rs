@@ -1,5 +1,6 @@
 //! The few requests of rtnetlink that set up an interface.
 
+use std::ffi::CStr;
 use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -14,6 +15,9 @@ const ACKNOWLEDGED: u16 = 0x5;
 const CREATING: u16 = ACKNOWLEDGED | 0x400;
 /// `RTNH_F_ONLINK`.
 const ON_LINK: u32 = 4;
+/// `IFLA_MACVLAN_MODE`, and `MACVLAN_MODE_PRIVATE`.
+const MACVLAN_MODE: u16 = 1;
+const MACVLAN_PRIVATE: u32 = 1;
 
 /// Acts on the network namespace in which it was opened.
 pub(super) struct Netlink(OwnedFd);
@@ -36,6 +40,34 @@ impl Netlink {
     pub fn move_link(&self, index: u32, namespace: BorrowedFd<'_>) -> io::Result<()> {
         let namespace = namespace.as_raw_fd().to_ne_bytes();
         self.set_link(index, 0, &[(libc::IFLA_NET_NS_FD, &namespace)])
+    }
+
+    /// Makes an interface in `namespace` whose frames go through `parent`, with an address of
+    /// its own. It cannot reach the parent's others.
+    pub fn add_macvlan(
+        &self,
+        parent: u32,
+        name: &CStr,
+        mac: [u8; 6],
+        namespace: BorrowedFd<'_>,
+    ) -> io::Result<()> {
+        let mode = attributes(&[(MACVLAN_MODE, &MACVLAN_PRIVATE.to_ne_bytes())])?;
+        let kind = attributes(&[
+            (libc::IFLA_INFO_KIND, b"macvlan\0"),
+            (libc::IFLA_INFO_DATA, &mode),
+        ])?;
+        let all = [
+            (libc::IFLA_LINK, &parent.to_ne_bytes()[..]),
+            (libc::IFLA_IFNAME, name.to_bytes_with_nul()),
+            (libc::IFLA_ADDRESS, &mac),
+            (libc::IFLA_NET_NS_FD, &namespace.as_raw_fd().to_ne_bytes()),
+            (libc::IFLA_LINKINFO, &kind),
+        ];
+        self.ask(libc::RTM_NEWLINK, CREATING, &[[0; 4]; 4], &all)
+    }
+
+    pub fn rename(&self, index: u32, name: &str) -> io::Result<()> {
+        self.set_link(index, 0, &[(libc::IFLA_IFNAME, name.as_bytes())])
     }
 
     pub fn raise(&self, index: u32) -> io::Result<()> {
@@ -74,21 +106,16 @@ impl Netlink {
         self.ask(libc::RTM_SETLINK, ACKNOWLEDGED, &ifinfomsg, attributes)
     }
 
-    /// Each attribute's value is a whole number of words.
     fn ask(
         &self,
         kind: u16,
         flags: u16,
         words: &[[u8; 4]],
-        attributes: &[(u16, &[u8])],
+        named: &[(u16, &[u8])],
     ) -> io::Result<()> {
         let mut message = vec![0; HEADER_BYTES];
         message.extend(words.as_flattened());
-        for (name, value) in attributes {
-            let length = u16::try_from(4 + value.len()).map_err(io::Error::other)?;
-            message.extend([length, *name].map(u16::to_ne_bytes).as_flattened());
-            message.extend(*value);
-        }
+        message.extend(attributes(named)?);
         let length = u32::try_from(message.len()).map_err(io::Error::other)?;
         message[..4].copy_from_slice(&length.to_ne_bytes());
         message[4..8].copy_from_slice([kind, flags].map(u16::to_ne_bytes).as_flattened());
@@ -102,4 +129,15 @@ impl Netlink {
             negated => Err(io::Error::from_raw_os_error(-negated)),
         }
     }
+}
+
+fn attributes(named: &[(u16, &[u8])]) -> io::Result<Vec<u8>> {
+    let mut all = Vec::new();
+    for (name, value) in named {
+        let length = u16::try_from(4 + value.len()).map_err(io::Error::other)?;
+        all.extend([length, *name].map(u16::to_ne_bytes).as_flattened());
+        all.extend(*value);
+        all.resize(all.len().next_multiple_of(4), 0);
+    }
+    Ok(all)
 }

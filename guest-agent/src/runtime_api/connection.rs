@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use nix::poll::{PollFd, PollFlags};
 
 use super::http::Parser;
-use super::outbox::Outbox;
+use super::outbox::{Body, Outbox};
 
 /// Unsent bytes beyond which a client is not read.
 const BACKLOG_BYTES: usize = 64 * 1024;
@@ -75,14 +75,14 @@ impl Connection {
     }
 
     /// Queues an answer. `headers` are whole lines.
-    pub fn answer(&mut self, status: &str, headers: &str, body: Vec<u8>) {
+    pub fn answer(&mut self, status: &str, headers: &str, body: Body) {
         let length = body.len();
         let head = format!(
             "HTTP/1.1 {status}\r\nContent-Type: application/json\r\n\
              Content-Length: {length}\r\n{headers}\r\n"
         );
         self.queue(head.as_bytes());
-        self.outbox.push_owned(body);
+        self.broken |= self.outbox.push_body(body).is_err();
     }
 
     /// Sends as much as the socket takes.

@@ -5,6 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use fcfaas_protocol::Invocation;
 
+use super::Body;
+
 /// Node.js reads no head over 16 KiB. Only escaped control characters can pass this.
 const MAX_VALUE_BYTES: usize = 14 * 1024;
 
@@ -14,7 +16,7 @@ pub(crate) struct Event<'a> {
     pub deadline: SystemTime,
     /// The process's memory has served, or will serve, other requests from this state.
     pub reseed: bool,
-    pub payload: Vec<u8>,
+    pub payload: Body,
 }
 
 impl Event<'_> {

@@ -1,7 +1,8 @@
 //! The Runtime API's routes, and what a runtime may post when.
 
 use super::connection::{Connection, Role};
-use super::http::{Malformed, Parsed, Request};
+use super::http::{BodyLimit, Malformed, Parsed, Request};
+use super::outbox::Body;
 use super::stream::Relay;
 use crate::failure::Failure;
 
@@ -40,6 +41,7 @@ pub(super) struct Exchange {
     /// A failure leaves the runtime of no further use.
     pub outcome: Option<Result<Outcome, Failure>>,
     pub relay: Relay,
+    pub body_limit: BodyLimit,
 }
 
 enum Route<'a> {
@@ -69,6 +71,7 @@ impl<'a> Route<'a> {
 impl Exchange {
     /// Acts on all that the client has said so far.
     pub fn serve(&mut self, connection: &mut Connection) {
+        connection.parser.body_limit = self.body_limit;
         while connection.role != Role::Waiting {
             match connection.parser.next() {
                 Ok(Some(Parsed::Expectation)) => connection.queue(b"HTTP/1.1 100 Continue\r\n\r\n"),
@@ -137,9 +140,15 @@ impl Exchange {
 fn accept(request: Request, failed: bool, connection: &mut Connection) -> Outcome {
     let Some(body) = request.body else {
         refuse(connection, "413 Payload Too Large", "RequestEntityTooLarge");
-        return Outcome::error(Failure::ResponseTooLarge.to_json(None));
+        return Outcome::error(
+            Failure::ResponseTooLarge(connection.parser.body_limit.0).to_json(None),
+        );
     };
-    connection.answer("202 Accepted", "", br#"{"status":"OK"}"#.to_vec());
+    connection.answer(
+        "202 Accepted",
+        "",
+        Body::Bytes(br#"{"status":"OK"}"#.to_vec()),
+    );
     let late_error = request.trailers.into_json();
     Outcome {
         failed: failed || late_error.is_some(),
@@ -150,5 +159,5 @@ fn accept(request: Request, failed: bool, connection: &mut Connection) -> Outcom
 
 fn refuse(connection: &mut Connection, status: &str, error_type: &str) {
     let body = serde_json::json!({"errorType": error_type, "errorMessage": status});
-    connection.answer(status, "", body.to_string().into_bytes());
+    connection.answer(status, "", Body::Bytes(body.to_string().into_bytes()));
 }

@@ -54,6 +54,17 @@ pub(super) struct Parser {
     consumed: usize,
     state: State,
     request: Request,
+    pub body_limit: BodyLimit,
+}
+
+/// The bytes of a body beyond which it is dropped.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct BodyLimit(pub usize);
+
+impl Default for BodyLimit {
+    fn default() -> Self {
+        Self(MAX_RESPONSE_BYTES)
+    }
 }
 
 impl Parser {
@@ -171,7 +182,7 @@ impl Parser {
             State::Body(length) if !is_stream => usize::try_from(length).ok(),
             _ => None,
         };
-        let capacity = expected.filter(|&length| length <= MAX_RESPONSE_BYTES);
+        let capacity = expected.filter(|&length| length <= self.body_limit.0);
         self.request = Request {
             method: head.method.unwrap_or_default().to_owned(),
             path: head.path.unwrap_or_default().to_owned(),
@@ -204,7 +215,7 @@ impl Parser {
         let pending = &self.input[self.consumed..];
         let count = usize::try_from(left).map_or(pending.len(), |left| left.min(pending.len()));
         let body = &mut self.request.body;
-        body.take_if(|body| body.len() + count > MAX_RESPONSE_BYTES);
+        body.take_if(|body| body.len() + count > self.body_limit.0);
         if let Some(body) = body {
             body.extend_from_slice(&pending[..count]);
         }

@@ -17,7 +17,8 @@ use self::connection::{Connection, Role};
 pub(crate) use self::event::Event;
 pub(crate) use self::exchange::Outcome;
 use self::exchange::{Exchange, Phase};
-use self::http::Parser;
+use self::http::{BodyLimit, Parser};
+pub(crate) use self::outbox::Body;
 use crate::channel::Channel;
 use crate::error::Result;
 use crate::failure::Failure;
@@ -104,6 +105,7 @@ impl RuntimeApi {
         if let Some(connection) = connections.find(|c| c.role == Role::Waiting) {
             connection.role = Role::Free;
             connection.answer("200 OK", &event.headers(), event.payload);
+            self.exchange.body_limit = BodyLimit(event.invocation.response_limit());
             self.exchange.phase = Phase::Request {
                 id: event.invocation.request_id.clone(),
                 takes_stream: event.invocation.takes_stream,
@@ -168,6 +170,8 @@ impl RuntimeApi {
     /// Forgets all that was said since the checkpoint, once the function is stopped.
     /// Returns false if a connection of the checkpoint is gone.
     pub fn rewind(&mut self) -> bool {
+        // A request that was cancelled has not posted its outcome.
+        (self.exchange.phase, self.exchange.outcome) = (Phase::Between, None);
         // An `accept` that finds nothing still builds a socket, and so costs more than a poll.
         let mut listener = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
         if poll(&mut listener, PollTimeout::ZERO) != Ok(0) {

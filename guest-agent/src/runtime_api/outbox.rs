@@ -1,15 +1,35 @@
 //! The bytes that a client has yet to be sent.
 
 use std::io::{self, IoSlice, Write};
+use std::net::TcpStream;
+
+use crate::passing::Parcel;
 
 /// A body below this size is cheaper to copy than to keep apart.
 const SMALL_BYTES: usize = 16 * 1024;
 const IDLE_CAPACITY: usize = 64 * 1024;
 
+/// An event, where it is.
+pub(crate) enum Body {
+    Bytes(Vec<u8>),
+    File(Parcel),
+}
+
+impl Body {
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::File(parcel) => parcel.len,
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Outbox {
     front: Vec<u8>,
-    /// A large body in the buffer that it came in, and whatever was queued after it.
+    /// An event that goes between the two.
+    file: Option<Parcel>,
+    /// A large body in the buffer that it came in, and whatever was queued after that or the file.
     back: Vec<u8>,
     sent: usize,
 }
@@ -17,37 +37,55 @@ pub(super) struct Outbox {
 impl Outbox {
     /// Includes what was sent, until all of it has been.
     pub fn len(&self) -> usize {
-        self.front.len() + self.back.len()
+        self.front.len() + self.file_len() + self.back.len()
     }
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
+    fn file_len(&self) -> usize {
+        self.file.as_ref().map_or(0, |file| file.len)
+    }
+
+    fn has_only_front(&self) -> bool {
+        self.file.is_none() && self.back.is_empty()
+    }
+
     pub fn push(&mut self, bytes: &[u8]) {
-        if self.back.is_empty() {
+        if self.has_only_front() {
             self.front.extend_from_slice(bytes);
         } else {
             self.back.extend_from_slice(bytes);
         }
     }
 
-    pub fn push_owned(&mut self, bytes: Vec<u8>) {
-        if self.back.is_empty() && bytes.len() >= SMALL_BYTES {
-            self.back = bytes;
-        } else {
-            self.push(&bytes);
+    /// Fails for a file if the client has yet to read an earlier large body.
+    pub fn push_body(&mut self, body: Body) -> io::Result<()> {
+        match (body, self.has_only_front()) {
+            (Body::Bytes(bytes), true) if bytes.len() >= SMALL_BYTES => self.back = bytes,
+            (Body::Bytes(bytes), _) => self.push(&bytes),
+            (Body::File(parcel), true) => self.file = Some(parcel),
+            (Body::File(_), false) => return Err(io::ErrorKind::StorageFull.into()),
         }
+        Ok(())
     }
 
     /// Writes until nothing is left, or `stream` fails or would block.
-    pub fn send(&mut self, mut stream: impl Write) -> io::Result<()> {
+    pub fn send(&mut self, mut stream: &TcpStream) -> io::Result<()> {
         while self.sent < self.len() {
             let front = self.front.get(self.sent..).unwrap_or_default();
-            let back = &self.back[self.sent.saturating_sub(self.front.len())..];
-            self.sent += match back {
-                [] => stream.write(front)?,
-                _ => stream.write_vectored(&[front, back].map(IoSlice::new))?,
+            let past_front = self.sent.saturating_sub(self.front.len());
+            let back = &self.back[past_front.saturating_sub(self.file_len())..];
+            self.sent += match (self.file.as_ref().filter(|it| past_front < it.len), front) {
+                (Some(parcel), []) => {
+                    let (mut offset, left) = (past_front as u64, parcel.len - past_front);
+                    rustix::fs::sendfile(stream, &parcel.file, Some(&mut offset), left)?
+                }
+                (None, _) if !back.is_empty() => {
+                    stream.write_vectored(&[front, back].map(IoSlice::new))?
+                }
+                _ => stream.write(front)?,
             };
         }
         self.clear();
@@ -57,7 +95,6 @@ impl Outbox {
     pub fn clear(&mut self) {
         self.front.clear();
         self.front.shrink_to(IDLE_CAPACITY);
-        self.back = Vec::new();
-        self.sent = 0;
+        (self.file, self.back, self.sent) = (None, Vec::new(), 0);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
@@ -12,37 +12,63 @@ use crate::error::{Result, Step};
 use crate::platform::Layout;
 
 #[derive(Debug, Clone)]
-pub(super) struct Cgroup {
+pub(crate) struct Cgroup {
     path: PathBuf,
     unified: bool,
     cpu_path: Option<PathBuf>,
 }
 
 impl Cgroup {
-    pub fn with_limits(layout: &Layout, memory_mib: u32) -> Result<Self> {
-        let cgroup = Self {
+    pub fn of(layout: &Layout) -> Self {
+        Self {
             path: layout.cgroup.clone(),
             cpu_path: layout.cpu_cgroup.clone(),
             unified: layout.cgroup.join("cgroup.controllers").exists(),
-        };
-        let bytes = u64::from(memory_mib) << 20;
-        let (memory, swap) = if cgroup.unified {
-            ("memory.max", ("memory.swap.max", 0))
-        } else {
-            (
-                "memory.limit_in_bytes",
-                ("memory.memsw.limit_in_bytes", bytes),
-            )
-        };
-        cgroup.set(memory, bytes).step("limit the memory")?;
-        // Neither swap accounting nor the pids controller need be there.
-        for (name, value) in [swap, ("pids.max", MAX_TASKS)] {
-            match cgroup.set(name, value) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                set => set.step("limit swap and processes")?,
-            }
         }
+    }
+
+    pub fn with_limits(layout: &Layout, memory_mib: u32) -> Result<Self> {
+        let cgroup = Self::of(layout);
+        cgroup.limit_memory(memory_mib)?;
+        unless_absent(cgroup.set("pids.max", MAX_TASKS)).step("limit processes")?;
         Ok(cgroup)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn limit_memory(&self, mib: u32) -> Result<()> {
+        let bytes = u64::from(mib) << 20;
+        let memory = self.pick("memory.limit_in_bytes", "memory.max");
+        self.set(memory, bytes).step("limit the memory")?;
+        unless_absent(match self.unified {
+            true => self.set("memory.swap.max", 0),
+            false => self.set("memory.memsw.limit_in_bytes", bytes),
+        })
+        .step("limit swap")
+    }
+
+    /// Lets it have children with limits. It can then have no processes itself.
+    pub fn delegate(&self) -> Result<()> {
+        let mut controllers = ["+memory", "+pids"].into_iter();
+        let enable = |it| unless_absent(self.set("cgroup.subtree_control", it));
+        controllers.try_for_each(enable).step("divide the cgroup")
+    }
+
+    /// Names a child, which need not exist.
+    pub fn child(&self, name: &str) -> Self {
+        Self {
+            path: self.path.join(name),
+            ..self.clone()
+        }
+    }
+
+    /// Makes it, in place of an empty one whose counters would mislead.
+    pub fn create(self) -> Result<Self> {
+        unless_absent(fs::remove_dir(&self.path)).step("remove a cgroup")?;
+        fs::create_dir(&self.path).step("make a cgroup")?;
+        Ok(self)
     }
 
     /// Moves the calling process in, which must have one thread.
@@ -84,8 +110,16 @@ impl Cgroup {
         if self.unified { v2 } else { v1 }
     }
 
-    fn set(&self, name: &str, value: u64) -> io::Result<()> {
+    fn set(&self, name: &str, value: impl ToString) -> io::Result<()> {
         let mut file = fs::File::options().write(true).open(self.path.join(name))?;
         file.write_all(value.to_string().as_bytes())
+    }
+}
+
+/// Neither swap accounting nor the pids controller need be there.
+fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
     }
 }

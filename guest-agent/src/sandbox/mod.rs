@@ -26,14 +26,14 @@ use nix::sys::statvfs::fstatvfs;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Gid, Pid, Uid, dup2_stdin, setgid, setgroups, sethostname, setuid};
 
-use self::cgroup::Cgroup;
+pub(crate) use self::cgroup::Cgroup;
 use self::peak::MemoryPeak;
 use crate::channel::Channel;
 use crate::credentials;
 use crate::error::{self, Error, Result, Step};
 use crate::failure::Failure;
 use crate::logs::Logs;
-use crate::network::{self, Interface};
+use crate::network::{self, Forgetter, Interface};
 use crate::platform::Layout;
 use crate::runtime_api;
 
@@ -46,6 +46,7 @@ const MAX_TASKS: u64 = 1024;
 pub(crate) struct Sandbox {
     pub peak: MemoryPeak,
     pub has_interface: bool,
+    pub forgetter: Option<Forgetter>,
     function: Child,
     cgroup: Cgroup,
     limit_mib: u32,
@@ -102,9 +103,8 @@ impl Sandbox {
         let cgroup = Cgroup::with_limits(layout, spec.memory_limit_mib())?;
         let listeners = listen().step("set up the sandbox's loopback")?;
         let has_interface = interface.is_some();
-        if let Some(interface) = interface {
-            interface.install().step("set up the network interface")?;
-        }
+        let installed = interface.map(|it| it.install(layout.station)).transpose();
+        let forgetter = installed.step("set up the network interface")?.flatten();
         let reaper = sys::fork_reaper(|| channel.disown()).step("start the reaper")?;
         let namespace = PidNamespace(Some(reaper));
 
@@ -153,6 +153,7 @@ impl Sandbox {
             tmp: File::open(format!("/proc/{}/root/tmp", function.id())).ok(),
             peak: cgroup.memory_peak(),
             has_interface,
+            forgetter,
             function,
             cgroup,
             limit_mib: spec.memory_limit_mib(),

@@ -61,7 +61,7 @@ pub(super) async fn instances(
 ) -> Result<Json<Vec<InstanceInfo>>, ApiError> {
     let mut instances = context.service.roster.list().await?;
     instances.retain(|it| principal.sees(&it.tenant));
-    for instance in &mut instances {
+    for instance in instances.iter_mut().filter(|it| !it.is_workflow) {
         if let Ok(entry) = context
             .service
             .function(&Name::new(&instance.function, &instance.tenant))
@@ -225,19 +225,14 @@ pub(super) fn describe(entry: &Entry) -> FunctionInfo {
         .get(&VersionId::Latest)
         .map(|pool| &pool.deployment);
     let held = deployment.and_then(|it| it.snapshot());
-    let stored = deployment.and_then(|it| it.stored_snapshot());
-    let (loaded, snapshot_bytes, stored_bytes) = match (&held, &stored) {
-        (Some(held), _) => (Some(&held.loaded), held.diff_bytes(), held.stored_bytes()),
-        (None, Some(stored)) => (Some(&stored.loaded), stored.diff_bytes, stored.patch_bytes),
-        (None, None) => (None, 0, 0),
-    };
+    let (snapshot_bytes, stored_bytes) = deployment.map_or((0, 0), |it| it.snapshot_bytes());
     let (latest, settings) = (&entry.record.latest, &entry.record.latest.settings);
     FunctionInfo {
         name: entry.record.name.short.clone(),
         runtime: settings.runtime.unwrap_or(Runtime::Provided.into()),
         handler: settings.handler.clone().unwrap_or_default(),
         state: latest.state.name().to_lowercase(),
-        isolation: settings.isolation.granted(loaded),
+        isolation: deployment.map_or(settings.isolation, |it| it.isolation()),
         memory_mb: settings.memory_mb,
         tmp_mb: settings.tmp_mb,
         timeout_seconds: settings.timeout_seconds,

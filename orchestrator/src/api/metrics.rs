@@ -40,7 +40,7 @@ pub(super) async fn metrics(
     for pool in entries.iter().flat_map(|entry| entry.pools.values()) {
         let deployment = &pool.deployment;
         let health = deployment.health.lock().clone();
-        let function = || ("function", deployment.function.name.to_string());
+        let function = || ("function", deployment.workload.name().to_string());
         rewinds
             .get_or_create(&vec![function()])
             .inc_by(health.rewinds);

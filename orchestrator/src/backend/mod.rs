@@ -43,6 +43,8 @@ const ALLOWANCE_MIB: u32 = 128;
 /// What a VMM, or the agent where there is none, may need besides guest RAM.
 const MONITOR_BYTES: u64 = 16 << 20;
 
+const CODE_DRIVE: &str = "code";
+
 /// What every guest kernel is told.
 const KERNEL_ARGS: &str = "console=ttyS0 quiet panic=-1 pci=off swiotlb=noforce \
     i8042.noaux i8042.nomux i8042.nokbd i8042.dumbkbd \
@@ -98,9 +100,24 @@ impl Shape {
 #[derive(Debug, Clone)]
 pub struct Blueprint {
     pub shape: Shape,
-    pub root: Arc<Root>,
+    /// Never empty. A workflow has one for each of its runtimes.
+    pub roots: Vec<Arc<Root>>,
     /// A padded image for a VM; otherwise a folder.
     pub code: Arc<Staged>,
+    /// How many of the host's user ids its sandboxes need, where there is no VM.
+    pub users: u32,
+}
+
+/// The names of a VM's drives, in the order that its agent expects them.
+fn drive_names(roots: usize) -> impl Iterator<Item = String> {
+    let further = (1..roots).map(root_drive);
+    [root_drive(0), CODE_DRIVE.to_owned()]
+        .into_iter()
+        .chain(further)
+}
+
+fn root_drive(index: usize) -> String {
+    format!("root{index}")
 }
 
 /// A stopped guest, apart from the memory file that it started from.

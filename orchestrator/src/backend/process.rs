@@ -51,7 +51,10 @@ impl Backend for Process {
     }
 
     async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
-        let (cgroup, user) = (self.cgroups.child(id)?, self.host.users.take()?);
+        let (cgroup, user) = (
+            self.cgroups.child(id)?,
+            self.host.users.take_run(blueprint.users)?,
+        );
         if let Some(limit) = self.cgroups.cpu_limit(blueprint.shape.vcpus) {
             cgroup.limit_cpu(limit)?;
         }
@@ -64,7 +67,9 @@ impl Backend for Process {
             .env_clear()
             .stdin(OwnedFd::from(theirs))
             .arg("process");
-        command.arg("--root").arg(&blueprint.root.tree);
+        for root in &blueprint.roots {
+            command.arg("--root").arg(&root.tree);
+        }
         command.arg("--launchers").arg(&self.launchers.dir);
         command.arg("--code").arg(&**blueprint.code);
         command.arg("--cgroup").arg(cgroup.dir());

@@ -9,6 +9,7 @@ pub mod tags;
 mod update;
 mod url;
 mod version;
+mod workflow;
 
 pub use alias::Alias;
 pub use function::{EventConfig, FunctionRecord, Provisioned};
@@ -20,6 +21,8 @@ pub use name::{
 pub use update::Update;
 pub use url::{AuthType, Cors, InvokeMode, UrlConfig};
 pub use version::{Code, Failure, Layer, State, Version, VersionId};
+
+pub use workflow::WorkflowRecord;
 
 pub const ACCOUNT: &str = "000000000000";
 

@@ -164,8 +164,9 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     for warning in &unpacked.warnings {
         output::remark(format_args!("warning: {warning}"));
     }
+    let handler = unpacked.spec.handler.clone();
     let program = launcher.stage(unpacked, &steps)?;
-    steps.step(&format!("starting {} on {kind}", program.spec.handler));
+    steps.step(&format!("starting {handler} on {kind}"));
     let reply = runtime.block_on(async {
         tokio::select! {
         reply = run_once(&launcher, &settings, &program, event, steps) => reply,
@@ -203,9 +204,9 @@ async fn run_once(
             ..Request::default()
         };
         let (response, payload) = guest
-            .invoke(&request, false, program.spec.timeout, &origin)
+            .invoke(&request, false, settings.timeout(), &origin)
             .await?;
-        guest.log.report(&response, program.spec.memory_mib);
+        guest.log.report(&response, settings.memory_mb);
         guest.end().await;
         Ok((payload, response.failed))
     };

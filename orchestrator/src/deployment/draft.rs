@@ -6,14 +6,15 @@ use anyhow::{Context, Result, ensure};
 use fcfaas_protocol::Loaded;
 use fcfaas_snapshots::Lease;
 
-use super::{Deployment, Source};
+use super::Deployment;
 use crate::background::blocking;
 use crate::budget::Charge;
 use crate::function::{Function, Isolation};
-use crate::launcher::{Archives, Program, Timings, Unpacked, log_step, new_instance_id};
+use crate::launcher::{Archives, Program, Timings, Unpacked, log_step};
 use crate::logs::FunctionLog;
 use crate::refusal::Rejected;
-use crate::snapshot::{FunctionSnapshot, Workshop};
+use crate::snapshot::Workshop;
+use crate::workload::Workload;
 
 /// A version whose package has been opened, and whose init has not run.
 pub struct Draft {
@@ -39,7 +40,7 @@ impl Draft {
                 "a TenancyConfig keeps tenants apart, which `none` isolation does not"
             )
         );
-        let (code, held) = (lease(workshop, &function), charge.bytes());
+        let (code, held) = (function.lease(&workshop.store), charge.bytes());
         let version = &function.version;
         let layers = version.layers.iter().map(|layer| layer.code.bytes);
         let archived = version.code.bytes + layers.sum::<u64>();
@@ -93,16 +94,12 @@ impl Draft {
             .running_bytes(self.function.shape())
     }
 
-    pub(super) async fn stage(self, charge: &Charge) -> Result<Program> {
-        // The image is as large as the files, and no guest runs yet.
-        let held = charge.bytes();
-        charge.grow_further_to(self.unpacked_bytes).await?;
+    async fn stage(self, charge: &Charge) -> Result<Program> {
         let Self {
             workshop, unpacked, ..
         } = self;
-        let program = blocking(move || workshop.launcher.stage(unpacked, &log_step)).await;
-        charge.shrink_to(held);
-        program
+        let stage = move || workshop.launcher.stage(unpacked, &log_step);
+        with_room_for_image(self.unpacked_bytes, charge, stage).await
     }
 
     /// Runs init. The deployment is not yet recorded.
@@ -111,35 +108,50 @@ impl Draft {
         log: FunctionLog,
         charge: &Charge,
     ) -> Result<(Deployment, Loaded, Timings)> {
-        let deployment = Deployment::new(self.workshop.clone(), self.function.clone(), log);
-        let Deployment {
-            workshop,
-            function,
-            outlet,
-            ..
-        } = &deployment;
+        let deployment = Deployment::new(self.workshop.clone(), self.function.clone().into(), log);
         let warnings = std::mem::take(&mut self.unpacked.warnings);
         let program = self.stage(charge).await?;
-        let (source, mut loaded, timings) = if workshop.launcher.backend.kind().is_vm() {
-            let (snapshot, timings) =
-                FunctionSnapshot::build(workshop, function, program, outlet, charge).await?;
-            let loaded = snapshot.loaded.clone();
-            (Source::Snapshot(snapshot), loaded, timings)
-        } else {
-            let trial = workshop
-                .launcher
-                .boot(&new_instance_id(), &program, outlet)
-                .await?;
-            trial.guest.end().await;
-            (Source::code(program), trial.loaded, trial.timings)
-        };
+        let (mut loaded, timings) = deployment.prove_staged(program, charge).await?;
         loaded.warnings.splice(..0, warnings);
-        *deployment.source.lock() = Some(source);
         Ok((deployment, loaded, timings))
     }
 }
 
-pub(super) fn lease(workshop: &Workshop, function: &Function) -> Vec<Lease> {
-    let blobs = function.version.blobs();
-    blobs.map(|digest| workshop.store.lease(digest)).collect()
+/// Opens a workload's packages, and readies them for its guest.
+pub(super) async fn stage(
+    workshop: &Arc<Workshop>,
+    workload: &Workload,
+    charge: &Charge,
+) -> Result<Program> {
+    let open = |function: &Function| Draft::open(workshop, function.clone(), charge);
+    let workflow = match workload {
+        Workload::Function(function) => return open(function).await?.stage(charge).await,
+        Workload::Workflow(workflow) => workflow.clone(),
+    };
+    let (mut packages, mut bytes) = (Vec::new(), 0);
+    for member in &workflow.members {
+        let draft = open(&member.function).await?;
+        bytes += draft.unpacked_bytes;
+        packages.push(draft.unpacked);
+    }
+    let workshop = workshop.clone();
+    let stage = move || {
+        workshop
+            .launcher
+            .stage_workflow(&workflow, packages, &log_step)
+    };
+    with_room_for_image(bytes, charge, stage).await
+}
+
+/// The image is as large as the files, and no guest runs yet.
+async fn with_room_for_image(
+    bytes: u64,
+    charge: &Charge,
+    stage: impl FnOnce() -> Result<Program> + Send + 'static,
+) -> Result<Program> {
+    let held = charge.bytes();
+    charge.grow_further_to(bytes).await?;
+    let program = blocking(stage).await;
+    charge.shrink_to(held);
+    program
 }

@@ -1,4 +1,4 @@
-//! One version of one function, and where its new instances come from.
+//! One revision of a function or a workflow, and where its new instances come from.
 
 mod draft;
 
@@ -12,19 +12,20 @@ use parking_lot::Mutex;
 
 use crate::background::blocking;
 use crate::budget::Charge;
-use crate::catalog::FunctionRecord;
-use crate::function::Function;
+
+use crate::function::Isolation;
 use crate::guest::brief;
 use crate::health::Health;
-use crate::launcher::Program;
+use crate::launcher::{Program, Timings, new_instance_id};
 use crate::logs::FunctionLog;
 use crate::snapshot::{FunctionSnapshot, SnapshotRecord, Workshop};
 use crate::start::Start;
 use crate::uplink::Outlet;
+use crate::workload::Workload;
 pub use draft::Draft;
 
 pub struct Deployment {
-    pub function: Function,
+    pub workload: Workload,
     pub log: FunctionLog,
     pub outlet: Outlet,
     pub health: Arc<Mutex<Health>>,
@@ -56,36 +57,55 @@ impl Source {
 }
 
 impl Deployment {
-    fn new(workshop: Arc<Workshop>, function: Function, log: FunctionLog) -> Self {
+    pub fn new(workshop: Arc<Workshop>, workload: Workload, log: FunctionLog) -> Self {
         Self {
-            outlet: (workshop.launcher.uplink).outlet(
-                &function.name.tenant,
-                function.settings(),
-                log.clone(),
-            ),
-            _code: draft::lease(&workshop, &function),
+            outlet: workshop.launcher.uplink.outlet_of(&workload, log.clone()),
+            _code: workload.lease(&workshop.store),
             health: Arc::default(),
             stored: Mutex::default(),
             source: Mutex::default(),
             recovering: Default::default(),
-            function,
+            workload,
             log,
             workshop,
         }
     }
 
     /// Takes up a recorded version, reading nothing large.
-    pub fn reopen(workshop: Arc<Workshop>, function: Function, log: FunctionLog) -> Self {
+    pub fn reopen(workshop: Arc<Workshop>, workload: Workload, log: FunctionLog) -> Self {
         let stored = workshop
             .store
-            .get::<SnapshotRecord>(&function.key())
+            .get::<SnapshotRecord>(&workload.key())
             .ok()
             .flatten();
-        let stored = stored.filter(|it| it.revision == function.version.revision);
+        let stored = stored.filter(|it| it.revision == workload.revision());
         Self {
             stored: Mutex::new(stored.map(Arc::new)),
-            ..Self::new(workshop, function, log)
+            ..Self::new(workshop, workload, log)
         }
+    }
+
+    /// Runs init, and makes the outcome the source.
+    pub async fn prove(&self, charge: &Charge) -> Result<(Loaded, Timings)> {
+        let program = draft::stage(&self.workshop, &self.workload, charge).await?;
+        self.prove_staged(program, charge).await
+    }
+
+    async fn prove_staged(&self, program: Program, charge: &Charge) -> Result<(Loaded, Timings)> {
+        let (workshop, name, outlet) = (&self.workshop, self.workload.name(), &self.outlet);
+        let (source, loaded, timings) = if workshop.launcher.backend.kind().is_vm() {
+            let (snapshot, timings) =
+                FunctionSnapshot::build(workshop, name, program, outlet, charge).await?;
+            let loaded = snapshot.loaded.clone();
+            (Source::Snapshot(snapshot), loaded, timings)
+        } else {
+            let id = new_instance_id();
+            let trial = workshop.launcher.boot(&id, &program, outlet).await?;
+            trial.guest.end().await;
+            (Source::code(program), trial.loaded, trial.timings)
+        };
+        *self.source.lock() = Some(source);
+        Ok((loaded, timings))
     }
 
     /// The same version, with init run again.
@@ -94,7 +114,7 @@ impl Deployment {
             health: self.health.clone(),
             ..Self::new(
                 self.workshop.clone(),
-                self.function.clone(),
+                self.workload.clone(),
                 self.log.clone(),
             )
         };
@@ -113,7 +133,7 @@ impl Deployment {
 
     fn staleness_since(&self, initialised: Timestamp) -> f64 {
         let age = Timestamp::now().duration_since(initialised).as_secs_f64();
-        self.function
+        self.workload
             .settings()
             .max_age_seconds
             .map_or(0.0, |limit| age / f64::from(limit))
@@ -127,14 +147,31 @@ impl Deployment {
         }
     }
 
-    pub fn stored_snapshot(&self) -> Option<Arc<SnapshotRecord>> {
+    /// The size of the snapshot's diff, and what is held for it.
+    pub fn snapshot_bytes(&self) -> (u64, u64) {
+        match (self.snapshot(), self.stored_snapshot()) {
+            (Some(held), _) => (held.diff_bytes(), held.stored_bytes()),
+            (None, Some(stored)) => (stored.diff_bytes, stored.patch_bytes),
+            (None, None) => (0, 0),
+        }
+    }
+
+    /// What its instances get, as far as init has shown.
+    pub fn isolation(&self) -> Isolation {
+        let (held, stored) = (self.snapshot(), self.stored_snapshot());
+        let loaded = held.as_ref().map(|it| &it.loaded);
+        let loaded = loaded.or(stored.as_ref().map(|it| &it.loaded));
+        self.workload.settings().isolation.granted(loaded)
+    }
+
+    fn stored_snapshot(&self) -> Option<Arc<SnapshotRecord>> {
         self.stored.lock().clone()
     }
 
     /// What must be reserved for an instance while it runs.
     pub fn running_bytes(&self) -> u64 {
         let backend = &self.workshop.launcher.backend;
-        backend.running_bytes(self.function.shape())
+        backend.running_bytes(self.workload.shape())
     }
 
     /// Where instances come from, and what the caller had to wait for, if anything.
@@ -177,60 +214,50 @@ impl Deployment {
     /// Writes the snapshot to the store, if this is still the recorded version.
     /// A failure costs only a rebuild.
     pub async fn persist(&self, snapshot: Arc<FunctionSnapshot>) {
-        let (workshop, function) = (self.workshop.clone(), self.function.clone());
+        let (workshop, workload) = (self.workshop.clone(), self.workload.clone());
         let persist = move || {
-            let (key, revision) = (function.key(), &function.version.revision);
-            let recorded = || {
-                let record = workshop
-                    .store
-                    .get::<FunctionRecord>(&function.name.to_string())?;
-                anyhow::Ok(
-                    record.and_then(|it| Some(it.version(function.id).ok()?.revision.clone())),
-                )
-            };
-            if recorded()?.as_ref() != Some(revision) {
+            let (key, store) = (workload.key(), &workshop.store);
+            if workload.is_recorded(store)? != Some(true) {
                 return Ok(None);
             }
-            let record = snapshot.persist(&key, revision)?;
-            if recorded()?.is_none() {
+            let record = snapshot.persist(&key, workload.revision())?;
+            if workload.is_recorded(store)?.is_none() {
                 // It was deleted meanwhile.
-                workshop.store.remove(Table::Snapshots, &key)?;
+                store.remove(Table::Snapshots, &key)?;
             }
             Ok(Some(record))
         };
         match blocking(persist).await {
             Ok(record) => *self.stored.lock() = record.map(Arc::new),
             Err(error) => {
-                let function = &self.function.name;
+                let function = self.workload.name();
                 tracing::warn!(%function, "cannot store the snapshot: {error:#}");
             }
         }
     }
 
     async fn recover_source(&self, charge: &Charge) -> Result<(Source, Start)> {
-        let (function, workshop) = (&self.function, &self.workshop);
+        let (workload, workshop) = (&self.workload, &self.workshop);
         let is_vm = workshop.launcher.backend.kind().is_vm();
         let stored = self.stored_snapshot();
         if let Some(stored) =
             stored.filter(|it| is_vm && self.staleness_since(it.initialised) < 1.0)
         {
-            match FunctionSnapshot::read(workshop, function, stored).await {
+            match FunctionSnapshot::read(workshop, workload, stored).await {
                 Ok(snapshot) => return Ok((Source::Snapshot(snapshot), Start::Load)),
                 Err(error) => {
-                    let function = &function.name;
+                    let function = workload.name();
                     tracing::warn!(%function, "rebuilding the snapshot: {error:#}");
                 }
             }
         }
-        let program = Draft::open(workshop, function.clone(), charge)
-            .await?
-            .stage(charge)
-            .await?;
+        let program = draft::stage(workshop, workload, charge).await?;
         if !is_vm {
             return Ok((Source::code(program), Start::Boot));
         }
         let (snapshot, _) =
-            FunctionSnapshot::build(workshop, function, program, &self.outlet, charge).await?;
+            FunctionSnapshot::build(workshop, workload.name(), program, &self.outlet, charge)
+                .await?;
         self.persist(snapshot.clone()).await;
         Ok((Source::Snapshot(snapshot), Start::Boot))
     }

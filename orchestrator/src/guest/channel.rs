@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, IoSlice};
 
 use anyhow::{Context, Result, bail};
 use bytes::{Buf, Bytes};
-use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, encode_head};
+use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, MAX_RESPONSE_BYTES, encode_head};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
@@ -22,12 +22,19 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(stream: UnixStream) -> Self {
+        let mut decoder = Decoder::default();
+        decoder.max_payload_bytes = MAX_RESPONSE_BYTES;
         Self {
             stream,
-            decoder: Decoder::default(),
+            decoder,
             incoming: vec![0; READ_BYTES].into(),
             outgoing: VecDeque::new(),
         }
+    }
+
+    /// Sets the limit on the payloads that the guest sends from now on.
+    pub fn expect_at_most(&mut self, bytes: usize) {
+        self.decoder.max_payload_bytes = bytes;
     }
 
     pub fn queue(&mut self, message: &HostMessage) -> Result<()> {
@@ -40,6 +47,10 @@ impl Channel {
         encode_head(message, payload.len(), &mut head)?;
         self.outgoing.extend([head.into(), payload]);
         Ok(())
+    }
+
+    pub fn unsent_frames(&self) -> usize {
+        self.outgoing.len() / 2
     }
 
     /// Writes as much as the stream takes at once.

@@ -4,13 +4,16 @@
 //! out of turn is an error, after which the guest must be dropped.
 
 mod channel;
+mod execution;
 mod request;
+mod sandbox_logs;
 mod tether;
 
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
 use fcfaas_network::Gateway;
+use fcfaas_protocol::workflow::{Order, Report};
 use fcfaas_protocol::{
     Frame, FunctionSpec, GuestMessage, Hello, HostMessage, Loaded, RewindReport, Status,
 };
@@ -19,10 +22,12 @@ use tokio::time::timeout;
 
 use crate::backend::{Machine, PATIENCE, Saved, Started};
 use crate::function::MAX_WARMUPS;
+use crate::launcher::Spec;
 use crate::logs::LogWriter;
 use crate::text::printable;
 use crate::uplink::Tether;
 use channel::Channel;
+use sandbox_logs::SandboxLogs;
 
 /// How much of a guest's own words is kept.
 const MAX_REASON_CHARS: usize = 500;
@@ -51,6 +56,8 @@ pub struct Guest {
     /// `None` while it has no function.
     tether: Option<Tether>,
     pub log: LogWriter,
+    /// Empty unless it has run a workflow's execution.
+    sandbox_logs: SandboxLogs,
 }
 
 impl Guest {
@@ -61,6 +68,7 @@ impl Guest {
             channel: Channel::new(started.channel),
             is_welcomed: false,
             tether: None,
+            sandbox_logs: SandboxLogs::default(),
             log,
         };
         guest.say_hello()?;
@@ -121,14 +129,30 @@ impl Guest {
     }
 
     /// Runs init and the warm-up. The error is [`InitFailed`] if they fail.
-    pub async fn load(&mut self, spec: FunctionSpec) -> Result<Loaded> {
-        let warmups = spec
-            .warmup
-            .as_ref()
-            .map_or(0, |it| it.count.unwrap_or(MAX_WARMUPS));
-        let limit = spec.init_timeout + spec.timeout * warmups + PATIENCE;
-
-        self.channel.queue(&HostMessage::Load(Box::new(spec)))?;
+    pub async fn load(&mut self, spec: Spec, tether: Tether) -> Result<Loaded> {
+        let mut limit = PATIENCE;
+        match spec {
+            Spec::Function(spec) => {
+                limit += init_limit(&spec);
+                self.tie(tether)?;
+                self.channel.queue(&HostMessage::Load(spec))?;
+            }
+            Spec::Workflow {
+                definition,
+                members,
+                capacity,
+            } => {
+                self.channel.queue(&Order::Begin.into())?;
+                for member in members {
+                    limit += init_limit(&member.spec) * member.sandboxes.into();
+                    self.channel
+                        .queue(&Order::Member(Box::new(member)).into())?;
+                }
+                self.tie(tether)?;
+                self.channel
+                    .queue_with(&Order::Load(capacity).into(), definition)?;
+            }
+        }
         let outcome = self.wait("load the function", limit, |frame| match frame.message {
             GuestMessage::Welcome | GuestMessage::Status(Status::Initialising) => Ok(None),
             GuestMessage::Loaded(loaded) => Ok(Some(Ok(loaded))),
@@ -257,10 +281,24 @@ impl Guest {
             self.is_welcomed |= frame.message == GuestMessage::Welcome;
             match frame.message {
                 GuestMessage::Log => self.log.write(&frame.payload),
+                GuestMessage::Workflow(Report::Sandbox(station, activity)) => {
+                    match self.sandbox_logs.of(station) {
+                        Some(log) => log.record(activity, &frame.payload),
+                        None => self.log.write(&frame.payload),
+                    }
+                }
                 _ => return Ok(frame),
             }
         }
     }
+}
+
+fn init_limit(spec: &FunctionSpec) -> Duration {
+    let warmups = spec
+        .warmup
+        .as_ref()
+        .map(|it| it.count.unwrap_or(MAX_WARMUPS));
+    spec.init_timeout + spec.timeout * warmups.unwrap_or(0)
 }
 
 fn out_of_turn(message: GuestMessage) -> anyhow::Error {

@@ -12,7 +12,7 @@ use super::Guest;
 use crate::instance::{Origin, Piece, Request};
 
 /// How long past a function's time-out its agent may take to say so.
-const GRACE: Duration = Duration::from_secs(30);
+pub(super) const GRACE: Duration = Duration::from_secs(30);
 const FELL_BEHIND: &str = r#"{"errorType":"Sandbox.Timedout","errorMessage":"The response was not read within the function's time-out"}"#;
 
 impl Guest {
@@ -28,6 +28,7 @@ impl Guest {
     ) -> Result<(Response, Vec<u8>)> {
         let (request_id, invocation) = (&request.id, request.invocation(rewind_after));
         self.brief_agent(request.depth)?;
+        self.channel.expect_at_most(invocation.response_limit());
         self.channel
             .queue_with(&HostMessage::Invoke(invocation), request.event.clone())?;
         self.log.start_request(request_id, origin.version);

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use fcfaas_network::Gateway;
-use fcfaas_protocol::HostMessage;
 
 use super::Guest;
 use crate::uplink::Tether;
@@ -48,9 +47,7 @@ impl Guest {
     }
 
     fn renew_credentials(&mut self) -> Result<()> {
-        match self.tether.as_mut().and_then(Tether::new_credentials) {
-            Some(credentials) => self.channel.queue(&HostMessage::Credentials(credentials)),
-            None => Ok(()),
-        }
+        let mut messages = self.tether.iter_mut().flat_map(Tether::new_credentials);
+        messages.try_for_each(|message| self.channel.queue(&message))
     }
 }

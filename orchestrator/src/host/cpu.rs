@@ -1,6 +1,7 @@
 //! What this host's processor offers a guest.
 
 use std::fs::{self, File};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -22,6 +23,22 @@ pub fn check_kvm() -> Result<()> {
 /// Whether this host is itself emulated.
 pub fn is_emulated() -> bool {
     field("model name").contains("QEMU TCG")
+}
+
+/// The processors that this daemon may use.
+pub fn count() -> u32 {
+    static COUNT: LazyLock<u32> = LazyLock::new(|| {
+        let count = std::thread::available_parallelism();
+        count.map_or(1, |it| it.get().try_into().unwrap_or(u32::MAX))
+    });
+    *COUNT
+}
+
+/// Those that have no thread to run just now, but the caller.
+pub fn idle_count() -> u32 {
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let runnable = load.split([' ', '/']).nth(3).and_then(|it| it.parse().ok());
+    (count() + 1).saturating_sub(runnable.unwrap_or(u32::MAX))
 }
 
 /// What must stay the same for a snapshot to load and run.

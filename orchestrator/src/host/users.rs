@@ -16,10 +16,12 @@ pub struct Users {
     free: Arc<Mutex<BTreeSet<u32>>>,
 }
 
-/// An id, as both user and group, until this is dropped.
+/// One id or a run of them, each as both user and group, until this is dropped.
 #[derive(Debug)]
 pub struct User {
+    /// The first.
     pub id: u32,
+    count: u32,
     free: Arc<Mutex<BTreeSet<u32>>>,
 }
 
@@ -38,16 +40,43 @@ impl Users {
     }
 
     pub fn take(&self) -> Result<User> {
-        let id = self.free.lock().pop_first();
-        Ok(User {
-            id: id.context("every user id of this daemon is in use")?,
-            free: self.free.clone(),
-        })
+        self.take_run(1)
+    }
+
+    pub fn take_run(&self, count: u32) -> Result<User> {
+        let mut free = self.free.lock();
+        let lasts = free.iter().skip(count as usize - 1);
+        let run = free
+            .iter()
+            .zip(lasts)
+            .find(|&(first, last)| last - first < count);
+        let id = *run.context("every user id of this daemon is in use")?.0;
+        for taken in id..id + count {
+            free.remove(&taken);
+        }
+        let free = self.free.clone();
+        Ok(User { id, count, free })
     }
 }
 
 impl Drop for User {
     fn drop(&mut self) {
-        self.free.lock().insert(self.id);
+        self.free.lock().extend(self.id..self.id + self.count);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_passes_over_a_gap_that_is_too_small_and_comes_back_whole() {
+        let users = Users::new(Some(1000), 0).unwrap();
+        let [gap, _kept] = [(); 2].map(|()| users.take().unwrap());
+        drop(gap);
+        let run = users.take_run(3).unwrap();
+        assert_eq!([run.id, users.take_run(2).unwrap().id], [1002, 1005]);
+        drop(run);
+        assert_eq!(users.take_run(4).unwrap().id, 1002);
     }
 }

@@ -24,13 +24,15 @@ use crate::service::Permit;
 use crate::snapshot::FunctionSnapshot;
 use crate::start::Start;
 use crate::uplink::Tether;
+use crate::workflow::Execution;
+use crate::workload::Workload;
 pub use fork::Fork;
 pub use idle::Deduplicated;
 pub use pooled::Pooled;
 pub use warm::Warm;
 
 /// A request, as a caller gave it.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Request {
     pub id: String,
     pub event: Bytes,
@@ -45,6 +47,10 @@ pub struct Request {
     /// Set if the caller takes a response in pieces.
     pub stream: Option<mpsc::Sender<Piece>>,
     pub permit: Option<Permit>,
+    /// Whether a workflow's task made it.
+    pub is_task: bool,
+    /// Set if it is for a workflow.
+    pub execution: Option<Arc<Execution>>,
 }
 
 impl Request {
@@ -57,6 +63,7 @@ impl Request {
             rewind_after,
             qualifier: self.qualifier.clone(),
             takes_stream: self.stream.is_some(),
+            is_task: self.is_task,
         }
     }
 }
@@ -132,16 +139,14 @@ impl Identity {
         loaded: &Loaded,
         roster: &Roster,
     ) -> Self {
-        let isolation = deployment
-            .function
-            .settings()
-            .isolation
-            .granted(Some(loaded));
+        let workload = &deployment.workload;
+        let isolation = workload.settings().isolation.granted(Some(loaded));
         let info = InstanceInfo {
             id: id.clone(),
-            function: deployment.function.name.short.clone(),
-            tenant: deployment.function.name.tenant.clone(),
-            version: deployment.function.id,
+            function: workload.name().short.clone(),
+            is_workflow: matches!(workload, Workload::Workflow(_)),
+            tenant: workload.name().tenant.clone(),
+            version: workload.version(),
             state: InstanceState::Warm,
             activity: Activity::Busy,
             backend: deployment.workshop.launcher.backend.kind(),

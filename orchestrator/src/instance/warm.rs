@@ -53,7 +53,7 @@ impl Warm {
         let vm = match snapshot.load(&id).await {
             // Asking for the source again rebuilds it. What was just built is not tried twice.
             Err(error) if snapshot.is_damaged() && recovery != Some(Start::Boot) => {
-                let function = &deployment.function.name;
+                let function = deployment.workload.name();
                 tracing::warn!(%function, "rebuilding the snapshot: {error:#}");
                 return Box::pin(Self::start(deployment, roster, charge)).await;
             }
@@ -132,22 +132,25 @@ impl Warm {
         }
         let must_rewind = identity.isolation.rewinds() && identity.holds_state_of.is_none();
         identity.row.set_activity(Activity::Busy);
-        let function = &identity.deployment.function;
+        let workload = &identity.deployment.workload;
 
         let origin = Origin {
             instance: identity.id.clone(),
-            version: function.id,
+            version: workload.version(),
             start,
         };
 
-        let outcome = self
-            .guest
-            .invoke(request, must_rewind, function.timeout(), &origin)
-            .await;
+        let (guest, settings) = (&mut self.guest, workload.settings());
+        let outcome = match &request.execution {
+            Some(execution) => guest.execute(request, execution, &origin).await,
+            None => {
+                let outcome = guest
+                    .invoke(request, must_rewind, settings.timeout(), &origin)
+                    .await;
+                outcome.inspect(|(response, _)| guest.log.report(response, settings.memory_mb))
+            }
+        };
         let (response, payload) = outcome.with_context(|| Lost(identity.id.clone()))?;
-        self.guest
-            .log
-            .report(&response, function.settings().memory_mb);
         identity.imported = response.imported;
         identity
             .deployment
@@ -203,7 +206,7 @@ impl Warm {
             } = &self.identity;
             let mut health = deployment.health.lock();
             if let Some(advice) = health.count_rewind(imported.as_deref(), report.discarded_pages) {
-                tracing::warn!(function = %deployment.function.name, "{advice}");
+                tracing::warn!(function = %deployment.workload.name(), "{advice}");
                 self.guest.log.note(&format!("ADVICE {advice}"));
             }
         }

@@ -180,7 +180,7 @@ impl Pool {
     }
 
     fn check_room(&self, slots: &Slots, count: usize) -> Result<(), Rejected> {
-        let (room, name) = (slots.admission.room(), &self.deployment.function.name);
+        let (room, name) = (slots.admission.room(), self.deployment.workload.name());
         if count <= room {
             return Ok(());
         }

@@ -166,7 +166,7 @@ impl Pool {
 
     fn warn(&self, what: &str, error: &anyhow::Error) {
         tracing::warn!(
-            function = %self.deployment.function.name,
+            function = %self.deployment.workload.name(),
             "{what}: {error:#}"
         );
     }

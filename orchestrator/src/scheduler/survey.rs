@@ -108,7 +108,7 @@ impl History {
 impl Pool {
     pub fn survey(&self) -> Function {
         let deployment = &self.deployment;
-        let (settings, snapshot) = (deployment.function.settings(), deployment.snapshot());
+        let (settings, snapshot) = (deployment.workload.settings(), deployment.snapshot());
         let running_bytes = deployment.running_bytes();
         // With nobody waiting, an instance for which there was no room just tries again.
         let has_waiters = self.ledger().has_waiters();

@@ -351,7 +351,7 @@ impl Worker {
     }
 
     fn lose(&self, reason: &str) -> Occupant {
-        let function = &self.pool.deployment.function.name;
+        let function = self.pool.deployment.workload.name();
         tracing::warn!(%function, "dropping an instance: {reason}");
         self.pool.count_need();
         self.pool.ledger().attention.notify_one();

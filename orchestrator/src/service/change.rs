@@ -17,6 +17,7 @@ use crate::deployment::Deployment;
 use crate::function::Function;
 use crate::refusal::{NotFound, Rejected};
 use crate::scheduler::Pool;
+use crate::workload::Workload;
 
 /// How long a change waits for the instances that it retires.
 const RETIRING: Duration = Duration::from_secs(2);
@@ -59,6 +60,7 @@ impl Service {
             Ok(record)
         });
         let (entry, replaced) = self.install(record.await?, proved);
+        self.refresh_workflows(name);
         drop(changing);
 
         let was_there = |pool: &Arc<Pool>| replaced.as_ref().is_some_and(|old| old.has(pool));
@@ -89,15 +91,15 @@ impl Service {
             .all_versions()
             .filter(|(_, it)| it.state == State::Active)
         {
-            let is_it = |it: &Function| it.id == id && it.version.revision == version.revision;
+            let is_it = |it: &Workload| it.version() == id && it.revision() == version.revision;
             let kept = old.as_ref().and_then(|old| old.pools.get(&id));
-            let pool = match kept.filter(|pool| is_it(&pool.deployment.function)) {
+            let pool = match kept.filter(|pool| is_it(&pool.deployment.workload)) {
                 Some(pool) => pool.clone(),
                 None => {
                     let deployment =
-                        proved.take_if(|it| is_it(&it.function)).unwrap_or_else(|| {
+                        proved.take_if(|it| is_it(&it.workload)).unwrap_or_else(|| {
                             let function = Function::new(&record.name, id, version.clone());
-                            Deployment::reopen(self.workshop.clone(), function, log.clone())
+                            Deployment::reopen(self.workshop.clone(), function.into(), log.clone())
                         });
                     Pool::new(deployment, self.roster.clone(), &self.config)
                 }
@@ -127,6 +129,7 @@ impl Service {
         let (workshop, key) = (self.workshop.clone(), name.to_string());
         blocking(move || Ok(workshop.store.remove(Table::Functions, &key)?)).await?;
         let removed = self.index.write().remove(name);
+        self.refresh_workflows(name);
         self.changed.notify_waiters();
         let discarded = self.events.discard_all(&self.workshop, name);
         drop(changing);
@@ -161,14 +164,18 @@ impl Service {
         let mut retiring = Vec::new();
         for (id, pool) in pools.filter(|(_, pool)| new.is_none_or(|new| !new.has(pool))) {
             if new.is_none_or(|new| !new.pools.contains_key(&id)) {
-                let (workshop, key) = (self.workshop.clone(), pool.deployment.function.key());
-                // The next start drops it otherwise.
-                let _ = blocking(move || Ok(workshop.store.remove(Table::Snapshots, &key)?)).await;
+                self.drop_snapshot(&pool).await;
             }
             retiring.push(self.retire(pool));
         }
         let _ = tokio::time::timeout(RETIRING, join_all(retiring)).await;
         self.tidy();
+    }
+
+    pub(super) async fn drop_snapshot(&self, pool: &Pool) {
+        let (workshop, key) = (self.workshop.clone(), pool.deployment.workload.key());
+        // The next start drops it otherwise.
+        let _ = blocking(move || Ok(workshop.store.remove(Table::Snapshots, &key)?)).await;
     }
 
     pub(super) fn retire(&self, pool: Arc<Pool>) -> JoinHandle<()> {
@@ -187,7 +194,7 @@ impl Service {
     /// Puts `new` in the place of `old`, unless that has gone.
     pub(super) async fn replace_pool(&self, id: VersionId, old: &Arc<Pool>, new: Arc<Pool>) {
         let _changing = self.changing.lock().await;
-        let entry = self.function(&old.deployment.function.name).ok();
+        let entry = self.function(old.deployment.workload.name()).ok();
         let Some(entry) = entry.filter(|entry| entry.has(old)) else {
             return;
         };
@@ -201,7 +208,7 @@ impl Service {
 
 impl Entry {
     fn has(&self, pool: &Arc<Pool>) -> bool {
-        let own = self.pools.get(&pool.deployment.function.id);
+        let own = self.pools.get(&pool.deployment.workload.version());
         own.is_some_and(|own| Arc::ptr_eq(own, pool))
     }
 }

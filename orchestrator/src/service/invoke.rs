@@ -83,12 +83,16 @@ impl Service {
     async fn run_fresh(self: &Arc<Self>, pool: Arc<Pool>, request: Request) -> Result<Answer> {
         let (staleness, ledger) = (pool.deployment.staleness(), &self.workshop.ledger);
         if staleness >= 1.0 {
-            let (charge, function) = (ledger.open(), &pool.deployment.function);
-            self.check_queue(&*self.function(&function.name)?)?;
+            let (charge, workload) = (ledger.open(), &pool.deployment.workload);
+            self.check_queue(&*self.function(workload.name())?)?;
             let turn = pool.renewing.clone().lock_owned().await;
             tokio::spawn(self.clone().renew(pool.clone(), turn, charge)).await??;
             let renewed = self
-                .pool_of(self.function(&function.name)?, function.id, request.depth)
+                .pool_of(
+                    self.function(workload.name())?,
+                    workload.version(),
+                    request.depth,
+                )
                 .await?;
             let mut answer = renewed.invoke(request).await?;
             answer.origin.start = Start::Boot;
@@ -130,7 +134,7 @@ impl Service {
         if !old.is_retired() {
             let renewed = old.deployment.renewed(&charge).await.inspect_err(|error| {
                 tracing::warn!(
-                    function = %old.deployment.function.name,
+                    function = %old.deployment.workload.name(),
                     "cannot run init again: {error:#}"
                 );
                 *last_failure = error
@@ -139,7 +143,7 @@ impl Service {
                     .map(|failed| (Instant::now(), failed));
             });
             let renewed = Pool::new(renewed?, self.roster.clone(), &self.config);
-            self.replace_pool(old.deployment.function.id, &old, renewed)
+            self.replace_pool(old.deployment.workload.version(), &old, renewed)
                 .await;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The daemon's functions: finding, changing and running them.
+//! The daemon's functions and workflows: finding, changing and running them.
 
 mod change;
 mod entry;
@@ -6,6 +6,8 @@ mod invoke;
 mod layers;
 mod pending;
 mod rollout;
+mod tasks;
+mod workflows;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -27,9 +29,11 @@ use crate::refusal::{NotFound, Rejected, blame};
 use crate::roster::Roster;
 use crate::scheduler::Pool;
 use crate::snapshot::{SnapshotRecord, Workshop};
+pub use crate::workflow::{Ending, History, Ran, Run};
 pub use entry::{Entry, Permit};
 pub use layers::MAX_LAYERS;
 pub use rollout::{Deployed, Rollout};
+pub use workflows::{DeployedWorkflow, WorkflowEntry, WorkflowInfo};
 
 pub struct Service {
     pub workshop: Arc<Workshop>,
@@ -52,6 +56,7 @@ struct Index {
     functions: BTreeMap<Name, Arc<Entry>>,
     /// By the id in a function URL.
     urls: HashMap<String, Target>,
+    workflows: BTreeMap<Name, Arc<WorkflowEntry>>,
 }
 
 impl Service {
@@ -81,6 +86,7 @@ impl Service {
                 }
             }
         }
+        service.open_workflows()?;
         service.prune_snapshots()?;
         collect_garbage(store);
         Ok(Arc::new(service))
@@ -154,14 +160,15 @@ impl Service {
         self.index.read().urls.get(id).cloned()
     }
 
-    /// Those of every version of every function.
+    /// Those of every version of every function, and of every workflow.
     pub fn pools(&self) -> Vec<Arc<Pool>> {
         let index = self.index.read();
         let pools = index
             .functions
             .values()
             .flat_map(|entry| entry.pools.values());
-        pools.cloned().collect()
+        let workflows = index.workflows.values().map(|entry| &entry.pool);
+        pools.chain(workflows).cloned().collect()
     }
 
     /// Starts copies of a live instance, and gives their ids. Not to be cancelled.
@@ -172,7 +179,7 @@ impl Service {
         count: usize,
     ) -> Result<Vec<String>> {
         let pool = self.pools().into_iter().find(|pool| {
-            principal.sees(&pool.deployment.function.name.tenant) && pool.has_instance(&instance)
+            principal.sees(&pool.deployment.workload.name().tenant) && pool.has_instance(&instance)
         });
         let pool = pool.ok_or_else(|| {
             NotFound(format!(
@@ -220,7 +227,7 @@ impl Service {
         let pools = self.pools();
         let wanted: HashSet<_> = pools
             .iter()
-            .map(|pool| pool.deployment.function.key())
+            .map(|pool| pool.deployment.workload.key())
             .collect();
         let mut bases_in_use = HashSet::new();
         for key in store.keys(Table::Snapshots)? {

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::{Entry, Service};
 use crate::access::Principal;
 use crate::budget::NoRoom;
-use crate::catalog::{Failure, FunctionRecord, VersionId};
+use crate::catalog::{Failure, FunctionRecord, Version, VersionId};
 use crate::deployment::{Deployment, Draft, warnings};
 use crate::function::Function;
 use crate::guest::{InitFailed, brief, summarise_error};
@@ -85,10 +85,9 @@ impl Service {
         };
         let verdict = outcome
             .as_ref()
-            .map(|it| &it.function.version)
-            .map_err(failure)
-            .cloned();
-        let mut proved = outcome.ok();
+            .map(|(_, version)| version.clone())
+            .map_err(failure);
+        let mut proved = outcome.ok().map(|(deployment, _)| deployment);
         loop {
             let commit = self.commit(name, proved.take(), |record| {
                 let mut record = record?;
@@ -116,7 +115,7 @@ impl Service {
         function: &Function,
         mut draft: Option<Draft>,
         log: &FunctionLog,
-    ) -> Result<Deployment> {
+    ) -> Result<(Deployment, Version)> {
         let (ledger, mut first_try) = (&self.workshop.ledger, None);
         let running_bytes = self
             .workshop
@@ -140,15 +139,16 @@ impl Service {
                     Some(draft) => draft,
                     None => Draft::open(&self.workshop, function.clone(), &charge).await?,
                 };
-                draft.prove(log.clone(), &charge).await
+                let version = draft.function.version.clone();
+                anyhow::Ok((draft.prove(log.clone(), &charge).await?, version))
             };
             match attempt.await {
-                Ok((deployment, loaded, _)) => {
+                Ok(((deployment, loaded, _), version)) => {
                     let mut writer = log.writer("none");
                     for warning in warnings(&loaded) {
                         writer.note(&format!("WARNING {warning}"));
                     }
-                    return Ok(deployment);
+                    return Ok((deployment, version));
                 }
                 Err(error) => {
                     let has_time = first_try.get_or_insert_with(Instant::now).elapsed() < ROOM;

@@ -47,9 +47,10 @@ impl Service {
             .unwrap_or_default();
         let draft = self.draft(name, version).await?;
         let charge = self.workshop.ledger.reserve(draft.running_bytes()).await?;
+        let version = draft.function.version.clone();
         let (deployment, loaded, timings) = draft.prove(log, &charge).await?;
         drop(charge);
-        let version = deployment.function.version.clone();
+
         let commit = self.commit(name, Some(deployment), |old| {
             let mut record = make(old, &version)?;
             (record.latest, record.update) = (version, Update::Successful);

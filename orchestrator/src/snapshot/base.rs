@@ -1,4 +1,4 @@
-//! A booted guest with no function: one for each root image, memory size and vCPU count.
+//! A booted guest with no function: one for each set of root images, memory size and vCPU count.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -64,10 +64,11 @@ impl Workshop {
     pub(super) async fn base(
         self: &Arc<Self>,
         shape: Shape,
-        root: &Arc<Root>,
+        roots: &[Arc<Root>],
     ) -> Result<Arc<Base>> {
         let kind = self.launcher.backend.kind();
-        let digest = Digest::of(root.id.as_bytes()).to_string();
+        let ids: Vec<_> = roots.iter().map(|root| root.id.as_str()).collect();
+        let digest = Digest::of(ids.join(" ").as_bytes()).to_string();
         let key = format!(
             "{kind}-{}-{}-{}",
             &digest[..16],
@@ -87,7 +88,8 @@ impl Workshop {
         }
         let blueprint = &Blueprint {
             code: Arc::new(self.launcher.code_drive_of(&[])?),
-            root: root.clone(),
+            roots: roots.to_vec(),
+            users: 0,
             shape,
         };
         let stored = self

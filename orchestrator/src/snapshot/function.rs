@@ -1,4 +1,4 @@
-//! An initialised function, as a diff on its base.
+//! An initialised function or workflow, as a diff on its base.
 //!
 //! A VMM maps one memory file. So while a function is busy, base and diff are
 //! merged into one that its clones share. An idle function holds only the diff.
@@ -24,7 +24,7 @@ use crate::backend::{
 };
 use crate::background::{at_low_priority, blocking};
 use crate::budget::Charge;
-use crate::function::Function;
+use crate::catalog::Name;
 use crate::launcher::{Program, Timings};
 use crate::uplink::Outlet;
 
@@ -32,7 +32,7 @@ pub struct FunctionSnapshot {
     pub initialised: Timestamp,
     pub loaded: Loaded,
     pub(super) shape: Shape,
-    pub(super) root: Arc<Root>,
+    pub(super) roots: Vec<Arc<Root>>,
     pub(super) code: CodeDrive,
     pub(super) workshop: Arc<Workshop>,
     pub(super) tenant: Arc<Tenant>,
@@ -81,16 +81,16 @@ impl FunctionSnapshot {
     /// Runs the function's init in a clone of the base, and saves the result.
     pub async fn build(
         workshop: &Arc<Workshop>,
-        function: &Function,
+        name: &Name,
         Program { spec, blueprint }: Program,
         outlet: &Outlet,
         charge: &Charge,
     ) -> Result<(Arc<Self>, Timings)> {
-        let base = workshop.base(blueprint.shape, &blueprint.root).await?;
+        let base = workshop.base(blueprint.shape, &blueprint.roots).await?;
         let mut guest = workshop.clone_base(&base, &blueprint, &outlet.log).await?;
-        guest.tie(outlet.tether("init"))?;
+
         let start = Instant::now();
-        let mut loaded = guest.load(spec).await?;
+        let mut loaded = guest.load(spec, outlet.tether("init")).await?;
         let timings = Timings {
             boot: base.boot,
             init: start.elapsed(),
@@ -120,7 +120,7 @@ impl FunctionSnapshot {
         }
         guest.end().await;
 
-        let tenant = workshop.tenants.named(&function.name.tenant);
+        let tenant = workshop.tenants.named(&name.tenant);
         let workshop = workshop.clone();
         let snapshot = blocking(move || {
             pages.retain(|index, page| base.memory.page(index) != page);
@@ -134,7 +134,7 @@ impl FunctionSnapshot {
                 initialised: Timestamp::now(),
                 code: CodeDrive::staged(blueprint.code)?,
                 shape: blueprint.shape,
-                root: blueprint.root,
+                roots: blueprint.roots,
                 learnt: Learnt::default(),
                 merged,
                 loaded,
@@ -326,7 +326,8 @@ impl FunctionSnapshot {
         };
         let blueprint = Blueprint {
             shape: self.shape,
-            root: self.root.clone(),
+            roots: self.roots.clone(),
+            users: 0,
             code,
         };
         self.workshop

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::code::CodeDrive;
 use super::{FunctionSnapshot, Workshop};
 use crate::background::blocking;
-use crate::function::Function;
 use crate::launcher::log_step;
+use crate::workload::Workload;
 
 /// Kept under its version's key.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -52,15 +52,15 @@ impl FunctionSnapshot {
     /// Reads a stored snapshot; fails if it is damaged or unfit for this host.
     pub async fn read(
         workshop: &Arc<Workshop>,
-        function: &Function,
+        workload: &Workload,
         record: Arc<SnapshotRecord>,
     ) -> Result<Arc<Self>> {
-        let (this, runtime) = (workshop.clone(), function.runtime());
-        let root = blocking(move || this.launcher.root(runtime, &log_step)).await?;
-        let shape = function.shape();
-        let base = workshop.base(shape, &root).await?;
+        let (this, runtimes) = (workshop.clone(), workload.runtimes());
+        let roots = blocking(move || this.launcher.roots(&runtimes, &log_step)).await?;
+        let shape = workload.shape();
+        let base = workshop.base(shape, &roots).await?;
         ensure!(base.id == record.base_id, "its base has changed");
-        let tenant = workshop.tenants.named(&function.name.tenant);
+        let tenant = workshop.tenants.named(&workload.name().tenant);
         let workshop = workshop.clone();
         blocking(move || {
             let (store, label) = (&workshop.store, label(&tenant.name));
@@ -86,7 +86,7 @@ impl FunctionSnapshot {
                 learnt: Default::default(),
                 merged: Default::default(),
                 shape,
-                root,
+                roots,
                 tenant,
                 workshop,
                 base,

@@ -16,7 +16,10 @@ use parking_lot::Mutex;
 
 use super::memory_file::MEMORY_FILE_NAME;
 use super::trimmer::MappedFile;
-use super::{Backend, BackendKind, Blueprint, BootFiles, Child, Machine, Restore, Started};
+use super::{
+    Backend, BackendKind, Blueprint, BootFiles, CODE_DRIVE, Child, Machine, Restore, Started,
+    root_drive,
+};
 use crate::background::blocking;
 use crate::host::{Host, Staged};
 pub use binaries::{check_version, find_binaries};
@@ -66,9 +69,10 @@ impl Firecracker {
         let launch = move || -> Result<(Child, Jail, Link)> {
             let (mut cell, link) = shared.jailer.prepare(&id)?;
             let jail = cell.jail();
-            let root = shared.staged_root(&blueprint.root)?;
-            jail.link(&root, vm::ROOT_DRIVE)?;
-            jail.link(&blueprint.code, vm::CODE_DRIVE)?;
+            for (index, root) in blueprint.roots.iter().enumerate() {
+                jail.link(&*shared.staged_root(root)?, &root_drive(index))?;
+            }
+            jail.link(&blueprint.code, CODE_DRIVE)?;
             furnish(&shared, &mut cell)?;
             let mut child = shared.jailer.start(cell, blueprint.shape)?;
             child.keep(blueprint.code);
@@ -113,7 +117,7 @@ impl Backend for Firecracker {
             jail.link(&shared.boot.initramfs, vm::INITRAMFS)
         };
         let vm = self.launch(id, blueprint, furnish).await?;
-        vm.boot(blueprint.shape, &self.0.boot.kernel_args).await
+        vm.boot(blueprint, &self.0.boot.kernel_args).await
     }
 
     async fn load(

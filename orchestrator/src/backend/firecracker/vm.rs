@@ -16,15 +16,13 @@ use super::api::{Api, connect_vsock};
 use super::jail::{API_SOCKET, Jail};
 use crate::backend::guest_memory::GuestMemory;
 use crate::backend::memory_file::MEMORY_FILE_NAME;
-use crate::backend::{Child, Gauge, Layers, Machine, Saved, Shape, Started};
+use crate::backend::{Blueprint, Child, Gauge, Layers, Machine, Saved, Started, drive_names};
 use crate::background::blocking;
 use crate::host::data_extents;
 
-// Names in the jail. A snapshot records those of the drives and the socket.
+// Names in the jail. A snapshot records the socket's, as it does the drives'.
 pub const KERNEL: &str = "vmlinux";
 pub const INITRAMFS: &str = "initramfs";
-pub const ROOT_DRIVE: &str = "root.img";
-pub const CODE_DRIVE: &str = "code.img";
 pub const LOADED_STATE: &str = "loaded.state";
 const SAVED_STATE: &str = "saved.state";
 const SAVED_DIFF: &str = "saved.diff";
@@ -64,8 +62,17 @@ impl Vm {
         })
     }
 
-    pub async fn boot(self, shape: Shape, kernel_args: &str) -> Result<Started> {
-        let drive = |id: &str, path: &str| json!({"drive_id": id, "path_on_host": path, "is_root_device": false, "is_read_only": true});
+    pub async fn boot(self, blueprint: &Blueprint, kernel_args: &str) -> Result<Started> {
+        let shape = blueprint.shape;
+        let drives = drive_names(blueprint.roots.len()).map(|name| {
+            let drive = json!({
+                "drive_id": name,
+                "path_on_host": name,
+                "is_root_device": false,
+                "is_read_only": true,
+            });
+            (format!("/drives/{name}"), drive)
+        });
         let machine = json!({
             "vcpu_count": shape.vcpus,
             "mem_size_mib": shape.ram_mib(),
@@ -79,8 +86,6 @@ impl Vm {
         let calls = [
             ("/machine-config", machine),
             ("/boot-source", source),
-            ("/drives/root", drive("root", ROOT_DRIVE)),
-            ("/drives/code", drive("code", CODE_DRIVE)),
             (
                 "/network-interfaces/net",
                 json!({"iface_id": "net", "host_dev_name": TAP_NAME}),
@@ -88,9 +93,9 @@ impl Vm {
             ("/vsock", json!({"guest_cid": 3, "uds_path": VSOCK_SOCKET})),
             ("/actions", json!({"action_type": "InstanceStart"})),
         ];
-        for (path, body) in calls {
+        for (path, body) in drives.chain(calls.map(|(path, body)| (path.to_owned(), body))) {
             self.child
-                .step("boot the VM", self.api.put(path, body))
+                .step("boot the VM", self.api.put(&path, body))
                 .await?;
         }
         Ok(Started {

@@ -24,8 +24,8 @@ use super::memory_file::MEMORY_FILE_NAME;
 use super::socket::ShortPath;
 use super::trimmer::MappedFile;
 use super::{
-    Backend, BackendKind, Blueprint, BootFiles, Child, Gauge, Machine, MemoryFile, Restore, Saved,
-    Shape, Started, program_version,
+    Backend, BackendKind, Blueprint, BootFiles, CODE_DRIVE, Child, Gauge, Machine, MemoryFile,
+    Restore, Saved, Shape, Started, drive_names, program_version, root_drive,
 };
 use crate::background::blocking;
 use crate::host::{Host, cpu, kill_if};
@@ -41,12 +41,11 @@ const MACHINE_ARGS: &str = "\
     -global migration.send-configuration=off \
     -global virtio-mmio.force-legacy=off \
     -chardev socket,id=qmp,path=qmp.sock -mon chardev=qmp,mode=control \
-    -drive id=root,file=root.img,format=raw,if=none,readonly=on,file.locking=off \
-    -drive id=code,file=code.img,format=raw,if=none,readonly=on,file.locking=off \
-    -device virtio-blk-device,drive=root -device virtio-blk-device,drive=code \
     -netdev socket,id=net,fd=0 -device virtio-net-device,netdev=net \
     -chardev socket,id=agent,path=agent.sock \
     -device virtio-serial-device,max_ports=2 -device virtserialport,chardev=agent";
+
+const DRIVE_OPTIONS: &str = "format=raw,if=none,readonly=on,file.locking=off";
 
 const KVM_ARGS: &str = "-accel kvm -cpu host";
 /// Five-level paging makes every emulated TLB miss dearer.
@@ -103,8 +102,10 @@ impl Qemu {
         let dir = self.host.scratch.stage(id);
         fs::create_dir(&dir)?;
         // QEMU's option syntax cannot carry every path, so it gets plain names.
-        symlink(&blueprint.root.image, dir.join("root.img"))?;
-        symlink(&**blueprint.code, dir.join("code.img"))?;
+        for (index, root) in blueprint.roots.iter().enumerate() {
+            symlink(&root.image, dir.join(root_drive(index)))?;
+        }
+        symlink(&**blueprint.code, dir.join(CODE_DRIVE))?;
         symlink(memory.path(), dir.join(MEMORY_FILE_NAME))?;
         let sockets = ShortPath::to(&dir)?;
         let qmp = UnixListener::bind(sockets.path().join("qmp.sock"))?;
@@ -130,6 +131,10 @@ impl Qemu {
         command
             .args(MACHINE_ARGS.split(' '))
             .args(accelerator.split(' '));
+        for name in drive_names(blueprint.roots.len()) {
+            command.args(["-drive", &format!("id={name},file={name},{DRIVE_OPTIONS}")]);
+            command.args(["-device", &format!("virtio-blk-device,drive={name}")]);
+        }
         finish(&mut command);
 
         let (id, belongings) = (

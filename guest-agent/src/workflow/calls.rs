@@ -1,0 +1,105 @@
+//! The tasks that the host runs.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Instant;
+
+use fcfaas_protocol::workflow::{Call, CallKind, MAX_CALLS, Report};
+use fcfaas_workflow::TaskId;
+
+use super::lane::Task;
+use crate::channel::Channel;
+use crate::error::Result;
+
+#[derive(Default)]
+pub(super) struct Calls {
+    waiting: VecDeque<(Task, Reason)>,
+    open: HashMap<TaskId, Open>,
+    /// The host has yet to hear of these.
+    abandoned: Vec<TaskId>,
+}
+
+/// Why a task is with the host.
+#[derive(Clone, Copy)]
+pub(super) enum Reason {
+    /// Only the host can run it.
+    Outside(CallKind),
+    /// It left this crew's backlog, for this many of the host's processors.
+    Spill { crew: usize, cpus: f64 },
+}
+
+pub(super) struct Open {
+    pub task: Task,
+    pub reason: Reason,
+    pub since: Instant,
+}
+
+impl Calls {
+    pub fn push(&mut self, task: Task, reason: Reason) {
+        self.waiting.push_back((task, reason));
+    }
+
+    /// Whether another would go out at once.
+    pub fn has_room(&self) -> bool {
+        self.open.len() + self.waiting.len() < MAX_CALLS
+    }
+
+    /// The host's processors that spills take.
+    pub fn cpus(&self) -> f64 {
+        let waiting = self
+            .waiting
+            .iter()
+            .take(MAX_CALLS)
+            .map(|(_, reason)| reason);
+        let cpus = |reason: &Reason| match reason {
+            Reason::Spill { cpus, .. } => *cpus,
+            Reason::Outside(_) => 0.0,
+        };
+        self.open
+            .values()
+            .map(|it| &it.reason)
+            .chain(waiting)
+            .map(cpus)
+            .sum()
+    }
+
+    pub fn cancel(&mut self, id: TaskId) {
+        self.waiting.retain(|(task, _)| task.id != id);
+        self.abandoned.extend(self.open.remove(&id).map(|_| id));
+    }
+
+    /// `None` if it has been cancelled.
+    pub fn close(&mut self, number: u64) -> Option<Open> {
+        self.open.remove(&TaskId(number))
+    }
+
+    pub fn send(&mut self, channel: &mut Channel) -> Result<()> {
+        let mut has_news = !self.abandoned.is_empty();
+        for id in self.abandoned.drain(..) {
+            channel.send(&Report::Abandon(id.0).into(), &[])?;
+        }
+        while self.open.len() < MAX_CALLS
+            && let Some((task, reason)) = self.waiting.pop_front()
+        {
+            let call = Call {
+                number: task.id.0,
+                function: task.function.clone(),
+                client_context: task.client_context.clone(),
+                kind: match reason {
+                    Reason::Outside(kind) => kind,
+                    Reason::Spill { .. } => CallKind::Spill,
+                },
+            };
+            channel.send(&Report::Call(call).into(), task.event.bytes())?;
+            self.open.insert(
+                task.id,
+                Open {
+                    since: Instant::now(),
+                    task,
+                    reason,
+                },
+            );
+            has_news = true;
+        }
+        if has_news { channel.flush() } else { Ok(()) }
+    }
+}

@@ -1,0 +1,77 @@
+//! A whole workflow in one guest.
+//!
+//! The conductor runs the interpreter. Each sandbox is a [`lane`]: an agent of its own, to which
+//! the conductor is the host. So a function has the sandbox and the rewind that it has anywhere,
+//! and one lane's rewind holds up no other.
+
+mod calls;
+mod crew;
+mod dispatch;
+mod fleet;
+mod lane;
+mod nursery;
+mod payload;
+mod placement;
+mod run;
+
+use std::rc::Rc;
+
+use fcfaas_protocol::workflow::{Capacity, Order};
+use fcfaas_protocol::{GuestMessage, Status};
+use fcfaas_workflow::StateMachine;
+
+use self::fleet::Fleet;
+use crate::channel::Channel;
+use crate::error::{Error, Result};
+use crate::platform::Layout;
+use crate::waiter::Waiter;
+
+pub(crate) struct Conductor {
+    fleet: Fleet,
+    machine: Option<Rc<StateMachine>>,
+}
+
+impl Conductor {
+    pub fn new(layout: &Layout, channel: &mut Channel) -> Result<Self> {
+        Ok(Self {
+            fleet: Fleet::new(layout, channel)?,
+            machine: None,
+        })
+    }
+
+    pub fn obey(&mut self, order: Order, payload: Vec<u8>, waiter: &mut Waiter) -> Result<()> {
+        match (order, &self.machine) {
+            (Order::Member(member), None) => self.fleet.enlist(*member),
+            (Order::Credentials(index, credentials), _) => self.fleet.entrust(index, credentials),
+            (Order::Load(capacity), None) => self.load(capacity, &payload, waiter),
+            (Order::Execute(execution), Some(machine)) => {
+                run::execute(machine, *execution, payload, &mut self.fleet, waiter)?;
+                let status = self.fleet.settle(waiter)?;
+                waiter.channel.report(status)
+            }
+            // Its execution has ended.
+            (Order::Answer(..), Some(_)) => Ok(()),
+            _ => Err(Error::OutOfTurn(
+                "an order that the workflow is in no state for",
+            )),
+        }
+    }
+
+    fn load(&mut self, capacity: Capacity, definition: &[u8], waiter: &mut Waiter) -> Result<()> {
+        waiter.channel.report(Status::Initialising)?;
+        self.machine = Some(StateMachine::parse(&String::from_utf8_lossy(definition))?.into());
+        let loaded = self.fleet.load(capacity, waiter)?;
+        waiter.channel.send(&GuestMessage::Loaded(loaded), &[])?;
+        waiter.channel.report(Status::Ready(None))
+    }
+
+    /// Stops all function code, and drops all credentials.
+    pub fn park(&mut self, waiter: &mut Waiter) -> Result<()> {
+        self.fleet.park(waiter)
+    }
+
+    /// Has each runtime reseed its generators before its next task.
+    pub fn reseed_next(&mut self) {
+        self.fleet.reseed_next();
+    }
+}

@@ -1,0 +1,161 @@
+//! Starts lanes. It is forked before anything secret has come, so no lane inherits another
+//! function's environment, credentials or payloads.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use fcfaas_protocol::network::Station;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::unistd::{ForkResult, dup2_stdin, fork};
+
+use crate::channel::Channel;
+use crate::error::{self, Error, Result, Step};
+use crate::platform::Layout;
+use crate::sandbox::Cgroup;
+use crate::{ProcessPlatform, passing, serve};
+
+/// The cgroup of the agents, and that of all sandboxes but each function's first.
+const AGENTS: &str = "agents";
+const SHARED: &str = "shared";
+
+/// All that tells one lane from another.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Berth {
+    pub station: Station,
+    /// Added to the first user id.
+    pub user: u8,
+    pub root: u8,
+    /// Whether its memory is its own, or else part of what is shared.
+    pub is_first: bool,
+}
+
+pub(super) struct Nursery {
+    socket: UnixStream,
+    pub cgroup: Cgroup,
+}
+
+impl Nursery {
+    pub fn start(layout: &Layout, channel: &mut Channel) -> Result<Self> {
+        let cgroup = Cgroup::of(layout);
+        cgroup.delegate()?;
+        cgroup.child(SHARED).create()?.delegate()?;
+        cgroup.child(AGENTS).create()?.join()?;
+        // Each large result that a Map holds is a file.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).step("read a limit")?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most).step("raise a limit")?;
+
+        let (socket, theirs) = UnixStream::pair().step("create a socket")?;
+        fork_with(theirs.into(), SigHandler::SigIgn, || {
+            channel.disown();
+            breed(layout, &cgroup)
+        })
+        .step("start the nursery")?;
+        Ok(Self { socket, cgroup })
+    }
+
+    pub fn shared_cgroup(&self) -> Cgroup {
+        self.cgroup.child(SHARED)
+    }
+
+    /// Gives the channel to a new lane. That closes at once if the lane cannot start.
+    pub fn spawn(&self, berth: Berth) -> Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair().step("create a socket")?;
+        passing::send(&self.socket, &berth.to_bytes(), Some(theirs.as_fd()))
+            .step("ask for a sandbox")?;
+        Ok(ours)
+    }
+}
+
+impl Berth {
+    pub fn cgroup(self, all: &Cgroup) -> Cgroup {
+        let name = format!("sandbox-{}", self.user);
+        match self.is_first {
+            true => all.child(&name),
+            false => all.child(SHARED).child(&name),
+        }
+    }
+
+    fn to_bytes(self) -> [u8; 5] {
+        let Station { function, sandbox } = self.station;
+        [
+            function,
+            sandbox,
+            self.user,
+            self.root,
+            self.is_first.into(),
+        ]
+    }
+
+    fn from_bytes([function, sandbox, user, root, is_first]: [u8; 5]) -> Self {
+        Self {
+            station: Station { function, sandbox },
+            is_first: is_first != 0,
+            user,
+            root,
+        }
+    }
+
+    fn layout(self, all: &Layout, cgroup: &Cgroup) -> Result<Layout> {
+        let root = std::iter::once(&all.root)
+            .chain(&all.more_roots)
+            .nth(self.root.into());
+        Ok(Layout {
+            root: root
+                .ok_or(Error::OutOfTurn("a function with no root image"))?
+                .clone(),
+            code: all.code.join(self.station.function.to_string()),
+            cgroup: self.cgroup(cgroup).create()?.path().to_owned(),
+            uid: all.uid + u32::from(self.user),
+            station: Some(self.station),
+            ..all.clone()
+        })
+    }
+}
+
+/// Forks a lane for each request, until the conductor has gone.
+fn breed(layout: &Layout, cgroup: &Cgroup) -> Result<()> {
+    loop {
+        let (mut request, mut socket) = ([0; 5], None);
+        passing::receive(io::stdin(), &mut request, &mut socket).step("hear from the conductor")?;
+        let Some(socket) = socket else { return Ok(()) };
+        let lane = || {
+            let layout = Berth::from_bytes(request).layout(layout, cgroup)?;
+            serve(&mut ProcessPlatform::new(layout))
+        };
+        if let Err(error) = fork_with(socket, SigHandler::SigDfl, lane) {
+            eprintln!("fcfaas-agent: cannot fork a lane: {error}");
+        }
+    }
+}
+
+/// Runs `work` in a child that has `input` as its standard input, and no other descriptor but
+/// its outputs.
+fn fork_with(
+    input: OwnedFd,
+    on_child_exit: SigHandler,
+    work: impl FnOnce() -> Result<()>,
+) -> io::Result<()> {
+    // SAFETY: the agent has one thread, so the child inherits no held lock.
+    if let ForkResult::Parent { .. } = unsafe { fork() }? {
+        return Ok(());
+    }
+    let prepare = || {
+        dup2_stdin(&input)?;
+        // SAFETY: neither disposition is a handler. This process never returns to the owners
+        // of the descriptors that it closes, and `work` uses none of them.
+        unsafe {
+            signal(Signal::SIGCHLD, on_child_exit)?;
+            nix::errno::Errno::result(libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0))
+        }
+    };
+    let outcome = prepare().step("set up a process").and_then(|_| work());
+    if let Err(error) = &outcome {
+        eprintln!("fcfaas-agent: {}", error::chain(error));
+    }
+    // SAFETY: this ends the process without running what belongs to its parent.
+    unsafe { libc::_exit(outcome.is_err().into()) }
+}

@@ -1,0 +1,191 @@
+//! One execution: the interpreter, between the lanes and the host.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_protocol::HostMessage;
+use fcfaas_protocol::workflow::{self as wire, Ending, Order, Report};
+use fcfaas_workflow::{
+    Call, CallKind, Context, Environment, Event, Execution, Failure, Outcome, Payload, Progress,
+    StateMachine, TaskId, TaskOutcome,
+};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::calls::Calls;
+use super::dispatch::Dispatcher;
+use super::fleet::Fleet;
+use super::lane::Task;
+use crate::channel::Channel;
+use crate::error::{Error, Result};
+use crate::waiter::Waiter;
+
+/// Lambda's limits, which also keep what a definition works out within a frame.
+const MAX_FUNCTION_NAME_BYTES: usize = 400;
+const MAX_CLIENT_CONTEXT_BYTES: usize = 3583;
+
+struct Run<'f> {
+    dispatcher: Dispatcher<'f>,
+    began: Instant,
+    /// Encoded events that the channel has yet to be given.
+    history: Vec<u8>,
+}
+
+/// Runs an execution, and tells the host how it ended. Lanes may be left busy.
+pub(super) fn execute(
+    machine: &Rc<StateMachine>,
+    order: wire::Execution,
+    input: Vec<u8>,
+    fleet: &mut Fleet,
+    waiter: &mut Waiter,
+) -> Result<()> {
+    let context = Context {
+        execution_arn: order.arn,
+        execution_name: order.name,
+        machine_arn: order.machine_arn,
+        machine_name: order.machine_name,
+        role_arn: order.role_arn,
+        started: order.started,
+        records_data: order.records_data,
+    };
+    let mut run = Run {
+        dispatcher: Dispatcher {
+            calls: Calls::default(),
+            trace_id: order.trace_id,
+            free_host_cpus: order.free_host_cpus,
+            fleet,
+        },
+        began: Instant::now(),
+        history: Vec::new(),
+    };
+    let mut execution = Execution::new(machine.clone(), context, Rc::new(input));
+    let (ending, output) = run.until_done(&mut execution, waiter)?;
+    run.send_history(&mut waiter.channel)?;
+    let output = output.as_ref().map_or(&[][..], |it| it.bytes());
+    waiter
+        .channel
+        .send(&Report::Finished(ending).into(), output)?;
+    waiter.channel.flush()
+}
+
+impl Run<'_> {
+    fn until_done(
+        &mut self,
+        execution: &mut Execution,
+        waiter: &mut Waiter,
+    ) -> Result<(Ending, Option<Payload>)> {
+        loop {
+            if self.is_cancelled(&mut waiter.channel)? {
+                execution.abort(self);
+                return Ok((Ending::Aborted, None));
+            }
+            for (id, outcome) in self.dispatcher.fleet.news.finished.drain(..) {
+                execution.finish_task(id, outcome);
+            }
+            let until = match execution.advance(self) {
+                Progress::Waiting { until } => self.began + until,
+                Progress::Done(Outcome::Succeeded(output)) => {
+                    return Ok((Ending::Succeeded, Some(output)));
+                }
+                Progress::Done(Outcome::Failed(Failure { error, cause })) => {
+                    return Ok((Ending::Failed { error, cause }, None));
+                }
+                Progress::Done(Outcome::TimedOut) => return Ok((Ending::TimedOut, None)),
+            };
+            let next_look = self.dispatcher.dispatch(&mut waiter.channel)?;
+            self.send_history(&mut waiter.channel)?;
+            let fleet = &mut self.dispatcher.fleet;
+            let deadline = match fleet.news.finished.is_empty() {
+                true => next_look.map_or(until, |look| look.min(until)),
+                false => self.began,
+            };
+            fleet.wait(waiter, Some(deadline))?;
+        }
+    }
+
+    /// Takes all that the host has said.
+    fn is_cancelled(&mut self, channel: &mut Channel) -> Result<bool> {
+        while let Some(frame) = channel.next_frame()? {
+            match frame.message {
+                HostMessage::Cancel => return Ok(true),
+                HostMessage::Workflow(Order::Answer(number, outcome)) => {
+                    self.dispatcher.answer(number, outcome, frame.payload);
+                }
+                _ => return Err(Error::OutOfTurn("a message in the middle of an execution")),
+            }
+        }
+        Ok(false)
+    }
+
+    fn send_history(&mut self, channel: &mut Channel) -> Result<()> {
+        if !self.history.is_empty() {
+            channel.send(&Report::History.into(), &self.history)?;
+            self.history.clear();
+        }
+        Ok(())
+    }
+}
+
+impl Environment for Run<'_> {
+    fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    fn fill_random(&mut self, bytes: &mut [u8]) {
+        for chunk in bytes.chunks_mut(256) {
+            // Once the generator is seeded, a draw of this size cannot fail or fall short.
+            let _ = getrandom(chunk, GetRandomFlags::empty());
+        }
+    }
+
+    fn start_task(&mut self, id: TaskId, call: Call) {
+        let kind = match call.kind {
+            CallKind::RequestResponse => wire::CallKind::RequestResponse,
+            CallKind::Event => wire::CallKind::Event,
+            CallKind::DryRun => wire::CallKind::DryRun,
+        };
+        match task_of(id, call) {
+            Ok(task) => self.dispatcher.submit(task, kind),
+            Err(refusal) => self.dispatcher.fleet.news.finished.push((id, refusal)),
+        }
+    }
+
+    fn cancel_task(&mut self, id: TaskId) {
+        self.dispatcher.cancel(id);
+    }
+
+    fn record(&mut self, event: Event) {
+        let _infallible = postcard::to_io(&event, &mut self.history);
+    }
+}
+
+fn task_of(id: TaskId, call: Call) -> Result<Task, TaskOutcome> {
+    let refusal = |exception: &str, message: &str| TaskOutcome::Refused {
+        exception: exception.to_owned(),
+        message: message.to_owned(),
+    };
+    if call.function.len() > MAX_FUNCTION_NAME_BYTES {
+        return Err(refusal(
+            "InvalidParameterValueException",
+            "the function's name is too long",
+        ));
+    }
+    let client_context = call.client_context.map(|text| {
+        let message = "the client context must be a JSON object, in at most 3583 bytes of base64";
+        decode_context(&text).ok_or_else(|| refusal("InvalidRequestContentException", message))
+    });
+    Ok(Task {
+        client_context: client_context.transpose()?,
+        function: call.function,
+        event: call.payload,
+        needs_own_memory: false,
+        id,
+    })
+}
+
+fn decode_context(base64: &str) -> Option<String> {
+    let json = (base64.len() <= MAX_CLIENT_CONTEXT_BYTES).then(|| BASE64.decode(base64).ok())??;
+    serde_json::from_slice::<serde_json::Map<_, _>>(&json).ok()?;
+    String::from_utf8(json).ok()
+}

@@ -1,0 +1,353 @@
+//! Deploying workflows, and keeping each in step with its functions.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use fcfaas_snapshots::Table;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Service;
+use crate::access::Principal;
+use crate::background::blocking;
+use crate::catalog::{Name, WorkflowRecord, check_name_of};
+use crate::deployment::{Deployment, warnings};
+use crate::function::in_range;
+use crate::host::cpu;
+use crate::launcher::Timings;
+use crate::logs::FunctionLog;
+use crate::refusal::{NotFound, Rejected};
+use crate::scheduler::Pool;
+use crate::workflow::{Outline, Workflow};
+use crate::workload::Workload;
+
+/// A workflow as the daemon has it at one moment.
+pub struct WorkflowEntry {
+    pub record: WorkflowRecord,
+    pub pool: Arc<Pool>,
+    pub(super) workflow: Arc<Workflow>,
+    /// Set if nothing else would end its instances.
+    is_transient: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WorkflowInfo {
+    pub name: String,
+    pub tenant: String,
+    pub arn: String,
+    /// Those that run in its VM.
+    pub functions: Vec<String>,
+    /// Those that run in VMs of their own.
+    pub outside: Vec<String>,
+    pub memory_mb: u32,
+    pub vcpus: u32,
+    pub snapshot_bytes: u64,
+    pub stored_bytes: u64,
+    pub updated: Timestamp,
+}
+
+pub struct DeployedWorkflow {
+    pub entry: Arc<WorkflowEntry>,
+    pub timings: Timings,
+    pub warnings: Vec<String>,
+}
+
+impl WorkflowEntry {
+    pub fn info(&self) -> WorkflowInfo {
+        let (record, workflow) = (&self.record, &self.workflow);
+        let (snapshot_bytes, stored_bytes) = self.pool.deployment.snapshot_bytes();
+        let members = workflow.members.iter();
+        WorkflowInfo {
+            name: record.name.short.clone(),
+            tenant: record.name.tenant.clone(),
+            arn: record.arn(),
+            functions: members.map(|it| it.function.name.short.clone()).collect(),
+            outside: workflow
+                .outside
+                .iter()
+                .map(|(name, _)| name.clone())
+                .collect(),
+            memory_mb: workflow.settings.memory_mb,
+            vcpus: workflow.settings.vcpus,
+            updated: record.updated,
+            snapshot_bytes,
+            stored_bytes,
+        }
+    }
+}
+
+impl Drop for WorkflowEntry {
+    fn drop(&mut self) {
+        if self.is_transient {
+            self.pool.retire();
+        }
+    }
+}
+
+impl Service {
+    pub fn workflow(&self, name: &Name) -> Result<Arc<WorkflowEntry>, NotFound> {
+        let entry = self.index.read().workflows.get(name).cloned();
+        entry.ok_or_else(|| not_found(name))
+    }
+
+    /// Those that `principal` sees, in order of name.
+    pub fn workflows(&self, principal: &Principal) -> Vec<Arc<WorkflowEntry>> {
+        let index = self.index.read();
+        let seen = index
+            .workflows
+            .iter()
+            .filter(|(name, _)| principal.sees(&name.tenant));
+        seen.map(|(_, entry)| entry.clone()).collect()
+    }
+
+    /// Takes up those in the store. It blocks.
+    pub(super) fn open_workflows(&self) -> Result<()> {
+        let store = &self.workshop.store;
+        for key in store.keys(Table::Workflows)? {
+            let open = || {
+                let mut record: WorkflowRecord = store.get(&key)?.context("its record is gone")?;
+                record.name = key.clone().into();
+                let outline = Outline::of(&record.definition)?;
+                anyhow::Ok(self.install_workflow(record, outline, None))
+            };
+            if let Err(error) = open() {
+                tracing::error!(workflow = key, "deploy it again, or delete it: {error:#}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs every function's init, and then records the workflow. Not to be cancelled.
+    pub async fn deploy_workflow(
+        self: &Arc<Self>,
+        mut record: WorkflowRecord,
+    ) -> Result<DeployedWorkflow> {
+        let workflow = self.plan_strictly(record.clone()).await?;
+        let workload = Workload::Workflow(workflow.clone());
+        let deployment =
+            Deployment::new(self.workshop.clone(), workload, self.log_of(&record.name));
+        let charge = self
+            .workshop
+            .ledger
+            .reserve(deployment.running_bytes())
+            .await?;
+        let (loaded, timings) = deployment.prove(&charge).await?;
+        drop(charge);
+
+        let changing = self.changing.lock().await;
+        if let Ok(old) = self.workflow(&record.name) {
+            record.created = old.record.created;
+        }
+        let entry = self
+            .commit_workflow(record, workflow.outline.clone(), Some(deployment))
+            .await?;
+        drop(changing);
+        if let Some(snapshot) = entry.pool.deployment.snapshot() {
+            entry.pool.deployment.persist(snapshot).await;
+        }
+        tracing::info!(workflow = %entry.record.name, "deployed");
+        let outside = workflow.outside.iter();
+        let outside = outside.map(|(name, why)| format!("{name} runs in VMs of its own, as {why}"));
+        Ok(DeployedWorkflow {
+            warnings: outside.chain(warnings(&loaded)).collect(),
+            entry,
+            timings,
+        })
+    }
+
+    /// Records what `make` gives, and builds its snapshot in the background. As on AWS, its
+    /// functions need not exist yet. Not to be cancelled.
+    pub async fn change_workflow(
+        self: &Arc<Self>,
+        name: &Name,
+        make: impl FnOnce(Option<WorkflowRecord>) -> Result<WorkflowRecord>,
+    ) -> Result<Arc<WorkflowEntry>> {
+        let _changing = self.changing.lock().await;
+        let old = self.workflow(name).ok();
+        let mut record = make(old.as_ref().map(|old| old.record.clone()))?;
+        if let Some(old) = old {
+            record.succeed(&old.record);
+        }
+        let outline = check(&record).await?;
+        self.commit_workflow(record, outline, None).await
+    }
+
+    /// Executions in flight still finish. Not to be cancelled.
+    pub async fn delete_workflow(self: &Arc<Self>, name: &Name) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        let (workshop, owned) = (self.workshop.clone(), name.clone());
+        blocking(move || {
+            // The store decides, so that a workflow with a damaged record can go too.
+            let (store, key) = (&workshop.store, owned.to_string());
+            ensure!(
+                store.keys(Table::Workflows)?.contains(&key),
+                not_found(&owned)
+            );
+            Ok(store.remove(Table::Workflows, &key)?)
+        })
+        .await?;
+        let removed = self.index.write().workflows.remove(name);
+        if let Some(entry) = removed {
+            self.drop_snapshot(&entry.pool).await;
+            self.retire(entry.pool.clone());
+        }
+        tracing::info!(workflow = %name, "deleted");
+        Ok(())
+    }
+
+    /// One that is never recorded or listed. Its instances end with it.
+    pub async fn transient_workflow(
+        self: &Arc<Self>,
+        record: WorkflowRecord,
+    ) -> Result<Arc<WorkflowEntry>> {
+        let workflow = self.plan_strictly(record.clone()).await?;
+        let workload = Workload::Workflow(workflow.clone());
+        let deployment = Deployment::new(self.workshop.clone(), workload, FunctionLog::default());
+        Ok(Arc::new(WorkflowEntry {
+            pool: Pool::new(deployment, self.roster.clone(), &self.config),
+            is_transient: true,
+            record,
+            workflow,
+        }))
+    }
+
+    /// Brings the workflows that name a changed function up to date. The caller is `changing`.
+    pub(super) fn refresh_workflows(self: &Arc<Self>, function: &Name) {
+        let all = self.workflows(&Principal::Operator).into_iter();
+        let own = all.filter(|it| it.record.name.tenant == function.tenant);
+        for entry in own.filter(|it| it.workflow.outline.names(function)) {
+            self.replace_workflow(entry.record.clone(), entry.workflow.outline.clone(), None);
+        }
+    }
+
+    /// The entry that takes the place of one whose snapshot is past a function's maximum age.
+    pub(super) async fn renew_if_stale(
+        self: &Arc<Self>,
+        entry: &WorkflowEntry,
+    ) -> Option<Arc<WorkflowEntry>> {
+        if entry.is_transient || entry.pool.deployment.staleness() < 1.0 {
+            return None;
+        }
+        let _changing = self.changing.lock().await;
+        let current = self.workflow(&entry.record.name).ok()?;
+        Some(self.replace_workflow(
+            current.record.clone(),
+            current.workflow.outline.clone(),
+            None,
+        ))
+    }
+
+    async fn plan_strictly(&self, record: WorkflowRecord) -> Result<Arc<Workflow>> {
+        let outline = check(&record).await?;
+        let workflow = self.plan(record, outline);
+        ensure!(
+            workflow.unresolved.is_empty(),
+            Rejected::because(workflow.unresolved.join("\n"))
+        );
+        Ok(workflow)
+    }
+
+    fn plan(&self, record: WorkflowRecord, outline: Arc<Outline>) -> Arc<Workflow> {
+        // Under emulation, a further vCPU costs more than it gives.
+        let is_emulated = self.workshop.launcher.backend.is_emulated();
+        let spare_cpus = if is_emulated { 0 } else { cpu::count() };
+        Arc::new(Workflow::plan(
+            record,
+            outline,
+            |name| self.function(name),
+            spare_cpus,
+        ))
+    }
+
+    /// It outlives a redeploy.
+    fn log_of(&self, name: &Name) -> FunctionLog {
+        let entry = self.workflow(name);
+        entry
+            .map(|it| it.pool.deployment.log.clone())
+            .unwrap_or_default()
+    }
+
+    async fn commit_workflow(
+        self: &Arc<Self>,
+        record: WorkflowRecord,
+        outline: Arc<Outline>,
+        proved: Option<Deployment>,
+    ) -> Result<Arc<WorkflowEntry>> {
+        let workshop = self.workshop.clone();
+        let record = blocking(move || {
+            workshop.store.put(&record.name.to_string(), &record)?;
+            Ok(record)
+        });
+        Ok(self.replace_workflow(record.await?, outline, proved))
+    }
+
+    fn replace_workflow(
+        self: &Arc<Self>,
+        record: WorkflowRecord,
+        outline: Arc<Outline>,
+        proved: Option<Deployment>,
+    ) -> Arc<WorkflowEntry> {
+        let old = self.workflow(&record.name).ok().map(|old| old.pool.clone());
+        let entry = self.install_workflow(record, outline, proved);
+        if old
+            .as_ref()
+            .is_none_or(|old| !Arc::ptr_eq(old, &entry.pool))
+        {
+            old.map(|old| self.retire(old));
+            self.prepare(&entry.pool);
+        }
+        entry
+    }
+
+    /// Makes `record` the one that serves, with the pool that it has if that is still right.
+    /// `proved` serves unless a function has changed meanwhile.
+    fn install_workflow(
+        &self,
+        record: WorkflowRecord,
+        outline: Arc<Outline>,
+        proved: Option<Deployment>,
+    ) -> Arc<WorkflowEntry> {
+        let workflow = self.plan(record.clone(), outline);
+        let is_right = |it: &Deployment| it.workload.revision() == workflow.revision;
+        let old = self.workflow(&record.name).ok().map(|old| old.pool.clone());
+        let kept = old.filter(|it| is_right(&it.deployment) && it.deployment.staleness() < 1.0);
+        let pool = kept.unwrap_or_else(|| {
+            let deployment = proved.filter(is_right).unwrap_or_else(|| {
+                let workload = Workload::Workflow(workflow.clone());
+                Deployment::reopen(self.workshop.clone(), workload, self.log_of(&record.name))
+            });
+            Pool::new(deployment, self.roster.clone(), &self.config)
+        });
+        let name = record.name.clone();
+        let entry = Arc::new(WorkflowEntry {
+            is_transient: false,
+            record,
+            pool,
+            workflow,
+        });
+        self.index.write().workflows.insert(name, entry.clone());
+        entry
+    }
+}
+
+async fn check(record: &WorkflowRecord) -> Result<Arc<Outline>> {
+    let check_settings = || {
+        check_name_of("region", &record.region)?;
+        in_range(
+            "the memory in MB",
+            record.memory_mb.unwrap_or(128),
+            128..=65_536,
+        )?;
+        in_range("the number of vCPUs", record.vcpus.unwrap_or(1), 1..=32)
+    };
+    check_settings().map_err(Rejected)?;
+    let definition = record.definition.clone();
+    blocking(move || Outline::of(&definition)).await
+}
+
+fn not_found(name: &Name) -> NotFound {
+    NotFound(format!(
+        "there is no workflow {}; `fcfaas workflow list` shows what is deployed",
+        name.short
+    ))
+}
