@@ -34,6 +34,13 @@ pub struct Config {
     /// The wait before an event's second attempt. That before its third is twice this.
     #[serde(rename = "event_retry_seconds", deserialize_with = "seconds")]
     pub event_retry: Duration,
+    /// Of one workflow's executions that have yet to end.
+    pub execution_backlog_mib: NonZeroU32,
+    /// How long an execution that has ended is kept.
+    #[serde(rename = "execution_retention_seconds", deserialize_with = "seconds")]
+    pub execution_retention: Duration,
+    /// Of one workflow's executions that have ended.
+    pub execution_retention_mib: NonZeroU32,
     /// Pooled VMs of one function.
     pub max_pooled: usize,
     pub memory_budget_mib: Option<NonZeroU32>,
@@ -96,6 +103,9 @@ impl Default for Config {
             max_queue: 256,
             event_backlog_mib: const { NonZeroU32::new(1024).unwrap() },
             event_retry: Duration::from_secs(60),
+            execution_backlog_mib: const { NonZeroU32::new(256).unwrap() },
+            execution_retention: Duration::from_secs(86_400),
+            execution_retention_mib: const { NonZeroU32::new(256).unwrap() },
             max_pooled: policy.max_pooled,
             memory_budget_mib: None,
             memory_wait: Duration::from_secs(10),

@@ -4,7 +4,7 @@
 //! [`instance`], [`guest`], [`backend`]. New instances come from a
 //! [`deployment`], which clones a [`snapshot`]. The [`governor`] decides
 //! what is kept between requests, within the [`budget`]. The [`catalog`] is
-//! what users deployed, and [`events`] are the requests that nobody waits for.
+//! what users deployed, and [`events`] and [`executions`] are what nobody waits for.
 //! A [`workflow`] goes down the same layers as a function: each is a [`workload`].
 
 mod access;
@@ -17,6 +17,7 @@ mod cli;
 mod config;
 mod deployment;
 mod events;
+mod executions;
 mod function;
 mod governor;
 mod guest;

@@ -22,6 +22,8 @@ pub enum Table {
     Workflows,
     /// Asynchronous requests that have yet to succeed.
     Events,
+    /// Asynchronous runs of state machines, until they expire.
+    Executions,
     /// Snapshots of booted guests. These and the next can be made again.
     Bases,
     /// Snapshots of initialised functions.
@@ -29,11 +31,12 @@ pub enum Table {
 }
 
 impl Table {
-    pub(crate) const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::Functions,
         Self::Layers,
         Self::Workflows,
         Self::Events,
+        Self::Executions,
         Self::Bases,
         Self::Snapshots,
     ];
@@ -44,6 +47,7 @@ impl Table {
             Self::Layers => "layers",
             Self::Workflows => "workflows",
             Self::Events => "events",
+            Self::Executions => "executions",
             Self::Bases => "bases",
             Self::Snapshots => "snapshots",
         }
@@ -107,15 +111,15 @@ impl Store {
         self.change_record(&path, None, || remove(&path).map(drop))
     }
 
-    /// Removes many events, and waits for the disk once.
-    pub fn remove_events(&self, keys: &[String]) -> Result<(), Error> {
+    /// Removes many records that have no blobs, and waits for the disk once.
+    pub fn remove_many(&self, table: Table, keys: &[String]) -> Result<(), Error> {
         let Some((last, others)) = keys.split_last() else {
             return Ok(());
         };
         for key in others {
-            remove(&self.record_path(Table::Events, key)?)?;
+            remove(&self.record_path(table, key)?)?;
         }
-        self.remove(Table::Events, last)
+        self.remove(table, last)
     }
 
     /// The keys in a table, sorted.
@@ -133,8 +137,9 @@ impl Store {
     /// Makes the next collection read every record first.
     pub(crate) fn note_unread_records(&self) -> Result<(), Error> {
         let mut references = lock(&self.references);
-        // Events are many and large, and have no blobs.
-        for table in Table::ALL.into_iter().filter(|it| *it != Table::Events) {
+        // These are many and large, and have no blobs.
+        let is_read = |table: &Table| !matches!(table, Table::Events | Table::Executions);
+        for table in Table::ALL.into_iter().filter(is_read) {
             for key in self.keys(table)? {
                 references.unread.insert(self.record_path(table, &key)?);
             }

@@ -16,7 +16,7 @@ pub use function::{EventConfig, FunctionRecord, Provisioned};
 pub use layer::{LayerRecord, LayerVersion};
 pub use name::{
     DEFAULT_REGION, DEFAULT_TENANT, LATEST, Name, Reference, Target, check_name_of, function_arn,
-    parse_layer,
+    parse_layer, parse_workflow,
 };
 pub use update::Update;
 pub use url::{AuthType, Cors, InvokeMode, UrlConfig};

@@ -125,6 +125,19 @@ pub fn parse_layer(text: &str) -> Result<(&str, Option<u32>), Rejected> {
     Ok((name, version))
 }
 
+/// A workflow's name and any tenant, from `NAME` or `NAME+TENANT`.
+pub fn parse_workflow(text: &str) -> Result<(&str, Option<&str>), Rejected> {
+    let (name, tenant) = text.split_once('+').unzip();
+    let name = name.unwrap_or(text);
+    if name.starts_with('.') || check_word("workflow", &name.replace('.', "_"), 80).is_err() {
+        return Err(Rejected::because(format!(
+            "{name:?} cannot name a workflow; use at most 80 letters, digits, -, _ and inner dots"
+        )));
+    }
+    (tenant.map_or(Ok(()), |it| check_name_of("tenant", it))).map_err(Rejected)?;
+    Ok((name, tenant))
+}
+
 pub fn check_name(name: &str) -> Result<()> {
     check_name_of("function", name)
 }

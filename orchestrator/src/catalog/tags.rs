@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 
+use super::WorkflowRecord;
 use crate::function::{Isolation, Settings};
 use crate::spelling::unknown_key;
 
@@ -14,7 +15,8 @@ const PREFIX: &str = "fcfaas:";
 pub const VCPUS: &str = "fcfaas:vcpus";
 /// Of function URLs. It alone takes effect without a new init.
 pub const PAYLOAD_FORMAT: &str = "fcfaas:payload-format";
-const MAX_TAGS: usize = 50;
+const MEMORY: &str = "fcfaas:memory";
+pub const MAX_TAGS: usize = 50;
 
 /// Applies a tag's value, or its absence.
 type Setter = fn(&mut Settings, Option<&str>) -> Result<()>;
@@ -76,17 +78,45 @@ pub fn apply(old: &Tags, new: &Tags, settings: &mut Settings) -> Result<()> {
     settings.validate()
 }
 
-fn check(key: &str, value: &str) -> Result<()> {
+/// Checks a workflow's tags, and sizes its VM by those that differ from `old`.
+pub fn apply_to_workflow(old: &Tags, record: &mut WorkflowRecord) -> Result<()> {
+    for (key, value) in &record.tags {
+        check_lengths(key, value)?;
+        ensure!(
+            !is_ours(key) || [MEMORY, VCPUS].contains(&key.as_str()),
+            unknown_key(key, [MEMORY, VCPUS])
+        );
+    }
+    for (key, setting) in [(MEMORY, &mut record.memory_mb), (VCPUS, &mut record.vcpus)] {
+        let value = record.tags.get(key);
+        if value != old.get(key) {
+            *setting = number(value.map(|value| value.trim()))
+                .with_context(|| format!("the tag {key} is wrong"))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn is_ours(key: &str) -> bool {
+    key.to_ascii_lowercase().starts_with(PREFIX)
+}
+
+fn check_lengths(key: &str, value: &str) -> Result<()> {
     ensure!(
         (1..=128).contains(&key.chars().count()) && value.chars().count() <= 256,
         "a tag's key has from 1 to 128 characters, and its value at most 256"
     );
+    Ok(())
+}
+
+fn check(key: &str, value: &str) -> Result<()> {
+    check_lengths(key, value)?;
     if key == PAYLOAD_FORMAT {
         ensure!(
             ["1.0", "2.0"].contains(&value),
             "the tag {key} must be 1.0 or 2.0"
         );
-    } else if key.to_ascii_lowercase().starts_with(PREFIX) && !is_setting(key) {
+    } else if is_ours(key) && !is_setting(key) {
         let known = SETTINGS.iter().map(|(key, _)| *key);
         bail!(unknown_key(key, known.chain([PAYLOAD_FORMAT])));
     }

@@ -65,6 +65,12 @@ impl WorkflowRecord {
         format!("{}:{execution}", self.arn_of("execution"))
     }
 
+    /// AWS's clients require one, which our own deploy does not.
+    pub fn role_arn(&self) -> String {
+        let placeholder = || format!("arn:aws:iam::{ACCOUNT}:role/none");
+        self.role.clone().unwrap_or_else(placeholder)
+    }
+
     fn arn_of(&self, kind: &str) -> String {
         let (region, name) = (&self.region, &self.name.short);
         format!("arn:aws:states:{region}:{ACCOUNT}:{kind}:{name}")

@@ -26,7 +26,7 @@ use crate::host::{Host, memory};
 use crate::launcher::{Launcher, log_step};
 use crate::service::Service;
 use crate::uplink::Uplink;
-use crate::{backend, events, governor};
+use crate::{backend, events, executions, governor};
 
 pub fn run(args: ServeArgs) -> Result<()> {
     let mut config = args.host.config()?;
@@ -121,6 +121,7 @@ async fn serve(
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
+    service.resume_executions().await?;
     let backend = &service.workshop.launcher.backend;
     tracing::info!(
         backend = %backend.kind(),
@@ -131,10 +132,12 @@ async fn serve(
     let stopping = CancellationToken::new();
     service.resume_pending();
     let dispatcher = tokio::spawn(events::dispatch(service.clone(), stopping.clone()));
+    let upkeep = tokio::spawn(executions::keep_up(service.clone(), stopping.clone()));
 
     let serve_and_drain = async {
         server::serve(service.clone(), listener, tls, stopping.clone()).await;
         dispatcher.await?;
+        upkeep.await?;
         service.drain().await;
         anyhow::Ok(())
     };

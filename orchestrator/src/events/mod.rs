@@ -196,5 +196,5 @@ async fn write(workshop: &Arc<Workshop>, key: String, record: EventRecord) -> Re
 
 fn remove(workshop: &Arc<Workshop>, keys: Vec<String>) -> impl Future<Output = Result<()>> + use<> {
     let workshop = workshop.clone();
-    blocking(move || Ok(workshop.store.remove_events(&keys)?))
+    blocking(move || Ok(workshop.store.remove_many(Table::Events, &keys)?))
 }

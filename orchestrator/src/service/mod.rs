@@ -21,9 +21,10 @@ use tokio_util::task::TaskTracker;
 use crate::access::{Keys, Principal};
 use crate::background::blocking;
 use crate::budget::Ledger;
-use crate::catalog::{Code, FunctionRecord, Name, Reference, Target};
+use crate::catalog::{Code, FunctionRecord, Name, Reference, Target, parse_workflow};
 use crate::config::Config;
 use crate::events::Events;
+use crate::executions::Executions;
 use crate::launcher::Launcher;
 use crate::refusal::{NotFound, Rejected, blame};
 use crate::roster::Roster;
@@ -40,6 +41,7 @@ pub struct Service {
     pub roster: Roster,
     pub config: Config,
     pub events: Events,
+    pub executions: Executions,
     pub keys: Keys,
     index: RwLock<Index>,
     /// Held from a change in the store to the same change in `index`.
@@ -67,6 +69,7 @@ impl Service {
         let ledger = Ledger::new(config.policy()?.budget, config.memory_wait, measure);
         let service = Self {
             events: Events::open(&store)?,
+            executions: Executions::default(),
             workshop: Workshop::new(launcher, store, ledger),
             roster: Roster::default(),
             keys,
@@ -107,46 +110,52 @@ impl Service {
         seen.map(|(_, entry)| entry.clone()).collect()
     }
 
-    /// What `principal` means by a reference, whether or not that exists. An operator who names
-    /// no tenant means the default one. Only while there are no keys, and so no tenant could
-    /// take a name first, is it enough that just one other has such a function.
+    /// What `principal` means by a reference, whether or not that exists.
     pub fn locate(&self, principal: &Principal, reference: Reference) -> Result<Target, Rejected> {
-        let mut name = Name::new(
-            reference.name,
-            reference.tenant.unwrap_or(principal.tenant()),
-        );
+        let (name, tenant) = (reference.name, reference.tenant);
+        let name = self.locate_among(&self.index.read().functions, principal, name, tenant)?;
+        let qualifier = reference.qualifier.map(str::to_owned);
+        Ok(Target { name, qualifier })
+    }
+
+    /// The same for a workflow's `NAME` or `NAME+TENANT`.
+    pub fn locate_workflow(&self, principal: &Principal, text: &str) -> Result<Name, Rejected> {
+        let (name, tenant) = parse_workflow(text)?;
+        self.locate_among(&self.index.read().workflows, principal, name, tenant)
+    }
+
+    /// An operator who names no tenant means the default one. Only while there are no keys, and
+    /// so no tenant could take a name first, is it enough that just one other has that name.
+    fn locate_among<T>(
+        &self,
+        known: &BTreeMap<Name, T>,
+        principal: &Principal,
+        short: &str,
+        tenant: Option<&str>,
+    ) -> Result<Name, Rejected> {
+        let name = Name::new(short, tenant.unwrap_or(principal.tenant()));
         if !principal.sees(&name.tenant) {
             return Err(Rejected::because(format!(
                 "this caller acts only for the tenant {}",
                 principal.tenant()
             )));
         }
-        let index = self.index.read();
-        if *principal == Principal::Operator
-            && reference.tenant.is_none()
-            && !index.functions.contains_key(&name)
-            && !self.keys.are_required()
+        if *principal != Principal::Operator
+            || tenant.is_some()
+            || known.contains_key(&name)
+            || self.keys.are_required()
         {
-            let from_the_first = index
-                .functions
-                .range(Name::new(&name.short, "")..)
-                .map(|(it, _)| it);
-            match from_the_first
-                .take_while(|it| it.short == name.short)
-                .take(2)
-                .collect::<Vec<_>>()[..]
-            {
-                [] => {}
-                [only] => name = only.clone(),
-                [first, ..] => {
-                    return Err(Rejected::because(format!(
-                        "several tenants have such a function; name one, as in {first}"
-                    )));
-                }
-            }
+            return Ok(name);
         }
-        let qualifier = reference.qualifier.map(str::to_owned);
-        Ok(Target { name, qualifier })
+        let from_the_first = known.range(Name::new(short, "")..).map(|(it, _)| it);
+        let mut namesakes = from_the_first.take_while(|it| it.short == short);
+        match (namesakes.next(), namesakes.next()) {
+            (None, _) => Ok(name),
+            (Some(only), None) => Ok(only.clone()),
+            (Some(first), Some(_)) => Err(Rejected::because(format!(
+                "several tenants have that name; give one, as in {first}"
+            ))),
+        }
     }
 
     /// Whether the store has it, even if its record is damaged.

@@ -18,6 +18,7 @@ use crate::service::Service;
 
 /// What a caller asks for.
 pub struct Run {
+    /// The end of its ARN: its name, and then `:UUID` if another execution has that name.
     pub name: String,
     /// Valid JSON.
     pub input: Bytes,
@@ -94,10 +95,10 @@ impl Execution {
         let idle_cpus = workflow.fans_out().then(cpu::idle_count);
         wire::Execution {
             arn: record.execution_arn(&self.name),
-            name: self.name.clone(),
+            name: self.name.split(':').next().unwrap_or_default().to_owned(),
             machine_arn: record.arn(),
             machine_name: record.name.short.clone(),
-            role_arn: record.role.clone().unwrap_or_default(),
+            role_arn: record.role_arn(),
             started: self.history.begin(),
             trace_id: self.trace_id.clone(),
             records_data: record.records_data,

@@ -1,0 +1,203 @@
+//! The task that takes one execution to its end. Nothing else writes that one's record.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fcfaas_workflow::{DefinitionError, Failure};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::book::{Book, Live, Owner};
+use super::record::{End, ExecutionRecord, Status};
+use super::{read, write};
+use crate::background::blocking;
+use crate::budget::NoRoom;
+use crate::guest::brief;
+use crate::refusal::{Rejected, Throttled};
+use crate::service::{Ending, History, Run, Service};
+
+/// Of those that a crash or a lost instance cuts short.
+const MAX_ATTEMPTS: u32 = 5;
+const SHORTEST_BACK_OFF: Duration = Duration::from_millis(250);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(15);
+/// How long a shutdown lets an attempt go on, since to run it again repeats its effects.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub struct Runner {
+    pub service: Arc<Service>,
+    pub book: Arc<Book>,
+    pub key: String,
+    pub live: Arc<Live>,
+}
+
+impl Runner {
+    /// Its first record must be on disk.
+    pub fn spawn(self) {
+        self.live.accepted.cancel();
+        self.book.tasks.clone().spawn(async move {
+            let _left = self.live.left.clone().drop_guard();
+            let _turn = self.unless_interrupted(self.book.turns.acquire()).await;
+            // Boxed, so that one which waits for its turn takes little memory.
+            Box::pin(self.see_through()).await;
+        });
+    }
+
+    async fn see_through(&self) {
+        let mut back_off = SHORTEST_BACK_OFF;
+        while !self.must_leave() {
+            match self.step().await {
+                Ok(true) => return,
+                Ok(false) => drop(self.unless_interrupted(sleep(back_off)).await),
+                Err(error) => {
+                    let workflow = &self.book.owner.name;
+                    tracing::error!(%workflow, "an execution is held up: {error:#}");
+                    // Not cut short by a stop, which needs the disk too.
+                    let pause = self.stopping().run_until_cancelled(sleep(back_off));
+                    self.book.discarded.run_until_cancelled(pause).await;
+                    if self.stopping().is_cancelled() {
+                        return;
+                    }
+                }
+            }
+            back_off = (back_off * 2).min(LONGEST_BACK_OFF);
+        }
+    }
+
+    /// Ends the execution or makes one attempt at it, and tells whether it has ended.
+    async fn step(&self) -> Result<bool> {
+        let workshop = &self.service.workshop;
+        let Some(mut record) = read(workshop, &self.key).await? else {
+            self.note(None);
+            return Ok(true);
+        };
+        if record.end.is_none() {
+            record = match self.reason_to_end(&record) {
+                None => self.attempt(record).await?,
+                end => ExecutionRecord { end, ..record },
+            };
+        }
+        let record = write(workshop, &self.key, self.with_history(record).await?).await?;
+        if record.end.is_some() {
+            self.note(Some(&record));
+            self.service.expire_executions(&self.book).await;
+        }
+        Ok(record.end.is_some())
+    }
+
+    fn reason_to_end(&self, record: &ExecutionRecord) -> Option<End> {
+        let cut_short = || failure("the daemon stopped, or lost the instance, in every attempt");
+        (self.aborted()).or_else(|| (record.attempts >= MAX_ATTEMPTS).then(cut_short))
+    }
+
+    /// An attempt that a shutdown cuts short, or that finds no room, is not counted.
+    async fn attempt(&self, mut record: ExecutionRecord) -> Result<ExecutionRecord> {
+        let entry = self.service.workflow(&self.book.owner.name).ok();
+        let entry = entry.filter(|entry| Owner::from(&entry.record) == self.book.owner);
+        let Some(entry) = entry else {
+            // It is about to be discarded.
+            return Ok(record);
+        };
+        record.workflow = entry.record.clone();
+        record.attempts += 1;
+        record.history.clear();
+        let mut record = write(&self.service.workshop, &self.key, record).await?;
+
+        let history = History::default();
+        *self.live.history.lock() = Some(history.clone());
+        let stop = self.live.stop.child_token();
+        let run = Run {
+            name: record.id.0.clone(),
+            input: record.input.clone().into(),
+            trace_id: record.trace_id.clone(),
+            depth: 0,
+            stop: stop.clone(),
+            history,
+        };
+        let cut_short_by_shutdown = async {
+            self.stopping().cancelled().await;
+            sleep(GRACE.min(self.service.config.drain / 2)).await;
+            stop.cancel();
+            std::future::pending().await
+        };
+        let ran = tokio::select! {
+            ran = self.service.execute(&entry, run) => ran,
+            never = cut_short_by_shutdown => never,
+        };
+        record.end = match ran.map(|ran| ran.ending) {
+            Ok(Ending::Aborted) if stop.is_cancelled() => {
+                record.attempts -= 1;
+                None
+            }
+            Ok(ending) => Some(ending.into()),
+            Err(error) if is_lack_of_room(&error) => {
+                record.attempts -= 1;
+                None
+            }
+            Err(error) => {
+                let (workflow, cause) = (&self.book.owner.name, brief(&format!("{error:#}")));
+                tracing::warn!(%workflow, "an execution could not run: {cause}");
+                (would_recur(&error) || record.attempts >= MAX_ATTEMPTS).then(|| failure(&cause))
+            }
+        };
+        record.end = record.end.or_else(|| self.aborted());
+        Ok(record)
+    }
+
+    async fn with_history(&self, mut record: ExecutionRecord) -> Result<ExecutionRecord> {
+        let Some(history) = self.live.history.lock().clone() else {
+            return Ok(record);
+        };
+        let filled = blocking(move || {
+            record.set_history(&history);
+            Ok(record)
+        });
+        filled.await.context("cannot keep its history")
+    }
+
+    /// Tells the book how it ended, or that its record has gone.
+    fn note(&self, ended: Option<&ExecutionRecord>) {
+        let mut pages = self.book.pages.lock();
+        match ended {
+            Some(record) => pages.register.put(&self.key, record.into()),
+            None => pages.register.forget(&self.key),
+        }
+        pages.live.remove(&self.key);
+    }
+
+    fn aborted(&self) -> Option<End> {
+        let reason = self.live.stop_reason.lock().clone();
+        reason.map(|reason| End::without_output(Status::Aborted, reason))
+    }
+
+    /// A stop is recorded even during a shutdown.
+    fn must_leave(&self) -> bool {
+        self.book.discarded.is_cancelled()
+            || self.stopping().is_cancelled() && !self.live.stop.is_cancelled()
+    }
+
+    async fn unless_interrupted<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
+        let wait = self.stopping().run_until_cancelled(wait);
+        self.live.stop.run_until_cancelled(wait).await.flatten()
+    }
+
+    fn stopping(&self) -> &CancellationToken {
+        &self.service.executions.stopping
+    }
+}
+
+fn is_lack_of_room(error: &anyhow::Error) -> bool {
+    error.is::<Throttled>() || error.downcast_ref() == Some(&NoRoom::Now)
+}
+
+fn would_recur(error: &anyhow::Error) -> bool {
+    error.is::<Rejected>() || error.is::<NoRoom>() || error.is::<DefinitionError>()
+}
+
+fn failure(cause: &str) -> End {
+    let failure = Failure {
+        error: Some("States.Runtime".to_owned()),
+        cause: Some(cause.to_owned()),
+    };
+    End::without_output(Status::Failed, failure)
+}
