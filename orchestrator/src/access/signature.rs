@@ -37,11 +37,12 @@ const PRESIGNED: [&str; 6] = [
 const MAX_HEADERS: usize = 64;
 const MAX_URI_BYTES: usize = 16 * 1024;
 /// These change what a request does, so none may be added to a signed one.
-const MUST_BE_SIGNED: [&str; 5] = [
+const MUST_BE_SIGNED: [&str; 6] = [
     "host",
     "x-amz-client-context",
     "x-amz-invocation-type",
     "x-amz-log-type",
+    "x-amz-target",
     "x-amz-tenant-id",
 ];
 

@@ -11,6 +11,7 @@ use fcfaas_protocol::MAX_REQUEST_BYTES;
 
 use super::error::ApiError;
 use super::extract::{UPLOAD, discard_body, read_body};
+use super::states;
 use crate::access::signature::{BODY_HASH, Claim, hash};
 use crate::access::{KEY_PREFIX, Principal};
 use crate::background::blocking;
@@ -71,6 +72,7 @@ pub(super) async fn authenticate(service: &Service, request: Request) -> Result<
         let path = parts.uri.path();
         let limit = match parts.method {
             _ if path.ends_with("invocations") => MAX_REQUEST_BYTES,
+            _ if path == "/" || path.starts_with("/fcfaas/v1/workflows") => states::MAX_BODY_BYTES,
             Method::PUT if stated_hash.is_some() && path.starts_with("/fcfaas/v1/functions/") => {
                 usize::try_from(MAX_IMAGE_BYTES).unwrap_or(usize::MAX)
             }

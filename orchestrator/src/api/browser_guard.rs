@@ -7,12 +7,14 @@ use axum::http::{HeaderMap, StatusCode, header};
 
 use super::error::ApiError;
 
-/// A daemon that takes only signed requests may have any name.
+/// A daemon that takes only signed requests may have any name. Clients put `host_prefix`
+/// before the name for some calls.
 pub(super) fn refuse_web_pages(
     headers: &HeaderMap,
+    host_prefix: &str,
     needs_signature: impl Fn() -> bool,
 ) -> Result<(), ApiError> {
-    if could_be_a_web_page(headers, needs_signature) {
+    if could_be_a_web_page(headers, host_prefix, needs_signature) {
         let message = "the API refuses web pages: send no Origin, and name the host as \
                        localhost or by its address";
         return Err(ApiError::new(
@@ -24,7 +26,11 @@ pub(super) fn refuse_web_pages(
     Ok(())
 }
 
-fn could_be_a_web_page(headers: &HeaderMap, needs_signature: impl Fn() -> bool) -> bool {
+fn could_be_a_web_page(
+    headers: &HeaderMap,
+    host_prefix: &str,
+    needs_signature: impl Fn() -> bool,
+) -> bool {
     // A page that points its own name at loopback sends no Origin with a GET.
     let is_foreign = |authority: Authority| {
         let host = authority
@@ -39,7 +45,8 @@ fn could_be_a_web_page(headers: &HeaderMap, needs_signature: impl Fn() -> bool) 
             .get("sec-fetch-site")
             .is_some_and(|site| site != "none")
         || headers.get(header::HOST).is_some_and(|host| {
-            Authority::try_from(host.as_bytes())
+            let host = host.as_bytes();
+            Authority::try_from(host.strip_prefix(host_prefix.as_bytes()).unwrap_or(host))
                 .ok()
                 .is_none_or(is_foreign)
                 && !needs_signature()
@@ -57,12 +64,18 @@ mod tests {
             (header::HOST, "[::1]:9001", false),
             (header::HOST, "LocalHost", false),
             (header::HOST, "localhost.example:9001", true),
+            (header::HOST, "sync-localhost:9001", false),
+            (header::HOST, "sync-example.com", true),
             (header::ORIGIN, "null", true),
             ("sec-fetch-site".parse().unwrap(), "same-site", true),
             ("sec-fetch-site".parse().unwrap(), "none", false),
         ] {
             let headers = HeaderMap::from_iter([(name, value.parse().unwrap())]);
-            assert_eq!(could_be_a_web_page(&headers, || false), refused, "{value}");
+            assert_eq!(
+                could_be_a_web_page(&headers, "sync-", || false),
+                refused,
+                "{value}"
+            );
         }
     }
 }

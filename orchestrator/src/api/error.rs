@@ -5,6 +5,7 @@ use std::fmt::Display;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use fcfaas_workflow::DefinitionError;
 
 use super::extract::UPLOAD;
 use super::wire::ErrorBody;
@@ -46,6 +47,11 @@ impl ApiError {
             "InvalidParameterValueException",
             message,
         )
+    }
+
+    /// Its status, kind and message.
+    pub fn into_parts(self) -> (StatusCode, &'static str, String) {
+        (self.status, self.kind, self.body.message)
     }
 
     /// Whether it tells nothing of a function or of the host.
@@ -98,6 +104,7 @@ impl From<anyhow::Error> for ApiError {
             refusal.body.log_tail = text(&failed.log_tail);
             refusal
         } else if error.is::<Rejected>()
+            || error.is::<DefinitionError>()
             || matches!(error.downcast_ref(), Some(NoRoom::Ever { .. }))
         {
             Self::invalid_parameter(error)

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
@@ -24,6 +25,7 @@ use crate::background::blocking;
 use crate::catalog::{Name, Target, VersionId};
 use crate::logs::{LogLine, LogReader};
 use crate::roster::InstanceInfo;
+use crate::scheduler::Pool;
 use crate::service::Entry;
 
 /// The least that a request to this server costs, for benchmarks to compare with.
@@ -142,18 +144,28 @@ pub(super) async fn deduplicate(
     Parameters(parameters): Parameters<DedupParameters>,
 ) -> Result<Json<DedupResponse>, ApiError> {
     let entry = context.service.function(&name)?;
-    require_vms(&context, "deduplicate")?;
+    let pools = Vec::from_iter(entry.pools.values().cloned());
+    Ok(Json(DedupResponse {
+        instances: deduplicate_pools(&context, &pools, &parameters).await?,
+        function: describe(&entry),
+    }))
+}
+
+/// Counts their deduplicated instances.
+pub(super) async fn deduplicate_pools(
+    context: &Context,
+    pools: &[Arc<Pool>],
+    parameters: &DedupParameters,
+) -> Result<usize, ApiError> {
+    require_vms(context, "deduplicate")?;
     let mut instances = 0;
-    for pool in entry.pools.values() {
+    for pool in pools {
         instances += pool.deduplicate_instances().await;
         if parameters.snapshot != Some(false) {
             pool.deduplicate_snapshot().await;
         }
     }
-    Ok(Json(DedupResponse {
-        instances,
-        function: describe(&entry),
-    }))
+    Ok(instances)
 }
 
 #[derive(Deserialize)]
@@ -192,14 +204,23 @@ pub(super) struct LogParameters {
     follow: bool,
 }
 
-/// One JSON object on each line.
 pub(super) async fn logs(
     State(context): State<Context>,
     caller: Caller,
     Target { name, .. }: Target,
     Parameters(parameters): Parameters<LogParameters>,
 ) -> Result<Response, ApiError> {
-    let mut reader = context.service.function(&name)?.log.reader();
+    let reader = context.service.function(&name)?.log.reader();
+    Ok(stream_log(context, caller, reader, &parameters))
+}
+
+/// One JSON object on each line.
+pub(super) fn stream_log(
+    context: Context,
+    caller: Caller,
+    mut reader: LogReader,
+    parameters: &LogParameters,
+) -> Response {
     let kept = stream::iter([reader.take()]);
     let later = stream::unfold(parameters.follow.then_some(reader), async |reader| {
         let mut reader: LogReader = reader?;
@@ -208,7 +229,7 @@ pub(super) async fn logs(
     let later = later.take_while(move |_| std::future::ready(caller.is_still_admitted()));
     let batches = kept.chain(later.take_until(context.stopping.cancelled_owned()));
     let body = Body::from_stream(batches.map(|lines| Ok::<_, Infallible>(json_lines(&lines))));
-    Ok(([("content-type", JSON_LINES)], body).into_response())
+    ([("content-type", JSON_LINES)], body).into_response()
 }
 
 fn json_lines(lines: &[LogLine]) -> String {

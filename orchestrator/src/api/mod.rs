@@ -1,4 +1,4 @@
-//! The HTTP API: Lambda's routes, function URLs, and ours under `/fcfaas/v1/`.
+//! The HTTP API: Lambda's routes, function URLs, Step Functions' calls, and ours under `/fcfaas/v1/`.
 
 mod authentication;
 mod browser_guard;
@@ -11,9 +11,11 @@ mod manage;
 mod metrics;
 mod pace;
 pub mod server;
+mod states;
 mod stream;
 mod url;
 pub mod wire;
+mod workflows;
 
 use std::sync::Arc;
 
@@ -54,6 +56,8 @@ fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
         .route("/logs", get(manage::logs))
         .route("/network", get(manage::network));
     lambda::routes()
+        .merge(workflows::routes())
+        .route("/", post(states::call))
         .route("/fcfaas/v1/echo", post(manage::echo))
         .route("/fcfaas/v1/host", get(manage::host))
         .route("/fcfaas/v1/functions", get(manage::list))
@@ -98,13 +102,20 @@ async fn front_door(
     if request.uri().path() == HEALTH {
         return next.run(request).await;
     }
-    let admitted =
-        match browser_guard::refuse_web_pages(request.headers(), || service.keys.are_required()) {
-            Ok(()) => authentication::authenticate(&service, request).await,
-            Err(refusal) => Err(refusal),
-        };
+    let is_for_states = states::is_call(&request);
+    let host_prefix = if is_for_states {
+        states::HOST_PREFIX
+    } else {
+        ""
+    };
+    let has_keys = || service.keys.are_required();
+    let admitted = match browser_guard::refuse_web_pages(request.headers(), host_prefix, has_keys) {
+        Ok(()) => authentication::authenticate(&service, request).await,
+        Err(refusal) => Err(refusal),
+    };
     let mut response = match admitted {
         Ok(request) => next.run(request).await,
+        Err(refusal) if is_for_states => states::Fault::from(refusal).into_response(),
         Err(refusal) => refusal.into_response(),
     };
     if let Entry::Vacant(id) = response.headers_mut().entry(lambda::REQUEST_ID) {
@@ -119,5 +130,12 @@ async fn front_door(
 async fn despite_hang_up<T: Send + 'static>(
     change: impl Future<Output = anyhow::Result<T>> + Send + 'static,
 ) -> Result<T, ApiError> {
-    Ok(tokio::spawn(change).await.map_err(anyhow::Error::from)??)
+    Ok(detached(change).await?)
+}
+
+/// The same, with the error as it came.
+async fn detached<T: Send + 'static>(
+    change: impl Future<Output = anyhow::Result<T>> + Send + 'static,
+) -> anyhow::Result<T> {
+    tokio::spawn(change).await?
 }

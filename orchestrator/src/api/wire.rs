@@ -4,13 +4,19 @@ use fcfaas_network::Policy;
 use fcfaas_protocol::RuntimeName;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::backend::BackendKind;
 use crate::budget::Accounts;
+use crate::executions::End;
 use crate::function::{Isolation, Settings};
 use crate::health::Health;
+use crate::service::{Ending, WorkflowInfo};
 
 pub const FUNCTION_ERROR_HEADER: &str = "x-amz-function-error";
+/// Present if a workflow's result is its error.
+pub const WORKFLOW_ERROR_HEADER: &str = "x-fcfaas-failed";
+pub const SPILLED_HEADER: &str = "x-fcfaas-spilled";
 pub const JSON_LINES: &str = "application/x-ndjson";
 /// The content type of a [`DeployRequest`] on one line, with the package after it.
 pub const RAW_DEPLOY: &str = "application/vnd.fcfaas.deploy";
@@ -137,6 +143,52 @@ pub enum EventState {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Counted {
     pub count: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WorkflowDeployRequest {
+    /// JSON text.
+    pub definition: String,
+    pub memory_mb: Option<u32>,
+    pub vcpus: Option<u32>,
+    pub tenant: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WorkflowDeployResponse {
+    #[serde(flatten)]
+    pub workflow: WorkflowInfo,
+    /// What booting its base took, whenever that was.
+    pub boot_ms: f64,
+    pub init_ms: f64,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WorkflowDedupResponse {
+    /// How many of its instances are deduplicated.
+    pub instances: usize,
+    pub workflow: WorkflowInfo,
+}
+
+/// Both are JSON text.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TransientRun {
+    pub definition: String,
+    #[serde(default)]
+    pub input: String,
+}
+
+/// A workflow's output, or else its error JSON.
+pub fn workflow_result(ending: Ending) -> Result<Vec<u8>, Vec<u8>> {
+    if let Ending::Succeeded(output) = ending {
+        return Ok(output);
+    }
+    let End { error, cause, .. } = ending.into();
+    let (error, cause) = (json!(error), json!(cause));
+    Err(format!(r#"{{"Error":{error},"Cause":{cause}}}"#).into())
 }
 
 /// Every error's body, in the form that AWS clients read.

@@ -82,7 +82,8 @@ pub(super) async fn read_request(
         Ok(Kind::Event) => MAX_EVENT_BYTES,
         _ => MAX_REQUEST_BYTES,
     };
-    let event = as_json(read_body(&context.service, body, limit).await?, limit)?;
+    let event = read_body(&context.service, body, limit).await?;
+    let event = as_json("the event", event, limit)?;
     let context = header(headers, "x-amz-client-context")?;
     let request = Request {
         event,
@@ -112,23 +113,21 @@ pub fn new_request(trace_id: Option<&str>) -> Request {
     }
 }
 
-/// The event as it came, unless it is empty, or has a byte order mark or is in UTF-16.
-fn as_json(body: Bytes, limit: usize) -> Result<Bytes, ApiError> {
+/// The body as it came, unless it is empty, or has a byte order mark or is in UTF-16.
+pub fn as_json(what: &str, body: Bytes, limit: usize) -> Result<Bytes, ApiError> {
     let event = match body[..] {
         [] => return Ok(Bytes::from_static(b"{}")),
         [0 | 0xef | 0xfe | 0xff, ..] | [_, 0, ..] => {
             let text = fcfaas_package::decode_text(body.into());
-            text.map_err(|error| {
-                ApiError::invalid_content(format!("the event is not text: {error}"))
-            })?
-            .into()
+            text.map_err(|error| ApiError::invalid_content(format!("{what} is not text: {error}")))?
+                .into()
         }
         _ => body,
     };
     if event.len() > limit {
         return Err(ApiError::too_large(limit));
     }
-    check_json("the event", &event).map_err(ApiError::invalid_content)?;
+    check_json(what, &event).map_err(ApiError::invalid_content)?;
     Ok(event)
 }
 
@@ -168,13 +167,23 @@ fn client_context(base64: &str) -> Result<String, ApiError> {
 
 /// What every answer says of where it came from.
 pub fn origin_headers(request_id: &str, origin: &Origin) -> HeaderMap {
-    let mut headers = HeaderMap::with_capacity(8);
+    let mut headers = start_headers(origin);
     for (name, value) in [
         (REQUEST_ID, request_id),
         (
             const { HeaderName::from_static("x-amz-executed-version") },
             &origin.version.to_string(),
         ),
+    ] {
+        headers.extend(HeaderValue::from_str(value).map(|value| (name, value)));
+    }
+    headers
+}
+
+/// Those of them that are our own.
+pub fn start_headers(origin: &Origin) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(8);
+    for (name, value) in [
         (
             const { HeaderName::from_static("x-fcfaas-start") },
             &origin.start.kind().to_string(),

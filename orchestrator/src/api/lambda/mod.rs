@@ -29,7 +29,7 @@ use crate::catalog::{FunctionRecord, Target};
 use crate::refusal::NotFound;
 use crate::service::Entry;
 pub(super) use functions::unqualified;
-pub(super) use invoke::{REQUEST_ID, new_request, origin_headers};
+pub(super) use invoke::{REQUEST_ID, as_json, new_request, origin_headers, start_headers};
 pub(super) use lacking::lacking;
 pub(super) use upload::check_code;
 
@@ -153,8 +153,8 @@ fn lambda_time(time: Timestamp) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%S%.3f+0000").to_string()
 }
 
-/// Lambda leaves out what has no value.
-fn without_nulls(mut object: Value) -> Value {
+/// AWS leaves out what has no value.
+pub(super) fn without_nulls(mut object: Value) -> Value {
     if let Value::Object(fields) = &mut object {
         fields.retain(|_, value| !value.is_null());
     }

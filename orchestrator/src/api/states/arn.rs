@@ -1,0 +1,109 @@
+//! The ARNs of state machines and executions. The partition, region and account may be any.
+
+use std::sync::Arc;
+
+use super::error::Fault;
+use crate::access::Principal;
+use crate::api::Context;
+use crate::catalog::{Name, WorkflowRecord};
+use crate::executions::ExecutionId;
+use crate::service::WorkflowEntry;
+
+const MAX_NAME_CHARS: usize = 80;
+
+/// The workflow that an ARN means, whether or not that exists.
+pub fn machine_name(context: &Context, principal: &Principal, arn: &str) -> Result<Name, Fault> {
+    let form = "stateMachine:NAME";
+    match resource(arn).ok_or_else(|| malformed(arn, form))? {
+        ("stateMachine", name, None) => resolve(context, principal, name),
+        ("stateMachine", _, Some(_)) => Err(Fault::invalid(
+            "fcfaas has no versions or aliases of state machines; use the unqualified ARN",
+        )),
+        _ => Err(malformed(arn, form)),
+    }
+}
+
+pub fn machine(
+    context: &Context,
+    principal: &Principal,
+    arn: &str,
+) -> Result<Arc<WorkflowEntry>, Fault> {
+    let name = machine_name(context, principal, arn)?;
+    context.service.workflow(&name).map_err(|_| no_machine(arn))
+}
+
+/// An execution's workflow, and its id there.
+pub fn execution(
+    context: &Context,
+    principal: &Principal,
+    arn: &str,
+) -> Result<(Arc<WorkflowEntry>, ExecutionId), Fault> {
+    let Some(("execution" | "express", machine, Some(id))) = resource(arn) else {
+        return Err(malformed(arn, "execution:MACHINE:NAME"));
+    };
+    let name = resolve(context, principal, machine)?;
+    let entry = context.service.workflow(&name);
+    Ok((
+        entry.map_err(|_| no_execution(arn))?,
+        ExecutionId(id.to_owned()),
+    ))
+}
+
+/// To an operator it names any other tenant, so that it leads back to the same workflow.
+pub fn of_machine(principal: &Principal, record: &WorkflowRecord) -> String {
+    match record.name.tenant == principal.tenant() {
+        true => record.arn(),
+        false => format!("{}+{}", record.arn(), record.name.tenant),
+    }
+}
+
+pub fn of_execution(principal: &Principal, record: &WorkflowRecord, id: &ExecutionId) -> String {
+    let machine = of_machine(principal, record).replacen(":stateMachine:", ":execution:", 1);
+    format!("{machine}:{}", id.0)
+}
+
+pub fn check_execution_name(name: &str) -> Result<(), Fault> {
+    const RESERVED: &str = "<>{}[]?*\"#%\\^|~`$&,;:/\u{fffe}\u{ffff}\u{10ffff}";
+    let is_refused = |c: char| c.is_whitespace() || c.is_control() || RESERVED.contains(c);
+    if (1..=MAX_NAME_CHARS).contains(&name.chars().count()) && !name.contains(is_refused) {
+        return Ok(());
+    }
+    let message = format!(
+        "Invalid Name: '{name:.100}'; use at most {MAX_NAME_CHARS} characters, with no white \
+         space and none of <>{{}}[]?*\"#%\\^|~`$&,;:/"
+    );
+    Err(Fault::new("InvalidName", message))
+}
+
+/// These two are in AWS's words, which scripts look for.
+pub fn no_machine(arn: &str) -> Fault {
+    let message = format!("State Machine Does Not Exist: '{arn:.256}'");
+    Fault::new(Fault::NO_MACHINE, message)
+}
+
+pub fn no_execution(arn: &str) -> Fault {
+    let message = format!("Execution Does Not Exist: '{arn:.256}'");
+    Fault::new("ExecutionDoesNotExist", message)
+}
+
+/// Its kind, the state machine's name, and what follows that.
+fn resource(arn: &str) -> Option<(&str, &str, Option<&str>)> {
+    match arn.splitn(8, ':').collect::<Vec<_>>()[..] {
+        ["arn", _, "states", _, _, kind, name, ref rest @ ..] => {
+            Some((kind, name, rest.first().copied()))
+        }
+        _ => None,
+    }
+}
+
+fn resolve(context: &Context, principal: &Principal, name: &str) -> Result<Name, Fault> {
+    context
+        .service
+        .locate_workflow(principal, name)
+        .map_err(|why| Fault::new("InvalidArn", why))
+}
+
+fn malformed(arn: &str, form: &str) -> Fault {
+    let message = format!("Invalid Arn: '{arn:.256}'; write arn:aws:states:REGION:ACCOUNT:{form}");
+    Fault::new("InvalidArn", message)
+}

@@ -1,0 +1,162 @@
+//! Executions that were started without waiting: shown, listed and stopped.
+
+use fcfaas_workflow::{Failure, MAX_CAUSE_BYTES, MAX_ERROR_BYTES};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::error::Fault;
+use super::paging::Page;
+use super::{Answer, Included, Reply, arn, machines, seconds};
+use crate::access::Principal;
+use crate::api::Context;
+use crate::api::extract::Caller;
+use crate::api::lambda::without_nulls;
+use crate::catalog::WorkflowRecord;
+use crate::executions::{End, ExecutionId, ExecutionRecord, Status, Summary};
+
+/// What DescribeExecution and StartSyncExecution tell.
+pub struct Description<'a> {
+    pub workflow: &'a WorkflowRecord,
+    pub id: &'a ExecutionId,
+    pub input: &'a str,
+    pub trace_id: Option<&'a str>,
+    pub accepted: Timestamp,
+    pub end: Option<&'a End>,
+}
+
+impl Description<'_> {
+    pub fn show(&self, principal: &Principal, included: &Included) -> Answer {
+        let has_data = *included == Included::AllData;
+        let (data, details) = (self.end.filter(|_| has_data), json!({"included": has_data}));
+        let output = self.end.and_then(|end| end.output.as_ref());
+        Answer(json!({
+            "executionArn": arn::of_execution(principal, self.workflow, self.id),
+            "stateMachineArn": arn::of_machine(principal, self.workflow),
+            "name": self.id.name(),
+            "status": self.end.map_or(Status::Running, |end| end.status),
+            "startDate": seconds(self.accepted),
+            "stopDate": self.end.map(|end| seconds(end.time)),
+            "input": has_data.then_some(self.input),
+            "inputDetails": details,
+            "output": output.filter(|_| has_data),
+            "outputDetails": output.map(|_| &details),
+            "error": data.map(|end| &end.error),
+            "cause": data.map(|end| &end.cause),
+            "traceHeader": self.trace_id,
+        }))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Named {
+    execution_arn: String,
+    #[serde(default)]
+    included_data: Included,
+}
+
+pub async fn describe(context: Context, caller: Caller, asked: Named) -> Reply {
+    let record = read(&context, &caller, &asked.execution_arn).await?;
+    let description = Description {
+        workflow: &record.workflow,
+        id: &record.id,
+        input: &record.input,
+        trace_id: record.trace_id.as_deref(),
+        accepted: record.accepted,
+        end: record.end.as_ref(),
+    };
+    Ok(description.show(&caller.principal, &asked.included_data))
+}
+
+pub async fn describe_machine(context: Context, caller: Caller, asked: Named) -> Reply {
+    let workflow = read(&context, &caller, &asked.execution_arn)
+        .await?
+        .workflow;
+    let mut shown = machines::show(&caller.principal, &workflow, &asked.included_data);
+    shown["updateDate"] = json!(seconds(workflow.updated));
+    Ok(Answer(shown))
+}
+
+async fn read(context: &Context, caller: &Caller, arn: &str) -> Result<ExecutionRecord, Fault> {
+    let (entry, id) = arn::execution(context, &caller.principal, arn)?;
+    let record = context.service.execution(&entry.record, &id).await?;
+    record.ok_or_else(|| arn::no_execution(arn))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Stop {
+    execution_arn: String,
+    error: Option<String>,
+    cause: Option<String>,
+}
+
+pub async fn stop(context: Context, caller: Caller, asked: Stop) -> Reply {
+    let (arn, error, cause) = (asked.execution_arn, asked.error, asked.cause);
+    let (entry, id) = arn::execution(&context, &caller.principal, &arn)?;
+    let exceeds = |text: &Option<String>, most| text.iter().any(|it| it.chars().count() > most);
+    if exceeds(&error, MAX_ERROR_BYTES) || exceeds(&cause, MAX_CAUSE_BYTES) {
+        return Err(Fault::invalid(format!(
+            "error can have at most {MAX_ERROR_BYTES} characters, and cause {MAX_CAUSE_BYTES}"
+        )));
+    }
+    let reason = Failure { error, cause };
+    let end = context.service.stop_execution(&entry.record, &id, reason);
+    let end = end.await?.ok_or_else(|| arn::no_execution(&arn))?;
+    Ok(Answer(json!({"stopDate": seconds(end.time)})))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Listing {
+    state_machine_arn: Option<String>,
+    status_filter: Option<StatusFilter>,
+    redrive_filter: Option<RedriveFilter>,
+    map_run_arn: Option<String>,
+    max_results: Option<usize>,
+    next_token: Option<String>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(expecting = "statusFilter must be the status of an execution, such as RUNNING")]
+enum StatusFilter {
+    #[serde(rename = "PENDING_REDRIVE")]
+    PendingRedrive,
+    #[serde(untagged)]
+    Only(Status),
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+enum RedriveFilter {
+    Redriven,
+    NotRedriven,
+}
+
+pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
+    let (Some(machine), None) = (asked.state_machine_arn, asked.map_run_arn) else {
+        return Err(Fault::invalid(
+            "give a stateMachineArn; a Map runs inline, and has no executions of its own",
+        ));
+    };
+    let workflow = &arn::machine(&context, &caller.principal, &machine)?.record;
+    let page = Page::new("executions", asked.max_results, asked.next_token)?;
+    let is_wanted = |key: &str, summary: &Summary| {
+        page.after.as_deref().is_none_or(|after| key < after)
+            && asked.redrive_filter != Some(RedriveFilter::Redriven)
+            && (asked.status_filter.as_ref())
+                .is_none_or(|filter| *filter == StatusFilter::Only(summary.status))
+    };
+    let rest = (context.service).list_executions(workflow, page.needs(), is_wanted);
+    Ok(page.fill(rest, |summary| {
+        without_nulls(json!({
+            "executionArn": arn::of_execution(&caller.principal, workflow, &summary.id),
+            "stateMachineArn": arn::of_machine(&caller.principal, workflow),
+            "name": summary.id.name(),
+            "status": summary.status,
+            "startDate": seconds(summary.accepted),
+            "stopDate": summary.ended.map(seconds),
+        }))
+    }))
+}

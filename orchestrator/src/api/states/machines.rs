@@ -1,0 +1,308 @@
+//! State machines: made, changed, shown and deleted.
+
+use anyhow::{Context as _, ensure};
+use fcfaas_workflow::{Problem, StateMachine};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::error::Fault;
+use super::paging::Page;
+use super::tags::{self, Tag};
+use super::{Answer, Included, Reply, arn, seconds};
+use crate::access::Principal;
+use crate::api::extract::Caller;
+use crate::api::lambda::without_nulls;
+use crate::api::{Context, detached};
+use crate::background::blocking;
+use crate::catalog::WorkflowRecord;
+use crate::refusal::NotFound;
+
+const TYPE: &str = "type";
+const LOGGING: &str = "loggingConfiguration";
+const TRACING: &str = "tracingConfiguration";
+const ENCRYPTION: &str = "encryptionConfiguration";
+const MAX_DIAGNOSTICS: usize = 100;
+/// Of what is only kept and shown.
+const MAX_SHOWN_BYTES: usize = 16 * 1024;
+
+type Object = Map<String, Value>;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Kind {
+    #[default]
+    Standard,
+    Express,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Creation {
+    name: String,
+    definition: String,
+    role_arn: String,
+    #[serde(default, rename = "type")]
+    kind: Kind,
+    logging_configuration: Option<Object>,
+    tracing_configuration: Option<Object>,
+    encryption_configuration: Option<Object>,
+    #[serde(default)]
+    tags: Vec<Tag>,
+    #[serde(default)]
+    publish: bool,
+    version_description: Option<String>,
+}
+
+pub async fn create(context: Context, caller: Caller, asked: Creation) -> Reply {
+    let name = context
+        .service
+        .locate_workflow(&caller.principal, &asked.name);
+    let name = name.map_err(|why| Fault::new("InvalidName", why))?;
+    refuse_versions(asked.publish, asked.version_description.as_deref())?;
+    let mut new = WorkflowRecord::new(name.clone(), asked.definition);
+    new.region = caller.region;
+    new.role = Some(checked_role(asked.role_arn)?);
+    new.shown.insert(TYPE.to_owned(), json!(asked.kind));
+    let configurations = [
+        asked.logging_configuration,
+        asked.tracing_configuration,
+        asked.encryption_configuration,
+    ];
+    configure(&mut new, configurations)?;
+    tags::change(&mut new, |tags| tags::extend(tags, asked.tags))?;
+    // To ask for the same again is no error, and changes neither role nor tags.
+    let unless_there = |present: Option<WorkflowRecord>| {
+        let Some(present) = present else {
+            return Ok(new);
+        };
+        let message = format!("State Machine Already Exists: '{}'", present.arn());
+        ensure!(
+            present.definition == new.definition && settings(&present) == settings(&new),
+            Fault::new("StateMachineAlreadyExists", message)
+        );
+        Ok(present)
+    };
+    let created = async move { context.service.change_workflow(&name, unless_there).await };
+    let record = &detached(created).await?.record;
+    Ok(Answer(json!({
+        "stateMachineArn": arn::of_machine(&caller.principal, record),
+        "creationDate": seconds(record.created),
+    })))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Update {
+    state_machine_arn: String,
+    definition: Option<String>,
+    role_arn: Option<String>,
+    logging_configuration: Option<Object>,
+    tracing_configuration: Option<Object>,
+    encryption_configuration: Option<Object>,
+    #[serde(default)]
+    publish: bool,
+    version_description: Option<String>,
+}
+
+pub async fn update(context: Context, caller: Caller, asked: Update) -> Reply {
+    let name = arn::machine_name(&context, &caller.principal, &asked.state_machine_arn)?;
+    refuse_versions(asked.publish, asked.version_description.as_deref())?;
+    let role = asked.role_arn.map(checked_role).transpose()?;
+    let configurations = [
+        asked.logging_configuration,
+        asked.tracing_configuration,
+        asked.encryption_configuration,
+    ];
+    if asked.definition.is_none() && role.is_none() && configurations.iter().all(Option::is_none) {
+        let message = "give a definition, a role or a configuration to update";
+        return Err(Fault::new("MissingRequiredParameter", message));
+    }
+    let revise = move |present: Option<WorkflowRecord>| {
+        let mut record = present.ok_or_else(|| arn::no_machine(&asked.state_machine_arn))?;
+        record.definition = asked.definition.unwrap_or(record.definition);
+        record.role = role.or(record.role);
+        configure(&mut record, configurations)?;
+        Ok(record)
+    };
+    let updated = async move { context.service.change_workflow(&name, revise).await };
+    let record = &detached(updated).await?.record;
+    Ok(Answer(json!({
+        "updateDate": seconds(record.updated),
+        "revisionId": record.revision,
+    })))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Named {
+    state_machine_arn: String,
+    #[serde(default)]
+    included_data: Included,
+}
+
+pub async fn describe(context: Context, caller: Caller, asked: Named) -> Reply {
+    let record = &arn::machine(&context, &caller.principal, &asked.state_machine_arn)?.record;
+    let mut shown = show(&caller.principal, record, &asked.included_data);
+    shown["status"] = json!("ACTIVE");
+    shown["creationDate"] = json!(seconds(record.created));
+    Ok(Answer(shown))
+}
+
+/// As on AWS, to delete what is not there is no error.
+pub async fn delete(context: Context, caller: Caller, asked: Named) -> Reply {
+    let name = arn::machine_name(&context, &caller.principal, &asked.state_machine_arn)?;
+    match detached(async move { context.service.delete_workflow_and_executions(&name).await }).await
+    {
+        Err(error) if !error.is::<NotFound>() => Err(error.into()),
+        _ => Ok(Answer(json!({}))),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Listing {
+    max_results: Option<usize>,
+    next_token: Option<String>,
+}
+
+pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
+    let page = Page::new("stateMachines", asked.max_results, asked.next_token)?;
+    let after = page.after.clone().map(Into::into);
+    let entries = context.service.workflows(&caller.principal);
+    let rest = (entries.iter().map(|entry| &entry.record))
+        .filter(|record| Some(&record.name) > after.as_ref())
+        .map(|record| (record.name.to_string(), record));
+    Ok(page.fill(rest, |record| {
+        json!({
+            "stateMachineArn": arn::of_machine(&caller.principal, record),
+            "name": record.name.short,
+            TYPE: settings(record)[TYPE],
+            "creationDate": seconds(record.created),
+        })
+    }))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VersionListing {
+    state_machine_arn: String,
+}
+
+/// There are none, but deployment tools ask whenever they read a state machine.
+pub async fn list_versions(context: Context, caller: Caller, asked: VersionListing) -> Reply {
+    arn::machine_name(&context, &caller.principal, &asked.state_machine_arn)?;
+    Ok(Answer(json!({"stateMachineVersions": []})))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Validation {
+    definition: String,
+    max_results: Option<usize>,
+    #[serde(rename = "type")]
+    _kind: Option<Kind>,
+    /// Every problem is an error.
+    #[serde(rename = "severity")]
+    _severity: Option<IgnoredAny>,
+}
+
+pub async fn validate(_: Context, _: Caller, asked: Validation) -> Reply {
+    let parse = move || Ok(StateMachine::parse(&asked.definition).err());
+    let faulty = blocking(parse).await.context("cannot check it")?;
+    let problems = faulty.map(|it| it.problems).unwrap_or_default();
+    let most = asked.max_results.filter(|&it| it > 0);
+    let most = most.unwrap_or(MAX_DIAGNOSTICS).min(MAX_DIAGNOSTICS);
+    Ok(Answer(json!({
+        "result": if problems.is_empty() { "OK" } else { "FAIL" },
+        "diagnostics": Vec::from_iter(problems.iter().take(most).map(diagnostic)),
+        "truncated": problems.len() > most,
+    })))
+}
+
+fn diagnostic(problem: &Problem) -> Value {
+    let state = problem.state.iter().map(|state| format!("/States/{state}"));
+    let field = problem.field.iter().map(|field| format!("/{field}"));
+    let location: String = state.chain(field).collect();
+    without_nulls(json!({
+        "severity": "ERROR",
+        "code": problem.code,
+        "message": problem.message,
+        "location": Some(location).filter(|it| !it.is_empty()),
+    }))
+}
+
+/// What is told of a state machine both for itself and for an execution.
+pub fn show(principal: &Principal, record: &WorkflowRecord, included: &Included) -> Value {
+    let mut shown = settings(record);
+    shown["stateMachineArn"] = json!(arn::of_machine(principal, record));
+    shown["name"] = json!(record.name.short);
+    shown["roleArn"] = json!(record.role_arn());
+    shown["revisionId"] = json!(record.revision);
+    shown["definition"] = match included {
+        Included::AllData => json!(record.definition),
+        Included::MetadataOnly => json!("{}"),
+    };
+    shown
+}
+
+pub fn is_express(record: &WorkflowRecord) -> bool {
+    record.shown.get(TYPE) != Some(&json!(Kind::Standard))
+}
+
+/// Its type and configurations, with the defaults for those that were never given.
+fn settings(record: &WorkflowRecord) -> Value {
+    let mut settings = json!({
+        TYPE: Kind::Express,
+        LOGGING: {"level": "OFF", "includeExecutionData": record.records_data},
+        TRACING: {"enabled": false},
+        ENCRYPTION: {"type": "AWS_OWNED_KEY"},
+    });
+    for (key, given) in &record.shown {
+        match (&mut settings[key], given) {
+            (Value::Object(usual), Value::Object(given)) => usual.extend(given.clone()),
+            (usual, given) => *usual = given.clone(),
+        }
+    }
+    settings
+}
+
+/// Takes the configurations of logging, tracing and encryption, as far as they are given.
+fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Result<(), Fault> {
+    if let [Some(logging), ..] = &given {
+        let includes_data = logging.get("includeExecutionData");
+        record.records_data = includes_data
+            .map_or(Some(false), Value::as_bool)
+            .ok_or_else(|| {
+                let message = "includeExecutionData must be true or false";
+                Fault::new("InvalidLoggingConfiguration", message)
+            })?;
+    }
+    for (key, configuration) in [LOGGING, TRACING, ENCRYPTION].into_iter().zip(given) {
+        if let Some(configuration) = configuration.map(Value::Object) {
+            if configuration.to_string().len() > MAX_SHOWN_BYTES {
+                return Err(Fault::invalid(format!(
+                    "{key} can have at most {MAX_SHOWN_BYTES} bytes"
+                )));
+            }
+            record.shown.insert(key.to_owned(), configuration);
+        }
+    }
+    Ok(())
+}
+
+/// It is only shown: each function has its own role.
+fn checked_role(role: String) -> Result<String, Fault> {
+    let fits = (1..=256).contains(&role.chars().count());
+    let refusal = || Fault::new("InvalidArn", "roleArn must have from 1 to 256 characters");
+    fits.then_some(role).ok_or_else(refusal)
+}
+
+fn refuse_versions(publish: bool, description: Option<&str>) -> Result<(), Fault> {
+    if publish || description.is_some_and(|it| !it.is_empty()) {
+        return Err(Fault::invalid(
+            "fcfaas has no versions of state machines; leave out publish and versionDescription",
+        ));
+    }
+    Ok(())
+}

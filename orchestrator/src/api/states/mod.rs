@@ -1,0 +1,118 @@
+//! Step Functions' API, as botocore's service model has it.
+
+mod arn;
+mod error;
+mod executions;
+mod history;
+mod machines;
+mod paging;
+mod start;
+mod tags;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, Method, header};
+use axum::response::{IntoResponse, Response};
+use fcfaas_protocol::MAX_REQUEST_BYTES;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Context;
+use super::error::ApiError;
+use super::extract::{Caller, parse_json, read_body};
+use super::lambda::without_nulls;
+use crate::background::blocking;
+pub(super) use error::Fault;
+
+/// The largest input with all of it escaped, as clients do with what is not ASCII.
+pub(super) const MAX_BODY_BYTES: usize = 3 * MAX_REQUEST_BYTES + 4096;
+/// Clients put this before the host's name for StartSyncExecution.
+pub(super) const HOST_PREFIX: &str = "sync-";
+const TARGET: &str = "x-amz-target";
+/// A larger body would hold up other requests while it is parsed.
+const PARSED_IN_PLACE: usize = 64 * 1024;
+
+type Reply = Result<Answer, Fault>;
+
+/// A JSON object, whose nulls are left out.
+struct Answer(Value);
+
+impl IntoResponse for Answer {
+    fn into_response(self) -> Response {
+        let kind = [(header::CONTENT_TYPE, "application/x-amz-json-1.0")];
+        (kind, without_nulls(self.0).to_string()).into_response()
+    }
+}
+
+/// Whether a request is for this API, whose clients read errors in a form of their own.
+pub(super) fn is_call(request: &Request) -> bool {
+    request.method() == Method::POST
+        && request.uri().path() == "/"
+        && request.headers().contains_key(TARGET)
+}
+
+pub(super) async fn call(
+    State(context): State<Context>,
+    caller: Caller,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Fault> {
+    let body = read_body(&context.service, body, MAX_BODY_BYTES).await?;
+    let target = headers.get(TARGET).and_then(|it| it.to_str().ok());
+    let target = target.unwrap_or_default();
+    let Some(operation) = target.strip_prefix("AWSStepFunctions.") else {
+        return Err(Fault::new(
+            "UnknownOperationException",
+            format!("fcfaas has no operation {target:?}; it serves Lambda and Step Functions"),
+        ));
+    };
+    macro_rules! run {
+        ($handler:path) => {
+            $handler(context, caller, fields(body).await?)
+                .await?
+                .into_response()
+        };
+    }
+    Ok(match operation {
+        "CreateStateMachine" => run!(machines::create),
+        "DeleteStateMachine" => run!(machines::delete),
+        "DescribeExecution" => run!(executions::describe),
+        "DescribeStateMachine" => run!(machines::describe),
+        "DescribeStateMachineForExecution" => run!(executions::describe_machine),
+        "GetExecutionHistory" => run!(history::get),
+        "ListExecutions" => run!(executions::list),
+        "ListStateMachineVersions" => run!(machines::list_versions),
+        "ListStateMachines" => run!(machines::list),
+        "ListTagsForResource" => run!(tags::list),
+        "StartExecution" => run!(start::start),
+        "StartSyncExecution" => run!(start::start_and_wait),
+        "StopExecution" => run!(executions::stop),
+        "TagResource" => run!(tags::add),
+        "UntagResource" => run!(tags::remove),
+        "UpdateStateMachine" => run!(machines::update),
+        "ValidateStateMachineDefinition" => run!(machines::validate),
+        _ => return Err(Fault::lacking(operation)),
+    })
+}
+
+async fn fields<T: DeserializeOwned + Send + 'static>(body: Bytes) -> Result<T, ApiError> {
+    match body.len() {
+        ..=PARSED_IN_PLACE => Ok(parse_json(&body)?),
+        _ => Ok(blocking(move || Ok(parse_json(&body)?)).await?),
+    }
+}
+
+/// A time as this protocol writes it.
+fn seconds(time: Timestamp) -> f64 {
+    time.as_millisecond() as f64 / 1000.0
+}
+
+/// Whether inputs, outputs and definitions are wanted.
+#[derive(Default, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+enum Included {
+    #[default]
+    AllData,
+    MetadataOnly,
+}

@@ -1,0 +1,64 @@
+//! Lists, a page at a time. A token holds the last key of its page, so it outlasts changes.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use serde_json::{Value, json};
+
+use super::Answer;
+use super::error::Fault;
+
+const USUAL_SIZE: usize = 100;
+const MAX_SIZE: usize = 1000;
+
+pub struct Page {
+    /// The list's field in the answer. A token names it, so that it fits no other list.
+    field: &'static str,
+    size: usize,
+    /// The last key of the page before.
+    pub after: Option<String>,
+}
+
+impl Page {
+    pub fn new(
+        field: &'static str,
+        max_results: Option<usize>,
+        token: Option<String>,
+    ) -> Result<Self, Fault> {
+        let size = max_results.filter(|&it| it > 0).unwrap_or(USUAL_SIZE);
+        if size > MAX_SIZE {
+            return Err(Fault::invalid(format!(
+                "maxResults can be at most {MAX_SIZE}"
+            )));
+        }
+        let key = |token: String| {
+            let text = String::from_utf8(BASE64.decode(token).ok()?).ok()?;
+            Some(text.strip_prefix(field)?.strip_prefix(' ')?.to_owned())
+        };
+        let after = token.map(|token| key(token).ok_or_else(Self::invalid_token));
+        let after = after.transpose()?;
+        Ok(Self { field, size, after })
+    }
+
+    pub fn invalid_token() -> Fault {
+        Fault::new("InvalidToken", "the nextToken is not from this list")
+    }
+
+    /// How many items it takes to fill the page and to tell whether another follows.
+    pub fn needs(&self) -> usize {
+        self.size + 1
+    }
+
+    /// `rest` are those that come after the page before, each with its key.
+    pub fn fill<T>(
+        &self,
+        rest: impl IntoIterator<Item = (String, T)>,
+        show: impl Fn(T) -> Value,
+    ) -> Answer {
+        let mut rest = rest.into_iter();
+        let page: Vec<_> = rest.by_ref().take(self.size).collect();
+        let last = rest.next().and(page.last());
+        let token = last.map(|(key, _)| BASE64.encode(format!("{} {key}", self.field)));
+        let page: Vec<_> = page.into_iter().map(|(_, item)| show(item)).collect();
+        Answer(json!({self.field: page, "nextToken": token}))
+    }
+}

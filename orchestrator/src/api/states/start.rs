@@ -1,0 +1,109 @@
+//! StartExecution and StartSyncExecution.
+
+use axum::http::HeaderMap;
+use fcfaas_protocol::MAX_REQUEST_BYTES;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::error::Fault;
+use super::executions::Description;
+use super::{Answer, Included, Reply, arn, machines, seconds};
+use crate::api::extract::Caller;
+use crate::api::lambda::new_request;
+use crate::api::workflows::{execute, headers_of};
+use crate::api::{Context, detached};
+use crate::executions::{End, ExecutionId, Order};
+use crate::function::check_json;
+use crate::service::History;
+
+const MAX_TRACE_BYTES: usize = 256;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Start {
+    state_machine_arn: String,
+    name: Option<String>,
+    input: Option<String>,
+    trace_header: Option<String>,
+    #[serde(default)]
+    included_data: Included,
+}
+
+impl Start {
+    fn take_order(&mut self) -> Result<Order, Fault> {
+        let input = self.input.take().filter(|input| !input.is_empty());
+        let input = input.unwrap_or_else(|| "{}".to_owned());
+        if input.len() > MAX_REQUEST_BYTES {
+            return Err(Fault::invalid(format!(
+                "the input can have at most {MAX_REQUEST_BYTES} bytes"
+            )));
+        }
+        check_json("the input", input.as_bytes())
+            .map_err(|why| Fault::new("InvalidExecutionInput", why))?;
+        // Functions get it in a header.
+        let is_fit = |trace: &str| {
+            trace.len() <= MAX_TRACE_BYTES && trace.bytes().all(|it| matches!(it, b' '..=b'~'))
+        };
+        let trace = self.trace_header.as_deref().filter(|it| !it.is_empty());
+        if !trace.is_none_or(is_fit) {
+            return Err(Fault::invalid(format!(
+                "traceHeader must be at most {MAX_TRACE_BYTES} printable ASCII characters"
+            )));
+        }
+        let fresh = new_request(trace);
+        let name = self.name.take().unwrap_or(fresh.id);
+        arn::check_execution_name(&name)?;
+        Ok(Order {
+            name,
+            input,
+            trace_id: fresh.trace_id,
+        })
+    }
+}
+
+pub async fn start(context: Context, caller: Caller, mut asked: Start) -> Reply {
+    let entry = arn::machine(&context, &caller.principal, &asked.state_machine_arn)?;
+    let (order, workflow) = (asked.take_order()?, entry.clone());
+    let accepted = detached(async move {
+        let may_repeat_name = machines::is_express(&workflow.record);
+        (context.service)
+            .accept_execution(&workflow.record, order, may_repeat_name)
+            .await
+    });
+    let accepted = accepted.await?;
+    Ok(Answer(json!({
+        "executionArn": arn::of_execution(&caller.principal, &entry.record, &accepted.id),
+        "startDate": seconds(accepted.accepted),
+    })))
+}
+
+/// As on AWS, it leaves no record.
+pub async fn start_and_wait(
+    context: Context,
+    caller: Caller,
+    mut asked: Start,
+) -> Result<(HeaderMap, Answer), Fault> {
+    let entry = arn::machine(&context, &caller.principal, &asked.state_machine_arn)?;
+    let (order, accepted) = (asked.take_order()?, Timestamp::now());
+    let ran = execute(
+        context.service,
+        entry.clone(),
+        order.name.clone(),
+        order.input.clone().into(),
+        order.trace_id.clone(),
+        History::default(),
+    );
+    let ran = ran.await?;
+    let headers = headers_of(&ran);
+    let description = Description {
+        workflow: &entry.record,
+        id: &ExecutionId(order.name),
+        input: &order.input,
+        trace_id: order.trace_id.as_deref(),
+        accepted,
+        end: Some(&End::from(ran.ending)),
+    };
+    let shown = description.show(&caller.principal, &asked.included_data);
+    Ok((headers, shown))
+}

@@ -1,0 +1,88 @@
+//! Workflows deployed, listed, inspected and deleted.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+
+use super::name::Deployed;
+use crate::access::Principal;
+use crate::api::error::ApiError;
+use crate::api::extract::{Caller, Input, Parameters};
+use crate::api::manage::{DedupParameters, LogParameters, deduplicate_pools, stream_log};
+use crate::api::states::MAX_BODY_BYTES;
+use crate::api::wire::{WorkflowDedupResponse, WorkflowDeployRequest, WorkflowDeployResponse};
+use crate::api::{Context, despite_hang_up};
+use crate::catalog::{WorkflowRecord, parse_workflow, tags};
+use crate::service::WorkflowInfo;
+
+pub async fn list(State(context): State<Context>, principal: Principal) -> Json<Vec<WorkflowInfo>> {
+    let entries = context.service.workflows(&principal);
+    Json(entries.iter().map(|entry| entry.info()).collect())
+}
+
+/// It answers once the workflow can run.
+pub async fn deploy(
+    State(Context { service, .. }): State<Context>,
+    principal: Principal,
+    Path(name): Path<String>,
+    Input(request): Input<WorkflowDeployRequest, MAX_BODY_BYTES>,
+) -> Result<Json<WorkflowDeployResponse>, ApiError> {
+    let name = match &request.tenant {
+        Some(tenant) => format!("{}+{tenant}", parse_workflow(&name)?.0),
+        None => name,
+    };
+    let name = service.locate_workflow(&principal, &name)?;
+    let mut record = WorkflowRecord::new(name, request.definition);
+    if let Ok(present) = service.workflow(&record.name) {
+        // It keeps its executions, and what only AWS's API can set.
+        record = WorkflowRecord {
+            definition: record.definition,
+            revision: record.revision,
+            updated: record.updated,
+            ..present.record.clone()
+        };
+    }
+    // This deploy has given every setting.
+    record.tags.retain(|key, _| !tags::is_ours(key));
+    (record.memory_mb, record.vcpus) = (request.memory_mb, request.vcpus);
+    let deployed = despite_hang_up(async move { service.deploy_workflow(record).await }).await?;
+    Ok(Json(WorkflowDeployResponse {
+        workflow: deployed.entry.info(),
+        boot_ms: deployed.timings.boot.as_secs_f64() * 1000.0,
+        init_ms: deployed.timings.init.as_secs_f64() * 1000.0,
+        warnings: deployed.warnings,
+    }))
+}
+
+pub async fn delete(
+    State(Context { service, .. }): State<Context>,
+    principal: Principal,
+    Path(name): Path<String>,
+) -> Result<StatusCode, ApiError> {
+    let name = service.locate_workflow(&principal, &name)?;
+    despite_hang_up(async move { service.delete_workflow_and_executions(&name).await }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn deduplicate(
+    State(context): State<Context>,
+    Deployed(entry): Deployed,
+    Parameters(parameters): Parameters<DedupParameters>,
+) -> Result<Json<WorkflowDedupResponse>, ApiError> {
+    Ok(Json(WorkflowDedupResponse {
+        instances: deduplicate_pools(&context, std::slice::from_ref(&entry.pool), &parameters)
+            .await?,
+        workflow: entry.info(),
+    }))
+}
+
+pub async fn logs(
+    State(context): State<Context>,
+    caller: Caller,
+    Deployed(entry): Deployed,
+    Parameters(parameters): Parameters<LogParameters>,
+) -> Response {
+    let reader = entry.pool.deployment.log.reader();
+    stream_log(context, caller, reader, &parameters)
+}

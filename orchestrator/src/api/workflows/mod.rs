@@ -1,0 +1,25 @@
+//! Our routes for workflows, which the command line uses.
+
+mod manage;
+mod name;
+mod run;
+
+use axum::Router;
+use axum::routing::{get, post, put};
+
+use super::Context;
+pub(super) use run::{execute, headers_of};
+
+pub(super) fn routes() -> Router<Context> {
+    let workflow = Router::new()
+        .route("/", put(manage::deploy).delete(manage::delete))
+        .route("/dedup", post(manage::deduplicate))
+        .route("/logs", get(manage::logs))
+        .route("/run", post(run::deployed));
+    Router::new()
+        .route(
+            "/fcfaas/v1/workflows",
+            get(manage::list).post(run::transient),
+        )
+        .nest("/fcfaas/v1/workflows/{name}", workflow)
+}

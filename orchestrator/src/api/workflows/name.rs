@@ -1,0 +1,25 @@
+//! The workflow that a route is about.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path};
+use axum::http::request::Parts;
+
+use crate::access::Principal;
+use crate::api::Context;
+use crate::api::error::ApiError;
+use crate::service::WorkflowEntry;
+
+pub struct Deployed(pub Arc<WorkflowEntry>);
+
+impl FromRequestParts<Context> for Deployed {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, context: &Context) -> Result<Self, ApiError> {
+        let path = Path::<String>::from_request_parts(parts, context).await;
+        let Path(text) = path.map_err(ApiError::invalid_parameter)?;
+        let principal = Principal::from_request_parts(parts, context).await?;
+        let name = context.service.locate_workflow(&principal, &text)?;
+        Ok(Self(context.service.workflow(&name)?))
+    }
+}

@@ -1,0 +1,118 @@
+//! Executions that a client waits for.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderValue, header};
+use axum::response::{IntoResponse, Response};
+use fcfaas_protocol::MAX_REQUEST_BYTES;
+use fcfaas_workflow::history::timeline;
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+
+use super::name::Deployed;
+use crate::access::Principal;
+use crate::api::error::ApiError;
+use crate::api::extract::{Input, Parameters, read_body};
+use crate::api::lambda::{as_json, new_request, start_headers};
+use crate::api::states::MAX_BODY_BYTES;
+use crate::api::wire::{SPILLED_HEADER, TransientRun, WORKFLOW_ERROR_HEADER, workflow_result};
+use crate::api::{Context, despite_hang_up, detached};
+use crate::background::blocking;
+use crate::catalog::{Name, WorkflowRecord, new_id};
+use crate::service::{History, Ran, Run, Service, WorkflowEntry};
+
+#[derive(Deserialize)]
+pub struct Wanted {
+    #[serde(default)]
+    timeline: bool,
+}
+
+pub async fn deployed(
+    State(Context { service, .. }): State<Context>,
+    workflow: Result<Deployed, ApiError>,
+    Parameters(wanted): Parameters<Wanted>,
+    body: Body,
+) -> Result<Response, ApiError> {
+    // Before any refusal, so that the client is not cut off in mid-send.
+    let body = read_body(&service, body, MAX_REQUEST_BYTES).await?;
+    let input = as_json("the input", body, MAX_REQUEST_BYTES)?;
+    run(service, workflow?.0, input, wanted).await
+}
+
+/// Runs a definition once, and keeps nothing.
+pub async fn transient(
+    State(Context { service, .. }): State<Context>,
+    principal: Principal,
+    Parameters(wanted): Parameters<Wanted>,
+    Input(request): Input<TransientRun, MAX_BODY_BYTES>,
+) -> Result<Response, ApiError> {
+    let input = as_json("the input", request.input.into(), MAX_REQUEST_BYTES)?;
+    let name = Name::new(&format!("transient-{:.8}", new_id()), principal.tenant());
+    let (builder, record) = (
+        service.clone(),
+        WorkflowRecord::new(name, request.definition),
+    );
+    let entry = despite_hang_up(async move { builder.transient_workflow(record).await }).await?;
+    run(service, entry, input, wanted).await
+}
+
+/// With a timeline, the body has that on a line before the result.
+async fn run(
+    service: Arc<Service>,
+    entry: Arc<WorkflowEntry>,
+    input: Bytes,
+    wanted: Wanted,
+) -> Result<Response, ApiError> {
+    let (fresh, history) = (new_request(None), History::default());
+    let ran = execute(
+        service,
+        entry,
+        fresh.id,
+        input,
+        fresh.trace_id,
+        history.clone(),
+    );
+    let ran = ran.await?;
+    let mut headers = headers_of(&ran);
+    let mut body = workflow_result(ran.ending).unwrap_or_else(|error_json| {
+        headers.insert(WORKFLOW_ERROR_HEADER, HeaderValue::from_static("true"));
+        error_json
+    });
+    let mut kind = "application/json";
+    if wanted.timeline {
+        let spans = blocking(move || Ok(serde_json::to_vec(&timeline(&history.events()))?));
+        body = [spans.await?, body].join(&b'\n');
+        kind = "application/vnd.fcfaas.timeline";
+    }
+    Ok((headers, [(header::CONTENT_TYPE, kind)], body).into_response())
+}
+
+/// It runs to its end even if its client leaves.
+pub async fn execute(
+    service: Arc<Service>,
+    entry: Arc<WorkflowEntry>,
+    name: String,
+    input: Bytes,
+    trace_id: Option<String>,
+    history: History,
+) -> Result<Ran> {
+    let run = Run {
+        name,
+        input,
+        trace_id,
+        depth: 0,
+        stop: CancellationToken::new(),
+        history,
+    };
+    detached(async move { service.execute(&entry, run).await }).await
+}
+
+/// What every answer says of where it ran.
+pub fn headers_of(ran: &Ran) -> HeaderMap {
+    let mut headers = ran.origin.as_ref().map(start_headers).unwrap_or_default();
+    headers.insert(SPILLED_HEADER, ran.spilled_tasks.into());
+    headers
+}
