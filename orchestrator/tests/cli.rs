@@ -1,4 +1,4 @@
-//! Mistakes that need no guest: each gets exit code 2 and one message that says what to do.
+//! Commands that need no guest. Each mistake gets exit code 2 and one message that says what to do.
 
 #![allow(clippy::unwrap_used)]
 
@@ -47,6 +47,8 @@ fn a_missing_daemon() {
         &["list"][..],
         &["ps"],
         &["invoke", "f"],
+        &["logs", "f"],
+        &["workflow", "run", "w"],
         &["deploy", "f", "app.py"],
     ] {
         refused(arguments, "start one with `fcfaas serve`");
@@ -143,4 +145,78 @@ fn a_benchmark_starts_its_own_daemon_whatever_the_clients_endpoint() {
     for benchmark in ["rewind", "start"] {
         refused(&["bench", benchmark, "--fcfaas=./absent"], "./absent");
     }
+}
+
+/// Runs a definition that needs no daemon, from a file as PowerShell saves it.
+fn run_definition(definition: &str, flags: &[&str]) -> (Option<i32>, String, String) {
+    let dir = TempDir::new().unwrap();
+    let text = format!("\u{feff}{definition}\r\n");
+    let bytes: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(dir.path().join("flow.json"), bytes).unwrap();
+    let mut command = fcfaas(&dir, &["workflow", "run", "flow.json"]);
+    let output = command.args(flags).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    let (stdout, stderr) = (text(output.stdout), text(output.stderr));
+    (output.status.code(), stdout, stderr)
+}
+
+fn only(state: &str) -> String {
+    format!(r#"{{"TimeoutSeconds": 1, "StartAt": "Only", "States": {{"Only": {{{state}}}}}}}"#)
+}
+
+#[test]
+fn a_definition_without_tasks_needs_no_daemon() {
+    for (state, code, result) in [
+        (r#""Type": "Succeed""#, 0, "{}\n"),
+        (r#""Type": "Pass", "Result": "é", "End": true"#, 0, "\"é\""),
+        (
+            r#""Type": "Fail", "Error": "Bad", "Cause": "why""#,
+            1,
+            r#"{"Error":"Bad","Cause":"why"}"#,
+        ),
+        (
+            r#""Type": "Wait", "Seconds": 99, "End": true"#,
+            1,
+            r#"{"Error":"States.Timeout","#,
+        ),
+    ] {
+        let (ended, stdout, stderr) = run_definition(&only(state), &[]);
+        assert_eq!((ended, stderr.as_str()), (Some(code), ""));
+        assert!(stdout.starts_with(result), "{stdout}");
+    }
+}
+
+#[test]
+fn a_timeline_folds_a_map_and_stays_out_of_the_result() {
+    let map = r#"{"StartAt": "Fan", "States": {"Fan": {"Type": "Map", "End": true,
+        "ItemProcessor": {"StartAt": "Each", "States": {"Each": {"Type": "Succeed"}}}}}}"#;
+    let items = format!("[{}]", ["0"; 1000].join(","));
+    let (_, stdout, stderr) = run_definition(map, &["--timeline", "--data", &items]);
+    assert_eq!(stdout.trim(), items);
+    assert_eq!(stderr.lines().count(), 3, "{stderr}");
+    assert!(stderr.contains("  Each ×1000"), "{stderr}");
+}
+
+#[test]
+fn a_definition_that_cannot_run() {
+    for (state, advice) in [
+        (
+            r#""Type": "Pass", "Next": "Nowhere""#,
+            r#"state "Only", field Next"#,
+        ),
+        (
+            r#""Type": "Task", "Resource": "arn:aws:lambda:a:1:function:f", "End": true"#,
+            "start one with `fcfaas serve`",
+        ),
+    ] {
+        let (code, stdout, stderr) = run_definition(&only(state), &[]);
+        assert_eq!((code, stdout.as_str()), (Some(2), ""));
+        assert!(stderr.contains(advice), "{stderr}");
+    }
+    refused(
+        &["workflow", "run", "absent.json"],
+        "cannot read the definition from absent.json",
+    );
+    refused(&["workflow", "deploy", "w", "app.py"], "app.py: ");
+    refused(&["workflow", "delete", "a/b"], "use at most 80 letters");
 }

@@ -19,7 +19,7 @@ use crate::function::{Isolation, Settings};
 #[derive(Debug, Parser)]
 #[command(
     version,
-    after_help = "Exit codes: 0 success, 1 the function failed, 2 anything else."
+    after_help = "Exit codes: 0 success, 1 the function or workflow failed, 2 anything else."
 )]
 pub struct Args {
     /// The daemon's address
@@ -66,9 +66,12 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Print a function's recent output
+    /// Deploy, run, list or delete Step Functions workflows
+    #[command(subcommand)]
+    Workflow(WorkflowAction),
+    /// Print a function's or a workflow's recent output
     Logs {
-        /// The function
+        /// The function, or else the workflow
         name: String,
         /// Keep printing as more comes
         #[arg(short, long)]
@@ -93,9 +96,9 @@ pub enum Command {
         /// The function
         name: String,
     },
-    /// Deduplicate a function's idle instances, and its snapshot, now
+    /// Deduplicate a function's or a workflow's idle instances, and its snapshot, now
     Dedup {
-        /// The function
+        /// The function, or else the workflow
         name: String,
     },
     /// Start copies of a live instance, with its present state
@@ -187,12 +190,8 @@ pub struct InvokeArgs {
     /// A deployed function, perhaps with :VERSION or :ALIAS; or a package (write ./folder)
     #[arg(value_name = "NAME|PATH")]
     pub target: String,
-    /// The event [default: {}]
-    #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
-    pub data: Option<String>,
-    /// A file that holds the event; - reads standard input
-    #[arg(long, value_name = "FILE", conflicts_with = "data")]
-    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub input: InputArgs,
     /// Queue the event, and print its request id rather than wait for a result
     #[arg(long = "async")]
     pub is_async: bool,
@@ -200,6 +199,67 @@ pub struct InvokeArgs {
     pub package: PackageArgs,
     #[command(flatten)]
     pub host: HostArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct InputArgs {
+    /// The input [default: {}]
+    #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
+    pub data: Option<String>,
+    /// A file that holds the input; - reads standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "data")]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum WorkflowAction {
+    /// Create or replace a workflow, with its functions in one VM
+    Deploy(WorkflowDeployArgs),
+    /// Run a deployed workflow, or a definition; one without tasks needs no daemon
+    Run(WorkflowRunArgs),
+    /// List the workflows
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Delete a workflow, with its executions
+    Delete {
+        /// The workflow
+        name: String,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct WorkflowDeployArgs {
+    /// Letters, digits, -, _ and dots
+    pub name: String,
+    /// Its definition in the Amazon States Language; - reads standard input
+    pub file: PathBuf,
+    /// The memory of its VM [default: from its functions]
+    #[arg(long, value_name = "MB")]
+    pub memory: Option<u32>,
+    /// Virtual CPUs of its VM [default: from its functions]
+    #[arg(long, value_name = "N")]
+    pub vcpus: Option<u32>,
+    /// Whose workflow it is [default: the key's tenant, or the one who has it already]
+    #[arg(long, value_name = "NAME")]
+    pub tenant: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct WorkflowRunArgs {
+    /// A deployed workflow, or a file with a definition
+    #[arg(value_name = "NAME|FILE")]
+    pub target: String,
+    #[command(flatten)]
+    pub input: InputArgs,
+    /// Draw the states and their times on standard error
+    #[arg(long)]
+    pub timeline: bool,
 }
 
 #[derive(Debug, clap::Args)]

@@ -9,10 +9,12 @@ use serde::de::DeserializeOwned;
 
 use crate::access::signature::sign_request;
 use crate::api::wire::ErrorBody;
-use crate::catalog::Reference;
+use crate::catalog::{Reference, parse_workflow};
 use crate::guest::InitFailed;
 
-/// There is no daemon, or it has no such function.
+pub const WORKFLOWS: &str = "/fcfaas/v1/workflows";
+
+/// There is no daemon, or it has no such function or workflow.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Absent(String);
@@ -82,6 +84,28 @@ impl Client {
     /// A request to one of our routes about the function `name`.
     pub fn function(&self, method: Method, name: &str, rest: &str) -> Result<RequestBuilder> {
         Ok(self.request(method, &function_path(name, rest)?))
+    }
+
+    /// The same about a workflow.
+    pub fn workflow(&self, method: Method, name: &str, rest: &str) -> Result<RequestBuilder> {
+        parse_workflow(name)?;
+        Ok(self.request(method, &format!("{WORKFLOWS}/{name}{rest}")))
+    }
+
+    /// Asks about the function `name`, or if there is none, about the workflow.
+    pub fn send_to_either(&self, method: Method, name: &str, rest: &str) -> Result<Response> {
+        let function = self.function(method.clone(), name, rest);
+        match (function, self.workflow(method, name, rest)) {
+            (Ok(function), Ok(workflow)) => self.send(function).or_else(|first| {
+                if !first.is::<Absent>() {
+                    return Err(first);
+                }
+                let chosen =
+                    |second: anyhow::Error| if second.is::<Absent>() { first } else { second };
+                self.send(workflow).map_err(chosen)
+            }),
+            (function, workflow) => self.send(workflow.or(function)?),
+        }
     }
 
     /// The error is [`InitFailed`] if the daemon says so.

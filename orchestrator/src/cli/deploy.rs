@@ -116,6 +116,12 @@ struct LambdaError {
 
 /// Shows the traceback; the error JSON is the result.
 pub fn report_failed_init(failed: &InitFailed) -> Result<Outcome> {
+    output::remark(format_args!("error: {}", show_failed_init(failed)));
+    output::failure(&failed.error)
+}
+
+/// Shows the traceback, and gives a line that sums it up.
+pub fn show_failed_init(failed: &InitFailed) -> String {
     let error: LambdaError = serde_json::from_slice(&failed.error).unwrap_or_default();
     let log = String::from_utf8_lossy(&failed.log_tail);
     if !log.is_empty() {
@@ -126,9 +132,5 @@ pub fn report_failed_init(failed: &InitFailed) -> Result<Outcome> {
     if !unseen.is_empty() {
         output::remark(unseen.join("\n"));
     }
-    output::remark(format_args!(
-        "error: {failed}: {}: {}",
-        error.error_type, error.error_message
-    ));
-    output::failure(&failed.error)
+    format!("{failed}: {}: {}", error.error_type, error.error_message)
 }

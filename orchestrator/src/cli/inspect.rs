@@ -5,13 +5,14 @@ use std::io::{BufRead, BufReader};
 use anyhow::{Context, Result};
 use fcfaas_network::Rule;
 use reqwest::Method;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Client;
 use super::client::function_path;
 use super::output::{self, name_of, size};
-use crate::api::wire::{DedupResponse, FunctionInfo};
+use crate::api::wire::FunctionInfo;
 use crate::catalog::{Name, VersionId};
 use crate::logs::LogLine;
 use crate::roster::{InstanceInfo, InstanceState};
@@ -120,7 +121,7 @@ fn troubles(client: &Client) -> Result<()> {
     Ok(())
 }
 
-fn show<T: DeserializeOwned, const COLUMNS: usize>(
+pub fn show<T: DeserializeOwned, const COLUMNS: usize>(
     client: &Client,
     path: &str,
     json: bool,
@@ -154,8 +155,8 @@ pub fn network(client: &Client, name: &str, json: bool) -> Result<()> {
 }
 
 pub fn logs(client: &Client, name: &str, follow: bool) -> Result<()> {
-    let request = client.function(Method::GET, name, &format!("/logs?follow={follow}"))?;
-    for line in BufReader::new(client.send(request)?).lines() {
+    let response = client.send_to_either(Method::GET, name, &format!("/logs?follow={follow}"))?;
+    for line in BufReader::new(response).lines() {
         let line: LogLine = serde_json::from_str(&line.context("lost the daemon")?)?;
         output::result(format!(
             "{:.3} {} {}",
@@ -167,25 +168,39 @@ pub fn logs(client: &Client, name: &str, follow: bool) -> Result<()> {
     Ok(())
 }
 
+/// What the answers for a function and for a workflow have in common.
+#[derive(Deserialize)]
+struct Deduplicated {
+    function: Option<Snapshot>,
+    workflow: Option<Snapshot>,
+}
+
+#[derive(Deserialize)]
+struct Snapshot {
+    name: String,
+    tenant: String,
+    snapshot_bytes: u64,
+    stored_bytes: u64,
+}
+
 pub fn dedup(client: &Client, name: &str) -> Result<()> {
-    let done: DedupResponse = client.json(client.function(Method::POST, name, "/dedup")?)?;
+    let done: Deduplicated = client
+        .send_to_either(Method::POST, name, "/dedup")?
+        .json()?;
+    let is_workflow = done.workflow.is_some();
+    let done = (done.function.or(done.workflow)).context("the daemon did not say what it did")?;
     let instances: Vec<InstanceInfo> = client.json(client.request(Method::GET, INSTANCES))?;
     let idle = instances
         .into_iter()
         .filter(|it| {
-            (&it.function, &it.tenant) == (&done.function.name, &done.function.tenant)
+            (&it.function, &it.tenant, it.is_workflow) == (&done.name, &done.tenant, is_workflow)
                 && it.state == InstanceState::Deduplicated
         })
         .map(|it| [it.id, size(it.private_bytes), size(it.stored_bytes)]);
-    let FunctionInfo {
-        snapshot_bytes,
-        stored_bytes,
-        ..
-    } = done.function;
     let snapshot = [
         "snapshot".to_owned(),
-        size(snapshot_bytes),
-        size(stored_bytes),
+        size(done.snapshot_bytes),
+        size(done.stored_bytes),
     ];
     output::table(["DEDUPLICATED", "SIZE", "STORED"], idle.chain([snapshot]))
 }

@@ -1,13 +1,10 @@
 //! `invoke`, through a daemon or without one.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use fcfaas_package::{decode_text, pack, pack_layer};
-use fcfaas_protocol::MAX_REQUEST_BYTES;
+use fcfaas_package::{pack, pack_layer};
 use fcfaas_rootfs::Progress;
 use reqwest::Method;
 
@@ -20,7 +17,7 @@ use super::{Client, Outcome};
 use crate::api::wire::FUNCTION_ERROR_HEADER;
 use crate::backend;
 use crate::catalog::{DEFAULT_TENANT, Reference, VersionId};
-use crate::function::{Isolation, Settings, check_json};
+use crate::function::{Isolation, Settings};
 use crate::host::Host;
 use crate::instance::{Origin, Request};
 use crate::launcher::{Archives, Launcher, Program, new_instance_id};
@@ -32,7 +29,7 @@ use crate::uplink::Uplink;
 type Reply = (Vec<u8>, bool);
 
 pub fn run(endpoint: &str, args: InvokeArgs) -> Result<Outcome> {
-    let event = read_event(&args)?;
+    let event = args.input.read("the event")?;
     // A name stays a name even beside a folder called so, as after `deploy app app`.
     let reply = match !args.target.contains('/') && Reference::parse(&args.target, None).is_ok() {
         true => by_name(endpoint, &args, event),
@@ -86,41 +83,6 @@ fn by_name(endpoint: &str, args: &InvokeArgs, event: String) -> Result<Reply> {
     }
     let failed = response.headers().contains_key(FUNCTION_ERROR_HEADER);
     Ok((response.bytes().context("lost the daemon")?.into(), failed))
-}
-
-fn read_event(args: &InvokeArgs) -> Result<String> {
-    let event = match (&args.data, &args.file) {
-        (Some(data), _) => data.clone(),
-        (None, Some(file)) => read_file(file)
-            .with_context(|| format!("cannot read the event from {}", file.display()))?,
-        (None, None) => "{}".to_owned(),
-    };
-    ensure!(
-        event.len() <= MAX_REQUEST_BYTES,
-        "the event is over Lambda's limit of {MAX_REQUEST_BYTES} bytes"
-    );
-    if let Err(error) = check_json("the event", event.as_bytes()) {
-        if event.starts_with('@') || event.starts_with("file") {
-            bail!("{error}; to read it from a file, pass --file PATH");
-        }
-        bail!(r#"{error}; write it like '{{"key": "value"}}'"#);
-    }
-    Ok(event)
-}
-
-fn read_file(path: &Path) -> Result<String> {
-    let source: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(io::stdin()),
-        _ => Box::new(File::open(path)?),
-    };
-    // UTF-16 takes up to twice the room.
-    let (mut bytes, limit) = (Vec::new(), 2 * MAX_REQUEST_BYTES + 2);
-    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() <= limit,
-        "it is over Lambda's limit of {MAX_REQUEST_BYTES} bytes"
-    );
-    Ok(decode_text(bytes)?)
 }
 
 /// Boots one guest for one request. A snapshot would never pay for itself.

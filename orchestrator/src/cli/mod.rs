@@ -6,6 +6,7 @@ mod deploy;
 mod doctor;
 mod events;
 mod fork;
+mod input;
 mod inspect;
 mod invoke;
 mod key;
@@ -14,6 +15,7 @@ mod serve;
 mod setup;
 mod signals;
 mod url;
+mod workflow;
 
 use std::process::ExitCode;
 
@@ -27,7 +29,7 @@ use client::Client;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Outcome {
     Success,
-    /// The function failed, and its error JSON is the result.
+    /// The function or workflow failed, and its error JSON is the result.
     FunctionFailed,
 }
 
@@ -49,6 +51,7 @@ fn run(args: Args) -> Result<Outcome> {
     match args.command {
         Command::Deploy(deploy) => return deploy::run(&client()?, deploy),
         Command::Invoke(invoke) => return invoke::run(&args.endpoint, invoke),
+        Command::Workflow(action) => return workflow::run(&args.endpoint, action),
         Command::Doctor { json, host } => doctor::run(&host, json),
         Command::Setup { runtimes, host } => setup::run(&host.config()?, &runtimes),
         Command::Events(events) => events::run(&client()?, &events),

@@ -53,6 +53,14 @@ pub fn table<const COLUMNS: usize>(
     headings: [&str; COLUMNS],
     rows: impl IntoIterator<Item = [String; COLUMNS]>,
 ) -> Result<()> {
+    align(headings, rows).into_iter().try_for_each(result)
+}
+
+/// The lines of a table.
+pub fn align<const COLUMNS: usize>(
+    headings: [&str; COLUMNS],
+    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+) -> Vec<String> {
     let rows: Vec<_> = std::iter::once(headings.map(str::to_owned))
         .chain(
             rows.into_iter()
@@ -65,14 +73,14 @@ pub fn table<const COLUMNS: usize>(
             .max()
             .unwrap_or(0)
     });
-    for row in rows {
+    let line = |row: &[String; COLUMNS]| {
         let cells = row
             .iter()
             .zip(widths)
             .map(|(cell, width)| format!("{cell:width$}  "));
-        result(cells.collect::<String>().trim_end())?;
-    }
-    Ok(())
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
 }
 
 pub fn size(bytes: u64) -> String {

@@ -1,0 +1,125 @@
+//! `workflow deploy`, `run`, `list` and `delete`.
+
+mod local;
+mod run;
+mod timeline;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use fcfaas_rootfs::Progress;
+use fcfaas_workflow::{MAX_DEFINITION_BYTES, StateMachine};
+use reqwest::Method;
+
+use super::args::{WorkflowAction, WorkflowDeployArgs};
+use super::client::WORKFLOWS;
+use super::deploy::show_failed_init;
+use super::input::read_file;
+use super::output::{self, Steps, size};
+use super::{Client, Outcome, inspect};
+use crate::api::wire::{WorkflowDeployRequest, WorkflowDeployResponse};
+use crate::catalog::Name;
+use crate::guest::InitFailed;
+use crate::service::WorkflowInfo;
+
+/// The parser and the interpreter recurse as deep as a definition or a payload nests.
+const STACK_BYTES: usize = 256 << 20;
+
+pub fn run(endpoint: &str, action: WorkflowAction) -> Result<Outcome> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+        let acting = thread.spawn_scoped(scope, || act(endpoint, action))?;
+        (acting.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn act(endpoint: &str, action: WorkflowAction) -> Result<Outcome> {
+    let client = || Client::new(endpoint);
+    match action {
+        WorkflowAction::Run(args) => return run::run(endpoint, &args),
+        WorkflowAction::Deploy(args) => deploy(&client()?, args),
+        WorkflowAction::List { json } => list(&client()?, json),
+        WorkflowAction::Delete { name } => delete(&client()?, &name),
+    }
+    .map(|()| Outcome::Success)
+}
+
+/// Its faults need no daemon to be found.
+fn read_definition(path: &Path) -> Result<(String, StateMachine)> {
+    let text = read_file(path, MAX_DEFINITION_BYTES)
+        .with_context(|| format!("cannot read the definition from {}", path.display()))?;
+    let machine = StateMachine::parse(&text).with_context(|| path.display().to_string())?;
+    Ok((text, machine))
+}
+
+fn deploy(client: &Client, args: WorkflowDeployArgs) -> Result<()> {
+    let request = client.workflow(Method::PUT, &args.name, "")?;
+    let request = request.json(&WorkflowDeployRequest {
+        definition: read_definition(&args.file)?.0,
+        memory_mb: args.memory,
+        vcpus: args.vcpus,
+        tenant: args.tenant,
+    });
+    let steps = Steps::new();
+    steps.step(&format!("deploying {}", args.name));
+    let deployed: WorkflowDeployResponse = client.json(request).map_err(explain_failed_init)?;
+    drop(steps);
+    for warning in &deployed.warnings {
+        output::remark(format_args!("warning: {warning}"));
+    }
+    if args.json {
+        return output::json(&deployed);
+    }
+    let workflow = &deployed.workflow;
+    let mut summary = format!(
+        "deployed {}: functions {}, memory {} MB, vCPUs {}",
+        workflow.name,
+        workflow.functions.len() + workflow.outside.len(),
+        workflow.memory_mb,
+        workflow.vcpus
+    );
+    if workflow.snapshot_bytes > 0 {
+        summary += &format!(", snapshot {}", size(workflow.snapshot_bytes));
+    }
+    output::result(summary)
+}
+
+fn list(client: &Client, json: bool) -> Result<()> {
+    let headings = [
+        "NAME",
+        "MEMORY",
+        "VCPUS",
+        "SNAPSHOT",
+        "STORED",
+        "FUNCTIONS",
+        "OUTSIDE",
+    ];
+    let joined = |names: &[String]| match names {
+        [] => "-".to_owned(),
+        _ => names.join(","),
+    };
+    inspect::show(client, WORKFLOWS, json, headings, |it: WorkflowInfo| {
+        [
+            Name::new(&it.name, &it.tenant).to_string(),
+            format!("{} MB", it.memory_mb),
+            it.vcpus.to_string(),
+            size(it.snapshot_bytes),
+            size(it.stored_bytes),
+            joined(&it.functions),
+            joined(&it.outside),
+        ]
+    })
+}
+
+fn delete(client: &Client, name: &str) -> Result<()> {
+    client.send(client.workflow(Method::DELETE, name, "")?)?;
+    output::result(format!("deleted {name}"))
+}
+
+/// The workflow has not run, so a function's error is not its result.
+fn explain_failed_init(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<InitFailed>() {
+        Some(failed) => anyhow!(show_failed_init(failed)),
+        None => error,
+    }
+}
