@@ -94,6 +94,32 @@ impl Client {
         parse(&mut request.send(body.to_string())?)
     }
 
+    /// `vcpus` is left to the daemon if it is `None`.
+    pub fn deploy_workflow(
+        &self,
+        name: &str,
+        definition: &Value,
+        vcpus: Option<u32>,
+    ) -> Result<()> {
+        let body = json!({"definition": definition.to_string(), "vcpus": vcpus});
+        let request = self.agent.put(self.url(&format!("workflows/{name}")));
+        read(&mut request.send(body.to_string())?).map(drop)
+    }
+
+    /// Lambda's `Duration` of each request in a function's log, oldest first.
+    pub fn reported_millis(&self, name: &str) -> Result<Vec<f64>> {
+        let log = read(
+            &mut self
+                .agent
+                .get(self.url(&format!("functions/{name}/logs")))
+                .call()?,
+        )?;
+        let reports = log.split("\\tDuration: ").skip(1);
+        reports
+            .map(|rest| Ok(rest.split(' ').next().unwrap_or_default().parse()?))
+            .collect()
+    }
+
     pub fn delete(&self, name: &str) -> Result<()> {
         let request = self.agent.delete(self.url(&format!("functions/{name}")));
         read(&mut request.call()?).map(drop)
@@ -155,7 +181,8 @@ fn read(response: &mut Response<Body>) -> Result<String> {
     let text = response.body_mut().read_to_string()?;
     let status = response.status();
     ensure!(status.is_success(), "the daemon answered {status}: {text}");
-    let failed = response.headers().contains_key("x-amz-function-error");
+    let has = |name| response.headers().contains_key(name);
+    let failed = has("x-amz-function-error") || has("x-fcfaas-failed");
     ensure!(!failed, "the function failed: {text}");
     Ok(text)
 }

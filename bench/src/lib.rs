@@ -15,6 +15,7 @@ pub mod rewind;
 mod rig;
 mod start;
 mod stats;
+mod workflow;
 
 /// A benchmark, with its arguments.
 #[derive(Debug, clap::Subcommand)]
@@ -31,6 +32,8 @@ pub enum Command {
     Start(start::Args),
     /// Measure the memory of many idle functions, and how dedup and wake scale
     Density(density::Args),
+    /// Time a workflow's hops beside a VM for each function, and a Map of tasks that sleep
+    Workflow(workflow::Args),
 }
 
 impl Command {
@@ -43,6 +46,7 @@ impl Command {
             Self::Rewind(args) => rewind::run(args),
             Self::Start(args) => start::run(args),
             Self::Density(args) => density::run(args),
+            Self::Workflow(args) => workflow::run(args),
         }
     }
 }
