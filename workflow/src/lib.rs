@@ -1,20 +1,38 @@
 //! The Amazon States Language: parsed, checked and interpreted.
 //!
-//! The crate does no I/O and reads no clock. Its caller parses a [`StateMachine`], and drives an
-//! [`Execution`] of it with an [`Environment`] that runs the tasks.
+//! The crate does no I/O. Its caller parses a [`StateMachine`], and drives an [`Execution`] of it
+//! with an [`Environment`] that tells the time and runs the tasks.
 
 #![forbid(unsafe_code)]
 
+mod cursor;
 mod definition;
 mod environment;
 mod execution;
+mod failure;
+mod hash;
 pub mod history;
+mod intrinsic;
+mod jsonata;
+mod jsonpath;
+mod lambda;
 mod limits;
+mod model;
 mod problem;
+mod random;
+mod rule;
+mod scope;
+mod setting;
+mod spelling;
+mod template;
+mod time;
+mod value;
+mod variables;
 
 pub use definition::{FunctionUse, StateMachine};
 pub use environment::{Call, CallKind, Environment, Payload, TaskId, TaskOutcome, Text};
-pub use execution::{Context, Execution, Failure, Outcome, Progress};
+pub use execution::{Context, Execution, Outcome, Progress};
+pub use failure::Failure;
 pub use history::Event;
 pub use limits::*;
 pub use problem::{DefinitionError, Problem};

@@ -1,0 +1,167 @@
+//! Reads the rules of a Choice state.
+
+use std::cmp::Ordering;
+
+use super::fields::{Fields, Language};
+use super::graph::{Builder, Graph};
+use super::state::output;
+use crate::jsonata::Sees;
+use crate::model::Exit;
+use crate::rule::{Kind, Pattern, Rule, Test};
+use crate::setting::{BOOLEAN, STRING, TIMESTAMP};
+use crate::template::Template;
+use crate::value::Value;
+
+#[derive(Clone, Copy)]
+enum Operator {
+    And,
+    Or,
+    Not,
+    IsPresent,
+    Is(Kind),
+    Matches,
+    Compare(Kind, fn(Ordering) -> bool),
+    CompareWithPath(Kind, fn(Ordering) -> bool),
+}
+
+/// Each comparison's name, and the same with `Path`.
+macro_rules! operators {
+    ($($kind:ident: $($relation:ident $holds:ident),+;)+) => {
+        [
+            ("And", Operator::And),
+            ("Or", Operator::Or),
+            ("Not", Operator::Not),
+            ("IsPresent", Operator::IsPresent),
+            ("IsNull", Operator::Is(Kind::Null)),
+            ("StringMatches", Operator::Matches),
+            $(
+                (concat!("Is", stringify!($kind)), Operator::Is(Kind::$kind)),
+                $(
+                    (concat!(stringify!($kind), stringify!($relation)), Operator::Compare(Kind::$kind, Ordering::$holds)),
+                    (
+                        concat!(stringify!($kind), stringify!($relation), "Path"),
+                        Operator::CompareWithPath(Kind::$kind, Ordering::$holds),
+                    ),
+                )+
+            )+
+        ]
+    };
+}
+
+const OPERATORS: [(&str, Operator); 42] = operators! {
+    Boolean: Equals is_eq;
+    Numeric: Equals is_eq, LessThan is_lt, LessThanEquals is_le, GreaterThan is_gt, GreaterThanEquals is_ge;
+    String: Equals is_eq, LessThan is_lt, LessThanEquals is_le, GreaterThan is_gt, GreaterThanEquals is_ge;
+    Timestamp: Equals is_eq, LessThan is_lt, LessThanEquals is_le, GreaterThan is_gt, GreaterThanEquals is_ge;
+};
+
+impl Builder {
+    /// `default` is the state's own exit, whose `OutputPath` holds for every rule.
+    pub fn choices(
+        &mut self,
+        fields: &Fields<'_>,
+        default: &Exit,
+        graph: &mut Graph,
+    ) -> Vec<(Rule, Exit)> {
+        let output_path = default
+            .output
+            .as_ref()
+            .filter(|_| fields.language == Language::JsonPath);
+        let choices = fields.each("Choices", false, |choice| {
+            choice.require("Next");
+            let exit = Exit {
+                assign: self.assignments(choice, Sees::Input, graph),
+                output: output(choice, Sees::Input, "the state's OutputPath")
+                    .or(output_path.cloned()),
+                next: graph.target(choice, "Next"),
+                ..Exit::default()
+            };
+            Some((rule(choice)?, exit))
+        });
+        choices.into_iter().flatten().collect()
+    }
+}
+
+fn rule(fields: &Fields<'_>) -> Option<Rule> {
+    let condition = fields.get_in(Language::Jsonata, "Condition", "Variable and an operator");
+    let variable = fields.get_in(Language::JsonPath, "Variable", "Condition");
+    let present = OPERATORS.iter().filter_map(|(name, operator)| {
+        Some((
+            *name,
+            *operator,
+            fields.get_in(Language::JsonPath, name, "Condition")?,
+        ))
+    });
+    let present: Vec<_> = present.collect();
+    if fields.language == Language::Jsonata {
+        fields.require("Condition");
+        return fields
+            .in_place("Condition", condition?, &BOOLEAN)
+            .map(Rule::Condition);
+    }
+    let &[(name, operator, operand)] = present.as_slice() else {
+        fields.invalid(
+            present.get(1).map_or("", |(name, ..)| name),
+            "a rule has exactly one operator, such as StringEquals or And",
+        );
+        return None;
+    };
+
+    let nested = || {
+        fields
+            .each(name, false, rule)
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+    };
+    let logical = match operator {
+        Operator::And => nested().map(Rule::And),
+        Operator::Or => nested().map(Rule::Or),
+        Operator::Not => fields
+            .within(name, operand, rule)
+            .flatten()
+            .map(|rule| Rule::Not(rule.into())),
+        _ => {
+            fields.require("Variable");
+            let test = test(fields, name, operator, operand);
+            return Some(Rule::Test(fields.path("Variable", variable?)?, test?));
+        }
+    };
+    if variable.is_some() {
+        fields.invalid("Variable", format!("it cannot stand beside {name}"));
+    }
+    logical
+}
+
+fn test(fields: &Fields<'_>, name: &str, operator: Operator, operand: &Value) -> Option<Test> {
+    match operator {
+        Operator::And | Operator::Or | Operator::Not => None,
+        Operator::IsPresent => fields.typed(name, operand, &BOOLEAN).map(Test::IsPresent),
+        Operator::Is(kind) => Some(Test::Is(kind, fields.typed(name, operand, &BOOLEAN)?)),
+        Operator::Matches => {
+            let pattern = Pattern::parse(&fields.typed(name, operand, &STRING)?);
+            if pattern.is_none() {
+                fields.invalid(name, r"a backslash may only precede * or \");
+            }
+            pattern.map(Test::Matches)
+        }
+        Operator::CompareWithPath(kind, holds) => {
+            Some(Test::Compare(kind, holds, fields.reference(name, operand)?))
+        }
+        Operator::Compare(kind, holds) => {
+            if !kind.includes(operand) {
+                let wanted = match kind {
+                    Kind::Null | Kind::Boolean => BOOLEAN.wanted,
+                    Kind::Numeric => "a number",
+                    Kind::String => STRING.wanted,
+                    Kind::Timestamp => TIMESTAMP.wanted,
+                };
+                fields.invalid(name, format!("it must be {wanted}"));
+            }
+            Some(Test::Compare(
+                kind,
+                holds,
+                Template::Constant(operand.clone()),
+            ))
+        }
+    }
+}

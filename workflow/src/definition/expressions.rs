@@ -1,0 +1,213 @@
+//! Reads the fields that hold paths, templates and expressions.
+
+use super::fields::{Fields, Language, code};
+use crate::failure::cut;
+use crate::intrinsic::Intrinsic;
+use crate::jsonata::{Query, QueryError, Sees};
+use crate::jsonpath::{Path, Place};
+use crate::model::ResultPath;
+use crate::setting::{STRING, Setting, Type};
+use crate::template::{Expression, Template};
+use crate::value::{Object, Str, Value, ValueError};
+
+/// How much of the way into a template a field's name shows.
+const MAX_FIELD_BYTES: usize = 256;
+
+impl Fields<'_> {
+    pub fn path(&self, field: &str, value: &Value) -> Option<Path> {
+        let text = self.typed(field, value, &STRING)?;
+        Path::parse(&text)
+            .inspect_err(|error| self.invalid(field, format!("the JSONPath is faulty: {error}")))
+            .ok()
+    }
+
+    /// A path that must name one value.
+    pub fn reference(&self, field: &str, value: &Value) -> Option<Template> {
+        let path = self.path(field, value)?;
+        if !path.is_definite() {
+            self.invalid(
+                field,
+                "the JSONPath must name one value, so it can have no wildcard, slice or filter",
+            );
+        }
+        Some(Template::computed(
+            self.locate(field),
+            Expression::Path(path),
+        ))
+    }
+
+    /// `InputPath`, `OutputPath` or `ItemsPath`, where null selects an empty object.
+    pub fn selection(&self, field: &'static str, instead: &str) -> Option<Template> {
+        match self.get_in(Language::JsonPath, field, instead)? {
+            Value::Null => self.constant(field, Value::object(Vec::new())),
+            value if value.as_str() == Some("$") => None,
+            value => Some(Template::computed(
+                self.locate(field),
+                Expression::Path(self.path(field, value)?),
+            )),
+        }
+    }
+
+    pub fn result_path(&self) -> Option<ResultPath> {
+        let field = "ResultPath";
+        let path = match self.get_in(Language::JsonPath, field, "Output")? {
+            Value::Null => return Some(ResultPath::Discard),
+            value => self.path(field, value)?,
+        };
+        let place = Place::new(path);
+        if place.is_none() {
+            self.invalid(
+                field,
+                "the JSONPath must start at $ and have only names and indexes",
+            );
+        }
+        place.map(ResultPath::At)
+    }
+
+    /// A field that a JSONPath state computes with `path_field`, and a JSONata state in place.
+    pub fn setting<T>(
+        &self,
+        field: &'static str,
+        path_field: &'static str,
+        of_type: &'static Type<T>,
+    ) -> Option<Setting<T>> {
+        self.one_of(&[field, path_field], false);
+        let by_path = self
+            .get_in(Language::JsonPath, path_field, field)
+            .and_then(|value| match path_field {
+                "ErrorPath" | "CausePath" => self.path_or_call(path_field, value),
+                _ => self.reference(path_field, value),
+            });
+        let in_place = self
+            .get(field)
+            .and_then(|value| self.in_place(field, value, of_type));
+        in_place.or(by_path.map(|template| Setting::Computed(template, of_type)))
+    }
+
+    pub fn in_place<T>(
+        &self,
+        field: &str,
+        value: &Value,
+        of_type: &'static Type<T>,
+    ) -> Option<Setting<T>> {
+        match value.as_str() {
+            Some(text) if self.language == Language::Jsonata && text.starts_with("{%") => Some(
+                Setting::Computed(self.query(field, text, Sees::Input)?, of_type),
+            ),
+            _ => self.typed(field, value, of_type).map(Setting::Given),
+        }
+    }
+
+    /// JSON in which the state's query language computes some parts.
+    pub fn template(&self, field: &str, value: &Value, sees: Sees) -> Option<Template> {
+        match value {
+            Value::String(text) if self.language == Language::Jsonata && text.starts_with("{%") => {
+                self.query(field, text, sees)
+            }
+            Value::Array(array) => {
+                let items = array.items.iter().enumerate();
+                let items: Vec<_> = items
+                    .filter_map(|(index, item)| {
+                        self.template(
+                            &format!("{}[{index}]", cut(field, MAX_FIELD_BYTES)),
+                            item,
+                            sees,
+                        )
+                    })
+                    .collect();
+                let is_constant = items.iter().all(|item| item.as_constant().is_some());
+                Some(if is_constant {
+                    Template::Constant(value.clone())
+                } else {
+                    Template::Array(items)
+                })
+            }
+            Value::Object(object) => {
+                let members = self.members(field, object, sees);
+                let is_constant = members
+                    .iter()
+                    .all(|(_, member)| member.as_constant().is_some());
+                Some(if is_constant {
+                    Template::Constant(value.clone())
+                } else {
+                    Template::Object(members)
+                })
+            }
+            _ => Some(Template::Constant(value.clone())),
+        }
+    }
+
+    pub fn members(&self, field: &str, object: &Object, sees: Sees) -> Vec<(Str, Template)> {
+        let members = object.members().iter().filter_map(|(name, member)| {
+            let field = format!("{}.{}", cut(field, MAX_FIELD_BYTES), &**name);
+            match name.strip_suffix(".$") {
+                Some(plain) if self.language == Language::JsonPath => {
+                    if object.get(plain).is_some() {
+                        self.invalid(&field, format!("it cannot stand beside {plain}"));
+                    }
+                    Some((plain.into(), self.path_or_call(&field, member)?))
+                }
+                Some(_) if member.as_str().is_some_and(|text| text.starts_with('$') || text.starts_with("States.")) => {
+                    self.invalid(&field, "'.$' belongs to JSONPath, but the state's QueryLanguage is JSONata; use {% %}");
+                    None
+                }
+                _ => Some((name.clone(), self.template(&field, member, sees)?)),
+            }
+        });
+        members.collect()
+    }
+
+    fn path_or_call(&self, field: &str, value: &Value) -> Option<Template> {
+        let expression = match value.as_str() {
+            Some(text) if text.starts_with('$') => Expression::Path(self.path(field, value)?),
+            Some(text) if text.trim_start().starts_with("States.") => {
+                let call = Intrinsic::parse(text);
+                let report = |error: &_| {
+                    self.invalid(field, format!("the intrinsic function is faulty: {error}"))
+                };
+                Expression::Intrinsic(call.inspect_err(report).ok()?)
+            }
+            _ => {
+                self.invalid(
+                    field,
+                    "it must be a JSONPath or a call of an intrinsic function",
+                );
+                return None;
+            }
+        };
+        Some(Template::computed(self.locate(field), expression))
+    }
+
+    fn query(&self, field: &str, text: &str, sees: Sees) -> Option<Template> {
+        let Some(source) = text
+            .strip_prefix("{%")
+            .and_then(|rest| rest.strip_suffix("%}"))
+        else {
+            self.invalid(field, "a string that starts with {% must end with %}");
+            return None;
+        };
+        let query = Query::parse(source, sees).inspect_err(|error| {
+            let is_syntax = matches!(error, QueryError::Syntax(_));
+            self.problem(
+                if is_syntax {
+                    code::INVALID_JSONATA
+                } else {
+                    code::UNSUPPORTED_JSONATA
+                },
+                field,
+                error,
+            );
+        });
+        Some(Template::computed(
+            self.locate(field),
+            Expression::Jsonata(query.ok()?),
+        ))
+    }
+
+    fn constant(&self, field: &str, value: Result<Value, ValueError>) -> Option<Template> {
+        value
+            .inspect_err(|error| self.invalid(field, error))
+            .ok()
+            .map(Template::Constant)
+    }
+}

@@ -1,0 +1,305 @@
+//! Reads the fields of one object of a definition, and reports those that nobody asked for.
+
+use std::cell::RefCell;
+
+use crate::failure::cut;
+use crate::setting::{STRING, Type};
+use crate::spelling::suggestion;
+use crate::value::{Object, Value};
+use crate::{MAX_PROBLEMS, Problem};
+
+/// How much of a name, a field or a message a problem holds.
+const MAX_TEXT_BYTES: usize = 512;
+
+/// AWS's codes.
+pub mod code {
+    pub const DUPLICATE_LABEL: &str = "DUPLICATE_LABEL_NAME";
+    pub const DUPLICATE_STATE: &str = "DUPLICATE_STATE_NAME";
+    pub const DUPLICATE_VARIABLE: &str = "DUPLICATE_VARIABLE_NAME";
+    pub const INVALID_JSON: &str = "INVALID_JSON_DESCRIPTION";
+    pub const INVALID_JSONATA: &str = "INVALID_JSONATA_EXPRESSION";
+    pub const INVALID_LABEL: &str = "INVALID_LABEL_NAME";
+    pub const INVALID_RESOURCE: &str = "INVALID_RESOURCE";
+    pub const INVALID_STATE_NAME: &str = "INVALID_STATE_NAME";
+    pub const INVALID_VARIABLE: &str = "INVALID_VARIABLE_NAME";
+    pub const MISSING_END: &str = "MISSING_END_STATE";
+    pub const MISSING_TARGET: &str = "MISSING_TRANSITION_TARGET";
+    pub const SCHEMA: &str = "SCHEMA_VALIDATION_FAILED";
+    pub const UNSUPPORTED_JSONATA: &str = "UNSUPPORTED_JSONATA_EXPRESSION";
+}
+
+#[derive(Default)]
+pub struct Report(RefCell<Vec<Problem>>);
+
+impl Report {
+    pub fn add(
+        &self,
+        code: &'static str,
+        state: Option<&str>,
+        field: Option<&str>,
+        message: String,
+    ) {
+        let short = |text: &str| cut(text, MAX_TEXT_BYTES).to_owned();
+        if !self.is_full() {
+            let problem = Problem {
+                code,
+                state: state.map(short),
+                field: field.map(short),
+                message: short(&message),
+            };
+            self.0.borrow_mut().push(problem);
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.borrow().len() >= MAX_PROBLEMS
+    }
+
+    pub fn into_problems(self) -> Vec<Problem> {
+        self.0.into_inner()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Language {
+    JsonPath,
+    Jsonata,
+}
+
+impl Language {
+    fn name(self) -> &'static str {
+        match self {
+            Self::JsonPath => "JSONPath",
+            Self::Jsonata => "JSONata",
+        }
+    }
+}
+
+pub struct Fields<'a> {
+    object: &'a Object,
+    report: &'a Report,
+    pub state: Option<&'a str>,
+    /// The way from the state to this object, such as `Retry[0]`.
+    prefix: String,
+    pub language: Language,
+    known: RefCell<Vec<&'static str>>,
+}
+
+impl<'a> Fields<'a> {
+    pub fn of_machine(document: &'a Value, report: &'a Report) -> Option<Self> {
+        Self::new(document, report, None, String::new(), Language::JsonPath)
+    }
+
+    pub fn of_state(&self, name: &'a str, state: &'a Value) -> Option<Self> {
+        Self::new(state, self.report, Some(name), String::new(), self.language)
+    }
+
+    /// The fields of `value`, which stands at `field`.
+    pub fn nested(&self, field: &str, value: &'a Value) -> Option<Self> {
+        Self::new(
+            value,
+            self.report,
+            self.state,
+            self.locate(field),
+            self.language,
+        )
+    }
+
+    fn new(
+        value: &'a Value,
+        report: &'a Report,
+        state: Option<&'a str>,
+        prefix: String,
+        language: Language,
+    ) -> Option<Self> {
+        let Some(object) = value.as_object() else {
+            let field = Some(prefix.as_str()).filter(|prefix| !prefix.is_empty());
+            report.add(
+                code::SCHEMA,
+                state,
+                field,
+                format!("it must be an object, but is {}", value.kind()),
+            );
+            return None;
+        };
+        Some(Self {
+            object,
+            report,
+            state,
+            prefix,
+            language,
+            known: RefCell::default(),
+        })
+    }
+
+    pub fn report(&self) -> &'a Report {
+        self.report
+    }
+
+    /// A field's whole name within its state. The empty name is this object's.
+    pub fn locate(&self, field: &str) -> String {
+        let dot = if self.prefix.is_empty() || field.is_empty() {
+            ""
+        } else {
+            "."
+        };
+        [&self.prefix, dot, cut(field, MAX_TEXT_BYTES)].concat()
+    }
+
+    pub fn problem(&self, code: &'static str, field: &str, message: impl ToString) {
+        let field = Some(self.locate(field)).filter(|field| !field.is_empty());
+        self.report
+            .add(code, self.state, field.as_deref(), message.to_string());
+    }
+
+    pub fn invalid(&self, field: &str, message: impl ToString) {
+        self.problem(code::SCHEMA, field, message);
+    }
+
+    pub fn has(&self, field: &str) -> bool {
+        self.object.get(field).is_some()
+    }
+
+    pub fn get(&self, field: &'static str) -> Option<&'a Value> {
+        self.known.borrow_mut().push(field);
+        self.object.get(field)
+    }
+
+    /// A field that only one query language has. `instead` is the other's nearest.
+    pub fn get_in(
+        &self,
+        language: Language,
+        field: &'static str,
+        instead: &str,
+    ) -> Option<&'a Value> {
+        if language == self.language {
+            return self.get(field);
+        }
+        if self.has(field) {
+            self.get(field);
+            let (its, ours) = (language.name(), self.language.name());
+            self.invalid(
+                field,
+                format!(
+                    "it belongs to {its}, but the state's QueryLanguage is {ours}; use {instead}"
+                ),
+            );
+        }
+        None
+    }
+
+    pub fn require(&self, field: &'static str) {
+        if !self.has(field) {
+            self.invalid(field, "it is required");
+        }
+    }
+
+    /// Reports if more than one of `fields` is there, or none although one `is_required`.
+    pub fn one_of(&self, fields: &[&str], is_required: bool) {
+        let present: Vec<&str> = fields
+            .iter()
+            .copied()
+            .filter(|field| self.has(field))
+            .collect();
+        match present.as_slice() {
+            [] if is_required => self.invalid(
+                fields[0],
+                format!("one of {} is required", fields.join(", ")),
+            ),
+            [first, second, ..] => self.invalid(second, format!("it cannot stand beside {first}")),
+            _ => {}
+        }
+    }
+
+    pub fn typed<T>(&self, field: &str, value: &Value, of_type: &Type<T>) -> Option<T> {
+        let typed = (of_type.read)(value);
+        if typed.is_none() {
+            self.invalid(field, format!("it must be {}", of_type.wanted));
+        }
+        typed
+    }
+
+    /// A field that cannot be computed.
+    pub fn given<T>(&self, field: &'static str, of_type: &Type<T>) -> Option<T> {
+        self.typed(field, self.get(field)?, of_type)
+    }
+
+    /// A field that must be one of `words`.
+    pub fn word(&self, field: &'static str, words: &[&'static str]) -> Option<&'static str> {
+        let given = self.given(field, &STRING)?;
+        let word = words.iter().copied().find(|word| **word == *given);
+        if word.is_none() {
+            self.invalid(
+                field,
+                format!(
+                    "it must be one of {}{}",
+                    words.join(", "),
+                    suggestion(&given, words.iter().copied())
+                ),
+            );
+        }
+        word
+    }
+
+    pub fn query_language(&self) -> Option<Language> {
+        let languages = [Language::JsonPath, Language::Jsonata];
+        let word = self.word("QueryLanguage", &languages.map(Language::name))?;
+        languages
+            .into_iter()
+            .find(|language| language.name() == word)
+    }
+
+    pub fn list(&self, field: &'static str, may_be_empty: bool) -> &'a [Value] {
+        let items = self.get(field).map(Value::as_array);
+        match items {
+            Some(None) => self.invalid(field, "it must be an array"),
+            Some(Some([])) if !may_be_empty => self.invalid(field, "it must not be empty"),
+            None if !may_be_empty => self.require(field),
+            _ => {}
+        }
+        items.flatten().unwrap_or_default()
+    }
+
+    /// Reads each object of an array.
+    pub fn each<T>(
+        &self,
+        field: &'static str,
+        may_be_empty: bool,
+        mut read: impl FnMut(&Self) -> T,
+    ) -> Vec<T> {
+        let items = self.list(field, may_be_empty).iter().enumerate();
+        items
+            .filter_map(|(index, item)| self.within(&format!("{field}[{index}]"), item, &mut read))
+            .collect()
+    }
+
+    /// Reads `value`, an object that stands at `field`.
+    pub fn within<T>(
+        &self,
+        field: &str,
+        value: &'a Value,
+        read: impl FnOnce(&Self) -> T,
+    ) -> Option<T> {
+        let fields = self.nested(field, value)?;
+        let result = read(&fields);
+        fields.finish();
+        Some(result)
+    }
+
+    /// Reports the fields that were not asked for.
+    pub fn finish(self) {
+        self.given("Comment", &STRING);
+        let known = self.known.borrow();
+        for (name, _) in self.object.members() {
+            if !known.contains(&&**name) && !self.report.is_full() {
+                self.invalid(
+                    name,
+                    format!(
+                        "there is no such field here{}",
+                        suggestion(name, known.iter().copied())
+                    ),
+                );
+            }
+        }
+    }
+}

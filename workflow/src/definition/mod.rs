@@ -1,0 +1,126 @@
+//! Checks a definition and compiles it.
+//!
+//! A reader that meets a fault reports it and goes on with a stand-in, so that one pass finds all
+//! faults. A machine with stand-ins is never returned.
+
+mod choice;
+mod expressions;
+mod fields;
+mod graph;
+mod map;
+mod recovery;
+mod state;
+mod task;
+
+use std::time::Duration;
+
+use crate::model::{State, StateId, StateType};
+use crate::setting::{COUNT, STRING};
+use crate::value::{self, Value};
+use crate::{DefinitionError, MAX_DEFINITION_BYTES, MAX_DURATION};
+use fields::{Fields, Language, Report, code};
+use graph::{Builder, Surroundings};
+
+/// A definition, checked and compiled.
+#[derive(Debug)]
+pub struct StateMachine {
+    pub(crate) states: Vec<State>,
+    pub(crate) start: StateId,
+    functions: Vec<FunctionUse>,
+    timeout: Duration,
+}
+
+/// A function that a Task names literally.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FunctionUse {
+    /// A name or an ARN as written, with any qualifier.
+    pub name: String,
+    /// The state of its first use.
+    pub state: String,
+    /// The field of its first use.
+    pub field: String,
+    /// The most uses at one time, which is `u32::MAX` under an unbounded Map.
+    pub width: u32,
+}
+
+impl StateMachine {
+    /// Checks a definition, and reports all of its faults at once.
+    pub fn parse(text: &str) -> Result<Self, DefinitionError> {
+        let report = Report::default();
+        let machine =
+            read_document(text, &report).and_then(|document| Self::read(&document, &report));
+        let problems = report.into_problems();
+        machine
+            .filter(|_| problems.is_empty())
+            .ok_or(DefinitionError { problems })
+    }
+
+    fn read(document: &Value, report: &Report) -> Option<Self> {
+        let mut fields = Fields::of_machine(document, report)?;
+        fields.language = fields.query_language().unwrap_or(Language::JsonPath);
+        fields.given("Version", &STRING);
+        let timeout = fields
+            .given("TimeoutSeconds", &COUNT)
+            .filter(|seconds| *seconds > 0);
+        let mut builder = Builder::new(fields.language);
+        let graph = builder.graph(&fields, Surroundings::default());
+        fields.finish();
+        Some(Self {
+            start: graph.start,
+            functions: graph.functions.into_list(),
+            states: builder.into_states(report)?,
+            timeout: timeout
+                .map_or(MAX_DURATION, Duration::from_secs)
+                .min(MAX_DURATION),
+        })
+    }
+
+    /// Each distinct function that a Task names literally, in order of first use.
+    pub fn functions(&self) -> Vec<FunctionUse> {
+        self.functions.clone()
+    }
+
+    /// Whether any state is a Task, even one that computes its function's name.
+    pub fn has_tasks(&self) -> bool {
+        self.states
+            .iter()
+            .any(|state| state.of_type == StateType::Task)
+    }
+
+    /// Its `TimeoutSeconds`, capped at [`MAX_DURATION`].
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+}
+
+fn read_document(text: &str, report: &Report) -> Option<Value> {
+    if text.len() > MAX_DEFINITION_BYTES {
+        report.add(
+            code::SCHEMA,
+            None,
+            None,
+            format!("it is larger than {} MiB", MAX_DEFINITION_BYTES >> 20),
+        );
+        return None;
+    }
+    let (document, duplicates) = value::read_noting_duplicates(text.as_bytes())
+        .inspect_err(|error| {
+            // serde_json has the better words, with a line and a column.
+            let explained = serde_json::from_str::<serde::de::IgnoredAny>(text).err();
+            let message = explained.map_or_else(
+                || error.to_string(),
+                |error| format!("it is not valid JSON: {error}"),
+            );
+            report.add(code::INVALID_JSON, None, None, message);
+        })
+        .ok()?;
+    for (_, name) in duplicates.iter().filter(|(owner, _)| owner == "States") {
+        report.add(
+            code::DUPLICATE_STATE,
+            Some(name),
+            None,
+            "another state has this name".into(),
+        );
+    }
+    Some(document)
+}

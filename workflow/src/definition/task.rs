@@ -1,0 +1,172 @@
+//! Reads a Task state, and notes the functions that it names.
+
+use std::collections::HashMap;
+
+use super::FunctionUse;
+use super::fields::{Fields, Language, code};
+use crate::jsonata::Sees;
+use crate::lambda;
+use crate::model::{Integration, Resource, Task};
+use crate::setting::{POSITIVE, STRING, Setting};
+use crate::spelling::suggestion;
+use crate::value::Value;
+
+/// The functions of some states, in order of first use.
+#[derive(Default)]
+pub struct Functions {
+    list: Vec<FunctionUse>,
+    places: HashMap<String, usize>,
+}
+
+impl Functions {
+    /// `combine` gives the width of a function that both use.
+    pub fn merge(&mut self, other: Self, combine: fn(u32, u32) -> u32) {
+        other
+            .list
+            .into_iter()
+            .for_each(|used| self.add(used, combine));
+    }
+
+    pub fn multiply(&mut self, factor: u32) {
+        for used in &mut self.list {
+            used.width = used.width.saturating_mul(factor);
+        }
+    }
+
+    pub fn into_list(self) -> Vec<FunctionUse> {
+        self.list
+    }
+
+    fn add(&mut self, used: FunctionUse, combine: fn(u32, u32) -> u32) {
+        let place = *self
+            .places
+            .entry(used.name.clone())
+            .or_insert(self.list.len());
+        match self.list.get_mut(place) {
+            Some(known) => known.width = combine(known.width, used.width),
+            None => self.list.push(used),
+        }
+    }
+}
+
+pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
+    fields.require("Resource");
+    let resource = fields.given("Resource", &STRING).and_then(|text| {
+        resource(&text)
+            .inspect_err(|refusal| fields.problem(code::INVALID_RESOURCE, "Resource", refusal))
+            .ok()
+    });
+    let named = match &resource {
+        Some(Resource::Function(name)) => Some((name.clone(), "Resource".into())),
+        Some(Resource::Invoke(_)) => check_request(fields),
+        None => None,
+    };
+    if let Some((name, field)) = named {
+        let state = fields.state.unwrap_or_default().to_owned();
+        functions.add(
+            FunctionUse {
+                name,
+                state,
+                field,
+                width: 1,
+            },
+            u32::max,
+        );
+    }
+
+    // There are no roles to assume, but a definition for AWS should still be checked and run.
+    if let Some(credentials) = fields.get("Credentials") {
+        fields.template("Credentials", credentials, Sees::Input);
+    }
+    let timeout = fields.setting("TimeoutSeconds", "TimeoutSecondsPath", &POSITIVE);
+    let heartbeat = fields.setting("HeartbeatSeconds", "HeartbeatSecondsPath", &POSITIVE);
+    if let (Some(Setting::Given(timeout)), Some(Setting::Given(heartbeat))) = (&timeout, &heartbeat)
+        && heartbeat > timeout
+    {
+        fields.invalid(
+            "HeartbeatSeconds",
+            "it must not be more than TimeoutSeconds",
+        );
+    }
+    Task {
+        resource: resource.unwrap_or(Resource::Invoke(Integration::Optimized)),
+        timeout,
+        heartbeat,
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error("activities are not supported; call a function instead")]
+    Activity,
+    #[error("the pattern .{0} is not supported; a task can only wait for a function's result")]
+    Pattern(String),
+    #[error("the service integration {0} is not supported; call the service from a function")]
+    Integration(String),
+    #[error("it must be a function's ARN or name, or arn:aws:states:::lambda:invoke")]
+    Unknown,
+}
+
+fn resource(text: &str) -> Result<Resource, Refusal> {
+    match text.splitn(6, ':').collect::<Vec<_>>().as_slice() {
+        ["arn", _, "states", _, _, rest] => match (*rest, rest.split_once('.')) {
+            ("lambda:invoke", _) => Ok(Resource::Invoke(Integration::Optimized)),
+            ("aws-sdk:lambda:invoke", _) => Ok(Resource::Invoke(Integration::Sdk)),
+            _ if rest.starts_with("activity:") => Err(Refusal::Activity),
+            (_, Some((call, pattern))) if call.ends_with("lambda:invoke") => {
+                Err(Refusal::Pattern(pattern.into()))
+            }
+            _ => Err(Refusal::Integration((*rest).into())),
+        },
+        _ if lambda::is_function(text) => Ok(Resource::Function(text.into())),
+        _ => Err(Refusal::Unknown),
+    }
+}
+
+/// Checks the arguments of `lambda:invoke`. Gives the function and its field, if that is literal.
+fn check_request(fields: &Fields<'_>) -> Option<(String, String)> {
+    let is_jsonata = fields.language == Language::Jsonata;
+    let field = if is_jsonata {
+        "Arguments"
+    } else {
+        "Parameters"
+    };
+    let is_computed =
+        |value: &Value| is_jsonata && value.as_str().is_some_and(|text| text.starts_with("{%"));
+    // Without arguments, a JSONata state's input is the request.
+    if !is_jsonata {
+        fields.require(field);
+    }
+    let value = fields.get(field).filter(|value| !is_computed(value))?;
+    let request = fields.nested(field, value)?;
+
+    for (name, _) in value.as_object()?.members() {
+        let parameter = name.strip_suffix(".$").unwrap_or(name);
+        if !lambda::PARAMETERS.contains(&parameter) && !fields.report().is_full() {
+            request.invalid(
+                name,
+                format!(
+                    "Lambda's Invoke has no such parameter{}",
+                    suggestion(parameter, lambda::PARAMETERS)
+                ),
+            );
+        }
+    }
+    if !request.has("FunctionName.$") {
+        request.require("FunctionName");
+    }
+    let is_literal = |name| value.get(name).is_some_and(|value| !is_computed(value));
+    if is_literal("InvocationType") {
+        request.word("InvocationType", &lambda::CALL_KINDS.map(|(name, _)| name));
+    }
+    let [function, qualifier] = ["FunctionName", "Qualifier"].map(|name| {
+        is_literal(name)
+            .then(|| request.given(name, &STRING))
+            .flatten()
+    });
+    let name = lambda::qualified(&function?, qualifier.as_deref());
+    if !lambda::is_function(&name) {
+        request.invalid("FunctionName", "it must be a function's ARN or name");
+    }
+    Some((name, request.locate("FunctionName")))
+}

@@ -1,0 +1,147 @@
+//! The inputs of a Map's iterations.
+
+use std::ops::Range;
+
+use crate::MAX_PAYLOAD_BYTES;
+use crate::failure::{DATA_LIMIT_EXCEEDED, Fault};
+use crate::model::{Batcher, Map};
+use crate::scope::Scope;
+use crate::setting;
+use crate::template::apply;
+use crate::value::Value;
+
+pub struct Items {
+    /// The state's input after `InputPath`, which is an `ItemSelector`'s `$`.
+    input: Value,
+    /// A parsed array.
+    items: Value,
+    batches: Option<Batches>,
+}
+
+struct Batches {
+    /// Into the items, which have been through the `ItemSelector`.
+    ranges: Vec<Range<usize>>,
+    shared: Option<Value>,
+}
+
+impl Items {
+    pub fn new(map: &Map, input: Value, scope: &Scope<'_>) -> Result<Self, Fault> {
+        let items = apply(map.items.as_ref(), input.clone(), scope)?
+            .parsed()?
+            .clone();
+        if items.as_array().is_none() {
+            return Err(Fault::new(
+                map.items_error,
+                format!("A Map's items must be an array, but are {}", items.kind()),
+            ));
+        }
+        let mut this = Self {
+            input,
+            items,
+            batches: None,
+        };
+        if let Some(batcher) = &map.batcher {
+            // A batch's size in bytes is that of the selected items.
+            this.items = Value::try_array(
+                (0..this.item_count()).map(|index| this.selected(map, index, scope)),
+            )?;
+            this.batches = Some(this.batch(batcher, scope)?);
+        }
+        Ok(this)
+    }
+
+    fn items(&self) -> &[Value] {
+        self.items.as_array().unwrap_or_default()
+    }
+
+    pub fn item_count(&self) -> usize {
+        self.items().len()
+    }
+
+    pub fn iterations(&self) -> usize {
+        self.batches
+            .as_ref()
+            .map_or(self.item_count(), |batches| batches.ranges.len())
+    }
+
+    /// How many items an iteration has.
+    pub fn items_in(&self, iteration: usize) -> usize {
+        self.batches
+            .as_ref()
+            .map_or(1, |batches| batches.ranges[iteration].len())
+    }
+
+    pub fn input_of(&self, map: &Map, iteration: usize, scope: &Scope<'_>) -> Result<Value, Fault> {
+        let input = match &self.batches {
+            Some(batches) => batches.input(&self.items()[batches.ranges[iteration].clone()])?,
+            None => self.selected(map, iteration, scope)?,
+        };
+        Ok(input.within_limits()?)
+    }
+
+    fn selected(&self, map: &Map, index: usize, scope: &Scope<'_>) -> Result<Value, Fault> {
+        let item = &self.items()[index];
+        match &map.item_selector {
+            Some(selector) => selector.evaluate(
+                &self.input,
+                &Scope {
+                    item: Some((index, item)),
+                    ..*scope
+                },
+            ),
+            None => Ok(item.clone()),
+        }
+    }
+
+    fn batch(&self, batcher: &Batcher, scope: &Scope<'_>) -> Result<Batches, Fault> {
+        let limit = |setting| -> Result<usize, Fault> {
+            Ok(setting::optional(setting, &self.input, scope)?
+                .and_then(|limit: u64| limit.try_into().ok())
+                .unwrap_or(usize::MAX))
+        };
+        let (max_items, max_bytes) = (
+            limit(&batcher.max_items)?,
+            limit(&batcher.max_bytes)?.min(MAX_PAYLOAD_BYTES),
+        );
+        let shared = batcher
+            .input
+            .as_ref()
+            .map(|input| input.evaluate(&self.input, scope))
+            .transpose()?;
+        let mut batches = Batches {
+            ranges: Vec::new(),
+            shared,
+        };
+
+        let empty_size = batches.input(&[])?.size();
+        let mut size = 0;
+        for (index, item) in self.items().iter().enumerate() {
+            size += item.size() + ",".len();
+            match batches.ranges.last_mut() {
+                Some(open) if open.len() < max_items && size <= max_bytes => open.end += 1,
+                _ => {
+                    size = empty_size + item.size();
+                    batches.ranges.push(index..index + 1);
+                }
+            }
+            if size > max_bytes {
+                return Err(Fault::new(
+                    DATA_LIMIT_EXCEEDED,
+                    format!("Item {index} does not fit in a batch of {max_bytes} bytes"),
+                ));
+            }
+        }
+        Ok(batches)
+    }
+}
+
+impl Batches {
+    fn input(&self, items: &[Value]) -> Result<Value, Fault> {
+        let shared = self.shared.clone().map(|shared| ("BatchInput", shared));
+        Ok(Value::record(
+            shared
+                .into_iter()
+                .chain([("Items", Value::array(items.to_vec())?)]),
+        )?)
+    }
+}

@@ -1,0 +1,182 @@
+//! Events in the form of `GetExecutionHistory`.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Map, Value, json};
+
+use super::{Data, Event, Kind};
+use crate::failure::{Failure, TIMEOUT};
+use crate::model::{Integration, StateType};
+
+impl Event {
+    /// As `GetExecutionHistory` gives it. `with_data` is its `includeExecutionData`.
+    pub fn to_aws(&self, started: SystemTime, with_data: bool) -> Value {
+        let since_epoch = started
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default();
+        let millis = since_epoch
+            .saturating_add(Duration::from_micros(self.at_us))
+            .as_millis();
+        let mut details = Details {
+            members: Map::new(),
+            with_data,
+        };
+        let (name, details_name) = details.describe(&self.kind);
+        let mut event = json!({
+            "timestamp": millis as f64 / 1000.0,
+            "type": name,
+            "id": self.id,
+            "previousEventId": self.previous_id,
+        });
+        if !details.members.is_empty() {
+            let mut key = format!("{}EventDetails", details_name.unwrap_or(&name));
+            key[..1].make_ascii_lowercase();
+            event[key] = details.members.into();
+        }
+        event
+    }
+}
+
+struct Details {
+    members: Map<String, Value>,
+    with_data: bool,
+}
+
+impl Details {
+    /// Fills in the details. Gives the event's type, and the name of its details if that differs.
+    fn describe(&mut self, kind: &Kind) -> (String, Option<&'static str>) {
+        let of_state = |of_type: &StateType, what: &str| format!("{}State{what}", of_type.name());
+        let name = match kind {
+            Kind::Entered {
+                of_type,
+                name,
+                input,
+                ..
+            } => {
+                self.set("name", name.as_str());
+                self.data("input", input);
+                return (of_state(of_type, "Entered"), Some("StateEntered"));
+            }
+            Kind::Exited {
+                of_type,
+                name,
+                output,
+                assigned,
+            } => {
+                self.set("name", name.as_str());
+                self.data("output", output);
+                self.variables(assigned.as_deref());
+                return (of_state(of_type, "Exited"), Some("StateExited"));
+            }
+            Kind::Aborted { of_type } => of_state(of_type, "Aborted"),
+            Kind::Faulted { name, failure } => {
+                self.set("state", name.as_str());
+                self.failure(failure);
+                "EvaluationFailed".into()
+            }
+            Kind::TaskScheduled {
+                integration,
+                resource,
+                input,
+                timeout,
+                heartbeat,
+            } => {
+                if let Some(timeout) = timeout {
+                    self.set("timeoutInSeconds", *timeout);
+                }
+                if integration.is_none() {
+                    self.set("resource", resource.as_str());
+                    self.data("input", input);
+                } else {
+                    self.set("region", resource.as_str());
+                    self.set(
+                        "parameters",
+                        input.as_deref().filter(|_| self.with_data).unwrap_or("{}"),
+                    );
+                    if let Some(heartbeat) = heartbeat {
+                        self.set("heartbeatInSeconds", *heartbeat);
+                    }
+                }
+                self.task(*integration, "Scheduled")
+            }
+            Kind::TaskStarted { integration } => self.task(*integration, "Started"),
+            Kind::TaskSucceeded {
+                integration,
+                output,
+            } => {
+                self.data("output", output);
+                self.task(*integration, "Succeeded")
+            }
+            Kind::TaskFailed {
+                integration,
+                failure,
+            } => {
+                self.failure(failure);
+                self.task(*integration, "Failed")
+            }
+            Kind::TaskTimedOut { integration } => {
+                self.set("error", TIMEOUT);
+                self.task(*integration, "TimedOut")
+            }
+            Kind::FanStarted { of_type, length } => {
+                if *of_type == StateType::Map {
+                    self.set("length", *length);
+                }
+                of_state(of_type, "Started")
+            }
+            Kind::FanSucceeded { of_type } => of_state(of_type, "Succeeded"),
+            Kind::FanFailed { of_type, .. } => of_state(of_type, "Failed"),
+            Kind::Iteration { name, index, stage } => {
+                self.set("name", name.as_str());
+                self.set("index", *index);
+                format!("MapIteration{stage:?}")
+            }
+        };
+        (name, None)
+    }
+
+    fn task(&mut self, integration: Option<Integration>, what: &str) -> String {
+        let resource_type = match integration {
+            None => return format!("LambdaFunction{what}"),
+            Some(Integration::Optimized) => "lambda",
+            Some(Integration::Sdk) => "aws-sdk:lambda",
+        };
+        self.set("resourceType", resource_type);
+        self.set("resource", "invoke");
+        format!("Task{what}")
+    }
+
+    fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.members.insert(name.into(), value.into());
+    }
+
+    fn data(&mut self, name: &str, data: &Data) {
+        self.optional(name, data.as_deref().map(Value::from));
+    }
+
+    fn variables(&mut self, assigned: Option<&[(String, String)]>) {
+        if assigned.is_none_or(|assigned| !assigned.is_empty()) {
+            self.optional(
+                "assignedVariables",
+                assigned.map(|assigned| assigned.iter().cloned().collect()),
+            );
+        }
+    }
+
+    fn optional(&mut self, name: &str, value: Option<Value>) {
+        if self.with_data {
+            self.set(
+                &format!("{name}Details"),
+                json!({ "truncated": value.is_none() }),
+            );
+            self.members.extend(value.map(|value| (name.into(), value)));
+        }
+    }
+
+    fn failure(&mut self, failure: &Failure) {
+        for (name, text) in [("error", &failure.error), ("cause", &failure.cause)] {
+            self.members
+                .extend(text.as_deref().map(|text| (name.into(), text.into())));
+        }
+    }
+}

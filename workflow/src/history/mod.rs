@@ -1,0 +1,162 @@
+//! The events of an execution.
+//!
+//! The interpreter records those between `ExecutionStarted`, whose id is 1, and the closing event.
+//! Both are the host's, which knows better how an execution ended. Events may come from a guest,
+//! so nothing here trusts them.
+
+mod aws;
+mod recorder;
+mod timeline;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use recorder::Recorder;
+pub use timeline::{Span, timeline};
+
+use crate::Failure;
+use crate::model::{Integration, StateType};
+
+/// The events that an execution records. Later ones are dropped, and it goes on.
+pub const MAX_EVENTS: usize = 25_000;
+/// The size of the events that an execution records, by [`Event::size`]. Once half of it is used,
+/// events carry no more inputs and outputs.
+pub const MAX_BYTES: usize = 8 << 20;
+/// The size of an input, an output or a state's assigned variables in an event. Larger ones are
+/// left out and marked as truncated.
+pub const MAX_DATA_BYTES: usize = 64 << 10;
+
+/// More than postcard needs for an event's numbers and tags.
+const EVENT_OVERHEAD: usize = 80;
+
+/// One step of an execution.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    id: u64,
+    previous_id: u64,
+    /// The id of the event that entered this one's state.
+    visit: u64,
+    at_us: u64,
+    kind: Kind,
+}
+
+/// JSON text, unless it was left out.
+pub(crate) type Data = Option<String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    Entered {
+        of_type: StateType,
+        name: String,
+        depth: u32,
+        item: Option<u64>,
+        input: Data,
+        /// A Fail state's, for the timeline: no event follows this one.
+        error: Option<String>,
+    },
+    Exited {
+        of_type: StateType,
+        name: String,
+        output: Data,
+        assigned: Option<Vec<(String, String)>>,
+    },
+    Aborted {
+        of_type: StateType,
+    },
+    /// An error that the interpreter raised itself, in a path or an expression.
+    Faulted {
+        name: String,
+        failure: Failure,
+    },
+    /// `integration` is absent when the resource is a function.
+    TaskScheduled {
+        integration: Option<Integration>,
+        resource: String,
+        input: Data,
+        timeout: Option<u64>,
+        heartbeat: Option<u64>,
+    },
+    TaskStarted {
+        integration: Option<Integration>,
+    },
+    TaskSucceeded {
+        integration: Option<Integration>,
+        output: Data,
+    },
+    TaskFailed {
+        integration: Option<Integration>,
+        failure: Failure,
+    },
+    TaskTimedOut {
+        integration: Option<Integration>,
+    },
+    /// Of a Parallel or a Map.
+    FanStarted {
+        of_type: StateType,
+        length: u64,
+    },
+    FanSucceeded {
+        of_type: StateType,
+    },
+    FanFailed {
+        of_type: StateType,
+        error: Option<String>,
+    },
+    Iteration {
+        name: String,
+        index: u64,
+        stage: Stage,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Stage {
+    Started,
+    Succeeded,
+    Failed,
+    Aborted,
+}
+
+impl Event {
+    /// Its number. The first is 2.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// What it counts towards [`MAX_BYTES`], which is at least its size in postcard.
+    pub fn size(&self) -> usize {
+        let optional = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        let of_failure = |failure: &Failure| optional(&failure.error) + optional(&failure.cause);
+        EVENT_OVERHEAD
+            + match &self.kind {
+                Kind::Entered {
+                    name, input, error, ..
+                } => name.len() + optional(input) + optional(error),
+                Kind::TaskScheduled {
+                    resource, input, ..
+                } => resource.len() + optional(input),
+                Kind::Exited {
+                    name,
+                    output,
+                    assigned,
+                    ..
+                } => {
+                    let variables = assigned
+                        .iter()
+                        .flatten()
+                        .map(|(name, value)| name.len() + value.len() + EVENT_OVERHEAD);
+                    name.len() + optional(output) + variables.sum::<usize>()
+                }
+                Kind::Faulted { name, failure } => name.len() + of_failure(failure),
+                Kind::TaskSucceeded { output: text, .. } | Kind::FanFailed { error: text, .. } => {
+                    optional(text)
+                }
+                Kind::TaskFailed { failure, .. } => of_failure(failure),
+                Kind::Iteration { name, .. } => name.len(),
+                Kind::Aborted { .. }
+                | Kind::TaskStarted { .. }
+                | Kind::TaskTimedOut { .. }
+                | Kind::FanStarted { .. }
+                | Kind::FanSucceeded { .. } => 0,
+            }
+    }
+}

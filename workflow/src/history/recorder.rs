@@ -1,0 +1,86 @@
+//! Numbers events, and keeps them within the limits.
+
+use super::{Data, Event, Kind, MAX_BYTES, MAX_DATA_BYTES, MAX_EVENTS};
+use crate::Environment;
+use crate::value::{Str, Value};
+
+pub struct Recorder {
+    last_id: u64,
+    events_left: usize,
+    bytes: usize,
+    records_data: bool,
+}
+
+impl Recorder {
+    pub fn new(records_data: bool) -> Self {
+        Self {
+            last_id: 1,
+            events_left: MAX_EVENTS,
+            bytes: 0,
+            records_data,
+        }
+    }
+
+    pub fn next_id(&self) -> u64 {
+        self.last_id + 1
+    }
+
+    /// Gives the event's id. `kind` is not called once the history is full.
+    pub fn record(
+        &mut self,
+        env: &mut dyn Environment,
+        visit: u64,
+        previous_id: u64,
+        kind: impl FnOnce(&Self) -> Kind,
+    ) -> u64 {
+        self.last_id += 1;
+        if self.events_left > 0 {
+            let at_us = env.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
+            let event = Event {
+                id: self.last_id,
+                previous_id,
+                visit,
+                at_us,
+                kind: kind(self),
+            };
+            self.bytes += event.size();
+            if self.bytes <= MAX_BYTES {
+                self.events_left -= 1;
+                env.record(event);
+            } else {
+                self.events_left = 0;
+            }
+        }
+        self.last_id
+    }
+
+    /// Looks only at the size, so that a large payload is still never read.
+    pub fn takes(&self, size: usize) -> bool {
+        self.records_data
+            && self.events_left > 0
+            && size <= MAX_DATA_BYTES
+            && self.bytes <= MAX_BYTES / 2
+    }
+
+    pub fn data(&self, value: &Value) -> Data {
+        self.takes(value.size()).then(|| value.to_text().ok())?
+    }
+
+    /// Nothing if they are left out.
+    pub fn variables(&self, assigned: &[(Str, Value)]) -> Option<Vec<(String, String)>> {
+        if !assigned.is_empty()
+            && !self.takes(
+                assigned
+                    .iter()
+                    .map(|(name, value)| name.len() + value.size())
+                    .sum(),
+            )
+        {
+            return None;
+        }
+        assigned
+            .iter()
+            .map(|(name, value)| Some((name.to_string(), self.data(value)?)))
+            .collect()
+    }
+}

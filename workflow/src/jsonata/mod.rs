@@ -1,0 +1,172 @@
+//! JSONata in AWS's dialect, evaluated by `jsonata-core`.
+
+mod budget;
+mod convert;
+mod extras;
+mod rewrite;
+mod tree;
+mod usage;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use jsonata_core::ast::AstNode;
+use jsonata_core::evaluator::{Context, Evaluator, EvaluatorError, EvaluatorOptions};
+use jsonata_core::value::JValue;
+
+use crate::failure::{Fault, cut};
+use crate::scope::Scope;
+use crate::value::Value;
+use crate::{MAX_JSONATA_BYTES, MAX_JSONATA_DEPTH, MAX_JSONATA_DURATION, MAX_JSONATA_ITEMS};
+use usage::Usage;
+
+/// How much of an expression a cause quotes.
+const QUOTED_BYTES: usize = 200;
+
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    #[error("the JSONata expression is longer than {} KiB", MAX_JSONATA_BYTES >> 10)]
+    TooLong,
+    #[error("the JSONata expression is faulty: {0}")]
+    Syntax(String),
+    #[error("$eval is not available; use $parse to read JSON")]
+    Eval,
+    #[error("a JSONata expression has no input here; start from $states.input or a variable")]
+    NoInput,
+    #[error("$states.{0} does not exist in this field")]
+    NotInStates(String),
+}
+
+/// Which of `$states`'s members a field has, besides `input` and `context`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sees {
+    Input,
+    Result,
+    ErrorOutput,
+}
+
+impl Sees {
+    fn has(self, member: &str) -> bool {
+        matches!(
+            (member, self),
+            ("input" | "context", _)
+                | ("result", Self::Result)
+                | ("errorOutput", Self::ErrorOutput)
+        )
+    }
+}
+
+#[derive(Debug)]
+pub struct Query {
+    source: String,
+    tree: AstNode,
+    usage: Usage,
+    /// The variable and the members, if it is only `$name.member.member`.
+    reference: Option<(String, Vec<String>)>,
+}
+
+impl Query {
+    pub fn parse(source: &str, sees: Sees) -> Result<Self, QueryError> {
+        if source.len() > MAX_JSONATA_BYTES {
+            return Err(QueryError::TooLong);
+        }
+        let mut tree = catch_unwind(|| jsonata_core::parser::parse(source))
+            .map_err(|_| QueryError::Syntax("it cannot be read".into()))?
+            .map_err(|error| QueryError::Syntax(error.display_message()))?;
+        let reference = tree::as_reference(&tree);
+        let usage = Usage::of(&mut tree, sees)?;
+        let tree = rewrite::metered(tree, &usage)?;
+        Ok(Self {
+            source: cut(source.trim(), QUOTED_BYTES).to_owned(),
+            tree,
+            usage,
+            reference,
+        })
+    }
+
+    pub fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, Fault> {
+        if let Some(value) = self.follow_reference(scope)? {
+            return Ok(value);
+        }
+        let mut context = Context::new();
+        for name in &self.usage.names {
+            if let Some(value) = scope.variables.get(name) {
+                context.bind(rewrite::renamed(name), convert::to_jsonata(value)?);
+            }
+        }
+        let mut states = Vec::new();
+        for member in &self.usage.states {
+            states
+                .extend(states_member(member, None, scope)?.map(|value| (member.as_str(), value)));
+        }
+        context.bind(
+            "states".into(),
+            convert::to_jsonata(&Value::record(states)?)?,
+        );
+
+        let timeout = scope.time_left()?.min(MAX_JSONATA_DURATION);
+        let options = EvaluatorOptions {
+            timeout_ms: timeout.as_millis().try_into().ok(),
+            cancel: None,
+            max_stack_depth: Some(MAX_JSONATA_DEPTH),
+            max_sequence_length: Some(MAX_JSONATA_ITEMS),
+        };
+        // The evaluator is dropped with whatever a panic left half done.
+        let evaluated = catch_unwind(AssertUnwindSafe(|| {
+            let mut evaluator = Evaluator::with_options(context, options);
+            budget::register(&mut evaluator)?;
+            extras::register(&mut evaluator, &self.usage, scope)?;
+            evaluator.evaluate(&self.tree, &JValue::Undefined)
+        }));
+        let fault =
+            |what: &str| Fault::query(format!("the JSONata expression '{}' {what}", self.source));
+        match evaluated {
+            Ok(Ok(JValue::Undefined)) => Err(fault("returned nothing (undefined)")),
+            Ok(Ok(result)) => convert::from_jsonata(&result)?
+                .ok_or_else(|| fault("returned what is not JSON, such as a function")),
+            Ok(Err(error)) => Err(fault(&format!(
+                "threw an error: {}",
+                rewrite::restored(error.message())
+            ))),
+            Err(_) => Err(fault("could not be evaluated")),
+        }
+    }
+
+    /// Finds a plain reference without converting anything, so raw text stays unread and numbers
+    /// keep their digits. Whatever it does not find is left to the evaluator.
+    fn follow_reference(&self, scope: &Scope<'_>) -> Result<Option<Value>, Fault> {
+        let Some((variable, members)) = &self.reference else {
+            return Ok(None);
+        };
+        let (start, members) = match members.split_first() {
+            Some((member, rest)) if variable == "states" => (
+                states_member(member, rest.first().map(String::as_str), scope)?,
+                rest,
+            ),
+            _ => (scope.variables.get(variable).cloned(), members.as_slice()),
+        };
+        let mut found = start.as_ref();
+        for member in members {
+            found = found
+                .map(Value::parsed)
+                .transpose()?
+                .and_then(|value| value.get(member));
+        }
+        Ok(found.cloned())
+    }
+}
+
+fn states_member(
+    member: &str,
+    section: Option<&str>,
+    scope: &Scope<'_>,
+) -> Result<Option<Value>, Fault> {
+    Ok(match member {
+        "input" => Some(scope.input.clone()),
+        "context" => Some(scope.context(section)?),
+        _ => scope.outcome.cloned(),
+    })
+}
+
+fn thrown(message: impl ToString) -> EvaluatorError {
+    EvaluatorError::EvaluationError(message.to_string())
+}

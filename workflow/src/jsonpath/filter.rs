@@ -1,0 +1,270 @@
+//! The conditions in `[?(...)]`.
+
+use std::cmp::Ordering;
+
+use regex_lite::{Regex, RegexBuilder};
+
+use super::Path;
+use super::parse::{self, Within};
+use super::select::Search;
+use crate::cursor::{Cursor, SyntaxError};
+use crate::failure::Fault;
+use crate::value::{Value, ValueError};
+
+/// A compiled pattern may be this many times as large as its text, which bounds a definition's.
+const MAX_PATTERN_GROWTH: usize = 512;
+/// Comparing this many bytes counts as one visit.
+const BYTES_PER_VISIT: usize = 16;
+
+#[derive(Debug)]
+pub enum Filter {
+    Any(Vec<Filter>),
+    All(Vec<Filter>),
+    Not(Box<Filter>),
+    Exists(Path),
+    Matches(Operand, Regex),
+    Compare(Operand, Operator, Operand),
+}
+
+#[derive(Debug)]
+pub enum Operand {
+    Path(Path),
+    Literal(Value),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Operator {
+    Equal,
+    NotEqual,
+    Ordered(fn(Ordering) -> bool),
+    In,
+    NotIn,
+    Contains,
+    SubsetOf,
+    AnyOf,
+    NoneOf,
+    Size,
+    Empty,
+}
+
+/// Longer ones come before their beginnings.
+const OPERATORS: [(&str, Operator); 16] = [
+    ("===", Operator::Equal),
+    ("==", Operator::Equal),
+    ("!==", Operator::NotEqual),
+    ("!=", Operator::NotEqual),
+    ("<=", Operator::Ordered(Ordering::is_le)),
+    ("<", Operator::Ordered(Ordering::is_lt)),
+    (">=", Operator::Ordered(Ordering::is_ge)),
+    (">", Operator::Ordered(Ordering::is_gt)),
+    ("in", Operator::In),
+    ("nin", Operator::NotIn),
+    ("contains", Operator::Contains),
+    ("subsetof", Operator::SubsetOf),
+    ("anyof", Operator::AnyOf),
+    ("noneof", Operator::NoneOf),
+    ("size", Operator::Size),
+    ("empty", Operator::Empty),
+];
+
+impl Filter {
+    pub fn parse(cursor: &mut Cursor<'_>) -> Result<Self, SyntaxError> {
+        let all = |cursor: &mut Cursor<'_>| cursor.separated("&&", Self::parse_term).map(Self::All);
+        cursor.separated("||", all).map(Self::Any)
+    }
+
+    fn parse_term(cursor: &mut Cursor<'_>) -> Result<Self, SyntaxError> {
+        if cursor.token("!") {
+            return Ok(Self::Not(cursor.nested(Self::parse_term)?.into()));
+        }
+        if cursor.token("(") {
+            let inner = cursor.nested(Self::parse)?;
+            cursor.expect(")")?;
+            return Ok(inner);
+        }
+        let left = Operand::parse(cursor)?;
+        if cursor.token("=~") {
+            return Ok(Self::Matches(left, pattern(cursor)?));
+        }
+        let operator = OPERATORS
+            .iter()
+            .find(|(text, _)| cursor.take(text) || cursor.take(&text.to_uppercase()));
+        match (operator, left) {
+            (Some((_, operator)), left) => {
+                Ok(Self::Compare(left, *operator, Operand::parse(cursor)?))
+            }
+            (None, Operand::Path(path)) => Ok(Self::Exists(path)),
+            (None, Operand::Literal(_)) => Err(cursor.error("expected an operator")),
+        }
+    }
+
+    pub fn accepts(&self, current: &Value, search: &mut Search<'_>) -> Result<bool, Fault> {
+        search.spend(1)?;
+        match self {
+            Self::Any(filters) | Self::All(filters) => {
+                let decisive = matches!(self, Self::Any(_));
+                for filter in filters {
+                    if filter.accepts(current, search)? == decisive {
+                        return Ok(decisive);
+                    }
+                }
+                Ok(!decisive)
+            }
+            Self::Not(filter) => Ok(!filter.accepts(current, search)?),
+            Self::Exists(path) => Ok(search.find(path, current)?.is_some_and(|found| {
+                path.is_definite() || found.as_array().is_none_or(|matches| !matches.is_empty())
+            })),
+            Self::Matches(operand, pattern) => {
+                let text = match operand.evaluate(current, search)? {
+                    Some(Value::String(text)) => text,
+                    Some(scalar @ (Value::Number(_) | Value::Bool(_))) => {
+                        scalar.to_compact()?.as_str().into()
+                    }
+                    _ => return Ok(false),
+                };
+                search.spend(text.len() * pattern.as_str().len() / BYTES_PER_VISIT)?;
+                Ok(pattern.is_match(&text))
+            }
+            Self::Compare(left, operator, right) => {
+                match (
+                    left.evaluate(current, search)?,
+                    right.evaluate(current, search)?,
+                ) {
+                    (Some(left), Some(right)) => {
+                        search.spend(operator.cost(&left, &right))?;
+                        Ok(operator.holds(&left, &right)?)
+                    }
+                    _ => Ok(matches!(operator, Operator::NotEqual | Operator::NotIn)),
+                }
+            }
+        }
+    }
+}
+
+/// Reads `/pattern/flags`, which must match a whole string.
+fn pattern(cursor: &mut Cursor<'_>) -> Result<Regex, SyntaxError> {
+    cursor.expect("/")?;
+    let start = cursor.rest();
+    loop {
+        cursor.take_while(|c| c != '/' && c != '\\');
+        if !cursor.take("\\") {
+            break;
+        }
+        cursor.take_char();
+    }
+    let whole = format!(r"\A(?:{})\z", cursor.since(start));
+    cursor.expect("/")?;
+    let flags = cursor.take_while(|c| c.is_ascii_alphabetic());
+    RegexBuilder::new(&whole)
+        .case_insensitive(flags.contains('i'))
+        .multi_line(flags.contains('m'))
+        .dot_matches_new_line(flags.contains('s'))
+        .ignore_whitespace(flags.contains('x'))
+        .size_limit(whole.len() * MAX_PATTERN_GROWTH)
+        .build()
+        .map_err(|error| cursor.error(format!("the pattern is faulty: {error}")))
+}
+
+impl Operand {
+    fn parse(cursor: &mut Cursor<'_>) -> Result<Self, SyntaxError> {
+        cursor.skip_spaces();
+        match cursor.peek() {
+            Some('@' | '$') => parse::path(cursor, Within::Filter).map(Self::Path),
+            _ => literal(cursor).map(Self::Literal),
+        }
+    }
+
+    /// Never raw text.
+    fn evaluate(&self, current: &Value, search: &mut Search<'_>) -> Result<Option<Value>, Fault> {
+        match self {
+            Self::Literal(value) => Ok(Some(value.clone())),
+            Self::Path(path) => match search.find(path, current)? {
+                Some(found) => Ok(Some(found.parsed()?.clone())),
+                None => Ok(None),
+            },
+        }
+    }
+}
+
+fn literal(cursor: &mut Cursor<'_>) -> Result<Value, SyntaxError> {
+    if matches!(cursor.peek(), Some('\'' | '"')) {
+        return parse::quoted(cursor).map(Value::String);
+    }
+    if !cursor.take("[") {
+        return cursor.scalar();
+    }
+    let mut items = Vec::new();
+    if !cursor.token("]") {
+        items = cursor.nested(|cursor| cursor.separated(",", literal))?;
+        cursor.expect("]")?;
+    }
+    Value::array(items).map_err(|error| cursor.error(error.to_string()))
+}
+
+impl Operator {
+    fn cost(self, left: &Value, right: &Value) -> usize {
+        let bytes = match self {
+            Self::Equal | Self::NotEqual | Self::Ordered(_) => left.size().min(right.size()),
+            Self::SubsetOf | Self::AnyOf | Self::NoneOf => {
+                left.as_array().map_or(0, <[_]>::len) * right.size()
+            }
+            Self::In | Self::NotIn | Self::Contains | Self::Size | Self::Empty => {
+                left.size() + right.size()
+            }
+        };
+        bytes / BYTES_PER_VISIT
+    }
+
+    fn holds(self, left: &Value, right: &Value) -> Result<bool, ValueError> {
+        let length = || {
+            left.as_array()
+                .map(<[_]>::len)
+                .or_else(|| Some(left.as_str()?.chars().count()))
+        };
+        Ok(match (self, left, right) {
+            (Self::Equal, ..) => loosely_equal(left, right)?,
+            (Self::NotEqual, ..) => !loosely_equal(left, right)?,
+            (Self::Ordered(holds), Value::Number(left), Value::Number(right)) => {
+                left.compare(right).is_some_and(holds)
+            }
+            (Self::Ordered(holds), Value::String(left), Value::String(right)) => {
+                holds(str::cmp(left, right))
+            }
+            (Self::In, _, Value::Array(list)) => left.is_among(&list.items)?,
+            (Self::NotIn, ..) => !left.is_among(right.as_array().unwrap_or_default())?,
+            (Self::Contains, Value::Array(list), _) => right.is_among(&list.items)?,
+            (Self::Contains, Value::String(text), Value::String(part)) => text.contains(&**part),
+            (
+                Self::SubsetOf | Self::AnyOf | Self::NoneOf,
+                Value::Array(left),
+                Value::Array(right),
+            ) => {
+                let mut shared = 0;
+                for item in &left.items {
+                    shared += usize::from(item.is_among(&right.items)?);
+                }
+                match self {
+                    Self::SubsetOf => shared == left.items.len(),
+                    Self::AnyOf => shared > 0,
+                    _ => shared == 0,
+                }
+            }
+            (Self::Size, ..) => {
+                length().map_or(Ok(false), |length| right.equals(&length.into()))?
+            }
+            (Self::Empty, _, Value::Bool(wanted)) => {
+                length().is_some_and(|length| (length == 0) == *wanted)
+            }
+            _ => false,
+        })
+    }
+}
+
+/// Jayway takes a number and a string of its digits as equal.
+fn loosely_equal(left: &Value, right: &Value) -> Result<bool, ValueError> {
+    match (left, right) {
+        (Value::Number(number), Value::String(text))
+        | (Value::String(text), Value::Number(number)) => Ok(text.parse() == Ok(number.to_f64())),
+        _ => left.equals(right),
+    }
+}

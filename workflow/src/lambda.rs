@@ -1,0 +1,183 @@
+//! Lambda's `Invoke` as a task sees it: the request, the result and the errors.
+
+use jiff::Timestamp;
+
+use crate::failure::{Failure, Fault};
+use crate::model::Integration;
+use crate::value::{self, Value, ValueError};
+use crate::{Call, CallKind, MAX_CAUSE_BYTES, MAX_PAYLOAD_BYTES, Payload};
+
+pub const PARAMETERS: [&str; 6] = [
+    "FunctionName",
+    "Payload",
+    "Qualifier",
+    "InvocationType",
+    "ClientContext",
+    "LogType",
+];
+pub const CALL_KINDS: [(&str, CallKind); 3] = [
+    ("RequestResponse", CallKind::RequestResponse),
+    ("Event", CallKind::Event),
+    ("DryRun", CallKind::DryRun),
+];
+
+/// Lambda's limits: an ARN with a qualifier, and a client context in base64.
+const MAX_FUNCTION_BYTES: usize = 320;
+const MAX_PARAMETER_BYTES: usize = 4096;
+
+/// Whether it looks like a function's name or ARN. The environment knows whether it is one.
+pub fn is_function(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:$/".contains(c);
+    let has_shape = match text.strip_prefix("arn:") {
+        Some(arn) => {
+            matches!(arn.splitn(6, ':').collect::<Vec<_>>()[..], [_, "lambda", _, _, "function", name] if !name.is_empty())
+        }
+        None => text.starts_with(|c: char| c.is_ascii_alphanumeric() || "-_".contains(c)),
+    };
+    has_shape && text.len() <= MAX_FUNCTION_BYTES && text.chars().all(is_allowed)
+}
+
+pub fn qualified(function: &str, qualifier: Option<&str>) -> String {
+    match qualifier {
+        Some(qualifier) => format!("{function}:{qualifier}"),
+        None => function.into(),
+    }
+}
+
+/// The call that the arguments of `lambda:invoke` ask for.
+pub fn call(arguments: &Value) -> Result<Call, Fault> {
+    let request = arguments.parsed()?;
+    let invalid = |name: &str, wanted: &str| {
+        Fault::runtime(format!(
+            "the parameter {name} of lambda:invoke must be {wanted}"
+        ))
+    };
+    let text = |name: &str| match request.get(name).map(Value::parsed).transpose()? {
+        None | Some(Value::Null) => Ok(None),
+        Some(Value::String(text)) if text.len() <= MAX_PARAMETER_BYTES => Ok(Some(&**text)),
+        Some(_) => Err(invalid(name, "a string of at most 4 KiB")),
+    };
+    let function = text("FunctionName")?.ok_or_else(|| invalid("FunctionName", "given"))?;
+    let kind = match text("InvocationType")? {
+        Some(name) => CALL_KINDS
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, kind)| *kind),
+        None => Some(CallKind::RequestResponse),
+    };
+    Ok(Call {
+        function: qualified(function, text("Qualifier")?),
+        kind: kind.ok_or_else(|| invalid("InvocationType", "RequestResponse, Event or DryRun"))?,
+        client_context: text("ClientContext")?.map(String::from),
+        payload: match request.get("Payload") {
+            None | Some(Value::Null) => std::rc::Rc::new(b"{}".to_vec()),
+            Some(payload) => payload.to_payload()?,
+        },
+    })
+}
+
+/// A function's result. One that returns nothing gives null.
+pub fn returned(payload: Payload) -> Result<Value, ValueError> {
+    if payload.is_empty() {
+        Ok(Value::Null)
+    } else {
+        Value::raw(payload)
+    }
+}
+
+pub struct Response<'a> {
+    pub kind: CallKind,
+    pub payload: Payload,
+    pub request_id: &'a str,
+    pub version: &'a str,
+    pub time: Timestamp,
+}
+
+impl Response<'_> {
+    /// The task's result, which has the function's as its `Payload`.
+    pub fn envelope(self, integration: Integration) -> Result<Value, ValueError> {
+        let status = Value::from(match self.kind {
+            CallKind::RequestResponse => 200_i64,
+            CallKind::Event => 202,
+            CallKind::DryRun => 204,
+        });
+        let has_run = self.kind == CallKind::RequestResponse;
+        let version = Value::from(self.version);
+        let mut members = Vec::with_capacity(5);
+        members.extend(has_run.then(|| ("ExecutedVersion", version.clone())));
+        if integration == Integration::Sdk {
+            if self.payload.len() > MAX_PAYLOAD_BYTES {
+                return Err(ValueError::TooLarge);
+            }
+            members.push((
+                "Payload",
+                Value::string(&String::from_utf8_lossy(self.payload.bytes()))?,
+            ));
+        } else {
+            let request_id = Value::from(self.request_id);
+            let mut headers = vec![
+                (
+                    "Content-Length",
+                    self.payload.len().to_string().as_str().into(),
+                ),
+                ("Content-Type", "application/json".into()),
+                (
+                    "Date",
+                    self.time
+                        .strftime("%a, %d %b %Y %H:%M:%S GMT")
+                        .to_string()
+                        .as_str()
+                        .into(),
+                ),
+                ("x-amzn-RequestId", request_id.clone()),
+            ];
+            headers.extend(has_run.then_some(("X-Amz-Executed-Version", version)));
+            members.extend([
+                (
+                    "Payload",
+                    if has_run {
+                        returned(self.payload)?
+                    } else {
+                        "".into()
+                    },
+                ),
+                ("SdkHttpMetadata", http_metadata(headers, status.clone())?),
+                (
+                    "SdkResponseMetadata",
+                    Value::record([("RequestId", request_id)])?,
+                ),
+            ]);
+        }
+        members.push(("StatusCode", status));
+        Value::record(members)
+    }
+}
+
+fn http_metadata(headers: Vec<(&str, Value)>, status: Value) -> Result<Value, ValueError> {
+    let lists = headers
+        .iter()
+        .map(|(name, value)| Ok((*name, Value::array(vec![value.clone()])?)));
+    Value::record([
+        (
+            "AllHttpHeaders",
+            Value::record(lists.collect::<Result<Vec<_>, _>>()?)?,
+        ),
+        ("HttpHeaders", Value::record(headers)?),
+        ("HttpStatusCode", status),
+    ])
+}
+
+/// The failure for Lambda's error JSON.
+pub fn raised(error: &[u8]) -> Failure {
+    let parsed = value::read(error).ok();
+    let name = parsed
+        .as_ref()
+        .and_then(|error| error.get("errorType")?.as_str())
+        .filter(|name| !name.is_empty());
+    let cause = String::from_utf8_lossy(&error[..error.len().min(MAX_CAUSE_BYTES)]);
+    Failure::new(Some(name.unwrap_or("Lambda.Unknown")), Some(&cause))
+}
+
+pub fn refused(exception: &str, message: &str) -> Failure {
+    Failure::new(Some(&format!("Lambda.{exception}")), Some(message))
+}

@@ -1,0 +1,167 @@
+//! A definition after it has been checked and compiled.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::jsonpath::Place;
+use crate::rule::Rule;
+use crate::setting::Setting;
+use crate::template::Template;
+use crate::value::Str;
+
+/// An index into all states of a machine, nested ones included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StateId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StateType {
+    Pass,
+    Task,
+    Choice,
+    Wait,
+    Succeed,
+    Fail,
+    Parallel,
+    Map,
+}
+
+impl StateType {
+    pub const ALL: [Self; 8] = [
+        Self::Pass,
+        Self::Task,
+        Self::Choice,
+        Self::Wait,
+        Self::Succeed,
+        Self::Fail,
+        Self::Parallel,
+        Self::Map,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pass => "Pass",
+            Self::Task => "Task",
+            Self::Choice => "Choice",
+            Self::Wait => "Wait",
+            Self::Succeed => "Succeed",
+            Self::Fail => "Fail",
+            Self::Parallel => "Parallel",
+            Self::Map => "Map",
+        }
+    }
+
+    /// Whether it has a result of its own, retriers and catchers.
+    pub fn does_work(self) -> bool {
+        matches!(self, Self::Task | Self::Parallel | Self::Map)
+    }
+}
+
+#[derive(Debug)]
+pub struct State {
+    pub name: String,
+    pub of_type: StateType,
+    pub input_path: Option<Template>,
+    /// `Parameters`, `Arguments`, or a Pass state's `Result`.
+    pub arguments: Option<Template>,
+    pub action: Action,
+    /// A Choice state's is that of its `Default`.
+    pub exit: Exit,
+    pub retriers: Vec<Retrier>,
+    pub catchers: Vec<Catcher>,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// Pass and Succeed.
+    Pass,
+    Task(Task),
+    Choice(Vec<(Rule, Exit)>),
+    WaitFor(Setting<u64>),
+    WaitUntil(Setting<Timestamp>),
+    Fail {
+        error: Option<Setting<Str>>,
+        cause: Option<Setting<Str>>,
+    },
+    Parallel(Vec<StateId>),
+    Map(Box<Map>),
+}
+
+/// One way out of a state: what becomes of the result, and what runs next.
+#[derive(Debug, Default)]
+pub struct Exit {
+    pub assign: Vec<(Str, Template)>,
+    pub result_selector: Option<Template>,
+    pub result_path: ResultPath,
+    /// `OutputPath` or `Output`.
+    pub output: Option<Template>,
+    pub next: Option<StateId>,
+}
+
+#[derive(Debug, Default)]
+pub enum ResultPath {
+    #[default]
+    Replace,
+    Discard,
+    At(Place),
+}
+
+#[derive(Debug)]
+pub struct Task {
+    pub resource: Resource,
+    pub timeout: Option<Setting<u64>>,
+    pub heartbeat: Option<Setting<u64>>,
+}
+
+#[derive(Debug)]
+pub enum Resource {
+    /// A function's ARN or name.
+    Function(String),
+    /// Lambda's `Invoke`, whose request the arguments give.
+    Invoke(Integration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Integration {
+    /// `lambda:invoke`
+    Optimized,
+    /// `aws-sdk:lambda:invoke`
+    Sdk,
+}
+
+#[derive(Debug)]
+pub struct Map {
+    pub start: StateId,
+    /// `ItemsPath` or `Items`.
+    pub items: Option<Template>,
+    /// The error for items that are not an array, which depends on the query language.
+    pub items_error: &'static str,
+    pub item_selector: Option<Template>,
+    pub batcher: Option<Batcher>,
+    pub max_concurrency: Option<Setting<u64>>,
+    pub tolerated_count: Option<Setting<u64>>,
+    pub tolerated_percentage: Option<Setting<f64>>,
+    pub is_distributed: bool,
+}
+
+#[derive(Debug)]
+pub struct Batcher {
+    pub max_items: Option<Setting<u64>>,
+    pub max_bytes: Option<Setting<u64>>,
+    pub input: Option<Template>,
+}
+
+#[derive(Debug)]
+pub struct Retrier {
+    pub errors: Vec<Str>,
+    pub max_attempts: u64,
+    pub interval_seconds: u64,
+    pub backoff_rate: f64,
+    pub max_delay_seconds: Option<u64>,
+    pub has_jitter: bool,
+}
+
+#[derive(Debug)]
+pub struct Catcher {
+    pub errors: Vec<Str>,
+    pub exit: Exit,
+}

@@ -1,0 +1,77 @@
+//! Counts the memory that values hold.
+//!
+//! Sizes cannot: data shared by a thousand iterations has a thousand times its memory's size.
+//! Values never leave their thread, so the count is the thread's.
+
+use std::borrow::Borrow;
+use std::cell::Cell;
+use std::ops::Deref;
+use std::rc::Rc;
+
+use super::ValueError;
+use crate::MAX_HELD_BYTES;
+
+/// An `Rc`'s counts and the allocator's header.
+const STRING_OVERHEAD: usize = 32;
+
+thread_local! {
+    static HELD: Cell<usize> = const { Cell::new(0) };
+}
+
+pub fn check_room(bytes: usize) -> Result<(), ValueError> {
+    if HELD.get().saturating_add(bytes) > MAX_HELD_BYTES {
+        return Err(ValueError::TooMuchHeld);
+    }
+    Ok(())
+}
+
+/// Memory that counts as held until this is dropped.
+#[derive(Debug)]
+pub struct Charge(usize);
+
+impl Charge {
+    pub fn new(bytes: usize) -> Result<Self, ValueError> {
+        check_room(bytes)?;
+        HELD.set(HELD.get() + bytes);
+        Ok(Self(bytes))
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        HELD.set(HELD.get().saturating_sub(self.0));
+    }
+}
+
+/// A shared string that counts as held until its last clone is dropped.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Str(Rc<str>);
+
+impl From<&str> for Str {
+    fn from(text: &str) -> Self {
+        HELD.set(HELD.get() + text.len() + STRING_OVERHEAD);
+        Self(text.into())
+    }
+}
+
+impl Drop for Str {
+    fn drop(&mut self) {
+        if Rc::strong_count(&self.0) == 1 {
+            HELD.set(HELD.get().saturating_sub(self.len() + STRING_OVERHEAD));
+        }
+    }
+}
+
+impl Deref for Str {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Str {
+    fn borrow(&self) -> &str {
+        self
+    }
+}

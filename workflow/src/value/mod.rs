@@ -1,0 +1,281 @@
+//! JSON values that are cheap to clone, know their size, and are parsed on first look.
+
+mod compare;
+mod ledger;
+mod number;
+mod object;
+mod read;
+mod write;
+
+use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
+
+use jsonata_core::value::JValue;
+
+pub use ledger::{Charge, Str};
+pub use number::Number;
+pub use object::Object;
+pub use read::{read, read_noting_duplicates};
+
+use crate::{MAX_HELD_BYTES, MAX_JSON_DEPTH, MAX_PAYLOAD_BYTES, Payload};
+
+/// Payloads are wrapped on their way, in a task's envelope or the context object.
+const MAX_WRAPPED_BYTES: usize = 4 * MAX_PAYLOAD_BYTES;
+const MAX_WRAPPED_DEPTH: usize = MAX_JSON_DEPTH + 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ValueError {
+    #[error("not valid JSON (at byte {at})")]
+    Malformed { at: usize },
+    #[error("the data is larger than {} MiB", MAX_PAYLOAD_BYTES >> 20)]
+    TooLarge,
+    #[error("the data nests deeper than {MAX_JSON_DEPTH} levels")]
+    TooDeep,
+    #[error("the execution holds more than {} MiB of data", MAX_HELD_BYTES >> 20)]
+    TooMuchHeld,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Null,
+    Bool(bool),
+    Number(Number),
+    String(Str),
+    Array(Rc<Array>),
+    Object(Rc<Object>),
+    /// Call [`Value::parsed`] before matching on the other variants.
+    Raw(Rc<Raw>),
+}
+
+#[derive(Debug)]
+pub struct Array {
+    pub items: Vec<Value>,
+    pub summary: Summary,
+}
+
+/// What an array or object remembers, so that nothing walks it twice.
+#[derive(Debug)]
+pub struct Summary {
+    size: usize,
+    depth: usize,
+    /// The same data in JSONata's form. Without it, a Map would convert its input for each item.
+    pub view: OnceCell<Box<(JValue, Charge)>>,
+    _charge: Charge,
+}
+
+/// Text that nobody has checked.
+#[derive(Debug)]
+pub struct Raw {
+    text: Payload,
+    parsed: OnceCell<Value>,
+    /// Known once the text has been found valid.
+    depth: Cell<Option<usize>>,
+    _charge: Charge,
+}
+
+impl Summary {
+    /// `members` gives each value with the size of the text that precedes it.
+    fn new<'a>(
+        members: impl ExactSizeIterator<Item = (usize, &'a Value)>,
+        slot_bytes: usize,
+    ) -> Result<Self, ValueError> {
+        let charge = Charge::new(size_of::<Object>() + members.len() * slot_bytes)?;
+        let (mut size, mut depth) = (1_usize, 1);
+        for (prefix, value) in members {
+            size = size.saturating_add(prefix + value.size());
+            depth = depth.max(value.depth() + 1);
+        }
+        if size > MAX_WRAPPED_BYTES {
+            return Err(ValueError::TooLarge);
+        }
+        if depth > MAX_WRAPPED_DEPTH {
+            return Err(ValueError::TooDeep);
+        }
+        Ok(Self {
+            size: size.max(2),
+            depth,
+            view: OnceCell::new(),
+            _charge: charge,
+        })
+    }
+}
+
+impl Value {
+    pub fn raw(text: Payload) -> Result<Self, ValueError> {
+        if text.len() > MAX_PAYLOAD_BYTES {
+            return Err(ValueError::TooLarge);
+        }
+        Ok(Self::Raw(Rc::new(Raw {
+            _charge: Charge::new(text.len())?,
+            text,
+            parsed: OnceCell::new(),
+            depth: Cell::new(None),
+        })))
+    }
+
+    /// A string whose length the user decides.
+    pub fn string(text: &str) -> Result<Self, ValueError> {
+        if text.len() > MAX_PAYLOAD_BYTES {
+            return Err(ValueError::TooLarge);
+        }
+        ledger::check_room(text.len())?;
+        Ok(text.into())
+    }
+
+    pub fn array(mut items: Vec<Self>) -> Result<Self, ValueError> {
+        items.shrink_to_fit();
+        let summary = Summary::new(items.iter().map(|item| (1, item)), size_of::<Self>())?;
+        Ok(Self::Array(Rc::new(Array { items, summary })))
+    }
+
+    /// Collects an array, and gives up as soon as it is too large.
+    pub fn try_array<E: From<ValueError>>(
+        items: impl Iterator<Item = Result<Self, E>>,
+    ) -> Result<Self, E> {
+        let mut collected = Vec::new();
+        let mut size = 0;
+        for item in items {
+            let item = item?;
+            size += item.size() + 1;
+            if size > MAX_WRAPPED_BYTES {
+                return Err(ValueError::TooLarge.into());
+            }
+            ledger::check_room(collected.len() * size_of::<Self>())?;
+            collected.push(item);
+        }
+        Ok(Self::array(collected)?)
+    }
+
+    /// Of members with one name, the last gives the value and the first the place.
+    pub fn object(members: Vec<(Str, Self)>) -> Result<Self, ValueError> {
+        Ok(Self::Object(Rc::new(Object::new(members)?)))
+    }
+
+    pub fn record<'a>(
+        members: impl IntoIterator<Item = (&'a str, Self)>,
+    ) -> Result<Self, ValueError> {
+        Self::object(
+            members
+                .into_iter()
+                .map(|(name, value)| (name.into(), value))
+                .collect(),
+        )
+    }
+
+    /// The same value, but never [`Value::Raw`].
+    pub fn parsed(&self) -> Result<&Self, ValueError> {
+        let Self::Raw(raw) = self else {
+            return Ok(self);
+        };
+        if let Some(value) = raw.parsed.get() {
+            return Ok(value);
+        }
+        let value = read(raw.text.bytes())?;
+        Ok(raw.parsed.get_or_init(|| value))
+    }
+
+    /// Its size as JSON text, but for escapes.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Null | Self::Bool(true) => 4,
+            Self::Bool(false) => 5,
+            Self::Number(number) => number.size(),
+            Self::String(text) => text.len() + 2,
+            Self::Array(array) => array.summary.size,
+            Self::Object(object) => object.summary.size,
+            Self::Raw(raw) => raw.text.len(),
+        }
+    }
+
+    /// Raw text counts as flat. It has the same limit and holds no further raw text, so a walk
+    /// recurses at most twice as deep.
+    fn depth(&self) -> usize {
+        match self {
+            Self::Array(array) => array.summary.depth,
+            Self::Object(object) => object.summary.depth,
+            _ => 0,
+        }
+    }
+
+    /// The value, if it may pass from one state to another.
+    pub fn within_limits(self) -> Result<Self, ValueError> {
+        if self.size() > MAX_PAYLOAD_BYTES {
+            Err(ValueError::TooLarge)
+        } else if self.depth() > MAX_JSON_DEPTH {
+            Err(ValueError::TooDeep)
+        } else {
+            Ok(self)
+        }
+    }
+
+    /// An object's member. Like the `as_` methods, it does not look into raw text.
+    pub fn get(&self, name: &str) -> Option<&Self> {
+        self.as_object()?.get(name)
+    }
+
+    pub fn as_bool(&self) -> Option<bool> {
+        match self {
+            Self::Bool(value) => Some(*value),
+            _ => None,
+        }
+    }
+
+    pub fn as_number(&self) -> Option<&Number> {
+        match self {
+            Self::Number(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::String(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn as_array(&self) -> Option<&[Self]> {
+        match self {
+            Self::Array(array) => Some(&array.items),
+            _ => None,
+        }
+    }
+
+    pub fn as_object(&self) -> Option<&Object> {
+        match self {
+            Self::Object(object) => Some(object),
+            _ => None,
+        }
+    }
+
+    /// Its type, for messages.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Null => "null",
+            Self::Bool(_) => "a boolean",
+            Self::Number(_) => "a number",
+            Self::String(_) => "a string",
+            Self::Array(_) => "an array",
+            Self::Object(_) => "an object",
+            Self::Raw(_) => "JSON text",
+        }
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::String(text.into())
+    }
+}
+
+impl From<i64> for Value {
+    fn from(number: i64) -> Self {
+        Self::Number(Number::Integer(number))
+    }
+}
+
+impl From<usize> for Value {
+    fn from(count: usize) -> Self {
+        i64::try_from(count).unwrap_or(i64::MAX).into()
+    }
+}

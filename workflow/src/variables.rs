@@ -1,0 +1,67 @@
+//! The variables that a state can see.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use crate::MAX_VARIABLE_BYTES;
+use crate::failure::{DATA_LIMIT_EXCEEDED, Fault};
+use crate::value::{Str, Value};
+
+/// The variables of one scope, over those of the scopes around it.
+#[derive(Clone, Debug, Default)]
+pub struct Variables(Rc<Frame>);
+
+#[derive(Clone, Debug, Default)]
+struct Frame {
+    own: HashMap<Str, Value>,
+    outer: Option<Variables>,
+    /// With that of the outer ones.
+    size: usize,
+}
+
+impl Variables {
+    /// The empty scope of a branch or an iteration.
+    pub fn inner(&self) -> Self {
+        Self(Rc::new(Frame {
+            own: HashMap::new(),
+            outer: Some(self.clone()),
+            size: self.0.size,
+        }))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0
+            .own
+            .get(name)
+            .or_else(|| self.0.outer.as_ref()?.get(name))
+    }
+
+    /// Assigns all of them, or none.
+    pub fn assign(&mut self, assigned: &[(Str, Value)]) -> Result<(), Fault> {
+        if assigned.is_empty() {
+            return Ok(());
+        }
+        let size = assigned.iter().fold(self.0.size, |size, (name, value)| {
+            size + value.size() - self.0.own.get(name).map_or(0, Value::size)
+        });
+        if size > MAX_VARIABLE_BYTES {
+            let cause = format!(
+                "the variables are larger than {} MiB",
+                MAX_VARIABLE_BYTES >> 20
+            );
+            return Err(Fault::new(DATA_LIMIT_EXCEEDED, cause));
+        }
+        let frame = Rc::make_mut(&mut self.0);
+        frame.size = size;
+        frame.own.extend(assigned.iter().cloned());
+        Ok(())
+    }
+}
+
+pub fn is_name(name: &str) -> bool {
+    name.starts_with(char::is_alphabetic) && name.chars().all(continues_name)
+}
+
+pub fn continues_name(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
