@@ -21,6 +21,7 @@ mod memory;
 mod network;
 mod packages;
 mod runtimes;
+mod workflows;
 
 use std::process::ExitCode;
 use std::sync::Mutex;
@@ -30,6 +31,7 @@ use libtest_mimic::{Arguments, Trial};
 use daemon::{Backend, Daemon};
 use lambda::{clients, events, guest, refusals, sdk, web};
 use network::{calls, connections};
+use workflows::{apart, api, cli, examples, fanning, tasks};
 
 type Scenario = (&'static str, fn(&mut Daemon));
 
@@ -53,6 +55,21 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     access::slow_and_silent_clients_are_cut_off,
     calls::nested_calls_pass_a_full_pool_and_stop_at_a_depth,
     connections::psycopg_and_pg_query_a_database_on_the_host,
+    cli::the_commands_drive_a_workflows_life,
+    cli::a_run_names_its_instance_and_outlives_its_client,
+    api::the_aws_cli_drives_a_state_machines_life,
+    api::boto3_drives_every_operation_of_step_functions,
+    api::tenants_see_only_their_own_state_machines,
+    api::accepted_executions_and_stops_survive_sigkill,
+    api::an_execution_outlives_sigterm_and_only_so_many_instances,
+    api::executions_wait_for_room_and_are_kept_within_limits,
+    tasks::errors_are_retried_and_caught_and_a_dead_sandbox_is_replaced,
+    tasks::the_largest_payload_passes_and_a_larger_one_fails,
+    tasks::functions_that_cannot_share_a_vm_run_in_their_own,
+    fanning::a_map_grows_keeps_order_and_honours_its_limit,
+    fanning::spills_that_find_no_room_run_in_the_vm_after_all,
+    fanning::a_failed_branch_cancels_its_siblings_and_leaves_nothing,
+    fanning::tasks_that_overrun_shared_memory_run_again_in_their_own,
 ];
 
 const EVERY_BACKEND: &[Scenario] = scenarios![
@@ -83,6 +100,13 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     runtimes::node_never_repeats_itself,
     failures::each_gives_lambdas_error_and_the_next_request_succeeds,
     failures::a_killed_instance_is_replaced,
+    apart::an_untrusted_step_finds_nothing_of_an_earlier_one,
+    apart::runtimes_mix_and_keep_their_own_networks_through_a_wake,
+    fanning::a_fan_out_that_outgrows_its_vm_spills_to_clones,
+    tasks::a_workflow_follows_its_functions_and_survives_a_restart,
+    examples::the_trade_audit_checks_fifty_rules,
+    examples::the_image_pipeline_passes_megabytes,
+    examples::the_health_record_reaches_its_last_step_masked,
     ahead::a_minimum_is_kept_warm,
     deploying::a_failed_deploy_leaves_the_earlier_one_serving,
     deploying::a_redeploy_drops_no_request_and_a_delete_frees_all,

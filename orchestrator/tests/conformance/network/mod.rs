@@ -3,6 +3,6 @@
 pub mod calls;
 pub mod connections;
 mod postgres;
-mod world;
+pub mod world;
 
 pub use world::certificate;

@@ -1,0 +1,9 @@
+//! Step Functions workflows.
+
+pub mod apart;
+pub mod api;
+pub mod cli;
+pub mod examples;
+pub mod fanning;
+mod steps;
+pub mod tasks;
