@@ -108,7 +108,7 @@ pub(super) fn measure(client: &Client, host: &Host, args: &Args) -> Result<Vec<H
 }
 
 fn definition(functions: &[&str]) -> Value {
-    let state = |(index, function)| {
+    let state = |(index, function): (usize, &&str)| {
         let mut task = json!({"Type": "Task", "Resource": function});
         match index + 1 == functions.len() {
             true => task["End"] = true.into(),
