@@ -111,6 +111,13 @@ pub struct LogWriter {
 }
 
 impl LogWriter {
+    /// One for the same instance and request, whose lines do not mix with this one's.
+    pub fn sibling(&self) -> Self {
+        let mut sibling = self.log.writer(&self.instance);
+        sibling.request_id.clone_from(&self.request_id);
+        sibling
+    }
+
     pub fn write(&mut self, output: &[u8]) {
         for line in output.split_inclusive(|&byte| byte == b'\n') {
             for piece in line.chunks(MAX_LINE_BYTES) {

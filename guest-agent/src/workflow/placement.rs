@@ -129,7 +129,6 @@ impl View {
             |free: f64| free >= wanted_cpu.max(SLEEPY) || (!self.can_grow && cpu_share < SLEEPY);
         match self.free_host_cpus {
             Some(free) if delay > 2 * spill && has_room(free) => Move::Spill(wanted_cpu),
-
             _ => Move::Wait,
         }
     }

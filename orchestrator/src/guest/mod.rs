@@ -283,7 +283,7 @@ impl Guest {
                 GuestMessage::Log => self.log.write(&frame.payload),
                 GuestMessage::Workflow(Report::Sandbox(station, activity)) => {
                     match self.sandbox_logs.of(station) {
-                        Some(log) => log.record(activity, &frame.payload),
+                        Some(log) => log.record(activity, &frame.payload, &self.log),
                         None => self.log.write(&frame.payload),
                     }
                 }

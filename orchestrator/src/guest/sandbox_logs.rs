@@ -1,4 +1,4 @@
-//! The output of a workflow's sandboxes, which goes to their functions' logs.
+//! The output of a workflow's sandboxes, which goes to their functions' logs and to the workflow's.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,6 +20,8 @@ pub(super) struct SandboxLogs {
 
 pub(super) struct SandboxLog {
     writer: LogWriter,
+    /// Into the workflow's log, once the task that is running has had output.
+    echo: Option<LogWriter>,
     version: VersionId,
     memory_mb: u32,
 }
@@ -38,6 +40,7 @@ impl SandboxLogs {
         }
         Some(self.logs.entry(station).or_insert_with(|| SandboxLog {
             writer: member.log.writer(instance),
+            echo: None,
             version: member.function.id,
             memory_mb: member.function.settings().memory_mb,
         }))
@@ -45,15 +48,24 @@ impl SandboxLogs {
 }
 
 impl SandboxLog {
-    pub fn record(&mut self, activity: Activity, output: &[u8]) {
+    pub fn record(&mut self, activity: Activity, output: &[u8], workflow_log: &LogWriter) {
         let writer = &mut self.writer;
         match activity {
-            Activity::Started(id) => writer.start_request(&brief(&id), self.version),
-            Activity::Log => writer.write(output),
+            Activity::Started(id) => {
+                self.echo = None;
+                writer.start_request(&brief(&id), self.version);
+            }
+            Activity::Log => {
+                writer.write(output);
+                self.echo
+                    .get_or_insert_with(|| workflow_log.sibling())
+                    .write(output);
+            }
             Activity::Ended(mut response) => {
                 response.request_id = brief(&response.request_id);
                 writer.report(&response, self.memory_mb);
                 writer.leave_request();
+                self.echo = None;
             }
             Activity::Tainted(cause) => writer.note(&format!("TAINTED {}", brief(&cause))),
         }

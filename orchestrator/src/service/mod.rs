@@ -34,7 +34,7 @@ pub use crate::workflow::{Ending, History, Ran, Run};
 pub use entry::{Entry, Permit};
 pub use layers::MAX_LAYERS;
 pub use rollout::{Deployed, Rollout};
-pub use workflows::{DeployedWorkflow, WorkflowEntry, WorkflowInfo};
+pub use workflows::{WorkflowEntry, WorkflowInfo};
 
 pub struct Service {
     pub workshop: Arc<Workshop>,

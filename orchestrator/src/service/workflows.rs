@@ -148,8 +148,12 @@ impl Service {
         tracing::info!(workflow = %entry.record.name, "deployed");
         let outside = workflow.outside.iter();
         let outside = outside.map(|(name, why)| format!("{name} runs in VMs of its own, as {why}"));
+        let (asked, given) = (workflow.record.memory_mb, workflow.settings.memory_mb);
+        let raised = asked.filter(|asked| *asked < given).map(|asked| {
+            format!("the VM has {given} MB, as {asked} MB would not hold its functions and the interpreter")
+        });
         Ok(DeployedWorkflow {
-            warnings: outside.chain(warnings(&loaded)).collect(),
+            warnings: outside.chain(raised).chain(warnings(&loaded)).collect(),
             entry,
             timings,
         })

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use bytes::Bytes;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
@@ -22,7 +21,6 @@ pub struct Run {
     pub name: String,
     /// Valid JSON.
     pub input: Bytes,
-
     pub trace_id: Option<String>,
     pub depth: u32,
     /// Ends it as aborted, even while it is queued.
@@ -36,7 +34,6 @@ pub struct Ran {
     pub ending: Ending,
     /// `None` if it never had an instance.
     pub origin: Option<Origin>,
-    pub duration: Duration,
     /// Those that ran in their functions' own instances, for want of room in the workflow's.
     pub spilled_tasks: u32,
 }
@@ -67,7 +64,6 @@ pub struct Execution {
     name: String,
     trace_id: Option<String>,
     depth: u32,
-
     spilled_tasks: Arc<AtomicU32>,
     ending: OnceLock<wire::Ending>,
 }
@@ -78,10 +74,8 @@ impl Execution {
             stop: run.stop,
             history: run.history,
             name: run.name,
-
             trace_id: run.trace_id,
             depth: run.depth,
-
             spilled_tasks: Arc::default(),
             ending: OnceLock::new(),
             workflow,
@@ -133,8 +127,8 @@ impl Execution {
 
     /// `None` is for one that was stopped before it had an instance.
     pub fn outcome(&self, answer: Option<Answer>) -> Ran {
-        let (origin, duration, output) = match answer {
-            Some(answer) => (Some(answer.origin), answer.duration, answer.payload),
+        let (origin, output) = match answer {
+            Some(answer) => (Some(answer.origin), answer.payload),
             None => Default::default(),
         };
         let ending = match self.ending.get().cloned() {
@@ -147,7 +141,6 @@ impl Execution {
         Ran {
             ending,
             origin,
-            duration,
             spilled_tasks,
         }
     }

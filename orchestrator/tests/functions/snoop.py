@@ -9,7 +9,6 @@ import threading
 SECRET = re.compile(rb"SECRET-[a-z]+-42")
 
 
-
 def read(path):
     with contextlib.suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

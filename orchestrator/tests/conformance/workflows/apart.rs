@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::steps::{parallel, task, with};
-use crate::daemon::{Daemon, PATIENT, succeeds};
+use crate::daemon::{Daemon, PATIENT, build_assets, succeeds};
 use crate::network::world::{SERVER_ADDRESS, inside};
 use crate::packages;
 
@@ -68,6 +68,7 @@ pub fn an_untrusted_step_finds_nothing_of_an_earlier_one(daemon: &mut Daemon) {
 }
 
 pub fn runtimes_mix_and_keep_their_own_networks_through_a_wake(daemon: &mut Daemon) {
+    build_assets();
     inside(daemon, "", |daemon, _| {
         let (python, node) = (
             packages::function("probe.py"),

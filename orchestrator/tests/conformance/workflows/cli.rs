@@ -49,13 +49,15 @@ pub fn the_commands_drive_a_workflows_life(daemon: &mut Daemon) {
         !daemon.ok(&["ps"]).contains("transient")
     });
 
-    daemon.ok(&["workflow", "deploy", "life", &file, "--memory=320"]);
+    let mut too_small = daemon.cli(&["workflow", "deploy", "life", &file, "--memory=320"]);
+    assert!(stderr(&too_small.output().unwrap()).contains("the VM has 384 MB"));
+    daemon.ok(&["workflow", "deploy", "life", &file, "--memory=400"]);
     let [entry] = listed().try_into().unwrap();
     assert_eq!(
         [&entry["functions"], &entry["memory_mb"]],
-        [&json!(["rewind"]), &json!(320)]
+        [&json!(["rewind"]), &json!(400)]
     );
-    assert!(daemon.ok(&["workflow", "list"]).contains("320 MB"));
+    assert!(daemon.ok(&["workflow", "list"]).contains("400 MB"));
 
     let passed = run("life", "print('in the log'); result = {'a': 'é'}");
     assert_eq!(printed_json(&passed), json!({"a": "é"}));
