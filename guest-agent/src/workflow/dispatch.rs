@@ -179,6 +179,8 @@ impl Dispatcher<'_> {
             waiting: waiting.try_into().unwrap_or(u32::MAX),
             lanes: crew.count(|it| !matches!(it, State::Leaving | State::Gone)),
             starting: crew.count(|it| matches!(it, State::Starting)),
+            returning: crew
+                .count(|it| matches!(it, State::Finishing | State::Used | State::Rewinding)),
             free_cpus: f64::from(fleet.capacity.cpus) - crews.map(running).sum::<f64>(),
             inits: fleet.inits(),
             can_grow: fleet.can_grow(index),

@@ -68,6 +68,8 @@ pub(super) struct View {
     /// Those that are starting included.
     pub lanes: u32,
     pub starting: u32,
+    /// Those that have only a rewind between them and a task.
+    pub returning: u32,
     /// The guest's processors, less what running tasks use.
     pub free_cpus: f64,
     /// Inits that are running, of any function.
@@ -117,10 +119,11 @@ impl View {
             };
         }
         // How long the last task would wait with the lanes that there are.
-        let mut delay = self.costs.task * self.waiting.div_ceil(self.lanes);
+        let unprovided = self.waiting.saturating_sub(self.returning);
+        let mut delay = self.costs.task * unprovided.div_ceil(self.lanes);
         if self.can_grow && !is_saturated && delay > init {
             // An init waits for the kernel about as long as it runs.
-            if self.waiting > self.starting && f64::from(self.inits) < 2.0 * self.free_cpus {
+            if unprovided > self.starting && f64::from(self.inits) < 2.0 * self.free_cpus {
                 return Move::Grow;
             }
             delay = delay.min(init.mul_f64(f64::from(self.waiting) / self.free_cpus.max(1.0)));
@@ -153,6 +156,7 @@ mod tests {
             has_ready_lane: false,
             lanes: 2,
             starting: 0,
+            returning: 0,
             free_cpus: 2.0 - 2.0 * cpu_share,
             inits: 0,
             can_grow: true,
@@ -191,6 +195,19 @@ mod tests {
             .decide(),
             Move::Spill(0.0)
         );
+    }
+
+    #[test]
+    fn a_long_task_waits_for_a_lane_that_is_being_rewound() {
+        for cpu_share in [0.0, 1.0] {
+            let view = View {
+                waiting: 1,
+                returning: 1,
+                ..backlog(1000, cpu_share)
+            };
+            assert_eq!(view.decide(), Move::Wait);
+            assert_ne!(View { waiting: 2, ..view }.decide(), Move::Wait);
+        }
     }
 
     #[test]
