@@ -40,7 +40,12 @@ impl Failure {
     /// What a catcher passes on.
     pub(crate) fn to_output(&self) -> Result<Value, ValueError> {
         let text = |text: &Option<String>| text.as_deref().map_or(Value::Null, Value::from);
-        Value::record([("Error", text(&self.error)), ("Cause", text(&self.cause))])
+        let cause = match &self.cause {
+            // A time-out has no cause, but AWS gives its catcher an empty one.
+            None if self.is(TIMEOUT) => "".into(),
+            cause => text(cause),
+        };
+        Value::record([("Error", text(&self.error)), ("Cause", cause)])
     }
 }
 
@@ -50,12 +55,18 @@ impl Failure {
 pub struct Fault {
     pub error: &'static str,
     pub cause: String,
+    /// Where in the state it arose.
+    pub field: Option<String>,
 }
 
 impl Fault {
     pub fn new(error: &'static str, cause: impl Into<String>) -> Self {
         let cause = cause.into();
-        Self { error, cause }
+        Self {
+            error,
+            cause,
+            field: None,
+        }
     }
 
     pub fn runtime(cause: impl Into<String>) -> Self {
@@ -68,6 +79,7 @@ impl Fault {
 
     pub fn in_field(mut self, field: &str) -> Self {
         self.cause = format!("In the field '{field}': {}", self.cause);
+        self.field = Some(field.into());
         self
     }
 }

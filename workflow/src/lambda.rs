@@ -70,7 +70,11 @@ pub fn call(arguments: &Value) -> Result<Call, Fault> {
         kind: kind.ok_or_else(|| invalid("InvocationType", "RequestResponse, Event or DryRun"))?,
         client_context: text("ClientContext")?.map(String::from),
         payload: match request.get("Payload") {
-            None | Some(Value::Null) => std::rc::Rc::new(b"{}".to_vec()),
+            None | Some(Value::Null) => value::payload_of("{}")?,
+            // AWS sends a string of JSON as that JSON. Raw text must stay unread, so it is exempt.
+            Some(Value::String(text)) if value::validate(text.as_bytes()).is_ok() => {
+                value::payload_of(text)?
+            }
             Some(payload) => payload.to_payload()?,
         },
     })

@@ -147,10 +147,6 @@ impl Fields<'_> {
                     }
                     Some((plain.into(), self.path_or_call(&field, member)?))
                 }
-                Some(_) if member.as_str().is_some_and(|text| text.starts_with('$') || text.starts_with("States.")) => {
-                    self.invalid(&field, "'.$' belongs to JSONPath, but the state's QueryLanguage is JSONata; use {% %}");
-                    None
-                }
                 _ => Some((name.clone(), self.template(&field, member, sees)?)),
             }
         });

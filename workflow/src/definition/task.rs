@@ -9,7 +9,7 @@ use crate::lambda;
 use crate::model::{Integration, Resource, Task};
 use crate::setting::{POSITIVE, STRING, Setting};
 use crate::spelling::suggestion;
-use crate::value::Value;
+use crate::value::{Object, Value};
 
 /// The functions of some states, in order of first use.
 #[derive(Default)]
@@ -77,6 +77,14 @@ pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
     // There are no roles to assume, but a definition for AWS should still be checked and run.
     if let Some(credentials) = fields.get("Credentials") {
         fields.template("Credentials", credentials, Sees::Input);
+        let lacks_role = |members: &Object| {
+            ["RoleArn", "RoleArn.$"]
+                .iter()
+                .all(|name| members.get(name).is_none())
+        };
+        if credentials.as_object().is_some_and(lacks_role) {
+            fields.invalid("Credentials.RoleArn", "it is required");
+        }
     }
     let timeout = fields.setting("TimeoutSeconds", "TimeoutSecondsPath", &POSITIVE);
     let heartbeat = fields.setting("HeartbeatSeconds", "HeartbeatSecondsPath", &POSITIVE);

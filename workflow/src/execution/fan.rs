@@ -158,18 +158,19 @@ impl Run<'_> {
     ) -> Result<Then, Setback> {
         if let Some(index) = fan.live.remove(&ending.child) {
             strand.last_event = ending.last_event;
-            self.record_iteration(
-                strand,
-                index,
-                if ending.result.is_ok() {
-                    Stage::Succeeded
-                } else {
-                    Stage::Failed
-                },
-            );
+            let stage = if ending.result.is_ok() {
+                Stage::Succeeded
+            } else {
+                Stage::Failed
+            };
+            let event = self.record_iteration(strand, index, stage);
             if let Err(setback) = fan.keep(index, ending.result) {
                 self.cancel_children(strand, &fan);
                 return Err(setback);
+            }
+            // As on AWS, only the Map's own success follows from an iteration's.
+            if fan.live.is_empty() && fan.outputs.len() == fan.length {
+                strand.last_event = event.unwrap_or(strand.last_event);
             }
         }
         self.proceed(strand, fan)

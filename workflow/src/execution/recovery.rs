@@ -77,6 +77,7 @@ impl Run<'_> {
         let name = &self.state(strand).name;
         self.record(strand, |_| Kind::Faulted {
             name: name.clone(),
+            field: fault.field.clone(),
             failure: failure.clone(),
         });
         failure

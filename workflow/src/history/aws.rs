@@ -69,7 +69,14 @@ impl Details {
                 return (of_state(of_type, "Exited"), Some("StateExited"));
             }
             Kind::Aborted { of_type } => of_state(of_type, "Aborted"),
-            Kind::Faulted { name, failure } => {
+            Kind::Faulted {
+                name,
+                field,
+                failure,
+            } => {
+                if let Some(field) = field {
+                    self.set("location", field.as_str());
+                }
                 self.set("state", name.as_str());
                 self.failure(failure);
                 "EvaluationFailed".into()

@@ -65,6 +65,7 @@ pub(crate) enum Kind {
     /// An error that the interpreter raised itself, in a path or an expression.
     Faulted {
         name: String,
+        field: Option<String>,
         failure: Failure,
     },
     /// `integration` is absent when the resource is a function.
@@ -146,7 +147,11 @@ impl Event {
                         .map(|(name, value)| name.len() + value.len() + EVENT_OVERHEAD);
                     name.len() + optional(output) + variables.sum::<usize>()
                 }
-                Kind::Faulted { name, failure } => name.len() + of_failure(failure),
+                Kind::Faulted {
+                    name,
+                    field,
+                    failure,
+                } => name.len() + optional(field) + of_failure(failure),
                 Kind::TaskSucceeded { output: text, .. } | Kind::FanFailed { error: text, .. } => {
                     optional(text)
                 }

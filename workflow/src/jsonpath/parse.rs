@@ -161,6 +161,10 @@ pub fn quoted(cursor: &mut Cursor<'_>) -> Result<Str, SyntaxError> {
     loop {
         text.push_str(cursor.take_while(|c| c != quote && c != '\\'));
         match cursor.take_char() {
+            // On AWS, the other kind of quote needs no escape, so this backslash is part of the name.
+            Some('\\') if matches!(cursor.peek(), Some(next @ ('\'' | '"')) if next != quote) => {
+                text.push('\\');
+            }
             Some('\\') => text
                 .push(escaped(cursor).ok_or_else(|| cursor.error("the escape is not complete"))?),
             Some(_) => return Ok(text.as_str().into()),

@@ -15,7 +15,8 @@ use jsonata_core::value::JValue;
 pub use ledger::{Charge, Str};
 pub use number::Number;
 pub use object::Object;
-pub use read::{read, read_noting_duplicates};
+pub use read::{read, read_noting_duplicates, validate};
+pub use write::payload_of;
 
 use crate::{MAX_HELD_BYTES, MAX_JSON_DEPTH, MAX_PAYLOAD_BYTES, Payload};
 

@@ -31,7 +31,7 @@ pub fn read_noting_duplicates(text: &[u8]) -> Result<(Value, Vec<(String, Str)>)
 }
 
 /// Checks that `text` is one JSON value, without building it, and gives its depth.
-pub(super) fn validate(text: &[u8]) -> Result<usize, ValueError> {
+pub fn validate(text: &[u8]) -> Result<usize, ValueError> {
     Reader::new(text)?.whole(|reader| reader.skip(0))
 }
 

@@ -37,6 +37,13 @@ impl Value {
     }
 }
 
+/// A function's event that is `json` as it stands.
+pub fn payload_of(json: &str) -> Result<Payload, ValueError> {
+    let _charge = Charge::new(json.len())?;
+    let bytes = json.into();
+    Ok(Rc::new(Written { bytes, _charge }))
+}
+
 fn into_string(bytes: Vec<u8>) -> Result<String, ValueError> {
     String::from_utf8(bytes).map_err(|error| ValueError::Malformed {
         at: error.utf8_error().valid_up_to(),
