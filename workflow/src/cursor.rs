@@ -106,7 +106,8 @@ impl<'a> Cursor<'a> {
         separator: &str,
         mut read: impl FnMut(&mut Self) -> Result<T, SyntaxError>,
     ) -> Result<Vec<T>, SyntaxError> {
-        let mut list = Vec::new();
+        // Most lists have one item, and a definition can have very many lists.
+        let mut list = Vec::with_capacity(1);
         while list.is_empty() || self.token(separator) {
             self.skip_spaces();
             list.push(read(self)?);

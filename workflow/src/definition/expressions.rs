@@ -155,6 +155,8 @@ impl Fields<'_> {
 
     fn path_or_call(&self, field: &str, value: &Value) -> Option<Template> {
         let expression = match value.as_str() {
+            // Nobody would see the suggestions for more misspelt functions, which take long.
+            _ if self.report().is_full() => return None,
             Some(text) if text.starts_with('$') => Expression::Path(self.path(field, value)?),
             Some(text) if text.trim_start().starts_with("States.") => {
                 let call = Intrinsic::parse(text);
@@ -182,18 +184,19 @@ impl Fields<'_> {
             self.invalid(field, "a string that starts with {% must end with %}");
             return None;
         };
-        let query = Query::parse(source, sees).inspect_err(|error| {
-            let is_syntax = matches!(error, QueryError::Syntax(_));
-            self.problem(
-                if is_syntax {
-                    code::INVALID_JSONATA
-                } else {
-                    code::UNSUPPORTED_JSONATA
-                },
-                field,
-                error,
-            );
-        });
+        let query =
+            Query::parse(source, sees, &self.report().jsonata_effort).inspect_err(|error| {
+                let is_syntax = matches!(error, QueryError::Syntax(_));
+                self.problem(
+                    if is_syntax {
+                        code::INVALID_JSONATA
+                    } else {
+                        code::UNSUPPORTED_JSONATA
+                    },
+                    field,
+                    error,
+                );
+            });
         Some(Template::computed(
             self.locate(field),
             Expression::Jsonata(query.ok()?),

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use crate::failure::cut;
+use crate::jsonata::Effort;
 use crate::setting::{STRING, Type};
 use crate::spelling::suggestion;
 use crate::value::{Object, Value};
@@ -28,8 +29,12 @@ pub mod code {
     pub const UNSUPPORTED_JSONATA: &str = "UNSUPPORTED_JSONATA_EXPRESSION";
 }
 
+/// What all readers of one definition add to.
 #[derive(Default)]
-pub struct Report(RefCell<Vec<Problem>>);
+pub struct Report {
+    problems: RefCell<Vec<Problem>>,
+    pub jsonata_effort: Effort,
+}
 
 impl Report {
     pub fn add(
@@ -47,16 +52,16 @@ impl Report {
                 field: field.map(short),
                 message: short(&message),
             };
-            self.0.borrow_mut().push(problem);
+            self.problems.borrow_mut().push(problem);
         }
     }
 
     pub fn is_full(&self) -> bool {
-        self.0.borrow().len() >= MAX_PROBLEMS
+        self.problems.borrow().len() >= MAX_PROBLEMS
     }
 
     pub fn into_problems(self) -> Vec<Problem> {
-        self.0.into_inner()
+        self.problems.into_inner()
     }
 }
 

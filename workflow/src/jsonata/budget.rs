@@ -3,12 +3,13 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use jsonata_core::evaluator::{Evaluator, EvaluatorError};
+use jsonata_core::evaluator::{Evaluator, EvaluatorError, live_lambda_count};
+use jsonata_core::functions::string::build_regex;
 use jsonata_core::value::JValue;
 
 use super::thrown;
 use crate::value::ValueError;
-use crate::{MAX_JSON_DEPTH, MAX_JSONATA_BUILT_BYTES};
+use crate::{MAX_JSON_DEPTH, MAX_JSONATA_BUILT_BYTES, MAX_JSONATA_FUNCTIONS};
 
 /// Passes its argument on, and charges its whole size, shared parts as often as they occur.
 pub const WEIGH: &str = "budget weigh";
@@ -19,20 +20,37 @@ pub const AFFORD: &str = "budget afford";
 
 /// A value's slot, and its share of what holds it.
 const VALUE_BYTES: usize = 32;
+/// The object that `$match` gives for one match, without its groups.
+const MATCH_BYTES: usize = 512;
+/// Each function holds a copy of its tree, so longer expressions than this may hold fewer.
+const SHORT_SOURCE_BYTES: usize = 1 << 10;
 
 struct Budget {
     left: Cell<usize>,
+    /// Dropping a function recurses into those that it has captured.
+    most_functions: usize,
+    /// Those of the thread that are not this expression's.
+    other_functions: usize,
 }
 
-pub fn register(evaluator: &mut Evaluator) -> Result<(), EvaluatorError> {
+pub fn register(evaluator: &mut Evaluator, source_bytes: usize) -> Result<(), EvaluatorError> {
     let budget = Rc::new(Budget {
         left: Cell::new(MAX_JSONATA_BUILT_BYTES),
+        most_functions: MAX_JSONATA_FUNCTIONS * SHORT_SOURCE_BYTES
+            / source_bytes.max(SHORT_SOURCE_BYTES),
+        other_functions: live_lambda_count(),
     });
     let functions: [(_, fn(&Budget, &[JValue]) -> _); 3] = [
         (WEIGH, |budget, arguments| budget.weigh(&arguments[0], 0)),
         (TALLY, |budget, arguments| budget.tally(&arguments[0])),
         (AFFORD, |budget, arguments| {
-            budget.left_after(most_bytes(arguments)).map(drop)
+            let fits = |matches| budget.left_after(most_bytes(arguments, matches)).map(drop);
+            // Counting matches costs a search, so it is only done where the worst case is too much.
+            let worst = arguments
+                .get(1)
+                .and_then(JValue::as_str)
+                .map_or(0, |subject| subject.len() + 1);
+            fits(worst).or_else(|_| fits(count_matches(arguments).unwrap_or(worst)))
         }),
     ];
     functions.into_iter().try_for_each(|(name, function)| {
@@ -41,6 +59,7 @@ pub fn register(evaluator: &mut Evaluator) -> Result<(), EvaluatorError> {
             let first = arguments
                 .first()
                 .ok_or_else(|| thrown("a function lacks its argument"))?;
+            budget.check_functions()?;
             function(&budget, arguments).map(|()| first.clone())
         })
     })
@@ -55,6 +74,16 @@ impl Budget {
                 MAX_JSONATA_BUILT_BYTES >> 20
             ))
         })
+    }
+
+    fn check_functions(&self) -> Result<(), EvaluatorError> {
+        if live_lambda_count() > self.other_functions + self.most_functions {
+            return Err(thrown(format!(
+                "it holds more than {} functions",
+                self.most_functions
+            )));
+        }
+        Ok(())
     }
 
     fn charge(&self, bytes: usize) -> Result<(), EvaluatorError> {
@@ -87,8 +116,19 @@ impl Budget {
     }
 }
 
+/// How often a call's pattern occurs in its subject, unless the pattern is a function.
+fn count_matches(call: &[JValue]) -> Option<usize> {
+    let subject = call.get(1)?.as_str()?;
+    Some(match call.get(2)? {
+        JValue::Regex { pattern, flags } => {
+            build_regex(pattern, flags).ok()?.find_iter(subject).count()
+        }
+        pattern => subject.matches(pattern.as_str()?).count(),
+    })
+}
+
 /// The most memory that a call can take. Arguments of a wrong type are the function's to refuse.
-fn most_bytes(call: &[JValue]) -> usize {
+fn most_bytes(call: &[JValue], matches: usize) -> usize {
     let text = |index: usize| call.get(index).and_then(JValue::as_str);
     let length = |index| text(index).map_or(0, str::len);
     #[expect(
@@ -97,9 +137,9 @@ fn most_bytes(call: &[JValue]) -> usize {
         reason = "it saturates"
     )]
     let magnitude = call.get(1).and_then(JValue::as_f64).unwrap_or(0.0).abs() as usize;
-    let matches = || match (text(1), text(2)) {
-        (Some(subject), Some(pattern)) => Some(subject.matches(pattern).count()),
-        _ => None,
+    let groups = match call.get(2) {
+        Some(JValue::Regex { pattern, .. }) => pattern.matches('(').count(),
+        _ => 0,
     };
     match text(0).unwrap_or_default() {
         "pad" => magnitude
@@ -111,11 +151,11 @@ fn most_bytes(call: &[JValue]) -> usize {
                 .map(|part| part.as_str().map_or(0, str::len) + length(2))
                 .fold(0, usize::saturating_add)
         }
-        "split" => matches().unwrap_or(0) * 2 * VALUE_BYTES,
+        "split" => matches * 2 * VALUE_BYTES,
+        "match" => matches * (MATCH_BYTES + groups * 2 * VALUE_BYTES) + groups * length(1),
         "replace" => {
             let references = text(3).map_or(0, |replacement| replacement.matches('$').count());
-            matches()
-                .unwrap_or(length(1) + 1)
+            matches
                 .saturating_mul(length(3))
                 .saturating_add(references.saturating_mul(length(1)))
         }

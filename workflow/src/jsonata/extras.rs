@@ -6,6 +6,7 @@ use std::cell::RefCell;
 use jsonata_core::evaluator::{Evaluator, EvaluatorError, HostFnResult};
 use jsonata_core::value::JValue;
 
+use super::distinct::{DISTINCT, distinct};
 use super::usage::Usage;
 use super::{convert, thrown};
 use crate::random::{Random, Seeded};
@@ -23,6 +24,7 @@ pub fn register(
     };
     for name in &usage.names {
         match name.as_str() {
+            "distinct" => evaluator.register_fn(DISTINCT, distinct),
             "hash" => evaluator.register_fn(name, hash),
             "parse" => evaluator.register_fn(name, parse),
             "partition" => evaluator.register_fn(name, partition),

@@ -2,8 +2,10 @@
 
 mod budget;
 mod convert;
+mod distinct;
 mod extras;
 mod rewrite;
+mod shape;
 mod tree;
 mod usage;
 
@@ -16,7 +18,11 @@ use jsonata_core::value::JValue;
 use crate::failure::{Fault, cut};
 use crate::scope::Scope;
 use crate::value::Value;
-use crate::{MAX_JSONATA_BYTES, MAX_JSONATA_DEPTH, MAX_JSONATA_DURATION, MAX_JSONATA_ITEMS};
+use crate::{
+    MAX_JSONATA_BYTES, MAX_JSONATA_DEPTH, MAX_JSONATA_DURATION, MAX_JSONATA_ITEMS,
+    MAX_JSONATA_NESTING,
+};
+pub use shape::Effort;
 use usage::Usage;
 
 /// How much of an expression a cause quotes.
@@ -26,6 +32,12 @@ const QUOTED_BYTES: usize = 200;
 pub enum QueryError {
     #[error("the JSONata expression is longer than {} KiB", MAX_JSONATA_BYTES >> 10)]
     TooLong,
+    #[error("the JSONata expression nests deeper than {MAX_JSONATA_NESTING} levels")]
+    TooDeep,
+    #[error(
+        "the definition's JSONata expressions are too much to parse; use fewer or shorter paths"
+    )]
+    TooIntricate,
     #[error("the JSONata expression is faulty: {0}")]
     Syntax(String),
     #[error("$eval is not available; use $parse to read JSON")]
@@ -58,6 +70,7 @@ impl Sees {
 #[derive(Debug)]
 pub struct Query {
     source: String,
+    source_bytes: usize,
     tree: AstNode,
     usage: Usage,
     /// The variable and the members, if it is only `$name.member.member`.
@@ -65,18 +78,21 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn parse(source: &str, sees: Sees) -> Result<Self, QueryError> {
+    pub fn parse(source: &str, sees: Sees, effort: &Effort) -> Result<Self, QueryError> {
         if source.len() > MAX_JSONATA_BYTES {
             return Err(QueryError::TooLong);
         }
-        let mut tree = catch_unwind(|| jsonata_core::parser::parse(source))
-            .map_err(|_| QueryError::Syntax("it cannot be read".into()))?
-            .map_err(|error| QueryError::Syntax(error.display_message()))?;
+        let mut tree = catch_unwind(AssertUnwindSafe(|| {
+            shape::check(source, effort)?;
+            tree::parse(source)
+        }))
+        .map_err(|_| QueryError::Syntax("it cannot be read".into()))??;
         let reference = tree::as_reference(&tree);
         let usage = Usage::of(&mut tree, sees)?;
-        let tree = rewrite::metered(tree, &usage)?;
+        let tree = rewrite::metered(tree, &usage, effort)?;
         Ok(Self {
             source: cut(source.trim(), QUOTED_BYTES).to_owned(),
+            source_bytes: source.len(),
             tree,
             usage,
             reference,
@@ -113,7 +129,7 @@ impl Query {
         // The evaluator is dropped with whatever a panic left half done.
         let evaluated = catch_unwind(AssertUnwindSafe(|| {
             let mut evaluator = Evaluator::with_options(context, options);
-            budget::register(&mut evaluator)?;
+            budget::register(&mut evaluator, self.source_bytes)?;
             extras::register(&mut evaluator, &self.usage, scope)?;
             evaluator.evaluate(&self.tree, &JValue::Undefined)
         }));

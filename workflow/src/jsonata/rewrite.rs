@@ -9,14 +9,20 @@ use std::mem;
 use jsonata_core::ast::{AstNode, BinaryOp};
 use jsonata_core::value::with_stack;
 
+use super::distinct::DISTINCT;
 use super::usage::Usage;
-use super::{QueryError, budget, tree};
+use super::{Effort, QueryError, budget, tree};
 
 /// No name in an expression has a space, so these cannot be reached or rebound from there.
 const GUARD_PREFIX: &str = "guarded ";
 
 /// What stands in for a built-in function. `$afford` and `$weigh` are those of [`budget`].
-const GUARDS: [(&str, &str); 7] = [
+const GUARDS: [(&str, &str); 9] = [
+    ("distinct", "function($a)<x:x> { $unique($weigh($a)) }"),
+    (
+        "match",
+        "function($s, $p, $n)<s-fn?:a<o>> { ($afford('match', $s, $p); $match($s, $p, $n)) }",
+    ),
     (
         "pad",
         "function($s, $w, $c)<s-ns?:s> { ($afford('pad', $w, $c); $pad($s, $w, $c)) }",
@@ -48,18 +54,21 @@ const GUARDS: [(&str, &str); 7] = [
     ),
 ];
 
+/// What parsing and keeping a guard counts as, in terms of [`Effort`].
+const GUARD_WORK: usize = 400;
+
 /// A string literal is copied each time that it is evaluated.
 const MAX_FREE_LITERAL: usize = 64;
 
-pub fn metered(mut root: AstNode, usage: &Usage) -> Result<AstNode, QueryError> {
+pub fn metered(mut root: AstNode, usage: &Usage, effort: &Effort) -> Result<AstNode, QueryError> {
     Meter { usage }.visit(&mut root, Position::Operand);
     let mut block = Vec::new();
     for (name, source) in GUARDS
         .iter()
         .filter(|(name, _)| usage.names.contains(*name))
     {
-        let mut guard = jsonata_core::parser::parse(source)
-            .map_err(|error| QueryError::Syntax(error.display_message()))?;
+        effort.spend(GUARD_WORK)?;
+        let mut guard = tree::parse(source)?;
         link(&mut guard);
         let name = AstNode::Variable(format!("{GUARD_PREFIX}{name}"));
         block.push(AstNode::Binary {
@@ -94,6 +103,7 @@ fn link(guard: &mut AstNode) {
     match guard {
         AstNode::Function { name, .. } if name == "afford" => *name = budget::AFFORD.into(),
         AstNode::Function { name, .. } if name == "weigh" => *name = budget::WEIGH.into(),
+        AstNode::Function { name, .. } if name == "unique" => *name = DISTINCT.into(),
         _ => {}
     }
     tree::children(guard).into_iter().for_each(link);
@@ -113,7 +123,8 @@ struct Meter<'a> {
 }
 
 impl Meter<'_> {
-    fn visit(&self, node: &mut AstNode, position: Position) {
+    /// Gives whether evaluating `node` can make a function.
+    fn visit(&self, node: &mut AstNode, position: Position) -> bool {
         let meter = self
             .meter_for(node, position)
             .filter(|_| position != Position::Fixed);
@@ -121,10 +132,28 @@ impl Meter<'_> {
             *name = renamed(name);
         }
         let positions = positions_in(node, position);
+        let mut child_makes_function = false;
         for (index, child) in tree::children(node).into_iter().enumerate() {
-            with_stack(|| self.visit(child, positions(index)));
+            child_makes_function |= with_stack(|| self.visit(child, positions(index)));
         }
+        let makes_function = child_makes_function
+            || matches!(
+                node,
+                AstNode::Lambda { .. }
+                    | AstNode::Placeholder
+                    | AstNode::Transform { .. }
+                    | AstNode::Binary {
+                        op: BinaryOp::ChainPipe,
+                        ..
+                    }
+            );
         match node {
+            // A tail call passes no meter, and each round could keep one more function.
+            AstNode::Lambda { body, .. } if child_makes_function => {
+                let mut toll = AstNode::Null;
+                wrap(&mut toll, budget::TALLY);
+                **body = AstNode::Block(vec![toll, mem::replace(body, AstNode::Null)]);
+            }
             AstNode::Binary {
                 op: BinaryOp::Concatenate,
                 lhs,
@@ -142,6 +171,7 @@ impl Meter<'_> {
         if let Some(meter) = meter {
             wrap(node, meter);
         }
+        makes_function
     }
 
     /// The function of [`budget`] that the result of `node` must pass.

@@ -2,6 +2,12 @@
 
 use jsonata_core::ast::{AstNode, PathStep, Stage};
 
+use super::QueryError;
+
+pub fn parse(source: &str) -> Result<AstNode, QueryError> {
+    jsonata_core::parser::parse(source).map_err(|error| QueryError::Syntax(error.display_message()))
+}
+
 pub fn children(node: &mut AstNode) -> Vec<&mut AstNode> {
     fn pairs(pairs: &mut [(AstNode, AstNode)]) -> impl Iterator<Item = &mut AstNode> {
         pairs.iter_mut().flat_map(|(key, value)| [key, value])

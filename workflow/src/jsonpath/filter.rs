@@ -2,17 +2,14 @@
 
 use std::cmp::Ordering;
 
-use regex_lite::{Regex, RegexBuilder};
-
 use super::Path;
 use super::parse::{self, Within};
+use super::pattern::Pattern;
 use super::select::Search;
 use crate::cursor::{Cursor, SyntaxError};
 use crate::failure::Fault;
 use crate::value::{Value, ValueError};
 
-/// A compiled pattern may be this many times as large as its text, which bounds a definition's.
-const MAX_PATTERN_GROWTH: usize = 512;
 /// Comparing this many bytes counts as one visit.
 const BYTES_PER_VISIT: usize = 16;
 
@@ -22,7 +19,7 @@ pub enum Filter {
     All(Vec<Filter>),
     Not(Box<Filter>),
     Exists(Path),
-    Matches(Operand, Regex),
+    Matches(Operand, Box<Pattern>),
     Compare(Operand, Operator, Operand),
 }
 
@@ -84,7 +81,7 @@ impl Filter {
         }
         let left = Operand::parse(cursor)?;
         if cursor.token("=~") {
-            return Ok(Self::Matches(left, pattern(cursor)?));
+            return Ok(Self::Matches(left, Pattern::parse(cursor)?.into()));
         }
         let operator = OPERATORS
             .iter()
@@ -122,8 +119,8 @@ impl Filter {
                     }
                     _ => return Ok(false),
                 };
-                search.spend(text.len() * pattern.as_str().len() / BYTES_PER_VISIT)?;
-                Ok(pattern.is_match(&text))
+                search.spend(text.len() * pattern.source_bytes() / BYTES_PER_VISIT)?;
+                Ok(pattern.matches(&text))
             }
             Self::Compare(left, operator, right) => {
                 match (
@@ -139,30 +136,6 @@ impl Filter {
             }
         }
     }
-}
-
-/// Reads `/pattern/flags`, which must match a whole string.
-fn pattern(cursor: &mut Cursor<'_>) -> Result<Regex, SyntaxError> {
-    cursor.expect("/")?;
-    let start = cursor.rest();
-    loop {
-        cursor.take_while(|c| c != '/' && c != '\\');
-        if !cursor.take("\\") {
-            break;
-        }
-        cursor.take_char();
-    }
-    let whole = format!(r"\A(?:{})\z", cursor.since(start));
-    cursor.expect("/")?;
-    let flags = cursor.take_while(|c| c.is_ascii_alphabetic());
-    RegexBuilder::new(&whole)
-        .case_insensitive(flags.contains('i'))
-        .multi_line(flags.contains('m'))
-        .dot_matches_new_line(flags.contains('s'))
-        .ignore_whitespace(flags.contains('x'))
-        .size_limit(whole.len() * MAX_PATTERN_GROWTH)
-        .build()
-        .map_err(|error| cursor.error(format!("the pattern is faulty: {error}")))
 }
 
 impl Operand {

@@ -2,6 +2,7 @@
 
 mod filter;
 mod parse;
+mod pattern;
 mod place;
 mod select;
 
