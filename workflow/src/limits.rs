@@ -45,7 +45,7 @@ pub const MAX_RANGE_ITEMS: usize = 1_000;
 pub const MAX_JSONATA_BYTES: usize = 32 << 10;
 /// How deeply one JSONata expression may nest. Each bracket and each operator of a chain is a level.
 pub const MAX_JSONATA_NESTING: usize = 400;
-/// The work of parsing all JSONata of a definition. A path of n tokens counts about n² / 4.
+/// The work of parsing all JSONata of a definition. A token counts 16, and a path of n steps n² more.
 pub const MAX_JSONATA_PARSE_WORK: usize = 4_000_000;
 /// The functions that one JSONata expression holds at one time; fewer if it is longer than 1 KiB.
 pub const MAX_JSONATA_FUNCTIONS: usize = 5_000;

@@ -6,8 +6,6 @@ use std::hash::{BuildHasher, RandomState};
 use jsonata_core::evaluator::HostFnResult;
 use jsonata_core::value::JValue;
 
-pub const DISTINCT: &str = "hashed distinct";
-
 /// Its argument has been weighed, which bounds its depth.
 pub fn distinct(arguments: &[JValue]) -> HostFnResult {
     let items = match arguments.first() {

@@ -6,12 +6,18 @@ use std::cell::RefCell;
 use jsonata_core::evaluator::{Evaluator, EvaluatorError, HostFnResult};
 use jsonata_core::value::JValue;
 
-use super::distinct::{DISTINCT, distinct};
+use super::distinct::distinct;
 use super::usage::Usage;
 use super::{convert, thrown};
 use crate::random::{Random, Seeded};
 use crate::scope::Scope;
 use crate::{MAX_JSONATA_ITEMS, hash, value};
+
+// These serve the rewrite. No name in an expression has a space.
+pub const CLOCK: &str = "host clock";
+pub const DISTINCT: &str = "host distinct";
+pub const FIRST_DEFINED: &str = "host first defined";
+pub const IS_FUNCTION: &str = "host is function";
 
 pub fn register(
     evaluator: &mut Evaluator,
@@ -22,8 +28,14 @@ pub fn register(
         let random = RefCell::new(Random::new(scope.world));
         move |arguments: &[JValue]| function(arguments, &mut random.borrow_mut())
     };
+    let now = scope.now().as_millisecond();
+    let clock = move |_: &[JValue]| Ok(now.into());
+    evaluator.register_fn(FIRST_DEFINED, first_defined)?;
     for name in &usage.names {
         match name.as_str() {
+            "now" => evaluator.register_fn(CLOCK, clock),
+            "millis" => evaluator.register_fn_override(name, clock),
+            "replace" => evaluator.register_fn(IS_FUNCTION, is_function),
             "distinct" => evaluator.register_fn(DISTINCT, distinct),
             "hash" => evaluator.register_fn(name, hash),
             "parse" => evaluator.register_fn(name, parse),
@@ -39,11 +51,19 @@ pub fn register(
             _ => Ok(()),
         }?;
     }
-    if usage.names.contains("now") || usage.names.contains("millis") {
-        let now = scope.now().as_millisecond();
-        evaluator.register_fn_override("millis", move |_: &[JValue]| Ok(now.into()))?;
-    }
     Ok(())
+}
+
+fn first_defined(arguments: &[JValue]) -> HostFnResult {
+    let defined = arguments.iter().find(|value| !value.is_undefined());
+    Ok(defined.cloned().unwrap_or(JValue::Undefined))
+}
+
+fn is_function(arguments: &[JValue]) -> HostFnResult {
+    Ok(JValue::Bool(matches!(
+        arguments,
+        [JValue::Lambda(_) | JValue::Builtin { .. }]
+    )))
 }
 
 /// An argument, unless it is undefined.

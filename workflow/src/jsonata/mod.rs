@@ -35,7 +35,7 @@ pub enum QueryError {
     #[error("the JSONata expression nests deeper than {MAX_JSONATA_NESTING} levels")]
     TooDeep,
     #[error(
-        "the definition's JSONata expressions are too much to parse; use fewer or shorter paths"
+        "the definition's JSONata expressions are too much to parse; make them fewer or shorter"
     )]
     TooIntricate,
     #[error("the JSONata expression is faulty: {0}")]

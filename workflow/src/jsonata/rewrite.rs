@@ -9,14 +9,13 @@ use std::mem;
 use jsonata_core::ast::{AstNode, BinaryOp};
 use jsonata_core::value::with_stack;
 
-use super::distinct::DISTINCT;
 use super::usage::Usage;
-use super::{Effort, QueryError, budget, tree};
+use super::{Effort, QueryError, budget, extras, tree};
 
 /// No name in an expression has a space, so these cannot be reached or rebound from there.
 const GUARD_PREFIX: &str = "guarded ";
 
-/// What stands in for a built-in function. `$afford` and `$weigh` are those of [`budget`].
+/// What stands in for a built-in function. Its other calls are among the [`HELPERS`].
 const GUARDS: [(&str, &str); 9] = [
     ("distinct", "function($a)<x:x> { $unique($weigh($a)) }"),
     (
@@ -38,7 +37,7 @@ const GUARDS: [(&str, &str); 9] = [
     (
         "replace",
         "function($s, $p, $r, $n)<s-(sf)(sf)n?:s> { ($afford('replace', $s, $p, $r);
-            $replace($s, $p, $type($r) = 'function' ? function($m) { $weigh($r($m)) } : $r, $n)) }",
+            $replace($s, $p, $is_function($r) ? function($m) { $weigh($r($m)) } : $r, $n)) }",
     ),
     (
         "formatInteger",
@@ -50,8 +49,17 @@ const GUARDS: [(&str, &str); 9] = [
     ),
     (
         "now",
-        "function($p, $z)<s?s?:s> { ($afford('time', $p); $fromMillis($millis(), $p, $z)) }",
+        "function($p, $z)<s?s?:s> { ($afford('time', $p); $fromMillis($clock(), $p, $z)) }",
     ),
+];
+
+/// What guards call, under names that no variable can hide.
+const HELPERS: [(&str, &str); 5] = [
+    ("afford", budget::AFFORD),
+    ("weigh", budget::WEIGH),
+    ("unique", extras::DISTINCT),
+    ("clock", extras::CLOCK),
+    ("is_function", extras::IS_FUNCTION),
 ];
 
 /// What parsing and keeping a guard counts as, in terms of [`Effort`].
@@ -71,6 +79,12 @@ pub fn metered(mut root: AstNode, usage: &Usage, effort: &Effort) -> Result<AstN
         let mut guard = tree::parse(source)?;
         link(&mut guard);
         let name = AstNode::Variable(format!("{GUARD_PREFIX}{name}"));
+        // One of the machine's variables may have this name.
+        let guard = AstNode::Function {
+            name: extras::FIRST_DEFINED.into(),
+            args: vec![name.clone(), guard],
+            is_builtin: true,
+        };
         block.push(AstNode::Binary {
             op: BinaryOp::ColonEqual,
             lhs: name.into(),
@@ -100,11 +114,10 @@ pub fn restored(message: &str) -> String {
 }
 
 fn link(guard: &mut AstNode) {
-    match guard {
-        AstNode::Function { name, .. } if name == "afford" => *name = budget::AFFORD.into(),
-        AstNode::Function { name, .. } if name == "weigh" => *name = budget::WEIGH.into(),
-        AstNode::Function { name, .. } if name == "unique" => *name = DISTINCT.into(),
-        _ => {}
+    if let AstNode::Function { name, .. } = guard
+        && let Some((_, hidden)) = HELPERS.iter().find(|(written, _)| written == name)
+    {
+        *name = (*hidden).into();
     }
     tree::children(guard).into_iter().for_each(link);
 }

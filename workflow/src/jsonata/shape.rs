@@ -10,6 +10,9 @@ use jsonata_core::parser::{Lexer, Token};
 use super::QueryError;
 use crate::{MAX_JSONATA_NESTING, MAX_JSONATA_PARSE_WORK};
 
+/// What a token counts for the memory of its node, and a signature's letter for its pattern.
+const NODE_WORK: usize = 16;
+
 /// The work of parsing one definition's expressions, in tokens copied.
 #[derive(Default)]
 pub struct Effort(Cell<usize>);
@@ -54,8 +57,16 @@ impl Group {
 pub fn check(source: &str, effort: &Effort) -> Result<(), QueryError> {
     let mut lexer = Lexer::new(source.into());
     let (mut group, mut around) = (Group::default(), Vec::new());
+    let (mut follows_parenthesis, mut may_be_signature) = (false, false);
     loop {
         let token = lexer.next_token().unwrap_or(Token::Eof);
+        may_be_signature |= follows_parenthesis && token == Token::LessThan;
+        may_be_signature &= token != Token::LeftBrace;
+        follows_parenthesis = token == Token::RightParen;
+        effort.spend(match &token {
+            Token::Identifier(letters) if may_be_signature => letters.len() * NODE_WORK,
+            _ => NODE_WORK,
+        })?;
         group.count(1);
         match token {
             Token::Eof if around.is_empty() => return Ok(()),

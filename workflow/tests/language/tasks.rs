@@ -1,0 +1,123 @@
+//! The Task state and Lambda's `Invoke`.
+
+use fcfaas_workflow::{CallKind, StateMachine};
+use serde_json::{Value, json};
+
+use crate::definitions::{INVOKE, machine, map, parallel, task, with};
+use crate::fake::{cause, run, text};
+use crate::table::{check, check_rows, result};
+
+fn invoking(parameters: &str) -> Value {
+    with(task(INVOKE), &format!(r#""Parameters":{{{parameters}}}"#))
+}
+
+#[test]
+fn parameters_make_the_call() {
+    let call_of = |parameters: &str| {
+        let (_, fake) = run(&machine(&[invoking(parameters)]), r#"{"f":"found"}"#);
+        let call = &fake.calls[0].1;
+        format!("{} {}", call.function, text(&call.payload))
+    };
+    check_rows(
+        r#"
+        "FunctionName":"f" => f {}
+        "FunctionName":"f","Payload":null => f {}
+        "FunctionName.$":"$.f","Qualifier":"live","Payload":{"a.$":"$.f"} => found:live {"a":"found"}
+        "FunctionName":"f","Payload":"plain" => f "plain"
+        "FunctionName":"f","Payload":"[1, 2]" => f [1, 2]
+    "#,
+        call_of,
+    );
+}
+
+#[test]
+fn the_result_is_in_an_envelope() {
+    let define = |path: &str| {
+        let mut state = invoking(r#""FunctionName":"echo","Payload":[1]"#);
+        state["OutputPath"] = path.into();
+        machine(&[state])
+    };
+    check(
+        "{}",
+        define,
+        r#"
+        $['Payload','StatusCode','ExecutedVersion'] => {"Payload":[1],"StatusCode":200,"ExecutedVersion":"7"}
+        $.SdkResponseMetadata.RequestId => "request"
+        $.SdkHttpMetadata.HttpHeaders.Date => "Tue, 01 Jan 2030 00:00:00 GMT"
+        $.SdkHttpMetadata.AllHttpHeaders.Content-Length => ["3"]
+    "#,
+    );
+}
+
+#[test]
+fn the_sdk_integration_gives_the_payload_as_text() {
+    let mut state = invoking(r#""FunctionName":"echo","Payload":[1]"#);
+    state["Resource"] = "arn:aws:states:::aws-sdk:lambda:invoke".into();
+    let expected = r#"{"ExecutedVersion":"7","Payload":"[1]","StatusCode":200}"#;
+    assert_eq!(result(&machine(&[state]), "{}"), expected);
+}
+
+#[test]
+fn an_event_is_only_accepted() {
+    let state = invoking(r#""FunctionName":"f","InvocationType":"Event","ClientContext":"e30=""#);
+    let (output, fake) = run(
+        &machine(&[with(state, r#""OutputPath":"$.StatusCode""#)]),
+        "{}",
+    );
+    let call = &fake.calls[0].1;
+    assert_eq!(output, "202");
+    assert_eq!(
+        (call.kind, call.client_context.as_deref()),
+        (CallKind::Event, Some("e30="))
+    );
+}
+
+#[test]
+fn outcomes_become_results_and_errors() {
+    let result_of = |case: &str| {
+        let (function, event) = case.split_once(' ').unwrap();
+        result(
+            &machine(&[task(function), json!({"Parameters": {"r.$": "$"}})]),
+            event,
+        )
+    };
+    check_rows(
+        r#"
+        arn:aws:lambda:moon-1:0:function:echo:3 [1] => {"r":[1]}
+        say "" => {"r":null}
+        say "1,\"injected\":2" => !States.Runtime
+        raise "KeyError" => !KeyError
+        raise null => !Lambda.Unknown
+        busy 0 => !Lambda.TooManyRequestsException
+    "#,
+        result_of,
+    );
+    assert_eq!(
+        cause(&machine(&[task("raise")]), r#""E""#),
+        r#"{"errorType":"E"}"#
+    );
+}
+
+#[test]
+fn a_machine_lists_its_functions_with_their_widths() {
+    let definition = machine(&[
+        parallel(&[&[task("pair"), task("pair")], &[task("pair")]]),
+        with(map(&[task("bounded")]), r#""MaxConcurrency":5"#),
+        invoking(r#""FunctionName":"named","Qualifier":"2""#),
+        invoking(r#""FunctionName.$":"$.computed""#),
+    ]);
+    let machine = StateMachine::parse(&definition.to_string()).unwrap();
+    let uses = machine.functions().into_iter();
+    let uses: Vec<_> = uses
+        .map(|it| format!("{} {} {} {}", it.name, it.state, it.field, it.width))
+        .collect();
+    assert!(machine.has_tasks());
+    assert_eq!(
+        uses,
+        [
+            "pair A0 Resource 2",
+            "bounded Item0 Resource 5",
+            "named:2 S2 Parameters.FunctionName 1"
+        ]
+    );
+}
