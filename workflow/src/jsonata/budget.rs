@@ -15,6 +15,8 @@ use crate::{MAX_JSON_DEPTH, MAX_JSONATA_BUILT_BYTES, MAX_JSONATA_FUNCTIONS};
 pub const WEIGH: &str = "budget weigh";
 /// Passes its argument on, and charges it only if it is a new string.
 pub const TALLY: &str = "budget tally";
+/// Passes on an array of old values, whose whole size must fit, and charges only its slots.
+pub const SHARE: &str = "budget share";
 /// Fails if a call of the named built-in function might not fit.
 pub const AFFORD: &str = "budget afford";
 
@@ -24,6 +26,8 @@ const VALUE_BYTES: usize = 32;
 const MATCH_BYTES: usize = 512;
 /// Each function holds a copy of its tree, so longer expressions than this may hold fewer.
 const SHORT_SOURCE_BYTES: usize = 1 << 10;
+
+type Meter = fn(&Budget, &[JValue]) -> Result<(), EvaluatorError>;
 
 struct Budget {
     left: Cell<usize>,
@@ -40,7 +44,8 @@ pub fn register(evaluator: &mut Evaluator, source_bytes: usize) -> Result<(), Ev
             / source_bytes.max(SHORT_SOURCE_BYTES),
         other_functions: live_lambda_count(),
     });
-    let functions: [(_, fn(&Budget, &[JValue]) -> _); 3] = [
+    let functions: [(_, Meter); 4] = [
+        (SHARE, |budget, arguments| budget.share(&arguments[0])),
         (WEIGH, |budget, arguments| budget.weigh(&arguments[0], 0)),
         (TALLY, |budget, arguments| budget.tally(&arguments[0])),
         (AFFORD, |budget, arguments| {
@@ -106,6 +111,13 @@ impl Budget {
             }),
             _ => Ok(()),
         }
+    }
+
+    fn share(&self, value: &JValue) -> Result<(), EvaluatorError> {
+        let left = self.left.get();
+        self.weigh(value, 0)?;
+        self.left.set(left);
+        self.charge(value.as_array().map_or(0, Vec::len) * VALUE_BYTES)
     }
 
     fn tally(&self, value: &JValue) -> Result<(), EvaluatorError> {

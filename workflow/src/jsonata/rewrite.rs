@@ -191,7 +191,11 @@ impl Meter<'_> {
     fn meter_for(&self, node: &AstNode, position: Position) -> Option<&'static str> {
         match node {
             AstNode::Function { name, .. } if !self.usage.bound.contains(name) => {
-                Some(budget::WEIGH)
+                Some(if name == "append" {
+                    budget::SHARE
+                } else {
+                    budget::WEIGH
+                })
             }
             AstNode::Function { .. } | AstNode::Call { .. } => {
                 (position != Position::Tail).then_some(budget::TALLY)
@@ -207,7 +211,9 @@ impl Meter<'_> {
                     .iter()
                     .skip(1)
                     .any(|step| !matches!(step.node, AstNode::Name(_) | AstNode::Object(_)));
-                repeats.then_some(budget::WEIGH)
+                // A `%` further on needs the path's parents, which a call would strip.
+                let keeps_parents = steps.iter().any(|step| step.inner_tuple);
+                (repeats && !keeps_parents).then_some(budget::WEIGH)
             }
             _ => None,
         }

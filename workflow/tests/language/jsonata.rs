@@ -23,6 +23,8 @@ fn expressions_see_the_state() {
         $states.input.lines#$i.($i & sku) => ["0a","1b","2a"]
         $states.input.lines[0] ~> |$|{'n': 0}, 'sku'| => {"n":0}
         $states.context.Execution.Name & 7 / 2 => "run3.5"
+        $states.input.(lines.(sku)).%.n => [2,5,1]
+        $count($reduce([1..1200], function($all, $n) { $append($all, $pad('', 1000)) }, [])) => 1200
         $keys($states) => ["context","input"]
         {'a': $states.input.none, 'b': 1} => {"b":1}
         ($f := function($n, $sum) { $n = 0 ? $sum : $f($n - 1, $sum + $n) }; $f(5000, 0)) => 12502500
