@@ -20,6 +20,7 @@ mod limits;
 mod model;
 mod problem;
 mod random;
+mod range;
 mod rule;
 mod scope;
 mod setting;

@@ -13,7 +13,7 @@ use crate::failure::Fault;
 use crate::random::{Random, Seeded};
 use crate::scope::World;
 use crate::value::{self, Number, Object, Value, ValueError};
-use crate::{MAX_RANGE_ITEMS, hash};
+use crate::{MAX_RANGE_ITEMS, hash, range};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -154,14 +154,7 @@ fn array_range(arguments: &Arguments<'_>) -> Result<Value, Fault> {
     if step == 0 {
         return Err(arguments.invalid("the step must not be 0"));
     }
-    let items: Vec<Value> = std::iter::successors(Some(first), |item| item.checked_add(step))
-        .take_while(|item| {
-            if step > 0 {
-                *item <= last
-            } else {
-                *item >= last
-            }
-        })
+    let items: Vec<Value> = range::inclusive(first, last, step)
         .take(MAX_RANGE_ITEMS + 1)
         .map(Value::from)
         .collect();

@@ -11,7 +11,7 @@ use super::usage::Usage;
 use super::{convert, thrown};
 use crate::random::{Random, Seeded};
 use crate::scope::Scope;
-use crate::{MAX_JSONATA_ITEMS, hash, value};
+use crate::{MAX_JSONATA_ITEMS, hash, range, value};
 
 // These serve the rewrite. No name in an expression has a space.
 pub const CLOCK: &str = "host clock";
@@ -142,14 +142,7 @@ fn range(arguments: &[JValue]) -> HostFnResult {
     let (Some(first), Some(last), Some(step @ (..=-1 | 1..))) = (at(0)?, at(1)?, at(2)?) else {
         return Ok(JValue::Undefined);
     };
-    let items: Vec<JValue> = std::iter::successors(Some(first), |item| item.checked_add(step))
-        .take_while(|item| {
-            if step > 0 {
-                *item <= last
-            } else {
-                *item >= last
-            }
-        })
+    let items: Vec<JValue> = range::inclusive(first, last, step)
         .take(MAX_JSONATA_ITEMS + 1)
         .map(JValue::from)
         .collect();

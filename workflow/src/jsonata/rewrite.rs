@@ -163,9 +163,13 @@ impl Meter<'_> {
         match node {
             // A tail call passes no meter, and each round could keep one more function.
             AstNode::Lambda { body, .. } if child_makes_function => {
-                let mut toll = AstNode::Null;
-                wrap(&mut toll, budget::TALLY);
-                **body = AstNode::Block(vec![toll, mem::replace(body, AstNode::Null)]);
+                add_toll(body);
+            }
+            // Nor does a step that gives a function for each item.
+            AstNode::Path { steps } if child_makes_function => {
+                for step in steps.iter_mut().skip(1) {
+                    add_toll_to_step(&mut step.node);
+                }
             }
             AstNode::Binary {
                 op: BinaryOp::Concatenate,
@@ -272,6 +276,27 @@ fn weigh(node: &mut AstNode) {
         | AstNode::ArrayGroup(_)
         | AstNode::Object(_) => {}
         _ => wrap(node, budget::WEIGH),
+    }
+}
+
+/// Makes the budget count the functions that are held, before each evaluation of `node`.
+fn add_toll(node: &mut AstNode) {
+    let mut toll = AstNode::Null;
+    wrap(&mut toll, budget::TALLY);
+    match node {
+        AstNode::Block(items) if !items.is_empty() => items.insert(0, toll),
+        _ => *node = AstNode::Block(vec![toll, mem::replace(node, AstNode::Null)]),
+    }
+}
+
+fn add_toll_to_step(step: &mut AstNode) {
+    match step {
+        AstNode::FunctionApplication(inner) => add_toll(inner),
+        AstNode::Lambda { .. } | AstNode::Transform { .. } => {
+            add_toll(step);
+            *step = AstNode::FunctionApplication(mem::replace(step, AstNode::Null).into());
+        }
+        _ => {}
     }
 }
 

@@ -253,6 +253,8 @@ fn jsonata_is_bounded() {
         ("$range(0, 1e12, 1)", &items),
         ("[1..3000000]", &items),
         ("$pad('', 1e12)", &memory),
+        ("$count([1..9999].function() { 1 })", &functions),
+        ("$count([1..9999].(true ? function() { 1 }))", &functions),
         ("$join([1..999].$string(), $pad('', 1e6))", &memory),
         ("$replace($pad('', 1e5), / /, $pad('', 1e5))", &memory),
         ("$match($pad('', 1.1e6), / /)", &memory),
