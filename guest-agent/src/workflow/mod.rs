@@ -19,12 +19,16 @@ use std::rc::Rc;
 use fcfaas_protocol::workflow::{Capacity, Order};
 use fcfaas_protocol::{GuestMessage, Status};
 use fcfaas_workflow::StateMachine;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use self::fleet::Fleet;
 use crate::channel::Channel;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Step};
 use crate::platform::Layout;
 use crate::waiter::Waiter;
+
+/// JSONata frees a chain of closures by recursion. The kernel leaves 128 MiB free below a stack.
+const STACK_BYTES: u64 = 120 << 20;
 
 pub(crate) struct Conductor {
     fleet: Fleet,
@@ -33,8 +37,12 @@ pub(crate) struct Conductor {
 
 impl Conductor {
     pub fn new(layout: &Layout, channel: &mut Channel) -> Result<Self> {
+        let fleet = Fleet::new(layout, channel)?;
+        // Only now, so that no function inherits it.
+        let (_, most) = getrlimit(Resource::RLIMIT_STACK).step("read a limit")?;
+        setrlimit(Resource::RLIMIT_STACK, STACK_BYTES.min(most), most).step("raise a limit")?;
         Ok(Self {
-            fleet: Fleet::new(layout, channel)?,
+            fleet,
             machine: None,
         })
     }
