@@ -26,7 +26,7 @@ pub(crate) struct Channel {
     outgoing: Vec<u8>,
     flush_due: Option<Instant>,
     /// Whether the host is another agent, with which large payloads pass as files.
-    is_local: bool,
+    pub is_local: bool,
     attached: Option<OwnedFd>,
     /// A frame that was looked at before its turn.
     early: Option<Frame<HostMessage>>,
@@ -96,12 +96,15 @@ impl Channel {
     }
 
     /// As [`Self::send`], for the message that has a request's result.
-    pub fn respond(&mut self, response: Response, result: &[u8]) -> Result<()> {
+    pub fn respond(&mut self, response: Response, result: Body) -> Result<()> {
         let message = GuestMessage::Response(response);
-        if !self.is_local || result.len() <= INLINE_BYTES {
-            return self.send(&message, result);
-        }
-        let parcel = Parcel::of(result).step("hold the result")?;
+        let parcel = match result {
+            Body::Bytes(bytes) if !self.is_local || bytes.len() <= INLINE_BYTES => {
+                return self.send(&message, &bytes);
+            }
+            Body::Bytes(bytes) => Parcel::of(&bytes).step("hold the result")?,
+            Body::File(parcel) => parcel,
+        };
         self.flush()?;
         encode_head(&message, 0, &mut self.outgoing)?;
         let sent = passing::send(&self.stream, &self.outgoing, Some(parcel.file.as_fd()));

@@ -190,8 +190,12 @@ impl Function {
             imported: outcome.imported,
         };
         self.logs.forward(&mut waiter.channel)?;
-        waiter.channel.respond(response, &outcome.payload)?;
-        drop(outcome.payload);
+        waiter.channel.respond(
+            response,
+            outcome
+                .spool
+                .map_or(Body::Bytes(outcome.payload), Body::File),
+        )?;
         if let Some(failure) = failure {
             return self.recover(&failure, waiter);
         }
@@ -330,6 +334,7 @@ impl Function {
             arn: &self.spec.arn,
             deadline,
             reseed: self.reseed,
+            spools: invocation.is_task && waiter.channel.is_local,
             payload,
         });
         // The event is there before the function wakes, so it never blocks on it.

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::retry_on_intr;
@@ -16,7 +16,8 @@ use rustix::net::{
 /// A payload up to this size is cheaper to copy, and never fills a socket.
 pub(crate) const INLINE_BYTES: usize = 32 * 1024;
 
-/// A file in memory that never changes.
+/// A file in memory that never changes once it has been passed on.
+#[derive(Debug)]
 pub(crate) struct Parcel {
     pub file: File,
     pub len: usize,
@@ -24,12 +25,14 @@ pub(crate) struct Parcel {
 
 impl Parcel {
     pub fn of(bytes: &[u8]) -> io::Result<Self> {
-        let mut file = File::from(memfd_create("payload", MemfdFlags::CLOEXEC)?);
-        file.write_all(bytes)?;
-        Ok(Self {
-            file,
-            len: bytes.len(),
-        })
+        let file = File::from(memfd_create("payload", MemfdFlags::CLOEXEC)?);
+        let mut parcel = Self { file, len: 0 };
+        parcel.append(bytes).map(|()| parcel)
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.len += bytes.len();
+        self.file.write_all(bytes)
     }
 
     pub fn open(received: OwnedFd) -> io::Result<Self> {
@@ -42,6 +45,14 @@ impl Parcel {
         Ok(Self { file, len })
     }
 }
+
+impl PartialEq for Parcel {
+    fn eq(&self, other: &Self) -> bool {
+        self.file.as_raw_fd() == other.file.as_raw_fd()
+    }
+}
+
+impl Eq for Parcel {}
 
 /// Sends all of `bytes`, with the descriptor beside the first.
 pub(crate) fn send(

@@ -23,6 +23,8 @@ pub const MAX_DEPTH: u32 = 16;
 
 /// Of one instance to this daemon. Each may hold a body that the budget has not seen.
 const MAX_NESTED_CONNECTIONS: usize = 128;
+/// The same for one function in a workflow's instance, over all of its sandboxes.
+const MAX_MEMBERS_CONNECTIONS: usize = 512;
 
 /// How many functions stand between a request and the client that began it.
 #[derive(Debug, Clone, Copy, Default)]
@@ -161,12 +163,16 @@ pub struct Outlet {
 impl Outlet {
     pub fn tether(&self, instance: &str) -> Tether {
         let depth = CurrentDepth::default();
-        let places = Arc::new(Semaphore::new(MAX_NESTED_CONNECTIONS));
+        let places = if self.is_shared {
+            MAX_MEMBERS_CONNECTIONS
+        } else {
+            MAX_NESTED_CONNECTIONS
+        };
         let mut ends = self.ports.iter().map(|port| {
             let hooks: Arc<dyn Hooks> = Arc::new(InstanceHooks {
                 port: port.clone(),
                 instance: instance.to_owned(),
-                places: places.clone(),
+                places: Arc::new(Semaphore::new(places)),
                 depth: depth.clone(),
             });
             Some((port.firewall.clone()?, hooks))
@@ -239,6 +245,8 @@ impl Hooks for InstanceHooks {
                 depth,
                 place,
             });
+        } else {
+            self.refused("a further connection to the daemon, as too many are open");
         }
     }
 

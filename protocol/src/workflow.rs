@@ -89,6 +89,8 @@ pub struct Capacity {
     pub memory_mib: u32,
     /// The part of that for all sandboxes but each function's first, which has its own.
     pub shared_mib: u32,
+    /// The part for the interpreter, and the payloads that it holds.
+    pub interpreter_mib: u32,
     /// Whether the host can replace it with a clone, which is quicker than an init.
     pub has_snapshot: bool,
 }

@@ -48,6 +48,8 @@ pub trait Environment {
     fn fill_random(&mut self, bytes: &mut [u8]);
     /// Begins a call, whose outcome goes to [`Execution::finish_task`](crate::Execution::finish_task).
     fn start_task(&mut self, id: TaskId, call: Call);
+    /// How long a call has been running: zero while it waits for its turn. Its time-out counts that.
+    fn task_age(&self, id: TaskId) -> Duration;
     /// Gives up a call. No outcome need follow, and a late one is ignored.
     fn cancel_task(&mut self, id: TaskId);
     /// Adds to the history.

@@ -87,9 +87,8 @@ impl Fault {
 impl From<ValueError> for Fault {
     fn from(error: ValueError) -> Self {
         match error {
-            ValueError::Malformed { .. } => {
-                Self::runtime(format!("a function's result or the input is {error}"))
-            }
+            ValueError::Malformed { .. } => Self::runtime(format!("the input is {error}")),
+            ValueError::MalformedResult { .. } => Self::runtime(error.to_string()),
             _ => Self::new(DATA_LIMIT_EXCEEDED, error.to_string()),
         }
     }

@@ -81,15 +81,16 @@ pub fn call(arguments: &Value) -> Result<Call, Fault> {
 }
 
 /// A function's result. One that returns nothing gives null.
-pub fn returned(payload: Payload) -> Result<Value, ValueError> {
+pub fn returned(payload: Payload, state: &str) -> Result<Value, ValueError> {
     if payload.is_empty() {
         Ok(Value::Null)
     } else {
-        Value::raw(payload)
+        Value::raw(payload, Some(state))
     }
 }
 
 pub struct Response<'a> {
+    pub state: &'a str,
     pub kind: CallKind,
     pub payload: Payload,
     pub request_id: &'a str,
@@ -140,7 +141,7 @@ impl Response<'_> {
                 (
                     "Payload",
                     if has_run {
-                        returned(self.payload)?
+                        returned(self.payload, self.state)?
                     } else {
                         "".into()
                     },

@@ -37,3 +37,4 @@ pub use failure::Failure;
 pub use history::Event;
 pub use limits::*;
 pub use problem::{DefinitionError, Problem};
+pub use value::{Gauge, gauge_memory};

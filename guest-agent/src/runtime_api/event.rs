@@ -17,6 +17,8 @@ pub(crate) struct Event<'a> {
     /// The process's memory has served, or will serve, other requests from this state.
     pub reseed: bool,
     pub payload: Body,
+    /// Whether a large result is wanted as a file.
+    pub spools: bool,
 }
 
 impl Event<'_> {

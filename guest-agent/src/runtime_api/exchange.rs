@@ -5,11 +5,14 @@ use super::http::{BodyLimit, Malformed, Parsed, Request};
 use super::outbox::Body;
 use super::stream::Relay;
 use crate::failure::Failure;
+use crate::passing::Parcel;
 
 /// What the runtime posted: a result, or the error of a request or of init.
 pub(crate) struct Outcome {
     pub failed: bool,
     pub payload: Vec<u8>,
+    /// What holds the payload instead, if the event asked for that.
+    pub spool: Option<Parcel>,
     pub imported: Option<String>,
 }
 
@@ -18,6 +21,7 @@ impl Outcome {
         Self {
             failed: true,
             payload,
+            spool: None,
             imported: None,
         }
     }
@@ -42,6 +46,7 @@ pub(super) struct Exchange {
     pub outcome: Option<Result<Outcome, Failure>>,
     pub relay: Relay,
     pub body_limit: BodyLimit,
+    pub spools: bool,
 }
 
 enum Route<'a> {
@@ -71,7 +76,7 @@ impl<'a> Route<'a> {
 impl Exchange {
     /// Acts on all that the client has said so far.
     pub fn serve(&mut self, connection: &mut Connection) {
-        connection.parser.body_limit = self.body_limit;
+        (connection.parser.body_limit, connection.parser.spools) = (self.body_limit, self.spools);
         while connection.role != Role::Waiting {
             match connection.parser.next() {
                 Ok(Some(Parsed::Expectation)) => connection.queue(b"HTTP/1.1 100 Continue\r\n\r\n"),
@@ -153,6 +158,7 @@ fn accept(request: Request, failed: bool, connection: &mut Connection) -> Outcom
     Outcome {
         failed: failed || late_error.is_some(),
         payload: late_error.unwrap_or(body),
+        spool: request.spool,
         imported: request.imported,
     }
 }

@@ -4,6 +4,7 @@ use fcfaas_protocol::MAX_RESPONSE_BYTES;
 use httparse::Status;
 
 use super::stream::{self, ErrorTrailers, TRAILERS_AS_CHUNK};
+use crate::passing::{INLINE_BYTES, Parcel};
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const MAX_HEADERS: usize = 64;
@@ -18,6 +19,8 @@ pub(super) struct Request {
     pub path: String,
     /// `None` if it was over Lambda's limit.
     pub body: Option<Vec<u8>>,
+    /// What a large body has gone into instead.
+    pub spool: Option<Parcel>,
     /// The client expects the connection to end after the answer.
     pub last: bool,
     /// A managed launcher's list of the modules that the request imported.
@@ -55,6 +58,8 @@ pub(super) struct Parser {
     state: State,
     request: Request,
     pub body_limit: BodyLimit,
+    /// Whether a large body goes straight into a file, for another agent.
+    pub spools: bool,
 }
 
 /// The bytes of a body beyond which it is dropped.
@@ -183,10 +188,15 @@ impl Parser {
             _ => None,
         };
         let capacity = expected.filter(|&length| length <= self.body_limit.0);
+        let is_spooled = self.spools && capacity.is_some_and(|length| length > INLINE_BYTES);
+        let spool = is_spooled.then(|| Parcel::of(&[]).ok()).flatten();
         self.request = Request {
             method: head.method.unwrap_or_default().to_owned(),
             path: head.path.unwrap_or_default().to_owned(),
-            body: Some(Vec::with_capacity(capacity.unwrap_or(0))),
+            body: Some(Vec::with_capacity(
+                capacity.filter(|_| spool.is_none()).unwrap_or(0),
+            )),
+            spool,
             imported: text("lambda-runtime-fcfaas-imported"),
             is_stream,
             content_type: is_stream.then(|| text("content-type")).flatten(),
@@ -216,8 +226,10 @@ impl Parser {
         let count = usize::try_from(left).map_or(pending.len(), |left| left.min(pending.len()));
         let body = &mut self.request.body;
         body.take_if(|body| body.len() + count > self.body_limit.0);
-        if let Some(body) = body {
-            body.extend_from_slice(&pending[..count]);
+        match (&mut self.request.spool, body) {
+            (Some(spool), body) => drop(body.take_if(|_| spool.append(&pending[..count]).is_err())),
+            (None, Some(body)) => body.extend_from_slice(&pending[..count]),
+            (None, None) => {}
         }
         self.consumed += count;
         left - count as u64

@@ -106,6 +106,7 @@ impl RuntimeApi {
             connection.role = Role::Free;
             connection.answer("200 OK", &event.headers(), event.payload);
             self.exchange.body_limit = BodyLimit(event.invocation.response_limit());
+            self.exchange.spools = event.spools;
             self.exchange.phase = Phase::Request {
                 id: event.invocation.request_id.clone(),
                 takes_stream: event.invocation.takes_stream,

@@ -62,6 +62,22 @@ impl Calls {
             .sum()
     }
 
+    /// Of one crew.
+    pub fn spills(&self, index: usize) -> usize {
+        let waiting = self
+            .waiting
+            .iter()
+            .take(MAX_CALLS)
+            .map(|(_, reason)| reason);
+        let all = self.open.values().map(|it| &it.reason).chain(waiting);
+        all.filter(|it| matches!(it, Reason::Spill { crew, .. } if *crew == index))
+            .count()
+    }
+
+    pub fn began(&self, id: TaskId) -> Option<Instant> {
+        Some(self.open.get(&id)?.since)
+    }
+
     pub fn cancel(&mut self, id: TaskId) {
         self.waiting.retain(|(task, _)| task.id != id);
         self.abandoned.extend(self.open.remove(&id).map(|_| id));

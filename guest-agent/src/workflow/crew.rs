@@ -1,7 +1,7 @@
 //! One function's lanes, the tasks that wait for them, and what both have been seen to cost.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fcfaas_protocol::workflow::{Activity, Member, Report};
 use fcfaas_protocol::{
@@ -31,8 +31,8 @@ pub(super) struct Crew {
     pub credentials: Option<Zeroizing<Credentials>>,
     /// Why its last lane did not start. No further one is tried in that execution.
     pub setback: Option<Setback>,
-    /// Set once the host has declined a spill in this execution.
-    pub is_declined: bool,
+    /// When the host last declined a spill, and how many it had then.
+    pub declined: Option<(Instant, usize)>,
     /// Whether a lane has been lost that had finished its init.
     pub has_lost_a_lane: bool,
 }
@@ -63,7 +63,7 @@ impl Crew {
             peak_mib: 0,
             credentials: None,
             setback: None,
-            is_declined: false,
+            declined: None,
             has_lost_a_lane: false,
         }
     }

@@ -16,6 +16,8 @@ use crate::error::Result;
 
 /// The least time between two looks at a backlog, or before a rewind that nothing needs.
 const MOMENT: Duration = Duration::from_millis(2);
+/// How long the host is taken to have no room for more spills than it had.
+const DECLINED: Duration = Duration::from_secs(2);
 /// Until they have been measured, these cost one part in so many of an init.
 const REWINDS_PER_INIT: u32 = 20;
 const CLONES_PER_INIT: u32 = 4;
@@ -42,6 +44,13 @@ impl Dispatcher<'_> {
         self.fleet.crews.iter_mut().for_each(|crew| crew.cancel(id));
     }
 
+    /// When a lane or the host took a task, unless it still waits for one.
+    pub fn began(&self, id: TaskId) -> Option<Instant> {
+        let mut lanes = self.fleet.crews.iter().flat_map(|crew| &crew.lanes);
+        let lane = lanes.find(|it| matches!(&it.state, State::Running(task, _) if task.id == id));
+        lane.map(|it| it.since).or_else(|| self.calls.began(id))
+    }
+
     /// Takes the host's answer to a call.
     pub fn answer(&mut self, number: u64, outcome: CallOutcome, payload: Vec<u8>) {
         let Some(Open {
@@ -52,9 +61,9 @@ impl Dispatcher<'_> {
         else {
             return;
         };
-        let crew = match reason {
-            Reason::Spill { crew, .. } => self.fleet.crews.get_mut(crew),
-            Reason::Outside(_) => None,
+        let (crew, spills) = match reason {
+            Reason::Spill { crew, .. } => (self.fleet.crews.get_mut(crew), self.calls.spills(crew)),
+            Reason::Outside(_) => (None, 0),
         };
         let outcome = match (outcome, crew) {
             (
@@ -80,7 +89,7 @@ impl Dispatcher<'_> {
                 TaskOutcome::Refused { exception, message }
             }
             (CallOutcome::Declined, Some(crew)) => {
-                crew.is_declined = true;
+                crew.declined = Some((Instant::now(), spills));
                 return crew.queue.push_back(task);
             }
             (CallOutcome::Declined, None) => return self.calls.push(task, reason),
@@ -174,7 +183,10 @@ impl Dispatcher<'_> {
             f64::from(crew.count(|it| matches!(it, State::Running(..)))) * costs.cpu_share
         };
         let (has_ready_lane, waiting) = (crew.ready_lane().is_some(), crew.queue.len());
-        let can_spill = !crew.is_declined && self.calls.has_room();
+        let is_declined = |(when, most): (Instant, usize)| {
+            when.elapsed() < DECLINED && self.calls.spills(index) >= most
+        };
+        let can_spill = !crew.declined.is_some_and(is_declined) && self.calls.has_room();
         View {
             waiting: waiting.try_into().unwrap_or(u32::MAX),
             lanes: crew.count(|it| !matches!(it, State::Leaving | State::Gone)),

@@ -175,6 +175,22 @@ impl Fleet {
         lanes <= MAX_LANES && mib <= self.capacity.shared_mib
     }
 
+    /// Its own memory, and what sandboxes have left of the shared.
+    pub fn interpreter_mib(&self) -> u32 {
+        let shared = |crew: &Crew| {
+            crew.lanes
+                .iter()
+                .filter(|it| !it.berth.is_first)
+                .map(|_| crew.lane_mib())
+                .sum::<u32>()
+        };
+        let left = self
+            .capacity
+            .shared_mib
+            .saturating_sub(self.crews.iter().map(shared).sum());
+        self.capacity.interpreter_mib + left
+    }
+
     /// Stations are used again, since the host remembers each.
     fn berth_for(&self, index: usize) -> Option<Berth> {
         let (crew, function) = (&self.crews[index], index.try_into().ok()?);
@@ -264,7 +280,7 @@ impl Fleet {
         let mut crippled = None;
         for crew in &mut self.crews {
             crew.queue.clear();
-            (crew.setback, crew.is_declined) = (None, false);
+            (crew.setback, crew.declined) = (None, None);
             if std::mem::take(&mut crew.has_lost_a_lane) && crew.lanes.is_empty() {
                 crippled = Some(format!("{} lost its sandbox", crew.member.spec.name));
             }

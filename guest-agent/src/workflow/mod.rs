@@ -9,6 +9,7 @@ mod crew;
 mod dispatch;
 mod fleet;
 mod lane;
+mod memory;
 mod nursery;
 mod payload;
 mod placement;
@@ -55,6 +56,7 @@ impl Conductor {
             (Order::Execute(execution), Some(machine)) => {
                 run::execute(machine, *execution, payload, &mut self.fleet, waiter)?;
                 let status = self.fleet.settle(waiter)?;
+                payload::FilePayload::close_spent();
                 waiter.channel.report(status)
             }
             // Its execution has ended.

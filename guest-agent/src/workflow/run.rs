@@ -17,6 +17,8 @@ use super::calls::Calls;
 use super::dispatch::Dispatcher;
 use super::fleet::Fleet;
 use super::lane::Task;
+use super::memory;
+use super::payload::FilePayload;
 use crate::channel::Channel;
 use crate::error::{Error, Result};
 use crate::waiter::Waiter;
@@ -40,6 +42,7 @@ pub(super) fn execute(
     fleet: &mut Fleet,
     waiter: &mut Waiter,
 ) -> Result<()> {
+    memory::allow(fleet.interpreter_mib());
     let context = Context {
         execution_arn: order.arn,
         execution_name: order.name,
@@ -95,6 +98,7 @@ impl Run<'_> {
             };
             let next_look = self.dispatcher.dispatch(&mut waiter.channel)?;
             self.send_history(&mut waiter.channel)?;
+            FilePayload::close_spent();
             let fleet = &mut self.dispatcher.fleet;
             let deadline = match fleet.news.finished.is_empty() {
                 true => next_look.map_or(until, |look| look.min(until)),
@@ -149,6 +153,12 @@ impl Environment for Run<'_> {
             Ok(task) => self.dispatcher.submit(task, kind),
             Err(refusal) => self.dispatcher.fleet.news.finished.push((id, refusal)),
         }
+    }
+
+    fn task_age(&self, id: TaskId) -> Duration {
+        self.dispatcher
+            .began(id)
+            .map_or(Duration::ZERO, |it| it.elapsed())
     }
 
     fn cancel_task(&mut self, id: TaskId) {

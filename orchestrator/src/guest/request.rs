@@ -35,6 +35,7 @@ impl Guest {
         let listener = request.stream.as_ref().map(|pieces| (pieces, origin));
         let deadline = Instant::now() + function_timeout;
         let (mut streamed, mut has_fallen_behind) = (None, false);
+        let mut task = request.task.as_ref();
         loop {
             let limit = (deadline + GRACE).saturating_duration_since(Instant::now());
             let next = self.wait("run the request", limit, |frame| match &frame.message {
@@ -46,7 +47,15 @@ impl Guest {
                 GuestMessage::Piece if streamed.is_some() => Ok(Some(frame)),
                 _ => Err(frame.message),
             });
-            let frame = next.await?;
+            let frame = match task {
+                Some(task) => task.run_until_cancelled(next).await,
+                None => Some(next.await),
+            };
+            let Some(frame) = frame.transpose()? else {
+                task = None;
+                self.channel.queue(&HostMessage::Cancel)?;
+                continue;
+            };
             // An empty piece counts too, so that no guest can go on for ever.
             let total = streamed.insert(streamed.unwrap_or(0) + frame.payload.len().max(1) as u64);
             let (piece, pieces) = match (frame.message, listener) {

@@ -15,6 +15,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fcfaas_protocol::{Invocation, Loaded};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use crate::catalog::VersionId;
 use crate::deployment::Deployment;
@@ -47,8 +48,10 @@ pub struct Request {
     /// Set if the caller takes a response in pieces.
     pub stream: Option<mpsc::Sender<Piece>>,
     pub permit: Option<Permit>,
-    /// Whether a workflow's task made it.
-    pub is_task: bool,
+    /// Set if a workflow's task made it. It breaks the request off.
+    pub task: Option<CancellationToken>,
+    /// Whether that task could run in its workflow's VM instead.
+    pub is_spill: bool,
     /// Set if it is for a workflow.
     pub execution: Option<Arc<Execution>>,
 }
@@ -63,7 +66,7 @@ impl Request {
             rewind_after,
             qualifier: self.qualifier.clone(),
             takes_stream: self.stream.is_some(),
-            is_task: self.is_task,
+            is_task: self.task.is_some(),
         }
     }
 }

@@ -28,6 +28,8 @@ pub trait Job {
     fn is_abandoned(&self) -> bool;
     /// How many functions stand between it and the client that began it.
     fn depth(&self) -> u32;
+    /// Whether it can run elsewhere, and so neither waits nor makes others wait.
+    fn is_optional(&self) -> bool;
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -77,6 +79,9 @@ impl<J: Job> Admission<J> {
             let is_home = job.caller().is_some() && slot.last_caller.as_deref() == job.caller();
             (is_running, is_home, slot.readiness)
         };
+        if job.is_optional() && self.busy.len() >= self.max_slots - self.max_slots / 4 {
+            return Decision::Refused(job);
+        }
         if self.may_run(&job) {
             let best = (0..self.free.len()).max_by_key(|&index| rank(&self.free[index]));
             let Some(best) = best else {
@@ -188,6 +193,7 @@ mod tests {
         number: usize,
         caller: Option<&'static str>,
         abandoned: bool,
+        optional: bool,
         depth: u32,
     }
 
@@ -202,6 +208,10 @@ mod tests {
 
         fn depth(&self) -> u32 {
             self.depth
+        }
+
+        fn is_optional(&self) -> bool {
+            self.optional
         }
     }
 
@@ -257,6 +267,24 @@ mod tests {
             admission.submit(Test::default()),
             Decision::Refused(_)
         ));
+    }
+
+    #[test]
+    fn optional_requests_never_queue_and_leave_a_quarter_of_the_slots() {
+        let mut admission = Admission::new(8, 100);
+        let mut runs = |optional| {
+            matches!(
+                admission.submit(Test {
+                    optional,
+                    depth: 1,
+                    ..Test::default()
+                }),
+                Decision::Open(..)
+            )
+        };
+        assert_eq!((0..20).filter(|_| runs(true)).count(), 6);
+        assert!(runs(false) && runs(false));
+        assert_eq!(admission.in_flight(), 8);
     }
 
     proptest! {

@@ -49,6 +49,10 @@ impl admission::Job for Job {
     fn depth(&self) -> u32 {
         self.request.depth
     }
+
+    fn is_optional(&self) -> bool {
+        self.request.is_spill
+    }
 }
 
 type Starting = BoxFuture<'static, Result<Warm>>;

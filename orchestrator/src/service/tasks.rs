@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use fcfaas_protocol::workflow::{Call, CallKind, CallOutcome};
+use tokio_util::sync::CancellationToken;
 
 use super::{Service, WorkflowEntry};
 use crate::budget::NoRoom;
@@ -44,7 +45,7 @@ impl Service {
         Ok(execution.outcome(answer))
     }
 
-    /// Nothing in `call` or `event` is trusted.
+    /// Nothing in `call` or `event` is trusted. Dropping this stops the function.
     pub async fn run_task(
         self: &Arc<Self>,
         tenant: &str,
@@ -53,10 +54,13 @@ impl Service {
         trace_id: Option<String>,
         depth: u32,
     ) -> (CallOutcome, Bytes) {
+        let task = CancellationToken::new();
+        let _unless_awaited = task.clone().drop_guard();
         let request = Request {
             id: new_id(),
             client_context: call.client_context.clone(),
-            is_task: true,
+            task: Some(task),
+            is_spill: call.kind == CallKind::Spill,
             event,
             trace_id,
             depth,

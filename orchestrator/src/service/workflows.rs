@@ -39,6 +39,8 @@ pub struct WorkflowInfo {
     pub functions: Vec<String>,
     /// Those that run in VMs of their own.
     pub outside: Vec<String>,
+    /// Those that do not exist.
+    pub missing: Vec<String>,
     pub memory_mb: u32,
     pub vcpus: u32,
     pub snapshot_bytes: u64,
@@ -64,6 +66,11 @@ impl WorkflowEntry {
             functions: members.map(|it| it.function.name.short.clone()).collect(),
             outside: workflow
                 .outside
+                .iter()
+                .map(|(name, _)| name.clone())
+                .collect(),
+            missing: workflow
+                .unresolved
                 .iter()
                 .map(|(name, _)| name.clone())
                 .collect(),
@@ -244,10 +251,12 @@ impl Service {
     async fn plan_strictly(&self, record: WorkflowRecord) -> Result<Arc<Workflow>> {
         let outline = check(&record).await?;
         let workflow = self.plan(record, outline);
-        ensure!(
-            workflow.unresolved.is_empty(),
-            Rejected::because(workflow.unresolved.join("\n"))
-        );
+        let faults: Vec<_> = workflow
+            .unresolved
+            .iter()
+            .map(|(_, fault)| &**fault)
+            .collect();
+        ensure!(faults.is_empty(), Rejected::because(faults.join("\n")));
         Ok(workflow)
     }
 

@@ -112,6 +112,9 @@ impl Execution {
         let (trace_id, depth) = (self.trace_id.clone(), self.depth + 1);
         let spills = (call.kind == CallKind::Spill).then(|| self.spilled_tasks.clone());
         async move {
+            if spills.is_some() && !workflow.has_current(&call.function, &service) {
+                return (CallOutcome::Declined, Bytes::new());
+            }
             let tenant = &workflow.record.name.tenant;
             let answer = service.run_task(tenant, call, event, trace_id, depth).await;
             if let Some(spills) = spills.filter(|_| answer.0 != CallOutcome::Declined) {

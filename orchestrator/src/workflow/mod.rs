@@ -18,7 +18,7 @@ use crate::function::{Function, Isolation, Settings};
 use crate::launcher::Spec;
 use crate::logs::FunctionLog;
 use crate::refusal::{NotFound, Rejected};
-use crate::service::Entry;
+use crate::service::{Entry, Service};
 pub use execution::{Ending, Execution, Ran, Run};
 pub use history::History;
 use sizing::{Need, Size};
@@ -52,8 +52,8 @@ pub struct Workflow {
     pub members: Vec<Member>,
     /// The functions that run in VMs of their own, each with the reason.
     pub outside: Vec<(String, &'static str)>,
-    /// What is wrong with each task that names no function.
-    pub unresolved: Vec<String>,
+    /// The functions that do not exist, each with what is wrong.
+    pub unresolved: Vec<(String, String)>,
     /// Of the record and of every member.
     pub revision: String,
     /// Those of its VM.
@@ -110,7 +110,8 @@ impl Workflow {
                 Ok(Err(reason)) => outside.push((used.name.clone(), reason)),
                 Err(error) => {
                     let FunctionUse { state, field, .. } = used;
-                    unresolved.push(format!("state {state:?}, field {field}: {error}"));
+                    let fault = format!("state {state:?}, field {field}: {error}");
+                    unresolved.push((used.name.clone(), fault));
                 }
             }
         }
@@ -164,6 +165,20 @@ impl Workflow {
         runtimes
     }
 
+    /// Whether the member of this name is still what the function's own instances run.
+    fn has_current(&self, name: &str, service: &Service) -> bool {
+        let is_current = || {
+            let target = locate(name, &self.record.name.tenant).ok()?;
+            let member = self.members.iter().find(|it| it.target == target)?;
+            let record = &service.function(&target.name).ok()?.record;
+            let version = record
+                .version(record.resolve(target.qualifier.as_deref()).ok()?)
+                .ok()?;
+            Some(version.revision == member.function.version.revision)
+        };
+        is_current() == Some(true)
+    }
+
     pub fn fans_out(&self) -> bool {
         self.members.iter().any(|member| member.width > 1)
     }
@@ -195,6 +210,7 @@ impl Workflow {
                 cpus: self.settings.vcpus,
                 memory_mib: self.settings.memory_mb,
                 shared_mib: self.shared_mib,
+                interpreter_mib: sizing::INTERPRETER_MIB,
                 has_snapshot,
             },
         }
@@ -213,7 +229,7 @@ impl Member {
         let alias = qualifier.and_then(|it| record.aliases.get(it));
         Ok(match entry.pools.get(&id) {
             None => Err("it is not active"),
-            Some(pool) if pool.deployment.workload.settings().isolation == Isolation::Vm => {
+            Some(pool) if pool.deployment.isolation() == Isolation::Vm => {
                 Err("it has `vm` isolation")
             }
             Some(_) if record.reserved_concurrency.is_some() => Err("it has reserved concurrency"),

@@ -1,7 +1,7 @@
 //! How large a workflow's VM is.
 
 /// For the interpreter, and the payloads that it holds.
-const INTERPRETER_MIB: u32 = 256;
+pub(super) const INTERPRETER_MIB: u32 = 256;
 /// What a fan-out gets unless more is asked for. Few sandboxes come near their limits.
 const SHARED_MIB: u32 = 1024;
 /// Sizes are multiples of this, so that workflows share bases.

@@ -90,7 +90,7 @@ impl Execution {
     /// An execution that has yet to enter its first state.
     pub fn new(machine: Rc<StateMachine>, context: Context, input: Payload) -> Self {
         let mut agenda = Agenda::default();
-        let input = Value::raw(input).unwrap_or_else(|error| {
+        let input = Value::raw(input, None).unwrap_or_else(|error| {
             agenda.outcome = Some(Fault::from(error).into());
             Value::Null
         });

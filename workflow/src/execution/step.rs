@@ -87,7 +87,7 @@ impl<'a> Run<'a> {
             (Activity::Waiting(input), _) if is_due => {
                 Ok(self.leave(strand, &self.state(strand).exit, input)?)
             }
-            (Activity::Calling(calling), _) if is_due => Err(self.time_out(strand, &calling)),
+            (Activity::Calling(calling), _) if is_due => self.check_time(strand, calling),
             (Activity::Calling(calling), Signal::TaskFinished(id, outcome)) if id == calling.id => {
                 self.finish_call(strand, &calling, outcome)
             }

@@ -17,6 +17,7 @@ pub struct Calling {
     integration: Option<Integration>,
     /// A function sends no heartbeats, so their interval is one more time-out.
     awaits_heartbeat: bool,
+    limit: Option<Duration>,
 }
 
 impl Run<'_> {
@@ -67,13 +68,10 @@ impl Run<'_> {
             kind: call.kind,
             integration,
             awaits_heartbeat: limit != timeout,
+            limit: limit.map(Duration::from_secs),
         };
         self.env.get_mut().start_task(id, call);
-        Ok(self.sleep(
-            strand,
-            limit.map(Duration::from_secs),
-            Activity::Calling(calling),
-        ))
+        Ok(self.sleep(strand, calling.limit, Activity::Calling(calling)))
     }
 
     pub fn finish_call(
@@ -113,7 +111,9 @@ impl Run<'_> {
             (TaskOutcome::Refused { exception, message }, _) => {
                 return Err(lambda::refused(&exception, &message));
             }
-            (TaskOutcome::Returned { payload, .. }, None) => lambda::returned(payload),
+            (TaskOutcome::Returned { payload, .. }, None) => {
+                lambda::returned(payload, &self.state(strand).name)
+            }
             (
                 TaskOutcome::Returned {
                     payload,
@@ -124,6 +124,7 @@ impl Run<'_> {
             ) => {
                 let time = self.scope(strand).now();
                 lambda::Response {
+                    state: &self.state(strand).name,
                     kind: calling.kind,
                     payload,
                     request_id: &request_id,
@@ -136,7 +137,16 @@ impl Run<'_> {
         result.map_err(|error| self.locate(strand, &error.into()))
     }
 
-    pub fn time_out(&mut self, strand: &mut Strand, calling: &Calling) -> Setback {
+    /// Times the call out, unless it has spent part of that time waiting for its turn.
+    pub fn check_time(&mut self, strand: &mut Strand, calling: Calling) -> Result<Then, Setback> {
+        let age = self.env.get_mut().task_age(calling.id);
+        match calling.limit.map(|limit| limit.saturating_sub(age)) {
+            Some(Duration::ZERO) => Err(self.time_out(strand, &calling)),
+            left => Ok(self.sleep(strand, left, Activity::Calling(calling))),
+        }
+    }
+
+    fn time_out(&mut self, strand: &mut Strand, calling: &Calling) -> Setback {
         self.cancel_call(calling);
         self.record(strand, |_| Kind::TaskTimedOut {
             integration: calling.integration,

@@ -8,7 +8,7 @@ use jsonata_core::functions::string::build_regex;
 use jsonata_core::value::JValue;
 
 use super::thrown;
-use crate::value::ValueError;
+use crate::value::{ValueError, check_gauge};
 use crate::{MAX_JSON_DEPTH, MAX_JSONATA_BUILT_BYTES, MAX_JSONATA_FUNCTIONS};
 
 /// Passes its argument on, and charges its whole size, shared parts as often as they occur.
@@ -49,7 +49,12 @@ pub fn register(evaluator: &mut Evaluator, source_bytes: usize) -> Result<(), Ev
         (WEIGH, |budget, arguments| budget.weigh(&arguments[0], 0)),
         (TALLY, |budget, arguments| budget.tally(&arguments[0])),
         (AFFORD, |budget, arguments| {
-            let fits = |matches| budget.left_after(most_bytes(arguments, matches)).map(drop);
+            let fits = |matches| {
+                let bytes = most_bytes(arguments, matches);
+                budget
+                    .left_after(bytes)
+                    .and_then(|_| check_gauge(bytes).map_err(thrown))
+            };
             // Counting matches costs a search, so it is only done where the worst case is too much.
             let worst = arguments
                 .get(1)
@@ -93,7 +98,7 @@ impl Budget {
 
     fn charge(&self, bytes: usize) -> Result<(), EvaluatorError> {
         self.left.set(self.left_after(bytes + VALUE_BYTES)?);
-        Ok(())
+        check_gauge(bytes + VALUE_BYTES).map_err(thrown)
     }
 
     fn weigh(&self, value: &JValue, depth: usize) -> Result<(), EvaluatorError> {

@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use jsonata_core::value::JValue;
 
-pub use ledger::{Charge, Str};
+pub use ledger::{Charge, Gauge, Str, check_gauge, gauge_memory};
 pub use number::Number;
 pub use object::Object;
 pub use read::{read, read_noting_duplicates, validate};
@@ -24,7 +24,7 @@ use crate::{MAX_HELD_BYTES, MAX_JSON_DEPTH, MAX_PAYLOAD_BYTES, Payload};
 const MAX_WRAPPED_BYTES: usize = 4 * MAX_PAYLOAD_BYTES;
 const MAX_WRAPPED_DEPTH: usize = MAX_JSON_DEPTH + 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ValueError {
     #[error("not valid JSON (at byte {at})")]
     Malformed { at: usize },
@@ -34,6 +34,10 @@ pub enum ValueError {
     TooDeep,
     #[error("the execution holds more than {} MiB of data", MAX_HELD_BYTES >> 20)]
     TooMuchHeld,
+    #[error("the workflow's VM has no room for the execution's data; give it more memory")]
+    OutOfMemory,
+    #[error("the result of the state '{state}' is not valid JSON (at byte {at})")]
+    MalformedResult { state: String, at: usize },
 }
 
 #[derive(Clone, Debug)]
@@ -68,10 +72,24 @@ pub struct Summary {
 #[derive(Debug)]
 pub struct Raw {
     text: Payload,
+    /// The state whose task gave it.
+    source: Option<Rc<str>>,
     parsed: OnceCell<Value>,
     /// Known once the text has been found valid.
     depth: Cell<Option<usize>>,
     _charge: Charge,
+}
+
+impl Raw {
+    fn blame(&self, error: ValueError) -> ValueError {
+        match (error, &self.source) {
+            (ValueError::Malformed { at }, Some(state)) => ValueError::MalformedResult {
+                state: state.to_string(),
+                at,
+            },
+            (error, _) => error,
+        }
+    }
 }
 
 impl Summary {
@@ -102,12 +120,13 @@ impl Summary {
 }
 
 impl Value {
-    pub fn raw(text: Payload) -> Result<Self, ValueError> {
+    pub fn raw(text: Payload, source: Option<&str>) -> Result<Self, ValueError> {
         if text.len() > MAX_PAYLOAD_BYTES {
             return Err(ValueError::TooLarge);
         }
         Ok(Self::Raw(Rc::new(Raw {
-            _charge: Charge::new(text.len())?,
+            _charge: Charge::of_taken(text.len())?,
+            source: source.map(Rc::from),
             text,
             parsed: OnceCell::new(),
             depth: Cell::new(None),
@@ -120,6 +139,7 @@ impl Value {
             return Err(ValueError::TooLarge);
         }
         ledger::check_room(text.len())?;
+        check_gauge(text.len())?;
         Ok(text.into())
     }
 
@@ -171,7 +191,8 @@ impl Value {
         if let Some(value) = raw.parsed.get() {
             return Ok(value);
         }
-        let value = read(raw.text.bytes())?;
+        check_gauge(raw.text.len())?;
+        let value = read(raw.text.bytes()).map_err(|error| raw.blame(error))?;
         Ok(raw.parsed.get_or_init(|| value))
     }
 

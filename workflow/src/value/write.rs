@@ -53,7 +53,9 @@ fn into_string(bytes: Vec<u8>) -> Result<String, ValueError> {
 impl Raw {
     fn checked_depth(&self) -> Result<usize, ValueError> {
         let known = self.depth.get().or(self.parsed.get().map(Value::depth));
-        let depth = known.map_or_else(|| validate(self.text.bytes()), Ok)?;
+        let depth = known
+            .map_or_else(|| validate(self.text.bytes()), Ok)
+            .map_err(|it| self.blame(it))?;
         self.depth.set(Some(depth));
         Ok(depth)
     }

@@ -63,6 +63,9 @@ pub struct Fake {
     /// Each with the time of its start.
     pub calls: Vec<(Duration, Call)>,
     pub running: BTreeMap<TaskId, (Duration, TaskOutcome)>,
+    /// How long each call waits for its turn.
+    pub queueing: Duration,
+    pub began: BTreeMap<TaskId, Duration>,
     pub most_running: usize,
     pub cancelled: Vec<TaskId>,
     pub events: Vec<Event>,
@@ -145,10 +148,16 @@ impl Environment for Fake {
 
     fn start_task(&mut self, id: TaskId, call: Call) {
         let (duration, outcome) = self.perform(&call);
+        let began = self.now + self.queueing;
+        self.began.insert(id, began);
         self.running
-            .insert(id, (self.now.saturating_add(duration), outcome));
+            .insert(id, (began.saturating_add(duration), outcome));
         self.most_running = self.most_running.max(self.running.len());
         self.calls.push((self.now, call));
+    }
+
+    fn task_age(&self, id: TaskId) -> Duration {
+        self.now.saturating_sub(self.began[&id])
     }
 
     fn cancel_task(&mut self, id: TaskId) {

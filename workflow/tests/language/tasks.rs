@@ -121,3 +121,38 @@ fn a_machine_lists_its_functions_with_their_widths() {
         ]
     );
 }
+
+#[test]
+fn a_time_out_leaves_out_the_wait_for_a_turn() {
+    let task = json!({"Type": "Task", "Resource": "sleep", "TimeoutSeconds": 4, "End": true});
+    let definition = json!({"StartAt": "A", "States": {"A": task}});
+    for (seconds, expected, ended) in [(3, "3", 13), (5, "!States.Timeout", 14)] {
+        let mut fake = crate::fake::Fake {
+            queueing: std::time::Duration::from_secs(10),
+            ..Default::default()
+        };
+        let outcome = fake.finish(crate::fake::execution(
+            &definition,
+            crate::fake::payload(seconds),
+            false,
+        ));
+        assert_eq!(
+            (&*crate::fake::describe(&outcome), fake.now.as_secs()),
+            (expected, ended)
+        );
+    }
+}
+
+#[test]
+fn a_result_that_is_not_json_is_blamed_on_its_task() {
+    let look = json!({"Type": "Pass", "InputPath": "$.a", "End": true});
+    for last in [look, json!({"Type": "Succeed"})] {
+        let task = json!({"Type": "Task", "Resource": "say", "Next": "Later"});
+        let definition = json!({"StartAt": "Culprit", "States": {"Culprit": task, "Later": last}});
+        let cause = crate::fake::cause(&definition, json!("hello"));
+        assert!(
+            cause.contains("the result of the state 'Culprit' is not valid JSON"),
+            "{cause}"
+        );
+    }
+}

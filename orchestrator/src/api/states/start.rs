@@ -15,7 +15,7 @@ use crate::api::workflows::{execute, headers_of};
 use crate::api::{Context, detached};
 use crate::executions::{End, ExecutionId, Order};
 use crate::function::check_json;
-use crate::service::History;
+use crate::service::{History, Run};
 
 const MAX_TRACE_BYTES: usize = 256;
 
@@ -86,15 +86,15 @@ pub async fn start_and_wait(
 ) -> Result<(HeaderMap, Answer), Fault> {
     let entry = arn::machine(&context, &caller.principal, &asked.state_machine_arn)?;
     let (order, accepted) = (asked.take_order()?, Timestamp::now());
-    let ran = execute(
-        context.service,
-        entry.clone(),
-        order.name.clone(),
-        order.input.clone().into(),
-        order.trace_id.clone(),
-        History::default(),
-    );
-    let ran = ran.await?;
+    let run = Run {
+        name: order.name.clone(),
+        input: order.input.clone().into(),
+        trace_id: order.trace_id.clone(),
+        depth: 0,
+        stop: Default::default(),
+        history: History::default(),
+    };
+    let ran = execute(context.service, entry.clone(), run).await?;
     let headers = headers_of(&ran);
     let description = Description {
         workflow: &entry.record,

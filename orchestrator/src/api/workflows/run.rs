@@ -67,15 +67,17 @@ async fn run(
     wanted: Wanted,
 ) -> Result<Response, ApiError> {
     let (fresh, history) = (new_request(None), History::default());
-    let ran = execute(
-        service,
-        entry,
-        fresh.id,
+    let stop = CancellationToken::new();
+    let _if_the_client_leaves = stop.clone().drop_guard();
+    let run = Run {
+        name: fresh.id,
+        trace_id: fresh.trace_id,
+        depth: 0,
+        history: history.clone(),
         input,
-        fresh.trace_id,
-        history.clone(),
-    );
-    let ran = ran.await?;
+        stop,
+    };
+    let ran = execute(service, entry, run).await?;
     let mut headers = headers_of(&ran);
     let mut body = workflow_result(ran.ending).unwrap_or_else(|error_json| {
         headers.insert(WORKFLOW_ERROR_HEADER, HeaderValue::from_static("true"));
@@ -90,23 +92,8 @@ async fn run(
     Ok((headers, [(header::CONTENT_TYPE, kind)], body).into_response())
 }
 
-/// It runs to its end even if its client leaves.
-pub async fn execute(
-    service: Arc<Service>,
-    entry: Arc<WorkflowEntry>,
-    name: String,
-    input: Bytes,
-    trace_id: Option<String>,
-    history: History,
-) -> Result<Ran> {
-    let run = Run {
-        name,
-        input,
-        trace_id,
-        depth: 0,
-        stop: CancellationToken::new(),
-        history,
-    };
+/// Only its `stop` ends it early.
+pub async fn execute(service: Arc<Service>, entry: Arc<WorkflowEntry>, run: Run) -> Result<Ran> {
     detached(async move { service.execute(&entry, run).await }).await
 }
 

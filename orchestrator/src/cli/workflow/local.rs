@@ -34,6 +34,10 @@ impl Environment for Local {
     // The definition has no tasks.
     fn start_task(&mut self, _: TaskId, _: Call) {}
 
+    fn task_age(&self, _: TaskId) -> Duration {
+        Duration::ZERO
+    }
+
     fn cancel_task(&mut self, _: TaskId) {}
 
     fn record(&mut self, event: Event) {

@@ -93,6 +93,7 @@ fn list(client: &Client, json: bool) -> Result<()> {
         "STORED",
         "FUNCTIONS",
         "OUTSIDE",
+        "MISSING",
     ];
     let joined = |names: &[String]| match names {
         [] => "-".to_owned(),
@@ -107,6 +108,7 @@ fn list(client: &Client, json: bool) -> Result<()> {
             size(it.stored_bytes),
             joined(&it.functions),
             joined(&it.outside),
+            joined(&it.missing),
         ]
     })
 }

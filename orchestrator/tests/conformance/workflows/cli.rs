@@ -91,7 +91,7 @@ pub fn the_commands_drive_a_workflows_life(daemon: &mut Daemon) {
     assert_eq!(run("life", "").status.code(), Some(2));
 }
 
-pub fn a_run_names_its_instance_and_outlives_its_client(daemon: &mut Daemon) {
+pub fn a_run_names_its_instance_and_ends_with_its_client(daemon: &mut Daemon) {
     let file = save(daemon, "direct", &wait_and_probe(daemon));
     daemon.ok(&["workflow", "deploy", "direct", &file]);
     let route = "/fcfaas/v1/workflows/direct/run";
@@ -103,16 +103,15 @@ pub fn a_run_names_its_instance_and_outlives_its_client(daemon: &mut Daemon) {
     assert_eq!(run("{".to_owned()).status, 400);
     assert_eq!(run(" ".repeat(7 << 20)).status, 413);
 
-    let input = order(1, "print('nobody', 'waited')");
+    let input = order(280, "print('nobody', 'waited')");
     let mut client = TcpStream::connect(daemon.endpoint.strip_prefix("http://").unwrap()).unwrap();
     let head = format!("POST {route} HTTP/1.1\r\nHost: localhost");
     let length = input.len();
     write!(client, "{head}\r\nContent-Length: {length}\r\n\r\n{input}").unwrap();
-    let logs = || daemon.ok(&["logs", "direct"]);
-    eventually("it has begun", || {
-        logs().contains("nobody waited") || daemon.instance(first.instance())["activity"] == "busy"
-    });
+    let is_busy = || daemon.instance(first.instance())["activity"] == "busy";
+    eventually("it has begun", is_busy);
     drop(client);
-    eventually("it has ended", || logs().contains("nobody waited"));
+    eventually("it has ended", || !is_busy());
+    assert!(!daemon.ok(&["logs", "direct"]).contains("nobody waited"));
     daemon.ok(&["workflow", "delete", "direct"]);
 }

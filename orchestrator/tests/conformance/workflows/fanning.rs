@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::steps::{map, parallel, task, with};
 use crate::daemon::{Daemon, PATIENT};
+use crate::host::eventually;
 
 /// Gives the item, the count of the sandbox's requests, its user, and when it ran.
 fn timed(seconds: f64) -> String {
@@ -121,4 +122,46 @@ pub fn tasks_that_overrun_shared_memory_run_again_in_their_own(daemon: &mut Daem
             .contains("TAINTED Runtime exited after using all")
     );
     daemon.ok(&["workflow", "delete", "hungry"]);
+}
+
+pub fn a_task_that_waits_for_a_sandbox_does_not_time_out(daemon: &mut Daemon) {
+    daemon.relaunch(&format!("{PATIENT}\nmax_instances = 1"));
+    let probe = daemon.probe("rewind").name;
+    let patient = with(task(probe, &timed(0.4)), json!({"TimeoutSeconds": 2}));
+    daemon.deploy_steps("tight", [map(patient)], &["--memory=128"]);
+    // The one sandbox and the one instance take longer than the time-out for these.
+    assert!(most_at_once(daemon.execute("tight", &items(14)).output(), 14) <= 2);
+    daemon.ok(&["workflow", "delete", "tight"]);
+    daemon.restore_settings();
+}
+
+pub fn an_execution_keeps_its_code_when_its_function_goes(daemon: &mut Daemon) {
+    daemon.deploy("fleeting", &crate::packages::function("probe.py"), &[]);
+    let pause = json!({"Type": "Wait", "Seconds": 2});
+    daemon.deploy_steps(
+        "tight",
+        [pause, map(task("fleeting", &timed(0.3)))],
+        &["--memory=128"],
+    );
+    let reply = std::thread::scope(|scope| {
+        let run = scope.spawn(|| daemon.execute("tight", &items(4)));
+        eventually("it has begun", || {
+            daemon
+                .instances("tight")
+                .iter()
+                .any(|it| it["activity"] == "busy")
+        });
+        daemon.ok(&["delete", "fleeting"]);
+        run.join().unwrap()
+    });
+    most_at_once(reply.output(), 4);
+    assert!(
+        daemon
+            .ok(&["workflow", "list", "--json"])
+            .split_once("missing")
+            .unwrap()
+            .1
+            .contains("fleeting")
+    );
+    daemon.ok(&["workflow", "delete", "tight"]);
 }

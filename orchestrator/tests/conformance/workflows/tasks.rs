@@ -186,3 +186,41 @@ pub fn functions_that_cannot_share_a_vm_run_in_their_own(daemon: &mut Daemon) {
     );
     daemon.ok(&["workflow", "delete", "spread"]);
 }
+
+pub fn a_task_in_another_vm_is_stopped_at_its_time_out(daemon: &mut Daemon) {
+    let apart = daemon.probe("vm").name;
+    let endless = with(
+        task(apart, "while True: pass"),
+        json!({"TimeoutSeconds": 1}),
+    );
+    daemon.deploy_steps("curt", [endless], &[]);
+    assert_eq!(
+        daemon.execute("curt", &json!({})).body["Error"],
+        "States.Timeout"
+    );
+    eventually("it has been stopped", || daemon.instances(apart).is_empty());
+    assert!(!daemon.ok(&["logs", apart]).contains("timed out after"));
+    daemon.ok(&["workflow", "delete", "curt"]);
+}
+
+pub fn data_that_outgrows_the_vm_fails_the_execution_alone(daemon: &mut Daemon) {
+    let apart = daemon.probe("vm").name;
+    let rows = task(
+        apart,
+        "result = [{'qty': 1, 'tags': [[]]}] * event['input']",
+    );
+    let sum = json!({"Type": "Pass", "QueryLanguage": "JSONata", "Output": "{% $sum($states.input.qty) %}"});
+    daemon.deploy_steps("greedy", [rows, sum], &[]);
+    let [small, large, again] =
+        [1000, 800_000, 50_000].map(|it| daemon.execute("greedy", &it.into()));
+    assert_eq!([small.output(), again.output()], [1000, 50_000]);
+    assert!(
+        large.body["Cause"]
+            .as_str()
+            .unwrap()
+            .contains("more memory"),
+        "{large:?}"
+    );
+    assert_eq!(small.instance(), again.instance());
+    daemon.ok(&["workflow", "delete", "greedy"]);
+}

@@ -1,0 +1,46 @@
+//! The memory that the interpreter has left, as measured, so that an execution which needs too
+//! much fails with an error instead of taking the guest with it.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::fs;
+
+use super::payload::FilePayload;
+
+/// For the lanes' agents, and a result on its way.
+const RESERVED_BYTES: usize = 32 << 20;
+
+thread_local! {
+    static ALLOWED_BYTES: Cell<usize> = const { Cell::new(0) };
+}
+
+/// From now on the interpreter has this much.
+pub(super) fn allow(mib: u32) {
+    ALLOWED_BYTES.set(((mib as usize) << 20).saturating_sub(RESERVED_BYTES));
+    fcfaas_workflow::gauge_memory(has_room);
+}
+
+/// What would be left after `wanted` more bytes.
+fn has_room(wanted: usize) -> Option<usize> {
+    let left = || {
+        ALLOWED_BYTES
+            .get()
+            .checked_sub(wanted + heap_bytes() + FilePayload::file_bytes())
+    };
+    left().or_else(|| {
+        FilePayload::close_spent();
+        // SAFETY: it only gives the allocator's free pages back to the kernel.
+        unsafe { libc::malloc_trim(0) };
+        left()
+    })
+}
+
+fn heap_bytes() -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let field = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"));
+    let kib = field.and_then(|it| it.trim_end_matches("kB").trim().parse::<usize>().ok());
+    kib.unwrap_or(0) << 10
+}
