@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::access::RoleConfig;
 use crate::backend::BackendChoice;
+use crate::bucket::S3Config;
 use crate::spelling::reword;
 
 /// Where the daemon listens and clients connect, unless told otherwise.
@@ -72,6 +73,7 @@ pub struct Config {
     pub host_ports: Vec<u16>,
     pub roles: Vec<RoleConfig>,
     pub tls: Option<TlsConfig>,
+    pub s3: Option<S3Config>,
     pub firecracker: FirecrackerConfig,
 }
 
@@ -120,6 +122,7 @@ impl Default for Config {
             host_ports: Vec::new(),
             roles: Vec::new(),
             tls: None,
+            s3: None,
             firecracker: FirecrackerConfig::default(),
         }
     }
@@ -200,7 +203,7 @@ pub fn resolve(path: &Path) -> Result<PathBuf> {
     }
 }
 
-fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+pub fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     const TEN_YEARS: f64 = 10.0 * 365.0 * 86_400.0;
     let in_range = |seconds: f64| {
         ensure!(

@@ -11,6 +11,7 @@ mod access;
 mod api;
 mod backend;
 mod background;
+mod bucket;
 mod budget;
 mod catalog;
 mod cli;

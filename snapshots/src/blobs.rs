@@ -1,7 +1,7 @@
 //! Content-addressed bytes, and their garbage collection.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::path::PathBuf;
 
 use crate::store::{list, remove};
@@ -14,6 +14,7 @@ impl Store {
     pub fn put_blob(&self, bytes: &[u8]) -> Result<Lease, Error> {
         let lease = self.lease(Digest::of(bytes));
         self.write(&self.blob_path(lease.digest()), bytes)?;
+        self.note_growth(bytes.len());
         Ok(lease)
     }
 
@@ -27,17 +28,30 @@ impl Store {
         match fs::read(&path) {
             Ok(found) if found == bytes => {}
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.create_lazily(&path, bytes)?
+                self.create_lazily(&path, bytes)?;
+                self.note_growth(bytes.len());
             }
             _ => self.write(&path, bytes)?,
         }
         Ok(lease)
     }
 
-    /// Reads a blob and checks it against its name.
+    /// Reads a blob and checks it against its name. One that is missing or damaged here is
+    /// fetched, if a bucket has it.
     pub fn blob(&self, digest: Digest) -> Result<Vec<u8>, Error> {
-        let path = self.blob_path(digest);
-        let bytes = fs::read(&path).map_err(Error::io("read", &path))?;
+        self.local_blob(digest).or_else(|error| {
+            let mut fetched = Err(error);
+            self.fetch([digest], |blob| fetched = Ok(blob))?;
+            fetched
+        })
+    }
+
+    fn local_blob(&self, digest: Digest) -> Result<Vec<u8>, Error> {
+        let (path, mut bytes) = (self.blob_path(digest), Vec::new());
+        let mut file = fs::File::open(&path).map_err(Error::io("read", &path))?;
+        file.read_to_end(&mut bytes)
+            .map_err(Error::io("read", &path))?;
+        self.note_use(&file);
         if Digest::of(&bytes) != digest {
             return Err(Error::DamagedBlob(path));
         }
@@ -46,6 +60,7 @@ impl Store {
 
     /// Opens a blob for a reader who checks it.
     pub fn open_blob(&self, digest: Digest) -> Result<fs::File, Error> {
+        self.prefetch(&[digest])?;
         let path = self.blob_path(digest);
         fs::File::open(&path).map_err(Error::io("open", &path))
     }
@@ -73,16 +88,19 @@ impl Store {
 
     /// Makes the next collection look at every blob.
     pub(crate) fn release_all_blobs(&self) -> Result<(), Error> {
-        for path in list(&self.dir.join(BLOBS))? {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            if let Ok(digest) = Digest::try_from(name.into_owned()) {
-                drop(self.lease(digest));
-            }
-        }
+        drop(self.lease_all(&self.all_blobs()?));
         Ok(())
     }
 
-    fn blob_path(&self, digest: Digest) -> PathBuf {
+    pub(crate) fn all_blobs(&self) -> Result<Vec<Digest>, Error> {
+        let digest = |path: &PathBuf| path.file_name()?.to_str()?.to_owned().try_into().ok();
+        Ok(list(&self.dir.join(BLOBS))?
+            .iter()
+            .filter_map(digest)
+            .collect())
+    }
+
+    pub(crate) fn blob_path(&self, digest: Digest) -> PathBuf {
         self.dir.join(BLOBS).join(digest.to_string())
     }
 }

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::Digest;
+
 /// A failed store operation.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -44,9 +46,63 @@ pub enum Error {
     /// A key that cannot be a file's name.
     #[error("{0:?} is not a valid record key")]
     Key(String),
+    /// The bucket did not answer, or refused.
+    #[error("cannot {action} the S3 bucket: {reason}")]
+    Unavailable {
+        /// What was tried.
+        action: &'static str,
+        /// The server's or the network's words.
+        reason: String,
+    },
+    /// Another host has changed the record.
+    #[error("another host changed it at the same time; try again")]
+    Overtaken,
+    /// The bucket lacks a blob, or has a damaged one.
+    #[error("the S3 bucket's copy of {0} is missing or damaged")]
+    LostBlob(Digest),
+    /// The bucket has no index, where it had one.
+    #[error("the S3 bucket's index is missing; check s3.bucket and s3.prefix, or restore it")]
+    NoIndex,
+    /// The index is not the one that this folder has a copy of.
+    #[error(
+        "the state folder belongs to another S3 store; check s3.bucket and s3.prefix, or choose a new --state-dir"
+    )]
+    OtherBucket,
+    /// The folder is only a cache.
+    #[error("{} is a cache of an S3 bucket; configure [s3], or choose a new --state-dir", .0.display())]
+    NeedsBucket(PathBuf),
+    /// The folder and the bucket that it is to join have different records under these names.
+    #[error(
+        "the state folder and the S3 bucket each have their own {0}; delete them from one, or choose a new --state-dir"
+    )]
+    Clash(String),
+    /// The index does not open.
+    #[error(
+        "the S3 bucket's index cannot be decrypted; s3.key_file must be the same on every host"
+    )]
+    WrongKey,
+    /// The key has fewer bytes than this.
+    #[error("s3.key_file must have at least {0} random characters, as from `openssl rand -hex 32`")]
+    ShortKey(usize),
+    /// The bucket is of a format that this program does not know.
+    #[error("the S3 bucket has format {0}, which this fcfaas cannot read; upgrade fcfaas")]
+    BucketFormat(u8),
+    /// The server wrote what it should have refused.
+    #[error("the S3 server ignores If-Match or If-None-Match on writes, which fcfaas relies on")]
+    NoConditionalWrites,
+    /// Memory or randomness ran out.
+    #[error("cannot encrypt for the S3 bucket")]
+    Seal,
 }
 
 impl Error {
+    pub(crate) fn record(path: &Path) -> impl FnOnce(serde_json::Error) -> Self {
+        move |source| Self::DamagedRecord {
+            path: path.to_owned(),
+            source,
+        }
+    }
+
     pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io {
             action,

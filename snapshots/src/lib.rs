@@ -1,4 +1,4 @@
-//! Immutable, checksummed snapshots and code on disk.
+//! Immutable, checksummed snapshots and code, on disk or in S3.
 //!
 //! A store holds *blobs*, named by their BLAKE3 digest, and small JSON
 //! *records* that refer to them. A blob lives while a record or a [`Lease`]
@@ -10,19 +10,33 @@
 //! blobs/DIGEST
 //! TABLE/KEY.json    {"blobs": [DIGEST, …], "value": …}
 //! partial/          writes in progress, cleared on opening
+//! bucket            the id of the bucket that it shares, if any
 //! ```
+//!
+//! Several stores can share a [`Bucket`]. Each then has a copy of what users
+//! deployed, changes that by conditional writes, and fetches blobs as it needs them.
 
 #![forbid(unsafe_code)]
 
 mod blobs;
+mod bucket;
+mod cache;
 mod digest;
 mod error;
 mod leases;
+mod mirror;
+mod offers;
 mod records;
+mod sharing;
 mod store;
+mod table;
 
+pub use bucket::{Bucket, BucketSettings, Garbage, Traffic};
 pub use digest::Digest;
 pub use error::Error;
 pub use leases::Lease;
-pub use records::{Record, Table};
+pub use mirror::Change;
+pub use offers::{Offer, Verdict};
+pub use records::Record;
 pub use store::{KEYS_FOLDER, Store};
+pub use table::Table;

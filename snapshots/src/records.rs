@@ -8,51 +8,9 @@ use std::path::{Path, PathBuf};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use crate::bucket::Place;
 use crate::store::{list, lock, remove, sync_parent};
-use crate::{Digest, Error, Lease, Store};
-
-/// A kind of record.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Table {
-    /// What users deployed.
-    Functions,
-    /// The layers that users published.
-    Layers,
-    /// The state machines that users deployed.
-    Workflows,
-    /// Asynchronous requests that have yet to succeed.
-    Events,
-    /// Asynchronous runs of state machines, until they expire.
-    Executions,
-    /// Snapshots of booted guests. These and the next can be made again.
-    Bases,
-    /// Snapshots of initialised functions.
-    Snapshots,
-}
-
-impl Table {
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Functions,
-        Self::Layers,
-        Self::Workflows,
-        Self::Events,
-        Self::Executions,
-        Self::Bases,
-        Self::Snapshots,
-    ];
-
-    pub(crate) fn folder(self) -> &'static str {
-        match self {
-            Self::Functions => "functions",
-            Self::Layers => "layers",
-            Self::Workflows => "workflows",
-            Self::Events => "events",
-            Self::Executions => "executions",
-            Self::Bases => "bases",
-            Self::Snapshots => "snapshots",
-        }
-    }
-}
+use crate::{Digest, Error, Lease, Store, Table};
 
 /// A value that can be kept in a [`Store`].
 pub trait Record: Serialize + DeserializeOwned {
@@ -65,9 +23,39 @@ pub trait Record: Serialize + DeserializeOwned {
 
 /// Lists the blobs apart from the value, so that collection needs no record's type.
 #[derive(Serialize, Deserialize)]
-struct Envelope<T> {
-    blobs: Vec<Digest>,
-    value: T,
+pub(crate) struct Envelope<T> {
+    pub blobs: Vec<Digest>,
+    /// Where in a bucket each of them is.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub places: Vec<Option<Place>>,
+    pub value: T,
+}
+
+impl<'r, R: Record> Envelope<&'r R> {
+    pub fn of(value: &'r R) -> Self {
+        let (blobs, places) = (value.blobs(), Vec::new());
+        Self {
+            blobs,
+            places,
+            value,
+        }
+    }
+}
+
+impl<T> Envelope<T> {
+    pub fn to_json(&self, path: &Path) -> Result<Vec<u8>, Error>
+    where
+        T: Serialize,
+    {
+        serde_json::to_vec_pretty(self).map_err(Error::record(path))
+    }
+
+    pub fn from_json(json: &[u8], path: &Path) -> Result<Self, Error>
+    where
+        T: DeserializeOwned,
+    {
+        serde_json::from_slice(json).map_err(Error::record(path))
+    }
 }
 
 /// What the records on disk refer to. Its lock is held while one of them changes.
@@ -80,22 +68,33 @@ pub(crate) struct References {
 
 impl Store {
     /// Creates or replaces the record under `key`.
+    ///
+    /// One that hosts share fails with [`Error::Overtaken`] if another has changed it since this
+    /// store [caught up](Self::catch_up).
     pub fn put<R: Record>(&self, key: &str, record: &R) -> Result<(), Error> {
-        let path = self.record_path(R::TABLE, key)?;
-        let envelope = Envelope {
-            blobs: record.blobs(),
-            value: record,
-        };
-        let json = match serde_json::to_vec_pretty(&envelope) {
-            Ok(json) => json,
-            Err(source) => return Err(Error::DamagedRecord { path, source }),
-        };
-        let leases = self.lease_all(&envelope.blobs);
-        let staged = self.stage_durably(&json);
-        let staged = staged.map_err(Error::io("write", &path))?;
-        self.change_record(&path, Some(leases), || {
-            let persisted = staged.persist(&path).map_err(|it| it.error);
-            persisted.map(drop).map_err(Error::io("write", &path))
+        let (path, mut envelope) = (self.record_path(R::TABLE, key)?, Envelope::of(record));
+        if let Some(sharing) = &self.sharing {
+            if R::TABLE.is_shared() {
+                return self.put_shared(sharing, R::TABLE, key, envelope);
+            }
+            let (bucket, view) = (&sharing.bucket, sharing.bucket.view());
+            let places = envelope
+                .blobs
+                .iter()
+                .map(|&it| bucket.place_of(it, view.as_deref()));
+            envelope.places = places.collect();
+        }
+        self.keep(&path, &envelope.to_json(&path)?, &envelope.blobs)
+    }
+
+    /// Writes a record's file.
+    pub(crate) fn keep(&self, path: &Path, json: &[u8], blobs: &[Digest]) -> Result<(), Error> {
+        let leases = self.lease_all(blobs);
+        let staged = self.stage_durably(json);
+        let staged = staged.map_err(Error::io("write", path))?;
+        self.change_record(path, Some(leases), || {
+            let persisted = staged.persist(path).map_err(|it| it.error);
+            persisted.map(drop).map_err(Error::io("write", path))
         })
     }
 
@@ -105,10 +104,22 @@ impl Store {
         Ok(envelope.map(|envelope| envelope.value))
     }
 
+    /// Whether there is a record under `key`, even a damaged one.
+    pub fn has(&self, table: Table, key: &str) -> bool {
+        self.record_path(table, key).is_ok_and(|path| path.exists())
+    }
+
     /// Removes the record under `key`, if there is one.
     pub fn remove(&self, table: Table, key: &str) -> Result<(), Error> {
-        let path = self.record_path(table, key)?;
-        self.change_record(&path, None, || remove(&path).map(drop))
+        match &self.sharing {
+            Some(sharing) if table.is_shared() => self.remove_shared(sharing, table, key),
+            _ => self.discard(&self.record_path(table, key)?),
+        }
+    }
+
+    /// Removes a record's file.
+    pub(crate) fn discard(&self, path: &Path) -> Result<(), Error> {
+        self.change_record(path, None, || remove(path).map(drop))
     }
 
     /// Removes many records that have no blobs, and waits for the disk once.
@@ -137,9 +148,7 @@ impl Store {
     /// Makes the next collection read every record first.
     pub(crate) fn note_unread_records(&self) -> Result<(), Error> {
         let mut references = lock(&self.references);
-        // These are many and large, and have no blobs.
-        let is_read = |table: &Table| !matches!(table, Table::Events | Table::Executions);
-        for table in Table::ALL.into_iter().filter(is_read) {
+        for table in Table::ALL.into_iter().filter(|it| it.has_blobs()) {
             for key in self.keys(table)? {
                 references.unread.insert(self.record_path(table, &key)?);
             }
@@ -190,11 +199,12 @@ impl Store {
         Ok(())
     }
 
-    fn lease_all(&self, blobs: &[Digest]) -> Vec<Lease> {
+    /// Keeps each of `blobs`, as [`Self::lease`] does.
+    pub fn lease_all(&self, blobs: &[Digest]) -> Vec<Lease> {
         blobs.iter().map(|&digest| self.lease(digest)).collect()
     }
 
-    fn record_path(&self, table: Table, key: &str) -> Result<PathBuf, Error> {
+    pub(crate) fn record_path(&self, table: Table, key: &str) -> Result<PathBuf, Error> {
         if !is_valid_key(key) {
             return Err(Error::Key(key.to_owned()));
         }
@@ -207,14 +217,10 @@ fn is_valid_key(key: &str) -> bool {
     !key.is_empty() && !key.starts_with('.') && key.bytes().all(plain)
 }
 
-fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<Envelope<T>>, Error> {
+pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<Envelope<T>>, Error> {
     let json = match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         outcome => outcome.map_err(Error::io("read", path))?,
     };
-    let envelope = serde_json::from_slice(&json).map_err(|source| Error::DamagedRecord {
-        path: path.to_owned(),
-        source,
-    })?;
-    Ok(Some(envelope))
+    Envelope::from_json(&json, path).map(Some)
 }

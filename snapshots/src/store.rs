@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 use crate::blobs::BLOBS;
 use crate::leases::Leases;
 use crate::records::References;
+use crate::sharing::Sharing;
 use crate::{Error, Table};
 
 /// Not the store's own, but beside its folders, and perhaps there before them.
@@ -18,6 +19,7 @@ pub const KEYS_FOLDER: &str = "keys";
 const FORMAT_VERSION: &str = "1";
 const FORMAT: &str = "format";
 const PARTIAL: &str = "partial";
+pub(crate) const BUCKET: &str = "bucket";
 
 /// One daemon's durable state.
 #[derive(Debug)]
@@ -25,12 +27,20 @@ pub struct Store {
     pub(crate) dir: PathBuf,
     pub(crate) leases: Leases,
     pub(crate) references: Mutex<References>,
+    pub(crate) sharing: Option<Sharing>,
     _lock: File,
 }
 
 impl Store {
     /// Opens or creates the store in `dir`, for this process alone.
     pub fn open(dir: &Path) -> Result<Self, Error> {
+        if dir.join(BUCKET).is_file() {
+            return Err(Error::NeedsBucket(dir.to_owned()));
+        }
+        Self::open_folder(dir)
+    }
+
+    pub(crate) fn open_folder(dir: &Path) -> Result<Self, Error> {
         create_private_dir(dir)?;
         check_ours_or_empty(dir)?;
         let lock = lock_and_check_format(dir)?;
@@ -45,6 +55,7 @@ impl Store {
             dir: dir.to_owned(),
             leases: Leases::default(),
             references: Mutex::default(),
+            sharing: None,
             _lock: lock,
         };
         store.note_unread_records()?;

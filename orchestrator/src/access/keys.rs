@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use fcfaas_snapshots::KEYS_FOLDER;
+use fcfaas_snapshots::{Bucket, KEYS_FOLDER};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,8 @@ use super::watched::Watched;
 
 /// Tells our keys' ids from AWS's, and from dummies.
 pub const KEY_PREFIX: &str = "FCFK";
+/// The keys' name in a bucket.
+const DOCUMENT: &str = "keys";
 
 /// It has no `Debug`, so that it cannot slip into a log.
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,6 +81,26 @@ impl KeyFile {
         self.change(|keys| keys.get_mut(id).map(|key| key.secret.take()))
     }
 
+    /// Gives this host and the bucket each other's keys and revocations, as of its last poll.
+    pub fn share(&self, bucket: &Bucket) -> Result<()> {
+        let parse = |text: Option<&str>| serde_json::from_str::<ById>(text.unwrap_or("{}")).ok();
+        let theirs = parse(bucket.document(DOCUMENT).as_deref());
+        let (mut theirs, ours) = (
+            theirs.context("the bucket's keys are damaged")?,
+            self.list()?,
+        );
+        if merge(&mut ours.clone(), &theirs) {
+            self.change(|keys| merge(keys, &theirs))?;
+        }
+        if merge(&mut theirs, &ours) {
+            bucket.change_document(DOCUMENT, |text| {
+                let mut keys = parse(text)?;
+                merge(&mut keys, &ours).then(|| serde_json::to_string(&keys).ok())?
+            })?;
+        }
+        Ok(())
+    }
+
     fn change<T>(&self, edit: impl FnOnce(&mut ById) -> T) -> Result<()> {
         let dir = self.0.parent().context("the keys have no folder")?;
         let unwritable = || {
@@ -105,6 +127,18 @@ impl KeyFile {
         draft.persist(&self.0)?;
         Ok(folder.sync_all()?)
     }
+}
+
+/// A key is never removed and never valid again, so hosts agree in whatever order they hear of
+/// each other's changes. True if `keys` changed.
+fn merge(keys: &mut ById, others: &ById) -> bool {
+    let is_news = |(id, other): &(&String, &AccessKey)| {
+        keys.get(*id)
+            .is_none_or(|key| key.secret.is_some() && other.secret.is_none())
+    };
+    let news: Vec<_> = others.iter().filter(is_news).collect();
+    keys.extend(news.iter().map(|&(id, key)| (id.clone(), key.clone())));
+    !news.is_empty()
 }
 
 /// `None` if there has never been a key.

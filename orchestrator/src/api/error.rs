@@ -5,6 +5,7 @@ use std::fmt::Display;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use fcfaas_snapshots::Error as StoreError;
 use fcfaas_workflow::DefinitionError;
 
 use super::extract::UPLOAD;
@@ -116,7 +117,11 @@ impl From<anyhow::Error> for ApiError {
                 "RecursiveInvocationException",
                 error,
             )
-        } else if error.is::<Conflict>() {
+        } else if let Some(StoreError::Unavailable { .. }) = error.downcast_ref() {
+            Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceException", error)
+        } else if error.is::<Conflict>()
+            || matches!(error.downcast_ref(), Some(StoreError::Overtaken))
+        {
             Self::new(StatusCode::CONFLICT, "ResourceConflictException", error)
         } else if error.is::<Outdated>() {
             Self::new(

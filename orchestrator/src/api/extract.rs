@@ -143,11 +143,21 @@ impl FromRequestParts<Context> for Target {
         let path = RawPathParams::from_request_parts(parts, state).await;
         let path = path.map_err(ApiError::invalid_parameter)?;
         let (_, text) = path.iter().next().unwrap_or_default();
-        let reference = Reference::parse(text, qualifier.as_deref())?;
-        Ok(state.service.locate(
-            &Principal::from_request_parts(parts, state).await?,
-            reference,
-        )?)
+        let (service, principal) = (
+            &state.service,
+            Principal::from_request_parts(parts, state).await?,
+        );
+        let locate = || service.locate(&principal, Reference::parse(text, qualifier.as_deref())?);
+        let exists = |target: &Target| {
+            let entry = service.function(&target.name);
+            entry.is_ok_and(|it| it.record.resolve(target.qualifier.as_deref()).is_ok())
+        };
+        let target = locate()?;
+        if service.config.s3.is_none() || exists(&target) {
+            return Ok(target);
+        }
+        service.catch_up().await;
+        Ok(locate()?)
     }
 }
 

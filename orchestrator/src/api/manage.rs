@@ -18,7 +18,7 @@ use tokio_util::io::ReaderStream;
 
 use super::error::ApiError;
 use super::extract::{Caller, Parameters, read_body};
-use super::wire::{DedupResponse, ForkResponse, FunctionInfo, HostInfo, JSON_LINES};
+use super::wire::{BucketInfo, DedupResponse, ForkResponse, FunctionInfo, HostInfo, JSON_LINES};
 use super::{Context, despite_hang_up};
 use crate::access::Principal;
 use crate::background::blocking;
@@ -35,11 +35,19 @@ pub(super) async fn echo(State(context): State<Context>, body: Body) -> Result<B
 
 pub(super) async fn host(State(context): State<Context>, principal: Principal) -> Json<HostInfo> {
     let backend = &context.service.workshop.launcher.backend;
+    let bucket = context.service.workshop.store.bucket();
     Json(HostInfo {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         backend: backend.kind(),
         emulated: backend.is_emulated(),
         memory: (principal == Principal::Operator).then(|| context.service.workshop.ledger.audit()),
+        s3: bucket
+            .filter(|_| principal == Principal::Operator)
+            .map(|bucket| BucketInfo {
+                is_reachable: bucket.is_reachable(),
+                fetched_bytes: bucket.traffic().fetched_bytes,
+                uploaded_bytes: bucket.traffic().uploaded_bytes,
+            }),
     })
 }
 

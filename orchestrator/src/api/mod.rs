@@ -114,7 +114,12 @@ async fn front_door(
         Err(refusal) => Err(refusal),
     };
     let mut response = match admitted {
-        Ok(request) => next.run(request).await,
+        Ok(request) => {
+            if service.config.s3.is_some() && needs_the_latest(&request) {
+                service.catch_up().await;
+            }
+            next.run(request).await
+        }
         Err(refusal) if is_for_states => states::Fault::from(refusal).into_response(),
         Err(refusal) => refusal.into_response(),
     };
@@ -124,6 +129,15 @@ async fn front_door(
             .ok();
     }
     response
+}
+
+/// Whether a request waits for other hosts' changes. One that runs code does so only if it finds
+/// nothing to run.
+fn needs_the_latest(request: &Request) -> bool {
+    let path = request.uri().path();
+    let runs_code =
+        path.ends_with("invocations") || path.ends_with("/run") || states::is_start(request);
+    !runs_code && path != "/metrics"
 }
 
 /// Runs a change in its own task, so that a client who leaves cannot stop it half-way.

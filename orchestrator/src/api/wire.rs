@@ -29,6 +29,16 @@ pub struct HostInfo {
     pub emulated: bool,
     /// For operators only.
     pub memory: Option<Accounts>,
+    /// The same, and only if it shares a bucket.
+    pub s3: Option<BucketInfo>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BucketInfo {
+    pub is_reachable: bool,
+    /// Since the daemon started.
+    pub fetched_bytes: u64,
+    pub uploaded_bytes: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,11 +1,12 @@
-//! `key`. It works on the state folder, so it needs neither a daemon nor a key.
+//! `key`. It works on the state folder, and on the bucket if there is one, so it needs neither a daemon nor a key.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::args::{KeyAction, KeyArgs};
 use super::output;
 use crate::access::{AccessKey, KeyFile};
+use crate::bucket::S3Config;
 use crate::catalog::check_name_of;
 use crate::config::Config;
 
@@ -14,6 +15,19 @@ pub fn run(args: KeyArgs) -> Result<()> {
     config.state_dir = args.state_dir.or(config.state_dir);
     let state_dir = config.state_dir()?;
     let file = KeyFile::of(&state_dir);
+    let bucket = config.s3.as_ref().map(S3Config::open).transpose()?;
+    let share = || {
+        let Some(bucket) = &bucket else { return Ok(()) };
+        bucket.establish()?;
+        file.share(bucket)
+    };
+    // A revocation must hold on this host, whatever the bucket does.
+    if let Err(error) = share() {
+        output::remark(format_args!(
+            "warning: these are this host's keys alone: {error:#}"
+        ));
+    }
+    let unshared = "only this host knows, until its daemon reaches the bucket";
     match args.action {
         KeyAction::Create {
             tenant,
@@ -22,6 +36,9 @@ pub fn run(args: KeyArgs) -> Result<()> {
         } => {
             check_name_of("tenant", &tenant)?;
             let (id, secret) = file.create((!operator).then_some(tenant))?;
+            if let Err(error) = share() {
+                output::remark(format_args!("warning: {unshared}: {error:#}"));
+            }
             output::remark(format_args!(
                 "The daemon of {} takes only signed requests. The secret is not shown again.",
                 state_dir.display()
@@ -56,6 +73,7 @@ pub fn run(args: KeyArgs) -> Result<()> {
         }
         KeyAction::Revoke { id } => file
             .revoke(&id)
+            .and_then(|()| share().context(unshared))
             .and_then(|()| output::result(format!("revoked {id}"))),
     }
 }

@@ -20,7 +20,7 @@ use tracing_subscriber::prelude::*;
 use super::args::ServeArgs;
 use super::setup;
 use super::signals::Signals;
-use crate::access::Keys;
+use crate::access::{KeyFile, Keys};
 use crate::api::server;
 use crate::host::{Host, memory};
 use crate::launcher::{Launcher, log_step};
@@ -39,6 +39,19 @@ pub fn run(args: ServeArgs) -> Result<()> {
 
     // What can fail quickly does so before any slow build.
     let state_dir = config.state_dir()?;
+    // A new host's keys are in the bucket.
+    let shared = config
+        .s3
+        .as_ref()
+        .map(|s3| s3.open_store(&state_dir))
+        .transpose()?;
+    if let Some(bucket) = shared
+        .as_ref()
+        .and_then(Store::bucket)
+        .filter(|it| it.is_reachable())
+    {
+        KeyFile::of(&state_dir).share(bucket)?;
+    }
     let keys = Keys::watch(&state_dir);
     let listener = bind(config.listen, &keys)?;
     config.listen = listener.local_addr()?;
@@ -49,10 +62,13 @@ pub fn run(args: ServeArgs) -> Result<()> {
     let (uplink, nested) = Uplink::new(&config, keys.are_required())?;
     let (kind, why) = backend::choose(config.backend)?;
     why.inspect(|why| tracing::info!("{why}"));
-    let store = Store::open(&state_dir).map_err(|error| match error {
-        StoreError::Io { .. } => anyhow!("{:#}; pass another --state-dir", anyhow!(error)),
-        error => error.into(),
-    })?;
+    let store =
+        shared
+            .map_or_else(|| Store::open(&state_dir), Ok)
+            .map_err(|error| match error {
+                StoreError::Io { .. } => anyhow!("{:#}; pass another --state-dir", anyhow!(error)),
+                error => error.into(),
+            })?;
     // A signal may still end the daemon here, as it has nothing to clear up.
     setup::build(&config, kind)?;
 
@@ -64,6 +80,7 @@ pub fn run(args: ServeArgs) -> Result<()> {
     let drain = config.drain;
     let service = Service::open(config, launcher, store, keys)?;
     runtime.spawn(server::serve_functions(service.clone(), nested));
+    runtime.spawn(service.clone().follow_bucket());
     runtime.spawn(governor::govern(service.clone(), policy));
     let served = runtime.block_on(serve(listener, tls, service.clone(), signals, drain));
     // Dropping the tasks ends every guest; only then can their cgroups and folders go.

@@ -1,18 +1,17 @@
 //! One revision of a function or a workflow, and where its new instances come from.
 
 mod draft;
+mod storing;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use fcfaas_protocol::{Checkpoint, Loaded};
-use fcfaas_snapshots::{Lease, Table};
+use fcfaas_snapshots::Lease;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::background::blocking;
 use crate::budget::Charge;
-
 use crate::function::Isolation;
 use crate::guest::brief;
 use crate::health::Health;
@@ -23,6 +22,14 @@ use crate::start::Start;
 use crate::uplink::Outlet;
 use crate::workload::Workload;
 pub use draft::Draft;
+
+/// From this part of its maximum age on, a busy function runs init again in the background.
+pub const EARLY_RENEWAL: f64 = 0.8;
+/// One that proves damaged twice is so in the bucket too, and must be built.
+const MAX_ADOPTIONS: Adoptions = 2;
+
+/// How often a snapshot has been taken from the bucket.
+type Adoptions = u8;
 
 pub struct Deployment {
     pub workload: Workload,
@@ -35,7 +42,7 @@ pub struct Deployment {
     /// Made at deploy, and again for the first request after a restart or an unload.
     source: Mutex<Option<Source>>,
     /// Held by whoever is making the source.
-    recovering: tokio::sync::Mutex<()>,
+    recovering: tokio::sync::Mutex<Adoptions>,
     _code: Vec<Lease>,
 }
 
@@ -181,12 +188,12 @@ impl Deployment {
         if let Some(source) = self.sound_source() {
             return Ok((source, None));
         }
-        let _turn = self.recovering.lock().await;
+        let mut adoptions = self.recovering.lock().await;
         if let Some(source) = self.sound_source() {
             return Ok((source, Some(Start::Load)));
         }
         charge.grow_belatedly_to(self.running_bytes()).await?;
-        let (source, start) = self.recover_source(charge).await?;
+        let (source, start) = self.recover_source(charge, &mut adoptions).await?;
         *self.source.lock() = Some(source.clone());
         Ok((source, Some(start)))
     }
@@ -209,57 +216,6 @@ impl Deployment {
             .lock()
             .take_if(|source| is_stored && is_snapshot(source));
         let _ = tokio::task::spawn_blocking(|| drop(unloaded)).await;
-    }
-
-    /// Writes the snapshot to the store, if this is still the recorded version.
-    /// A failure costs only a rebuild.
-    pub async fn persist(&self, snapshot: Arc<FunctionSnapshot>) {
-        let (workshop, workload) = (self.workshop.clone(), self.workload.clone());
-        let persist = move || {
-            let (key, store) = (workload.key(), &workshop.store);
-            if workload.is_recorded(store)? != Some(true) {
-                return Ok(None);
-            }
-            let record = snapshot.persist(&key, workload.revision())?;
-            if workload.is_recorded(store)?.is_none() {
-                // It was deleted meanwhile.
-                store.remove(Table::Snapshots, &key)?;
-            }
-            Ok(Some(record))
-        };
-        match blocking(persist).await {
-            Ok(record) => *self.stored.lock() = record.map(Arc::new),
-            Err(error) => {
-                let function = self.workload.name();
-                tracing::warn!(%function, "cannot store the snapshot: {error:#}");
-            }
-        }
-    }
-
-    async fn recover_source(&self, charge: &Charge) -> Result<(Source, Start)> {
-        let (workload, workshop) = (&self.workload, &self.workshop);
-        let is_vm = workshop.launcher.backend.kind().is_vm();
-        let stored = self.stored_snapshot();
-        if let Some(stored) =
-            stored.filter(|it| is_vm && self.staleness_since(it.initialised) < 1.0)
-        {
-            match FunctionSnapshot::read(workshop, workload, stored).await {
-                Ok(snapshot) => return Ok((Source::Snapshot(snapshot), Start::Load)),
-                Err(error) => {
-                    let function = workload.name();
-                    tracing::warn!(%function, "rebuilding the snapshot: {error:#}");
-                }
-            }
-        }
-        let program = draft::stage(workshop, workload, charge).await?;
-        if !is_vm {
-            return Ok((Source::code(program), Start::Boot));
-        }
-        let (snapshot, _) =
-            FunctionSnapshot::build(workshop, workload.name(), program, &self.outlet, charge)
-                .await?;
-        self.persist(snapshot.clone()).await;
-        Ok((Source::Snapshot(snapshot), Start::Boot))
     }
 }
 

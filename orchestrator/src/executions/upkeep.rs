@@ -86,6 +86,11 @@ impl Service {
     /// Deletes a workflow, and stops and discards its executions. Not to be cancelled.
     pub async fn delete_workflow_and_executions(self: &Arc<Self>, name: &Name) -> Result<()> {
         self.delete_workflow(name).await?;
+        self.discard_orphaned_executions(name).await
+    }
+
+    /// Stops and discards those of deleted workflows that had this name.
+    pub async fn discard_orphaned_executions(&self, name: &Name) -> Result<()> {
         let orphans: Vec<_> = {
             let mut books = self.executions.books.lock();
             let is_orphan = |owner: &Owner| owner.name == *name && !self.has_workflow(owner);

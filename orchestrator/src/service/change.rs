@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fcfaas_snapshots::Table;
-use futures_util::future::join_all;
+use fcfaas_snapshots::{Error as StoreError, Table};
+use futures_util::future::{OptionFuture, join_all};
 use tokio::task::JoinHandle;
 
 use super::{Entry, Index, Service, collect_garbage};
@@ -21,6 +21,8 @@ use crate::workload::Workload;
 
 /// How long a change waits for the instances that it retires.
 const RETIRING: Duration = Duration::from_secs(2);
+/// At a change, while other hosts change the same function.
+const ATTEMPTS: u32 = 5;
 
 impl Service {
     /// Applies `edit` to a function's record, whole or not at all. Not to be cancelled.
@@ -29,38 +31,43 @@ impl Service {
         name: &Name,
         edit: impl FnOnce(&mut FunctionRecord) -> Result<T>,
     ) -> Result<(Arc<Entry>, T)> {
+        let mut edit = Some(edit);
         self.commit(name, None, |record| {
-            let mut record = record?;
+            let (mut record, edit) = (record?, edit.take().ok_or(StoreError::Overtaken)?);
             let outcome = edit(&mut record)?;
             Ok((record, outcome))
         })
         .await
     }
 
-    /// Records what `make` gives. `proved` serves if the record has its version.
+    /// Records what `make` gives, which runs again if another host comes between. `proved` serves
+    /// if the record has its version.
     pub(super) async fn commit<T>(
         self: &Arc<Self>,
         name: &Name,
         proved: Option<Deployment>,
-        make: impl FnOnce(Result<FunctionRecord, NotFound>) -> Result<(FunctionRecord, T)>,
+        mut make: impl FnMut(Result<FunctionRecord, NotFound>) -> Result<(FunctionRecord, T)>,
     ) -> Result<(Arc<Entry>, T)> {
-        let changing = self.changing.lock().await;
-        let old = self.function(name).map(|entry| entry.record.clone());
-        let concurrency =
-            |it: &FunctionRecord| it.check_concurrency(self.config.max_instances.get());
-        // A lowered limit must not stand in the way of other changes.
-        let was_within_limits = old.as_ref().ok().is_none_or(|old| concurrency(old).is_ok());
-        let (record, outcome) = make(old)?;
-        if was_within_limits {
-            concurrency(&record).map_err(Rejected)?;
-        }
-        let workshop = self.workshop.clone();
-        let record = blocking(move || {
-            workshop.store.put(&record.name.to_string(), &record)?;
-            Ok(record)
-        });
-        let (entry, replaced) = self.install(record.await?, proved);
-        self.refresh_workflows(name);
+        // First, so that no host finds the version without its snapshot.
+        OptionFuture::from(proved.as_ref().map(Deployment::offer)).await;
+        let mut attempts = 1..ATTEMPTS;
+        let (changing, record, outcome) = loop {
+            let changing = self.begin_change().await?;
+            let (record, outcome) = self.revise(name, &mut make)?;
+            let workshop = self.workshop.clone();
+            let put = move || {
+                Ok(workshop
+                    .store
+                    .put(&record.name.to_string(), &record)
+                    .map(|()| record))
+            };
+            match blocking(put).await? {
+                Err(StoreError::Overtaken) if attempts.next().is_some() => {}
+                record => break (changing, record?, outcome),
+            }
+        };
+        let (entry, replaced) = self.install(record, proved);
+        self.refresh_workflows(name, true);
         drop(changing);
 
         let was_there = |pool: &Arc<Pool>| replaced.as_ref().is_some_and(|old| old.has(pool));
@@ -73,6 +80,23 @@ impl Service {
         self.workshop.ledger.attention.notify_one();
         self.wind_up(replaced, Some(&entry)).await;
         Ok((entry, outcome))
+    }
+
+    fn revise<T>(
+        &self,
+        name: &Name,
+        make: impl FnOnce(Result<FunctionRecord, NotFound>) -> Result<(FunctionRecord, T)>,
+    ) -> Result<(FunctionRecord, T)> {
+        let old = self.function(name).map(|entry| entry.record.clone());
+        let concurrency =
+            |it: &FunctionRecord| it.check_concurrency(self.config.max_instances.get());
+        // A lowered limit must not stand in the way of other changes.
+        let was_within_limits = old.as_ref().ok().is_none_or(|old| concurrency(old).is_ok());
+        let (record, outcome) = make(old)?;
+        if was_within_limits {
+            concurrency(&record).map_err(Rejected)?;
+        }
+        Ok((record, outcome))
     }
 
     /// Makes `record` the one that serves. Gives its entry, and the one that it replaces.
@@ -123,19 +147,32 @@ impl Service {
 
     /// Requests in flight still finish. Not to be cancelled.
     pub async fn delete(self: &Arc<Self>, name: &Name) -> Result<()> {
-        let changing = self.changing.lock().await;
+        let changing = self.begin_change().await?;
         // The store decides, so that a function with a damaged record can go too.
         ensure!(self.is_recorded(name).await?, NotFound::named(name));
         let (workshop, key) = (self.workshop.clone(), name.to_string());
         blocking(move || Ok(workshop.store.remove(Table::Functions, &key)?)).await?;
-        let removed = self.index.write().remove(name);
-        self.refresh_workflows(name);
+        let forgotten = self.forget(name, true);
+        drop(changing);
+        forgotten.await
+    }
+
+    /// Stops serving a function whose record has gone. The caller is `changing`, but need not be
+    /// for what this gives. `is_ours` is as for [`Self::refresh_workflows`].
+    pub(super) fn forget(
+        self: &Arc<Self>,
+        name: &Name,
+        is_ours: bool,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let (this, removed) = (self.clone(), self.index.write().remove(name));
+        self.refresh_workflows(name, is_ours);
         self.changed.notify_waiters();
         let discarded = self.events.discard_all(&self.workshop, name);
-        drop(changing);
         tracing::info!(function = %name, "deleted");
-        self.wind_up(removed, None).await;
-        discarded.await
+        async move {
+            this.wind_up(removed, None).await;
+            discarded.await
+        }
     }
 
     /// The function, once `is_ready`; `None` if that takes longer than `patience`.
@@ -159,7 +196,7 @@ impl Service {
     }
 
     /// Retires the pools of `old` that `new` lacks, and drops the snapshots of deleted versions.
-    async fn wind_up(&self, old: Option<Arc<Entry>>, new: Option<&Entry>) {
+    pub(super) async fn wind_up(&self, old: Option<Arc<Entry>>, new: Option<&Entry>) {
         let pools = old.into_iter().flat_map(|old| old.pools.clone());
         let mut retiring = Vec::new();
         for (id, pool) in pools.filter(|(_, pool)| new.is_none_or(|new| !new.has(pool))) {

@@ -9,6 +9,7 @@ use tokio::sync::OwnedMutexGuard;
 use super::{Entry, Service};
 use crate::budget::Charge;
 use crate::catalog::{FunctionRecord, State, Target, VersionId};
+use crate::deployment::EARLY_RENEWAL;
 use crate::guest::InitFailed;
 use crate::instance::{Answer, Origin, Request};
 use crate::refusal::{Conflict, Throttled, TooDeep};
@@ -16,8 +17,6 @@ use crate::scheduler::Pool;
 use crate::start::Start;
 use crate::uplink::MAX_DEPTH;
 
-/// From this part of its maximum age on, a busy function runs init again in the background.
-const EARLY_RENEWAL: f64 = 0.8;
 /// How long a request waits for a pending version, where Lambda would refuse it at once.
 const PENDING: Duration = Duration::from_secs(300);
 /// The same for a call from a function, whose own init may be what that version waits for.

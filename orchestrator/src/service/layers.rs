@@ -1,5 +1,7 @@
 //! Publishing, finding and deleting layers.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail, ensure};
 use fcfaas_snapshots::{Error, Lease, Table};
 
@@ -85,12 +87,12 @@ impl Service {
 
     /// Adds a version, which becomes the layer's last. Not to be cancelled.
     pub async fn publish_layer(
-        &self,
+        self: &Arc<Self>,
         name: &Name,
         region: &str,
         version: LayerVersion,
     ) -> Result<LayerRecord> {
-        let _changing = self.changing.lock().await;
+        let _changing = self.begin_change().await?;
         let mut layer = self.layer(name).await?.unwrap_or_else(|| LayerRecord {
             name: name.to_owned(),
             region: region.to_owned(),
@@ -103,8 +105,8 @@ impl Service {
     }
 
     /// Functions that have the version keep it. Not to be cancelled.
-    pub async fn delete_layer(&self, name: &Name, number: u32) -> Result<()> {
-        let _changing = self.changing.lock().await;
+    pub async fn delete_layer(self: &Arc<Self>, name: &Name, number: u32) -> Result<()> {
+        let _changing = self.begin_change().await?;
         match self.layer(name).await {
             Ok(None) => {}
             Ok(Some(mut layer)) => {

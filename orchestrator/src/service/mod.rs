@@ -4,6 +4,7 @@ mod change;
 mod entry;
 mod invoke;
 mod layers;
+mod peers;
 mod pending;
 mod rollout;
 mod tasks;
@@ -47,6 +48,7 @@ pub struct Service {
     /// Held from a change in the store to the same change in `index`.
     changing: tokio::sync::Mutex<()>,
     changed: Notify,
+    rounds: peers::Rounds,
     /// Bounds the inits that no client waits for.
     builders: Semaphore,
     /// Waits for retired pools.
@@ -76,6 +78,7 @@ impl Service {
             index: RwLock::default(),
             changing: tokio::sync::Mutex::default(),
             changed: Notify::new(),
+            rounds: peers::Rounds::default(),
             builders: Semaphore::new(std::thread::available_parallelism()?.get()),
             retiring: TaskTracker::new(),
             config,
@@ -161,7 +164,7 @@ impl Service {
     /// Whether the store has it, even if its record is damaged.
     pub async fn is_recorded(&self, name: &Name) -> Result<bool> {
         let (workshop, name) = (self.workshop.clone(), name.to_string());
-        blocking(move || Ok(workshop.store.keys(Table::Functions)?.contains(&name))).await
+        blocking(move || Ok(workshop.store.has(Table::Functions, &name))).await
     }
 
     /// What a function URL leads to.

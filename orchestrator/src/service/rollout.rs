@@ -39,7 +39,7 @@ impl Service {
         self: &Arc<Self>,
         name: &Name,
         version: Version,
-        make: impl FnOnce(Result<FunctionRecord, NotFound>, &Version) -> Result<FunctionRecord>,
+        mut make: impl FnMut(Result<FunctionRecord, NotFound>, &Version) -> Result<FunctionRecord>,
     ) -> Result<Deployed> {
         let log = self
             .function(name)
@@ -53,7 +53,7 @@ impl Service {
 
         let commit = self.commit(name, Some(deployment), |old| {
             let mut record = make(old, &version)?;
-            (record.latest, record.update) = (version, Update::Successful);
+            (record.latest, record.update) = (version.clone(), Update::Successful);
             record.latest.state = State::Active;
             Ok((record, ()))
         });
@@ -80,7 +80,7 @@ impl Service {
         let commit = self.commit(name, None, |old| {
             ensure!(old.is_err(), exists());
             let mut record = FunctionRecord::new(name.to_owned(), draft.function.version.clone());
-            record.tags = tags;
+            record.tags = tags.clone();
             let published = publish.then(|| record.publish(None));
             Ok((record, published))
         });

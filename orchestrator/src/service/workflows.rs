@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use fcfaas_snapshots::Table;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -109,19 +109,30 @@ impl Service {
 
     /// Takes up those in the store. It blocks.
     pub(super) fn open_workflows(&self) -> Result<()> {
-        let store = &self.workshop.store;
-        for key in store.keys(Table::Workflows)? {
-            let open = || {
-                let mut record: WorkflowRecord = store.get(&key)?.context("its record is gone")?;
-                record.name = key.clone().into();
-                let outline = Outline::of(&record.definition)?;
-                anyhow::Ok(self.install_workflow(record, outline, None))
-            };
-            if let Err(error) = open() {
-                tracing::error!(workflow = key, "deploy it again, or delete it: {error:#}");
+        for key in self.workshop.store.keys(Table::Workflows)? {
+            match self.read_workflow(&key) {
+                Ok(read) => {
+                    drop(read.map(|(record, outline)| self.install_workflow(record, outline, None)))
+                }
+                Err(error) => {
+                    tracing::error!(workflow = key, "deploy it again, or delete it: {error:#}")
+                }
             }
         }
         Ok(())
+    }
+
+    /// It blocks.
+    pub(super) fn read_workflow(
+        &self,
+        key: &str,
+    ) -> Result<Option<(WorkflowRecord, Arc<Outline>)>> {
+        let Some(mut record) = self.workshop.store.get::<WorkflowRecord>(key)? else {
+            return Ok(None);
+        };
+        record.name = key.to_owned().into();
+        let outline = Outline::of(&record.definition)?;
+        Ok(Some((record, outline)))
     }
 
     /// Runs every function's init, and then records the workflow. Not to be cancelled.
@@ -141,7 +152,8 @@ impl Service {
         let (loaded, timings) = deployment.prove(&charge).await?;
         drop(charge);
 
-        let changing = self.changing.lock().await;
+        deployment.offer().await;
+        let changing = self.begin_change().await?;
         if let Ok(old) = self.workflow(&record.name) {
             record.created = old.record.created;
         }
@@ -173,7 +185,7 @@ impl Service {
         name: &Name,
         make: impl FnOnce(Option<WorkflowRecord>) -> Result<WorkflowRecord>,
     ) -> Result<Arc<WorkflowEntry>> {
-        let _changing = self.changing.lock().await;
+        let _changing = self.begin_change().await?;
         let old = self.workflow(name).ok();
         let mut record = make(old.as_ref().map(|old| old.record.clone()))?;
         if let Some(old) = old {
@@ -185,25 +197,26 @@ impl Service {
 
     /// Executions in flight still finish. Not to be cancelled.
     pub async fn delete_workflow(self: &Arc<Self>, name: &Name) -> Result<()> {
-        let _changing = self.changing.lock().await;
+        let _changing = self.begin_change().await?;
         let (workshop, owned) = (self.workshop.clone(), name.clone());
         blocking(move || {
             // The store decides, so that a workflow with a damaged record can go too.
             let (store, key) = (&workshop.store, owned.to_string());
-            ensure!(
-                store.keys(Table::Workflows)?.contains(&key),
-                not_found(&owned)
-            );
+            ensure!(store.has(Table::Workflows, &key), not_found(&owned));
             Ok(store.remove(Table::Workflows, &key)?)
         })
         .await?;
         let removed = self.index.write().workflows.remove(name);
+        self.wind_up_workflow(removed).await;
+        Ok(())
+    }
+
+    pub(super) async fn wind_up_workflow(&self, removed: Option<Arc<WorkflowEntry>>) {
         if let Some(entry) = removed {
             self.drop_snapshot(&entry.pool).await;
             self.retire(entry.pool.clone());
+            tracing::info!(workflow = %entry.record.name, "deleted");
         }
-        tracing::info!(workflow = %name, "deleted");
-        Ok(())
     }
 
     /// One that is never recorded or listed. Its instances end with it.
@@ -223,11 +236,17 @@ impl Service {
     }
 
     /// Brings the workflows that name a changed function up to date. The caller is `changing`.
-    pub(super) fn refresh_workflows(self: &Arc<Self>, function: &Name) {
+    /// Only the host whose change it is makes their snapshots ahead of need.
+    pub(super) fn refresh_workflows(self: &Arc<Self>, function: &Name, is_ours: bool) {
         let all = self.workflows(&Principal::Operator).into_iter();
         let own = all.filter(|it| it.record.name.tenant == function.tenant);
         for entry in own.filter(|it| it.workflow.outline.names(function)) {
-            self.replace_workflow(entry.record.clone(), entry.workflow.outline.clone(), None);
+            self.replace_workflow(
+                entry.record.clone(),
+                entry.workflow.outline.clone(),
+                None,
+                is_ours,
+            );
         }
     }
 
@@ -245,6 +264,7 @@ impl Service {
             current.record.clone(),
             current.workflow.outline.clone(),
             None,
+            true,
         ))
     }
 
@@ -291,14 +311,15 @@ impl Service {
             workshop.store.put(&record.name.to_string(), &record)?;
             Ok(record)
         });
-        Ok(self.replace_workflow(record.await?, outline, proved))
+        Ok(self.replace_workflow(record.await?, outline, proved, true))
     }
 
-    fn replace_workflow(
+    pub(super) fn replace_workflow(
         self: &Arc<Self>,
         record: WorkflowRecord,
         outline: Arc<Outline>,
         proved: Option<Deployment>,
+        prepares: bool,
     ) -> Arc<WorkflowEntry> {
         let old = self.workflow(&record.name).ok().map(|old| old.pool.clone());
         let entry = self.install_workflow(record, outline, proved);
@@ -307,7 +328,7 @@ impl Service {
             .is_none_or(|old| !Arc::ptr_eq(old, &entry.pool))
         {
             old.map(|old| self.retire(old));
-            self.prepare(&entry.pool);
+            prepares.then(|| self.prepare(&entry.pool));
         }
         entry
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fcfaas_dedup::{Image, Pages, Zeros};
 use fcfaas_rootfs::Root;
-use fcfaas_snapshots::{Digest, Record, Table};
+use fcfaas_snapshots::{Digest, Error as StoreError, Lease, Record, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +15,9 @@ use super::Workshop;
 use crate::backend::{Blueprint, MemoryFile, Restore, Saved, Shape};
 use crate::background::blocking;
 use crate::guest::Guest;
-use crate::launcher::{CODE_DRIVE_BYTES, new_instance_id};
+use crate::launcher::{CODE_DRIVE_BYTES, log_step, new_instance_id};
 use crate::logs::FunctionLog;
+use crate::workload::Workload;
 
 /// About what a boot uses and frees again: the initramfs twice, and the kernel's init code.
 const FREED_BY_BOOT_BYTES: u64 = 32 << 20;
@@ -60,6 +61,16 @@ pub struct Bases {
 }
 
 impl Workshop {
+    /// The base for a workload's guests, with their root images.
+    pub(super) async fn base_of(
+        self: &Arc<Self>,
+        workload: &Workload,
+    ) -> Result<(Arc<Base>, Vec<Arc<Root>>)> {
+        let (this, runtimes) = (self.clone(), workload.runtimes());
+        let roots = blocking(move || this.launcher.roots(&runtimes, &log_step)).await?;
+        Ok((self.base(workload.shape(), &roots).await?, roots))
+    }
+
     /// The base for such guests: from memory, from the store, or from a boot.
     pub(super) async fn base(
         self: &Arc<Self>,
@@ -92,40 +103,75 @@ impl Workshop {
             users: 0,
             shape,
         };
-        let stored = self
-            .stored_base(key.clone(), blueprint)
-            .await
-            .unwrap_or_else(|error| {
-                tracing::warn!("the base snapshot {key} is unusable: {error:#}");
-                None
-            });
-        let base = Arc::new(match stored {
-            Some(base) => base,
-            None => self
-                .build_base(key, blueprint)
-                .await
-                .context("cannot build the base snapshot")?,
-        });
+        let base = Arc::new(self.find_base(key, blueprint).await?);
         *slot = Arc::downgrade(&base);
         *self.bases.latest.lock() = Some(base.clone());
         Ok(base)
     }
 
-    /// No fingerprint covers all that a snapshot depends on, so it is tried as well.
+    /// Hosts can use each other's snapshots only on the same base, so the bucket's comes first.
+    async fn find_base(self: &Arc<Self>, key: String, blueprint: &Blueprint) -> Result<Base> {
+        let warn = |error: &anyhow::Error| {
+            tracing::warn!("the base snapshot {key} is unusable: {error:#}")
+        };
+        let stored = |is_offered| self.stored_base(key.clone(), blueprint, is_offered);
+        let replaces = match stored(true).await.inspect_err(warn) {
+            Ok(Some(offered)) => return Ok(offered),
+            Ok(None) => false,
+            Err(error) => !matches!(error.downcast_ref(), Some(StoreError::Unavailable { .. })),
+        };
+        let own = match stored(false).await.inspect_err(warn) {
+            Ok(Some(own)) => own,
+            _ => (self.build_base(key.clone(), blueprint).await)
+                .context("cannot build the base snapshot")?,
+        };
+        let (this, name) = (self.clone(), key.clone());
+        let offer = blocking(move || {
+            let record = this
+                .store
+                .get::<BaseRecord>(&name)?
+                .context("its record is gone")?;
+            let (variant, id) = (record.fingerprint.to_string(), record.image.to_string());
+            Ok(this
+                .store
+                .offer((&name, &variant), &id, &record, replaces)?)
+        });
+        match offer.await {
+            Ok(true) => {}
+            // Another host may have been quicker.
+            Ok(false) => return Ok(stored(true).await.ok().flatten().unwrap_or(own)),
+            Err(error) => tracing::warn!("cannot share the base snapshot {key}: {error:#}"),
+        }
+        Ok(own)
+    }
+
+    /// The bucket's, or else this host's. No fingerprint covers all that a snapshot depends on,
+    /// so it is tried as well.
     async fn stored_base(
         self: &Arc<Self>,
         key: String,
         blueprint: &Blueprint,
+        is_offered: bool,
     ) -> Result<Option<Base>> {
         let (this, ram_bytes) = (self.clone(), blueprint.shape.ram_bytes());
-        let stored = blocking(move || this.load_base(key, ram_bytes)).await?;
-        if let Some(base) = &stored {
-            self.clone_base(base, blueprint, &FunctionLog::default())
-                .await?
-                .end()
-                .await;
+        let stored = blocking(move || this.load_base(key, ram_bytes, is_offered)).await?;
+        let Some((base, record, _leases)) = stored else {
+            return Ok(None);
+        };
+        let trial = self
+            .clone_base(&base, blueprint, &FunctionLog::default())
+            .await?;
+        trial.end().await;
+        if is_offered {
+            let (this, key) = (self.clone(), base.key.clone());
+            blocking(move || Ok(this.store.put(&key, &record)?)).await?;
         }
-        Ok(stored)
+        Ok(Some(base))
+    }
+
+    /// The id of the base that this host has stored under `key`. It blocks.
+    pub(super) fn stored_base_id(&self, key: &str) -> Option<Digest> {
+        Some(self.store.get::<BaseRecord>(key).ok()??.image)
     }
 
     /// A guest with no function yet, whose agent has answered.
@@ -148,15 +194,27 @@ impl Workshop {
         Digest::of(format!("{backend} {CODE_DRIVE_BYTES}").as_bytes())
     }
 
-    fn load_base(&self, key: String, ram_bytes: u64) -> Result<Option<Base>> {
-        let record = self.store.get::<BaseRecord>(&key)?;
+    fn load_base(
+        &self,
+        key: String,
+        ram_bytes: u64,
+        is_offered: bool,
+    ) -> Result<Option<(Base, BaseRecord, Vec<Lease>)>> {
+        let record: Option<BaseRecord> = match is_offered {
+            true => self
+                .store
+                .offered((&key, &self.base_fingerprint().to_string()))?,
+            false => self.store.get(&key)?,
+        };
         let Some(record) = record.filter(|it| it.fingerprint == self.base_fingerprint()) else {
             return Ok(None);
         };
+        let leases = self.store.lease_all(&record.blobs());
+        self.store.prefetch(&record.blobs())?;
         let pages = Image::from_bytes(&self.store.blob(record.image)?, None)?.decode(&Zeros)?;
         let device_state = self.store.blob(record.device_state)?;
-        self.stage_base(key, &record, device_state, &pages, ram_bytes)
-            .map(Some)
+        let base = self.stage_base(key, &record, device_state, &pages, ram_bytes)?;
+        Ok(Some((base, record, leases)))
     }
 
     async fn build_base(self: &Arc<Self>, key: String, blueprint: &Blueprint) -> Result<Base> {

@@ -10,6 +10,7 @@ mod fork;
 mod function;
 mod instance;
 mod merged;
+mod offers;
 mod stored;
 mod tenant;
 

@@ -8,14 +8,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use fcfaas_dedup::Image;
 use fcfaas_protocol::Loaded;
-use fcfaas_snapshots::{Digest, Record, Table};
+use fcfaas_snapshots::{Digest, Lease, Record, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::code::CodeDrive;
 use super::{FunctionSnapshot, Workshop};
 use crate::background::blocking;
-use crate::launcher::log_step;
 use crate::workload::Workload;
 
 /// Kept under its version's key.
@@ -55,15 +54,14 @@ impl FunctionSnapshot {
         workload: &Workload,
         record: Arc<SnapshotRecord>,
     ) -> Result<Arc<Self>> {
-        let (this, runtimes) = (workshop.clone(), workload.runtimes());
-        let roots = blocking(move || this.launcher.roots(&runtimes, &log_step)).await?;
-        let shape = workload.shape();
-        let base = workshop.base(shape, &roots).await?;
+        let ((base, roots), shape) = (workshop.base_of(workload).await?, workload.shape());
         ensure!(base.id == record.base_id, "its base has changed");
         let tenant = workshop.tenants.named(&workload.name().tenant);
         let workshop = workshop.clone();
         blocking(move || {
             let (store, label) = (&workshop.store, label(&tenant.name));
+            let _leases = store.lease_all(&record.blobs());
+            store.prefetch(&record.blobs())?;
             let block = |digest: &Digest| {
                 let blob = store.blob(*digest)?;
                 let block = blob
@@ -97,6 +95,12 @@ impl FunctionSnapshot {
 
     /// Writes this snapshot to the store. It blocks.
     pub fn persist(&self, key: &str, revision: &str) -> Result<SnapshotRecord> {
+        let (record, _leases) = self.put_blobs(revision)?;
+        self.workshop.store.put(key, &record)?;
+        Ok(record)
+    }
+
+    pub(super) fn put_blobs(&self, revision: &str) -> Result<(SnapshotRecord, Vec<Lease>)> {
         let (store, label) = (&self.workshop.store, label(&self.tenant.name));
         let parts = self.image.to_parts();
         let put = |block: &&[u8]| store.put_cached_blob(&[&label[..], block].concat());
@@ -121,8 +125,8 @@ impl FunctionSnapshot {
             patch_bytes: self.patch_bytes(),
             loaded: self.loaded.clone(),
         };
-        store.put(key, &record)?;
-        Ok(record)
+        let leases = store.lease_all(&record.blobs());
+        Ok((record, leases))
     }
 }
 

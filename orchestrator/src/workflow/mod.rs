@@ -122,11 +122,7 @@ impl Workflow {
         let revisions = members
             .iter()
             .map(|it| (&it.names, &it.function.version.revision));
-        let made_from = format!(
-            "{} {size:?} {:?}",
-            record.revision,
-            Vec::from_iter(revisions)
-        );
+        let made_from = format!("{} {:?}", record.revision, Vec::from_iter(revisions));
         Self {
             revision: Digest::of(made_from.as_bytes()).to_string(),
             settings: Settings {

@@ -47,6 +47,7 @@ impl From<ApiError> for Fault {
         let (status, kind) = match status {
             StatusCode::FORBIDDEN => (status, kind),
             StatusCode::INTERNAL_SERVER_ERROR => (status, "InternalFailure"),
+            StatusCode::SERVICE_UNAVAILABLE => (status, "ServiceUnavailable"),
             StatusCode::NOT_FOUND => (StatusCode::BAD_REQUEST, Self::NO_MACHINE),
             StatusCode::CONFLICT => (StatusCode::BAD_REQUEST, "ConflictException"),
             StatusCode::TOO_MANY_REQUESTS => (StatusCode::BAD_REQUEST, "ThrottlingException"),

@@ -52,6 +52,12 @@ pub(super) fn is_call(request: &Request) -> bool {
         && request.headers().contains_key(TARGET)
 }
 
+/// Whether it starts an execution.
+pub(super) fn is_start(request: &Request) -> bool {
+    let target = request.headers().get(TARGET);
+    target.is_some_and(|it| it.as_bytes().starts_with(b"AWSStepFunctions.Start"))
+}
+
 pub(super) async fn call(
     State(context): State<Context>,
     caller: Caller,

@@ -1,5 +1,7 @@
 //! StartExecution and StartSyncExecution.
 
+use std::sync::Arc;
+
 use axum::http::HeaderMap;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 use jiff::Timestamp;
@@ -15,7 +17,7 @@ use crate::api::workflows::{execute, headers_of};
 use crate::api::{Context, detached};
 use crate::executions::{End, ExecutionId, Order};
 use crate::function::check_json;
-use crate::service::{History, Run};
+use crate::service::{History, Run, WorkflowEntry};
 
 const MAX_TRACE_BYTES: usize = 256;
 
@@ -31,6 +33,15 @@ pub struct Start {
 }
 
 impl Start {
+    async fn machine(
+        &self,
+        context: &Context,
+        caller: &Caller,
+    ) -> Result<Arc<WorkflowEntry>, Fault> {
+        let find = || arn::machine(context, &caller.principal, &self.state_machine_arn);
+        context.service.find_anywhere(find).await
+    }
+
     fn take_order(&mut self) -> Result<Order, Fault> {
         let input = self.input.take().filter(|input| !input.is_empty());
         let input = input.unwrap_or_else(|| "{}".to_owned());
@@ -63,7 +74,7 @@ impl Start {
 }
 
 pub async fn start(context: Context, caller: Caller, mut asked: Start) -> Reply {
-    let entry = arn::machine(&context, &caller.principal, &asked.state_machine_arn)?;
+    let entry = asked.machine(&context, &caller).await?;
     let (order, workflow) = (asked.take_order()?, entry.clone());
     let accepted = detached(async move {
         let may_repeat_name = machines::is_express(&workflow.record);
@@ -84,7 +95,7 @@ pub async fn start_and_wait(
     caller: Caller,
     mut asked: Start,
 ) -> Result<(HeaderMap, Answer), Fault> {
-    let entry = arn::machine(&context, &caller.principal, &asked.state_machine_arn)?;
+    let entry = asked.machine(&context, &caller).await?;
     let (order, accepted) = (asked.take_order()?, Timestamp::now());
     let run = Run {
         name: order.name.clone(),

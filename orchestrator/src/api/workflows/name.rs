@@ -19,7 +19,12 @@ impl FromRequestParts<Context> for Deployed {
         let path = Path::<String>::from_request_parts(parts, context).await;
         let Path(text) = path.map_err(ApiError::invalid_parameter)?;
         let principal = Principal::from_request_parts(parts, context).await?;
-        let name = context.service.locate_workflow(&principal, &text)?;
-        Ok(Self(context.service.workflow(&name)?))
+        let service = &context.service;
+        let find = || {
+            Ok(Self(
+                service.workflow(&service.locate_workflow(&principal, &text)?)?,
+            ))
+        };
+        service.find_anywhere(find).await
     }
 }

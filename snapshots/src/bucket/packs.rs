@@ -1,0 +1,180 @@
+//! Blobs into packs, and out of them by range.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::s3::{Found, Over};
+use super::{Bucket, PackName, Place, View};
+use crate::store::lock;
+use crate::{Digest, Error};
+
+/// The most in a pack, but for one larger blob; and in one request for a part of one.
+const PACK_BYTES: usize = 8 << 20;
+/// An upload holds this many packs in memory at a time.
+const PACKS_AT_ONCE: usize = 8;
+
+/// Where blobs are, as far as the records that this host has seen tell. Two hosts may each have
+/// uploaded one.
+pub(super) type Places = HashMap<Digest, Vec<Place>>;
+
+#[derive(Default)]
+struct Pack {
+    bytes: Vec<u8>,
+    blobs: Vec<(Digest, Range<usize>)>,
+}
+
+/// Blobs that lie end to end, and so take one request.
+struct Run {
+    pack: PackName,
+    bytes: Range<usize>,
+    blobs: Vec<(Digest, usize)>,
+}
+
+impl Bucket {
+    pub(crate) fn learn(&self, digest: Digest, place: Place) {
+        let mut places = lock(&self.places);
+        let known = places.entry(digest).or_default();
+        if !known.contains(&place) {
+            known.push(place);
+        }
+    }
+
+    /// The place that is likeliest to last.
+    pub(crate) fn place_of(&self, digest: Digest, view: Option<&View>) -> Option<Place> {
+        let rank = |it: &&Place| view.map(|view| (view.refers_to(&it.pack), view.admits(&it.pack)));
+        lock(&self.places)
+            .get(&digest)?
+            .iter()
+            .max_by_key(rank)
+            .cloned()
+    }
+
+    pub(super) fn forget_garbage(&self, view: &View) {
+        lock(&self.places).retain(|_, places| {
+            places.retain(|place| view.admits(&place.pack));
+            !places.is_empty()
+        });
+    }
+
+    /// Gives a place that `view` admits for each blob, and uploads those that have none.
+    pub(crate) fn upload(
+        &self,
+        view: &View,
+        blobs: &[Digest],
+        read: impl Fn(Digest) -> Result<Vec<u8>, Error>,
+    ) -> Result<Vec<Place>, Error> {
+        let (mut placed, mut packs) = (HashMap::new(), Vec::<Pack>::new());
+        for &digest in blobs {
+            let known = self.place_of(digest, Some(view));
+            let known = known.filter(|place| view.admits(&place.pack));
+            if placed.contains_key(&digest) || placed.entry(digest).or_insert(known).is_some() {
+                continue;
+            }
+            let sealed = self.sealer.seal(&digest.to_string(), &read(digest)?)?;
+            if packs
+                .last()
+                .is_none_or(|it| it.bytes.len() + sealed.len() > PACK_BYTES)
+            {
+                if packs.len() == PACKS_AT_ONCE {
+                    self.send(view, std::mem::take(&mut packs), &mut placed)?;
+                }
+                packs.push(Pack::default());
+            }
+            if let Some(pack) = packs.last_mut() {
+                let start = pack.bytes.len();
+                pack.bytes.extend(sealed);
+                pack.blobs.push((digest, start..pack.bytes.len()));
+            }
+        }
+        self.send(view, packs, &mut placed)?;
+        let place = |digest: &Digest| placed[digest].clone().ok_or(Error::LostBlob(*digest));
+        blobs.iter().map(place).collect()
+    }
+
+    fn send(
+        &self,
+        view: &View,
+        packs: Vec<Pack>,
+        placed: &mut HashMap<Digest, Option<Place>>,
+    ) -> Result<(), Error> {
+        let name = |pack: Pack| (PackName::of(view.index.epoch, &pack.bytes), pack);
+        let sent = self
+            .s3
+            .run_all(packs.into_iter().map(name), |s3, (name, pack)| async move {
+                s3.put(&name.object(), pack.bytes, Over::Anything).await?;
+                Ok((name, pack.blobs))
+            })?;
+        for outcome in sent {
+            let (pack, blobs) = outcome?;
+            for (digest, range) in blobs {
+                let (pack, offset, len) = (pack.clone(), range.start, range.len());
+                let place = Place { pack, offset, len };
+                self.learn(digest, place.clone());
+                placed.insert(digest, Some(place));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fetches blobs in parallel, and gives each to `take`, with `None` if it is gone or damaged.
+    /// No place of such a one is used again, so the next upload mends it.
+    pub(crate) fn fetch(
+        &self,
+        wanted: Vec<(Digest, Place)>,
+        mut take: impl FnMut(Digest, Option<Vec<u8>>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let runs = runs_of(wanted);
+        let requests = runs
+            .iter()
+            .flat_map(|run| pieces(run).map(|it| (run.pack.object(), it)));
+        let found = self.s3.run_all(requests, |s3, (name, range)| async move {
+            s3.get(&name, Some(range), None).await
+        })?;
+        let mut found = found.into_iter();
+        for run in &runs {
+            let mut whole = Vec::with_capacity(run.bytes.len());
+            for piece in found.by_ref().take(pieces(run).count()) {
+                if let Found::Object { bytes, .. } = piece? {
+                    whole.extend(bytes);
+                }
+            }
+            let mut offset = 0;
+            for &(digest, len) in &run.blobs {
+                let sealed = whole.get(offset..offset + len);
+                let blob = sealed.and_then(|it| self.sealer.open(&digest.to_string(), it));
+                let blob = blob.filter(|it| Digest::of(it) == digest);
+                if blob.is_none() {
+                    lock(&self.places).remove(&digest);
+                }
+                take(digest, blob)?;
+                offset += len;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn runs_of(mut wanted: Vec<(Digest, Place)>) -> Vec<Run> {
+    wanted.sort_by(|(_, a), (_, b)| a.cmp(b));
+    wanted.dedup();
+    let mut runs = Vec::<Run>::new();
+    for (digest, Place { pack, offset, len }) in wanted {
+        match runs.last_mut() {
+            Some(run) if run.pack == pack && run.bytes.end == offset => {
+                run.bytes.end += len;
+                run.blobs.push((digest, len));
+            }
+            _ => runs.push(Run {
+                bytes: offset..offset + len,
+                blobs: vec![(digest, len)],
+                pack,
+            }),
+        }
+    }
+    runs
+}
+
+fn pieces(run: &Run) -> impl Iterator<Item = Range<usize>> {
+    let starts = run.bytes.clone().step_by(PACK_BYTES);
+    starts.map(|start| start..run.bytes.end.min(start + PACK_BYTES))
+}

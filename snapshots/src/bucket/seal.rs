@@ -1,0 +1,87 @@
+//! Compression and encryption of all that goes into a bucket.
+
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::rand::{SecureRandom, SystemRandom};
+
+use crate::Error;
+
+/// As long as a key in hexadecimal that has 128 random bits.
+const MIN_SECRET_BYTES: usize = 32;
+const ZSTD_LEVEL: i32 = 1;
+
+pub(super) struct Sealer([u8; 32]);
+
+impl Sealer {
+    pub fn new(secret: &[u8]) -> Result<Self, Error> {
+        match secret.trim_ascii() {
+            secret if secret.len() < MIN_SECRET_BYTES => Err(Error::ShortKey(MIN_SECRET_BYTES)),
+            secret => Ok(Self(blake3::derive_key("fcfaas bucket 1", secret))),
+        }
+    }
+
+    /// Gives the ciphertext, its tag and its nonce. They open under no other `name`.
+    pub fn seal(&self, name: &str, plain: &[u8]) -> Result<Vec<u8>, Error> {
+        let seal = || {
+            let (mut sealed, nonce) = (zstd::bulk::compress(plain, ZSTD_LEVEL).ok()?, random()?);
+            let unique = Nonce::assume_unique_for_key(nonce);
+            (self
+                .key(name)?
+                .seal_in_place_append_tag(unique, Aad::empty(), &mut sealed))
+            .ok()?;
+            sealed.extend(nonce);
+            Some(sealed)
+        };
+        seal().ok_or(Error::Seal)
+    }
+
+    /// `None` if it is damaged, or has another name or key.
+    pub fn open(&self, name: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (text, nonce) = sealed.split_last_chunk::<NONCE_LEN>()?;
+        let (mut text, nonce) = (text.to_vec(), Nonce::assume_unique_for_key(*nonce));
+        let key = self.key(name)?;
+        let compressed = key.open_in_place(nonce, Aad::empty(), &mut text).ok()?;
+        zstd::stream::decode_all(&*compressed).ok()
+    }
+
+    /// One for each name, so that no key sees enough random nonces to repeat one.
+    fn key(&self, name: &str) -> Option<LessSafeKey> {
+        let key = blake3::keyed_hash(&self.0, name.as_bytes());
+        Some(LessSafeKey::new(
+            UnboundKey::new(&AES_256_GCM, key.as_bytes()).ok()?,
+        ))
+    }
+}
+
+pub(super) fn random<const N: usize>() -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).ok().map(|()| bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_key_and_name_open_undamaged_bytes() {
+        let [sealer, other] = [[b'a'; 32], [b'b'; 32]].map(|it| Sealer::new(&it).unwrap());
+        let sealed = sealer.seal("name", b"a secret").unwrap();
+        assert_eq!(sealer.open("name", &sealed).unwrap(), b"a secret");
+        assert_ne!(sealer.seal("name", b"a secret").unwrap(), sealed);
+        assert_eq!(sealer.open("other", &sealed), None);
+        assert_eq!(other.open("name", &sealed), None);
+        for index in 0..sealed.len() {
+            let mut damaged = sealed.clone();
+            damaged[index] ^= 1;
+            assert_eq!(sealer.open("name", &damaged), None);
+            assert_eq!(sealer.open("name", &sealed[..index]), None);
+        }
+    }
+
+    #[test]
+    fn a_line_ending_is_no_part_of_a_key() {
+        let key = "k".repeat(32);
+        let [plain, edited] = [key.clone(), key + "\r\n"].map(|it| Sealer::new(it.as_bytes()));
+        assert_eq!(plain.unwrap().0, edited.unwrap().0);
+        assert!(Sealer::new(b"password\n").is_err());
+    }
+}

@@ -1,0 +1,100 @@
+//! The folder's blobs, as a cache of the bucket's.
+
+use std::fs::{self, File};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use crate::records::Envelope;
+use crate::sharing::Sharing;
+use crate::store::remove;
+use crate::{Digest, Error, Store};
+
+impl Store {
+    /// Fetches, in parallel, those of `blobs` that only the bucket has. Hold a lease on each.
+    pub fn prefetch(&self, blobs: &[Digest]) -> Result<(), Error> {
+        let lacks = |digest: &Digest| !self.blob_path(*digest).exists();
+        self.fetch(blobs.iter().copied().filter(lacks), drop)
+    }
+
+    /// Fetches and keeps those of `blobs` whose place is known, and shows each to `look`.
+    pub(crate) fn fetch(
+        &self,
+        blobs: impl IntoIterator<Item = Digest>,
+        mut look: impl FnMut(Vec<u8>),
+    ) -> Result<(), Error> {
+        let Some(bucket) = self.bucket() else {
+            return Ok(());
+        };
+        let view = bucket.view();
+        let placed = |digest| Some((digest, bucket.place_of(digest, view.as_deref())?));
+        let wanted: Vec<_> = blobs.into_iter().filter_map(placed).collect();
+        if !wanted.is_empty() && !bucket.is_reachable() {
+            let reason = "it is out of reach, and this host has no copy".to_owned();
+            return Err(Error::Unavailable {
+                action: "read from",
+                reason,
+            });
+        }
+        bucket.fetch(wanted, |digest, blob| {
+            let blob = blob.ok_or(Error::LostBlob(digest))?;
+            self.put_cached_blob(&blob)?;
+            look(blob);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn learn<T>(&self, envelope: &Envelope<T>) {
+        for (digest, place) in envelope.blobs.iter().zip(&envelope.places) {
+            if let Some((bucket, place)) = self.bucket().zip(place.clone()) {
+                bucket.learn(*digest, place);
+            }
+        }
+    }
+
+    /// Its time of change orders eviction.
+    pub(crate) fn note_use(&self, blob: &File) {
+        if self.sharing.is_some() {
+            let _only_a_hint = blob.set_modified(SystemTime::now());
+        }
+    }
+
+    pub(crate) fn note_growth(&self, bytes: usize) {
+        if let Some(sharing) = &self.sharing {
+            let less = |room: u64| Some(room.saturating_sub(bytes as u64));
+            let _always = sharing.cache_room.fetch_update(Relaxed, Relaxed, less);
+        }
+    }
+
+    /// If the blobs have outgrown the cache, removes those that were used longest ago and that
+    /// the bucket keeps. It removes none while that is out of reach.
+    pub fn trim_cache(&self) -> Result<(), Error> {
+        let is_due = |it: &&Sharing| it.cache_room.load(Relaxed) == 0 && it.bucket.is_reachable();
+        let Some(sharing) = self.sharing.as_ref().filter(is_due) else {
+            return Ok(());
+        };
+        let (bucket, limit) = (&sharing.bucket, sharing.cache_limit);
+        let Some(view) = bucket.view() else {
+            return Ok(());
+        };
+        // Growth from now on is taken off this.
+        sharing.cache_room.store(limit, Relaxed);
+        let describe = |digest| {
+            let file = fs::metadata(self.blob_path(digest)).ok()?;
+            Some((file.modified().ok()?, file.len(), digest))
+        };
+        let mut blobs: Vec<_> = self.all_blobs()?.into_iter().filter_map(describe).collect();
+        blobs.sort_by_key(|(used, ..)| *used);
+        let mut total: u64 = blobs.iter().map(|(_, bytes, _)| bytes).sum();
+        // Some room is left, or each new blob would need a look at all.
+        let goal = if total > limit { limit / 10 * 9 } else { limit };
+        for (_, bytes, digest) in blobs {
+            let place = bucket.place_of(digest, Some(&view));
+            if total > goal && place.is_some_and(|it| view.refers_to(&it.pack)) {
+                remove(&self.blob_path(digest))?;
+                total -= bytes;
+            }
+        }
+        self.note_growth(total.try_into().unwrap_or(usize::MAX));
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! A store's tie to a bucket, and how a record gets there.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+
+use serde::Serialize;
+
+use crate::bucket::{Entry, View};
+use crate::records::Envelope;
+use crate::{Bucket, Digest, Error, Store};
+
+/// Each but the first is for an upload that took more than an epoch.
+const UPLOADS: usize = 3;
+
+#[derive(Debug)]
+pub(crate) struct Sharing {
+    pub bucket: Bucket,
+    /// The digest of each shared record that the folder has, by its name in the index.
+    pub mirrored: Mutex<BTreeMap<String, Digest>>,
+    pub cache_limit: u64,
+    /// What blobs may be added before the cache must be looked at.
+    pub cache_room: AtomicU64,
+}
+
+/// What a record may replace in the index.
+#[derive(Clone, Copy)]
+pub(crate) enum Replacing {
+    Anything,
+    Only(Option<Digest>),
+}
+
+impl Store {
+    /// The bucket that it shares, if any.
+    pub fn bucket(&self) -> Option<&Bucket> {
+        self.sharing.as_ref().map(|it| &it.bucket)
+    }
+
+    /// Uploads a record and the blobs that the bucket lacks, and enters it in the index.
+    /// Gives its file.
+    pub(crate) fn publish(
+        &self,
+        bucket: &Bucket,
+        (name, label): (&str, &str),
+        mut envelope: Envelope<impl Serialize>,
+        replacing: Replacing,
+    ) -> Result<Vec<u8>, Error> {
+        for _ in 0..UPLOADS {
+            let view = bucket.refresh()?;
+            replacing.check(&view, name)?;
+            let places = bucket.upload(&view, &envelope.blobs, |digest| self.blob(digest))?;
+            let packs: Vec<_> = places.iter().map(|place| place.pack.clone()).collect();
+            envelope.places = places.into_iter().map(Some).collect();
+            let json = envelope.to_json(Path::new(name))?;
+            let digest = Digest::of(&json);
+            let place = bucket.upload(&view, &[digest], |_| Ok(json.clone()))?.pop();
+            let place = place.ok_or(Error::LostBlob(digest))?;
+            let entry = Entry {
+                packs: packs.into_iter().chain([place.pack.clone()]).collect(),
+                epoch: view.index.epoch,
+                label: label.to_owned(),
+                digest,
+                place,
+            };
+            if enter(bucket, name, &entry, replacing)? {
+                return Ok(json);
+            }
+        }
+        let reason = "an upload takes longer than the interval of collection".to_owned();
+        Err(Error::Unavailable {
+            action: "write to",
+            reason,
+        })
+    }
+}
+
+/// False if one of its packs has become garbage.
+fn enter(bucket: &Bucket, name: &str, entry: &Entry, replacing: Replacing) -> Result<bool, Error> {
+    let mut is_entered = false;
+    bucket.change(|view| {
+        if view
+            .index
+            .entries
+            .get(name)
+            .is_some_and(|it| it.digest == entry.digest)
+        {
+            is_entered = true;
+            return Ok(None);
+        }
+        replacing.check(view, name)?;
+        is_entered = entry.packs.iter().all(|pack| view.admits(pack));
+        Ok(is_entered.then(|| {
+            let mut index = view.index.clone();
+            index.entries.insert(name.to_owned(), entry.clone());
+            index
+        }))
+    })?;
+    Ok(is_entered)
+}
+
+impl Replacing {
+    fn check(self, view: &View, name: &str) -> Result<(), Error> {
+        match self {
+            Self::Only(known) if known != view.index.entries.get(name).map(|it| it.digest) => {
+                Err(Error::Overtaken)
+            }
+            _ => Ok(()),
+        }
+    }
+}

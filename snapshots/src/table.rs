@@ -1,0 +1,64 @@
+//! The kinds of record, and which of them hosts share.
+
+/// A kind of record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Table {
+    /// What users deployed.
+    Functions,
+    /// The layers that users published.
+    Layers,
+    /// The state machines that users deployed.
+    Workflows,
+    /// Asynchronous requests that have yet to succeed.
+    Events,
+    /// Asynchronous runs of state machines, until they expire.
+    Executions,
+    /// Snapshots of booted guests. These and the next can be made again.
+    Bases,
+    /// Snapshots of initialised functions.
+    Snapshots,
+}
+
+impl Table {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Functions,
+        Self::Layers,
+        Self::Workflows,
+        Self::Events,
+        Self::Executions,
+        Self::Bases,
+        Self::Snapshots,
+    ];
+
+    pub(crate) fn folder(self) -> &'static str {
+        match self {
+            Self::Functions => "functions",
+            Self::Layers => "layers",
+            Self::Workflows => "workflows",
+            Self::Events => "events",
+            Self::Executions => "executions",
+            Self::Bases => "bases",
+            Self::Snapshots => "snapshots",
+        }
+    }
+
+    /// Whether every store on a bucket has all of its records.
+    pub(crate) fn is_shared(self) -> bool {
+        matches!(self, Self::Functions | Self::Layers | Self::Workflows)
+    }
+
+    /// The others' records are many and large, so they are not read in search of any.
+    pub(crate) fn has_blobs(self) -> bool {
+        !matches!(self, Self::Events | Self::Executions)
+    }
+
+    /// A record's name in a bucket's index.
+    pub(crate) fn entry(self, key: &str) -> String {
+        format!("{}/{key}", self.folder())
+    }
+
+    pub(crate) fn of_entry(name: &str) -> Option<(Self, &str)> {
+        let (folder, key) = name.split_once('/')?;
+        Some((Self::ALL.into_iter().find(|it| it.folder() == folder)?, key))
+    }
+}
