@@ -1,0 +1,50 @@
+"""What the tests of packaging/ share."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from contextlib import suppress
+from pathlib import Path
+
+PACKAGING = Path(__file__).resolve().parent.parent
+
+
+def skip(why):
+    """tools/test lists these lines."""
+    print(f"\nSKIPPED: {why}", file=sys.stderr)
+    raise unittest.SkipTest(why)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def start(add_cleanup, command, is_ready, variables=None):
+    """Runs a server that sees none of the caller's settings, and waits until it is ready."""
+    environment = {"PATH": os.environ["PATH"], **(variables or {})}
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        add_cleanup(process.wait)
+        add_cleanup(process.kill)
+        with suppress(TimeoutError):
+            wait_until(lambda: process.poll() is not None or is_ready(), seconds=90)
+            if process.poll() is None:
+                return
+        log.seek(0)
+        said = log.read()[-3000:].decode(errors="replace")
+    raise AssertionError(f"{command[0]} did not start:\n{said}")
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(ConnectionError):
+            if condition():
+                return
+        time.sleep(0.05)
+    raise TimeoutError(f"it did not happen in {seconds} s")
