@@ -1,6 +1,7 @@
 """What the tests of packaging/ share."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,6 +18,14 @@ def skip(why):
     """tools/test lists these lines."""
     print(f"\nSKIPPED: {why}", file=sys.stderr)
     raise unittest.SkipTest(why)
+
+
+def find_haproxy(least="2.6", purpose="routing"):
+    program = shutil.which("haproxy", path=os.environ["PATH"] + ":/usr/sbin")
+    check = [program, "-cc", f"version_atleast({least})"]
+    if not program or subprocess.run(check, capture_output=True).returncode:
+        skip(f"to test {purpose} needs HAProxy {least} or later")
+    return program
 
 
 def free_port():

@@ -4,10 +4,8 @@ import http.client
 import json
 import os
 import re
-import shutil
 import socket
 import struct
-import subprocess
 import threading
 import unittest
 from collections import Counter
@@ -16,17 +14,15 @@ from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
-from support import PACKAGING, free_port, skip, start, wait_until
+from support import PACKAGING, find_haproxy, free_port, start, wait_until
 
 CONFIG = PACKAGING / "haproxy/haproxy.cfg"
-HAPROXY = shutil.which("haproxy", path=os.environ["PATH"] + ":/usr/sbin")
 NAMES = [f"name-{number}" for number in range(120)]
 STATES = "arn:aws:states:us-east-1:000000000000"
 
 
 def setUpModule():
-    if not HAPROXY:
-        skip("the routing tests need haproxy")
+    find_haproxy()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -92,7 +88,7 @@ class Proxy:
         self.port, self.status_port = free_port(), free_port()
         variables["FCFAAS_BIND"] = f"127.0.0.1:{self.port}"
         variables["FCFAAS_STATUS_BIND"] = f"127.0.0.1:{self.status_port}"
-        command = [HAPROXY, "-db", "-f", CONFIG]
+        command = [find_haproxy(), "-db", "-f", CONFIG]
         start(test.addCleanup, command, lambda: self.status("/ready")[0] == 200, variables)
 
     def status(self, path):
@@ -320,9 +316,7 @@ class DiscoveredHosts(unittest.TestCase):
         self.assertEqual(moved, {name for name in NAMES if before[name] == gone})
 
     def test_proxies_agree_in_whatever_order_they_found_the_hosts(self):
-        condition = subprocess.run([HAPROXY, "-cc", "version_atleast(3.0)"], check=False)
-        if condition.returncode:
-            skip("that proxies which discover their hosts agree needs HAProxy 3.0")
+        find_haproxy("3.0", "that Kubernetes' routers agree")
         first, _ = self.discover(self.ips)
         second, dns = self.discover(self.ips[2:])
         # The last of them takes over a slot that had another address.
