@@ -40,6 +40,7 @@ pub fn fcfaas() -> Command {
     let installed = std::env::var_os("FCFAAS_UNDER_TEST");
     let mut command = Command::new(installed.unwrap_or(env!("CARGO_BIN_EXE_fcfaas").into()));
     command.env_remove("FCFAAS_BACKEND").stdin(Stdio::null());
+    command.env("AWS_EC2_METADATA_DISABLED", "true");
     command
 }
 
@@ -149,6 +150,10 @@ fn http_client() -> Client {
 
 impl Daemon {
     pub fn start(backend: Backend) -> Self {
+        Self::start_with(backend, PATIENT)
+    }
+
+    pub fn start_with(backend: Backend, settings: &str) -> Self {
         let mut daemon = Self {
             backend,
             // Long enough that a socket in it has no address, and awkward for option lists.
@@ -157,7 +162,7 @@ impl Daemon {
             process: None,
             http: http_client(),
         };
-        daemon.launch(PATIENT);
+        daemon.launch(settings);
         daemon
     }
 

@@ -55,6 +55,7 @@ pub fn trial(arguments: &Arguments, trials: &[Trial]) -> Option<Trial> {
         // The lab has no network.
         daemon::build_assets();
         packages::build_all();
+        crate::cluster::seaweed::program();
         std::thread::spawn(move || run(&all, chosen))
     });
     Some(Trial::test(name, move || {

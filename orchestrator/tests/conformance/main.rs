@@ -7,6 +7,7 @@
 
 mod access;
 mod ahead;
+mod cluster;
 mod daemon;
 mod deploying;
 mod failures;
@@ -28,6 +29,7 @@ use std::sync::Mutex;
 
 use libtest_mimic::{Arguments, Trial};
 
+use cluster::{balanced, bucket, hosts};
 use daemon::{Backend, Daemon};
 use lambda::{clients, events, guest, refusals, sdk, web};
 use network::{calls, connections};
@@ -55,6 +57,12 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     access::slow_and_silent_clients_are_cut_off,
     calls::nested_calls_pass_a_full_pool_and_stop_at_a_depth,
     connections::psycopg_and_pg_query_a_database_on_the_host,
+    bucket::racing_writers_and_a_collector_lose_nothing,
+    bucket::blobs_are_encrypted_checked_and_cached_within_a_bound,
+    bucket::a_folder_joins_a_bucket_whole_and_trusts_no_other,
+    hosts::changes_and_keys_reach_every_host,
+    hosts::what_is_cached_serves_while_the_bucket_is_down,
+    hosts::a_bucket_of_format_1_opens_and_is_emptied_once_all_is_deleted,
     cli::the_commands_drive_a_workflows_life,
     cli::a_run_names_its_instance_and_ends_with_its_client,
     api::the_aws_cli_drives_a_state_machines_life,
@@ -130,6 +138,7 @@ const VM_BACKENDS: &[Scenario] = scenarios![
     memory::a_tenants_functions_share_pages_and_outlive_each_other,
     memory::damage_in_memory_costs_a_clone_or_a_rebuild,
     memory::a_full_budget_deduplicates_then_queues_then_refuses,
+    balanced::a_second_host_fetches_what_it_lacks_and_outlives_the_first,
     idle::ram_past_the_memory_hole_survives_a_wake,
     lifecycle::a_damaged_snapshot_is_rebuilt,
 ];
@@ -165,6 +174,7 @@ fn main() -> ExitCode {
     }
     let conclusion = libtest_mimic::run(&arguments, trials);
     drop(take_daemon());
+    cluster::seaweed::stop();
     conclusion.exit_code()
 }
 

@@ -5,5 +5,5 @@ pub mod api;
 pub mod cli;
 pub mod examples;
 pub mod fanning;
-mod steps;
+pub mod steps;
 pub mod tasks;
