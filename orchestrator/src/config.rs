@@ -60,6 +60,9 @@ pub struct Config {
     /// How long a shutdown waits for requests in flight.
     #[serde(rename = "drain_seconds", deserialize_with = "seconds")]
     pub drain: Duration,
+    /// How long a VMM or an agent may take over one step.
+    #[serde(rename = "hang_seconds", deserialize_with = "seconds")]
+    pub hang: Duration,
     /// The start of the ids that VMMs and sandboxes run as.
     pub first_uid: Option<u32>,
     /// Added to the guest kernel's command line.
@@ -115,6 +118,8 @@ impl Default for Config {
             keep_alive: policy.keep_alive,
             keep_dedup: policy.keep_dedup,
             drain: Duration::from_secs(30),
+            // Enough for a boot on a loaded, emulated host.
+            hang: Duration::from_secs(120),
             first_uid: None,
             guest_kernel_args: String::new(),
             client_timeout: Duration::from_secs(30),

@@ -13,7 +13,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 
-use super::PATIENCE;
+use crate::host::Host;
 use crate::text::printable;
 
 const CONSOLE_BYTES: usize = 4096;
@@ -24,6 +24,8 @@ const CONSOLE_LINES_SHOWN: usize = 12;
 /// It is not reaped before then, so its id stays its own even if it dies.
 pub struct Child {
     pid: u32,
+    /// How long it may take over one step.
+    pub patience: Duration,
     remains: Option<Remains>,
     console: Arc<Mutex<VecDeque<u8>>>,
     exited: CancellationToken,
@@ -46,12 +48,14 @@ impl Drop for Remains {
 impl Child {
     /// Starts `command`, keeping `belongings` until the process has gone. It blocks.
     pub fn spawn(
+        host: &Host,
         id: &str,
         mut command: Command,
         belongings: impl Send + Sync + 'static,
     ) -> Result<Self> {
         let (output, input) = io::pipe()?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
+        host.mark(&mut command);
         // In its own group, so that Ctrl-C reaches only the daemon, which drains first.
         command
             .stdout(input.try_clone()?)
@@ -62,6 +66,7 @@ impl Child {
             .with_context(|| format!("cannot run {}", command.get_program().display()))?;
         let child = Self {
             pid: process.id(),
+            patience: host.patience,
             remains: Some(Remains {
                 process,
                 belongings: vec![Box::new(belongings)],
@@ -91,7 +96,7 @@ impl Child {
             biased;
             outcome = step => outcome,
             () = self.exited.cancelled() => Err(anyhow!("the process exited")),
-            () = tokio::time::sleep(PATIENCE) => Err(anyhow!("no answer in {PATIENCE:?}")),
+            () = tokio::time::sleep(self.patience) => Err(anyhow!("no answer in {:?}", self.patience)),
         };
         match outcome {
             Ok(value) => Ok(value),

@@ -15,7 +15,6 @@ mod trimmer;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
@@ -32,10 +31,6 @@ pub use choice::{BackendChoice, agent_binary, check, choose, create};
 pub use firecracker::{check_version as firecracker_version, find_binaries as find_firecracker};
 pub use guest_memory::{GuestMemory, WorkingSet};
 pub use memory_file::MemoryFile;
-
-/// How long a VMM or an agent may take over one step. It only ends hangs, so it
-/// is long enough for a loaded, emulated host.
-pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Guest RAM beyond the function's own, for the kernel and the agent.
 const ALLOWANCE_MIB: u32 = 128;

@@ -85,7 +85,8 @@ impl Backend for Process {
             id.to_owned(),
             (cgroup, user, namespace, blueprint.code.clone()),
         );
-        let child = blocking(move || Child::spawn(&id, command, belongings)).await?;
+        let host = self.host.clone();
+        let child = blocking(move || Child::spawn(&host, &id, command, belongings)).await?;
         Ok(Started {
             machine: Box::new(Sandbox {
                 child,

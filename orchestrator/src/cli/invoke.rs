@@ -119,7 +119,7 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
         .build()?;
     let mut signals = runtime.block_on(async { Signals::listen() })?;
     let state = tempfile::Builder::new().prefix("fcfaas-").tempdir()?;
-    let host = Arc::new(Host::claim(state.path(), config.first_uid)?);
+    let host = Arc::new(Host::claim(state.path(), &config)?);
     let (uplink, _) = Uplink::new(&config, false)?;
     let launcher = Launcher::new(kind, &config, host, uplink, &steps)?;
     let unpacked = launcher.unpack("function", VersionId::Latest, &settings, &archives)?;

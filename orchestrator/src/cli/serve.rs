@@ -72,7 +72,7 @@ pub fn run(args: ServeArgs) -> Result<()> {
     // A signal may still end the daemon here, as it has nothing to clear up.
     setup::build(&config, kind)?;
 
-    let host = Arc::new(Host::claim(&state_dir, config.first_uid)?);
+    let host = Arc::new(Host::claim(&state_dir, &config)?);
     let runtime = tokio::runtime::Runtime::new()?;
     let signals = runtime.block_on(async { Signals::listen() })?;
     let launcher = Launcher::new(kind, &config, host, uplink, &log_step)?;

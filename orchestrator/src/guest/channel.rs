@@ -18,6 +18,8 @@ pub struct Channel {
     decoder: Decoder<GuestMessage>,
     incoming: Box<[u8]>,
     outgoing: VecDeque<Bytes>,
+    /// Whether the far end has closed with some of what was sent unread.
+    was_reset: bool,
 }
 
 impl Channel {
@@ -29,6 +31,7 @@ impl Channel {
             decoder,
             incoming: vec![0; READ_BYTES].into(),
             outgoing: VecDeque::new(),
+            was_reset: false,
         }
     }
 
@@ -51,6 +54,13 @@ impl Channel {
 
     pub fn unsent_frames(&self) -> usize {
         self.outgoing.len() / 2
+    }
+
+    /// Whether the last message certainly never reached the far end in full.
+    /// Only for a far end that has been ended, and so reads no more.
+    pub fn was_cut_short(&mut self) -> bool {
+        let error = self.stream.take_error().ok().flatten();
+        self.was_reset || error.as_ref().is_some_and(is_reset) || !self.outgoing.is_empty()
     }
 
     /// Writes as much as the stream takes at once.
@@ -88,7 +98,9 @@ impl Channel {
                 }
             }
             self.stream.ready(interest).await?;
-            match unless_blocked(self.stream.try_read(&mut self.incoming))? {
+            let read = self.stream.try_read(&mut self.incoming);
+            self.was_reset |= read.as_ref().is_err_and(is_reset);
+            match unless_blocked(read)? {
                 Some(0) => bail!("the guest hung up"),
                 Some(read) => self.decoder.feed(&self.incoming[..read]),
                 None => {}
@@ -97,9 +109,41 @@ impl Channel {
     }
 }
 
+fn is_reset(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::ConnectionReset
+}
+
 fn unless_blocked(outcome: io::Result<usize>) -> Result<Option<usize>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
         outcome => outcome.map(Some).context("the guest's channel broke"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_message_is_cut_short_only_if_some_of_it_went_unread() {
+        let mut frame = Vec::new();
+        fcfaas_protocol::encode(&HostMessage::Rewind, b"event", &mut frame).unwrap();
+        for (read, listens) in (0..=frame.len()).flat_map(|it| [(it, false), (it, true)]) {
+            let (ours, mut theirs) = UnixStream::pair().unwrap();
+            let mut channel = Channel::new(ours);
+            channel
+                .queue_with(&HostMessage::Rewind, "event".into())
+                .unwrap();
+            channel.stream.writable().await.unwrap();
+            channel.send().unwrap();
+            theirs.read_exact(&mut vec![0; read]).await.unwrap();
+            drop(theirs);
+            if listens {
+                channel.receive().await.unwrap_err();
+            }
+            assert_eq!(channel.was_cut_short(), read < frame.len(), "{read}");
+        }
     }
 }

@@ -9,7 +9,6 @@ use fcfaas_protocol::{GuestMessage, HostMessage, MAX_TASK_BYTES, Response};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::request::GRACE;
 use super::{Guest, out_of_turn};
 use crate::instance::{Origin, Request};
 use crate::workflow::Execution;
@@ -30,6 +29,8 @@ impl Guest {
         let order = Order::Execute(Box::new(execution.begin()));
         self.channel
             .queue_with(&order.into(), request.event.clone())?;
+
+        (self.is_unacknowledged, self.chatter_left) = (true, None);
 
         let began = Instant::now();
         let (ending, output) = match self.follow(execution).await {
@@ -52,7 +53,9 @@ impl Guest {
     }
 
     async fn follow(&mut self, execution: &Execution) -> Result<(Ending, Vec<u8>)> {
-        let mut overdue = pin!(sleep(execution.workflow.settings.timeout() + GRACE));
+        let (patience, grace) = (self.patience(), self.grace());
+        let mut overdue = pin!(sleep(execution.workflow.settings.timeout() + grace));
+        let mut silent = pin!(sleep(patience));
         let mut stopped = pin!(execution.stop.cancelled());
         let (mut calls, mut by_number) = (JoinSet::new(), HashMap::new());
         let mut is_stopping = false;
@@ -60,9 +63,12 @@ impl Guest {
             let frame = tokio::select! {
                 biased;
                 () = &mut overdue => bail!("the guest did not end it in time"),
+                () = &mut silent, if self.is_unacknowledged => {
+                    bail!("the guest did not answer in {patience:?}")
+                }
                 () = &mut stopped, if !is_stopping => {
-                    is_stopping = true;
-                    overdue.as_mut().reset(Instant::now() + GRACE);
+                    (is_stopping, self.is_unacknowledged) = (true, false);
+                    overdue.as_mut().reset(Instant::now() + grace);
                     self.channel.queue(&HostMessage::Cancel)?;
                     continue;
                 }

@@ -18,9 +18,9 @@ use fcfaas_protocol::{
     Frame, FunctionSpec, GuestMessage, Hello, HostMessage, Loaded, RewindReport, Status,
 };
 use futures_util::future::OptionFuture;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
-use crate::backend::{Machine, PATIENCE, Saved, Started};
+use crate::backend::{Machine, Saved, Started};
 use crate::function::MAX_WARMUPS;
 use crate::launcher::Spec;
 use crate::logs::LogWriter;
@@ -31,6 +31,12 @@ use sandbox_logs::SandboxLogs;
 
 /// How much of a guest's own words is kept.
 const MAX_REASON_CHARS: usize = 500;
+
+/// What a function's guest may send besides its response, from one request to the next. An agent
+/// passes on at most half as much.
+const MAX_CHATTER_BYTES: usize = 4 << 20;
+/// How long past a time-out an agent may take to say so.
+const GRACE: Duration = Duration::from_secs(30);
 
 /// A function's init or warm-up failed. It is the function's fault, not the host's.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -53,6 +59,12 @@ pub struct Guest {
     pub machine: Box<dyn Machine>,
     channel: Channel,
     is_welcomed: bool,
+    /// Whether the latest request is the last that the host said, and has had no answer at all.
+    is_unacknowledged: bool,
+    /// `None` in steps that run many handlers, which only their deadlines bound.
+    chatter_left: Option<usize>,
+    /// That of a request which has yet to settle.
+    deadline: Option<Instant>,
     /// `None` while it has no function.
     tether: Option<Tether>,
     pub log: LogWriter,
@@ -67,6 +79,9 @@ impl Guest {
             machine: started.machine,
             channel: Channel::new(started.channel),
             is_welcomed: false,
+            is_unacknowledged: false,
+            chatter_left: None,
+            deadline: None,
             tether: None,
             sandbox_logs: SandboxLogs::default(),
             log,
@@ -104,7 +119,8 @@ impl Guest {
         if self.is_welcomed {
             return Ok(());
         }
-        self.wait("greet the agent", PATIENCE, |frame| match frame.message {
+        let limit = self.patience();
+        self.wait("greet the agent", limit, |frame| match frame.message {
             GuestMessage::Welcome => Ok(Some(())),
             other => Err(other),
         })
@@ -130,7 +146,7 @@ impl Guest {
 
     /// Runs init and the warm-up. The error is [`InitFailed`] if they fail.
     pub async fn load(&mut self, spec: Spec, tether: Tether) -> Result<Loaded> {
-        let mut limit = PATIENCE;
+        let mut limit = self.patience();
         match spec {
             Spec::Function(spec) => {
                 limit += init_limit(&spec);
@@ -173,15 +189,19 @@ impl Guest {
 
     /// Waits for the end of a request, and of the rewind that it asked for.
     pub async fn settle(&mut self) -> Result<Settled> {
-        let settled = self.wait("finish the request", PATIENCE, |frame| {
-            match frame.message {
-                GuestMessage::Status(Status::Rewinding) => Ok(None),
-                GuestMessage::Status(Status::Ready(report)) => Ok(Some(Settled::Ready(report))),
-                GuestMessage::Status(Status::Tainted(cause)) => {
-                    Ok(Some(Settled::Tainted(brief(&cause))))
-                }
-                other => Err(other),
+        // A runtime may work on after its response, within its time-out.
+        let left = self
+            .deadline
+            .take()
+            .map(|it| it.saturating_duration_since(Instant::now()));
+        let limit = self.patience().max(left.unwrap_or_default() + self.grace());
+        let settled = self.wait("finish the request", limit, |frame| match frame.message {
+            GuestMessage::Status(Status::Rewinding) => Ok(None),
+            GuestMessage::Status(Status::Ready(report)) => Ok(Some(Settled::Ready(report))),
+            GuestMessage::Status(Status::Tainted(cause)) => {
+                Ok(Some(Settled::Tainted(brief(&cause))))
             }
+            other => Err(other),
         });
         let settled = settled.await;
         self.log.leave_request();
@@ -200,8 +220,9 @@ impl Guest {
     /// Collects an idle guest's output, and returns, with the reason, only if it is lost.
     /// Cancelling it loses nothing.
     pub async fn watch(&mut self) -> String {
+        self.chatter_left.get_or_insert(MAX_CHATTER_BYTES);
         loop {
-            match self.channel.receive().await {
+            match self.receive().await {
                 Ok(Frame {
                     message: GuestMessage::Log,
                     payload,
@@ -230,7 +251,9 @@ impl Guest {
 
     async fn park(&mut self) -> Result<()> {
         self.channel.queue(&HostMessage::Park)?;
-        self.wait("park the guest", PATIENCE, |frame| match frame.message {
+        self.chatter_left = None;
+        let limit = self.patience();
+        self.wait("park the guest", limit, |frame| match frame.message {
             GuestMessage::Welcome => Ok(None),
             GuestMessage::Parked => Ok(Some(())),
             other => Err(other),
@@ -246,6 +269,22 @@ impl Guest {
     /// Ends the guest, and waits until nothing of it is left.
     pub async fn end(mut self) {
         self.machine.child().end().await;
+    }
+
+    /// Ends a guest that has failed a request, and tells whether that certainly never began.
+    pub async fn end_and_find_unbegun(&mut self) -> bool {
+        let limit = self.grace();
+        self.is_unacknowledged
+            && timeout(limit, self.machine.child().end()).await.is_ok()
+            && self.channel.was_cut_short()
+    }
+
+    fn patience(&mut self) -> Duration {
+        self.machine.child().patience
+    }
+
+    fn grace(&mut self) -> Duration {
+        self.patience().min(GRACE)
     }
 
     /// Offers frames to `accept`, which takes one, lets it pass, or gives it back as wrong.
@@ -274,11 +313,25 @@ impl Guest {
             .await)
     }
 
+    async fn receive(&mut self) -> Result<Frame<GuestMessage>> {
+        let frame = self.channel.receive().await?;
+        let is_result = matches!(
+            frame.message,
+            GuestMessage::Response(_) | GuestMessage::Piece
+        );
+        if let Some(left) = self.chatter_left.as_mut().filter(|_| !is_result) {
+            let rest = left.checked_sub(frame.payload.len().max(1));
+            *left = rest.context("the guest flooded its channel")?;
+        }
+        Ok(frame)
+    }
+
     /// The next frame that is not output.
     async fn next(&mut self) -> Result<Frame<GuestMessage>> {
         loop {
-            let frame = self.channel.receive().await?;
+            let frame = self.receive().await?;
             self.is_welcomed |= frame.message == GuestMessage::Welcome;
+            self.is_unacknowledged &= frame.message == GuestMessage::Welcome;
             match frame.message {
                 GuestMessage::Log => self.log.write(&frame.payload),
                 GuestMessage::Workflow(Report::Sandbox(station, activity)) => {

@@ -8,11 +8,9 @@ use fcfaas_protocol::{GuestMessage, HostMessage, MAX_STREAM_BYTES, Response, Sta
 
 use tokio::time::{Instant, timeout_at};
 
-use super::Guest;
+use super::{Guest, MAX_CHATTER_BYTES};
 use crate::instance::{Origin, Piece, Request};
 
-/// How long past a function's time-out its agent may take to say so.
-pub(super) const GRACE: Duration = Duration::from_secs(30);
 const FELL_BEHIND: &str = r#"{"errorType":"Sandbox.Timedout","errorMessage":"The response was not read within the function's time-out"}"#;
 
 impl Guest {
@@ -34,11 +32,19 @@ impl Guest {
         self.log.start_request(request_id, origin.version);
         let listener = request.stream.as_ref().map(|pieces| (pieces, origin));
         let deadline = Instant::now() + function_timeout;
+        (self.is_unacknowledged, self.deadline) = (true, Some(deadline));
+        self.chatter_left = Some(MAX_CHATTER_BYTES);
         let (mut streamed, mut has_fallen_behind) = (None, false);
-        let mut task = request.task.as_ref();
+        let (mut task, mut awaits_first) = (request.task.as_ref(), true);
         loop {
-            let limit = (deadline + GRACE).saturating_duration_since(Instant::now());
+            let mut limit = (deadline + self.grace()).saturating_duration_since(Instant::now());
+            // An agent soon says that it is busy, however long the handler takes.
+            let is_first = std::mem::take(&mut awaits_first);
+            if is_first {
+                limit = limit.min(self.patience());
+            }
             let next = self.wait("run the request", limit, |frame| match &frame.message {
+                GuestMessage::Status(Status::Busy) if is_first => Ok(Some(frame)),
                 GuestMessage::Welcome | GuestMessage::Status(Status::Busy) => Ok(None),
                 GuestMessage::Response(it) if it.request_id == *request_id => Ok(Some(frame)),
                 GuestMessage::Streaming(_) if listener.is_some() && streamed.is_none() => {
@@ -52,10 +58,13 @@ impl Guest {
                 None => Some(next.await),
             };
             let Some(frame) = frame.transpose()? else {
-                task = None;
+                (task, self.is_unacknowledged) = (None, false);
                 self.channel.queue(&HostMessage::Cancel)?;
                 continue;
             };
+            if let GuestMessage::Status(_) = frame.message {
+                continue;
+            }
             // An empty piece counts too, so that no guest can go on for ever.
             let total = streamed.insert(streamed.unwrap_or(0) + frame.payload.len().max(1) as u64);
             let (piece, pieces) = match (frame.message, listener) {

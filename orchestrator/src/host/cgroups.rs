@@ -131,6 +131,15 @@ impl Cgroups {
         })
     }
 
+    /// Clears away those that a killed daemon left, with what runs in them.
+    pub(super) fn sweep(tag: &str) -> Result<()> {
+        let hierarchies = ["memory", "cpu"].into_iter().filter_map(Hierarchy::with);
+        let dirs = hierarchies.map(|it| it.mount.join(tag));
+        dirs.filter(|dir| dir.exists()).try_for_each(|dir| {
+            destroy(&dir).with_context(|| format!("cannot clear the cgroup {}", dir.display()))
+        })
+    }
+
     pub fn child(&self, name: &str) -> Result<Cgroup> {
         let below = |parent: &Folder| Folder::create(parent.0.join(name));
         let cpu_parent = self.cpu.as_ref().and_then(|cpu| cpu.parent.as_ref());

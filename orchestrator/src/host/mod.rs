@@ -5,17 +5,21 @@ mod cgroups;
 pub mod cpu;
 pub mod memory;
 mod scratch;
+mod sweep;
 mod users;
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fcfaas_snapshots::Digest;
-use rustix::process::{Pid, PidfdFlags, Resource, Signal};
+use rustix::process::Resource;
 
+use crate::config::Config;
 pub use cgroups::{Cgroup, Cgroups, Hierarchy};
 pub use scratch::{Scratch, Staged, data_extents};
+use sweep::kill_if;
 pub use users::{User, Users};
 
 pub fn is_root() -> bool {
@@ -30,21 +34,26 @@ pub struct Host {
     pub tag: String,
     pub scratch: Scratch,
     pub users: Users,
+    /// How long a VMM or an agent may take over one step.
+    pub patience: Duration,
 }
 
 impl Host {
     /// Call with `state_dir` locked and before any thread starts: as root, this
     /// enters a mount namespace.
-    pub fn claim(state_dir: &Path, first_uid: Option<u32>) -> Result<Self> {
+    pub fn claim(state_dir: &Path, config: &Config) -> Result<Self> {
         let state_dir = state_dir.canonicalize()?;
         let digest = Digest::of(state_dir.as_os_str().as_bytes()).to_string();
         // Jailed users must read what is staged; its folder keeps others out.
         rustix::process::umask(0o022.into());
         raise_descriptor_limit().context("cannot raise the limit on open files")?;
+        let tag = sweep::tag_of(&state_dir)?;
+        sweep::clear_leftovers(&tag)?;
         Ok(Self {
-            tag: format!("fcfaas-{}", &digest[..12]),
+            tag,
+            patience: config.hang,
             scratch: Scratch::create(state_dir.join("run"))?,
-            users: Users::new(first_uid, u32::from_str_radix(&digest[..3], 16)?)?,
+            users: Users::new(config.first_uid, u32::from_str_radix(&digest[..3], 16)?)?,
         })
     }
 
@@ -58,17 +67,4 @@ fn raise_descriptor_limit() -> rustix::io::Result<()> {
     let mut limit = rustix::process::getrlimit(Resource::Nofile);
     limit.current = limit.maximum.map(|most| most.min(1 << 20));
     rustix::process::setrlimit(Resource::Nofile, limit)
-}
-
-/// Kills `pid` if it is ours. The process is pinned before the question is
-/// asked, so a reused id cannot bring the signal to a stranger.
-pub fn kill_if(pid: i32, is_ours: impl FnOnce() -> bool) {
-    let pinned = Pid::from_raw(pid)
-        .and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
-    if let Some(process) = pinned
-        && is_ours()
-        && rustix::process::pidfd_send_signal(process, Signal::KILL).is_ok()
-    {
-        tracing::debug!(pid, "killed a leftover process");
-    }
 }

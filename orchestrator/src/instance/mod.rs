@@ -76,6 +76,11 @@ impl Request {
 #[error("lost {0}")]
 pub struct Lost(String);
 
+/// This instance went before it had read a request, which can therefore go to another.
+#[derive(Debug, thiserror::Error)]
+#[error("lost {0} before the request began")]
+pub struct Unbegun(String);
+
 /// What answered a request.
 #[derive(Debug, Clone)]
 pub struct Origin {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
-use super::{Answer, Identity, Lost, Origin, Request};
+use super::{Answer, Identity, Lost, Origin, Request, Unbegun};
 use crate::backend::Machine;
 use crate::budget::Charge;
 use crate::deployment::{Deployment, Source};
@@ -150,7 +150,13 @@ impl Warm {
                 outcome.inspect(|(response, _)| guest.log.report(response, settings.memory_mb))
             }
         };
-        let (response, payload) = outcome.with_context(|| Lost(identity.id.clone()))?;
+        let (response, payload) = match outcome {
+            Ok(answer) => answer,
+            Err(error) if guest.end_and_find_unbegun().await => {
+                return Err(error.context(Unbegun(identity.id.clone())));
+            }
+            Err(error) => return Err(error.context(Lost(identity.id.clone()))),
+        };
         identity.imported = response.imported;
         identity
             .deployment

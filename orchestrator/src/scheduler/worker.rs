@@ -13,7 +13,7 @@ use super::admission::{Readiness, SlotId};
 use super::survey::Resident;
 use super::{ForkReply, Job, Order, Pool};
 use crate::budget::{Charge, NoRoom};
-use crate::instance::{Deduplicated, Request, Warm};
+use crate::instance::{Deduplicated, Request, Unbegun, Warm};
 use crate::refusal::Rejected;
 use crate::start::Start;
 
@@ -21,6 +21,8 @@ use crate::start::Start;
 const REST: Duration = Duration::from_millis(20);
 /// After the budget had no room for a deduplication, how long until the next is tried.
 const BACK_OFF: Duration = Duration::from_secs(5);
+/// How many more instances a request may go to, if each is lost before it has read the request.
+const RETRIES: u32 = 2;
 
 pub struct Worker {
     pool: Arc<Pool>,
@@ -167,18 +169,28 @@ impl Worker {
 
     async fn serve(&mut self, job: Job, mut occupant: Occupant) -> Occupant {
         let (Job { request, reply, .. }, began) = (job, Instant::now());
-        let outcome = match self.instance_for(&request, &mut occupant).await {
-            Ok((warm, start)) => {
-                let waited = warm.charge.take_waited();
-                let outcome = warm.invoke(&request, start).await;
-                outcome.inspect(|(answer, _)| {
-                    let took = began
-                        .elapsed()
-                        .saturating_sub(answer.duration.saturating_add(waited));
-                    self.pool.count_start(start, took);
-                })
+        let mut retries = 0..RETRIES;
+        let outcome = loop {
+            match self.instance_for(&request, &mut occupant).await {
+                Ok((warm, start)) => {
+                    let waited = warm.charge.take_waited();
+                    let outcome = warm.invoke(&request, start).await;
+                    if let Err(error) = &outcome
+                        && error.is::<Unbegun>()
+                        && retries.next().is_some()
+                    {
+                        self.lose(&format!("{error:#}"));
+                        continue;
+                    }
+                    break outcome.inspect(|(answer, _)| {
+                        let took = began
+                            .elapsed()
+                            .saturating_sub(answer.duration.saturating_add(waited));
+                        self.pool.count_start(start, took);
+                    });
+                }
+                Err(error) => break Err(error),
             }
-            Err(error) => Err(error),
         };
         if (outcome.as_ref()).is_err_and(|error| error.downcast_ref() == Some(&NoRoom::Now)) {
             self.pool.refuse_overdue();

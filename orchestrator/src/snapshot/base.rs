@@ -125,12 +125,13 @@ impl Workshop {
             _ => (self.build_base(key.clone(), blueprint).await)
                 .context("cannot build the base snapshot")?,
         };
-        let (this, name) = (self.clone(), key.clone());
+        let (this, name, own_id) = (self.clone(), key.clone(), own.id);
         let offer = blocking(move || {
             let record = this
                 .store
                 .get::<BaseRecord>(&name)?
-                .context("its record is gone")?;
+                .filter(|record| record.image == own_id)
+                .context("it is not stored")?;
             let (variant, id) = (record.fingerprint.to_string(), record.image.to_string());
             Ok(this
                 .store
@@ -238,17 +239,24 @@ impl Workshop {
             mut pages,
         } = saved;
         pages.retain(|_, page| page != &[0; fcfaas_dedup::PAGE_SIZE]);
-        let image = self
-            .store
-            .put_blob(&Image::encode(&pages, &Zeros, None).to_bytes())?;
-        let state = self.store.put_blob(&device_state)?;
+        let image = Image::encode(&pages, &Zeros, None).to_bytes();
         let record = BaseRecord {
             fingerprint: self.base_fingerprint(),
-            device_state: state.digest(),
-            image: image.digest(),
+            device_state: Digest::of(&device_state),
+            image: Digest::of(&image),
             boot,
         };
-        self.store.put(&key, &record)?;
+        let keep = || {
+            let _leases = [
+                self.store.put_blob(&image)?,
+                self.store.put_blob(&device_state)?,
+            ];
+            anyhow::Ok(self.store.put(&key, &record)?)
+        };
+        // It is a cache, so a full disk costs only another boot.
+        if let Err(error) = keep() {
+            tracing::warn!("cannot store the base snapshot {key}: {error:#}");
+        }
         self.stage_base(key, &record, device_state, &pages, ram_bytes)
     }
 

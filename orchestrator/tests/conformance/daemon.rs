@@ -168,6 +168,11 @@ impl Daemon {
 
     /// Starts the process, with `settings` added to its configuration.
     pub fn launch(&mut self, settings: &str) {
+        self.launch_as(fcfaas(), settings);
+    }
+
+    /// The same with another program, which must take `fcfaas`'s arguments.
+    pub fn launch_as(&mut self, mut serve: Command, settings: &str) {
         let config = self.dir.path().join("config.toml");
         // Level 5 is that of the kernel's message about a new generation id.
         let usual = format!(
@@ -182,7 +187,6 @@ impl Daemon {
             .collect();
         fs::write(&config, usual + settings).unwrap();
         self.http = http_client();
-        let mut serve = fcfaas();
         serve.args([
             "serve",
             "--listen=127.0.0.1:0",

@@ -107,7 +107,7 @@ impl Jailer {
             command.args(["--cgroup", &format!("{file}={quota}")]);
         }
         command.args(["--", "--api-sock", API_SOCKET, "--level", "Warning"]);
-        Child::spawn(&cell.id.clone(), command, cell)
+        Child::spawn(&self.host, &cell.id.clone(), command, cell)
     }
 }
 

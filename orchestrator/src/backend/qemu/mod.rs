@@ -28,7 +28,7 @@ use super::{
     Restore, Saved, Shape, Started, drive_names, program_version, root_drive,
 };
 use crate::background::blocking;
-use crate::host::{Host, cpu, kill_if};
+use crate::host::{Host, cpu};
 use qmp::Qmp;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
@@ -81,7 +81,6 @@ impl Qemu {
         if !has_kvm {
             boot.kernel_args += &format!(" tsc_early_khz={}", cpu::tsc_khz());
         }
-        kill_leftovers(&host.tag)?;
         Ok(Self {
             fingerprint: format!("{version} {has_kvm} {MACHINE_ARGS} {}", boot.fingerprint),
             host,
@@ -141,7 +140,8 @@ impl Qemu {
             id.to_owned(),
             (dir, MappedFile::new(&memory), blueprint.code.clone()),
         );
-        let child = blocking(move || Child::spawn(&id, command, belongings)).await?;
+        let host = self.host.clone();
+        let child = blocking(move || Child::spawn(&host, &id, command, belongings)).await?;
         let attach = async {
             let qmp = Qmp::open(qmp.accept().await?.0).await?;
             let memory = GuestMemory::locate(child.pid(), blueprint.shape.ram_bytes())?;
@@ -270,19 +270,4 @@ impl Machine for Vm {
         };
         self.child.step("save the VM", save).await
     }
-}
-
-/// Ends the VMs of a killed daemon that had this one's state folder.
-fn kill_leftovers(tag: &str) -> Result<()> {
-    let marked = format!("{PROGRAM}\0-name\0{tag}\0");
-    for entry in fs::read_dir("/proc")?.flatten() {
-        let is_ours = || {
-            let arguments = fs::read(entry.path().join("cmdline")).unwrap_or_default();
-            String::from_utf8_lossy(&arguments).contains(&marked)
-        };
-        if let Ok(pid) = entry.file_name().to_string_lossy().parse() {
-            kill_if(pid, is_ours);
-        }
-    }
-    Ok(())
 }
