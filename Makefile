@@ -2,12 +2,14 @@
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help test lint demo
+.PHONY: help test lint demo deb soak
 
 help:
 	@echo 'make demo   build fcfaas and show what it does'
 	@echo 'make test   run the linters and all tests'
 	@echo 'make lint   run the linters only'
+	@echo 'make deb    build the Debian package, in target/'
+	@echo 'make soak   run a load with random faults; SEED, STEPS and BACKEND choose it'
 
 test: lint
 	@tools/test
@@ -20,3 +22,13 @@ demo:
 	@tools/prepare demo
 	cargo build --release --locked -p fcfaas
 	@tools/demo
+
+deb:
+	@tools/prepare demo
+	cargo build --release --locked -p fcfaas
+	@packaging/debian/build "$${CARGO_TARGET_DIR:-target}/release" "$${CARGO_TARGET_DIR:-target}"
+
+soak:
+	@tools/prepare test
+	FCFAAS_SOAK_SEED=$(or $(SEED),$$(date +%s)) FCFAAS_SOAK_STEPS=$(or $(STEPS),200) \
+		cargo test --workspace --locked --test conformance -- $(BACKEND)::a_soak

@@ -19,10 +19,14 @@ use crate::spelling::reword;
 pub const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9001);
 
+const INSTALLED: &str = "/etc/fcfaas/fcfaas.toml";
+
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub listen: SocketAddr,
+    /// Where metrics are served without keys.
+    pub metrics_listen: Option<SocketAddr>,
     pub backend: BackendChoice,
     pub state_dir: Option<PathBuf>,
     pub cache_dir: Option<PathBuf>,
@@ -63,6 +67,11 @@ pub struct Config {
     /// How long a VMM or an agent may take over one step.
     #[serde(rename = "hang_seconds", deserialize_with = "seconds")]
     pub hang: Duration,
+    pub log_format: LogFormat,
+    /// Whether the daemon's log has a line for each request.
+    pub log_requests: bool,
+    /// The size at which a function's log file is rotated; 0 for no files.
+    pub log_file_mib: u32,
     /// The start of the ids that VMMs and sandboxes run as.
     pub first_uid: Option<u32>,
     /// Added to the guest kernel's command line.
@@ -78,6 +87,16 @@ pub struct Config {
     pub tls: Option<TlsConfig>,
     pub s3: Option<S3Config>,
     pub firecracker: FirecrackerConfig,
+    /// The guest assets that `setup` is trying out.
+    #[serde(skip)]
+    pub candidates: Option<fcfaas_rootfs::Choice>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 /// Files in PEM.
@@ -120,6 +139,10 @@ impl Default for Config {
             drain: Duration::from_secs(30),
             // Enough for a boot on a loaded, emulated host.
             hang: Duration::from_secs(120),
+            metrics_listen: None,
+            log_format: LogFormat::Text,
+            log_requests: false,
+            log_file_mib: 8,
             first_uid: None,
             guest_kernel_args: String::new(),
             client_timeout: Duration::from_secs(30),
@@ -128,6 +151,7 @@ impl Default for Config {
             roles: Vec::new(),
             tls: None,
             s3: None,
+            candidates: None,
             firecracker: FirecrackerConfig::default(),
         }
     }
@@ -144,9 +168,11 @@ impl Default for FirecrackerConfig {
 }
 
 impl Config {
-    /// Reads a TOML file, or gives the defaults.
+    /// Reads a TOML file. Without one, root gets the installed service's, and others the defaults.
     pub fn load(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path else {
+        let installed =
+            Some(Path::new(INSTALLED)).filter(|it| crate::host::is_root() && it.exists());
+        let Some(path) = path.or(installed) else {
             return Ok(Self::default());
         };
         let read = || {
@@ -189,12 +215,15 @@ impl Config {
         Ok(states.join("fcfaas"))
     }
 
+    pub fn cache_dir(&self) -> Result<PathBuf> {
+        match &self.cache_dir {
+            Some(dir) => resolve(dir),
+            None => resolve(&fcfaas_rootfs::default_cache_dir()?),
+        }
+    }
+
     pub fn assets(&self) -> Result<fcfaas_rootfs::Assets> {
-        let dir = match &self.cache_dir {
-            Some(dir) => dir.clone(),
-            None => fcfaas_rootfs::default_cache_dir()?,
-        };
-        Ok(fcfaas_rootfs::Assets::new(resolve(&dir)?))
+        Ok(fcfaas_rootfs::Assets::new(self.cache_dir()?).trying(self.candidates.clone()))
     }
 }
 
@@ -232,6 +261,26 @@ mod tests {
         let config: Config = toml::from_str("idle_seconds = 0.5\nkeep_dedup_seconds = 7").unwrap();
         assert_eq!(config.idle, Duration::from_millis(500));
         assert_eq!(config.keep_dedup, Duration::from_secs(7));
+    }
+
+    #[test]
+    fn the_shipped_file_has_every_key_and_each_can_be_uncommented() {
+        let shipped = include_str!("../../packaging/debian/fcfaas.toml");
+        // A setting has no space after its mark, and prose has.
+        let lines = shipped.lines().map(|line| {
+            line.strip_prefix('#')
+                .filter(|it| !it.starts_with(' '))
+                .unwrap_or(line)
+        });
+        let uncommented = Vec::from_iter(lines).join("\n");
+        toml::from_str::<Config>(shipped).unwrap();
+        toml::from_str::<Config>(&uncommented).unwrap();
+        let listing = toml::from_str::<Config>("unknown = 1").unwrap_err();
+        let (_, keys) = listing.message().split_once("one of ").unwrap();
+        for key in keys.split(", ").map(|it| it.trim_matches('`')) {
+            let forms = [format!("\n{key} = "), format!("[{key}]")];
+            assert!(forms.iter().any(|it| uncommented.contains(it)), "{key}");
+        }
     }
 
     #[test]

@@ -27,6 +27,14 @@ pub struct LogLine {
 }
 
 impl LogLine {
+    /// One JSON object on each line.
+    pub fn encode_all(lines: &[Self]) -> String {
+        let encoded = lines
+            .iter()
+            .filter_map(|line| serde_json::to_string(line).ok());
+        encoded.map(|line| line + "\n").collect()
+    }
+
     fn held_bytes(&self) -> usize {
         const IDS_AND_FIELDS: usize = 160;
         IDS_AND_FIELDS + self.text.len()
@@ -63,7 +71,7 @@ impl FunctionLog {
         }
     }
 
-    fn push(&self, line: LogLine) {
+    pub fn push(&self, line: LogLine) {
         self.0.send_modify(|ring| {
             ring.bytes += line.held_bytes();
             ring.lines.push_back(line);
@@ -91,6 +99,11 @@ impl LogReader {
         let seen = self.position.saturating_sub(ring.dropped);
         self.position = ring.dropped + ring.lines.len();
         ring.lines.range(seen..).cloned().collect()
+    }
+
+    /// How many lines it has missed since it last took any.
+    pub fn missed(&self) -> usize {
+        self.ring.borrow().dropped.saturating_sub(self.position)
     }
 
     /// Waits for more lines; `None` once the function is gone.

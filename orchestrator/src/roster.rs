@@ -27,6 +27,10 @@ pub enum InstanceState {
     Deduplicated,
 }
 
+impl InstanceState {
+    pub const ALL: [Self; 3] = [Self::Warm, Self::Pooled, Self::Deduplicated];
+}
+
 /// What an instance is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -64,6 +68,21 @@ pub struct InstanceInfo {
     pub stored_bytes: u64,
     /// Its function's, as a tainted instance is gone at once.
     pub function_taints: BTreeMap<String, u64>,
+}
+
+impl InstanceInfo {
+    /// The host's memory that it takes.
+    pub fn held_bytes(&self) -> u64 {
+        match self.state {
+            InstanceState::Deduplicated => self.stored_bytes,
+            _ => self.private_bytes,
+        }
+    }
+
+    /// What holding it as patches saves.
+    pub fn saved_bytes(&self) -> u64 {
+        self.private_bytes.saturating_sub(self.held_bytes())
+    }
 }
 
 pub struct RowData {

@@ -21,6 +21,7 @@ fn fcfaas(dir: &TempDir, arguments: &[&str]) -> Command {
         .env_remove("FCFAAS_BACKEND");
     command
         .env("FCFAAS_ENDPOINT", unused.to_string())
+        .env("FCFAAS_CONFIG", "/dev/null")
         .env("FCFAAS_STATE_DIR", "state");
     command
 }

@@ -61,6 +61,10 @@ impl Cache {
         Self { dir }
     }
 
+    pub(crate) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
     /// The place of the asset that `recipe`, a digest of all its inputs, makes.
     pub(crate) fn slot(&self, kind: &str, recipe: Digest) -> Slot {
         let dir = self.dir.join(kind);

@@ -76,6 +76,14 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+    /// An operator's own asset cannot be used.
+    #[error("{} {problem}", path.display())]
+    Unfit {
+        /// The file that was given.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
     /// The agent cannot run in a guest.
     #[error("the guest agent {} {problem}; reinstall fcfaas", path.display())]
     Agent {

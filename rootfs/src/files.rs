@@ -91,3 +91,9 @@ pub(crate) fn hash(path: &Path) -> Result<blake3::Hash, Error> {
         .and_then(|file| Ok(blake3::Hasher::new().update_reader(file)?.finalize()))
         .context("read", path)
 }
+
+/// Makes a tree durable in one call, rather than one for each of its thousands of files.
+pub(crate) fn sync_all_of(tree: &Path) -> Result<(), Error> {
+    let synced = File::open(tree).and_then(|dir| Ok(rustix::fs::syncfs(dir)?));
+    synced.context("save", tree)
+}

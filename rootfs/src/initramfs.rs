@@ -51,6 +51,7 @@ pub(crate) fn get(
         }
         archive.add("init".into(), init, true);
         archive.insert("dev/console".into(), Node::Console);
+        archive.insert("modules".into(), Node::Folder);
         for module in fs::read_dir(&kernel.modules).context("list", &kernel.modules)? {
             let module = module.context("list", &kernel.modules)?;
             let path = Path::new("modules").join(module.file_name());

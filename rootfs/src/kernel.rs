@@ -22,8 +22,8 @@ const MODULES: &[&str] = &[
     "erofs",
 ];
 
-const VMLINUX: &str = "vmlinux";
-const MODULES_DIR: &str = "modules";
+pub(crate) const VMLINUX: &str = "vmlinux";
+pub(crate) const MODULES_DIR: &str = "modules";
 
 /// A guest kernel.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -95,19 +95,27 @@ fn build(
 /// The ELF kernel in a bzImage. A VMM boots it without the time that the guest
 /// would take to decompress itself.
 fn decompress(bzimage: &[u8]) -> io::Result<Vec<u8>> {
-    zstd::decode_all(payload(bzimage).ok_or(io::ErrorKind::InvalidData)?)
+    zstd::decode_all(without_size(
+        payload(bzimage)
+            .filter(|it| it.len() > 4)
+            .ok_or(io::ErrorKind::InvalidData)?,
+    ))
 }
 
-/// The compressed stream in a bzImage, found as the x86 boot protocol says.
-fn payload(bzimage: &[u8]) -> Option<&[u8]> {
+/// A payload's last four bytes are its size when decompressed.
+pub(crate) fn without_size(payload: &[u8]) -> &[u8] {
+    &payload[..payload.len().saturating_sub(4)]
+}
+
+/// The compressed kernel in a bzImage, found as the x86 boot protocol says.
+pub(crate) fn payload(bzimage: &[u8]) -> Option<&[u8]> {
     const SETUP_SECTORS: usize = 0x1f1;
     const PAYLOAD_OFFSET: usize = 0x248;
     const PAYLOAD_LENGTH: usize = 0x24c;
     let field = |at: usize| Some(u32::from_le_bytes(*bzimage.get(at..)?.first_chunk()?) as usize);
 
     let protected_mode = (usize::from(*bzimage.get(SETUP_SECTORS)?) + 1) * 512;
-    // The last four bytes are the decompressed size, not part of the stream.
-    let length = field(PAYLOAD_LENGTH)?.checked_sub(4)?;
+    let length = field(PAYLOAD_LENGTH)?;
     bzimage
         .get(protected_mode + field(PAYLOAD_OFFSET)?..)?
         .get(..length)

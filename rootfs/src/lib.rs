@@ -33,6 +33,7 @@ mod loader;
 mod modules;
 mod nodejs;
 mod npm;
+mod own;
 mod program;
 mod python;
 mod root;
@@ -50,6 +51,7 @@ pub use crate::firecracker::{FIRECRACKER_RELEASES, FIRECRACKER_VERSION, Firecrac
 pub use crate::initramfs::Initramfs;
 pub use crate::kernel::Kernel;
 pub use crate::launchers::Launchers;
+pub use crate::own::Choice;
 pub use crate::program::{HOST_PROGRAMS, MissingProgram, find_program};
 pub use crate::root::Root;
 pub use fcfaas_protocol::FUNCTION_UID;
@@ -88,6 +90,7 @@ pub fn default_cache_dir() -> Result<PathBuf, Error> {
 #[derive(Debug, Clone)]
 pub struct Assets {
     cache: Cache,
+    trial: Option<Choice>,
 }
 
 impl Assets {
@@ -95,22 +98,76 @@ impl Assets {
     pub fn new(cache_dir: PathBuf) -> Self {
         Self {
             cache: Cache::new(cache_dir),
+            trial: None,
         }
+    }
+
+    /// The same, with `trial` in the place of the cache's own choice.
+    pub fn trying(self, trial: Option<Choice>) -> Self {
+        Self { trial, ..self }
+    }
+
+    /// Which assets are the operator's own.
+    pub fn choice(&self) -> Result<Choice, Error> {
+        self.trial
+            .clone()
+            .map_or_else(|| Choice::read(&self.cache), Ok)
+    }
+
+    /// Makes `choice` hold for all who use this cache from now on.
+    pub fn adopt(&self, choice: &Choice) -> Result<(), Error> {
+        choice.write(&self.cache)
+    }
+
+    /// Adds a `vmlinux` or a bzImage to `choice`, unless it lacks what guests need. Gives warnings.
+    pub fn take_kernel(
+        &self,
+        choice: &mut Choice,
+        path: &Path,
+        progress: &dyn Progress,
+    ) -> Result<Vec<String>, Error> {
+        own::kernel::take(choice, &self.cache, path, progress)
+    }
+
+    /// Adds a root file system to `choice`, for `runtimes` or else for the Python in it.
+    pub fn take_root(
+        &self,
+        choice: &mut Choice,
+        path: &Path,
+        runtimes: &[RuntimeName],
+        progress: &dyn Progress,
+    ) -> Result<(), Error> {
+        own::root::take(choice, &self.cache, path, runtimes, progress)
+    }
+
+    /// Adds an agent to `choice`, for as long as the `shipped` one stays the same.
+    pub fn take_agent(
+        &self,
+        choice: &mut Choice,
+        path: &Path,
+        shipped: &Path,
+        progress: &dyn Progress,
+    ) -> Result<(), Error> {
+        choice.take_agent(&self.cache, path, shipped, progress)
     }
 
     /// The guest kernel.
     pub fn kernel(&self, progress: &dyn Progress) -> Result<Kernel, Error> {
-        kernel::get(&self.cache, progress)
+        match self.choice()?.kernel {
+            Some(own) => Ok(own.entry(&self.cache)?.into()),
+            None => kernel::get(&self.cache, progress),
+        }
     }
 
-    /// The initramfs that runs the program `agent` as PID 1 of `kernel`.
+    /// The initramfs that runs the program `agent`, or the operator's own, as PID 1 of `kernel`.
     pub fn initramfs(
         &self,
         kernel: &Kernel,
         agent: &Path,
         progress: &dyn Progress,
     ) -> Result<Initramfs, Error> {
-        initramfs::get(&self.cache, kernel, agent, progress)
+        let agent = self.choice()?.agent(&self.cache, agent)?;
+        initramfs::get(&self.cache, kernel, &agent, progress)
     }
 
     /// The root image for a runtime's version. Custom runtimes get the default Python's.
@@ -119,7 +176,11 @@ impl Assets {
         runtime: impl Into<RuntimeName>,
         progress: &dyn Progress,
     ) -> Result<Root, Error> {
-        root::get(&self.cache, runtime.into(), progress)
+        let runtime = runtime.into();
+        match self.choice()?.root(runtime) {
+            Some(own) => Ok(own.entry(&self.cache)?.into()),
+            None => root::get(&self.cache, runtime, progress),
+        }
     }
 
     /// Fails, with the remedy, if a runtime's image is not built and this host lacks
@@ -155,11 +216,18 @@ impl Assets {
 
     /// The guest kernel, if it has been built.
     pub fn cached_kernel(&self) -> Option<Kernel> {
-        kernel::cached(&self.cache)
+        match self.choice().ok()?.kernel {
+            Some(own) => own.entry(&self.cache).ok().map(Kernel::from),
+            None => kernel::cached(&self.cache),
+        }
     }
 
     /// The root image for a runtime, if it has been built.
     pub fn cached_root(&self, runtime: impl Into<RuntimeName>) -> Option<Root> {
-        root::cached(&self.cache, runtime.into())
+        let runtime = runtime.into();
+        match self.choice().ok()?.root(runtime) {
+            Some(own) => own.entry(&self.cache).ok().map(Root::from),
+            None => root::cached(&self.cache, runtime),
+        }
     }
 }

@@ -52,7 +52,9 @@ pub fn find_program(name: &str) -> Result<PathBuf, MissingProgram> {
 fn package_of(program: &str) -> Option<&'static str> {
     Some(match program {
         "apt-get" => "apt",
+        "debugfs" => "e2fsprogs",
         "dpkg-deb" => "dpkg",
+        "unsquashfs" => "squashfs-tools",
         "ip" => "iproute2",
         "mkfs.erofs" | "fsck.erofs" => "erofs-utils",
         "nft" => "nftables",

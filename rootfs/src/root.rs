@@ -1,7 +1,7 @@
 //! The root images: Debian's packages, unpacked and then configured by hand,
 //! because their own scripts would need root.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{panic, thread};
@@ -57,7 +57,7 @@ const LEFT_OUT: &[&str] = &[
     "usr/share/locale",
     "usr/share/man",
 ];
-const MOUNT_POINTS: &[&str] = &[
+pub(crate) const MOUNT_POINTS: &[&str] = &[
     "dev",
     "opt",
     "proc",
@@ -80,10 +80,10 @@ const LINKS: &[[&str; 2]] = &[
 ];
 const CA_BUNDLE: &str = "etc/ssl/certs/ca-certificates.crt";
 /// The time of every file in an image: the day that Debian 12 was released.
-const FILE_TIME: u64 = 1_686_355_200;
+pub(crate) const FILE_TIME: u64 = 1_686_355_200;
 
-const IMAGE: &str = "root.erofs";
-const TREE: &str = "tree";
+pub(crate) const IMAGE: &str = "root.erofs";
+pub(crate) const TREE: &str = "tree";
 const PACKAGE_LIST: &str = "packages.txt";
 
 /// A read-only root file system.
@@ -96,7 +96,7 @@ pub struct Root {
     pub image: PathBuf,
     /// The same files as a folder, owned by whoever built them.
     pub tree: PathBuf,
-    /// A text file that lists the Debian and conda packages inside, with their versions.
+    /// For a stock image, a text file that lists its packages with their versions.
     pub packages: PathBuf,
 }
 
@@ -129,7 +129,7 @@ fn slot(cache: &Cache, flavour: Flavour) -> Slot {
     cache.slot(&format!("root-{}", flavour.name), recipe)
 }
 
-fn settings() -> [(&'static str, String); 5] {
+pub(crate) fn settings() -> [(&'static str, String); 5] {
     let id = FUNCTION_UID;
     let passwd = format!(
         "root:x:0:0:root:/root:/usr/bin/false\n\
@@ -231,10 +231,7 @@ fn build(
         .and_then(|()| files::create_dirs(scratch))
         .context("empty", scratch)?;
     erofs::reproducible_image(&tree, &out.join(IMAGE), FILE_TIME)?;
-    // One call, rather than one for each of the tree's thousands of files.
-    File::open(&tree)
-        .and_then(|dir| Ok(rustix::fs::syncfs(dir)?))
-        .context("save", &tree)?;
+    files::sync_all_of(&tree)?;
 
     // To check every file of the tree would slow each cache hit; these few
     // show whether it was deleted or only partly copied.

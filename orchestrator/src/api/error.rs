@@ -144,7 +144,7 @@ impl From<anyhow::Error> for ApiError {
             refusal.body.reason = Some(reason.to_owned());
             refusal
         } else {
-            tracing::error!("{error:#}");
+            tracing::error!(request_id = super::request_id::current(), "{error:#}");
             Self::new(StatusCode::INTERNAL_SERVER_ERROR, "ServiceException", error)
         }
     }

@@ -18,7 +18,9 @@ use tokio_util::io::ReaderStream;
 
 use super::error::ApiError;
 use super::extract::{Caller, Parameters, read_body};
-use super::wire::{BucketInfo, DedupResponse, ForkResponse, FunctionInfo, HostInfo, JSON_LINES};
+use super::wire::{
+    BucketInfo, DedupResponse, ForkResponse, FunctionInfo, HostInfo, JSON_LINES, Load,
+};
 use super::{Context, despite_hang_up};
 use crate::access::Principal;
 use crate::background::blocking;
@@ -27,6 +29,7 @@ use crate::logs::{LogLine, LogReader};
 use crate::roster::InstanceInfo;
 use crate::scheduler::Pool;
 use crate::service::Entry;
+use crate::workload::Workload;
 
 /// The least that a request to this server costs, for benchmarks to compare with.
 pub(super) async fn echo(State(context): State<Context>, body: Body) -> Result<Bytes, ApiError> {
@@ -43,11 +46,7 @@ pub(super) async fn host(State(context): State<Context>, principal: Principal) -
         memory: (principal == Principal::Operator).then(|| context.service.workshop.ledger.audit()),
         s3: bucket
             .filter(|_| principal == Principal::Operator)
-            .map(|bucket| BucketInfo {
-                is_reachable: bucket.is_reachable(),
-                fetched_bytes: bucket.traffic().fetched_bytes,
-                uploaded_bytes: bucket.traffic().uploaded_bytes,
-            }),
+            .map(BucketInfo::of),
     })
 }
 
@@ -81,6 +80,27 @@ pub(super) async fn instances(
         }
     }
     Ok(Json(instances))
+}
+
+pub(super) async fn load(State(context): State<Context>, principal: Principal) -> Json<Vec<Load>> {
+    let pools = context.service.pools_of(&principal);
+    Json(pools.iter().map(|pool| load_of(pool)).collect())
+}
+
+pub(super) fn load_of(pool: &Pool) -> Load {
+    let (deployment, (running, queued)) = (&pool.deployment, pool.load());
+    let (workload, held) = (&deployment.workload, deployment.snapshot());
+    Load {
+        name: workload.name().short.clone(),
+        tenant: workload.name().tenant.clone(),
+        version: workload.version(),
+        is_workflow: matches!(workload, Workload::Workflow(_)),
+        meters: deployment.meters.lock().clone(),
+        snapshot_bytes: held.as_ref().map_or(0, |it| it.diff_bytes()),
+        stored_bytes: held.as_ref().map_or(0, |it| it.stored_bytes()),
+        running,
+        queued,
+    }
 }
 
 pub(super) async fn code(State(context): State<Context>, target: Target) -> Result<Body, ApiError> {
@@ -236,15 +256,9 @@ pub(super) fn stream_log(
     });
     let later = later.take_while(move |_| std::future::ready(caller.is_still_admitted()));
     let batches = kept.chain(later.take_until(context.stopping.cancelled_owned()));
-    let body = Body::from_stream(batches.map(|lines| Ok::<_, Infallible>(json_lines(&lines))));
+    let body =
+        Body::from_stream(batches.map(|lines| Ok::<_, Infallible>(LogLine::encode_all(&lines))));
     ([("content-type", JSON_LINES)], body).into_response()
-}
-
-fn json_lines(lines: &[LogLine]) -> String {
-    let encoded = lines
-        .iter()
-        .filter_map(|line| serde_json::to_string(line).ok());
-    encoded.map(|line| line + "\n").collect()
 }
 
 /// Its `$LATEST`.

@@ -10,6 +10,7 @@ mod lambda;
 mod manage;
 mod metrics;
 mod pace;
+mod request_id;
 pub mod server;
 mod states;
 mod stream;
@@ -19,16 +20,15 @@ mod workflows;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::header::Entry;
-use axum::http::{HeaderValue, StatusCode};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
+use axum::{Extension, Router};
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::new_id;
+use crate::access::Principal;
 use crate::service::Service;
 use error::ApiError;
 
@@ -60,6 +60,7 @@ fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
         .route("/", post(states::call))
         .route("/fcfaas/v1/echo", post(manage::echo))
         .route("/fcfaas/v1/host", get(manage::host))
+        .route("/fcfaas/v1/load", get(manage::load))
         .route("/fcfaas/v1/functions", get(manage::list))
         .nest("/fcfaas/v1/functions/{name}", function)
         .route("/fcfaas/v1/instances", get(manage::instances))
@@ -73,7 +74,23 @@ fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
         .fallback(lambda::lacking)
         .method_not_allowed_fallback(lambda::lacking)
         .layer(from_fn_with_state(context.clone(), front_door))
+        .layer(from_fn(request_id::assign))
         .with_state(context)
+}
+
+/// What `metrics_listen` serves, with no keys. On loopback it answers only to local names.
+fn monitoring_router(service: Arc<Service>, is_on_loopback: bool) -> Router {
+    let guard = move |request: Request, next: Next| async move {
+        browser_guard::refuse_web_pages(request.headers(), "", || !is_on_loopback)?;
+        Ok::<_, ApiError>(next.run(request).await)
+    };
+    let stopping = CancellationToken::new();
+    Router::new()
+        .route("/metrics", get(metrics::metrics))
+        .layer(Extension(Principal::Operator))
+        .layer(from_fn(guard))
+        .route(HEALTH, get(async || "ok\n"))
+        .with_state(Context { service, stopping })
 }
 
 /// What functions can call.
@@ -87,7 +104,9 @@ fn nested_router(service: Arc<Service>) -> Router {
     let routes = lambda::invoke_routes()
         .fallback(refuse)
         .method_not_allowed_fallback(refuse);
-    routes.with_state(Context { service, stopping })
+    routes
+        .layer(from_fn(request_id::assign))
+        .with_state(Context { service, stopping })
 }
 
 /// Function URLs are for browsers, and nothing else is.
@@ -113,7 +132,7 @@ async fn front_door(
         Ok(()) => authentication::authenticate(&service, request).await,
         Err(refusal) => Err(refusal),
     };
-    let mut response = match admitted {
+    match admitted {
         Ok(request) => {
             if service.config.s3.is_some() && needs_the_latest(&request) {
                 service.catch_up().await;
@@ -122,13 +141,7 @@ async fn front_door(
         }
         Err(refusal) if is_for_states => states::Fault::from(refusal).into_response(),
         Err(refusal) => refusal.into_response(),
-    };
-    if let Entry::Vacant(id) = response.headers_mut().entry(lambda::REQUEST_ID) {
-        HeaderValue::try_from(new_id())
-            .map(|value| id.insert(value))
-            .ok();
     }
-    response
 }
 
 /// Whether a request waits for other hosts' changes. One that runs code does so only if it finds

@@ -33,6 +33,7 @@ use crate::uplink::NestedConnection;
 
 /// Further clients wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 8192;
+const MAX_MONITORS: usize = 256;
 /// What a connection may buffer, and so the limit on a request's head.
 const BUFFER_BYTES: usize = 128 * 1024;
 
@@ -70,8 +71,30 @@ pub async fn serve(
 ) {
     let patience = service.config.client_timeout;
     let router = super::router(service, stopping.clone());
+    accept_all(listener, router, tls, MAX_CONNECTIONS, patience, stopping).await;
+}
+
+/// Serves metrics and probes for as long as the daemon lives, and so while it drains.
+pub async fn serve_monitors(service: Arc<Service>, listener: TcpListener) {
+    let patience = service.config.client_timeout;
+    let is_on_loopback = listener.local_addr().is_ok_and(|it| it.ip().is_loopback());
+    let (router, never) = (
+        super::monitoring_router(service, is_on_loopback),
+        CancellationToken::new(),
+    );
+    accept_all(listener, router, None, MAX_MONITORS, patience, never).await;
+}
+
+async fn accept_all(
+    listener: TcpListener,
+    router: Router,
+    tls: Option<TlsAcceptor>,
+    max_connections: usize,
+    patience: Duration,
+    stopping: CancellationToken,
+) {
     let (places, connections) = (
-        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        Arc::new(Semaphore::new(max_connections)),
         TaskTracker::new(),
     );
     let accept = || async {

@@ -8,9 +8,11 @@ use serde_json::json;
 
 use crate::backend::BackendKind;
 use crate::budget::Accounts;
+use crate::catalog::VersionId;
 use crate::executions::End;
 use crate::function::{Isolation, Settings};
 use crate::health::Health;
+use crate::meters::Meters;
 use crate::service::{Ending, WorkflowInfo};
 
 pub const FUNCTION_ERROR_HEADER: &str = "x-amz-function-error";
@@ -33,12 +35,45 @@ pub struct HostInfo {
     pub s3: Option<BucketInfo>,
 }
 
+/// What one version of a function, or one workflow, is doing.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Load {
+    pub name: String,
+    pub tenant: String,
+    pub version: VersionId,
+    pub is_workflow: bool,
+    pub running: usize,
+    pub queued: usize,
+    #[serde(flatten)]
+    pub meters: Meters,
+    /// As for a function, but 0 while the snapshot is on disk alone.
+    pub snapshot_bytes: u64,
+    pub stored_bytes: u64,
+}
+
+impl Load {
+    /// What holding its snapshot as patches saves.
+    pub fn saved_bytes(&self) -> u64 {
+        self.snapshot_bytes.saturating_sub(self.stored_bytes)
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BucketInfo {
     pub is_reachable: bool,
     /// Since the daemon started.
     pub fetched_bytes: u64,
     pub uploaded_bytes: u64,
+}
+
+impl BucketInfo {
+    pub fn of(bucket: &fcfaas_snapshots::Bucket) -> Self {
+        Self {
+            is_reachable: bucket.is_reachable(),
+            fetched_bytes: bucket.traffic().fetched_bytes,
+            uploaded_bytes: bucket.traffic().uploaded_bytes,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -40,14 +40,8 @@ pub enum Command {
         #[command(flatten)]
         host: HostArgs,
     },
-    /// Build the guest assets now, rather than at first need
-    Setup {
-        /// Also build this runtime's image; repeat it for more
-        #[arg(long = "runtime", value_name = "RUNTIME")]
-        runtimes: Vec<RuntimeName>,
-        #[command(flatten)]
-        host: HostArgs,
-    },
+    /// Build the guest assets now, rather than at first need; or take your own
+    Setup(SetupArgs),
     /// Run the daemon
     Serve(ServeArgs),
     /// Create a function, or replace it without dropping a request
@@ -62,6 +56,9 @@ pub enum Command {
     },
     /// List the instances
     Ps {
+        /// Keep showing load, latency, memory and instances, until Ctrl-C
+        #[arg(short, long, conflicts_with = "json")]
+        watch: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -109,6 +106,13 @@ pub enum Command {
         #[arg(long, value_name = "N", default_value = "1")]
         count: NonZeroUsize,
     },
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page, for `man -l -`
+    Man,
     /// Measure this host
     #[command(subcommand)]
     Bench(fcfaas_bench::Command),
@@ -122,8 +126,9 @@ pub struct HostArgs {
     /// Where guest assets are kept; daemons can share it
     #[arg(long, env = "FCFAAS_CACHE_DIR", value_name = "DIR")]
     pub cache_dir: Option<PathBuf>,
-    /// A TOML file of settings; flags and the environment override it
-    #[arg(long, value_name = "FILE")]
+    /// A TOML file of settings, which flags and the environment override [default for root:
+    /// /etc/fcfaas/fcfaas.toml, if it exists]
+    #[arg(long, env = "FCFAAS_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
 }
 
@@ -136,6 +141,33 @@ impl HostArgs {
             ..config
         })
     }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct SetupArgs {
+    /// Also build this runtime's image, or with --root name what that has; repeat it for more
+    #[arg(long = "runtime", value_name = "RUNTIME")]
+    pub runtimes: Vec<RuntimeName>,
+    /// Take the kernel, root file system and agent in a Buildroot's output folder
+    #[arg(long, value_name = "DIR")]
+    pub buildroot: Option<PathBuf>,
+    /// Take a vmlinux or a bzImage
+    #[arg(long, value_name = "FILE")]
+    pub kernel: Option<PathBuf>,
+    /// Take a folder, a tar, or an image in erofs, ext4 or squashfs
+    #[arg(long, value_name = "PATH")]
+    pub root: Option<PathBuf>,
+    /// Take a static agent that was built from this version's source
+    #[arg(long, value_name = "FILE")]
+    pub agent: Option<PathBuf>,
+    /// Go back to the stock assets
+    #[arg(long)]
+    pub stock: bool,
+    /// Boot the assets in use, and show their memory and what they lack
+    #[arg(long)]
+    pub check: bool,
+    #[command(flatten)]
+    pub host: HostArgs,
 }
 
 #[derive(Debug, clap::Args)]
@@ -270,7 +302,7 @@ pub struct KeyArgs {
     #[arg(long, global = true, env = "FCFAAS_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     /// The daemon's configuration file, if that names its state folder
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, env = "FCFAAS_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
 }
 

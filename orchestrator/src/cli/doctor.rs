@@ -10,12 +10,15 @@ use super::output;
 use crate::backend::{self, BackendKind};
 use crate::config::Config;
 use crate::host::cpu;
+use crate::host::production::{Inspection, check_roots_alone};
 
 #[derive(Serialize)]
 struct Report {
     /// What `serve` would use.
     backend: Option<BackendKind>,
     checks: Vec<Check>,
+    /// What Firecracker's guide asks of a production host.
+    production: Vec<Check>,
 }
 
 #[derive(Serialize)]
@@ -27,6 +30,14 @@ struct Check {
 }
 
 impl Check {
+    fn row(self) -> [String; 3] {
+        [
+            self.name,
+            if self.ok { "yes" } else { "no" }.to_owned(),
+            self.detail,
+        ]
+    }
+
     fn new(name: impl ToString, outcome: Result<String>) -> Self {
         Self {
             name: name.to_string(),
@@ -43,18 +54,20 @@ pub fn run(host: &HostArgs, json: bool) -> Result<()> {
     let report = Report {
         backend: chosen.as_ref().ok().copied(),
         checks: checks(&config),
+        production: production(&config)?,
     };
     if json {
         output::json(&report)?;
     } else {
-        let rows = report.checks.into_iter().map(|check| {
-            [
-                check.name,
-                if check.ok { "yes" } else { "no" }.to_owned(),
-                check.detail,
-            ]
-        });
-        output::table(["CHECK", "OK", "DETAIL"], rows)?;
+        output::table(
+            ["CHECK", "OK", "DETAIL"],
+            report.checks.into_iter().map(Check::row),
+        )?;
+        output::result("")?;
+        output::table(
+            ["FOR PRODUCTION", "OK", "DETAIL"],
+            report.production.into_iter().map(Check::row),
+        )?;
         if let Some(kind) = report.backend {
             output::result(format!("\n`fcfaas serve` will use {kind}."))?;
         }
@@ -90,6 +103,25 @@ fn checks(config: &Config) -> Vec<Check> {
     checks
 }
 
+fn production(config: &Config) -> Result<Vec<Check>> {
+    let found = backend::find_firecracker(&config.firecracker, &config.assets()?, None)
+        .ok()
+        .flatten();
+    let programs = found.into_iter().flat_map(|it| [it.firecracker, it.jailer]);
+    let inputs: Vec<_> = programs
+        .chain([config.state_dir()?, config.cache_dir()?])
+        .collect();
+    let mut checks = Inspection("/".into()).all();
+    checks.push((
+        "jailer's inputs",
+        check_roots_alone(inputs.iter().map(|it| it.as_path())),
+    ));
+    Ok(checks
+        .into_iter()
+        .map(|(name, found)| Check::new(name, found))
+        .collect())
+}
+
 fn firecracker(config: &Config) -> Result<String> {
     match backend::find_firecracker(&config.firecracker, &config.assets()?, None)? {
         Some(found) => backend::firecracker_version(&found),
@@ -105,5 +137,15 @@ fn guest_assets(config: &Config) -> Result<String> {
         .cached_kernel()
         .and(assets.cached_root(Runtime::Python3));
     built.context("not built yet; `fcfaas setup` builds them, and so does the first use")?;
-    Ok("built".to_owned())
+    let choice = assets.choice()?;
+    let own: Vec<_> = choice
+        .sources()
+        .iter()
+        .map(|it| it.display().to_string())
+        .collect();
+    Ok(if own.is_empty() {
+        "built".to_owned()
+    } else {
+        format!("built, with {}", own.join(", "))
+    })
 }

@@ -7,8 +7,9 @@ use reqwest::Method;
 
 use super::Client;
 use super::args::EventsArgs;
-use super::output::{self, name_of};
+use super::output;
 use crate::api::wire::{Counted, EventInfo};
+use crate::text::name_of;
 
 pub fn run(client: &Client, args: &EventsArgs) -> Result<()> {
     let change = [

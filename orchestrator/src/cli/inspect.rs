@@ -11,15 +11,15 @@ use serde_json::Value;
 
 use super::Client;
 use super::client::function_path;
-use super::output::{self, name_of, size};
+use super::output::{self, size};
 use crate::api::wire::FunctionInfo;
 use crate::catalog::{Name, VersionId};
 use crate::logs::LogLine;
 use crate::roster::{InstanceInfo, InstanceState};
-use crate::text::printable;
+use crate::text::{name_of, printable};
 
 const FUNCTIONS: &str = "/fcfaas/v1/functions";
-const INSTANCES: &str = "/fcfaas/v1/instances";
+pub const INSTANCES: &str = "/fcfaas/v1/instances";
 
 pub fn list(client: &Client, json: bool) -> Result<()> {
     let headings = [
@@ -55,53 +55,53 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
     )
 }
 
+pub const INSTANCE_HEADINGS: [&str; 11] = [
+    "ID",
+    "FUNCTION",
+    "STATE",
+    "ACTIVITY",
+    "BACKEND",
+    "TRACKER",
+    "REQUESTS",
+    "REWINDS",
+    "LAST REWIND",
+    "PRIVATE",
+    "STORED",
+];
+
 pub fn ps(client: &Client, json: bool) -> Result<()> {
-    let headings = [
-        "ID",
-        "FUNCTION",
-        "STATE",
-        "ACTIVITY",
-        "BACKEND",
-        "TRACKER",
-        "REQUESTS",
-        "REWINDS",
-        "LAST REWIND",
-        "PRIVATE",
-        "STORED",
-    ];
-    show(
-        client,
-        INSTANCES,
-        json,
-        headings,
-        |instance: InstanceInfo| {
-            let function = Name::new(&instance.function, &instance.tenant);
-            let last_rewind = match instance.rewinds {
-                0 => "-".to_owned(),
-                _ => format!(
-                    "{} µs, {} pages",
-                    instance.last_rewind_us, instance.last_rewind_pages
-                ),
-            };
-            [
-                instance.id,
-                match instance.version {
-                    VersionId::Latest => function.to_string(),
-                    version => format!("{function}:{version}"),
-                },
-                name_of(&instance.state),
-                name_of(&instance.activity),
-                instance.backend.to_string(),
-                instance.tracker.to_string(),
-                instance.requests.to_string(),
-                instance.rewinds.to_string(),
-                last_rewind,
-                size(instance.private_bytes),
-                size(instance.stored_bytes),
-            ]
-        },
-    )?;
+    show(client, INSTANCES, json, INSTANCE_HEADINGS, instance_row)?;
     if json { Ok(()) } else { troubles(client) }
+}
+
+pub fn instance_row(instance: InstanceInfo) -> [String; 11] {
+    let last_rewind = match instance.rewinds {
+        0 => "-".to_owned(),
+        _ => format!(
+            "{} µs, {} pages",
+            instance.last_rewind_us, instance.last_rewind_pages
+        ),
+    };
+    [
+        instance.id,
+        qualified(&instance.function, &instance.tenant, instance.version),
+        name_of(&instance.state),
+        name_of(&instance.activity),
+        instance.backend.to_string(),
+        instance.tracker.to_string(),
+        instance.requests.to_string(),
+        instance.rewinds.to_string(),
+        last_rewind,
+        size(instance.private_bytes),
+        size(instance.stored_bytes),
+    ]
+}
+
+pub fn qualified(name: &str, tenant: &str, version: VersionId) -> String {
+    match version {
+        VersionId::Latest => Name::new(name, tenant).to_string(),
+        version => format!("{}:{version}", Name::new(name, tenant)),
+    }
 }
 
 /// What no instance's row can show: those that were tainted, and advice.

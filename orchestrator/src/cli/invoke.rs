@@ -1,7 +1,6 @@
 //! `invoke`, through a daemon or without one.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fcfaas_package::{pack, pack_layer};
@@ -12,18 +11,15 @@ use super::args::{InvokeArgs, PackageArgs};
 use super::client::Absent;
 use super::deploy::report_failed_init;
 use super::output::{self, Steps};
-use super::signals::Signals;
+use super::solo::Solo;
 use super::{Client, Outcome};
 use crate::api::wire::FUNCTION_ERROR_HEADER;
-use crate::backend;
 use crate::catalog::{DEFAULT_TENANT, Reference, VersionId};
 use crate::function::{Isolation, Settings};
-use crate::host::Host;
 use crate::instance::{Origin, Request};
 use crate::launcher::{Archives, Launcher, Program, new_instance_id};
 use crate::logs::FunctionLog;
 use crate::start::Start;
-use crate::uplink::Uplink;
 
 /// A function's result or error, and whether it is an error.
 type Reply = (Vec<u8>, bool);
@@ -110,18 +106,8 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     let mut config = args.host.config()?;
     // Their files may be for the daemon's user alone.
     config.roles.retain(|_| settings.role.is_some());
-    let (kind, why) = backend::choose(config.backend)?;
-    why.inspect(|why| output::remark(why));
-
-    // From here on there is something to clear up. This runtime starts no thread.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let mut signals = runtime.block_on(async { Signals::listen() })?;
-    let state = tempfile::Builder::new().prefix("fcfaas-").tempdir()?;
-    let host = Arc::new(Host::claim(state.path(), &config)?);
-    let (uplink, _) = Uplink::new(&config, false)?;
-    let launcher = Launcher::new(kind, &config, host, uplink, &steps)?;
+    let mut solo = Solo::start(&config, &steps)?;
+    let (launcher, kind) = (&solo.launcher, solo.launcher.backend.kind());
     let unpacked = launcher.unpack("function", VersionId::Latest, &settings, &archives)?;
     for warning in &unpacked.warnings {
         output::remark(format_args!("warning: {warning}"));
@@ -129,14 +115,7 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     let handler = unpacked.spec.handler.clone();
     let program = launcher.stage(unpacked, &steps)?;
     steps.step(&format!("starting {handler} on {kind}"));
-    let reply = runtime.block_on(async {
-        tokio::select! {
-        reply = run_once(&launcher, &settings, &program, event, steps) => reply,
-        () = signals.next() => bail!("interrupted"), }
-    });
-    // The guest must end before its folder and cgroup can go.
-    drop(runtime);
-    reply
+    solo.run(async move |launcher| run_once(launcher, &settings, &program, event, steps).await)
 }
 
 async fn run_once(

@@ -10,11 +10,16 @@ mod input;
 mod inspect;
 mod invoke;
 mod key;
+mod logging;
+mod manual;
 mod output;
 mod serve;
 mod setup;
 mod signals;
+mod solo;
+mod systemd;
 mod url;
+mod watch;
 mod workflow;
 
 use std::process::ExitCode;
@@ -53,14 +58,17 @@ fn run(args: Args) -> Result<Outcome> {
         Command::Invoke(invoke) => return invoke::run(&args.endpoint, invoke),
         Command::Workflow(action) => return workflow::run(&args.endpoint, action),
         Command::Doctor { json, host } => doctor::run(&host, json),
-        Command::Setup { runtimes, host } => setup::run(&host.config()?, &runtimes),
+        Command::Setup(setup) => setup::run(&setup),
         Command::Events(events) => events::run(&client()?, &events),
         Command::Key(key) => key::run(key),
         Command::Network { name, json } => inspect::network(&client()?, &name, json),
         Command::Url(url) => url::run(&client()?, url),
         Command::Serve(serve) => serve::run(serve),
         Command::List { json } => inspect::list(&client()?, json),
-        Command::Ps { json } => inspect::ps(&client()?, json),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::man_page(),
+        Command::Ps { watch: true, .. } => watch::run(&client()?),
+        Command::Ps { json, .. } => inspect::ps(&client()?, json),
         Command::Logs { name, follow } => inspect::logs(&client()?, &name, follow),
         Command::Delete { name } => deploy::delete(&client()?, &name),
         Command::Dedup { name } => inspect::dedup(&client()?, &name),

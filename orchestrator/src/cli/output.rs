@@ -91,12 +91,6 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// The name that a value has in JSON.
-pub fn name_of(value: &impl Serialize) -> String {
-    let name = serde_json::to_value(value).unwrap_or_default();
-    name.as_str().unwrap_or_default().to_owned()
-}
-
 /// Slow steps: a spinner on a terminal, and otherwise a line for each.
 pub struct Steps(ProgressBar);
 

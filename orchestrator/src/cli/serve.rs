@@ -5,21 +5,17 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use fcfaas_protocol::Runtime;
 use fcfaas_snapshots::{Error as StoreError, Store};
 
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use super::args::ServeArgs;
-use super::setup;
 use super::signals::Signals;
+use super::{logging, setup, systemd};
 use crate::access::{KeyFile, Keys};
 use crate::api::server;
 use crate::host::{Host, memory};
@@ -32,9 +28,9 @@ pub fn run(args: ServeArgs) -> Result<()> {
     let mut config = args.host.config()?;
     config.listen = args.listen.unwrap_or(config.listen);
     config.state_dir = args.state_dir.or(config.state_dir);
-    start_logging()?;
+    logging::start(config.log_format)?;
     memory::return_large_buffers_when_freed();
-    raise_descriptor_limit()?;
+
     let policy = config.policy()?;
 
     // What can fail quickly does so before any slow build.
@@ -55,6 +51,10 @@ pub fn run(args: ServeArgs) -> Result<()> {
     let keys = Keys::watch(&state_dir);
     let listener = bind(config.listen, &keys)?;
     config.listen = listener.local_addr()?;
+    let monitors = config
+        .metrics_listen
+        .map(|it| listen(it, "set metrics_listen to"))
+        .transpose()?;
     let tls = config.tls.as_ref().map(server::tls_acceptor).transpose()?;
     if tls.is_none() && !config.listen.ip().is_loopback() {
         tracing::warn!("without [tls], the network can read requests and replay them");
@@ -80,38 +80,22 @@ pub fn run(args: ServeArgs) -> Result<()> {
     let drain = config.drain;
     let service = Service::open(config, launcher, store, keys)?;
     runtime.spawn(server::serve_functions(service.clone(), nested));
+    if let Some(listener) = monitors {
+        tracing::info!(
+            "serving metrics on http://{}/metrics",
+            listener.local_addr()?
+        );
+        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
+        runtime.spawn(server::serve_monitors(service.clone(), listener));
+    }
     runtime.spawn(service.clone().follow_bucket());
     runtime.spawn(governor::govern(service.clone(), policy));
     let served = runtime.block_on(serve(listener, tls, service.clone(), signals, drain));
     // Dropping the tasks ends every guest; only then can their cgroups and folders go.
     drop(runtime);
+    service.log_files.flush();
     drop(service);
     served
-}
-
-fn start_logging() -> Result<()> {
-    let level = match std::env::var("FCFAAS_LOG") {
-        Ok(level) => level
-            .parse()
-            .ok()
-            .context("FCFAAS_LOG must be error, warn, info or debug")?,
-        Err(_) => Level::INFO,
-    };
-    let format = tracing_subscriber::fmt::layer()
-        .with_target(false)
-        .with_writer(std::io::stderr);
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    Ok(tracing_subscriber::registry()
-        .with(format)
-        .with(ours)
-        .try_init()?)
-}
-
-/// Each connection of a function takes one.
-fn raise_descriptor_limit() -> Result<()> {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    setrlimit(Resource::Nofile, limit).context("cannot raise the limit on open files")
 }
 
 fn bind(address: SocketAddr, keys: &Keys) -> Result<TcpListener> {
@@ -120,12 +104,20 @@ fn bind(address: SocketAddr, keys: &Keys) -> Result<TcpListener> {
         "with no access keys the daemon listens on loopback only, not on {address}; \
          create one with `fcfaas key create`"
     );
-    TcpListener::bind(address).map_err(|error| match error.kind() {
+    listen(address, "pass --listen with")
+}
+
+fn listen(address: SocketAddr, remedy: &str) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address).map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {
-            anyhow!("{address} is already in use; stop what listens there, or pass --listen with another port")
+            anyhow!(
+                "{address} is already in use; stop what listens there, or {remedy} another port"
+            )
         }
-        _ => anyhow!("cannot listen on {address}: {error}; pass --listen with another address"),
-    })
+        _ => anyhow!("cannot listen on {address}: {error}; {remedy} another address"),
+    })?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
 }
 
 async fn serve(
@@ -135,7 +127,6 @@ async fn serve(
     mut signals: Signals,
     drain: Duration,
 ) -> Result<()> {
-    listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
     service.resume_executions().await?;
@@ -145,6 +136,8 @@ async fn serve(
         emulated = backend.is_emulated(),
         "listening on http{}://{address}", if tls.is_some() { "s" } else { "" }
     );
+
+    systemd::notify("READY=1");
 
     let stopping = CancellationToken::new();
     service.resume_pending();
@@ -161,6 +154,7 @@ async fn serve(
     let give_up = async {
         signals.next().await;
         tracing::info!("draining; a second signal stops at once");
+        systemd::notify("STOPPING=1");
         stopping.cancel();
         let _ = tokio::time::timeout(drain, signals.next()).await;
         tracing::warn!("stopping with requests unfinished");

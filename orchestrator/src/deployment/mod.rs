@@ -17,6 +17,7 @@ use crate::guest::brief;
 use crate::health::Health;
 use crate::launcher::{Program, Timings, new_instance_id};
 use crate::logs::FunctionLog;
+use crate::meters::Meters;
 use crate::snapshot::{FunctionSnapshot, SnapshotRecord, Workshop};
 use crate::start::Start;
 use crate::uplink::Outlet;
@@ -36,6 +37,7 @@ pub struct Deployment {
     pub log: FunctionLog,
     pub outlet: Outlet,
     pub health: Arc<Mutex<Health>>,
+    pub meters: Arc<Mutex<Meters>>,
     pub workshop: Arc<Workshop>,
     /// The snapshot in the store.
     stored: Mutex<Option<Arc<SnapshotRecord>>>,
@@ -69,6 +71,7 @@ impl Deployment {
             outlet: workshop.launcher.uplink.outlet_of(&workload, log.clone()),
             _code: workload.lease(&workshop.store),
             health: Arc::default(),
+            meters: Arc::default(),
             stored: Mutex::default(),
             source: Mutex::default(),
             recovering: Default::default(),
@@ -119,6 +122,7 @@ impl Deployment {
     pub async fn renewed(&self, charge: &Charge) -> Result<Self> {
         let renewed = Self {
             health: self.health.clone(),
+            meters: self.meters.clone(),
             ..Self::new(
                 self.workshop.clone(),
                 self.workload.clone(),

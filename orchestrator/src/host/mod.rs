@@ -4,6 +4,7 @@ mod allocator;
 mod cgroups;
 pub mod cpu;
 pub mod memory;
+pub mod production;
 mod scratch;
 mod sweep;
 mod users;

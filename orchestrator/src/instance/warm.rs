@@ -11,6 +11,7 @@ use crate::deployment::{Deployment, Source};
 use crate::function::Isolation;
 use crate::guest::{Guest, Settled};
 use crate::launcher::new_instance_id;
+use crate::meters::micros;
 use crate::roster::{Activity, InstanceState, Roster, RowData};
 use crate::snapshot::Inheritance;
 use crate::start::Start;
@@ -210,6 +211,7 @@ impl Warm {
                 imported,
                 ..
             } = &self.identity;
+            deployment.meters.lock().count_rewind(&report);
             let mut health = deployment.health.lock();
             if let Some(advice) = health.count_rewind(imported.as_deref(), report.discarded_pages) {
                 tracing::warn!(function = %deployment.workload.name(), "{advice}");
@@ -220,7 +222,7 @@ impl Warm {
             info.activity = Activity::Ready;
             if let Some(report) = report {
                 info.rewinds += 1;
-                info.last_rewind_us = report.duration.as_micros().try_into().unwrap_or(u64::MAX);
+                info.last_rewind_us = micros(report.duration);
                 info.last_rewind_pages = report.pages;
                 info.tracker = report.tracker;
             }

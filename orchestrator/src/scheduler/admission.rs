@@ -127,6 +127,10 @@ impl<J: Job> Admission<J> {
         self.busy.len() + self.queue.len()
     }
 
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
     /// `None` if the slot is busy.
     pub fn readiness(&self, id: SlotId) -> Option<Readiness> {
         let slot = self.free.iter().find(|slot| slot.id == id);

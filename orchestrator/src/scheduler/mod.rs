@@ -3,6 +3,7 @@
 mod admission;
 mod spares;
 mod survey;
+mod tally;
 mod worker;
 
 use std::collections::HashMap;
@@ -76,6 +77,7 @@ pub struct Pool {
     pub renewing: Arc<tokio::sync::Mutex<Option<(Instant, InitFailed)>>>,
     roster: Roster,
     max_instances: usize,
+    logs_requests: bool,
     min_warm: AtomicU32,
     slots: Mutex<Slots>,
     spares: Mutex<Spares>,
@@ -118,6 +120,7 @@ impl Pool {
             renewing: Arc::default(),
             roster,
             max_instances: config.max_instances.get(),
+            logs_requests: config.log_requests,
             min_warm: AtomicU32::new(0),
             spares: Mutex::default(),
             slots: Mutex::new(Slots {
@@ -153,7 +156,14 @@ impl Pool {
             Decision::Reuse(id, job) => slots.send(id, Order::Run(job)),
             Decision::Open(id, job) => self.staff(&mut slots, id, Order::Run(job)),
             Decision::Queued => {}
-            Decision::Refused(_) => return Err(Throttled::QueueFull),
+            Decision::Refused(job) => {
+                drop(slots);
+                // A spill that finds no room runs in its workflow's VM.
+                if !job.request.is_spill {
+                    self.tally_throttled(&job.request.id);
+                }
+                return Err(Throttled::QueueFull);
+            }
         }
         Ok(())
     }
@@ -196,6 +206,15 @@ impl Pool {
     /// Sets how many instances the policy keeps running.
     pub fn keep_warm(&self, instances: u32) {
         self.min_warm.store(instances, Relaxed);
+    }
+
+    /// How many requests run, and how many wait.
+    pub fn load(&self) -> (usize, usize) {
+        let admission = &self.slots.lock().admission;
+        (
+            admission.in_flight() - admission.queued(),
+            admission.queued(),
+        )
     }
 
     /// How many instances have started, and are not deduplicated.
@@ -311,6 +330,7 @@ impl Pool {
         let is_overdue = |job: &Job| job.arrived.elapsed() >= self.ledger().patience;
         let overdue = self.slots.lock().admission.dequeue_while(is_overdue);
         for job in overdue {
+            self.tally_throttled(&job.request.id);
             let _ = job.reply.send(Err(NoRoom::Now.into()));
         }
     }

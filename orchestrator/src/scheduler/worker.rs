@@ -168,7 +168,14 @@ impl Worker {
     }
 
     async fn serve(&mut self, job: Job, mut occupant: Occupant) -> Occupant {
-        let (Job { request, reply, .. }, began) = (job, Instant::now());
+        let (
+            Job {
+                request,
+                arrived,
+                reply,
+            },
+            began,
+        ) = (job, Instant::now());
         let mut retries = 0..RETRIES;
         let outcome = loop {
             match self.instance_for(&request, &mut occupant).await {
@@ -195,6 +202,8 @@ impl Worker {
         if (outcome.as_ref()).is_err_and(|error| error.downcast_ref() == Some(&NoRoom::Now)) {
             self.pool.refuse_overdue();
         }
+        self.pool
+            .tally(&request.id, arrived, outcome.as_ref().map(|it| &it.0));
         self.last_used = Instant::now();
         // Before the reply, so that a caller's next request finds this slot free.
         self.pool.release(self.slot, request.tenant);

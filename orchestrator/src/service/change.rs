@@ -15,6 +15,7 @@ use crate::background::blocking;
 use crate::catalog::{FunctionRecord, LATEST, Name, State, Target, VersionId};
 use crate::deployment::Deployment;
 use crate::function::Function;
+use crate::log_files::Owner;
 use crate::refusal::{NotFound, Rejected};
 use crate::scheduler::Pool;
 use crate::workload::Workload;
@@ -110,6 +111,9 @@ impl Service {
         let log = log
             .or(proved.as_ref().map(|it| it.log.clone()))
             .unwrap_or_default();
+        if old.is_none() {
+            self.log_files.follow(Owner::Function(&record.name), &log);
+        }
         let mut pools = BTreeMap::new();
         for (id, version) in record
             .all_versions()
@@ -165,6 +169,7 @@ impl Service {
         is_ours: bool,
     ) -> impl Future<Output = Result<()>> + use<> {
         let (this, removed) = (self.clone(), self.index.write().remove(name));
+        self.log_files.remove(Owner::Function(name));
         self.refresh_workflows(name, is_ours);
         self.changed.notify_waiters();
         let discarded = self.events.discard_all(&self.workshop, name);

@@ -32,7 +32,13 @@ impl Service {
         let id = entry
             .record
             .route(target.qualifier.as_deref(), fastrand::f64)?;
-        request.permit = Some(entry.admit()?);
+        let permit = entry.admit().inspect_err(|_| {
+            entry
+                .pools
+                .get(&id)
+                .inspect(|pool| pool.tally_throttled(&request.id));
+        });
+        request.permit = Some(permit?);
         request.qualifier.clone_from(&target.qualifier);
         let wants_log_tail = request.wants_log_tail;
         let run = async {

@@ -27,6 +27,7 @@ use crate::config::Config;
 use crate::events::Events;
 use crate::executions::Executions;
 use crate::launcher::Launcher;
+use crate::log_files::LogFiles;
 use crate::refusal::{NotFound, Rejected, blame};
 use crate::roster::Roster;
 use crate::scheduler::Pool;
@@ -44,6 +45,7 @@ pub struct Service {
     pub events: Events,
     pub executions: Executions,
     pub keys: Keys,
+    pub log_files: LogFiles,
     index: RwLock<Index>,
     /// Held from a change in the store to the same change in `index`.
     changing: tokio::sync::Mutex<()>,
@@ -74,6 +76,10 @@ impl Service {
             executions: Executions::default(),
             workshop: Workshop::new(launcher, store, ledger),
             roster: Roster::default(),
+            log_files: LogFiles::start(
+                config.state_dir()?.join("logs"),
+                u64::from(config.log_file_mib) << 20,
+            )?,
             keys,
             index: RwLock::default(),
             changing: tokio::sync::Mutex::default(),
@@ -93,6 +99,8 @@ impl Service {
             }
         }
         service.open_workflows()?;
+        service.log_files.remove_strays();
+        service.log_files.flush();
         service.prune_snapshots()?;
         collect_garbage(store);
         Ok(Arc::new(service))
@@ -183,6 +191,13 @@ impl Service {
         pools.chain(workflows).cloned().collect()
     }
 
+    /// The same, as far as `principal` sees them.
+    pub fn pools_of(&self, principal: &Principal) -> Vec<Arc<Pool>> {
+        let mut pools = self.pools();
+        pools.retain(|pool| principal.sees(&pool.deployment.workload.name().tenant));
+        pools
+    }
+
     /// Starts copies of a live instance, and gives their ids. Not to be cancelled.
     pub async fn fork(
         &self,
@@ -190,9 +205,7 @@ impl Service {
         instance: String,
         count: usize,
     ) -> Result<Vec<String>> {
-        let pool = self.pools().into_iter().find(|pool| {
-            principal.sees(&pool.deployment.workload.name().tenant) && pool.has_instance(&instance)
-        });
+        let pool = (self.pools_of(principal).into_iter()).find(|pool| pool.has_instance(&instance));
         let pool = pool.ok_or_else(|| {
             NotFound(format!(
                 "there is no warm or deduplicated instance {instance}; `fcfaas ps` shows what there is"

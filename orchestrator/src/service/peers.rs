@@ -165,7 +165,7 @@ impl Service {
                 self.replace_workflow(record, outline, None, false);
                 None
             }
-            None => self.index.write().workflows.remove(name),
+            None => self.unlist_workflow(name),
         };
         let (this, name) = (self.clone(), name.clone());
         tokio::spawn(async move {

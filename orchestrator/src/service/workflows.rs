@@ -15,6 +15,7 @@ use crate::deployment::{Deployment, warnings};
 use crate::function::in_range;
 use crate::host::cpu;
 use crate::launcher::Timings;
+use crate::log_files::Owner;
 use crate::logs::FunctionLog;
 use crate::refusal::{NotFound, Rejected};
 use crate::scheduler::Pool;
@@ -206,9 +207,14 @@ impl Service {
             Ok(store.remove(Table::Workflows, &key)?)
         })
         .await?;
-        let removed = self.index.write().workflows.remove(name);
-        self.wind_up_workflow(removed).await;
+        self.wind_up_workflow(self.unlist_workflow(name)).await;
         Ok(())
+    }
+
+    /// The caller is `changing`.
+    pub(super) fn unlist_workflow(&self, name: &Name) -> Option<Arc<WorkflowEntry>> {
+        self.log_files.remove(Owner::Workflow(name));
+        self.index.write().workflows.remove(name)
     }
 
     pub(super) async fn wind_up_workflow(&self, removed: Option<Arc<WorkflowEntry>>) {
@@ -344,6 +350,7 @@ impl Service {
         let workflow = self.plan(record.clone(), outline);
         let is_right = |it: &Deployment| it.workload.revision() == workflow.revision;
         let old = self.workflow(&record.name).ok().map(|old| old.pool.clone());
+        let is_new = old.is_none();
         let kept = old.filter(|it| is_right(&it.deployment) && it.deployment.staleness() < 1.0);
         let pool = kept.unwrap_or_else(|| {
             let deployment = proved.filter(is_right).unwrap_or_else(|| {
@@ -353,6 +360,10 @@ impl Service {
             Pool::new(deployment, self.roster.clone(), &self.config)
         });
         let name = record.name.clone();
+        if is_new {
+            self.log_files
+                .follow(Owner::Workflow(&name), &pool.deployment.log);
+        }
         let entry = Arc::new(WorkflowEntry {
             is_transient: false,
             record,

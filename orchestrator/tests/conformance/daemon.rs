@@ -41,6 +41,8 @@ pub fn fcfaas() -> Command {
     let mut command = Command::new(installed.unwrap_or(env!("CARGO_BIN_EXE_fcfaas").into()));
     command.env_remove("FCFAAS_BACKEND").stdin(Stdio::null());
     command.env("AWS_EC2_METADATA_DISABLED", "true");
+    // Not that of a service which this host may have.
+    command.env("FCFAAS_CONFIG", "/dev/null");
     command
 }
 
@@ -154,16 +156,20 @@ impl Daemon {
     }
 
     pub fn start_with(backend: Backend, settings: &str) -> Self {
-        let mut daemon = Self {
+        let mut daemon = Self::unstarted(backend);
+        daemon.launch(settings);
+        daemon
+    }
+
+    pub fn unstarted(backend: Backend) -> Self {
+        Self {
             backend,
             // Long enough that a socket in it has no address, and awkward for option lists.
             dir: TempDir::with_prefix(format!("a, b{}", "-".repeat(100))).unwrap(),
             endpoint: String::new(),
             process: None,
             http: http_client(),
-        };
-        daemon.launch(settings);
-        daemon
+        }
     }
 
     /// Starts the process, with `settings` added to its configuration.
@@ -208,7 +214,7 @@ impl Daemon {
         });
         let log = self.log();
         let (_, address) = log.split_once("listening on ").unwrap();
-        self.endpoint = address.split(' ').next().unwrap().to_owned();
+        self.endpoint = address.split([' ', '"']).next().unwrap().to_owned();
     }
 
     pub fn relaunch(&mut self, settings: &str) {

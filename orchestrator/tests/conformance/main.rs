@@ -11,8 +11,10 @@ mod cluster;
 mod daemon;
 mod deploying;
 mod failures;
+mod faults;
 mod host;
 mod idle;
+mod installing;
 mod invoking;
 mod isolation;
 mod lab;
@@ -20,6 +22,7 @@ mod lambda;
 mod lifecycle;
 mod memory;
 mod network;
+mod observing;
 mod packages;
 mod runtimes;
 mod workflows;
@@ -31,6 +34,7 @@ use libtest_mimic::{Arguments, Trial};
 
 use cluster::{balanced, bucket, hosts};
 use daemon::{Backend, Daemon};
+use faults::{crashes, guests, soak, storage};
 use lambda::{clients, events, guest, refusals, sdk, web};
 use network::{calls, connections};
 use workflows::{apart, api, cli, examples, fanning, tasks};
@@ -63,6 +67,9 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     hosts::changes_and_keys_reach_every_host,
     hosts::what_is_cached_serves_while_the_bucket_is_down,
     hosts::a_bucket_of_format_1_opens_and_is_emptied_once_all_is_deleted,
+    guests::a_guest_that_freezes_in_mid_request_is_given_up,
+    storage::a_state_folder_of_format_1_opens_whole,
+    observing::logs_are_structured_and_kept_and_metrics_need_no_key,
     cli::the_commands_drive_a_workflows_life,
     cli::a_run_names_its_instance_and_ends_with_its_client,
     api::the_aws_cli_drives_a_state_machines_life,
@@ -122,6 +129,11 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     ahead::a_minimum_is_kept_warm,
     deploying::a_failed_deploy_leaves_the_earlier_one_serving,
     deploying::a_redeploy_drops_no_request_and_a_delete_frees_all,
+    guests::a_frozen_garbling_or_flooding_guest_costs_only_its_request,
+    guests::a_fork_bomb_is_contained,
+    crashes::a_crash_at_any_point_loses_and_leaves_nothing_and_spares_a_neighbour,
+    storage::a_full_disk_refuses_changes_and_serves_on,
+    soak::a_soak_gives_right_answers_or_errors_and_leaks_nothing,
     lifecycle::sigterm_drains_and_leaves_nothing_and_functions_survive,
     lifecycle::the_next_start_clears_up_after_sigkill,
 ];
@@ -141,6 +153,10 @@ const VM_BACKENDS: &[Scenario] = scenarios![
     balanced::a_second_host_fetches_what_it_lacks_and_outlives_the_first,
     idle::ram_past_the_memory_hole_survives_a_wake,
     lifecycle::a_damaged_snapshot_is_rebuilt,
+    guests::a_kernel_panic_is_reported_and_another_kernel_gets_new_snapshots,
+    observing::metrics_and_the_live_view_follow_a_load,
+    installing::the_debian_package_serves_and_tells_systemd,
+    installing::setup_takes_only_assets_that_pass_a_boot,
 ];
 
 const FIRECRACKER_ONLY: &[Scenario] = scenarios![

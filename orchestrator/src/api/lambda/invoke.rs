@@ -98,7 +98,6 @@ pub(super) async fn read_request(
 
 /// With an id, and with a trace id as every request on Lambda has.
 pub fn new_request(trace_id: Option<&str>) -> Request {
-    let id = uuid::Uuid::new_v4();
     let fresh = || {
         let (second, random) = (Timestamp::now().as_second(), fastrand::u128(..1 << 96));
         format!(
@@ -107,7 +106,7 @@ pub fn new_request(trace_id: Option<&str>) -> Request {
         )
     };
     Request {
-        id: id.hyphenated().encode_lower(&mut [0; 36]).to_owned(),
+        id: crate::api::request_id::current().unwrap_or_else(crate::catalog::new_id),
         trace_id: Some(trace_id.map_or_else(fresh, str::to_owned)),
         ..Request::default()
     }

@@ -23,19 +23,37 @@ impl Balancer {
     fn start(hosts: [&Daemon; 2]) -> Self {
         let address = format!("127.0.0.1:{}", free_ports::<1>()[0]);
         let mut haproxy = Command::new(fcfaas_rootfs::find_program("haproxy").unwrap());
-        haproxy.args(["-db", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/haproxy/haproxy.cfg")]);
+        haproxy.args([
+            "-db",
+            "-f",
+            concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/../packaging/haproxy/haproxy.cfg"
+            ),
+        ]);
         for (name, host) in ["FCFAAS_HOST_1", "FCFAAS_HOST_2"].into_iter().zip(hosts) {
             haproxy.env(name, host.endpoint.strip_prefix("http://").unwrap());
         }
-        haproxy.env("FCFAAS_BIND", &address).stdout(Stdio::null()).stderr(Stdio::null());
+        haproxy
+            .env("FCFAAS_BIND", &address)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let process = haproxy.spawn().unwrap();
         eventually("HAProxy listens", || TcpStream::connect(&address).is_ok());
         Self { process, address }
     }
 
     /// `None` for an explicit error.
-    fn invoke(&self, http: &reqwest::blocking::Client, function: &str, number: usize) -> Option<Value> {
-        let url = format!("http://{}/2015-03-31/functions/{function}/invocations", self.address);
+    fn invoke(
+        &self,
+        http: &reqwest::blocking::Client,
+        function: &str,
+        number: usize,
+    ) -> Option<Value> {
+        let url = format!(
+            "http://{}/2015-03-31/functions/{function}/invocations",
+            self.address
+        );
         let response = http.post(url).json(&number).send().unwrap();
         response.error_for_status().ok()?.json().ok()
     }
@@ -60,28 +78,45 @@ fn deploy(daemon: &Daemon, name: &str) {
 }
 
 pub fn a_second_host_fetches_what_it_lacks_and_outlives_the_first(shared: &mut Daemon) {
-    let Some(folder) = Folder::new(shared.backend.name().leak()) else { return };
+    let Some(folder) = Folder::new(shared.backend.name().leak()) else {
+        return;
+    };
     let [mut a, b] = [(); 2].map(|()| folder.daemon(shared.backend));
     let fetched = || bucket_of(&b)["fetched_bytes"].as_u64().unwrap();
     let [first, second] = ["first", "second"].map(|name| {
         let before = fetched();
         deploy(&a, name);
         let there = b.invoke(name, &json!(0));
-        assert_eq!((there.start(), there.result()), ("wake", a.invoke(name, &json!(0)).result()));
+        assert_eq!(
+            (there.start(), there.result()),
+            ("wake", a.invoke(name, &json!(0)).result())
+        );
         fetched() - before
     });
     assert!(!b.log().contains("booting a base"));
-    let whole = b.function("second").unwrap()["snapshot_bytes"].as_u64().unwrap();
+    let whole = b.function("second").unwrap()["snapshot_bytes"]
+        .as_u64()
+        .unwrap();
     eprintln!("the first function moved {first} bytes; the second {second}, of its {whole}");
     assert!(second <= whole / 4);
 
     // The host that is killed is the one that has the function's requests.
     let balancer = Balancer::start([&a, &b]);
-    let requests = |daemon: &Daemon| daemon.instances("first").iter().map(|it| it["requests"].as_u64().unwrap()).sum::<u64>();
+    let requests = |daemon: &Daemon| {
+        daemon
+            .instances("first")
+            .iter()
+            .map(|it| it["requests"].as_u64().unwrap())
+            .sum::<u64>()
+    };
     let (before, http) = (requests(&a), a.http.clone());
     let init = balancer.invoke(&http, "first", 0).unwrap()[2].take();
     let mut b = b;
-    let victim = if requests(&a) > before { &mut a } else { &mut b };
+    let victim = if requests(&a) > before {
+        &mut a
+    } else {
+        &mut b
+    };
     let [sent, failed] = [(); 2].map(|()| AtomicUsize::new(0));
     let is_over = AtomicBool::new(false);
     let load = || {

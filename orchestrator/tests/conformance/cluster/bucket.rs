@@ -39,7 +39,10 @@ fn catch_up(store: &Store) {
 
 fn put(store: &Store, key: &str, blobs: &[&[u8]]) -> Result<(), Error> {
     let leases: Vec<_> = blobs.iter().map(|it| store.put_blob(it).unwrap()).collect();
-    store.put(key, &Function(leases.iter().map(|it| it.digest()).collect()))
+    store.put(
+        key,
+        &Function(leases.iter().map(|it| it.digest()).collect()),
+    )
 }
 
 fn read(store: &Store, key: &str) -> Result<Vec<Vec<u8>>, Error> {
@@ -63,7 +66,9 @@ fn collect(bucket: &Bucket) -> usize {
 pub fn racing_writers_and_a_collector_lose_nothing(_: &mut Daemon) {
     const WRITERS: u64 = 3;
     const WRITES: u64 = 8;
-    let Some(folder) = Folder::new("race") else { return };
+    let Some(folder) = Folder::new("race") else {
+        return;
+    };
     let write = |writer| {
         let (store, _dir) = open(&folder, ROOMY);
         for turn in 0..WRITES {
@@ -78,7 +83,9 @@ pub fn racing_writers_and_a_collector_lose_nothing(_: &mut Daemon) {
                 }
                 list.0.push(own.digest());
                 let shared = noise(1000 + turn % 2, 100);
-                match put(&store, &format!("own{writer}"), &[&shared]).and_then(|()| store.put("list", &list)) {
+                match put(&store, &format!("own{writer}"), &[&shared])
+                    .and_then(|()| store.put("list", &list))
+                {
                     Ok(()) | Err(Error::Overtaken | Error::Unavailable { .. }) => {}
                     Err(error) => panic!("{error}"),
                 }
@@ -94,53 +101,86 @@ pub fn racing_writers_and_a_collector_lose_nothing(_: &mut Daemon) {
                 thread::sleep(Duration::from_millis(100));
             }
         });
-        let writers: Vec<_> = (0..WRITERS).map(|it| scope.spawn(move || write(it))).collect();
+        let writers: Vec<_> = (0..WRITERS)
+            .map(|it| scope.spawn(move || write(it)))
+            .collect();
         let outcomes: Vec<_> = writers.into_iter().map(|it| it.join()).collect();
         is_over.store(true, SeqCst);
         outcomes.into_iter().for_each(Result::unwrap);
     });
-    (0..3).for_each(|_| drop(collect(&collector)));
+    for _ in 0..3 {
+        collect(&collector);
+    }
 
     let (reader, _dir) = open(&folder, ROOMY);
     let mut found = read(&reader, "list").unwrap();
     let mut expected: Vec<_> = (0..WRITERS * WRITES).map(|it| noise(it, 100)).collect();
-    [&mut found, &mut expected].into_iter().for_each(|it| it.sort());
+    [&mut found, &mut expected]
+        .into_iter()
+        .for_each(|it| it.sort());
     assert_eq!(found, expected);
     for key in reader.keys(Table::Functions).unwrap() {
         read(&reader, &key).unwrap();
         reader.remove(Table::Functions, &key).unwrap();
     }
     folder.write("packs/a stranger's", Some(vec![1]));
-    (0..3).for_each(|_| drop(collect(&collector)));
+    for _ in 0..3 {
+        collect(&collector);
+    }
     assert_eq!(folder.packs(), ["packs/a stranger's"]);
 }
 
 pub fn blobs_are_encrypted_checked_and_cached_within_a_bound(_: &mut Daemon) {
-    let Some(folder) = Folder::new("blobs") else { return };
+    let Some(folder) = Folder::new("blobs") else {
+        return;
+    };
     let ((writer, _dir), large) = (open(&folder, ROOMY), noise(1, 20 << 20));
     let (secret, other) = (noise(2, 64), noise(3, 1 << 20));
     put(&writer, "payroll", &[&large, &secret, b"", &secret]).unwrap();
     let uploaded = writer.bucket().unwrap().traffic().uploaded_bytes;
     put(&writer, "sibling", &[&large, &other]).unwrap();
     assert!(writer.bucket().unwrap().traffic().uploaded_bytes - uploaded < 2 << 20);
-    for object in folder.packs().into_iter().chain(["index".into()]).map(|it| folder.read(&it)) {
+    for object in folder
+        .packs()
+        .into_iter()
+        .chain(["index".into()])
+        .map(|it| folder.read(&it))
+    {
         let holds = |text: &[u8]| memchr::memmem::find(&object, text).is_some();
         assert!(!holds(&secret) && !holds(b"payroll"));
     }
-    let stranger = BucketSettings { key: vec![b'x'; 32], ..folder.settings() };
-    assert!(matches!(Bucket::open(&stranger).unwrap().establish(), Err(Error::WrongKey)));
+    let stranger = BucketSettings {
+        key: vec![b'x'; 32],
+        ..folder.settings()
+    };
+    assert!(matches!(
+        Bucket::open(&stranger).unwrap().establish(),
+        Err(Error::WrongKey)
+    ));
 
     let (reader, dir) = open(&folder, 4 << 20);
-    let cached = || fs::read_dir(dir.path().join("blobs")).unwrap().map(|it| it.unwrap().metadata().unwrap().len()).sum::<u64>();
+    let cached = || {
+        fs::read_dir(dir.path().join("blobs"))
+            .unwrap()
+            .map(|it| it.unwrap().metadata().unwrap().len())
+            .sum::<u64>()
+    };
     let local_only = reader.put_blob(b"nowhere else").unwrap();
     assert!(read(&reader, "payroll").unwrap() == [&large[..], &secret, b"", &secret]);
     reader.trim_cache().unwrap();
     assert!(cached() <= 4 << 20 && reader.blob(local_only.digest()).is_ok());
-    fs::write(dir.path().join(format!("blobs/{}", Digest::of(&other))), "torn").unwrap();
+    fs::write(
+        dir.path().join(format!("blobs/{}", Digest::of(&other))),
+        "torn",
+    )
+    .unwrap();
     assert!(read(&reader, "sibling").unwrap() == [&large[..], &other]);
 
     // A damaged pack is noticed, and the next deploy of the same bytes mends it.
-    let sizes = folder.packs().into_iter().map(|name| (folder.read(&name), name));
+    let sizes = folder
+        .packs()
+        .into_iter()
+        .map(|name| (folder.read(&name), name));
     let (mut pack, name) = sizes.max_by_key(|(bytes, _)| bytes.len()).unwrap();
     pack[9 << 20] ^= 1;
     folder.write(&name, Some(pack));
@@ -151,7 +191,9 @@ pub fn blobs_are_encrypted_checked_and_cached_within_a_bound(_: &mut Daemon) {
 }
 
 pub fn a_folder_joins_a_bucket_whole_and_trusts_no_other(_: &mut Daemon) {
-    let Some(folder) = Folder::new("join") else { return };
+    let Some(folder) = Folder::new("join") else {
+        return;
+    };
     let dirs = [b"first", b"other"].map(|code| {
         let dir = TempDir::new().unwrap();
         put(&Store::open(dir.path()).unwrap(), "f", &[code]).unwrap();
@@ -160,16 +202,28 @@ pub fn a_folder_joins_a_bucket_whole_and_trusts_no_other(_: &mut Daemon) {
     let join = |index: usize| Store::open_shared(dirs[index].path(), folder.bucket(), ROOMY);
     drop(join(0).unwrap());
     assert_eq!(read(&open(&folder, ROOMY).0, "f").unwrap(), [b"first"]);
-    assert!(matches!(Store::open(dirs[0].path()), Err(Error::NeedsBucket(_))));
+    assert!(matches!(
+        Store::open(dirs[0].path()),
+        Err(Error::NeedsBucket(_))
+    ));
     assert!(matches!(join(1), Err(Error::Clash(names)) if names == "functions/f"));
-    assert_eq!(read(&Store::open(dirs[1].path()).unwrap(), "f").unwrap(), [b"other"]);
+    assert_eq!(
+        read(&Store::open(dirs[1].path()).unwrap(), "f").unwrap(),
+        [b"other"]
+    );
 
     // An emptied bucket is not taken for the deletion of everything.
     let store = join(0).unwrap();
     folder.write("index", None);
-    assert!(matches!(store.bucket().unwrap().poll(), Err(Error::NoIndex)));
+    assert!(matches!(
+        store.bucket().unwrap().poll(),
+        Err(Error::NoIndex)
+    ));
     folder.bucket().establish().unwrap();
-    assert!(matches!(store.bucket().unwrap().poll(), Err(Error::OtherBucket)));
+    assert!(matches!(
+        store.bucket().unwrap().poll(),
+        Err(Error::OtherBucket)
+    ));
     store.catch_up(|change| panic!("{change:?}")).unwrap();
     assert_eq!(read(&store, "f").unwrap(), [b"first"]);
 }

@@ -15,7 +15,12 @@ use crate::workflows::steps::task;
 const SAY: &str = "result = os.environ['WORD']";
 
 fn deploy(daemon: &Daemon, name: &str, word: &str) -> Command {
-    daemon.cli(&["deploy", name, &packages::function("probe.py"), &format!("--env=WORD={word}")])
+    daemon.cli(&[
+        "deploy",
+        name,
+        &packages::function("probe.py"),
+        &format!("--env=WORD={word}"),
+    ])
 }
 
 fn say(daemon: &Daemon, name: &str) -> Reply {
@@ -23,21 +28,35 @@ fn say(daemon: &Daemon, name: &str) -> Reply {
 }
 
 pub fn bucket_of(daemon: &Daemon) -> Value {
-    Reply::of(daemon.http.get(format!("{}/fcfaas/v1/host", daemon.endpoint))).body["s3"].take()
+    Reply::of(
+        daemon
+            .http
+            .get(format!("{}/fcfaas/v1/host", daemon.endpoint)),
+    )
+    .body["s3"]
+        .take()
 }
 
 fn key(daemon: &Daemon, words: &[&str]) -> String {
-    succeeds(fcfaas().arg("key").args(words).arg("--state-dir").arg(daemon.state_dir()))
+    succeeds(
+        fcfaas()
+            .arg("key")
+            .args(words)
+            .arg("--state-dir")
+            .arg(daemon.state_dir()),
+    )
 }
 
 pub fn changes_and_keys_reach_every_host(shared: &mut Daemon) {
-    let Some(folder) = Folder::new("changes") else { return };
+    let Some(folder) = Folder::new("changes") else {
+        return;
+    };
     let [a, b] = [(); 2].map(|()| folder.daemon(shared.backend));
     // What is new is found at once.
     succeeds(&mut deploy(&a, "f", "one"));
     assert_eq!(say(&b, "f").result(), "one");
     let published = b.call(Method::POST, "2015-03-31/functions/f/versions", &json!({}));
-assert_eq!(published.status, 201);
+    assert_eq!(published.status, 201);
     assert_eq!(say(&a, "f:1").result(), "one");
     a.deploy_steps("flow", [task("f", SAY)], &[]);
     assert_eq!(b.execute("flow", &json!({})).output(), "one");
@@ -51,7 +70,10 @@ assert_eq!(published.status, 201);
         let words = [format!("a{round}"), format!("b{round}")];
         let racing = [deploy(&a, "f", &words[0]), deploy(&b, "f", &words[1])];
         thread::scope(|scope| drop(racing.map(|mut it| scope.spawn(move || succeeds(&mut it)))));
-        assert_eq!(a.function("f").unwrap()["deployed"], b.function("f").unwrap()["deployed"]);
+        assert_eq!(
+            a.function("f").unwrap()["deployed"],
+            b.function("f").unwrap()["deployed"]
+        );
         let said = say(&a, "f").body;
         assert!(words.iter().any(|it| said == *it) && say(&b, "f").body == said);
     }
@@ -67,18 +89,23 @@ assert_eq!(published.status, 201);
     let [id, secret] = ["AccessKeyId", "SecretAccessKey"].map(|it| made[it].as_str().unwrap());
     let is_admitted = |daemon: &Daemon| {
         let mut list = daemon.cli(&["list"]);
-        list.env("FCFAAS_ACCESS_KEY_ID", id).env("FCFAAS_SECRET_ACCESS_KEY", secret);
+        list.env("FCFAAS_ACCESS_KEY_ID", id)
+            .env("FCFAAS_SECRET_ACCESS_KEY", secret);
         list.output().unwrap().status.success()
     };
     eventually("the key has come", || is_admitted(&b));
     let late = folder.daemon(shared.backend);
     assert!(say(&late, "f").status == 403 && is_admitted(&late));
     key(&b, &["revoke", id]);
-    eventually("the revocation has come", || !is_admitted(&a) && !is_admitted(&late));
+    eventually("the revocation has come", || {
+        !is_admitted(&a) && !is_admitted(&late)
+    });
 }
 
 pub fn what_is_cached_serves_while_the_bucket_is_down(shared: &mut Daemon) {
-    let Some(folder) = Folder::new("outage") else { return };
+    let Some(folder) = Folder::new("outage") else {
+        return;
+    };
     let [a, mut b] = [(); 2].map(|()| folder.daemon(shared.backend));
     succeeds(&mut deploy(&a, "used", "old"));
     succeeds(&mut a.cli(&["deploy", "unused", &packages::example("hello")]));
@@ -90,9 +117,15 @@ pub fn what_is_cached_serves_while_the_bucket_is_down(shared: &mut Daemon) {
     b.relaunch(&folder.config());
     assert_eq!(say(&b, "used").result(), "old");
     let lacking = b.invoke("unused", &json!({}));
-    assert!(lacking.status == 503 && lacking.body.to_string().contains("S3"), "{lacking:?}");
+    assert!(
+        lacking.status == 503 && lacking.body.to_string().contains("S3"),
+        "{lacking:?}"
+    );
     let refused = deploy(&b, "used", "new").output().unwrap();
-    assert!(!refused.status.success() && stderr(&refused).contains("S3"), "{refused:?}");
+    assert!(
+        !refused.status.success() && stderr(&refused).contains("S3"),
+        "{refused:?}"
+    );
     assert_eq!(say(&b, "used").result(), "old");
 
     folder.set_cut(false);
@@ -103,25 +136,52 @@ pub fn what_is_cached_serves_while_the_bucket_is_down(shared: &mut Daemon) {
 
 /// The fixture was made by the first release, and never changes.
 pub fn a_bucket_of_format_1_opens_and_is_emptied_once_all_is_deleted(shared: &mut Daemon) {
-    let Some(folder) = Folder::new("format-1") else { return };
+    let Some(folder) = Folder::new("format-1") else {
+        return;
+    };
     let fixture = format!("{}/tests/fixtures/bucket-1", env!("CARGO_MANIFEST_DIR"));
     if std::env::var_os("MAKE_FIXTURE").is_some() {
         let maker = folder.daemon(shared.backend);
-        maker.ok(&["deploy", "hello", &packages::example("hello"), "--env=KEPT=yes"]);
-        maker.call(Method::POST, "2015-03-31/functions/hello/versions", &json!({}));
-        maker.deploy_steps("greet", [json!({"Type": "Task", "Resource": "hello:1"})], &[]);
+        maker.ok(&[
+            "deploy",
+            "hello",
+            &packages::example("hello"),
+            "--env=KEPT=yes",
+        ]);
+        maker.call(
+            Method::POST,
+            "2015-03-31/functions/hello/versions",
+            &json!({}),
+        );
+        maker.deploy_steps(
+            "greet",
+            [json!({"Type": "Task", "Resource": "hello:1"})],
+            &[],
+        );
         fs::create_dir_all(format!("{fixture}/packs")).unwrap();
         for name in folder.packs().into_iter().chain(["index".into()]) {
             fs::write(format!("{fixture}/{name}"), folder.read(&name)).unwrap();
         }
     }
-    for file in walkdir::WalkDir::new(&fixture).into_iter().flatten().filter(|it| it.file_type().is_file()) {
-        let name = file.path().strip_prefix(&fixture).unwrap().to_str().unwrap();
+    for file in walkdir::WalkDir::new(&fixture)
+        .into_iter()
+        .flatten()
+        .filter(|it| it.file_type().is_file())
+    {
+        let name = file
+            .path()
+            .strip_prefix(&fixture)
+            .unwrap()
+            .to_str()
+            .unwrap();
         folder.write(name, Some(fs::read(file.path()).unwrap()));
     }
     let brisk = folder.config() + "poll_seconds = 0.1\ncollect_seconds = 0.5";
     let daemon = Daemon::start_with(shared.backend, &brisk);
-    let greeting = daemon.invoke("hello", &json!({"name": "you"})).result().clone();
+    let greeting = daemon
+        .invoke("hello", &json!({"name": "you"}))
+        .result()
+        .clone();
     assert!(greeting.to_string().contains("you"));
     let mut run = daemon.cli(&["workflow", "run", "greet", r#"--data={"name": "you"}"#]);
     assert_eq!(printed_json(&run.output().unwrap()), greeting);

@@ -57,29 +57,51 @@ pub fn stop() {
 }
 
 fn http() -> Client {
-    Client::builder().no_proxy().tls_built_in_root_certs(false).build().unwrap()
+    Client::builder()
+        .no_proxy()
+        .tls_built_in_root_certs(false)
+        .build()
+        .unwrap()
 }
 
 impl Server {
     fn start(program: PathBuf) -> Self {
         let (dir, ports) = (TempDir::new().unwrap(), free_ports::<8>());
         let keys = json!([{"accessKey": CREDENTIALS[0], "secretKey": CREDENTIALS[1]}]);
-        let identities = json!({"identities": [{"name": "test", "credentials": keys, "actions": ["Admin"]}]});
+        let identities =
+            json!({"identities": [{"name": "test", "credentials": keys, "actions": ["Admin"]}]});
         fs::write(dir.path().join("s3.json"), identities.to_string()).unwrap();
         fs::write(dir.path().join("key"), KEY).unwrap();
         let flags = "server -dir=. -ip=127.0.0.1 -master.peers=none -master.telemetry=false -s3 \
                      -s3.config=s3.json -s3.port.iceberg=0 -filer.localSocket=filer.sock \
                      -s3.localSocket=s3.sock -master.volumeSizeLimitMB=256 -volume.max=32";
         let services = ["s3", "filer", "master", "volume"];
-        let names = services.iter().flat_map(|it| [format!("{it}.port"), format!("{it}.port.grpc")]);
+        let names = services
+            .iter()
+            .flat_map(|it| [format!("{it}.port"), format!("{it}.port.grpc")]);
         let mut weed = Command::new(program);
-        weed.args(flags.split(' ')).args(names.zip(ports).map(|(name, port)| format!("-{name}={port}")));
-        weed.current_dir(&dir).stdout(Stdio::null()).stderr(Stdio::null());
-        let server = Self { process: weed.spawn().unwrap(), s3_port: ports[0], filer_port: ports[2], dir };
-        let first_file = format!("http://127.0.0.1:{}/buckets/{BUCKET}/first", server.filer_port);
+        weed.args(flags.split(' ')).args(
+            names
+                .zip(ports)
+                .map(|(name, port)| format!("-{name}={port}")),
+        );
+        weed.current_dir(&dir)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let server = Self {
+            process: weed.spawn().unwrap(),
+            s3_port: ports[0],
+            filer_port: ports[2],
+            dir,
+        };
+        let first_file = format!(
+            "http://127.0.0.1:{}/buckets/{BUCKET}/first",
+            server.filer_port
+        );
         eventually("SeaweedFS takes a file", || {
             let written = http().put(&first_file).body("x".repeat(4096)).send();
-            written.is_ok_and(|it| it.status().is_success()) && TcpStream::connect(("127.0.0.1", server.s3_port)).is_ok()
+            written.is_ok_and(|it| it.status().is_success())
+                && TcpStream::connect(("127.0.0.1", server.s3_port)).is_ok()
         });
         server
     }
@@ -112,20 +134,30 @@ impl Folder {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let folder = Self {
             port: listener.local_addr().unwrap().port(),
-            filer: format!("http://127.0.0.1:{}/buckets/{BUCKET}/{prefix}", server.filer_port),
+            filer: format!(
+                "http://127.0.0.1:{}/buckets/{BUCKET}/{prefix}",
+                server.filer_port
+            ),
             key_file: server.dir.path().join("key"),
             line: Arc::default(),
             prefix,
         };
         let (line, s3_port) = (folder.line.clone(), server.s3_port);
-        thread::spawn(move || listener.incoming().flatten().for_each(|it| line.relay(it, s3_port)));
+        thread::spawn(move || {
+            listener
+                .incoming()
+                .flatten()
+                .for_each(|it| line.relay(it, s3_port))
+        });
         Some(folder)
     }
 
     pub fn set_cut(&self, is_cut: bool) {
         let mut connections = self.line.connections.lock().unwrap();
         self.line.is_cut.store(is_cut, SeqCst);
-        connections.drain(..).for_each(|it| drop(it.shutdown(Shutdown::Both)));
+        connections
+            .drain(..)
+            .for_each(|it| drop(it.shutdown(Shutdown::Both)));
     }
 
     pub fn settings(&self) -> BucketSettings {
@@ -145,7 +177,15 @@ impl Folder {
 
     /// A daemon's, which ends in its `[s3]` table.
     pub fn config(&self) -> String {
-        let (Self { prefix, port, key_file, .. }, [id, secret]) = (self, CREDENTIALS);
+        let (
+            Self {
+                prefix,
+                port,
+                key_file,
+                ..
+            },
+            [id, secret],
+        ) = (self, CREDENTIALS);
         format!(
             "{PATIENT}\nmax_queue = 64\n[s3]\nbucket = '{BUCKET}'\nprefix = '{prefix}'\n\
              endpoint = 'http://127.0.0.1:{port}'\naccess_key_id = '{id}'\n\
@@ -160,9 +200,24 @@ impl Folder {
     /// Their names, as the server has them.
     pub fn packs(&self) -> Vec<String> {
         let list = http().get(format!("{}/packs/?limit=10000", self.filer));
-        let listed: Value = list.header("accept", "application/json").send().unwrap().json().unwrap_or_default();
-        let name = |it: &Value| format!("packs/{}", it["FullPath"].as_str().unwrap().rsplit('/').next().unwrap());
-        listed["Entries"].as_array().into_iter().flatten().map(name).collect()
+        let listed: Value = list
+            .header("accept", "application/json")
+            .send()
+            .unwrap()
+            .json()
+            .unwrap_or_default();
+        let name = |it: &Value| {
+            format!(
+                "packs/{}",
+                it["FullPath"].as_str().unwrap().rsplit('/').next().unwrap()
+            )
+        };
+        listed["Entries"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(name)
+            .collect()
     }
 
     pub fn read(&self, name: &str) -> Vec<u8> {
@@ -173,7 +228,8 @@ impl Folder {
     /// `None` deletes it.
     pub fn write(&self, name: &str, bytes: Option<Vec<u8>>) {
         let url = format!("{}/{name}", self.filer);
-        let request = bytes.map_or_else(|| http().delete(&url), |bytes| http().put(&url).body(bytes));
+        let request =
+            bytes.map_or_else(|| http().delete(&url), |bytes| http().put(&url).body(bytes));
         request.send().unwrap().error_for_status().unwrap();
     }
 }

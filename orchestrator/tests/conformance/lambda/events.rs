@@ -123,7 +123,11 @@ pub fn accepted_events_and_pending_changes_survive_sigkill(daemon: &mut Daemon) 
 
     daemon.launch(PATIENT);
     eventually("all have run", || events(daemon, "steady").is_empty());
-    assert!(ids.iter().all(|id| runs(daemon, "steady", id) == 1));
+    // The log may still have the runs that the crash cut short.
+    assert!(
+        ids.iter()
+            .all(|id| (1..=2).contains(&runs(daemon, "steady", id)))
+    );
     for name in ["pending", "pending:1"] {
         assert_eq!(daemon.settled(name)["State"], "Active");
         assert_eq!(daemon.invoke(name, &json!({})).result(), 7);

@@ -1,0 +1,267 @@
+//! `/metrics`, for Prometheus. `docs/monitoring.md` explains each.
+
+mod page;
+
+use std::fmt;
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use fcfaas_snapshots::Store;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::registry::Registry;
+
+use super::Context;
+use super::error::ApiError;
+use super::manage::load_of;
+use super::wire::{BucketInfo, Load};
+use crate::access::Principal;
+use crate::background::blocking;
+use crate::budget::Accounts;
+use crate::catalog::Name;
+use crate::health::Health;
+use crate::meters::Failure;
+use crate::roster::{InstanceInfo, InstanceState};
+use crate::text::name_of;
+use page::{Labels, Page};
+
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const SECOND: f64 = 1e6;
+
+/// All that one scrape shows.
+#[derive(Debug)]
+struct Reading {
+    pools: Vec<(Labels, Load, Health)>,
+    instances: Vec<InstanceInfo>,
+    /// For operators only.
+    host: Option<HostReading>,
+}
+
+#[derive(Debug)]
+struct HostReading {
+    memory: Accounts,
+    free_disk_bytes: u64,
+    bucket: Option<BucketInfo>,
+}
+
+pub(super) async fn metrics(
+    State(Context { service, .. }): State<Context>,
+    principal: Principal,
+) -> Result<Response, ApiError> {
+    let mut instances = service.roster.list().await?;
+    instances.retain(|it| principal.sees(&it.tenant));
+    let text = blocking(move || {
+        let pools = service.pools_of(&principal).into_iter().map(|pool| {
+            let load = load_of(&pool);
+            (
+                labels_of(&load),
+                load,
+                pool.deployment.health.lock().clone(),
+            )
+        });
+        let store: &Store = &service.workshop.store;
+        let disk = rustix::fs::statvfs(service.config.state_dir()?)?;
+        let host = (principal == Principal::Operator).then(|| HostReading {
+            memory: service.workshop.ledger.audit(),
+            free_disk_bytes: disk.f_bavail * disk.f_frsize,
+            bucket: store.bucket().map(BucketInfo::of),
+        });
+        let (mut registry, mut text) = (Registry::with_prefix("fcfaas"), String::new());
+        registry.register_collector(Box::new(Reading {
+            pools: pools.collect(),
+            instances,
+            host,
+        }));
+        encode(&mut text, &registry)?;
+        Ok(text)
+    });
+    Ok(([("content-type", OPENMETRICS)], text.await?).into_response())
+}
+
+fn labels_of(load: &Load) -> Labels {
+    let name = Name::new(&load.name, &load.tenant);
+    match load.is_workflow {
+        true => Labels::of("workflow", name),
+        false => Labels::of("function", name).and("version", load.version),
+    }
+}
+
+impl Collector for Reading {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let page = &mut Page(encoder);
+        self.requests(page)?;
+        self.rewinds(page)?;
+        self.memory(page)?;
+        self.host.as_ref().map_or(Ok(()), |host| host.encode(page))
+    }
+}
+
+impl Reading {
+    fn each<'r, T>(&'r self, value: impl Fn(&'r Load) -> T) -> impl Iterator<Item = (Labels, T)> {
+        (self.pools.iter()).map(move |(labels, load, _)| (labels.clone(), value(load)))
+    }
+
+    fn requests(&self, page: &mut Page) -> fmt::Result {
+        let by_start = self.pools.iter().flat_map(|(labels, load, _)| {
+            (load.meters.latency_us.iter()).map(|(start, it)| (labels.and("start", start), it))
+        });
+        let counts = by_start.clone().map(|(labels, it)| (labels, it.count()));
+        page.counter(
+            "requests",
+            "Requests answered, by what they paid for their instance",
+            counts,
+        )?;
+        page.histogram(
+            "request_seconds",
+            "From the queue to the answer",
+            SECOND,
+            by_start,
+        )?;
+        // With the zeros, so that a first failure shows as a rise.
+        let failures = self
+            .each(|load| &load.meters.failures)
+            .flat_map(|(labels, counts)| {
+                let count = |cause| counts.get(&cause).copied().unwrap_or(0);
+                Failure::ALL.map(|cause| (labels.and("cause", cause.name()), count(cause)))
+            });
+        page.counter("failures", "Requests that had no result", failures)?;
+        page.gauge(
+            "running_requests",
+            "Requests that have an instance, or start one",
+            self.each(|it| it.running as u64),
+        )?;
+        page.gauge(
+            "queued_requests",
+            "Requests that wait",
+            self.each(|it| it.queued as u64),
+        )
+    }
+
+    fn rewinds(&self, page: &mut Page) -> fmt::Result {
+        let times = || {
+            self.each(|it| &it.meters.rewind_us)
+                .filter(|(_, it)| it.count() > 0)
+        };
+        let pages = self
+            .each(|it| &it.meters.rewind_pages)
+            .filter(|(_, it)| it.count() > 0);
+        page.counter(
+            "rewinds",
+            "Requests undone",
+            times().map(|(labels, it)| (labels, it.count())),
+        )?;
+        page.histogram("rewind_seconds", "The time of a rewind", SECOND, times())?;
+        page.histogram(
+            "rewind_pages",
+            "The pages that a rewind restored",
+            1.0,
+            pages,
+        )?;
+        let taints = self.pools.iter().flat_map(|(labels, _, health)| {
+            (health.taints.iter()).map(|(cause, &count)| (labels.and("cause", cause), count))
+        });
+        page.counter(
+            "taints",
+            "Instances replaced because a request could not be undone",
+            taints,
+        )
+    }
+
+    fn memory(&self, page: &mut Page) -> fmt::Result {
+        let by_state = |value: fn(&InstanceInfo) -> u64| {
+            InstanceState::ALL.map(|state| {
+                let instances = self.instances.iter().filter(|it| it.state == state);
+                (
+                    Labels::of("state", name_of(&state)),
+                    instances.map(value).sum(),
+                )
+            })
+        };
+        page.gauge("instances", "Instances", by_state(|_| 1))?;
+        page.gauge(
+            "instance_bytes",
+            "Their private pages, or their patches",
+            by_state(InstanceInfo::held_bytes),
+        )?;
+        page.gauge(
+            "snapshot_bytes",
+            "What is held for a snapshot",
+            self.each(|it| it.stored_bytes),
+        )?;
+        let saved = [
+            (
+                "instances",
+                self.instances.iter().map(InstanceInfo::saved_bytes).sum(),
+            ),
+            (
+                "snapshots",
+                self.pools.iter().map(|(_, it, _)| it.saved_bytes()).sum(),
+            ),
+        ];
+        page.gauge(
+            "saved_bytes",
+            "What patches save, beside whole pages",
+            saved.map(|(of, it)| (Labels::of("of", of), it)),
+        )
+    }
+}
+
+impl HostReading {
+    fn encode(&self, page: &mut Page) -> fmt::Result {
+        let (memory, only) = (self.memory, |value| [(Labels::default(), value)]);
+        page.gauge(
+            "budget_bytes",
+            "The memory budget",
+            only(memory.budget_bytes),
+        )?;
+        let uses = [
+            ("shared", memory.shared_bytes),
+            ("guests", memory.charged_bytes),
+        ];
+        page.gauge(
+            "budget_used_bytes",
+            "What is held or reserved of it",
+            uses.map(|(by, it)| (Labels::of("by", by), it)),
+        )?;
+        page.gauge(
+            "budget_wanted_bytes",
+            "What waiting requests need",
+            only(memory.wanted_bytes),
+        )?;
+        page.gauge(
+            "disk_free_bytes",
+            "Room for the state folder",
+            only(self.free_disk_bytes),
+        )?;
+        page.gauge(
+            "daemon_bytes",
+            "The daemon's own memory",
+            only(crate::host::memory::held_by_daemon()),
+        )?;
+        let descriptors = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+        page.gauge(
+            "daemon_descriptors",
+            "Its open files",
+            only(descriptors as u64),
+        )?;
+        let Some(bucket) = &self.bucket else {
+            return Ok(());
+        };
+        page.gauge(
+            "bucket_reachable",
+            "1 if the bucket answers",
+            only(bucket.is_reachable.into()),
+        )?;
+        page.counter(
+            "bucket_fetched_bytes",
+            "Read from the bucket",
+            only(bucket.fetched_bytes),
+        )?;
+        page.counter(
+            "bucket_uploaded_bytes",
+            "Written to it",
+            only(bucket.uploaded_bytes),
+        )
+    }
+}

@@ -1,0 +1,28 @@
+//! One id for each call: its client, the daemon's log and its function all get the same.
+
+use axum::extract::Request;
+use axum::http::HeaderValue;
+use axum::middleware::Next;
+use axum::response::Response;
+
+use super::lambda::REQUEST_ID;
+use crate::catalog::new_id;
+
+tokio::task_local! {
+    static CURRENT: String;
+}
+
+pub(super) async fn assign(request: Request, next: Next) -> Response {
+    let id = new_id();
+    let header = HeaderValue::try_from(&id);
+    let mut response = CURRENT.scope(id, next.run(request)).await;
+    if let Ok(id) = header {
+        response.headers_mut().entry(REQUEST_ID).or_insert(id);
+    }
+    response
+}
+
+/// That of the call which this task serves, if it serves one.
+pub(super) fn current() -> Option<String> {
+    CURRENT.try_with(String::clone).ok()
+}

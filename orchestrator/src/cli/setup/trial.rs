@@ -1,0 +1,164 @@
+//! Boots the guest assets, and has a function in them say what they lack.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use fcfaas_package::{PackOptions, pack};
+use fcfaas_protocol::{Checkpoint, Runtime, RuntimeName, Tracker};
+use fcfaas_rootfs::Progress;
+use serde::Deserialize;
+
+use crate::catalog::{DEFAULT_TENANT, VersionId, new_id};
+use crate::cli::output;
+use crate::cli::solo::Solo;
+use crate::config::Config;
+use crate::function::Settings;
+use crate::guest::{InitFailed, Settled, brief};
+use crate::instance::{Origin, Request};
+use crate::launcher::{Archives, Launcher, Program, new_instance_id};
+use crate::logs::FunctionLog;
+use crate::start::Start;
+
+#[derive(Deserialize)]
+struct Findings {
+    version: String,
+    calls: u32,
+    lacks: Vec<String>,
+}
+
+struct Trial {
+    findings: Findings,
+    boot: Duration,
+    tracker: Tracker,
+    touched_bytes: u64,
+}
+
+/// Fails unless each runtime is what it is called, and is rewound.
+pub fn run(
+    config: &Config,
+    runtimes: &[RuntimeName],
+    progress: &dyn Progress,
+) -> Result<Vec<[String; 5]>> {
+    let mut solo = Solo::start(config, progress)?;
+    let kind = solo.launcher.backend.kind();
+    let has_own_boot_files = config.assets()?.choice()?.has_boot_files();
+    ensure!(
+        kind.is_vm() || !has_own_boot_files,
+        "the {kind} backend boots no kernel; try yours with firecracker or qemu"
+    );
+    let try_one = |&runtime: &RuntimeName| {
+        let settings = Settings {
+            runtime: Some(runtime),
+            ..Settings::default()
+        };
+        let program = probe(&solo.launcher, &settings, runtime, progress)?;
+        progress.step(&format!("trying {runtime} on {kind}"));
+        let trial = solo.run(async |launcher| call_twice(launcher, &settings, &program).await);
+        let Trial {
+            findings,
+            boot,
+            tracker,
+            touched_bytes,
+        } = trial
+            .map_err(with_output)
+            .with_context(|| format!("{runtime} does not run with these assets"))?;
+        ensure!(
+            findings.version == runtime.version(),
+            "the image for {runtime} has version {}; name its runtime with --runtime",
+            brief(&findings.version)
+        );
+        let lacks = if findings.lacks.is_empty() {
+            "-".to_owned()
+        } else {
+            findings.lacks.join(", ")
+        };
+        Ok([
+            runtime.lambda_name().to_owned(),
+            format!("{} ms", boot.as_millis()),
+            output::size(touched_bytes),
+            tracker.to_string(),
+            lacks,
+        ])
+    };
+    runtimes.iter().map(try_one).collect()
+}
+
+fn with_output(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(InitFailed { error, log_tail }) => anyhow!(
+            "{}\n{}",
+            String::from_utf8_lossy(error),
+            String::from_utf8_lossy(log_tail).trim_end()
+        ),
+        None => error,
+    }
+}
+
+fn probe(
+    launcher: &Launcher,
+    settings: &Settings,
+    runtime: RuntimeName,
+    progress: &dyn Progress,
+) -> Result<Program> {
+    let (name, source) = match runtime.runtime() {
+        Runtime::Nodejs => ("probe.js", include_str!("probe.js")),
+        _ => ("probe.py", include_str!("probe.py")),
+    };
+    let folder = launcher.host.scratch.stage("probe");
+    fs::create_dir(&folder)?;
+    fs::write(folder.join(name), source)?;
+    let options = PackOptions {
+        runtime: Some(runtime),
+        handler: None,
+        install: false,
+    };
+    let archives = Archives {
+        code: pack(&folder.join(name), &options, &|_| {})?,
+        layers: Vec::new(),
+    };
+    launcher.stage(
+        launcher.unpack("probe", VersionId::Latest, settings, &archives)?,
+        progress,
+    )
+}
+
+async fn call_twice(launcher: &Launcher, settings: &Settings, program: &Program) -> Result<Trial> {
+    let outlet = launcher
+        .uplink
+        .outlet(DEFAULT_TENANT, settings, FunctionLog::default());
+    let origin = Origin {
+        instance: new_instance_id(),
+        start: Start::Boot,
+        version: VersionId::Latest,
+    };
+    let mut booted = launcher.boot(&origin.instance, program, &outlet).await?;
+    if let Checkpoint::Refused(why) = &booted.loaded.checkpoint {
+        return Err(anyhow!("it cannot be rewound: {}", brief(why)));
+    }
+    let (guest, mut answer) = (&mut booted.guest, Vec::new());
+    for _ in 0..2 {
+        let request = Request {
+            id: new_id(),
+            event: "{}".into(),
+            ..Request::default()
+        };
+        (_, answer) = guest
+            .invoke(&request, true, settings.timeout(), &origin)
+            .await?;
+        if let Settled::Tainted(cause) = guest.settle().await? {
+            return Err(anyhow!("its rewind failed: {cause}"));
+        }
+    }
+    let findings: Findings = serde_json::from_slice(&answer)
+        .with_context(|| format!("it answered {}", brief(&String::from_utf8_lossy(&answer))))?;
+    ensure!(findings.calls == 1, "its rewind left a request's changes");
+    let touched_bytes = guest.private_bytes().await;
+    booted.guest.end().await;
+    Ok(Trial {
+        boot: booted.timings.boot,
+        tracker: booted.loaded.tracker,
+        findings,
+        touched_bytes,
+    })
+}

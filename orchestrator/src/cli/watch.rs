@@ -1,0 +1,196 @@
+//! `ps --watch`: load, latency, memory and instances, drawn again each second.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use console::Term;
+use indicatif::BinaryBytes;
+use reqwest::Method;
+
+use super::Client;
+use super::inspect::{INSTANCE_HEADINGS, INSTANCES, instance_row, qualified};
+use super::output::{self, align, size};
+use crate::api::wire::{HostInfo, Load};
+use crate::meters::Latency;
+use crate::roster::{Activity, InstanceInfo, InstanceState};
+use crate::text::{name_of, printable};
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// Rates and latencies are over this many periods.
+const WINDOW: usize = 10;
+
+/// Latencies so far, by the name that is shown.
+type Totals = HashMap<String, Latency>;
+
+pub fn run(client: &Client) -> Result<()> {
+    let mut history = VecDeque::new();
+    let mut screen = look(client, &mut history)?;
+    loop {
+        draw(screen)?;
+        std::thread::sleep(PERIOD);
+        // A daemon that restarts is soon back.
+        screen =
+            look(client, &mut history).unwrap_or_else(|error| vec![vec![format!("{error:#}")]]);
+    }
+}
+
+/// Gives the parts of the screen, each as its lines.
+fn look(client: &Client, history: &mut VecDeque<(Instant, Totals)>) -> Result<Vec<Vec<String>>> {
+    let get = |path| client.request(Method::GET, path);
+    let host: HostInfo = client.json(get("/fcfaas/v1/host"))?;
+    let mut instances: Vec<InstanceInfo> = client.json(get(INSTANCES))?;
+    let loads: Vec<Load> = client.json(get("/fcfaas/v1/load"))?;
+    let summary = summary(&host, &loads, &instances);
+    let functions = functions(&loads, history.front());
+    history.push_back((
+        Instant::now(),
+        loads
+            .iter()
+            .map(|it| (label(it), it.meters.latency()))
+            .collect(),
+    ));
+    history.drain(..history.len().saturating_sub(WINDOW));
+    instances.sort_by_key(|it| {
+        (
+            it.activity == Activity::Ready,
+            it.state != InstanceState::Warm,
+        )
+    });
+    Ok(vec![
+        summary,
+        functions,
+        align(INSTANCE_HEADINGS, instances.into_iter().map(instance_row)),
+    ])
+}
+
+fn label(load: &Load) -> String {
+    qualified(&load.name, &load.tenant, load.version)
+        + if load.is_workflow { " (workflow)" } else { "" }
+}
+
+fn summary(host: &HostInfo, loads: &[Load], instances: &[InstanceInfo]) -> Vec<String> {
+    let states = InstanceState::ALL.map(|state| {
+        let held: Vec<_> = instances
+            .iter()
+            .filter(|it| it.state == state)
+            .map(InstanceInfo::held_bytes)
+            .collect();
+        format!(
+            "{} {} ({})",
+            held.len(),
+            name_of(&state),
+            BinaryBytes(held.iter().sum())
+        )
+    });
+    let saved = instances
+        .iter()
+        .map(InstanceInfo::saved_bytes)
+        .chain(loads.iter().map(Load::saved_bytes));
+    let budget = host.memory.map_or_else(String::new, |it| {
+        let used = BinaryBytes(it.shared_bytes + it.charged_bytes);
+        format!(
+            "{used} of {} held or reserved, ",
+            BinaryBytes(it.budget_bytes)
+        )
+    });
+    vec![
+        format!("Instances on {}: {}", host.backend, states.join(", ")),
+        format!(
+            "Memory: {budget}{} saved by dedup",
+            BinaryBytes(saved.sum())
+        ),
+    ]
+}
+
+/// The busiest first.
+fn functions(loads: &[Load], earlier: Option<&(Instant, Totals)>) -> Vec<String> {
+    let recent = |load: &Load| match earlier {
+        Some((_, totals)) => load
+            .meters
+            .latency()
+            .since(totals.get(&label(load)).unwrap_or(&Latency::default())),
+        None => Latency::default(),
+    };
+    let seconds = earlier.map_or(1.0, |(then, _)| then.elapsed().as_secs_f64());
+    let mut rows: Vec<_> = loads.iter().map(|load| (load, recent(load))).collect();
+    rows.sort_by_key(|(load, recent)| Reverse((load.running, recent.count())));
+    let row = |(load, recent): (&Load, Latency)| {
+        let shown = |share| {
+            recent
+                .quantile(share)
+                .map_or("-".to_owned(), |it| format!("{:.1} ms", it / 1000.0))
+        };
+        [
+            label(load),
+            format!("{:.1}", recent.count() as f64 / seconds),
+            shown(0.5),
+            shown(0.99),
+            load.running.to_string(),
+            load.queued.to_string(),
+            load.meters.latency().count().to_string(),
+            load.meters.failures.values().sum::<u64>().to_string(),
+            size(load.stored_bytes),
+        ]
+    };
+    let headings = [
+        "FUNCTION",
+        "PER SECOND",
+        "P50",
+        "P99",
+        "RUNNING",
+        "QUEUED",
+        "ANSWERED",
+        "FAILED",
+        "SNAPSHOT",
+    ];
+    align(headings, rows.into_iter().map(row))
+}
+
+/// Over the last screen on a terminal, and otherwise after it.
+fn draw(parts: Vec<Vec<String>>) -> Result<()> {
+    let terminal = Term::stdout();
+    let Some((rows, columns)) = terminal.size_checked() else {
+        return output::result(
+            Vec::from_iter(parts.iter().map(|it| it.join("\n") + "\n")).join("\n") + "\n",
+        );
+    };
+    let lines = fit(parts, usize::from(rows).saturating_sub(1));
+    let cut = |line: &String| {
+        String::from_iter(
+            printable(line)
+                .chars()
+                .take(usize::from(columns).saturating_sub(1)),
+        )
+    };
+    // Home, each line with the rest of its row erased, and then all below: nothing flickers.
+    let lines: String = lines.iter().map(|line| cut(line) + "\x1b[K\n").collect();
+    Ok(terminal.write_str(&format!("\x1b[H{lines}\x1b[J"))?)
+}
+
+/// Shortens the longest parts until all fit, with a blank line between two.
+fn fit(parts: Vec<Vec<String>>, rows: usize) -> Vec<String> {
+    let height = |most: usize| parts.iter().map(|it| it.len().min(most) + 1).sum::<usize>() - 1;
+    let most = (1..=rows).rfind(|&most| height(most) <= rows).unwrap_or(1);
+    let shorten = |mut lines: Vec<String>| {
+        if lines.len() > most {
+            let hidden = lines.drain(most - 1..).count();
+            lines.push(format!("… and {hidden} more"));
+        }
+        lines
+    };
+    Vec::from_iter(parts.into_iter().map(shorten)).join(&String::new())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_tables_share_the_screen_and_say_what_is_hidden() {
+        let lines = fit([2, 3, 100].map(|it| vec!["line".to_owned(); it]).into(), 20);
+        assert_eq!((lines.len(), lines[19].as_str()), (20, "… and 88 more"));
+        assert_eq!(lines.iter().filter(|it| *it == "line").count(), 17);
+    }
+}

@@ -1,0 +1,50 @@
+//! Counts and logs how each request ended.
+
+use std::time::Instant;
+
+use super::Pool;
+use crate::instance::Answer;
+use crate::meters::{Failure, micros};
+
+impl Pool {
+    pub(super) fn tally(
+        &self,
+        request_id: &str,
+        arrived: Instant,
+        outcome: Result<&Answer, &anyhow::Error>,
+    ) {
+        self.record(request_id, arrived, outcome.ok(), Failure::of(outcome));
+    }
+
+    pub fn tally_throttled(&self, request_id: &str) {
+        self.record(request_id, Instant::now(), None, Some(Failure::Throttled));
+    }
+
+    fn record(
+        &self,
+        request_id: &str,
+        arrived: Instant,
+        answer: Option<&Answer>,
+        failure: Option<Failure>,
+    ) {
+        let (took, origin) = (arrived.elapsed(), answer.map(|it| &it.origin));
+        {
+            let mut meters = self.deployment.meters.lock();
+            origin.inspect(|it| meters.count_answer(it.start.kind(), took));
+            failure.inspect(|it| meters.count_failure(*it));
+        }
+        if self.logs_requests {
+            tracing::info!(
+                request_id,
+                function = %self.deployment.workload.name(),
+                version = %self.deployment.workload.version(),
+                instance = origin.map(|it| it.instance.as_str()),
+                start = origin.map(|it| tracing::field::display(it.start.kind())),
+                latency_us = micros(took),
+                duration_us = answer.map(|it| micros(it.duration)),
+                failure = failure.map(Failure::name),
+                "request"
+            );
+        }
+    }
+}

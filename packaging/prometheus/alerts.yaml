@@ -1,0 +1,22 @@
+# For Prometheus's `rule_files`, with the hosts in a job named fcfaas. docs/monitoring.md has the remedies.
+groups:
+  - name: fcfaas
+    rules:
+      - alert: FcfaasDown
+        expr: up{job="fcfaas"} == 0
+        for: 2m
+      - alert: FcfaasLosesRequests
+        expr: sum by (instance) (rate(fcfaas_failures_total{cause="host"}[5m])) > 0
+        for: 10m
+      - alert: FcfaasThrottles
+        expr: rate(fcfaas_failures_total{cause="throttled"}[5m]) > 0
+        for: 15m
+      - alert: FcfaasShortOfMemory
+        expr: avg_over_time(fcfaas_budget_wanted_bytes[5m]) > 0
+        for: 15m
+      - alert: FcfaasShortOfDisk
+        expr: fcfaas_disk_free_bytes < 2e9
+        for: 5m
+      - alert: FcfaasBucketUnreachable
+        expr: fcfaas_bucket_reachable == 0
+        for: 5m

@@ -1,0 +1,174 @@
+//! An operator's own kernel, agent and root images, in the place of the stock ones.
+//!
+//! Each is copied into the cache. `own/choice.json` there says which are in use.
+
+pub(crate) mod kernel;
+mod needs;
+pub(crate) mod root;
+
+use std::collections::BTreeMap;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use fcfaas_protocol::RuntimeName;
+use serde::{Deserialize, Serialize};
+
+use crate::cache::{Cache, Digest, Entry, Workshop};
+use crate::error::{Error, IoContext};
+use crate::flavour::Flavour;
+use crate::{Progress, files};
+
+const AGENT: &str = "fcfaas-agent";
+
+/// Which assets are the operator's own. By default, none.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Choice {
+    pub(crate) kernel: Option<Import>,
+    /// By the hash of the shipped agent that it was tried beside: an upgrade may change the protocol.
+    agent: Option<(String, Import)>,
+    /// By Lambda's name for the runtime.
+    pub(crate) roots: BTreeMap<String, Import>,
+}
+
+/// One asset in the cache.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Import {
+    kind: String,
+    key: String,
+    source: PathBuf,
+}
+
+impl Import {
+    /// Builds an entry of `kind` afresh, as `source` may have changed.
+    fn make(
+        cache: &Cache,
+        kind: &str,
+        source: &Path,
+        progress: &dyn Progress,
+        build: impl FnOnce(&Workshop) -> Result<Vec<String>, Error>,
+    ) -> Result<Self, Error> {
+        let copy = Self {
+            kind: format!("own-{kind}"),
+            key: format!("{:?}", std::time::UNIX_EPOCH.elapsed().unwrap_or_default()),
+            source: std::path::absolute(source).context("resolve", source)?,
+        };
+        // Asking for those in use keeps failed trials from crowding them out.
+        Choice::read(cache)?
+            .copies()
+            .for_each(|it| drop(it.entry(cache)));
+        cache
+            .slot(&copy.kind, Digest::default().with(&copy.key))
+            .get_or_build(progress, build)?;
+        Ok(copy)
+    }
+
+    pub(crate) fn entry(&self, cache: &Cache) -> Result<Entry, Error> {
+        let entry = cache
+            .slot(&self.kind, Digest::default().with(&self.key))
+            .get();
+        entry.ok_or_else(|| unfit(&self.source, "was copied into the cache, and that copy is damaged; give it to `fcfaas setup` again, or run `fcfaas setup --stock`"))
+    }
+}
+
+impl Choice {
+    fn path(cache: &Cache) -> PathBuf {
+        cache.dir().join("own/choice.json")
+    }
+
+    pub(crate) fn read(cache: &Cache) -> Result<Self, Error> {
+        let path = Self::path(cache);
+        match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            read => serde_json::from_slice(&read.context("read", &path)?)
+                .map_err(|_| unfit(&path, "is damaged; run `fcfaas setup --stock`")),
+        }
+    }
+
+    pub(crate) fn write(&self, cache: &Cache) -> Result<(), Error> {
+        let path = Self::path(cache);
+        let write = || {
+            let dir = path.parent().unwrap_or(&path);
+            files::create_dirs(dir)?;
+            let mut draft = tempfile::NamedTempFile::new_in(dir)?;
+            draft.write_all(&serde_json::to_vec_pretty(self)?)?;
+            draft
+                .as_file()
+                .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(
+                    files::public_mode(false),
+                ))?;
+            draft.as_file().sync_all()?;
+            draft.persist(&path).map_err(io::Error::from)
+        };
+        write().map(drop).context("write", &path)
+    }
+
+    fn copies(&self) -> impl Iterator<Item = &Import> {
+        let agent = self.agent.iter().map(|(_, copy)| copy);
+        self.kernel.iter().chain(agent).chain(self.roots.values())
+    }
+
+    /// The files that they were made from.
+    pub fn sources(&self) -> Vec<&Path> {
+        self.copies().map(|it| it.source.as_path()).collect()
+    }
+
+    /// Whether the kernel or the agent is among them.
+    pub fn has_boot_files(&self) -> bool {
+        self.kernel.is_some() || self.agent.is_some()
+    }
+
+    /// The runtimes that have a root image of the operator's.
+    pub fn runtimes(&self) -> Vec<RuntimeName> {
+        self.roots
+            .keys()
+            .filter_map(|name| name.parse().ok())
+            .collect()
+    }
+
+    pub(crate) fn root(&self, runtime: RuntimeName) -> Option<&Import> {
+        self.roots.get(Flavour::of(runtime).name)
+    }
+
+    pub(crate) fn take_agent(
+        &mut self,
+        cache: &Cache,
+        agent: &Path,
+        shipped: &Path,
+        progress: &dyn Progress,
+    ) -> Result<(), Error> {
+        let copy = Import::make(
+            cache,
+            "agent",
+            agent,
+            progress,
+            |Workshop { out, .. }| {
+                files::write(
+                    &out.join(AGENT),
+                    &fs::read(agent).context("read", agent)?,
+                    true,
+                )?;
+                Ok(vec![AGENT.to_owned()])
+            },
+        )?;
+        self.agent = Some((files::hash(shipped)?.to_string(), copy));
+        Ok(())
+    }
+
+    pub(crate) fn agent(&self, cache: &Cache, shipped: &Path) -> Result<PathBuf, Error> {
+        match &self.agent {
+            Some((beside, copy)) if *beside == files::hash(shipped)?.to_string() => {
+                Ok(copy.entry(cache)?.dir.join(AGENT))
+            }
+            _ => Ok(shipped.to_owned()),
+        }
+    }
+}
+
+fn unfit(path: &Path, problem: impl Into<String>) -> Error {
+    Error::Unfit {
+        path: path.to_owned(),
+        problem: problem.into(),
+    }
+}

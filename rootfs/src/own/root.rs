@@ -1,0 +1,242 @@
+//! Takes in an operator's root file system, and adds what a sandbox needs of one.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use fcfaas_protocol::{Runtime, RuntimeName};
+use walkdir::WalkDir;
+
+use super::{Choice, Import, unfit};
+use crate::cache::{Cache, Workshop};
+use crate::error::{Error, IoContext};
+use crate::flavour::Flavour;
+use crate::root::{FILE_TIME, IMAGE, MOUNT_POINTS, TREE, settings};
+use crate::{Progress, erofs, files, program};
+
+/// Makes it the image of `runtimes`, or else of the Python that it has.
+pub(crate) fn take(
+    choice: &mut Choice,
+    cache: &Cache,
+    path: &Path,
+    runtimes: &[RuntimeName],
+    progress: &dyn Progress,
+) -> Result<(), Error> {
+    let mut runtimes = runtimes.to_vec();
+    let build = |Workshop { out, .. }: &Workshop| {
+        progress.step("unpacking the root file system");
+        let tree = out.join(TREE);
+        unpack(&std::path::absolute(path).context("resolve", path)?, &tree)?;
+        drop_what_functions_cannot_use(&tree)?;
+        if runtimes.is_empty() {
+            runtimes.push(python_in(&tree).map_err(|problem| unfit(path, problem))?);
+        }
+        if let Some(problem) = runtimes.iter().find_map(|it| lack(&tree, *it)) {
+            return Err(unfit(path, problem));
+        }
+        furnish(&tree)?;
+        progress.step("writing its image");
+        files::make_public(&tree)?;
+        erofs::reproducible_image(&tree, &out.join(IMAGE), FILE_TIME)?;
+        files::sync_all_of(&tree)?;
+        Ok(vec![IMAGE.to_owned(), format!("{TREE}/etc/passwd")])
+    };
+    let import = Import::make(cache, "root", path, progress, build)?;
+    choice.roots.extend(
+        runtimes
+            .iter()
+            .map(|it| (Flavour::of(*it).name.to_owned(), import.clone())),
+    );
+    Ok(())
+}
+
+fn unpack(source: &Path, tree: &Path) -> Result<(), Error> {
+    let mut head = Vec::new();
+    if !source.is_dir() {
+        File::open(source)
+            .and_then(|it| it.take(2048).read_to_end(&mut head))
+            .context("read", source)?;
+    }
+    let has =
+        |offset: usize, magic: &[u8]| head.get(offset..).is_some_and(|it| it.starts_with(magic));
+    let (name, options): (_, &[&str]) = match () {
+        () if source.is_dir() => ("cp", &["-RP", "--preserve=mode,links", "-t."]),
+        () if has(1024, &[0xe2, 0xe1, 0xf5, 0xe0]) => (
+            "fsck.erofs",
+            &["--extract=.", "--preserve-perms", "--overwrite"],
+        ),
+        () if has(0, b"hsqs") => (
+            "unsquashfs",
+            &["-no-xattrs", "-no-exit-code", "-force", "-dest", "."],
+        ),
+        () if has(1080, &[0x53, 0xef]) => ("debugfs", &["-R", "rdump / ."]),
+        // It knows its own compressions. Device nodes would need root.
+        () => (
+            "tar",
+            &[
+                "--no-same-owner",
+                "--anchored",
+                "--exclude=./dev/*",
+                "--exclude=dev/*",
+                "-xpf",
+            ],
+        ),
+    };
+    let mut input = OsString::from(source);
+    input.push(if source.is_dir() { "/." } else { "" });
+    files::create_dirs(tree).context("create", tree)?;
+    match program::run(
+        program::command(name)?
+            .current_dir(tree)
+            .args(options)
+            .arg(input),
+    ) {
+        Err(Error::Program { output, .. }) => Err(unfit(
+            source,
+            format!(
+                "cannot be read as a folder, a tar, or an image in erofs, ext4 or squashfs:\n{output}"
+            ),
+        )),
+        outcome => outcome.map(drop),
+    }
+}
+
+/// The image is public, so what only root could read, such as a key, must not be in it.
+fn drop_what_functions_cannot_use(tree: &Path) -> Result<(), Error> {
+    let mut walk = WalkDir::new(tree).min_depth(1).into_iter();
+    while let Some(entry) = walk.next() {
+        let entry = entry.context("list", tree)?;
+        let (path, found) = (entry.path(), entry.metadata().context("inspect", tree)?);
+        let is_public = found.permissions().mode() & 0o004 != 0;
+        if found.is_dir() && !is_public {
+            walk.skip_current_dir();
+            fs::remove_dir_all(path).context("remove", path)?;
+        } else if !(found.is_dir() || found.is_symlink() || (found.is_file() && is_public)) {
+            fs::remove_file(path).context("remove", path)?;
+        }
+    }
+    Ok(())
+}
+
+fn python_in(tree: &Path) -> Result<RuntimeName, String> {
+    let has = |it: &&RuntimeName| {
+        it.runtime() == Runtime::Python3
+            && tree
+                .join("usr/lib")
+                .join(it.to_string())
+                .join("encodings")
+                .is_dir()
+    };
+    match Vec::from_iter(RuntimeName::ALL.iter().filter(has))[..] {
+        [only] => Ok(*only),
+        _ => Err("does not have exactly one Python from 3.10 on in /usr/lib; name its runtime with --runtime".to_owned()),
+    }
+}
+
+fn lack(tree: &Path, runtime: RuntimeName) -> Option<String> {
+    let kind = |path: &str| tree.join(path).symlink_metadata().map(|it| it.file_type());
+    let program = Flavour::of(runtime).entry_point();
+    if runtime.runtime() == Runtime::Provided {
+        Some(format!(
+            "cannot be for {runtime}, which uses the image of the default Python"
+        ))
+    } else if kind(program).is_err() {
+        Some(format!("lacks a /{program} that all may read"))
+    } else {
+        // What is written there must not follow a link to the host's own.
+        let linked = ["etc", "var"]
+            .into_iter()
+            .find(|it| kind(it).is_ok_and(|it| !it.is_dir()));
+        linked.map(|name| format!("has a /{name} that is not a real folder"))
+    }
+}
+
+fn furnish(tree: &Path) -> Result<(), Error> {
+    for dir in MOUNT_POINTS.iter().map(|name| tree.join(name)) {
+        let _not_a_link = fs::remove_file(&dir);
+        files::create_dirs(&dir).context("create", &dir)?;
+    }
+    settings()
+        .iter()
+        .try_for_each(|(path, text)| files::write(&tree.join(path), text.as_bytes(), false))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    const MAKE_TREE: &str = "umask 022; mkdir -p t/usr/bin t/usr/lib/python3.13/encodings t/etc t/root outside
+        echo python >t/usr/bin/python3.13; ln -s python3.13 t/usr/bin/python3; ln -s $PWD/outside t/tmp
+        echo secret | tee t/etc/shadow >t/root/key; chmod 600 t/etc/shadow; chmod 700 t/root
+        ln -s $PWD/outside/resolv.conf t/etc/resolv.conf";
+
+    /// The image's id, if the script's `root` is taken.
+    fn take_made(script: &str) -> Result<String, Error> {
+        let dir = tempfile::tempdir().unwrap();
+        let script = format!("PATH=$PATH:/usr/sbin; {MAKE_TREE}; {script}");
+        program::run(Command::new("sh").args(["-ec", &script]).current_dir(&dir)).unwrap();
+        let (cache, mut choice) = (Cache::new(dir.path().join("cache")), Choice::default());
+        let outcome = take(
+            &mut choice,
+            &cache,
+            &dir.path().join("root"),
+            &[],
+            &|_: &str| {},
+        );
+        assert_eq!(fs::read_dir(dir.path().join("outside")).unwrap().count(), 0);
+        outcome?;
+        let entry = choice.roots["python3.13"].entry(&cache).unwrap();
+        let has = |path| entry.dir.join(TREE).join(path).exists();
+        assert_eq!(
+            ["usr/bin/python3", "var/task", "etc/shadow", "root"].map(has),
+            [true, true, false, false]
+        );
+        Ok(entry.id)
+    }
+
+    #[test]
+    fn each_form_gives_the_same_image_without_its_secrets() {
+        let expected = take_made("mv t root").unwrap();
+        for (program, options) in [
+            ("tar", "-C t -czf root ."),
+            ("mkfs.erofs", "root t"),
+            ("mke2fs", "-t ext4 -d t root 4M"),
+            ("mksquashfs", "t root"),
+        ] {
+            match program::find_program(program) {
+                Ok(_) => assert_eq!(
+                    take_made(&format!("{program} {options}")).unwrap(),
+                    expected,
+                    "{program}"
+                ),
+                Err(_) => drop(std::io::Write::write_all(
+                    &mut std::io::stderr(),
+                    format!("SKIPPED: a root image made by {program}\n").as_bytes(),
+                )),
+            }
+        }
+    }
+
+    #[test]
+    fn what_it_lacks_is_named() {
+        for (script, problem) in [
+            ("echo text >root", "cannot be read as a folder"),
+            (
+                "rm t/usr/bin/python3; mv t root",
+                "lacks a /usr/bin/python3",
+            ),
+            ("rm -r t/usr/lib; mv t root", "--runtime"),
+            (
+                "ln -s $PWD/outside t/var; mv t root",
+                "/var that is not a real folder",
+            ),
+        ] {
+            let refusal = take_made(script).unwrap_err().to_string();
+            assert!(refusal.contains(problem), "{refusal}");
+        }
+    }
+}
