@@ -140,29 +140,6 @@ pub fn a_bucket_of_format_1_opens_and_is_emptied_once_all_is_deleted(shared: &mu
         return;
     };
     let fixture = format!("{}/tests/fixtures/bucket-1", env!("CARGO_MANIFEST_DIR"));
-    if std::env::var_os("MAKE_FIXTURE").is_some() {
-        let maker = folder.daemon(shared.backend);
-        maker.ok(&[
-            "deploy",
-            "hello",
-            &packages::example("hello"),
-            "--env=KEPT=yes",
-        ]);
-        maker.call(
-            Method::POST,
-            "2015-03-31/functions/hello/versions",
-            &json!({}),
-        );
-        maker.deploy_steps(
-            "greet",
-            [json!({"Type": "Task", "Resource": "hello:1"})],
-            &[],
-        );
-        fs::create_dir_all(format!("{fixture}/packs")).unwrap();
-        for name in folder.packs().into_iter().chain(["index".into()]) {
-            fs::write(format!("{fixture}/{name}"), folder.read(&name)).unwrap();
-        }
-    }
     for file in walkdir::WalkDir::new(&fixture)
         .into_iter()
         .flatten()

@@ -56,6 +56,17 @@ pub fn stop() {
     }
 }
 
+fn settings(prefix: &str, port: u16) -> BucketSettings {
+    BucketSettings {
+        bucket: BUCKET.into(),
+        prefix: prefix.into(),
+        endpoint: Some(format!("http://127.0.0.1:{}", port)),
+        credentials: Some(CREDENTIALS.map(String::from).into()),
+        key: KEY.into(),
+        region: None,
+    }
+}
+
 fn http() -> Client {
     Client::builder()
         .no_proxy()
@@ -101,7 +112,10 @@ impl Server {
         eventually("SeaweedFS takes a file", || {
             let written = http().put(&first_file).body("x".repeat(4096)).send();
             written.is_ok_and(|it| it.status().is_success())
-                && TcpStream::connect(("127.0.0.1", server.s3_port)).is_ok()
+        });
+        let first = settings("first", server.s3_port);
+        eventually("its S3 gateway takes one", || {
+            Bucket::open(&first).unwrap().establish().is_ok()
         });
         server
     }
@@ -161,14 +175,7 @@ impl Folder {
     }
 
     pub fn settings(&self) -> BucketSettings {
-        BucketSettings {
-            bucket: BUCKET.into(),
-            prefix: self.prefix.into(),
-            endpoint: Some(format!("http://127.0.0.1:{}", self.port)),
-            credentials: Some(CREDENTIALS.map(String::from).into()),
-            key: KEY.into(),
-            region: None,
-        }
+        settings(self.prefix, self.port)
     }
 
     pub fn bucket(&self) -> Bucket {

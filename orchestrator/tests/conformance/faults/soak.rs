@@ -230,7 +230,7 @@ fn at_rest(daemon: &Daemon) -> [u64; 2] {
 }
 
 pub fn a_soak_gives_right_answers_or_errors_and_leaks_nothing(shared: &mut Daemon) {
-    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    let number = |name, default: u64| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let mut steps = vec![Step::ForkBomb, Step::Redeploy, Step::Delete, Step::FullDisk];
     steps.extend(Fault::ALL.map(Step::Guest));
     steps.extend(

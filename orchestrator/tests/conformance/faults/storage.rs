@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::disk::{fill, on_a_small_disk};
-use crate::daemon::{Daemon, PATIENT, Reply, fcfaas, stderr, succeeds};
+use crate::daemon::{Daemon, PATIENT, Reply, stderr, succeeds};
 use crate::host::eventually;
 use crate::lambda::FUNCTIONS;
 use crate::packages;
@@ -38,16 +38,15 @@ pub fn a_state_folder_of_format_1_opens_whole(shared: &mut Daemon) {
             .arg(fixture)
             .arg(daemon.state_dir()),
     );
-    let keys = succeeds(
-        fcfaas()
-            .args(["key", "list", "--state-dir"])
-            .arg(daemon.state_dir()),
-    );
-    assert!(keys.contains("FCFK") && keys.contains("ann"), "{keys}");
+    let settings = format!("{PATIENT}\nexecution_retention_seconds = 315360000");
+    daemon.launch(&settings);
+    let mut as_ann = daemon.cli(&["invoke", "private"]);
+    as_ann
+        .env("FCFAAS_ACCESS_KEY_ID", "FCFK14430DB023ADC05B")
+        .env("FCFAAS_SECRET_ACCESS_KEY", "dummy-secret-of-a-fixture");
+    assert!(succeeds(&mut as_ann).contains("ann's from a layer"));
     std::fs::remove_dir_all(daemon.state_dir().join("keys")).unwrap();
-    daemon.launch(&format!(
-        "{PATIENT}\nexecution_retention_seconds = 315360000"
-    ));
+    daemon.relaunch(&settings);
 
     assert!(daemon.ok(&["logs", "kept"]).contains("said before"));
     let answer = |name| daemon.invoke(name, &json!({})).result().clone();
@@ -71,7 +70,7 @@ pub fn a_state_folder_of_format_1_opens_whole(shared: &mut Daemon) {
         (&json!("a"), &json!(3))
     );
     let url = daemon.ok(&["url", "kept"]);
-    assert!(url.contains("URLID"), "{url}");
+    assert!(url.contains("ab1b19966173427191753000c26a6d74"), "{url}");
     assert_eq!(
         daemon.execute("flow", &json!({})).output(),
         "one from a layer"
