@@ -31,7 +31,7 @@ const DEEDS: [(&str, &[&str]); 5] = [
     ("time.sleep(0.05)", &[]),
     ("1 / 0", &["ZeroDivisionError"]),
     ("os._exit(1)", &["Runtime.ExitError"]),
-    ("b'x' * (300 << 20)", &["Runtime.OutOfMemory"]),
+    ("b'x' * (200 << 20)", &["Runtime.OutOfMemory"]),
 ];
 
 #[derive(Debug, Clone, Copy)]
