@@ -96,13 +96,20 @@ impl S3Config {
         )?;
         let polled = store.bucket().map_or(Ok(()), Bucket::poll);
         match polled.and_then(|()| store.catch_up(report_loss)) {
-            Err(error @ fcfaas_snapshots::Error::Unavailable { .. }) => {
+            Err(error) if error.is_outage() => {
                 tracing::warn!("starting with what is cached: {error}");
             }
             outcome => outcome?,
         }
         Ok(store)
     }
+}
+
+/// Whether it comes of a bucket that counts as down.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref()
+        .is_some_and(fcfaas_snapshots::Error::is_outage)
 }
 
 pub fn report_loss(change: fcfaas_snapshots::Change) {

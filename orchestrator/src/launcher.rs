@@ -113,6 +113,9 @@ impl Launcher {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let assets = config.assets()?;
+        // A later `setup` must not pair its root image with this daemon's kernel.
+        let choice = assets.choice()?;
+        let assets = assets.trying(Some(choice));
         Ok(Self {
             backend: backend::create(kind, config, &host, &assets, progress)?,
             roots: Mutex::default(),

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use fcfaas_snapshots::Table;
+
 use crate::catalog::Name;
 use crate::logs::{FunctionLog, LogLine, LogReader};
 
@@ -31,7 +33,7 @@ pub struct LogFiles {
 enum Order {
     Follow(PathBuf, FunctionLog),
     Remove(PathBuf),
-    RemoveStrays,
+
     Flush(mpsc::Sender<()>),
 }
 
@@ -73,9 +75,19 @@ impl LogFiles {
         let _ = self.orders.send(Order::Remove(self.path(owner)));
     }
 
-    /// Removes the files of what is not followed, which a crash in a deletion can leave.
-    pub fn remove_strays(&self) {
-        let _ = self.orders.send(Order::RemoveStrays);
+    /// Removes the files of what has no record, which a crash in a deletion can leave. Files of
+    /// other names, such as a log shipper's, stay. It blocks.
+    pub fn remove_strays(&self, is_recorded: impl Fn(Table, &str) -> bool) {
+        for file in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
+            let name = file.file_name();
+            if name
+                .to_str()
+                .and_then(record_of)
+                .is_some_and(|(table, key)| !is_recorded(table, key))
+            {
+                let _ = fs::remove_file(file.path());
+            }
+        }
     }
 
     /// Blocks until all that came before is done.
@@ -93,6 +105,18 @@ impl LogFiles {
     }
 }
 
+fn record_of(file: &str) -> Option<(Table, &str)> {
+    let stem = file
+        .strip_suffix(".1")
+        .unwrap_or(file)
+        .strip_suffix(".jsonl")?;
+    match stem.split_once('-')? {
+        ("function", key) => Some((Table::Functions, key)),
+        ("workflow", key) => Some((Table::Workflows, key)),
+        _ => None,
+    }
+}
+
 impl Scribe {
     fn run(mut self, inbox: &mpsc::Receiver<Order>) {
         let mut due = Instant::now();
@@ -103,7 +127,7 @@ impl Scribe {
                     self.followed.remove(&path);
                     let _ = (fs::remove_file(rotated(&path)), fs::remove_file(path));
                 }
-                Ok(Order::RemoveStrays) => self.remove_strays(),
+
                 Ok(Order::Flush(_done)) => self.write_all(),
                 Err(RecvTimeoutError::Timeout) => {
                     due = Instant::now() + PERIOD;
@@ -121,18 +145,6 @@ impl Scribe {
             reader.take();
         }
         self.followed.insert(path, Followed { reader, lost: 0 });
-    }
-
-    fn remove_strays(&self) {
-        let paths = fs::read_dir(&self.dir)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|it| it.path());
-        let is_followed = |path: &Path| self.followed.contains_key(path);
-        for path in paths.filter(|it| !is_followed(it) && !is_followed(&it.with_extension(""))) {
-            let _ = fs::remove_file(path);
-        }
     }
 
     fn write_all(&mut self) {
@@ -259,11 +271,14 @@ mod tests {
         append(&path, b"{\"time\": \"20", 1000).unwrap();
         let (files, log) = follow(dir.path(), "f", 1000);
         log.writer("i-2").note("after");
-        files.remove_strays();
+        for foreign in ["positions.yaml", "function-deleted.jsonl.2.gz"] {
+            fs::write(dir.path().join(foreign), "").unwrap();
+        }
+        files.remove_strays(|table, key| (table, key) == (Table::Functions, "f"));
         files.flush();
         assert_eq!(texts(log.reader().take()), ["before", "after"]);
         assert_eq!(texts(read_end(&path).unwrap()), ["before", "after"]);
-        assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
+        assert_eq!(fs::read_dir(&dir).unwrap().count(), 3);
     }
 
     #[test]

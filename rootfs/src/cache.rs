@@ -14,7 +14,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -167,7 +167,12 @@ impl Slot {
         }
         self.prune();
 
-        let staging = tempfile::tempdir_in(&self.dir).map_err(not_writable)?;
+        // What is unpacked in it may be secret, or setuid, until it is made public.
+        let private = fs::Permissions::from_mode(0o700);
+        let staging = tempfile::Builder::new()
+            .permissions(private)
+            .tempdir_in(&self.dir)
+            .map_err(not_writable)?;
         let workshop = Workshop {
             out: staging.path().join("out"),
             scratch: staging.path().join("scratch"),

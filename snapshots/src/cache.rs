@@ -1,13 +1,27 @@
 //! The folder's blobs, as a cache of the bucket's.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
-use crate::records::Envelope;
+use serde::de::IgnoredAny;
+
+use crate::records::{Envelope, read};
 use crate::sharing::Sharing;
 use crate::store::remove;
-use crate::{Digest, Error, Store};
+use crate::{Digest, Error, Store, Table};
+
+/// A record whose blobs were of use at some time, though none may have been read then.
+#[derive(Debug)]
+pub struct Use {
+    /// Where it is.
+    pub table: Table,
+    /// What it is called.
+    pub key: String,
+    /// When.
+    pub at: SystemTime,
+}
 
 impl Store {
     /// Fetches, in parallel, those of `blobs` that only the bucket has. Hold a lease on each.
@@ -67,7 +81,7 @@ impl Store {
 
     /// If the blobs have outgrown the cache, removes those that were used longest ago and that
     /// the bucket keeps. It removes none while that is out of reach.
-    pub fn trim_cache(&self) -> Result<(), Error> {
+    pub fn trim_cache(&self, uses: impl FnOnce() -> Vec<Use>) -> Result<(), Error> {
         let is_due = |it: &&Sharing| it.cache_room.load(Relaxed) == 0 && it.bucket.is_reachable();
         let Some(sharing) = self.sharing.as_ref().filter(is_due) else {
             return Ok(());
@@ -78,9 +92,12 @@ impl Store {
         };
         // Growth from now on is taken off this.
         sharing.cache_room.store(limit, Relaxed);
+        let used = self.last_uses(uses());
         let describe = |digest| {
             let file = fs::metadata(self.blob_path(digest)).ok()?;
-            Some((file.modified().ok()?, file.len(), digest))
+            let read = file.modified().ok()?;
+            let last = used.get(&digest).map_or(read, |&at| read.max(at));
+            Some((last, file.len(), digest))
         };
         let mut blobs: Vec<_> = self.all_blobs()?.into_iter().filter_map(describe).collect();
         blobs.sort_by_key(|(used, ..)| *used);
@@ -96,5 +113,15 @@ impl Store {
         }
         self.note_growth(total.try_into().unwrap_or(usize::MAX));
         Ok(())
+    }
+
+    fn last_uses(&self, mut uses: Vec<Use>) -> HashMap<Digest, SystemTime> {
+        uses.sort_by_key(|it| it.at);
+        let blobs = |it: &Use| {
+            let (record, at) = (self.record_path(it.table, &it.key).ok()?, it.at);
+            let blobs = read::<IgnoredAny>(&record).ok()??.blobs;
+            Some(blobs.into_iter().map(move |digest| (digest, at)))
+        };
+        uses.iter().filter_map(blobs).flatten().collect()
     }
 }

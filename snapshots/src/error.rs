@@ -96,6 +96,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the bucket counts as down, so that what is cached serves and the rest must wait.
+    pub fn is_outage(&self) -> bool {
+        matches!(
+            self,
+            Self::Unavailable { .. } | Self::NoIndex | Self::OtherBucket
+        )
+    }
+
     pub(crate) fn record(path: &Path) -> impl FnOnce(serde_json::Error) -> Self {
         move |source| Self::DamagedRecord {
             path: path.to_owned(),

@@ -32,6 +32,7 @@ mod store;
 mod table;
 
 pub use bucket::{Bucket, BucketSettings, Garbage, Traffic};
+pub use cache::Use;
 pub use digest::Digest;
 pub use error::Error;
 pub use leases::Lease;

@@ -26,6 +26,19 @@ pub struct Change {
     pub is_lost: bool,
 }
 
+impl Bucket {
+    /// Makes it believe only the index that the store in `dir` is a copy of. False if that has
+    /// yet to join one.
+    pub fn believe_as(&self, dir: &Path) -> Result<bool, Error> {
+        let marker = dir.join(BUCKET);
+        match fs::read_to_string(&marker) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            read => self.believe_only(read.map_err(Error::io("read", &marker))?.trim()),
+        }
+        Ok(true)
+    }
+}
+
 impl Store {
     /// Opens a store that shares `bucket`, and keeps at most `cache_bytes` of the blobs that
     /// are there. The first time, what the folder holds is uploaded. Later, this needs no network.
@@ -34,6 +47,7 @@ impl Store {
         store.sharing = Some(Sharing {
             bucket,
             mirrored: Default::default(),
+            lost: Default::default(),
             cache_limit: cache_bytes,
             cache_room: 0.into(),
         });
@@ -56,16 +70,12 @@ impl Store {
                 }
             }
         }
-        let marker = self.dir.join(BUCKET);
-        let id = match fs::read_to_string(&marker) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                let id = sharing.bucket.establish()?;
-                self.bring_in(sharing)?;
-                self.write(&marker, id.as_bytes()).map(|()| id)?
-            }
-            read => read.map_err(Error::io("read", &marker))?,
-        };
-        sharing.bucket.believe_only(id.trim());
+        if !sharing.bucket.believe_as(&self.dir)? {
+            let id = sharing.bucket.establish()?;
+            self.bring_in(sharing)?;
+            self.write(&self.dir.join(BUCKET), id.as_bytes())?;
+            sharing.bucket.believe_only(&id);
+        }
         Ok(())
     }
 
@@ -132,6 +142,15 @@ impl Store {
         Ok(())
     }
 
+    /// Whether the bucket has lost a later record than the folder's. An edit of the folder's would
+    /// undo that one on every host, so it may only be replaced whole.
+    pub fn is_lost(&self, table: Table, key: &str) -> bool {
+        self.sharing.as_ref().is_some_and(|sharing| {
+            let seen = lock(&sharing.mirrored).get(&table.entry(key)).copied();
+            seen.is_some_and(|digest| lock(&sharing.lost).contains(&digest))
+        })
+    }
+
     /// Whether the last poll showed a change that the folder lacks.
     pub fn is_behind(&self) -> bool {
         let Some(sharing) = &self.sharing else {
@@ -167,11 +186,12 @@ impl Store {
                 Some(entry) => lock(&sharing.mirrored).insert(table.entry(&key), entry.digest),
                 None => lock(&sharing.mirrored).remove(&table.entry(&key)),
             };
-            let is_lost = entry.is_some() && file.is_none();
+            let lost = entry.filter(|_| file.is_none());
+            lock(&sharing.lost).extend(lost.map(|it| it.digest));
             changed(Change {
                 table,
                 key,
-                is_lost,
+                is_lost: lost.is_some(),
             });
         }
         Ok(())

@@ -10,6 +10,7 @@ use fcfaas_workflow::DefinitionError;
 
 use super::extract::UPLOAD;
 use super::wire::ErrorBody;
+use crate::bucket::is_outage;
 use crate::budget::NoRoom;
 use crate::guest::{InitFailed, brief, summarise_error};
 use crate::refusal::{Conflict, NotFound, Outdated, Rejected, Throttled, TooDeep};
@@ -117,7 +118,7 @@ impl From<anyhow::Error> for ApiError {
                 "RecursiveInvocationException",
                 error,
             )
-        } else if let Some(StoreError::Unavailable { .. }) = error.downcast_ref() {
+        } else if is_outage(&error) {
             Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceException", error)
         } else if error.is::<Conflict>()
             || matches!(error.downcast_ref(), Some(StoreError::Overtaken))

@@ -18,7 +18,10 @@ pub fn run(args: KeyArgs) -> Result<()> {
     let bucket = config.s3.as_ref().map(S3Config::open).transpose()?;
     let share = || {
         let Some(bucket) = &bucket else { return Ok(()) };
-        bucket.establish()?;
+        match bucket.believe_as(&state_dir)? {
+            true => bucket.poll()?,
+            false => drop(bucket.establish()?),
+        }
         file.share(bucket)
     };
     // A revocation must hold on this host, whatever the bucket does.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use fcfaas_protocol::Loaded;
-use fcfaas_snapshots::{Error as StoreError, Lease};
+use fcfaas_snapshots::Lease;
 
 use super::Deployment;
 use crate::background::blocking;
@@ -48,10 +48,13 @@ impl Draft {
         let (reader, version) = (workshop.clone(), version.clone());
         let (archives, unpacked_bytes) = blocking(move || {
             let read = |digest| {
-                reader.store.blob(digest).map_err(|error| match error {
-                    StoreError::Unavailable { .. } => anyhow!(error),
-                    _ => anyhow!(error).context("the code is lost; deploy it again"),
-                })
+                reader
+                    .store
+                    .blob(digest)
+                    .map_err(|error| match error.is_outage() {
+                        true => anyhow!(error),
+                        false => anyhow!(error).context("the code is lost; deploy it again"),
+                    })
             };
             let archives = Archives {
                 code: read(version.code.digest)?,

@@ -195,15 +195,25 @@ impl Guest {
             .take()
             .map(|it| it.saturating_duration_since(Instant::now()));
         let limit = self.patience().max(left.unwrap_or_default() + self.grace());
-        let settled = self.wait("finish the request", limit, |frame| match frame.message {
-            GuestMessage::Status(Status::Rewinding) => Ok(None),
+        let outcome = |frame: Frame| match frame.message {
             GuestMessage::Status(Status::Ready(report)) => Ok(Some(Settled::Ready(report))),
             GuestMessage::Status(Status::Tainted(cause)) => {
                 Ok(Some(Settled::Tainted(brief(&cause))))
             }
+            GuestMessage::Status(Status::Rewinding) => Ok(None),
             other => Err(other),
+        };
+        let finished = self.wait("finish the request", limit, |frame| {
+            outcome(frame).map(Some)
         });
-        let settled = settled.await;
+        let settled = match finished.await.transpose() {
+            Some(settled) => settled,
+            // The next request may be waiting, and what is left of the time-out no longer counts.
+            None => {
+                let limit = self.patience();
+                self.wait("rewind", limit, outcome).await
+            }
+        };
         self.log.leave_request();
         if let (Ok(Settled::Ready(Some(_))), Some(gateway)) = (&settled, self.gateway()) {
             gateway.forget_datagrams();

@@ -12,7 +12,8 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{SeekFrom, seek};
 
-/// A folder that is empty when a daemon starts, and gone when it ends.
+/// A folder that is empty when a daemon starts and when it ends. It stays, since a full disk
+/// would have no room to make it again.
 ///
 /// Where the daemon may mount, it is a tmpfs in the daemon's own mount
 /// namespace, so that not even `kill -9` leaves a mount or a jail on the host.
@@ -25,8 +26,11 @@ pub struct Scratch {
 
 impl Scratch {
     pub(super) fn create(dir: PathBuf) -> Result<Self> {
-        remove(&dir)
-            .and_then(|()| DirBuilder::new().mode(0o700).create(&dir))
+        DirBuilder::new()
+            .mode(0o700)
+            .recursive(true)
+            .create(&dir)
+            .and_then(|()| empty(&dir))
             .with_context(|| format!("cannot create {}", dir.display()))?;
         Ok(Self {
             in_memory: mount_private_tmpfs(&dir).is_ok(),
@@ -65,7 +69,9 @@ impl Drop for Scratch {
         {
             tracing::warn!("cannot unmount {}: {error}", self.dir.display());
         }
-        drop(Staged::adopt(self.dir.clone()));
+        if let Err(error) = empty(&self.dir) {
+            tracing::warn!("cannot empty {}: {error}", self.dir.display());
+        }
     }
 }
 
@@ -114,6 +120,14 @@ impl Drop for Staged {
             tracing::warn!("cannot remove {}: {error}", self.0.display());
         }
     }
+}
+
+/// A link in its place is not followed, as what it leads to is not ours.
+fn empty(dir: &Path) -> io::Result<()> {
+    if dir.is_symlink() {
+        return Err(io::Error::other("it is a link; remove it"));
+    }
+    fs::read_dir(dir)?.try_for_each(|entry| remove(&entry?.path()))
 }
 
 fn remove(path: &Path) -> io::Result<()> {

@@ -307,6 +307,11 @@ impl Pool {
         self.retired.is_cancelled()
     }
 
+    /// Since a request last ended.
+    pub fn unused_for(&self) -> Duration {
+        self.slots.lock().history.last_used.elapsed()
+    }
+
     /// Waits until a retired pool has no instance.
     pub async fn drained(&self) {
         self.workers.wait().await;

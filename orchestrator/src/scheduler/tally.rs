@@ -13,7 +13,13 @@ impl Pool {
         arrived: Instant,
         outcome: Result<&Answer, &anyhow::Error>,
     ) {
-        self.record(request_id, arrived, outcome.ok(), Failure::of(outcome));
+        let failure = Failure::of(outcome);
+        // Here, since an event, a stream or a client that has gone shows it to nobody.
+        if let (Some(Failure::Host), Err(error)) = (failure, outcome) {
+            let function = self.deployment.workload.name();
+            tracing::warn!(request_id, %function, "lost: {error:#}");
+        }
+        self.record(request_id, arrived, outcome.ok(), failure);
     }
 
     pub fn tally_throttled(&self, request_id: &str) {

@@ -16,7 +16,7 @@ use crate::catalog::{FunctionRecord, LATEST, Name, State, Target, VersionId};
 use crate::deployment::Deployment;
 use crate::function::Function;
 use crate::log_files::Owner;
-use crate::refusal::{NotFound, Rejected};
+use crate::refusal::{Conflict, NotFound, Rejected};
 use crate::scheduler::Pool;
 use crate::workload::Workload;
 
@@ -24,6 +24,7 @@ use crate::workload::Workload;
 const RETIRING: Duration = Duration::from_secs(2);
 /// At a change, while other hosts change the same function.
 const ATTEMPTS: u32 = 5;
+const LOST: &str = "its record in the S3 bucket is damaged; run `fcfaas deploy`, or delete it";
 
 impl Service {
     /// Applies `edit` to a function's record, whole or not at all. Not to be cancelled.
@@ -35,6 +36,11 @@ impl Service {
         let mut edit = Some(edit);
         self.commit(name, None, |record| {
             let (mut record, edit) = (record?, edit.take().ok_or(StoreError::Overtaken)?);
+            let is_lost = self
+                .workshop
+                .store
+                .is_lost(Table::Functions, &name.to_string());
+            ensure!(!is_lost, Conflict(LOST.to_owned()));
             let outcome = edit(&mut record)?;
             Ok((record, outcome))
         })

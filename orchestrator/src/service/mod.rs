@@ -99,7 +99,9 @@ impl Service {
             }
         }
         service.open_workflows()?;
-        service.log_files.remove_strays();
+        service
+            .log_files
+            .remove_strays(|table, key| store.has(table, key));
         service.log_files.flush();
         service.prune_snapshots()?;
         collect_garbage(store);

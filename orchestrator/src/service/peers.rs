@@ -1,10 +1,10 @@
 //! Keeping in step with the other hosts on a bucket.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use fcfaas_snapshots::{Bucket, Change, Table};
+use fcfaas_snapshots::{Bucket, Change, Table, Use};
 use tokio::sync::{MutexGuard, Notify, watch};
 use tokio::time::{sleep, timeout};
 
@@ -20,8 +20,6 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
 /// How long another host has to prove a pending version, before this one tries too.
 const TAKE_OVER: Duration = Duration::from_secs(60);
-/// Garbage is deleted this part of an epoch after it was found.
-const GRACE: u32 = 10;
 
 /// The polls of the bucket.
 pub(super) struct Rounds {
@@ -49,7 +47,11 @@ impl Service {
         let mut trouble = None;
         loop {
             let began = Instant::now();
-            let outcome = self.poll_bucket().await.err().map(|it| format!("{it:#}"));
+            let outcome = self
+                .poll_bucket(config.poll)
+                .await
+                .err()
+                .map(|it| format!("{it:#}"));
             self.rounds.latest.send_replace(began);
             match (&trouble, &outcome) {
                 (None, Some(error)) => tracing::warn!("serving what is cached: {error}"),
@@ -96,18 +98,22 @@ impl Service {
         self.take_up_changes().await.map(|()| changing)
     }
 
-    async fn poll_bucket(self: &Arc<Self>) -> Result<()> {
-        let poll = self.with_bucket(|this, bucket| {
-            bucket.poll()?;
-            let shared = KeyFile::of(&this.config.state_dir()?).share(bucket);
-            Ok((this.workshop.store.is_behind(), shared))
-        });
-        let (is_behind, shared) = poll.await?;
-        if is_behind {
-            let _changing = self.changing.lock().await;
-            self.take_up_changes().await?;
+    /// Keys are shared at least every `pause`, even while a long upload holds up other changes.
+    async fn poll_bucket(self: &Arc<Self>, pause: Duration) -> Result<()> {
+        loop {
+            let poll = self.with_bucket(|this, bucket| {
+                bucket.poll()?;
+                let shared = KeyFile::of(&this.config.state_dir()?).share(bucket);
+                Ok((this.workshop.store.is_behind(), shared))
+            });
+            let (is_behind, shared) = poll.await?;
+            if !is_behind {
+                return shared;
+            }
+            if let Ok(_changing) = timeout(pause, self.changing.lock()).await {
+                return self.take_up_changes().await.and(shared);
+            }
         }
-        shared
     }
 
     /// The caller is `changing`.
@@ -184,9 +190,9 @@ impl Service {
                 if !bucket.is_reachable() {
                     return Ok(reviewed);
                 }
-                this.workshop.store.trim_cache()?;
+                this.workshop.store.trim_cache(|| this.uses())?;
                 if bucket.advance_epoch(epoch)? {
-                    tokio::spawn(this.clone().collect_packs(epoch / GRACE));
+                    tokio::spawn(this.clone().collect_packs(epoch));
                 }
                 let now = bucket.epoch();
                 if now != reviewed {
@@ -204,6 +210,32 @@ impl Service {
         }
     }
 
+    /// What serves from memory is never read again, but must be the last to leave the cache.
+    fn uses(&self) -> Vec<Use> {
+        let mut uses = Vec::new();
+        for pool in self.pools() {
+            let (workload, at) = (
+                &pool.deployment.workload,
+                SystemTime::now() - pool.unused_for(),
+            );
+            let base = pool
+                .deployment
+                .snapshot()
+                .map(|it| (Table::Bases, it.base_key().to_owned()));
+            let own = [
+                (Table::Functions, workload.name().to_string()),
+                (Table::Snapshots, workload.key()),
+            ];
+            uses.extend(
+                own.into_iter()
+                    .chain(base)
+                    .map(|(table, key)| Use { table, key, at }),
+            );
+        }
+        uses
+    }
+
+    /// The `grace` is for hosts that lag, and for a backup that has copied an earlier index.
     async fn collect_packs(self: Arc<Self>, grace: Duration) {
         let collect = async {
             let garbage = self

@@ -8,6 +8,7 @@ use tokio::time::sleep;
 
 use super::{Entry, Service};
 use crate::access::Principal;
+use crate::bucket::is_outage;
 use crate::budget::NoRoom;
 use crate::catalog::{Failure, FunctionRecord, Version, VersionId};
 use crate::deployment::{Deployment, Draft, warnings};
@@ -150,6 +151,8 @@ impl Service {
                     }
                     return Ok((deployment, version));
                 }
+                // That is no verdict on the version, which another host may be proving.
+                Err(error) if is_outage(&error) => {}
                 Err(error) => {
                     let has_time = first_try.get_or_insert_with(Instant::now).elapsed() < ROOM;
                     anyhow::ensure!(

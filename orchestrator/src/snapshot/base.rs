@@ -7,13 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fcfaas_dedup::{Image, Pages, Zeros};
 use fcfaas_rootfs::Root;
-use fcfaas_snapshots::{Digest, Error as StoreError, Lease, Record, Table};
+use fcfaas_snapshots::{Digest, Lease, Record, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Workshop;
 use crate::backend::{Blueprint, MemoryFile, Restore, Saved, Shape};
 use crate::background::blocking;
+use crate::bucket::is_outage;
 use crate::guest::Guest;
 use crate::launcher::{CODE_DRIVE_BYTES, log_step, new_instance_id};
 use crate::logs::FunctionLog;
@@ -118,13 +119,17 @@ impl Workshop {
         let replaces = match stored(true).await.inspect_err(warn) {
             Ok(Some(offered)) => return Ok(offered),
             Ok(None) => false,
-            Err(error) => !matches!(error.downcast_ref(), Some(StoreError::Unavailable { .. })),
+            Err(error) => !is_outage(&error),
         };
         let own = match stored(false).await.inspect_err(warn) {
             Ok(Some(own)) => own,
             _ => (self.build_base(key.clone(), blueprint).await)
                 .context("cannot build the base snapshot")?,
         };
+        // Every host would lose its snapshots, so it must fail again now that VMs are known to run.
+        if replaces && let Ok(Some(offered)) = stored(true).await {
+            return Ok(offered);
+        }
         let (this, name, own_id) = (self.clone(), key.clone(), own.id);
         let offer = blocking(move || {
             let record = this

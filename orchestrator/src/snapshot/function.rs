@@ -23,6 +23,7 @@ use crate::backend::{
     Blueprint, GuestMemory, Machine, MemoryFile, Restore, Saved, Shape, WorkingSet,
 };
 use crate::background::{at_low_priority, blocking};
+use crate::bucket::is_outage;
 use crate::budget::Charge;
 use crate::catalog::Name;
 use crate::launcher::{Program, Timings};
@@ -370,7 +371,14 @@ impl FunctionSnapshot {
         self.intact(self.image.decode(&*self.base.memory).map_err(Into::into))
     }
 
+    pub fn base_key(&self) -> &str {
+        &self.base.key
+    }
+
     fn intact<T>(&self, read: Result<T>) -> Result<T> {
+        if read.as_ref().is_err_and(is_outage) {
+            return read;
+        }
         read.inspect_err(|_| self.learnt.is_damaged.store(true, Relaxed))
             .context("the function's snapshot is damaged")
     }

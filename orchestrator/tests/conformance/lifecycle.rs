@@ -53,7 +53,10 @@ pub fn sigterm_drains_and_leaves_nothing_and_functions_survive(daemon: &mut Daem
     let parents = footprint.cgroups.iter().flat_map(|dir| dir.ancestors());
     let mut ours = parents.filter(|dir| dir.to_string_lossy().contains("fcfaas-"));
     assert_eq!(ours.find(|dir| dir.exists()), None);
-    assert!(!daemon.state_dir().join("run").exists());
+    assert_eq!(
+        daemon.state_dir().join("run").read_dir().unwrap().count(),
+        0
+    );
 
     daemon.launch(PATIENT);
     let listed: Value = serde_json::from_str(&daemon.ok(&["list", "--json"])).unwrap();

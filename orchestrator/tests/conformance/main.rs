@@ -64,6 +64,8 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     bucket::racing_writers_and_a_collector_lose_nothing,
     bucket::blobs_are_encrypted_checked_and_cached_within_a_bound,
     bucket::a_folder_joins_a_bucket_whole_and_trusts_no_other,
+    bucket::the_cache_keeps_what_serves_from_memory,
+    bucket::a_restored_bucket_and_a_lost_record_are_mended_by_a_deploy,
     hosts::changes_and_keys_reach_every_host,
     hosts::what_is_cached_serves_while_the_bucket_is_down,
     hosts::a_bucket_of_format_1_opens_and_is_emptied_once_all_is_deleted,

@@ -109,7 +109,8 @@ fn drop_what_functions_cannot_use(tree: &Path) -> Result<(), Error> {
     while let Some(entry) = walk.next() {
         let entry = entry.context("list", tree)?;
         let (path, found) = (entry.path(), entry.metadata().context("inspect", tree)?);
-        let is_public = found.permissions().mode() & 0o004 != 0;
+        let needed = if found.is_dir() { 0o005 } else { 0o004 };
+        let is_public = found.permissions().mode() & needed == needed;
         if found.is_dir() && !is_public {
             walk.skip_current_dir();
             fs::remove_dir_all(path).context("remove", path)?;
@@ -171,7 +172,7 @@ mod tests {
 
     const MAKE_TREE: &str = "umask 022; mkdir -p t/usr/bin t/usr/lib/python3.13/encodings t/etc t/root outside
         echo python >t/usr/bin/python3.13; ln -s python3.13 t/usr/bin/python3; ln -s $PWD/outside t/tmp
-        echo secret | tee t/etc/shadow >t/root/key; chmod 600 t/etc/shadow; chmod 700 t/root
+        echo secret | tee t/etc/shadow >t/root/key; chmod 600 t/etc/shadow; chmod 744 t/root
         ln -s $PWD/outside/resolv.conf t/etc/resolv.conf";
 
     /// The image's id, if the script's `root` is taken.

@@ -46,9 +46,16 @@ impl Bucket {
     /// Lists the packs that can be deleted.
     pub fn find_garbage(&self) -> Result<Garbage, Error> {
         let view = self.refresh()?;
-        let names = self.s3.run(|s3| async move { s3.list(PACKS).await })?;
-        let packs = names.iter().filter_map(|name| PackName::parse(name));
+        let packs = self.packs()?.into_iter();
         Ok(Garbage(packs.filter(|pack| !view.admits(pack)).collect()))
+    }
+
+    pub(super) fn packs(&self) -> Result<Vec<PackName>, Error> {
+        let names = self.s3.run(|s3| async move { s3.list(PACKS).await })?;
+        Ok(names
+            .iter()
+            .filter_map(|name| PackName::parse(name))
+            .collect())
     }
 
     /// Gives their number. A host that has yet to see a change may still be reading one, so
@@ -59,8 +66,6 @@ impl Bucket {
                 packs,
                 |s3, pack| async move { s3.delete(&pack.object()).await },
             )?;
-        deleted
-            .into_iter()
-            .try_fold(0, |count, outcome| outcome.map(|()| count + 1))
+        Ok(deleted.len())
     }
 }

@@ -14,8 +14,8 @@ mod seal;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::store::lock;
 use crate::{Digest, Error};
@@ -63,8 +63,9 @@ pub struct Traffic {
 pub struct Bucket {
     s3: S3,
     sealer: Sealer,
-    /// Held while the index is read or written, so that `view` never goes back.
-    turn: Mutex<()>,
+    /// Held while the index is read or written, so that `view` never goes back. It has when
+    /// a read last found the bucket down.
+    turn: Mutex<Option<Instant>>,
     view: Mutex<Option<Arc<View>>>,
     /// The only index that will be believed.
     id: Mutex<Option<String>>,
@@ -92,9 +93,10 @@ impl Bucket {
         })
     }
 
-    /// Makes the index if there is none, and gives its id.
+    /// Makes the index if there is none, and gives its id. Packs without one are a store that
+    /// awaits its restoration, and a new index would have them collected.
     pub fn establish(&self) -> Result<String, Error> {
-        if matches!(self.refresh(), Err(Error::NoIndex)) {
+        if matches!(self.refresh(), Err(Error::NoIndex)) && self.packs()?.is_empty() {
             self.check_conditional_writes()?;
             let index = Index {
                 id: Digest::of(&random::<32>().ok_or(Error::Seal)?).to_string(),
@@ -159,8 +161,21 @@ impl Bucket {
     }
 
     pub(crate) fn refresh(&self) -> Result<Arc<View>, Error> {
-        let _turn = lock(&self.turn);
-        self.read_index()
+        let mut turn = self.take_turn()?;
+        self.read_index(&mut turn)
+    }
+
+    /// Those who queued behind a read that failed do not each wait for a failure of their own.
+    fn take_turn(&self) -> Result<MutexGuard<'_, Option<Instant>>, Error> {
+        let (asked, turn) = (Instant::now(), lock(&self.turn));
+        if turn.is_some_and(|failed| failed > asked) {
+            let reason = "it is out of reach".to_owned();
+            return Err(Error::Unavailable {
+                action: "read from",
+                reason,
+            });
+        }
+        Ok(turn)
     }
 
     /// Writes the index that `edit` makes of the latest, if any. It may be shown its own work,
@@ -169,9 +184,9 @@ impl Bucket {
         &self,
         mut edit: impl FnMut(&View) -> Result<Option<Index>, Error>,
     ) -> Result<(), Error> {
-        let _turn = lock(&self.turn);
+        let mut turn = self.take_turn()?;
         for attempt in 1..=ATTEMPTS {
-            let view = self.read_index()?;
+            let view = self.read_index(&mut turn)?;
             let Some(index) = edit(&view)? else {
                 return Ok(());
             };
@@ -190,7 +205,7 @@ impl Bucket {
         })
     }
 
-    fn read_index(&self) -> Result<Arc<View>, Error> {
+    fn read_index(&self, failed: &mut Option<Instant>) -> Result<Arc<View>, Error> {
         let read = || {
             let known = self.view();
             let etag = known.as_ref().map(|it| it.etag.clone());
@@ -206,6 +221,7 @@ impl Bucket {
             }
         };
         let outcome = read();
+        *failed = matches!(outcome, Err(Error::Unavailable { .. })).then(Instant::now);
         self.is_reachable.store(outcome.is_ok(), Relaxed);
         outcome.inspect(|view| *lock(&self.view) = Some(view.clone()))
     }

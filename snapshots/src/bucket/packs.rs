@@ -66,7 +66,8 @@ impl Bucket {
         let (mut placed, mut packs) = (HashMap::new(), Vec::<Pack>::new());
         for &digest in blobs {
             let known = self.place_of(digest, Some(view));
-            let known = known.filter(|place| view.admits(&place.pack));
+            // Being recent is not enough: the bucket may have been restored from before that pack.
+            let known = known.filter(|place| view.refers_to(&place.pack));
             if placed.contains_key(&digest) || placed.entry(digest).or_insert(known).is_some() {
                 continue;
             }
@@ -104,8 +105,7 @@ impl Bucket {
                 s3.put(&name.object(), pack.bytes, Over::Anything).await?;
                 Ok((name, pack.blobs))
             })?;
-        for outcome in sent {
-            let (pack, blobs) = outcome?;
+        for (pack, blobs) in sent {
             for (digest, range) in blobs {
                 let (pack, offset, len) = (pack.clone(), range.start, range.len());
                 let place = Place { pack, offset, len };
@@ -134,7 +134,7 @@ impl Bucket {
         for run in &runs {
             let mut whole = Vec::with_capacity(run.bytes.len());
             for piece in found.by_ref().take(pieces(run).count()) {
-                if let Found::Object { bytes, .. } = piece? {
+                if let Found::Object { bytes, .. } = piece {
                     whole.extend(bytes);
                 }
             }

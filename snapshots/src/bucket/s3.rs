@@ -16,7 +16,7 @@ use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::{Client, config};
 use aws_smithy_http_client::tls::Provider;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Runtime;
 
 use super::BucketSettings;
@@ -98,12 +98,13 @@ impl S3 {
         wait_for(runtime, call(self.objects.clone()))?
     }
 
-    /// Runs `call` for many items at a time, and gives each one's outcome in order.
+    /// Runs `call` for many items at a time, and gives the outcomes in order. The first failure
+    /// ends all, so that a bucket that hangs is waited for once.
     pub fn run_all<I, T, F>(
         &self,
         items: impl IntoIterator<Item = I>,
         call: impl Fn(Arc<Objects>, I) -> F,
-    ) -> Result<Vec<Result<T, Error>>, Error>
+    ) -> Result<Vec<T>, Error>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, Error>> + Send + 'static,
@@ -113,8 +114,8 @@ impl S3 {
             .map(|item| call(self.objects.clone(), item));
         let all = stream::iter(Vec::from_iter(calls))
             .buffered(WIDTH)
-            .collect();
-        wait_for(self.runtime.as_ref().ok_or_else(stopped)?, all)
+            .try_collect();
+        wait_for(self.runtime.as_ref().ok_or_else(stopped)?, all)?
     }
 }
 

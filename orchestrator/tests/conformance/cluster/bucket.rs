@@ -3,9 +3,9 @@
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use fcfaas_snapshots::{Bucket, BucketSettings, Digest, Error, Record, Store, Table};
+use fcfaas_snapshots::{Bucket, BucketSettings, Digest, Error, Record, Store, Table, Use};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -167,7 +167,7 @@ pub fn blobs_are_encrypted_checked_and_cached_within_a_bound(_: &mut Daemon) {
     };
     let local_only = reader.put_blob(b"nowhere else").unwrap();
     assert!(read(&reader, "payroll").unwrap() == [&large[..], &secret, b"", &secret]);
-    reader.trim_cache().unwrap();
+    reader.trim_cache(Vec::new).unwrap();
     assert!(cached() <= 4 << 20 && reader.blob(local_only.digest()).is_ok());
     fs::write(
         dir.path().join(format!("blobs/{}", Digest::of(&other))),
@@ -219,6 +219,11 @@ pub fn a_folder_joins_a_bucket_whole_and_trusts_no_other(_: &mut Daemon) {
         store.bucket().unwrap().poll(),
         Err(Error::NoIndex)
     ));
+    assert!(matches!(folder.bucket().establish(), Err(Error::NoIndex)));
+    folder
+        .packs()
+        .iter()
+        .for_each(|pack| folder.write(pack, None));
     folder.bucket().establish().unwrap();
     assert!(matches!(
         store.bucket().unwrap().poll(),
@@ -226,4 +231,46 @@ pub fn a_folder_joins_a_bucket_whole_and_trusts_no_other(_: &mut Daemon) {
     ));
     store.catch_up(|change| panic!("{change:?}")).unwrap();
     assert_eq!(read(&store, "f").unwrap(), [b"first"]);
+}
+
+pub fn the_cache_keeps_what_serves_from_memory(_: &mut Daemon) {
+    let Some(folder) = Folder::new("uses") else {
+        return;
+    };
+    let ((store, dir), [busy, idle]) =
+        (open(&folder, 3 << 19), [1, 2].map(|it| noise(it, 1 << 20)));
+    put(&store, "busy", &[&busy]).unwrap();
+    put(&store, "idle", &[&idle]).unwrap();
+    let (table, key, at) = (Table::Functions, "busy".to_owned(), SystemTime::now());
+    store.trim_cache(|| vec![Use { table, key, at }]).unwrap();
+    let is_kept = |blob: Vec<u8>| {
+        dir.path()
+            .join(format!("blobs/{}", Digest::of(&blob)))
+            .exists()
+    };
+    assert_eq!([busy, idle].map(is_kept), [true, false]);
+}
+
+pub fn a_restored_bucket_and_a_lost_record_are_mended_by_a_deploy(_: &mut Daemon) {
+    let Some(folder) = Folder::new("restore") else {
+        return;
+    };
+    let [(writer, _a), (reader, _b)] = [(); 2].map(|()| open(&folder, ROOMY));
+    put(&writer, "f", &[b"old"]).unwrap();
+    catch_up(&reader);
+    let (index, packs) = (folder.read("index"), folder.packs());
+    put(&writer, "f", &[b"new"]).unwrap();
+    for pack in folder.packs().iter().filter(|it| !packs.contains(it)) {
+        folder.write(pack, None);
+    }
+    catch_up(&reader);
+    assert!(reader.is_lost(Table::Functions, "f"));
+
+    folder.write("index", Some(index));
+    catch_up(&writer);
+    put(&writer, "f", &[b"new"]).unwrap();
+    assert_eq!(read(&open(&folder, ROOMY).0, "f").unwrap(), [b"new"]);
+    put(&writer, "f", &[b"newer"]).unwrap();
+    catch_up(&reader);
+    assert!(!reader.is_lost(Table::Functions, "f"));
 }

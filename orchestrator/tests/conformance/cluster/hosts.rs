@@ -132,6 +132,17 @@ pub fn what_is_cached_serves_while_the_bucket_is_down(shared: &mut Daemon) {
     succeeds(&mut deploy(&a, "used", "new"));
     eventually("it is in step again", || say(&b, "used").result() == "new");
     b.invoke("unused", &json!({})).result();
+
+    // A missing index counts as down, and nothing makes a new one in its place.
+    folder.write("index", None);
+    b.relaunch(&folder.config());
+    assert_eq!(say(&b, "used").result(), "new");
+    let published = b.call(
+        Method::POST,
+        "2015-03-31/functions/used/versions",
+        &json!({}),
+    );
+    assert_eq!(published.status, 503, "{published:?}");
 }
 
 /// The fixture was made by the first release, and never changes.
