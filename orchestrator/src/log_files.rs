@@ -38,7 +38,6 @@ enum Order {
 }
 
 struct Scribe {
-    dir: PathBuf,
     max_bytes: u64,
     followed: HashMap<PathBuf, Followed>,
 }
@@ -54,7 +53,6 @@ impl LogFiles {
     pub fn start(dir: PathBuf, max_bytes: u64) -> io::Result<Self> {
         let (orders, inbox) = mpsc::channel();
         let scribe = Scribe {
-            dir: dir.clone(),
             followed: HashMap::new(),
             max_bytes,
         };

@@ -195,7 +195,7 @@ impl Guest {
             .take()
             .map(|it| it.saturating_duration_since(Instant::now()));
         let limit = self.patience().max(left.unwrap_or_default() + self.grace());
-        let outcome = |frame: Frame| match frame.message {
+        let outcome = |frame: Frame<GuestMessage>| match frame.message {
             GuestMessage::Status(Status::Ready(report)) => Ok(Some(Settled::Ready(report))),
             GuestMessage::Status(Status::Tainted(cause)) => {
                 Ok(Some(Settled::Tainted(brief(&cause))))

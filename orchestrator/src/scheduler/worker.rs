@@ -37,6 +37,10 @@ pub struct Worker {
     rest: Pin<Box<Sleep>>,
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a worker has one, and it is usually the largest"
+)]
 enum Occupant {
     None,
     Warm(Warm),

@@ -122,7 +122,9 @@ impl S3 {
 impl Drop for S3 {
     /// A plain drop would panic in another runtime's task.
     fn drop(&mut self) {
-        self.runtime.take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

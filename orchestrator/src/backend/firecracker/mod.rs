@@ -70,7 +70,7 @@ impl Firecracker {
             let (mut cell, link) = shared.jailer.prepare(&id)?;
             let jail = cell.jail();
             for (index, root) in blueprint.roots.iter().enumerate() {
-                jail.link(&*shared.staged_root(root)?, &root_drive(index))?;
+                jail.link(&shared.staged_root(root)?, &root_drive(index))?;
             }
             jail.link(&blueprint.code, CODE_DRIVE)?;
             furnish(&shared, &mut cell)?;
