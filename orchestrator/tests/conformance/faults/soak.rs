@@ -111,7 +111,13 @@ impl Load {
 fn deploy(daemon: &Daemon, name: &str) -> bool {
     let file = daemon.dir.path().join("app.py");
     fs::write(&file, SOURCE).unwrap();
-    let mut deploy = daemon.cli(&["deploy", name, "--timeout=60", "--isolation", name]);
+    // A guest that freezes in a handler holds its client for this long.
+    let timeout = if daemon.backend == Backend::Process {
+        "--timeout=15"
+    } else {
+        "--timeout=60"
+    };
+    let mut deploy = daemon.cli(&["deploy", name, timeout, "--isolation", name]);
     deploy.arg(file).output().unwrap().status.success()
 }
 
