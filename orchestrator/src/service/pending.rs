@@ -151,8 +151,9 @@ impl Service {
                     }
                     return Ok((deployment, version));
                 }
-                // That is no verdict on the version, which another host may be proving.
-                Err(error) if is_outage(&error) => {}
+                // That is no verdict on the version, which another host may be proving. The try
+                // counts as the first, so that later ones stay out of the line for memory.
+                Err(error) if is_outage(&error) => first_try = Some(Instant::now()),
                 Err(error) => {
                     let has_time = first_try.get_or_insert_with(Instant::now).elapsed() < ROOM;
                     anyhow::ensure!(
