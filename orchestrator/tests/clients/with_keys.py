@@ -94,7 +94,7 @@ class Keys(unittest.TestCase):
         self.assertEqual(
             [it["FunctionName"] for it in bob.list_functions()["Functions"]], ["caller"]
         )
-        for path, seen in [("fcfaas/v1/functions/private/code", "PK"), ("metrics", "private+")]:
+        for path, seen in [("fcfaas/v1/functions/private/code", "PK"), ("metrics", '"private')]:
             for name in ["ann", "bob"]:
                 request = signed(KEYS[name], f"{ENDPOINT}/{path}", None)
                 try:

@@ -241,6 +241,11 @@ impl Daemon {
         self.wait();
     }
 
+    /// So that, after a crash, functions' logs show only what the next daemon runs.
+    pub fn discard_function_logs(&self) {
+        let _none_were_written = fs::remove_dir_all(self.state_dir().join("logs"));
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.as_ref().unwrap().id()
     }
@@ -324,8 +329,17 @@ impl Daemon {
 
     /// The budget's accounts.
     pub fn memory(&self) -> Value {
+        self.host()["memory"].take()
+    }
+
+    /// Whether the bucket is in reach, and the traffic to it.
+    pub fn bucket(&self) -> Value {
+        self.host()["s3"].take()
+    }
+
+    fn host(&self) -> Value {
         let host = self.http.get(format!("{}/fcfaas/v1/host", self.endpoint));
-        host.send().unwrap().json::<Value>().unwrap()["memory"].take()
+        host.send().unwrap().json().unwrap()
     }
 
     pub fn blob_bytes(&self) -> u64 {

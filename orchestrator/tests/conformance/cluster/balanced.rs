@@ -7,7 +7,6 @@ use std::{fs, thread};
 
 use serde_json::{Value, json};
 
-use super::hosts::bucket_of;
 use super::seaweed::{Folder, free_ports};
 use crate::daemon::Daemon;
 use crate::host::eventually;
@@ -82,7 +81,7 @@ pub fn a_second_host_fetches_what_it_lacks_and_outlives_the_first(shared: &mut D
         return;
     };
     let [mut a, b] = [(); 2].map(|()| folder.daemon(shared.backend));
-    let fetched = || bucket_of(&b)["fetched_bytes"].as_u64().unwrap();
+    let fetched = || b.bucket()["fetched_bytes"].as_u64().unwrap();
     let [first, second] = ["first", "second"].map(|name| {
         let before = fetched();
         deploy(&a, name);

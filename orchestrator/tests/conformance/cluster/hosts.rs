@@ -27,16 +27,6 @@ fn say(daemon: &Daemon, name: &str) -> Reply {
     daemon.invoke(name, &json!({"code": SAY}))
 }
 
-pub fn bucket_of(daemon: &Daemon) -> Value {
-    Reply::of(
-        daemon
-            .http
-            .get(format!("{}/fcfaas/v1/host", daemon.endpoint)),
-    )
-    .body["s3"]
-        .take()
-}
-
 fn key(daemon: &Daemon, words: &[&str]) -> String {
     succeeds(
         fcfaas()
@@ -112,7 +102,7 @@ pub fn what_is_cached_serves_while_the_bucket_is_down(shared: &mut Daemon) {
     assert!(say(&b, "used").result() == "old" && b.function("unused").is_some());
 
     folder.set_cut(true);
-    eventually("it has noticed", || bucket_of(&b)["is_reachable"] == false);
+    eventually("it has noticed", || b.bucket()["is_reachable"] == false);
     assert_eq!(say(&b, "used").result(), "old");
     b.relaunch(&folder.config());
     assert_eq!(say(&b, "used").result(), "old");

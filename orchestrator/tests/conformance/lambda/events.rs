@@ -120,14 +120,11 @@ pub fn accepted_events_and_pending_changes_survive_sigkill(daemon: &mut Daemon) 
     let slow_init = "import time\ntime.sleep(2)\nhandler = lambda event, context: 7";
     daemon.create("pending", slow_init, json!({"Publish": true}));
     daemon.crash();
+    daemon.discard_function_logs();
 
     daemon.launch(PATIENT);
     eventually("all have run", || events(daemon, "steady").is_empty());
-    // The log may still have the runs that the crash cut short.
-    assert!(
-        ids.iter()
-            .all(|id| (1..=2).contains(&runs(daemon, "steady", id)))
-    );
+    assert!(ids.iter().all(|id| runs(daemon, "steady", id) == 1));
     for name in ["pending", "pending:1"] {
         assert_eq!(daemon.settled(name)["State"], "Active");
         assert_eq!(daemon.invoke(name, &json!({})).result(), 7);

@@ -190,8 +190,7 @@ pub fn accepted_executions_and_stops_survive_sigkill(daemon: &mut Daemon) {
     }
     machine.ask(daemon, "StopExecution", "unwanted");
     daemon.crash();
-    // So that the log shows only what runs from now on.
-    let _ = std::fs::remove_dir_all(daemon.state_dir().join("logs"));
+    daemon.discard_function_logs();
 
     daemon.launch(PATIENT);
     assert_eq!(machine.ask(daemon, "GetExecutionHistory", "ended"), history);
