@@ -33,7 +33,6 @@ pub struct LogFiles {
 enum Order {
     Follow(PathBuf, FunctionLog),
     Remove(PathBuf),
-
     Flush(mpsc::Sender<()>),
 }
 
@@ -125,7 +124,6 @@ impl Scribe {
                     self.followed.remove(&path);
                     let _ = (fs::remove_file(rotated(&path)), fs::remove_file(path));
                 }
-
                 Ok(Order::Flush(_done)) => self.write_all(),
                 Err(RecvTimeoutError::Timeout) => {
                     due = Instant::now() + PERIOD;

@@ -46,14 +46,6 @@ impl Failure {
             Err(_) => Some(Self::Host),
         }
     }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Function => "function",
-            Self::Throttled => "throttled",
-            Self::Host => "host",
-        }
-    }
 }
 
 impl Meters {

@@ -27,5 +27,7 @@ pub use workflow::WorkflowRecord;
 pub const ACCOUNT: &str = "000000000000";
 
 pub fn new_id() -> String {
-    uuid::Uuid::new_v4().to_string()
+    // Every request gets one, and this spares it the formatter.
+    let id = uuid::Uuid::new_v4().hyphenated();
+    id.encode_lower(&mut [0; 36]).to_owned()
 }

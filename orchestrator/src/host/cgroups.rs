@@ -81,11 +81,9 @@ impl Hierarchy {
         has_it.then_some(Self { version, mount })
     }
 
-    /// Makes a daemon's parent cgroup, after clearing away one that a killed daemon left.
+    /// Makes a daemon's parent cgroup. [`Cgroups::sweep`] has cleared away any earlier one.
     fn make_parent(&self, tag: &str) -> Result<Folder> {
-        let dir = self.mount.join(tag);
-        destroy(&dir).with_context(|| format!("cannot clear the cgroup {}", dir.display()))?;
-        Folder::create(dir)
+        Folder::create(self.mount.join(tag))
     }
 
     /// Makes controllers available to the children of `parent`.
@@ -284,7 +282,8 @@ mod tests {
         let mut orphan = Command::new("sleep").arg("60").spawn().expect("a process");
         fs::write(dirs[1].join("cgroup.procs"), orphan.id().to_string()).expect("a move");
         std::mem::forget((child, cgroups));
-        drop(Cgroups::create(&tag).expect("a sweep"));
+        Cgroups::sweep(&tag).expect("a sweep");
+        drop(Cgroups::create(&tag).expect("a new parent"));
         assert!(!orphan.wait().expect("its end").success());
         assert!(!dirs.iter().filter_map(|dir| dir.parent()).any(Path::exists));
     }

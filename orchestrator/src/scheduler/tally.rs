@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::Pool;
 use crate::instance::Answer;
 use crate::meters::{Failure, micros};
+use crate::text::name_of;
 
 impl Pool {
     pub(super) fn tally(
@@ -48,7 +49,7 @@ impl Pool {
                 start = origin.map(|it| tracing::field::display(it.start.kind())),
                 latency_us = micros(took),
                 duration_us = answer.map(|it| micros(it.duration)),
-                failure = failure.map(Failure::name),
+                failure = failure.as_ref().map(name_of),
                 "request"
             );
         }

@@ -172,14 +172,12 @@ impl Worker {
     }
 
     async fn serve(&mut self, job: Job, mut occupant: Occupant) -> Occupant {
-        let (
-            Job {
-                request,
-                arrived,
-                reply,
-            },
-            began,
-        ) = (job, Instant::now());
+        let Job {
+            request,
+            arrived,
+            reply,
+        } = job;
+        let began = Instant::now();
         let mut retries = 0..RETRIES;
         let outcome = loop {
             match self.instance_for(&request, &mut occupant).await {

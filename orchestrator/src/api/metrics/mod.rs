@@ -123,7 +123,7 @@ impl Reading {
             .each(|load| &load.meters.failures)
             .flat_map(|(labels, counts)| {
                 let count = |cause| counts.get(&cause).copied().unwrap_or(0);
-                Failure::ALL.map(|cause| (labels.and("cause", cause.name()), count(cause)))
+                Failure::ALL.map(|cause| (labels.and("cause", name_of(&cause)), count(cause)))
             });
         page.counter("failures", "Requests that had no result", failures)?;
         page.gauge(
