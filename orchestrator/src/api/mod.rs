@@ -14,6 +14,7 @@ mod request_id;
 pub mod server;
 mod states;
 mod stream;
+mod unread;
 mod url;
 pub mod wire;
 mod workflows;

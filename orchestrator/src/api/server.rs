@@ -172,7 +172,8 @@ async fn converse(
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request| {
         mark(request.extensions_mut());
-        router.call(request)
+        let (request, announce) = super::unread::watch(request);
+        router.call(request).map(|outcome| outcome.map(announce))
     });
     let mut http = http1::Builder::new();
     // This also ends a connection that has been idle for so long.

@@ -179,3 +179,20 @@ pub fn slow_and_silent_clients_are_cut_off(daemon: &mut Daemon) {
     );
     daemon.restore_settings();
 }
+
+pub fn a_response_says_if_its_connection_ends(daemon: &mut Daemon) {
+    let says_so = |route: &str, body: &str| {
+        let mut client =
+            TcpStream::connect(daemon.endpoint.strip_prefix("http://").unwrap()).unwrap();
+        let request =
+            format!("POST /{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{body}");
+        client.write_all(request.as_bytes()).unwrap();
+        let lines = std::io::BufRead::lines(std::io::BufReader::new(client)).map(Result::unwrap);
+        lines
+            .take_while(|it| !it.is_empty())
+            .any(|it| it == "connection: close")
+    };
+    // It is refused before its body has come.
+    assert!(says_so("2020-04-22/code-signing-configs", ""));
+    assert!(!says_so("fcfaas/v1/echo", "{}"));
+}

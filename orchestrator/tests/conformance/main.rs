@@ -59,6 +59,7 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     events::accepted_events_and_pending_changes_survive_sigkill,
     access::tenants_see_only_their_own_and_bad_signatures_are_refused,
     access::slow_and_silent_clients_are_cut_off,
+    access::a_response_says_if_its_connection_ends,
     calls::nested_calls_pass_a_full_pool_and_stop_at_a_depth,
     connections::psycopg_and_pg_query_a_database_on_the_host,
     bucket::racing_writers_and_a_collector_lose_nothing,
