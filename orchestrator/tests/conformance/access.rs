@@ -1,7 +1,6 @@
 //! Keys, tenants, TLS, and clients that do not keep up.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
 
 use serde_json::{Value, json};
@@ -152,8 +151,7 @@ pub fn slow_and_silent_clients_are_cut_off(daemon: &mut Daemon) {
     daemon.relaunch(&format!("{PATIENT}\nclient_timeout_seconds = 1"));
     let probe = daemon.probe("none");
     let send = |text: &str| {
-        let mut client =
-            TcpStream::connect(daemon.endpoint.strip_prefix("http://").unwrap()).unwrap();
+        let mut client = daemon.connect();
         client.write_all(text.as_bytes()).unwrap();
         client
     };
@@ -182,8 +180,7 @@ pub fn slow_and_silent_clients_are_cut_off(daemon: &mut Daemon) {
 
 pub fn a_response_says_if_its_connection_ends(daemon: &mut Daemon) {
     let says_so = |route: &str, body: &str| {
-        let mut client =
-            TcpStream::connect(daemon.endpoint.strip_prefix("http://").unwrap()).unwrap();
+        let mut client = daemon.connect();
         let request =
             format!("POST /{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{body}");
         client.write_all(request.as_bytes()).unwrap();

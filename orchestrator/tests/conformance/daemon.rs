@@ -1,6 +1,7 @@
 //! A real daemon, and its clients.
 
 use std::fs::{self, File};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 
@@ -244,6 +245,15 @@ impl Daemon {
     /// So that, after a crash, functions' logs show only what the next daemon runs.
     pub fn discard_function_logs(&self) {
         let _none_were_written = fs::remove_dir_all(self.state_dir().join("logs"));
+    }
+
+    pub fn address(&self) -> &str {
+        self.endpoint.strip_prefix("http://").unwrap()
+    }
+
+    /// For what an HTTP client would not send.
+    pub fn connect(&self) -> TcpStream {
+        TcpStream::connect(self.address()).unwrap()
     }
 
     pub fn pid(&self) -> u32 {

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
 use std::process::Stdio;
 
 use base64::Engine;
@@ -147,7 +146,7 @@ pub fn a_client_that_hangs_up_leaves_the_instance_well(daemon: &mut Daemon) {
     let probe = daemon.probe("none").reset();
     let first = probe.eval("counter");
     let event = json!({"code": "time.sleep(2)"}).to_string();
-    let mut client = TcpStream::connect(daemon.endpoint.strip_prefix("http://").unwrap()).unwrap();
+    let mut client = daemon.connect();
     let head = "POST /2015-03-31/functions/none/invocations HTTP/1.1\r\nHost: localhost";
     write!(
         client,

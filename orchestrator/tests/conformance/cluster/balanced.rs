@@ -31,7 +31,7 @@ impl Balancer {
             ),
         ]);
         for (name, host) in ["FCFAAS_HOST_1", "FCFAAS_HOST_2"].into_iter().zip(hosts) {
-            haproxy.env(name, host.endpoint.strip_prefix("http://").unwrap());
+            haproxy.env(name, host.address());
         }
         haproxy
             .env("FCFAAS_BIND", &address)

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::Write;
-use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
@@ -104,7 +103,7 @@ pub fn a_run_names_its_instance_and_ends_with_its_client(daemon: &mut Daemon) {
     assert_eq!(run(" ".repeat(7 << 20)).status, 413);
 
     let input = order(280, "print('nobody', 'waited')");
-    let mut client = TcpStream::connect(daemon.endpoint.strip_prefix("http://").unwrap()).unwrap();
+    let mut client = daemon.connect();
     let head = format!("POST {route} HTTP/1.1\r\nHost: localhost");
     let length = input.len();
     write!(client, "{head}\r\nContent-Length: {length}\r\n\r\n{input}").unwrap();
