@@ -201,7 +201,8 @@ impl Sandbox {
 
     /// Whether the function is at its limit on processes and threads, or about to be.
     pub fn is_out_of_tasks(&self) -> bool {
-        self.cgroup.task_count() >= MAX_TASKS - MAX_TASKS / 16
+        // A fork counts against the limit before it is listed, and every task may be in one.
+        self.cgroup.task_count() >= MAX_TASKS / 2
     }
 
     /// Gives the function up to `patience` to block in all of its threads.

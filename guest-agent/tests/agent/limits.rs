@@ -118,7 +118,7 @@ def handler(event, _):
             assert!(host.processes().is_empty());
         } else {
             // The function, and the checkpoint's copy of it.
-            assert!(checkpoint && host.processes().len() == 2);
+            assert_eq!((checkpoint, host.processes().len()), (true, 2));
             host.invoke("null").ok();
         }
     }
