@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{ErrorKind, Read};
 use std::path::PathBuf;
 
-use crate::store::{list, remove};
+use crate::files::{list, remove};
 use crate::{Digest, Error, Lease, Store};
 
 pub(crate) const BLOBS: &str = "blobs";
@@ -68,6 +68,11 @@ impl Store {
     /// Keeps the blob, if it is there, until the lease is dropped.
     pub fn lease(&self, digest: Digest) -> Lease {
         self.leases.grant(digest)
+    }
+
+    /// Keeps each of `blobs`, as [`Self::lease`] does.
+    pub fn lease_all(&self, blobs: &[Digest]) -> Vec<Lease> {
+        blobs.iter().map(|&digest| self.lease(digest)).collect()
     }
 
     /// Removes the blobs that nothing refers to, and returns their number.

@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, Weak};
 
-use crate::store::lock;
-use crate::{Digest, Error};
+use crate::{Digest, Error, lock};
 
 type Released = Arc<Mutex<HashSet<Digest>>>;
 

@@ -23,6 +23,7 @@ mod bucket;
 mod cache;
 mod digest;
 mod error;
+mod files;
 mod leases;
 mod mirror;
 mod offers;
@@ -30,6 +31,8 @@ mod records;
 mod sharing;
 mod store;
 mod table;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use bucket::{Bucket, BucketSettings, Garbage, Traffic};
 pub use cache::Use;
@@ -41,3 +44,7 @@ pub use offers::{Offer, Verdict};
 pub use records::Record;
 pub use store::{KEYS_FOLDER, Store};
 pub use table::Table;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -12,8 +12,8 @@ use serde_json::Value;
 use crate::bucket::{Entry, View};
 use crate::records::{Envelope, read};
 use crate::sharing::{Replacing, Sharing};
-use crate::store::{BUCKET, lock};
-use crate::{Bucket, Digest, Error, Store, Table};
+use crate::store::BUCKET;
+use crate::{Bucket, Digest, Error, Store, Table, lock};
 
 /// A record that another host has written or removed.
 #[derive(Debug, Clone, PartialEq, Eq)]

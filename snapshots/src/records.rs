@@ -9,8 +9,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use crate::bucket::Place;
-use crate::store::{list, lock, remove, sync_parent};
-use crate::{Digest, Error, Lease, Store, Table};
+use crate::files::{list, remove, sync_parent};
+use crate::{Digest, Error, Lease, Store, Table, lock};
 
 /// A value that can be kept in a [`Store`].
 pub trait Record: Serialize + DeserializeOwned {
@@ -197,11 +197,6 @@ impl Store {
             None => references.leases.remove(path),
         };
         Ok(())
-    }
-
-    /// Keeps each of `blobs`, as [`Self::lease`] does.
-    pub fn lease_all(&self, blobs: &[Digest]) -> Vec<Lease> {
-        blobs.iter().map(|&digest| self.lease(digest)).collect()
     }
 
     pub(crate) fn record_path(&self, table: Table, key: &str) -> Result<PathBuf, Error> {

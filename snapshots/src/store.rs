@@ -1,14 +1,14 @@
 //! The store's folder: its lock, its version and atomic writes into it.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use tempfile::NamedTempFile;
 
 use crate::blobs::BLOBS;
+use crate::files::{create_private_dir, list, remove, sync_parent};
 use crate::leases::Leases;
 use crate::records::References;
 use crate::sharing::Sharing;
@@ -95,10 +95,6 @@ impl Store {
     }
 }
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A store clears out some of its folders, so it must not adopt a user's.
 fn check_ours_or_empty(dir: &Path) -> Result<(), Error> {
     let is_empty = list(dir)?
@@ -136,30 +132,4 @@ fn lock_and_check_format(dir: &Path) -> Result<File, Error> {
         }
     }
     Ok(file)
-}
-
-/// Records hold functions' secrets, and snapshots their memory.
-fn create_private_dir(dir: &Path) -> Result<(), Error> {
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(dir);
-    created.map_err(Error::io("create", dir))
-}
-
-pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent()
-        .map_or(Ok(()), |parent| File::open(parent)?.sync_all())
-}
-
-pub(crate) fn list(dir: &Path) -> Result<Vec<PathBuf>, Error> {
-    fs::read_dir(dir)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .map_err(Error::io("list", dir))
-}
-
-/// Returns whether the file was there.
-pub(crate) fn remove(path: &Path) -> Result<bool, Error> {
-    match fs::remove_file(path) {
-        Ok(()) => Ok(true),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        Err(error) => Err(Error::io("remove", path)(error)),
-    }
 }

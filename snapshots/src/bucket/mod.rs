@@ -17,8 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::store::lock;
-use crate::{Digest, Error};
+use crate::{Digest, Error, lock};
 pub use garbage::Garbage;
 pub(crate) use index::{Entry, Index, PackName, Place, View};
 use packs::Places;

@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use super::s3::{Found, Over};
 use super::{Bucket, PackName, Place, View};
-use crate::store::lock;
-use crate::{Digest, Error};
+use crate::{Digest, Error, lock};
 
 /// The most in a pack, but for one larger blob; and in one request for a part of one.
 const PACK_BYTES: usize = 8 << 20;
