@@ -43,11 +43,8 @@ impl Store {
         let placed = |digest| Some((digest, bucket.place_of(digest, view.as_deref())?));
         let wanted: Vec<_> = blobs.into_iter().filter_map(placed).collect();
         if !wanted.is_empty() && !bucket.is_reachable() {
-            let reason = "it is out of reach, and this host has no copy".to_owned();
-            return Err(Error::Unavailable {
-                action: "read from",
-                reason,
-            });
+            let reason = "it is out of reach, and this host has no copy";
+            return Err(Error::unavailable("read from", reason));
         }
         bucket.fetch(wanted, |digest, blob| {
             let blob = blob.ok_or(Error::LostBlob(digest))?;

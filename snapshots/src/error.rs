@@ -104,6 +104,11 @@ impl Error {
         )
     }
 
+    pub(crate) fn unavailable(action: &'static str, reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self::Unavailable { action, reason }
+    }
+
     pub(crate) fn record(path: &Path) -> impl FnOnce(serde_json::Error) -> Self {
         move |source| Self::DamagedRecord {
             path: path.to_owned(),

@@ -69,11 +69,8 @@ impl Store {
                 return Ok(json);
             }
         }
-        let reason = "an upload takes longer than the interval of collection".to_owned();
-        Err(Error::Unavailable {
-            action: "write to",
-            reason,
-        })
+        let reason = "an upload takes longer than the interval of collection";
+        Err(Error::unavailable("write to", reason))
     }
 }
 

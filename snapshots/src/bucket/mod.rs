@@ -168,11 +168,7 @@ impl Bucket {
     fn take_turn(&self) -> Result<MutexGuard<'_, Option<Instant>>, Error> {
         let (asked, turn) = (Instant::now(), lock(&self.turn));
         if turn.is_some_and(|failed| failed > asked) {
-            let reason = "it is out of reach".to_owned();
-            return Err(Error::Unavailable {
-                action: "read from",
-                reason,
-            });
+            return Err(Error::unavailable("read from", "it is out of reach"));
         }
         Ok(turn)
     }
@@ -197,11 +193,10 @@ impl Bucket {
             let [jitter] = random().unwrap_or_default();
             std::thread::sleep(Duration::from_micros(100) * attempt.min(10) * jitter.into());
         }
-        let reason = "other hosts keep changing it".to_owned();
-        Err(Error::Unavailable {
-            action: "write to",
-            reason,
-        })
+        Err(Error::unavailable(
+            "write to",
+            "other hosts keep changing it",
+        ))
     }
 
     fn read_index(&self, failed: &mut Option<Instant>) -> Result<Arc<View>, Error> {

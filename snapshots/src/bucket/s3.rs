@@ -279,10 +279,7 @@ async fn within<T>(
     request: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     let limit = PATIENCE + Duration::from_secs((bytes / SLOWEST_BYTES) as u64);
-    let late = |_| {
-        let reason = format!("it did not answer in {limit:?}");
-        Error::Unavailable { action, reason }
-    };
+    let late = |_| Error::unavailable(action, format!("it did not answer in {limit:?}"));
     tokio::time::timeout(limit, request).await.map_err(late)?
 }
 
@@ -299,20 +296,15 @@ where
         (None, 0) => return failed(action, error),
         (None, status) => format!("it answered with the status {status}"),
     };
-    Error::Unavailable { action, reason }
+    Error::unavailable(action, reason)
 }
 
 /// The SDK's outer errors say little, so this keeps the innermost.
 fn failed(action: &'static str, error: &(dyn StdError + 'static)) -> Error {
     let innermost = std::iter::successors(Some(error), |&it| it.source()).last();
-    let reason = innermost.unwrap_or(error).to_string();
-    Error::Unavailable { action, reason }
+    Error::unavailable(action, innermost.unwrap_or(error).to_string())
 }
 
 fn stopped() -> Error {
-    let reason = "its client has stopped".to_owned();
-    Error::Unavailable {
-        action: "ask",
-        reason,
-    }
+    Error::unavailable("ask", "its client has stopped")
 }
