@@ -7,6 +7,7 @@
 
 mod garbage;
 mod index;
+mod objects;
 mod packs;
 mod s3;
 mod seal;
@@ -20,8 +21,9 @@ use std::time::{Duration, Instant, SystemTime};
 use crate::{Digest, Error, lock};
 pub use garbage::Garbage;
 pub(crate) use index::{Entry, Index, PackName, Place, View};
+use objects::{Found, Over};
 use packs::Places;
-use s3::{Found, Over, S3};
+use s3::S3;
 use seal::{Sealer, random};
 
 const INDEX: &str = "index";

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::s3::{Found, Over};
+use super::objects::{Found, Over};
 use super::{Bucket, PackName, Place, View};
 use crate::{Digest, Error, lock};
 
