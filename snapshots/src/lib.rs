@@ -24,6 +24,7 @@ mod cache;
 mod digest;
 mod error;
 mod files;
+mod joining;
 mod leases;
 mod mirror;
 mod offers;

@@ -1,19 +1,14 @@
 //! What users deployed, of which the bucket has the truth and the folder a copy.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs;
-use std::io::ErrorKind;
-use std::path::Path;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
 
 use crate::bucket::{Entry, View};
-use crate::records::{Envelope, read};
+use crate::records::Envelope;
 use crate::sharing::{Replacing, Sharing};
-use crate::store::BUCKET;
-use crate::{Bucket, Digest, Error, Store, Table, lock};
+use crate::{Digest, Error, Store, Table, lock};
 
 /// A record that another host has written or removed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,90 +21,7 @@ pub struct Change {
     pub is_lost: bool,
 }
 
-impl Bucket {
-    /// Makes it believe only the index that the store in `dir` is a copy of. False if that has
-    /// yet to join one.
-    pub fn believe_as(&self, dir: &Path) -> Result<bool, Error> {
-        let marker = dir.join(BUCKET);
-        match fs::read_to_string(&marker) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
-            read => self.believe_only(read.map_err(Error::io("read", &marker))?.trim()),
-        }
-        Ok(true)
-    }
-}
-
 impl Store {
-    /// Opens a store that shares `bucket`, and keeps at most `cache_bytes` of the blobs that
-    /// are there. The first time, what the folder holds is uploaded. Later, this needs no network.
-    pub fn open_shared(dir: &Path, bucket: Bucket, cache_bytes: u64) -> Result<Self, Error> {
-        let mut store = Self::open_folder(dir)?;
-        store.sharing = Some(Sharing {
-            bucket,
-            mirrored: Default::default(),
-            lost: Default::default(),
-            cache_limit: cache_bytes,
-            cache_room: 0.into(),
-        });
-        store
-            .sharing
-            .as_ref()
-            .map_or(Ok(()), |it| store.attach(it))?;
-        Ok(store)
-    }
-
-    fn attach(&self, sharing: &Sharing) -> Result<(), Error> {
-        for table in Table::ALL.into_iter().filter(|it| it.has_blobs()) {
-            for key in self.keys(table)? {
-                let path = self.record_path(table, &key)?;
-                let json = fs::read(&path).map_err(Error::io("read", &path))?;
-                // A damaged one differs from the bucket's, and so is fetched again.
-                let _ = Envelope::<IgnoredAny>::from_json(&json, &path).map(|it| self.learn(&it));
-                if table.is_shared() {
-                    lock(&sharing.mirrored).insert(table.entry(&key), Digest::of(&json));
-                }
-            }
-        }
-        if !sharing.bucket.believe_as(&self.dir)? {
-            let id = sharing.bucket.establish()?;
-            self.bring_in(sharing)?;
-            self.write(&self.dir.join(BUCKET), id.as_bytes())?;
-            sharing.bucket.believe_only(&id);
-        }
-        Ok(())
-    }
-
-    /// Uploads the folder's records. It uploads none if that would hide one, here or there.
-    fn bring_in(&self, sharing: &Sharing) -> Result<(), Error> {
-        let view = sharing.bucket.refresh()?;
-        let (mut new, mut clashes) = (Vec::new(), Vec::new());
-        for table in Table::ALL.into_iter().filter(|it| it.is_shared()) {
-            for key in self.keys(table)? {
-                let (name, path) = (table.entry(&key), self.record_path(table, &key)?);
-                let Some(ours) = read::<Value>(&path)? else {
-                    continue;
-                };
-                let Some(entry) = view.index.entries.get(&name) else {
-                    new.push((table, key, ours));
-                    continue;
-                };
-                let json = fetch_files(&sharing.bucket, [entry])?.remove(&entry.digest);
-                let json = json.ok_or(Error::LostBlob(entry.digest))?;
-                if Envelope::<Value>::from_json(&json, &path)?.value != ours.value {
-                    clashes.push(name);
-                }
-            }
-        }
-        if !clashes.is_empty() {
-            return Err(Error::Clash(clashes.join(", ")));
-        }
-        for (table, key, envelope) in new {
-            lock(&sharing.mirrored).remove(&table.entry(&key));
-            self.put_shared(sharing, table, &key, envelope)?;
-        }
-        Ok(())
-    }
-
     /// Fails with [`Error::Overtaken`] unless the bucket has what the folder has.
     pub(crate) fn put_shared(
         &self,
@@ -170,7 +82,8 @@ impl Store {
             return Ok(());
         };
         let differences = differences(&view, &lock(&sharing.mirrored));
-        let files = fetch_files(&sharing.bucket, differences.iter().filter_map(|it| it.2))?;
+        let entries = differences.iter().filter_map(|(.., entry)| *entry);
+        let files = sharing.bucket.fetch_files(entries)?;
         for (table, key, entry) in differences {
             let path = self.record_path(table, &key)?;
             let file = entry.and_then(|it| files.get(&it.digest));
@@ -218,18 +131,4 @@ fn differences<'v>(
         .chain(written)
         .filter_map(describe)
         .collect()
-}
-
-/// Those that are whole, by digest.
-pub(crate) fn fetch_files<'v>(
-    bucket: &Bucket,
-    entries: impl IntoIterator<Item = &'v Entry>,
-) -> Result<HashMap<Digest, Vec<u8>>, Error> {
-    let wanted = entries.into_iter().map(|it| (it.digest, it.place.clone()));
-    let mut files = HashMap::new();
-    bucket.fetch(wanted.collect(), |digest, json| {
-        files.extend(json.map(|json| (digest, json)));
-        Ok(())
-    })?;
-    Ok(files)
 }

@@ -3,7 +3,6 @@
 
 use std::path::Path;
 
-use crate::mirror::fetch_files;
 use crate::records::Envelope;
 use crate::sharing::Replacing;
 use crate::{Bucket, Error, Record, Store, Table};
@@ -68,8 +67,7 @@ impl Store {
         let Some(entry) = view.index.entries.get(&name) else {
             return Ok(None);
         };
-        let json = fetch_files(bucket, [entry])?.remove(&entry.digest);
-        let json = json.ok_or(Error::LostBlob(entry.digest))?;
+        let json = bucket.fetch_file(entry)?;
         let envelope = Envelope::<R>::from_json(&json, Path::new(&name))?;
         self.learn(&envelope);
         Ok(Some(envelope.value))

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::objects::{Found, Over};
-use super::{Bucket, PackName, Place, View};
+use super::{Bucket, Entry, PackName, Place, View};
 use crate::{Digest, Error, lock};
 
 /// The most in a pack, but for one larger blob; and in one request for a part of one.
@@ -113,6 +113,26 @@ impl Bucket {
             }
         }
         Ok(())
+    }
+
+    /// Fetches records' files, and gives those that are whole, by digest.
+    pub(crate) fn fetch_files<'v>(
+        &self,
+        entries: impl IntoIterator<Item = &'v Entry>,
+    ) -> Result<HashMap<Digest, Vec<u8>>, Error> {
+        let wanted = entries.into_iter().map(|it| (it.digest, it.place.clone()));
+        let mut files = HashMap::new();
+        self.fetch(wanted.collect(), |digest, json| {
+            files.extend(json.map(|json| (digest, json)));
+            Ok(())
+        })?;
+        Ok(files)
+    }
+
+    /// Fetches one record's file, which must be whole.
+    pub(crate) fn fetch_file(&self, entry: &Entry) -> Result<Vec<u8>, Error> {
+        let json = self.fetch_files([entry])?.remove(&entry.digest);
+        json.ok_or(Error::LostBlob(entry.digest))
     }
 
     /// Fetches blobs in parallel, and gives each to `take`, with `None` if it is gone or damaged.
