@@ -4,6 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::bzimage::{payload, without_size};
 use crate::cache::{Cache, Digest, Entry, Slot, Workshop};
 use crate::error::{Error, IoContext};
 use crate::{Progress, debian, files, modules, program};
@@ -100,25 +101,6 @@ fn decompress(bzimage: &[u8]) -> io::Result<Vec<u8>> {
             .filter(|it| it.len() > 4)
             .ok_or(io::ErrorKind::InvalidData)?,
     ))
-}
-
-/// A payload's last four bytes are its size when decompressed.
-pub(crate) fn without_size(payload: &[u8]) -> &[u8] {
-    &payload[..payload.len().saturating_sub(4)]
-}
-
-/// The compressed kernel in a bzImage, found as the x86 boot protocol says.
-pub(crate) fn payload(bzimage: &[u8]) -> Option<&[u8]> {
-    const SETUP_SECTORS: usize = 0x1f1;
-    const PAYLOAD_OFFSET: usize = 0x248;
-    const PAYLOAD_LENGTH: usize = 0x24c;
-    let field = |at: usize| Some(u32::from_le_bytes(*bzimage.get(at..)?.first_chunk()?) as usize);
-
-    let protected_mode = (usize::from(*bzimage.get(SETUP_SECTORS)?) + 1) * 512;
-    let length = field(PAYLOAD_LENGTH)?;
-    bzimage
-        .get(protected_mode + field(PAYLOAD_OFFSET)?..)?
-        .get(..length)
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bzimage;
 mod cache;
 mod conda;
 mod debian;

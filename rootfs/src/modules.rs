@@ -44,9 +44,7 @@ impl Resolver {
             problem: format!("{problem} the module {name}"),
         };
         let path = self.loadable.get(&name).ok_or_else(|| unusable("lacks"))?;
-        let mut xz = program::command("xz")?;
-        xz.args(["--decompress", "--stdout"]);
-        let elf = program::run(xz.arg(path.with_extension("ko.xz")))?;
+        let elf = program::unxz(&path.with_extension("ko.xz"))?;
         let needed = dependencies(&elf).ok_or_else(|| unusable("has no dependency list for"))?;
         for dependency in needed.split_terminator(',') {
             self.add(dependency)?;

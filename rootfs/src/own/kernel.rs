@@ -8,9 +8,10 @@ use flate2::read::GzDecoder;
 
 use super::needs::{ADVISED, REQUIRED, lacking};
 use super::{Choice, Import, unfit};
+use crate::bzimage::{payload, without_size};
 use crate::cache::{Cache, Workshop};
 use crate::error::{Error, IoContext};
-use crate::kernel::{MODULES_DIR, VMLINUX, payload, without_size};
+use crate::kernel::{MODULES_DIR, VMLINUX};
 use crate::{Progress, files, program};
 
 const ELF: &[u8] = b"\x7fELF";
@@ -58,11 +59,7 @@ fn unpack(path: &Path, scratch: &Path) -> Result<Vec<u8>, Error> {
         [0xfd, b'7', b'z', ..] => {
             let file = scratch.join("kernel.xz");
             files::write(&file, stream, false)?;
-            Some(program::run(
-                program::command("xz")?
-                    .args(["--decompress", "--stdout"])
-                    .arg(file),
-            )?)
+            Some(program::unxz(&file)?)
         }
         _ => None,
     };
