@@ -30,6 +30,7 @@ mod flavour;
 mod initramfs;
 mod kernel;
 mod launchers;
+mod layout;
 mod loader;
 mod modules;
 mod nodejs;

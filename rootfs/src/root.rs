@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{panic, thread};
 
-use fcfaas_protocol::network::RESOLV_CONF;
-use fcfaas_protocol::{FUNCTION_UID, RuntimeName};
+use fcfaas_protocol::RuntimeName;
 
 use crate::cache::{Cache, Digest, Entry, Slot, Workshop};
 use crate::error::{Error, IoContext};
 use crate::flavour::{Flavour, Language, PIP, Source};
+use crate::layout::{self, IMAGE, MOUNT_POINTS, TREE, settings};
 use crate::loader::{self, LOADER};
 use crate::nodejs::{self, Sdk};
 use crate::python::{self, Python};
-use crate::{Progress, conda, debian, erofs, files, program};
+use crate::{Progress, conda, debian, files, program};
 
 /// Raise this when the same inputs give another result.
 const REVISION: &str = "2";
@@ -57,15 +57,6 @@ const LEFT_OUT: &[&str] = &[
     "usr/share/locale",
     "usr/share/man",
 ];
-pub(crate) const MOUNT_POINTS: &[&str] = &[
-    "dev",
-    "opt",
-    "proc",
-    "sys",
-    "tmp",
-    "var/runtime",
-    "var/task",
-];
 const LINKS: &[[&str; 2]] = &[
     ["etc/localtime", "../usr/share/zoneinfo/Etc/UTC"],
     // Where programs built for Amazon Linux look.
@@ -79,11 +70,6 @@ const LINKS: &[[&str; 2]] = &[
     ["usr/bin/which", "which.debianutils"],
 ];
 const CA_BUNDLE: &str = "etc/ssl/certs/ca-certificates.crt";
-/// The time of every file in an image: the day that Debian 12 was released.
-pub(crate) const FILE_TIME: u64 = 1_686_355_200;
-
-pub(crate) const IMAGE: &str = "root.erofs";
-pub(crate) const TREE: &str = "tree";
 const PACKAGE_LIST: &str = "packages.txt";
 
 /// A read-only root file system.
@@ -127,25 +113,6 @@ fn slot(cache: &Cache, flavour: Flavour) -> Slot {
         .with_all(LINKS.as_flattened())
         .with_all(settings().iter().flat_map(|(path, text)| [*path, text]));
     cache.slot(&format!("root-{}", flavour.name), recipe)
-}
-
-pub(crate) fn settings() -> [(&'static str, String); 5] {
-    let id = FUNCTION_UID;
-    let passwd = format!(
-        "root:x:0:0:root:/root:/usr/bin/false\n\
-         function:x:{id}:{id}:function:/tmp:/usr/bin/sh\n\
-         nobody:x:65534:65534:nobody:/nonexistent:/usr/bin/false\n"
-    );
-    let group = format!("root:x:0:\nfunction:x:{id}:\nnogroup:x:65534:\n");
-    let nsswitch = "passwd: files\ngroup: files\nhosts: files dns\n\
-                    protocols: files\nservices: files\n";
-    [
-        ("etc/passwd", passwd),
-        ("etc/group", group),
-        ("etc/hosts", "127.0.0.1 localhost\n::1 localhost\n".into()),
-        ("etc/nsswitch.conf", nsswitch.into()),
-        ("etc/resolv.conf", RESOLV_CONF.into()),
-    ]
 }
 
 pub(crate) fn cached(cache: &Cache, runtime: RuntimeName) -> Option<Root> {
@@ -230,8 +197,7 @@ fn build(
     fs::remove_dir_all(scratch)
         .and_then(|()| files::create_dirs(scratch))
         .context("empty", scratch)?;
-    erofs::reproducible_image(&tree, &out.join(IMAGE), FILE_TIME)?;
-    files::sync_all_of(&tree)?;
+    layout::write_image(out)?;
 
     // To check every file of the tree would slow each cache hit; these few
     // show whether it was deleted or only partly copied.
@@ -262,7 +228,8 @@ fn install_system(
         .transpose()?;
 
     step("unpacking");
-    lay_out(&tree)?;
+    debian::merge_usr(&tree)?;
+    layout::make_mount_points(&tree)?;
     let mut installed = Vec::new();
     let mut wheels = scratch.join("usr/share/python-wheels");
     for deb in &debs {
@@ -283,9 +250,7 @@ fn install_system(
     files::write(&out.join(PACKAGE_LIST), list.as_bytes(), false)?;
 
     step("configuring");
-    for (path, text) in settings() {
-        files::write(&tree.join(path), text.as_bytes(), false)?;
-    }
+    layout::write_settings(&tree)?;
     for [path, target] in LINKS {
         files::symlink(&tree.join(path), target)?;
     }
@@ -307,12 +272,6 @@ fn check_version(runtime: RuntimeName, tree: &Path) -> Result<(), Error> {
         answer.trim()
     );
     Err(Error::Unsupplied { runtime, problem })
-}
-
-fn lay_out(tree: &Path) -> Result<(), Error> {
-    debian::merge_usr(tree)?;
-    let mut dirs = MOUNT_POINTS.iter().map(|name| tree.join(name));
-    dirs.try_for_each(|dir| files::create_dirs(&dir).context("create", &dir))
 }
 
 fn bundle_certificates(tree: &Path) -> Result<(), Error> {

@@ -13,8 +13,8 @@ use super::{Choice, Import, unfit};
 use crate::cache::{Cache, Workshop};
 use crate::error::{Error, IoContext};
 use crate::flavour::Flavour;
-use crate::root::{FILE_TIME, IMAGE, MOUNT_POINTS, TREE, settings};
-use crate::{Progress, erofs, files, program};
+use crate::layout::{self, IMAGE, TREE};
+use crate::{Progress, files, program};
 
 /// Makes it the image of `runtimes`, or else of the Python that it has.
 pub(crate) fn take(
@@ -36,11 +36,11 @@ pub(crate) fn take(
         if let Some(problem) = runtimes.iter().find_map(|it| lack(&tree, *it)) {
             return Err(unfit(path, problem));
         }
-        furnish(&tree)?;
+        layout::make_mount_points(&tree)?;
+        layout::write_settings(&tree)?;
         progress.step("writing its image");
         files::make_public(&tree)?;
-        erofs::reproducible_image(&tree, &out.join(IMAGE), FILE_TIME)?;
-        files::sync_all_of(&tree)?;
+        layout::write_image(out)?;
         Ok(vec![IMAGE.to_owned(), format!("{TREE}/etc/passwd")])
     };
     let import = Import::make(cache, "root", path, progress, build)?;
@@ -152,16 +152,6 @@ fn lack(tree: &Path, runtime: RuntimeName) -> Option<String> {
             .find(|it| kind(it).is_ok_and(|it| !it.is_dir()));
         linked.map(|name| format!("has a /{name} that is not a real folder"))
     }
-}
-
-fn furnish(tree: &Path) -> Result<(), Error> {
-    for dir in MOUNT_POINTS.iter().map(|name| tree.join(name)) {
-        let _not_a_link = fs::remove_file(&dir);
-        files::create_dirs(&dir).context("create", &dir)?;
-    }
-    settings()
-        .iter()
-        .try_for_each(|(path, text)| files::write(&tree.join(path), text.as_bytes(), false))
 }
 
 #[cfg(test)]
