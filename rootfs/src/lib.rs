@@ -150,7 +150,7 @@ impl Assets {
         shipped: &Path,
         progress: &dyn Progress,
     ) -> Result<(), Error> {
-        choice.take_agent(&self.cache, path, shipped, progress)
+        own::agent::take(choice, &self.cache, path, shipped, progress)
     }
 
     /// The guest kernel.
@@ -168,7 +168,7 @@ impl Assets {
         agent: &Path,
         progress: &dyn Progress,
     ) -> Result<Initramfs, Error> {
-        let agent = self.choice()?.agent(&self.cache, agent)?;
+        let agent = own::agent::in_use(&self.choice()?, &self.cache, agent)?;
         initramfs::get(&self.cache, kernel, &agent, progress)
     }
 

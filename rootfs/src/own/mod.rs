@@ -2,6 +2,7 @@
 //!
 //! Each is copied into the cache. `own/choice.json` there says which are in use.
 
+pub(crate) mod agent;
 pub(crate) mod kernel;
 mod needs;
 pub(crate) mod root;
@@ -14,12 +15,10 @@ use std::{fs, io};
 use fcfaas_protocol::RuntimeName;
 use serde::{Deserialize, Serialize};
 
-use crate::cache::{Cache, Digest, Entry, Workshop};
+use crate::cache::{Cache, Digest, Entry, Slot, Workshop};
 use crate::error::{Error, IoContext};
 use crate::flavour::Flavour;
 use crate::{Progress, files};
-
-const AGENT: &str = "fcfaas-agent";
 
 /// Which assets are the operator's own. By default, none.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,25 +48,25 @@ impl Import {
         progress: &dyn Progress,
         build: impl FnOnce(&Workshop) -> Result<Vec<String>, Error>,
     ) -> Result<Self, Error> {
-        let copy = Self {
+        let import = Self {
             kind: format!("own-{kind}"),
             key: format!("{:?}", std::time::UNIX_EPOCH.elapsed().unwrap_or_default()),
             source: std::path::absolute(source).context("resolve", source)?,
         };
         // Asking for those in use keeps failed trials from crowding them out.
         Choice::read(cache)?
-            .copies()
+            .imports()
             .for_each(|it| drop(it.entry(cache)));
-        cache
-            .slot(&copy.kind, Digest::default().with(&copy.key))
-            .get_or_build(progress, build)?;
-        Ok(copy)
+        import.slot(cache).get_or_build(progress, build)?;
+        Ok(import)
+    }
+
+    fn slot(&self, cache: &Cache) -> Slot {
+        cache.slot(&self.kind, Digest::default().with(&self.key))
     }
 
     pub(crate) fn entry(&self, cache: &Cache) -> Result<Entry, Error> {
-        let entry = cache
-            .slot(&self.kind, Digest::default().with(&self.key))
-            .get();
+        let entry = self.slot(cache).get();
         entry.ok_or_else(|| unfit(&self.source, "was copied into the cache, and that copy is damaged; give it to `fcfaas setup` again, or run `fcfaas setup --stock`"))
     }
 }
@@ -104,17 +103,17 @@ impl Choice {
         write().map(drop).context("write", &path)
     }
 
-    fn copies(&self) -> impl Iterator<Item = &Import> {
-        let agent = self.agent.iter().map(|(_, copy)| copy);
+    fn imports(&self) -> impl Iterator<Item = &Import> {
+        let agent = self.agent.iter().map(|(_, import)| import);
         self.kernel.iter().chain(agent).chain(self.roots.values())
     }
 
-    /// The files that they were made from.
+    /// The files that the operator's assets were made from.
     pub fn sources(&self) -> Vec<&Path> {
-        self.copies().map(|it| it.source.as_path()).collect()
+        self.imports().map(|it| it.source.as_path()).collect()
     }
 
-    /// Whether the kernel or the agent is among them.
+    /// Whether the kernel or the agent is the operator's own.
     pub fn has_boot_files(&self) -> bool {
         self.kernel.is_some() || self.agent.is_some()
     }
@@ -129,40 +128,6 @@ impl Choice {
 
     pub(crate) fn root(&self, runtime: RuntimeName) -> Option<&Import> {
         self.roots.get(Flavour::of(runtime).name)
-    }
-
-    pub(crate) fn take_agent(
-        &mut self,
-        cache: &Cache,
-        agent: &Path,
-        shipped: &Path,
-        progress: &dyn Progress,
-    ) -> Result<(), Error> {
-        let copy = Import::make(
-            cache,
-            "agent",
-            agent,
-            progress,
-            |Workshop { out, .. }| {
-                files::write(
-                    &out.join(AGENT),
-                    &fs::read(agent).context("read", agent)?,
-                    true,
-                )?;
-                Ok(vec![AGENT.to_owned()])
-            },
-        )?;
-        self.agent = Some((files::hash(shipped)?.to_string(), copy));
-        Ok(())
-    }
-
-    pub(crate) fn agent(&self, cache: &Cache, shipped: &Path) -> Result<PathBuf, Error> {
-        match &self.agent {
-            Some((beside, copy)) if *beside == files::hash(shipped)?.to_string() => {
-                Ok(copy.entry(cache)?.dir.join(AGENT))
-            }
-            _ => Ok(shipped.to_owned()),
-        }
     }
 }
 
