@@ -19,15 +19,14 @@ const OUTPUT_LINES: usize = 12;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{name}` is not installed; {}", self.remedy())]
 pub struct MissingProgram {
-    /// The program's name.
-    pub name: String,
+    name: String,
     /// The Debian and Ubuntu package that has it, where one is known.
-    pub package: Option<&'static str>,
+    package: Option<&'static str>,
 }
 
 impl MissingProgram {
     /// What to do about it.
-    pub fn remedy(&self) -> String {
+    fn remedy(&self) -> String {
         match self.package {
             None if self.name == MICROMAMBA => {
                 "install it from conda-forge, and put it on the daemon's PATH".to_owned()
@@ -55,9 +54,7 @@ fn package_of(program: &str) -> Option<&'static str> {
         "debugfs" => "e2fsprogs",
         "dpkg-deb" => "dpkg",
         "unsquashfs" => "squashfs-tools",
-        "ip" => "iproute2",
         "mkfs.erofs" | "fsck.erofs" => "erofs-utils",
-        "nft" => "nftables",
         "qemu-system-x86_64" => "qemu-system-x86",
         "xz" => "xz-utils",
         _ => return None,

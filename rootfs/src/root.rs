@@ -70,6 +70,7 @@ const LINKS: &[[&str; 2]] = &[
     ["usr/bin/which", "which.debianutils"],
 ];
 const CA_BUNDLE: &str = "etc/ssl/certs/ca-certificates.crt";
+/// Beside a stock image: its packages, with their versions.
 const PACKAGE_LIST: &str = "packages.txt";
 
 /// A read-only root file system.
@@ -82,8 +83,6 @@ pub struct Root {
     pub image: PathBuf,
     /// The same files as a folder, owned by whoever built them.
     pub tree: PathBuf,
-    /// For a stock image, a text file that lists its packages with their versions.
-    pub packages: PathBuf,
 }
 
 impl From<Entry> for Root {
@@ -92,7 +91,6 @@ impl From<Entry> for Root {
             id,
             image: dir.join(IMAGE),
             tree: dir.join(TREE),
-            packages: dir.join(PACKAGE_LIST),
         }
     }
 }
