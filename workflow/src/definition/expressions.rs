@@ -1,6 +1,7 @@
 //! Reads the fields that hold paths, templates and expressions.
 
-use super::fields::{Fields, Language, code};
+use super::fields::{Fields, Language};
+use super::report::code;
 use crate::failure::cut;
 use crate::intrinsic::Intrinsic;
 use crate::jsonata::{Query, QueryError, Sees};

@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::fields::{Fields, Language, Report, code};
-use super::task::Functions;
+use super::fields::{Fields, Language};
+use super::report::{Report, code};
+use super::uses::Functions;
 use crate::model::{Action, State, StateId};
 use crate::setting::STRING;
 use crate::spelling::suggestion;
@@ -152,12 +153,7 @@ impl Builder {
             report.add(code::INVALID_STATE_NAME, Some(name), None, message);
         }
         if !self.names.insert(name.clone()) {
-            report.add(
-                code::DUPLICATE_STATE,
-                Some(name),
-                None,
-                "another state has this name".into(),
-            );
+            report.duplicate_state(name);
         }
     }
 

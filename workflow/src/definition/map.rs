@@ -1,7 +1,8 @@
 //! Reads a Map state.
 
-use super::fields::{Fields, Language, code};
+use super::fields::{Fields, Language};
 use super::graph::{Builder, Graph};
+use super::report::code;
 use crate::failure::{QUERY_EVALUATION_ERROR, RUNTIME};
 use crate::jsonata::Sees;
 use crate::model::{Batcher, Map};

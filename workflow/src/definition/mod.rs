@@ -9,8 +9,10 @@ mod fields;
 mod graph;
 mod map;
 mod recovery;
+mod report;
 mod state;
 mod task;
+mod uses;
 
 use std::time::Duration;
 
@@ -18,8 +20,10 @@ use crate::model::{State, StateId, StateType};
 use crate::setting::{COUNT, STRING};
 use crate::value::{self, Value};
 use crate::{DefinitionError, MAX_DEFINITION_BYTES, MAX_DURATION};
-use fields::{Fields, Language, Report, code};
+use fields::{Fields, Language};
 use graph::{Builder, Surroundings};
+use report::{Report, code};
+pub use uses::FunctionUse;
 
 /// A definition, checked and compiled.
 #[derive(Debug)]
@@ -28,19 +32,6 @@ pub struct StateMachine {
     pub(crate) start: StateId,
     functions: Vec<FunctionUse>,
     timeout: Duration,
-}
-
-/// A function that a Task names literally.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FunctionUse {
-    /// A name or an ARN as written, with any qualifier.
-    pub name: String,
-    /// The state of its first use.
-    pub state: String,
-    /// The field of its first use.
-    pub field: String,
-    /// The most uses at one time, which is `u32::MAX` under an unbounded Map.
-    pub width: u32,
 }
 
 impl StateMachine {
@@ -115,12 +106,7 @@ fn read_document(text: &str, report: &Report) -> Option<Value> {
         })
         .ok()?;
     for (_, name) in duplicates.iter().filter(|(owner, _)| owner == "States") {
-        report.add(
-            code::DUPLICATE_STATE,
-            Some(name),
-            None,
-            "another state has this name".into(),
-        );
+        report.duplicate_state(name);
     }
     Some(document)
 }

@@ -1,8 +1,10 @@
 //! Reads one state, with the fields that several types share.
 
-use super::fields::{Fields, Language, code};
+use super::fields::{Fields, Language};
 use super::graph::{Builder, Graph};
-use super::task::{self, Functions};
+use super::report::code;
+use super::task;
+use super::uses::Functions;
 use crate::jsonata::Sees;
 use crate::model::{Action, Exit, State, StateId, StateType};
 use crate::setting::{BOOLEAN, COUNT, STRING, TIMESTAMP};

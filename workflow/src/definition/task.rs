@@ -1,53 +1,14 @@
 //! Reads a Task state, and notes the functions that it names.
 
-use std::collections::HashMap;
-
-use super::FunctionUse;
-use super::fields::{Fields, Language, code};
+use super::fields::{Fields, Language};
+use super::report::code;
+use super::uses::{FunctionUse, Functions};
 use crate::jsonata::Sees;
 use crate::lambda;
 use crate::model::{Integration, Resource, Task};
 use crate::setting::{POSITIVE, STRING, Setting};
 use crate::spelling::suggestion;
 use crate::value::{Object, Value};
-
-/// The functions of some states, in order of first use.
-#[derive(Default)]
-pub struct Functions {
-    list: Vec<FunctionUse>,
-    places: HashMap<String, usize>,
-}
-
-impl Functions {
-    /// `combine` gives the width of a function that both use.
-    pub fn merge(&mut self, other: Self, combine: fn(u32, u32) -> u32) {
-        other
-            .list
-            .into_iter()
-            .for_each(|used| self.add(used, combine));
-    }
-
-    pub fn multiply(&mut self, factor: u32) {
-        for used in &mut self.list {
-            used.width = used.width.saturating_mul(factor);
-        }
-    }
-
-    pub fn into_list(self) -> Vec<FunctionUse> {
-        self.list
-    }
-
-    fn add(&mut self, used: FunctionUse, combine: fn(u32, u32) -> u32) {
-        let place = *self
-            .places
-            .entry(used.name.clone())
-            .or_insert(self.list.len());
-        match self.list.get_mut(place) {
-            Some(known) => known.width = combine(known.width, used.width),
-            None => self.list.push(used),
-        }
-    }
-}
 
 pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
     fields.require("Resource");

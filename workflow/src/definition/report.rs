@@ -1,0 +1,68 @@
+//! Gathers the faults of one definition.
+
+use std::cell::RefCell;
+
+use crate::failure::cut;
+use crate::jsonata::Effort;
+use crate::{MAX_PROBLEMS, Problem};
+
+/// How much of a name, a field or a message a problem holds.
+pub const MAX_TEXT_BYTES: usize = 512;
+
+/// AWS's codes.
+pub mod code {
+    pub const DUPLICATE_LABEL: &str = "DUPLICATE_LABEL_NAME";
+    pub const DUPLICATE_STATE: &str = "DUPLICATE_STATE_NAME";
+    pub const DUPLICATE_VARIABLE: &str = "DUPLICATE_VARIABLE_NAME";
+    pub const INVALID_JSON: &str = "INVALID_JSON_DESCRIPTION";
+    pub const INVALID_JSONATA: &str = "INVALID_JSONATA_EXPRESSION";
+    pub const INVALID_LABEL: &str = "INVALID_LABEL_NAME";
+    pub const INVALID_RESOURCE: &str = "INVALID_RESOURCE";
+    pub const INVALID_STATE_NAME: &str = "INVALID_STATE_NAME";
+    pub const INVALID_VARIABLE: &str = "INVALID_VARIABLE_NAME";
+    pub const MISSING_END: &str = "MISSING_END_STATE";
+    pub const MISSING_TARGET: &str = "MISSING_TRANSITION_TARGET";
+    pub const SCHEMA: &str = "SCHEMA_VALIDATION_FAILED";
+    pub const UNSUPPORTED_JSONATA: &str = "UNSUPPORTED_JSONATA_EXPRESSION";
+}
+
+/// What all readers of one definition add to.
+#[derive(Default)]
+pub struct Report {
+    problems: RefCell<Vec<Problem>>,
+    pub jsonata_effort: Effort,
+}
+
+impl Report {
+    pub fn add(
+        &self,
+        code: &'static str,
+        state: Option<&str>,
+        field: Option<&str>,
+        message: String,
+    ) {
+        let short = |text: &str| cut(text, MAX_TEXT_BYTES).to_owned();
+        if !self.is_full() {
+            let problem = Problem {
+                code,
+                state: state.map(short),
+                field: field.map(short),
+                message: short(&message),
+            };
+            self.problems.borrow_mut().push(problem);
+        }
+    }
+
+    pub fn duplicate_state(&self, name: &str) {
+        let message = "another state has this name".into();
+        self.add(code::DUPLICATE_STATE, Some(name), None, message);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.problems.borrow().len() >= MAX_PROBLEMS
+    }
+
+    pub fn into_problems(self) -> Vec<Problem> {
+        self.problems.into_inner()
+    }
+}

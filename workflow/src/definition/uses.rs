@@ -1,0 +1,54 @@
+//! Which functions a definition names, and how many calls of each can overlap.
+
+use std::collections::HashMap;
+
+/// A function that a Task names literally.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FunctionUse {
+    /// A name or an ARN as written, with any qualifier.
+    pub name: String,
+    /// The state of its first use.
+    pub state: String,
+    /// The field of its first use.
+    pub field: String,
+    /// The most uses at one time, which is `u32::MAX` under an unbounded Map.
+    pub width: u32,
+}
+
+/// The functions of some states, in order of first use.
+#[derive(Default)]
+pub struct Functions {
+    list: Vec<FunctionUse>,
+    places: HashMap<String, usize>,
+}
+
+impl Functions {
+    /// `combine` gives the width of a function that both use.
+    pub fn merge(&mut self, other: Self, combine: fn(u32, u32) -> u32) {
+        other
+            .list
+            .into_iter()
+            .for_each(|used| self.add(used, combine));
+    }
+
+    pub fn multiply(&mut self, factor: u32) {
+        for used in &mut self.list {
+            used.width = used.width.saturating_mul(factor);
+        }
+    }
+
+    pub fn into_list(self) -> Vec<FunctionUse> {
+        self.list
+    }
+
+    pub fn add(&mut self, used: FunctionUse, combine: fn(u32, u32) -> u32) {
+        let place = *self
+            .places
+            .entry(used.name.clone())
+            .or_insert(self.list.len());
+        match self.list.get_mut(place) {
+            Some(known) => known.width = combine(known.width, used.width),
+            None => self.list.push(used),
+        }
+    }
+}
