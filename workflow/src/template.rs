@@ -36,11 +36,8 @@ impl Template {
         Self::Computed(Rc::new(Computed { field, expression }))
     }
 
-    pub fn as_constant(&self) -> Option<&Value> {
-        match self {
-            Self::Constant(value) => Some(value),
-            _ => None,
-        }
+    pub fn is_constant(&self) -> bool {
+        matches!(self, Self::Constant(_))
     }
 
     /// `input` is JSONPath's `$`. JSONata finds all that it needs in `scope`.

@@ -92,9 +92,10 @@ impl Fields<'_> {
         of_type: &'static Type<T>,
     ) -> Option<Setting<T>> {
         match value.as_str() {
-            Some(text) if self.language == Language::Jsonata && text.starts_with("{%") => Some(
-                Setting::Computed(self.query(field, text, Sees::Input)?, of_type),
-            ),
+            Some(text) if self.is_query(text) => Some(Setting::Computed(
+                self.query(field, text, Sees::Input)?,
+                of_type,
+            )),
             _ => self.typed(field, value, of_type).map(Setting::Given),
         }
     }
@@ -102,9 +103,7 @@ impl Fields<'_> {
     /// JSON in which the state's query language computes some parts.
     pub fn template(&self, field: &str, value: &Value, sees: Sees) -> Option<Template> {
         match value {
-            Value::String(text) if self.language == Language::Jsonata && text.starts_with("{%") => {
-                self.query(field, text, sees)
-            }
+            Value::String(text) if self.is_query(text) => self.query(field, text, sees),
             Value::Array(array) => {
                 let items = array.items.iter().enumerate();
                 let items: Vec<_> = items
@@ -116,7 +115,7 @@ impl Fields<'_> {
                         )
                     })
                     .collect();
-                let is_constant = items.iter().all(|item| item.as_constant().is_some());
+                let is_constant = items.iter().all(Template::is_constant);
                 Some(if is_constant {
                     Template::Constant(value.clone())
                 } else {
@@ -125,9 +124,7 @@ impl Fields<'_> {
             }
             Value::Object(object) => {
                 let members = self.members(field, object, sees);
-                let is_constant = members
-                    .iter()
-                    .all(|(_, member)| member.as_constant().is_some());
+                let is_constant = members.iter().all(|(_, member)| member.is_constant());
                 Some(if is_constant {
                     Template::Constant(value.clone())
                 } else {

@@ -104,6 +104,11 @@ impl<'a> Fields<'a> {
         self.problem(code::SCHEMA, field, message);
     }
 
+    /// Whether `text` stands for a JSONata expression, and not for itself.
+    pub fn is_query(&self, text: &str) -> bool {
+        self.language == Language::Jsonata && text.starts_with("{%")
+    }
+
     pub fn has(&self, field: &str) -> bool {
         self.object.get(field).is_some()
     }

@@ -100,8 +100,7 @@ fn check_request(fields: &Fields<'_>) -> Option<(String, String)> {
     } else {
         "Parameters"
     };
-    let is_computed =
-        |value: &Value| is_jsonata && value.as_str().is_some_and(|text| text.starts_with("{%"));
+    let is_computed = |value: &Value| value.as_str().is_some_and(|text| fields.is_query(text));
     // Without arguments, a JSONata state's input is the request.
     if !is_jsonata {
         fields.require(field);

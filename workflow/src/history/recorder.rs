@@ -55,7 +55,7 @@ impl Recorder {
     }
 
     /// Looks only at the size, so that a large payload is still never read.
-    pub fn takes(&self, size: usize) -> bool {
+    fn takes(&self, size: usize) -> bool {
         self.records_data
             && self.events_left > 0
             && size <= MAX_DATA_BYTES
