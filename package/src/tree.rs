@@ -6,14 +6,8 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use crate::Error;
+use crate::bounds::{Census, check_path};
 
-/// About as many as fit in the largest zip that Lambda takes.
-const MAX_ENTRIES: usize = 600_000;
-const MAX_BYTES_OF_NAMES: usize = 64 << 20;
-const MAX_NAME_BYTES: usize = 255;
-/// Leaves room under the kernel's 4096 for the folder that the tree is written to.
-const MAX_PATH_BYTES: usize = 3072;
-const MAX_DEPTH: usize = 128;
 /// Ends a loop of links, and bounds the work of a long chain.
 const MAX_STEPS: usize = 256;
 
@@ -56,24 +50,6 @@ pub enum Node<C> {
     Folder(Folder),
     File(File<C>),
     Link(PathBuf),
-}
-
-/// Bounds the memory that a list of entries takes.
-#[derive(Default)]
-pub struct Census {
-    entries: usize,
-    bytes_of_names: usize,
-}
-
-impl Census {
-    pub fn count(&mut self, bytes_of_names: usize) -> Result<(), Error> {
-        self.entries += 1;
-        self.bytes_of_names += bytes_of_names;
-        if self.entries > MAX_ENTRIES || self.bytes_of_names > MAX_BYTES_OF_NAMES {
-            return Err(Error::TooManyFiles);
-        }
-        Ok(())
-    }
 }
 
 /// One map holds all folders' entries, so that a folder costs no more than a file.
@@ -282,22 +258,5 @@ impl<C> Tree<C> {
             Node::File(file) => Some(file),
             _ => None,
         }
-    }
-}
-
-/// Refuses all but a plain relative path that a file system can hold.
-pub fn check_path(path: &Path) -> Result<(), Error> {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    let is_plain = |part| matches!(part, Component::Normal(_));
-    if bytes.len() > MAX_PATH_BYTES || path.iter().any(|name| name.len() > MAX_NAME_BYTES) {
-        Err(Error::bad_path(path, "is too long"))
-    } else if !path.components().all(is_plain) {
-        Err(Error::Escapes(path.to_owned()))
-    } else if path.iter().count() > MAX_DEPTH {
-        Err(Error::bad_path(path, "is nested too deeply"))
-    } else if bytes.contains(&0) {
-        Err(Error::bad_path(path, "has a NUL in it"))
-    } else {
-        Ok(())
     }
 }

@@ -7,8 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use tar::EntryType;
 
 use super::stream::{damaged, decompressed, each_entry};
+use crate::bounds::Census;
 use crate::error::excerpt;
-use crate::tree::Census;
 use crate::{Error, MAX_IMAGE_BYTES};
 
 /// Many times the size of a real manifest or configuration.

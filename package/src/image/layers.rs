@@ -11,8 +11,9 @@ use tar::EntryType;
 use super::archive::{Archive, Member, normalised};
 use super::manifest::Image;
 use super::stream::{Hashed, check_digest, damaged, decompressed, each_entry};
+use crate::bounds::{Census, check_path};
 use crate::error::excerpt;
-use crate::tree::{Census, FIXED_TIME, File, Node, ROOT, Tree, check_path};
+use crate::tree::{FIXED_TIME, File, Node, ROOT, Tree};
 use crate::{Error, MAX_IMAGE_BYTES};
 
 /// Where a file's bytes are. Hard links share a source.

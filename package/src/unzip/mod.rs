@@ -12,9 +12,10 @@ pub use data::Data;
 use directory::Entry;
 use rustix::fs::FileType;
 
+use crate::bounds::Census;
 use crate::error::excerpt;
 use crate::names::{composed, is_litter};
-use crate::tree::{Census, Content, File, Folder, MAX_LINK_BYTES, Node, Tree};
+use crate::tree::{Content, File, Folder, MAX_LINK_BYTES, Node, Tree};
 use crate::{Error, MAX_UNZIPPED_BYTES, program};
 
 /// Zips that share Lambda's limit, each in a folder of its own.
