@@ -100,7 +100,7 @@ pub fn write_file<C>(
             count => out.write_all(&buffer[..count]).map_err(&failed)?,
         }
     }
-    let mode = Permissions::from_mode(if file.runs { 0o755 } else { 0o644 });
+    let mode = Permissions::from_mode(file.mode());
     out.set_permissions(mode).map_err(&failed)?;
     set_time(&path, file.modified)
 }

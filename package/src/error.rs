@@ -138,6 +138,10 @@ impl Error {
         }
     }
 
+    pub(crate) fn link_loop(path: &Path) -> Self {
+        Self::bad_path(path, "leads through a loop of links")
+    }
+
     pub(crate) fn bad_path(path: &Path, problem: &'static str) -> Self {
         Self::BadPath {
             path: excerpt(&path.to_string_lossy()).into(),

@@ -2,12 +2,18 @@
 
 use crate::Error;
 
+const ELF: &[u8] = b"\x7fELF";
 /// Enough of a file to judge it by.
 pub const HEAD_BYTES: u64 = 20;
 
 /// Whether this is the start of a Linux program or of a script.
 pub fn is_program(head: &[u8]) -> bool {
-    head.starts_with(b"\x7fELF") || head.starts_with(b"#!")
+    head.starts_with(ELF) || head.starts_with(b"#!")
+}
+
+/// Whether this is the start of a compiled program, for any platform.
+pub fn is_binary(head: &[u8]) -> bool {
+    head.starts_with(ELF) || foreign_platform(head).is_some()
 }
 
 /// The platform of a binary that the guest cannot run.

@@ -45,6 +45,13 @@ pub struct File<C> {
     pub modified: i64,
 }
 
+impl<C> File<C> {
+    /// Its permissions, on disk and in a zip.
+    pub fn mode(&self) -> u32 {
+        if self.runs { 0o755 } else { 0o644 }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub enum Node<C> {
     Folder(Folder),

@@ -173,5 +173,5 @@ fn linked(tree: &Tree<Source>, real: &Path) -> Option<Node<Source>> {
 /// An entry replaces a link of its own name, but goes through those above it.
 pub fn with_real_parent(tree: &Tree<Source>, path: &Path) -> Result<PathBuf, Error> {
     let real = || Some(tree.resolve(path.parent()?)?.join(path.file_name()?));
-    real().ok_or_else(|| Error::bad_path(path, "leads through a loop of links"))
+    real().ok_or_else(|| Error::link_loop(path))
 }

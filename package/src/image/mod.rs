@@ -18,6 +18,7 @@ pub use manifest::OCI_INDEX;
 use crate::disk::{BLOCK_BYTES, Local};
 use crate::function::refuse_extensions;
 use crate::tree::{Content, FIXED_TIME, File, Node, ROOT, Tree};
+use crate::unzip::starts_as_zip;
 use crate::{Error, Opened, Package, WARMUP_FILE, program, warmup};
 
 /// The guest mounts over these.
@@ -26,7 +27,7 @@ const HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost\n";
 
 /// Whether `code` is a tar, plain or compressed, and so is taken for an image, not a zip.
 pub fn is_image(code: &[u8]) -> bool {
-    let is_tar = code.get(257..262) == Some(b"ustar") && !code.starts_with(b"PK\x03\x04");
+    let is_tar = code.get(257..262) == Some(b"ustar") && !starts_as_zip(code);
     is_tar || code.starts_with(stream::GZIP) || code.starts_with(stream::ZSTD)
 }
 
@@ -76,7 +77,7 @@ fn furnish(tree: &mut Tree<Source>, working_dir: &Path) -> Result<(), Error> {
         tree.insert(ROOT, name, Node::Folder(empty))?;
     }
     let real = tree.resolve(working_dir);
-    let looped = || Error::bad_path(working_dir, "leads through a loop of links");
+    let looped = || Error::link_loop(working_dir);
     tree.make_folders(ROOT, real.ok_or_else(looped)?)?;
     replace_file(tree, "etc/hosts", HOSTS)?;
     replace_file(tree, "etc/resolv.conf", RESOLV_CONF)

@@ -12,6 +12,7 @@ use fcfaas_protocol::RuntimeName;
 use crate::disk::Local;
 use crate::install::Job;
 use crate::tree::{Content, Folder, Node, Tree};
+use crate::unzip::starts_as_zip;
 use crate::{Error, MAX_IMAGE_BYTES, MAX_UNZIPPED_BYTES, MAX_ZIP_BYTES, image, is_image, program};
 
 /// Enough to tell an archive by.
@@ -55,7 +56,7 @@ pub fn pack(path: &Path, options: &PackOptions, progress: &dyn Fn(&str)) -> Resu
     let name = path.file_name().and_then(|name| name.to_str());
     let name = name.ok_or_else(|| Error::bad_path(path, "is not UTF-8"))?;
     // A lone binary can only be a custom runtime, whatever the compiler called it.
-    let is_binary = head.starts_with(b"\x7fELF") || program::foreign_platform(&head).is_some();
+    let is_binary = program::is_binary(&head);
     let is_bare = path
         .extension()
         .is_none_or(|end| end == "out" || end == "exe");
@@ -149,7 +150,7 @@ fn head(path: &Path) -> Result<Vec<u8>, Error> {
 
 fn is_zip(path: &Path, head: &[u8]) -> bool {
     let is_named_so = (path.extension()).is_some_and(|end| end.eq_ignore_ascii_case("zip"));
-    is_named_so || head.starts_with(b"PK\x03\x04")
+    is_named_so || starts_as_zip(head)
 }
 
 fn read_within(path: &Path, limit: u64, too_large: Error) -> Result<Vec<u8>, Error> {

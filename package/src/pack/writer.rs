@@ -33,8 +33,7 @@ pub fn zip(tree: &Tree<Local>, top: Folder) -> Result<Vec<u8>, Error> {
                 Node::Folder(_) => zip.add_directory(&*name, options)?,
                 Node::Link(target) => zip.add_symlink(&*name, target.to_string_lossy(), options)?,
                 Node::File(file) => {
-                    let mode = if file.runs { 0o755 } else { 0o644 };
-                    zip.start_file(&*name, options.unix_permissions(mode))?;
+                    zip.start_file(&*name, options.unix_permissions(file.mode()))?;
                     io::copy(&mut file.content.open()?.take(file.size), &mut zip)?;
                 }
             }

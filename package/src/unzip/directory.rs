@@ -49,9 +49,14 @@ pub struct Entry<'a> {
     pub extent: Range<usize>,
 }
 
+/// Whether `bytes` start with an entry, as all but a few zips do.
+pub fn starts_as_zip(bytes: &[u8]) -> bool {
+    bytes.starts_with(LOCAL)
+}
+
 /// The entries of `zip`, read one at a time.
 pub fn entries(zip: &[u8]) -> Result<impl Iterator<Item = Result<Entry<'_>, Error>>, Error> {
-    let (body, mut directory) = locate(zip).ok_or(Error::BadZip(if zip.starts_with(LOCAL) {
+    let (body, mut directory) = locate(zip).ok_or(Error::BadZip(if starts_as_zip(zip) {
         "it is cut short"
     } else {
         "it has no list of files"

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 pub use data::Data;
 use directory::Entry;
+pub use directory::starts_as_zip;
 use rustix::fs::FileType;
 
 use crate::bounds::Census;
