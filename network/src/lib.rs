@@ -6,6 +6,7 @@
 mod block;
 mod dns;
 mod firewall;
+mod frames;
 mod function;
 mod gateway;
 mod instance;

@@ -14,8 +14,9 @@ use tokio::net::UdpSocket;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::firewall::on_the_host;
+use crate::frames::Quote;
 use crate::instance::Instance;
-use crate::packet::{Ends, MAX_FRAME, Packet, Quote};
+use crate::packet::{Ends, MAX_FRAME, Packet};
 use crate::port::Era;
 use crate::sandbox::{FlowKey, Sandbox};
 use crate::{dns, lock, sockets};

@@ -21,7 +21,8 @@ use smoltcp::wire::{
     TcpPacket, TcpRepr, TcpSeqNumber,
 };
 
-use crate::packet::{Bare, Ends, MAX_FRAME, Syn};
+use crate::frames::{Bare, Syn};
+use crate::packet::{Ends, MAX_FRAME};
 use crate::port::Outlet;
 
 /// Far beyond any window, and far short of where sequence numbers cease to have an order.

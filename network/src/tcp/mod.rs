@@ -18,8 +18,9 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use self::connection::Connection;
 use self::endpoint::Endpoint;
 use self::remote::Remote;
+use crate::frames::{Quote, Syn};
 use crate::instance::Instance;
-use crate::packet::{Ends, Packet, Quote, Syn};
+use crate::packet::{Ends, Packet};
 use crate::sandbox::{FlowKey, Sandbox};
 use crate::{Resets, lock};
 
