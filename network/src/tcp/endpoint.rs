@@ -5,34 +5,25 @@
 //! closed, and has keep-alives whose one byte can land in a gap of the stream. So this module
 //! follows the sequence numbers, and makes its own probes and resets.
 
-use std::cell::RefCell;
 use std::io;
 use std::time::Duration;
 
-use fcfaas_protocol::network::MTU;
 use memmap2::MmapMut;
 use self_cell::{MutBorrow, self_cell};
 use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
-use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::time::Instant;
-use smoltcp::wire::{
-    ETHERNET_HEADER_LEN, HardwareAddress, IPV4_HEADER_LEN, IpCidr, TcpControl, TcpOption,
-    TcpPacket, TcpRepr, TcpSeqNumber,
-};
+use smoltcp::wire::{HardwareAddress, IpCidr, TcpControl, TcpRepr, TcpSeqNumber};
 
+use super::wire::Wire;
 use crate::frames::{Bare, Syn};
-use crate::packet::{Ends, MAX_FRAME};
+use crate::packet::Ends;
 use crate::port::Outlet;
 
 /// Far beyond any window, and far short of where sequence numbers cease to have an order.
 const MAX_DISTANCE: u32 = 1 << 24;
 /// So many equal acknowledgements make a sender retransmit.
 const DUPLICATES: usize = 3;
-
-thread_local! {
-    static FRAME: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_FRAME]);
-}
 
 self_cell!(
     /// The buffers are mapped afresh, so a page costs nothing until it is used.
@@ -218,92 +209,4 @@ impl Endpoint {
 /// smoltcp's own `Instant::now` follows the wall clock, which can jump.
 fn now() -> Instant {
     std::time::Instant::now().into()
-}
-
-/// A SYN's window is not scaled, so a later segment that repeated it would promise too much.
-fn scaled_window(tcp: &TcpPacket<&[u8]>) -> u16 {
-    let mut options = if tcp.syn() { tcp.options() } else { &[] };
-    while let Ok((rest, option)) = TcpOption::parse(options) {
-        if let TcpOption::WindowScale(shift) = option {
-            return tcp.window_len() >> shift;
-        }
-        options = rest;
-    }
-    tcp.window_len()
-}
-
-/// smoltcp's device for one call: at most one packet in, and straight out to the outlet.
-struct Wire<'a> {
-    incoming: Option<&'a [u8]>,
-    outlet: Option<&'a Outlet>,
-    sent: &'a mut Bare,
-}
-
-struct Incoming<'a>(&'a [u8]);
-
-struct Outgoing<'a>(Option<&'a Outlet>, &'a mut Bare);
-
-impl phy::Device for Wire<'_> {
-    type RxToken<'a>
-        = Incoming<'a>
-    where
-        Self: 'a;
-    type TxToken<'a>
-        = Outgoing<'a>
-    where
-        Self: 'a;
-
-    fn receive(&mut self, _: Instant) -> Option<(Incoming<'_>, Outgoing<'_>)> {
-        Some((
-            Incoming(self.incoming.take()?),
-            Outgoing(self.outlet, self.sent),
-        ))
-    }
-
-    fn transmit(&mut self, _: Instant) -> Option<Outgoing<'_>> {
-        Some(Outgoing(self.outlet, self.sent))
-    }
-
-    fn capabilities(&self) -> DeviceCapabilities {
-        let mut capabilities = DeviceCapabilities::default();
-        capabilities.medium = Medium::Ip;
-        capabilities.max_transmission_unit = MTU.into();
-        capabilities.checksum.ipv4 = Checksum::Tx;
-        capabilities.checksum.tcp = Checksum::Tx;
-        capabilities
-    }
-}
-
-impl phy::RxToken for Incoming<'_> {
-    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
-        read(self.0)
-    }
-}
-
-impl phy::TxToken for Outgoing<'_> {
-    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
-        let Self(outlet, sent) = self;
-        FRAME.with_borrow_mut(|frame| {
-            let frame = &mut frame[..ETHERNET_HEADER_LEN + length];
-            let result = write(&mut frame[ETHERNET_HEADER_LEN..]);
-            let Some(outlet) = outlet else { return result };
-            if let Ok(tcp) = TcpPacket::new_checked(&frame[ETHERNET_HEADER_LEN + IPV4_HEADER_LEN..])
-                && !tcp.rst()
-            {
-                let end = tcp.seq_number() + tcp.segment_len();
-                let seq = if sent.ack.is_some() {
-                    sent.seq.max(end)
-                } else {
-                    end
-                };
-                *sent = Bare {
-                    seq,
-                    ack: Some(tcp.ack_number()),
-                    window: scaled_window(&tcp),
-                };
-            }
-            outlet.send(frame);
-            result
-        })
-    }
 }

@@ -3,6 +3,7 @@
 mod connection;
 mod endpoint;
 mod remote;
+mod wire;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::future::poll_fn;
