@@ -1,7 +1,7 @@
 //! What keeps one guest from using up what others need.
 
 use std::io::ErrorKind::ConnectionRefused;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use fcfaas_network::{LookupShare, Namespace};
@@ -67,12 +67,6 @@ pub fn all_instances_share_a_budget_of_sockets() {
         assert!(eventually(|| second.connect(address).is_ok()));
         drop(listener);
     });
-}
-
-fn silent_name_server() -> UdpSocket {
-    let server = SERVERS.run(|| UdpSocket::bind((SERVER, 53))).unwrap();
-    server.set_read_timeout(Some(PATIENCE)).unwrap();
-    server
 }
 
 pub fn a_tenant_has_a_share_of_the_look_ups() {

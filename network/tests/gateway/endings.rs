@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind::ConnectionReset;
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpStream, UdpSocket};
+use std::net::{Shutdown, TcpStream};
 use std::thread;
 use std::time::Duration;
 
@@ -37,7 +37,7 @@ fn upload(guest: &Place, closes: bool) -> (TcpStream, TcpStream) {
         table.unwrap().lines().skip(1).all(is_empty)
     };
     assert!(eventually(is_acknowledged));
-    (client, patient(listener.accept().unwrap().0))
+    (client, accept(&listener))
 }
 
 pub fn acknowledged_bytes_outlive_the_gateway() {
@@ -97,8 +97,7 @@ pub fn a_clone_is_told_of_dead_connections() {
 
 pub fn no_reply_reaches_a_forgotten_datagram() {
     alone(|| {
-        let server = SERVERS.run(|| UdpSocket::bind((SERVER, 53))).unwrap();
-        server.set_read_timeout(Some(PATIENCE)).unwrap();
+        let server = silent_name_server();
         let (guest, gateway, _) = sandbox("open");
         let (client, mut buffer) = (guest.udp(), [0; 512]);
         client.send_to(b"early", (SERVER, 53)).unwrap();

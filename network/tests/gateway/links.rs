@@ -67,10 +67,7 @@ pub fn a_clone_is_reset_and_may_reuse_its_ports() {
             .bind(&SocketAddr::from(([0; 4], 999)).into())
             .unwrap();
         socket.connect_timeout(&address.into(), PATIENCE).unwrap();
-        (
-            patient(socket.into()),
-            patient(listener.accept().unwrap().0),
-        )
+        (patient(socket.into()), accept(&listener))
     };
     RUNTIME.block_on(first.detach());
     second.attach(link.clone());

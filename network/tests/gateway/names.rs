@@ -103,7 +103,7 @@ fn start_name_server() {
             reply.set_flags(PacketFlag::TRUNCATION);
             udp.send_to(&reply.build_bytes_vec().unwrap(), from)
                 .unwrap();
-            let stream = patient(tcp.accept().unwrap().0);
+            let stream = accept(&tcp);
             let query = receive(&stream);
             let mut reply = Packet::parse(&query).unwrap().into_reply();
             let text = RData::TXT(TXT::new().with_string("some text").unwrap());

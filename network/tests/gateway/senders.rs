@@ -1,6 +1,6 @@
 //! Which senders a shared link admits, and how much they can make the gateway hold.
 
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::Ipv4Addr;
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 
@@ -105,7 +105,7 @@ pub fn a_functions_sandboxes_share_its_reports() {
 pub fn queries_are_bounded_by_the_number_of_stations() {
     alone(|| {
         // It never answers, so each query keeps its place.
-        let _server = SERVERS.run(|| UdpSocket::bind((SERVER, 53))).unwrap();
+        let _server = silent_name_server();
         let (wire, _gateway, _) = Wire::shared(&["open"]);
         let ask = |sandbox, name| wire.send(mac(0, sandbox), (GATEWAY, 53), &query(name, TYPE::A));
         for _ in 0..128 + 4 {

@@ -57,7 +57,7 @@ pub fn measure() {
         ("loopback", direct),
         ("gateway", guest.connect((HOST, address.port())).unwrap()),
     ] {
-        let server = patient(listener.accept().unwrap().0);
+        let server = accept(&listener);
         let out = median(|| mebibytes_per_second(&client, &server));
         let back = median(|| mebibytes_per_second(&server, &client));
         let trip = median(|| round_trip_microseconds(&client, &server));

@@ -52,12 +52,8 @@ impl Guest {
 /// This end, and the server's.
 fn pairs_from_one_port<const N: usize>(sandboxes: &[Place; N]) -> [(TcpStream, TcpStream); N] {
     let (listener, address) = listen();
-    (sandboxes.each_ref()).map(|sandbox| {
-        (
-            connect_from_one_port(sandbox, address),
-            patient(listener.accept().unwrap().0),
-        )
-    })
+    (sandboxes.each_ref())
+        .map(|sandbox| (connect_from_one_port(sandbox, address), accept(&listener)))
 }
 
 fn connect_from_one_port(sandbox: &Place, to: SocketAddr) -> TcpStream {
@@ -139,8 +135,7 @@ pub fn equal_ports_do_not_meet() {
 
 pub fn a_station_forgets_only_its_own_datagrams() {
     alone(|| {
-        let server = SERVERS.run(|| UdpSocket::bind((SERVER, 53))).unwrap();
-        server.set_read_timeout(Some(PATIENCE)).unwrap();
+        let server = silent_name_server();
         let guest = Guest::new(&["10.7.0.2 a.test"]);
         let sandboxes = [guest.sandbox(0, 0), guest.sandbox(0, 1)];
         let [rewound, other] = sandboxes.each_ref().map(udp_on_one_port);
@@ -174,7 +169,7 @@ pub fn a_new_sandbox_may_reuse_a_stale_flows_port() {
     let (guest, (listener, address)) = (Guest::new(&["open"]), listen());
     let old = guest.sandbox(0, 0);
     let _old_client = connect_from_one_port(&old, address);
-    let mut old_server = patient(listener.accept().unwrap().0);
+    let mut old_server = accept(&listener);
     // It goes without a word, and leaves the gateway with bytes to send again.
     old.run(|| ip("link del eth0"));
     old_server.write_all(b"stale").unwrap();
@@ -182,7 +177,7 @@ pub fn a_new_sandbox_may_reuse_a_stale_flows_port() {
     let new = guest.sandbox(0, 0);
     new.udp().send_to(&[], (GATEWAY, FORGET_PORT)).unwrap();
     let client = connect_from_one_port(&new, address);
-    assert_echoes((client, patient(listener.accept().unwrap().0)), 100_000);
+    assert_echoes((client, accept(&listener)), 100_000);
     assert_eq!(failure(read_all(&old_server)), ConnectionReset);
 }
 
@@ -244,12 +239,7 @@ pub fn a_wide_fan_out_works_within_one_bound_on_connections() {
     }
 
     let (listener, address) = listen();
-    let pair = |sandbox: &Place| {
-        (
-            sandbox.connect(address).unwrap(),
-            patient(listener.accept().unwrap().0),
-        )
-    };
+    let pair = |sandbox: &Place| (sandbox.connect(address).unwrap(), accept(&listener));
     let mut pairs: Vec<_> = sandboxes.iter().cycle().take(1024).map(pair).collect();
     assert_eq!(failure(sandboxes[99].connect(address)), ConnectionRefused);
     for pair in pairs.drain(..100) {

@@ -1,10 +1,10 @@
 //! TCP and UDP as a function sees them.
 
+use std::fs;
 use std::io::ErrorKind::*;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
-use std::{fs, thread};
 
 use fcfaas_protocol::network::{API_PORT, GATEWAY, GUEST, HOST};
 use socket2::SockRef;
@@ -100,18 +100,10 @@ pub fn a_forgotten_flow_is_reaped() {
             .zip(tcp.next().unwrap().split(' '));
         pairs.find(|(name, _)| *name == "OutRsts").unwrap().1 != "0"
     };
-    let is_probed = (0..500).any(|_| {
-        thread::sleep(PATIENCE / 500);
-        resets()
-    });
-    assert!(is_probed);
+    assert!(eventually(resets));
     // Now only a socket that the gateway has closed can answer with a reset.
     RUNTIME.block_on(gateway.detach());
-    let is_closed = (0..500).any(|_| {
-        thread::sleep(PATIENCE / 500);
-        server.write(b"x").is_err()
-    });
-    assert!(is_closed);
+    assert!(eventually(|| server.write(b"x").is_err()));
 }
 
 pub fn flows_are_bounded() {
@@ -120,7 +112,7 @@ pub fn flows_are_bounded() {
     let pair = || {
         (
             patient(TcpStream::connect(address).unwrap()),
-            patient(listener.accept().unwrap().0),
+            accept(&listener),
         )
     };
     let mut pairs: Vec<_> = guest.run(|| (0..1024).map(|_| pair()).collect());

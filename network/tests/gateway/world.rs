@@ -181,10 +181,7 @@ impl Place {
     /// This end, and the server's.
     pub fn pair(&self) -> (TcpStream, TcpStream) {
         let (listener, address) = listen();
-        (
-            self.connect(address).unwrap(),
-            patient(listener.accept().unwrap().0),
-        )
+        (self.connect(address).unwrap(), accept(&listener))
     }
 }
 
@@ -199,6 +196,17 @@ pub fn listen() -> (TcpListener, SocketAddr) {
     let listener = SERVERS.run(|| TcpListener::bind((SERVER, 0))).unwrap();
     let address = listener.local_addr().unwrap();
     (listener, address)
+}
+
+pub fn accept(listener: &TcpListener) -> TcpStream {
+    patient(listener.accept().unwrap().0)
+}
+
+/// The socket that the resolver asks in a test that runs [`alone`]. Only the test answers.
+pub fn silent_name_server() -> UdpSocket {
+    let server = SERVERS.run(|| UdpSocket::bind((SERVER, 53))).unwrap();
+    server.set_read_timeout(Some(PATIENCE)).unwrap();
+    server
 }
 
 #[derive(Default)]
