@@ -31,11 +31,6 @@ impl Catalog {
         Self { table }
     }
 
-    /// The heap that the catalog holds.
-    pub fn bytes(&self) -> usize {
-        self.table.heap_bytes()
-    }
-
     pub(crate) fn find(&self, key: u32) -> Option<Place> {
         self.table.get(key)
     }
@@ -44,7 +39,7 @@ impl Catalog {
 impl fmt::Debug for Catalog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Catalog")
-            .field("bytes", &self.bytes())
+            .field("bytes", &self.table.heap_bytes())
             .finish_non_exhaustive()
     }
 }

@@ -28,7 +28,7 @@ impl Block {
     }
 
     /// Whether the address is in this network.
-    pub fn contains(self, address: Ipv4Addr) -> bool {
+    pub(crate) fn contains(self, address: Ipv4Addr) -> bool {
         Self::new(address, self.bits) == self
     }
 }
