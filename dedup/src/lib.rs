@@ -13,6 +13,9 @@
 //! suggest sources; what is stored always comes from comparing bytes. The crate
 //! does no I/O and reads no clock.
 //!
+//! Beside the codec, [`delta`] patches small byte strings, and [`policy`] decides
+//! which instances are deduplicated, and when.
+//!
 //! ```
 //! use fcfaas_dedup::{Image, Overlay, PageIndex, Pages, Zeros};
 //!

@@ -9,7 +9,7 @@
 //!
 //! ```text
 //! recipe = varint  pages skipped since the previous recipe
-//!          byte    2 × pieces + 1 if it has a patch
+//!          varint  2 × pieces + 1 if it has a patch
 //!          piece*
 //! piece  = byte    BASE | PARTIAL
 //!          varint  zigzag of its source's number: a parent's page less this

@@ -92,7 +92,11 @@ impl Demand {
     }
 
     /// The most instances that were lately needed at once.
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "it saturates"
+    )]
     pub(super) fn needed_at_once(&self) -> usize {
         self.peak_burst.round() as usize
     }

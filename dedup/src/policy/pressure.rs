@@ -65,7 +65,11 @@ struct Ladders {
 }
 
 /// The bytes to keep free, so that the next requests need not wait for a cut.
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "it saturates"
+)]
 pub fn headroom(settings: &Settings, functions: &[Function]) -> u64 {
     let expected = |function: &Function| {
         let instances = function.instances.iter();
