@@ -18,6 +18,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bzimage;
 mod cache;
 mod conda;
 mod debian;
@@ -29,6 +30,7 @@ mod flavour;
 mod initramfs;
 mod kernel;
 mod launchers;
+mod layout;
 mod loader;
 mod modules;
 mod nodejs;
@@ -148,7 +150,7 @@ impl Assets {
         shipped: &Path,
         progress: &dyn Progress,
     ) -> Result<(), Error> {
-        choice.take_agent(&self.cache, path, shipped, progress)
+        own::agent::take(choice, &self.cache, path, shipped, progress)
     }
 
     /// The guest kernel.
@@ -166,7 +168,7 @@ impl Assets {
         agent: &Path,
         progress: &dyn Progress,
     ) -> Result<Initramfs, Error> {
-        let agent = self.choice()?.agent(&self.cache, agent)?;
+        let agent = own::agent::in_use(&self.choice()?, &self.cache, agent)?;
         initramfs::get(&self.cache, kernel, &agent, progress)
     }
 

@@ -3,6 +3,7 @@
 mod connection;
 mod endpoint;
 mod remote;
+mod wire;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::future::poll_fn;
@@ -18,8 +19,9 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use self::connection::Connection;
 use self::endpoint::Endpoint;
 use self::remote::Remote;
+use crate::frames::{Quote, Syn};
 use crate::instance::Instance;
-use crate::packet::{Ends, Packet, Quote, Syn};
+use crate::packet::{Ends, Packet};
 use crate::sandbox::{FlowKey, Sandbox};
 use crate::{Resets, lock};
 

@@ -11,8 +11,9 @@ use tar::EntryType;
 use super::archive::{Archive, Member, normalised};
 use super::manifest::Image;
 use super::stream::{Hashed, check_digest, damaged, decompressed, each_entry};
+use crate::bounds::{Census, check_path};
 use crate::error::excerpt;
-use crate::tree::{Census, FIXED_TIME, File, Node, ROOT, Tree, check_path};
+use crate::tree::{FIXED_TIME, File, Node, ROOT, Tree};
 use crate::{Error, MAX_IMAGE_BYTES};
 
 /// Where a file's bytes are. Hard links share a source.
@@ -172,5 +173,5 @@ fn linked(tree: &Tree<Source>, real: &Path) -> Option<Node<Source>> {
 /// An entry replaces a link of its own name, but goes through those above it.
 pub fn with_real_parent(tree: &Tree<Source>, path: &Path) -> Result<PathBuf, Error> {
     let real = || Some(tree.resolve(path.parent()?)?.join(path.file_name()?));
-    real().ok_or_else(|| Error::bad_path(path, "leads through a loop of links"))
+    real().ok_or_else(|| Error::link_loop(path))
 }

@@ -10,11 +10,13 @@ use std::path::{Path, PathBuf};
 
 pub use data::Data;
 use directory::Entry;
+pub use directory::starts_as_zip;
 use rustix::fs::FileType;
 
+use crate::bounds::Census;
 use crate::error::excerpt;
 use crate::names::{composed, is_litter};
-use crate::tree::{Census, Content, File, Folder, MAX_LINK_BYTES, Node, Tree};
+use crate::tree::{Content, File, Folder, MAX_LINK_BYTES, Node, Tree};
 use crate::{Error, MAX_UNZIPPED_BYTES, program};
 
 /// Zips that share Lambda's limit, each in a folder of its own.

@@ -7,6 +7,7 @@
 
 mod garbage;
 mod index;
+mod objects;
 mod packs;
 mod s3;
 mod seal;
@@ -17,12 +18,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::store::lock;
-use crate::{Digest, Error};
+use crate::{Digest, Error, lock};
 pub use garbage::Garbage;
 pub(crate) use index::{Entry, Index, PackName, Place, View};
+use objects::{Found, Over};
 use packs::Places;
-use s3::{Found, Over, S3};
+use s3::S3;
 use seal::{Sealer, random};
 
 const INDEX: &str = "index";
@@ -169,11 +170,7 @@ impl Bucket {
     fn take_turn(&self) -> Result<MutexGuard<'_, Option<Instant>>, Error> {
         let (asked, turn) = (Instant::now(), lock(&self.turn));
         if turn.is_some_and(|failed| failed > asked) {
-            let reason = "it is out of reach".to_owned();
-            return Err(Error::Unavailable {
-                action: "read from",
-                reason,
-            });
+            return Err(Error::unavailable("read from", "it is out of reach"));
         }
         Ok(turn)
     }
@@ -198,11 +195,10 @@ impl Bucket {
             let [jitter] = random().unwrap_or_default();
             std::thread::sleep(Duration::from_micros(100) * attempt.min(10) * jitter.into());
         }
-        let reason = "other hosts keep changing it".to_owned();
-        Err(Error::Unavailable {
-            action: "write to",
-            reason,
-        })
+        Err(Error::unavailable(
+            "write to",
+            "other hosts keep changing it",
+        ))
     }
 
     fn read_index(&self, failed: &mut Option<Instant>) -> Result<Arc<View>, Error> {
