@@ -9,13 +9,15 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::backend::socket::ShortPath;
 
 const POLL: Duration = Duration::from_millis(1);
 /// Between tries at an agent that is not yet listening.
 const BOOT_POLL: Duration = Duration::from_millis(10);
+/// How long the first may go unanswered. Each further one has twice as long.
+const FIRST_TRY: Duration = Duration::from_secs(1);
 
 pub struct Api {
     client: reqwest::Client,
@@ -81,24 +83,65 @@ impl Api {
 }
 
 /// Connects to the agent, waiting until it listens.
+///
+/// A try can be lost while the guest's driver starts, and Firecracker has no timer that would end
+/// it. The agent takes no harm from one that is given up.
 pub async fn connect_vsock(socket: &Path) -> Result<UnixStream> {
-    let socket = ShortPath::to(socket)?;
+    let (socket, mut patience) = (ShortPath::to(socket)?, FIRST_TRY);
     loop {
-        let mut stream = UnixStream::connect(socket.path()).await?;
-        stream
-            .write_all(format!("CONNECT {VSOCK_PORT}\n").as_bytes())
-            .await?;
-        // The agent says nothing before the host does, so all that comes is the reply.
-        let mut reply = Vec::with_capacity(32);
-        while !reply.ends_with(b"\n") && reply.len() < 32 {
-            if !matches!(stream.read_buf(&mut reply).await, Ok(1..)) {
-                break;
-            }
+        match timeout(patience, try_vsock(&socket.path())).await {
+            Ok(Ok(None)) => sleep(BOOT_POLL).await,
+            Ok(Ok(Some(stream))) => return Ok(stream),
+            Ok(Err(error)) => return Err(error),
+            Err(_) => patience = patience.saturating_mul(2),
         }
-        if !reply.is_empty() {
-            ensure!(reply.starts_with(b"OK "), "vsock answered {reply:?}");
-            return Ok(stream);
+    }
+}
+
+/// `None` if the guest refuses.
+async fn try_vsock(socket: &Path) -> Result<Option<UnixStream>> {
+    let mut stream = UnixStream::connect(socket).await?;
+    stream
+        .write_all(format!("CONNECT {VSOCK_PORT}\n").as_bytes())
+        .await?;
+    // The agent says nothing before the host does, so all that comes is the reply.
+    let mut reply = Vec::with_capacity(32);
+    while !reply.ends_with(b"\n") && reply.len() < 32 {
+        if !matches!(stream.read_buf(&mut reply).await, Ok(1..)) {
+            break;
         }
-        sleep(BOOT_POLL).await;
+    }
+    ensure!(
+        reply.is_empty() || reply.starts_with(b"OK "),
+        "vsock answered {reply:?}"
+    );
+    Ok((!reply.is_empty()).then_some(stream))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    #[test]
+    fn a_connection_that_is_refused_or_never_answered_is_tried_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("vsock.sock");
+        let listener = UnixListener::bind(&path).unwrap();
+        let vmm = std::thread::spawn(move || {
+            let mut tries = listener.incoming().flatten().inspect(|it| {
+                BufReader::new(it).read_line(&mut String::new()).unwrap();
+            });
+            drop(tries.next());
+            let _ignored = tries.next();
+            tries.next().unwrap().write_all(b"OK 1\n").unwrap();
+        });
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let connected = runtime
+            .block_on(async { timeout(Duration::from_secs(60), connect_vsock(&path)).await });
+        connected.unwrap().unwrap();
+        vmm.join().unwrap();
     }
 }
