@@ -51,6 +51,8 @@ pub enum Report {
     Abandon(u64),
     /// The payload is the output, if there is one.
     Finished(Ending),
+    /// An execution may last for months, so only this tells it from a guest that has frozen.
+    Alive,
 }
 
 impl From<Order> for HostMessage {
@@ -116,6 +118,8 @@ pub struct Execution {
     pub records_data: bool,
     /// The host's processors that nothing uses, this guest's aside.
     pub free_host_cpus: u32,
+    /// How often to send [`Report::Alive`].
+    pub heartbeat: Duration,
 }
 
 /// What happens in a sandbox.

@@ -30,6 +30,7 @@ const MAX_CLIENT_CONTEXT_BYTES: usize = 3583;
 struct Run<'f> {
     dispatcher: Dispatcher<'f>,
     began: Instant,
+    heartbeat: Duration,
     /// Encoded events that the channel has yet to be given.
     history: Vec<u8>,
 }
@@ -60,6 +61,7 @@ pub(super) fn execute(
             fleet,
         },
         began: Instant::now(),
+        heartbeat: order.heartbeat,
         history: Vec::new(),
     };
     let mut execution = Execution::new(machine.clone(), context, Rc::new(input));
@@ -78,7 +80,12 @@ impl Run<'_> {
         execution: &mut Execution,
         waiter: &mut Waiter,
     ) -> Result<(Ending, Option<Payload>)> {
+        let mut next_beat = self.began + self.heartbeat;
         loop {
+            if Instant::now() >= next_beat {
+                waiter.channel.send(&Report::Alive.into(), &[])?;
+                next_beat = Instant::now() + self.heartbeat;
+            }
             if self.is_cancelled(&mut waiter.channel)? {
                 execution.abort(self);
                 return Ok((Ending::Aborted, None));
@@ -104,7 +111,7 @@ impl Run<'_> {
                 true => next_look.map_or(until, |look| look.min(until)),
                 false => self.began,
             };
-            fleet.wait(waiter, Some(deadline))?;
+            fleet.wait(waiter, Some(deadline.min(next_beat)))?;
         }
     }
 

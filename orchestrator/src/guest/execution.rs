@@ -26,7 +26,7 @@ impl Guest {
             .open(&execution.workflow, &origin.instance);
         self.log.start_request(&request.id, origin.version);
         self.channel.expect_at_most(MAX_TASK_BYTES);
-        let order = Order::Execute(Box::new(execution.begin()));
+        let order = Order::Execute(Box::new(execution.begin(self.patience() / 4)));
         self.channel
             .queue_with(&order.into(), request.event.clone())?;
 
@@ -63,9 +63,6 @@ impl Guest {
             let frame = tokio::select! {
                 biased;
                 () = &mut overdue => bail!("the guest did not end it in time"),
-                () = &mut silent, if self.is_unacknowledged => {
-                    bail!("the guest did not answer in {patience:?}")
-                }
                 () = &mut stopped, if !is_stopping => {
                     (is_stopping, self.is_unacknowledged) = (true, false);
                     overdue.as_mut().reset(Instant::now() + grace);
@@ -81,9 +78,12 @@ impl Guest {
                     continue;
                 }
                 frame = self.next() => frame?,
+                // Last, so that a host which was itself held up reads what has come first.
+                () = &mut silent => bail!("the guest did not answer in {patience:?}"),
             };
+            silent.as_mut().reset(Instant::now() + patience);
             match frame.message {
-                GuestMessage::Welcome => {}
+                GuestMessage::Welcome | GuestMessage::Workflow(Report::Alive) => {}
                 GuestMessage::Workflow(Report::History) => execution.history.add(&frame.payload)?,
                 GuestMessage::Workflow(Report::Call(call)) => {
                     let (number, answer) =

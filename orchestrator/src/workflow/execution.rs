@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
@@ -84,7 +85,7 @@ impl Execution {
     }
 
     /// What its guest is told.
-    pub fn begin(&self) -> wire::Execution {
+    pub fn begin(&self, heartbeat: Duration) -> wire::Execution {
         let (workflow, record) = (&self.workflow, &self.workflow.record);
         let idle_cpus = workflow.fans_out().then(cpu::idle_count);
         wire::Execution {
@@ -96,6 +97,7 @@ impl Execution {
             started: self.history.begin(),
             trace_id: self.trace_id.clone(),
             records_data: record.records_data,
+            heartbeat,
             free_host_cpus: idle_cpus
                 .unwrap_or(0)
                 .saturating_sub(workflow.settings.vcpus),

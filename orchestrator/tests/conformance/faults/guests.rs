@@ -85,6 +85,38 @@ pub fn a_guest_that_freezes_in_mid_request_is_given_up(daemon: &mut Daemon) {
     daemon.restore_settings();
 }
 
+pub fn an_execution_may_be_silent_for_long_but_not_frozen(daemon: &mut Daemon) {
+    daemon.relaunch(&watchful(daemon.backend));
+    let wait = serde_json::json!({"Type": "Wait", "SecondsPath": "$"});
+    daemon.deploy_steps("patient", [wait], &[]);
+    let run = |seconds: &str| {
+        daemon
+            .cli(&["workflow", "run", "patient", "--data", seconds])
+            .output()
+            .unwrap()
+    };
+    // Longer than `hang_seconds`.
+    assert!(run("5").status.success());
+    thread::scope(|scope| {
+        let frozen = scope.spawn(|| run("250"));
+        eventually("it has begun", || {
+            daemon
+                .instances("patient")
+                .iter()
+                .any(|it| it["activity"] == "busy")
+        });
+        thread::sleep(std::time::Duration::from_millis(1500));
+        (guests(daemon).into_iter()).for_each(|it| Fault::Freeze.inflict(daemon, it));
+        let complaint = crate::daemon::stderr(&frozen.join().unwrap());
+        assert!(
+            complaint.contains("the guest did not answer in"),
+            "{complaint}"
+        );
+    });
+    daemon.ok(&["workflow", "delete", "patient"]);
+    daemon.restore_settings();
+}
+
 pub fn a_fork_bomb_is_contained(daemon: &mut Daemon) {
     const BOMB: &str = "
 first = os.getpid()
