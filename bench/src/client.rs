@@ -1,5 +1,7 @@
 //! The daemon's HTTP API.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
@@ -12,12 +14,22 @@ use ureq::{Agent, Body};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Host {
     pub version: String,
+    pub commit: Option<String>,
     pub backend: String,
+    pub vmm: Option<String>,
     pub emulated: bool,
+}
+
+impl Host {
+    pub fn has_vms(&self) -> bool {
+        self.backend != "process"
+    }
 }
 
 #[derive(Debug, Deserialize)]
 pub(crate) struct Deployed {
+    pub runtime: String,
+    pub handler: String,
     pub isolation: String,
     pub warnings: Vec<String>,
     /// What its base took when it was booted, for this deploy or an earlier one.
@@ -44,6 +56,7 @@ pub(crate) struct Instance {
     pub rewinds: u64,
     pub last_rewind_us: u64,
     pub last_rewind_pages: u64,
+    pub last_rewind_steps_us: BTreeMap<String, u64>,
     pub private_bytes: u64,
     pub stored_bytes: u64,
 }
@@ -64,6 +77,29 @@ pub(crate) struct Reply<T> {
     pub start: Start,
     /// Whether a clone came from the pool.
     pub is_pooled: bool,
+    /// Empty unless they were asked for.
+    pub phases: Phases,
+}
+
+/// Milliseconds, by name.
+pub(crate) type Phases = BTreeMap<String, f64>;
+
+impl<T> Reply<T> {
+    pub fn map<U>(self, read: impl FnOnce(T) -> Result<U>) -> Result<Reply<U>> {
+        Ok(Reply {
+            result: read(self.result)?,
+            instance: self.instance,
+            start: self.start,
+            is_pooled: self.is_pooled,
+            phases: self.phases,
+        })
+    }
+}
+
+impl Reply<Vec<u8>> {
+    pub fn parsed<T: DeserializeOwned>(self) -> Result<Reply<T>> {
+        self.map(|result| understand(&result))
+    }
 }
 
 /// One keep-alive connection.
@@ -86,6 +122,13 @@ impl Client {
     pub fn host(&self) -> Result<Host> {
         let response = self.agent.get(self.url("host")).call();
         parse(&mut response.with_context(|| format!("cannot reach {}", self.endpoint))?)
+    }
+
+    pub fn budget_bytes(&self) -> Result<u64> {
+        let host: Value = parse(&mut self.agent.get(self.url("host")).call()?)?;
+        host["memory"]["budget_bytes"]
+            .as_u64()
+            .context("the daemon does not tell its budget")
     }
 
     pub fn deploy(&self, name: &str, zip: &[u8], settings: &Value) -> Result<Deployed> {
@@ -129,6 +172,19 @@ impl Client {
         parse(&mut self.agent.get(self.url("functions")).call()?)
     }
 
+    pub fn function(&self, name: &str) -> Result<Function> {
+        let function = self.functions()?.into_iter().find(|it| it.name == name);
+        function.with_context(|| format!("the daemon has lost {name}"))
+    }
+
+    /// It does not wait for them to go.
+    pub fn end_instances(&self, name: &str) -> Result<()> {
+        let request = self
+            .agent
+            .delete(self.url(&format!("functions/{name}/instances")));
+        read(&mut request.call()?).map(drop)
+    }
+
     /// Leaves only patches of a function's instances and of its snapshot.
     pub fn dedup(&self, name: &str) -> Result<()> {
         self.post(&format!("functions/{name}/dedup"))
@@ -145,9 +201,23 @@ impl Client {
     }
 
     pub fn invoke<T: DeserializeOwned>(&self, name: &str, event: &str) -> Result<Reply<T>> {
+        self.invoke_raw(name, event, &[])?.parsed()
+    }
+
+    pub fn invoke_raw(
+        &self,
+        name: &str,
+        event: &str,
+        headers: &[(&str, &str)],
+    ) -> Result<Reply<Vec<u8>>> {
         let url = format!("{}/2015-03-31/functions/{name}/invocations", self.endpoint);
-        let mut response = self.agent.post(url).send(event)?;
-        let result = parse(&mut response)?;
+        let request = headers
+            .iter()
+            .fold(self.agent.post(url), |it, (name, value)| {
+                it.header(*name, *value)
+            });
+        let mut response = request.send(event)?;
+        let result = read_bytes(&mut response)?;
         let header = |name| response.headers().get(name)?.to_str().ok();
         Ok(Reply {
             result,
@@ -155,6 +225,7 @@ impl Client {
             start: serde_json::from_value(header("x-fcfaas-start").into())
                 .context("the answer does not say how it started")?,
             is_pooled: header("x-fcfaas-pooled") == Some("true"),
+            phases: parse_phases(header("server-timing").unwrap_or_default()),
         })
     }
 
@@ -177,17 +248,38 @@ impl Client {
     }
 }
 
-fn read(response: &mut Response<Body>) -> Result<String> {
-    let text = response.body_mut().read_to_string()?;
-    let status = response.status();
-    ensure!(status.is_success(), "the daemon answered {status}: {text}");
+/// Reads the value of a `Server-Timing` header.
+pub(crate) fn parse_phases(header: &str) -> Phases {
+    let phase = |metric: &str| {
+        let (name, millis) = metric.split_once(";dur=")?;
+        Some((name.to_owned(), millis.parse().ok()?))
+    };
+    header.split(", ").filter_map(phase).collect()
+}
+
+fn read_bytes(response: &mut Response<Body>) -> Result<Vec<u8>> {
+    let bytes = response.body_mut().read_to_vec()?;
+    let (status, text) = (response.status(), || String::from_utf8_lossy(&bytes));
+    ensure!(
+        status.is_success(),
+        "the daemon answered {status}: {}",
+        text()
+    );
     let has = |name| response.headers().contains_key(name);
     let failed = has("x-amz-function-error") || has("x-fcfaas-failed");
-    ensure!(!failed, "the function failed: {text}");
-    Ok(text)
+    ensure!(!failed, "the function failed: {}", text());
+    Ok(bytes)
+}
+
+fn read(response: &mut Response<Body>) -> Result<String> {
+    Ok(String::from_utf8(read_bytes(response)?)?)
 }
 
 fn parse<T: DeserializeOwned>(response: &mut Response<Body>) -> Result<T> {
-    let text = read(response)?;
-    serde_json::from_str(&text).with_context(|| format!("cannot understand {text}"))
+    understand(&read_bytes(response)?)
+}
+
+fn understand<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json)
+        .with_context(|| format!("cannot understand {}", String::from_utf8_lossy(json)))
 }

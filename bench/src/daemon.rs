@@ -1,7 +1,8 @@
 //! A daemon that lasts as long as a benchmark.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -9,27 +10,27 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-/// Unless a benchmark says otherwise, no instance is deduplicated while it waits its turn.
-const NEVER_IDLE: &str = "idle_seconds = 86400\n";
-
 pub(crate) struct Daemon {
     pub endpoint: String,
+    pub program: PathBuf,
     process: Child,
     folder: TempDir,
 }
 
 impl Daemon {
-    /// Starts `binary`, or else the `fcfaas` beside this program, on a free loopback port
-    /// and with a state folder of its own. `settings` are lines of its configuration file.
-    pub fn start(binary: Option<&Path>, backend: &str, settings: &str) -> Result<Self> {
-        let sibling = std::env::current_exe()?.with_file_name("fcfaas");
-        let binary = binary.unwrap_or(&sibling);
+    /// Starts `program` on a free loopback port, and with a state folder of its own. `settings`
+    /// are lines of its configuration file, of which the last for each key holds.
+    pub fn start<'a>(
+        program: PathBuf,
+        backend: &str,
+        settings: impl Iterator<Item = &'a str>,
+    ) -> Result<Self> {
         let folder = TempDir::with_prefix("fcfaas-bench-")?;
         let [config, state, log] = ["config.toml", "state", "log"].map(|it| folder.path().join(it));
-        let sets_idle = settings.lines().any(|it| it.starts_with("idle_seconds"));
-        let defaults = if sets_idle { "" } else { NEVER_IDLE };
-        fs::write(&config, [defaults, settings].concat())?;
-        let mut serve = Command::new(binary);
+        let by_key =
+            BTreeMap::from_iter(settings.map(|it| (it.split('=').next().map(str::trim), it)));
+        fs::write(&config, Vec::from_iter(by_key.into_values()).join("\n"))?;
+        let mut serve = Command::new(&program);
         serve.args(["serve", "--listen=127.0.0.1:0", "--backend", backend]);
         serve
             .arg("--config")
@@ -40,21 +41,19 @@ impl Daemon {
             .env("FCFAAS_LOG", "info")
             .stdin(Stdio::null())
             .stderr(File::create(log)?);
-        let process = serve.spawn().with_context(|| {
-            format!(
-                "cannot start {}; build it, or pass --fcfaas",
-                binary.display()
-            )
-        })?;
+        let process = serve
+            .spawn()
+            .with_context(|| format!("cannot start {}", program.display()))?;
         let mut daemon = Self {
             endpoint: String::new(),
+            program,
             process,
             folder,
         };
         loop {
             let has_ended = daemon.process.try_wait()?.is_some();
             let log = daemon.log();
-            ensure!(!has_ended, "the daemon ended: {log}");
+            ensure!(!has_ended, "the daemon ended: {}", log.trim());
             let announcement = log.split_once("listening on ");
             if let Some((endpoint, _)) = announcement.and_then(|(_, rest)| rest.split_once(' ')) {
                 endpoint.clone_into(&mut daemon.endpoint);

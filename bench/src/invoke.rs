@@ -1,68 +1,30 @@
 //! What a warm request costs beside a bare HTTP echo, and how that grows with its payload.
 
 use std::fs;
-use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
 use serde_json::json;
 
-use crate::client::{Client, Host};
-use crate::daemon::Daemon;
+use crate::findings::{Chart, Findings};
 use crate::package;
 use crate::processes::{family, size_in};
-use crate::report::{Bound, Target, heading, print, spread, table, verdicts};
-use crate::stats::{median, micros, millis, paired};
+use crate::rig::{Rig, Setup};
+use crate::stats::{median, mib, micros, millis, paired};
+use crate::target::{Bound, Target};
 
 const HANDLER: &str = "def handler(event, context):\n    return event\n";
 const MIB: usize = 1 << 20;
 /// The last is Lambda's limit.
 const PAYLOAD_BYTES: [usize; 4] = [3 * MIB / 4, 3 * MIB / 2, 3 * MIB, 6 * MIB];
 
-/// What to measure on.
-#[derive(Debug, clap::Args)]
-pub struct Args {
-    /// The daemon to start [default: the fcfaas beside this program]
-    #[arg(long, value_name = "PATH")]
-    fcfaas: Option<PathBuf>,
-    /// Its backend; the target for a no-op is for this one
-    #[arg(long, default_value = "process")]
-    backend: String,
-    /// Take a tenth of the samples
-    #[arg(long)]
-    quick: bool,
-    /// Print the raw samples as JSON
-    #[arg(long)]
-    json: bool,
-}
-
-#[derive(Serialize)]
-struct Results {
-    host: Host,
-    /// The median of each batch. The two kinds take turns.
-    echo_micros: Vec<f64>,
-    noop_micros: Vec<f64>,
-    payloads: Vec<Payload>,
-}
-
-#[derive(Serialize)]
-struct Payload {
-    bytes: usize,
-    millis: Vec<f64>,
-    /// How far each process's peak rose over what it held before any payload, summed.
-    peak_bytes: u64,
-}
-
-/// Runs the benchmark, and prints its report. A wrong answer is an error.
-pub fn run(args: &Args) -> Result<()> {
-    measure(args).map(|results| print(args.json, &results, judge, render))
-}
-
-fn measure(args: &Args) -> Result<Results> {
-    let daemon = Daemon::start(args.fcfaas.as_deref(), &args.backend, "max_pooled = 0")?;
-    let client = Client::new(&daemon.endpoint);
-    let host = client.host()?;
+pub(crate) fn run(setup: &Setup) -> Result<Findings> {
+    let Rig {
+        daemon,
+        client,
+        host,
+        ..
+    } = &Rig::start(setup, "")?;
     let settings = json!({"isolation": "none", "timeout_seconds": 300});
     client.deploy(
         "same",
@@ -78,7 +40,7 @@ fn measure(args: &Args) -> Result<Results> {
     };
     let (echo, invoke) = ("fcfaas/v1/echo", "2015-03-31/functions/same/invocations");
     let (rounds, batch) = (
-        if args.quick { 4 } else { 40 },
+        if setup.quick { 4 } else { 40 },
         if host.emulated { 5 } else { 250 },
     );
     let batch = |route| {
@@ -87,7 +49,16 @@ fn measure(args: &Args) -> Result<Results> {
     };
     batch(invoke)?;
     let turns = (0..rounds).map(|_| Ok((batch(echo)?, batch(invoke)?)));
-    let (echo_micros, noop_micros) = turns.collect::<Result<_>>()?;
+    let (echoes, noops): (Vec<_>, Vec<_>) = turns.collect::<Result<_>>()?;
+    let mut findings = Findings::on(host);
+    let to_echo = paired(&noops, &echoes, |a, b| a / b);
+    let to_echo = Target::new("A warm no-op, to an echo", to_echo, Bound::AtMost(4.0));
+    findings
+        .targets
+        .extend((!host.has_vms()).then_some(to_echo));
+    let mut small = Chart::dots("warm", "A warm request, as the medians of batches", "µs");
+    small.add("", "a bare HTTP echo", echoes);
+    small.add("", "a warm no-op", noops);
 
     let pids = family(daemon.pid());
     let total = |key| {
@@ -95,73 +66,40 @@ fn measure(args: &Args) -> Result<Results> {
         pids.iter().map(status).sum::<Result<u64>>()
     };
     let before = total("VmRSS:")?;
-    let payload = |bytes: usize| {
-        let event = format!("\"{}\"", "x".repeat(bytes - 2));
+    let mut times = Chart::lines("payload-times", "A round trip, by its payload", "ms", "MiB");
+    let mut peaks = Chart::lines(
+        "payload-peaks",
+        "The rise of the processes' peak memory",
+        "MiB",
+        "MiB of payload",
+    );
+    for bytes in PAYLOAD_BYTES {
+        let (event, size) = (format!("\"{}\"", "x".repeat(bytes - 2)), mib(bytes as u64));
         // This sets a process's peak back to what it holds.
         pids.iter()
             .try_for_each(|pid| fs::write(format!("/proc/{pid}/clear_refs"), "5"))?;
-        let times = (0..rounds).map(|_| round_trip(invoke, &event).map(millis));
-        Ok(Payload {
-            millis: times.collect::<Result<_>>()?,
-            peak_bytes: total("VmHWM:")?.saturating_sub(before),
-            bytes,
-        })
-    };
-    Ok(Results {
-        payloads: PAYLOAD_BYTES
+        for _ in 0..rounds {
+            times.add(size, "time", [millis(round_trip(invoke, &event)?)]);
+        }
+        peaks.add(
+            size,
+            "memory",
+            [mib(total("VmHWM:")?.saturating_sub(before))],
+        );
+    }
+    findings.targets.extend(
+        [growth("Time", &times), growth("Memory", &peaks)]
             .into_iter()
-            .map(payload)
-            .collect::<Result<_>>()?,
-        host,
-        echo_micros,
-        noop_micros,
-    })
+            .flatten(),
+    );
+    findings.add_charts([small, times, peaks]);
+    Ok(findings)
 }
 
-fn judge(results: &Results) -> Vec<Target> {
-    // Linear growth gives 1, and quadratic 8.
-    let growth = |what: &str, cost: fn(&Payload) -> f64| {
-        let for_a_byte = |it: &Payload| cost(it) / it.bytes as f64;
-        let ratio = for_a_byte(results.payloads.last()?) / for_a_byte(results.payloads.first()?);
-        let measure = format!("{what} for a byte at 6 MiB, to that at 0.75 MiB");
-        Some(Target::new(measure, ratio, Bound::AtMost(1.5)))
-    };
-    let to_echo = paired(&results.noop_micros, &results.echo_micros, |a, b| a / b);
-    let targets = [
-        (results.host.backend == "process")
-            .then(|| Target::new("A warm no-op, to an echo", to_echo, Bound::AtMost(4.0))),
-        growth("Time", |it| median(it.millis.iter().copied())),
-        growth("Memory", |it| it.peak_bytes as f64),
-    ];
-    targets.into_iter().flatten().collect()
-}
-
-fn render(results: &Results, targets: &[Target]) -> String {
-    let small = [
-        ("a bare HTTP echo", &results.echo_micros),
-        ("a warm no-op", &results.noop_micros),
-    ];
-    let small = small
-        .into_iter()
-        .map(|(label, samples)| vec![label.to_owned(), spread(samples)]);
-    let mib = |bytes: f64| format!("{:.2}", bytes / MIB as f64);
-    let large = (results.payloads.iter()).map(|it| {
-        vec![
-            mib(it.bytes as f64),
-            spread(&it.millis),
-            mib(it.peak_bytes as f64),
-        ]
-    });
-    let title = "A Python function that returns its event, with none isolation";
-    [
-        heading(&results.host),
-        table(title, &["request", "µs: median (least to most)"], small),
-        table(
-            "The same, by payload",
-            &["MiB", "ms: median (least to most)", "peak MiB"],
-            large,
-        ),
-        verdicts(targets, results.host.emulated),
-    ]
-    .concat()
+/// Linear growth gives 1, and quadratic 8.
+fn growth(what: &str, chart: &Chart) -> Option<Target> {
+    let factor = (PAYLOAD_BYTES.last()? / PAYLOAD_BYTES.first()?) as f64;
+    let ratio = chart.series.last()?.median() / chart.series.first()?.median() / factor;
+    let measure = format!("{what} for a byte at 6 MiB, to that at 0.75 MiB");
+    Some(Target::new(measure, ratio, Bound::AtMost(1.5)))
 }

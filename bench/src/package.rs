@@ -11,6 +11,8 @@ use walkdir::WalkDir;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
+use crate::findings::Unavailable;
+
 /// A file's name and text.
 pub(crate) type Source = (&'static str, &'static str);
 
@@ -73,11 +75,17 @@ pub(crate) fn wheel(requirement: &str) -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// A host may well lack a compiler, pip or a network.
 fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
     let output = command
         .output()
-        .with_context(|| format!("cannot run {command:?}"))?;
+        .map_err(|error| Unavailable(format!("{program} cannot be run: {error}")))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{command:?} failed: {complaint}");
+    let last_line = complaint.trim().lines().last().unwrap_or_default();
+    ensure!(
+        output.status.success(),
+        Unavailable(format!("{program} failed: {last_line}"))
+    );
     Ok(())
 }

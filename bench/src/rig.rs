@@ -1,4 +1,4 @@
-//! A daemon with VMs that changes no instance unasked, and requests that are checked and timed.
+//! A daemon that changes no instance unasked, and requests that are checked and timed.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -10,28 +10,40 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, Deployed, Host, Instance, Reply, Start};
 use crate::daemon::Daemon;
+use crate::findings::Unavailable;
 use crate::processes::Activity;
 use crate::stats::millis;
 
-const KEEP_EVERYTHING: &str = "keep_alive_seconds = 86400\nkeep_dedup_seconds = 86400\n";
-pub(crate) const NO_POOL: &str = "max_pooled = 0\n";
+/// Unless a benchmark says otherwise.
+const STILL: &str =
+    "idle_seconds = 86400\nkeep_alive_seconds = 86400\nkeep_dedup_seconds = 86400\nmax_pooled = 0";
 /// Ten ticks of the kernel's accounts of processor time.
 const QUIET_SPELL: Duration = Duration::from_millis(100);
 const SETTLING: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The daemons to start.
+/// What every benchmark takes.
 #[derive(Debug, clap::Args)]
-pub(crate) struct RigArgs {
-    /// The daemon to start [default: the fcfaas beside this program]
-    #[arg(long, value_name = "PATH")]
+pub(crate) struct Setup {
+    /// Take few samples, so that the suite ends in minutes
+    #[arg(long, global = true)]
+    pub quick: bool,
+    /// What runs the guests
+    #[arg(long, global = true, env = "FCFAAS_BACKEND", default_value = "auto")]
+    #[arg(value_parser = ["auto", "firecracker", "qemu", "process"])]
+    pub backend: String,
+    /// Add a line to each daemon's configuration, such as memory_budget_mib=4096
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// The daemon to measure [default: this program]
+    #[arg(long, global = true, value_name = "PATH")]
     fcfaas: Option<PathBuf>,
-    /// Its backend, which must have VMs
-    #[arg(long, default_value = "auto")]
-    backend: String,
-    /// Add a line to its configuration, such as memory_budget_mib=4096
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+}
+
+impl Setup {
+    pub fn program(&self) -> Result<PathBuf> {
+        Ok(self.fcfaas.clone().map_or_else(std::env::current_exe, Ok)?)
+    }
 }
 
 /// A request, and its right answer.
@@ -45,26 +57,65 @@ pub(crate) struct Rig {
     pub client: Client,
     pub host: Host,
     pub daemon: Daemon,
+    pub is_quick: bool,
     unsettled: AtomicU32,
 }
 
 impl Rig {
     /// `settings` are whole lines of the configuration file.
-    pub fn start(args: &RigArgs, settings: &str) -> Result<Self> {
-        let settings = [KEEP_EVERYTHING, settings, &args.set.join("\n")].concat();
-        let daemon = Daemon::start(args.fcfaas.as_deref(), &args.backend, &settings)?;
+    pub fn start(setup: &Setup, settings: &str) -> Result<Self> {
+        let lines = STILL
+            .lines()
+            .chain(settings.lines())
+            .chain(setup.set.iter().map(String::as_str));
+        let daemon = Daemon::start(setup.program()?, &setup.backend, lines)?;
         let client = Client::new(&daemon.endpoint);
-        let host = client.host()?;
-        ensure!(
-            host.backend != "process",
-            "the process backend has no snapshots; pass --backend firecracker or qemu"
-        );
         Ok(Self {
-            client,
-            host,
-            daemon,
+            host: client.host()?,
+            is_quick: setup.quick,
             unsettled: AtomicU32::new(0),
+            client,
+            daemon,
         })
+    }
+
+    /// The same, for a benchmark that needs snapshots.
+    pub fn with_vms(setup: &Setup, settings: &str) -> Result<Self> {
+        let why = "the process backend has no snapshots; pass --backend firecracker or qemu";
+        ensure!(setup.backend != "process", Unavailable(why.to_owned()));
+        Self::start(setup, settings)
+    }
+
+    /// The number that suits this run. Four is the least that gives a confidence interval.
+    pub fn rounds(&self, native: u32, emulated: u32) -> u32 {
+        match (self.is_quick, self.host.emulated) {
+            (true, true) => 4,
+            (true, false) => native.min(8),
+            (false, true) => emulated,
+            (false, false) => native,
+        }
+    }
+
+    pub fn budget_mib(&self) -> Result<usize> {
+        Ok(usize::try_from(self.client.budget_bytes()? >> 20)?)
+    }
+
+    /// About how many instances of 128 MB can run at once.
+    pub fn room_for_instances(&self) -> Result<usize> {
+        let each_mib = if self.host.backend == "qemu" {
+            480
+        } else {
+            320
+        };
+        Ok(self.budget_mib()? / each_mib)
+    }
+
+    /// Each has connected.
+    pub fn clients(&self, count: usize) -> Result<Vec<Client>> {
+        let connect = |client: Client| client.host().map(|_| client);
+        (0..count)
+            .map(|_| connect(Client::new(&self.daemon.endpoint)))
+            .collect()
     }
 
     /// Deploys a Python package whose handler is `app.handler`.
@@ -154,21 +205,11 @@ pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) ->
     Ok(())
 }
 
-/// A report's warning, if some samples may have competed with background work.
-pub(crate) fn unsettled_notice(count: u32) -> String {
-    match count {
-        0 => String::new(),
-        _ => format!("Samples taken before the daemon had come to rest: {count}.\n"),
-    }
-}
-
-/// Runs `work` on `count` threads.
-pub(crate) fn at_once<T: Send>(count: u32, work: impl Fn() -> Result<T> + Sync) -> Result<Vec<T>> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..count).map(|_| scope.spawn(&work)).collect();
-        let outcomes = threads.into_iter().map(|thread| thread.join());
-        outcomes
-            .map(|outcome| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
+pub(crate) fn require_root() -> Result<()> {
+    let why = "it looks into other processes, which needs root";
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        Unavailable(why.to_owned())
+    );
+    Ok(())
 }

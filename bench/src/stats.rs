@@ -10,6 +10,10 @@ pub(crate) fn millis(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1e3
 }
 
+pub(crate) fn mib(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
 /// Not a number if there are no samples.
 pub(crate) fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
     let mut sorted: Vec<_> = samples.into_iter().collect();
@@ -18,6 +22,38 @@ pub(crate) fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
         0 => f64::NAN,
         count => f64::midpoint(sorted[(count - 1) / 2], sorted[count / 2]),
     }
+}
+
+/// The least sample that so many percent do not exceed.
+pub(crate) fn percentile(samples: &[f64], percent: usize) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let rank = (sorted.len() * percent).div_ceil(100);
+    sorted
+        .get(rank.saturating_sub(1))
+        .copied()
+        .unwrap_or(f64::NAN)
+}
+
+/// How far `after` lies above `before`, by Hodges and Lehmann, and its 95% confidence interval if
+/// there are enough samples for one. It assumes no distribution.
+pub(crate) fn shift(before: &[f64], after: &[f64]) -> Option<(f64, Option<[f64; 2]>)> {
+    // Every pair is compared, so long series are thinned.
+    let thinned =
+        |all: &[f64]| Vec::from_iter(all.iter().copied().step_by(all.len().div_ceil(1000).max(1)));
+    let (before, after) = (thinned(before), thinned(after));
+    let mut differences = Vec::from_iter(
+        before
+            .iter()
+            .flat_map(|old| after.iter().map(move |new| new - old)),
+    );
+    differences.sort_by(f64::total_cmp);
+    let (pairs, both) = (differences.len(), before.len() + after.len());
+    // The critical value of the Mann-Whitney statistic, by its normal approximation.
+    let outside = pairs as f64 / 2.0 - 1.96 * (pairs as f64 * (both + 1) as f64 / 12.0).sqrt();
+    let rank = (1..pairs).take_while(|&it| it as f64 <= outside).last();
+    let interval = rank.map(|rank| [differences[rank - 1], differences[pairs - rank]]);
+    (pairs > 0).then(|| (median(differences), interval))
 }
 
 /// The median of `compare` over samples that were taken in pairs, which cancels drift.
@@ -34,5 +70,33 @@ mod tests {
         assert_eq!(median([900.0, 1.0, 2.0]), 2.0);
         assert_eq!(median([4.0, 900.0, 1.0, 2.0]), 3.0);
         assert!(median([]).is_nan());
+    }
+
+    #[test]
+    fn a_percentile_is_one_of_the_samples() {
+        let samples = Vec::from_iter((1..=200).rev().map(f64::from));
+        assert_eq!([50, 99].map(|it| percentile(&samples, it)), [100.0, 198.0]);
+        assert_eq!(percentile(&[1.0, 3.0, 2.0], 99), 3.0);
+    }
+
+    #[test]
+    fn an_interval_needs_four_samples_of_each() {
+        let (before, after) = ([1.0, 2.0, 3.0, 4.0], [11.0, 12.0, 13.0, 14.0]);
+        assert_eq!(shift(&before, &after), Some((10.0, Some([7.0, 13.0]))));
+        assert_eq!(shift(&before[..3], &after[..3]), Some((10.0, None)));
+        assert_eq!(shift(&before, &[]), None);
+    }
+
+    #[test]
+    fn an_interval_covers_the_true_shift_nineteen_times_in_twenty() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for count in [4, 7, 30] {
+            let mut skewed = |by| Vec::from_iter((0..count).map(|_| by - rng.f64().ln()));
+            let intervals = (0..1000).filter_map(|_| shift(&skewed(0.0), &skewed(2.0))?.1);
+            let covering = intervals
+                .filter(|[low, high]| (low..=high).contains(&&2.0))
+                .count();
+            assert!((930..990).contains(&covering), "{covering} with {count}");
+        }
     }
 }

@@ -26,6 +26,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let report = RewindReport {
         duration: Duration::from_micros(113),
+        steps: Default::default(),
         pages: 102,
         discarded_pages: 1,
         tracker,

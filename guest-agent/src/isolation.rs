@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Instant;
 
-use fcfaas_protocol::{FunctionSpec, RewindReport, Runtime};
+use fcfaas_protocol::{FunctionSpec, RewindReport, RewindSteps, Runtime};
 use fcfaas_rewind::{Error, Method, Options, Rewinder, Tracker};
 
 use crate::network::ClosingConnections;
@@ -94,6 +94,11 @@ impl Isolation {
         }
         Ok(RewindReport {
             duration,
+            steps: RewindSteps {
+                stopping: report.stopping,
+                finding: report.finding,
+                writing: report.writing,
+            },
             pages: report.pages as u64,
             discarded_pages: report.discarded_pages as u64,
             tracker: reported(self.tracker),

@@ -48,6 +48,7 @@ pub struct Config {
     pub execution_retention_mib: NonZeroU32,
     /// Pooled VMs of one function.
     pub max_pooled: usize,
+    pub start_from: StartFrom,
     pub memory_budget_mib: Option<NonZeroU32>,
     /// How long a request waits for room in the budget.
     #[serde(rename = "memory_wait_seconds", deserialize_with = "seconds")]
@@ -99,6 +100,17 @@ pub enum LogFormat {
     Json,
 }
 
+/// The snapshot that a new instance is a clone of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StartFrom {
+    Function,
+    /// It runs init.
+    Base,
+    /// It boots too.
+    Nothing,
+}
+
 /// Files in PEM.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -131,6 +143,7 @@ impl Default for Config {
             execution_retention: Duration::from_secs(86_400),
             execution_retention_mib: const { NonZeroU32::new(256).unwrap() },
             max_pooled: policy.max_pooled,
+            start_from: StartFrom::Function,
             memory_budget_mib: None,
             memory_wait: Duration::from_secs(10),
             idle: policy.idle,

@@ -16,11 +16,12 @@ use parking_lot::Mutex;
 
 use crate::backend::{self, Backend, BackendKind, Blueprint, Shape};
 use crate::catalog::VersionId;
-use crate::config::Config;
+use crate::config::{Config, StartFrom};
 use crate::function::Settings;
 use crate::guest::Guest;
 use crate::host::{Host, Staged, data_extents};
 use crate::logs::FunctionLog;
+use crate::phases::{self, Phase};
 use crate::refusal::{Rejected, blame};
 use crate::uplink::{Outlet, Uplink};
 use crate::workflow::Workflow;
@@ -33,6 +34,7 @@ pub struct Launcher {
     pub backend: Box<dyn Backend>,
     pub host: Arc<Host>,
     pub uplink: Uplink,
+    pub start_from: StartFrom,
     assets: Assets,
     roots: Mutex<HashMap<RuntimeName, Arc<Root>>>,
 }
@@ -118,11 +120,21 @@ impl Launcher {
         let assets = assets.trying(Some(choice));
         Ok(Self {
             backend: backend::create(kind, config, &host, &assets, progress)?,
+            start_from: if kind.is_vm() {
+                config.start_from
+            } else {
+                StartFrom::Nothing
+            },
             roots: Mutex::default(),
             uplink,
             host,
             assets,
         })
+    }
+
+    /// Whether functions have snapshots, which pools and deduplication need.
+    pub fn clones_functions(&self) -> bool {
+        self.start_from == StartFrom::Function
     }
 
     /// The root image for `runtime`, built if it is missing. It blocks.
@@ -202,7 +214,7 @@ impl Launcher {
             users: MAX_SANDBOXES,
             shape: workflow.settings.shape(),
         };
-        let spec = workflow.spec(specs, self.backend.kind().is_vm());
+        let spec = workflow.spec(specs, self.clones_functions());
         Ok(Program { spec, blueprint })
     }
 
@@ -241,17 +253,31 @@ impl Launcher {
         let start = Instant::now();
         let mut guest = Guest::greet(self.backend.boot(id, blueprint).await?, log.writer(id))?;
         guest.welcome().await?;
+        phases::ended(Phase::Boot);
         Ok((guest, start.elapsed()))
     }
 
     /// Boots a guest and loads `program`, with no snapshot on the way.
     pub async fn boot(&self, id: &str, program: &Program, outlet: &Outlet) -> Result<Booted> {
-        let (mut guest, boot) = self.boot_empty(id, &program.blueprint, &outlet.log).await?;
+        let (guest, boot) = self.boot_empty(id, &program.blueprint, &outlet.log).await?;
+        Booted::initialise(guest, boot, id, program, outlet).await
+    }
+}
 
+impl Booted {
+    /// Loads `program` in a guest that has none.
+    pub async fn initialise(
+        mut guest: Guest,
+        boot: Duration,
+        id: &str,
+        program: &Program,
+        outlet: &Outlet,
+    ) -> Result<Self> {
         let start = Instant::now();
         let loaded = guest.load(program.spec.clone(), outlet.tether(id)).await?;
         let init = start.elapsed();
-        Ok(Booted {
+        phases::ended(Phase::Init);
+        Ok(Self {
             guest,
             loaded,
             timings: Timings { boot, init },

@@ -30,6 +30,7 @@ mod launcher;
 mod log_files;
 mod logs;
 mod meters;
+mod phases;
 mod refusal;
 mod roster;
 mod scheduler;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fcfaas_protocol::Tracker;
+use fcfaas_protocol::{RewindSteps, Tracker};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -14,6 +14,7 @@ use crate::backend::{BackendKind, Gauge};
 use crate::background::blocking;
 use crate::catalog::VersionId;
 use crate::function::Isolation;
+use crate::meters::micros;
 
 /// How long a listing waits for rewinds, so that it counts those of answered requests.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -62,12 +63,31 @@ pub struct InstanceInfo {
     pub rewinds: u64,
     pub last_rewind_us: u64,
     pub last_rewind_pages: u64,
+    pub last_rewind_steps_us: RewindMicros,
     /// Guest pages that it does not share; when deduplicated, as they were before.
     pub private_bytes: u64,
     /// When deduplicated, all that is held for it.
     pub stored_bytes: u64,
     /// Its function's, as a tainted instance is gone at once.
     pub function_taints: BTreeMap<String, u64>,
+}
+
+/// The largest parts of a rewind's time.
+#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
+pub struct RewindMicros {
+    stop: u64,
+    find: u64,
+    write: u64,
+}
+
+impl From<RewindSteps> for RewindMicros {
+    fn from(steps: RewindSteps) -> Self {
+        Self {
+            stop: micros(steps.stopping),
+            find: micros(steps.finding),
+            write: micros(steps.writing),
+        }
+    }
 }
 
 impl InstanceInfo {

@@ -30,7 +30,7 @@ pub use frame::{Decoder, Frame, FrameError, encode, encode_head};
 pub use function::{Container, FunctionSpec, Warmup, tmp_allowance_mib};
 pub use message::{
     Checkpoint, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response, RewindReport,
-    Status, Tracker,
+    RewindSteps, Status, Tracker,
 };
 pub use runtime::{Runtime, RuntimeName, UnsupportedRuntime};
 

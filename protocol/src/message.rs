@@ -165,12 +165,25 @@ pub struct Response {
 pub struct RewindReport {
     /// Time from stopping the function to its being ready.
     pub duration: Duration,
+    /// The largest parts of that time.
+    pub steps: RewindSteps,
     /// Pages written back.
     pub pages: u64,
     /// Pages that the request allocated, and the rewind freed.
     pub discarded_pages: u64,
     /// What found the written pages.
     pub tracker: Tracker,
+}
+
+/// Where the time of a rewind went.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RewindSteps {
+    /// To stopping the threads.
+    pub stopping: Duration,
+    /// To finding the written pages.
+    pub finding: Duration,
+    /// To writing them back.
+    pub writing: Duration,
 }
 
 /// How written pages are found.

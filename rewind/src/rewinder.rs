@@ -4,6 +4,7 @@ use std::fs;
 use std::io;
 use std::net::TcpStream;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use syscalls::Sysno;
 
@@ -45,13 +46,19 @@ pub enum Method {
 }
 
 /// The work of one rewind.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Report {
     /// Pages written back.
     pub pages: usize,
     /// Resident pages that the request added and the rewind gave back to the kernel,
     /// give or take a few dozen. If every request has many, a warm-up may keep them.
     pub discarded_pages: usize,
+    /// The time to stop its threads, and to end new ones.
+    pub stopping: Duration,
+    /// The time to find the written pages and the changed mappings.
+    pub finding: Duration,
+    /// The time to write the pages back.
+    pub writing: Duration,
 }
 
 /// A process with a checkpoint. Dropping it kills the process.
@@ -156,16 +163,18 @@ impl Rewinder {
             is_pristine,
         } = self;
         *is_pristine = true;
+        let began = Instant::now();
         injector.tracer.hold()?;
         check_for_taint(injector)?;
         injector.end_new_tasks()?;
         checkpoint.sleepers.stop_disturbed(&mut injector.tracer)?;
+        let stopping = began.elapsed();
         restore_awake(contexts, injector, Context::restore_xstate)?;
         let report = checkpoint.restore(injector)?;
         restore_awake(contexts, injector, Context::restore_registers)?;
         checkpoint.sleepers.put_to_sleep(&mut injector.tracer)?;
         check_for_taint(injector)?;
-        Ok(report)
+        Ok(Report { stopping, ..report })
     }
 
     /// Checks, after a rewind, that all memory and mappings equal the checkpoint's.
@@ -296,7 +305,9 @@ impl Checkpoint {
 
         // What ordinary requests need shares one round trip, and many need none.
         let mut batch = injector.batch();
+        let began = Instant::now();
         let plan = self.memory.plan(&mut journal, &mut batch)?;
+        let finding = began.elapsed();
         self.descriptors
             .close_new(injector.pid, &journal, &mut batch)?;
         self.signals.restore_handlers(journal.handlers, &mut batch);
@@ -312,9 +323,15 @@ impl Checkpoint {
         // Before memory, of which mapped files are a part.
         self.files.restore(&journal)?;
         let spare_fd = self.descriptors.spare_number();
+        let began = Instant::now();
         let report = self.memory.restore(plan, &output, spare_fd, injector)?;
+        let writing = began.elapsed();
         self.descriptors.restore_observers(injector)?;
-        Ok(report)
+        Ok(Report {
+            finding,
+            writing,
+            ..report
+        })
     }
 }
 

@@ -9,9 +9,9 @@ use fcfaas_dedup::Pages;
 use serde_json::{Value, json};
 
 use super::corpus::{CROWD, Corpus, Origin};
-use super::guest_memory::Mapping;
 use crate::client::Client;
-use crate::daemon::Daemon;
+use crate::guest_memory::Mapping;
+use crate::rig::{Rig, Setup, require_root};
 use crate::{package, processes};
 
 const REQUESTS: u32 = 20;
@@ -34,11 +34,12 @@ const MODULES: [&str; 12] = [
 /// How long the daemon may take to merge a function's memory file.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub(super) fn capture(binary: Option<&Path>, backend: &str) -> Result<Corpus> {
+pub(super) fn capture(setup: &Setup) -> Result<Corpus> {
+    require_root()?;
+    let Rig { daemon, client, .. } = Rig::with_vms(setup, "")?;
     let numpy = package::wheel(NUMPY)?;
-    let daemon = Daemon::start(binary, backend, "")?;
     let mut session = Session {
-        client: Client::new(&daemon.endpoint),
+        client,
         pid: daemon.pid(),
         seen_files: HashSet::new(),
     };
@@ -55,11 +56,6 @@ struct Session {
 impl Session {
     fn capture(&mut self, numpy: &Path) -> Result<Corpus> {
         let host = self.client.host()?;
-        ensure!(
-            host.backend != "process",
-            "the process backend has no guest memory"
-        );
-
         self.deploy("small", include_str!("functions/small.py"), None, "")?;
         let base = self.next_file()?.file_diff(&Pages::default())?;
         let small_file = self.next_file()?;
@@ -119,7 +115,7 @@ impl Session {
         packages: Option<&Path>,
         modules: &str,
     ) -> Result<()> {
-        eprintln!("capturing {name}");
+        eprintln!("  capturing {name}");
         let settings = json!({
             "runtime": "python3",
             "handler": "app.handler",

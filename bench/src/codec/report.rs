@@ -1,9 +1,10 @@
-//! The results as Markdown tables, and how they measure up to the targets.
+//! The results as tables and charts, and how they measure up to the targets.
 
 use super::corpus::Origin;
 use super::scenario::{Measured, Results, Times};
-use crate::report::{Bound, Target, table, verdicts};
-use crate::stats::{median, paired};
+use crate::findings::{Chart, Findings, Table};
+use crate::stats::paired;
+use crate::target::{Bound, Target};
 
 const THIRD: f64 = 1.0 / 3.0;
 
@@ -30,7 +31,7 @@ impl Times {
     }
 }
 
-pub(super) fn judge(results: &Results, origin: &Origin) -> Vec<Target> {
+fn judge(results: &Results, origin: &Origin) -> Vec<Target> {
     let (instance, numpy) = (&results.instance, &results.second_numpy);
     let zstd = |it: &Measured| it.zstd_whole.min(it.zstd_by_page);
     // Only the daemon has the device state, so its figure counts unless it is the lower.
@@ -100,12 +101,10 @@ pub(super) fn judge(results: &Results, origin: &Origin) -> Vec<Target> {
     sizes.into_iter().chain(speeds).chain(growth).collect()
 }
 
-pub(super) fn render(results: &Results, origin: &Origin, targets: &[Target]) -> String {
-    let host = &origin.host;
-    let mut text = format!(
-        "Guest memory of fcfaas {} on the {} backend. zstd is at level 1.\n",
-        host.version, host.backend
-    );
+pub(super) fn findings(results: &Results, origin: &Origin) -> Findings {
+    let mut findings = Findings::on(&origin.host);
+    // The codec itself runs natively.
+    findings.host.iter_mut().for_each(|it| it.emulated = false);
     let kib = |bytes: usize| format!("{:.0}", bytes as f64 / 1024.0);
     let rows = results.all().into_iter().map(|it| {
         let sizes = [
@@ -129,24 +128,32 @@ pub(super) fn render(results: &Results, origin: &Origin, targets: &[Target]) -> 
         "ours",
         "of it, registry",
     ];
-    text += &table("Stored: KiB", &heads, rows);
-    text += &format!(
-        "\nWith its device state, the daemon held {} KiB for the instance.\n",
+    findings.add_table(Table::new(
+        "Stored, with zstd at level 1: KiB",
+        &heads,
+        rows,
+    ));
+    findings.notes.push(format!(
+        "With its device state, the daemon held {} KiB for the instance.",
         origin.instance_stored_bytes.div_ceil(1024)
-    );
+    ));
 
-    let rows = results.all().into_iter().map(|it| {
-        let times = &it.times;
-        let times = [
-            &times.encode,
-            &times.zstd_encode,
-            &times.decode,
-            &times.zstd_decode,
-        ];
-        let times = times.map(|samples| format!("{:.2}", median(samples.iter().copied())));
-        [&[it.name.to_owned()], &times[..]].concat()
-    });
-    let heads = ["memory", "encode", "zstd whole", "decode", "zstd whole"];
-    text += &table("Processor time for each page: µs", &heads, rows);
-    text + &verdicts(targets, false)
+    let mut sizes = Chart::dots("codec-sizes", "What is stored", "KiB");
+    let mut speeds = Chart::dots("codec-times", "Processor time for each page", "µs");
+    for it in results.all() {
+        for (label, bytes) in [("raw", it.raw), ("zstd", it.zstd_whole), ("ours", it.ours)] {
+            sizes.add(it.name, label, [bytes as f64 / 1024.0]);
+        }
+        for (label, samples) in [
+            ("encode", &it.times.encode),
+            ("zstd's encode", &it.times.zstd_encode),
+            ("decode", &it.times.decode),
+            ("zstd's decode", &it.times.zstd_decode),
+        ] {
+            speeds.add(it.name, label, samples.iter().copied());
+        }
+    }
+    findings.add_charts([sizes, speeds]);
+    findings.targets = judge(results, origin);
+    findings
 }

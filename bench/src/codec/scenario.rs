@@ -6,12 +6,10 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use fcfaas_dedup::{Catalog, Cataloged, Image, Page, PageIndex, Pages, Parent, Registry, Zeros};
 use rustix::time::{ClockId, clock_gettime};
-use serde::Serialize;
 
 use super::corpus::{CROWD, Corpus};
 use super::rivals;
 
-#[derive(Serialize)]
 pub(super) struct Results {
     pub instance: Measured,
     pub json: Measured,
@@ -22,7 +20,6 @@ pub(super) struct Results {
 }
 
 /// Sizes in bytes.
-#[derive(Serialize)]
 pub(super) struct Measured {
     pub name: &'static str,
     pub raw: usize,
@@ -37,7 +34,7 @@ pub(super) struct Measured {
 }
 
 /// For each round, microseconds of processor time for each page.
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub(super) struct Times {
     pub encode: Vec<f64>,
     pub zstd_encode: Vec<f64>,

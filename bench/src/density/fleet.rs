@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::accounts::{Accounts, Usage};
-use super::program::Program;
+use crate::accounts::{Accounts, Usage};
 use crate::client::Start;
-use crate::rig::{NO_POOL, Rig, RigArgs, at_once};
+use crate::generated::Generated;
+use crate::load::at_once;
+use crate::rig::{Rig, Setup};
 
-const AT_A_TIME: u32 = 2;
+const AT_A_TIME: usize = 2;
 
 /// What the host holds when all the functions are idle.
 #[derive(Debug, Serialize)]
@@ -28,13 +29,13 @@ pub(super) struct Census {
 pub(super) struct Fleet {
     pub rig: Rig,
     accounts: Accounts,
-    size: u32,
+    pub size: u32,
 }
 
 impl Fleet {
-    pub fn start(args: &RigArgs) -> Result<Self> {
+    pub fn start(setup: &Setup) -> Result<Self> {
         let mut accounts = Accounts::open()?;
-        let rig = Rig::start(args, NO_POOL)?;
+        let rig = Rig::with_vms(setup, "")?;
         let first = deploy_and_call(&rig, 0)?;
         accounts.note_drives(&rig.daemon)?;
         rig.client.dedup(&first.name)?;
@@ -57,7 +58,7 @@ impl Fleet {
     /// Wakes each function, checks its answer and leaves it idle again.
     pub fn call_each(&self) -> Result<()> {
         for_each(0..self.size, |number| {
-            let program = Program::new(number);
+            let program = Generated::new(number);
             self.rig.call(&program.call(1), Start::Wake)?;
             self.rig.client.dedup(&program.name)
         })
@@ -81,8 +82,8 @@ impl Fleet {
     }
 }
 
-fn deploy_and_call(rig: &Rig, number: u32) -> Result<Program> {
-    let program = Program::new(number);
+fn deploy_and_call(rig: &Rig, number: u32) -> Result<Generated> {
+    let program = Generated::new(number);
     rig.deploy(&program.name, &program.zip()?, "rewind")?;
     rig.call(&program.call(0), Start::Clone)?;
     Ok(program)

@@ -1,8 +1,6 @@
 //! The memory of many idle functions, and how dedup and wake scale with their number.
 
-mod accounts;
 mod fleet;
-mod program;
 mod report;
 mod scaling;
 
@@ -13,29 +11,24 @@ use serde::Serialize;
 use self::fleet::{Census, Fleet};
 use self::scaling::Scaling;
 use crate::client::Host;
-use crate::report::print;
-use crate::rig::RigArgs;
+use crate::findings::Findings;
+use crate::rig::{Setup, require_root};
 
 /// Many is this many times few.
 const FACTOR: u32 = 10;
 
-/// What to measure, and on what.
 #[derive(Debug, clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    rig: RigArgs,
-    /// How many different functions to hold; times are compared with those among a tenth
-    #[arg(long, default_value_t = 200, value_parser = value_parser!(u32).range(10..=100_000))]
-    functions: u32,
+pub(crate) struct Args {
+    /// How many different functions to hold; times are compared with those among a tenth [default:
+    /// 200, or 20 if quick]
+    #[arg(long, value_parser = value_parser!(u32).range(10..=100_000))]
+    functions: Option<u32>,
     /// Compare times among this many idle instances and ten times as many; 0 skips that
     #[arg(long, default_value_t = 2, value_parser = value_parser!(u32).range(..=100))]
     instances: u32,
     /// Timed wakes and dedups at each size
     #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
     samples: u32,
-    /// Print the raw samples as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 /// Every sample of a run.
@@ -50,30 +43,26 @@ struct Results {
     by_instances: Option<Scaling>,
 }
 
-/// Runs the benchmark, and prints its report. A missed target is no error; a wrong
-/// answer is, and so is a start of an unexpected kind.
-pub fn run(args: &Args) -> Result<()> {
-    measure(args).map(|results| print(args.json, &results, report::judge, report::render))
-}
-
-fn measure(args: &Args) -> Result<Results> {
+pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
+    require_root()?;
+    let functions = args.functions.unwrap_or(if setup.quick { 20 } else { 200 });
     // Memory is read while no other daemon runs, which would take a share of the PSS.
-    eprintln!("Deploying {} functions", args.functions);
-    let mut fleet = Fleet::start(&args.rig)?;
-    fleet.grow_to(args.functions / FACTOR)?;
+    eprintln!("  deploying {functions} functions");
+    let mut fleet = Fleet::start(setup)?;
+    fleet.grow_to(functions / FACTOR)?;
     let tenth = fleet.census()?;
-    fleet.grow_to(args.functions)?;
+    fleet.grow_to(functions)?;
     let all = fleet.census()?;
-    eprintln!("Checking that each still answers");
+    eprintln!("  checking that each still answers");
     fleet.call_each()?;
     let all_again = fleet.census()?;
 
-    eprintln!("Timing wakes and dedups");
-    let by_functions = scaling::by_functions(args, &fleet)?;
+    eprintln!("  timing wakes and dedups");
+    let by_functions = scaling::by_functions(args, setup, &fleet)?;
     let host = fleet.rig.host.clone();
     drop(fleet);
-    let by_instances = (args.instances > 0).then(|| scaling::by_instances(args));
-    Ok(Results {
+    let by_instances = (args.instances > 0).then(|| scaling::by_instances(args, setup));
+    report::findings(&Results {
         by_instances: by_instances.transpose()?,
         host,
         tenth,

@@ -1,11 +1,13 @@
 //! Memory and times as tables, and against their targets.
 
+use anyhow::Result;
+
 use super::Results;
 use super::fleet::Census;
 use super::scaling::Scaling;
-use crate::report::{Bound, Target, heading, spread, table, verdicts};
-use crate::rig::unsettled_notice;
-use crate::stats::paired;
+use crate::findings::{Chart, Findings, Table};
+use crate::stats::{mib, paired};
+use crate::target::{Bound, Target};
 
 type Part = (&'static str, fn(&Census) -> u64);
 
@@ -33,7 +35,7 @@ impl Results {
     }
 }
 
-pub(super) fn judge(results: &Results) -> Vec<Target> {
+fn judge(results: &Results) -> Vec<Target> {
     let Census {
         functions, usage, ..
     } = results.fullest();
@@ -55,27 +57,44 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
     targets
 }
 
-pub(super) fn render(results: &Results, targets: &[Target]) -> String {
-    let times = results
-        .scalings()
-        .flat_map(|(what, scaling)| scaling.iter().map(move |times| (what, times)));
-    let times: Vec<_> = times.collect();
-    let rows = times.iter().map(|(what, it)| {
-        let among = format!("{} {what}", it.among);
-        vec![among, spread(&it.dedup_ms), spread(&it.wake_ms)]
-    });
-    let heads = ["among", "dedup", "wake to first response"];
-    [
-        heading(&results.host),
-        unsettled_notice(times.iter().map(|(_, it)| it.unsettled).sum()),
-        memory(results),
-        table("Times in ms: median (least to most)", &heads, rows),
-        verdicts(targets, results.host.emulated),
-    ]
-    .concat()
+pub(super) fn findings(results: &Results) -> Result<Findings> {
+    let mut findings = Findings::on(&results.host);
+    let mut times = Chart::dots(
+        "density-times",
+        "A dedup and a wake, among few and many",
+        "ms",
+    );
+    let mut unsettled = 0;
+    for (what, scaling) in results.scalings() {
+        for it in scaling {
+            let among = format!("{} {what}", it.among);
+            times.add(&among, "dedup", it.dedup_ms.iter().copied());
+            times.add(&among, "wake", it.wake_ms.iter().copied());
+            unsettled += it.unsettled;
+        }
+    }
+    let mut sizes = Chart::lines("density", "Idle functions", "MiB", "functions");
+    for census in [&results.tenth, results.fullest()] {
+        sizes.add(
+            census.functions,
+            "all host memory",
+            [mib(census.usage.memory())],
+        );
+        sizes.add(
+            census.functions,
+            "their raw diffs alone",
+            [mib(census.snapshot_bytes)],
+        );
+    }
+    findings.add_charts([sizes, times]);
+    findings.add_table(memory(results));
+    findings.note_unsettled(unsettled);
+    findings.targets = judge(results);
+    findings.samples = serde_json::to_value(results)?;
+    Ok(findings)
 }
 
-fn memory(results: &Results) -> String {
+fn memory(results: &Results) -> Table {
     let (tenth, all, fullest) = (&results.tenth, &results.all, results.fullest());
     let rows = PARTS.iter().map(|(label, read)| {
         let totals = [tenth, all, &results.all_again].map(|it| format!("{:.1}", mib(read(it))));
@@ -97,9 +116,5 @@ fn memory(results: &Results) -> String {
         "{} idle functions, each of which answered rightly, with {} idle instances: MiB",
         all.functions, fullest.idle_instances
     );
-    table(&title, &heads, rows)
-}
-
-fn mib(bytes: u64) -> f64 {
-    bytes as f64 / f64::from(1 << 20)
+    Table::new(&title, &heads, rows)
 }

@@ -2,17 +2,16 @@
 //!
 //! Each size has a daemon of its own, so that they can take turns, which cancels drift.
 
-use std::collections::HashSet;
-
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::fleet::Fleet;
-use super::program::Program;
 use super::{Args, FACTOR};
 use crate::client::{Client, Start};
-use crate::quote;
-use crate::rig::{Call, NO_POOL, Rig, at_once};
+use crate::generated::Generated;
+use crate::program::Program;
+use crate::rig::{Rig, Setup};
+use crate::start::Subject;
 
 #[derive(Debug, Serialize)]
 pub(super) struct Times {
@@ -27,47 +26,58 @@ pub(super) struct Times {
 pub(super) type Scaling = [Times; 2];
 
 /// Both daemons are timed on the same functions, after the same requests.
-pub(super) fn by_functions(args: &Args, many: &Fleet) -> Result<Scaling> {
-    let count = args.functions / FACTOR;
-    let mut few = Fleet::start(&args.rig)?;
+pub(super) fn by_functions(args: &Args, setup: &Setup, many: &Fleet) -> Result<Scaling> {
+    let count = many.size / FACTOR;
+    let mut few = Fleet::start(setup)?;
     few.grow_to(count)?;
     few.call_each()?;
-    let calls = (0..args.samples).map(|turn| Program::new(turn % count).call(turn.into()));
-    let sides = [(&few.rig, count), (&many.rig, args.functions)];
-    compare(sides, calls, Client::dedup)
+    let call = |turn: u32| Generated::new(turn % count).call(turn.into());
+    let calls = Vec::from_iter((0..args.samples).map(call));
+    let names = calls.iter().map(|it| it.function.as_str());
+    let wake = |rig: &Rig, turn: usize| rig.call(&calls[turn], Start::Wake).map(drop);
+    compare(
+        [(&few.rig, count), (&many.rig, many.size)],
+        names,
+        wake,
+        Client::dedup,
+    )
 }
 
-pub(super) fn by_instances(args: &Args) -> Result<Scaling> {
-    let counts = [args.instances, args.instances * FACTOR];
-    let (few, many) = (crowd(args, counts[0])?, crowd(args, counts[1])?);
-    let calls = (0..args.samples).map(|turn| quote::call(turn.into()));
-    let sides = [(&few, counts[0]), (&many, counts[1])];
-    let scaling = compare(sides, calls, Client::dedup_instances)?;
+pub(super) fn by_instances(args: &Args, setup: &Setup) -> Result<Scaling> {
+    const NAME: &str = "quote";
+    let program = Program::quote()?;
+    let crowd = |count: u32| {
+        let rig = Rig::with_vms(setup, &format!("max_instances = {count}"))?;
+        let subject = Subject::deploy(rig.into(), &program, NAME, &["--isolation=none"])?;
+        subject.run_instances(count as usize)?;
+        subject.rig.client.dedup_instances(NAME)?;
+        anyhow::Ok((subject.rig, count))
+    };
+    let (few, many) = (crowd(args.instances)?, crowd(args.instances * FACTOR)?);
+    let sides = [(&*few.0, few.1), (&*many.0, many.1)];
+    let wake = |rig: &Rig, _| {
+        let start = program.call(&rig.client, NAME)?.start;
+        ensure!(start == Start::Wake, "the start was {start:?}");
+        Ok(())
+    };
+    let scaling = compare(
+        sides,
+        (0..args.samples).map(|_| NAME),
+        wake,
+        Client::dedup_instances,
+    )?;
     for (rig, count) in sides {
-        let left = rig.instances_of(quote::NAME)?.len();
+        let left = rig.instances_of(NAME)?.len();
         ensure!(left == count as usize, "{left} of {count} instances remain");
     }
     Ok(scaling)
 }
 
-/// A daemon with `count` idle instances of one function.
-fn crowd(args: &Args, count: u32) -> Result<Rig> {
-    let rig = Rig::start(&args.rig, &format!("{NO_POOL}max_instances = {count}\n"))?;
-    quote::deploy(&rig, "none")?;
-    let mut call = quote::call(0);
-    // No instance is free again before the last request has arrived.
-    call.event["sleep"] = 1.into();
-    let ids = at_once(count, || Ok(rig.call(&call, Start::Clone)?.instance))?;
-    let made = ids.iter().collect::<HashSet<_>>().len();
-    ensure!(made == ids.len(), "{count} requests made {made} instances");
-    rig.client.dedup_instances(quote::NAME)?;
-    Ok(rig)
-}
-
-/// Each call wakes one instance, so the dedup that follows has only that one to do.
-fn compare(
+/// Each turn wakes one instance of its function, so the dedup that follows has only that one to do.
+fn compare<'a>(
     sides: [(&Rig, u32); 2],
-    calls: impl Iterator<Item = Call>,
+    functions: impl Iterator<Item = &'a str>,
+    wake: impl Fn(&Rig, usize) -> Result<()>,
     dedup: fn(&Client, &str) -> Result<()>,
 ) -> Result<Scaling> {
     let mut scaling = sides.map(|(_, among)| Times {
@@ -76,13 +86,13 @@ fn compare(
         dedup_ms: Vec::new(),
         unsettled: 0,
     });
-    for (turn, call) in calls.enumerate() {
+    for (turn, function) in functions.enumerate() {
         // Neither side always goes first.
         for side in [turn % 2, 1 - turn % 2] {
             let (rig, times) = (sides[side].0, &mut scaling[side]);
-            let (wake_ms, _) = rig.time(|| rig.call(&call, Start::Wake))?;
-            let (dedup_ms, ()) = rig.time(|| dedup(&rig.client, &call.function))?;
-            let instances = rig.instances_of(&call.function)?;
+            let (wake_ms, ()) = rig.time(|| wake(rig, turn))?;
+            let (dedup_ms, ()) = rig.time(|| dedup(&rig.client, function))?;
+            let instances = rig.instances_of(function)?;
             let awake = instances.iter().find(|it| it.state != "deduplicated");
             ensure!(awake.is_none(), "a dedup left an instance: {awake:?}");
             rig.settle();

@@ -12,18 +12,17 @@ use super::outcome::Kind;
 use super::probe::{Probe, Size};
 use crate::client::Instance;
 use crate::processes::{Holdings, descendants};
-use crate::rig::{NO_POOL, Rig, RigArgs, unsettled_notice, wait_until};
+use crate::rig::{Rig, Setup, wait_until};
 use crate::stats::{median, millis};
 
 const SAMPLES: usize = 5;
 
-pub(super) fn measure(args: &RigArgs) -> Result<Costs> {
-    let rig = Rig::start(args, NO_POOL)?;
+pub(super) fn measure(setup: &Setup) -> Result<Costs> {
+    let rig = Rig::with_vms(setup, "")?;
     let (mut small, mut large) = (figures(&rig, Size::Small)?, figures(&rig, Size::Large)?);
-    eprint!("{}", unsettled_notice(rig.unsettled()));
     drop(rig);
 
-    let rig = Rig::start(args, "max_pooled = 1\n")?;
+    let rig = Rig::start(setup, "max_pooled = 1")?;
     let (round_trip, pooled_mib) = pooled(&rig)?;
     // A pool saves the same work whatever the function holds.
     let saved = small.clone_ms - (round_trip - small.warm_ms);
@@ -126,12 +125,13 @@ fn time(
     mut prepare: impl FnMut() -> Result<()>,
 ) -> Result<f64> {
     let mut samples = Vec::new();
+    let wanted = if rig.is_quick { 2 } else { SAMPLES };
     for _ in 0..2 * SAMPLES {
         prepare()?;
         let (round_trip, answer) = rig.time(|| probe.call(Duration::ZERO))?;
         rig.settle();
         samples.extend((answer.kind == kind).then_some(round_trip));
-        if samples.len() == SAMPLES {
+        if samples.len() == wanted {
             return Ok(median(samples));
         }
     }

@@ -148,6 +148,8 @@ impl Costs {
                 version: "0".into(),
                 backend: "example".into(),
                 emulated: false,
+                commit: None,
+                vmm: None,
             },
             disk_ms_per_mib: 2.0,
             small,

@@ -13,7 +13,7 @@ use super::probe::{Probe, Size};
 use super::schedule::Request;
 use super::simulator::{MAX_INSTANCES, Scenario, Strategy};
 use super::trace::Trace;
-use crate::rig::{Rig, RigArgs};
+use crate::rig::{Rig, Setup};
 
 pub(super) const FUNCTIONS: usize = 8;
 pub(super) const MINUTES: usize = 2;
@@ -59,14 +59,14 @@ pub(super) fn choose(trace: &mut Trace, count: usize, seed: u64) -> Result<()> {
     Ok(())
 }
 
-pub(super) struct Setup<'a> {
-    pub rig: &'a RigArgs,
+pub(super) struct Trial<'a> {
+    pub setup: &'a Setup,
     pub costs: &'a Costs,
     pub functions: usize,
     pub budget_mib: Option<u64>,
 }
 
-impl Setup<'_> {
+impl Trial<'_> {
     /// Every function is the small probe, whatever memory the trace gives it.
     pub fn run(&self, requests: Vec<Request>) -> Result<Live> {
         let small = self.costs.small;
@@ -96,7 +96,7 @@ impl Setup<'_> {
             SETTINGS.idle.as_secs(),
             SETTINGS.max_pooled,
         );
-        let rig = Rig::start(self.rig, &settings)?;
+        let rig = Rig::with_vms(self.setup, &settings)?;
         let (backend, measured_on) = (&rig.host.backend, &self.costs.host.backend);
         ensure!(
             backend == measured_on,

@@ -4,22 +4,21 @@ mod calibration;
 mod costs;
 mod live;
 mod outcome;
-mod plot;
 mod probe;
 mod report;
 mod schedule;
 mod simulator;
 mod sweep;
+mod synthetic;
 mod table;
 #[cfg(test)]
 mod tests;
 mod trace;
 
-use std::fs;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::value_parser;
 use serde_json::json;
 
@@ -27,17 +26,16 @@ use self::costs::Costs;
 use self::simulator::Scenario;
 use self::sweep::{MOST_MIB, Sweep};
 use self::trace::{Slice, Trace};
-use crate::report::heading;
-use crate::rig::RigArgs;
+use crate::findings::Findings;
+use crate::rig::Setup;
 
 const FUNCTIONS: usize = 100;
 
-/// What to replay, and on what.
 #[derive(Debug, clap::Args)]
-pub struct Args {
-    /// A folder with a trace in the format of Azure Functions 2019
+pub(crate) struct Args {
+    /// A folder with a trace in the format of Azure Functions 2019 [default: a synthetic trace]
     #[arg(value_name = "DIR")]
-    trace: PathBuf,
+    trace: Option<PathBuf>,
     /// The day to read, where the files have the data set's own names
     #[arg(long, default_value_t = 1)]
     day: u8,
@@ -60,61 +58,63 @@ pub struct Args {
     /// Take the costs from this file; if there is none, measure them and write it
     #[arg(long, value_name = "FILE")]
     costs: Option<PathBuf>,
-    #[command(flatten)]
-    rig: RigArgs,
     /// Drive a real daemon with a slice of the trace, and compare the simulator with it
     #[arg(long)]
     live: bool,
-    /// Write slow-starts.svg and tail-latency.svg in this folder
-    #[arg(long, value_name = "DIR", conflicts_with = "live")]
-    plots: Option<PathBuf>,
-    /// Print the results as JSON
-    #[arg(long)]
-    json: bool,
 }
 
-/// Runs the replay, and prints its report. A missed target is no error.
-pub fn run(args: &Args) -> Result<()> {
+pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     ensure!(
         !args.live || args.budget.len() <= 1,
         "a live run takes one --budget"
     );
     let trace = args.read_trace()?;
     let requests = schedule::draw(&trace.functions, args.seed)?;
-    if let Some(folder) = &args.plots {
-        fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    }
-    let costs = args.costs()?;
+    let costs = args.costs(setup)?;
 
     let (functions, minutes, count) = (trace.functions.len(), trace.minutes, requests.len());
-    let (results, tables) = if args.live {
-        eprintln!("Driving a daemon for {minutes} minutes");
-        let setup = live::Setup {
-            rig: &args.rig,
+    let mut findings = Findings::on(&costs.host);
+    findings.notes.push(format!(
+        "{count} requests to {functions} functions in {minutes} minutes."
+    ));
+    let made_up = "The trace is synthetic, so this shows how the strategies behave, and not what a real load would gain.";
+    findings
+        .notes
+        .extend(args.trace.is_none().then(|| made_up.to_owned()));
+    findings.add_table(report::costs(&costs));
+    let results = if args.live {
+        eprintln!("  driving a daemon for {minutes} minutes");
+        let live = live::Trial {
+            setup,
             costs: &costs,
             functions,
             budget_mib: args.budget.first().copied(),
-        };
-        let live = setup.run(requests)?;
-        (json!(live), report::live(&live))
+        }
+        .run(requests)?;
+        findings.add_table(report::live(&live));
+        json!(live)
     } else {
         let sweep = Sweep::run(&Scenario::new(&trace, requests, &costs), &args.budget);
-        if let Some(folder) = &args.plots {
-            plot::write(&sweep, folder)?;
-        }
-        (json!(sweep), report::sweep(&sweep, costs.host.emulated))
+        report::sweep(&sweep, &mut findings);
+        json!(sweep)
     };
+    let trace = json!({"functions": functions, "minutes": minutes, "requests": count});
+    findings.samples =
+        json!({"trace": trace, "seed": args.seed, "costs": costs, "results": results});
+    Ok(findings)
+}
 
-    if args.json {
-        let trace = json!({"functions": functions, "minutes": minutes, "requests": count});
-        let report = json!({"trace": trace, "seed": args.seed, "costs": costs, "results": results});
-        println!("{report}");
-    } else {
-        print!("{}", heading(&costs.host));
-        println!("{count} requests to {functions} functions in {minutes} minutes.");
-        print!("{}{tables}", report::costs(&costs));
-    }
-    Ok(())
+/// Fails if the folder has no trace that can be read.
+pub(crate) fn check_trace(folder: &Path) -> Result<()> {
+    Trace::read(
+        folder,
+        Slice {
+            day: 1,
+            skip_minutes: 0,
+            minutes: usize::MAX,
+        },
+    )
+    .map(drop)
 }
 
 impl Args {
@@ -128,15 +128,16 @@ impl Args {
             skip_minutes: self.skip_minutes,
             minutes: self.minutes.map_or(minutes, usize::from),
         };
-        let mut trace = Trace::read(&self.trace, slice)?;
+        let functions = self.functions.map_or(functions, usize::from);
+        let mut trace = match &self.trace {
+            Some(folder) => Trace::read(folder, slice)?,
+            None => synthetic::trace(functions.max(FUNCTIONS), slice.minutes, self.seed),
+        };
         if trace.incomplete > 0 {
             let count = trace.incomplete;
             eprintln!("Functions left out for lack of a duration or a memory size: {count}");
         }
-        let (functions, found) = (
-            self.functions.map_or(functions, usize::from),
-            trace.functions.len(),
-        );
+        let found = trace.functions.len();
         if self.live {
             live::choose(&mut trace, functions, self.seed)?;
         } else if found > functions {
@@ -146,12 +147,12 @@ impl Args {
         Ok(trace)
     }
 
-    fn costs(&self) -> Result<Costs> {
+    fn costs(&self, setup: &Setup) -> Result<Costs> {
         if let Some(path) = self.costs.as_deref().filter(|path| path.exists()) {
             return Costs::load(path);
         }
-        eprintln!("Measuring this host's costs; --costs FILE keeps them for the next run");
-        let costs = calibration::measure(&self.rig)?;
+        eprintln!("  measuring this host's costs");
+        let costs = calibration::measure(setup)?;
         self.costs.iter().try_for_each(|path| costs.save(path))?;
         Ok(costs)
     }

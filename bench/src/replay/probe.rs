@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 
 use super::outcome::Kind;
@@ -71,7 +71,6 @@ impl<'a> Probe<'a> {
     }
 
     pub fn listing(&self) -> Result<Function> {
-        let mut functions = self.client.functions()?.into_iter();
-        (functions.find(|it| it.name == self.name)).context("the daemon has lost a function")
+        self.client.function(&self.name)
     }
 }

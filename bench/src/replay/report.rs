@@ -1,13 +1,13 @@
-//! The results as Markdown tables.
+//! The results as tables and charts.
 
 use super::costs::Costs;
 use super::live::Live;
 use super::outcome::{Kind, Outcome};
 use super::simulator::Run;
 use super::sweep::{COLD_PERCENT, Sweep, cold_percent};
-use crate::report::{Row, table, verdicts};
+use crate::findings::{Chart, Findings, Row, Table};
 
-pub(super) fn costs(costs: &Costs) -> String {
+pub(super) fn costs(costs: &Costs) -> Table {
     let figures = costs.small.named().into_iter().zip(costs.large.named());
     let rows = figures.map(|((name, small), (_, large))| {
         vec![
@@ -20,14 +20,14 @@ pub(super) fn costs(costs: &Costs) -> String {
         "Costs; the disk takes {:.2} ms a MiB",
         costs.disk_ms_per_mib
     );
-    table(
+    Table::new(
         &title,
         &["figure", "small function", "large function"],
         rows,
     )
 }
 
-pub(super) fn sweep(sweep: &Sweep, is_emulated: bool) -> String {
+pub(super) fn sweep(sweep: &Sweep, findings: &mut Findings) {
     let rows = |cells: fn(&Run) -> Row| {
         sweep.runs.iter().map(move |run| {
             let name = vec![run.budget_mib.to_string(), run.strategy.name().to_owned()];
@@ -36,7 +36,7 @@ pub(super) fn sweep(sweep: &Sweep, is_emulated: bool) -> String {
     };
     let heads = |heads: Row| [vec!["budget, MiB".into(), "strategy".into()], heads].concat();
     let more = vec!["boots".to_owned(), "mean MiB".to_owned()];
-    let mut text = table(
+    let starts = Table::new(
         "Starts: % of requests",
         &heads([Kind::ALL.map(Kind::name).to_vec(), more].concat()),
         rows(|run| {
@@ -51,27 +51,51 @@ pub(super) fn sweep(sweep: &Sweep, is_emulated: bool) -> String {
             .concat()
         }),
     );
-    text += &table(
+    let delays = Table::new(
         "Times: ms. Delay is latency without the handler's own time",
         &heads(TIMES.map(str::to_owned).to_vec()),
         rows(|run| times(&run.outcome).map(|it| format!("{it:.1}")).to_vec()),
     );
+    findings.tables.extend([starts, delays]);
     let judged = (sweep.runs.iter()).find(|run| Some(run.budget_mib) == sweep.verdict_budget_mib);
-    text += &match judged {
+    let verdict = match judged {
         Some(fixed) => format!(
-            "\nThe verdict is at {} MiB, where fixed keep-alive starts {:.1}% of requests cold.\n",
+            "The verdict is at {} MiB, where fixed keep-alive starts {:.1}% of requests cold.",
             fixed.budget_mib,
             cold_percent(fixed)
         ),
         None => format!(
-            "\nNo verdict: it needs the default budgets, and a trace of which fixed keep-alive \
-             can start at most {COLD_PERCENT}% cold.\n"
+            "No verdict: it needs the default budgets, and a trace of which fixed keep-alive \
+             can start at most {COLD_PERCENT}% cold."
         ),
     };
-    text + &verdicts(&sweep.targets, is_emulated)
+    findings.notes.push(verdict);
+    findings.targets.clone_from(&sweep.targets);
+
+    let chart = |id, title, unit, value: fn(&Run) -> f64| {
+        let mut chart = Chart::lines(id, title, unit, "MiB of memory");
+        for run in &sweep.runs {
+            chart.add(run.budget_mib, run.strategy.name(), [value(run)]);
+        }
+        chart
+    };
+    findings.add_charts([
+        chart(
+            "slow-starts",
+            "Requests that found no warm instance",
+            "% of requests",
+            |it| it.outcome.slow_percent(),
+        ),
+        chart(
+            "tail-latency",
+            "p99 latency, without the handler's own time",
+            "ms",
+            |it| it.outcome.delay_ms.p99,
+        ),
+    ]);
 }
 
-pub(super) fn live(live: &Live) -> String {
+pub(super) fn live(live: &Live) -> Table {
     let (daemon, simulator) = (&live.daemon, &live.simulator);
     let starts = Kind::ALL.iter().map(|kind| {
         let (real, simulated) = (daemon.starts[kind], simulator.starts[kind]);
@@ -91,7 +115,7 @@ pub(super) fn live(live: &Live) -> String {
         });
     let title = format!("Live, within {} MiB", live.budget_mib);
     let heads = ["measure", "daemon", "simulator", "the simulator is off by"];
-    table(&title, &heads, starts.chain(times))
+    Table::new(&title, &heads, starts.chain(times))
 }
 
 const TIMES: [&str; 6] = [

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::outcome::Kind;
 use super::simulator::{Run, Scenario, Strategy};
-use crate::report::{Bound, Target};
+use crate::target::{Bound, Target};
 
 /// The verdict is given where fixed keep-alive boots for this share of requests.
 pub(super) const COLD_PERCENT: f64 = 5.0;

@@ -1,7 +1,7 @@
 //! From a small trace's files to the verdict and the plots.
 
 use std::fmt::Write;
-use std::path::Path;
+use std::fs;
 
 use clap::Parser;
 
@@ -53,11 +53,29 @@ fn a_trace_is_judged_where_fixed_keep_alive_starts_a_twentieth_cold() {
     );
     assert_eq!((fcfaas.boots, fcfaas.outcome.requests), (12, 710));
     assert_eq!(sweep.targets[0].ratio, 12.0 / fixed.boots as f64);
-    assert!(report::sweep(&sweep, false).contains(&format!("at {} MiB", fixed.budget_mib)));
 
-    plot::write(&sweep, folder).unwrap();
-    for name in ["slow-starts.svg", "tail-latency.svg"] {
-        let svg = fs::read_to_string(folder.join(name)).unwrap();
+    let mut findings = Findings::default();
+    report::sweep(&sweep, &mut findings);
+    assert!(findings.notes[0].contains(&format!("at {} MiB", fixed.budget_mib)));
+    for chart in &findings.charts {
+        let svg = crate::render::svg::draw(chart).unwrap();
         assert_eq!(svg.matches("<circle").count(), sweep.runs.len());
     }
+}
+
+#[test]
+fn a_synthetic_trace_is_repeatable_and_has_busy_and_rare_functions() {
+    let functions = || {
+        Cli::parse_from(["replay"])
+            .args
+            .read_trace()
+            .unwrap()
+            .functions
+    };
+    assert_eq!((functions().len(), functions()), (100, functions()));
+    let counts = Vec::from_iter(functions().iter().map(|it| it.request_count()));
+    assert!(
+        counts.iter().min() < Some(&5) && counts.iter().max() > Some(&5000),
+        "{counts:?}"
+    );
 }

@@ -42,13 +42,13 @@ pub(super) struct Series {
 impl Comparison {
     /// `modes` begins with plain reuse, whose answers the others must match.
     pub fn measure(bench: &Bench, workload: &Workload, modes: &[Mode], pace: Pace) -> Result<Self> {
-        eprintln!("comparing on {} ({pace:?})", workload.name);
+        eprintln!("  comparing on {}", workload.name);
         // A light turn is long enough to include the upkeep that falls on few requests.
         let (rounds, turn) = match (pace, workload.weight) {
-            (Pace::Idle, _) => (bench.count([60, 9, 3]), 1),
+            (Pace::Idle, _) => (bench.count([60, 9, 4]), 1),
             (_, Weight::Light) => (bench.count([31, 5, 5]), bench.count([128, 128, 8])),
-            (_, Weight::Medium) => (bench.count([11, 3, 3]), bench.count([32, 8, 4])),
-            (_, Weight::Heavy) => (bench.count([11, 3, 3]), bench.count([6, 4, 2])),
+            (_, Weight::Medium) => (bench.count([11, 4, 4]), bench.count([32, 8, 4])),
+            (_, Weight::Heavy) => (bench.count([11, 4, 4]), bench.count([6, 4, 2])),
         };
         let zip = workload.zip()?;
         let modes = modes.iter().filter(|mode| mode.can_run(workload));

@@ -39,7 +39,7 @@ impl Stage {
 pub(super) fn measure(bench: &Bench) -> Result<Endurance> {
     let (turns, turn) = (bench.count([40, 4, 2]), bench.count([250, 100, 5]));
     let requests = STAGES * turns * turn;
-    eprintln!("sending {requests} requests to one instance");
+    eprintln!("  sending {requests} requests to one instance");
     let workload = workloads::python_noop();
     let zip = workload.zip()?;
     let deploy = || -> Result<_> {

@@ -24,7 +24,7 @@ pub(super) fn suits(workload: &Workload) -> bool {
 }
 
 pub(super) fn measure(bench: &Bench, workload: &Workload) -> Result<Faults> {
-    eprintln!("counting the faults of {}", workload.name);
+    eprintln!("  counting the faults of {}", workload.name);
     let zip = workload.zip()?;
     let count = |mode, requests: u32| -> Result<_> {
         let mut function = Function::deploy(bench, workload, &zip, mode, true)?;

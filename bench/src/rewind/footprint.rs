@@ -23,7 +23,7 @@ pub(super) fn measure(bench: &Bench) -> Result<Option<Footprint>> {
     if !bench.has_vms() && bench.daemon.is_none() {
         return Ok(None);
     }
-    eprintln!("weighing a process of 200 MiB");
+    eprintln!("  weighing a process of 200 MiB");
     let workload = workloads::ballast();
     let zip = workload.zip()?;
     let processes = || {

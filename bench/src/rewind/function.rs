@@ -14,12 +14,17 @@ use crate::client::{Instance, Reply, Start};
 /// The most bytes that an event is padded with.
 const PADDING: u64 = 1024;
 
+/// The variable that selects the method of a rewind.
+pub(crate) const METHOD: &str = "FCFAAS_REWIND_METHOD";
+
 /// What separates one request from the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Mode {
+pub(crate) enum Mode {
     /// Nothing
     Reuse,
+    /// A rewind when the caller changes, which here it does not
+    Caller,
     /// A rewind
     Rewind,
     /// A rewind by the method of the Groundhog paper, on the same tracker
@@ -36,13 +41,22 @@ impl Mode {
     }
 
     /// A fork of Node.js would lack the threads that it depends on.
-    pub fn can_run(self, workload: &Workload) -> bool {
+    pub(super) fn can_run(self, workload: &Workload) -> bool {
         self != Self::Fork || workload.language != Language::Node
     }
 
-    fn isolation(self) -> &'static str {
+    /// Those of each request.
+    pub fn headers(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Caller => &[("x-amz-tenant-id", "bench")],
+            _ => &[],
+        }
+    }
+
+    pub fn isolation(self) -> &'static str {
         match self {
             Self::Reuse | Self::Fork => "none",
+            Self::Caller => "caller",
             Self::Rewind | Self::Groundhog => "rewind",
             Self::Restart => "vm",
         }
@@ -99,7 +113,7 @@ impl<'a> Function<'a> {
         };
         let mut env: BTreeMap<_, _> = workload.env.iter().cloned().collect();
         env.extend([("MODE", mode.name()), ("WARMUPS", warmups.to_string())]);
-        env.extend((mode == Mode::Groundhog).then(|| ("FCFAAS_REWIND_METHOD", mode.name())));
+        env.extend((mode == Mode::Groundhog).then(|| (METHOD, mode.name())));
         let (runtime, handler) = match workload.language {
             Language::Python => ("python3", Some("harness.handler")),
             Language::Node => ("nodejs", Some("harness.handler")),
@@ -130,11 +144,13 @@ impl<'a> Function<'a> {
 
     /// Sends the event that `seed` stands for.
     pub fn call(&mut self, seed: u64) -> Result<Outcome> {
-        let reply: Reply<Outcome> = self.bench.client.invoke(&self.name, &self.event(seed))?;
+        let reply =
+            (self.bench.client).invoke_raw(&self.name, &self.event(seed), self.mode.headers());
+        let reply: Reply<Outcome> = reply?.parsed()?;
         self.requests += 1;
         let (mode, served) = (self.mode, reply.result.served);
         let expected = self.warmups
-            + if mode == Mode::Reuse {
+            + if matches!(mode, Mode::Reuse | Mode::Caller) {
                 self.requests
             } else {
                 1

@@ -11,30 +11,23 @@ pub mod subject;
 mod targets;
 mod workloads;
 
-use std::path::PathBuf;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
 use self::comparison::{Comparison, Pace};
-use self::function::Mode;
+pub(crate) use self::function::{METHOD, Mode};
 use self::workloads::{Weight, Workload};
 use crate::client::{Client, Host};
 use crate::daemon::Daemon;
+use crate::findings::Findings;
+use crate::rig::{Rig, Setup, require_root};
 
-/// What to measure, and on what.
 #[derive(Debug, clap::Args)]
-pub struct Args {
-    /// The daemon to start [default: the fcfaas beside this program]
-    #[arg(long, value_name = "PATH")]
-    fcfaas: Option<PathBuf>,
-    /// Its backend
-    #[arg(long, default_value = "process")]
-    backend: String,
+pub(crate) struct Args {
     /// Use a running daemon instead; its processes are then not watched
-    #[arg(long, value_name = "URL", conflicts_with_all = ["fcfaas", "backend"])]
+    #[arg(long, value_name = "URL")]
     // Not `endpoint`, which under `fcfaas bench` would inherit the clients' default.
     attach: Option<String>,
     /// Run only these experiments
@@ -47,12 +40,6 @@ pub struct Args {
     /// Compare only these modes with plain reuse
     #[arg(long, value_delimiter = ',')]
     mode: Vec<Mode>,
-    /// Take fewer samples; an emulated daemon always gets fewer still
-    #[arg(long)]
-    quick: bool,
-    /// Print the raw samples as JSON
-    #[arg(long)]
-    json: bool,
     /// Only download the Python packages, for a later run without a network
     #[arg(long)]
     fetch: bool,
@@ -85,17 +72,18 @@ struct Bench {
 }
 
 impl Bench {
-    fn start(args: &Args) -> Result<Self> {
+    fn start(args: &Args, setup: &Setup) -> Result<Self> {
         let (client, daemon) = match &args.attach {
             Some(endpoint) => (Client::new(endpoint), None),
             None => {
-                let daemon = Daemon::start(args.fcfaas.as_deref(), &args.backend, "")?;
-                (Client::new(&daemon.endpoint), Some(daemon))
+                // A restart has its pool, as it would in production.
+                let Rig { client, daemon, .. } = Rig::start(setup, "max_pooled = 4")?;
+                (client, Some(daemon))
             }
         };
         let host = client.host()?;
         Ok(Self {
-            is_quick: args.quick,
+            is_quick: setup.quick,
             client,
             host,
             daemon,
@@ -112,7 +100,7 @@ impl Bench {
     }
 
     fn has_vms(&self) -> bool {
-        self.host.backend != "process"
+        self.host.has_vms()
     }
 }
 
@@ -129,35 +117,22 @@ struct Results {
     endurance: Option<endurance::Endurance>,
 }
 
-/// Runs the benchmark, and prints its report. A missed target is no error; a wrong
-/// answer is, and so is a mode that did not isolate as it should.
-pub fn run(args: &Args) -> Result<()> {
+pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     if args.fetch {
-        return workloads::all().iter().try_for_each(Workload::fetch);
+        workloads::all().iter().try_for_each(Workload::fetch)?;
+        return Ok(Findings::default());
     }
-    ensure!(
-        !args.only.contains(&Experiment::Pages) || rustix::process::geteuid().is_root(),
-        "the pages experiment traces a process, so run it as root"
-    );
-    let bench = Bench::start(args)?;
-    let results = measure(&bench, args).inspect_err(|_| {
-        if let Some(daemon) = &bench.daemon {
-            eprintln!("The daemon's log:\n{}", daemon.log());
-        }
-    })?;
-    let targets = targets::judge(&results);
-    if args.json {
-        println!(
-            "{}",
-            serde_json::json!({"samples": results, "targets": targets})
-        );
-    } else {
-        print!("{}", report::render(&results, &targets));
-    }
-    Ok(())
+    let bench = Bench::start(args, setup)?;
+    let mut findings = Findings::on(&bench.host);
+    let results = measure(&bench, args, &mut findings)?;
+    report::add(&results, &mut findings);
+    findings.targets = targets::judge(&results);
+    findings.samples = serde_json::to_value(&results)?;
+    Ok(findings)
 }
 
-fn measure(bench: &Bench, args: &Args) -> Result<Results> {
+/// What this host cannot build or run is noted in `findings`.
+fn measure(bench: &Bench, args: &Args, findings: &mut Findings) -> Result<Results> {
     let runs = |experiment| args.only.is_empty() || args.only.contains(&experiment);
     let is_wanted =
         |mode: &Mode| *mode == Mode::Reuse || args.mode.is_empty() || args.mode.contains(mode);
@@ -173,27 +148,45 @@ fn measure(bench: &Bench, args: &Args) -> Result<Results> {
         let all = workloads::all().into_iter();
         all.filter(move |it| runs(experiment) && suits(it) && is_named(it))
     };
-    let compare = |pace, workload| Comparison::measure(bench, &workload, &modes, pace);
-    let sweep = workloads::sweep()
+    let mut compare = |pace, modes: &[Mode], workloads: Vec<Workload>| {
+        let each = |it: &Workload| {
+            let comparison = Comparison::measure(bench, it, modes, pace);
+            findings.unless_unavailable(it.name, comparison).transpose()
+        };
+        workloads
+            .iter()
+            .filter_map(each)
+            .collect::<Result<Vec<_>>>()
+    };
+    let light = chosen(Experiment::BackToBack, |it| {
+        it.weight == Weight::Light || it.name == workloads::FILL
+    });
+    let back_to_back = compare(Pace::BackToBack, &modes, light.collect())?;
+    let heavy = chosen(Experiment::Latency, |it| it.weight == Weight::Heavy);
+    let latency = compare(Pace::Idle, &modes, heavy.collect())?;
+
+    let points = workloads::sweep()
         .into_iter()
         .filter(|_| runs(Experiment::Sweep));
-    let is_root = rustix::process::geteuid().is_root();
+    let (points, left_out): (Vec<_>, &[_]) = match bench.is_quick {
+        true => (
+            points.take(3).collect(),
+            &[Mode::Caller, Mode::Fork, Mode::Restart],
+        ),
+        false => (points.collect(), &[Mode::Caller]),
+    };
+    let swept = Vec::from_iter(modes.iter().copied().filter(|it| !left_out.contains(it)));
+    let sweep = compare(Pace::BackToBack, &swept, points)?;
+    let pages = runs(Experiment::Pages).then(|| {
+        let pages = require_root().and_then(|()| pages::measure(bench));
+        findings.unless_unavailable("the bare rewind of 1,000 pages", pages)
+    });
     Ok(Results {
         host: bench.host.clone(),
-        back_to_back: chosen(Experiment::BackToBack, |it| {
-            it.weight == Weight::Light || it.name == workloads::FILL
-        })
-        .map(|workload| compare(Pace::BackToBack, workload))
-        .collect::<Result<_>>()?,
-        latency: chosen(Experiment::Latency, |it| it.weight == Weight::Heavy)
-            .map(|workload| compare(Pace::Idle, workload))
-            .collect::<Result<_>>()?,
-        sweep: sweep
-            .map(|workload| compare(Pace::BackToBack, workload))
-            .collect::<Result<_>>()?,
-        pages: (runs(Experiment::Pages) && is_root)
-            .then(|| pages::measure(bench))
-            .transpose()?,
+        back_to_back,
+        latency,
+        sweep,
+        pages: pages.transpose()?.flatten(),
         faults: chosen(Experiment::Faults, faults::suits)
             .map(|workload| faults::measure(bench, &workload))
             .collect::<Result<_>>()?,

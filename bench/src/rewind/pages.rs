@@ -24,7 +24,7 @@ pub(super) struct Pages {
 }
 
 pub(super) fn measure(bench: &Bench) -> Result<Pages> {
-    eprintln!("rewinding {DIRTY_PAGES} pages");
+    eprintln!("  rewinding {DIRTY_PAGES} pages");
     let tracker = Tracker::best();
     let mut pages = Pages {
         tracker: tracker.to_string(),

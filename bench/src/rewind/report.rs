@@ -1,4 +1,4 @@
-//! The results as Markdown tables.
+//! The results as tables and charts.
 
 use clap::ValueEnum;
 
@@ -7,37 +7,38 @@ use super::comparison::Comparison;
 use super::endurance::Endurance;
 use super::faults::first_and_steady;
 use super::function::Mode;
-use crate::report::{Row, Target, heading, table, verdicts};
+use super::workloads::FILL;
+use crate::findings::{Chart, Findings, Row, Table};
 use crate::stats::median;
 
-pub(super) fn render(results: &Results, targets: &[Target]) -> String {
+pub(super) fn add(results: &Results, findings: &mut Findings) {
     let host = &results.host;
     let label = |tracker: &str| match host.emulated {
         true => format!("{tracker}, emulated"),
         false => tracker.to_owned(),
     };
-    let mut text = heading(host);
+    findings.add_charts(charts(results));
 
     let added = |it: &Comparison, mode| Some(format!("{:+.0}", it.added(mode)?));
     let relative = |it: &Comparison, mode| Some(format!("{:.3}", it.relative(mode)?));
-    text += &comparisons(
+    findings.add_table(comparisons(
         "Back to back: µs added to each request",
         &results.back_to_back,
         added,
         label,
-    );
-    text += &comparisons(
+    ));
+    findings.add_table(comparisons(
         "At low load: latency as a multiple of reuse's",
         &results.latency,
         relative,
         label,
-    );
-    text += &comparisons(
+    ));
+    findings.add_table(comparisons(
         "Sweep, back to back: µs added to each request",
         &results.sweep,
         added,
         label,
-    );
+    ));
 
     let rows = results.pages.iter().map(|pages| {
         let times = [&pages.bare_write, &pages.rewind, &pages.sparse_rewind];
@@ -50,7 +51,7 @@ pub(super) fn render(results: &Results, targets: &[Target]) -> String {
         "with 10 times the untouched memory",
         "tracker",
     ];
-    text += &table("1,000 dirty pages: µs", &heads, rows);
+    findings.add_table(Table::new("1,000 dirty pages: µs", &heads, rows));
 
     let rows = results.faults.iter().map(|it| {
         let (first, steady) = first_and_steady(&it.rewind);
@@ -69,7 +70,7 @@ pub(super) fn render(results: &Results, targets: &[Target]) -> String {
         "steady, groundhog",
         "tracker",
     ];
-    text += &table("Page faults in a request", &heads, rows);
+    findings.add_table(Table::new("Page faults in a request", &heads, rows));
 
     let rows = results.memory.iter().map(|it| {
         let mib = |bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 20));
@@ -79,17 +80,86 @@ pub(super) fn render(results: &Results, targets: &[Target]) -> String {
             label(&it.tracker),
         ]
     });
-    text += &table(
+    findings.add_table(Table::new(
         "A process of 200 MiB, 5% written: MiB",
         &["reuse", "rewind", "tracker"],
         rows,
-    );
+    ));
 
     let heads = ["process", "KiB", "descriptors"];
     let rows = results.endurance.iter().flat_map(holdings);
-    text += &table("Endurance: from the first tenth to the last", &heads, rows);
+    findings.add_table(Table::new(
+        "Endurance: from the first tenth to the last",
+        &heads,
+        rows,
+    ));
+}
 
-    text + &verdicts(targets, host.emulated)
+fn charts(results: &Results) -> [Chart; 4] {
+    let mut busy = Chart::dots(
+        "back-to-back",
+        "Each request, when the next follows at once",
+        "µs",
+    );
+    let mut idle = Chart::dots("low-load", "Latency at low load", "ms");
+    for (chart, comparisons, scale) in [
+        (&mut busy, &results.back_to_back, 1.0),
+        (&mut idle, &results.latency, 1e-3),
+    ] {
+        for comparison in comparisons {
+            for series in &comparison.series {
+                chart.add(
+                    comparison.workload,
+                    &series.mode.name(),
+                    series.micros.iter().map(|it| it * scale),
+                );
+            }
+        }
+    }
+    let mut sweep = Chart::lines(
+        "dirty-pages",
+        "Each request, by the pages that it writes",
+        "µs",
+        "pages",
+    );
+    for comparison in &results.sweep {
+        // The other points vary the address space instead.
+        if let Some(pages) = comparison.workload.strip_suffix(" dirty pages") {
+            for series in &comparison.series {
+                sweep.add(
+                    pages.replace(',', ""),
+                    &series.mode.name(),
+                    series.micros.iter().copied(),
+                );
+            }
+        }
+    }
+    [busy, idle, steps(results), sweep]
+}
+
+fn steps(results: &Results) -> Chart {
+    let mut chart = Chart::shares("rewind-steps", "Where a rewind's time goes", "µs");
+    let busy = results.back_to_back.iter().filter(|it| it.workload != FILL);
+    for comparison in busy.chain(&results.latency) {
+        let rewinds = comparison
+            .series(Mode::Rewind)
+            .into_iter()
+            .flat_map(|it| &it.instance);
+        for rewind in rewinds {
+            let mut rest = rewind.last_rewind_us as f64;
+            for (step, label) in [
+                ("stop", "stopping threads"),
+                ("find", "finding pages"),
+                ("write", "writing them back"),
+            ] {
+                let micros = rewind.last_rewind_steps_us.get(step).map(|&it| it as f64);
+                rest -= micros.unwrap_or(0.0);
+                chart.add(comparison.workload, label, micros);
+            }
+            chart.add(comparison.workload, "all else", [rest]);
+        }
+    }
+    chart
 }
 
 fn comparisons(
@@ -97,7 +167,7 @@ fn comparisons(
     comparisons: &[Comparison],
     cell: fn(&Comparison, Mode) -> Option<String>,
     label: impl Fn(&str) -> String,
-) -> String {
+) -> Table {
     let rivals = &Mode::value_variants()[1..];
     let mut heads = vec!["workload".to_owned(), "reuse, µs".to_owned()];
     heads.extend(rivals.iter().map(|mode| mode.name()));
@@ -119,7 +189,7 @@ fn comparisons(
             .map(|cell| cell.unwrap_or("-".to_owned()))
             .collect()
     });
-    table(title, &heads, rows)
+    Table::new(title, &heads, rows)
 }
 
 fn holdings(endurance: &Endurance) -> impl Iterator<Item = Row> {

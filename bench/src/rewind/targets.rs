@@ -7,8 +7,8 @@ use super::faults::first_and_steady;
 use super::footprint::PROCESS_BYTES;
 use super::function::Mode;
 use super::workloads::{FILL, NODE_NOOP, PYTHON_NOOP};
-use crate::report::Target;
 use crate::stats::{median, paired};
+use crate::target::Target;
 
 /// The latency target is for handlers that take at least this long.
 const LONG_HANDLER_MICROS: f64 = 10_000.0;

@@ -84,7 +84,7 @@ impl Workload {
             Language::Python => {
                 let sources = [
                     source!("python", "harness.py"),
-                    source!("python", "forking.py"),
+                    source!("python", "fcfaas_forking.py"),
                     self.source,
                 ];
                 let wheel = self.requirement.map(package::wheel).transpose()?;

@@ -1,49 +1,56 @@
 //! The time to a first response, by what the request finds waiting for it.
 
-mod report;
+pub(crate) mod bursts;
+pub(crate) mod paused;
+mod phases;
+mod plain;
+pub(crate) mod snapshots;
 mod subject;
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use serde::Serialize;
 
-use self::subject::{Boot, Subject};
-use crate::client::Host;
-use crate::report::print;
-use crate::rig::{NO_POOL, RigArgs};
+use self::phases::{Sample, chart_phases, own_share};
+use self::plain::PlainRestore;
+pub(crate) use self::subject::Subject;
+use crate::findings::{Chart, Findings};
+use crate::program::Program;
+use crate::rig::{Rig, Setup};
+use crate::stats::paired;
+use crate::target::{Bound, Target};
 
-/// What to measure, and on what.
-#[derive(Debug, clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    rig: RigArgs,
-    /// Samples of each mode [default: 30, or 7 if emulated]
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct Args {
+    /// Samples of each mode [default: 100, or 7 if emulated; a fifth as many boots]
     #[arg(long)]
     samples: Option<NonZeroU32>,
-    /// Time only these modes, beside boot and init
+    /// Time only these modes
     #[arg(long, value_delimiter = ',')]
     mode: Vec<Mode>,
-    /// The function's isolation, in every mode
-    #[arg(long, default_value = "rewind", value_parser = ["rewind", "none"])]
-    isolation: String,
     /// Then time clones again beside this many running VMs, each with its jail and namespace
     #[arg(long, value_name = "N")]
     crowd: Option<NonZeroU32>,
-    /// Take 3 samples of each mode, and boot no more than is needed
-    #[arg(long)]
-    quick: bool,
-    /// Print the raw samples as JSON
-    #[arg(long)]
-    json: bool,
+}
+
+impl Args {
+    pub fn leave_out_reuse(&mut self) {
+        self.mode = Mode::value_variants().to_vec();
+        self.mode
+            .retain(|it| !matches!(it, Mode::Warm | Mode::InstanceWake));
+    }
 }
 
 /// In the order of their turns, so that each leaves much of what the next needs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Mode {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Mode {
+    /// A guest that boots, and runs init
+    Boot,
+    /// Firecracker alone, on the same snapshot
+    Plain,
+    /// A clone from the pool
+    Pooled,
     /// A clone that is jailed and loaded on demand
     Clone,
     /// An instance that is ready
@@ -52,70 +59,187 @@ enum Mode {
     InstanceWake,
     /// A function with no instance, held as patches only
     FunctionWake,
-    /// A clone from the pool
-    Pooled,
 }
 
-/// Every sample of a run.
-#[derive(Serialize)]
-struct Results {
-    host: Host,
-    isolation: String,
-    boots: Vec<Boot>,
-    millis: BTreeMap<Mode, Vec<f64>>,
-    crowd: Option<NonZeroU32>,
-    crowded_millis: Vec<f64>,
-    unsettled: u32,
+impl Mode {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Boot => "boot",
+            Self::Plain => "plain Firecracker restore",
+            Self::Pooled => "pooled clone",
+            Self::Clone => "clone",
+            Self::Warm => "warm",
+            Self::InstanceWake => "wake of an instance",
+            Self::FunctionWake => "wake of a function",
+        }
+    }
+
+    fn suits(self, backend: &str) -> bool {
+        match self {
+            Self::Boot | Self::Warm => true,
+            Self::Plain => backend == "firecracker",
+            _ => backend != "process",
+        }
+    }
 }
 
-/// Runs the benchmark, and prints its report. A missed target is no error; a wrong
-/// answer is, and so is a start of another kind than the mode's.
-pub fn run(args: &Args) -> Result<()> {
-    measure(args).map(|results| print(args.json, &results, report::judge, report::render))
+/// The daemons that the modes need, each with the function.
+struct Stage<'a> {
+    usual: Subject<'a>,
+    /// For the modes that need other settings.
+    special: Vec<(Mode, Subject<'a>)>,
+    modes: Vec<Mode>,
 }
 
-fn measure(args: &Args) -> Result<Results> {
-    let is_wanted = |mode: &Mode| args.mode.is_empty() || args.mode.contains(mode);
-    let room = args.crowd.map(|count| format!("max_instances = {count}\n"));
-    let mut unpooled = Subject::deploy(args, &(room.unwrap_or_default() + NO_POOL))?;
-    let pooled = is_wanted(&Mode::Pooled).then(|| Subject::deploy(args, ""));
-    let mut pooled = pooled.transpose()?;
-    let host = unpooled.rig.host.clone();
-    let (rounds, rounds_per_boot) = match (args.quick, host.emulated) {
-        (true, _) => (3, u32::MAX),
-        (false, true) => (7, 4),
-        (false, false) => (30, 6),
+impl<'a> Stage<'a> {
+    /// Of the `wanted` modes, it has those that the backend can show.
+    fn set(setup: &Setup, program: &'a Program, wanted: &[Mode], instances: u32) -> Result<Self> {
+        let subject = |settings: String| {
+            let rig = Rig::start(setup, &format!("max_instances = {instances}\n{settings}"))?;
+            Subject::deploy(rig.into(), program, "subject", &[])
+        };
+        let usual = subject(String::new())?;
+        let host = &usual.rig.host;
+        let modes = Mode::value_variants().iter().copied();
+        let modes =
+            Vec::from_iter(modes.filter(|it| wanted.contains(it) && it.suits(&host.backend)));
+        let mut special = Vec::new();
+        for (mode, settings) in [
+            (Mode::Boot, "start_from = 'nothing'".to_owned()),
+            (Mode::Pooled, format!("max_pooled = {instances}")),
+        ] {
+            if modes.contains(&mode) && host.has_vms() {
+                special.push((mode, subject(settings)?));
+            }
+        }
+        Ok(Self {
+            usual,
+            special,
+            modes,
+        })
+    }
+
+    fn subject(&self, mode: Mode) -> &Subject<'a> {
+        let special = self.special.iter().find(|it| it.0 == mode);
+        special.map_or(&self.usual, |it| &it.1)
+    }
+
+    fn unsettled(&self) -> u32 {
+        let special = self.special.iter().map(|it| it.1.rig.unsettled());
+        self.usual.rig.unsettled() + special.sum::<u32>()
+    }
+}
+
+pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
+    measure(args, setup, &Program::quote()?)
+}
+
+pub(crate) fn measure(args: &Args, setup: &Setup, program: &Program) -> Result<Findings> {
+    let wanted = if args.mode.is_empty() {
+        Mode::value_variants()
+    } else {
+        &args.mode
     };
+    let stage = Stage::set(
+        setup,
+        program,
+        wanted,
+        args.crowd.map_or(1, NonZeroU32::get),
+    )?;
+    let rig = &stage.usual.rig;
+    let rounds = args.samples.map_or(rig.rounds(100, 7), NonZeroU32::get);
+    let boots = rig.rounds(20, 4).min(rounds);
+    let plain = stage
+        .modes
+        .contains(&Mode::Plain)
+        .then(|| PlainRestore::of(&stage.usual));
+    let plain = plain.transpose()?;
 
-    let mut boots = vec![unpooled.boot];
-    boots.extend(pooled.as_ref().map(|it| it.boot));
-    let mut millis = BTreeMap::<_, Vec<_>>::new();
-    let rounds = args.samples.map_or(rounds, NonZeroU32::get);
-    for round in 1..=rounds {
-        for mode in Mode::value_variants().iter().copied().filter(is_wanted) {
-            let subject = pooled.as_mut().filter(|_| mode == Mode::Pooled);
-            let sample = subject.unwrap_or(&mut unpooled).sample(mode, round.into());
-            let sample = sample.with_context(|| format!("cannot time {}", mode.label()))?;
-            millis.entry(mode).or_default().push(sample);
+    let mut samples = Vec::from_iter(stage.modes.iter().map(|&mode| (mode, Vec::new())));
+    for round in 0..rounds {
+        if round % rounds.div_ceil(5) == 0 {
+            eprintln!("  round {} of {rounds}", round + 1);
         }
-        if round % rounds_per_boot == 0 {
-            boots.push(Subject::deploy(args, NO_POOL)?.boot);
+        for (mode, samples) in &mut samples {
+            let sample = match (*mode, &plain) {
+                // Boots are slow, and spread over the rounds.
+                (Mode::Boot, _) if round * boots % rounds >= boots => continue,
+                (Mode::Plain, Some(plain)) => plain.sample(),
+                _ => stage.subject(*mode).sample(*mode),
+            };
+            samples.push(sample.with_context(|| format!("cannot time a {}", mode.label()))?);
         }
     }
-    let mut crowded_millis = Vec::new();
+    let mut findings = judge(rig, &samples);
     if let Some(count) = args.crowd {
-        unpooled.gather_crowd(count.get())?;
-        for round in 1..=rounds {
-            crowded_millis.push(unpooled.sample(Mode::Clone, round.into())?);
-        }
+        stage.usual.gather_crowd(count.get())?;
+        let times = (0..rounds).map(|_| Ok(stage.usual.sample(Mode::Clone)?.millis));
+        let (label, starts) = (format!("clone beside {count} VMs"), &mut findings.charts[0]);
+        starts.add("", &label, times.collect::<Result<Vec<_>>>()?);
+        let medians = starts
+            .find("", &label)
+            .zip(starts.find("", Mode::Clone.label()));
+        let ratio = medians.map(|(crowded, alone)| crowded.median() / alone.median());
+        let target = |ratio| {
+            Target::new(
+                format!("A {label}, to one alone"),
+                ratio,
+                Bound::AtMost(1.25),
+            )
+        };
+        findings.targets.extend(ratio.map(target));
     }
-    Ok(Results {
-        crowd: args.crowd,
-        crowded_millis,
-        isolation: args.isolation.clone(),
-        unsettled: unpooled.rig.unsettled() + pooled.map_or(0, |it| it.rig.unsettled()),
-        host,
-        boots,
-        millis,
-    })
+    findings.note_unsettled(stage.unsettled());
+    Ok(findings)
+}
+
+fn judge(rig: &Rig, samples: &[(Mode, Vec<Sample>)]) -> Findings {
+    let mut findings = Findings::on(&rig.host);
+    let mut starts = Chart::dots("starts", "To the first response", "ms");
+    for (mode, samples) in samples {
+        starts.add("", mode.label(), samples.iter().map(|it| it.millis));
+    }
+    let of = |mode: Mode| starts.find("", mode.label());
+    let speed_up = |mode: Mode, at_least| {
+        let ratio = of(Mode::Boot)?.median() / of(mode)?.median();
+        Some(Target::new(
+            format!("A boot, to a {}", mode.label()),
+            ratio,
+            Bound::AtLeast(at_least),
+        ))
+    };
+    let to_clone = |mode: Mode, at_most| {
+        let ratio = paired(&of(mode)?.samples, &of(Mode::Clone)?.samples, |a, b| a / b);
+        Some(Target::new(
+            format!("A {}, to a clone", mode.label()),
+            ratio,
+            Bound::AtMost(at_most),
+        ))
+    };
+    let targets = [
+        speed_up(Mode::Clone, 10.0),
+        speed_up(Mode::Pooled, 30.0),
+        // QEMU has no jail to prepare.
+        to_clone(Mode::Pooled, 0.5).filter(|_| rig.host.backend == "firecracker"),
+        to_clone(Mode::InstanceWake, 1.5),
+    ];
+    findings.targets.extend(targets.into_iter().flatten());
+    for (mode, samples) in samples
+        .iter()
+        .filter(|it| !matches!(it.0, Mode::Plain | Mode::Warm))
+    {
+        let measure = format!("The orchestrator's share of a {}", mode.label());
+        findings
+            .targets
+            .push(Target::new(measure, own_share(samples), Bound::AtMost(0.1)));
+    }
+    let named = samples
+        .iter()
+        .map(|(mode, samples)| (mode.label(), &samples[..]));
+    let phases = chart_phases("start-phases", "Where the time goes", named);
+    findings.notes.push(phases::OWN.to_owned());
+    // The first stays, even if empty, for the crowd's samples.
+    findings.charts.push(starts);
+    findings.add_charts([phases]);
+    findings
 }

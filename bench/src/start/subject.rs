@@ -1,65 +1,68 @@
-//! One function on a daemon of its own, which is put into the state that each mode starts from.
+//! One function on a daemon, which is put into the state that each mode starts from.
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::{Args, Mode};
-use crate::client::Start;
+use super::Mode;
+use super::phases::Sample;
+use crate::client::{Reply, Start};
+use crate::load::open_loop;
 use crate::package;
-use crate::quote::{self, NAME};
+use crate::program::Program;
 use crate::rig::{Rig, wait_until};
 
 const CROWD: &str = "crowd";
-/// Clones that may be needed to convince a daemon that the function deserves a pool.
-const PRIMING_CLONES: u32 = 8;
+/// Bursts that may be needed to convince a daemon that the function deserves a pool.
+const PRIMINGS: u32 = 8;
+/// The daemon's policy looks at a pool at least this often.
+const POLICY_TURN: Duration = Duration::from_millis(1200);
 
-/// What a start from nothing cost, by the daemon's clock.
-#[derive(Debug, Clone, Copy, Serialize)]
-pub(super) struct Boot {
-    pub boot_ms: f64,
-    pub init_ms: f64,
+pub(crate) struct Subject<'a> {
+    pub rig: Rc<Rig>,
+    pub program: &'a Program,
+    pub name: String,
 }
 
-pub(super) struct Subject {
-    pub rig: Rig,
-    pub boot: Boot,
-    /// The function's only instance, pooled VMs aside.
-    instance: Option<String>,
-}
-
-impl Subject {
-    /// The daemon is new, so this deploy boots a base.
-    pub fn deploy(args: &Args, settings: &str) -> Result<Self> {
-        let rig = Rig::start(&args.rig, settings)?;
-        let deployed = quote::deploy(&rig, &args.isolation)?;
-        rig.settle();
+impl<'a> Subject<'a> {
+    pub fn deploy(rig: Rc<Rig>, program: &'a Program, name: &str, flags: &[&str]) -> Result<Self> {
+        program.deploy(&rig, name, flags)?;
         Ok(Self {
-            boot: Boot {
-                boot_ms: deployed.boot_ms,
-                init_ms: deployed.init_ms,
-            },
-            instance: None,
+            name: name.to_owned(),
             rig,
+            program,
         })
     }
 
-    /// The milliseconds to a response. It leaves the daemon at rest, for another's turn.
-    pub fn sample(&mut self, mode: Mode, seed: u64) -> Result<f64> {
-        let start = self.prepare(mode)?;
-        let call = quote::call(seed);
-        let (millis, reply) = self.rig.time(|| self.rig.call(&call, start))?;
+    /// One start. It leaves the daemon at rest, for another's turn.
+    pub fn sample(&self, mode: Mode) -> Result<Sample> {
+        self.prepare(mode, 1)?;
+        let (millis, reply) = self
+            .rig
+            .time(|| self.program.call_timed(&self.rig.client, &self.name))?;
         ensure!(
-            reply.is_pooled == (mode == Mode::Pooled),
-            "X-Fcfaas-Pooled was {}",
+            is_of(mode, &reply),
+            "the start was {:?}, and pooled: {}",
+            reply.start,
             reply.is_pooled
         );
-        if let Some(expected) = &self.instance {
-            ensure!(*expected == reply.instance, "{expected} was replaced");
-        }
-        self.instance = Some(reply.instance);
         self.rig.settle();
-        Ok(millis)
+        Ok(Sample::over_http(millis, reply.phases))
+    }
+
+    /// The milliseconds of each of `count` requests at once that started as `mode` has it.
+    /// A late one may find that another has finished, and take its instance.
+    pub fn burst(&self, mode: Mode, count: usize) -> Result<Vec<f64>> {
+        self.prepare(mode, count)?;
+        self.rig.settle();
+        let replies = self.fire(count)?.into_iter();
+        self.rig.settle();
+        Ok(replies
+            .filter(|it| is_of(mode, &it.1))
+            .map(|it| it.0)
+            .collect())
     }
 
     /// Has another function keep `count` VMs running.
@@ -69,93 +72,103 @@ impl Subject {
             .client
             .deploy(CROWD, &zip, &json!({"min_warm": count}))?;
         let ready = || {
-            anyhow::Ok(
-                self.rig
-                    .instances_of(CROWD)?
-                    .iter()
-                    .filter(|it| it.activity == "ready")
-                    .count(),
-            )
+            let instances = self.rig.instances_of(CROWD)?;
+            anyhow::Ok(instances.iter().filter(|it| it.activity == "ready").count())
         };
         (1..=count as usize)
             .try_for_each(|so_far| wait_until("the crowd has grown", || Ok(ready()? >= so_far)))
     }
 
-    /// Returns the start that the next request must have.
-    fn prepare(&mut self, mode: Mode) -> Result<Start> {
-        wait_until("the function's memory file is merged", || self.is_merged())?;
-        Ok(match mode {
-            Mode::Clone => {
-                self.end_instance()?;
-                Start::Clone
+    /// Leaves `count` instances running, each of which has served a request.
+    pub fn run_instances(&self, count: usize) -> Result<()> {
+        if self.count("warm")? != count || self.count("deduplicated")? > 0 {
+            self.end_instances()?;
+        }
+        for _ in 0..PRIMINGS {
+            if self.count("warm")? < count {
+                self.fire(count)?;
             }
-            Mode::Pooled => {
-                self.fill_pool()?;
-                Start::Clone
-            }
-            Mode::Warm => {
-                self.start_instance()?;
-                Start::Warm
-            }
-            Mode::InstanceWake => {
-                self.start_instance()?;
-                self.rig.client.dedup_instances(NAME)?;
-                ensure!(self.is_merged()?, "the snapshot was deduplicated too");
-                Start::Wake
-            }
-            Mode::FunctionWake => {
-                self.end_instance()?;
-                self.rig.client.dedup(NAME)?;
-                ensure!(!self.is_merged()?, "the snapshot was not deduplicated");
-                Start::Wake
-            }
-        })
-    }
-
-    /// Patches are smaller than the diff, and a merged file is larger.
-    fn is_merged(&self) -> Result<bool> {
-        let function = self
-            .rig
-            .client
-            .functions()?
-            .into_iter()
-            .find(|it| it.name == NAME);
-        let function = function.context("the function is gone")?;
-        Ok(function.stored_bytes > function.snapshot_bytes)
-    }
-
-    fn start_instance(&mut self) -> Result<()> {
-        if self.instance.is_none() {
-            self.instance = Some(self.rig.call(&quote::call(0), Start::Clone)?.instance);
         }
         Ok(())
     }
 
-    /// The handler exits, which gets a new clone under any isolation.
-    fn end_instance(&mut self) -> Result<()> {
-        let Some(id) = self.instance.take() else {
-            return Ok(());
-        };
-        match self.rig.client.invoke::<u64>(NAME, r#"{"exit": 1}"#) {
-            Err(error) if error.to_string().contains("Runtime.ExitError") => {}
-            Err(error) => return Err(error),
-            Ok(_) => bail!("the function did not exit"),
-        }
-        wait_until("the instance has ended", || {
-            Ok(self.rig.instances_of(NAME)?.iter().all(|it| it.id != id))
+    pub fn end_instances(&self) -> Result<()> {
+        wait_until("the instances have ended", || {
+            self.rig.client.end_instances(&self.name)?;
+            let instances = self.rig.instances_of(&self.name)?;
+            Ok(instances.iter().all(|it| it.state == "pooled"))
         })
     }
 
-    fn fill_pool(&mut self) -> Result<()> {
-        for _ in 0..PRIMING_CLONES {
-            self.end_instance()?;
-            self.rig.settle();
-            let instances = self.rig.instances_of(NAME)?;
-            if instances.iter().any(|it| it.state == "pooled") {
+    fn fire(&self, count: usize) -> Result<Vec<(f64, Reply<()>)>> {
+        let (program, name) = (self.program, &self.name);
+        open_loop(
+            &self.rig.clients(count)?,
+            &vec![Duration::ZERO; count],
+            |it| program.call(it, name),
+        )
+    }
+
+    fn prepare(&self, mode: Mode, count: usize) -> Result<()> {
+        if mode != Mode::Boot && self.rig.host.has_vms() {
+            wait_until("the function's memory file is merged", || self.is_merged())?;
+        }
+        match mode {
+            Mode::Boot | Mode::Clone | Mode::Plain => self.end_instances(),
+            Mode::Pooled => self.fill_pool(count),
+            Mode::Warm => self.run_instances(count),
+            Mode::InstanceWake => {
+                self.run_instances(count)?;
+                self.rig.client.dedup_instances(&self.name)
+            }
+            Mode::FunctionWake => {
+                self.end_instances()?;
+                self.rig.client.dedup(&self.name)
+            }
+        }
+    }
+
+    /// Patches are smaller than the diff, and a merged file is larger.
+    fn is_merged(&self) -> Result<bool> {
+        let function = self.rig.client.function(&self.name)?;
+        Ok(function.stored_bytes > function.snapshot_bytes)
+    }
+
+    fn count(&self, state: &str) -> Result<usize> {
+        let instances = self.rig.instances_of(&self.name)?;
+        Ok(instances.iter().filter(|it| it.state == state).count())
+    }
+
+    fn fill_pool(&self, count: usize) -> Result<()> {
+        for _ in 0..PRIMINGS {
+            self.end_instances()?;
+            let (mut pooled, mut grew) = (0, Instant::now());
+            while pooled < count && grew.elapsed() < POLICY_TURN {
+                self.rig.settle();
+                let now = self.count("pooled")?;
+                if std::mem::replace(&mut pooled, now) < now {
+                    grew = Instant::now();
+                }
+            }
+            if pooled >= count {
                 return Ok(());
             }
-            self.start_instance()?;
+            self.fire(count)?;
         }
-        bail!("the daemon pooled no VM after {PRIMING_CLONES} clones")
+        self.end_instances()?;
+        self.rig.settle();
+        (self.count("pooled")? > 0)
+            .then_some(())
+            .context("the daemon pooled no VM")
     }
+}
+
+fn is_of(mode: Mode, reply: &Reply<()>) -> bool {
+    let start = match mode {
+        Mode::Boot => Start::Boot,
+        Mode::Plain | Mode::Pooled | Mode::Clone => Start::Clone,
+        Mode::Warm => Start::Warm,
+        Mode::InstanceWake | Mode::FunctionWake => Start::Wake,
+    };
+    reply.start == start && reply.is_pooled == (mode == Mode::Pooled)
 }

@@ -5,11 +5,11 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{Args, deploy_function, execute};
-use crate::client::{Client, Host};
+use crate::client::Client;
+use crate::rig::Rig;
 use crate::stats::{median, millis};
 
 /// The first of a chain makes the payload, and the last measures it.
@@ -22,8 +22,7 @@ def handler(event, context):
 ";
 const FUNCTIONS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Chain {
     /// Six functions, each used once.
     Six,
@@ -31,7 +30,6 @@ pub(super) enum Chain {
     Two,
 }
 
-#[derive(Serialize)]
 pub(super) struct Hops {
     pub chain: Chain,
     pub bytes: usize,
@@ -40,7 +38,7 @@ pub(super) struct Hops {
     pub from_the_host: Vec<Hop>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy)]
 pub(super) struct Hop {
     pub whole_ms: f64,
     /// The part outside the function's `Duration`: from one's response to the next one's event.
@@ -60,7 +58,8 @@ impl Chain {
     }
 }
 
-pub(super) fn measure(client: &Client, host: &Host, args: &Args) -> Result<Vec<Hops>> {
+pub(super) fn measure(rig: &Rig, args: &Args) -> Result<Vec<Hops>> {
+    let Rig { client, host, .. } = rig;
     FUNCTIONS
         .iter()
         .try_for_each(|name| deploy_function(client, name, RELAY))?;
@@ -68,7 +67,7 @@ pub(super) fn measure(client: &Client, host: &Host, args: &Args) -> Result<Vec<H
     for chain in [Chain::Six, Chain::Two] {
         client.deploy_workflow(&chain.name(), &definition(&chain.functions()), args.vcpus)?;
     }
-    let rounds = if args.quick { 5 } else { 15 };
+    let rounds = rig.rounds(15, 15);
     let compare = |(chain, bytes): (Chain, usize)| {
         let batch = if host.emulated { 1 } else { 15 };
         let timer = Timer {

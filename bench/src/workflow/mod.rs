@@ -3,44 +3,28 @@
 mod hops;
 mod report;
 
-use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::client::{Client, Host};
-use crate::daemon::Daemon;
+use crate::findings::Findings;
 use crate::package;
-use crate::report::print;
+use crate::rig::{Rig, Setup};
 use hops::Hops;
 
 const SLEEPER: &str =
     "import time\ndef handler(event, context):\n    time.sleep(1)\n    return event\n";
 const MAP_ITEMS: u32 = 50;
 
-/// What to measure on.
 #[derive(Debug, clap::Args)]
-pub struct Args {
-    /// The daemon to start [default: the fcfaas beside this program]
-    #[arg(long, value_name = "PATH")]
-    fcfaas: Option<PathBuf>,
-    /// Its backend
-    #[arg(long, default_value = "auto")]
-    backend: String,
+pub(crate) struct Args {
     /// The workflows' vCPUs [default: as the daemon decides]
     #[arg(long)]
     vcpus: Option<u32>,
-    /// Take a third of the samples
-    #[arg(long)]
-    quick: bool,
-    /// Print the raw samples as JSON
-    #[arg(long)]
-    json: bool,
 }
 
-#[derive(Serialize)]
 struct Results {
     host: Host,
     hops: Vec<Hops>,
@@ -48,25 +32,17 @@ struct Results {
     map_seconds: Vec<f64>,
 }
 
-/// Runs the benchmark, and prints its report. A wrong answer is an error.
-pub fn run(args: &Args) -> Result<()> {
-    measure(args).map(|results| print(args.json, &results, report::judge, report::render))
-}
-
-fn measure(args: &Args) -> Result<Results> {
-    let daemon = Daemon::start(args.fcfaas.as_deref(), &args.backend, "max_pooled = 0")?;
-    let client = Client::new(&daemon.endpoint);
-    let host = client.host()?;
-    Ok(Results {
-        hops: hops::measure(&client, &host, args)?,
+pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
+    let rig = Rig::start(setup, "")?;
+    Ok(report::findings(&Results {
+        hops: hops::measure(&rig, args)?,
         // Under emulation it would time fifty inits.
-        map_seconds: if host.emulated {
-            Vec::new()
-        } else {
-            time_map(&client, args)?
+        map_seconds: match rig.host.emulated {
+            true => Vec::new(),
+            false => time_map(&rig.client, args)?,
         },
-        host,
-    })
+        host: rig.host,
+    }))
 }
 
 fn deploy_function(client: &Client, name: &str, source: &str) -> Result<()> {

@@ -1,9 +1,10 @@
-//! The workflow benchmark's tables and targets.
+//! The workflow benchmark's charts and targets.
 
 use super::hops::{Chain, Hop, Hops};
 use super::{MAP_ITEMS, Results};
-use crate::report::{Bound, Target, heading, spread, table, verdicts};
+use crate::findings::{Chart, Findings};
 use crate::stats::median;
+use crate::target::{Bound, Target};
 
 type Part = fn(&Hop) -> f64;
 const WHOLE: Part = |hop| hop.whole_ms;
@@ -22,8 +23,8 @@ impl Hops {
     }
 }
 
-pub(super) fn judge(results: &Results) -> Vec<Target> {
-    let is_native = results.host.backend == "process";
+fn judge(results: &Results) -> Vec<Target> {
+    let is_native = !results.host.has_vms();
     let of_hops = |hops: &Hops| match (hops.chain, is_native) {
         (Chain::Two, true) => Some(Target::new(
             "A hop between two no-ops, to a direct warm invoke",
@@ -50,41 +51,48 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
         .collect()
 }
 
-pub(super) fn render(results: &Results, targets: &[Target]) -> String {
-    let compare = |title, part: Part| {
-        let micros = |all: &[Hop]| spread(&Vec::from_iter(all.iter().map(|it| part(it) * 1000.0)));
-        let row = |it: &Hops| {
-            let ratio = format!("{:.2}", it.ratio(part));
-            vec![
-                it.label(),
-                micros(&it.in_one_vm),
-                micros(&it.from_the_host),
-                ratio,
-            ]
-        };
-        let heads = ["chain", "in one VM", "a VM for each", "ratio"];
-        table(title, &heads, results.hops.iter().map(row))
+pub(super) fn findings(results: &Results) -> Findings {
+    let compare = |id, title, part: Part| {
+        let mut chart = Chart::dots(id, title, "µs");
+        for hops in &results.hops {
+            for (label, all) in [
+                ("in one VM", &hops.in_one_vm),
+                ("a VM for each", &hops.from_the_host),
+            ] {
+                chart.add(hops.label(), label, all.iter().map(|it| part(it) * 1e3));
+            }
+        }
+        chart
     };
-    let mut text = [
-        heading(&results.host),
+    let mut map = Chart::dots(
+        "map",
+        format!("A Map over {MAP_ITEMS} items that each sleep 1 s"),
+        "s",
+    );
+    map.add(
+        "",
+        "the first execution",
+        results.map_seconds.first().copied(),
+    );
+    map.add(
+        "",
+        "later ones",
+        results.map_seconds.iter().skip(1).copied(),
+    );
+    let mut findings = Findings::on(&results.host);
+    findings.add_charts([
         compare(
-            "From a response to the next event, in µs: median (least to most)",
+            "between-functions",
+            "From a response to the next event",
             BETWEEN,
         ),
         compare(
-            "A whole hop, with the function's own duration, in µs",
+            "hops",
+            "A whole hop, with the function's own duration",
             WHOLE,
         ),
-    ]
-    .concat();
-    if let [first, later @ ..] = &results.map_seconds[..] {
-        let rows = [
-            ("the first", *first),
-            ("later ones", median(later.iter().copied())),
-        ];
-        let rows = rows.map(|(label, seconds)| vec![label.to_owned(), format!("{seconds:.2}")]);
-        let title = format!("A Map over {MAP_ITEMS} items that each sleep 1 s");
-        text += &table(&title, &["execution", "seconds"], rows.into_iter());
-    }
-    text + &verdicts(targets, results.host.emulated)
+        map,
+    ]);
+    findings.targets = judge(results);
+    findings
 }

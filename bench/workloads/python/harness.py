@@ -10,9 +10,9 @@ served = 0
 faults_at_checkpoint = 0
 
 if os.environ["MODE"] == "fork":
-    import forking
+    import fcfaas_forking
 
-    forking.install(sys.modules["__main__"].RuntimeApi, int(os.environ["WARMUPS"]))
+    fcfaas_forking.install(sys.modules["__main__"].RuntimeApi, int(os.environ["WARMUPS"]))
 
 
 def handler(event: dict[str, int], context: object) -> dict[str, object]:

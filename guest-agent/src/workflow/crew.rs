@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use fcfaas_protocol::workflow::{Activity, Member, Report};
 use fcfaas_protocol::{
-    Checkpoint, Credentials, Frame, GuestMessage, Invocation, Response, RewindReport, Status,
-    Tracker,
+    Checkpoint, Credentials, Frame, GuestMessage, Invocation, Response, RewindReport, RewindSteps,
+    Status, Tracker,
 };
 use fcfaas_workflow::{TaskId, TaskOutcome};
 use zeroize::Zeroizing;
@@ -204,6 +204,11 @@ impl Crew {
                 self.costs.rewind = rewind.duration;
                 news.rewound = Some(news.rewound.map_or(rewind, |sum| RewindReport {
                     duration: sum.duration + rewind.duration,
+                    steps: RewindSteps {
+                        stopping: sum.steps.stopping + rewind.steps.stopping,
+                        finding: sum.steps.finding + rewind.steps.finding,
+                        writing: sum.steps.writing + rewind.steps.writing,
+                    },
                     pages: sum.pages + rewind.pages,
                     discarded_pages: sum.discarded_pages.max(rewind.discarded_pages),
                     tracker: rewind.tracker,

@@ -288,6 +288,7 @@ impl Fleet {
         self.news.finished.clear();
         let nothing = RewindReport {
             duration: Default::default(),
+            steps: Default::default(),
             pages: 0,
             discarded_pages: 0,
             tracker: self.tracker(),

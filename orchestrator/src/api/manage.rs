@@ -41,7 +41,9 @@ pub(super) async fn host(State(context): State<Context>, principal: Principal) -
     let bucket = context.service.workshop.store.bucket();
     Json(HostInfo {
         version: env!("CARGO_PKG_VERSION").to_owned(),
+        commit: option_env!("FCFAAS_COMMIT").map(str::to_owned),
         backend: backend.kind(),
+        vmm: backend.vmm().map(str::to_owned),
         emulated: backend.is_emulated(),
         memory: (principal == Principal::Operator).then(|| context.service.workshop.ledger.audit()),
         s3: bucket
@@ -160,6 +162,15 @@ pub(super) async fn delete(
     Ok(StatusCode::NO_CONTENT)
 }
 
+pub(super) async fn end_instances(
+    State(context): State<Context>,
+    Target { name, .. }: Target,
+) -> Result<StatusCode, ApiError> {
+    let entry = context.service.function(&name)?;
+    entry.pools.values().for_each(|it| it.end_idle_instances());
+    Ok(StatusCode::ACCEPTED)
+}
+
 #[derive(Deserialize)]
 pub(super) struct DedupParameters {
     /// `false` leaves the function's snapshot as it is.
@@ -185,7 +196,7 @@ pub(super) async fn deduplicate_pools(
     pools: &[Arc<Pool>],
     parameters: &DedupParameters,
 ) -> Result<usize, ApiError> {
-    require_vms(context, "deduplicate")?;
+    require_snapshots(context, "deduplicate")?;
     let mut instances = 0;
     for pool in pools {
         instances += pool.deduplicate_instances().await;
@@ -207,7 +218,7 @@ pub(super) async fn fork(
     Path(instance): Path<String>,
     Parameters(parameters): Parameters<ForkParameters>,
 ) -> Result<Json<ForkResponse>, ApiError> {
-    require_vms(&context, "fork")?;
+    require_snapshots(&context, "fork")?;
     let count = parameters.count.map_or(1, NonZeroUsize::get);
     let instances =
         despite_hang_up(async move { context.service.fork(&principal, instance, count).await });
@@ -216,14 +227,16 @@ pub(super) async fn fork(
     }))
 }
 
-fn require_vms(context: &Context, verb: &str) -> Result<(), ApiError> {
-    let kind = context.service.workshop.launcher.backend.kind();
-    if kind.is_vm() {
+fn require_snapshots(context: &Context, verb: &str) -> Result<(), ApiError> {
+    let launcher = &context.service.workshop.launcher;
+    let kind = launcher.backend.kind();
+    if launcher.clones_functions() {
         return Ok(());
     }
-    Err(ApiError::invalid_parameter(format!(
-        "the {kind} backend has no VMs to {verb}; serve with firecracker or qemu"
-    )))
+    Err(ApiError::invalid_parameter(match kind.is_vm() {
+        true => format!("with this start_from, there is no snapshot, so nothing to {verb}"),
+        false => format!("the {kind} backend has no VMs to {verb}; serve with firecracker or qemu"),
+    }))
 }
 
 #[derive(Deserialize)]

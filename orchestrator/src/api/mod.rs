@@ -25,7 +25,7 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post, put};
+use axum::routing::{delete, get, post, put};
 use axum::{Extension, Router};
 use tokio_util::sync::CancellationToken;
 
@@ -54,6 +54,7 @@ fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
             "/events/failed",
             post(events::retry).delete(events::discard),
         )
+        .route("/instances", delete(manage::end_instances))
         .route("/logs", get(manage::logs))
         .route("/network", get(manage::network));
     lambda::routes()

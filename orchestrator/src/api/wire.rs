@@ -26,7 +26,11 @@ pub const RAW_DEPLOY: &str = "application/vnd.fcfaas.deploy";
 #[derive(Debug, Serialize, Deserialize)]
 pub struct HostInfo {
     pub version: String,
+    /// Of a release build from a checkout.
+    pub commit: Option<String>,
     pub backend: BackendKind,
+    /// Its name and version.
+    pub vmm: Option<String>,
     /// Whether times are good for ratios only.
     pub emulated: bool,
     /// For operators only.

@@ -163,6 +163,11 @@ pub trait Backend: Send + Sync {
         cpu::is_emulated()
     }
 
+    /// The name and version of its VMM, if it has one.
+    fn vmm(&self) -> Option<&str> {
+        None
+    }
+
     /// Changes whenever this backend's earlier snapshots might not run.
     fn fingerprint(&self) -> &str;
 
@@ -178,6 +183,11 @@ pub trait Backend: Send + Sync {
 
     /// Starts a guest from nothing.
     async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started>;
+
+    /// Saves a guest as soon as it has started, whether or not it can run.
+    async fn save_unbooted(&self, _id: &str, _: &Blueprint) -> Result<Saved> {
+        bail!("the {} backend cannot do that", self.kind())
+    }
 
     /// Brings a guest back to where it was saved, short of running it.
     async fn load(&self, _id: &str, _: &Blueprint, _: Restore) -> Result<Box<dyn Machine>> {

@@ -15,6 +15,7 @@ use super::namespaces::Namespaces;
 use super::{Backend, BackendKind, Blueprint, Child, Gauge, Machine, Shape, Started};
 use crate::background::blocking;
 use crate::host::{Cgroups, Host};
+use crate::phases::{self, Phase};
 
 pub struct Process {
     host: Arc<Host>,
@@ -87,6 +88,7 @@ impl Backend for Process {
         );
         let host = self.host.clone();
         let child = blocking(move || Child::spawn(&host, &id, command, belongings)).await?;
+        phases::ended(Phase::Prepare);
         Ok(Started {
             machine: Box::new(Sandbox {
                 child,

@@ -113,9 +113,18 @@ pub enum Command {
     },
     /// Print the manual page, for `man -l -`
     Man,
-    /// Measure this host
-    #[command(subcommand)]
-    Bench(fcfaas_bench::Command),
+    /// Measure this host, and write a report; or run one benchmark
+    Bench(Box<fcfaas_bench::Bench>),
+    /// The daemon's part of `bench paused`
+    #[command(hide = true)]
+    LoadPaused {
+        #[arg(long, value_delimiter = ',')]
+        pages: Vec<u16>,
+        #[arg(long)]
+        samples: u32,
+        #[command(flatten)]
+        host: HostArgs,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -183,6 +192,7 @@ pub struct ServeArgs {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(args_override_self = true)]
 pub struct DeployArgs {
     /// Letters, digits, - and _
     pub name: String,

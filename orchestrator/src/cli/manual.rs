@@ -50,11 +50,13 @@ pub fn man_page() -> Result<()> {
 }
 
 fn describe(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
-    if command.has_subcommands() {
-        return command
-            .get_subcommands()
-            .try_for_each(|it| describe(it, page));
+    if !command.is_subcommand_required_set() && !command.is_hide_set() {
+        describe_alone(command, page)?;
     }
+    (command.get_subcommands()).try_for_each(|it| describe(it, page))
+}
+
+fn describe_alone(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
     let is_everywhere = |id: &clap::Id| id == "help" || id == "endpoint";
     let hidden = |it: clap::Arg| {
         if is_everywhere(it.get_id()) {

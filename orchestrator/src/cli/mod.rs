@@ -13,6 +13,7 @@ mod key;
 mod logging;
 mod manual;
 mod output;
+mod paused;
 mod serve;
 mod setup;
 mod signals;
@@ -73,7 +74,12 @@ fn run(args: Args) -> Result<Outcome> {
         Command::Delete { name } => deploy::delete(&client()?, &name),
         Command::Dedup { name } => inspect::dedup(&client()?, &name),
         Command::Fork { instance, count } => fork::run(&client()?, &instance, count),
-        Command::Bench(benchmark) => benchmark.run(),
+        Command::Bench(bench) => bench.run(),
+        Command::LoadPaused {
+            pages,
+            samples,
+            host,
+        } => paused::run(&host.config()?, &pages, samples),
     }
     .map(|()| Outcome::Success)
 }

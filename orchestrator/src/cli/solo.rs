@@ -9,7 +9,7 @@ use tokio::runtime::Runtime;
 
 use super::output;
 use super::signals::Signals;
-use crate::backend;
+use crate::backend::{self, BackendKind};
 use crate::config::Config;
 use crate::host::Host;
 use crate::launcher::Launcher;
@@ -27,6 +27,11 @@ impl Solo {
     pub fn start(config: &Config, progress: &dyn Progress) -> Result<Self> {
         let (kind, why) = backend::choose(config.backend)?;
         why.inspect(|why| output::remark(why));
+        Self::start_on(kind, config, progress)
+    }
+
+    /// The same, without asking whether this host can run that backend.
+    pub fn start_on(kind: BackendKind, config: &Config, progress: &dyn Progress) -> Result<Self> {
         // From here on there is something to clear up. This runtime starts no thread.
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()

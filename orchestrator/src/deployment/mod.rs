@@ -12,10 +12,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::budget::Charge;
+use crate::config::StartFrom;
 use crate::function::Isolation;
 use crate::guest::brief;
 use crate::health::Health;
-use crate::launcher::{Program, Timings, new_instance_id};
+use crate::launcher::{Booted, Program, Timings, new_instance_id};
 use crate::logs::FunctionLog;
 use crate::meters::Meters;
 use crate::snapshot::{FunctionSnapshot, SnapshotRecord, Workshop};
@@ -51,7 +52,7 @@ pub struct Deployment {
 #[derive(Clone)]
 pub enum Source {
     Snapshot(Arc<FunctionSnapshot>),
-    /// Without VMs, each instance runs init itself.
+    /// Without a snapshot, each instance runs init itself.
     Code {
         program: Arc<Program>,
         staged: Timestamp,
@@ -103,19 +104,27 @@ impl Deployment {
 
     async fn prove_staged(&self, program: Program, charge: &Charge) -> Result<(Loaded, Timings)> {
         let (workshop, name, outlet) = (&self.workshop, self.workload.name(), &self.outlet);
-        let (source, loaded, timings) = if workshop.launcher.backend.kind().is_vm() {
+        let (source, loaded, timings) = if workshop.launcher.clones_functions() {
             let (snapshot, timings) =
                 FunctionSnapshot::build(workshop, name, program, outlet, charge).await?;
             let loaded = snapshot.loaded.clone();
             (Source::Snapshot(snapshot), loaded, timings)
         } else {
-            let id = new_instance_id();
-            let trial = workshop.launcher.boot(&id, &program, outlet).await?;
+            let trial = self.initialise(&new_instance_id(), &program).await?;
             trial.guest.end().await;
             (Source::code(program), trial.loaded, trial.timings)
         };
         *self.source.lock() = Some(source);
         Ok((loaded, timings))
+    }
+
+    /// Starts an instance that runs init itself.
+    pub async fn initialise(&self, id: &str, program: &Program) -> Result<Booted> {
+        let (workshop, outlet) = (&self.workshop, &self.outlet);
+        match workshop.launcher.start_from {
+            StartFrom::Nothing => workshop.launcher.boot(id, program, outlet).await,
+            _ => workshop.initialise_on_base(id, program, outlet).await,
+        }
     }
 
     /// The same version, with init run again.

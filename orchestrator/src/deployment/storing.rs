@@ -72,7 +72,7 @@ impl Deployment {
         adoptions: &mut Adoptions,
     ) -> Result<(Source, Start)> {
         let (workload, workshop) = (&self.workload, &self.workshop);
-        if !workshop.launcher.backend.kind().is_vm() {
+        if !workshop.launcher.clones_functions() {
             let program = draft::stage(workshop, workload, charge).await?;
             return Ok((Source::code(program), Start::Boot));
         }

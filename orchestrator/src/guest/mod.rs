@@ -24,6 +24,7 @@ use crate::backend::{Machine, Saved, Started};
 use crate::function::MAX_WARMUPS;
 use crate::launcher::Spec;
 use crate::logs::LogWriter;
+use crate::phases::{self, Phase};
 use crate::text::printable;
 use crate::uplink::Tether;
 use channel::Channel;
@@ -93,6 +94,7 @@ impl Guest {
     /// Runs a guest that has just been loaded.
     pub async fn resume(mut machine: Box<dyn Machine>, log: LogWriter) -> Result<Self> {
         let channel = machine.resume().await?.context("the VMM gave no channel")?;
+        phases::ended(Phase::Resume);
         Self::greet(Started { machine, channel }, log)
     }
 

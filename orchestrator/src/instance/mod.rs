@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::catalog::VersionId;
 use crate::deployment::Deployment;
 use crate::function::Isolation;
+use crate::phases::Phases;
 use crate::roster::{Activity, InstanceInfo, InstanceState, Roster, Row, RowData};
 use crate::service::Permit;
 use crate::snapshot::FunctionSnapshot;
@@ -43,6 +44,7 @@ pub struct Request {
     /// The version or alias that the caller named.
     pub qualifier: Option<String>,
     pub wants_log_tail: bool,
+    pub wants_phases: bool,
     /// How many functions stand between it and the client that began it.
     pub depth: u32,
     /// Set if the caller takes a response in pieces.
@@ -106,6 +108,7 @@ pub struct Answer {
     pub origin: Origin,
     /// The handler's own time, as its guest tells it.
     pub duration: Duration,
+    pub phases: Option<Phases>,
 }
 
 /// What stays the same from one state to the next.
@@ -164,6 +167,7 @@ impl Identity {
             rewinds: 0,
             last_rewind_us: 0,
             last_rewind_pages: 0,
+            last_rewind_steps_us: Default::default(),
             private_bytes: 0,
             stored_bytes: 0,
             function_taints: BTreeMap::new(),

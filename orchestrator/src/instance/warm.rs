@@ -12,6 +12,7 @@ use crate::function::Isolation;
 use crate::guest::{Guest, Settled};
 use crate::launcher::new_instance_id;
 use crate::meters::micros;
+use crate::phases::{self, Phase};
 use crate::roster::{Activity, InstanceState, Roster, RowData};
 use crate::snapshot::Inheritance;
 use crate::start::Start;
@@ -44,8 +45,7 @@ impl Warm {
             Source::Snapshot(snapshot) => snapshot,
             Source::Code { program, .. } => {
                 charge.grow_to(deployment.running_bytes()).await?;
-                let launcher = &deployment.workshop.launcher;
-                let booted = launcher.boot(&id, &program, &deployment.outlet).await?;
+                let booted = deployment.initialise(&id, &program).await?;
                 let identity = Identity::new(id, deployment, None, &booted.loaded, roster);
                 return Ok((Self::new(identity, booted.guest, charge), Start::Boot));
             }
@@ -79,6 +79,7 @@ impl Warm {
         let mut guest = Guest::resume(machine, log).await?;
         let (kept, outlet) = (identity.tether.take(), &identity.deployment.outlet);
         guest.tie(kept.unwrap_or_else(|| outlet.tether(&identity.id)))?;
+        phases::ended(Phase::Connect);
         Ok(Self::new(identity, guest, charge))
     }
 
@@ -101,6 +102,7 @@ impl Warm {
     /// Waits for a sign of life from a guest that has no request to show it by.
     pub async fn welcome(mut self) -> Result<Self> {
         self.guest.welcome().await?;
+        phases::ended(Phase::Guest);
         self.identity.row.set_activity(Activity::Ready);
         Ok(self)
     }
@@ -151,6 +153,7 @@ impl Warm {
                 outcome.inspect(|(response, _)| guest.log.report(response, settings.memory_mb))
             }
         };
+        phases::ended(Phase::Guest);
         let (response, payload) = match outcome {
             Ok(answer) => answer,
             Err(error) if guest.end_and_find_unbegun().await => {
@@ -174,6 +177,7 @@ impl Warm {
             log_tail: request.wants_log_tail.then(|| self.guest.log.tail()),
             origin,
             duration: response.duration,
+            phases: phases::finish().map(|it| it.with_handler(response.duration)),
         };
         Ok((
             answer,
@@ -224,6 +228,7 @@ impl Warm {
                 info.rewinds += 1;
                 info.last_rewind_us = micros(report.duration);
                 info.last_rewind_pages = report.pages;
+                info.last_rewind_steps_us = report.steps.into();
                 info.tracker = report.tracker;
             }
         });

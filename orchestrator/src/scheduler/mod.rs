@@ -24,6 +24,7 @@ use crate::config::Config;
 use crate::deployment::Deployment;
 use crate::guest::InitFailed;
 use crate::instance::{Answer, Fork, Request, Warm};
+use crate::phases::with_stopwatch;
 use crate::refusal::{Rejected, Throttled};
 use crate::roster::Roster;
 use crate::start::Start;
@@ -173,8 +174,8 @@ impl Pool {
         let resident = None;
         slots.entries.insert(id, Slot { mailbox, resident });
         slots.send(id, first);
-        self.workers
-            .spawn(Worker::new(self.clone(), id, orders).run());
+        let worker = Worker::new(self.clone(), id, orders);
+        self.workers.spawn(with_stopwatch(worker.run()));
     }
 
     /// Opens a slot for each instance, or none. Each receiver gets its instance's id.
@@ -288,6 +289,14 @@ impl Pool {
             deduplicated += usize::from(done.await.is_ok());
         }
         deduplicated
+    }
+
+    /// Begins to end the instances that have no request. Pooled VMs stay.
+    pub fn end_idle_instances(&self) {
+        let free = Vec::from_iter(self.slots.lock().admission.free_slots());
+        for id in free {
+            self.order(id, Readiness::Deduplicated, Order::End);
+        }
     }
 
     pub async fn deduplicate_snapshot(&self) {

@@ -71,8 +71,8 @@ impl Pool {
     }
 
     pub(super) fn add_spare(self: &Arc<Self>) {
-        let is_vm = self.deployment.workshop.launcher.backend.kind().is_vm();
-        let Some(charge) = is_vm.then(|| self.room_for_a_spare()).flatten() else {
+        let can_clone = self.deployment.workshop.launcher.clones_functions();
+        let Some(charge) = can_clone.then(|| self.room_for_a_spare()).flatten() else {
             return;
         };
         let mut spares = self.spares.lock();

@@ -14,6 +14,7 @@ use super::survey::Resident;
 use super::{ForkReply, Job, Order, Pool};
 use crate::budget::{Charge, NoRoom};
 use crate::instance::{Deduplicated, Request, Unbegun, Warm};
+use crate::phases::{self, Phase};
 use crate::refusal::Rejected;
 use crate::start::Start;
 
@@ -177,6 +178,10 @@ impl Worker {
             arrived,
             reply,
         } = job;
+        if request.wants_phases {
+            phases::begin(arrived);
+            phases::ended(Phase::Queue);
+        }
         let began = Instant::now();
         let mut retries = 0..RETRIES;
         let outcome = loop {
@@ -213,6 +218,7 @@ impl Worker {
         let (answer, answered) = match outcome {
             Ok(answered) => answered,
             Err(error) => {
+                phases::finish();
                 let _ = reply.send(Err(error));
                 return occupant;
             }

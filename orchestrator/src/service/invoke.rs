@@ -51,6 +51,7 @@ impl Service {
                 failed: true,
                 log_tail: wants_log_tail.then_some(failed.log_tail),
                 duration: Duration::ZERO,
+                phases: None,
                 origin: Origin {
                     start: Start::Boot,
                     instance: "none".to_owned(),

@@ -16,8 +16,10 @@ use crate::backend::{Blueprint, MemoryFile, Restore, Saved, Shape};
 use crate::background::blocking;
 use crate::bucket::is_outage;
 use crate::guest::Guest;
-use crate::launcher::{CODE_DRIVE_BYTES, log_step, new_instance_id};
+use crate::launcher::{Booted, CODE_DRIVE_BYTES, Program, log_step, new_instance_id};
 use crate::logs::FunctionLog;
+use crate::phases::{self, Phase};
+use crate::uplink::Outlet;
 use crate::workload::Workload;
 
 /// About what a boot uses and frees again: the initramfs twice, and the kernel's init code.
@@ -165,7 +167,12 @@ impl Workshop {
             return Ok(None);
         };
         let trial = self
-            .clone_base(&base, blueprint, &FunctionLog::default())
+            .clone_base(
+                &new_instance_id(),
+                &base,
+                blueprint,
+                &FunctionLog::default(),
+            )
             .await?;
         trial.end().await;
         if is_offered {
@@ -183,16 +190,31 @@ impl Workshop {
     /// A guest with no function yet, whose agent has answered.
     pub(super) async fn clone_base(
         &self,
+        id: &str,
         base: &Base,
         blueprint: &Blueprint,
         log: &FunctionLog,
     ) -> Result<Guest> {
         let from = Restore::plain(base.memory.clone(), base.device_state.clone());
-        let id = new_instance_id();
-        let machine = self.launcher.backend.load(&id, blueprint, from).await?;
-        let mut guest = Guest::resume(machine, log.writer(&id)).await?;
+        let machine = self.launcher.backend.load(id, blueprint, from).await?;
+        let mut guest = Guest::resume(machine, log.writer(id)).await?;
         guest.welcome().await?;
+        phases::ended(Phase::Guest);
         Ok(guest)
+    }
+
+    /// Loads `program` in a clone of its base.
+    pub async fn initialise_on_base(
+        self: &Arc<Self>,
+        id: &str,
+        program: &Program,
+        outlet: &Outlet,
+    ) -> Result<Booted> {
+        let blueprint = &program.blueprint;
+        let base = self.base(blueprint.shape, &blueprint.roots).await?;
+        let mut guest = self.clone_base(id, &base, blueprint, &outlet.log).await?;
+        guest.machine.child().keep(base.clone());
+        Booted::initialise(guest, base.boot, id, program, outlet).await
     }
 
     fn base_fingerprint(&self) -> Digest {

@@ -26,7 +26,8 @@ use crate::background::{at_low_priority, blocking};
 use crate::bucket::is_outage;
 use crate::budget::Charge;
 use crate::catalog::Name;
-use crate::launcher::{Program, Timings};
+use crate::launcher::{Program, Timings, new_instance_id};
+use crate::phases::{self, Phase};
 use crate::uplink::Outlet;
 
 pub struct FunctionSnapshot {
@@ -88,7 +89,10 @@ impl FunctionSnapshot {
         charge: &Charge,
     ) -> Result<(Arc<Self>, Timings)> {
         let base = workshop.base(blueprint.shape, &blueprint.roots).await?;
-        let mut guest = workshop.clone_base(&base, &blueprint, &outlet.log).await?;
+        let id = new_instance_id();
+        let mut guest = workshop
+            .clone_base(&id, &base, &blueprint, &outlet.log)
+            .await?;
 
         let start = Instant::now();
         let mut loaded = guest.load(spec, outlet.tether("init")).await?;
@@ -278,6 +282,7 @@ impl FunctionSnapshot {
                     .map(|set| memory.prefetch(set))
             };
             blocking(move || set().unwrap_or(Ok(()))).await?;
+            phases::ended(Phase::Pages);
         }
         Ok(paused)
     }

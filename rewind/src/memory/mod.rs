@@ -247,6 +247,7 @@ impl Memory {
         Ok(Report {
             pages: hot_pages + protected.page_count() + copied,
             discarded_pages,
+            ..Report::default()
         })
     }
 

@@ -91,6 +91,7 @@ pub(super) async fn read_request(
         tenant: header(headers, "x-amz-tenant-id")?.map(str::to_owned),
         client_context: context.map(client_context).transpose()?,
         wants_log_tail: header(headers, "x-amz-log-type")? == Some("Tail"),
+        wants_phases: header(headers, "x-fcfaas-timing")? == Some("true"),
         ..new_request(header(headers, "x-amzn-trace-id")?)
     };
     Ok((kind?, request))
@@ -207,11 +208,12 @@ fn respond(request_id: &str, answer: Answer) -> Response {
     let log = answer
         .log_tail
         .map(|tail| [("x-amz-log-result", BASE64.encode(tail))]);
+    let timing = answer.phases.map(|it| [("server-timing", it.to_string())]);
     let mut response = Response::new(Body::from(answer.payload));
     *response.headers_mut() = origin_headers(request_id, &answer.origin);
     let json = HeaderValue::from_static("application/json");
     response
         .headers_mut()
         .insert(axum::http::header::CONTENT_TYPE, json);
-    (error, log, response).into_response()
+    (error, log, timing, response).into_response()
 }

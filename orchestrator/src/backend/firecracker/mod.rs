@@ -17,11 +17,12 @@ use parking_lot::Mutex;
 use super::memory_file::MEMORY_FILE_NAME;
 use super::trimmer::MappedFile;
 use super::{
-    Backend, BackendKind, Blueprint, BootFiles, CODE_DRIVE, Child, Machine, Restore, Started,
-    root_drive,
+    Backend, BackendKind, Blueprint, BootFiles, CODE_DRIVE, Child, Machine, Restore, Saved,
+    Started, root_drive,
 };
 use crate::background::blocking;
 use crate::host::{Host, Staged};
+use crate::phases::{self, Phase};
 pub use binaries::{check_version, find_binaries};
 use jail::{Cell, Jail, Jailer};
 use vm::Vm;
@@ -32,6 +33,7 @@ struct Shared {
     host: Arc<Host>,
     jailer: Jailer,
     boot: BootFiles,
+    version: String,
     fingerprint: String,
     /// Root images by id, copied to where jails can link to them.
     roots: Mutex<HashMap<String, Arc<Staged>>>,
@@ -52,6 +54,7 @@ impl Firecracker {
             fingerprint: format!("{version} {TAP_NAME} {}", boot.fingerprint),
             jailer: Jailer::new(host.clone(), &binaries)?,
             roots: Mutex::default(),
+            version,
             host,
             boot,
         })))
@@ -79,7 +82,21 @@ impl Firecracker {
             Ok((child, jail, link))
         };
         let (child, jail, link) = blocking(launch).await.context("cannot prepare a jail")?;
-        Vm::attach(child, jail, link, ram_bytes).await
+        phases::ended(Phase::Prepare);
+        let vm = Vm::attach(child, jail, link, ram_bytes).await?;
+        phases::ended(Phase::Vmm);
+        Ok(vm)
+    }
+
+    async fn power_on(&self, id: &str, blueprint: &Blueprint) -> Result<Vm> {
+        let furnish = |shared: &Shared, cell: &mut Cell| {
+            let jail = cell.jail();
+            jail.copy(&shared.boot.kernel.vmlinux, vm::KERNEL)?;
+            jail.link(&shared.boot.initramfs, vm::INITRAMFS)
+        };
+        let vm = self.launch(id, blueprint, furnish).await?;
+        vm.power_on(blueprint, &self.0.boot.kernel_args).await?;
+        Ok(vm)
     }
 }
 
@@ -102,6 +119,10 @@ impl Backend for Firecracker {
         BackendKind::Firecracker
     }
 
+    fn vmm(&self) -> Option<&str> {
+        Some(&self.0.version)
+    }
+
     fn fingerprint(&self) -> &str {
         &self.0.fingerprint
     }
@@ -111,13 +132,15 @@ impl Backend for Firecracker {
     }
 
     async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
-        let furnish = |shared: &Shared, cell: &mut Cell| {
-            let jail = cell.jail();
-            jail.copy(&shared.boot.kernel.vmlinux, vm::KERNEL)?;
-            jail.link(&shared.boot.initramfs, vm::INITRAMFS)
-        };
-        let vm = self.launch(id, blueprint, furnish).await?;
-        vm.boot(blueprint, &self.0.boot.kernel_args).await
+        let vm = self.power_on(id, blueprint).await?;
+        Ok(Started {
+            channel: vm.connect().await?,
+            machine: Box::new(vm),
+        })
+    }
+
+    async fn save_unbooted(&self, id: &str, blueprint: &Blueprint) -> Result<Saved> {
+        self.power_on(id, blueprint).await?.save().await
     }
 
     async fn load(

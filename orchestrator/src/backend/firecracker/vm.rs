@@ -16,9 +16,10 @@ use super::api::{Api, connect_vsock};
 use super::jail::{API_SOCKET, Jail};
 use crate::backend::guest_memory::GuestMemory;
 use crate::backend::memory_file::MEMORY_FILE_NAME;
-use crate::backend::{Blueprint, Child, Gauge, Layers, Machine, Saved, Started, drive_names};
+use crate::backend::{Blueprint, Child, Gauge, Layers, Machine, Saved, drive_names};
 use crate::background::blocking;
 use crate::host::data_extents;
+use crate::phases::{self, Phase};
 
 // Names in the jail. A snapshot records the socket's, as it does the drives'.
 pub const KERNEL: &str = "vmlinux";
@@ -62,7 +63,7 @@ impl Vm {
         })
     }
 
-    pub async fn boot(self, blueprint: &Blueprint, kernel_args: &str) -> Result<Started> {
+    pub async fn power_on(&self, blueprint: &Blueprint, kernel_args: &str) -> Result<()> {
         let shape = blueprint.shape;
         let drives = drive_names(blueprint.roots.len()).map(|name| {
             let drive = json!({
@@ -98,10 +99,7 @@ impl Vm {
                 .step("boot the VM", self.api.put(&path, body))
                 .await?;
         }
-        Ok(Started {
-            channel: self.connect().await?,
-            machine: Box::new(self),
-        })
+        Ok(())
     }
 
     pub async fn load(mut self, layers: Layers) -> Result<Self> {
@@ -115,6 +113,7 @@ impl Vm {
         let (pid, ram_bytes) = (self.child.pid(), self.ram_bytes);
         let restore = async {
             self.api.put("/snapshot/load", load).await?;
+            phases::ended(Phase::Load);
             let layers = layers.await?;
             if !layers.is_empty() {
                 // Devices run as soon as the load ends, and would meet the parent's rings.
@@ -132,10 +131,11 @@ impl Vm {
             blocking(write).await
         };
         self.restored = Some(Arc::new(self.child.step("load the VM", restore).await?));
+        phases::ended(Phase::Pages);
         Ok(self)
     }
 
-    async fn connect(&self) -> Result<UnixStream> {
+    pub async fn connect(&self) -> Result<UnixStream> {
         let socket = self.jail.path(VSOCK_SOCKET);
         self.child
             .step("reach the agent", connect_vsock(&socket))

@@ -29,6 +29,7 @@ use super::{
 };
 use crate::background::blocking;
 use crate::host::{Host, cpu};
+use crate::phases::{self, Phase};
 use qmp::Qmp;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
@@ -60,6 +61,7 @@ pub struct Qemu {
     program: PathBuf,
     boot: BootFiles,
     has_kvm: bool,
+    version: String,
     fingerprint: String,
 }
 
@@ -87,6 +89,7 @@ impl Qemu {
             program,
             boot,
             has_kvm,
+            version,
         })
     }
 
@@ -142,12 +145,14 @@ impl Qemu {
         );
         let host = self.host.clone();
         let child = blocking(move || Child::spawn(&host, &id, command, belongings)).await?;
+        phases::ended(Phase::Prepare);
         let attach = async {
             let qmp = Qmp::open(qmp.accept().await?.0).await?;
             let memory = GuestMemory::locate(child.pid(), blueprint.shape.ram_bytes())?;
             Ok((qmp, memory, agent.accept().await?.0))
         };
         let (qmp, memory, channel) = child.step("start QEMU", attach).await?;
+        phases::ended(Phase::Vmm);
         let channel = Some(channel);
         Ok((
             Vm {
@@ -170,6 +175,10 @@ impl Backend for Qemu {
 
     fn is_emulated(&self) -> bool {
         !self.has_kvm || cpu::is_emulated()
+    }
+
+    fn vmm(&self) -> Option<&str> {
+        Some(&self.version)
     }
 
     fn fingerprint(&self) -> &str {
@@ -213,12 +222,14 @@ impl Backend for Qemu {
             // Pages first: loading a device checks its rings in guest memory.
             let layers = from.layers.await?;
             blocking(move || layers.iter().try_for_each(|pages| memory.write(pages))).await?;
+            phases::ended(Phase::Pages);
             let mut state = UnixStream::connect(sockets.path().join("state.sock")).await?;
             state.write_all(&from.device_state).await?;
             state.shutdown().await?;
             vm.qmp.wait_until_loaded().await
         };
         vm.child.step("load the VM", restore).await?;
+        phases::ended(Phase::Load);
         Ok(Box::new(vm))
     }
 }

@@ -15,7 +15,7 @@ use crate::processes::{descendants, family, size_in};
 
 /// In bytes. No page is in two of the parts.
 #[derive(Debug, Clone, Copy, Serialize)]
-pub(super) struct Usage {
+pub(crate) struct Usage {
     /// The PSS of the daemon and its descendants, swap included, less the scratch's files.
     pub processes: u64,
     pub page_tables: u64,
@@ -36,7 +36,7 @@ impl Usage {
     }
 }
 
-pub(super) struct Accounts {
+pub(crate) struct Accounts {
     kernel_at_first: u64,
     drives: u64,
 }
@@ -87,7 +87,7 @@ impl Accounts {
 }
 
 /// The tmpfs, which is mounted only in the daemon's namespace.
-fn scratch(daemon: &Daemon) -> Result<PathBuf> {
+pub(crate) fn scratch(daemon: &Daemon) -> Result<PathBuf> {
     let state = daemon.state_dir().canonicalize()?;
     let root = PathBuf::from(format!("/proc/{}/root", daemon.pid()));
     let scratch = root.join(state.strip_prefix("/")?).join("run");

@@ -7,11 +7,13 @@ use anyhow::{Context, Result};
 use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages};
 use rustix::fs::{SeekFrom, seek};
 
+/// What the name of each memory file ends in.
+pub(crate) const MEMORY_FILE: &str = "guest.mem";
 const PAGE: u64 = PAGE_SIZE as u64;
 
 /// A process's mapping of a memory file.
 #[derive(Debug)]
-pub(super) struct Mapping {
+pub(crate) struct Mapping {
     pid: u32,
     start: u64,
     end: u64,
@@ -23,7 +25,7 @@ impl Mapping {
     /// None, if the process has ended.
     pub fn all_in(pid: u32) -> Vec<Self> {
         let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
-        let lines = maps.lines().filter(|line| line.contains("guest.mem"));
+        let lines = maps.lines().filter(|line| line.contains(MEMORY_FILE));
         lines.filter_map(|line| Self::parse(pid, line)).collect()
     }
 
@@ -47,18 +49,7 @@ impl Mapping {
             self.pid, self.start, self.end
         );
         let file = File::open(&path).with_context(|| format!("cannot open {path}; run as root"))?;
-        let mut indexes: Vec<_> = base.iter().map(|(index, _)| index).collect();
-        let mut end = 0;
-        while let Ok(start) = seek(&file, SeekFrom::Data(end)) {
-            end = seek(&file, SeekFrom::Hole(start))?;
-            indexes.extend((page_at(start)?..page_at(end)?).map(PageIndex));
-        }
-        let mut pages = Pages::with_indexes(indexes);
-        for (first, run) in pages.runs_mut() {
-            file.read_exact_at(run, first.offset())?;
-        }
-        pages.retain(|index, page| page != base.get(index).unwrap_or(&[0; PAGE_SIZE]));
-        Ok(pages)
+        file_diff(&file, base)
     }
 
     /// The pages of which the process has a copy of its own.
@@ -79,6 +70,22 @@ impl Mapping {
         }
         Ok(pages)
     }
+}
+
+/// The pages in which a memory file differs from `base`.
+pub(crate) fn file_diff(file: &File, base: &Pages) -> Result<Pages> {
+    let mut indexes: Vec<_> = base.iter().map(|(index, _)| index).collect();
+    let mut end = 0;
+    while let Ok(start) = seek(file, SeekFrom::Data(end)) {
+        end = seek(file, SeekFrom::Hole(start))?;
+        indexes.extend((page_at(start)?..page_at(end)?).map(PageIndex));
+    }
+    let mut pages = Pages::with_indexes(indexes);
+    for (first, run) in pages.runs_mut() {
+        file.read_exact_at(run, first.offset())?;
+    }
+    pages.retain(|index, page| page != base.get(index).unwrap_or(&[0; PAGE_SIZE]));
+    Ok(pages)
 }
 
 fn page_at(offset: u64) -> Result<u32> {

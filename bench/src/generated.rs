@@ -90,14 +90,14 @@ struct Record {
 }
 
 /// Its answer passes a value through its steps, each of which looks up a record.
-pub(super) struct Program {
+pub(crate) struct Generated {
     pub name: String,
     libraries: Vec<Library>,
     steps: Vec<Step>,
     records: Vec<Record>,
 }
 
-impl Program {
+impl Generated {
     /// The same number gives the same program.
     pub fn new(number: u32) -> Self {
         let rng = &mut Rng::with_seed(number.into());
@@ -190,9 +190,9 @@ mod tests {
 
     #[test]
     fn programs_are_repeatable_and_differ_in_code_data_and_answer() {
-        assert_eq!(Program::new(7).code(), Program::new(7).code());
-        let programs: Vec<_> = (0..20).map(Program::new).collect();
-        let parts: [fn(&Program) -> String; 3] = [Program::code, Program::data, |it| {
+        assert_eq!(Generated::new(7).code(), Generated::new(7).code());
+        let programs: Vec<_> = (0..20).map(Generated::new).collect();
+        let parts: [fn(&Generated) -> String; 3] = [Generated::code, Generated::data, |it| {
             it.call(1).answer.to_string()
         }];
         for part in parts {
@@ -202,7 +202,7 @@ mod tests {
 
     #[test]
     fn python_gives_the_answer_that_is_expected() {
-        let program = Program::new(3);
+        let program = Generated::new(3);
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("app.py"), program.code()).unwrap();
         fs::write(folder.path().join("records.json"), program.data()).unwrap();

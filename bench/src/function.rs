@@ -1,0 +1,154 @@
+//! A user's own function: its starts, and its warm requests under each way to separate them.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use tempfile::TempDir;
+
+use crate::client::{Client, Deployed};
+use crate::findings::{Chart, Findings, Unavailable};
+use crate::load::open_loop;
+use crate::program::Program;
+use crate::rewind::{self, Mode};
+use crate::rig::{Rig, Setup};
+use crate::start;
+use crate::stats::millis;
+
+const WARMUPS: u32 = 5;
+/// The warm-up is one argument of a command, and Linux limits those.
+const MOST_WARMUP_BYTES: usize = 120 << 10;
+/// At low load, requests come this many times further apart than they could.
+const SLACK: u32 = 3;
+
+pub(crate) fn run(program: &Program, setup: &Setup) -> Result<Findings> {
+    let rig = Rig::start(setup, "")?;
+    let usual = program.deploy(&rig, "usual", &["--isolation=rewind"])?;
+    program.call(&rig.client, "usual")?;
+    rig.client.delete("usual")?;
+    let mut findings = Findings::on(&rig.host);
+    let mut modes = Vec::new();
+    for &mode in Mode::value_variants() {
+        eprintln!("  deploying it for {}", mode.name());
+        let deployed = deploy(&rig, program, mode, &usual);
+        modes.extend(
+            findings
+                .unless_unavailable(&mode.name(), deployed)?
+                .map(|()| mode),
+        );
+    }
+    findings.add_charts(compare(&rig, program, &modes)?);
+    drop(rig);
+
+    let mut args = start::Args::default();
+    if usual.isolation != "rewind" {
+        // No instance outlives its request.
+        args.leave_out_reuse();
+    }
+    let starts = start::measure(&args, setup, program)?;
+    findings.notes.extend(starts.notes);
+    findings.charts.splice(..0, starts.charts);
+    findings
+        .charts
+        .iter_mut()
+        .for_each(|it| it.id.insert_str(0, "function-"));
+    Ok(findings)
+}
+
+fn deploy(rig: &Rig, program: &Program, mode: Mode, usual: &Deployed) -> Result<()> {
+    let mut flags = vec![format!("--isolation={}", mode.isolation())];
+    // With no snapshot to keep it in, a restart would have to wait for its warm-up.
+    let can_keep_it = mode != Mode::Restart || rig.host.has_vms();
+    let warms_up = can_keep_it && program.event.len() <= MOST_WARMUP_BYTES;
+    if warms_up {
+        flags.extend([
+            format!("--warmup={}", program.event),
+            format!("--warmup-count={WARMUPS}"),
+        ]);
+    }
+    let layer = TempDir::with_prefix("fcfaas-bench-")?;
+    match mode {
+        Mode::Groundhog => flags.push(format!("--env={}={}", rewind::METHOD, mode.name())),
+        Mode::Fork => {
+            let can_fork =
+                warms_up && usual.runtime.starts_with("python") && usual.handler.contains('.');
+            ensure!(
+                can_fork,
+                Unavailable(
+                    "that needs a Python handler and an event of at most 120 KiB".to_owned()
+                )
+            );
+            let folder = layer.path().join("python");
+            fs::create_dir(&folder)?;
+            fs::write(
+                folder.join("fcfaas_forking.py"),
+                include_str!("../workloads/python/fcfaas_forking.py"),
+            )?;
+            fs::write(
+                folder.join("fcfaas_forked.py"),
+                include_str!("../workloads/python/fcfaas_forked.py"),
+            )?;
+            flags.extend([
+                format!("--layer={}", layer.path().display()),
+                format!("--runtime={}", usual.runtime),
+                "--handler=fcfaas_forked.handler".to_owned(),
+                format!("--env=FCFAAS_FORKED_HANDLER={}", usual.handler),
+                format!("--env=FCFAAS_FORKED_WARMUPS={WARMUPS}"),
+            ]);
+        }
+        _ => {}
+    }
+    let flags = Vec::from_iter(flags.iter().map(String::as_str));
+    let deployed = program.deploy(rig, &mode.name(), &flags)?;
+    ensure!(
+        deployed.isolation == mode.isolation(),
+        Unavailable(deployed.warnings.join("; "))
+    );
+    match call(&rig.client, program, mode) {
+        Err(error) if mode == Mode::Fork => Err(Unavailable(format!("{error:#}")).into()),
+        outcome => outcome,
+    }
+}
+
+fn call(client: &Client, program: &Program, mode: Mode) -> Result<()> {
+    let reply = client.invoke_raw(&mode.name(), &program.event, mode.headers())?;
+    program.checked(reply).map(drop)
+}
+
+/// The modes take turns.
+fn compare(rig: &Rig, program: &Program, modes: &[Mode]) -> Result<[Chart; 2]> {
+    let mut busy = Chart::dots(
+        "back-to-back",
+        "Each request, when the next follows at once",
+        "ms",
+    );
+    let mut idle = Chart::dots("low-load", "Latency at low load", "ms");
+    let (rounds, turn) = (
+        rig.rounds(20, 5),
+        if rig.host.emulated || rig.is_quick {
+            2
+        } else {
+            8
+        },
+    );
+    let clients = rig.clients(2)?;
+    for round in 1..=rounds {
+        eprintln!("  round {round} of {rounds}");
+        for &mode in modes {
+            rig.settle();
+            // The first leaves a rewind or a fork for the next to wait for.
+            call(&rig.client, program, mode)?;
+            let began = Instant::now();
+            (0..turn).try_for_each(|_| call(&rig.client, program, mode))?;
+            let each = began.elapsed() / turn;
+            busy.add("", &mode.name(), [millis(each)]);
+
+            let gap = (each * SLACK).max(Duration::from_millis(5));
+            let arrivals = Vec::from_iter((1..=turn).map(|it| gap * it));
+            let times = open_loop(&clients, &arrivals, |it| call(it, program, mode))?;
+            idle.add("", &mode.name(), times.into_iter().map(|it| it.0));
+        }
+    }
+    Ok([idle, busy])
+}

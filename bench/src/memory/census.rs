@@ -1,0 +1,73 @@
+//! The memory of running clones, and what KSM could make of it.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::Result;
+use fcfaas_dedup::{PAGE_SIZE, Pages};
+
+use crate::accounts::{Accounts, scratch};
+use crate::findings::Chart;
+use crate::guest_memory::{MEMORY_FILE, Mapping, file_diff};
+use crate::processes::descendants;
+use crate::rig::Rig;
+use crate::stats::mib;
+
+pub(super) struct Census {
+    plain_mib: f64,
+    /// Of guest memory: pages that equal another, or are zeros.
+    repeated_mib: f64,
+}
+
+/// The daemon, its VMMs and its tmpfs, once they are at rest.
+pub(super) fn host_mib(rig: &Rig) -> Result<f64> {
+    rig.settle();
+    let usage = Accounts::open()?.read(&rig.daemon)?;
+    Ok(mib(usage.processes + usage.page_tables + usage.scratch))
+}
+
+impl Census {
+    /// Real KSM would have to be turned on for the whole host, and merges no page of a file.
+    pub fn of(rig: &Rig) -> Result<Self> {
+        let plain_mib = host_mib(rig)?;
+        let (hasher, mut distinct, mut held) = (RandomState::new(), HashSet::new(), 0);
+        let mut note = |pages: Pages, bytes: u64| {
+            distinct.extend(pages.iter().map(|(_, page)| hasher.hash_one(page)));
+            held += bytes;
+        };
+        for entry in fs::read_dir(scratch(&rig.daemon)?)? {
+            let path = entry?.path();
+            if path.to_string_lossy().ends_with(MEMORY_FILE) {
+                let file = File::open(path)?;
+                note(
+                    file_diff(&file, &Pages::default())?,
+                    file.metadata()?.blocks() * 512,
+                );
+            }
+        }
+        for mapping in descendants(rig.daemon.pid())
+            .into_iter()
+            .flat_map(Mapping::all_in)
+        {
+            let pages = mapping.private_pages()?;
+            let bytes = (pages.len() * PAGE_SIZE) as u64;
+            note(pages, bytes);
+        }
+        let repeated_mib = mib(held.saturating_sub((distinct.len() * PAGE_SIZE) as u64));
+        Ok(Self {
+            plain_mib,
+            repeated_mib,
+        })
+    }
+
+    pub fn add_to(&self, chart: &mut Chart, count: usize) {
+        chart.add(count, "plain clones", [self.plain_mib]);
+        chart.add(
+            count,
+            "with KSM at its best",
+            [self.plain_mib - self.repeated_mib],
+        );
+    }
+}

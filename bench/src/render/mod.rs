@@ -1,0 +1,95 @@
+//! Findings as text, as plots and as a page; and the tables that those share.
+
+pub(crate) mod html;
+pub(crate) mod svg;
+pub(crate) mod text;
+
+use crate::findings::{Chart, Series, Shape, Table};
+use crate::stats::percentile;
+use crate::target::{Bound, Target};
+
+const EMULATED: &str = "The guests are emulated, so these times say nothing of real hardware. Only their ratios are a guide.";
+
+/// To three figures, but with every digit of a large number.
+pub(crate) fn number(value: f64) -> String {
+    let decimals = match value.abs() {
+        0.0 | 99.95.. => 0,
+        9.995.. => 1,
+        0.9995.. => 2,
+        _ => 3,
+    };
+    format!("{value:.decimals$}")
+}
+
+/// A chart's figures.
+fn table_of(chart: &Chart) -> Table {
+    let title = format!("{}: {}", chart.title, chart.unit);
+    let is_sampled = chart.series.iter().any(|it| it.samples.len() > 1);
+    let across = match &chart.shape {
+        Shape::Shares => return medians(chart, &title, ""),
+        Shape::Lines { across } if !is_sampled => return medians(chart, &title, across),
+        Shape::Lines { across } => format!(" {across}"),
+        Shape::Dots => String::new(),
+    };
+    let row = |it: &Series| {
+        vec![
+            it.name().replacen(": ", &format!("{across}: "), 1),
+            number(it.median()),
+            number(percentile(&it.samples, 99)),
+            it.samples.len().to_string(),
+        ]
+    };
+    Table::new(
+        &title,
+        &["", "p50", "p99", "samples"],
+        chart.series.iter().map(row),
+    )
+}
+
+/// A row for each group, and a column for each label.
+fn medians(chart: &Chart, title: &str, corner: &str) -> Table {
+    let labels = chart.labels();
+    let row = |group: &str| {
+        let cell = |label: &&str| chart.find(group, label).map(|it| number(it.median()));
+        let cells = labels.iter().map(|it| cell(it).unwrap_or_default());
+        std::iter::once(group.to_owned()).chain(cells).collect()
+    };
+    Table::new(
+        title,
+        &[&[corner], &labels[..]].concat(),
+        chart.groups().into_iter().map(row),
+    )
+}
+
+const MISSED: &str = "MISSED";
+
+fn verdicts(targets: &[Target], is_emulated: bool) -> Option<Table> {
+    let row = |it: &Target| {
+        let bound = match it.bound {
+            Bound::AtMost(limit) => format!("at most {limit:.2}"),
+            Bound::AtLeast(limit) => format!("at least {limit:.2}"),
+        };
+        let notes = [it.tracker.as_deref(), is_emulated.then_some("emulated")];
+        vec![
+            it.measure.clone(),
+            format!("{:.3}", it.ratio),
+            bound,
+            if it.met { "met" } else { MISSED }.to_owned(),
+            Vec::from_iter(notes.into_iter().flatten()).join(", "),
+        ]
+    };
+    let heads = ["measure", "ratio", "target", "verdict", "with"];
+    (!targets.is_empty()).then(|| Table::new("Targets", &heads, targets.iter().map(row)))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn numbers_keep_three_figures() {
+        let shown = [0.0, 0.01234, 0.9999, -1.234, 12.34, 99.99, 12345.6].map(super::number);
+        assert_eq!(
+            shown,
+            ["0", "0.012", "1.00", "-1.23", "12.3", "100", "12346"]
+        );
+    }
+}

@@ -1,0 +1,87 @@
+//! Starts that are all needed at the same instant.
+
+use anyhow::{Context, Result};
+use clap::value_parser;
+
+use super::{Mode, Stage};
+use crate::findings::{Chart, Findings};
+use crate::program::Program;
+use crate::rig::{Rig, Setup};
+
+const MODES: [Mode; 5] = [
+    Mode::Boot,
+    Mode::Pooled,
+    Mode::Clone,
+    Mode::Warm,
+    Mode::InstanceWake,
+];
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// How many requests come at once; what this host has no room for is left out
+    #[arg(
+        long,
+        value_name = "N",
+        value_delimiter = ',',
+        default_value = "1,10,100"
+    )]
+    #[arg(value_parser = value_parser!(u16).range(1..=1000))]
+    at_once: Vec<u16>,
+}
+
+pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
+    let rig = Rig::start(setup, "")?;
+    let mut findings = Findings::on(&rig.host);
+    // Three daemons keep their instances between turns.
+    let room = rig.room_for_instances()? / if rig.host.has_vms() { 3 } else { 1 };
+    let rounds = if rig.host.emulated || setup.quick {
+        1
+    } else {
+        5
+    };
+    let mut modes = MODES.to_vec();
+    if rig.host.emulated && setup.quick {
+        modes.remove(0);
+        findings
+            .notes
+            .push("Left out: boots, which under emulation would take minutes.".to_owned());
+    }
+    drop(rig);
+    let (counts, too_many): (Vec<_>, Vec<_>) = args
+        .at_once
+        .iter()
+        .partition(|&&it| usize::from(it) <= room.max(1));
+    let notes = too_many
+        .iter()
+        .map(|it: &u16| format!("Left out: {it} at once, as this host has memory for {room}."));
+    findings.notes.extend(notes);
+
+    let program = Program::quote()?;
+    let most = counts
+        .iter()
+        .copied()
+        .max()
+        .context("this host has room for none of those")?;
+    let stage = Stage::set(setup, &program, &modes, u16::into(most))?;
+    let mut chart = Chart::dots("bursts", "To each request's response", "ms");
+    let mut strays = 0;
+    for count in counts.into_iter().map(usize::from) {
+        eprintln!("  {count} at once");
+        // A lone request needs more turns for as many samples.
+        for _ in 0..rounds * 4usize.div_ceil(count) {
+            for &mode in &stage.modes {
+                let times = stage.subject(mode).burst(mode, count)?;
+                strays += count - times.len();
+                chart.add(format!("{count} at once"), mode.label(), times);
+            }
+        }
+    }
+    if strays > 0 {
+        findings.notes.push(format!(
+            "Left out: {strays} requests that got another kind of start."
+        ));
+    }
+    findings.note_unsettled(stage.unsettled());
+    findings.add_charts([chart]);
+    Ok(findings)
+}

@@ -1,0 +1,77 @@
+//! The host's half of a start, on a Firecracker that never resumes.
+
+use std::fs::{self, File};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::phases::{OWN, Sample, chart_phases};
+use crate::client::parse_phases;
+use crate::findings::{Chart, Findings, Unavailable};
+use crate::rig::{Setup, require_root};
+
+/// The pages to write: about those of a small Python function's instance, and of its diff.
+const CASES: [(u16, &str); 3] = [
+    (0, "no pages"),
+    (768, "3 MiB written"),
+    (3072, "12 MiB written"),
+];
+
+pub(crate) fn run(setup: &Setup) -> Result<Findings> {
+    require_root()?;
+    let kvm = File::options().read(true).write(true).open("/dev/kvm");
+    kvm.map_err(|error| Unavailable(format!("/dev/kvm cannot be opened: {error}")))?;
+    ensure!(
+        ["auto", "firecracker"].contains(&setup.backend.as_str()),
+        Unavailable("it is for Firecracker".to_owned())
+    );
+    let config = tempfile::NamedTempFile::new()?;
+    fs::write(&config, setup.set.join("\n"))?;
+    let pages = CASES.map(|it| it.0.to_string()).join(",");
+    let samples = if setup.quick { "5" } else { "100" };
+    let mut load = Command::new(setup.program()?);
+    load.args([
+        "load-paused",
+        "--pages",
+        &pages,
+        "--samples",
+        samples,
+        "--config",
+    ])
+    .arg(config.path());
+    let output = load.stdin(Stdio::null()).output()?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let complaint = complaint
+        .lines()
+        .last()
+        .unwrap_or_default()
+        .trim_start_matches("error: ");
+    // Nothing has shown that Firecracker can be had here, or that this KVM will take it.
+    ensure!(
+        !output.stdout.is_empty(),
+        Unavailable(format!("Firecracker did not start: {complaint}"))
+    );
+    ensure!(output.status.success(), "{complaint}");
+
+    let mut cases = CASES.map(|(_, label)| (label, Vec::new()));
+    for (line, case) in String::from_utf8(output.stdout)?
+        .lines()
+        .zip((0..CASES.len()).cycle())
+    {
+        let (_, phases) = line.split_once(' ').context("a load has no phases")?;
+        cases[case].1.push(Sample::of(parse_phases(phases)));
+    }
+    let mut loads = Chart::dots("paused-loads", "To a VM that is ready to resume", "ms");
+    for (label, samples) in &cases {
+        loads.add("", label, samples.iter().map(|it| it.millis));
+    }
+    let phases = chart_phases(
+        "paused-phases",
+        "Where the host's time goes",
+        cases.iter().map(|it| (it.0, &it.1[..])),
+    );
+    let mut findings = Findings::default();
+    findings.notes.push(OWN.to_owned());
+    findings.add_charts([loads, phases]);
+    Ok(findings)
+}

@@ -1,0 +1,192 @@
+//! The baseline: Firecracker alone restores a function's snapshot, and its guest answers.
+//!
+//! It has no jailer, no cgroup and no HTTP, and its network namespace is made beforehand.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use fcfaas_network::Namespace;
+use fcfaas_protocol::{Decoder, GuestMessage, Hello, HostMessage, Invocation, VSOCK_PORT, encode};
+use nix::sched::{CloneFlags, setns};
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::Subject;
+use super::phases::Sample;
+use crate::client::Phases;
+use crate::load::at_once;
+use crate::processes::descendants;
+use crate::program::Program;
+use crate::stats::millis;
+
+/// What a clone's jail holds. The snapshot knows the drives by these names.
+const FILES: [&str; 5] = ["firecracker", "loaded.state", "guest.mem", "root0", "code"];
+const POLL: Duration = Duration::from_micros(100);
+const PATIENCE: Duration = Duration::from_secs(300);
+
+pub(super) struct PlainRestore<'a> {
+    subject: &'a Subject<'a>,
+    /// They last while they are open.
+    files: Vec<File>,
+}
+
+struct Vmm(Child);
+
+impl Drop for Vmm {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+impl<'a> PlainRestore<'a> {
+    /// Takes the files from the jail of the subject's first clone.
+    pub fn of(subject: &'a Subject<'a>) -> Result<Self> {
+        // Its jail is there until it has answered, even if it is for one request only.
+        let (program, client, name) = (subject.program, &subject.rig.client, &subject.name);
+        let daemon = subject.rig.daemon.pid();
+        subject.rig.settle();
+        let open_all = |pid| {
+            let files = FILES
+                .iter()
+                .map(|name| File::open(format!("/proc/{pid}/root/{name}")));
+            files.collect::<Result<Vec<_>, _>>().ok()
+        };
+        let files = std::thread::scope(|scope| {
+            let call = scope.spawn(|| program.call(client, name));
+            loop {
+                let has_answered = call.is_finished();
+                match descendants(daemon).into_iter().find_map(open_all) {
+                    None if !has_answered => std::thread::sleep(POLL),
+                    files => break files,
+                }
+            }
+        });
+        Ok(Self {
+            files: files.context("cannot find a clone's jail")?,
+            subject,
+        })
+    }
+
+    pub fn sample(&self) -> Result<Sample> {
+        let folder = TempDir::with_prefix("fcfaas-bench-")?;
+        for (name, file) in FILES.iter().zip(&self.files) {
+            let open = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+            symlink(open, folder.path().join(name))?;
+        }
+        let (namespace, _link) = Namespace::for_vmm()?;
+        let (namespace, program) = (File::open(namespace.path())?, self.subject.program);
+        self.subject.rig.settle();
+        // On a thread of its own, which alone enters the namespace.
+        let phases = at_once(1, || {
+            setns(&namespace, CloneFlags::CLONE_NEWNET)?;
+            restore(folder.path(), program)
+        });
+        Ok(Sample::of(phases?.remove(0)))
+    }
+}
+
+fn restore(folder: &Path, program: &Program) -> Result<Phases> {
+    let (mut phases, mut last_ended) = (Phases::new(), Instant::now());
+    let mut ended = |phase: &str| {
+        let began = std::mem::replace(&mut last_ended, Instant::now());
+        phases.insert(phase.to_owned(), millis(last_ended - began));
+    };
+    let mut firecracker = Command::new(folder.join("firecracker"));
+    firecracker
+        .args(["--api-sock", "api.sock", "--level", "Error"])
+        .current_dir(folder);
+    let mut vmm = Vmm(firecracker
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .spawn()?);
+    let api = loop {
+        match UnixStream::connect(folder.join("api.sock")) {
+            Ok(api) => break api,
+            Err(_) => ensure!(vmm.0.try_wait()?.is_none(), "Firecracker ended"),
+        }
+        std::thread::sleep(POLL);
+    };
+    ended("vmm");
+
+    let memory = json!({"backend_type": "File", "backend_path": "guest.mem"});
+    let load = json!({"snapshot_path": "loaded.state", "mem_backend": memory, "resume_vm": true})
+        .to_string();
+    let status = ask(
+        &api,
+        &format!(
+            "PUT /snapshot/load HTTP/1.1\r\nContent-Length: {}\r\n\r\n{load}",
+            load.len()
+        ),
+    )?;
+    ensure!(status.contains(" 204"), "Firecracker's load gave {status}");
+    ended("load");
+
+    let agent = UnixStream::connect(folder.join("vsock.sock"))?;
+    let greeting = ask(&agent, &format!("CONNECT {VSOCK_PORT}\n"))?;
+    ensure!(greeting.starts_with("OK "), "vsock answered {greeting:?}");
+    ended("resume");
+
+    let handler_ms = invoke(agent, program)?;
+    ended("guest");
+    phases
+        .entry("guest".to_owned())
+        .and_modify(|it| *it -= handler_ms);
+    phases.insert("handler".to_owned(), handler_ms);
+    Ok(phases)
+}
+
+/// Gives the first line of the reply, and may drop what follows it.
+fn ask(mut stream: &UnixStream, request: &str) -> Result<String> {
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.write_all(request.as_bytes())?;
+    let mut line = String::new();
+    BufReader::new(stream).read_line(&mut line)?;
+    Ok(line)
+}
+
+/// Gives the handler's own milliseconds.
+fn invoke(mut agent: UnixStream, program: &Program) -> Result<f64> {
+    let mut hello = Hello {
+        now: SystemTime::now(),
+        entropy: [0; 32],
+    };
+    fastrand::Rng::new().fill(&mut hello.entropy);
+    let invocation = Invocation {
+        request_id: "plain".to_owned(),
+        ..Invocation::default()
+    };
+    let mut request = Vec::new();
+    encode(&HostMessage::Hello(hello), &[], &mut request)?;
+    encode(
+        &HostMessage::Invoke(invocation),
+        program.event.as_bytes(),
+        &mut request,
+    )?;
+    agent.write_all(&request)?;
+    let (mut decoder, mut buffer) = (Decoder::default(), [0; 16 << 10]);
+    loop {
+        let Some(frame) = decoder.next_frame()? else {
+            let count = agent.read(&mut buffer)?;
+            ensure!(count > 0, "the guest hung up");
+            decoder.feed(&buffer[..count]);
+            continue;
+        };
+        if let GuestMessage::Response(response) = frame.message {
+            ensure!(
+                !response.failed,
+                "the function failed: {}",
+                String::from_utf8_lossy(&frame.payload)
+            );
+            return program
+                .check(&frame.payload)
+                .map(|()| millis(response.duration));
+        }
+    }
+}

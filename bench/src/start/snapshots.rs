@@ -1,0 +1,93 @@
+//! Starts by the size of the guest, and by where its snapshot was taken.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Mode, Subject};
+use crate::findings::{Chart, Findings};
+use crate::program::Program;
+use crate::rig::{Rig, Setup};
+
+const MEMORY_MB: [usize; 4] = [128, 1024, 3008, 10_240];
+
+pub(crate) fn run(setup: &Setup) -> Result<Findings> {
+    let rig = Rc::new(Rig::with_vms(setup, "")?);
+    let mut findings = Findings::on(&rig.host);
+    let charts = [by_size(&rig, &mut findings)?, by_point(&rig, setup)?];
+    findings.add_charts(charts);
+    findings.note_unsettled(rig.unsettled());
+    Ok(findings)
+}
+
+fn by_size(rig: &Rc<Rig>, findings: &mut Findings) -> Result<Chart> {
+    let mut chart = Chart::lines(
+        "starts-by-size",
+        "To the first response, by the function's memory",
+        "ms",
+        "MB",
+    );
+    let program = Program::quote()?;
+    for size in MEMORY_MB
+        .into_iter()
+        .take(if rig.is_quick { 2 } else { usize::MAX })
+    {
+        if size > rig.budget_mib()? / 2 {
+            findings
+                .notes
+                .push(format!("Left out: {size} MB, for lack of memory."));
+            continue;
+        }
+        eprintln!("  {size} MB");
+        let subject = Subject::deploy(
+            rig.clone(),
+            &program,
+            "sized",
+            &[&format!("--memory={size}")],
+        )?;
+        for _ in 0..rig.rounds(30, 5) {
+            for mode in [Mode::Clone, Mode::InstanceWake] {
+                chart.add(size, mode.label(), [subject.sample(mode)?.millis]);
+            }
+        }
+        rig.client.delete(&subject.name)?;
+    }
+    Ok(chart)
+}
+
+fn by_point(rig: &Rc<Rig>, setup: &Setup) -> Result<Chart> {
+    eprintln!("  by snapshot point");
+    let source = include_str!("../../workloads/python/lazy.py");
+    let program = Program::python(source, &json!({"seed": 7}), json!("1.07"))?;
+    let on_base = Rig::start(setup, "start_from = 'base'")?;
+    let warm_up = ["--warmup", &program.event, "--warmup-count=3"];
+    let points = [
+        (
+            "after boot",
+            Mode::Boot,
+            Subject::deploy(on_base.into(), &program, "lazy", &[])?,
+        ),
+        (
+            "after init",
+            Mode::Clone,
+            Subject::deploy(rig.clone(), &program, "lazy", &[])?,
+        ),
+        (
+            "after warm-up",
+            Mode::Clone,
+            Subject::deploy(rig.clone(), &program, "warmed", &warm_up)?,
+        ),
+    ];
+    let mut chart = Chart::dots(
+        "starts-by-point",
+        "To the first response, by where the snapshot was taken",
+        "ms",
+    );
+    for _ in 0..rig.rounds(30, 5) {
+        for (label, mode, subject) in &points {
+            chart.add("", label, [subject.sample(*mode)?.millis]);
+        }
+    }
+    Ok(chart)
+}

@@ -1,0 +1,92 @@
+//! What the suite runs, and what its report says of each method.
+
+pub(super) struct Entry {
+    /// Its command under `fcfaas bench`.
+    pub name: &'static str,
+    pub title: &'static str,
+    pub method: &'static str,
+    /// Its flags in a quick run; `None` if it takes too long for one.
+    pub when_quick: Option<&'static str>,
+}
+
+pub(super) const PLAN: [Entry; 12] = [
+    Entry {
+        name: "start",
+        title: "Starts",
+        method: "The client's time to the first real response of a small Python function, by what its request finds. The kinds take turns, each once the daemon is at rest. The plain restore is Firecracker alone on the same snapshot, with no jailer and no HTTP.",
+        when_quick: Some(""),
+    },
+    Entry {
+        name: "bursts",
+        title: "Starts at once",
+        method: "Requests that are all due at one instant, and each need an instance. Latency counts from that instant.",
+        when_quick: Some("--at-once 1,10"),
+    },
+    Entry {
+        name: "snapshots",
+        title: "Starts by snapshot",
+        method: "A first response by the size of the guest; and by where the snapshot was taken, for a function that has work in its init and lazy imports in its handler.",
+        when_quick: Some(""),
+    },
+    Entry {
+        name: "paused",
+        title: "The host's half of a start",
+        method: "Firecracker is jailed, loads a snapshot and has pages written into it, and never resumes. No guest runs, so this is native on any host with /dev/kvm.",
+        when_quick: Some(""),
+    },
+    Entry {
+        name: "memory",
+        title: "Snapshots and deduplication",
+        method: "Memory is the kernel's account of the daemon, its VMMs and its tmpfs. Plain clones are the same instances, left running. KSM is what those would take if every equal page of guest memory were held once: it is computed from their pages, and the best that KSM could reach.",
+        when_quick: Some(""),
+    },
+    Entry {
+        name: "density",
+        title: "Density",
+        method: "Generated Python functions, each with its own code, imports and data, are deployed, called and left idle. Memory is by the kernel's accounts.",
+        when_quick: None,
+    },
+    Entry {
+        name: "codec",
+        title: "The patch codec",
+        method: "Real guest memory as patches, beside zstd at level 1 and the sharing of equal pages.",
+        when_quick: None,
+    },
+    Entry {
+        name: "invoke",
+        title: "Warm requests",
+        method: "A Python function that returns its event takes turns with a route of the same daemon that only echoes.",
+        when_quick: Some(""),
+    },
+    Entry {
+        name: "rewind",
+        title: "Rewind",
+        method: "The ways to separate requests take turns on the same events. Reuse does nothing, as on Lambda; caller rewinds only when the caller changes, which here it does not; restart takes a new instance; groundhog rewinds by that paper's method; fork forks for each request.",
+        when_quick: Some("--only back-to-back,latency,sweep --workload noop,aes"),
+    },
+    Entry {
+        name: "workflow",
+        title: "Workflow hops",
+        method: "A chain of Python functions passes a payload on, as a workflow and as invokes from the client. A hop is what one more function adds.",
+        when_quick: Some(""),
+    },
+    Entry {
+        name: "replay",
+        title: "Trace replay",
+        method: "A simulation of the daemon's own memory policy and its alternatives, with the costs of starts and states measured on this host.",
+        when_quick: Some(""),
+    },
+    Entry {
+        name: "throughput",
+        title: "Throughput",
+        method: "A daemon that is confined to some of the cores serves a small Python function, with rewinds, to two busy clients for each core. Latency is then measured with all cores under random arrivals, and counts from when each request was due.",
+        when_quick: Some(""),
+    },
+];
+
+pub(super) const FUNCTION: Entry = Entry {
+    name: "function",
+    title: "Your function",
+    method: "Its first response by what its request finds, and its warm requests under each way to separate them. Latency at low load counts from when each request was due. Its answers are checked only for errors.",
+    when_quick: Some(""),
+};

@@ -1,0 +1,124 @@
+//! A run of the suite, as its JSON file holds it.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::machine::Machine;
+use crate::client::Host;
+use crate::findings::Findings;
+
+/// A later one must still read this.
+pub(super) const FORMAT: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub format: u32,
+    pub started: String,
+    pub is_quick: bool,
+    pub is_debug_build: bool,
+    /// What `--set` added to each daemon's configuration.
+    pub settings: Vec<String>,
+    pub machine: Machine,
+    pub host: Host,
+    pub sections: Vec<Section>,
+}
+
+/// One benchmark.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Section {
+    pub name: String,
+    pub title: String,
+    pub method: String,
+    /// What runs it alone.
+    pub command: String,
+    pub seconds: f64,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Outcome {
+    Measured(Box<Findings>),
+    /// With the reason that this host cannot run it.
+    Skipped(String),
+    Failed(String),
+}
+
+impl Record {
+    pub fn read(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            format: u32,
+        }
+        let read = || {
+            let text = fcfaas_package::decode_text(fs::read(path)?)?;
+            let head: Head = serde_json::from_str(&text)
+                .context("it is not the JSON file that `fcfaas bench` writes")?;
+            ensure!(head.format <= FORMAT, "it is from a later fcfaas");
+            Ok(serde_json::from_str(&text)?)
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// What it ran on.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let (machine, host) = (&self.machine, &self.host);
+        let or_else =
+            |value: &Option<String>, absent: &str| value.as_deref().unwrap_or(absent).to_owned();
+        let kind = if machine.is_virtual {
+            "a virtual machine"
+        } else {
+            "bare metal"
+        };
+        let build = if self.is_debug_build {
+            "debug"
+        } else {
+            "release"
+        };
+        vec![
+            ("Started", self.started.clone()),
+            (
+                "Machine",
+                machine
+                    .product
+                    .iter()
+                    .fold(kind.to_owned(), |kind, it| format!("{it}, {kind}")),
+            ),
+            (
+                "Processor",
+                format!("{}, {} logical cores", machine.processor, machine.cores),
+            ),
+            (
+                "Memory",
+                format!(
+                    "{:.1} GiB",
+                    machine.memory_bytes as f64 / f64::from(1 << 30)
+                ),
+            ),
+            ("Kernel", machine.kernel.clone()),
+            (
+                "Backend",
+                host.backend.clone() + if host.emulated { ", emulated" } else { "" },
+            ),
+            ("VMM", or_else(&host.vmm, "none")),
+            ("fcfaas", format!("{}, a {build} build", host.version)),
+            ("Commit", or_else(&host.commit, "not recorded")),
+            (
+                "Samples",
+                if self.is_quick { "quick" } else { "full" }.to_owned(),
+            ),
+            (
+                "Settings",
+                if self.settings.is_empty() {
+                    "the defaults".to_owned()
+                } else {
+                    self.settings.join(", ")
+                },
+            ),
+        ]
+    }
+}

@@ -1,0 +1,71 @@
+//! A ratio, and the limit that it should keep to.
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Bound {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Target {
+    pub measure: String,
+    /// What found the written pages, if that bears on the figure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracker: Option<String>,
+    #[serde(deserialize_with = "number_or_null")]
+    pub ratio: f64,
+    #[serde(flatten)]
+    pub bound: Bound,
+    pub met: bool,
+}
+
+impl Target {
+    /// A ratio that is not a number misses.
+    pub fn new(measure: impl Into<String>, ratio: f64, bound: Bound) -> Self {
+        Self {
+            measure: measure.into(),
+            tracker: None,
+            ratio,
+            bound,
+            met: match bound {
+                Bound::AtMost(limit) => ratio <= limit,
+                Bound::AtLeast(limit) => ratio >= limit,
+            },
+        }
+    }
+
+    pub fn tracked(measure: impl Into<String>, tracker: &str, ratio: f64, at_most: f64) -> Self {
+        Self {
+            tracker: Some(tracker.to_owned()),
+            ..Self::new(measure, ratio, Bound::AtMost(at_most))
+        }
+    }
+}
+
+/// A ratio to zero is written as `null`.
+fn number_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NAN))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_is_met_only_on_its_side_of_the_bound() {
+        let met = |ratio, bound| Target::new("", ratio, bound).met;
+        assert!(met(0.5, Bound::AtMost(0.5)) && !met(0.6, Bound::AtMost(0.5)));
+        assert!(met(31.0, Bound::AtLeast(30.0)) && !met(29.0, Bound::AtLeast(30.0)));
+        assert!(!met(f64::NAN, Bound::AtMost(1.0)) && !met(f64::NAN, Bound::AtLeast(1.0)));
+    }
+
+    #[test]
+    fn a_ratio_to_zero_can_be_read_again() {
+        let written = serde_json::to_string(&Target::new("", f64::INFINITY, Bound::AtMost(1.0)));
+        let read: Target = serde_json::from_str(&written.unwrap()).unwrap();
+        assert!(read.ratio.is_nan() && !read.met);
+    }
+}

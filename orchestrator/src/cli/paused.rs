@@ -1,0 +1,64 @@
+//! `load-paused`: the host's half of a start, for `bench paused`.
+//!
+//! No guest has to work for it, so it runs natively on a KVM that cannot run one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fcfaas_dedup::{PageIndex, Pages};
+use fcfaas_protocol::Runtime;
+
+use super::output::{self, Steps};
+use super::solo::Solo;
+use crate::backend::{BackendKind, Blueprint, MemoryFile, Restore};
+use crate::config::Config;
+use crate::function::Settings;
+use crate::launcher::{Launcher, new_instance_id};
+use crate::phases;
+
+/// For the last VMM's cgroup and namespace to go, and the next namespace to be made.
+const REST: Duration = Duration::from_millis(100);
+
+/// Prints, for each load, the pages that it wrote and then its phases.
+pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
+    let steps = Steps::new();
+    let mut solo = Solo::start_on(BackendKind::Firecracker, config, &steps)?;
+    let blueprint = Blueprint {
+        roots: vec![solo.launcher.root(Runtime::Python3.into(), &steps)?],
+        code: Arc::new(solo.launcher.code_drive_of(&[])?),
+        shape: Settings::default().shape(),
+        users: 0,
+    };
+    drop(steps);
+    solo.run(async |Launcher { backend, host, .. }| {
+        let saved = (backend.save_unbooted(&new_instance_id(), &blueprint)).await?;
+        let memory = MemoryFile::new(&host.scratch, blueprint.shape.ram_bytes(), &saved.pages);
+        let memory = Arc::new(memory?);
+        for &count in (0..samples).flat_map(|_| page_counts) {
+            let layers = Vec::from_iter((count > 0).then(|| scattered(count)));
+            let from = Restore {
+                layers: Box::pin(async { Ok(layers) }),
+                ..Restore::plain(memory.clone(), saved.device_state.clone())
+            };
+            tokio::time::sleep(REST).await;
+            let load = phases::with_stopwatch(async {
+                phases::begin(Instant::now());
+                let machine = backend.load(&new_instance_id(), &blueprint, from).await?;
+                anyhow::Ok((machine, phases::finish().unwrap_or_default()))
+            });
+            let (mut machine, phases) = load.await?;
+            machine.child().end().await;
+            output::result(format!("{count} {phases}"))?;
+        }
+        Ok(())
+    })
+}
+
+/// In runs of four, from where the kernel lies.
+fn scattered(count: u16) -> Arc<Pages> {
+    let indexes = (0..u32::from(count)).map(|it| PageIndex(4096 + it / 4 * 8 + it % 4));
+    let mut pages = Pages::with_indexes(indexes.collect());
+    pages.iter_mut().for_each(|(_, page)| page.fill(1));
+    Arc::new(pages)
+}
