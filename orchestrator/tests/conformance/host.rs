@@ -11,6 +11,10 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+pub fn is_lab() -> bool {
+    std::env::var_os("FCFAAS_LAB").is_some()
+}
+
 pub fn has_firecracker() -> bool {
     let on_path = |name| fcfaas_rootfs::find_program(name).is_ok();
     let downloaded = || {
@@ -26,7 +30,7 @@ pub fn can_run_firecracker() -> bool {
     let doctor = crate::daemon::fcfaas()
         .args(["doctor", "--backend=firecracker"])
         .output();
-    std::env::var_os("FCFAAS_LAB").is_some() || doctor.unwrap().status.success()
+    is_lab() || doctor.unwrap().status.success()
 }
 
 /// A field of `/proc/PID/status`; empty once the process has gone.

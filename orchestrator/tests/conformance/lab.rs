@@ -12,7 +12,6 @@ const ROUTINE: &[&str] = &[
     "a_published_version_has_its_layers_and_lambdas_environment",
     "the_host_is_out_of_reach_unless_a_list_admits_it",
     "the_largest_event_comes_back_whole",
-    "runtimes_mix_and_keep_their_own_networks_through_a_wake",
     "a_killed_instance_is_replaced",
     "the_next_start_clears_up_after_sigkill",
     "an_instance_shrinks_and_carries_on_through_five_wakes",
@@ -24,9 +23,7 @@ const ROUTINE: &[&str] = &[
 ];
 
 /// One trial that runs all the chosen ones, since the lab is slow to start.
-/// They run beside the other backends' trials, and this one collects their outcome.
-pub fn trial(arguments: &Arguments, trials: &[Trial]) -> Option<Trial> {
-    let is_routine = arguments.filter.is_none() && std::env::var_os("FCFAAS_THOROUGH").is_none();
+pub fn trial(arguments: &Arguments, trials: &[Trial], is_routine: bool) -> Option<Trial> {
     let all: Vec<_> = trials.iter().map(|trial| trial.name().to_owned()).collect();
     let chosen = trials
         .iter()
@@ -50,17 +47,12 @@ pub fn trial(arguments: &Arguments, trials: &[Trial]) -> Option<Trial> {
             filter.as_deref().unwrap_or("all")
         ),
     };
-    let will_run = !arguments.list && !arguments.ignored;
-    let lab = will_run.then(|| {
+    Some(Trial::test(name, move || {
         // The lab has no network.
         daemon::build_assets();
         packages::build_all();
         crate::cluster::seaweed::program();
-        std::thread::spawn(move || run(&all, chosen))
-    });
-    Some(Trial::test(name, move || {
-        drop(crate::take_daemon());
-        let (report, failed) = lab.ok_or("the lab was not started")?.join().unwrap();
+        let (report, failed) = run(&all, chosen);
         println!("{report}");
         assert!(
             failed.is_empty(),
@@ -72,8 +64,8 @@ pub fn trial(arguments: &Arguments, trials: &[Trial]) -> Option<Trial> {
 
 /// Gives what the lab printed, and the scenarios that did not pass.
 ///
-/// Now and then, the emulated virtualisation gives a guest a triple fault or stops the lab's
-/// own kernel. Only then does what has not passed run once more.
+/// Now and then, the emulated virtualisation gives a guest a triple fault, hangs its boot or
+/// stops the lab's own kernel. Only then does what has not passed run once more.
 fn run(all: &[String], mut chosen: Vec<String>) -> (String, Vec<String>) {
     let mut report = String::new();
     for _ in 0..2 {
@@ -92,8 +84,9 @@ fn run(all: &[String], mut chosen: Vec<String>) -> (String, Vec<String>) {
             .collect();
         chosen.retain(|name| !passed.iter().any(|line| line.contains(name)));
         report += &format!("{printed}{}", daemon::stderr(&output));
+        let signs = ["vcpu run: Shutdown", "cannot reach the agent: no answer"];
         let has_crashed =
-            !printed.contains("test result:") || report.contains("vcpu run: Shutdown");
+            !printed.contains("test result:") || signs.iter().any(|it| report.contains(it));
         if chosen.is_empty() || !has_crashed {
             break;
         }

@@ -1,12 +1,13 @@
 //! What every backend must do, tested through the real binary as a user would.
 //!
-//! A backend's scenarios share one daemon, because booting is slow under emulation.
+//! Two scenarios run at a time, and pass their daemons on, as booting is slow under emulation.
 //! Where this machine cannot run Firecracker, its scenarios run in `tools/lab`.
 
 #![allow(clippy::unwrap_used)]
 
 mod access;
 mod ahead;
+mod benchmarks;
 mod cluster;
 mod daemon;
 mod deploying;
@@ -71,8 +72,10 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     hosts::what_is_cached_serves_while_the_bucket_is_down,
     hosts::a_bucket_of_format_1_opens_and_is_emptied_once_all_is_deleted,
     guests::a_guest_that_freezes_in_mid_request_is_given_up,
+    guests::an_execution_may_be_silent_for_long_but_not_frozen,
     storage::a_state_folder_of_format_1_opens_whole,
     observing::logs_are_structured_and_kept_and_metrics_need_no_key,
+    benchmarks::every_mode_isolates_as_it_should,
     cli::the_commands_drive_a_workflows_life,
     cli::a_run_names_its_instance_and_ends_with_its_client,
     api::the_aws_cli_drives_a_state_machines_life,
@@ -97,11 +100,8 @@ const ONE_BACKEND: &[Scenario] = scenarios![
 const EVERY_BACKEND: &[Scenario] = scenarios![
     guest::a_published_version_has_its_layers_and_lambdas_environment,
     guest::a_container_image_runs_and_is_rewound,
-    guest::newer_runtimes_are_what_they_say_and_are_rewound,
-    web::a_stream_arrives_as_it_is_written,
     connections::a_client_from_init_works_across_rewinds_clones_and_wakes,
     connections::the_host_is_out_of_reach_unless_a_list_admits_it,
-    calls::a_boto3_client_from_init_follows_a_rotation_and_fans_out,
     invoking::a_numpy_zip_answers_both_clients_from_four_instances,
     invoking::a_handler_gets_its_event_context_and_environment,
     invoking::the_largest_event_comes_back_whole,
@@ -116,7 +116,6 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     isolation::what_cannot_be_undone_is_replaced_and_reported,
     isolation::repeated_waste_gets_advice,
     isolation::an_old_checkpoint_is_made_afresh,
-    runtimes::node_follows_lambdas_conventions,
     runtimes::custom_runtimes_are_rewound,
     runtimes::python_never_repeats_itself,
     runtimes::node_never_repeats_itself,
@@ -126,8 +125,6 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     apart::runtimes_mix_and_keep_their_own_networks_through_a_wake,
     fanning::a_fan_out_that_outgrows_its_vm_spills_to_clones,
     tasks::a_workflow_follows_its_functions_and_survives_a_restart,
-    examples::the_trade_audit_checks_fifty_rules,
-    examples::the_image_pipeline_passes_megabytes,
     examples::the_health_record_reaches_its_last_step_masked,
     ahead::a_minimum_is_kept_warm,
     deploying::a_failed_deploy_leaves_the_earlier_one_serving,
@@ -141,6 +138,18 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     lifecycle::the_next_start_clears_up_after_sigkill,
 ];
 
+/// These are for every backend too, but slow in a VM, and add little there.
+const LONG: &[Scenario] = scenarios![
+    guest::newer_runtimes_are_what_they_say_and_are_rewound,
+    runtimes::node_follows_lambdas_conventions,
+    examples::the_trade_audit_checks_fifty_rules,
+    examples::the_image_pipeline_passes_megabytes,
+    calls::a_boto3_client_from_init_follows_a_rotation_and_fans_out,
+    web::a_stream_arrives_as_it_is_written,
+    benchmarks::the_quick_suite_writes_a_report_that_compares,
+    benchmarks::a_users_function_is_measured_under_every_mode,
+];
+
 const VM_BACKENDS: &[Scenario] = scenarios![
     idle::an_instance_shrinks_and_carries_on_through_five_wakes,
     idle::a_woken_instance_still_rewinds_and_has_the_time,
@@ -150,6 +159,7 @@ const VM_BACKENDS: &[Scenario] = scenarios![
     idle::freed_memory_stays_out_of_snapshots,
     ahead::forks_share_a_cache_and_nothing_after_it,
     ahead::a_pool_follows_demand,
+    benchmarks::each_start_is_timed_by_phase,
     memory::a_tenants_functions_share_pages_and_outlive_each_other,
     memory::damage_in_memory_costs_a_clone_or_a_rebuild,
     memory::a_full_budget_deduplicates_then_queues_then_refuses,
@@ -167,32 +177,48 @@ const FIRECRACKER_ONLY: &[Scenario] = scenarios![
     idle::every_wake_has_a_new_generation_id,
 ];
 
-static DAEMON: Mutex<Option<Daemon>> = Mutex::new(None);
+/// Those that no scenario is using.
+static DAEMONS: Mutex<Vec<Daemon>> = Mutex::new(Vec::new());
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
-    arguments.test_threads = Some(1);
+    // The lab's two processors are emulated, and one scenario keeps them busy.
+    let lanes = if host::is_lab() { 1 } else { 2 };
+    arguments.test_threads.get_or_insert(lanes);
     let mut trials = Vec::new();
     if host::is_root() {
-        trials.extend(trials_of(Backend::Process, &[ONE_BACKEND, EVERY_BACKEND]));
+        trials.extend(trials_of(
+            Backend::Process,
+            &[ONE_BACKEND, EVERY_BACKEND, LONG],
+        ));
     } else {
         trials.push(skipped("process", "its sandboxes need root"));
         trials.extend(trials_of(Backend::Qemu, &[ONE_BACKEND]));
     }
     trials.extend(trials_of(Backend::Qemu, &[EVERY_BACKEND, VM_BACKENDS]));
+    let is_routine = arguments.filter.is_none() && std::env::var_os("FCFAAS_THOROUGH").is_none();
+    if is_routine {
+        eprintln!(
+            "SKIPPED: {} long scenarios on QEMU; FCFAAS_THOROUGH=1 runs them",
+            LONG.len()
+        );
+    } else {
+        trials.extend(trials_of(Backend::Qemu, &[LONG]));
+    }
     let firecracker = trials_of(
         Backend::Firecracker,
-        &[EVERY_BACKEND, VM_BACKENDS, FIRECRACKER_ONLY],
+        &[EVERY_BACKEND, VM_BACKENDS, LONG, FIRECRACKER_ONLY],
     );
     if !host::has_firecracker() {
         trials.push(without_firecracker());
     } else if host::can_run_firecracker() {
         trials.extend(firecracker);
     } else {
-        trials.extend(lab::trial(&arguments, &firecracker));
+        // First, as it is the longest by far.
+        trials.splice(..0, lab::trial(&arguments, &firecracker, is_routine));
     }
     let conclusion = libtest_mimic::run(&arguments, trials);
-    drop(take_daemon());
+    DAEMONS.lock().unwrap().clear();
     cluster::seaweed::stop();
     conclusion.exit_code()
 }
@@ -201,18 +227,15 @@ fn trials_of(backend: Backend, lists: &[&'static [Scenario]]) -> Vec<Trial> {
     let trial = |&(name, scenario): &Scenario| {
         Trial::test(format!("{}::{name}", backend.name()), move || {
             // A scenario that fails drops its daemon, so the next has a sound one.
-            let reusable = take_daemon().filter(|daemon| daemon.backend == backend);
+            let reusable = DAEMONS.lock().unwrap().pop();
+            let reusable = reusable.filter(|daemon| daemon.backend == backend);
             let mut daemon = reusable.unwrap_or_else(|| Daemon::start(backend));
             scenario(&mut daemon);
-            *DAEMON.lock().unwrap() = Some(daemon);
+            DAEMONS.lock().unwrap().push(daemon);
             Ok(())
         })
     };
     lists.iter().copied().flatten().map(trial).collect()
-}
-
-fn take_daemon() -> Option<Daemon> {
-    DAEMON.lock().unwrap().take()
 }
 
 fn without_firecracker() -> Trial {

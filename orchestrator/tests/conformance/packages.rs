@@ -173,7 +173,9 @@ fn cached(dependency: &str, sources: &[&str], build: impl FnOnce(&Path)) -> Stri
             .unwrap();
         }
         build(work.path());
-        fs::rename(work.keep(), &folder).unwrap();
+        // Another scenario may have made it meanwhile.
+        let renamed = fs::rename(work.path(), &folder);
+        assert!(Path::new(&folder).exists(), "{renamed:?}");
     }
     folder
 }

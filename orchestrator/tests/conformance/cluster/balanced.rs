@@ -117,13 +117,16 @@ pub fn a_second_host_fetches_what_it_lacks_and_outlives_the_first(shared: &mut D
         &mut b
     };
     let [sent, failed] = [(); 2].map(|()| AtomicUsize::new(0));
-    let is_over = AtomicBool::new(false);
+    let [is_dead, is_over] = [(); 2].map(|()| AtomicBool::new(false));
     let load = || {
         while !is_over.load(SeqCst) {
+            // A process takes a moment to die, in which its port still accepts connections.
+            let may_be_in_flight = !is_dead.load(SeqCst);
             let number = sent.fetch_add(1, SeqCst);
             match balancer.invoke(&http, "first", number) {
                 Some(answer) => assert_eq!(answer, json!(["first", number, init])),
-                None => drop(failed.fetch_add(1, SeqCst)),
+                None if may_be_in_flight => drop(failed.fetch_add(1, SeqCst)),
+                None => panic!("request {number} failed, though it began after the crash"),
             }
         }
     };
@@ -136,12 +139,14 @@ pub fn a_second_host_fetches_what_it_lacks_and_outlives_the_first(shared: &mut D
             }
         };
         send(20);
+        let failed_before = failed.load(SeqCst);
         victim.crash();
+        is_dead.store(true, SeqCst);
         send(40);
         is_over.store(true, SeqCst);
+        assert_eq!(failed_before, 0);
     });
     eprintln!("{failed:?} of {sent:?} requests failed");
-    assert!(failed.into_inner() <= CLIENTS);
     // It clears away what the crash left.
     victim.launch(&folder.config());
 }

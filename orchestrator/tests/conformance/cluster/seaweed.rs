@@ -32,6 +32,7 @@ struct Server {
 
 /// The one on PATH, or else conda-forge's.
 pub fn program() -> Option<PathBuf> {
+    let _one_installer = SERVER.lock().unwrap();
     let prefix = default_cache_dir().unwrap().join("test-seaweedfs");
     let installed = prefix.join("bin/weed");
     find_program("weed").ok().or_else(|| {
