@@ -19,7 +19,7 @@ pub(crate) struct Daemon {
 
 impl Daemon {
     /// Starts `program` on a free loopback port, and with a state folder of its own. `settings`
-    /// are lines of its configuration file, of which the last for each key holds.
+    /// are lines of its [`configuration`].
     pub fn start<'a>(
         program: PathBuf,
         backend: &str,
@@ -27,9 +27,7 @@ impl Daemon {
     ) -> Result<Self> {
         let folder = TempDir::with_prefix("fcfaas-bench-")?;
         let [config, state, log] = ["config.toml", "state", "log"].map(|it| folder.path().join(it));
-        let by_key =
-            BTreeMap::from_iter(settings.map(|it| (it.split('=').next().map(str::trim), it)));
-        fs::write(&config, Vec::from_iter(by_key.into_values()).join("\n"))?;
+        fs::write(&config, configuration(settings))?;
         let mut serve = Command::new(&program);
         serve.args(["serve", "--listen=127.0.0.1:0", "--backend", backend]);
         serve
@@ -74,6 +72,12 @@ impl Daemon {
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }
+}
+
+/// A file of these lines, of which the last for each key holds.
+pub(crate) fn configuration<'a>(lines: impl Iterator<Item = &'a str>) -> String {
+    let by_key = BTreeMap::from_iter(lines.map(|it| (it.split('=').next().map(str::trim), it)));
+    Vec::from_iter(by_key.into_values()).join("\n")
 }
 
 impl Drop for Daemon {

@@ -15,7 +15,6 @@ use crate::stats::median;
 const NAME: &str = "quote";
 /// One runs while the other waits for its rewind or its next request.
 const CLIENTS_FOR_A_CORE: usize = 2;
-const SLICE: Duration = Duration::from_secs(1);
 const LOAD_PERCENTS: [u32; 3] = [25, 50, 75];
 
 pub(crate) fn run(setup: &Setup) -> Result<Findings> {
@@ -55,9 +54,14 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         }
         program.deploy(&rig, NAME, &[])?;
         let clients = rig.clients(instances)?;
+        let period = Duration::from_millis(if setup.quick && !rig.host.emulated {
+            250
+        } else {
+            1000
+        });
         let slice = || {
             confined_to(if spare.is_empty() { own } else { spare }, || {
-                saturate(&clients, SLICE, call)
+                saturate(&clients, period, call)
             })
         };
         // These start the instances, and show the rewind which pages are written.
@@ -71,7 +75,7 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
             let clients = rig.clients(4 * instances)?;
             for percent in LOAD_PERCENTS {
                 let rate = most * f64::from(percent) / 100.0;
-                let seconds = Duration::from_secs(if setup.quick { 2 } else { 10 });
+                let seconds = period * if setup.quick { 3 } else { 10 };
                 let mut arrivals = poisson(20_000, rate);
                 arrivals.truncate(arrivals.partition_point(|&it| it < seconds).max(10));
                 let times = open_loop(&clients, &arrivals, call)?.into_iter();

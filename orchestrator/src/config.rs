@@ -48,6 +48,8 @@ pub struct Config {
     pub execution_retention_mib: NonZeroU32,
     /// Pooled VMs of one function.
     pub max_pooled: usize,
+    /// Firecrackers that are jailed ahead of need, for any function.
+    pub spare_vmms: usize,
     pub start_from: StartFrom,
     pub memory_budget_mib: Option<NonZeroU32>,
     /// How long a request waits for room in the budget.
@@ -143,6 +145,7 @@ impl Default for Config {
             execution_retention: Duration::from_secs(86_400),
             execution_retention_mib: const { NonZeroU32::new(256).unwrap() },
             max_pooled: policy.max_pooled,
+            spare_vmms: 2,
             start_from: StartFrom::Function,
             memory_budget_mib: None,
             memory_wait: Duration::from_secs(10),

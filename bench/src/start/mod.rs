@@ -49,9 +49,11 @@ pub(crate) enum Mode {
     Boot,
     /// Firecracker alone, on the same snapshot
     Plain,
+    /// A clone whose Firecracker is jailed on demand
+    NoSpare,
     /// A clone from the pool
     Pooled,
-    /// A clone that is jailed and loaded on demand
+    /// A clone that is loaded on demand
     Clone,
     /// An instance that is ready
     Warm,
@@ -66,6 +68,7 @@ impl Mode {
         match self {
             Self::Boot => "boot",
             Self::Plain => "plain Firecracker restore",
+            Self::NoSpare => "clone with no spare VMM",
             Self::Pooled => "pooled clone",
             Self::Clone => "clone",
             Self::Warm => "warm",
@@ -77,7 +80,7 @@ impl Mode {
     fn suits(self, backend: &str) -> bool {
         match self {
             Self::Boot | Self::Warm => true,
-            Self::Plain => backend == "firecracker",
+            Self::Plain | Self::NoSpare => backend == "firecracker",
             _ => backend != "process",
         }
     }
@@ -106,6 +109,7 @@ impl<'a> Stage<'a> {
         let mut special = Vec::new();
         for (mode, settings) in [
             (Mode::Boot, "start_from = 'nothing'".to_owned()),
+            (Mode::NoSpare, "spare_vmms = 0".to_owned()),
             (Mode::Pooled, format!("max_pooled = {instances}")),
         ] {
             if modes.contains(&mode) && host.has_vms() {
@@ -208,10 +212,10 @@ fn judge(rig: &Rig, samples: &[(Mode, Vec<Sample>)]) -> Findings {
             Bound::AtLeast(at_least),
         ))
     };
-    let to_clone = |mode: Mode, at_most| {
-        let ratio = paired(&of(mode)?.samples, &of(Mode::Clone)?.samples, |a, b| a / b);
+    let relative = |mode: Mode, to: Mode, at_most| {
+        let ratio = paired(&of(mode)?.samples, &of(to)?.samples, |a, b| a / b);
         Some(Target::new(
-            format!("A {}, to a clone", mode.label()),
+            format!("A {}, to a {}", mode.label(), to.label()),
             ratio,
             Bound::AtMost(at_most),
         ))
@@ -219,9 +223,8 @@ fn judge(rig: &Rig, samples: &[(Mode, Vec<Sample>)]) -> Findings {
     let targets = [
         speed_up(Mode::Clone, 10.0),
         speed_up(Mode::Pooled, 30.0),
-        // QEMU has no jail to prepare.
-        to_clone(Mode::Pooled, 0.5).filter(|_| rig.host.backend == "firecracker"),
-        to_clone(Mode::InstanceWake, 1.5),
+        relative(Mode::Pooled, Mode::NoSpare, 0.5),
+        relative(Mode::InstanceWake, Mode::Clone, 1.5),
     ];
     findings.targets.extend(targets.into_iter().flatten());
     for (mode, samples) in samples

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::phases::{OWN, Sample, chart_phases};
 use crate::client::parse_phases;
+use crate::daemon::configuration;
 use crate::findings::{Chart, Findings, Unavailable};
 use crate::rig::{Setup, require_root};
 
@@ -25,8 +26,33 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         ["auto", "firecracker"].contains(&setup.backend.as_str()),
         Unavailable("it is for Firecracker".to_owned())
     );
+    let cases =
+        [("", 2), (", no spare VMM", 0)].map(|(suffix, spares)| measure(setup, suffix, spares));
+    let cases = cases
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .flatten();
+    let cases = Vec::from_iter(cases);
+    let mut loads = Chart::dots("paused-loads", "To a VM that is ready to resume", "ms");
+    for (label, samples) in &cases {
+        loads.add("", label, samples.iter().map(|it| it.millis));
+    }
+    let named = cases.iter().map(|it| (it.0.as_str(), &it.1[..]));
+    let phases = chart_phases("paused-phases", "Where the host's time goes", named);
+    let mut findings = Findings::default();
+    findings.notes.push(OWN.to_owned());
+    findings.add_charts([loads, phases]);
+    Ok(findings)
+}
+
+fn measure(setup: &Setup, suffix: &str, spares: u8) -> Result<[(String, Vec<Sample>); 3]> {
     let config = tempfile::NamedTempFile::new()?;
-    fs::write(&config, setup.set.join("\n"))?;
+    let own = format!("spare_vmms = {spares}");
+    fs::write(
+        &config,
+        configuration(setup.set.iter().chain([&own]).map(String::as_str)),
+    )?;
     let pages = CASES.map(|it| it.0.to_string()).join(",");
     let samples = if setup.quick { "5" } else { "100" };
     let mut load = Command::new(setup.program()?);
@@ -53,7 +79,7 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
     );
     ensure!(output.status.success(), "{complaint}");
 
-    let mut cases = CASES.map(|(_, label)| (label, Vec::new()));
+    let mut cases = CASES.map(|(_, label)| (format!("{label}{suffix}"), Vec::new()));
     for (line, case) in String::from_utf8(output.stdout)?
         .lines()
         .zip((0..CASES.len()).cycle())
@@ -61,17 +87,5 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         let (_, phases) = line.split_once(' ').context("a load has no phases")?;
         cases[case].1.push(Sample::of(parse_phases(phases)));
     }
-    let mut loads = Chart::dots("paused-loads", "To a VM that is ready to resume", "ms");
-    for (label, samples) in &cases {
-        loads.add("", label, samples.iter().map(|it| it.millis));
-    }
-    let phases = chart_phases(
-        "paused-phases",
-        "Where the host's time goes",
-        cases.iter().map(|it| (it.0, &it.1[..])),
-    );
-    let mut findings = Findings::default();
-    findings.notes.push(OWN.to_owned());
-    findings.add_charts([loads, phases]);
-    Ok(findings)
+    Ok(cases)
 }

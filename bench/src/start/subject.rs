@@ -114,7 +114,7 @@ impl<'a> Subject<'a> {
             wait_until("the function's memory file is merged", || self.is_merged())?;
         }
         match mode {
-            Mode::Boot | Mode::Clone | Mode::Plain => self.end_instances(),
+            Mode::Boot | Mode::Clone | Mode::NoSpare | Mode::Plain => self.end_instances(),
             Mode::Pooled => self.fill_pool(count),
             Mode::Warm => self.run_instances(count),
             Mode::InstanceWake => {
@@ -166,7 +166,7 @@ impl<'a> Subject<'a> {
 fn is_of(mode: Mode, reply: &Reply<()>) -> bool {
     let start = match mode {
         Mode::Boot => Start::Boot,
-        Mode::Plain | Mode::Pooled | Mode::Clone => Start::Clone,
+        Mode::Plain | Mode::NoSpare | Mode::Pooled | Mode::Clone => Start::Clone,
         Mode::Warm => Start::Warm,
         Mode::InstanceWake | Mode::FunctionWake => Start::Wake,
     };

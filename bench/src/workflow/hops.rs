@@ -69,7 +69,11 @@ pub(super) fn measure(rig: &Rig, args: &Args) -> Result<Vec<Hops>> {
     }
     let rounds = rig.rounds(15, 15);
     let compare = |(chain, bytes): (Chain, usize)| {
-        let batch = if host.emulated { 1 } else { 15 };
+        let batch = match (host.emulated, rig.is_quick) {
+            (true, _) => 1,
+            (false, true) => 2,
+            (false, false) => 15,
+        };
         let timer = Timer {
             client,
             bytes,

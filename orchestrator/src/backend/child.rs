@@ -24,6 +24,8 @@ const CONSOLE_LINES_SHOWN: usize = 12;
 /// It is not reaped before then, so its id stays its own even if it dies.
 pub struct Child {
     pid: u32,
+    /// For the log.
+    name: Arc<Mutex<String>>,
     /// How long it may take over one step.
     pub patience: Duration,
     remains: Option<Remains>,
@@ -66,6 +68,7 @@ impl Child {
             .with_context(|| format!("cannot run {}", command.get_program().display()))?;
         let child = Self {
             pid: process.id(),
+            name: Arc::new(Mutex::new(id.to_owned())),
             patience: host.patience,
             remains: Some(Remains {
                 process,
@@ -75,12 +78,20 @@ impl Child {
             exited: CancellationToken::new(),
         };
         let (console, exited) = (child.console.clone(), child.exited.clone());
-        tokio::spawn(read_console(id.to_owned(), output, console, exited));
+        tokio::spawn(read_console(child.name.clone(), output, console, exited));
         Ok(child)
     }
 
     pub fn pid(&self) -> u32 {
         self.pid
+    }
+
+    pub fn rename(&self, id: &str) {
+        id.clone_into(&mut self.name.lock());
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.exited.is_cancelled()
     }
 
     /// Keeps `belonging` until the process has gone.
@@ -137,7 +148,7 @@ impl Drop for Child {
 }
 
 async fn read_console(
-    id: String,
+    name: Arc<Mutex<String>>,
     mut output: pipe::Receiver,
     console: Arc<Mutex<VecDeque<u8>>>,
     exited: CancellationToken,
@@ -153,7 +164,11 @@ async fn read_console(
             line.push(byte);
             if byte == b'\n' || line.len() == CONSOLE_BYTES {
                 let text = String::from_utf8_lossy(&line);
-                tracing::debug!(instance = id, "console: {}", printable(text.trim_end()));
+                tracing::debug!(
+                    instance = *name.lock(),
+                    "console: {}",
+                    printable(text.trim_end())
+                );
                 line.clear();
             }
         }

@@ -75,7 +75,12 @@ pub fn create(
         BackendKind::Firecracker => {
             let binaries = super::find_firecracker(&config.firecracker, assets, Some(progress))?
                 .context("Firecracker is not installed")?;
-            Box::new(Firecracker::new(host.clone(), binaries, boot_files()?)?)
+            Box::new(Firecracker::new(
+                host.clone(),
+                binaries,
+                boot_files()?,
+                config.spare_vmms,
+            )?)
         }
         BackendKind::Qemu => Box::new(Qemu::new(host.clone(), boot_files()?)?),
         BackendKind::Process => Box::new(Process::new(

@@ -110,7 +110,10 @@ pub fn each_start_is_timed_by_phase(daemon: &mut Daemon) {
         "wake of a function",
     ];
     if daemon.backend == Backend::Firecracker {
-        modes.insert(1, "plain Firecracker restore");
+        modes.splice(
+            1..1,
+            ["plain Firecracker restore", "clone with no spare VMM"],
+        );
     }
     assert_eq!(listed(&findings, "starts", "label"), modes);
     let [groups, labels] = ["group", "label"].map(|it| listed(&findings, "start-phases", it));
@@ -123,8 +126,8 @@ pub fn each_start_is_timed_by_phase(daemon: &mut Daemon) {
         phases_of("pooled clone"),
         "queue* resume connect* guest handler http*"
     );
-    assert!(phases_of("wake of an instance").starts_with("queue* prepare* vmm load pages* resume"));
-    assert!(phases_of("boot").contains("vmm boot init"));
+    assert!(phases_of("wake of an instance").contains("load pages* resume"));
+    assert!(phases_of("boot").contains("boot init"));
 }
 
 pub fn every_mode_isolates_as_it_should(daemon: &mut Daemon) {

@@ -46,7 +46,27 @@ pub fn is_running(pid: u32) -> bool {
     !matches!(status(pid, "State").chars().next(), None | Some('Z' | 'X'))
 }
 
+/// Without the Firecrackers that have no guest.
 pub fn children(parent: u32) -> Vec<u32> {
+    all_children(parent)
+        .into_iter()
+        .filter(|&it| !is_spare(it))
+        .collect()
+}
+
+pub fn spare_vmms(parent: u32) -> Vec<u32> {
+    all_children(parent)
+        .into_iter()
+        .filter(|&it| is_spare(it) && is_running(it))
+        .collect()
+}
+
+fn is_spare(pid: u32) -> bool {
+    ["jailer", "firecracker"].contains(&status(pid, "Name").as_str())
+        && fs::metadata(format!("/proc/{pid}/root/code")).is_err()
+}
+
+fn all_children(parent: u32) -> Vec<u32> {
     let entries = fs::read_dir("/proc").unwrap().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     pids.filter(|&pid| status(pid, "PPid") == parent.to_string())
@@ -66,7 +86,10 @@ pub fn cgroups(pid: u32) -> Vec<PathBuf> {
 
 pub fn descendants(parent: u32) -> Vec<u32> {
     let with_own = |child| std::iter::once(child).chain(descendants(child));
-    children(parent).into_iter().flat_map(with_own).collect()
+    all_children(parent)
+        .into_iter()
+        .flat_map(with_own)
+        .collect()
 }
 
 pub fn signal(pid: u32, signal: Signal) {

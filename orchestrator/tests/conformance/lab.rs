@@ -19,6 +19,7 @@ const ROUTINE: &[&str] = &[
     "a_request_calls_off_a_deduplication",
     "forks_share_a_cache_and_nothing_after_it",
     "each_vmm_has_its_own_user_root_and_cgroup",
+    "a_start_takes_a_spare_vmm_or_does_without",
     "every_wake_has_a_new_generation_id",
 ];
 

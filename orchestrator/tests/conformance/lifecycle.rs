@@ -162,3 +162,29 @@ pub fn each_vmm_has_its_own_user_root_and_cgroup(daemon: &mut Daemon) {
     }
     assert_eq!([users.len(), roots.len(), cgroups.len()], [vmms.len(); 3]);
 }
+
+pub fn a_start_takes_a_spare_vmm_or_does_without(daemon: &mut Daemon) {
+    let probe = daemon.probe("none").reset();
+    let spares = || {
+        let is_ready = |pid: &u32| fs::metadata(format!("/proc/{pid}/root/api.sock")).is_ok();
+        eventually("there are two", || {
+            host::spare_vmms(daemon.pid())
+                .into_iter()
+                .filter(is_ready)
+                .count()
+                == 2
+        });
+        host::spare_vmms(daemon.pid())
+    };
+    let ready = spares();
+    assert_eq!(probe.eval("counter").result(), 1);
+    assert!(
+        host::children(daemon.pid())
+            .iter()
+            .any(|it| ready.contains(it))
+    );
+
+    spares().into_iter().for_each(host::kill);
+    assert_eq!(probe.reset().eval("counter").result(), 1);
+    spares();
+}

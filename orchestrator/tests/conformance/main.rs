@@ -174,6 +174,7 @@ const VM_BACKENDS: &[Scenario] = scenarios![
 
 const FIRECRACKER_ONLY: &[Scenario] = scenarios![
     lifecycle::each_vmm_has_its_own_user_root_and_cgroup,
+    lifecycle::a_start_takes_a_spare_vmm_or_does_without,
     idle::every_wake_has_a_new_generation_id,
 ];
 

@@ -25,7 +25,7 @@ pub struct Api {
 }
 
 impl Api {
-    /// Waits until a starting VMM has made its socket.
+    /// Waits until a starting VMM answers.
     pub async fn connect(socket: &Path) -> Result<Self> {
         let socket = loop {
             match ShortPath::to(socket) {
@@ -36,9 +36,19 @@ impl Api {
         let client = reqwest::Client::builder()
             .unix_socket(socket.path())
             .no_proxy()
+            .pool_idle_timeout(None)
             .redirect(reqwest::redirect::Policy::none())
             .tls_built_in_root_certs(false)
             .build()?;
+        // The socket exists a moment before it listens.
+        let version = loop {
+            match client.get("http://localhost/version").send().await {
+                Err(error) if error.is_connect() => sleep(POLL).await,
+                answered => break answered?,
+            }
+        };
+        // Read to its end, so that the connection serves the next call.
+        version.bytes().await?;
         Ok(Self {
             client,
             _socket: socket,
@@ -58,19 +68,7 @@ impl Api {
 
     async fn call(&self, method: Method, path: &str, body: Value) -> Result<()> {
         let url = format!("http://localhost{path}");
-        let mut response = loop {
-            match self
-                .client
-                .request(method.clone(), &url)
-                .json(&body)
-                .send()
-                .await
-            {
-                // The socket exists a moment before it listens.
-                Err(error) if error.is_connect() => sleep(POLL).await,
-                outcome => break outcome?,
-            }
-        };
+        let mut response = self.client.request(method, url).json(&body).send().await?;
         if response.status().is_success() {
             return Ok(());
         }
@@ -84,8 +82,8 @@ impl Api {
 
 /// Connects to the agent, waiting until it listens.
 ///
-/// A try can be lost while the guest's driver starts, and Firecracker has no timer that would end
-/// it. The agent takes no harm from one that is given up.
+/// Firecracker has no timer for a try that the guest never answers. The agent takes no harm from
+/// one that is given up.
 pub async fn connect_vsock(socket: &Path) -> Result<UnixStream> {
     let (socket, mut patience) = (ShortPath::to(socket)?, FIRST_TRY);
     loop {

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result, ensure};
 use fcfaas_network::{Link, Namespace};
@@ -11,7 +11,6 @@ use fcfaas_rootfs::FirecrackerBinaries;
 use rustix::fs::{Mode, OFlags};
 
 use crate::backend::namespaces::Namespaces;
-use crate::backend::trimmer::MappedFile;
 use crate::backend::{Child, Shape};
 use crate::host::{Cgroup, Cgroups, Host, Staged, User};
 
@@ -35,13 +34,21 @@ pub struct Jailer {
 }
 
 /// All that one VMM is given. It goes when the VMM has ended.
-pub struct Cell {
+struct Cell {
     id: String,
-    _cgroup: Cgroup,
+    cgroup: Arc<Cgroup>,
     dir: Staged,
     user: User,
     namespace: Namespace,
-    pub memory: Option<MappedFile>,
+}
+
+/// A VMM that has just been started, with no guest.
+pub struct Jailed {
+    pub child: Child,
+    pub jail: Jail,
+    pub link: Link,
+    /// The child owns it.
+    pub cgroup: Weak<Cgroup>,
 }
 
 /// The folder that a VMM sees as its root.
@@ -62,29 +69,37 @@ impl Jailer {
         })
     }
 
-    pub fn prepare(&self, instance: &str) -> Result<(Cell, Link)> {
+    fn prepare(&self) -> Result<(Cell, Link)> {
         let (namespace, link) = self.namespaces.take()?;
-        // An instance's earlier VMM may still be ending, so each has its own name.
         let user = self.host.users.take()?;
         namespace.hand_tap_to(user.id)?;
-        let id = format!("{instance}-{:x}", user.id);
+        // A user is free again only once all of its earlier cell has gone.
+        let id = format!("vmm-{:x}", user.id);
         let cell = Cell {
-            _cgroup: self.cgroups.child(&id)?,
+            cgroup: Arc::new(self.cgroups.child(&id)?),
             dir: Staged::adopt(self.host.scratch.dir().join(FIRECRACKER).join(&id)),
             user,
             id,
             namespace,
-            memory: None,
         };
-        fs::create_dir_all(cell.jail().0)?;
         Ok((cell, link))
     }
 
-    /// Runs the jailer, which becomes Firecracker.
-    pub fn start(&self, cell: Cell, shape: Shape) -> Result<Child> {
+    /// Gives a VMM that has started the room for a guest.
+    pub fn make_room(&self, cgroup: &Cgroup, shape: Shape) -> Result<()> {
         // A written page is charged three times at worst: as the guest's copy, as the
         // hole of the memory file that it filled, and in the diff that a save writes.
         let limit = 3 * shape.ram_bytes() + VMM_BYTES;
+        let file = cgroup.dir().join(self.cgroups.version.memory_limit_file());
+        fs::write(&file, limit.to_string())
+            .with_context(|| format!("cannot set {}", file.display()))?;
+        let cpu = self.cgroups.cpu_limit(shape.vcpus + VMM_CPUS);
+        cpu.map_or(Ok(()), |limit| cgroup.limit_cpu(limit))
+    }
+
+    /// Runs the jailer, which becomes Firecracker. It blocks.
+    pub fn start(&self) -> Result<Jailed> {
+        let (cell, link) = self.prepare()?;
         let version = self.cgroups.version;
         let user = cell.user.id.to_string();
         let mut command = Command::new(self.programs.join(JAILER));
@@ -101,19 +116,18 @@ impl Jailer {
         command.args(["--parent-cgroup", &self.host.tag]);
         command.args([
             "--cgroup",
-            &format!("{}={limit}", version.memory_limit_file()),
+            &format!("{}={VMM_BYTES}", version.memory_limit_file()),
         ]);
-        if let Some((file, quota)) = self.cgroups.cpu_limit(shape.vcpus + VMM_CPUS) {
+        if let Some((file, quota)) = self.cgroups.cpu_limit(VMM_CPUS) {
             command.args(["--cgroup", &format!("{file}={quota}")]);
         }
         command.args(["--", "--api-sock", API_SOCKET, "--level", "Warning"]);
-        Child::spawn(&self.host, &cell.id.clone(), command, cell)
-    }
-}
-
-impl Cell {
-    pub fn jail(&self) -> Jail {
-        Jail(self.dir.join("root"))
+        Ok(Jailed {
+            jail: Jail(cell.dir.join("root")),
+            cgroup: Arc::downgrade(&cell.cgroup),
+            child: Child::spawn(&self.host, &cell.id.clone(), command, cell)?,
+            link,
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 mod api;
 mod binaries;
 mod jail;
+mod spares;
 mod vm;
 
 use std::collections::HashMap;
@@ -10,26 +11,29 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use fcfaas_network::{Link, TAP_NAME};
+use fcfaas_network::TAP_NAME;
 use fcfaas_rootfs::{FirecrackerBinaries, Root};
 use parking_lot::Mutex;
 
 use super::memory_file::MEMORY_FILE_NAME;
 use super::trimmer::MappedFile;
 use super::{
-    Backend, BackendKind, Blueprint, BootFiles, CODE_DRIVE, Child, Machine, Restore, Saved,
-    Started, root_drive,
+    Backend, BackendKind, Blueprint, BootFiles, CODE_DRIVE, Machine, Restore, Saved, Started,
+    root_drive,
 };
 use crate::background::blocking;
 use crate::host::{Host, Staged};
 use crate::phases::{self, Phase};
 pub use binaries::{check_version, find_binaries};
-use jail::{Cell, Jail, Jailer};
+use jail::Jailer;
+use spares::Spares;
 use vm::Vm;
 
 pub struct Firecracker(Arc<Shared>);
 
+/// Its fields end in order: the spares before their cgroups' parent.
 struct Shared {
+    spares: Arc<Spares>,
     host: Arc<Host>,
     jailer: Jailer,
     boot: BootFiles,
@@ -44,6 +48,7 @@ impl Firecracker {
         host: Arc<Host>,
         binaries: FirecrackerBinaries,
         boot: BootFiles,
+        spare_vmms: usize,
     ) -> Result<Self> {
         ensure!(
             host.scratch.is_in_memory(),
@@ -54,62 +59,59 @@ impl Firecracker {
             fingerprint: format!("{version} {TAP_NAME} {}", boot.fingerprint),
             jailer: Jailer::new(host.clone(), &binaries)?,
             roots: Mutex::default(),
+            spares: Spares::new(spare_vmms),
             version,
             host,
             boot,
         })))
     }
 
-    /// Starts an unconfigured VMM in a jail that has the drives and what `furnish` adds.
-    async fn launch(
-        &self,
-        id: &str,
-        blueprint: &Blueprint,
-        furnish: impl FnOnce(&Shared, &mut Cell) -> Result<()> + Send + 'static,
-    ) -> Result<Vm> {
-        let (shared, id, blueprint) = (self.0.clone(), id.to_owned(), blueprint.clone());
-        let ram_bytes = blueprint.shape.ram_bytes();
-        let launch = move || -> Result<(Child, Jail, Link)> {
-            let (mut cell, link) = shared.jailer.prepare(&id)?;
-            let jail = cell.jail();
-            for (index, root) in blueprint.roots.iter().enumerate() {
-                jail.link(&shared.staged_root(root)?, &root_drive(index))?;
-            }
-            jail.link(&blueprint.code, CODE_DRIVE)?;
-            furnish(&shared, &mut cell)?;
-            let mut child = shared.jailer.start(cell, blueprint.shape)?;
-            child.keep(blueprint.code);
-            Ok((child, jail, link))
+    /// An unconfigured VMM, in a jail that has the drives.
+    async fn launch(&self, id: &str, blueprint: &Blueprint) -> Result<Vm> {
+        let mut vm = match self.0.spares.take() {
+            Some(spare) => spare,
+            None => self.0.clone().start_vmm().await?,
         };
-        let (child, jail, link) = blocking(launch).await.context("cannot prepare a jail")?;
-        phases::ended(Phase::Prepare);
-        let vm = Vm::attach(child, jail, link, ram_bytes).await?;
-        phases::ended(Phase::Vmm);
+        vm.child.rename(id);
+        vm.child.keep(blueprint.code.clone());
+        vm.ram_bytes = blueprint.shape.ram_bytes();
+        // These touch only a tmpfs and a cgroup, and take less time than a thread needs to wake.
+        let cgroup = vm.cgroup.upgrade().context("the VMM has ended")?;
+        self.0.jailer.make_room(&cgroup, blueprint.shape)?;
+        for (index, root) in blueprint.roots.iter().enumerate() {
+            vm.jail
+                .link(&self.0.staged_root(root)?, &root_drive(index))?;
+        }
+        vm.jail.link(&blueprint.code, CODE_DRIVE)?;
         Ok(vm)
     }
 
     async fn power_on(&self, id: &str, blueprint: &Blueprint) -> Result<Vm> {
-        let furnish = |shared: &Shared, cell: &mut Cell| {
-            let jail = cell.jail();
+        let vm = self.launch(id, blueprint).await?;
+        let (shared, jail) = (self.0.clone(), vm.jail.clone());
+        let furnish = move || {
             jail.copy(&shared.boot.kernel.vmlinux, vm::KERNEL)?;
             jail.link(&shared.boot.initramfs, vm::INITRAMFS)
         };
-        let vm = self.launch(id, blueprint, furnish).await?;
+        blocking(furnish).await?;
+        phases::ended(Phase::Prepare);
         vm.power_on(blueprint, &self.0.boot.kernel_args).await?;
         Ok(vm)
     }
 }
 
 impl Shared {
+    async fn start_vmm(self: Arc<Self>) -> Result<Vm> {
+        let jailed = blocking(move || self.jailer.start()).await;
+        phases::ended(Phase::Prepare);
+        let vm = Vm::attach(jailed.context("cannot prepare a jail")?).await?;
+        phases::ended(Phase::Vmm);
+        Ok(vm)
+    }
+
     fn staged_root(&self, root: &Root) -> Result<Arc<Staged>> {
-        let mut roots = self.roots.lock();
-        if let Some(staged) = roots.get(&root.id) {
-            return Ok(staged.clone());
-        }
-        let staged = Arc::new(self.host.scratch.stage("root.img"));
-        std::fs::copy(&root.image, &*staged)?;
-        roots.insert(root.id.clone(), staged.clone());
-        Ok(staged)
+        let staged = self.roots.lock().get(&root.id).cloned();
+        staged.context("a root image was not prepared")
     }
 }
 
@@ -128,7 +130,12 @@ impl Backend for Firecracker {
     }
 
     fn prepare(&self, root: &Root) -> Result<()> {
-        self.0.staged_root(root).map(drop)
+        if self.0.staged_root(root).is_err() {
+            let staged = Arc::new(self.0.host.scratch.stage("root.img"));
+            std::fs::copy(&root.image, &*staged)?;
+            self.0.roots.lock().entry(root.id.clone()).or_insert(staged);
+        }
+        Ok(())
     }
 
     async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
@@ -149,14 +156,14 @@ impl Backend for Firecracker {
         blueprint: &Blueprint,
         from: Restore,
     ) -> Result<Box<dyn Machine>> {
-        let (memory, device_state) = (from.memory, from.device_state);
-        let furnish = move |_: &Shared, cell: &mut Cell| {
-            let jail = cell.jail();
-            jail.link(memory.path(), MEMORY_FILE_NAME)?;
-            cell.memory = Some(MappedFile::new(&memory));
-            jail.write(&device_state, vm::LOADED_STATE)
-        };
-        let vm = self.launch(id, blueprint, furnish).await?;
-        Ok(Box::new(vm.load(from.layers).await?))
+        let mut vm = self.launch(id, blueprint).await?;
+        vm.jail.link(from.memory.path(), MEMORY_FILE_NAME)?;
+        vm.jail.write(&from.device_state, vm::LOADED_STATE)?;
+        vm.child.keep(MappedFile::new(&from.memory));
+        phases::ended(Phase::Prepare);
+        let loaded = vm.load(from.layers).await;
+        let shared = self.0.clone();
+        self.0.spares.refill(move || shared.clone().start_vmm());
+        Ok(Box::new(loaded?))
     }
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -13,12 +13,12 @@ use serde_json::json;
 use tokio::net::UnixStream;
 
 use super::api::{Api, connect_vsock};
-use super::jail::{API_SOCKET, Jail};
+use super::jail::{API_SOCKET, Jail, Jailed};
 use crate::backend::guest_memory::GuestMemory;
 use crate::backend::memory_file::MEMORY_FILE_NAME;
 use crate::backend::{Blueprint, Child, Gauge, Layers, Machine, Saved, drive_names};
 use crate::background::blocking;
-use crate::host::data_extents;
+use crate::host::{Cgroup, data_extents};
 use crate::phases::{self, Phase};
 
 // Names in the jail. A snapshot records the socket's, as it does the drives'.
@@ -32,11 +32,13 @@ const VSOCK_SOCKET: &str = "vsock.sock";
 const MAX_STATE_BYTES: u64 = 10 << 20;
 
 pub struct Vm {
-    child: Child,
-    jail: Jail,
+    pub child: Child,
+    pub jail: Jail,
+    pub cgroup: Weak<Cgroup>,
     api: Api,
     link: Link,
-    ram_bytes: u64,
+    /// 0 until it has a guest.
+    pub ram_bytes: u64,
     /// `None` after a boot, when RAM is anonymous.
     restored: Option<Arc<Restored>>,
 }
@@ -49,7 +51,14 @@ struct Restored {
 }
 
 impl Vm {
-    pub async fn attach(child: Child, jail: Jail, link: Link, ram_bytes: u64) -> Result<Self> {
+    pub async fn attach(
+        Jailed {
+            child,
+            jail,
+            link,
+            cgroup,
+        }: Jailed,
+    ) -> Result<Self> {
         let socket = jail.path(API_SOCKET);
         Ok(Self {
             api: child
@@ -58,7 +67,8 @@ impl Vm {
             child,
             jail,
             link,
-            ram_bytes,
+            cgroup,
+            ram_bytes: 0,
             restored: None,
         })
     }
