@@ -21,6 +21,7 @@ mod isolation;
 mod lab;
 mod lambda;
 mod lifecycle;
+mod manual;
 mod memory;
 mod network;
 mod observing;
@@ -76,6 +77,8 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     storage::a_state_folder_of_format_1_opens_whole,
     observing::logs_are_structured_and_kept_and_metrics_need_no_key,
     benchmarks::every_mode_isolates_as_it_should,
+    manual::the_manuals_commands_run,
+    manual::the_manuals_other_commands_parse,
     cli::the_commands_drive_a_workflows_life,
     cli::a_run_names_its_instance_and_ends_with_its_client,
     api::the_aws_cli_drives_a_state_machines_life,
