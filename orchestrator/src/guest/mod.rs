@@ -5,49 +5,34 @@
 
 mod channel;
 mod execution;
+mod load;
 mod request;
 mod sandbox_logs;
+mod save;
 mod tether;
+mod words;
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail};
-use fcfaas_network::Gateway;
-use fcfaas_protocol::workflow::{Order, Report};
-use fcfaas_protocol::{
-    Frame, FunctionSpec, GuestMessage, Hello, HostMessage, Loaded, RewindReport, Status,
-};
-use futures_util::future::OptionFuture;
+use anyhow::{Context, Result, anyhow};
+use fcfaas_protocol::workflow::Report;
+use fcfaas_protocol::{Frame, GuestMessage, Hello, HostMessage, RewindReport, Status};
 use tokio::time::{Instant, timeout};
 
-use crate::backend::{Machine, Saved, Started};
-use crate::function::MAX_WARMUPS;
-use crate::launcher::Spec;
+use crate::backend::{Machine, Started};
 use crate::logs::LogWriter;
 use crate::phases::{self, Phase};
-use crate::text::printable;
 use crate::uplink::Tether;
 use channel::Channel;
+pub use load::InitFailed;
 use sandbox_logs::SandboxLogs;
-
-/// How much of a guest's own words is kept.
-const MAX_REASON_CHARS: usize = 500;
+pub use words::{brief, summarise_error};
 
 /// What a function's guest may send besides its response, from one request to the next. An agent
 /// passes on at most half as much.
 const MAX_CHATTER_BYTES: usize = 4 << 20;
 /// How long past a time-out an agent may take to say so.
 const GRACE: Duration = Duration::from_secs(30);
-
-/// A function's init or warm-up failed. It is the function's fault, not the host's.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("the function's init or warm-up failed")]
-pub struct InitFailed {
-    /// Lambda's error JSON.
-    pub error: Vec<u8>,
-    /// The end of the function's output.
-    pub log_tail: Vec<u8>,
-}
 
 /// How a guest stands once a request is behind it.
 #[derive(Debug)]
@@ -98,15 +83,6 @@ impl Guest {
         Self::greet(Started { machine, channel }, log)
     }
 
-    /// Runs a guest that has just been saved.
-    pub async fn carry_on(&mut self) -> Result<()> {
-        if let Some(stream) = self.machine.resume().await? {
-            self.channel = Channel::new(stream);
-        }
-        self.say_hello()?;
-        self.connect()
-    }
-
     fn say_hello(&mut self) -> Result<()> {
         let mut entropy = [0; 32];
         getrandom::fill(&mut entropy).map_err(|error| anyhow!("no randomness: {error}"))?;
@@ -136,57 +112,9 @@ impl Guest {
         read.ok().flatten().unwrap_or(0)
     }
 
-    /// Has up to `bytes` of freed memory zeroed before the next [`Self::save`].
-    pub fn scrub(&mut self, bytes: u64) -> Result<()> {
-        self.channel.queue(&HostMessage::Scrub { bytes })
-    }
-
     /// Has the function's generators reseeded before its next request.
     pub fn diverge(&mut self) -> Result<()> {
         self.channel.queue(&HostMessage::Diverge)
-    }
-
-    /// Runs init and the warm-up. The error is [`InitFailed`] if they fail.
-    pub async fn load(&mut self, spec: Spec, tether: Tether) -> Result<Loaded> {
-        let mut limit = self.patience();
-        match spec {
-            Spec::Function(spec) => {
-                limit += init_limit(&spec);
-                self.tie(tether)?;
-                self.channel.queue(&HostMessage::Load(spec))?;
-            }
-            Spec::Workflow {
-                definition,
-                members,
-                capacity,
-            } => {
-                self.channel.queue(&Order::Begin.into())?;
-                for member in members {
-                    limit += init_limit(&member.spec) * member.sandboxes.into();
-                    self.channel
-                        .queue(&Order::Member(Box::new(member)).into())?;
-                }
-                self.tie(tether)?;
-                self.channel
-                    .queue_with(&Order::Load(capacity).into(), definition)?;
-            }
-        }
-        let outcome = self.wait("load the function", limit, |frame| match frame.message {
-            GuestMessage::Welcome | GuestMessage::Status(Status::Initialising) => Ok(None),
-            GuestMessage::Loaded(loaded) => Ok(Some(Ok(loaded))),
-            GuestMessage::LoadFailed => Ok(Some(Err(frame.payload))),
-            other => Err(other),
-        });
-        match outcome.await? {
-            Ok(loaded) => match self.settle().await? {
-                Settled::Ready(_) => Ok(loaded),
-                Settled::Tainted(cause) => bail!("the function did not outlast its init: {cause}"),
-            },
-            Err(error) => {
-                let log_tail = self.log.tail();
-                Err(InitFailed { error, log_tail }.into())
-            }
-        }
     }
 
     /// Waits for the end of a request, and of the rewind that it asked for.
@@ -245,37 +173,6 @@ impl Guest {
             // Whatever waits beside this must get its turn, even in a flood.
             tokio::task::yield_now().await;
         }
-    }
-
-    /// Stops the guest and reads its state.
-    pub async fn save(&mut self) -> Result<Saved> {
-        self.park().await?;
-        self.save_parked().await
-    }
-
-    /// The same for a function's snapshot, whose clones could not share a connection.
-    /// Names those that it has reset.
-    pub async fn save_disconnected(&mut self) -> Result<(Saved, Vec<String>)> {
-        self.park().await?;
-        let cut = OptionFuture::from(self.gateway().map(Gateway::reset_all)).await;
-        Ok((self.save_parked().await?, cut.unwrap_or_default()))
-    }
-
-    async fn park(&mut self) -> Result<()> {
-        self.channel.queue(&HostMessage::Park)?;
-        self.chatter_left = None;
-        let limit = self.patience();
-        self.wait("park the guest", limit, |frame| match frame.message {
-            GuestMessage::Welcome => Ok(None),
-            GuestMessage::Parked => Ok(Some(())),
-            other => Err(other),
-        })
-        .await
-    }
-
-    async fn save_parked(&mut self) -> Result<Saved> {
-        self.disconnect().await;
-        self.machine.save().await
     }
 
     /// Ends the guest, and waits until nothing of it is left.
@@ -358,14 +255,6 @@ impl Guest {
     }
 }
 
-fn init_limit(spec: &FunctionSpec) -> Duration {
-    let warmups = spec
-        .warmup
-        .as_ref()
-        .map(|it| it.count.unwrap_or(MAX_WARMUPS));
-    spec.init_timeout + spec.timeout * warmups.unwrap_or(0)
-}
-
 fn out_of_turn(message: GuestMessage) -> anyhow::Error {
     match message {
         GuestMessage::Fault(reason) => anyhow!("the agent failed: {}", brief(&reason)),
@@ -375,26 +264,4 @@ fn out_of_turn(message: GuestMessage) -> anyhow::Error {
             brief(&format!("{other:?}"))
         ),
     }
-}
-
-/// The type and the message in Lambda's error JSON, or what there is in their place.
-pub fn summarise_error(json: &[u8]) -> (String, String) {
-    #[derive(Default, serde::Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Fields {
-        error_type: Option<String>,
-        error_message: Option<String>,
-    }
-    let fields: Fields = serde_json::from_slice(json).unwrap_or_default();
-    let as_it_is = || String::from_utf8_lossy(json).into_owned();
-    (
-        fields.error_type.unwrap_or_else(|| "Unhandled".to_owned()),
-        fields.error_message.unwrap_or_else(as_it_is),
-    )
-}
-
-/// A guest's words, fit for one line of a log or a terminal.
-pub fn brief(words: &str) -> String {
-    let kept: String = words.chars().take(MAX_REASON_CHARS).collect();
-    printable(&kept).replace('\n', " ")
 }
