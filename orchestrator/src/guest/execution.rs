@@ -21,7 +21,7 @@ impl Guest {
         execution: &Execution,
         origin: &Origin,
     ) -> Result<(Response, Vec<u8>)> {
-        self.brief_agent(request.depth)?;
+        self.update_tether(request.depth)?;
         self.sandbox_logs
             .open(&execution.workflow, &origin.instance);
         self.log.start_request(&request.id, origin.version);

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-
 use fcfaas_protocol::{GuestMessage, HostMessage, MAX_STREAM_BYTES, Response, Status};
-
 use tokio::time::{Instant, timeout_at};
 
 use super::{Guest, MAX_CHATTER_BYTES};
@@ -25,7 +23,7 @@ impl Guest {
         origin: &Origin,
     ) -> Result<(Response, Vec<u8>)> {
         let (request_id, invocation) = (&request.id, request.invocation(rewind_after));
-        self.brief_agent(request.depth)?;
+        self.update_tether(request.depth)?;
         self.channel.expect_at_most(invocation.response_limit());
         self.channel
             .queue_with(&HostMessage::Invoke(invocation), request.event.clone())?;
@@ -35,11 +33,11 @@ impl Guest {
         (self.is_unacknowledged, self.deadline) = (true, Some(deadline));
         self.chatter_left = Some(MAX_CHATTER_BYTES);
         let (mut streamed, mut has_fallen_behind) = (None, false);
-        let (mut task, mut awaits_first) = (request.task.as_ref(), true);
+        let mut task = request.task.as_ref();
         loop {
             let mut limit = (deadline + self.grace()).saturating_duration_since(Instant::now());
             // An agent soon says that it is busy, however long the handler takes.
-            let is_first = std::mem::take(&mut awaits_first);
+            let is_first = self.is_unacknowledged;
             if is_first {
                 limit = limit.min(self.patience());
             }

@@ -39,7 +39,7 @@ impl Guest {
     }
 
     /// Before a request that is this deep in a chain of calls.
-    pub(super) fn brief_agent(&mut self, depth: u32) -> Result<()> {
+    pub(super) fn update_tether(&mut self, depth: u32) -> Result<()> {
         self.tether
             .iter()
             .for_each(|tether| tether.depth.set(depth));
