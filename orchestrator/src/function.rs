@@ -9,7 +9,8 @@ use anyhow::{Result, ensure};
 use fcfaas_network::Policy;
 use fcfaas_package::{ImageConfig, Opened};
 use fcfaas_protocol::{
-    Checkpoint, FunctionSpec, Loaded, Runtime, RuntimeName, Warmup, tmp_allowance_mib,
+    Checkpoint, FunctionSpec, Loaded, Runtime, RuntimeName, STANDARD_TMP_MIB, Warmup,
+    tmp_allowance_mib,
 };
 use fcfaas_snapshots::{Lease, Store};
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,6 @@ const INIT_TIMEOUT: Duration = Duration::from_secs(130);
 const MAX_ENV_BYTES: usize = 4096;
 const MAX_WARMUP_BYTES: usize = 256 * 1024;
 pub const MAX_WARMUPS: u32 = 1000;
-pub const DEFAULT_TMP_MB: u32 = 512;
 /// Lambda gives a vCPU for each this many MB.
 const MB_PER_VCPU: u32 = 1769;
 
@@ -124,7 +124,7 @@ impl Default for Settings {
             handler: None,
             image_config: ImageConfig::default(),
             memory_mb: 128,
-            tmp_mb: DEFAULT_TMP_MB,
+            tmp_mb: STANDARD_TMP_MIB,
             // Lambda's 3 s is too short for an emulated guest.
             timeout_seconds: 30,
             vcpus: 1,

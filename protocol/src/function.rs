@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Runtime, RuntimeName};
 
 /// The size of `/tmp` unless a function asks for more, as on Lambda.
-const STANDARD_TMP_MIB: u32 = 512;
+pub const STANDARD_TMP_MIB: u32 = 512;
 
 /// The memory that a `/tmp` of this size adds to a function's limit, and so to its guest.
 ///

@@ -27,7 +27,7 @@ pub mod workflow;
 
 pub use credentials::Credentials;
 pub use frame::{Decoder, Frame, FrameError, encode, encode_head};
-pub use function::{Container, FunctionSpec, Warmup, tmp_allowance_mib};
+pub use function::{Container, FunctionSpec, STANDARD_TMP_MIB, Warmup, tmp_allowance_mib};
 pub use message::{
     Checkpoint, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response, RewindReport,
     RewindSteps, Status, Tracker,

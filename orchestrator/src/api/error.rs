@@ -12,7 +12,7 @@ use super::extract::UPLOAD;
 use super::wire::ErrorBody;
 use crate::bucket::is_outage;
 use crate::budget::NoRoom;
-use crate::guest::{InitFailed, brief, summarise_error};
+use crate::guest::InitFailed;
 use crate::refusal::{Conflict, NotFound, Outdated, Rejected, Throttled, TooDeep};
 
 #[derive(Debug)]
@@ -99,9 +99,7 @@ impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         if let Some(failed) = error.downcast_ref::<InitFailed>() {
             let text = |bytes| Some(String::from_utf8_lossy(bytes).into_owned());
-            let (kind, message) = summarise_error(&failed.error);
-            let mut refusal =
-                Self::invalid_parameter(brief(&format!("{failed}: {kind}: {message}")));
+            let mut refusal = Self::invalid_parameter(failed.summary());
             refusal.body.function_error = text(&failed.error);
             refusal.body.log_tail = text(&failed.log_tail);
             refusal

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use fcfaas_protocol::workflow::Order;
 use fcfaas_protocol::{FunctionSpec, GuestMessage, HostMessage, Loaded, Status};
 
-use super::{Guest, Settled};
+use super::{Guest, Settled, brief, summarise_error};
 use crate::function::MAX_WARMUPS;
 use crate::launcher::Spec;
 use crate::uplink::Tether;
@@ -19,6 +19,14 @@ pub struct InitFailed {
     pub error: Vec<u8>,
     /// The end of the function's output.
     pub log_tail: Vec<u8>,
+}
+
+impl InitFailed {
+    /// One line, with the function's own error in it.
+    pub fn summary(&self) -> String {
+        let (kind, message) = summarise_error(&self.error);
+        brief(&format!("{self}: {kind}: {message}"))
+    }
 }
 
 impl Guest {

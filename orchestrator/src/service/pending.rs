@@ -13,7 +13,7 @@ use crate::budget::NoRoom;
 use crate::catalog::{Failure, FunctionRecord, Version, VersionId};
 use crate::deployment::{Deployment, Draft, warnings};
 use crate::function::Function;
-use crate::guest::{InitFailed, brief, summarise_error};
+use crate::guest::{InitFailed, brief};
 use crate::logs::FunctionLog;
 use crate::refusal::{NotFound, Rejected};
 use crate::scheduler::Pool;
@@ -172,19 +172,15 @@ fn is_its_own_fault(error: &anyhow::Error) -> bool {
 }
 
 fn failure(error: &anyhow::Error) -> Failure {
+    let as_it_is = || brief(&format!("{error:#}"));
     let (code, reason) = match error.downcast_ref::<InitFailed>() {
-        Some(failed) => {
-            let (kind, message) = summarise_error(&failed.error);
-            ("FunctionError", format!("{failed}: {kind}: {message}"))
-        }
-        None if error.is::<Rejected>() => ("InvalidConfiguration", format!("{error:#}")),
+        Some(failed) => ("FunctionError", failed.summary()),
+        None if error.is::<Rejected>() => ("InvalidConfiguration", as_it_is()),
         None => {
             tracing::error!("{error:#}");
-            ("InternalError", format!("{error:#}"))
+            ("InternalError", as_it_is())
         }
     };
-    Failure {
-        code: code.to_owned(),
-        reason: brief(&reason),
-    }
+    let code = code.to_owned();
+    Failure { code, reason }
 }
