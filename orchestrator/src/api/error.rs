@@ -13,6 +13,7 @@ use super::wire::ErrorBody;
 use crate::bucket::is_outage;
 use crate::budget::NoRoom;
 use crate::guest::InitFailed;
+use crate::instance::{Lost, Unbegun};
 use crate::refusal::{Conflict, NotFound, Outdated, Rejected, Throttled, TooDeep};
 
 #[derive(Debug)]
@@ -143,7 +144,10 @@ impl From<anyhow::Error> for ApiError {
             refusal.body.reason = Some(reason.to_owned());
             refusal
         } else {
-            tracing::error!(request_id = super::request_id::current(), "{error:#}");
+            // Its pool has logged the loss of an instance.
+            if !error.is::<Lost>() && !error.is::<Unbegun>() {
+                tracing::error!(request_id = super::request_id::current(), "{error:#}");
+            }
             Self::new(StatusCode::INTERNAL_SERVER_ERROR, "ServiceException", error)
         }
     }
