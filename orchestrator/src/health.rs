@@ -1,4 +1,4 @@
-//! How one deploy's requests fare: its counts, its taints, and advice for its author.
+//! How one deploy's rewinds fare: its taints, and advice for its author.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,6 @@ use fcfaas_dedup::PAGE_SIZE;
 use serde::{Deserialize, Serialize};
 
 use crate::guest::brief;
-use crate::start::StartKind;
 
 /// Guests word the causes, so their number needs a bound.
 const MAX_CAUSES: usize = 8;
@@ -17,8 +16,6 @@ const LARGE_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Health {
-    pub starts: BTreeMap<StartKind, u64>,
-    pub rewinds: u64,
     /// Instances that were replaced because a request could not be undone, by cause.
     pub taints: BTreeMap<String, u64>,
     pub advice: Option<String>,
@@ -34,23 +31,14 @@ enum Waste {
 }
 
 impl Health {
-    pub fn requests(&self) -> u64 {
-        self.starts.values().sum()
-    }
-
-    pub fn count_request(&mut self, start: StartKind) {
-        *self.starts.entry(start).or_default() += 1;
-    }
-
     pub fn count_taint(&mut self, cause: &str) {
         let has_room = self.taints.len() < MAX_CAUSES || self.taints.contains_key(cause);
         let cause = if has_room { cause } else { OTHER_CAUSES };
         *self.taints.entry(cause.to_owned()).or_default() += 1;
     }
 
-    /// Counts a rewind, and returns advice the first time that there is any.
-    pub fn count_rewind(&mut self, imported: Option<&str>, discarded_pages: u64) -> Option<&str> {
-        self.rewinds += 1;
+    /// Notes what a rewind threw away, and returns advice the first time that there is any.
+    pub fn note_waste(&mut self, imported: Option<&str>, discarded_pages: u64) -> Option<&str> {
         let discarded = discarded_pages.saturating_mul(PAGE_SIZE as u64);
         let waste = match imported {
             Some(modules) => Some(Waste::Imports(brief(modules))),
@@ -97,7 +85,7 @@ mod tests {
             Some("b"),
             Some("b"),
         ];
-        let advised = imports.map(|imported| health.count_rewind(imported, 0).is_some());
+        let advised = imports.map(|imported| health.note_waste(imported, 0).is_some());
         assert_eq!(
             advised,
             [false, false, false, false, false, false, true, false]
@@ -110,7 +98,7 @@ mod tests {
         for (pages, expected) in [(100, None), (8192, Some(true))] {
             let mut health = Health::default();
             for _ in 0..HABIT {
-                health.count_rewind(None, pages);
+                health.note_waste(None, pages);
             }
             assert_eq!(
                 health.advice.map(|advice| advice.contains("32 MiB")),

@@ -65,6 +65,12 @@ impl Meters {
         self.rewind_pages.observe(report.pages);
     }
 
+    /// How many requests were answered after each kind of start.
+    pub fn starts(&self) -> BTreeMap<StartKind, u64> {
+        let all = self.latency_us.iter();
+        all.map(|(&start, it)| (start, it.count())).collect()
+    }
+
     /// That of every kind of start together.
     pub fn latency(&self) -> Latency {
         self.latency_us

@@ -282,6 +282,8 @@ pub(super) fn describe(entry: &Entry) -> FunctionInfo {
         .map(|pool| &pool.deployment);
     let held = deployment.and_then(|it| it.snapshot());
     let (snapshot_bytes, stored_bytes) = deployment.map_or((0, 0), |it| it.snapshot_bytes());
+    let meters = deployment.map(|it| it.meters.lock().clone());
+    let meters = meters.unwrap_or_default();
     let (latest, settings) = (&entry.record.latest, &entry.record.latest.settings);
     FunctionInfo {
         name: entry.record.name.short.clone(),
@@ -300,6 +302,8 @@ pub(super) fn describe(entry: &Entry) -> FunctionInfo {
         role: settings.role.clone(),
         min_warm: settings.min_warm,
         latency_target_ms: settings.latency_target_ms,
+        starts: meters.starts(),
+        rewinds: meters.rewind_us.count(),
         health: deployment
             .map(|it| it.health.lock().clone())
             .unwrap_or_default(),

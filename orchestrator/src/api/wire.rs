@@ -1,5 +1,7 @@
 //! The JSON of our own routes, shared by the daemon and the command line.
 
+use std::collections::BTreeMap;
+
 use fcfaas_network::Policy;
 use fcfaas_protocol::RuntimeName;
 use jiff::Timestamp;
@@ -14,6 +16,7 @@ use crate::function::{Isolation, Settings};
 use crate::health::Health;
 use crate::meters::Meters;
 use crate::service::{Ending, WorkflowInfo};
+use crate::start::StartKind;
 
 pub const FUNCTION_ERROR_HEADER: &str = "x-amz-function-error";
 /// Present if a workflow's result is its error.
@@ -133,6 +136,9 @@ pub struct FunctionInfo {
     pub min_warm: u32,
     pub latency_target_ms: Option<u32>,
     pub deployed: Timestamp,
+    /// Answered requests, by what they paid for their instance.
+    pub starts: BTreeMap<StartKind, u64>,
+    pub rewinds: u64,
     #[serde(flatten)]
     pub health: Health,
     /// Its diff on the base.

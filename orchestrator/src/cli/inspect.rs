@@ -107,9 +107,15 @@ pub fn qualified(name: &str, tenant: &str, version: VersionId) -> String {
 /// What no instance's row can show: those that were tainted, and advice.
 fn troubles(client: &Client) -> Result<()> {
     let functions: Vec<FunctionInfo> = client.json(client.request(Method::GET, FUNCTIONS))?;
-    for FunctionInfo { name, health, .. } in functions {
+    for FunctionInfo {
+        name,
+        starts,
+        health,
+        ..
+    } in functions
+    {
         for (cause, count) in &health.taints {
-            let requests = health.requests();
+            let requests = starts.values().sum::<u64>();
             output::result(format!(
                 "{name}: {count} of {requests} requests tainted: {cause}"
             ))?;

@@ -162,11 +162,6 @@ impl Warm {
             Err(error) => return Err(error.context(Lost(identity.id.clone()))),
         };
         identity.imported = response.imported;
-        identity
-            .deployment
-            .health
-            .lock()
-            .count_request(start.kind());
         identity.row.update(|row| {
             row.info.requests += 1;
             row.info.activity = Activity::Settling;
@@ -217,7 +212,7 @@ impl Warm {
             } = &self.identity;
             deployment.meters.lock().count_rewind(&report);
             let mut health = deployment.health.lock();
-            if let Some(advice) = health.count_rewind(imported.as_deref(), report.discarded_pages) {
+            if let Some(advice) = health.note_waste(imported.as_deref(), report.discarded_pages) {
                 tracing::warn!(function = %deployment.workload.name(), "{advice}");
                 self.guest.log.note(&format!("ADVICE {advice}"));
             }
