@@ -11,8 +11,8 @@ use fcfaas_package::{MAX_IMAGE_BYTES, check_layer};
 
 use super::error::ApiError;
 use super::extract::{decode_base64, parse_json, read_body};
+use super::inspect::describe;
 use super::lambda::{check_code, unqualified};
-use super::manage::describe;
 use super::wire::{DeployRequest, DeployResponse, FunctionInfo, LayerSource, RAW_DEPLOY};
 use super::{Context, despite_hang_up};
 use crate::access::Principal;

@@ -3,10 +3,13 @@
 mod authentication;
 mod browser_guard;
 mod deploy;
+mod download;
 mod error;
 mod events;
 mod extract;
+mod inspect;
 mod lambda;
+mod logs;
 mod manage;
 mod metrics;
 mod pace;
@@ -47,7 +50,7 @@ fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
     let context = Context { service, stopping };
     let function = Router::new()
         .route("/", put(deploy::deploy).delete(manage::delete))
-        .route("/code", get(manage::code))
+        .route("/code", get(download::code))
         .route("/dedup", post(manage::deduplicate))
         .route("/events", get(events::list))
         .route(
@@ -55,21 +58,21 @@ fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
             post(events::retry).delete(events::discard),
         )
         .route("/instances", delete(manage::end_instances))
-        .route("/logs", get(manage::logs))
-        .route("/network", get(manage::network));
+        .route("/logs", get(logs::of_function))
+        .route("/network", get(inspect::network));
     lambda::routes()
         .merge(workflows::routes())
         .route("/", post(states::call))
-        .route("/fcfaas/v1/echo", post(manage::echo))
-        .route("/fcfaas/v1/host", get(manage::host))
-        .route("/fcfaas/v1/load", get(manage::load))
-        .route("/fcfaas/v1/functions", get(manage::list))
+        .route("/fcfaas/v1/echo", post(inspect::echo))
+        .route("/fcfaas/v1/host", get(inspect::host))
+        .route("/fcfaas/v1/load", get(inspect::load))
+        .route("/fcfaas/v1/functions", get(inspect::list))
         .nest("/fcfaas/v1/functions/{name}", function)
-        .route("/fcfaas/v1/instances", get(manage::instances))
+        .route("/fcfaas/v1/instances", get(inspect::instances))
         .route("/fcfaas/v1/instances/{id}/fork", post(manage::fork))
         .route(
             "/fcfaas/v1/layers/{name}/{number}/code",
-            get(manage::layer_code),
+            get(download::layer_code),
         )
         .route(HEALTH, get(async || "ok\n"))
         .route("/metrics", get(metrics::metrics))

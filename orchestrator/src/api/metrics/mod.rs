@@ -14,7 +14,7 @@ use prometheus_client::registry::Registry;
 
 use super::Context;
 use super::error::ApiError;
-use super::manage::load_of;
+use super::inspect::load_of;
 use super::wire::{BucketInfo, Load};
 use crate::access::Principal;
 use crate::background::blocking;

@@ -1,0 +1,41 @@
+//! The code of functions and layers, as it was uploaded.
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use fcfaas_snapshots::Digest;
+use tokio_util::io::ReaderStream;
+
+use super::Context;
+use super::error::ApiError;
+use super::extract::Caller;
+use crate::background::blocking;
+use crate::catalog::{Target, VersionId};
+
+pub(super) async fn code(State(context): State<Context>, target: Target) -> Result<Body, ApiError> {
+    let record = &context.service.function(&target.name)?.record;
+    let version = match record.resolve(target.qualifier.as_deref())? {
+        VersionId::Latest => record.newest(),
+        id => record.version(id)?,
+    };
+    read_blob(context, version.code.digest).await
+}
+
+pub(super) async fn layer_code(
+    State(context): State<Context>,
+    caller: Caller,
+    Path((name, number)): Path<(String, u32)>,
+) -> Result<Body, ApiError> {
+    let layer = context
+        .service
+        .layer_with(&caller.layer(&name)?, number)
+        .await?;
+    read_blob(context, layer.version(number)?.code.digest).await
+}
+
+async fn read_blob(context: Context, digest: Digest) -> Result<Body, ApiError> {
+    let file = blocking(move || Ok(context.service.workshop.store.open_blob(digest)?)).await?;
+    Ok(Body::from_stream(ReaderStream::with_capacity(
+        tokio::fs::File::from_std(file),
+        1 << 18,
+    )))
+}

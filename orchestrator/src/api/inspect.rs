@@ -1,0 +1,151 @@
+//! Our routes that show the host, its functions and their instances.
+
+use axum::Json;
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use fcfaas_network::Rule;
+use fcfaas_protocol::{MAX_REQUEST_BYTES, Runtime};
+
+use super::Context;
+use super::error::ApiError;
+use super::extract::read_body;
+use super::wire::{BucketInfo, FunctionInfo, HostInfo, Load};
+use crate::access::Principal;
+use crate::catalog::{Name, Target, VersionId};
+use crate::roster::InstanceInfo;
+use crate::scheduler::Pool;
+use crate::service::Entry;
+use crate::workload::Workload;
+
+/// The least that a request to this server costs, for benchmarks to compare with.
+pub(super) async fn echo(State(context): State<Context>, body: Body) -> Result<Bytes, ApiError> {
+    read_body(&context.service, body, MAX_REQUEST_BYTES).await
+}
+
+pub(super) async fn host(State(context): State<Context>, principal: Principal) -> Json<HostInfo> {
+    let backend = &context.service.workshop.launcher.backend;
+    let bucket = context.service.workshop.store.bucket();
+    Json(HostInfo {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        commit: option_env!("FCFAAS_COMMIT").map(str::to_owned),
+        backend: backend.kind(),
+        vmm: backend.vmm().map(str::to_owned),
+        emulated: backend.is_emulated(),
+        memory: (principal == Principal::Operator).then(|| context.service.workshop.ledger.audit()),
+        s3: bucket
+            .filter(|_| principal == Principal::Operator)
+            .map(BucketInfo::of),
+    })
+}
+
+pub(super) async fn list(
+    State(context): State<Context>,
+    principal: Principal,
+) -> Json<Vec<FunctionInfo>> {
+    Json(
+        context
+            .service
+            .functions(&principal)
+            .iter()
+            .map(|entry| describe(entry))
+            .collect(),
+    )
+}
+
+pub(super) async fn instances(
+    State(context): State<Context>,
+    principal: Principal,
+) -> Result<Json<Vec<InstanceInfo>>, ApiError> {
+    let mut instances = context.service.roster.list().await?;
+    instances.retain(|it| principal.sees(&it.tenant));
+    for instance in instances.iter_mut().filter(|it| !it.is_workflow) {
+        if let Ok(entry) = context
+            .service
+            .function(&Name::new(&instance.function, &instance.tenant))
+            && let Some(pool) = entry.pools.get(&instance.version)
+        {
+            instance.function_taints = pool.deployment.health.lock().taints.clone();
+        }
+    }
+    Ok(Json(instances))
+}
+
+pub(super) async fn load(State(context): State<Context>, principal: Principal) -> Json<Vec<Load>> {
+    let pools = context.service.pools_of(&principal);
+    Json(pools.iter().map(|pool| load_of(pool)).collect())
+}
+
+pub(super) fn load_of(pool: &Pool) -> Load {
+    let (deployment, (running, queued)) = (&pool.deployment, pool.load());
+    let (workload, held) = (&deployment.workload, deployment.snapshot());
+    Load {
+        name: workload.name().short.clone(),
+        tenant: workload.name().tenant.clone(),
+        version: workload.version(),
+        is_workflow: matches!(workload, Workload::Workflow(_)),
+        meters: deployment.meters.lock().clone(),
+        snapshot_bytes: held.as_ref().map_or(0, |it| it.diff_bytes()),
+        stored_bytes: held.as_ref().map_or(0, |it| it.stored_bytes()),
+        running,
+        queued,
+    }
+}
+
+/// The rules that its connections are judged by, in order.
+pub(super) async fn network(
+    State(context): State<Context>,
+    target: Target,
+) -> Result<Json<Vec<Rule>>, ApiError> {
+    let record = &context.service.function(&target.name)?.record;
+    let settings = &record
+        .version(record.resolve(target.qualifier.as_deref())?)?
+        .settings;
+    Ok(Json(
+        context
+            .service
+            .workshop
+            .launcher
+            .uplink
+            .firewall(&target.name.tenant, settings)
+            .rules(),
+    ))
+}
+
+/// Its `$LATEST`.
+pub(super) fn describe(entry: &Entry) -> FunctionInfo {
+    let deployment = entry
+        .pools
+        .get(&VersionId::Latest)
+        .map(|pool| &pool.deployment);
+    let held = deployment.and_then(|it| it.snapshot());
+    let (snapshot_bytes, stored_bytes) = deployment.map_or((0, 0), |it| it.snapshot_bytes());
+    let meters = deployment.map(|it| it.meters.lock().clone());
+    let meters = meters.unwrap_or_default();
+    let (latest, settings) = (&entry.record.latest, &entry.record.latest.settings);
+    FunctionInfo {
+        name: entry.record.name.short.clone(),
+        runtime: settings.runtime.unwrap_or(Runtime::Provided.into()),
+        handler: settings.handler.clone().unwrap_or_default(),
+        state: latest.state.name().to_lowercase(),
+        isolation: deployment.map_or(settings.isolation, |it| it.isolation()),
+        memory_mb: settings.memory_mb,
+        tmp_mb: settings.tmp_mb,
+        timeout_seconds: settings.timeout_seconds,
+        vcpus: settings.vcpus,
+        deployed: latest.deployed,
+        max_age_seconds: settings.max_age_seconds,
+        tenant: entry.record.name.tenant.clone(),
+        network: settings.network.clone(),
+        role: settings.role.clone(),
+        min_warm: settings.min_warm,
+        latency_target_ms: settings.latency_target_ms,
+        starts: meters.starts(),
+        rewinds: meters.rewind_us.count(),
+        health: deployment
+            .map(|it| it.health.lock().clone())
+            .unwrap_or_default(),
+        snapshot_bytes,
+        stored_bytes,
+        code_bytes: held.as_ref().map_or(0, |held| held.code_bytes()),
+    }
+}

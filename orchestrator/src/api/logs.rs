@@ -1,0 +1,51 @@
+//! A function's or a workflow's output, as it is kept and as it comes.
+
+use std::convert::Infallible;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+
+use super::Context;
+use super::error::ApiError;
+use super::extract::{Caller, Parameters};
+use super::wire::JSON_LINES;
+use crate::catalog::Target;
+use crate::logs::{LogLine, LogReader};
+
+#[derive(Deserialize)]
+pub(super) struct LogParameters {
+    #[serde(default)]
+    follow: bool,
+}
+
+pub(super) async fn of_function(
+    State(context): State<Context>,
+    caller: Caller,
+    Target { name, .. }: Target,
+    Parameters(parameters): Parameters<LogParameters>,
+) -> Result<Response, ApiError> {
+    let reader = context.service.function(&name)?.log.reader();
+    Ok(stream_log(context, caller, reader, &parameters))
+}
+
+/// One JSON object on each line.
+pub(super) fn stream_log(
+    context: Context,
+    caller: Caller,
+    mut reader: LogReader,
+    parameters: &LogParameters,
+) -> Response {
+    let kept = stream::iter([reader.take()]);
+    let later = stream::unfold(parameters.follow.then_some(reader), async |reader| {
+        let mut reader: LogReader = reader?;
+        Some((reader.next().await?, Some(reader)))
+    });
+    let later = later.take_while(move |_| std::future::ready(caller.is_still_admitted()));
+    let batches = kept.chain(later.take_until(context.stopping.cancelled_owned()));
+    let body =
+        Body::from_stream(batches.map(|lines| Ok::<_, Infallible>(LogLine::encode_all(&lines))));
+    ([("content-type", JSON_LINES)], body).into_response()
+}
