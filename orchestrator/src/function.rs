@@ -1,8 +1,7 @@
-//! A function's settings, and the limits on them.
+//! One version of a function: its settings, and the limits on them.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -17,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::Shape;
 use crate::catalog::{DEFAULT_REGION, Name, Version, VersionId, check_name_of, function_arn};
+use crate::checks::{check_json, in_range};
 
 /// Lambda's limit on an init that ends in a snapshot.
 const INIT_TIMEOUT: Duration = Duration::from_secs(130);
@@ -144,6 +144,44 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout_seconds.into())
+    }
+
+    pub fn shape(&self) -> Shape {
+        Shape {
+            memory_mib: self.memory_mb + tmp_allowance_mib(self.tmp_mb),
+            vcpus: self.vcpus,
+        }
+    }
+
+    /// The function as its agent must know it.
+    pub fn spec(&self, name: &str, id: VersionId, package: Opened) -> Result<FunctionSpec> {
+        let (event, count) = (self.warmup.clone().or(package.warmup), self.warmup_count);
+        ensure!(
+            event.is_some() || count.is_none(),
+            "a warm-up count needs a warm-up event; pass --warmup JSON, or put {} in the package",
+            fcfaas_package::WARMUP_FILE
+        );
+        Ok(FunctionSpec {
+            name: name.to_owned(),
+            version: id.to_string(),
+            arn: function_arn(&self.region, name, None),
+            region: self.region.clone(),
+            runtime: package.runtime,
+            container: package.container,
+            handler: package.handler,
+            memory_mib: self.memory_mb,
+            tmp_mib: self.tmp_mb,
+            timeout: self.timeout(),
+            init_timeout: INIT_TIMEOUT,
+            env: self.env.clone(),
+            warmup: event.map(|event| Warmup { event, count }),
+            checkpoint: self.isolation.rewinds(),
+            has_network: !self.network.is_off(),
+        })
+    }
+
     /// As many as Lambda gives with this much memory.
     pub fn lambdas_vcpus(&self) -> u32 {
         self.memory_mb.div_ceil(MB_PER_VCPU).clamp(1, 6)
@@ -252,64 +290,6 @@ impl Function {
     }
 }
 
-impl Settings {
-    pub fn timeout(&self) -> Duration {
-        Duration::from_secs(self.timeout_seconds.into())
-    }
-
-    pub fn shape(&self) -> Shape {
-        Shape {
-            memory_mib: self.memory_mb + tmp_allowance_mib(self.tmp_mb),
-            vcpus: self.vcpus,
-        }
-    }
-
-    /// The function as its agent must know it.
-    pub fn spec(&self, name: &str, id: VersionId, package: Opened) -> Result<FunctionSpec> {
-        let (event, count) = (self.warmup.clone().or(package.warmup), self.warmup_count);
-        ensure!(
-            event.is_some() || count.is_none(),
-            "a warm-up count needs a warm-up event; pass --warmup JSON, or put {} in the package",
-            fcfaas_package::WARMUP_FILE
-        );
-        Ok(FunctionSpec {
-            name: name.to_owned(),
-            version: id.to_string(),
-            arn: function_arn(&self.region, name, None),
-            region: self.region.clone(),
-            runtime: package.runtime,
-            container: package.container,
-            handler: package.handler,
-            memory_mib: self.memory_mb,
-            tmp_mib: self.tmp_mb,
-            timeout: self.timeout(),
-            init_timeout: INIT_TIMEOUT,
-            env: self.env.clone(),
-            warmup: event.map(|event| Warmup { event, count }),
-            checkpoint: self.isolation.rewinds(),
-            has_network: !self.network.is_off(),
-        })
-    }
-}
-
-/// Checks without building a value, so that the handler gets the bytes as they came.
-pub fn check_json(what: &str, bytes: &[u8]) -> Result<()> {
-    let check = || {
-        serde_json::from_str::<serde::de::IgnoredAny>(str::from_utf8(bytes)?)?;
-        anyhow::Ok(())
-    };
-    check().map_err(|error| anyhow::anyhow!("{what} is not valid JSON: {error}"))
-}
-
-pub fn in_range(what: &str, value: u32, range: RangeInclusive<u32>) -> Result<()> {
-    let (least, most) = (range.start(), range.end());
-    ensure!(
-        range.contains(&value),
-        "{what} must be from {least} to {most}, not {value}"
-    );
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -332,12 +312,5 @@ mod tests {
             assert!(message.contains(named), "{json}: {message}");
         }
         Settings::default().validate().unwrap();
-    }
-
-    #[test]
-    fn any_depth_and_size_of_number_is_json() {
-        let deep = format!("{}1e999{}", "[".repeat(100_000), "]".repeat(100_000));
-        check_json("it", deep.as_bytes()).unwrap();
-        assert!(check_json("it", b"\"\xff\"").is_err());
     }
 }

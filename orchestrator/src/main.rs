@@ -14,6 +14,7 @@ mod background;
 mod bucket;
 mod budget;
 mod catalog;
+mod checks;
 mod cli;
 mod config;
 mod deployment;

@@ -11,7 +11,7 @@ use fcfaas_workflow::Failure;
 use tokio_util::sync::CancellationToken;
 
 use super::{History, Workflow};
-use crate::function::check_json;
+use crate::checks::check_json;
 use crate::host::cpu;
 use crate::instance::{Answer, Origin};
 use crate::service::Service;

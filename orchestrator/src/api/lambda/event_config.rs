@@ -14,7 +14,7 @@ use crate::api::Context;
 use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
 use crate::catalog::{EventConfig, FunctionRecord, Target};
-use crate::function::in_range;
+use crate::checks::in_range;
 use crate::refusal::{NotFound, Rejected};
 
 #[derive(Deserialize)]

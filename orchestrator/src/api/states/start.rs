@@ -15,8 +15,8 @@ use crate::api::extract::Caller;
 use crate::api::lambda::new_request;
 use crate::api::workflows::{execute, headers_of};
 use crate::api::{Context, detached};
+use crate::checks::check_json;
 use crate::executions::{End, ExecutionId, Order};
-use crate::function::check_json;
 use crate::service::{History, Run, WorkflowEntry};
 
 const MAX_TRACE_BYTES: usize = 256;
