@@ -1,6 +1,7 @@
 //! Runs one deployment's requests: an instance for each up to a limit, then a queue.
 
 mod admission;
+mod commands;
 mod spares;
 mod survey;
 mod tally;
@@ -12,7 +13,6 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use fcfaas_dedup::policy::Demand;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -104,13 +104,6 @@ impl Slots {
             // If the worker has gone, dropping the order tells its sender.
             let _ = slot.mailbox.send(order);
         }
-    }
-
-    fn holding(&self, instance: &str) -> Option<SlotId> {
-        let holds = |slot: &Slot| slot.resident.as_ref().is_some_and(|it| it.id == instance);
-        self.entries
-            .iter()
-            .find_map(|(&id, slot)| holds(slot).then_some(id))
     }
 }
 
@@ -232,77 +225,6 @@ impl Pool {
             .iter()
             .filter(|(_, slot)| slot.resident.is_some());
         started.filter(|&(&id, _)| is_awake(id)).count()
-    }
-
-    /// Whether this instance is here, and has been free at least once.
-    pub fn has_instance(&self, instance: &str) -> bool {
-        self.slots.lock().holding(instance).is_some()
-    }
-
-    /// Starts copies of an instance, once any request in it has ended. Gives their ids.
-    pub async fn fork(self: &Arc<Self>, instance: &str, count: usize) -> Result<Vec<String>> {
-        let (reply, taken) = oneshot::channel();
-        {
-            let slots = self.slots.lock();
-            self.check_room(&slots, count)?;
-            if let Some(id) = slots.holding(instance) {
-                slots.send(id, Order::Fork(instance.to_owned(), reply));
-            } else {
-                drop(reply);
-            }
-        }
-        let ended = |_| Rejected(anyhow!("{instance} has ended"));
-        let fork = Arc::new(taken.await.map_err(ended)??.await?);
-        let child = |_| -> Starting {
-            let (fork, roster) = (fork.clone(), self.roster.clone());
-            Box::pin(async move { fork.child(&roster).await })
-        };
-        let (mut children, mut failure) = (Vec::new(), None);
-        for started in self.adopt((0..count).map(child).collect())? {
-            match started.await? {
-                Ok(id) => children.push(id),
-                Err(error) => failure = Some(error),
-            }
-        }
-        match failure {
-            None => Ok(children),
-            Some(error) => Err(error.context(format!("{} of {count} started", children.len()))),
-        }
-    }
-
-    /// Deduplicates the idle instances, and empties the pool until there is new demand.
-    /// Returns how many instances now are deduplicated.
-    pub async fn deduplicate_instances(&self) -> usize {
-        let mut replies = Vec::new();
-        {
-            let mut slots = self.slots.lock();
-            slots.history.demand = Demand::default();
-            for id in slots.admission.free_slots() {
-                let (reply, done) = oneshot::channel();
-                slots.send(id, Order::Deduplicate(Some(reply)));
-                replies.push(done);
-            }
-        }
-        let _ = self.drop_spares(|_| true).await;
-        let mut deduplicated = 0;
-        for done in replies {
-            deduplicated += usize::from(done.await.is_ok());
-        }
-        deduplicated
-    }
-
-    /// Begins to end the instances that have no request. Pooled VMs stay.
-    pub fn end_idle_instances(&self) {
-        let free = Vec::from_iter(self.slots.lock().admission.free_slots());
-        for id in free {
-            self.order(id, Readiness::Deduplicated, Order::End);
-        }
-    }
-
-    pub async fn deduplicate_snapshot(&self) {
-        if let Some(snapshot) = self.deployment.snapshot() {
-            snapshot.deduplicate().await;
-        }
     }
 
     /// Keeps no idle instance from now on. Requests that reach the pool still run.
