@@ -8,6 +8,7 @@ mod peers;
 mod pending;
 mod rollout;
 mod tasks;
+mod workflow_entry;
 mod workflows;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -36,7 +37,7 @@ pub use crate::workflow::{Ending, History, Ran, Run};
 pub use entry::{Entry, Permit};
 pub use layers::MAX_LAYERS;
 pub use rollout::{Deployed, Rollout};
-pub use workflows::{WorkflowEntry, WorkflowInfo};
+pub use workflow_entry::{WorkflowEntry, WorkflowInfo};
 
 pub struct Service {
     pub workshop: Arc<Workshop>,

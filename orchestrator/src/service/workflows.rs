@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use fcfaas_snapshots::Table;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::Service;
+use super::{Service, WorkflowEntry};
 use crate::access::Principal;
 use crate::background::blocking;
 use crate::catalog::{Name, WorkflowRecord, check_name_of};
@@ -22,74 +20,10 @@ use crate::scheduler::Pool;
 use crate::workflow::{Outline, Workflow};
 use crate::workload::Workload;
 
-/// A workflow as the daemon has it at one moment.
-pub struct WorkflowEntry {
-    pub record: WorkflowRecord,
-    pub pool: Arc<Pool>,
-    pub(super) workflow: Arc<Workflow>,
-    /// Set if nothing else would end its instances.
-    is_transient: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct WorkflowInfo {
-    pub name: String,
-    pub tenant: String,
-    pub arn: String,
-    /// Those that run in its VM.
-    pub functions: Vec<String>,
-    /// Those that run in VMs of their own.
-    pub outside: Vec<String>,
-    /// Those that do not exist.
-    pub missing: Vec<String>,
-    pub memory_mb: u32,
-    pub vcpus: u32,
-    pub snapshot_bytes: u64,
-    pub stored_bytes: u64,
-    pub updated: Timestamp,
-}
-
 pub struct DeployedWorkflow {
     pub entry: Arc<WorkflowEntry>,
     pub timings: Timings,
     pub warnings: Vec<String>,
-}
-
-impl WorkflowEntry {
-    pub fn info(&self) -> WorkflowInfo {
-        let (record, workflow) = (&self.record, &self.workflow);
-        let (snapshot_bytes, stored_bytes) = self.pool.deployment.snapshot_bytes();
-        let members = workflow.members.iter();
-        WorkflowInfo {
-            name: record.name.short.clone(),
-            tenant: record.name.tenant.clone(),
-            arn: record.arn(),
-            functions: members.map(|it| it.function.name.short.clone()).collect(),
-            outside: workflow
-                .outside
-                .iter()
-                .map(|(name, _)| name.clone())
-                .collect(),
-            missing: workflow
-                .unresolved
-                .iter()
-                .map(|(name, _)| name.clone())
-                .collect(),
-            memory_mb: workflow.settings.memory_mb,
-            vcpus: workflow.settings.vcpus,
-            updated: record.updated,
-            snapshot_bytes,
-            stored_bytes,
-        }
-    }
-}
-
-impl Drop for WorkflowEntry {
-    fn drop(&mut self) {
-        if self.is_transient {
-            self.pool.retire();
-        }
-    }
 }
 
 impl Service {
