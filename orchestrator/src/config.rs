@@ -15,8 +15,8 @@ use crate::backend::BackendChoice;
 use crate::bucket::S3Config;
 use crate::spelling::reword;
 
-/// Where the daemon listens and clients connect, unless told otherwise.
-pub const DEFAULT_ADDRESS: SocketAddr =
+/// Where the daemon listens, unless told otherwise.
+const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9001);
 
 const INSTALLED: &str = "/etc/fcfaas/fcfaas.toml";

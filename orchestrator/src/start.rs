@@ -34,6 +34,7 @@ pub enum Start {
     Unpack,
     /// The same, with the patches read from disk.
     Load,
+    /// It waited for an init, whether or not a kernel booted.
     Boot,
 }
 

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `Begin`, then `Member` and `Credentials` for each function | Nothing |
 //! | `Load` | As for a function's |
-//! | `Execute` | `Sandbox`, `History`, `Call` and `Abandon`; `Finished`; then `Ready` or `Tainted` |
+//! | `Execute` | `Sandbox`, `History`, `Call`, `Abandon` and `Alive`; `Finished`; then `Ready` or `Tainted` |
 //! | `Answer`, `Credentials` | Nothing |
 
 use std::time::{Duration, SystemTime};

@@ -80,7 +80,7 @@ impl Fleet {
             .shared_cgroup()
             .limit_memory(capacity.shared_mib)?;
         if !capacity.has_snapshot {
-            // A VM's own size does this.
+            // It may have no VM, whose size would do this.
             self.nursery.cgroup.limit_memory(capacity.memory_mib)?;
         }
         if self.has_interface {

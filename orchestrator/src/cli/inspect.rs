@@ -1,4 +1,4 @@
-//! `list`, `ps`, `logs` and `dedup`.
+//! `list`, `ps`, `network`, `logs` and `dedup`.
 
 use std::io::{BufRead, BufReader};
 
