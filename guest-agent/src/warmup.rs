@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use fcfaas_protocol::Warmup;
+
 /// Runs compared at a time. A JIT improves in steps, with plateaus between them.
 const WINDOW: usize = 5;
 const MAX_RUNS: usize = 100;
-/// A slow handler gains little from repeats, and would hold up its deploy.
-const MAX_TOTAL: Duration = Duration::from_secs(10);
 
 /// Whether the warm-up is over, given the times of its runs so far.
 pub(crate) fn is_done(count: Option<u32>, times: &[Duration]) -> bool {
@@ -14,7 +14,7 @@ pub(crate) fn is_done(count: Option<u32>, times: &[Duration]) -> bool {
         Some(count) => times.len() >= count as usize,
         None => {
             times.len() >= MAX_RUNS
-                || times.iter().sum::<Duration>() >= MAX_TOTAL
+                || times.iter().sum::<Duration>() >= Warmup::ENOUGH
                 || has_settled(times)
         }
     }

@@ -23,7 +23,7 @@ const INIT_TIMEOUT: Duration = Duration::from_secs(130);
 
 const MAX_ENV_BYTES: usize = 4096;
 const MAX_WARMUP_BYTES: usize = 256 * 1024;
-pub const MAX_WARMUPS: u32 = 1000;
+const MAX_WARMUPS: u32 = 1000;
 /// Lambda gives a vCPU for each this many MB.
 const MB_PER_VCPU: u32 = 1769;
 

@@ -123,3 +123,17 @@ pub struct Warmup {
     /// How often to run it; `None` repeats it until its time settles.
     pub count: Option<u32>,
 }
+
+impl Warmup {
+    /// Without a count, no further run begins once the runs have taken this long. A slow handler
+    /// gains little from repeats, and would hold up its deploy.
+    pub const ENOUGH: Duration = Duration::from_secs(10);
+
+    /// The longest that all runs can take, if each is held to `timeout`.
+    pub fn longest(&self, timeout: Duration) -> Duration {
+        match self.count {
+            Some(count) => timeout * count,
+            None => Self::ENOUGH + timeout,
+        }
+    }
+}

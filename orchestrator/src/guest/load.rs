@@ -7,7 +7,6 @@ use fcfaas_protocol::workflow::Order;
 use fcfaas_protocol::{FunctionSpec, GuestMessage, HostMessage, Loaded, Status};
 
 use super::{Guest, Settled, brief, summarise_error};
-use crate::function::MAX_WARMUPS;
 use crate::launcher::Spec;
 use crate::uplink::Tether;
 
@@ -75,9 +74,6 @@ impl Guest {
 }
 
 fn init_limit(spec: &FunctionSpec) -> Duration {
-    let warmups = spec
-        .warmup
-        .as_ref()
-        .map(|it| it.count.unwrap_or(MAX_WARMUPS));
-    spec.init_timeout + spec.timeout * warmups.unwrap_or(0)
+    let warmup = spec.warmup.as_ref().map(|it| it.longest(spec.timeout));
+    spec.init_timeout + warmup.unwrap_or_default()
 }
