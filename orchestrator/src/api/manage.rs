@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::error::ApiError;
 use super::extract::Parameters;
 use super::inspect::describe;
+use super::lambda::unqualified;
 use super::wire::{DedupResponse, ForkResponse};
 use super::{Context, despite_hang_up};
 use crate::access::Principal;
@@ -19,8 +20,9 @@ use crate::scheduler::Pool;
 
 pub(super) async fn delete(
     State(context): State<Context>,
-    Target { name, .. }: Target,
+    target: Target,
 ) -> Result<StatusCode, ApiError> {
+    let name = unqualified(target)?;
     despite_hang_up(async move { context.service.delete(&name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
