@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Runtime, RuntimeName};
 
 /// The size of `/tmp` unless a function asks for more, as on Lambda.
-const STANDARD_TMP_MIB: u32 = 512;
+pub const STANDARD_TMP_MIB: u32 = 512;
 
 /// The memory that a `/tmp` of this size adds to a function's limit, and so to its guest.
 ///
@@ -122,4 +122,18 @@ pub struct Warmup {
     pub event: String,
     /// How often to run it; `None` repeats it until its time settles.
     pub count: Option<u32>,
+}
+
+impl Warmup {
+    /// Without a count, no further run begins once the runs have taken this long. A slow handler
+    /// gains little from repeats, and would hold up its deploy.
+    pub const ENOUGH: Duration = Duration::from_secs(10);
+
+    /// The longest that all runs can take, if each is held to `timeout`.
+    pub fn longest(&self, timeout: Duration) -> Duration {
+        match self.count {
+            Some(count) => timeout * count,
+            None => Self::ENOUGH + timeout,
+        }
+    }
 }

@@ -12,7 +12,8 @@ use super::extract::UPLOAD;
 use super::wire::ErrorBody;
 use crate::bucket::is_outage;
 use crate::budget::NoRoom;
-use crate::guest::{InitFailed, brief, summarise_error};
+use crate::guest::InitFailed;
+use crate::instance::{Lost, Unbegun};
 use crate::refusal::{Conflict, NotFound, Outdated, Rejected, Throttled, TooDeep};
 
 #[derive(Debug)]
@@ -99,9 +100,7 @@ impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         if let Some(failed) = error.downcast_ref::<InitFailed>() {
             let text = |bytes| Some(String::from_utf8_lossy(bytes).into_owned());
-            let (kind, message) = summarise_error(&failed.error);
-            let mut refusal =
-                Self::invalid_parameter(brief(&format!("{failed}: {kind}: {message}")));
+            let mut refusal = Self::invalid_parameter(failed.summary());
             refusal.body.function_error = text(&failed.error);
             refusal.body.log_tail = text(&failed.log_tail);
             refusal
@@ -145,7 +144,10 @@ impl From<anyhow::Error> for ApiError {
             refusal.body.reason = Some(reason.to_owned());
             refusal
         } else {
-            tracing::error!(request_id = super::request_id::current(), "{error:#}");
+            // Its pool has logged the loss of an instance.
+            if !error.is::<Lost>() && !error.is::<Unbegun>() {
+                tracing::error!(request_id = super::request_id::current(), "{error:#}");
+            }
             Self::new(StatusCode::INTERNAL_SERVER_ERROR, "ServiceException", error)
         }
     }
