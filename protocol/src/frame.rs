@@ -161,8 +161,12 @@ impl<M: DeserializeOwned> Decoder<M> {
         let Some((message, rest)) = body.split_at_checked(message_len) else {
             return Ok(None);
         };
+        // Padding would let a flood pass for a trickle.
+        let (message, []) = postcard::take_from_bytes(message)? else {
+            return Err(postcard::Error::DeserializeBadEncoding.into());
+        };
         let mut frame = Frame {
-            message: postcard::from_bytes(message)?,
+            message,
             payload: Vec::with_capacity(payload_len),
         };
         let arrived = rest.len().min(payload_len);
@@ -203,6 +207,15 @@ mod tests {
                 ..
             }
         ));
+    }
+
+    #[test]
+    fn a_padded_message_is_refused() {
+        let mut bytes = Vec::new();
+        encode(&GuestMessage::Log, &[], &mut bytes).unwrap();
+        bytes[1] += 1;
+        bytes.push(0);
+        assert!(matches!(decode(&bytes), Err(FrameError::Malformed(_))));
     }
 
     #[test]

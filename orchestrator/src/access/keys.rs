@@ -22,6 +22,7 @@ use super::watched::Watched;
 pub const KEY_PREFIX: &str = "FCFK";
 /// The keys' name in a bucket.
 const DOCUMENT: &str = "keys";
+const DRAFT: &str = "draft";
 
 /// It has no `Debug`, so that it cannot slip into a log.
 #[derive(Clone, Serialize, Deserialize)]
@@ -120,7 +121,13 @@ impl KeyFile {
         edit(&mut keys);
         // Root may be acting for a daemon that runs as another user.
         let owner = Some(dir.join("..").metadata()?.uid());
-        let mut draft = tempfile::NamedTempFile::new_in(dir).with_context(unwritable)?;
+        // Always the same name, so that one which a crash left does not stay.
+        let _none_was_left = std::fs::remove_file(dir.join(DRAFT));
+        let draft = tempfile::Builder::new()
+            .prefix(DRAFT)
+            .rand_bytes(0)
+            .tempfile_in(dir);
+        let mut draft = draft.with_context(unwritable)?;
         chown(dir, owner, None).and_then(|()| fchown(&draft, owner, None))?;
         draft.write_all(&serde_json::to_vec_pretty(&keys)?)?;
         draft.as_file().sync_all()?;

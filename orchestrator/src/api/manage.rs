@@ -29,9 +29,9 @@ pub(super) async fn delete(
 
 pub(super) async fn end_instances(
     State(context): State<Context>,
-    Target { name, .. }: Target,
+    target: Target,
 ) -> Result<StatusCode, ApiError> {
-    let entry = context.service.function(&name)?;
+    let entry = context.service.function(&unqualified(target)?)?;
     entry.pools.values().for_each(|it| it.end_idle_instances());
     Ok(StatusCode::ACCEPTED)
 }

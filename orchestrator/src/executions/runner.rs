@@ -44,9 +44,9 @@ impl Runner {
     }
 
     async fn see_through(&self) {
-        let mut back_off = SHORTEST_BACK_OFF;
+        let (mut back_off, mut unwritten) = (SHORTEST_BACK_OFF, None);
         while !self.must_leave() {
-            match self.step().await {
+            match self.step(&mut unwritten).await {
                 Ok(true) => return,
                 Ok(false) => drop(self.unless_interrupted(sleep(back_off)).await),
                 Err(error) => {
@@ -65,17 +65,20 @@ impl Runner {
     }
 
     /// Ends the execution or makes one attempt at it, and tells whether it has ended.
-    async fn step(&self) -> Result<bool> {
+    ///
+    /// `unwritten` keeps an attempt's end while the disk refuses it, so that it is not run again.
+    async fn step(&self, unwritten: &mut Option<End>) -> Result<bool> {
         let workshop = &self.service.workshop;
         let Some(mut record) = read(workshop, &self.key).await? else {
             self.note(None);
             return Ok(true);
         };
         if record.end.is_none() {
-            record = match self.reason_to_end(&record) {
+            record = match unwritten.take().or_else(|| self.reason_to_end(&record)) {
                 None => self.attempt(record).await?,
                 end => ExecutionRecord { end, ..record },
             };
+            unwritten.clone_from(&record.end);
         }
         let record = write(workshop, &self.key, self.with_history(record).await?).await?;
         if record.end.is_some() {

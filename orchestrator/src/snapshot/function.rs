@@ -100,6 +100,7 @@ impl FunctionSnapshot {
             boot: base.boot,
             init: start.elapsed(),
         };
+        phases::ended(Phase::Init);
         let written = guest.private_bytes().await;
         // The guest's pages and their copy, each doubled by the scrub at worst; then the merge.
         let saving = 2 * (2 * written).min(blueprint.shape.ram_bytes());

@@ -78,6 +78,8 @@ pub fn a_redeploy_drops_no_request_and_a_delete_frees_all(daemon: &mut Daemon) {
     // Each request finds the two warm-ups, and nothing more.
     assert_eq!(answers, [json!([1, 3]), json!([2, 3])]);
 
+    let refused = daemon.cli(&["delete", "app:1"]).output().unwrap();
+    assert!(!refused.status.success() && daemon.function("app").is_some());
     daemon.ok(&["delete", "app"]);
     assert_eq!(daemon.invoke("app", &json!({})).status, 404);
     eventually("nothing of it is left", || {

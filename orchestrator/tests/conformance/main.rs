@@ -86,6 +86,7 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     api::tenants_see_only_their_own_state_machines,
     api::accepted_executions_and_stops_survive_sigkill,
     api::an_execution_outlives_sigterm_and_only_so_many_instances,
+    api::an_execution_that_ends_on_a_full_disk_is_not_run_again,
     api::executions_wait_for_room_and_are_kept_within_limits,
     tasks::errors_are_retried_and_caught_and_a_dead_sandbox_is_replaced,
     tasks::the_largest_payload_passes_and_a_larger_one_fails,

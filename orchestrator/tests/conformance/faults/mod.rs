@@ -1,7 +1,7 @@
 //! Faults that are done to a daemon and its guests, and what they may cost.
 
 pub mod crashes;
-mod disk;
+pub mod disk;
 pub mod guests;
 mod injection;
 pub mod soak;

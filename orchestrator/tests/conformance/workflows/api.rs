@@ -270,3 +270,24 @@ pub fn executions_wait_for_room_and_are_kept_within_limits(daemon: &mut Daemon) 
     machine.delete(daemon);
     daemon.restore_settings();
 }
+
+pub fn an_execution_that_ends_on_a_full_disk_is_not_run_again(shared: &mut Daemon) {
+    crate::faults::disk::on_a_small_disk(shared.backend, PATIENT, |daemon| {
+        let machine = Machine::deploy(daemon, "squeezed");
+        machine.start(daemon, "once", 3);
+        machine.wait_until_begun(daemon, "once");
+        let ballast = crate::faults::disk::fill(daemon);
+        eventually("it has ended", || {
+            daemon.log().contains("is held up") || machine.status(daemon, "once") != "RUNNING"
+        });
+        drop(ballast);
+        machine.succeeds(daemon, "once");
+        assert_eq!(
+            daemon
+                .ok(&["logs", "squeezed"])
+                .matches("END RequestId")
+                .count(),
+            1
+        );
+    });
+}
