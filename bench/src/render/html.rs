@@ -6,7 +6,7 @@ use super::{EMULATED, MISSED, svg, table_of, verdicts};
 use crate::findings::{Findings, Table};
 use crate::suite::record::{Outcome, Record, Section};
 
-const READING: &str = "In a row of dots, the large dot and the figure are the median, the line ends at the p99, and the faint dots are samples. With fewer than 100 samples, the p99 is the largest.";
+const READING: &str = "In a row of dots, the large dot is the median, the line ends at the p99, and the faint dots are samples. With fewer than 100 samples, the p99 is the largest.";
 
 pub(crate) fn page(record: &Record) -> Result<String> {
     let style = include_str!("report.css");

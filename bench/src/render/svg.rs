@@ -18,6 +18,7 @@ const ROW_HEIGHT: u32 = 24;
 /// Of the title, the axis and their margins.
 const FRAME_HEIGHT: u32 = 96;
 const LEGEND_WIDTH: u32 = 210;
+const COLUMN_WIDTH: i32 = 60;
 const MOST_DOTS: usize = 100;
 const FONT: (&str, u32) = ("sans-serif", 16);
 const INK: RGBColor = RGBColor(40, 44, 52);
@@ -193,21 +194,26 @@ fn with_rows<'a, 'b>(
     Ok(plot)
 }
 
-/// Faint dots for the samples, a line from their median to their p99, and the median in figures.
+/// Faint dots for the samples, a line from their median to their p99, and those two in figures.
 fn dots(area: &Area, chart: &Chart) -> Result<()> {
-    let all = chart
-        .series
-        .iter()
-        .flat_map(|it| it.samples.iter().copied());
-    let mut scale = Scale::of(all);
-    // Room for the last figure.
-    scale.span.end += (scale.span.end - scale.span.start) * 0.07;
+    let scale = Scale::of(
+        chart
+            .series
+            .iter()
+            .flat_map(|it| it.samples.iter().copied()),
+    );
     let names = Vec::from_iter(chart.series.iter().map(Series::name));
-    let mut plot = with_rows(area, &names, &scale, &chart.unit)?;
+    let rest = area.margin(0, 0, 0, 2 * COLUMN_WIDTH);
+    let mut plot = with_rows(&rest, &names, &scale, &chart.unit)?;
     let style = FONT
         .into_font()
         .color(&INK)
-        .pos(Pos::new(HPos::Left, VPos::Center));
+        .pos(Pos::new(HPos::Right, VPos::Center));
+    let figures = |row: f64, [first, second]: [String; 2]| {
+        EmptyElement::at((scale.span.end, row))
+            + Text::new(first, (COLUMN_WIDTH, 0), style.clone())
+            + Text::new(second, (2 * COLUMN_WIDTH, 0), style.clone())
+    };
     for (row, series) in (0..).map(f64::from).zip(&chart.series) {
         let colour = match series.group.is_empty() {
             true => COLOURS[0],
@@ -225,9 +231,11 @@ fn dots(area: &Area, chart: &Chart) -> Result<()> {
             colour.stroke_width(2),
         )])?;
         plot.draw_series([Circle::new(at(median), 5, colour.filled())])?;
-        plot.draw_series([
-            EmptyElement::at(at(tail)) + Text::new(number(median), (10, 0), style.clone())
-        ])?;
+        plot.draw_series([figures(row, [median, tail].map(number))])?;
+    }
+    let right = i32::try_from(area.dim_in_pixel().0)?;
+    for (head, x) in [("p50", right - COLUMN_WIDTH), ("p99", right)] {
+        area.draw_text(head, &style, (x, -12))?;
     }
     Ok(())
 }

@@ -29,6 +29,7 @@ fn by_size(rig: &Rc<Rig>, findings: &mut Findings) -> Result<Chart> {
         "MB",
     );
     let program = Program::quote()?;
+    let mut subjects = Vec::new();
     for size in MEMORY_MB
         .into_iter()
         .take(if rig.is_quick { 2 } else { usize::MAX })
@@ -40,19 +41,24 @@ fn by_size(rig: &Rc<Rig>, findings: &mut Findings) -> Result<Chart> {
             continue;
         }
         eprintln!("  {size} MB");
-        let subject = Subject::deploy(
-            rig.clone(),
-            &program,
-            "sized",
-            &[&format!("--memory={size}")],
-        )?;
-        for _ in 0..rig.rounds(30, 5) {
+        let (name, flag) = (format!("of-{size}"), format!("--memory={size}"));
+        subjects.push((
+            size,
+            Subject::deploy(rig.clone(), &program, &name, &[&flag])?,
+        ));
+    }
+    // The sizes take turns, which cancels drift.
+    for _ in 0..rig.rounds(30, 5) {
+        for (size, subject) in &subjects {
             for mode in [Mode::Clone, Mode::InstanceWake] {
                 chart.add(size, mode.label(), [subject.sample(mode)?.millis]);
             }
+            subject.end_instances()?;
         }
-        rig.client.delete(&subject.name)?;
     }
+    subjects
+        .iter()
+        .try_for_each(|it| rig.client.delete(&it.1.name))?;
     Ok(chart)
 }
 
