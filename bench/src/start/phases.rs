@@ -68,13 +68,10 @@ pub(super) fn chart_phases<'a>(
         .flat_map(|phase| groups.clone().map(move |group| (phase, group)));
     for (&(phase, is_own), (group, samples)) in by_phase {
         let label = phase.to_owned() + if is_own { "*" } else { "" };
-        chart.add(
-            group,
-            &label,
-            samples
-                .iter()
-                .filter_map(|it| it.phases.get(phase).copied()),
-        );
+        let times = samples.iter().map(|it| it.phases.get(phase).copied());
+        if times.clone().any(|it| it.is_some()) {
+            chart.add(group, &label, times.map(Option::unwrap_or_default));
+        }
     }
     chart
 }

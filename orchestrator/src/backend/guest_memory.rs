@@ -15,13 +15,14 @@ use parking_lot::Mutex;
 use super::Gauge;
 use super::memory_file::MEMORY_FILE_NAME;
 use super::pagemap::{self, Presence};
+use crate::host::cpu;
 
 /// One call takes at most 1024 pieces, and moves less than 2 GiB.
 const PIECES_PER_CALL: usize = 1024;
 const MAX_PIECE_BYTES: usize = 1 << 20;
 
 /// Fewer are written sooner than a thread starts and takes its share.
-const PAGES_PER_THREAD: usize = 1024;
+const PAGES_PER_THREAD: usize = 256;
 const MAX_THREADS: usize = 4;
 
 /// A larger working set is more likely one request's bulk than every request's need.
@@ -88,15 +89,28 @@ impl GuestMemory {
     }
 
     /// Takes the host's page faults of a working set in advance. The guest must be stopped.
-    pub fn prefetch(&self, set: &WorkingSet) -> Result<()> {
-        self.read_first_bytes(&set.read)?;
-        // Writing a byte back makes the private copy.
-        for batch in set.written.chunks(PIECES_PER_CALL) {
-            let (bytes, remote) = (self.read_first_bytes(batch)?, self.first_bytes(batch)?);
-            let moved = process_vm_writev(self.pid, &[IoSlice::new(&bytes)], &remote)?;
-            moved_all(moved, &remote)?;
-        }
-        Ok(())
+    pub fn prefetch<'a>(&self, set: &'a WorkingSet) -> Result<()> {
+        let batches = |pages: &'a [PageIndex], is_written| {
+            let batches = pages.chunks(PAGES_PER_THREAD / 2);
+            batches.map(move |batch| (batch, is_written))
+        };
+        let batches = batches(&set.written, true).chain(batches(&set.read, false));
+        side_by_side(
+            threads_for(set.written.len()),
+            batches,
+            |(batch, is_written)| {
+                let bytes = self.read_first_bytes(batch)?;
+                if !is_written {
+                    return Ok(());
+                }
+                // Writing a byte back makes the private copy.
+                let remote = self.first_bytes(batch)?;
+                moved_all(
+                    process_vm_writev(self.pid, &[IoSlice::new(&bytes)], &remote)?,
+                    &remote,
+                )
+            },
+        )
     }
 
     fn read_first_bytes(&self, indexes: &[PageIndex]) -> Result<Vec<u8>> {
@@ -145,22 +159,11 @@ impl GuestMemory {
                 remote.push(piece);
             }
         }
-        // The time goes to page faults, which processors take side by side.
-        let processors = thread::available_parallelism().map_or(1, usize::from);
-        let threads = (pages.len() / PAGES_PER_THREAD).clamp(1, processors.min(MAX_THREADS));
+        let threads = threads_for(pages.len());
         let per_call = remote.len().div_ceil(8 * threads).clamp(1, PIECES_PER_CALL);
-        let calls = Mutex::new(local.chunks(per_call).zip(remote.chunks(per_call)));
-        let write = || {
-            std::iter::from_fn(|| calls.lock().next()).try_for_each(|(local, remote)| {
-                moved_all(process_vm_writev(self.pid, local, remote)?, remote)
-            })
-        };
-        thread::scope(|scope| {
-            let spawn = |_| thread::Builder::new().spawn_scoped(scope, write).ok();
-            let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
-            write()?;
-            let mut outcomes = helpers.into_iter().map(|helper| helper.join());
-            outcomes.try_for_each(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic)))
+        let calls = local.chunks(per_call).zip(remote.chunks(per_call));
+        side_by_side(threads, calls, |(local, remote)| {
+            moved_all(process_vm_writev(self.pid, local, remote)?, remote)
         })
     }
 
@@ -195,6 +198,28 @@ impl GuestMemory {
         }
         Ok(indexes)
     }
+}
+
+/// The time goes to page faults, which processors take side by side.
+fn threads_for(pages: usize) -> usize {
+    (pages / PAGES_PER_THREAD).clamp(1, MAX_THREADS.min(cpu::count() as usize))
+}
+
+/// The caller is one of the `threads`.
+fn side_by_side<T>(
+    threads: usize,
+    jobs: impl Iterator<Item = T> + Send,
+    work: impl Fn(T) -> Result<()> + Sync,
+) -> Result<()> {
+    let jobs = Mutex::new(jobs);
+    let take_part = || std::iter::from_fn(|| jobs.lock().next()).try_for_each(&work);
+    thread::scope(|scope| {
+        let spawn = |_| thread::Builder::new().spawn_scoped(scope, take_part).ok();
+        let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
+        take_part()?;
+        let mut outcomes = helpers.into_iter().map(|helper| helper.join());
+        outcomes.try_for_each(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic)))
+    })
 }
 
 fn moved_all(moved: usize, pieces: &[RemoteIoVec]) -> Result<()> {
