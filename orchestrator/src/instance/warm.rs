@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::{Answer, Identity, Lost, Origin, Request, Unbegun};
 use crate::backend::Machine;
+use crate::bucket::is_outage;
 use crate::budget::Charge;
 use crate::deployment::{Deployment, Source};
 use crate::function::Isolation;
@@ -58,15 +59,16 @@ impl Warm {
                 tracing::warn!(%function, "rebuilding the snapshot: {error:#}");
                 return Box::pin(Self::start(deployment, roster, charge)).await;
             }
-            outcome => outcome?,
+            Err(error) if snapshot.is_damaged() || is_outage(&error) => return Err(error),
+            outcome => outcome.with_context(|| Unbegun(id.clone()))?,
         };
         let start = match vm.is_unpacked {
             true => Start::Unpack,
             false => Start::Clone,
         };
-        let identity = Identity::of_clone(id, deployment, &snapshot, roster);
-        let warm = Self::resume(identity, vm.machine, charge).await?;
-        Ok((warm, recovery.unwrap_or(start)))
+        let identity = Identity::of_clone(id.clone(), deployment, &snapshot, roster);
+        let warm = Self::resume(identity, vm.machine, charge).await;
+        Ok((warm.context(Unbegun(id))?, recovery.unwrap_or(start)))
     }
 
     pub(super) async fn resume(

@@ -185,25 +185,24 @@ impl Worker {
         let began = Instant::now();
         let mut retries = 0..RETRIES;
         let outcome = loop {
-            match self.instance_for(&request, &mut occupant).await {
+            let outcome = match self.instance_for(&request, &mut occupant).await {
                 Ok((warm, start)) => {
                     let waited = warm.charge.take_waited();
                     let outcome = warm.invoke(&request, start).await;
-                    if let Err(error) = &outcome
-                        && error.is::<Unbegun>()
-                        && retries.next().is_some()
-                    {
-                        self.lose(&format!("{error:#}"));
-                        continue;
-                    }
-                    break outcome.inspect(|(answer, _)| {
+                    outcome.inspect(|(answer, _)| {
                         let took = began
                             .elapsed()
                             .saturating_sub(answer.duration.saturating_add(waited));
                         self.pool.count_start(start, took);
-                    });
+                    })
                 }
-                Err(error) => break Err(error),
+                Err(error) => Err(error),
+            };
+            match outcome {
+                Err(error) if error.is::<Unbegun>() && retries.next().is_some() => {
+                    self.lose(&format!("{error:#}"));
+                }
+                outcome => break outcome,
             }
         };
         if (outcome.as_ref()).is_err_and(|error| error.downcast_ref() == Some(&NoRoom::Now)) {

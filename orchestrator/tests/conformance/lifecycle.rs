@@ -186,5 +186,15 @@ pub fn a_start_takes_a_spare_vmm_or_does_without(daemon: &mut Daemon) {
 
     spares().into_iter().for_each(host::kill);
     assert_eq!(probe.reset().eval("counter").result(), 1);
-    spares();
+
+    // One that dies as it is loaded costs its request only time.
+    probe.reset();
+    let frozen = spares();
+    frozen.iter().for_each(|&it| host::signal(it, Signal::STOP));
+    std::thread::scope(|scope| {
+        let request = scope.spawn(|| probe.eval("counter"));
+        eventually("one is taken", || host::spare_vmms(daemon.pid()).len() < 2);
+        frozen.into_iter().for_each(host::kill);
+        assert_eq!(request.join().unwrap().result(), 1);
+    });
 }

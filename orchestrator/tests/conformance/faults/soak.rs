@@ -31,7 +31,11 @@ const DEEDS: [(&str, &[&str]); 5] = [
     ("time.sleep(0.05)", &[]),
     ("1 / 0", &["ZeroDivisionError"]),
     ("os._exit(1)", &["Runtime.ExitError"]),
-    ("b'x' * (200 << 20)", &["Runtime.OutOfMemory"]),
+    // In the lab, so many page faults can take a minute.
+    (
+        "b'x' * (200 << 20)",
+        &["Runtime.OutOfMemory", "Sandbox.Timedout"],
+    ),
 ];
 
 #[derive(Debug, Clone, Copy)]
