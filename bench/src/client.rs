@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -260,11 +260,11 @@ pub(crate) fn parse_phases(header: &str) -> Phases {
 fn read_bytes(response: &mut Response<Body>) -> Result<Vec<u8>> {
     let bytes = response.body_mut().read_to_vec()?;
     let (status, text) = (response.status(), || String::from_utf8_lossy(&bytes));
-    ensure!(
-        status.is_success(),
-        "the daemon answered {status}: {}",
-        text()
-    );
+    if !status.is_success() {
+        let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let message = body["message"].as_str().map_or_else(text, Into::into);
+        bail!("the daemon answered {status}: {message}");
+    }
     let has = |name| response.headers().contains_key(name);
     let failed = has("x-amz-function-error") || has("x-fcfaas-failed");
     ensure!(!failed, "the function failed: {}", text());

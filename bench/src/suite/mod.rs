@@ -110,7 +110,7 @@ pub(crate) fn run(
             entry.title
         );
         let words = args.words(entry, setup);
-        let outcome = Outcome::of(match &own {
+        let outcome = Outcome::despite_emulation(record.host.emulated, || match &own {
             Some(program) => function::run(program, setup),
             None => Line::try_parse_from(&words)?.benchmark.run(setup),
         });
@@ -192,6 +192,28 @@ impl Args {
 }
 
 impl Outcome {
+    /// Emulated virtualisation gives a guest a triple fault now and then, even in a plain boot.
+    fn despite_emulation(is_emulated: bool, run: impl Fn() -> Result<Findings>) -> Self {
+        let mut crashes = 0;
+        loop {
+            match Self::of(run()) {
+                Self::Failed(why)
+                    if is_emulated && crashes < 2 && why.contains("vcpu run: Shutdown") =>
+                {
+                    eprintln!("  the emulation crashed a guest; starting again");
+                    crashes += 1;
+                }
+                Self::Measured(mut findings) if crashes > 0 => {
+                    let note =
+                        format!("Earlier runs that a crash of the emulation ended: {crashes}.");
+                    findings.notes.push(note);
+                    return Self::Measured(findings);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     fn of(outcome: Result<Findings>) -> Self {
         match outcome.map_err(anyhow::Error::downcast::<Unavailable>) {
             Ok(findings) => Self::Measured(Box::new(findings)),
