@@ -18,6 +18,7 @@ use crate::backend::guest_memory::GuestMemory;
 use crate::backend::memory_file::MEMORY_FILE_NAME;
 use crate::backend::{Blueprint, Child, Gauge, Layers, Machine, Saved, drive_names};
 use crate::background::blocking;
+use crate::host::memory::held_by_vmm;
 use crate::host::{Cgroup, data_extents};
 use crate::phases::{self, Phase};
 
@@ -166,7 +167,11 @@ impl Machine for Vm {
     fn gauge(&self) -> Gauge {
         match &self.restored {
             Some(restored) => restored.memory.gauge(),
-            None => Arc::new(|| None),
+            // Its RAM cannot be told from the little that the VMM has besides.
+            None => {
+                let pid = self.child.pid();
+                Arc::new(move || held_by_vmm(pid))
+            }
         }
     }
 
