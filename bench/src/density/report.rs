@@ -44,6 +44,8 @@ fn judge(results: &Results) -> Vec<Target> {
         mib(usage.memory()) / f64::from(*functions),
         Bound::AtMost(3.0),
     )];
+    // Among fewer, the base and the root image are most of it.
+    targets.retain(|_| *functions >= 200);
     for (what, [few, many]) in results.scalings() {
         for (work, among_many, among_few) in [
             ("dedup", &many.dedup_ms, &few.dedup_ms),
