@@ -72,6 +72,11 @@ pub(crate) fn at_once<T: Send>(
     })
 }
 
+/// For work that changes its thread, or is bound to it.
+pub(crate) fn on_own_thread<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<T> {
+    Ok(at_once(1, work)?.remove(0))
+}
+
 /// Has each client take steps, on a thread of its own, until one gives `None`.
 fn on_each<T: Send>(
     clients: &[Client],

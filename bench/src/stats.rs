@@ -28,7 +28,12 @@ pub(crate) fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
 pub(crate) fn percentile(samples: &[f64], percent: usize) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
-    let rank = (sorted.len() * percent).div_ceil(100);
+    quantile(&sorted, 10 * percent)
+}
+
+/// The same in thousandths, of samples that are sorted.
+pub(crate) fn quantile(sorted: &[f64], thousandths: usize) -> f64 {
+    let rank = (sorted.len() * thousandths).div_ceil(1000);
     sorted
         .get(rank.saturating_sub(1))
         .copied()

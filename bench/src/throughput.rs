@@ -7,7 +7,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::client::Client;
 use crate::findings::{Chart, Findings};
-use crate::load::{at_once, open_loop, poisson, saturate};
+use crate::load::{on_own_thread, open_loop, poisson, saturate};
 use crate::program::Program;
 use crate::rig::{Rig, Setup};
 use crate::stats::median;
@@ -95,9 +95,8 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
 fn confined_to<T: Send>(cores: &[usize], work: impl Fn() -> Result<T> + Sync) -> Result<T> {
     let mut set = CpuSet::new();
     cores.iter().for_each(|&core| set.set(core));
-    let outcome = at_once(1, || {
+    on_own_thread(|| {
         sched_setaffinity(None, &set)?;
         work()
-    });
-    Ok(outcome?.remove(0))
+    })
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::stats::quantile;
+
 /// How a request started.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -87,13 +89,7 @@ impl Spread {
     fn of(times: impl Iterator<Item = Duration>) -> Self {
         let mut sorted: Vec<f64> = times.map(|it| it.as_secs_f64() * 1e3).collect();
         sorted.sort_unstable_by(f64::total_cmp);
-        let at = |thousandths: usize| {
-            let rank = (sorted.len() * thousandths).div_ceil(1000);
-            sorted
-                .get(rank.saturating_sub(1))
-                .copied()
-                .unwrap_or(f64::NAN)
-        };
+        let at = |thousandths| quantile(&sorted, thousandths);
         Self {
             mean: sorted.iter().sum::<f64>() / sorted.len() as f64,
             p50: at(500),

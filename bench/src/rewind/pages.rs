@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::Bench;
 use super::subject::Subject;
+use crate::load::on_own_thread;
 use crate::stats::micros;
 
 const DIRTY_PAGES: usize = 1000;
@@ -33,10 +34,7 @@ pub(super) fn measure(bench: &Bench) -> Result<Pages> {
     // A rewinder collects every child of its thread, so each subject has a thread.
     let turn = |untouched_mib| {
         let requests = bench.count([128, 128, 32]);
-        let thread = std::thread::spawn(move || take_turn(tracker, untouched_mib, requests));
-        thread
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        on_own_thread(|| take_turn(tracker, untouched_mib, requests))
     };
     for _ in 0..bench.count([15, 3, 3]) {
         let (bare_write, rewind) = turn(UNTOUCHED_MIB)?;

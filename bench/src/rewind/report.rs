@@ -9,7 +9,7 @@ use super::faults::first_and_steady;
 use super::function::Mode;
 use super::workloads::FILL;
 use crate::findings::{Chart, Findings, Row, Table};
-use crate::stats::median;
+use crate::stats::{median, mib};
 
 pub(super) fn add(results: &Results, findings: &mut Findings) {
     let host = &results.host;
@@ -73,10 +73,10 @@ pub(super) fn add(results: &Results, findings: &mut Findings) {
     findings.add_table(Table::new("Page faults in a request", &heads, rows));
 
     let rows = results.memory.iter().map(|it| {
-        let mib = |bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 20));
+        let shown = |bytes| format!("{:.1}", mib(bytes));
         vec![
-            mib(it.reuse_bytes),
-            mib(it.rewind_bytes),
+            shown(it.reuse_bytes),
+            shown(it.rewind_bytes),
             label(&it.tracker),
         ]
     });

@@ -21,7 +21,7 @@ use tempfile::TempDir;
 use super::Subject;
 use super::phases::Sample;
 use crate::client::Phases;
-use crate::load::at_once;
+use crate::load::on_own_thread;
 use crate::processes::descendants;
 use crate::program::Program;
 use crate::stats::millis;
@@ -83,12 +83,12 @@ impl<'a> PlainRestore<'a> {
         let (namespace, _link) = Namespace::for_vmm()?;
         let (namespace, program) = (File::open(namespace.path())?, self.subject.program);
         self.subject.rig.settle();
-        // On a thread of its own, which alone enters the namespace.
-        let phases = at_once(1, || {
+        // No other thread may enter the namespace.
+        let phases = on_own_thread(|| {
             setns(&namespace, CloneFlags::CLONE_NEWNET)?;
             restore(folder.path(), program)
         });
-        Ok(Sample::of(phases?.remove(0)))
+        Ok(Sample::of(phases?))
     }
 }
 
