@@ -64,11 +64,28 @@ impl Seeded {
 
     /// From 0 up to, but without, `bound`; or 0.
     pub fn below(&mut self, bound: u64) -> u64 {
-        self.bits(31).checked_rem(bound).unwrap_or(0)
+        let drawn = match bound > 1 << 31 {
+            true => self.bits(32) << 32 | self.bits(32),
+            false => self.bits(31),
+        };
+        drawn.checked_rem(bound).unwrap_or(0)
     }
 
     /// From 0 up to, but without, 1.
     pub fn fraction(&mut self) -> f64 {
         ((self.bits(26) << 27) + self.bits(27)) as f64 / FRACTION_STEPS as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn seeded_numbers_reach_the_top_of_a_wide_range() {
+        for bound in [1 << 31, 1 << 32, 1 << 50, u64::MAX] {
+            let drawn = (0..100).map(|seed| Seeded::new(seed << 20).below(bound));
+            assert!((bound / 4 * 3..bound).contains(&drawn.max().unwrap()));
+        }
     }
 }
