@@ -14,6 +14,7 @@ mod manage;
 mod metrics;
 mod pace;
 mod request_id;
+mod self_wakes;
 pub mod server;
 mod states;
 mod stream;

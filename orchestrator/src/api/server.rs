@@ -26,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::pace::Paced;
+use super::self_wakes;
 use crate::access::Principal;
 use crate::config::{TlsConfig, resolve};
 use crate::service::Service;
@@ -183,7 +184,7 @@ async fn converse(
             .serve_connection(TokioIo::new(stream), service)
     );
     if stopping
-        .run_until_cancelled(connection.as_mut())
+        .run_until_cancelled(self_wakes::absorb(connection.as_mut()))
         .await
         .is_none()
     {
