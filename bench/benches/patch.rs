@@ -6,7 +6,8 @@
 use criterion::{Criterion, Throughput};
 use fastrand::Rng;
 use fcfaas_dedup::{
-    Catalog, Cataloged, Image, Overlay, PAGE_SIZE, Page, PageIndex, Pages, Parent, Registry, Zeros,
+    Catalog, Cataloged, Error, Image, Overlay, PAGE_SIZE, Page, PageIndex, Pages, Parent, Registry,
+    Unpacking, Zeros,
 };
 
 const SNAPSHOT_PAGES: u32 = 4000;
@@ -68,6 +69,13 @@ fn instance(snapshot: &Pages) -> Pages {
     pages
 }
 
+fn on_two_threads(unpack: Unpacking) -> Result<(), Error> {
+    std::thread::scope(|scope| {
+        let helper = scope.spawn(unpack);
+        unpack().and(helper.join().expect("decoding does not panic"))
+    })
+}
+
 /// Measures one scenario. `siblings` are the images that `registry` already serves.
 fn compare(
     criterion: &mut Criterion,
@@ -93,6 +101,9 @@ fn compare(
     let (image, compressed) = (encode(), compress());
     assert_eq!(image.decode(parent).as_ref(), Ok(pages));
     group.bench_function("decode", |bencher| bencher.iter(|| image.decode(parent)));
+    group.bench_function("decode-on-two-threads", |bencher| {
+        bencher.iter(|| image.decode_shared(parent, on_two_threads));
+    });
     group.bench_function("zstd-decode", |bencher| {
         bencher.iter(|| zstd::bulk::decompress(&compressed, raw.len()));
     });

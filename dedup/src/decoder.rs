@@ -1,8 +1,13 @@
 //! Putting an image's pages back together.
 //!
 //! Pieces of base pages come first, block by block, so that each block is
-//! decompressed once into one small buffer. Then each page in turn gets the
-//! parent's pieces, its patch and its checksum while it is in the cache.
+//! decompressed once into one small buffer. That is most of the work, and threads can
+//! share it. Then each page in turn gets the parent's pieces, its patch and its checksum
+//! while it is in the cache.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use zstd::zstd_safe::DCtx;
 
 use crate::block::BasePage;
 use crate::checksum::{PagesChecksum, checksum};
@@ -13,6 +18,9 @@ use crate::{Error, Image, PageIndex, Pages, Parent};
 
 const MISSING_BASE: Error = Error::Damaged("a recipe names a base page that is not there");
 
+/// Unpacks blocks of base pages until none is left. Any number of threads may call it at once.
+pub type Unpacking<'a> = &'a (dyn Fn() -> Result<(), Error> + Sync);
+
 /// A piece of a base page, and the position of the page that it goes to.
 struct BaseCopy {
     base: BasePage,
@@ -20,19 +28,23 @@ struct BaseCopy {
     position: usize,
 }
 
-pub(crate) fn decode(image: &Image, parent: &dyn Parent) -> Result<Pages, Error> {
-    let mut unpacker = Unpacker::default();
+pub(crate) fn decode(
+    image: &Image,
+    parent: &dyn Parent,
+    share: impl FnOnce(Unpacking) -> Result<(), Error>,
+) -> Result<Pages, Error> {
+    let mut context = DCtx::default();
     let limit = |bytes_per_page: usize| bytes_per_page.saturating_mul(image.page_count.max(1));
 
     let mut recipes = Vec::new();
-    (image.recipes).decompress(limit(MAX_RECIPE_BYTES), &mut unpacker.context, &mut recipes)?;
+    (image.recipes).decompress(limit(MAX_RECIPE_BYTES), &mut context, &mut recipes)?;
     let (indexes, base_copies) = survey(&recipes, image.page_count)?;
     let mut pages = Pages::try_zeroed(indexes)?;
-    copy_from_bases(image, base_copies, &mut unpacker, &mut pages)?;
+    copy_from_bases(image, base_copies, &mut pages, share)?;
 
     let mut patches: [Vec<u8>; STREAMS] = Default::default();
     for (frame, stream) in image.patches.iter().zip(&mut patches) {
-        frame.decompress(limit(MAX_STREAM_BYTES), &mut unpacker.context, stream)?;
+        frame.decompress(limit(MAX_STREAM_BYTES), &mut context, stream)?;
     }
     if complete(&recipes, PatchReader::new(&patches), parent, &mut pages)? != image.checksum {
         return Err(Error::Checksum);
@@ -65,24 +77,30 @@ fn survey(recipes: &[u8], page_count: usize) -> Result<(Vec<PageIndex>, Vec<Base
 fn copy_from_bases(
     image: &Image,
     mut copies: Vec<BaseCopy>,
-    unpacker: &mut Unpacker,
     pages: &mut Pages,
+    share: impl FnOnce(Unpacking) -> Result<(), Error>,
 ) -> Result<(), Error> {
     copies.sort_unstable_by_key(|copy| copy.base);
-    let mut buffer = Vec::new();
-    for copies in copies.chunk_by(|a, b| a.base.block() == b.base.block()) {
-        let block = image
-            .blocks
-            .get(copies[0].base.block())
-            .ok_or(MISSING_BASE)?;
-        let bases = unpacker.unpack(block.packed(), &mut buffer)?;
-        for copy in copies {
-            let base = bases.get(copy.base.slot()).ok_or(MISSING_BASE)?;
-            copy.span
-                .copy(base, &mut pages.contents_mut()[copy.position]);
+    let by_block = Mutex::new(copies.chunk_by(|a, b| a.base.block() == b.base.block()));
+    // A page may have pieces from several blocks.
+    let pages = Vec::from_iter(pages.contents_mut().iter_mut().map(Mutex::new));
+    share(&|| {
+        let (mut unpacker, mut buffer) = (Unpacker::default(), Vec::new());
+        for copies in std::iter::from_fn(|| lock(&by_block).next()) {
+            let block = image.blocks.get(copies[0].base.block());
+            let bases = unpacker.unpack(block.ok_or(MISSING_BASE)?.packed(), &mut buffer)?;
+            for copy in copies {
+                let base = bases.get(copy.base.slot()).ok_or(MISSING_BASE)?;
+                copy.span.copy(base, &mut lock(&pages[copy.position]));
+            }
         }
-    }
-    Ok(())
+        Ok(())
+    })
+}
+
+/// Whatever a panic left half done fails the checksum.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Adds the parent's pieces and the patches, and returns the checksum of the result.
@@ -114,7 +132,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::sample::Index;
     use proptest::test_runner::RngSeed;
-    use zstd::zstd_safe::{CCtx, DCtx};
+    use zstd::zstd_safe::CCtx;
 
     use super::*;
     use crate::Zeros;
@@ -163,6 +181,35 @@ mod tests {
                 prop_assert_eq!(decoded, pages);
             }
         }
+    }
+
+    #[test]
+    fn any_number_of_threads_give_the_same_pages_and_none_give_an_error() {
+        let mut pages = Pages::with_indexes((0..400).map(PageIndex).collect());
+        let mut noise = vec![0; 200 * 4096];
+        let mut rng = fastrand::Rng::with_seed(1);
+        rng.fill(&mut noise);
+        // The later pages straddle the earlier ones, and so their blocks.
+        for (number, (_, page)) in pages.iter_mut().enumerate() {
+            let start = if number < 200 {
+                64 * number
+            } else {
+                rng.usize(..199 * 64)
+            };
+            page.copy_from_slice(&noise[64 * start..][..4096]);
+        }
+        let image = Image::encode(&pages, &Zeros, None);
+        let on = |threads| {
+            image.decode_shared(&Zeros, |unpack| {
+                std::thread::scope(|scope| {
+                    let threads = Vec::from_iter((0..threads).map(|_| scope.spawn(unpack)));
+                    threads.into_iter().try_for_each(|it| it.join().unwrap())
+                })
+            })
+        };
+        assert!(image.block_count() > 4);
+        (1..5).for_each(|threads| assert_eq!(on(threads).as_ref(), Ok(&pages)));
+        assert_eq!(on(0), Err(Error::Checksum));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::block::Block;
 use crate::frame::Frame;
 use crate::patch::STREAMS;
-use crate::{Error, Pages, Parent, Registry, decoder, encoder, format};
+use crate::{Error, Pages, Parent, Registry, Unpacking, decoder, encoder, format};
 
 /// A set of pages, held as patches against a parent and against base pages.
 ///
@@ -55,7 +55,25 @@ impl Image {
     /// If the image is damaged, or `parent` differs in anything that was copied
     /// from it. The rest of the parent is not looked at.
     pub fn decode(&self, parent: &dyn Parent) -> Result<Pages, Error> {
-        decoder::decode(self, parent)
+        self.decode_shared(parent, |unpack| unpack())
+    }
+
+    /// As [`Image::decode`], where `share` runs the unpacking of blocks on one thread or more.
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    pub fn decode_shared(
+        &self,
+        parent: &dyn Parent,
+        share: impl FnOnce(Unpacking) -> Result<(), Error>,
+    ) -> Result<Pages, Error> {
+        decoder::decode(self, parent, share)
+    }
+
+    /// The number of blocks that decoding unpacks, each of at most 16 pages.
+    pub fn block_count(&self) -> usize {
+        self.blocks.len()
     }
 
     /// The number of pages that decoding gives.

@@ -59,6 +59,7 @@ mod wire;
 mod wordwise;
 
 pub use catalog::{Catalog, Cataloged};
+pub use decoder::Unpacking;
 pub use error::Error;
 pub use image::{Image, Parts};
 pub use pages::{PAGE_SIZE, Page, PageIndex, Pages};

@@ -53,7 +53,7 @@ impl Packing {
 /// What unpacking reuses from block to block.
 #[derive(Default)]
 pub(crate) struct Unpacker {
-    pub context: DCtx<'static>,
+    context: DCtx<'static>,
     streams: [Vec<u8>; 2],
 }
 

@@ -1,5 +1,8 @@
 //! Work that would stall requests if it ran among them.
 
+use std::panic::resume_unwind;
+use std::thread;
+
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
@@ -25,10 +28,20 @@ pub async fn at_low_priority<T: Send + 'static>(
         let _ = sender.send(work());
     };
     // The pool's thread waits, so that a shutdown does.
-    tokio::task::spawn_blocking(|| {
-        std::thread::Builder::new()
-            .spawn(lowered)
-            .map(|it| it.join())
-    });
+    tokio::task::spawn_blocking(|| thread::Builder::new().spawn(lowered).map(|it| it.join()));
     outcome.await.context("background work was lost")?
+}
+
+/// Runs `work` on up to `threads` threads at once, of which the caller is one. It blocks.
+pub fn side_by_side<E: Send>(
+    threads: usize,
+    work: &(dyn Fn() -> Result<(), E> + Sync),
+) -> Result<(), E> {
+    thread::scope(|scope| {
+        let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+        let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
+        work()?;
+        let mut outcomes = helpers.into_iter().map(|helper| helper.join());
+        outcomes.try_for_each(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic)))
+    })
 }

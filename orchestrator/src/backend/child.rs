@@ -8,12 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 
+use super::Gauge;
+use super::process_id::ProcessId;
 use crate::host::Host;
+use crate::host::memory::held_by_vmm;
 use crate::text::printable;
 
 const CONSOLE_BYTES: usize = 4096;
@@ -23,7 +27,7 @@ const CONSOLE_LINES_SHOWN: usize = 12;
 ///
 /// It is not reaped before then, so its id stays its own even if it dies.
 pub struct Child {
-    pid: u32,
+    pub id: ProcessId,
     /// For the log.
     name: Arc<Mutex<String>>,
     /// How long it may take over one step.
@@ -36,12 +40,15 @@ pub struct Child {
 /// Dropping this blocks until the process has gone, then frees its belongings.
 struct Remains {
     process: std::process::Child,
+    id: ProcessId,
     belongings: Vec<Box<dyn Send + Sync>>,
 }
 
 impl Drop for Remains {
     fn drop(&mut self) {
-        if let Err(error) = self.process.kill().and_then(|()| self.process.wait()) {
+        let killed = self.process.kill();
+        self.id.retire();
+        if let Err(error) = killed.and_then(|()| self.process.wait()) {
             tracing::warn!(pid = self.process.id(), "cannot end a child: {error}");
         }
     }
@@ -51,7 +58,7 @@ impl Child {
     /// Starts `command`, keeping `belongings` until the process has gone. It blocks.
     pub fn spawn(
         host: &Host,
-        id: &str,
+        name: &str,
         mut command: Command,
         belongings: impl Send + Sync + 'static,
     ) -> Result<Self> {
@@ -66,12 +73,14 @@ impl Child {
         let process = command
             .spawn()
             .with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        let id = ProcessId::new(Pid::from_raw(process.id().cast_signed()));
         let child = Self {
-            pid: process.id(),
-            name: Arc::new(Mutex::new(id.to_owned())),
+            id: id.clone(),
+            name: Arc::new(Mutex::new(name.to_owned())),
             patience: host.patience,
             remains: Some(Remains {
                 process,
+                id,
                 belongings: vec![Box::new(belongings)],
             }),
             console: Arc::default(),
@@ -82,12 +91,14 @@ impl Child {
         Ok(child)
     }
 
-    pub fn pid(&self) -> u32 {
-        self.pid
+    /// Reads what ending it would free.
+    pub fn gauge(&self) -> Gauge {
+        let id = self.id.clone();
+        Arc::new(move || id.with(|pid| Ok(held_by_vmm(pid))).ok()?)
     }
 
-    pub fn rename(&self, id: &str) {
-        id.clone_into(&mut self.name.lock());
+    pub fn rename(&self, name: &str) {
+        name.clone_into(&mut self.name.lock());
     }
 
     pub fn has_exited(&self) -> bool {

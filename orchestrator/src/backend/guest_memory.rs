@@ -2,19 +2,18 @@
 
 use std::fs;
 use std::io::{IoSlice, IoSliceMut};
-use std::panic::resume_unwind;
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages};
+use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages, Parent};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
-use nix::unistd::Pid;
 use parking_lot::Mutex;
 
 use super::Gauge;
 use super::memory_file::MEMORY_FILE_NAME;
 use super::pagemap::{self, Presence};
+use super::process_id::ProcessId;
+use crate::background::side_by_side;
 use crate::host::cpu;
 
 /// One call takes at most 1024 pieces, and moves less than 2 GiB.
@@ -25,20 +24,13 @@ const MAX_PIECE_BYTES: usize = 1 << 20;
 const PAGES_PER_THREAD: usize = 256;
 const MAX_THREADS: usize = 4;
 
-/// A larger working set is more likely one request's bulk than every request's need.
-const MAX_PREFETCHED_PAGES: usize = 4096;
-
-/// The pages that a guest touched, which the next one is likely to touch too.
-#[derive(Debug, Default)]
-pub struct WorkingSet {
-    read: Vec<PageIndex>,
-    written: Vec<PageIndex>,
-}
+/// A read fault maps the cached pages of an aligned window, which by default is this large.
+const FAULT_AROUND_BYTES: usize = 64 << 10;
 
 /// Where a VMM has mapped a memory file.
 #[derive(Debug, Clone)]
 pub struct GuestMemory {
-    pid: Pid,
+    vmm: ProcessId,
     /// Several where RAM has a hole for devices.
     regions: Arc<[Region]>,
 }
@@ -52,16 +44,26 @@ struct Region {
 }
 
 impl GuestMemory {
-    pub fn locate(pid: u32, ram_bytes: u64) -> Result<Self> {
-        let maps = fs::read_to_string(format!("/proc/{pid}/maps"))?;
+    pub fn locate(vmm: ProcessId, ram_bytes: u64) -> Result<Self> {
+        let maps = vmm.with(|pid| Ok(fs::read_to_string(format!("/proc/{pid}/maps"))?))?;
         let regions: Arc<[Region]> = maps.lines().filter_map(Region::parse).collect();
         let mapped: usize = regions.iter().map(|region| region.len).sum();
         ensure!(
             mapped as u64 == ram_bytes,
             "the VMM maps {mapped} bytes of its memory file, not {ram_bytes}"
         );
-        let pid = Pid::from_raw(pid.try_into()?);
-        Ok(Self { pid, regions })
+        Ok(Self { vmm, regions })
+    }
+
+    #[cfg(test)]
+    pub fn at(vmm: ProcessId, start: *mut u8, len: usize) -> Self {
+        let region = Region {
+            address: start.expose_provenance(),
+            len,
+            file_offset: 0,
+        };
+        let regions = Arc::new([region]);
+        Self { vmm, regions }
     }
 
     pub fn gauge(&self) -> Gauge {
@@ -74,55 +76,21 @@ impl GuestMemory {
         self.read(self.indexes(Presence::Private)?)
     }
 
-    /// What the guest has touched since it was loaded.
-    pub fn working_set(&self) -> Result<WorkingSet> {
-        let few = |presence| {
-            let mut indexes = self.indexes(presence)?;
-            indexes.truncate(MAX_PREFETCHED_PAGES);
-            indexes.shrink_to_fit();
-            anyhow::Ok(indexes)
-        };
-        Ok(WorkingSet {
-            read: few(Presence::Shared)?,
-            written: few(Presence::Private)?,
-        })
+    /// Makes the VMM's own copies of pages that are still those of `file`.
+    pub(super) fn unshare(&self, indexes: &[PageIndex], file: &dyn Parent) -> Result<()> {
+        // Each gets the byte that it has.
+        let bytes = Vec::from_iter(indexes.iter().map(|&index| file.page(index)[0]));
+        let local = Vec::from_iter(bytes.chunks(1).map(IoSlice::new));
+        self.write_pieces(&local, &self.first_bytes(indexes)?, indexes.len())
     }
 
-    /// Takes the host's page faults of a working set in advance. The guest must be stopped.
-    pub fn prefetch<'a>(&self, set: &'a WorkingSet) -> Result<()> {
-        let batches = |pages: &'a [PageIndex], is_written| {
-            let batches = pages.chunks(PAGES_PER_THREAD / 2);
-            batches.map(move |batch| (batch, is_written))
-        };
-        let batches = batches(&set.written, true).chain(batches(&set.read, false));
-        side_by_side(
-            threads_for(set.written.len()),
-            batches,
-            |(batch, is_written)| {
-                let bytes = self.read_first_bytes(batch)?;
-                if !is_written {
-                    return Ok(());
-                }
-                // Writing a byte back makes the private copy.
-                let remote = self.first_bytes(batch)?;
-                moved_all(
-                    process_vm_writev(self.pid, &[IoSlice::new(&bytes)], &remote)?,
-                    &remote,
-                )
-            },
-        )
-    }
-
-    fn read_first_bytes(&self, indexes: &[PageIndex]) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; indexes.len()];
-        let remote = self.first_bytes(indexes)?;
-        for (local, remote) in
-            (bytes.chunks_mut(PIECES_PER_CALL)).zip(remote.chunks(PIECES_PER_CALL))
-        {
-            let moved = process_vm_readv(self.pid, &mut [IoSliceMut::new(local)], remote)?;
-            moved_all(moved, remote)?;
-        }
-        Ok(bytes)
+    /// Puts pages of the file into the VMM's page tables.
+    pub(super) fn map_in(&self, indexes: &[PageIndex]) -> Result<()> {
+        let mut remote = self.first_bytes(indexes)?;
+        remote.dedup_by_key(|piece| piece.base / FAULT_AROUND_BYTES);
+        let mut bytes = vec![0; remote.len()];
+        let mut local = Vec::from_iter(bytes.chunks_mut(1).map(IoSliceMut::new));
+        self.read_pieces(&mut local, &remote)
     }
 
     fn first_bytes(&self, indexes: &[PageIndex]) -> Result<Vec<RemoteIoVec>> {
@@ -142,16 +110,18 @@ impl GuestMemory {
                 remote.push(piece);
             }
         }
-        let calls = local
-            .chunks_mut(PIECES_PER_CALL)
-            .zip(remote.chunks(PIECES_PER_CALL));
-        for (local, remote) in calls {
-            moved_all(process_vm_readv(self.pid, local, remote)?, remote)?;
-        }
+        self.read_pieces(&mut local, &remote)?;
         Ok(pages)
     }
 
-    pub fn write(&self, pages: &Pages) -> Result<()> {
+    fn read_pieces(&self, local: &mut [IoSliceMut], remote: &[RemoteIoVec]) -> Result<()> {
+        let mut calls = (local.chunks_mut(PIECES_PER_CALL)).zip(remote.chunks(PIECES_PER_CALL));
+        calls.try_for_each(|(local, remote)| {
+            (self.vmm).with(|pid| moved_all(process_vm_readv(pid, local, remote)?, remote))
+        })
+    }
+
+    pub(super) fn write(&self, pages: &Pages) -> Result<()> {
         let (mut local, mut remote) = (Vec::new(), Vec::new());
         for (first, mut run) in pages.runs() {
             for piece in self.pieces(first, run.len())? {
@@ -159,11 +129,18 @@ impl GuestMemory {
                 remote.push(piece);
             }
         }
-        let threads = threads_for(pages.len());
+        self.write_pieces(&local, &remote, pages.len())
+    }
+
+    /// The time goes to a fault for each of `pages`, and processors take those side by side.
+    fn write_pieces(&self, local: &[IoSlice], remote: &[RemoteIoVec], pages: usize) -> Result<()> {
+        let threads = (pages / PAGES_PER_THREAD).clamp(1, MAX_THREADS.min(cpu::count() as usize));
         let per_call = remote.len().div_ceil(8 * threads).clamp(1, PIECES_PER_CALL);
-        let calls = local.chunks(per_call).zip(remote.chunks(per_call));
-        side_by_side(threads, calls, |(local, remote)| {
-            moved_all(process_vm_writev(self.pid, local, remote)?, remote)
+        let calls = Mutex::new(local.chunks(per_call).zip(remote.chunks(per_call)));
+        side_by_side(threads, &|| {
+            std::iter::from_fn(|| calls.lock().next()).try_for_each(|(local, remote)| {
+                (self.vmm).with(|pid| moved_all(process_vm_writev(pid, local, remote)?, remote))
+            })
         })
     }
 
@@ -186,11 +163,12 @@ impl GuestMemory {
         Ok(pieces)
     }
 
-    fn indexes(&self, presence: Presence) -> Result<Vec<PageIndex>> {
+    pub(super) fn indexes(&self, presence: Presence) -> Result<Vec<PageIndex>> {
         let mut indexes = Vec::new();
         for region in self.regions.iter() {
             let addresses = region.address..region.address + region.len;
-            for run in pagemap::find(self.pid, addresses, presence)? {
+            let find = |pid| Ok(pagemap::find(pid, addresses, presence)?);
+            for run in self.vmm.with(find)? {
                 let page = |address| (address - region.address + region.file_offset) / PAGE_SIZE;
                 let (first, end) = (page(run.start).try_into()?, page(run.end).try_into()?);
                 indexes.extend((first..end).map(PageIndex));
@@ -198,28 +176,6 @@ impl GuestMemory {
         }
         Ok(indexes)
     }
-}
-
-/// The time goes to page faults, which processors take side by side.
-fn threads_for(pages: usize) -> usize {
-    (pages / PAGES_PER_THREAD).clamp(1, MAX_THREADS.min(cpu::count() as usize))
-}
-
-/// The caller is one of the `threads`.
-fn side_by_side<T>(
-    threads: usize,
-    jobs: impl Iterator<Item = T> + Send,
-    work: impl Fn(T) -> Result<()> + Sync,
-) -> Result<()> {
-    let jobs = Mutex::new(jobs);
-    let take_part = || std::iter::from_fn(|| jobs.lock().next()).try_for_each(&work);
-    thread::scope(|scope| {
-        let spawn = |_| thread::Builder::new().spawn_scoped(scope, take_part).ok();
-        let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
-        take_part()?;
-        let mut outcomes = helpers.into_iter().map(|helper| helper.join());
-        outcomes.try_for_each(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic)))
-    })
 }
 
 fn moved_all(moved: usize, pieces: &[RemoteIoVec]) -> Result<()> {
@@ -262,7 +218,7 @@ mod tests {
             7f1000000000-7f10c0000000 rw-p 00000000 00:1f 7    /guest.mem\n\
             7f2000000000-7f2000001000 rw-p 00000000 00:1f 8    /firecracker";
         let memory = GuestMemory {
-            pid: Pid::this(),
+            vmm: ProcessId::new(nix::unistd::Pid::this()),
             regions: maps.lines().filter_map(Region::parse).collect(),
         };
         let pieces = memory.pieces(PageIndex(0xbffff), 3 * PAGE_SIZE).unwrap();

@@ -26,17 +26,19 @@ pub struct MemoryFile {
     /// Where it should not be a hole: sorted, and with gaps between.
     written: Vec<Range<usize>>,
     written_bytes: u64,
+    /// Whether it is a base, over which every function's diff is written.
+    pub(super) is_base: bool,
     pub(super) trimmer: Mutex<Weak<Trimmer>>,
 }
 
 impl MemoryFile {
     /// A file of `bytes` zeros, with `pages` written over them.
     pub fn new(scratch: &Scratch, bytes: u64, pages: &Pages) -> Result<Self> {
-        Self::write(
-            scratch,
-            bytes,
-            pages.runs().map(|(first, run)| (first.offset(), run)),
-        )
+        let runs = pages.runs().map(|(first, run)| (first.offset(), run));
+        Ok(Self {
+            is_base: true,
+            ..Self::write(scratch, bytes, runs)?
+        })
     }
 
     /// A copy of this file, with `layers` written over it in order.
@@ -72,6 +74,7 @@ impl MemoryFile {
         let (map, written) = write().context("cannot write a guest memory file")?;
         Ok(Self {
             written_bytes: written.iter().map(|run| run.len() as u64).sum(),
+            is_base: false,
             trimmer: Mutex::default(),
             path,
             map,

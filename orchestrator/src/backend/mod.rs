@@ -2,12 +2,14 @@
 
 mod child;
 mod choice;
+mod filling;
 mod firecracker;
 mod guest_memory;
 mod memory_file;
 mod namespaces;
 mod pagemap;
 mod process;
+mod process_id;
 mod qemu;
 mod socket;
 mod trimmer;
@@ -25,11 +27,12 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
 
-use crate::host::{Staged, cpu, memory};
+use crate::host::{Staged, cpu};
 pub use child::Child;
 pub use choice::{BackendChoice, agent_binary, check, choose, create};
+pub use filling::{Filling, WorkingSet};
 pub use firecracker::{check_version as firecracker_version, find_binaries as find_firecracker};
-pub use guest_memory::{GuestMemory, WorkingSet};
+pub use guest_memory::GuestMemory;
 pub use memory_file::MemoryFile;
 
 /// Guest RAM beyond the function's own, for the kernel and the agent.
@@ -123,14 +126,12 @@ pub struct Saved {
     pub pages: Pages,
 }
 
-/// Pages to write over a memory file, in order. They are decoded while the VMM starts.
-pub type Layers = BoxFuture<'static, Result<Vec<Arc<Pages>>>>;
-
 /// A saved guest, ready to run again.
 pub struct Restore {
     /// Mapped privately, and so shared with every other guest restored from it.
     pub memory: Arc<MemoryFile>,
-    pub layers: Layers,
+    /// It is decoded while the VMM starts.
+    pub filling: BoxFuture<'static, Result<Filling>>,
     pub device_state: Vec<u8>,
 }
 
@@ -139,7 +140,7 @@ impl Restore {
     pub fn plain(memory: Arc<MemoryFile>, device_state: Vec<u8>) -> Self {
         Self {
             memory,
-            layers: Box::pin(async { Ok(Vec::new()) }),
+            filling: Box::pin(async { Ok(Filling::default()) }),
             device_state,
         }
     }
@@ -208,7 +209,7 @@ pub trait Machine: Send + Sync {
 
     /// What ending it would free.
     fn held_bytes(&mut self) -> Option<u64> {
-        memory::held_by_vmm(self.child().pid())
+        self.child().gauge()()
     }
 
     /// Its RAM, if it was loaded from a snapshot.

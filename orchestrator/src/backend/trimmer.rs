@@ -36,7 +36,12 @@ impl MappedFile {
 impl Drop for MappedFile {
     fn drop(&mut self) {
         let Trimmer(file) = &*self.0;
-        if file.filled_hole_bytes() > SLACK_AFTERWARDS {
+        // Functions take the same free pages of a base, so the next wake would fill them again.
+        let slack = match file.is_base {
+            true => SLACK_WHILE_MAPPED,
+            false => SLACK_AFTERWARDS,
+        };
+        if file.filled_hole_bytes() > slack {
             file.trim();
         }
     }

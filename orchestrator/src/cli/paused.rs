@@ -11,7 +11,7 @@ use fcfaas_protocol::Runtime;
 
 use super::output::{self, Steps};
 use super::solo::Solo;
-use crate::backend::{BackendKind, Blueprint, MemoryFile, Restore};
+use crate::backend::{BackendKind, Blueprint, Filling, MemoryFile, Restore};
 use crate::config::Config;
 use crate::function::Settings;
 use crate::launcher::{Launcher, new_instance_id};
@@ -36,9 +36,9 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
         let memory = MemoryFile::new(&host.scratch, blueprint.shape.ram_bytes(), &saved.pages);
         let memory = Arc::new(memory?);
         for &count in (0..samples).flat_map(|_| page_counts) {
-            let layers = Vec::from_iter((count > 0).then(|| scattered(count)));
+            let filling = Filling::of(scattered(count));
             let from = Restore {
-                layers: Box::pin(async { Ok(layers) }),
+                filling: Box::pin(async { Ok(filling) }),
                 ..Restore::plain(memory.clone(), saved.device_state.clone())
             };
             tokio::time::sleep(REST).await;

@@ -123,7 +123,7 @@ impl Deployment {
         let (workshop, outlet) = (&self.workshop, &self.outlet);
         match workshop.launcher.start_from {
             StartFrom::Nothing => workshop.launcher.boot(id, program, outlet).await,
-            _ => workshop.initialise_on_base(id, program, outlet).await,
+            _ => Ok(workshop.initialise_on_base(id, program, outlet).await?.1),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
+use nix::unistd::Pid;
 
 /// What the kernel holds for a VM beyond its page tables: stacks, vCPUs and KVM's own tables.
 const KERNEL_BYTES_PER_VM: u64 = 2 << 20;
@@ -19,7 +20,7 @@ pub fn total_bytes() -> Result<u64> {
 }
 
 /// What ending a VMM would free.
-pub fn held_by_vmm(pid: u32) -> Option<u64> {
+pub fn held_by_vmm(pid: Pid) -> Option<u64> {
     Some(held_by(&pid.to_string())? + KERNEL_BYTES_PER_VM)
 }
 

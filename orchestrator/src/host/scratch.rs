@@ -39,6 +39,15 @@ impl Scratch {
         })
     }
 
+    #[cfg(test)]
+    pub fn in_folder(dir: &Path) -> Self {
+        Self {
+            dir: dir.to_owned(),
+            in_memory: false,
+            next_name: AtomicU64::new(0),
+        }
+    }
+
     pub fn dir(&self) -> &Path {
         &self.dir
     }

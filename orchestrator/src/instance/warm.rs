@@ -73,10 +73,12 @@ impl Warm {
 
     pub(super) async fn resume(
         mut identity: Identity,
-        machine: Box<dyn Machine>,
+        mut machine: Box<dyn Machine>,
         charge: Arc<Charge>,
     ) -> Result<Self> {
         charge.shrink_to(identity.deployment.running_bytes());
+        // Already, so that a guest which fails to resume counts until it has gone.
+        machine.child().keep(charge.clone());
         let log = identity.deployment.log.writer(&identity.id);
         let mut guest = Guest::resume(machine, log).await?;
         let (kept, outlet) = (identity.tether.take(), &identity.deployment.outlet);

@@ -11,7 +11,7 @@ use fcfaas_snapshots::{Digest, Lease, Record, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Workshop;
+use super::{Workshop, decode};
 use crate::backend::{Blueprint, MemoryFile, Restore, Saved, Shape};
 use crate::background::blocking;
 use crate::bucket::is_outage;
@@ -188,7 +188,7 @@ impl Workshop {
     }
 
     /// A guest with no function yet, whose agent has answered.
-    pub(super) async fn clone_base(
+    async fn clone_base(
         &self,
         id: &str,
         base: &Base,
@@ -209,12 +209,13 @@ impl Workshop {
         id: &str,
         program: &Program,
         outlet: &Outlet,
-    ) -> Result<Booted> {
+    ) -> Result<(Arc<Base>, Booted)> {
         let blueprint = &program.blueprint;
         let base = self.base(blueprint.shape, &blueprint.roots).await?;
         let mut guest = self.clone_base(id, &base, blueprint, &outlet.log).await?;
         guest.machine.child().keep(base.clone());
-        Booted::initialise(guest, base.boot, id, program, outlet).await
+        let booted = Booted::initialise(guest, base.boot, id, program, outlet).await?;
+        Ok((base, booted))
     }
 
     fn base_fingerprint(&self) -> Digest {
@@ -239,7 +240,10 @@ impl Workshop {
         };
         let leases = self.store.lease_all(&record.blobs());
         self.store.prefetch(&record.blobs())?;
-        let pages = Image::from_bytes(&self.store.blob(record.image)?, None)?.decode(&Zeros)?;
+        let pages = decode(
+            &Image::from_bytes(&self.store.blob(record.image)?, None)?,
+            &Zeros,
+        )?;
         let device_state = self.store.blob(record.device_state)?;
         let base = self.stage_base(key, &record, device_state, &pages, ram_bytes)?;
         Ok(Some((base, record, leases)))

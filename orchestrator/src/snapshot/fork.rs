@@ -6,7 +6,7 @@ use anyhow::Result;
 use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages, Parent};
 
 use super::FunctionSnapshot;
-use crate::backend::{Machine, MemoryFile, Restore, Saved};
+use crate::backend::{Filling, Machine, MemoryFile, Restore, Saved};
 use crate::background::blocking;
 
 pub struct ForkPoint {
@@ -67,7 +67,7 @@ impl ForkPoint {
                 let pages = pages.clone();
                 let load = self
                     .function
-                    .load_with(id, device_state, |_| Ok(Some(pages)));
+                    .load_with(id, device_state, |_| Ok(Filling::of(pages)));
                 Ok((load.await?.machine, None))
             }
         }

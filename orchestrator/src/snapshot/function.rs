@@ -5,7 +5,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use fcfaas_dedup::policy::is_worth_merging;
@@ -14,20 +13,19 @@ use fcfaas_protocol::{Checkpoint, Loaded};
 use fcfaas_rootfs::Root;
 use jiff::Timestamp;
 
-use super::Workshop;
 use super::base::Base;
 use super::code::CodeDrive;
 use super::merged::MergedFile;
 use super::tenant::Tenant;
+use super::{Workshop, decode};
 use crate::backend::{
-    Blueprint, GuestMemory, Machine, MemoryFile, Restore, Saved, Shape, WorkingSet,
+    Blueprint, Filling, GuestMemory, Machine, MemoryFile, Restore, Saved, Shape, WorkingSet,
 };
 use crate::background::{at_low_priority, blocking};
 use crate::bucket::is_outage;
 use crate::budget::Charge;
 use crate::catalog::Name;
 use crate::launcher::{Program, Timings, new_instance_id};
-use crate::phases::{self, Phase};
 use crate::uplink::Outlet;
 
 pub struct FunctionSnapshot {
@@ -49,7 +47,7 @@ pub struct FunctionSnapshot {
 /// What using a snapshot has shown.
 #[derive(Default)]
 pub(super) struct Learnt {
-    working_set: OnceLock<WorkingSet>,
+    working_set: OnceLock<Arc<WorkingSet>>,
     /// Each VM that has its own copy of the diff holds a reference.
     unpacked_vms: Arc<()>,
     is_damaged: AtomicBool,
@@ -84,23 +82,13 @@ impl FunctionSnapshot {
     pub async fn build(
         workshop: &Arc<Workshop>,
         name: &Name,
-        Program { spec, blueprint }: Program,
+        program: Program,
         outlet: &Outlet,
         charge: &Charge,
     ) -> Result<(Arc<Self>, Timings)> {
-        let base = workshop.base(blueprint.shape, &blueprint.roots).await?;
-        let id = new_instance_id();
-        let mut guest = workshop
-            .clone_base(&id, &base, &blueprint, &outlet.log)
-            .await?;
-
-        let start = Instant::now();
-        let mut loaded = guest.load(spec, outlet.tether("init")).await?;
-        let timings = Timings {
-            boot: base.boot,
-            init: start.elapsed(),
-        };
-        phases::ended(Phase::Init);
+        let (id, blueprint) = (new_instance_id(), program.blueprint.clone());
+        let (base, booted) = workshop.initialise_on_base(&id, &program, outlet).await?;
+        let (mut guest, mut loaded) = (booted.guest, booted.loaded);
         let written = guest.private_bytes().await;
         // The guest's pages and their copy, each doubled by the scrub at worst; then the merge.
         let saving = 2 * (2 * written).min(blueprint.shape.ram_bytes());
@@ -149,7 +137,7 @@ impl FunctionSnapshot {
                 base,
             }))
         });
-        Ok((snapshot.await?, timings))
+        Ok((snapshot.await?, booted.timings))
     }
 
     /// The size of the diff on the base.
@@ -261,47 +249,39 @@ impl FunctionSnapshot {
     /// Notes what a clone touched for its first request, unless that is known.
     pub async fn learn_working_set(self: &Arc<Self>, memory: GuestMemory) {
         if self.learnt.working_set.get().is_none()
-            && let Ok(set) = blocking(move || memory.working_set()).await
+            && let Ok(set) = blocking(move || WorkingSet::of(&memory)).await
         {
-            let _ = self.learnt.working_set.set(set);
+            let _ = self.learnt.working_set.set(Arc::new(set));
         }
     }
 
     /// Loads a new instance, with the pages that its first request will need in place.
     pub async fn load(self: &Arc<Self>, id: &str) -> Result<Paused> {
-        let paused = self
-            .load_with(id, self.device_state()?, |_| Ok(None))
-            .await?;
-        if let Some(memory) = paused.machine.memory().cloned()
-            && self.learnt.working_set.get().is_some()
-        {
-            let this = self.clone();
-            let set = move || {
-                this.learnt
-                    .working_set
-                    .get()
-                    .map(|set| memory.prefetch(set))
-            };
-            blocking(move || set().unwrap_or(Ok(()))).await?;
-            phases::ended(Phase::Pages);
-        }
-        Ok(paused)
+        let working_set = self.learnt.working_set.get().cloned();
+        let filling = |_: &Memory| {
+            Ok(Filling {
+                working_set,
+                ..Filling::default()
+            })
+        };
+        self.load_with(id, self.device_state()?, filling).await
     }
 
-    /// Loads a VM whose RAM is the function's, with what `changed` gives on top.
+    /// Loads a VM whose RAM is the function's, with what `further` gives on top.
     pub(super) async fn load_with(
         self: &Arc<Self>,
         id: &str,
         device_state: Vec<u8>,
-        changed: impl FnOnce(&Memory) -> Result<Option<Arc<Pages>>> + Send + 'static,
+        further: impl FnOnce(&Memory) -> Result<Filling> + Send + 'static,
     ) -> Result<Paused> {
         let (this, merged) = (self.clone(), self.merged.get());
         let is_unpacked = merged.is_none();
         let memory = merged.clone().unwrap_or_else(|| self.base.memory.clone());
-        let layers = Box::pin(blocking(move || {
+        let filling = Box::pin(blocking(move || {
             let memory = this.memory_from(merged)?;
-            let changed = changed(&memory)?;
-            Ok(memory.diff.into_iter().chain(changed).collect())
+            let mut filling = further(&memory)?;
+            filling.layers.splice(..0, memory.diff);
+            Ok(filling)
         }));
         // One start leaves the merge until it has answered. A second may be the first of many.
         let copy = is_unpacked.then(|| self.learnt.unpacked_vms.clone());
@@ -310,7 +290,7 @@ impl FunctionSnapshot {
         }
         let from = Restore {
             memory,
-            layers,
+            filling,
             device_state,
         };
         let mut machine = self.load_from(id, from).await?;
@@ -374,7 +354,7 @@ impl FunctionSnapshot {
     }
 
     fn diff(&self) -> Result<Pages> {
-        self.intact(self.image.decode(&*self.base.memory).map_err(Into::into))
+        self.intact(decode(&self.image, &*self.base.memory))
     }
 
     pub fn base_key(&self) -> &str {

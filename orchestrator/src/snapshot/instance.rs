@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use fcfaas_dedup::{Cataloged, Image, PAGE_SIZE, Parent, delta};
 use tokio_util::sync::CancellationToken;
 
-use super::{FunctionSnapshot, Paused};
-use crate::backend::Saved;
+use super::{FunctionSnapshot, Paused, decode};
+use crate::backend::{Filling, Saved};
 use crate::background::at_low_priority;
 
 pub struct InstanceSnapshot {
@@ -58,7 +58,9 @@ impl InstanceSnapshot {
         } = self;
         let device_state = delta::decode(&device_state, &function.device_state()?)?;
         let load = function.load_with(id, device_state, move |memory| {
-            Ok(Some(Arc::new(memory.as_parent(|it| image.decode(it))?)))
+            Ok(Filling::of(Arc::new(
+                memory.as_parent(|it| decode(&image, it))?,
+            )))
         });
         load.await
     }

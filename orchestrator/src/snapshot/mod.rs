@@ -17,9 +17,13 @@ mod tenant;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
+use fcfaas_dedup::{Image, Pages, Parent};
 use fcfaas_snapshots::Store;
 
+use crate::background::side_by_side;
 use crate::budget::Ledger;
+use crate::host::cpu;
 use crate::launcher::Launcher;
 use base::Bases;
 pub use fork::{ForkPoint, Inheritance};
@@ -27,6 +31,10 @@ pub use function::{FunctionSnapshot, Paused};
 pub use instance::InstanceSnapshot;
 pub use stored::SnapshotRecord;
 use tenant::Tenants;
+
+/// Fewer are unpacked sooner than a thread starts and takes its share.
+const BLOCKS_PER_THREAD: usize = 32;
+const MAX_DECODING_THREADS: usize = 4;
 
 /// What making and loading snapshots needs.
 pub struct Workshop {
@@ -54,4 +62,11 @@ impl Workshop {
     pub fn clock(&self) -> Duration {
         self.opened.elapsed()
     }
+}
+
+/// It leaves a processor for the VMM that starts meanwhile. It blocks.
+fn decode(image: &Image, parent: &dyn Parent) -> Result<Pages> {
+    let most = MAX_DECODING_THREADS.min(cpu::count() as usize - 1);
+    let threads = most.min(image.block_count() / BLOCKS_PER_THREAD);
+    Ok(image.decode_shared(parent, |unpack| side_by_side(threads, unpack))?)
 }

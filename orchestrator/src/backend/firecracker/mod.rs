@@ -5,9 +5,11 @@ mod binaries;
 mod jail;
 mod spares;
 mod vm;
+mod vmm;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
@@ -15,8 +17,6 @@ use fcfaas_network::TAP_NAME;
 use fcfaas_rootfs::{FirecrackerBinaries, Root};
 use parking_lot::Mutex;
 
-use super::memory_file::MEMORY_FILE_NAME;
-use super::trimmer::MappedFile;
 use super::{
     Backend, BackendKind, Blueprint, BootFiles, CODE_DRIVE, Machine, Restore, Saved, Started,
     root_drive,
@@ -28,6 +28,7 @@ pub use binaries::{check_version, find_binaries};
 use jail::Jailer;
 use spares::Spares;
 use vm::Vm;
+use vmm::Vmm;
 
 pub struct Firecracker(Arc<Shared>);
 
@@ -67,46 +68,44 @@ impl Firecracker {
     }
 
     /// An unconfigured VMM, in a jail that has the drives.
-    async fn launch(&self, id: &str, blueprint: &Blueprint) -> Result<Vm> {
-        let mut vm = match self.0.spares.take() {
+    async fn launch(&self, id: &str, blueprint: &Blueprint) -> Result<Vmm> {
+        let mut vmm = match self.0.spares.take() {
             Some(spare) => spare,
             None => self.0.clone().start_vmm().await?,
         };
-        vm.child.rename(id);
-        vm.child.keep(blueprint.code.clone());
-        vm.ram_bytes = blueprint.shape.ram_bytes();
+        vmm.child.rename(id);
+        vmm.child.keep(blueprint.code.clone());
         // These touch only a tmpfs and a cgroup, and take less time than a thread needs to wake.
-        let cgroup = vm.cgroup.upgrade().context("the VMM has ended")?;
+        let cgroup = vmm.cgroup.upgrade().context("the VMM has ended")?;
         self.0.jailer.make_room(&cgroup, blueprint.shape)?;
         for (index, root) in blueprint.roots.iter().enumerate() {
-            vm.jail
+            vmm.jail
                 .link(&self.0.staged_root(root)?, &root_drive(index))?;
         }
-        vm.jail.link(&blueprint.code, CODE_DRIVE)?;
-        Ok(vm)
+        vmm.jail.link(&blueprint.code, CODE_DRIVE)?;
+        Ok(vmm)
     }
 
     async fn power_on(&self, id: &str, blueprint: &Blueprint) -> Result<Vm> {
-        let vm = self.launch(id, blueprint).await?;
-        let (shared, jail) = (self.0.clone(), vm.jail.clone());
+        let vmm = self.launch(id, blueprint).await?;
+        let (shared, jail) = (self.0.clone(), vmm.jail.clone());
         let furnish = move || {
-            jail.copy(&shared.boot.kernel.vmlinux, vm::KERNEL)?;
-            jail.link(&shared.boot.initramfs, vm::INITRAMFS)
+            jail.copy(&shared.boot.kernel.vmlinux, vmm::KERNEL)?;
+            jail.link(&shared.boot.initramfs, vmm::INITRAMFS)
         };
         blocking(furnish).await?;
         phases::ended(Phase::Prepare);
-        vm.power_on(blueprint, &self.0.boot.kernel_args).await?;
-        Ok(vm)
+        vmm.power_on(blueprint, &self.0.boot.kernel_args).await
     }
 }
 
 impl Shared {
-    async fn start_vmm(self: Arc<Self>) -> Result<Vm> {
+    async fn start_vmm(self: Arc<Self>) -> Result<Vmm> {
         let jailed = blocking(move || self.jailer.start()).await;
         phases::ended(Phase::Prepare);
-        let vm = Vm::attach(jailed.context("cannot prepare a jail")?).await?;
+        let vmm = Vmm::attach(jailed.context("cannot prepare a jail")?).await?;
         phases::ended(Phase::Vmm);
-        Ok(vm)
+        Ok(vmm)
     }
 
     fn staged_root(&self, root: &Root) -> Result<Arc<Staged>> {
@@ -156,14 +155,10 @@ impl Backend for Firecracker {
         blueprint: &Blueprint,
         from: Restore,
     ) -> Result<Box<dyn Machine>> {
-        let mut vm = self.launch(id, blueprint).await?;
-        vm.jail.link(from.memory.path(), MEMORY_FILE_NAME)?;
-        vm.jail.write(&from.device_state, vm::LOADED_STATE)?;
-        vm.child.keep(MappedFile::new(&from.memory));
-        phases::ended(Phase::Prepare);
-        let loaded = vm.load(from.layers).await;
+        let (vmm, began) = (self.launch(id, blueprint).await?, Instant::now());
+        let loaded = vmm.load(blueprint.shape, from).await;
         let shared = self.0.clone();
-        self.0.spares.refill(move || shared.clone().start_vmm());
+        (self.0.spares).refill(began.elapsed(), move || shared.clone().start_vmm());
         Ok(Box::new(loaded?))
     }
 }

@@ -9,14 +9,16 @@ use std::time::Duration;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::vm::Vm;
+use super::vmm::Vmm;
 
-/// So that a refill does not slow the start that made the gap.
-const REFILL_DELAY: Duration = Duration::from_millis(50);
+/// A guest answers in about so many times its load's time. Until then a refill would slow it.
+const LOADS_TO_AN_ANSWER: u32 = 3;
+/// A load that had much to decode says little of its guest.
+const MAX_REFILL_DELAY: Duration = Duration::from_millis(500);
 
 pub struct Spares {
     wanted: usize,
-    ready: Mutex<Vec<Vm>>,
+    ready: Mutex<Vec<Vmm>>,
     is_refilling: AtomicBool,
 }
 
@@ -29,24 +31,24 @@ impl Spares {
         })
     }
 
-    pub fn take(&self) -> Option<Vm> {
-        std::iter::from_fn(|| self.ready.lock().pop()).find(|vm| !vm.child.has_exited())
+    pub fn take(&self) -> Option<Vmm> {
+        std::iter::from_fn(|| self.ready.lock().pop()).find(|vmm| !vmm.child.has_exited())
     }
 
-    /// In the background, and one at a time.
-    pub fn refill<F>(self: &Arc<Self>, start: impl Fn() -> F + Send + 'static)
+    /// In the background and one at a time, after a load that took `load`.
+    pub fn refill<F>(self: &Arc<Self>, load: Duration, start: impl Fn() -> F + Send + 'static)
     where
-        F: Future<Output = Result<Vm>> + Send,
+        F: Future<Output = Result<Vmm>> + Send,
     {
         if self.is_full() || self.is_refilling.swap(true, SeqCst) {
             return;
         }
         let this = self.clone();
         tokio::spawn(async move {
-            tokio::time::sleep(REFILL_DELAY).await;
+            tokio::time::sleep((LOADS_TO_AN_ANSWER * load).min(MAX_REFILL_DELAY)).await;
             while !this.is_full() {
                 match start().await {
-                    Ok(vm) => this.ready.lock().push(vm),
+                    Ok(vmm) => this.ready.lock().push(vmm),
                     // The start that finds none gets the error too.
                     Err(error) => {
                         tracing::warn!("cannot start a spare VMM: {error:#}");

@@ -148,7 +148,7 @@ impl Qemu {
         phases::ended(Phase::Prepare);
         let attach = async {
             let qmp = Qmp::open(qmp.accept().await?.0).await?;
-            let memory = GuestMemory::locate(child.pid(), blueprint.shape.ram_bytes())?;
+            let memory = GuestMemory::locate(child.id.clone(), blueprint.shape.ram_bytes())?;
             Ok((qmp, memory, agent.accept().await?.0))
         };
         let (qmp, memory, channel) = child.step("start QEMU", attach).await?;
@@ -216,12 +216,12 @@ impl Backend for Qemu {
         let incoming = |command: &mut Command| {
             command.args(["-S", "-incoming", "unix:state.sock"]);
         };
-        let (mut vm, sockets) = self.launch(id, blueprint, from.memory, incoming).await?;
-        let memory = vm.memory.clone();
+        let (mut vm, sockets) = self
+            .launch(id, blueprint, from.memory.clone(), incoming)
+            .await?;
         let restore = async {
             // Pages first: loading a device checks its rings in guest memory.
-            let layers = from.layers.await?;
-            blocking(move || layers.iter().try_for_each(|pages| memory.write(pages))).await?;
+            from.filling.await?.apply(&vm.memory, from.memory).await?;
             phases::ended(Phase::Pages);
             let mut state = UnixStream::connect(sockets.path().join("state.sock")).await?;
             state.write_all(&from.device_state).await?;
