@@ -7,8 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use ureq::http::Response;
+use ureq::http::{Response, StatusCode};
 use ureq::{Agent, Body};
+
+use crate::interruption;
 
 /// What the daemon says of itself.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -100,6 +102,13 @@ impl Reply<Vec<u8>> {
     pub fn parsed<T: DeserializeOwned>(self) -> Result<Reply<T>> {
         self.map(|result| understand(&result))
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the daemon answered {status}: {message}")]
+pub(crate) struct Refusal {
+    pub status: StatusCode,
+    message: String,
 }
 
 /// One keep-alive connection.
@@ -258,12 +267,16 @@ pub(crate) fn parse_phases(header: &str) -> Phases {
 }
 
 fn read_bytes(response: &mut Response<Body>) -> Result<Vec<u8>> {
+    interruption::check()?;
     let bytes = response.body_mut().read_to_vec()?;
     let (status, text) = (response.status(), || String::from_utf8_lossy(&bytes));
     if !status.is_success() {
         let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let message = body["message"].as_str().map_or_else(text, Into::into);
-        bail!("the daemon answered {status}: {message}");
+        bail!(Refusal {
+            status,
+            message: message.into_owned()
+        });
     }
     let has = |name| response.headers().contains_key(name);
     let failed = has("x-amz-function-error") || has("x-fcfaas-failed");

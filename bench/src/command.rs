@@ -10,7 +10,9 @@ use crate::findings::Findings;
 use crate::render::{svg, text};
 use crate::rig::Setup;
 use crate::suite::{self, compare};
-use crate::{codec, density, invoke, memory, replay, rewind, start, throughput, workflow};
+use crate::{
+    codec, density, interruption, invoke, memory, replay, rewind, start, throughput, workflow,
+};
 
 /// The arguments of `fcfaas bench`.
 #[derive(Debug, clap::Args)]
@@ -73,6 +75,7 @@ impl Bench {
             self.command.is_none() || self.suite == suite::Args::default(),
             "--out, --only, --trace and --function are for the suite, and not for one command"
         );
+        interruption::catch()?;
         let plots = self.plots.as_deref();
         plots.into_iter().try_for_each(make_folder)?;
         let result = match &self.command {
@@ -97,7 +100,7 @@ impl Bench {
 impl Benchmark {
     /// A missed target is no error. A wrong answer is, and so is a start of the wrong kind.
     pub fn run(&self, setup: &Setup) -> Result<Findings> {
-        match self {
+        let outcome = match self {
             Self::Start(args) => start::run(args, setup),
             Self::Bursts(args) => start::bursts::run(args, setup),
             Self::Snapshots => start::snapshots::run(setup),
@@ -110,7 +113,9 @@ impl Benchmark {
             Self::Workflow(args) => workflow::run(args, setup),
             Self::Replay(args) => replay::run(args, setup),
             Self::Throughput => throughput::run(setup),
-        }
+        };
+        // Whatever failed after a signal, that was the cause.
+        interruption::check().and(outcome)
     }
 }
 

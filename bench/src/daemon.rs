@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use crate::interruption;
+
 pub(crate) struct Daemon {
     pub endpoint: String,
     pub program: PathBuf,
@@ -49,6 +51,7 @@ impl Daemon {
             folder,
         };
         loop {
+            interruption::check()?;
             let has_ended = daemon.process.try_wait()?.is_some();
             let log = daemon.log();
             ensure!(!has_ended, "the daemon ended: {}", log.trim());

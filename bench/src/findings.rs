@@ -1,7 +1,5 @@
 //! What a benchmark found, in the one form that every report is made from.
 
-use std::fmt;
-
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -64,7 +62,8 @@ pub(crate) struct Table {
 }
 
 /// Why this host cannot run a benchmark, or a part of one. To the suite that is no failure.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub(crate) struct Unavailable(pub String);
 
 impl Findings {
@@ -193,14 +192,6 @@ impl Table {
         }
     }
 }
-
-impl fmt::Display for Unavailable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Unavailable {}
 
 /// In the order of their first appearance.
 fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {

@@ -13,6 +13,7 @@ mod findings;
 mod function;
 mod generated;
 mod guest_memory;
+mod interruption;
 mod invoke;
 mod load;
 mod memory;
@@ -27,6 +28,7 @@ mod start;
 mod stats;
 mod suite;
 mod target;
+mod threads;
 mod throughput;
 mod workflow;
 

@@ -1,13 +1,13 @@
 //! Clients that load a daemon, each with a connection of its own.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use crate::client::Client;
 use crate::stats::millis;
+use crate::threads::repeat_for_each;
 
 /// A sleep overshoots by about this, so the last of a wait is spun.
 const SPIN: Duration = Duration::from_micros(150);
@@ -25,7 +25,7 @@ pub(crate) fn open_loop<T: Send>(
 ) -> Result<Vec<(f64, T)>> {
     let zero = Instant::now() + LEAD * u32::try_from(clients.len())?;
     let next = AtomicUsize::new(0);
-    on_each(clients, |client| {
+    repeat_for_each(clients, |client| {
         let due = zero + *arrivals.get(next.fetch_add(1, Relaxed))?;
         std::thread::sleep(due.saturating_duration_since(Instant::now() + SPIN));
         while Instant::now() < due {
@@ -42,7 +42,7 @@ pub(crate) fn saturate<T: Send>(
     call: impl Fn(&Client) -> Result<T> + Sync,
 ) -> Result<f64> {
     let began = Instant::now();
-    let done = on_each(clients, |client| {
+    let done = repeat_for_each(clients, |client| {
         (began.elapsed() < period).then(|| call(client).map(drop))
     })?;
     Ok(done.len() as f64 / began.elapsed().as_secs_f64())
@@ -56,38 +56,6 @@ pub(crate) fn poisson(count: u32, each_second: f64) -> Vec<Duration> {
         Duration::try_from_secs_f64(seconds).ok()
     };
     (0..count).map_while(next).collect()
-}
-
-/// Runs `work` on `count` threads.
-pub(crate) fn at_once<T: Send>(
-    count: usize,
-    work: impl Fn() -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..count).map(|_| scope.spawn(&work)).collect();
-        let outcomes = threads.into_iter().map(|thread| thread.join());
-        outcomes
-            .map(|outcome| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
-}
-
-/// For work that changes its thread, or is bound to it.
-pub(crate) fn on_own_thread<T: Send>(work: impl Fn() -> Result<T> + Sync) -> Result<T> {
-    Ok(at_once(1, work)?.remove(0))
-}
-
-/// Has each client take steps, on a thread of its own, until one gives `None`.
-fn on_each<T: Send>(
-    clients: &[Client],
-    step: impl Fn(&Client) -> Option<Result<T>> + Sync,
-) -> Result<Vec<T>> {
-    let unused = Mutex::new(clients.iter());
-    let all = at_once(clients.len(), || {
-        let client = unused.lock().unwrap_or_else(PoisonError::into_inner).next();
-        std::iter::from_fn(|| step(client?)).collect::<Result<Vec<T>>>()
-    });
-    Ok(all?.into_iter().flatten().collect())
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ const STILL: &str =
     "idle_seconds = 86400\nkeep_alive_seconds = 86400\nkeep_dedup_seconds = 86400\nmax_pooled = 0";
 /// Ten ticks of the kernel's accounts of processor time.
 const QUIET_SPELL: Duration = Duration::from_millis(100);
-const SETTLING: Duration = Duration::from_secs(3);
+const SETTLING: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// What every benchmark takes.
@@ -166,10 +166,18 @@ impl Rig {
     pub fn settle(&self) {
         let started = Instant::now();
         let mut earlier = Activity::under(self.daemon.pid());
+        // A spare VMM is replaced after a pause, which under emulation is up to half a second.
+        let is_slow_to_refill = self.host.emulated && self.host.backend == "firecracker";
+        let (needed, mut quiet) = (if is_slow_to_refill { 5 } else { 1 }, 0);
         while started.elapsed() < SETTLING {
             sleep(QUIET_SPELL);
             let now = Activity::under(self.daemon.pid());
-            if now.is_quiet_since(&earlier) {
+            quiet = if now.is_quiet_since(&earlier) {
+                quiet + 1
+            } else {
+                0
+            };
+            if quiet == needed {
                 return;
             }
             earlier = now;

@@ -7,10 +7,11 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::client::Client;
 use crate::findings::{Chart, Findings};
-use crate::load::{on_own_thread, open_loop, poisson, saturate};
+use crate::load::{open_loop, poisson, saturate};
 use crate::program::Program;
 use crate::rig::{Rig, Setup};
 use crate::stats::median;
+use crate::threads::on_own_thread;
 
 const NAME: &str = "quote";
 /// One runs while the other waits for its rewind or its next request.

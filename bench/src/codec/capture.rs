@@ -2,16 +2,15 @@
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fcfaas_dedup::Pages;
 use serde_json::{Value, json};
 
 use super::corpus::{CROWD, Corpus, Origin};
 use crate::client::Client;
 use crate::guest_memory::Mapping;
-use crate::rig::{Rig, Setup, require_root};
+use crate::rig::{Rig, Setup, require_root, wait_until};
 use crate::{package, processes};
 
 const REQUESTS: u32 = 20;
@@ -31,30 +30,28 @@ const MODULES: [&str; 12] = [
     "textwrap",
     "uuid",
 ];
-/// How long the daemon may take to merge a function's memory file.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) fn capture(setup: &Setup) -> Result<Corpus> {
     require_root()?;
     let Rig { daemon, client, .. } = Rig::with_vms(setup, "")?;
     let numpy = package::wheel(NUMPY)?;
-    let mut session = Session {
+    let mut capture = Capture {
         client,
         pid: daemon.pid(),
         seen_files: HashSet::new(),
     };
-    let corpus = session.capture(&numpy);
+    let corpus = capture.corpus(&numpy);
     corpus.inspect_err(|_| eprintln!("The daemon's log:\n{}", daemon.log()))
 }
 
-struct Session {
+struct Capture {
     client: Client,
     pid: u32,
     seen_files: HashSet<u64>,
 }
 
-impl Session {
-    fn capture(&mut self, numpy: &Path) -> Result<Corpus> {
+impl Capture {
+    fn corpus(&mut self, numpy: &Path) -> Result<Corpus> {
         let host = self.client.host()?;
         self.deploy("small", include_str!("functions/small.py"), None, "")?;
         let base = self.next_file()?.file_diff(&Pages::default())?;
@@ -135,20 +132,17 @@ impl Session {
 
     /// The oldest of the daemon's memory files that was not returned before.
     fn next_file(&mut self) -> Result<Mapping> {
-        let start = Instant::now();
-        loop {
+        let oldest = || {
             let files = Mapping::all_in(self.pid).into_iter();
             let unseen = files.filter(|it| !self.seen_files.contains(&it.inode));
-            if let Some(file) = unseen.min_by_key(|it| it.inode) {
-                self.seen_files.insert(file.inode);
-                return Ok(file);
-            }
-            ensure!(
-                start.elapsed() < PATIENCE,
-                "the daemon maps no new memory file"
-            );
-            std::thread::sleep(Duration::from_millis(50));
-        }
+            unseen.min_by_key(|it| it.inode)
+        };
+        wait_until("the daemon maps a new memory file", || {
+            Ok(oldest().is_some())
+        })?;
+        let file = oldest().context("a memory file has gone")?;
+        self.seen_files.insert(file.inode);
+        Ok(file)
     }
 
     /// Of the VMs over `file`, the one that has served: pooled ones have written little.

@@ -1,7 +1,6 @@
 //! Many different functions on one daemon, each left idle.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -9,8 +8,8 @@ use serde::Serialize;
 use crate::accounts::{Accounts, Usage};
 use crate::client::Start;
 use crate::generated::Generated;
-use crate::load::at_once;
 use crate::rig::{Rig, Setup};
+use crate::threads::map_on_threads;
 
 const AT_A_TIME: usize = 2;
 
@@ -90,12 +89,5 @@ fn deploy_and_call(rig: &Rig, number: u32) -> Result<Generated> {
 }
 
 fn for_each(numbers: Range<u32>, work: impl Fn(u32) -> Result<()> + Sync) -> Result<()> {
-    let next = AtomicU32::new(numbers.start);
-    let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| numbers.contains(it));
-    let stop_the_others = |_: &_| next.store(numbers.end, Ordering::Relaxed);
-    at_once(AT_A_TIME, || {
-        let outcome = std::iter::from_fn(take).try_for_each(&work);
-        outcome.inspect_err(stop_the_others)
-    })
-    .map(drop)
+    map_on_threads(AT_A_TIME, &Vec::from_iter(numbers), |&it| work(it)).map(drop)
 }

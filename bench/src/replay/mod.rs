@@ -94,7 +94,7 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
         findings.add_table(report::live(&live));
         json!(live)
     } else {
-        let sweep = Sweep::run(&Scenario::new(&trace, requests, &costs), &args.budget);
+        let sweep = Sweep::run(&Scenario::new(&trace, requests, &costs), &args.budget)?;
         report::sweep(&sweep, &mut findings);
         json!(sweep)
     };

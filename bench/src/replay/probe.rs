@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::outcome::Kind;
-use crate::client::{Client, Deployed, Function, Start};
+use crate::client::{Client, Deployed, Function, Refusal, Start};
 use crate::package;
 use crate::rig::Rig;
 
@@ -47,8 +47,9 @@ impl<'a> Probe<'a> {
         let sent = Instant::now();
         let reply = self.client.invoke(&self.name, &event);
         let elapsed = sent.elapsed();
+        let is_throttled = |it: &Refusal| it.status == 429;
         let reply = match reply {
-            Err(error) if error.to_string().contains("answered 429") => {
+            Err(error) if error.downcast_ref().is_some_and(is_throttled) => {
                 return Ok(Answer {
                     kind: Kind::Refused,
                     delay: elapsed,

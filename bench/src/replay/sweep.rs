@@ -1,13 +1,14 @@
 //! Every strategy at several budgets, and the verdict.
 
-use std::sync::Mutex;
 use std::thread;
 
+use anyhow::Result;
 use serde::Serialize;
 
 use super::outcome::Kind;
 use super::simulator::{Run, Scenario, Strategy};
 use crate::target::{Bound, Target};
+use crate::threads::map_on_threads;
 
 /// The verdict is given where fixed keep-alive boots for this share of requests.
 pub(super) const COLD_PERCENT: f64 = 5.0;
@@ -27,7 +28,7 @@ pub(super) struct Sweep {
 
 impl Sweep {
     /// With no `budgets`, it chooses them around the verdict's.
-    pub fn run(scenario: &Scenario, budgets: &[u64]) -> Self {
+    pub fn run(scenario: &Scenario, budgets: &[u64]) -> Result<Self> {
         let mut budgets = budgets.to_vec();
         let mut verdict_budget_mib = None;
         if budgets.is_empty() {
@@ -41,15 +42,15 @@ impl Sweep {
         }
         budgets.sort_unstable();
         budgets.dedup();
-        let runs = run_all(scenario, &budgets);
+        let runs = run_all(scenario, &budgets)?;
         let judged = runs
             .iter()
             .filter(|it| Some(it.budget_mib) == verdict_budget_mib);
-        Self {
+        Ok(Self {
             verdict_budget_mib,
             targets: judge(&judged.collect::<Vec<_>>()),
             runs,
-        }
+        })
     }
 }
 
@@ -77,24 +78,14 @@ fn verdict_budget(scenario: &Scenario, mut enough: u64) -> u64 {
     nearest.1
 }
 
-fn run_all(scenario: &Scenario, budgets: &[u64]) -> Vec<Run> {
+fn run_all(scenario: &Scenario, budgets: &[u64]) -> Result<Vec<Run>> {
     let jobs = budgets
         .iter()
         .flat_map(|&budget| Strategy::ALL.map(|it| (it, budget)));
-    let jobs: Vec<_> = jobs.collect();
-    let mut runs = vec![None; jobs.len()];
-    let queue = Mutex::new(jobs.into_iter().zip(&mut runs));
-    let next = || queue.lock().ok()?.next();
-    thread::scope(|scope| {
-        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| {
-                while let Some(((strategy, budget), run)) = next() {
-                    *run = Some(scenario.run(strategy, budget));
-                }
-            });
-        }
-    });
-    runs.into_iter().flatten().collect()
+    let threads = thread::available_parallelism()?.get();
+    map_on_threads(threads, &Vec::from_iter(jobs), |&(strategy, budget)| {
+        Ok(scenario.run(strategy, budget))
+    })
 }
 
 fn judge(runs: &[&Run]) -> Vec<Target> {

@@ -40,7 +40,7 @@ fn a_trace_is_judged_where_fixed_keep_alive_starts_a_twentieth_cold() {
         .read_trace()
         .unwrap();
     let requests = schedule::draw(&trace.functions, 1).unwrap();
-    let sweep = Sweep::run(&Scenario::new(&trace, requests, &Costs::example()), &[]);
+    let sweep = Sweep::run(&Scenario::new(&trace, requests, &Costs::example()), &[]).unwrap();
 
     assert_eq!(sweep.runs.len(), 5 * 4);
     let [fixed, .., fcfaas] = &sweep.runs[4..8] else {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::Bench;
+use super::Testbed;
 use super::function::{Function, Mode, seeds};
 use super::workloads::{Weight, Workload};
 use crate::client::Instance;
@@ -41,18 +41,23 @@ pub(super) struct Series {
 
 impl Comparison {
     /// `modes` begins with plain reuse, whose answers the others must match.
-    pub fn measure(bench: &Bench, workload: &Workload, modes: &[Mode], pace: Pace) -> Result<Self> {
+    pub fn measure(
+        testbed: &Testbed,
+        workload: &Workload,
+        modes: &[Mode],
+        pace: Pace,
+    ) -> Result<Self> {
         eprintln!("  comparing on {}", workload.name);
         // A light turn is long enough to include the upkeep that falls on few requests.
         let (rounds, turn) = match (pace, workload.weight) {
-            (Pace::Idle, _) => (bench.count([60, 9, 4]), 1),
-            (_, Weight::Light) => (bench.count([31, 5, 5]), bench.count([128, 128, 8])),
-            (_, Weight::Medium) => (bench.count([11, 4, 4]), bench.count([32, 8, 4])),
-            (_, Weight::Heavy) => (bench.count([11, 4, 4]), bench.count([6, 4, 2])),
+            (Pace::Idle, _) => (testbed.count([60, 9, 4]), 1),
+            (_, Weight::Light) => (testbed.count([31, 5, 5]), testbed.count([128, 128, 8])),
+            (_, Weight::Medium) => (testbed.count([11, 4, 4]), testbed.count([32, 8, 4])),
+            (_, Weight::Heavy) => (testbed.count([11, 4, 4]), testbed.count([6, 4, 2])),
         };
         let zip = workload.zip()?;
         let modes = modes.iter().filter(|mode| mode.can_run(workload));
-        let functions = modes.map(|&mode| Function::deploy(bench, workload, &zip, mode, false));
+        let functions = modes.map(|&mode| Function::deploy(testbed, workload, &zip, mode, false));
         let mut functions = functions.collect::<Result<Vec<_>>>()?;
         let series = functions.iter().map(|it| Series {
             mode: it.mode,
@@ -72,7 +77,7 @@ impl Comparison {
                 let function = &mut functions[index];
                 // A restart is so much slower that a few samples tell.
                 let seeds = match function.mode {
-                    Mode::Restart if round > bench.count([3, 1, 1]) => continue,
+                    Mode::Restart if round > testbed.count([3, 1, 1]) => continue,
                     Mode::Restart => &seeds[..1],
                     _ => &seeds,
                 };

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::comparison::take_turn;
 use super::function::{Function, Mode, seeds};
-use super::{Bench, workloads};
+use super::{Testbed, workloads};
 use crate::processes::{Holdings, descendants};
 use crate::stats::paired;
 
@@ -36,18 +36,18 @@ impl Stage {
     }
 }
 
-pub(super) fn measure(bench: &Bench) -> Result<Endurance> {
-    let (turns, turn) = (bench.count([40, 4, 2]), bench.count([250, 100, 5]));
+pub(super) fn measure(testbed: &Testbed) -> Result<Endurance> {
+    let (turns, turn) = (testbed.count([40, 4, 2]), testbed.count([250, 100, 5]));
     let requests = STAGES * turns * turn;
     eprintln!("  sending {requests} requests to one instance");
     let workload = workloads::python_noop();
     let zip = workload.zip()?;
     let deploy = || -> Result<_> {
-        let mut function = Function::deploy(bench, &workload, &zip, Mode::Rewind, false)?;
+        let mut function = Function::deploy(testbed, &workload, &zip, Mode::Rewind, false)?;
         function.call(0)?;
         Ok(function)
     };
-    let daemon = bench.daemon.as_ref().map(|daemon| daemon.pid());
+    let daemon = testbed.daemon.as_ref().map(|daemon| daemon.pid());
     let earlier = daemon.map(descendants).unwrap_or_default();
     let mut function = deploy()?;
     let own = daemon

@@ -5,7 +5,7 @@
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::Bench;
+use super::Testbed;
 use super::function::{Function, Mode, seeds};
 use super::workloads::{PYTHON_NOOP, Workload};
 
@@ -23,17 +23,17 @@ pub(super) fn suits(workload: &Workload) -> bool {
     [PYTHON_NOOP, "aes"].contains(&workload.name)
 }
 
-pub(super) fn measure(bench: &Bench, workload: &Workload) -> Result<Faults> {
+pub(super) fn measure(testbed: &Testbed, workload: &Workload) -> Result<Faults> {
     eprintln!("  counting the faults of {}", workload.name);
     let zip = workload.zip()?;
     let count = |mode, requests: u32| -> Result<_> {
-        let mut function = Function::deploy(bench, workload, &zip, mode, true)?;
+        let mut function = Function::deploy(testbed, workload, &zip, mode, true)?;
         let seeds = seeds().take(1 + requests as usize);
         let counts = seeds.map(|seed| function.call(seed)?.faults.context("no count of faults"));
         Ok((counts.collect::<Result<_>>()?, function.tracker()?))
     };
     // Enough for the pages to be write-protected again on the way.
-    let (rewind, tracker) = count(Mode::Rewind, bench.count([256, 130, 130]))?;
+    let (rewind, tracker) = count(Mode::Rewind, testbed.count([256, 130, 130]))?;
     let (groundhog, _) = count(Mode::Groundhog, 10)?;
     Ok(Faults {
         workload: workload.name,

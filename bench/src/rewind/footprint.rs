@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::function::{Function, Mode, seeds};
-use super::{Bench, workloads};
+use super::{Testbed, workloads};
 use crate::processes::{Holdings, descendants};
 
 /// What `ballast.py` holds.
@@ -19,15 +19,15 @@ pub(super) struct Footprint {
 }
 
 /// `None` for another's daemon without VMs, whose processes are not known.
-pub(super) fn measure(bench: &Bench) -> Result<Option<Footprint>> {
-    if !bench.has_vms() && bench.daemon.is_none() {
+pub(super) fn measure(testbed: &Testbed) -> Result<Option<Footprint>> {
+    if !testbed.has_vms() && testbed.daemon.is_none() {
         return Ok(None);
     }
     eprintln!("  weighing a process of 200 MiB");
     let workload = workloads::ballast();
     let zip = workload.zip()?;
     let processes = || {
-        bench
+        testbed
             .daemon
             .as_ref()
             .map(|it| descendants(it.pid()))
@@ -35,13 +35,13 @@ pub(super) fn measure(bench: &Bench) -> Result<Option<Footprint>> {
     };
     let weigh = |mode| -> Result<_> {
         let earlier = processes();
-        let mut function = Function::deploy(bench, &workload, &zip, mode, false)?;
+        let mut function = Function::deploy(testbed, &workload, &zip, mode, false)?;
         let mut guest_bytes = 0;
         for seed in seeds().take(3) {
             guest_bytes = function.call(seed)?.answer.try_into()?;
         }
         let tracker = function.tracker()?;
-        if bench.has_vms() {
+        if testbed.has_vms() {
             return Ok((guest_bytes, tracker));
         }
         let own = processes().into_iter().filter(|pid| !earlier.contains(pid));

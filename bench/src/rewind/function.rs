@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Bench;
+use super::Testbed;
 use super::workloads::{Language, Weight, Workload};
 use crate::client::{Instance, Reply, Start};
 
@@ -76,7 +76,7 @@ pub(super) struct Outcome {
 /// Dropping it deletes it from the daemon.
 pub(super) struct Function<'a> {
     pub mode: Mode,
-    bench: &'a Bench,
+    testbed: &'a Testbed,
     name: String,
     counts_faults: bool,
     warmups: u32,
@@ -86,7 +86,7 @@ pub(super) struct Function<'a> {
 
 impl<'a> Function<'a> {
     pub fn deploy(
-        bench: &'a Bench,
+        testbed: &'a Testbed,
         workload: &Workload,
         zip: &[u8],
         mode: Mode,
@@ -96,15 +96,15 @@ impl<'a> Function<'a> {
         let number = DEPLOYS.fetch_add(1, Ordering::Relaxed);
         let warmups = match workload.weight {
             // With no snapshot to keep it in, a restart would have to wait for its warm-up.
-            _ if mode == Mode::Restart && !bench.has_vms() => 0,
-            Weight::Light => bench.count([1000, 200, 20]),
+            _ if mode == Mode::Restart && !testbed.has_vms() => 0,
+            Weight::Light => testbed.count([1000, 200, 20]),
             Weight::Medium => 5,
-            Weight::Heavy if workload.language == Language::Node => bench.count([50, 20, 5]),
-            Weight::Heavy => bench.count([10, 3, 2]),
+            Weight::Heavy if workload.language == Language::Node => testbed.count([50, 20, 5]),
+            Weight::Heavy => testbed.count([10, 3, 2]),
         };
         let function = Self {
             mode,
-            bench,
+            testbed,
             name: format!("bench-{}-{number}-{}", std::process::id(), mode.name()),
             counts_faults,
             warmups,
@@ -129,7 +129,7 @@ impl<'a> Function<'a> {
             "warmup": (warmups > 0).then(|| function.event(0)),
             "warmup_count": (warmups > 0).then_some(warmups),
         });
-        let deployed = bench.client.deploy(&function.name, zip, &settings);
+        let deployed = testbed.client.deploy(&function.name, zip, &settings);
         let deployed = deployed.with_context(|| format!("cannot deploy {}", workload.name))?;
         ensure!(
             deployed.isolation == mode.isolation(),
@@ -145,7 +145,7 @@ impl<'a> Function<'a> {
     /// Sends the event that `seed` stands for.
     pub fn call(&mut self, seed: u64) -> Result<Outcome> {
         let reply =
-            (self.bench.client).invoke_raw(&self.name, &self.event(seed), self.mode.headers());
+            (self.testbed.client).invoke_raw(&self.name, &self.event(seed), self.mode.headers());
         let reply: Reply<Outcome> = reply?.parsed()?;
         self.requests += 1;
         let (mode, served) = (self.mode, reply.result.served);
@@ -178,7 +178,7 @@ impl<'a> Function<'a> {
     /// Waits for the rewind that follows a request, and returns the instance unless
     /// the mode ends it.
     pub fn settle(&self) -> Result<Option<Instance>> {
-        let mut instances = self.bench.client.instances()?.into_iter();
+        let mut instances = self.testbed.client.instances()?.into_iter();
         if self.mode == Mode::Restart {
             return Ok(None);
         }
@@ -209,7 +209,7 @@ impl<'a> Function<'a> {
 impl Drop for Function<'_> {
     fn drop(&mut self) {
         // It fails only if the deploy or the daemon did, which is reported already.
-        let _ = self.bench.client.delete(&self.name);
+        let _ = self.testbed.client.delete(&self.name);
     }
 }
 

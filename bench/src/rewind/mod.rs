@@ -64,14 +64,14 @@ enum Experiment {
 }
 
 /// What the experiments share.
-struct Bench {
+struct Testbed {
     client: Client,
     host: Host,
     daemon: Option<Daemon>,
     is_quick: bool,
 }
 
-impl Bench {
+impl Testbed {
     fn start(args: &Args, setup: &Setup) -> Result<Self> {
         let (client, daemon) = match &args.attach {
             Some(endpoint) => (Client::new(endpoint), None),
@@ -122,9 +122,9 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
         workloads::all().iter().try_for_each(Workload::fetch)?;
         return Ok(Findings::default());
     }
-    let bench = Bench::start(args, setup)?;
-    let mut findings = Findings::on(&bench.host);
-    let results = measure(&bench, args, &mut findings)?;
+    let testbed = Testbed::start(args, setup)?;
+    let mut findings = Findings::on(&testbed.host);
+    let results = measure(&testbed, args, &mut findings)?;
     report::add(&results, &mut findings);
     findings.targets = targets::judge(&results);
     findings.samples = serde_json::to_value(&results)?;
@@ -132,7 +132,7 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
 }
 
 /// What this host cannot build or run is noted in `findings`.
-fn measure(bench: &Bench, args: &Args, findings: &mut Findings) -> Result<Results> {
+fn measure(testbed: &Testbed, args: &Args, findings: &mut Findings) -> Result<Results> {
     let runs = |experiment| args.only.is_empty() || args.only.contains(&experiment);
     let is_wanted =
         |mode: &Mode| *mode == Mode::Reuse || args.mode.is_empty() || args.mode.contains(mode);
@@ -150,7 +150,7 @@ fn measure(bench: &Bench, args: &Args, findings: &mut Findings) -> Result<Result
     };
     let mut compare = |pace, modes: &[Mode], workloads: Vec<Workload>| {
         let each = |it: &Workload| {
-            let comparison = Comparison::measure(bench, it, modes, pace);
+            let comparison = Comparison::measure(testbed, it, modes, pace);
             findings.unless_unavailable(it.name, comparison).transpose()
         };
         workloads
@@ -168,7 +168,7 @@ fn measure(bench: &Bench, args: &Args, findings: &mut Findings) -> Result<Result
     let points = workloads::sweep()
         .into_iter()
         .filter(|_| runs(Experiment::Sweep));
-    let (points, left_out): (Vec<_>, &[_]) = match bench.is_quick {
+    let (points, left_out): (Vec<_>, &[_]) = match testbed.is_quick {
         true => (
             points.take(3).collect(),
             &[Mode::Caller, Mode::Fork, Mode::Restart],
@@ -178,24 +178,24 @@ fn measure(bench: &Bench, args: &Args, findings: &mut Findings) -> Result<Result
     let swept = Vec::from_iter(modes.iter().copied().filter(|it| !left_out.contains(it)));
     let sweep = compare(Pace::BackToBack, &swept, points)?;
     let pages = runs(Experiment::Pages).then(|| {
-        let pages = require_root().and_then(|()| pages::measure(bench));
+        let pages = require_root().and_then(|()| pages::measure(testbed));
         findings.unless_unavailable("the bare rewind of 1,000 pages", pages)
     });
     Ok(Results {
-        host: bench.host.clone(),
+        host: testbed.host.clone(),
         back_to_back,
         latency,
         sweep,
         pages: pages.transpose()?.flatten(),
         faults: chosen(Experiment::Faults, faults::suits)
-            .map(|workload| faults::measure(bench, &workload))
+            .map(|workload| faults::measure(testbed, &workload))
             .collect::<Result<_>>()?,
         memory: runs(Experiment::Memory)
-            .then(|| footprint::measure(bench))
+            .then(|| footprint::measure(testbed))
             .transpose()?
             .flatten(),
         endurance: runs(Experiment::Endurance)
-            .then(|| endurance::measure(bench))
+            .then(|| endurance::measure(testbed))
             .transpose()?,
     })
 }

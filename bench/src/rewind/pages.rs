@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use fcfaas_rewind::Tracker;
 use serde::Serialize;
 
-use super::Bench;
+use super::Testbed;
 use super::subject::Subject;
-use crate::load::on_own_thread;
 use crate::stats::micros;
+use crate::threads::on_own_thread;
 
 const DIRTY_PAGES: usize = 1000;
 const UNTOUCHED_MIB: usize = 100;
@@ -24,7 +24,7 @@ pub(super) struct Pages {
     pub sparse_rewind: Vec<f64>,
 }
 
-pub(super) fn measure(bench: &Bench) -> Result<Pages> {
+pub(super) fn measure(testbed: &Testbed) -> Result<Pages> {
     eprintln!("  rewinding {DIRTY_PAGES} pages");
     let tracker = Tracker::best();
     let mut pages = Pages {
@@ -33,10 +33,10 @@ pub(super) fn measure(bench: &Bench) -> Result<Pages> {
     };
     // A rewinder collects every child of its thread, so each subject has a thread.
     let turn = |untouched_mib| {
-        let requests = bench.count([128, 128, 32]);
+        let requests = testbed.count([128, 128, 32]);
         on_own_thread(|| take_turn(tracker, untouched_mib, requests))
     };
-    for _ in 0..bench.count([15, 3, 3]) {
+    for _ in 0..testbed.count([15, 3, 3]) {
         let (bare_write, rewind) = turn(UNTOUCHED_MIB)?;
         pages.bare_write.push(bare_write);
         pages.rewind.push(rewind);

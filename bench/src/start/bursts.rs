@@ -32,8 +32,8 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let rig = Rig::start(setup, "")?;
     let mut findings = Findings::on(&rig.host);
-    // Three daemons keep their instances between turns.
-    let room = rig.room_for_instances()? / if rig.host.has_vms() { 3 } else { 1 };
+    // Each mode's daemon has that much: its guests use a small part of what they reserve.
+    let room = rig.room_for_instances()?;
     let rounds = if rig.host.emulated || setup.quick {
         1
     } else {
@@ -71,6 +71,10 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
         for _ in 0..rounds * 4usize.div_ceil(count) {
             for &mode in &stage.modes {
                 let times = stage.subject(mode).burst(mode, count)?;
+                if mode == Mode::Boot {
+                    // They share no memory.
+                    stage.subject(mode).end_instances()?;
+                }
                 strays += count - times.len();
                 chart.add(format!("{count} at once"), mode.label(), times);
             }

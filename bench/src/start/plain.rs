@@ -21,10 +21,10 @@ use tempfile::TempDir;
 use super::Subject;
 use super::phases::Sample;
 use crate::client::Phases;
-use crate::load::on_own_thread;
 use crate::processes::descendants;
 use crate::program::Program;
 use crate::stats::millis;
+use crate::threads::on_own_thread;
 
 /// What a clone's jail holds. The snapshot knows the drives by these names.
 const FILES: [&str; 5] = ["firecracker", "loaded.state", "guest.mem", "root0", "code"];

@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
@@ -22,7 +22,7 @@ use crate::findings::{Findings, Unavailable};
 use crate::program::Program;
 use crate::render::html;
 use crate::rig::{Rig, Setup};
-use crate::{function, replay};
+use crate::{function, interruption, replay};
 
 #[derive(Debug, Default, PartialEq, clap::Args)]
 #[group(id = "suite")]
@@ -114,6 +114,10 @@ pub(crate) fn run(
             Some(program) => function::run(program, setup),
             None => Line::try_parse_from(&words)?.benchmark.run(setup),
         });
+        interruption::check().map_err(|error| match done {
+            0 => error,
+            _ => anyhow!("{error}; what was finished is in {}", page.display()),
+        })?;
         match &outcome {
             Outcome::Measured(findings) => write_plots(findings, plots)?,
             Outcome::Skipped(why) => eprintln!("  skipped: {why}"),
@@ -192,13 +196,14 @@ impl Args {
 }
 
 impl Outcome {
-    /// Emulated virtualisation gives a guest a triple fault now and then, even in a plain boot.
+    /// Now and then, emulated virtualisation gives a guest a triple fault or hangs its boot.
     fn despite_emulation(is_emulated: bool, run: impl Fn() -> Result<Findings>) -> Self {
+        let signs = ["vcpu run: Shutdown", "cannot reach the agent: no answer"];
         let mut crashes = 0;
         loop {
             match Self::of(run()) {
                 Self::Failed(why)
-                    if is_emulated && crashes < 2 && why.contains("vcpu run: Shutdown") =>
+                    if is_emulated && crashes < 2 && signs.iter().any(|it| why.contains(it)) =>
                 {
                     eprintln!("  the emulation crashed a guest; starting again");
                     crashes += 1;

@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Stdio;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::daemon::{Backend, Daemon, fcfaas, succeeds};
-use crate::packages;
+use crate::daemon::{Backend, Daemon, fcfaas, stderr, succeeds};
+use crate::{host, packages};
 
 fn bench(daemon: &Daemon, folder: &Path, words: &str) -> String {
     let mut bench = fcfaas();
@@ -39,7 +41,7 @@ pub fn the_quick_suite_writes_a_report_that_compares(daemon: &mut Daemon) {
         let name = section["name"].as_str().unwrap();
         let is_needed = match name {
             "paused" => daemon.backend == Backend::Firecracker,
-            "memory" => daemon.backend.is_vm() && crate::host::is_root(),
+            "memory" => daemon.backend.is_vm() && host::is_root(),
             "snapshots" | "replay" => daemon.backend.is_vm(),
             _ => true,
         };
@@ -76,6 +78,33 @@ pub fn the_quick_suite_writes_a_report_that_compares(daemon: &mut Daemon) {
         report.contains(" 1 changed clearly") && changed[0].starts_with("| boot "),
         "{report}"
     );
+}
+
+pub fn an_interrupted_suite_keeps_its_report_and_leaves_nothing_else(daemon: &mut Daemon) {
+    let [out, temporary] = [(); 2].map(|()| TempDir::new().unwrap());
+    let entries = |folder: &TempDir| fs::read_dir(folder).unwrap().count();
+    let mut bench = fcfaas();
+    bench.args(["bench", "--quick", "--backend", &daemon.backend.name()]);
+    bench.args(["--only", "invoke,rewind,throughput"]);
+    bench.current_dir(&out).env("TMPDIR", temporary.path());
+    let bench = bench.stderr(Stdio::piped()).spawn().unwrap();
+    let mut daemons = Vec::new();
+    host::eventually("the second benchmark has its daemon", || {
+        let has_report = entries(&out) == 2;
+        daemons = host::children(bench.id());
+        has_report && !daemons.is_empty()
+    });
+    host::signal(bench.id(), Signal::TERM);
+
+    let output = bench.wait_with_output().unwrap();
+    let complaint = stderr(&output);
+    assert_eq!(output.status.code(), Some(2), "{complaint}");
+    assert!(
+        complaint.contains("interrupted; what was finished is in"),
+        "{complaint}"
+    );
+    assert!(!daemons.into_iter().any(host::is_running));
+    assert_eq!((entries(&out), entries(&temporary)), (2, 0));
 }
 
 pub fn a_users_function_is_measured_under_every_mode(daemon: &mut Daemon) {

@@ -77,6 +77,7 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     storage::a_state_folder_of_format_1_opens_whole,
     observing::logs_are_structured_and_kept_and_metrics_need_no_key,
     benchmarks::every_mode_isolates_as_it_should,
+    benchmarks::an_interrupted_suite_keeps_its_report_and_leaves_nothing_else,
     manual::the_manuals_commands_run,
     manual::the_manuals_other_commands_parse,
     cli::the_commands_drive_a_workflows_life,
