@@ -155,10 +155,11 @@ impl Backend for Firecracker {
         blueprint: &Blueprint,
         from: Restore,
     ) -> Result<Box<dyn Machine>> {
-        let (vmm, began) = (self.launch(id, blueprint).await?, Instant::now());
-        let loaded = vmm.load(blueprint.shape, from).await;
-        let shared = self.0.clone();
-        (self.0.spares).refill(began.elapsed(), move || shared.clone().start_vmm());
-        Ok(Box::new(loaded?))
+        let (mut vmm, began) = (self.launch(id, blueprint).await?, Instant::now());
+        vmm.load(&from.memory, &from.device_state).await?;
+        let (load, shared) = (began.elapsed(), self.0.clone());
+        let filled = vmm.fill(blueprint.shape, from).await;
+        (self.0.spares).refill(load, move || shared.clone().start_vmm());
+        Ok(Box::new(filled?))
     }
 }

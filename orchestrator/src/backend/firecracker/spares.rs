@@ -13,7 +13,7 @@ use super::vmm::Vmm;
 
 /// A guest answers in about so many times its load's time. Until then a refill would slow it.
 const LOADS_TO_AN_ANSWER: u32 = 3;
-/// A load that had much to decode says little of its guest.
+/// A load that was held up says little of its guest.
 const MAX_REFILL_DELAY: Duration = Duration::from_millis(500);
 
 pub struct Spares {

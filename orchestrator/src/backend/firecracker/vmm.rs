@@ -11,7 +11,7 @@ use super::jail::{API_SOCKET, Jail, Jailed};
 use super::vm::{Restored, VSOCK_SOCKET, Vm};
 use crate::backend::memory_file::MEMORY_FILE_NAME;
 use crate::backend::trimmer::MappedFile;
-use crate::backend::{Blueprint, Child, GuestMemory, Restore, Shape, drive_names};
+use crate::backend::{Blueprint, Child, GuestMemory, MemoryFile, Restore, Shape, drive_names};
 use crate::host::Cgroup;
 use crate::phases::{self, Phase};
 
@@ -81,11 +81,11 @@ impl Vmm {
         Ok(Vm::new(self, shape, None))
     }
 
-    /// Its jail must have the drives.
-    pub async fn load(mut self, shape: Shape, from: Restore) -> Result<Vm> {
-        self.jail.link(from.memory.path(), MEMORY_FILE_NAME)?;
-        self.jail.write(&from.device_state, LOADED_STATE)?;
-        self.child.keep(MappedFile::new(&from.memory));
+    /// Its jail must have the drives. [`Self::fill`] must follow.
+    pub async fn load(&mut self, memory: &Arc<MemoryFile>, device_state: &[u8]) -> Result<()> {
+        self.jail.link(memory.path(), MEMORY_FILE_NAME)?;
+        self.jail.write(device_state, LOADED_STATE)?;
+        self.child.keep(MappedFile::new(memory));
         phases::ended(Phase::Prepare);
         let load = json!({
             "snapshot_path": LOADED_STATE,
@@ -94,18 +94,24 @@ impl Vmm {
             "track_dirty_pages": true,
             "resume_vm": false,
         });
-        let restore = async {
-            self.api.put("/snapshot/load", load).await?;
+        let load = self.api.put("/snapshot/load", load);
+        self.child.step("load the VM", load).await?;
+        phases::ended(Phase::Load);
+        Ok(())
+    }
+
+    pub async fn fill(self, shape: Shape, from: Restore) -> Result<Vm> {
+        let fill = async {
             // Devices run as soon as the load ends, and would meet the parent's rings.
-            self.api.set_state("Paused").await?;
-            phases::ended(Phase::Load);
-            let memory = GuestMemory::locate(self.child.id.clone(), shape.ram_bytes())?;
+            let (paused, id) = (self.api.set_state("Paused"), self.child.id.clone());
+            let locate = async { GuestMemory::locate(id, shape.ram_bytes()) };
+            let ((), memory, filling) = tokio::try_join!(paused, locate, from.filling)?;
             Ok(Restored {
-                written_by_load: from.filling.await?.apply(&memory, from.memory).await?,
+                written_by_load: filling.apply(&memory, from.memory).await?,
                 memory,
             })
         };
-        let restored = self.child.step("load the VM", restore).await?;
+        let restored = self.child.step("fill the VM's memory", fill).await?;
         phases::ended(Phase::Pages);
         Ok(Vm::new(self, shape, Some(Arc::new(restored))))
     }
