@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::interruption;
+use crate::{interruption, processes};
 
 pub(crate) struct Daemon {
     pub endpoint: String,
@@ -27,7 +27,8 @@ impl Daemon {
         backend: &str,
         settings: impl Iterator<Item = &'a str>,
     ) -> Result<Self> {
-        let folder = TempDir::with_prefix("fcfaas-bench-")?;
+        processes::check_kernel()?;
+        let folder = TempDir::with_prefix_in("fcfaas-bench-", disk_folder())?;
         let [config, state, log] = ["config.toml", "state", "log"].map(|it| folder.path().join(it));
         fs::write(&config, configuration(settings))?;
         let mut serve = Command::new(&program);
@@ -75,6 +76,12 @@ impl Daemon {
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }
+}
+
+/// Where state folders go. `/tmp` is often in memory, where a daemon's state never is.
+pub(crate) fn disk_folder() -> PathBuf {
+    let chosen = std::env::var_os("TMPDIR").filter(|it| !it.is_empty());
+    chosen.map_or("/var/tmp".into(), PathBuf::from)
 }
 
 /// A file of these lines, of which the last for each key holds.

@@ -50,6 +50,9 @@ pub(crate) struct Series {
     pub group: String,
     pub label: String,
     pub samples: Vec<f64>,
+    /// Where samples were taken together, and so are not independent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub batch_medians: Vec<f64>,
 }
 
 pub(crate) type Row = Vec<String>;
@@ -152,8 +155,19 @@ impl Chart {
             None => self.series.push(Series {
                 group,
                 label: label.to_owned(),
+                batch_medians: Vec::new(),
                 samples,
             }),
+        }
+    }
+
+    /// The same for samples that affect each other.
+    pub fn add_batch(&mut self, group: impl ToString, label: &str, samples: &[f64]) {
+        let group = group.to_string();
+        self.add(&group, label, samples.iter().copied());
+        let series = (self.series.iter_mut()).find(|it| it.group == group && it.label == label);
+        if let Some(series) = series.filter(|_| !samples.is_empty()) {
+            series.batch_medians.push(median(samples.iter().copied()));
         }
     }
 
@@ -173,6 +187,14 @@ impl Chart {
 impl Series {
     pub fn median(&self) -> f64 {
         median(self.samples.iter().copied())
+    }
+
+    /// What a confidence interval may rest on.
+    pub fn independent(&self) -> &[f64] {
+        match self.batch_medians.is_empty() {
+            true => &self.samples,
+            false => &self.batch_medians,
+        }
     }
 
     pub fn name(&self) -> String {

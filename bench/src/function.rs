@@ -147,7 +147,11 @@ fn compare(rig: &Rig, program: &Program, modes: &[Mode]) -> Result<[Chart; 2]> {
             let gap = (each * SLACK).max(Duration::from_millis(5));
             let arrivals = Vec::from_iter((1..=turn).map(|it| gap * it));
             let times = open_loop(&clients, &arrivals, |it| call(it, program, mode))?;
-            idle.add("", &mode.name(), times.into_iter().map(|it| it.0));
+            idle.add_batch(
+                "",
+                &mode.name(),
+                &Vec::from_iter(times.iter().map(|it| it.0)),
+            );
         }
     }
     Ok([idle, busy])

@@ -16,8 +16,8 @@ const LEAD: Duration = Duration::from_millis(2);
 
 /// Sends a request at each of `arrivals`, whatever became of the earlier ones.
 ///
-/// Each latency, in milliseconds, counts from when the request was due. So it includes any wait
-/// for one of the clients, and a slow daemon cannot hide by slowing them down.
+/// The results are in that order. Each latency, in milliseconds, counts from when the request was
+/// due. So it includes any wait for a client, and a slow daemon cannot hide by slowing them down.
 pub(crate) fn open_loop<T: Send>(
     clients: &[Client],
     arrivals: &[Duration],
@@ -25,14 +25,16 @@ pub(crate) fn open_loop<T: Send>(
 ) -> Result<Vec<(f64, T)>> {
     let zero = Instant::now() + LEAD * u32::try_from(clients.len())?;
     let next = AtomicUsize::new(0);
-    repeat_for_each(clients, |client| {
+    let mut done = repeat_for_each(clients, |client| {
         let due = zero + *arrivals.get(next.fetch_add(1, Relaxed))?;
         std::thread::sleep(due.saturating_duration_since(Instant::now() + SPIN));
         while Instant::now() < due {
             std::hint::spin_loop();
         }
-        Some(call(client).map(|outcome| (millis(due.elapsed()), outcome)))
-    })
+        Some(call(client).map(|outcome| (due, (millis(due.elapsed()), outcome))))
+    })?;
+    done.sort_by_key(|it| it.0);
+    Ok(done.into_iter().map(|it| it.1).collect())
 }
 
 /// The requests a second that `clients` get done when each sends its next at once.
@@ -49,13 +51,12 @@ pub(crate) fn saturate<T: Send>(
 }
 
 /// Random arrivals, which are the same in every run.
-pub(crate) fn poisson(count: u32, each_second: f64) -> Vec<Duration> {
+pub(crate) fn poisson(each_second: f64) -> impl Iterator<Item = Duration> {
     let (mut rng, mut seconds) = (fastrand::Rng::with_seed(1), 0.0);
-    let next = |_| {
+    std::iter::from_fn(move || {
         seconds -= (1.0 - rng.f64()).ln() / each_second;
         Duration::try_from_secs_f64(seconds).ok()
-    };
-    (0..count).map_while(next).collect()
+    })
 }
 
 #[cfg(test)]
@@ -77,7 +78,7 @@ mod tests {
 
     #[test]
     fn arrivals_come_at_their_rate() {
-        let arrivals = poisson(10_000, 100.0);
+        let arrivals = Vec::from_iter(poisson(100.0).take(10_000));
         assert!(arrivals.is_sorted() && (97..103).contains(&arrivals[9_999].as_secs()));
     }
 }

@@ -29,11 +29,20 @@ impl Holdings {
 
 /// The children of `ancestor`, their children, and so on.
 pub(crate) fn descendants(ancestor: u32) -> Vec<u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let lineage = |pid| std::iter::successors(parent(pid), |&pid| parent(pid));
-    pids.filter(|&pid| lineage(pid).any(|it| it == ancestor))
-        .collect()
+    let threads = fs::read_dir(format!("/proc/{ancestor}/task"));
+    let lists = (threads.into_iter().flatten().flatten())
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let listed = String::from_iter(lists);
+    let children = listed.split_whitespace().filter_map(|it| it.parse().ok());
+    let mut pids = Vec::from_iter(children.flat_map(family));
+    pids.sort_unstable();
+    pids
+}
+
+/// Fails where [`descendants`] would find none.
+pub(crate) fn check_kernel() -> Result<()> {
+    let listed = fs::metadata("/proc/thread-self/children").map(drop);
+    listed.context("the benchmarks need a kernel with CONFIG_PROC_CHILDREN")
 }
 
 /// A reading of how busy a process and its descendants are.
@@ -77,10 +86,6 @@ pub(crate) fn size_in(text: &str, key: &str) -> Result<u64> {
     let value = text.lines().find_map(|line| line.strip_prefix(key));
     let value = value.with_context(|| format!("/proc does not give {key}"))?;
     Ok(1024 * value.trim_end_matches("kB").trim().parse::<u64>()?)
-}
-
-fn parent(pid: u32) -> Option<u32> {
-    stat(format!("/proc/{pid}"))?.get(1)?.parse().ok()
 }
 
 /// The fields of a task's `stat`, from its state on.

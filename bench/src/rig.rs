@@ -102,12 +102,12 @@ impl Rig {
 
     /// About how many instances of 128 MB can run at once.
     pub fn room_for_instances(&self) -> Result<usize> {
-        let each_mib = if self.host.backend == "qemu" {
-            480
-        } else {
-            320
+        // What the daemon reserves for each, and what it may hold itself.
+        let each_mib = match self.host.backend.as_str() {
+            "qemu" => 516,
+            _ => 372,
         };
-        Ok(self.budget_mib()? / each_mib)
+        Ok(self.budget_mib()?.saturating_sub(512) / each_mib)
     }
 
     /// Each has connected.

@@ -16,19 +16,27 @@ use crate::threads::on_own_thread;
 const NAME: &str = "quote";
 /// One runs while the other waits for its rewind or its next request.
 const CLIENTS_FOR_A_CORE: usize = 2;
+const STRETCHES: usize = 5;
 const LOAD_PERCENTS: [u32; 3] = [25, 50, 75];
 
 pub(crate) fn run(setup: &Setup) -> Result<Findings> {
     let allowed = sched_getaffinity(None)?;
     let cores = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&it| allowed.is_set(it)));
-    let factor: usize = if setup.quick { 4 } else { 2 };
-    let fewer = (0..)
-        .map(|it| factor.pow(it))
-        .take_while(|&it| it < cores.len());
     let program = Program::quote()?;
     let call = |client: &Client| program.call(client, NAME);
 
-    let mut findings = Findings::default();
+    let (mut findings, room) = {
+        let rig = Rig::start(setup, "")?;
+        (Findings::on(&rig.host), rig.room_for_instances()?)
+    };
+    let most_cores = (room / CLIENTS_FOR_A_CORE).clamp(1, cores.len());
+    findings.notes.extend(
+        (most_cores < cores.len())
+            .then(|| format!("Left out: more than {most_cores} cores, for lack of memory.")),
+    );
+    let factor: usize = if setup.quick { 4 } else { 2 };
+    let fewer = (0..).map(|it| factor.pow(it));
+    let fewer = fewer.take_while(|&it| it < most_cores);
     let mut rates = Chart::lines(
         "throughput",
         "Requests that are served and rewound",
@@ -40,19 +48,12 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         "Latency under random arrivals, by load",
         "ms",
     );
-    for count in fewer.chain([cores.len()]) {
+    for count in fewer.chain([most_cores]) {
         eprintln!("  cores: {count}");
         let (own, spare) = cores.split_at(count);
         let instances = CLIENTS_FOR_A_CORE * count;
         let settings = format!("max_instances = {instances}\nmax_queue = 100000");
         let rig = confined_to(own, || Rig::start(setup, &settings))?;
-        findings.host = Some(rig.host.clone());
-        if instances > rig.room_for_instances()? {
-            findings.notes.push(format!(
-                "Left out: {count} cores or more, for lack of memory."
-            ));
-            break;
-        }
         program.deploy(&rig, NAME, &[])?;
         let clients = rig.clients(instances)?;
         let period = Duration::from_millis(if setup.quick && !rig.host.emulated {
@@ -72,15 +73,20 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
             .collect::<Result<Vec<_>>>()?;
         let most = median(slices.iter().copied());
         rates.add(count, "rewind", slices);
-        if spare.is_empty() {
+        if count == most_cores {
             let clients = rig.clients(4 * instances)?;
             for percent in LOAD_PERCENTS {
                 let rate = most * f64::from(percent) / 100.0;
                 let seconds = period * if setup.quick { 3 } else { 10 };
-                let mut arrivals = poisson(20_000, rate);
-                arrivals.truncate(arrivals.partition_point(|&it| it < seconds).max(10));
-                let times = open_loop(&clients, &arrivals, call)?.into_iter();
-                latency.add("", &format!("{percent}% of the most"), times.map(|it| it.0));
+                let arrivals = poisson(rate).enumerate();
+                let arrivals = arrivals.take_while(|&(count, at)| at < seconds || count < 10);
+                let arrivals = Vec::from_iter(arrivals.map(|it| it.1));
+                let times = open_loop(&clients, &arrivals, call)?;
+                // A request that is held up holds up its neighbours.
+                for stretch in times.chunks(times.len().div_ceil(STRETCHES).max(1)) {
+                    let label = format!("{percent}% of the most");
+                    latency.add_batch("", &label, &Vec::from_iter(stretch.iter().map(|it| it.0)));
+                }
             }
         }
     }

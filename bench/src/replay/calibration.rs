@@ -5,12 +5,15 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use rustix::fs::{Advice, fadvise};
 
 use super::costs::{Costs, Figures, MIB};
 use super::outcome::Kind;
 use super::probe::{Probe, Size};
 use crate::client::Instance;
+use crate::daemon::disk_folder;
+use crate::guest_memory::Mapping;
 use crate::processes::{Holdings, descendants};
 use crate::rig::{Rig, Setup, wait_until};
 use crate::stats::{median, millis};
@@ -108,9 +111,13 @@ fn instance(rig: &Rig, probe: &Probe) -> Result<Instance> {
 
 /// By the kernel's account, with the pages that their guests have written.
 fn vmms_mib(rig: &Rig) -> Result<f64> {
-    let processes = descendants(rig.daemon.pid()).into_iter();
+    let mut processes = descendants(rig.daemon.pid());
+    // A spare has no guest.
+    processes.retain(|&pid| !Mapping::all_in(pid).is_empty());
     // One that has just ended holds nothing.
-    let holdings = processes.filter_map(|pid| Holdings::of(pid).ok());
+    let holdings = processes
+        .into_iter()
+        .filter_map(|pid| Holdings::of(pid).ok());
     let bytes: u64 = holdings.map(|it| it.bytes).sum();
     ensure!(bytes > 0, "cannot see the memory of the daemon's VMMs");
     Ok(bytes as f64 / MIB)
@@ -140,6 +147,14 @@ fn time(
         probe.name,
         kind.name()
     )
+}
+
+pub(super) fn doubt_about_disk() -> Option<String> {
+    let folder = disk_folder();
+    (statfs(&folder).ok()?.filesystem_type() == TMPFS_MAGIC).then(|| {
+        let folder = folder.display();
+        format!("{folder} is in memory, which favours snapshots on disk; set TMPDIR to a disk.")
+    })
 }
 
 /// Reads a file past the page cache.

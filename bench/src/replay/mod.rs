@@ -70,13 +70,15 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     );
     let trace = args.read_trace()?;
     let requests = schedule::draw(&trace.functions, args.seed)?;
-    let costs = args.costs(setup)?;
+    let mut notes = Vec::new();
+    let costs = args.costs(setup, &mut notes)?;
 
     let (functions, minutes, count) = (trace.functions.len(), trace.minutes, requests.len());
     let mut findings = Findings::on(&costs.host);
     findings.notes.push(format!(
         "{count} requests to {functions} functions in {minutes} minutes."
     ));
+    findings.notes.extend(notes);
     let made_up = "The trace is synthetic, so this shows how the strategies behave, and not what a real load would gain.";
     findings
         .notes
@@ -147,12 +149,13 @@ impl Args {
         Ok(trace)
     }
 
-    fn costs(&self, setup: &Setup) -> Result<Costs> {
+    fn costs(&self, setup: &Setup, notes: &mut Vec<String>) -> Result<Costs> {
         if let Some(path) = self.costs.as_deref().filter(|path| path.exists()) {
             return Costs::load(path);
         }
         eprintln!("  measuring this host's costs");
         let costs = calibration::measure(setup)?;
+        notes.extend(calibration::doubt_about_disk());
         self.costs.iter().try_for_each(|path| costs.save(path))?;
         Ok(costs)
     }

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::outcome::Kind;
 use super::simulator::{Run, Scenario, Strategy};
+use crate::interruption;
 use crate::target::{Bound, Target};
 use crate::threads::map_on_threads;
 
@@ -84,7 +85,7 @@ fn run_all(scenario: &Scenario, budgets: &[u64]) -> Result<Vec<Run>> {
         .flat_map(|&budget| Strategy::ALL.map(|it| (it, budget)));
     let threads = thread::available_parallelism()?.get();
     map_on_threads(threads, &Vec::from_iter(jobs), |&(strategy, budget)| {
-        Ok(scenario.run(strategy, budget))
+        interruption::check().map(|()| scenario.run(strategy, budget))
     })
 }
 

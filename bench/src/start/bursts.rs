@@ -76,7 +76,7 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
                     stage.subject(mode).end_instances()?;
                 }
                 strays += count - times.len();
-                chart.add(format!("{count} at once"), mode.label(), times);
+                chart.add_batch(format!("{count} at once"), mode.label(), &times);
             }
         }
     }

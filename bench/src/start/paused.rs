@@ -26,8 +26,9 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         ["auto", "firecracker"].contains(&setup.backend.as_str()),
         Unavailable("it is for Firecracker".to_owned())
     );
-    let cases =
-        [("", 2), (", no spare VMM", 0)].map(|(suffix, spares)| measure(setup, suffix, spares));
+    let mut is_emulated = false;
+    let cases = [("", 2), (", no spare VMM", 0)]
+        .map(|(suffix, spares)| measure(setup, suffix, spares, &mut is_emulated));
     let cases = cases
         .into_iter()
         .collect::<Result<Vec<_>>>()?
@@ -41,12 +42,21 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
     let named = cases.iter().map(|it| (it.0.as_str(), &it.1[..]));
     let phases = chart_phases("paused-phases", "Where the host's time goes", named);
     let mut findings = Findings::default();
+    let emulated = "This host is emulated, so these times say nothing of real hardware.";
+    findings
+        .notes
+        .extend(is_emulated.then(|| emulated.to_owned()));
     findings.notes.push(OWN.to_owned());
     findings.add_charts([loads, phases]);
     Ok(findings)
 }
 
-fn measure(setup: &Setup, suffix: &str, spares: u8) -> Result<[(String, Vec<Sample>); 3]> {
+fn measure(
+    setup: &Setup,
+    suffix: &str,
+    spares: u8,
+    is_emulated: &mut bool,
+) -> Result<[(String, Vec<Sample>); 3]> {
     let config = tempfile::NamedTempFile::new()?;
     let own = format!("spare_vmms = {spares}");
     fs::write(
@@ -84,7 +94,8 @@ fn measure(setup: &Setup, suffix: &str, spares: u8) -> Result<[(String, Vec<Samp
         .lines()
         .zip((0..CASES.len()).cycle())
     {
-        let (_, phases) = line.split_once(' ').context("a load has no phases")?;
+        let (emulated, phases) = line.split_once(' ').context("a load has no phases")?;
+        *is_emulated = emulated.parse()?;
         cases[case].1.push(Sample::of(parse_phases(phases)));
     }
     Ok(cases)

@@ -104,7 +104,7 @@ fn charts(record: &Record) -> impl Iterator<Item = &Chart> {
 fn changes<'a>(before: &'a Chart, after: &Chart) -> Vec<Change<'a>> {
     let change = |old: &Series| {
         let new = after.find(&old.group, &old.label)?;
-        let (shift, interval) = shift(&old.samples, &new.samples)?;
+        let (shift, interval) = shift(old.independent(), new.independent())?;
         Some(Change {
             chart: &before.id,
             series: old.name(),
@@ -138,5 +138,23 @@ impl Change<'_> {
             interval.unwrap_or("too few samples".to_owned()),
             verdict.to_owned(),
         ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_of_one_burst_count_as_one_sample() {
+        let is_clear = |bursts: u32| {
+            let [before, after] = [10.0, 20.0].map(|millis| {
+                let mut chart = Chart::dots("bursts", "", "ms");
+                (0..bursts).for_each(|it| chart.add_batch("", "", &[millis + f64::from(it); 50]));
+                chart
+            });
+            changes(&before, &after)[0].is_clear
+        };
+        assert_eq!([1, 4].map(is_clear), [false, true]);
     }
 }

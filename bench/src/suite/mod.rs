@@ -123,17 +123,11 @@ pub(crate) fn run(
             Outcome::Skipped(why) => eprintln!("  skipped: {why}"),
             Outcome::Failed(why) => eprintln!("  FAILED: {why}"),
         }
-        let quick = if setup.quick { " --quick" } else { "" };
-        let words = words.join(" ".as_ref());
         record.sections.push(Section {
             name: entry.name.to_owned(),
             title: entry.title.to_owned(),
             method: entry.method.to_owned(),
-            command: format!(
-                "fcfaas bench --backend {}{quick} {}",
-                record.host.backend,
-                words.display()
-            ),
+            command: command(entry, &words, setup, &record.host.backend),
             seconds: started.elapsed().as_secs_f64(),
             outcome,
         });
@@ -160,6 +154,18 @@ pub(crate) fn run(
         true => serde_json::to_string(&record)? + "\n",
         false => format!("{}\n{}\n", json.display(), page.display()),
     })
+}
+
+/// What runs `entry` again by itself.
+fn command(entry: &Entry, words: &[OsString], setup: &Setup, backend: &str) -> String {
+    let mut command = "fcfaas bench".to_owned();
+    // It is for Firecracker, even on a host whose guests need QEMU.
+    if entry.name != "paused" {
+        command += &format!(" --backend {backend}");
+    }
+    command.extend(setup.quick.then_some(" --quick"));
+    command.extend(setup.set.iter().map(|it| format!(" --set {it:?}")));
+    format!("{command} {}", words.join(" ".as_ref()).display())
 }
 
 impl Args {

@@ -55,13 +55,13 @@ pub(super) const PLAN: [Entry; 12] = [
     Entry {
         name: "invoke",
         title: "Warm requests",
-        method: "A Python function that returns its event takes turns with a route of the same daemon that only echoes.",
+        method: "A Python function that returns its event takes turns with a route of the same daemon that only echoes. Requests go one at a time, and a sample is the median of a batch.",
         when_quick: Some(""),
     },
     Entry {
         name: "rewind",
         title: "Rewind",
-        method: "The ways to separate requests take turns on the same events. Reuse does nothing, as on Lambda; caller rewinds only when the caller changes, which here it does not; restart takes a new instance; groundhog rewinds by that paper's method; fork forks for each request.",
+        method: "The ways to separate requests take turns on the same events, one request at a time. A sample is the mean of a turn, which at low load is one request. Reuse does nothing, as on Lambda; caller rewinds only when the caller changes, which here it does not; restart takes a new instance; groundhog rewinds by that paper's method; fork forks for each request.",
         when_quick: Some("--only back-to-back,latency,sweep --workload noop,aes"),
     },
     Entry {
@@ -79,7 +79,7 @@ pub(super) const PLAN: [Entry; 12] = [
     Entry {
         name: "throughput",
         title: "Throughput",
-        method: "A daemon that is confined to some of the cores serves a small Python function, with rewinds, to two busy clients for each core. Latency is then measured with all cores under random arrivals, and counts from when each request was due.",
+        method: "A daemon that is confined to some of the cores serves a small Python function, with rewinds, to two busy clients for each core. Latency is then measured with the most cores under random arrivals, and counts from when each request was due.",
         when_quick: Some(""),
     },
 ];

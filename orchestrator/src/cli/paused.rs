@@ -20,7 +20,7 @@ use crate::phases;
 /// For the last VMM's cgroup and namespace to go, and the next namespace to be made.
 const REST: Duration = Duration::from_millis(100);
 
-/// Prints, for each load, the pages that it wrote and then its phases.
+/// Prints, for each load, whether the host is emulated and then the load's phases.
 pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
     let steps = Steps::new();
     let mut solo = Solo::start_on(BackendKind::Firecracker, config, &steps)?;
@@ -49,7 +49,7 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
             });
             let (mut machine, phases) = load.await?;
             machine.child().end().await;
-            output::result(format!("{count} {phases}"))?;
+            output::result(format!("{} {phases}", backend.is_emulated()))?;
         }
         Ok(())
     })
