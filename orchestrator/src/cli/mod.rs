@@ -4,6 +4,8 @@ mod args;
 mod client;
 mod deploy;
 mod doctor;
+#[cfg(test)]
+mod documented;
 mod events;
 mod fork;
 mod input;

@@ -79,7 +79,6 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     benchmarks::every_mode_isolates_as_it_should,
     benchmarks::an_interrupted_suite_keeps_its_report_and_leaves_nothing_else,
     manual::the_manuals_commands_run,
-    manual::the_manuals_other_commands_parse,
     cli::the_commands_drive_a_workflows_life,
     cli::a_run_names_its_instance_and_ends_with_its_client,
     api::the_aws_cli_drives_a_state_machines_life,

@@ -1,7 +1,7 @@
 //! The commands in the README and the docs.
 //!
 //! Each page's `sh` blocks run in order, beside a daemon of its own. A block that cannot says why,
-//! in a comment above it. Its `fcfaas` commands, and those in the text, are still parsed.
+//! in a comment above it. A unit test still parses its `fcfaas` commands.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -14,29 +14,38 @@ use crate::daemon::{Daemon, fcfaas, succeeds};
 
 const NOT_RUN: &str = "<!-- not run: ";
 
-/// What every page may assume. The namespace gives it the usual port, and no way out.
+/// What every page may assume. The namespaces give it the usual port, no way out, and system
+/// folders that forget its changes.
 const PRELUDE: &str = r#"
 ip link set lo up
 sudo() { "$@"; }
-fcfaas serve 2>serve.log &
-trap 'kill $!; wait' EXIT
-timeout 180 sh -c 'until curl -s 127.0.0.1:9001/healthz; do sleep 0.1; done'
+mkdir layers
+mount -t tmpfs layers layers
+for folder in /etc /usr/local/bin; do
+    mkdir -p "layers/upper$folder" "layers/work$folder"
+    mount -t overlay -o "lowerdir=$folder,upperdir=layers/upper$folder,workdir=layers/work$folder" overlay "$folder"
+done
 "#;
+/// A page starts its daemon with this line, or has one started for it.
+const SERVE: &str = "sudo fcfaas serve";
+const IN_ANOTHER_TERMINAL: &str = r#"fcfaas serve 2>serve.log &
+trap 'kill $!; wait' EXIT
+timeout 180 sh -c 'until curl -s 127.0.0.1:9001/healthz; do sleep 0.1; done' "#;
 
 fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-fn pages() -> Vec<(PathBuf, String)> {
+fn pages() -> impl Iterator<Item = String> {
     let docs = fs::read_dir(checkout().join("docs")).unwrap().flatten();
     let others = ["README.md", "CONTRIBUTING.md"].map(|it| checkout().join(it));
-    let paths = docs
-        .map(|it| it.path())
-        .chain(others)
-        .filter(|it| it.is_file());
-    paths
-        .map(|it| (it.clone(), fs::read_to_string(it).unwrap()))
-        .collect()
+    let paths = docs.map(|it| it.path()).chain(others);
+    paths.filter_map(|it| fs::read_to_string(it).ok())
+}
+
+fn programs() -> PathBuf {
+    let program = PathBuf::from(fcfaas().get_program());
+    program.parent().unwrap().to_owned()
 }
 
 /// Each `sh` block, and whether it is to run.
@@ -52,19 +61,15 @@ fn blocks(page: &str) -> Vec<(&str, bool)> {
 }
 
 /// With the program under test first on PATH, and no credentials of the caller's.
-fn shell(script: &str, folder: &Path, daemon: &Daemon, before: &[&str]) -> Command {
-    let programs = Path::new(fcfaas().get_program())
-        .parent()
-        .unwrap()
-        .to_owned();
-    let words = [before, &["bash", "-euo", "pipefail", "-c", script]].concat();
-    let mut shell = Command::new(words[0]);
-    shell.args(&words[1..]).current_dir(folder).envs([
+fn shell(script: &str, folder: &Path, daemon: &Daemon) -> Command {
+    let mut shell = Command::new("unshare");
+    shell.args(["--net", "--mount", "bash", "-euo", "pipefail", "-c", script]);
+    shell.current_dir(folder).envs([
         (
             "PATH",
             format!(
                 "{}:{}:/usr/sbin",
-                programs.display(),
+                programs().display(),
                 std::env::var("PATH").unwrap()
             ),
         ),
@@ -89,58 +94,25 @@ fn shell(script: &str, folder: &Path, daemon: &Daemon, before: &[&str]) -> Comma
 
 pub fn the_manuals_commands_run(daemon: &mut Daemon) {
     if !crate::host::is_root() {
-        return eprintln!("SKIPPED: the manual's commands need root, for a network namespace");
+        return eprintln!("SKIPPED: the manual's commands need root, for their namespaces");
     }
     crate::daemon::build_assets();
     let mut excused = 0;
-    for (_, page) in pages() {
+    for page in pages() {
         let (run, others): (Vec<_>, Vec<_>) = blocks(&page).into_iter().partition(|it| it.1);
         excused += others.len();
         if !run.is_empty() {
             let folder = TempDir::new().unwrap();
             symlink(checkout().join("examples"), folder.path().join("examples")).unwrap();
-            let script = PRELUDE.to_owned() + &String::from_iter(run.iter().map(|it| it.0));
-            succeeds(&mut shell(
-                &script,
-                folder.path(),
-                daemon,
-                &["unshare", "--net"],
-            ));
+            fs::create_dir(folder.path().join("target")).unwrap();
+            symlink(programs(), folder.path().join("target/release")).unwrap();
+            let mut script = String::from_iter(run.iter().map(|it| it.0));
+            if !script.contains(SERVE) {
+                script.insert_str(0, &format!("{SERVE}\n"));
+            }
+            let script = PRELUDE.to_owned() + &script.replace(SERVE, IN_ANOTHER_TERMINAL);
+            succeeds(&mut shell(&script, folder.path(), daemon));
         }
     }
     eprintln!("SKIPPED: {excused} of the manual's blocks are only parsed; each says why");
-}
-
-pub fn the_manuals_other_commands_parse(daemon: &mut Daemon) {
-    let mut parsed = 0;
-    for (_, page) in pages() {
-        let in_blocks = String::from_iter(blocks(&page).iter().map(|it| it.0)).replace("\\\n", " ");
-        let in_text = page
-            .split("```")
-            .step_by(2)
-            .flat_map(|it| it.split('`').skip(1).step_by(2));
-        for line in in_blocks.lines().chain(in_text) {
-            let line = line.split(" #").next().unwrap();
-            let starts = ["fcfaas ", "sudo fcfaas ", "target/release/fcfaas "];
-            let bare = line.trim_start_matches("tools/lab ");
-            let Some(words) = starts.iter().find_map(|it| bare.strip_prefix(it)) else {
-                continue;
-            };
-            // What comes before `--help` is parsed, and nothing is run.
-            let words = words
-                .split(" -- ")
-                .next()
-                .unwrap()
-                .replace(['\n', '…'], " ")
-                .replace("COMMAND", "");
-            succeeds(&mut shell(
-                &format!("fcfaas {words} --help"),
-                daemon.dir.path(),
-                daemon,
-                &[],
-            ));
-            parsed += 1;
-        }
-    }
-    assert!(parsed > 50, "{parsed}");
 }
