@@ -67,6 +67,7 @@ fn a_command_runs_as_it_would_here_but_changes_nothing() {
     let script = r#"
         set -e
         test -c /dev/kvm -a -e /sys/fs/cgroup/cgroup.controllers
+        grep -qx 'Cpus_allowed_list:.1-2' /proc/self/status
         printf '[%s]' "$@" "$AWKWARD" "$FCFAAS_LAB" "$(id -u)" "$(stat -f -c %T "$TMPDIR")" \
             "$(ls /sys/class/net)" "$(cat /sys/class/net/lo/carrier)" >/dev/stderr
         sleep 1000 &

@@ -110,7 +110,7 @@ pub(crate) fn run(
             entry.title
         );
         let words = args.words(entry, setup);
-        let outcome = Outcome::despite_emulation(record.host.emulated, || match &own {
+        let outcome = Outcome::of(match &own {
             Some(program) => function::run(program, setup),
             None => Line::try_parse_from(&words)?.benchmark.run(setup),
         });
@@ -202,29 +202,6 @@ impl Args {
 }
 
 impl Outcome {
-    /// Now and then, emulated virtualisation gives a guest a triple fault or hangs its boot.
-    fn despite_emulation(is_emulated: bool, run: impl Fn() -> Result<Findings>) -> Self {
-        let signs = ["vcpu run: Shutdown", "cannot reach the agent: no answer"];
-        let mut crashes = 0;
-        loop {
-            match Self::of(run()) {
-                Self::Failed(why)
-                    if is_emulated && crashes < 2 && signs.iter().any(|it| why.contains(it)) =>
-                {
-                    eprintln!("  the emulation crashed a guest; starting again");
-                    crashes += 1;
-                }
-                Self::Measured(mut findings) if crashes > 0 => {
-                    let note =
-                        format!("Earlier runs that a crash of the emulation ended: {crashes}.");
-                    findings.notes.push(note);
-                    return Self::Measured(findings);
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
     fn of(outcome: Result<Findings>) -> Self {
         match outcome.map_err(anyhow::Error::downcast::<Unavailable>) {
             Ok(findings) => Self::Measured(Box::new(findings)),

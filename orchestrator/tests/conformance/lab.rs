@@ -64,34 +64,17 @@ pub fn trial(arguments: &Arguments, trials: &[Trial], is_routine: bool) -> Optio
 }
 
 /// Gives what the lab printed, and the scenarios that did not pass.
-///
-/// Now and then, the emulated virtualisation gives a guest a triple fault, hangs its boot or
-/// stops the lab's own kernel. Only then does what has not passed run once more.
 fn run(all: &[String], mut chosen: Vec<String>) -> (String, Vec<String>) {
-    let mut report = String::new();
-    for _ in 0..2 {
-        let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/lab"));
-        lab.arg(std::env::current_exe().unwrap())
-            .arg("firecracker::");
-        let skips = all.iter().filter(|name| !chosen.contains(name));
-        let output = lab
-            .args(skips.map(|name| format!("--skip={name}")))
-            .output()
-            .unwrap();
-        let printed = String::from_utf8_lossy(&output.stdout);
-        let passed: Vec<_> = printed
-            .lines()
-            .filter(|line| line.ends_with("... ok"))
-            .collect();
-        chosen.retain(|name| !passed.iter().any(|line| line.contains(name)));
-        report += &format!("{printed}{}", daemon::stderr(&output));
-        let signs = ["vcpu run: Shutdown", "cannot reach the agent: no answer"];
-        let has_crashed =
-            !printed.contains("test result:") || signs.iter().any(|it| report.contains(it));
-        if chosen.is_empty() || !has_crashed {
-            break;
-        }
-        report += "\nThe emulation crashed.\n";
-    }
-    (report, chosen)
+    let mut lab = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/lab"));
+    lab.arg(std::env::current_exe().unwrap())
+        .arg("firecracker::");
+    let skips = all.iter().filter(|name| !chosen.contains(name));
+    let output = lab
+        .args(skips.map(|name| format!("--skip={name}")))
+        .output()
+        .unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let passed = || printed.lines().filter(|line| line.ends_with("... ok"));
+    chosen.retain(|name| !passed().any(|line| line.contains(name)));
+    (format!("{printed}{}", daemon::stderr(&output)), chosen)
 }
