@@ -22,6 +22,19 @@ pub(crate) struct Host {
     pub emulated: bool,
 }
 
+/// What it says of its room for instances.
+#[derive(Deserialize)]
+pub(crate) struct Capacity {
+    pub memory: Budget,
+    pub small_instance_bytes: u64,
+    pub is_refilling: bool,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Budget {
+    pub budget_bytes: u64,
+}
+
 impl Host {
     pub fn has_vms(&self) -> bool {
         self.backend != "process"
@@ -133,11 +146,8 @@ impl Client {
         parse(&mut response.with_context(|| format!("cannot reach {}", self.endpoint))?)
     }
 
-    pub fn budget_bytes(&self) -> Result<u64> {
-        let host: Value = parse(&mut self.agent.get(self.url("host")).call()?)?;
-        host["memory"]["budget_bytes"]
-            .as_u64()
-            .context("the daemon does not tell its budget")
+    pub fn capacity(&self) -> Result<Capacity> {
+        parse(&mut self.agent.get(self.url("host")).call()?)
     }
 
     pub fn deploy(&self, name: &str, zip: &[u8], settings: &Value) -> Result<Deployed> {

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::findings::Findings;
 use crate::render::{svg, text};
@@ -77,10 +76,6 @@ impl Bench {
             "--out, --only, --trace and --function are for the suite, and not for one command"
         );
         interruption::catch()?;
-        // Under load there are many connections for each core.
-        let mut limit = getrlimit(Resource::Nofile);
-        limit.current = limit.maximum;
-        setrlimit(Resource::Nofile, limit)?;
         let plots = self.plots.as_deref();
         plots.into_iter().try_for_each(make_folder)?;
         let result = match &self.command {

@@ -21,6 +21,8 @@ const STILL: &str =
 const QUIET_SPELL: Duration = Duration::from_millis(100);
 const SETTLING: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(60);
+/// What a daemon may hold itself: its bases and snapshots.
+const DAEMON_BYTES: u64 = 512 << 20;
 
 /// What every benchmark takes.
 #[derive(Debug, clap::Args)]
@@ -97,17 +99,15 @@ impl Rig {
     }
 
     pub fn budget_mib(&self) -> Result<usize> {
-        Ok(usize::try_from(self.client.budget_bytes()? >> 20)?)
+        Ok((self.client.capacity()?.memory.budget_bytes >> 20).try_into()?)
     }
 
     /// About how many instances of 128 MB can run at once.
     pub fn room_for_instances(&self) -> Result<usize> {
-        // What the daemon reserves for each, and what it may hold itself.
-        let each_mib = match self.host.backend.as_str() {
-            "qemu" => 516,
-            _ => 372,
-        };
-        Ok(self.budget_mib()?.saturating_sub(512) / each_mib)
+        let capacity = self.client.capacity()?;
+        let room = capacity.memory.budget_bytes.saturating_sub(DAEMON_BYTES);
+        let count = room.checked_div(capacity.small_instance_bytes);
+        Ok(count.context("an instance reserves nothing")?.try_into()?)
     }
 
     /// Each has connected.
@@ -166,18 +166,12 @@ impl Rig {
     pub fn settle(&self) {
         let started = Instant::now();
         let mut earlier = Activity::under(self.daemon.pid());
-        // A spare VMM is replaced after a pause, which under emulation is up to half a second.
-        let is_slow_to_refill = self.host.emulated && self.host.backend == "firecracker";
-        let (needed, mut quiet) = (if is_slow_to_refill { 5 } else { 1 }, 0);
         while started.elapsed() < SETTLING {
             sleep(QUIET_SPELL);
             let now = Activity::under(self.daemon.pid());
-            quiet = if now.is_quiet_since(&earlier) {
-                quiet + 1
-            } else {
-                0
-            };
-            if quiet == needed {
+            // A refill begins with a pause, in which the daemon looks quiet.
+            let is_refilling = || self.client.capacity().is_ok_and(|it| it.is_refilling);
+            if now.is_quiet_since(&earlier) && !is_refilling() {
                 return;
             }
             earlier = now;

@@ -188,6 +188,7 @@ impl Launcher {
             roots: vec![self.root(spec.runtime, progress)?],
             code: self.as_code(tree)?,
             users: 1,
+            charge: None,
             shape,
         };
         let spec = Spec::Function(Box::new(spec));
@@ -212,6 +213,7 @@ impl Launcher {
             roots: self.roots(&workflow.runtimes(), progress)?,
             code: self.as_code(tree)?,
             users: MAX_SANDBOXES,
+            charge: None,
             shape: workflow.settings.shape(),
         };
         let spec = workflow.spec(specs, self.clones_functions());

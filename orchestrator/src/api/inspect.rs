@@ -11,6 +11,7 @@ use super::error::ApiError;
 use super::extract::read_body;
 use super::wire::{BucketInfo, FunctionInfo, HostInfo, Load};
 use crate::access::Principal;
+use crate::backend::Shape;
 use crate::catalog::{Name, Target, VersionId};
 use crate::roster::InstanceInfo;
 use crate::scheduler::Pool;
@@ -31,6 +32,11 @@ pub(super) async fn host(State(context): State<Context>, principal: Principal) -
         backend: backend.kind(),
         vmm: backend.vmm().map(str::to_owned),
         emulated: backend.is_emulated(),
+        small_instance_bytes: backend.running_bytes(Shape {
+            memory_mib: 128,
+            vcpus: 1,
+        }),
+        is_refilling: backend.is_refilling(),
         memory: (principal == Principal::Operator).then(|| context.service.workshop.ledger.audit()),
         s3: bucket
             .filter(|_| principal == Principal::Operator)

@@ -36,6 +36,10 @@ pub struct HostInfo {
     pub vmm: Option<String>,
     /// Whether times are good for ratios only.
     pub emulated: bool,
+    /// What a running instance of 128 MB takes of the budget.
+    pub small_instance_bytes: u64,
+    /// Whether a spare VMM is being replaced.
+    pub is_refilling: bool,
     /// For operators only.
     pub memory: Option<Accounts>,
     /// The same, and only if it shares a bucket.

@@ -51,6 +51,10 @@ impl Filling {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.layers.is_empty() && self.working_set.is_none()
+    }
+
     /// Fills `memory`, which maps `file`, and gives the pages that its VMM had written before.
     /// Neither the guest nor its devices may run meanwhile.
     pub(super) async fn apply(self, memory: &GuestMemory, file: Arc<MemoryFile>) -> Result<Pages> {

@@ -12,7 +12,7 @@ use memmap2::Mmap;
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
 
-use super::trimmer::Trimmer;
+use super::trimmer::{SLACK_AFTERWARDS, SLACK_WHILE_MAPPED, Trimmer};
 use crate::host::{Scratch, Staged, data_extents};
 
 /// What the name of every memory file ends in, also inside a jail.
@@ -26,8 +26,8 @@ pub struct MemoryFile {
     /// Where it should not be a hole: sorted, and with gaps between.
     written: Vec<Range<usize>>,
     written_bytes: u64,
-    /// Whether it is a base, over which every function's diff is written.
-    pub(super) is_base: bool,
+    /// How many bytes of filled holes it may keep after a VMM has gone.
+    pub(super) slack: u64,
     pub(super) trimmer: Mutex<Weak<Trimmer>>,
 }
 
@@ -35,10 +35,13 @@ impl MemoryFile {
     /// A file of `bytes` zeros, with `pages` written over them.
     pub fn new(scratch: &Scratch, bytes: u64, pages: &Pages) -> Result<Self> {
         let runs = pages.runs().map(|(first, run)| (first.offset(), run));
-        Ok(Self {
-            is_base: true,
-            ..Self::write(scratch, bytes, runs)?
-        })
+        Self::write(scratch, bytes, runs)
+    }
+
+    /// For a file whose guests all take the same free pages, and so would fill its holes again.
+    pub fn keeping_filled_holes(mut self) -> Self {
+        self.slack = SLACK_WHILE_MAPPED;
+        self
     }
 
     /// A copy of this file, with `layers` written over it in order.
@@ -74,7 +77,7 @@ impl MemoryFile {
         let (map, written) = write().context("cannot write a guest memory file")?;
         Ok(Self {
             written_bytes: written.iter().map(|run| run.len() as u64).sum(),
-            is_base: false,
+            slack: SLACK_AFTERWARDS,
             trimmer: Mutex::default(),
             path,
             map,

@@ -27,6 +27,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
 
+use crate::budget::Charge;
 use crate::host::{Staged, cpu};
 pub use child::Child;
 pub use choice::{BackendChoice, agent_binary, check, choose, create};
@@ -95,7 +96,7 @@ impl Shape {
 }
 
 /// What a guest is made of.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Blueprint {
     pub shape: Shape,
     /// Never empty. A workflow has one for each of its runtimes.
@@ -104,6 +105,15 @@ pub struct Blueprint {
     pub code: Arc<Staged>,
     /// How many of the host's user ids its sandboxes need, where there is no VM.
     pub users: u32,
+    /// Its share of the budget, if it is an instance.
+    pub charge: Option<Arc<Charge>>,
+}
+
+impl Blueprint {
+    /// What must last until the guest's process has gone, even if its start fails.
+    fn belongings(&self) -> impl Send + Sync + 'static {
+        (self.code.clone(), self.charge.clone())
+    }
 }
 
 /// The names of a VM's drives, in the order that its agent expects them.
@@ -171,6 +181,11 @@ pub trait Backend: Send + Sync {
 
     /// Changes whenever this backend's earlier snapshots might not run.
     fn fingerprint(&self) -> &str;
+
+    /// Whether a spare VMM is being replaced, or is about to be.
+    fn is_refilling(&self) -> bool {
+        false
+    }
 
     /// The most host memory that one running guest can take.
     fn running_bytes(&self, shape: Shape) -> u64 {

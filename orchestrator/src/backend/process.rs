@@ -84,7 +84,7 @@ impl Backend for Process {
 
         let (id, belongings) = (
             id.to_owned(),
-            (cgroup, user, namespace, blueprint.code.clone()),
+            (cgroup, user, namespace, blueprint.belongings()),
         );
         let host = self.host.clone();
         let child = blocking(move || Child::spawn(&host, &id, command, belongings)).await?;

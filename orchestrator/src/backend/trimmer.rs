@@ -7,8 +7,8 @@ use super::MemoryFile;
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// Filled holes that are not worth disturbing a running guest for.
-const SLACK_WHILE_MAPPED: u64 = 16 << 20;
-const SLACK_AFTERWARDS: u64 = 2 << 20;
+pub const SLACK_WHILE_MAPPED: u64 = 16 << 20;
+pub const SLACK_AFTERWARDS: u64 = 2 << 20;
 
 /// The slack, and the holes that one vCPU can fill in a period at 800 MiB a second.
 pub const UNTRIMMED_BYTES_PER_VCPU: u64 = SLACK_WHILE_MAPPED + (80 << 20);
@@ -36,12 +36,7 @@ impl MappedFile {
 impl Drop for MappedFile {
     fn drop(&mut self) {
         let Trimmer(file) = &*self.0;
-        // Functions take the same free pages of a base, so the next wake would fill them again.
-        let slack = match file.is_base {
-            true => SLACK_WHILE_MAPPED,
-            false => SLACK_AFTERWARDS,
-        };
-        if file.filled_hole_bytes() > slack {
+        if file.filled_hole_bytes() > file.slack {
             file.trim();
         }
     }

@@ -1,20 +1,13 @@
 //! Every `fcfaas` command in the README and the docs must parse, whether or not a test can run it.
 
-use std::fs;
-use std::path::Path;
+#[path = "../../tests/conformance/pages.rs"]
+mod pages;
 
 use clap::Parser;
 use clap::error::ErrorKind;
 
 use super::args::Args;
-
-fn pages() -> impl Iterator<Item = String> {
-    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let docs = fs::read_dir(checkout.join("docs")).unwrap().flatten();
-    let others = ["README.md", "CONTRIBUTING.md"].map(|it| checkout.join(it));
-    let paths = docs.map(|it| it.path()).chain(others);
-    paths.filter_map(|it| fs::read_to_string(it).ok())
-}
+use pages::pages;
 
 /// `None` if the line runs something else.
 fn parse(line: &str) -> Option<Result<Args, clap::Error>> {

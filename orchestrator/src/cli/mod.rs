@@ -76,7 +76,7 @@ fn run(args: Args) -> Result<Outcome> {
         Command::Delete { name } => deploy::delete(&client()?, &name),
         Command::Dedup { name } => inspect::dedup(&client()?, &name),
         Command::Fork { instance, count } => fork::run(&client()?, &instance, count),
-        Command::Bench(bench) => bench.run(),
+        Command::Bench(bench) => crate::host::raise_descriptor_limit().and_then(|()| bench.run()),
         Command::LoadPaused {
             pages,
             samples,

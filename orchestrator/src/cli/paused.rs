@@ -25,6 +25,7 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
     let steps = Steps::new();
     let mut solo = Solo::start_on(BackendKind::Firecracker, config, &steps)?;
     let blueprint = Blueprint {
+        charge: None,
         roots: vec![solo.launcher.root(Runtime::Python3.into(), &steps)?],
         code: Arc::new(solo.launcher.code_drive_of(&[])?),
         shape: Settings::default().shape(),

@@ -47,7 +47,7 @@ impl Host {
         let digest = Digest::of(state_dir.as_os_str().as_bytes()).to_string();
         // Jailed users must read what is staged; its folder keeps others out.
         rustix::process::umask(0o022.into());
-        raise_descriptor_limit().context("cannot raise the limit on open files")?;
+        raise_descriptor_limit()?;
         let tag = sweep::tag_of(&state_dir)?;
         sweep::clear_leftovers(&tag)?;
         Ok(Self {
@@ -64,8 +64,10 @@ impl Host {
     }
 }
 
-fn raise_descriptor_limit() -> rustix::io::Result<()> {
+/// Each guest and each connection takes descriptors, and the usual limit is 1,024.
+pub fn raise_descriptor_limit() -> Result<()> {
     let mut limit = rustix::process::getrlimit(Resource::Nofile);
     limit.current = limit.maximum.map(|most| most.min(1 << 20));
     rustix::process::setrlimit(Resource::Nofile, limit)
+        .context("cannot raise the limit on open files")
 }

@@ -81,7 +81,7 @@ impl Fork {
             .reserve(deployment.running_bytes())
             .await?;
         let id = new_instance_id();
-        let (machine, inheritance) = self.point.load(&id).await?;
+        let (machine, inheritance) = self.point.load(&id, &charge).await?;
         let mut identity = Identity::of_clone(id, deployment, snapshot, roster);
         identity.holds_state_of.clone_from(&self.holds_state_of);
         let mut child = Warm::resume(identity, machine, charge).await?;

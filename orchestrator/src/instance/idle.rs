@@ -137,7 +137,7 @@ impl Deduplicated {
     pub async fn wake(self, charge: Arc<Charge>) -> Result<Warm> {
         let Self { identity, snapshot } = self;
         identity.row.set_activity(Activity::Waking);
-        let vm = snapshot.load(&identity.id).await?;
+        let vm = snapshot.load(&identity.id, &charge).await?;
         // Until the guest has shown life, its request can still go to a clone.
         Warm::resume(identity, vm.machine, charge)
             .await?

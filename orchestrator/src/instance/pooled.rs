@@ -26,12 +26,11 @@ impl Pooled {
         charge: Arc<Charge>,
     ) -> Result<Self> {
         let id = new_instance_id();
-        let mut vm = snapshot.load(&id).await?;
+        let mut vm = snapshot.load(&id, &charge).await?;
         if let Some(held) = vm.machine.held_bytes() {
             charge.settle_at(held);
         }
         charge.adopt();
-        vm.machine.child().keep(charge.clone());
         let identity = Identity::of_clone(id, deployment, &snapshot, roster);
         identity.row.update(|row| {
             row.gauge = Some(vm.machine.gauge());

@@ -11,7 +11,7 @@ use crate::budget::Charge;
 use crate::deployment::{Deployment, Source};
 use crate::function::Isolation;
 use crate::guest::{Guest, Settled};
-use crate::launcher::new_instance_id;
+use crate::launcher::{Program, new_instance_id};
 use crate::meters::micros;
 use crate::phases::{self, Phase};
 use crate::roster::{Activity, InstanceState, Roster, RowData};
@@ -46,13 +46,15 @@ impl Warm {
             Source::Snapshot(snapshot) => snapshot,
             Source::Code { program, .. } => {
                 charge.grow_to(deployment.running_bytes()).await?;
+                let mut program = Program::clone(&program);
+                program.blueprint.charge = Some(charge.clone());
                 let booted = deployment.initialise(&id, &program).await?;
                 let identity = Identity::new(id, deployment, None, &booted.loaded, roster);
                 return Ok((Self::new(identity, booted.guest, charge), Start::Boot));
             }
         };
         charge.grow_further_to(snapshot.loading_bytes(0)).await?;
-        let vm = match snapshot.load(&id).await {
+        let vm = match snapshot.load(&id, &charge).await {
             // Asking for the source again rebuilds it. What was just built is not tried twice.
             Err(error) if snapshot.is_damaged() && recovery != Some(Start::Boot) => {
                 let function = deployment.workload.name();
@@ -73,12 +75,10 @@ impl Warm {
 
     pub(super) async fn resume(
         mut identity: Identity,
-        mut machine: Box<dyn Machine>,
+        machine: Box<dyn Machine>,
         charge: Arc<Charge>,
     ) -> Result<Self> {
         charge.shrink_to(identity.deployment.running_bytes());
-        // Already, so that a guest which fails to resume counts until it has gone.
-        machine.child().keep(charge.clone());
         let log = identity.deployment.log.writer(&identity.id);
         let mut guest = Guest::resume(machine, log).await?;
         let (kept, outlet) = (identity.tether.take(), &identity.deployment.outlet);
@@ -87,9 +87,8 @@ impl Warm {
         Ok(Self::new(identity, guest, charge))
     }
 
-    fn new(identity: Identity, mut guest: Guest, charge: Arc<Charge>) -> Self {
+    fn new(identity: Identity, guest: Guest, charge: Arc<Charge>) -> Self {
         charge.adopt();
-        guest.machine.child().keep(charge.clone());
         identity.row.update(|row| {
             row.gauge = Some(guest.machine.gauge());
             row.info.state = InstanceState::Warm;

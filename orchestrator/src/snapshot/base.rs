@@ -104,6 +104,7 @@ impl Workshop {
             code: Arc::new(self.launcher.code_drive_of(&[])?),
             roots: roots.to_vec(),
             users: 0,
+            charge: None,
             shape,
         };
         let base = Arc::new(self.find_base(key, blueprint).await?);
@@ -303,7 +304,7 @@ impl Workshop {
         Ok(Base {
             key,
             id: record.image,
-            memory: Arc::new(memory),
+            memory: Arc::new(memory.keeping_filled_holes()),
             device_state,
             boot: record.boot,
         })

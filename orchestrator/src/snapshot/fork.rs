@@ -6,8 +6,10 @@ use anyhow::Result;
 use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages, Parent};
 
 use super::FunctionSnapshot;
-use crate::backend::{Filling, Machine, MemoryFile, Restore, Saved};
+use super::memory::Own;
+use crate::backend::{Machine, MemoryFile, Restore, Saved};
 use crate::background::blocking;
+use crate::budget::Charge;
 
 pub struct ForkPoint {
     function: Arc<FunctionSnapshot>,
@@ -55,19 +57,21 @@ impl ForkPoint {
     }
 
     /// Loads a child.
-    pub async fn load(&self, id: &str) -> Result<(Box<dyn Machine>, Option<Arc<Inheritance>>)> {
+    pub async fn load(
+        &self,
+        id: &str,
+        charge: &Arc<Charge>,
+    ) -> Result<(Box<dyn Machine>, Option<Arc<Inheritance>>)> {
         let device_state = self.device_state.clone();
         match &self.memory {
             ForkedMemory::Shared(inheritance) => {
                 let from = Restore::plain(inheritance.file.clone(), device_state);
-                let machine = self.function.load_from(id, from).await?;
+                let machine = self.function.load_from(id, charge, from).await?;
                 Ok((machine, Some(inheritance.clone())))
             }
             ForkedMemory::Copied(pages) => {
-                let pages = pages.clone();
-                let load = self
-                    .function
-                    .load_with(id, device_state, |_| Ok(Filling::of(pages)));
+                let own = Own::Pages(pages.clone());
+                let load = self.function.load_with(id, charge, device_state, own);
                 Ok((load.await?.machine, None))
             }
         }

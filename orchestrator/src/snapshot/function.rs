@@ -3,23 +3,26 @@
 //! A VMM maps one memory file. So while a function is busy, base and diff are
 //! merged into one that its clones share. An idle function holds only the diff.
 
+use std::future::ready;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use fcfaas_dedup::policy::is_worth_merging;
-use fcfaas_dedup::{Catalog, Image, Overlay, PAGE_SIZE, Pages, Parent, delta};
+use fcfaas_dedup::{Catalog, Image, PAGE_SIZE, Pages, Parent, delta};
 use fcfaas_protocol::{Checkpoint, Loaded};
 use fcfaas_rootfs::Root;
+use futures_util::FutureExt;
 use jiff::Timestamp;
 
 use super::base::Base;
 use super::code::CodeDrive;
+use super::memory::{Memory, Own};
 use super::merged::MergedFile;
 use super::tenant::Tenant;
 use super::{Workshop, decode};
 use crate::backend::{
-    Blueprint, Filling, GuestMemory, Machine, MemoryFile, Restore, Saved, Shape, WorkingSet,
+    Blueprint, GuestMemory, Machine, MemoryFile, Restore, Saved, Shape, WorkingSet,
 };
 use crate::background::{at_low_priority, blocking};
 use crate::bucket::is_outage;
@@ -58,23 +61,6 @@ pub struct Paused {
     pub machine: Box<dyn Machine>,
     /// Whether the function's patches had to be written into it.
     pub is_unpacked: bool,
-}
-
-/// The function's memory, in whichever form is at hand.
-pub(super) struct Memory {
-    pub file: Arc<MemoryFile>,
-    /// What `file` lacks, if it is the base's.
-    pub diff: Option<Arc<Pages>>,
-}
-
-impl Memory {
-    pub(super) fn as_parent<T>(&self, read: impl FnOnce(&dyn Parent) -> T) -> T {
-        let below = &*self.file;
-        match &self.diff {
-            None => read(below),
-            Some(pages) => read(&Overlay { pages, below }),
-        }
-    }
 }
 
 impl FunctionSnapshot {
@@ -256,33 +242,29 @@ impl FunctionSnapshot {
     }
 
     /// Loads a new instance, with the pages that its first request will need in place.
-    pub async fn load(self: &Arc<Self>, id: &str) -> Result<Paused> {
+    pub async fn load(self: &Arc<Self>, id: &str, charge: &Arc<Charge>) -> Result<Paused> {
         let working_set = self.learnt.working_set.get().cloned();
-        let filling = |_: &Memory| {
-            Ok(Filling {
-                working_set,
-                ..Filling::default()
-            })
-        };
-        self.load_with(id, self.device_state()?, filling).await
+        let own = Own::Nothing(working_set);
+        self.load_with(id, charge, self.device_state()?, own).await
     }
 
-    /// Loads a VM whose RAM is the function's, with what `further` gives on top.
+    /// Loads a VM whose RAM is the function's, with `own` on top.
     pub(super) async fn load_with(
         self: &Arc<Self>,
         id: &str,
+        charge: &Arc<Charge>,
         device_state: Vec<u8>,
-        further: impl FnOnce(&Memory) -> Result<Filling> + Send + 'static,
+        own: Own,
     ) -> Result<Paused> {
         let (this, merged) = (self.clone(), self.merged.get());
         let is_unpacked = merged.is_none();
         let memory = merged.clone().unwrap_or_else(|| self.base.memory.clone());
-        let filling = Box::pin(blocking(move || {
-            let memory = this.memory_from(merged)?;
-            let mut filling = further(&memory)?;
-            filling.layers.splice(..0, memory.diff);
-            Ok(filling)
-        }));
+        let must_decode = is_unpacked || matches!(own, Own::Patches(_));
+        let fill = move || own.over(this.memory_from(merged)?);
+        let filling = match must_decode {
+            true => blocking(fill).boxed(),
+            false => ready(fill()).boxed(),
+        };
         // One start leaves the merge until it has answered. A second may be the first of many.
         let copy = is_unpacked.then(|| self.learnt.unpacked_vms.clone());
         if is_unpacked && self.unpacked_vms() > 1 {
@@ -293,7 +275,7 @@ impl FunctionSnapshot {
             filling,
             device_state,
         };
-        let mut machine = self.load_from(id, from).await?;
+        let mut machine = self.load_from(id, charge, from).await?;
         machine.child().keep(copy);
         Ok(Paused {
             machine,
@@ -304,6 +286,7 @@ impl FunctionSnapshot {
     pub(super) async fn load_from(
         self: &Arc<Self>,
         id: &str,
+        charge: &Arc<Charge>,
         from: Restore,
     ) -> Result<Box<dyn Machine>> {
         let this = self.clone();
@@ -315,6 +298,7 @@ impl FunctionSnapshot {
             shape: self.shape,
             roots: self.roots.clone(),
             users: 0,
+            charge: Some(charge.clone()),
             code,
         };
         self.workshop

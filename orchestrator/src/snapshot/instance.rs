@@ -6,9 +6,11 @@ use anyhow::{Context, Result};
 use fcfaas_dedup::{Cataloged, Image, PAGE_SIZE, Parent, delta};
 use tokio_util::sync::CancellationToken;
 
-use super::{FunctionSnapshot, Paused, decode};
-use crate::backend::{Filling, Saved};
+use super::memory::Own;
+use super::{FunctionSnapshot, Paused};
+use crate::backend::Saved;
 use crate::background::at_low_priority;
+use crate::budget::Charge;
 
 pub struct InstanceSnapshot {
     function: Arc<FunctionSnapshot>,
@@ -50,18 +52,14 @@ impl InstanceSnapshot {
         self.function.loading_bytes(decoded as u64)
     }
 
-    pub async fn load(self, id: &str) -> Result<Paused> {
+    pub async fn load(self, id: &str, charge: &Arc<Charge>) -> Result<Paused> {
         let Self {
             function,
             device_state,
             image,
         } = self;
         let device_state = delta::decode(&device_state, &function.device_state()?)?;
-        let load = function.load_with(id, device_state, move |memory| {
-            Ok(Filling::of(Arc::new(
-                memory.as_parent(|it| decode(&image, it))?,
-            )))
-        });
+        let load = function.load_with(id, charge, device_state, Own::Patches(image));
         load.await
     }
 }

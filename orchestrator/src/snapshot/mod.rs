@@ -9,6 +9,7 @@ mod code;
 mod fork;
 mod function;
 mod instance;
+mod memory;
 mod merged;
 mod offers;
 mod stored;

@@ -26,6 +26,7 @@ mod memory;
 mod network;
 mod observing;
 mod packages;
+mod pages;
 mod runtimes;
 mod workflows;
 

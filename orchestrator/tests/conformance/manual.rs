@@ -11,6 +11,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::daemon::{Daemon, fcfaas, succeeds};
+use crate::pages::{checkout, pages};
 
 const NOT_RUN: &str = "<!-- not run: ";
 
@@ -31,17 +32,6 @@ const SERVE: &str = "sudo fcfaas serve";
 const IN_ANOTHER_TERMINAL: &str = r#"fcfaas serve 2>serve.log &
 trap 'kill $!; wait' EXIT
 timeout 180 sh -c 'until curl -s 127.0.0.1:9001/healthz; do sleep 0.1; done' "#;
-
-fn checkout() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
-}
-
-fn pages() -> impl Iterator<Item = String> {
-    let docs = fs::read_dir(checkout().join("docs")).unwrap().flatten();
-    let others = ["README.md", "CONTRIBUTING.md"].map(|it| checkout().join(it));
-    let paths = docs.map(|it| it.path()).chain(others);
-    paths.filter_map(|it| fs::read_to_string(it).ok())
-}
 
 fn programs() -> PathBuf {
     let program = PathBuf::from(fcfaas().get_program());

@@ -74,7 +74,7 @@ impl Firecracker {
             None => self.0.clone().start_vmm().await?,
         };
         vmm.child.rename(id);
-        vmm.child.keep(blueprint.code.clone());
+        vmm.child.keep(blueprint.belongings());
         // These touch only a tmpfs and a cgroup, and take less time than a thread needs to wake.
         let cgroup = vmm.cgroup.upgrade().context("the VMM has ended")?;
         self.0.jailer.make_room(&cgroup, blueprint.shape)?;
@@ -126,6 +126,10 @@ impl Backend for Firecracker {
 
     fn fingerprint(&self) -> &str {
         &self.0.fingerprint
+    }
+
+    fn is_refilling(&self) -> bool {
+        self.0.spares.is_refilling()
     }
 
     fn prepare(&self, root: &Root) -> Result<()> {

@@ -60,6 +60,10 @@ impl Spares {
         });
     }
 
+    pub fn is_refilling(&self) -> bool {
+        self.is_refilling.load(SeqCst)
+    }
+
     fn is_full(&self) -> bool {
         self.ready.lock().len() >= self.wanted
     }

@@ -141,7 +141,7 @@ impl Qemu {
 
         let (id, belongings) = (
             id.to_owned(),
-            (dir, MappedFile::new(&memory), blueprint.code.clone()),
+            (dir, MappedFile::new(&memory), blueprint.belongings()),
         );
         let host = self.host.clone();
         let child = blocking(move || Child::spawn(&host, &id, command, belongings)).await?;
@@ -221,7 +221,10 @@ impl Backend for Qemu {
             .await?;
         let restore = async {
             // Pages first: loading a device checks its rings in guest memory.
-            from.filling.await?.apply(&vm.memory, from.memory).await?;
+            let filling = from.filling.await?;
+            if !filling.is_empty() {
+                filling.apply(&vm.memory, from.memory).await?;
+            }
             phases::ended(Phase::Pages);
             let mut state = UnixStream::connect(sockets.path().join("state.sock")).await?;
             state.write_all(&from.device_state).await?;
