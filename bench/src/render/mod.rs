@@ -21,6 +21,12 @@ pub(crate) fn number(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+/// "1 core" or "2 cores", from the unit's plural.
+pub(crate) fn quantity(amount: &str, units: &str) -> String {
+    let singular = units.strip_suffix('s').filter(|_| amount == "1");
+    format!("{amount} {}", singular.unwrap_or(units))
+}
+
 /// A chart's figures.
 fn table_of(chart: &Chart) -> Table {
     let title = format!("{}: {}", chart.title, chart.unit);
@@ -28,12 +34,16 @@ fn table_of(chart: &Chart) -> Table {
     let across = match &chart.shape {
         Shape::Shares => return medians(chart, &title, ""),
         Shape::Lines { across } if !is_sampled => return medians(chart, &title, across),
-        Shape::Lines { across } => format!(" {across}"),
-        Shape::Dots => String::new(),
+        Shape::Lines { across } => Some(across),
+        Shape::Dots => None,
+    };
+    let name = |it: &Series| match across {
+        Some(unit) => format!("{}: {}", quantity(&it.group, unit), it.label),
+        None => it.name(),
     };
     let row = |it: &Series| {
         vec![
-            it.name().replacen(": ", &format!("{across}: "), 1),
+            name(it),
             number(it.median()),
             number(percentile(&it.samples, 99)),
             it.samples.len().to_string(),
@@ -84,6 +94,13 @@ fn verdicts(targets: &[Target], is_emulated: bool) -> Option<Table> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_one_is_singular() {
+        let shown = [("1", "cores"), ("10", "cores"), ("1", "MiB")];
+        let shown = shown.map(|(amount, units)| super::quantity(amount, units));
+        assert_eq!(shown, ["1 core", "10 cores", "1 MiB"]);
+    }
+
     #[test]
     fn numbers_keep_three_figures() {
         let shown = [0.0, 0.01234, 0.9999, -1.234, 12.34, 99.99, 12345.6].map(super::number);

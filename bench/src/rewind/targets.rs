@@ -7,6 +7,7 @@ use super::faults::first_and_steady;
 use super::footprint::PROCESS_BYTES;
 use super::function::Mode;
 use super::workloads::{FILL, NODE_NOOP, PYTHON_NOOP};
+use crate::render::quantity;
 use crate::stats::{median, paired};
 use crate::target::Target;
 
@@ -104,10 +105,11 @@ fn latency(comparisons: &[Comparison]) -> Vec<Target> {
         return Vec::new();
     };
     let typical = median(ratios.iter().map(|(ratio, _)| *ratio));
-    let (count, name) = (ratios.len(), slowest.workload);
+    let handlers = quantity(&ratios.len().to_string(), "handlers");
+    let name = slowest.workload;
     vec![
         Target::tracked(
-            format!("Latency at low load, to reuse: median of {count} handlers"),
+            format!("Latency at low load, to reuse: median of {handlers}"),
             &slowest.tracker,
             typical,
             1.03,

@@ -43,6 +43,9 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
                 ..Restore::plain(memory.clone(), saved.device_state.clone())
             };
             tokio::time::sleep(REST).await;
+            while backend.is_refilling() {
+                tokio::time::sleep(REST).await;
+            }
             let load = phases::with_stopwatch(async {
                 phases::begin(Instant::now());
                 let machine = backend.load(&new_instance_id(), &blueprint, from).await?;
