@@ -103,10 +103,7 @@ impl Function {
         };
         let mut times = Vec::new();
         while !warmup::is_done(warmup.count, &times) {
-            let invocation = Invocation {
-                request_id: format!("warmup-{}", times.len() + 1),
-                ..Invocation::default()
-            };
+            let invocation = warmup::invocation(times.len() + 1);
             let started = Instant::now();
             let finished = match self.run(
                 &invocation,

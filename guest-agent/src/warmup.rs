@@ -1,12 +1,23 @@
-//! How often to repeat a warm-up event.
+//! How a warm-up event is sent, and how often.
 
 use std::time::Duration;
 
-use fcfaas_protocol::Warmup;
+use fcfaas_protocol::{Invocation, Warmup};
 
 /// Runs compared at a time. A JIT improves in steps, with plateaus between them.
 const WINDOW: usize = 5;
 const MAX_RUNS: usize = 100;
+
+/// It has whatever every request has. Code that a JIT made without that would be
+/// thrown away in each request, and brought back by each rewind.
+pub(crate) fn invocation(number: usize) -> Invocation {
+    let trace_id = format!("Root=1-00000000-{number:024x};Parent={number:016x};Sampled=0");
+    Invocation {
+        request_id: format!("warmup-{number}"),
+        trace_id: Some(trace_id),
+        ..Invocation::default()
+    }
+}
 
 /// Whether the warm-up is over, given the times of its runs so far.
 pub(crate) fn is_done(count: Option<u32>, times: &[Duration]) -> bool {

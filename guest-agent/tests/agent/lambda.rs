@@ -15,6 +15,7 @@ crate::cases![
     a_slow_request_times_out,
     a_broken_init_fails_the_load,
     a_warm_up_runs_before_the_first_request,
+    each_warm_up_has_a_trace_id_as_requests_do,
     output_is_stamped_and_bounded,
     a_custom_runtime_may_use_any_http_client,
 ];
@@ -187,6 +188,18 @@ fn a_warm_up_runs_before_the_first_request() {
         .load(warmed("0", None))
         .unwrap_err();
     assert_eq!(error["errorType"], "ZeroDivisionError");
+}
+
+fn each_warm_up_has_a_trace_id_as_requests_do() {
+    let source = "import os\nseen = set()\ndef handler(*_):\n    \
+        seen.add(os.environ['_X_AMZN_TRACE_ID'])\n    return len(seen)";
+    let mut host = Host::start("app.py", source);
+    let warmup = Some(Warmup {
+        event: "1".into(),
+        count: Some(3),
+    });
+    host.load(FunctionSpec { warmup, ..spec() }).unwrap();
+    assert_eq!(host.invoke("1").ok(), 4);
 }
 
 fn output_is_stamped_and_bounded() {

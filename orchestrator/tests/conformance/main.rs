@@ -150,6 +150,7 @@ const LONG: &[Scenario] = scenarios![
     examples::the_trade_audit_checks_fifty_rules,
     examples::the_image_pipeline_passes_megabytes,
     calls::a_boto3_client_from_init_follows_a_rotation_and_fans_out,
+    runtimes::no_optimisation_is_under_way_at_nodes_checkpoint,
     web::a_stream_arrives_as_it_is_written,
     benchmarks::the_quick_suite_writes_a_report_that_compares,
     benchmarks::a_users_function_is_measured_under_every_mode,

@@ -5,9 +5,10 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
+use fcfaas_protocol::Runtime;
 use serde_json::{Value, json};
 
-use crate::daemon::{Backend, Daemon, concurrently, succeeds};
+use crate::daemon::{Backend, Daemon, concurrently, newer_runtimes, succeeds};
 use crate::packages;
 
 /// Has the agent compare all of memory with the checkpoint after each rewind.
@@ -187,6 +188,34 @@ pub fn python_never_repeats_itself(daemon: &mut Daemon) {
         "an overdue sleep ended in a request"
     );
     daemon.ok(&["delete", "draws"]);
+}
+
+pub fn no_optimisation_is_under_way_at_nodes_checkpoint(daemon: &mut Daemon) {
+    let with_natives = |body: &str| {
+        let code = format!(
+            "require('v8').setFlagsFromString('--allow-natives-syntax'); \
+             callback(null, new Function('kept', `{body}`)(kept))"
+        );
+        json!({"code": code})
+    };
+    let begin = with_natives(
+        "const square = kept.square = (n) => n * n; %DisableOptimizationFinalization(); \
+         %PrepareFunctionForOptimization(square); square(2); \
+         %OptimizeFunctionOnNextCall(square, 'concurrent'); square(3)",
+    );
+    let check = with_natives("kept.square(4); return %ActiveTierIsTurbofan(kept.square)");
+    let newer = newer_runtimes().into_iter();
+    let newer = newer.filter(|it| it.runtime() == Runtime::Nodejs);
+    for runtime in newer.chain([Runtime::Nodejs.into()]) {
+        let [named, warmup] = [format!("--runtime={runtime}"), format!("--warmup={begin}")];
+        let probe = packages::function("probe.js");
+        daemon.deploy("jit", &probe, &[&named, &warmup, "--warmup-count=1"]);
+        assert_eq!(daemon.invoke("jit", &check).result(), true, "{runtime}");
+        let unasked = "try { eval('%IsSmi(1)') } catch (error) { callback(null, error.name) }";
+        let unasked = daemon.invoke("jit", &json!({"code": unasked}));
+        assert_eq!(unasked.result(), "SyntaxError", "{runtime}");
+        daemon.ok(&["delete", "jit"]);
+    }
 }
 
 pub fn node_never_repeats_itself(daemon: &mut Daemon) {

@@ -3,6 +3,7 @@
 
 const awslambda = require('./awslambda.js');
 const connections = require('./connections.js');
+const engine = require('./engine.js');
 const { describe, LauncherError } = require('./errors.js');
 const { call, load } = require('./handler.js');
 const imports = require('./imports.js');
@@ -38,7 +39,7 @@ class Server {
     if (awslambda.isStreaming(code.handler)) this.#streaming = require('./response-stream.js');
     this.#hasStarted = true;
     imports.take();
-    collectGarbage('major');
+    engine.settleAfterInit();
     this.#api.askForEvent();
     this.#serve(code);
   }
@@ -62,11 +63,11 @@ class Server {
     timers.forgetFinished();
     // Blocking here freezes the function between requests, as Lambda does.
     const { headers, body } = this.#api.receiveEvent();
-    const id = headers['Lambda-Runtime-Aws-Request-Id'];
+    const id = headers.get('Lambda-Runtime-Aws-Request-Id') ?? '';
     const isWarmup = id.startsWith('warmup-');
     this.#requestId = id;
     logging.setRequestId(id);
-    this.#setTraceId(headers['Lambda-Runtime-Trace-Id']);
+    this.#setTraceId(headers.get('Lambda-Runtime-Trace-Id'));
     const stream = this.#streaming && new this.#streaming.ResponseStream(this.#api, id);
     this.#stream = stream;
 
@@ -74,8 +75,7 @@ class Server {
     const answer = (failed, result) => {
       this.#requestId = undefined;
       if (failed) console.error('Invoke Error', result);
-      // Or the checkpoint might be so near a collection that every request has one.
-      if (isWarmup) collectGarbage('minor');
+      if (isWarmup) engine.settleAfterWarmup();
       if (stream) {
         stream.conclude(failed ? result : undefined);
         this.#api.askForEvent();
@@ -86,7 +86,7 @@ class Server {
       setImmediate(() => this.#serve(code));
     };
     const request = () => call(stream ? stream.feedFrom(code) : code, headers, body, answer);
-    if (!headers['Lambda-Runtime-Fcfaas-Reseed']) return request();
+    if (!headers.has('Lambda-Runtime-Fcfaas-Reseed')) return request();
     // A warm-up comes this way too, or every request would have to compile what follows.
     randomness.reseed();
     timers.postponeOverdue(isWarmup);
@@ -99,15 +99,6 @@ class Server {
     else if (this.#isTraced) delete process.env._X_AMZN_TRACE_ID;
     this.#isTraced = Boolean(traceId);
   }
-}
-
-const collect = /** @type {(options?: {type: string}) => void} */ (globalThis.gc);
-
-/** @param {'major' | 'minor'} type */
-function collectGarbage(type) {
-  // With any argument, the V8 of Node.js 18 collects the young generation alone.
-  if (type === 'major') collect();
-  else collect({ type });
 }
 
 async function main() {

@@ -95,11 +95,11 @@ class Context {
    * @param {Callback} done Answers at once.
    */
   constructor(headers, done) {
-    const clientContext = headers['Lambda-Runtime-Client-Context'];
-    const deadline = Number(headers['Lambda-Runtime-Deadline-Ms']);
-    this.awsRequestId = headers['Lambda-Runtime-Aws-Request-Id'];
-    this.invokedFunctionArn = headers['Lambda-Runtime-Invoked-Function-Arn'];
-    this.tenantId = headers['Lambda-Runtime-Aws-Tenant-Id'];
+    const clientContext = headers.get('Lambda-Runtime-Client-Context');
+    const deadline = Number(headers.get('Lambda-Runtime-Deadline-Ms'));
+    this.awsRequestId = headers.get('Lambda-Runtime-Aws-Request-Id');
+    this.invokedFunctionArn = headers.get('Lambda-Runtime-Invoked-Function-Arn');
+    this.tenantId = headers.get('Lambda-Runtime-Aws-Tenant-Id');
     /** @type {unknown} */
     this.clientContext = clientContext && JSON.parse(clientContext);
     this.getRemainingTimeInMillis = () => Math.max(deadline - Date.now(), 0);

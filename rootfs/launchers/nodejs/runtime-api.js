@@ -11,7 +11,10 @@ const net = require('node:net');
 const NEXT = 'GET /2018-06-01/runtime/invocation/next HTTP/1.1\r\nHost: lambda\r\n\r\n';
 const BUFFER_BYTES = 16 * 1024;
 
-/** @typedef {Record<string, string>} Headers */
+/**
+ * Not an object, whose shape would change with the optional ones and undo V8's optimisations.
+ * @typedef {Map<string, string>} Headers
+ */
 
 class RuntimeApi {
   #buffer = Buffer.allocUnsafeSlow(BUFFER_BYTES);
@@ -99,13 +102,13 @@ class RuntimeApi {
     }
     const [status, ...lines] = buffer.toString('utf8', 0, headEnd).split('\r\n');
     /** @type {Headers} */
-    const headers = {};
+    const headers = new Map();
     for (const line of lines) {
       const colon = line.indexOf(': ');
-      headers[line.slice(0, colon)] = line.slice(colon + 2);
+      headers.set(line.slice(0, colon), line.slice(colon + 2));
     }
     const start = headEnd + 4;
-    const end = start + Number(headers['Content-Length']);
+    const end = start + Number(headers.get('Content-Length'));
     let whole = buffer;
     if (end > BUFFER_BYTES) {
       whole = Buffer.allocUnsafeSlow(end);
