@@ -203,7 +203,12 @@ pub fn no_optimisation_is_under_way_at_nodes_checkpoint(daemon: &mut Daemon) {
          %PrepareFunctionForOptimization(square); square(2); \
          %OptimizeFunctionOnNextCall(square, 'concurrent'); square(3)",
     );
-    let check = with_natives("kept.square(4); return %ActiveTierIsTurbofan(kept.square)");
+    // The bits of a status differ between versions, so it is compared with a known one.
+    let check = with_natives(
+        "const cube = (n) => n * n * n; %PrepareFunctionForOptimization(cube); cube(2); \
+         %OptimizeFunctionOnNextCall(cube); cube(3); kept.square(4); \
+         return %GetOptimizationStatus(kept.square) === %GetOptimizationStatus(cube)",
+    );
     let newer = newer_runtimes().into_iter();
     let newer = newer.filter(|it| it.runtime() == Runtime::Nodejs);
     for runtime in newer.chain([Runtime::Nodejs.into()]) {
