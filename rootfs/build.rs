@@ -1,4 +1,4 @@
-//! Builds the Node.js addon, and lists it with `launchers/` for the library to embed.
+//! Builds the launchers' native library, and lists it with `launchers/` for the library to embed.
 
 use std::error::Error;
 
@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use walkdir::{DirEntry, WalkDir};
+
+const LIBRARY: &str = "fcfaas_native.so";
+const SOURCES: [&str; 4] = ["watch.c", "status.c", "python_module.c", "node_addon.c"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=launchers");
@@ -25,11 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let executable = fs::metadata(source)?.permissions().mode() & 0o100 != 0;
         list += &embedded(path, source, executable);
     }
-    list += &embedded(
-        "nodejs/kernel_random.node".as_ref(),
-        &build_addon(&out)?,
-        false,
-    );
+    list += &embedded(LIBRARY.as_ref(), &build_library(&out)?, false);
     list.push(']');
     fs::write(out.join("launchers.rs"), list)?;
     Ok(())
@@ -41,28 +40,21 @@ fn embedded(path: &Path, source: &Path, executable: bool) -> String {
     )
 }
 
-fn build_addon(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
-    const SOURCE: &str = "native/kernel_random.c";
-    println!("cargo::rerun-if-changed={SOURCE}");
-    let addon = out.join("kernel_random.node");
+fn build_library(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=native");
+    let library = out.join(LIBRARY);
     let mut compile = cc::Build::new()
         .opt_level(2)
         .debug(false)
         .try_get_compiler()?
         .to_command();
-    compile.args([
-        "-Wall",
-        "-Wextra",
-        "-shared",
-        "-nostdlib",
-        "-fno-stack-protector",
-        SOURCE,
-        "-o",
-    ]);
-    if !compile.arg(&addon).status()?.success() {
-        return Err(format!("cannot compile {SOURCE}").into());
+    compile.args(["-Wall", "-Wextra", "-shared", "-nostdlib", "-ffreestanding"]);
+    compile.args(["-fno-stack-protector", "-U_FORTIFY_SOURCE"]);
+    compile.args(SOURCES.map(|name| Path::new("native").join(name)));
+    if !compile.arg("-o").arg(&library).status()?.success() {
+        return Err(format!("cannot compile {LIBRARY}").into());
     }
-    Ok(addon)
+    Ok(library)
 }
 
 /// Whether an interpreter, a linter or an editor left this behind.

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::time::{Duration, SystemTime};
 
 use fcfaas_protocol::{
-    Checkpoint, Decoder, Frame, GuestMessage, Hello, HostMessage, Loaded, RewindReport, Status,
+    Checkpoint, Decoder, Frame, GuestMessage, Hello, HostMessage, Loaded, RewindReport, SharedInit, Sharing, Status,
     Tracker, encode,
 };
 use serde::Serialize;
@@ -22,6 +22,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
         checkpoint: Checkpoint::Refused("a live child".to_owned()),
         tracker,
         warmups: 300,
+        sharing: Some(Sharing {
+            shared: SharedInit::Until("app:3".to_owned()),
+            ..Sharing::WHOLE
+        }),
+        used_network: true,
+        held_key_ids: vec!["ASIAEXAMPLE".to_owned()],
         warnings: vec!["an open connection".to_owned()],
     };
     let report = RewindReport {

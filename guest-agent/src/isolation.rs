@@ -1,5 +1,6 @@
 //! The function's checkpoint, in the terms of the protocol.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Instant;
@@ -7,10 +8,9 @@ use std::time::Instant;
 use fcfaas_protocol::{FunctionSpec, RewindReport, RewindSteps, Runtime};
 use fcfaas_rewind::{Error, Method, Options, Rewinder, Tracker};
 
-use crate::network::ClosingConnections;
+use crate::credentials;
 use crate::runtime_api::RuntimeApi;
 use crate::sandbox::{Sandbox, WRITABLE_FOLDERS};
-use crate::{credentials, warnings};
 
 /// Set to 1 in a function's environment, it has every rewind checked in full.
 const VERIFY_VARIABLE: &str = "FCFAAS_VERIFY_REWIND";
@@ -21,12 +21,10 @@ pub(crate) struct Isolation {
     rewinder: Rewinder,
     tracker: Tracker,
     verify: bool,
-    /// Only with a network: on loopback, a rewind closes both ends.
-    closing: Option<ClosingConnections>,
 }
 
 impl Isolation {
-    /// Takes the checkpoint of a function that waits for its next event.
+    /// Takes the checkpoint of a function that waits for its next event, or to be restored.
     pub fn checkpoint(
         sandbox: &Sandbox,
         api: &mut RuntimeApi,
@@ -51,23 +49,18 @@ impl Isolation {
             scratch: &scratch,
             links: &links,
         };
-        let closing = sandbox
-            .has_interface
-            .then(|| ClosingConnections::of(sandbox.pid(), sandbox.forgetter.as_ref()));
-        let closing = closing.transpose().map_err(unlisted)?;
         let rewinder = Rewinder::checkpoint(sandbox.pid(), &options)?;
         reconnect(&rewinder, api)?;
         Ok(Self {
             rewinder,
             tracker,
             verify: is_set(VERIFY_VARIABLE, "1"),
-            closing,
         })
     }
 
-    /// What the function's author should know about being rewound.
-    pub fn warnings(&self, spec: &FunctionSpec) -> Vec<String> {
-        warnings::for_checkpoint(spec.launcher(), self.rewinder.cut_connections())
+    /// The other ends of the connections that the checkpoint cut.
+    pub fn cut_peers(&self) -> impl Iterator<Item = SocketAddr> {
+        self.rewinder.cut_connections().iter().map(|it| it.peer)
     }
 
     pub fn rewind(
@@ -82,12 +75,6 @@ impl Isolation {
         }
         reconnect(&self.rewinder, api)?;
         credentials.hang_up();
-        if let Some(closing) = &mut self.closing
-            && !closing.wait_out().map_err(unlisted)?
-        {
-            let cause = "the request left a connection whose peer does not take what was sent";
-            return Err(Error::Irreversible(cause.to_owned()));
-        }
         let duration = started.elapsed();
         if self.verify {
             self.rewinder.verify()?;
@@ -121,12 +108,6 @@ impl Isolation {
 fn reconnect(rewinder: &Rewinder, api: &mut RuntimeApi) -> Result<(), Error> {
     api.reconnect(|port| rewinder.reconnect(port).map_err(std::io::Error::other))
         .map_err(|_| lost_connection())
-}
-
-fn unlisted(error: std::io::Error) -> Error {
-    Error::Irreversible(format!(
-        "the function's connections cannot be listed: {error}"
-    ))
 }
 
 fn lost_connection() -> Error {

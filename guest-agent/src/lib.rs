@@ -9,6 +9,7 @@
 mod calendar;
 mod channel;
 mod credentials;
+mod draws;
 mod error;
 mod failure;
 mod function;
@@ -22,9 +23,9 @@ mod process;
 mod runtime_api;
 mod sandbox;
 mod session;
+mod status_file;
 mod waiter;
 mod warmup;
-mod warnings;
 mod workflow;
 
 use std::process::ExitCode;

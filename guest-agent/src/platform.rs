@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use fcfaas_protocol::Hello;
 use fcfaas_protocol::network::Station;
@@ -44,6 +45,11 @@ pub trait Platform {
 
     /// Replaces the clock and the randomness that a snapshot froze.
     fn refresh(&mut self, hello: &Hello) -> io::Result<()>;
+
+    /// Keeps the clock in step with the host's, if it is another clock.
+    fn follow_clock(&mut self, _now: SystemTime) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Zeroes up to `bytes` of freed memory, where there are snapshots to gain by it.
     fn scrub(&mut self, _bytes: u64) -> io::Result<()> {

@@ -86,9 +86,6 @@ impl<P: Platform> Session<'_, P> {
                     .refresh(&hello)
                     .step("refresh the clock and the randomness")?;
                 self.greeted = true;
-                if let Some(function) = self.function {
-                    function.unpark()?;
-                }
                 waiter.channel.send(&GuestMessage::Welcome, &[])
             }
             _ if !self.greeted => Err(Error::OutOfTurn("a message before Hello")),
@@ -107,10 +104,11 @@ impl<P: Platform> Session<'_, P> {
                 let vault = &mut waiter.channel.credentials;
                 vault.store(credentials).step("keep the credentials")
             }
+            HostMessage::Clock(now) => self.platform.follow_clock(now).step("set the clock"),
             HostMessage::Scrub { bytes } => self.platform.scrub(bytes).step("zero freed memory"),
             HostMessage::Diverge => {
-                self.function.iter_mut().for_each(Function::reseed_next);
-                self.workflow.iter_mut().for_each(Conductor::reseed_next);
+                self.function.iter_mut().for_each(Function::diverge);
+                self.workflow.iter_mut().for_each(Conductor::diverge);
                 Ok(())
             }
             // What it was meant for has ended.
@@ -145,6 +143,14 @@ impl<P: Platform> Session<'_, P> {
                 *self.function = function.invoke(&invocation, event, waiter)?;
                 Ok(())
             }
+            HostMessage::FinishInit => match (self.function.take(), &mut self.workflow) {
+                (Some(function), _) => {
+                    *self.function = function.finish_init(None, waiter)?;
+                    Ok(())
+                }
+                (None, Some(workflow)) => workflow.finish_init(waiter),
+                (None, None) => Err(Error::OutOfTurn("FinishInit with no function")),
+            },
             HostMessage::Rewind => {
                 let function = self.function.take();
                 let function = function.ok_or(Error::OutOfTurn("Rewind with no function"))?;

@@ -8,18 +8,19 @@ use anyhow::{Result, ensure};
 use fcfaas_network::Policy;
 use fcfaas_package::{ImageConfig, Opened};
 use fcfaas_protocol::{
-    Checkpoint, FunctionSpec, Loaded, Runtime, RuntimeName, STANDARD_TMP_MIB, Warmup,
+    Checkpoint, FunctionSpec, Loaded, LogSettings, Runtime, RuntimeName, STANDARD_TMP_MIB, Warmup,
     tmp_allowance_mib,
 };
 use fcfaas_snapshots::{Lease, Store};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
 
 use crate::backend::Shape;
 use crate::catalog::{DEFAULT_REGION, Name, Version, VersionId, check_name_of, function_arn};
 use crate::checks::{check_json, in_range};
 
 /// Lambda's limit on an init that ends in a snapshot.
-const INIT_TIMEOUT: Duration = Duration::from_secs(130);
+pub const INIT_TIMEOUT: Duration = Duration::from_secs(130);
 
 const MAX_ENV_BYTES: usize = 4096;
 const MAX_WARMUP_BYTES: usize = 256 * 1024;
@@ -66,7 +67,7 @@ impl Isolation {
         matches!(self, Self::Rewind | Self::Caller)
     }
 
-    /// What instances get, which is `vm` where rewind cannot work.
+    /// What instances get, which is `vm` where SnapStart's checkpoint was refused.
     pub fn granted(self, loaded: Option<&Loaded>) -> Self {
         let is_refused = loaded.is_some_and(|loaded| loaded.checkpoint != Checkpoint::Taken);
         if is_refused && self.rewinds() {
@@ -87,6 +88,7 @@ impl fmt::Display for Isolation {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    #[serde(deserialize_with = "stored_runtime")]
     pub runtime: Option<RuntimeName>,
     pub handler: Option<String>,
     /// Overrides what a container image says.
@@ -102,7 +104,7 @@ pub struct Settings {
     /// The warm-up event, as JSON text.
     pub warmup: Option<String>,
     pub warmup_count: Option<u32>,
-    /// How old a checkpoint may get before init runs again.
+    /// How old a checkpoint may get before init runs again, in place of the default.
     pub max_age_seconds: Option<u32>,
     /// Whose it is to be. Once it is deployed, its name says.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -115,6 +117,10 @@ pub struct Settings {
     pub min_warm: u32,
     /// A bound on the mean time that a request waits for its instance to start.
     pub latency_target_ms: Option<u32>,
+}
+
+fn stored_runtime<'de, D: Deserializer<'de>>(input: D) -> Result<Option<RuntimeName>, D::Error> {
+    Ok(Option::deserialize(input)?.map(RuntimeName::as_stored))
 }
 
 impl Default for Settings {
@@ -178,7 +184,27 @@ impl Settings {
             env: self.env.clone(),
             warmup: event.map(|event| Warmup { event, count }),
             checkpoint: self.isolation.rewinds(),
+            is_cloned: false,
+            snap_start: false,
+            sharing: None,
+            logging: LogSettings::default(),
             has_network: !self.network.is_off(),
+        })
+    }
+
+    /// These settings with `changes` made, which are a JSON merge patch: what they leave out stays,
+    /// and a null gives a setting its default or removes a variable. The runtime and the handler
+    /// belong to the code, and so do not stay.
+    pub fn changed_by(&self, mut changes: Map<String, Value>) -> Result<Self> {
+        let runtime = changes.remove("runtime").unwrap_or_default();
+        let mut merged = serde_json::to_value(Self {
+            handler: None,
+            ..self.clone()
+        })?;
+        merge(&mut merged, changes.into());
+        Ok(Self {
+            runtime: serde_json::from_value(runtime)?,
+            ..serde_json::from_value(merged)?
         })
     }
 
@@ -256,6 +282,20 @@ impl Settings {
     }
 }
 
+fn merge(target: &mut Value, patch: Value) {
+    match (target, patch) {
+        (Value::Object(fields), Value::Object(changes)) => {
+            for (name, change) in changes {
+                match change {
+                    Value::Null => drop(fields.remove(&name)),
+                    change => merge(fields.entry(name).or_insert(Value::Null), change),
+                }
+            }
+        }
+        (target, patch) => *target = patch,
+    }
+}
+
 /// One version of a function.
 #[derive(Debug, Clone)]
 pub struct Function {
@@ -312,5 +352,28 @@ mod tests {
             assert!(message.contains(named), "{json}: {message}");
         }
         Settings::default().validate().unwrap();
+    }
+
+    #[test]
+    fn a_change_leaves_the_other_settings_and_variables() {
+        let parse = |json| serde_json::from_str::<Settings>(json).unwrap();
+        let old = parse(r#"{"memory_mb": 512, "tmp_mb": 600, "env": {"A": "1", "B": "2"}}"#);
+        let changes = r#"{"tmp_mb": null, "env": {"B": null, "C": "3"}}"#;
+        assert_eq!(
+            old.changed_by(serde_json::from_str(changes).unwrap())
+                .unwrap(),
+            parse(r#"{"memory_mb": 512, "env": {"A": "1", "C": "3"}}"#)
+        );
+    }
+
+    #[test]
+    fn the_bare_nodejs_is_18_only_where_it_was_stored() {
+        let json = r#"{"runtime": "nodejs"}"#;
+        let stored: Settings = serde_json::from_str(json).unwrap();
+        let asked = stored
+            .changed_by(serde_json::from_str(json).unwrap())
+            .unwrap();
+        let versions = [stored, asked].map(|it| it.runtime.unwrap().version());
+        assert_eq!(versions, ["18", "22"]);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fcfaas_dedup::PAGE_SIZE;
 use serde::{Deserialize, Serialize};
 
-use crate::guest::brief;
+use crate::text::brief;
 
 /// Guests word the causes, so their number needs a bound.
 const MAX_CAUSES: usize = 8;

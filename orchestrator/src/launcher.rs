@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use fcfaas_package::Package;
+use fcfaas_package::{Earlier, Package};
 use fcfaas_protocol::workflow::{Capacity, MAX_SANDBOXES, Member};
 use fcfaas_protocol::{FunctionSpec, Loaded, RuntimeName};
 use fcfaas_rootfs::{Assets, Progress, Root};
@@ -43,6 +43,8 @@ pub struct Launcher {
 pub struct Archives {
     pub code: Vec<u8>,
     pub layers: Vec<Vec<u8>>,
+    /// What the function had before this code.
+    pub earlier: Option<Earlier>,
 }
 
 impl Archives {
@@ -57,6 +59,7 @@ impl Archives {
             layers: &layers,
             runtime: settings.runtime,
             handler: settings.handler.as_deref(),
+            earlier: self.earlier.as_ref(),
             image_config: &settings.image_config,
         };
         look(&package).map_err(blame)
@@ -87,6 +90,15 @@ pub enum Spec {
         members: Vec<Member>,
         capacity: Capacity,
     },
+}
+
+impl Spec {
+    pub fn functions(&mut self) -> Vec<&mut FunctionSpec> {
+        match self {
+            Self::Function(spec) => vec![spec],
+            Self::Workflow { members, .. } => members.iter_mut().map(|it| &mut it.spec).collect(),
+        }
+    }
 }
 
 /// A guest that has just booted and loaded its function.
@@ -157,6 +169,13 @@ impl Launcher {
         runtimes.iter().map(|&it| self.root(it, progress)).collect()
     }
 
+    /// The best version that `runtime` may stand for, and that this host can build.
+    pub fn supplied_version(&self, runtime: RuntimeName) -> RuntimeName {
+        let candidates = runtime.candidates();
+        let supplied = (candidates.iter()).find(|&&it| self.assets.check_supply(it).is_ok());
+        *supplied.or(candidates.first()).unwrap_or(&runtime)
+    }
+
     /// Opens a package, and refuses one that this host cannot run. It blocks.
     pub fn unpack(
         &self,
@@ -168,6 +187,16 @@ impl Launcher {
         settings.validate().map_err(Rejected)?;
         let tree = self.host.scratch.stage("code");
         let mut opened = archives.with(settings, |package| package.open(&tree))?;
+        let asked = opened.runtime;
+        opened.runtime = self.supplied_version(asked);
+        if opened.runtime.version() != asked.version() {
+            opened.warnings.push(format!(
+                "it runs on {}, which is past its end of life, as this host cannot build {}; \
+                 `fcfaas doctor` says what it lacks",
+                opened.runtime,
+                asked.lambda_name()
+            ));
+        }
         self.assets
             .check_supply(opened.runtime)
             .map_err(|error| Rejected(error.into()))?;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use fcfaas_protocol::Response;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::catalog::VersionId;
+use crate::catalog::{Level, Logging, VersionId};
 
 /// Output kept for each function. Older lines are dropped.
 const KEPT_BYTES: usize = 1 << 20;
@@ -61,6 +62,7 @@ impl FunctionLog {
             request_id: None,
             partial: Vec::new(),
             tail: VecDeque::new(),
+            logging: Logging::default(),
         }
     }
 
@@ -121,6 +123,7 @@ pub struct LogWriter {
     request_id: Option<String>,
     partial: Vec<u8>,
     tail: VecDeque<u8>,
+    pub logging: Logging,
 }
 
 impl LogWriter {
@@ -146,7 +149,24 @@ impl LogWriter {
         self.leave_request();
         self.tail.clear();
         self.request_id = Some(request_id.to_owned());
-        self.note(&format!("START RequestId: {request_id} Version: {version}"));
+        match self.logging.is_json() {
+            true => self.record(
+                "start",
+                json!({"requestId": request_id, "version": version}),
+            ),
+            false => self.note(&format!("START RequestId: {request_id} Version: {version}")),
+        }
+    }
+
+    /// Adds one of Lambda's system records, in the JSON format.
+    fn record(&mut self, kind: &str, record: Value) {
+        if self.logging.has_request_records() {
+            let (time, kind) = (
+                format!("{:.3}", Timestamp::now()),
+                format!("platform.{kind}"),
+            );
+            self.note(&json!({"time": time, "type": kind, "record": record}).to_string());
+        }
     }
 
     pub fn report(&mut self, response: &Response, memory_mib: u32) {
@@ -157,6 +177,17 @@ impl LogWriter {
             hundredths % 100,
             hundredths.div_ceil(100).max(1),
         );
+        if self.logging.is_json() {
+            let metrics = json!({
+                "durationMs": response.duration.as_secs_f64() * 1000.0,
+                "billedDurationMs": u64::try_from(billed).unwrap_or(u64::MAX),
+                "memorySizeMB": memory_mib,
+                "maxMemoryUsedMB": used,
+            });
+            let status = if response.failed { "error" } else { "success" };
+            let record = json!({"requestId": id, "metrics": metrics, "status": status});
+            return self.record("report", record);
+        }
         self.note(&format!("END RequestId: {id}"));
         self.note(&format!(
             "REPORT RequestId: {id}\tDuration: {whole}.{part:02} ms\tBilled Duration: {billed} ms\t\
@@ -190,6 +221,9 @@ impl LogWriter {
         let bytes = std::mem::take(&mut self.partial);
         let text = String::from_utf8_lossy(&bytes);
         let text = text.trim_end_matches(['\n', '\r']);
+        if (self.logging.application_level()).is_some_and(|least| is_below(least, text)) {
+            return;
+        }
         self.tail
             .extend(&text.as_bytes()[text.len().saturating_sub(TAIL_BYTES)..]);
         self.tail.push_back(b'\n');
@@ -202,6 +236,17 @@ impl LogWriter {
             text: text.to_owned(),
         });
     }
+}
+
+/// Whether a line is a JSON record that names a lower level.
+fn is_below(least: Level, line: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Record {
+        level: String,
+    }
+    let level = serde_json::from_str(line)
+        .and_then(|it: Record| serde_json::from_value::<Level>(it.level.to_uppercase().into()));
+    level.is_ok_and(|level| level < least)
 }
 
 impl Drop for LogWriter {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::backend::{BackendKind, Gauge};
 use crate::background::blocking;
-use crate::catalog::VersionId;
+use crate::catalog::{Shared, VersionId};
 use crate::function::Isolation;
 use crate::meters::micros;
 
@@ -58,6 +58,8 @@ pub struct InstanceInfo {
     pub activity: Activity,
     pub backend: BackendKind,
     pub isolation: Isolation,
+    /// How much of its init it shares with other instances and requests.
+    pub init_shared: Option<Shared>,
     pub tracker: Tracker,
     pub requests: u64,
     pub rewinds: u64,

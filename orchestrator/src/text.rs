@@ -2,6 +2,15 @@
 
 use std::borrow::Cow;
 
+/// How much of a guest's own words is kept.
+const MAX_REASON_CHARS: usize = 500;
+
+/// A guest's words, fit for one line of a log or a terminal.
+pub fn brief(words: &str) -> String {
+    let kept: String = words.chars().take(MAX_REASON_CHARS).collect();
+    printable(&kept).replace('\n', " ")
+}
+
 /// Spells out control characters, so that a function cannot drive a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
     // These turn the rest of a line around.

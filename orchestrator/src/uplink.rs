@@ -161,6 +161,11 @@ pub struct Outlet {
 }
 
 impl Outlet {
+    /// Whether one of its roles has this key now.
+    pub fn has_key(&self, id: &str) -> bool {
+        (self.ports.iter()).any(|port| port.role.credentials().access_key_id == id)
+    }
+
     pub fn tether(&self, instance: &str) -> Tether {
         let depth = CurrentDepth::default();
         let places = if self.is_shared {

@@ -26,7 +26,7 @@ pub use error::Error;
 pub use function::check_layer;
 pub use image::is_image;
 pub use pack::{PackOptions, pack, pack_layer};
-pub use package::{ImageConfig, Opened, Package};
+pub use package::{Earlier, ImageConfig, Opened, Package};
 pub use text::decode_text;
 
 /// Lambda's limit on a zip that is uploaded directly. The API enforces it.

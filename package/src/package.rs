@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fcfaas_protocol::{Container, RuntimeName};
+use fcfaas_protocol::{Container, Runtime, RuntimeName};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, disk, function, image, is_image};
@@ -18,8 +18,26 @@ pub struct Package<'a> {
     pub runtime: Option<RuntimeName>,
     /// Inferred if absent. For an image, it replaces the command.
     pub handler: Option<&'a str>,
+    /// What the function had before this code.
+    pub earlier: Option<&'a Earlier>,
     /// Applies to an image only.
     pub image_config: &'a ImageConfig,
+}
+
+/// A function's runtime and handler before a redeploy. Each is kept, unless it is given anew or
+/// does not fit the new code.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Earlier {
+    /// Its version is kept for any code in its language.
+    pub runtime: RuntimeName,
+    /// It is kept if the new code still has it.
+    pub handler: String,
+}
+
+impl Earlier {
+    pub(crate) fn version_of(&self, language: Runtime) -> Option<RuntimeName> {
+        Some(self.runtime).filter(|it| it.runtime() == language)
+    }
 }
 
 /// Lambda's overrides of an image's settings. An empty one overrides nothing.

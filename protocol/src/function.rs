@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Runtime, RuntimeName};
+use crate::{Runtime, RuntimeName, Sharing};
 
 /// The size of `/tmp` unless a function asks for more, as on Lambda.
 pub const STANDARD_TMP_MIB: u32 = 512;
@@ -53,6 +53,14 @@ pub struct FunctionSpec {
     pub warmup: Option<Warmup>,
     /// Whether to take a checkpoint, so that the function can be rewound.
     pub checkpoint: bool,
+    /// Whether clones will start from the state that `Load` leaves.
+    pub is_cloned: bool,
+    /// Whether its owner vouches that all of init can be shared, as with Lambda's SnapStart.
+    pub snap_start: bool,
+    /// What an earlier `Load` of the same function found, which spares this one the search.
+    pub sharing: Option<Sharing>,
+    /// How the runtime logs.
+    pub logging: LogSettings,
     /// Whether its sandbox gets the guest's interface, besides loopback.
     pub has_network: bool,
 }
@@ -78,10 +86,11 @@ impl fmt::Debug for FunctionSpec {
 }
 
 impl FunctionSpec {
-    /// What fetches its events. A container image brings its own, whatever its runtime's name.
+    /// What fetches its events. A container image brings its own, whatever its runtime's name,
+    /// unless that is one of AWS's clients.
     pub fn launcher(&self) -> Runtime {
-        match self.container {
-            Some(_) => Runtime::Provided,
+        match &self.container {
+            Some(image) => (image.aws_client.as_ref()).map_or(Runtime::Provided, |it| it.runtime),
             None => self.runtime.runtime(),
         }
     }
@@ -102,6 +111,30 @@ pub struct Container {
     pub env: BTreeMap<String, String>,
     /// An absolute path.
     pub working_dir: String,
+    /// Set if the entry point only starts AWS's client, whose place our launcher can take.
+    pub aws_client: Option<AwsClient>,
+}
+
+/// AWS's runtime interface client, as a container image runs it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AwsClient {
+    /// Python or Node.js.
+    pub runtime: Runtime,
+    /// The image's interpreter.
+    pub interpreter: String,
+    /// The handler that the client is given.
+    pub handler: String,
+    /// The folder in which the client looks for the handler.
+    pub task_root: String,
+}
+
+/// The part of Lambda's `LoggingConfig` that a runtime acts on.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogSettings {
+    /// Whether each record is a JSON object.
+    pub is_json: bool,
+    /// The least level that is logged, such as `INFO`.
+    pub level: Option<String>,
 }
 
 /// Leaves out the arguments and the variables' values, which may be secrets.

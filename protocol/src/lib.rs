@@ -9,8 +9,12 @@
 //! | `Load` | `Initialising`, logs, then `Loaded` and `Ready`, or `LoadFailed` |
 //! | `Invoke` | `Busy`, logs, perhaps `Streaming` and pieces, `Response`, perhaps `Rewinding`, then `Ready` or `Tainted` |
 //! | `Rewind` | `Rewinding`, then `Ready` or `Tainted` |
+//! | `FinishInit` | `Ready` or `Tainted` |
 //! | `Park` | `Parked`, then nothing until the next `Hello` |
-//! | `Scrub`, `Diverge`, `Credentials`, `Cancel` | Nothing of their own |
+//! | `Scrub`, `Diverge`, `Clock`, `Credentials`, `Cancel` | Nothing of their own |
+//!
+//! Where some of init [runs again](SharedInit), `Initialising` announces that: after `Rewinding`,
+//! after `FinishInit`, or between a request's first `Busy` and a second one.
 //!
 //! `Fault` may replace any answer. After `Fault`, `LoadFailed` or `Tainted`
 //! the guest is of no further use. A [`workflow`] has further messages.
@@ -23,16 +27,20 @@ mod function;
 mod message;
 pub mod network;
 mod runtime;
+mod sharing;
 pub mod workflow;
 
 pub use credentials::Credentials;
 pub use frame::{Decoder, Frame, FrameError, encode, encode_head};
-pub use function::{Container, FunctionSpec, STANDARD_TMP_MIB, Warmup, tmp_allowance_mib};
+pub use function::{
+    AwsClient, Container, FunctionSpec, LogSettings, STANDARD_TMP_MIB, Warmup, tmp_allowance_mib,
+};
 pub use message::{
-    Checkpoint, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response, RewindReport,
-    RewindSteps, Status, Tracker,
+    Afterwards, Checkpoint, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response,
+    RewindReport, RewindSteps, Status, Tracker,
 };
 pub use runtime::{Runtime, RuntimeName, UnsupportedRuntime};
+pub use sharing::{MAX_INIT_RUNS, Obstacle, ObstacleKind, SharedInit, Sharing};
 
 /// The vsock port on which the agent listens.
 pub const VSOCK_PORT: u32 = 52;

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::workflow::{Order, Report};
-use crate::{Credentials, FunctionSpec, MAX_RESPONSE_BYTES, MAX_TASK_BYTES};
+use crate::{Credentials, FunctionSpec, MAX_RESPONSE_BYTES, MAX_TASK_BYTES, Sharing};
 
 /// What the host asks of a guest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,10 @@ pub enum HostMessage {
     Invoke(Invocation),
     /// Undo every request since the checkpoint.
     Rewind,
+    /// Run what is left of init now, so that the first request need not wait for it.
+    FinishInit,
+    /// The host's wall clock, for a guest that has run for a while. Allowed between requests.
+    Clock(SystemTime),
     /// Stop all function code and fall silent, so that the VM can be saved.
     Park,
     /// Zero up to this much freed memory, which a snapshot can then leave out.
@@ -62,10 +66,22 @@ pub struct Invocation {
     pub qualifier: Option<String>,
     /// Whether the caller takes a response in pieces. If not, a stream is gathered whole.
     pub takes_stream: bool,
-    /// Rewind as soon as the response is out, as if `Rewind` followed.
-    pub rewind_after: bool,
+    /// What becomes of the function's state once the response is out.
+    pub afterwards: Afterwards,
     /// Whether it is a workflow's task, whose payloads may be larger.
     pub is_task: bool,
+}
+
+/// What becomes of the state that a request leaves.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Afterwards {
+    /// It stays for the next request, unless `Rewind` comes first.
+    #[default]
+    Keep,
+    /// It is undone, as if `Rewind` followed.
+    Rewind,
+    /// It ends with the guest, so work in the background is finished first.
+    Discard,
 }
 
 impl Invocation {
@@ -130,6 +146,13 @@ pub struct Loaded {
     pub tracker: Tracker,
     /// How many warm-up requests ran.
     pub warmups: u32,
+    /// `None` if the process serves only this guest's requests, one after the other. For a
+    /// workflow, that of the function which shares least.
+    pub sharing: Option<Sharing>,
+    /// Whether the shared part of init used the network, and so may hold what has since changed.
+    pub used_network: bool,
+    /// The ids of the role's keys of which the shared part of init kept a copy.
+    pub held_key_ids: Vec<String>,
     /// What the function's author should know.
     pub warnings: Vec<String>,
 }
@@ -141,7 +164,8 @@ pub enum Checkpoint {
     NotRequested,
     /// The function can be rewound.
     Taken,
-    /// Init left state that a rewind cannot restore. The function still runs.
+    /// SnapStart asks for all of init to be shared, and a rewind cannot restore that. The
+    /// function still runs.
     Refused(String),
 }
 
@@ -173,6 +197,19 @@ pub struct RewindReport {
     pub discarded_pages: u64,
     /// What found the written pages.
     pub tracker: Tracker,
+}
+
+impl RewindReport {
+    /// That of a rewind with nothing to do.
+    pub fn empty(tracker: Tracker) -> Self {
+        Self {
+            duration: Duration::ZERO,
+            steps: RewindSteps::default(),
+            pages: 0,
+            discarded_pages: 0,
+            tracker,
+        }
+    }
 }
 
 /// Where the time of a rewind went.

@@ -44,7 +44,7 @@ const fn lambdas(name: &'static str, runtime: Runtime) -> RuntimeName {
 }
 
 const PYTHON3: RuntimeName = ours("python3", "python3.11", Runtime::Python3);
-const NODEJS: RuntimeName = ours("nodejs", "nodejs18.x", Runtime::Nodejs);
+const NODEJS: RuntimeName = ours("nodejs", "nodejs22.x", Runtime::Nodejs);
 const PROVIDED: RuntimeName = lambdas("provided", Runtime::Provided);
 
 impl RuntimeName {
@@ -65,6 +65,26 @@ impl RuntimeName {
         lambdas("provided.al2", Runtime::Provided),
         lambdas("provided.al2023", Runtime::Provided),
     ];
+
+    /// The versions that it may stand for, best first. Only the bare `nodejs` has several,
+    /// since not every host can build the first.
+    pub fn candidates(self) -> Vec<Self> {
+        match self {
+            NODEJS => ["nodejs22.x", "nodejs20.x", "nodejs18.x"]
+                .map(|name| lambdas(name, Runtime::Nodejs))
+                .into(),
+            _ => vec![self],
+        }
+    }
+
+    /// What the name means in a stored record, where the bare `nodejs` was left only by
+    /// releases that took it for version 18.
+    pub fn as_stored(self) -> Self {
+        match self {
+            NODEJS => lambdas("nodejs18.x", Runtime::Nodejs),
+            _ => self,
+        }
+    }
 
     /// Its launcher.
     pub fn runtime(self) -> Runtime {

@@ -12,7 +12,7 @@ use syscalls::Sysno;
 use crate::error::{Result, Step, irreversible};
 use crate::ranges::Span;
 use crate::sys::ptrace::{self, Registers, Resume, Stop};
-use crate::tracer::{NO_SYSCALL, Tracer};
+use crate::tracer::{HeaderCopies, NO_SYSCALL, Tracer};
 use crate::{PAGE, Pid, memory, procfs};
 
 /// Runs `r12` calls from the table at `rbx`, and stores each result over its number.
@@ -175,6 +175,12 @@ impl Injector {
             self.code..self.code + PAGE,
             self.scratch..self.scratch + SCRATCH_BYTES,
         ]
+    }
+
+    /// The rest of the code's page, which the process can read but not write.
+    pub fn header_copies(&self) -> Result<HeaderCopies> {
+        let span = self.code + CODE.len().next_multiple_of(8)..self.code + PAGE;
+        Ok(HeaderCopies::new(memory::open(self.pid)?, span))
     }
 
     pub fn batch(&self) -> Batch {

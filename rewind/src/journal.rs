@@ -26,6 +26,8 @@ pub(crate) struct Watchlist {
     /// Open files with state that cannot be read back, and whether each is shut down.
     pub opaque_files: Vec<(OwnedFd, bool)>,
     pub has_unix_sockets: bool,
+    /// A bit for each part of the vector state that the process may use.
+    pub vector_permissions: u64,
 }
 
 /// Who made a call.
@@ -162,13 +164,15 @@ impl Journal {
             | Effect::ThreadSettings
             | Effect::DiesWithThread
             | Effect::DiesWithProcess
+            | Effect::VectorPermission
             | Effect::Exit
             | Effect::Restart => {}
         }
         if self.race.reconfigured_in_company && self.race.duplicated {
             self.taint(
-                "the request configured sockets beside other threads, which could swap in one \
-                 of init's, as it also called dup on one, or sendmsg with a Unix socket open",
+                "the request set up sockets while other threads ran, and also duplicated one of \
+                 init's sockets or sent descriptors over a Unix socket, so that it could swap \
+                 them unseen; open that socket in the request",
             );
         }
     }

@@ -19,6 +19,7 @@ use crate::settings::{self, Settings};
 use crate::signals::{self, Signals};
 use crate::sleepers::Sleepers;
 use crate::threads::{Context, ThreadSettings};
+use crate::tracer::HeaderCopies;
 use crate::{Pid, policy, procfs};
 
 /// What a checkpoint needs to know.
@@ -257,7 +258,10 @@ impl Checkpoint {
         let memory = Memory::capture(options, &files.devices, injector)?;
         settings.capture_scheduling(tids().chain([memory.twin()]))?;
 
+        let vector_permissions = vector_permissions(injector)?;
+        injector.tracer.header_copies = Some(injector.header_copies()?);
         let tracer = &mut injector.tracer;
+        tracer.watchlist.vector_permissions = vector_permissions;
         threads
             .iter()
             .for_each(|thread| tracer.keep(thread.tid, thread.exit_futex));
@@ -286,6 +290,8 @@ impl Checkpoint {
     fn restore(&mut self, injector: &mut Injector) -> Result<Report> {
         let mut journal = std::mem::take(&mut injector.tracer.journal);
         let twin = self.memory.twin();
+        let mut copies = injector.tracer.header_copies.iter_mut();
+        (copies.try_for_each(HeaderCopies::wipe)).step("wipe the headers of messages")?;
         // Before the other repairs, which their signals could disturb.
         if journal.timers {
             settings::delete_timers(injector)?;
@@ -351,6 +357,15 @@ fn check_prepared(pid: Pid) -> Result<()> {
         irreversible!("the process is privileged, or was not prepared for a checkpoint");
     }
     Ok(())
+}
+
+/// None are known on a kernel that has no such permissions.
+fn vector_permissions(injector: &mut Injector) -> Result<u64> {
+    const ARCH_GET_XCOMP_PERM: usize = 0x1022;
+    let mut batch = injector.batch();
+    let place = batch.data(&[0; 8]);
+    batch.attempt(Sysno::arch_prctl, &[ARCH_GET_XCOMP_PERM, place]);
+    Ok(u64::from_ne_bytes(injector.run(&batch)?.bytes(place)))
 }
 
 fn has_children(injector: &mut Injector) -> Result<bool> {

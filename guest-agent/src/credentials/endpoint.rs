@@ -25,12 +25,13 @@ struct Client {
 }
 
 impl Endpoint {
-    /// Listens in the current network namespace.
-    pub fn bind() -> io::Result<Self> {
-        let listener = TcpListener::bind(ADDRESS)?;
+    /// Drops whoever was still waiting at `listener`.
+    pub fn new(listener: TcpListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let clients = Vec::new();
-        Ok(Self { listener, clients })
+        let mut endpoint = Self { listener, clients };
+        endpoint.hang_up();
+        Ok(endpoint)
     }
 
     /// What to wait for before [`Self::serve`].

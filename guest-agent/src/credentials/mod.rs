@@ -4,4 +4,4 @@ mod endpoint;
 mod vault;
 
 pub(crate) use self::endpoint::{ADDRESS, Endpoint};
-pub(crate) use self::vault::Vault;
+pub(crate) use self::vault::{KEY_VARIABLES, Vault};

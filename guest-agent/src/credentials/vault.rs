@@ -1,5 +1,6 @@
 //! The one copy of the credentials that the agent keeps.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, IoSlice, Write};
 use std::time::{Duration, SystemTime};
 
@@ -14,6 +15,12 @@ const LEASE: Duration = Duration::from_secs(5);
 /// The longest that JSON can make of one byte.
 const ESCAPE_BYTES: usize = r"\u0000".len();
 
+pub(crate) const KEY_VARIABLES: [&str; 3] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+];
+
 /// Zeroes what it held when that is replaced or dropped.
 #[derive(Default)]
 pub(crate) struct Vault(Option<Held>);
@@ -21,6 +28,10 @@ pub(crate) struct Vault(Option<Held>);
 struct Held {
     /// The members of a JSON object, each followed by a comma.
     members: Zeroizing<Vec<u8>>,
+    /// Each as `NAME=value`.
+    variables: [Zeroizing<Vec<u8>>; 3],
+    key_id: String,
+    fingerprint: u64,
     expires: Option<SystemTime>,
 }
 
@@ -41,8 +52,19 @@ impl Vault {
             serde_json::to_writer(&mut *members, value.as_str())?;
             members.push(b',');
         }
-        let expires = credentials.expires;
-        self.0 = Some(Held { members, expires });
+        let variables = std::array::from_fn(|index| {
+            let parts = [KEY_VARIABLES[index], "=", &fields[index].1];
+            Zeroizing::new(parts.concat().into_bytes())
+        });
+        let mut hasher = DefaultHasher::new();
+        members.hash(&mut hasher);
+        self.0 = Some(Held {
+            members,
+            variables,
+            key_id: fields[0].1.to_string(),
+            fingerprint: hasher.finish(),
+            expires: credentials.expires,
+        });
         Ok(())
     }
 
@@ -54,12 +76,31 @@ impl Vault {
         self.0.is_none()
     }
 
+    pub fn key_id(&self) -> Option<String> {
+        self.0.as_ref().map(|held| held.key_id.clone())
+    }
+
+    /// Changes when the keys do.
+    pub fn fingerprint(&self) -> Option<u64> {
+        self.0.as_ref().map(|held| held.fingerprint)
+    }
+
+    /// The [`KEY_VARIABLES`], each as `NAME=value`.
+    pub fn variables(&self) -> impl Iterator<Item = Zeroizing<Vec<u8>>> {
+        self.0.iter().flat_map(|held| held.variables.clone())
+    }
+
+    /// `limit`, unless the keys expire before that.
+    pub fn expiry_within(&self, limit: SystemTime) -> SystemTime {
+        let expires = self.0.as_ref().and_then(|held| held.expires);
+        expires.map_or(limit, |it| it.min(limit))
+    }
+
     /// Writes an HTTP response, in one call and without copying the secrets.
     pub(super) fn answer(&self, mut client: impl Write) -> io::Result<usize> {
         let (status, members, last) = match &self.0 {
             Some(held) => {
-                let leased = SystemTime::now() + LEASE;
-                let end = calendar::timestamp(held.expires.map_or(leased, |it| it.min(leased)));
+                let end = calendar::timestamp(self.expiry_within(SystemTime::now() + LEASE));
                 (
                     "200 OK",
                     &held.members[..],

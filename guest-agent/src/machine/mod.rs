@@ -10,7 +10,7 @@ mod scrub;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fcfaas_protocol::{FUNCTION_UID, Hello};
 use nix::sys::time::TimeSpec;
@@ -19,6 +19,9 @@ use nix::time::{ClockId, clock_settime};
 use crate::error::{Result, Step};
 use crate::platform::{Layout, Platform};
 use channel::Listener;
+
+/// A clock that leads the host's message by less than this may be right, and is not set back.
+const CLOCK_MESSAGE_DELAY: Duration = Duration::from_millis(10);
 
 /// A booted guest.
 #[derive(Debug)]
@@ -64,9 +67,15 @@ impl Platform for Machine {
     }
 
     fn refresh(&mut self, hello: &Hello) -> io::Result<()> {
-        let now = hello.now.duration_since(UNIX_EPOCH).unwrap_or_default();
-        clock_settime(ClockId::CLOCK_REALTIME, TimeSpec::from(now))?;
+        set_clock(hello.now)?;
         Ok(entropy::reseed(&self.random, hello.entropy)?)
+    }
+
+    fn follow_clock(&mut self, now: SystemTime) -> io::Result<()> {
+        match SystemTime::now().duration_since(now) {
+            Ok(lead) if lead <= CLOCK_MESSAGE_DELAY => Ok(()),
+            _ => set_clock(now),
+        }
     }
 
     fn scrub(&mut self, bytes: u64) -> io::Result<()> {
@@ -76,4 +85,9 @@ impl Platform for Machine {
     fn attach_code(&mut self) -> io::Result<()> {
         drives::mount_code(&self.layout.code)
     }
+}
+
+fn set_clock(now: SystemTime) -> io::Result<()> {
+    let now = now.duration_since(UNIX_EPOCH).unwrap_or_default();
+    Ok(clock_settime(ClockId::CLOCK_REALTIME, TimeSpec::from(now))?)
 }

@@ -1,19 +1,20 @@
 //! The sandbox's network namespace: loopback, and perhaps the guest's interface.
 
-mod closing;
+mod namespace;
 mod netlink;
+mod sockets;
 
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::net::UdpSocket;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use fcfaas_protocol::network::{FORGET_PORT, GATEWAY, GUEST, INTERFACE, MTU, Station};
+use fcfaas_protocol::network::{GATEWAY, GUEST, INTERFACE, MTU, Station};
 
-pub(crate) use self::closing::ClosingConnections;
+pub(crate) use self::namespace::Network;
 use self::netlink::Netlink;
+pub(crate) use self::sockets::OpenConnection;
 
 /// The default is two segments at this MTU, so a sender would stop for each acknowledgement.
 /// These are limits, and take memory only while data waits to be read.
@@ -41,8 +42,8 @@ impl Interface {
     }
 
     /// Brings it into the current namespace, as the way to everywhere. A station gets an
-    /// interface of its own on top of it, and a [`Forgetter`].
-    pub fn install(self, station: Option<Station>) -> io::Result<Option<Forgetter>> {
+    /// interface of its own on top of it.
+    fn install(self, station: Option<Station>) -> io::Result<()> {
         let here = File::open("/proc/self/ns/net")?;
         let netlink = Netlink::open()?;
         if let Some(station) = station {
@@ -62,28 +63,7 @@ impl Interface {
         netlink.add_address(index, GUEST)?;
         raise_patiently(&netlink, index)?;
         // Without a gateway, the table of neighbours would list every request's peers.
-        netlink.add_default_route(index, GATEWAY)?;
-        station.map(|_| Forgetter::new()).transpose()
-    }
-}
-
-/// Has the gateway drop the replies to a station's datagrams so far. The host does that itself
-/// for a guest with one sandbox, but it does not hear of a workflow's rewinds in time.
-pub(crate) struct Forgetter(UdpSocket);
-
-impl Forgetter {
-    /// The station may have had another sandbox before.
-    fn new() -> io::Result<Self> {
-        let forgetter = Self(UdpSocket::bind((GUEST, 0))?);
-        forgetter.forget().map(|()| forgetter)
-    }
-
-    fn try_clone(&self) -> io::Result<Self> {
-        self.0.try_clone().map(Self)
-    }
-
-    fn forget(&self) -> io::Result<()> {
-        self.0.send_to(&[], (GATEWAY, FORGET_PORT)).map(drop)
+        netlink.add_default_route(index, GATEWAY)
     }
 }
 
@@ -110,7 +90,7 @@ fn raise_patiently(netlink: &Netlink, index: u32) -> io::Result<()> {
 }
 
 /// Readies the current namespace, which is new.
-pub(crate) fn set_up_loopback() -> io::Result<()> {
+fn set_up_loopback() -> io::Result<()> {
     let netlink = Netlink::open()?;
     netlink.raise(netlink.index_of("lo")?)?;
     // The kernel must not remember one request's connections into the next.

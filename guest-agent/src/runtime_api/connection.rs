@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use nix::poll::{PollFd, PollFlags};
 
 use super::http::Parser;
+use super::launcher::LauncherState;
 use super::outbox::{Body, Outbox};
 
 /// Unsent bytes beyond which a client is not read.
@@ -29,9 +30,18 @@ pub(super) enum Role {
     /// It may send a request.
     Free,
     /// It has asked for the next event.
-    Waiting,
+    Waiting(LauncherState),
+    /// It has stopped in its init, and has asked to be told when it is restored.
+    Restoring(LauncherState),
     /// It is in the middle of a streamed response, which is relayed or else gathered.
     Streaming { relayed: bool },
+}
+
+impl Role {
+    /// Whether the client waits for an answer that is not yet due.
+    pub fn is_blocked(self) -> bool {
+        matches!(self, Self::Waiting(_) | Self::Restoring(_))
+    }
 }
 
 impl Connection {
@@ -65,7 +75,7 @@ impl Connection {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Ok(0) | Err(_) => self.broken = true,
             // Nothing is parsed behind a pending `next`, so it would pile up.
-            Ok(_) if self.role == Role::Waiting => self.broken = true,
+            Ok(_) if self.role.is_blocked() => self.broken = true,
             Ok(count) => self.parser.feed(&buffer[..count]),
         }
     }

@@ -2,6 +2,7 @@
 
 use super::connection::{Connection, Role};
 use super::http::{BodyLimit, Malformed, Parsed, Request};
+use super::launcher::{InitReport, RecordedAnswers};
 use super::outbox::Body;
 use super::stream::Relay;
 use crate::failure::Failure;
@@ -47,11 +48,16 @@ pub(super) struct Exchange {
     pub relay: Relay,
     pub body_limit: BodyLimit,
     pub spools: bool,
+    /// The latest that a managed launcher sent.
+    pub init_report: Option<InitReport>,
+    pub answers: RecordedAnswers,
 }
 
 enum Route<'a> {
     Next,
+    RestoreNext,
     InitError,
+    RecordedAnswer(&'a str),
     Response(&'a str),
     Error(&'a str),
     Unknown,
@@ -65,7 +71,11 @@ impl<'a> Route<'a> {
         let posted = invocation.and_then(|rest| rest.split_once('/'));
         match (request.method.as_str(), path, posted) {
             ("GET", "invocation/next", _) => Self::Next,
-            ("POST", "init/error", _) => Self::InitError,
+            ("GET", "restore/next", _) => Self::RestoreNext,
+            ("POST", "init/error" | "restore/error", _) => Self::InitError,
+            ("GET" | "POST", _, _) if path.starts_with("fcfaas/answers/") => {
+                Self::RecordedAnswer(path)
+            }
             ("POST", _, Some((id, "response"))) => Self::Response(id),
             ("POST", _, Some((id, "error"))) => Self::Error(id),
             _ => Self::Unknown,
@@ -77,7 +87,7 @@ impl Exchange {
     /// Acts on all that the client has said so far.
     pub fn serve(&mut self, connection: &mut Connection) {
         (connection.parser.body_limit, connection.parser.spools) = (self.body_limit, self.spools);
-        while connection.role != Role::Waiting {
+        while !connection.role.is_blocked() {
             match connection.parser.next() {
                 Ok(Some(Parsed::Expectation)) => connection.queue(b"HTTP/1.1 100 Continue\r\n\r\n"),
                 Ok(Some(Parsed::Request(request))) => self.answer(request, connection),
@@ -122,11 +132,27 @@ impl Exchange {
         connection.last = request.last;
         self.follow_stream(&mut request, &mut connection.role);
         let was_streaming = std::mem::replace(&mut connection.role, Role::Free) != Role::Free;
+        if let Some(report) = &request.init_report {
+            self.init_report = serde_json::from_str(report).ok();
+        }
         let failed = match (Route::of(&request), &self.phase) {
             _ if was_streaming => false,
-            (Route::Next, _) => return connection.role = Role::Waiting,
+            (Route::Next, _) => return connection.role = Role::Waiting(request.state),
+            (Route::RestoreNext, Phase::Init) => {
+                return connection.role = Role::Restoring(request.state);
+            }
+            (Route::RecordedAnswer(key), Phase::Init) => {
+                if request.method == "POST" {
+                    (self.answers).put(key, request.body.clone().unwrap_or_default());
+                    return connection.answer("202 Accepted", "", Body::Bytes(Vec::new()));
+                }
+                return match self.answers.get(key) {
+                    Some(answer) => connection.answer("200 OK", "", Body::Bytes(answer)),
+                    None => refuse(connection, "404 Not Found", "NotRecorded"),
+                };
+            }
             (Route::InitError, Phase::Init) => true,
-            (Route::InitError, _) => {
+            (Route::InitError | Route::RestoreNext | Route::RecordedAnswer(_), _) => {
                 return refuse(connection, "403 Forbidden", "InvalidStateTransition");
             }
             (Route::Response(posted), Phase::Request { id, .. }) if posted == id => false,

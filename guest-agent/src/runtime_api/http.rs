@@ -3,6 +3,7 @@
 use fcfaas_protocol::MAX_RESPONSE_BYTES;
 use httparse::Status;
 
+use super::launcher::LauncherState;
 use super::stream::{self, ErrorTrailers, TRAILERS_AS_CHUNK};
 use crate::passing::{INLINE_BYTES, Parcel};
 
@@ -25,6 +26,9 @@ pub(super) struct Request {
     pub last: bool,
     /// A managed launcher's list of the modules that the request imported.
     pub imported: Option<String>,
+    /// What a managed launcher says of itself, as it asks for an event or to be restored.
+    pub state: LauncherState,
+    pub init_report: Option<String>,
     pub is_stream: bool,
     /// Kept only for a stream.
     pub content_type: Option<String>,
@@ -198,6 +202,8 @@ impl Parser {
             )),
             spool,
             imported: text("lambda-runtime-fcfaas-imported"),
+            state: LauncherState::parse(header("lambda-runtime-fcfaas-state").unwrap_or_default()),
+            init_report: text("lambda-runtime-fcfaas-init"),
             is_stream,
             content_type: is_stream.then(|| text("content-type")).flatten(),
             trailers: ErrorTrailers::default(),

@@ -4,6 +4,7 @@ mod connection;
 mod event;
 mod exchange;
 mod http;
+mod launcher;
 mod outbox;
 mod stream;
 
@@ -18,6 +19,7 @@ pub(crate) use self::event::Event;
 pub(crate) use self::exchange::Outcome;
 use self::exchange::{Exchange, Phase};
 use self::http::{BodyLimit, Parser};
+pub(crate) use self::launcher::{Chore, InitReport, LauncherState, RecordedAnswers};
 pub(crate) use self::outbox::Body;
 use crate::channel::Channel;
 use crate::error::Result;
@@ -40,12 +42,17 @@ pub(crate) struct RuntimeApi {
 }
 
 impl RuntimeApi {
-    pub fn new(listener: TcpListener) -> io::Result<Self> {
+    /// Drops whoever was still waiting at `listener`.
+    pub fn new(listener: TcpListener, answers: RecordedAnswers) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
+        while listener.accept().is_ok() {}
         Ok(Self {
             listener,
             connections: Vec::new(),
-            exchange: Exchange::default(),
+            exchange: Exchange {
+                answers,
+                ..Exchange::default()
+            },
             checkpointed_connections: 0,
             renewed: Vec::new(),
             buffer: vec![0; 64 * 1024].into(),
@@ -96,13 +103,55 @@ impl RuntimeApi {
 
     /// Whether the runtime has asked for its next event.
     pub fn is_waiting(&self) -> bool {
-        self.connections.iter().any(|c| c.role == Role::Waiting)
+        (self.connections.iter()).any(|it| matches!(it.role, Role::Waiting(_)))
+    }
+
+    /// Whether the runtime has stopped in its init, and waits for [`Self::restore`].
+    pub fn is_restoring(&self) -> bool {
+        (self.connections.iter()).any(|it| matches!(it.role, Role::Restoring(_)))
+    }
+
+    /// What a launcher that is waiting or restoring has said of itself.
+    pub fn launcher_state(&self) -> LauncherState {
+        let state = self.connections.iter().find_map(|it| match it.role {
+            Role::Waiting(state) | Role::Restoring(state) => Some(state),
+            _ => None,
+        });
+        state.unwrap_or_default()
+    }
+
+    /// `None` if no managed launcher has spoken.
+    pub fn init_report(&self) -> Option<&InitReport> {
+        self.exchange.init_report.as_ref()
+    }
+
+    /// Lets the runtime go on with its init, if [`Self::is_restoring`].
+    pub fn restore(&mut self) {
+        self.exchange.phase = Phase::Init;
+        self.unblock("");
+    }
+
+    /// Gives a launcher that [is waiting](Self::is_waiting) this in place of an event.
+    pub fn assign(&mut self, chore: Chore) {
+        if let Chore::Snapshot = chore {
+            self.exchange.phase = Phase::Init;
+        }
+        self.unblock(chore.header());
+    }
+
+    fn unblock(&mut self, headers: &str) {
+        if let Some(connection) = self.connections.iter_mut().find(|it| it.role.is_blocked()) {
+            connection.role = Role::Free;
+            connection.answer("200 OK", headers, Body::Bytes(Vec::new()));
+            self.exchange.serve(connection);
+        }
+        self.flush();
     }
 
     /// Answers the pending request for an event, if [`Self::is_waiting`].
     pub fn deliver(&mut self, event: Event<'_>) {
         let mut connections = self.connections.iter_mut();
-        if let Some(connection) = connections.find(|c| c.role == Role::Waiting) {
+        if let Some(connection) = connections.find(|it| matches!(it.role, Role::Waiting(_))) {
             connection.role = Role::Free;
             connection.answer("200 OK", &event.headers(), event.payload);
             self.exchange.body_limit = BodyLimit(event.invocation.response_limit());

@@ -1,48 +1,33 @@
 //! The program that a function runs as.
 
 use std::path::Path;
-use std::process::Command;
 
 use fcfaas_protocol::{FunctionSpec, Runtime, code_folder};
 
-use super::environment;
-use crate::error::Result;
+use super::mounts::launchers_folder;
 
 /// Names a program that is run in a managed runtime's place, with its command line.
 const WRAPPER_VARIABLE: &str = "AWS_LAMBDA_EXEC_WRAPPER";
-
-/// A bare program name is looked up after the fork: in the sandbox, on the function's `PATH`.
-pub(super) fn for_function(
-    spec: &FunctionSpec,
-    code: &Path,
-    has_credentials: bool,
-) -> Result<Command> {
-    let mut words = command_line(spec, code).into_iter();
-    let mut command = Command::new(words.next().unwrap_or_default());
-    command.args(words).env_clear();
-    command.envs(environment::for_function(spec, has_credentials)?);
-    Ok(command)
-}
 
 pub(super) fn working_dir(spec: &FunctionSpec) -> &str {
     let container = spec.container.as_ref();
     container.map_or("/var/task", |container| &container.working_dir)
 }
 
-fn command_line(spec: &FunctionSpec, code: &Path) -> Vec<String> {
-    if let Some(container) = &spec.container {
-        return container.arguments.clone();
-    }
-    let (program, options, launcher) = match spec.launcher() {
-        Runtime::Provided => return vec![bootstrap(code).to_owned()],
-        Runtime::Python3 => ("/usr/bin/python3", Vec::new(), "python3/bootstrap.py"),
-        Runtime::Nodejs => ("/usr/bin/node", node_options(spec), "nodejs/bootstrap.js"),
+pub(super) fn line(spec: &FunctionSpec, code: &Path) -> Vec<String> {
+    let (program, options, launcher) = match (spec.launcher(), &spec.container) {
+        (Runtime::Provided, Some(container)) => return container.arguments.clone(),
+        (Runtime::Provided, None) => return vec![bootstrap(code).to_owned()],
+        (Runtime::Python3, _) => ("/usr/bin/python3", Vec::new(), "python3/bootstrap.py"),
+        (Runtime::Nodejs, _) => ("/usr/bin/node", node_options(spec), "nodejs/bootstrap.js"),
     };
+    let client = (spec.container.as_ref()).and_then(|image| image.aws_client.as_ref());
+    let program = client.map_or(program, |it| &it.interpreter);
     let wrapper = spec.env.get(WRAPPER_VARIABLE).filter(|it| !it.is_empty());
     let mut words = Vec::from_iter(wrapper.cloned());
     words.push(program.to_owned());
     words.extend(options);
-    words.push(format!("/var/runtime/{launcher}"));
+    words.push(format!("{}/{launcher}", launchers_folder(spec)));
     words
 }
 
@@ -70,6 +55,14 @@ fn node_options(spec: &FunctionSpec) -> Vec<String> {
         "--v8-pool-size=1".to_owned(),
         "--expose-gc".to_owned(),
     ];
+    // The command line would win over the function's own choice.
+    let images = spec.container.iter().map(|image| &image.env);
+    let own = (images
+        .chain([&spec.env])
+        .filter_map(|env| env.get("NODE_OPTIONS")))
+    .next_back();
+    let own = own.map(|it| it.replace('_', "-")).unwrap_or_default();
+    options.retain(|option| !(option.split_once('=')).is_some_and(|(name, _)| own.contains(name)));
     // These would taint the first request that calls `fetch`. Later versions lack the option.
     if ["18", "20"].contains(&spec.runtime.version()) {
         options.push("--no-wasm-memory-protection-keys".to_owned());

@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::os::fd::RawFd;
 use std::time::SystemTime;
 
 use fcfaas_protocol::network::{API_PORT, GATEWAY};
 use fcfaas_protocol::{FunctionSpec, Runtime};
+use zeroize::Zeroizing;
 
+use super::mounts::launchers_folder;
+use crate::credentials::{KEY_VARIABLES, Vault};
 use crate::error::{Result, Step};
 use crate::{calendar, credentials, runtime_api};
 
@@ -41,18 +45,73 @@ const IMAGE_DEFAULTS: &[(&str, &str)] = &[
     ),
 ];
 
-/// The defaults, then an image's variables, then the user's, and last the reserved ones.
+/// What a managed launcher is to do about sharing its init.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum LauncherOrder {
+    /// Run it all, and report what stands in the way of sharing it.
+    Watch,
+    /// The same, but stop at this point and wait to be restored.
+    StopAt(String),
+    /// Just run it, since nothing will be shared.
+    Unshared,
+}
+
+/// Whether the role's keys are in variables. Under SnapStart they are not, as on Lambda.
+pub(crate) fn has_key_variables(spec: &FunctionSpec) -> bool {
+    let images = spec.container.iter().map(|image| &image.env);
+    let has_own = images
+        .chain([&spec.env])
+        .any(|env| env.contains_key(KEY_VARIABLES[0]));
+    !spec.snap_start && !has_own
+}
+
+/// The defaults, then an image's variables, then the user's, and last the reserved ones. Each is
+/// `NAME=value`. A managed launcher is given the descriptor of its status file, and its order.
 pub(super) fn for_function(
     spec: &FunctionSpec,
-    has_credentials: bool,
-) -> Result<BTreeMap<String, String>> {
+    vault: &Vault,
+    launcher: Option<(RawFd, &LauncherOrder)>,
+) -> Result<Vec<Zeroizing<Vec<u8>>>> {
     let named = |(name, value): (&str, String)| (name.to_owned(), value);
     let mut all: BTreeMap<_, _> = defaults(spec).into_iter().map(named).collect();
-    all.extend(endpoints(spec, has_credentials).into_iter().map(named));
+    all.extend(endpoints(spec, !vault.is_empty()).into_iter().map(named));
     all.extend(spec.container.iter().flat_map(|image| image.env.clone()));
     all.extend(spec.env.clone());
     all.extend(reserved(spec)?.into_iter().map(named));
-    Ok(all)
+    if let Some((status, order)) = launcher {
+        instruct_launcher(spec, status, order, &mut all);
+    }
+    let joined = all.iter().map(|(name, value)| format!("{name}={value}"));
+    let has_keys = launcher.is_none() && has_key_variables(spec);
+    let keys = vault.variables().filter(|_| has_keys);
+    Ok(joined
+        .map(|it| it.into_bytes().into())
+        .chain(keys)
+        .collect())
+}
+
+/// The launcher takes all of this out again, before the function's code can see it.
+fn instruct_launcher(
+    spec: &FunctionSpec,
+    status: RawFd,
+    order: &LauncherOrder,
+    variables: &mut BTreeMap<String, String>,
+) {
+    let order = match order {
+        LauncherOrder::Watch => format!("{status} watch"),
+        LauncherOrder::StopAt(point) => format!("{status} watch {point}"),
+        LauncherOrder::Unshared => format!("{status} unshared"),
+    };
+    variables.insert("_FCFAAS_LAUNCH".to_owned(), order);
+    let folder = launchers_folder(spec);
+    // Last, so that a library of the function's own still gets the calls that it wraps.
+    let preloads = variables.entry("LD_PRELOAD".to_owned()).or_default();
+    preloads.push_str(&format!(" {folder}/fcfaas_native.so"));
+    if spec.launcher() == Runtime::Nodejs {
+        // First, so that it sees what the function's own preloaded modules do.
+        let options = variables.entry("NODE_OPTIONS".to_owned()).or_default();
+        options.insert_str(0, &format!("--require={folder}/nodejs/preload.js "));
+    }
 }
 
 fn defaults(spec: &FunctionSpec) -> Variables {
@@ -67,7 +126,8 @@ fn defaults(spec: &FunctionSpec) -> Variables {
     let mut variables: Variables = fixed.map(|&(name, value)| (name, value.into())).collect();
     if is_node {
         let version = spec.runtime.version();
-        let path = format!("/opt/nodejs/node{version}/node_modules:/opt/nodejs/node_modules");
+        let layers = format!("/opt/nodejs/node{version}/node_modules:/opt/nodejs/node_modules");
+        let path = format!("{layers}:/var/runtime/node_modules:/var/runtime:/var/task");
         variables.push(("NODE_PATH", path));
     }
     if is_node || is_image {
@@ -106,7 +166,7 @@ fn reserved(spec: &FunctionSpec) -> Result<Variables> {
             "AWS_LAMBDA_FUNCTION_MEMORY_SIZE",
             spec.memory_mib.to_string(),
         ),
-        ("AWS_LAMBDA_INITIALIZATION_TYPE", "on-demand".into()),
+        ("AWS_LAMBDA_INITIALIZATION_TYPE", init_type(spec).into()),
         ("AWS_LAMBDA_LOG_GROUP_NAME", format!("/aws/lambda/{name}")),
         ("AWS_LAMBDA_LOG_STREAM_NAME", log_stream(&spec.version)?),
         ("AWS_LAMBDA_RUNTIME_API", runtime_api::ADDRESS.to_string()),
@@ -117,10 +177,29 @@ fn reserved(spec: &FunctionSpec) -> Result<Variables> {
         (None, _) => Some(spec.runtime.lambda_name()),
     };
     variables.extend(kind.map(|kind| ("AWS_EXECUTION_ENV", format!("AWS_Lambda_{kind}"))));
-    if spec.container.is_none() {
-        variables.extend(code_locations(spec));
+    match spec.container.as_ref().map(|image| &image.aws_client) {
+        None => variables.extend(code_locations(spec)),
+        Some(Some(client)) => variables.extend([
+            ("_HANDLER", client.handler.clone()),
+            ("LAMBDA_TASK_ROOT", client.task_root.clone()),
+        ]),
+        Some(None) => {}
     }
+    if spec.logging.is_json {
+        variables.push(("AWS_LAMBDA_LOG_FORMAT", "JSON".into()));
+    }
+    let level = spec.logging.level.clone();
+    variables.extend(level.map(|level| ("AWS_LAMBDA_LOG_LEVEL", level)));
     Ok(variables)
+}
+
+/// A rewound function has its init done ahead of each request, so none of those is a cold start.
+fn init_type(spec: &FunctionSpec) -> &'static str {
+    match (spec.snap_start, spec.checkpoint) {
+        (true, _) => "snap-start",
+        (false, true) => "provisioned-concurrency",
+        (false, false) => "on-demand",
+    }
 }
 
 /// Fixed for a package, whereas an image knows best where its code is.

@@ -11,14 +11,16 @@ mod peak;
 mod sys;
 
 use std::fs::{self, File};
-use std::io::{self, PipeWriter, Read, Write};
-use std::net::TcpListener;
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use fcfaas_protocol::FunctionSpec;
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -27,15 +29,16 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Gid, Pid, Uid, dup2_stdin, setgid, setgroups, sethostname, setuid};
 
 pub(crate) use self::cgroup::Cgroup;
+pub(crate) use self::environment::{LauncherOrder, has_key_variables};
 use self::peak::MemoryPeak;
 use crate::channel::Channel;
-use crate::credentials;
+use crate::draws::{self, Draws};
 use crate::error::{self, Error, Result, Step};
 use crate::failure::Failure;
 use crate::logs::Logs;
-use crate::network::{self, Forgetter, Interface};
+use crate::network::Network;
+use crate::passing;
 use crate::platform::Layout;
-use crate::runtime_api;
 
 /// All that a function can write to.
 pub(crate) const WRITABLE_FOLDERS: [&str; 2] = ["/tmp", "/dev/shm"];
@@ -45,9 +48,10 @@ const MAX_TASKS: u64 = 1024;
 /// A running function. Dropping it ends every process in it.
 pub(crate) struct Sandbox {
     pub peak: MemoryPeak,
-    pub has_interface: bool,
-    pub forgetter: Option<Forgetter>,
+    pub draws: Draws,
     function: Child,
+    /// The processes that [`Self::stop`] stopped.
+    stopped: Vec<Pid>,
     cgroup: Cgroup,
     limit_mib: u32,
     /// Held so that its files can still be weighed once the function has died.
@@ -55,10 +59,14 @@ pub(crate) struct Sandbox {
     _namespace: PidNamespace,
 }
 
-/// What the agent serves on the sandbox's loopback.
-pub(crate) struct Listeners {
-    pub runtime_api: TcpListener,
-    pub credentials: credentials::Endpoint,
+/// What a sandbox is made from.
+pub(crate) struct Parts<'a> {
+    pub spec: &'a FunctionSpec,
+    pub layout: &'a Layout,
+    pub network: &'a Network,
+    pub logs: &'a Logs,
+    /// For a managed runtime: the status file, open to read, and what its launcher is to do.
+    pub launcher: Option<(File, &'a LauncherOrder)>,
 }
 
 /// Ends with the pipe that its first process reads.
@@ -73,69 +81,67 @@ impl Drop for PidNamespace {
 }
 
 impl Sandbox {
-    /// Starts the function, and returns the agent's sockets with it.
-    /// The inner error is the function's fault, and the outer the agent's.
-    pub fn start(
-        spec: &FunctionSpec,
-        layout: &Layout,
-        logs: &Logs,
-        channel: &mut Channel,
-    ) -> Result<Result<(Self, Listeners), Failure>> {
-        let interface = (spec.has_network && layout.has_interface).then(Interface::find);
-        let interface = interface.transpose().step("find the network interface")?;
-        let own = |kind| File::open(format!("/proc/self/ns/{kind}")).step("open a namespace");
-        let home = [own("pid")?, own("net")?];
-        unshare(CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWNET).step("create namespaces")?;
-        let started = Self::start_here(spec, layout, logs, channel, interface);
-        for namespace in home {
-            setns(namespace, CloneFlags::empty()).step("leave the sandbox's namespaces")?;
-        }
+    /// Starts the function. The inner error is the function's fault, and the outer the agent's.
+    pub fn start(parts: Parts<'_>, channel: &mut Channel) -> Result<Result<Self, Failure>> {
+        let home = File::open("/proc/self/ns/pid").step("open a namespace")?;
+        unshare(CloneFlags::CLONE_NEWPID).step("create a PID namespace")?;
+        let network = parts.network;
+        let started = network.inside(|| Self::start_here(parts, channel));
+        setns(home, CloneFlags::empty()).step("leave the sandbox's PID namespace")?;
         started
     }
 
-    fn start_here(
-        spec: &FunctionSpec,
-        layout: &Layout,
-        logs: &Logs,
-        channel: &mut Channel,
-        interface: Option<Interface>,
-    ) -> Result<Result<(Self, Listeners), Failure>> {
+    fn start_here(parts: Parts<'_>, channel: &mut Channel) -> Result<Result<Self, Failure>> {
+        let Parts {
+            spec,
+            layout,
+            logs,
+            launcher,
+            ..
+        } = parts;
         let cgroup = Cgroup::with_limits(layout, spec.memory_limit_mib())?;
-        let listeners = listen().step("set up the sandbox's loopback")?;
-        let has_interface = interface.is_some();
-        let installed = interface.map(|it| it.install(layout.station)).transpose();
-        let forgetter = installed.step("set up the network interface")?.flatten();
         let reaper = sys::fork_reaper(|| channel.disown()).step("start the reaper")?;
         let namespace = PidNamespace(Some(reaper));
 
-        // `spawn` reports only an errno, so the child explains itself on this pipe.
-        let (mut complaints, mut complain) = io::pipe().step("create a pipe")?;
-        let mut command =
-            command::for_function(spec, &layout.code, !channel.credentials.is_empty())?;
-        let program = command.get_program().display().to_string();
+        let order = (launcher.as_ref()).map(|(status, order)| (status.as_raw_fd(), *order));
+        let variables = environment::for_function(spec, &channel.credentials, order)?;
+        let hook = order.map(|(_, order)| draws::Hook::new(*order != LauncherOrder::Unshared));
+        let hook = hook.transpose().step("watch the random devices")?;
+        let mut words = command::line(spec, &layout.code).into_iter();
+        let program = words.next().unwrap_or_default();
+        // A bare name is looked up after the fork: in the sandbox, on the function's `PATH`.
+        let mut command = Command::new(&program);
+        command.args(words);
         command.stdout(logs.writer()?).stderr(logs.writer()?);
-        let child = (spec.clone(), layout.clone(), cgroup.clone());
-        sys::before_exec(&mut command, move || {
-            let (spec, layout, cgroup) = &child;
-            if let Err(error) = confine(spec, layout, cgroup) {
+        // `spawn` reports only an errno, so the child explains itself on this socket.
+        let (from_child, to_agent) = UnixStream::pair().step("create a socket")?;
+        let child = (spec.clone(), layout.clone(), cgroup.clone(), hook.clone());
+        let status = launcher.map(|(status, _)| status);
+        sys::before_exec(&mut command, variables, move || {
+            let (spec, layout, cgroup, hook) = &child;
+            let watch = || {
+                let Some((hook, status)) = hook.as_ref().zip(status.as_ref()) else {
+                    return Ok(());
+                };
+                fcntl(status, FcntlArg::F_SETFD(FdFlag::empty()))?;
+                passing::send(&to_agent, b" ", Some(hook.install()?.as_fd()))
+            };
+            if let Err(error) = confine(spec, layout, cgroup, watch) {
                 let complaint = match error {
                     Error::Sandbox(reason) => reason,
                     other => error::chain(&other),
                 };
-                complain.write_all(complaint.as_bytes())?;
+                passing::send(&to_agent, complaint.as_bytes(), None)?;
                 return Err(Errno::ECANCELED.into());
             }
             mounts::enter_working_dir(command::working_dir(spec)).or_else(|errno| {
-                complain.write_all(b"no working directory")?;
+                passing::send(&to_agent, b"no working directory", None)?;
                 Err(errno.into())
             })
         });
         let spawned = command.spawn();
         drop(command);
-        let mut complaint = String::new();
-        complaints
-            .read_to_string(&mut complaint)
-            .step("hear from the sandbox")?;
+        let (complaint, listener) = hear_out(&from_child).step("hear from the sandbox")?;
         let function = match spawned {
             Ok(function) => function,
             Err(error) if complaint.is_empty() => {
@@ -149,17 +155,17 @@ impl Sandbox {
                 return Ok(Err(Failure::InvalidWorkingDir(working_dir, error)));
             }
         };
-        let sandbox = Self {
+        let draws = hook.zip(listener).map(|(hook, it)| hook.finish(it));
+        Ok(Ok(Self {
             tmp: File::open(format!("/proc/{}/root/tmp", function.id())).ok(),
             peak: cgroup.memory_peak(),
-            has_interface,
-            forgetter,
+            draws: draws.unwrap_or_default(),
+            stopped: Vec::new(),
             function,
             cgroup,
             limit_mib: spec.memory_limit_mib(),
             _namespace: namespace,
-        };
-        Ok(Ok((sandbox, listeners)))
+        }))
     }
 
     pub fn pid(&self) -> u32 {
@@ -205,39 +211,31 @@ impl Sandbox {
         self.cgroup.task_count() >= MAX_TASKS / 2
     }
 
-    /// Gives the function up to `patience` to block in all of its threads.
-    pub fn settle(&self, patience: Duration) -> Result<()> {
-        let deadline = Instant::now() + patience;
-        while self.any_thread_in("RD")? && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        Ok(())
+    /// Whether any of its threads is running, or about to be.
+    pub fn is_at_work(&self) -> Result<bool> {
+        self.any_thread_in("RD")
+    }
+
+    pub fn has_one_thread(&self) -> bool {
+        self.cgroup.task_count() == 1
     }
 
     /// Stops every process, and returns once none can run an instruction.
-    pub fn stop(&self) -> Result<()> {
+    pub fn stop(&mut self) -> Result<()> {
+        let started = Instant::now();
         loop {
             // Repeated, for a process that was forking or that another continued.
-            self.signal_all(Signal::SIGSTOP)?;
+            self.stopped = self.cgroup.processes()?;
+            signal_all(&self.stopped, Signal::SIGSTOP)?;
             if !self.any_thread_in("RS")? {
                 return Ok(());
             }
-            std::thread::sleep(Duration::from_micros(200));
+            std::thread::sleep((started.elapsed() / 4).min(Duration::from_millis(1)));
         }
     }
 
-    pub fn resume(&self) -> Result<()> {
-        self.signal_all(Signal::SIGCONT)
-    }
-
-    fn signal_all(&self, signal: Signal) -> Result<()> {
-        for pid in self.cgroup.processes()? {
-            match kill(pid, signal) {
-                Err(Errno::ESRCH) => {}
-                sent => sent.step("signal the function")?,
-            }
-        }
-        Ok(())
+    pub fn resume(&mut self) -> Result<()> {
+        signal_all(&std::mem::take(&mut self.stopped), Signal::SIGCONT)
     }
 
     /// Whether a thread is in one of these scheduler states, as `ps` spells them.
@@ -245,6 +243,15 @@ impl Sandbox {
         let mut threads = self.cgroup.processes()?.into_iter().flat_map(thread_states);
         Ok(threads.any(|state| states.contains(state)))
     }
+}
+
+fn signal_all(processes: &[Pid], signal: Signal) -> Result<()> {
+    processes
+        .iter()
+        .try_for_each(|&pid| match kill(pid, signal) {
+            Err(Errno::ESRCH) => Ok(()),
+            sent => sent.step("signal the function"),
+        })
 }
 
 /// The states of a process's threads, leaving out those that end meanwhile.
@@ -257,16 +264,25 @@ fn thread_states(pid: Pid) -> impl Iterator<Item = char> {
     })
 }
 
-fn listen() -> io::Result<Listeners> {
-    network::set_up_loopback()?;
-    Ok(Listeners {
-        runtime_api: TcpListener::bind(runtime_api::ADDRESS)?,
-        credentials: credentials::Endpoint::bind()?,
-    })
+/// What a child said before its exec or its end, and the descriptor that it sent.
+fn hear_out(child: &UnixStream) -> io::Result<(String, Option<OwnedFd>)> {
+    let (mut said, mut attached, mut buffer) = (Vec::new(), None, [0; 1024]);
+    loop {
+        match passing::receive(child, &mut buffer, &mut attached)? {
+            0 => return Ok((String::from_utf8_lossy(&said).trim().to_owned(), attached)),
+            count => said.extend(&buffer[..count]),
+        }
+    }
 }
 
 /// Turns the calling process, a fresh child of the agent, into the function's.
-fn confine(spec: &FunctionSpec, layout: &Layout, cgroup: &Cgroup) -> Result<()> {
+/// `watch` runs in the sandbox's root, while the process is still privileged.
+fn confine(
+    spec: &FunctionSpec,
+    layout: &Layout,
+    cgroup: &Cgroup,
+    watch: impl FnOnce() -> io::Result<()>,
+) -> Result<()> {
     cgroup.join()?;
     let namespaces = CloneFlags::CLONE_NEWNS
         | CloneFlags::CLONE_NEWIPC
@@ -279,6 +295,7 @@ fn confine(spec: &FunctionSpec, layout: &Layout, cgroup: &Cgroup) -> Result<()> 
         .and_then(|null| Ok(dup2_stdin(null)?))
         .step("open standard input")?;
     sys::close_others_on_exec().step("close descriptors")?;
+    watch().step("watch the function's draws of entropy")?;
     SigSet::empty().thread_set_mask().step("unblock signals")?;
     for (resource, wanted) in [
         (Resource::RLIMIT_NOFILE, 1024),

@@ -4,7 +4,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::{fs, io};
 
-use fcfaas_protocol::{FUNCTION_UID, FunctionSpec, code_folder};
+use fcfaas_protocol::{FUNCTION_UID, FunctionSpec, Runtime, code_folder};
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
@@ -15,6 +15,14 @@ use crate::platform::Layout;
 
 const NONE: Option<&str> = None;
 const INERT: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+
+/// Where a managed runtime finds its launcher. An image has a `/var/runtime` of its own.
+pub(super) fn launchers_folder(spec: &FunctionSpec) -> &'static str {
+    match spec.container {
+        Some(_) => "/dev/fcfaas",
+        None => "/var/runtime",
+    }
+}
 
 /// Builds the tree and makes it the root. The caller has a mount namespace of its own.
 pub(super) fn enter(layout: &Layout, spec: &FunctionSpec) -> Result<()> {
@@ -36,7 +44,8 @@ pub(super) fn enter(layout: &Layout, spec: &FunctionSpec) -> Result<()> {
         Some("hidepid=invisible"),
     )
     .step("mount /proc")?;
-    populate_dev().step("populate /dev")?;
+    let needs_launchers = spec.container.is_some() && spec.launcher() != Runtime::Provided;
+    populate_dev(needs_launchers.then_some(&layout.launchers)).step("populate /dev")?;
     // To tmpfs, a size of 0 means no limit.
     let options = format!("mode=1777,size={}m,nr_inodes=128k", spec.tmp_mib.max(1));
     tmpfs("tmp", INERT, &options).step("mount /tmp")?;
@@ -109,7 +118,7 @@ fn require_folder(path: &Path) -> Result<()> {
     )))
 }
 
-fn populate_dev() -> io::Result<()> {
+fn populate_dev(launchers: Option<&Path>) -> io::Result<()> {
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
     tmpfs("dev", flags, "mode=755,size=64k")?;
     for (name, minor) in [
@@ -132,6 +141,10 @@ fn populate_dev() -> io::Result<()> {
         symlink(format!("/proc/self/fd/{fd}"), format!("dev/{name}"))?;
     }
     fs::create_dir("dev/shm")?;
+    if let Some(launchers) = launchers {
+        fs::create_dir("dev/fcfaas")?;
+        bind_read_only(launchers, "dev/fcfaas".as_ref())?;
+    }
     Ok(make_read_only("dev".as_ref(), flags)?)
 }
 

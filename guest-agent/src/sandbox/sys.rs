@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::CString;
 use std::io::{self, PipeWriter};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -9,6 +10,7 @@ use std::process::Command;
 use nix::errno::Errno;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::{ForkResult, dup2_stdin, fork};
+use zeroize::Zeroizing;
 
 /// Forks the first process of a new PID namespace, which reaps its orphans.
 ///
@@ -33,13 +35,25 @@ pub(super) fn fork_reaper(first: impl FnOnce()) -> io::Result<PipeWriter> {
     }
 }
 
-/// Runs `setup` in the child, between fork and exec.
+/// Runs `setup` in the child, between fork and exec, and makes `variables` its environment.
+/// Each is `NAME=value`. `Command::env` would leave copies of secrets in the agent's freed memory.
 pub(super) fn before_exec(
     command: &mut Command,
-    setup: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+    variables: Vec<Zeroizing<Vec<u8>>>,
+    mut setup: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
 ) {
+    let in_child = move || {
+        // SAFETY: the child has one thread, and holds no pointer into its environment.
+        unsafe { libc::clearenv() };
+        for variable in &variables {
+            let variable = CString::new(variable.as_slice())?;
+            // SAFETY: the string is leaked, as `putenv` requires.
+            Errno::result(unsafe { libc::putenv(variable.into_raw()) })?;
+        }
+        setup()
+    };
     // SAFETY: the agent has one thread, so the child may allocate and take locks.
-    unsafe { command.pre_exec(setup) };
+    unsafe { command.pre_exec(in_child) };
 }
 
 /// Keeps whatever the agent inherited, or opened carelessly, from the function.

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use fcfaas_protocol::workflow::{Activity, Member, Report};
 use fcfaas_protocol::{
-    Checkpoint, Credentials, Frame, GuestMessage, Invocation, Response, RewindReport, RewindSteps,
-    Status, Tracker,
+    Checkpoint, Credentials, Frame, GuestMessage, Invocation, Loaded, Response, RewindReport,
+    RewindSteps, Status, Tracker,
 };
 use fcfaas_workflow::{TaskId, TaskOutcome};
 use zeroize::Zeroizing;
@@ -23,6 +23,8 @@ const TELLING_AGE: Duration = Duration::from_millis(2);
 
 pub(super) struct Crew {
     pub member: Member,
+    /// What its latest lane's init showed.
+    pub loaded: Option<Loaded>,
     pub lanes: Vec<Lane>,
     pub queue: VecDeque<Task>,
     pub costs: Costs,
@@ -57,6 +59,7 @@ impl Crew {
     pub fn new(member: Member) -> Self {
         Self {
             member,
+            loaded: None,
             lanes: Vec::new(),
             queue: VecDeque::new(),
             costs: Costs::default(),
@@ -191,6 +194,8 @@ impl Crew {
                 self.peak_mib = self.peak_mib.max(cgroup.memory_peak().mib());
                 self.costs.count_init(lane.since.elapsed());
                 lane.watch_cpu(&cgroup);
+                self.member.spec.sharing.clone_from(&loaded.sharing);
+                self.loaded = Some(loaded);
             }
             GuestMessage::LoadFailed => {
                 self.setback = Some(Setback::InitFailed(frame.payload));
@@ -202,6 +207,12 @@ impl Crew {
             }
             GuestMessage::Status(Status::Ready(Some(rewind))) => {
                 self.costs.rewind = rewind.duration;
+                let sharing = self.member.spec.sharing.as_ref();
+                if let Some(sharing) = sharing.filter(|it| it.shared.repeats()) {
+                    self.costs.rewind += sharing.repeated;
+                    // It may have a new process.
+                    lane.watch_cpu(&lane.berth.cgroup(cgroup));
+                }
                 news.rewound = Some(news.rewound.map_or(rewind, |sum| RewindReport {
                     duration: sum.duration + rewind.duration,
                     steps: RewindSteps {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use fcfaas_protocol::network::Station;
 use fcfaas_protocol::workflow::{Capacity, MAX_MEMBERS, Member};
-use fcfaas_protocol::{Checkpoint, Credentials, Loaded, RewindReport, Status, Tracker};
+use fcfaas_protocol::{Checkpoint, Credentials, Loaded, RewindReport, Sharing, Status, Tracker};
 use nix::poll::{PollFd, PollFlags};
 use zeroize::Zeroizing;
 
@@ -100,12 +100,32 @@ impl Fleet {
             self.wait_while(waiter, Self::is_active)?;
         }
         let warnings = (0..self.crews.len()).filter_map(|index| self.give_up_if_empty(index));
+        let warnings = warnings.collect();
+        let loads = || self.crews.iter().filter_map(|crew| crew.loaded.as_ref());
         Ok(Loaded {
-            warnings: warnings.collect(),
+            warnings,
+            sharing: self.least_sharing(),
+            used_network: loads().any(|it| it.used_network),
+            held_key_ids: loads().flat_map(|it| it.held_key_ids.clone()).collect(),
             checkpoint: Checkpoint::Taken,
             tracker: self.tracker(),
             warmups: 0,
         })
+    }
+
+    /// That of the function whose init repeats longest, with its name in the obstacle.
+    fn least_sharing(&self) -> Option<Sharing> {
+        let all = self.crews.iter().filter_map(|crew| {
+            Some((
+                &crew.member.spec.name,
+                crew.loaded.as_ref()?.sharing.clone()?,
+            ))
+        });
+        let (name, mut least) = all.max_by_key(|(_, it)| (it.shared.repeats(), it.repeated))?;
+        if let Some(obstacle) = &mut least.obstacle {
+            obstacle.what = format!("in {name}, {}", obstacle.what);
+        }
+        Some(least)
     }
 
     fn give_up_if_empty(&mut self, index: usize) -> Option<String> {
@@ -286,13 +306,7 @@ impl Fleet {
             }
         }
         self.news.finished.clear();
-        let nothing = RewindReport {
-            duration: Default::default(),
-            steps: Default::default(),
-            pages: 0,
-            discarded_pages: 0,
-            tracker: self.tracker(),
-        };
+        let nothing = RewindReport::empty(self.tracker());
         let rewound = self.news.rewound.take().unwrap_or(nothing);
         Ok(match crippled.filter(|_| self.capacity.has_snapshot) {
             Some(cause) => Status::Tainted(cause),
@@ -308,8 +322,26 @@ impl Fleet {
         self.wait_while(waiter, Self::is_active)
     }
 
-    pub fn reseed_next(&mut self) {
-        self.lanes_mut().for_each(|lane| lane.must_reseed = true);
+    /// Whether a rewind is followed by some of an init.
+    pub fn repeats_init(&self) -> bool {
+        let mut all = self.crews.iter().flat_map(|it| &it.member.spec.sharing);
+        all.any(|it| it.shared.repeats())
+    }
+
+    pub fn finish_init(&mut self, waiter: &mut Waiter) -> Result<Status> {
+        for crew in &mut self.crews {
+            let credentials = crew.credentials.as_deref();
+            (crew.lanes.iter_mut()).for_each(|lane| lane.finish_init(credentials));
+        }
+        self.wait_while(waiter, Self::is_active)?;
+        Ok(match self.settle(waiter)? {
+            Status::Ready(_) => Status::Ready(None),
+            tainted => tainted,
+        })
+    }
+
+    pub fn diverge(&mut self) {
+        self.lanes_mut().for_each(|lane| lane.must_diverge = true);
     }
 }
 

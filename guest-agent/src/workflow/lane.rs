@@ -51,7 +51,7 @@ pub(super) struct Lane {
     /// When it entered that state.
     pub since: Instant,
     pub has_credentials: bool,
-    pub must_reseed: bool,
+    pub must_diverge: bool,
     is_greeted: bool,
     socket: UnixStream,
     decoder: Decoder<GuestMessage>,
@@ -65,7 +65,7 @@ impl Lane {
             state: State::Starting,
             since: Instant::now(),
             has_credentials: false,
-            must_reseed: false,
+            must_diverge: false,
             is_greeted: false,
             decoder: Decoder::default(),
             attached: None,
@@ -133,6 +133,13 @@ impl Lane {
         self.enter(State::Rewinding);
     }
 
+    /// Only for one that is ready.
+    pub fn finish_init(&mut self, credentials: Option<&Credentials>) {
+        self.brief(credentials);
+        self.tell(&HostMessage::FinishInit);
+        self.enter(State::Starting);
+    }
+
     /// One that has had no task since it was last parked still is.
     pub fn park(&mut self) {
         if std::mem::take(&mut self.is_greeted) {
@@ -177,7 +184,7 @@ impl Lane {
                 entropy: [0; 32],
             }));
         }
-        if std::mem::take(&mut self.must_reseed) {
+        if std::mem::take(&mut self.must_diverge) {
             self.tell(&HostMessage::Diverge);
         }
         if let Some(credentials) = credentials.filter(|_| !self.has_credentials) {

@@ -55,6 +55,9 @@ impl Conductor {
             (Order::Load(capacity), None) => self.load(capacity, &payload, waiter),
             (Order::Execute(execution), Some(machine)) => {
                 run::execute(machine, *execution, payload, &mut self.fleet, waiter)?;
+                if self.fleet.repeats_init() {
+                    waiter.channel.report(Status::Initialising)?;
+                }
                 let status = self.fleet.settle(waiter)?;
                 payload::FilePayload::close_spent();
                 waiter.channel.report(status)
@@ -80,8 +83,15 @@ impl Conductor {
         self.fleet.park(waiter)
     }
 
-    /// Has each runtime reseed its generators before its next task.
-    pub fn reseed_next(&mut self) {
-        self.fleet.reseed_next();
+    /// Runs what is left of each function's init.
+    pub fn finish_init(&mut self, waiter: &mut Waiter) -> Result<()> {
+        waiter.channel.report(Status::Initialising)?;
+        let status = self.fleet.finish_init(waiter)?;
+        waiter.channel.report(status)
+    }
+
+    /// Takes note that this guest is one of several copies.
+    pub fn diverge(&mut self) {
+        self.fleet.diverge();
     }
 }

@@ -112,6 +112,7 @@ fn image(program: &str, working_dir: &str) -> FunctionSpec {
             arguments: vec![program.into(), "an argument".into()],
             env: env.map(|(name, value)| (name.into(), value.into())).into(),
             working_dir: working_dir.into(),
+            aws_client: None,
         }),
         checkpoint: true,
         ..spec()

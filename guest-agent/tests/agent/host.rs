@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use fcfaas_protocol::{
-    Decoder, FunctionSpec, GuestMessage, Hello, HostMessage, Invocation, Loaded, Runtime, Status,
+    Afterwards, Decoder, FunctionSpec, GuestMessage, Hello, HostMessage, Invocation, Loaded, Runtime, Status,
     code_folder, encode,
 };
 use fcfaas_rootfs::{Assets, FUNCTION_UID, default_cache_dir};
@@ -42,6 +42,10 @@ pub fn spec() -> FunctionSpec {
             .into(),
         warmup: None,
         checkpoint: false,
+        is_cloned: false,
+        snap_start: false,
+        sharing: None,
+        logging: Default::default(),
         has_network: false,
     }
 }
@@ -230,7 +234,10 @@ impl Host {
         self.requests += 1;
         let invocation = Invocation {
             request_id: format!("request-{}", self.requests),
-            rewind_after: self.rewind_after,
+            afterwards: match self.rewind_after {
+                true => Afterwards::Rewind,
+                false => Afterwards::Keep,
+            },
             ..self.template.clone()
         };
         self.send(&HostMessage::Invoke(invocation), event.as_bytes());

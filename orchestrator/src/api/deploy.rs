@@ -2,25 +2,30 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, header};
-use fcfaas_package::{MAX_IMAGE_BYTES, check_layer};
+use fcfaas_package::{Earlier, ImageConfig, MAX_IMAGE_BYTES, check_layer};
+use serde_json::{Map, Value, json};
 
 use super::error::ApiError;
 use super::extract::{decode_base64, parse_json, read_body};
 use super::inspect::describe;
 use super::lambda::{check_code, unqualified};
-use super::wire::{DeployRequest, DeployResponse, FunctionInfo, LayerSource, RAW_DEPLOY};
+use super::wire::{DeployRequest, DeployResponse, LayerSource, RAW_DEPLOY};
 use super::{Context, despite_hang_up};
 use crate::access::Principal;
 use crate::background::blocking;
-use crate::catalog::{FunctionRecord, Layer, Name, Reference, Version, tags};
+use crate::catalog::{
+    FunctionRecord, Layer, Logging, Name, Reference, Version, check_name_of, tags,
+};
 use crate::deployment::warnings;
+use crate::function::Settings;
 use crate::refusal::Rejected;
 use crate::service::{Deployed, MAX_LAYERS, Service};
+use crate::text::brief;
 
 /// The largest package, stored rather than compressed, in base64.
 const MAX_JSON_BYTES: usize = 360_000_000;
@@ -48,11 +53,15 @@ pub(super) async fn deploy(
         timings,
     } = despite_hang_up(async move {
         let (mut request, code) = split(body, is_raw).await?;
-        request.settings.validate().map_err(Rejected)?;
-        let (tenant, reference) = (
-            request.settings.tenant.take(),
-            Reference::parse(&name, None)?,
-        );
+        let given = Settings::default().changed_by(request.settings.clone());
+        let given = given.context("the settings are wrong").map_err(Rejected)?;
+        request.settings.remove("tenant");
+        given
+            .tenant
+            .iter()
+            .try_for_each(|it| check_name_of("tenant", it))
+            .map_err(Rejected)?;
+        let (tenant, reference) = (given.tenant, Reference::parse(&name, None)?);
         let tenant = tenant.as_deref().or(reference.tenant);
         let name = unqualified(context.service.locate(
             &principal,
@@ -65,15 +74,7 @@ pub(super) async fn deploy(
     })
     .await?;
     Ok(Json(DeployResponse {
-        function: FunctionInfo {
-            isolation: entry
-                .record
-                .latest
-                .settings
-                .isolation
-                .granted(Some(&loaded)),
-            ..describe(&entry)
-        },
+        function: describe(&entry),
         boot_ms: timings.boot.as_secs_f64() * 1000.0,
         init_ms: timings.init.as_secs_f64() * 1000.0,
         warmups: loaded.warmups,
@@ -103,13 +104,40 @@ async fn roll_out(
     code: Bytes,
 ) -> Result<Deployed> {
     anyhow::ensure!(
-        request.layers.len() <= MAX_LAYERS,
+        request.layers.as_ref().map_or(0, Vec::len) <= MAX_LAYERS,
         Service::too_many_layers()
     );
+    let entry = service.function(&name).ok();
+    let latest = entry.as_ref().map(|it| &it.record.latest);
+    let kept = latest.filter(|_| !request.reset);
+    let base = kept.map(|it| it.settings.clone()).unwrap_or_default();
+    let mut settings = base.changed_by(request.settings).map_err(Rejected)?;
+    settings.validate().map_err(Rejected)?;
+    let mut shown = latest.map(|it| it.shown.clone()).unwrap_or_default();
+    if request.reset {
+        shown.retain(|field, _| !["LoggingConfig", "SnapStart"].contains(&field.as_str()));
+    }
+    change_shown(&mut shown, request.snap_start, request.logging)?;
     let deployed = async {
         let (code, lease) = service.store_code(code, check_code).await?;
-        let (mut version, mut leases) = (Version::new(code, request.settings), vec![lease]);
-        for source in request.layers {
+        // A zip and an image have no layers, handler or command in common.
+        let kept = kept.filter(|it| it.code.is_image == code.is_image);
+        if kept.is_none() && settings.image_config == base.image_config {
+            settings.image_config = ImageConfig::default();
+        }
+        if code.is_image && settings.handler.is_none() {
+            settings.handler = kept.and_then(|it| it.settings.handler.clone());
+        }
+        let earlier = kept.and_then(|it| {
+            let (runtime, handler) = it.settings.runtime.zip(it.settings.handler.clone())?;
+            Some(Earlier { runtime, handler })
+        });
+        let (mut version, mut leases) = (Version::new(code, settings), vec![lease]);
+        version.shown = shown;
+        if let (None, Some(kept)) = (&request.layers, kept) {
+            version.layers.clone_from(&kept.layers);
+        }
+        for source in request.layers.into_iter().flatten() {
             let (layer, lease) = match source {
                 LayerSource::Arn(arn) => service.attach_layer(&name.tenant, &arn).await?,
                 LayerSource::Zip(zip) => {
@@ -122,19 +150,46 @@ async fn roll_out(
             version.layers.push(layer);
             leases.push(lease);
         }
-        if let Ok(entry) = service.function(&name) {
-            let latest = &entry.record.latest;
-            version.shown.clone_from(&latest.shown);
-            version.settings.role = version.settings.role.or(latest.settings.role.clone());
-        }
-        let deploy = service.deploy(&name, version, |old, version| {
+        let deploy = service.deploy(&name, version, earlier, |old, version| {
             let mut record =
                 old.unwrap_or_else(|_| FunctionRecord::new(name.clone(), version.clone()));
-            // This deploy has given every setting.
-            record.tags.retain(|key, _| !tags::is_setting(key));
+            (record.tags).retain(|key, value| !tags::contradicts(key, value, &version.settings));
             Ok(record)
         });
         deploy.await
     };
     deployed.await.inspect_err(|_| service.tidy())
+}
+
+/// Changes the fields that a version keeps under Lambda's names.
+fn change_shown(
+    shown: &mut Map<String, Value>,
+    snap_start: Option<bool>,
+    logging: Map<String, Value>,
+) -> Result<(), Rejected> {
+    if let Some(is_on) = snap_start {
+        let apply_on = if is_on { "PublishedVersions" } else { "None" };
+        shown.insert("SnapStart".to_owned(), json!({"ApplyOn": apply_on}));
+    }
+    if logging.is_empty() {
+        return Ok(());
+    }
+    // Text has no levels, so choosing it drops those that were set.
+    let is_text = logging.get("LogFormat").is_some_and(|it| it == "Text");
+    let old = shown.get("LoggingConfig").and_then(Value::as_object);
+    let mut config = old.cloned().unwrap_or_default();
+    config.retain(|field, _| !(is_text && field.ends_with("Level")));
+    for (field, value) in logging {
+        if !["LogFormat", "ApplicationLogLevel", "SystemLogLevel"].contains(&field.as_str()) {
+            return Err(Rejected::because(format!(
+                "logging has no field {:?}",
+                brief(&field)
+            )));
+        }
+        config.insert(field, value);
+    }
+    let config = Value::from(config);
+    Logging::check(&config)?;
+    shown.insert("LoggingConfig".to_owned(), config);
+    Ok(())
 }

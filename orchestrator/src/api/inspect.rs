@@ -134,6 +134,8 @@ pub(super) fn describe(entry: &Entry) -> FunctionInfo {
         handler: settings.handler.clone().unwrap_or_default(),
         state: latest.state.name().to_lowercase(),
         isolation: deployment.map_or(settings.isolation, |it| it.isolation()),
+        init: deployment.and_then(|it| it.init()),
+        snap_start: latest.has_snap_start(),
         memory_mb: settings.memory_mb,
         tmp_mb: settings.tmp_mb,
         timeout_seconds: settings.timeout_seconds,

@@ -6,13 +6,13 @@ use fcfaas_network::Policy;
 use fcfaas_protocol::RuntimeName;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::backend::BackendKind;
 use crate::budget::Accounts;
-use crate::catalog::VersionId;
+use crate::catalog::{InitInfo, VersionId};
 use crate::executions::End;
-use crate::function::{Isolation, Settings};
+use crate::function::Isolation;
 use crate::health::Health;
 use crate::meters::Meters;
 use crate::service::{Ending, WorkflowInfo};
@@ -93,10 +93,20 @@ pub struct DeployRequest {
     /// In base64, unless the package follows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zip: Option<String>,
+    /// `None` keeps those that it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layers: Option<Vec<LayerSource>>,
+    /// Changes to its settings, as [`Settings::changed_by`](crate::function::Settings) takes them.
     #[serde(default)]
-    pub layers: Vec<LayerSource>,
+    pub settings: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snap_start: Option<bool>,
+    /// Changes to Lambda's `LoggingConfig`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub logging: Map<String, Value>,
+    /// Whether all that is not given goes back to its default.
     #[serde(default)]
-    pub settings: Settings,
+    pub reset: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -129,6 +139,9 @@ pub struct FunctionInfo {
     pub state: String,
     /// What its instances get.
     pub isolation: Isolation,
+    /// `None` if its isolation and the backend share no init in any case.
+    pub init: Option<InitInfo>,
+    pub snap_start: bool,
     pub memory_mb: u32,
     pub tmp_mb: u32,
     pub timeout_seconds: u32,

@@ -3,7 +3,9 @@
 
 mod alias;
 mod function;
+mod init;
 mod layer;
+mod logging;
 mod name;
 pub mod tags;
 mod update;
@@ -13,7 +15,9 @@ mod workflow;
 
 pub use alias::Alias;
 pub use function::{EventConfig, FunctionRecord, Provisioned};
+pub use init::{InitInfo, Shared};
 pub use layer::{LayerRecord, LayerVersion};
+pub use logging::{Level, Logging};
 pub use name::{
     DEFAULT_REGION, DEFAULT_TENANT, LATEST, Name, Reference, Target, check_name_of, function_arn,
     parse_layer, parse_workflow,

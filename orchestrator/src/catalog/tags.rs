@@ -61,6 +61,15 @@ pub fn is_setting(key: &str) -> bool {
     SETTINGS.iter().any(|(known, _)| *known == key)
 }
 
+/// Whether a tag gives a setting another value than it has.
+pub fn contradicts(key: &str, value: &str, settings: &Settings) -> bool {
+    let Some((_, set)) = SETTINGS.iter().find(|(known, _)| *known == key) else {
+        return false;
+    };
+    let mut tagged = settings.clone();
+    set(&mut tagged, Some(value.trim())).is_err() || tagged != *settings
+}
+
 /// Checks `new`, and changes `settings` wherever it differs from `old`.
 pub fn apply(old: &Tags, new: &Tags, settings: &mut Settings) -> Result<()> {
     ensure!(

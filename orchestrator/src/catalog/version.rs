@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest as _, Sha256};
 
-use super::{LATEST, Name, new_id};
+use super::{InitInfo, LATEST, Logging, Name, new_id};
 use crate::function::Settings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -140,9 +140,12 @@ pub struct Version {
     /// While it is pending: what to try in its place if it fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Box<Version>>,
-    /// Fields of Lambda's configuration that are only shown again, under Lambda's names.
+    /// Further fields of Lambda's configuration, under Lambda's names. Most are only shown again.
     #[serde(default)]
     pub shown: Map<String, Value>,
+    /// What its init showed at deploy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub init: Option<InitInfo>,
 }
 
 impl Version {
@@ -154,6 +157,7 @@ impl Version {
             state: State::Pending,
             fallback: None,
             shown: Map::new(),
+            init: None,
             code,
             settings,
         }
@@ -177,6 +181,16 @@ impl Version {
             revision,
             ..fallback
         })
+    }
+
+    /// On Lambda it applies to published versions alone, and here to `$LATEST` too.
+    pub fn has_snap_start(&self) -> bool {
+        (self.shown.get("SnapStart")).is_some_and(|it| it["ApplyOn"] == "PublishedVersions")
+    }
+
+    pub fn logging(&self) -> Logging {
+        let config = self.shown.get("LoggingConfig");
+        (config.and_then(|it| Logging::deserialize(it).ok())).unwrap_or_default()
     }
 
     /// Its code, and then its layers'.

@@ -1,5 +1,6 @@
 //! Commands and flags. Their comments are the help text.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -9,11 +10,12 @@ use clap::{Parser, Subcommand};
 use fcfaas_network::Policy;
 use fcfaas_package::PackOptions;
 use fcfaas_protocol::RuntimeName;
+use serde_json::{Map, Value, json};
 
 use crate::backend::BackendChoice;
 use crate::catalog::DEFAULT_TENANT;
 use crate::config::Config;
-use crate::function::{Isolation, Settings};
+use crate::function::Isolation;
 
 /// Runs AWS Lambda functions in Firecracker microVMs
 #[derive(Debug, Parser)]
@@ -200,9 +202,24 @@ pub struct DeployArgs {
     pub path: PathBuf,
     #[command(flatten)]
     pub package: PackageArgs,
-    /// What separates one request from the next
-    #[arg(long, default_value_t)]
-    pub isolation: Isolation,
+    /// Remove an environment variable; repeat it for more
+    #[arg(long, value_name = "KEY")]
+    pub unset_env: Vec<String>,
+    /// Give each setting that is not named its default, rather than keep it
+    #[arg(long)]
+    pub reset: bool,
+    /// What separates one request from the next [default: rewind]
+    #[arg(long)]
+    pub isolation: Option<Isolation>,
+    /// Share all of init, as Lambda's SnapStart does; the function must reseed and reconnect
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub snap_start: Option<bool>,
+    /// The format of its log [default: Text]
+    #[arg(long, value_name = "FORMAT", value_parser = ["Text", "JSON"], ignore_case = true)]
+    pub log_format: Option<String>,
+    /// The least level that is logged, in the JSON format [default: INFO]
+    #[arg(long, value_name = "LEVEL", value_parser = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"], ignore_case = true)]
+    pub log_level: Option<String>,
     /// An event to run before the checkpoint; its side effects are real [default: the
     /// package's fcfaas-warmup.json]
     #[arg(long, value_name = "JSON")]
@@ -210,12 +227,12 @@ pub struct DeployArgs {
     /// How often to run the warm-up [default: until its time settles]
     #[arg(long, value_name = "N")]
     pub warmup_count: Option<u32>,
-    /// Run init again once its checkpoint is this old [default: never]
+    /// Run init again once its checkpoint is this old [default: 10800 if init uses the network]
     #[arg(long, value_name = "SECONDS")]
     pub max_age: Option<u32>,
-    /// Instances to keep running, as far as the memory budget allows
-    #[arg(long, value_name = "N", default_value_t)]
-    pub min_warm: u32,
+    /// Instances to keep running, as far as the memory budget allows [default: 0]
+    #[arg(long, value_name = "N")]
+    pub min_warm: Option<u32>,
     /// Keep instances warm for longer where the mean wait for a start would exceed this
     #[arg(long, value_name = "MS")]
     pub latency_target: Option<u32>,
@@ -418,26 +435,61 @@ impl PackageArgs {
         PackOptions {
             runtime: self.runtime,
             handler: self.handler.clone(),
+            earlier: None,
             install: !self.no_install,
         }
     }
 
-    pub fn settings(&self) -> Settings {
-        let defaults = Settings::default();
-        Settings {
-            runtime: self.runtime,
-            handler: self.handler.clone(),
-            memory_mb: self.memory.unwrap_or(defaults.memory_mb),
-            timeout_seconds: self.timeout.unwrap_or(defaults.timeout_seconds),
-            vcpus: self.vcpus.unwrap_or(defaults.vcpus),
-            env: self.env.iter().cloned().collect(),
-            network: self.network.clone().unwrap_or_default(),
-            role: self.role.clone(),
-            tmp_mb: self.tmp.unwrap_or(defaults.tmp_mb),
-            region: self.region.clone().unwrap_or(defaults.region.clone()),
-            ..defaults
-        }
+    /// The settings that were given, as `Settings::changed_by` takes them.
+    pub fn changes(&self) -> Map<String, Value> {
+        given(json!({
+            "runtime": self.runtime,
+            "handler": self.handler,
+            "memory_mb": self.memory,
+            "timeout_seconds": self.timeout,
+            "vcpus": self.vcpus,
+            "env": BTreeMap::from_iter(self.env.clone()),
+            "network": self.network,
+            "role": self.role,
+            "tmp_mb": self.tmp,
+            "region": self.region,
+        }))
     }
+}
+
+impl DeployArgs {
+    /// The settings that were given, as `Settings::changed_by` takes them.
+    pub fn changes(&self) -> Map<String, Value> {
+        let mut changes = self.package.changes();
+        changes.extend(given(json!({
+            "isolation": self.isolation,
+            "warmup": self.warmup,
+            "warmup_count": self.warmup_count,
+            "max_age_seconds": self.max_age,
+            "min_warm": self.min_warm,
+            "latency_target_ms": self.latency_target,
+            "tenant": self.tenant,
+        })));
+        for name in &self.unset_env {
+            changes["env"][name] = Value::Null;
+        }
+        changes
+    }
+
+    /// Those of Lambda's `LoggingConfig`, as it spells them.
+    pub fn logging_changes(&self) -> Map<String, Value> {
+        let is_json = |it: &String| it.eq_ignore_ascii_case("json");
+        let format = (self.log_format.as_ref()).map(|it| if is_json(it) { "JSON" } else { "Text" });
+        let level = self.log_level.as_ref().map(|it| it.to_uppercase());
+        given(json!({"LogFormat": format, "ApplicationLogLevel": level}))
+    }
+}
+
+/// The fields of an object that are not null.
+fn given(object: Value) -> Map<String, Value> {
+    let mut fields = object.as_object().cloned().unwrap_or_default();
+    fields.retain(|_, value| !value.is_null());
+    fields
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -5,32 +5,29 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use fcfaas_package::{pack, pack_layer};
+use fcfaas_package::{Earlier, PackOptions, pack, pack_layer};
 use fcfaas_rootfs::Progress;
 use reqwest::Method;
 
 use serde::Deserialize;
 
 use super::args::DeployArgs;
+use super::inspect::FUNCTIONS;
 use super::output::{self, Steps};
 use super::{Client, Outcome};
-use crate::api::wire::{DeployRequest, DeployResponse, HostInfo, LayerSource, RAW_DEPLOY};
+use crate::api::wire::{
+    DeployRequest, DeployResponse, FunctionInfo, HostInfo, LayerSource, RAW_DEPLOY,
+};
+use crate::catalog::{InitInfo, Name};
 use crate::function::Settings;
 use crate::guest::InitFailed;
 
 pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
     let request = client.function(Method::PUT, &args.name, "")?;
-    let settings = Settings {
-        isolation: args.isolation,
-        warmup: args.warmup,
-        warmup_count: args.warmup_count,
-        max_age_seconds: args.max_age,
-        min_warm: args.min_warm,
-        latency_target_ms: args.latency_target,
-        tenant: args.tenant,
-        ..args.package.settings()
-    };
-    settings.validate()?;
+    let settings = args.changes();
+    Settings::default()
+        .changed_by(settings.clone())?
+        .validate()?;
     // Packaging can take minutes, so both are found wrong before it.
     (args.path.metadata()).with_context(|| format!("cannot package {}", args.path.display()))?;
 
@@ -42,19 +39,20 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
         )),
         false => Ok(LayerSource::Arn(layer.clone())),
     };
-    let layers = args
-        .package
-        .layers
-        .iter()
-        .map(layer)
-        .collect::<Result<_>>()?;
-    let code = pack(&args.path, &args.package.pack_options(), &|it| {
-        steps.step(it)
-    })?;
+    let layers = args.package.layers.iter().map(layer);
+    let layers = Some(layers.collect::<Result<Vec<_>>>()?).filter(|it| !it.is_empty());
+    let options = PackOptions {
+        earlier: (!args.reset).then(|| earlier(client, &args)).flatten(),
+        ..args.package.pack_options()
+    };
+    let code = pack(&args.path, &options, &|it| steps.step(it))?;
     let mut head = serde_json::to_vec(&DeployRequest {
         zip: None,
         layers,
         settings,
+        snap_start: args.snap_start,
+        logging: args.logging_changes(),
+        reset: args.reset,
     })?;
     head.push(b'\n');
     head.extend(code);
@@ -69,12 +67,37 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
     for warning in &deployed.warnings {
         output::remark(format_args!("warning: {warning}"));
     }
+    if let Some(text) = deployed
+        .function
+        .init
+        .as_ref()
+        .and_then(InitInfo::explanation)
+    {
+        output::remark(format_args!("note: {text}"));
+    }
     if args.json {
         output::json(&deployed)?;
     } else {
         output::result(summary(&deployed, &host))?;
     }
     Ok(Outcome::Success)
+}
+
+/// What the function runs now, since its dependencies are to be installed for the same version.
+fn earlier(client: &Client, args: &DeployArgs) -> Option<Earlier> {
+    let all: Vec<FunctionInfo> = client.json(client.request(Method::GET, FUNCTIONS)).ok()?;
+    let is_meant = |it: &FunctionInfo| {
+        let whole = Name::new(&it.name, &it.tenant).to_string();
+        let is_tenants = args
+            .tenant
+            .as_ref()
+            .is_none_or(|tenant| *tenant == it.tenant);
+        is_tenants && [&it.name, &whole].contains(&&args.name)
+    };
+    let FunctionInfo {
+        runtime, handler, ..
+    } = all.into_iter().find(is_meant)?;
+    Some(Earlier { runtime, handler })
 }
 
 pub fn delete(client: &Client, name: &str) -> Result<()> {
@@ -94,6 +117,9 @@ fn summary(deployed: &DeployResponse, host: &HostInfo) -> String {
     );
     if host.emulated {
         summary += " (emulated)";
+    }
+    if let Some(init) = &function.init {
+        summary += &format!(", init shared: {}", init.shared);
     }
     if deployed.warmups > 0 {
         summary += &format!(", warm-ups {}", deployed.warmups);

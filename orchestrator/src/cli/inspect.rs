@@ -13,12 +13,12 @@ use super::Client;
 use super::client::function_path;
 use super::output::{self, size};
 use crate::api::wire::FunctionInfo;
-use crate::catalog::{Name, VersionId};
+use crate::catalog::{InitInfo, Name, Shared, VersionId};
 use crate::logs::LogLine;
 use crate::roster::{InstanceInfo, InstanceState};
 use crate::text::{name_of, printable};
 
-const FUNCTIONS: &str = "/fcfaas/v1/functions";
+pub const FUNCTIONS: &str = "/fcfaas/v1/functions";
 pub const INSTANCES: &str = "/fcfaas/v1/instances";
 
 pub fn list(client: &Client, json: bool) -> Result<()> {
@@ -28,6 +28,7 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
         "RUNTIME",
         "HANDLER",
         "ISOLATION",
+        "INIT SHARED",
         "MEMORY",
         "SNAPSHOT",
         "STORED",
@@ -46,16 +47,22 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
                 function.runtime.to_string(),
                 handler,
                 function.isolation.to_string(),
+                shared(function.init.map(|it| it.shared)),
                 format!("{} MB", function.memory_mb),
                 size(function.snapshot_bytes),
                 size(function.stored_bytes),
                 size(function.code_bytes),
             ]
         },
-    )
+    )?;
+    if json { Ok(()) } else { remarks(client, false) }
 }
 
-pub const INSTANCE_HEADINGS: [&str; 11] = [
+fn shared(shared: Option<Shared>) -> String {
+    shared.map_or("-".to_owned(), |it| it.to_string())
+}
+
+pub const INSTANCE_HEADINGS: [&str; 12] = [
     "ID",
     "FUNCTION",
     "STATE",
@@ -67,14 +74,15 @@ pub const INSTANCE_HEADINGS: [&str; 11] = [
     "LAST REWIND",
     "PRIVATE",
     "STORED",
+    "INIT SHARED",
 ];
 
 pub fn ps(client: &Client, json: bool) -> Result<()> {
     show(client, INSTANCES, json, INSTANCE_HEADINGS, instance_row)?;
-    if json { Ok(()) } else { troubles(client) }
+    if json { Ok(()) } else { remarks(client, true) }
 }
 
-pub fn instance_row(instance: InstanceInfo) -> [String; 11] {
+pub fn instance_row(instance: InstanceInfo) -> [String; 12] {
     let last_rewind = match instance.rewinds {
         0 => "-".to_owned(),
         _ => format!(
@@ -94,6 +102,7 @@ pub fn instance_row(instance: InstanceInfo) -> [String; 11] {
         last_rewind,
         size(instance.private_bytes),
         size(instance.stored_bytes),
+        shared(instance.init_shared),
     ]
 }
 
@@ -104,16 +113,24 @@ pub fn qualified(name: &str, tenant: &str, version: VersionId) -> String {
     }
 }
 
-/// What no instance's row can show: those that were tainted, and advice.
-fn troubles(client: &Client) -> Result<()> {
+/// What no row can show: why an init is not all shared and, `with_health`, taints and advice.
+fn remarks(client: &Client, with_health: bool) -> Result<()> {
     let functions: Vec<FunctionInfo> = client.json(client.request(Method::GET, FUNCTIONS))?;
     for FunctionInfo {
         name,
         starts,
         health,
+        init,
         ..
     } in functions
     {
+        if let Some(text) = init.as_ref().and_then(InitInfo::explanation) {
+            // Not among the rows, which scripts read.
+            output::remark(format_args!("{name}: {text}"));
+        }
+        if !with_health {
+            continue;
+        }
         for (cause, count) in &health.taints {
             let requests = starts.values().sum::<u64>();
             output::result(format!(

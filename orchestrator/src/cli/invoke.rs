@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fcfaas_package::{pack, pack_layer};
+use fcfaas_protocol::Afterwards;
 use fcfaas_rootfs::Progress;
 use reqwest::Method;
 
@@ -85,7 +86,7 @@ fn by_name(endpoint: &str, args: &InvokeArgs, event: String) -> Result<Reply> {
 fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     let settings = Settings {
         isolation: Isolation::Vm,
-        ..args.package.settings()
+        ..Settings::default().changed_by(args.package.changes())?
     };
     settings.validate()?;
     ensure!(!args.is_async, "--async needs a deployed function");
@@ -102,6 +103,7 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
             &args.package.pack_options(),
             &|it| steps.step(it),
         )?,
+        earlier: None,
     };
     let mut config = args.host.config()?;
     // Their files may be for the daemon's user alone.
@@ -145,9 +147,11 @@ async fn run_once(
             ..Request::default()
         };
         let (response, payload) = guest
-            .invoke(&request, false, settings.timeout(), &origin)
+            .invoke(&request, Afterwards::Discard, settings.timeout(), &origin)
             .await?;
         guest.log.report(&response, settings.memory_mb);
+        // Its work in the background may still have something to send.
+        let _unsettled = guest.settle().await;
         guest.end().await;
         Ok((payload, response.failed))
     };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
+use fcfaas_package::Earlier;
 use fcfaas_protocol::Loaded;
 use fcfaas_snapshots::Lease;
 
@@ -31,6 +32,7 @@ impl Draft {
     pub async fn open(
         workshop: &Arc<Workshop>,
         mut function: Function,
+        earlier: Option<Earlier>,
         charge: &Charge,
     ) -> Result<Self> {
         ensure!(
@@ -59,6 +61,7 @@ impl Draft {
             let archives = Archives {
                 code: read(version.code.digest)?,
                 layers: version.blobs().skip(1).map(read).collect::<Result<_>>()?,
+                earlier,
             };
             let bytes = archives.with(&version.settings, |package| package.unpacked_bytes())?;
             Ok((archives, bytes))
@@ -72,9 +75,11 @@ impl Draft {
                 .launcher
                 .unpack(&it.name.short, it.id, it.settings(), &archives)
         };
-        let unpacked = blocking(unpack).await?;
+        let mut unpacked = blocking(unpack).await?;
         charge.shrink_to(held);
-        let (version, spec) = (&mut function.version, &unpacked.spec);
+        let (version, spec) = (&mut function.version, &mut unpacked.spec);
+        (spec.snap_start, spec.logging) =
+            (version.has_snap_start(), version.logging().for_runtime());
         version.settings.runtime = Some(spec.runtime).filter(|_| !version.code.is_image);
         // An image names its own, and the next image may name another.
         if !version.code.is_image {
@@ -126,7 +131,7 @@ pub(super) async fn stage(
     workload: &Workload,
     charge: &Charge,
 ) -> Result<Program> {
-    let open = |function: &Function| Draft::open(workshop, function.clone(), charge);
+    let open = |function: &Function| Draft::open(workshop, function.clone(), None, charge);
     let workflow = match workload {
         Workload::Function(function) => return open(function).await?.stage(charge).await,
         Workload::Workflow(workflow) => workflow.clone(),

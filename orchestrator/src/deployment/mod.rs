@@ -3,7 +3,7 @@
 mod draft;
 mod storing;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use fcfaas_protocol::{Checkpoint, Loaded};
@@ -12,21 +12,24 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::budget::Charge;
+use crate::catalog::InitInfo;
 use crate::config::StartFrom;
 use crate::function::Isolation;
-use crate::guest::brief;
 use crate::health::Health;
-use crate::launcher::{Booted, Program, Timings, new_instance_id};
+use crate::launcher::{Booted, Program, Spec, Timings, new_instance_id};
 use crate::logs::FunctionLog;
 use crate::meters::Meters;
 use crate::snapshot::{FunctionSnapshot, SnapshotRecord, Workshop};
 use crate::start::Start;
+use crate::text::brief;
 use crate::uplink::Outlet;
 use crate::workload::Workload;
 pub use draft::Draft;
 
 /// From this part of its maximum age on, a busy function runs init again in the background.
 pub const EARLY_RENEWAL: f64 = 0.8;
+/// That of an init which used the network. An environment on Lambda lasts a few hours too.
+const DEFAULT_MAX_AGE_SECONDS: u32 = 3 * 3600;
 /// One that proves damaged twice is so in the bucket too, and must be built.
 const MAX_ADOPTIONS: Adoptions = 2;
 
@@ -44,6 +47,8 @@ pub struct Deployment {
     stored: Mutex<Option<Arc<SnapshotRecord>>>,
     /// Made at deploy, and again for the first request after a restart or an unload.
     source: Mutex<Option<Source>>,
+    /// Without a snapshot: what the first init showed.
+    first_load: OnceLock<Loaded>,
     /// Held by whoever is making the source.
     recovering: tokio::sync::Mutex<Adoptions>,
     _code: Vec<Lease>,
@@ -75,6 +80,7 @@ impl Deployment {
             meters: Arc::default(),
             stored: Mutex::default(),
             source: Mutex::default(),
+            first_load: OnceLock::new(),
             recovering: Default::default(),
             workload,
             log,
@@ -121,10 +127,16 @@ impl Deployment {
     /// Starts an instance that runs init itself.
     pub async fn initialise(&self, id: &str, program: &Program) -> Result<Booted> {
         let (workshop, outlet) = (&self.workshop, &self.outlet);
-        match workshop.launcher.start_from {
-            StartFrom::Nothing => workshop.launcher.boot(id, program, outlet).await,
-            _ => Ok(workshop.initialise_on_base(id, program, outlet).await?.1),
+        let mut program = program.clone();
+        if let (Spec::Function(spec), Some(first)) = (&mut program.spec, self.first_load.get()) {
+            spec.sharing.clone_from(&first.sharing);
         }
+        let booted = match workshop.launcher.start_from {
+            StartFrom::Nothing => workshop.launcher.boot(id, &program, outlet).await?,
+            _ => workshop.initialise_on_base(id, &program, outlet).await?.1,
+        };
+        self.first_load.get_or_init(|| booted.loaded.clone());
+        Ok(booted)
     }
 
     /// The same version, with init run again.
@@ -145,18 +157,25 @@ impl Deployment {
     /// How much of its maximum age it has used up: 0 if it has none, or has not started.
     pub fn staleness(&self) -> f64 {
         match &*self.source.lock() {
-            Some(Source::Snapshot(snapshot)) => self.staleness_since(snapshot.initialised),
-            Some(Source::Code { staged, .. }) => self.staleness_since(*staged),
+            Some(Source::Snapshot(it)) => self.snapshot_staleness(it.initialised, &it.loaded),
+            Some(Source::Code { staged, .. }) => self.age_used(*staged, self.first_load.get()),
             None => 0.0,
         }
     }
 
-    fn staleness_since(&self, initialised: Timestamp) -> f64 {
+    /// One that holds keys which have since been replaced is as good as expired.
+    fn snapshot_staleness(&self, initialised: Timestamp, loaded: &Loaded) -> f64 {
+        match loaded.held_key_ids.iter().all(|id| self.outlet.has_key(id)) {
+            true => self.age_used(initialised, Some(loaded)),
+            false => 1.0,
+        }
+    }
+
+    fn age_used(&self, initialised: Timestamp, loaded: Option<&Loaded>) -> f64 {
         let age = Timestamp::now().duration_since(initialised).as_secs_f64();
-        self.workload
-            .settings()
-            .max_age_seconds
-            .map_or(0.0, |limit| age / f64::from(limit))
+        let default = (loaded.filter(|it| it.used_network)).map(|_| DEFAULT_MAX_AGE_SECONDS);
+        let limit = self.workload.settings().max_age_seconds.or(default);
+        limit.map_or(0.0, |limit| age / f64::from(limit))
     }
 
     /// The snapshot, if it is in memory.
@@ -176,12 +195,24 @@ impl Deployment {
         }
     }
 
-    /// What its instances get, as far as init has shown.
-    pub fn isolation(&self) -> Isolation {
+    /// What its latest init showed or, if none has run here, what its deploy's did.
+    pub fn init(&self) -> Option<InitInfo> {
         let (held, stored) = (self.snapshot(), self.stored_snapshot());
         let loaded = held.as_ref().map(|it| &it.loaded);
         let loaded = loaded.or(stored.as_ref().map(|it| &it.loaded));
-        self.workload.settings().isolation.granted(loaded)
+        match (loaded.or(self.first_load.get()), &self.workload) {
+            (Some(loaded), _) => InitInfo::of(loaded),
+            (None, Workload::Function(function)) => function.version.init.clone(),
+            (None, Workload::Workflow(_)) => None,
+        }
+    }
+
+    /// What its instances get, as far as init has shown.
+    pub fn isolation(&self) -> Isolation {
+        match self.init().is_none_or(|it| it.can_rewind) {
+            true => self.workload.settings().isolation,
+            false => Isolation::Vm,
+        }
     }
 
     fn stored_snapshot(&self) -> Option<Arc<SnapshotRecord>> {
@@ -237,7 +268,7 @@ pub fn warnings(loaded: &Loaded) -> Vec<String> {
     const MAX_WARNINGS: usize = 32;
     let refusal = match &loaded.checkpoint {
         Checkpoint::Refused(why) => Some(format!(
-            "it cannot be rewound, so it runs with `vm` isolation: {}",
+            "with SnapStart it cannot be rewound, so it runs with `vm` isolation: {}",
             brief(why)
         )),
         Checkpoint::Taken | Checkpoint::NotRequested => None,

@@ -98,7 +98,7 @@ impl Deployment {
     async fn read_stored(&self) -> Result<Option<Arc<FunctionSnapshot>>> {
         match self
             .stored_snapshot()
-            .filter(|it| self.staleness_since(it.initialised) < 1.0)
+            .filter(|it| self.snapshot_staleness(it.initialised, &it.loaded) < 1.0)
         {
             Some(stored) => FunctionSnapshot::read(&self.workshop, &self.workload, stored)
                 .await
@@ -110,8 +110,8 @@ impl Deployment {
     /// Takes another host's snapshot, unless it is itself due to be made afresh.
     async fn adopt(&self) -> Result<Option<Arc<FunctionSnapshot>>> {
         let offered = self.workshop.offered_snapshot(&self.workload).await?;
-        let Some(record) =
-            offered.filter(|it| self.staleness_since(it.initialised) < EARLY_RENEWAL)
+        let Some(record) = offered
+            .filter(|it| self.snapshot_staleness(it.initialised, &it.loaded) < EARLY_RENEWAL)
         else {
             return Ok(None);
         };

@@ -10,10 +10,11 @@ use tokio_util::task::TaskTracker;
 
 use super::{EventRecord, remove, write};
 use crate::catalog::{Name, Target};
-use crate::guest::{brief, summarise_error};
+use crate::guest::summarise_error;
 use crate::instance::{Lost, Request};
 use crate::refusal::NotFound;
 use crate::service::{Entry, Service};
+use crate::text::brief;
 
 /// The wall clock may jump, so no sleep is long.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);

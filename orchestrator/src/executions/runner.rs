@@ -13,9 +13,9 @@ use super::record::{End, ExecutionRecord, Status};
 use super::{read, write};
 use crate::background::blocking;
 use crate::budget::NoRoom;
-use crate::guest::brief;
 use crate::refusal::{Rejected, Throttled};
 use crate::service::{Ending, History, Run, Service};
+use crate::text::brief;
 
 /// Of those that a crash or a lost instance cuts short.
 const MAX_ATTEMPTS: u32 = 5;

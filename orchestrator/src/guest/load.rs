@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use fcfaas_protocol::workflow::Order;
-use fcfaas_protocol::{FunctionSpec, GuestMessage, HostMessage, Loaded, Status};
+use fcfaas_protocol::{FunctionSpec, GuestMessage, HostMessage, Loaded, MAX_INIT_RUNS, Status};
 
-use super::{Guest, Settled, brief, summarise_error};
+use super::{Guest, Settled, summarise_error};
 use crate::launcher::Spec;
+use crate::text::brief;
 use crate::uplink::Tether;
 
 /// A function's init or warm-up failed. It is the function's fault, not the host's.
@@ -75,5 +76,5 @@ impl Guest {
 
 fn init_limit(spec: &FunctionSpec) -> Duration {
     let warmup = spec.warmup.as_ref().map(|it| it.longest(spec.timeout));
-    spec.init_timeout + warmup.unwrap_or_default()
+    spec.init_timeout * MAX_INIT_RUNS + warmup.unwrap_or_default()
 }

@@ -20,19 +20,24 @@ use fcfaas_protocol::{Frame, GuestMessage, Hello, HostMessage, RewindReport, Sta
 use tokio::time::{Instant, timeout};
 
 use crate::backend::{Machine, Started};
+use crate::function::INIT_TIMEOUT;
 use crate::logs::LogWriter;
 use crate::phases::{self, Phase};
+use crate::text::brief;
 use crate::uplink::Tether;
 use channel::Channel;
 pub use load::InitFailed;
 use sandbox_logs::SandboxLogs;
-pub use words::{brief, summarise_error};
+pub use words::summarise_error;
 
 /// What a function's guest may send besides its response, from one request to the next. An agent
 /// passes on at most half as much.
 const MAX_CHATTER_BYTES: usize = 4 << 20;
 /// How long past a time-out an agent may take to say so.
 const GRACE: Duration = Duration::from_secs(30);
+
+/// The longest that the part of init which is not shared may take, with a second try.
+const LATE_INIT_TIME: Duration = INIT_TIMEOUT.saturating_mul(3);
 
 /// How a guest stands once a request is behind it.
 #[derive(Debug)]
@@ -51,6 +56,8 @@ pub struct Guest {
     chatter_left: Option<usize>,
     /// That of a request which has yet to settle.
     deadline: Option<Instant>,
+    /// When it was last told the time.
+    clock_set: Instant,
     /// `None` while it has no function.
     tether: Option<Tether>,
     pub log: LogWriter,
@@ -68,6 +75,7 @@ impl Guest {
             is_unacknowledged: false,
             chatter_left: None,
             deadline: None,
+            clock_set: Instant::now(),
             tether: None,
             sandbox_logs: SandboxLogs::default(),
             log,
@@ -87,7 +95,7 @@ impl Guest {
         let mut entropy = [0; 32];
         getrandom::fill(&mut entropy).map_err(|error| anyhow!("no randomness: {error}"))?;
         let now = SystemTime::now();
-        self.is_welcomed = false;
+        (self.is_welcomed, self.clock_set) = (false, Instant::now());
         self.channel
             .queue(&HostMessage::Hello(Hello { now, entropy }))
     }
@@ -124,25 +132,29 @@ impl Guest {
             .deadline
             .take()
             .map(|it| it.saturating_duration_since(Instant::now()));
-        let limit = self.patience().max(left.unwrap_or_default() + self.grace());
-        let outcome = |frame: Frame<GuestMessage>| match frame.message {
-            GuestMessage::Status(Status::Ready(report)) => Ok(Some(Settled::Ready(report))),
-            GuestMessage::Status(Status::Tainted(cause)) => {
-                Ok(Some(Settled::Tainted(brief(&cause))))
-            }
-            GuestMessage::Status(Status::Rewinding) => Ok(None),
-            other => Err(other),
-        };
-        let finished = self.wait("finish the request", limit, |frame| {
-            outcome(frame).map(Some)
-        });
-        let settled = match finished.await.transpose() {
-            Some(settled) => settled,
-            // The next request may be waiting, and what is left of the time-out no longer counts.
-            None => {
-                let limit = self.patience();
-                self.wait("rewind", limit, outcome).await
-            }
+        let mut limit = self.patience().max(left.unwrap_or_default() + self.grace());
+        let mut step = "finish the request";
+        // Each may come once, in this order.
+        let mut to_come = [Status::Rewinding, Status::Initialising].into_iter();
+        let settled = loop {
+            let status = self.wait(step, limit, |frame| match frame.message {
+                GuestMessage::Status(status @ (Status::Ready(_) | Status::Tainted(_))) => {
+                    Ok(Some(status))
+                }
+                GuestMessage::Status(status) if to_come.any(|it| it == status) => Ok(Some(status)),
+                other => Err(other),
+            });
+            (step, limit) = match status.await {
+                Ok(Status::Ready(report)) => break Ok(Settled::Ready(report)),
+                Ok(Status::Tainted(cause)) => break Ok(Settled::Tainted(brief(&cause))),
+                // The next request may be waiting, and what is left of the time-out no longer counts.
+                Ok(Status::Rewinding) => ("rewind", self.patience()),
+                Ok(_) => {
+                    self.log.leave_request();
+                    ("finish init", LATE_INIT_TIME)
+                }
+                Err(error) => break Err(error),
+            };
         };
         self.log.leave_request();
         if let (Ok(Settled::Ready(Some(_))), Some(gateway)) = (&settled, self.gateway()) {
@@ -154,6 +166,12 @@ impl Guest {
     /// Undoes every request since the checkpoint.
     pub async fn rewind(&mut self) -> Result<Settled> {
         self.channel.queue(&HostMessage::Rewind)?;
+        self.settle().await
+    }
+
+    /// Runs what is left of init.
+    pub async fn finish_init(&mut self) -> Result<Settled> {
+        self.channel.queue(&HostMessage::FinishInit)?;
         self.settle().await
     }
 

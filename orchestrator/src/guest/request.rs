@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fcfaas_protocol::{GuestMessage, HostMessage, MAX_STREAM_BYTES, Response, Status};
+use fcfaas_protocol::{Afterwards, GuestMessage, HostMessage, MAX_STREAM_BYTES, Response, Status};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Guest, MAX_CHATTER_BYTES};
+use super::{Guest, LATE_INIT_TIME, MAX_CHATTER_BYTES};
 use crate::instance::{Origin, Piece, Request};
 
 const FELL_BEHIND: &str = r#"{"errorType":"Sandbox.Timedout","errorMessage":"The response was not read within the function's time-out"}"#;
@@ -18,21 +18,23 @@ impl Guest {
     pub async fn invoke(
         &mut self,
         request: &Request,
-        rewind_after: bool,
+        afterwards: Afterwards,
         function_timeout: Duration,
         origin: &Origin,
     ) -> Result<(Response, Vec<u8>)> {
-        let (request_id, invocation) = (&request.id, request.invocation(rewind_after));
+        let (request_id, invocation) = (&request.id, request.invocation(afterwards));
         self.update_tether(request.depth)?;
         self.channel.expect_at_most(invocation.response_limit());
         self.channel
             .queue_with(&HostMessage::Invoke(invocation), request.event.clone())?;
         self.log.start_request(request_id, origin.version);
         let listener = request.stream.as_ref().map(|pieces| (pieces, origin));
-        let deadline = Instant::now() + function_timeout;
+        let mut deadline = Instant::now() + function_timeout;
         (self.is_unacknowledged, self.deadline) = (true, Some(deadline));
         self.chatter_left = Some(MAX_CHATTER_BYTES);
         let (mut streamed, mut has_fallen_behind) = (None, false);
+        // A guest may put the time-out off once, for the rest of its init.
+        let (mut may_initialise, mut is_initialising) = (true, false);
         let mut task = request.task.as_ref();
         loop {
             let mut limit = (deadline + self.grace()).saturating_duration_since(Instant::now());
@@ -42,7 +44,10 @@ impl Guest {
                 limit = limit.min(self.patience());
             }
             let next = self.wait("run the request", limit, |frame| match &frame.message {
-                GuestMessage::Status(Status::Busy) if is_first => Ok(Some(frame)),
+                GuestMessage::Status(Status::Busy) if is_first || is_initialising => {
+                    Ok(Some(frame))
+                }
+                GuestMessage::Status(Status::Initialising) if may_initialise => Ok(Some(frame)),
                 GuestMessage::Welcome | GuestMessage::Status(Status::Busy) => Ok(None),
                 GuestMessage::Response(it) if it.request_id == *request_id => Ok(Some(frame)),
                 GuestMessage::Streaming(_) if listener.is_some() && streamed.is_none() => {
@@ -60,7 +65,15 @@ impl Guest {
                 self.channel.queue(&HostMessage::Cancel)?;
                 continue;
             };
-            if let GuestMessage::Status(_) = frame.message {
+            if let GuestMessage::Status(status) = frame.message {
+                is_initialising = status == Status::Initialising;
+                may_initialise &= !is_initialising;
+                if is_initialising {
+                    deadline += LATE_INIT_TIME;
+                } else if !may_initialise {
+                    deadline = Instant::now() + function_timeout;
+                }
+                self.deadline = Some(deadline);
                 continue;
             }
             // An empty piece counts too, so that no guest can go on for ever.

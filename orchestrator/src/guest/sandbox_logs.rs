@@ -6,9 +6,9 @@ use std::sync::Arc;
 use fcfaas_protocol::network::Station;
 use fcfaas_protocol::workflow::{Activity, MAX_SANDBOXES};
 
-use super::brief;
 use crate::catalog::VersionId;
 use crate::logs::LogWriter;
+use crate::text::brief;
 use crate::workflow::Workflow;
 
 #[derive(Default)]
@@ -38,8 +38,13 @@ impl SandboxLogs {
         if self.logs.len() >= MAX_SANDBOXES as usize {
             return self.logs.get_mut(&station);
         }
+        let writer = || {
+            let mut writer = member.log.writer(instance);
+            writer.logging = member.function.version.logging();
+            writer
+        };
         Some(self.logs.entry(station).or_insert_with(|| SandboxLog {
-            writer: member.log.writer(instance),
+            writer: writer(),
             echo: None,
             version: member.function.id,
             memory_mb: member.function.settings().memory_mb,

@@ -21,11 +21,10 @@ impl Guest {
     }
 
     /// The same for a function's snapshot, whose clones could not share a connection.
-    /// Names those that it has reset.
-    pub async fn save_disconnected(&mut self) -> Result<(Saved, Vec<String>)> {
+    pub async fn save_disconnected(&mut self) -> Result<Saved> {
         self.park().await?;
-        let cut = OptionFuture::from(self.gateway().map(Gateway::reset_all)).await;
-        Ok((self.save_parked().await?, cut.unwrap_or_default()))
+        OptionFuture::from(self.gateway().map(Gateway::reset_all)).await;
+        self.save_parked().await
     }
 
     async fn park(&mut self) -> Result<()> {

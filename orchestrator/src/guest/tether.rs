@@ -1,10 +1,17 @@
-//! A guest's network and credentials, which follow it as it stops and runs.
+//! A guest's network, credentials and clock, which follow it as it stops and runs.
+
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use fcfaas_network::Gateway;
+use fcfaas_protocol::HostMessage;
+use tokio::time::Instant;
 
 use super::Guest;
 use crate::uplink::Tether;
+
+/// A guest's clock drifts, and does not hear when the host's is corrected.
+const CLOCK_PERIOD: Duration = Duration::from_secs(10);
 
 impl Guest {
     /// Only for a guest that runs. A frame that reached a VM earlier would meet the rings of
@@ -43,6 +50,10 @@ impl Guest {
         self.tether
             .iter()
             .for_each(|tether| tether.depth.set(depth));
+        if self.clock_set.elapsed() >= CLOCK_PERIOD {
+            self.clock_set = Instant::now();
+            self.channel.queue(&HostMessage::Clock(SystemTime::now()))?;
+        }
         self.renew_credentials()
     }
 

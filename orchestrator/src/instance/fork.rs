@@ -90,6 +90,6 @@ impl Fork {
             gateway.send_resets(resets);
         }
         child.guest.diverge()?;
-        child.welcome().await
+        child.finish_init().await
     }
 }

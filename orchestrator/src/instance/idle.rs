@@ -112,7 +112,7 @@ impl Frozen {
             mut guest,
             ..
         } = self.warm;
-        identity.tether = guest.untie().filter(|_| identity.has_state());
+        identity.tether = guest.untie().filter(|_| identity.may_hold_connections());
         identity.row.update(|row| {
             row.gauge = None;
             row.info.state = InstanceState::Deduplicated;

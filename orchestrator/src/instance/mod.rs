@@ -13,11 +13,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fcfaas_protocol::{Invocation, Loaded};
+use fcfaas_protocol::{Afterwards, Invocation, Loaded};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::VersionId;
+use crate::catalog::{InitInfo, Shared, VersionId};
 use crate::deployment::Deployment;
 use crate::function::Isolation;
 use crate::phases::Phases;
@@ -59,13 +59,13 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn invocation(&self, rewind_after: bool) -> Invocation {
+    pub fn invocation(&self, afterwards: Afterwards) -> Invocation {
         Invocation {
             request_id: self.id.clone(),
             trace_id: self.trace_id.clone(),
             client_context: self.client_context.clone(),
             tenant_id: self.tenant.clone(),
-            rewind_after,
+            afterwards,
             qualifier: self.qualifier.clone(),
             takes_stream: self.stream.is_some(),
             is_task: self.task.is_some(),
@@ -118,12 +118,14 @@ pub struct Identity {
     /// The one that it came from, which its deployment may since have rebuilt.
     snapshot: Option<Arc<FunctionSnapshot>>,
     isolation: Isolation,
+    /// `None` if it shares nothing with another instance or request in any case.
+    shared: Option<Shared>,
     row: Row,
     /// Under `caller`, whose requests have not been undone.
     holds_state_of: Option<String>,
     /// What the latest request imported.
     imported: Option<String>,
-    /// While it is deduplicated, the connections that its requests left open.
+    /// While it is deduplicated, the connections that its init and its requests left open.
     tether: Option<Tether>,
 }
 
@@ -152,6 +154,7 @@ impl Identity {
     ) -> Self {
         let workload = &deployment.workload;
         let isolation = workload.settings().isolation.granted(Some(loaded));
+        let shared = InitInfo::of(loaded).map(|it| it.shared);
         let info = InstanceInfo {
             id: id.clone(),
             function: workload.name().short.clone(),
@@ -162,6 +165,7 @@ impl Identity {
             activity: Activity::Busy,
             backend: deployment.workshop.launcher.backend.kind(),
             isolation,
+            init_shared: shared,
             tracker: loaded.tracker,
             requests: 0,
             rewinds: 0,
@@ -181,12 +185,24 @@ impl Identity {
             id,
             snapshot,
             isolation,
+            shared,
         }
     }
 
     /// Whether it remembers requests, which a fresh clone would not.
     pub fn has_state(&self) -> bool {
         self.isolation == Isolation::None || self.holds_state_of.is_some()
+    }
+
+    /// Whether it may have connections open between requests.
+    fn may_hold_connections(&self) -> bool {
+        let has_hooks = match &self.deployment.workload {
+            Workload::Function(function) => function.version.has_snap_start(),
+            Workload::Workflow(workflow) => {
+                (workflow.members.iter()).any(|it| it.function.version.has_snap_start())
+            }
+        };
+        self.has_state() || has_hooks || matches!(self.shared, Some(Shared::Part | Shared::Nothing))
     }
 
     /// Whether there is a snapshot to hold it against.

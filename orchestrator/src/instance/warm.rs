@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use fcfaas_protocol::Afterwards;
 
 use super::{Answer, Identity, Lost, Origin, Request, Unbegun};
 use crate::backend::Machine;
 use crate::bucket::is_outage;
 use crate::budget::Charge;
+use crate::catalog::Shared;
 use crate::deployment::{Deployment, Source};
 use crate::function::Isolation;
 use crate::guest::{Guest, Settled};
@@ -17,6 +19,7 @@ use crate::phases::{self, Phase};
 use crate::roster::{Activity, InstanceState, Roster, RowData};
 use crate::snapshot::Inheritance;
 use crate::start::Start;
+use crate::workload::Workload;
 
 pub struct Warm {
     pub identity: Identity,
@@ -87,7 +90,10 @@ impl Warm {
         Ok(Self::new(identity, guest, charge))
     }
 
-    fn new(identity: Identity, guest: Guest, charge: Arc<Charge>) -> Self {
+    fn new(identity: Identity, mut guest: Guest, charge: Arc<Charge>) -> Self {
+        if let Workload::Function(function) = &identity.deployment.workload {
+            guest.log.logging = function.version.logging();
+        }
         charge.adopt();
         identity.row.update(|row| {
             row.gauge = Some(guest.machine.gauge());
@@ -107,6 +113,14 @@ impl Warm {
         self.guest.welcome().await?;
         phases::ended(Phase::Guest);
         self.identity.row.set_activity(Activity::Ready);
+        Ok(self)
+    }
+
+    /// Runs what is left of init, for a guest that is started ahead of its first request.
+    pub async fn finish_init(mut self) -> Result<Self> {
+        self.guest.welcome().await?;
+        let settled = self.guest.finish_init().await?;
+        self.record(settled, false)?;
         Ok(self)
     }
 
@@ -137,6 +151,11 @@ impl Warm {
             identity.holds_state_of.clone_from(&request.tenant);
         }
         let must_rewind = identity.isolation.rewinds() && identity.holds_state_of.is_none();
+        let afterwards = match identity.isolation {
+            _ if must_rewind => Afterwards::Rewind,
+            Isolation::Vm => Afterwards::Discard,
+            _ => Afterwards::Keep,
+        };
         identity.row.set_activity(Activity::Busy);
         let workload = &identity.deployment.workload;
 
@@ -151,7 +170,7 @@ impl Warm {
             Some(execution) => guest.execute(request, execution, &origin).await,
             None => {
                 let outcome = guest
-                    .invoke(request, must_rewind, settings.timeout(), &origin)
+                    .invoke(request, afterwards, settings.timeout(), &origin)
                     .await;
                 outcome.inspect(|(response, _)| guest.log.report(response, settings.memory_mb))
             }
@@ -211,11 +230,15 @@ impl Warm {
             let Identity {
                 deployment,
                 imported,
+                shared,
                 ..
             } = &self.identity;
             deployment.meters.lock().count_rewind(&report);
             let mut health = deployment.health.lock();
-            if let Some(advice) = health.note_waste(imported.as_deref(), report.discarded_pages) {
+            // The advice is to warm up, which a function that shares less does not.
+            if *shared == Some(Shared::Whole)
+                && let Some(advice) = health.note_waste(imported.as_deref(), report.discarded_pages)
+            {
                 tracing::warn!(function = %deployment.workload.name(), "{advice}");
                 self.guest.log.note(&format!("ADVICE {advice}"));
             }

@@ -16,7 +16,7 @@ pub enum Readiness {
     Deduplicated,
     /// A request calls that off, and the same VM runs on.
     Deduplicating,
-    /// It has answered and may be rewinding. That ends far sooner than a clone would.
+    /// It has answered and may be rewinding. That mostly ends far sooner than a clone would.
     Settling,
     Warm,
 }
@@ -156,6 +156,17 @@ impl<J: Job> Admission<J> {
             last_caller,
         });
         None
+    }
+
+    /// Keeps requests from a slot that has answered, until it is released again.
+    pub fn hold(&mut self, id: SlotId) {
+        self.free.retain(|slot| slot.id != id);
+        self.busy.insert(id, 0);
+    }
+
+    /// Whether a request would start at once.
+    pub fn has_place(&self) -> bool {
+        self.busy.len() < self.max_slots
     }
 
     /// Takes requests from the head of the queue.

@@ -7,7 +7,7 @@ mod survey;
 mod tally;
 mod worker;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -146,20 +146,56 @@ impl Pool {
             slots.admission.in_flight(),
         );
         slots.history.demand.arrive(now, in_flight + 1);
+        let Some(refused) = self.place(&mut slots, job) else {
+            return Ok(());
+        };
+        drop(slots);
+        // A spill that finds no room runs in its workflow's VM.
+        if !refused.request.is_spill {
+            self.tally_throttled(&refused.request.id);
+        }
+        Err(Throttled::QueueFull)
+    }
+
+    /// Gives the job back if it is refused.
+    fn place(self: &Arc<Self>, slots: &mut Slots, job: Job) -> Option<Job> {
         match slots.admission.submit(job) {
             Decision::Reuse(id, job) => slots.send(id, Order::Run(job)),
-            Decision::Open(id, job) => self.staff(&mut slots, id, Order::Run(job)),
+            Decision::Open(id, job) => self.staff(slots, id, Order::Run(job)),
             Decision::Queued => {}
-            Decision::Refused(job) => {
-                drop(slots);
-                // A spill that finds no room runs in its workflow's VM.
-                if !job.request.is_spill {
-                    self.tally_throttled(&job.request.id);
-                }
-                return Err(Throttled::QueueFull);
-            }
+            Decision::Refused(job) => return Some(job),
         }
-        Ok(())
+        None
+    }
+
+    /// Keeps requests from a slot that is slow to settle, and sends one that it has been given
+    /// elsewhere. Returns false if that one has nowhere else to go. If not, [`Self::release`]
+    /// must follow. The slot's other orders go into `backlog`.
+    fn hold(
+        self: &Arc<Self>,
+        id: SlotId,
+        orders: &mut mpsc::UnboundedReceiver<Order>,
+        backlog: &mut VecDeque<Order>,
+    ) -> bool {
+        let mut slots = self.slots.lock();
+        backlog.extend(std::iter::from_fn(|| orders.try_recv().ok()));
+        let given = backlog.iter().position(|it| matches!(it, Order::Run(_)));
+        if given.is_some() && !slots.admission.has_place() {
+            return false;
+        }
+        slots.admission.hold(id);
+        if let Some(Order::Run(job)) = given.and_then(|index| backlog.remove(index))
+            && let Some(refused) = self.place(&mut slots, job)
+        {
+            backlog.push_back(Order::Run(refused));
+            return false;
+        }
+        true
+    }
+
+    /// What a request pays for a new instance.
+    fn start_cost(&self) -> Duration {
+        self.slots.lock().history.costs().clone
     }
 
     fn staff(self: &Arc<Self>, slots: &mut Slots, id: SlotId, first: Order) {

@@ -139,7 +139,7 @@ impl Pool {
         let start = async move {
             let started = async {
                 let (warm, _) = Warm::start(&pool.deployment, &pool.roster, charge).await?;
-                warm.welcome().await
+                warm.finish_init().await
             };
             started.await.inspect_err(|error| pool.back_off(error))
         };

@@ -85,7 +85,7 @@ impl History {
     }
 
     /// What has not been measured is reckoned from what has, by the usual proportions.
-    fn costs(&self) -> Costs {
+    pub fn costs(&self) -> Costs {
         let known = self.costs;
         let times = [known.clone, known.wake, known.unpack, known.load];
         let clone = times

@@ -212,7 +212,7 @@ impl Worker {
             .tally(&request.id, arrived, outcome.as_ref().map(|it| &it.0));
         self.last_used = Instant::now();
         // Before the reply, so that a caller's next request finds this slot free.
-        self.pool.release(self.slot, request.tenant);
+        self.pool.release(self.slot, request.tenant.clone());
         drop((request.event, request.permit, request.stream));
         let (answer, answered) = match outcome {
             Ok(answered) => answered,
@@ -224,7 +224,7 @@ impl Worker {
         };
         let start = answer.origin.start;
         let _ = reply.send(Ok(answer));
-        let settled = answered.settle().await;
+        let settled = self.settle(answered.settle(), request.tenant).await;
         if start != Start::Warm {
             // Only now, so that refilling the pool does not slow the request that drew on it.
             self.pool.ledger().attention.notify_one();
@@ -240,6 +240,28 @@ impl Worker {
             Ok(None) => Occupant::None,
             Err(error) => self.lose(&format!("{error:#}")),
         }
+    }
+
+    /// Waits for an instance that has answered. It is free meanwhile, unless it takes longer than
+    /// a start would, as one may that is flushing or finishing its init.
+    async fn settle<T>(&mut self, settling: impl Future<Output = T>, caller: Option<String>) -> T {
+        let (mut settling, began) = (pin!(settling), Instant::now());
+        // Most end before the first of these, and so never ask for the second.
+        let mut patience = REST;
+        while began.elapsed() < patience {
+            self.rest.as_mut().reset((began + patience).into());
+            tokio::select! {
+                biased;
+                settled = &mut settling => return settled,
+                () = &mut self.rest => patience = self.pool.start_cost(),
+            }
+        }
+        let is_held = (self.pool).hold(self.slot, &mut self.orders, &mut self.backlog);
+        let settled = settling.await;
+        if is_held {
+            self.pool.release(self.slot, caller);
+        }
+        settled
     }
 
     /// The occupant, made fit for `request`; failing that, a new instance.

@@ -10,13 +10,14 @@ use super::{Entry, Service};
 use crate::access::Principal;
 use crate::bucket::is_outage;
 use crate::budget::NoRoom;
-use crate::catalog::{Failure, FunctionRecord, Version, VersionId};
+use crate::catalog::{Failure, FunctionRecord, InitInfo, Version, VersionId};
 use crate::deployment::{Deployment, Draft, warnings};
 use crate::function::Function;
-use crate::guest::{InitFailed, brief};
+use crate::guest::InitFailed;
 use crate::logs::FunctionLog;
 use crate::refusal::{NotFound, Rejected};
 use crate::scheduler::Pool;
+use crate::text::brief;
 
 /// How long a pending version waits for memory.
 const ROOM: Duration = Duration::from_secs(300);
@@ -138,7 +139,7 @@ impl Service {
                 charge.adopt();
                 let draft = match draft {
                     Some(draft) => draft,
-                    None => Draft::open(&self.workshop, function.clone(), &charge).await?,
+                    None => Draft::open(&self.workshop, function.clone(), None, &charge).await?,
                 };
                 let version = draft.function.version.clone();
                 anyhow::Ok((draft.prove(log.clone(), &charge).await?, version))
@@ -149,7 +150,11 @@ impl Service {
                     for warning in warnings(&loaded) {
                         writer.note(&format!("WARNING {warning}"));
                     }
-                    return Ok((deployment, version));
+                    let init = InitInfo::of(&loaded);
+                    if let Some(text) = init.as_ref().and_then(InitInfo::explanation) {
+                        writer.note(&format!("NOTE {text}"));
+                    }
+                    return Ok((deployment, Version { init, ..version }));
                 }
                 // That is no verdict on the version, which another host may be proving. The try
                 // counts as the first, so that later ones stay out of the line for memory.

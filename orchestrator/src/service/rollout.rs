@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use fcfaas_package::Earlier;
 use fcfaas_protocol::Loaded;
 use jiff::Timestamp;
 
 use super::{Entry, Service};
 use crate::catalog::tags::Tags;
-use crate::catalog::{FunctionRecord, Name, State, Update, Version, VersionId};
+use crate::catalog::{FunctionRecord, InitInfo, Name, State, Update, Version, VersionId};
 use crate::deployment::Draft;
 use crate::function::Function;
 use crate::launcher::Timings;
@@ -39,16 +40,18 @@ impl Service {
         self: &Arc<Self>,
         name: &Name,
         version: Version,
+        earlier: Option<Earlier>,
         mut make: impl FnMut(Result<FunctionRecord, NotFound>, &Version) -> Result<FunctionRecord>,
     ) -> Result<Deployed> {
         let log = self
             .function(name)
             .map(|it| it.log.clone())
             .unwrap_or_default();
-        let draft = self.draft(name, version).await?;
+        let draft = self.draft_after(name, version, earlier).await?;
         let charge = self.workshop.ledger.reserve(draft.running_bytes()).await?;
-        let version = draft.function.version.clone();
+        let mut version = draft.function.version.clone();
         let (deployment, loaded, timings) = draft.prove(log, &charge).await?;
+        version.init = InitInfo::of(&loaded);
         drop(charge);
 
         let commit = self.commit(name, Some(deployment), |old| {
@@ -127,6 +130,15 @@ impl Service {
 
     /// Opens a package, and refuses what can be told to be wrong without running it.
     pub async fn draft(&self, name: &Name, version: Version) -> Result<Draft> {
+        self.draft_after(name, version, None).await
+    }
+
+    async fn draft_after(
+        &self,
+        name: &Name,
+        version: Version,
+        earlier: Option<Earlier>,
+    ) -> Result<Draft> {
         let limit = self.config.max_instances.get();
         ensure!(
             version.settings.min_warm as usize <= limit,
@@ -143,7 +155,13 @@ impl Service {
             )));
         }
         let function = Function::new(name, VersionId::Latest, version);
-        Draft::open(&self.workshop, function, &self.workshop.ledger.open()).await
+        Draft::open(
+            &self.workshop,
+            function,
+            earlier,
+            &self.workshop.ledger.open(),
+        )
+        .await
     }
 
     fn prove_rollout(

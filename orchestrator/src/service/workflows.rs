@@ -10,7 +10,7 @@ use crate::access::Principal;
 use crate::background::blocking;
 use crate::catalog::{Name, WorkflowRecord, check_name_of};
 use crate::checks::in_range;
-use crate::deployment::{Deployment, warnings};
+use crate::deployment::{Deployment, EARLY_RENEWAL, warnings};
 use crate::host::cpu;
 use crate::launcher::Timings;
 use crate::log_files::Owner;
@@ -191,21 +191,41 @@ impl Service {
     }
 
     /// The entry that takes the place of one whose snapshot is past a function's maximum age.
+    /// One that is nearly so is replaced in the background.
     pub(super) async fn renew_if_stale(
         self: &Arc<Self>,
         entry: &WorkflowEntry,
     ) -> Option<Arc<WorkflowEntry>> {
-        if entry.is_transient || entry.pool.deployment.staleness() < 1.0 {
+        let (pool, ledger) = (&entry.pool, &self.workshop.ledger);
+        let staleness = pool.deployment.staleness();
+        if entry.is_transient || staleness < EARLY_RENEWAL {
             return None;
         }
+        if staleness >= 1.0 {
+            return self.renew_workflow(&entry.record.name, None).await;
+        }
+        let turn = pool.renewing.clone().try_lock_owned().ok()?;
+        let charge = ledger.reserve_spare(pool.deployment.running_bytes())?;
+        let (this, old) = (self.clone(), pool.deployment.clone());
+        tokio::spawn(async move {
+            let (name, _turn) = (old.workload.name(), turn);
+            match old.renewed(&charge).await {
+                Ok(renewed) => drop(this.renew_workflow(name, Some(renewed)).await),
+                Err(error) => tracing::warn!(workflow = %name, "cannot run init again: {error:#}"),
+            }
+        });
+        None
+    }
+
+    async fn renew_workflow(
+        self: &Arc<Self>,
+        name: &Name,
+        renewed: Option<Deployment>,
+    ) -> Option<Arc<WorkflowEntry>> {
         let _changing = self.changing.lock().await;
-        let current = self.workflow(&entry.record.name).ok()?;
-        Some(self.replace_workflow(
-            current.record.clone(),
-            current.workflow.outline.clone(),
-            None,
-            true,
-        ))
+        let current = self.workflow(name).ok()?;
+        let (record, outline) = (current.record.clone(), current.workflow.outline.clone());
+        Some(self.replace_workflow(record, outline, renewed, true))
     }
 
     async fn plan_strictly(&self, record: WorkflowRecord) -> Result<Arc<Workflow>> {
@@ -285,7 +305,9 @@ impl Service {
         let is_right = |it: &Deployment| it.workload.revision() == workflow.revision;
         let old = self.workflow(&record.name).ok().map(|old| old.pool.clone());
         let is_new = old.is_none();
-        let kept = old.filter(|it| is_right(&it.deployment) && it.deployment.staleness() < 1.0);
+        let too_stale = if proved.is_some() { EARLY_RENEWAL } else { 1.0 };
+        let kept =
+            old.filter(|it| is_right(&it.deployment) && it.deployment.staleness() < too_stale);
         let pool = kept.unwrap_or_else(|| {
             let deployment = proved.filter(is_right).unwrap_or_else(|| {
                 let workload = Workload::Workflow(workflow.clone());

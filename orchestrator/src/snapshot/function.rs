@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result};
 use fcfaas_dedup::policy::is_worth_merging;
 use fcfaas_dedup::{Catalog, Image, PAGE_SIZE, Pages, Parent, delta};
-use fcfaas_protocol::{Checkpoint, Loaded};
+use fcfaas_protocol::Loaded;
 use fcfaas_rootfs::Root;
 use futures_util::FutureExt;
 use jiff::Timestamp;
@@ -68,13 +68,16 @@ impl FunctionSnapshot {
     pub async fn build(
         workshop: &Arc<Workshop>,
         name: &Name,
-        program: Program,
+        mut program: Program,
         outlet: &Outlet,
         charge: &Charge,
     ) -> Result<(Arc<Self>, Timings)> {
+        for function in program.spec.functions() {
+            function.is_cloned = true;
+        }
         let (id, blueprint) = (new_instance_id(), program.blueprint.clone());
         let (base, booted) = workshop.initialise_on_base(&id, &program, outlet).await?;
-        let (mut guest, mut loaded) = (booted.guest, booted.loaded);
+        let (mut guest, loaded) = (booted.guest, booted.loaded);
         let written = guest.private_bytes().await;
         // The guest's pages and their copy, each doubled by the scrub at worst; then the merge.
         let saving = 2 * (2 * written).min(blueprint.shape.ram_bytes());
@@ -82,22 +85,10 @@ impl FunctionSnapshot {
             .grow_first_to(saving + base.memory.written_bytes())
             .await?;
         guest.scrub(written)?;
-        let (
-            Saved {
-                device_state,
-                mut pages,
-            },
-            cut,
-        ) = guest.save_disconnected().await?;
-        // A checkpoint has cut and named them already.
-        if loaded.checkpoint != Checkpoint::Taken {
-            loaded.warnings.extend(cut.iter().map(|peer| {
-                format!(
-                    "the connection to {peer} that init opened is closed in every instance: use a \
-                     pool that reconnects, or connect in the handler or in the before-request hook"
-                )
-            }));
-        }
+        let Saved {
+            device_state,
+            mut pages,
+        } = guest.save_disconnected().await?;
         guest.end().await;
 
         let tenant = workshop.tenants.named(&name.tenant);

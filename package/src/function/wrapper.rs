@@ -6,8 +6,8 @@ use std::iter::successors;
 use fcfaas_protocol::Runtime;
 
 use super::{OPT, infer};
-use crate::Error;
 use crate::tree::{Content, Folder, Node, ROOT, Tree};
+use crate::{Earlier, Error};
 
 /// What a package runs, and from where.
 pub struct Found {
@@ -22,7 +22,17 @@ pub fn settle<C: Content>(
     code: Folder,
     runtime: Option<Runtime>,
     handler: Option<&str>,
+    earlier: Option<&Earlier>,
 ) -> Result<Found, Error> {
+    let (mut runtime, mut handler) = (runtime, handler);
+    if let Some(earlier) = earlier.filter(|_| handler.is_none()) {
+        let language = Some(earlier.runtime.runtime());
+        mount_top(tree, code, language, Some(&earlier.handler))?;
+        let sign = infer::sign_of(tree, language, &earlier.handler);
+        if matches!(sign, infer::Sign::Function) && runtime.or(language) == language {
+            (runtime, handler) = (language, Some(earlier.handler.as_str()));
+        }
+    }
     mount_top(tree, code, runtime, handler)?;
     let (runtime, handler) = infer::complete(tree, runtime, handler)?;
     // Choosing again makes the top depend only on what the next opening will be told.

@@ -42,6 +42,7 @@ pub fn container(settings: &Settings, package: &Package) -> Result<(Container, S
         arguments: [entry_point, command].concat(),
         env: (variables.map(|(name, value)| (name.to_owned(), value.to_owned()))).collect(),
         working_dir: format!("/{}", folder.display()),
+        aws_client: None,
     };
     (container.env.entry("PATH".to_owned())).or_insert_with(|| DEFAULT_PATH.to_owned());
     let variables = container.env.iter().flat_map(|(name, value)| [name, value]);

@@ -1,6 +1,7 @@
 //! A function that comes as a container image.
 
 mod archive;
+mod aws_client;
 mod command;
 mod extract;
 mod layers;
@@ -52,11 +53,12 @@ fn list<'a>(package: &Package<'a>) -> Result<Listing<'a>, Error> {
     }
     let archive = Archive::index(package.code)?;
     let image = manifest::choose(&archive)?;
-    let (container, handler) = command::container(&image.settings, package)?;
+    let (mut container, handler) = command::container(&image.settings, package)?;
     let mut tree = layers::merge(&archive, &image)?;
     refuse_extensions(&tree)?;
     furnish(&mut tree, container.working_dir.as_ref())?;
     let program = command::program(&tree, &container)?;
+    container.aws_client = aws_client::find(&tree, &container);
     // As with a zip's bootstrap, a checkout on Windows loses the bit.
     if let Some(file) = tree.file_mut(&program) {
         file.runs = true;

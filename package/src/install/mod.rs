@@ -34,7 +34,8 @@ impl Job<'_> {
     pub fn run(mut self, options: &PackOptions) -> Result<(), Error> {
         let asked = options.runtime.map(RuntimeName::runtime);
         let handler = options.handler.as_deref().map(names::handler);
-        let found = wrapper::settle(self.tree, self.top, asked, handler.as_deref());
+        let earlier = options.earlier.as_ref();
+        let found = wrapper::settle(self.tree, self.top, asked, handler.as_deref(), earlier);
         let handler = found.as_ref().ok().map(|found| found.handler.clone());
         // What cannot be told is the daemon's to report, since a layer may settle it.
         let runtime = found.as_ref().ok().map(|found| found.runtime).or(asked);
@@ -48,7 +49,10 @@ impl Job<'_> {
         wrapper::mount(self.tree, self.top)?;
         let has = |name| self.tree.get(self.top, name).is_some();
         match (runtime, has(pip::MANIFEST), has(npm::MANIFEST)) {
-            (Some(Runtime::Python3), true, _) | (None, true, false) => self.python(options.runtime),
+            (Some(Runtime::Python3), true, _) | (None, true, false) => {
+                let kept = earlier.and_then(|it| it.version_of(Runtime::Python3));
+                self.python(options.runtime.or(kept))
+            }
             (Some(Runtime::Nodejs), _, true) | (None, false, true) => npm::install(&mut self),
             (Some(Runtime::Provided), true, _) | (Some(Runtime::Provided), _, true) => {
                 (self.progress)("installing nothing, since the runtime is a custom one");

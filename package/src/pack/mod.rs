@@ -13,7 +13,9 @@ use crate::disk::Local;
 use crate::install::Job;
 use crate::tree::{Content, Folder, Node, Tree};
 use crate::unzip::starts_as_zip;
-use crate::{Error, MAX_IMAGE_BYTES, MAX_UNZIPPED_BYTES, MAX_ZIP_BYTES, image, is_image, program};
+use crate::{
+    Earlier, Error, MAX_IMAGE_BYTES, MAX_UNZIPPED_BYTES, MAX_ZIP_BYTES, image, is_image, program,
+};
 
 /// Enough to tell an archive by.
 const MAGIC_BYTES: u64 = 512;
@@ -27,6 +29,8 @@ pub struct PackOptions {
     pub runtime: Option<RuntimeName>,
     /// Helps to infer the runtime.
     pub handler: Option<String>,
+    /// What the function had before this code.
+    pub earlier: Option<Earlier>,
     /// Whether to install what `requirements.txt` or `package.json` lists.
     pub install: bool,
 }

@@ -87,6 +87,7 @@ fn installed(dir: impl AsRef<Path>, runtime: &str) -> Result<Vec<u8>, Error> {
         runtime: runtime.parse().ok(),
         handler: None,
         install: true,
+        earlier: None,
     };
     let before = files(dir.as_ref());
     let code = pack(&dir.as_ref().join("my app"), &options, &|_| {});
@@ -271,6 +272,7 @@ fn requirements_below_the_top_are_mentioned() {
         runtime: None,
         handler: Some("src/app.handler".into()),
         install: true,
+        earlier: None,
     };
     let said = std::cell::RefCell::new(String::new());
     pack(dir.path(), &options, &|it| said.borrow_mut().push_str(it)).unwrap();

@@ -47,6 +47,7 @@ pub fn package(code: &[u8]) -> Package<'_> {
         runtime: None,
         handler: None,
         image_config: &NO_OVERRIDES,
+        earlier: None,
     }
 }
 

@@ -68,6 +68,8 @@ pub(crate) enum Effect {
     Exit,
     /// Resumes a sleep whose arguments the kernel remembers.
     Restart,
+    /// Asks for a part of the vector state. That is for good, so it fails unless init has it.
+    VectorPermission,
     /// Taints if the calling thread is one of the checkpoint's.
     DiesWithThread,
     /// Taints unless the caller is a child process with memory of its own.

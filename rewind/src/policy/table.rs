@@ -75,6 +75,8 @@ const IOCTL_CLONE: &[i32] = &[0x4004_9409];
 const SEGMENT_BASES: &[i32] = &[0x1001, 0x1002, 0x1003, 0x1004];
 /// ARCH_GET_CPUID, ARCH_GET_XCOMP_SUPP and ARCH_GET_XCOMP_PERM.
 const ARCH_QUERIES: &[i32] = &[0x1011, 0x1021, 0x1022];
+/// ARCH_REQ_XCOMP_PERM, with which a library asks to use AMX.
+const REQUEST_XCOMP_PERM: &[i32] = &[0x1023];
 /// The query and the barriers themselves, as opposed to registering for them.
 const BARRIERS: &[i32] = &[0, 1, 2, 8, 32];
 
@@ -101,6 +103,10 @@ pub(super) const RULES: &[Rule] = &[
     // libc does without these. The flags of `clone3` are in memory, where a filter
     // cannot see them, and the kernel caches what it last wrote to an `rseq` area.
     Rule(Refused, Always, &[clone3, rseq]),
+    // Without `MAP_DROPPABLE`, every draw of entropy is a system call, which can be watched.
+    Rule(Refused, AnyBit(3, 0x08), &[mmap]),
+    // Allocators name their mappings if they can. Many kernels lack that.
+    Rule(Refused, OneOf(0, &[libc::PR_SET_VMA]), &[prctl]),
     Rule(Refused, AnyBit(0, ESCAPING_CLONES), &[clone]),
     Rule(Refused, OneOf(0, &[libc::PR_SET_SECCOMP, 59 /* SYSCALL_USER_DISPATCH */]), &[prctl]),
 
@@ -216,6 +222,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Noticed(Effect::Waiters), Always, &[futex, futex_requeue]),
     Rule(Noticed(Effect::Exit), Always, &[exit]),
     Rule(Noticed(Effect::Restart), Always, &[restart_syscall]),
+    Rule(Noticed(Effect::VectorPermission), OneOf(0, REQUEST_XCOMP_PERM), &[arch_prctl]),
     Rule(Noticed(Effect::DiesWithThread), Always, &[
         set_robust_list, set_tid_address, set_mempolicy, personality,
     ]),

@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 
 use syscalls::Sysno;
 
-use super::{NO_SYSCALL, Role, State, Task, Tracer};
+use super::{Altered, NO_SYSCALL, Role, State, Task, Tracer};
 use crate::Pid;
 use crate::journal::Caller;
 use crate::memory::reserve::Substitute;
@@ -37,12 +37,25 @@ impl Tracer {
         {
             return self.start_substitute(tid, r, substitute);
         }
+        if caller.thread
+            && class == Class::Noticed(Effect::Message)
+            && let Some(redirected) = self.redirect_message(tid, r)
+        {
+            return ptrace::set_registers(tid, &redirected);
+        }
         self.journal.record(&call, class, caller, &self.watchlist);
         match (class, role) {
             (Class::Refused, _) => fail_call(tid, r, libc::ENOSYS),
             // It would resume, and so reveal, a sleep of an earlier request.
             (Class::Noticed(Effect::Restart), Role::Kept { .. }) if !may_restart => {
                 fail_call(tid, r, libc::EINTR)
+            }
+            (Class::Noticed(Effect::VectorPermission), _) if caller.thread => {
+                let granted = self.watchlist.vector_permissions;
+                match call.args[1] < 64 && granted >> call.args[1] & 1 == 1 {
+                    true => skip_call(tid, r, 0),
+                    false => fail_call(tid, r, libc::EOPNOTSUPP),
+                }
             }
             (Class::Noticed(Effect::Exit), Role::Kept { exit_futex }) => {
                 self.feign_exit(tid, r, exit_futex)
@@ -55,6 +68,17 @@ impl Tracer {
         }
     }
 
+    /// `None` if the message may hold descriptors.
+    fn redirect_message(&mut self, tid: Pid, mut registers: Registers) -> Option<Registers> {
+        let is_taken = |place| {
+            let mut altered = self.tasks.values().map(|task| task.altered);
+            altered.any(|it| matches!(it, Some(Altered::Message(other)) if other.copy == place))
+        };
+        let message = (self.header_copies.as_mut()?).redirect(&mut registers, is_taken)?;
+        self.enlist(tid).altered = Some(Altered::Message(message));
+        Some(registers)
+    }
+
     fn start_substitute(
         &mut self,
         tid: Pid,
@@ -64,7 +88,7 @@ impl Tracer {
         match substitute {
             Substitute::Lend(address) => skip_call(tid, registers, address as u64),
             Substitute::TakeBack => {
-                self.enlist(tid).saved_rdx = Some(registers.rdx);
+                self.enlist(tid).altered = Some(Altered::TakeBack(registers.rdx));
                 let (orig_rax, rdx) = (Sysno::madvise as u64, libc::MADV_FREE as u64);
                 ptrace::set_registers(
                     tid,
@@ -80,17 +104,15 @@ impl Tracer {
 
     /// At the end of any call that was followed there.
     pub(super) fn finish_substitute(&mut self, tid: Pid) -> io::Result<()> {
-        let Some(rdx) = self.enlist(tid).saved_rdx.take() else {
+        let Some(altered) = self.enlist(tid).altered.take() else {
             return Ok(());
         };
-        ptrace::set_registers(
-            tid,
-            &Registers {
-                rax: 0,
-                rdx,
-                ..ptrace::registers(tid)?
-            },
-        )
+        let mut registers = ptrace::registers(tid)?;
+        match altered {
+            Altered::TakeBack(rdx) => (registers.rax, registers.rdx) = (0, rdx),
+            Altered::Message(message) => message.conclude(self.pid, &mut registers),
+        }
+        ptrace::set_registers(tid, &registers)
     }
 
     /// A thread of the checkpoint cannot be brought back, so it only seems to exit:

@@ -1,11 +1,14 @@
 //! The owner of every traced task: it holds them, resumes them and ends them.
 
 mod calls;
+mod messages;
 mod stops;
 
 use std::collections::BTreeMap;
 use std::io;
 
+pub(crate) use self::messages::HeaderCopies;
+use self::messages::PlainMessage;
 use crate::error::{Error, Result, Step, irreversible};
 use crate::journal::{Journal, Watchlist};
 use crate::sys::ptrace::{self, Resume, Stop};
@@ -52,8 +55,15 @@ struct Task {
     exiting: bool,
     /// One of its sleeps was interrupted since the last rewind.
     may_restart: bool,
-    /// Its `rdx`, while it makes a call of ours that needs the register.
-    saved_rdx: Option<u64>,
+    /// The call that it is making in place of its own, and that is followed to its end.
+    altered: Option<Altered>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Altered {
+    /// An `madvise` for an `munmap`, with the `rdx` that the task had.
+    TakeBack(u64),
+    Message(PlainMessage),
 }
 
 impl Task {
@@ -64,7 +74,7 @@ impl Task {
             dormant: false,
             exiting: false,
             may_restart: false,
-            saved_rdx: None,
+            altered: None,
         }
     }
 }
@@ -77,6 +87,8 @@ pub(crate) struct Tracer {
     holding: bool,
     pub journal: Journal,
     pub watchlist: Watchlist,
+    /// `None` before the checkpoint.
+    pub header_copies: Option<HeaderCopies>,
 }
 
 impl Tracer {
@@ -87,6 +99,7 @@ impl Tracer {
             holding: true,
             journal: Journal::default(),
             watchlist: Watchlist::default(),
+            header_copies: None,
         }
     }
 
@@ -322,7 +335,7 @@ fn release(tid: Pid, task: &mut Task) -> Result<()> {
                 State::Running
             };
             let how = task
-                .saved_rdx
+                .altered
                 .map_or(Resume::With(signal), |_| Resume::ToSyscall);
             alive(ptrace::resume(tid, how))
         }

@@ -1,16 +1,15 @@
 // Runs a Node.js Lambda handler against the Lambda Runtime API.
 'use strict';
 
+const { order } = require('./preload.js');
+
 const awslambda = require('./awslambda.js');
-const connections = require('./connections.js');
-const engine = require('./engine.js');
 const { describe, LauncherError } = require('./errors.js');
 const { call, load } = require('./handler.js');
 const imports = require('./imports.js');
+const { Lifecycle } = require('./lifecycle.js');
 const logging = require('./logging.js');
-const randomness = require('./randomness.js');
-const { RuntimeApi } = require('./runtime-api.js');
-const timers = require('./timers.js');
+const { result, RuntimeApi } = require('./runtime-api.js');
 
 /**
  * @typedef {import('./handler.js').UserCode} UserCode
@@ -19,78 +18,80 @@ const timers = require('./timers.js');
 
 /** Answers events, one after the other, for as long as the process lives. */
 class Server {
+  /** @type {UserCode | undefined} Set once it is loaded. */
+  #code;
   /** @type {string | undefined} The request that has yet to be answered. */
   #requestId;
+  /** @type {{route: string, body: string} | undefined} Its answer, which is about to be sent. */
+  #answer;
   /** @type {Streaming | undefined} Only for a handler that streams. */
   #streaming;
   /** @type {InstanceType<Streaming['ResponseStream']> | undefined} */
   #stream;
-  #hasStarted = false;
+  #hasServed = false;
   #isTraced = false;
   #api;
+  #lifecycle;
 
   /** @param {RuntimeApi} api */
   constructor(api) {
     this.#api = api;
+    this.#lifecycle = new Lifecycle(api, (headers, body) => this.#serve(headers, body));
   }
 
-  /** @param {UserCode} code */
-  start(code) {
-    if (awslambda.isStreaming(code.handler)) this.#streaming = require('./response-stream.js');
-    this.#hasStarted = true;
+  async init() {
+    this.#lifecycle.beginInit(order);
+    this.#code = await load(process.env.LAMBDA_TASK_ROOT ?? '', process.env._HANDLER ?? '');
+    if (awslambda.isStreaming(this.#code.handler))
+      this.#streaming = require('./response-stream.js');
+    await this.#lifecycle.endInit();
     imports.take();
-    engine.settleAfterInit();
-    this.#api.askForEvent();
-    this.#serve(code);
   }
 
   /**
    * Reports what nothing caught, and ends the process, as Lambda does.
+   * @param {string} heading
    * @param {unknown} error
    * @param {number} status
    */
-  abort(error, status) {
+  abort(heading, error, status) {
+    logging.logError(heading, error);
+    // A timer that was run early may be one that would have been cleared in time.
+    if (this.#lifecycle.isFlushing) return;
     const body = describe(error);
-    console.error('Uncaught Exception', body);
-    if (!this.#hasStarted) this.#api.post('init/error', body);
+    if (!this.#hasServed) this.#api.post('init/error', body);
+    else if (this.#answer) this.#api.post(this.#answer.route, this.#answer.body);
     else if (this.#stream) this.#stream.conclude(body);
     else if (this.#requestId) this.#api.post(`invocation/${this.#requestId}/error`, body);
     process.exit(status);
   }
 
-  /** @param {UserCode} code */
-  #serve(code) {
-    timers.forgetFinished();
-    // Blocking here freezes the function between requests, as Lambda does.
-    const { headers, body } = this.#api.receiveEvent();
+  /**
+   * @param {import('./runtime-api.js').Headers} headers
+   * @param {string} body
+   */
+  #serve(headers, body) {
+    const code = /** @type {UserCode} */ (this.#code);
     const id = headers.get('Lambda-Runtime-Aws-Request-Id') ?? '';
-    const isWarmup = id.startsWith('warmup-');
+    this.#hasServed = true;
     this.#requestId = id;
-    logging.setRequestId(id);
+    logging.setRequest(id, headers.get('Lambda-Runtime-Aws-Tenant-Id'));
     this.#setTraceId(headers.get('Lambda-Runtime-Trace-Id'));
     const stream = this.#streaming && new this.#streaming.ResponseStream(this.#api, id);
     this.#stream = stream;
 
-    /** @type {(failed: boolean, result: string) => void} */
-    const answer = (failed, result) => {
+    call(stream ? stream.feedFrom(code) : code, headers, body, (failed, json) => {
       this.#requestId = undefined;
-      if (failed) console.error('Invoke Error', result);
-      if (isWarmup) engine.settleAfterWarmup();
-      if (stream) {
-        stream.conclude(failed ? result : undefined);
-        this.#api.askForEvent();
-      } else {
-        const route = `invocation/${id}/${failed ? 'error' : 'response'}`;
-        this.#api.postAndAskForEvent(route, result, imports.take());
-      }
-      setImmediate(() => this.#serve(code));
-    };
-    const request = () => call(stream ? stream.feedFrom(code) : code, headers, body, answer);
-    if (!headers.has('Lambda-Runtime-Fcfaas-Reseed')) return request();
-    // A warm-up comes this way too, or every request would have to compile what follows.
-    randomness.reseed();
-    timers.postponeOverdue(isWarmup);
-    connections.afterNoticingCuts(request);
+      if (stream) stream.conclude(failed ? json : undefined);
+      else
+        this.#answer = { route: `invocation/${id}/${failed ? 'error' : 'response'}`, body: json };
+      // Promises that are ready run first, so that what they start is seen as work to finish.
+      setImmediate(() => {
+        const answer = this.#answer;
+        this.#answer = undefined;
+        this.#lifecycle.next(answer ? result(answer.route, answer.body, imports.take()) : '');
+      });
+    });
   }
 
   /** @param {string | undefined} traceId */
@@ -104,21 +105,13 @@ class Server {
 async function main() {
   awslambda.install();
   logging.install();
-  randomness.install();
-  timers.install();
-  imports.install();
   const server = new Server(await RuntimeApi.connect(process.env.AWS_LAMBDA_RUNTIME_API ?? ''));
-  connections.install();
-  process.on('uncaughtException', (error) => server.abort(error, 129));
+  process.on('uncaughtException', (error) => server.abort('Uncaught Exception', error, 129));
   process.on('unhandledRejection', (reason) => {
-    server.abort(new LauncherError('UnhandledPromiseRejection', String(reason), reason), 128);
+    const error = new LauncherError('UnhandledPromiseRejection', String(reason), reason);
+    server.abort('Unhandled Promise Rejection', error, 128);
   });
-  try {
-    const code = await load(process.env.LAMBDA_TASK_ROOT ?? '', process.env._HANDLER ?? '');
-    setImmediate(() => server.start(code));
-  } catch (error) {
-    server.abort(error, 1);
-  }
+  await server.init().catch((error) => server.abort('Uncaught Exception', error, 1));
 }
 
 main();

@@ -1,27 +1,103 @@
-// Lets connection pools learn that the checkpoint cut their connections.
+// Follows the function's outbound connections.
 'use strict';
 
 const net = require('node:net');
 
-let hasConnected = false;
+const watch = require('./watch.js');
 
-/** Call it once the launcher has made its own connection. */
+/** A peer that has not answered in this time may never, as with a stream of log lines. */
+const REPLY_MS = 250;
+
+/**
+ * Node.js has no public way to ask what a socket is doing, so this reads its private fields.
+ * @typedef {any} Socket
+ */
+
+/** @type {Map<Socket, {read: number, at: number}>} With its count and the time at its last write. */
+const open = new Map();
+/** @type {Socket} */
+const prototype = net.Socket.prototype;
+const { connect, _writeGeneric: write } = prototype;
+
 function install() {
-  net.Socket.prototype.connect = new Proxy(net.Socket.prototype.connect, {
-    apply(connect, self, values) {
-      hasConnected = true;
-      return Reflect.apply(connect, self, values);
-    },
-  });
+  prototype.connect = function (/** @type {any[]} */ ...values) {
+    // `net.connect` passes its arguments as one list.
+    const [options] = values.flat();
+    if (`${options?.host}:${options?.port}` !== process.env.AWS_LAMBDA_RUNTIME_API) {
+      watch.noteConnect(() => this._handle?.fd);
+      follow(this, -1);
+    }
+    return Reflect.apply(connect, this, values);
+  };
+  prototype._writeGeneric = function (/** @type {unknown[]} */ ...values) {
+    // TLS may have been started on a socket that was connected already.
+    if (open.has(this) || open.has(this._parent)) follow(this, this.bytesRead);
+    return Reflect.apply(write, this, values);
+  };
 }
 
 /**
- * Runs `request` once the event loop has polled the sockets and closed the dead ones.
+ * @param {Socket} socket
+ * @param {number} read
+ */
+function follow(socket, read) {
+  if (!open.has(socket)) socket.once('close', () => open.delete(socket));
+  open.set(socket, { read, at: Date.now() });
+}
+
+/**
+ * @param {object} owner
+ * @param {string} description That of a symbol which is private to Node.js or to undici.
+ */
+function hidden(owner, description) {
+  const symbol = Object.getOwnPropertySymbols(owner).find((it) => it.description === description);
+  return symbol && /** @type {any} */ (owner)[symbol];
+}
+
+/** Whether one is being made, has something to send, or is waiting for a reply. */
+function areBusy() {
+  for (const [socket, { read, at }] of open) {
+    if (socket.destroyed) continue;
+    const { connecting, secureConnecting, writableLength, _httpMessage: request } = socket;
+    if (connecting || secureConnecting || writableLength > 0) return true;
+    if (request && !(request.res && (request.res.complete || !request.res.readableFlowing))) {
+      return true;
+    }
+    if (socket.bytesRead === read && Date.now() - at < REPLY_MS) return true;
+    const session = hidden(socket, 'boundSession');
+    if (session && hidden(session, 'state')?.streams?.size > 0) return true;
+  }
+  return false;
+}
+
+/** Closes idle HTTP connections, which carry no session. Returns whether there were any. */
+function closeIdle() {
+  const isIdle = (/** @type {Socket} */ socket) =>
+    hidden(socket, 'no ref') ||
+    socket
+      .listeners('error')
+      .some((/** @type {Function} */ it) => it.name === 'freeSocketErrorListener');
+  const idle = [...open.keys()].filter((socket) => !socket.destroyed && isIdle(socket));
+  for (const socket of idle) socket.destroy();
+  return idle.length > 0;
+}
+
+/**
+ * Whether a timer is only a socket's time-out.
+ * @param {object} timer
+ */
+function isTimeoutOfOne(timer) {
+  return [...open.keys()].some((socket) => hidden(socket, 'timeout') === timer);
+}
+
+/**
+ * Runs `request` once the event loop has polled the sockets and closed the dead ones. Only
+ * SnapStart and forks leave any.
  * @param {() => void} request
  */
 function afterNoticingCuts(request) {
-  if (hasConnected) setImmediate(setImmediate, request);
+  if (open.size > 0) setImmediate(setImmediate, request);
   else request();
 }
 
-module.exports = { afterNoticingCuts, install };
+module.exports = { afterNoticingCuts, areBusy, closeIdle, install, isTimeoutOfOne };

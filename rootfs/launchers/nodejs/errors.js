@@ -3,6 +3,9 @@
 
 const { isNativeError } = require('node:util').types;
 
+/** From Node.js 24, AWS has a new client, whose conventions differ a little. */
+const IS_NEW_CLIENT = Number.parseInt(process.versions.node, 10) >= 24;
+
 /** A failure that Lambda reports under a name of its own. */
 class LauncherError extends Error {
   /**
@@ -19,19 +22,21 @@ class LauncherError extends Error {
 
 /**
  * Lambda's error JSON for anything that can be thrown.
- * @param {unknown} error
+ * @param {any} error
  * @returns {string}
  */
 function describe(error) {
   try {
-    if (isNativeError(error) || error instanceof Error) {
+    const isText = (/** @type {string} */ key) => typeof error?.[key] === 'string' && error[key];
+    const looksLikeOne = !IS_NEW_CLIENT && ['name', 'message', 'stack'].every(isText);
+    if (isNativeError(error) || error instanceof Error || looksLikeOne) {
       const trace = String(error.stack ?? '').split('\n');
       return JSON.stringify({ errorType: error.name, errorMessage: error.message, trace });
     }
     return JSON.stringify({ errorType: typeof error, errorMessage: String(error), trace: [] });
   } catch {
-    return JSON.stringify({ errorType: 'Error', errorMessage: 'the error cannot be printed' });
+    return JSON.stringify({ errorType: 'handled', errorMessage: 'the error cannot be printed' });
   }
 }
 
-module.exports = { describe, LauncherError };
+module.exports = { describe, IS_NEW_CLIENT, LauncherError };

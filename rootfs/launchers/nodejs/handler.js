@@ -4,8 +4,9 @@
 const fs = require('node:fs');
 const { pathToFileURL } = require('node:url');
 
-const { describe, LauncherError } = require('./errors.js');
+const { describe, IS_NEW_CLIENT, LauncherError } = require('./errors.js');
 const { locate } = require('./locate.js');
+const { logError } = require('./logging.js');
 
 /**
  * @typedef {import('./runtime-api.js').Headers} Headers
@@ -15,8 +16,10 @@ const { locate } = require('./locate.js');
  * @property {(() => unknown) | undefined} beforeRequest
  */
 
-/** The image links it where both `require` and `import` look. */
-const LAYER_MODULES = '/opt/nodejs/node_modules';
+/** The folders in NODE_PATH that need no help: the image links the first, and the rest come last. */
+const USUAL_FOLDERS = ['/opt/nodejs/node_modules', '/var/runtime', '/var/task'];
+const UNSETTLED =
+  'The event loop ran empty, and the promise that the handler returned never settled';
 
 const {
   AWS_LAMBDA_FUNCTION_MEMORY_SIZE,
@@ -34,7 +37,7 @@ const {
  */
 async function load(root, name) {
   const listed = process.env.NODE_PATH?.split(':') ?? [];
-  if (listed.some((folder) => folder !== LAYER_MODULES && fs.existsSync(folder))) {
+  if (listed.some((folder) => !USUAL_FOLDERS.includes(folder) && fs.existsSync(folder))) {
     require('./node-path.js').install();
   }
   const { file, stem, keys } = locate(root, name);
@@ -45,7 +48,8 @@ async function load(root, name) {
     const isMissing = ['MODULE_NOT_FOUND', 'ERR_MODULE_NOT_FOUND'].includes(error?.code);
     throw isMissing ? new LauncherError('ImportModuleError', String(error), error) : error;
   });
-  const handler = keys.reduce((object, key) => object?.[key], exported);
+  const find = (/** @type {any} */ start) => keys.reduce((object, key) => object?.[key], start);
+  const handler = find(exported) ?? find(exported?.default);
   if (typeof handler !== 'function') {
     const problem = handler === undefined ? 'undefined or not exported' : 'not a function';
     throw new LauncherError('HandlerNotFound', `${name} is ${problem}`);
@@ -122,20 +126,28 @@ process.on('beforeExit', () => onEmptyLoop?.());
  */
 function call({ handler, beforeRequest }, headers, body, answer) {
   let isAnswered = false;
-  /** @type {Callback} */
-  const done = (error, result) => {
+  /** @type {(failed: boolean, value: unknown) => void} */
+  const finish = (failed, value) => {
     if (isAnswered) return;
-    isAnswered = true;
-    onEmptyLoop = undefined;
-    if (error !== undefined && error !== null) return answer(true, describe(error));
     let json;
     try {
-      json = JSON.stringify(result) ?? 'null';
-    } catch (cause) {
-      const message = `Unable to stringify response body: ${cause}`;
-      return answer(true, describe(new LauncherError('MarshalError', message, cause)));
+      json = failed ? describe(value) : (JSON.stringify(value) ?? 'null');
+    } catch {
+      const message = 'Unable to stringify response body';
+      return finish(
+        true,
+        IS_NEW_CLIENT ? new LauncherError('JSONStringifyError', message) : new Error(message),
+      );
     }
-    answer(false, json);
+    isAnswered = true;
+    onEmptyLoop = undefined;
+    if (failed) logError('Invoke Error', value);
+    answer(failed, json);
+  };
+  /** @type {Callback} */
+  const done = (error, result) => {
+    const failed = error !== undefined && error !== null;
+    finish(failed, failed ? error : result);
   };
   const context = new Context(headers, done);
   /** @type {Callback} */
@@ -143,17 +155,26 @@ function call({ handler, beforeRequest }, headers, body, answer) {
     if (error || !context.callbackWaitsForEmptyEventLoop) done(error, result);
     else if (!isAnswered) onEmptyLoop = () => done(error, result);
   };
+  const fail = IS_NEW_CLIENT ? finish.bind(null, true) : context.fail;
   const run = () => {
     const returned = handler(JSON.parse(body || '{}'), context, callback);
-    if (typeof returned?.then === 'function') returned.then(context.succeed, context.fail);
+    if (typeof returned?.then === 'function') {
+      const mustSettle = IS_NEW_CLIENT || handler.constructor.name === 'AsyncFunction';
+      if (mustSettle && onEmptyLoop === done) {
+        onEmptyLoop = () => fail(new LauncherError('NodeJsExit', UNSETTLED));
+      }
+      returned.then(context.succeed, fail);
+    } else if (IS_NEW_CLIENT && handler.length < 3) {
+      context.succeed(returned);
+    }
   };
-  // A handler that neither calls back nor settles its promise gives null.
+  // A handler that never calls back gives null.
   onEmptyLoop = done;
   try {
-    if (beforeRequest) Promise.resolve(beforeRequest()).then(run).catch(context.fail);
+    if (beforeRequest) Promise.resolve(beforeRequest()).then(run).catch(fail);
     else run();
   } catch (error) {
-    context.fail(error);
+    fail(error);
   }
 }
 

@@ -1,7 +1,11 @@
-// Notes the modules that a request loads, which each rewind discards again.
+// Follows the loading of modules: init can stop between two, and a request's are worth naming,
+// since each rewind discards them again.
 'use strict';
 
 const Module = require('node:module');
+
+const { nameOf } = require('./callers.js');
+const watch = require('./watch.js');
 
 const MAX_NAMED = 3;
 
@@ -13,9 +17,11 @@ function install() {
   const prototype = /** @type {any} */ (Module.prototype);
   const load = prototype.load;
   prototype.load = function (/** @type {string} */ file) {
-    const [, packageName] = /.*\/node_modules\/((?:@[^/]+\/)?[^/]+)/.exec(file) ?? [];
-    if (loaded.size < MAX_NAMED) loaded.add(encodeURI(packageName ?? file));
-    return load.call(this, file);
+    if (loaded.size < MAX_NAMED) loaded.add(encodeURI(nameOf(file)));
+    watch.pass(`before ${file}`, `the loading of ${nameOf(file)}`);
+    const result = load.call(this, file);
+    watch.pass(`after ${file}`, `the loading of ${nameOf(file)}`);
+    return result;
   };
 }
 

@@ -12,7 +12,10 @@ const { fileURLToPath, pathToFileURL } = require('node:url');
 const IMAGE_LINKS = ['/var/node_modules', '/node_modules'];
 
 const listed = (process.env.NODE_PATH ?? '').split(':').filter(Boolean);
-const folders = listed.map((folder) => path.resolve(folder)).filter(fs.existsSync);
+// `require` finds these by itself, after all others.
+const LAST = ['/var/runtime', '/var/task'];
+const resolved = listed.map((folder) => path.resolve(folder));
+const folders = resolved.filter((folder) => !LAST.includes(folder) && fs.existsSync(folder));
 // `import` can be led only to a folder of this name.
 const importable = folders.filter((folder) => path.basename(folder) === 'node_modules');
 /** @type {(from: string) => string[]} */

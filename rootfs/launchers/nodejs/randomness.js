@@ -2,15 +2,40 @@
 'use strict';
 
 const crypto = require('node:crypto');
+const vm = require('node:vm');
 
+const { library } = require('./native.js');
+const watch = require('./watch.js');
+
+/** Every function of `crypto` whose result is random, and may be kept. */
+const DRAWING = [
+  'createDiffieHellman',
+  'generateKey',
+  'generateKeyPair',
+  'generateKeyPairSync',
+  'generateKeySync',
+  'generatePrime',
+  'generatePrimeSync',
+  'prng',
+  'pseudoRandomBytes',
+  'randomBytes',
+  'randomFill',
+  'randomFillSync',
+  'randomUUID',
+  'randomUUIDv7',
+  'rng',
+];
+
+// The native library has these take every byte from the kernel.
+const { randomFillSync } = crypto;
 const state = new Int32Array(4);
 let isSeeded = false;
 
-function install() {
-  // Built from native/kernel_random.c.
-  require(`${__dirname}/kernel_random.node`);
+/** @param {boolean} isWatched Whether init's draws are to be noted. */
+function install(isWatched) {
   // V8's generator cannot be reseeded.
   Math.random = random;
+  replaceInNewContexts();
   // These draw ahead into a cache, which a rewind would bring back.
   const cachedUuid = crypto.randomUUID;
   const randomUUID = () => cachedUuid({ disableEntropyCache: true });
@@ -20,17 +45,75 @@ function install() {
   const cachedV7 = recent.randomUUIDv7;
   if (cachedV7) recent.randomUUIDv7 = () => cachedV7({ disableEntropyCache: true });
   crypto.randomInt = uncached(crypto.randomInt);
+  if (!isWatched) return;
+  for (const name of DRAWING) spyOn(crypto, name);
+  for (const { prototype } of [crypto.DiffieHellman, crypto.DiffieHellmanGroup, crypto.ECDH]) {
+    spyOn(prototype, 'generateKeys');
+  }
+  // `crypto.getRandomValues` calls the first of these.
+  spyOn(Object.getPrototypeOf(crypto.webcrypto), 'getRandomValues');
+  spyOn(Object.getPrototypeOf(crypto.webcrypto), 'randomUUID');
+  spyOn(Object.getPrototypeOf(crypto.webcrypto.subtle), 'generateKey');
+}
+
+/**
+ * @param {any} owner
+ * @param {string} name
+ */
+function spyOn(owner, name) {
+  const real = owner[name];
+  if (!real) return;
+  /** @this {unknown} */
+  function spy(/** @type {unknown[]} */ ...values) {
+    watch.noteDraw('drew random bytes');
+    return Reflect.apply(real, this, values);
+  }
+  // Among them is the symbol that `promisify` looks for.
+  Object.defineProperties(spy, Object.getOwnPropertyDescriptors(real));
+  Object.defineProperty(owner, name, { value: spy, writable: true, configurable: true });
+}
+
+/** Each `vm` context has a generator of V8's, whose seed a rewind brings back. */
+function replaceInNewContexts() {
+  const { createContext, isContext, runInContext, runInNewContext, Script } = vm;
+  const install =
+    '(draw) => { if (Math?.random) Math.random = function random() { return draw(); }; }';
+  /** @type {(object?: any, options?: any) => vm.Context} */
+  const create = (object, options) => {
+    const isNew = typeof object !== 'object' || object === null || !isContext(object);
+    const context = createContext(object, options);
+    if (isNew) runInContext(install, context)(random);
+    return context;
+  };
+  /** @type {(options: any) => vm.CreateContextOptions} */
+  const contextOptions = (options) => ({
+    name: options?.contextName,
+    origin: options?.contextOrigin,
+    codeGeneration: options?.contextCodeGeneration,
+    microtaskMode: options?.microtaskMode,
+  });
+  const runScript = Script.prototype.runInNewContext;
+  /** @type {typeof runScript} */
+  Script.prototype.runInNewContext = function (object, options) {
+    return runScript.call(this, create(object, contextOptions(options)), options);
+  };
+  vm.runInNewContext = (code, object, options) =>
+    runInNewContext(code, create(object, contextOptions(options)), options);
+  vm.createContext = create;
 }
 
 /** The seed is drawn at first use, so that a request that needs none pays nothing. */
 function reseed() {
   isSeeded = false;
+  library.reseed();
 }
 
 function random() {
   if (!isSeeded) {
-    crypto.randomFillSync(state);
-    isSeeded = true;
+    watch.noteDraw('drew a random number');
+    randomFillSync(state);
+    // While init is watched, every draw comes this way.
+    isSeeded = !watch.isWatching();
   }
   return ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
 }
@@ -72,8 +155,9 @@ function uncached(cached) {
     if (!isValid || values[2] !== undefined) return cached(...values);
     // Draws above the last whole multiple of the range would favour low numbers.
     const limit = 2 ** 48 - (2 ** 48 % range);
+    watch.noteDraw('drew a random number');
     let drawn;
-    do drawn = crypto.randomFillSync(bytes).readUIntBE(0, 6);
+    do drawn = randomFillSync(bytes).readUIntBE(0, 6);
     while (drawn >= limit);
     const result = min + (drawn % range);
     return callback ? process.nextTick(callback, undefined, result) : result;

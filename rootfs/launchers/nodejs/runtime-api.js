@@ -8,7 +8,7 @@ const { once } = require('node:events');
 const { readSync, writeSync } = require('node:fs');
 const net = require('node:net');
 
-const NEXT = 'GET /2018-06-01/runtime/invocation/next HTTP/1.1\r\nHost: lambda\r\n\r\n';
+const OK = 'HTTP/1.1 200 OK';
 const BUFFER_BYTES = 16 * 1024;
 
 /**
@@ -22,8 +22,12 @@ class RuntimeApi {
   #unread = 0;
   #fd;
 
-  /** @param {net.Socket} socket */
-  constructor(socket) {
+  /**
+   * @param {net.Socket} socket
+   * @param {string} address
+   */
+  constructor(socket, address) {
+    this.address = address;
     // Node.js has no public way to a socket's descriptor.
     const handle = /** @type {any} */ (socket)._handle;
     handle.setBlocking(true);
@@ -38,12 +42,40 @@ class RuntimeApi {
     // Paused, so that the event loop never reads from it.
     const socket = net.connect({ host, port: Number(port), noDelay: true }).pause();
     await once(socket, 'connect');
-    return new RuntimeApi(socket);
+    return new RuntimeApi(socket, address);
   }
 
-  /** Says that init, or a streamed request, is over. */
-  askForEvent() {
-    this.#write(NEXT);
+  /**
+   * Asks for what comes next, and waits for it, passing over the answers to posts.
+   * @param {'invocation' | 'restore'} kind
+   * @param {string} headers Whole lines.
+   * @param {string} [first] A post to send in the same write.
+   */
+  next(kind, headers, first = '') {
+    this.#write(first + get(`${kind}/next`, headers));
+    for (;;) {
+      const answer = this.#receive();
+      if (answer.status === OK) return answer;
+    }
+  }
+
+  /**
+   * Whether the agent has something there. No other answer may be due.
+   * @param {string} route
+   */
+  has(route) {
+    this.#write(get(route, ''));
+    return this.#receive().status === OK;
+  }
+
+  /**
+   * Posts, and waits for the answer. No other may be due.
+   * @param {string} route
+   * @param {string} body
+   */
+  store(route, body) {
+    this.post(route, body);
+    this.#receive();
   }
 
   /**
@@ -52,15 +84,6 @@ class RuntimeApi {
    */
   post(route, body) {
     this.#write(message(route, body, ''));
-  }
-
-  /**
-   * @param {string} route
-   * @param {string} body
-   * @param {string} imported The modules that the request loaded.
-   */
-  postAndAskForEvent(route, body, imported) {
-    this.#write(message(route, body, importedHeader(imported)) + NEXT);
   }
 
   /**
@@ -84,14 +107,6 @@ class RuntimeApi {
   /** @param {string} trailers Whole lines. */
   endChunks(trailers) {
     this.#write(`0\r\n${trailers}\r\n`);
-  }
-
-  /** Waits for an event, passing over the answers to posts. */
-  receiveEvent() {
-    for (;;) {
-      const answer = this.#receive();
-      if (answer.status === 'HTTP/1.1 200 OK') return answer;
-    }
   }
 
   #receive() {
@@ -126,7 +141,9 @@ class RuntimeApi {
    * @param {number} offset
    */
   #read(buffer, offset) {
-    const count = uninterrupted(() => readSync(this.#fd, buffer, offset, buffer.length - offset, null));
+    const count = uninterrupted(() =>
+      readSync(this.#fd, buffer, offset, buffer.length - offset, null),
+    );
     if (count === 0) throw new Error('the Runtime API hung up');
     return count;
   }
@@ -163,6 +180,24 @@ function head(route, headers) {
   return `POST /2018-06-01/runtime/${route} HTTP/1.1\r\nHost: lambda\r\n${headers}\r\n\r\n`;
 }
 
+/**
+ * @param {string} route
+ * @param {string} headers Whole lines.
+ */
+function get(route, headers) {
+  return `GET /2018-06-01/runtime/${route} HTTP/1.1\r\nHost: lambda\r\n${headers}\r\n`;
+}
+
+/**
+ * The post that ends a request.
+ * @param {string} route
+ * @param {string} body
+ * @param {string} imported The modules that the request loaded.
+ */
+function result(route, body, imported) {
+  return message(route, body, importedHeader(imported));
+}
+
 /** @param {string} imported */
 function importedHeader(imported) {
   return imported && `Lambda-Runtime-Fcfaas-Imported: ${imported}\r\n`;
@@ -179,4 +214,4 @@ function uninterrupted(transfer) {
   }
 }
 
-module.exports = { RuntimeApi };
+module.exports = { result, RuntimeApi };

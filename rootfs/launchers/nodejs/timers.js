@@ -1,17 +1,26 @@
-// Keeps init's timers from firing in every request.
+// Follows the pending timers.
 //
 // A rewind makes a timer unfired, but the clock goes on. So once the checkpoint is
 // older than a timer's delay, every request would find it overdue and do its work.
 'use strict';
 
 /**
- * Node.js has no public way to ask whether a timer is pending, and since when.
- * @typedef {NodeJS.Timeout & {_destroyed: boolean, _idleStart: number, _idleTimeout: number}} Timer
+ * Node.js has no public way to ask whether a timer is pending and since when, or to run it.
+ * @typedef {object} Fields
+ * @property {boolean} _destroyed
+ * @property {number} _idleStart
+ * @property {number} _idleTimeout
+ * @property {number | null} _repeat
+ * @property {(...values: unknown[]) => void} _onTimeout
+ * @property {unknown[]} [_timerArgs]
+ * @typedef {NodeJS.Timeout & Fields} Timer
  */
 
-/** @type {Set<Timer>} The timers that predate the requests. */
+const LEAST_PURGED = 1024;
+
+/** @type {Set<Timer>} */
 const tracked = new Set();
-let isTracking = true;
+let purgeAt = LEAST_PURGED;
 
 /**
  * Hears of each timer as its constructor sets a field. `timers/promises`, sockets and
@@ -24,30 +33,44 @@ function install() {
   Object.defineProperty(Object.getPrototypeOf(sample), '_repeat', {
     set(value) {
       Object.defineProperty(this, '_repeat', { value, ...field });
-      if (isTracking) tracked.add(this);
+      if (tracked.size >= purgeAt) purgeAt = LEAST_PURGED + 2 * pending().size;
+      tracked.add(this);
     },
   });
 }
 
-/** Call it wherever the checkpoint may come, so that no request has to. */
-function forgetFinished() {
-  if (!isTracking) return;
+/** @returns {ReadonlySet<Timer>} */
+function pending() {
+  if (tracked.size === 0) return tracked;
   for (const timer of tracked) if (timer._destroyed) tracked.delete(timer);
+  return tracked;
 }
 
-/**
- * Starts the overdue timers afresh. Call it before a request that follows the checkpoint.
- * @param {boolean} isWarmup Then the checkpoint is still to come.
- */
-function postponeOverdue(isWarmup) {
-  isTracking = isWarmup;
+/** Starts the overdue timers afresh. Call it before a request that follows the checkpoint. */
+function postponeOverdue() {
   if (tracked.size === 0) return;
   // The clock that timers keep, to within a millisecond or so.
   const now = process.uptime() * 1000;
-  for (const timer of tracked) {
-    if (!timer._destroyed && timer._idleStart + timer._idleTimeout <= now) timer.refresh();
-  }
-  if (!isWarmup) tracked.clear();
+  for (const timer of pending()) if (timer._idleStart + timer._idleTimeout <= now) timer.refresh();
 }
 
-module.exports = { forgetFinished, install, postponeOverdue };
+/** Starts every timer afresh, as one may be the time-out of what init was about to do. */
+function postponeAll() {
+  for (const timer of pending()) timer.refresh();
+}
+
+/**
+ * Does what a timer would do when it is due.
+ * @param {Timer} timer
+ */
+function runNow(timer) {
+  if (timer._destroyed) return;
+  const { _onTimeout, _idleTimeout, _timerArgs: values = [] } = timer;
+  if (timer._repeat) timer.refresh();
+  else clearTimeout(timer);
+  // Without these, its owner could not restart it.
+  Object.assign(timer, { _onTimeout, _idleTimeout });
+  _onTimeout.apply(timer, values);
+}
+
+module.exports = { install, pending, postponeAll, postponeOverdue, runNow };

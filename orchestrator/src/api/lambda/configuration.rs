@@ -14,7 +14,9 @@ use serde_json::{Map, Value, json};
 use super::upload::{Upload, check_architectures};
 use super::{lambda_time, without_nulls};
 use crate::catalog::tags::{Tags, VCPUS};
-use crate::catalog::{ACCOUNT, Failure, FunctionRecord, Name, State, Update, Version, VersionId};
+use crate::catalog::{
+    ACCOUNT, Failure, FunctionRecord, Logging, Name, State, Update, Version, VersionId,
+};
 use crate::refusal::Rejected;
 use crate::service::{MAX_LAYERS, Service};
 
@@ -117,7 +119,8 @@ impl Fields {
         service: &Service,
     ) -> Result<Vec<Lease>> {
         let settings = &mut version.settings;
-        settings.runtime = self.runtime.or(settings.runtime);
+        let runtime = (self.runtime).map(|it| service.workshop.launcher.supplied_version(it));
+        settings.runtime = runtime.or(settings.runtime);
         settings.role = self.role.or(settings.role.take());
         settings.handler = self.handler.or(settings.handler.take());
         settings.timeout_seconds = self.timeout.unwrap_or(settings.timeout_seconds);
@@ -165,6 +168,7 @@ impl Fields {
             );
             version.shown.insert(field.to_owned(), text.into());
         }
+        let checks_logging = self.logging_config.is_some();
         for (field, json) in [
             ("DeadLetterConfig", self.dead_letter_config),
             ("LoggingConfig", self.logging_config),
@@ -181,6 +185,10 @@ impl Fields {
                 Some(object) => drop(version.shown.insert(field.to_owned(), object.into())),
                 None => {}
             }
+        }
+
+        if checks_logging {
+            (version.shown.get("LoggingConfig")).map_or(Ok(()), Logging::check)?;
         }
 
         let mut leases = Vec::new();
@@ -274,7 +282,7 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
         "Description": "",
         "Role": settings.role.clone().unwrap_or(format!("arn:aws:iam::{ACCOUNT}:role/none")),
         "TracingConfig": {"Mode": "PassThrough"},
-        "SnapStart": {"ApplyOn": "None", "OptimizationStatus": "Off"},
+        "SnapStart": {"ApplyOn": "None", "OptimizationStatus": if version.has_snap_start() { "On" } else { "Off" }},
         "LoggingConfig": {"LogFormat": "Text", "LogGroup": format!("/aws/lambda/{}", record.name.short)},
     }));
     for (field, value) in &version.shown {

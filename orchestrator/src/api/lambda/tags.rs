@@ -76,7 +76,7 @@ async fn change(
         let mut record = service.settled(&name).await?.record.clone();
         let mut version = record.latest.revised();
         version.settings = retag(&mut record)?;
-        let deploy = service.deploy(&name, version, |current, _| {
+        let deploy = service.deploy(&name, version, None, |current, _| {
             let mut current = current?;
             ensure!(
                 current.newest().revision == record.latest.revision,

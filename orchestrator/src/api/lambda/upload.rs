@@ -54,6 +54,7 @@ pub fn check_code(code: &[u8]) -> Result<(), Error> {
         layers: &[],
         runtime: None,
         handler: None,
+        earlier: None,
         image_config: &ImageConfig::default(),
     };
     package.unpacked_bytes().map(drop)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fcfaas_package::{PackOptions, pack};
-use fcfaas_protocol::{Checkpoint, Runtime, RuntimeName, Tracker};
+use fcfaas_protocol::{Afterwards, Checkpoint, Runtime, RuntimeName, Tracker};
 use fcfaas_rootfs::Progress;
 use serde::Deserialize;
 
@@ -14,11 +14,12 @@ use crate::cli::output;
 use crate::cli::solo::Solo;
 use crate::config::Config;
 use crate::function::Settings;
-use crate::guest::{InitFailed, Settled, brief};
+use crate::guest::{InitFailed, Settled};
 use crate::instance::{Origin, Request};
 use crate::launcher::{Archives, Launcher, Program, new_instance_id};
 use crate::logs::FunctionLog;
 use crate::start::Start;
+use crate::text::brief;
 
 #[derive(Deserialize)]
 struct Findings {
@@ -111,11 +112,13 @@ fn probe(
     let options = PackOptions {
         runtime: Some(runtime),
         handler: None,
+        earlier: None,
         install: false,
     };
     let archives = Archives {
         code: pack(&folder.join(name), &options, &|_| {})?,
         layers: Vec::new(),
+        earlier: None,
     };
     launcher.stage(
         launcher.unpack("probe", VersionId::Latest, settings, &archives)?,
@@ -144,7 +147,7 @@ async fn call_twice(launcher: &Launcher, settings: &Settings, program: &Program)
             ..Request::default()
         };
         (_, answer) = guest
-            .invoke(&request, true, settings.timeout(), &origin)
+            .invoke(&request, Afterwards::Rewind, settings.timeout(), &origin)
             .await?;
         if let Settled::Tainted(cause) = guest.settle().await? {
             return Err(anyhow!("its rewind failed: {cause}"));

@@ -1,0 +1,138 @@
+//! The draws of entropy that a managed launcher cannot see: raw system calls, those of child
+//! processes, and reads of the kernel's random files.
+
+mod sys;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::{fs, io};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+
+const RANDOM_FILES: [&str; 3] = [
+    "/dev/urandom",
+    "/dev/random",
+    "/proc/sys/kernel/random/uuid",
+];
+
+/// What a sandbox's first process does to be watched, between fork and exec.
+#[derive(Clone)]
+pub(crate) struct Hook {
+    files: Option<Arc<Inotify>>,
+}
+
+impl Hook {
+    /// Unless `is_judged`, draws are only let through.
+    pub fn new(is_judged: bool) -> io::Result<Self> {
+        let open = || Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).map(Arc::new);
+        let files = is_judged.then(open).transpose()?;
+        Ok(Self { files })
+    }
+
+    /// Call it in the sandbox's root, as root. Returns what [`Self::finish`] needs.
+    pub fn install(&self) -> io::Result<OwnedFd> {
+        if let Some(files) = &self.files {
+            for path in RANDOM_FILES {
+                files.add_watch(path, AddWatchFlags::IN_OPEN | AddWatchFlags::IN_ACCESS)?;
+            }
+        }
+        sys::install_filter()
+    }
+
+    pub fn finish(self, listener: OwnedFd) -> Draws {
+        Draws {
+            listener: Some(listener),
+            files: self.files,
+            first: None,
+            count: 0,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Draws {
+    /// A filter cannot be removed, so this is served for as long as the function lives.
+    listener: Option<OwnedFd>,
+    /// `None` once draws no longer matter.
+    files: Option<Arc<Inotify>>,
+    /// A clause on the first draw that may have seeded something.
+    pub first: Option<String>,
+    /// Of all such draws.
+    pub count: u32,
+}
+
+impl Draws {
+    /// What to wait for before [`Self::serve`].
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let files = self.files.iter().map(AsFd::as_fd);
+        let all = self.listener.iter().map(AsFd::as_fd).chain(files);
+        all.map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+    }
+
+    /// Takes note of what has happened. `publish` gets each new count before the caller runs on.
+    pub fn serve(&mut self, publish: impl Fn(u32)) {
+        let (is_judged, first, count) = (self.files.is_some(), &mut self.first, &mut self.count);
+        let mut note = |what: String| {
+            first.get_or_insert(what);
+            *count += 1;
+            publish(*count);
+        };
+        if (self.files.as_ref()).is_some_and(|files| files.read_events().is_ok()) {
+            note("it read /dev/urandom or the like".to_owned());
+        }
+        let Some(listener) = &self.listener else {
+            return;
+        };
+        let mut polled = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
+        let events = poll(&mut polled, PollTimeout::ZERO).ok();
+        let events = events
+            .and(polled[0].revents())
+            .unwrap_or(PollFlags::empty());
+        if events.contains(PollFlags::POLLIN) {
+            sys::pass(listener, |call| {
+                if is_judged && !is_harmless(call) {
+                    note(format!("{} drew random bytes", drawer(call)));
+                }
+            });
+        } else if events.contains(PollFlags::POLLHUP) {
+            self.listener = None;
+        }
+    }
+
+    pub fn stop_judging(&mut self) {
+        self.files = None;
+    }
+}
+
+fn is_harmless(call: &libc::seccomp_notif) -> bool {
+    let [_, length, flags, ..] = call.data.args;
+    match (length, u32::try_from(flags & 0xff).unwrap_or_default()) {
+        // A probe for the system call, and the hash seed of Rust's maps.
+        (0, _) | (16, libc::GRND_INSECURE) => true,
+        // The key of glibc's allocator, the name of a temporary file, and Python's hash seed.
+        (8 | 24, libc::GRND_NONBLOCK) => caller(call)
+            .is_some_and(|file| ["libc.so.6", "fcfaas_native.so"].contains(&file.as_str())),
+        _ => false,
+    }
+}
+
+/// The library that drew or, if that says nothing, the program.
+fn drawer(call: &libc::seccomp_notif) -> String {
+    let library = caller(call).filter(|it| !it.starts_with("libc.") && !it.starts_with("fcfaas"));
+    library.unwrap_or_else(|| {
+        let name = fs::read(format!("/proc/{}/comm", call.pid)).unwrap_or_default();
+        format!("native code in {}", String::from_utf8_lossy(&name).trim())
+    })
+}
+
+/// The name of the file whose code made the call.
+fn caller(call: &libc::seccomp_notif) -> Option<String> {
+    let maps = fs::read(format!("/proc/{}/maps", call.pid)).ok()?;
+    String::from_utf8_lossy(&maps).lines().find_map(|line| {
+        let mut bounds = line.split(['-', ' ']).map(|it| u64::from_str_radix(it, 16));
+        let span = bounds.next()?.ok()?..bounds.next()?.ok()?;
+        let (_, name) = line.rsplit_once('/')?;
+        (span.contains(&call.data.instruction_pointer)).then(|| name.to_owned())
+    })
+}

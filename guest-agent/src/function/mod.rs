@@ -1,0 +1,337 @@
+//! The life of one function: its load, its requests, and what comes between them.
+
+mod program;
+mod sharing;
+
+use std::time::Instant;
+
+use fcfaas_protocol::{
+    Afterwards, FunctionSpec, GuestMessage, Invocation, Loaded, ObstacleKind, Response,
+    RewindReport, SharedInit, Status,
+};
+
+use self::program::{Init, Program};
+use self::sharing::Shared;
+use crate::error::Result;
+use crate::failure::Failure;
+use crate::network::Network;
+use crate::platform::Layout;
+use crate::runtime_api::{Body, Outcome, RecordedAnswers};
+use crate::sandbox::LauncherOrder;
+use crate::waiter::Waiter;
+
+/// What stays the same from one run of a function's program to the next.
+struct Setting {
+    spec: FunctionSpec,
+    layout: Layout,
+    network: Network,
+    answers: RecordedAnswers,
+}
+
+/// A function that can take a request.
+///
+/// Methods that may use it up take it by value, and hand it back if they do not.
+pub(crate) struct Function {
+    /// `None` if nothing is shared, and the next request's process has yet to start.
+    program: Option<Program>,
+    setting: Setting,
+    loaded: Loaded,
+    /// Whether the program has run the part of init that is not shared, and no request since.
+    is_primed: bool,
+    /// Whether it was primed when this guest was copied, so that another has the same.
+    is_primed_twice: bool,
+}
+
+impl Function {
+    /// Runs init and the warm-up, takes the checkpoint, and tells the host how it went.
+    pub fn load(spec: FunctionSpec, layout: &Layout, waiter: &mut Waiter) -> Result<Option<Self>> {
+        let mut setting = Setting {
+            network: Network::create(spec.has_network, layout)?,
+            layout: layout.clone(),
+            answers: RecordedAnswers::default(),
+            spec,
+        };
+        let known = (setting.spec.sharing.as_ref()).and_then(|it| it.obstacle.as_ref());
+        if known.is_some_and(|it| it.kind == ObstacleKind::Opaque) {
+            setting.keep_images_client();
+        }
+        let mut shared = sharing::load(&mut setting, waiter)?;
+        // Our launcher may not suit an image's interpreter.
+        if shared.is_err() && setting.keep_images_client() {
+            shared = sharing::load(&mut setting, waiter)?;
+        }
+        let Shared { program, loaded } = match shared {
+            Ok(shared) => shared,
+            Err(error) => {
+                waiter.channel.send(&GuestMessage::LoadFailed, &error)?;
+                return Ok(None);
+            }
+        };
+        (waiter.channel).send(&GuestMessage::Loaded(loaded.clone()), &[])?;
+        let function = Self {
+            program,
+            setting,
+            loaded,
+            is_primed: false,
+            is_primed_twice: false,
+        };
+        function.ready(None, waiter)
+    }
+
+    /// Serves one request, and rewinds if it asks for that.
+    pub fn invoke(
+        mut self,
+        invocation: &Invocation,
+        event: Body,
+        waiter: &mut Waiter,
+    ) -> Result<Option<Self>> {
+        if let Some(program) = &mut self.program {
+            program.forward_idle_output(waiter)?;
+        }
+        waiter.channel.report(Status::Busy)?;
+        let needs_init = self.needs_init(waiter);
+        let program = self.take_initialised(waiter)?;
+        if needs_init {
+            waiter.channel.report(Status::Busy)?;
+        }
+        let started = Instant::now();
+        let mut program = match program {
+            Ok(program) => program,
+            Err(error) => {
+                respond(invocation, Outcome::error(error), started, 0, waiter)?;
+                return self.taint("its init failed".to_owned(), waiter);
+            }
+        };
+        self.setting.answers.seal();
+        self.is_primed = false;
+        let spec = &self.setting.spec;
+        let attempt = program.run(spec, invocation, event, started, waiter)?;
+        program.reseed = false;
+        let (outcome, mut failure) = match attempt {
+            Ok(outcome) => (outcome, None),
+            Err(failure) => {
+                let payload = failure.to_json(Some(&invocation.request_id));
+                (Outcome::error(payload), Some(failure))
+            }
+        };
+        let has_failed = outcome.failed;
+        program.logs.forward(&mut waiter.channel)?;
+        let max_memory_mib = program.sandbox.peak.mib();
+        respond(invocation, outcome, started, max_memory_mib, waiter)?;
+        // As on Lambda, a runtime may work on after its response, within the time limit.
+        if failure.is_none() && !program.api.is_waiting() {
+            waiter.channel.flush()?;
+            failure = program.wait_until_waiting(spec, started, waiter)?.err();
+            program.logs.forward(&mut waiter.channel)?;
+        }
+        if failure.is_none() && invocation.afterwards == Afterwards::Discard {
+            let _unfinished = program.finish_background_work(waiter)?;
+        }
+        let is_out_of_tasks = |program: &Program| has_failed && program.sandbox.is_out_of_tasks();
+        let program = self.program.insert(program);
+        match (failure, invocation.afterwards) {
+            // Only a request that the host broke off leaves a function that can be rewound.
+            (Some(Failure::Cancelled), _) if spec.checkpoint => self.rewind(waiter),
+            (Some(failure), _) => self.taint(failure.to_string(), waiter),
+            (None, Afterwards::Rewind) => self.rewind(waiter),
+            // Its next requests would fail as well, and only a rewind ends the processes.
+            (None, _) if is_out_of_tasks(program) => {
+                let cause = "the function used up its processes and threads";
+                self.taint(cause.to_owned(), waiter)
+            }
+            (None, _) => self.ready(None, waiter),
+        }
+    }
+
+    /// Undoes every request since the checkpoint, and runs the rest of init for the next.
+    pub fn rewind(mut self, waiter: &mut Waiter) -> Result<Option<Self>> {
+        if let Some(program) = &mut self.program {
+            // If it is unfinished, the rewind ends it, or finds why it cannot.
+            let _unfinished = program.finish_background_work(waiter)?;
+        }
+        waiter.channel.report(Status::Rewinding)?;
+        waiter.channel.flush()?;
+        match self.undo(waiter)? {
+            Ok(report) => self.finish_init(Some(report), waiter),
+            Err(cause) => self.taint(cause, waiter),
+        }
+    }
+
+    fn undo(&mut self, waiter: &mut Waiter) -> Result<Result<RewindReport, String>> {
+        let started = Instant::now();
+        let starts_afresh = self.setting.spec.checkpoint && self.shares(&SharedInit::Nothing);
+        let report = match &mut self.program {
+            Some(program) if !starts_afresh => {
+                let report = program.rewind();
+                program.logs.forward(&mut waiter.channel)?;
+                report
+            }
+            _ => self.end_program(waiter)?.map(|()| RewindReport {
+                duration: started.elapsed(),
+                ..RewindReport::empty(self.loaded.tracker)
+            }),
+        };
+        if report.is_ok() && !self.setting.network.wait_out_connections()? {
+            let cause = "the request left a connection whose peer does not take what was sent";
+            return Ok(Err(cause.to_owned()));
+        }
+        Ok(report)
+    }
+
+    /// The error says what has outlived it.
+    fn end_program(&mut self, waiter: &mut Waiter) -> Result<Result<(), String>> {
+        if let Some(program) = self.program.take() {
+            program.sandbox.peak.rewind();
+            program.end(waiter)?;
+        }
+        let is_clear = self.setting.network.wait_out_remains()?;
+        let cause = "the request left a Unix socket in flight, or an IPv6 flow label";
+        Ok(is_clear.then_some(()).ok_or_else(|| cause.to_owned()))
+    }
+
+    /// Runs whatever init has left to do, while no request waits for it.
+    pub fn finish_init(
+        mut self,
+        rewound: Option<RewindReport>,
+        waiter: &mut Waiter,
+    ) -> Result<Option<Self>> {
+        match self.take_initialised(waiter)? {
+            Ok(program) => {
+                self.program = Some(program);
+                self.ready(rewound, waiter)
+            }
+            Err(error) => {
+                let error = String::from_utf8_lossy(&error);
+                self.taint(format!("its init failed: {error}"), waiter)
+            }
+        }
+    }
+
+    fn needs_init(&self, waiter: &Waiter) -> bool {
+        self.program.as_ref().is_none_or(|program| {
+            program.api.is_restoring()
+                || self.is_primed_twice
+                || program.holds_old_keys(&waiter.channel.credentials)
+        })
+    }
+
+    /// Takes the program, once it waits for an event.
+    fn take_initialised(&mut self, waiter: &mut Waiter) -> Init<Program> {
+        if !self.needs_init(waiter)
+            && let Some(program) = self.program.take()
+        {
+            return Ok(Ok(program));
+        }
+        waiter.channel.report(Status::Initialising)?;
+        let vault = &waiter.channel.credentials;
+        let holds_old_keys = (self.program.as_ref()).is_some_and(|it| it.holds_old_keys(vault));
+        if (std::mem::take(&mut self.is_primed_twice) || holds_old_keys)
+            && let Err(error) = self.load_again(waiter)?
+        {
+            return Ok(Err(error));
+        }
+        self.is_primed = true;
+        let has_old_parts = self.program.is_some() || !self.setting.answers.is_empty();
+        let program = self.run_the_rest(waiter)?;
+        if program.is_ok() || !has_old_parts || self.setting.spec.snap_start {
+            return Ok(program);
+        }
+        // What was shared may have gone stale, as a password or a deadline does.
+        self.setting.answers.clear();
+        if let Some(sharing) = &mut self.loaded.sharing {
+            sharing.shared = SharedInit::Nothing;
+        }
+        self.run_the_rest(waiter)
+    }
+
+    fn run_the_rest(&mut self, waiter: &mut Waiter) -> Init<Program> {
+        let mut program = match self.program.take() {
+            Some(program) => program,
+            None => match Program::start(&self.setting, &LauncherOrder::Unshared, waiter)? {
+                Ok(program) => program,
+                Err(error) => return Ok(Err(error)),
+            },
+        };
+        match program.restore(&self.setting.spec, waiter)? {
+            Ok(()) => Ok(Ok(program)),
+            Err(error) => program.end(waiter).map(|()| Err(error)),
+        }
+    }
+
+    /// Replaces the program with one that has run the shared part of init again.
+    fn load_again(&mut self, waiter: &mut Waiter) -> Init<()> {
+        if let Some(program) = &mut self.program {
+            let _unfinished = program.finish_background_work(waiter)?;
+        }
+        // What remains is from this same caller, or the last rewind would have found it.
+        let _remains = self.end_program(waiter)?;
+        self.setting.spec.sharing.clone_from(&self.loaded.sharing);
+        let shared = sharing::load(&mut self.setting, waiter)?;
+        Ok(shared.map(|it| (self.program, self.loaded) = (it.program, it.loaded)))
+    }
+
+    fn shares(&self, shared: &SharedInit) -> bool {
+        (self.loaded.sharing.as_ref()).is_some_and(|it| it.shared == *shared)
+    }
+
+    /// Stops all of the function's code, until it is next given something to do.
+    pub fn park(&mut self) -> Result<()> {
+        self.program.iter_mut().try_for_each(Program::park)
+    }
+
+    /// Takes note that this guest is one of several copies.
+    pub fn diverge(&mut self) {
+        self.is_primed_twice |= self.is_primed;
+        self.program.iter_mut().for_each(|it| it.reseed = true);
+    }
+
+    /// Sleeps between requests, until the host or the function stirs.
+    pub fn idle(&mut self, waiter: &mut Waiter) -> Result<()> {
+        match &mut self.program {
+            Some(program) => program.idle(waiter),
+            None => waiter.wait(std::iter::empty(), None).map(drop),
+        }
+    }
+
+    fn ready(mut self, rewound: Option<RewindReport>, waiter: &mut Waiter) -> Result<Option<Self>> {
+        self.program.iter_mut().for_each(Program::rest);
+        waiter.channel.report(Status::Ready(rewound))?;
+        Ok(Some(self))
+    }
+
+    /// Tears the function down, and sends the last of its output before the cause.
+    fn taint(self, cause: String, waiter: &mut Waiter) -> Result<Option<Self>> {
+        waiter.channel.flush()?;
+        if let Some(program) = self.program {
+            program.end(waiter)?;
+        }
+        waiter.channel.report(Status::Tainted(cause))?;
+        Ok(None)
+    }
+}
+
+impl Setting {
+    /// Has an image run its own entry point. Returns false if it would have anyway.
+    fn keep_images_client(&mut self) -> bool {
+        let image = self.spec.container.as_mut();
+        image.and_then(|it| it.aws_client.take()).is_some()
+    }
+}
+
+fn respond(
+    invocation: &Invocation,
+    outcome: Outcome,
+    started: Instant,
+    max_memory_mib: u32,
+    waiter: &mut Waiter,
+) -> Result<()> {
+    let response = Response {
+        request_id: invocation.request_id.clone(),
+        failed: outcome.failed,
+        duration: started.elapsed(),
+        max_memory_mib,
+        imported: outcome.imported,
+    };
+    let body = (outcome.spool).map_or(Body::Bytes(outcome.payload), Body::File);
+    waiter.channel.respond(response, body)
+}

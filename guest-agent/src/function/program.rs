@@ -1,0 +1,459 @@
+//! One run of a function's program, from its exec to its end.
+
+use std::os::fd::AsFd;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant, SystemTime};
+
+use fcfaas_protocol::{FunctionSpec, Invocation, RewindReport, Runtime};
+use fcfaas_rewind::{Rewinder, Tracker};
+use nix::poll::{PollFd, PollFlags};
+
+use super::Setting;
+use crate::credentials::{self, Vault};
+use crate::error::{self, Result, Step};
+use crate::failure::Failure;
+use crate::isolation::Isolation;
+use crate::logs::Logs;
+use crate::runtime_api::{Body, Chore, Event, Outcome, RuntimeApi};
+use crate::sandbox::{self, LauncherOrder, Parts, Sandbox};
+use crate::status_file::StatusFile;
+use crate::waiter::Waiter;
+
+/// A dying runtime's connection closes this much, at most, before it is known why it died.
+const DYING_TIME: Duration = Duration::from_millis(250);
+/// How long a launcher may take to finish work in the background. It gives up sooner by itself.
+const FLUSH_TIME: Duration = Duration::from_secs(10);
+/// How long a custom runtime's threads may run on before its state is discarded.
+const LINGERING_TIME: Duration = Duration::from_millis(100);
+/// How long a function is idle before it is frozen, so that a run of requests needs no thaw.
+const FREEZING_DELAY: Duration = Duration::from_millis(2);
+
+/// What a function did, or why it did not.
+pub(super) type Attempt<T> = Result<Result<T, Failure>>;
+/// The same for an init or a warm-up, with Lambda's error JSON.
+pub(super) type Init<T> = Result<Result<T, Vec<u8>>>;
+
+pub(super) struct Program {
+    pub api: RuntimeApi,
+    /// Before the sandbox, since it must be dropped first.
+    pub isolation: Option<Isolation>,
+    pub sandbox: Sandbox,
+    pub logs: Logs,
+    /// Whether other requests start from the state that the next one starts from.
+    pub reseed: bool,
+    credentials: credentials::Endpoint,
+    /// Only a managed runtime has one.
+    status: Option<StatusFile>,
+    /// Whether it got the role's keys as plain variables.
+    was_given_keys: bool,
+    /// The fingerprint of the keys that it last ran with.
+    keys: Option<u64>,
+    exit: Option<ExitStatus>,
+    /// When to freeze it. `None` if it is frozen, or needs no freezing.
+    freeze_at: Option<Instant>,
+    has_idle_output: bool,
+}
+
+impl Program {
+    /// Starts the program, and runs its init as far as it goes by itself.
+    pub fn start(setting: &Setting, order: &LauncherOrder, waiter: &mut Waiter) -> Init<Self> {
+        let Setting { spec, network, .. } = setting;
+        let has_key_variables = sandbox::has_key_variables(spec);
+        let is_managed = spec.launcher() != Runtime::Provided;
+        let status = is_managed.then(|| StatusFile::new(has_key_variables));
+        let mut status = status.transpose().step("make the status file")?;
+        show_keys(&mut status, &waiter.channel.credentials, spec.init_timeout)?;
+        let readable = status.as_ref().map(StatusFile::open_for_launcher);
+        let readable = readable.transpose().step("open the status file")?;
+        let listener = network.runtime_api.try_clone();
+        let api = listener.and_then(|it| RuntimeApi::new(it, setting.answers.clone()));
+        let api = api.step("serve the Runtime API")?;
+        let credentials = (network.credentials.try_clone()).and_then(credentials::Endpoint::new);
+        let credentials = credentials.step("serve the credentials")?;
+        let logs = Logs::new()?;
+        let parts = Parts {
+            spec,
+            layout: &setting.layout,
+            network,
+            logs: &logs,
+            launcher: readable.map(|file| (file, order)),
+        };
+        let sandbox = match Sandbox::start(parts, &mut waiter.channel)? {
+            Ok(sandbox) => sandbox,
+            Err(failure) => return Ok(Err(failure.to_json(None))),
+        };
+        let mut program = Self {
+            api,
+            isolation: None,
+            sandbox,
+            logs,
+            reseed: true,
+            credentials,
+            status,
+            was_given_keys: has_key_variables && !is_managed,
+            keys: waiter.channel.credentials.fingerprint(),
+            exit: None,
+            freeze_at: Some(Instant::now()),
+            has_idle_output: false,
+        };
+        match program.wait_for_init(spec, waiter)? {
+            Ok(()) => Ok(Ok(program)),
+            Err(error) => program.end(waiter).map(|()| Err(error)),
+        }
+    }
+
+    /// Runs the rest of an init that has stopped to be restored.
+    pub fn restore(&mut self, spec: &FunctionSpec, waiter: &mut Waiter) -> Init<()> {
+        self.logs.renew_budget();
+        while self.api.is_restoring() {
+            self.api.restore();
+            self.thaw(spec.init_timeout, waiter)?;
+            if let Err(error) = self.wait_for_init(spec, waiter)? {
+                return Ok(Err(error));
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// Has the launcher run SnapStart's first hooks, if the function has any hooks.
+    pub fn run_snapshot_hooks(&mut self, spec: &FunctionSpec, waiter: &mut Waiter) -> Init<()> {
+        if !(self.api.is_waiting() && self.api.launcher_state().has_snapshot_hooks) {
+            return Ok(Ok(()));
+        }
+        self.api.assign(Chore::Snapshot);
+        self.wait_for_init(spec, waiter)
+    }
+
+    fn wait_for_init(&mut self, spec: &FunctionSpec, waiter: &mut Waiter) -> Init<()> {
+        let limit = Limit::firm(spec.init_timeout);
+        let init = self.wait_for(waiter, limit, |api| {
+            let error = api.take_outcome();
+            (error.is_some() || api.is_waiting() || api.is_restoring()).then_some(error)
+        })?;
+        self.logs.forward(&mut waiter.channel)?;
+        Ok(match init {
+            Ok(None) => Ok(()),
+            Ok(Some(Ok(error))) => Err(error.payload),
+            Err(Failure::TimedOut(limit)) => Err(Failure::InitTimedOut(limit).to_json(None)),
+            Err(failure) | Ok(Some(Err(failure))) => Err(failure.to_json(None)),
+        })
+    }
+
+    /// Runs one request, as far as its response.
+    pub fn run(
+        &mut self,
+        spec: &FunctionSpec,
+        invocation: &Invocation,
+        payload: Body,
+        started: Instant,
+        waiter: &mut Waiter,
+    ) -> Attempt<Outcome> {
+        let deadline = SystemTime::now() + spec.timeout;
+        self.logs.renew_budget();
+        // A runtime that has hung up on its request for an event will ask again.
+        if !self.api.is_waiting() {
+            self.thaw(spec.timeout, waiter)?;
+            if let Err(failure) = self.wait_until_waiting(spec, started, waiter)? {
+                return Ok(Err(failure));
+            }
+        }
+        show_keys(&mut self.status, &waiter.channel.credentials, spec.timeout)?;
+        self.api.deliver(Event {
+            invocation,
+            arn: &spec.arn,
+            deadline,
+            reseed: self.reseed,
+            spools: invocation.is_task && waiter.channel.is_local,
+            payload,
+        });
+        // The event is there before the function wakes, so it never blocks on it.
+        self.resume(waiter)?;
+        let limit = Limit::of_request(spec, started);
+        let posted = self.wait_for(waiter, limit, RuntimeApi::take_outcome)?;
+        match posted.flatten() {
+            Err(Failure::Truncated) => self.explain_truncation(waiter).map(Err),
+            attempt => Ok(attempt),
+        }
+    }
+
+    fn explain_truncation(&mut self, waiter: &mut Waiter) -> Result<Failure> {
+        let lives_on = |api: &mut RuntimeApi| api.is_waiting().then_some(());
+        let waited = self.wait_for(waiter, Limit::firm(DYING_TIME), lives_on)?;
+        Ok(match waited {
+            Ok(()) | Err(Failure::TimedOut(_)) => Failure::Truncated,
+            Err(death) => death,
+        })
+    }
+
+    /// Waits, within the time-out of a request, until the runtime asks for the next.
+    pub fn wait_until_waiting(
+        &mut self,
+        spec: &FunctionSpec,
+        started: Instant,
+        waiter: &mut Waiter,
+    ) -> Attempt<()> {
+        let limit = Limit::of_request(spec, started);
+        self.wait_for(waiter, limit, |api| api.is_waiting().then_some(()))
+    }
+
+    /// Lets threads and timers deliver what they hold. Lambda would resume them in a later request.
+    pub fn finish_background_work(&mut self, waiter: &mut Waiter) -> Attempt<()> {
+        let is_waiting = self.api.is_waiting();
+        if is_waiting && self.status.is_none() && self.isolation.is_none() {
+            self.settle(LINGERING_TIME, waiter)?;
+        } else if is_waiting && self.api.launcher_state().has_background_work {
+            waiter.channel.flush()?;
+            self.api.assign(Chore::Flush);
+            self.thaw(FLUSH_TIME, waiter)?;
+            let is_done = |api: &mut RuntimeApi| api.is_waiting().then_some(());
+            let flushed = self.wait_for(waiter, Limit::firm(FLUSH_TIME), is_done)?;
+            self.logs.forward(&mut waiter.channel)?;
+            return Ok(flushed);
+        }
+        Ok(Ok(()))
+    }
+
+    /// Serves the function until all of its threads block, for up to `patience`.
+    pub fn settle(&mut self, patience: Duration, waiter: &mut Waiter) -> Result<()> {
+        let started = Instant::now();
+        self.api.flush();
+        while self.exit.is_none() && self.sandbox.is_at_work()? && started.elapsed() < patience {
+            let pause = (started.elapsed() / 4).min(Duration::from_millis(1));
+            let _timed_out = self.wait_for(waiter, Limit::firm(pause), |_| None::<()>)?;
+        }
+        Ok(())
+    }
+
+    /// The error says why there can be none. The program then carries on without.
+    pub fn checkpoint(&mut self, spec: &FunctionSpec, tracker: Tracker) -> Result<(), String> {
+        match Isolation::checkpoint(&self.sandbox, &mut self.api, tracker, spec) {
+            Ok(isolation) => {
+                self.credentials.hang_up();
+                self.sandbox.peak.checkpoint();
+                (self.isolation, self.freeze_at) = (Some(isolation), None);
+                Ok(())
+            }
+            Err(refusal) => {
+                if let fcfaas_rewind::Error::Ended(status) = refusal {
+                    self.exit = Some(status);
+                }
+                self.api.abandon_checkpoint();
+                Err(error::chain(&refusal))
+            }
+        }
+    }
+
+    /// Undoes all since the checkpoint. The error says why it cannot.
+    pub fn rewind(&mut self) -> Result<RewindReport, String> {
+        let report = match (&mut self.isolation, self.exit) {
+            (None, _) => Err("the function has no checkpoint".to_owned()),
+            (_, Some(status)) => Err(self.sandbox.explain(status).to_string()),
+            (Some(isolation), None) => isolation
+                .rewind(&mut self.api, &mut self.credentials)
+                .map_err(|error| error::chain(&error)),
+        }?;
+        (self.reseed, self.freeze_at) = (true, None);
+        self.sandbox.peak.rewind();
+        Ok(report)
+    }
+
+    pub fn holds_keys(&self) -> bool {
+        self.was_given_keys || self.api.launcher_state().holds_keys
+    }
+
+    /// Whether it holds keys that have been replaced since it last ran.
+    pub fn holds_old_keys(&self, vault: &Vault) -> bool {
+        self.holds_keys()
+            && vault
+                .fingerprint()
+                .is_some_and(|now| Some(now) != self.keys)
+    }
+
+    /// Stops all of its code, and leaves it no keys but its own copies.
+    pub fn park(&mut self) -> Result<()> {
+        self.freeze()?;
+        let hidden = self.status.iter_mut().try_for_each(StatusFile::hide_keys);
+        hidden.step("hide the credentials")
+    }
+
+    /// Stops all of its code, until it is next given something to do.
+    pub fn freeze(&mut self) -> Result<()> {
+        self.freeze_at = None;
+        match self.isolation {
+            Some(_) => self.control(Rewinder::pause),
+            None => self.sandbox.stop(),
+        }
+    }
+
+    fn thaw(&mut self, limit: Duration, waiter: &Waiter) -> Result<()> {
+        show_keys(&mut self.status, &waiter.channel.credentials, limit)?;
+        self.resume(waiter)
+    }
+
+    fn resume(&mut self, waiter: &Waiter) -> Result<()> {
+        self.keys = waiter.channel.credentials.fingerprint().or(self.keys);
+        self.freeze_at = Some(Instant::now());
+        self.sandbox.resume()?;
+        self.control(Rewinder::resume)
+    }
+
+    /// Starts the time after which it is frozen.
+    pub fn rest(&mut self) {
+        self.freeze_at = self.freeze_at.map(|_| Instant::now() + FREEZING_DELAY);
+    }
+
+    /// Sleeps between requests, until the host or the function stirs.
+    ///
+    /// Output stays in its pipe until the next request.
+    pub fn idle(&mut self, waiter: &mut Waiter) -> Result<()> {
+        if self.freeze_at.take_if(|at| *at <= Instant::now()).is_some() {
+            // A launcher with no other thread is blocked until its next event.
+            if !(self.status.is_some() && self.sandbox.has_one_thread()) {
+                self.freeze()?;
+            }
+        }
+        let logs = PollFd::new(self.logs.as_fd(), PollFlags::POLLIN);
+        let logs = (!self.has_idle_output).then_some(logs);
+        let wakeup = waiter.wait(logs.into_iter(), self.freeze_at)?;
+        self.has_idle_output |= wakeup.ready.contains(&true);
+        if wakeup.children {
+            self.tend_children()?;
+        }
+        Ok(())
+    }
+
+    /// What it printed while idle is no part of the next request.
+    pub fn forward_idle_output(&mut self, waiter: &mut Waiter) -> Result<()> {
+        match std::mem::take(&mut self.has_idle_output) {
+            true => self.logs.forward(&mut waiter.channel),
+            false => Ok(()),
+        }
+    }
+
+    /// Takes note of the draws of entropy that the launcher cannot see.
+    pub fn serve_draws(&mut self) {
+        let publish = |count| {
+            // The agent's own verdict stands without it.
+            let _unwritten = self.status.as_ref().map(|it| it.set_unseen_draws(count));
+        };
+        self.sandbox.draws.serve(publish);
+    }
+
+    /// Deals with whatever raised `SIGCHLD`.
+    fn tend_children(&mut self) -> Result<()> {
+        if self.isolation.is_none() && self.exit.is_none() {
+            self.exit = self.sandbox.try_wait()?;
+        }
+        self.control(Rewinder::service)
+    }
+
+    /// Applies `step` if the function is traced and alive.
+    fn control(
+        &mut self,
+        step: fn(&mut Rewinder) -> Result<(), fcfaas_rewind::Error>,
+    ) -> Result<()> {
+        if let (Some(isolation), None) = (&mut self.isolation, self.exit) {
+            self.exit = isolation.control(step)?;
+        }
+        Ok(())
+    }
+
+    /// Serves the function until `goal` yields, it ends, or the limit is reached.
+    fn wait_for<T>(
+        &mut self,
+        waiter: &mut Waiter,
+        limit: Limit,
+        mut goal: impl FnMut(&mut RuntimeApi) -> Option<T>,
+    ) -> Attempt<T> {
+        loop {
+            self.api.relay(&mut waiter.channel)?;
+            if let Some(reached) = goal(&mut self.api) {
+                return Ok(Ok(reached));
+            }
+            if limit.started.elapsed() >= limit.length {
+                return Ok(Err(Failure::TimedOut(limit.length)));
+            }
+            if limit.is_cancellable && waiter.channel.is_cancelled()? {
+                return Ok(Err(Failure::Cancelled));
+            }
+            self.api.flush();
+            // A write may be what finds a stream broken.
+            if let Some(reached) = goal(&mut self.api) {
+                return Ok(Ok(reached));
+            }
+            // What a function posted just before it ended still counts.
+            let ended = self.exit;
+            let deadline = match ended {
+                Some(_) => limit.started,
+                None => limit.started + limit.length,
+            };
+            let logs = PollFd::new(self.logs.as_fd(), PollFlags::POLLIN);
+            let interests = self.credentials.interests().chain([logs]);
+            let interests = interests.chain(self.sandbox.draws.interests());
+            let wakeup = waiter.wait(interests.chain(self.api.interests()), Some(deadline))?;
+            let (credentials, rest) = wakeup.ready.split_at(self.credentials.interests().count());
+            let (draws, clients) = rest[1..].split_at(self.sandbox.draws.interests().count());
+            if credentials.contains(&true) {
+                self.credentials.serve(&waiter.channel.credentials);
+            }
+            if draws.contains(&true) {
+                self.serve_draws();
+            }
+            if wakeup.children {
+                self.tend_children()?;
+            }
+            if rest[0] {
+                self.logs.forward(&mut waiter.channel)?;
+            }
+            self.api.advance(clients);
+            if let Some(status) = ended.filter(|_| !clients.contains(&true)) {
+                return Ok(Err(self.sandbox.explain(status)));
+            }
+        }
+    }
+
+    /// Ends every process, and sends the last of their output.
+    pub fn end(mut self, waiter: &mut Waiter) -> Result<()> {
+        drop((self.isolation, self.sandbox));
+        let hidden = self.status.iter_mut().try_for_each(StatusFile::hide_keys);
+        hidden.step("hide the credentials")?;
+        self.logs.forward(&mut waiter.channel)
+    }
+}
+
+/// The keys claim to last as long as what the function is about to do may.
+fn show_keys(status: &mut Option<StatusFile>, vault: &Vault, limit: Duration) -> Result<()> {
+    // The claim is rounded down to a second.
+    let until = SystemTime::now() + limit + Duration::from_secs(1);
+    let shown = status
+        .iter_mut()
+        .try_for_each(|it| it.show_keys(vault, until));
+    shown.step("show the credentials")
+}
+
+/// When a wait ends in failure.
+#[derive(Clone, Copy)]
+struct Limit {
+    started: Instant,
+    length: Duration,
+    /// Whether the host's `Cancel` ends it too.
+    is_cancellable: bool,
+}
+
+impl Limit {
+    fn firm(length: Duration) -> Self {
+        Self {
+            started: Instant::now(),
+            length,
+            is_cancellable: false,
+        }
+    }
+
+    fn of_request(spec: &FunctionSpec, started: Instant) -> Self {
+        Self {
+            started,
+            length: spec.timeout,
+            is_cancellable: true,
+        }
+    }
+}

@@ -1,0 +1,391 @@
+//! Finding how much of init may be shared, and leaving the program at that point.
+//!
+//! Lambda never starts two requests from one copy of initialised memory. So init is shared only
+//! as far as no value repeats and no connection breaks. Each run either proves a point safe, or
+//! shows an obstacle and so an earlier point to try.
+
+use std::time::{Duration, Instant};
+
+use fcfaas_protocol::{
+    Checkpoint, Loaded, MAX_INIT_RUNS, Obstacle, ObstacleKind, Runtime, SharedInit, Sharing,
+};
+use fcfaas_rewind::Tracker;
+
+use super::Setting;
+use super::program::{Init, Program};
+use crate::error::Result;
+use crate::network::Network;
+use crate::runtime_api::Body;
+use crate::sandbox::LauncherOrder;
+use crate::waiter::Waiter;
+use crate::{isolation, warmup};
+
+/// How long a checkpoint waits for the threads to block. One that is still at work
+/// then does that work again in every request.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+/// The point before the handler's module is loaded, which both launchers know.
+const START: &str = "start";
+
+/// A loaded function.
+pub(super) struct Shared {
+    /// `None` if nothing is shared.
+    pub program: Option<Program>,
+    pub loaded: Loaded,
+}
+
+/// Why a point will not do, and which to try next.
+struct Setback {
+    obstacle: Obstacle,
+    next: SharedInit,
+}
+
+struct Search<'a> {
+    setting: &'a mut Setting,
+    waiter: &'a mut Waiter,
+    tracker: Tracker,
+    loaded: Loaded,
+    sharing: Sharing,
+    /// Whether an earlier `Load` has proved `sharing` already.
+    is_proven: bool,
+    /// The time of the latest init that ran to its end.
+    whole_init: Duration,
+}
+
+/// Runs init, and leaves the program ready for a snapshot.
+pub(super) fn load(setting: &mut Setting, waiter: &mut Waiter) -> Init<Shared> {
+    let (tracker, traffic) = (Tracker::best(), setting.network.traffic()?);
+    let known = setting.spec.sharing.clone();
+    let mut search = Search {
+        loaded: Loaded {
+            checkpoint: match setting.spec.checkpoint {
+                true => Checkpoint::Taken,
+                false => Checkpoint::NotRequested,
+            },
+            tracker: isolation::reported(tracker),
+            warmups: 0,
+            sharing: None,
+            used_network: false,
+            held_key_ids: Vec::new(),
+            warnings: Vec::new(),
+        },
+        is_proven: known.is_some(),
+        sharing: known.unwrap_or(Sharing::WHOLE),
+        whole_init: Duration::ZERO,
+        setting,
+        waiter,
+        tracker,
+    };
+    let program = match search.run()? {
+        Ok(program) => program,
+        Err(error) => return Ok(Err(error)),
+    };
+    let Search {
+        mut loaded,
+        sharing,
+        setting,
+        waiter,
+        ..
+    } = search;
+    let keeps_anything = program.is_some() || !setting.answers.is_empty();
+    loaded.used_network = keeps_anything && setting.network.traffic()? != traffic;
+    if program.as_ref().is_some_and(Program::holds_keys) {
+        (loaded.held_key_ids).extend(waiter.channel.credentials.key_id());
+    }
+    loaded.sharing = is_shared(setting).then_some(sharing);
+    Ok(Ok(Shared { program, loaded }))
+}
+
+fn is_shared(setting: &Setting) -> bool {
+    setting.spec.checkpoint || setting.spec.is_cloned
+}
+
+impl Search<'_> {
+    /// Whether obstacles count. Under SnapStart, they are the owner's to deal with.
+    fn is_judged(&self) -> bool {
+        is_shared(self.setting) && !self.setting.spec.snap_start
+    }
+
+    fn run(&mut self) -> Init<Option<Program>> {
+        let is_opaque = self.setting.spec.launcher() == Runtime::Provided;
+        if is_opaque && self.is_judged() && !self.is_proven {
+            self.retreat(opaque());
+        }
+        for run in 1.. {
+            if self.sharing.shared == SharedInit::Nothing {
+                break;
+            }
+            match self.try_point()? {
+                Ok(Ok(program)) => return Ok(Ok(Some(program))),
+                // Each run may have a trial, and the last is to prove that nothing need be shared.
+                Ok(Err(setback)) if run + 2 >= MAX_INIT_RUNS => self.retreat(Setback {
+                    next: SharedInit::Nothing,
+                    ..setback
+                }),
+                Ok(Err(setback)) => self.retreat(setback),
+                Err(error) => return Ok(Err(error)),
+            }
+        }
+        self.loaded.warmups = 0;
+        if !self.is_proven {
+            let (started, traffic) = (Instant::now(), self.setting.network.traffic()?);
+            let order = LauncherOrder::Unshared;
+            let program = match Program::start(self.setting, &order, self.waiter)? {
+                Ok(program) => program,
+                Err(error) => return Ok(Err(error)),
+            };
+            self.measure(&program, started, &traffic)?;
+            self.discard(program)?;
+        }
+        Ok(Ok(None))
+    }
+
+    fn retreat(&mut self, Setback { obstacle, next }: Setback) {
+        let is_stuck = next == self.sharing.shared;
+        self.sharing.shared = if is_stuck { SharedInit::Nothing } else { next };
+        // One with no place only says that an earlier finding was not early enough.
+        let earlier = self.sharing.obstacle.take();
+        let keeps_earlier = |it: &Obstacle| obstacle.place.is_none() && it.kind == obstacle.kind;
+        self.sharing.obstacle = Some(earlier.filter(keeps_earlier).unwrap_or(obstacle));
+        self.is_proven = false;
+    }
+
+    /// Runs init up to the point that `sharing` has, and takes the checkpoint there.
+    fn try_point(&mut self) -> Init<Result<Program, Setback>> {
+        let order = match &self.sharing.shared {
+            _ if !is_shared(self.setting) => LauncherOrder::Unshared,
+            SharedInit::Until(point) => LauncherOrder::StopAt(point.clone()),
+            _ => LauncherOrder::Watch,
+        };
+        let started = Instant::now();
+        let mut program = match Program::start(self.setting, &order, self.waiter)? {
+            Ok(program) => program,
+            Err(error) => return Ok(Err(error)),
+        };
+        self.loaded.warmups = 0;
+        if program.api.is_waiting() {
+            self.whole_init = started.elapsed();
+            // It may never have come to the point, as one run can differ from another.
+            if let SharedInit::Until(_) = self.sharing.shared {
+                self.sharing = Sharing::WHOLE;
+            }
+        } else if !self.is_proven {
+            self.sharing.repeated = self.whole_init.saturating_sub(started.elapsed());
+        }
+        match self.prove(&mut program)? {
+            Ok(None) => Ok(Ok(Ok(program))),
+            Ok(Some(setback)) => self.discard(program).map(|()| Ok(Err(setback))),
+            Err(error) => self.discard(program).map(|()| Err(error)),
+        }
+    }
+
+    fn discard(&mut self, program: Program) -> Result<()> {
+        program.end(self.waiter)?;
+        self.setting.network.wait_out_connections().map(drop)
+    }
+
+    /// Takes a program that has just stopped or finished its init on to its checkpoint.
+    fn prove(&mut self, program: &mut Program) -> Init<Option<Setback>> {
+        if let Some(setback) = self.flush_and_judge(program)? {
+            return Ok(Ok(Some(setback)));
+        }
+        if self.sharing.shared == SharedInit::Whole {
+            match self.warm_up(program)? {
+                Ok(None) => {}
+                ended => return Ok(ended),
+            }
+        }
+        if self.setting.spec.snap_start {
+            let hooks = program.run_snapshot_hooks(&self.setting.spec, self.waiter)?;
+            if let Err(error) = hooks {
+                return Ok(Err(error));
+            }
+        }
+        if let Some(setback) = self.stop(program)? {
+            return Ok(Ok(Some(setback)));
+        }
+        program.sandbox.draws.stop_judging();
+        let needs_trial = self.is_judged() && !self.is_proven && program.isolation.is_some();
+        match needs_trial && program.api.is_restoring() {
+            true => self.try_the_rest(program).map(Ok),
+            false => Ok(Ok(None)),
+        }
+    }
+
+    /// What init left to be sent in the background would otherwise be sent by every request.
+    fn flush_and_judge(&mut self, program: &mut Program) -> Result<Option<Setback>> {
+        let setback = self.judge(program)?;
+        if setback.is_some() || !is_shared(self.setting) {
+            return Ok(setback);
+        }
+        match program.finish_background_work(self.waiter)? {
+            Ok(()) => self.judge(program),
+            Err(failure) => Ok(Some(
+                self.irreversible(format!("its work in the background failed: {failure}")),
+            )),
+        }
+    }
+
+    fn warm_up(&mut self, program: &mut Program) -> Init<Option<Setback>> {
+        let Some(warmup) = self.setting.spec.warmup.clone() else {
+            return Ok(Ok(None));
+        };
+        if program.api.is_restoring() {
+            let why = "the warm-up is left out, as the runtime takes its snapshot before any event";
+            self.loaded.warnings.push(why.to_owned());
+            return Ok(Ok(None));
+        }
+        let mut times = Vec::new();
+        while !warmup::is_done(warmup.count, &times) {
+            let (spec, waiter) = (&self.setting.spec, &mut *self.waiter);
+            let (invocation, started) = (warmup::invocation(times.len() + 1), Instant::now());
+            let event = Body::Bytes(warmup.event.clone().into());
+            let finished = match program.run(spec, &invocation, event, started, waiter)? {
+                Ok(outcome) if outcome.failed => return Ok(Err(outcome.payload)),
+                Ok(_) => program.wait_until_waiting(spec, started, waiter)?,
+                Err(failure) => Err(failure),
+            };
+            if let Err(failure) = finished {
+                return Ok(Err(failure.to_json(Some(&invocation.request_id))));
+            }
+            times.push(started.elapsed());
+            self.loaded.warmups += 1;
+            if let Some(setback) = self.judge(program)? {
+                return Ok(Ok(Some(setback)));
+            }
+        }
+        self.flush_and_judge(program).map(Ok)
+    }
+
+    /// Takes the checkpoint or freezes the program, and judges it again now that it cannot run.
+    fn stop(&mut self, program: &mut Program) -> Result<Option<Setback>> {
+        if !is_shared(self.setting) {
+            return Ok(None);
+        }
+        program.settle(SETTLING_TIME, self.waiter)?;
+        if self.is_judged() && !program.sandbox.is_alone() {
+            let what = "it left a child process running".to_owned();
+            return Ok(Some(self.irreversible(what)));
+        }
+        let spec = &self.setting.spec;
+        if spec.checkpoint
+            && let Err(why) = program.checkpoint(spec, self.tracker)
+        {
+            if self.is_judged() {
+                return Ok(Some(self.irreversible(why)));
+            }
+            self.loaded.checkpoint = Checkpoint::Refused(why);
+        }
+        program.freeze()?;
+        let cut = program.isolation.iter().flat_map(|it| it.cut_peers());
+        let open = self.setting.network.open_connections()?.into_iter();
+        let cut = cut.filter(|&it| !Network::is_agents(it));
+        let peers: Vec<_> = cut.chain(open.map(|it| it.peer)).collect();
+        if !self.is_judged() {
+            self.loaded.warnings.extend(peers.iter().map(|peer| {
+                format!(
+                    "SnapStart cuts the connection to {peer} that init opened: make it again in \
+                     a hook, or turn SnapStart off"
+                )
+            }));
+            return Ok(None);
+        }
+        let held = peers.first().map(|peer| Obstacle {
+            kind: ObstacleKind::Connection,
+            what: format!("it keeps a connection to {peer}"),
+            place: None,
+        });
+        let setback = self.judge(program)?;
+        Ok(setback.or(held.map(|it| self.before(it, Some(START.to_owned())))))
+    }
+
+    /// Runs the rest of init and undoes it, to see that both work, and what they cost.
+    fn try_the_rest(&mut self, program: &mut Program) -> Result<Option<Setback>> {
+        let (started, traffic) = (Instant::now(), self.setting.network.traffic()?);
+        if program.restore(&self.setting.spec, self.waiter)?.is_err() {
+            let what = "the rest of it failed when run from a checkpoint".to_owned();
+            return Ok(Some(self.irreversible(what)));
+        }
+        self.measure(program, started, &traffic)?;
+        let refusal = program.rewind().err();
+        self.setting.network.wait_out_connections()?;
+        Ok(refusal.map(|why| self.irreversible(why.replace("the request", "the rest of it"))))
+    }
+
+    /// Notes the cost of the repeated part of init, which has just ended.
+    fn measure(&mut self, program: &Program, started: Instant, traffic: &str) -> Result<()> {
+        self.sharing.repeated = started.elapsed();
+        self.sharing.repeats_traffic = self.setting.network.traffic()? != traffic;
+        let peers = program.api.init_report().map(|it| it.peers.iter());
+        let is_outside = |peer: &&String| peer.parse().is_ok_and(|it| !Network::is_agents(it));
+        let peers = peers.into_iter().flatten().filter(is_outside);
+        self.sharing.repeated_peers = peers.take(8).cloned().collect();
+        Ok(())
+    }
+
+    /// Finds the earliest thing that the program has done, and that may not be shared.
+    fn judge(&self, program: &mut Program) -> Result<Option<Setback>> {
+        if !self.is_judged() {
+            return Ok(None);
+        }
+        program.serve_draws();
+        // A wrapper may have run something else in the launcher's place.
+        let Some(report) = program.api.init_report() else {
+            return Ok(Some(opaque()));
+        };
+        let connections = self.setting.network.open_connections()?;
+        let unseen_draw = program.sandbox.draws.first.as_ref();
+        let reported = report.acts.iter().find_map(|act| {
+            let (kind, what) = match act.socket {
+                Some(inode) => {
+                    let peer = connections.iter().find(|it| it.inode == inode)?.peer;
+                    let what = format!("it keeps a connection to {peer}");
+                    (ObstacleKind::Connection, what)
+                }
+                None => {
+                    let what = act.what.as_ref().or(unseen_draw)?;
+                    (ObstacleKind::Entropy, what.clone())
+                }
+            };
+            let place = act.place.clone();
+            Some(self.before(Obstacle { kind, what, place }, act.point.clone()))
+        });
+        Ok(reported.or_else(|| {
+            let obstacle = Obstacle {
+                kind: ObstacleKind::Entropy,
+                what: unseen_draw?.clone(),
+                place: None,
+            };
+            Some(self.before(obstacle, Some(START.to_owned())))
+        }))
+    }
+
+    fn irreversible(&self, what: String) -> Setback {
+        let obstacle = Obstacle {
+            kind: ObstacleKind::Irreversible,
+            what,
+            place: None,
+        };
+        self.before(obstacle, None)
+    }
+
+    /// Init was found sound before any warm-up ran, so a later obstacle is the warm-up's.
+    fn before(&self, obstacle: Obstacle, point: Option<String>) -> Setback {
+        let next = match point {
+            _ if self.loaded.warmups > 0 => SharedInit::WithoutWarmup,
+            Some(point) if !point.contains('\0') => SharedInit::Until(point),
+            _ => SharedInit::Nothing,
+        };
+        Setback { obstacle, next }
+    }
+}
+
+fn opaque() -> Setback {
+    Setback {
+        obstacle: Obstacle {
+            kind: ObstacleKind::Opaque,
+            what: "a custom runtime can seed its generators unseen".to_owned(),
+            place: None,
+        },
+        next: SharedInit::Nothing,
+    }
+}

@@ -1,0 +1,138 @@
+//! A function's network namespace, which outlasts its processes.
+
+use std::fs::File;
+use std::io;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::os::unix::net::UnixDatagram;
+use std::time::{Duration, Instant};
+
+use fcfaas_protocol::network::{FORGET_PORT, GATEWAY, GUEST};
+use nix::sched::{CloneFlags, setns, unshare};
+
+use super::sockets::SocketTables;
+use super::{Interface, OpenConnection, set_up_loopback};
+use crate::error::{Result, Step};
+use crate::platform::Layout;
+use crate::{credentials, runtime_api};
+
+/// How long the kernel gets to clear away what a request left.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Network {
+    pub runtime_api: TcpListener,
+    pub credentials: TcpListener,
+    namespace: File,
+    tables: SocketTables,
+    /// With an interface: where to ask the gateway to drop the replies to earlier datagrams.
+    forgetter: Option<UdpSocket>,
+    /// The interface's counters when no connection was last closing.
+    quiet_at: String,
+}
+
+impl Network {
+    pub fn create(has_network: bool, layout: &Layout) -> Result<Self> {
+        let interface = (has_network && layout.has_interface).then(Interface::find);
+        let interface = interface.transpose().step("find the network interface")?;
+        let home = current_namespace()?;
+        unshare(CloneFlags::CLONE_NEWNET).step("create a network namespace")?;
+        let network = Self::set_up_here(interface, layout);
+        setns(home, CloneFlags::empty()).step("leave the network namespace")?;
+        network
+    }
+
+    fn set_up_here(interface: Option<Interface>, layout: &Layout) -> Result<Self> {
+        set_up_loopback().step("set up the sandbox's loopback")?;
+        let install = |interface: Interface| {
+            interface.install(layout.station)?;
+            UdpSocket::bind((GUEST, 0))
+        };
+        let forgetter = interface.map(install).transpose();
+        let mut network = Self {
+            forgetter: forgetter.step("set up the network interface")?,
+            runtime_api: TcpListener::bind(runtime_api::ADDRESS).step("listen")?,
+            credentials: TcpListener::bind(credentials::ADDRESS).step("listen")?,
+            namespace: current_namespace()?,
+            tables: SocketTables::open().step("open the tables of sockets")?,
+            quiet_at: String::new(),
+        };
+        // The station may have had another sandbox before.
+        if layout.station.is_some() {
+            network.forget_datagrams().step("reach the gateway")?;
+        }
+        network.quiet_at = network.traffic()?;
+        Ok(network)
+    }
+
+    /// Runs `work` in the namespace.
+    pub fn inside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let home = current_namespace()?;
+        setns(&self.namespace, CloneFlags::empty()).step("enter the network namespace")?;
+        let outcome = work();
+        setns(home, CloneFlags::empty()).step("leave the network namespace")?;
+        outcome
+    }
+
+    /// Changes whenever something passes the interface.
+    pub fn traffic(&self) -> Result<String> {
+        self.tables.traffic().step("read the interface's counters")
+    }
+
+    /// The function's connections, but for those to the agent.
+    pub fn open_connections(&self) -> Result<Vec<OpenConnection>> {
+        let mut all = self.tables.open_connections().step("list connections")?;
+        all.retain(|it| !Self::is_agents(it.local) && !Self::is_agents(it.peer));
+        Ok(all)
+    }
+
+    pub fn is_agents(address: SocketAddr) -> bool {
+        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        [runtime_api::ADDRESS, credentials::ADDRESS]
+            .map(SocketAddr::V4)
+            .contains(&address)
+    }
+
+    /// Waits until a request's closed connections have gone, since a later request could read
+    /// their addresses in `/proc/net`. Returns false if one stays.
+    pub fn wait_out_connections(&mut self) -> Result<bool> {
+        // On loopback both ends have closed. Listing is slow, and needless without traffic.
+        if self.forgetter.is_none() || self.traffic()? == self.quiet_at {
+            return Ok(true);
+        }
+        self.forget_datagrams().step("reach the gateway")?;
+        let is_quiet = wait_while(|| self.tables.has_closing_connections())?;
+        self.quiet_at = self.traffic()?;
+        Ok(is_quiet)
+    }
+
+    /// Waits until nothing else is left of processes that have ended. Returns false if it stays.
+    pub fn wait_out_remains(&self) -> Result<bool> {
+        wait_while(|| {
+            let has_remains = self.tables.has_remains()?;
+            if has_remains {
+                // The kernel collects sockets in flight when any Unix socket closes.
+                UnixDatagram::unbound()?;
+            }
+            Ok(has_remains)
+        })
+    }
+
+    fn forget_datagrams(&self) -> io::Result<()> {
+        let forget = |socket: &UdpSocket| socket.send_to(&[], (GATEWAY, FORGET_PORT)).map(drop);
+        self.forgetter.iter().try_for_each(forget)
+    }
+}
+
+fn wait_while(holds: impl Fn() -> io::Result<bool>) -> Result<bool> {
+    let started = Instant::now();
+    while holds().step("list the function's sockets")? {
+        if started.elapsed() > PATIENCE {
+            return Ok(false);
+        }
+        std::thread::sleep(started.elapsed() / 4);
+    }
+    Ok(true)
+}
+
+fn current_namespace() -> Result<File> {
+    File::open("/proc/self/ns/net").step("open a namespace")
+}

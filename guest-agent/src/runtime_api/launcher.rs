@@ -1,0 +1,108 @@
+//! What a managed launcher and the agent say to each other, beyond Lambda's Runtime API.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde::Deserialize;
+
+/// The bytes of all recorded answers together.
+const MAX_RECORDED_BYTES: usize = 4 << 20;
+
+/// The words of the header `Lambda-Runtime-Fcfaas-State`.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct LauncherState {
+    /// Threads, timers or I/O may still have something to deliver.
+    pub has_background_work: bool,
+    /// The function has kept a copy of its role's keys.
+    pub holds_keys: bool,
+    pub has_snapshot_hooks: bool,
+}
+
+impl LauncherState {
+    pub(super) fn parse(header: &[u8]) -> Self {
+        let has = |word: &[u8]| header.split(|&byte| byte == b' ').any(|it| it == word);
+        Self {
+            has_background_work: has(b"background"),
+            holds_keys: has(b"keys"),
+            has_snapshot_hooks: has(b"hooks"),
+        }
+    }
+}
+
+/// Sent in place of an event.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Chore {
+    /// Finish the work in the background, and then ask for an event again.
+    Flush,
+    /// Run SnapStart's first hooks, and then ask to be restored.
+    Snapshot,
+}
+
+impl Chore {
+    pub(super) fn header(self) -> &'static str {
+        match self {
+            Self::Flush => "Lambda-Runtime-Fcfaas-Chore: flush\r\n",
+            Self::Snapshot => "Lambda-Runtime-Fcfaas-Chore: snapshot\r\n",
+        }
+    }
+}
+
+/// The JSON of the header `Lambda-Runtime-Fcfaas-Init`, which covers all since the program began.
+#[derive(Debug, Default, Clone, Deserialize)]
+pub(crate) struct InitReport {
+    /// What may not be shared, earliest first.
+    pub acts: Vec<Act>,
+    /// Whom it has connected to, since it began or was restored.
+    pub peers: Vec<String>,
+}
+
+/// A draw of entropy, or a socket that is still open.
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Act {
+    /// Where the launcher can stop before it. `None` if it came before the launcher.
+    pub point: Option<String>,
+    /// A file and line.
+    pub place: Option<String>,
+    /// A clause on the draw. `None` for a socket, and for a draw that only the agent saw.
+    pub what: Option<String>,
+    /// The inode of the socket.
+    pub socket: Option<u64>,
+}
+
+/// What AWS answered when init read its secrets and parameters, for when init runs again.
+#[derive(Default, Clone)]
+pub(crate) struct RecordedAnswers(Rc<RefCell<Record>>);
+
+#[derive(Default)]
+struct Record {
+    answers: BTreeMap<String, Vec<u8>>,
+    is_sealed: bool,
+}
+
+impl RecordedAnswers {
+    pub(super) fn get(&self, key: &str) -> Option<Vec<u8>> {
+        self.0.borrow().answers.get(key).cloned()
+    }
+
+    pub(super) fn put(&self, key: &str, answer: Vec<u8>) {
+        let record = &mut *self.0.borrow_mut();
+        let held = record.answers.iter().map(|(key, it)| key.len() + it.len());
+        if !record.is_sealed && held.sum::<usize>() + answer.len() <= MAX_RECORDED_BYTES {
+            record.answers.insert(key.to_owned(), answer);
+        }
+    }
+
+    /// Call it before the first request, which could otherwise leave a message for the next.
+    pub fn seal(&self) {
+        self.0.borrow_mut().is_sealed = true;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().answers.is_empty()
+    }
+
+    pub fn clear(&self) {
+        self.0.borrow_mut().answers.clear();
+    }
+}

@@ -1,0 +1,114 @@
+//! What a version's init has shown, as its owner is told.
+
+use std::fmt;
+
+use fcfaas_protocol::{Checkpoint, Loaded, Obstacle, ObstacleKind, SharedInit};
+use serde::{Deserialize, Serialize};
+
+use crate::text::brief;
+
+const MAX_PEERS: usize = 8;
+
+/// How much of init runs only once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Shared {
+    Whole,
+    /// All of init, but not the warm-up.
+    WithoutWarmup,
+    Part,
+    Nothing,
+}
+
+impl fmt::Display for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InitInfo {
+    pub shared: Shared,
+    /// Why not more is shared.
+    pub cause: Option<String>,
+    /// The file and line of that.
+    pub place: Option<String>,
+    /// What the rest of init takes, after each rewind and in each new instance.
+    pub repeated_ms: f64,
+    /// Whom the rest of init calls each time.
+    pub repeated_calls: Vec<String>,
+    /// How to share more.
+    pub advice: Option<String>,
+    /// False if it was asked to be rewound, and runs with `vm` isolation instead.
+    pub can_rewind: bool,
+}
+
+impl InitInfo {
+    /// `None` if its isolation and its backend share nothing in any case.
+    pub fn of(loaded: &Loaded) -> Option<Self> {
+        let sharing = loaded.sharing.as_ref()?;
+        let (obstacle, peers) = (sharing.obstacle.as_ref(), sharing.repeated_peers.iter());
+        let mut repeated_calls: Vec<_> = peers.take(MAX_PEERS).map(|it| brief(it)).collect();
+        if repeated_calls.is_empty() && sharing.repeats_traffic {
+            repeated_calls.push("the network".to_owned());
+        }
+        Some(Self {
+            shared: match sharing.shared {
+                SharedInit::Whole => Shared::Whole,
+                SharedInit::WithoutWarmup => Shared::WithoutWarmup,
+                SharedInit::Until(_) => Shared::Part,
+                SharedInit::Nothing => Shared::Nothing,
+            },
+            cause: obstacle.map(|it| brief(&it.what)),
+            place: obstacle.and_then(|it| it.place.as_deref()).map(brief),
+            repeated_ms: (sharing.repeated.as_secs_f64() * 1e4).round() / 10.0,
+            repeated_calls,
+            advice: obstacle.map(|it| advice(it, &sharing.shared).to_owned()),
+            can_rewind: !matches!(loaded.checkpoint, Checkpoint::Refused(_)),
+        })
+    }
+
+    /// Sentences for the owner. `None` if all of init is shared.
+    pub fn explanation(&self) -> Option<String> {
+        let (cause, advice) = self.cause.as_ref().zip(self.advice.as_ref())?;
+        let place = self.place.as_ref().map(|it| format!(" ({it})"));
+        let because = format!("because {cause}{}", place.unwrap_or_default());
+        let mut cost = format!(
+            "again in each new instance and after each rewind, for {} ms",
+            self.repeated_ms
+        );
+        if !self.repeated_calls.is_empty() {
+            cost += &format!(", and calls {} each time", self.repeated_calls.join(", "));
+        }
+        Some(match self.shared {
+            Shared::Whole => return None,
+            Shared::WithoutWarmup => format!("the warm-up is left out, {because}. {advice}"),
+            Shared::Part => {
+                format!("init is shared only in part, {because}. The rest runs {cost}. {advice}")
+            }
+            Shared::Nothing => format!("init is not shared, {because}. It runs {cost}. {advice}"),
+        })
+    }
+}
+
+fn advice(obstacle: &Obstacle, shared: &SharedInit) -> &'static str {
+    match (shared, obstacle.kind) {
+        (SharedInit::WithoutWarmup, _) => {
+            "To keep it, give it an event that avoids this, or turn on --snap-start if no \
+             request uses what it leaves"
+        }
+        (_, ObstacleKind::Entropy) => {
+            "To share more, do that last or in the handler, or turn on --snap-start if the value \
+             may be the same everywhere"
+        }
+        (_, ObstacleKind::Connection) => {
+            "To share more, connect last or in the handler. To keep the connection between \
+             requests, choose `caller` or `none` isolation"
+        }
+        (_, ObstacleKind::Irreversible) => "To share more, do that in the handler",
+        (_, ObstacleKind::Opaque) => {
+            "To share it, turn on --snap-start, if the function reseeds and reconnects for each \
+             request"
+        }
+    }
+}

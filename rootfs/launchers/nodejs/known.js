@@ -1,0 +1,40 @@
+// Draws that are known to seed nothing that a request can show.
+//
+// These lists only let more of init be shared. A draw that is on none is never shared.
+'use strict';
+
+const GRND_INSECURE = 4;
+
+/** The starts of paths under node_modules. */
+const HARMLESS_FILES = [
+  // The id of one call, and the jitter of its retries.
+  '@aws-sdk/',
+  '@smithy/',
+  // Names that only need to differ from the others in the same process.
+  'core-js/internals/uid.js',
+  'core-js-pure/internals/uid.js',
+  // The boundary of one message.
+  'form-data/',
+];
+
+/** The starts of the names of the interpreter's own libraries. They draw hash seeds and DNS ids. */
+const OWN_LIBRARIES = ['-', 'libcares.', 'libnode.', 'libuv.'];
+
+/** @param {string} file */
+function isHarmlessFile(file) {
+  const [, inPackage] = /.*\/node_modules\/(.*)/.exec(file) ?? [];
+  return HARMLESS_FILES.some((start) => inPackage?.startsWith(start));
+}
+
+/**
+ * @param {string} library A file's name, or "-" for the interpreter.
+ * @param {number} length
+ * @param {number} flags
+ */
+function isHarmlessNativeDraw(library, length, flags) {
+  // A probe for the system call, or the hash seed of Rust's maps.
+  if (length === 0 || (length === 16 && flags === GRND_INSECURE)) return true;
+  return OWN_LIBRARIES.some((start) => library.startsWith(start));
+}
+
+module.exports = { isHarmlessFile, isHarmlessNativeDraw };

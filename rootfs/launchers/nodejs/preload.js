@@ -1,0 +1,41 @@
+// Runs before any module of the function's, even one that NODE_OPTIONS names.
+'use strict';
+
+const { isMainThread } = require('node:worker_threads');
+
+/** Takes out of the environment what the agent put there for the launcher. */
+function takeOrder() {
+  const { library, PATH } = require('./native.js');
+  const { env } = process;
+  const [, status, order, point] = /^(\d+) (\w+) ?(.*)$/s.exec(env._FCFAAS_LAUNCH ?? '') ?? [];
+  const own = `--require=${__filename} `;
+  // A wrapper script may have put modules of its own ahead of this one.
+  const isLate = /(^|\s)(-r|--require|--import|--(experimental-)?loader)\b/.test(
+    (env.NODE_OPTIONS ?? '').split(own)[0],
+  );
+  delete env._FCFAAS_LAUNCH;
+  for (const [name, part] of [
+    ['LD_PRELOAD', ` ${PATH}`],
+    ['NODE_OPTIONS', own],
+  ]) {
+    const rest = env[name]?.replace(part, '');
+    if (rest) env[name] = rest;
+    else delete env[name];
+  }
+  if (status) library.openStatus(Number(status));
+  return { isShared: order === 'watch', stopPoint: point || undefined, isLate };
+}
+
+function install() {
+  const order = takeOrder();
+  require('./watch.js').begin(order);
+  require('./randomness.js').install(order.isShared);
+  require('./timers.js').install();
+  require('./connections.js').install();
+  require('./workers.js').install();
+  require('./imports.js').install();
+  return order;
+}
+
+// Worker threads inherit the option that loads this.
+module.exports = { order: isMainThread ? install() : { isShared: false, stopPoint: undefined } };

@@ -1,0 +1,73 @@
+// Answers init's reads of secrets and parameters from the record of an earlier run.
+'use strict';
+
+const { createHash } = require('node:crypto');
+const http = require('node:http');
+const https = require('node:https');
+
+/** As the header `X-Amz-Target` starts. */
+const READS = [
+  'AmazonSSM.GetParameter',
+  'TrentService.Decrypt',
+  'secretsmanager.BatchGetSecretValue',
+  'secretsmanager.GetSecretValue',
+];
+
+const plainRequest = http.request;
+/** @type {import('./runtime-api.js').RuntimeApi | undefined} Until init is over. */
+let agent;
+/** @type {Map<string, number>} A read that init repeats may be waiting for a change. */
+const counts = new Map();
+
+/** @param {import('./runtime-api.js').RuntimeApi} api */
+function begin(api) {
+  agent = api;
+  for (const module of [http, https]) {
+    const send = /** @type {Function} */ (module.request);
+    module.request = function request(/** @type {any[]} */ ...values) {
+      const route = agent && routeOf(values[0]);
+      if (!route) return send(...values);
+      const [options, callback] = values;
+      if (!agent?.has(route)) return record(send(...values), route);
+      const [host, port] = agent.address.split(':');
+      const headers = { 'content-length': options.headers['content-length'] ?? 0 };
+      const path = `/2018-06-01/runtime/${route}`;
+      return plainRequest({ host, port, path, headers, agent: false }, callback);
+    };
+  }
+}
+
+function end() {
+  agent = undefined;
+}
+
+/** @param {any} options As the AWS SDK passes them, with the hash of the body in a header. */
+function routeOf(options) {
+  const { 'x-amz-target': target, 'x-amz-content-sha256': body } = options?.headers ?? {};
+  if (!body || !READS.some((start) => String(target).startsWith(start))) return undefined;
+  const asked = JSON.stringify([options.host ?? options.hostname, options.port, target, body]);
+  const key = createHash('sha256').update(asked).digest('hex');
+  counts.set(key, (counts.get(key) ?? 0) + 1);
+  return `fcfaas/answers/${key}-${counts.get(key)}`;
+}
+
+/**
+ * @param {http.ClientRequest} request
+ * @param {string} route
+ */
+function record(request, route) {
+  return request.prependOnceListener('response', (response) => {
+    if (response.statusCode !== 200) return;
+    /** @type {Buffer[]} */
+    const pieces = [];
+    const { push } = response;
+    // A listener for its data would start the flow before the SDK is reading.
+    response.push = (piece) => {
+      if (piece) pieces.push(piece);
+      else agent?.store(route, Buffer.concat(pieces).toString());
+      return push.call(response, piece);
+    };
+  });
+}
+
+module.exports = { begin, end };

@@ -1,0 +1,178 @@
+// The record of what init has done that cannot be shared: draws of entropy, and sockets.
+//
+// Init can be stopped right before any of them, or between two CommonJS modules. What native code
+// does is only found afterwards, and is put down to the last such point.
+'use strict';
+
+const { fstatSync } = require('node:fs');
+const { basename } = require('node:path');
+
+const { callers, nameOf, placeOf } = require('./callers.js');
+const known = require('./known.js');
+const { library, EXPOSING, NOTING, OFF } = require('./native.js');
+
+const MAX_REPORTED = 32;
+
+/**
+ * A point to stop at, which is absent before the launcher, and a place to show the owner.
+ * @typedef {{order: number, point?: string, place?: string}} Position
+ */
+
+let isOn = false;
+/** @type {string | undefined} */
+let stopPoint;
+/** @type {(() => void) | undefined} Set once the launcher can ask for the checkpoint. */
+let stop;
+let passed = 0;
+/** @type {Position} */
+let latest = { order: 0 };
+/** @type {(Position & {what?: string}) | undefined} The earliest. */
+let draw;
+/** @type {{position: Position, inode: () => number | undefined}[]} */
+let sockets = [];
+/** @type {Set<string>} */
+const peers = new Set();
+let unseenDraws = 0;
+
+/** @param {{isShared: boolean, stopPoint?: string, isLate: boolean}} order */
+function begin(order) {
+  isOn = order.isShared;
+  stopPoint = order.stopPoint;
+  // So far, only Node.js itself has run.
+  library.takeNotes();
+  if (order.isLate) draw = { order: 0, what: 'a wrapper preloaded a module ahead of the launcher' };
+}
+
+/**
+ * Call it just before the handler is loaded.
+ * @param {() => void} waitForRestore
+ */
+function allowStops(waitForRestore) {
+  stop = waitForRestore;
+  pass('start');
+}
+
+/**
+ * Comes to a point, and stops there if that is the order.
+ * @param {string} point
+ * @param {string} [place]
+ * @param {boolean} [mustStop] Whether a run that is to stop cannot get past here anyway.
+ */
+function pass(point, place, mustStop = false) {
+  if (!isOn) return;
+  poll();
+  if (stop && stopPoint && (mustStop || point === stopPoint)) {
+    stopPoint = undefined;
+    stop();
+  }
+  latest = { order: ++passed, point: stop && point, place };
+}
+
+/**
+ * @param {string | undefined} what
+ * @param {Position} position
+ */
+function keepEarliest(what, position) {
+  if (!draw || position.order < draw.order) draw = { ...position, what };
+}
+
+/**
+ * Call it before a draw. It is noted, unless the package that asks is known to keep none.
+ * @param {string} deed Such as "drew random bytes".
+ */
+function noteDraw(deed) {
+  if (!isOn || (draw && !stopPoint)) return;
+  const stack = callers();
+  if (stack.length > 0 && known.isHarmlessFile(stack[0].file)) return;
+  pass('draw', placeOf(stack), true);
+  keepEarliest(`${stack.length > 0 ? nameOf(stack[0].file) : 'it'} ${deed}`, latest);
+}
+
+let connects = 0;
+
+/**
+ * Call it before a socket connects.
+ * @param {() => number | undefined} descriptor Gives the socket's, for as long as it is open.
+ */
+function noteConnect(descriptor) {
+  if (!isOn) return;
+  pass(`connect ${++connects}`, placeOf(callers()));
+  sockets.push({ position: latest, inode: () => inodeOf(descriptor()) });
+}
+
+/** @param {number | undefined} descriptor */
+function inodeOf(descriptor = -1) {
+  try {
+    return fstatSync(descriptor).ino;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Takes in what native code has done since the last point. */
+function poll() {
+  const notes = library.takeNotes();
+  const position = { ...latest, place: latest.place && `${latest.place} or later` };
+  for (const line of notes ? notes.trimEnd().split('\n') : []) {
+    const [kind, , first, second, ...words] = line.split(' ');
+    const name = basename(words.join(' '));
+    if (kind === 'connect') {
+      peers.add(`${name}:${second}`);
+    } else if (kind === 'socket') {
+      const inode = () => (inodeOf(Number(first)) === Number(second) ? Number(second) : undefined);
+      sockets.push({ position: { ...position, order: position.order + 0.5 }, inode });
+    } else if (
+      kind !== 'draw' ||
+      !known.isHarmlessNativeDraw(name, Number(first), Number(second))
+    ) {
+      keepEarliest(`${kind === 'overflow' ? 'native code' : name} drew random bytes`, position);
+    }
+  }
+  if (library.unseenDraws() !== unseenDraws) keepEarliest(undefined, position);
+  unseenDraws = library.unseenDraws();
+}
+
+/**
+ * Call it when the agent has answered.
+ * @param {boolean} isBeforeCheckpoint Whether with a warm-up or a chore, which are watched too.
+ */
+function goOn(isBeforeCheckpoint) {
+  isOn = isBeforeCheckpoint;
+  library.setMode(isBeforeCheckpoint ? NOTING : OFF);
+}
+
+/** Starts a new list of whom init connects to, without judging any more of it. */
+function goOnAfterRestore() {
+  isOn = false;
+  peers.clear();
+  library.setMode(NOTING);
+}
+
+/** What the agent is to judge. From now on, it sees native draws itself. */
+function report() {
+  library.setMode(isOn ? EXPOSING : OFF);
+  poll();
+  if (!isOn) return { acts: [], peers: [...peers].slice(0, MAX_REPORTED) };
+  sockets = sockets.filter(({ inode }) => inode());
+  /** @type {(Position & {what?: string, socket?: number})[]} */
+  const acts = sockets.map(({ position, inode }) => ({ ...position, socket: inode() }));
+  if (draw) acts.push(draw);
+  acts.sort((one, other) => one.order - other.order);
+  return { acts: acts.slice(0, MAX_REPORTED), peers: [] };
+}
+
+const isWatching = () => isOn;
+const hasDrawn = () => isOn && draw !== undefined;
+
+module.exports = {
+  allowStops,
+  begin,
+  goOn,
+  goOnAfterRestore,
+  hasDrawn,
+  isWatching,
+  noteConnect,
+  noteDraw,
+  pass,
+  report,
+};

@@ -1,0 +1,1 @@
+"""fcfaas's Python runtime, under the names of AWS's, which libraries import and wrap."""

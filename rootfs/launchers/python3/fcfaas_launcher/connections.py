@@ -1,0 +1,41 @@
+"""Closes the connections that their clients would make again unasked."""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _close_http_client(connection: Any) -> None:
+    fields = vars(connection)
+    response = fields.get("_HTTPConnection__response")
+    is_idle = fields.get("_HTTPConnection__state") == "Idle"
+    is_read = response is None or response.isclosed()
+    if fields.get("sock") and connection.auto_open and is_idle and is_read:
+        connection.close()
+
+
+def _close_httpcore(connection: Any) -> None:
+    if connection.is_idle():
+        connection.close()
+
+
+# The first is behind boto3, requests and urllib3, and the second behind httpx.
+CLOSERS = [
+    ("http.client", "HTTPConnection", _close_http_client),
+    ("httpcore", "HTTP11Connection", _close_httpcore),
+]
+
+
+def close_idle() -> None:
+    """Closes idle HTTP connections, which carry no session."""
+    for module, name, close in CLOSERS:
+        if kind := getattr(sys.modules.get(module), name, None):
+            for found in gc.get_objects():
+                # Unlike isinstance, this runs no code of a proxy object's.
+                if issubclass(type(found), kind):
+                    close(found)

@@ -1,0 +1,39 @@
+"""The variables that the agent sets for the launcher, and those with the role's keys."""
+
+from __future__ import annotations
+
+import os
+
+from . import native
+
+# In this order, which `rootfs/native/status.c` counts on.
+KEY_VARIABLES = (
+    b"AWS_CREDENTIAL_EXPIRATION",
+    b"AWS_ACCESS_KEY_ID",
+    b"AWS_SECRET_ACCESS_KEY",
+    b"AWS_SESSION_TOKEN",
+)
+
+
+class LiveValue(bytes):
+    """Holds a variable's name in `os.environ`, and gives its present value when it is read."""
+
+    def __bytes__(self) -> bytes:
+        value: bytes | None = native.library.read_variable(self)
+        return value or b""
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        """The value as text."""
+        return bytes(self).decode(encoding, errors)
+
+
+def take_order() -> tuple[bool, str | None]:
+    """Returns whether init is to be shared, and where it is to stop."""
+    status, order, *point = os.environ.pop("_FCFAAS_LAUNCH").split(" ", 2)
+    if preloads := os.environ.pop("LD_PRELOAD", "").replace(f" {native.PATH}", ""):
+        os.environ["LD_PRELOAD"] = preloads
+    native.library.open_status(int(status))
+    if KEY_VARIABLES[0] not in os.environb and native.library.read_variable(KEY_VARIABLES[0]):
+        variables = os.environ._data  # type: ignore[attr-defined]
+        variables.update({name: LiveValue(name) for name in KEY_VARIABLES})
+    return order == "watch", point[0] if point else None

@@ -1,0 +1,84 @@
+"""Finishes the tasks that a request leaves in asyncio's loops."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import time
+import weakref
+
+from . import imports, sleepers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Tasks that wait for I/O this long, with none ending, are taken to be listening.
+STILL_SECONDS = 1.0
+
+_loops: weakref.WeakSet[Any] | None = None
+
+
+def _adapt(module: Any) -> None:
+    global _loops
+    loops = _loops = weakref.WeakSet()
+    real_init = module.BaseEventLoop.__init__
+
+    @functools.wraps(real_init)
+    def init(loop: object) -> None:
+        real_init(loop)
+        loops.add(loop)
+
+    module.BaseEventLoop.__init__ = init
+
+
+def install() -> None:
+    """Call it before the function's code runs."""
+    imports.adapt("asyncio.base_events", _adapt)
+
+
+def _tasks(loop: Any) -> set[object]:
+    return set() if loop.is_closed() else set(sys.modules["asyncio"].all_tasks(loop))
+
+
+def has_work() -> bool:
+    """Whether a loop has a task."""
+    return _loops is not None and any(map(_tasks, list(_loops)))
+
+
+def _turn(loop: Any) -> None:
+    """Gives a loop a moment, whether it has a thread of its own or has been left standing."""
+    if not loop.is_running():
+        loop.call_soon(loop.stop)
+        loop.run_forever()
+    if not loop._ready or loop.is_running():
+        sleepers.pause(0.0005)
+
+
+def _settle(loop: Any, deadline: float) -> None:
+    tasks, moved = _tasks(loop), time.monotonic()
+    while tasks and time.monotonic() < min(deadline, moved + STILL_SECONDS):
+        _turn(loop)
+        # The loop always watches a socket of its own.
+        if not loop._ready and len(loop._selector.get_map()) <= 1:
+            return
+        if (now := _tasks(loop)) != tasks:
+            tasks, moved = now, time.monotonic()
+
+
+def _run_timers(loop: Any, soon_seconds: float) -> None:
+    for timer in sorted(loop._scheduled):
+        if not timer.cancelled() and timer.when() <= loop.time() + soon_seconds:
+            loop.call_soon(timer._callback, *timer._args, context=timer._context)
+            timer.cancel()
+
+
+def flush(deadline: float, soon_seconds: float) -> None:
+    """Lets the tasks finish their I/O, and runs each timer that is due soon."""
+    for loop in filter(_tasks, list(_loops or ())):
+        # Another thread may close it meanwhile.
+        with contextlib.suppress(AttributeError, RuntimeError):
+            _settle(loop, deadline)
+            loop.call_soon_threadsafe(_run_timers, loop, soon_seconds)
+            _settle(loop, deadline)

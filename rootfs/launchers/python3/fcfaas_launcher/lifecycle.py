@@ -1,0 +1,136 @@
+"""The launcher's side of the search for a checkpoint, and what it does between requests."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+
+from . import (
+    background,
+    connections,
+    environment,
+    generators,
+    native,
+    positions,
+    recorded_calls,
+    watch,
+)
+from .agent import Agent, get
+from .output import flush_output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+NEXT = get("invocation/next")
+HAS_SNAP_START = os.environ.get("AWS_LAMBDA_INITIALIZATION_TYPE") == "snap-start"
+
+
+class Lifecycle:
+    """Fetches events, and does what the agent asks in their place."""
+
+    def __init__(self, agent: Agent, fail_init: Callable[[Exception, str], NoReturn]) -> None:
+        self._agent = agent
+        self._fail_init = fail_init
+        # Whether the checkpoint may come at the next request to the agent.
+        self._is_shared, self._stop_point = environment.take_order()
+        # Whether the agent is owed a report: init or a warm-up has run since the last.
+        self._must_report = True
+        # Whether no other process has the same generators.
+        self._is_unique = not self._is_shared
+        self._has_run_hooks = False
+
+    def begin_init(self) -> None:
+        """Call it just before the handler is imported."""
+        recorded_calls.begin(self._agent.address)
+        if self._is_shared:
+            watch.begin()
+        generators.install()
+        background.install()
+        if self._stop_point:
+            positions.stop_at(self._stop_point, self._wait_for_restore)
+
+    def next_event(self) -> tuple[dict[str, str], bytes]:
+        """Returns the headers and the body of the next event, with the process ready for it."""
+        while True:
+            report = self._report(is_end_of_init=True) if self._must_report else b""
+            headers = self._state_header() + report
+            self._agent.send(get("invocation/next", headers) if headers else NEXT)
+            order, body = self._agent.wait_for_order()
+            chore = order.get("Lambda-Runtime-Fcfaas-Chore")
+            if self._is_shared:
+                self._go_on(bool(chore) or order["Lambda-Runtime-Aws-Request-Id"][:7] == "warmup-")
+            if chore == "flush":
+                background.flush()
+                flush_output()
+            elif chore:
+                self._run_snapshot_hooks()
+            else:
+                if "Lambda-Runtime-Fcfaas-Reseed" in order and not self._is_unique:
+                    generators.reseed()
+                self._is_unique = False
+                return order, body
+
+    def _go_on(self, is_before_checkpoint: bool) -> None:
+        self._is_shared = self._must_report = is_before_checkpoint
+        if is_before_checkpoint:
+            watch.resume()
+        else:
+            native.library.set_mode(native.OFF)
+
+    def _report(self, is_end_of_init: bool) -> bytes:
+        """Readies the process for a checkpoint, if one may come, and returns a header."""
+        self._must_report = False
+        if is_end_of_init:
+            # A run that differs from the last may not have come to its point.
+            if self._stop_point:
+                sys.settrace(None)
+            if not (self._is_shared and watch.has_drawn() and not HAS_SNAP_START):
+                background.settle(time.monotonic() + background.PATIENCE_SECONDS)
+            recorded_calls.end()
+        if self._is_shared:
+            connections.close_idle()
+            generators.survey()
+        flush_output()
+        return b"Lambda-Runtime-Fcfaas-Init: %b\r\n" % json.dumps(watch.report()).encode()
+
+    def _state_header(self, may_flush: bool = True) -> bytes:
+        words = b" background" if may_flush and background.has_work() else b""
+        if native.library.holds_keys():
+            words += b" keys"
+        if HAS_SNAP_START and not self._has_run_hooks and any(_hooks()):
+            words += b" hooks"
+        return words and b"Lambda-Runtime-Fcfaas-State:%b\r\n" % words
+
+    def _wait_for_restore(self) -> None:
+        """Has the checkpoint taken here. It returns once for each rewind and each clone."""
+        self._stop_point = None
+        headers = self._report(is_end_of_init=False) + self._state_header(may_flush=False)
+        self._agent.send(get("restore/next", headers))
+        self._agent.wait_for_order()
+        watch.forget_peers()
+        generators.reseed()
+        self._is_shared, self._must_report, self._is_unique = False, True, True
+
+    def _run_snapshot_hooks(self) -> None:
+        self._has_run_hooks = True
+        before, after = _hooks()
+        self._run_hooks(before[::-1], "Runtime.BeforeSnapshotError")
+        self._wait_for_restore()
+        self._run_hooks(after, "Runtime.AfterRestoreError")
+
+    def _run_hooks(self, hooks: list[Any], error_type: str) -> None:
+        try:
+            for function, args, kwargs in hooks:
+                function(*args, **kwargs)
+        except Exception as error:
+            self._fail_init(error, error_type)
+
+
+def _hooks() -> tuple[list[Any], list[Any]]:
+    """SnapStart's, from our module or from the function's own copy of AWS's."""
+    module = sys.modules.get("snapshot_restore_py")
+    return (module.get_before_snapshot(), module.get_after_restore()) if module else ([], [])

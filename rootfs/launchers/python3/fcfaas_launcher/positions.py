@@ -1,0 +1,119 @@
+"""Where init is: the top-level statement that it could be stopped before."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import threading
+
+from . import LAUNCHER_FOLDER
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any
+
+START = "start"
+# They only pass on a draw that another module asks for.
+GO_BETWEENS = frozenset(["random", "secrets", "uuid"])
+
+_orders = itertools.count(1)
+_main_thread = threading.get_native_id()
+_started_threads: list[tuple[threading.Thread, Position]] = []
+
+
+class Position:
+    """A point to stop at, which is `None` before the launcher, and a place to show the owner."""
+
+    def __init__(self, point: str | None, place: str | None = None) -> None:
+        self.order = next(_orders)
+        self.point = point
+        self.place = place
+
+
+BEFORE_LAUNCHER = Position(None)
+AT_START = Position(START)
+
+
+def _is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return not file.startswith(("<", LAUNCHER_FOLDER)) and not file.endswith(
+        "importlib/__init__.py"
+    )
+
+
+def users_frames(frame: FrameType | None) -> list[FrameType]:
+    """The stack from `frame` outwards, without the launcher and the import system."""
+    frames = []
+    while frame:
+        if _is_users(frame):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _place(frame: FrameType) -> str:
+    root = os.environ.get("LAMBDA_TASK_ROOT", "")
+    return f"{frame.f_code.co_filename.removeprefix(f'{root}/')}:{frame.f_lineno}"
+
+
+def here() -> Position:
+    """That of the calling thread."""
+    if (thread := threading.get_native_id()) != _main_thread:
+        return of_thread(thread)
+    frames = users_frames(sys._getframe())
+    if not frames:
+        return Position(START)
+    module = next((frame for frame in frames if frame.f_code.co_name == "<module>"), None)
+    if module is None:
+        return Position(START, _place(frames[-1]))
+    place = _place(module)
+    if module is not frames[-1]:
+        place += f", from {_place(frames[-1])}"
+    return Position(f"{module.f_code.co_filename}:{module.f_lineno}", place)
+
+
+def of_thread(native_id: int) -> Position:
+    """What a thread does is put down to the statement that started it."""
+    for thread, position in _started_threads:
+        if thread.native_id == native_id:
+            return position
+    return here() if is_main_thread(threading.get_native_id()) else AT_START
+
+
+def is_main_thread(native_id: int) -> bool:
+    """Whether this thread runs init."""
+    return native_id == _main_thread
+
+
+def note_start(thread: threading.Thread) -> None:
+    """Call it as a thread is started."""
+    _started_threads.append((thread, here()))
+
+
+def asking_module() -> str:
+    """The name of the module on whose behalf the calling thread is drawing."""
+    names = (str(it.f_globals.get("__name__")) for it in users_frames(sys._getframe()))
+    return next((name for name in names if name not in GO_BETWEENS), "the interpreter")
+
+
+def stop_at(point: str, stop: Callable[[], None]) -> None:
+    """Calls `stop` once, before the main thread first runs the statement at `point`."""
+    if point == START:
+        return stop()
+    file, _, line = point.rpartition(":")
+
+    def on_call(frame: FrameType, event: str, _: object) -> Any:
+        code = frame.f_code
+        return on_line if code.co_name == "<module>" and code.co_filename == file else None
+
+    def on_line(frame: FrameType, event: str, _: object) -> Any:
+        if event != "line" or str(frame.f_lineno) != line:
+            return on_line
+        sys.settrace(None)
+        frame.f_trace = None
+        return stop()
+
+    sys.settrace(on_call)

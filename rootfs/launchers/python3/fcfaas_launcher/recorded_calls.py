@@ -1,0 +1,78 @@
+"""Answers init's reads of secrets and parameters from the record of its first run."""
+
+from __future__ import annotations
+
+import collections
+import functools
+
+from . import imports, native
+from .agent import Agent, get, post
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# As the header `X-Amz-Target` starts.
+READS = (
+    "AmazonSSM.GetParameter",
+    "TrentService.Decrypt",
+    "secretsmanager.BatchGetSecretValue",
+    "secretsmanager.GetSecretValue",
+)
+
+# That of the Runtime API, until init is over.
+_address: str | None = None
+# A read that init repeats may be waiting for a change, so each has its own answer.
+_counts: collections.Counter[str] = collections.Counter()
+
+
+def _ask_agent(address: str, request: bytes) -> bytes | None:
+    # Any thread may be calling, so this takes a connection of its own.
+    try:
+        agent = native.unwatched(Agent, address)
+        try:
+            return agent.call(request)
+        finally:
+            agent.close()
+    except (OSError, SystemExit):
+        return None
+
+
+def _adapt_botocore(module: Any) -> None:
+    import hashlib
+
+    real_send = module.URLLib3Session.send
+
+    @functools.wraps(real_send)
+    def send(session: object, request: Any) -> object:
+        target = request.headers.get("X-Amz-Target", "") if _address else ""
+        target = target.decode() if isinstance(target, bytes) else target
+        if not (_address and target.startswith(READS)):
+            return real_send(session, request)
+        address = _address
+        key = hashlib.sha256(repr((request.url, target, request.body)).encode()).hexdigest()
+        _counts[key] += 1
+        route = f"fcfaas/answers/{key}-{_counts[key]}"
+        if (body := _ask_agent(address, get(route))) is not None:
+            response = module.botocore.awsrequest.AWSResponse(request.url, 200, {}, None)
+            response._content = body
+            return response
+        response = real_send(session, request)
+        if response.status_code == 200:
+            _ask_agent(address, post(route, response.content))
+        return response
+
+    module.URLLib3Session.send = send
+
+
+def begin(address: str) -> None:
+    """Call it before the function's code runs."""
+    global _address
+    _address = address
+    imports.adapt("botocore.httpsession", _adapt_botocore)
+
+
+def end() -> None:
+    """Call it once init is over."""
+    global _address
+    _address = None

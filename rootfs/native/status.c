@@ -1,0 +1,59 @@
+// The agent's status file, which `guest-agent/src/status_file.rs` describes.
+//
+// The AWS credential variables point into it. So a rotation reaches them at once, and a
+// snapshot has no key that init did not copy.
+
+#include "watch.h"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#define SLOT_BYTES 16384
+enum slot { UNSEEN_DRAWS, EXPIRATION, KEY_ID, SECRET_KEY, SESSION_TOKEN, SLOTS };
+
+extern char **environ;
+int putenv(char *variable);
+
+static char (*slots)[SLOT_BYTES];
+// An SDK reads the expiration after the key, and both again in time. Whatever copies the whole
+// environment reads them in the other order.
+static int awaits_expiration, holds_keys;
+
+void status_open(int fd) {
+    long address = system_call(SYS_mmap, 0, SLOTS * SLOT_BYTES, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (address < 0)
+        return;
+    system_call(SYS_close, fd, 0, 0, 0, 0, 0);
+    slots = (void *)address;
+    for (int slot = EXPIRATION; slot < SLOTS; slot++)
+        if (*slots[slot])
+            putenv(slots[slot]);
+}
+
+unsigned status_unseen_draws(void) { return slots ? *(volatile unsigned *)slots[UNSEEN_DRAWS] : 0; }
+
+int status_holds_keys(void) { return holds_keys || awaits_expiration; }
+
+static void note_read(const char *variable) {
+    if (variable == slots[SECRET_KEY]) {
+        holds_keys |= awaits_expiration;
+        awaits_expiration = 1;
+    } else if (variable == slots[EXPIRATION]) {
+        awaits_expiration = 0;
+    }
+}
+
+// It takes the place of libc's.
+__attribute__((visibility("default"))) char *getenv(const char *name) {
+    for (char **variable = environ; variable && *variable && *name; variable++) {
+        size_t same = 0;
+        while (name[same] && (*variable)[same] == name[same])
+            same++;
+        if (!name[same] && (*variable)[same] == '=') {
+            if (slots)
+                note_read(*variable);
+            return *variable + same + 1;
+        }
+    }
+    return NULL;
+}

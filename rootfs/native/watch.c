@@ -1,0 +1,302 @@
+// Sees which library draws entropy or opens a connection during init.
+//
+// A draw that bypasses these functions is seen by the agent's seccomp filter instead, which
+// knows less about it. So a gap here makes a function share less of its init, and no more.
+
+#define _GNU_SOURCE
+#include "watch.h"
+
+#include <errno.h>
+#include <link.h>
+#include <netinet/in.h>
+#include <stdarg.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+// In the unused fourth argument of `getrandom`, it lets the call through the agent's filter.
+#define UNSEEN 0x6663666161732121L
+#define NOTES_BYTES 16384
+#define MAX_LINE_BYTES 512
+#define MAX_OPENSSL_COPIES 16
+
+struct library {
+    size_t start, end;
+    const char *path;
+};
+
+__attribute__((weak)) void PyModule_Create2(void), napi_create_function(void);
+
+void (*watch_on_note)(void);
+static long interpreter_pid;
+static enum watch_mode mode = WATCH_NOTING;
+static __thread int is_ignored __attribute__((tls_model("initial-exec")));
+
+static char notes[2][NOTES_BYTES];
+static size_t current, used, last_line;
+static int has_overflowed;
+static char is_locked;
+
+static struct library openssl_copies[MAX_OPENSSL_COPIES];
+static int openssl_count;
+static int reseeds;
+
+long system_call(long number, long a, long b, long c, long d, long e, long f) {
+    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
+    // The register is cleared, or `UNSEEN` could linger in it for another caller's draw.
+    __asm__ volatile("syscall\n\txor %%r10d, %%r10d"
+                     : "+a"(number), "+r"(r10)
+                     : "D"(a), "S"(b), "d"(c), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory", "cc");
+    return number;
+}
+
+static long with_errno(long result) {
+    if (result >= 0 || result < -4095)
+        return result;
+    errno = (int)-result;
+    return -1;
+}
+
+// It never waits for long, as a signal handler or a forked child might wait for ever.
+static int lock(void) {
+    for (int tries = 0; tries < 1000; tries++) {
+        if (!__atomic_test_and_set(&is_locked, __ATOMIC_ACQUIRE))
+            return 1;
+        system_call(SYS_sched_yield, 0, 0, 0, 0, 0, 0);
+    }
+    has_overflowed = 1;
+    return 0;
+}
+
+static void unlock(void) { __atomic_clear(&is_locked, __ATOMIC_RELEASE); }
+
+static char *put_text(char *at, const char *text, size_t most) {
+    for (; *text && most; text++, most--)
+        *at++ = *text >= ' ' && *text <= '~' ? *text : '?';
+    return at;
+}
+
+static char *put_number(char *at, unsigned long number) {
+    if (number >= 10)
+        at = put_number(at, number / 10);
+    *at = (char)('0' + number % 10);
+    return at + 1;
+}
+
+// A wrapper script and the interpreter's forks have this library too, but nobody reads their notes.
+__attribute__((constructor)) static void find_interpreter(void) {
+    if (PyModule_Create2 || napi_create_function)
+        interpreter_pid = system_call(SYS_getpid, 0, 0, 0, 0, 0, 0);
+}
+
+static int is_noting(void) {
+    if (mode != WATCH_NOTING || is_ignored)
+        return 0;
+    return system_call(SYS_getpid, 0, 0, 0, 0, 0, 0) == interpreter_pid;
+}
+
+static void note(const char *kind, unsigned long first, unsigned long second, const char *text) {
+    if (!lock())
+        return;
+    char *buffer = notes[current], *start = buffer + used;
+    if (used + 2 * MAX_LINE_BYTES > NOTES_BYTES) {
+        has_overflowed = 1;
+    } else {
+        unsigned long numbers[] = {system_call(SYS_gettid, 0, 0, 0, 0, 0, 0), first, second};
+        char *at = put_text(start, kind, 16);
+        for (int index = 0; index < 3; index++) {
+            *at++ = ' ';
+            at = put_number(at, numbers[index]);
+        }
+        *at++ = ' ';
+        at = put_text(at, *text ? text : "-", MAX_LINE_BYTES - 128);
+        *at++ = '\n';
+        // A loop that draws would soon fill the buffer with one line.
+        size_t length = at - start, same = 0;
+        while (length == used - last_line && same < length && start[same] == buffer[last_line + same])
+            same++;
+        if (same < length) {
+            last_line = used;
+            used += length;
+        }
+    }
+    unlock();
+    if (watch_on_note)
+        watch_on_note();
+}
+
+const char *watch_take_notes(void) {
+    if (!lock())
+        return "overflow 0 0 0 -\n";
+    char *taken = notes[current], *end = taken + used;
+    if (has_overflowed) {
+        end = put_text(end, "overflow 0 0 0 -", 16);
+        *end++ = '\n';
+    }
+    *end = '\0';
+    current ^= used > 0 || has_overflowed;
+    used = last_line = has_overflowed = 0;
+    unlock();
+    return taken;
+}
+
+void watch_set_mode(enum watch_mode new_mode) { mode = new_mode; }
+
+void watch_ignore_thread(int value) { is_ignored = value; }
+
+void watch_reseed(void) { reseeds++; }
+
+static int find_segment(struct dl_phdr_info *object, size_t size, void *data) {
+    (void)size;
+    struct library *found = data;
+    for (int index = 0; index < object->dlpi_phnum; index++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[index];
+        size_t start = object->dlpi_addr + segment->p_vaddr;
+        if (segment->p_type == PT_LOAD && found->start - start < segment->p_memsz) {
+            *found = (struct library){start, start + segment->p_memsz, object->dlpi_name};
+            return 1;
+        }
+    }
+    return 0;
+}
+
+// The path of the interpreter itself is empty.
+static struct library library_at(void *address) {
+    struct library found = {(size_t)address, (size_t)address, "generated code"};
+    dl_iterate_phdr(find_segment, &found);
+    return found;
+}
+
+long unseen_getrandom(void *buffer, size_t length, unsigned flags) {
+    return system_call(SYS_getrandom, (long)buffer, (long)length, flags, UNSEEN, 0, 0);
+}
+
+static long draw(void *buffer, size_t length, unsigned flags, void *caller) {
+    if (is_noting())
+        note("draw", length, flags, library_at(caller).path);
+    else if (mode != WATCH_OFF && !is_ignored)
+        return system_call(SYS_getrandom, (long)buffer, (long)length, flags, 0, 0, 0);
+    return unseen_getrandom(buffer, length, flags);
+}
+
+static int fill(char *buffer, size_t length, void *caller) {
+    while (length > 0) {
+        long filled = caller ? draw(buffer, length, 0, caller) : unseen_getrandom(buffer, length, 0);
+        if (filled == -EINTR)
+            continue;
+        if (filled < 0)
+            return (int)with_errno(filled);
+        buffer += filled;
+        length -= filled;
+    }
+    return 0;
+}
+
+static int contains(const char *text, const char *part) {
+    for (; *text; text++) {
+        size_t same = 0;
+        while (part[same] && text[same] == part[same])
+            same++;
+        if (!part[same])
+            return 1;
+    }
+    return 0;
+}
+
+static const struct library *openssl_at(void *address) {
+    int count = __atomic_load_n(&openssl_count, __ATOMIC_ACQUIRE);
+    for (const struct library *copy = openssl_copies; copy < openssl_copies + count; copy++)
+        if ((size_t)address >= copy->start && (size_t)address < copy->end)
+            return copy;
+    return NULL;
+}
+
+// Only libraries that have no other use for the process id can be told a false one.
+static const struct library *recognise_openssl(void *address) {
+    if (openssl_at(address))
+        return openssl_at(address);
+    struct library found = library_at(address);
+    int is_openssl = contains(found.path, "/libcrypto") ||
+                     contains(found.path, "/cryptography/hazmat/bindings/");
+    if (is_openssl && lock()) {
+        if (openssl_count < MAX_OPENSSL_COPIES) {
+            openssl_copies[openssl_count] = found;
+            __atomic_add_fetch(&openssl_count, 1, __ATOMIC_RELEASE);
+        }
+        unlock();
+    }
+    return openssl_at(address);
+}
+
+// What follows takes the place of libc's functions.
+#pragma GCC visibility push(default)
+
+long getrandom(void *buffer, size_t length, unsigned flags) {
+    return with_errno(draw(buffer, length, flags, __builtin_return_address(0)));
+}
+
+// This is how OpenSSL seeds its generators.
+int getentropy(void *buffer, size_t length) {
+    if (length > 256)
+        return (int)with_errno(-EIO);
+    void *caller = __builtin_return_address(0);
+    const struct library *openssl = recognise_openssl(caller);
+    if (openssl && is_noting())
+        note("openssl", 0, 0, openssl->path);
+    return fill(buffer, length, openssl ? NULL : caller);
+}
+
+// OpenSSL asks before each use of a generator, and reseeds that if the answer has changed.
+int getpid(void) {
+    int pid = (int)system_call(SYS_getpid, 0, 0, 0, 0, 0, 0);
+    const struct library *openssl = openssl_at(__builtin_return_address(0));
+    if (openssl && is_noting())
+        note("openssl", 0, 0, openssl->path);
+    return openssl ? pid + reseeds : pid;
+}
+
+void arc4random_buf(void *buffer, size_t length) {
+    if (fill(buffer, length, __builtin_return_address(0)) != 0)
+        __builtin_trap();
+}
+
+// Code that was built for an old libc draws this way.
+long syscall(long number, ...) {
+    long a[6];
+    va_list arguments;
+    va_start(arguments, number);
+    for (int index = 0; index < 6; index++)
+        a[index] = va_arg(arguments, long);
+    va_end(arguments);
+    if (number == SYS_getrandom)
+        return with_errno(draw((void *)a[0], a[1], a[2], __builtin_return_address(0)));
+    return with_errno(system_call(number, a[0], a[1], a[2], a[3], a[4], a[5]));
+}
+
+int socket(int family, int type, int protocol) {
+    long fd = system_call(SYS_socket, family, type, protocol, 0, 0, 0);
+    int is_tcp = (family == AF_INET || family == AF_INET6) && (type & 0xf) == SOCK_STREAM;
+    struct stat status;
+    if (fd >= 0 && is_tcp && is_noting() && !system_call(SYS_fstat, fd, (long)&status, 0, 0, 0, 0))
+        note("socket", fd, status.st_ino, "");
+    return (int)with_errno(fd);
+}
+
+int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length) {
+    const struct sockaddr_in *peer = address.__sockaddr_in__;
+    long result = system_call(SYS_connect, fd, (long)peer, length, 0, 0, 0);
+    int type = 0, size = sizeof type;
+    if ((result == 0 || result == -EINPROGRESS) && is_noting() && peer->sin_family == AF_INET)
+        system_call(SYS_getsockopt, fd, SOL_SOCKET, SO_TYPE, (long)&type, (long)&size, 0);
+    if (type == SOCK_STREAM) {
+        char text[16], *at = text;
+        for (int index = 0; index < 4; index++) {
+            at = put_number(at, ((const unsigned char *)&peer->sin_addr)[index]);
+            *at++ = index < 3 ? '.' : '\0';
+        }
+        note("connect", fd, __builtin_bswap16(peer->sin_port), text);
+    }
+    return (int)with_errno(result);
+}
+
+#pragma GCC visibility pop
