@@ -50,6 +50,16 @@ pub(crate) struct Deployed {
     /// What its base took when it was booted, for this deploy or an earlier one.
     pub boot_ms: f64,
     pub init_ms: f64,
+    pub init: Option<Init>,
+}
+
+/// How much of a function's init is shared.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Init {
+    pub shared: String,
+    /// Why it is not all.
+    pub cause: Option<String>,
+    pub repeated_ms: f64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -151,7 +161,20 @@ impl Client {
     }
 
     pub fn deploy(&self, name: &str, zip: &[u8], settings: &Value) -> Result<Deployed> {
-        let body = json!({"zip": BASE64_STANDARD.encode(zip), "settings": settings});
+        self.deploy_with(name, zip, settings, false)
+    }
+
+    pub fn deploy_with(
+        &self,
+        name: &str,
+        zip: &[u8],
+        settings: &Value,
+        snap_start: bool,
+    ) -> Result<Deployed> {
+        let mut body = json!({"zip": BASE64_STANDARD.encode(zip), "settings": settings});
+        if snap_start {
+            body["snap_start"] = true.into();
+        }
         let request = self.agent.put(self.url(&format!("functions/{name}")));
         parse(&mut request.send(body.to_string())?)
     }

@@ -11,7 +11,8 @@ use crate::render::{svg, text};
 use crate::rig::Setup;
 use crate::suite::{self, compare};
 use crate::{
-    codec, density, interruption, invoke, memory, replay, rewind, start, throughput, workflow,
+    codec, density, interruption, invoke, libraries, memory, replay, rewind, start, throughput,
+    workflow,
 };
 
 /// The arguments of `fcfaas bench`.
@@ -60,6 +61,8 @@ pub(crate) enum Benchmark {
     Invoke,
     /// Compare rewinding with other ways to isolate requests
     Rewind(rewind::Args),
+    /// Check the results of 100 popular libraries, and how much of their init is shared
+    Libraries(libraries::Args),
     /// Time a workflow's hops beside a VM for each function, and a Map of tasks that sleep
     Workflow(workflow::Args),
     /// Replay a trace under the memory policy and its alternatives
@@ -110,6 +113,7 @@ impl Benchmark {
             Self::Codec(args) => codec::run(args, setup),
             Self::Invoke => invoke::run(setup),
             Self::Rewind(args) => rewind::run(args, setup),
+            Self::Libraries(args) => libraries::run(args, setup),
             Self::Workflow(args) => workflow::run(args, setup),
             Self::Replay(args) => replay::run(args, setup),
             Self::Throughput => throughput::run(setup),

@@ -92,6 +92,8 @@ fn deploy(rig: &Rig, program: &Program, mode: Mode, usual: &Deployed) -> Result<
             flags.extend([
                 format!("--layer={}", layer.path().display()),
                 format!("--runtime={}", usual.runtime),
+                // A forked child is in the snapshot only if its owner asks.
+                "--snap-start".to_owned(),
                 "--handler=fcfaas_forked.handler".to_owned(),
                 format!("--env=FCFAAS_FORKED_HANDLER={}", usual.handler),
                 format!("--env=FCFAAS_FORKED_WARMUPS={WARMUPS}"),

@@ -15,6 +15,7 @@ mod generated;
 mod guest_memory;
 mod interruption;
 mod invoke;
+mod libraries;
 mod load;
 mod memory;
 mod package;

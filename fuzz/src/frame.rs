@@ -4,8 +4,8 @@ use std::fmt::Debug;
 use std::time::{Duration, SystemTime};
 
 use fcfaas_protocol::{
-    Checkpoint, Decoder, Frame, GuestMessage, Hello, HostMessage, Loaded, RewindReport, SharedInit, Sharing, Status,
-    Tracker, encode,
+    Checkpoint, Decoder, Frame, GuestMessage, Hello, HostMessage, Loaded, RewindReport, SharedInit,
+    Sharing, Status, Tracker, encode,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -6,10 +6,12 @@
 #define _GNU_SOURCE
 #include "watch.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
 #include <netinet/in.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -25,6 +27,8 @@ struct library {
 };
 
 __attribute__((weak)) void PyModule_Create2(void), napi_create_function(void);
+__attribute__((weak)) FILE *_IO_fopen(const char *, const char *);
+#pragma weak dlsym
 
 void (*watch_on_note)(void);
 static long interpreter_pid;
@@ -228,6 +232,23 @@ static const struct library *recognise_openssl(void *address) {
     return openssl_at(address);
 }
 
+static ssize_t read_unseen(void *cookie, char *buffer, size_t length) {
+    (void)cookie;
+    return with_errno(unseen_getrandom(buffer, length, 0));
+}
+
+// The resolver in Node.js draws the ids of its queries from a stream, whenever `dns` is loaded.
+static FILE *open_stream(const char *path, const char *how, void *caller) {
+    if (napi_create_function && path && contains(path, "/dev/urandom")) {
+        const char *library = library_at(caller).path;
+        if (!*library || contains(library, "/libnode.") || contains(library, "/libcares."))
+            return fopencookie(NULL, how, (cookie_io_functions_t){.read = read_unseen});
+    }
+    // An old glibc may have no `dlsym` loaded, and musl has no second name for `fopen`.
+    __typeof__(fopen) *real = _IO_fopen ? _IO_fopen : (__typeof__(real))dlsym(RTLD_NEXT, "fopen");
+    return real(path, how);
+}
+
 // What follows takes the place of libc's functions.
 #pragma GCC visibility push(default)
 
@@ -258,6 +279,14 @@ int getpid(void) {
 void arc4random_buf(void *buffer, size_t length) {
     if (fill(buffer, length, __builtin_return_address(0)) != 0)
         __builtin_trap();
+}
+
+FILE *fopen(const char *path, const char *how) {
+    return open_stream(path, how, __builtin_return_address(0));
+}
+
+FILE *fopen64(const char *path, const char *how) {
+    return open_stream(path, how, __builtin_return_address(0));
 }
 
 // Code that was built for an old libc draws this way.

@@ -129,7 +129,9 @@ impl<'a> Function<'a> {
             "warmup": (warmups > 0).then(|| function.event(0)),
             "warmup_count": (warmups > 0).then_some(warmups),
         });
-        let deployed = testbed.client.deploy(&function.name, zip, &settings);
+        // Neither a custom runtime's init nor a forked child is shared unless its owner asks.
+        let snap_start = workload.language == Language::C || mode == Mode::Fork;
+        let deployed = (testbed.client).deploy_with(&function.name, zip, &settings, snap_start);
         let deployed = deployed.with_context(|| format!("cannot deploy {}", workload.name))?;
         ensure!(
             deployed.isolation == mode.isolation(),

@@ -9,7 +9,7 @@ pub(super) struct Entry {
     pub when_quick: Option<&'static str>,
 }
 
-pub(super) const PLAN: [Entry; 12] = [
+pub(super) const PLAN: [Entry; 13] = [
     Entry {
         name: "start",
         title: "Starts",
@@ -63,6 +63,12 @@ pub(super) const PLAN: [Entry; 12] = [
         title: "Rewind",
         method: "The ways to separate requests take turns on the same events, one request at a time. A sample is the mean of a turn, which at low load is one request. Reuse does nothing, as on Lambda; caller rewinds only when the caller changes, which here it does not; restart takes a new instance; groundhog rewinds by that paper's method; fork forks for each request.",
         when_quick: Some("--only back-to-back,latency,sweep --workload noop,aes"),
+    },
+    Entry {
+        name: "libraries",
+        title: "Libraries",
+        method: "A small function for each of 100 packages imports it, sets it up in init and uses it. Three requests to each of two instances must give what plain reuse gives, repeat no random value, and be rewound. The launchers know some of the studied packages; the unseen ones were picked afterwards.",
+        when_quick: None,
     },
     Entry {
         name: "workflow",

@@ -2,10 +2,9 @@
 
 import importlib
 import os
-import sys
 
 import fcfaas_forking
 
 module, _, name = os.environ["FCFAAS_FORKED_HANDLER"].rpartition(".")
 handler = getattr(importlib.import_module(module.replace("/", ".")), name)
-fcfaas_forking.install(sys.modules["__main__"].RuntimeApi, int(os.environ["FCFAAS_FORKED_WARMUPS"]))
+fcfaas_forking.install(int(os.environ["FCFAAS_FORKED_WARMUPS"]))

@@ -5,22 +5,29 @@ with a rewind, the cost falls between requests.
 """
 
 import os
+import sys
 from typing import Any
 
 
-def install(runtime_api: Any, warmups: int) -> None:
-    """Hooks the launcher's client of the Runtime API. The parent runs the warm-ups."""
-    post = runtime_api.post
-    posted = 0
+def install(warmups: int) -> None:
+    """Hooks the launcher's wait for an event. The parent runs the warm-ups."""
+    lifecycle_class = sys.modules["fcfaas_launcher.lifecycle"].Lifecycle
+    next_event = lifecycle_class.next_event
+    served = 0
 
-    def post_and_fork(*arguments: object, **keywords: object) -> None:
-        nonlocal posted
-        post(*arguments, **keywords)
-        posted += 1
-        if posted > warmups:
-            os._exit(0)
-        while posted == warmups and os.fork():
-            if os.wait()[1]:
-                os._exit(1)
+    def next_event_in_a_child(lifecycle: Any) -> object:
+        nonlocal served
+        if served >= warmups:
+            # The last result is still held back.
+            lifecycle._agent.send()
+            if served > warmups:
+                os._exit(0)
+            # Or else each child would prepare for a checkpoint.
+            lifecycle._report(is_end_of_init=True)
+            while os.fork():
+                if os.wait()[1]:
+                    os._exit(1)
+        served += 1
+        return next_event(lifecycle)
 
-    runtime_api.post = post_and_fork
+    lifecycle_class.next_event = next_event_in_a_child

@@ -3,7 +3,6 @@
 import importlib
 import os
 import resource
-import sys
 
 run = importlib.import_module(os.environ["WORKLOAD"]).run
 served = 0
@@ -12,7 +11,7 @@ faults_at_checkpoint = 0
 if os.environ["MODE"] == "fork":
     import fcfaas_forking
 
-    fcfaas_forking.install(sys.modules["__main__"].RuntimeApi, int(os.environ["WARMUPS"]))
+    fcfaas_forking.install(int(os.environ["WARMUPS"]))
 
 
 def handler(event: dict[str, int], context: object) -> dict[str, object]:

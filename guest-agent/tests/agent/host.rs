@@ -5,14 +5,14 @@ use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use fcfaas_protocol::{
-    Afterwards, Decoder, FunctionSpec, GuestMessage, Hello, HostMessage, Invocation, Loaded, Runtime, Status,
-    code_folder, encode,
+    Afterwards, Decoder, FunctionSpec, GuestMessage, Hello, HostMessage, Invocation, Loaded,
+    Runtime, Status, code_folder, encode,
 };
 use fcfaas_rootfs::{Assets, FUNCTION_UID, default_cache_dir};
 use serde_json::Value;
@@ -118,7 +118,10 @@ impl Host {
         }
         let cgroup = memory_cgroups().join(code.path().file_name().unwrap());
         fs::create_dir(&cgroup).unwrap();
-        let launchers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../rootfs/launchers");
+        let launchers = Assets::new(default_cache_dir().unwrap())
+            .launchers()
+            .unwrap()
+            .dir;
         let (stream, theirs) = UnixStream::pair().unwrap();
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.arg("process").args(options);

@@ -9,16 +9,17 @@ import sys
 
 version = sys.argv.pop(1)
 markers = importlib.import_module("pip._vendor.packaging.markers")
-# The guest's patch release is not known here, and a late one is the likeliest.
+# Debian 12 stays at one patch release. For the other versions, a late one is the likeliest.
+release = "3.11.2" if version == "3.11" else f"{version}.99"
 guest = {
     **markers.default_environment(),
     "implementation_name": "cpython",
-    "implementation_version": f"{version}.99",
+    "implementation_version": release,
     "os_name": "posix",
     "platform_machine": "x86_64",
     "platform_python_implementation": "CPython",
     "platform_system": "Linux",
-    "python_full_version": f"{version}.99",
+    "python_full_version": release,
     "python_version": version,
     "sys_platform": "linux",
 }

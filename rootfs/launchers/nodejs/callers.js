@@ -3,7 +3,7 @@
 
 const { fileURLToPath } = require('node:url');
 
-/** @typedef {{file: string, line: number}} Caller */
+/** @typedef {{file: string, line: number, name: string}} Caller */
 
 /**
  * The stack, innermost first, without Node.js's own frames and the launcher's.
@@ -21,7 +21,8 @@ function callers() {
     const name = site.getFileName() ?? '';
     const file = name.startsWith('file:') ? fileURLToPath(name) : name;
     const isUsers = file && !file.startsWith('node:') && !file.startsWith(__dirname);
-    return isUsers ? [{ file, line: site.getLineNumber() ?? 0 }] : [];
+    const line = site.getLineNumber() ?? 0;
+    return isUsers ? [{ file, line, name: site.getFunctionName() ?? '' }] : [];
   });
 }
 

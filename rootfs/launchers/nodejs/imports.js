@@ -5,6 +5,7 @@
 const Module = require('node:module');
 
 const { nameOf } = require('./callers.js');
+const known = require('./known.js');
 const watch = require('./watch.js');
 
 const MAX_NAMED = 3;
@@ -20,6 +21,7 @@ function install() {
     if (loaded.size < MAX_NAMED) loaded.add(encodeURI(nameOf(file)));
     watch.pass(`before ${file}`, `the loading of ${nameOf(file)}`);
     const result = load.call(this, file);
+    if (!known.adopt(file, this.exports)) watch.noteDraw('loaded a counter that it cannot renew');
     watch.pass(`after ${file}`, `the loading of ${nameOf(file)}`);
     return result;
   };

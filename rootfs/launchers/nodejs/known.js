@@ -20,10 +20,40 @@ const HARMLESS_FILES = [
 /** The starts of the names of the interpreter's own libraries. They draw hash seeds and DNS ids. */
 const OWN_LIBRARIES = ['-', 'libcares.', 'libnode.', 'libuv.'];
 
-/** @param {string} file */
-function isHarmlessFile(file) {
+/** Its ids end in a counter, which starts at a random number. */
+const BSON = '/node_modules/bson/lib/bson.cjs';
+
+/** @param {import('./callers.js').Caller[]} stack That of a draw. */
+function isHarmlessDraw(stack) {
+  const file = stack[0]?.file ?? '';
+  if (file.endsWith(BSON)) {
+    const own = stack.filter((it) => it.file === file);
+    return own.every(({ name }) => /^(resetState|<static_initializer>|)$/.test(name));
+  }
   const [, inPackage] = /.*\/node_modules\/(.*)/.exec(file) ?? [];
   return HARMLESS_FILES.some((start) => inPackage?.startsWith(start));
+}
+
+/** @type {{index: number}[]} */
+const counters = [];
+
+/**
+ * Call it once a CommonJS module is loaded.
+ * @param {string} file
+ * @param {any} exports
+ * @returns {boolean} False if it holds a draw that was let pass, and cannot be renewed.
+ */
+function adopt(file, exports) {
+  if (!file.endsWith(BSON)) return true;
+  return typeof exports.ObjectId?.index === 'number' && counters.push(exports.ObjectId) > 0;
+}
+
+/**
+ * Draws again what was let pass on that condition.
+ * @param {() => number} draw Gives 32 bits.
+ */
+function renew(draw) {
+  for (const owner of counters) owner.index = draw() >>> 8;
 }
 
 /**
@@ -37,4 +67,4 @@ function isHarmlessNativeDraw(library, length, flags) {
   return OWN_LIBRARIES.some((start) => library.startsWith(start));
 }
 
-module.exports = { isHarmlessFile, isHarmlessNativeDraw };
+module.exports = { adopt, isHarmlessDraw, isHarmlessNativeDraw, renew };

@@ -4,6 +4,7 @@
 const crypto = require('node:crypto');
 const vm = require('node:vm');
 
+const known = require('./known.js');
 const { library } = require('./native.js');
 const watch = require('./watch.js');
 
@@ -77,7 +78,9 @@ function spyOn(owner, name) {
 function replaceInNewContexts() {
   const { createContext, isContext, runInContext, runInNewContext, Script } = vm;
   const install =
-    '(draw) => { if (Math?.random) Math.random = function random() { return draw(); }; }';
+    '(draw) => { if (Math?.random) Math.random = const unwatchedWord = () => randomFillSync(new Uint32Array(1))[0];
+
+function random() { return draw(); }; }';
   /** @type {(object?: any, options?: any) => vm.Context} */
   const create = (object, options) => {
     const isNew = typeof object !== 'object' || object === null || !isContext(object);
@@ -106,6 +109,7 @@ function replaceInNewContexts() {
 function reseed() {
   isSeeded = false;
   library.reseed();
+  known.renew(unwatchedWord);
 }
 
 function random() {

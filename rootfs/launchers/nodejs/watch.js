@@ -83,7 +83,7 @@ function keepEarliest(what, position) {
 function noteDraw(deed) {
   if (!isOn || (draw && !stopPoint)) return;
   const stack = callers();
-  if (stack.length > 0 && known.isHarmlessFile(stack[0].file)) return;
+  if (known.isHarmlessDraw(stack)) return;
   pass('draw', placeOf(stack), true);
   keepEarliest(`${stack.length > 0 ? nameOf(stack[0].file) : 'it'} ${deed}`, latest);
 }

@@ -104,6 +104,11 @@ def _adapt_cryptography(rust: Any) -> None:
         watch.spy_on_function(rust.openssl.keys, name, lambda: None)
 
 
+def _adapt_sodium(core: Any) -> None:
+    # It draws a canary for its allocator. Its generator keeps no state.
+    watch.spy_on_function(core, "_sodium_init", lambda: None)
+
+
 def _adapt_powertools(module: Any) -> None:
     # It knows that provisioned concurrency has no cold starts, but not that a rewind has none.
     if os.environ.get("AWS_LAMBDA_INITIALIZATION_TYPE") == "snap-start":
@@ -120,6 +125,13 @@ def _adapt_object_ids(module: Any) -> None:
         counter = ids._inc = _fresh_number(24)
         ids._pid = None
 
+    def look(_: object) -> None:
+        nonlocal counter
+        # A client makes one to name itself in its events.
+        if (module := positions.asking_module()).startswith("pymongo.") and "settings" in module:
+            counter = (counter + 1) % 2**24
+
+    watch.spy_on_method(ids, "__init__", look)
     watch.polls.append(lambda: "bson's ObjectId" if ids._inc != counter else None)
     _reseeders.append(reseed)
 
@@ -185,9 +197,14 @@ class NumpyGenerators:
     def _reseed(self) -> None:
         if self._is_global_the_systems():
             twister = self._global._bit_generator
-            sequence = twister._seed_seq
-            self._global.seed(memoryview(_fresh_bytes(32)).cast("I").tolist())
-            twister._seed_seq = sequence
+            if "key" in (state := twister.state)["state"]:
+                # Much faster than a seed sequence. The first word keeps it from being zero.
+                key = state["state"]["key"]
+                key[1:] = memoryview(_fresh_bytes(4 * (len(key) - 1))).cast("I")
+                state["state"]["pos"] = UNUSED_TWISTER
+            else:
+                state = type(twister)(_fresh_number(128)).state
+            twister.state = state
             if watch.is_on:
                 self._global_state = self._read_global()
         for old in self._sequences:
@@ -213,6 +230,7 @@ def install() -> None:
     imports.adapt("ssl", _adapt_ssl)
     imports.adapt("numpy.random.bit_generator", _adapt_numpy)
     imports.adapt("cryptography.hazmat.bindings._rust", _adapt_cryptography)
+    imports.adapt("nacl.bindings.sodium_core", _adapt_sodium)
     imports.adapt("bson.objectid", _adapt_object_ids)
     imports.adapt("aws_lambda_powertools.logging.logger", _adapt_powertools)
     imports.adapt("aws_lambda_powertools.tracing.tracer", _adapt_powertools)
@@ -222,8 +240,13 @@ def install() -> None:
 def survey() -> None:
     """Finds the generators that a checkpoint would hold. Call it wherever one may come."""
     imports.adapt_stragglers()
-    for run in _surveys:
-        run()
+    watch.poll()
+    try:
+        # Reseeding is tried now, as a library's new version may not allow it.
+        for run in _surveys + _reseeders:
+            run()
+    except Exception as error:
+        watch.note_draw(f"a generator cannot be reseeded ({error})", positions.AT_START)
 
 
 def reseed() -> None:

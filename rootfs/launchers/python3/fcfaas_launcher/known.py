@@ -17,6 +17,9 @@ HARMLESS_MODULES = (
     "multiprocessing.process.",
     # Names that are tried until one is free.
     "tempfile.",
+    # Keys within one process.
+    "openai.lib.bedrock.",
+    "opentelemetry.context.",
     # The parts of an ObjectId, which are renewed.
     "bson.objectid.",
     # The boundary of one message.
@@ -39,8 +42,11 @@ HARMLESS_OPENSSL_USERS = (
 # Native libraries, by the start of their files' names, with the sizes of their hash seeds.
 HASH_SEEDS = {
     "_pydantic_core.": (64,),
+    "etree.": (8,),
     "jiter.": (64,),
     "libexpat.": (4, 8, 16),
+    "libxml2.": (8,),
+    "objectify.": (8,),
     "pyexpat.": (4, 8, 16),
 }
 

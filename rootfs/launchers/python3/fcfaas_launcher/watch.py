@@ -130,21 +130,21 @@ def _judge_note(
         note_draw(f"{name} drew from OpenSSL", position or positions.of_thread(thread))
 
 
-def _poll() -> None:
-    """What is found here happened at some time since the last import began."""
+def poll() -> None:
+    """Asks for draws that no spy sees. Each happened at some time since the last import began."""
     global _unseen_draws
     since = _last_import
     if (count := native.library.unseen_draws()) != _unseen_draws:
         _unseen_draws = count
         note_draw(None, since)
-    for used in filter(None, [poll() for poll in polls]):
+    for used in filter(None, [ask() for ask in polls]):
         note_draw(f"it drew from {used}", since)
 
 
 def _on_import() -> None:
     global _last_import
     if _draw is None and positions.is_main_thread(threading.get_native_id()):
-        _poll()
+        poll()
         _last_import = positions.here()
         _last_import.place = _last_import.place and f"{_last_import.place} or later"
 
@@ -154,7 +154,7 @@ def begin() -> None:
     global _last_import
     resume()
     _read_notes(positions.BEFORE_LAUNCHER)
-    _poll()
+    poll()
     _last_import = positions.AT_START
     native.library.on_note(_read_notes)
     spy_on_method(threading.Thread, "start", positions.note_start)
@@ -198,7 +198,7 @@ def report() -> dict[str, object]:
         return {"acts": [], "peers": list(_peers)[:MAX_REPORTED]}
     native.library.set_mode(native.EXPOSING)
     _read_notes()
-    _poll()
+    poll()
     _switch(False)
     _sockets[:] = [it for it in _sockets if _is_open(it[1], it[2])]
     acts: list[tuple[Position, dict[str, object]]]
