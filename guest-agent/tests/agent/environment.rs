@@ -51,7 +51,8 @@ fn a_managed_runtime_has_lambdas_variables() {
 
 /// A wrapper stands in for Node.js, which this root image lacks.
 fn each_runtime_has_only_its_own_variables() {
-    let node_path = "/opt/nodejs/node22/node_modules:/opt/nodejs/node_modules";
+    let node_path = "/opt/nodejs/node22/node_modules:/opt/nodejs/node_modules:\
+        /var/runtime/node_modules:/var/runtime:/var/task";
     let node = json!(["AWS_Lambda_nodejs22.x", node_path, "0"]);
     for (runtime, expected) in [
         ("nodejs22.x", node),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use fcfaas_protocol::{Checkpoint, FunctionSpec, HostMessage, Runtime, Status};
+use fcfaas_protocol::{Checkpoint, FunctionSpec, HostMessage, Runtime, SharedInit, Status};
 use serde_json::json;
 
 use crate::host::{self, Host, spec};
@@ -11,6 +11,9 @@ use crate::lambda::{EVALUATOR, quoted};
 
 crate::cases![
     no_channel_carries_a_secret_across_a_rewind,
+    no_channel_carries_a_secret_where_less_of_init_is_shared,
+    a_fresh_process_finds_nothing_that_a_rewind_could_not_undo,
+    what_thread_pools_and_amx_libraries_do_is_rewound,
     two_hundred_requests_each_find_a_fresh_function,
     plain_reuse_keeps_a_generators_sequence,
     the_host_may_put_off_the_rewind,
@@ -21,8 +24,8 @@ crate::cases![
     stray_bytes_on_the_runtime_api_are_discarded,
     what_cannot_be_undone_taints_after_the_response,
     what_is_left_in_flight_is_gone_or_taints,
-    a_refused_checkpoint_leaves_the_function_running,
-    connections_from_init_are_cut_and_named,
+    what_no_checkpoint_can_hold_is_not_shared,
+    a_connection_from_init_is_made_again_or_cut_by_snap_start,
     a_custom_runtime_with_a_connection_for_each_call_is_rewound,
 ];
 
@@ -30,6 +33,13 @@ fn checkpointed() -> FunctionSpec {
     FunctionSpec {
         checkpoint: true,
         ..spec()
+    }
+}
+
+fn snap_started() -> FunctionSpec {
+    FunctionSpec {
+        snap_start: true,
+        ..checkpointed()
     }
 }
 
@@ -57,11 +67,82 @@ fn no_channel_carries_a_secret_across_a_rewind() {
     }
 }
 
+fn no_channel_carries_a_secret_where_less_of_init_is_shared() {
+    let (draw, child) = ("__import__('os').urandom(1)", "os.system('sleep 1000 &')");
+    for (before, after, is_partly_shared) in
+        [(draw, "", true), ("", draw, true), ("", child, false)]
+    {
+        let source = format!("{before}\n{}\n{after}", include_str!("channels.py"));
+        let mut host = Host::start("app.py", &source);
+        let sharing = host.load(checkpointed()).unwrap().sharing.unwrap();
+        assert!(sharing.shared.repeats());
+        assert_eq!(
+            sharing.shared != SharedInit::Nothing,
+            is_partly_shared,
+            "{sharing:?}"
+        );
+        for channel in host.invoke(r#"["list"]"#).ok().as_array().unwrap() {
+            let [plant, seek] = ["plant", "seek"].map(|verb| json!([verb, channel]).to_string());
+            host.invoke(&plant).ok();
+            assert_eq!(
+                host.invoke(&seek).ok(),
+                false,
+                "{channel}, with {sharing:?}"
+            );
+        }
+    }
+}
+
+fn a_fresh_process_finds_nothing_that_a_rewind_could_not_undo() {
+    let source = format!("{EVALUATOR}\nc = ctypes.CDLL(None)\nos.system('sleep 999 &')");
+    let mut host = Host::python(&source, true);
+    for (plant, seek) in [
+        ("c.shmget(7, 1, 0o1600)", "c.shmget(7, 0, 0) >= 0"),
+        (
+            "c.mq_open(b'/q', os.O_CREAT, 0o600, None)",
+            "c.mq_open(b'/q', 0) >= 0",
+        ),
+        (
+            "[(s := __import__('socket')).create_server(('', 4660)), \
+             s.create_connection(('localhost', 4660))][0].accept()[0].close()",
+            "':1234 ' in open('/proc/net/tcp').read()",
+        ),
+    ] {
+        for rewind in [false, true] {
+            host.rewind_after = rewind;
+            host.invoke(&quoted(plant)).ok();
+            host.rewind_after = true;
+            assert_eq!(host.invoke(&quoted(seek)).ok(), !rewind, "{plant}");
+        }
+    }
+}
+
+fn what_thread_pools_and_amx_libraries_do_is_rewound() {
+    let source = "
+import asyncio, ctypes, socket
+from concurrent.futures import ThreadPoolExecutor
+def exchange():
+    with socket.create_server(('127.0.0.1', 0)) as server:
+        with socket.create_connection(server.getsockname()) as client:
+            client.sendmsg([b'a', b'b'])
+            return server.accept()[0].recv(2).decode()
+async def main():
+    return [await asyncio.to_thread(exchange), ThreadPoolExecutor().submit(exchange).result()]
+def handler(event, _):
+    ctypes.CDLL(None).syscall(158, 0x1023, 18)
+    return asyncio.run(main())
+";
+    let mut host = Host::python(source, true);
+    for _ in 0..5 {
+        assert_eq!(host.invoke("0").ok(), json!(["ab", "ab"]));
+    }
+}
+
 fn two_hundred_requests_each_find_a_fresh_function() {
     let source = "
 import os, random, ssl, uuid
 count = 0
-ssl.RAND_bytes(1)
+ssl.create_default_context()
 def handler(event, _):
     global count
     count += 1
@@ -293,7 +374,7 @@ def handler(plant, _):
     }
 }
 
-fn a_refused_checkpoint_leaves_the_function_running() {
+fn what_no_checkpoint_can_hold_is_not_shared() {
     for (init, culprit) in [
         ("os.system('sleep 999 &')", "child process"),
         ("import signal; signal.alarm(999)", "timer"),
@@ -306,8 +387,17 @@ fn a_refused_checkpoint_leaves_the_function_running() {
             "shared memory",
         ),
     ] {
-        let mut host = Host::start("app.py", &format!("{EVALUATOR}\n{init}"));
-        let checkpoint = host.load(checkpointed()).unwrap().checkpoint;
+        let source = format!("{EVALUATOR}\n{init}");
+        let mut host = Host::start("app.py", &source);
+        let sharing = host.load(checkpointed()).unwrap().sharing.unwrap();
+        let is_named = sharing.obstacle.as_ref().unwrap().what.contains(culprit);
+        assert!(sharing.shared.repeats() && is_named, "{sharing:?}");
+        for _ in 0..2 {
+            assert_eq!(host.invoke(&quoted("os.system('true')")).ok(), 0);
+        }
+
+        let mut host = Host::start("app.py", &source);
+        let checkpoint = host.load(snap_started()).unwrap().checkpoint;
         assert!(
             matches!(&checkpoint, Checkpoint::Refused(why) if why.contains(culprit)),
             "{checkpoint:?}"
@@ -316,21 +406,27 @@ fn a_refused_checkpoint_leaves_the_function_running() {
     }
 }
 
-fn connections_from_init_are_cut_and_named() {
+fn a_connection_from_init_is_made_again_or_cut_by_snap_start() {
     let source = "
 import socket
 server = socket.create_server(('127.0.0.1', 5432))
 client = socket.create_connection(('127.0.0.1', 5432))
-accepted = server.accept()
+accepted, _ = server.accept()
 def handler(event, _):
-    with client:
-        return len(client.recv(1))
+    try: accepted.send(b'x')
+    except OSError: pass
+    return len(client.recv(1))
 ";
-    let mut host = Host::start("app.py", source);
-    let loaded = host.load(checkpointed()).unwrap();
-    assert!(loaded.warnings[0].contains("127.0.0.1:5432"), "{loaded:?}");
-    for _ in 0..3 {
-        assert_eq!(host.invoke("0").ok(), 0);
+    for (spec, received) in [(checkpointed(), 1), (snap_started(), 0)] {
+        let mut host = Host::start("app.py", source);
+        let loaded = host.load(spec).unwrap();
+        assert!(
+            format!("{loaded:?}").contains("127.0.0.1:5432"),
+            "{loaded:?}"
+        );
+        for _ in 0..3 {
+            assert_eq!(host.invoke("0").ok(), received);
+        }
     }
 }
 
@@ -339,7 +435,7 @@ fn a_custom_runtime_with_a_connection_for_each_call_is_rewound() {
     let loaded = host
         .load(FunctionSpec {
             runtime: Runtime::Provided.into(),
-            ..checkpointed()
+            ..snap_started()
         })
         .unwrap();
     assert_eq!(

@@ -18,7 +18,7 @@ use crate::lambda::{EVALUATOR, quoted};
 crate::cases![
     the_interface_is_given_only_on_request_and_is_silent,
     a_connection_lasts_until_the_rewind,
-    connections_from_init_are_cut_in_any_state,
+    snap_start_cuts_connections_from_init_in_any_state,
     a_connection_that_cannot_close_taints,
     a_late_datagram_is_not_for_the_next_request,
 ];
@@ -48,12 +48,22 @@ fn with_link(test: impl FnOnce(&str) + Send) {
 }
 
 fn load(netns: &str, source: &str, has_network: bool) -> (Host, Loaded) {
+    load_as(
+        netns,
+        source,
+        FunctionSpec {
+            has_network,
+            ..spec()
+        },
+    )
+}
+
+fn load_as(netns: &str, source: &str, spec: FunctionSpec) -> (Host, Loaded) {
     let mut host = Host::with_options(&["--uid", &FUNCTION_UID.to_string(), "--netns", netns]);
     host.add("task/app.py", source);
     let loaded = host.load(FunctionSpec {
-        has_network,
         checkpoint: true,
-        ..spec()
+        ..spec
     });
     assert!(host.rewind_after, "{loaded:?}");
     (host, loaded.unwrap())
@@ -113,7 +123,7 @@ handler(0, 0)
     });
 }
 
-fn connections_from_init_are_cut_in_any_state() {
+fn snap_start_cuts_connections_from_init_in_any_state() {
     let source = format!(
         "
 import select, socket
@@ -135,15 +145,14 @@ def handler(event, _):
     );
     with_link(|netns| {
         let _servers = [API_PORT, 80].map(|port| TcpListener::bind((GATEWAY, port)).unwrap());
-        let (mut host, loaded) = load(netns, &source, true);
+        let spec = FunctionSpec {
+            has_network: true,
+            snap_start: true,
+            ..spec()
+        };
+        let (mut host, loaded) = load_as(netns, &source, spec);
         let warnings = loaded.warnings.join("\n");
-        for expected in [
-            &format!("{GATEWAY}:80 "),
-            "fcfaas_before_request",
-            "`caller`",
-        ] {
-            assert!(warnings.contains(expected), "{warnings}");
-        }
+        assert!(warnings.contains(&format!("{GATEWAY}:80 ")), "{warnings}");
         assert!(!warnings.contains(&API_PORT.to_string()), "{warnings}");
         for _ in 0..3 {
             assert_eq!(host.invoke("0").ok(), json!([0, 0]));

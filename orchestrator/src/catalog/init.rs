@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use fcfaas_protocol::network::{HOST, HOST_NAME};
 use fcfaas_protocol::{Checkpoint, Loaded, Obstacle, ObstacleKind, SharedInit};
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +49,7 @@ impl InitInfo {
     pub fn of(loaded: &Loaded) -> Option<Self> {
         let sharing = loaded.sharing.as_ref()?;
         let (obstacle, peers) = (sharing.obstacle.as_ref(), sharing.repeated_peers.iter());
-        let mut repeated_calls: Vec<_> = peers.take(MAX_PEERS).map(|it| brief(it)).collect();
+        let mut repeated_calls: Vec<_> = peers.take(MAX_PEERS).map(|it| by_name(it)).collect();
         if repeated_calls.is_empty() && sharing.repeats_traffic {
             repeated_calls.push("the network".to_owned());
         }
@@ -59,7 +60,7 @@ impl InitInfo {
                 SharedInit::Until(_) => Shared::Part,
                 SharedInit::Nothing => Shared::Nothing,
             },
-            cause: obstacle.map(|it| brief(&it.what)),
+            cause: obstacle.map(|it| by_name(&it.what)),
             place: obstacle.and_then(|it| it.place.as_deref()).map(brief),
             repeated_ms: (sharing.repeated.as_secs_f64() * 1e4).round() / 10.0,
             repeated_calls,
@@ -89,6 +90,11 @@ impl InitInfo {
             Shared::Nothing => format!("init is not shared, {because}. It runs {cost}. {advice}"),
         })
     }
+}
+
+/// A guest's words, with the host under the name that the function uses for it.
+fn by_name(words: &str) -> String {
+    brief(&words.replace(&format!("{HOST}:"), &format!("{HOST_NAME}:")))
 }
 
 fn advice(obstacle: &Obstacle, shared: &SharedInit) -> &'static str {

@@ -28,6 +28,7 @@ mod observing;
 mod packages;
 mod pages;
 mod runtimes;
+mod sharing;
 mod workflows;
 
 use std::process::ExitCode;
@@ -38,8 +39,9 @@ use libtest_mimic::{Arguments, Trial};
 use cluster::{balanced, bucket, hosts};
 use daemon::{Backend, Daemon};
 use faults::{crashes, guests, soak, storage};
-use lambda::{clients, events, guest, refusals, sdk, web};
+use lambda::{clients, events, guest, peers, refusals, sdk, web};
 use network::{calls, connections};
+use sharing::{background, effects, showing, values};
 use workflows::{apart, api, cli, examples, fanning, tasks};
 
 type Scenario = (&'static str, fn(&mut Daemon));
@@ -65,6 +67,13 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     access::a_response_says_if_its_connection_ends,
     calls::nested_calls_pass_a_full_pool_and_stop_at_a_depth,
     connections::psycopg_and_pg_query_a_database_on_the_host,
+    peers::the_launchers_answer_as_awss_clients_do,
+    values::no_generator_repeats_though_the_launcher_does_not_know_it,
+    values::a_seed_of_the_owners_keeps_its_sequence,
+    values::a_warm_up_that_seeds_something_is_left_out,
+    background::what_a_request_leaves_for_later_arrives_once,
+    showing::a_redeploy_keeps_the_settings_that_it_does_not_name,
+    showing::the_json_log_format_has_records_at_or_above_its_level,
     bucket::racing_writers_and_a_collector_lose_nothing,
     bucket::blobs_are_encrypted_checked_and_cached_within_a_bound,
     bucket::a_folder_joins_a_bucket_whole_and_trusts_no_other,
@@ -124,6 +133,7 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     runtimes::custom_runtimes_are_rewound,
     runtimes::python_never_repeats_itself,
     runtimes::node_never_repeats_itself,
+    values::clones_differ_at_every_level_and_under_every_isolation,
     failures::each_gives_lambdas_error_and_the_next_request_succeeds,
     failures::a_killed_instance_is_replaced,
     apart::an_untrusted_step_finds_nothing_of_an_earlier_one,
@@ -151,6 +161,11 @@ const LONG: &[Scenario] = scenarios![
     examples::the_image_pipeline_passes_megabytes,
     calls::a_boto3_client_from_init_follows_a_rotation_and_fans_out,
     runtimes::no_optimisation_is_under_way_at_nodes_checkpoint,
+    background::an_instance_is_frozen_between_requests,
+    effects::secrets_and_warm_ups_are_not_repeated_for_each_request,
+    effects::keys_in_variables_follow_a_rotation,
+    effects::snap_start_shares_all_of_init_and_runs_its_hooks,
+    showing::deploy_list_and_ps_name_the_line_even_after_a_restart,
     web::a_stream_arrives_as_it_is_written,
     benchmarks::the_quick_suite_writes_a_report_that_compares,
     benchmarks::a_users_function_is_measured_under_every_mode,

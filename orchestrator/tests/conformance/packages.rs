@@ -1,6 +1,7 @@
 //! The functions that scenarios deploy.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -15,6 +16,7 @@ const PSYCOPG: &str = "psycopg[binary]==3.2.9";
 const PG: &str = "pg@8.16.3";
 const BOTO3: &str = "boto3==1.42.30";
 const AWS_PYTHON_RUNTIME: &str = "awslambdaric==3.1.1";
+const AWS_NODE_RUNTIMES: [&str; 2] = ["aws-lambda-ric@3.3.0", "aws-lambda-ric@4.0.2"];
 
 pub fn function(file: &str) -> String {
     format!("{}/tests/functions/{file}", env!("CARGO_MANIFEST_DIR"))
@@ -30,6 +32,7 @@ pub fn build_all() {
         numpy_zip,
         random_draws,
         c,
+        generator,
         image,
         go,
         rust,
@@ -66,6 +69,22 @@ pub fn c() -> String {
     })
 }
 
+/// A shared library.
+pub fn generator() -> String {
+    let folder = cached("", &["c/generator.c"], |dir| {
+        let arguments = [
+            "-shared",
+            "-fPIC",
+            "-O2",
+            "generator.c",
+            "-o",
+            "generator.so",
+        ];
+        succeeds(Command::new("cc").args(arguments).current_dir(dir));
+    });
+    folder + "/generator.so"
+}
+
 /// The C runtime alone in an image, as `docker save` writes one.
 pub fn image() -> String {
     let folder = cached("image", &["c/bootstrap.c"], |dir| {
@@ -95,16 +114,7 @@ pub fn postgres_python() -> String {
 }
 
 pub fn postgres_node() -> String {
-    cached(PG, &["postgres-node/index.mjs"], |dir| {
-        let arguments = [
-            "install",
-            "--prefix=.",
-            "--no-audit",
-            "--ignore-scripts",
-            PG,
-        ];
-        succeeds(Command::new("npm").args(arguments).current_dir(dir));
-    })
+    cached(PG, &["postgres-node/index.mjs"], |dir| npm_install(PG, dir))
 }
 
 /// For the host's Python.
@@ -142,6 +152,29 @@ pub fn aws_python_runtime() -> String {
         let script = "#!/bin/sh\nexec python3 -m awslambdaric probe.handler\n";
         fs::write(dir.join("bootstrap"), script).unwrap();
     })
+}
+
+/// A handler, and a wrapper that runs it under AWS's own client. Node.js 24 has a new one.
+pub fn aws_node_runtime(is_new: bool) -> String {
+    let client = AWS_NODE_RUNTIMES[usize::from(is_new)];
+    let files =
+        ["plain.js", "no-addon.js", "start-client"].map(|it| format!("aws-client-node/{it}"));
+    cached(client, &files.each_ref().map(String::as_str), |dir| {
+        npm_install(client, dir);
+        let executable = fs::Permissions::from_mode(0o755);
+        fs::set_permissions(dir.join("start-client"), executable).unwrap();
+    })
+}
+
+fn npm_install(package: &str, target: &Path) {
+    let arguments = [
+        "install",
+        "--prefix=.",
+        "--no-audit",
+        "--ignore-scripts",
+        package,
+    ];
+    succeeds(Command::new("npm").args(arguments).current_dir(target));
 }
 
 fn pip_install(requirement: &str, target: &Path) {

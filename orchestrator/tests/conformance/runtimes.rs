@@ -78,7 +78,7 @@ pub fn node_follows_lambdas_conventions(daemon: &mut Daemon) {
         ),
         (
             "callback(null, [counter, kept.draws.length])",
-            json!([1, 4]),
+            json!([1, 0]),
         ),
     ] {
         assert_eq!(run(code).result(), &expected, "{code}");
@@ -87,11 +87,12 @@ pub fn node_follows_lambdas_conventions(daemon: &mut Daemon) {
         ("null.field", "TypeError"),
         ("return Promise.reject(new RangeError('no'))", "RangeError"),
         ("callback('words')", "string"),
-        ("callback(null, 1n)", "Runtime.MarshalError"),
+        ("callback(null, 1n)", "Error"),
     ] {
         assert_eq!(run(code).body["errorType"], kind, "{code}");
     }
     assert_never_tainted(daemon, "node");
+    assert_eq!(daemon.init_of("node")["shared"], "whole");
     assert_eq!(
         run("setTimeout(() => null.field, 1)").body["errorType"],
         "TypeError"
@@ -119,22 +120,22 @@ pub fn custom_runtimes_are_rewound(daemon: &mut Daemon) {
         ("rust", packages::rust()),
         ("awslambdaric", packages::aws_python_runtime()),
     ] {
-        daemon.deploy(name, &package, &[VERIFY]);
-        let requests = if daemon.backend == Backend::Process {
-            100
-        } else {
-            5
-        };
-        for _ in 0..requests {
-            assert_eq!(
-                daemon
-                    .invoke(name, &json!({"code": "result = counter"}))
-                    .result(),
-                1,
-                "{name}"
+        let is_quick = daemon.backend == Backend::Process;
+        // A fresh process works alike for all of them.
+        let levels = [("whole", true, 100), ("nothing", false, 10)];
+        for (shared, snap_start, requests) in &levels[..1 + usize::from(is_quick || name == "go")] {
+            daemon.deploy(
+                name,
+                &package,
+                &[VERIFY, &format!("--snap-start={snap_start}")],
             );
+            assert_eq!(daemon.init_of(name)["shared"], *shared);
+            for _ in 0..if is_quick { *requests } else { 4 } {
+                let reply = daemon.invoke(name, &json!({"code": "result = counter"}));
+                assert_eq!(reply.result(), 1, "{name}");
+            }
+            assert_never_tainted(daemon, name);
         }
-        assert_never_tainted(daemon, name);
         daemon.ok(&["delete", name]);
     }
 }
@@ -178,6 +179,7 @@ fn assert_no_draw_repeats(daemon: &Daemon, name: &str, event: &Value) {
 
 pub fn python_never_repeats_itself(daemon: &mut Daemon) {
     daemon.deploy("draws", &packages::random_draws(), &[]);
+    assert_eq!(daemon.init_of("draws")["shared"], "whole");
     assert_no_draw_repeats(daemon, "draws", &json!({}));
     let run = |event: Value| daemon.invoke("draws", &event).result().clone();
     assert_eq!(run(json!({"seed": 7})), run(json!({"seed": 7})));
@@ -235,7 +237,8 @@ pub fn node_never_repeats_itself(daemon: &mut Daemon) {
     daemon.deploy(
         "draws",
         &packages::function("probe.js"),
-        &[&warmup, "--warmup-count=3"],
+        // It keeps the warm-up, whose draws fill the caches of Node.js's generators.
+        &[&warmup, "--warmup-count=3", "--snap-start"],
     );
     assert_no_draw_repeats(daemon, "draws", &event);
     assert_eq!(

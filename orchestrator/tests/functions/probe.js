@@ -5,8 +5,6 @@ const crypto = require('node:crypto');
 
 let counter = 0;
 const kept = { hooks: 0, draws: [] };
-// Each generator is used in init, which is what makes it repeat after a rewind.
-kept.draws.push(Math.random(), crypto.randomUUID(), crypto.randomBytes(1), crypto.randomInt(9));
 
 exports.fcfaasBeforeRequest = async () => kept.hooks++;
 

@@ -1,4 +1,4 @@
-"""Draws from every generator, each of which init has already used."""
+"""Draws from every generator, each of which init has seeded."""
 
 import random
 import secrets
@@ -10,22 +10,19 @@ import uuid
 import numpy as np
 
 kept = random.Random()
+modern = np.random.default_rng()
 ticks = []
 
 
 def draw():
     bits = [secrets.token_hex(), ssl.RAND_bytes(16).hex(), uuid.uuid4().hex]
-    return [random.random(), np.random.random(), kept.random(), *bits]
+    return [random.random(), np.random.random(), kept.random(), modern.random(), *bits]
 
 
 def tick(wait):
     while True:
         wait(5)
-        ticks.append(1)
-
-
-def fcfaas_before_request():
-    kept.seed()
+        ticks.append(time.time())
 
 
 def handler(event, context):
@@ -35,10 +32,9 @@ def handler(event, context):
         return draw()[:2]
     if "ticks" in event:
         time.sleep(0.1)
-        return len(ticks)
+        return len([it for it in ticks if it > time.time() - 1])
     return draw()
 
 
-draw()
 for wait in [time.sleep, threading.Event().wait]:
     threading.Thread(target=tick, args=[wait], daemon=True).start()

@@ -3,6 +3,7 @@
 pub mod clients;
 pub mod events;
 pub mod guest;
+pub mod peers;
 pub mod refusals;
 pub mod sdk;
 pub mod web;

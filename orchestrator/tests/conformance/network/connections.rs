@@ -11,7 +11,7 @@ use crate::daemon::{Daemon, Reply, build_assets, stderr};
 use crate::host::{self, eventually};
 use crate::packages;
 
-/// Gives the warnings.
+/// Gives the notes and warnings.
 fn deploy(daemon: &Daemon, name: &str, path: &str, flags: &[&str]) -> String {
     let output = daemon
         .cli(&["deploy", name, path, "--timeout=180"])
@@ -151,7 +151,8 @@ pub fn psycopg_and_pg_query_a_database_on_the_host(daemon: &mut Daemon) {
                     &[url, "--network=host:5432", "--isolation", isolation],
                 );
                 assert!(
-                    isolation == "none" || warnings.contains(":5432") && warnings.contains("pool"),
+                    isolation == "none"
+                        || warnings.contains("connection to host.fcfaas.internal:5432"),
                     "{warnings}"
                 );
                 let session = |n: u32| {

@@ -2,7 +2,6 @@
 import pg from 'pg';
 
 const pool = new pg.Pool({ connectionString: process.env.DATABASE_URL, idleTimeoutMillis: 0 });
-pool.on('error', () => {});
 await pool.query('SELECT 1');
 
 export const handler = async ({ n }) => {

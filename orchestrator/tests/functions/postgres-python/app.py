@@ -1,18 +1,10 @@
-"""Queries PostgreSQL through a connection that is made again whenever it has been cut."""
+"""Queries PostgreSQL through a connection that init has made."""
 
 import os
 
 import psycopg
 
 connection = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True)
-
-
-def fcfaas_before_request():
-    global connection
-    try:
-        connection.execute("")
-    except psycopg.OperationalError:
-        connection = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True)
 
 
 def handler(event, context):
