@@ -61,7 +61,7 @@ pub(crate) enum Benchmark {
     Invoke,
     /// Compare rewinding with other ways to isolate requests
     Rewind(rewind::Args),
-    /// Check the results of 100 popular libraries, and how much of their init is shared
+    /// Check the results of 130 popular libraries, and how much of their init is shared
     Libraries(libraries::Args),
     /// Time a workflow's hops beside a VM for each function, and a Map of tasks that sleep
     Workflow(workflow::Args),

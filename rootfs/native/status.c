@@ -15,9 +15,10 @@ extern char **environ;
 int putenv(char *variable);
 
 static char (*slots)[SLOT_BYTES];
-// An SDK reads the expiration after the key, and both again in time. Whatever copies the whole
-// environment reads them in the other order.
-static int awaits_expiration, holds_keys;
+// An SDK reads the expiration after the keys, and all of them again in time. Whatever copies the
+// whole environment reads them in the other order. This has a bit for each slot.
+static int read_since_expiration;
+static int holds_keys;
 
 void status_open(int fd) {
     long address = system_call(SYS_mmap, 0, SLOTS * SLOT_BYTES, PROT_READ, MAP_PRIVATE, fd, 0);
@@ -32,15 +33,15 @@ void status_open(int fd) {
 
 unsigned status_unseen_draws(void) { return slots ? *(volatile unsigned *)slots[UNSEEN_DRAWS] : 0; }
 
-int status_holds_keys(void) { return holds_keys || awaits_expiration; }
+int status_holds_keys(void) { return holds_keys || read_since_expiration; }
 
 static void note_read(const char *variable) {
-    if (variable == slots[SECRET_KEY]) {
-        holds_keys |= awaits_expiration;
-        awaits_expiration = 1;
-    } else if (variable == slots[EXPIRATION]) {
-        awaits_expiration = 0;
-    }
+    if (variable == slots[SECRET_KEY])
+        holds_keys |= read_since_expiration >> SECRET_KEY & 1;
+    if (variable == slots[EXPIRATION])
+        read_since_expiration = 0;
+    for (int slot = KEY_ID; slot < SLOTS; slot++)
+        read_since_expiration |= (variable == slots[slot]) << slot;
 }
 
 // It takes the place of libc's.

@@ -98,13 +98,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn there_are_a_hundred_packages_and_none_is_in_both_groups() {
+    fn no_package_is_in_both_groups() {
         let groups = GROUPS.map(|group| Probe::all(group).unwrap());
         let probes = groups.iter().flatten();
         let names = BTreeSet::from_iter(probes.map(|it| (it.registry(), it.package())));
         assert_eq!(
             (groups[0].len(), groups[1].len(), names.len()),
-            (70, 30, 100)
+            (100, 30, 130)
         );
     }
 }

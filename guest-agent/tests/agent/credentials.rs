@@ -63,6 +63,7 @@ def handler(event, _):
             host.send(&HostMessage::Credentials(keys(id)), &[]);
             assert_eq!(host.invoke("0").ok(), id);
         }
+        assert_eq!(host.late_inits, 0, "with checkpoint {checkpoint}");
     }
 }
 

@@ -82,6 +82,8 @@ pub struct Host {
     pub agent: Child,
     pub code: TempDir,
     pub rewind_after: bool,
+    /// How many requests have waited for some of init.
+    pub late_inits: u32,
     /// What each request is made from, but for its id.
     pub template: Invocation,
     cgroup: PathBuf,
@@ -139,6 +141,7 @@ impl Host {
             agent: command.stdin(OwnedFd::from(theirs)).spawn().unwrap(),
             code,
             rewind_after: false,
+            late_inits: 0,
             template: Invocation {
                 trace_id: Some("Root=1".into()),
                 client_context: Some(r#"{"custom": {"key": "välue"}}"#.into()),
@@ -256,6 +259,10 @@ impl Host {
                 ((GuestMessage::Streaming(kind), _), None) => stream = Some((kind, Vec::new())),
                 ((GuestMessage::Piece, piece), Some((_, bytes))) => bytes.extend(piece),
                 ((GuestMessage::Response(response), payload), _) => break (response, payload),
+                ((GuestMessage::Status(Status::Initialising), _), None) => {
+                    self.expect(GuestMessage::Status(Status::Busy));
+                    self.late_inits += 1;
+                }
                 ((other, _), _) => panic!("unexpected {other:?}"),
             }
         };
@@ -290,7 +297,7 @@ impl Host {
 
     pub fn final_status(&mut self) -> Status {
         match self.receive().0 {
-            GuestMessage::Status(Status::Rewinding) => self.final_status(),
+            GuestMessage::Status(Status::Rewinding | Status::Initialising) => self.final_status(),
             GuestMessage::Status(status) => status,
             other => panic!("unexpected {other:?}"),
         }

@@ -6,7 +6,7 @@ use std::fs;
 use fcfaas_protocol::{Checkpoint, FunctionSpec, HostMessage, Runtime, SharedInit, Status};
 use serde_json::json;
 
-use crate::host::{self, Host, spec};
+use crate::host::{Host, spec};
 use crate::lambda::{EVALUATOR, quoted};
 
 crate::cases![
@@ -18,7 +18,7 @@ crate::cases![
     plain_reuse_keeps_a_generators_sequence,
     the_host_may_put_off_the_rewind,
     output_stays_with_its_request,
-    idle_output_precedes_the_next_request,
+    output_after_the_response_precedes_the_next_request,
     the_checkpoints_copy_of_memory_is_out_of_reach,
     a_checkpoint_keeps_no_sleep_overdue,
     stray_bytes_on_the_runtime_api_are_discarded,
@@ -44,7 +44,9 @@ fn snap_started() -> FunctionSpec {
 }
 
 fn no_channel_carries_a_secret_across_a_rewind() {
-    let mut host = Host::python(include_str!("channels.py"), true);
+    let mut host = Host::start("app.py", include_str!("channels.py"));
+    // Or else SQLite's seed would leave only a part of init shared.
+    host.load(snap_started()).unwrap();
     let channels = host.invoke(r#"["list"]"#).ok();
     for channel in channels.as_array().unwrap() {
         let [plant, seek] = ["plant", "seek"].map(|verb| json!([verb, channel]).to_string());
@@ -68,11 +70,12 @@ fn no_channel_carries_a_secret_across_a_rewind() {
 }
 
 fn no_channel_carries_a_secret_where_less_of_init_is_shared() {
-    let (draw, child) = ("__import__('os').urandom(1)", "os.system('sleep 1000 &')");
-    for (before, after, is_partly_shared) in
-        [(draw, "", true), ("", draw, true), ("", child, false)]
-    {
-        let source = format!("{before}\n{}\n{after}", include_str!("channels.py"));
+    let (draw, child) = (
+        "__import__('os').urandom(1)",
+        "__import__('os').system('sleep 1000 &')",
+    );
+    for (before, is_partly_shared) in [(draw, true), ("", true), (child, false)] {
+        let source = format!("{before}\n{}", include_str!("channels.py"));
         let mut host = Host::start("app.py", &source);
         let sharing = host.load(checkpointed()).unwrap().sharing.unwrap();
         assert!(sharing.shared.repeats());
@@ -90,6 +93,7 @@ fn no_channel_carries_a_secret_where_less_of_init_is_shared() {
                 "{channel}, with {sharing:?}"
             );
         }
+        assert_eq!(host.late_inits, 1, "only the first request waits");
     }
 }
 
@@ -196,9 +200,11 @@ fn the_host_may_put_off_the_rewind() {
 
 fn a_checkpoint_keeps_no_sleep_overdue() {
     let source = "
-import threading, time
-woken = []
-for wait in [time.sleep, threading.Event().wait]:
+import ctypes, threading, time
+woken, held = [], threading.Lock()
+held.acquire()
+# The launcher cannot end these early, as it would `time.sleep`.
+for wait in [ctypes.CDLL(None).sleep, lambda seconds: held.acquire(timeout=seconds)]:
     threading.Thread(target=lambda wait=wait: woken.append(wait(3))).start()
 def handler(seconds, _):
     time.sleep(seconds)
@@ -224,16 +230,19 @@ fn output_stays_with_its_request() {
     }
 }
 
-fn idle_output_precedes_the_next_request() {
-    let mut host = Host::python(EVALUATOR, false);
-    let script = "until [ -e /var/task/idle ]; do sleep 0.01; done; echo late; touch /tmp/said";
-    host.invoke(&quoted(&format!("os.system('({script}) &')")))
-        .ok();
-    fs::write(host.code.path().join("task/idle"), "").unwrap();
-    let said = format!("/proc/{}/root/tmp/said", host.processes()[0]);
-    host::wait_until(|| fs::exists(&said).unwrap());
-    let reply = host.invoke(&quoted("print('mine')"));
-    assert_eq!([reply.idle_logs, reply.logs], ["late\n", "mine\n"]);
+fn output_after_the_response_precedes_the_next_request() {
+    let source = "
+import os
+from awslambdaric.lambda_runtime_client import LambdaRuntimeClient as Client
+post = Client.post_invocation_result
+Client.post_invocation_result = lambda *values: [post(*values), os.write(1, b'late\\n')]
+def handler(event, _): print('mine')
+";
+    let mut host = Host::python(source, false);
+    for _ in 0..2 {
+        let reply = host.invoke("0");
+        assert_eq!([reply.idle_logs, reply.logs], ["", "mine\nlate\n"]);
+    }
 }
 
 /// The copy has the function's user, and the next process id.
@@ -440,7 +449,7 @@ fn a_custom_runtime_with_a_connection_for_each_call_is_rewound() {
         .unwrap();
     assert_eq!(
         (loaded.checkpoint, loaded.warnings.len()),
-        (Checkpoint::Taken, 1)
+        (Checkpoint::Taken, 0)
     );
     for request in 1..10 {
         assert_eq!(host.invoke(&request.to_string()).ok(), json!([request]));

@@ -126,12 +126,12 @@ def handler(event, _):
 
 fn a_log_flood_between_requests_is_cut() {
     let mut host = Host::python(EVALUATOR, false);
-    host.invoke(&quoted("os.system('yes &')")).ok();
-    let is_blocked = |pid: &String| {
+    host.invoke(&quoted("os.system('yes & sleep 0.1')")).ok();
+    let is_frozen = |pid: &String| {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat"));
-        stat.is_ok_and(|stat| stat.contains("(yes) S"))
+        stat.is_ok_and(|stat| stat.contains("(yes) T"))
     };
-    wait_until(|| host.processes().iter().any(is_blocked));
+    wait_until(|| host.processes().iter().any(is_frozen));
     let reply = host.invoke(&quoted("os.system('head -c 2000000 /dev/zero')"));
     assert_eq!(reply.ok(), 0);
     assert!(reply.idle_logs.len() < 1_100_000 && reply.logs.len() < 1_100_000);

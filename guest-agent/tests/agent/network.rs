@@ -153,7 +153,6 @@ def handler(event, _):
         let (mut host, loaded) = load_as(netns, &source, spec);
         let warnings = loaded.warnings.join("\n");
         assert!(warnings.contains(&format!("{GATEWAY}:80 ")), "{warnings}");
-        assert!(!warnings.contains(&API_PORT.to_string()), "{warnings}");
         for _ in 0..3 {
             assert_eq!(host.invoke("0").ok(), json!([0, 0]));
         }

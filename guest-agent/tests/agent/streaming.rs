@@ -23,6 +23,7 @@ fn streamer(takes_stream: bool, timeout_seconds: u64) -> Host {
         runtime: Runtime::Provided.into(),
         timeout: Duration::from_secs(timeout_seconds),
         checkpoint: true,
+        snap_start: true,
         ..spec()
     })
     .unwrap();

@@ -141,7 +141,9 @@ pub(super) fn describe(entry: &Entry) -> FunctionInfo {
         timeout_seconds: settings.timeout_seconds,
         vcpus: settings.vcpus,
         deployed: latest.deployed,
-        max_age_seconds: settings.max_age_seconds,
+        max_age_seconds: deployment.map_or(settings.max_age_seconds, |it| {
+            it.max_age_seconds(it.init().is_some_and(|init| init.used_network))
+        }),
         tenant: entry.record.name.tenant.clone(),
         network: settings.network.clone(),
         role: settings.role.clone(),

@@ -40,6 +40,8 @@ pub struct InitInfo {
     pub repeated_calls: Vec<String>,
     /// How to share more.
     pub advice: Option<String>,
+    /// Whether the shared part used the network, and so is renewed by default.
+    pub used_network: bool,
     /// False if it was asked to be rewound, and runs with `vm` isolation instead.
     pub can_rewind: bool,
 }
@@ -65,6 +67,7 @@ impl InitInfo {
             repeated_ms: (sharing.repeated.as_secs_f64() * 1e4).round() / 10.0,
             repeated_calls,
             advice: obstacle.map(|it| advice(it, &sharing.shared).to_owned()),
+            used_network: loaded.used_network,
             can_rewind: !matches!(loaded.checkpoint, Checkpoint::Refused(_)),
         })
     }

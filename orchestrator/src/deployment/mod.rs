@@ -173,9 +173,14 @@ impl Deployment {
 
     fn age_used(&self, initialised: Timestamp, loaded: Option<&Loaded>) -> f64 {
         let age = Timestamp::now().duration_since(initialised).as_secs_f64();
-        let default = (loaded.filter(|it| it.used_network)).map(|_| DEFAULT_MAX_AGE_SECONDS);
-        let limit = self.workload.settings().max_age_seconds.or(default);
+        let limit = self.max_age_seconds(loaded.is_some_and(|it| it.used_network));
         limit.map_or(0.0, |limit| age / f64::from(limit))
+    }
+
+    /// What an init fetched is renewed, whether or not its owner asks.
+    pub fn max_age_seconds(&self, has_used_network: bool) -> Option<u32> {
+        let default = has_used_network.then_some(DEFAULT_MAX_AGE_SECONDS);
+        self.workload.settings().max_age_seconds.or(default)
     }
 
     /// The snapshot, if it is in memory.

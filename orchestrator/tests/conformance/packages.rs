@@ -15,7 +15,7 @@ const NUMPY: &str = "numpy==2.3.4";
 const PSYCOPG: &str = "psycopg[binary]==3.2.9";
 const PG: &str = "pg@8.16.3";
 const BOTO3: &str = "boto3==1.42.30";
-const AWS_PYTHON_RUNTIME: &str = "awslambdaric==3.1.1";
+const AWS_PYTHON_RUNTIME: &str = "awslambdaric==4.2.3";
 const AWS_NODE_RUNTIMES: [&str; 2] = ["aws-lambda-ric@3.3.0", "aws-lambda-ric@4.0.2"];
 
 pub fn function(file: &str) -> String {

@@ -31,6 +31,8 @@ function isHarmlessDraw(stack) {
     return own.every(({ name }) => /^(resetState|<static_initializer>|)$/.test(name));
   }
   const [, inPackage] = /.*\/node_modules\/(.*)/.exec(file) ?? [];
+  // It tries out how many bits `Math.random` gives.
+  if (inPackage?.startsWith('bignumber.js/')) return stack[1]?.name === 'clone';
   return HARMLESS_FILES.some((start) => inPackage?.startsWith(start));
 }
 

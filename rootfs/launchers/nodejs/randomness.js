@@ -78,9 +78,7 @@ function spyOn(owner, name) {
 function replaceInNewContexts() {
   const { createContext, isContext, runInContext, runInNewContext, Script } = vm;
   const install =
-    '(draw) => { if (Math?.random) Math.random = const unwatchedWord = () => randomFillSync(new Uint32Array(1))[0];
-
-function random() { return draw(); }; }';
+    '(draw) => { if (Math?.random) Math.random = function random() { return draw(); }; }';
   /** @type {(object?: any, options?: any) => vm.Context} */
   const create = (object, options) => {
     const isNew = typeof object !== 'object' || object === null || !isContext(object);
@@ -111,6 +109,8 @@ function reseed() {
   library.reseed();
   known.renew(unwatchedWord);
 }
+
+const unwatchedWord = () => randomFillSync(new Uint32Array(1))[0];
 
 function random() {
   if (!isSeeded) {

@@ -10,15 +10,11 @@ pub fn deploy_list_and_ps_name_the_line_even_after_a_restart(daemon: &mut Daemon
     let unfit = "import os\nos.system('sleep 999 &')\ndef handler(event, context): pass";
     daemon.deploy_source("unfit", "app.py", unfit, &["--snap-start"]);
     daemon.restore_settings();
-    let listed = daemon.cli(&["list"]).output().unwrap();
-    let listed = format!(
-        "{}{}",
-        String::from_utf8_lossy(&listed.stdout),
-        stderr(&listed)
-    );
+    let remarks = |command| stderr(&daemon.cli(&[command]).output().unwrap());
+    let listed = remarks("list");
     assert_eq!(daemon.function("unfit").unwrap()["isolation"], "vm");
     daemon.invoke("labelled", &json!({})).result();
-    for shown in [deployed, listed, daemon.ok(&["ps"])] {
+    for shown in [deployed, listed, remarks("ps")] {
         for part in [
             "only in part",
             "app drew random bytes (app.py:3)",

@@ -57,7 +57,7 @@ const PYTHON: &[Case] = &[
     ),
     (
         "nothing",
-        "os.system('sleep 999 &'); native.seed_from_libc()",
+        "os.system('sleep 999 &')\nnative.seed_from_libc()",
         NATIVE_DRAW,
     ),
 ];

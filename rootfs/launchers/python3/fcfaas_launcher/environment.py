@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from . import native
 
@@ -13,12 +14,25 @@ KEY_VARIABLES = (
     b"AWS_SECRET_ACCESS_KEY",
     b"AWS_SESSION_TOKEN",
 )
+# They go through all variables for others than these. Were they shown the keys, every function
+# with a boto3 client would seem to keep a copy, and would start again at each rotation.
+SEARCHING_MODULES = ("botocore.utils", "urllib.request")
+GO_BETWEENS = (__name__, "os", "collections.abc")
+
+
+def _reading_module() -> object:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in GO_BETWEENS:
+        frame = frame.f_back
+    return frame.f_globals.get("__name__")
 
 
 class LiveValue(bytes):
     """Holds a variable's name in `os.environ`, and gives its present value when it is read."""
 
     def __bytes__(self) -> bytes:
+        if _reading_module() in SEARCHING_MODULES:
+            return b""
         value: bytes | None = native.library.read_variable(self)
         return value or b""
 

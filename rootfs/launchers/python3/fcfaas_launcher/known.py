@@ -14,6 +14,7 @@ HARMLESS_MODULES = (
     # The id of one call, and the jitter of its retries.
     "botocore.",
     # The key with which a process's own children prove themselves.
+    "billiard.process.",
     "multiprocessing.process.",
     # Names that are tried until one is free.
     "tempfile.",
@@ -35,6 +36,7 @@ HARMLESS_OPENSSL_USERS = (
     "google.auth.crypt.",
     "jose.backends.",
     "jwt.algorithms.",
+    "paramiko.kex_curve25519.",
     "psycopg.",
     "psycopg2.",
 )

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 START = "start"
 # They only pass on a draw that another module asks for.
-GO_BETWEENS = frozenset(["random", "secrets", "uuid"])
+GO_BETWEENS = frozenset(["cryptography", "random", "secrets", "uuid"])
 
 _orders = itertools.count(1)
 _main_thread = threading.get_native_id()
@@ -96,7 +96,8 @@ def note_start(thread: threading.Thread) -> None:
 def asking_module() -> str:
     """The name of the module on whose behalf the calling thread is drawing."""
     names = (str(it.f_globals.get("__name__")) for it in users_frames(sys._getframe()))
-    return next((name for name in names if name not in GO_BETWEENS), "the interpreter")
+    asking = (name for name in names if name.partition(".")[0] not in GO_BETWEENS)
+    return next(asking, "the interpreter")
 
 
 def stop_at(point: str, stop: Callable[[], None]) -> None:
