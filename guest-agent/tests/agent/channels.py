@@ -124,7 +124,9 @@ def has_record() -> bool:
 
 
 def udp_port() -> int:
-    """The port that the checkpoint gave init's unbound socket."""
+    """The port of init's unbound socket. A checkpoint gives it one, if one comes after it."""
+    if not udp.getsockname()[1]:
+        udp.bind(("", 0))
     return int(udp.getsockname()[1])
 
 

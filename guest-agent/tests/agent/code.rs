@@ -4,7 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use fcfaas_protocol::{Checkpoint, Container, FunctionSpec, GuestMessage, HostMessage, Runtime};
+use fcfaas_protocol::{
+    Checkpoint, Container, FunctionSpec, GuestMessage, HostMessage, Runtime, Status,
+};
 use serde_json::json;
 
 use crate::host::{Host, ROOT, spec};
@@ -152,7 +154,7 @@ fn no_mount_follows_an_images_link() {
         symlink(moved, path).unwrap();
         host.hello();
         host.send(&HostMessage::Load(Box::new(image("serve", "/"))), &[]);
-        host.final_status();
+        host.expect(GuestMessage::Status(Status::Initialising));
         let (answer, _) = host.receive();
         assert!(
             matches!(&answer, GuestMessage::Fault(why) if why.contains("no real folder")),

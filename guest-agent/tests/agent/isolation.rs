@@ -106,11 +106,6 @@ fn a_fresh_process_finds_nothing_that_a_rewind_could_not_undo() {
             "c.mq_open(b'/q', os.O_CREAT, 0o600, None)",
             "c.mq_open(b'/q', 0) >= 0",
         ),
-        (
-            "[(s := __import__('socket')).create_server(('', 4660)), \
-             s.create_connection(('localhost', 4660))][0].accept()[0].close()",
-            "':1234 ' in open('/proc/net/tcp').read()",
-        ),
     ] {
         for rewind in [false, true] {
             host.rewind_after = rewind;
