@@ -149,7 +149,7 @@ pub struct Loaded {
     /// `None` if the process serves only this guest's requests, one after the other. For a
     /// workflow, that of the function which shares least.
     pub sharing: Option<Sharing>,
-    /// Whether the shared part of init used the network, and so may hold what has since changed.
+    /// Whether init used the network, and so may hold what has since changed.
     pub used_network: bool,
     /// The ids of the role's keys of which the shared part of init kept a copy.
     pub held_key_ids: Vec<String>,

@@ -31,6 +31,7 @@ WEAK int napi_create_uint32(void *, unsigned, void **);
 WEAK int napi_create_string_latin1(void *, const char *, size_t, void **);
 
 static int fill(unsigned char *buffer, int length) {
+    watch_note_draw_for_addon((size_t)length);
     while (length > 0) {
         // A signal can cut a large request short, but never to nothing.
         long filled = unseen_getrandom(buffer, (size_t)length, 0);

@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <unwind.h>
 
 // In the unused fourth argument of `getrandom`, it lets the call through the agent's filter.
 #define UNSEEN 0x6663666161732121L
@@ -29,6 +30,8 @@ struct library {
 __attribute__((weak)) void PyModule_Create2(void), napi_create_function(void);
 __attribute__((weak)) FILE *_IO_fopen(const char *, const char *);
 #pragma weak dlsym
+#pragma weak _Unwind_Backtrace
+#pragma weak _Unwind_GetIP
 
 void (*watch_on_note)(void);
 static long interpreter_pid;
@@ -171,15 +174,49 @@ static struct library library_at(void *address) {
     return found;
 }
 
+static int contains(const char *text, const char *part) {
+    for (; *text; text++) {
+        size_t same = 0;
+        while (part[same] && text[same] == part[same])
+            same++;
+        if (!part[same])
+            return 1;
+    }
+    return 0;
+}
+
+static _Unwind_Reason_Code find_addon(struct _Unwind_Context *frame, void *found) {
+    const char *path = library_at((void *)_Unwind_GetIP(frame)).path, *end = path;
+    while (*end)
+        end++;
+    if (end - path < 5 || !contains(end - 5, ".node"))
+        return _URC_NO_REASON;
+    *(const char **)found = path;
+    return _URC_END_OF_STACK;
+}
+
+int watch_note_draw_for_addon(size_t length) {
+    const char *addon = NULL;
+    if (napi_create_function && _Unwind_Backtrace && is_noting())
+        _Unwind_Backtrace(find_addon, &addon);
+    if (addon)
+        note("draw", length, 0, addon);
+    return addon != NULL;
+}
+
 long unseen_getrandom(void *buffer, size_t length, unsigned flags) {
     return system_call(SYS_getrandom, (long)buffer, (long)length, flags, UNSEEN, 0, 0);
 }
 
 static long draw(void *buffer, size_t length, unsigned flags, void *caller) {
-    if (is_noting())
-        note("draw", length, flags, library_at(caller).path);
-    else if (mode != WATCH_OFF && !is_ignored)
+    if (is_noting()) {
+        const char *library = library_at(caller).path;
+        // Node.js's own draws pass for harmless, so one that it makes for an add-on is told apart.
+        if (contains(library, ".node") || !watch_note_draw_for_addon(length))
+            note("draw", length, flags, library);
+    } else if (mode != WATCH_OFF && !is_ignored) {
         return system_call(SYS_getrandom, (long)buffer, (long)length, flags, 0, 0, 0);
+    }
     return unseen_getrandom(buffer, length, flags);
 }
 
@@ -192,17 +229,6 @@ static int fill(char *buffer, size_t length, void *caller) {
             return (int)with_errno(filled);
         buffer += filled;
         length -= filled;
-    }
-    return 0;
-}
-
-static int contains(const char *text, const char *part) {
-    for (; *text; text++) {
-        size_t same = 0;
-        while (part[same] && text[same] == part[same])
-            same++;
-        if (!part[same])
-            return 1;
     }
     return 0;
 }

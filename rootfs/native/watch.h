@@ -31,6 +31,9 @@ extern void (*watch_on_note)(void);
 //   and overflow 0 0 - if any were lost. The text is valid until the next call.
 const char *watch_take_notes(void);
 
+// Notes a draw if a Node.js add-on is on the stack, and returns whether one is.
+int watch_note_draw_for_addon(size_t length);
+
 // Has every copy of OpenSSL reseed itself at its next use.
 void watch_reseed(void);
 

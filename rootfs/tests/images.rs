@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
-use fcfaas_protocol::Runtime;
+use fcfaas_protocol::{Runtime, RuntimeName};
 use fcfaas_rootfs::{code_image, find_program};
 use support::{confined, root, skip, stdout_of, works};
 use tempfile::{TempDir, tempdir};
@@ -99,8 +99,8 @@ fn a_bootstrap_script_has_its_tools() {
 
 #[test]
 fn trees_are_public_lean_and_ready_to_mount_on() {
-    for runtime in [Runtime::Python3, Runtime::Nodejs] {
-        let tree = root(runtime).tree;
+    for runtime in ["python3", "nodejs18.x"] {
+        let tree = root(runtime.parse::<RuntimeName>().unwrap()).tree;
         for entry in WalkDir::new(&tree) {
             let entry = entry.unwrap();
             let mode = entry.metadata().unwrap().mode() & 0o7777;

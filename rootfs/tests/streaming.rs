@@ -18,7 +18,7 @@ const HANDLER: &str = "
 const AsyncFunction = (async () => {}).constructor;
 exports.handler = awslambda.streamifyResponse((code, stream) =>
     AsyncFunction('stream', 'require', code)(stream, require));";
-const NEXT: &str = "GET /2018-06-01/runtime/invocation/next HTTP/1.1\r\nHost: lambda\r\n\r\n";
+const NEXT: &str = "GET /2018-06-01/runtime/invocation/next HTTP/1.1\r\n";
 const TRAILER: &str = "0\r\nLambda-Runtime-Function-Error-Type: RangeError\r\n\
                        Lambda-Runtime-Function-Error-Body: eyJ";
 

@@ -87,7 +87,9 @@ pub(super) fn load(setting: &mut Setting, waiter: &mut Waiter) -> Init<Shared> {
         ..
     } = search;
     let keeps_anything = program.is_some() || !setting.answers.is_empty();
-    loaded.used_network = keeps_anything && setting.network.traffic()? != traffic;
+    // An instance that is reused or idle keeps what the repeated part fetched, too.
+    loaded.used_network =
+        sharing.repeats_traffic || keeps_anything && setting.network.traffic()? != traffic;
     if program.as_ref().is_some_and(Program::holds_keys) {
         (loaded.held_key_ids).extend(waiter.channel.credentials.key_id());
     }

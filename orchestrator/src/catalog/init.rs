@@ -40,7 +40,7 @@ pub struct InitInfo {
     pub repeated_calls: Vec<String>,
     /// How to share more.
     pub advice: Option<String>,
-    /// Whether the shared part used the network, and so is renewed by default.
+    /// Whether it used the network, and so is renewed by default.
     pub used_network: bool,
     /// False if it was asked to be rewound, and runs with `vm` isolation instead.
     pub can_rewind: bool,

@@ -13,12 +13,14 @@ use parking_lot::Mutex;
 
 use crate::budget::Charge;
 use crate::catalog::InitInfo;
+use crate::catalog::Shared;
 use crate::config::StartFrom;
 use crate::function::Isolation;
 use crate::health::Health;
 use crate::launcher::{Booted, Program, Spec, Timings, new_instance_id};
 use crate::logs::FunctionLog;
 use crate::meters::Meters;
+use crate::refusal::Rejected;
 use crate::snapshot::{FunctionSnapshot, SnapshotRecord, Workshop};
 use crate::start::Start;
 use crate::text::brief;
@@ -175,6 +177,19 @@ impl Deployment {
         let age = Timestamp::now().duration_since(initialised).as_secs_f64();
         let limit = self.max_age_seconds(loaded.is_some_and(|it| it.used_network));
         limit.map_or(0.0, |limit| age / f64::from(limit))
+    }
+
+    /// A fork of an instance that keeps its state would copy what its clones must not share.
+    pub fn check_forkable(&self) -> Result<(), Rejected> {
+        let keeps_state = matches!(self.isolation(), Isolation::None | Isolation::Caller);
+        let is_unique = |it: &InitInfo| matches!(it.shared, Shared::Part | Shared::Nothing);
+        match self.init().filter(is_unique).and_then(|it| it.cause) {
+            Some(cause) if keeps_state => Err(Rejected::because(format!(
+                "its init cannot be copied, because {cause}; deploy it with --snap-start if the \
+                 copies may share that"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// What an init fetched is renewed, whether or not its owner asks.

@@ -12,6 +12,7 @@ mod save;
 mod tether;
 mod words;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
@@ -127,6 +128,11 @@ impl Guest {
 
     /// Waits for the end of a request, and of the rewind that it asked for.
     pub async fn settle(&mut self) -> Result<Settled> {
+        self.settle_showing(&AtomicBool::default()).await
+    }
+
+    /// The same. `runs_function` says meanwhile whether the wait is for the function's own code.
+    pub async fn settle_showing(&mut self, runs_function: &AtomicBool) -> Result<Settled> {
         // A runtime may work on after its response, within its time-out.
         let left = self
             .deadline
@@ -137,6 +143,7 @@ impl Guest {
         // Each may come once, in this order.
         let mut to_come = [Status::Rewinding, Status::Initialising].into_iter();
         let settled = loop {
+            runs_function.store(step != "rewind", Ordering::Relaxed);
             let status = self.wait(step, limit, |frame| match frame.message {
                 GuestMessage::Status(status @ (Status::Ready(_) | Status::Tainted(_))) => {
                     Ok(Some(status))
@@ -156,6 +163,7 @@ impl Guest {
                 Err(error) => break Err(error),
             };
         };
+        runs_function.store(false, Ordering::Relaxed);
         self.log.leave_request();
         if let (Ok(Settled::Ready(Some(_))), Some(gateway)) = (&settled, self.gateway()) {
             gateway.forget_datagrams();

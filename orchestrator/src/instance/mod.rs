@@ -31,7 +31,7 @@ use crate::workload::Workload;
 pub use fork::Fork;
 pub use idle::Deduplicated;
 pub use pooled::Pooled;
-pub use warm::Warm;
+pub use warm::{Answered, Warm};
 
 /// A request, as a caller gave it.
 #[derive(Default)]

@@ -1,6 +1,7 @@
 //! An instance whose guest runs.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail};
 use fcfaas_protocol::Afterwards;
@@ -259,13 +260,13 @@ impl Warm {
 
 impl Answered {
     /// Waits for the rewind, if any. `None` if the instance was for one request only.
-    pub async fn settle(self) -> Result<Option<Warm>> {
+    pub async fn settle(self, runs_function: &AtomicBool) -> Result<Option<Warm>> {
         let Self {
             mut warm,
             must_rewind,
             start,
         } = self;
-        let settled = warm.guest.settle().await?;
+        let settled = warm.guest.settle_showing(runs_function).await?;
         if let Some(snapshot) = warm
             .identity
             .snapshot

@@ -18,6 +18,7 @@ impl Pool {
 
     /// Starts copies of an instance, once any request in it has ended. Gives their ids.
     pub async fn fork(self: &Arc<Self>, instance: &str, count: usize) -> Result<Vec<String>> {
+        self.deployment.check_forkable()?;
         let (reply, taken) = oneshot::channel();
         {
             let slots = self.slots.lock();

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -13,7 +14,7 @@ use super::admission::{Readiness, SlotId};
 use super::survey::Resident;
 use super::{ForkReply, Job, Order, Pool};
 use crate::budget::{Charge, NoRoom};
-use crate::instance::{Deduplicated, Request, Unbegun, Warm};
+use crate::instance::{Answered, Deduplicated, Request, Unbegun, Warm};
 use crate::phases::{self, Phase};
 use crate::refusal::Rejected;
 use crate::start::Start;
@@ -224,7 +225,7 @@ impl Worker {
         };
         let start = answer.origin.start;
         let _ = reply.send(Ok(answer));
-        let settled = self.settle(answered.settle(), request.tenant).await;
+        let settled = self.settle(answered, request.tenant).await;
         if start != Start::Warm {
             // Only now, so that refilling the pool does not slow the request that drew on it.
             self.pool.ledger().attention.notify_one();
@@ -242,18 +243,20 @@ impl Worker {
         }
     }
 
-    /// Waits for an instance that has answered. It is free meanwhile, unless it takes longer than
-    /// a start would, as one may that is flushing or finishing its init.
-    async fn settle<T>(&mut self, settling: impl Future<Output = T>, caller: Option<String>) -> T {
-        let (mut settling, began) = (pin!(settling), Instant::now());
-        // Most end before the first of these, and so never ask for the second.
-        let mut patience = REST;
-        while began.elapsed() < patience {
-            self.rest.as_mut().reset((began + patience).into());
+    /// Waits for an instance that has answered. It is free meanwhile, unless it is flushing or
+    /// finishing its init, and that takes longer than a start would.
+    async fn settle(&mut self, answered: Answered, caller: Option<String>) -> Result<Option<Warm>> {
+        let (runs_function, began) = (AtomicBool::default(), Instant::now());
+        let mut settling = pin!(answered.settle(&runs_function));
+        loop {
+            self.rest.as_mut().reset((Instant::now() + REST).into());
             tokio::select! {
                 biased;
                 settled = &mut settling => return settled,
-                () = &mut self.rest => patience = self.pool.start_cost(),
+                () = &mut self.rest => {}
+            }
+            if runs_function.load(Ordering::Relaxed) && began.elapsed() > self.pool.start_cost() {
+                break;
             }
         }
         let is_held = (self.pool).hold(self.slot, &mut self.orders, &mut self.backlog);

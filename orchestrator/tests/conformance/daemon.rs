@@ -50,10 +50,9 @@ pub fn fcfaas() -> Command {
 pub fn build_assets() {
     succeeds(fcfaas().arg("setup"));
     let assets = fcfaas_rootfs::Assets::new(fcfaas_rootfs::default_cache_dir().unwrap());
-    assets
-        .root(fcfaas_protocol::Runtime::Nodejs, &|_: &str| {})
-        .unwrap();
-    for runtime in newer_runtimes() {
+    let mut nodes = RuntimeName::from(fcfaas_protocol::Runtime::Nodejs).candidates();
+    nodes.retain(|&it| assets.check_supply(it).is_ok());
+    for runtime in nodes.into_iter().take(1).chain(newer_runtimes()) {
         assets.root(runtime, &|_: &str| {}).unwrap();
     }
 }

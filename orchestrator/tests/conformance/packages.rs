@@ -85,6 +85,16 @@ pub fn generator() -> String {
     folder + "/generator.so"
 }
 
+/// A folder with two add-ons for Node.js.
+pub fn addons() -> String {
+    cached("", &["c/addon.c"], |dir| {
+        for rest in ["-o uv.node", "-o openssl.node -DFROM_OPENSSL"] {
+            let words = format!("-shared -fPIC addon.c {rest}");
+            succeeds(Command::new("cc").args(words.split(' ')).current_dir(dir));
+        }
+    })
+}
+
 /// The C runtime alone in an image, as `docker save` writes one.
 pub fn image() -> String {
     let folder = cached("image", &["c/bootstrap.c"], |dir| {

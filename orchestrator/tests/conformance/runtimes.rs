@@ -213,7 +213,7 @@ pub fn no_optimisation_is_under_way_at_nodes_checkpoint(daemon: &mut Daemon) {
     );
     let newer = newer_runtimes().into_iter();
     let newer = newer.filter(|it| it.runtime() == Runtime::Nodejs);
-    for runtime in newer.chain([Runtime::Nodejs.into()]) {
+    for runtime in newer.chain("nodejs18.x".parse()) {
         let [named, warmup] = [format!("--runtime={runtime}"), format!("--warmup={begin}")];
         let probe = packages::function("probe.js");
         daemon.deploy("jit", &probe, &[&named, &warmup, "--warmup-count=1"]);

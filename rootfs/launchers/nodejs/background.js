@@ -4,17 +4,21 @@
 // timer that is due soon runs once, as it would if the next request came a minute later.
 'use strict';
 
+const { callers } = require('./callers.js');
 const connections = require('./connections.js');
+const known = require('./known.js');
 const timers = require('./timers.js');
 const watch = require('./watch.js');
 const workers = require('./workers.js');
+
+/** @typedef {import('./timers.js').Timer} Timer */
 
 /** The most that is spent on one request's work. */
 const PATIENCE_MS = 2000;
 /** A longer timer is not run early. */
 const SOON_MS = 60_000;
 /** How many timers in a row are run, where each starts the next. */
-const ROUNDS = 3;
+const ROUNDS = 4;
 /** Handles that are active whether or not anything is happening. */
 const STANDING = /^(Timeout|MessagePort|(Pipe|TTY|TCP\w*|TLS|UDP|FSEvent|Signal)Wrap|StatWatcher)$/;
 const REQUEST_CHANNELS = ['http.client.request.start', 'undici:request:create'];
@@ -26,7 +30,7 @@ const { now } = Date;
 /** @type {WeakSet<object>} Timers that only read. What they refresh, a rewind would undo anyway. */
 const pollers = new WeakSet();
 
-/** @param {import('./timers.js').Timer} timer */
+/** @param {Timer} timer */
 function isDue(timer) {
   return timer._idleTimeout <= SOON_MS && !pollers.has(timer) && !connections.isTimeoutOfOne(timer);
 }
@@ -52,40 +56,58 @@ async function settle(deadline = now() + PATIENCE_MS) {
   }
 }
 
-/** Lets what is under way finish, and runs each timer that is due soon. */
+/** Lets what is under way finish, and runs the timers that are due soon, in their order. */
 async function flush() {
   const deadline = now() + PATIENCE_MS;
   await settle(deadline);
-  /** @type {Set<string>} So that a timer which starts itself again runs only once. */
-  const sources = new Set();
-  for (let round = 0; round < ROUNDS; round++) {
-    const due = [...timers.pending()].filter((it) => isDue(it) && !sources.has(`${it._onTimeout}`));
-    due.sort(
-      (one, other) => one._idleStart + one._idleTimeout - other._idleStart - other._idleTimeout,
-    );
-    for (const timer of due) {
-      sources.add(`${timer._onTimeout}`);
-      if (now() < deadline) await (watch.isWatching() ? examine : run)(timer, deadline);
+  /** @type {Map<Timer, {due: number, origins: string[]}>} With the callbacks that led to each. */
+  const plan = new Map();
+  /** @type {Set<Timer>} */
+  const done = new Set();
+  // Its time is on a clock that leaps from one timer to the next.
+  let last = { due: 0, origins: /** @type {string[]} */ ([]) };
+  while (now() < deadline) {
+    /** @type {[Timer, typeof last] | undefined} */
+    let next;
+    for (const timer of timers.pending()) {
+      const step = plan.get(timer) ?? { ...last, due: last.due + timers.timeLeft(timer) };
+      plan.set(timer, step);
+      const isEarlier = !next || step.due < next[1].due;
+      if (isEarlier && !done.has(timer) && isDue(timer) && !isLooping(timer, step.origins)) {
+        next = [timer, step];
+      }
     }
+    if (!next) return;
+    const [timer, { due, origins }] = next;
+    done.add(timer);
+    last = { due, origins: [...origins, `${timer._onTimeout}`] };
+    await (watch.isWatching() ? examine : run)(timer, deadline);
   }
 }
 
 /**
- * @param {import('./timers.js').Timer} timer
+ * Whether a timer is another round of one that has run. All promises' timers look alike.
+ * @param {Timer} timer
+ * @param {string[]} origins
+ */
+function isLooping(timer, origins) {
+  const source = `${timer._onTimeout}`;
+  return origins.length >= ROUNDS || (origins.includes(source) && !source.includes('[native'));
+}
+
+/**
+ * @param {Timer} timer
  * @param {number} deadline
  */
 async function run(timer, deadline) {
-  try {
-    timers.runNow(timer);
-  } catch (error) {
-    console.error('Uncaught Exception', error);
-  }
+  timers.hasten(timer);
+  await new Promise((resolve) => setTimeout(resolve, 1));
   await settle(deadline);
 }
 
 /**
- * Runs one of init's timers, and notes whether its HTTP calls were all reads.
- * @param {import('./timers.js').Timer} timer
+ * Runs one of init's timers, and notes whether its HTTP calls were all a known poller's reads.
+ * @param {Timer} timer
  * @param {number} deadline
  */
 async function examine(timer, deadline) {
@@ -93,8 +115,7 @@ async function examine(timer, deadline) {
   /** @type {boolean[]} */
   const areReads = [];
   const note = (/** @type {any} */ { request }) => {
-    const isRead = /\.(Get|List)/.test(request.getHeader?.('x-amz-target'));
-    areReads.push(isRead || ['GET', 'HEAD'].includes(request.method));
+    areReads.push(['GET', 'HEAD'].includes(request.method) && known.isPollers(callers()));
   };
   const channels = REQUEST_CHANNELS.map((name) => channel(name));
   const earlier = new Set(timers.pending());

@@ -1,6 +1,7 @@
 // Follows the function's outbound connections.
 'use strict';
 
+const { channel } = require('node:diagnostics_channel');
 const net = require('node:net');
 
 const watch = require('./watch.js');
@@ -19,7 +20,15 @@ const open = new Map();
 const prototype = net.Socket.prototype;
 const { connect, _writeGeneric: write } = prototype;
 
+/** @type {Set<unknown>} The calls of `fetch` that await a response. Their sockets do not show it. */
+const fetches = new Set();
+/** Node.js 18 would collect a channel that nothing holds. */
+const channels = ['create', 'headers', 'error'].map((step) => channel(`undici:request:${step}`));
+
 function install() {
+  const [created, ...ended] = channels;
+  created.subscribe((/** @type {any} */ { request }) => request.upgrade || fetches.add(request));
+  for (const it of ended) it.subscribe((/** @type {any} */ { request }) => fetches.delete(request));
   prototype.connect = function (/** @type {any[]} */ ...values) {
     // `net.connect` passes its arguments as one list.
     const [options] = values.flat();
@@ -67,7 +76,7 @@ function areBusy() {
     const session = hidden(socket, 'boundSession');
     if (session && hidden(session, 'state')?.streams?.size > 0) return true;
   }
-  return false;
+  return fetches.size > 0;
 }
 
 /** Closes idle HTTP connections, which carry no session. Returns whether there were any. */

@@ -18,7 +18,15 @@ const HARMLESS_FILES = [
 ];
 
 /** The starts of the names of the interpreter's own libraries. They draw hash seeds and DNS ids. */
-const OWN_LIBRARIES = ['-', 'libcares.', 'libnode.', 'libuv.'];
+const OWN_LIBRARIES = ['-', 'libcares.', 'libnode.'];
+
+/** The starts of the packages whose timers, if they only read, just refresh a cache. */
+const POLLERS = ['@launchdarkly/', '@splitsoftware/', 'configcat', 'flagsmith', 'unleash-client/'];
+
+/** @param {import('./callers.js').Caller[]} stack */
+function isPollers(stack) {
+  return stack.some(({ file }) => POLLERS.some((it) => file.includes(`/node_modules/${it}`)));
+}
 
 /** Its ids end in a counter, which starts at a random number. */
 const BSON = '/node_modules/bson/lib/bson.cjs';
@@ -69,4 +77,4 @@ function isHarmlessNativeDraw(library, length, flags) {
   return OWN_LIBRARIES.some((start) => library.startsWith(start));
 }
 
-module.exports = { adopt, isHarmlessDraw, isHarmlessNativeDraw, renew };
+module.exports = { adopt, isHarmlessDraw, isHarmlessNativeDraw, isPollers, renew };

@@ -45,10 +45,22 @@ function end() {
 function routeOf(options) {
   const { 'x-amz-target': target, 'x-amz-content-sha256': body } = options?.headers ?? {};
   if (!body || !READS.some((start) => String(target).startsWith(start))) return undefined;
-  const asked = JSON.stringify([options.host ?? options.hostname, options.port, target, body]);
+  const place = [options.host ?? options.hostname, options.port];
+  const asked = JSON.stringify([...place, signerOf(options.headers.authorization), target, body]);
   const key = createHash('sha256').update(asked).digest('hex');
   counts.set(key, (counts.get(key) ?? 0) + 1);
   return `fcfaas/answers/${key}-${counts.get(key)}`;
+}
+
+/**
+ * Another account may have a secret of the same name. The role stays the same through a rotation.
+ * @param {unknown} authorization
+ */
+function signerOf(authorization) {
+  const [, id] = /Credential=([^/]*)/.exec(String(authorization)) ?? [];
+  // Reading the expiration last shows that no copy is kept.
+  const [own] = [process.env.AWS_ACCESS_KEY_ID, process.env.AWS_CREDENTIAL_EXPIRATION];
+  return id === own ? 'the role' : id;
 }
 
 /**

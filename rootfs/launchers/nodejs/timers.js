@@ -5,14 +5,13 @@
 'use strict';
 
 /**
- * Node.js has no public way to ask whether a timer is pending and since when, or to run it.
+ * Node.js has no public way to ask whether a timer is pending and since when, or to hasten it.
  * @typedef {object} Fields
  * @property {boolean} _destroyed
  * @property {number} _idleStart
  * @property {number} _idleTimeout
  * @property {number | null} _repeat
  * @property {(...values: unknown[]) => void} _onTimeout
- * @property {unknown[]} [_timerArgs]
  * @typedef {NodeJS.Timeout & Fields} Timer
  */
 
@@ -37,6 +36,12 @@ function install() {
       tracked.add(this);
     },
   });
+  // It brings back a timer that has fired.
+  const { refresh } = sample;
+  Object.getPrototypeOf(sample).refresh = function () {
+    tracked.add(this);
+    return refresh.call(this);
+  };
 }
 
 /** @returns {ReadonlySet<Timer>} */
@@ -60,17 +65,17 @@ function postponeAll() {
 }
 
 /**
- * Does what a timer would do when it is due.
+ * Makes a timer due in a millisecond. Node.js itself then runs it, in the context that it came from.
  * @param {Timer} timer
  */
-function runNow(timer) {
-  if (timer._destroyed) return;
-  const { _onTimeout, _idleTimeout, _timerArgs: values = [] } = timer;
-  if (timer._repeat) timer.refresh();
-  else clearTimeout(timer);
-  // Without these, its owner could not restart it.
-  Object.assign(timer, { _onTimeout, _idleTimeout });
-  _onTimeout.apply(timer, values);
+function hasten(timer) {
+  const period = timer._idleTimeout;
+  timer._idleTimeout = 1;
+  timer.refresh();
+  timer._idleTimeout = period;
 }
 
-module.exports = { install, pending, postponeAll, postponeOverdue, runNow };
+/** @param {Timer} timer */
+const timeLeft = (timer) => timer._idleStart + timer._idleTimeout - process.uptime() * 1000;
+
+module.exports = { hasten, install, pending, postponeAll, postponeOverdue, timeLeft };

@@ -68,15 +68,19 @@ pub fn stdout_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// The versions of a runtime to test, with their images: the default and `current`,
+/// The versions of a runtime to test, with their images: Debian 12's and `current`,
 /// or all under `FCFAAS_THOROUGH`.
 pub fn versions(runtime: Runtime, current: &str) -> Vec<(RuntimeName, Root)> {
     let assets = Assets::new(default_cache_dir().unwrap());
     let is_thorough = std::env::var_os("FCFAAS_THOROUGH").is_some();
-    let default = RuntimeName::from(runtime).lambda_name();
+    let oldest = RuntimeName::from(runtime)
+        .candidates()
+        .pop()
+        .unwrap()
+        .lambda_name();
     let is_wanted = |name: &&RuntimeName| {
         let text = name.to_string();
-        let is_chosen = is_thorough || [default, current].contains(&text.as_str());
+        let is_chosen = is_thorough || [oldest, current].contains(&text.as_str());
         name.runtime() == runtime && text == name.lambda_name() && is_chosen
     };
     let is_supplied = |name: &&RuntimeName| {

@@ -8,7 +8,7 @@ use crate::daemon::Daemon;
 use crate::host::eventually;
 
 /// Each has `send`, which prints later, and which init calls once.
-const PYTHON: [&str; 5] = [
+const PYTHON: &[&str] = &[
     "batch = []\ndef export():\n    while True:\n        time.sleep(30)\n        \
      while batch: print(batch.pop())\n\
      threading.Thread(target=export, daemon=True).start()\nsend = batch.append",
@@ -22,30 +22,49 @@ const PYTHON: [&str; 5] = [
     "import asyncio\nloop = asyncio.new_event_loop()\nasync def later(line):\n    \
      await asyncio.sleep(20)\n    print(line)\ndef send(line):\n    \
      loop.create_task(later(line))\n    loop.run_until_complete(asyncio.sleep(0))",
+    "import asyncio\nloop = asyncio.new_event_loop()\nasync def later(line):\n    \
+     for _ in 'ab': await asyncio.sleep(5)\n    print(line)\ndef send(line):\n    \
+     loop.create_task(asyncio.wait_for(later(line), 30))\n    \
+     loop.run_until_complete(asyncio.sleep(0))",
+    "def later(line, watchdog):\n    time.sleep(5)\n    time.sleep(5)\n    watchdog.cancel()\n    \
+     print(line)\ndef send(line):\n    (watchdog := threading.Timer(30, print, ['<late>'])).start()\n    \
+     threading.Thread(target=later, args=[line, watchdog]).start()",
 ];
 
-const NODE: [&str; 3] = [
+const NODE: &[&str] = &[
     "const batch = [], send = (line) => batch.push(line);\n\
      setInterval(() => batch.splice(0).forEach((line) => console.log(line)), 30_000).unref();",
     "const send = (line) => void setTimeout(console.log, 20_000, line);",
     "const send = (line) => void require('fs/promises').stat('/').then(() => console.log(line));",
+    "const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));\n\
+     const work = async (line) => (await sleep(5000), await sleep(5000), line);\n\
+     const late = () => sleep(30_000).then(() => '<late>');\n\
+     const send = (line) => void Promise.race([late(), work(line)]).then(console.log);",
+    "let kept;\nconst timer = setTimeout(() => console.log(kept), 9000);\n\
+     const send = (line) => ((kept = line), timer.refresh());",
+    "const store = new (require('async_hooks').AsyncLocalStorage)();\n\
+     const send = (line) => store.run(line, setTimeout, () => console.log(store.getStore()), 9000);",
+    "const server = require('http').createServer((_, reply) => \
+     require('crypto').pbkdf2('a', 'b', 1e6, 9, 'sha1', () => reply.end())).listen(8000).unref();\n\
+     const send = (line) => void fetch('http://127.0.0.1:8000', { signal: AbortSignal.timeout(50_000) })\
+     .then(() => console.log(line));",
 ];
 
 pub fn what_a_request_leaves_for_later_arrives_once(daemon: &mut Daemon) {
-    let python = PYTHON.map(|it| {
+    let python = PYTHON.iter().map(|it| {
         let handler = "send('<init>')\ndef handler(event, context): send(event)";
         (
             "app.py",
             format!("import queue, threading, time\n{it}\n{handler}"),
         )
     });
-    let node = NODE.map(|it| {
+    let node = NODE.iter().map(|it| {
         let handler = "send('<init>');\nexports.handler = async (event) => void send(event);";
         ("index.js", format!("{it}\n{handler}"))
     });
-    for (number, (file, source)) in python.iter().chain(&node).enumerate() {
+    for (number, (file, source)) in python.chain(node).enumerate() {
         let name = format!("later-{number}");
-        daemon.deploy_source(&name, file, source, &[]);
+        daemon.deploy_source(&name, file, &source, &[]);
         let lines = ["<first>", "<second>", "<third>"];
         for line in lines {
             daemon.invoke(&name, &json!(line)).result();

@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, stderr};
 use crate::packages;
 
 /// How much is shared, the lines of init, and what a request answers.
@@ -63,6 +63,8 @@ const PYTHON: &[Case] = &[
 ];
 
 const NODE: &[Case] = &[
+    ("part", "const seed = require('./uv.node');", "seed"),
+    ("part", "const seed = require('./openssl.node');", "seed"),
     ("whole", "const { random } = Math;", "random()"),
     (
         "whole",
@@ -133,11 +135,18 @@ pub fn no_generator_repeats_though_the_launcher_does_not_know_it(daemon: &mut Da
         deploy_python(daemon, case, &[]);
         assert_no_repeat(daemon, case, 3);
     }
+    let addon = |name| fs::read(format!("{}/{name}.node", packages::addons())).unwrap();
+    let (uv, openssl) = (addon("uv"), addon("openssl"));
     for case @ (_, init, answer) in NODE {
         let source = format!(
             "const crypto = require('crypto');\n{init}\nexports.handler = async () => {answer};"
         );
-        daemon.deploy_source("draws", "index.js", &source, &[]);
+        let files = [
+            ("index.js", source.as_bytes()),
+            ("uv.node", &uv),
+            ("openssl.node", &openssl),
+        ];
+        daemon.deploy_files("draws", &files, &[]);
         assert_no_repeat(daemon, case, 3);
     }
     daemon.ok(&["delete", "draws"]);
@@ -153,6 +162,11 @@ pub fn clones_differ_at_every_level_and_under_every_isolation(daemon: &mut Daemo
     ] {
         deploy_python(daemon, case, &[isolation]);
         assert_no_repeat(daemon, case, requests);
+        if daemon.backend.is_vm() && isolation.ends_with("none") {
+            let reply = daemon.invoke("draws", &json!({}));
+            let fork = daemon.cli(&["fork", reply.instance()]).output().unwrap();
+            assert!(stderr(&fork).contains("cannot be copied"), "{fork:?}");
+        }
     }
     daemon.ok(&["delete", "draws"]);
 }

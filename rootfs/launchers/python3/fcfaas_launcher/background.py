@@ -28,10 +28,12 @@ HTTP_CLIENTS = ("http.client", "httpcore", "urllib3")
 # A longer sleep is not cut short, unless it is an exporter's.
 SOON_SECONDS = 60
 EXPORTERS = ("ddtrace", "elasticapm", "newrelic", "opentelemetry", "sentry_sdk", "watchtower")
+# Their timers, if they only read, just refresh a cache.
+POLLERS = ("UnleashClient", "configcatclient", "flagsmith", "ldclient", "splitio")
 # A thread whose innermost frame is in one of these is waiting for something to do.
 WAITING_MODULES = frozenset(["concurrent.futures.thread", "selectors", "threading"])
 # How many sleeps in a row are cut short, each at another line.
-ROUNDS = 3
+ROUNDS = 4
 PLAIN_FLUSHES = (logging.Handler.flush, logging.StreamHandler.flush)
 
 _current_frames = sys._current_frames
@@ -135,27 +137,37 @@ def flush() -> None:
     for handler in _buffering_handlers():
         with contextlib.suppress(Exception):
             handler.flush()
-    woken: set[object] = set()
-    for _ in range(ROUNDS):
-        frames = _other_threads().items()
-        due = {thread: _site(frame) for thread, frame in frames if _is_due(thread, frame)}
-        due = {thread: site for thread, site in due.items() if site not in woken}
-        for sleeper in filter(None, map(sleepers.asleep.get, due)):
-            sleeper.expire()
-        woken.update(due.values())
-        settle(deadline)
+    _wake_sleepers(deadline)
+
+
+def _wake_sleepers(deadline: float) -> None:
+    """Goes by a clock that leaps from one to the next, so that no time-out overtakes its work."""
+    # When each sleep ends, and the places of those that led to it.
+    plan: dict[sleepers.Sleeper, tuple[float, tuple[object, ...]]] = {}
+    last: tuple[float, tuple[object, ...]] = 0.0, ()
+    while time.monotonic() < deadline:
+        due = []
+        for thread, frame in _other_threads().items():
+            if (sleeper := sleepers.asleep.get(thread)) and _is_due(thread, frame):
+                end, origins = plan.setdefault(sleeper, (last[0] + sleeper.time_left(), last[1]))
+                place = _timer_of(thread), _site(frame)
+                if place not in origins and len(origins) < ROUNDS and not sleeper.is_woken():
+                    due.append((end, (*origins, place), sleeper))
         if not due:
             return
+        end, origins, sleeper = min(due, key=lambda it: it[0])
+        last = end, origins
+        sleeper.expire()
+        settle(deadline)
 
 
 def _adapt_http_client(client: Any) -> None:
-    """A timer that only reads is refreshing something, which a rewind would undo anyway."""
+    """A poller that only reads is refreshing something, which a rewind would undo anyway."""
 
     def note_request(connection: Any) -> None:
         # The request line and the headers, which are about to be sent.
         head = b"\n".join(connection._buffer).lower()
-        action = head.partition(b"\nx-amz-target: ")[2].partition(b"\n")[0].rpartition(b".")[2]
-        is_read = head.startswith((b"get ", b"head ")) or action.startswith((b"get", b"list"))
+        is_read = head.startswith((b"get ", b"head ")) and _is_within(sys._getframe(), POLLERS)
         timer = _timer_of(_get_ident())
         _only_reads[timer] = _only_reads.get(timer, True) and is_read
 

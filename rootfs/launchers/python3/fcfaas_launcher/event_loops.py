@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # Tasks that wait for I/O this long, with none ending, are taken to be listening.
 STILL_SECONDS = 1.0
+# How many timers in a row are run, where each starts the next.
+ROUNDS = 4
 
 _loops: weakref.WeakSet[Any] | None = None
 
@@ -67,11 +69,28 @@ def _settle(loop: Any, deadline: float) -> None:
             tasks, moved = now, time.monotonic()
 
 
-def _run_timers(loop: Any, soon_seconds: float) -> None:
-    for timer in sorted(loop._scheduled):
-        if not timer.cancelled() and timer.when() <= loop.time() + soon_seconds:
-            loop.call_soon(timer._callback, *timer._args, context=timer._context)
-            timer.cancel()
+def _run_timer(timer: Any) -> None:
+    if not timer.cancelled():
+        timer._loop.call_soon(timer._callback, *timer._args, context=timer._context)
+        timer.cancel()
+
+
+def _run_timers(loop: Any, deadline: float, soon_seconds: float) -> None:
+    """Goes by a clock that leaps from one to the next, so that no time-out overtakes its work."""
+    # By id: when each is due, how many led to it, and the timer, which keeps its id its own.
+    plan: dict[int, tuple[float, int, Any]] = {}
+    clock, depth = 0.0, 0
+    while time.monotonic() < deadline:
+        timers = [it for it in list(loop._scheduled) if not it.cancelled()]
+        left = ((it, it.when() - loop.time()) for it in timers)
+        steps = [plan.setdefault(id(it), (clock + wait, depth, it)) for it, wait in left]
+        if not (due := [it for it in steps if it[0] <= soon_seconds and it[1] < ROUNDS]):
+            return
+        clock, depth, timer = min(due, key=lambda it: it[0])
+        depth += 1
+        loop.call_soon_threadsafe(_run_timer, timer)
+        _turn(loop)
+        _settle(loop, deadline)
 
 
 def flush(deadline: float, soon_seconds: float) -> None:
@@ -80,5 +99,4 @@ def flush(deadline: float, soon_seconds: float) -> None:
         # Another thread may close it meanwhile.
         with contextlib.suppress(AttributeError, RuntimeError):
             _settle(loop, deadline)
-            loop.call_soon_threadsafe(_run_timers, loop, soon_seconds)
-            _settle(loop, deadline)
+            _run_timers(loop, deadline, soon_seconds)

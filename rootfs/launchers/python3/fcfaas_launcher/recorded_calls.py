@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import os
 
 from . import imports, native
 from .agent import Agent, get, post
@@ -38,6 +39,14 @@ def _ask_agent(address: str, request: bytes) -> bytes | None:
         return None
 
 
+def _signer(authorization: object) -> str:
+    """Another account may have a secret of the same name. The role outlasts a rotation."""
+    key_id = str(authorization).partition("Credential=")[2].partition("/")[0]
+    # Reading the expiration last shows that no copy is kept.
+    own, _ = map(os.getenv, ["AWS_ACCESS_KEY_ID", "AWS_CREDENTIAL_EXPIRATION"])
+    return "the role" if key_id == own else key_id
+
+
 def _adapt_botocore(module: Any) -> None:
     import hashlib
 
@@ -50,7 +59,8 @@ def _adapt_botocore(module: Any) -> None:
         if not (_address and target.startswith(READS)):
             return real_send(session, request)
         address = _address
-        key = hashlib.sha256(repr((request.url, target, request.body)).encode()).hexdigest()
+        asked = request.url, _signer(request.headers.get("Authorization")), target, request.body
+        key = hashlib.sha256(repr(asked).encode()).hexdigest()
         _counts[key] += 1
         route = f"fcfaas/answers/{key}-{_counts[key]}"
         if (body := _ask_agent(address, get(route))) is not None:

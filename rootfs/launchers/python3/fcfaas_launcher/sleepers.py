@@ -26,6 +26,7 @@ class Sleeper:
     def __init__(self, seconds: float | None, condition: Any = None) -> None:
         self.seconds = seconds
         self.is_expired = False
+        self._began = time.monotonic()
         self._condition = condition
         self.lock = _allocate_lock()
         self.lock.acquire()
@@ -38,6 +39,11 @@ class Sleeper:
         finally:
             del asleep[_get_ident()]
         return is_released and not self.is_expired
+
+    def time_left(self) -> float:
+        """A rewind gives a sleep back its time, which the clock does not show."""
+        left = (self.seconds or 0) - (time.monotonic() - self._began)
+        return left if left > 0 else self.seconds or 0
 
     def is_woken(self) -> bool:
         """Whether it is about to run."""
