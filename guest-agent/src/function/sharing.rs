@@ -334,7 +334,11 @@ impl Search<'_> {
         let Some(report) = program.api.init_report() else {
             return Ok(Some(opaque()));
         };
-        let connections = self.setting.network.open_connections()?;
+        // The kernel takes milliseconds to list them, and each warm-up is judged.
+        let connections = match report.acts.iter().any(|act| act.socket.is_some()) {
+            true => self.setting.network.open_connections()?,
+            false => Vec::new(),
+        };
         let unseen_draw = program.sandbox.draws.first.as_ref();
         let reported = report.acts.iter().find_map(|act| {
             let (kind, what) = match act.socket {

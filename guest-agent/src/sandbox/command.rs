@@ -63,6 +63,8 @@ fn node_options(spec: &FunctionSpec) -> Vec<String> {
     .next_back();
     let own = own.map(|it| it.replace('_', "-")).unwrap_or_default();
     options.retain(|option| !(option.split_once('=')).is_some_and(|(name, _)| own.contains(name)));
+    // Its timer would be overdue in every request, and start a collection that the rewind undoes.
+    options.extend(spec.checkpoint.then(|| "--no-memory-reducer".to_owned()));
     // These would taint the first request that calls `fetch`. Later versions lack the option.
     if ["18", "20"].contains(&spec.runtime.version()) {
         options.push("--no-wasm-memory-protection-keys".to_owned());

@@ -16,7 +16,7 @@ const watch = require('./watch.js');
 /** Fetches events, and does what the agent asks in their place. */
 class Lifecycle {
   /** Whether the agent is owed a report: init or a warm-up has run since the last. */
-  #mustReport = true;
+  #mustReport = false;
   #hasWarmedUp = false;
   #isFlushing = false;
   /** @type {typeof import('./recorded-calls.js') | undefined} */
@@ -31,6 +31,8 @@ class Lifecycle {
   constructor(api, onEvent) {
     this.#api = api;
     this.#onEvent = onEvent;
+    // V8 would take a field that has never changed for a constant.
+    this.#mustReport = true;
   }
 
   /** Whether the function's code is running after its request, where an error fails nothing. */
