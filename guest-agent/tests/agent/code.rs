@@ -5,7 +5,8 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use fcfaas_protocol::{
-    Checkpoint, Container, FunctionSpec, GuestMessage, HostMessage, Runtime, Status,
+    AwsClient, Checkpoint, Container, FunctionSpec, GuestMessage, HostMessage, Runtime, SharedInit,
+    Status,
 };
 use serde_json::json;
 
@@ -17,6 +18,7 @@ crate::cases![
     a_layers_bootstrap_runs_unless_the_package_has_one,
     a_wrapper_starts_a_managed_runtime,
     an_image_is_the_whole_root,
+    an_image_with_awss_client_gets_our_launcher,
     no_mount_follows_an_images_link,
     an_image_that_cannot_start_says_why,
 ];
@@ -144,6 +146,26 @@ fn an_image_is_the_whole_root() {
         let said = String::from_utf8(host.invoke(script).payload).unwrap();
         assert!(said.contains(expected), "{script}: {said}");
     }
+}
+
+fn an_image_with_awss_client_gets_our_launcher() {
+    let mut host = Host::without_code();
+    let copied = (Command::new("cp").arg("-a").arg(&*ROOT))
+        .arg(host.code.path().join("root"))
+        .status();
+    assert!(copied.unwrap().success());
+    let source = "import os\nlabel = os.urandom(9).hex()\ndef main(*_): return label";
+    host.add("root/app/mine.py", source);
+    let mut spec = image("/usr/bin/false", "/app");
+    spec.container.as_mut().unwrap().aws_client = Some(AwsClient {
+        runtime: Runtime::Python3,
+        interpreter: "/usr/bin/python3".into(),
+        handler: "mine.main".into(),
+        task_root: "/app".into(),
+    });
+    let shared = host.load(spec).unwrap().sharing.unwrap().shared;
+    assert_eq!(shared, SharedInit::Until("/app/mine.py:2".into()));
+    assert_ne!(host.invoke("0").ok(), host.invoke("0").ok());
 }
 
 fn no_mount_follows_an_images_link() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use fcfaas_protocol::{Checkpoint, FunctionSpec, HostMessage, Runtime, SharedInit, Status};
+use fcfaas_protocol::{Checkpoint, FunctionSpec, HostMessage, Runtime, Status};
 use serde_json::json;
 
 use crate::host::{Host, spec};
@@ -11,8 +11,6 @@ use crate::lambda::{EVALUATOR, quoted};
 
 crate::cases![
     no_channel_carries_a_secret_across_a_rewind,
-    no_channel_carries_a_secret_where_less_of_init_is_shared,
-    a_fresh_process_finds_nothing_that_a_rewind_could_not_undo,
     what_thread_pools_and_amx_libraries_do_is_rewound,
     two_hundred_requests_each_find_a_fresh_function,
     plain_reuse_keeps_a_generators_sequence,
@@ -24,19 +22,17 @@ crate::cases![
     stray_bytes_on_the_runtime_api_are_discarded,
     what_cannot_be_undone_taints_after_the_response,
     what_is_left_in_flight_is_gone_or_taints,
-    what_no_checkpoint_can_hold_is_not_shared,
-    a_connection_from_init_is_made_again_or_cut_by_snap_start,
     a_custom_runtime_with_a_connection_for_each_call_is_rewound,
 ];
 
-fn checkpointed() -> FunctionSpec {
+pub fn checkpointed() -> FunctionSpec {
     FunctionSpec {
         checkpoint: true,
         ..spec()
     }
 }
 
-fn snap_started() -> FunctionSpec {
+pub fn snap_started() -> FunctionSpec {
     FunctionSpec {
         snap_start: true,
         ..checkpointed()
@@ -65,53 +61,6 @@ fn no_channel_carries_a_secret_across_a_rewind() {
                 "{channel}: {sought:?}"
             );
             assert_eq!(sought.json(), found, "{channel}, with rewind {rewind}");
-        }
-    }
-}
-
-fn no_channel_carries_a_secret_where_less_of_init_is_shared() {
-    let (draw, child) = (
-        "__import__('os').urandom(1)",
-        "__import__('os').system('sleep 1000 &')",
-    );
-    for (before, is_partly_shared) in [(draw, true), ("", true), (child, false)] {
-        let source = format!("{before}\n{}", include_str!("channels.py"));
-        let mut host = Host::start("app.py", &source);
-        let sharing = host.load(checkpointed()).unwrap().sharing.unwrap();
-        assert!(sharing.shared.repeats());
-        assert_eq!(
-            sharing.shared != SharedInit::Nothing,
-            is_partly_shared,
-            "{sharing:?}"
-        );
-        for channel in host.invoke(r#"["list"]"#).ok().as_array().unwrap() {
-            let [plant, seek] = ["plant", "seek"].map(|verb| json!([verb, channel]).to_string());
-            host.invoke(&plant).ok();
-            assert_eq!(
-                host.invoke(&seek).ok(),
-                false,
-                "{channel}, with {sharing:?}"
-            );
-        }
-        assert_eq!(host.late_inits, 1, "only the first request waits");
-    }
-}
-
-fn a_fresh_process_finds_nothing_that_a_rewind_could_not_undo() {
-    let source = format!("{EVALUATOR}\nc = ctypes.CDLL(None)\nos.system('sleep 999 &')");
-    let mut host = Host::python(&source, true);
-    for (plant, seek) in [
-        ("c.shmget(7, 1, 0o1600)", "c.shmget(7, 0, 0) >= 0"),
-        (
-            "c.mq_open(b'/q', os.O_CREAT, 0o600, None)",
-            "c.mq_open(b'/q', 0) >= 0",
-        ),
-    ] {
-        for rewind in [false, true] {
-            host.rewind_after = rewind;
-            host.invoke(&quoted(plant)).ok();
-            host.rewind_after = true;
-            assert_eq!(host.invoke(&quoted(seek)).ok(), !rewind, "{plant}");
         }
     }
 }
@@ -375,62 +324,6 @@ def handler(plant, _):
     match planted.status {
         Status::Tainted(cause) => assert!(cause.contains("in flight"), "{cause}"),
         _ => assert_eq!(host.invoke("false").ok(), json!([0, "init"])),
-    }
-}
-
-fn what_no_checkpoint_can_hold_is_not_shared() {
-    for (init, culprit) in [
-        ("os.system('sleep 999 &')", "child process"),
-        ("import signal; signal.alarm(999)", "timer"),
-        (
-            "import socket; pair = socket.socketpair(); pair[0].send(b'x')",
-            "unread data",
-        ),
-        (
-            "import mmap; shared = mmap.mmap(-1, 1 << 30)",
-            "shared memory",
-        ),
-    ] {
-        let source = format!("{EVALUATOR}\n{init}");
-        let mut host = Host::start("app.py", &source);
-        let sharing = host.load(checkpointed()).unwrap().sharing.unwrap();
-        let is_named = sharing.obstacle.as_ref().unwrap().what.contains(culprit);
-        assert!(sharing.shared.repeats() && is_named, "{sharing:?}");
-        for _ in 0..2 {
-            assert_eq!(host.invoke(&quoted("os.system('true')")).ok(), 0);
-        }
-
-        let mut host = Host::start("app.py", &source);
-        let checkpoint = host.load(snap_started()).unwrap().checkpoint;
-        assert!(
-            matches!(&checkpoint, Checkpoint::Refused(why) if why.contains(culprit)),
-            "{checkpoint:?}"
-        );
-        assert_eq!(host.invoke(&quoted("os.system('true')")).ok(), 0);
-    }
-}
-
-fn a_connection_from_init_is_made_again_or_cut_by_snap_start() {
-    let source = "
-import socket
-server = socket.create_server(('127.0.0.1', 5432))
-client = socket.create_connection(('127.0.0.1', 5432))
-accepted, _ = server.accept()
-def handler(event, _):
-    try: accepted.send(b'x')
-    except OSError: pass
-    return len(client.recv(1))
-";
-    for (spec, received) in [(checkpointed(), 1), (snap_started(), 0)] {
-        let mut host = Host::start("app.py", source);
-        let loaded = host.load(spec).unwrap();
-        assert!(
-            format!("{loaded:?}").contains("127.0.0.1:5432"),
-            "{loaded:?}"
-        );
-        for _ in 0..3 {
-            assert_eq!(host.invoke("0").ok(), received);
-        }
     }
 }
 

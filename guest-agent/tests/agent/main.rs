@@ -11,6 +11,7 @@ mod lambda;
 mod limits;
 mod network;
 mod sandbox;
+mod sharing;
 mod streaming;
 
 use std::process::ExitCode;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
         limits::CASES,
         network::CASES,
         sandbox::CASES,
+        sharing::CASES,
         streaming::CASES,
     ]
     .concat();

@@ -161,6 +161,7 @@ const LONG: &[Scenario] = scenarios![
     examples::the_image_pipeline_passes_megabytes,
     calls::a_boto3_client_from_init_follows_a_rotation_and_fans_out,
     runtimes::no_optimisation_is_under_way_at_nodes_checkpoint,
+    values::a_workflows_tasks_and_clones_differ_at_every_level,
     background::an_instance_is_frozen_between_requests,
     effects::secrets_and_warm_ups_are_not_repeated_for_each_request,
     effects::keys_in_variables_follow_a_rotation,

@@ -5,8 +5,9 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::daemon::{Daemon, stderr};
+use crate::daemon::{Daemon, concurrently, stderr};
 use crate::packages;
+use crate::workflows::steps::{task, with};
 
 /// How much is shared, the lines of init, and what a request answers.
 type Case = (&'static str, &'static str, &'static str);
@@ -191,5 +192,25 @@ pub fn a_warm_up_that_seeds_something_is_left_out(daemon: &mut Daemon) {
     let case = ("without-warmup", "pool = []", lazily);
     deploy_python(daemon, &case, &["--warmup={}"]);
     assert_no_repeat(daemon, &case, 3);
+    daemon.ok(&["delete", "draws"]);
+}
+
+pub fn a_workflows_tasks_and_clones_differ_at_every_level(daemon: &mut Daemon) {
+    for level in ["part", "nothing"] {
+        let case = PYTHON.iter().rfind(|case| case.0 == level).unwrap();
+        deploy_python(daemon, case, &[]);
+        let draw = |place| with(task("draws", ""), json!({"ResultPath": place}));
+        let notes = daemon.deploy_steps("drawing", ["$.first", "$.second"].map(draw), &[]);
+        assert!(!notes.contains("of its own"), "{notes}");
+        let mut seen = HashSet::new();
+        for _ in 0..2 {
+            for reply in concurrently(2, || daemon.execute("drawing", &json!({}))) {
+                for drawn in reply.output().as_object().unwrap().values() {
+                    assert!(seen.insert(drawn.to_string()), "{level}: {seen:?}");
+                }
+            }
+        }
+        daemon.ok(&["workflow", "delete", "drawing"]);
+    }
     daemon.ok(&["delete", "draws"]);
 }
