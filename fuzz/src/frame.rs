@@ -43,7 +43,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let ready = GuestMessage::Status(Status::Ready(Some(report)));
     vec![
-        stream(&[GuestMessage::Log, GuestMessage::Loaded(loaded), ready].map(with_payload)),
+        stream(
+            &[
+                GuestMessage::Log,
+                GuestMessage::Loaded(Box::new(loaded)),
+                ready,
+            ]
+            .map(with_payload),
+        ),
         stream(&[HostMessage::Hello(hello), HostMessage::Park].map(with_payload)),
     ]
 }

@@ -105,7 +105,7 @@ pub enum GuestMessage {
     /// All of a request's output precedes the `Ready` or `Tainted` that ends it.
     Log,
     /// The function can be invoked.
-    Loaded(Loaded),
+    Loaded(Box<Loaded>),
     /// Init or a warm-up failed. The payload is Lambda's error JSON.
     LoadFailed,
     /// The runtime has begun to stream its response, which has this content type.

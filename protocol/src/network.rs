@@ -54,3 +54,8 @@ impl Station {
         (prefix == STATION_PREFIX).then_some(Self { function, sandbox })
     }
 }
+
+/// Gives the host, wherever `words` have its address and a port, the name that functions use.
+pub fn by_name(words: &str) -> String {
+    words.replace(&format!("{HOST}:"), &format!("{HOST_NAME}:"))
+}

@@ -67,7 +67,7 @@ impl Function {
                 return Ok(None);
             }
         };
-        (waiter.channel).send(&GuestMessage::Loaded(loaded.clone()), &[])?;
+        (waiter.channel).send(&GuestMessage::Loaded(Box::new(loaded.clone())), &[])?;
         let function = Self {
             program,
             setting,

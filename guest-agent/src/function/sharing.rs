@@ -6,6 +6,7 @@
 
 use std::time::{Duration, Instant};
 
+use fcfaas_protocol::network::by_name;
 use fcfaas_protocol::{
     Checkpoint, Loaded, MAX_INIT_RUNS, Obstacle, ObstacleKind, Runtime, SharedInit, Sharing,
 };
@@ -284,6 +285,7 @@ impl Search<'_> {
         let peers: Vec<_> = cut.chain(open.map(|it| it.peer)).collect();
         if !self.is_judged() {
             self.loaded.warnings.extend(peers.iter().map(|peer| {
+                let peer = by_name(&peer.to_string());
                 format!(
                     "SnapStart cuts the connection to {peer} that init opened: make it again in \
                      a hook, or turn SnapStart off"

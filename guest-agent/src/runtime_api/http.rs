@@ -36,6 +36,10 @@ pub(super) struct Request {
 }
 
 #[derive(Debug, PartialEq, Eq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "there is one at a time, and it is nearly always a request"
+)]
 pub(super) enum Parsed {
     /// The client waits for `100 Continue` before it sends the body.
     Expectation,

@@ -195,7 +195,7 @@ impl Crew {
                 self.costs.count_init(lane.since.elapsed());
                 lane.watch_cpu(&cgroup);
                 self.member.spec.sharing.clone_from(&loaded.sharing);
-                self.loaded = Some(loaded);
+                self.loaded = Some(*loaded);
             }
             GuestMessage::LoadFailed => {
                 self.setback = Some(Setback::InitFailed(frame.payload));

@@ -74,7 +74,9 @@ impl Conductor {
         waiter.channel.report(Status::Initialising)?;
         self.machine = Some(StateMachine::parse(&String::from_utf8_lossy(definition))?.into());
         let loaded = self.fleet.load(capacity, waiter)?;
-        waiter.channel.send(&GuestMessage::Loaded(loaded), &[])?;
+        waiter
+            .channel
+            .send(&GuestMessage::Loaded(Box::new(loaded)), &[])?;
         waiter.channel.report(Status::Ready(None))
     }
 

@@ -220,7 +220,7 @@ impl Host {
                 self.expect(GuestMessage::Status(Status::Ready(None)));
                 self.rewind_after = loaded.checkpoint == fcfaas_protocol::Checkpoint::Taken;
                 self.logs.clear();
-                Ok(loaded)
+                Ok(*loaded)
             }
             (GuestMessage::LoadFailed, error) => Err(serde_json::from_slice(&error).unwrap()),
             other => panic!("unexpected {other:?}"),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fcfaas_protocol::network::{HOST, HOST_NAME};
+use fcfaas_protocol::network::by_name;
 use fcfaas_protocol::{Checkpoint, Loaded, Obstacle, ObstacleKind, SharedInit};
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,10 @@ impl InitInfo {
     pub fn of(loaded: &Loaded) -> Option<Self> {
         let sharing = loaded.sharing.as_ref()?;
         let (obstacle, peers) = (sharing.obstacle.as_ref(), sharing.repeated_peers.iter());
-        let mut repeated_calls: Vec<_> = peers.take(MAX_PEERS).map(|it| by_name(it)).collect();
+        let mut repeated_calls: Vec<_> = peers
+            .take(MAX_PEERS)
+            .map(|it| brief(&by_name(it)))
+            .collect();
         if repeated_calls.is_empty() && sharing.repeats_traffic {
             repeated_calls.push("the network".to_owned());
         }
@@ -62,7 +65,7 @@ impl InitInfo {
                 SharedInit::Until(_) => Shared::Part,
                 SharedInit::Nothing => Shared::Nothing,
             },
-            cause: obstacle.map(|it| by_name(&it.what)),
+            cause: obstacle.map(|it| brief(&by_name(&it.what))),
             place: obstacle.and_then(|it| it.place.as_deref()).map(brief),
             repeated_ms: (sharing.repeated.as_secs_f64() * 1e4).round() / 10.0,
             repeated_calls,
@@ -95,11 +98,6 @@ impl InitInfo {
     }
 }
 
-/// A guest's words, with the host under the name that the function uses for it.
-fn by_name(words: &str) -> String {
-    brief(&words.replace(&format!("{HOST}:"), &format!("{HOST_NAME}:")))
-}
-
 fn advice(obstacle: &Obstacle, shared: &SharedInit) -> &'static str {
     match (shared, obstacle.kind) {
         (SharedInit::WithoutWarmup, _) => {
@@ -107,8 +105,8 @@ fn advice(obstacle: &Obstacle, shared: &SharedInit) -> &'static str {
              request uses what it leaves"
         }
         (_, ObstacleKind::Entropy) => {
-            "To share more, do that last or in the handler, or turn on --snap-start if the value \
-             may be the same everywhere"
+            "To share more, do that last or in the handler, or turn on --snap-start if requests \
+             may share what it made, and no connection is kept"
         }
         (_, ObstacleKind::Connection) => {
             "To share more, connect last or in the handler. To keep the connection between \

@@ -57,7 +57,7 @@ impl Guest {
         }
         let outcome = self.wait("load the function", limit, |frame| match frame.message {
             GuestMessage::Welcome | GuestMessage::Status(Status::Initialising) => Ok(None),
-            GuestMessage::Loaded(loaded) => Ok(Some(Ok(loaded))),
+            GuestMessage::Loaded(loaded) => Ok(Some(Ok(*loaded))),
             GuestMessage::LoadFailed => Ok(Some(Err(frame.payload))),
             other => Err(other),
         });

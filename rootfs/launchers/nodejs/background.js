@@ -56,10 +56,21 @@ async function settle(deadline = now() + PATIENCE_MS) {
   }
 }
 
-/** Lets what is under way finish, and runs the timers that are due soon, in their order. */
+/** Lets what is under way finish, and runs the timers that are due soon. */
 async function flush() {
   const deadline = now() + PATIENCE_MS;
   await settle(deadline);
+  await runTimers(deadline);
+  if (!workers.exist()) return;
+  await workers.flush(deadline);
+  await settle(deadline);
+}
+
+/**
+ * Keeps to their order, so that no time-out overtakes its work.
+ * @param {number} deadline
+ */
+async function runTimers(deadline) {
   /** @type {Map<Timer, {due: number, origins: string[]}>} With the callbacks that led to each. */
   const plan = new Map();
   /** @type {Set<Timer>} */

@@ -32,10 +32,17 @@ function install() {
   require('./randomness.js').install(order.isShared);
   require('./timers.js').install();
   require('./connections.js').install();
-  require('./workers.js').install();
+  require('./workers.js').install(__filename);
   require('./imports.js').install();
   return order;
 }
 
+function installInWorker() {
+  require('./timers.js').install();
+  require('./connections.js').install();
+  require('./workers.js').serveFlushes(require('./background.js').flush);
+  return { isShared: false, stopPoint: undefined };
+}
+
 // Worker threads inherit the option that loads this.
-module.exports = { order: isMainThread ? install() : { isShared: false, stopPoint: undefined } };
+module.exports = { order: isMainThread ? install() : installInWorker() };

@@ -44,6 +44,10 @@ const NODE: &[&str] = &[
      const send = (line) => ((kept = line), timer.refresh());",
     "const store = new (require('async_hooks').AsyncLocalStorage)();\n\
      const send = (line) => store.run(line, setTimeout, () => console.log(store.getStore()), 9000);",
+    "const worker = new (require('worker_threads').Worker)(`const batch = []; \
+     require('worker_threads').parentPort.on('message', (line) => batch.push(line)); \
+     setInterval(() => batch.splice(0).forEach((it) => console.log(it)), 30_000)`, \
+     { eval: true, env: {} });\nconst send = (line) => worker.postMessage(line);",
     "const server = require('http').createServer((_, reply) => \
      require('crypto').pbkdf2('a', 'b', 1e6, 9, 'sha1', () => reply.end())).listen(8000).unref();\n\
      const send = (line) => void fetch('http://127.0.0.1:8000', { signal: AbortSignal.timeout(50_000) })\

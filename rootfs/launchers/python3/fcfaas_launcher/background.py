@@ -101,7 +101,7 @@ def _is_running(thread: int) -> bool:
     native_id = getattr(threading._active.get(thread), "native_id", None)  # type: ignore[attr-defined]
     try:
         with open(f"/proc/self/task/{native_id}/stat", "rb") as stat:
-            return stat.read().rpartition(b") ")[2][:1] in b"RD"
+            return stat.read().rpartition(b") ")[2][:1] in b"RDt"
     except OSError:
         return False
 
