@@ -90,6 +90,8 @@ fn try_out(rig: &Rig, probe: &Probe) -> Result<Init> {
             "memory_mb": 512,
             "timeout_seconds": 300,
             "isolation": isolation,
+            // Some libraries report home.
+            "network": "off",
         });
         rig.client.deploy(NAME, &zip, &settings)
     };

@@ -67,7 +67,7 @@ pub(super) const PLAN: [Entry; 13] = [
     Entry {
         name: "libraries",
         title: "Libraries",
-        method: "A small function for each of 130 packages imports it, sets it up in init and uses it. Three requests to each of two instances must give what plain reuse gives, repeat no random value, and be rewound. The launchers know some of the studied packages; the unseen ones were picked afterwards.",
+        method: "A small function for each of 130 packages imports it, sets it up in init and uses it, with no network. Three requests to each of two instances must give what plain reuse gives, repeat no random value, and be rewound. The launchers know some of the studied packages; the unseen ones were picked afterwards.",
         when_quick: None,
     },
     Entry {

@@ -21,6 +21,8 @@ HARMLESS_MODULES = (
     # Keys within one process.
     "openai.lib.bedrock.",
     "opentelemetry.context.",
+    # What tells one process's pools apart in its metrics.
+    "redis.connection.",
     # The parts of an ObjectId, which are renewed.
     "bson.objectid.",
     # The boundary of one message.
