@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use self::probe::{GROUPS, Probe};
 use crate::client::{Init, Reply};
 use crate::findings::{Findings, Table};
+use crate::interruption;
 use crate::rig::{Rig, Setup, wait_until};
 use crate::target::{Bound, Target};
 
@@ -44,15 +45,20 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let is_wanted = |probe: &Probe| {
         args.package.is_empty() || args.package.iter().any(|it| probe.package().contains(it))
     };
-    let (mut totals, mut exceptions) = (Vec::new(), Vec::new());
+    let (mut totals, mut exceptions, mut wrong) = (Vec::new(), Vec::new(), Vec::new());
     for group in GROUPS {
         let (mut tried, mut whole) = (0_u32, 0_u32);
         for probe in Probe::all(group)?.into_iter().filter(is_wanted) {
             let name = format!("{} ({})", probe.package(), probe.registry());
             eprintln!("  {name}");
-            let init = try_out(&rig, &probe).with_context(|| format!("{name} went wrong"));
-            let Some(init) = findings.unless_unavailable(&name, init)? else {
-                continue;
+            let init = match findings.unless_unavailable(&name, try_out(&rig, &probe)) {
+                Ok(Some(init)) => init,
+                Ok(None) => continue,
+                Err(error) => {
+                    interruption::check()?;
+                    wrong.push(format!("{name}: {error:#}"));
+                    continue;
+                }
             };
             tried += 1;
             match init.cause {
@@ -73,6 +79,7 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
             totals.push(vec![group.to_owned(), tried.to_string(), whole.to_string()]);
         }
     }
+    ensure!(wrong.is_empty(), "these went wrong:\n{}", wrong.join("\n"));
     let heads = ["Group", "Right", "Share all of init"];
     findings.add_table(Table::new("Packages", &heads, totals));
     let heads = ["Package", "Group", "Shared", "Because", "Repeated, ms"];

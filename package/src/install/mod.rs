@@ -53,7 +53,11 @@ impl Job<'_> {
                 let kept = earlier.and_then(|it| it.version_of(Runtime::Python3));
                 self.python(options.runtime.or(kept))
             }
-            (Some(Runtime::Nodejs), _, true) | (None, false, true) => npm::install(&mut self),
+            (Some(Runtime::Nodejs), _, true) | (None, false, true) => {
+                let kept = earlier.and_then(|it| it.version_of(Runtime::Nodejs));
+                let node = options.runtime.or(kept).unwrap_or(Runtime::Nodejs.into());
+                npm::install(&mut self, node)
+            }
             (Some(Runtime::Provided), true, _) | (Some(Runtime::Provided), _, true) => {
                 (self.progress)("installing nothing, since the runtime is a custom one");
                 Ok(())

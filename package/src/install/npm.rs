@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use fcfaas_protocol::RuntimeName;
 use serde_json::Value;
 
 use super::{Job, tool};
@@ -16,7 +17,7 @@ pub const MANIFEST: &str = "package.json";
 const LOCKS: [&str; 2] = ["npm-shrinkwrap.json", "package-lock.json"];
 const PRODUCTION: [&str; 3] = ["dependencies", "optionalDependencies", "workspaces"];
 
-pub fn install(job: &mut Job) -> Result<(), Error> {
+pub fn install(job: &mut Job, node: RuntimeName) -> Result<(), Error> {
     if job.tree.get(job.top, "node_modules").is_some() {
         return Ok(());
     }
@@ -32,6 +33,7 @@ pub fn install(job: &mut Job) -> Result<(), Error> {
     (job.progress)(&format!("installing {MANIFEST}"));
     let stage = stage(&job.folder, job.scratch, &mut BTreeSet::new())?;
     let mut npm = Command::new("npm");
+    pose_as(node, &mut npm, job.scratch)?;
     if LOCKS.iter().any(|lock| stage.join(lock).exists()) {
         npm.arg("ci");
     } else {
@@ -51,6 +53,19 @@ pub fn install(job: &mut Job) -> Result<(), Error> {
     report_skipped_scripts(&stage, job.progress);
     let installed = folder::list(job.tree, &stage)?;
     job.tree.overlay(job.top, installed);
+    Ok(())
+}
+
+/// npm leaves out an optional dependency that needs a later Node.js than its own, and has no
+/// option that names another.
+fn pose_as(node: RuntimeName, npm: &mut Command, scratch: &Path) -> Result<(), Error> {
+    let (path, version) = (scratch.join("guest-version.cjs"), node.version());
+    let script =
+        format!("Object.defineProperty(process, 'version', {{ value: 'v{version}.99.0' }});");
+    fs::write(&path, script).map_err(Error::writing(&path))?;
+    let own = std::env::var("NODE_OPTIONS").unwrap_or_default();
+    let quoted = Value::from(path.to_string_lossy());
+    npm.env("NODE_OPTIONS", format!("{own} --require={quoted}"));
     Ok(())
 }
 

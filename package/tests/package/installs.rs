@@ -208,11 +208,12 @@ fn production_packages_are_installed_for_linux_with_or_without_a_lock() {
     }
     let manifest = r#"{"scripts": {"prepare": "false"},
         "dependencies": {"a": "file:../tarballs/a.tgz", "shared": "file:../shared"},
-        "optionalDependencies": {"mac": "file:../tarballs/mac.tgz"},
+        "optionalDependencies": {"mac": "file:../tarballs/mac.tgz", "new": "file:../tarballs/new.tgz"},
         "devDependencies": {"dev": "file:../tarballs/dev.tgz"}}"#;
     let others = vec![
         npm_package("a", r#", "bin": {"a": "cli.js"}"#),
         npm_package("mac", r#", "os": ["darwin"]"#),
+        npm_package("new", r#", "engines": {"node": "22.99"}"#),
         npm_package("dev", ""),
         file(
             "shared/package.json",
@@ -239,6 +240,7 @@ fn production_packages_are_installed_for_linux_with_or_without_a_lock() {
         let outcome = open(package(&installed(&dir, "").unwrap())).unwrap();
         let has = |path| outcome.has(&format!("task/node_modules/{path}"));
         assert!(has("a/cli.js*") && has("shared/package.json") && !has("mac/") && !has("dev/"));
+        assert!(has("new/package.json"));
         assert_eq!(outcome.files["task/node_modules/.bin/a"], "->../a/cli.js");
     }
 }
