@@ -45,6 +45,8 @@ pub fn a_client_from_init_works_across_rewinds_clones_and_wakes(daemon: &mut Dae
                 (&reply.result()["body"], &reply.body["repeated_randoms"]),
                 (&json!(calls.to_string()), &json!(0))
             );
+            // This waits for the rest of init, or else the next request might start an instance.
+            daemon.instances("https");
             reply
         };
         for _ in 0..2 {

@@ -79,6 +79,9 @@ pub fn what_a_request_leaves_for_later_arrives_once(daemon: &mut Daemon) {
         let log = log();
         let (_, requests) = log.split_once("START").unwrap();
         let sent = requests.lines().filter_map(|it| Some(&it[it.find('<')?..]));
+        // Where the rest of init runs again, so does its line.
+        let is_whole = daemon.init_of(&name)["shared"] == "whole";
+        let sent = sent.filter(|&line| is_whole || line != "<init>");
         assert_eq!(Vec::from_iter(sent), lines, "{source}\n{log}");
         assert!(log.contains("<init>"), "{source}\n{log}");
         assert_eq!(daemon.function(&name).unwrap()["taints"], json!({}));

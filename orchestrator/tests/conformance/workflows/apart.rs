@@ -102,6 +102,8 @@ pub fn runtimes_mix_and_keep_their_own_networks_through_a_wake(daemon: &mut Daem
                 draws.push(draw);
             }
             assert_eq!(json!(rows), json!([[1, true, false], [1, true, true]]));
+            // This waits for the flush, or else the next execution might start an instance.
+            daemon.instances("mixed");
             reply
         };
         let first = run();
