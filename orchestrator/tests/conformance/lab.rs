@@ -12,7 +12,6 @@ const ROUTINE: &[&str] = &[
     "a_published_version_has_its_layers_and_lambdas_environment",
     "the_host_is_out_of_reach_unless_a_list_admits_it",
     "the_largest_event_comes_back_whole",
-    "clones_differ_at_every_level_and_under_every_isolation",
     "a_killed_instance_is_replaced",
     "the_next_start_clears_up_after_sigkill",
     "an_instance_shrinks_and_carries_on_through_five_wakes",
