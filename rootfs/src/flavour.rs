@@ -105,7 +105,7 @@ mod tests {
         for name in ["python3", "provided", "provided.al2023"] {
             assert_eq!(flavour(name), flavour("python3.11"));
         }
-        assert_eq!(flavour("nodejs"), flavour("nodejs18.x"));
+        assert_eq!(flavour("nodejs"), flavour("nodejs22.x"));
         assert_ne!(flavour("nodejs22.x"), flavour("nodejs24.x"));
     }
 

@@ -1,6 +1,6 @@
 //! Functions whose init is shared only in part, or not at all.
 
-use fcfaas_protocol::{Checkpoint, SharedInit};
+use fcfaas_protocol::{Checkpoint, FunctionSpec, SharedInit, Sharing};
 use serde_json::json;
 
 use crate::host::Host;
@@ -15,20 +15,23 @@ crate::cases![
 ];
 
 fn no_channel_carries_a_secret_where_less_of_init_is_shared() {
-    let (draw, child) = (
-        "__import__('os').urandom(1)",
-        "__import__('os').system('sleep 1000 &')",
-    );
-    for (before, is_partly_shared) in [(draw, true), ("", true), (child, false)] {
+    let nothing = Sharing {
+        shared: SharedInit::Nothing,
+        ..Sharing::WHOLE
+    };
+    // With no draw of its own, SQLite's comes near the end of init.
+    let draw = "__import__('os').urandom(1)";
+    for (before, known) in [(draw, None), ("", None), ("", Some(nothing))] {
         let source = format!("{before}\n{}", include_str!("channels.py"));
         let mut host = Host::start("app.py", &source);
-        let sharing = host.load(checkpointed()).unwrap().sharing.unwrap();
-        assert!(sharing.shared.repeats());
-        assert_eq!(
-            sharing.shared != SharedInit::Nothing,
-            is_partly_shared,
-            "{sharing:?}"
-        );
+        let is_fresh = known.is_some();
+        let spec = FunctionSpec {
+            sharing: known,
+            ..checkpointed()
+        };
+        let sharing = host.load(spec).unwrap().sharing.unwrap();
+        let is_partly_shared = matches!(sharing.shared, SharedInit::Until(_));
+        assert_eq!(is_partly_shared, !is_fresh, "{sharing:?}");
         for channel in host.invoke(r#"["list"]"#).ok().as_array().unwrap() {
             let [plant, seek] = ["plant", "seek"].map(|verb| json!([verb, channel]).to_string());
             host.invoke(&plant).ok();

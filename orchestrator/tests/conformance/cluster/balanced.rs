@@ -73,7 +73,8 @@ fn deploy(daemon: &Daemon, name: &str) {
     );
     let file = daemon.dir.path().join("app.py");
     fs::write(&file, source).unwrap();
-    daemon.deploy(name, file.to_str().unwrap(), &[]);
+    // The value then tells which snapshot a request came from.
+    daemon.deploy(name, file.to_str().unwrap(), &["--snap-start"]);
 }
 
 pub fn a_second_host_fetches_what_it_lacks_and_outlives_the_first(shared: &mut Daemon) {
