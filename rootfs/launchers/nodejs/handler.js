@@ -14,6 +14,7 @@ const { logError } = require('./logging.js');
  * @typedef {object} UserCode
  * @property {(event: unknown, context: Context, callback: Callback) => any} handler
  * @property {(() => unknown) | undefined} beforeRequest
+ * @property {boolean} [streams] If so, it is over once nothing is pending.
  */
 
 /** The folders in NODE_PATH that need no help: the image links the first, and the rest come last. */
@@ -124,7 +125,7 @@ process.on('beforeExit', () => onEmptyLoop?.());
  * @param {string} body
  * @param {(failed: boolean, json: string) => void} answer
  */
-function call({ handler, beforeRequest }, headers, body, answer) {
+function call({ handler, beforeRequest, streams }, headers, body, answer) {
   let isAnswered = false;
   /** @type {(failed: boolean, value: unknown) => void} */
   const finish = (failed, value) => {
@@ -160,7 +161,7 @@ function call({ handler, beforeRequest }, headers, body, answer) {
     const returned = handler(JSON.parse(body || '{}'), context, callback);
     if (typeof returned?.then === 'function') {
       const mustSettle = IS_NEW_CLIENT || handler.constructor.name === 'AsyncFunction';
-      if (mustSettle && onEmptyLoop === done) {
+      if (mustSettle && !streams && onEmptyLoop === done) {
         onEmptyLoop = () => fail(new LauncherError('NodeJsExit', UNSETTLED));
       }
       returned.then(context.succeed, fail);

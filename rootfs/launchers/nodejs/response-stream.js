@@ -84,6 +84,7 @@ class ResponseStream extends Writable {
     ended.catch(() => {});
     return {
       ...code,
+      streams: true,
       handler: async (event, context) => {
         await handler(event, this, context);
         await ended;
