@@ -76,10 +76,6 @@ impl Firewall {
         }
     }
 
-    pub(crate) fn name_of(&self, address: Ipv4Addr) -> Option<String> {
-        lock(&self.names).of(address).first().cloned()
-    }
-
     /// Gives the reason for a denial.
     pub(crate) async fn admit(&self, to: SocketAddrV4, resolver: &Resolver) -> Result<(), &str> {
         match self.judge(to) {

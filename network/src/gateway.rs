@@ -109,10 +109,10 @@ impl Gateway {
         self.0.instance.port.unplug();
     }
 
-    /// Resets every TCP flow, and names the outside destinations that the guest had not closed.
-    pub async fn reset_all(&self) -> Vec<String> {
+    /// Resets every TCP flow.
+    pub async fn reset_all(&self) {
         self.0.catch_up().await;
-        let names = self.0.tcp.reset_all();
+        self.0.tcp.reset_all();
         let sent = async {
             loop {
                 let room = self.0.room.notified();
@@ -124,7 +124,6 @@ impl Gateway {
         };
         // A guest that misses its reset gets one in answer to its next segment.
         let _ = tokio::time::timeout(RESET_PATIENCE, sent).await;
-        names
     }
 
     /// What would reset the TCP flows, which stay as they are. Call it while detached, so that

@@ -8,8 +8,7 @@ use anyhow::{Result, ensure};
 use fcfaas_network::Policy;
 use fcfaas_package::{ImageConfig, Opened};
 use fcfaas_protocol::{
-    Checkpoint, FunctionSpec, Loaded, LogSettings, Runtime, RuntimeName, STANDARD_TMP_MIB, Warmup,
-    tmp_allowance_mib,
+    FunctionSpec, LogSettings, Runtime, RuntimeName, STANDARD_TMP_MIB, Warmup, tmp_allowance_mib,
 };
 use fcfaas_snapshots::{Lease, Store};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -68,9 +67,8 @@ impl Isolation {
     }
 
     /// What instances get, which is `vm` where SnapStart's checkpoint was refused.
-    pub fn granted(self, loaded: Option<&Loaded>) -> Self {
-        let is_refused = loaded.is_some_and(|loaded| loaded.checkpoint != Checkpoint::Taken);
-        if is_refused && self.rewinds() {
+    pub fn granted(self, can_rewind: bool) -> Self {
+        if self.rewinds() && !can_rewind {
             Self::Vm
         } else {
             self

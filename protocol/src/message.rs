@@ -157,6 +157,13 @@ pub struct Loaded {
     pub warnings: Vec<String>,
 }
 
+impl Loaded {
+    /// False only if a checkpoint was asked for in vain.
+    pub fn can_rewind(&self) -> bool {
+        !matches!(self.checkpoint, Checkpoint::Refused(_))
+    }
+}
+
 /// The fate of the checkpoint that `Load` may ask for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Checkpoint {

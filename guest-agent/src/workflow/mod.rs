@@ -55,9 +55,10 @@ impl Conductor {
             (Order::Load(capacity), None) => self.load(capacity, &payload, waiter),
             (Order::Execute(execution), Some(machine)) => {
                 run::execute(machine, *execution, payload, &mut self.fleet, waiter)?;
-                if self.fleet.repeats_init() {
-                    waiter.channel.report(Status::Initialising)?;
-                }
+                waiter.channel.report(match self.fleet.repeats_init() {
+                    true => Status::Initialising,
+                    false => Status::Rewinding,
+                })?;
                 let status = self.fleet.settle(waiter)?;
                 payload::FilePayload::close_spent();
                 waiter.channel.report(status)

@@ -70,10 +70,6 @@ impl Connection {
         }
     }
 
-    pub(super) fn is_open(&self) -> bool {
-        !self.guest_has_closed && !self.is_over
-    }
-
     pub(super) fn poll(&mut self, cx: &mut Context, outlet: &Outlet) -> Poll<()> {
         self.waker.clone_from(cx.waker());
         self.advance(cx, outlet);

@@ -5,14 +5,13 @@ mod endpoint;
 mod remote;
 mod wire;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Instant;
 use std::{io, mem};
 
-use fcfaas_protocol::network::{GATEWAY, HOST, HOST_NAME};
 use smoltcp::wire::{Icmpv4DstUnreachable, TcpControl, TcpRepr};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
@@ -159,37 +158,17 @@ impl Flows {
         }
     }
 
-    pub(crate) fn reset_all(&self) -> Vec<String> {
+    pub(crate) fn reset_all(&self) {
         let flows = mem::take(&mut *lock(&self.table));
-        let mut names = BTreeSet::new();
         for flow in flows.into_values() {
-            let (ends, outlet) = (flow.ends, &flow.sandbox.outlet);
-            let was_open = match &mut *lock(&flow.connection) {
-                Some(connection) => {
-                    let was_open = connection.is_open();
-                    connection.reset(outlet);
-                    was_open
-                }
-                None => {
-                    outlet.send(&mut ends.refusal(flow.syn.seq));
-                    true
-                }
-            };
+            let outlet = &flow.sandbox.outlet;
+            match &mut *lock(&flow.connection) {
+                Some(connection) => connection.reset(outlet),
+                None => outlet.send(&mut flow.ends.refusal(flow.syn.seq)),
+            }
             flow.abandoned.notify_one();
-            let name = match *ends.to.ip() {
-                address if !was_open || address == GATEWAY => continue,
-                HOST => HOST_NAME.into(),
-                address => flow
-                    .sandbox
-                    .function
-                    .firewall
-                    .name_of(address)
-                    .unwrap_or(address.to_string()),
-            };
-            names.insert(format!("{name}:{}", ends.to.port()));
         }
         lock(&self.waiting).clear();
-        names.into_iter().collect()
     }
 
     fn start(self: &Arc<Self>, sandbox: &Arc<Sandbox>, packet: &Packet, segment: &TcpRepr) {

@@ -37,7 +37,7 @@ fn main() {
         streams::flows_are_bounded,
         streams::only_a_host_word_reaches_the_host,
         streams::the_api_is_served_unless_the_network_is_off,
-        streams::reset_all_names_what_was_open,
+        streams::reset_all_cuts_what_is_open_and_delivers_what_was_closed,
         streams::datagrams_pass_and_bounce,
         names::a_name_admits_its_addresses,
         names::other_types_go_to_the_hosts_servers,

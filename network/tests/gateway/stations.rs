@@ -202,7 +202,7 @@ pub fn the_gateways_methods_cover_every_station() {
     for (client, _) in &mut pairs {
         client.read_exact(&mut [0]).unwrap();
     }
-    assert_eq!(RUNTIME.block_on(guest.gateway.reset_all()).len(), 2);
+    RUNTIME.block_on(guest.gateway.reset_all());
     for (client, _) in &pairs {
         assert_eq!(failure(read_all(client)), ConnectionReset);
     }

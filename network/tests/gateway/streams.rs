@@ -153,16 +153,14 @@ pub fn the_api_is_served_unless_the_network_is_off() {
     );
 }
 
-pub fn reset_all_names_what_was_open() {
+pub fn reset_all_cuts_what_is_open_and_delivers_what_was_closed() {
     let (guest, gateway, _) = sandbox("db.example.test");
     let ((client, server), (mut closed, reader)) = (guest.pair(), guest.pair());
-    let _inside = guest.connect((GATEWAY, API_PORT)).unwrap();
     closed.write_all(b"last words").unwrap();
     // A drop alone sends nothing while another test's child is between its `fork` and its `exec`.
     closed.shutdown(Shutdown::Write).unwrap();
     drop(closed);
-    let name = format!("db.example.test:{}", server.local_addr().unwrap().port());
-    assert_eq!(RUNTIME.block_on(gateway.reset_all()), [name]);
+    RUNTIME.block_on(gateway.reset_all());
     RUNTIME.block_on(gateway.detach());
     assert_eq!(failure(read_all(&client)), ConnectionReset);
     assert_eq!(failure(read_all(&server)), ConnectionReset);

@@ -128,13 +128,15 @@ pub(super) fn describe(entry: &Entry) -> FunctionInfo {
     let meters = deployment.map(|it| it.meters.lock().clone());
     let meters = meters.unwrap_or_default();
     let (latest, settings) = (&entry.record.latest, &entry.record.latest.settings);
+    let init = deployment.and_then(|it| it.init());
+    let has_used_network = init.as_ref().is_some_and(|it| it.used_network);
     FunctionInfo {
         name: entry.record.name.short.clone(),
         runtime: settings.runtime.unwrap_or(Runtime::Provided.into()),
         handler: settings.handler.clone().unwrap_or_default(),
         state: latest.state.name().to_lowercase(),
         isolation: deployment.map_or(settings.isolation, |it| it.isolation()),
-        init: deployment.and_then(|it| it.init()),
+        init,
         snap_start: latest.has_snap_start(),
         memory_mb: settings.memory_mb,
         tmp_mb: settings.tmp_mb,
@@ -142,7 +144,7 @@ pub(super) fn describe(entry: &Entry) -> FunctionInfo {
         vcpus: settings.vcpus,
         deployed: latest.deployed,
         max_age_seconds: deployment.map_or(settings.max_age_seconds, |it| {
-            it.max_age_seconds(it.init().is_some_and(|init| init.used_network))
+            it.max_age_seconds(has_used_network)
         }),
         tenant: entry.record.name.tenant.clone(),
         network: settings.network.clone(),

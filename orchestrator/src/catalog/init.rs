@@ -3,7 +3,7 @@
 use std::fmt;
 
 use fcfaas_protocol::network::by_name;
-use fcfaas_protocol::{Checkpoint, Loaded, Obstacle, ObstacleKind, SharedInit};
+use fcfaas_protocol::{Loaded, Obstacle, ObstacleKind, SharedInit};
 use serde::{Deserialize, Serialize};
 
 use crate::text::brief;
@@ -19,6 +19,13 @@ pub enum Shared {
     WithoutWarmup,
     Part,
     Nothing,
+}
+
+impl Shared {
+    /// Whether some of init runs again in each instance.
+    pub fn repeats_init(self) -> bool {
+        matches!(self, Self::Part | Self::Nothing)
+    }
 }
 
 impl fmt::Display for Shared {
@@ -71,7 +78,7 @@ impl InitInfo {
             repeated_calls,
             advice: obstacle.map(|it| advice(it, &sharing.shared).to_owned()),
             used_network: loaded.used_network,
-            can_rewind: !matches!(loaded.checkpoint, Checkpoint::Refused(_)),
+            can_rewind: loaded.can_rewind(),
         })
     }
 

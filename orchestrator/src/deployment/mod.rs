@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 
 use crate::budget::Charge;
 use crate::catalog::InitInfo;
-use crate::catalog::Shared;
 use crate::config::StartFrom;
 use crate::function::Isolation;
 use crate::health::Health;
@@ -182,8 +181,8 @@ impl Deployment {
     /// A fork of an instance that keeps its state would copy what its clones must not share.
     pub fn check_forkable(&self) -> Result<(), Rejected> {
         let keeps_state = matches!(self.isolation(), Isolation::None | Isolation::Caller);
-        let is_unique = |it: &InitInfo| matches!(it.shared, Shared::Part | Shared::Nothing);
-        match self.init().filter(is_unique).and_then(|it| it.cause) {
+        let repeated = self.init().filter(|it| it.shared.repeats_init());
+        match repeated.and_then(|it| it.cause) {
             Some(cause) if keeps_state => Err(Rejected::because(format!(
                 "its init cannot be copied, because {cause}; deploy it with --snap-start if the \
                  copies may share that"
@@ -229,10 +228,8 @@ impl Deployment {
 
     /// What its instances get, as far as init has shown.
     pub fn isolation(&self) -> Isolation {
-        match self.init().is_none_or(|it| it.can_rewind) {
-            true => self.workload.settings().isolation,
-            false => Isolation::Vm,
-        }
+        let can_rewind = self.init().is_none_or(|it| it.can_rewind);
+        self.workload.settings().isolation.granted(can_rewind)
     }
 
     fn stored_snapshot(&self) -> Option<Arc<SnapshotRecord>> {

@@ -142,8 +142,8 @@ impl Guest {
         let mut step = "finish the request";
         // Each may come once, in this order.
         let mut to_come = [Status::Rewinding, Status::Initialising].into_iter();
+        runs_function.store(true, Ordering::Relaxed);
         let settled = loop {
-            runs_function.store(step != "rewind", Ordering::Relaxed);
             let status = self.wait(step, limit, |frame| match frame.message {
                 GuestMessage::Status(status @ (Status::Ready(_) | Status::Tainted(_))) => {
                     Ok(Some(status))
@@ -155,8 +155,12 @@ impl Guest {
                 Ok(Status::Ready(report)) => break Ok(Settled::Ready(report)),
                 Ok(Status::Tainted(cause)) => break Ok(Settled::Tainted(brief(&cause))),
                 // The next request may be waiting, and what is left of the time-out no longer counts.
-                Ok(Status::Rewinding) => ("rewind", self.patience()),
+                Ok(Status::Rewinding) => {
+                    runs_function.store(false, Ordering::Relaxed);
+                    ("rewind", self.patience())
+                }
                 Ok(_) => {
+                    runs_function.store(true, Ordering::Relaxed);
                     self.log.leave_request();
                     ("finish init", LATE_INIT_TIME)
                 }

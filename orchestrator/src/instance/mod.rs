@@ -153,7 +153,7 @@ impl Identity {
         roster: &Roster,
     ) -> Self {
         let workload = &deployment.workload;
-        let isolation = workload.settings().isolation.granted(Some(loaded));
+        let isolation = workload.settings().isolation.granted(loaded.can_rewind());
         let shared = InitInfo::of(loaded).map(|it| it.shared);
         let info = InstanceInfo {
             id: id.clone(),
@@ -202,7 +202,7 @@ impl Identity {
                 (workflow.members.iter()).any(|it| it.function.version.has_snap_start())
             }
         };
-        self.has_state() || has_hooks || matches!(self.shared, Some(Shared::Part | Shared::Nothing))
+        self.has_state() || has_hooks || self.shared.is_some_and(Shared::repeats_init)
     }
 
     /// Whether there is a snapshot to hold it against.

@@ -152,7 +152,7 @@ impl Pool {
             history.costs.merged_bytes = releasable.unwrap_or_else(|| snapshot.busy_bytes());
             history.costs.patches_bytes = snapshot.patch_bytes();
         }
-        let loaded = snapshot.as_ref().map(|snapshot| &snapshot.loaded);
+        let can_rewind = snapshot.as_ref().is_none_or(|it| it.loaded.can_rewind());
         Function {
             goal: Goal {
                 latency_target: settings
@@ -171,7 +171,7 @@ impl Pool {
                 None => Tier::Disk,
             },
             unused_for: history.last_used.elapsed(),
-            single_use: settings.isolation.granted(loaded) == Isolation::Vm,
+            single_use: settings.isolation.granted(can_rewind) == Isolation::Vm,
             max_instances: self.max_instances,
             instances,
         }

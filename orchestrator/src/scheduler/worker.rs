@@ -18,7 +18,6 @@ use crate::instance::{Answered, Deduplicated, Request, Unbegun, Warm};
 use crate::phases::{self, Phase};
 use crate::refusal::Rejected;
 use crate::start::Start;
-use crate::workload::Workload;
 
 /// How long an unused instance keeps its reservation, so that a run of requests makes one.
 const REST: Duration = Duration::from_millis(20);
@@ -249,10 +248,6 @@ impl Worker {
     async fn settle(&mut self, answered: Answered, caller: Option<String>) -> Result<Option<Warm>> {
         let (runs_function, began) = (AtomicBool::default(), Instant::now());
         let mut settling = pin!(answered.settle(&runs_function));
-        // Its guest does not say when it is only rewinding, and its starts are the dearest.
-        if let Workload::Workflow(_) = self.pool.deployment.workload {
-            return settling.await;
-        }
         loop {
             self.rest.as_mut().reset((Instant::now() + REST).into());
             tokio::select! {

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::daemon::{Backend, Daemon, PATIENT, concurrently, stderr};
+use crate::daemon::{Backend, Daemon, PATIENT, concurrently, stderr, succeeds};
 use crate::host::{self, eventually};
 
 /// What a daemon has on the host at one moment.
@@ -197,4 +198,20 @@ pub fn a_start_takes_a_spare_vmm_or_does_without(daemon: &mut Daemon) {
         frozen.into_iter().for_each(host::kill);
         assert_eq!(request.join().unwrap().result(), 1);
     });
+}
+
+pub fn a_busy_guests_clock_follows_the_hosts(daemon: &mut Daemon) {
+    if !host::is_lab() {
+        return eprintln!("SKIPPED: a guest's clock: only the lab's own clock may be set");
+    }
+    let probe = daemon.probe("none").reset();
+    let first = probe.eval("1");
+    for step in ["+1 hour", "-1 hour"] {
+        succeeds(Command::new("date").args(["--set", step]));
+        eventually("it has the host's time", || {
+            let time = probe.eval("time.time()");
+            assert_eq!((time.start(), time.instance()), ("warm", first.instance()));
+            (time.result().as_f64().unwrap() - host::seconds_now()).abs() < 60.0
+        });
+    }
 }

@@ -197,8 +197,11 @@ const VM_BACKENDS: &[Scenario] = scenarios![
 const FIRECRACKER_ONLY: &[Scenario] = scenarios![
     lifecycle::each_vmm_has_its_own_user_root_and_cgroup,
     lifecycle::a_start_takes_a_spare_vmm_or_does_without,
+    lifecycle::a_busy_guests_clock_follows_the_hosts,
     idle::every_wake_has_a_new_generation_id,
 ];
+
+const SLOW_SECONDS: u64 = 10;
 
 /// Those that no scenario is using.
 static DAEMONS: Mutex<Vec<Daemon>> = Mutex::new(Vec::new());
@@ -253,7 +256,12 @@ fn trials_of(backend: Backend, lists: &[&'static [Scenario]]) -> Vec<Trial> {
             let reusable = DAEMONS.lock().unwrap().pop();
             let reusable = reusable.filter(|daemon| daemon.backend == backend);
             let mut daemon = reusable.unwrap_or_else(|| Daemon::start(backend));
+            let began = std::time::Instant::now();
             scenario(&mut daemon);
+            // What to trim when the routine run grows too long.
+            if let took @ SLOW_SECONDS.. = began.elapsed().as_secs() {
+                eprintln!("slow: {}::{name} took {took} s", backend.name());
+            }
             DAEMONS.lock().unwrap().push(daemon);
             Ok(())
         })

@@ -54,9 +54,7 @@ function pending() {
 /** Starts the overdue timers afresh. Call it before a request that follows the checkpoint. */
 function postponeOverdue() {
   if (tracked.size === 0) return;
-  // The clock that timers keep, to within a millisecond or so.
-  const now = process.uptime() * 1000;
-  for (const timer of pending()) if (timer._idleStart + timer._idleTimeout <= now) timer.refresh();
+  for (const timer of pending()) if (timeLeft(timer) <= 0) timer.refresh();
 }
 
 /** Starts every timer afresh, as one may be the time-out of what init was about to do. */
@@ -75,7 +73,10 @@ function hasten(timer) {
   timer._idleTimeout = period;
 }
 
-/** @param {Timer} timer */
+/**
+ * The uptime is the clock that timers keep, to within a millisecond or so.
+ * @param {Timer} timer
+ */
 const timeLeft = (timer) => timer._idleStart + timer._idleTimeout - process.uptime() * 1000;
 
 module.exports = { hasten, install, pending, postponeAll, postponeOverdue, timeLeft };

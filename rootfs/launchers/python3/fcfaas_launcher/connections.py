@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import sys
+
+from .heap import instances_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +36,5 @@ def close_idle() -> None:
     """Closes idle HTTP connections, which carry no session."""
     for module, name, close in CLOSERS:
         if kind := getattr(sys.modules.get(module), name, None):
-            for found in gc.get_objects():
-                # Unlike isinstance, this runs no code of a proxy object's.
-                if issubclass(type(found), kind):
-                    close(found)
+            for found in instances_of(kind):
+                close(found)

@@ -6,13 +6,13 @@ One with a seed of the function's own choosing keeps its sequence.
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 import time
 import weakref
 
 from . import imports, native, positions, watch
+from .heap import instances_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,11 +40,6 @@ def _is_the_time(seed: object) -> bool:
     if not isinstance(seed, (int, float)) or not 1e9 < seed < 1e19:
         return False
     return any(abs(seed / 1000**power - time.time()) < 60 for power in range(4))
-
-
-def _instances_of(kind: type) -> list[Any]:
-    # Unlike isinstance, this runs no code of a proxy object's.
-    return [found for found in gc.get_objects() if issubclass(type(found), kind)]
 
 
 def _adapt_random(random: Any) -> None:
@@ -75,7 +70,7 @@ def _adapt_random(random: Any) -> None:
 
     if not getattr(random.__spec__, "_initializing", False):
         # It was imported unseen, so any generator may be the system's, and may have been used.
-        for found in _instances_of(random.Random):
+        for found in instances_of(random.Random):
             by_system[id(found)] = found
         if twister.getstate(random._inst)[-1] != UNUSED_TWISTER:
             watch.note_draw("it drew from random", positions.BEFORE_LAUNCHER)
@@ -184,8 +179,8 @@ class NumpyGenerators:
         """Entropy is harmless only while it is in a generator that has given nothing."""
         if not self._entropy:
             return
-        self._sequences = list(filter(self._is_systems, _instances_of(self._module.SeedSequence)))
-        generators = _instances_of(self._module.BitGenerator)
+        self._sequences = list(filter(self._is_systems, instances_of(self._module.SeedSequence)))
+        generators = instances_of(self._module.BitGenerator)
         self._generators = [it for it in generators if self._is_systems(it._seed_seq)]
         suspects = self._entropy.keys() - {it._seed_seq.entropy for it in self._generators}
         for generator in self._generators:
