@@ -15,6 +15,7 @@ use crate::runtime_api::Body;
 
 /// How long a message may wait for another to travel with.
 const PATIENCE: Duration = Duration::from_millis(50);
+const PULSE_PERIOD: Duration = Duration::from_millis(500);
 const BUFFER_BYTES: usize = 64 * 1024;
 
 pub(crate) struct Channel {
@@ -25,6 +26,7 @@ pub(crate) struct Channel {
     incoming: Box<[u8]>,
     outgoing: Vec<u8>,
     flush_due: Option<Instant>,
+    pulse_due: Option<Instant>,
     /// Whether the host is another agent, with which large payloads pass as files.
     pub is_local: bool,
     attached: Option<OwnedFd>,
@@ -42,6 +44,7 @@ impl Channel {
             incoming: vec![0; BUFFER_BYTES].into(),
             outgoing: Vec::new(),
             flush_due: None,
+            pulse_due: None,
             is_local,
             attached: None,
             early: None,
@@ -114,6 +117,9 @@ impl Channel {
 
     /// Queues a message for the next flush.
     pub fn send(&mut self, message: &GuestMessage, payload: &[u8]) -> Result<()> {
+        if let Some(pulses) = message.starts_pulses().filter(|_| !self.is_local) {
+            self.pulse_due = pulses.then(|| Instant::now() + PULSE_PERIOD);
+        }
         encode_head(message, payload.len(), &mut self.outgoing)?;
         if payload.len() > BUFFER_BYTES {
             // One more write costs less than a copy.
@@ -137,9 +143,16 @@ impl Channel {
         self.send(&GuestMessage::Status(status), &[])
     }
 
-    /// When the queued messages have waited long enough.
-    pub fn flush_due(&self) -> Option<Instant> {
-        self.flush_due
+    /// Sends what has waited long enough, and returns when to call again.
+    pub fn keep_moving(&mut self, now: Instant) -> Result<Option<Instant>> {
+        if self.pulse_due.is_some_and(|due| due <= now) {
+            self.pulse_due = Some(now + PULSE_PERIOD);
+            self.send(&GuestMessage::Pulse, &[])?;
+        }
+        if self.flush_due.is_some_and(|due| due <= now) {
+            self.flush()?;
+        }
+        Ok(self.flush_due.into_iter().chain(self.pulse_due).min())
     }
 
     pub fn flush(&mut self) -> Result<()> {

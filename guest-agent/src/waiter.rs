@@ -43,10 +43,8 @@ impl Waiter {
         deadline: Option<Instant>,
     ) -> Result<Wakeup> {
         let now = Instant::now();
-        if self.channel.flush_due().is_some_and(|due| due <= now) {
-            self.channel.flush()?;
-        }
-        let wake_at = deadline.into_iter().chain(self.channel.flush_due()).min();
+        let due = self.channel.keep_moving(now)?;
+        let wake_at = deadline.into_iter().chain(due).min();
         let timeout = wake_at.map(|at| at.saturating_duration_since(now).into());
 
         let mut watched = Vec::with_capacity(8);

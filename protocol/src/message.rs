@@ -120,6 +120,19 @@ pub enum GuestMessage {
     Fault(String),
     /// From a guest that runs a workflow.
     Workflow(Report),
+    /// The agent lives. It says so often while [initialising](Status::Initialising), which may
+    /// take many minutes.
+    Pulse,
+}
+
+impl GuestMessage {
+    /// Whether pulses follow this. `None` if it leaves that as it was.
+    pub fn starts_pulses(&self) -> Option<bool> {
+        match self {
+            Self::Welcome | Self::Log | Self::Pulse | Self::Workflow(Report::Sandbox(..)) => None,
+            other => Some(*other == Self::Status(Status::Initialising)),
+        }
+    }
 }
 
 /// What the agent is doing.

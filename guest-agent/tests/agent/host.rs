@@ -181,6 +181,7 @@ impl Host {
                 Some(frame) if frame.message == GuestMessage::Log => {
                     self.logs.extend(frame.payload)
                 }
+                Some(frame) if frame.message == GuestMessage::Pulse => {}
                 Some(frame) => return (frame.message, frame.payload),
                 None => {
                     let count = self.stream.read(&mut buffer).unwrap();

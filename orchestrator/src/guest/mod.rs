@@ -53,6 +53,8 @@ pub struct Guest {
     is_welcomed: bool,
     /// Whether the latest request is the last that the host said, and has had no answer at all.
     is_unacknowledged: bool,
+    /// Whether it is in an init, and so is frozen if it falls silent.
+    owes_pulses: bool,
     /// `None` in steps that run many handlers, which only their deadlines bound.
     chatter_left: Option<usize>,
     /// That of a request which has yet to settle.
@@ -74,6 +76,7 @@ impl Guest {
             channel: Channel::new(started.channel),
             is_welcomed: false,
             is_unacknowledged: false,
+            owes_pulses: false,
             chatter_left: None,
             deadline: None,
             clock_set: Instant::now(),
@@ -265,13 +268,24 @@ impl Guest {
         Ok(frame)
     }
 
+    async fn receive_promptly(&mut self) -> Result<Frame<GuestMessage>> {
+        let limit = self.patience();
+        let received = timeout(limit, self.receive()).await;
+        received.map_err(|_| anyhow!("the guest was silent for {limit:?}"))?
+    }
+
     /// The next frame that is not output.
     async fn next(&mut self) -> Result<Frame<GuestMessage>> {
         loop {
-            let frame = self.receive().await?;
+            let frame = match self.owes_pulses {
+                true => self.receive_promptly().await?,
+                false => self.receive().await?,
+            };
+            self.owes_pulses = frame.message.starts_pulses().unwrap_or(self.owes_pulses);
             self.is_welcomed |= frame.message == GuestMessage::Welcome;
             self.is_unacknowledged &= frame.message == GuestMessage::Welcome;
             match frame.message {
+                GuestMessage::Pulse if self.owes_pulses => {}
                 GuestMessage::Log => self.log.write(&frame.payload),
                 GuestMessage::Workflow(Report::Sandbox(station, activity)) => {
                     match self.sandbox_logs.of(station) {

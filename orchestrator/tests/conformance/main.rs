@@ -83,6 +83,7 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     hosts::what_is_cached_serves_while_the_bucket_is_down,
     hosts::a_bucket_of_format_1_opens_and_is_emptied_once_all_is_deleted,
     guests::a_guest_that_freezes_in_mid_request_is_given_up,
+    guests::an_init_may_be_silent_for_long_but_not_frozen,
     guests::an_execution_may_be_silent_for_long_but_not_frozen,
     storage::a_state_folder_of_format_1_opens_whole,
     observing::logs_are_structured_and_kept_and_metrics_need_no_key,

@@ -85,6 +85,30 @@ pub fn a_guest_that_freezes_in_mid_request_is_given_up(daemon: &mut Daemon) {
     daemon.restore_settings();
 }
 
+pub fn an_init_may_be_silent_for_long_but_not_frozen(daemon: &mut Daemon) {
+    daemon.relaunch(&watchful(daemon.backend));
+    let file = daemon.dir.path().join("app.py");
+    let deploy = |seconds: u32| {
+        let init = format!("import time\ntime.sleep({seconds})\ndef handler(*_): pass");
+        std::fs::write(&file, init).unwrap();
+        daemon.cli(&["deploy", "slow"]).arg(&file).output().unwrap()
+    };
+    // Longer than `hang_seconds`.
+    assert!(deploy(5).status.success());
+    thread::scope(|scope| {
+        let frozen = scope.spawn(|| deploy(100));
+        eventually("it is given up", || {
+            guests(daemon)
+                .into_iter()
+                .for_each(|it| Fault::Freeze.inflict(daemon, it));
+            frozen.is_finished()
+        });
+        assert!(!frozen.join().unwrap().status.success());
+    });
+    daemon.ok(&["delete", "slow"]);
+    daemon.restore_settings();
+}
+
 pub fn an_execution_may_be_silent_for_long_but_not_frozen(daemon: &mut Daemon) {
     daemon.relaunch(&watchful(daemon.backend));
     let wait = serde_json::json!({"Type": "Wait", "SecondsPath": "$"});
