@@ -42,6 +42,8 @@ pub struct Sharing {
     pub repeats_traffic: bool,
     /// The peers that the repeated part connects to, as far as the launcher sees.
     pub repeated_peers: Vec<String>,
+    /// Whether a rehearsal of its libraries went wrong, and is left out.
+    pub skips_rehearsal: bool,
 }
 
 impl Sharing {
@@ -52,6 +54,7 @@ impl Sharing {
         repeated: Duration::ZERO,
         repeats_traffic: false,
         repeated_peers: Vec::new(),
+        skips_rehearsal: false,
     };
 }
 

@@ -1,6 +1,7 @@
 //! The life of one function: its load, its requests, and what comes between them.
 
 mod program;
+mod rehearsal;
 mod sharing;
 
 use std::time::Instant;

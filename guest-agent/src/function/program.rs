@@ -203,14 +203,19 @@ impl Program {
             self.settle(LINGERING_TIME, waiter)?;
         } else if is_waiting && self.api.launcher_state().has_background_work {
             waiter.channel.flush()?;
-            self.api.assign(Chore::Flush);
-            self.thaw(FLUSH_TIME, waiter)?;
-            let is_done = |api: &mut RuntimeApi| api.is_waiting().then_some(());
-            let flushed = self.wait_for(waiter, Limit::firm(FLUSH_TIME), is_done)?;
-            self.logs.forward(&mut waiter.channel)?;
-            return Ok(flushed);
+            return self.do_chore(Chore::Flush, FLUSH_TIME, waiter);
         }
         Ok(Ok(()))
+    }
+
+    /// Has a launcher that is waiting or restoring do something, and come back to that.
+    pub fn do_chore(&mut self, chore: Chore, limit: Duration, waiter: &mut Waiter) -> Attempt<()> {
+        self.api.assign(chore);
+        self.thaw(limit, waiter)?;
+        let is_done = |api: &mut RuntimeApi| (api.is_waiting() || api.is_restoring()).then_some(());
+        let done = self.wait_for(waiter, Limit::firm(limit), is_done)?;
+        self.logs.forward(&mut waiter.channel)?;
+        Ok(done)
     }
 
     /// Serves the function until all of its threads block, for up to `patience`.

@@ -12,8 +12,8 @@ use fcfaas_protocol::{
 };
 use fcfaas_rewind::Tracker;
 
-use super::Setting;
 use super::program::{Init, Program};
+use super::{Setting, rehearsal};
 use crate::error::Result;
 use crate::network::Network;
 use crate::runtime_api::Body;
@@ -38,6 +38,14 @@ pub(super) struct Shared {
 struct Setback {
     obstacle: Obstacle,
     next: SharedInit,
+}
+
+/// How one run of init ended.
+enum Run {
+    Proved(Box<Program>),
+    Hindered(Setback),
+    /// The point may do, if the next run leaves the rehearsal out.
+    Spoilt,
 }
 
 struct Search<'a> {
@@ -118,13 +126,14 @@ impl Search<'_> {
                 break;
             }
             match self.try_point()? {
-                Ok(Ok(program)) => return Ok(Ok(Some(program))),
+                Ok(Run::Proved(program)) => return Ok(Ok(Some(*program))),
+                Ok(Run::Spoilt) => self.sharing.skips_rehearsal = true,
                 // Each run may have a trial, and the last is to prove that nothing need be shared.
-                Ok(Err(setback)) if run + 2 >= MAX_INIT_RUNS => self.retreat(Setback {
+                Ok(Run::Hindered(setback)) if run + 2 >= MAX_INIT_RUNS => self.retreat(Setback {
                     next: SharedInit::Nothing,
                     ..setback
                 }),
-                Ok(Err(setback)) => self.retreat(setback),
+                Ok(Run::Hindered(setback)) => self.retreat(setback),
                 Err(error) => return Ok(Err(error)),
             }
         }
@@ -153,7 +162,7 @@ impl Search<'_> {
     }
 
     /// Runs init up to the point that `sharing` has, and takes the checkpoint there.
-    fn try_point(&mut self) -> Init<Result<Program, Setback>> {
+    fn try_point(&mut self) -> Init<Run> {
         let order = match &self.sharing.shared {
             _ if !is_shared(self.setting) => LauncherOrder::Unshared,
             SharedInit::Until(point) => LauncherOrder::StopAt(point.clone()),
@@ -169,16 +178,39 @@ impl Search<'_> {
             self.whole_init = started.elapsed();
             // It may never have come to the point, as one run can differ from another.
             if let SharedInit::Until(_) = self.sharing.shared {
-                self.sharing = Sharing::WHOLE;
+                self.sharing = Sharing {
+                    skips_rehearsal: self.sharing.skips_rehearsal,
+                    ..Sharing::WHOLE
+                };
             }
         } else if !self.is_proven {
             self.sharing.repeated = self.whole_init.saturating_sub(started.elapsed());
         }
-        match self.prove(&mut program)? {
-            Ok(None) => Ok(Ok(Ok(program))),
-            Ok(Some(setback)) => self.discard(program).map(|()| Ok(Err(setback))),
-            Err(error) => self.discard(program).map(|()| Err(error)),
+        let proof = match self.flush_and_judge(&mut program)? {
+            Some(setback) => Ok(Some(setback)),
+            None if self.rehearse(&mut program)? => self.prove(&mut program)?,
+            None => return self.discard(program).map(|()| Ok(Run::Spoilt)),
+        };
+        match proof.transpose() {
+            None => Ok(Ok(Run::Proved(Box::new(program)))),
+            Some(ended) => self.discard(program).map(|()| ended.map(Run::Hindered)),
         }
+    }
+
+    /// Returns whether the program is still as sound as it was.
+    fn rehearse(&mut self, program: &mut Program) -> Result<bool> {
+        if self.sharing.skips_rehearsal || !rehearsal::is_due(&self.setting.spec, program) {
+            return Ok(true);
+        }
+        let trouble = match rehearsal::run(program, self.waiter)? {
+            Ok(()) => self.judge(program)?.map(|it| it.obstacle.what),
+            Err(why) => Some(why),
+        };
+        let warning = trouble.as_ref().map(|why| {
+            format!("its libraries are not rehearsed, so give it a warm-up event: {why}")
+        });
+        self.loaded.warnings.extend(warning);
+        Ok(trouble.is_none())
     }
 
     fn discard(&mut self, program: Program) -> Result<()> {
@@ -186,11 +218,8 @@ impl Search<'_> {
         self.setting.network.wait_out_connections().map(drop)
     }
 
-    /// Takes a program that has just stopped or finished its init on to its checkpoint.
+    /// Takes a program whose init is sound so far on to its checkpoint.
     fn prove(&mut self, program: &mut Program) -> Init<Option<Setback>> {
-        if let Some(setback) = self.flush_and_judge(program)? {
-            return Ok(Ok(Some(setback)));
-        }
         if self.sharing.shared == SharedInit::Whole {
             match self.warm_up(program)? {
                 Ok(None) => {}

@@ -35,6 +35,8 @@ impl LauncherState {
 pub(crate) enum Chore {
     /// Finish the work in the background, and then ask for an event again.
     Flush,
+    /// Drive the function's libraries against a stub, and then ask the same again.
+    Rehearse,
     /// Run SnapStart's first hooks, and then ask to be restored.
     Snapshot,
 }
@@ -43,6 +45,7 @@ impl Chore {
     pub(super) fn header(self) -> &'static str {
         match self {
             Self::Flush => "Lambda-Runtime-Fcfaas-Chore: flush\r\n",
+            Self::Rehearse => "Lambda-Runtime-Fcfaas-Chore: rehearse\r\n",
             Self::Snapshot => "Lambda-Runtime-Fcfaas-Chore: snapshot\r\n",
         }
     }

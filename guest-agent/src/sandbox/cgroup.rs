@@ -49,6 +49,13 @@ impl Cgroup {
         .step("limit swap")
     }
 
+    /// Version 1 refuses a limit on memory above that on memory and swap together.
+    pub fn raise_memory_limit(&self, mib: u32) -> Result<()> {
+        let both = self.set("memory.memsw.limit_in_bytes", u64::from(mib) << 20);
+        unless_absent(both).step("limit swap")?;
+        self.limit_memory(mib)
+    }
+
     /// Lets it have children with limits. It can then have no processes itself.
     pub fn delegate(&self) -> Result<()> {
         let mut controllers = ["+memory", "+pids"].into_iter();

@@ -194,6 +194,20 @@ impl Sandbox {
         }
     }
 
+    /// The memory of the function's first process that no file backs. 0 once it has ended.
+    pub fn anonymous_kib(&self) -> u32 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()));
+        let status = status.unwrap_or_default();
+        let line = status.lines().find_map(|it| it.strip_prefix("RssAnon:"));
+        let kib = line.and_then(|it| it.trim_end_matches("kB").trim().parse().ok());
+        kib.unwrap_or(0)
+    }
+
+    /// Lets it hold this much on top of the function's limit.
+    pub fn exempt_memory(&self, mib: u32) -> Result<()> {
+        self.cgroup.raise_memory_limit(self.limit_mib + mib)
+    }
+
     fn tmp_used_mib(&self) -> Option<u64> {
         let usage = fstatvfs(self.tmp.as_ref()?).ok()?;
         let blocks = usage.blocks().saturating_sub(usage.blocks_free());

@@ -41,7 +41,7 @@ use daemon::{Backend, Daemon};
 use faults::{crashes, guests, soak, storage};
 use lambda::{clients, events, guest, peers, refusals, sdk, web};
 use network::{calls, connections};
-use sharing::{background, effects, showing, values};
+use sharing::{background, effects, rehearsal, showing, values};
 use workflows::{apart, api, cli, examples, fanning, tasks};
 
 type Scenario = (&'static str, fn(&mut Daemon));
@@ -72,6 +72,8 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     values::a_seed_of_the_owners_keeps_its_sequence,
     values::a_warm_up_that_seeds_something_is_left_out,
     background::what_a_request_leaves_for_later_arrives_once,
+    rehearsal::no_tracer_sees_a_rehearsal_and_each_sees_the_request,
+    rehearsal::a_rehearsal_that_goes_wrong_is_left_out,
     showing::a_redeploy_keeps_the_settings_that_it_does_not_name,
     showing::the_json_log_format_has_records_at_or_above_its_level,
     bucket::racing_writers_and_a_collector_lose_nothing,
@@ -167,6 +169,8 @@ const LONG: &[Scenario] = scenarios![
     effects::secrets_and_warm_ups_are_not_repeated_for_each_request,
     effects::keys_in_variables_follow_a_rotation,
     effects::snap_start_shares_all_of_init_and_runs_its_hooks,
+    rehearsal::a_first_call_finds_its_libraries_ready_and_no_server_sees_why,
+    rehearsal::a_rehearsal_takes_none_of_the_functions_memory,
     showing::deploy_list_and_ps_name_the_line_even_after_a_restart,
     web::a_stream_arrives_as_it_is_written,
     benchmarks::the_quick_suite_writes_a_report_that_compares,

@@ -27,4 +27,4 @@ function finishCompiling() {
   setFlagsFromString('--no-allow-natives-syntax');
 }
 
-module.exports = { settleAfterInit, settleAfterWarmup };
+module.exports = { finishCompiling, settleAfterInit, settleAfterWarmup };

@@ -6,6 +6,7 @@ const Module = require('node:module');
 
 const { nameOf } = require('./callers.js');
 const known = require('./known.js');
+const observers = require('./rehearsal/observers.js');
 const watch = require('./watch.js');
 
 const MAX_NAMED = 3;
@@ -21,6 +22,7 @@ function install() {
     if (loaded.size < MAX_NAMED) loaded.add(encodeURI(nameOf(file)));
     watch.pass(`before ${file}`, `the loading of ${nameOf(file)}`);
     const result = load.call(this, file);
+    observers.noteModule(file, this.exports);
     if (!known.adopt(file, this.exports)) watch.noteDraw('loaded a counter that it cannot renew');
     watch.pass(`after ${file}`, `the loading of ${nameOf(file)}`);
     return result;

@@ -6,6 +6,7 @@
 const background = require('./background.js');
 const connections = require('./connections.js');
 const engine = require('./engine.js');
+const imports = require('./imports.js');
 const { library } = require('./native.js');
 const randomness = require('./randomness.js');
 const timers = require('./timers.js');
@@ -70,13 +71,13 @@ class Lifecycle {
     const report = this.#mustReport ? this.#prepare() : '';
     // Blocking here freezes the function between requests, as Lambda does.
     const { headers, body } = this.#api.next('invocation', state + report, result);
-    const isChore = headers.has('Lambda-Runtime-Fcfaas-Chore');
+    const chore = headers.get('Lambda-Runtime-Fcfaas-Chore');
     const isWarmup = (headers.get('Lambda-Runtime-Aws-Request-Id') ?? '').startsWith('warmup-');
-    this.#mustReport = watch.isWatching() && (isWarmup || isChore);
+    this.#mustReport = watch.isWatching() && (isWarmup || chore !== undefined);
     if (isWarmup) this.#hasWarmedUp = true;
     watch.goOn(this.#mustReport);
-    if (isChore) {
-      this.#flush();
+    if (chore !== undefined) {
+      this.#doChore(chore === 'flush' ? background.flush : rehearse);
     } else if (headers.has('Lambda-Runtime-Fcfaas-Reseed')) {
       randomness.reseed();
       timers.postponeOverdue();
@@ -93,9 +94,10 @@ class Lifecycle {
     setImmediate(() => this.next(result, false));
   }
 
-  async #flush() {
+  /** @param {() => Promise<void>} chore */
+  async #doChore(chore) {
     this.#isFlushing = true;
-    await background.flush();
+    await chore();
     this.#isFlushing = false;
     setImmediate(() => this.next(''));
   }
@@ -118,6 +120,12 @@ class Lifecycle {
     randomness.reseed();
     timers.postponeAll();
   }
+}
+
+async function rehearse() {
+  if (await require('./rehearsal/index.js').run()) engine.finishCompiling();
+  // What it has loaded is no request's doing.
+  imports.take();
 }
 
 /** @param {boolean} hasWork */

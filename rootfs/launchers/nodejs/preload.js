@@ -34,6 +34,7 @@ function install() {
   require('./connections.js').install();
   require('./workers.js').install(__filename);
   require('./imports.js').install();
+  if (order.isShared) require('./rehearsal/observers.js').install();
   return order;
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::daemon::{Daemon, build_assets, newer_runtimes};
 use crate::network::world::inside;
 
-const FLAGS: [&str; 3] = [
+pub(super) const FLAGS: [&str; 3] = [
     "--network=host:8000",
     "--env=AWS_ENDPOINT_URL=http://host.fcfaas.internal:8000",
     "--role=any",
@@ -27,7 +27,7 @@ const WARMED: &str = "import boto3\nclient = boto3.client('secretsmanager')\n\
     def handler(event, context):\n    if event: client.get_secret_value(SecretId='a')";
 
 /// Answers every call with the number of calls so far, as a secret.
-fn serve_secrets() -> Arc<Mutex<u32>> {
+pub(super) fn serve_secrets() -> Arc<Mutex<u32>> {
     let listener = TcpListener::bind("127.0.0.1:8000").unwrap();
     let calls = Arc::new(Mutex::new(0));
     let counted = calls.clone();

@@ -2,6 +2,7 @@
 
 pub mod background;
 pub mod effects;
+pub mod rehearsal;
 pub mod showing;
 pub mod values;
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
+CHORE = "Lambda-Runtime-Fcfaas-Chore"
 NEXT = get("invocation/next")
 HAS_SNAP_START = os.environ.get("AWS_LAMBDA_INITIALIZATION_TYPE") == "snap-start"
 
@@ -60,12 +61,14 @@ class Lifecycle:
             headers = self._state_header() + report
             self._agent.send(get("invocation/next", headers) if headers else NEXT)
             order, body = self._agent.wait_for_order()
-            chore = order.get("Lambda-Runtime-Fcfaas-Chore")
+            chore = order.get(CHORE)
             if self._is_shared:
                 self._go_on(bool(chore) or order["Lambda-Runtime-Aws-Request-Id"][:7] == "warmup-")
             if chore == "flush":
                 background.flush()
                 flush_output()
+            elif chore == "rehearse":
+                _rehearse(is_init_over=True)
             elif chore:
                 self._run_snapshot_hooks()
             else:
@@ -108,9 +111,13 @@ class Lifecycle:
     def _wait_for_restore(self) -> None:
         """Has the checkpoint taken here. It returns once for each rewind and each clone."""
         self._stop_point = None
-        headers = self._report(is_end_of_init=False) + self._state_header(may_flush=False)
-        self._agent.send(get("restore/next", headers))
-        self._agent.wait_for_order()
+        while True:
+            headers = self._report(is_end_of_init=False) + self._state_header(may_flush=False)
+            self._agent.send(get("restore/next", headers))
+            if CHORE not in self._agent.wait_for_order()[0]:
+                break
+            watch.resume()
+            _rehearse(is_init_over=False)
         watch.forget_peers()
         generators.reseed()
         self._is_shared, self._must_report, self._is_unique = False, True, True
@@ -128,6 +135,14 @@ class Lifecycle:
                 function(*args, **kwargs)
         except Exception as error:
             self._fail_init(error, error_type)
+
+
+def _rehearse(is_init_over: bool) -> None:
+    from . import rehearsal
+
+    with recorded_calls.suspended():
+        # Init is stopped from within a trace function, where the rehearsal's guard would be off.
+        sys.call_tracing(rehearsal.run, (is_init_over,))
 
 
 def _hooks() -> tuple[list[Any], list[Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import os
 
@@ -11,6 +12,7 @@ from .agent import Agent, get, post
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
 # As the header `X-Amz-Target` starts.
@@ -86,3 +88,14 @@ def end() -> None:
     """Call it once init is over."""
     global _address
     _address = None
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Meanwhile, calls are not init's."""
+    global _address
+    address, _address = _address, None
+    try:
+        yield
+    finally:
+        _address = address

@@ -1,0 +1,128 @@
+//! Libraries are rehearsed before the checkpoint, and nobody can tell but by the time.
+
+use serde_json::json;
+
+use super::effects::{FLAGS, serve_secrets};
+use crate::daemon::{Daemon, build_assets, stderr};
+use crate::network::world::inside;
+
+/// It says which files its call had to open.
+const PYTHON: &str = "import boto3, sys\nopened = []\n\
+    def handler(event, context):\n    \
+    sys.addaudithook(lambda name, it: name == 'open' and opened.append(str(it[0])))\n    \
+    boto3.client('secretsmanager').get_secret_value(SecretId='a')\n    \
+    return [it for it in opened if it.endswith(('.pyc', '.gz'))]";
+/// The same, of the modules of the SDK and of Node.js.
+const NODE: &str = "const loaded = () => [...process.moduleLoadList, ...Object.keys(require.cache)];\n\
+    exports.handler = async () => {\n\
+    const before = new Set(loaded()), sdk = require('@aws-sdk/client-secrets-manager');\n\
+    await new sdk.SecretsManagerClient().send(new sdk.GetSecretValueCommand({ SecretId: 'a' }));\n\
+    return loaded().filter((it) => !before.has(it)); };";
+
+pub fn a_first_call_finds_its_libraries_ready_and_no_server_sees_why(daemon: &mut Daemon) {
+    build_assets();
+    let at_a_stop = PYTHON.replace("opened = []", "opened = []\n__import__('os').urandom(1)");
+    inside(daemon, "", |daemon, _| {
+        let served = serve_secrets();
+        for (count, (file, source, shared)) in (1..).zip([
+            ("app.py", PYTHON, "whole"),
+            ("app.py", &at_a_stop, "part"),
+            ("index.js", NODE, "whole"),
+        ]) {
+            daemon.deploy_source("ready", file, source, &FLAGS);
+            assert_eq!(daemon.init_of("ready")["shared"], shared);
+            let reply = daemon.invoke("ready", &json!({}));
+            assert_eq!(reply.result(), &json!([]), "{source}");
+            assert_eq!(*served.lock().unwrap(), count);
+        }
+        daemon.ok(&["delete", "ready"]);
+    });
+}
+
+/// Each adds to `seen` when it sees a call.
+const PYTHON_TRACERS: [&str; 5] = [
+    "import botocore.client as it; wrap(it.BaseClient, '_make_api_call')",
+    "import http.client as it; wrap(it.HTTPConnection, 'putrequest')",
+    "import botocore.handlers as it; it.BUILTIN_HANDLERS.append(('before-call', note))",
+    "import logging as it; it.root.setLevel(1); it.getLogger('botocore.endpoint').addFilter(note)",
+    "import botocore.handlers as it; it.BUILTIN_HANDLERS.append(('before-call', note))\n\
+     __import__('os').urandom(1)",
+];
+const NODE_TRACERS: [&str; 4] = [
+    "wrap(require('http'), 'request'); wrap(require('http').Agent.prototype, 'addRequest');",
+    "require('diagnostics_channel').subscribe('http.client.request.start', () => seen++);",
+    "wrap(require('@aws-sdk/client-secrets-manager').SecretsManagerClient.prototype, 'send');",
+    "const { prototype } = require('module'), load = prototype.require;\n\
+     prototype.require = function (name) {\n\
+     const found = load.call(this, name);\n\
+     if (name !== 'node:crypto' && name !== 'crypto') return found;\n\
+     return { ...found, createHmac: (...it) => (seen++, found.createHmac(...it)) }; };",
+];
+
+pub fn no_tracer_sees_a_rehearsal_and_each_sees_the_request(daemon: &mut Daemon) {
+    build_assets();
+    let python = PYTHON_TRACERS.map(|tracer| {
+        let source = format!(
+            "import boto3\nseen = []\nnote = lambda *_, **__: seen.append(1)\n\
+             def wrap(owner, name):\n    real = getattr(owner, name)\n    \
+             setattr(owner, name, lambda *it, **kw: note() or real(*it, **kw))\n\
+             {tracer}\n\
+             def handler(event, context):\n    before = len(seen)\n    \
+             boto3.client('secretsmanager').get_secret_value(SecretId='a')\n    \
+             return [before, len(seen) > 0]"
+        );
+        ("app.py", source)
+    });
+    let node = NODE_TRACERS.map(|tracer| {
+        let source = format!(
+            "let seen = 0;\n\
+             const wrap = (owner, name, real = owner[name]) =>\n\
+             owner[name] = function (...it) {{ seen++; return real.apply(this, it); }};\n\
+             {tracer}\nconst sdk = require('@aws-sdk/client-secrets-manager');\n\
+             exports.handler = async () => {{ const before = seen;\n\
+             await new sdk.SecretsManagerClient().send(new sdk.GetSecretValueCommand({{}}));\n\
+             return [before, seen > 0]; }};"
+        );
+        ("index.js", source)
+    });
+    inside(daemon, "", |daemon, _| {
+        serve_secrets();
+        for (file, source) in python.iter().chain(&node) {
+            daemon.deploy_source("traced", file, source, &FLAGS);
+            let reply = daemon.invoke("traced", &json!({}));
+            assert_eq!(reply.result(), &json!([0, true]), "{source}");
+        }
+        daemon.ok(&["delete", "traced"]);
+    });
+}
+
+pub fn a_rehearsal_takes_none_of_the_functions_memory(daemon: &mut Daemon) {
+    // With boto3 loaded, it would have room for 90 MiB.
+    let source = "import sys\ndef handler(event, context):\n    if event:\n        \
+        import boto3\n        return boto3.client('s3').list_buckets()\n    \
+        return ['boto3' in sys.modules, len(b'x' * (108 << 20)) >> 20]";
+    daemon.deploy_source("roomy", "app.py", source, &[]);
+    let reply = daemon.invoke("roomy", &json!({}));
+    assert_eq!(reply.result(), &json!([true, 108]));
+    daemon.ok(&["delete", "roomy"]);
+}
+
+pub fn a_rehearsal_that_goes_wrong_is_left_out(daemon: &mut Daemon) {
+    let app = b"import sys\ndef handler(event, context):\n    if event:\n        \
+        import requests\n    return 'requests' in sys.modules";
+    for (library, why) in [
+        ("import os; key = os.urandom(9)", "drew random bytes"),
+        ("import os; os._exit(3)", "exit status 3"),
+        ("table = b'x' * (60 << 20)", "it took 60 MiB"),
+    ] {
+        let files = [("app.py", &app[..]), ("requests.py", library.as_bytes())];
+        let printed = stderr(&daemon.deploy_files("spoilt", &files, &[]));
+        assert!(
+            printed.contains("not rehearsed") && printed.contains(why),
+            "{printed}"
+        );
+        assert_eq!(daemon.init_of("spoilt")["shared"], "whole");
+        assert_eq!(daemon.invoke("spoilt", &json!({})).result(), false);
+    }
+    daemon.ok(&["delete", "spoilt"]);
+}

@@ -1,0 +1,145 @@
+// The calls of the AWS SDK that a function's source names.
+'use strict';
+
+const { createRequire } = require('node:module');
+const { Readable } = require('node:stream');
+
+const samples = require('./samples.js');
+const { AGENT, HEADERS } = require('./stub.js');
+
+/** @typedef {import('./index.js').Act} Act */
+
+const PACKAGE = /^@aws-sdk\/(client-[a-z0-9-]+|lib-dynamodb)$/;
+const LOADED = /\/node_modules\/(@aws-sdk\/[a-z0-9-]+)\/dist-cjs\/index\.js$/;
+const MAX_COMMANDS = 6;
+/** The throwaway clients read none of the function's keys or files, and so cache none. */
+const ENVIRONMENT = {
+  AWS_ACCESS_KEY_ID: 'rehearsal',
+  AWS_SECRET_ACCESS_KEY: 'rehearsal',
+  AWS_SESSION_TOKEN: 'rehearsal',
+  AWS_CREDENTIAL_EXPIRATION: '2999-01-01T00:00:00Z',
+  AWS_CONFIG_FILE: '/proc/rehearsal/config',
+  AWS_SHARED_CREDENTIALS_FILE: '/proc/rehearsal/credentials',
+};
+
+/**
+ * The packages that the source imports or, if it names none, that a library has loaded.
+ * @param {Map<string, string>} imports
+ * @returns {[name: string, importer: string][]}
+ */
+function packages(imports) {
+  const named = [...imports].filter(([name]) => PACKAGE.test(name));
+  if (named.length > 0) return named;
+  return Object.keys(require.cache).flatMap((file) => {
+    const [, name = ''] = LOADED.exec(file) ?? [];
+    return PACKAGE.test(name) ? [[name, file]] : [];
+  });
+}
+
+/**
+ * No timer or I/O of the function's can run before the variables are back.
+ * @param {() => Promise<unknown>} start
+ */
+async function inOwnEnvironment(start) {
+  await new Promise(setImmediate);
+  const { env } = process;
+  const { AWS_EXECUTION_ENV, AWS_LAMBDA_FUNCTION_NAME, AWS_REGION } = env;
+  process.env = { AWS_EXECUTION_ENV, AWS_LAMBDA_FUNCTION_NAME, AWS_REGION, ...ENVIRONMENT };
+  const done = start();
+  done.catch(() => {});
+  await new Promise((resolve) => process.nextTick(resolve));
+  process.env = env;
+  return done;
+}
+
+/**
+ * @param {string} name
+ * @param {NodeJS.Require} load
+ * @param {object} options
+ * @returns {any}
+ */
+function makeClient(name, load, options) {
+  const exported = load(name);
+  if (exported.DynamoDBDocumentClient) {
+    const client = makeClient('@aws-sdk/client-dynamodb', load, options);
+    return exported.DynamoDBDocumentClient.from(client);
+  }
+  const kind = Object.keys(exported).find((it) => /^[A-Z]\w+Client$/.test(it)) ?? '';
+  return new exported[kind](options);
+}
+
+/**
+ * @param {[string, string][]} chosen From `packages`.
+ * @param {string[]} commands
+ * @param {{reply: string}} stub
+ * @param {string[]} urls The stub's, or none if nothing may use the network.
+ * @returns {Generator<Act>}
+ */
+function* acts(chosen, commands, stub, urls) {
+  for (const [name, importer] of chosen) {
+    const load = createRequire(importer);
+    /** @type {Record<string, any>} */
+    let exported = {};
+    yield async () => (exported = load(name));
+    const all = Object.keys(exported).filter((it) => /^(Get|List|Describe)\w*Command$/.test(it));
+    const named = commands.filter((it) => Object.hasOwn(exported, it)).slice(0, MAX_COMMANDS);
+    const isServed =
+      name.endsWith('client-dynamodb') && chosen.some(([it]) => it.includes('/lib-'));
+    for (const command of named.length > 0 || isServed ? named : all.slice(0, 1)) {
+      yield (round) => call(name, load, command, stub, urls[round % 4 === 3 ? 1 : 0]);
+    }
+  }
+}
+
+/**
+ * Each call is a new client's first, as every request's will be.
+ * @param {string} name
+ * @param {NodeJS.Require} load
+ * @param {string} command
+ * @param {{reply: string}} stub
+ * @param {string | undefined} url
+ */
+async function call(name, load, command, stub, url) {
+  const inMemory = {
+    handle: async () => {
+      const body = Readable.from([Buffer.from(stub.reply)]);
+      return { response: { statusCode: 200, headers: { ...HEADERS }, body } };
+    },
+  };
+  // The stub does not speak HTTP/2.
+  const isSent = url && !name.endsWith('client-kinesis');
+  const endpoint = url ?? 'http://localhost';
+  const options = {
+    defaultsMode: 'legacy',
+    disableHostPrefix: true,
+    endpoint,
+    endpointDiscoveryEnabled: false,
+    forcePathStyle: true,
+    maxAttempts: 1,
+    requestHandler: isSent ? { httpAgent: AGENT, httpsAgent: AGENT } : inMemory,
+  };
+  /** @type {any} */
+  let client;
+  /** @type {(next: Function) => (call: any) => unknown} */
+  const prompt = (next) => (sent) => {
+    const { protocol, hostname, port } = sent.request;
+    if (`${protocol}//${hostname}${port ? `:${port}` : ''}` !== endpoint) {
+      throw new Error('the endpoint rules lead away from the stub');
+    }
+    stub.reply = samples.response(sent.request, command);
+    return next(sent);
+  };
+  try {
+    await inOwnEnvironment(async () => {
+      client = makeClient(name, load, options);
+      await client.config.credentials();
+    });
+    client.middlewareStack.add(prompt, { step: 'deserialize', priority: 'low' });
+    const result = await client.send(new (load(name)[command])(samples.request(name)));
+    await result.Body?.transformToString?.();
+  } finally {
+    client?.destroy();
+  }
+}
+
+module.exports = { acts, packages };

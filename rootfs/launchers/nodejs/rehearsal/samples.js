@@ -1,0 +1,37 @@
+// Made-up requests and responses. A serialiser ignores the fields that its operation lacks.
+'use strict';
+
+const WORD = 'rehearsal';
+const MD5_OF_WORD = require('node:crypto').createHash('md5').update(WORD).digest('hex');
+const TEXT_FIELDS = `Body Bucket FunctionName Key KeyId Message MessageBody Name Namespace
+  PartitionKey Payload Prefix QueueUrl ReceiptHandle RoleArn RoleSessionName SecretId StreamName
+  Subject TopicArn input logGroupName logStreamName stateMachineArn`.split(/\s+/);
+const ITEM = {
+  id: { S: WORD },
+  count: { N: '1' },
+  parts: { L: [{ M: { isDone: { BOOL: true } } }] },
+};
+const PLAIN_ITEM = { id: WORD, count: 1, parts: [{ isDone: true }] };
+
+/** @param {string} name That of a package. */
+function request(name) {
+  if (!name.endsWith('-dynamodb')) return Object.fromEntries(TEXT_FIELDS.map((it) => [it, WORD]));
+  const item = name.includes('/lib-') ? PLAIN_ITEM : ITEM;
+  return { TableName: WORD, Key: { id: item.id }, Item: item, ExpressionAttributeValues: item };
+}
+
+/**
+ * @param {any} sent The request, whose type shows the protocol.
+ * @param {string} command
+ */
+function response({ headers }, command) {
+  const type = headers['content-type'] ?? '';
+  if (headers['x-amz-target']?.startsWith('DynamoDB')) {
+    return JSON.stringify({ Item: ITEM, Items: [ITEM], Count: 1 });
+  }
+  if (type.includes('json')) return JSON.stringify({ MD5OfMessageBody: MD5_OF_WORD });
+  const tag = command.replace(/Command$/, 'Result');
+  return type.includes('cbor') ? '' : `<Response><${tag}><Id>1</Id></${tag}></Response>`;
+}
+
+module.exports = { request, response };

@@ -1,0 +1,61 @@
+"""The function's own source text, which names what its requests will use."""
+
+from __future__ import annotations
+
+import os
+import re
+
+MAX_BYTES = 512 * 1024
+MAX_FOLDERS = 200
+# They name everything, and may have been copied in without their records.
+SDK_FOLDERS = {"boto3", "botocore", "s3transfer"}
+
+
+def _read(path: str, limit: int = -1) -> str:
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit).decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def _is_installed(name: str, distributions: list[str]) -> bool:
+    stem = name.removesuffix(".py").lower()
+    return stem in SDK_FOLDERS or any(it.startswith(f"{stem}-") for it in distributions)
+
+
+def own_text() -> str:
+    """The Python files of the package and its layers that pip did not install, nearest first."""
+    folders, text = [os.environ["LAMBDA_TASK_ROOT"], "/opt/python"], ""
+    for folder in folders:
+        try:
+            entries = sorted(os.scandir(folder), key=lambda it: it.name)
+        except OSError:
+            continue
+        distributions = [it.name.lower() for it in entries if it.name.endswith(".dist-info")]
+        for entry in entries:
+            if len(text) >= MAX_BYTES:
+                return text
+            if _is_installed(entry.name, distributions):
+                continue
+            if entry.name.endswith(".py") and entry.is_file():
+                text += _read(entry.path, MAX_BYTES) + "\n"
+            elif entry.name.isidentifier() and len(folders) < MAX_FOLDERS:
+                folders.append(entry.path)
+    return text
+
+
+def imports(text: str, module: str) -> bool:
+    """Whether the text imports a module, in init or later."""
+    return module in text and bool(re.search(rf"^[ \t]*(import|from) {module}\b", text, re.M))
+
+
+def services(text: str) -> list[str]:
+    """Those of which it makes a client or a resource."""
+    call = r"""(?:client|resource)\(\s*(?:service_name\s*=\s*)?["']([a-z0-9-]+)["']"""
+    return re.findall(call, text)
+
+
+def names(text: str) -> list[str]:
+    """The attributes that it reads and the words that it quotes, of which some are operations."""
+    return list(dict.fromkeys(re.findall(r"""[."']([a-z][a-z0-9_]+)\b""", text)))
