@@ -76,7 +76,7 @@ pub(crate) fn wheel(requirement: &str) -> Result<PathBuf> {
 }
 
 /// A host may well lack a compiler, pip or a network.
-fn run(command: &mut Command) -> Result<()> {
+pub(crate) fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().display().to_string();
     let output = command
         .output()

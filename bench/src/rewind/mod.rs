@@ -7,6 +7,7 @@ mod footprint;
 mod function;
 mod pages;
 mod report;
+mod services;
 pub mod subject;
 mod targets;
 mod workloads;
@@ -51,6 +52,8 @@ enum Experiment {
     BackToBack,
     /// The latency of longer handlers, on an idle instance
     Latency,
+    /// The latency of one AWS call, with and without a warm-up
+    Services,
     /// Back to back, by dirty pages and by the size of the address space
     Sweep,
     /// A rewind of 1,000 pages, under this kernel and without a daemon
@@ -110,6 +113,7 @@ struct Results {
     host: Host,
     back_to_back: Vec<Comparison>,
     latency: Vec<Comparison>,
+    services: Vec<services::Calls>,
     sweep: Vec<Comparison>,
     pages: Option<pages::Pages>,
     faults: Vec<faults::Faults>,
@@ -185,6 +189,10 @@ fn measure(testbed: &Testbed, args: &Args, findings: &mut Findings) -> Result<Re
         host: testbed.host.clone(),
         back_to_back,
         latency,
+        services: match runs(Experiment::Services) {
+            true => services::measure(testbed, findings)?,
+            false => Vec::new(),
+        },
         sweep,
         pages: pages.transpose()?.flatten(),
         faults: chosen(Experiment::Faults, faults::suits)

@@ -2,12 +2,12 @@
 
 use clap::ValueEnum;
 
-use super::Results;
 use super::comparison::Comparison;
 use super::endurance::Endurance;
 use super::faults::first_and_steady;
 use super::function::Mode;
 use super::workloads::FILL;
+use super::{Results, services};
 use crate::findings::{Chart, Findings, Row, Table};
 use crate::stats::{median, mib};
 
@@ -33,6 +33,7 @@ pub(super) fn add(results: &Results, findings: &mut Findings) {
         relative,
         label,
     ));
+    findings.add_table(services::table(&results.services));
     findings.add_table(comparisons(
         "Sweep, back to back: µs added to each request",
         &results.sweep,

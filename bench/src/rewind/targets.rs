@@ -1,12 +1,12 @@
 //! The targets, and how the samples measure up to them.
 
-use super::Results;
 use super::comparison::Comparison;
 use super::endurance::{Endurance, Stage};
 use super::faults::first_and_steady;
 use super::footprint::PROCESS_BYTES;
 use super::function::Mode;
 use super::workloads::{FILL, NODE_NOOP, PYTHON_NOOP};
+use super::{Results, services};
 use crate::render::quantity;
 use crate::stats::{median, paired};
 use crate::target::Target;
@@ -53,6 +53,7 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
             ));
         }
     }
+    targets.extend(services::targets(&results.services));
     targets.extend(latency(&results.latency));
     for (comparisons, pace) in [
         (&results.latency, "at low load"),

@@ -8,7 +8,13 @@ macro_rules! source {
     ($folder:literal, $name:literal) => {
         (
             $name,
-            include_str!(concat!("../../workloads/", $folder, "/", $name)),
+            include_str!(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/workloads/",
+                $folder,
+                "/",
+                $name
+            )),
         )
     };
 }

@@ -1,0 +1,125 @@
+//! A server on loopback that answers as DynamoDB, S3 and SNS do.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::process::Command;
+use std::sync::Arc;
+use std::{fs, thread};
+
+use anyhow::Result;
+use fcfaas_protocol::network::HOST_NAME;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use tempfile::TempDir;
+
+use crate::package;
+
+/// What every workload finds in its answer.
+pub(super) const ANSWER: &str = "shipped";
+
+/// A self-signed certificate for the host, as functions name it.
+pub(super) struct Identity {
+    pub certificate: String,
+    config: Arc<ServerConfig>,
+}
+
+impl Identity {
+    pub fn new() -> Result<Self> {
+        let folder = TempDir::new()?;
+        let mut openssl = Command::new("openssl");
+        openssl.args("req -x509 -newkey rsa:2048 -nodes -subj /CN=stub".split(' '));
+        openssl.args(["-keyout", "key.pem", "-out", "certificate.pem", "-addext"]);
+        openssl.arg(format!("subjectAltName=DNS:{HOST_NAME}"));
+        package::run(openssl.current_dir(&folder))?;
+        let certificate = fs::read_to_string(folder.path().join("certificate.pem"))?;
+        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes())?];
+        let key = PrivateKeyDer::from_pem_file(folder.path().join("key.pem"))?;
+        #[expect(
+            deprecated,
+            reason = "the daemon has this provider already, and a stub keeps no secret"
+        )]
+        let provider = rustls::crypto::ring::default_provider();
+        let config = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)?;
+        Ok(Self {
+            certificate,
+            config: Arc::new(config),
+        })
+    }
+}
+
+/// It serves until the benchmark ends.
+pub(super) struct Stub {
+    pub port: u16,
+    pub url: String,
+}
+
+impl Stub {
+    /// Without `keeps_alive`, it has its clients connect for each call.
+    pub fn start(identity: Option<&Identity>, keeps_alive: bool) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let port = listener.local_addr()?.port();
+        let scheme = if identity.is_some() { "https" } else { "http" };
+        let config = identity.map(|it| it.config.clone());
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let config = config.clone();
+                // A rewind cuts a connection short, and a real failure shows in the function.
+                thread::spawn(move || drop(accept(client, config, keeps_alive)));
+            }
+        });
+        let url = format!("{scheme}://{HOST_NAME}:{port}");
+        Ok(Self { port, url })
+    }
+}
+
+fn accept(client: TcpStream, tls: Option<Arc<ServerConfig>>, keeps_alive: bool) -> Result<()> {
+    client.set_nodelay(true)?;
+    Ok(match tls {
+        Some(config) => serve(
+            StreamOwned::new(ServerConnection::new(config)?, client),
+            keeps_alive,
+        ),
+        None => serve(client, keeps_alive),
+    }?)
+}
+
+fn serve(client: impl Read + Write, keeps_alive: bool) -> io::Result<()> {
+    let mut client = BufReader::new(client);
+    loop {
+        let lines = (&mut client).lines().map_while(Result::ok);
+        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+        if head.is_empty() {
+            return Ok(());
+        }
+        let header = |name: &str| {
+            let mut fields = head.iter().filter_map(|line| line.split_once(": "));
+            fields.find_map(|(key, value)| key.eq_ignore_ascii_case(name).then_some(value))
+        };
+        let length = header("content-length").and_then(|it| it.parse().ok());
+        io::copy(
+            &mut (&mut client).take(length.unwrap_or(0)),
+            &mut io::sink(),
+        )?;
+        let body = match (header("x-amz-target"), header("content-type")) {
+            (Some(_), _) => {
+                format!(r#"{{"Item":{{"id":{{"S":"1"}},"state":{{"S":"{ANSWER}"}}}}}}"#)
+            }
+            (None, Some(_)) => format!(
+                "<PublishResponse><PublishResult><MessageId>{ANSWER}</MessageId>\
+                 </PublishResult></PublishResponse>"
+            ),
+            (None, None) => ANSWER.to_owned(),
+        };
+        let connection = if keeps_alive { "keep-alive" } else { "close" };
+        let response = format!(
+            "HTTP/1.1 200 OK\r\nConnection: {connection}\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        client.get_mut().write_all(response.as_bytes())?;
+        client.get_mut().flush()?;
+    }
+}
