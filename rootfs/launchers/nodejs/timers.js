@@ -16,6 +16,7 @@
  */
 
 const LEAST_PURGED = 1024;
+const LONGEST_MS = 2 ** 31 - 1;
 
 /** @type {Set<Timer>} */
 const tracked = new Set();
@@ -62,6 +63,18 @@ function postponeAll() {
   for (const timer of pending()) timer.refresh();
 }
 
+/** Stops the pending timers, and returns what starts them afresh. */
+function hold() {
+  const periods = new Map([...pending()].map((timer) => [timer, timer._idleTimeout]));
+  const restart = (/** @type {number | undefined} */ delay) => {
+    for (const [timer, period] of periods) {
+      if (!timer._destroyed) Object.assign(timer, { _idleTimeout: delay ?? period }).refresh();
+    }
+  };
+  restart(LONGEST_MS);
+  return () => restart(undefined);
+}
+
 /**
  * Makes a timer due in a millisecond. Node.js itself then runs it, in the context that it came from.
  * @param {Timer} timer
@@ -79,4 +92,4 @@ function hasten(timer) {
  */
 const timeLeft = (timer) => timer._idleStart + timer._idleTimeout - process.uptime() * 1000;
 
-module.exports = { hasten, install, pending, postponeAll, postponeOverdue, timeLeft };
+module.exports = { hasten, hold, install, pending, postponeAll, postponeOverdue, timeLeft };

@@ -1,9 +1,10 @@
 //! Libraries are rehearsed before the checkpoint, and nobody can tell but by the time.
 
+use fcfaas_protocol::Runtime;
 use serde_json::json;
 
 use super::effects::{FLAGS, serve_secrets};
-use crate::daemon::{Daemon, build_assets, stderr};
+use crate::daemon::{Daemon, build_assets, newer_runtimes, stderr};
 use crate::network::world::inside;
 
 /// It says which files its call had to open.
@@ -22,25 +23,65 @@ const NODE: &str = "const loaded = () => [...process.moduleLoadList, ...Object.k
 pub fn a_first_call_finds_its_libraries_ready_and_no_server_sees_why(daemon: &mut Daemon) {
     build_assets();
     let at_a_stop = PYTHON.replace("opened = []", "opened = []\n__import__('os').urandom(1)");
+    // As Powertools does.
+    let hooked = format!("import botocore\nbotocore.register_initializer(lambda _: 1)\n{PYTHON}");
+    let mut cases = vec![
+        ("python3".to_owned(), PYTHON, "whole"),
+        ("python3".to_owned(), &at_a_stop, "part"),
+        ("nodejs18.x".to_owned(), NODE, "whole"),
+    ];
+    if !daemon.backend.is_vm() {
+        cases.push(("python3".to_owned(), &hooked, "whole"));
+        cases.extend(newer_runtimes().iter().map(|it| match it.runtime() {
+            Runtime::Python3 => (it.to_string(), PYTHON, "whole"),
+            _ => (it.to_string(), NODE, "whole"),
+        }));
+    }
     inside(daemon, "", |daemon, _| {
         let served = serve_secrets();
-        for (count, (file, source, shared)) in (1..).zip([
-            ("app.py", PYTHON, "whole"),
-            ("app.py", &at_a_stop, "part"),
-            ("index.js", NODE, "whole"),
-        ]) {
-            daemon.deploy_source("ready", file, source, &FLAGS);
-            assert_eq!(daemon.init_of("ready")["shared"], shared);
+        for (count, (runtime, source, shared)) in (1..).zip(cases) {
+            let file = if source == NODE { "index.js" } else { "app.py" };
+            let flags = [&FLAGS[..], &["--runtime", &runtime]].concat();
+            daemon.deploy_source("ready", file, source, &flags);
+            assert_eq!(daemon.init_of("ready")["shared"], shared, "{runtime}");
             let reply = daemon.invoke("ready", &json!({}));
-            assert_eq!(reply.result(), &json!([]), "{source}");
+            assert_eq!(reply.result(), &json!([]), "{runtime}: {source}");
             assert_eq!(*served.lock().unwrap(), count);
         }
         daemon.ok(&["delete", "ready"]);
     });
 }
 
+pub fn a_handler_may_still_bring_its_own_files_and_modules(daemon: &mut Daemon) {
+    let node = "const { STSClient } = require('@aws-sdk/client-sts');\n\
+        exports.handler = async () => {\n\
+        require('fs').writeFileSync('/tmp/config', '[default]\\nmax_attempts = 9');\n\
+        return new STSClient().config.maxAttempts(); };";
+    daemon.deploy_source(
+        "own",
+        "index.js",
+        node,
+        &["--env=AWS_CONFIG_FILE=/tmp/config"],
+    );
+    assert_eq!(daemon.invoke("own", &json!({})).result(), 9);
+
+    let python = b"import boto3, os, sys\nsession = boto3.Session()\n\
+        def handler(event, context):\n    \
+        if event:\n        import requests\n        session.client('sts')\n    \
+        os.makedirs('/tmp/mine/1'); open('/tmp/mine/1/service-2.json', 'w')\n    \
+        session._loader.search_paths.append('/tmp')\n    \
+        return ['mine' in session.get_available_services(), 'requests' in sys.modules]";
+    daemon.deploy_files("own", &[("app.py", python), ("requests.py", b"")], &[]);
+    assert_eq!(
+        daemon.invoke("own", &json!({})).result(),
+        &json!([true, false])
+    );
+    daemon.ok(&["delete", "own"]);
+}
+
 /// Each adds to `seen` when it sees a call.
-const PYTHON_TRACERS: [&str; 5] = [
+const PYTHON_TRACERS: [&str; 6] = [
+    "import sys; sys.addaudithook(lambda name, _: name == 'socket.connect' and note())",
     "import botocore.client as it; wrap(it.BaseClient, '_make_api_call')",
     "import http.client as it; wrap(it.HTTPConnection, 'putrequest')",
     "import botocore.handlers as it; it.BUILTIN_HANDLERS.append(('before-call', note))",
@@ -115,7 +156,11 @@ pub fn a_rehearsal_that_goes_wrong_is_left_out(daemon: &mut Daemon) {
         ("import os; os._exit(3)", "exit status 3"),
         ("table = b'x' * (60 << 20)", "it took 60 MiB"),
     ] {
-        let files = [("app.py", &app[..]), ("requests.py", library.as_bytes())];
+        let files = [
+            ("app.py", &app[..]),
+            ("requests.py", library.as_bytes()),
+            ("requests-1.dist-info", b""),
+        ];
         let printed = stderr(&daemon.deploy_files("spoilt", &files, &[]));
         assert!(
             printed.contains("not rehearsed") && printed.contains(why),

@@ -12,15 +12,28 @@ const { AGENT, HEADERS } = require('./stub.js');
 const PACKAGE = /^@aws-sdk\/(client-[a-z0-9-]+|lib-dynamodb)$/;
 const LOADED = /\/node_modules\/(@aws-sdk\/[a-z0-9-]+)\/dist-cjs\/index\.js$/;
 const MAX_COMMANDS = 6;
-/** The throwaway clients read none of the function's keys or files, and so cache none. */
-const ENVIRONMENT = {
+const KEYS = {
   AWS_ACCESS_KEY_ID: 'rehearsal',
   AWS_SECRET_ACCESS_KEY: 'rehearsal',
   AWS_SESSION_TOKEN: 'rehearsal',
   AWS_CREDENTIAL_EXPIRATION: '2999-01-01T00:00:00Z',
-  AWS_CONFIG_FILE: '/proc/rehearsal/config',
-  AWS_SHARED_CREDENTIALS_FILE: '/proc/rehearsal/credentials',
 };
+const FILE_VARIABLES = ['AWS_CONFIG_FILE', 'AWS_SHARED_CREDENTIALS_FILE'];
+
+/**
+ * The SDK caches each file for the whole process, even one that is missing, and a handler may
+ * yet write its own. Returns what undoes this.
+ */
+function hideFiles() {
+  const { env } = process;
+  const earlier = FILE_VARIABLES.map((name) => env[name]);
+  for (const name of FILE_VARIABLES) env[name] = `/proc/rehearsal/${name}`;
+  return () =>
+    FILE_VARIABLES.forEach((name, index) => {
+      if (earlier[index] === undefined) delete env[name];
+      else env[name] = earlier[index];
+    });
+}
 
 /**
  * The packages that the source imports or, if it names none, that a library has loaded.
@@ -37,14 +50,14 @@ function packages(imports) {
 }
 
 /**
- * No timer or I/O of the function's can run before the variables are back.
+ * Hides the function's keys. None of its code can run before they are back.
  * @param {() => Promise<unknown>} start
  */
-async function inOwnEnvironment(start) {
+async function withOwnKeys(start) {
   await new Promise(setImmediate);
   const { env } = process;
-  const { AWS_EXECUTION_ENV, AWS_LAMBDA_FUNCTION_NAME, AWS_REGION } = env;
-  process.env = { AWS_EXECUTION_ENV, AWS_LAMBDA_FUNCTION_NAME, AWS_REGION, ...ENVIRONMENT };
+  const kept = ['AWS_EXECUTION_ENV', 'AWS_REGION', ...FILE_VARIABLES].map((it) => [it, env[it]]);
+  process.env = { ...Object.fromEntries(kept), ...KEYS };
   const done = start();
   done.catch(() => {});
   await new Promise((resolve) => process.nextTick(resolve));
@@ -106,8 +119,6 @@ async function call(name, load, command, stub, url) {
       return { response: { statusCode: 200, headers: { ...HEADERS }, body } };
     },
   };
-  // The stub does not speak HTTP/2.
-  const isSent = url && !name.endsWith('client-kinesis');
   const endpoint = url ?? 'http://localhost';
   const options = {
     defaultsMode: 'legacy',
@@ -116,7 +127,7 @@ async function call(name, load, command, stub, url) {
     endpointDiscoveryEnabled: false,
     forcePathStyle: true,
     maxAttempts: 1,
-    requestHandler: isSent ? { httpAgent: AGENT, httpsAgent: AGENT } : inMemory,
+    requestHandler: url ? { httpAgent: AGENT, httpsAgent: AGENT } : inMemory,
   };
   /** @type {any} */
   let client;
@@ -130,8 +141,12 @@ async function call(name, load, command, stub, url) {
     return next(sent);
   };
   try {
-    await inOwnEnvironment(async () => {
+    await withOwnKeys(async () => {
       client = makeClient(name, load, options);
+      // The stub does not speak HTTP/2.
+      if (client.config.requestHandler.metadata?.handlerProtocol === 'h2') {
+        client = makeClient(name, load, { ...options, requestHandler: inMemory });
+      }
       await client.config.credentials();
     });
     client.middlewareStack.add(prompt, { step: 'deserialize', priority: 'low' });
@@ -142,4 +157,4 @@ async function call(name, load, command, stub, url) {
   }
 }
 
-module.exports = { acts, packages };
+module.exports = { acts, hideFiles, packages };

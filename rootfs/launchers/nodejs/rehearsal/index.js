@@ -5,7 +5,9 @@
 'use strict';
 
 const { once } = require('node:events');
+const { clearTimeout, setTimeout } = require('node:timers');
 
+const timers = require('../timers.js');
 const aws = require('./aws.js');
 const observers = require('./observers.js');
 const sources = require('./sources.js');
@@ -43,6 +45,20 @@ const fetchAct = (url) => async () => {
   performance.clearResourceTimings();
 };
 
+/**
+ * Returns whether the act came to its end in time.
+ * @param {Promise<unknown>} act
+ */
+async function finishes(act) {
+  let timer;
+  const late = new Promise((resolve) => (timer = setTimeout(resolve, PATIENCE_MS, false)));
+  try {
+    return await Promise.race([act.then(() => true), late]);
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
 /** @param {Iterable<Act>[]} scenes */
 async function perform(...scenes) {
   const deadline = Date.now() + PATIENCE_MS;
@@ -52,7 +68,7 @@ async function perform(...scenes) {
       try {
         for (let round = 0; round < ROUNDS; round++) {
           if (Date.now() > deadline || process.memoryUsage.rss() > memoryLimit) return;
-          await act(round);
+          if (!(await finishes(act(round)))) return;
         }
       } catch {
         // A made-up request may be refused, and what came before that is rehearsed all the same.
@@ -68,10 +84,11 @@ async function run() {
   const packages = observers.canSeeSdk() ? [] : aws.packages(imports);
   const isHidden = !observers.canSeeNetwork();
   const usesHttp = isHidden && [...imports.keys()].some((it) => HTTP_CLIENTS.test(it));
-  // A dispatcher that is there already may be the function's own.
-  const usesFetch =
-    isHidden && !(DISPATCHER in globalThis) && own.some(({ text }) => /\bfetch\(/.test(text));
+  // The first `fetch` installs a dispatcher for all, unless the function has its own.
+  const mayFetch = isHidden && !(DISPATCHER in globalThis) && !imports.has('undici');
+  const usesFetch = mayFetch && own.some(({ text }) => /\bfetch\(/.test(text));
   if (packages.length === 0 && !usesHttp && !usesFetch) return false;
+  const undo = [timers.hold(), aws.hideFiles()];
   const stub = new Stub();
   const urls = isHidden ? await stub.listen() : [];
   await perform(
@@ -80,6 +97,7 @@ async function run() {
     aws.acts(packages, sources.commands(own), stub, urls),
   );
   if (isHidden) await stub.close();
+  for (const step of undo) step();
   return true;
 }
 

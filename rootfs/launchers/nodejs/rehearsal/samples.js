@@ -5,7 +5,7 @@ const WORD = 'rehearsal';
 const MD5_OF_WORD = require('node:crypto').createHash('md5').update(WORD).digest('hex');
 const TEXT_FIELDS = `Body Bucket FunctionName Key KeyId Message MessageBody Name Namespace
   PartitionKey Payload Prefix QueueUrl ReceiptHandle RoleArn RoleSessionName SecretId StreamName
-  Subject TopicArn input logGroupName logStreamName stateMachineArn`.split(/\s+/);
+  Subject TopicArn input logGroupName logStreamName modelId stateMachineArn`.split(/\s+/);
 const ITEM = {
   id: { S: WORD },
   count: { N: '1' },

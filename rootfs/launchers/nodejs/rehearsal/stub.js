@@ -33,6 +33,11 @@ class Stub {
 
   /** Returns the two URLs. They have a name to look up, as a request's will. */
   async listen() {
+    for (const server of this.#servers) {
+      server.on('connection', (/** @type {net.Socket} */ socket) => {
+        this.#sockets.add(socket.on('close', () => this.#sockets.delete(socket)));
+      });
+    }
     await Promise.all(this.#servers.map((it) => once(it.listen(0, '127.0.0.1'), 'listening')));
     const [plain, secure] = this.#servers.map(
       (it) => /** @type {net.AddressInfo} */ (it.address()),
@@ -42,7 +47,7 @@ class Stub {
 
   /** @param {net.Socket} socket */
   #answer(socket) {
-    this.#sockets.add(socket.on('error', () => {}).on('close', () => this.#sockets.delete(socket)));
+    socket.on('error', () => {});
     socket.on('data', (request) => {
       // Any other piece is the rest of a request that has been answered.
       if (!/^[A-Z]+ \//.test(request.toString('latin1', 0, 16))) return;

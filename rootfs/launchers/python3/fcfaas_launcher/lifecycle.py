@@ -42,13 +42,14 @@ class Lifecycle:
         self._must_report = True
         # Whether no other process has the same generators.
         self._is_unique = not self._is_shared
-        self._has_run_hooks = False
+        self._has_run_hooks = self._is_audited = False
 
     def begin_init(self) -> None:
         """Call it just before the handler is imported."""
         recorded_calls.begin(self._agent.address)
         if self._is_shared:
             watch.begin()
+            watch.spy_on_function(sys, "addaudithook", self._note_audit_hook)
         generators.install()
         background.install()
         if self._stop_point:
@@ -68,7 +69,7 @@ class Lifecycle:
                 background.flush()
                 flush_output()
             elif chore == "rehearse":
-                _rehearse(is_init_over=True)
+                self._rehearse(is_init_over=True)
             elif chore:
                 self._run_snapshot_hooks()
             else:
@@ -117,10 +118,23 @@ class Lifecycle:
             if CHORE not in self._agent.wait_for_order()[0]:
                 break
             watch.resume()
-            _rehearse(is_init_over=False)
+            self._rehearse(is_init_over=False)
         watch.forget_peers()
         generators.reseed()
         self._is_shared, self._must_report, self._is_unique = False, True, True
+
+    def _note_audit_hook(self) -> None:
+        self._is_audited = True
+
+    def _rehearse(self, is_init_over: bool) -> None:
+        # An audit hook would see it, and can be neither stopped nor taken off.
+        if self._is_audited:
+            return
+        from . import rehearsal
+
+        with recorded_calls.suspended():
+            # Init is stopped from within a trace function, where the guard would be off.
+            sys.call_tracing(rehearsal.run, (is_init_over,))
 
     def _run_snapshot_hooks(self) -> None:
         self._has_run_hooks = True
@@ -135,14 +149,6 @@ class Lifecycle:
                 function(*args, **kwargs)
         except Exception as error:
             self._fail_init(error, error_type)
-
-
-def _rehearse(is_init_over: bool) -> None:
-    from . import rehearsal
-
-    with recorded_calls.suspended():
-        # Init is stopped from within a trace function, where the rehearsal's guard would be off.
-        sys.call_tracing(rehearsal.run, (is_init_over,))
 
 
 def _hooks() -> tuple[list[Any], list[Any]]:

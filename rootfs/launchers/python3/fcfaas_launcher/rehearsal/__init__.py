@@ -10,13 +10,13 @@ import sys
 
 from . import sources
 
+LIBRARIES = ("boto3", "requests", "urllib.request")
+
 
 def run(is_init_over: bool) -> None:
     """Call it once init has gone as far as it is shared."""
     text = sources.own_text()
-    named = [
-        name for name in ("boto3", "requests", "urllib.request") if sources.imports(text, name)
-    ]
+    named = [it for it in LIBRARIES if sources.imports(text, it) and not sources.is_own_module(it)]
     # The rest of init imports in an order of its own, and so does one that steers its imports.
     if not is_init_over or any(word in text for word in ("sys.path", "gevent", "eventlet")):
         named = [name for name in named if name in sys.modules]

@@ -106,7 +106,8 @@ class Sdk:
         """A model that init has loaded is not loaded twice."""
         if self._loader is None:
             alike = (it for it in self._loaders if it.search_paths == loader.search_paths)
-            self._loader = next(alike, loader)
+            loader._cache.update(next(alike, loader)._cache)
+            self._loader = loader
         loader._cache = self._loader._cache
 
     def _refuse_strays(self, request: Any, **_: object) -> None:

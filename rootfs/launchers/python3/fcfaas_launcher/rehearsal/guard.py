@@ -29,7 +29,7 @@ SDK = ("awscrt", "boto3", "botocore", "dateutil", "jmespath", "s3transfer", "six
 LIBRARIES = frozenset([*SDK, "certifi", "charset_normalizer", "idna", "requests", "urllib3"])
 # Those of the standard library that tracers wrap.
 STANDARD_MODULES = frozenset(["http.client", "socket", "ssl", "urllib.request"])
-OWN_FOLDERS = (os.path.dirname(os.__file__), LAUNCHER_FOLDER, "<frozen")
+OWN_FOLDERS = (os.path.dirname(os.path.normpath(os.__file__)), LAUNCHER_FOLDER, "<frozen")
 
 
 class ForeignCode(BaseException):
@@ -41,6 +41,8 @@ def _is_trusted(file: str, module: object) -> bool:
         return True
     # A named tuple's methods are generated.
     is_generated = file == "<string>" and str(module).startswith("namedtuple_")
+    # Python 3.10 knows its first modules by a path through its program's folder.
+    file = os.path.normpath(file) if "/../" in file else file
     return is_generated or (file.startswith(OWN_FOLDERS) and "-packages/" not in file)
 
 
@@ -80,6 +82,17 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
         setattr(owner, name, present)
 
 
+def _plain_settings() -> Iterator[tuple[object, str, object]]:
+    """The libraries' own ways to be watched, each with a value that has nobody watch."""
+    if client := sys.modules.get("http.client"):
+        yield client.HTTPConnection, "debuglevel", 0
+    if hasattr(botocore := sys.modules.get("botocore"), "_INITIALIZERS"):
+        yield botocore, "_INITIALIZERS", []
+    if handlers := sys.modules.get("botocore.handlers"):
+        own = [it for it in handlers.BUILTIN_HANDLERS if not _is_foreign(it[1])]
+        yield handlers, "BUILTIN_HANDLERS", own
+
+
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """Meanwhile tracers' wrappers are off, and this thread neither logs nor warns."""
@@ -95,7 +108,8 @@ def unobserved() -> Iterator[None]:
             for owner, name, full_name in wrapped:
                 if full_name in originals:
                     undo.enter_context(_replaced(owner, name, originals[full_name]))
-        undo.enter_context(_replaced(logging.Logger, "_log", log))
+        for setting in *_plain_settings(), (logging.Logger, "_log", log):
+            undo.enter_context(_replaced(*setting))
         undo.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         yield

@@ -47,8 +47,7 @@ def share_models(donor: Any, loaders: list[Any]) -> None:
 
     kind.__init__ = init
     for loader in loaders:
-        if loader is not donor:
-            back(loader)
+        back(loader)
 
 
 def share_event_names(aliases: dict[str, str]) -> None:

@@ -24,15 +24,32 @@ def _is_installed(name: str, distributions: list[str]) -> bool:
     return stem in SDK_FOLDERS or any(it.startswith(f"{stem}-") for it in distributions)
 
 
+def _distributions(names: list[str]) -> list[str]:
+    return [name.lower() for name in names if name.endswith(".dist-info")]
+
+
+def _roots() -> list[str]:
+    return [os.environ["LAMBDA_TASK_ROOT"], "/opt/python"]
+
+
+def is_own_module(name: str) -> bool:
+    """Whether the function has code of its own under a library's name."""
+    for root in filter(os.path.isdir, _roots()):
+        names = os.listdir(root)
+        if name in names or f"{name}.py" in names:
+            return not _is_installed(name, _distributions(names))
+    return False
+
+
 def own_text() -> str:
     """The Python files of the package and its layers that pip did not install, nearest first."""
-    folders, text = [os.environ["LAMBDA_TASK_ROOT"], "/opt/python"], ""
+    folders, text = _roots(), ""
     for folder in folders:
         try:
             entries = sorted(os.scandir(folder), key=lambda it: it.name)
         except OSError:
             continue
-        distributions = [it.name.lower() for it in entries if it.name.endswith(".dist-info")]
+        distributions = _distributions([it.name for it in entries])
         for entry in entries:
             if len(text) >= MAX_BYTES:
                 return text
