@@ -6,7 +6,7 @@ use libtest_mimic::{Arguments, Trial};
 
 use crate::{daemon, packages};
 
-/// A whole run takes half an hour there. Unless scenarios are asked for, these stand for the
+/// A whole run takes hours there. Unless scenarios are asked for, these stand for the
 /// rest, which QEMU runs: between them they use all that is Firecracker's own.
 const ROUTINE: &[&str] = &[
     "a_published_version_has_its_layers_and_lambdas_environment",

@@ -73,6 +73,7 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     values::a_warm_up_that_seeds_something_is_left_out,
     background::what_a_request_leaves_for_later_arrives_once,
     rehearsal::no_tracer_sees_a_rehearsal_and_each_sees_the_request,
+    rehearsal::a_handler_may_still_bring_its_own_files_and_modules,
     rehearsal::a_rehearsal_that_goes_wrong_is_left_out,
     showing::a_redeploy_keeps_the_settings_that_it_does_not_name,
     showing::the_json_log_format_has_records_at_or_above_its_level,
@@ -133,33 +134,33 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     isolation::what_cannot_be_undone_is_replaced_and_reported,
     isolation::repeated_waste_gets_advice,
     isolation::an_old_checkpoint_is_made_afresh,
-    runtimes::custom_runtimes_are_rewound,
     runtimes::python_never_repeats_itself,
     runtimes::node_never_repeats_itself,
     values::clones_differ_at_every_level_and_under_every_isolation,
     failures::each_gives_lambdas_error_and_the_next_request_succeeds,
     failures::a_killed_instance_is_replaced,
     apart::an_untrusted_step_finds_nothing_of_an_earlier_one,
-    apart::runtimes_mix_and_keep_their_own_networks_through_a_wake,
     fanning::a_fan_out_that_outgrows_its_vm_spills_to_clones,
     tasks::a_workflow_follows_its_functions_and_survives_a_restart,
-    examples::the_health_record_reaches_its_last_step_masked,
     ahead::a_minimum_is_kept_warm,
     deploying::a_failed_deploy_leaves_the_earlier_one_serving,
     deploying::a_redeploy_drops_no_request_and_a_delete_frees_all,
     guests::a_frozen_garbling_or_flooding_guest_costs_only_its_request,
     guests::a_fork_bomb_is_contained,
-    crashes::a_crash_at_any_point_loses_and_leaves_nothing_and_spares_a_neighbour,
     storage::a_full_disk_refuses_changes_and_serves_on,
-    soak::a_soak_gives_right_answers_or_errors_and_leaks_nothing,
     lifecycle::sigterm_drains_and_leaves_nothing_and_functions_survive,
     lifecycle::the_next_start_clears_up_after_sigkill,
 ];
 
-/// These are for every backend too, but slow in a VM, and add little there.
+/// These are for every backend too, but slow in a VM.
 const LONG: &[Scenario] = scenarios![
     guest::newer_runtimes_are_what_they_say_and_are_rewound,
     runtimes::node_follows_lambdas_conventions,
+    apart::runtimes_mix_and_keep_their_own_networks_through_a_wake,
+    examples::the_health_record_reaches_its_last_step_masked,
+    crashes::a_crash_at_any_point_loses_and_leaves_nothing_and_spares_a_neighbour,
+    soak::a_soak_gives_right_answers_or_errors_and_leaks_nothing,
+    runtimes::custom_runtimes_are_rewound,
     examples::the_trade_audit_checks_fifty_rules,
     examples::the_image_pipeline_passes_megabytes,
     calls::a_boto3_client_from_init_follows_a_rotation_and_fans_out,
@@ -190,12 +191,16 @@ const VM_BACKENDS: &[Scenario] = scenarios![
     memory::a_tenants_functions_share_pages_and_outlive_each_other,
     memory::damage_in_memory_costs_a_clone_or_a_rebuild,
     memory::a_full_budget_deduplicates_then_queues_then_refuses,
-    balanced::a_second_host_fetches_what_it_lacks_and_outlives_the_first,
-    idle::ram_past_the_memory_hole_survives_a_wake,
     lifecycle::a_damaged_snapshot_is_rebuilt,
-    guests::a_kernel_panic_is_reported_and_another_kernel_gets_new_snapshots,
     observing::metrics_and_the_live_view_follow_a_load,
     installing::the_debian_package_serves_and_tells_systemd,
+];
+
+/// Each of these boots bases of its own.
+const LONG_VM_BACKENDS: &[Scenario] = scenarios![
+    balanced::a_second_host_fetches_what_it_lacks_and_outlives_the_first,
+    idle::ram_past_the_memory_hole_survives_a_wake,
+    guests::a_kernel_panic_is_reported_and_another_kernel_gets_new_snapshots,
     installing::setup_takes_only_assets_that_pass_a_boot,
 ];
 
@@ -231,14 +236,20 @@ fn main() -> ExitCode {
     if is_routine {
         eprintln!(
             "SKIPPED: {} long scenarios on QEMU; FCFAAS_THOROUGH=1 runs them",
-            LONG.len()
+            LONG.len() + LONG_VM_BACKENDS.len()
         );
     } else {
-        trials.extend(trials_of(Backend::Qemu, &[LONG]));
+        trials.extend(trials_of(Backend::Qemu, &[LONG_VM_BACKENDS, LONG]));
     }
     let firecracker = trials_of(
         Backend::Firecracker,
-        &[EVERY_BACKEND, VM_BACKENDS, LONG, FIRECRACKER_ONLY],
+        &[
+            EVERY_BACKEND,
+            VM_BACKENDS,
+            FIRECRACKER_ONLY,
+            LONG_VM_BACKENDS,
+            LONG,
+        ],
     );
     if !host::has_firecracker() {
         trials.push(without_firecracker());
