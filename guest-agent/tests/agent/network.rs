@@ -30,6 +30,8 @@ fn with_link(test: impl FnOnce(&str) + Send) {
         let guest = File::open("/proc/thread-self/ns/net").unwrap();
         let path = format!("/proc/{}/fd/{}", std::process::id(), guest.as_raw_fd());
         unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        // The real gateway says nothing unasked, and the agent takes any frame for a request's.
+        let _no_ipv6 = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
         // Without ARP, a frame is addressed to its sender.
         let mac = "address 02:00:00:00:00:01";
         for command in [
