@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::runtime_api::Chore;
 use crate::waiter::Waiter;
 
-/// A launcher starts nothing new after a few seconds, but an emulated guest is slow to finish.
+/// A launcher starts nothing new after half of this, but an emulated guest is slow to finish.
 const TIME: Duration = Duration::from_secs(60);
 /// The most that a rehearsal may keep. It comes out of the guest's room for its kernel and agent.
 const MAX_KEPT_MIB: u32 = 48;

@@ -16,7 +16,8 @@ const { AGENT, Stub } = require('./stub.js');
 /** @typedef {(round: number) => Promise<unknown>} Act */
 
 const ROUNDS = 40;
-const PATIENCE_MS = 5000;
+/** A first call gains the most, so on a slow host those go on after the repeats have ended. */
+const [REPEATING_MS, PATIENCE_MS] = [5000, 25_000];
 /** The agent allows more, for the call that passes this. */
 const MAX_GROWTH_BYTES = 40 << 20;
 const HTTP_CLIENTS = /^((node:)?https?|axios|got|node-fetch|superagent)$/;
@@ -61,13 +62,14 @@ async function finishes(act) {
 
 /** @param {Iterable<Act>[]} scenes */
 async function perform(...scenes) {
-  const deadline = Date.now() + PATIENCE_MS;
+  const began = Date.now();
   const memoryLimit = process.memoryUsage.rss() + MAX_GROWTH_BYTES;
   for (const acts of scenes) {
     for (const act of acts) {
       try {
         for (let round = 0; round < ROUNDS; round++) {
-          if (Date.now() > deadline || process.memoryUsage.rss() > memoryLimit) return;
+          if (Date.now() > began + PATIENCE_MS || process.memoryUsage.rss() > memoryLimit) return;
+          if (round > 0 && Date.now() > began + REPEATING_MS) break;
           if (!(await finishes(act(round)))) return;
         }
       } catch {

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 # CPython specialises a function's bytecode within this many calls.
 ROUNDS = 10
-PATIENCE_SECONDS = 5
+# A first call gains the most, so on a slow host those go on after the repeats have ended.
+REPEATING_SECONDS, PATIENCE_SECONDS = 5, 30
 # The agent allows half as much again, for the act that passes this.
 MAX_GROWTH_BYTES = 32 << 20
 
@@ -48,16 +49,16 @@ def _acts(text: str, libraries: list[str], stub: Stub) -> Generator[Act, None, N
 
 
 def _perform(acts: Iterator[Act], memory_limit: int) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    began = time.monotonic()
     for act in acts:
         # A made-up request may be refused, and what came before that is rehearsed all the same.
         with contextlib.suppress(Exception, guard.ForeignCode):
             guard.checked(act)
             # These take the same path, and CPython specialises nothing under a profiler.
             for _ in range(ROUNDS):
-                if time.monotonic() < deadline:
+                if time.monotonic() < began + REPEATING_SECONDS:
                     act()
-        if time.monotonic() > deadline or _anonymous_bytes() > memory_limit:
+        if time.monotonic() > began + PATIENCE_SECONDS or _anonymous_bytes() > memory_limit:
             return
 
 
