@@ -109,14 +109,15 @@ pub fn what_a_guest_touches_does_not_stay_in_shared_files(daemon: &mut Daemon) {
             .sum()
     };
     let before = held();
-    probe.run("os.kept = b'x' * (16 << 20)").result();
+    probe.run("os.kept = b'x' * (48 << 20)").result();
     daemon.ok(&["dedup", probe.name]);
+    // A base keeps up to 16 MiB of what was touched since its last trim.
     assert!(
-        (1..=before + (2 << 20)).contains(&held()),
+        (1..=before + (16 << 20)).contains(&held()),
         "{before} became {}",
         held()
     );
-    assert_eq!(probe.eval("os.kept.count(b'x')").result(), 16 << 20);
+    assert_eq!(probe.eval("os.kept.count(b'x')").result(), 48 << 20);
 }
 
 pub fn a_request_calls_off_a_deduplication(daemon: &mut Daemon) {
