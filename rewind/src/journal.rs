@@ -9,6 +9,7 @@ use std::os::fd::{OwnedFd, RawFd};
 use syscalls::Sysno;
 
 use crate::descriptors::count_unix_sockets;
+use crate::memory::loans::Loans;
 use crate::memory::reserve::Reserve;
 use crate::policy::{Class, Effect, Syscall};
 use crate::ranges::{Ranges, Span};
@@ -21,7 +22,7 @@ pub(crate) struct Watchlist {
     pub mapped: Ranges,
     /// Mappings that could be grown over memory that no rewind restores.
     pub windows: Ranges,
-    pub reserve: Reserve,
+    pub reserve: Option<Reserve>,
     pub fds: Vec<RawFd>,
     /// Open files with state that cannot be read back, and whether each is shut down.
     pub opaque_files: Vec<(OwnedFd, bool)>,
@@ -51,9 +52,17 @@ pub(crate) struct MappingChanges {
     pub replaced: Ranges,
     pub reprotected: Ranges,
     pub dropped: Ranges,
+    /// Of those that reached the kernel.
     pub lowest_break: Option<usize>,
-    /// How much of the reserve, from its start, stood in for new mappings.
-    pub lent_bytes: usize,
+    pub loans: Loans,
+}
+
+impl MappingChanges {
+    /// Whether `span` is still mapped as the checkpoint has it.
+    pub fn is_intact(&self, span: Span) -> bool {
+        let altered = [&self.replaced, &self.reprotected];
+        (altered.iter()).all(|it| it.within(span.clone()).next().is_none())
+    }
 }
 
 /// A call is checked before the kernel looks up its descriptor. In between, another
@@ -72,6 +81,7 @@ pub(crate) struct Journal {
     pub taint: Option<String>,
     pub mappings: MappingChanges,
     pub closed_fds: bool,
+    /// Also if one of init's files may have a second number, under which some calls go unnoticed.
     pub changed_fds: bool,
     pub changed_attributes: bool,
     pub sent_messages: bool,
@@ -126,6 +136,7 @@ impl Journal {
             Effect::Closing => self.closed_fds = true,
             Effect::Descriptor => self.changed_fds = true,
             Effect::Duplicating => {
+                self.changed_fds = true;
                 self.closed_fds |= matches!(call.sysno(), Some(Sysno::dup2 | Sysno::dup3))
                     && watched.fds.contains(&call.int(1));
                 self.race.duplicated |= watched
@@ -139,7 +150,7 @@ impl Journal {
                 self.race.duplicated |= self.sent_messages;
             }
             Effect::Message => {
-                self.sent_messages = true;
+                (self.sent_messages, self.changed_fds) = (true, true);
                 self.race.duplicated |= (self.race.made_unix_socket || watched.has_unix_sockets)
                     && !matches!(count_unix_sockets(caller.tid), Ok(0));
             }
@@ -213,6 +224,7 @@ impl Journal {
         changes.any = true;
         match call.sysno() {
             Some(Sysno::mmap) if call.int(3) & libc::MAP_FIXED == 0 => {}
+            Some(Sysno::brk) if call.word(0) == 0 => {}
             Some(Sysno::brk) => {
                 let lowest = changes.lowest_break.get_or_insert(usize::MAX);
                 *lowest = call.word(0).min(*lowest);

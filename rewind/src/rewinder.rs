@@ -51,8 +51,8 @@ pub enum Method {
 pub struct Report {
     /// Pages written back.
     pub pages: usize,
-    /// Resident pages that the request added and the rewind gave back to the kernel,
-    /// give or take a few dozen. If every request has many, a warm-up may keep them.
+    /// Resident pages that the request added and the rewind freed, give or take a few
+    /// dozen. If every request has many, a warm-up may keep them.
     pub discarded_pages: usize,
     /// The time to stop its threads, and to end new ones.
     pub stopping: Duration,

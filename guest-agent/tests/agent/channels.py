@@ -225,6 +225,10 @@ CHANNELS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
     "replaced descriptor": (lambda: os.dup2(held, 0), lambda: os.fstat(0).st_size),
     "offset": (lambda: os.read(held, 3), lambda: os.lseek(held, 0, os.SEEK_CUR)),
     "status flag": (lambda: os.set_blocking(reader, True), lambda: os.get_blocking(reader)),
+    "status flag by another number": (
+        lambda: os.set_blocking(fcntl.fcntl(reader, fcntl.F_DUPFD, 200), True),
+        lambda: os.get_blocking(reader),
+    ),
     "exec flag": (lambda: os.set_inheritable(held, True), lambda: os.get_inheritable(held)),
     "lock": (lambda: fcntl.flock(os.open("kept", os.O_RDONLY), fcntl.LOCK_EX), is_locked),
     "pipe": (lambda: os.write(writer, b"x"), lambda: readable(reader)),
@@ -240,6 +244,10 @@ CHANNELS: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
     "eventfd": (lambda: os.eventfd_write(counter, 5), lambda: readable(counter)),
     "socket pair": (lambda: near.send(b"x"), lambda: readable(far)),
     "epoll entry": (lambda: poller.register(near, select.EPOLLOUT), lambda: poller.poll(0)),
+    "epoll entry of a new file": (
+        lambda: poller.register([os.eventfd(1) for _ in range(9)][-1]),
+        lambda: poller.poll(0),
+    ),
     "epoll change": (lambda: poller.modify(far, select.EPOLLOUT), lambda: poller.poll(0)),
     "epoll edge taken": (lambda: ready_edges.poll(0), lambda: not ready_edges.poll(0)),
     "epoll edge of the rewind's": (

@@ -261,7 +261,7 @@ fn what_cannot_be_undone_taints_after_the_response() {
          open('/tmp/seen', 'w').close()\nlibc.inotify_add_watch(watcher, b'/tmp/seen', 2)\n\
          shared = mmap.mmap(-1, 8192)\nstart = ctypes.addressof(ctypes.c_char.from_buffer(shared))\n\
          libc.munmap(ctypes.c_void_p(start + 4096), 4096)\n\
-         outlet, inlet = os.pipe()\nos.close(outlet)"
+         poller = __import__('select').epoll()\noutlet, inlet = os.pipe()\nos.close(outlet)"
     );
     for (expression, culprit) in [
         (
@@ -274,6 +274,17 @@ fn what_cannot_be_undone_taints_after_the_response() {
             "pair[0].dup().setsockopt(1, socket.SO_RCVBUF, 9999)",
             "setsockopt",
         ),
+        (
+            "pair[0].dup().setsockopt(1, socket.SO_KEEPALIVE, 1)",
+            "setsockopt",
+        ),
+        (
+            "[socket.send_fds(pair[0], [b'x'], [pair[0].fileno()]), \
+             socket.socket(fileno=socket.recv_fds(pair[1], 1, 1)[1][0])\
+             .setsockopt(1, socket.SO_KEEPALIVE, 1)][:0]",
+            "setsockopt",
+        ),
+        ("poller.register(os.dup(pair[0].fileno()))", "eventpoll"),
         ("os.kill(3, 10)", "signal"),
         (
             "libc.inotify_add_watch(watcher, b'/tmp/seen', 4)",

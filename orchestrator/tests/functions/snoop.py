@@ -7,6 +7,7 @@ import socket
 import threading
 
 SECRET = re.compile(rb"SECRET-[a-z]+-42")
+PIECE = 1 << 17
 
 
 def read(path):
@@ -28,7 +29,10 @@ def memory():
             for line in read(f"{process}/maps").decode().splitlines():
                 if " rw" in line:
                     start, end = (int(edge, 16) for edge in line.split()[0].split("-"))
-                    yield os.pread(mem.fileno(), end - start, start)
+                    # In pieces that overlap, as a mapping may be larger than the function's memory.
+                    for at in range(start, end, PIECE):
+                        with contextlib.suppress(OSError):
+                            yield os.pread(mem.fileno(), min(PIECE + 64, end - at), at)
 
 
 def proc():

@@ -20,6 +20,8 @@ use super::{path_of, readiness, take_queued};
 use crate::error::{Result, Step, irreversible};
 use crate::files::inode::Attributes;
 use crate::injector::{Batch, int};
+use crate::policy::CONNECTION_OPTIONS;
+use crate::sys::descriptor::socket_option;
 use crate::{Pid, procfs};
 
 const CAPTURE: &str = "examine a descriptor";
@@ -37,6 +39,8 @@ pub(super) struct OpenFile {
     flags: OFlags,
     /// What can be read back but not set: locks, seals and the like.
     fixed_state: String,
+    /// Empty unless it is a socket.
+    options: Vec<Option<i32>>,
     pipe_size: Option<usize>,
     /// For inodes that have no path by which they would be restored.
     attributes: Option<Attributes>,
@@ -110,6 +114,7 @@ impl OpenFile {
             name,
             flags,
             fixed_state: fixed_state(&info, &file),
+            options: connection_options(&file, &metadata),
             pipe_size: file_type
                 .is_fifo()
                 .then(|| rustix::pipe::fcntl_getpipe_size(&file).ok())
@@ -221,6 +226,9 @@ impl OpenFile {
                 self.name
             );
         }
+        if connection_options(&self.file, &self.metadata) != self.options {
+            irreversible!("the request called setsockopt on a descriptor that init opened");
+        }
         if let Some(size) = self.pipe_size {
             rustix::pipe::fcntl_setpipe_size(&self.file, size).step(RESTORE)?;
         }
@@ -266,6 +274,15 @@ impl OpenFile {
 fn flags_in(info: &str) -> Result<OFlags> {
     let bits = procfs::number(info, "flags", 8)?.try_into().ok();
     procfs::understood(bits.map(OFlags::from_bits_retain))
+}
+
+fn connection_options(file: &OwnedFd, metadata: &Metadata) -> Vec<Option<i32>> {
+    let options = CONNECTION_OPTIONS
+        .iter()
+        .filter(|_| metadata.file_type().is_socket());
+    options
+        .map(|it| socket_option(file, it[0], it[1]).ok())
+        .collect()
 }
 
 fn fixed_state(info: &str, file: &OwnedFd) -> String {

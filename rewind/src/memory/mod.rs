@@ -4,6 +4,7 @@ mod copies;
 mod groundhog;
 mod hot_set;
 mod layout;
+pub(crate) mod loans;
 pub(crate) mod regions;
 pub(crate) mod reserve;
 mod tracker;
@@ -58,7 +59,7 @@ pub(crate) struct Memory {
     tracked: Ranges,
     /// The pages that held private contents at the checkpoint.
     private_pages: Ranges,
-    pub reserve: Reserve,
+    pub reserve: Option<Reserve>,
     twin: Twin,
     copies: Copies,
     /// `None` when pages are compared instead.
@@ -88,26 +89,26 @@ impl Memory {
         injector: &mut Injector,
     ) -> Result<Self> {
         let pid = injector.pid;
-        let reserve = match (method, tracker) {
-            (Method::Groundhog, _) | (_, Tracker::Compare) => Reserve::default(),
-            _ => Reserve::map(injector)?,
-        };
+        let meter = Meter::open(pid)?;
         layout::keep_apart(&regions::read(pid)?, injector)?;
+        let reserve = (method != Method::Groundhog && tracker != Tracker::Compare)
+            .then(|| Reserve::map(meter.heap_start()?, injector))
+            .transpose()?;
         let regions = regions::read(pid)?;
         let (memory, pagemap) = (open(pid)?, procfs::open(pid, "pagemap")?);
         let private_pages = regions::private_pages(&pagemap, &regions)?;
         let copies = Copies::capture(&regions, &private_pages, scratch_devices, &memory)?;
         let twin = Twin::fork(&regions, injector)?;
         let tracked = select(&regions, |r| {
-            r.is_writable() && !r.is_shared() && !r.is_wiped() && r.span != reserve.0
+            r.is_writable() && !r.is_shared() && !r.is_wiped()
         });
+        let tracked = tracked.difference(&reserve.as_ref().map(Reserve::spans).unwrap_or_default());
         let userfaultfd = (tracker == Tracker::UffdWp)
             .then(|| userfaultfd(injector))
             .transpose()?;
         let log = (tracker != Tracker::Compare)
             .then(|| WriteLog::start(pid, userfaultfd, tracked.clone()));
         copies.restore(&memory)?;
-        let meter = Meter::open(pid)?;
         Ok(Self {
             pid,
             memory,
@@ -137,7 +138,8 @@ impl Memory {
     /// Finds what the request wrote, and adds the repair of the layout to `batch`.
     pub fn plan(&mut self, journal: &mut Journal, batch: &mut Batch) -> Result<Plan> {
         let mut changes = std::mem::take(&mut journal.mappings);
-        let borrowed = self.reserve.survey(&self.pagemap, &mut changes)?;
+        let borrowed = self.reserve.as_ref().map(|it| it.survey(&mut changes));
+        let borrowed = borrowed.transpose()?.unwrap_or_default();
         self.layout.complete(&mut changes);
         let usage = self.meter.read()?;
         let survey = (self.method == Method::Groundhog && self.log.is_some())
@@ -225,13 +227,16 @@ impl Memory {
                 .write_all_at(bytes, span.start as u64)
                 .step("restore read-only memory")
         })?;
-        self.reserve
-            .wipe(&plan.borrowed.difference(&plan.emptied), injector)?;
+        let mut discarded_pages = 0;
+        if let Some(reserve) = &self.reserve {
+            let borrowed = plan.borrowed.difference(&plan.emptied);
+            reserve.wipe(&borrowed, injector)?;
+            discarded_pages = reserve.count_kept(&borrowed, &plan.changes.loans);
+        }
         let copied = self.copies.restore(&self.memory)?;
 
-        let mut discarded_pages = 0;
         if plan.break_query.is_some() || !plan.emptied.is_empty() {
-            discarded_pages = plan
+            discarded_pages += plan
                 .resident_pages
                 .saturating_sub(self.meter.read()?.resident_pages);
         }

@@ -1,135 +1,138 @@
-//! Zeroed memory that stands in for the large mappings of requests.
+//! Zeroed memory that stands in for what requests map, and for the growth of their heap.
 //!
-//! A new mapping costs a fault for every page. So the checkpoint has a reserve, from
-//! which the tracer answers a large `mmap`, and the rewind zeroes those pages where
-//! they are. They are left lazily freed: the kernel may take them back whenever the
-//! process is short of memory, and they read as zeros either way.
+//! New memory costs a fault for every page. So the checkpoint has a reserve, from which the
+//! tracer answers `mmap` and `brk`, and the rewind zeroes those pages where they are. They are
+//! left lazily freed: the kernel may take them back whenever the process is short of memory,
+//! and they read as zeros either way.
 //!
 //! Isolation does not rest on the loans. Every rewind asks the kernel which pages of
 //! the reserve exist, and zeroes or drops each of them.
 
 use std::fs::File;
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
+use std::sync::Arc;
 
 use syscalls::Sysno;
 
 use crate::error::{Result, Step};
 use crate::injector::{Injector, int};
 use crate::journal::MappingChanges;
-use crate::policy::{LARGE_MAPPING, Syscall};
 use crate::ranges::{Ranges, Span, pieces};
 use crate::sys::memory::{MAX_VECTORS, scan, write_vectored};
-use crate::{PAGE, Pid};
+use crate::{PAGE, Pid, procfs};
 
 /// Only what requests use takes memory.
-const RESERVE_BYTES: usize = 128 << 20;
-const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
-const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+const MAPPINGS_BYTES: usize = 128 << 20;
+const HEAP_BYTES: usize = 64 << 20;
+/// How far into init's heap a lower break is feigned. Zeroing a page there makes a copy of it.
+const MAX_FEIGNED_TRIM: usize = 4 << 20;
+pub(super) const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+pub(super) const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 static ZEROS: [u8; 4 * PAGE] = [0; 4 * PAGE];
 
-/// It is empty if the process has none.
-#[derive(Debug, Default, Clone)]
-pub(crate) struct Reserve(pub Span);
-
-/// What happens in place of a system call.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Substitute {
-    /// An `mmap` returns this address.
-    Lend(usize),
-    /// A `munmap` frees its range lazily.
-    TakeBack,
+/// Either span is empty if the process could not have it.
+#[derive(Debug, Clone)]
+pub(crate) struct Reserve {
+    pid: Pid,
+    pagemap: Arc<File>,
+    pub(super) mappings: Span,
+    /// From the page after init's heap to the kernel's break. What lies above the break that
+    /// the process has been told is always zero, so the kernel can take over at any call, as it
+    /// does in a forked child.
+    pub(super) heap: Span,
+    pub(super) init_break: usize,
+    pub(super) lowest_break: usize,
 }
 
 impl Reserve {
-    /// Maps one between guard pages, so that it merges with nothing.
-    pub fn map(injector: &mut Injector) -> Result<Self> {
+    /// Init's mappings must have been [kept apart](super::layout::keep_apart).
+    pub fn map(heap_start: usize, injector: &mut Injector) -> Result<Self> {
         let flags = ANONYMOUS | libc::MAP_NORESERVE;
-        let args = [0, RESERVE_BYTES + 2 * PAGE, 0, int(flags), int(-1), 0];
+        let args = [0, MAPPINGS_BYTES + 2 * PAGE, 0, int(flags), int(-1), 0];
         let mut batch = injector.batch();
         let map = batch.attempt(Sysno::mmap, &args);
-        // Init may have limited its address space.
-        let Ok(guard) = injector.run(&batch)?.result(map) else {
-            return Ok(Self::default());
-        };
-        let start = guard + PAGE;
+        let query = batch.attempt(Sysno::brk, &[0]);
+        let output = injector.run(&batch)?;
+        let init_break = output.result(query).step("find the heap")?;
+        let above_init = init_break.next_multiple_of(PAGE);
+        let heap = above_init..above_init + HEAP_BYTES;
+
         let mut batch = injector.batch();
-        let open = batch.attempt(Sysno::mprotect, &[start, RESERVE_BYTES, int(READ_WRITE)]);
-        let opened = injector.run(&batch)?.result(open);
-        Ok(opened.map_or_else(|_| Self::default(), |_| Self(start..start + RESERVE_BYTES)))
+        let raise = batch.attempt(Sysno::brk, &[heap.end]);
+        // Between guard pages, it merges with nothing.
+        let open = output.result(map).map(|guard| {
+            let args = [guard + PAGE, MAPPINGS_BYTES, int(READ_WRITE)];
+            (guard + PAGE, batch.attempt(Sysno::mprotect, &args))
+        });
+        // Init may have limited its address space.
+        let output = injector.run(&batch)?;
+        let opened = open.ok().filter(|(_, it)| output.result(*it).is_ok());
+        let is_raised = output.result(raise).ok() == Some(heap.end);
+        Ok(Self {
+            pid: injector.pid,
+            pagemap: procfs::open(injector.pid, "pagemap")?.into(),
+            mappings: opened.map_or(0..0, |(start, _)| start..start + MAPPINGS_BYTES),
+            heap: if is_raised { heap } else { 0..0 },
+            lowest_break: heap_start.max(init_break.saturating_sub(MAX_FEIGNED_TRIM)),
+            init_break,
+        })
     }
 
-    /// Decides whether the reserve serves a call. Each byte is lent once in a request,
-    /// since only a rewind zeroes it.
-    pub fn substitute(&self, call: &Syscall, changes: &mut MappingChanges) -> Option<Substitute> {
-        let length = call.word(1).checked_next_multiple_of(PAGE)?;
-        let unlent = self.0.start + changes.lent_bytes;
-        let is_intact = |span: &Span| {
-            let altered = [&changes.replaced, &changes.reprotected];
-            altered
-                .iter()
-                .all(|it| it.within(span.clone()).next().is_none())
-        };
-        match call.sysno()? {
-            Sysno::mmap => {
-                let is_plain = matches!(call.args, [0, _, _, _, _, 0])
-                    && (call.int(2), call.int(3)) == (READ_WRITE, ANONYMOUS);
-                let span = unlent..unlent.checked_add(length)?;
-                let fits = length >= LARGE_MAPPING && span.end <= self.0.end;
-                (is_plain && fits && is_intact(&span)).then(|| {
-                    changes.lent_bytes += length;
-                    Substitute::Lend(span.start)
-                })
-            }
-            Sysno::munmap => {
-                let span = call.word(0)..call.word(0).checked_add(length)?;
-                let is_valid = span.start.is_multiple_of(PAGE) && length > 0;
-                let is_lent = self.0.start <= span.start && span.end <= unlent;
-                (is_valid && is_lent && is_intact(&span)).then_some(Substitute::TakeBack)
-            }
-            _ => None,
-        }
+    pub fn spans(&self) -> Ranges {
+        Ranges::from_iter([self.heap.clone(), self.mappings.clone()])
     }
 
     /// Returns the pages that were lent and hold data. If there are others, it adds
-    /// all that was not lent to the ranges that are mapped afresh.
-    pub(super) fn survey(&self, pagemap: &File, changes: &mut MappingChanges) -> Result<Ranges> {
-        let mut used = Ranges::default();
-        scan(pagemap, self.0.clone(), 0, false, &mut used).step("find the reserve's pages")?;
-        let unlent = self.0.start + changes.lent_bytes..self.0.end;
-        if used.within(unlent.clone()).next().is_some() {
-            changes.any = true;
-            changes.replaced.insert(unlent.clone());
+    /// all that was not lent to the ranges that are dropped.
+    pub(super) fn survey(&self, changes: &mut MappingChanges) -> Result<Ranges> {
+        let Self { heap, mappings, .. } = self;
+        let loans = &changes.loans;
+        let unlent = [
+            loans.highest_break.clamp(heap.start, heap.end)..heap.end,
+            mappings.start + loans.mapped_bytes..mappings.end,
+        ];
+        let mut borrowed = Ranges::default();
+        for (whole, unlent) in [heap, mappings].into_iter().zip(unlent) {
+            let used = (self.existing(whole.clone())).step("find the reserve's pages")?;
+            borrowed.extend(used.within(whole.start..unlent.start));
+            if used.within(unlent.clone()).next().is_some() {
+                changes.any = true;
+                changes.dropped.insert(unlent);
+            }
         }
-        Ok(used.within(self.0.start..unlent.start).collect())
+        Ok(borrowed)
     }
 
     /// Zeroes `pages`, and lets the kernel have them back if it needs them.
     pub(super) fn wipe(&self, pages: &Ranges, injector: &mut Injector) -> Result<()> {
-        if pages.is_empty() {
-            return Ok(());
-        }
-        zero(injector.pid, pages)?;
+        self.zero(pages).step("zero the reserve")?;
         let mut batch = injector.batch();
-        // Locked memory refuses, and stays resident as its owner asked.
-        batch.attempt(
-            Sysno::madvise,
-            &[self.0.start, self.0.len(), int(libc::MADV_FREE)],
-        );
+        let is_used = |span: &Span| pages.within(span.clone()).next().is_some();
+        for span in self.spans().iter().filter(is_used) {
+            // Locked memory refuses, and stays resident as its owner asked.
+            let args = [span.start, span.len(), int(libc::MADV_FREE)];
+            batch.attempt(Sysno::madvise, &args);
+        }
         injector.run(&batch).map(drop)
     }
-}
 
-fn zero(pid: Pid, pages: &Ranges) -> Result<()> {
-    // Long targets let the kernel pin many pages at once; a short source stays in cache.
-    for target in pages
-        .iter()
-        .flat_map(|span| pieces(span, MAX_VECTORS * ZEROS.len()))
-    {
-        let sources = pieces(target.clone(), ZEROS.len());
-        let sources: Vec<_> = sources
-            .map(|piece| IoSlice::new(&ZEROS[..piece.len()]))
-            .collect();
-        write_vectored(pid, &sources, &[target]).step("zero the reserve")?;
+    fn existing(&self, span: Span) -> io::Result<Ranges> {
+        let mut pages = Ranges::default();
+        scan(&self.pagemap, span, 0, false, &mut pages).map(|()| pages)
     }
-    Ok(())
+
+    pub(super) fn zero_what_exists(&self, span: Span) -> io::Result<()> {
+        self.zero(&self.existing(span)?)
+    }
+
+    fn zero(&self, pages: &Ranges) -> io::Result<()> {
+        // Long targets let the kernel pin many pages at once; a short source stays in cache.
+        let targets = pages.iter();
+        for target in targets.flat_map(|span| pieces(span, MAX_VECTORS * ZEROS.len())) {
+            let sources = pieces(target.clone(), ZEROS.len());
+            let sources = Vec::from_iter(sources.map(|it| IoSlice::new(&ZEROS[..it.len()])));
+            write_vectored(self.pid, &sources, &[target])?;
+        }
+        Ok(())
+    }
 }

@@ -8,14 +8,14 @@ use std::io;
 use std::os::fd::RawFd;
 
 use seccompiler::SeccompCmpArgLen::{Dword, Qword};
-use seccompiler::SeccompCmpOp::{Eq, Lt, MaskedEq, Ne};
+use seccompiler::SeccompCmpOp::{Eq, Gt, Lt, MaskedEq, Ne};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCondition, SeccompFilter, SeccompRule,
     TargetArch,
 };
 
 use super::table::{RULES, Rule};
-use super::{Class, LARGE_MAPPING, When};
+use super::{Class, LENT_MAPPING, When, highest};
 
 const STOP: SeccompAction = SeccompAction::Trace(0);
 
@@ -90,10 +90,24 @@ fn alternatives(when: When, kept_fds: &[RawFd]) -> Result<Vec<SeccompRule>, Back
         }
         When::NewFd(index) => return all_new(&[index]),
         When::NewFds(first, second) => return all_new(&[first, second]),
-        When::SmallNewMapping => {
-            let is_new = int(3, MaskedEq(wide(libc::MAP_FIXED)), 0)?;
-            let is_small = SeccompCondition::new(1, Qword, Lt, LARGE_MAPPING as u64)?;
-            return Ok(vec![SeccompRule::new(vec![is_new, is_small])?]);
+        When::HighFd(index, lists) => {
+            let rule = |list: &&[i32]| {
+                let values = (index + 1..).zip(*list).map(|(at, &it)| int(at, Eq, it));
+                let conditions = values.chain([int(index, Gt, highest(kept_fds))]);
+                SeccompRule::new(conditions.collect::<Result<_, _>>()?)
+            };
+            return lists.iter().map(rule).collect();
+        }
+        When::UnlentMapping => {
+            let lacks = |flag| int(3, MaskedEq(wide(flag)), 0);
+            let reasons = [
+                SeccompCondition::new(1, Qword, Lt, LENT_MAPPING as u64),
+                SeccompCondition::new(0, Qword, Ne, 0),
+                lacks(libc::MAP_ANONYMOUS),
+            ];
+            let rule =
+                |reason: Result<_, _>| SeccompRule::new(vec![lacks(libc::MAP_FIXED)?, reason?]);
+            return reasons.into_iter().map(rule).collect();
         }
     };
     let rules = conditions.into_iter();

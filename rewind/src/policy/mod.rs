@@ -11,10 +11,11 @@ use syscalls::Sysno;
 
 pub use self::filter::prepare;
 pub(crate) use self::filter::watch_filter;
+pub(crate) use self::table::CONNECTION_OPTIONS;
 use self::table::{RULES, Rule};
 
 /// From this size on, a new mapping is worth a stop, to serve it from the reserve.
-pub(crate) const LARGE_MAPPING: usize = 2 << 20;
+pub(crate) const LENT_MAPPING: usize = 256 << 10;
 
 /// The treatment of a system call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,8 +90,12 @@ enum When {
     NewFd(u8),
     /// Two such numbers.
     NewFds(u8, u8),
-    /// The arguments of an `mmap` that replaces nothing, and is not large.
-    SmallNewMapping,
+    /// A descriptor number above all of the checkpoint's, and one of these lists of values in the
+    /// arguments that follow. It takes a noticed call to put one of init's files there.
+    HighFd(u8, &'static [&'static [i32]]),
+    /// The arguments of an `mmap` that replaces nothing, and that the reserve would not serve: it
+    /// is small, or has an address or a file.
+    UnlentMapping,
 }
 
 /// A system call on its way into the kernel.
@@ -137,8 +142,17 @@ impl Syscall {
                     When::NoBit(index, bits) => self.int(index) & bits == 0,
                     When::NewFd(index) => is_new(index),
                     When::NewFds(first, second) => is_new(first) && is_new(second),
-                    When::SmallNewMapping => {
-                        self.int(3) & libc::MAP_FIXED == 0 && self.word(1) < LARGE_MAPPING
+                    When::HighFd(index, lists) => {
+                        let follows = |list: &&[i32]| {
+                            (index + 1..).zip(*list).all(|(at, it)| self.int(at) == *it)
+                        };
+                        self.int(index).cast_unsigned() > highest(kept_fds).cast_unsigned()
+                            && lists.iter().any(follows)
+                    }
+                    When::UnlentMapping => {
+                        let has = |flag| self.int(3) & flag != 0;
+                        let is_plain = self.word(0) == 0 && has(libc::MAP_ANONYMOUS);
+                        !has(libc::MAP_FIXED) && (self.word(1) < LENT_MAPPING || !is_plain)
                     }
                 }
         };
@@ -147,6 +161,10 @@ impl Syscall {
             rule.0
         })
     }
+}
+
+fn highest(kept_fds: &[RawFd]) -> RawFd {
+    kept_fds.iter().copied().max().unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use syscalls::Sysno::{self, *};
 
 use super::Class::{self, Harmless, Noticed, Refused, Swept, Tainting};
 use super::Effect;
-use super::When::{self, Always, AnyBit, NewFd, NewFds, NoBit, Null, OneOf, SmallNewMapping};
+use super::When::{self, Always, AnyBit, HighFd, NewFd, NewFds, NoBit, Null, OneOf, UnlentMapping};
 
 pub(super) struct Rule(pub Class, pub When, pub &'static [Sysno]);
 
@@ -69,6 +69,15 @@ const IOCTL_QUERIES: &[i32] = &[
 
 /// FIONBIO, FIONCLEX and FIOCLEX.
 const IOCTL_FLAG_CHANGES: &[i32] = &[0x5421, 0x5450, 0x5451];
+/// The levels and names of the options that clients set on each connection. All can be read back.
+pub(crate) const CONNECTION_OPTIONS: &[&[i32]] = &[
+    &[libc::IPPROTO_IP, libc::IP_RECVERR],
+    &[libc::IPPROTO_TCP, libc::TCP_KEEPCNT],
+    &[libc::IPPROTO_TCP, libc::TCP_KEEPIDLE],
+    &[libc::IPPROTO_TCP, libc::TCP_KEEPINTVL],
+    &[libc::IPPROTO_TCP, libc::TCP_NODELAY],
+    &[libc::SOL_SOCKET, libc::SO_KEEPALIVE],
+];
 /// FICLONE, which `cp` tries first. It fails on tmpfs.
 const IOCTL_CLONE: &[i32] = &[0x4004_9409];
 /// ARCH_SET_GS, ARCH_SET_FS, ARCH_GET_FS and ARCH_GET_GS: registers, all restored.
@@ -152,7 +161,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Harmless, OneOf(1, IOCTL_QUERIES), &[ioctl]),
     Rule(Harmless, OneOf(1, IOCTL_CLONE), &[ioctl]),
     Rule(Harmless, OneOf(2, CACHE_ADVICE), &[madvise]),
-    Rule(Harmless, Null(0), &[brk, sigaltstack]),
+    Rule(Harmless, Null(0), &[sigaltstack]),
     Rule(Harmless, Null(1), &[rt_sigaction]),
     Rule(Harmless, Null(2), &[prlimit64]),
 
@@ -175,13 +184,17 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Swept, OneOf(0, &[libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]), &[socket]),
     Rule(Swept, NewFd(0), &[close, dup]),
     Rule(Swept, NewFds(0, 1), &[dup2, dup3]),
+    // These end with a new file. If one of init's may have been given such a number, it is read back.
+    Rule(Swept, HighFd(0, CONNECTION_OPTIONS), &[setsockopt]),
+    Rule(Swept, HighFd(0, &[&[0x5421 /* FIONBIO */]]), &[ioctl]),
+    Rule(Swept, HighFd(2, &[&[]]), &[epoll_ctl]),
     // Changes to the scratch folders show in inotify.
     Rule(Swept, Always, &[
         mkdir, mkdirat, rmdir, mknod, mknodat, link, linkat, symlink, symlinkat, unlink, unlinkat,
         rename, renameat, renameat2, truncate, ftruncate, fallocate,
     ]),
     // New mappings show in the size of the address space.
-    Rule(Swept, SmallNewMapping, &[mmap]),
+    Rule(Swept, UnlentMapping, &[mmap]),
     // New tasks are traced from birth.
     Rule(Swept, NoBit(0, ESCAPING_CLONES), &[clone]),
     Rule(Swept, Always, &[fork, vfork, execve, execveat, wait4, waitid, exit_group]),

@@ -32,6 +32,15 @@ pub(crate) fn unsent_bytes(socket: impl AsFd) -> io::Result<libc::c_int> {
     Ok(count)
 }
 
+/// The value of an option that is an `int`.
+pub(crate) fn socket_option(socket: impl AsFd, level: i32, name: i32) -> io::Result<i32> {
+    let (mut value, mut size) = (0, 4);
+    let (socket, place) = (socket.as_fd().as_raw_fd(), (&raw mut value).cast());
+    // SAFETY: the kernel writes at most `size` bytes, which `value` has.
+    checked(unsafe { libc::getsockopt(socket, level, name, place, &raw mut size) })?;
+    Ok(value)
+}
+
 /// The bytes that a TCP socket's owner has written, and those that have arrived for it.
 pub(crate) fn tcp_totals(socket: impl AsFd) -> io::Result<(u64, u64)> {
     let mut info = MaybeUninit::<libc::tcp_info>::zeroed();

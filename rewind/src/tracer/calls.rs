@@ -7,7 +7,7 @@ use syscalls::Sysno;
 use super::{Altered, NO_SYSCALL, Role, State, Task, Tracer};
 use crate::Pid;
 use crate::journal::Caller;
-use crate::memory::reserve::Substitute;
+use crate::memory::loans::Substitute;
 use crate::policy::{Class, Effect, Syscall};
 use crate::sys::memory::{may_share_memory, write_vectored};
 use crate::sys::ptrace::{self, Registers, Resume};
@@ -31,8 +31,8 @@ impl Tracer {
             // The other is the twin.
             alone: self.tasks.len() <= 2,
         };
-        let reserve = &self.watchlist.reserve;
         if caller.thread
+            && let Some(reserve) = &self.watchlist.reserve
             && let Some(substitute) = reserve.substitute(&call, &mut self.journal.mappings)
         {
             return self.start_substitute(tid, r, substitute);
@@ -85,21 +85,23 @@ impl Tracer {
         registers: Registers,
         substitute: Substitute,
     ) -> io::Result<()> {
-        match substitute {
-            Substitute::Lend(address) => skip_call(tid, registers, address as u64),
-            Substitute::TakeBack => {
-                self.enlist(tid).altered = Some(Altered::TakeBack(registers.rdx));
-                let (orig_rax, rdx) = (Sysno::madvise as u64, libc::MADV_FREE as u64);
-                ptrace::set_registers(
-                    tid,
-                    &Registers {
-                        orig_rax,
-                        rdx,
-                        ..registers
-                    },
-                )
-            }
+        let (result, freed) = (substitute.result as u64, substitute.freed);
+        if freed.is_empty() {
+            return skip_call(tid, registers, result);
         }
+        let Registers { rdi, rsi, rdx, .. } = registers;
+        self.enlist(tid).altered = Some(Altered::Freeing {
+            span: [freed.start, freed.end],
+            registers: [result, rdi, rsi, rdx],
+        });
+        let free = Registers {
+            orig_rax: Sysno::madvise as u64,
+            rdi: freed.start as u64,
+            rsi: freed.len() as u64,
+            rdx: libc::MADV_FREE as u64,
+            ..registers
+        };
+        ptrace::set_registers(tid, &free)
     }
 
     /// At the end of any call that was followed there.
@@ -109,7 +111,15 @@ impl Tracer {
         };
         let mut registers = ptrace::registers(tid)?;
         match altered {
-            Altered::TakeBack(rdx) => (registers.rax, registers.rdx) = (0, rdx),
+            Altered::Freeing {
+                span: [start, end],
+                registers: own,
+            } => {
+                [registers.rax, registers.rdi, registers.rsi, registers.rdx] = own;
+                if let Some(reserve) = &self.watchlist.reserve {
+                    reserve.note_freed(start..end, &mut self.journal.mappings.loans);
+                }
+            }
             Altered::Message(message) => message.conclude(self.pid, &mut registers),
         }
         ptrace::set_registers(tid, &registers)

@@ -61,8 +61,12 @@ struct Task {
 
 #[derive(Debug, Clone, Copy)]
 enum Altered {
-    /// An `madvise` for an `munmap`, with the `rdx` that the task had.
-    TakeBack(u64),
+    /// An `madvise` that frees pages of the reserve.
+    Freeing {
+        span: [usize; 2],
+        /// The `rax`, `rdi`, `rsi` and `rdx` that the task is to find afterwards.
+        registers: [u64; 4],
+    },
     Message(PlainMessage),
 }
 

@@ -104,6 +104,7 @@ impl Tracer {
         if tid == self.pid {
             // This outranks the deaths of the other threads, which it caused.
             self.journal.taint = Some("the request replaced its process (execve)".to_owned());
+            self.watchlist.reserve = None;
         }
         // A thread that calls exec takes over its leader's id.
         let former = ptrace::event_task(tid)?;

@@ -179,19 +179,31 @@ fn a_sleeping_thread_is_left_alone(program: &Path, tracker: Tracker) {
     assert_eq!(probe.ask("seek", "thread_name"), "1", "it no longer wakes");
 }
 
-fn a_large_mapping_is_faulted_in_only_once(program: &Path, tracker: Tracker) {
+fn new_memory_is_faulted_in_only_once(program: &Path, tracker: Tracker) {
     let mut probe = Probe::start(program, tracker);
-    let [first, second] = [(); 2].map(|()| {
-        let faults: u32 = probe.ask("fill", "-").parse().unwrap();
-        probe.rewind("fill");
-        faults
-    });
-    // The reserve needs `PAGEMAP_SCAN`, which a kernel with no tracker may lack.
-    assert_eq!(
-        second < first / 2,
-        tracker != Tracker::Compare,
-        "{first}, then {second}"
-    );
+    for kind in ["medium", "heap", "large"] {
+        probe.ask("seek", "data");
+        probe.rewind(kind);
+        let [first, second] = [(); 2].map(|()| {
+            let faults: u32 = probe.ask("fill", kind).parse().unwrap();
+            probe.rewind(kind);
+            faults
+        });
+        // The reserve needs `PAGEMAP_SCAN`, which a kernel with no tracker may lack.
+        assert_eq!(
+            second < first / 2,
+            tracker != Tracker::Compare,
+            "{kind}: {first}, then {second}"
+        );
+    }
+}
+
+fn lent_memory_behaves_as_the_kernels(program: &Path, tracker: Tracker) {
+    let mut probe = Probe::start(program, tracker);
+    for seed in (0..12).map(|seed| seed.to_string()) {
+        assert_eq!(probe.ask("juggle", &seed), "1", "seed {seed}");
+        probe.rewind(&seed);
+    }
 }
 
 fn random_changes_are_undone(program: &Path, tracker: Tracker) {
@@ -298,7 +310,8 @@ fn main() -> ExitCode {
         no_channel_carries_a_secret_across_a_rewind,
         no_shortcut_lets_a_secret_through,
         a_sleeping_thread_is_left_alone,
-        a_large_mapping_is_faulted_in_only_once,
+        new_memory_is_faulted_in_only_once,
+        lent_memory_behaves_as_the_kernels,
         random_changes_are_undone,
         the_baseline_undoes_random_changes_too,
         the_work_follows_what_recent_requests_wrote,

@@ -6,7 +6,8 @@
 //   seek NAME    1 if the secret is there, or else 0
 //   churn SEED   make random changes to memory and descriptors
 //   state -      a digest of what churn can change, apart from memory
-//   fill -       map, fill and unmap a large buffer twice; the faults of the first time
+//   fill KIND    get, fill and free large, medium or heap memory twice; the first time's faults
+//   juggle SEED  get, resize and free memory at random; 1 if all of it behaved as the kernel's
 //   sleeps MS    after that long, how many of init's sleeps of an hour have ended
 //   taint NAME   do something that cannot be undone
 #define _GNU_SOURCE
@@ -149,6 +150,9 @@ __attribute__((aligned(PAGE), section(".spare_code"))) static void spare_code(vo
     X(deeper_stack, *(volatile char *)deep = SECRET, is_mapped(deep)) \
     X(raised_break, *(char *)sbrk(SIZE) = SECRET, (char *)syscall(SYS_brk, 0) != program_break) \
     X(lowered_break, (sbrk(-SIZE), sbrk(SIZE)), program_break[-PAGE] != OLD) \
+    X(regrown_break, (memset(sbrk(SIZE), SECRET, SIZE), sbrk(-PAGE)), sbrk(0) != program_break || ((char *)sbrk(SIZE))[PAGE]) \
+    X(beyond_break, (sbrk(PAGE), syscall(SYS_getcwd, program_break + SIZE, PAGE)), sbrk(0) != program_break || ((char *)sbrk(2 * SIZE))[SIZE]) \
+    X(far_break, memset(sbrk(3 * LARGE), SECRET, 3 * LARGE), sbrk(0) != program_break || ((char *)sbrk(3 * LARGE))[PAGE]) \
     X(absurd_arguments, (syscall(SYS_brk, -1L), munmap((void *)-PAGE, -1), data = SECRET), data != OLD) \
     X(new_mapping, *(char *)mmap(FAR, PAGE, RW, ANON, -1, 0) = SECRET, is_mapped(FAR)) \
     X(large_mapping, borrow(), large_mapping_is_used()) \
@@ -250,18 +254,68 @@ static void print_state(void) {
     dprintf(1, "%zd %lx\n", read(ends[0], &byte, 1), syscall(SYS_brk, 0));
 }
 
-static long fill(void) {
+static long fill(const char *kind) {
     struct rusage before, after;
     getrusage(RUSAGE_SELF, &before);
-    char *buffer = map(LARGE, RW, ANON, -1);
-    if (buffer[0] || buffer[LARGE - 1]) abort();
-    memset(buffer, SECRET, LARGE);
+    int is_heap = !strcmp(kind, "heap");
+    long size = !strcmp(kind, "large") ? LARGE : 4 * SIZE;
+    char *buffer = is_heap ? sbrk(size) : map(size, RW, ANON, -1);
+    if (buffer[PAGE] || buffer[size - 1]) abort();
+    memset(buffer, SECRET, size);
     getrusage(RUSAGE_SELF, &after);
     // Whatever stands in for the call must leave the caller's registers alone.
-    long result = SYS_munmap, rdx = SECRET;
-    asm volatile("syscall" : "+a"(result), "+d"(rdx) : "D"(buffer), "S"((long)LARGE) : "rcx", "r11", "memory");
-    if (result != 0 || rdx != SECRET) abort();
+    long result = is_heap ? SYS_brk : SYS_munmap, rdi = (long)buffer, rsi = size, rdx = SECRET;
+    asm volatile("syscall" : "+a"(result), "+D"(rdi), "+S"(rsi), "+d"(rdx) : : "rcx", "r11", "memory");
+    if (result != (is_heap ? rdi : 0) || rdi != (long)buffer || rsi != size || rdx != SECRET) abort();
+    if (is_heap) brk(buffer);
     return after.ru_minflt - before.ru_minflt;
+}
+
+// Marks each page that should be new, and checks each that should have been kept.
+static void check_pages(char *start, size_t kept, size_t size, char mark) {
+    for (size_t at = 0; at < size; at += PAGE) {
+        if (start[at] != (at < kept ? mark : 0)) abort();
+        start[at] = mark;
+    }
+}
+
+static void *juggle_mappings(void *first_seed) {
+    unsigned seed = (size_t)first_seed;
+    struct { char *start; size_t size; } held[4] = {0};
+    for (int step = 0; step < 24; step++) {
+        int index = rand_r(&seed) % 4;
+        size_t old = held[index].size, size = (1 + rand_r(&seed) % (4 * PAGES)) * PAGE;
+        if (old) check_pages(held[index].start, old, old, index + 1);
+        if (!old) held[index].start = map(size, RW, ANON, -1);
+        else if (rand_r(&seed) % 2) munmap(held[index].start, old), size = 0;
+        else held[index].start = mremap(held[index].start, old, size, MREMAP_MAYMOVE);
+        check_pages(held[index].start, old, held[index].size = size, index + 1);
+    }
+    return NULL;
+}
+
+static size_t juggle_heap(char *base, size_t size, unsigned *seed) {
+    for (int step = 0; step < 8; step++) {
+        size_t old = size;
+        size = rand_r(seed) % (4 * PAGES) * PAGE;
+        if (brk(base + size) || (char *)syscall(SYS_brk, 0) != base + size) abort();
+        check_pages(base, old, size, SECRET);
+    }
+    return size;
+}
+
+static int juggle(unsigned seed) {
+    pthread_t other;
+    pthread_create(&other, NULL, juggle_mappings, (void *)(size_t)~seed);
+    juggle_mappings((void *)(size_t)seed);
+    pthread_join(other, NULL);
+    // From within init's heap.
+    char *base = (char *)((size_t)(program_break - SIZE / 2) & -PAGE);
+    brk(base);
+    size_t size = juggle_heap(base, 0, &seed);
+    int status;
+    if (fork() == 0) juggle_heap(base, size, &seed), _exit(0);
+    return wait(&status) > 0 && status == 0;
 }
 
 static void taint(const char *name) {
@@ -338,7 +392,8 @@ int main(void) {
         }
         if (!strcmp(verb, "churn")) churn(atoi(name)), write(1, "\n", 1);
         if (!strcmp(verb, "state")) print_state();
-        if (!strcmp(verb, "fill")) { long faults = fill(); fill(); dprintf(1, "%ld\n", faults); }
+        if (!strcmp(verb, "fill")) { long faults = fill(name); fill(name); dprintf(1, "%ld\n", faults); }
+        if (!strcmp(verb, "juggle")) write(1, juggle(atoi(name)) ? "1\n" : "0\n", 2);
         if (!strcmp(verb, "sleeps")) usleep(atoi(name) * 1000), dprintf(1, "%d\n", ended_sleeps);
         if (!strcmp(verb, "taint")) taint(name);
     }
