@@ -30,7 +30,8 @@ pub(crate) fn timestamp(time: SystemTime) -> String {
     format!("{}T{hour:02}:{minute:02}:{second:02}Z", date(time, '-'))
 }
 
-fn seconds(time: SystemTime) -> u64 {
+/// Whole ones, since 1970.
+pub(crate) fn seconds(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |it| it.as_secs())
 }
 

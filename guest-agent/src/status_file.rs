@@ -27,6 +27,8 @@ pub(crate) struct StatusFile {
     has_variables: bool,
     /// The fingerprint of the keys in it.
     shown: Option<u64>,
+    /// The second at which they claim to expire.
+    expiry: Option<u64>,
 }
 
 impl StatusFile {
@@ -39,6 +41,7 @@ impl StatusFile {
             file,
             has_variables,
             shown: None,
+            expiry: None,
         })
     }
 
@@ -65,9 +68,13 @@ impl StatusFile {
             }
             self.shown = vault.fingerprint();
         }
-        let end = calendar::timestamp(vault.expiry_within(until));
-        let variable = format!("AWS_CREDENTIAL_EXPIRATION={end}");
-        (self.file).write_all_at(variable.as_bytes(), EXPIRATION_SLOT * SLOT_BYTES)
+        let end = vault.expiry_within(until);
+        if self.expiry != Some(calendar::seconds(end)) {
+            let variable = format!("AWS_CREDENTIAL_EXPIRATION={}", calendar::timestamp(end));
+            (self.file).write_all_at(variable.as_bytes(), EXPIRATION_SLOT * SLOT_BYTES)?;
+            self.expiry = Some(calendar::seconds(end));
+        }
+        Ok(())
     }
 
     pub fn hide_keys(&mut self) -> io::Result<()> {

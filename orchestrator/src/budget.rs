@@ -5,7 +5,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
@@ -43,6 +43,8 @@ pub struct Accounts {
 
 pub struct Ledger {
     accounts: Mutex<Accounts>,
+    /// Every request asks, so this is read without the lock.
+    waiters: AtomicUsize,
     measure_shared: Box<dyn Fn() -> u64 + Send + Sync>,
     /// How long a request may wait for room.
     pub patience: Duration,
@@ -80,6 +82,7 @@ impl Ledger {
                 shared_bytes: measure_shared(),
                 ..Accounts::default()
             }),
+            waiters: AtomicUsize::new(0),
             measure_shared: Box::new(measure_shared),
             turn: tokio::sync::Mutex::default(),
             freed: Notify::new(),
@@ -98,7 +101,7 @@ impl Ledger {
     }
 
     pub fn has_waiters(&self) -> bool {
-        self.accounts.lock().wanted_bytes > 0
+        self.waiters.load(Relaxed) > 0
     }
 
     /// A charge of nothing yet.
@@ -171,8 +174,8 @@ impl Charge {
         self.stay();
         let (ledger, is_spare) = (&*self.ledger, self.is_spare.load(Relaxed));
         let more = bytes.saturating_sub(self.bytes());
-        let is_first = more == 0 || !(takes_turns || is_spare) || !ledger.has_waiters();
-        if is_first && self.try_grow_to(bytes) {
+        let is_first = !(takes_turns || is_spare) || !ledger.has_waiters();
+        if more == 0 || is_first && self.try_grow_to(bytes) {
             return Ok(());
         }
         if is_spare {
@@ -236,7 +239,9 @@ impl Charge {
 
     /// Takes back [`Self::leave`].
     pub fn stay(&self) {
-        self.try_grow_to(0);
+        if self.is_leaving.load(Relaxed) {
+            self.try_grow_to(0);
+        }
     }
 
     fn try_grow_to(&self, bytes: u64) -> bool {
@@ -269,6 +274,7 @@ impl Drop for Charge {
 impl<'a> Want<'a> {
     fn new(ledger: &'a Ledger, bytes: u64) -> Self {
         ledger.accounts.lock().wanted_bytes += bytes;
+        ledger.waiters.fetch_add(1, Relaxed);
         Self(ledger, bytes)
     }
 }
@@ -277,6 +283,7 @@ impl Drop for Want<'_> {
     fn drop(&mut self) {
         let mut accounts = self.0.accounts.lock();
         accounts.wanted_bytes -= self.1;
+        self.0.waiters.fetch_sub(1, Relaxed);
         // Whoever is first now says so when it next finds no room.
         accounts.wanted_first_bytes = 0;
     }
@@ -332,6 +339,15 @@ mod tests {
         let mut second = pin!(spare.grow_to(41));
         assert!(second.as_mut().now_or_never().is_none());
         assert_eq!(ledger.audit().leaving_bytes, 0);
+    }
+
+    #[test]
+    fn a_request_within_its_charge_needs_no_lock() {
+        let ledger = ledger(Duration::ZERO);
+        let charge = ledger.reserve_spare(40).unwrap();
+        let _locked = ledger.accounts.lock();
+        assert_eq!(charge.grow_to(40).now_or_never(), Some(Ok(())));
+        assert!(!ledger.has_waiters());
     }
 
     #[tokio::test]

@@ -222,9 +222,9 @@ pub trait Machine: Send + Sync {
     /// The host's end of its network.
     fn link(&self) -> Link;
 
-    /// What ending it would free.
-    fn held_bytes(&mut self) -> Option<u64> {
-        self.child().gauge()()
+    /// Measures what ending it would free.
+    fn held_gauge(&mut self) -> Gauge {
+        self.child().gauge()
     }
 
     /// Its RAM, if it was loaded from a snapshot.

@@ -111,8 +111,8 @@ impl Machine for Sandbox {
         &mut self.child
     }
 
-    fn held_bytes(&mut self) -> Option<u64> {
-        self.gauge()()
+    fn held_gauge(&mut self) -> Gauge {
+        self.gauge()
     }
 
     fn link(&self) -> Link {

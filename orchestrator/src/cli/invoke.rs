@@ -141,13 +141,18 @@ async fn run_once(
         .guest;
     drop((steps, outlet));
     let invoke = async move {
-        let request = Request {
+        let mut request = Request {
             id: uuid::Uuid::new_v4().to_string(),
             event: event.into(),
             ..Request::default()
         };
         let (response, payload) = guest
-            .invoke(&request, Afterwards::Discard, settings.timeout(), &origin)
+            .invoke(
+                &mut request,
+                Afterwards::Discard,
+                settings.timeout(),
+                &origin,
+            )
             .await?;
         guest.log.report(&response, settings.memory_mb);
         // Its work in the background may still have something to send.

@@ -1,20 +1,24 @@
 //! Frames to and from an agent.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, bail};
 use bytes::{Buf, Bytes};
 use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, MAX_RESPONSE_BYTES, encode_head};
+use futures_util::future::OptionFuture;
 use tokio::io::Interest;
-use tokio::net::UnixStream;
+use tokio::io::unix::AsyncFd;
 
 const READ_BYTES: usize = 32 * 1024;
 
 /// Messages are queued, and go out while the host waits for an answer. So several
 /// share one write, and a guest that is busy writing cannot block a large event.
 pub struct Channel {
-    stream: UnixStream,
+    stream: AsyncFd<UnixStream>,
+    /// The same, only while it is full. Or else each read by the guest would wake a thread here.
+    congested: Option<AsyncFd<UnixStream>>,
     decoder: Decoder<GuestMessage>,
     incoming: Box<[u8]>,
     outgoing: VecDeque<Bytes>,
@@ -23,16 +27,17 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(stream: UnixStream) -> Self {
+    pub fn new(stream: tokio::net::UnixStream) -> io::Result<Self> {
         let mut decoder = Decoder::default();
         decoder.max_payload_bytes = MAX_RESPONSE_BYTES;
-        Self {
-            stream,
+        Ok(Self {
+            stream: watch(stream.into_std()?, Interest::READABLE)?,
+            congested: None,
             decoder,
             incoming: vec![0; READ_BYTES].into(),
             outgoing: VecDeque::new(),
             was_reset: false,
-        }
+        })
     }
 
     /// Sets the limit on the payloads that the guest sends from now on.
@@ -59,14 +64,15 @@ impl Channel {
     /// Whether the last message certainly never reached the far end in full.
     /// Only for a far end that has been ended, and so reads no more.
     pub fn was_cut_short(&mut self) -> bool {
-        let error = self.stream.take_error().ok().flatten();
+        let error = self.stream.get_ref().take_error().ok().flatten();
         self.was_reset || error.as_ref().is_some_and(is_reset) || !self.outgoing.is_empty()
     }
 
     /// Writes as much as the stream takes at once.
     fn send(&mut self) -> Result<()> {
         let slices: Vec<_> = self.outgoing.iter().map(|it| IoSlice::new(it)).collect();
-        let mut written = unless_blocked(self.stream.try_write_vectored(&slices))?.unwrap_or(0);
+        let mut written =
+            unless_blocked(self.stream.get_ref().write_vectored(&slices))?.unwrap_or(0);
         while let Some(first) = self.outgoing.front_mut() {
             if first.len() > written {
                 first.advance(written);
@@ -74,6 +80,12 @@ impl Channel {
             }
             written -= first.len();
             self.outgoing.pop_front();
+        }
+        if self.outgoing.is_empty() {
+            self.congested = None;
+        } else if self.congested.is_none() {
+            let duplicate = self.stream.get_ref().try_clone()?;
+            self.congested = Some(watch(duplicate, Interest::WRITABLE)?);
         }
         Ok(())
     }
@@ -90,15 +102,23 @@ impl Channel {
             {
                 return Ok(frame);
             }
-            let mut interest = Interest::READABLE;
             if !self.outgoing.is_empty() {
                 self.send()?;
-                if !self.outgoing.is_empty() {
-                    interest |= Interest::WRITABLE;
-                }
             }
-            self.stream.ready(interest).await?;
-            let read = self.stream.try_read(&mut self.incoming);
+            let room = OptionFuture::from(self.congested.as_ref().map(AsyncFd::writable));
+            let mut readable = tokio::select! {
+                biased;
+                readable = self.stream.readable() => readable?,
+                Some(room) = room => {
+                    room?.clear_ready();
+                    continue;
+                }
+            };
+            let read = self.stream.get_ref().read(&mut self.incoming);
+            // A short read has taken all that there was.
+            if !read.as_ref().is_ok_and(|&count| count == READ_BYTES) {
+                readable.clear_ready();
+            }
             self.was_reset |= read.as_ref().is_err_and(is_reset);
             match unless_blocked(read)? {
                 Some(0) => bail!("the guest hung up"),
@@ -107,6 +127,12 @@ impl Channel {
             }
         }
     }
+}
+
+#[allow(unsafe_code)]
+fn watch(stream: UnixStream, interest: Interest) -> io::Result<AsyncFd<UnixStream>> {
+    // SAFETY: the stream owns its one descriptor, and nothing replaces it.
+    Ok(unsafe { AsyncFd::register_with_interest(stream, interest) }?)
 }
 
 fn is_reset(error: &io::Error) -> bool {
@@ -131,12 +157,11 @@ mod tests {
         let mut frame = Vec::new();
         fcfaas_protocol::encode(&HostMessage::Rewind, b"event", &mut frame).unwrap();
         for (read, listens) in (0..=frame.len()).flat_map(|it| [(it, false), (it, true)]) {
-            let (ours, mut theirs) = UnixStream::pair().unwrap();
-            let mut channel = Channel::new(ours);
+            let (ours, mut theirs) = tokio::net::UnixStream::pair().unwrap();
+            let mut channel = Channel::new(ours).unwrap();
             channel
                 .queue_with(&HostMessage::Rewind, "event".into())
                 .unwrap();
-            channel.stream.writable().await.unwrap();
             channel.send().unwrap();
             theirs.read_exact(&mut vec![0; read]).await.unwrap();
             drop(theirs);

@@ -73,7 +73,7 @@ impl Guest {
     pub fn greet(started: Started, log: LogWriter) -> Result<Self> {
         let mut guest = Self {
             machine: started.machine,
-            channel: Channel::new(started.channel),
+            channel: Channel::new(started.channel)?,
             is_welcomed: false,
             is_unacknowledged: false,
             owes_pulses: false,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use bytes::Bytes;
 use fcfaas_protocol::{Afterwards, GuestMessage, HostMessage, MAX_STREAM_BYTES, Response, Status};
 use tokio::time::{Instant, timeout_at};
 
@@ -17,7 +18,7 @@ impl Guest {
     /// A slow reader of a stream holds the function back, but not past its time-out.
     pub async fn invoke(
         &mut self,
-        request: &Request,
+        request: &mut Request,
         afterwards: Afterwards,
         function_timeout: Duration,
         origin: &Origin,
@@ -65,6 +66,8 @@ impl Guest {
                 self.channel.queue(&HostMessage::Cancel)?;
                 continue;
             };
+            // It can no longer go to another instance, and may be megabytes.
+            request.event = Bytes::new();
             if let GuestMessage::Status(status) = frame.message {
                 is_initialising = status == Status::Initialising;
                 may_initialise &= !is_initialising;

@@ -47,7 +47,7 @@ impl Guest {
     /// Runs a guest that has just been saved.
     pub async fn carry_on(&mut self) -> Result<()> {
         if let Some(stream) = self.machine.resume().await? {
-            self.channel = Channel::new(stream);
+            self.channel = Channel::new(stream)?;
         }
         self.say_hello()?;
         self.connect()

@@ -38,7 +38,7 @@ impl Warm {
     /// `None` if the budget has none, even without a scrub.
     pub async fn room_to_freeze(&mut self) -> Option<RoomToFreeze> {
         let private_bytes = self.guest.private_bytes().await;
-        let held = self.guest.machine.held_bytes().unwrap_or(u64::MAX);
+        let held = self.guest.machine.held_gauge()().unwrap_or(u64::MAX);
         let unused = self.charge.bytes().saturating_sub(held);
         let function = self.identity.snapshot.as_ref()?;
         let with_scrub_of = |scrubbed_bytes: u64| {

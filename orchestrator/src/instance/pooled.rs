@@ -27,7 +27,7 @@ impl Pooled {
     ) -> Result<Self> {
         let id = new_instance_id();
         let mut vm = snapshot.load(&id, &charge).await?;
-        if let Some(held) = vm.machine.held_bytes() {
+        if let Some(held) = vm.machine.held_gauge()() {
             charge.settle_at(held);
         }
         charge.adopt();

@@ -126,12 +126,12 @@ impl Warm {
     }
 
     /// Gives back what it reserved and did not use, unless its code may run on and use it.
-    pub fn rest(&mut self) {
-        if self.identity.isolation.rewinds()
-            && !self.identity.has_state()
-            && let Some(held) = self.guest.machine.held_bytes()
-        {
-            self.charge.settle_at(held);
+    pub async fn rest(&mut self) {
+        if self.identity.isolation.rewinds() && !self.identity.has_state() {
+            let (gauge, charge) = (self.guest.machine.held_gauge(), self.charge.clone());
+            // Both read procfs, which may wait for a process's lock on its memory.
+            let settle = move || gauge().map(|held| charge.settle_at(held));
+            let _ = tokio::task::spawn_blocking(settle).await;
         }
     }
 
@@ -146,7 +146,11 @@ impl Warm {
         Ok(self)
     }
 
-    pub async fn invoke(mut self, request: &Request, start: Start) -> Result<(Answer, Answered)> {
+    pub async fn invoke(
+        mut self,
+        request: &mut Request,
+        start: Start,
+    ) -> Result<(Answer, Answered)> {
         let identity = &mut self.identity;
         if identity.isolation == Isolation::Caller {
             identity.holds_state_of.clone_from(&request.tenant);

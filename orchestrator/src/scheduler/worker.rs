@@ -81,7 +81,7 @@ impl Worker {
             occupant = match (event, occupant) {
                 (Event::Order(order), occupant) => self.obey(order, occupant).await,
                 (Event::Rested, Occupant::Warm(mut warm)) => {
-                    warm.rest();
+                    warm.rest().await;
                     Occupant::Warm(warm)
                 }
                 (Event::Rested, occupant) => occupant,
@@ -175,7 +175,7 @@ impl Worker {
 
     async fn serve(&mut self, job: Job, mut occupant: Occupant) -> Occupant {
         let Job {
-            request,
+            mut request,
             arrived,
             reply,
         } = job;
@@ -189,7 +189,7 @@ impl Worker {
             let outcome = match self.instance_for(&request, &mut occupant).await {
                 Ok((warm, start)) => {
                     let waited = warm.charge.take_waited();
-                    let outcome = warm.invoke(&request, start).await;
+                    let outcome = warm.invoke(&mut request, start).await;
                     outcome.inspect(|(answer, _)| {
                         let took = began
                             .elapsed()
@@ -234,7 +234,7 @@ impl Worker {
             Ok(Some(mut warm)) => {
                 if self.pool.ledger().has_waiters() {
                     // Its next request takes its turn with the others.
-                    warm.rest();
+                    warm.rest().await;
                 }
                 Occupant::Warm(warm)
             }

@@ -141,13 +141,18 @@ async fn call_twice(launcher: &Launcher, settings: &Settings, program: &Program)
     }
     let (guest, mut answer) = (&mut booted.guest, Vec::new());
     for _ in 0..2 {
-        let request = Request {
+        let mut request = Request {
             id: new_id(),
             event: "{}".into(),
             ..Request::default()
         };
         (_, answer) = guest
-            .invoke(&request, Afterwards::Rewind, settings.timeout(), &origin)
+            .invoke(
+                &mut request,
+                Afterwards::Rewind,
+                settings.timeout(),
+                &origin,
+            )
             .await?;
         if let Settled::Tainted(cause) = guest.settle().await? {
             return Err(anyhow!("its rewind failed: {cause}"));
