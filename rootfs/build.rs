@@ -9,7 +9,14 @@ use std::{env, fs};
 use walkdir::{DirEntry, WalkDir};
 
 const LIBRARY: &str = "fcfaas_native.so";
-const SOURCES: [&str; 4] = ["watch.c", "status.c", "python_module.c", "node_addon.c"];
+const SOURCES: [&str; 6] = [
+    "watch.c",
+    "status.c",
+    "python_module.c",
+    "python_agent.c",
+    "python_heap.c",
+    "node_addon.c",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=launchers");

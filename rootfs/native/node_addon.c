@@ -30,6 +30,9 @@ WEAK int napi_get_value_int32(void *, void *, int *);
 WEAK int napi_create_uint32(void *, unsigned, void **);
 WEAK int napi_create_string_latin1(void *, const char *, size_t, void **);
 
+// Only glibc has it.
+WEAK int malloc_trim(size_t kept_bytes);
+
 static int fill(unsigned char *buffer, int length) {
     watch_note_draw_for_addon((size_t)length);
     while (length > 0) {
@@ -79,6 +82,12 @@ FUNCTION(reseed) {
     return NULL;
 }
 
+FUNCTION(trim_heap) {
+    if (malloc_trim)
+        malloc_trim(0);
+    return NULL;
+}
+
 FUNCTION(open_status) {
     status_open(first_argument(environment, call));
     return NULL;
@@ -100,6 +109,7 @@ static const struct {
 } functions[] = {
     {"setMode", set_mode},     {"reseed", reseed},            {"openStatus", open_status},
     {"takeNotes", take_notes}, {"unseenDraws", unseen_draws}, {"holdsKeys", holds_keys},
+    {"trimHeap", trim_heap},
 };
 
 __attribute__((visibility("default"))) void *napi_register_module_v1(void *environment, void *exports) {

@@ -1,41 +1,7 @@
 // The library as the Python module `fcfaas_native`.
-//
-// It declares the little that it needs of Python's stable ABI, so that one build serves
-// every version. The symbols are weak, as Node.js loads the same file.
 
+#include "python.h"
 #include "watch.h"
-
-#define WEAK __attribute__((weak, visibility("default")))
-#define METH_NOARGS 4
-#define METH_O 8
-#define STABLE_ABI 3
-
-typedef struct object object;
-
-struct method {
-    const char *name;
-    object *(*function)(object *module, object *argument);
-    int flags;
-    const char *doc;
-};
-
-struct module {
-    long references;
-    void *header[4];
-    const char *name, *doc;
-    long state_bytes;
-    struct method *methods;
-    void *hooks[4];
-};
-
-WEAK object *PyModule_Create2(struct module *module, int version);
-WEAK object *Py_BuildValue(const char *format, ...);
-WEAK object *PyObject_CallObject(object *callable, object *arguments);
-WEAK long PyLong_AsLong(object *number);
-WEAK char *PyBytes_AsString(object *bytes);
-WEAK int Py_AddPendingCall(int (*function)(void *), void *argument);
-WEAK void Py_IncRef(object *value);
-WEAK void Py_DecRef(object *value);
 
 char *getenv(const char *name);
 
@@ -57,42 +23,39 @@ static void schedule_listener(void) {
         is_call_pending = 0;
 }
 
-#define FUNCTION(name) \
-    static object *name(__attribute__((unused)) object *module, __attribute__((unused)) object *argument)
-
-FUNCTION(on_note) {
+static FUNCTION(on_note) {
     Py_IncRef(listener = argument);
     watch_on_note = schedule_listener;
     return Py_BuildValue("");
 }
 
-FUNCTION(set_mode) {
+static FUNCTION(set_mode) {
     watch_set_mode(PyLong_AsLong(argument));
     return Py_BuildValue("");
 }
 
-FUNCTION(ignore_thread) {
+static FUNCTION(ignore_thread) {
     watch_ignore_thread((int)PyLong_AsLong(argument));
     return Py_BuildValue("");
 }
 
-FUNCTION(reseed) {
+static FUNCTION(reseed) {
     watch_reseed();
     return Py_BuildValue("");
 }
 
-FUNCTION(open_status) {
+static FUNCTION(open_status) {
     status_open((int)PyLong_AsLong(argument));
     return Py_BuildValue("");
 }
 
-FUNCTION(take_notes) { return Py_BuildValue("s", watch_take_notes()); }
+static FUNCTION(take_notes) { return Py_BuildValue("s", watch_take_notes()); }
 
-FUNCTION(unseen_draws) { return Py_BuildValue("I", status_unseen_draws()); }
+static FUNCTION(unseen_draws) { return Py_BuildValue("I", status_unseen_draws()); }
 
-FUNCTION(holds_keys) { return Py_BuildValue("i", status_holds_keys()); }
+static FUNCTION(holds_keys) { return Py_BuildValue("i", status_holds_keys()); }
 
-FUNCTION(read_variable) {
+static FUNCTION(read_variable) {
     const char *name = PyBytes_AsString(argument);
     return name ? Py_BuildValue("y", getenv(name)) : NULL;
 }
@@ -107,6 +70,10 @@ static struct method methods[] = {
     {"unseen_draws", unseen_draws, METH_NOARGS, NULL},
     {"holds_keys", holds_keys, METH_NOARGS, NULL},
     {"read_variable", read_variable, METH_O, NULL},
+    {"send", python_send, METH_VARARGS, NULL},
+    {"receive_answer", python_receive_answer, METH_O, NULL},
+    {"receive_order", python_receive_order, METH_O, NULL},
+    {"plug_holes", python_plug_holes, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -23,6 +23,8 @@ use crate::waiter::Waiter;
 const DYING_TIME: Duration = Duration::from_millis(250);
 /// How long a launcher may take to finish work in the background. It gives up sooner by itself.
 const FLUSH_TIME: Duration = Duration::from_secs(10);
+/// A large heap takes a while to collect, in an emulated guest above all.
+const TIDYING_TIME: Duration = Duration::from_secs(120);
 /// How long a custom runtime's threads may run on before its state is discarded.
 const LINGERING_TIME: Duration = Duration::from_millis(100);
 /// How long a function is idle before it is frozen, so that a run of requests needs no thaw.
@@ -206,6 +208,14 @@ impl Program {
             return self.do_chore(Chore::Flush, FLUSH_TIME, waiter);
         }
         Ok(Ok(()))
+    }
+
+    /// Has a launcher, if there is one, put its heap in order for being shared.
+    pub fn tidy(&mut self, waiter: &mut Waiter) -> Attempt<()> {
+        match self.api.init_report() {
+            Some(_) => self.do_chore(Chore::Tidy, TIDYING_TIME, waiter),
+            None => Ok(Ok(())),
+        }
     }
 
     /// Has a launcher that is waiting or restoring do something, and come back to that.

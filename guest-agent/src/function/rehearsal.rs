@@ -6,6 +6,7 @@ use fcfaas_protocol::{FunctionSpec, Runtime};
 
 use super::program::Program;
 use crate::error::Result;
+use crate::failure::OUT_OF_MEMORY;
 use crate::runtime_api::Chore;
 use crate::waiter::Waiter;
 
@@ -14,11 +15,14 @@ const TIME: Duration = Duration::from_secs(60);
 /// The most that a rehearsal may keep. It comes out of the guest's room for its kernel and agent.
 const MAX_KEPT_MIB: u32 = 48;
 
-/// Whether it is at a point where it can, and its requests would otherwise all be first ones.
-pub(super) fn is_due(spec: &FunctionSpec, program: &Program) -> bool {
-    // Node.js stops in the middle of a call, where its event loop cannot run.
-    let is_able = program.api.is_waiting() || spec.launcher() == Runtime::Python3;
-    spec.checkpoint && is_able && program.api.init_report().is_some()
+/// Whether an init that failed so might succeed if its code were not compiled ahead.
+pub(super) fn may_have_caused(spec: &FunctionSpec, error: &[u8]) -> bool {
+    let error = String::from_utf8_lossy(error);
+    // V8 aborts at the limit of its own heap.
+    let is_out_of_memory = [OUT_OF_MEMORY, "SIGABRT"]
+        .iter()
+        .any(|it| error.contains(it));
+    spec.launcher() == Runtime::Nodejs && is_out_of_memory
 }
 
 /// The inner error says why the program must be started again without.
@@ -28,7 +32,8 @@ pub(super) fn run(program: &mut Program, waiter: &mut Waiter) -> Result<Result<(
         return Ok(Err(failure.to_string()));
     }
     let kept_kib = program.sandbox.anonymous_kib().saturating_sub(before);
-    match kept_kib >> 10 {
+    let compiled = program.api.init_report().map_or(0, |it| it.compiled_bytes);
+    match kept_kib.saturating_add(compiled >> 10) >> 10 {
         0 => Ok(Ok(())),
         mib @ ..MAX_KEPT_MIB => program.sandbox.exempt_memory(mib + 1).map(Ok),
         mib => Ok(Err(format!("it took {mib} MiB"))),

@@ -163,14 +163,22 @@ impl Search<'_> {
 
     /// Runs init up to the point that `sharing` has, and takes the checkpoint there.
     fn try_point(&mut self) -> Init<Run> {
-        let order = match &self.sharing.shared {
-            _ if !is_shared(self.setting) => LauncherOrder::Unshared,
-            SharedInit::Until(point) => LauncherOrder::StopAt(point.clone()),
-            _ => LauncherOrder::Watch,
+        let prepares = self.rehearses();
+        let until = match &self.sharing.shared {
+            SharedInit::Until(point) => Some(point.clone()),
+            _ => None,
+        };
+        let order = match is_shared(self.setting) {
+            true => LauncherOrder::Watch { until, prepares },
+            false => LauncherOrder::Unshared,
         };
         let started = Instant::now();
         let mut program = match Program::start(self.setting, &order, self.waiter)? {
             Ok(program) => program,
+            Err(error) if prepares && rehearsal::may_have_caused(&self.setting.spec, &error) => {
+                self.warn_of_no_rehearsal("init then runs out of memory");
+                return Ok(Ok(Run::Spoilt));
+            }
             Err(error) => return Ok(Err(error)),
         };
         self.loaded.warmups = 0;
@@ -197,20 +205,35 @@ impl Search<'_> {
         }
     }
 
+    /// Whether its requests would otherwise all be first ones.
+    fn rehearses(&self) -> bool {
+        self.setting.spec.checkpoint && !self.sharing.skips_rehearsal
+    }
+
     /// Returns whether the program is still as sound as it was.
     fn rehearse(&mut self, program: &mut Program) -> Result<bool> {
-        if self.sharing.skips_rehearsal || !rehearsal::is_due(&self.setting.spec, program) {
+        if !self.rehearses() || program.api.init_report().is_none() {
             return Ok(true);
         }
         let trouble = match rehearsal::run(program, self.waiter)? {
             Ok(()) => self.judge(program)?.map(|it| it.obstacle.what),
             Err(why) => Some(why),
         };
-        let warning = trouble.as_ref().map(|why| {
-            format!("its libraries are not rehearsed, so give it a warm-up event: {why}")
-        });
-        self.loaded.warnings.extend(warning);
+        let declined = program
+            .api
+            .init_report()
+            .and_then(|it| it.unrehearsed.as_ref());
+        if let Some(why) = trouble.as_ref().or(declined) {
+            self.warn_of_no_rehearsal(why);
+        }
         Ok(trouble.is_none())
+    }
+
+    fn warn_of_no_rehearsal(&mut self, why: &str) {
+        let warning = format!("its libraries are not rehearsed, so give it a warm-up event: {why}");
+        if self.setting.spec.warmup.is_none() && !self.loaded.warnings.contains(&warning) {
+            self.loaded.warnings.push(warning);
+        }
     }
 
     fn discard(&mut self, program: Program) -> Result<()> {
@@ -292,6 +315,11 @@ impl Search<'_> {
     fn stop(&mut self, program: &mut Program) -> Result<Option<Setback>> {
         if !is_shared(self.setting) {
             return Ok(None);
+        }
+        if let Err(failure) = program.tidy(self.waiter)? {
+            return Ok(Some(
+                self.irreversible(format!("it did not come to rest: {failure}")),
+            ));
         }
         program.settle(SETTLING_TIME, self.waiter)?;
         if self.is_judged() && !program.sandbox.is_alone() {

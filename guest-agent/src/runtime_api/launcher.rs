@@ -37,6 +37,8 @@ pub(crate) enum Chore {
     Flush,
     /// Drive the function's libraries against a stub, and then ask the same again.
     Rehearse,
+    /// Leave nothing nearly due, as a checkpoint or a snapshot comes next, and then ask the same again.
+    Tidy,
     /// Run SnapStart's first hooks, and then ask to be restored.
     Snapshot,
 }
@@ -46,6 +48,7 @@ impl Chore {
         match self {
             Self::Flush => "Lambda-Runtime-Fcfaas-Chore: flush\r\n",
             Self::Rehearse => "Lambda-Runtime-Fcfaas-Chore: rehearse\r\n",
+            Self::Tidy => "Lambda-Runtime-Fcfaas-Chore: tidy\r\n",
             Self::Snapshot => "Lambda-Runtime-Fcfaas-Chore: snapshot\r\n",
         }
     }
@@ -58,6 +61,11 @@ pub(crate) struct InitReport {
     pub acts: Vec<Act>,
     /// Whom it has connected to, since it began or was restored.
     pub peers: Vec<String>,
+    /// The memory of code that was compiled ahead of its first call.
+    #[serde(default)]
+    pub compiled_bytes: u32,
+    /// Why a rehearsal that it would have gained from was left out.
+    pub unrehearsed: Option<String>,
 }
 
 /// A draw of entropy, or a socket that is still open.

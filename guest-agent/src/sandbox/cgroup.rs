@@ -40,20 +40,19 @@ impl Cgroup {
 
     pub fn limit_memory(&self, mib: u32) -> Result<()> {
         let bytes = u64::from(mib) << 20;
-        let memory = self.pick("memory.limit_in_bytes", "memory.max");
-        self.set(memory, bytes).step("limit the memory")?;
-        unless_absent(match self.unified {
-            true => self.set("memory.swap.max", 0),
-            false => self.set("memory.memsw.limit_in_bytes", bytes),
-        })
-        .step("limit swap")
-    }
-
-    /// Version 1 refuses a limit on memory above that on memory and swap together.
-    pub fn raise_memory_limit(&self, mib: u32) -> Result<()> {
-        let both = self.set("memory.memsw.limit_in_bytes", u64::from(mib) << 20);
-        unless_absent(both).step("limit swap")?;
-        self.limit_memory(mib)
+        let memory = || self.set(self.pick("memory.limit_in_bytes", "memory.max"), bytes);
+        let swap = || {
+            unless_absent(match self.unified {
+                true => self.set("memory.swap.max", 0),
+                false => self.set("memory.memsw.limit_in_bytes", bytes),
+            })
+        };
+        // Version 1 keeps the limit on memory within that on memory and swap together.
+        match memory() {
+            Ok(()) => swap(),
+            Err(_) => swap().and_then(|()| memory()),
+        }
+        .step("limit the memory")
     }
 
     /// Lets it have children with limits. It can then have no processes itself.

@@ -48,10 +48,13 @@ const IMAGE_DEFAULTS: &[(&str, &str)] = &[
 /// What a managed launcher is to do about sharing its init.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum LauncherOrder {
-    /// Run it all, and report what stands in the way of sharing it.
-    Watch,
-    /// The same, but stop at this point and wait to be restored.
-    StopAt(String),
+    /// Run it, and report what stands in the way of sharing it.
+    Watch {
+        /// Where to stop, and wait to be restored.
+        until: Option<String>,
+        /// Whether a rehearsal will follow, for which code may be compiled ahead.
+        prepares: bool,
+    },
     /// Just run it, since nothing will be shared.
     Unshared,
 }
@@ -98,8 +101,11 @@ fn instruct_launcher(
     variables: &mut BTreeMap<String, String>,
 ) {
     let order = match order {
-        LauncherOrder::Watch => format!("{status} watch"),
-        LauncherOrder::StopAt(point) => format!("{status} watch {point}"),
+        LauncherOrder::Watch { until, prepares } => {
+            let word = if *prepares { "prepare" } else { "watch" };
+            let point = until.iter().flat_map(|point| [" ", point]);
+            format!("{status} {word}{}", String::from_iter(point))
+        }
         LauncherOrder::Unshared => format!("{status} unshared"),
     };
     variables.insert("_FCFAAS_LAUNCH".to_owned(), order);

@@ -205,7 +205,7 @@ impl Sandbox {
 
     /// Lets it hold this much on top of the function's limit.
     pub fn exempt_memory(&self, mib: u32) -> Result<()> {
-        self.cgroup.raise_memory_limit(self.limit_mib + mib)
+        self.cgroup.limit_memory(self.limit_mib + mib)
     }
 
     fn tmp_used_mib(&self) -> Option<u64> {

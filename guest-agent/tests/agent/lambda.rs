@@ -10,6 +10,7 @@ use crate::host::{Host, spec};
 crate::cases![
     a_handler_gets_its_event_context_and_environment,
     results_are_encoded_as_on_lambda,
+    the_short_path_answers_as_the_one_that_agents_wrap,
     a_failed_request_leaves_the_function_serving,
     a_runtime_that_dies_is_explained,
     a_slow_request_times_out,
@@ -37,14 +38,15 @@ import os
 def main(event, c):
     return [event, c.aws_request_id, c.function_name, c.memory_limit_in_mb,
             c.client_context.custom, 0 < c.get_remaining_time_in_millis() <= 60_000,
-            os.environ['GREETING'], os.environ['_X_AMZN_TRACE_ID'], os.getcwd()]
+            os.environ['GREETING'], os.environ['_X_AMZN_TRACE_ID'],
+            os.popen('printf $_X_AMZN_TRACE_ID').read(), os.getcwd()]
 ";
     let mut host = Host::start("nested/app.py", source);
     let handler = "nested/app.main".into();
     host.load(FunctionSpec { handler, ..spec() }).unwrap();
     assert_eq!(
         host.invoke(r#"{"a": 1}"#).ok(),
-        json!([{"a": 1}, "request-1", "test", "256", {"key": "välue"}, true, "hello", "Root=1", "/var/task"])
+        json!([{"a": 1}, "request-1", "test", "256", {"key": "välue"}, true, "hello", "Root=1", "Root=1", "/var/task"])
     );
 }
 
@@ -59,6 +61,37 @@ fn results_are_encoded_as_on_lambda() {
     );
     let large = format!("'{}'", "x".repeat(6_000_000));
     assert_eq!(result(&large).len(), large.len());
+}
+
+/// A request with a client context takes the latter.
+fn the_short_path_answers_as_the_one_that_agents_wrap() {
+    let marshaller = "sys.modules['awslambdaric.bootstrap'].LambdaRuntimeClient.marshaller";
+    let patch =
+        format!("setattr({marshaller}, 'marshal_response', lambda _: (bytearray(b'7'), ''))");
+    let expressions = [
+        "{1: ('é', None), 2.5: [10 ** 5000]}",
+        "[__import__('collections').namedtuple('P', 'x')(1), b'a', decimal.Decimal('1.50')]",
+        "(lambda it: it.append(it) or it)([])",
+        "[{2}]",
+        "'\\ud800'",
+        "setattr(os, 'environ', {})",
+        "os.environ['_X_AMZN_TRACE_ID']",
+        &patch,
+        "0",
+    ];
+    let odd_events = [" \"1\"\n", "\"1\" 2", ""].map(str::to_owned);
+    let events = Vec::from_iter(odd_events.into_iter().chain(expressions.map(quoted)));
+    let [wrappable, short] = [true, false].map(|has_context| {
+        let mut host = Host::python(EVALUATOR, false);
+        host.template.client_context.take_if(|_| !has_context);
+        Vec::from_iter(events.iter().map(|it| host.invoke(it).payload))
+    });
+    // The patch takes effect at once only where the marshaller is still to be called.
+    let [.., trace_id, _, last] = &short[..] else {
+        unreachable!()
+    };
+    assert_eq!((&trace_id[..], &last[..]), (&b"\"Root=1\""[..], &b"7"[..]));
+    assert_eq!(short[..events.len() - 2], wrappable[..events.len() - 2]);
 }
 
 fn a_failed_request_leaves_the_function_serving() {

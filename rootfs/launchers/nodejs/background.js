@@ -47,9 +47,13 @@ function hasWork() {
   return (pending.size > 0 && [...pending].some(isDue)) || workers.exist() || isBusy();
 }
 
-/** Waits until nothing is under way. */
-async function settle(deadline = now() + PATIENCE_MS) {
+/**
+ * Waits until nothing is under way.
+ * @param {() => unknown} [beforeEachTurn]
+ */
+async function settle(deadline = now() + PATIENCE_MS, beforeEachTurn) {
   for (let turn = 0, quiet = 0; quiet < 2 && now() < deadline; turn++) {
+    beforeEachTurn?.();
     const isWaiting = (quiet === 0 && turn > 8) || workers.exist();
     await new Promise((resolve) => (isWaiting ? setTimeout(resolve, 1) : setImmediate(resolve)));
     quiet = workers.areBusy() || isBusy() ? 0 : quiet + 1;

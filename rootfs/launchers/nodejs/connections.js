@@ -2,6 +2,7 @@
 'use strict';
 
 const { channel } = require('node:diagnostics_channel');
+const dns = require('node:dns');
 const net = require('node:net');
 
 const watch = require('./watch.js');
@@ -25,24 +26,61 @@ const fetches = new Set();
 /** Node.js 18 would collect a channel that nothing holds. */
 const channels = ['create', 'headers', 'error'].map((step) => channel(`undici:request:${step}`));
 
+/** @type {(() => void)[]} The look-ups that init's connections wait for. */
+const heldBack = [];
+/** @type {Set<number>} Those of a rehearsal's stub, while it listens. */
+const rehearsedPorts = new Set();
+
 function install() {
   const [created, ...ended] = channels;
   created.subscribe((/** @type {any} */ { request }) => request.upgrade || fetches.add(request));
   for (const it of ended) it.subscribe((/** @type {any} */ { request }) => fetches.delete(request));
   prototype.connect = function (/** @type {any[]} */ ...values) {
     // `net.connect` passes its arguments as one list.
-    const [options] = values.flat();
-    if (`${options?.host}:${options?.port}` !== process.env.AWS_LAMBDA_RUNTIME_API) {
-      watch.noteConnect(() => this._handle?.fd);
-      follow(this, -1);
+    const [first, second] = values.flat();
+    const host = typeof second === 'string' ? second : undefined;
+    const options = typeof first === 'object' ? first : { port: first, host };
+    const start = () => Reflect.apply(connect, this, values);
+    if (`${options?.host}:${options?.port}` === process.env.AWS_LAMBDA_RUNTIME_API) return start();
+    const port = Number(options?.port);
+    const isByName = port > 0 && !options.path && !options.lookup && !net.isIP(options.host);
+    if (!rehearsedPorts.has(port) && !watch.noteConnect(() => this._handle?.fd, isByName)) {
+      return holdBack(this, start);
     }
-    return Reflect.apply(connect, this, values);
+    follow(this, -1);
+    return start();
   };
   prototype._writeGeneric = function (/** @type {unknown[]} */ ...values) {
     // TLS may have been started on a socket that was connected already.
     if (open.has(this) || open.has(this._parent)) follow(this, this.bytesRead);
     return Reflect.apply(write, this, values);
   };
+}
+
+/**
+ * To the socket, it is as if its name server were slow.
+ * @param {Socket} socket
+ * @param {() => unknown} start
+ */
+function holdBack(socket, start) {
+  const { lookup } = dns;
+  const postponed = (/** @type {unknown[]} */ ...values) =>
+    heldBack.push(() => {
+      if (socket.destroyed) return;
+      follow(socket, -1);
+      Reflect.apply(lookup, dns, values);
+    });
+  Reflect.set(dns, 'lookup', postponed);
+  try {
+    return start();
+  } finally {
+    dns.lookup = lookup;
+  }
+}
+
+/** Makes the connections that were held back for the checkpoint. */
+function release() {
+  for (const lookUp of heldBack.splice(0)) lookUp();
 }
 
 /**
@@ -109,4 +147,12 @@ function afterNoticingCuts(request) {
   else request();
 }
 
-module.exports = { afterNoticingCuts, areBusy, closeIdle, install, isTimeoutOfOne };
+module.exports = {
+  afterNoticingCuts,
+  areBusy,
+  closeIdle,
+  install,
+  isTimeoutOfOne,
+  rehearsedPorts,
+  release,
+};

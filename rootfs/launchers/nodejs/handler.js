@@ -39,7 +39,7 @@ const {
 async function load(root, name) {
   const listed = process.env.NODE_PATH?.split(':') ?? [];
   if (listed.some((folder) => !USUAL_FOLDERS.includes(folder) && fs.existsSync(folder))) {
-    require('./node-path.js').install();
+    require('./rehearsal/observers.js').makeOwnChange(require('./node-path.js').install);
   }
   const { file, stem, keys } = locate(root, name);
   const exported = await importModule(file).catch((error) => {

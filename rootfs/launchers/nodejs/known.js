@@ -10,6 +10,8 @@ const HARMLESS_FILES = [
   // The id of one call, and the jitter of its retries.
   '@aws-sdk/',
   '@smithy/',
+  // The ids of spans, which come from each request's header, and of a sampler that Lambda turns off.
+  'aws-xray-sdk-core/',
   // Names that only need to differ from the others in the same process.
   'core-js/internals/uid.js',
   'core-js-pure/internals/uid.js',

@@ -9,6 +9,7 @@ const engine = require('./engine.js');
 const imports = require('./imports.js');
 const { library } = require('./native.js');
 const randomness = require('./randomness.js');
+const observers = require('./rehearsal/observers.js');
 const timers = require('./timers.js');
 const watch = require('./watch.js');
 
@@ -18,7 +19,12 @@ const watch = require('./watch.js');
 class Lifecycle {
   /** Whether the agent is owed a report: init or a warm-up has run since the last. */
   #mustReport = false;
-  #hasWarmedUp = false;
+  /** Whether a warm-up or a rehearsal has run. */
+  #isWarm = false;
+  /** @type {Promise<void> | undefined} Set if init has gone on past its point. */
+  #lateStop;
+  /** @type {string | undefined} Why a library was left out of the rehearsal. */
+  #unrehearsed;
   #isFlushing = false;
   /** @type {typeof import('./recorded-calls.js') | undefined} */
   #recordedCalls;
@@ -48,15 +54,22 @@ class Lifecycle {
   beginInit({ isShared, stopPoint }) {
     if (stopPoint || !isShared) {
       this.#recordedCalls = require('./recorded-calls.js');
-      this.#recordedCalls.begin(this.#api);
+      observers.makeOwnChange(() => this.#recordedCalls?.begin(this.#api));
     }
-    watch.allowStops(() => this.#waitForRestore());
+    const now = () => this.#waitForRestore();
+    const soon = () => (this.#lateStop = this.#stopOnceIdle());
+    watch.allowStops({ now, soon }, this.#api.descriptor);
   }
 
   /** Call it once the handler is loaded. */
   async endInit() {
-    // What init did not wait for, such as a connection, would otherwise be left to a request.
-    if (!watch.hasDrawn()) await background.settle();
+    let awaited;
+    do {
+      await (awaited = this.#lateStop);
+      // What init did not wait for, such as a connection, would otherwise be left to a request.
+      if (!watch.hasDrawn()) await background.settle();
+    } while (awaited !== this.#lateStop);
+    watch.holdNoMore();
     this.#recordedCalls?.end();
     setImmediate(() => this.next(''));
   }
@@ -68,16 +81,19 @@ class Lifecycle {
       return;
     }
     const state = stateHeader(background.hasWork());
-    const report = this.#mustReport ? this.#prepare() : '';
+    const report = this.#mustReport ? this.#reportHeader() : '';
     // Blocking here freezes the function between requests, as Lambda does.
     const { headers, body } = this.#api.next('invocation', state + report, result);
     const chore = headers.get('Lambda-Runtime-Fcfaas-Chore');
     const isWarmup = (headers.get('Lambda-Runtime-Aws-Request-Id') ?? '').startsWith('warmup-');
     this.#mustReport = watch.isWatching() && (isWarmup || chore !== undefined);
-    if (isWarmup) this.#hasWarmedUp = true;
+    if (isWarmup) this.#isWarm = true;
     watch.goOn(this.#mustReport);
-    if (chore !== undefined) {
-      this.#doChore(chore === 'flush' ? background.flush : rehearse);
+    if (chore === 'tidy') {
+      this.#tidy();
+      setImmediate(() => this.next(''));
+    } else if (chore !== undefined) {
+      this.#doChore(chore === 'flush' ? background.flush : () => this.#rehearse());
     } else if (headers.has('Lambda-Runtime-Fcfaas-Reseed')) {
       randomness.reseed();
       timers.postponeOverdue();
@@ -102,40 +118,69 @@ class Lifecycle {
     setImmediate(() => this.next(''));
   }
 
-  /** Readies the process for a checkpoint, if one may come, and returns a header. */
-  #prepare() {
-    if (watch.isWatching()) {
-      if (this.#hasWarmedUp) engine.settleAfterWarmup();
-      else engine.settleAfterInit();
-    }
-    return reportHeader();
+  async #rehearse() {
+    const resume = this.#recordedCalls?.suspend();
+    const outcome = await require('./rehearsal/index.js').run();
+    [this.#isWarm, this.#unrehearsed] = [outcome.hasRun, outcome.hindrance];
+    resume?.();
+    engine.compileLazily();
+    // What it has loaded is no request's doing.
+    imports.take();
   }
 
-  /** Has the checkpoint taken here. It returns once for each rewind and each clone. */
+  #reportHeader() {
+    const extras = { compiled_bytes: engine.compiledBytes(), unrehearsed: this.#unrehearsed };
+    return `Lambda-Runtime-Fcfaas-Init: ${JSON.stringify({ ...watch.report(), ...extras })}\r\n`;
+  }
+
+  #tidy() {
+    if (this.#isWarm) engine.settleAfterCalls();
+    else engine.collectAll();
+  }
+
+  /** Returns a chore, or else nothing, once for each rewind and each clone. */
+  #askForRestore() {
+    const { headers } = this.#api.next('restore', stateHeader(false) + this.#reportHeader());
+    const chore = headers.get('Lambda-Runtime-Fcfaas-Chore');
+    if (chore !== undefined) watch.goOn(true);
+    return chore;
+  }
+
+  /** Has the checkpoint taken here, in the middle of a call, where nothing can be rehearsed. */
   #waitForRestore() {
     connections.closeIdle();
-    engine.settleAfterInit();
-    this.#api.next('restore', stateHeader(false) + reportHeader());
-    watch.goOnAfterRestore();
-    randomness.reseed();
-    timers.postponeAll();
+    engine.compileLazily();
+    for (let chore; (chore = this.#askForRestore());) if (chore === 'tidy') this.#tidy();
+    goOnAfterRestore();
+  }
+
+  /** Has it taken once init waits only for the connections that are held back. */
+  async #stopOnceIdle() {
+    // The code that connects goes on first, and often sets a time-out.
+    await undefined;
+    do await background.settle(undefined, () => watch.isWatching() && timers.hold());
+    while (connections.closeIdle());
+    watch.stopNoMore();
+    // A draw may have stopped init meanwhile.
+    for (let chore; watch.isWatching() && (chore = this.#askForRestore());) {
+      if (chore === 'tidy') this.#tidy();
+      else await this.#rehearse();
+    }
+    if (watch.isWatching()) goOnAfterRestore();
   }
 }
 
-async function rehearse() {
-  if (await require('./rehearsal/index.js').run()) engine.finishCompiling();
-  // What it has loaded is no request's doing.
-  imports.take();
+function goOnAfterRestore() {
+  watch.goOnAfterRestore();
+  randomness.reseed();
+  timers.release();
+  connections.release();
 }
 
 /** @param {boolean} hasWork */
 function stateHeader(hasWork) {
   const words = (hasWork ? ' background' : '') + (library.holdsKeys() ? ' keys' : '');
   return words && `Lambda-Runtime-Fcfaas-State:${words}\r\n`;
-}
-
-function reportHeader() {
-  return `Lambda-Runtime-Fcfaas-Init: ${JSON.stringify(watch.report())}\r\n`;
 }
 
 module.exports = { Lifecycle };

@@ -11,6 +11,7 @@ const path = require('node:path');
  * @property {() => string} takeNotes
  * @property {() => number} unseenDraws
  * @property {() => number} holdsKeys
+ * @property {() => void} trimHeap Gives the kernel the free pages of libc's heap.
  */
 
 const PATH = path.join(path.dirname(__dirname), 'fcfaas_native.so');

@@ -23,18 +23,20 @@ function takeOrder() {
     else delete env[name];
   }
   if (status) library.openStatus(Number(status));
-  return { isShared: order === 'watch', stopPoint: point || undefined, isLate };
+  const isShared = order === 'watch' || order === 'prepare';
+  return { isShared, mayRehearse: order === 'prepare', stopPoint: point || undefined, isLate };
 }
 
 function install() {
   const order = takeOrder();
+  if (order.mayRehearse) require('./engine.js').compileAhead();
   require('./watch.js').begin(order);
   require('./randomness.js').install(order.isShared);
   require('./timers.js').install();
   require('./connections.js').install();
   require('./workers.js').install(__filename);
   require('./imports.js').install();
-  if (order.isShared) require('./rehearsal/observers.js').install();
+  if (order.mayRehearse) require('./rehearsal/observers.js').install();
   return order;
 }
 

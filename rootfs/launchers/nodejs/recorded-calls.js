@@ -41,6 +41,13 @@ function end() {
   agent = undefined;
 }
 
+/** Until what it returns is called, calls are not init's. */
+function suspend() {
+  const api = agent;
+  end();
+  return () => (agent = api);
+}
+
 /** @param {any} options As the AWS SDK passes them, with the hash of the body in a header. */
 function routeOf(options) {
   const { 'x-amz-target': target, 'x-amz-content-sha256': body } = options?.headers ?? {};
@@ -82,4 +89,4 @@ function record(request, route) {
   });
 }
 
-module.exports = { begin, end };
+module.exports = { begin, end, suspend };

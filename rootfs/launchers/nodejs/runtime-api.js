@@ -36,6 +36,10 @@ class RuntimeApi {
     this.#fd = /** @type {number} */ (handle.fd);
   }
 
+  get descriptor() {
+    return this.#fd;
+  }
+
   /** @param {string} address */
   static async connect(address) {
     const [host, port] = address.split(':');

@@ -58,21 +58,24 @@ function postponeOverdue() {
   for (const timer of pending()) if (timeLeft(timer) <= 0) timer.refresh();
 }
 
-/** Starts every timer afresh, as one may be the time-out of what init was about to do. */
-function postponeAll() {
-  for (const timer of pending()) timer.refresh();
+/** @type {Map<Timer, number>} With their own periods. */
+const held = new Map();
+
+/** Stops the timers that are pending now. */
+function hold() {
+  for (const timer of pending()) {
+    if (held.has(timer)) continue;
+    held.set(timer, timer._idleTimeout);
+    Object.assign(timer, { _idleTimeout: LONGEST_MS }).refresh();
+  }
 }
 
-/** Stops the pending timers, and returns what starts them afresh. */
-function hold() {
-  const periods = new Map([...pending()].map((timer) => [timer, timer._idleTimeout]));
-  const restart = (/** @type {number | undefined} */ delay) => {
-    for (const [timer, period] of periods) {
-      if (!timer._destroyed) Object.assign(timer, { _idleTimeout: delay ?? period }).refresh();
-    }
-  };
-  restart(LONGEST_MS);
-  return () => restart(undefined);
+/** Starts every timer afresh, held or not, as one may be the time-out of what init was about to do. */
+function release() {
+  for (const timer of pending()) {
+    Object.assign(timer, { _idleTimeout: held.get(timer) ?? timer._idleTimeout }).refresh();
+  }
+  held.clear();
 }
 
 /**
@@ -92,4 +95,4 @@ function hasten(timer) {
  */
 const timeLeft = (timer) => timer._idleStart + timer._idleTimeout - process.uptime() * 1000;
 
-module.exports = { hasten, hold, install, pending, postponeAll, postponeOverdue, timeLeft };
+module.exports = { hasten, hold, install, pending, postponeOverdue, release, timeLeft };

@@ -1,7 +1,8 @@
 // The record of what init has done that cannot be shared: draws of entropy, and sockets.
 //
 // Init can be stopped right before any of them, or between two CommonJS modules. What native code
-// does is only found afterwards, and is put down to the last such point.
+// does is only found afterwards, and is put down to the last such point. A connection is rather held
+// back, as by a slow network, so that init stops with its event loop free for a rehearsal.
 'use strict';
 
 const { fstatSync } = require('node:fs');
@@ -17,12 +18,15 @@ const MAX_REPORTED = 32;
  * A point to stop at, which is absent before the launcher, and a place to show the owner.
  * @typedef {{order: number, point?: string, place?: string}} Position
  */
+/** @typedef {{now: () => void, soon?: () => void}} Stops */
 
 let isOn = false;
 /** @type {string | undefined} */
 let stopPoint;
-/** @type {(() => void) | undefined} Set once the launcher can ask for the checkpoint. */
+/** @type {Stops | undefined} Set once the launcher can ask for the checkpoint. */
 let stop;
+let isHoldingBack = false;
+let ownSocket = '';
 let passed = 0;
 /** @type {Position} */
 let latest = { order: 0 };
@@ -45,11 +49,22 @@ function begin(order) {
 
 /**
  * Call it just before the handler is loaded.
- * @param {() => void} waitForRestore
+ * @param {Stops} stops
+ * @param {number} descriptor That of the launcher's own connection.
  */
-function allowStops(waitForRestore) {
-  stop = waitForRestore;
+function allowStops(stops, descriptor) {
+  [stop, ownSocket] = [stops, String(descriptor)];
   pass('start');
+}
+
+/** Call it once init is over. */
+function holdNoMore() {
+  stop &&= { now: stop.now };
+}
+
+/** From now on a draw is only noted, as init has come to its point. */
+function stopNoMore() {
+  stopPoint = undefined;
 }
 
 /**
@@ -63,9 +78,10 @@ function pass(point, place, mustStop = false) {
   poll();
   if (stop && stopPoint && (mustStop || point === stopPoint)) {
     stopPoint = undefined;
-    stop();
+    stop.now();
   }
-  latest = { order: ++passed, point: stop && point, place };
+  // A run that stopped at a later point would not hold the connection back.
+  if (!isHoldingBack) latest = { order: ++passed, point: stop && point, place };
 }
 
 /**
@@ -91,13 +107,24 @@ function noteDraw(deed) {
 let connects = 0;
 
 /**
- * Call it before a socket connects.
+ * Call it before a socket connects. Returns false if that must wait for the restore.
  * @param {() => number | undefined} descriptor Gives the socket's, for as long as it is open.
+ * @param {boolean} canWait
  */
-function noteConnect(descriptor) {
-  if (!isOn) return;
-  pass(`connect ${++connects}`, placeOf(callers()));
-  sockets.push({ position: latest, inode: () => inodeOf(descriptor()) });
+function noteConnect(descriptor, canWait) {
+  if (!isOn) return true;
+  if (isHoldingBack && canWait) return false;
+  const point = `connect ${++connects}`;
+  const isDue = isHoldingBack || point === stopPoint;
+  pass(`before ${point}`, placeOf(callers()), isDue && !(canWait && stop?.soon));
+  if (isOn && isDue && stopPoint && stop?.soon) {
+    isHoldingBack = true;
+    stop.soon();
+    return false;
+  }
+  const position = { ...latest, point: stop && point };
+  sockets.push({ position, inode: () => inodeOf(descriptor()) });
+  return true;
 }
 
 /** @param {number | undefined} descriptor */
@@ -119,6 +146,7 @@ function poll() {
     if (kind === 'connect') {
       peers.add(`${name}:${second}`);
     } else if (kind === 'socket') {
+      if (first === ownSocket) continue;
       const inode = () => (inodeOf(Number(first)) === Number(second) ? Number(second) : undefined);
       sockets.push({ position: { ...position, order: position.order + 0.5 }, inode });
     } else if (
@@ -143,7 +171,7 @@ function goOn(isBeforeCheckpoint) {
 
 /** Starts a new list of whom init connects to, without judging any more of it. */
 function goOnAfterRestore() {
-  isOn = false;
+  isOn = isHoldingBack = false;
   peers.clear();
   library.setMode(NOTING);
 }
@@ -170,9 +198,12 @@ module.exports = {
   goOn,
   goOnAfterRestore,
   hasDrawn,
+  holdNoMore,
   isWatching,
   noteConnect,
   noteDraw,
   pass,
+  poll,
   report,
+  stopNoMore,
 };

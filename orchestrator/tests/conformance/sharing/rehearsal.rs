@@ -1,5 +1,8 @@
 //! Libraries are rehearsed before the checkpoint, and nobody can tell but by the time.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
 use fcfaas_protocol::Runtime;
 use serde_json::json;
 
@@ -25,6 +28,12 @@ pub fn a_first_call_finds_its_libraries_ready_and_no_server_sees_why(daemon: &mu
     let at_a_stop = PYTHON.replace("opened = []", "opened = []\n__import__('os').urandom(1)");
     // As Powertools does.
     let hooked = format!("import botocore\nbotocore.register_initializer(lambda _: 1)\n{PYTHON}");
+    // So many calls make hundreds of connections.
+    let busy = format!(
+        "{NODE}\n// require('@aws-sdk/client-sqs') SendMessageCommand DeleteMessageCommand \
+         GetQueueUrlCommand PurgeQueueCommand ListQueuesCommand ListSecretsCommand \
+         CreateSecretCommand DeleteSecretCommand DescribeSecretCommand"
+    );
     let mut cases = vec![
         ("python3".to_owned(), PYTHON, "whole"),
         ("python3".to_owned(), &at_a_stop, "part"),
@@ -32,6 +41,7 @@ pub fn a_first_call_finds_its_libraries_ready_and_no_server_sees_why(daemon: &mu
     ];
     if !daemon.backend.is_vm() {
         cases.push(("python3".to_owned(), &hooked, "whole"));
+        cases.push(("nodejs18.x".to_owned(), &busy, "whole"));
         cases.extend(newer_runtimes().iter().map(|it| match it.runtime() {
             Runtime::Python3 => (it.to_string(), PYTHON, "whole"),
             _ => (it.to_string(), NODE, "whole"),
@@ -40,7 +50,11 @@ pub fn a_first_call_finds_its_libraries_ready_and_no_server_sees_why(daemon: &mu
     inside(daemon, "", |daemon, _| {
         let served = serve_secrets();
         for (count, (runtime, source, shared)) in (1..).zip(cases) {
-            let file = if source == NODE { "index.js" } else { "app.py" };
+            let file = if source.starts_with(NODE) {
+                "index.js"
+            } else {
+                "app.py"
+            };
             let flags = [&FLAGS[..], &["--runtime", &runtime]].concat();
             daemon.deploy_source("ready", file, source, &flags);
             assert_eq!(daemon.init_of("ready")["shared"], shared, "{runtime}");
@@ -89,7 +103,8 @@ const PYTHON_TRACERS: [&str; 6] = [
     "import botocore.handlers as it; it.BUILTIN_HANDLERS.append(('before-call', note))\n\
      __import__('os').urandom(1)",
 ];
-const NODE_TRACERS: [&str; 4] = [
+const NODE_TRACERS: [&str; 5] = [
+    "wrap(require('http').ClientRequest.prototype, 'end');",
     "wrap(require('http'), 'request'); wrap(require('http').Agent.prototype, 'addRequest');",
     "require('diagnostics_channel').subscribe('http.client.request.start', () => seen++);",
     "wrap(require('@aws-sdk/client-secrets-manager').SecretsManagerClient.prototype, 'send');",
@@ -129,7 +144,10 @@ pub fn no_tracer_sees_a_rehearsal_and_each_sees_the_request(daemon: &mut Daemon)
     inside(daemon, "", |daemon, _| {
         serve_secrets();
         for (file, source) in python.iter().chain(&node) {
-            daemon.deploy_source("traced", file, source, &FLAGS);
+            let printed = stderr(&daemon.deploy_source("traced", file, source, &FLAGS));
+            let hinders = ["audithook", "Client.prototype", "prototype.require"];
+            let is_hindered = hinders.iter().any(|it| source.contains(it));
+            assert_eq!(printed.contains("not rehearsed"), is_hindered, "{source}");
             let reply = daemon.invoke("traced", &json!({}));
             assert_eq!(reply.result(), &json!([0, true]), "{source}");
         }
@@ -170,4 +188,66 @@ pub fn a_rehearsal_that_goes_wrong_is_left_out(daemon: &mut Daemon) {
         assert_eq!(daemon.invoke("spoilt", &json!({})).result(), false);
     }
     daemon.ok(&["delete", "spoilt"]);
+}
+
+pub fn a_connection_of_inits_waits_for_the_rehearsal(daemon: &mut Daemon) {
+    build_assets();
+    let connect = "const socket = require('net').connect(8001, 'host.fcfaas.internal');\n\
+        const limit = setTimeout(() => socket.destroy(new Error('late')), 9000);\n\
+        socket.on('connect', () => clearTimeout(limit)).end('hello');\nconst greeting = require('events').once(socket, 'data');\n";
+    let report = "return [`${await greeting}`, drawn, loaded().filter((it) => !before.has(it))];";
+    let body = NODE.replace("return loaded().filter((it) => !before.has(it));", report);
+    inside(daemon, "", |daemon, _| {
+        serve_secrets();
+        let listener = TcpListener::bind("127.0.0.1:8001").unwrap();
+        std::thread::spawn(move || {
+            let mut kept = Vec::new();
+            for (number, mut client) in listener.incoming().flatten().enumerate() {
+                let mut said = String::new();
+                if client.read_to_string(&mut said).is_ok() && said == "hello" {
+                    let _gone = write!(client, "{number}");
+                }
+                kept.push(client);
+            }
+        });
+        // A draw that follows must stop init at once, and so without a rehearsal.
+        for (draw, is_rehearsed) in [("0", true), ("Math.random()", false)] {
+            let source = format!("{connect}const drawn = {draw};\n{body}");
+            let flags = [&FLAGS[1..], &["--network=host:8000,host:8001"]].concat();
+            daemon.deploy_source("held", "index.js", &source, &flags);
+            assert_eq!(daemon.init_of("held")["shared"], "part");
+            let [one, other] = [(); 2].map(|()| daemon.invoke("held", &json!({})).result().clone());
+            assert_ne!(one[0], other[0], "each has a connection of its own");
+            assert_eq!(one[1] == other[1], is_rehearsed, "{one}");
+            assert_eq!(one[2] == json!([]), is_rehearsed, "{one}");
+        }
+        daemon.ok(&["delete", "held"]);
+    });
+}
+
+pub fn a_loaded_librarys_late_imports_come_ahead(daemon: &mut Daemon) {
+    let source = "import datetime, socket, sys\ndef handler(event, context):\n    \
+        before = set(sys.modules)\n    socket.getaddrinfo('localhost', 80)\n    \
+        datetime.datetime.strptime('2024', '%Y')\n    return list(set(sys.modules) - before)";
+    daemon.deploy_source("late", "app.py", source, &[]);
+    assert_eq!(daemon.invoke("late", &json!({})).result(), &json!([]));
+    daemon.ok(&["delete", "late"]);
+}
+
+pub fn code_is_compiled_ahead_only_where_there_is_room(daemon: &mut Daemon) {
+    let unused = |number| {
+        format!(
+            "function f{number}(a) {{ return [{}]; }}\n",
+            "a.b + 1, ".repeat(99)
+        )
+    };
+    // The function can hold 64 MiB either way.
+    let handler = "exports.handler = async () => Buffer.alloc(64 << 20, 1).length >> 20;";
+    for (functions, is_left_out) in [(2_000, false), (12_000, true)] {
+        let source = String::from_iter((0..functions).map(unused)) + handler;
+        let printed = stderr(&daemon.deploy_source("bundle", "index.js", &source, &[]));
+        assert_eq!(printed.contains("not rehearsed"), is_left_out, "{printed}");
+        assert_eq!(daemon.invoke("bundle", &json!({})).result(), 64);
+    }
+    daemon.ok(&["delete", "bundle"]);
 }

@@ -8,6 +8,7 @@ const samples = require('./samples.js');
 const { AGENT, HEADERS } = require('./stub.js');
 
 /** @typedef {import('./index.js').Act} Act */
+/** @typedef {{name: string, load: NodeJS.Require}} Package */
 
 const PACKAGE = /^@aws-sdk\/(client-[a-z0-9-]+|lib-dynamodb)$/;
 const LOADED = /\/node_modules\/(@aws-sdk\/[a-z0-9-]+)\/dist-cjs\/index\.js$/;
@@ -36,16 +37,23 @@ function hideFiles() {
 }
 
 /**
- * The packages that the source imports or, if it names none, that a library has loaded.
+ * Loads the packages that the source imports or, if it names none, finds those that a library has.
  * @param {Map<string, string>} imports
- * @returns {[name: string, importer: string][]}
+ * @returns {Package[]}
  */
 function packages(imports) {
   const named = [...imports].filter(([name]) => PACKAGE.test(name));
-  if (named.length > 0) return named;
-  return Object.keys(require.cache).flatMap((file) => {
-    const [, name = ''] = LOADED.exec(file) ?? [];
-    return PACKAGE.test(name) ? [[name, file]] : [];
+  const loaded = Object.keys(require.cache).map((file) => [LOADED.exec(file)?.[1] ?? '', file]);
+  const chosen = named.length > 0 ? named : loaded.filter(([name]) => PACKAGE.test(name));
+  return chosen.flatMap(([name, importer]) => {
+    const load = createRequire(importer);
+    try {
+      load(name);
+      return [{ name, load }];
+    } catch {
+      // The handler then meets the same error, as it would have.
+      return [];
+    }
   });
 }
 
@@ -82,22 +90,19 @@ function makeClient(name, load, options) {
 }
 
 /**
- * @param {[string, string][]} chosen From `packages`.
+ * @param {Package[]} chosen
  * @param {string[]} commands
  * @param {{reply: string}} stub
  * @param {string[]} urls The stub's, or none if nothing may use the network.
  * @returns {Generator<Act>}
  */
 function* acts(chosen, commands, stub, urls) {
-  for (const [name, importer] of chosen) {
-    const load = createRequire(importer);
-    /** @type {Record<string, any>} */
-    let exported = {};
-    yield async () => (exported = load(name));
+  for (const { name, load } of chosen) {
+    const exported = load(name);
     const all = Object.keys(exported).filter((it) => /^(Get|List|Describe)\w*Command$/.test(it));
     const named = commands.filter((it) => Object.hasOwn(exported, it)).slice(0, MAX_COMMANDS);
     const isServed =
-      name.endsWith('client-dynamodb') && chosen.some(([it]) => it.includes('/lib-'));
+      name.endsWith('client-dynamodb') && chosen.some((it) => it.name.includes('/lib-'));
     for (const command of named.length > 0 || isServed ? named : all.slice(0, 1)) {
       yield (round) => call(name, load, command, stub, urls[round % 4 === 3 ? 1 : 0]);
     }

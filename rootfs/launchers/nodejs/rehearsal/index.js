@@ -7,7 +7,9 @@
 const { once } = require('node:events');
 const { clearTimeout, setTimeout } = require('node:timers');
 
+const engine = require('../engine.js');
 const timers = require('../timers.js');
+const watch = require('../watch.js');
 const aws = require('./aws.js');
 const observers = require('./observers.js');
 const sources = require('./sources.js');
@@ -16,6 +18,8 @@ const { AGENT, Stub } = require('./stub.js');
 /** @typedef {(round: number) => Promise<unknown>} Act */
 
 const ROUNDS = 40;
+/** The calls after the last full collection, whose objects' shapes stay. */
+const ENCORES = 4;
 /** A first call gains the most, so on a slow host those go on after the repeats have ended. */
 const [REPEATING_MS, PATIENCE_MS] = [5000, 25_000];
 /** The agent allows more, for the call that passes this. */
@@ -35,6 +39,18 @@ const httpAct = (urls) => async (round) => {
   await once(response.resume(), 'end');
   agent.destroy();
 };
+
+/** The stub has no certificate, so what a handshake does with one is done here. */
+async function checkCertificate() {
+  const crypto = require('node:crypto');
+  const tls = require('node:tls');
+  const certificate = new crypto.X509Certificate(tls.rootCertificates[0]);
+  certificate.verify(certificate.publicKey);
+  const names = { ...certificate.toLegacyObject(), subjectaltname: 'DNS:a.b.c, DNS:*.b.c' };
+  tls.checkServerIdentity('d.b.c', names);
+  const key = crypto.hkdfSync('sha384', 'key', '', '', 32);
+  crypto.createCipheriv('aes-256-gcm', Buffer.from(key), Buffer.alloc(12)).final();
+}
 
 /**
  * @param {string} url
@@ -60,47 +76,66 @@ async function finishes(act) {
   }
 }
 
-/** @param {Iterable<Act>[]} scenes */
-async function perform(...scenes) {
+/** @param {Act[]} acts */
+async function perform(acts) {
   const began = Date.now();
   const memoryLimit = process.memoryUsage.rss() + MAX_GROWTH_BYTES;
-  for (const acts of scenes) {
+  /** @param {number} rounds */
+  const repeat = async (rounds) => {
     for (const act of acts) {
       try {
-        for (let round = 0; round < ROUNDS; round++) {
+        for (let round = 0; round < rounds; round++) {
           if (Date.now() > began + PATIENCE_MS || process.memoryUsage.rss() > memoryLimit) return;
           if (round > 0 && Date.now() > began + REPEATING_MS) break;
+          // The native library has room for the notes of only so many connections.
+          watch.poll();
           if (!(await finishes(act(round)))) return;
         }
       } catch {
         // A made-up request may be refused, and what came before that is rehearsed all the same.
       }
     }
-  }
+  };
+  await repeat(ROUNDS);
+  engine.collectAll();
+  await repeat(ENCORES);
 }
 
-/** Call it once init is over. Returns whether there was anything to rehearse. */
+/**
+ * Call it once init is over, or waits.
+ * @returns {Promise<{hasRun: boolean, hindrance?: string}>}
+ */
 async function run() {
   const own = sources.own();
   const imports = sources.imports(own);
-  const packages = observers.canSeeSdk() ? [] : aws.packages(imports);
-  const isHidden = !observers.canSeeNetwork();
-  const usesHttp = isHidden && [...imports.keys()].some((it) => HTTP_CLIENTS.test(it));
+  if (observers.isLoaderHooked()) {
+    const wouldGain = [...imports.keys()].some((it) => it.startsWith('@aws-sdk/'));
+    return { hasRun: false, hindrance: wouldGain ? 'an agent hooks the loader' : undefined };
+  }
+  const packages = aws.packages(imports);
+  const unseen = observers.survey();
+  const usesSdk = unseen.sdk && packages.length > 0;
+  const usesHttp = [...imports.keys()].some((it) => HTTP_CLIENTS.test(it)) || packages.length > 0;
   // The first `fetch` installs a dispatcher for all, unless the function has its own.
-  const mayFetch = isHidden && !(DISPATCHER in globalThis) && !imports.has('undici');
+  const mayFetch = unseen.fetch && !(DISPATCHER in globalThis) && !imports.has('undici');
   const usesFetch = mayFetch && own.some(({ text }) => /\bfetch\(/.test(text));
-  if (packages.length === 0 && !usesHttp && !usesFetch) return false;
-  const undo = [timers.hold(), aws.hideFiles()];
+  if (!usesHttp && !usesFetch) return { hasRun: false };
+  const rewrap = unseen.http ? observers.unwrapNetwork() : undefined;
+  const showFiles = aws.hideFiles();
+  timers.hold();
   const stub = new Stub();
-  const urls = isHidden ? await stub.listen() : [];
-  await perform(
-    usesFetch ? [fetchAct(urls[0].replace('localhost', '127.0.0.1'))] : [],
-    usesHttp ? [httpAct(urls)] : [],
-    aws.acts(packages, sources.commands(own), stub, urls),
-  );
-  if (isHidden) await stub.close();
-  for (const step of undo) step();
-  return true;
+  const urls = rewrap ? await stub.listen() : [];
+  const commands = sources.commands(own);
+  await perform([
+    ...(rewrap && usesFetch ? [fetchAct(urls[0].replace('localhost', '127.0.0.1'))] : []),
+    ...(rewrap && usesHttp ? [httpAct(urls), checkCertificate] : []),
+    ...(usesSdk ? aws.acts(packages, commands, stub, unseen.sdkOverHttp ? urls : []) : []),
+  ]);
+  if (rewrap) await stub.close();
+  rewrap?.();
+  showFiles();
+  timers.release();
+  return { hasRun: true, hindrance: unseen.sdk ? undefined : 'a tracer wraps the AWS SDK' };
 }
 
 module.exports = { run };

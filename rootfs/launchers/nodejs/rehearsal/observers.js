@@ -1,7 +1,7 @@
 // Tells whether a tracer would see a rehearsed call, and so report it.
 //
-// A wrapper cannot be taken off for the time, as modules keep the functions that they import.
-// So a layer that has one is not rehearsed.
+// Wrappers can be taken off Node.js's own modules for the time, but a package may have kept one
+// that it imported. So a package that may have, or that is wrapped itself, is not rehearsed.
 'use strict';
 
 const { channel } = require('node:diagnostics_channel');
@@ -10,11 +10,13 @@ const Module = require('node:module');
 const SDK_FILE = /\/node_modules\/@(aws|aws-sdk|smithy)\//;
 const NETWORK_MODULES = ['dns', 'http', 'https', 'net', 'tls'];
 const NETWORK_ENTRIES = ['dns', 'http', 'net', 'resource'];
-const CHANNELS = [
+const HTTP_CHANNELS = [
   ...['created', 'start', 'error'].map((step) => `http.client.request.${step}`),
   'http.client.response.finish',
   'net.client.socket',
   'net.server.socket',
+];
+const FETCH_CHANNELS = [
   ...['beforeConnect', 'connected', 'sendHeaders'].map((step) => `undici:client:${step}`),
   ...['create', 'bodySent', 'headers', 'trailers'].map((step) => `undici:request:${step}`),
 ];
@@ -34,10 +36,41 @@ class Originals {
     }
   }
 
-  areIntact() {
-    return [...this.#owners].every(([owner, originals]) =>
-      [...functionsOf(owner)].every(([name, present]) => originals.get(name) === present),
+  #changes() {
+    return [...this.#owners].flatMap(([owner, originals]) =>
+      [...functionsOf(owner)]
+        .filter(([name, present]) => originals.get(name) !== present)
+        .map(([name]) => ({ owner, name, original: originals.get(name) })),
     );
+  }
+
+  /** Takes what is there now for the originals. */
+  accept() {
+    for (const owner of this.#owners.keys()) this.#owners.set(owner, functionsOf(owner));
+  }
+
+  areIntact() {
+    return this.#changes().length === 0;
+  }
+
+  /** Puts them back, and returns what undoes that. Nothing, if one cannot be put back. */
+  reinstate() {
+    // A new function that hides an inherited one is a wrapper too.
+    const replaced = this.#changes().filter(
+      ({ owner, name, original }) => original || name in Object(Object.getPrototypeOf(owner)),
+    );
+    const wrappers = replaced.map(({ owner, name }) =>
+      Object.getOwnPropertyDescriptor(owner, name),
+    );
+    if (!wrappers.every((it) => it?.writable && it.configurable)) return undefined;
+    for (const { owner, name, original } of replaced) {
+      if (original) Reflect.set(owner, name, original);
+      else Reflect.deleteProperty(owner, name);
+    }
+    return () =>
+      replaced.forEach(({ owner, name }, at) =>
+        Reflect.defineProperty(owner, name, { ...wrappers[at] }),
+      );
   }
 }
 
@@ -66,19 +99,17 @@ function functionsOf(owner) {
 const [loader, network, sdk] = [new Originals(), new Originals(), new Originals()];
 let hasLoaderHooks = /--(experimental-)?loader\b/.test(process.env.NODE_OPTIONS ?? '');
 let hasPerformanceObserver = false;
-/** @type {number[]} The launcher has some of its own. */
-let ownSubscribers = [];
-/** @type {unknown[]} */
-let ownGlobals = [];
+/** @type {Map<string, number>} The launcher has some of its own. */
+const ownSubscribers = new Map();
+/** @type {unknown} */
+let ownFetch;
+let mayHoldWrappers = false;
 let isInstalled = false;
 
-const subscribers = () =>
-  CHANNELS.map((name) => /** @type {any} */ (channel(name))._subscribers?.length ?? 0);
-
-function globals() {
-  const agents = [require('node:http').globalAgent, require('node:https').globalAgent];
-  return [heldBy(globalThis, 'fetch'), ...agents];
-}
+/** @param {string} name */
+const subscribers = (name) => /** @type {any} */ (channel(name))._subscribers?.length ?? 0;
+/** @param {string[]} names */
+const areHeard = (names) => names.some((it) => subscribers(it) !== ownSubscribers.get(it));
 
 /**
  * @param {any} owner
@@ -107,7 +138,10 @@ function install() {
   loader.add(Module);
   loader.add(/** @type {any} */ (Module)._extensions);
   for (const name of NETWORK_MODULES) network.add(require(`node:${name}`));
-  [ownSubscribers, ownGlobals] = [subscribers(), globals()];
+  for (const name of [...HTTP_CHANNELS, ...FETCH_CHANNELS]) {
+    ownSubscribers.set(name, subscribers(name));
+  }
+  ownFetch = heldBy(globalThis, 'fetch');
 }
 
 /**
@@ -116,18 +150,37 @@ function install() {
  * @param {any} exports
  */
 function noteModule(file, exports) {
-  if (isInstalled && SDK_FILE.test(file) && exports) sdk.add(exports);
+  if (!isInstalled || !SDK_FILE.test(file)) return;
+  if (exports) sdk.add(exports);
+  mayHoldWrappers ||= file.includes('http-handler') && !network.areIntact();
+}
+
+/** @param {() => void} change A patch of the launcher's, which is not to be taken for an agent's. */
+function makeOwnChange(change) {
+  const [hadLoaderHooks, intact] = [
+    hasLoaderHooks,
+    [loader, network].filter((it) => it.areIntact()),
+  ];
+  change();
+  hasLoaderHooks = hadLoaderHooks;
+  for (const it of intact) it.accept();
 }
 
 /** Agents hook the loader, and may then wrap anything. */
-const canSeeAnything = () => !isInstalled || hasLoaderHooks || !loader.areIntact();
-const canSeeSdk = () => canSeeAnything() || !sdk.areIntact();
+const isLoaderHooked = () => hasLoaderHooks || !loader.areIntact();
 
-function canSeeNetwork() {
-  const isSame = (/** @type {unknown[]} */ one, /** @type {unknown[]} */ other) =>
-    one.every((it, index) => it === other[index]);
-  const isIntact = isSame(subscribers(), ownSubscribers) && isSame(globals(), ownGlobals);
-  return canSeeAnything() || hasPerformanceObserver || !isIntact || !network.areIntact();
+/** What can be driven unseen, once the network's wrappers are off. */
+function survey() {
+  const http = !hasPerformanceObserver && !areHeard(HTTP_CHANNELS);
+  const isFetchPlain = !areHeard(FETCH_CHANNELS) && heldBy(globalThis, 'fetch') === ownFetch;
+  return {
+    http,
+    fetch: http && isFetchPlain && network.areIntact(),
+    sdk: sdk.areIntact(),
+    sdkOverHttp: http && !mayHoldWrappers,
+  };
 }
 
-module.exports = { canSeeNetwork, canSeeSdk, install, noteModule };
+const unwrapNetwork = () => network.reinstate();
+
+module.exports = { install, isLoaderHooked, makeOwnChange, noteModule, survey, unwrapNetwork };

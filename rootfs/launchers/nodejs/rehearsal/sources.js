@@ -45,12 +45,15 @@ function list(folder) {
  * @param {number} most
  */
 function read(file, most) {
-  const descriptor = fs.openSync(file, 'r');
+  let descriptor;
   try {
+    descriptor = fs.openSync(file, 'r');
     const bytes = Buffer.allocUnsafeSlow(Math.min(fs.fstatSync(descriptor).size, most));
     return bytes.toString('utf8', 0, fs.readSync(descriptor, bytes));
+  } catch {
+    return '';
   } finally {
-    fs.closeSync(descriptor);
+    if (descriptor !== undefined) fs.closeSync(descriptor);
   }
 }
 

@@ -5,6 +5,8 @@ const { once } = require('node:events');
 const net = require('node:net');
 const tls = require('node:tls');
 
+const { rehearsedPorts } = require('../connections.js');
+
 /** A shared key needs no certificate, and this one guards nothing. */
 const KEY = Buffer.alloc(32);
 const TLS = { ciphers: 'TLS_AES_128_GCM_SHA256' };
@@ -42,6 +44,7 @@ class Stub {
     const [plain, secure] = this.#servers.map(
       (it) => /** @type {net.AddressInfo} */ (it.address()),
     );
+    rehearsedPorts.add(plain.port).add(secure.port);
     return [`http://localhost:${plain.port}`, `https://localhost:${secure.port}`];
   }
 
@@ -60,6 +63,7 @@ class Stub {
 
   /** Its clients see their connections end. */
   async close() {
+    rehearsedPorts.clear();
     for (const socket of this.#sockets) socket.destroy();
     await Promise.all(this.#servers.map((it) => once(it.close(), 'close')));
   }

@@ -1,7 +1,7 @@
 """Loads the handler, and calls it for each event.
 
-Every page that a request writes has to be rewound, so the path from one event to the next is
-short: one send, one receive, and no HTTP library.
+Every page that a request writes has to be rewound, and Python writes to each object that it names.
+So the path from one event to the next is short, unless an agent has wrapped a part of it.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from .lambda_context import LambdaContext
 from .lambda_runtime_client import LambdaRuntimeClient
 from .lambda_runtime_exception import FaultException
 from .lambda_runtime_log_utils import RequestFilter, log_error, set_up_logging
+from .lambda_runtime_marshaller import LambdaMarshaller, event_text, read_event, write_result
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     Handler = Callable[[Any, LambdaContext], object]
 
 CO_COROUTINE = 0x80
+TRACE_VARIABLE = b"_X_AMZN_TRACE_ID"
 
 
 def set_up_path() -> None:
@@ -148,44 +150,51 @@ def handle_event_request(
         lambda_runtime_client.post_invocation_result(invoke_id, result, result_type)
 
 
-def wrappable_parts() -> tuple[object, ...]:
-    """What an agent may wrap, to work on after a result has been posted."""
-    client = LambdaRuntimeClient
-    return handle_event_request, client.post_invocation_result, client.post_invocation_error
-
-
-OWN_PARTS = wrappable_parts()
+# What agents wrap or replace, as it is now.
+OWN_ENVIRON = os.environ
+OWN_HANDLING = handle_event_request
+OWN_POSTING = LambdaRuntimeClient.post_invocation_result
+OWN_MARSHALLER = LambdaRuntimeClient.marshaller
+OWN_READING, OWN_WRITING = LambdaMarshaller.unmarshal_request, LambdaMarshaller.marshal_response
 
 
 def serve(
     client: LambdaRuntimeClient, lifecycle: Lifecycle, handler: Handler, stamp: RequestFilter
 ) -> NoReturn:
     """Answers events for as long as the process lives."""
-    is_traced = False
+    modules, variables = sys.modules, OWN_ENVIRON._data  # type: ignore[attr-defined]
+    marshallers_fields = vars(OWN_MARSHALLER)
     while True:
-        headers, body = lifecycle.next_event()
-        stamp.request_id = request_id = headers["Lambda-Runtime-Aws-Request-Id"]
-        stamp.tenant_id = headers.get("Lambda-Runtime-Aws-Tenant-Id")
-        if trace_id := headers.get("Lambda-Runtime-Trace-Id"):
-            os.environ["_X_AMZN_TRACE_ID"] = trace_id
-        elif is_traced:
-            os.environ.pop("_X_AMZN_TRACE_ID", None)
-        is_traced = bool(trace_id)
-        client.module_count = len(sys.modules)
-        client.holds_results_back = wrappable_parts() == OWN_PARTS
-        handle_event_request(
-            client,
-            handler,
-            request_id,
-            body,
-            "application/json",
-            headers.get("Lambda-Runtime-Client-Context"),
-            None,
-            headers["Lambda-Runtime-Invoked-Function-Arn"],
-            int(headers["Lambda-Runtime-Deadline-Ms"]),
-            stamp.tenant_id,
-            None,
-        )
+        order = lifecycle.next_event()
+        request_id, deadline, arn, trace_id, tenant, client_context = order[3:9]
+        stamp.request_id, stamp.tenant_id = request_id, tenant
+        if trace_id and os.environ is OWN_ENVIRON:
+            # The native library has set libc's copy, and the usual way takes a dozen calls.
+            variables[TRACE_VARIABLE] = trace_id
+        elif trace_id:
+            os.environ[TRACE_VARIABLE.decode()] = trace_id.decode()
+        else:
+            os.environ.pop(TRACE_VARIABLE.decode(), None)
+        client.module_count = len(modules)
+        if (
+            client_context
+            or handle_event_request is not OWN_HANDLING
+            or LambdaRuntimeClient.post_invocation_result is not OWN_POSTING
+            or LambdaRuntimeClient.marshaller is not OWN_MARSHALLER
+            or marshallers_fields
+            or LambdaMarshaller.unmarshal_request is not OWN_READING
+            or LambdaMarshaller.marshal_response is not OWN_WRITING
+        ):
+            details = "application/json", client_context, None, arn, deadline, tenant, None
+            handle_event_request(client, handler, request_id, bytes(order.pop()), *details)
+            continue
+        # The same in one write, and with each form of a large payload gone once the next is made.
+        try:
+            context = LambdaContext(request_id, None, None, deadline, arn, tenant)
+            route = f"invocation/{request_id}/response"
+            client.queue(route, write_result(handler(read_event(event_text(order.pop())), context)))
+        except Exception as error:
+            client.post_invocation_error(request_id, json.dumps(report(error, request_id)))
 
 
 def run(handler_name: str, address: str) -> NoReturn:

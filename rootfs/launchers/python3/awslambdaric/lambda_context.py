@@ -48,14 +48,17 @@ class ClientContext(_Shown):
         self.client = Client(client) if isinstance(client, dict) else None
 
 
-_FUNCTION = {
-    "log_group_name": os.environ.get("AWS_LAMBDA_LOG_GROUP_NAME"),
-    "log_stream_name": os.environ.get("AWS_LAMBDA_LOG_STREAM_NAME"),
-    "function_name": os.environ.get("AWS_LAMBDA_FUNCTION_NAME"),
-    "memory_limit_in_mb": os.environ.get("AWS_LAMBDA_FUNCTION_MEMORY_SIZE"),
-    "function_version": os.environ.get("AWS_LAMBDA_FUNCTION_VERSION"),
-    "identity": CognitoIdentity(),
-}
+_LOG_GROUP, _LOG_STREAM, _NAME, _MEMORY, _VERSION = (
+    os.environ.get(f"AWS_LAMBDA_{name}")
+    for name in (
+        "LOG_GROUP_NAME",
+        "LOG_STREAM_NAME",
+        "FUNCTION_NAME",
+        "FUNCTION_MEMORY_SIZE",
+        "FUNCTION_VERSION",
+    )
+)
+_IDENTITY = CognitoIdentity()
 
 
 class LambdaContext(_Shown):
@@ -71,7 +74,12 @@ class LambdaContext(_Shown):
         tenant_id: str | None = None,
     ) -> None:
         self.aws_request_id = invoke_id
-        vars(self).update(_FUNCTION)
+        self.log_group_name = _LOG_GROUP
+        self.log_stream_name = _LOG_STREAM
+        self.function_name = _NAME
+        self.memory_limit_in_mb = _MEMORY
+        self.function_version = _VERSION
+        self.identity = _IDENTITY
         self.invoked_function_arn = invoked_function_arn
         self.tenant_id = tenant_id
         self.client_context = None if client_context is None else ClientContext(client_context)

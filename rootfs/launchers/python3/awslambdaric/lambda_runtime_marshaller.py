@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import json
+import json.encoder
 import sys
 
 from .lambda_runtime_exception import FaultException
@@ -21,7 +22,16 @@ if TYPE_CHECKING:
 
 PLAIN_TYPES = frozenset([dict, list, tuple, str, int, float, bool, type(None)])
 
-_encode_plain = json.JSONEncoder(ensure_ascii=sys.version_info < (3, 12)).encode
+IS_ASCII = sys.version_info < (3, 12)
+
+_encode_plain = json.JSONEncoder(ensure_ascii=IS_ASCII).encode
+# The C code behind `json`, for what is plain. Its wrappers in Python are most of a small request.
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+_parents: dict[int, object] = {}
+_escape = json.encoder.encode_basestring_ascii if IS_ASCII else json.encoder.encode_basestring
+_encode_in_c = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    _parents, json.JSONEncoder().default, _escape, None, ": ", ", ", False, False, True
+)
 
 
 def _is_plain(value: object) -> bool:
@@ -91,23 +101,60 @@ def _with_long_integers(convert: Callable[[Any], T], value: object) -> T:
         sys.set_int_max_str_digits(limit)
 
 
+def read_event(text: str) -> Any:
+    """Decodes an event."""
+    try:
+        event, end = _scan(text, 0)
+        if end == len(text):
+            return event
+    except (RecursionError, StopIteration, ValueError):
+        pass
+    try:
+        return _with_long_integers(json.loads, text) if text else {}
+    except Exception as error:
+        raise _unmarshal_fault(error) from None
+
+
+def event_text(body: bytes | bytearray) -> str:
+    """The first step in decoding an event."""
+    try:
+        return body.decode()
+    except UnicodeDecodeError as error:
+        raise _unmarshal_fault(error) from None
+
+
+def _unmarshal_fault(error: Exception) -> FaultException:
+    return FaultException(FaultException.UNMARSHAL_ERROR, f"Unable to unmarshal input: {error}")
+
+
+def write_result(result: object) -> bytes | str:
+    """Encodes a result. Text that it returns is ASCII."""
+    if isinstance(result, bytes):
+        return result
+    try:
+        try:
+            text = "".join(_encode_in_c(result, 0))
+        except (RecursionError, TypeError, ValueError):
+            _parents.clear()
+            text = _with_long_integers(to_json, result)
+        else:
+            # The standard library takes a named tuple for a list.
+            if "[" in text and not _is_plain(result):
+                text = _with_long_integers(to_json, result)
+        return text if text.isascii() else text.encode()
+    except Exception as error:
+        message = f"Unable to marshal response: {error}"
+        raise FaultException(FaultException.MARSHAL_ERROR, message) from None
+
+
 class LambdaMarshaller:
     """A function may put one of its own in `LambdaRuntimeClient.marshaller`."""
 
     def unmarshal_request(self, request: bytes, content_type: str = "application/json") -> Any:
         """Decodes an event."""
-        try:
-            return _with_long_integers(json.loads, request) if request else {}
-        except Exception as error:
-            message = f"Unable to unmarshal input: {error}"
-            raise FaultException(FaultException.UNMARSHAL_ERROR, message) from None
+        return read_event(event_text(request))
 
     def marshal_response(self, response: object) -> tuple[bytes | str, str]:
         """Encodes a result, and gives its content type."""
-        if isinstance(response, bytes):
-            return response, "application/unknown"
-        try:
-            return _with_long_integers(to_json, response).encode(), "application/json"
-        except Exception as error:
-            message = f"Unable to marshal response: {error}"
-            raise FaultException(FaultException.MARSHAL_ERROR, message) from None
+        is_json = not isinstance(response, bytes)
+        return write_result(response), "application/json" if is_json else "application/unknown"

@@ -3,77 +3,62 @@
 from __future__ import annotations
 
 import _socket
-import sys
 
-GET = b"GET /2018-06-01/runtime/%b HTTP/1.1\r\nHost: lambda\r\n%b\r\n"
-POST = b"POST /2018-06-01/runtime/%b HTTP/1.1\r\nHost: lambda\r\n%bContent-Length: %d\r\n\r\n%b"
-RECEIVE_BYTES = 16 * 1024
+from .native import library, unwatched
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
-def get(route: str, headers: bytes = b"") -> bytes:
-    """A request with no body. `headers` are whole lines."""
-    return GET % (route.encode(), headers)
+    # A chore or None; whether it is a warm-up; whether to reseed; and then an event's request id,
+    # deadline, function ARN, trace id, tenant id, client context and body.
+    Order = list[Any]
 
+GET = "GET /2018-06-01/runtime/%s HTTP/1.1\r\nHost: lambda\r\n%s\r\n"
+POST = "POST /2018-06-01/runtime/%s HTTP/1.1\r\nHost: lambda\r\n%sContent-Length: %d\r\n\r\n"
 
-def post(route: str, body: bytes, headers: bytes = b"") -> bytes:
-    """A request with a body. `headers` are whole lines."""
-    return POST % (route.encode(), headers, len(body), body)
+_send, _receive_order = library.send, library.receive_order
 
 
 class Agent:
-    """Sends requests, several in one write where it can."""
+    """Sends requests, a result and the next in one write."""
 
     def __init__(self, address: str) -> None:
         self.address = address
         host, _, port = address.rpartition(":")
-        self._socket = _socket.socket()
+        self._socket = unwatched(_socket.socket)
         # The function may have set a default time-out.
         self._socket.settimeout(None)
         self._socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
-        self._socket.connect((host.encode(), int(port)))
-        self._unsent = self._unread = b""
+        unwatched(self._socket.connect, (host.encode(), int(port)))
+        self._fd = self._socket.fileno()
+        self._head: str = ""
+        self._body: bytes | str = ""
 
-    def queue(self, request: bytes) -> None:
-        """Holds a request back until the next is sent."""
-        self._unsent += request
+    def queue(self, route: str, body: bytes | str, headers: str = "") -> None:
+        """Holds one post back until more is sent. Text must be ASCII; `headers` are whole lines."""
+        self._head, self._body = POST % (route, headers, len(body)), body
 
-    def send(self, request: bytes = b"") -> None:
+    def send(self, request: str = "") -> None:
         """Sends what is queued, and then `request`."""
-        unsent, self._unsent = self._unsent, b""
-        self._socket.sendall(unsent + request)
+        head, body = self._head, self._body
+        self._head = self._body = ""
+        _send(self._fd, head, body, request)
 
-    def call(self, request: bytes) -> bytes | None:
-        """Returns the body of the answer, if that is a 200. No other answer may be due."""
+    def ask(self, request: str) -> Order:
+        """Returns the next 200, passing over the answers to posts."""
         self.send(request)
-        is_ok, _, body = self._receive()
-        return body if is_ok else None
+        order: Order = _receive_order(self._fd)
+        return order
 
-    def wait_for_order(self) -> tuple[dict[str, str], bytes]:
-        """Returns the headers and the body of the next 200, passing over the answers to posts."""
-        while True:
-            is_ok, headers, body = self._receive()
-            if is_ok:
-                return headers, body
+    def call(self, route: str, body: bytes | str | None = None) -> bytes | None:
+        """Gets or posts, and returns the answer's body if it is a 200. No other may be due."""
+        if body is not None:
+            self.queue(route, body)
+        self.send(GET % (route, "") if body is None else "")
+        answer = library.receive_answer(self._fd)
+        return None if answer is None else bytes(answer)
 
     def close(self) -> None:
         """Hangs up."""
         self._socket.close()
-
-    def _receive(self) -> tuple[bool, dict[str, str], bytes]:
-        data = self._unread
-        while (head_end := data.find(b"\r\n\r\n")) < 0:
-            data += self._read(RECEIVE_BYTES)
-        status, *lines = data[:head_end].decode().split("\r\n")
-        headers = dict([line.split(": ", 1) for line in lines])
-        start = head_end + 4
-        end = start + int(headers["Content-Length"])
-        while len(data) < end:
-            data += self._read(end - len(data), _socket.MSG_WAITALL)
-        self._unread = data[end:]
-        return status == "HTTP/1.1 200 OK", headers, data[start:end]
-
-    def _read(self, size: int, flags: int = 0) -> bytes:
-        data = self._socket.recv(size, flags)
-        if not data:
-            sys.exit("the Runtime API hung up")
-        return data

@@ -38,6 +38,9 @@ PLAIN_FLUSHES = (logging.Handler.flush, logging.StreamHandler.flush)
 
 _current_frames = sys._current_frames
 _get_ident = _thread.get_ident
+# Weak references to all of `logging`'s, and the same when none of those last had a buffer.
+_handlers: list[Any] = logging._handlerList  # type: ignore[attr-defined]
+_plain_handlers: list[Any] = []
 # The instructions at which threads were found to be listening.
 _listening: set[object] = set()
 # For each timer that ran before the checkpoint and made HTTP calls: whether those were all reads.
@@ -82,14 +85,16 @@ def _is_surely_idle(thread: int, frame: FrameType) -> bool:
 
 
 def _buffering_handlers() -> list[logging.Handler]:
-    handlers = (reference() for reference in logging._handlerList)  # type: ignore[attr-defined]
+    handlers = (reference() for reference in _handlers)
     return [it for it in handlers if it and type(it).flush not in PLAIN_FLUSHES]
 
 
 def has_work() -> bool:
     """Whether `flush` may find something to do. It is quick where there is nothing."""
-    if len(logging._handlerList) > 1 and _buffering_handlers():  # type: ignore[attr-defined]
-        return True
+    if _handlers != _plain_handlers:
+        if _buffering_handlers():
+            return True
+        _plain_handlers[:] = _handlers
     if _thread._count():
         for thread, frame in _other_threads().items():
             if not _is_surely_idle(thread, frame) or _is_due(thread, frame):

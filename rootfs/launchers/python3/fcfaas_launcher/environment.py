@@ -50,4 +50,4 @@ def take_order() -> tuple[bool, str | None]:
     if KEY_VARIABLES[0] not in os.environb and native.library.read_variable(KEY_VARIABLES[0]):
         variables = os.environ._data  # type: ignore[attr-defined]
         variables.update({name: LiveValue(name) for name in KEY_VARIABLES})
-    return order == "watch", point[0] if point else None
+    return order != "unshared", point[0] if point else None

@@ -13,6 +13,8 @@ GRND_NONBLOCK, GRND_INSECURE = 1, 4
 HARMLESS_MODULES = (
     # The id of one call, and the jitter of its retries.
     "botocore.",
+    # The id of one span.
+    "aws_xray_sdk.core.models.",
     # The key with which a process's own children prove themselves.
     "billiard.process.",
     "multiprocessing.process.",

@@ -12,12 +12,13 @@ from . import (
     connections,
     environment,
     generators,
+    heap,
     native,
     positions,
     recorded_calls,
     watch,
 )
-from .agent import Agent, get
+from .agent import GET, Agent
 from .output import flush_output
 
 TYPE_CHECKING = False
@@ -25,8 +26,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
-CHORE = "Lambda-Runtime-Fcfaas-Chore"
-NEXT = get("invocation/next")
+    from .agent import Order
+
+NEXT = GET % ("invocation/next", "")
 HAS_SNAP_START = os.environ.get("AWS_LAMBDA_INITIALIZATION_TYPE") == "snap-start"
 
 
@@ -43,6 +45,8 @@ class Lifecycle:
         # Whether no other process has the same generators.
         self._is_unique = not self._is_shared
         self._has_run_hooks = self._is_audited = False
+        # Why a library was left out of the rehearsal.
+        self._unrehearsed: str | None = None
 
     def begin_init(self) -> None:
         """Call it just before the handler is imported."""
@@ -55,37 +59,40 @@ class Lifecycle:
         if self._stop_point:
             positions.stop_at(self._stop_point, self._wait_for_restore)
 
-    def next_event(self) -> tuple[dict[str, str], bytes]:
-        """Returns the headers and the body of the next event, with the process ready for it."""
+    def next_event(self) -> Order:
+        """Returns the next event, with the process ready for it."""
         while True:
-            report = self._report(is_end_of_init=True) if self._must_report else b""
-            headers = self._state_header() + report
-            self._agent.send(get("invocation/next", headers) if headers else NEXT)
-            order, body = self._agent.wait_for_order()
-            chore = order.get(CHORE)
-            if self._is_shared:
-                self._go_on(bool(chore) or order["Lambda-Runtime-Aws-Request-Id"][:7] == "warmup-")
-            if chore == "flush":
-                background.flush()
-                flush_output()
-            elif chore == "rehearse":
-                self._rehearse(is_init_over=True)
-            elif chore:
-                self._run_snapshot_hooks()
-            else:
-                if "Lambda-Runtime-Fcfaas-Reseed" in order and not self._is_unique:
+            headers = self._report(is_end_of_init=True) if self._must_report else ""
+            headers += self._state_header()
+            order = self._agent.ask(GET % ("invocation/next", headers) if headers else NEXT)
+            chore = order[0]
+            if self._is_shared and (chore or order[1]):
+                self._must_report = True
+                watch.resume()
+            elif self._is_shared:
+                self._is_shared = False
+                native.library.set_mode(native.OFF)
+            if not chore:
+                if order[2] and not self._is_unique:
                     generators.reseed()
                 self._is_unique = False
-                return order, body
+                return order
+            self._do_chore(chore, is_init_over=True)
+            # Or else each request would free them.
+            del order, chore
 
-    def _go_on(self, is_before_checkpoint: bool) -> None:
-        self._is_shared = self._must_report = is_before_checkpoint
-        if is_before_checkpoint:
-            watch.resume()
+    def _do_chore(self, chore: str, is_init_over: bool) -> None:
+        if chore == "flush":
+            background.flush()
+            flush_output()
+        elif chore == "rehearse":
+            self._rehearse(is_init_over)
+        elif chore == "tidy":
+            heap.tidy()
         else:
-            native.library.set_mode(native.OFF)
+            self._run_snapshot_hooks()
 
-    def _report(self, is_end_of_init: bool) -> bytes:
+    def _report(self, is_end_of_init: bool) -> str:
         """Readies the process for a checkpoint, if one may come, and returns a header."""
         self._must_report = False
         if is_end_of_init:
@@ -99,26 +106,26 @@ class Lifecycle:
             connections.close_idle()
             generators.survey()
         flush_output()
-        return b"Lambda-Runtime-Fcfaas-Init: %b\r\n" % json.dumps(watch.report()).encode()
+        report = {**watch.report(), "unrehearsed": self._unrehearsed}
+        return f"Lambda-Runtime-Fcfaas-Init: {json.dumps(report)}\r\n"
 
-    def _state_header(self, may_flush: bool = True) -> bytes:
-        words = b" background" if may_flush and background.has_work() else b""
+    def _state_header(self, may_flush: bool = True) -> str:
+        words = " background" if may_flush and background.has_work() else ""
         if native.library.holds_keys():
-            words += b" keys"
+            words += " keys"
         if HAS_SNAP_START and not self._has_run_hooks and any(_hooks()):
-            words += b" hooks"
-        return words and b"Lambda-Runtime-Fcfaas-State:%b\r\n" % words
+            words += " hooks"
+        return words and f"Lambda-Runtime-Fcfaas-State:{words}\r\n"
 
     def _wait_for_restore(self) -> None:
         """Has the checkpoint taken here. It returns once for each rewind and each clone."""
         self._stop_point = None
         while True:
             headers = self._report(is_end_of_init=False) + self._state_header(may_flush=False)
-            self._agent.send(get("restore/next", headers))
-            if CHORE not in self._agent.wait_for_order()[0]:
+            if not (chore := self._agent.ask(GET % ("restore/next", headers))[0]):
                 break
             watch.resume()
-            self._rehearse(is_init_over=False)
+            self._do_chore(chore, is_init_over=False)
         watch.forget_peers()
         generators.reseed()
         self._is_shared, self._must_report, self._is_unique = False, True, True
@@ -127,14 +134,11 @@ class Lifecycle:
         self._is_audited = True
 
     def _rehearse(self, is_init_over: bool) -> None:
-        # An audit hook would see it, and can be neither stopped nor taken off.
-        if self._is_audited:
-            return
         from . import rehearsal
 
         with recorded_calls.suspended():
             # Init is stopped from within a trace function, where the guard would be off.
-            sys.call_tracing(rehearsal.run, (is_init_over,))
+            self._unrehearsed = sys.call_tracing(rehearsal.run, (is_init_over, self._is_audited))
 
     def _run_snapshot_hooks(self) -> None:
         self._has_run_hooks = True

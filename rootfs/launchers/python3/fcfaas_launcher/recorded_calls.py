@@ -7,8 +7,8 @@ import contextlib
 import functools
 import os
 
-from . import imports, native
-from .agent import Agent, get, post
+from . import imports
+from .agent import Agent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ _address: str | None = None
 _counts: collections.Counter[str] = collections.Counter()
 
 
-def _ask_agent(address: str, request: bytes) -> bytes | None:
+def _ask_agent(address: str, route: str, body: bytes | None = None) -> bytes | None:
     # Any thread may be calling, so this takes a connection of its own.
     try:
-        agent = native.unwatched(Agent, address)
+        agent = Agent(address)
         try:
-            return agent.call(request)
+            return agent.call(route, body)
         finally:
             agent.close()
     except (OSError, SystemExit):
@@ -65,13 +65,13 @@ def _adapt_botocore(module: Any) -> None:
         key = hashlib.sha256(repr(asked).encode()).hexdigest()
         _counts[key] += 1
         route = f"fcfaas/answers/{key}-{_counts[key]}"
-        if (body := _ask_agent(address, get(route))) is not None:
+        if (body := _ask_agent(address, route)) is not None:
             response = module.botocore.awsrequest.AWSResponse(request.url, 200, {}, None)
             response._content = body
             return response
         response = real_send(session, request)
         if response.status_code == 200:
-            _ask_agent(address, post(route, response.content))
+            _ask_agent(address, route, response.content)
         return response
 
     module.URLLib3Session.send = send

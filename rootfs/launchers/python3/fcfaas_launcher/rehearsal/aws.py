@@ -6,6 +6,7 @@ import functools
 import sys
 import time
 
+from ..environment import KEY_VARIABLES
 from ..heap import instances_of
 from . import memos, samples, sources
 
@@ -25,7 +26,6 @@ HELPERS = {
     "upload_file": "put_object",
     "upload_fileobj": "put_object",
 }
-KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 # Settings of the function's that would have a throwaway client reach out.
 SETTINGS = {"csm_enabled": False, "defaults_mode": "legacy", "endpoint_discovery_enabled": False}
 
@@ -38,8 +38,13 @@ class Sdk:
         import botocore.loaders
 
         self._text, self._stub = text, stub
-        self._clients = instances_of(botocore.client.BaseClient)
-        self._loaders = instances_of(botocore.loaders.Loader)
+        found = instances_of((botocore.client.BaseClient, botocore.loaders.Loader))
+        self._clients: list[Any] = [
+            it for it in found if isinstance(it, botocore.client.BaseClient)
+        ]
+        self._loaders: list[Any] = [it for it in found if isinstance(it, botocore.loaders.Loader)]
+        # The latest throwaway client, and the object whose methods make its calls.
+        self._made: tuple[Any, Any] | None = None
         self._loader: Any = None
         self._event_names: dict[str, str] = {}
 
@@ -48,11 +53,11 @@ class Sdk:
         owned = [it.meta.service_model.service_name for it in self._clients]
         words = [HELPERS.get(it, it) for it in sources.names(self._text)]
         for service in dict.fromkeys(owned + sources.services(self._text)):
-            made: list[Any] = []
-            yield functools.partial(self._make_client, service, made)
-            if not made:
+            self._made = None
+            yield functools.partial(self._make_client, service)
+            if self._made is None:
                 continue
-            client, target = made
+            client, target = self._made
             operations = client.meta.method_to_api_mapping
             named = [it for it in dict.fromkeys(words) if it in operations]
             reads = (it for it in operations if it.startswith(("get_", "list_", "describe_")))
@@ -60,7 +65,7 @@ class Sdk:
             for method in named[:MAX_OPERATIONS] or [next(reads, next(iter(operations)))]:
                 yield functools.partial(self._call, client, target, method, lenders)
 
-    def _make_client(self, service: str, made: list[Any]) -> None:
+    def _make_client(self, service: str) -> None:
         from botocore.config import Config
 
         config = Config(
@@ -85,7 +90,7 @@ class Sdk:
             client = target = make(service, **options)
         self._event_names.update(inner._events._alias_name_cache)
         client.meta.events.register_first("before-send", self._refuse_strays)
-        made[:] = client, target
+        self._made = client, target
 
     def _new_session(self) -> Any:
         import botocore.credentials
@@ -96,7 +101,8 @@ class Sdk:
             session.set_config_variable(name, value)
         # They expire soon, so that each call reads them again, as it does the role's.
         soon = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 300))
-        keys = {**dict.fromkeys(KEYS, "rehearsal"), "AWS_CREDENTIAL_EXPIRATION": soon}
+        keys = {name.decode(): "rehearsal" for name in KEY_VARIABLES}
+        keys["AWS_CREDENTIAL_EXPIRATION"] = soon
         session._credentials = botocore.credentials.EnvProvider(keys).load()
         # A handler's session looks for its keys this way.
         session.get_component("credential_provider")
@@ -126,6 +132,7 @@ class Sdk:
                     value.read()
             self._event_names.update(client.meta.events._alias_name_cache)
             meta.events._alias_name_cache.update(self._event_names)
+            memos.look_up_handlers(meta.events._emitter, client.meta.events._emitter)
 
     def close(self) -> None:
         """Call it once no act will run again."""

@@ -66,3 +66,9 @@ def share_event_names(aliases: dict[str, str]) -> None:
 
     hooks.EventAliaser.__init__ = init
     hooks.accepts_kwargs = lambda handler: id(handler) in checked or accepts_kwargs(handler)
+
+
+def look_up_handlers(emitter: Any, example: Any) -> None:
+    """Has a client's emitter find its own handlers of the events that `example` has emitted."""
+    for name in list(example._lookup_cache):
+        emitter._lookup_cache.setdefault(name, emitter._handlers.prefix_search(name))

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
-import importlib
 import sys
 import time
 
+from ..heap import anonymous_bytes
 from . import guard
 from .stub import Stub
 
@@ -24,12 +23,6 @@ ROUNDS = 10
 REPEATING_SECONDS, PATIENCE_SECONDS = 5, 30
 # The agent allows half as much again, for the act that passes this.
 MAX_GROWTH_BYTES = 32 << 20
-
-
-def _anonymous_bytes() -> int:
-    with open("/proc/self/statm", "rb") as counts:
-        _, resident, shared, *_ = map(int, counts.read().split())
-    return (resident - shared) * 4096
 
 
 def _acts(text: str, libraries: list[str], stub: Stub) -> Generator[Act, None, None]:
@@ -48,27 +41,27 @@ def _acts(text: str, libraries: list[str], stub: Stub) -> Generator[Act, None, N
         yield lambda: opener().open(stub.url, b"{}", timeout=5).read()
 
 
-def _perform(acts: Iterator[Act], memory_limit: int) -> None:
-    began = time.monotonic()
+def _perform(acts: Iterator[Act], memory_limit: int) -> str | None:
+    began, hindrance = time.monotonic(), None
     for act in acts:
-        # A made-up request may be refused, and what came before that is rehearsed all the same.
-        with contextlib.suppress(Exception, guard.ForeignCode):
+        try:
             guard.checked(act)
             # These take the same path, and CPython specialises nothing under a profiler.
             for _ in range(ROUNDS):
                 if time.monotonic() < began + REPEATING_SECONDS:
                     act()
-        if time.monotonic() > began + PATIENCE_SECONDS or _anonymous_bytes() > memory_limit:
-            return
+        except guard.ForeignCode as foreign:
+            hindrance = f"{foreign} would see it"
+        except Exception:
+            # A made-up request may be refused, and what came before is rehearsed all the same.
+            pass
+        if time.monotonic() > began + PATIENCE_SECONDS or anonymous_bytes() > memory_limit:
+            break
+    return hindrance
 
 
-def rehearse(text: str, libraries: list[str]) -> None:
-    """`libraries` are those that the function's source `text` imports, perhaps in its handler."""
-    memory_limit = _anonymous_bytes() + MAX_GROWTH_BYTES
-    for name in libraries:
-        # The handler then meets the same error, as it would have.
-        with contextlib.suppress(Exception):
-            importlib.import_module(name)
+def rehearse(text: str, libraries: list[str], bytes_before: int) -> str | None:
+    """`libraries` are those that the source `text` imports. Returns why calls were left out."""
     # An unknown version of a library may lack what is asked of it here.
     with (
         contextlib.suppress(AttributeError, ImportError),
@@ -76,7 +69,5 @@ def rehearse(text: str, libraries: list[str]) -> None:
         guard.unobserved(),
         contextlib.closing(_acts(text, libraries, stub)) as acts,
     ):
-        _perform(acts, memory_limit)
-    # A collection that was nearly due would be due in every request.
-    if gc.isenabled():
-        gc.collect()
+        return _perform(acts, bytes_before + MAX_GROWTH_BYTES)
+    return None

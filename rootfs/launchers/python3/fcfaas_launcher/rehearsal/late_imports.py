@@ -1,0 +1,25 @@
+"""Parts of a loaded library that it imports only when they are first used."""
+
+from __future__ import annotations
+
+import sys
+
+PILLOWS_FORMATS = [f"PIL.{it}ImagePlugin" for it in ("Bmp", "Gif", "Jpeg", "Ppm", "Png")]
+
+# A module that is loaded, a text that the function's source must have, and what would follow.
+TABLE = [
+    ("anyio", "", ["anyio.to_thread", "anyio._backends._asyncio"]),
+    ("asyncio", "", ["concurrent.futures.thread"]),
+    ("datetime", "strptime", ["_strptime"]),
+    ("httpx", "httpx", ["httpcore"]),
+    ("numpy", ".fft", ["numpy.fft"]),
+    ("numpy", ".random", ["numpy.random"]),
+    ("PIL.Image", "", PILLOWS_FORMATS),
+    ("socket", "", ["encodings.idna"]),
+]
+
+
+def due(text: str) -> list[str]:
+    """Those that a request is likely to need, given the function's source."""
+    rows = (late for name, word, late in TABLE if name in sys.modules and word in text)
+    return [name for late in rows for name in late if name not in sys.modules]
