@@ -60,7 +60,7 @@ fn deploy(rig: &Rig, program: &Program, mode: Mode, usual: &Deployed) -> Result<
     let mut flags = vec![format!("--isolation={}", mode.isolation())];
     // With no snapshot to keep it in, a restart would have to wait for its warm-up.
     let can_keep_it = mode != Mode::Restart || rig.host.has_vms();
-    let warms_up = can_keep_it && program.event.len() <= MOST_WARMUP_BYTES;
+    let warms_up = can_keep_it && mode != Mode::Default && program.event.len() <= MOST_WARMUP_BYTES;
     if warms_up {
         flags.extend([
             format!("--warmup={}", program.event),

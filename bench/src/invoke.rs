@@ -1,7 +1,7 @@
 //! What a warm request costs beside a bare HTTP echo, and how that grows with its payload.
 
 use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::findings::{Chart, Findings};
 use crate::package;
 use crate::processes::{family, size_in};
+use crate::relay::Relay;
 use crate::rig::{Rig, Setup};
 use crate::stats::{median, mib, micros, millis, paired};
 use crate::target::{Bound, Target};
@@ -43,21 +44,33 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         if setup.quick { 4 } else { 40 },
         if host.emulated { 5 } else { 250 },
     );
-    let batch = |route| {
-        let times = (0..batch).map(|_| round_trip(route, "{}").map(micros));
+    let batch = |mut request: Box<dyn FnMut() -> Result<Duration> + '_>| {
+        let times = (0..batch).map(|_| request().map(micros));
         times.collect::<Result<Vec<_>>>().map(median)
     };
-    batch(invoke)?;
-    let turns = (0..rounds).map(|_| Ok((batch(echo)?, batch(invoke)?)));
-    let (echoes, noops): (Vec<_>, Vec<_>) = turns.collect::<Result<_>>()?;
+    let batch_of = |route| batch(Box::new(move || round_trip(route, "{}")));
+    let mut relay = Relay::start()?;
+    batch_of(invoke)?;
+    let [mut echoes, mut floors, mut noops] = [const { Vec::new() }; 3];
+    for _ in 0..rounds {
+        echoes.push(batch_of(echo)?);
+        noops.push(batch_of(invoke)?);
+        floors.push(batch(Box::new(|| {
+            let started = Instant::now();
+            round_trip(echo, "{}")?;
+            relay.round_trip()?;
+            Ok(started.elapsed())
+        }))?);
+    }
     let mut findings = Findings::on(host);
     let to_echo = paired(&noops, &echoes, |a, b| a / b);
-    let to_echo = Target::new("A warm no-op, to an echo", to_echo, Bound::AtMost(4.0));
+    let to_echo = Target::new("A warm no-op, to an echo", to_echo, Bound::AtMost(2.5));
     findings
         .targets
         .extend((!host.has_vms()).then_some(to_echo));
     let mut small = Chart::dots("warm", "A warm request, as the medians of batches", "µs");
     small.add("", "a bare HTTP echo", echoes);
+    small.add("", "the echo and two bare hops", floors);
     small.add("", "a warm no-op", noops);
 
     let pids = family(daemon.pid());
@@ -92,6 +105,14 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
             .into_iter()
             .flatten(),
     );
+    findings.targets.extend(peaks.series.last().map(|largest| {
+        let ratio = largest.median() / mib(PAYLOAD_BYTES[3] as u64);
+        Target::new(
+            "Peak memory for 6 MiB, to its size",
+            ratio,
+            Bound::AtMost(5.0),
+        )
+    }));
     findings.add_charts([small, times, peaks]);
     Ok(findings)
 }

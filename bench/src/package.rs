@@ -51,25 +51,31 @@ pub(crate) fn compile(sources: &[Source]) -> Result<TempDir> {
     run(&mut cc).map(|()| output)
 }
 
-/// A folder with the guests' build of a Python package. It is downloaded once.
-pub(crate) fn wheel(requirement: &str) -> Result<PathBuf> {
+/// A folder with a package's build for the guests' Python, or for the given version.
+pub(crate) fn wheel(requirement: &str, version: Option<&str>) -> Result<PathBuf> {
+    let version = version.unwrap_or("3.11");
+    downloaded(&format!("{requirement}-python{version}"), |folder| {
+        let mut pip = Command::new("python3");
+        pip.args("-m pip install --no-compile --only-binary=:all:".split(' '));
+        pip.args([
+            "--platform=manylinux_2_28_x86_64",
+            "--platform=manylinux2014_x86_64",
+        ]);
+        pip.args(["--python-version", version, requirement, "--target"]);
+        run(pip.arg(folder))
+    })
+}
+
+/// A folder in the cache, which `fill` is given only once.
+pub(crate) fn downloaded(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let cache = env::var_os("FCFAAS_CACHE_DIR").map(PathBuf::from);
     let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache/fcfaas")));
-    let wheels = cache.context("set FCFAAS_CACHE_DIR")?.join("wheels");
-    let folder = wheels.join(requirement);
+    let workloads = cache.context("set FCFAAS_CACHE_DIR")?.join("workloads");
+    let folder = workloads.join(name);
     if !folder.exists() {
-        fs::create_dir_all(&wheels)?;
-        let staging = TempDir::new_in(&wheels)?;
-        let mut pip = Command::new("python3");
-        pip.args([
-            "-m",
-            "pip",
-            "install",
-            "--no-compile",
-            "--only-binary=:all:",
-        ]);
-        pip.args(["--python-version=3.11", "--platform=manylinux_2_28_x86_64"]);
-        run(pip.arg(requirement).arg("--target").arg(staging.path()))?;
+        fs::create_dir_all(&workloads)?;
+        let staging = TempDir::new_in(&workloads)?;
+        fill(staging.path())?;
         fs::rename(staging.path(), &folder)?;
     }
     Ok(folder)

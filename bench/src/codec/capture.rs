@@ -34,7 +34,7 @@ const MODULES: [&str; 12] = [
 pub(super) fn capture(setup: &Setup) -> Result<Corpus> {
     require_root()?;
     let Rig { daemon, client, .. } = Rig::with_vms(setup, "")?;
-    let numpy = package::wheel(NUMPY)?;
+    let numpy = package::wheel(NUMPY, None)?;
     let mut capture = Capture {
         client,
         pid: daemon.pid(),

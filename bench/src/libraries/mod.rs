@@ -10,11 +10,12 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::probe::{GROUPS, Probe};
+use self::probe::GROUPS;
 use crate::client::{Init, Reply};
 use crate::findings::{Findings, Table};
 use crate::interruption;
 use crate::rig::{Rig, Setup, wait_until};
+use crate::script::Script;
 use crate::target::{Bound, Target};
 
 const NAME: &str = "probe";
@@ -42,13 +43,13 @@ struct Answer {
 pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let rig = Rig::start(setup, "")?;
     let mut findings = Findings::on(&rig.host);
-    let is_wanted = |probe: &Probe| {
+    let is_wanted = |probe: &Script| {
         args.package.is_empty() || args.package.iter().any(|it| probe.package().contains(it))
     };
     let (mut totals, mut exceptions, mut wrong) = (Vec::new(), Vec::new(), Vec::new());
     for group in GROUPS {
         let (mut tried, mut whole) = (0_u32, 0_u32);
-        for probe in Probe::all(group)?.into_iter().filter(is_wanted) {
+        for probe in probe::all(group)?.into_iter().filter(is_wanted) {
             let name = format!("{} ({})", probe.package(), probe.registry());
             eprintln!("  {name}");
             let init = match findings.unless_unavailable(&name, try_out(&rig, &probe)) {
@@ -89,7 +90,7 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
 }
 
 /// Fails on a wrong result, a repeated value, or an instance that is replaced and not rewound.
-fn try_out(rig: &Rig, probe: &Probe) -> Result<Init> {
+fn try_out(rig: &Rig, probe: &Script) -> Result<Init> {
     let zip = probe.pack()?;
     let deploy = |isolation| {
         let settings = json!({

@@ -1,18 +1,13 @@
 //! One workload in several modes, which take turns on the same events.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::Testbed;
 use super::function::{Function, Mode, seeds};
 use super::workloads::{Weight, Workload};
+use super::{Testbed, turns};
 use crate::client::Instance;
-use crate::stats::{median, micros, paired};
-
-/// Lets a forked child end, and the daemon fall idle, before the next turn.
-const PAUSE: Duration = Duration::from_millis(5);
+use crate::stats::{median, paired};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pace {
@@ -48,10 +43,14 @@ impl Comparison {
         pace: Pace,
     ) -> Result<Self> {
         eprintln!("  comparing on {}", workload.name);
+        let emulated_rounds = if testbed.is_quick { 5 } else { 31 };
         // A light turn is long enough to include the upkeep that falls on few requests.
         let (rounds, turn) = match (pace, workload.weight) {
             (Pace::Idle, _) => (testbed.count([60, 9, 4]), 1),
-            (_, Weight::Light) => (testbed.count([31, 5, 5]), testbed.count([128, 128, 8])),
+            (_, Weight::Light) => (
+                testbed.count([31, 5, emulated_rounds]),
+                testbed.count([128, 128, 8]),
+            ),
             (_, Weight::Medium) => (testbed.count([11, 4, 4]), testbed.count([32, 8, 4])),
             (_, Weight::Heavy) => (testbed.count([11, 4, 4]), testbed.count([6, 4, 2])),
         };
@@ -66,14 +65,12 @@ impl Comparison {
         });
         let mut series: Vec<_> = series.collect();
 
-        let (mut seeds, mut shuffler) = (seeds(), fastrand::Rng::with_seed(2));
-        let mut order: Vec<_> = (0..functions.len()).collect();
+        let mut seeds = seeds();
         // Round 0 starts the instances, and is not counted.
-        for round in 0..=rounds {
+        for (round, order) in (0..=rounds).zip(turns::orders(functions.len())) {
             let seeds: Vec<_> = seeds.by_ref().take(turn as usize).collect();
             let mut answers = vec![Vec::new(); functions.len()];
-            shuffler.shuffle(&mut order);
-            for &index in &order {
+            for index in order {
                 let function = &mut functions[index];
                 // A restart is so much slower that a few samples tell.
                 let seeds = match function.mode {
@@ -133,9 +130,5 @@ impl Comparison {
 
 /// Returns the answers, and the mean microseconds of a request.
 pub(super) fn take_turn(function: &mut Function<'_>, seeds: &[u64]) -> Result<(Vec<i64>, f64)> {
-    std::thread::sleep(PAUSE);
-    let started = Instant::now();
-    let answers = seeds.iter().map(|&seed| Ok(function.call(seed)?.answer));
-    let answers = answers.collect::<Result<_>>()?;
-    Ok((answers, micros(started.elapsed()) / seeds.len() as f64))
+    turns::take(seeds, |&seed| Ok(function.call(seed)?.answer))
 }

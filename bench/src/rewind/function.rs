@@ -1,14 +1,13 @@
 //! A workload deployed in one mode, with every reply checked against that mode.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Testbed;
 use super::workloads::{Language, Weight, Workload};
+use super::{Lease, Testbed};
 use crate::client::{Instance, Reply, Start};
 
 /// The most bytes that an event is padded with.
@@ -25,6 +24,8 @@ pub(crate) enum Mode {
     Reuse,
     /// A rewind when the caller changes, which here it does not
     Caller,
+    /// A rewind, with no warm-up: the default settings
+    Default,
     /// A rewind
     Rewind,
     /// A rewind by the method of the Groundhog paper, on the same tracker
@@ -38,6 +39,13 @@ pub(crate) enum Mode {
 impl Mode {
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
+    }
+
+    pub(super) fn warmth(self) -> &'static str {
+        match self {
+            Self::Default => "with no warm-up",
+            _ => "with a warm-up",
+        }
     }
 
     /// A fork of Node.js would lack the threads that it depends on.
@@ -57,7 +65,7 @@ impl Mode {
         match self {
             Self::Reuse | Self::Fork => "none",
             Self::Caller => "caller",
-            Self::Rewind | Self::Groundhog => "rewind",
+            Self::Default | Self::Rewind | Self::Groundhog => "rewind",
             Self::Restart => "vm",
         }
     }
@@ -73,11 +81,10 @@ pub(super) struct Outcome {
     pub faults: Option<u32>,
 }
 
-/// Dropping it deletes it from the daemon.
 pub(super) struct Function<'a> {
     pub mode: Mode,
     testbed: &'a Testbed,
-    name: String,
+    lease: Lease<'a>,
     counts_faults: bool,
     warmups: u32,
     requests: u32,
@@ -92,11 +99,10 @@ impl<'a> Function<'a> {
         mode: Mode,
         counts_faults: bool,
     ) -> Result<Self> {
-        static DEPLOYS: AtomicU32 = AtomicU32::new(0);
-        let number = DEPLOYS.fetch_add(1, Ordering::Relaxed);
         let warmups = match workload.weight {
             // With no snapshot to keep it in, a restart would have to wait for its warm-up.
             _ if mode == Mode::Restart && !testbed.has_vms() => 0,
+            _ if mode == Mode::Default => 0,
             Weight::Light => testbed.count([1000, 200, 20]),
             Weight::Medium => 5,
             Weight::Heavy if workload.language == Language::Node => testbed.count([50, 20, 5]),
@@ -105,7 +111,7 @@ impl<'a> Function<'a> {
         let function = Self {
             mode,
             testbed,
-            name: format!("bench-{}-{number}-{}", std::process::id(), mode.name()),
+            lease: testbed.lease(&mode.name()),
             counts_faults,
             warmups,
             requests: 0,
@@ -130,8 +136,10 @@ impl<'a> Function<'a> {
             "warmup_count": (warmups > 0).then_some(warmups),
         });
         // Neither a custom runtime's init nor a forked child is shared unless its owner asks.
-        let snap_start = workload.language == Language::C || mode == Mode::Fork;
-        let deployed = (testbed.client).deploy_with(&function.name, zip, &settings, snap_start);
+        let is_custom = workload.language == Language::C && mode != Mode::Default;
+        let snap_start = is_custom || mode == Mode::Fork;
+        let deployed =
+            (testbed.client).deploy_with(&function.lease.name, zip, &settings, snap_start);
         let deployed = deployed.with_context(|| format!("cannot deploy {}", workload.name))?;
         ensure!(
             deployed.isolation == mode.isolation(),
@@ -146,8 +154,11 @@ impl<'a> Function<'a> {
 
     /// Sends the event that `seed` stands for.
     pub fn call(&mut self, seed: u64) -> Result<Outcome> {
-        let reply =
-            (self.testbed.client).invoke_raw(&self.name, &self.event(seed), self.mode.headers());
+        let reply = (self.testbed.client).invoke_raw(
+            &self.lease.name,
+            &self.event(seed),
+            self.mode.headers(),
+        );
         let reply: Reply<Outcome> = reply?.parsed()?;
         self.requests += 1;
         let (mode, served) = (self.mode, reply.result.served);
@@ -205,13 +216,6 @@ impl<'a> Function<'a> {
             ""
         };
         format!(r#"{{"seed":{seed},"padding":"{padding}"{extra}}}"#)
-    }
-}
-
-impl Drop for Function<'_> {
-    fn drop(&mut self) {
-        // It fails only if the deploy or the daemon did, which is reported already.
-        let _ = self.testbed.client.delete(&self.name);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Rewinding, against the other ways to isolate requests and against its targets.
 
 mod comparison;
+mod emulator;
 mod endurance;
 mod faults;
 mod footprint;
@@ -10,7 +11,11 @@ mod report;
 mod services;
 pub mod subject;
 mod targets;
+mod turns;
 mod workloads;
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -41,7 +46,7 @@ pub(crate) struct Args {
     /// Compare only these modes with plain reuse
     #[arg(long, value_delimiter = ',')]
     mode: Vec<Mode>,
-    /// Only download the Python packages, for a later run without a network
+    /// Only download the workloads' packages, for a later run without a network
     #[arg(long)]
     fetch: bool,
 }
@@ -54,6 +59,12 @@ enum Experiment {
     Latency,
     /// The latency of one AWS call, with and without a warm-up
     Services,
+    /// The same with no warm-up, for each other service of the bundled SDK for Node.js
+    OtherServices,
+    /// The latency of a FastAPI and an Express service that also query PostgreSQL
+    Applications,
+    /// A no-op beside AWS's runtime interface emulator, if aws-lambda-rie is on PATH
+    Emulator,
     /// Back to back, by dirty pages and by the size of the address space
     Sweep,
     /// A rewind of 1,000 pages, under this kernel and without a daemon
@@ -105,6 +116,35 @@ impl Testbed {
     fn has_vms(&self) -> bool {
         self.host.has_vms()
     }
+
+    fn lease(&self, label: &str) -> Lease<'_> {
+        static LEASES: AtomicU32 = AtomicU32::new(0);
+        let number = LEASES.fetch_add(1, Ordering::Relaxed);
+        Lease {
+            name: format!("bench-{}-{number}-{label}", std::process::id()),
+            client: &self.client,
+        }
+    }
+}
+
+/// A new name for a function. Dropping it deletes the function.
+struct Lease<'a> {
+    name: String,
+    client: &'a Client,
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        // It fails only if the deploy or the daemon did, which is reported already.
+        let _ = self.client.delete(&self.name);
+    }
+}
+
+/// One on loopback, for a program that cannot be given a socket.
+fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+        .local_addr()?
+        .port())
 }
 
 /// Every sample of a run.
@@ -113,6 +153,7 @@ struct Results {
     host: Host,
     back_to_back: Vec<Comparison>,
     latency: Vec<Comparison>,
+    emulator: Option<emulator::Race>,
     services: Vec<services::Calls>,
     sweep: Vec<Comparison>,
     pages: Option<pages::Pages>,
@@ -124,7 +165,10 @@ struct Results {
 pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     if args.fetch {
         workloads::all().iter().try_for_each(Workload::fetch)?;
-        return Ok(Findings::default());
+        services::fetch()?;
+        let mut findings = Findings::default();
+        findings.unless_unavailable("AWS's emulator", emulator::fetch())?;
+        return Ok(findings);
     }
     let testbed = Testbed::start(args, setup)?;
     let mut findings = Findings::on(&testbed.host);
@@ -189,10 +233,11 @@ fn measure(testbed: &Testbed, args: &Args, findings: &mut Findings) -> Result<Re
         host: testbed.host.clone(),
         back_to_back,
         latency,
-        services: match runs(Experiment::Services) {
-            true => services::measure(testbed, findings)?,
-            false => Vec::new(),
-        },
+        emulator: runs(Experiment::Emulator)
+            .then(|| findings.unless_unavailable("AWS's emulator", emulator::measure(testbed)))
+            .transpose()?
+            .flatten(),
+        services: services::measure(testbed, runs, findings)?,
         sweep,
         pages: pages.transpose()?.flatten(),
         faults: chosen(Experiment::Faults, faults::suits)

@@ -33,6 +33,9 @@ pub(super) fn add(results: &Results, findings: &mut Findings) {
         relative,
         label,
     ));
+    if let Some(race) = &results.emulator {
+        findings.add_table(race.table());
+    }
     findings.add_table(services::table(&results.services));
     findings.add_table(comparisons(
         "Sweep, back to back: µs added to each request",

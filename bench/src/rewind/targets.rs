@@ -5,7 +5,7 @@ use super::endurance::{Endurance, Stage};
 use super::faults::first_and_steady;
 use super::footprint::PROCESS_BYTES;
 use super::function::Mode;
-use super::workloads::{FILL, NODE_NOOP, PYTHON_NOOP};
+use super::workloads::{FILL, MATRICES, NODE_NOOP, PYTHON_NOOP};
 use super::{Results, services};
 use crate::render::quantity;
 use crate::stats::{median, paired};
@@ -21,7 +21,7 @@ const LATENCY_TOLERANCE: f64 = 1.05;
 pub(super) fn judge(results: &Results) -> Vec<Target> {
     let mut targets = Vec::new();
     for (workload, label, rival, at_most) in [
-        (PYTHON_NOOP, "Python", Mode::Fork, 1.0 / 4.0),
+        (PYTHON_NOOP, "Python", Mode::Fork, 0.15),
         (PYTHON_NOOP, "Python", Mode::Groundhog, 1.0 / 2.0),
         (NODE_NOOP, "Node.js", Mode::Groundhog, 1.0 / 3.0),
     ] {
@@ -53,7 +53,20 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
             ));
         }
     }
+    targets.extend(results.emulator.iter().flat_map(|it| it.targets()));
     targets.extend(services::targets(&results.services));
+    for mode in [Mode::Default, Mode::Rewind] {
+        targets.extend(MATRICES.iter().filter_map(|name| {
+            let it = find(&results.latency, name)?;
+            let measure = format!("numpy's {name} on 500×500 {}, to reuse", mode.warmth());
+            Some(Target::tracked(
+                measure,
+                &it.tracker,
+                it.relative(mode)?,
+                0.92,
+            ))
+        }));
+    }
     targets.extend(latency(&results.latency));
     for (comparisons, pace) in [
         (&results.latency, "at low load"),
@@ -110,7 +123,7 @@ fn latency(comparisons: &[Comparison]) -> Vec<Target> {
     let name = slowest.workload;
     vec![
         Target::tracked(
-            format!("Latency at low load, to reuse: median of {handlers}"),
+            format!("Latency at low load with a warm-up, to reuse: median of {handlers}"),
             &slowest.tracker,
             typical,
             1.03,

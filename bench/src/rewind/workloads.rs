@@ -1,5 +1,7 @@
 //! The functions under test. Their sources are in `bench/workloads`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 use crate::package::{self, Source};
@@ -22,6 +24,7 @@ pub(super) use source;
 
 pub(super) const PYTHON_NOOP: &str = "noop";
 pub(super) const NODE_NOOP: &str = "node-noop";
+pub(super) const MATRICES: [&str; 2] = ["solve", "matmul"];
 pub(super) const FILL: &str = "fill";
 pub(super) const PAGES: Source = source!("c", "pages.c");
 
@@ -82,7 +85,13 @@ impl Workload {
 
     /// Downloads what it requires.
     pub fn fetch(&self) -> Result<()> {
-        self.requirement.map(package::wheel).transpose().map(drop)
+        self.wheel().map(drop)
+    }
+
+    fn wheel(&self) -> Result<Option<PathBuf>> {
+        self.requirement
+            .map(|it| package::wheel(it, None))
+            .transpose()
     }
 
     pub fn zip(&self) -> Result<Vec<u8>> {
@@ -93,8 +102,7 @@ impl Workload {
                     source!("python", "fcfaas_forking.py"),
                     self.source,
                 ];
-                let wheel = self.requirement.map(package::wheel).transpose()?;
-                package::zip(&sources, wheel.as_deref())
+                package::zip(&sources, self.wheel()?.as_deref())
             }
             Language::Node => package::zip(&[source!("nodejs", "harness.js"), self.source], None),
             Language::C => {
@@ -110,11 +118,14 @@ pub(super) fn python_noop() -> Workload {
 }
 
 /// Those that a filter can name.
-pub(super) fn all() -> [Workload; 11] {
+pub(super) fn all() -> [Workload; 13] {
     let heavy = |name, source| Workload::new(name, Weight::Heavy, source);
-    let mut numpy = heavy("numpy", source!("python", "algebra.py")).requiring("numpy==2.3.4");
-    // As in a guest with one vCPU. A fork would lose the threads of a pool.
-    numpy.env.push(("OPENBLAS_NUM_THREADS", "1".to_owned()));
+    let numpy = |name, source| {
+        let mut workload = heavy(name, source).requiring("numpy==2.3.4");
+        // As in a guest with one vCPU. A fork would lose the threads of a pool.
+        workload.env.push(("OPENBLAS_NUM_THREADS", "1".to_owned()));
+        workload
+    };
     [
         python_noop(),
         Workload::new(NODE_NOOP, Weight::Light, source!("nodejs", "noop.js")),
@@ -122,7 +133,9 @@ pub(super) fn all() -> [Workload; 11] {
         heavy("node-json", source!("nodejs", "orders.js")),
         heavy("template", source!("python", "templating.py")),
         heavy("aes", source!("python", "aes.py")),
-        numpy,
+        numpy("numpy", source!("python", "algebra.py")),
+        numpy(MATRICES[0], source!("python", "solve.py")),
+        numpy(MATRICES[1], source!("python", "matmul.py")),
         heavy("image", source!("python", "thumbnail.py")).requiring("pillow==11.3.0"),
         heavy("gzip", source!("python", "archive.py")),
         heavy("c-stencil", source!("c", "stencil.c")),

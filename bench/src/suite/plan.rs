@@ -61,7 +61,7 @@ pub(super) const PLAN: [Entry; 13] = [
     Entry {
         name: "rewind",
         title: "Rewind",
-        method: "The ways to separate requests take turns on the same events, one request at a time. A sample is the mean of a turn, which at low load is one request. Reuse does nothing, as on Lambda; caller rewinds only when the caller changes, which here it does not; restart takes a new instance; groundhog rewinds by that paper's method; fork forks for each request.",
+        method: "The ways to separate requests take turns on the same events, one request at a time. A sample is the mean of a turn, which at low load is one request. Reuse does nothing, as on Lambda; caller rewinds only when the caller changes, which here it does not; default rewinds with no warm-up, which the others have; restart takes a new instance; groundhog rewinds by that paper's method; fork forks for each request.",
         when_quick: Some("--only back-to-back,latency,sweep --workload noop,aes"),
     },
     Entry {

@@ -107,6 +107,16 @@ pub fn an_interrupted_suite_keeps_its_report_and_leaves_nothing_else(daemon: &mu
     assert_eq!((entries(&out), entries(&temporary)), (2, 0));
 }
 
+const MODES: [&str; 7] = [
+    "reuse",
+    "caller",
+    "default",
+    "rewind",
+    "groundhog",
+    "fork",
+    "restart",
+];
+
 pub fn a_users_function_is_measured_under_every_mode(daemon: &mut Daemon) {
     let folder = daemon.dir.path();
     fs::copy(packages::function("probe.py"), folder.join("probe.py")).unwrap();
@@ -117,10 +127,9 @@ pub fn a_users_function_is_measured_under_every_mode(daemon: &mut Daemon) {
         "--json --out new/folder --function probe.py --event event.json -- --env COLOUR=red",
     );
     let findings = &record["sections"][0]["measured"];
-    let modes = ["reuse", "caller", "rewind", "groundhog", "fork", "restart"];
     assert_eq!(
         listed(findings, "function-low-load", "label"),
-        modes,
+        MODES,
         "{}",
         findings["notes"]
     );
@@ -165,8 +174,7 @@ pub fn every_mode_isolates_as_it_should(daemon: &mut Daemon) {
         "rewind --json --only back-to-back,latency,faults --workload noop,c-stencil",
     );
     for chart in ["back-to-back", "low-load"] {
-        let modes = ["reuse", "caller", "rewind", "groundhog", "fork", "restart"];
-        assert_eq!(listed(&findings, chart, "label"), modes);
+        assert_eq!(listed(&findings, chart, "label"), MODES);
     }
     assert!(listed(&findings, "rewind-steps", "label").contains(&"writing them back"));
 

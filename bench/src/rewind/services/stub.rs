@@ -1,4 +1,4 @@
-//! A server on loopback that answers as DynamoDB, S3 and SNS do.
+//! A server on loopback that answers in each of AWS's protocols.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::package;
 
-/// What every workload finds in its answer.
+/// What every workload finds in its answer, or as that answer's request id.
 pub(super) const ANSWER: &str = "shipped";
 
 /// A self-signed certificate for the host, as functions name it.
@@ -100,26 +100,45 @@ fn serve(client: impl Read + Write, keeps_alive: bool) -> io::Result<()> {
             fields.find_map(|(key, value)| key.eq_ignore_ascii_case(name).then_some(value))
         };
         let length = header("content-length").and_then(|it| it.parse().ok());
-        io::copy(
-            &mut (&mut client).take(length.unwrap_or(0)),
-            &mut io::sink(),
-        )?;
-        let body = match (header("x-amz-target"), header("content-type")) {
-            (Some(_), _) => {
-                format!(r#"{{"Item":{{"id":{{"S":"1"}},"state":{{"S":"{ANSWER}"}}}}}}"#)
-            }
-            (None, Some(_)) => format!(
-                "<PublishResponse><PublishResult><MessageId>{ANSWER}</MessageId>\
-                 </PublishResult></PublishResponse>"
-            ),
-            (None, None) => ANSWER.to_owned(),
-        };
+        let mut request = Vec::new();
+        (&mut client)
+            .take(length.unwrap_or(0))
+            .read_to_end(&mut request)?;
+        let (kind, body) = answer(&head[0], header, &String::from_utf8_lossy(&request));
         let connection = if keeps_alive { "keep-alive" } else { "close" };
-        let response = format!(
-            "HTTP/1.1 200 OK\r\nConnection: {connection}\r\nContent-Length: {}\r\n\r\n{body}",
+        let head = format!(
+            "HTTP/1.1 200 OK\r\nConnection: {connection}\r\nx-amzn-RequestId: {ANSWER}\r\n{kind}\
+             Content-Length: {}\r\n\r\n",
             body.len()
         );
-        client.get_mut().write_all(response.as_bytes())?;
+        client
+            .get_mut()
+            .write_all(&[head.as_bytes(), &body].concat())?;
         client.get_mut().flush()?;
     }
+}
+
+/// Returns further lines for the head, and the body.
+fn answer<'a>(
+    first_line: &str,
+    header: impl Fn(&str) -> Option<&'a str>,
+    request: &str,
+) -> (&'static str, Vec<u8>) {
+    const EMPTY_CBOR_MAP: u8 = 0xa0;
+    let action = request.split('&').find_map(|it| it.strip_prefix("Action="));
+    let text = match (header("x-amz-target"), action) {
+        _ if header("smithy-protocol").is_some() => {
+            return ("smithy-protocol: rpc-v2-cbor\r\n", vec![EMPTY_CBOR_MAP]);
+        }
+        (Some(target), _) if target.starts_with("DynamoDB") => {
+            format!(r#"{{"Item":{{"id":{{"S":"1"}},"state":{{"S":"{ANSWER}"}}}}}}"#)
+        }
+        (_, Some(action)) => format!(
+            "<{action}Response><{action}Result/><ResponseMetadata><RequestId>{ANSWER}\
+             </RequestId></ResponseMetadata></{action}Response>"
+        ),
+        _ if first_line.starts_with("GET /orders") => ANSWER.to_owned(),
+        _ => "{}".to_owned(),
+    };
+    ("", text.into())
 }

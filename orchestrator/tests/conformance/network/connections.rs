@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::net::TcpListener;
 
+use fcfaas_bench::postgres::Postgres;
 use serde_json::{Value, json};
 
-use super::postgres::Postgres;
 use super::world::{DAEMON_ADDRESS, SERVER_ADDRESS, inside};
 use crate::daemon::{Daemon, Reply, build_assets, stderr};
 use crate::host::{self, eventually};
@@ -142,8 +142,8 @@ pub fn psycopg_and_pg_query_a_database_on_the_host(daemon: &mut Daemon) {
     build_assets();
     let packages = [packages::postgres_python(), packages::postgres_node()];
     inside(daemon, "", |daemon, _| {
-        let _postgres = Postgres::start();
-        let url = "--env=DATABASE_URL=postgresql://app@host.fcfaas.internal/postgres";
+        let postgres = Postgres::start(5432).unwrap();
+        let url = &format!("--env=DATABASE_URL={}", postgres.url);
         for package in &packages {
             for (isolation, sessions) in [("rewind", 10), ("caller", 1), ("none", 1)] {
                 let warnings = deploy(

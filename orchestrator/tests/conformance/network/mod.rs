@@ -2,7 +2,6 @@
 
 pub mod calls;
 pub mod connections;
-mod postgres;
 pub mod world;
 
 pub use world::certificate;
