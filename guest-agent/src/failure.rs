@@ -23,7 +23,7 @@ pub(crate) enum Failure {
     #[error("Runtime exited {}", describe(*.0))]
     Exited(ExitStatus),
     #[error(
-        "Runtime exited after using all {0} MB of its memory. Raise --memory; under rewind, memory from init counts twice once a request writes to it"
+        "Runtime exited after using all {0} MB of its memory. Raise --memory; under rewind, memory from init counts twice once a request writes to it, as Python does to each object that it reads"
     )]
     OutOfMemory(u32),
     #[error(

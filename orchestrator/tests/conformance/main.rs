@@ -76,6 +76,7 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     rehearsal::a_handler_may_still_bring_its_own_files_and_modules,
     rehearsal::a_rehearsal_that_goes_wrong_is_left_out,
     rehearsal::a_loaded_librarys_late_imports_come_ahead,
+    effects::the_checkpoints_age_is_no_part_of_what_init_times,
     rehearsal::code_is_compiled_ahead_only_where_there_is_room,
     showing::a_redeploy_keeps_the_settings_that_it_does_not_name,
     showing::the_json_log_format_has_records_at_or_above_its_level,

@@ -9,6 +9,7 @@ const watch = require('./watch.js');
 
 /** A peer that has not answered in this time may never, as with a stream of log lines. */
 const REPLY_MS = 250;
+const { now } = Date;
 
 /**
  * Node.js has no public way to ask what a socket is doing, so this reads its private fields.
@@ -89,7 +90,7 @@ function release() {
  */
 function follow(socket, read) {
   if (!open.has(socket)) socket.once('close', () => open.delete(socket));
-  open.set(socket, { read, at: Date.now() });
+  open.set(socket, { read, at: now() });
 }
 
 /**
@@ -110,7 +111,7 @@ function areBusy() {
     if (request && !(request.res && (request.res.complete || !request.res.readableFlowing))) {
       return true;
     }
-    if (socket.bytesRead === read && Date.now() - at < REPLY_MS) return true;
+    if (socket.bytesRead === read && now() - at < REPLY_MS) return true;
     const session = hidden(socket, 'boundSession');
     if (session && hidden(session, 'state')?.streams?.size > 0) return true;
   }

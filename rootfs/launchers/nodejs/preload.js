@@ -36,6 +36,8 @@ function install() {
   require('./connections.js').install();
   require('./workers.js').install(__filename);
   require('./imports.js').install();
+  // Only now, so that the launcher's own reads are not taken for the function's.
+  if (order.isShared) require('./clocks.js').install();
   if (order.mayRehearse) require('./rehearsal/observers.js').install();
   return order;
 }

@@ -104,6 +104,15 @@ function noteDraw(deed) {
   keepEarliest(`${stack.length > 0 ? nameOf(stack[0].file) : 'it'} ${deed}`, latest);
 }
 
+/** @type {Position | undefined} */
+let clockRead;
+
+/** If anything later has init stop, it stops before this instead. */
+function noteClockRead() {
+  pass('clock', undefined, isHoldingBack);
+  if (isOn && stop) clockRead = latest;
+}
+
 let connects = 0;
 
 /**
@@ -184,8 +193,9 @@ function report() {
   sockets = sockets.filter(({ inode }) => inode());
   /** @type {(Position & {what?: string, socket?: number})[]} */
   const acts = sockets.map(({ position, inode }) => ({ ...position, socket: inode() }));
-  if (draw) acts.push(draw);
+  if (draw) acts.push({ ...draw });
   acts.sort((one, other) => one.order - other.order);
+  for (const act of acts) if (clockRead && clockRead.order < act.order) act.point = clockRead.point;
   return { acts: acts.slice(0, MAX_REPORTED), peers: [] };
 }
 
@@ -200,6 +210,7 @@ module.exports = {
   hasDrawn,
   holdNoMore,
   isWatching,
+  noteClockRead,
   noteConnect,
   noteDraw,
   pass,

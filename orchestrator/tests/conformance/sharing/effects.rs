@@ -140,3 +140,24 @@ pub fn snap_start_shares_all_of_init_and_runs_its_hooks(daemon: &mut Daemon) {
     assert_eq!(calls.result().as_array().unwrap().len(), 1);
     daemon.ok(&["delete", "hooked"]);
 }
+
+pub fn the_checkpoints_age_is_no_part_of_what_init_times(daemon: &mut Daemon) {
+    build_assets();
+    let connect = "const made = require('events').once(require('net').connect(8000, \
+        'host.fcfaas.internal'), 'connect');\n";
+    let read = "const began = Date.now();\n";
+    let handler = "exports.handler = () => made.then(() => began);";
+    inside(daemon, "", |daemon, _| {
+        let _listener = TcpListener::bind("127.0.0.1:8000").unwrap();
+        for source in [[read, connect, handler], [connect, read, handler]] {
+            daemon.deploy_source("timed", "index.js", &source.concat(), &FLAGS);
+            assert_eq!(daemon.init_of("timed")["shared"], "part");
+            let began = || daemon.invoke("timed", &json!({})).result().as_u64();
+            let first = began();
+            std::thread::sleep(std::time::Duration::from_millis(2));
+            began();
+            assert!(began() > first, "{source:?}");
+        }
+        daemon.ok(&["delete", "timed"]);
+    });
+}

@@ -30,3 +30,5 @@ def tidy() -> None:
     if gc.isenabled():
         gc.collect()
     native.library.plug_holes()
+    # Until it has freed a block this large, glibc shrinks its heap a page at a time.
+    bytes(1 << 20)

@@ -1,0 +1,36 @@
+// Sees the function's own code first read a clock in init.
+//
+// It may be timing a connection or setting it a deadline. With a checkpoint in between, the
+// checkpoint's age would count as time spent.
+'use strict';
+
+const { statSync } = require('node:fs');
+
+const { callers } = require('./callers.js');
+const watch = require('./watch.js');
+
+/** A larger script is a bundle, whose reads are mostly its libraries'. */
+const MAX_OWN_BYTES = 256 * 1024;
+/** Each look at the stack takes some microseconds. */
+let looksLeft = 5000;
+
+function look() {
+  const [{ file = '/node_modules/' } = {}] = callers();
+  if (file.includes('/node_modules/')) return;
+  if ((statSync(file, { throwIfNoEntry: false })?.size ?? 0) > MAX_OWN_BYTES) return;
+  looksLeft = 0;
+  watch.noteClockRead();
+}
+
+function install() {
+  for (const owner of [Date, require('node:perf_hooks').performance]) {
+    const real = owner.now.bind(owner);
+    const now = () => {
+      if (looksLeft > 0 && watch.isWatching() && looksLeft--) look();
+      return real();
+    };
+    Object.defineProperty(owner, 'now', { value: now, writable: true, configurable: true });
+  }
+}
+
+module.exports = { install };
