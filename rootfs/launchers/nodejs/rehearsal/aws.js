@@ -142,7 +142,7 @@ async function call(name, load, command, stub, url) {
     if (`${protocol}//${hostname}${port ? `:${port}` : ''}` !== endpoint) {
       throw new Error('the endpoint rules lead away from the stub');
     }
-    stub.reply = samples.response(sent.request, command);
+    stub.reply = samples.response(sent.request, name, command);
     return next(sent);
   };
   try {
@@ -157,6 +157,8 @@ async function call(name, load, command, stub, url) {
     client.middlewareStack.add(prompt, { step: 'deserialize', priority: 'low' });
     const result = await client.send(new (load(name)[command])(samples.request(name)));
     await result.Body?.transformToString?.();
+  } catch (error) {
+    if (!samples.learnFrom(error)) throw error;
   } finally {
     client?.destroy();
   }

@@ -12,9 +12,21 @@ const ITEM = {
   parts: { L: [{ M: { isDone: { BOOL: true } } }] },
 };
 const PLAIN_ITEM = { id: WORD, count: 1, parts: [{ isDone: true }] };
+const XML_SERVICES = /-(cloudfront|route-53|s3|s3-control)$/;
+const MISSING_FIELD = /HTTP label: (\w+)/;
+
+/**
+ * Adds the field that a serialiser has missed, and returns whether there was one.
+ * @param {unknown} error
+ */
+function learnFrom(error) {
+  const [, field] = MISSING_FIELD.exec(String(error)) ?? [];
+  return Boolean(field) && !TEXT_FIELDS.includes(field) && TEXT_FIELDS.push(field) > 0;
+}
 
 /** @param {string} name That of a package. */
 function request(name) {
+  if (name.endsWith('-eventbridge')) return { Name: WORD, Entries: [{ Source: WORD }] };
   if (!name.endsWith('-dynamodb')) return Object.fromEntries(TEXT_FIELDS.map((it) => [it, WORD]));
   const item = name.includes('/lib-') ? PLAIN_ITEM : ITEM;
   return { TableName: WORD, Key: { id: item.id }, Item: item, ExpressionAttributeValues: item };
@@ -22,10 +34,11 @@ function request(name) {
 
 /**
  * @param {any} sent The request, whose type shows the protocol.
+ * @param {string} name
  * @param {string} command
  */
-function response({ headers }, command) {
-  const type = headers['content-type'] ?? '';
+function response({ headers }, name, command) {
+  const type = headers['content-type'] ?? (XML_SERVICES.test(name) ? 'xml' : 'json');
   if (headers['x-amz-target']?.startsWith('DynamoDB')) {
     return JSON.stringify({ Item: ITEM, Items: [ITEM], Count: 1 });
   }
@@ -34,4 +47,4 @@ function response({ headers }, command) {
   return type.includes('cbor') ? '' : `<Response><${tag}><Id>1</Id></${tag}></Response>`;
 }
 
-module.exports = { request, response };
+module.exports = { learnFrom, request, response };
