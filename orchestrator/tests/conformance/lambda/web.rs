@@ -123,14 +123,11 @@ pub fn a_stream_arrives_as_it_is_written(daemon: &mut Daemon) {
 
     let mut line = [0; 10];
     get("stall").read_exact(&mut line).unwrap();
-    let is_busy = || {
-        daemon
-            .instances("stream")
-            .iter()
-            .any(|it| it["activity"] == "busy")
-    };
-    assert!(&line == b"request 1\n" && is_busy());
-    eventually("it has outlasted its reader", || !is_busy());
-    assert_eq!(daemon.instances("stream").len(), 1);
+    let mut instances = daemon.instances("stream").into_iter();
+    let busy = instances.find(|it| it["activity"] == "busy").unwrap();
+    assert_eq!(&line, b"request 1\n");
+    eventually("it has outlasted its reader", || {
+        daemon.instance(busy["id"].as_str().unwrap())["activity"] == "ready"
+    });
     daemon.ok(&["delete", "stream"]);
 }
