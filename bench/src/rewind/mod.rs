@@ -59,7 +59,7 @@ enum Experiment {
     Latency,
     /// The latency of one AWS call, with and without a warm-up
     Services,
-    /// The same with no warm-up, for each other service of the bundled SDK for Node.js
+    /// The same with no warm-up, in both languages, for the other services that Node.js bundles
     OtherServices,
     /// The latency of a FastAPI and an Express service that also query PostgreSQL
     Applications,

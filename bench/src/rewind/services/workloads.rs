@@ -100,7 +100,9 @@ pub(super) fn calls() -> impl Iterator<Item = Workload> {
 }
 
 pub(super) fn other_calls() -> impl Iterator<Item = Workload> {
-    OTHER_CALLS[1..].iter().copied().flat_map(call_to)
+    let all = OTHER_CALLS[1..].iter().copied().flat_map(call_to);
+    // That client speaks only HTTP/2, which the stub does not.
+    all.filter(|it| it.name != "kinesis.js")
 }
 
 /// Each returns the request id of the answer.
