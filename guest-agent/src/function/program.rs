@@ -30,6 +30,8 @@ const LINGERING_TIME: Duration = Duration::from_millis(100);
 /// How long a function is idle before it is frozen, so that a run of requests needs no thaw.
 const FREEZING_DELAY: Duration = Duration::from_millis(2);
 
+const GAVE_WAY: &str = "the request needed the memory that its checkpoint held; give it more";
+
 /// What a function did, or why it did not.
 pub(super) type Attempt<T> = Result<Result<T, Failure>>;
 /// The same for an init or a warm-up, with Lambda's error JSON.
@@ -265,7 +267,10 @@ impl Program {
             (_, Some(status)) => Err(self.sandbox.explain(status).to_string()),
             (Some(isolation), None) => isolation
                 .rewind(&mut self.api, &mut self.credentials)
-                .map_err(|error| error::chain(&error)),
+                .map_err(|error| match self.sandbox.ran_out_of_memory() {
+                    true => GAVE_WAY.to_owned(),
+                    false => error::chain(&error),
+                }),
         }?;
         (self.reseed, self.freeze_at) = (true, None);
         self.sandbox.peak.rewind();

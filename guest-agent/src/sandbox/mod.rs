@@ -194,6 +194,11 @@ impl Sandbox {
         }
     }
 
+    /// Whether the kernel has killed any of its processes for want of memory.
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.cgroup.ran_out_of_memory()
+    }
+
     /// The memory of the function's first process that no file backs. 0 once it has ended.
     pub fn anonymous_kib(&self) -> u32 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()));

@@ -13,6 +13,7 @@ crate::cases![
     tmp_is_full_at_its_size,
     files_that_exhaust_the_memory_are_blamed,
     a_larger_tmp_has_memory_of_its_own,
+    the_checkpoints_copies_give_way_to_a_request,
     the_peak_of_memory_is_reported_and_rewound,
     a_fork_bomb_is_stopped_and_cleared_away,
     a_user_of_any_number_has_a_name,
@@ -72,6 +73,22 @@ fn a_larger_tmp_has_memory_of_its_own() {
     let mut host = evaluator(with_sizes(64, 1024));
     assert_eq!(host.invoke(&quoted(TMP_SIZE)).ok(), 1024);
     assert_eq!(host.invoke(&write_to_tmp(100)).ok(), 100);
+}
+
+/// Python writes to each object that it reads, so the request copies all that init made.
+fn the_checkpoints_copies_give_way_to_a_request() {
+    let source = "rows = [str(n) * 20 for n in range(400_000)]\n\
+        def handler(event, _): return sum(1 for row in rows)";
+    let mut host = Host::start("app.py", source);
+    let spec = FunctionSpec {
+        checkpoint: true,
+        ..with_sizes(128, 512)
+    };
+    host.load(spec).unwrap();
+    host.rewind_after = true;
+    let reply = host.invoke("0");
+    assert_eq!(reply.json(), 400_000);
+    assert!(matches!(&reply.status, Status::Tainted(cause) if cause.contains("give it more")));
 }
 
 fn the_peak_of_memory_is_reported_and_rewound() {

@@ -53,6 +53,9 @@ impl Twin {
         );
         let pid = procfs::understood(injector.run(&batch)?.spawned)?;
         injector.tracer.freeze(pid)?;
+        // Its copies count towards the process's memory limit. At that limit the kernel is to free
+        // them first, which costs the next rewind and spares the request.
+        std::fs::write(format!("/proc/{pid}/oom_score_adj"), "1000").step(STEP)?;
 
         // Wiping this batch also wipes the twin's copy of the shorter one that forked it.
         let mut batch = injector.batch();
