@@ -141,6 +141,12 @@ pub fn snap_start_shares_all_of_init_and_runs_its_hooks(daemon: &mut Daemon) {
     daemon.ok(&["delete", "hooked"]);
 }
 
+const PYTHON_CLOCKS: [&str; 3] = [
+    "import time\ntime.sleep(0)\nbegan = time.time()",
+    "from time import monotonic\nbegan = monotonic()",
+    "import datetime\nbegan = datetime.datetime.now().timestamp()",
+];
+
 pub fn the_checkpoints_age_is_no_part_of_what_init_times(daemon: &mut Daemon) {
     build_assets();
     let connect = "const made = require('events').once(require('net').connect(8000, \
@@ -149,8 +155,21 @@ pub fn the_checkpoints_age_is_no_part_of_what_init_times(daemon: &mut Daemon) {
     let handler = "exports.handler = () => made.then(() => began);";
     inside(daemon, "", |daemon, _| {
         let _listener = TcpListener::bind("127.0.0.1:8000").unwrap();
-        for source in [[read, connect, handler], [connect, read, handler]] {
-            daemon.deploy_source("timed", "index.js", &source.concat(), &FLAGS);
+        let python = PYTHON_CLOCKS.map(|read| {
+            let connect = "made = socket.create_connection(('host.fcfaas.internal', 8000))";
+            let handler = "def handler(event, context): return int(began * 1000)";
+            (
+                "app.py",
+                format!("import socket\n{read}\n{connect}\n{handler}"),
+            )
+        });
+        let node = [[read, connect, handler], [connect, read, handler]];
+        for (file, source) in node
+            .map(|it| ("index.js", it.concat()))
+            .iter()
+            .chain(&python)
+        {
+            daemon.deploy_source("timed", file, source, &FLAGS);
             assert_eq!(daemon.init_of("timed")["shared"], "part");
             let began = || daemon.invoke("timed", &json!({})).result().as_u64();
             let first = began();

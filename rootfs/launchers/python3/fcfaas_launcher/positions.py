@@ -7,12 +7,12 @@ import os
 import sys
 import threading
 
-from . import LAUNCHER_FOLDER
+from . import LAUNCHER_FOLDER, clocks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any
 
 START = "start"
@@ -31,6 +31,12 @@ class Position:
         self.order = next(_orders)
         self.point = point
         self.place = place
+        # The top-level statements that led here, outermost first.
+        self.statements: list[tuple[CodeType, int]] = []
+
+    def safe_point(self) -> str | None:
+        """The point, or an earlier one if a clock has been read by then."""
+        return clocks.earlier_read(self.statements) or self.point
 
 
 BEFORE_LAUNCHER = Position(None)
@@ -66,13 +72,16 @@ def here() -> Position:
     frames = users_frames(sys._getframe())
     if not frames:
         return Position(START)
-    module = next((frame for frame in frames if frame.f_code.co_name == "<module>"), None)
-    if module is None:
+    modules = [frame for frame in frames if frame.f_code.co_name == "<module>"]
+    if not modules:
         return Position(START, _place(frames[-1]))
+    module = modules[0]
     place = _place(module)
     if module is not frames[-1]:
         place += f", from {_place(frames[-1])}"
-    return Position(f"{module.f_code.co_filename}:{module.f_lineno}", place)
+    position = Position(f"{module.f_code.co_filename}:{module.f_lineno}", place)
+    position.statements = [(frame.f_code, frame.f_lineno) for frame in reversed(modules)]
+    return position
 
 
 def of_thread(native_id: int) -> Position:

@@ -1,0 +1,53 @@
+"""Finds where the function's own top-level code first reads a clock.
+
+It may be timing a connection or setting it a deadline. With a checkpoint in between, the
+checkpoint's age would count as time spent.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+
+CLOCKS = frozenset(
+    [
+        "monotonic",
+        "monotonic_ns",
+        "now",
+        "perf_counter",
+        "perf_counter_ns",
+        "time",
+        "time_ns",
+        "utcnow",
+    ]
+)
+ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+
+
+def earlier_read(statements: list[tuple[CodeType, int]]) -> str | None:
+    """The point of a read before these statements, each of which imports the next one's module."""
+    root = os.environ.get("LAMBDA_TASK_ROOT")
+    for depth, (code, line) in enumerate(statements):
+        is_own = depth == 0 or os.path.dirname(code.co_filename) == root
+        if is_own and (read := _first_read(code)) and read < line:
+            return f"{code.co_filename}:{read}"
+    return None
+
+
+def _first_read(code: CodeType) -> int | None:
+    if CLOCKS.isdisjoint(code.co_names):
+        return None
+    import dis
+
+    starts, line = dict(dis.findlinestarts(code)), None
+    for step, following in itertools.pairwise(dis.get_instructions(code)):
+        line = starts.get(step.offset, line)
+        is_load = step.opname in ("LOAD_NAME", *ATTRIBUTE_LOADS)
+        # In `time.sleep`, the name is only the module's.
+        if is_load and step.argval in CLOCKS and following.opname not in ATTRIBUTE_LOADS:
+            return line
+    return None
