@@ -93,7 +93,7 @@ impl<P: Platform> Session<'_, P> {
                 self.greeted = false;
                 waiter.channel.credentials.forget();
                 if let Some(function) = self.function {
-                    function.park()?;
+                    function.park(waiter)?;
                 }
                 if let Some(workflow) = self.workflow {
                     workflow.park(waiter)?;
@@ -145,7 +145,7 @@ impl<P: Platform> Session<'_, P> {
             }
             HostMessage::FinishInit => match (self.function.take(), &mut self.workflow) {
                 (Some(function), _) => {
-                    *self.function = function.finish_init(None, waiter)?;
+                    *self.function = function.finish_init(waiter)?;
                     Ok(())
                 }
                 (None, Some(workflow)) => workflow.finish_init(waiter),

@@ -1,5 +1,6 @@
 //! The life of one function: its load, its requests, and what comes between them.
 
+mod preconnect;
 mod program;
 mod rehearsal;
 mod sharing;
@@ -11,9 +12,10 @@ use fcfaas_protocol::{
     RewindReport, SharedInit, Status,
 };
 
+use self::preconnect::Preconnect;
 use self::program::{Init, Program};
 use self::sharing::Shared;
-use crate::error::Result;
+use crate::error::{Result, Step};
 use crate::failure::Failure;
 use crate::network::Network;
 use crate::platform::Layout;
@@ -29,6 +31,13 @@ struct Setting {
     answers: RecordedAnswers,
 }
 
+/// When the request comes that a rewind is for.
+#[derive(Clone, Copy)]
+enum Next {
+    Waiting,
+    Later,
+}
+
 /// A function that can take a request.
 ///
 /// Methods that may use it up take it by value, and hand it back if they do not.
@@ -41,6 +50,7 @@ pub(crate) struct Function {
     is_primed: bool,
     /// Whether it was primed when this guest was copied, so that another has the same.
     is_primed_twice: bool,
+    preconnect: Preconnect,
 }
 
 impl Function {
@@ -75,6 +85,7 @@ impl Function {
             loaded,
             is_primed: false,
             is_primed_twice: false,
+            preconnect: Preconnect::default(),
         };
         function.ready(None, waiter)
     }
@@ -105,6 +116,7 @@ impl Function {
         };
         self.setting.answers.seal();
         self.is_primed = false;
+        self.preconnect.forget();
         let spec = &self.setting.spec;
         let attempt = program.run(spec, invocation, event, started, waiter)?;
         program.reseed = false;
@@ -134,7 +146,7 @@ impl Function {
             // Only a request that the host broke off leaves a function that can be rewound.
             (Some(Failure::Cancelled), _) if spec.checkpoint => self.rewind(waiter),
             (Some(failure), _) => self.taint(failure.to_string(), waiter),
-            (None, Afterwards::Rewind) => self.rewind(waiter),
+            (None, Afterwards::Rewind) => self.rewind_for(Next::Later, waiter),
             // Its next requests would fail as well, and only a rewind ends the processes.
             (None, _) if is_out_of_tasks(program) => {
                 let cause = "the function used up its processes and threads";
@@ -145,21 +157,36 @@ impl Function {
     }
 
     /// Undoes every request since the checkpoint, and runs the rest of init for the next.
-    pub fn rewind(mut self, waiter: &mut Waiter) -> Result<Option<Self>> {
+    pub fn rewind(self, waiter: &mut Waiter) -> Result<Option<Self>> {
+        self.rewind_for(Next::Waiting, waiter)
+    }
+
+    fn rewind_for(mut self, next: Next, waiter: &mut Waiter) -> Result<Option<Self>> {
         if let Some(program) = &mut self.program {
             // If it is unfinished, the rewind ends it, or finds why it cannot.
             let _unfinished = program.finish_background_work(waiter)?;
         }
         waiter.channel.report(Status::Rewinding)?;
         waiter.channel.flush()?;
-        match self.undo(waiter)? {
-            Ok(report) => self.finish_init(Some(report), waiter),
+        let report = match self.undo(waiter)? {
+            Ok(report) => report,
+            Err(cause) => return self.taint(cause, waiter),
+        };
+        let mut prepared = self.initialise(waiter)?;
+        if let (Ok(()), Next::Later, Some(program)) = (&prepared, next, &mut self.program)
+            && !self.preconnect.run(program, waiter)?
+        {
+            prepared = self.undo(waiter)?.map(drop);
+        }
+        match prepared {
+            Ok(()) => self.ready(Some(report), waiter),
             Err(cause) => self.taint(cause, waiter),
         }
     }
 
     fn undo(&mut self, waiter: &mut Waiter) -> Result<Result<RewindReport, String>> {
         let started = Instant::now();
+        self.preconnect.forget();
         let starts_afresh = self.setting.spec.checkpoint && self.shares(&SharedInit::Nothing);
         let report = match &mut self.program {
             Some(program) if !starts_afresh => {
@@ -191,21 +218,19 @@ impl Function {
     }
 
     /// Runs whatever init has left to do, while no request waits for it.
-    pub fn finish_init(
-        mut self,
-        rewound: Option<RewindReport>,
-        waiter: &mut Waiter,
-    ) -> Result<Option<Self>> {
-        match self.take_initialised(waiter)? {
-            Ok(program) => {
-                self.program = Some(program);
-                self.ready(rewound, waiter)
-            }
-            Err(error) => {
-                let error = String::from_utf8_lossy(&error);
-                self.taint(format!("its init failed: {error}"), waiter)
-            }
+    pub fn finish_init(mut self, waiter: &mut Waiter) -> Result<Option<Self>> {
+        match self.initialise(waiter)? {
+            Ok(()) => self.ready(None, waiter),
+            Err(cause) => self.taint(cause, waiter),
         }
+    }
+
+    /// The inner error is the cause of a taint.
+    fn initialise(&mut self, waiter: &mut Waiter) -> Result<Result<(), String>> {
+        let program = self.take_initialised(waiter)?;
+        let describe =
+            |error: Vec<u8>| format!("its init failed: {}", String::from_utf8_lossy(&error));
+        Ok(program.map(|it| self.program = Some(it)).map_err(describe))
     }
 
     fn needs_init(&self, waiter: &Waiter) -> bool {
@@ -276,7 +301,12 @@ impl Function {
     }
 
     /// Stops all of the function's code, until it is next given something to do.
-    pub fn park(&mut self) -> Result<()> {
+    pub fn park(&mut self, waiter: &mut Waiter) -> Result<()> {
+        // Connections that were opened ahead do not belong in a saved or copied guest.
+        if self.preconnect.is_open() {
+            let undone = self.undo(waiter)?.map_err(std::io::Error::other);
+            undone.step("close the connections that were opened ahead")?;
+        }
         self.program.iter_mut().try_for_each(Program::park)
     }
 

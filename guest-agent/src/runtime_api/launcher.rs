@@ -17,6 +17,8 @@ pub(crate) struct LauncherState {
     /// The function has kept a copy of its role's keys.
     pub holds_keys: bool,
     pub has_snapshot_hooks: bool,
+    /// The warm-up used keep-alive connections that [`Chore::Preconnect`] would open again.
+    pub wants_preconnect: bool,
 }
 
 impl LauncherState {
@@ -26,6 +28,7 @@ impl LauncherState {
             has_background_work: has(b"background"),
             holds_keys: has(b"keys"),
             has_snapshot_hooks: has(b"hooks"),
+            wants_preconnect: has(b"preconnect"),
         }
     }
 }
@@ -41,6 +44,8 @@ pub(crate) enum Chore {
     Tidy,
     /// Run SnapStart's first hooks, and then ask to be restored.
     Snapshot,
+    /// Open the warm-up's keep-alive connections, and then ask for an event again.
+    Preconnect,
 }
 
 impl Chore {
@@ -50,6 +55,7 @@ impl Chore {
             Self::Rehearse => "Lambda-Runtime-Fcfaas-Chore: rehearse\r\n",
             Self::Tidy => "Lambda-Runtime-Fcfaas-Chore: tidy\r\n",
             Self::Snapshot => "Lambda-Runtime-Fcfaas-Chore: snapshot\r\n",
+            Self::Preconnect => "Lambda-Runtime-Fcfaas-Chore: preconnect\r\n",
         }
     }
 }

@@ -40,7 +40,7 @@ use cluster::{balanced, bucket, hosts};
 use daemon::{Backend, Daemon};
 use faults::{crashes, guests, soak, storage};
 use lambda::{clients, events, guest, peers, refusals, sdk, web};
-use network::{calls, connections};
+use network::{calls, connections, preconnect};
 use sharing::{background, effects, rehearsal, showing, values};
 use workflows::{apart, api, cli, examples, fanning, tasks};
 
@@ -67,6 +67,7 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     access::a_response_says_if_its_connection_ends,
     calls::nested_calls_pass_a_full_pool_and_stop_at_a_depth,
     connections::psycopg_and_pg_query_a_database_on_the_host,
+    preconnect::a_connection_that_cannot_be_opened_ahead_fails_no_request,
     peers::the_launchers_answer_as_awss_clients_do,
     values::no_generator_repeats_though_the_launcher_does_not_know_it,
     values::a_seed_of_the_owners_keeps_its_sequence,
@@ -167,6 +168,7 @@ const LONG: &[Scenario] = scenarios![
     examples::the_trade_audit_checks_fifty_rules,
     examples::the_image_pipeline_passes_megabytes,
     calls::a_boto3_client_from_init_follows_a_rotation_and_fans_out,
+    preconnect::a_request_finds_the_warm_ups_connection_open_and_its_own,
     runtimes::no_optimisation_is_under_way_at_nodes_checkpoint,
     values::a_workflows_tasks_and_clones_differ_at_every_level,
     background::an_instance_is_frozen_between_requests,

@@ -14,6 +14,7 @@ import time
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 context.load_cert_chain(*sys.argv[1:3])
 client_randoms = []
+impatience = []
 
 
 class Echo(http.server.BaseHTTPRequestHandler):
@@ -26,6 +27,8 @@ class Echo(http.server.BaseHTTPRequestHandler):
             client_randoms.append(hello[11:])
         self.request = context.wrap_socket(self.request, server_side=True)
         super().setup()
+        if impatience:
+            self.request.settimeout(impatience.pop())
 
     def do_POST(self):
         answer = {
@@ -34,6 +37,8 @@ class Echo(http.server.BaseHTTPRequestHandler):
             "token": self.headers["X-Amz-Security-Token"],
             "repeated_randoms": len(client_randoms) - len(set(client_randoms)),
         }
+        if answer["body"] == "hang up on the next":
+            impatience.append(0.05)
         body = json.dumps(answer).encode()
         self.send_response(200)
         self.send_header("Content-Length", len(body))

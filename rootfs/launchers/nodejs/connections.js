@@ -5,6 +5,7 @@ const { channel } = require('node:diagnostics_channel');
 const dns = require('node:dns');
 const net = require('node:net');
 
+const preconnect = require('./preconnect.js');
 const watch = require('./watch.js');
 
 /** A peer that has not answered in this time may never, as with a stream of log lines. */
@@ -54,6 +55,7 @@ function install() {
   prototype._writeGeneric = function (/** @type {unknown[]} */ ...values) {
     // TLS may have been started on a socket that was connected already.
     if (open.has(this) || open.has(this._parent)) follow(this, this.bytesRead);
+    if (watch.isWatching() && this._httpMessage?.agent) preconnect.follow(this._httpMessage.agent);
     return Reflect.apply(write, this, values);
   };
 }
@@ -126,7 +128,10 @@ function closeIdle() {
       .listeners('error')
       .some((/** @type {Function} */ it) => it.name === 'freeSocketErrorListener');
   const idle = [...open.keys()].filter((socket) => !socket.destroyed && isIdle(socket));
-  for (const socket of idle) socket.destroy();
+  for (const socket of idle) {
+    preconnect.noteIdle(socket);
+    socket.destroy();
+  }
   return idle.length > 0;
 }
 
@@ -139,8 +144,7 @@ function isTimeoutOfOne(timer) {
 }
 
 /**
- * Runs `request` once the event loop has polled the sockets and closed the dead ones. Only
- * SnapStart and forks leave any.
+ * Runs `request` once the event loop has polled the sockets and closed the dead ones.
  * @param {() => void} request
  */
 function afterNoticingCuts(request) {

@@ -8,6 +8,7 @@ const connections = require('./connections.js');
 const engine = require('./engine.js');
 const imports = require('./imports.js');
 const { library } = require('./native.js');
+const preconnect = require('./preconnect.js');
 const randomness = require('./randomness.js');
 const observers = require('./rehearsal/observers.js');
 const timers = require('./timers.js');
@@ -86,12 +87,20 @@ class Lifecycle {
     const { headers, body } = this.#api.next('invocation', state + report, result);
     const chore = headers.get('Lambda-Runtime-Fcfaas-Chore');
     const isWarmup = (headers.get('Lambda-Runtime-Aws-Request-Id') ?? '').startsWith('warmup-');
-    this.#mustReport = watch.isWatching() && (isWarmup || chore !== undefined);
-    if (isWarmup) this.#isWarm = true;
+    const isPreparing = isWarmup || (chore !== undefined && chore !== 'preconnect');
+    this.#mustReport = watch.isWatching() && isPreparing;
+    if (isWarmup) {
+      this.#isWarm = true;
+      preconnect.beginWarmup();
+    }
     watch.goOn(this.#mustReport);
     if (chore === 'tidy') {
       this.#tidy();
       setImmediate(() => this.next(''));
+    } else if (chore === 'preconnect') {
+      randomness.reseed();
+      timers.postponeOverdue();
+      this.#doChore(preconnect.openAll);
     } else if (chore !== undefined) {
       this.#doChore(chore === 'flush' ? background.flush : () => this.#rehearse());
     } else if (headers.has('Lambda-Runtime-Fcfaas-Reseed')) {
@@ -179,7 +188,8 @@ function goOnAfterRestore() {
 
 /** @param {boolean} hasWork */
 function stateHeader(hasWork) {
-  const words = (hasWork ? ' background' : '') + (library.holdsKeys() ? ' keys' : '');
+  let words = (hasWork ? ' background' : '') + (library.holdsKeys() ? ' keys' : '');
+  if (watch.isWatching() && preconnect.isWanted()) words += ' preconnect';
   return words && `Lambda-Runtime-Fcfaas-State:${words}\r\n`;
 }
 

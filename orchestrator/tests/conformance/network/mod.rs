@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod connections;
+pub mod preconnect;
 pub mod world;
 
 pub use world::certificate;

@@ -23,7 +23,7 @@ pub fn run(line: &str) {
 pub fn certificate(dir: &Path) -> [PathBuf; 3] {
     let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
     for rest in [
-        "-subj /CN=root -keyout root.key -out root.pem",
+        "-subj /CN=root -keyout root.key -out root.pem -addext keyUsage=keyCertSign",
         "-subj /CN=server -keyout server.key -out server.pem -CA root.pem -CAkey root.key \
          -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:server.test,IP:127.0.0.1",
     ] {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from . import preconnect
 from .heap import instances_of
 
 TYPE_CHECKING = False
@@ -17,6 +18,7 @@ def _close_http_client(connection: Any) -> None:
     is_idle = fields.get("_HTTPConnection__state") == "Idle"
     is_read = response is None or response.isclosed()
     if fields.get("sock") and connection.auto_open and is_idle and is_read:
+        preconnect.note_idle(connection)
         connection.close()
 
 

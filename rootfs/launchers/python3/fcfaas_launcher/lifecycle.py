@@ -15,6 +15,7 @@ from . import (
     heap,
     native,
     positions,
+    preconnect,
     recorded_calls,
     watch,
 )
@@ -44,7 +45,7 @@ class Lifecycle:
         self._must_report = True
         # Whether no other process has the same generators.
         self._is_unique = not self._is_shared
-        self._has_run_hooks = self._is_audited = False
+        self._has_run_hooks = self._is_audited = self._has_preconnected = False
         # Why a library was left out of the rehearsal.
         self._unrehearsed: str | None = None
 
@@ -66,7 +67,9 @@ class Lifecycle:
             headers += self._state_header()
             order = self._agent.ask(GET % ("invocation/next", headers) if headers else NEXT)
             chore = order[0]
-            if self._is_shared and (chore or order[1]):
+            if order[1]:
+                preconnect.begin_warmup()
+            if self._is_shared and chore != "preconnect" and (chore or order[1]):
                 self._must_report = True
                 watch.resume()
             elif self._is_shared:
@@ -76,6 +79,8 @@ class Lifecycle:
                 if order[2] and not self._is_unique:
                     generators.reseed()
                 self._is_unique = False
+                if self._has_preconnected:
+                    preconnect.drop_broken()
                 return order
             self._do_chore(chore, is_init_over=True)
             # Or else each request would free them.
@@ -87,6 +92,10 @@ class Lifecycle:
             flush_output()
         elif chore == "rehearse":
             self._rehearse(is_init_over)
+        elif chore == "preconnect":
+            generators.reseed()
+            self._is_unique = self._has_preconnected = True
+            preconnect.open_all()
         elif chore == "tidy":
             heap.tidy()
         else:
@@ -111,6 +120,8 @@ class Lifecycle:
 
     def _state_header(self, may_flush: bool = True) -> str:
         words = " background" if may_flush and background.has_work() else ""
+        if self._is_shared and preconnect.is_wanted():
+            words += " preconnect"
         if native.library.holds_keys():
             words += " keys"
         if HAS_SNAP_START and not self._has_run_hooks and any(_hooks()):

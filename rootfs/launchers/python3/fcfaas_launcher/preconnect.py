@@ -1,0 +1,69 @@
+"""Opens the warm-up's keep-alive connections again after a rewind, before the next request.
+
+Under plain reuse a request would find them open. Only the warm-up decides which they are, so
+nothing is learnt from a caller's request.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MAX_CONNECTIONS = 8
+
+# The `http.client` connections that the last warm-up left idle, each with its socket's time-out.
+_latest: dict[int, tuple[Any, float | None]] = {}
+# The same for the warm-up before it. A client that the handler makes is never in both.
+_earlier: dict[int, tuple[Any, float | None]] = {}
+_opened: list[Any] = []
+
+
+def begin_warmup() -> None:
+    """Call it before each run of the warm-up."""
+    global _earlier, _latest
+    _earlier, _latest = _latest, {}
+
+
+def note_idle(connection: Any) -> None:
+    """Call it before an idle connection is closed for the checkpoint."""
+    # A tunnel is set up by the connection's pool, and `connect` would go without it.
+    if not (getattr(connection, "_tunnel_host", None) or getattr(connection, "proxy", None)):
+        _latest[id(connection)] = connection, connection.sock.gettimeout()
+
+
+def is_wanted() -> bool:
+    """Whether the warm-up has shown a connection that requests use."""
+    return not _latest.keys().isdisjoint(_earlier)
+
+
+def open_all() -> None:
+    """Connects. The agent undoes an attempt that takes too long."""
+    lasting = [entry for key, entry in _latest.items() if key in _earlier]
+    for connection, timeout in lasting[:MAX_CONNECTIONS]:
+        try:
+            connection.connect()
+            connection.sock.settimeout(timeout)
+            _opened.append(connection)
+        except Exception:
+            # The request then meets the same error, if it needs the connection.
+            connection.close()
+
+
+def drop_broken() -> None:
+    """Closes those that their servers have given up on. Call it just before the request.
+
+    The read also takes in TLS's session tickets, which urllib3 would take for a hang-up.
+    """
+    for connection in _opened:
+        if not (socket := connection.sock):
+            continue
+        timeout = socket.gettimeout()
+        socket.settimeout(0)
+        try:
+            socket.recv(1)
+        except OSError as error:
+            if type(error).__name__ in ("BlockingIOError", "SSLWantReadError"):
+                socket.settimeout(timeout)
+                continue
+        connection.close()
