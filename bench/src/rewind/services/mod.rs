@@ -30,14 +30,17 @@ enum Variant {
     Reuse,
     /// Plain reuse that makes on a request's path each connection that a rewound request does.
     Afresh,
+    /// `Afresh`, where each call is also its client's first, as with no warm-up. It is the floor.
+    FirstCall,
     /// A rewind, with no warm-up.
     Default,
     WarmedUp,
 }
 
-const VARIANTS: [Variant; 4] = [
+const VARIANTS: [Variant; 5] = [
     Variant::Reuse,
     Variant::Afresh,
+    Variant::FirstCall,
     Variant::Default,
     Variant::WarmedUp,
 ];
@@ -91,7 +94,7 @@ pub(super) fn measure(
         );
     }
     if runs(Experiment::OtherServices) {
-        chosen.extend(workloads::other_calls().map(|it| (it, &VARIANTS[1..3])));
+        chosen.extend(workloads::other_calls().map(|it| (it, &VARIANTS[1..4])));
     }
     let mut all = Vec::new();
     if !chosen.is_empty() {
@@ -130,16 +133,21 @@ fn compare(
     let certificate = servers
         .identity
         .map(|it| (CERTIFICATE_FILE, &*it.certificate));
-    let zip = workload.zip(certificate.as_slice())?;
+    let first_calls = workload.with_unused_clients();
+    let variants = Vec::from_iter(variants.iter().filter_map(|&variant| match variant {
+        Variant::FirstCall => Some((variant, first_calls.as_ref()?)),
+        _ => Some((variant, workload)),
+    }));
     let mut leases = Vec::new();
-    for &variant in variants {
+    for &(variant, workload) in &variants {
+        let zip = workload.zip(certificate.as_slice())?;
         let lease = testbed.lease(&format!("{variant:?}"));
         let settings = settings(workload, variant, servers);
         let deployed = testbed.client.deploy(&lease.name, &zip, &settings);
         deployed.with_context(|| workload.name.clone())?;
         // Plain reuse is a rival only once its JIT has settled.
         let unmeasured = match variant {
-            Variant::Reuse | Variant::Afresh => testbed.count([300, 30, 10]),
+            Variant::Reuse | Variant::Afresh | Variant::FirstCall => testbed.count([300, 30, 10]),
             Variant::Default | Variant::WarmedUp => testbed.count([5, 5, 2]),
         };
         (0..unmeasured)
@@ -153,7 +161,7 @@ fn compare(
         // This waits until every instance is ready again.
         testbed.client.instances()?;
         let (_, time) = turns::take(&leases[index..=index], call)?;
-        micros.entry(variants[index]).or_default().push(time);
+        micros.entry(variants[index].0).or_default().push(time);
     }
     Ok(Calls {
         workload: workload.name.clone(),
@@ -166,7 +174,7 @@ fn compare(
 fn settings(workload: &Workload, variant: Variant, servers: &Servers<'_>) -> serde_json::Value {
     let (stub, isolation) = match variant {
         Variant::Reuse => (&servers.keeping_alive, "none"),
-        Variant::Afresh => (&servers.closing, "none"),
+        Variant::Afresh | Variant::FirstCall => (&servers.closing, "none"),
         Variant::Default | Variant::WarmedUp => (&servers.keeping_alive, "rewind"),
     };
     let mut env = json!({

@@ -25,6 +25,7 @@ pub(in crate::rewind) fn table(all: &[Calls]) -> Table {
         "no warm-up",
         "with one",
         "no warm-up, to connecting afresh",
+        "a client's first call under reuse, to connecting afresh",
     ];
     let rows = all.iter().map(|it| {
         let reuse = it.micros.get(&Variant::Reuse);
@@ -34,6 +35,7 @@ pub(in crate::rewind) fn table(all: &[Calls]) -> Table {
             (Variant::Default, Variant::Reuse),
             (Variant::WarmedUp, Variant::Reuse),
             (Variant::Default, Variant::Afresh),
+            (Variant::FirstCall, Variant::Afresh),
         ];
         let ratios = ratios.map(|(variant, base)| Some(format!("{:.2}", it.ratio(variant, base)?)));
         let cells = [Some(it.label()), reuse].into_iter().chain(ratios);

@@ -41,6 +41,9 @@ const OTHER_CALLS: [[&str; 5]; 14] = [
     ["sts", "sts", "STS", "GetCallerIdentity", ""],
 ];
 
+/// More than the calls that one function gets.
+const UNUSED_CLIENTS: u32 = 350;
+
 /// When an application makes its connection to the database.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Connects {
@@ -69,6 +72,30 @@ impl Workload {
             connects: None,
             name,
         }
+    }
+
+    /// The same function, with an unused client from init for each call. `None` if it shares none.
+    pub fn with_unused_clients(&self) -> Option<Self> {
+        let Code::Bare(text) = &self.code else {
+            return None;
+        };
+        let prefix = if self.is_python {
+            "client = "
+        } else {
+            "const client = "
+        };
+        let line = text.lines().find(|line| line.starts_with(prefix))?;
+        let client = line[prefix.len()..].trim_end_matches(';');
+        let clients = match self.is_python {
+            true => format!("clients = [{client} for _ in range({UNUSED_CLIENTS})]"),
+            false => {
+                format!("const clients = Array.from(Array({UNUSED_CLIENTS}), () => {client});")
+            }
+        };
+        let text = text
+            .replace(line, &clients)
+            .replace("client.", "clients.pop().");
+        Some(Self::bare(self.name.clone(), text))
     }
 
     /// With `extra` files, unless it is an application.
