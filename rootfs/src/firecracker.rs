@@ -85,7 +85,7 @@ fn download_verified(url: &str) -> Result<Vec<u8>, Error> {
         problem: "is not a SHA-256 checksum".into(),
     })?;
     let archive = download(url)?;
-    let actual = format!("{:x}", Sha256::digest(&archive));
+    let actual = hex::encode(Sha256::digest(&archive));
     if actual != expected {
         return Err(Error::Checksum {
             url: url.to_owned(),
@@ -101,6 +101,7 @@ fn download(url: &str) -> Result<Vec<u8>, Error> {
         url: url.to_owned(),
         source,
     };
+    fcfaas_tls::install();
     let response = Client::builder()
         .timeout(STALL_TIMEOUT)
         .build()

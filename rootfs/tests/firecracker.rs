@@ -45,7 +45,7 @@ fn ok(body: &[u8]) -> Vec<u8> {
 }
 
 fn checksum_of(archive: &[u8]) -> Vec<u8> {
-    ok(format!("{:x}  {ARCHIVE}\n", Sha256::digest(archive)).as_bytes())
+    ok(format!("{}  {ARCHIVE}\n", hex::encode(Sha256::digest(archive))).as_bytes())
 }
 
 /// Serves these two responses, behind a redirect as GitHub does, and returns the

@@ -114,7 +114,7 @@ fn read(path: &Path) -> Result<Credentials> {
             access_key_id: exported.access_key_id,
             secret_access_key: exported.secret_access_key,
             session_token: exported.session_token.filter(|token| !token.is_empty()),
-            expires: exported.expiration.map(Into::into),
+            expires: exported.expiration.map(TryInto::try_into).transpose()?,
         })
     };
     parse().with_context(|| format!("cannot use the credentials in {}", path.display()))

@@ -112,7 +112,7 @@ impl Claim {
             key_id: key_id.to_owned(),
             region: region.to_owned(),
             service: service.to_owned(),
-            time: TimeZone::UTC.to_timestamp(time).ok()?.into(),
+            time: TimeZone::UTC.to_timestamp(time).ok()?.try_into().ok()?,
             signed_headers: fields.get("SignedHeaders")?.clone(),
             signature: fields.get("Signature")?.clone(),
             expires: expires.transpose().ok()?,
@@ -218,7 +218,7 @@ pub fn presign(url: &str, key_id: &str, secret: &str) -> Result<String> {
 }
 
 pub fn hash(body: &[u8]) -> String {
-    format!("{:x}", Sha256::digest(body))
+    hex::encode(Sha256::digest(body))
 }
 
 /// Signs one of the command line's requests.

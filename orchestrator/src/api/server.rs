@@ -19,7 +19,6 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::sync::CancellationToken;
@@ -51,12 +50,7 @@ pub fn tls_acceptor(config: &TlsConfig) -> Result<TlsAcceptor> {
     let private = PrivateKeyDer::from_pem_file(&key).ok();
     let private = private
         .with_context(|| format!("cannot read a private key in PEM from {}", key.display()))?;
-    #[allow(
-        deprecated,
-        reason = "the post-quantum provider takes minutes to compile"
-    )]
-    let provider = ring::default_provider();
-    let server = ServerConfig::builder_with_provider(provider.into())
+    let server = ServerConfig::builder_with_provider(fcfaas_tls::provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(certificates, private);

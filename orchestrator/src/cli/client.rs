@@ -52,21 +52,17 @@ impl Client {
         let url = reqwest::Url::parse(&endpoint)
             .with_context(|| format!("the endpoint {endpoint:?} is not a URL"))?;
         let mut http = reqwest::blocking::Client::builder()
-            // Reading the system's certificates takes longer than a warm request.
-            .tls_built_in_root_certs(url.scheme() == "https")
             .no_proxy()
             .connect_timeout(Duration::from_secs(10))
             .timeout(None);
-        if let Some(path) = variables(["CA_BUNDLE"])
-            .map(|[path]| path)
-            .filter(|_| url.scheme() == "https")
-        {
+        if url.scheme() != "https" {
+            // Reading the system's certificates takes longer than a warm request.
+            http = http.tls_certs_only([]);
+        } else if let Some([path]) = variables(["CA_BUNDLE"]) {
             let read = || anyhow::Ok(Certificate::from_pem_bundle(&std::fs::read(&path)?)?);
             let roots =
                 read().with_context(|| format!("cannot read the certificates in {path}"))?;
-            http = roots
-                .into_iter()
-                .fold(http, |http, root| http.add_root_certificate(root));
+            http = http.tls_certs_merge(roots);
         }
         let key = variables(["ACCESS_KEY_ID", "SECRET_ACCESS_KEY"]);
         Ok(Self {

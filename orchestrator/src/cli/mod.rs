@@ -42,6 +42,7 @@ enum Outcome {
 }
 
 pub fn main() -> ExitCode {
+    fcfaas_tls::install();
     match run(Args::parse()) {
         Ok(Outcome::Success) => ExitCode::SUCCESS,
         Ok(Outcome::FunctionFailed) => ExitCode::from(1),

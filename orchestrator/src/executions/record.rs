@@ -1,5 +1,7 @@
 //! An execution on disk. It is one file, so each step in its life is one atomic write.
 
+use std::time::UNIX_EPOCH;
+
 use fcfaas_snapshots::{Digest, Record, Table};
 use fcfaas_workflow::{Event, Failure};
 use jiff::Timestamp;
@@ -121,7 +123,10 @@ impl ExecutionRecord {
     }
 
     pub fn set_history(&mut self, history: &History) {
-        let began = history.began().unwrap_or(self.accepted.into());
+        let began = history
+            .began()
+            .or(self.accepted.try_into().ok())
+            .unwrap_or(UNIX_EPOCH);
         let in_aws_form = |event: &Event| to_raw_value(&event.to_aws(began, true)).ok();
         self.history = history.events().iter().filter_map(in_aws_form).collect();
     }

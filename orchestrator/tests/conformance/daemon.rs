@@ -146,7 +146,7 @@ fn http_client() -> Client {
     let http = Client::builder()
         .timeout(None)
         .no_proxy()
-        .tls_built_in_root_certs(false);
+        .tls_certs_only([]);
     http.pool_max_idle_per_host(0).build().unwrap()
 }
 

@@ -223,6 +223,7 @@ const SLOW_SECONDS: u64 = 10;
 static DAEMONS: Mutex<Vec<Daemon>> = Mutex::new(Vec::new());
 
 fn main() -> ExitCode {
+    fcfaas_tls::install();
     let mut arguments = Arguments::from_args();
     // The lab's two processors are emulated, and one scenario keeps them busy.
     let lanes = if host::is_lab() { 1 } else { 2 };

@@ -107,7 +107,7 @@ pub fn image() -> String {
         let config = json!({
             "architecture": "amd64", "os": "linux",
             "config": {"Entrypoint": ["count"], "Env": ["PATH=/app"], "WorkingDir": "/app"},
-            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{layer:x}")]},
+            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", hex::encode(layer))]},
         });
         let manifest = json!([{"Config": "config.json", "Layers": ["layer.tar"]}]);
         fs::write(dir.join("config.json"), config.to_string()).unwrap();

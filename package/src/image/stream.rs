@@ -89,7 +89,7 @@ impl<R: Read> Hashed<R> {
     /// Of all that `inner` holds, as OCI writes it.
     pub fn digest(mut self) -> Result<String, Error> {
         io::copy(&mut self, &mut io::sink()).map_err(damaged)?;
-        Ok(format!("sha256:{:x}", self.hash.finalize()))
+        Ok(format!("sha256:{}", hex::encode(self.hash.finalize())))
     }
 }
 

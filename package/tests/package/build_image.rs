@@ -49,7 +49,7 @@ pub fn zstd(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn hex(bytes: &[u8]) -> String {
-    format!("{:x}", Sha256::digest(bytes))
+    hex::encode(Sha256::digest(bytes))
 }
 
 fn config(architecture: &str, settings: &Value, tars: &[Vec<u8>]) -> Vec<u8> {

@@ -35,12 +35,7 @@ impl Identity {
         let certificate = fs::read_to_string(folder.path().join("certificate.pem"))?;
         let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes())?];
         let key = PrivateKeyDer::from_pem_file(folder.path().join("key.pem"))?;
-        #[expect(
-            deprecated,
-            reason = "the daemon has this provider already, and a stub keeps no secret"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
-        let config = ServerConfig::builder_with_provider(provider.into())
+        let config = ServerConfig::builder_with_provider(fcfaas_tls::provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key)?;

@@ -1,8 +1,10 @@
 //! Lambda's InvokeWithResponseStream, in AWS's event stream encoding.
 
-use std::convert::Infallible;
+use std::io;
 
 use anyhow::Result;
+use aws_smithy_eventstream::frame::write_message_to;
+use aws_smithy_types::event_stream::{Header, HeaderValue, Message};
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::HeaderMap;
@@ -21,10 +23,6 @@ use crate::catalog::Target;
 use crate::guest::summarise_error;
 use crate::instance::Answer;
 use crate::uplink::Depth;
-
-const STRING_HEADER: u8 = 7;
-/// Two lengths and a checksum before the headers, and a checksum after the payload.
-const FRAMING_BYTES: usize = 16;
 
 pub(super) async fn invoke(
     State(context): State<Context>,
@@ -56,15 +54,13 @@ pub(super) async fn invoke(
             )
         }
     };
-    let messages = parts.map(|part| {
-        Ok::<_, Infallible>(match part {
-            Part::Data(data) => message("PayloadChunk", "application/octet-stream", &data),
-            Part::End(answer) => message(
-                "InvokeComplete",
-                "application/json",
-                completion(answer).as_bytes(),
-            ),
-        })
+    let messages = parts.map(|part| match part {
+        Part::Data(data) => message("PayloadChunk", "application/octet-stream", data),
+        Part::End(answer) => message(
+            "InvokeComplete",
+            "application/json",
+            completion(answer).into(),
+        ),
     });
     let content_type = [("content-type", "application/vnd.amazon.eventstream")];
     Ok((
@@ -93,28 +89,18 @@ fn completion(answer: Result<Answer>) -> String {
     without_nulls(json!({"ErrorCode": code, "ErrorDetails": details, "LogResult": log})).to_string()
 }
 
-fn message(event_type: &str, content_type: &str, payload: &[u8]) -> Bytes {
-    // Every length here is far below what its field can hold.
-    let big_endian =
-        |length: usize, width: usize| length.to_be_bytes()[size_of::<usize>() - width..].to_vec();
-    let mut headers = Vec::new();
-    for (name, value) in [
+fn message(
+    event_type: &'static str,
+    content_type: &'static str,
+    payload: Bytes,
+) -> io::Result<Vec<u8>> {
+    let headers = [
         (":event-type", event_type),
         (":content-type", content_type),
         (":message-type", "event"),
-    ] {
-        headers.extend(big_endian(name.len(), 1));
-        headers.extend(name.bytes().chain([STRING_HEADER]));
-        headers.extend(big_endian(value.len(), 2));
-        headers.extend(value.bytes());
-    }
-    let total = FRAMING_BYTES + headers.len() + payload.len();
-    let mut message = Vec::with_capacity(total);
-    message.extend(big_endian(total, 4));
-    message.extend(big_endian(headers.len(), 4));
-    message.extend(crc32fast::hash(&message).to_be_bytes());
-    message.extend(headers);
-    message.extend(payload);
-    message.extend(crc32fast::hash(&message).to_be_bytes());
-    message.into()
+    ];
+    let headers = headers.map(|(name, value)| Header::new(name, HeaderValue::String(value.into())));
+    let (message, mut encoded) = (Message::new_from_parts(headers.into(), payload), Vec::new());
+    write_message_to(&message, &mut encoded).map_err(io::Error::other)?;
+    Ok(encoded)
 }

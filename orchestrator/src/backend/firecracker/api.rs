@@ -33,12 +33,13 @@ impl Api {
                 outcome => break outcome?,
             }
         };
+        fcfaas_tls::install();
         let client = reqwest::Client::builder()
             .unix_socket(socket.path())
             .no_proxy()
             .pool_idle_timeout(None)
             .redirect(reqwest::redirect::Policy::none())
-            .tls_built_in_root_certs(false)
+            .tls_certs_only([])
             .build()?;
         // The socket exists a moment before it listens.
         let version = loop {

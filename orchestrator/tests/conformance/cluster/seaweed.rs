@@ -71,7 +71,7 @@ fn settings(prefix: &str, port: u16) -> BucketSettings {
 fn http() -> Client {
     Client::builder()
         .no_proxy()
-        .tls_built_in_root_certs(false)
+        .tls_certs_only([])
         .build()
         .unwrap()
 }
