@@ -100,6 +100,9 @@ impl Function {
         if let Some(program) = &mut self.program {
             program.forward_idle_output(waiter)?;
         }
+        if self.preconnect.is_stale() {
+            self.close_preconnected(waiter)?;
+        }
         waiter.channel.report(Status::Busy)?;
         let needs_init = self.needs_init(waiter);
         let program = self.take_initialised(waiter)?;
@@ -172,11 +175,18 @@ impl Function {
             Ok(report) => report,
             Err(cause) => return self.taint(cause, waiter),
         };
+        let needs_init = self.needs_init(waiter);
         let mut prepared = self.initialise(waiter)?;
         if let (Ok(()), Next::Later, Some(program)) = (&prepared, next, &mut self.program)
-            && !self.preconnect.run(program, waiter)?
+            && self.preconnect.is_wanted(program)
         {
-            prepared = self.undo(waiter)?.map(drop);
+            // The host then sends a request elsewhere, if this takes longer than a start.
+            if !needs_init {
+                waiter.channel.report(Status::Initialising)?;
+            }
+            if !self.preconnect.run(program, waiter)? {
+                prepared = self.undo(waiter)?.map(drop);
+            }
         }
         match prepared {
             Ok(()) => self.ready(Some(report), waiter),
@@ -304,10 +314,16 @@ impl Function {
     pub fn park(&mut self, waiter: &mut Waiter) -> Result<()> {
         // Connections that were opened ahead do not belong in a saved or copied guest.
         if self.preconnect.is_open() {
-            let undone = self.undo(waiter)?.map_err(std::io::Error::other);
-            undone.step("close the connections that were opened ahead")?;
+            self.close_preconnected(waiter)?;
         }
         self.program.iter_mut().try_for_each(Program::park)
+    }
+
+    fn close_preconnected(&mut self, waiter: &mut Waiter) -> Result<()> {
+        let undone = self.undo(waiter)?.map_err(std::io::Error::other);
+        undone
+            .map(drop)
+            .step("close the connections that were opened ahead")
     }
 
     /// Takes note that this guest is one of several copies.

@@ -12,31 +12,41 @@ const TIME: Duration = Duration::from_secs(1);
 /// How long a server that has not answered in time is left to the requests themselves.
 const PAUSE: Duration = Duration::from_secs(60);
 
+/// A NAT or a server may forget an idle connection without a word.
+const MAX_AGE: Duration = Duration::from_secs(10);
+
 #[derive(Default)]
 pub(super) struct Preconnect {
-    is_open: bool,
+    opened: Option<Instant>,
     paused_until: Option<Instant>,
 }
 
 impl Preconnect {
+    pub fn is_wanted(&self, program: &Program) -> bool {
+        let is_paused = self.paused_until.is_some_and(|at| Instant::now() < at);
+        !is_paused && program.api.launcher_state().wants_preconnect
+    }
+
     /// Returns false if the launcher did not finish, and so must be rewound.
     pub fn run(&mut self, program: &mut Program, waiter: &mut Waiter) -> Result<bool> {
-        let is_paused = self.paused_until.is_some_and(|at| Instant::now() < at);
-        if is_paused || !program.api.launcher_state().wants_preconnect {
-            return Ok(true);
-        }
-        self.is_open = program.do_chore(Chore::Preconnect, TIME, waiter)?.is_ok();
-        self.paused_until = (!self.is_open).then(|| Instant::now() + PAUSE);
-        Ok(self.is_open)
+        let is_done = program.do_chore(Chore::Preconnect, TIME, waiter)?.is_ok();
+        self.opened = is_done.then(Instant::now);
+        self.paused_until = (!is_done).then(|| Instant::now() + PAUSE);
+        Ok(is_done)
     }
 
     /// Whether the program holds connections that no request has had.
     pub fn is_open(&self) -> bool {
-        self.is_open
+        self.opened.is_some()
+    }
+
+    /// Whether those connections are too old to give to a request.
+    pub fn is_stale(&self) -> bool {
+        self.opened.is_some_and(|at| at.elapsed() > MAX_AGE)
     }
 
     /// Call it when a request or a rewind takes the connections.
     pub fn forget(&mut self) {
-        self.is_open = false;
+        self.opened = None;
     }
 }

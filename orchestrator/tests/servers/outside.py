@@ -27,8 +27,12 @@ class Echo(http.server.BaseHTTPRequestHandler):
             client_randoms.append(hello[11:])
         self.request = context.wrap_socket(self.request, server_side=True)
         super().setup()
-        if impatience:
-            self.request.settimeout(impatience.pop())
+        orders = {impatience.pop()} if impatience else ()
+        if "hang up on the next" in orders:
+            self.request.settimeout(0.05)
+        if "answer the next with 408" in orders:
+            time.sleep(0.05)
+            self.wfile.write(b"HTTP/1.1 408 Request Timeout\r\n\r\n")
 
     def do_POST(self):
         answer = {
@@ -37,8 +41,8 @@ class Echo(http.server.BaseHTTPRequestHandler):
             "token": self.headers["X-Amz-Security-Token"],
             "repeated_randoms": len(client_randoms) - len(set(client_randoms)),
         }
-        if answer["body"] == "hang up on the next":
-            impatience.append(0.05)
+        if answer["body"].count(" the next"):
+            impatience.append(answer["body"])
         body = json.dumps(answer).encode()
         self.send_response(200)
         self.send_header("Content-Length", len(body))

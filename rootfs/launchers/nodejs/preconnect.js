@@ -74,8 +74,8 @@ function open({ agent, options }) {
       socket.on('error', ignore).once('close', resolve);
       socket.once(socket.encrypted ? 'secureConnect' : 'connect', () => {
         socket.off('error', ignore)._httpMessage = request;
-        // It must be reading, or it would not see its server hang up.
-        socket.resume().emit('free');
+        // What a server sends before any request, such as a 408, is its way to hang up.
+        socket.once('data', () => socket._httpMessage || socket.destroy()).emit('free');
         resolve();
       });
     });

@@ -1,5 +1,8 @@
 //! The warm-up's keep-alive connections are opened again before each request.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::world::{inside, run};
@@ -9,6 +12,7 @@ use crate::daemon::{Daemon, Reply, build_assets, newer_runtimes};
 const PYTHON: &str = "import os, ssl, sys, urllib3\n\
     context = ssl.create_default_context(cadata=os.environ['ROOT'])\n\
     make = lambda: urllib3.HTTPSConnectionPool('server.test', ssl_context=context, retries=False)\n\
+    if 'THREAD' in os.environ: __import__('threading').Timer(9999, id).start()\n\
     shared, connects = make(), []\n\
     def handler(event, _):\n    \
     if not event: return 'no call'\n    \
@@ -90,14 +94,25 @@ pub fn a_request_finds_the_warm_ups_connection_open_and_its_own(daemon: &mut Dae
 pub fn a_connection_that_cannot_be_opened_ahead_fails_no_request(daemon: &mut Daemon) {
     build_assets();
     inside(daemon, "", |daemon, root| {
+        deploy(daemon, "python3", &[root, "--env=THREAD=1"]);
+        assert_eq!(found_it_open(daemon), false);
+        deploy(daemon, "python3", &[root]);
+        sleep(Duration::from_millis(10_100));
+        assert_eq!(
+            [found_it_open(daemon), found_it_open(daemon)],
+            [false, true]
+        );
+
         for runtime in ["python3", "nodejs18.x"] {
             deploy(daemon, runtime, &[root, "--env=LAZY=1"]);
             assert_eq!(found_it_open(daemon), false, "{runtime}");
 
             deploy(daemon, runtime, &[root]);
-            call(daemon, "hang up on the next");
-            std::thread::sleep(std::time::Duration::from_millis(500));
-            assert_eq!(found_it_open(daemon), false, "{runtime}");
+            for event in ["hang up on the next", "answer the next with 408"] {
+                call(daemon, event);
+                sleep(Duration::from_millis(500));
+                assert_eq!(found_it_open(daemon), false, "{runtime}: {event}");
+            }
 
             // Packets to the server now go nowhere, so a connection neither opens nor fails.
             run("ip neighbour replace 10.77.0.2 lladdr 02:00:00:00:00:01 dev near");

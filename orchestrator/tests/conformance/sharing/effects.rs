@@ -141,9 +141,10 @@ pub fn snap_start_shares_all_of_init_and_runs_its_hooks(daemon: &mut Daemon) {
     daemon.ok(&["delete", "hooked"]);
 }
 
-const PYTHON_CLOCKS: [&str; 3] = [
+const PYTHON_CLOCKS: [&str; 4] = [
+    "import time\nif not time:\n    print(time.time())\nbegan = time.time()",
     "import time\ntime.sleep(0)\nbegan = time.time()",
-    "from time import monotonic\nbegan = monotonic()",
+    "from time import monotonic as clock\nbegan = clock()",
     "import datetime\nbegan = datetime.datetime.now().timestamp()",
 ];
 

@@ -28,12 +28,13 @@ CLOCKS = frozenset(
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
-def earlier_read(statements: list[tuple[CodeType, int]]) -> str | None:
+def earlier_read(statements: list[tuple[CodeType, int]], is_connection: bool) -> str | None:
     """The point of a read before these statements, each of which imports the next one's module."""
     root = os.environ.get("LAMBDA_TASK_ROOT")
     for depth, (code, line) in enumerate(statements):
-        is_own = depth == 0 or os.path.dirname(code.co_filename) == root
-        if is_own and (read := _first_read(code)) and read < line:
+        # Libraries often note when they were loaded, and seldom connect then.
+        counts = is_connection or depth == 0 or os.path.dirname(code.co_filename) == root
+        if counts and (read := _first_read(code)) and read < line:
             return f"{code.co_filename}:{read}"
     return None
 
@@ -43,11 +44,13 @@ def _first_read(code: CodeType) -> int | None:
         return None
     import dis
 
-    starts, line = dict(dis.findlinestarts(code)), None
+    names, starts, line = set(CLOCKS), dict(dis.findlinestarts(code)), None
     for step, following in itertools.pairwise(dis.get_instructions(code)):
         line = starts.get(step.offset, line)
+        if step.opname == "IMPORT_FROM" and step.argval in CLOCKS:
+            names.add(following.argval)
         is_load = step.opname in ("LOAD_NAME", *ATTRIBUTE_LOADS)
         # In `time.sleep`, the name is only the module's.
-        if is_load and step.argval in CLOCKS and following.opname not in ATTRIBUTE_LOADS:
+        if is_load and step.argval in names and following.opname not in ATTRIBUTE_LOADS:
             return line
     return None

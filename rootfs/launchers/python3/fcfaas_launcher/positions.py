@@ -34,9 +34,12 @@ class Position:
         # The top-level statements that led here, outermost first.
         self.statements: list[tuple[CodeType, int]] = []
 
-    def safe_point(self) -> str | None:
-        """The point, or an earlier one if a clock has been read by then."""
-        return clocks.earlier_read(self.statements) or self.point
+    def describe(self, is_connection: bool) -> dict[str, object]:
+        """For the agent. The point is an earlier one if a clock has been read by then."""
+        if read := clocks.earlier_read(self.statements, is_connection):
+            where = os.path.basename(read)
+            return {"point": read, "place": f"{self.place}, after a clock is read at {where}"}
+        return {"point": self.point, "place": self.place}
 
 
 BEFORE_LAUNCHER = Position(None)
@@ -110,7 +113,7 @@ def asking_module() -> str:
 
 
 def stop_at(point: str, stop: Callable[[], None]) -> None:
-    """Calls `stop` once, before the main thread first runs the statement at `point`."""
+    """Calls `stop` once, when the main thread first comes to the line at `point`, or past it."""
     if point == START:
         return stop()
     file, _, line = point.rpartition(":")
@@ -120,7 +123,8 @@ def stop_at(point: str, stop: Callable[[], None]) -> None:
         return on_line if code.co_name == "<module>" and code.co_filename == file else None
 
     def on_line(frame: FrameType, event: str, _: object) -> Any:
-        if event != "line" or str(frame.f_lineno) != line:
+        # The line itself may be in a branch that does not run.
+        if event != "line" or frame.f_lineno < int(line):
             return on_line
         sys.settrace(None)
         frame.f_trace = None

@@ -6,6 +6,8 @@ nothing is learnt from a caller's request.
 
 from __future__ import annotations
 
+import sys
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -34,7 +36,8 @@ def note_idle(connection: Any) -> None:
 
 def is_wanted() -> bool:
     """Whether the warm-up has shown a connection that requests use."""
-    return not _latest.keys().isdisjoint(_earlier)
+    # Another thread may own a connection, and its timers would run from now on.
+    return len(sys._current_frames()) == 1 and not _latest.keys().isdisjoint(_earlier)
 
 
 def open_all() -> None:
@@ -55,9 +58,9 @@ def drop_broken() -> None:
 
     The read also takes in TLS's session tickets, which urllib3 would take for a hang-up.
     """
-    for connection in _opened:
-        if not (socket := connection.sock):
-            continue
+    while _opened:
+        connection = _opened.pop()
+        socket = connection.sock
         timeout = socket.gettimeout()
         socket.settimeout(0)
         try:

@@ -206,7 +206,5 @@ def report() -> dict[str, object]:
     if _draw:
         acts.append((_draw[0], {"what": _draw[1]}))
     acts.sort(key=lambda act: act[0].order)
-    shown = [
-        {"point": at.safe_point(), "place": at.place, **act} for at, act in acts[:MAX_REPORTED]
-    ]
+    shown = [{**at.describe("socket" in act), **act} for at, act in acts[:MAX_REPORTED]]
     return {"acts": shown, "peers": []}
