@@ -1,5 +1,6 @@
 //! The command line. Its comments are the help text.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -37,6 +38,12 @@ pub struct Bench {
 enum Command {
     /// Show what changed between two runs of the suite, with confidence intervals
     Compare(compare::Args),
+    /// A process that a benchmark starts
+    #[command(hide = true)]
+    Worker {
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
+    },
     #[command(flatten)]
     One(Benchmark),
 }
@@ -73,15 +80,20 @@ pub(crate) enum Benchmark {
 
 impl Bench {
     /// Runs the command, and prints its result. It blocks, so call it outside a runtime.
-    pub fn run(&self) -> Result<()> {
+    ///
+    /// A benchmark starts this program again for its daemons, and `worker` is what those run.
+    pub fn run(&self, worker: fn(&[OsString]) -> Result<()>) -> Result<()> {
         ensure!(
             self.command.is_none() || self.suite == suite::Args::default(),
             "--out, --only, --trace and --function are for the suite, and not for one command"
         );
-        interruption::catch()?;
+        if !matches!(self.command, Some(Command::Worker { .. })) {
+            interruption::catch()?;
+        }
         let plots = self.plots.as_deref();
         plots.into_iter().try_for_each(make_folder)?;
         let result = match &self.command {
+            Some(Command::Worker { arguments }) => return worker(arguments),
             None => suite::run(&self.suite, &self.setup, plots, self.json)?,
             Some(Command::Compare(args)) => compare::run(args, self.json)?,
             Some(Command::One(benchmark)) => {

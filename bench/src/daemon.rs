@@ -12,6 +12,9 @@ use tempfile::TempDir;
 
 use crate::{interruption, processes};
 
+/// What comes before a worker's own arguments.
+pub(crate) const WORKER: [&str; 3] = ["bench", "worker", "--"];
+
 pub(crate) struct Daemon {
     pub endpoint: String,
     pub program: PathBuf,
@@ -25,6 +28,7 @@ impl Daemon {
     pub fn start<'a>(
         program: PathBuf,
         backend: &str,
+        start_from: &str,
         settings: impl Iterator<Item = &'a str>,
     ) -> Result<Self> {
         processes::check_kernel()?;
@@ -32,7 +36,9 @@ impl Daemon {
         let [config, state, log] = ["config.toml", "state", "log"].map(|it| folder.path().join(it));
         fs::write(&config, configuration(settings))?;
         let mut serve = Command::new(&program);
-        serve.args(["serve", "--listen=127.0.0.1:0", "--backend", backend]);
+        serve
+            .args(WORKER)
+            .args(["serve", "--backend", backend, "--start-from", start_from]);
         serve
             .arg("--config")
             .arg(config)

@@ -69,7 +69,11 @@ fn deploy(rig: &Rig, program: &Program, mode: Mode, usual: &Deployed) -> Result<
     }
     let layer = TempDir::with_prefix("fcfaas-bench-")?;
     match mode {
-        Mode::Groundhog => flags.push(format!("--env={}={}", rewind::METHOD, mode.name())),
+        Mode::Groundhog => flags.push(format!(
+            "--env={}={}",
+            rewind::GROUNDHOG_VARIABLE,
+            mode.name()
+        )),
         Mode::Fork => {
             let can_fork =
                 warms_up && usual.runtime.starts_with("python") && usual.handler.contains('.');

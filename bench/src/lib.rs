@@ -37,3 +37,4 @@ mod throughput;
 mod workflow;
 
 pub use command::Bench;
+pub use rewind::GROUNDHOG_VARIABLE;

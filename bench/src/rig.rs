@@ -66,11 +66,16 @@ pub(crate) struct Rig {
 impl Rig {
     /// `settings` are whole lines of the configuration file.
     pub fn start(setup: &Setup, settings: &str) -> Result<Self> {
+        Self::start_from(setup, "function", settings)
+    }
+
+    /// Starts a daemon whose instances start from the `function`'s snapshot, a `base` or `nothing`.
+    pub fn start_from(setup: &Setup, snapshot: &str, settings: &str) -> Result<Self> {
         let lines = STILL
             .lines()
             .chain(settings.lines())
             .chain(setup.set.iter().map(String::as_str));
-        let daemon = Daemon::start(setup.program()?, &setup.backend, lines)?;
+        let daemon = Daemon::start(setup.program()?, &setup.backend, snapshot, lines)?;
         let client = Client::new(&daemon.endpoint);
         Ok(Self {
             host: client.host()?,

@@ -14,8 +14,6 @@ use crate::sandbox::{Sandbox, WRITABLE_FOLDERS};
 
 /// Set to 1 in a function's environment, it has every rewind checked in full.
 const VERIFY_VARIABLE: &str = "FCFAAS_VERIFY_REWIND";
-/// Set to `groundhog` there, it selects the baseline of the benchmarks.
-const METHOD_VARIABLE: &str = "FCFAAS_REWIND_METHOD";
 
 pub(crate) struct Isolation {
     rewinder: Rewinder,
@@ -38,10 +36,9 @@ impl Isolation {
         let links = api.checkpoint(spec.launcher() != Runtime::Provided);
         let links = links.ok_or_else(|| refusal("init left a Runtime API call unfinished"))?;
         let scratch = WRITABLE_FOLDERS.map(Path::new);
-        let is_set = |name, value| spec.env.get(name).is_some_and(|own| own == value);
         let options = Options {
             tracker,
-            method: if is_set(METHOD_VARIABLE, "groundhog") {
+            method: if spec.is_groundhog_baseline {
                 Method::Groundhog
             } else {
                 Method::Selective
@@ -54,7 +51,7 @@ impl Isolation {
         Ok(Self {
             rewinder,
             tracker,
-            verify: is_set(VERIFY_VARIABLE, "1"),
+            verify: spec.env.get(VERIFY_VARIABLE).is_some_and(|it| it == "1"),
         })
     }
 

@@ -50,7 +50,6 @@ pub struct Config {
     pub max_pooled: usize,
     /// Firecrackers that are jailed ahead of need, for any function.
     pub spare_vmms: usize,
-    pub start_from: StartFrom,
     pub memory_budget_mib: Option<NonZeroU32>,
     /// How long a request waits for room in the budget.
     #[serde(rename = "memory_wait_seconds", deserialize_with = "seconds")]
@@ -93,6 +92,9 @@ pub struct Config {
     /// The guest assets that `setup` is trying out.
     #[serde(skip)]
     pub candidates: Option<fcfaas_rootfs::Choice>,
+    /// Only a daemon that `fcfaas bench` starts has them.
+    #[serde(skip)]
+    pub baselines: Option<Baselines>,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
@@ -102,9 +104,16 @@ pub enum LogFormat {
     Json,
 }
 
+/// Slower ways to work, for the benchmarks to compare with.
+#[derive(Debug, Clone, Copy)]
+pub struct Baselines {
+    pub start_from: StartFrom,
+    /// A function that has this variable is rewound by Groundhog's method.
+    pub groundhog_variable: &'static str,
+}
+
 /// The snapshot that a new instance is a clone of.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum StartFrom {
     Function,
     /// It runs init.
@@ -146,7 +155,6 @@ impl Default for Config {
             execution_retention_mib: const { NonZeroU32::new(256).unwrap() },
             max_pooled: policy.max_pooled,
             spare_vmms: 2,
-            start_from: StartFrom::Function,
             memory_budget_mib: None,
             memory_wait: Duration::from_secs(10),
             idle: policy.idle,
@@ -168,6 +176,7 @@ impl Default for Config {
             tls: None,
             s3: None,
             candidates: None,
+            baselines: None,
             firecracker: FirecrackerConfig::default(),
         }
     }

@@ -183,6 +183,7 @@ impl Settings {
             warmup: event.map(|event| Warmup { event, count }),
             checkpoint: self.isolation.rewinds(),
             is_cloned: false,
+            is_groundhog_baseline: false,
             snap_start: false,
             sharing: None,
             logging: LogSettings::default(),

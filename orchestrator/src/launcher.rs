@@ -35,6 +35,7 @@ pub struct Launcher {
     pub host: Arc<Host>,
     pub uplink: Uplink,
     pub start_from: StartFrom,
+    groundhog_variable: Option<&'static str>,
     assets: Assets,
     roots: Mutex<HashMap<RuntimeName, Arc<Root>>>,
 }
@@ -133,10 +134,13 @@ impl Launcher {
         Ok(Self {
             backend: backend::create(kind, config, &host, &assets, progress)?,
             start_from: if kind.is_vm() {
-                config.start_from
+                config
+                    .baselines
+                    .map_or(StartFrom::Function, |it| it.start_from)
             } else {
                 StartFrom::Nothing
             },
+            groundhog_variable: config.baselines.map(|it| it.groundhog_variable),
             roots: Mutex::default(),
             uplink,
             host,
@@ -200,9 +204,13 @@ impl Launcher {
         self.assets
             .check_supply(opened.runtime)
             .map_err(|error| Rejected(error.into()))?;
+        let warnings = std::mem::take(&mut opened.warnings);
+        let mut spec = settings.spec(name, id, opened).map_err(Rejected)?;
+        spec.is_groundhog_baseline =
+            (self.groundhog_variable).is_some_and(|it| spec.env.contains_key(it));
         Ok(Unpacked {
-            warnings: std::mem::take(&mut opened.warnings),
-            spec: settings.spec(name, id, opened).map_err(Rejected)?,
+            warnings,
+            spec,
             shape: settings.shape(),
             tree,
         })

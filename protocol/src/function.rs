@@ -55,6 +55,8 @@ pub struct FunctionSpec {
     pub checkpoint: bool,
     /// Whether clones will start from the state that `Load` leaves.
     pub is_cloned: bool,
+    /// Whether it is rewound by Groundhog's slower method, as only benchmarks ask.
+    pub is_groundhog_baseline: bool,
     /// Whether its owner vouches that all of init can be shared, as with Lambda's SnapStart.
     pub snap_start: bool,
     /// What an earlier `Load` of the same function found, which spares this one the search.

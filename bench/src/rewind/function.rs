@@ -13,8 +13,8 @@ use crate::client::{Instance, Reply, Start};
 /// The most bytes that an event is padded with.
 const PADDING: u64 = 1024;
 
-/// The variable that selects the method of a rewind.
-pub(crate) const METHOD: &str = "FCFAAS_REWIND_METHOD";
+/// In a benchmark's own daemon, a function with this variable is rewound by Groundhog's method.
+pub const GROUNDHOG_VARIABLE: &str = "BENCH_REWIND_METHOD";
 
 /// What separates one request from the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -119,7 +119,7 @@ impl<'a> Function<'a> {
         };
         let mut env: BTreeMap<_, _> = workload.env.iter().cloned().collect();
         env.extend([("MODE", mode.name()), ("WARMUPS", warmups.to_string())]);
-        env.extend((mode == Mode::Groundhog).then(|| (METHOD, mode.name())));
+        env.extend((mode == Mode::Groundhog).then(|| (GROUNDHOG_VARIABLE, mode.name())));
         let (runtime, handler) = match workload.language {
             Language::Python => ("python3", Some("harness.handler")),
             Language::Node => ("nodejs", Some("harness.handler")),

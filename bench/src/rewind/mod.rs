@@ -23,7 +23,8 @@ use clap::builder::PossibleValuesParser;
 use serde::Serialize;
 
 use self::comparison::{Comparison, Pace};
-pub(crate) use self::function::{METHOD, Mode};
+pub use self::function::GROUNDHOG_VARIABLE;
+pub(crate) use self::function::Mode;
 use self::workloads::{Weight, Workload};
 use crate::client::{Client, Host};
 use crate::daemon::Daemon;
@@ -32,7 +33,7 @@ use crate::rig::{Rig, Setup, require_root};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Use a running daemon instead; its processes are then not watched
+    /// Use a running daemon instead, which has no `groundhog` and whose processes are not watched
     #[arg(long, value_name = "URL")]
     // Not `endpoint`, which under `fcfaas bench` would inherit the clients' default.
     attach: Option<String>,
@@ -181,13 +182,17 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
 
 /// What this host cannot build or run is noted in `findings`.
 fn measure(testbed: &Testbed, args: &Args, findings: &mut Findings) -> Result<Results> {
-    let runs = |experiment| args.only.is_empty() || args.only.contains(&experiment);
+    let has_groundhog = args.attach.is_none();
+    let runs = |experiment| {
+        (args.only.is_empty() || args.only.contains(&experiment))
+            && (has_groundhog || experiment != Experiment::Faults)
+    };
     let is_wanted =
         |mode: &Mode| *mode == Mode::Reuse || args.mode.is_empty() || args.mode.contains(mode);
     let modes: Vec<_> = Mode::value_variants()
         .iter()
         .copied()
-        .filter(is_wanted)
+        .filter(|mode| is_wanted(mode) && (has_groundhog || *mode != Mode::Groundhog))
         .collect();
     let chosen = |experiment, suits: fn(&Workload) -> bool| {
         let is_named = |it: &Workload| {

@@ -97,23 +97,31 @@ struct Stage<'a> {
 impl<'a> Stage<'a> {
     /// Of the `wanted` modes, it has those that the backend can show.
     fn set(setup: &Setup, program: &'a Program, wanted: &[Mode], instances: u32) -> Result<Self> {
-        let subject = |settings: String| {
-            let rig = Rig::start(setup, &format!("max_instances = {instances}\n{settings}"))?;
+        let subject = |snapshot, settings: String| {
+            let rig = Rig::start_from(
+                setup,
+                snapshot,
+                &format!("max_instances = {instances}\n{settings}"),
+            )?;
             Subject::deploy(rig.into(), program, "subject", &[])
         };
-        let usual = subject(String::new())?;
+        let usual = subject("function", String::new())?;
         let host = &usual.rig.host;
         let modes = Mode::value_variants().iter().copied();
         let modes =
             Vec::from_iter(modes.filter(|it| wanted.contains(it) && it.suits(&host.backend)));
         let mut special = Vec::new();
-        for (mode, settings) in [
-            (Mode::Boot, "start_from = 'nothing'".to_owned()),
-            (Mode::NoSpare, "spare_vmms = 0".to_owned()),
-            (Mode::Pooled, format!("max_pooled = {instances}")),
+        for (mode, snapshot, settings) in [
+            (Mode::Boot, "nothing", String::new()),
+            (Mode::NoSpare, "function", "spare_vmms = 0".to_owned()),
+            (
+                Mode::Pooled,
+                "function",
+                format!("max_pooled = {instances}"),
+            ),
         ] {
             if modes.contains(&mode) && host.has_vms() {
-                special.push((mode, subject(settings)?));
+                special.push((mode, subject(snapshot, settings)?));
             }
         }
         Ok(Self {

@@ -66,15 +66,16 @@ fn measure(
     let pages = CASES.map(|it| it.0.to_string()).join(",");
     let samples = if setup.quick { "5" } else { "100" };
     let mut load = Command::new(setup.program()?);
-    load.args([
-        "load-paused",
-        "--pages",
-        &pages,
-        "--samples",
-        samples,
-        "--config",
-    ])
-    .arg(config.path());
+    load.args(crate::daemon::WORKER)
+        .args([
+            "load-paused",
+            "--pages",
+            &pages,
+            "--samples",
+            samples,
+            "--config",
+        ])
+        .arg(config.path());
     let output = load.stdin(Stdio::null()).output()?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     let complaint = complaint

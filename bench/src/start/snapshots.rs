@@ -66,7 +66,7 @@ fn by_point(rig: &Rc<Rig>, setup: &Setup) -> Result<Chart> {
     eprintln!("  by snapshot point");
     let source = include_str!("../../workloads/python/lazy.py");
     let program = Program::python(source, &json!({"seed": 7}), json!("1.07"))?;
-    let on_base = Rig::start(setup, "start_from = 'base'")?;
+    let on_base = Rig::start_from(setup, "base", "")?;
     let warm_up = ["--warmup", &program.event, "--warmup-count=3"];
     let points = [
         (

@@ -43,6 +43,7 @@ pub fn spec() -> FunctionSpec {
         warmup: None,
         checkpoint: false,
         is_cloned: false,
+        is_groundhog_baseline: false,
         snap_start: false,
         sharing: None,
         logging: Default::default(),

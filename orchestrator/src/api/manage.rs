@@ -98,8 +98,7 @@ fn require_snapshots(context: &Context, verb: &str) -> Result<(), ApiError> {
     if launcher.clones_functions() {
         return Ok(());
     }
-    Err(ApiError::invalid_parameter(match kind.is_vm() {
-        true => format!("with this start_from, there is no snapshot, so nothing to {verb}"),
-        false => format!("the {kind} backend has no VMs to {verb}; serve with firecracker or qemu"),
-    }))
+    Err(ApiError::invalid_parameter(format!(
+        "the {kind} backend has no VMs to {verb}; serve with firecracker or qemu"
+    )))
 }

@@ -61,10 +61,13 @@ fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
         .route("/instances", delete(manage::end_instances))
         .route("/logs", get(logs::of_function))
         .route("/network", get(inspect::network));
-    lambda::routes()
+    let mut routes = lambda::routes();
+    if context.service.config.baselines.is_some() {
+        routes = routes.route("/fcfaas/v1/echo", post(inspect::echo));
+    }
+    routes
         .merge(workflows::routes())
         .route("/", post(states::call))
-        .route("/fcfaas/v1/echo", post(inspect::echo))
         .route("/fcfaas/v1/host", get(inspect::host))
         .route("/fcfaas/v1/load", get(inspect::load))
         .route("/fcfaas/v1/functions", get(inspect::list))

@@ -117,16 +117,6 @@ pub enum Command {
     Man,
     /// Measure this host, and write a report; or run one benchmark
     Bench(Box<fcfaas_bench::Bench>),
-    /// The daemon's part of `bench paused`
-    #[command(hide = true)]
-    LoadPaused {
-        #[arg(long, value_delimiter = ',')]
-        pages: Vec<u16>,
-        #[arg(long)]
-        samples: u32,
-        #[command(flatten)]
-        host: HostArgs,
-    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -191,6 +181,17 @@ pub struct ServeArgs {
     pub state_dir: Option<PathBuf>,
     #[command(flatten)]
     pub host: HostArgs,
+}
+
+impl ServeArgs {
+    pub fn config(self) -> Result<Config> {
+        let config = self.host.config()?;
+        Ok(Config {
+            listen: self.listen.unwrap_or(config.listen),
+            state_dir: self.state_dir.or(config.state_dir),
+            ..config
+        })
+    }
 }
 
 #[derive(Debug, clap::Args)]

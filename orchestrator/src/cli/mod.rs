@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output, all else to standard error.
 
 mod args;
+mod bench;
 mod client;
 mod deploy;
 mod doctor;
@@ -67,7 +68,7 @@ fn run(args: Args) -> Result<Outcome> {
         Command::Key(key) => key::run(key),
         Command::Network { name, json } => inspect::network(&client()?, &name, json),
         Command::Url(url) => url::run(&client()?, url),
-        Command::Serve(serve) => serve::run(serve),
+        Command::Serve(serve) => serve::run(serve.config()?),
         Command::List { json } => inspect::list(&client()?, json),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::man_page(),
@@ -77,12 +78,7 @@ fn run(args: Args) -> Result<Outcome> {
         Command::Delete { name } => deploy::delete(&client()?, &name),
         Command::Dedup { name } => inspect::dedup(&client()?, &name),
         Command::Fork { instance, count } => fork::run(&client()?, &instance, count),
-        Command::Bench(bench) => crate::host::raise_descriptor_limit().and_then(|()| bench.run()),
-        Command::LoadPaused {
-            pages,
-            samples,
-            host,
-        } => paused::run(&host.config()?, &pages, samples),
+        Command::Bench(bench) => bench::run(&bench),
     }
     .map(|()| Outcome::Success)
 }

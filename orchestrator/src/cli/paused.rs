@@ -1,4 +1,4 @@
-//! `load-paused`: the host's half of a start, for `bench paused`.
+//! The host's half of a start, for `bench paused`.
 //!
 //! No guest has to work for it, so it runs natively on a KVM that cannot run one.
 

@@ -13,21 +13,18 @@ use fcfaas_snapshots::{Error as StoreError, Store};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::args::ServeArgs;
 use super::signals::Signals;
 use super::{logging, setup, systemd};
 use crate::access::{KeyFile, Keys};
 use crate::api::server;
+use crate::config::Config;
 use crate::host::{Host, memory};
 use crate::launcher::{Launcher, log_step};
 use crate::service::Service;
 use crate::uplink::Uplink;
 use crate::{backend, events, executions, governor};
 
-pub fn run(args: ServeArgs) -> Result<()> {
-    let mut config = args.host.config()?;
-    config.listen = args.listen.unwrap_or(config.listen);
-    config.state_dir = args.state_dir.or(config.state_dir);
+pub fn run(mut config: Config) -> Result<()> {
     logging::start(config.log_format)?;
     memory::return_large_buffers_when_freed();
 

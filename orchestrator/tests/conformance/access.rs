@@ -191,5 +191,5 @@ pub fn a_response_says_if_its_connection_ends(daemon: &mut Daemon) {
     };
     // It is refused before its body has come.
     assert!(says_so("2020-04-22/code-signing-configs", ""));
-    assert!(!says_so("fcfaas/v1/echo", "{}"));
+    assert!(!says_so("2015-03-31/functions/absent/invocations", "{}"));
 }

@@ -1,0 +1,56 @@
+//! `bench`, and the processes that it starts to measure what the product itself never does.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::Parser;
+use fcfaas_bench::{Bench, GROUNDHOG_VARIABLE};
+
+use super::args::{HostArgs, ServeArgs};
+use super::{paused, serve};
+use crate::config::{Baselines, StartFrom};
+
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+enum Worker {
+    /// A daemon on loopback, with the benchmarks' baselines
+    Serve {
+        #[arg(long)]
+        start_from: StartFrom,
+        #[command(flatten)]
+        serve: ServeArgs,
+    },
+    /// Loads snapshots into Firecracker, and never resumes them
+    LoadPaused {
+        #[arg(long, value_delimiter = ',')]
+        pages: Vec<u16>,
+        #[arg(long)]
+        samples: u32,
+        #[command(flatten)]
+        host: HostArgs,
+    },
+}
+
+pub fn run(bench: &Bench) -> Result<()> {
+    crate::host::raise_descriptor_limit()?;
+    bench.run(run_worker)
+}
+
+fn run_worker(arguments: &[OsString]) -> Result<()> {
+    match Worker::try_parse_from(arguments)? {
+        Worker::Serve { start_from, serve } => {
+            let mut config = serve.config()?;
+            config.listen = ([127, 0, 0, 1], 0).into();
+            config.baselines = Some(Baselines {
+                start_from,
+                groundhog_variable: GROUNDHOG_VARIABLE,
+            });
+            serve::run(config)
+        }
+        Worker::LoadPaused {
+            pages,
+            samples,
+            host,
+        } => paused::run(&host.config()?, &pages, samples),
+    }
+}
