@@ -13,8 +13,7 @@
 //! suggest sources; what is stored always comes from comparing bytes. The crate
 //! does no I/O and reads no clock.
 //!
-//! Beside the codec, [`delta`] patches small byte strings, and [`policy`] decides
-//! which instances are deduplicated, and when.
+//! Beside the codec, [`delta`] patches small byte strings.
 //!
 //! ```
 //! use fcfaas_dedup::{Image, Overlay, PageIndex, Pages, Zeros};
@@ -49,7 +48,6 @@ mod pages;
 mod parent;
 mod patch;
 mod plan;
-pub mod policy;
 mod recipe;
 mod registry;
 mod shelf;

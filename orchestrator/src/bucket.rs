@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use fcfaas_snapshots::{Bucket, BucketSettings, Store};
+use fcfaas_store::{Bucket, BucketSettings, Store};
 use serde::Deserialize;
 
 use crate::config::{resolve, seconds};
@@ -109,10 +109,10 @@ impl S3Config {
 pub fn is_outage(error: &anyhow::Error) -> bool {
     error
         .downcast_ref()
-        .is_some_and(fcfaas_snapshots::Error::is_outage)
+        .is_some_and(fcfaas_store::Error::is_outage)
 }
 
-pub fn report_loss(change: fcfaas_snapshots::Change) {
+pub fn report_loss(change: fcfaas_store::Change) {
     if change.is_lost {
         tracing::error!(
             name = change.key,

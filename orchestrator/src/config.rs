@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fcfaas_dedup::policy;
+use fcfaas_memory::policy;
 use fcfaas_network::Block;
 use serde::{Deserialize, Deserializer};
 

@@ -10,7 +10,7 @@ use fcfaas_package::{ImageConfig, Opened};
 use fcfaas_protocol::{
     FunctionSpec, LogSettings, Runtime, RuntimeName, STANDARD_TMP_MIB, Warmup, tmp_allowance_mib,
 };
-use fcfaas_snapshots::{Lease, Store};
+use fcfaas_store::{Lease, Store};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 

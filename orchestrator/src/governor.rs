@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fcfaas_dedup::policy::{Action, Host, Settings, plan};
+use fcfaas_memory::policy::{Action, Host, Settings, plan};
 use tokio::time::{sleep, timeout};
 
 use crate::host::memory;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use fcfaas_snapshots::Table;
+use fcfaas_store::Table;
 
 use crate::catalog::Name;
 use crate::logs::{FunctionLog, LogLine, LogReader};

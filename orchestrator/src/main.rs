@@ -12,7 +12,6 @@ mod api;
 mod backend;
 mod background;
 mod bucket;
-mod budget;
 mod catalog;
 mod checks;
 mod cli;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use fcfaas_protocol::RewindReport;
 use serde::{Deserialize, Serialize};
 
-use crate::budget::NoRoom;
 use crate::guest::InitFailed;
 use crate::histogram::Histogram;
 use crate::instance::Answer;
 use crate::start::StartKind;
+use fcfaas_memory::budget::NoRoom;
 
 /// In microseconds, up to 17 minutes.
 pub type Latency = Histogram<125>;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use fcfaas_protocol::RuntimeName;
-use fcfaas_snapshots::{Lease, Store};
+use fcfaas_store::{Lease, Store};
 
 use crate::backend::Shape;
 use crate::catalog::{FunctionRecord, Name, VersionId, WorkflowRecord};

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use fcfaas_dedup::policy::{Settings, Tier};
+use fcfaas_memory::policy::{Settings, Tier};
 use serde::Serialize;
 
 use super::costs::Costs;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use fcfaas_snapshots::{Bucket, KEYS_FOLDER};
+use fcfaas_store::{Bucket, KEYS_FOLDER};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

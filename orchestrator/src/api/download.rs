@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use axum::extract::{Path, State};
-use fcfaas_snapshots::Digest;
+use fcfaas_store::Digest;
 use tokio_util::io::ReaderStream;
 
 use super::Context;

@@ -5,16 +5,16 @@ use std::fmt::Display;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use fcfaas_snapshots::Error as StoreError;
+use fcfaas_store::Error as StoreError;
 use fcfaas_workflow::DefinitionError;
 
 use super::extract::UPLOAD;
 use super::wire::ErrorBody;
 use crate::bucket::is_outage;
-use crate::budget::NoRoom;
 use crate::guest::InitFailed;
 use crate::instance::{Lost, Unbegun};
 use crate::refusal::{Conflict, NotFound, Outdated, Rejected, Throttled, TooDeep};
+use fcfaas_memory::budget::NoRoom;
 
 #[derive(Debug)]
 pub struct ApiError {

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::backend::BackendKind;
-use crate::budget::Accounts;
 use crate::catalog::{InitInfo, VersionId};
 use crate::executions::End;
 use crate::function::Isolation;
@@ -17,6 +16,7 @@ use crate::health::Health;
 use crate::meters::Meters;
 use crate::service::{Ending, WorkflowInfo};
 use crate::start::StartKind;
+use fcfaas_memory::budget::Accounts;
 
 pub const FUNCTION_ERROR_HEADER: &str = "x-amz-function-error";
 /// Present if a workflow's result is its error.
@@ -78,7 +78,7 @@ pub struct BucketInfo {
 }
 
 impl BucketInfo {
-    pub fn of(bucket: &fcfaas_snapshots::Bucket) -> Self {
+    pub fn of(bucket: &fcfaas_store::Bucket) -> Self {
         Self {
             is_reachable: bucket.is_reachable(),
             fetched_bytes: bucket.traffic().fetched_bytes,

@@ -27,10 +27,10 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
 
-use crate::budget::Charge;
 use crate::host::{Staged, cpu};
 pub use child::Child;
 pub use choice::{BackendChoice, agent_binary, check, choose, create};
+use fcfaas_memory::budget::Charge;
 pub use filling::{Filling, WorkingSet};
 pub use firecracker::{check_version as firecracker_version, find_binaries as find_firecracker};
 pub use guest_memory::GuestMemory;

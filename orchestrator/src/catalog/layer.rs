@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fcfaas_snapshots::{Digest, Record, Table};
+use fcfaas_store::{Digest, Record, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

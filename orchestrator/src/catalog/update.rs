@@ -84,7 +84,7 @@ impl FunctionRecord {
 
 #[cfg(test)]
 mod tests {
-    use fcfaas_snapshots::Digest;
+    use fcfaas_store::Digest;
 
     use super::*;
     use crate::catalog::Code;

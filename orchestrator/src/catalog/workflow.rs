@@ -1,6 +1,6 @@
 //! A state machine, as its user gave it.
 
-use fcfaas_snapshots::{Digest, Record, Table};
+use fcfaas_store::{Digest, Record, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 
 use fcfaas_protocol::Runtime;
-use fcfaas_snapshots::{Error as StoreError, Store};
+use fcfaas_store::{Error as StoreError, Store};
 
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;

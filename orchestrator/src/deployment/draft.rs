@@ -5,17 +5,17 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, ensure};
 use fcfaas_package::Earlier;
 use fcfaas_protocol::Loaded;
-use fcfaas_snapshots::Lease;
+use fcfaas_store::Lease;
 
 use super::Deployment;
 use crate::background::blocking;
-use crate::budget::Charge;
 use crate::function::{Function, Isolation};
 use crate::launcher::{Archives, Program, Timings, Unpacked, log_step};
 use crate::logs::FunctionLog;
 use crate::refusal::Rejected;
 use crate::snapshot::Workshop;
 use crate::workload::Workload;
+use fcfaas_memory::budget::Charge;
 
 /// A version whose package has been opened, and whose init has not run.
 pub struct Draft {

@@ -7,11 +7,10 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use fcfaas_protocol::{Checkpoint, Loaded};
-use fcfaas_snapshots::Lease;
+use fcfaas_store::Lease;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::budget::Charge;
 use crate::catalog::InitInfo;
 use crate::config::StartFrom;
 use crate::function::Isolation;
@@ -26,6 +25,7 @@ use crate::text::brief;
 use crate::uplink::Outlet;
 use crate::workload::Workload;
 pub use draft::Draft;
+use fcfaas_memory::budget::Charge;
 
 /// From this part of its maximum age on, a busy function runs init again in the background.
 pub const EARLY_RENEWAL: f64 = 0.8;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use fcfaas_snapshots::Table;
+use fcfaas_store::Table;
 
 use super::{Adoptions, Deployment, EARLY_RENEWAL, MAX_ADOPTIONS, Source, draft};
 use crate::background::blocking;
-use crate::budget::Charge;
 use crate::snapshot::{FunctionSnapshot, SnapshotRecord};
 use crate::start::Start;
+use fcfaas_memory::budget::Charge;
 
 impl Deployment {
     /// Writes the snapshot to the store, if this is still the recorded version.

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use fcfaas_snapshots::{Store, Table};
+use fcfaas_store::{Store, Table};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;

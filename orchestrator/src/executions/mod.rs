@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use fcfaas_snapshots::Table;
+use fcfaas_store::Table;
 use fcfaas_workflow::Failure;
 use jiff::Timestamp;
 use parking_lot::Mutex;

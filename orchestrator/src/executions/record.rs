@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use fcfaas_snapshots::{Digest, Record, Table};
+use fcfaas_store::{Digest, Record, Table};
 use fcfaas_workflow::{Event, Failure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

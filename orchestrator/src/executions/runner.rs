@@ -12,10 +12,10 @@ use super::book::{Book, Live, Owner};
 use super::record::{End, ExecutionRecord, Status};
 use super::{read, write};
 use crate::background::blocking;
-use crate::budget::NoRoom;
 use crate::refusal::{Rejected, Throttled};
 use crate::service::{Ending, History, Run, Service};
 use crate::text::brief;
+use fcfaas_memory::budget::NoRoom;
 
 /// Of those that a crash or a lost instance cuts short.
 const MAX_ATTEMPTS: u32 = 5;

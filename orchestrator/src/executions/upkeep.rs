@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use fcfaas_snapshots::Table;
+use fcfaas_store::Table;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fcfaas_snapshots::Digest;
+use fcfaas_store::Digest;
 use rustix::process::Resource;
 
 use crate::config::Config;

@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use fcfaas_network::{Gateway, Resets};
 
 use super::{Identity, Warm};
-use crate::budget::Charge;
 use crate::deployment::Deployment;
 use crate::launcher::new_instance_id;
 use crate::roster::{Activity, Roster};
 use crate::snapshot::{ForkPoint, FunctionSnapshot};
+use fcfaas_memory::budget::Charge;
 
 /// An instance as it was at one moment.
 pub struct Fork {

@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use super::{Identity, Warm};
 use crate::backend::Saved;
 use crate::background::blocking;
-use crate::budget::Charge;
 use crate::guest::Guest;
 use crate::roster::{Activity, InstanceState};
 use crate::snapshot::InstanceSnapshot;
+use fcfaas_memory::budget::Charge;
 
 /// Below this, a scrub would write about as many new pages as it could clear.
 const WORTH_A_SCRUB_BYTES: u64 = 16 << 20;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::{Identity, Warm};
-use crate::budget::Charge;
 use crate::deployment::Deployment;
 use crate::launcher::new_instance_id;
 use crate::roster::{Activity, InstanceState, Roster};
 use crate::snapshot::{FunctionSnapshot, Paused};
+use fcfaas_memory::budget::Charge;
 
 pub struct Pooled {
     identity: Identity,

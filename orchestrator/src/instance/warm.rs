@@ -9,7 +9,6 @@ use fcfaas_protocol::Afterwards;
 use super::{Answer, Identity, Lost, Origin, Request, Unbegun};
 use crate::backend::Machine;
 use crate::bucket::is_outage;
-use crate::budget::Charge;
 use crate::catalog::Shared;
 use crate::deployment::{Deployment, Source};
 use crate::function::Isolation;
@@ -21,6 +20,7 @@ use crate::roster::{Activity, InstanceState, Roster, RowData};
 use crate::snapshot::Inheritance;
 use crate::start::Start;
 use crate::workload::Workload;
+use fcfaas_memory::budget::Charge;
 
 pub struct Warm {
     pub identity: Identity,

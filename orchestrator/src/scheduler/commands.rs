@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use fcfaas_dedup::policy::Demand;
+use fcfaas_memory::policy::Demand;
 use tokio::sync::oneshot;
 
 use super::admission::{Readiness, SlotId};

@@ -19,7 +19,6 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::budget::{Charge, Ledger, NoRoom};
 use crate::config::Config;
 use crate::deployment::Deployment;
 use crate::guest::InitFailed;
@@ -29,6 +28,7 @@ use crate::refusal::{Rejected, Throttled};
 use crate::roster::Roster;
 use crate::start::Start;
 use admission::{Admission, Decision, Readiness, SlotId};
+use fcfaas_memory::budget::{Charge, Ledger, NoRoom};
 use spares::Spares;
 use survey::{History, Resident};
 use worker::Worker;

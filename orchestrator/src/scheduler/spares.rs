@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use fcfaas_dedup::policy::{Instance, State};
+use fcfaas_memory::policy::{Instance, State};
 
 use super::admission::Readiness;
 use super::{Order, Pool};
-use crate::budget::Charge;
 use crate::deployment::Source;
 use crate::instance::{Pooled, Warm};
 use crate::start::Start;
+use fcfaas_memory::budget::Charge;
 
 /// After a start that nobody asked for has failed, how long until the next is tried.
 const BACK_OFF: Duration = Duration::from_secs(10);

@@ -4,14 +4,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use fcfaas_dedup::policy::{Costs, Demand, Function, Goal, Instance, State, Step, Tier};
+use fcfaas_memory::policy::{Costs, Demand, Function, Goal, Instance, State, Step, Tier};
 
 use super::admission::{Readiness, SlotId};
 use super::{Order, Pool};
-use crate::budget::Charge;
 use crate::function::Isolation;
 use crate::instance::{Deduplicated, Warm};
 use crate::start::Start;
+use fcfaas_memory::budget::Charge;
 
 /// A new measurement counts for one part in this many.
 const SMOOTHING: u32 = 4;

@@ -13,11 +13,11 @@ use tokio::time::{Sleep, sleep};
 use super::admission::{Readiness, SlotId};
 use super::survey::Resident;
 use super::{ForkReply, Job, Order, Pool};
-use crate::budget::{Charge, NoRoom};
 use crate::instance::{Answered, Deduplicated, Request, Unbegun, Warm};
 use crate::phases::{self, Phase};
 use crate::refusal::Rejected;
 use crate::start::Start;
+use fcfaas_memory::budget::{Charge, NoRoom};
 
 /// How long an unused instance keeps its reservation, so that a run of requests makes one.
 const REST: Duration = Duration::from_millis(20);

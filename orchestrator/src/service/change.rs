@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fcfaas_snapshots::{Error as StoreError, Table};
+use fcfaas_store::{Error as StoreError, Table};
 use futures_util::future::{OptionFuture, join_all};
 use tokio::task::JoinHandle;
 

@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use tokio::sync::OwnedMutexGuard;
 
 use super::{Entry, Service};
-use crate::budget::Charge;
 use crate::catalog::{FunctionRecord, State, Target, VersionId};
 use crate::deployment::EARLY_RENEWAL;
 use crate::guest::InitFailed;
@@ -16,6 +15,7 @@ use crate::refusal::{Conflict, Throttled, TooDeep};
 use crate::scheduler::Pool;
 use crate::start::Start;
 use crate::uplink::MAX_DEPTH;
+use fcfaas_memory::budget::Charge;
 
 /// How long a request waits for a pending version, where Lambda would refuse it at once.
 const PENDING: Duration = Duration::from_secs(300);

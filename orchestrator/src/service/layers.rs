@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use fcfaas_snapshots::{Error, Lease, Table};
+use fcfaas_store::{Error, Lease, Table};
 
 use super::Service;
 use crate::background::blocking;

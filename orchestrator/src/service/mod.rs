@@ -15,14 +15,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fcfaas_snapshots::{Lease, Store, Table};
+use fcfaas_store::{Lease, Store, Table};
 use parking_lot::RwLock;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::TaskTracker;
 
 use crate::access::{Keys, Principal};
 use crate::background::blocking;
-use crate::budget::Ledger;
 use crate::catalog::{Code, FunctionRecord, Name, Reference, Target, parse_workflow};
 use crate::config::Config;
 use crate::events::Events;
@@ -35,6 +34,7 @@ use crate::scheduler::Pool;
 use crate::snapshot::{SnapshotRecord, Workshop};
 pub use crate::workflow::{Ending, History, Ran, Run};
 pub use entry::{Entry, Permit};
+use fcfaas_memory::budget::Ledger;
 pub use layers::MAX_LAYERS;
 pub use rollout::{Deployed, Rollout};
 pub use workflow_entry::{WorkflowEntry, WorkflowInfo};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use fcfaas_snapshots::{Bucket, Change, Table, Use};
+use fcfaas_store::{Bucket, Change, Table, Use};
 use tokio::sync::{MutexGuard, Notify, watch};
 use tokio::time::{sleep, timeout};
 

@@ -9,7 +9,6 @@ use tokio::time::sleep;
 use super::{Entry, Service};
 use crate::access::Principal;
 use crate::bucket::is_outage;
-use crate::budget::NoRoom;
 use crate::catalog::{Failure, FunctionRecord, InitInfo, Version, VersionId};
 use crate::deployment::{Deployment, Draft, warnings};
 use crate::function::Function;
@@ -18,6 +17,7 @@ use crate::logs::FunctionLog;
 use crate::refusal::{NotFound, Rejected};
 use crate::scheduler::Pool;
 use crate::text::brief;
+use fcfaas_memory::budget::NoRoom;
 
 /// How long a pending version waits for memory.
 const ROOM: Duration = Duration::from_secs(300);

@@ -9,7 +9,6 @@ use fcfaas_protocol::workflow::{Call, CallKind, CallOutcome};
 use tokio_util::sync::CancellationToken;
 
 use super::{Service, WorkflowEntry};
-use crate::budget::NoRoom;
 use crate::catalog::new_id;
 use crate::checks::check_json;
 use crate::events::MAX_EVENT_BYTES;
@@ -17,6 +16,7 @@ use crate::instance::Request;
 use crate::refusal::{Conflict, NotFound, Rejected, Throttled, TooDeep};
 use crate::uplink::MAX_DEPTH;
 use crate::workflow::{self, Execution, Ran, Run};
+use fcfaas_memory::budget::NoRoom;
 
 #[derive(Debug, thiserror::Error)]
 #[error("an asynchronous event can have at most {MAX_EVENT_BYTES} bytes")]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use fcfaas_snapshots::Table;
+use fcfaas_store::Table;
 
 use super::{Service, WorkflowEntry};
 use crate::access::Principal;

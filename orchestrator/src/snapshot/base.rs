@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fcfaas_dedup::{Image, Pages, Zeros};
 use fcfaas_rootfs::Root;
-use fcfaas_snapshots::{Digest, Lease, Record, Table};
+use fcfaas_store::{Digest, Lease, Record, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
-use fcfaas_snapshots::{Digest, Lease};
+use fcfaas_store::{Digest, Lease};
 use parking_lot::Mutex;
 
 use super::Workshop;

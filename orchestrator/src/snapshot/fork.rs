@@ -9,7 +9,7 @@ use super::FunctionSnapshot;
 use super::memory::Own;
 use crate::backend::{Machine, MemoryFile, Restore, Saved};
 use crate::background::blocking;
-use crate::budget::Charge;
+use fcfaas_memory::budget::Charge;
 
 pub struct ForkPoint {
     function: Arc<FunctionSnapshot>,

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
-use fcfaas_dedup::policy::is_worth_merging;
 use fcfaas_dedup::{Catalog, Image, PAGE_SIZE, Pages, Parent, delta};
+use fcfaas_memory::policy::is_worth_merging;
 use fcfaas_protocol::Loaded;
 use fcfaas_rootfs::Root;
 use futures_util::FutureExt;
@@ -26,10 +26,10 @@ use crate::backend::{
 };
 use crate::background::{at_low_priority, blocking};
 use crate::bucket::is_outage;
-use crate::budget::Charge;
 use crate::catalog::Name;
 use crate::launcher::{Program, Timings, new_instance_id};
 use crate::uplink::Outlet;
+use fcfaas_memory::budget::Charge;
 
 pub struct FunctionSnapshot {
     pub initialised: Timestamp,

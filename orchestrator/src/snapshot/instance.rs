@@ -10,7 +10,7 @@ use super::memory::Own;
 use super::{FunctionSnapshot, Paused};
 use crate::backend::Saved;
 use crate::background::at_low_priority;
-use crate::budget::Charge;
+use fcfaas_memory::budget::Charge;
 
 pub struct InstanceSnapshot {
     function: Arc<FunctionSnapshot>,

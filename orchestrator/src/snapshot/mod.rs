@@ -20,13 +20,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fcfaas_dedup::{Image, Pages, Parent};
-use fcfaas_snapshots::Store;
+use fcfaas_store::Store;
 
 use crate::background::side_by_side;
-use crate::budget::Ledger;
 use crate::host::cpu;
 use crate::launcher::Launcher;
 use base::Bases;
+use fcfaas_memory::budget::Ledger;
 pub use fork::{ForkPoint, Inheritance};
 pub use function::{FunctionSnapshot, Paused};
 pub use instance::InstanceSnapshot;

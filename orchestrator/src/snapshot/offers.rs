@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use fcfaas_snapshots::{Offer, Table, Verdict};
+use fcfaas_store::{Offer, Table, Verdict};
 
 use super::{FunctionSnapshot, SnapshotRecord, Workshop};
 use crate::background::blocking;

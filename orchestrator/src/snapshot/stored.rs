@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use fcfaas_dedup::Image;
 use fcfaas_protocol::Loaded;
-use fcfaas_snapshots::{Digest, Lease, Record, Table};
+use fcfaas_store::{Digest, Lease, Record, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use fcfaas_protocol::workflow::{self as wire, Capacity, MAX_MEMBERS};
 use fcfaas_protocol::{FunctionSpec, Runtime, RuntimeName};
-use fcfaas_snapshots::Digest;
+use fcfaas_store::Digest;
 use fcfaas_workflow::{FunctionUse, StateMachine};
 
 use crate::catalog::{Name, Reference, Target, WorkflowRecord, function_arn};

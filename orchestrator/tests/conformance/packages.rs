@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use fcfaas_snapshots::Digest;
+use fcfaas_store::Digest;
 use serde_json::json;
 use sha2::{Digest as _, Sha256};
 

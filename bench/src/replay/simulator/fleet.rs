@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fcfaas_dedup::policy::{Costs, Tier};
+use fcfaas_memory::policy::{Costs, Tier};
 
 use crate::replay::outcome::Kind;
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
-use fcfaas_dedup::policy::{Tier, is_worth_merging};
+use fcfaas_memory::policy::{Tier, is_worth_merging};
 
 use super::fleet::{Fleet, Phase, Vm};
 use crate::replay::outcome::{Kind, Served};

@@ -12,7 +12,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fcfaas_dedup::policy::{Settings, Tier};
+use fcfaas_memory::policy::{Settings, Tier};
 use serde::Serialize;
 
 use self::fleet::Fleet;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fcfaas_dedup::policy::{self, Action, Function, Instance, Settings, State, Step, Tier};
+use fcfaas_memory::policy::{self, Action, Function, Instance, Settings, State, Step, Tier};
 
 use super::fleet::{Fleet, Phase, Vm};
 use super::host::{Admitted, Host};

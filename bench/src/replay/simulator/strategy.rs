@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fcfaas_dedup::policy;
+use fcfaas_memory::policy;
 use serde::Serialize;
 
 use crate::replay::costs::{Figures, MIB};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use fcfaas_package::ImageConfig;
 use fcfaas_protocol::RuntimeName;
-use fcfaas_snapshots::Lease;
+use fcfaas_store::Lease;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;

@@ -5,7 +5,7 @@ use anyhow::ensure;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use fcfaas_snapshots::Digest;
+use fcfaas_store::Digest;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 

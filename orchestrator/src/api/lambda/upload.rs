@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use fcfaas_package::{Error, ImageConfig, MAX_ZIP_BYTES, Package};
-use fcfaas_snapshots::Lease;
+use fcfaas_store::Lease;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 

@@ -6,7 +6,7 @@ use std::fmt;
 
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use fcfaas_snapshots::Store;
+use fcfaas_store::Store;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::encoding::text::encode;
@@ -18,12 +18,12 @@ use super::inspect::load_of;
 use super::wire::{BucketInfo, Load};
 use crate::access::Principal;
 use crate::background::blocking;
-use crate::budget::Accounts;
 use crate::catalog::Name;
 use crate::health::Health;
 use crate::meters::Failure;
 use crate::roster::{InstanceInfo, InstanceState};
 use crate::text::name_of;
+use fcfaas_memory::budget::Accounts;
 use page::{Labels, Page};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

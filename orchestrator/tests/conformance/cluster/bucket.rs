@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use fcfaas_snapshots::{Bucket, BucketSettings, Digest, Error, Record, Store, Table, Use};
+use fcfaas_store::{Bucket, BucketSettings, Digest, Error, Record, Store, Table, Use};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
 use fcfaas_rootfs::{default_cache_dir, find_program};
-use fcfaas_snapshots::{Bucket, BucketSettings};
+use fcfaas_store::{Bucket, BucketSettings};
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -9,7 +9,7 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use fcfaas_dedup::policy::{Action, Function, Host, Instance, Settings, State, Step, plan};
+//! use fcfaas_memory::policy::{Action, Function, Host, Instance, Settings, State, Step, plan};
 //!
 //! let unused_for = Duration::from_secs(90);
 //! let function = Function {

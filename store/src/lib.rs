@@ -1,4 +1,4 @@
-//! Immutable, checksummed snapshots and code, on disk or in S3.
+//! Checksummed records and blobs, on disk or in S3.
 //!
 //! A store holds *blobs*, named by their BLAKE3 digest, and small JSON
 //! *records* that refer to them. A blob lives while a record or a [`Lease`]

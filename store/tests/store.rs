@@ -5,7 +5,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use fcfaas_snapshots::{Digest, Error, Record, Store, Table};
+use fcfaas_store::{Digest, Error, Record, Store, Table};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
