@@ -75,7 +75,6 @@ const PACKAGE_LIST: &str = "packages.txt";
 
 /// A read-only root file system.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Root {
     /// Changes whenever the image does.
     pub id: String,

@@ -1,17 +1,18 @@
 //! The host's memory budget: what is held, what is promised, and who waits for more.
 //!
 //! What guests share, the daemon's heap and its tmpfs, is read from the kernel. Each guest
-//! has a [`Charge`]: all that it could take while it runs, and what it holds while it cannot.
+//! has a [`Reservation`]: all that it could take while it runs, and what it holds while it cannot.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NoRoom {
@@ -41,7 +42,7 @@ pub struct Accounts {
     pub wanted_first_bytes: u64,
 }
 
-pub struct Ledger {
+pub struct Budget {
     accounts: Mutex<Accounts>,
     /// Every request asks, so this is read without the lock.
     waiters: AtomicUsize,
@@ -56,9 +57,9 @@ pub struct Ledger {
 }
 
 /// A share of the budget, given back when this is dropped.
-pub struct Charge {
-    ledger: Arc<Ledger>,
-    // Both change only under the ledger's lock.
+pub struct Reservation {
+    budget: Arc<Budget>,
+    // Both change only under the budget's lock.
     bytes: AtomicU64,
     is_leaving: AtomicBool,
     /// Whether no request waits for its work, so that it must not wait for room.
@@ -68,9 +69,9 @@ pub struct Charge {
 }
 
 /// Counts as wanted until it is dropped, as it is when a waiter gives up.
-struct Want<'a>(&'a Ledger, u64);
+struct Want<'a>(&'a Budget, u64);
 
-impl Ledger {
+impl Budget {
     pub fn new(
         budget_bytes: u64,
         patience: Duration,
@@ -104,10 +105,10 @@ impl Ledger {
         self.waiters.load(Relaxed) > 0
     }
 
-    /// A charge of nothing yet.
-    pub fn open(self: &Arc<Self>) -> Arc<Charge> {
-        Arc::new(Charge {
-            ledger: self.clone(),
+    /// A reservation of nothing yet.
+    pub fn open(self: &Arc<Self>) -> Arc<Reservation> {
+        Arc::new(Reservation {
+            budget: self.clone(),
             bytes: AtomicU64::new(0),
             is_leaving: AtomicBool::new(false),
             is_spare: AtomicBool::new(false),
@@ -117,34 +118,38 @@ impl Ledger {
     }
 
     /// Waits in turn for room.
-    pub async fn reserve(self: &Arc<Self>, bytes: u64) -> Result<Arc<Charge>, NoRoom> {
-        let charge = self.open();
-        charge.grow_to(bytes).await?;
-        Ok(charge)
+    pub async fn reserve(self: &Arc<Self>, bytes: u64) -> Result<Arc<Reservation>, NoRoom> {
+        let reservation = self.open();
+        reservation.grow_to(bytes).await?;
+        Ok(reservation)
     }
 
     /// For work that no request waits for: it never takes what a request could use.
-    pub fn reserve_spare(self: &Arc<Self>, bytes: u64) -> Option<Arc<Charge>> {
-        let charge = self.open();
-        charge.is_spare.store(true, Relaxed);
-        (!self.has_waiters() && charge.try_grow_to(bytes)).then_some(charge)
+    pub fn reserve_if_free(self: &Arc<Self>, bytes: u64) -> Option<Arc<Reservation>> {
+        let reservation = self.open();
+        reservation.is_spare.store(true, Relaxed);
+        (!self.has_waiters() && reservation.try_grow_to(bytes)).then_some(reservation)
     }
 
     /// For brief work that frees more than it takes, and so goes before any waiter.
-    pub fn borrow(self: &Arc<Self>, bytes: u64) -> Option<Arc<Charge>> {
-        let charge = self.open();
-        let is_granted = charge.try_grow_to(bytes);
-        charge.leave();
-        is_granted.then_some(charge)
+    pub fn borrow(self: &Arc<Self>, bytes: u64) -> Option<Arc<Reservation>> {
+        let reservation = self.open();
+        let is_granted = reservation.try_grow_to(bytes);
+        reservation.leave();
+        is_granted.then_some(reservation)
     }
 }
 
-impl Charge {
+impl Reservation {
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.budget
+    }
+
     pub fn bytes(&self) -> u64 {
         self.bytes.load(Relaxed)
     }
 
-    /// Waits in turn until the charge is at least `bytes`.
+    /// Waits in turn until the reservation is at least `bytes`.
     pub async fn grow_to(&self, bytes: u64) -> Result<(), NoRoom> {
         self.wait_for(bytes, true, Instant::now()).await
     }
@@ -165,42 +170,42 @@ impl Charge {
             .await
     }
 
-    /// Makes a spare charge one that requests depend on.
+    /// Makes a spare reservation one that requests depend on.
     pub fn adopt(&self) {
         self.is_spare.store(false, Relaxed);
     }
 
     async fn wait_for(&self, bytes: u64, takes_turns: bool, since: Instant) -> Result<(), NoRoom> {
         self.stay();
-        let (ledger, is_spare) = (&*self.ledger, self.is_spare.load(Relaxed));
+        let (budget, is_spare) = (&*self.budget, self.is_spare.load(Relaxed));
         let more = bytes.saturating_sub(self.bytes());
-        let is_first = !(takes_turns || is_spare) || !ledger.has_waiters();
+        let is_first = !(takes_turns || is_spare) || !budget.has_waiters();
         if more == 0 || is_first && self.try_grow_to(bytes) {
             return Ok(());
         }
         if is_spare {
             return Err(NoRoom::Now);
         }
-        let budget = ledger.accounts.lock().budget_bytes;
-        if bytes > budget {
-            let needed = bytes;
+        let whole = budget.accounts.lock().budget_bytes;
+        if bytes > whole {
+            let (needed, budget) = (bytes, whole);
             return Err(NoRoom::Ever { needed, budget });
         }
-        let _want = Want::new(ledger, more);
+        let _want = Want::new(budget, more);
         let wait = async {
-            let _turn = OptionFuture::from(takes_turns.then(|| ledger.turn.lock())).await;
+            let _turn = OptionFuture::from(takes_turns.then(|| budget.turn.lock())).await;
             loop {
-                let freed = pin!(ledger.freed.notified());
+                let freed = pin!(budget.freed.notified());
                 if self.try_grow_to(bytes) {
                     return;
                 }
-                ledger.accounts.lock().wanted_first_bytes = more;
-                ledger.attention.notify_one();
+                budget.accounts.lock().wanted_first_bytes = more;
+                budget.attention.notify_one();
                 freed.await;
             }
         };
         let began = Instant::now();
-        let patience = ledger.patience.saturating_sub(since.elapsed());
+        let patience = budget.patience.saturating_sub(since.elapsed());
         let outcome = tokio::time::timeout(patience, wait).await;
         *self.waited.lock() += began.elapsed();
         outcome.map_err(|_| NoRoom::Now)
@@ -217,23 +222,23 @@ impl Charge {
         }
     }
 
-    /// Makes the charge what its guest is known to hold.
+    /// Makes the reservation what its guest is known to hold.
     pub fn settle_at(&self, bytes: u64) {
         // What was reserved may have turned into shared files, which must count first.
-        let shared_bytes = (self.ledger.measure_shared)();
-        let mut accounts = self.ledger.accounts.lock();
+        let shared_bytes = (self.budget.measure_shared)();
+        let mut accounts = self.budget.accounts.lock();
         accounts.shared_bytes = shared_bytes;
         self.set(&mut accounts, bytes, self.is_leaving.load(Relaxed));
-        self.ledger.freed.notify_waiters();
+        self.budget.freed.notify_waiters();
         if accounts.wanted_bytes > 0 {
-            self.ledger.attention.notify_one();
+            self.budget.attention.notify_one();
         }
     }
 
     /// Tells the policy that this will soon be free, so that it frees nothing in its place.
-    /// Growing the charge takes that back.
+    /// Growing the reservation takes that back.
     pub fn leave(&self) {
-        let mut accounts = self.ledger.accounts.lock();
+        let mut accounts = self.budget.accounts.lock();
         self.set(&mut accounts, self.bytes(), true);
     }
 
@@ -245,7 +250,7 @@ impl Charge {
     }
 
     fn try_grow_to(&self, bytes: u64) -> bool {
-        let mut accounts = self.ledger.accounts.lock();
+        let mut accounts = self.budget.accounts.lock();
         let more = bytes.saturating_sub(self.bytes());
         let used = accounts.shared_bytes + accounts.charged_bytes;
         let fits = more == 0 || used + more <= accounts.budget_bytes;
@@ -263,7 +268,7 @@ impl Charge {
     }
 }
 
-impl Drop for Charge {
+impl Drop for Reservation {
     fn drop(&mut self) {
         if self.bytes() > 0 {
             self.settle_at(0);
@@ -272,10 +277,10 @@ impl Drop for Charge {
 }
 
 impl<'a> Want<'a> {
-    fn new(ledger: &'a Ledger, bytes: u64) -> Self {
-        ledger.accounts.lock().wanted_bytes += bytes;
-        ledger.waiters.fetch_add(1, Relaxed);
-        Self(ledger, bytes)
+    fn new(budget: &'a Budget, bytes: u64) -> Self {
+        budget.accounts.lock().wanted_bytes += bytes;
+        budget.waiters.fetch_add(1, Relaxed);
+        Self(budget, bytes)
     }
 }
 
@@ -295,41 +300,41 @@ mod tests {
 
     use super::*;
 
-    fn ledger(patience: Duration) -> Arc<Ledger> {
-        Ledger::new(100, patience, || 10)
+    fn budget(patience: Duration) -> Arc<Budget> {
+        Budget::new(100, patience, || 10)
     }
 
     #[tokio::test]
     async fn waiters_are_served_in_order_and_before_spare_work() {
-        let ledger = ledger(Duration::from_secs(60));
-        let running = ledger.reserve(60).await.unwrap();
-        let mut large = pin!(ledger.reserve(70));
-        let mut small = pin!(ledger.reserve(30));
+        let budget = budget(Duration::from_secs(60));
+        let running = budget.reserve(60).await.unwrap();
+        let mut large = pin!(budget.reserve(70));
+        let mut small = pin!(budget.reserve(30));
         assert!(large.as_mut().now_or_never().is_none());
         assert!(small.as_mut().now_or_never().is_none());
-        let accounts = ledger.audit();
+        let accounts = budget.audit();
         assert_eq!(
             (accounts.wanted_bytes, accounts.wanted_first_bytes),
             (100, 70)
         );
         running.grow_first_to(61).await.unwrap();
-        assert!(ledger.reserve_spare(1).is_none());
-        assert!(ledger.borrow(29).is_some() && ledger.borrow(30).is_none());
+        assert!(budget.reserve_if_free(1).is_none());
+        assert!(budget.borrow(29).is_some() && budget.borrow(30).is_none());
 
         running.settle_at(5);
         let large = large.await.unwrap();
         assert!(small.as_mut().now_or_never().is_none());
         drop(large);
         let _small = small.await.unwrap();
-        let accounts = ledger.audit();
+        let accounts = budget.audit();
         assert_eq!((accounts.charged_bytes, accounts.wanted_bytes), (35, 0));
     }
 
     #[tokio::test]
     async fn a_spare_charge_never_waits_and_a_waiting_one_is_not_leaving() {
-        let ledger = ledger(Duration::from_secs(60));
-        let spare = ledger.reserve_spare(40).unwrap();
-        let mut first = pin!(ledger.reserve(70));
+        let budget = budget(Duration::from_secs(60));
+        let spare = budget.reserve_if_free(40).unwrap();
+        let mut first = pin!(budget.reserve(70));
         assert!(first.as_mut().now_or_never().is_none());
         let refusal = spare.grow_first_to(41).now_or_never();
         assert_eq!(refusal, Some(Err(NoRoom::Now)));
@@ -338,28 +343,28 @@ mod tests {
         spare.leave();
         let mut second = pin!(spare.grow_to(41));
         assert!(second.as_mut().now_or_never().is_none());
-        assert_eq!(ledger.audit().leaving_bytes, 0);
+        assert_eq!(budget.audit().leaving_bytes, 0);
     }
 
     #[test]
     fn a_request_within_its_charge_needs_no_lock() {
-        let ledger = ledger(Duration::ZERO);
-        let charge = ledger.reserve_spare(40).unwrap();
-        let _locked = ledger.accounts.lock();
-        assert_eq!(charge.grow_to(40).now_or_never(), Some(Ok(())));
-        assert!(!ledger.has_waiters());
+        let budget = budget(Duration::ZERO);
+        let reservation = budget.reserve_if_free(40).unwrap();
+        let _locked = budget.accounts.lock();
+        assert_eq!(reservation.grow_to(40).now_or_never(), Some(Ok(())));
+        assert!(!budget.has_waiters());
     }
 
     #[tokio::test]
     async fn a_refusal_leaves_the_accounts_as_they_were() {
-        let ledger = ledger(Duration::from_millis(1));
-        let charge = ledger.reserve(40).await.unwrap();
-        charge.leave();
-        assert_eq!(ledger.audit().leaving_bytes, 40);
-        assert_eq!(charge.grow_to(91).await, Err(NoRoom::Now));
-        let never = charge.grow_to(101).await;
+        let budget = budget(Duration::from_millis(1));
+        let reservation = budget.reserve(40).await.unwrap();
+        reservation.leave();
+        assert_eq!(budget.audit().leaving_bytes, 40);
+        assert_eq!(reservation.grow_to(91).await, Err(NoRoom::Now));
+        let never = reservation.grow_to(101).await;
         assert!(matches!(never, Err(NoRoom::Ever { .. })));
-        let accounts = ledger.audit();
+        let accounts = budget.audit();
         assert_eq!(accounts.charged_bytes, 40);
         assert_eq!((accounts.leaving_bytes, accounts.wanted_bytes), (0, 0));
     }

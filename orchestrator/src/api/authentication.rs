@@ -12,19 +12,20 @@ use fcfaas_protocol::MAX_REQUEST_BYTES;
 use super::error::ApiError;
 use super::extract::{UPLOAD, discard_body, read_body};
 use super::states;
-use crate::access::signature::{BODY_HASH, Claim, hash};
-use crate::access::{KEY_PREFIX, Principal};
-use crate::background::blocking;
-use crate::service::Service;
+use crate::api::Daemon;
+use crate::signature::{BODY_HASH, Claim, hash};
+use fcfaas_control::keys::KEY_PREFIX;
+use fcfaas_model::principal::Principal;
+use fcfaas_vmm::background::blocking;
 
 const UNSIGNED: &str = "UNSIGNED-PAYLOAD";
 /// A larger body would hold up other requests while it is hashed.
 const HASHED_IN_PLACE: usize = 64 * 1024;
 
 /// Gives the request back with its [`Principal`] among its extensions.
-pub(super) async fn authenticate(service: &Service, request: Request) -> Result<Request, ApiError> {
+pub(super) async fn authenticate(daemon: &Daemon, request: Request) -> Result<Request, ApiError> {
     let (mut parts, mut body) = request.into_parts();
-    let keys = service.keys.current();
+    let keys = daemon.keys.current();
     let Some(keys) = &*keys else {
         // Or its owner would take the daemon for locked.
         if Claim::of(&parts).is_some_and(|claim| claim.key_id.starts_with(KEY_PREFIX)) {
@@ -78,7 +79,7 @@ pub(super) async fn authenticate(service: &Service, request: Request) -> Result<
             }
             _ => UPLOAD,
         };
-        let bytes = read_body(service, body, limit).await?;
+        let bytes = read_body(daemon, body, limit).await?;
         let found = hash_of(bytes.clone()).await?;
         if stated_hash != Some(&found) {
             check(&claim, &parts, &found, secret)?;
@@ -89,7 +90,7 @@ pub(super) async fn authenticate(service: &Service, request: Request) -> Result<
     Ok(Request::from_parts(parts, body))
 }
 
-async fn hash_of(body: Bytes) -> anyhow::Result<String> {
+async fn hash_of(body: Bytes) -> fcfaas_model::Result<String> {
     match body.len() {
         ..=HASHED_IN_PLACE => Ok(hash(&body)),
         _ => blocking(move || Ok(hash(&body))).await,

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
 use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, header};
+use fcfaas_model::{Context as _, Result};
 use fcfaas_package::{Earlier, ImageConfig, MAX_IMAGE_BYTES, check_layer};
 use serde_json::{Map, Value, json};
 
@@ -16,16 +16,18 @@ use super::inspect::describe;
 use super::lambda::{check_code, unqualified};
 use super::wire::{DeployRequest, DeployResponse, LayerSource, RAW_DEPLOY};
 use super::{Context, despite_hang_up};
-use crate::access::Principal;
-use crate::background::blocking;
-use crate::catalog::{
+use crate::api::Daemon;
+use fcfaas_control::deployer::Deployed;
+use fcfaas_control::layers::MAX_LAYERS;
+use fcfaas_engine::deployment::warnings;
+use fcfaas_model::catalog::Settings;
+use fcfaas_model::catalog::{
     FunctionRecord, Layer, Logging, Name, Reference, Version, check_name_of, tags,
 };
-use crate::deployment::warnings;
-use crate::function::Settings;
-use crate::refusal::Rejected;
-use crate::service::{Deployed, MAX_LAYERS, Service};
-use crate::text::brief;
+use fcfaas_model::error::Rejected;
+use fcfaas_model::principal::Principal;
+use fcfaas_model::text::brief;
+use fcfaas_vmm::background::blocking;
 
 /// The largest package, stored rather than compressed, in base64.
 const MAX_JSON_BYTES: usize = 360_000_000;
@@ -42,7 +44,7 @@ pub(super) async fn deploy(
         .is_some_and(|it| it == RAW_DEPLOY);
     let image_bytes = usize::try_from(MAX_IMAGE_BYTES).unwrap_or(usize::MAX);
     let body = read_body(
-        &context.service,
+        &context.daemon,
         body,
         if is_raw { image_bytes } else { MAX_JSON_BYTES },
     )
@@ -54,23 +56,22 @@ pub(super) async fn deploy(
     } = despite_hang_up(async move {
         let (mut request, code) = split(body, is_raw).await?;
         let given = Settings::default().changed_by(request.settings.clone());
-        let given = given.context("the settings are wrong").map_err(Rejected)?;
+        let given = given.context("the settings are wrong")?;
         request.settings.remove("tenant");
         given
             .tenant
             .iter()
-            .try_for_each(|it| check_name_of("tenant", it))
-            .map_err(Rejected)?;
+            .try_for_each(|it| check_name_of("tenant", it))?;
         let (tenant, reference) = (given.tenant, Reference::parse(&name, None)?);
         let tenant = tenant.as_deref().or(reference.tenant);
-        let name = unqualified(context.service.locate(
+        let name = unqualified(context.daemon.registry.locate(
             &principal,
             Reference {
                 tenant,
                 ..reference
             },
         )?)?;
-        roll_out(context.service, name, request, code).await
+        roll_out(context.daemon, name, request, code).await
     })
     .await?;
     Ok(Json(DeployResponse {
@@ -98,28 +99,28 @@ async fn split(mut body: Bytes, is_raw: bool) -> Result<(DeployRequest, Bytes)> 
 }
 
 async fn roll_out(
-    service: Arc<Service>,
+    daemon: Arc<Daemon>,
     name: Name,
     request: DeployRequest,
     code: Bytes,
 ) -> Result<Deployed> {
-    anyhow::ensure!(
+    fcfaas_model::ensure!(
         request.layers.as_ref().map_or(0, Vec::len) <= MAX_LAYERS,
-        Service::too_many_layers()
+        fcfaas_control::layers::too_many()
     );
-    let entry = service.function(&name).ok();
+    let entry = daemon.registry.function(&name).ok();
     let latest = entry.as_ref().map(|it| &it.record.latest);
     let kept = latest.filter(|_| !request.reset);
     let base = kept.map(|it| it.settings.clone()).unwrap_or_default();
-    let mut settings = base.changed_by(request.settings).map_err(Rejected)?;
-    settings.validate().map_err(Rejected)?;
+    let mut settings = base.changed_by(request.settings)?;
+    settings.validate()?;
     let mut shown = latest.map(|it| it.shown.clone()).unwrap_or_default();
     if request.reset {
         shown.retain(|field, _| !["LoggingConfig", "SnapStart"].contains(&field.as_str()));
     }
     change_shown(&mut shown, request.snap_start, request.logging)?;
     let deployed = async {
-        let (code, lease) = service.store_code(code, check_code).await?;
+        let (code, lease) = daemon.records.store_code(code, check_code).await?;
         // A zip and an image have no layers, handler or command in common.
         let kept = kept.filter(|it| it.code.is_image == code.is_image);
         if kept.is_none() && settings.image_config == base.image_config {
@@ -139,9 +140,10 @@ async fn roll_out(
         }
         for source in request.layers.into_iter().flatten() {
             let (layer, lease) = match source {
-                LayerSource::Arn(arn) => service.attach_layer(&name.tenant, &arn).await?,
+                LayerSource::Arn(arn) => daemon.layers.attach(&name.tenant, &arn).await?,
                 LayerSource::Zip(zip) => {
-                    let (code, lease) = service
+                    let (code, lease) = daemon
+                        .records
                         .store_code(decode_base64(zip).await?, check_layer)
                         .await?;
                     (Layer { arn: None, code }, lease)
@@ -150,15 +152,18 @@ async fn roll_out(
             version.layers.push(layer);
             leases.push(lease);
         }
-        let deploy = service.deploy(&name, version, earlier, |old, version| {
-            let mut record =
-                old.unwrap_or_else(|_| FunctionRecord::new(name.clone(), version.clone()));
-            (record.tags).retain(|key, value| !tags::contradicts(key, value, &version.settings));
-            Ok(record)
-        });
+        let deploy = daemon
+            .deployer
+            .deploy(&name, version, earlier, |old, version| {
+                let mut record =
+                    old.unwrap_or_else(|_| FunctionRecord::new(name.clone(), version.clone()));
+                (record.tags)
+                    .retain(|key, value| !tags::contradicts(key, value, &version.settings));
+                Ok(record)
+            });
         deploy.await
     };
-    deployed.await.inspect_err(|_| service.tidy())
+    deployed.await.inspect_err(|_| daemon.records.tidy())
 }
 
 /// Changes the fields that a version keeps under Lambda's names.

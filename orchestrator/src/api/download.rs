@@ -8,11 +8,11 @@ use tokio_util::io::ReaderStream;
 use super::Context;
 use super::error::ApiError;
 use super::extract::Caller;
-use crate::background::blocking;
-use crate::catalog::{Target, VersionId};
+use fcfaas_model::catalog::{Target, VersionId};
+use fcfaas_vmm::background::blocking;
 
 pub(super) async fn code(State(context): State<Context>, target: Target) -> Result<Body, ApiError> {
-    let record = &context.service.function(&target.name)?.record;
+    let record = &context.daemon.registry.function(&target.name)?.record;
     let version = match record.resolve(target.qualifier.as_deref())? {
         VersionId::Latest => record.newest(),
         id => record.version(id)?,
@@ -26,14 +26,15 @@ pub(super) async fn layer_code(
     Path((name, number)): Path<(String, u32)>,
 ) -> Result<Body, ApiError> {
     let layer = context
-        .service
-        .layer_with(&caller.layer(&name)?, number)
+        .daemon
+        .layers
+        .with_version(&caller.layer(&name)?, number)
         .await?;
     read_blob(context, layer.version(number)?.code.digest).await
 }
 
 async fn read_blob(context: Context, digest: Digest) -> Result<Body, ApiError> {
-    let file = blocking(move || Ok(context.service.workshop.store.open_blob(digest)?)).await?;
+    let file = blocking(move || Ok(context.daemon.records.store.open_blob(digest)?)).await?;
     Ok(Body::from_stream(ReaderStream::with_capacity(
         tokio::fs::File::from_std(file),
         1 << 18,

@@ -5,16 +5,11 @@ use std::fmt::Display;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use fcfaas_store::Error as StoreError;
-use fcfaas_workflow::DefinitionError;
 
 use super::extract::UPLOAD;
 use super::wire::ErrorBody;
-use crate::bucket::is_outage;
-use crate::guest::InitFailed;
-use crate::instance::{Lost, Unbegun};
-use crate::refusal::{Conflict, NotFound, Outdated, Rejected, Throttled, TooDeep};
-use fcfaas_memory::budget::NoRoom;
+use fcfaas_model::error::{NotFound, Rejected, Throttled};
+use fcfaas_model::{Error, ErrorKind};
 
 #[derive(Debug)]
 pub struct ApiError {
@@ -86,70 +81,56 @@ impl ApiError {
 
 impl From<NotFound> for ApiError {
     fn from(error: NotFound) -> Self {
-        Self::new(StatusCode::NOT_FOUND, "ResourceNotFoundException", error)
+        Error::from(error).into()
     }
 }
 
 impl From<Rejected> for ApiError {
     fn from(error: Rejected) -> Self {
-        Self::invalid_parameter(error)
+        Error::from(error).into()
     }
 }
 
-impl From<anyhow::Error> for ApiError {
-    fn from(error: anyhow::Error) -> Self {
-        if let Some(failed) = error.downcast_ref::<InitFailed>() {
-            let text = |bytes| Some(String::from_utf8_lossy(bytes).into_owned());
-            let mut refusal = Self::invalid_parameter(failed.summary());
-            refusal.body.function_error = text(&failed.error);
-            refusal.body.log_tail = text(&failed.log_tail);
-            refusal
-        } else if error.is::<Rejected>()
-            || error.is::<DefinitionError>()
-            || matches!(error.downcast_ref(), Some(NoRoom::Ever { .. }))
-        {
-            Self::invalid_parameter(error)
-        } else if error.is::<NotFound>() {
-            NotFound(format!("{error:#}")).into()
-        } else if error.is::<TooDeep>() {
-            Self::new(
-                StatusCode::BAD_REQUEST,
-                "RecursiveInvocationException",
-                error,
-            )
-        } else if is_outage(&error) {
-            Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceException", error)
-        } else if error.is::<Conflict>()
-            || matches!(error.downcast_ref(), Some(StoreError::Overtaken))
-        {
-            Self::new(StatusCode::CONFLICT, "ResourceConflictException", error)
-        } else if error.is::<Outdated>() {
-            Self::new(
-                StatusCode::PRECONDITION_FAILED,
-                "PreconditionFailedException",
-                error,
-            )
-        } else if error.is::<Throttled>() || error.is::<NoRoom>() {
-            let reason = match error.downcast_ref() {
-                Some(Throttled::AtReservedConcurrency) => {
-                    "ReservedFunctionConcurrentInvocationLimitExceeded"
-                }
-                _ => "ConcurrentInvocationLimitExceeded",
-            };
-            let mut refusal = Self::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                "TooManyRequestsException",
-                error,
-            );
-            refusal.body.reason = Some(reason.to_owned());
-            refusal
-        } else {
-            // Its pool has logged the loss of an instance.
-            if !error.is::<Lost>() && !error.is::<Unbegun>() {
-                tracing::error!(request_id = super::request_id::current(), "{error:#}");
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        let mut refusal = Self::new(status_of(&error.kind), error.kind.exception(), &error);
+        let body = &mut refusal.body;
+        match &error.kind {
+            ErrorKind::InitFailed(failed) => {
+                let text = |bytes| Some(String::from_utf8_lossy(bytes).into_owned());
+                body.message = failed.summary();
+                (body.function_error, body.log_tail) =
+                    (text(&failed.error), text(&failed.log_tail));
             }
-            Self::new(StatusCode::INTERNAL_SERVER_ERROR, "ServiceException", error)
+            ErrorKind::Throttled(Throttled::AtReservedConcurrency) => {
+                body.reason = Some("ReservedFunctionConcurrentInvocationLimitExceeded".to_owned());
+            }
+            ErrorKind::Throttled(_) => {
+                body.reason = Some("ConcurrentInvocationLimitExceeded".to_owned())
+            }
+            // A lost instance has been logged by its pool.
+            ErrorKind::Host => {
+                tracing::error!(request_id = super::request_id::current(), "{error}")
+            }
+            _ => {}
         }
+        refusal
+    }
+}
+
+fn status_of(kind: &ErrorKind) -> StatusCode {
+    match kind {
+        ErrorKind::Rejected
+        | ErrorKind::Definition(_)
+        | ErrorKind::InitFailed(_)
+        | ErrorKind::TooDeep => StatusCode::BAD_REQUEST,
+        ErrorKind::NotFound => StatusCode::NOT_FOUND,
+        ErrorKind::Conflict | ErrorKind::NameInUse => StatusCode::CONFLICT,
+        ErrorKind::Outdated => StatusCode::PRECONDITION_FAILED,
+        ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        ErrorKind::Throttled(_) => StatusCode::TOO_MANY_REQUESTS,
+        ErrorKind::Lost | ErrorKind::Unbegun | ErrorKind::Host => StatusCode::INTERNAL_SERVER_ERROR,
+        ErrorKind::Outage => StatusCode::SERVICE_UNAVAILABLE,
     }
 }
 

@@ -1,28 +1,28 @@
 //! Our routes for the events that have yet to succeed.
 
-use anyhow::Result;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
+use fcfaas_model::Result;
 use futures_util::{StreamExt, stream};
 
 use super::error::ApiError;
 use super::wire::{Counted, EventInfo, EventState, JSON_LINES};
 use super::{Context, despite_hang_up};
-use crate::catalog::Target;
-use crate::events::EventRecord;
+use fcfaas_control::events::EventRecord;
+use fcfaas_model::catalog::Target;
 
 /// One JSON object on each line, read from the disk as the client takes them.
 pub(super) async fn list(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     Target { name, .. }: Target,
 ) -> Result<Response, ApiError> {
-    service.function(&name)?;
-    let lines = stream::iter(service.event_keys(&name)).then(move |(key, is_running)| {
-        let service = service.clone();
+    daemon.registry.function(&name)?;
+    let lines = stream::iter(daemon.events.keys(&name)).then(move |(key, is_running)| {
+        let daemon = daemon.clone();
         async move {
-            let record = service.read_event(&key).await?;
+            let record = daemon.events.read(&key).await?;
             record.map_or(Ok(String::new()), |record| line(record, is_running))
         }
     });
@@ -48,19 +48,19 @@ fn line(record: EventRecord, is_running: bool) -> Result<String> {
 }
 
 pub(super) async fn retry(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     Target { name, .. }: Target,
 ) -> Result<Json<Counted>, ApiError> {
-    service.function(&name)?;
-    let count = despite_hang_up(async move { service.retry_failed_events(&name).await }).await?;
+    daemon.registry.function(&name)?;
+    let count = despite_hang_up(async move { daemon.events.retry_failed(&name).await }).await?;
     Ok(Json(Counted { count }))
 }
 
 pub(super) async fn discard(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     Target { name, .. }: Target,
 ) -> Result<Json<Counted>, ApiError> {
-    service.function(&name)?;
-    let count = service.discard_failed_events(&name).await?;
+    daemon.registry.function(&name)?;
+    let count = daemon.events.discard_failed(&name).await?;
     Ok(Json(Counted { count }))
 }

@@ -4,13 +4,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
 use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Query, RawPathParams, Request};
 use axum::http::header;
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_model::{Context as _, Result, host_error};
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -19,14 +19,14 @@ use tokio::time::{Instant, timeout};
 use super::Context;
 use super::error::ApiError;
 use super::pace::Allowance;
-use crate::access::Principal;
-use crate::access::signature::{Claim, presign};
-use crate::background::blocking;
-use crate::catalog::{DEFAULT_REGION, Reference, Target};
-use crate::refusal::Rejected;
-use crate::service::Service;
-use crate::spelling::reword;
-use crate::uplink::Depth;
+use crate::api::Daemon;
+use crate::signature::{Claim, presign};
+use fcfaas_engine::network::Depth;
+use fcfaas_model::catalog::{DEFAULT_REGION, Reference, Target};
+use fcfaas_model::error::Rejected;
+use fcfaas_model::principal::Principal;
+use fcfaas_model::spelling::reword;
+use fcfaas_vmm::background::blocking;
 
 const UNCHARGED: usize = 1 << 20;
 /// How long the rest of a refused body is read and dropped. Most clients read no
@@ -37,11 +37,11 @@ pub const UPLOAD: usize = 70_167_211;
 const SMALL: usize = 1 << 20;
 
 /// A large body is read only as fast as the memory budget has room for it.
-pub async fn read_body(service: &Service, body: Body, limit: usize) -> Result<Bytes, ApiError> {
+pub async fn read_body(daemon: &Daemon, body: Body, limit: usize) -> Result<Bytes, ApiError> {
     let stated = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     let (mut pieces, mut whole) = (body.into_data_stream(), Vec::new());
-    let mut allowance = Allowance::new(service.config.client_timeout);
-    let (mut fits, mut charge) = (stated <= limit, None);
+    let mut allowance = Allowance::new(daemon.config.client_timeout);
+    let (mut fits, mut reservation) = (stated <= limit, None);
     while fits {
         let began = Instant::now();
         let piece = match timeout(allowance.left(), pieces.next()).await {
@@ -60,11 +60,11 @@ pub async fn read_body(service: &Service, body: Body, limit: usize) -> Result<By
         let (before, after) = (whole.len(), whole.len() + piece.len());
         if before / UNCHARGED != after / UNCHARGED {
             // What has been read counts as the daemon's own. This is for its decoded copy.
-            let charge = charge.get_or_insert_with(|| service.workshop.ledger.open());
-            charge
+            let reservation = reservation.get_or_insert_with(|| daemon.scheduler.budget.open());
+            reservation
                 .grow_further_to(after as u64)
                 .await
-                .map_err(anyhow::Error::from)?;
+                .map_err(fcfaas_model::Error::from)?;
         }
 
         fits = after <= limit;
@@ -72,7 +72,7 @@ pub async fn read_body(service: &Service, body: Body, limit: usize) -> Result<By
         whole.reserve(stated.saturating_sub(before));
         whole.extend_from_slice(&piece);
     }
-    drop((whole, charge));
+    drop((whole, reservation));
     discard_body(pieces).await;
     Err(ApiError::too_large(limit))
 }
@@ -110,7 +110,7 @@ impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<Conte
     type Rejection = ApiError;
 
     async fn from_request(request: Request, context: &Context) -> Result<Self, ApiError> {
-        let body = read_body(&context.service, request.into_body(), LIMIT).await?;
+        let body = read_body(&context.daemon, request.into_body(), LIMIT).await?;
         Ok(Self(blocking(move || Ok(parse_json(&body)?)).await?))
     }
 }
@@ -143,37 +143,41 @@ impl FromRequestParts<Context> for Target {
         let path = RawPathParams::from_request_parts(parts, state).await;
         let path = path.map_err(ApiError::invalid_parameter)?;
         let (_, text) = path.iter().next().unwrap_or_default();
-        let (service, principal) = (
-            &state.service,
+        let (daemon, principal) = (
+            &state.daemon,
             Principal::from_request_parts(parts, state).await?,
         );
-        let locate = || service.locate(&principal, Reference::parse(text, qualifier.as_deref())?);
+        let locate = || {
+            daemon
+                .registry
+                .locate(&principal, Reference::parse(text, qualifier.as_deref())?)
+        };
         let exists = |target: &Target| {
-            let entry = service.function(&target.name);
+            let entry = daemon.registry.function(&target.name);
             entry.is_ok_and(|it| it.record.resolve(target.qualifier.as_deref()).is_ok())
         };
         let target = locate()?;
-        if service.config.s3.is_none() || exists(&target) {
+        if daemon.config.s3.is_none() || exists(&target) {
             return Ok(target);
         }
-        service.catch_up().await;
+        daemon.cluster.catch_up().await;
         Ok(locate()?)
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Principal {
+impl FromRequestParts<Context> for Principal {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+    async fn from_request_parts(parts: &mut Parts, _: &Context) -> Result<Self, ApiError> {
         let principal = parts.extensions.get().cloned();
         Ok(principal.context("a request was not authenticated")?)
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Depth {
+impl FromRequestParts<Context> for Depth {
     type Rejection = Infallible;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+    async fn from_request_parts(parts: &mut Parts, _: &Context) -> Result<Self, Infallible> {
         Ok(parts.extensions.get().copied().unwrap_or_default())
     }
 }
@@ -186,26 +190,28 @@ pub struct Caller {
     /// The scheme, and the host and port that it named.
     pub endpoint: String,
     key_id: Option<String>,
-    service: Arc<Service>,
+    daemon: Arc<Daemon>,
 }
 
 impl Caller {
     /// Whether its key has not been revoked since, nor a first key made.
     pub fn is_still_admitted(&self) -> bool {
-        !self.service.keys.are_required() || self.secret().is_some()
+        !self.daemon.keys.are_required() || self.secret().is_some()
     }
 
     /// The URL of a path, presigned if it has to be.
     pub fn link_to(&self, path: &str) -> Result<String> {
         let url = format!("{}{path}", self.endpoint);
         match self.key_id.as_ref().zip(self.secret()) {
-            Some((id, secret)) => presign(&url, id, &secret),
+            Some((id, secret)) => {
+                presign(&url, id, &secret).map_err(|error| host_error!("{error:#}"))
+            }
             None => Ok(url),
         }
     }
 
     fn secret(&self) -> Option<String> {
-        self.service.keys.secret(self.key_id.as_ref()?)
+        self.daemon.keys.secret(self.key_id.as_ref()?)
     }
 }
 
@@ -217,13 +223,13 @@ impl FromRequestParts<Context> for Caller {
             .headers
             .get(header::HOST)
             .and_then(|host| host.to_str().ok());
-        let scheme = scheme(context.service.config.tls.is_some());
+        let scheme = scheme(context.daemon.config.tls.is_some());
         let (key_id, region) = Claim::of(parts)
             .map(|claim| (claim.key_id, claim.region))
             .unzip();
         Ok(Self {
             key_id,
-            service: context.service.clone(),
+            daemon: context.daemon.clone(),
             region: region.unwrap_or(DEFAULT_REGION.to_owned()),
             endpoint: format!("{scheme}://{}", host.unwrap_or("localhost")),
             principal: Principal::from_request_parts(parts, context).await?,

@@ -10,22 +10,22 @@ use super::Context;
 use super::error::ApiError;
 use super::extract::read_body;
 use super::wire::{BucketInfo, FunctionInfo, HostInfo, Load};
-use crate::access::Principal;
-use crate::backend::Shape;
-use crate::catalog::{Name, Target, VersionId};
-use crate::roster::InstanceInfo;
-use crate::scheduler::Pool;
-use crate::service::Entry;
-use crate::workload::Workload;
+use fcfaas_control::registry::FunctionEntry;
+use fcfaas_engine::instance_table::InstanceInfo;
+use fcfaas_engine::scheduler::Pool;
+use fcfaas_engine::workload::Workload;
+use fcfaas_model::catalog::Shape;
+use fcfaas_model::catalog::{Name, Target, VersionId};
+use fcfaas_model::principal::Principal;
 
 /// The least that a request to this server costs, for benchmarks to compare with.
 pub(super) async fn echo(State(context): State<Context>, body: Body) -> Result<Bytes, ApiError> {
-    read_body(&context.service, body, MAX_REQUEST_BYTES).await
+    read_body(&context.daemon, body, MAX_REQUEST_BYTES).await
 }
 
 pub(super) async fn host(State(context): State<Context>, principal: Principal) -> Json<HostInfo> {
-    let backend = &context.service.workshop.launcher.backend;
-    let bucket = context.service.workshop.store.bucket();
+    let backend = &context.daemon.launcher.backend;
+    let bucket = context.daemon.records.store.bucket();
     Json(HostInfo {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         commit: option_env!("FCFAAS_COMMIT").map(str::to_owned),
@@ -37,7 +37,7 @@ pub(super) async fn host(State(context): State<Context>, principal: Principal) -
             vcpus: 1,
         }),
         is_refilling: backend.is_refilling(),
-        memory: (principal == Principal::Operator).then(|| context.service.workshop.ledger.audit()),
+        memory: (principal == Principal::Operator).then(|| context.daemon.scheduler.budget.audit()),
         s3: bucket
             .filter(|_| principal == Principal::Operator)
             .map(BucketInfo::of),
@@ -50,7 +50,8 @@ pub(super) async fn list(
 ) -> Json<Vec<FunctionInfo>> {
     Json(
         context
-            .service
+            .daemon
+            .registry
             .functions(&principal)
             .iter()
             .map(|entry| describe(entry))
@@ -62,11 +63,12 @@ pub(super) async fn instances(
     State(context): State<Context>,
     principal: Principal,
 ) -> Result<Json<Vec<InstanceInfo>>, ApiError> {
-    let mut instances = context.service.roster.list().await?;
+    let mut instances = context.daemon.scheduler.instances.list().await?;
     instances.retain(|it| principal.sees(&it.tenant));
     for instance in instances.iter_mut().filter(|it| !it.is_workflow) {
         if let Ok(entry) = context
-            .service
+            .daemon
+            .registry
             .function(&Name::new(&instance.function, &instance.tenant))
             && let Some(pool) = entry.pools.get(&instance.version)
         {
@@ -77,7 +79,7 @@ pub(super) async fn instances(
 }
 
 pub(super) async fn load(State(context): State<Context>, principal: Principal) -> Json<Vec<Load>> {
-    let pools = context.service.pools_of(&principal);
+    let pools = context.daemon.registry.pools_of(&principal);
     Json(pools.iter().map(|pool| load_of(pool)).collect())
 }
 
@@ -102,23 +104,22 @@ pub(super) async fn network(
     State(context): State<Context>,
     target: Target,
 ) -> Result<Json<Vec<Rule>>, ApiError> {
-    let record = &context.service.function(&target.name)?.record;
+    let record = &context.daemon.registry.function(&target.name)?.record;
     let settings = &record
         .version(record.resolve(target.qualifier.as_deref())?)?
         .settings;
     Ok(Json(
         context
-            .service
-            .workshop
+            .daemon
             .launcher
-            .uplink
+            .network
             .firewall(&target.name.tenant, settings)
             .rules(),
     ))
 }
 
 /// Its `$LATEST`.
-pub(super) fn describe(entry: &Entry) -> FunctionInfo {
+pub(super) fn describe(entry: &FunctionEntry) -> FunctionInfo {
     let deployment = entry
         .pools
         .get(&VersionId::Latest)

@@ -12,8 +12,8 @@ use super::Context;
 use super::error::ApiError;
 use super::extract::{Caller, Parameters};
 use super::wire::JSON_LINES;
-use crate::catalog::Target;
-use crate::logs::{LogLine, LogReader};
+use fcfaas_engine::logs::{LogLine, LogReader};
+use fcfaas_model::catalog::Target;
 
 #[derive(Deserialize)]
 pub(super) struct LogParameters {
@@ -27,7 +27,7 @@ pub(super) async fn of_function(
     Target { name, .. }: Target,
     Parameters(parameters): Parameters<LogParameters>,
 ) -> Result<Response, ApiError> {
-    let reader = context.service.function(&name)?.log.reader();
+    let reader = context.daemon.registry.function(&name)?.log.reader();
     Ok(stream_log(context, caller, reader, &parameters))
 }
 

@@ -14,16 +14,16 @@ use super::inspect::describe;
 use super::lambda::unqualified;
 use super::wire::{DedupResponse, ForkResponse};
 use super::{Context, despite_hang_up};
-use crate::access::Principal;
-use crate::catalog::Target;
-use crate::scheduler::Pool;
+use fcfaas_engine::scheduler::Pool;
+use fcfaas_model::catalog::Target;
+use fcfaas_model::principal::Principal;
 
 pub(super) async fn delete(
     State(context): State<Context>,
     target: Target,
 ) -> Result<StatusCode, ApiError> {
     let name = unqualified(target)?;
-    despite_hang_up(async move { context.service.delete(&name).await }).await?;
+    despite_hang_up(async move { context.daemon.deployer.delete(&name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -31,7 +31,7 @@ pub(super) async fn end_instances(
     State(context): State<Context>,
     target: Target,
 ) -> Result<StatusCode, ApiError> {
-    let entry = context.service.function(&unqualified(target)?)?;
+    let entry = context.daemon.registry.function(&unqualified(target)?)?;
     entry.pools.values().for_each(|it| it.end_idle_instances());
     Ok(StatusCode::ACCEPTED)
 }
@@ -47,7 +47,7 @@ pub(super) async fn deduplicate(
     Target { name, .. }: Target,
     Parameters(parameters): Parameters<DedupParameters>,
 ) -> Result<Json<DedupResponse>, ApiError> {
-    let entry = context.service.function(&name)?;
+    let entry = context.daemon.registry.function(&name)?;
     let pools = Vec::from_iter(entry.pools.values().cloned());
     Ok(Json(DedupResponse {
         instances: deduplicate_pools(&context, &pools, &parameters).await?,
@@ -85,15 +85,20 @@ pub(super) async fn fork(
 ) -> Result<Json<ForkResponse>, ApiError> {
     require_snapshots(&context, "fork")?;
     let count = parameters.count.map_or(1, NonZeroUsize::get);
-    let instances =
-        despite_hang_up(async move { context.service.fork(&principal, instance, count).await });
+    let instances = despite_hang_up(async move {
+        context
+            .daemon
+            .registry
+            .fork(&principal, instance, count)
+            .await
+    });
     Ok(Json(ForkResponse {
         instances: instances.await?,
     }))
 }
 
 fn require_snapshots(context: &Context, verb: &str) -> Result<(), ApiError> {
-    let launcher = &context.service.workshop.launcher;
+    let launcher = &context.daemon.launcher;
     let kind = launcher.backend.kind();
     if launcher.clones_functions() {
         return Ok(());

@@ -33,22 +33,37 @@ use axum::routing::{delete, get, post, put};
 use axum::{Extension, Router};
 use tokio_util::sync::CancellationToken;
 
-use crate::access::Principal;
-use crate::service::Service;
+use crate::config::Config;
 use error::ApiError;
+use fcfaas_control::Control;
+use fcfaas_model::principal::Principal;
 
 /// It tells nothing, so it needs no key.
 const HEALTH: &str = "/healthz";
 
+/// What the routes serve: the control layer's parts, and the settings of the API itself.
+pub struct Daemon {
+    pub control: Control,
+    pub config: Config,
+}
+
+impl std::ops::Deref for Daemon {
+    type Target = Control;
+
+    fn deref(&self) -> &Control {
+        &self.control
+    }
+}
+
 #[derive(Clone)]
 struct Context {
-    service: Arc<Service>,
+    daemon: Arc<Daemon>,
     /// Ends the responses that would otherwise never end.
     stopping: CancellationToken,
 }
 
-fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
-    let context = Context { service, stopping };
+fn router(daemon: Arc<Daemon>, stopping: CancellationToken) -> Router {
+    let context = Context { daemon, stopping };
     let function = Router::new()
         .route("/", put(deploy::deploy).delete(manage::delete))
         .route("/code", get(download::code))
@@ -62,7 +77,7 @@ fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
         .route("/logs", get(logs::of_function))
         .route("/network", get(inspect::network));
     let mut routes = lambda::routes();
-    if context.service.config.baselines.is_some() {
+    if context.daemon.config.baselines.is_some() {
         routes = routes.route("/fcfaas/v1/echo", post(inspect::echo));
     }
     routes
@@ -88,7 +103,7 @@ fn router(service: Arc<Service>, stopping: CancellationToken) -> Router {
 }
 
 /// What `metrics_listen` serves, with no keys. On loopback it answers only to local names.
-fn monitoring_router(service: Arc<Service>, is_on_loopback: bool) -> Router {
+fn monitoring_router(daemon: Arc<Daemon>, is_on_loopback: bool) -> Router {
     let guard = move |request: Request, next: Next| async move {
         browser_guard::refuse_web_pages(request.headers(), "", || !is_on_loopback)?;
         Ok::<_, ApiError>(next.run(request).await)
@@ -99,11 +114,11 @@ fn monitoring_router(service: Arc<Service>, is_on_loopback: bool) -> Router {
         .layer(Extension(Principal::Operator))
         .layer(from_fn(guard))
         .route(HEALTH, get(async || "ok\n"))
-        .with_state(Context { service, stopping })
+        .with_state(Context { daemon, stopping })
 }
 
 /// What functions can call.
-fn nested_router(service: Arc<Service>) -> Router {
+fn nested_router(daemon: Arc<Daemon>) -> Router {
     let refuse = async || {
         let message =
             "from inside a function, only Invoke and InvokeWithResponseStream can be called";
@@ -115,17 +130,17 @@ fn nested_router(service: Arc<Service>) -> Router {
         .method_not_allowed_fallback(refuse);
     routes
         .layer(from_fn(request_id::assign))
-        .with_state(Context { service, stopping })
+        .with_state(Context { daemon, stopping })
 }
 
 /// Function URLs are for browsers, and nothing else is.
 async fn front_door(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     request: Request,
     next: Next,
 ) -> Response {
-    if let Some(address) = url::Address::of(&request, service.config.tls.is_some()) {
-        return url::serve(service, address, request).await;
+    if let Some(address) = url::Address::of(&request, daemon.config.tls.is_some()) {
+        return url::serve(daemon, address, request).await;
     }
     if request.uri().path() == HEALTH {
         return next.run(request).await;
@@ -136,19 +151,19 @@ async fn front_door(
     } else {
         ""
     };
-    let has_keys = || service.keys.are_required();
+    let has_keys = || daemon.keys.are_required();
     let admitted = match browser_guard::refuse_web_pages(request.headers(), host_prefix, has_keys) {
-        Ok(()) => authentication::authenticate(&service, request).await,
+        Ok(()) => authentication::authenticate(&daemon, request).await,
         Err(refusal) => Err(refusal),
     };
     match admitted {
         Ok(request) => {
-            if service.config.s3.is_some() && needs_the_latest(&request) {
-                service.catch_up().await;
+            if daemon.config.s3.is_some() && needs_the_latest(&request) {
+                daemon.cluster.catch_up().await;
             }
             next.run(request).await
         }
-        Err(refusal) if is_for_states => states::Fault::from(refusal).into_response(),
+        Err(refusal) if is_for_states => states::StatesError::from(refusal).into_response(),
         Err(refusal) => refusal.into_response(),
     }
 }
@@ -164,14 +179,16 @@ fn needs_the_latest(request: &Request) -> bool {
 
 /// Runs a change in its own task, so that a client who leaves cannot stop it half-way.
 async fn despite_hang_up<T: Send + 'static>(
-    change: impl Future<Output = anyhow::Result<T>> + Send + 'static,
+    change: impl Future<Output = fcfaas_model::Result<T>> + Send + 'static,
 ) -> Result<T, ApiError> {
     Ok(detached(change).await?)
 }
 
-/// The same, with the error as it came.
-async fn detached<T: Send + 'static>(
-    change: impl Future<Output = anyhow::Result<T>> + Send + 'static,
-) -> anyhow::Result<T> {
-    tokio::spawn(change).await?
+/// Runs a change in its own task, as [`despite_hang_up`] does, and keeps its error's type.
+async fn detached<T: Send + 'static, E: From<fcfaas_model::Error> + Send + 'static>(
+    change: impl Future<Output = Result<T, E>> + Send + 'static,
+) -> Result<T, E> {
+    tokio::spawn(change)
+        .await
+        .map_err(fcfaas_model::Error::from)?
 }

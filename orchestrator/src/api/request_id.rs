@@ -6,7 +6,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::lambda::REQUEST_ID;
-use crate::catalog::new_id;
+use fcfaas_model::catalog::new_id;
 
 tokio::task_local! {
     static CURRENT: String;

@@ -26,10 +26,11 @@ use tokio_util::task::TaskTracker;
 
 use super::pace::Paced;
 use super::self_wakes;
-use crate::access::Principal;
-use crate::config::{TlsConfig, resolve};
-use crate::service::Service;
-use crate::uplink::NestedConnection;
+use crate::api::Daemon;
+use crate::config::TlsConfig;
+use fcfaas_engine::network::NestedConnection;
+use fcfaas_model::principal::Principal;
+use fcfaas_vmm::host::resolve;
 
 /// Further clients wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 8192;
@@ -59,22 +60,22 @@ pub fn tls_acceptor(config: &TlsConfig) -> Result<TlsAcceptor> {
 
 /// Serves clients until `stopping`, and then until their requests have been answered.
 pub async fn serve(
-    service: Arc<Service>,
+    daemon: Arc<Daemon>,
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
     stopping: CancellationToken,
 ) {
-    let patience = service.config.client_timeout;
-    let router = super::router(service, stopping.clone());
+    let patience = daemon.config.client_timeout;
+    let router = super::router(daemon, stopping.clone());
     accept_all(listener, router, tls, MAX_CONNECTIONS, patience, stopping).await;
 }
 
 /// Serves metrics and probes for as long as the daemon lives, and so while it drains.
-pub async fn serve_monitors(service: Arc<Service>, listener: TcpListener) {
-    let patience = service.config.client_timeout;
+pub async fn serve_monitors(daemon: Arc<Daemon>, listener: TcpListener) {
+    let patience = daemon.config.client_timeout;
     let is_on_loopback = listener.local_addr().is_ok_and(|it| it.ip().is_loopback());
     let (router, never) = (
-        super::monitoring_router(service, is_on_loopback),
+        super::monitoring_router(daemon, is_on_loopback),
         CancellationToken::new(),
     );
     accept_all(listener, router, None, MAX_MONITORS, patience, never).await;
@@ -129,11 +130,11 @@ async fn accept_all(
 /// Serves functions' own calls, which requests that are draining still need. The link that
 /// a call came by says whose it is, so it needs no signature.
 pub async fn serve_functions(
-    service: Arc<Service>,
+    daemon: Arc<Daemon>,
     mut connections: mpsc::UnboundedReceiver<NestedConnection>,
 ) {
-    let patience = service.config.client_timeout;
-    let router = super::nested_router(service);
+    let patience = daemon.config.client_timeout;
+    let router = super::nested_router(daemon);
     while let Some(NestedConnection {
         stream,
         tenant,

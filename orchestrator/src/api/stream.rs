@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use axum::body::Bytes;
+use fcfaas_model::{Result, host_error};
 use futures_util::future::maybe_done;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
 
-use crate::catalog::Target;
-use crate::instance::{Answer, Origin, Piece, Request};
-use crate::service::Service;
+use crate::api::Daemon;
+use fcfaas_engine::answer::{Answer, Origin, Piece};
+use fcfaas_engine::request::Request;
+use fcfaas_model::catalog::Target;
 
 /// How far a function can get ahead of its caller.
 const PIECES_IN_FLIGHT: usize = 8;
@@ -32,12 +33,12 @@ pub enum Part {
 }
 
 /// Returns once the response has begun.
-pub async fn start(service: Arc<Service>, target: Target, mut request: Request) -> Result<Started> {
+pub async fn start(daemon: Arc<Daemon>, target: Target, mut request: Request) -> Result<Started> {
     let (sender, mut pieces) = mpsc::channel(PIECES_IN_FLIGHT);
     request.stream = Some(sender);
-    let mut answer = Box::pin(maybe_done(
-        async move { service.invoke(&target, request).await },
-    ));
+    let mut answer = Box::pin(maybe_done(async move {
+        daemon.invoker.invoke(&target, request).await
+    }));
     // The request is dropped before it is answered, so the pieces end first.
     let head = tokio::select! {
         biased;
@@ -47,7 +48,7 @@ pub async fn start(service: Arc<Service>, target: Target, mut request: Request) 
     let answer = async move {
         answer.as_mut().await;
         let taken = answer.as_mut().take_output();
-        taken.unwrap_or_else(|| Err(anyhow::anyhow!("the answer was lost")))
+        taken.unwrap_or_else(|| Err(host_error!("the answer was lost")))
     };
     let Some(Piece::Head(origin, content_type)) = head else {
         return answer.await.map(Started::Whole);

@@ -8,15 +8,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::backend::BackendKind;
-use crate::catalog::{InitInfo, VersionId};
-use crate::executions::End;
-use crate::function::Isolation;
-use crate::health::Health;
-use crate::meters::Meters;
-use crate::service::{Ending, WorkflowInfo};
-use crate::start::StartKind;
+use fcfaas_control::executions::End;
+use fcfaas_control::registry::WorkflowInfo;
+use fcfaas_engine::health::Health;
+use fcfaas_engine::meters::Meters;
+use fcfaas_engine::workflow::Ending;
 use fcfaas_memory::budget::Accounts;
+use fcfaas_model::catalog::Isolation;
+use fcfaas_model::catalog::{InitInfo, VersionId};
+use fcfaas_model::start::StartKind;
+use fcfaas_vmm::backend::BackendKind;
 
 pub const FUNCTION_ERROR_HEADER: &str = "x-amz-function-error";
 /// Present if a workflow's result is its error.
@@ -96,7 +97,7 @@ pub struct DeployRequest {
     /// `None` keeps those that it has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layers: Option<Vec<LayerSource>>,
-    /// Changes to its settings, as [`Settings::changed_by`](crate::function::Settings) takes them.
+    /// Changes to its settings, as [`Settings::changed_by`](fcfaas_model::catalog::Settings) takes them.
     #[serde(default)]
     pub settings: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]

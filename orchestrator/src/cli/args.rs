@@ -12,10 +12,10 @@ use fcfaas_package::PackOptions;
 use fcfaas_protocol::RuntimeName;
 use serde_json::{Map, Value, json};
 
-use crate::backend::BackendChoice;
-use crate::catalog::DEFAULT_TENANT;
 use crate::config::Config;
-use crate::function::Isolation;
+use fcfaas_model::catalog::DEFAULT_TENANT;
+use fcfaas_model::catalog::Isolation;
+use fcfaas_vmm::backend::BackendChoice;
 
 /// Runs AWS Lambda functions in Firecracker microVMs
 #[derive(Debug, Parser)]

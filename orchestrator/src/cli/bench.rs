@@ -8,7 +8,7 @@ use fcfaas_bench::{Bench, GROUNDHOG_VARIABLE};
 
 use super::args::{HostArgs, ServeArgs};
 use super::{paused, serve};
-use crate::config::{Baselines, StartFrom};
+use fcfaas_engine::launcher::{Baselines, StartFrom};
 
 #[derive(Parser)]
 #[command(no_binary_name = true)]
@@ -32,7 +32,7 @@ enum Worker {
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    crate::host::raise_descriptor_limit()?;
+    fcfaas_vmm::host::raise_descriptor_limit()?;
     bench.run(run_worker)
 }
 

@@ -7,12 +7,20 @@ use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{Certificate, Method, StatusCode};
 use serde::de::DeserializeOwned;
 
-use crate::access::signature::sign_request;
 use crate::api::wire::ErrorBody;
-use crate::catalog::{Reference, parse_workflow};
-use crate::guest::InitFailed;
+use crate::signature::sign_request;
+use fcfaas_model::catalog::{Reference, parse_workflow};
+use fcfaas_model::error::InitFailed;
 
 pub const WORKFLOWS: &str = "/fcfaas/v1/workflows";
+
+/// The function's own failure, if that is what a command met.
+pub fn failed_init(error: &anyhow::Error) -> Option<&InitFailed> {
+    match &error.downcast_ref::<fcfaas_model::Error>()?.kind {
+        fcfaas_model::ErrorKind::InitFailed(failed) => Some(failed),
+        _ => None,
+    }
+}
 
 /// There is no daemon, or it has no such function or workflow.
 #[derive(Debug, thiserror::Error)]
@@ -133,10 +141,10 @@ impl Client {
             bail!("{endpoint} answered {status}; check that it is an fcfaas daemon");
         };
         match body.function_error {
-            Some(error) => bail!(InitFailed {
+            Some(error) => bail!(fcfaas_model::Error::from(InitFailed {
                 error: error.into(),
                 log_tail: body.log_tail.unwrap_or_default().into(),
-            }),
+            })),
             None if status == StatusCode::NOT_FOUND => bail!(Absent(body.message)),
             None => bail!(body.message),
         }

@@ -18,9 +18,9 @@ use super::{Client, Outcome};
 use crate::api::wire::{
     DeployRequest, DeployResponse, FunctionInfo, HostInfo, LayerSource, RAW_DEPLOY,
 };
-use crate::catalog::{InitInfo, Name};
-use crate::function::Settings;
-use crate::guest::InitFailed;
+use fcfaas_model::catalog::Settings;
+use fcfaas_model::catalog::{InitInfo, Name};
+use fcfaas_model::error::InitFailed;
 
 pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
     let request = client.function(Method::PUT, &args.name, "")?;
@@ -62,7 +62,7 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
     drop(steps);
     let deployed = match deployed {
         Ok(deployed) => deployed,
-        Err(error) => return report_failed_init(&error.downcast()?),
+        Err(error) => return report_failed_init(error),
     };
     for warning in &deployed.warnings {
         output::remark(format_args!("warning: {warning}"));
@@ -140,8 +140,11 @@ struct LambdaError {
     stack_trace: Vec<String>,
 }
 
-/// Shows the traceback; the error JSON is the result.
-pub fn report_failed_init(failed: &InitFailed) -> Result<Outcome> {
+/// For a failed init, shows the traceback, and the error JSON as the result. Other errors pass.
+pub fn report_failed_init(error: anyhow::Error) -> Result<Outcome> {
+    let Some(failed) = super::client::failed_init(&error) else {
+        return Err(error);
+    };
     output::remark(format_args!("error: {}", show_failed_init(failed)));
     output::failure(&failed.error)
 }

@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::args::HostArgs;
 use super::output;
-use crate::backend::{self, BackendKind};
 use crate::config::Config;
-use crate::host::cpu;
-use crate::host::production::{Inspection, check_roots_alone};
+use fcfaas_vmm::backend::{self, BackendKind};
+use fcfaas_vmm::host::cpu;
+use fcfaas_vmm::host::production::{Inspection, check_roots_alone};
 
 #[derive(Serialize)]
 struct Report {
@@ -38,7 +38,7 @@ impl Check {
         ]
     }
 
-    fn new(name: impl ToString, outcome: Result<String>) -> Self {
+    fn new(name: impl ToString, outcome: Result<String, impl std::fmt::Display>) -> Self {
         Self {
             name: name.to_string(),
             ok: outcome.is_ok(),
@@ -72,12 +72,17 @@ pub fn run(host: &HostArgs, json: bool) -> Result<()> {
             output::result(format!("\n`fcfaas serve` will use {kind}."))?;
         }
     }
-    chosen.map(drop)
+    Ok(chosen.map(drop)?)
 }
 
 fn checks(config: &Config) -> Vec<Check> {
     let backend = |kind, detail: &dyn Fn() -> Result<String>| {
-        Check::new(kind, backend::check(kind).and_then(|()| detail()))
+        Check::new(
+            kind,
+            backend::check(kind)
+                .map_err(anyhow::Error::from)
+                .and_then(|()| detail()),
+        )
     };
     let mut checks = vec![
         backend(BackendKind::Firecracker, &|| firecracker(config)),
@@ -97,7 +102,7 @@ fn checks(config: &Config) -> Vec<Check> {
     ];
     for program in HOST_PROGRAMS {
         let found = find_program(program).map(|path| path.display().to_string());
-        checks.push(Check::new(program, found.map_err(Into::into)));
+        checks.push(Check::new(program, found));
     }
     checks.push(Check::new("guest assets", guest_assets(config)));
     checks
@@ -124,7 +129,7 @@ fn production(config: &Config) -> Result<Vec<Check>> {
 
 fn firecracker(config: &Config) -> Result<String> {
     match backend::find_firecracker(&config.firecracker, &config.assets()?, None)? {
-        Some(found) => backend::firecracker_version(&found),
+        Some(found) => Ok(backend::firecracker_version(&found)?),
         None => Ok(format!(
             "`fcfaas setup` will download {FIRECRACKER_VERSION}"
         )),

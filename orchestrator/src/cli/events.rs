@@ -9,7 +9,7 @@ use super::Client;
 use super::args::EventsArgs;
 use super::output;
 use crate::api::wire::{Counted, EventInfo};
-use crate::text::name_of;
+use fcfaas_model::text::name_of;
 
 pub fn run(client: &Client, args: &EventsArgs) -> Result<()> {
     let change = [

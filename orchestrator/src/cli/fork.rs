@@ -7,7 +7,7 @@ use reqwest::Method;
 
 use super::{Client, output};
 use crate::api::wire::ForkResponse;
-use crate::catalog::check_name_of;
+use fcfaas_model::catalog::check_name_of;
 
 /// Prints each child's id on a line.
 pub fn run(client: &Client, instance: &str, count: NonZeroUsize) -> Result<()> {

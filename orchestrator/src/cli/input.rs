@@ -9,7 +9,7 @@ use fcfaas_package::decode_text;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 
 use super::args::InputArgs;
-use crate::checks::check_json;
+use fcfaas_model::checks::check_json;
 
 impl InputArgs {
     /// `what` is its name in messages.

@@ -13,10 +13,10 @@ use super::Client;
 use super::client::function_path;
 use super::output::{self, size};
 use crate::api::wire::FunctionInfo;
-use crate::catalog::{InitInfo, Name, Shared, VersionId};
-use crate::logs::LogLine;
-use crate::roster::{InstanceInfo, InstanceState};
-use crate::text::{name_of, printable};
+use fcfaas_engine::instance_table::{InstanceInfo, InstanceState};
+use fcfaas_engine::logs::LogLine;
+use fcfaas_model::catalog::{InitInfo, Name, Shared, VersionId};
+use fcfaas_model::text::{name_of, printable};
 
 pub const FUNCTIONS: &str = "/fcfaas/v1/functions";
 pub const INSTANCES: &str = "/fcfaas/v1/instances";

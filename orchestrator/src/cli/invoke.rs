@@ -12,15 +12,17 @@ use super::args::{InvokeArgs, PackageArgs};
 use super::client::Absent;
 use super::deploy::report_failed_init;
 use super::output::{self, Steps};
-use super::solo::Solo;
+use super::standalone::Standalone;
 use super::{Client, Outcome};
 use crate::api::wire::FUNCTION_ERROR_HEADER;
-use crate::catalog::{DEFAULT_TENANT, Reference, VersionId};
-use crate::function::{Isolation, Settings};
-use crate::instance::{Origin, Request};
-use crate::launcher::{Archives, Launcher, Program, new_instance_id};
-use crate::logs::FunctionLog;
-use crate::start::Start;
+use fcfaas_engine::answer::Origin;
+use fcfaas_engine::launcher::{Archives, Launcher, new_instance_id};
+use fcfaas_engine::logs::FunctionLog;
+use fcfaas_engine::program::Program;
+use fcfaas_engine::request::Request;
+use fcfaas_model::catalog::{DEFAULT_TENANT, Reference, VersionId};
+use fcfaas_model::catalog::{Isolation, Settings};
+use fcfaas_model::start::Start;
 
 /// A function's result or error, and whether it is an error.
 type Reply = (Vec<u8>, bool);
@@ -39,7 +41,7 @@ pub fn run(endpoint: &str, args: InvokeArgs) -> Result<Outcome> {
     match reply {
         Ok((payload, true)) => output::failure(&payload),
         Ok((payload, false)) => output::result(payload).map(|()| Outcome::Success),
-        Err(error) => report_failed_init(&error.downcast()?),
+        Err(error) => report_failed_init(error),
     }
 }
 
@@ -108,8 +110,8 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     let mut config = args.host.config()?;
     // Their files may be for the daemon's user alone.
     config.roles.retain(|_| settings.role.is_some());
-    let mut solo = Solo::start(&config, &steps)?;
-    let (launcher, kind) = (&solo.launcher, solo.launcher.backend.kind());
+    let mut standalone = Standalone::start(&config, &steps)?;
+    let (launcher, kind) = (&standalone.launcher, standalone.launcher.backend.kind());
     let unpacked = launcher.unpack("function", VersionId::Latest, &settings, &archives)?;
     for warning in &unpacked.warnings {
         output::remark(format_args!("warning: {warning}"));
@@ -117,7 +119,8 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     let handler = unpacked.spec.handler.clone();
     let program = launcher.stage(unpacked, &steps)?;
     steps.step(&format!("starting {handler} on {kind}"));
-    solo.run(async move |launcher| run_once(launcher, &settings, &program, event, steps).await)
+    standalone
+        .run(async move |launcher| run_once(launcher, &settings, &program, event, steps).await)
 }
 
 async fn run_once(
@@ -129,17 +132,17 @@ async fn run_once(
 ) -> Result<Reply> {
     let log = FunctionLog::default();
     let mut reader = log.reader();
-    let outlet = launcher.uplink.outlet(DEFAULT_TENANT, settings, log);
+    let network = launcher.network.of_function(DEFAULT_TENANT, settings, log);
     let origin = Origin {
         instance: new_instance_id(),
         start: Start::Boot,
         version: VersionId::Latest,
     };
     let mut guest = launcher
-        .boot(&origin.instance, program, &outlet)
+        .boot(&origin.instance, program, &network)
         .await?
         .guest;
-    drop((steps, outlet));
+    drop((steps, network));
     let invoke = async move {
         let mut request = Request {
             id: uuid::Uuid::new_v4().to_string(),

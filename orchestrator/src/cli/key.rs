@@ -5,10 +5,11 @@ use serde_json::json;
 
 use super::args::{KeyAction, KeyArgs};
 use super::output;
-use crate::access::{AccessKey, KeyFile};
-use crate::bucket::S3Config;
-use crate::catalog::check_name_of;
 use crate::config::Config;
+use crate::config::S3Config;
+use fcfaas_control::keys::AccessKey;
+use fcfaas_control::keys::KeyFile;
+use fcfaas_model::catalog::check_name_of;
 
 pub fn run(args: KeyArgs) -> Result<()> {
     let mut config = Config::load(args.config.as_deref())?;
@@ -74,9 +75,10 @@ pub fn run(args: KeyArgs) -> Result<()> {
                 file.list()?.into_iter().map(row),
             )
         }
-        KeyAction::Revoke { id } => file
-            .revoke(&id)
-            .and_then(|()| share().context(unshared))
-            .and_then(|()| output::result(format!("revoked {id}"))),
+        KeyAction::Revoke { id } => {
+            file.revoke(&id)?;
+            share().context(unshared)?;
+            output::result(format!("revoked {id}"))
+        }
     }
 }

@@ -20,7 +20,7 @@ mod paused;
 mod serve;
 mod setup;
 mod signals;
-mod solo;
+mod standalone;
 mod systemd;
 mod url;
 mod watch;

@@ -10,7 +10,7 @@ use indicatif::{BinaryBytes, ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use super::Outcome;
-use crate::text::printable;
+use fcfaas_model::text::printable;
 
 /// Standard output's reader has left.
 #[derive(Debug, thiserror::Error)]

@@ -10,12 +10,12 @@ use fcfaas_dedup::{PageIndex, Pages};
 use fcfaas_protocol::Runtime;
 
 use super::output::{self, Steps};
-use super::solo::Solo;
-use crate::backend::{BackendKind, Blueprint, Filling, MemoryFile, Restore};
+use super::standalone::Standalone;
 use crate::config::Config;
-use crate::function::Settings;
-use crate::launcher::{Launcher, new_instance_id};
-use crate::phases;
+use fcfaas_engine::launcher::{Launcher, new_instance_id};
+use fcfaas_model::catalog::Settings;
+use fcfaas_vmm::backend::{BackendKind, Filling, MemoryFile, Restore};
+use fcfaas_vmm::phases;
 
 /// For the last VMM's cgroup and namespace to go, and the next namespace to be made.
 const REST: Duration = Duration::from_millis(100);
@@ -23,16 +23,11 @@ const REST: Duration = Duration::from_millis(100);
 /// Prints, for each load, whether the host is emulated and then the load's phases.
 pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
     let steps = Steps::new();
-    let mut solo = Solo::start_on(BackendKind::Firecracker, config, &steps)?;
-    let blueprint = Blueprint {
-        charge: None,
-        roots: vec![solo.launcher.root(Runtime::Python3.into(), &steps)?],
-        code: Arc::new(solo.launcher.code_drive_of(&[])?),
-        shape: Settings::default().shape(),
-        users: 0,
-    };
+    let mut standalone = Standalone::start_on(BackendKind::Firecracker, config, &steps)?;
+    let roots = vec![standalone.launcher.root(Runtime::Python3.into(), &steps)?];
+    let blueprint = (standalone.launcher).empty_blueprint(Settings::default().shape(), roots)?;
     drop(steps);
-    solo.run(async |Launcher { backend, host, .. }| {
+    standalone.run(async |Launcher { backend, host, .. }| {
         let saved = (backend.save_unbooted(&new_instance_id(), &blueprint)).await?;
         let memory = MemoryFile::new(&host.scratch, blueprint.shape.ram_bytes(), &saved.pages);
         let memory = Arc::new(memory?);
@@ -52,7 +47,7 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
                 anyhow::Ok((machine, phases::finish().unwrap_or_default()))
             });
             let (mut machine, phases) = load.await?;
-            machine.child().end().await;
+            machine.process().end().await;
             output::result(format!("{} {phases}", backend.is_emulated()))?;
         }
         Ok(())

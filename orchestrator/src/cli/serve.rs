@@ -3,7 +3,6 @@
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -15,20 +14,23 @@ use tokio_util::sync::CancellationToken;
 
 use super::signals::Signals;
 use super::{logging, setup, systemd};
-use crate::access::{KeyFile, Keys};
+use crate::api::Daemon;
 use crate::api::server;
 use crate::config::Config;
-use crate::host::{Host, memory};
-use crate::launcher::{Launcher, log_step};
-use crate::service::Service;
-use crate::uplink::Uplink;
-use crate::{backend, events, executions, governor};
+use fcfaas_control::Control;
+use fcfaas_control::keys::KeyFile;
+use fcfaas_control::keys::Keys;
+use fcfaas_engine::launcher::log_step;
+use fcfaas_engine::network::HostNetwork;
+use fcfaas_memory::budget::Budget;
+use fcfaas_vmm::backend;
+use fcfaas_vmm::host::memory;
 
 pub fn run(mut config: Config) -> Result<()> {
     logging::start(config.log_format)?;
     memory::return_large_buffers_when_freed();
 
-    let policy = config.policy()?;
+    let options = config.control_options()?;
 
     // What can fail quickly does so before any slow build.
     let state_dir = config.state_dir()?;
@@ -56,7 +58,7 @@ pub fn run(mut config: Config) -> Result<()> {
     if tls.is_none() && !config.listen.ip().is_loopback() {
         tracing::warn!("without [tls], the network can read requests and replay them");
     }
-    let (uplink, nested) = Uplink::new(&config, keys.are_required())?;
+    let (network, nested) = HostNetwork::new(config.network_rules(keys.are_required()))?;
     let (kind, why) = backend::choose(config.backend)?;
     why.inspect(|why| tracing::info!("{why}"));
     let store =
@@ -69,29 +71,30 @@ pub fn run(mut config: Config) -> Result<()> {
     // A signal may still end the daemon here, as it has nothing to clear up.
     setup::build(&config, kind)?;
 
-    let host = Arc::new(Host::claim(&state_dir, &config)?);
+    let host = config.claim_host(&state_dir)?;
     let runtime = tokio::runtime::Runtime::new()?;
     let signals = runtime.block_on(async { Signals::listen() })?;
-    let launcher = Launcher::new(kind, &config, host, uplink, &log_step)?;
+    let launcher = config.launcher(kind, host.clone(), network, &log_step)?;
     launcher.root(Runtime::Python3.into(), &log_step)?;
-    let drain = config.drain;
-    let service = Service::open(config, launcher, store, keys)?;
-    runtime.spawn(server::serve_functions(service.clone(), nested));
+    let budget = Budget::new(options.policy.budget, config.memory_wait, move || {
+        host.shared_bytes()
+    });
+    let control = Control::open(options, launcher, store, keys, budget)?;
+    let daemon = Arc::new(Daemon { control, config });
+    runtime.spawn(server::serve_functions(daemon.clone(), nested));
     if let Some(listener) = monitors {
         tracing::info!(
             "serving metrics on http://{}/metrics",
             listener.local_addr()?
         );
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        runtime.spawn(server::serve_monitors(service.clone(), listener));
+        runtime.spawn(server::serve_monitors(daemon.clone(), listener));
     }
-    runtime.spawn(service.clone().follow_bucket());
-    runtime.spawn(governor::govern(service.clone(), policy));
-    let served = runtime.block_on(serve(listener, tls, service.clone(), signals, drain));
+    let served = runtime.block_on(serve(listener, tls, daemon.clone(), signals));
     // Dropping the tasks ends every guest; only then can their cgroups and folders go.
     drop(runtime);
-    service.log_files.flush();
-    drop(service);
+    daemon.log_files.flush();
+    drop(daemon);
     served
 }
 
@@ -120,14 +123,14 @@ fn listen(address: SocketAddr, remedy: &str) -> Result<TcpListener> {
 async fn serve(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    service: Arc<Service>,
+    daemon: Arc<Daemon>,
     mut signals: Signals,
-    drain: Duration,
 ) -> Result<()> {
     let address = listener.local_addr()?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    service.resume_executions().await?;
-    let backend = &service.workshop.launcher.backend;
+    let stopping = CancellationToken::new();
+    daemon.start(&stopping).await?;
+    let backend = &daemon.launcher.backend;
     tracing::info!(
         backend = %backend.kind(),
         emulated = backend.is_emulated(),
@@ -136,16 +139,9 @@ async fn serve(
 
     systemd::notify("READY=1");
 
-    let stopping = CancellationToken::new();
-    service.resume_pending();
-    let dispatcher = tokio::spawn(events::dispatch(service.clone(), stopping.clone()));
-    let upkeep = tokio::spawn(executions::keep_up(service.clone(), stopping.clone()));
-
     let serve_and_drain = async {
-        server::serve(service.clone(), listener, tls, stopping.clone()).await;
-        dispatcher.await?;
-        upkeep.await?;
-        service.drain().await;
+        server::serve(daemon.clone(), listener, tls, stopping.clone()).await;
+        daemon.drain().await;
         anyhow::Ok(())
     };
     let give_up = async {
@@ -153,7 +149,7 @@ async fn serve(
         tracing::info!("draining; a second signal stops at once");
         systemd::notify("STOPPING=1");
         stopping.cancel();
-        let _ = tokio::time::timeout(drain, signals.next()).await;
+        let _ = tokio::time::timeout(daemon.config.drain, signals.next()).await;
         tracing::warn!("stopping with requests unfinished");
     };
     tokio::select! {

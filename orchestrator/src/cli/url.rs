@@ -7,8 +7,8 @@ use serde_json::{Map, Value, json};
 use super::args::UrlArgs;
 use super::client::Absent;
 use super::{Client, output};
-use crate::catalog::tags::PAYLOAD_FORMAT;
-use crate::catalog::{InvokeMode, Reference};
+use fcfaas_model::catalog::tags::PAYLOAD_FORMAT;
+use fcfaas_model::catalog::{InvokeMode, Reference};
 
 /// Prints the function's URL, which it creates if need be. What no flag names stays as it is.
 pub fn run(client: &Client, args: UrlArgs) -> Result<()> {

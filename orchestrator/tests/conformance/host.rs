@@ -145,3 +145,11 @@ pub fn corrupt(pid: u32, bytes: &[u8]) -> usize {
 pub fn seconds_now() -> f64 {
     std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
 }
+
+/// Gives this thread namespaces of its own.
+#[allow(unsafe_code)]
+pub fn unshare(namespaces: rustix::thread::UnshareFlags) {
+    assert!(!namespaces.contains(rustix::thread::UnshareFlags::FILES));
+    // SAFETY: the table of file descriptors stays shared.
+    unsafe { rustix::thread::unshare_unsafe(namespaces) }.unwrap();
+}

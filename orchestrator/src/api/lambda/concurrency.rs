@@ -13,8 +13,8 @@ use super::{Reply, lambda_time, without_nulls};
 use crate::api::Context;
 use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
-use crate::catalog::{self, Provisioned, Target};
-use crate::service::Entry;
+use fcfaas_control::registry::FunctionEntry;
+use fcfaas_model::catalog::{self, Provisioned, Target};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -127,7 +127,7 @@ pub(super) async fn get_or_list(
     Ok(Json(show(&entry, qualifier, wanted)))
 }
 
-fn show(entry: &Entry, qualifier: &str, wanted: &Provisioned) -> Value {
+fn show(entry: &FunctionEntry, qualifier: &str, wanted: &Provisioned) -> Value {
     let id = entry.record.resolve(Some(qualifier)).ok();
     let running = id
         .and_then(|id| entry.pools.get(&id))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use fcfaas_model::{Result, ensure};
 use fcfaas_package::ImageConfig;
 use fcfaas_protocol::RuntimeName;
 use fcfaas_store::Lease;
@@ -13,12 +13,13 @@ use serde_json::{Map, Value, json};
 
 use super::upload::{Upload, check_architectures};
 use super::{lambda_time, without_nulls};
-use crate::catalog::tags::{Tags, VCPUS};
-use crate::catalog::{
+use crate::api::Daemon;
+use fcfaas_control::layers::MAX_LAYERS;
+use fcfaas_model::catalog::tags::{Tags, VCPUS};
+use fcfaas_model::catalog::{
     ACCOUNT, Failure, FunctionRecord, Logging, Name, State, Update, Version, VersionId,
 };
-use crate::refusal::Rejected;
-use crate::service::{MAX_LAYERS, Service};
+use fcfaas_model::error::Rejected;
 
 /// Of each field that is only shown again.
 const MAX_SHOWN_BYTES: usize = 4096;
@@ -116,10 +117,10 @@ impl Fields {
         version: &mut Version,
         name: &Name,
         tags: &Tags,
-        service: &Service,
+        daemon: &Daemon,
     ) -> Result<Vec<Lease>> {
         let settings = &mut version.settings;
-        let runtime = (self.runtime).map(|it| service.workshop.launcher.supplied_version(it));
+        let runtime = (self.runtime).map(|it| daemon.launcher.supplied_version(it));
         settings.runtime = runtime.or(settings.runtime);
         settings.role = self.role.or(settings.role.take());
         settings.handler = self.handler.or(settings.handler.take());
@@ -152,7 +153,7 @@ impl Fields {
                 working_directory,
             };
         }
-        settings.validate().map_err(Rejected)?;
+        settings.validate()?;
 
         let texts = [
             ("Description", self.description),
@@ -193,10 +194,10 @@ impl Fields {
 
         let mut leases = Vec::new();
         if let Some(arns) = self.layers {
-            ensure!(arns.len() <= MAX_LAYERS, Service::too_many_layers());
+            ensure!(arns.len() <= MAX_LAYERS, fcfaas_control::layers::too_many());
             version.layers.clear();
             for arn in arns {
-                let (layer, lease) = service.attach_layer(&name.tenant, &arn).await?;
+                let (layer, lease) = daemon.layers.attach(&name.tenant, &arn).await?;
                 version.layers.push(layer);
                 leases.push(lease);
             }

@@ -1,9 +1,9 @@
 //! How often, and for how long, a function's events are tried.
 
-use anyhow::Result;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use fcfaas_model::Result;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,9 +13,9 @@ use super::{Reply, without_nulls};
 use crate::api::Context;
 use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
-use crate::catalog::{EventConfig, FunctionRecord, Target};
-use crate::checks::in_range;
-use crate::refusal::{NotFound, Rejected};
+use fcfaas_model::catalog::{EventConfig, FunctionRecord, Target};
+use fcfaas_model::checks::in_range;
+use fcfaas_model::error::{NotFound, Rejected};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "PascalCase")]
@@ -27,9 +27,9 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    fn over(&self, old: EventConfig) -> Result<EventConfig> {
+    fn over(&self, old: EventConfig) -> Result<EventConfig, Rejected> {
         let is_set = |outcome: &str| self.destination_config[outcome]["Destination"].is_string();
-        anyhow::ensure!(
+        fcfaas_model::require!(
             !is_set("OnSuccess") && !is_set("OnFailure"),
             "fcfaas does not support DestinationConfig; it keeps failed events, which `fcfaas events` lists"
         );
@@ -72,7 +72,7 @@ async fn set(
     old: fn(&FunctionRecord, &str) -> Result<EventConfig, NotFound>,
 ) -> Reply {
     let edit = context.edit(&target, move |record, qualifier| {
-        let config = fields.over(old(record, qualifier)?).map_err(Rejected)?;
+        let config = fields.over(old(record, qualifier)?)?;
         record.event_configs.insert(qualifier.to_owned(), config);
         Ok(show(record, qualifier, &config))
     });

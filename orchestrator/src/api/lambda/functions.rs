@@ -1,9 +1,9 @@
 //! Creating, reading, updating and deleting functions and their versions.
 
-use anyhow::ensure;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use fcfaas_model::ensure;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -12,31 +12,31 @@ use super::configuration::{Fields, show};
 use super::paging::Paging;
 use super::upload::{Upload, check_architectures, check_code};
 use super::{Reply, without_nulls};
-use crate::access::Principal;
 use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters, UPLOAD};
 use crate::api::{Context, despite_hang_up};
-use crate::catalog::tags::{self, Tags};
-use crate::catalog::{self, FunctionRecord, Name, Reference, Target, Version, VersionId};
-use crate::function::Settings;
-use crate::refusal::{Conflict, Outdated, Rejected};
-use crate::service::Rollout;
+use fcfaas_control::deployer::Rollout;
+use fcfaas_model::catalog::Settings;
+use fcfaas_model::catalog::tags::{self, Tags};
+use fcfaas_model::catalog::{self, FunctionRecord, Name, Reference, Target, Version, VersionId};
+use fcfaas_model::error::{Conflict, Outdated, Rejected};
+use fcfaas_model::principal::Principal;
 
 const LAMBDAS_TIMEOUT_SECONDS: u32 = 3;
 
 pub(super) async fn create(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     caller: Caller,
     Input(mut fields): Input<Fields, UPLOAD>,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
     let mut reference = Reference::parse(&fields.function_name, None)?;
     reference.tenant.get_or_insert(caller.principal.tenant());
-    let name = unqualified(service.locate(&caller.principal, reference)?)?;
+    let name = unqualified(daemon.registry.locate(&caller.principal, reference)?)?;
     fields.refuse_what_is_lacking()?;
     let (entry, id) = despite_hang_up(async move {
         let create = async {
             let (code, _lease) = std::mem::take(&mut fields.code)
-                .store(&service, check_code)
+                .store(&daemon, check_code)
                 .await?;
             let settings = Settings {
                 timeout_seconds: LAMBDAS_TIMEOUT_SECONDS,
@@ -45,11 +45,11 @@ pub(super) async fn create(
             };
             let mut version = Version::new(code, settings);
             let (tags, publish) = (std::mem::take(&mut fields.tags), fields.publish);
-            let _leases = fields.apply(&mut version, &name, &tags, &service).await?;
-            tags::apply(&Tags::new(), &tags, &mut version.settings).map_err(Rejected)?;
-            service.create(&name, version, tags, publish).await
+            let _leases = fields.apply(&mut version, &name, &tags, &daemon).await?;
+            tags::apply(&Tags::new(), &tags, &mut version.settings)?;
+            daemon.deployer.create(&name, version, tags, publish).await
         };
-        create.await.inspect_err(|_| service.tidy())
+        create.await.inspect_err(|_| daemon.records.tidy())
     })
     .await?;
     Ok((StatusCode::CREATED, Json(show(&entry.record, id, None))))
@@ -74,7 +74,7 @@ pub(super) struct NewCode {
 }
 
 pub(super) async fn update_code(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     target: Target,
     Input(new): Input<NewCode, UPLOAD>,
 ) -> Reply {
@@ -87,8 +87,8 @@ pub(super) async fn update_code(
     };
     let rollout = despite_hang_up(async move {
         let update = async {
-            let (code, _lease) = upload.store(&service, check_code).await?;
-            let entry = service.settled(&name).await?;
+            let (code, _lease) = upload.store(&daemon, check_code).await?;
+            let entry = daemon.deployer.settled(&name).await?;
             Outdated::check(new.revision_id.as_deref(), &entry.record.latest.revision)?;
             ensure!(
                 code.is_image == entry.record.latest.code.is_image,
@@ -99,33 +99,36 @@ pub(super) async fn update_code(
                 ..entry.record.latest.revised()
             };
             if new.dry_run {
-                service.draft(&name, version).await?;
+                daemon.deployer.open_package(&name, version).await?;
                 return Ok((entry, VersionId::Latest));
             }
-            service.update(&entry.record, version, new.publish).await
+            daemon
+                .deployer
+                .update(&entry.record, version, new.publish)
+                .await
         };
         let updated = update.await;
-        service.tidy();
+        daemon.records.tidy();
         updated
     });
     Ok(show_rollout(rollout.await?))
 }
 
 pub(super) async fn update_configuration(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     target: Target,
     Input(fields): Input<Fields>,
 ) -> Reply {
     let name = unqualified(target)?;
     fields.refuse_what_is_lacking()?;
     let rollout = despite_hang_up(async move {
-        let entry = service.settled(&name).await?;
+        let entry = daemon.deployer.settled(&name).await?;
         Outdated::check(fields.revision_id.as_deref(), &entry.record.latest.revision)?;
         let mut version = entry.record.latest.revised();
         let _leases = fields
-            .apply(&mut version, &name, &entry.record.tags, &service)
+            .apply(&mut version, &name, &entry.record.tags, &daemon)
             .await?;
-        service.update(&entry.record, version, false).await
+        daemon.deployer.update(&entry.record, version, false).await
     });
     Ok(show_rollout(rollout.await?))
 }
@@ -149,7 +152,7 @@ pub(super) async fn publish(
     Input(wanted): Input<Publication>,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
     let name = unqualified(target.clone())?;
-    context.service.settled(&name).await?;
+    context.daemon.deployer.settled(&name).await?;
     let rollout = context.edit(&target, move |record, _| {
         let latest = record.newest();
         Outdated::check(wanted.revision_id.as_deref(), &latest.revision)?;
@@ -221,7 +224,7 @@ pub(super) async fn list(
     Parameters(scope): Parameters<Scope>,
 ) -> Reply {
     let (entries, is_of_all) = (
-        context.service.functions(&principal),
+        context.daemon.registry.functions(&principal),
         scope.function_version.is_some(),
     );
     let most = if is_of_all { usize::MAX } else { 1 };
@@ -271,7 +274,7 @@ pub(super) async fn delete(
             .edit(&target, FunctionRecord::delete_version)
             .await?;
     } else {
-        despite_hang_up(async move { context.service.delete(&target.name).await }).await?;
+        despite_hang_up(async move { context.daemon.deployer.delete(&target.name).await }).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -13,12 +13,13 @@ use crate::api::error::ApiError;
 use crate::api::extract::read_body;
 use crate::api::wire::FUNCTION_ERROR_HEADER;
 use crate::api::{Context, despite_hang_up};
-use crate::catalog::Target;
-use crate::checks::check_json;
-use crate::events::MAX_EVENT_BYTES;
-use crate::instance::{Answer, Origin, Request};
-use crate::start::Start;
-use crate::uplink::Depth;
+use fcfaas_control::events::MAX_EVENT_BYTES;
+use fcfaas_engine::answer::{Answer, Origin};
+use fcfaas_engine::network::Depth;
+use fcfaas_engine::request::Request;
+use fcfaas_model::catalog::Target;
+use fcfaas_model::checks::check_json;
+use fcfaas_model::start::Start;
 
 /// Lambda's limit on the client context, which no other header that we pass on needs more than.
 const MAX_HEADER_BYTES: usize = 3583;
@@ -43,10 +44,10 @@ pub(super) async fn invoke(
     match kind {
         Kind::RequestResponse => Ok(respond(
             &id,
-            context.service.invoke(&target, request).await?,
+            context.daemon.invoker.invoke(&target, request).await?,
         )),
         Kind::Event => {
-            despite_hang_up(async move { context.service.accept_event(target, request).await })
+            despite_hang_up(async move { context.daemon.events.accept(target, request).await })
                 .await?;
             Ok((StatusCode::ACCEPTED, [(REQUEST_ID, id)]).into_response())
         }
@@ -82,13 +83,13 @@ pub(super) async fn read_request(
         Ok(Kind::Event) => MAX_EVENT_BYTES,
         _ => MAX_REQUEST_BYTES,
     };
-    let event = read_body(&context.service, body, limit).await?;
+    let event = read_body(&context.daemon, body, limit).await?;
     let event = as_json("the event", event, limit)?;
     let context = header(headers, "x-amz-client-context")?;
     let request = Request {
         event,
         depth,
-        tenant: header(headers, "x-amz-tenant-id")?.map(str::to_owned),
+        caller_id: header(headers, "x-amz-tenant-id")?.map(str::to_owned),
         client_context: context.map(client_context).transpose()?,
         wants_log_tail: header(headers, "x-amz-log-type")? == Some("Tail"),
         wants_phases: header(headers, "x-fcfaas-timing")? == Some("true"),
@@ -107,7 +108,7 @@ pub fn new_request(trace_id: Option<&str>) -> Request {
         )
     };
     Request {
-        id: crate::api::request_id::current().unwrap_or_else(crate::catalog::new_id),
+        id: crate::api::request_id::current().unwrap_or_else(fcfaas_model::catalog::new_id),
         trace_id: Some(trace_id.map_or_else(fresh, str::to_owned)),
         ..Request::default()
     }

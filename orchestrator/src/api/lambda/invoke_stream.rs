@@ -2,7 +2,6 @@
 
 use std::io;
 
-use anyhow::Result;
 use aws_smithy_eventstream::frame::write_message_to;
 use aws_smithy_types::event_stream::{Header, HeaderValue, Message};
 use axum::body::{Body, Bytes};
@@ -11,6 +10,7 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_model::Result;
 use futures_util::stream::{self, StreamExt};
 use serde_json::json;
 
@@ -19,10 +19,10 @@ use super::without_nulls;
 use crate::api::Context;
 use crate::api::error::ApiError;
 use crate::api::stream::{Part, Started, start};
-use crate::catalog::Target;
-use crate::guest::summarise_error;
-use crate::instance::Answer;
-use crate::uplink::Depth;
+use fcfaas_engine::answer::Answer;
+use fcfaas_engine::network::Depth;
+use fcfaas_model::catalog::Target;
+use fcfaas_model::error::summarise_error;
 
 pub(super) async fn invoke(
     State(context): State<Context>,
@@ -42,7 +42,7 @@ pub(super) async fn invoke(
             ));
         }
     }
-    let (origin, parts) = match start(context.service, target, request).await? {
+    let (origin, parts) = match start(context.daemon, target, request).await? {
         Started::Streaming { origin, parts, .. } => (origin, parts),
         Started::Whole(mut answer) => {
             let result =

@@ -14,8 +14,8 @@ use super::{Reply, lambda_time, without_nulls};
 use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters, UPLOAD};
 use crate::api::{Context, despite_hang_up};
-use crate::catalog::{LayerRecord, LayerVersion, Name, parse_layer};
-use crate::refusal::Rejected;
+use fcfaas_model::catalog::{LayerRecord, LayerVersion, Name, parse_layer};
+use fcfaas_model::error::Rejected;
 
 impl Caller {
     /// Its own layer that has this name or ARN.
@@ -35,7 +35,7 @@ pub(super) struct Fields {
 }
 
 pub(super) async fn publish(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     caller: Caller,
     Path(name): Path<String>,
     Input(fields): Input<Fields, UPLOAD>,
@@ -54,7 +54,7 @@ pub(super) async fn publish(
         ));
     }
     let layer = despite_hang_up(async move {
-        let (code, _lease) = fields.content.store(&service, check_layer).await?;
+        let (code, _lease) = fields.content.store(&daemon, check_layer).await?;
         let version = LayerVersion {
             created: Timestamp::now(),
             description: fields.description,
@@ -63,7 +63,7 @@ pub(super) async fn publish(
             architectures: fields.compatible_architectures,
             code,
         };
-        service.publish_layer(&name, &region, version).await
+        daemon.layers.publish(&name, &region, version).await
     })
     .await?;
     Ok((
@@ -78,8 +78,9 @@ pub(super) async fn get(
     Path((name, number)): Path<(String, u32)>,
 ) -> Reply {
     let layer = context
-        .service
-        .layer_with(&caller.layer(&name)?, number)
+        .daemon
+        .layers
+        .with_version(&caller.layer(&name)?, number)
         .await?;
     show_whole(&layer, number, &caller)
 }
@@ -90,7 +91,7 @@ pub(super) async fn delete(
     Path((name, number)): Path<(String, u32)>,
 ) -> Result<StatusCode, ApiError> {
     let name = caller.layer(&name)?;
-    despite_hang_up(async move { context.service.delete_layer(&name, number).await }).await?;
+    despite_hang_up(async move { context.daemon.layers.delete(&name, number).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -134,7 +135,11 @@ pub(super) async fn list_or_find(
         )
         .await;
     }
-    let layers = context.service.layers(caller.principal.tenant()).await?;
+    let layers = context
+        .daemon
+        .layers
+        .list(caller.principal.tenant())
+        .await?;
     let matching = (layers.iter())
         .filter_map(|layer| Some((&layer.name.short, (layer, filter.versions(layer).next()?))));
     paging.page_of("Layers", matching, |name, (layer, (&number, version))| {
@@ -149,7 +154,7 @@ pub(super) async fn list_versions(
     Parameters(filter): Parameters<Filter>,
     Parameters(paging): Parameters<Paging>,
 ) -> Reply {
-    let layer = context.service.layer(&caller.layer(&name)?).await?;
+    let layer = context.daemon.layers.get(&caller.layer(&name)?).await?;
     let versions = layer
         .iter()
         .flat_map(|layer| filter.versions(layer).map(move |it| (layer, it)));

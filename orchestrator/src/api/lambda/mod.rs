@@ -17,17 +17,17 @@ mod urls;
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
+use fcfaas_model::Result;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::error::ApiError;
 use super::{Context, despite_hang_up};
-use crate::catalog::{FunctionRecord, Target};
-use crate::refusal::NotFound;
-use crate::service::Entry;
+use fcfaas_control::registry::FunctionEntry;
+use fcfaas_model::catalog::{FunctionRecord, Target};
+use fcfaas_model::error::NotFound;
 pub(super) use functions::unqualified;
 pub(super) use invoke::{REQUEST_ID, as_json, new_request, origin_headers, start_headers};
 pub(super) use lacking::lacking;
@@ -125,8 +125,8 @@ pub(super) fn routes() -> Router<Context> {
 
 impl Context {
     /// The function, if it has the version or alias that `target` names.
-    fn find(&self, target: &Target) -> Result<Arc<Entry>, NotFound> {
-        let entry = self.service.function(&target.name)?;
+    fn find(&self, target: &Target) -> Result<Arc<FunctionEntry>, NotFound> {
+        let entry = self.daemon.registry.function(&target.name)?;
         entry.record.resolve(target.qualifier.as_deref())?;
         Ok(entry)
     }
@@ -136,10 +136,10 @@ impl Context {
         &self,
         target: &Target,
         edit: impl FnOnce(&mut FunctionRecord, &str) -> Result<T> + Send + 'static,
-    ) -> Result<(Arc<Entry>, T), ApiError> {
-        let (service, target) = (self.service.clone(), target.clone());
+    ) -> Result<(Arc<FunctionEntry>, T), ApiError> {
+        let (daemon, target) = (self.daemon.clone(), target.clone());
         despite_hang_up(async move {
-            let change = service.change(&target.name, |record| {
+            let change = daemon.deployer.change(&target.name, |record| {
                 record.resolve(target.qualifier.as_deref())?;
                 edit(record, target.qualifier_or_latest())
             });

@@ -1,10 +1,10 @@
 //! Policy statements, which scripts add beside every URL and trigger. They are kept and
 //! shown, and grant nothing.
 
-use anyhow::ensure;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use fcfaas_model::ensure;
 use fcfaas_store::Digest;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -13,8 +13,8 @@ use super::{Reply, without_nulls};
 use crate::api::Context;
 use crate::api::error::ApiError;
 use crate::api::extract::Input;
-use crate::catalog::Target;
-use crate::refusal::{Conflict, NotFound, Rejected};
+use fcfaas_model::catalog::Target;
+use fcfaas_model::error::{Conflict, NotFound, Rejected};
 
 const MAX_POLICY_BYTES: usize = 20 * 1024;
 

@@ -1,9 +1,9 @@
 //! Tags. A change to one that is a setting of ours runs init again before it answers.
 
-use anyhow::{Result, ensure};
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use fcfaas_model::{Result, ensure};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -12,9 +12,9 @@ use super::functions::unqualified;
 use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
 use crate::api::{Context, despite_hang_up};
-use crate::catalog::tags::{self, Tags};
-use crate::catalog::{FunctionRecord, Target};
-use crate::refusal::{Conflict, Rejected};
+use fcfaas_model::catalog::tags::{self, Tags};
+use fcfaas_model::catalog::{FunctionRecord, Target};
+use fcfaas_model::error::Conflict;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "PascalCase")]
@@ -51,7 +51,7 @@ pub(super) async fn remove(
 }
 
 async fn change(
-    Context { service, .. }: Context,
+    Context { daemon, .. }: Context,
     target: Target,
     edit: impl Fn(&mut Tags) + Send + Sync + 'static,
 ) -> Result<StatusCode, ApiError> {
@@ -60,23 +60,23 @@ async fn change(
     let retag = move |record: &mut FunctionRecord| {
         let (old, mut settings) = (record.tags.clone(), record.newest().settings.clone());
         edit(&mut record.tags);
-        tags::apply(&old, &record.tags, &mut settings).map_err(Rejected)?;
-        anyhow::Ok(settings)
+        tags::apply(&old, &record.tags, &mut settings)?;
+        Ok::<_, fcfaas_model::Error>(settings)
     };
     let overtaken = || Conflict("the function changed meanwhile; try again".to_owned());
     despite_hang_up(async move {
-        let mut record = service.function(&name)?.record.clone();
+        let mut record = daemon.registry.function(&name)?.record.clone();
         if retag(&mut record)? == record.newest().settings {
-            let change = service.change(&name, |record| {
+            let change = daemon.deployer.change(&name, |record| {
                 ensure!(retag(record)? == record.newest().settings, overtaken());
                 Ok(())
             });
             return change.await.map(drop);
         }
-        let mut record = service.settled(&name).await?.record.clone();
+        let mut record = daemon.deployer.settled(&name).await?.record.clone();
         let mut version = record.latest.revised();
         version.settings = retag(&mut record)?;
-        let deploy = service.deploy(&name, version, None, |current, _| {
+        let deploy = daemon.deployer.deploy(&name, version, None, |current, _| {
             let mut current = current?;
             ensure!(
                 current.newest().revision == record.latest.revision,

@@ -1,15 +1,15 @@
 //! Code as Lambda's clients send it.
 
-use anyhow::{Result, bail, ensure};
+use fcfaas_model::{Result, bail, ensure};
 use fcfaas_package::{Error, ImageConfig, MAX_ZIP_BYTES, Package};
 use fcfaas_store::Lease;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::api::Daemon;
 use crate::api::extract::decode_base64;
-use crate::catalog::Code;
-use crate::refusal::Rejected;
-use crate::service::Service;
+use fcfaas_model::catalog::Code;
+use fcfaas_model::error::Rejected;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -22,7 +22,7 @@ pub(super) struct Upload {
 impl Upload {
     pub async fn store(
         self,
-        service: &Service,
+        daemon: &Daemon,
         check: fn(&[u8]) -> Result<(), Error>,
     ) -> Result<(Code, Lease)> {
         let Some(zip) = self.zip_file else {
@@ -43,7 +43,7 @@ impl Upload {
                 "the zip is over Lambda's limit of {MAX_ZIP_BYTES} bytes; `fcfaas deploy` takes larger ones"
             ))
         );
-        service.store_code(zip, check).await
+        daemon.records.store_code(zip, check).await
     }
 }
 

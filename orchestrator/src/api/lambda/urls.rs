@@ -1,9 +1,9 @@
 //! The settings of function URLs.
 
-use anyhow::ensure;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use fcfaas_model::ensure;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,10 +13,10 @@ use super::{Reply, without_nulls};
 use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters};
 use crate::api::{Context, url};
-use crate::catalog::{
+use fcfaas_model::catalog::{
     AuthType, Cors, FunctionRecord, InvokeMode, LATEST, Target, UrlConfig, new_id,
 };
-use crate::refusal::{Conflict, NotFound, Rejected};
+use fcfaas_model::error::{Conflict, NotFound, Rejected};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "PascalCase")]

@@ -16,14 +16,14 @@ use super::Context;
 use super::error::ApiError;
 use super::inspect::load_of;
 use super::wire::{BucketInfo, Load};
-use crate::access::Principal;
-use crate::background::blocking;
-use crate::catalog::Name;
-use crate::health::Health;
-use crate::meters::Failure;
-use crate::roster::{InstanceInfo, InstanceState};
-use crate::text::name_of;
+use fcfaas_engine::health::Health;
+use fcfaas_engine::instance_table::{InstanceInfo, InstanceState};
+use fcfaas_engine::meters::Failure;
 use fcfaas_memory::budget::Accounts;
+use fcfaas_model::catalog::Name;
+use fcfaas_model::principal::Principal;
+use fcfaas_model::text::name_of;
+use fcfaas_vmm::background::blocking;
 use page::{Labels, Page};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -46,24 +46,32 @@ struct HostReading {
 }
 
 pub(super) async fn metrics(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     principal: Principal,
 ) -> Result<Response, ApiError> {
-    let mut instances = service.roster.list().await?;
+    let mut instances = daemon.scheduler.instances.list().await?;
     instances.retain(|it| principal.sees(&it.tenant));
     let text = blocking(move || {
-        let pools = service.pools_of(&principal).into_iter().map(|pool| {
-            let load = load_of(&pool);
-            (
-                labels_of(&load),
-                load,
-                pool.deployment.health.lock().clone(),
-            )
-        });
-        let store: &Store = &service.workshop.store;
-        let disk = rustix::fs::statvfs(service.config.state_dir()?)?;
+        let state_dir = daemon
+            .config
+            .state_dir()
+            .map_err(|error| fcfaas_model::host_error!("{error:#}"))?;
+        let pools = daemon
+            .registry
+            .pools_of(&principal)
+            .into_iter()
+            .map(|pool| {
+                let load = load_of(&pool);
+                (
+                    labels_of(&load),
+                    load,
+                    pool.deployment.health.lock().clone(),
+                )
+            });
+        let store: &Store = &daemon.records.store;
+        let disk = rustix::fs::statvfs(state_dir)?;
         let host = (principal == Principal::Operator).then(|| HostReading {
-            memory: service.workshop.ledger.audit(),
+            memory: daemon.scheduler.budget.audit(),
             free_disk_bytes: disk.f_bavail * disk.f_frsize,
             bucket: store.bucket().map(BucketInfo::of),
         });
@@ -73,7 +81,7 @@ pub(super) async fn metrics(
             instances,
             host,
         }));
-        encode(&mut text, &registry)?;
+        encode(&mut text, &registry).map_err(fcfaas_model::Error::host)?;
         Ok(text)
     });
     Ok(([("content-type", OPENMETRICS)], text.await?).into_response())
@@ -237,7 +245,7 @@ impl HostReading {
         page.gauge(
             "daemon_bytes",
             "The daemon's own memory",
-            only(crate::host::memory::held_by_daemon()),
+            only(fcfaas_vmm::host::memory::held_by_daemon()),
         )?;
         let descriptors = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
         page.gauge(

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
-use crate::histogram::Histogram;
+use fcfaas_engine::histogram::Histogram;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Labels(Vec<(&'static str, String)>);

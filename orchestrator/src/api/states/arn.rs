@@ -2,21 +2,25 @@
 
 use std::sync::Arc;
 
-use super::error::Fault;
-use crate::access::Principal;
+use super::error::StatesError;
 use crate::api::Context;
-use crate::catalog::{Name, WorkflowRecord};
-use crate::executions::ExecutionId;
-use crate::service::WorkflowEntry;
+use fcfaas_control::executions::ExecutionId;
+use fcfaas_control::registry::WorkflowEntry;
+use fcfaas_model::catalog::{Name, WorkflowRecord};
+use fcfaas_model::principal::Principal;
 
 const MAX_NAME_CHARS: usize = 80;
 
 /// The workflow that an ARN means, whether or not that exists.
-pub fn machine_name(context: &Context, principal: &Principal, arn: &str) -> Result<Name, Fault> {
+pub fn machine_name(
+    context: &Context,
+    principal: &Principal,
+    arn: &str,
+) -> Result<Name, StatesError> {
     let form = "stateMachine:NAME";
     match resource(arn).ok_or_else(|| malformed(arn, form))? {
         ("stateMachine", name, None) => resolve(context, principal, name),
-        ("stateMachine", _, Some(_)) => Err(Fault::invalid(
+        ("stateMachine", _, Some(_)) => Err(StatesError::invalid(
             "fcfaas has no versions or aliases of state machines; use the unqualified ARN",
         )),
         _ => Err(malformed(arn, form)),
@@ -27,9 +31,13 @@ pub fn machine(
     context: &Context,
     principal: &Principal,
     arn: &str,
-) -> Result<Arc<WorkflowEntry>, Fault> {
+) -> Result<Arc<WorkflowEntry>, StatesError> {
     let name = machine_name(context, principal, arn)?;
-    context.service.workflow(&name).map_err(|_| no_machine(arn))
+    context
+        .daemon
+        .registry
+        .workflow(&name)
+        .map_err(|_| no_machine(arn))
 }
 
 /// An execution's workflow, and its id there.
@@ -37,12 +45,12 @@ pub fn execution(
     context: &Context,
     principal: &Principal,
     arn: &str,
-) -> Result<(Arc<WorkflowEntry>, ExecutionId), Fault> {
+) -> Result<(Arc<WorkflowEntry>, ExecutionId), StatesError> {
     let Some(("execution" | "express", machine, Some(id))) = resource(arn) else {
         return Err(malformed(arn, "execution:MACHINE:NAME"));
     };
     let name = resolve(context, principal, machine)?;
-    let entry = context.service.workflow(&name);
+    let entry = context.daemon.registry.workflow(&name);
     Ok((
         entry.map_err(|_| no_execution(arn))?,
         ExecutionId(id.to_owned()),
@@ -62,7 +70,7 @@ pub fn of_execution(principal: &Principal, record: &WorkflowRecord, id: &Executi
     format!("{machine}:{}", id.0)
 }
 
-pub fn check_execution_name(name: &str) -> Result<(), Fault> {
+pub fn check_execution_name(name: &str) -> Result<(), StatesError> {
     const RESERVED: &str = "<>{}[]?*\"#%\\^|~`$&,;:/\u{fffe}\u{ffff}\u{10ffff}";
     let is_refused = |c: char| c.is_whitespace() || c.is_control() || RESERVED.contains(c);
     if (1..=MAX_NAME_CHARS).contains(&name.chars().count()) && !name.contains(is_refused) {
@@ -72,18 +80,18 @@ pub fn check_execution_name(name: &str) -> Result<(), Fault> {
         "Invalid Name: '{name:.100}'; use at most {MAX_NAME_CHARS} characters, with no white \
          space and none of <>{{}}[]?*\"#%\\^|~`$&,;:/"
     );
-    Err(Fault::new("InvalidName", message))
+    Err(StatesError::new("InvalidName", message))
 }
 
 /// These two are in AWS's words, which scripts look for.
-pub fn no_machine(arn: &str) -> Fault {
+pub fn no_machine(arn: &str) -> StatesError {
     let message = format!("State Machine Does Not Exist: '{arn:.256}'");
-    Fault::new(Fault::NO_MACHINE, message)
+    StatesError::new(StatesError::NO_MACHINE, message)
 }
 
-pub fn no_execution(arn: &str) -> Fault {
+pub fn no_execution(arn: &str) -> StatesError {
     let message = format!("Execution Does Not Exist: '{arn:.256}'");
-    Fault::new("ExecutionDoesNotExist", message)
+    StatesError::new("ExecutionDoesNotExist", message)
 }
 
 /// Its kind, the state machine's name, and what follows that.
@@ -96,14 +104,15 @@ fn resource(arn: &str) -> Option<(&str, &str, Option<&str>)> {
     }
 }
 
-fn resolve(context: &Context, principal: &Principal, name: &str) -> Result<Name, Fault> {
+fn resolve(context: &Context, principal: &Principal, name: &str) -> Result<Name, StatesError> {
     context
-        .service
+        .daemon
+        .registry
         .locate_workflow(principal, name)
-        .map_err(|why| Fault::new("InvalidArn", why))
+        .map_err(|why| StatesError::new("InvalidArn", why))
 }
 
-fn malformed(arn: &str, form: &str) -> Fault {
+fn malformed(arn: &str, form: &str) -> StatesError {
     let message = format!("Invalid Arn: '{arn:.256}'; write arn:aws:states:REGION:ACCOUNT:{form}");
-    Fault::new("InvalidArn", message)
+    StatesError::new("InvalidArn", message)
 }

@@ -4,22 +4,22 @@ use std::fmt::Display;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use fcfaas_workflow::DefinitionError;
+use fcfaas_model::error::Throttled;
+use fcfaas_model::{Error, ErrorKind};
 use serde_json::json;
 
 use super::Answer;
 use crate::api::error::ApiError;
-use crate::executions::Declined;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
+pub struct StatesError {
     status: StatusCode,
     pub(super) kind: &'static str,
     message: String,
 }
 
-impl Fault {
+impl StatesError {
     pub(super) const NO_MACHINE: &str = "StateMachineDoesNotExist";
 
     pub(super) fn new(kind: &'static str, message: impl Display) -> Self {
@@ -41,7 +41,7 @@ impl Fault {
 }
 
 /// What both APIs refuse, under this one's names.
-impl From<ApiError> for Fault {
+impl From<ApiError> for StatesError {
     fn from(error: ApiError) -> Self {
         let (status, kind, message) = error.into_parts();
         let (status, kind) = match status {
@@ -61,22 +61,23 @@ impl From<ApiError> for Fault {
     }
 }
 
-impl From<anyhow::Error> for Fault {
-    fn from(error: anyhow::Error) -> Self {
-        if let Some(faulty) = error.downcast_ref::<DefinitionError>() {
-            let code = faulty.problems.first().map_or("", |problem| problem.code);
-            let message = format!("Invalid State Machine Definition: '{code}: {faulty}'");
-            return Self::new("InvalidDefinition", message);
-        }
-        match error.downcast_ref() {
-            Some(Declined::NameInUse(_)) => Self::new("ExecutionAlreadyExists", error),
-            Some(Declined::BacklogFull) => Self::new("ExecutionLimitExceeded", error),
-            None => (error.downcast()).unwrap_or_else(|error| ApiError::from(error).into()),
+impl From<Error> for StatesError {
+    fn from(error: Error) -> Self {
+        match error.kind {
+            ErrorKind::Definition(code) => Self::new(
+                "InvalidDefinition",
+                format!("Invalid State Machine Definition: '{code}: {error}'"),
+            ),
+            ErrorKind::NameInUse => Self::new("ExecutionAlreadyExists", error),
+            ErrorKind::Throttled(Throttled::TooManyExecutions) => {
+                Self::new("ExecutionLimitExceeded", error)
+            }
+            _ => ApiError::from(error).into(),
         }
     }
 }
 
-impl IntoResponse for Fault {
+impl IntoResponse for StatesError {
     fn into_response(self) -> Response {
         let body = Answer(json!({"__type": self.kind, "message": self.message}));
         (self.status, [("x-amzn-errortype", self.kind)], body).into_response()

@@ -5,15 +5,15 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::error::Fault;
+use super::error::StatesError;
 use super::paging::Page;
 use super::{Answer, Included, Reply, arn, machines, seconds};
-use crate::access::Principal;
 use crate::api::Context;
 use crate::api::extract::Caller;
 use crate::api::lambda::without_nulls;
-use crate::catalog::WorkflowRecord;
-use crate::executions::{End, ExecutionId, ExecutionRecord, Status, Summary};
+use fcfaas_control::executions::{End, ExecutionId, ExecutionRecord, Status, Summary};
+use fcfaas_model::catalog::WorkflowRecord;
+use fcfaas_model::principal::Principal;
 
 /// What DescribeExecution and StartSyncExecution tell.
 pub struct Description<'a> {
@@ -78,9 +78,13 @@ pub async fn describe_machine(context: Context, caller: Caller, asked: Named) ->
     Ok(Answer(shown))
 }
 
-async fn read(context: &Context, caller: &Caller, arn: &str) -> Result<ExecutionRecord, Fault> {
+async fn read(
+    context: &Context,
+    caller: &Caller,
+    arn: &str,
+) -> Result<ExecutionRecord, StatesError> {
     let (entry, id) = arn::execution(context, &caller.principal, arn)?;
-    let record = context.service.execution(&entry.record, &id).await?;
+    let record = context.daemon.executions.get(&entry.record, &id).await?;
     record.ok_or_else(|| arn::no_execution(arn))
 }
 
@@ -97,12 +101,12 @@ pub async fn stop(context: Context, caller: Caller, asked: Stop) -> Reply {
     let (entry, id) = arn::execution(&context, &caller.principal, &arn)?;
     let exceeds = |text: &Option<String>, most| text.iter().any(|it| it.chars().count() > most);
     if exceeds(&error, MAX_ERROR_BYTES) || exceeds(&cause, MAX_CAUSE_BYTES) {
-        return Err(Fault::invalid(format!(
+        return Err(StatesError::invalid(format!(
             "error can have at most {MAX_ERROR_BYTES} characters, and cause {MAX_CAUSE_BYTES}"
         )));
     }
     let reason = Failure { error, cause };
-    let end = context.service.stop_execution(&entry.record, &id, reason);
+    let end = context.daemon.executions.stop(&entry.record, &id, reason);
     let end = end.await?.ok_or_else(|| arn::no_execution(&arn))?;
     Ok(Answer(json!({"stopDate": seconds(end.time)})))
 }
@@ -136,7 +140,7 @@ enum RedriveFilter {
 
 pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
     let (Some(machine), None) = (asked.state_machine_arn, asked.map_run_arn) else {
-        return Err(Fault::invalid(
+        return Err(StatesError::invalid(
             "give a stateMachineArn; a Map runs inline, and has no executions of its own",
         ));
     };
@@ -148,7 +152,9 @@ pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
             && (asked.status_filter.as_ref())
                 .is_none_or(|filter| *filter == StatusFilter::Only(summary.status))
     };
-    let rest = (context.service).list_executions(workflow, page.needs(), is_wanted);
+    let rest = (context.daemon)
+        .executions
+        .list(workflow, page.needs(), is_wanted);
     Ok(page.fill(rest, |summary| {
         without_nulls(json!({
             "executionArn": arn::of_execution(&caller.principal, workflow, &summary.id),

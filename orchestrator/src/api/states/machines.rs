@@ -1,22 +1,22 @@
 //! State machines: made, changed, shown and deleted.
 
-use anyhow::{Context as _, ensure};
+use fcfaas_model::{Context as _, ensure};
 use fcfaas_workflow::{Problem, StateMachine};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::error::Fault;
+use super::error::StatesError;
 use super::paging::Page;
 use super::tags::{self, Tag};
 use super::{Answer, Included, Reply, arn, seconds};
-use crate::access::Principal;
 use crate::api::extract::Caller;
 use crate::api::lambda::without_nulls;
 use crate::api::{Context, detached};
-use crate::background::blocking;
-use crate::catalog::WorkflowRecord;
-use crate::refusal::NotFound;
+use fcfaas_model::ErrorKind;
+use fcfaas_model::catalog::WorkflowRecord;
+use fcfaas_model::principal::Principal;
+use fcfaas_vmm::background::blocking;
 
 const TYPE: &str = "type";
 const LOGGING: &str = "loggingConfiguration";
@@ -56,9 +56,10 @@ pub struct Creation {
 
 pub async fn create(context: Context, caller: Caller, asked: Creation) -> Reply {
     let name = context
-        .service
+        .daemon
+        .registry
         .locate_workflow(&caller.principal, &asked.name);
-    let name = name.map_err(|why| Fault::new("InvalidName", why))?;
+    let name = name.map_err(|why| StatesError::new("InvalidName", why))?;
     refuse_versions(asked.publish, asked.version_description.as_deref())?;
     let mut new = WorkflowRecord::new(name.clone(), asked.definition);
     new.region = caller.region;
@@ -72,18 +73,24 @@ pub async fn create(context: Context, caller: Caller, asked: Creation) -> Reply 
     configure(&mut new, configurations)?;
     tags::change(&mut new, |tags| tags::extend(tags, asked.tags))?;
     // To ask for the same again is no error, and changes neither role nor tags.
-    let unless_there = |present: Option<WorkflowRecord>| {
+    let unless_there = |present: Option<WorkflowRecord>| -> Result<_, StatesError> {
         let Some(present) = present else {
             return Ok(new);
         };
         let message = format!("State Machine Already Exists: '{}'", present.arn());
         ensure!(
             present.definition == new.definition && settings(&present) == settings(&new),
-            Fault::new("StateMachineAlreadyExists", message)
+            StatesError::new("StateMachineAlreadyExists", message)
         );
         Ok(present)
     };
-    let created = async move { context.service.change_workflow(&name, unless_there).await };
+    let created = async move {
+        context
+            .daemon
+            .deployer
+            .change_workflow(&name, unless_there)
+            .await
+    };
     let record = &detached(created).await?.record;
     Ok(Answer(json!({
         "stateMachineArn": arn::of_machine(&caller.principal, record),
@@ -116,16 +123,16 @@ pub async fn update(context: Context, caller: Caller, asked: Update) -> Reply {
     ];
     if asked.definition.is_none() && role.is_none() && configurations.iter().all(Option::is_none) {
         let message = "give a definition, a role or a configuration to update";
-        return Err(Fault::new("MissingRequiredParameter", message));
+        return Err(StatesError::new("MissingRequiredParameter", message));
     }
-    let revise = move |present: Option<WorkflowRecord>| {
+    let revise = move |present: Option<WorkflowRecord>| -> Result<_, StatesError> {
         let mut record = present.ok_or_else(|| arn::no_machine(&asked.state_machine_arn))?;
         record.definition = asked.definition.unwrap_or(record.definition);
         record.role = role.or(record.role);
         configure(&mut record, configurations)?;
         Ok(record)
     };
-    let updated = async move { context.service.change_workflow(&name, revise).await };
+    let updated = async move { context.daemon.deployer.change_workflow(&name, revise).await };
     let record = &detached(updated).await?.record;
     Ok(Answer(json!({
         "updateDate": seconds(record.updated),
@@ -152,9 +159,8 @@ pub async fn describe(context: Context, caller: Caller, asked: Named) -> Reply {
 /// As on AWS, to delete what is not there is no error.
 pub async fn delete(context: Context, caller: Caller, asked: Named) -> Reply {
     let name = arn::machine_name(&context, &caller.principal, &asked.state_machine_arn)?;
-    match detached(async move { context.service.delete_workflow_and_executions(&name).await }).await
-    {
-        Err(error) if !error.is::<NotFound>() => Err(error.into()),
+    match detached(async move { context.daemon.delete_workflow(&name).await }).await {
+        Err(error) if error.kind != ErrorKind::NotFound => Err(error.into()),
         _ => Ok(Answer(json!({}))),
     }
 }
@@ -169,7 +175,7 @@ pub struct Listing {
 pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
     let page = Page::new("stateMachines", asked.max_results, asked.next_token)?;
     let after = page.after.clone().map(Into::into);
-    let entries = context.service.workflows(&caller.principal);
+    let entries = context.daemon.registry.workflows(&caller.principal);
     let rest = (entries.iter().map(|entry| &entry.record))
         .filter(|record| Some(&record.name) > after.as_ref())
         .map(|record| (record.name.to_string(), record));
@@ -268,20 +274,20 @@ fn settings(record: &WorkflowRecord) -> Value {
 }
 
 /// Takes the configurations of logging, tracing and encryption, as far as they are given.
-fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Result<(), Fault> {
+fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Result<(), StatesError> {
     if let [Some(logging), ..] = &given {
         let includes_data = logging.get("includeExecutionData");
         record.records_data = includes_data
             .map_or(Some(false), Value::as_bool)
             .ok_or_else(|| {
                 let message = "includeExecutionData must be true or false";
-                Fault::new("InvalidLoggingConfiguration", message)
+                StatesError::new("InvalidLoggingConfiguration", message)
             })?;
     }
     for (key, configuration) in [LOGGING, TRACING, ENCRYPTION].into_iter().zip(given) {
         if let Some(configuration) = configuration.map(Value::Object) {
             if configuration.to_string().len() > MAX_SHOWN_BYTES {
-                return Err(Fault::invalid(format!(
+                return Err(StatesError::invalid(format!(
                     "{key} can have at most {MAX_SHOWN_BYTES} bytes"
                 )));
             }
@@ -292,15 +298,15 @@ fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Result<
 }
 
 /// It is only shown: each function has its own role.
-fn checked_role(role: String) -> Result<String, Fault> {
+fn checked_role(role: String) -> Result<String, StatesError> {
     let fits = (1..=256).contains(&role.chars().count());
-    let refusal = || Fault::new("InvalidArn", "roleArn must have from 1 to 256 characters");
+    let refusal = || StatesError::new("InvalidArn", "roleArn must have from 1 to 256 characters");
     fits.then_some(role).ok_or_else(refusal)
 }
 
-fn refuse_versions(publish: bool, description: Option<&str>) -> Result<(), Fault> {
+fn refuse_versions(publish: bool, description: Option<&str>) -> Result<(), StatesError> {
     if publish || description.is_some_and(|it| !it.is_empty()) {
-        return Err(Fault::invalid(
+        return Err(StatesError::invalid(
             "fcfaas has no versions of state machines; leave out publish and versionDescription",
         ));
     }

@@ -22,8 +22,8 @@ use super::Context;
 use super::error::ApiError;
 use super::extract::{Caller, parse_json, read_body};
 use super::lambda::without_nulls;
-use crate::background::blocking;
-pub(super) use error::Fault;
+pub(super) use error::StatesError;
+use fcfaas_vmm::background::blocking;
 
 /// The largest input with all of it escaped, as clients do with what is not ASCII.
 pub(super) const MAX_BODY_BYTES: usize = 3 * MAX_REQUEST_BYTES + 4096;
@@ -33,7 +33,7 @@ const TARGET: &str = "x-amz-target";
 /// A larger body would hold up other requests while it is parsed.
 const PARSED_IN_PLACE: usize = 64 * 1024;
 
-type Reply = Result<Answer, Fault>;
+type Reply = Result<Answer, StatesError>;
 
 /// A JSON object, whose nulls are left out.
 struct Answer(Value);
@@ -63,12 +63,12 @@ pub(super) async fn call(
     caller: Caller,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Fault> {
-    let body = read_body(&context.service, body, MAX_BODY_BYTES).await?;
+) -> Result<Response, StatesError> {
+    let body = read_body(&context.daemon, body, MAX_BODY_BYTES).await?;
     let target = headers.get(TARGET).and_then(|it| it.to_str().ok());
     let target = target.unwrap_or_default();
     let Some(operation) = target.strip_prefix("AWSStepFunctions.") else {
-        return Err(Fault::new(
+        return Err(StatesError::new(
             "UnknownOperationException",
             format!("fcfaas has no operation {target:?}; it serves Lambda and Step Functions"),
         ));
@@ -98,7 +98,7 @@ pub(super) async fn call(
         "UntagResource" => run!(tags::remove),
         "UpdateStateMachine" => run!(machines::update),
         "ValidateStateMachineDefinition" => run!(machines::validate),
-        _ => return Err(Fault::lacking(operation)),
+        _ => return Err(StatesError::lacking(operation)),
     })
 }
 

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use serde_json::{Value, json};
 
 use super::Answer;
-use super::error::Fault;
+use super::error::StatesError;
 
 const USUAL_SIZE: usize = 100;
 const MAX_SIZE: usize = 1000;
@@ -23,10 +23,10 @@ impl Page {
         field: &'static str,
         max_results: Option<usize>,
         token: Option<String>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, StatesError> {
         let size = max_results.filter(|&it| it > 0).unwrap_or(USUAL_SIZE);
         if size > MAX_SIZE {
-            return Err(Fault::invalid(format!(
+            return Err(StatesError::invalid(format!(
                 "maxResults can be at most {MAX_SIZE}"
             )));
         }
@@ -39,8 +39,8 @@ impl Page {
         Ok(Self { field, size, after })
     }
 
-    pub fn invalid_token() -> Fault {
-        Fault::new("InvalidToken", "the nextToken is not from this list")
+    pub fn invalid_token() -> StatesError {
+        StatesError::new("InvalidToken", "the nextToken is not from this list")
     }
 
     /// How many items it takes to fill the page and to tell whether another follows.

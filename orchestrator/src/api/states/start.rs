@@ -8,16 +8,18 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::error::Fault;
+use super::error::StatesError;
 use super::executions::Description;
 use super::{Answer, Included, Reply, arn, machines, seconds};
 use crate::api::extract::Caller;
 use crate::api::lambda::new_request;
 use crate::api::workflows::{execute, headers_of};
 use crate::api::{Context, detached};
-use crate::checks::check_json;
-use crate::executions::{End, ExecutionId, Order};
-use crate::service::{History, Run, WorkflowEntry};
+use fcfaas_control::executions::{End, ExecutionId, Order};
+use fcfaas_control::registry::WorkflowEntry;
+use fcfaas_engine::workflow::History;
+use fcfaas_engine::workflow::Run;
+use fcfaas_model::checks::check_json;
 
 const MAX_TRACE_BYTES: usize = 256;
 
@@ -37,28 +39,28 @@ impl Start {
         &self,
         context: &Context,
         caller: &Caller,
-    ) -> Result<Arc<WorkflowEntry>, Fault> {
+    ) -> Result<Arc<WorkflowEntry>, StatesError> {
         let find = || arn::machine(context, &caller.principal, &self.state_machine_arn);
-        context.service.find_anywhere(find).await
+        context.daemon.cluster.find_anywhere(find).await
     }
 
-    fn take_order(&mut self) -> Result<Order, Fault> {
+    fn take_order(&mut self) -> Result<Order, StatesError> {
         let input = self.input.take().filter(|input| !input.is_empty());
         let input = input.unwrap_or_else(|| "{}".to_owned());
         if input.len() > MAX_REQUEST_BYTES {
-            return Err(Fault::invalid(format!(
+            return Err(StatesError::invalid(format!(
                 "the input can have at most {MAX_REQUEST_BYTES} bytes"
             )));
         }
         check_json("the input", input.as_bytes())
-            .map_err(|why| Fault::new("InvalidExecutionInput", why))?;
+            .map_err(|why| StatesError::new("InvalidExecutionInput", why))?;
         // Functions get it in a header.
         let is_fit = |trace: &str| {
             trace.len() <= MAX_TRACE_BYTES && trace.bytes().all(|it| matches!(it, b' '..=b'~'))
         };
         let trace = self.trace_header.as_deref().filter(|it| !it.is_empty());
         if !trace.is_none_or(is_fit) {
-            return Err(Fault::invalid(format!(
+            return Err(StatesError::invalid(format!(
                 "traceHeader must be at most {MAX_TRACE_BYTES} printable ASCII characters"
             )));
         }
@@ -78,8 +80,9 @@ pub async fn start(context: Context, caller: Caller, mut asked: Start) -> Reply 
     let (order, workflow) = (asked.take_order()?, entry.clone());
     let accepted = detached(async move {
         let may_repeat_name = machines::is_express(&workflow.record);
-        (context.service)
-            .accept_execution(&workflow.record, order, may_repeat_name)
+        (context.daemon)
+            .executions
+            .accept(&workflow.record, order, may_repeat_name)
             .await
     });
     let accepted = accepted.await?;
@@ -94,7 +97,7 @@ pub async fn start_and_wait(
     context: Context,
     caller: Caller,
     mut asked: Start,
-) -> Result<(HeaderMap, Answer), Fault> {
+) -> Result<(HeaderMap, Answer), StatesError> {
     let entry = asked.machine(&context, &caller).await?;
     let (order, accepted) = (asked.take_order()?, Timestamp::now());
     let run = Run {
@@ -105,7 +108,7 @@ pub async fn start_and_wait(
         stop: Default::default(),
         history: History::default(),
     };
-    let ran = execute(context.service, entry.clone(), run).await?;
+    let ran = execute(context.daemon, entry.clone(), run).await?;
     let headers = headers_of(&ran);
     let description = Description {
         workflow: &entry.record,

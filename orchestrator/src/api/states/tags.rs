@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::error::Fault;
+use super::error::StatesError;
 use super::{Answer, Reply, arn};
 use crate::api::extract::Caller;
 use crate::api::{Context, detached};
-use crate::catalog::WorkflowRecord;
-use crate::catalog::tags::{self, MAX_TAGS, Tags};
+use fcfaas_model::catalog::WorkflowRecord;
+use fcfaas_model::catalog::tags::{self, MAX_TAGS, Tags};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -60,14 +60,17 @@ pub fn extend(tags: &mut Tags, added: Vec<Tag>) {
 }
 
 /// Edits a record's tags, and with them the settings that they stand for.
-pub fn change(record: &mut WorkflowRecord, edit: impl FnOnce(&mut Tags)) -> Result<(), Fault> {
+pub fn change(
+    record: &mut WorkflowRecord,
+    edit: impl FnOnce(&mut Tags),
+) -> Result<(), StatesError> {
     let old = record.tags.clone();
     edit(&mut record.tags);
     if record.tags.len() > MAX_TAGS {
         let message = format!("a state machine can have at most {MAX_TAGS} tags");
-        return Err(Fault::new("TooManyTags", message));
+        return Err(StatesError::new("TooManyTags", message));
     }
-    tags::apply_to_workflow(&old, record).map_err(Fault::invalid)
+    tags::apply_to_workflow(&old, record).map_err(StatesError::invalid)
 }
 
 async fn retag(
@@ -77,19 +80,19 @@ async fn retag(
     edit: impl FnOnce(&mut Tags) + Send + 'static,
 ) -> Reply {
     let name = arn::machine_name(&context, &caller.principal, &arn)?;
-    let revise = move |present: Option<WorkflowRecord>| {
+    let revise = move |present: Option<WorkflowRecord>| -> Result<_, StatesError> {
         let mut record = present.ok_or_else(|| as_of_a_resource(arn::no_machine(&arn)))?;
         change(&mut record, edit)?;
         Ok(record)
     };
-    detached(async move { context.service.change_workflow(&name, revise).await }).await?;
+    detached(async move { context.daemon.deployer.change_workflow(&name, revise).await }).await?;
     Ok(Answer(json!({})))
 }
 
 /// These operations have their own name for a missing state machine.
-fn as_of_a_resource(fault: Fault) -> Fault {
+fn as_of_a_resource(fault: StatesError) -> StatesError {
     match fault.kind {
-        Fault::NO_MACHINE => Fault::new("ResourceNotFound", fault),
+        StatesError::NO_MACHINE => StatesError::new("ResourceNotFound", fault),
         _ => fault,
     }
 }

@@ -8,7 +8,7 @@ use axum::http::header::{
 };
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
 
-use crate::catalog::Cors;
+use fcfaas_model::catalog::Cors;
 
 pub(super) struct Verdict {
     /// Then the function is not called.

@@ -12,8 +12,8 @@ use serde_json::{Map, Value, json};
 
 use super::Address;
 use crate::api::server::Peer;
-use crate::catalog::ACCOUNT;
-use crate::instance::Request;
+use fcfaas_engine::request::Request;
+use fcfaas_model::catalog::ACCOUNT;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {

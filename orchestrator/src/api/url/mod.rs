@@ -17,17 +17,18 @@ use super::error::ApiError;
 use super::extract::read_body;
 use super::lambda::new_request;
 use super::stream::{Started, start};
-use crate::access::Principal;
-use crate::access::signature::Claim;
-use crate::catalog::tags::PAYLOAD_FORMAT;
-use crate::catalog::{AuthType, InvokeMode, Target, UrlConfig};
-use crate::service::{Entry, Service};
+use crate::api::Daemon;
+use crate::signature::Claim;
 pub use address::{Address, of};
 use event::Format;
+use fcfaas_control::registry::FunctionEntry;
+use fcfaas_model::catalog::tags::PAYLOAD_FORMAT;
+use fcfaas_model::catalog::{AuthType, InvokeMode, Target, UrlConfig};
+use fcfaas_model::principal::Principal;
 
-pub async fn serve(service: Arc<Service>, address: Address, request: Request) -> Response {
-    let found = service.url_target(&address.id).and_then(|target| {
-        let entry = service.function(&target.name).ok()?;
+pub async fn serve(daemon: Arc<Daemon>, address: Address, request: Request) -> Response {
+    let found = daemon.registry.url_target(&address.id).and_then(|target| {
+        let entry = daemon.registry.function(&target.name).ok()?;
         let config = entry.record.urls.get(target.qualifier_or_latest())?.clone();
         Some((target, entry, config))
     });
@@ -43,7 +44,7 @@ pub async fn serve(service: Arc<Service>, address: Address, request: Request) ->
         .map(|cors| cors::Verdict::on(&request, cors));
     let mut response = match &verdict {
         Some(verdict) if verdict.is_preflight => StatusCode::OK.into_response(),
-        _ => match call(service, target, &entry, &config, &address, request).await {
+        _ => match call(daemon, target, &entry, &config, &address, request).await {
             Err(error) if !error.is_fit_for_anyone() => response::bad_gateway(),
             outcome => outcome.into_response(),
         },
@@ -56,21 +57,21 @@ pub async fn serve(service: Arc<Service>, address: Address, request: Request) ->
 }
 
 async fn call(
-    service: Arc<Service>,
+    daemon: Arc<Daemon>,
     target: Target,
-    entry: &Entry,
+    entry: &FunctionEntry,
     config: &UrlConfig,
     address: &Address,
     request: Request,
 ) -> Result<Response, ApiError> {
     let needs_key = config.auth_type == AuthType::AwsIam;
     let request = if needs_key {
-        authenticate(&service, request).await?
+        authenticate(&daemon, request).await?
     } else {
         request
     };
     let (parts, body) = request.into_parts();
-    let body = read_body(&service, body, MAX_REQUEST_BYTES).await?;
+    let body = read_body(&daemon, body, MAX_REQUEST_BYTES).await?;
     let is_its_tenant = parts
         .extensions
         .get::<Principal>()
@@ -95,8 +96,8 @@ async fn call(
     }
     let id = request.id.clone();
     let started = match config.invoke_mode {
-        InvokeMode::Buffered => Started::Whole(service.invoke(&target, request).await?),
-        InvokeMode::ResponseStream => start(service, target, request).await?,
+        InvokeMode::Buffered => Started::Whole(daemon.invoker.invoke(&target, request).await?),
+        InvokeMode::ResponseStream => start(daemon, target, request).await?,
     };
     Ok(response::make(format, &id, started, &entry.log).await)
 }

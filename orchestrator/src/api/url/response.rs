@@ -19,8 +19,8 @@ use serde_json::value::RawValue;
 use super::event::Format;
 use crate::api::lambda::origin_headers;
 use crate::api::stream::{Part, Started};
-use crate::logs::FunctionLog;
-use crate::text::brief;
+use fcfaas_engine::logs::FunctionLog;
+use fcfaas_model::text::brief;
 
 /// A stream of this type starts with a [`Head`] in JSON, and then [`HEAD_END`].
 const WITH_HEAD: &str = "application/vnd.awslambda.http-integration-response";

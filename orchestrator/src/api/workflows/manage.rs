@@ -6,7 +6,6 @@ use axum::http::StatusCode;
 use axum::response::Response;
 
 use super::name::Deployed;
-use crate::access::Principal;
 use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters};
 use crate::api::logs::{LogParameters, stream_log};
@@ -14,17 +13,18 @@ use crate::api::manage::{DedupParameters, deduplicate_pools};
 use crate::api::states::MAX_BODY_BYTES;
 use crate::api::wire::{WorkflowDedupResponse, WorkflowDeployRequest, WorkflowDeployResponse};
 use crate::api::{Context, despite_hang_up};
-use crate::catalog::{WorkflowRecord, parse_workflow, tags};
-use crate::service::WorkflowInfo;
+use fcfaas_control::registry::WorkflowInfo;
+use fcfaas_model::catalog::{WorkflowRecord, parse_workflow, tags};
+use fcfaas_model::principal::Principal;
 
 pub async fn list(State(context): State<Context>, principal: Principal) -> Json<Vec<WorkflowInfo>> {
-    let entries = context.service.workflows(&principal);
+    let entries = context.daemon.registry.workflows(&principal);
     Json(entries.iter().map(|entry| entry.info()).collect())
 }
 
 /// It answers once the workflow can run.
 pub async fn deploy(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     principal: Principal,
     Path(name): Path<String>,
     Input(request): Input<WorkflowDeployRequest, MAX_BODY_BYTES>,
@@ -33,9 +33,9 @@ pub async fn deploy(
         Some(tenant) => format!("{}+{tenant}", parse_workflow(&name)?.0),
         None => name,
     };
-    let name = service.locate_workflow(&principal, &name)?;
+    let name = daemon.registry.locate_workflow(&principal, &name)?;
     let mut record = WorkflowRecord::new(name, request.definition);
-    if let Ok(present) = service.workflow(&record.name) {
+    if let Ok(present) = daemon.registry.workflow(&record.name) {
         // It keeps its executions, and what only AWS's API can set.
         record = WorkflowRecord {
             definition: record.definition,
@@ -47,7 +47,8 @@ pub async fn deploy(
     // This deploy has given every setting.
     record.tags.retain(|key, _| !tags::is_ours(key));
     (record.memory_mb, record.vcpus) = (request.memory_mb, request.vcpus);
-    let deployed = despite_hang_up(async move { service.deploy_workflow(record).await }).await?;
+    let deployed =
+        despite_hang_up(async move { daemon.deployer.deploy_workflow(record).await }).await?;
     Ok(Json(WorkflowDeployResponse {
         workflow: deployed.entry.info(),
         boot_ms: deployed.timings.boot.as_secs_f64() * 1000.0,
@@ -57,12 +58,12 @@ pub async fn deploy(
 }
 
 pub async fn delete(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     principal: Principal,
     Path(name): Path<String>,
 ) -> Result<StatusCode, ApiError> {
-    let name = service.locate_workflow(&principal, &name)?;
-    despite_hang_up(async move { service.delete_workflow_and_executions(&name).await }).await?;
+    let name = daemon.registry.locate_workflow(&principal, &name)?;
+    despite_hang_up(async move { daemon.delete_workflow(&name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

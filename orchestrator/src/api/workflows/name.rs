@@ -5,10 +5,10 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 
-use crate::access::Principal;
 use crate::api::Context;
 use crate::api::error::ApiError;
-use crate::service::WorkflowEntry;
+use fcfaas_control::registry::WorkflowEntry;
+use fcfaas_model::principal::Principal;
 
 pub struct Deployed(pub Arc<WorkflowEntry>);
 
@@ -19,12 +19,12 @@ impl FromRequestParts<Context> for Deployed {
         let path = Path::<String>::from_request_parts(parts, context).await;
         let Path(text) = path.map_err(ApiError::invalid_parameter)?;
         let principal = Principal::from_request_parts(parts, context).await?;
-        let service = &context.service;
+        let daemon = &context.daemon;
         let find = || {
-            Ok(Self(
-                service.workflow(&service.locate_workflow(&principal, &text)?)?,
-            ))
+            Ok(Self(daemon.registry.workflow(
+                &daemon.registry.locate_workflow(&principal, &text)?,
+            )?))
         };
-        service.find_anywhere(find).await
+        daemon.cluster.find_anywhere(find).await
     }
 }

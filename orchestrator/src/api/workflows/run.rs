@@ -2,27 +2,31 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
+use fcfaas_model::Result;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 use fcfaas_workflow::history::timeline;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use super::name::Deployed;
-use crate::access::Principal;
+use crate::api::Daemon;
 use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters, read_body};
 use crate::api::lambda::{as_json, new_request, start_headers};
 use crate::api::states::MAX_BODY_BYTES;
 use crate::api::wire::{SPILLED_HEADER, TransientRun, WORKFLOW_ERROR_HEADER, workflow_result};
 use crate::api::{Context, despite_hang_up, detached};
-use crate::background::blocking;
-use crate::catalog::{Name, WorkflowRecord, new_id};
-use crate::service::{History, Ran, Run, Service, WorkflowEntry};
+use fcfaas_control::registry::WorkflowEntry;
+use fcfaas_engine::workflow::History;
+use fcfaas_engine::workflow::Ran;
+use fcfaas_engine::workflow::Run;
+use fcfaas_model::catalog::{Name, WorkflowRecord, new_id};
+use fcfaas_model::principal::Principal;
+use fcfaas_vmm::background::blocking;
 
 #[derive(Deserialize)]
 pub struct Wanted {
@@ -31,37 +35,37 @@ pub struct Wanted {
 }
 
 pub async fn deployed(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     workflow: Result<Deployed, ApiError>,
     Parameters(wanted): Parameters<Wanted>,
     body: Body,
 ) -> Result<Response, ApiError> {
     // Before any refusal, so that the client is not cut off in mid-send.
-    let body = read_body(&service, body, MAX_REQUEST_BYTES).await?;
+    let body = read_body(&daemon, body, MAX_REQUEST_BYTES).await?;
     let input = as_json("the input", body, MAX_REQUEST_BYTES)?;
-    run(service, workflow?.0, input, wanted).await
+    run(daemon, workflow?.0, input, wanted).await
 }
 
 /// Runs a definition once, and keeps nothing.
 pub async fn transient(
-    State(Context { service, .. }): State<Context>,
+    State(Context { daemon, .. }): State<Context>,
     principal: Principal,
     Parameters(wanted): Parameters<Wanted>,
     Input(request): Input<TransientRun, MAX_BODY_BYTES>,
 ) -> Result<Response, ApiError> {
     let input = as_json("the input", request.input.into(), MAX_REQUEST_BYTES)?;
     let name = Name::new(&format!("transient-{:.8}", new_id()), principal.tenant());
-    let (builder, record) = (
-        service.clone(),
+    let (deployer, record) = (
+        daemon.deployer.clone(),
         WorkflowRecord::new(name, request.definition),
     );
-    let entry = despite_hang_up(async move { builder.transient_workflow(record).await }).await?;
-    run(service, entry, input, wanted).await
+    let entry = despite_hang_up(async move { deployer.transient_workflow(record).await }).await?;
+    run(daemon, entry, input, wanted).await
 }
 
 /// With a timeline, the body has that on a line before the result.
 async fn run(
-    service: Arc<Service>,
+    daemon: Arc<Daemon>,
     entry: Arc<WorkflowEntry>,
     input: Bytes,
     wanted: Wanted,
@@ -77,7 +81,7 @@ async fn run(
         input,
         stop,
     };
-    let ran = execute(service, entry, run).await?;
+    let ran = execute(daemon, entry, run).await?;
     let mut headers = headers_of(&ran);
     let mut body = workflow_result(ran.ending).unwrap_or_else(|error_json| {
         headers.insert(WORKFLOW_ERROR_HEADER, HeaderValue::from_static("true"));
@@ -93,8 +97,8 @@ async fn run(
 }
 
 /// Only its `stop` ends it early.
-pub async fn execute(service: Arc<Service>, entry: Arc<WorkflowEntry>, run: Run) -> Result<Ran> {
-    detached(async move { service.execute(&entry, run).await }).await
+pub async fn execute(daemon: Arc<Daemon>, entry: Arc<WorkflowEntry>, run: Run) -> Result<Ran> {
+    detached(async move { daemon.invoker.execute(&entry, run).await }).await
 }
 
 /// What every answer says of where it ran.

@@ -10,9 +10,9 @@ use fcfaas_rootfs::{Assets, Choice};
 
 use super::args::SetupArgs;
 use super::output::{self, Steps};
-use crate::backend::{self, BackendChoice, BackendKind};
 use crate::config::Config;
-use crate::host::cpu;
+use fcfaas_vmm::backend::{self, BackendChoice, BackendKind};
+use fcfaas_vmm::host::cpu;
 
 pub fn run(args: &SetupArgs) -> Result<()> {
     let mut config = args.host.config()?;

@@ -9,17 +9,21 @@ use fcfaas_protocol::{Afterwards, Checkpoint, Runtime, RuntimeName, Tracker};
 use fcfaas_rootfs::Progress;
 use serde::Deserialize;
 
-use crate::catalog::{DEFAULT_TENANT, VersionId, new_id};
+use crate::cli::client::failed_init;
 use crate::cli::output;
-use crate::cli::solo::Solo;
+use crate::cli::standalone::Standalone;
 use crate::config::Config;
-use crate::function::Settings;
-use crate::guest::{InitFailed, Settled};
-use crate::instance::{Origin, Request};
-use crate::launcher::{Archives, Launcher, Program, new_instance_id};
-use crate::logs::FunctionLog;
-use crate::start::Start;
-use crate::text::brief;
+use fcfaas_engine::answer::Origin;
+use fcfaas_engine::guest::Settled;
+use fcfaas_engine::launcher::{Archives, Launcher, new_instance_id};
+use fcfaas_engine::logs::FunctionLog;
+use fcfaas_engine::program::Program;
+use fcfaas_engine::request::Request;
+use fcfaas_model::catalog::Settings;
+use fcfaas_model::catalog::{DEFAULT_TENANT, VersionId, new_id};
+use fcfaas_model::error::InitFailed;
+use fcfaas_model::start::Start;
+use fcfaas_model::text::brief;
 
 #[derive(Deserialize)]
 struct Findings {
@@ -41,8 +45,8 @@ pub fn run(
     runtimes: &[RuntimeName],
     progress: &dyn Progress,
 ) -> Result<Vec<[String; 5]>> {
-    let mut solo = Solo::start(config, progress)?;
-    let kind = solo.launcher.backend.kind();
+    let mut standalone = Standalone::start(config, progress)?;
+    let kind = standalone.launcher.backend.kind();
     let has_own_boot_files = config.assets()?.choice()?.has_boot_files();
     ensure!(
         kind.is_vm() || !has_own_boot_files,
@@ -53,9 +57,10 @@ pub fn run(
             runtime: Some(runtime),
             ..Settings::default()
         };
-        let program = probe(&solo.launcher, &settings, runtime, progress)?;
+        let program = probe(&standalone.launcher, &settings, runtime, progress)?;
         progress.step(&format!("trying {runtime} on {kind}"));
-        let trial = solo.run(async |launcher| call_twice(launcher, &settings, &program).await);
+        let trial =
+            standalone.run(async |launcher| call_twice(launcher, &settings, &program).await);
         let Trial {
             findings,
             boot,
@@ -86,7 +91,7 @@ pub fn run(
 }
 
 fn with_output(error: anyhow::Error) -> anyhow::Error {
-    match error.downcast_ref() {
+    match failed_init(&error) {
         Some(InitFailed { error, log_tail }) => anyhow!(
             "{}\n{}",
             String::from_utf8_lossy(error),
@@ -120,22 +125,22 @@ fn probe(
         layers: Vec::new(),
         earlier: None,
     };
-    launcher.stage(
+    Ok(launcher.stage(
         launcher.unpack("probe", VersionId::Latest, settings, &archives)?,
         progress,
-    )
+    )?)
 }
 
 async fn call_twice(launcher: &Launcher, settings: &Settings, program: &Program) -> Result<Trial> {
-    let outlet = launcher
-        .uplink
-        .outlet(DEFAULT_TENANT, settings, FunctionLog::default());
+    let network = launcher
+        .network
+        .of_function(DEFAULT_TENANT, settings, FunctionLog::default());
     let origin = Origin {
         instance: new_instance_id(),
         start: Start::Boot,
         version: VersionId::Latest,
     };
-    let mut booted = launcher.boot(&origin.instance, program, &outlet).await?;
+    let mut booted = launcher.boot(&origin.instance, program, &network).await?;
     if let Checkpoint::Refused(why) = &booted.loaded.checkpoint {
         return Err(anyhow!("it cannot be rewound: {}", brief(why)));
     }

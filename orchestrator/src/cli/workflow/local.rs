@@ -12,8 +12,8 @@ use fcfaas_workflow::{
 
 use super::run::Report;
 use crate::api::wire::workflow_result;
-use crate::catalog::{DEFAULT_TENANT, Name, WorkflowRecord, new_id, parse_workflow};
-use crate::service::Ending;
+use fcfaas_engine::workflow::Ending;
+use fcfaas_model::catalog::{DEFAULT_TENANT, Name, WorkflowRecord, new_id, parse_workflow};
 
 struct Local {
     began: Instant,

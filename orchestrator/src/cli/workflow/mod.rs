@@ -18,9 +18,8 @@ use super::input::read_file;
 use super::output::{self, Steps, size};
 use super::{Client, Outcome, inspect};
 use crate::api::wire::{WorkflowDeployRequest, WorkflowDeployResponse};
-use crate::catalog::Name;
-use crate::guest::InitFailed;
-use crate::service::WorkflowInfo;
+use fcfaas_control::registry::WorkflowInfo;
+use fcfaas_model::catalog::Name;
 
 /// The parser and the interpreter recurse as deep as a definition or a payload nests.
 const STACK_BYTES: usize = 256 << 20;
@@ -120,7 +119,7 @@ fn delete(client: &Client, name: &str) -> Result<()> {
 
 /// The workflow has not run, so a function's error is not its result.
 fn explain_failed_init(error: anyhow::Error) -> anyhow::Error {
-    match error.downcast_ref::<InitFailed>() {
+    match super::client::failed_init(&error) {
         Some(failed) => anyhow!(show_failed_init(failed)),
         None => error,
     }

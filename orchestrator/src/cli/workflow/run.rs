@@ -9,10 +9,10 @@ use reqwest::blocking::RequestBuilder;
 
 use super::{explain_failed_init, local, read_definition, timeline};
 use crate::api::wire::{SPILLED_HEADER, TransientRun, WORKFLOW_ERROR_HEADER};
-use crate::catalog::parse_workflow;
 use crate::cli::args::WorkflowRunArgs;
 use crate::cli::client::{Absent, WORKFLOWS};
 use crate::cli::{Client, Outcome, output};
+use fcfaas_model::catalog::parse_workflow;
 
 /// What an execution gave.
 pub struct Report {

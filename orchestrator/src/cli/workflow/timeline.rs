@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use fcfaas_workflow::history::Span;
 
 use crate::cli::output::align;
-use crate::text::printable;
+use fcfaas_model::text::printable;
 
 const BAR_COLUMNS: u64 = 32;
 /// A state with more visits than this is folded.

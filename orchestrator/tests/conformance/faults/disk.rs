@@ -3,8 +3,10 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sched::{CloneFlags, unshare};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
+};
+use rustix::thread::UnshareFlags;
 
 use crate::daemon::{Backend, Daemon};
 use crate::host;
@@ -19,23 +21,26 @@ pub fn on_a_small_disk(
     }
     // The mount belongs to a thread, and to all that it starts.
     let in_a_namespace = || {
-        unshare(CloneFlags::CLONE_NEWNS).unwrap();
-        let none = None::<&str>;
-        mount(none, "/", none, MsFlags::MS_PRIVATE | MsFlags::MS_REC, none).unwrap();
+        crate::host::unshare(UnshareFlags::NEWNS);
+        mount_change(
+            "/",
+            MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+        )
+        .unwrap();
         let mut daemon = Daemon::unstarted(backend);
         fs::create_dir(daemon.state_dir()).unwrap();
         mount(
-            Some("small"),
+            "small",
             &daemon.state_dir(),
-            Some("tmpfs"),
-            MsFlags::empty(),
-            Some("size=200m,mode=700"),
+            "tmpfs",
+            MountFlags::empty(),
+            c"size=200m,mode=700",
         )
         .unwrap();
         daemon.launch(settings);
         scenario(&mut daemon);
         daemon.stop();
-        umount2(&daemon.state_dir(), MntFlags::MNT_DETACH).unwrap();
+        unmount(daemon.state_dir(), UnmountFlags::DETACH).unwrap();
     };
     std::thread::scope(|scope| drop(scope.spawn(in_a_namespace)));
 }

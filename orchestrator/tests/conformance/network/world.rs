@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use nix::sched::{CloneFlags, unshare};
+use rustix::thread::UnshareFlags;
 
 use crate::daemon::{Daemon, PATIENT, succeeds};
 use crate::host;
@@ -46,7 +46,7 @@ pub fn inside(daemon: &mut Daemon, settings: &str, scenario: impl FnOnce(&Daemon
     daemon.stop();
     // Namespaces belong to a thread, and to all that it starts.
     let in_namespaces = || {
-        unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_FS).unwrap();
+        crate::host::unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS | UnshareFlags::FS);
         run("mount --make-rprivate /");
         let hosts = format!("127.0.0.1 localhost\n{SERVER_ADDRESS} server.test other.test\n");
         for (name, text) in [

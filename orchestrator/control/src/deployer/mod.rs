@@ -1,0 +1,53 @@
+//! Changes to functions and workflows: each is proved by its init, recorded, and installed.
+
+mod functions;
+mod pending;
+mod rollout;
+mod workflows;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use fcfaas_memory::budget::Budget;
+use parking_lot::Mutex;
+
+use crate::installer::Installer;
+use crate::keys::Keys;
+use crate::lifecycle::Lifecycle;
+use crate::records::Records;
+use crate::registry::Registry;
+pub use rollout::{Deployed, Rollout};
+
+pub struct Deployer {
+    records: Records,
+    registry: Arc<Registry>,
+    lifecycle: Arc<Lifecycle>,
+    installer: Arc<Installer>,
+    keys: Arc<Keys>,
+    /// Once there are keys, the only ports of the host that a function may name.
+    host_ports: Vec<u16>,
+    /// The revisions of the pending versions whose init this host has begun.
+    proving: Mutex<HashSet<String>>,
+}
+
+impl Deployer {
+    pub fn new(installer: Arc<Installer>, keys: Arc<Keys>, host_ports: Vec<u16>) -> Arc<Self> {
+        Arc::new(Self {
+            records: installer.records.clone(),
+            registry: installer.registry.clone(),
+            lifecycle: installer.lifecycle.clone(),
+            proving: Mutex::default(),
+            installer,
+            keys,
+            host_ports,
+        })
+    }
+
+    fn budget(&self) -> &Arc<Budget> {
+        &self.lifecycle.scheduler.budget
+    }
+
+    fn max_instances(&self) -> usize {
+        self.lifecycle.scheduler.limits.max_instances
+    }
+}

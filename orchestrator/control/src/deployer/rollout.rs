@@ -1,0 +1,194 @@
+//! Bringing new code or settings into service. What served before goes on serving until
+//! the new version's init has succeeded.
+//!
+//! Our own deploy waits for that. Lambda's calls return once the change has been recorded,
+//! and the outcome shows in the function's state.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fcfaas_model::{ErrorKind, Result, bail, ensure};
+use fcfaas_package::Earlier;
+use fcfaas_protocol::Loaded;
+use jiff::Timestamp;
+
+use super::Deployer;
+use crate::registry::FunctionEntry;
+use fcfaas_engine::deployment::OpenPackage;
+use fcfaas_engine::launcher::Timings;
+use fcfaas_model::catalog::FunctionVersion;
+use fcfaas_model::catalog::tags::Tags;
+use fcfaas_model::catalog::{FunctionRecord, InitInfo, Name, State, Update, Version, VersionId};
+use fcfaas_model::error::{Conflict, NotFound, Rejected};
+
+/// How long a change waits for the one before it. AWS clients give up after 60 s.
+const TURN: Duration = Duration::from_secs(45);
+
+/// What a deploy found out.
+pub struct Deployed {
+    pub entry: Arc<FunctionEntry>,
+    pub loaded: Loaded,
+    pub timings: Timings,
+}
+
+/// A change that has been recorded, and the version to show for it.
+pub type Rollout = (Arc<FunctionEntry>, VersionId);
+
+impl Deployer {
+    /// Proves `version`, and then records what `make` gives with that as its `$LATEST`.
+    /// Not to be cancelled.
+    pub async fn deploy(
+        self: &Arc<Self>,
+        name: &Name,
+        version: Version,
+        earlier: Option<Earlier>,
+        mut make: impl FnMut(Result<FunctionRecord, NotFound>, &Version) -> Result<FunctionRecord>,
+    ) -> Result<Deployed> {
+        let log = self
+            .registry
+            .function(name)
+            .map(|it| it.log.clone())
+            .unwrap_or_default();
+        let package = self.open_package_after(name, version, earlier).await?;
+        let reservation = self.budget().reserve(package.running_bytes()).await?;
+        let mut version = package.function.version.clone();
+        let (deployment, loaded, timings) = package.prove(log, &reservation).await?;
+        version.init = InitInfo::of(&loaded);
+        drop(reservation);
+
+        let commit = self.commit(name, Some(deployment), |old| {
+            let mut record = make(old, &version)?;
+            (record.latest, record.update) = (version.clone(), Update::Successful);
+            record.latest.state = State::Active;
+            Ok((record, ()))
+        });
+        let (entry, ()) = commit.await?;
+        tracing::info!(function = %name, "deployed");
+        Ok(Deployed {
+            entry,
+            loaded,
+            timings,
+        })
+    }
+
+    /// Records a new function as pending. Not to be cancelled.
+    pub async fn create(
+        self: &Arc<Self>,
+        name: &Name,
+        version: Version,
+        tags: Tags,
+        publish: bool,
+    ) -> Result<Rollout> {
+        let exists = || Conflict(format!("Function already exist: {}", name.short));
+        ensure!(self.registry.function(name).is_err(), exists());
+        let package = self.open_package(name, version).await?;
+        let commit = self.commit(name, None, |old| {
+            ensure!(old.is_err(), exists());
+            let mut record = FunctionRecord::new(name.to_owned(), package.function.version.clone());
+            record.tags = tags.clone();
+            let published = publish.then(|| record.publish(None));
+            Ok((record, published))
+        });
+        let (entry, published) = commit.await?;
+        Ok(self.prove_rollout(entry, Some(package), published))
+    }
+
+    /// The function, once no change to it is under way.
+    pub async fn settled(&self, name: &Name) -> Result<Arc<FunctionEntry>> {
+        let entry = self
+            .registry
+            .wait_until(name, TURN, |it| !it.is_changing())
+            .await?;
+        Ok(entry.ok_or_else(|| busy(name))?)
+    }
+
+    /// Records an update of `old`'s `$LATEST` as in progress. New code that cannot be opened
+    /// is refused at once. Not to be cancelled.
+    pub async fn update(
+        self: &Arc<Self>,
+        old: &FunctionRecord,
+        mut version: Version,
+        publish: bool,
+    ) -> Result<Rollout> {
+        let name = &old.name;
+        version.fallback = old
+            .with_failed_half(&version, Timestamp::now())
+            .map(Box::new);
+        let mut package = None;
+        if version.code != old.latest.code {
+            let opened = match (
+                self.open_package(name, version.clone()).await,
+                version.fallback,
+            ) {
+                (Err(error), Some(both)) if error.kind == ErrorKind::Rejected => {
+                    self.open_package(name, *both).await.map_err(|_| error)
+                }
+                (opened, _) => opened,
+            };
+            version = package.insert(opened?).function.version.clone();
+        }
+        let change = self.change(name, |record| {
+            ensure!(record.newest().revision == old.latest.revision, busy(name));
+            record.update = Update::InProgress(Box::new(version));
+            Ok(publish.then(|| record.publish(None)))
+        });
+        let (entry, published) = change.await?;
+        Ok(self.prove_rollout(entry, package, published))
+    }
+
+    /// Opens a package, and refuses what can be told to be wrong without running it.
+    pub async fn open_package(&self, name: &Name, version: Version) -> Result<OpenPackage> {
+        self.open_package_after(name, version, None).await
+    }
+
+    async fn open_package_after(
+        &self,
+        name: &Name,
+        version: Version,
+        earlier: Option<Earlier>,
+    ) -> Result<OpenPackage> {
+        let limit = self.max_instances();
+        ensure!(
+            version.settings.min_warm as usize <= limit,
+            Rejected::because(format!(
+                "the minimum of warm instances is over max_instances, {limit}"
+            ))
+        );
+        let mut ports = version.settings.network.host_ports().into_iter().flatten();
+        if let Some(port) =
+            ports.find(|it| self.keys.are_required() && !self.host_ports.contains(it))
+        {
+            bail!(Rejected::because(format!(
+                "the operator has not opened port {port} of the host to functions; it must be in host_ports"
+            )));
+        }
+        let function = FunctionVersion::new(name, VersionId::Latest, version);
+        OpenPackage::open(
+            &self.lifecycle.factory,
+            function,
+            earlier,
+            &self.budget().open(),
+        )
+        .await
+    }
+
+    fn prove_rollout(
+        self: &Arc<Self>,
+        entry: Arc<FunctionEntry>,
+        package: Option<OpenPackage>,
+        published: Option<VersionId>,
+    ) -> Rollout {
+        self.prove_if_pending(&entry, VersionId::Latest, package);
+        if let Some(id) = published {
+            self.prove_if_pending(&entry, id, None);
+        }
+        (entry, published.unwrap_or(VersionId::Latest))
+    }
+}
+
+fn busy(name: &Name) -> Conflict {
+    Conflict(format!(
+        "The operation cannot be performed at this time. An update is in progress for {}",
+        name.short
+    ))
+}

@@ -1,0 +1,148 @@
+//! Deploying, changing and deleting workflows.
+
+use std::sync::Arc;
+
+use fcfaas_engine::deployment::warnings;
+use fcfaas_engine::launcher::Timings;
+use fcfaas_engine::logs::FunctionLog;
+use fcfaas_engine::scheduler::Pool;
+use fcfaas_engine::workflow::{Outline, Workflow};
+use fcfaas_engine::workload::Workload;
+use fcfaas_model::catalog::{Name, WorkflowRecord, check_name_of};
+use fcfaas_model::checks::in_range;
+use fcfaas_model::error::NotFound;
+use fcfaas_model::{Error, Result, ensure, require};
+use fcfaas_store::Table;
+use fcfaas_vmm::background::blocking;
+
+use super::Deployer;
+use crate::registry::WorkflowEntry;
+
+pub struct DeployedWorkflow {
+    pub entry: Arc<WorkflowEntry>,
+    pub timings: Timings,
+    pub warnings: Vec<String>,
+}
+
+impl Deployer {
+    /// Runs every function's init, and then records the workflow. Not to be cancelled.
+    pub async fn deploy_workflow(&self, mut record: WorkflowRecord) -> Result<DeployedWorkflow> {
+        let (name, workflow) = (
+            record.name.clone(),
+            self.plan_strictly(record.clone()).await?,
+        );
+        let log = self
+            .registry
+            .workflow(&name)
+            .map(|it| it.pool.deployment.log.clone());
+        let workload = Workload::Workflow(workflow.clone());
+        let deployment = self
+            .lifecycle
+            .factory
+            .create(workload, log.unwrap_or_default());
+        let reservation = self.budget().reserve(deployment.running_bytes()).await?;
+        let (loaded, timings) = deployment.prove(&reservation).await?;
+        drop(reservation);
+        deployment.offer().await;
+
+        let changing = self.installer.begin_change().await?;
+        if let Ok(old) = self.registry.workflow(&name) {
+            record.created = old.record.created;
+        }
+        let (record, outline) = (
+            self.records.put(&name, record).await?,
+            workflow.outline.clone(),
+        );
+        let (entry, changes) = self
+            .installer
+            .install_workflow(record, outline, Some(deployment));
+        drop(changing);
+        self.lifecycle.clone().complete(changes).await;
+        tracing::info!(workflow = %name, "deployed");
+
+        let outside = workflow.outside.iter();
+        let outside = outside.map(|(name, why)| format!("{name} runs in VMs of its own, as {why}"));
+        let (asked, given) = (workflow.record.memory_mb, workflow.settings.memory_mb);
+        let raised = asked.filter(|asked| *asked < given).map(|asked| {
+            format!("the VM has {given} MB, as {asked} MB would not hold its functions and the interpreter")
+        });
+        Ok(DeployedWorkflow {
+            warnings: outside.chain(raised).chain(warnings(&loaded)).collect(),
+            entry,
+            timings,
+        })
+    }
+
+    /// Records what `make` gives, and builds its snapshot in the background. As on AWS, its
+    /// functions need not exist yet. Not to be cancelled.
+    pub async fn change_workflow<E: From<Error>>(
+        &self,
+        name: &Name,
+        make: impl FnOnce(Option<WorkflowRecord>) -> Result<WorkflowRecord, E>,
+    ) -> Result<Arc<WorkflowEntry>, E> {
+        let changing = self.installer.begin_change().await?;
+        let old = self.registry.workflow(name).ok();
+        let mut record = make(old.as_ref().map(|old| old.record.clone()))?;
+        if let Some(old) = old {
+            record.succeed(&old.record);
+        }
+        let outline = check(&record).await?;
+        let record = self.records.put(name, record).await?;
+        let (entry, changes) = self.installer.install_workflow(record, outline, None);
+        drop(changing);
+        self.lifecycle.clone().complete(changes).await;
+        Ok(entry)
+    }
+
+    /// Synchronous executions in flight still finish. Not to be cancelled.
+    pub(crate) async fn delete_workflow(&self, name: &Name) -> Result<()> {
+        let changing = self.installer.begin_change().await?;
+        // The store decides, so that a workflow with a damaged record can go too.
+        ensure!(
+            self.records.has(Table::Workflows, name).await?,
+            NotFound::workflow(name)
+        );
+        self.records.remove(Table::Workflows, name).await?;
+        let changes = self.installer.remove_workflow(name);
+        drop(changing);
+        self.lifecycle.clone().complete(changes).await;
+        Ok(())
+    }
+
+    /// A workflow that is never recorded or listed. Its instances end when it is dropped.
+    pub async fn transient_workflow(&self, record: WorkflowRecord) -> Result<Arc<WorkflowEntry>> {
+        let workflow = self.plan_strictly(record.clone()).await?;
+        let workload = Workload::Workflow(workflow.clone());
+        let deployment = self
+            .lifecycle
+            .factory
+            .create(workload, FunctionLog::default());
+        Ok(Arc::new(WorkflowEntry {
+            pool: Pool::new(deployment, self.lifecycle.scheduler.clone()),
+            is_transient: true,
+            record,
+            workflow,
+        }))
+    }
+
+    /// Refuses a workflow that names a function which does not exist.
+    async fn plan_strictly(&self, record: WorkflowRecord) -> Result<Arc<Workflow>> {
+        let outline = check(&record).await?;
+        let workflow = self.installer.plan(record, outline);
+        let faults = Vec::from_iter(workflow.unresolved.iter().map(|(_, fault)| &**fault));
+        require!(faults.is_empty(), "{}", faults.join("\n"));
+        Ok(workflow)
+    }
+}
+
+async fn check(record: &WorkflowRecord) -> Result<Arc<Outline>> {
+    check_name_of("region", &record.region)?;
+    in_range(
+        "the memory in MB",
+        record.memory_mb.unwrap_or(128),
+        128..=65_536,
+    )?;
+    in_range("the number of vCPUs", record.vcpus.unwrap_or(1), 1..=32)?;
+    let definition = record.definition.clone();
+    blocking(move || Outline::of(&definition)).await
+}

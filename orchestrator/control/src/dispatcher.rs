@@ -1,0 +1,177 @@
+//! Runs events as they fall due.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fcfaas_model::{ErrorKind, Result};
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::events::{EventRecord, Events};
+use crate::invoker::Invoker;
+use crate::records::Records;
+use crate::registry::{FunctionEntry, Registry};
+use fcfaas_engine::request::Request;
+use fcfaas_model::catalog::{Name, Target};
+use fcfaas_model::error::Retry;
+use fcfaas_model::error::summarise_error;
+use fcfaas_model::text::brief;
+use fcfaas_store::Table;
+
+/// The wall clock may jump, so no sleep is long.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+/// How long an event waits after the disk has failed it.
+const DISK_BACK_OFF: Duration = Duration::from_secs(30);
+
+pub struct Dispatcher {
+    pub records: Records,
+    pub registry: Arc<Registry>,
+    pub events: Arc<Events>,
+    pub invoker: Arc<Invoker>,
+    /// How many of one function's events may run at once.
+    pub max_running: usize,
+    /// The wait before an event's second attempt.
+    pub retry_pause: Duration,
+}
+
+impl Dispatcher {
+    /// Runs until `stopping`, and then waits for the attempts under way.
+    pub async fn run(self: Arc<Self>, stopping: CancellationToken) {
+        let attempts = TaskTracker::new();
+        while !stopping.is_cancelled() {
+            let (started, sleep) = self.start_due();
+            for (function, key) in started {
+                attempts.spawn(self.clone().attempt(function, key));
+            }
+            let attention = tokio::time::timeout(sleep, self.events.attention.notified());
+            stopping.run_until_cancelled(attention).await;
+        }
+        attempts.close();
+        attempts.wait().await;
+    }
+
+    /// Gives the events to run now, and the time until the next.
+    fn start_due(&self) -> (Vec<(Name, String)>, Duration) {
+        let (now, mut started, mut sleep) = (Timestamp::now(), Vec::new(), LONGEST_SLEEP);
+        self.events.schedules.lock().retain(|function, schedule| {
+            // No more than can run at once, so that events never fill the queue of requests.
+            let reserved = self
+                .registry
+                .function(function)
+                .ok()
+                .and_then(|it| it.record.reserved_concurrency);
+            let limit = reserved.map_or(usize::MAX, |it| it.max(1) as usize);
+            let limit = limit.min(self.max_running);
+            while let Some(key) = schedule.start(now, limit) {
+                started.push((function.clone(), key));
+            }
+            if let Some(due) = schedule.next_start(limit) {
+                sleep = sleep.min(due.duration_since(now).unsigned_abs());
+            }
+            schedule.bytes() > 0
+        });
+        (started, sleep)
+    }
+
+    async fn attempt(self: Arc<Self>, function: Name, key: String) {
+        let next = self
+            .run_and_record(&function, &key)
+            .await
+            .unwrap_or_else(|error| {
+                tracing::error!(%function, "an event is held up: {error}");
+                Some(Timestamp::now().checked_add(DISK_BACK_OFF).ok())
+            });
+        let events = &self.events;
+        let is_wanted = events.with(&function, |schedule| schedule.end(&key, next));
+        events.attention.notify_one();
+        if !is_wanted {
+            // Its function was deleted meanwhile, and the attempt may have written it again.
+            let _ = self.events.remove(vec![key]).await;
+        }
+    }
+
+    /// `None` if the event has gone; else when it is due, which is never if it has failed.
+    async fn run_and_record(
+        &self,
+        function: &Name,
+        key: &str,
+    ) -> Result<Option<Option<Timestamp>>> {
+        let Some(mut record) = self.events.read(key).await? else {
+            return Ok(None);
+        };
+        let entry = self.registry.function(function).ok();
+        let is_done = match entry.filter(|entry| entry.record.id == record.function_id) {
+            Some(entry) => self.invoke(&entry, &mut record).await,
+            // A function whose record is damaged has no entry, but its events are kept.
+            None if self.records.has(Table::Functions, function).await?
+                && self.registry.function(function).is_err() =>
+            {
+                record.give_up("its function could not be read");
+                false
+            }
+            None => true,
+        };
+        if is_done {
+            self.events.remove(vec![key.to_owned()]).await?;
+            return Ok(None);
+        }
+        let due = record.due;
+        if due.is_none() {
+            tracing::warn!(%function,
+                request_id = record.request_id,
+                "an event has failed for good"
+            );
+        }
+        self.records.put(key, record).await?;
+        Ok(Some(due))
+    }
+
+    /// Whether it succeeded. If not, `record` says what comes next.
+    async fn invoke(&self, entry: &FunctionEntry, record: &mut EventRecord) -> bool {
+        let target = Target {
+            name: record.function.clone(),
+            qualifier: record.qualifier.clone(),
+        };
+        let config = entry.record.event_configs.get(target.qualifier_or_latest());
+        let config = config.copied().unwrap_or_default();
+        if record.is_too_old(&config, Timestamp::now()) {
+            record.give_up("it passed its maximum age");
+            return false;
+        }
+        if entry.record.reserved_concurrency == Some(0) {
+            record.give_up("the function's reserved concurrency is 0");
+            return false;
+        }
+        let request = Request {
+            id: record.request_id.clone(),
+            event: record.event.clone().into(),
+            caller_id: record.tenant_id.clone(),
+            trace_id: record.trace_id.clone(),
+            depth: record.depth,
+            ..Request::default()
+        };
+        match self.invoker.invoke(&target, request).await {
+            Ok(answer) if answer.failed => {
+                let (kind, message) = summarise_error(&answer.payload);
+                let error = brief(&format!("{kind}: {message}"));
+                record.count_failure(error, &config, self.retry_pause, Timestamp::now());
+            }
+            Ok(_) => return true,
+            Err(error) if error.kind == ErrorKind::NotFound => {
+                record.give_up("its version or alias has been deleted")
+            }
+            Err(error) => {
+                let (reason, now) = (brief(&error.to_string()), Timestamp::now());
+                match error.kind.retry() {
+                    Retry::Never => record.give_up(&reason),
+                    Retry::MayHaveRun => {
+                        record.count_failure(reason, &config, self.retry_pause, now)
+                    }
+                    Retry::WhenThereIsRoom | Retry::NotBegun => record.postpone(reason, now),
+                }
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,91 @@
+//! An event on disk, and Lambda's rules for trying it again.
+
+use std::time::Duration;
+
+use fcfaas_store::{Digest, Record, Table};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use fcfaas_model::catalog::{EventConfig, Name};
+
+const RETRIES: u32 = 2;
+const MAX_AGE_SECONDS: u32 = 6 * 3600;
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+const SHORTEST_BACK_OFF: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EventRecord {
+    /// The same in every attempt.
+    pub request_id: String,
+    pub function: Name,
+    /// So that a later function of the same name does not get it.
+    pub function_id: String,
+    pub qualifier: Option<String>,
+    /// JSON text, as it came.
+    pub event: String,
+    pub tenant_id: Option<String>,
+    pub trace_id: Option<String>,
+    pub depth: u32,
+    pub received: Timestamp,
+    /// Runs that ended in the function's error.
+    pub attempts: u32,
+    /// `None` once it has failed for good.
+    pub due: Option<Timestamp>,
+    pub last_error: Option<String>,
+}
+
+impl Record for EventRecord {
+    const TABLE: Table = Table::Events;
+
+    fn blobs(&self) -> Vec<Digest> {
+        Vec::new()
+    }
+}
+
+impl EventRecord {
+    /// About what it takes on disk.
+    pub fn bytes(&self) -> u64 {
+        self.event.len() as u64 + 4096
+    }
+
+    pub fn is_too_old(&self, config: &EventConfig, now: Timestamp) -> bool {
+        let limit = config.max_age_seconds.unwrap_or(MAX_AGE_SECONDS);
+        now.duration_since(self.received).as_secs() >= limit.into()
+    }
+
+    /// The function failed. Each wait is `pause` longer than the one before.
+    pub fn count_failure(
+        &mut self,
+        error: String,
+        config: &EventConfig,
+        pause: Duration,
+        now: Timestamp,
+    ) {
+        self.attempts += 1;
+        let has_retries = self.attempts <= config.retries.unwrap_or(RETRIES);
+        self.due = has_retries.then(|| later(now, pause * self.attempts));
+        self.last_error = Some(error);
+    }
+
+    /// It could not be run, which costs no attempt. The wait grows with its age.
+    pub fn postpone(&mut self, reason: String, now: Timestamp) {
+        let age = now.duration_since(self.received).unsigned_abs();
+        self.due = Some(later(
+            now,
+            (age / 2).clamp(SHORTEST_BACK_OFF, LONGEST_BACK_OFF),
+        ));
+        self.last_error = Some(reason);
+    }
+
+    pub fn give_up(&mut self, reason: &str) {
+        self.due = None;
+        self.last_error = Some(match self.last_error.take() {
+            Some(earlier) => format!("{reason}; before that, {earlier}"),
+            None => reason.to_owned(),
+        });
+    }
+}
+
+fn later(now: Timestamp, wait: Duration) -> Timestamp {
+    now.checked_add(wait).unwrap_or(Timestamp::MAX)
+}

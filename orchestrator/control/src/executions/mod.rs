@@ -1,0 +1,264 @@
+//! Asynchronous executions of workflows. One is on disk from before it is accepted until it
+//! expires, so it runs at least once. Only its name, status and times are held in memory.
+
+mod index;
+mod queue;
+mod record;
+mod runner;
+mod upkeep;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fcfaas_model::{Context, Error, ErrorKind, Result, ensure};
+use fcfaas_workflow::Failure;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::invoker::Invoker;
+use crate::records::Records;
+use crate::registry::Registry;
+use fcfaas_model::catalog::{WorkflowRecord, new_id};
+use fcfaas_model::error::{NotFound, Throttled};
+use fcfaas_vmm::background::blocking;
+pub use index::Summary;
+use queue::{ExecutionQueue, Handle, Owner};
+pub use record::{End, ExecutionId, ExecutionRecord, Status};
+use runner::Runner;
+
+/// The limits on one workflow's executions.
+#[derive(Debug, Clone, Copy)]
+pub struct ExecutionLimits {
+    pub max_running: usize,
+    /// The most that executions which have yet to end may take on disk.
+    pub backlog_bytes: u64,
+    /// How long an execution that has ended is kept.
+    pub retention: Duration,
+    pub retention_bytes: u64,
+    /// How long a shutdown waits for requests in flight.
+    pub drain: Duration,
+}
+
+pub struct Executions {
+    records: Records,
+    registry: Arc<Registry>,
+    invoker: Arc<Invoker>,
+    limits: ExecutionLimits,
+    /// Held while deleted workflows' executions are being discarded.
+    discarding: tokio::sync::Mutex<()>,
+    queues: Mutex<HashMap<Owner, Arc<ExecutionQueue>>>,
+    /// The daemon is shutting down.
+    stopping: CancellationToken,
+}
+
+/// An execution, as a client asks for it.
+pub struct Order {
+    pub name: String,
+    /// Valid JSON.
+    pub input: String,
+    pub trace_id: Option<String>,
+}
+
+impl Executions {
+    pub fn new(
+        records: Records,
+        registry: Arc<Registry>,
+        invoker: Arc<Invoker>,
+        limits: ExecutionLimits,
+    ) -> Arc<Self> {
+        let (discarding, queues, stopping) = Default::default();
+        Arc::new(Self {
+            records,
+            registry,
+            invoker,
+            limits,
+            discarding,
+            queues,
+            stopping,
+        })
+    }
+
+    /// Once this returns, the execution survives a crash. Unless names may be repeated, to order
+    /// a running one again, with the same input, changes nothing. Not to be cancelled.
+    pub async fn accept(
+        self: &Arc<Self>,
+        workflow: &WorkflowRecord,
+        order: Order,
+        may_repeat_name: bool,
+    ) -> Result<Summary> {
+        let (queue, _writing) = self.open_queue(workflow)?;
+        let mut record = ExecutionRecord {
+            id: ExecutionId(order.name.clone()),
+            workflow: workflow.clone(),
+            input: order.input,
+            trace_id: order.trace_id,
+            accepted: Timestamp::now(),
+            attempts: 0,
+            end: None,
+            history: Vec::new(),
+        };
+        let key = format!("{:020}-{}", record.accepted.as_microsecond(), new_id());
+        let live = loop {
+            if let Some(live) = self.claim_name(&queue, &key, &record)? {
+                break live;
+            }
+            if may_repeat_name {
+                record.id = ExecutionId(format!("{}:{}", order.name, new_id()));
+            } else if let Some(other) = self.get(workflow, &record.id).await? {
+                let is_same = other.end.is_none() && other.input == record.input;
+                let in_use = format!(
+                    "an execution named {:?} has ended, or has another input; choose another name",
+                    order.name
+                );
+                ensure!(is_same, Error::new(ErrorKind::NameInUse, in_use));
+                return Ok((&other).into());
+            }
+        };
+        let _settled = live.accepted.clone().drop_guard();
+        let written = self.records.put(&key, record).await;
+        let record = written.inspect_err(|_| {
+            let mut state = queue.state.lock();
+            state.index.forget(&key);
+            state.live.remove(&key);
+            live.left.cancel();
+        })?;
+        let executions = self.clone();
+        let runner = Runner {
+            executions,
+            queue,
+            key,
+            live,
+        };
+        runner.spawn();
+        Ok((&record).into())
+    }
+
+    /// `None` if there is none. The history of one that runs is left out.
+    pub async fn get(
+        &self,
+        workflow: &WorkflowRecord,
+        id: &ExecutionId,
+    ) -> Result<Option<ExecutionRecord>> {
+        let Some((queue, key, live)) = self.find(workflow, id) else {
+            return Ok(None);
+        };
+        if let Some(live) = &live {
+            live.accepted.cancelled().await;
+        }
+        let record = self.records.get(&key).await?;
+        if record.is_none() {
+            queue.state.lock().index.forget(&key);
+        }
+        Ok(record)
+    }
+
+    /// The same, with all that it has done so far.
+    pub async fn get_with_history(
+        &self,
+        workflow: &WorkflowRecord,
+        id: &ExecutionId,
+    ) -> Result<Option<ExecutionRecord>> {
+        let live = (self.find(workflow, id)).and_then(|(_, _, live)| live);
+        let mut record = self.get(workflow, id).await?;
+        let history = live.and_then(|live| live.history.lock().clone());
+        blocking(move || {
+            let running = record.as_mut().filter(|record| record.end.is_none());
+            if let Some((record, history)) = running.zip(history) {
+                record.set_history(&history);
+            }
+            Ok(record)
+        })
+        .await
+    }
+
+    /// Gives how it ended, once that is on disk. One that has ended already stays as it is.
+    pub async fn stop(
+        &self,
+        workflow: &WorkflowRecord,
+        id: &ExecutionId,
+        reason: Failure,
+    ) -> Result<Option<End>> {
+        if let Some((_, _, Some(live))) = self.find(workflow, id) {
+            live.stop_reason.lock().get_or_insert(reason);
+            live.stop.cancel();
+            live.left.cancelled().await;
+        }
+        let end = |record: ExecutionRecord| {
+            (record.end).context("the daemon is stopping; stop the execution once it is back")
+        };
+        self.get(workflow, id).await?.map(end).transpose()
+    }
+
+    /// The first `count` that are `wanted`, newest first, each with a key that sorts by age.
+    pub fn list(
+        &self,
+        workflow: &WorkflowRecord,
+        count: usize,
+        wanted: impl Fn(&str, &Summary) -> bool,
+    ) -> Vec<(String, Summary)> {
+        let Some(queue) = self.queue(workflow) else {
+            return Vec::new();
+        };
+        let state = queue.state.lock();
+        let all = state.index.newest_first();
+        all.filter(|(key, summary)| wanted(key, summary))
+            .take(count)
+            .map(|(key, summary)| (key.clone(), summary.clone()))
+            .collect()
+    }
+
+    /// `None` if another execution has it.
+    fn claim_name(
+        &self,
+        queue: &ExecutionQueue,
+        key: &str,
+        record: &ExecutionRecord,
+    ) -> Result<Option<Arc<Handle>>, Throttled> {
+        let mut state = queue.state.lock();
+        if state.index.key_of(&record.id).is_some() {
+            return Ok(None);
+        }
+        if state.index.running_bytes() >= self.limits.backlog_bytes {
+            return Err(Throttled::TooManyExecutions);
+        }
+        Ok(Some(queue.enter(&mut state, key, record)))
+    }
+
+    fn find(
+        &self,
+        workflow: &WorkflowRecord,
+        id: &ExecutionId,
+    ) -> Option<(Arc<ExecutionQueue>, String, Option<Arc<Handle>>)> {
+        let queue = self.queue(workflow)?;
+        let state = queue.state.lock();
+        let key = state.index.key_of(id)?;
+        Some((queue.clone(), key.to_owned(), state.live.get(key).cloned()))
+    }
+
+    fn queue(&self, workflow: &WorkflowRecord) -> Option<Arc<ExecutionQueue>> {
+        self.queues.lock().get(&workflow.into()).cloned()
+    }
+
+    /// A deletion waits for the token, so that it finds all that was written.
+    fn open_queue(
+        &self,
+        workflow: &WorkflowRecord,
+    ) -> Result<(Arc<ExecutionQueue>, TaskTrackerToken)> {
+        let (mut queues, owner) = (self.queues.lock(), Owner::from(workflow));
+        ensure!(
+            self.has_workflow(&owner),
+            NotFound(format!("the workflow {} has been deleted", owner.name))
+        );
+        let new = || Arc::new(ExecutionQueue::new(owner.clone(), self.limits.max_running));
+        let queue = queues.entry(owner.clone()).or_insert_with(new);
+        Ok((queue.clone(), queue.tasks.token()))
+    }
+
+    fn has_workflow(&self, owner: &Owner) -> bool {
+        let entry = self.registry.workflow(&owner.name);
+        entry.is_ok_and(|entry| Owner::from(&entry.record) == *owner)
+    }
+}

@@ -1,0 +1,126 @@
+//! Executions as a whole: taken up at the start, expired, discarded, and left at the end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fcfaas_model::Result;
+use fcfaas_store::Table;
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use super::Executions;
+use super::queue::ExecutionQueue;
+use super::record::ExecutionRecord;
+use super::runner::Runner;
+use fcfaas_model::catalog::Name;
+use fcfaas_vmm::background::blocking;
+
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+const SHORTEST_SLEEP: Duration = Duration::from_secs(1);
+
+impl Executions {
+    /// Expires and discards executions until `stopping`, and then waits until none runs.
+    pub async fn keep_up(self: Arc<Self>, stopping: CancellationToken) {
+        let queues = || Vec::from_iter(self.queues.lock().values().cloned());
+        let pause = self.limits.retention.clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
+        let mut changes = self.registry.subscribe();
+        while !stopping.is_cancelled() {
+            // Another host may have deleted a workflow.
+            if let Err(error) = self.discard_orphans().await {
+                tracing::warn!("cannot remove a deleted workflow's executions: {error}");
+            }
+            for queue in queues() {
+                self.expire(&queue).await;
+            }
+            stopping
+                .run_until_cancelled(tokio::time::timeout(pause, changes.changed()))
+                .await;
+        }
+        self.stopping.cancel();
+        for queue in queues() {
+            queue.tasks.close();
+            queue.tasks.wait().await;
+        }
+    }
+
+    /// Takes up the executions in the store, and carries on with those that have yet to end.
+    pub async fn resume(self: &Arc<Self>) -> Result<()> {
+        let executions = self.clone();
+        let runners = blocking(move || executions.read_all()).await?;
+        runners.into_iter().for_each(Runner::spawn);
+        Ok(())
+    }
+
+    fn read_all(self: Arc<Self>) -> Result<Vec<Runner>> {
+        let store = &self.records.store;
+        let (recorded, mut runners) = (store.keys(Table::Workflows)?, Vec::new());
+        // A workflow whose record is damaged has no entry, but may yet be restored.
+        let is_damaged = |name: &Name| {
+            self.registry.workflow(name).is_err() && recorded.contains(&name.to_string())
+        };
+        for key in store.keys(Table::Executions)? {
+            let record = store.get::<ExecutionRecord>(&key).unwrap_or_else(|error| {
+                tracing::error!(
+                    "passing over an execution: {}",
+                    fcfaas_model::Error::from(error)
+                );
+                None
+            });
+            let Some(record) = record.filter(|it| !is_damaged(&it.workflow.name)) else {
+                continue;
+            };
+            let Ok((queue, _)) = self.open_queue(&record.workflow) else {
+                // Its workflow's deletion was cut short.
+                store.remove(Table::Executions, &key)?;
+                continue;
+            };
+            let mut state = queue.state.lock();
+            match record.end {
+                Some(_) => state.index.put(&key, (&record).into()),
+                None => runners.push(Runner {
+                    live: queue.enter(&mut state, &key, &record),
+                    executions: self.clone(),
+                    queue: queue.clone(),
+                    key,
+                }),
+            }
+        }
+        Ok(runners)
+    }
+
+    /// Stops and discards the executions of workflows that have been deleted.
+    pub(crate) async fn discard_orphans(&self) -> Result<()> {
+        let _discarding = self.discarding.lock().await;
+        let orphans = Vec::from_iter(
+            self.queues
+                .lock()
+                .extract_if(|owner, _| !self.has_workflow(owner)),
+        );
+        orphans
+            .iter()
+            .for_each(|(_, queue)| queue.discarded.cancel());
+        for (_, queue) in orphans {
+            queue.tasks.close();
+            queue.tasks.wait().await;
+            let keys = {
+                let state = queue.state.lock();
+                let all = state.index.newest_first();
+                all.map(|(key, _)| key.clone()).collect()
+            };
+            self.records.remove_many(Table::Executions, keys).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn expire(&self, queue: &ExecutionQueue) {
+        let horizon = Timestamp::now().checked_sub(self.limits.retention);
+        let horizon = horizon.unwrap_or(Timestamp::MIN);
+        let most_bytes = self.limits.retention_bytes;
+        let expired = queue.state.lock().index.expire(horizon, most_bytes);
+        if !expired.is_empty()
+            && let Err(error) = self.records.remove_many(Table::Executions, expired).await
+        {
+            tracing::warn!("cannot remove expired executions: {error}");
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Puts records into service: this host's changes, other hosts' changes, and all at the start.
+//!
+//! Whoever installs or removes something holds the lock that [`Installer::begin_change`] gives.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fcfaas_engine::deployment::Deployment;
+use fcfaas_engine::workflow::{Outline, Workflow};
+use fcfaas_engine::workload::Workload;
+use fcfaas_model::Result;
+use fcfaas_model::catalog::{FunctionRecord, FunctionVersion, Name, State, Target, WorkflowRecord};
+use fcfaas_model::principal::Principal;
+use fcfaas_store::{Change, Table};
+use fcfaas_vmm::host::cpu;
+use tokio::sync::MutexGuard;
+use tokio::time::Instant;
+
+use crate::events::Events;
+use crate::lifecycle::{Lifecycle, PoolChanges};
+use crate::log_files::{LogFiles, Owner};
+use crate::records::Records;
+use crate::registry::{FunctionEntry, Registry, WorkflowEntry};
+
+pub struct Installer {
+    pub(crate) records: Records,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) lifecycle: Arc<Lifecycle>,
+    pub(crate) events: Arc<Events>,
+    pub(crate) log_files: Arc<LogFiles>,
+}
+
+impl Installer {
+    /// Installs every record in the store, and removes what belongs to none. It blocks.
+    pub fn install_all(&self) -> Result<()> {
+        let store = &self.records.store;
+        for table in [Table::Functions, Table::Workflows] {
+            for name in store.keys(table)? {
+                if let Err(error) = self.install_stored(table, &name) {
+                    tracing::error!(name, "deploy it again, or delete it: {error}");
+                }
+            }
+        }
+        self.log_files
+            .remove_strays(|table, key| store.has(table, key));
+        self.log_files.flush();
+        self.lifecycle.prune_snapshots()?;
+        self.records.collect_garbage();
+        Ok(())
+    }
+
+    /// Takes the lock for changing a record, with every record up to date.
+    pub async fn begin_change(self: &Arc<Self>) -> Result<MutexGuard<'_, ()>> {
+        if self.records.store.bucket().is_none() {
+            return Ok(self.registry.lock_for_change().await);
+        }
+        // Before the lock, so that a bucket that is down holds up nobody else.
+        self.records
+            .with_bucket(|bucket| Ok(bucket.poll()?))
+            .await?;
+        let changing = self.registry.lock_for_change().await;
+        self.install_others_changes().await.map(|()| changing)
+    }
+
+    /// Installs what the last poll of the bucket found. Snapshots are fetched on first use.
+    pub async fn install_others_changes(self: &Arc<Self>) -> Result<()> {
+        let this = self.clone();
+        let install = move |change: Change| match change.table {
+            _ if change.is_lost => report_loss(change),
+            Table::Functions | Table::Workflows => {
+                match this.install_stored(change.table, &change.key) {
+                    Ok(changes) => {
+                        tokio::spawn(this.lifecycle.clone().complete(changes.without_building()));
+                    }
+                    Err(error) => {
+                        tracing::error!(
+                            name = change.key,
+                            "cannot take up another host's change: {error}"
+                        );
+                    }
+                }
+            }
+            _ => this.records.tidy(),
+        };
+        self.records
+            .with_store(|store| Ok(store.catch_up(install)?))
+            .await
+    }
+
+    /// Makes the registry agree with the store about one function or workflow. It blocks.
+    fn install_stored(&self, table: Table, key: &str) -> Result<PoolChanges> {
+        let (store, name) = (&self.records.store, Name::from(key.to_owned()));
+        if table == Table::Workflows {
+            let Some(record) = store.get::<WorkflowRecord>(key)? else {
+                return Ok(self.remove_workflow(&name));
+            };
+            let outline = Outline::of(&record.definition)?;
+            return Ok(self
+                .install_workflow(WorkflowRecord { name, ..record }, outline, None)
+                .1);
+        }
+        let Some(mut record) = store.get::<FunctionRecord>(key)? else {
+            // The events' removal runs on unawaited. If it fails, the next start removes them.
+            return Ok(self.remove_function(&name).0);
+        };
+        record.name = name;
+        Ok(self.install_function(record, None).1)
+    }
+
+    /// `proved` serves if the record has its version.
+    pub fn install_function(
+        &self,
+        record: FunctionRecord,
+        mut proved: Option<Deployment>,
+    ) -> (Arc<FunctionEntry>, PoolChanges) {
+        let name = record.name.clone();
+        let old = self.registry.function(&name).ok();
+        let log = match &old {
+            Some(old) => old.log.clone(),
+            None => self
+                .log_files
+                .follow(Owner::Function(&name), proved.as_ref().map(|it| &it.log)),
+        };
+        let mut pools = BTreeMap::new();
+        for (id, version) in record
+            .all_versions()
+            .filter(|(_, it)| it.state == State::Active)
+        {
+            let workload = FunctionVersion::new(&name, id, version.clone()).into();
+            let current = old.as_ref().and_then(|old| old.pools.get(&id));
+            let pool = self
+                .lifecycle
+                .pool_for(workload, current, &mut proved, &log);
+            pool.keep_warm(record.min_warm(id));
+            pools.insert(id, pool);
+        }
+        let entry = Arc::new(FunctionEntry {
+            concurrency: old
+                .as_ref()
+                .map(|old| old.concurrency.clone())
+                .unwrap_or_default(),
+            installed: Instant::now(),
+            record,
+            pools,
+            log,
+        });
+        self.registry.put_function(entry.clone());
+        let old_pools = old.map(|old| old.all_pools()).unwrap_or_default();
+        let changes = PoolChanges::between(&old_pools, &entry.all_pools());
+        (entry, changes.and(self.refresh_workflows(&name)))
+    }
+
+    /// The future ends when the function's events have left the disk.
+    pub fn remove_function(
+        &self,
+        name: &Name,
+    ) -> (PoolChanges, impl Future<Output = Result<()>> + use<>) {
+        let pools = self
+            .registry
+            .remove_function(name)
+            .map(|old| old.all_pools());
+        self.log_files.remove(Owner::Function(name));
+        tracing::info!(function = %name, "deleted");
+        let changes = PoolChanges::between(&pools.unwrap_or_default(), &[]);
+        (
+            changes.and(self.refresh_workflows(name)),
+            self.events.discard_all(name),
+        )
+    }
+
+    /// `proved` serves unless one of the workflow's functions has changed since its init began.
+    pub fn install_workflow(
+        &self,
+        record: WorkflowRecord,
+        outline: Arc<Outline>,
+        mut proved: Option<Deployment>,
+    ) -> (Arc<WorkflowEntry>, PoolChanges) {
+        let old = self
+            .registry
+            .workflow(&record.name)
+            .ok()
+            .map(|old| old.pool.clone());
+        let log = match &old {
+            Some(pool) => pool.deployment.log.clone(),
+            None => self.log_files.follow(
+                Owner::Workflow(&record.name),
+                proved.as_ref().map(|it| &it.log),
+            ),
+        };
+        let workflow = self.plan(record.clone(), outline);
+        let workload = Workload::Workflow(workflow.clone());
+        let pool = self
+            .lifecycle
+            .pool_for(workload, old.as_ref(), &mut proved, &log);
+        let changes = PoolChanges::between(old.as_slice(), std::slice::from_ref(&pool));
+        let entry = Arc::new(WorkflowEntry {
+            is_transient: false,
+            record,
+            pool,
+            workflow,
+        });
+        self.registry.put_workflow(entry.clone());
+        (entry, changes)
+    }
+
+    pub fn remove_workflow(&self, name: &Name) -> PoolChanges {
+        let pool = self
+            .registry
+            .remove_workflow(name)
+            .map(|old| old.pool.clone());
+        self.log_files.remove(Owner::Workflow(name));
+        tracing::info!(workflow = %name, "deleted");
+        PoolChanges::between(pool.as_slice(), &[])
+    }
+
+    /// Decides where each of a workflow's functions runs, as they are now.
+    pub fn plan(&self, record: WorkflowRecord, outline: Arc<Outline>) -> Arc<Workflow> {
+        // Under emulation, a further vCPU costs more than it gives.
+        let is_emulated = self.lifecycle.factory.launcher.backend.is_emulated();
+        let spare_cpus = if is_emulated { 0 } else { cpu::count() };
+        let place = |target: &Target| {
+            let entry = self.registry.function(&target.name)?;
+            entry.placement(target.qualifier.as_deref())
+        };
+        Arc::new(Workflow::plan(record, outline, place, spare_cpus))
+    }
+
+    /// Installs again the workflows that name a function which has changed.
+    fn refresh_workflows(&self, function: &Name) -> PoolChanges {
+        let owner = Principal::Tenant(function.tenant.clone());
+        let workflows = self.registry.workflows(&owner).into_iter();
+        workflows
+            .filter(|it| it.workflow.outline.names(function))
+            .map(|it| {
+                self.install_workflow(it.record.clone(), it.workflow.outline.clone(), None)
+                    .1
+            })
+            .fold(PoolChanges::default(), PoolChanges::and)
+    }
+}
+
+pub fn report_loss(change: Change) {
+    if change.is_lost {
+        tracing::error!(
+            name = change.key,
+            "its record in the S3 bucket is damaged; deploy it again"
+        );
+    }
+}

@@ -1,0 +1,128 @@
+//! Executions, and those of their tasks that leave the workflow's VM.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fcfaas_engine::request::Request;
+use fcfaas_engine::workflow::{self, Execution, Ran, Run, Task, TaskRunner};
+use fcfaas_model::catalog::{Target, new_id};
+use fcfaas_model::checks::{check_depth, check_json};
+use fcfaas_model::{Error, ErrorKind, Result};
+use fcfaas_protocol::workflow::{CallKind, CallOutcome};
+use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+
+use super::Invoker;
+use crate::events::MAX_EVENT_BYTES;
+use crate::registry::WorkflowEntry;
+
+impl Invoker {
+    /// The error is for an execution that could not run, or whose instance was lost.
+    pub async fn execute(self: &Arc<Self>, entry: &WorkflowEntry, run: Run) -> Result<Ran> {
+        check_depth(run.depth)?;
+        let mut renewed = None;
+        if !entry.is_transient {
+            let renewal = self.lifecycle.renew_if_stale(&entry.pool);
+            if run.stop.run_until_cancelled(renewal).await.transpose()? == Some(true) {
+                renewed = self.registry.workflow(&entry.record.name).ok();
+            }
+        }
+        let entry = renewed.as_deref().unwrap_or(entry);
+        let mut request = Request {
+            id: run.name.clone(),
+            event: run.input.clone(),
+            depth: run.depth,
+            ..Request::default()
+        };
+        let execution = Arc::new(Execution::new(self.clone(), entry.workflow.clone(), run));
+        request.execution = Some(execution.clone());
+        let mut answer = pin!(entry.pool.invoke(request));
+        let answer = match execution.stop.run_until_cancelled(&mut answer).await {
+            Some(answer) => Some(answer?),
+            None if execution.history.began().is_some() => Some(answer.await?),
+            None => None,
+        };
+        Ok(execution.outcome(answer))
+    }
+
+    async fn run_task(&self, task: Task) -> Result<(CallOutcome, Bytes)> {
+        let (call, abandoned) = (task.call, CancellationToken::new());
+        let _unless_awaited = abandoned.clone().drop_guard();
+        let request = Request {
+            id: new_id(),
+            client_context: call.client_context,
+            task: Some(abandoned),
+            is_spill: call.kind == CallKind::Spill,
+            event: task.event,
+            trace_id: task.trace_id,
+            depth: task.depth,
+            ..Request::default()
+        };
+        let target = workflow::locate(&call.function, &task.tenant)?;
+        let record = &self.registry.function(&target.name)?.record;
+        let mut version = record.resolve(target.qualifier.as_deref())?;
+        let _held = self.budget.reserve(request.event.len() as u64).await?;
+        let (request_id, mut duration, mut payload) =
+            (request.id.clone(), Default::default(), vec![]);
+        match call.kind {
+            CallKind::RequestResponse | CallKind::Spill => {
+                let answer = self.invoke(&target, request).await?;
+                if answer.failed {
+                    return Ok((CallOutcome::Raised, answer.payload.into()));
+                }
+                (version, duration, payload) =
+                    (answer.origin.version, answer.duration, answer.payload);
+            }
+            CallKind::Event if request.event.len() > MAX_EVENT_BYTES => {
+                let limit =
+                    format!("an asynchronous event can have at most {MAX_EVENT_BYTES} bytes");
+                return Err(Error::new(ErrorKind::TooLarge, limit));
+            }
+            CallKind::Event => {
+                check_json("the event", &request.event)?;
+                // In a task of its own, since the guest may abandon this one.
+                let events = self.events.clone();
+                tokio::spawn(async move { events.accept(target, request).await }).await??;
+            }
+            CallKind::DryRun => {}
+        }
+        let version = version.to_string();
+        Ok((
+            CallOutcome::Returned {
+                request_id,
+                version,
+                duration,
+            },
+            payload.into(),
+        ))
+    }
+}
+
+impl TaskRunner for Invoker {
+    fn run(self: Arc<Self>, task: Task) -> BoxFuture<'static, (CallOutcome, Bytes)> {
+        Box::pin(async move {
+            let kind = task.call.kind;
+            let outcome = self.run_task(task).await;
+            outcome.unwrap_or_else(|error| (task_error(&error, kind), Bytes::new()))
+        })
+    }
+
+    fn revision_of(&self, target: &Target) -> Option<String> {
+        let record = &self.registry.function(&target.name).ok()?.record;
+        let id = record.resolve(target.qualifier.as_deref()).ok()?;
+        Some(record.version(id).ok()?.revision.clone())
+    }
+}
+
+/// A task that could not run, as its workflow sees it.
+fn task_error(error: &Error, kind: CallKind) -> CallOutcome {
+    match (&error.kind, kind) {
+        // It waits for room in the workflow's own VM instead.
+        (ErrorKind::Throttled(_), CallKind::Spill) => CallOutcome::Declined,
+        (cause, _) => CallOutcome::Refused {
+            exception: cause.exception().to_owned(),
+            message: error.to_string(),
+        },
+    }
+}

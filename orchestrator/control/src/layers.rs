@@ -1,0 +1,128 @@
+//! Publishing, finding and deleting layers.
+
+use std::sync::Arc;
+
+use fcfaas_model::{ErrorKind, Result, bail, ensure};
+use fcfaas_store::{Error, Lease, Store, Table};
+
+use crate::installer::Installer;
+use crate::records::Records;
+use fcfaas_model::catalog::{Layer, LayerRecord, LayerVersion, Name, parse_layer};
+use fcfaas_model::error::{NotFound, Rejected};
+
+/// Of one function, as on Lambda.
+pub const MAX_LAYERS: usize = 5;
+
+pub fn too_many() -> Rejected {
+    Rejected::because(format!("a function can have at most {MAX_LAYERS} layers"))
+}
+
+pub struct Layers {
+    pub(crate) records: Records,
+    pub(crate) installer: Arc<Installer>,
+}
+
+impl Layers {
+    pub async fn get(&self, name: &Name) -> Result<Option<LayerRecord>> {
+        self.records.get(name).await
+    }
+
+    /// One tenant's, in order of name.
+    pub async fn list(&self, tenant: &str) -> Result<Vec<LayerRecord>> {
+        let tenant = tenant.to_owned();
+        self.records
+            .with_store(move |store| {
+                let names = store.keys(Table::Layers)?.into_iter().map(Name::from);
+                let mut names: Vec<_> = names.filter(|name| name.tenant == tenant).collect();
+                names.sort();
+                let read = |name: &Name| {
+                    let record = store.get(&name.to_string());
+                    record
+                        .map_err(|error| tracing::error!(layer = %name, "delete it: {error}"))
+                        .ok()?
+                };
+                Ok(names.iter().filter_map(read).collect())
+            })
+            .await
+    }
+
+    /// The layer that has this version.
+    pub async fn with_version(&self, name: &Name, number: u32) -> Result<LayerRecord> {
+        let missing = || {
+            NotFound(format!(
+                "Layer version {name}:{number} does not exist; publish it on this host, as AWS's \
+                 layers cannot be fetched"
+            ))
+        };
+        let layer = self.get(name).await?.ok_or_else(missing)?;
+        ensure!(layer.version(number).is_ok(), missing());
+        Ok(layer)
+    }
+
+    /// A layer for a function, with a lease that keeps its code until the function has it.
+    pub async fn attach(&self, tenant: &str, arn: &str) -> Result<(Layer, Lease)> {
+        let (name, Some(number)) = parse_layer(arn)? else {
+            bail!(Rejected::because(format!(
+                "the layer {arn} needs a version, as in {arn}:1"
+            )));
+        };
+        let _changing = self.installer.registry.lock_for_change().await;
+        let record = self.with_version(&Name::new(name, tenant), number).await;
+        let record = record.map_err(|error| match error.kind {
+            ErrorKind::NotFound => error.with_kind(ErrorKind::Rejected),
+            _ => error,
+        })?;
+        let (arn, code) = (
+            record.version_arn(number),
+            record.version(number)?.code.clone(),
+        );
+        let lease = self.records.store.lease(code.digest);
+        Ok((
+            Layer {
+                arn: Some(arn),
+                code,
+            },
+            lease,
+        ))
+    }
+
+    /// Adds a version, which becomes the layer's last. Not to be cancelled.
+    pub async fn publish(
+        &self,
+        name: &Name,
+        region: &str,
+        version: LayerVersion,
+    ) -> Result<LayerRecord> {
+        let _changing = self.installer.begin_change().await?;
+        let mut layer = self.get(name).await?.unwrap_or_else(|| LayerRecord {
+            name: name.to_owned(),
+            region: region.to_owned(),
+            last_number: 0,
+            versions: Default::default(),
+        });
+        layer.last_number += 1;
+        layer.versions.insert(layer.last_number, version);
+        self.records.put(name, layer).await
+    }
+
+    /// Functions that have the version keep it. Not to be cancelled.
+    pub async fn delete(&self, name: &Name, number: u32) -> Result<()> {
+        let _changing = self.installer.begin_change().await?;
+        let key = name.to_string();
+        let delete = move |store: &Store| {
+            match store.get::<LayerRecord>(&key) {
+                Ok(None) => {}
+                Ok(Some(mut layer)) => {
+                    layer.versions.remove(&number);
+                    store.put(&key, &layer)?;
+                }
+                Err(Error::DamagedRecord { .. }) => store.remove(Table::Layers, &key)?,
+                Err(error) => bail!(error),
+            }
+            Ok(())
+        };
+        self.records.with_store(delete).await?;
+        self.records.tidy();
+        Ok(())
+    }
+}

@@ -1,0 +1,218 @@
+//! Deploys and invokes functions and workflows, and keeps their events and executions.
+//! It knows no wire format, and no VMM.
+//!
+//! Each part uses only those before it: [`records`] and [`registry`] hold what is deployed,
+//! [`lifecycle`] gives it pools, and [`installer`] puts changed records into service. On those rest
+//! [`deployer`], [`layers`], [`cluster`] and [`invoker`]; and on the invoker, the dispatcher of
+//! [`events`], and [`executions`].
+
+#![allow(missing_docs, reason = "only the orchestrator's own crates use this")]
+
+pub mod cluster;
+pub mod deployer;
+mod dispatcher;
+pub mod events;
+pub mod executions;
+pub mod installer;
+pub mod invoker;
+pub mod keys;
+pub mod layers;
+pub mod lifecycle;
+pub mod log_files;
+pub mod records;
+pub mod registry;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fcfaas_engine::builder::SnapshotBuilder;
+use fcfaas_engine::deployment::DeploymentFactory;
+use fcfaas_engine::governor;
+use fcfaas_engine::launcher::Launcher;
+use fcfaas_engine::scheduler::{PoolLimits, Scheduler};
+use fcfaas_memory::budget::Budget;
+use fcfaas_memory::policy;
+use fcfaas_model::Result;
+use fcfaas_model::catalog::Name;
+use fcfaas_snapshots::Snapshots;
+use fcfaas_store::Store;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use cluster::{BucketTiming, Cluster};
+use deployer::Deployer;
+use dispatcher::Dispatcher;
+use events::Events;
+use executions::{ExecutionLimits, Executions};
+use installer::Installer;
+use invoker::Invoker;
+use keys::{KeyFile, Keys};
+use layers::Layers;
+use lifecycle::Lifecycle;
+use log_files::LogFiles;
+use records::Records;
+use registry::Registry;
+
+/// The operator's settings, as far as this layer and those below need them.
+pub struct Options {
+    pub state_dir: PathBuf,
+    pub policy: policy::Settings,
+    pub pools: PoolLimits,
+    pub executions: ExecutionLimits,
+    /// The limit on one function's waiting and failed events.
+    pub event_backlog_bytes: u64,
+    /// The wait before an event's second attempt.
+    pub event_retry: Duration,
+    /// Once there are keys, the only ports of the host that a function may name.
+    pub host_ports: Vec<u16>,
+    pub logs_requests: bool,
+    pub log_file_bytes: u64,
+    pub bucket: Option<BucketTiming>,
+}
+
+/// The parts, put together. Only the layer above uses this; no part does.
+pub struct Control {
+    pub launcher: Arc<Launcher>,
+    pub scheduler: Arc<Scheduler>,
+    pub records: Records,
+    pub keys: Arc<Keys>,
+    pub registry: Arc<Registry>,
+    pub log_files: Arc<LogFiles>,
+    pub events: Arc<Events>,
+    pub deployer: Arc<Deployer>,
+    pub layers: Layers,
+    pub cluster: Arc<Cluster>,
+    pub invoker: Arc<Invoker>,
+    pub executions: Arc<Executions>,
+    lifecycle: Arc<Lifecycle>,
+    dispatcher: Arc<Dispatcher>,
+    policy: policy::Settings,
+    /// The tasks that a shutdown waits for.
+    background: TaskTracker,
+}
+
+impl Control {
+    /// Takes up the functions and workflows in `store`. It blocks.
+    pub fn open(
+        options: Options,
+        launcher: Launcher,
+        store: Store,
+        keys: Keys,
+        budget: Arc<Budget>,
+    ) -> Result<Self> {
+        let (launcher, store, keys) = (Arc::new(launcher), Arc::new(store), Arc::new(keys));
+        let (backend, host) = (launcher.backend.clone(), launcher.host.clone());
+        let snapshots = Snapshots::new(backend, host, store.clone(), budget.clone());
+        let factory = DeploymentFactory {
+            builder: Arc::new(SnapshotBuilder::new(launcher.clone(), snapshots.clone())),
+            launcher: launcher.clone(),
+            store: store.clone(),
+        };
+        let scheduler = Scheduler::new(budget.clone(), options.pools, options.logs_requests);
+
+        let (records, registry) = (Records { store }, Arc::new(Registry::new(keys.clone())));
+        let log_files = Arc::new(LogFiles::start(
+            options.state_dir.join("logs"),
+            options.log_file_bytes,
+        )?);
+        let events = Events::open(
+            records.clone(),
+            registry.clone(),
+            options.event_backlog_bytes,
+        )?;
+        let lifecycle = Lifecycle::new(
+            records.clone(),
+            registry.clone(),
+            factory,
+            scheduler.clone(),
+        );
+        let installer = Arc::new(Installer {
+            records: records.clone(),
+            registry: registry.clone(),
+            lifecycle: lifecycle.clone(),
+            events: events.clone(),
+            log_files: log_files.clone(),
+        });
+        installer.install_all()?;
+
+        let deployer = Deployer::new(installer.clone(), keys.clone(), options.host_ports);
+        let key_file = KeyFile::of(&options.state_dir);
+        let invoker = Arc::new(Invoker {
+            registry: registry.clone(),
+            lifecycle: lifecycle.clone(),
+            events: events.clone(),
+            limits: options.pools,
+            budget,
+        });
+        Ok(Self {
+            layers: Layers {
+                records: records.clone(),
+                installer: installer.clone(),
+            },
+            cluster: Cluster::new(
+                installer,
+                deployer.clone(),
+                snapshots,
+                key_file,
+                options.bucket,
+            ),
+            dispatcher: Arc::new(Dispatcher {
+                records: records.clone(),
+                registry: registry.clone(),
+                events: events.clone(),
+                invoker: invoker.clone(),
+                max_running: options.pools.max_instances,
+                retry_pause: options.event_retry,
+            }),
+            executions: Executions::new(
+                records.clone(),
+                registry.clone(),
+                invoker.clone(),
+                options.executions,
+            ),
+            policy: options.policy,
+            background: TaskTracker::new(),
+            launcher,
+            scheduler,
+            records,
+            keys,
+            registry,
+            log_files,
+            events,
+            deployer,
+            invoker,
+            lifecycle,
+        })
+    }
+
+    /// Resumes what the last daemon left unfinished, and starts the work that no client waits
+    /// for. No event or execution begins once `stopping` is cancelled.
+    pub async fn start(&self, stopping: &CancellationToken) -> Result<()> {
+        let (scheduler, registry) = (self.scheduler.clone(), self.registry.clone());
+        tokio::spawn(governor::govern(scheduler, self.policy, move || {
+            registry.pools()
+        }));
+        tokio::spawn(self.cluster.clone().follow_bucket());
+        self.executions.resume().await?;
+        self.deployer.prove_pending(Duration::ZERO);
+        self.background
+            .spawn(self.dispatcher.clone().run(stopping.clone()));
+        self.background
+            .spawn(self.executions.clone().keep_up(stopping.clone()));
+        Ok(())
+    }
+
+    /// Deletes a workflow, and stops and discards its executions. Not to be cancelled.
+    pub async fn delete_workflow(&self, name: &Name) -> Result<()> {
+        self.deployer.delete_workflow(name).await?;
+        self.executions.discard_orphans().await
+    }
+
+    /// After `stopping`, waits until every request has run and every instance has ended.
+    pub async fn drain(&self) {
+        self.background.close();
+        self.background.wait().await;
+        self.lifecycle.drain().await;
+    }
+}

@@ -1,0 +1,267 @@
+//! The life of a pool, which is the same for a function's version and for a workflow: it is made
+//! for a record, gets a snapshot, is renewed when that grows old, and is retired.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fcfaas_engine::deployment::{Deployment, DeploymentFactory, EARLY_RENEWAL};
+use fcfaas_engine::logs::FunctionLog;
+use fcfaas_engine::scheduler::{Pool, Scheduler};
+use fcfaas_engine::workload::Workload;
+use fcfaas_memory::budget::Reservation;
+use fcfaas_model::error::Throttled;
+use fcfaas_model::{Error, ErrorKind, Result, ensure};
+use fcfaas_snapshots::SnapshotRecord;
+use fcfaas_store::Table;
+use fcfaas_vmm::host::cpu;
+use futures_util::future::join_all;
+use tokio::sync::{OwnedMutexGuard, Semaphore};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+use crate::records::Records;
+use crate::registry::Registry;
+
+/// How long a change waits for the idle instances that it retires.
+const RETIRING: Duration = Duration::from_secs(2);
+/// After a renewal's init has failed, how long requests get that failure without a new try.
+const BACK_OFF: Duration = Duration::from_secs(2);
+
+pub struct Lifecycle {
+    records: Records,
+    registry: Arc<Registry>,
+    pub(crate) factory: DeploymentFactory,
+    pub(crate) scheduler: Arc<Scheduler>,
+    /// Bounds the inits that no client waits for.
+    pub(crate) builders: Semaphore,
+    retiring: TaskTracker,
+}
+
+/// The pools that a change put into service, and those that it took out.
+#[derive(Default)]
+#[must_use = "a pool that is out of service runs on until `Lifecycle::complete`"]
+pub struct PoolChanges {
+    added: Vec<Arc<Pool>>,
+    removed: Vec<Arc<Pool>>,
+    /// The keys of stored snapshots whose version or workflow has gone.
+    deleted: Vec<String>,
+}
+
+impl PoolChanges {
+    pub fn between(old: &[Arc<Pool>], new: &[Arc<Pool>]) -> Self {
+        let only_in = |these: &[Arc<Pool>], others: &[Arc<Pool>]| {
+            let is_shared = |pool| others.iter().any(|other| Arc::ptr_eq(pool, other));
+            Vec::from_iter(these.iter().filter(|pool| !is_shared(*pool)).cloned())
+        };
+        let (added, removed) = (only_in(new, old), only_in(old, new));
+        let key = |pool: &Arc<Pool>| pool.deployment.workload.key();
+        let has_successor = |old: &String| added.iter().any(|pool| key(pool) == *old);
+        let deleted = removed
+            .iter()
+            .map(key)
+            .filter(|it| !has_successor(it))
+            .collect();
+        Self {
+            added,
+            removed,
+            deleted,
+        }
+    }
+
+    pub fn and(mut self, other: Self) -> Self {
+        self.added.extend(other.added);
+        self.removed.extend(other.removed);
+        self.deleted.extend(other.deleted);
+        self
+    }
+
+    /// Leaves the new pools to get their snapshots when a request comes.
+    pub fn without_building(self) -> Self {
+        Self {
+            added: Vec::new(),
+            ..self
+        }
+    }
+}
+
+impl Lifecycle {
+    pub fn new(
+        records: Records,
+        registry: Arc<Registry>,
+        factory: DeploymentFactory,
+        scheduler: Arc<Scheduler>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            builders: Semaphore::new(cpu::count() as usize),
+            retiring: TaskTracker::new(),
+            records,
+            registry,
+            factory,
+            scheduler,
+        })
+    }
+
+    /// The pool that is to serve `workload`: `current` if it has that revision, or else a new one.
+    /// The new one takes `proved`, a deployment whose init has just run, if that has the revision.
+    pub fn pool_for(
+        &self,
+        workload: Workload,
+        current: Option<&Arc<Pool>>,
+        proved: &mut Option<Deployment>,
+        log: &FunctionLog,
+    ) -> Arc<Pool> {
+        let fits = |it: &Deployment| {
+            (it.workload.version(), it.workload.revision())
+                == (workload.version(), workload.revision())
+        };
+        if let Some(pool) = current.filter(|pool| fits(&pool.deployment)) {
+            return pool.clone();
+        }
+        let deployment = match proved.take_if(|it| fits(it)) {
+            // Another deploy of the same name may have made the log since this one began.
+            Some(proved) => proved.logging_to(log),
+            None => self.factory.reopen(workload, log.clone()),
+        };
+        Pool::new(deployment, self.scheduler.clone())
+    }
+
+    /// Stores or builds the new pools' snapshots, and retires the old pools.
+    pub async fn complete(self: Arc<Self>, changes: PoolChanges) {
+        for pool in changes.added {
+            match pool.deployment.snapshot() {
+                Some(snapshot) => pool.deployment.persist(snapshot).await,
+                None => drop(tokio::spawn(self.clone().build_ahead(pool))),
+            }
+        }
+        self.scheduler.budget.attention.notify_one();
+        for key in changes.deleted {
+            // If this fails, the next start removes it.
+            let _ = self.records.remove(Table::Snapshots, key).await;
+        }
+        let retire = |pool: Arc<Pool>| (pool.load() == (0, 0)).then_some(self.retire(pool));
+        let idle = Vec::from_iter(changes.removed.into_iter().filter_map(retire));
+        let _ = tokio::time::timeout(RETIRING, join_all(idle)).await;
+        self.records.tidy();
+    }
+
+    /// Makes a pool's snapshot before its first request, if memory is free.
+    async fn build_ahead(self: Arc<Self>, pool: Arc<Pool>) {
+        let _turn = self.builders.acquire().await;
+        let (deployment, budget) = (&pool.deployment, &self.scheduler.budget);
+        if !pool.is_retired()
+            && let Some(reservation) = budget.reserve_if_free(deployment.running_bytes())
+        {
+            // The first request tries again, and gets the error.
+            let _ = deployment.source(&reservation).await;
+        }
+    }
+
+    /// Runs init again for a pool that is past its maximum age, and returns true: the registry then
+    /// has its successor. A pool that is nearly that old is renewed in the background.
+    pub async fn renew_if_stale(self: &Arc<Self>, pool: &Arc<Pool>) -> Result<bool> {
+        let (staleness, budget) = (pool.deployment.staleness(), &self.scheduler.budget);
+        if staleness >= 1.0 {
+            // Each request that waits for the lock holds a reference to it.
+            let waiting = Arc::strong_count(&pool.renewing) - 1;
+            ensure!(
+                waiting < self.scheduler.limits.max_requests(),
+                Throttled::QueueFull
+            );
+            let reservation = budget.open();
+            let turn = pool.renewing.clone().lock_owned().await;
+            tokio::spawn(self.clone().renew(pool.clone(), turn, reservation)).await??;
+        } else if staleness >= EARLY_RENEWAL
+            && let Ok(turn) = pool.renewing.clone().try_lock_owned()
+            && let Some(reservation) = budget.reserve_if_free(pool.deployment.running_bytes())
+        {
+            tokio::spawn(self.clone().renew(pool.clone(), turn, reservation));
+        }
+        Ok(staleness >= 1.0)
+    }
+
+    async fn renew(
+        self: Arc<Self>,
+        old: Arc<Pool>,
+        mut last_failure: OwnedMutexGuard<Option<(Instant, Error)>>,
+        reservation: Arc<Reservation>,
+    ) -> Result<()> {
+        if let Some((_, error)) = last_failure
+            .as_ref()
+            .filter(|(when, _)| when.elapsed() < BACK_OFF)
+        {
+            return Err(error.clone());
+        }
+        if old.is_retired() {
+            return Ok(());
+        }
+        let renewed = old
+            .deployment
+            .renewed(&reservation)
+            .await
+            .inspect_err(|error| {
+                let function = old.deployment.workload.name();
+                tracing::warn!(%function, "cannot run init again: {error}");
+                let has_init_failed = matches!(error.kind, ErrorKind::InitFailed(_));
+                *last_failure = has_init_failed.then(|| (Instant::now(), error.clone()));
+            })?;
+        let _changing = self.registry.lock_for_change().await;
+        if self
+            .registry
+            .replace_pool(&old, Pool::new(renewed, self.scheduler.clone()))
+        {
+            self.retire(old);
+        }
+        Ok(())
+    }
+
+    /// The task ends when the pool has no instance left.
+    fn retire(&self, pool: Arc<Pool>) -> JoinHandle<()> {
+        pool.retire();
+        let records = self.records.clone();
+        self.retiring.spawn(async move {
+            pool.drained().await;
+            let free = move || {
+                drop(pool);
+                records.collect_garbage();
+            };
+            let _ = tokio::task::spawn_blocking(free).await;
+        })
+    }
+
+    /// Waits until every request has run and every instance has ended.
+    pub async fn drain(&self) {
+        let pools = self.registry.pools();
+        pools.iter().for_each(|pool| pool.retire());
+        for pool in pools {
+            pool.drained().await;
+        }
+        self.retiring.close();
+        self.retiring.wait().await;
+    }
+
+    /// Removes the stored snapshots that no pool can use. It blocks.
+    pub fn prune_snapshots(&self) -> Result<()> {
+        let (store, pools) = (&self.records.store, self.registry.pools());
+        let wanted: HashSet<_> = pools
+            .iter()
+            .map(|it| it.deployment.workload.key())
+            .collect();
+        let mut bases_in_use = HashSet::new();
+        for key in store.keys(Table::Snapshots)? {
+            match store.get::<SnapshotRecord>(&key) {
+                Ok(Some(snapshot)) if wanted.contains(&key) => {
+                    bases_in_use.insert(snapshot.base_key);
+                }
+                _ => store.remove(Table::Snapshots, &key)?,
+            }
+        }
+        for key in store.keys(Table::Bases)? {
+            if !bases_in_use.contains(&key) {
+                store.remove(Table::Bases, &key)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! The store, for tasks that must not block.
+
+use std::sync::Arc;
+
+use fcfaas_model::catalog::Code;
+use fcfaas_model::{Context, Error, Result};
+use fcfaas_store::{Bucket, Lease, Record, Store, Table};
+use fcfaas_vmm::background::blocking;
+
+#[derive(Clone)]
+pub struct Records {
+    pub store: Arc<Store>,
+}
+
+impl Records {
+    /// Runs `work` on a thread that may block. It starts at once.
+    pub fn with_store<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Store) -> Result<T> + Send + 'static,
+    {
+        let store = self.store.clone();
+        blocking(move || work(&store))
+    }
+
+    pub async fn with_bucket<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Bucket) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let work = |store: &Store| work(store.bucket().context("there is no bucket")?);
+        self.with_store(work).await
+    }
+
+    pub async fn get<R: Record + Send + 'static>(&self, key: impl ToString) -> Result<Option<R>> {
+        let key = key.to_string();
+        self.with_store(move |store| Ok(store.get(&key)?)).await
+    }
+
+    /// Gives the record back.
+    pub async fn put<R: Record + Send + 'static>(
+        &self,
+        key: impl ToString,
+        record: R,
+    ) -> Result<R> {
+        let key = key.to_string();
+        self.with_store(move |store| Ok(store.put(&key, &record).map(|()| record)?))
+            .await
+    }
+
+    /// True even if the record is damaged.
+    pub async fn has(&self, table: Table, key: impl ToString) -> Result<bool> {
+        let key = key.to_string();
+        self.with_store(move |store| Ok(store.has(table, &key)))
+            .await
+    }
+
+    pub async fn remove(&self, table: Table, key: impl ToString) -> Result<()> {
+        let key = key.to_string();
+        self.with_store(move |store| Ok(store.remove(table, &key)?))
+            .await
+    }
+
+    /// It starts at once.
+    pub fn remove_many(
+        &self,
+        table: Table,
+        keys: Vec<String>,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        self.with_store(move |store| Ok(store.remove_many(table, &keys)?))
+    }
+
+    /// Stores an upload that passes `check`. It stays for as long as the lease, or a record.
+    pub async fn store_code(
+        &self,
+        bytes: impl AsRef<[u8]> + Send + 'static,
+        check: fn(&[u8]) -> Result<(), fcfaas_package::Error>,
+    ) -> Result<(Code, Lease)> {
+        self.with_store(move |store| {
+            check(bytes.as_ref())?;
+            let lease = store.put_blob(bytes.as_ref())?;
+            Ok((Code::describe(lease.digest(), bytes.as_ref()), lease))
+        })
+        .await
+    }
+
+    /// Frees, in the background, the blobs that nothing refers to any more.
+    pub fn tidy(&self) {
+        let this = self.clone();
+        tokio::task::spawn_blocking(move || this.collect_garbage());
+    }
+
+    /// Frees the blobs that nothing refers to any more. It blocks.
+    pub fn collect_garbage(&self) {
+        if let Err(error) = self.store.collect_garbage() {
+            tracing::warn!("cannot free unused blobs: {}", Error::from(error));
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! A function as the daemon has it at one moment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fcfaas_engine::logs::FunctionLog;
+use fcfaas_engine::request::Concurrency;
+use fcfaas_engine::scheduler::Pool;
+use fcfaas_engine::workflow::Placement;
+use fcfaas_model::catalog::{FunctionRecord, FunctionVersion, Isolation, VersionId};
+use fcfaas_model::error::NotFound;
+use tokio::time::Instant;
+
+/// An entry never changes: a change makes another.
+#[derive(Clone)]
+pub struct FunctionEntry {
+    pub record: FunctionRecord,
+    /// One for each active version.
+    pub pools: BTreeMap<VersionId, Arc<Pool>>,
+    pub log: FunctionLog,
+    pub(crate) concurrency: Concurrency,
+    /// When this host learnt of the record.
+    pub(crate) installed: Instant,
+}
+
+impl FunctionEntry {
+    pub fn all_pools(&self) -> Vec<Arc<Pool>> {
+        self.pools.values().cloned().collect()
+    }
+
+    /// Where a workflow's task that names this function and `qualifier` can run.
+    pub(crate) fn placement(&self, qualifier: Option<&str>) -> Result<Placement, NotFound> {
+        let record = &self.record;
+        let id = record.resolve(qualifier)?;
+        let alias = qualifier.and_then(|it| record.aliases.get(it));
+        Ok(Placement::Outside(match self.pools.get(&id) {
+            None => "it is not active",
+            Some(pool) if pool.deployment.isolation() == Isolation::Vm => "it has `vm` isolation",
+            Some(_) if record.reserved_concurrency.is_some() => "it has reserved concurrency",
+            Some(_) if alias.is_some_and(|it| it.canary.is_some()) => {
+                "its alias splits requests between two versions"
+            }
+            Some(_) => {
+                let function = FunctionVersion::new(&record.name, id, record.version(id)?.clone());
+                return Ok(Placement::Inside(Box::new(function), self.log.clone()));
+            }
+        }))
+    }
+}

@@ -1,0 +1,74 @@
+//! A workflow as the daemon has it at one moment, and as it is shown.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use fcfaas_engine::scheduler::Pool;
+use fcfaas_engine::workflow::Workflow;
+use fcfaas_model::catalog::WorkflowRecord;
+
+/// It never changes: a change makes another.
+pub struct WorkflowEntry {
+    pub record: WorkflowRecord,
+    pub pool: Arc<Pool>,
+    pub(crate) workflow: Arc<Workflow>,
+    /// Set if nothing else would end its instances.
+    pub(crate) is_transient: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WorkflowInfo {
+    pub name: String,
+    pub tenant: String,
+    pub arn: String,
+    /// Those that run in its VM.
+    pub functions: Vec<String>,
+    /// Those that run in VMs of their own.
+    pub outside: Vec<String>,
+    /// Those that do not exist.
+    pub missing: Vec<String>,
+    pub memory_mb: u32,
+    pub vcpus: u32,
+    pub snapshot_bytes: u64,
+    pub stored_bytes: u64,
+    pub updated: Timestamp,
+}
+
+impl WorkflowEntry {
+    pub fn info(&self) -> WorkflowInfo {
+        let (record, workflow) = (&self.record, &self.workflow);
+        let (snapshot_bytes, stored_bytes) = self.pool.deployment.snapshot_bytes();
+        let members = workflow.members.iter();
+        WorkflowInfo {
+            name: record.name.short.clone(),
+            tenant: record.name.tenant.clone(),
+            arn: record.arn(),
+            functions: members.map(|it| it.function.name.short.clone()).collect(),
+            outside: workflow
+                .outside
+                .iter()
+                .map(|(name, _)| name.clone())
+                .collect(),
+            missing: workflow
+                .unresolved
+                .iter()
+                .map(|(name, _)| name.clone())
+                .collect(),
+            memory_mb: workflow.settings.memory_mb,
+            vcpus: workflow.settings.vcpus,
+            updated: record.updated,
+            snapshot_bytes,
+            stored_bytes,
+        }
+    }
+}
+
+impl Drop for WorkflowEntry {
+    fn drop(&mut self) {
+        if self.is_transient {
+            self.pool.retire();
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Makes snapshots: boots bases, and runs functions' inits in clones of them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use fcfaas_memory::budget::Reservation;
+use fcfaas_model::catalog::Shape;
+use fcfaas_model::{Context, Error, Result};
+use fcfaas_rootfs::Root;
+use fcfaas_snapshots::{Base, FunctionSnapshot, Holder, Initialised, SnapshotRecord, Snapshots};
+use fcfaas_vmm::backend::{Blueprint, Restore};
+use fcfaas_vmm::background::blocking;
+use fcfaas_vmm::phases::{self, Phase};
+use parking_lot::Mutex;
+
+use crate::guest::Guest;
+use crate::launcher::{Booted, Launcher, Timings, log_step, new_instance_id};
+use crate::logs::FunctionLog;
+use crate::network::WorkloadNetwork;
+use crate::program::Program;
+use crate::workload::Workload;
+
+/// About what a boot uses and frees again: the initramfs twice, and the kernel's init code.
+const FREED_BY_BOOT_BYTES: u64 = 32 << 20;
+
+/// Locked while its base is read or booted, so that only one caller does the work.
+type BaseSlot = Arc<tokio::sync::Mutex<Weak<Base>>>;
+
+pub struct SnapshotBuilder {
+    launcher: Arc<Launcher>,
+    snapshots: Arc<Snapshots>,
+    bases: Mutex<HashMap<String, BaseSlot>>,
+    /// Keeps the base that was last asked for in memory, even while no snapshot uses it.
+    latest_base: Mutex<Option<Arc<Base>>>,
+}
+
+impl SnapshotBuilder {
+    pub fn new(launcher: Arc<Launcher>, snapshots: Arc<Snapshots>) -> Self {
+        Self {
+            launcher,
+            snapshots,
+            bases: Mutex::default(),
+            latest_base: Mutex::default(),
+        }
+    }
+
+    /// Runs the program's init in a clone of its base, and saves the result.
+    pub async fn build(
+        &self,
+        tenant: &str,
+        mut program: Program,
+        network: &WorkloadNetwork,
+        reservation: &Reservation,
+    ) -> Result<(Arc<FunctionSnapshot>, Timings)> {
+        for function in program.spec.functions() {
+            function.is_cloned = true;
+        }
+        let (base, booted) = self
+            .initialise_on_base(&new_instance_id(), &program, network)
+            .await?;
+        let Booted {
+            mut guest,
+            loaded,
+            timings,
+        } = booted;
+        let (written, blueprint) = (guest.private_bytes().await, program.blueprint);
+        // The guest's pages and their copy, each doubled by the scrub at worst; then the merge.
+        let saving = 2 * (2 * written).min(blueprint.shape.ram_bytes());
+        reservation
+            .grow_first_to(saving + base.memory.written_bytes())
+            .await?;
+        guest.scrub(written)?;
+        let saved = guest.save_disconnected().await?;
+        guest.end().await;
+
+        let initialised = Initialised {
+            base,
+            blueprint,
+            loaded,
+            saved,
+        };
+        let (snapshots, tenant) = (self.snapshots.clone(), tenant.to_owned());
+        let snapshot = blocking(move || FunctionSnapshot::encode(snapshots, &tenant, initialised));
+        Ok((Arc::new(snapshot.await?), timings))
+    }
+
+    /// Reads a stored snapshot. Fails if it is damaged, or unfit for this host.
+    pub async fn read(
+        &self,
+        workload: &Workload,
+        record: Arc<SnapshotRecord>,
+    ) -> Result<Arc<FunctionSnapshot>> {
+        let (base, roots) = self.base_of(workload).await?;
+        let (snapshots, tenant) = (self.snapshots.clone(), workload.name().tenant.clone());
+        let guest = (base, workload.shape(), roots);
+        let read = blocking(move || FunctionSnapshot::read(snapshots, &tenant, &record, guest));
+        read.await.map(Arc::new)
+    }
+
+    /// The snapshot that another host has made on this host's base.
+    pub async fn offered(&self, workload: &Workload) -> Result<Option<SnapshotRecord>> {
+        let (base, _) = self.base_of(workload).await?;
+        let (snapshots, workload) = (self.snapshots.clone(), workload.clone());
+        blocking(move || snapshots.offered(&base, &workload.key(), workload.revision())).await
+    }
+
+    /// Loads `program` in a clone of its base.
+    pub async fn initialise_on_base(
+        &self,
+        id: &str,
+        program: &Program,
+        network: &WorkloadNetwork,
+    ) -> Result<(Arc<Base>, Booted)> {
+        let blueprint = &program.blueprint;
+        let base = self.base(blueprint.shape, &blueprint.roots).await?;
+        let mut guest = self.clone_base(id, &base, blueprint, &network.log).await?;
+        guest.machine.process().keep(Box::new(base.clone()));
+        let booted = Booted::initialise(guest, base.boot, id, program, network).await?;
+        Ok((base, booted))
+    }
+
+    async fn base_of(&self, workload: &Workload) -> Result<(Arc<Base>, Vec<Arc<Root>>)> {
+        let (launcher, runtimes) = (self.launcher.clone(), workload.runtimes());
+        let roots = blocking(move || launcher.roots(&runtimes, &log_step)).await?;
+        Ok((self.base(workload.shape(), &roots).await?, roots))
+    }
+
+    /// Takes the base from memory, from the store, or from a boot.
+    async fn base(&self, shape: Shape, roots: &[Arc<Root>]) -> Result<Arc<Base>> {
+        let key = self.snapshots.base_key(shape, roots);
+        let slot = self.bases.lock().entry(key.clone()).or_default().clone();
+        let mut slot = slot.lock().await;
+        if let Some(base) = slot.upgrade() {
+            return Ok(base);
+        }
+        let blueprint = self.launcher.empty_blueprint(shape, roots.to_vec())?;
+        let base = Arc::new(self.find_base(&key, &blueprint).await?);
+        *slot = Arc::downgrade(&base);
+        *self.latest_base.lock() = Some(base.clone());
+        Ok(base)
+    }
+
+    /// Hosts can use each other's snapshots only on the same base, so the bucket's comes first.
+    async fn find_base(&self, key: &str, blueprint: &Blueprint) -> Result<Base> {
+        let warn = |error: &Error| tracing::warn!("the base snapshot {key} is unusable: {error}");
+        let stored = |holder| self.stored_base(key, blueprint, holder);
+        let replaces = match stored(Holder::Bucket).await.inspect_err(warn) {
+            Ok(Some(offered)) => return Ok(offered),
+            Ok(None) => false,
+            Err(error) => !error.is_outage(),
+        };
+        let own = match stored(Holder::ThisHost).await.inspect_err(warn) {
+            Ok(Some(own)) => own,
+            _ => {
+                (self.boot_base(key, blueprint).await).context("cannot build the base snapshot")?
+            }
+        };
+        // Replacing the bucket's base costs every host its snapshots. So it gets a second try, now
+        // that VMs are known to run here.
+        if replaces && let Ok(Some(offered)) = stored(Holder::Bucket).await {
+            return Ok(offered);
+        }
+        let (snapshots, own_key, id) = (self.snapshots.clone(), key.to_owned(), own.id);
+        match blocking(move || snapshots.offer_base(&own_key, id, replaces)).await {
+            Ok(true) => {}
+            // Another host may have been quicker.
+            Ok(false) => return Ok(stored(Holder::Bucket).await.ok().flatten().unwrap_or(own)),
+            Err(error) => tracing::warn!("cannot share the base snapshot {key}: {error}"),
+        }
+        Ok(own)
+    }
+
+    /// No fingerprint covers all that a snapshot depends on, so a clone is tried as well.
+    async fn stored_base(
+        &self,
+        key: &str,
+        blueprint: &Blueprint,
+        holder: Holder,
+    ) -> Result<Option<Base>> {
+        let (snapshots, key, shape) = (self.snapshots.clone(), key.to_owned(), blueprint.shape);
+        let Some(stored) = blocking(move || snapshots.read_base(key, shape, holder)).await? else {
+            return Ok(None);
+        };
+        let (id, log) = (new_instance_id(), FunctionLog::default());
+        let trial = self.clone_base(&id, &stored.base, blueprint, &log).await?;
+        trial.end().await;
+        let snapshots = self.snapshots.clone();
+        Ok(Some(match holder {
+            Holder::ThisHost => stored.base,
+            Holder::Bucket => blocking(move || snapshots.adopt_base(stored)).await?,
+        }))
+    }
+
+    /// Gives a guest with no function yet, whose agent has answered.
+    async fn clone_base(
+        &self,
+        id: &str,
+        base: &Base,
+        blueprint: &Blueprint,
+        log: &FunctionLog,
+    ) -> Result<Guest> {
+        let from = Restore::plain(base.memory.clone(), base.device_state.clone());
+        let machine = self.launcher.backend.load(id, blueprint, from).await?;
+        let mut guest = Guest::resume(machine, log.writer(id)).await?;
+        guest.welcome().await?;
+        phases::ended(Phase::Guest);
+        Ok(guest)
+    }
+
+    async fn boot_base(&self, key: &str, blueprint: &Blueprint) -> Result<Base> {
+        let shape = blueprint.shape;
+        tracing::info!(
+            ram_mib = shape.ram_mib(),
+            vcpus = shape.vcpus,
+            "booting a base"
+        );
+        let (id, log) = (new_instance_id(), FunctionLog::default());
+        let (mut guest, boot) = self.launcher.boot_empty(&id, blueprint, &log).await?;
+        guest.scrub(FREED_BY_BOOT_BYTES)?;
+        let saved = guest.save().await?;
+        guest.end().await;
+        let (snapshots, key) = (self.snapshots.clone(), key.to_owned());
+        blocking(move || snapshots.keep_base(key, saved, shape, boot)).await
+    }
+}

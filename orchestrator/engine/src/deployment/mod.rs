@@ -1,0 +1,345 @@
+//! One revision of a function or a workflow, and where its new instances come from.
+
+mod package;
+mod storing;
+
+use std::sync::{Arc, OnceLock};
+
+use fcfaas_model::Result;
+use fcfaas_protocol::{Checkpoint, Loaded};
+use fcfaas_store::{Lease, Store};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use crate::builder::SnapshotBuilder;
+use crate::health::Health;
+use crate::launcher::{Booted, Timings, new_instance_id};
+use crate::launcher::{Launcher, StartFrom};
+use crate::logs::FunctionLog;
+use crate::meters::Meters;
+use crate::network::WorkloadNetwork;
+use crate::program::{Program, Spec};
+use crate::workload::Workload;
+use fcfaas_memory::budget::Reservation;
+use fcfaas_model::catalog::InitInfo;
+use fcfaas_model::catalog::Isolation;
+use fcfaas_model::error::Rejected;
+use fcfaas_model::start::Start;
+use fcfaas_model::text::brief;
+use fcfaas_snapshots::{FunctionSnapshot, SnapshotRecord};
+use fcfaas_vmm::backend::BackendKind;
+pub use package::OpenPackage;
+
+/// From this part of its maximum age on, a busy function runs init again in the background.
+pub const EARLY_RENEWAL: f64 = 0.8;
+/// That of an init which used the network. An environment on Lambda lasts a few hours too.
+const DEFAULT_MAX_AGE_SECONDS: u32 = 3 * 3600;
+/// One that proves damaged twice is so in the bucket too, and must be built.
+const MAX_ADOPTIONS: Adoptions = 2;
+
+/// How often a snapshot has been taken from the bucket.
+type Adoptions = u8;
+
+/// Makes deployments, and gives each the means to start guests and to keep its snapshot.
+#[derive(Clone)]
+pub struct DeploymentFactory {
+    pub launcher: Arc<Launcher>,
+    pub builder: Arc<SnapshotBuilder>,
+    pub store: Arc<Store>,
+}
+
+pub struct Deployment {
+    pub workload: Workload,
+    pub log: FunctionLog,
+    pub network: WorkloadNetwork,
+    pub health: Arc<Mutex<Health>>,
+    pub meters: Arc<Mutex<Meters>>,
+    factory: DeploymentFactory,
+    /// The snapshot in the store.
+    stored: Mutex<Option<Arc<SnapshotRecord>>>,
+    /// Made at deploy, and again for the first request after a restart or an unload.
+    source: Mutex<Option<Source>>,
+    /// Without a snapshot: what the first init showed.
+    first_load: OnceLock<Loaded>,
+    /// Held by whoever is making the source.
+    recovering: tokio::sync::Mutex<Adoptions>,
+    _code: Vec<Lease>,
+}
+
+#[derive(Clone)]
+pub enum Source {
+    Snapshot(Arc<FunctionSnapshot>),
+    /// Without a snapshot, each instance runs init itself.
+    Code {
+        program: Arc<Program>,
+        staged: Timestamp,
+    },
+}
+
+impl Source {
+    fn code(program: Program) -> Self {
+        let (program, staged) = (Arc::new(program), Timestamp::now());
+        Self::Code { program, staged }
+    }
+}
+
+impl DeploymentFactory {
+    /// A deployment whose init has yet to run.
+    pub fn create(&self, workload: Workload, log: FunctionLog) -> Deployment {
+        Deployment {
+            network: self.launcher.network.of_workload(&workload, log.clone()),
+            _code: workload.lease(&self.store),
+            health: Arc::default(),
+            meters: Arc::default(),
+            stored: Mutex::default(),
+            source: Mutex::default(),
+            first_load: OnceLock::new(),
+            recovering: Default::default(),
+            factory: self.clone(),
+            workload,
+            log,
+        }
+    }
+
+    /// Takes up a recorded version, with its stored snapshot if any. It reads nothing large.
+    pub fn reopen(&self, workload: Workload, log: FunctionLog) -> Deployment {
+        let stored = self.store.get::<SnapshotRecord>(&workload.key());
+        let stored = stored
+            .ok()
+            .flatten()
+            .filter(|it| it.revision == workload.revision());
+        Deployment {
+            stored: Mutex::new(stored.map(Arc::new)),
+            ..self.create(workload, log)
+        }
+    }
+}
+
+impl Deployment {
+    /// Moves its output, so far and from now on, to `log`.
+    pub fn logging_to(mut self, log: &FunctionLog) -> Self {
+        if !self.log.is_same_as(log) {
+            self.log
+                .reader()
+                .take()
+                .into_iter()
+                .for_each(|line| log.push(line));
+            self.network = (self.factory.launcher.network).of_workload(&self.workload, log.clone());
+            self.log = log.clone();
+        }
+        self
+    }
+
+    pub fn backend_kind(&self) -> BackendKind {
+        self.factory.launcher.backend.kind()
+    }
+
+    /// Whether its instances are clones of a snapshot, which pools and deduplication need.
+    pub fn is_cloned(&self) -> bool {
+        self.factory.launcher.clones_functions()
+    }
+
+    /// Runs init, and makes the outcome the source.
+    pub async fn prove(&self, reservation: &Reservation) -> Result<(Loaded, Timings)> {
+        let program = self.factory.stage(&self.workload, reservation).await?;
+        self.prove_staged(program, reservation).await
+    }
+
+    async fn prove_staged(
+        &self,
+        program: Program,
+        reservation: &Reservation,
+    ) -> Result<(Loaded, Timings)> {
+        let (builder, tenant) = (&self.factory.builder, &self.workload.name().tenant);
+        let (source, loaded, timings) = if self.is_cloned() {
+            let (snapshot, timings) = builder
+                .build(tenant, program, &self.network, reservation)
+                .await?;
+            let loaded = snapshot.loaded.clone();
+            (Source::Snapshot(snapshot), loaded, timings)
+        } else {
+            let trial = self.initialise(&new_instance_id(), &program).await?;
+            trial.guest.end().await;
+            (Source::code(program), trial.loaded, trial.timings)
+        };
+        *self.source.lock() = Some(source);
+        Ok((loaded, timings))
+    }
+
+    /// Starts an instance that runs init itself.
+    pub async fn initialise(&self, id: &str, program: &Program) -> Result<Booted> {
+        let (factory, network) = (&self.factory, &self.network);
+        let mut program = program.clone();
+        if let (Spec::Function(spec), Some(first)) = (&mut program.spec, self.first_load.get()) {
+            spec.sharing.clone_from(&first.sharing);
+        }
+        let booted = match factory.launcher.start_from {
+            StartFrom::Nothing => factory.launcher.boot(id, &program, network).await?,
+            _ => {
+                factory
+                    .builder
+                    .initialise_on_base(id, &program, network)
+                    .await?
+                    .1
+            }
+        };
+        self.first_load.get_or_init(|| booted.loaded.clone());
+        Ok(booted)
+    }
+
+    /// The same version, with init run again.
+    pub async fn renewed(&self, reservation: &Reservation) -> Result<Self> {
+        let renewed = Self {
+            health: self.health.clone(),
+            meters: self.meters.clone(),
+            ..self.factory.create(self.workload.clone(), self.log.clone())
+        };
+        renewed.source(reservation).await?;
+        Ok(renewed)
+    }
+
+    /// How much of its maximum age it has used up: 0 if it has none, or has not started.
+    pub fn staleness(&self) -> f64 {
+        match &*self.source.lock() {
+            Some(Source::Snapshot(it)) => self.snapshot_staleness(it.initialised, &it.loaded),
+            Some(Source::Code { staged, .. }) => self.age_used(*staged, self.first_load.get()),
+            None => 0.0,
+        }
+    }
+
+    /// One that holds keys which have since been replaced is as good as expired.
+    fn snapshot_staleness(&self, initialised: Timestamp, loaded: &Loaded) -> f64 {
+        match loaded
+            .held_key_ids
+            .iter()
+            .all(|id| self.network.has_key(id))
+        {
+            true => self.age_used(initialised, Some(loaded)),
+            false => 1.0,
+        }
+    }
+
+    fn age_used(&self, initialised: Timestamp, loaded: Option<&Loaded>) -> f64 {
+        let age = Timestamp::now().duration_since(initialised).as_secs_f64();
+        let limit = self.max_age_seconds(loaded.is_some_and(|it| it.used_network));
+        limit.map_or(0.0, |limit| age / f64::from(limit))
+    }
+
+    /// A fork of an instance that keeps its state would copy what its clones must not share.
+    pub fn check_forkable(&self) -> Result<(), Rejected> {
+        let keeps_state = matches!(self.isolation(), Isolation::None | Isolation::Caller);
+        let repeated = self.init().filter(|it| it.shared.repeats_init());
+        match repeated.and_then(|it| it.cause) {
+            Some(cause) if keeps_state => Err(Rejected::because(format!(
+                "its init cannot be copied, because {cause}; deploy it with --snap-start if the \
+                 copies may share that"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// What an init fetched is renewed, whether or not its owner asks.
+    pub fn max_age_seconds(&self, has_used_network: bool) -> Option<u32> {
+        let default = has_used_network.then_some(DEFAULT_MAX_AGE_SECONDS);
+        self.workload.settings().max_age_seconds.or(default)
+    }
+
+    /// The snapshot, if it is in memory.
+    pub fn snapshot(&self) -> Option<Arc<FunctionSnapshot>> {
+        match self.source.lock().as_ref()? {
+            Source::Snapshot(snapshot) => Some(snapshot.clone()),
+            Source::Code { .. } => None,
+        }
+    }
+
+    /// The size of the snapshot's diff, and what is held for it.
+    pub fn snapshot_bytes(&self) -> (u64, u64) {
+        match (self.snapshot(), self.stored_snapshot()) {
+            (Some(held), _) => (held.diff_bytes(), held.stored_bytes()),
+            (None, Some(stored)) => (stored.diff_bytes, stored.patch_bytes),
+            (None, None) => (0, 0),
+        }
+    }
+
+    /// What its latest init showed or, if none has run here, what its deploy's did.
+    pub fn init(&self) -> Option<InitInfo> {
+        let (held, stored) = (self.snapshot(), self.stored_snapshot());
+        let loaded = held.as_ref().map(|it| &it.loaded);
+        let loaded = loaded.or(stored.as_ref().map(|it| &it.loaded));
+        match (loaded.or(self.first_load.get()), &self.workload) {
+            (Some(loaded), _) => InitInfo::of(loaded),
+            (None, Workload::Function(function)) => function.version.init.clone(),
+            (None, Workload::Workflow(_)) => None,
+        }
+    }
+
+    /// What its instances get, as far as init has shown.
+    pub fn isolation(&self) -> Isolation {
+        let can_rewind = self.init().is_none_or(|it| it.can_rewind);
+        self.workload.settings().isolation.granted(can_rewind)
+    }
+
+    fn stored_snapshot(&self) -> Option<Arc<SnapshotRecord>> {
+        self.stored.lock().clone()
+    }
+
+    /// What must be reserved for an instance while it runs.
+    pub fn running_bytes(&self) -> u64 {
+        let backend = &self.factory.launcher.backend;
+        backend.running_bytes(self.workload.shape())
+    }
+
+    /// Where instances come from, and what the caller had to wait for, if anything.
+    /// Only the caller that makes the source has its `reservation` grown, so those that wait
+    /// for it need hold nothing.
+    pub async fn source(&self, reservation: &Reservation) -> Result<(Source, Option<Start>)> {
+        if let Some(source) = self.sound_source() {
+            return Ok((source, None));
+        }
+        let mut adoptions = self.recovering.lock().await;
+        if let Some(source) = self.sound_source() {
+            return Ok((source, Some(Start::Load)));
+        }
+        reservation.grow_belatedly_to(self.running_bytes()).await?;
+        let (source, start) = self.recover_source(reservation, &mut adoptions).await?;
+        *self.source.lock() = Some(source.clone());
+        Ok((source, Some(start)))
+    }
+
+    /// Forgets a damaged snapshot, here and in the store.
+    fn sound_source(&self) -> Option<Source> {
+        let mut source = self.source.lock();
+        if matches!(&*source, Some(Source::Snapshot(snapshot)) if snapshot.is_damaged()) {
+            (*source, *self.stored.lock()) = (None, None);
+        }
+        source.clone()
+    }
+
+    /// Keeps the snapshot in the store alone, if it is there.
+    pub async fn unload(&self) {
+        let is_stored = self.stored.lock().is_some();
+        let is_snapshot = |source: &mut Source| matches!(source, Source::Snapshot(_));
+        let unloaded = self
+            .source
+            .lock()
+            .take_if(|source| is_stored && is_snapshot(source));
+        let _ = tokio::task::spawn_blocking(|| drop(unloaded)).await;
+    }
+}
+
+/// What a function's author should know.
+pub fn warnings(loaded: &Loaded) -> Vec<String> {
+    const MAX_WARNINGS: usize = 32;
+    let refusal = match &loaded.checkpoint {
+        Checkpoint::Refused(why) => Some(format!(
+            "with SnapStart it cannot be rewound, so it runs with `vm` isolation: {}",
+            brief(why)
+        )),
+        Checkpoint::Taken | Checkpoint::NotRequested => None,
+    };
+    let others = loaded.warnings.iter().take(MAX_WARNINGS);
+    refusal
+        .into_iter()
+        .chain(others.map(|warning| brief(warning)))
+        .collect()
+}

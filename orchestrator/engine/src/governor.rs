@@ -1,0 +1,58 @@
+//! Carries out the memory policy: it looks at every function, plans, and gives orders.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use fcfaas_memory::policy::{Action, Host, Settings, plan};
+use tokio::time::{sleep, timeout};
+
+use crate::scheduler::{Pool, Scheduler};
+use fcfaas_vmm::host::memory;
+
+const LONGEST_PERIOD: Duration = Duration::from_secs(1);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+/// However often it is called for, planning takes at most a tenth of one core.
+const PAUSE_PER_WORK: u32 = 9;
+/// Growth of the heap after which its gaps are worth giving back.
+const TRIM_STEP: u64 = 1 << 20;
+
+/// Runs until it is dropped.
+pub async fn govern(
+    scheduler: Arc<Scheduler>,
+    settings: Settings,
+    all_pools: impl Fn() -> Vec<Arc<Pool>>,
+) {
+    let budget = &scheduler.budget;
+    let period = (settings.idle.min(settings.keep_alive) / 4).min(LONGEST_PERIOD);
+    let mut trimmed_heap = 0;
+    loop {
+        let _ = timeout(period, budget.attention.notified()).await;
+        let started = Instant::now();
+        let pools = all_pools();
+        let functions: Vec<_> = pools.iter().map(|pool| pool.survey()).collect();
+        let accounts = budget.audit();
+        let host = Host {
+            now: scheduler.clock(),
+            used: accounts.shared_bytes + accounts.charged_bytes - accounts.leaving_bytes,
+            wanted: accounts.wanted_bytes,
+            wanted_first: accounts.wanted_first_bytes,
+            is_freeing: accounts.leaving_bytes > 0,
+        };
+        let actions = plan(&settings, &host, &functions);
+        let pause = (started.elapsed() * PAUSE_PER_WORK).clamp(SHORTEST_PAUSE, LONGEST_PERIOD);
+        for Action { function, step } in actions {
+            let pool = &pools[function];
+            tracing::debug!(function = %pool.deployment.workload.name(), "{step:?}");
+            pool.carry_out(step).await;
+        }
+        drop(pools);
+
+        if memory::held_by_daemon().abs_diff(trimmed_heap) > TRIM_STEP {
+            let _ = tokio::task::spawn_blocking(memory::trim_heap).await;
+            trimmed_heap = memory::held_by_daemon();
+        }
+        sleep(pause).await;
+    }
+}

@@ -1,0 +1,111 @@
+//! One execution's part of the conversation, as far as its ending.
+
+use std::collections::HashMap;
+use std::pin::pin;
+
+use fcfaas_model::{Result, bail, ensure};
+use fcfaas_protocol::workflow::{Ending, MAX_CALLS, Order, Report};
+use fcfaas_protocol::{GuestMessage, HostMessage, MAX_TASK_BYTES, Response};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::{Guest, out_of_turn};
+use crate::answer::Origin;
+use crate::request::Request;
+use crate::workflow::Execution;
+
+impl Guest {
+    /// Runs an execution, which is told how it ended. [`Self::settle`] must follow.
+    pub async fn execute(
+        &mut self,
+        request: &Request,
+        execution: &Execution,
+        origin: &Origin,
+    ) -> Result<(Response, Vec<u8>)> {
+        self.update_network(request.depth)?;
+        self.sandbox_logs
+            .open(&execution.workflow, &origin.instance);
+        self.log.start_request(&request.id, origin.version);
+        self.channel.expect_at_most(MAX_TASK_BYTES);
+        let order = Order::Execute(Box::new(execution.begin(self.patience() / 4)));
+        self.channel
+            .queue_with(&order.into(), request.event.clone())?;
+
+        (self.is_unacknowledged, self.chatter_left) = (true, None);
+
+        let began = Instant::now();
+        let (ending, output) = match self.follow(execution).await {
+            Ok(ended) => ended,
+            Err(error) => {
+                let error = error.context("cannot run the execution");
+                return Err(self.machine.process().explain(error).await);
+            }
+        };
+        let response = Response {
+            request_id: request.id.clone(),
+            failed: ending != Ending::Succeeded,
+            duration: began.elapsed(),
+            max_memory_mib: 0,
+            imported: None,
+        };
+        execution.end(ending);
+        self.log.note(&format!("END RequestId: {}", request.id));
+        Ok((response, output))
+    }
+
+    async fn follow(&mut self, execution: &Execution) -> Result<(Ending, Vec<u8>)> {
+        let (patience, grace) = (self.patience(), self.grace());
+        let mut overdue = pin!(sleep(execution.workflow.settings.timeout() + grace));
+        let mut silent = pin!(sleep(patience));
+        let mut stopped = pin!(execution.stop.cancelled());
+        let (mut calls, mut by_number) = (JoinSet::new(), HashMap::new());
+        let mut is_stopping = false;
+        loop {
+            let frame = tokio::select! {
+                biased;
+                () = &mut overdue => bail!("the guest did not end it in time"),
+                () = &mut stopped, if !is_stopping => {
+                    (is_stopping, self.is_unacknowledged) = (true, false);
+                    overdue.as_mut().reset(Instant::now() + grace);
+                    self.channel.queue(&HostMessage::Cancel)?;
+                    continue;
+                }
+                Some(joined) = calls.join_next() => {
+                    if let Ok((number, (outcome, payload))) = joined
+                        && by_number.remove(&number).is_some()
+                    {
+                        self.channel.queue_with(&Order::Answer(number, outcome).into(), payload)?;
+                    }
+                    continue;
+                }
+                frame = self.next() => frame?,
+                // Last, so that a host which was itself held up reads what has come first.
+                () = &mut silent => bail!("the guest did not answer in {patience:?}"),
+            };
+            silent.as_mut().reset(Instant::now() + patience);
+            match frame.message {
+                GuestMessage::Welcome | GuestMessage::Workflow(Report::Alive) => {}
+                GuestMessage::Workflow(Report::History) => execution.history.add(&frame.payload)?,
+                GuestMessage::Workflow(Report::Call(call)) => {
+                    let (number, answer) =
+                        (call.number, execution.call(call, frame.payload.into()));
+                    let task = calls.spawn(async move { (number, answer.await) });
+                    let is_new = by_number.insert(number, task).is_none();
+                    // Answers that it has not read count, though it may have abandoned as many.
+                    let unread = self.channel.unsent_frames().saturating_sub(MAX_CALLS);
+                    ensure!(
+                        is_new && by_number.len() + unread <= MAX_CALLS,
+                        "the guest made too many calls"
+                    );
+                }
+                GuestMessage::Workflow(Report::Abandon(number)) => {
+                    by_number.remove(&number).inspect(|task| task.abort());
+                }
+                GuestMessage::Workflow(Report::Finished(ending)) => {
+                    return Ok((ending, frame.payload));
+                }
+                other => return Err(out_of_turn(other)),
+            }
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! The host's side of the conversation with one running guest.
+//!
+//! Nothing that a guest says is trusted: each wait has a deadline, and a message
+//! out of turn is an error, after which the guest must be dropped.
+
+mod execution;
+mod load;
+mod network;
+mod request;
+mod sandbox_logs;
+mod save;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+
+use fcfaas_model::{Context, Error, Result, host_error};
+use fcfaas_protocol::workflow::Report;
+use fcfaas_protocol::{Frame, GuestMessage, Hello, HostMessage, RewindReport, Status};
+use tokio::time::{Instant, timeout};
+
+use crate::logs::LogWriter;
+use crate::network::InstanceNetwork;
+use fcfaas_model::catalog::INIT_TIMEOUT;
+use fcfaas_model::text::brief;
+use fcfaas_vmm::backend::{Machine, Started};
+use fcfaas_vmm::channel::Channel;
+use fcfaas_vmm::phases::{self, Phase};
+use sandbox_logs::SandboxLogs;
+
+/// What a function's guest may send besides its response, from one request to the next. An agent
+/// passes on at most half as much.
+const MAX_CHATTER_BYTES: usize = 4 << 20;
+/// How long past a time-out an agent may take to say so.
+const GRACE: Duration = Duration::from_secs(30);
+
+/// The longest that the part of init which is not shared may take, with a second try.
+const LATE_INIT_TIME: Duration = INIT_TIMEOUT.saturating_mul(3);
+
+/// How a guest stands once a request is behind it.
+#[derive(Debug)]
+pub enum Settled {
+    Ready(Option<RewindReport>),
+    Tainted(String),
+}
+
+pub struct Guest {
+    pub machine: Box<dyn Machine>,
+    channel: Channel,
+    is_welcomed: bool,
+    /// Whether the latest request is the last that the host said, and has had no answer at all.
+    is_unacknowledged: bool,
+    /// Whether it is in an init, and so is frozen if it falls silent.
+    owes_pulses: bool,
+    /// `None` in steps that run many handlers, which only their deadlines bound.
+    chatter_left: Option<usize>,
+    /// That of a request which has yet to settle.
+    deadline: Option<Instant>,
+    /// When it was last told the time.
+    clock_set: Instant,
+    /// `None` while it has no function.
+    network: Option<InstanceNetwork>,
+    pub log: LogWriter,
+    /// Empty unless it has run a workflow's execution.
+    sandbox_logs: SandboxLogs,
+}
+
+impl Guest {
+    /// The greeting goes out with whatever is asked first, which saves a round trip.
+    pub fn greet(started: Started, log: LogWriter) -> Result<Self> {
+        let mut guest = Self {
+            machine: started.machine,
+            channel: Channel::new(started.channel)?,
+            is_welcomed: false,
+            is_unacknowledged: false,
+            owes_pulses: false,
+            chatter_left: None,
+            deadline: None,
+            clock_set: Instant::now(),
+            network: None,
+            sandbox_logs: SandboxLogs::default(),
+            log,
+        };
+        guest.say_hello()?;
+        Ok(guest)
+    }
+
+    /// Runs a guest that has just been loaded.
+    pub async fn resume(mut machine: Box<dyn Machine>, log: LogWriter) -> Result<Self> {
+        let channel = machine.resume().await?.context("the VMM gave no channel")?;
+        phases::ended(Phase::Resume);
+        Self::greet(Started { machine, channel }, log)
+    }
+
+    fn say_hello(&mut self) -> Result<()> {
+        let mut entropy = [0; 32];
+        getrandom::fill(&mut entropy).map_err(|error| host_error!("no randomness: {error}"))?;
+        let now = SystemTime::now();
+        (self.is_welcomed, self.clock_set) = (false, Instant::now());
+        self.channel
+            .queue(&HostMessage::Hello(Hello { now, entropy }))
+    }
+
+    /// Waits until the agent has answered the greeting.
+    pub async fn welcome(&mut self) -> Result<()> {
+        if self.is_welcomed {
+            return Ok(());
+        }
+        let limit = self.patience();
+        self.wait("greet the agent", limit, |frame| match frame.message {
+            GuestMessage::Welcome => Ok(Some(())),
+            other => Err(other),
+        })
+        .await
+    }
+
+    /// How much of its memory it shares with no other guest.
+    pub async fn private_bytes(&self) -> u64 {
+        let gauge = self.machine.gauge();
+        let read = tokio::task::spawn_blocking(move || gauge()).await;
+        read.ok().flatten().unwrap_or(0)
+    }
+
+    /// Has the function's generators reseeded before its next request.
+    pub fn diverge(&mut self) -> Result<()> {
+        self.channel.queue(&HostMessage::Diverge)
+    }
+
+    /// Waits for the end of a request, and of the rewind that it asked for.
+    pub async fn settle(&mut self) -> Result<Settled> {
+        self.settle_showing(&AtomicBool::default()).await
+    }
+
+    /// The same. `runs_function` says meanwhile whether the wait is for the function's own code.
+    pub async fn settle_showing(&mut self, runs_function: &AtomicBool) -> Result<Settled> {
+        // A runtime may work on after its response, within its time-out.
+        let left = self
+            .deadline
+            .take()
+            .map(|it| it.saturating_duration_since(Instant::now()));
+        let mut limit = self.patience().max(left.unwrap_or_default() + self.grace());
+        let mut step = "finish the request";
+        // Each may come once, in this order.
+        let mut to_come = [Status::Rewinding, Status::Initialising].into_iter();
+        runs_function.store(true, Ordering::Relaxed);
+        let settled = loop {
+            let status = self.wait(step, limit, |frame| match frame.message {
+                GuestMessage::Status(status @ (Status::Ready(_) | Status::Tainted(_))) => {
+                    Ok(Some(status))
+                }
+                GuestMessage::Status(status) if to_come.any(|it| it == status) => Ok(Some(status)),
+                other => Err(other),
+            });
+            (step, limit) = match status.await {
+                Ok(Status::Ready(report)) => break Ok(Settled::Ready(report)),
+                Ok(Status::Tainted(cause)) => break Ok(Settled::Tainted(brief(&cause))),
+                // The next request may be waiting, and what is left of the time-out no longer counts.
+                Ok(Status::Rewinding) => {
+                    runs_function.store(false, Ordering::Relaxed);
+                    ("rewind", self.patience())
+                }
+                Ok(_) => {
+                    runs_function.store(true, Ordering::Relaxed);
+                    self.log.leave_request();
+                    ("finish init", LATE_INIT_TIME)
+                }
+                Err(error) => break Err(error),
+            };
+        };
+        runs_function.store(false, Ordering::Relaxed);
+        self.log.leave_request();
+        if let (Ok(Settled::Ready(Some(_))), Some(gateway)) = (&settled, self.gateway()) {
+            gateway.forget_datagrams();
+        }
+        settled
+    }
+
+    /// Undoes every request since the checkpoint.
+    pub async fn rewind(&mut self) -> Result<Settled> {
+        self.channel.queue(&HostMessage::Rewind)?;
+        self.settle().await
+    }
+
+    /// Runs what is left of init.
+    pub async fn finish_init(&mut self) -> Result<Settled> {
+        self.channel.queue(&HostMessage::FinishInit)?;
+        self.settle().await
+    }
+
+    /// Collects an idle guest's output, and returns, with the reason, only if it is lost.
+    /// Cancelling it loses nothing.
+    pub async fn watch(&mut self) -> String {
+        self.chatter_left.get_or_insert(MAX_CHATTER_BYTES);
+        loop {
+            match self.receive().await {
+                Ok(Frame {
+                    message: GuestMessage::Log,
+                    payload,
+                }) => self.log.write(&payload),
+                Ok(frame) => return out_of_turn(frame.message).to_string(),
+                Err(error) => return format!("{error}"),
+            }
+            // Whatever waits beside this must get its turn, even in a flood.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Ends the guest, and waits until nothing of it is left.
+    pub async fn end(mut self) {
+        self.machine.process().end().await;
+    }
+
+    /// Ends a guest that has failed a request, and tells whether that certainly never began.
+    pub async fn end_and_find_unbegun(&mut self) -> bool {
+        let limit = self.grace();
+        self.is_unacknowledged
+            && timeout(limit, self.machine.process().end()).await.is_ok()
+            && self.channel.was_cut_short()
+    }
+
+    fn patience(&mut self) -> Duration {
+        self.machine.process().patience()
+    }
+
+    fn grace(&mut self) -> Duration {
+        self.patience().min(GRACE)
+    }
+
+    /// Offers frames to `accept`, which takes one, lets it pass, or gives it back as wrong.
+    async fn wait<T>(
+        &mut self,
+        step: &str,
+        limit: Duration,
+        mut accept: impl FnMut(Frame<GuestMessage>) -> Result<Option<T>, GuestMessage>,
+    ) -> Result<T> {
+        let conversation = async {
+            loop {
+                if let Some(taken) = accept(self.next().await?).map_err(out_of_turn)? {
+                    return Ok(taken);
+                }
+            }
+        };
+        let error = match timeout(limit, conversation).await {
+            Ok(Ok(taken)) => return Ok(taken),
+            Ok(Err(error)) => error,
+            Err(_) => host_error!("the guest did not answer in {limit:?}"),
+        };
+        Err(self
+            .machine
+            .process()
+            .explain(error.context(format!("cannot {step}")))
+            .await)
+    }
+
+    async fn receive(&mut self) -> Result<Frame<GuestMessage>> {
+        let frame = self.channel.receive().await?;
+        let is_result = matches!(
+            frame.message,
+            GuestMessage::Response(_) | GuestMessage::Piece
+        );
+        if let Some(left) = self.chatter_left.as_mut().filter(|_| !is_result) {
+            let rest = left.checked_sub(frame.payload.len().max(1));
+            *left = rest.context("the guest flooded its channel")?;
+        }
+        Ok(frame)
+    }
+
+    async fn receive_promptly(&mut self) -> Result<Frame<GuestMessage>> {
+        let limit = self.patience();
+        let received = timeout(limit, self.receive()).await;
+        received.map_err(|_| host_error!("the guest was silent for {limit:?}"))?
+    }
+
+    /// The next frame that is not output.
+    async fn next(&mut self) -> Result<Frame<GuestMessage>> {
+        loop {
+            let frame = match self.owes_pulses {
+                true => self.receive_promptly().await?,
+                false => self.receive().await?,
+            };
+            self.owes_pulses = frame.message.starts_pulses().unwrap_or(self.owes_pulses);
+            self.is_welcomed |= frame.message == GuestMessage::Welcome;
+            self.is_unacknowledged &= frame.message == GuestMessage::Welcome;
+            match frame.message {
+                GuestMessage::Pulse if self.owes_pulses => {}
+                GuestMessage::Log => self.log.write(&frame.payload),
+                GuestMessage::Workflow(Report::Sandbox(station, activity)) => {
+                    match self.sandbox_logs.of(station) {
+                        Some(log) => log.record(activity, &frame.payload, &self.log),
+                        None => self.log.write(&frame.payload),
+                    }
+                }
+                _ => return Ok(frame),
+            }
+        }
+    }
+}
+
+fn out_of_turn(message: GuestMessage) -> Error {
+    match message {
+        GuestMessage::Fault(reason) => host_error!("the agent failed: {}", brief(&reason)),
+        GuestMessage::Status(Status::Tainted(cause)) => host_error!("{}", brief(&cause)),
+        other => host_error!(
+            "the guest spoke out of turn: {}",
+            brief(&format!("{other:?}"))
+        ),
+    }
+}

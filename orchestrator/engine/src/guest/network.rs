@@ -1,0 +1,69 @@
+//! A guest's network, credentials and clock, which follow it as it stops and runs.
+
+use std::time::{Duration, SystemTime};
+
+use fcfaas_model::Result;
+use fcfaas_network::Gateway;
+use fcfaas_protocol::HostMessage;
+use tokio::time::Instant;
+
+use super::Guest;
+use crate::network::InstanceNetwork;
+
+/// A guest's clock drifts, and does not hear when the host's is corrected.
+const CLOCK_PERIOD: Duration = Duration::from_secs(10);
+
+impl Guest {
+    /// Only for a guest that runs. A frame that reached a VM earlier would meet the rings of
+    /// its snapshot's parent.
+    pub fn attach_network(&mut self, network: InstanceNetwork) -> Result<()> {
+        self.network = Some(network);
+        self.connect()
+    }
+
+    /// Takes back a saved guest's.
+    pub fn detach_network(&mut self) -> Option<InstanceNetwork> {
+        self.network.take()
+    }
+
+    pub fn gateway(&self) -> Option<&Gateway> {
+        self.network.as_ref()?.gateway.as_ref()
+    }
+
+    pub(super) fn connect(&mut self) -> Result<()> {
+        if let Some(gateway) = self.gateway() {
+            gateway.attach(self.machine.link());
+        }
+        self.renew_credentials()
+    }
+
+    /// Takes in what the guest has sent, and sends it nothing more.
+    pub async fn disconnect(&mut self) {
+        if let Some(gateway) = self.gateway() {
+            gateway.detach().await;
+        }
+        self.network
+            .iter_mut()
+            .for_each(InstanceNetwork::forget_credentials);
+    }
+
+    /// Before a request that is this deep in a chain of calls.
+    pub(super) fn update_network(&mut self, depth: u32) -> Result<()> {
+        self.network
+            .iter()
+            .for_each(|network| network.depth.set(depth));
+        if self.clock_set.elapsed() >= CLOCK_PERIOD {
+            self.clock_set = Instant::now();
+            self.channel.queue(&HostMessage::Clock(SystemTime::now()))?;
+        }
+        self.renew_credentials()
+    }
+
+    fn renew_credentials(&mut self) -> Result<()> {
+        let mut messages = self
+            .network
+            .iter_mut()
+            .flat_map(InstanceNetwork::new_credentials);
+        messages.try_for_each(|message| self.channel.queue(&message))
+    }
+}

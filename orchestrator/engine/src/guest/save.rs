@@ -1,0 +1,55 @@
+//! Stopping a guest to read its state, and letting it run on.
+
+use fcfaas_model::Result;
+use fcfaas_network::Gateway;
+use fcfaas_protocol::{GuestMessage, HostMessage};
+use futures_util::future::OptionFuture;
+
+use super::{Channel, Guest};
+use fcfaas_vmm::backend::Saved;
+
+impl Guest {
+    /// Has up to `bytes` of freed memory zeroed before the next [`Self::save`].
+    pub fn scrub(&mut self, bytes: u64) -> Result<()> {
+        self.channel.queue(&HostMessage::Scrub { bytes })
+    }
+
+    /// Stops the guest and reads its state.
+    pub async fn save(&mut self) -> Result<Saved> {
+        self.park().await?;
+        self.save_parked().await
+    }
+
+    /// The same for a function's snapshot, whose clones could not share a connection.
+    pub async fn save_disconnected(&mut self) -> Result<Saved> {
+        self.park().await?;
+        OptionFuture::from(self.gateway().map(Gateway::reset_all)).await;
+        self.save_parked().await
+    }
+
+    async fn park(&mut self) -> Result<()> {
+        self.channel.queue(&HostMessage::Park)?;
+        self.chatter_left = None;
+        let limit = self.patience();
+        self.wait("park the guest", limit, |frame| match frame.message {
+            GuestMessage::Welcome => Ok(None),
+            GuestMessage::Parked => Ok(Some(())),
+            other => Err(other),
+        })
+        .await
+    }
+
+    async fn save_parked(&mut self) -> Result<Saved> {
+        self.disconnect().await;
+        self.machine.save().await
+    }
+
+    /// Runs a guest that has just been saved.
+    pub async fn carry_on(&mut self) -> Result<()> {
+        if let Some(stream) = self.machine.resume().await? {
+            self.channel = Channel::new(stream)?;
+        }
+        self.say_hello()?;
+        self.connect()
+    }
+}

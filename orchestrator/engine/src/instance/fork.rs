@@ -1,0 +1,80 @@
+//! Copies of a live instance, with its present state.
+
+use std::sync::Arc;
+
+use fcfaas_model::{Context, Result};
+use fcfaas_network::{Gateway, Resets};
+
+use super::{InstanceCore, Warm};
+use crate::deployment::Deployment;
+use crate::instance_table::{Activity, InstanceTable};
+use crate::launcher::new_instance_id;
+use fcfaas_memory::budget::{Budget, Reservation};
+use fcfaas_snapshots::{ForkPoint, FunctionSnapshot};
+
+/// An instance as it was at one moment.
+pub struct Fork {
+    point: ForkPoint,
+    budget: Arc<Budget>,
+    deployment: Arc<Deployment>,
+    snapshot: Arc<FunctionSnapshot>,
+    holds_state_of: Option<String>,
+    /// Of the parent's connections, which stay the parent's.
+    resets: Option<Resets>,
+}
+
+impl Warm {
+    /// Reserves what [`Self::fork`] takes: a copy of its pages, and a file for the children.
+    pub async fn room_to_fork(&mut self) -> Result<Arc<Reservation>> {
+        let snapshot = self.core.snapshot.clone().context("there is no snapshot")?;
+        let private_bytes = self.guest.private_bytes().await;
+        let pages = self.saving_bytes(private_bytes);
+        let needed = 2 * pages + snapshot.merged_bytes() + snapshot.diff_bytes();
+        Ok(self.reservation.budget().reserve(needed).await?)
+    }
+
+    /// The instance stops only for as long as its state is being read.
+    pub async fn fork(mut self) -> Result<(Self, impl Future<Output = Result<Fork>>)> {
+        let snapshot = self.core.snapshot.clone().context("there is no snapshot")?;
+        let deployment = self.core.deployment.clone();
+        let holds_state_of = self.core.holds_state_of.clone();
+        self.core.row.set_activity(Activity::Forking);
+        let budget = self.reservation.budget().clone();
+        let saved = self.save().await?;
+        let resets = self.guest.gateway().map(Gateway::resets);
+        let fork = async move {
+            Ok(Fork {
+                point: ForkPoint::new(snapshot.clone(), saved).await?,
+                budget,
+                deployment,
+                snapshot,
+                holds_state_of,
+                resets,
+            })
+        };
+        Ok((self.carry_on().await?, fork))
+    }
+}
+
+impl Fork {
+    /// Starts a child, with an id and randomness of its own.
+    pub async fn child(&self, table: &InstanceTable) -> Result<Warm> {
+        let Self {
+            deployment,
+            snapshot,
+            ..
+        } = self;
+        let reservation = self.budget.reserve(deployment.running_bytes()).await?;
+        let id = new_instance_id();
+        let (machine, inheritance) = self.point.load(&id, &reservation).await?;
+        let mut core = InstanceCore::of_clone(id, deployment, snapshot, table);
+        core.holds_state_of.clone_from(&self.holds_state_of);
+        let mut child = Warm::resume(core, machine, reservation).await?;
+        child.inheritance = inheritance;
+        if let Some((gateway, resets)) = child.guest.gateway().zip(self.resets.as_ref()) {
+            gateway.send_resets(resets);
+        }
+        child.guest.diverge()?;
+        child.finish_init().await
+    }
+}

@@ -1,0 +1,145 @@
+//! From a warm instance to patches, and back.
+
+use std::sync::Arc;
+
+use fcfaas_model::{Context, Result};
+
+use super::{InstanceCore, Warm};
+use crate::guest::Guest;
+use crate::instance_table::{Activity, InstanceState};
+use fcfaas_memory::budget::Reservation;
+use fcfaas_snapshots::InstanceSnapshot;
+use fcfaas_vmm::backend::Saved;
+use fcfaas_vmm::background::blocking;
+
+/// Below this, a scrub would write about as many new pages as it could clear.
+const WORTH_A_SCRUB_BYTES: u64 = 16 << 20;
+
+/// An instance whose state has been read. Its VMM waits, in case a request comes.
+pub struct Frozen {
+    warm: Warm,
+    room: RoomToFreeze,
+}
+
+/// An instance with no VMM.
+pub struct Deduplicated {
+    pub core: InstanceCore,
+    snapshot: InstanceSnapshot,
+}
+
+/// The memory that a deduplication takes for a moment.
+pub struct RoomToFreeze {
+    private_bytes: u64,
+    scrubbed_bytes: u64,
+    _borrowed: Arc<Reservation>,
+}
+
+impl Warm {
+    /// `None` if the budget has none, even without a scrub.
+    pub async fn room_to_freeze(&mut self) -> Option<RoomToFreeze> {
+        let private_bytes = self.guest.private_bytes().await;
+        let held = self.guest.machine.held_gauge()().unwrap_or(u64::MAX);
+        let unused = self.reservation.bytes().saturating_sub(held);
+        let function = self.core.snapshot.as_ref()?;
+        let with_scrub_of = |scrubbed_bytes: u64| {
+            // The scrub's pages, and a copy of all; and its function's, if they must be decoded.
+            let needed = self.saving_bytes(private_bytes + scrubbed_bytes)
+                + scrubbed_bytes
+                + function.diff_bytes();
+            let budget = self.reservation.budget();
+            Some(RoomToFreeze {
+                _borrowed: budget.borrow(needed.saturating_sub(unused))?,
+                private_bytes,
+                scrubbed_bytes,
+            })
+        };
+        let scrub = Some(private_bytes).filter(|&bytes| bytes >= WORTH_A_SCRUB_BYTES);
+        scrub.and_then(with_scrub_of).or_else(|| with_scrub_of(0))
+    }
+
+    /// Stops the guest. The future makes its patches, until it is dropped.
+    pub async fn freeze(
+        mut self,
+        room: RoomToFreeze,
+    ) -> Result<(Frozen, impl Future<Output = Result<InstanceSnapshot>>)> {
+        let function = self.core.snapshot.clone().context("there is no snapshot")?;
+        self.core.row.set_activity(Activity::Deduplicating);
+        self.guest.scrub(room.scrubbed_bytes)?;
+        let saved = self.save().await?;
+        let frozen = Frozen { warm: self, room };
+        Ok((frozen, InstanceSnapshot::encode(function, saved)))
+    }
+
+    /// The memory that [`Self::save`] takes.
+    pub(super) fn saving_bytes(&self, private_bytes: u64) -> u64 {
+        let inherited = self.inheritance.as_ref();
+        private_bytes + inherited.map_or(0, |it| private_bytes + it.bytes())
+    }
+
+    /// Stops the guest, and reads all in which it differs from its function's snapshot.
+    pub(super) async fn save(&mut self) -> Result<Saved> {
+        let mut saved = self.guest.save().await?;
+        let Some(inheritance) = self.inheritance.clone() else {
+            return Ok(saved);
+        };
+        blocking(move || {
+            saved.pages = inheritance.beneath(&saved.pages);
+            Ok(saved)
+        })
+        .await
+    }
+
+    /// Lets a saved guest run on.
+    pub(super) async fn carry_on(mut self) -> Result<Self> {
+        self.guest.carry_on().await?;
+        self.welcome().await
+    }
+}
+
+impl Frozen {
+    pub async fn thaw(self) -> Result<Warm> {
+        self.warm.carry_on().await
+    }
+
+    /// The guest is of no more use, and the caller's to end.
+    pub fn replace_with(self, snapshot: InstanceSnapshot) -> (Deduplicated, Guest) {
+        let Warm {
+            mut core,
+            mut guest,
+            ..
+        } = self.warm;
+        core.network = guest
+            .detach_network()
+            .filter(|_| core.may_hold_connections());
+        core.row.update(|row| {
+            row.gauge = None;
+            row.info.state = InstanceState::Deduplicated;
+            row.info.activity = Activity::Ready;
+            row.info.private_bytes = self.room.private_bytes;
+            row.info.stored_bytes = snapshot.stored_bytes();
+        });
+        (Deduplicated { core, snapshot }, guest)
+    }
+}
+
+impl Deduplicated {
+    pub fn stored_bytes(&self) -> u64 {
+        self.snapshot.stored_bytes()
+    }
+
+    pub fn waking_bytes(&self) -> u64 {
+        self.snapshot.loading_bytes()
+    }
+
+    /// `reservation` must cover [`Self::waking_bytes`].
+    pub async fn wake(self, reservation: Arc<Reservation>) -> Result<Warm> {
+        let Self { core, snapshot } = self;
+        core.row.set_activity(Activity::Waking);
+        let vm = snapshot.load(&core.id, &reservation).await?;
+        // Until the guest has shown life, its request can still go to a clone.
+        Warm::resume(core, vm.machine, reservation)
+            .await?
+            .welcome()
+            .await
+    }
+}

@@ -1,0 +1,59 @@
+//! A jailed VMM with its function's snapshot loaded, whose guest has not run.
+
+use std::sync::Arc;
+
+use fcfaas_model::Result;
+
+use super::{InstanceCore, Warm};
+use crate::deployment::Deployment;
+use crate::instance_table::{Activity, InstanceState, InstanceTable};
+use crate::launcher::new_instance_id;
+use fcfaas_memory::budget::Reservation;
+use fcfaas_snapshots::{FunctionSnapshot, Paused};
+
+pub struct Pooled {
+    core: InstanceCore,
+    vm: Paused,
+    pub reservation: Arc<Reservation>,
+}
+
+impl Pooled {
+    /// `reservation` must cover a running guest, and is then cut to what this one holds.
+    pub async fn load(
+        deployment: &Arc<Deployment>,
+        snapshot: Arc<FunctionSnapshot>,
+        table: &InstanceTable,
+        reservation: Arc<Reservation>,
+    ) -> Result<Self> {
+        let id = new_instance_id();
+        let vm = snapshot.load(&id, &reservation).await?;
+        if let Some(held) = vm.machine.held_gauge()() {
+            reservation.settle_at(held);
+        }
+        reservation.adopt();
+        let core = InstanceCore::of_clone(id, deployment, &snapshot, table);
+        core.row.update(|row| {
+            row.gauge = Some(vm.machine.gauge());
+            row.info.state = InstanceState::Pooled;
+            row.info.activity = Activity::Ready;
+        });
+        Ok(Self {
+            core,
+            vm,
+            reservation,
+        })
+    }
+
+    /// Its reservation must cover a running guest again.
+    pub async fn resume(self) -> Result<Warm> {
+        self.core.row.set_activity(Activity::Busy);
+        Warm::resume(self.core, self.vm.machine, self.reservation).await
+    }
+
+    /// Ends the VMM, and waits until nothing of it is left.
+    pub async fn end(self) {
+        let mut machine = self.vm.machine;
+        drop(self.core);
+        machine.process().end().await;
+    }
+}

@@ -1,0 +1,305 @@
+//! An instance whose guest runs.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use fcfaas_model::{Error, ErrorKind, Result, bail};
+use fcfaas_protocol::Afterwards;
+
+use super::InstanceCore;
+use crate::answer::{Answer, Origin};
+use crate::deployment::{Deployment, Source};
+use crate::guest::{Guest, Settled};
+use crate::instance_table::{Activity, InstanceState, InstanceTable, RowData};
+use crate::launcher::new_instance_id;
+use crate::meters::micros;
+use crate::program::Program;
+use crate::request::Request;
+use crate::workload::Workload;
+use fcfaas_memory::budget::Reservation;
+use fcfaas_model::catalog::Isolation;
+use fcfaas_model::catalog::Shared;
+use fcfaas_model::start::Start;
+use fcfaas_snapshots::Inheritance;
+use fcfaas_vmm::backend::Machine;
+use fcfaas_vmm::phases::{self, Phase};
+
+pub struct Warm {
+    pub core: InstanceCore,
+    pub reservation: Arc<Reservation>,
+    pub(super) guest: Guest,
+    /// What it shares with the other children of a fork.
+    pub(super) inheritance: Option<Arc<Inheritance>>,
+}
+
+/// An instance that has answered, and is not yet fit for another request.
+pub struct Answered {
+    warm: Warm,
+    must_rewind: bool,
+    start: Start,
+}
+
+impl Warm {
+    /// Starts a new instance. `reservation` grows to what that needs.
+    pub async fn start(
+        deployment: &Arc<Deployment>,
+        table: &InstanceTable,
+        reservation: Arc<Reservation>,
+    ) -> Result<(Self, Start)> {
+        let id = new_instance_id();
+        let (source, recovery) = deployment.source(&reservation).await?;
+        let snapshot = match source {
+            Source::Snapshot(snapshot) => snapshot,
+            Source::Code { program, .. } => {
+                reservation.grow_to(deployment.running_bytes()).await?;
+                let mut program = Program::clone(&program);
+                program.blueprint.reservation = Some(reservation.clone());
+                let booted = deployment.initialise(&id, &program).await?;
+                let core = InstanceCore::new(id, deployment, None, &booted.loaded, table);
+                return Ok((Self::new(core, booted.guest, reservation), Start::Boot));
+            }
+        };
+        reservation
+            .grow_further_to(snapshot.loading_bytes(0))
+            .await?;
+        let vm = match snapshot.load(&id, &reservation).await {
+            // Asking for the source again rebuilds it. What was just built is not tried twice.
+            Err(error) if snapshot.is_damaged() && recovery != Some(Start::Boot) => {
+                let function = deployment.workload.name();
+                tracing::warn!(%function, "rebuilding the snapshot: {error}");
+                return Box::pin(Self::start(deployment, table, reservation)).await;
+            }
+            Err(error) if snapshot.is_damaged() || error.is_outage() => return Err(error),
+            outcome => outcome.map_err(|error| unbegun(error, &id))?,
+        };
+        let start = match vm.is_unpacked {
+            true => Start::Unpack,
+            false => Start::Clone,
+        };
+        let core = InstanceCore::of_clone(id.clone(), deployment, &snapshot, table);
+        let warm = Self::resume(core, vm.machine, reservation).await;
+        Ok((
+            warm.map_err(|error| unbegun(error, &id))?,
+            recovery.unwrap_or(start),
+        ))
+    }
+
+    pub(super) async fn resume(
+        mut core: InstanceCore,
+        machine: Box<dyn Machine>,
+        reservation: Arc<Reservation>,
+    ) -> Result<Self> {
+        reservation.shrink_to(core.deployment.running_bytes());
+        let log = core.deployment.log.writer(&core.id);
+        let mut guest = Guest::resume(machine, log).await?;
+        let (kept, network) = (core.network.take(), &core.deployment.network);
+        guest.attach_network(kept.unwrap_or_else(|| network.of_instance(&core.id)))?;
+        phases::ended(Phase::Connect);
+        Ok(Self::new(core, guest, reservation))
+    }
+
+    fn new(core: InstanceCore, mut guest: Guest, reservation: Arc<Reservation>) -> Self {
+        if let Workload::Function(function) = &core.deployment.workload {
+            guest.log.logging = function.version.logging();
+        }
+        reservation.adopt();
+        core.row.update(|row| {
+            row.gauge = Some(guest.machine.gauge());
+            row.info.state = InstanceState::Warm;
+            row.info.stored_bytes = 0;
+        });
+        Self {
+            core,
+            reservation,
+            guest,
+            inheritance: None,
+        }
+    }
+
+    /// Waits for a sign of life from a guest that has no request to show it by.
+    pub async fn welcome(mut self) -> Result<Self> {
+        self.guest.welcome().await?;
+        phases::ended(Phase::Guest);
+        self.core.row.set_activity(Activity::Ready);
+        Ok(self)
+    }
+
+    /// Runs what is left of init, for a guest that is started ahead of its first request.
+    pub async fn finish_init(mut self) -> Result<Self> {
+        self.guest.welcome().await?;
+        let settled = self.guest.finish_init().await?;
+        self.record(settled, false)?;
+        Ok(self)
+    }
+
+    /// Gives back what it reserved and did not use, unless its code may run on and use it.
+    pub async fn rest(&mut self) {
+        if self.core.isolation.rewinds() && !self.core.has_state() {
+            let (gauge, reservation) = (self.guest.machine.held_gauge(), self.reservation.clone());
+            // Both read procfs, which may wait for a process's lock on its memory.
+            let settle = move || gauge().map(|held| reservation.settle_at(held));
+            let _ = tokio::task::spawn_blocking(settle).await;
+        }
+    }
+
+    /// Undoes another caller's requests, if any are left, before `request` runs.
+    pub async fn clear_for(mut self, request: &Request) -> Result<Self> {
+        let holder = &self.core.holds_state_of;
+        if holder.is_some() && *holder != request.caller_id {
+            self.core.holds_state_of = None;
+            let settled = self.guest.rewind().await?;
+            self.record(settled, true)?;
+        }
+        Ok(self)
+    }
+
+    pub async fn invoke(
+        mut self,
+        request: &mut Request,
+        start: Start,
+    ) -> Result<(Answer, Answered)> {
+        let core = &mut self.core;
+        if core.isolation == Isolation::Caller {
+            core.holds_state_of.clone_from(&request.caller_id);
+        }
+        let must_rewind = core.isolation.rewinds() && core.holds_state_of.is_none();
+        let afterwards = match core.isolation {
+            _ if must_rewind => Afterwards::Rewind,
+            Isolation::Vm => Afterwards::Discard,
+            _ => Afterwards::Keep,
+        };
+        core.row.set_activity(Activity::Busy);
+        let workload = &core.deployment.workload;
+
+        let origin = Origin {
+            instance: core.id.clone(),
+            version: workload.version(),
+            start,
+        };
+
+        let (guest, settings) = (&mut self.guest, workload.settings());
+        let outcome = match &request.execution {
+            Some(execution) => guest.execute(request, execution, &origin).await,
+            None => {
+                let outcome = guest
+                    .invoke(request, afterwards, settings.timeout(), &origin)
+                    .await;
+                outcome.inspect(|(response, _)| guest.log.report(response, settings.memory_mb))
+            }
+        };
+        phases::ended(Phase::Guest);
+        let (response, payload) = match outcome {
+            Ok(answer) => answer,
+            Err(error) if guest.end_and_find_unbegun().await => {
+                return Err(unbegun(error, &core.id));
+            }
+            Err(error) => {
+                let lost = error.context(format!("lost {}", core.id));
+                return Err(lost.with_kind(ErrorKind::Lost));
+            }
+        };
+        core.imported = response.imported;
+        core.row.update(|row| {
+            row.info.requests += 1;
+            row.info.activity = Activity::Settling;
+        });
+        let answer = Answer {
+            payload,
+            failed: response.failed,
+            log_tail: request.wants_log_tail.then(|| self.guest.log.tail()),
+            origin,
+            duration: response.duration,
+            phases: phases::finish().map(|it| it.with_handler(response.duration)),
+        };
+        Ok((
+            answer,
+            Answered {
+                warm: self,
+                must_rewind,
+                start,
+            },
+        ))
+    }
+
+    /// Returns, with the reason, only if the idle guest is lost.
+    pub async fn watch(&mut self) -> String {
+        self.guest.watch().await
+    }
+
+    /// Ends the guest, and waits until nothing of it is left.
+    pub async fn end(self) {
+        self.guest.end().await;
+    }
+
+    fn record(&mut self, settled: Settled, must_rewind: bool) -> Result<()> {
+        let report = match settled {
+            Settled::Ready(None) if must_rewind => bail!("the agent did not rewind"),
+            Settled::Ready(report) => report,
+            Settled::Tainted(cause) => {
+                self.guest.log.note(&format!("TAINTED {cause}"));
+                self.core.deployment.health.lock().count_taint(&cause);
+                bail!("tainted: {cause}")
+            }
+        };
+        if let Some(report) = report {
+            let InstanceCore {
+                deployment,
+                imported,
+                shared,
+                ..
+            } = &self.core;
+            deployment.meters.lock().count_rewind(&report);
+            let mut health = deployment.health.lock();
+            // The advice is to warm up, which a function that shares less does not.
+            if *shared == Some(Shared::Whole)
+                && let Some(advice) = health.note_waste(imported.as_deref(), report.discarded_pages)
+            {
+                tracing::warn!(function = %deployment.workload.name(), "{advice}");
+                self.guest.log.note(&format!("ADVICE {advice}"));
+            }
+        }
+        self.core.row.update(|RowData { info, .. }| {
+            info.activity = Activity::Ready;
+            if let Some(report) = report {
+                info.rewinds += 1;
+                info.last_rewind_us = micros(report.duration);
+                info.last_rewind_pages = report.pages;
+                info.last_rewind_steps_us = report.steps.into();
+                info.tracker = report.tracker;
+            }
+        });
+        Ok(())
+    }
+}
+
+impl Answered {
+    /// Waits for the rewind, if any. `None` if the instance was for one request only.
+    pub async fn settle(self, runs_function: &AtomicBool) -> Result<Option<Warm>> {
+        let Self {
+            mut warm,
+            must_rewind,
+            start,
+        } = self;
+        let settled = warm.guest.settle_showing(runs_function).await?;
+        if let Some(snapshot) = warm.core.snapshot.as_ref().filter(|_| start != Start::Warm) {
+            snapshot.merge_if_worthwhile();
+            if matches!(start, Start::Clone | Start::Pooled)
+                && let Some(memory) = warm.guest.machine.memory().cloned()
+            {
+                snapshot.learn_working_set(memory).await;
+            }
+        }
+        if warm.core.isolation == Isolation::Vm {
+            warm.reservation.leave();
+            warm.guest.disconnect().await;
+            return Ok(None);
+        }
+        warm.record(settled, must_rewind)?;
+        Ok(Some(warm))
+    }
+}
+
+fn unbegun(error: Error, instance: &str) -> Error {
+    let lost = error.context(format!("lost {instance} before the request began"));
+    lost.with_kind(ErrorKind::Unbegun)
+}

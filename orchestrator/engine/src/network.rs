@@ -1,0 +1,279 @@
+//! What ties an instance to the world: its network, its credentials, and its calls to this daemon.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use fcfaas_model::Result;
+use fcfaas_network::{Block, Firewall, Gateway, Hooks, Limits, LookupShare};
+use fcfaas_protocol::workflow::Order;
+use fcfaas_protocol::{Credentials, HostMessage};
+use parking_lot::Mutex;
+use tokio::io::DuplexStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use crate::logs::FunctionLog;
+use crate::roles::{Role, RoleConfig, Roles};
+use crate::workload::Workload;
+use fcfaas_model::catalog::Settings;
+
+/// Of one instance to this daemon. Each may hold a body that the budget has not seen.
+const MAX_NESTED_CONNECTIONS: usize = 128;
+/// The same for one function in a workflow's instance, over all of its sandboxes.
+const MAX_MEMBERS_CONNECTIONS: usize = 512;
+
+/// How many functions stand between a request and the client that began it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Depth(pub u32);
+
+/// That of the request which an instance is running.
+#[derive(Clone, Default)]
+pub struct CurrentDepth(Arc<AtomicU32>);
+
+impl CurrentDepth {
+    pub fn set(&self, depth: u32) {
+        self.0.store(depth, Relaxed);
+    }
+
+    pub fn of_a_call(&self) -> Depth {
+        Depth(self.0.load(Relaxed) + 1)
+    }
+}
+
+/// A function's connection to this daemon.
+pub struct NestedConnection {
+    pub stream: DuplexStream,
+    pub tenant: String,
+    pub depth: CurrentDepth,
+    /// To be held for as long as it is served.
+    pub place: OwnedSemaphorePermit,
+}
+
+/// The operator's rules for every function's network.
+#[derive(Default)]
+pub struct NetworkRules {
+    /// No function can reach these addresses.
+    pub denied: Vec<Block>,
+    pub api_port: u16,
+    /// The host's functions that functions may name; `None` for any.
+    pub host_ports: Option<Vec<u16>>,
+    pub roles: Vec<RoleConfig>,
+}
+
+/// Makes each workload's network, within the operator's rules.
+pub struct HostNetwork {
+    limits: Limits,
+    /// `None` if functions may name any.
+    host_ports: Option<Vec<u16>>,
+    roles: Roles,
+    /// By tenant.
+    lookups: Mutex<HashMap<String, LookupShare>>,
+    /// Each instance bounds its own connections.
+    nested: mpsc::UnboundedSender<NestedConnection>,
+}
+
+impl HostNetwork {
+    /// The receiver gets the functions' connections to the daemon.
+    pub fn new(rules: NetworkRules) -> Result<(Self, mpsc::UnboundedReceiver<NestedConnection>)> {
+        let (nested, connections) = mpsc::unbounded_channel();
+        let limits = Limits {
+            denied: rules.denied,
+            api_port: rules.api_port,
+            lookups: LookupShare::default(),
+        };
+        let roles = Roles::watch(&rules.roles)?;
+        Ok((
+            Self {
+                limits,
+                host_ports: rules.host_ports,
+                roles,
+                lookups: Mutex::default(),
+                nested,
+            },
+            connections,
+        ))
+    }
+
+    pub fn firewall(&self, tenant: &str, settings: &Settings) -> Arc<Firewall> {
+        // The operator may have closed a port since the function was deployed.
+        let is_open = |port| {
+            self.host_ports
+                .as_ref()
+                .is_none_or(|open| open.contains(&port))
+        };
+        let limits = Limits {
+            lookups: self
+                .lookups
+                .lock()
+                .entry(tenant.to_owned())
+                .or_default()
+                .clone(),
+            ..self.limits.clone()
+        };
+        Firewall::new(&settings.network.with_host_ports(is_open), &limits)
+    }
+
+    pub fn of_function(
+        &self,
+        tenant: &str,
+        settings: &Settings,
+        log: FunctionLog,
+    ) -> WorkloadNetwork {
+        WorkloadNetwork {
+            functions: vec![self.function_network(tenant, settings, log.clone())],
+            is_shared: false,
+            log,
+        }
+    }
+
+    pub fn of_workload(&self, workload: &Workload, log: FunctionLog) -> WorkloadNetwork {
+        let tenant = &workload.name().tenant;
+        let Workload::Workflow(workflow) = workload else {
+            return self.of_function(tenant, workload.settings(), log);
+        };
+        let members = workflow.members.iter();
+        let functions =
+            members.map(|it| self.function_network(tenant, it.function.settings(), it.log.clone()));
+        WorkloadNetwork {
+            functions: functions.collect(),
+            is_shared: true,
+            log,
+        }
+    }
+
+    fn function_network(
+        &self,
+        tenant: &str,
+        settings: &Settings,
+        log: FunctionLog,
+    ) -> FunctionNetwork {
+        FunctionNetwork {
+            firewall: (!settings.network.is_off()).then(|| self.firewall(tenant, settings)),
+            role: self.roles.find(tenant, settings.role.as_deref()),
+            tenant: tenant.to_owned(),
+            nested: self.nested.clone(),
+            log,
+        }
+    }
+}
+
+/// One function's part.
+#[derive(Clone)]
+struct FunctionNetwork {
+    firewall: Option<Arc<Firewall>>,
+    role: Role,
+    tenant: String,
+    nested: mpsc::UnboundedSender<NestedConnection>,
+    log: FunctionLog,
+}
+
+/// One workload's part.
+pub struct WorkloadNetwork {
+    /// A function has one, and a workflow one for each member.
+    functions: Vec<FunctionNetwork>,
+    is_shared: bool,
+    pub log: FunctionLog,
+}
+
+impl WorkloadNetwork {
+    /// Whether one of its roles has this key now.
+    pub fn has_key(&self, id: &str) -> bool {
+        (self.functions.iter()).any(|function| function.role.credentials().access_key_id == id)
+    }
+
+    pub fn of_instance(&self, instance: &str) -> InstanceNetwork {
+        let depth = CurrentDepth::default();
+        let places = if self.is_shared {
+            MAX_MEMBERS_CONNECTIONS
+        } else {
+            MAX_NESTED_CONNECTIONS
+        };
+        let mut ends = self.functions.iter().map(|function| {
+            let hooks: Arc<dyn Hooks> = Arc::new(InstanceHooks {
+                function: function.clone(),
+                instance: instance.to_owned(),
+                places: Arc::new(Semaphore::new(places)),
+                depth: depth.clone(),
+            });
+            Some((function.firewall.clone()?, hooks))
+        });
+        let gateway = match self.is_shared {
+            true => Some(Gateway::shared(ends.collect())),
+            false => (ends.next().flatten()).map(|(firewall, hooks)| Gateway::new(firewall, hooks)),
+        };
+        InstanceNetwork {
+            roles: self
+                .functions
+                .iter()
+                .map(|it| (it.role.clone(), None))
+                .collect(),
+            is_shared: self.is_shared,
+            gateway,
+            depth,
+        }
+    }
+}
+
+/// One instance's part. It can outlast a VMM, and with it the instance's connections do.
+pub struct InstanceNetwork {
+    pub gateway: Option<Gateway>,
+    pub depth: CurrentDepth,
+    /// Each function's, with what the agent has of it.
+    roles: Vec<(Role, Option<Arc<Credentials>>)>,
+    is_shared: bool,
+}
+
+impl InstanceNetwork {
+    /// The credentials that the agent lacks.
+    pub fn new_credentials(&mut self) -> impl Iterator<Item = HostMessage> {
+        let is_shared = self.is_shared;
+        let roles = self.roles.iter_mut().zip(0..=u8::MAX);
+        roles.filter_map(move |((role, given), index)| {
+            let current = role.credentials();
+            if given.as_ref().is_some_and(|it| Arc::ptr_eq(it, &current)) {
+                return None;
+            }
+            let credentials = Credentials::clone(given.insert(current));
+            Some(match is_shared {
+                true => Order::Credentials(index, credentials).into(),
+                false => HostMessage::Credentials(credentials),
+            })
+        })
+    }
+
+    /// A parked agent has dropped them.
+    pub fn forget_credentials(&mut self) {
+        self.roles.iter_mut().for_each(|(_, given)| *given = None);
+    }
+}
+
+struct InstanceHooks {
+    function: FunctionNetwork,
+    instance: String,
+    places: Arc<Semaphore>,
+    depth: CurrentDepth,
+}
+
+impl Hooks for InstanceHooks {
+    fn serve_api(&self, stream: DuplexStream) {
+        let (tenant, depth) = (self.function.tenant.clone(), self.depth.clone());
+        // With no place, or no daemon, dropping the stream closes it.
+        if let Ok(place) = self.places.clone().try_acquire_owned() {
+            let _ = self.function.nested.send(NestedConnection {
+                stream,
+                tenant,
+                depth,
+                place,
+            });
+        } else {
+            self.refused("a further connection to the daemon, as too many are open");
+        }
+    }
+
+    fn refused(&self, what: &str) {
+        self.function
+            .log
+            .writer(&self.instance)
+            .note(&format!("REFUSED {what}"));
+    }
+}

@@ -1,0 +1,33 @@
+//! A function or a workflow, ready for a guest to load.
+
+use bytes::Bytes;
+use fcfaas_protocol::FunctionSpec;
+use fcfaas_protocol::workflow::{Capacity, Member};
+use fcfaas_vmm::backend::Blueprint;
+
+/// All that it takes to start a function from nothing.
+#[derive(Clone)]
+pub struct Program {
+    pub spec: Spec,
+    pub blueprint: Blueprint,
+}
+
+/// What a guest's agent is to load.
+#[derive(Clone)]
+pub enum Spec {
+    Function(Box<FunctionSpec>),
+    Workflow {
+        definition: Bytes,
+        members: Vec<Member>,
+        capacity: Capacity,
+    },
+}
+
+impl Spec {
+    pub fn functions(&mut self) -> Vec<&mut FunctionSpec> {
+        match self {
+            Self::Function(spec) => vec![spec],
+            Self::Workflow { members, .. } => members.iter_mut().map(|it| &mut it.spec).collect(),
+        }
+    }
+}

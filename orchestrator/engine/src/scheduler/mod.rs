@@ -1,0 +1,375 @@
+//! Runs one deployment's requests: an instance for each up to a limit, then a queue.
+
+mod admission;
+mod ahead;
+mod commands;
+mod survey;
+mod tally;
+mod worker;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use fcfaas_model::{Error, Result, host_error, require};
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::answer::Answer;
+use crate::deployment::Deployment;
+use crate::instance::{Fork, Warm};
+use crate::instance_table::InstanceTable;
+use crate::request::Request;
+use admission::{Admission, Decision, Readiness, SlotId};
+use ahead::PooledVms;
+use fcfaas_memory::budget::{Budget, Reservation};
+use fcfaas_model::error::{Rejected, Throttled};
+use fcfaas_model::start::Start;
+use fcfaas_vmm::phases::with_stopwatch;
+use survey::{History, Resident};
+use worker::Worker;
+
+struct Job {
+    request: Request,
+    arrived: Instant,
+    reply: oneshot::Sender<Result<Answer>>,
+}
+
+impl admission::Job for Job {
+    fn caller(&self) -> Option<&str> {
+        self.request.caller_id.as_deref()
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.reply.is_closed()
+    }
+
+    fn depth(&self) -> u32 {
+        self.request.depth
+    }
+
+    fn is_optional(&self) -> bool {
+        self.request.is_spill
+    }
+}
+
+type Starting = BoxFuture<'static, Result<Warm>>;
+type ForkReply = oneshot::Sender<Result<BoxFuture<'static, Result<Fork>>>>;
+
+enum Order {
+    Run(Job),
+    Deduplicate(Option<oneshot::Sender<()>>),
+    End,
+    /// With no request waiting.
+    Wake(Arc<Reservation>),
+    /// Take the state of the instance with this id.
+    Fork(String, ForkReply),
+    /// A new slot's instance, which no request waits for. The reply is its id.
+    Adopt(Starting, oneshot::Sender<Result<String>>),
+}
+
+/// The limits of each pool.
+#[derive(Debug, Clone, Copy)]
+pub struct PoolLimits {
+    pub max_instances: usize,
+    /// Requests that may wait for an instance.
+    pub max_queue: usize,
+}
+
+impl PoolLimits {
+    /// Requests that may run or wait.
+    pub fn max_requests(self) -> usize {
+        self.max_instances.saturating_add(self.max_queue)
+    }
+}
+
+/// What all pools on a host share.
+pub struct Scheduler {
+    pub budget: Arc<Budget>,
+    pub instances: InstanceTable,
+    pub limits: PoolLimits,
+    logs_requests: bool,
+    started: Instant,
+}
+
+/// One deployment's instances and queue.
+pub struct Pool {
+    pub deployment: Arc<Deployment>,
+    /// Held by whoever is making this pool's successor. It has the last failure at that.
+    pub renewing: Arc<tokio::sync::Mutex<Option<(Instant, Error)>>>,
+    shared: Arc<Scheduler>,
+    min_warm: AtomicU32,
+    slots: Mutex<Slots>,
+    pooled: Mutex<PooledVms>,
+    retired: CancellationToken,
+    workers: TaskTracker,
+}
+
+/// Orders are sent under this lock, so a slot that is not free has its request coming.
+struct Slots {
+    admission: Admission<Job>,
+    entries: HashMap<SlotId, Slot>,
+    history: History,
+}
+
+struct Slot {
+    mailbox: mpsc::UnboundedSender<Order>,
+    resident: Option<Resident>,
+}
+
+impl Slots {
+    fn send(&self, id: SlotId, order: Order) {
+        if let Some(slot) = self.entries.get(&id) {
+            // If the worker has gone, dropping the order tells its sender.
+            let _ = slot.mailbox.send(order);
+        }
+    }
+}
+
+impl Scheduler {
+    pub fn new(budget: Arc<Budget>, limits: PoolLimits, logs_requests: bool) -> Arc<Self> {
+        let (instances, started) = (InstanceTable::default(), Instant::now());
+        Arc::new(Self {
+            budget,
+            instances,
+            limits,
+            logs_requests,
+            started,
+        })
+    }
+
+    /// The time, as the memory policy counts it.
+    pub fn clock(&self) -> Duration {
+        self.started.elapsed()
+    }
+}
+
+impl Pool {
+    pub fn new(deployment: Deployment, shared: Arc<Scheduler>) -> Arc<Self> {
+        let limits = shared.limits;
+        Arc::new(Self {
+            deployment: Arc::new(deployment),
+            renewing: Arc::default(),
+            shared,
+            min_warm: AtomicU32::new(0),
+            pooled: Mutex::default(),
+            slots: Mutex::new(Slots {
+                admission: Admission::new(limits.max_instances, limits.max_queue),
+                entries: HashMap::new(),
+                history: History::new(),
+            }),
+            retired: CancellationToken::new(),
+            workers: TaskTracker::new(),
+        })
+    }
+
+    /// A request that has started runs to its end even if this future is dropped.
+    pub async fn invoke(self: &Arc<Self>, request: Request) -> Result<Answer> {
+        let (reply, answer) = oneshot::channel();
+        let arrived = Instant::now();
+        self.submit(Job {
+            request,
+            arrived,
+            reply,
+        })?;
+        answer
+            .await
+            .map_err(|_| host_error!("the daemon dropped the request"))?
+    }
+
+    fn submit(self: &Arc<Self>, job: Job) -> Result<(), Throttled> {
+        let mut slots = self.slots.lock();
+        let (now, in_flight) = (self.shared.clock(), slots.admission.in_flight());
+        slots.history.demand.arrive(now, in_flight + 1);
+        let Some(refused) = self.place(&mut slots, job) else {
+            return Ok(());
+        };
+        drop(slots);
+        // A spill that finds no room runs in its workflow's VM.
+        if !refused.request.is_spill {
+            self.tally_throttled(&refused.request.id);
+        }
+        Err(Throttled::QueueFull)
+    }
+
+    /// Gives the job back if it is refused.
+    fn place(self: &Arc<Self>, slots: &mut Slots, job: Job) -> Option<Job> {
+        match slots.admission.submit(job) {
+            Decision::Reuse(id, job) => slots.send(id, Order::Run(job)),
+            Decision::Open(id, job) => self.start_worker(slots, id, Order::Run(job)),
+            Decision::Queued => {}
+            Decision::Refused(job) => return Some(job),
+        }
+        None
+    }
+
+    /// Keeps requests from a slot that is slow to settle, and sends one that it has been given
+    /// elsewhere. Returns false if that one has nowhere else to go. If not, [`Self::release`]
+    /// must follow. The slot's other orders go into `backlog`.
+    fn hold(
+        self: &Arc<Self>,
+        id: SlotId,
+        orders: &mut mpsc::UnboundedReceiver<Order>,
+        backlog: &mut VecDeque<Order>,
+    ) -> bool {
+        let mut slots = self.slots.lock();
+        backlog.extend(std::iter::from_fn(|| orders.try_recv().ok()));
+        let given = backlog.iter().position(|it| matches!(it, Order::Run(_)));
+        if given.is_some() && !slots.admission.has_place() {
+            return false;
+        }
+        slots.admission.hold(id);
+        if let Some(Order::Run(job)) = given.and_then(|index| backlog.remove(index))
+            && let Some(refused) = self.place(&mut slots, job)
+        {
+            backlog.push_back(Order::Run(refused));
+            return false;
+        }
+        true
+    }
+
+    /// What a request pays for a new instance.
+    fn start_cost(&self) -> Duration {
+        self.slots.lock().history.costs().clone
+    }
+
+    fn start_worker(self: &Arc<Self>, slots: &mut Slots, id: SlotId, first: Order) {
+        let (mailbox, orders) = mpsc::unbounded_channel();
+        let resident = None;
+        slots.entries.insert(id, Slot { mailbox, resident });
+        slots.send(id, first);
+        let worker = Worker::new(self.clone(), id, orders);
+        self.workers.spawn(with_stopwatch(worker.run()));
+    }
+
+    /// Opens a slot for each instance, or none. Each receiver gets its instance's id.
+    fn adopt(
+        self: &Arc<Self>,
+        all: Vec<Starting>,
+    ) -> Result<Vec<oneshot::Receiver<Result<String>>>> {
+        let mut slots = self.slots.lock();
+        self.check_room(&slots, all.len())?;
+        let adopt = |starting| {
+            let (reply, started) = oneshot::channel();
+            let id = slots.admission.open()?;
+            self.start_worker(&mut slots, id, Order::Adopt(starting, reply));
+            Some(started)
+        };
+        Ok(all.into_iter().filter_map(adopt).collect())
+    }
+
+    fn check_room(&self, slots: &Slots, count: usize) -> Result<(), Rejected> {
+        let (room, name) = (slots.admission.room(), self.deployment.workload.name());
+        require!(
+            count <= room,
+            "{name} has room for {room} more instances, not {count}; raise max_instances"
+        );
+        Ok(())
+    }
+
+    /// Sets how many instances the policy keeps running.
+    pub fn keep_warm(&self, instances: u32) {
+        self.min_warm.store(instances, Relaxed);
+    }
+
+    /// How many requests run, and how many wait.
+    pub fn load(&self) -> (usize, usize) {
+        let admission = &self.slots.lock().admission;
+        (
+            admission.in_flight() - admission.queued(),
+            admission.queued(),
+        )
+    }
+
+    /// How many instances have started, and are not deduplicated.
+    pub fn running(&self) -> usize {
+        let slots = self.slots.lock();
+        let is_awake = |id| {
+            slots
+                .admission
+                .readiness(id)
+                .is_none_or(|it| it >= Readiness::Settling)
+        };
+        let started = slots
+            .entries
+            .iter()
+            .filter(|(_, slot)| slot.resident.is_some());
+        started.filter(|&(&id, _)| is_awake(id)).count()
+    }
+
+    /// Keeps no idle instance from now on. Requests that reach the pool still run.
+    pub fn retire(&self) {
+        self.retired.cancel();
+        self.drop_pooled(|_| true);
+        self.workers.close();
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.is_cancelled()
+    }
+
+    /// Since a request last ended.
+    pub fn unused_for(&self) -> Duration {
+        self.slots.lock().history.last_used.elapsed()
+    }
+
+    /// Waits until a retired pool has no instance.
+    pub async fn drained(&self) {
+        self.workers.wait().await;
+    }
+
+    fn budget(&self) -> &Arc<Budget> {
+        &self.shared.budget
+    }
+
+    fn count_need(&self) {
+        let now = self.shared.clock();
+        self.slots.lock().history.demand.need_instance(now);
+    }
+
+    fn count_start(&self, start: Start, took: Duration) {
+        self.slots.lock().history.count_start(start, took);
+    }
+
+    /// Refuses the queued requests that have by now waited as long as one may for memory.
+    fn refuse_overdue(&self) {
+        let is_overdue = |job: &Job| job.arrived.elapsed() >= self.budget().patience;
+        let overdue = self.slots.lock().admission.dequeue_while(is_overdue);
+        for job in overdue {
+            self.tally_throttled(&job.request.id);
+            let _ = job.reply.send(Err(Throttled::NoMemory.into()));
+        }
+    }
+
+    fn release(&self, id: SlotId, last_caller: Option<String>) {
+        let mut slots = self.slots.lock();
+        slots.history.last_used = Instant::now();
+        if let Some(job) = slots.admission.release(id, last_caller) {
+            slots.send(id, Order::Run(job));
+        }
+    }
+
+    /// Updates a slot. False if it has been given a request.
+    fn mark(&self, id: SlotId, readiness: Readiness, resident: Option<Resident>) -> bool {
+        let mut slots = self.slots.lock();
+        if let Some(slot) = slots.entries.get_mut(&id).filter(|_| resident.is_some()) {
+            slot.resident = resident;
+        }
+        slots.admission.mark(id, readiness)
+    }
+
+    fn close(&self, id: SlotId) -> bool {
+        let mut slots = self.slots.lock();
+        let closed = slots.admission.close(id);
+        if closed {
+            slots.entries.remove(&id);
+        }
+        closed
+    }
+}

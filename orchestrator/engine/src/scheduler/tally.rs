@@ -1,0 +1,59 @@
+//! Counts and logs how each request ended.
+
+use tokio::time::Instant;
+
+use fcfaas_model::Error;
+
+use super::Pool;
+use crate::answer::Answer;
+use crate::meters::{Failure, micros};
+use fcfaas_model::text::name_of;
+
+impl Pool {
+    pub(super) fn tally(
+        &self,
+        request_id: &str,
+        arrived: Instant,
+        outcome: Result<&Answer, &Error>,
+    ) {
+        let failure = Failure::of(outcome);
+        // Here, since an event, a stream or a client that has gone shows it to nobody.
+        if let (Some(Failure::Host), Err(error)) = (failure, outcome) {
+            let function = self.deployment.workload.name();
+            tracing::warn!(request_id, %function, "lost: {error}");
+        }
+        self.record(request_id, arrived, outcome.ok(), failure);
+    }
+
+    pub fn tally_throttled(&self, request_id: &str) {
+        self.record(request_id, Instant::now(), None, Some(Failure::Throttled));
+    }
+
+    fn record(
+        &self,
+        request_id: &str,
+        arrived: Instant,
+        answer: Option<&Answer>,
+        failure: Option<Failure>,
+    ) {
+        let (took, origin) = (arrived.elapsed(), answer.map(|it| &it.origin));
+        {
+            let mut meters = self.deployment.meters.lock();
+            origin.inspect(|it| meters.count_answer(it.start.kind(), took));
+            failure.inspect(|it| meters.count_failure(*it));
+        }
+        if self.shared.logs_requests {
+            tracing::info!(
+                request_id,
+                function = %self.deployment.workload.name(),
+                version = %self.deployment.workload.version(),
+                instance = origin.map(|it| it.instance.as_str()),
+                start = origin.map(|it| tracing::field::display(it.start.kind())),
+                latency_us = micros(took),
+                duration_us = answer.map(|it| micros(it.duration)),
+                failure = failure.as_ref().map(name_of),
+                "request"
+            );
+        }
+    }
+}

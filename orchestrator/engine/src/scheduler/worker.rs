@@ -1,0 +1,431 @@
+//! The task that owns one slot, and the instance in it.
+
+use std::collections::VecDeque;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use fcfaas_model::{Error, ErrorKind, Result};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Sleep, sleep};
+
+use super::admission::{Readiness, SlotId};
+use super::survey::Resident;
+use super::{ForkReply, Job, Order, Pool};
+use crate::instance::{Answered, Deduplicated, Warm};
+use crate::request::Request;
+use fcfaas_memory::budget::{NoRoom, Reservation};
+use fcfaas_model::error::Rejected;
+use fcfaas_model::start::Start;
+use fcfaas_vmm::phases::{self, Phase};
+
+/// How long an unused instance keeps its reservation, so that a run of requests makes one.
+const REST: Duration = Duration::from_millis(20);
+/// After the budget had no room for a deduplication, how long until the next is tried.
+const BACK_OFF: Duration = Duration::from_secs(5);
+/// How many more instances a request may go to, if each is lost before it has read the request.
+const RETRIES: u32 = 2;
+
+pub struct Worker {
+    pool: Arc<Pool>,
+    slot: SlotId,
+    orders: mpsc::UnboundedReceiver<Order>,
+    /// Orders that came during a deduplication.
+    backlog: VecDeque<Order>,
+    last_used: Instant,
+    deduplicable_from: Instant,
+    is_rested: bool,
+    /// Kept, since putting a timer off costs far less than setting one.
+    rest: Pin<Box<Sleep>>,
+}
+
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a worker has one, and it is usually the largest"
+)]
+enum Occupant {
+    None,
+    Warm(Warm),
+    Deduplicated(Deduplicated),
+}
+
+enum Event {
+    Order(Order),
+    Rested,
+    Retired,
+    Lost(String),
+}
+
+impl Worker {
+    pub(super) fn new(
+        pool: Arc<Pool>,
+        slot: SlotId,
+        orders: mpsc::UnboundedReceiver<Order>,
+    ) -> Self {
+        Self {
+            pool,
+            slot,
+            orders,
+            backlog: VecDeque::new(),
+            last_used: Instant::now(),
+            deduplicable_from: Instant::now(),
+            is_rested: false,
+            rest: Box::pin(sleep(REST)),
+        }
+    }
+
+    pub async fn run(mut self) {
+        let mut occupant = Occupant::None;
+        while let Some(event) = self.next_event(&mut occupant).await {
+            self.is_rested = matches!(event, Event::Rested);
+            occupant = match (event, occupant) {
+                (Event::Order(order), occupant) => self.carry_out(order, occupant).await,
+                (Event::Rested, Occupant::Warm(mut warm)) => {
+                    warm.rest().await;
+                    Occupant::Warm(warm)
+                }
+                (Event::Rested, occupant) => occupant,
+                (Event::Retired, occupant) => end(occupant).await,
+                (Event::Lost(reason), _) => self.lose(&reason),
+            };
+        }
+    }
+
+    async fn carry_out(&mut self, order: Order, occupant: Occupant) -> Occupant {
+        match order {
+            Order::Run(job) => self.serve(job, occupant).await,
+            Order::Deduplicate(reply) => self.deduplicate(occupant, reply).await,
+            Order::Fork(instance, reply) => self.fork(&instance, occupant, reply).await,
+            // A request that has been assigned meanwhile wins.
+            Order::End if !self.pool.mark(self.slot, Readiness::Deduplicated, None) => occupant,
+            Order::End => end(occupant).await,
+            Order::Wake(reservation) => {
+                let mut occupant = occupant;
+                match self.make_runnable(&mut occupant, reservation).await {
+                    Ok(Some((warm, _))) => Occupant::Warm(warm),
+                    Ok(None) | Err(_) => occupant,
+                }
+            }
+            Order::Adopt(starting, reply) => {
+                let started = starting.await;
+                self.last_used = Instant::now();
+                self.pool.release(self.slot, None);
+                let (occupant, outcome) = match started {
+                    Ok(warm) => {
+                        let id = warm.core.id.clone();
+                        (Occupant::Warm(warm), Ok(id))
+                    }
+                    Err(error) => (Occupant::None, Err(error)),
+                };
+                self.publish(&occupant);
+                let _ = reply.send(outcome);
+                occupant
+            }
+        }
+    }
+
+    /// `None` once the slot is closed.
+    async fn next_event(&mut self, occupant: &mut Occupant) -> Option<Event> {
+        if let Some(order) = self.backlog.pop_front() {
+            return Some(Event::Order(order));
+        }
+        if let Occupant::None = occupant {
+            return match self.pool.close(self.slot) {
+                true => None,
+                false => self.orders.recv().await.map(Event::Order),
+            };
+        }
+        self.publish(occupant);
+        let may_rest = !self.is_rested && matches!(occupant, Occupant::Warm(_));
+        self.rest.as_mut().reset(Instant::now() + REST);
+        let lost = async {
+            match occupant {
+                Occupant::Warm(warm) => warm.watch().await,
+                _ => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            // First, so that no request goes to a guest that is known to have died.
+            reason = lost => Some(Event::Lost(reason)),
+            order = self.orders.recv() => order.map(Event::Order),
+            () = self.pool.retired.cancelled() => Some(Event::Retired),
+            () = &mut self.rest, if may_rest => Some(Event::Rested),
+        }
+    }
+
+    /// Tells admission and the policy what the slot holds.
+    fn publish(&self, occupant: &Occupant) {
+        let (readiness, resident) = match occupant {
+            Occupant::None => return,
+            Occupant::Warm(warm) => (
+                Readiness::Warm,
+                Resident::warm(warm, self.last_used, self.deduplicable_from),
+            ),
+            Occupant::Deduplicated(idle) => (
+                Readiness::Deduplicated,
+                Resident::deduplicated(idle, self.last_used),
+            ),
+        };
+        self.pool.mark(self.slot, readiness, Some(resident));
+        if self.pool.budget().has_waiters() {
+            self.pool.budget().attention.notify_one();
+        }
+    }
+
+    async fn serve(&mut self, job: Job, mut occupant: Occupant) -> Occupant {
+        let Job {
+            mut request,
+            arrived,
+            reply,
+        } = job;
+        if request.wants_phases {
+            phases::begin(arrived.into_std());
+            phases::ended(Phase::Queue);
+        }
+        let began = Instant::now();
+        let mut retries = 0..RETRIES;
+        let outcome = loop {
+            let outcome = match self.instance_for(&request, &mut occupant).await {
+                Ok((warm, start)) => {
+                    let waited = warm.reservation.take_waited();
+                    let outcome = warm.invoke(&mut request, start).await;
+                    outcome.inspect(|(answer, _)| {
+                        let took = began
+                            .elapsed()
+                            .saturating_sub(answer.duration.saturating_add(waited));
+                        self.pool.count_start(start, took);
+                    })
+                }
+                Err(error) => Err(error),
+            };
+            match outcome {
+                Err(error) if error.kind == ErrorKind::Unbegun && retries.next().is_some() => {
+                    self.lose(&format!("{error}"));
+                }
+                outcome => break outcome,
+            }
+        };
+        if (outcome.as_ref()).is_err_and(Error::is_lack_of_memory) {
+            self.pool.refuse_overdue();
+        }
+        self.pool
+            .tally(&request.id, arrived, outcome.as_ref().map(|it| &it.0));
+        self.last_used = Instant::now();
+        // Before the reply, so that a caller's next request finds this slot free.
+        self.pool.release(self.slot, request.caller_id.clone());
+        drop((request.event, request.permit, request.stream));
+        let (answer, answered) = match outcome {
+            Ok(answered) => answered,
+            Err(error) => {
+                phases::finish();
+                let _ = reply.send(Err(error));
+                return occupant;
+            }
+        };
+        let start = answer.origin.start;
+        let _ = reply.send(Ok(answer));
+        let settled = self.settle(answered, request.caller_id).await;
+        if start != Start::Warm {
+            // Only now, so that refilling the pool does not slow the request that drew on it.
+            self.pool.budget().attention.notify_one();
+        }
+        match settled {
+            Ok(Some(mut warm)) => {
+                if self.pool.budget().has_waiters() {
+                    // Its next request takes its turn with the others.
+                    warm.rest().await;
+                }
+                Occupant::Warm(warm)
+            }
+            Ok(None) => Occupant::None,
+            Err(error) => self.lose(&format!("{error}")),
+        }
+    }
+
+    /// Waits for an instance that has answered. It is free meanwhile, unless it is flushing or
+    /// finishing its init, and that takes longer than a start would.
+    async fn settle(&mut self, answered: Answered, caller: Option<String>) -> Result<Option<Warm>> {
+        let (runs_function, began) = (AtomicBool::default(), Instant::now());
+        let mut settling = pin!(answered.settle(&runs_function));
+        loop {
+            self.rest.as_mut().reset(Instant::now() + REST);
+            tokio::select! {
+                biased;
+                settled = &mut settling => return settled,
+                () = &mut self.rest => {}
+            }
+            if runs_function.load(Ordering::Relaxed) && began.elapsed() > self.pool.start_cost() {
+                break;
+            }
+        }
+        let is_held = (self.pool).hold(self.slot, &mut self.orders, &mut self.backlog);
+        let settled = settling.await;
+        if is_held {
+            self.pool.release(self.slot, caller);
+        }
+        settled
+    }
+
+    /// The occupant, made fit for `request`; failing that, a new instance.
+    /// An occupant for which there is no room stays where it is.
+    async fn instance_for(
+        &mut self,
+        request: &Request,
+        occupant: &mut Occupant,
+    ) -> Result<(Warm, Start)> {
+        if let Some((warm, start)) = self
+            .make_runnable(occupant, self.pool.budget().open())
+            .await?
+        {
+            match warm.clear_for(request).await {
+                Ok(warm) => return Ok((warm, start)),
+                Err(error) => drop(self.lose(&format!("{error}"))),
+            }
+        }
+        self.pool.new_instance().await
+    }
+
+    /// Takes the occupant, running and with room to run. `None` if there is none, or no longer.
+    /// `fresh` becomes the reservation of one that has none.
+    async fn make_runnable(
+        &mut self,
+        occupant: &mut Occupant,
+        fresh: Arc<Reservation>,
+    ) -> Result<Option<(Warm, Start)>, NoRoom> {
+        let (reservation, needed) = match occupant {
+            Occupant::None => return Ok(None),
+            Occupant::Warm(warm) => (
+                warm.reservation.clone(),
+                self.pool.deployment.running_bytes(),
+            ),
+            Occupant::Deduplicated(idle) => (fresh, idle.waking_bytes()),
+        };
+        reservation.grow_to(needed).await?;
+        Ok(match std::mem::replace(occupant, Occupant::None) {
+            Occupant::None => None,
+            Occupant::Warm(warm) => Some((warm, Start::Warm)),
+            Occupant::Deduplicated(idle) => match idle.wake(reservation).await {
+                Ok(warm) => Some((warm, Start::Wake)),
+                Err(error) => {
+                    self.lose(&format!("{error}"));
+                    None
+                }
+            },
+        })
+    }
+
+    /// The reply, if any, is sent once the VMM has gone, and only if there are patches.
+    async fn deduplicate(
+        &mut self,
+        occupant: Occupant,
+        reply: Option<oneshot::Sender<()>>,
+    ) -> Occupant {
+        let tell = || reply.map(|reply| reply.send(()));
+        let mut warm = match occupant {
+            Occupant::Warm(warm) if self.pool.mark(self.slot, Readiness::Deduplicating, None) => {
+                warm
+            }
+            Occupant::Deduplicated(_) => {
+                tell();
+                return occupant;
+            }
+            // A request that has been assigned meanwhile wins.
+            other => return other,
+        };
+        let Some(room) = warm.room_to_freeze().await else {
+            warm.reservation.stay();
+            if self.pool.budget().audit().leaving_bytes == 0 {
+                self.deduplicable_from = Instant::now() + BACK_OFF;
+            }
+            return Occupant::Warm(warm);
+        };
+        warm.reservation.leave();
+        // With state it keeps its whole reservation, so its requests could starve the waiters.
+        let must_finish = warm.core.has_state() && self.pool.budget().has_waiters();
+        let outcome = async {
+            let (frozen, encoding) = warm.freeze(room).await?;
+            let snapshot = match must_finish {
+                true => Some(encoding.await),
+                false => self.unless_a_request_comes(encoding).await,
+            };
+            let Some(snapshot) = snapshot else {
+                return Ok(Occupant::Warm(frozen.thaw().await?));
+            };
+            let (idle, guest) = frozen.replace_with(snapshot?);
+            self.pool.workers.spawn(async move {
+                guest.end().await;
+                tell();
+            });
+            Ok::<_, Error>(Occupant::Deduplicated(idle))
+        };
+        let outcome = outcome.await;
+        outcome.unwrap_or_else(|error| self.lose(&format!("{error}")))
+    }
+
+    async fn unless_a_request_comes<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
+        while !self
+            .backlog
+            .iter()
+            .any(|order| matches!(order, Order::Run(_)))
+        {
+            tokio::select! {
+                biased;
+                Some(order) = self.orders.recv() => self.backlog.push_back(order),
+                done = &mut work => return Some(done),
+            }
+        }
+        None
+    }
+
+    async fn fork(&mut self, instance: &str, mut occupant: Occupant, reply: ForkReply) -> Occupant {
+        let fork = async {
+            let gone = || Error::from(Rejected(format!("{instance} has ended")));
+            match &occupant {
+                Occupant::Warm(warm) if warm.core.id == instance => {}
+                Occupant::Deduplicated(idle) if idle.core.id == instance => {}
+                _ => return Err(gone()),
+            }
+            // Out of the policy's reach meanwhile.
+            self.pool.mark(self.slot, Readiness::Settling, None);
+            let runnable = self
+                .make_runnable(&mut occupant, self.pool.budget().open())
+                .await?;
+            let (mut warm, _) = runnable.ok_or_else(gone)?;
+            let room = match warm.room_to_fork().await {
+                Ok(room) => room,
+                Err(error) => {
+                    occupant = Occupant::Warm(warm);
+                    return Err(error);
+                }
+            };
+            let (warm, fork) = warm.fork().await?;
+            occupant = Occupant::Warm(warm);
+            Ok(Box::pin(async move {
+                let _room = room;
+                fork.await
+            }) as _)
+        };
+        let _ = reply.send(fork.await);
+        occupant
+    }
+
+    fn lose(&self, reason: &str) -> Occupant {
+        let function = self.pool.deployment.workload.name();
+        tracing::warn!(%function, "dropping an instance: {reason}");
+        self.pool.count_need();
+        self.pool.budget().attention.notify_one();
+        Occupant::None
+    }
+}
+
+async fn end(occupant: Occupant) -> Occupant {
+    if let Occupant::Warm(warm) = occupant {
+        warm.end().await;
+    }
+    Occupant::None
+}

@@ -1,0 +1,203 @@
+//! One run of a workflow, as its caller and its instance share it.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use fcfaas_protocol::MAX_REQUEST_BYTES;
+use fcfaas_protocol::workflow::{self as wire, Call, CallKind, CallOutcome};
+use fcfaas_workflow::Failure;
+use tokio_util::sync::CancellationToken;
+
+use super::{History, Workflow, locate};
+use crate::answer::{Answer, Origin};
+use fcfaas_model::catalog::Target;
+use fcfaas_model::checks::check_json;
+use fcfaas_vmm::host::cpu;
+use futures_util::future::BoxFuture;
+
+/// What a caller asks for.
+pub struct Run {
+    /// The end of its ARN: its name, and then `:UUID` if another execution has that name.
+    pub name: String,
+    /// Valid JSON.
+    pub input: Bytes,
+    pub trace_id: Option<String>,
+    pub depth: u32,
+    /// Ends it as aborted, even while it is queued.
+    pub stop: CancellationToken,
+    /// Filled as it runs.
+    pub history: History,
+}
+
+/// What the caller gets.
+pub struct Ran {
+    pub ending: Ending,
+    /// `None` if it never had an instance.
+    pub origin: Option<Origin>,
+    /// Those that ran in their functions' own instances, for want of room in the workflow's.
+    pub spilled_tasks: u32,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// With valid JSON.
+    Succeeded(Vec<u8>),
+    Failed(Failure),
+    TimedOut,
+    Aborted,
+}
+
+impl Ending {
+    fn failure(error: &str, cause: String) -> Self {
+        Self::Failed(Failure {
+            error: Some(error.to_owned()),
+            cause: Some(cause),
+        })
+    }
+}
+
+/// A task that leaves the workflow's VM. Nothing in `call` or `event` is trusted.
+pub struct Task {
+    pub tenant: String,
+    pub call: Call,
+    pub event: Bytes,
+    pub trace_id: Option<String>,
+    pub depth: u32,
+}
+
+/// Runs tasks in their functions' own instances.
+pub trait TaskRunner: Send + Sync {
+    /// Dropping the future stops the function.
+    fn run(self: Arc<Self>, task: Task) -> BoxFuture<'static, (CallOutcome, Bytes)>;
+
+    /// The revision that a request to `target` would run now.
+    fn revision_of(&self, target: &Target) -> Option<String>;
+}
+
+pub struct Execution {
+    pub workflow: Arc<Workflow>,
+    pub stop: CancellationToken,
+    pub history: History,
+    runner: Arc<dyn TaskRunner>,
+    name: String,
+    trace_id: Option<String>,
+    depth: u32,
+    spilled_tasks: Arc<AtomicU32>,
+    ending: OnceLock<wire::Ending>,
+}
+
+impl Execution {
+    pub fn new(runner: Arc<dyn TaskRunner>, workflow: Arc<Workflow>, run: Run) -> Self {
+        Self {
+            stop: run.stop,
+            history: run.history,
+            name: run.name,
+            trace_id: run.trace_id,
+            depth: run.depth,
+            spilled_tasks: Arc::default(),
+            ending: OnceLock::new(),
+            workflow,
+            runner,
+        }
+    }
+
+    /// What its guest is told.
+    pub fn begin(&self, heartbeat: Duration) -> wire::Execution {
+        let (workflow, record) = (&self.workflow, &self.workflow.record);
+        let idle_cpus = workflow.fans_out().then(cpu::idle_count);
+        wire::Execution {
+            arn: record.execution_arn(&self.name),
+            name: self.name.split(':').next().unwrap_or_default().to_owned(),
+            machine_arn: record.arn(),
+            machine_name: record.name.short.clone(),
+            role_arn: record.role_arn(),
+            started: self.history.begin(),
+            trace_id: self.trace_id.clone(),
+            records_data: record.records_data,
+            heartbeat,
+            free_host_cpus: idle_cpus
+                .unwrap_or(0)
+                .saturating_sub(workflow.settings.vcpus),
+        }
+    }
+
+    /// Runs a task that its guest does not.
+    pub fn call(
+        &self,
+        call: Call,
+        event: Bytes,
+    ) -> impl Future<Output = (CallOutcome, Bytes)> + use<> {
+        let (runner, workflow) = (self.runner.clone(), self.workflow.clone());
+        let (trace_id, depth) = (self.trace_id.clone(), self.depth + 1);
+        let spills = (call.kind == CallKind::Spill).then(|| self.spilled_tasks.clone());
+        async move {
+            if spills.is_some() && !is_member_current(&workflow, &call.function, &*runner) {
+                return (CallOutcome::Declined, Bytes::new());
+            }
+            let tenant = workflow.record.name.tenant.clone();
+            let answer = runner
+                .run(Task {
+                    tenant,
+                    call,
+                    event,
+                    trace_id,
+                    depth,
+                })
+                .await;
+            if let Some(spills) = spills.filter(|_| answer.0 != CallOutcome::Declined) {
+                spills.fetch_add(1, Relaxed);
+            }
+            answer
+        }
+    }
+
+    pub fn end(&self, ending: wire::Ending) {
+        self.ending.get_or_init(|| ending);
+    }
+
+    /// `None` is for one that was stopped before it had an instance.
+    pub fn outcome(&self, answer: Option<Answer>) -> Ran {
+        let (origin, output) = match answer {
+            Some(answer) => (Some(answer.origin), answer.payload),
+            None => Default::default(),
+        };
+        let ending = match self.ending.get().cloned() {
+            Some(wire::Ending::Succeeded) => checked(output),
+            Some(wire::Ending::Failed { error, cause }) => Ending::Failed(Failure { error, cause }),
+            Some(wire::Ending::TimedOut) => Ending::TimedOut,
+            Some(wire::Ending::Aborted) | None => Ending::Aborted,
+        };
+        let spilled_tasks = self.spilled_tasks.load(Relaxed);
+        Ran {
+            ending,
+            origin,
+            spilled_tasks,
+        }
+    }
+}
+
+/// Whether the workflow's VM has the same revision of `function` as the function's own instances.
+fn is_member_current(workflow: &Workflow, function: &str, runner: &dyn TaskRunner) -> bool {
+    let target = locate(function, &workflow.record.name.tenant).ok();
+    let mut members = workflow.members.iter();
+    let member = members.find(|it| Some(&it.target) == target.as_ref());
+    member.is_some_and(|it| {
+        runner.revision_of(&it.target).as_ref() == Some(&it.function.version.revision)
+    })
+}
+
+fn checked(output: Vec<u8>) -> Ending {
+    if output.len() > MAX_REQUEST_BYTES {
+        let cause = format!(
+            "the execution's output has {} bytes; the limit is {MAX_REQUEST_BYTES}",
+            output.len()
+        );
+        return Ending::failure("States.DataLimitExceeded", cause);
+    }
+    match check_json("the execution's output", &output) {
+        Ok(()) => Ending::Succeeded(output),
+        Err(error) => Ending::failure("States.Runtime", error.to_string()),
+    }
+}

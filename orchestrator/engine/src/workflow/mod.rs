@@ -1,0 +1,239 @@
+//! A state machine with the functions that share its VM.
+
+mod execution;
+mod history;
+mod sizing;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fcfaas_model::{Error, Result};
+use fcfaas_protocol::workflow::{self as wire, Capacity, MAX_MEMBERS};
+use fcfaas_protocol::{FunctionSpec, Runtime, RuntimeName};
+use fcfaas_store::Digest;
+use fcfaas_workflow::{FunctionUse, StateMachine};
+
+use crate::logs::FunctionLog;
+use crate::program::Spec;
+pub use execution::{Ending, Execution, Ran, Run, Task, TaskRunner};
+use fcfaas_model::catalog::{FunctionVersion, Isolation, Settings};
+use fcfaas_model::catalog::{Name, Reference, Target, WorkflowRecord, function_arn};
+use fcfaas_model::error::{NotFound, Rejected};
+pub use history::History;
+use sizing::{Need, Size};
+
+/// What the host needs to know of a definition.
+pub struct Outline {
+    uses: Vec<FunctionUse>,
+    timeout: Duration,
+}
+
+impl Outline {
+    /// It blocks.
+    pub fn of(definition: &str) -> Result<Arc<Self>> {
+        let machine = StateMachine::parse(definition)?;
+        Ok(Arc::new(Self {
+            uses: machine.functions(),
+            timeout: machine.timeout(),
+        }))
+    }
+
+    pub fn names(&self, function: &Name) -> bool {
+        let names = |it: &FunctionUse| locate(&it.name, &function.tenant);
+        (self.uses.iter().map(names)).any(|it| it.is_ok_and(|it| it.name == *function))
+    }
+}
+
+/// It never changes: a change to it, or to one of its functions, makes another.
+pub struct Workflow {
+    pub record: WorkflowRecord,
+    pub outline: Arc<Outline>,
+    pub members: Vec<Member>,
+    /// The functions that run in VMs of their own, each with the reason.
+    pub outside: Vec<(String, &'static str)>,
+    /// The functions that do not exist, each with what is wrong.
+    pub unresolved: Vec<(String, String)>,
+    /// Of the record and of every member.
+    pub revision: String,
+    /// Those of its VM.
+    pub settings: Settings,
+    shared_mib: u32,
+}
+
+/// Where a function that a workflow names can run.
+pub enum Placement {
+    Inside(Box<FunctionVersion>, FunctionLog),
+    /// In VMs of its own, for this reason.
+    Outside(&'static str),
+}
+
+/// A function that runs in the workflow's VM.
+pub struct Member {
+    pub function: FunctionVersion,
+    pub log: FunctionLog,
+    target: Target,
+    /// As the tasks write it.
+    names: Vec<String>,
+    /// How many tasks may want it at a time.
+    width: u32,
+}
+
+/// What a task of this tenant's means by `name`. No task can name another tenant's function.
+pub fn locate(name: &str, tenant: &str) -> Result<Target, Rejected> {
+    let reference = Reference::parse(name, None)?;
+    if reference.tenant.is_some_and(|it| it != tenant) {
+        return Err(Rejected::because(
+            "a workflow runs only its own tenant's functions",
+        ));
+    }
+    Ok(Target {
+        name: Name::new(reference.name, tenant),
+        qualifier: reference.qualifier.map(str::to_owned),
+    })
+}
+
+impl Workflow {
+    /// Decides where each function runs, and how large the VM is.
+    pub fn plan(
+        record: WorkflowRecord,
+        outline: Arc<Outline>,
+        find: impl Fn(&Target) -> Result<Placement, NotFound>,
+        spare_cpus: u32,
+    ) -> Self {
+        let (mut members, mut outside, mut unresolved) = (Vec::<Member>::new(), vec![], vec![]);
+        for used in &outline.uses {
+            let resolve = || {
+                let target = locate(&used.name, &record.name.tenant)?;
+                Ok::<_, Error>((find(&target)?, target))
+            };
+            match resolve() {
+                Ok((Placement::Inside(function, log), target)) => {
+                    let (names, width) = (vec![used.name.clone()], used.width);
+                    let new = Member {
+                        function: *function,
+                        log,
+                        target,
+                        names,
+                        width,
+                    };
+                    match members.iter().position(|it| it.target == new.target) {
+                        Some(known) => members[known].absorb(new),
+                        None if members.len() < MAX_MEMBERS => members.push(new),
+                        None => outside.push((used.name.clone(), "the VM has its most functions")),
+                    }
+                }
+                Ok((Placement::Outside(reason), _)) => outside.push((used.name.clone(), reason)),
+                Err(error) => {
+                    let FunctionUse { state, field, .. } = used;
+                    let fault = format!("state {state:?}, field {field}: {error}");
+                    unresolved.push((used.name.clone(), fault));
+                }
+            }
+        }
+        let settings = || members.iter().map(|member| member.function.settings());
+        let needs: Vec<_> = members.iter().map(Member::need).collect();
+        let size = Size::of(&needs, record.memory_mb, record.vcpus, spare_cpus);
+        let keeps_state = settings().any(|it| it.isolation == Isolation::None);
+        let revisions = members
+            .iter()
+            .map(|it| (&it.names, &it.function.version.revision));
+        let made_from = format!("{} {:?}", record.revision, Vec::from_iter(revisions));
+        Self {
+            revision: Digest::of(made_from.as_bytes()).to_string(),
+            settings: Settings {
+                memory_mb: size.memory_mib,
+                vcpus: size.vcpus,
+                timeout_seconds: outline.timeout.as_secs().try_into().unwrap_or(u32::MAX),
+                isolation: if keeps_state {
+                    Isolation::None
+                } else {
+                    Isolation::Rewind
+                },
+                max_age_seconds: settings().filter_map(|it| it.max_age_seconds).min(),
+                ..Settings::default()
+            },
+            shared_mib: size.shared_mib,
+            record,
+            outline,
+            members,
+            outside,
+            unresolved,
+        }
+    }
+
+    /// In a fixed order, so that workflows with the same ones share a base.
+    pub fn runtimes(&self) -> Vec<RuntimeName> {
+        let mut runtimes: Vec<_> = self
+            .members
+            .iter()
+            .map(|it| it.function.runtime())
+            .collect();
+        runtimes.sort_by_key(ToString::to_string);
+        runtimes.dedup();
+        if runtimes.is_empty() {
+            runtimes.push(Runtime::Provided.into());
+        }
+        runtimes
+    }
+
+    pub fn fans_out(&self) -> bool {
+        self.members.iter().any(|member| member.width > 1)
+    }
+
+    /// The workflow as its agent must know it, given each member's spec.
+    pub fn spec(&self, specs: Vec<FunctionSpec>, has_snapshot: bool) -> Spec {
+        let runtimes = self.runtimes();
+        let describe = |(member, spec): (&Member, FunctionSpec)| {
+            let root = runtimes
+                .iter()
+                .position(|it| *it == member.function.runtime());
+            let at_once = if self.shared_mib == 0 {
+                1
+            } else {
+                self.settings.vcpus.max(2)
+            };
+            wire::Member {
+                names: member.all_names(),
+                qualifier: member.target.qualifier.clone(),
+                root: root.and_then(|it| it.try_into().ok()).unwrap_or(0),
+                sandboxes: member.width.clamp(1, at_once).try_into().unwrap_or(1),
+                spec,
+            }
+        };
+        Spec::Workflow {
+            definition: self.record.definition.clone().into(),
+            members: self.members.iter().zip(specs).map(describe).collect(),
+            capacity: Capacity {
+                cpus: self.settings.vcpus,
+                memory_mib: self.settings.memory_mb,
+                shared_mib: self.shared_mib,
+                interpreter_mib: sizing::INTERPRETER_MIB,
+                has_snapshot,
+            },
+        }
+    }
+}
+
+impl Member {
+    fn absorb(&mut self, other: Self) {
+        self.names.extend(other.names);
+        self.width = self.width.saturating_add(other.width);
+    }
+
+    fn need(&self) -> Need {
+        let shape = self.function.shape();
+        Need {
+            memory_mib: shape.memory_mib,
+            vcpus: shape.vcpus,
+            width: self.width,
+        }
+    }
+
+    /// With those that a task is likely to work out as it runs.
+    fn all_names(&self) -> Vec<String> {
+        let (name, qualifier) = (&self.target.name.short, self.target.qualifier.as_deref());
+        let arn = function_arn(&self.function.settings().region, name, qualifier);
+        let short = qualifier.map_or_else(|| name.clone(), |it| format!("{name}:{it}"));
+        [&self.names[..], &[short, arn]].concat()
+    }
+}

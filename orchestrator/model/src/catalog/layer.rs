@@ -1,0 +1,61 @@
+//! Published layers.
+
+use std::collections::BTreeMap;
+
+use fcfaas_store::{Digest, Record, Table};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{ACCOUNT, Code, Name};
+use crate::error::NotFound;
+
+/// Kept under its name, even with no version left, so that no number is used twice.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LayerRecord {
+    pub name: Name,
+    pub region: String,
+    pub last_number: u32,
+    pub versions: BTreeMap<u32, LayerVersion>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LayerVersion {
+    #[serde(flatten)]
+    pub code: Code,
+    pub created: Timestamp,
+    pub description: String,
+    pub license: Option<String>,
+    pub runtimes: Vec<String>,
+    pub architectures: Vec<String>,
+}
+
+impl Record for LayerRecord {
+    const TABLE: Table = Table::Layers;
+
+    fn blobs(&self) -> Vec<Digest> {
+        self.versions.values().map(|it| it.code.digest).collect()
+    }
+}
+
+impl LayerRecord {
+    pub fn arn(&self) -> String {
+        format!(
+            "arn:aws:lambda:{}:{ACCOUNT}:layer:{}",
+            self.region, self.name.short
+        )
+    }
+
+    pub fn version_arn(&self, number: u32) -> String {
+        format!("{}:{number}", self.arn())
+    }
+
+    pub fn version(&self, number: u32) -> Result<&LayerVersion, NotFound> {
+        let missing = || {
+            NotFound(format!(
+                "Layer version {} does not exist",
+                self.version_arn(number)
+            ))
+        };
+        self.versions.get(&number).ok_or_else(missing)
+    }
+}

@@ -1,0 +1,41 @@
+//! What users have deployed, as the store keeps it, and Lambda's rules for changing it.
+//! All else is rebuilt from these records. Nothing here does I/O.
+
+mod alias;
+mod function;
+mod init;
+mod layer;
+mod logging;
+mod name;
+mod settings;
+mod shape;
+pub mod tags;
+mod update;
+mod url;
+mod version;
+mod workflow;
+
+pub use alias::Alias;
+pub use function::{EventConfig, FunctionRecord, Provisioned};
+pub use init::{InitInfo, Shared};
+pub use layer::{LayerRecord, LayerVersion};
+pub use logging::{Level, Logging};
+pub use name::{
+    DEFAULT_REGION, DEFAULT_TENANT, LATEST, Name, Reference, Target, check_name_of, function_arn,
+    parse_layer, parse_workflow,
+};
+pub use settings::{INIT_TIMEOUT, Isolation, Settings};
+pub use shape::Shape;
+pub use update::Update;
+pub use url::{AuthType, Cors, InvokeMode, UrlConfig};
+pub use version::{Code, Failure, FunctionVersion, Layer, State, Version, VersionId};
+
+pub use workflow::WorkflowRecord;
+
+pub const ACCOUNT: &str = "000000000000";
+
+pub fn new_id() -> String {
+    // Every request gets one, and this spares it the formatter.
+    let id = uuid::Uuid::new_v4().hyphenated();
+    id.encode_lower(&mut [0; 36]).to_owned()
+}

@@ -1,0 +1,194 @@
+//! Names, ARNs and qualifiers. An ARN's partition, region and account may be any.
+
+use std::fmt;
+
+use crate::require;
+use serde::{Deserialize, Serialize};
+
+use super::ACCOUNT;
+use crate::error::{NotFound, Rejected};
+
+pub const DEFAULT_REGION: &str = "us-east-1";
+pub const LATEST: &str = "$LATEST";
+
+pub const DEFAULT_TENANT: &str = "default";
+
+/// A function's or a layer's. Each tenant has names of its own.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub struct Name {
+    pub short: String,
+    pub tenant: String,
+}
+
+impl Name {
+    pub fn new(short: &str, tenant: &str) -> Self {
+        let (short, tenant) = (short.to_owned(), tenant.to_owned());
+        Self { short, tenant }
+    }
+}
+
+/// `NAME+TENANT`, or the name alone for the default tenant. This is its key in the store.
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.tenant.as_str() {
+            DEFAULT_TENANT => f.write_str(&self.short),
+            tenant => write!(f, "{}+{tenant}", self.short),
+        }
+    }
+}
+
+impl NotFound {
+    pub fn named(name: &Name) -> Self {
+        Self::function(&function_arn(DEFAULT_REGION, &name.short, None))
+    }
+
+    pub fn workflow(name: &Name) -> Self {
+        Self(format!(
+            "there is no workflow {}; `fcfaas workflow list` shows what is deployed",
+            name.short
+        ))
+    }
+}
+
+impl From<Name> for String {
+    fn from(name: Name) -> Self {
+        name.to_string()
+    }
+}
+
+impl From<String> for Name {
+    fn from(key: String) -> Self {
+        let (short, tenant) = key.split_once('+').unwrap_or((&key, DEFAULT_TENANT));
+        Self::new(short, tenant)
+    }
+}
+
+/// A function as a caller names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Reference<'a> {
+    pub name: &'a str,
+    pub tenant: Option<&'a str>,
+    pub qualifier: Option<&'a str>,
+}
+
+impl<'a> Reference<'a> {
+    /// Takes a name or an ARN, whole or partial, with a qualifier in it or beside it.
+    pub fn parse(text: &'a str, beside: Option<&'a str>) -> Result<Self, Rejected> {
+        let split = |text: &'a str, mark| {
+            text.split_once(mark)
+                .map_or((text, None), |(a, b)| (a, Some(b)))
+        };
+        let (name, within) = split(
+            text.split_once(":function:").map_or(text, |(_, rest)| rest),
+            ':',
+        );
+        let (name, tenant) = split(name, '+');
+        check_name(name)?;
+        tenant.map_or(Ok(()), |it| check_name_of("tenant", it))?;
+        if within
+            .zip(beside)
+            .is_some_and(|(within, beside)| within != beside)
+        {
+            return Err(Rejected::because(
+                "the qualifier in the function's name does not match the one beside it",
+            ));
+        }
+        let qualifier = within.or(beside);
+        if let Some(qualifier) = qualifier.filter(|it| *it != LATEST) {
+            check_word("version or alias", qualifier, 128)?;
+        }
+        Ok(Self {
+            name,
+            tenant,
+            qualifier,
+        })
+    }
+}
+
+/// A function, and perhaps one of its versions or aliases.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    pub name: Name,
+    pub qualifier: Option<String>,
+}
+
+impl Target {
+    pub fn qualifier_or_latest(&self) -> &str {
+        self.qualifier.as_deref().unwrap_or(LATEST)
+    }
+}
+
+pub fn function_arn(region: &str, name: &str, qualifier: Option<&str>) -> String {
+    let arn = format!("arn:aws:lambda:{region}:{ACCOUNT}:function:{name}");
+    qualifier
+        .into_iter()
+        .fold(arn, |arn, it| format!("{arn}:{it}"))
+}
+
+/// A layer's name and any version, from those two or from an ARN.
+pub fn parse_layer(text: &str) -> Result<(&str, Option<u32>), Rejected> {
+    let qualified = text.split_once(":layer:").map_or(text, |(_, rest)| rest);
+    let numbered = qualified.split_once(':');
+    let numbered = numbered.and_then(|(name, number)| Some((name, Some(number.parse().ok()?))));
+    let (name, version) = numbered.unwrap_or((qualified, None));
+    check_word("layer", name, 140)?;
+    Ok((name, version))
+}
+
+/// A workflow's name and any tenant, from `NAME` or `NAME+TENANT`.
+pub fn parse_workflow(text: &str) -> Result<(&str, Option<&str>), Rejected> {
+    let (name, tenant) = text.split_once('+').unzip();
+    let name = name.unwrap_or(text);
+    if name.starts_with('.') || check_word("workflow", &name.replace('.', "_"), 80).is_err() {
+        return Err(Rejected::because(format!(
+            "{name:?} cannot name a workflow; use at most 80 letters, digits, -, _ and inner dots"
+        )));
+    }
+    (tenant.map_or(Ok(()), |it| check_name_of("tenant", it)))?;
+    Ok((name, tenant))
+}
+
+pub fn check_name(name: &str) -> Result<(), Rejected> {
+    check_name_of("function", name)
+}
+
+pub fn check_name_of(kind: &str, name: &str) -> Result<(), Rejected> {
+    check_word(kind, name, 64)
+}
+
+pub(super) fn check_word(kind: &str, name: &str, longest: usize) -> Result<(), Rejected> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    require!(
+        (1..=longest).contains(&name.len()) && name.chars().all(is_plain),
+        "{name:?} cannot name a {kind}; use at most {longest} letters, digits, - and _"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_a_name_gives_the_same_target() {
+        for (text, beside, qualifier) in [
+            ("f", None, None),
+            ("f", Some("live"), Some("live")),
+            ("f:$LATEST", None, Some(LATEST)),
+            ("123456789012:function:f:2", Some("2"), Some("2")),
+            ("arn:aws-cn:lambda:cn-north-1:1:function:f", None, None),
+        ] {
+            let target = Reference::parse(text, beside).unwrap();
+            assert_eq!((target.name, target.qualifier), ("f", qualifier));
+        }
+        for (text, beside) in [
+            ("f:1", Some("2")),
+            ("f:", None),
+            ("../f", None),
+            ("f:a:b", None),
+        ] {
+            assert!(Reference::parse(text, beside).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! The size of a guest.
+
+/// Guest RAM beyond the function's own, for the kernel and the agent.
+const ALLOWANCE_MIB: u32 = 128;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    /// The function's memory, and any that is added for its `/tmp`.
+    pub memory_mib: u32,
+    pub vcpus: u32,
+}
+
+impl Shape {
+    pub fn ram_mib(self) -> u32 {
+        // The kernel's records of pages grow with RAM. QEMU wants whole 2 MiB.
+        (self.memory_mib + self.memory_mib / 32 + ALLOWANCE_MIB).next_multiple_of(2)
+    }
+
+    pub fn ram_bytes(self) -> u64 {
+        u64::from(self.ram_mib()) << 20
+    }
+}

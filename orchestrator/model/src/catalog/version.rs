@@ -1,0 +1,229 @@
+//! One set of code and settings: a function's latest, or a published one.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_protocol::{Runtime, RuntimeName};
+use fcfaas_store::Digest;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use sha2::{Digest as _, Sha256};
+
+use super::{InitInfo, LATEST, Logging, Name, Settings, Shape, new_id};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum VersionId {
+    Latest,
+    Published(u32),
+}
+
+impl VersionId {
+    /// `None` if it could be an alias.
+    pub fn parse(qualifier: &str) -> Option<Self> {
+        match qualifier {
+            LATEST => Some(Self::Latest),
+            number if number.starts_with(['0', '+']) => None,
+            number => number.parse().ok().map(Self::Published),
+        }
+    }
+
+    /// The key of this version's snapshot.
+    pub fn key(self, function: &Name) -> String {
+        match self {
+            Self::Latest => function.to_string(),
+            Self::Published(number) => format!("{function}.{number}"),
+        }
+    }
+}
+
+impl fmt::Display for VersionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Latest => f.write_str(LATEST),
+            Self::Published(number) => number.fmt(f),
+        }
+    }
+}
+
+impl From<VersionId> for String {
+    fn from(id: VersionId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for VersionId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(&text)
+            .ok_or_else(|| format!("{text:?} is neither $LATEST nor a version's number"))
+    }
+}
+
+/// A zip or an image archive in the store.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Code {
+    #[serde(rename = "code")]
+    pub digest: Digest,
+    /// In base64, as Lambda's clients compare it.
+    #[serde(rename = "code_sha256")]
+    pub sha256: String,
+    #[serde(rename = "code_bytes")]
+    pub bytes: u64,
+    pub is_image: bool,
+}
+
+impl Code {
+    pub fn describe(digest: Digest, bytes: &[u8]) -> Self {
+        Self {
+            digest,
+            sha256: BASE64.encode(Sha256::digest(bytes)),
+            bytes: bytes.len() as u64,
+            is_image: fcfaas_package::is_image(bytes),
+        }
+    }
+}
+
+/// A layer as a function has it, which outlasts the layer's deletion.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layer {
+    /// `None` if it came with a deploy, and was never published.
+    pub arn: Option<String>,
+    #[serde(flatten)]
+    pub code: Code,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Its init has yet to succeed.
+    Pending,
+    Active,
+    Failed(Failure),
+}
+
+impl State {
+    /// As Lambda spells it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Pending => "Pending",
+            Self::Active => "Active",
+            Self::Failed(_) => "Failed",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    /// One of Lambda's reason codes.
+    pub code: String,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Version {
+    /// Tells it from every other.
+    pub revision: String,
+    pub deployed: Timestamp,
+    #[serde(flatten)]
+    pub code: Code,
+    pub settings: Settings,
+    pub layers: Vec<Layer>,
+    pub state: State,
+    /// While it is pending: what to try in its place if it fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Box<Version>>,
+    /// Further fields of Lambda's configuration, under Lambda's names. Most are only shown again.
+    pub shown: Map<String, Value>,
+    /// What its init showed at deploy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub init: Option<InitInfo>,
+}
+
+impl Version {
+    pub fn new(code: Code, settings: Settings) -> Self {
+        Self {
+            revision: new_id(),
+            deployed: Timestamp::now(),
+            layers: Vec::new(),
+            state: State::Pending,
+            fallback: None,
+            shown: Map::new(),
+            init: None,
+            code,
+            settings,
+        }
+    }
+
+    /// A copy that is to be changed, and then proved.
+    pub fn revised(&self) -> Self {
+        Self {
+            revision: new_id(),
+            deployed: Timestamp::now(),
+            state: State::Pending,
+            ..self.clone()
+        }
+    }
+
+    /// Its fallback, as the same revision.
+    pub fn fallback(&self) -> Option<Self> {
+        let fallback = self.fallback.as_deref()?.clone();
+        let revision = self.revision.clone();
+        Some(Self {
+            revision,
+            ..fallback
+        })
+    }
+
+    /// On Lambda it applies to published versions alone, and here to `$LATEST` too.
+    pub fn has_snap_start(&self) -> bool {
+        (self.shown.get("SnapStart")).is_some_and(|it| it["ApplyOn"] == "PublishedVersions")
+    }
+
+    pub fn logging(&self) -> Logging {
+        let config = self.shown.get("LoggingConfig");
+        (config.and_then(|it| Logging::deserialize(it).ok())).unwrap_or_default()
+    }
+
+    /// Its code, and then its layers'.
+    pub fn blobs(&self) -> impl Iterator<Item = Digest> {
+        let layers = self.layers.iter().map(|layer| layer.code.digest);
+        std::iter::once(self.code.digest).chain(layers)
+    }
+
+    pub fn is_configured_like(&self, other: &Self) -> bool {
+        (&self.settings, &self.layers, &self.shown)
+            == (&other.settings, &other.layers, &other.shown)
+    }
+}
+
+/// One version of a function.
+#[derive(Debug, Clone)]
+pub struct FunctionVersion {
+    pub name: Name,
+    pub id: VersionId,
+    pub version: Version,
+}
+
+impl FunctionVersion {
+    pub fn new(name: &Name, id: VersionId, version: Version) -> Self {
+        let name = name.clone();
+        Self { name, id, version }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.version.settings
+    }
+
+    /// Known once its package has been opened.
+    pub fn runtime(&self) -> RuntimeName {
+        self.settings().runtime.unwrap_or(Runtime::Provided.into())
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.settings().shape()
+    }
+}

@@ -1,0 +1,58 @@
+//! Guests without a daemon, each booted for the occasion.
+
+use anyhow::{Result, bail};
+use fcfaas_rootfs::Progress;
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+
+use super::output;
+use super::signals::Signals;
+use crate::config::Config;
+use fcfaas_engine::launcher::Launcher;
+use fcfaas_engine::network::HostNetwork;
+use fcfaas_vmm::backend::{self, BackendKind};
+
+/// The order of its fields is that of their ends: a guest, then its cgroup, then its folder.
+pub struct Standalone {
+    runtime: Runtime,
+    signals: Signals,
+    pub launcher: Launcher,
+    _state: TempDir,
+}
+
+impl Standalone {
+    pub fn start(config: &Config, progress: &dyn Progress) -> Result<Self> {
+        let (kind, why) = backend::choose(config.backend)?;
+        why.inspect(|why| output::remark(why));
+        Self::start_on(kind, config, progress)
+    }
+
+    /// The same, without asking whether this host can run that backend.
+    pub fn start_on(kind: BackendKind, config: &Config, progress: &dyn Progress) -> Result<Self> {
+        // From here on there is something to clear up. This runtime starts no thread.
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let signals = runtime.block_on(async { Signals::listen() })?;
+        let state = tempfile::Builder::new().prefix("fcfaas-").tempdir()?;
+        let host = config.claim_host(state.path())?;
+        let (network, _) = HostNetwork::new(config.network_rules(false))?;
+        let launcher = config.launcher(kind, host, network, progress)?;
+        Ok(Self {
+            runtime,
+            signals,
+            launcher,
+            _state: state,
+        })
+    }
+
+    /// Runs `work`, unless a signal comes first.
+    pub fn run<T>(&mut self, work: impl AsyncFnOnce(&Launcher) -> Result<T>) -> Result<T> {
+        self.runtime.block_on(async {
+            tokio::select! {
+                outcome = work(&self.launcher) => outcome,
+                () = self.signals.next() => bail!("interrupted"),
+            }
+        })
+    }
+}

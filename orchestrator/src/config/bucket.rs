@@ -1,0 +1,108 @@
+//! The settings of the S3 bucket that hosts share. `docs/scaling-out.md` explains each.
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use fcfaas_store::{Bucket, BucketSettings, Store};
+use serde::Deserialize;
+
+use super::seconds;
+use fcfaas_control::installer::report_loss;
+use fcfaas_vmm::host::resolve;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct S3Config {
+    bucket: String,
+    prefix: String,
+    endpoint: Option<String>,
+    region: Option<String>,
+    access_key_id: Option<String>,
+    secret_access_key: Option<Secret>,
+    key_file: Option<PathBuf>,
+    cache_mib: NonZeroU32,
+    /// How often the index is looked at.
+    #[serde(rename = "poll_seconds", deserialize_with = "seconds")]
+    pub poll: Duration,
+    /// The length of an epoch.
+    #[serde(rename = "collect_seconds", deserialize_with = "seconds")]
+    pub collect: Duration,
+}
+
+#[derive(Clone, Deserialize)]
+struct Secret(String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("…")
+    }
+}
+
+impl Default for S3Config {
+    fn default() -> Self {
+        Self {
+            bucket: String::new(),
+            prefix: String::new(),
+            endpoint: None,
+            region: None,
+            access_key_id: None,
+            secret_access_key: None,
+            key_file: None,
+            cache_mib: const { NonZeroU32::new(10_240).unwrap() },
+            poll: Duration::from_secs(1),
+            collect: Duration::from_secs(3600),
+        }
+    }
+}
+
+impl S3Config {
+    pub fn open(&self) -> Result<Bucket> {
+        ensure!(
+            !self.bucket.is_empty() && !self.bucket.contains([':', '/']),
+            "s3.bucket must be a bucket's name alone; a folder in it is s3.prefix"
+        );
+        let is_url = |it: &String| it.starts_with("http://") || it.starts_with("https://");
+        ensure!(
+            self.endpoint.as_ref().is_none_or(is_url),
+            "s3.endpoint must begin with http:// or https://"
+        );
+        let credentials = match (self.access_key_id.clone(), self.secret_access_key.clone()) {
+            (Some(id), Some(Secret(secret))) => Some((id, secret)),
+            (None, None) => None,
+            _ => bail!("give both s3.access_key_id and s3.secret_access_key, or neither"),
+        };
+        let key_file = resolve(self.key_file.as_ref().context(
+            "s3.key_file is needed, as all in the bucket is encrypted; make one with \
+             `openssl rand -hex 32`, and give every host a copy",
+        )?)?;
+        let key = fs::read(&key_file);
+        Ok(Bucket::open(&BucketSettings {
+            bucket: self.bucket.clone(),
+            prefix: self.prefix.clone(),
+            endpoint: self.endpoint.clone(),
+            region: self.region.clone(),
+            key: key.with_context(|| format!("cannot read s3.key_file, {}", key_file.display()))?,
+            credentials,
+        })?)
+    }
+
+    /// The state folder, brought up to date unless the bucket is down.
+    pub fn open_store(&self, state_dir: &Path) -> Result<Store> {
+        let store = Store::open_shared(
+            state_dir,
+            self.open()?,
+            u64::from(self.cache_mib.get()) << 20,
+        )?;
+        let polled = store.bucket().map_or(Ok(()), Bucket::poll);
+        match polled.and_then(|()| store.catch_up(report_loss)) {
+            Err(error) if error.is_outage() => {
+                tracing::warn!("starting with what is cached: {error}");
+            }
+            outcome => outcome?,
+        }
+        Ok(store)
+    }
+}

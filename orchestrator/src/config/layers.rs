@@ -1,0 +1,89 @@
+//! Gives each lower layer its part of the configuration.
+
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use fcfaas_control::Options;
+use fcfaas_control::cluster::BucketTiming;
+use fcfaas_control::executions::ExecutionLimits;
+use fcfaas_engine::launcher::Launcher;
+use fcfaas_engine::network::{HostNetwork, NetworkRules};
+use fcfaas_engine::scheduler::PoolLimits;
+use fcfaas_rootfs::Progress;
+use fcfaas_vmm::backend::{self, BackendKind, BackendOptions};
+use fcfaas_vmm::host::Host;
+
+use super::Config;
+
+impl Config {
+    /// Call with `state_dir` locked, and before any thread starts.
+    pub fn claim_host(&self, state_dir: &Path) -> Result<Arc<Host>> {
+        Ok(Arc::new(Host::claim(state_dir, self.hang, self.first_uid)?))
+    }
+
+    pub fn network_rules(&self, has_keys: bool) -> NetworkRules {
+        NetworkRules {
+            denied: self.denied_networks.clone(),
+            api_port: self.listen.port(),
+            host_ports: has_keys.then(|| self.host_ports.clone()),
+            roles: self.roles.clone(),
+        }
+    }
+
+    /// Builds the kernel and the initramfs if they are missing. It blocks.
+    pub fn launcher(
+        &self,
+        kind: BackendKind,
+        host: Arc<Host>,
+        network: HostNetwork,
+        progress: &dyn Progress,
+    ) -> Result<Launcher> {
+        let assets = self.assets()?;
+        // A later `setup` must not pair its root image with this daemon's kernel.
+        let choice = assets.choice()?;
+        let assets = assets.trying(Some(choice));
+        let options = BackendOptions {
+            firecracker: &self.firecracker,
+            spare_vmms: self.spare_vmms,
+            guest_kernel_args: &self.guest_kernel_args,
+        };
+        let backend = backend::create(kind, &options, &host, &assets, progress)?;
+        Ok(Launcher::new(
+            backend,
+            host,
+            network,
+            Box::new(assets),
+            self.baselines,
+        ))
+    }
+
+    pub fn control_options(&self) -> Result<Options> {
+        let bytes = |mib: NonZeroU32| u64::from(mib.get()) << 20;
+        Ok(Options {
+            state_dir: self.state_dir()?,
+            policy: self.policy()?,
+            pools: PoolLimits {
+                max_instances: self.max_instances.get(),
+                max_queue: self.max_queue,
+            },
+            executions: ExecutionLimits {
+                max_running: self.max_instances.get(),
+                backlog_bytes: bytes(self.execution_backlog_mib),
+                retention: self.execution_retention,
+                retention_bytes: bytes(self.execution_retention_mib),
+                drain: self.drain,
+            },
+            event_backlog_bytes: bytes(self.event_backlog_mib),
+            event_retry: self.event_retry,
+            host_ports: self.host_ports.clone(),
+            logs_requests: self.log_requests,
+            log_file_bytes: u64::from(self.log_file_mib) << 20,
+            bucket: self.s3.as_ref().map(|s3| BucketTiming {
+                poll: s3.poll,
+                epoch: s3.collect,
+            }),
+        })
+    }
+}

@@ -1,0 +1,301 @@
+//! The daemon's settings. `docs/configuration.md` explains each.
+
+mod bucket;
+mod layers;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use fcfaas_memory::policy;
+use fcfaas_network::Block;
+use serde::{Deserialize, Deserializer};
+
+pub use bucket::S3Config;
+use fcfaas_engine::launcher::Baselines;
+use fcfaas_engine::roles::RoleConfig;
+use fcfaas_model::spelling::reword;
+use fcfaas_vmm::backend::{BackendChoice, FirecrackerConfig};
+use fcfaas_vmm::host::resolve;
+
+/// Where the daemon listens, unless told otherwise.
+const DEFAULT_ADDRESS: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9001);
+
+const INSTALLED: &str = "/etc/fcfaas/fcfaas.toml";
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: SocketAddr,
+    /// Where metrics are served without keys.
+    pub metrics_listen: Option<SocketAddr>,
+    pub backend: BackendChoice,
+    pub state_dir: Option<PathBuf>,
+    pub cache_dir: Option<PathBuf>,
+    /// Instances of one function, and so its concurrent requests.
+    pub max_instances: NonZeroUsize,
+    /// Requests that may wait for one function.
+    pub max_queue: usize,
+    /// Of one function's events, waiting or failed.
+    pub event_backlog_mib: NonZeroU32,
+    /// The wait before an event's second attempt. That before its third is twice this.
+    #[serde(rename = "event_retry_seconds", deserialize_with = "seconds")]
+    pub event_retry: Duration,
+    /// Of one workflow's executions that have yet to end.
+    pub execution_backlog_mib: NonZeroU32,
+    /// How long an execution that has ended is kept.
+    #[serde(rename = "execution_retention_seconds", deserialize_with = "seconds")]
+    pub execution_retention: Duration,
+    /// Of one workflow's executions that have ended.
+    pub execution_retention_mib: NonZeroU32,
+    /// Pooled VMs of one function.
+    pub max_pooled: usize,
+    /// Firecrackers that are jailed ahead of need, for any function.
+    pub spare_vmms: usize,
+    pub memory_budget_mib: Option<NonZeroU32>,
+    /// How long a request waits for room in the budget.
+    #[serde(rename = "memory_wait_seconds", deserialize_with = "seconds")]
+    pub memory_wait: Duration,
+    /// Idle time before deduplication.
+    #[serde(rename = "idle_seconds", deserialize_with = "seconds")]
+    pub idle: Duration,
+    /// The most idle time that an instance can earn by being used often.
+    #[serde(rename = "keep_alive_seconds", deserialize_with = "seconds")]
+    pub keep_alive: Duration,
+    /// Further idle time before a deduplicated instance is dropped.
+    #[serde(rename = "keep_dedup_seconds", deserialize_with = "seconds")]
+    pub keep_dedup: Duration,
+    /// How long a shutdown waits for requests in flight.
+    #[serde(rename = "drain_seconds", deserialize_with = "seconds")]
+    pub drain: Duration,
+    /// How long a VMM or an agent may take over one step.
+    #[serde(rename = "hang_seconds", deserialize_with = "seconds")]
+    pub hang: Duration,
+    pub log_format: LogFormat,
+    /// Whether the daemon's log has a line for each request.
+    pub log_requests: bool,
+    /// The size at which a function's log file is rotated; 0 for no files.
+    pub log_file_mib: u32,
+    /// The start of the ids that VMMs and sandboxes run as.
+    pub first_uid: Option<u32>,
+    /// Added to the guest kernel's command line.
+    pub guest_kernel_args: String,
+    /// How long a client may keep the daemon waiting.
+    #[serde(rename = "client_timeout_seconds", deserialize_with = "seconds")]
+    pub client_timeout: Duration,
+    /// No function can reach these.
+    pub denied_networks: Vec<Block>,
+    /// Once there are keys, the only ones that an allow-list may name.
+    pub host_ports: Vec<u16>,
+    pub roles: Vec<RoleConfig>,
+    pub tls: Option<TlsConfig>,
+    pub s3: Option<S3Config>,
+    pub firecracker: FirecrackerConfig,
+    /// The guest assets that `setup` is trying out.
+    #[serde(skip)]
+    pub candidates: Option<fcfaas_rootfs::Choice>,
+    /// Only a daemon that `fcfaas bench` starts has them.
+    #[serde(skip)]
+    pub baselines: Option<Baselines>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Files in PEM.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsConfig {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let policy = policy::Settings::default();
+        Self {
+            listen: DEFAULT_ADDRESS,
+            backend: BackendChoice::Auto,
+            state_dir: None,
+            cache_dir: None,
+            max_instances: const { NonZeroUsize::new(16).unwrap() },
+            max_queue: 256,
+            event_backlog_mib: const { NonZeroU32::new(1024).unwrap() },
+            event_retry: Duration::from_secs(60),
+            execution_backlog_mib: const { NonZeroU32::new(256).unwrap() },
+            execution_retention: Duration::from_secs(86_400),
+            execution_retention_mib: const { NonZeroU32::new(256).unwrap() },
+            max_pooled: policy.max_pooled,
+            spare_vmms: 2,
+            memory_budget_mib: None,
+            memory_wait: Duration::from_secs(10),
+            idle: policy.idle,
+            keep_alive: policy.keep_alive,
+            keep_dedup: policy.keep_dedup,
+            drain: Duration::from_secs(30),
+            // Enough for a boot on a loaded, emulated host.
+            hang: Duration::from_secs(120),
+            metrics_listen: None,
+            log_format: LogFormat::Text,
+            log_requests: false,
+            log_file_mib: 8,
+            first_uid: None,
+            guest_kernel_args: String::new(),
+            client_timeout: Duration::from_secs(30),
+            denied_networks: Vec::new(),
+            host_ports: Vec::new(),
+            roles: Vec::new(),
+            tls: None,
+            s3: None,
+            candidates: None,
+            baselines: None,
+            firecracker: FirecrackerConfig::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads a TOML file. Without one, root gets the installed service's, and others the defaults.
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        let installed =
+            Some(Path::new(INSTALLED)).filter(|it| fcfaas_vmm::host::is_root() && it.exists());
+        let Some(path) = path.or(installed) else {
+            return Ok(Self::default());
+        };
+        let read = || {
+            let text = fcfaas_package::decode_text(std::fs::read(path)?)?;
+            toml::from_str(&text).map_err(|error| anyhow!(reword(&error.to_string())))
+        };
+        read().with_context(|| format!("cannot use the configuration file {}", path.display()))
+    }
+
+    pub fn policy(&self) -> Result<policy::Settings> {
+        let total = fcfaas_vmm::host::memory::total_bytes()?;
+        let budget = self.memory_budget_mib.map(|mib| u64::from(mib.get()) << 20);
+        ensure!(
+            budget.is_none_or(|budget| budget <= total),
+            "memory_budget_mib is more than this host's {} MiB",
+            total >> 20
+        );
+        Ok(policy::Settings {
+            // The rest is for the kernel, and for whatever else the host runs.
+            budget: budget.unwrap_or(total / 5 * 4),
+            idle: self.idle,
+            keep_alive: self.keep_alive.max(self.idle),
+            keep_dedup: self.keep_dedup,
+            max_pooled: self.max_pooled,
+        })
+    }
+
+    pub fn state_dir(&self) -> Result<PathBuf> {
+        if let Some(dir) = &self.state_dir {
+            return Ok(resolve(dir)?);
+        }
+        if fcfaas_vmm::host::is_root() {
+            return Ok("/var/lib/fcfaas".into());
+        }
+        let states = std::env::var_os("XDG_STATE_HOME")
+            .map(PathBuf::from)
+            .filter(|dir| dir.is_absolute())
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+            .context("this user has no home folder; pass --state-dir")?;
+        Ok(states.join("fcfaas"))
+    }
+
+    pub fn cache_dir(&self) -> Result<PathBuf> {
+        Ok(match &self.cache_dir {
+            Some(dir) => resolve(dir)?,
+            None => resolve(&fcfaas_rootfs::default_cache_dir()?)?,
+        })
+    }
+
+    pub fn assets(&self) -> Result<fcfaas_rootfs::Assets> {
+        Ok(fcfaas_rootfs::Assets::new(self.cache_dir()?).trying(self.candidates.clone()))
+    }
+}
+
+pub fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    const TEN_YEARS: f64 = 10.0 * 365.0 * 86_400.0;
+    let in_range = |seconds: f64| {
+        ensure!(
+            (0.001..=TEN_YEARS).contains(&seconds),
+            "expected from 0.001 to {TEN_YEARS} seconds"
+        );
+        Ok(Duration::from_secs_f64(seconds))
+    };
+    let seconds = f64::deserialize(deserializer)
+        .ok()
+        .context("expected a number of seconds, without quotes");
+    seconds.and_then(in_range).map_err(serde::de::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use fcfaas_model::catalog::Settings;
+
+    #[test]
+    fn the_nearest_key_is_named() {
+        for (typed, meant) in [
+            ("max_instance", "max_instances"),
+            ("stateDir", "state_dir"),
+            ("idle", "idle_seconds"),
+            ("memory_budget", "memory_budget_mib"),
+            ("firecracker.jailor", "jailer"),
+        ] {
+            let error = toml::from_str::<Config>(&format!("{typed} = 1")).unwrap_err();
+            let message = reword(&error.to_string());
+            assert!(message.contains(&format!("one is `{meant}`")), "{message}");
+        }
+        let error = serde_json::from_str::<Settings>(r#"{"memory": 1}"#).unwrap_err();
+        assert!(reword(&error.to_string()).contains("one is `memory_mb` at line 1"));
+    }
+
+    #[test]
+    fn periods_may_be_whole_or_fractional() {
+        let config: Config = toml::from_str("idle_seconds = 0.5\nkeep_dedup_seconds = 7").unwrap();
+        assert_eq!(config.idle, Duration::from_millis(500));
+        assert_eq!(config.keep_dedup, Duration::from_secs(7));
+    }
+
+    #[test]
+    fn the_shipped_file_has_every_key_and_each_can_be_uncommented() {
+        let shipped = include_str!("../../../packaging/debian/fcfaas.toml");
+        // A setting has no space after its mark, and prose has.
+        let lines = shipped.lines().map(|line| {
+            line.strip_prefix('#')
+                .filter(|it| !it.starts_with(' '))
+                .unwrap_or(line)
+        });
+        let uncommented = Vec::from_iter(lines).join("\n");
+        toml::from_str::<Config>(shipped).unwrap();
+        toml::from_str::<Config>(&uncommented).unwrap();
+        let listing = toml::from_str::<Config>("unknown = 1").unwrap_err();
+        let (_, keys) = listing.message().split_once("one of ").unwrap();
+        for key in keys.split(", ").map(|it| it.trim_matches('`')) {
+            let forms = [format!("\n{key} = "), format!("[{key}]")];
+            assert!(forms.iter().any(|it| uncommented.contains(it)), "{key}");
+        }
+    }
+
+    #[test]
+    fn senseless_values_and_unknown_keys_are_refused() {
+        for text in [
+            "idle_seconds = -1",
+            "idle_seconds = nan",
+            "keep_alive_seconds = 1e300",
+            "memory_budget_mib = 0",
+            "max_instances = 0",
+            "max_instance = 4",
+        ] {
+            assert!(toml::from_str::<Config>(text).is_err(), "{text}");
+        }
+    }
+}

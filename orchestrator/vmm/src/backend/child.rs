@@ -1,0 +1,193 @@
+//! A VMM's or an agent's process, and what must go when it does.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fcfaas_model::{Context, Error, Result, host_error};
+use parking_lot::Mutex;
+use rustix::process::Pid;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio_util::sync::CancellationToken;
+
+use super::process_id::ProcessId;
+use super::{Gauge, GuestProcess};
+use crate::host::Host;
+use crate::host::memory::held_by_vmm;
+use fcfaas_model::text::printable;
+
+const CONSOLE_BYTES: usize = 4096;
+const CONSOLE_LINES_SHOWN: usize = 12;
+
+/// A child that is killed, off the caller's path, when this is dropped.
+///
+/// It is not reaped before then, so its id stays its own even if it dies.
+pub struct Child {
+    pub id: ProcessId,
+    /// For the log.
+    name: Arc<Mutex<String>>,
+    /// How long it may take over one step.
+    pub patience: Duration,
+    remains: Option<Remains>,
+    console: Arc<Mutex<VecDeque<u8>>>,
+    exited: CancellationToken,
+}
+
+/// Dropping this blocks until the process has gone, then frees its belongings.
+struct Remains {
+    process: std::process::Child,
+    id: ProcessId,
+    belongings: Vec<Box<dyn Send + Sync>>,
+}
+
+impl Drop for Remains {
+    fn drop(&mut self) {
+        let killed = self.process.kill();
+        self.id.retire();
+        if let Err(error) = killed.and_then(|()| self.process.wait()) {
+            tracing::warn!(pid = self.process.id(), "cannot end a child: {error}");
+        }
+    }
+}
+
+impl Child {
+    /// Starts `command`, keeping `belongings` until the process has gone. It blocks.
+    pub fn spawn(
+        host: &Host,
+        name: &str,
+        mut command: Command,
+        belongings: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (output, input) = io::pipe()?;
+        let output = pipe::Receiver::from_owned_fd(output.into())?;
+        host.mark(&mut command);
+        // In its own group, so that Ctrl-C reaches only the daemon, which drains first.
+        command
+            .stdout(input.try_clone()?)
+            .stderr(input)
+            .process_group(0);
+        let process = command
+            .spawn()
+            .with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        let id = ProcessId::new(Pid::from_child(&process));
+        let child = Self {
+            id: id.clone(),
+            name: Arc::new(Mutex::new(name.to_owned())),
+            patience: host.patience,
+            remains: Some(Remains {
+                process,
+                id,
+                belongings: vec![Box::new(belongings)],
+            }),
+            console: Arc::default(),
+            exited: CancellationToken::new(),
+        };
+        let (console, exited) = (child.console.clone(), child.exited.clone());
+        tokio::spawn(read_console(child.name.clone(), output, console, exited));
+        Ok(child)
+    }
+
+    /// Reads what ending it would free.
+    pub fn gauge(&self) -> Gauge {
+        let id = self.id.clone();
+        Arc::new(move || id.with(|pid| Ok(held_by_vmm(pid))).ok()?)
+    }
+
+    pub fn rename(&self, name: &str) {
+        name.clone_into(&mut self.name.lock());
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.exited.is_cancelled()
+    }
+
+    /// Runs a step that needs the child, and fails if it exits or hangs meanwhile.
+    pub async fn step<T>(&self, name: &str, step: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = tokio::select! {
+            biased;
+            outcome = step => outcome,
+            () = self.exited.cancelled() => Err(host_error!("the process exited")),
+            () = tokio::time::sleep(self.patience) => Err(host_error!("no answer in {:?}", self.patience)),
+        };
+        match outcome {
+            Ok(value) => Ok(value),
+            Err(error) => Err(self.explain(error.context(format!("cannot {name}"))).await),
+        }
+    }
+}
+
+#[async_trait]
+impl GuestProcess for Child {
+    fn patience(&self) -> Duration {
+        self.patience
+    }
+
+    fn keep(&mut self, belonging: Box<dyn Send + Sync>) {
+        if let Some(remains) = &mut self.remains {
+            remains.belongings.push(belonging);
+        }
+    }
+
+    async fn explain(&self, error: Error) -> Error {
+        // A dying child's sockets may close before its output is read.
+        let _ = tokio::time::timeout(Duration::from_millis(200), self.exited.cancelled()).await;
+        let console = Vec::from(self.console.lock().clone());
+        let console = String::from_utf8_lossy(&console);
+        let lines: Vec<_> = console.trim().lines().collect();
+        if lines.is_empty() {
+            return error;
+        }
+        let last = lines[lines.len().saturating_sub(CONSOLE_LINES_SHOWN)..].join("\n");
+        host_error!("{error}; its console ends:\n{}", printable(&last))
+    }
+
+    async fn end(&mut self) {
+        let remains = self.remains.take();
+        let _ = tokio::task::spawn_blocking(|| drop(remains)).await;
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // A runtime that is shutting down drops the closure instead, to the same effect.
+        if let Some(remains) = self.remains.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn_blocking(|| drop(remains));
+        }
+    }
+}
+
+async fn read_console(
+    name: Arc<Mutex<String>>,
+    mut output: pipe::Receiver,
+    console: Arc<Mutex<VecDeque<u8>>>,
+    exited: CancellationToken,
+) {
+    let mut chunk = [0; 512];
+    let mut line = Vec::new();
+    while let Ok(read @ 1..) = output.read(&mut chunk).await {
+        let mut console = console.lock();
+        console.extend(&chunk[..read]);
+        let excess = console.len().saturating_sub(CONSOLE_BYTES);
+        console.drain(..excess);
+        for &byte in &chunk[..read] {
+            line.push(byte);
+            if byte == b'\n' || line.len() == CONSOLE_BYTES {
+                let text = String::from_utf8_lossy(&line);
+                tracing::debug!(
+                    instance = *name.lock(),
+                    "console: {}",
+                    printable(text.trim_end())
+                );
+                line.clear();
+            }
+        }
+    }
+    exited.cancel();
+}

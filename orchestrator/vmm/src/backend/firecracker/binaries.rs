@@ -1,0 +1,82 @@
+//! Finding Firecracker and its jailer.
+
+use std::path::{Path, PathBuf};
+
+use fcfaas_model::{Context, Result, ensure};
+use fcfaas_rootfs::{Assets, FIRECRACKER_VERSION, FirecrackerBinaries, Progress, find_program};
+
+use crate::backend::program_version;
+use serde::Deserialize;
+
+/// Earlier ones let data overtake the reset of vsock after a restore.
+const OLDEST_VERSION: (u32, u32) = (1, 16);
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FirecrackerConfig {
+    pub binary: Option<PathBuf>,
+    pub jailer: Option<PathBuf>,
+    pub release_url: String,
+}
+
+impl Default for FirecrackerConfig {
+    fn default() -> Self {
+        Self {
+            binary: None,
+            jailer: None,
+            release_url: fcfaas_rootfs::FIRECRACKER_RELEASES.to_owned(),
+        }
+    }
+}
+
+/// The configured binaries, or those on PATH, or the pinned release from the
+/// cache. With `download`, that release is fetched if it is missing.
+pub fn find_binaries(
+    config: &FirecrackerConfig,
+    assets: &Assets,
+    download: Option<&dyn Progress>,
+) -> Result<Option<FirecrackerBinaries>> {
+    let firecracker = find(config.binary.as_deref(), "firecracker")?;
+    let jailer = find(config.jailer.as_deref(), "jailer")?;
+    if let (Some(firecracker), Some(jailer)) = (firecracker, jailer) {
+        return Ok(Some(FirecrackerBinaries {
+            firecracker,
+            jailer,
+        }));
+    }
+    ensure!(
+        config.binary.is_none() && config.jailer.is_none(),
+        "set both `binary` and `jailer` under [firecracker], or put the other on PATH"
+    );
+    match download {
+        Some(progress) => Ok(Some(assets.firecracker(&config.release_url, progress)?)),
+        None => Ok(assets.cached_firecracker()),
+    }
+}
+
+fn find(configured: Option<&Path>, name: &str) -> Result<Option<PathBuf>> {
+    let Some(path) = configured.map(Path::to_owned).or(find_program(name).ok()) else {
+        return Ok(None);
+    };
+    // The jailer names the jail after the file that links lead to.
+    let real = path.canonicalize();
+    real.map(Some)
+        .with_context(|| format!("cannot find {name} at {}", path.display()))
+}
+
+/// Returns what Firecracker calls itself, if it is recent enough.
+pub fn check_version(binaries: &FirecrackerBinaries) -> Result<String> {
+    let stated = program_version(&binaries.firecracker)?;
+    ensure!(
+        parse_version(&stated).is_some_and(|version| version >= OLDEST_VERSION),
+        "{} is {stated:?}; install Firecracker {FIRECRACKER_VERSION}, or take it off PATH \
+         so that fcfaas downloads that",
+        binaries.firecracker.display()
+    );
+    Ok(stated)
+}
+
+fn parse_version(stated: &str) -> Option<(u32, u32)> {
+    let mut parts = stated.strip_prefix("Firecracker v")?.split('.');
+    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+}

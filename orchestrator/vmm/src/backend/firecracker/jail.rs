@@ -1,0 +1,169 @@
+//! One chroot, user, cgroup and network namespace for each VMM.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Weak};
+
+use fcfaas_model::{Context, Result, ensure};
+use fcfaas_network::{Link, Namespace};
+use fcfaas_rootfs::FirecrackerBinaries;
+use rustix::fs::{Mode, OFlags};
+
+use crate::backend::Child;
+use crate::backend::namespaces::Namespaces;
+use crate::host::{Cgroup, Cgroups, Host, Staged, User};
+use fcfaas_model::catalog::Shape;
+
+/// In the jail's own folder, because the VMM could swap a subfolder for a link.
+pub const API_SOCKET: &str = "api.sock";
+
+const FIRECRACKER: &str = "firecracker";
+const JAILER: &str = "jailer";
+
+/// What Firecracker and KVM need besides guest RAM.
+const VMM_BYTES: u64 = 64 << 20;
+/// Besides its vCPUs, a VMM has a thread for devices, and one for its API that mostly waits.
+const VMM_CPUS: u32 = 1;
+
+pub struct Jailer {
+    host: Arc<Host>,
+    cgroups: Cgroups,
+    namespaces: Namespaces,
+    /// Copies, so that an upgrade cannot change the VMM under this daemon's snapshots.
+    programs: Staged,
+}
+
+/// All that one VMM is given. It goes when the VMM has ended.
+struct Cell {
+    id: String,
+    cgroup: Arc<Cgroup>,
+    dir: Staged,
+    user: User,
+    namespace: Namespace,
+}
+
+/// A VMM that has just been started, with no guest.
+pub struct Jailed {
+    pub child: Child,
+    pub jail: Jail,
+    pub link: Link,
+    /// The child owns it.
+    pub cgroup: Weak<Cgroup>,
+}
+
+/// The folder that a VMM sees as its root.
+#[derive(Debug, Clone)]
+pub struct Jail(PathBuf);
+
+impl Jailer {
+    pub fn new(host: Arc<Host>, binaries: &FirecrackerBinaries) -> Result<Self> {
+        let programs = host.scratch.stage("programs");
+        fs::create_dir(&programs)?;
+        fs::copy(&binaries.firecracker, programs.join(FIRECRACKER))?;
+        fs::copy(&binaries.jailer, programs.join(JAILER))?;
+        Ok(Self {
+            cgroups: Cgroups::create(&host.tag)?,
+            namespaces: Namespaces::prepare(Namespace::for_vmm)?,
+            host,
+            programs,
+        })
+    }
+
+    fn prepare(&self) -> Result<(Cell, Link)> {
+        let (namespace, link) = self.namespaces.take()?;
+        let user = self.host.users.take()?;
+        namespace.hand_tap_to(user.id)?;
+        // A user is free again only once all of its earlier cell has gone.
+        let id = format!("vmm-{:x}", user.id);
+        let cell = Cell {
+            cgroup: Arc::new(self.cgroups.child(&id)?),
+            dir: Staged::adopt(self.host.scratch.dir().join(FIRECRACKER).join(&id)),
+            user,
+            id,
+            namespace,
+        };
+        Ok((cell, link))
+    }
+
+    /// Gives a VMM that has started the room for a guest.
+    pub fn make_room(&self, cgroup: &Cgroup, shape: Shape) -> Result<()> {
+        // A written page is charged three times at worst: as the guest's copy, as the
+        // hole of the memory file that it filled, and in the diff that a save writes.
+        let limit = 3 * shape.ram_bytes() + VMM_BYTES;
+        let file = cgroup.dir().join(self.cgroups.version.memory_limit_file());
+        fs::write(&file, limit.to_string())
+            .with_context(|| format!("cannot set {}", file.display()))?;
+        let cpu = self.cgroups.cpu_limit(shape.vcpus + VMM_CPUS);
+        cpu.map_or(Ok(()), |limit| cgroup.limit_cpu(limit))
+    }
+
+    /// Runs the jailer, which becomes Firecracker. It blocks.
+    pub fn start(&self) -> Result<Jailed> {
+        let (cell, link) = self.prepare()?;
+        let version = self.cgroups.version;
+        let user = cell.user.id.to_string();
+        let mut command = Command::new(self.programs.join(JAILER));
+        command.env_clear().stdin(Stdio::null());
+        command.args(["--id", &cell.id, "--uid", &user, "--gid", &user]);
+        command
+            .arg("--exec-file")
+            .arg(self.programs.join(FIRECRACKER));
+        command
+            .arg("--chroot-base-dir")
+            .arg(self.host.scratch.dir());
+        command.args(["--cgroup-version", &(version as u8).to_string()]);
+        command.arg("--netns").arg(cell.namespace.path());
+        command.args(["--parent-cgroup", &self.host.tag]);
+        command.args([
+            "--cgroup",
+            &format!("{}={VMM_BYTES}", version.memory_limit_file()),
+        ]);
+        if let Some((file, quota)) = self.cgroups.cpu_limit(VMM_CPUS) {
+            command.args(["--cgroup", &format!("{file}={quota}")]);
+        }
+        command.args(["--", "--api-sock", API_SOCKET, "--level", "Warning"]);
+        Ok(Jailed {
+            jail: Jail(cell.dir.join("root")),
+            cgroup: Arc::downgrade(&cell.cgroup),
+            child: Child::spawn(&self.host, &cell.id.clone(), command, cell)?,
+            link,
+        })
+    }
+}
+
+impl Jail {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    /// Shares a staged file. It stays root's, so the VMM can only read it.
+    pub fn link(&self, file: &Path, name: &str) -> Result<()> {
+        fs::hard_link(file, self.path(name)).with_context(|| format!("cannot link {name}"))
+    }
+
+    pub fn copy(&self, file: &Path, name: &str) -> Result<()> {
+        fs::copy(file, self.path(name)).with_context(|| format!("cannot copy {name}"))?;
+        Ok(())
+    }
+
+    pub fn write(&self, bytes: &[u8], name: &str) -> Result<()> {
+        fs::write(self.path(name), bytes).with_context(|| format!("cannot write {name}"))
+    }
+
+    pub fn remove(&self, name: &str) -> Result<()> {
+        fs::remove_file(self.path(name)).with_context(|| format!("cannot remove {name}"))
+    }
+
+    /// Opens what the VMM wrote, trusting neither its kind nor its size.
+    pub fn open(&self, name: &str, max_bytes: u64) -> Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::open(self.path(name), flags, Mode::empty())?);
+        let found = file.metadata()?;
+        ensure!(
+            found.is_file() && found.len() <= max_bytes,
+            "{name} is not a file of at most {max_bytes} bytes"
+        );
+        Ok(file)
+    }
+}

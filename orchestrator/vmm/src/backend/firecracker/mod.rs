@@ -1,0 +1,169 @@
+//! Stock Firecracker, always under its jailer.
+
+mod api;
+mod binaries;
+mod jail;
+mod spares;
+mod vm;
+mod vmm;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use fcfaas_model::{Context, Result, ensure};
+use fcfaas_network::TAP_NAME;
+use fcfaas_rootfs::{FirecrackerBinaries, Root};
+use parking_lot::Mutex;
+
+use super::{
+    Backend, BackendKind, Blueprint, BootFiles, CODE_DRIVE, GuestProcess, Machine, Restore, Saved,
+    Started, root_drive,
+};
+use crate::background::blocking;
+use crate::host::{Host, Staged};
+use crate::phases::{self, Phase};
+pub use binaries::{FirecrackerConfig, check_version, find_binaries};
+use jail::Jailer;
+use spares::Spares;
+use vm::Vm;
+use vmm::Vmm;
+
+pub struct Firecracker(Arc<Shared>);
+
+/// Its fields end in order: the spares before their cgroups' parent.
+struct Shared {
+    spares: Arc<Spares>,
+    host: Arc<Host>,
+    jailer: Jailer,
+    boot: BootFiles,
+    version: String,
+    fingerprint: String,
+    /// Root images by id, copied to where jails can link to them.
+    roots: Mutex<HashMap<String, Arc<Staged>>>,
+}
+
+impl Firecracker {
+    pub(super) fn new(
+        host: Arc<Host>,
+        binaries: FirecrackerBinaries,
+        boot: BootFiles,
+        spare_vmms: usize,
+    ) -> Result<Self> {
+        ensure!(
+            host.scratch.is_in_memory(),
+            "cannot mount a tmpfs for the jails; run fcfaas as root, with CAP_SYS_ADMIN"
+        );
+        let version = check_version(&binaries)?;
+        Ok(Self(Arc::new(Shared {
+            fingerprint: format!("{version} {TAP_NAME} {}", boot.fingerprint),
+            jailer: Jailer::new(host.clone(), &binaries)?,
+            roots: Mutex::default(),
+            spares: Spares::new(spare_vmms),
+            version,
+            host,
+            boot,
+        })))
+    }
+
+    /// An unconfigured VMM, in a jail that has the drives.
+    async fn launch(&self, id: &str, blueprint: &Blueprint) -> Result<Vmm> {
+        let mut vmm = match self.0.spares.take() {
+            Some(spare) => spare,
+            None => self.0.clone().start_vmm().await?,
+        };
+        vmm.child.rename(id);
+        vmm.child.keep(Box::new(blueprint.belongings()));
+        // These touch only a tmpfs and a cgroup, and take less time than a thread needs to wake.
+        let cgroup = vmm.cgroup.upgrade().context("the VMM has ended")?;
+        self.0.jailer.make_room(&cgroup, blueprint.shape)?;
+        for (index, root) in blueprint.roots.iter().enumerate() {
+            vmm.jail
+                .link(&self.0.staged_root(root)?, &root_drive(index))?;
+        }
+        vmm.jail.link(&blueprint.code, CODE_DRIVE)?;
+        Ok(vmm)
+    }
+
+    async fn power_on(&self, id: &str, blueprint: &Blueprint) -> Result<Vm> {
+        let vmm = self.launch(id, blueprint).await?;
+        let (shared, jail) = (self.0.clone(), vmm.jail.clone());
+        let furnish = move || {
+            jail.copy(&shared.boot.kernel.vmlinux, vmm::KERNEL)?;
+            jail.link(&shared.boot.initramfs, vmm::INITRAMFS)
+        };
+        blocking(furnish).await?;
+        phases::ended(Phase::Prepare);
+        vmm.power_on(blueprint, &self.0.boot.kernel_args).await
+    }
+}
+
+impl Shared {
+    async fn start_vmm(self: Arc<Self>) -> Result<Vmm> {
+        let jailed = blocking(move || self.jailer.start()).await;
+        phases::ended(Phase::Prepare);
+        let vmm = Vmm::attach(jailed.context("cannot prepare a jail")?).await?;
+        phases::ended(Phase::Vmm);
+        Ok(vmm)
+    }
+
+    fn staged_root(&self, root: &Root) -> Result<Arc<Staged>> {
+        let staged = self.roots.lock().get(&root.id).cloned();
+        staged.context("a root image was not prepared")
+    }
+}
+
+#[async_trait]
+impl Backend for Firecracker {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Firecracker
+    }
+
+    fn vmm(&self) -> Option<&str> {
+        Some(&self.0.version)
+    }
+
+    fn fingerprint(&self) -> &str {
+        &self.0.fingerprint
+    }
+
+    fn is_refilling(&self) -> bool {
+        self.0.spares.is_refilling()
+    }
+
+    fn prepare(&self, root: &Root) -> Result<()> {
+        if self.0.staged_root(root).is_err() {
+            let staged = Arc::new(self.0.host.scratch.stage("root.img"));
+            std::fs::copy(&root.image, &*staged)?;
+            self.0.roots.lock().entry(root.id.clone()).or_insert(staged);
+        }
+        Ok(())
+    }
+
+    async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
+        let vm = self.power_on(id, blueprint).await?;
+        Ok(Started {
+            channel: vm.connect().await?,
+            machine: Box::new(vm),
+        })
+    }
+
+    async fn save_unbooted(&self, id: &str, blueprint: &Blueprint) -> Result<Saved> {
+        self.power_on(id, blueprint).await?.save().await
+    }
+
+    async fn load(
+        &self,
+        id: &str,
+        blueprint: &Blueprint,
+        from: Restore,
+    ) -> Result<Box<dyn Machine>> {
+        let (mut vmm, began) = (self.launch(id, blueprint).await?, Instant::now());
+        vmm.load(&from.memory, &from.device_state).await?;
+        let (load, shared) = (began.elapsed(), self.0.clone());
+        let filled = vmm.fill(blueprint.shape, from).await;
+        (self.0.spares).refill(load, move || shared.clone().start_vmm());
+        Ok(Box::new(filled?))
+    }
+}

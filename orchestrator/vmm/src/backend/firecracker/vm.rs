@@ -1,0 +1,151 @@
+//! A Firecracker that has a guest: its resume, and its save.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages};
+use fcfaas_model::Result;
+use fcfaas_network::Link;
+use serde_json::json;
+use tokio::net::UnixStream;
+
+use super::api::connect_vsock;
+use super::vmm::Vmm;
+use crate::backend::{Gauge, GuestMemory, GuestProcess, Machine, Saved};
+use crate::background::blocking;
+use crate::host::data_extents;
+use fcfaas_model::catalog::Shape;
+
+// Names in the jail. A snapshot records the socket's, as it does the drives'.
+pub const VSOCK_SOCKET: &str = "vsock.sock";
+const SAVED_STATE: &str = "saved.state";
+const SAVED_DIFF: &str = "saved.diff";
+
+const MAX_STATE_BYTES: u64 = 10 << 20;
+
+pub struct Vm {
+    vmm: Vmm,
+    shape: Shape,
+    /// `None` after a boot, when RAM is anonymous.
+    restored: Option<Arc<Restored>>,
+}
+
+pub struct Restored {
+    pub memory: GuestMemory,
+    /// The pages that the load itself wrote: VMGenID, VMClock and kvmclock's.
+    /// Saving them would undo the next load's, and clones would share a VMGenID.
+    pub written_by_load: Pages,
+}
+
+impl Vm {
+    pub fn new(vmm: Vmm, shape: Shape, restored: Option<Arc<Restored>>) -> Self {
+        Self {
+            vmm,
+            shape,
+            restored,
+        }
+    }
+
+    pub async fn connect(&self) -> Result<UnixStream> {
+        let Vmm { child, jail, .. } = &self.vmm;
+        let socket = jail.path(VSOCK_SOCKET);
+        child.step("reach the agent", connect_vsock(&socket)).await
+    }
+}
+
+#[async_trait]
+impl Machine for Vm {
+    fn process(&mut self) -> &mut dyn GuestProcess {
+        &mut self.vmm.child
+    }
+
+    fn held_gauge(&self) -> Gauge {
+        self.vmm.child.gauge()
+    }
+
+    fn link(&self) -> Link {
+        self.vmm.link.clone()
+    }
+
+    fn gauge(&self) -> Gauge {
+        match &self.restored {
+            Some(restored) => restored.memory.gauge(),
+            // Its RAM cannot be told from the little that the VMM has besides.
+            None => self.vmm.child.gauge(),
+        }
+    }
+
+    fn memory(&self) -> Option<&GuestMemory> {
+        self.restored.as_ref().map(|restored| &restored.memory)
+    }
+
+    async fn resume(&mut self) -> Result<Option<UnixStream>> {
+        let Vmm { child, api, .. } = &self.vmm;
+        child
+            .step("resume the VM", api.set_state("Resumed"))
+            .await?;
+        self.connect().await.map(Some)
+    }
+
+    async fn save(&mut self) -> Result<Saved> {
+        let snapshot = json!({
+            "snapshot_type": "Diff",
+            "snapshot_path": SAVED_STATE,
+            "mem_file_path": SAVED_DIFF,
+        });
+        let Vmm {
+            child, api, jail, ..
+        } = &self.vmm;
+        let (jail, restored, shape) = (jail.clone(), self.restored.clone(), self.shape);
+        let read = move || {
+            let mut device_state = Vec::new();
+            let state_file = jail.open(SAVED_STATE, MAX_STATE_BYTES)?;
+            state_file
+                .take(MAX_STATE_BYTES)
+                .read_to_end(&mut device_state)?;
+            let pages = match restored {
+                // The diff lacks the pages that a wake wrote from outside.
+                Some(restored) => {
+                    jail.remove(SAVED_DIFF)?;
+                    restored.changed_pages()?
+                }
+                None => read_sparse(&jail.open(SAVED_DIFF, shape.ram_bytes())?)?,
+            };
+            Ok(Saved {
+                device_state,
+                pages,
+            })
+        };
+        let save = async {
+            api.set_state("Paused").await?;
+            api.put("/snapshot/create", snapshot).await?;
+            blocking(read).await
+        };
+        child.step("save the VM", save).await
+    }
+}
+
+impl Restored {
+    fn changed_pages(&self) -> Result<Pages> {
+        let mut pages = self.memory.read_private()?;
+        pages.retain(|index, page| self.written_by_load.get(index) != Some(page));
+        Ok(pages)
+    }
+}
+
+/// The pages of `file` that are not holes.
+fn read_sparse(file: &File) -> Result<Pages> {
+    let page = |offset: u64| u32::try_from(offset / PAGE_SIZE as u64);
+    let mut indexes = Vec::new();
+    for extent in data_extents(file)? {
+        indexes.extend((page(extent.start)?..page(extent.end)?).map(PageIndex));
+    }
+    let mut pages = Pages::with_indexes(indexes);
+    for (first, run) in pages.runs_mut() {
+        file.read_exact_at(run, first.offset())?;
+    }
+    Ok(pages)
+}

@@ -1,0 +1,235 @@
+//! A guest's RAM, reached through its VMM's address space.
+
+use std::fs;
+use std::io::{IoSlice, IoSliceMut};
+use std::sync::Arc;
+
+use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages, Parent};
+use fcfaas_model::{Context, Result, ensure};
+use parking_lot::Mutex;
+
+use super::Gauge;
+use super::memory_file::MEMORY_FILE_NAME;
+use super::pagemap::{self, Presence};
+use super::process_id::ProcessId;
+use super::remote::{self, RemoteIoVec};
+use crate::background::side_by_side;
+use crate::host::cpu;
+
+/// One call takes at most 1024 pieces, and moves less than 2 GiB.
+const PIECES_PER_CALL: usize = 1024;
+const MAX_PIECE_BYTES: usize = 1 << 20;
+
+/// Fewer are written sooner than a thread starts and takes its share.
+const PAGES_PER_THREAD: usize = 256;
+const MAX_THREADS: usize = 4;
+
+/// A read fault maps the cached pages of an aligned window, which by default is this large.
+const FAULT_AROUND_BYTES: usize = 64 << 10;
+
+/// Where a VMM has mapped a memory file.
+#[derive(Debug, Clone)]
+pub struct GuestMemory {
+    vmm: ProcessId,
+    /// Several where RAM has a hole for devices.
+    regions: Arc<[Region]>,
+}
+
+/// A mapping, in bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Region {
+    address: usize,
+    len: usize,
+    file_offset: usize,
+}
+
+impl GuestMemory {
+    pub fn locate(vmm: ProcessId, ram_bytes: u64) -> Result<Self> {
+        let maps = vmm.with(|pid| Ok(fs::read_to_string(format!("/proc/{pid}/maps"))?))?;
+        let regions: Arc<[Region]> = maps.lines().filter_map(Region::parse).collect();
+        let mapped: usize = regions.iter().map(|region| region.len).sum();
+        ensure!(
+            mapped as u64 == ram_bytes,
+            "the VMM maps {mapped} bytes of its memory file, not {ram_bytes}"
+        );
+        Ok(Self { vmm, regions })
+    }
+
+    #[cfg(test)]
+    pub fn at(vmm: ProcessId, start: *mut u8, len: usize) -> Self {
+        let region = Region {
+            address: start.expose_provenance(),
+            len,
+            file_offset: 0,
+        };
+        let regions = Arc::new([region]);
+        Self { vmm, regions }
+    }
+
+    pub fn gauge(&self) -> Gauge {
+        let memory = self.clone();
+        Arc::new(move || Some((memory.indexes(Presence::Private).ok()?.len() * PAGE_SIZE) as u64))
+    }
+
+    /// Copies out the pages that were written since the file was mapped, by anyone.
+    pub fn read_private(&self) -> Result<Pages> {
+        self.read(self.indexes(Presence::Private)?)
+    }
+
+    /// Makes the VMM's own copies of pages that are still those of `file`.
+    pub(super) fn unshare(&self, indexes: &[PageIndex], file: &dyn Parent) -> Result<()> {
+        // Each gets the byte that it has.
+        let bytes = Vec::from_iter(indexes.iter().map(|&index| file.page(index)[0]));
+        let local = Vec::from_iter(bytes.chunks(1).map(IoSlice::new));
+        self.write_pieces(&local, &self.first_bytes(indexes)?, indexes.len())
+    }
+
+    /// Puts pages of the file into the VMM's page tables.
+    pub(super) fn map_in(&self, indexes: &[PageIndex]) -> Result<()> {
+        let mut remote = self.first_bytes(indexes)?;
+        remote.dedup_by_key(|piece| piece.base / FAULT_AROUND_BYTES);
+        let mut bytes = vec![0; remote.len()];
+        let mut local = Vec::from_iter(bytes.chunks_mut(1).map(IoSliceMut::new));
+        self.read_pieces(&mut local, &remote)
+    }
+
+    fn first_bytes(&self, indexes: &[PageIndex]) -> Result<Vec<RemoteIoVec>> {
+        let mut places = Vec::with_capacity(indexes.len());
+        for index in indexes {
+            places.extend(self.pieces(*index, 1)?);
+        }
+        Ok(places)
+    }
+
+    fn read(&self, indexes: Vec<PageIndex>) -> Result<Pages> {
+        let mut pages = Pages::with_indexes(indexes);
+        let (mut local, mut remote) = (Vec::new(), Vec::new());
+        for (first, mut run) in pages.runs_mut() {
+            for piece in self.pieces(first, run.len())? {
+                local.extend(run.split_off_mut(..piece.len).map(IoSliceMut::new));
+                remote.push(piece);
+            }
+        }
+        self.read_pieces(&mut local, &remote)?;
+        Ok(pages)
+    }
+
+    fn read_pieces(&self, local: &mut [IoSliceMut], remote: &[RemoteIoVec]) -> Result<()> {
+        let mut calls = (local.chunks_mut(PIECES_PER_CALL)).zip(remote.chunks(PIECES_PER_CALL));
+        calls.try_for_each(|(local, remote)| {
+            (self.vmm).with(|pid| moved_all(remote::read(pid, local, remote)?, remote))
+        })
+    }
+
+    pub(super) fn write(&self, pages: &Pages) -> Result<()> {
+        let (mut local, mut remote) = (Vec::new(), Vec::new());
+        for (first, mut run) in pages.runs() {
+            for piece in self.pieces(first, run.len())? {
+                local.extend(run.split_off(..piece.len).map(IoSlice::new));
+                remote.push(piece);
+            }
+        }
+        self.write_pieces(&local, &remote, pages.len())
+    }
+
+    /// The time goes to a fault for each of `pages`, and processors take those side by side.
+    fn write_pieces(&self, local: &[IoSlice], remote: &[RemoteIoVec], pages: usize) -> Result<()> {
+        let threads = (pages / PAGES_PER_THREAD).clamp(1, MAX_THREADS.min(cpu::count() as usize));
+        let per_call = remote.len().div_ceil(8 * threads).clamp(1, PIECES_PER_CALL);
+        let calls = Mutex::new(local.chunks(per_call).zip(remote.chunks(per_call)));
+        side_by_side(threads, &|| {
+            std::iter::from_fn(|| calls.lock().next()).try_for_each(|(local, remote)| {
+                (self.vmm).with(|pid| moved_all(remote::write(pid, local, remote)?, remote))
+            })
+        })
+    }
+
+    /// Where `len` bytes of the file, from page `first` on, are in the VMM.
+    fn pieces(&self, first: PageIndex, len: usize) -> Result<Vec<RemoteIoVec>> {
+        let mut offset = first.0 as usize * PAGE_SIZE;
+        let end = offset + len;
+        let mut pieces = Vec::new();
+        while offset < end {
+            let region = self
+                .regions
+                .iter()
+                .find(|region| (region.file_offset..region.file_end()).contains(&offset))
+                .context("a page is outside the guest's RAM")?;
+            let len = (end.min(region.file_end()) - offset).min(MAX_PIECE_BYTES);
+            let base = region.address + (offset - region.file_offset);
+            pieces.push(RemoteIoVec { base, len });
+            offset += len;
+        }
+        Ok(pieces)
+    }
+
+    pub(super) fn indexes(&self, presence: Presence) -> Result<Vec<PageIndex>> {
+        let mut indexes = Vec::new();
+        for region in self.regions.iter() {
+            let addresses = region.address..region.address + region.len;
+            let find = |pid| Ok(pagemap::find(pid, addresses, presence)?);
+            for run in self.vmm.with(find)? {
+                let page = |address| (address - region.address + region.file_offset) / PAGE_SIZE;
+                let (first, end) = (page(run.start).try_into()?, page(run.end).try_into()?);
+                indexes.extend((first..end).map(PageIndex));
+            }
+        }
+        Ok(indexes)
+    }
+}
+
+fn moved_all(moved: usize, pieces: &[RemoteIoVec]) -> Result<()> {
+    let wanted: usize = pieces.iter().map(|piece| piece.len).sum();
+    ensure!(
+        moved == wanted,
+        "moved {moved} of {wanted} bytes of guest memory"
+    );
+    Ok(())
+}
+
+impl Region {
+    /// Reads a line of `/proc/PID/maps`, if it maps a memory file.
+    fn parse(line: &str) -> Option<Self> {
+        let hex = |text: &str| usize::from_str_radix(text, 16).ok();
+        let line = line.trim_end_matches(" (deleted)");
+        let mut fields = line.strip_suffix(MEMORY_FILE_NAME)?.split(' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        let address = hex(start)?;
+        Some(Self {
+            address,
+            len: hex(end)?.checked_sub(address)?,
+            file_offset: hex(fields.nth(1)?)?,
+        })
+    }
+
+    fn file_end(&self) -> usize {
+        self.file_offset + self.len
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_across_the_memory_hole_is_split_between_its_regions() {
+        let maps = "\
+            7f0000000000-7f0040000000 rw-p c0000000 00:1f 7    /guest.mem\n\
+            7f1000000000-7f10c0000000 rw-p 00000000 00:1f 7    /guest.mem\n\
+            7f2000000000-7f2000001000 rw-p 00000000 00:1f 8    /firecracker";
+        let memory = GuestMemory {
+            vmm: ProcessId::new(rustix::process::getpid()),
+            regions: maps.lines().filter_map(Region::parse).collect(),
+        };
+        let pieces = memory.pieces(PageIndex(0xbffff), 3 * PAGE_SIZE).unwrap();
+        let expected = [
+            (0x7f10_bfff_f000, PAGE_SIZE),
+            (0x7f00_0000_0000, 2 * PAGE_SIZE),
+        ];
+        assert_eq!(
+            pieces,
+            expected.map(|(base, len)| RemoteIoVec { base, len })
+        );
+        assert!(memory.pieces(PageIndex(0xfffff), 2 * PAGE_SIZE).is_err());
+    }
+}

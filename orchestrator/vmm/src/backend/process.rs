@@ -1,0 +1,133 @@
+//! The agent in namespaces on the host's own kernel.
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use fcfaas_model::Result;
+use fcfaas_network::{Link, Namespace};
+use fcfaas_rootfs::Launchers;
+use tokio::net::UnixStream;
+
+use super::namespaces::Namespaces;
+use super::{Backend, BackendKind, Blueprint, Child, Gauge, GuestProcess, Machine, Started};
+use crate::background::blocking;
+use crate::host::{Cgroups, Host};
+use crate::phases::{self, Phase};
+use fcfaas_model::catalog::Shape;
+
+pub struct Process {
+    host: Arc<Host>,
+    cgroups: Cgroups,
+    agent: PathBuf,
+    launchers: Launchers,
+    namespaces: Namespaces,
+}
+
+impl Process {
+    pub fn new(host: Arc<Host>, agent: PathBuf, launchers: Launchers) -> Result<Self> {
+        Ok(Self {
+            cgroups: Cgroups::create(&host.tag)?,
+            namespaces: Namespaces::prepare(Namespace::for_sandbox)?,
+            host,
+            agent,
+            launchers,
+        })
+    }
+}
+
+#[async_trait]
+impl Backend for Process {
+    fn kind(&self) -> BackendKind {
+        BackendKind::Process
+    }
+
+    fn fingerprint(&self) -> &str {
+        "process"
+    }
+
+    fn running_bytes(&self, shape: Shape) -> u64 {
+        shape.ram_bytes()
+    }
+
+    async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
+        let (cgroup, user) = (
+            self.cgroups.child(id)?,
+            self.host.users.take_run(blueprint.users)?,
+        );
+        if let Some(limit) = self.cgroups.cpu_limit(blueprint.shape.vcpus) {
+            cgroup.limit_cpu(limit)?;
+        }
+        let memory_stat = cgroup.dir().join("memory.stat");
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+
+        let mut command = Command::new(&self.agent);
+        command
+            .env_clear()
+            .stdin(OwnedFd::from(theirs))
+            .arg("process");
+        for root in &blueprint.roots {
+            command.arg("--root").arg(&root.tree);
+        }
+        command.arg("--launchers").arg(&self.launchers.dir);
+        command.arg("--code").arg(&**blueprint.code);
+        command.arg("--cgroup").arg(cgroup.dir());
+        if let Some(dir) = cgroup.cpu_dir() {
+            command.arg("--cpu-cgroup").arg(dir);
+        }
+        let namespaces = self.namespaces.clone();
+        let (namespace, link) = blocking(move || namespaces.take()).await?;
+        command.arg("--netns").arg(namespace.path());
+        command.arg("--uid").arg(user.id.to_string());
+
+        let (id, belongings) = (
+            id.to_owned(),
+            (cgroup, user, namespace, blueprint.belongings()),
+        );
+        let host = self.host.clone();
+        let child = blocking(move || Child::spawn(&host, &id, command, belongings)).await?;
+        phases::ended(Phase::Prepare);
+        Ok(Started {
+            machine: Box::new(Sandbox {
+                child,
+                memory_stat,
+                link,
+            }),
+            channel: UnixStream::from_std(ours)?,
+        })
+    }
+}
+
+struct Sandbox {
+    child: Child,
+    memory_stat: PathBuf,
+    link: Link,
+}
+
+impl Machine for Sandbox {
+    fn process(&mut self) -> &mut dyn GuestProcess {
+        &mut self.child
+    }
+
+    fn held_gauge(&self) -> Gauge {
+        self.gauge()
+    }
+
+    fn link(&self) -> Link {
+        self.link.clone()
+    }
+
+    fn gauge(&self) -> Gauge {
+        let memory_stat = self.memory_stat.clone();
+        Arc::new(move || {
+            let stat = std::fs::read_to_string(&memory_stat).ok()?;
+            // Anonymous memory, as each version of cgroups names it.
+            let mut counters = stat.lines().filter_map(|line| line.split_once(' '));
+            let (_, bytes) = counters.find(|(name, _)| ["anon", "total_rss"].contains(name))?;
+            bytes.parse().ok()
+        })
+    }
+}

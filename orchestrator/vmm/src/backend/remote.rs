@@ -1,0 +1,35 @@
+//! Copies to and from another process's memory.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, IoSlice, IoSliceMut};
+
+use rustix::process::Pid;
+
+/// A range of addresses in the other process, laid out as `struct iovec`.
+#[derive(Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct RemoteIoVec {
+    pub base: usize,
+    pub len: usize,
+}
+
+/// Gives the number of bytes read.
+pub fn read(pid: Pid, local: &mut [IoSliceMut], remote: &[RemoteIoVec]) -> io::Result<usize> {
+    let (to, from) = (local.as_ptr().cast(), remote.as_ptr().cast());
+    let (to_count, from_count) = (local.len() as u64, remote.len() as u64);
+    // SAFETY: both arrays are laid out as `iovec`s, and only the borrowed buffers are written.
+    let read =
+        unsafe { libc::process_vm_readv(pid.as_raw_pid(), to, to_count, from, from_count, 0) };
+    usize::try_from(read).map_err(|_| io::Error::last_os_error())
+}
+
+/// Gives the number of bytes written. `pid` must be a VMM's, not the daemon's own.
+pub fn write(pid: Pid, local: &[IoSlice], remote: &[RemoteIoVec]) -> io::Result<usize> {
+    let (from, to) = (local.as_ptr().cast(), remote.as_ptr().cast());
+    let (from_count, to_count) = (local.len() as u64, remote.len() as u64);
+    // SAFETY: both arrays are laid out as `iovec`s, and only the other process is written.
+    let written =
+        unsafe { libc::process_vm_writev(pid.as_raw_pid(), from, from_count, to, to_count, 0) };
+    usize::try_from(written).map_err(|_| io::Error::last_os_error())
+}

@@ -1,0 +1,95 @@
+//! What a daemon takes from its host, and gives back.
+
+mod allocator;
+mod cgroups;
+pub mod cpu;
+pub mod memory;
+pub mod production;
+mod scratch;
+mod sweep;
+mod users;
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fcfaas_model::{Context, Error, Result};
+use fcfaas_store::Digest;
+use rustix::process::Resource;
+
+pub use cgroups::{Cgroup, Cgroups, Hierarchy};
+pub use scratch::{Scratch, Staged, data_extents};
+use sweep::kill_if;
+pub use users::{User, Users};
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// One daemon's share of the host.
+#[derive(Debug)]
+pub struct Host {
+    /// Marks this daemon's cgroups and processes. It follows from the state
+    /// folder, so a successor finds what a killed daemon left.
+    pub tag: String,
+    pub scratch: Scratch,
+    pub users: Users,
+    /// How long a VMM or an agent may take over one step.
+    pub patience: Duration,
+}
+
+impl Host {
+    /// Call with `state_dir` locked and before any thread starts: as root, this
+    /// enters a mount namespace.
+    pub fn claim(state_dir: &Path, patience: Duration, first_uid: Option<u32>) -> Result<Self> {
+        let state_dir = state_dir.canonicalize()?;
+        let digest = Digest::of(state_dir.as_os_str().as_bytes()).to_string();
+        // Jailed users must read what is staged; its folder keeps others out.
+        rustix::process::umask(0o022.into());
+        raise_descriptor_limit()?;
+        let tag = sweep::tag_of(&state_dir)?;
+        sweep::clear_leftovers(&tag)?;
+        Ok(Self {
+            tag,
+            patience,
+            scratch: Scratch::create(state_dir.join("run"))?,
+            users: Users::new(
+                first_uid,
+                u32::from_str_radix(&digest[..3], 16).map_err(Error::host)?,
+            )?,
+        })
+    }
+
+    /// Takes nothing from the host but `dir`, for a backend that starts no process.
+    pub fn in_folder(dir: &Path, patience: Duration) -> Result<Self> {
+        Ok(Self {
+            tag: String::new(),
+            scratch: Scratch::in_folder(dir),
+            users: Users::new(None, 0)?,
+            patience,
+        })
+    }
+
+    /// What the daemon and its files in memory take up.
+    pub fn shared_bytes(&self) -> u64 {
+        memory::held_by_daemon() + self.scratch.memory_bytes()
+    }
+}
+
+/// Makes a path absolute. No shell has expanded a `~` that came from a file.
+pub fn resolve(path: &Path) -> Result<PathBuf> {
+    match path.strip_prefix("~") {
+        Ok(rest) => Ok(std::env::home_dir()
+            .context("this user has no home folder")?
+            .join(rest)),
+        Err(_) => Ok(std::path::absolute(path)?),
+    }
+}
+
+/// Each guest and each connection takes descriptors, and the usual limit is 1,024.
+pub fn raise_descriptor_limit() -> Result<()> {
+    let mut limit = rustix::process::getrlimit(Resource::Nofile);
+    limit.current = limit.maximum.map(|most| most.min(1 << 20));
+    rustix::process::setrlimit(Resource::Nofile, limit)
+        .context("cannot raise the limit on open files")
+}

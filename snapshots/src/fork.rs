@@ -1,0 +1,95 @@
+//! A live instance's state, from which copies of it start.
+
+use std::sync::Arc;
+
+use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages, Parent};
+use fcfaas_model::Result;
+
+use crate::FunctionSnapshot;
+use crate::memory::Own;
+use fcfaas_memory::budget::Reservation;
+use fcfaas_vmm::backend::{Machine, MemoryFile, Restore, Saved};
+use fcfaas_vmm::background::blocking;
+
+pub struct ForkPoint {
+    function: Arc<FunctionSnapshot>,
+    device_state: Vec<u8>,
+    memory: ForkedMemory,
+}
+
+enum ForkedMemory {
+    Shared(Arc<Inheritance>),
+    /// Where files would reach a disk, each child gets its own copy of the pages.
+    Copied(Arc<Pages>),
+}
+
+/// The memory file that a fork's children map, and where it differs from the function's.
+pub struct Inheritance {
+    file: Arc<MemoryFile>,
+    changed: Vec<PageIndex>,
+}
+
+impl ForkPoint {
+    pub async fn new(function: Arc<FunctionSnapshot>, saved: Saved) -> Result<Self> {
+        blocking(move || {
+            let Saved {
+                device_state,
+                pages,
+            } = saved;
+            let scratch = &function.snapshots.host.scratch;
+            let memory = if scratch.is_in_memory() {
+                let below = function.memory()?;
+                let layers: Vec<_> = below.diff.as_deref().into_iter().chain([&pages]).collect();
+                ForkedMemory::Shared(Arc::new(Inheritance {
+                    file: Arc::new(below.file.merged(scratch, &layers)?),
+                    changed: pages.iter().map(|(index, _)| index).collect(),
+                }))
+            } else {
+                ForkedMemory::Copied(Arc::new(pages))
+            };
+            Ok(Self {
+                function,
+                device_state,
+                memory,
+            })
+        })
+        .await
+    }
+
+    /// Loads a child.
+    pub async fn load(
+        &self,
+        id: &str,
+        reservation: &Arc<Reservation>,
+    ) -> Result<(Box<dyn Machine>, Option<Arc<Inheritance>>)> {
+        let device_state = self.device_state.clone();
+        match &self.memory {
+            ForkedMemory::Shared(inheritance) => {
+                let from = Restore::plain(inheritance.file.clone(), device_state);
+                let machine = self.function.load_from(id, reservation, from).await?;
+                Ok((machine, Some(inheritance.clone())))
+            }
+            ForkedMemory::Copied(pages) => {
+                let own = Own::Pages(pages.clone());
+                let load = self.function.load_with(id, reservation, device_state, own);
+                Ok((load.await?.machine, None))
+            }
+        }
+    }
+}
+
+impl Inheritance {
+    pub fn bytes(&self) -> u64 {
+        (self.changed.len() * PAGE_SIZE) as u64
+    }
+
+    /// All in which a child that wrote `own` differs from its function. It blocks.
+    pub fn beneath(&self, own: &Pages) -> Pages {
+        let written = own.iter().map(|(index, _)| index);
+        let mut all = Pages::with_indexes(written.chain(self.changed.clone()).collect());
+        for (index, page) in all.iter_mut() {
+            *page = *own.get(index).unwrap_or_else(|| self.file.page(index));
+        }
+        all
+    }
+}

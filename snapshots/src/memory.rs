@@ -1,0 +1,52 @@
+//! The layers of a guest's RAM: its function's, and its own.
+
+use std::sync::Arc;
+
+use fcfaas_dedup::{Image, Overlay, Pages, Parent};
+use fcfaas_model::Result;
+
+use crate::decode;
+use fcfaas_vmm::backend::{Filling, MemoryFile, WorkingSet};
+
+/// The function's memory, in whichever form is at hand.
+pub(crate) struct Memory {
+    pub file: Arc<MemoryFile>,
+    /// What `file` lacks, if it is the base's.
+    pub diff: Option<Arc<Pages>>,
+}
+
+/// What one guest has on top of that.
+pub(crate) enum Own {
+    /// A new instance, and the pages that it is likely to touch.
+    Nothing(Option<Arc<WorkingSet>>),
+    Pages(Arc<Pages>),
+    Patches(Image),
+}
+
+impl Memory {
+    pub fn as_parent<T>(&self, read: impl FnOnce(&dyn Parent) -> T) -> T {
+        let below = &*self.file;
+        match &self.diff {
+            None => read(below),
+            Some(pages) => read(&Overlay { pages, below }),
+        }
+    }
+}
+
+impl Own {
+    /// All that must be written over `memory`'s file. It blocks if there are patches.
+    pub fn over(self, memory: Memory) -> Result<Filling> {
+        let (pages, working_set) = match self {
+            Self::Nothing(working_set) => (None, working_set),
+            Self::Pages(pages) => (Some(pages), None),
+            Self::Patches(image) => {
+                let pages = memory.as_parent(|parent| decode(&image, parent))?;
+                (Some(Arc::new(pages)), None)
+            }
+        };
+        Ok(Filling {
+            layers: memory.diff.into_iter().chain(pages).collect(),
+            working_set,
+        })
+    }
+}

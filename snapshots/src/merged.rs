@@ -1,0 +1,51 @@
+//! The memory file that a busy function's clones share, for as long as it is busy.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use fcfaas_vmm::backend::MemoryFile;
+
+#[derive(Default)]
+pub(crate) struct MergedFile(Mutex<State>);
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Absent,
+    InProgress,
+    Present(Arc<MemoryFile>),
+}
+
+impl MergedFile {
+    pub fn get(&self) -> Option<Arc<MemoryFile>> {
+        match &*self.0.lock() {
+            State::Present(file) => Some(file.clone()),
+            State::Absent | State::InProgress => None,
+        }
+    }
+
+    /// Whether the caller is the one who must now call [`Self::fill`].
+    pub fn claim(&self) -> bool {
+        let mut state = self.0.lock();
+        let is_absent = matches!(*state, State::Absent);
+        if is_absent {
+            *state = State::InProgress;
+        }
+        is_absent
+    }
+
+    /// Keeps the outcome of a merge, unless the function was deduplicated meanwhile.
+    pub fn fill(&self, merged: Option<MemoryFile>) {
+        let mut state = self.0.lock();
+        if matches!(*state, State::InProgress) {
+            *state = merged.map_or(State::Absent, |file| State::Present(Arc::new(file)));
+        }
+    }
+
+    /// Lets go of the file, which is freed when no VM maps it. It blocks.
+    pub fn release(&self) {
+        let released = std::mem::take(&mut *self.0.lock());
+        drop(released);
+    }
+}
