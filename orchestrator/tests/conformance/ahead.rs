@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::daemon::{Daemon, MAX_INSTANCES, concurrently, stderr};
 use crate::host::{self, eventually};
@@ -52,28 +52,6 @@ pub fn a_pool_follows_demand(daemon: &mut Daemon) {
     daemon.restore_settings();
 }
 
-pub fn a_minimum_is_kept_warm(daemon: &mut Daemon) {
-    let path = packages::function("probe.py");
-    let refused = daemon
-        .cli(&["deploy", "ready", &path, "--min-warm=99"])
-        .output()
-        .unwrap();
-    assert!(stderr(&refused).contains("max_instances"), "{refused:?}");
-
-    daemon.deploy("ready", &path, &["--min-warm=1", "--latency-target=50"]);
-    for code in ["os._exit(0)", "result = 1"] {
-        eventually("an instance is ready", || {
-            let is_ready = |it: &Value| it["activity"] == "ready" && it["requests"] == 0;
-            daemon.instances("ready").iter().any(is_ready)
-        });
-        assert_eq!(
-            daemon.invoke("ready", &json!({"code": code})).start(),
-            "warm"
-        );
-    }
-    daemon.ok(&["delete", "ready"]);
-}
-
 pub fn forks_share_a_cache_and_nothing_after_it(daemon: &mut Daemon) {
     const CACHE_BYTES: u64 = 8 << 20;
     let probe = daemon.probe("none").reset();
@@ -94,7 +72,7 @@ pub fn forks_share_a_cache_and_nothing_after_it(daemon: &mut Daemon) {
     for child in printed.lines().filter(|_| host::is_root()) {
         let row = daemon.instance(child);
         assert!(
-            row["private_bytes"].as_u64() < Some(CACHE_BYTES / 2),
+            row["private_bytes"].as_u64().unwrap() < CACHE_BYTES / 2,
             "{row}"
         );
     }

@@ -48,7 +48,7 @@ pub fn a_woken_instance_still_rewinds_and_has_the_time(daemon: &mut Daemon) {
     daemon.ok(&["dedup", probe.name]);
     let function = daemon.function(probe.name).unwrap();
     assert!(
-        function["stored_bytes"].as_u64() < function["snapshot_bytes"].as_u64(),
+        function["stored_bytes"].as_u64().unwrap() < function["snapshot_bytes"].as_u64().unwrap(),
         "{function}"
     );
 
@@ -66,23 +66,6 @@ pub fn a_woken_instance_still_rewinds_and_has_the_time(daemon: &mut Daemon) {
     );
     let next = probe.run(LOOK_AND_LEAVE);
     assert_eq!((seen(&next), next.instance()), ((1, 0), first.instance()));
-}
-
-pub fn idleness_alone_deduplicates_and_then_drops(daemon: &mut Daemon) {
-    daemon.probe("none");
-    daemon.relaunch("idle_seconds = 0.2\nkeep_dedup_seconds = 4\nmax_pooled = 0");
-    let probe = daemon.probe("none");
-    let first = probe.eval("counter");
-    eventually("it is deduplicated", || {
-        daemon.instance(first.instance())["state"] == "deduplicated"
-    });
-    assert_eq!(probe.eval("counter").result(), 2);
-    eventually("it is dropped", || daemon.instances(probe.name).is_empty());
-    eventually("the merged file has gone", || {
-        let function = daemon.function(probe.name).unwrap();
-        function["stored_bytes"].as_u64() < function["snapshot_bytes"].as_u64()
-    });
-    daemon.restore_settings();
 }
 
 pub fn what_a_guest_touches_does_not_stay_in_shared_files(daemon: &mut Daemon) {

@@ -264,14 +264,20 @@ mod tests {
 
     use super::*;
 
+    /// The harness would hide what `eprintln!` writes in a test that passes.
+    fn skip(reason: &str) {
+        let line = format!("SKIPPED: the limits of cgroups: {reason}\n");
+        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).expect("a stderr");
+    }
+
     #[test]
     fn a_child_is_limited_and_what_a_killed_daemon_left_is_swept() {
         let tag = format!("fcfaas-test-{}", std::process::id());
         let Ok(cgroups) = Cgroups::create(&tag) else {
-            return eprintln!("SKIPPED: cgroups need root");
+            return skip("this user cannot make cgroups");
         };
         let Some(limit) = cgroups.cpu_limit(1) else {
-            return eprintln!("SKIPPED: this host cannot limit CPU time");
+            return skip("this host cannot limit CPU time");
         };
         let child = cgroups.child("child").expect("a child");
         child.limit_cpu(limit).expect("a limit");

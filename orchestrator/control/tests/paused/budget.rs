@@ -1,0 +1,86 @@
+//! What happens when memory runs short.
+
+use fcfaas_engine::instance_table::InstanceState::Deduplicated;
+use fcfaas_model::ErrorKind;
+use futures_util::future::join_all;
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::host::{Host, MEMORY_WAIT, count, seconds};
+
+/// Room for one running function of 128 MB, and not for two.
+async fn small_host() -> Host {
+    Host::start_with(|it| it.policy.budget = 192 << 20).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_budget_deduplicates_then_queues_then_refuses() {
+    let host = small_host().await;
+    host.deploy("stateful", json!({"isolation": "none"})).await;
+    host.deploy("other", json!({})).await;
+    host.invoke("stateful").await;
+    host.invoke("other").await;
+    assert_eq!(host.states("stateful").await, [Deduplicated]);
+
+    let beside_one_that_sleeps = async |sleep: u64| {
+        let other = async {
+            seconds(2).await;
+            let began = Instant::now();
+            (host.try_invoke("other", json!({})).await, began.elapsed())
+        };
+        let (slept, other) =
+            tokio::join!(host.try_invoke("stateful", json!({"sleep": sleep})), other);
+        (count(&slept.unwrap()), other)
+    };
+    let (requests, (queued, waited)) = beside_one_that_sleeps(5).await;
+    assert_eq!(
+        (requests, count(&queued.unwrap()), waited.as_secs()),
+        (2, 1, 3)
+    );
+    let (requests, (refused, waited)) = beside_one_that_sleeps(20).await;
+    assert!(refused.unwrap_err().is_lack_of_memory());
+    assert_eq!((requests, waited.as_secs()), (3, MEMORY_WAIT.as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_function_larger_than_the_budget_is_rejected_at_once() {
+    let (host, began) = (small_host().await, Instant::now());
+    let error = host
+        .try_deploy("huge", json!({"memory_mb": 4096}))
+        .await
+        .unwrap_err();
+    assert_eq!(
+        (&error.kind, began.elapsed().as_secs()),
+        (&ErrorKind::Rejected, 0)
+    );
+    assert!(
+        error.to_string().contains("raise memory_budget_mib"),
+        "{error}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_functions_take_turns_within_the_budget_and_leave_nothing() {
+    const BUDGET: u64 = 1 << 30;
+    let host = Host::start_with(|it| it.policy.budget = BUDGET).await;
+    let names = Vec::from_iter((0..40).map(|it| format!("f{it}")));
+    for name in &names {
+        host.deploy(name, json!({})).await;
+    }
+    let calls = join_all(
+        names
+            .iter()
+            .map(|it| host.try_invoke(it, json!({"sleep": 1}))),
+    );
+    let watch = async {
+        loop {
+            assert!(host.reserved_bytes() <= BUDGET);
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    };
+    let outcomes = tokio::select! { outcomes = calls => outcomes, never = watch => never };
+    assert_eq!(outcomes.iter().flatten().count(), names.len());
+    host.shut_down().await;
+    seconds(1).await;
+    assert_eq!((host.guests(), host.reserved_bytes()), (0, 0));
+}
