@@ -8,7 +8,8 @@ pub fn checkout() -> &'static Path {
 }
 
 pub fn pages() -> impl Iterator<Item = String> {
-    let docs = fs::read_dir(checkout().join("docs")).unwrap();
+    let list = |folder| fs::read_dir(checkout().join(folder)).unwrap();
+    let docs = list("docs").chain(list("docs/internals"));
     let others = ["README.md", "CONTRIBUTING.md"].map(|it| checkout().join(it));
     let paths = docs.map(|it| it.unwrap().path()).chain(others);
     let pages = paths.filter(|it| it.extension() == Some("md".as_ref()));
