@@ -1,4 +1,4 @@
-//! Checks of what a user or a guest gives, whose errors name the thing.
+//! Checks of input from users and guests. Each error names the value that is wrong.
 
 use std::ops::RangeInclusive;
 
@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind, require};
 /// Lambda's limit on a chain of functions that call each other.
 const MAX_DEPTH: u32 = 16;
 
-/// Checks without building a value, so that the handler gets the bytes as they came.
+/// Checks the syntax without building a value, so that the handler gets the original bytes.
 pub fn check_json(what: &str, bytes: &[u8]) -> Result<(), Rejected> {
     let invalid =
         |why: &dyn std::fmt::Display| Rejected(format!("{what} is not valid JSON: {why}"));
@@ -17,7 +17,7 @@ pub fn check_json(what: &str, bytes: &[u8]) -> Result<(), Rejected> {
     parsed.map(drop).map_err(|error| invalid(&error))
 }
 
-/// `depth` is how many functions stand between a request and the client that began it.
+/// `depth` counts the function calls between this request and the client that began the chain.
 pub fn check_depth(depth: u32) -> Result<(), Error> {
     if depth <= MAX_DEPTH {
         return Ok(());

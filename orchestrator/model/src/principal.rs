@@ -2,10 +2,9 @@
 
 use crate::catalog::DEFAULT_TENANT;
 
-/// Whom a request acts for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Principal {
-    /// Sees every tenant's things. Until there are keys, every caller is this.
+    /// Can act for every tenant. Until an access key exists, every client is an operator.
     Operator,
     Tenant(String),
 }
@@ -18,7 +17,7 @@ impl Principal {
         }
     }
 
-    /// Whose its new things are.
+    /// The tenant that owns the resources which this principal creates.
     pub fn tenant(&self) -> &str {
         match self {
             Self::Operator => DEFAULT_TENANT,

@@ -1,6 +1,6 @@
 //! Help with mistyped keys.
 
-/// Refuses `key`, and names the known one that is nearest to it.
+/// An error message for the unknown `key`, which suggests the most similar known key.
 pub fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let key: String = key.chars().take(64).collect();
     let plain = |text: &str| text.to_lowercase().replace(['-', '_'], "");
@@ -14,7 +14,7 @@ pub fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> S
     }
 }
 
-/// Rewords serde's complaint of an unknown field, which lists every known one.
+/// Rewords serde's "unknown field" error to suggest one known field instead of listing them all.
 pub fn reword(message: &str) -> String {
     let reworded = || {
         let (before, rest) = message.split_once("unknown field `")?;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// What a request paid for its instance, as clients are told.
+/// How a request got its instance, as reported to clients.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum StartKind {
@@ -20,21 +20,21 @@ impl fmt::Display for StartKind {
     }
 }
 
-/// The same, as finely as the policy weighs it.
+/// How a request got its instance, in the finer detail that the memory policy needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Start {
     Warm,
-    /// A VM from the pool.
+    /// A clone that was loaded ahead of the request.
     Pooled,
-    /// A VM over the function's merged file.
+    /// A new VM that maps the function's merged file.
     Clone,
-    /// A deduplicated instance.
+    /// A deduplicated instance was restored.
     Wake,
-    /// A VM over the base, with the function's patches written in.
+    /// A new VM that maps the base snapshot, with the function's patches written over it.
     Unpack,
-    /// The same, with the patches read from disk.
+    /// The function's snapshot was not in memory, and had to be read from the store first.
     Load,
-    /// It waited for an init, whether or not a kernel booted.
+    /// The request waited for an init, whether or not a kernel booted.
     Boot,
 }
 

@@ -1,19 +1,18 @@
-//! Text as terminals may safely show it.
+//! Makes untrusted text safe to show on a terminal.
 
 use std::borrow::Cow;
 
-/// How much of a guest's own words is kept.
 const MAX_REASON_CHARS: usize = 500;
 
-/// A guest's words, fit for one line of a log or a terminal.
+/// Shortens and escapes untrusted text, so that it is safe as one line of a log or a terminal.
 pub fn brief(words: &str) -> String {
     let kept: String = words.chars().take(MAX_REASON_CHARS).collect();
     printable(&kept).replace('\n', " ")
 }
 
-/// Spells out control characters, so that a function cannot drive a terminal.
+/// Escapes control characters, so that a function cannot send commands to a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    // These turn the rest of a line around.
+    // Unicode's direction controls can reverse the rest of a line.
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let unsafe_to_show = |c: char| c.is_control() && c != '\t' && c != '\n' || reorders(c);
     if !text.contains(unsafe_to_show) {
@@ -30,7 +29,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
-/// The name that a value has in JSON.
+/// The string that a value serialises to in JSON, such as the name of an enum's variant.
 pub fn name_of(value: &impl serde::Serialize) -> String {
     let name = serde_json::to_value(value).unwrap_or_default();
     name.as_str().unwrap_or_default().to_owned()

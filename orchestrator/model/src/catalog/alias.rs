@@ -1,4 +1,4 @@
-//! Names for versions, and the split of requests between two.
+//! Aliases: names for versions, which can split requests between two versions.
 
 use crate::require;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ pub struct Alias {
 }
 
 impl Alias {
-    /// The version for a request that drew `chance`, from 0 to below 1.
+    /// Picks the version for one request. `chance` is a random number from 0 to below 1.
     pub fn route(&self, chance: f64) -> VersionId {
         let canary = self.canary.filter(|&(_, share)| chance < share);
         canary.map_or(self.version, |(version, _)| version)

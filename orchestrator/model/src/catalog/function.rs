@@ -1,4 +1,4 @@
-//! A function with all that belongs to it. It is one record, so each change is atomic.
+//! A function with its versions, aliases and URLs, in one record so that each change is atomic.
 
 use std::collections::BTreeMap;
 
@@ -11,20 +11,20 @@ use serde_json::Value;
 use super::{Alias, Name, State, Update, UrlConfig, Version, VersionId, function_arn, new_id};
 use crate::error::{Conflict, NotFound, Rejected};
 
-/// Kept under the function's name. Maps from qualifiers have `$LATEST` for none.
+/// Stored under the function's name. Maps keyed by qualifier use `$LATEST` for no qualifier.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FunctionRecord {
     #[serde(skip)]
     pub name: Name,
-    /// Tells it from an earlier function of the same name.
+    /// Distinguishes this function from a deleted function of the same name.
     pub id: String,
     #[serde(flatten)]
     pub latest: Version,
     pub update: Update,
     pub versions: BTreeMap<u32, Version>,
-    /// A deleted version's number is not used again.
+    /// The highest version number so far. A deleted version's number is not used again.
     last_number: u32,
-    /// The revision of `$LATEST` that has that number.
+    /// The revision of `$LATEST` that was published as `last_number`.
     last_published: String,
     pub aliases: BTreeMap<String, Alias>,
     pub tags: BTreeMap<String, String>,
@@ -42,7 +42,7 @@ pub struct Provisioned {
     pub modified: Timestamp,
 }
 
-/// How hard an event is tried.
+/// Limits on the retries and the age of asynchronous events.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct EventConfig {
     pub retries: Option<u32>,
@@ -104,12 +104,12 @@ impl FunctionRecord {
         }
     }
 
-    /// The version that a qualifier names; of an alias's two, the main one.
+    /// The version that a qualifier names. For an alias with a canary, this is the main version.
     pub fn resolve(&self, qualifier: Option<&str>) -> Result<VersionId, NotFound> {
         self.route(qualifier, || 1.0)
     }
 
-    /// The version for one request. `draw` gives a chance from 0 to below 1.
+    /// Picks the version for one request. `draw` returns a random number from 0 to below 1.
     pub fn route(
         &self,
         qualifier: Option<&str>,
@@ -126,7 +126,7 @@ impl FunctionRecord {
         self.version(id).map(|_| id)
     }
 
-    /// Publishes the newest `$LATEST`, unless it is just like the last version.
+    /// Publishes the newest `$LATEST`, unless it is unchanged since the last published version.
     pub fn publish(&mut self, description: Option<String>) -> VersionId {
         let newest = self.newest();
         let last = self.versions.get(&self.last_number);

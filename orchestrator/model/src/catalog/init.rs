@@ -1,4 +1,4 @@
-//! What a version's init has shown, as its owner is told.
+//! The report to a function's owner on how much of init is shared, and how to share more.
 
 use std::fmt;
 
@@ -37,24 +37,23 @@ impl fmt::Display for Shared {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct InitInfo {
     pub shared: Shared,
-    /// Why not more is shared.
+    /// The reason why more of init cannot be shared.
     pub cause: Option<String>,
-    /// The file and line of that.
+    /// The source file and line of `cause`.
     pub place: Option<String>,
-    /// What the rest of init takes, after each rewind and in each new instance.
+    /// Milliseconds that the unshared part of init takes, after each rewind and in each instance.
     pub repeated_ms: f64,
-    /// Whom the rest of init calls each time.
+    /// The network peers that the unshared part of init contacts each time it runs.
     pub repeated_calls: Vec<String>,
-    /// How to share more.
     pub advice: Option<String>,
-    /// Whether it used the network, and so is renewed by default.
+    /// Whether init used the network. If so, the checkpoint has a maximum age by default.
     pub used_network: bool,
-    /// False if it was asked to be rewound, and runs with `vm` isolation instead.
+    /// False if rewinding was asked for but is impossible, so that `vm` isolation is used instead.
     pub can_rewind: bool,
 }
 
 impl InitInfo {
-    /// `None` if its isolation and its backend share nothing in any case.
+    /// `None` if the function's isolation and the backend never share init.
     pub fn of(loaded: &Loaded) -> Option<Self> {
         let sharing = loaded.sharing.as_ref()?;
         let (obstacle, peers) = (sharing.obstacle.as_ref(), sharing.repeated_peers.iter());
@@ -82,7 +81,7 @@ impl InitInfo {
         })
     }
 
-    /// Sentences for the owner. `None` if all of init is shared.
+    /// Explains to the owner why init is not all shared. `None` if all of init is shared.
     pub fn explanation(&self) -> Option<String> {
         let (cause, advice) = self.cause.as_ref().zip(self.advice.as_ref())?;
         let place = self.place.as_ref().map(|it| format!(" ({it})"));

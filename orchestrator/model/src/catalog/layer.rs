@@ -1,5 +1,3 @@
-//! Published layers.
-
 use std::collections::BTreeMap;
 
 use fcfaas_store::{Digest, Record, Table};
@@ -9,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{ACCOUNT, Code, Name};
 use crate::error::NotFound;
 
-/// Kept under its name, even with no version left, so that no number is used twice.
+/// Stays in the store after its last version is deleted, so that no version number is used twice.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LayerRecord {
     pub name: Name,

@@ -1,4 +1,4 @@
-//! Lambda's `LoggingConfig`, as far as it has an effect.
+//! The fields of Lambda's `LoggingConfig` that have an effect in fcfaas.
 
 use fcfaas_protocol::LogSettings;
 use serde::Deserialize;
@@ -50,7 +50,7 @@ impl Logging {
         self.log_format == Format::Json
     }
 
-    /// The least level of the function's records that is kept. Text has no levels.
+    /// The lowest level of function output that is logged. `None` for text, which has no levels.
     pub fn application_level(self) -> Option<Level> {
         (self.is_json()).then(|| self.application_log_level.unwrap_or(Level::Info))
     }

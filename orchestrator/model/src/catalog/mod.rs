@@ -1,5 +1,5 @@
-//! What users have deployed, as the store keeps it, and Lambda's rules for changing it.
-//! All else is rebuilt from these records. Nothing here does I/O.
+//! The stored records of everything that users have deployed, and Lambda's rules for changing them.
+//! All other state is rebuilt from these records. Nothing here does I/O.
 
 mod alias;
 mod function;
@@ -35,7 +35,7 @@ pub use workflow::WorkflowRecord;
 pub const ACCOUNT: &str = "000000000000";
 
 pub fn new_id() -> String {
-    // Every request gets one, and this spares it the formatter.
+    // Every request needs an id, so this avoids the cost of `to_string`.
     let id = uuid::Uuid::new_v4().hyphenated();
     id.encode_lower(&mut [0; 36]).to_owned()
 }

@@ -1,4 +1,4 @@
-//! Names, ARNs and qualifiers. An ARN's partition, region and account may be any.
+//! Names, ARNs and qualifiers. An ARN's partition, region and account are ignored.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ pub const LATEST: &str = "$LATEST";
 
 pub const DEFAULT_TENANT: &str = "default";
 
-/// A function's or a layer's. Each tenant has names of its own.
+/// The name of a function, layer or workflow. Each tenant has its own set of names.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub struct Name {
@@ -28,7 +28,7 @@ impl Name {
     }
 }
 
-/// `NAME+TENANT`, or the name alone for the default tenant. This is its key in the store.
+/// `NAME+TENANT`, or `NAME` alone for the default tenant. The store uses this form as its key.
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.tenant.as_str() {
@@ -64,7 +64,7 @@ impl From<String> for Name {
     }
 }
 
-/// A function as a caller names it.
+/// A function as a client names it, before its tenant is resolved.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Reference<'a> {
     pub name: &'a str,
@@ -73,7 +73,7 @@ pub struct Reference<'a> {
 }
 
 impl<'a> Reference<'a> {
-    /// Takes a name or an ARN, whole or partial, with a qualifier in it or beside it.
+    /// Parses a name, or a whole or partial ARN. `beside` is a qualifier that was given separately.
     pub fn parse(text: &'a str, beside: Option<&'a str>) -> Result<Self, Rejected> {
         let split = |text: &'a str, mark| {
             text.split_once(mark)
@@ -106,7 +106,6 @@ impl<'a> Reference<'a> {
     }
 }
 
-/// A function, and perhaps one of its versions or aliases.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
     pub name: Name,
@@ -126,7 +125,7 @@ pub fn function_arn(region: &str, name: &str, qualifier: Option<&str>) -> String
         .fold(arn, |arn, it| format!("{arn}:{it}"))
 }
 
-/// A layer's name and any version, from those two or from an ARN.
+/// Parses `NAME`, `NAME:VERSION` or an ARN into a layer's name and optional version.
 pub fn parse_layer(text: &str) -> Result<(&str, Option<u32>), Rejected> {
     let qualified = text.split_once(":layer:").map_or(text, |(_, rest)| rest);
     let numbered = qualified.split_once(':');
@@ -136,7 +135,7 @@ pub fn parse_layer(text: &str) -> Result<(&str, Option<u32>), Rejected> {
     Ok((name, version))
 }
 
-/// A workflow's name and any tenant, from `NAME` or `NAME+TENANT`.
+/// Parses `NAME` or `NAME+TENANT` into a workflow's name and optional tenant.
 pub fn parse_workflow(text: &str) -> Result<(&str, Option<&str>), Rejected> {
     let (name, tenant) = text.split_once('+').unzip();
     let name = name.unwrap_or(text);

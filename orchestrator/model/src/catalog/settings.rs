@@ -23,7 +23,7 @@ pub const INIT_TIMEOUT: Duration = Duration::from_secs(130);
 const MAX_ENV_BYTES: usize = 4096;
 const MAX_WARMUP_BYTES: usize = 256 * 1024;
 const MAX_WARMUPS: u32 = 1000;
-/// Lambda gives a vCPU for each this many MB.
+/// Lambda gives a function one vCPU per this many MB of memory.
 const MB_PER_VCPU: u32 = 1769;
 
 /// Variables that the runtime sets, and Lambda therefore refuses.
@@ -44,7 +44,7 @@ const RESERVED_ENV: [&str; 14] = [
     "LAMBDA_TASK_ROOT",
 ];
 
-/// What separates one request from the next.
+/// How one request is isolated from the next.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Isolation {
@@ -60,12 +60,11 @@ pub enum Isolation {
 }
 
 impl Isolation {
-    /// Whether it needs a checkpoint.
     pub fn rewinds(self) -> bool {
         matches!(self, Self::Rewind | Self::Caller)
     }
 
-    /// What instances get, which is `vm` where SnapStart's checkpoint was refused.
+    /// The isolation that instances really get: `vm` in place of a rewind that is impossible.
     pub fn granted(self, can_rewind: bool) -> Self {
         if self.rewinds() && !can_rewind {
             Self::Vm
@@ -81,36 +80,36 @@ impl fmt::Display for Isolation {
     }
 }
 
-/// What a user sets at deploy. The store keeps it with `runtime` and `handler` filled in.
+/// A function's settings. In the store, `runtime` and `handler` have been filled in.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     #[serde(deserialize_with = "stored_runtime")]
     pub runtime: Option<RuntimeName>,
     pub handler: Option<String>,
-    /// Overrides what a container image says.
+    /// Overrides a container image's entry point, command and working directory.
     pub image_config: ImageConfig,
     pub memory_mb: u32,
     pub tmp_mb: u32,
     pub timeout_seconds: u32,
     pub vcpus: u32,
     pub env: BTreeMap<String, String>,
-    /// For its ARN and `AWS_REGION`.
+    /// Appears in the function's ARN and in `AWS_REGION`.
     pub region: String,
     pub isolation: Isolation,
     /// The warm-up event, as JSON text.
     pub warmup: Option<String>,
     pub warmup_count: Option<u32>,
-    /// How old a checkpoint may get before init runs again, in place of the default.
+    /// The age of the checkpoint at which init runs again. `None` selects the default.
     pub max_age_seconds: Option<u32>,
-    /// Whose it is to be. Once it is deployed, its name says.
+    /// The owner that a deploy asks for. A deployed function's owner is in its `Name` instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tenant: Option<String>,
-    /// Where it may connect.
+    /// The destinations that the function may connect to.
     pub network: Policy,
-    /// Selects its AWS credentials.
+    /// Selects the function's AWS credentials.
     pub role: Option<String>,
-    /// Instances that are kept running.
+    /// The number of instances to keep running.
     pub min_warm: u32,
     /// A bound on the mean time that a request waits for its instance to start.
     pub latency_target_ms: Option<u32>,
@@ -158,7 +157,7 @@ impl Settings {
         }
     }
 
-    /// The function as its agent must know it.
+    /// Describes the function for the guest agent.
     pub fn spec(
         &self,
         name: &str,
@@ -195,9 +194,8 @@ impl Settings {
         })
     }
 
-    /// These settings with `changes` made, which are a JSON merge patch: what they leave out stays,
-    /// and a null gives a setting its default or removes a variable. The runtime and the handler
-    /// belong to the code, and so do not stay.
+    /// Applies `changes` as a JSON merge patch: a null resets a setting or removes a variable.
+    /// Omitted settings are kept, except the runtime and the handler, which belong to the code.
     pub fn changed_by(&self, mut changes: Map<String, Value>) -> Result<Self, Rejected> {
         let runtime = changes.remove("runtime").unwrap_or_default();
         let mut merged = serde_json::to_value(Self {
@@ -212,7 +210,7 @@ impl Settings {
         })
     }
 
-    /// As many as Lambda gives with this much memory.
+    /// The number of vCPUs that Lambda gives a function with `memory_mb` of memory.
     pub fn lambdas_vcpus(&self) -> u32 {
         self.memory_mb.div_ceil(MB_PER_VCPU).clamp(1, 6)
     }

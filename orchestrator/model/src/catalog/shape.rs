@@ -1,18 +1,18 @@
-//! The size of a guest.
+//! A guest's memory size and number of vCPUs.
 
 /// Guest RAM beyond the function's own, for the kernel and the agent.
 const ALLOWANCE_MIB: u32 = 128;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Shape {
-    /// The function's memory, and any that is added for its `/tmp`.
+    /// The function's memory, plus any extra memory for its `/tmp`.
     pub memory_mib: u32,
     pub vcpus: u32,
 }
 
 impl Shape {
     pub fn ram_mib(self) -> u32 {
-        // The kernel's records of pages grow with RAM. QEMU wants whole 2 MiB.
+        // The kernel's per-page metadata grows with RAM. QEMU needs a multiple of 2 MiB.
         (self.memory_mib + self.memory_mib / 32 + ALLOWANCE_MIB).next_multiple_of(2)
     }
 

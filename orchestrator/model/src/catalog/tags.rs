@@ -1,4 +1,4 @@
-//! Tags, and our own settings among them, which any AWS client can give.
+//! Tags. Tags that begin `fcfaas:` are settings, so that any AWS client can set them.
 
 use std::collections::BTreeMap;
 
@@ -14,12 +14,12 @@ pub type Tags = BTreeMap<String, String>;
 
 const PREFIX: &str = "fcfaas:";
 pub const VCPUS: &str = "fcfaas:vcpus";
-/// Of function URLs. It alone takes effect without a new init.
+/// The event format of function URLs. No other setting tag takes effect without a new init.
 pub const PAYLOAD_FORMAT: &str = "fcfaas:payload-format";
 const MEMORY: &str = "fcfaas:memory";
 pub const MAX_TAGS: usize = 50;
 
-/// Applies a tag's value, or its absence.
+/// Applies a tag's value to the settings. `None` restores the default.
 type Setter = fn(&mut Settings, Option<&str>) -> Result<(), Rejected>;
 
 const SETTINGS: [(&str, Setter); 8] = [
@@ -68,7 +68,7 @@ pub fn is_setting(key: &str) -> bool {
     SETTINGS.iter().any(|(known, _)| *known == key)
 }
 
-/// Whether a tag gives a setting another value than it has.
+/// Whether a tag's value disagrees with the setting that the tag controls.
 pub fn contradicts(key: &str, value: &str, settings: &Settings) -> bool {
     let Some((_, set)) = SETTINGS.iter().find(|(known, _)| *known == key) else {
         return false;
@@ -77,7 +77,7 @@ pub fn contradicts(key: &str, value: &str, settings: &Settings) -> bool {
     set(&mut tagged, Some(value.trim())).is_err() || tagged != *settings
 }
 
-/// Checks `new`, and changes `settings` wherever it differs from `old`.
+/// Checks the `new` tags, and updates each setting whose tag differs between `old` and `new`.
 pub fn apply(old: &Tags, new: &Tags, settings: &mut Settings) -> Result<(), Rejected> {
     require!(
         new.len() <= MAX_TAGS,
@@ -94,7 +94,7 @@ pub fn apply(old: &Tags, new: &Tags, settings: &mut Settings) -> Result<(), Reje
     settings.validate()
 }
 
-/// Checks a workflow's tags, and sizes its VM by those that differ from `old`.
+/// Checks a workflow's tags, and sets its memory and vCPUs from the tags that differ from `old`.
 pub fn apply_to_workflow(old: &Tags, record: &mut WorkflowRecord) -> Result<(), Rejected> {
     for (key, value) in &record.tags {
         check_lengths(key, value)?;

@@ -1,14 +1,14 @@
-//! How a pending version ends, and what a failed update leaves for the next.
+//! Updates to `$LATEST`: recording their outcome, and combining a failed update with the next.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, FunctionRecord, State, Version, VersionId};
 
-/// How long a failed update waits for its other half.
+/// How long a failed update can be combined with the next update. See `with_failed_half`.
 const OTHER_HALF: SignedDuration = SignedDuration::from_mins(15);
 
-/// The last change to `$LATEST`, which serves as it was until the change has been proved.
+/// The state of the last update. The old `$LATEST` serves until the update's init has succeeded.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Update {
@@ -18,7 +18,7 @@ pub enum Update {
 }
 
 impl FunctionRecord {
-    /// `$LATEST` as it will be if all goes well.
+    /// The version of the update in progress, or `$LATEST` if no update is in progress.
     pub fn newest(&self) -> &Version {
         match &self.update {
             Update::InProgress(version) => version,
@@ -39,7 +39,7 @@ impl FunctionRecord {
         (version.state == State::Pending).then_some(version)
     }
 
-    /// Replaces a pending version with what was proved, or marks it as failed.
+    /// Replaces a pending version with the version whose init succeeded, or marks it as failed.
     pub fn settle(&mut self, id: VersionId, verdict: Result<Version, Failure>) {
         let Some(pending) = self.pending(id).cloned() else {
             return;
@@ -59,9 +59,9 @@ impl FunctionRecord {
         }
     }
 
-    /// Lambda's clients change code and settings in two calls, and neither may work without
-    /// the other, as when a handler is renamed. This is the two together, if `new` is one
-    /// and the other has just failed.
+    /// Lambda's clients change code and settings in two calls, and each change may fail alone, as
+    /// when a handler is renamed. If `new` changes only the code or only the settings, and a recent
+    /// failed update changed only the other, returns a version with both changes.
     pub fn with_failed_half(&self, new: &Version, now: Timestamp) -> Option<Version> {
         let Update::Failed(failed, _) = &self.update else {
             return None;

@@ -1,11 +1,9 @@
-//! The settings of a function URL.
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct UrlConfig {
-    /// The first label of its host name. It cannot be guessed.
+    /// Identifies the URL in its path or host name. It is random, so that it cannot be guessed.
     pub id: String,
     pub auth_type: AuthType,
     pub invoke_mode: InvokeMode,

@@ -1,4 +1,4 @@
-//! One set of code and settings: a function's latest, or a published one.
+//! Versions of a function. A version is one set of code and settings.
 
 use std::fmt;
 
@@ -21,7 +21,7 @@ pub enum VersionId {
 }
 
 impl VersionId {
-    /// `None` if it could be an alias.
+    /// `None` unless the qualifier is `$LATEST` or a version number.
     pub fn parse(qualifier: &str) -> Option<Self> {
         match qualifier {
             LATEST => Some(Self::Latest),
@@ -68,7 +68,7 @@ impl TryFrom<String> for VersionId {
 pub struct Code {
     #[serde(rename = "code")]
     pub digest: Digest,
-    /// In base64, as Lambda's clients compare it.
+    /// In base64, the form that Lambda's clients compare.
     #[serde(rename = "code_sha256")]
     pub sha256: String,
     #[serde(rename = "code_bytes")]
@@ -87,10 +87,10 @@ impl Code {
     }
 }
 
-/// A layer as a function has it, which outlasts the layer's deletion.
+/// A layer attached to a function. The function keeps it even if the published layer is deleted.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layer {
-    /// `None` if it came with a deploy, and was never published.
+    /// `None` if the layer was uploaded with a deploy, and never published.
     pub arn: Option<String>,
     #[serde(flatten)]
     pub code: Code,
@@ -99,14 +99,14 @@ pub struct Layer {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
-    /// Its init has yet to succeed.
+    /// The version's init has not yet succeeded or failed.
     Pending,
     Active,
     Failed(Failure),
 }
 
 impl State {
-    /// As Lambda spells it.
+    /// The state's name in Lambda's API.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Pending => "Pending",
@@ -125,7 +125,7 @@ pub struct Failure {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Version {
-    /// Tells it from every other.
+    /// A random id that is new for each change of code or settings.
     pub revision: String,
     pub deployed: Timestamp,
     #[serde(flatten)]
@@ -133,12 +133,12 @@ pub struct Version {
     pub settings: Settings,
     pub layers: Vec<Layer>,
     pub state: State,
-    /// While it is pending: what to try in its place if it fails.
+    /// The version to try instead if this pending version fails.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Box<Version>>,
-    /// Further fields of Lambda's configuration, under Lambda's names. Most are only shown again.
+    /// Other fields of Lambda's configuration, by Lambda's names. Most are only echoed to clients.
     pub shown: Map<String, Value>,
-    /// What its init showed at deploy.
+    /// The report on this version's init, made at deploy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub init: Option<InitInfo>,
 }
@@ -158,7 +158,7 @@ impl Version {
         }
     }
 
-    /// A copy that is to be changed, and then proved.
+    /// A pending copy with a new revision, as the starting point of an update.
     pub fn revised(&self) -> Self {
         Self {
             revision: new_id(),
@@ -168,7 +168,7 @@ impl Version {
         }
     }
 
-    /// Its fallback, as the same revision.
+    /// The fallback version, with this version's revision.
     pub fn fallback(&self) -> Option<Self> {
         let fallback = self.fallback.as_deref()?.clone();
         let revision = self.revision.clone();
@@ -178,7 +178,7 @@ impl Version {
         })
     }
 
-    /// On Lambda it applies to published versions alone, and here to `$LATEST` too.
+    /// Lambda applies SnapStart only to published versions; fcfaas applies it to `$LATEST` too.
     pub fn has_snap_start(&self) -> bool {
         (self.shown.get("SnapStart")).is_some_and(|it| it["ApplyOn"] == "PublishedVersions")
     }
@@ -188,7 +188,6 @@ impl Version {
         (config.and_then(|it| Logging::deserialize(it).ok())).unwrap_or_default()
     }
 
-    /// Its code, and then its layers'.
     pub fn blobs(&self) -> impl Iterator<Item = Digest> {
         let layers = self.layers.iter().map(|layer| layer.code.digest);
         std::iter::once(self.code.digest).chain(layers)
@@ -200,7 +199,6 @@ impl Version {
     }
 }
 
-/// One version of a function.
 #[derive(Debug, Clone)]
 pub struct FunctionVersion {
     pub name: Name,
@@ -218,7 +216,7 @@ impl FunctionVersion {
         &self.version.settings
     }
 
-    /// Known once its package has been opened.
+    /// `provided` until the package has been opened and its runtime is known.
     pub fn runtime(&self) -> RuntimeName {
         self.settings().runtime.unwrap_or(Runtime::Provided.into())
     }

@@ -1,4 +1,4 @@
-//! A state machine, as its user gave it.
+//! The stored record of a workflow, which Step Functions calls a state machine.
 
 use fcfaas_store::{Digest, Record, Table};
 use jiff::Timestamp;
@@ -8,25 +8,24 @@ use serde_json::{Map, Value};
 use super::tags::Tags;
 use super::{ACCOUNT, DEFAULT_REGION, Name, new_id};
 
-/// Kept under the workflow's name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WorkflowRecord {
     #[serde(skip)]
     pub name: Name,
     pub definition: String,
-    /// Changes with all but the tags.
+    /// A random id that is new for each change, except a change of tags.
     pub revision: String,
     pub region: String,
     pub role: Option<String>,
     pub created: Timestamp,
     pub updated: Timestamp,
-    /// Of its VM. This and the next are derived from its functions unless they are set.
+    /// If `None`, the VM's `memory_mb` and `vcpus` are derived from the workflow's functions.
     pub memory_mb: Option<u32>,
     pub vcpus: Option<u32>,
-    /// Whether its executions' histories have payloads in them.
+    /// Whether execution histories include inputs and outputs.
     pub records_data: bool,
     pub tags: Tags,
-    /// Fields of AWS's that are only shown again, under AWS's names.
+    /// Step Functions' type and configurations, by AWS's names, kept to be echoed to clients.
     pub shown: Map<String, Value>,
 }
 
@@ -65,7 +64,7 @@ impl WorkflowRecord {
         format!("{}:{execution}", self.arn_of("execution"))
     }
 
-    /// AWS's clients require one, which our own deploy does not.
+    /// AWS clients require a role, so a workflow that was deployed without one gets a placeholder.
     pub fn role_arn(&self) -> String {
         let placeholder = || format!("arn:aws:iam::{ACCOUNT}:role/none");
         self.role.clone().unwrap_or_else(placeholder)
@@ -76,7 +75,7 @@ impl WorkflowRecord {
         format!("arn:aws:states:{region}:{ACCOUNT}:{kind}:{name}")
     }
 
-    /// Makes it a new revision if it differs from `old` in more than its tags.
+    /// Assigns a new revision if this record differs from `old` in more than its tags.
     pub fn succeed(&mut self, old: &Self) {
         let retagged = Self {
             tags: self.tags.clone(),

@@ -22,7 +22,7 @@ impl Rejected {
 pub struct NotFound(pub String);
 
 impl NotFound {
-    /// Starts with Lambda's words, which scripts look for.
+    /// The message starts with Lambda's wording, which scripts look for.
     pub fn function(arn: &str) -> Self {
         Self(format!(
             "Function not found: {arn}; `fcfaas list` shows what is deployed"
@@ -35,7 +35,6 @@ impl NotFound {
 #[error("{0}")]
 pub struct Conflict(pub String);
 
-/// The caller named a revision that is no longer the current one.
 #[derive(Debug, thiserror::Error)]
 #[error("the RevisionId is not the latest; get the latest, and try again")]
 pub struct Outdated;
@@ -49,7 +48,7 @@ impl Outdated {
     }
 }
 
-/// The limit that leaves no room for a request now.
+/// The limit that caused a request to be refused for now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Throttled {
     #[error("every instance of the function is busy and its queue is full; retry later")]
@@ -84,7 +83,7 @@ impl InitFailed {
     }
 }
 
-/// The type and the message in Lambda's error JSON. Any other text becomes the message.
+/// Extracts the type and message from Lambda's error JSON. Text that is not JSON is the message.
 pub fn summarise_error(json: &[u8]) -> (String, String) {
     #[derive(Default, Deserialize)]
     #[serde(rename_all = "camelCase")]

@@ -1,4 +1,4 @@
-//! The kinds of error, and what follows from each: its name in Lambda's API, and its retries.
+//! The kinds of error, with each kind's name in Lambda's API and its retry rule.
 
 use super::{InitFailed, Throttled};
 
@@ -19,9 +19,9 @@ pub enum ErrorKind {
     TooDeep,
     TooLarge,
     Throttled(Throttled),
-    /// An instance was lost during a request, which may have had its effects.
+    /// An instance was lost during a request. The request may already have had side effects.
     Lost,
-    /// An instance was lost before it read a request, which can therefore go to another.
+    /// An instance was lost before it read the request, so another instance can safely run it.
     Unbegun,
     /// The S3 bucket cannot be reached.
     Outage,
@@ -32,13 +32,13 @@ pub enum ErrorKind {
 /// Whether work that failed should be tried again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Retry {
-    /// It would fail in the same way.
+    /// Another attempt would fail in the same way.
     Never,
     /// A queue or the memory budget was full, and none of the work ran.
     WhenThereIsRoom,
-    /// The work did not begin, for a cause that may pass.
+    /// The work did not begin, and the cause may be temporary.
     NotBegun,
-    /// The work may have had its effects, so the attempt counts.
+    /// The work may have had side effects, so the attempt counts towards the retry limit.
     MayHaveRun,
 }
 
@@ -59,7 +59,7 @@ impl ErrorKind {
         }
     }
 
-    /// The rule for events and for asynchronous executions.
+    /// The retry rule for asynchronous events and executions.
     pub fn retry(&self) -> Retry {
         match self {
             Self::Rejected

@@ -1,6 +1,6 @@
 //! The orchestrator's error: a kind for programs to match, and a message for people.
 //!
-//! An error gets its kind once, where it is made or converted here, and keeps it on the way up.
+//! An error gets its kind where it is created or converted, and added context keeps that kind.
 
 mod causes;
 mod kind;
@@ -27,7 +27,6 @@ impl Error {
         Self { kind, message }
     }
 
-    /// Another crate's error, as a failure of the host.
     pub fn host(error: impl std::error::Error) -> Self {
         Self::with_sources(ErrorKind::Host, &error)
     }
@@ -40,7 +39,7 @@ impl Error {
         )
     }
 
-    /// Puts the step that failed before the message.
+    /// Prefixes the message with the step that failed.
     pub fn context(self, step: impl Display) -> Self {
         Self::new(self.kind, format_args!("{step}: {}", self.message))
     }
@@ -104,7 +103,7 @@ convert! {
     tokio::task::JoinError => |_| ErrorKind::Host,
 }
 
-/// Says which step failed. An error keeps its kind, and a `None` is a failure of the host.
+/// Adds the failed step to an error, keeping its kind. A `None` becomes an `ErrorKind::Host`.
 pub trait Context<T>: Sized {
     fn with_context<S: Display>(self, step: impl FnOnce() -> S) -> Result<T>;
 
@@ -125,7 +124,7 @@ impl<T> Context<T> for Option<T> {
     }
 }
 
-/// A failure of the host, with a formatted message.
+/// Builds an `ErrorKind::Host` error with a formatted message.
 #[macro_export]
 macro_rules! host_error {
     ($($format:tt)+) => {
@@ -140,7 +139,7 @@ macro_rules! bail {
     ($error:expr $(,)?) => { return Err($error.into()) };
 }
 
-/// Does [`bail!`] unless the condition holds.
+/// Calls [`bail!`] unless the condition holds.
 #[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($error:tt)+) => {
