@@ -1,4 +1,4 @@
-//! Work that would stall requests if it ran among them.
+//! Runs blocking work on other threads, so that it does not stall requests.
 
 use std::panic::resume_unwind;
 use std::thread;
@@ -6,10 +6,10 @@ use std::thread;
 use fcfaas_model::{Result, host_error};
 use tokio::sync::oneshot;
 
-/// Low enough to yield to requests, yet not starved by them: this work frees memory.
+/// Yields to requests, but not so much that they starve this work, which frees memory.
 const NICENESS: i32 = 10;
 
-/// Runs file or CPU work that somebody waits for. It starts at once.
+/// Runs file or CPU work that a caller waits for. The work starts before the future is polled.
 pub fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> + Send + 'static {
@@ -22,19 +22,19 @@ pub async fn at_low_priority<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, outcome) = oneshot::channel();
-    // A thread cannot take its priority back, so a pool's must not lower its own.
+    // A thread cannot raise its priority again, so use a new thread rather than one of Tokio's.
     let lowered = move || {
         let _ = rustix::process::nice(NICENESS);
         let _ = sender.send(work());
     };
-    // The pool's thread waits, so that a shutdown does.
+    // One of Tokio's blocking threads joins the new thread, so that a shutdown waits for the work.
     tokio::task::spawn_blocking(|| thread::Builder::new().spawn(lowered).map(|it| it.join()));
     outcome
         .await
         .map_err(|_| host_error!("background work was lost"))?
 }
 
-/// Runs `work` on up to `threads` threads at once, of which the caller is one. It blocks.
+/// Runs `work` on up to `threads` threads, including the caller's, and blocks until all finish.
 pub fn side_by_side<E: Send>(
     threads: usize,
     work: &(dyn Fn() -> Result<(), E> + Sync),

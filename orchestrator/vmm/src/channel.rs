@@ -1,4 +1,4 @@
-//! Frames to and from an agent.
+//! Sends and receives the frames of the protocol between the host and a guest's agent.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
@@ -13,16 +13,17 @@ use tokio::io::unix::AsyncFd;
 
 const READ_BYTES: usize = 32 * 1024;
 
-/// Messages are queued, and go out while the host waits for an answer. So several
-/// share one write, and a guest that is busy writing cannot block a large event.
+/// Messages are queued, and sent while the host waits for an answer. So several messages share one
+/// write, and a guest that is busy writing cannot block a large event.
 pub struct Channel {
     stream: AsyncFd<UnixStream>,
-    /// The same, only while it is full. Or else each read by the guest would wake a thread here.
+    /// A duplicate of `stream` that waits for room to write. It exists only while the stream is
+    /// full, or else each read by the guest would wake a thread in the daemon.
     congested: Option<AsyncFd<UnixStream>>,
     decoder: Decoder<GuestMessage>,
     incoming: Box<[u8]>,
     outgoing: VecDeque<Bytes>,
-    /// Whether the far end has closed with some of what was sent unread.
+    /// Whether the peer closed the stream without reading everything that was sent.
     was_reset: bool,
 }
 
@@ -61,14 +62,14 @@ impl Channel {
         self.outgoing.len() / 2
     }
 
-    /// Whether the last message certainly never reached the far end in full.
-    /// Only for a far end that has been ended, and so reads no more.
+    /// Whether the peer certainly never read the whole of the last message. Call this only after
+    /// the peer has been ended, so that it cannot read any more.
     pub fn was_cut_short(&mut self) -> bool {
         let error = self.stream.get_ref().take_error().ok().flatten();
         self.was_reset || error.as_ref().is_some_and(is_reset) || !self.outgoing.is_empty()
     }
 
-    /// Writes as much as the stream takes at once.
+    /// Writes as much of the queue as the stream accepts without blocking.
     fn send(&mut self) -> Result<()> {
         let slices: Vec<_> = self.outgoing.iter().map(|it| IoSlice::new(it)).collect();
         let mut written =
@@ -90,10 +91,10 @@ impl Channel {
         Ok(())
     }
 
-    /// Sends what is queued until a frame arrives. Cancelling it loses nothing.
+    /// Sends queued messages while waiting for the next frame. Cancelling this call loses no data.
     pub async fn receive(&mut self) -> Result<Frame<GuestMessage>> {
         loop {
-            // A guest that floods must not keep time-outs and other tasks from running.
+            // A guest that floods the channel must not keep time-outs and other tasks from running.
             tokio::task::coop::consume_budget().await;
             if let Some(frame) = self
                 .decoder
@@ -115,7 +116,7 @@ impl Channel {
                 }
             };
             let read = self.stream.get_ref().read(&mut self.incoming);
-            // A short read has taken all that there was.
+            // A short read means that the socket is now empty.
             if !read.as_ref().is_ok_and(|&count| count == READ_BYTES) {
                 readable.clear_ready();
             }

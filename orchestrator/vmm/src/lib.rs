@@ -1,5 +1,5 @@
-//! Runs guests. All that needs root or `unsafe` in the orchestrator is here, and nothing here
-//! knows of functions.
+//! Runs guests. All of the orchestrator's code that needs root or `unsafe` is in this crate, which
+//! knows nothing about functions.
 
 #![allow(missing_docs, reason = "only the orchestrator's own crates use this")]
 

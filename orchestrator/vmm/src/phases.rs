@@ -1,37 +1,37 @@
-//! Where the time of a request goes, for a client that asks.
+//! Times the phases of a request, for a client that asks for timings.
 //!
-//! A start runs in one task from end to end. So the stopwatch belongs to the task, and each
-//! step only says that it has ended.
+//! A start runs entirely in one task, so the stopwatch is task-local, and each step only reports
+//! that it has ended.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-/// In the order in which they come.
+/// The phases of a request, in their usual order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
-    /// For a slot, and for the instance in it to be ready.
+    /// Waiting for a slot, and for the slot's instance to be ready.
     Queue,
-    /// Room in the budget, the snapshot, the jail, and the VMM's `exec`.
+    /// Reserving memory, getting the snapshot, making the jail and executing the VMM.
     Prepare,
-    /// Until the VMM takes commands.
+    /// Waiting until the VMM accepts commands.
     Vmm,
     Load,
-    /// Patches and the working set, into the guest's memory.
+    /// Writing patches and the working set into the guest's memory.
     Pages,
-    /// Until the guest has taken a connection.
+    /// Resuming the guest, until its agent has accepted a connection.
     Resume,
     Boot,
     Init,
-    /// Its network, credentials and log.
+    /// Attaching the instance's network, credentials and log.
     Connect,
-    /// The request's way through the guest, without the handler.
+    /// The request's time in the guest, excluding the handler.
     Guest,
     Handler,
 }
 
-/// It shows as the value of a `Server-Timing` header.
+/// Displays as the value of a `Server-Timing` header.
 #[derive(Debug, Default)]
 pub struct Phases(BTreeMap<Phase, Duration>);
 
@@ -44,7 +44,7 @@ tokio::task_local! {
     static STOPWATCH: RefCell<Option<Stopwatch>>;
 }
 
-/// Lets `work` [`begin`] to time things.
+/// Gives `work` a stopwatch, which runs once `work` calls [`begin`].
 pub fn with_stopwatch<F: Future>(work: F) -> impl Future<Output = F::Output> {
     STOPWATCH.scope(RefCell::new(None), work)
 }
@@ -54,7 +54,7 @@ pub fn begin(last_ended: Instant) {
     let _ = STOPWATCH.try_with(|it| it.replace(Some(Stopwatch { last_ended, phases })));
 }
 
-/// Counts the time since the last phase ended, if this task is timing.
+/// Adds the time since the last phase ended to `phase`, if this task's stopwatch is running.
 pub fn ended(phase: Phase) {
     let _ = STOPWATCH.try_with(|stopwatch| {
         if let Some(Stopwatch { last_ended, phases }) = &mut *stopwatch.borrow_mut() {
@@ -64,14 +64,14 @@ pub fn ended(phase: Phase) {
     });
 }
 
-/// `None` if this task was not timing.
+/// `None` if this task's stopwatch was not running.
 pub fn finish() -> Option<Phases> {
     let stopwatch = STOPWATCH.try_with(RefCell::take).ok()??;
     Some(stopwatch.phases)
 }
 
 impl Phases {
-    /// Takes the handler's time, as its guest tells it, out of the guest's.
+    /// Moves the handler's time, as the guest reports it, from the `Guest` phase to `Handler`.
     pub fn with_handler(mut self, claimed: Duration) -> Self {
         let guest = self.0.entry(Phase::Guest).or_default();
         let handler = claimed.min(*guest);

@@ -1,4 +1,4 @@
-//! A VMM's or an agent's process, and what must go when it does.
+//! A VMM or agent process, and the resources that are freed when it ends.
 
 use std::collections::VecDeque;
 use std::io;
@@ -24,21 +24,20 @@ use fcfaas_model::text::printable;
 const CONSOLE_BYTES: usize = 4096;
 const CONSOLE_LINES_SHOWN: usize = 12;
 
-/// A child that is killed, off the caller's path, when this is dropped.
+/// A child process that is killed in the background when this value is dropped.
 ///
-/// It is not reaped before then, so its id stays its own even if it dies.
+/// The process is not reaped before then, so its pid cannot be reused even if it dies.
 pub struct Child {
     pub id: ProcessId,
-    /// For the log.
     name: Arc<Mutex<String>>,
-    /// How long it may take over one step.
+    /// The time limit for one [`Self::step`].
     pub patience: Duration,
     remains: Option<Remains>,
     console: Arc<Mutex<VecDeque<u8>>>,
     exited: CancellationToken,
 }
 
-/// Dropping this blocks until the process has gone, then frees its belongings.
+/// Dropping this kills the process, blocks until it has exited, and then frees `belongings`.
 struct Remains {
     process: std::process::Child,
     id: ProcessId,
@@ -56,7 +55,7 @@ impl Drop for Remains {
 }
 
 impl Child {
-    /// Starts `command`, keeping `belongings` until the process has gone. It blocks.
+    /// Starts `command`, and keeps `belongings` until the process has exited. This call blocks.
     pub fn spawn(
         host: &Host,
         name: &str,
@@ -66,7 +65,7 @@ impl Child {
         let (output, input) = io::pipe()?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
         host.mark(&mut command);
-        // In its own group, so that Ctrl-C reaches only the daemon, which drains first.
+        // A separate process group, so that Ctrl-C reaches only the daemon, which drains first.
         command
             .stdout(input.try_clone()?)
             .stderr(input)
@@ -92,7 +91,7 @@ impl Child {
         Ok(child)
     }
 
-    /// Reads what ending it would free.
+    /// Measures the bytes of memory that ending the process would free.
     pub fn gauge(&self) -> Gauge {
         let id = self.id.clone();
         Arc::new(move || id.with(|pid| Ok(held_by_vmm(pid))).ok()?)
@@ -154,7 +153,7 @@ impl GuestProcess for Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // A runtime that is shutting down drops the closure instead, to the same effect.
+        // A runtime that is shutting down drops the closure unrun, which also drops `remains`.
         if let Some(remains) = self.remains.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {

@@ -1,4 +1,4 @@
-//! Which backend a host can run, and its making.
+//! Chooses a backend that this host can run, and creates it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,7 +27,6 @@ pub enum BackendChoice {
     Process,
 }
 
-/// The operator's settings for the backends that run VMs.
 pub struct BackendOptions<'a> {
     pub firecracker: &'a FirecrackerConfig,
     pub spare_vmms: usize,
@@ -50,7 +49,7 @@ pub fn check(kind: BackendKind) -> Result<()> {
     Hierarchy::find().map(drop)
 }
 
-/// Settles `auto`, and says why when that is not Firecracker.
+/// Resolves `auto` to a backend. Also returns the reason if `auto` had to fall back to QEMU.
 pub fn choose(choice: BackendChoice) -> Result<(BackendKind, Option<String>)> {
     let (kind, why) = match choice {
         BackendChoice::Firecracker => (BackendKind::Firecracker, None),
@@ -68,7 +67,7 @@ pub fn choose(choice: BackendChoice) -> Result<(BackendKind, Option<String>)> {
     Ok((kind, why))
 }
 
-/// Makes a backend, building the guest assets that it lacks.
+/// Creates a backend, first building any guest assets that are missing.
 pub fn create(
     kind: BackendKind,
     options: &BackendOptions,
@@ -117,7 +116,7 @@ fn boot_files(
     })
 }
 
-/// The agent that was built with this program.
+/// The path of `fcfaas-agent`, which is installed beside this program.
 pub fn agent_binary() -> Result<PathBuf> {
     let agent = std::env::current_exe()?.with_file_name("fcfaas-agent");
     ensure!(

@@ -8,8 +8,8 @@ use fcfaas_model::{Context, Result, ensure};
 
 use crate::host::{Scratch, Staged, data_extents};
 
-/// The size of every code drive. A restored guest is not told of a new size, so
-/// each image is padded with a hole to the size of the blank drive that it replaces.
+/// The size of every code drive. A restored guest cannot be told of a new size, so each image is
+/// padded with a hole to the size of the blank drive that it replaces.
 pub const BYTES: u64 = 4 << 30;
 
 pub fn holding(scratch: &Scratch, image: &[u8]) -> Result<Staged> {
@@ -28,7 +28,7 @@ pub fn written_by(scratch: &Scratch, write: impl FnOnce(&Path) -> Result<()>) ->
     Ok(drive)
 }
 
-/// The image on a drive, without the hole that pads it.
+/// Reads the code image from a drive, without the hole that pads it.
 pub fn read_image(drive: &Path) -> Result<Vec<u8>> {
     let file = File::open(drive)?;
     let end = data_extents(&file)?.last().map_or(0, |extent| extent.end);

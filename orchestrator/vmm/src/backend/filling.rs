@@ -1,4 +1,4 @@
-//! What goes into a loaded guest's memory before it runs.
+//! Writes and prefetches pages in a loaded guest's memory before the guest runs.
 
 use std::sync::Arc;
 
@@ -9,10 +9,10 @@ use super::pagemap::Presence;
 use super::{GuestMemory, MemoryFile};
 use crate::background::blocking;
 
-/// A larger working set is more likely one request's bulk than every request's need.
+/// Pages beyond this count are more likely one request's data than needed by every request.
 const MAX_PREFETCHED_PAGES: usize = 4096;
 
-/// The pages that a guest touched, which the next one is likely to touch too.
+/// The pages that a guest touched, which the next guest is likely to touch too.
 #[derive(Debug)]
 pub struct WorkingSet {
     read: Vec<PageIndex>,
@@ -23,12 +23,12 @@ pub struct WorkingSet {
 pub struct Filling {
     /// Pages to write over the memory file, in order.
     pub layers: Vec<Arc<Pages>>,
-    /// Pages for which the host's faults are taken in advance.
+    /// Pages to fault in on the host before the guest runs.
     pub working_set: Option<Arc<WorkingSet>>,
 }
 
 impl WorkingSet {
-    /// What a guest has touched since it was loaded. It blocks.
+    /// Collects the pages that a guest has touched since it was loaded. This call blocks.
     pub fn of(memory: &GuestMemory) -> Result<Self> {
         let few = |presence| -> Result<_> {
             let mut indexes = memory.indexes(presence)?;
@@ -55,7 +55,7 @@ impl Filling {
         self.layers.is_empty() && self.working_set.is_none()
     }
 
-    /// Fills `memory`, which maps `file`, and gives the pages that its VMM had written before.
+    /// Fills `memory`, which maps `file`, and returns the pages that the VMM had already written.
     /// Neither the guest nor its devices may run meanwhile.
     pub(super) async fn apply(self, memory: &GuestMemory, file: Arc<MemoryFile>) -> Result<Pages> {
         let memory = memory.clone();
@@ -78,7 +78,7 @@ impl Filling {
             };
             let untouched = |all: &[PageIndex]| all.iter().copied().filter(is_untouched).collect();
             let [written, read]: [Vec<_>; 2] = [untouched(&set.written), untouched(&set.read)];
-            // Copies first: a page that is mapped already takes a second fault, and a flush.
+            // Copy first: writing to a page that is already mapped costs another fault and a flush.
             memory.unshare(&written, file)?;
             memory.map_in(&read)?;
         }

@@ -16,26 +16,25 @@ use super::remote::{self, RemoteIoVec};
 use crate::background::side_by_side;
 use crate::host::cpu;
 
-/// One call takes at most 1024 pieces, and moves less than 2 GiB.
+/// `process_vm_readv` and `process_vm_writev` take at most 1024 ranges, and under 2 GiB, per call.
 const PIECES_PER_CALL: usize = 1024;
 const MAX_PIECE_BYTES: usize = 1 << 20;
 
-/// Fewer are written sooner than a thread starts and takes its share.
+/// Fewer pages than this are written faster than another thread can start.
 const PAGES_PER_THREAD: usize = 256;
 const MAX_THREADS: usize = 4;
 
-/// A read fault maps the cached pages of an aligned window, which by default is this large.
+/// The kernel's default window: one read fault maps all cached pages in an aligned range this big.
 const FAULT_AROUND_BYTES: usize = 64 << 10;
 
 /// Where a VMM has mapped a memory file.
 #[derive(Debug, Clone)]
 pub struct GuestMemory {
     vmm: ProcessId,
-    /// Several where RAM has a hole for devices.
+    /// More than one region if guest RAM has a gap for devices.
     regions: Arc<[Region]>,
 }
 
-/// A mapping, in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Region {
     address: usize,
@@ -71,20 +70,20 @@ impl GuestMemory {
         Arc::new(move || Some((memory.indexes(Presence::Private).ok()?.len() * PAGE_SIZE) as u64))
     }
 
-    /// Copies out the pages that were written since the file was mapped, by anyone.
+    /// Copies out the pages that the guest, VMM or daemon has written since the file was mapped.
     pub fn read_private(&self) -> Result<Pages> {
         self.read(self.indexes(Presence::Private)?)
     }
 
-    /// Makes the VMM's own copies of pages that are still those of `file`.
+    /// Gives the VMM private copies of pages that it still shares with `file`.
     pub(super) fn unshare(&self, indexes: &[PageIndex], file: &dyn Parent) -> Result<()> {
-        // Each gets the byte that it has.
+        // Writing each page's first byte back unchanged triggers the copy-on-write.
         let bytes = Vec::from_iter(indexes.iter().map(|&index| file.page(index)[0]));
         let local = Vec::from_iter(bytes.chunks(1).map(IoSlice::new));
         self.write_pieces(&local, &self.first_bytes(indexes)?, indexes.len())
     }
 
-    /// Puts pages of the file into the VMM's page tables.
+    /// Puts pages of the file into the VMM's page tables, by reading from them.
     pub(super) fn map_in(&self, indexes: &[PageIndex]) -> Result<()> {
         let mut remote = self.first_bytes(indexes)?;
         remote.dedup_by_key(|piece| piece.base / FAULT_AROUND_BYTES);
@@ -132,7 +131,7 @@ impl GuestMemory {
         self.write_pieces(&local, &remote, pages.len())
     }
 
-    /// The time goes to a fault for each of `pages`, and processors take those side by side.
+    /// Page faults take most of the time, so many `pages` are spread over several threads.
     fn write_pieces(&self, local: &[IoSlice], remote: &[RemoteIoVec], pages: usize) -> Result<()> {
         let threads = (pages / PAGES_PER_THREAD).clamp(1, MAX_THREADS.min(cpu::count() as usize));
         let per_call = remote.len().div_ceil(8 * threads).clamp(1, PIECES_PER_CALL);
@@ -144,7 +143,7 @@ impl GuestMemory {
         })
     }
 
-    /// Where `len` bytes of the file, from page `first` on, are in the VMM.
+    /// The address ranges in the VMM that map `len` bytes of the file, starting at page `first`.
     fn pieces(&self, first: PageIndex, len: usize) -> Result<Vec<RemoteIoVec>> {
         let mut offset = first.0 as usize * PAGE_SIZE;
         let end = offset + len;
@@ -188,7 +187,7 @@ fn moved_all(moved: usize, pieces: &[RemoteIoVec]) -> Result<()> {
 }
 
 impl Region {
-    /// Reads a line of `/proc/PID/maps`, if it maps a memory file.
+    /// Parses a line of `/proc/PID/maps`. `None` unless the line is for a memory file.
     fn parse(line: &str) -> Option<Self> {
         let hex = |text: &str| usize::from_str_radix(text, 16).ok();
         let line = line.trim_end_matches(" (deleted)");

@@ -15,7 +15,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use super::trimmer::{SLACK_AFTERWARDS, SLACK_WHILE_MAPPED, Trimmer};
 use crate::host::{Scratch, Staged, data_extents};
 
-/// What the name of every memory file ends in, also inside a jail.
+/// Every memory file's name ends in this, inside a jail too.
 pub const MEMORY_FILE_NAME: &str = "guest.mem";
 
 /// A sparse image of guest RAM whose contents never change once made.
@@ -23,10 +23,10 @@ pub const MEMORY_FILE_NAME: &str = "guest.mem";
 pub struct MemoryFile {
     path: Staged,
     map: Mmap,
-    /// Where it should not be a hole: sorted, and with gaps between.
+    /// The byte ranges that hold data, sorted and never adjacent. The rest should stay holes.
     written: Vec<Range<usize>>,
     written_bytes: u64,
-    /// How many bytes of filled holes it may keep after a VMM has gone.
+    /// The bytes of filled holes that the file may keep, untrimmed, after a VMM has ended.
     pub(super) slack: u64,
     pub(super) trimmer: Mutex<Weak<Trimmer>>,
 }
@@ -38,7 +38,7 @@ impl MemoryFile {
         Self::write(scratch, bytes, runs)
     }
 
-    /// For a file whose guests all take the same free pages, and so would fill its holes again.
+    /// Trims less eagerly, for a file whose guests all touch the same holes and would refill them.
     pub fn keeping_filled_holes(mut self) -> Self {
         self.slack = SLACK_WHILE_MAPPED;
         self
@@ -89,7 +89,6 @@ impl MemoryFile {
         &self.path
     }
 
-    /// The memory or disk that its contents take up.
     pub fn written_bytes(&self) -> u64 {
         self.written_bytes
     }
@@ -99,8 +98,8 @@ impl MemoryFile {
         allocated.saturating_sub(self.written_bytes)
     }
 
-    /// Frees the pages of zeros that tmpfs puts in a hole when a guest touches it,
-    /// even though the guest gets a private copy. Those copies are not affected.
+    /// Frees the zero pages that tmpfs allocates in a hole when a guest touches it, even though the
+    /// guest gets a private copy. The private copies are not affected.
     pub(super) fn trim(&self) {
         let trim = || {
             let file = File::options().write(true).open(&self.path)?;
@@ -150,7 +149,7 @@ impl Parent for MemoryFile {
         let run = self
             .written
             .get(self.written.partition_point(|run| run.end <= offset));
-        // Reading a hole would fill it.
+        // Reading a hole through the mapping would allocate a page for it.
         run.filter(|run| run.start <= offset)
             .and_then(|_| self.map[offset..].first_chunk())
             .unwrap_or_else(|| Zeros.page(index))

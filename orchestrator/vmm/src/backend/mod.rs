@@ -1,4 +1,4 @@
-//! The three ways to run a guest, behind one trait.
+//! The three ways to run a guest, behind one trait: Firecracker, QEMU and host processes.
 
 mod child;
 mod choice;
@@ -42,12 +42,11 @@ pub use firecracker::{
 pub use guest_memory::GuestMemory;
 pub use memory_file::MemoryFile;
 
-/// What a VMM, or the agent where there is none, may need besides guest RAM.
+/// The memory that a VMM may need besides guest RAM.
 const MONITOR_BYTES: u64 = 16 << 20;
 
 const CODE_DRIVE: &str = "code";
 
-/// What every guest kernel is told.
 const KERNEL_ARGS: &str = "console=ttyS0 quiet panic=-1 pci=off swiotlb=noforce \
     i8042.noaux i8042.nomux i8042.nokbd i8042.dumbkbd \
     transparent_hugepage=never tsc=reliable nowatchdog audit=0 cryptomgr.notests";
@@ -73,28 +72,28 @@ impl fmt::Display for BackendKind {
     }
 }
 
-/// The most that a VM's RAM can cost its host.
+/// The most host memory that a VM's RAM can use, including holes filled in its memory file.
 fn exposure_bytes(shape: Shape) -> u64 {
     let untrimmed = trimmer::UNTRIMMED_BYTES_PER_VCPU * u64::from(shape.vcpus);
     shape.ram_bytes() + untrimmed.min(shape.ram_bytes())
 }
 
-/// What a guest is made of.
+/// The size, drives and host resources that a guest is started with.
 #[derive(Clone)]
 pub struct Blueprint {
     pub shape: Shape,
-    /// Never empty. A workflow has one for each of its runtimes.
+    /// Never empty. A workflow has one root image for each of its runtimes.
     pub roots: Vec<Arc<Root>>,
     /// A padded image for a VM; otherwise a folder.
     pub code: Arc<Staged>,
-    /// How many of the host's user ids its sandboxes need, where there is no VM.
+    /// The number of host user ids that the guest's sandboxes need on the process backend.
     pub users: u32,
-    /// Its share of the budget, if it is an instance.
+    /// The guest's share of the memory budget, if the guest is an instance.
     pub reservation: Option<Arc<Reservation>>,
 }
 
 impl Blueprint {
-    /// What must last until the guest's process has gone, even if its start fails.
+    /// The resources to keep until the guest's process has exited, even if its start fails.
     fn belongings(&self) -> impl Send + Sync + 'static {
         (self.code.clone(), self.reservation.clone())
     }
@@ -112,25 +111,25 @@ fn root_drive(index: usize) -> String {
     format!("root{index}")
 }
 
-/// A stopped guest, apart from the memory file that it started from.
+/// The state of a stopped guest, excluding the memory file that it started from.
 #[derive(Debug)]
 pub struct Saved {
     pub device_state: Vec<u8>,
-    /// The pages that may differ from that file, or from zeros after a boot.
+    /// The pages that may differ from the memory file, or from zeros if the guest was booted.
     pub pages: Pages,
 }
 
 /// A saved guest, ready to run again.
 pub struct Restore {
-    /// Mapped privately, and so shared with every other guest restored from it.
+    /// Mapped copy-on-write, so guests restored from the same file share its unwritten pages.
     pub memory: Arc<MemoryFile>,
-    /// It is decoded while the VMM starts.
+    /// A future, so that the pages can be decoded while the VMM starts.
     pub filling: BoxFuture<'static, Result<Filling>>,
     pub device_state: Vec<u8>,
 }
 
 impl Restore {
-    /// A guest whose RAM is `memory` as it stands.
+    /// Restores a guest with no pages written over `memory`.
     pub fn plain(memory: Arc<MemoryFile>, device_state: Vec<u8>) -> Self {
         Self {
             memory,
@@ -140,25 +139,23 @@ impl Restore {
     }
 }
 
-/// A guest that runs, and the stream to its agent.
 pub struct Started {
     pub machine: Box<dyn Machine>,
     pub channel: UnixStream,
 }
 
-/// Reads how many bytes of a guest's memory it shares with no other. It blocks.
+/// Measures a guest's unshared memory, in bytes. Calling it blocks.
 pub type Gauge = Arc<dyn Fn() -> Option<u64> + Send + Sync>;
 
 #[async_trait]
 pub trait Backend: Send + Sync {
     fn kind(&self) -> BackendKind;
 
-    /// Whether guests run under emulation, where times are good for ratios only.
+    /// Whether guests run under emulation, where timings are useful only relative to each other.
     fn is_emulated(&self) -> bool {
         cpu::is_emulated()
     }
 
-    /// The name and version of its VMM, if it has one.
     fn vmm(&self) -> Option<&str> {
         None
     }
@@ -171,44 +168,43 @@ pub trait Backend: Send + Sync {
         false
     }
 
-    /// The most host memory that one running guest can take.
+    /// The most host memory that one running guest can use.
     fn running_bytes(&self, shape: Shape) -> u64 {
         exposure_bytes(shape) + MONITOR_BYTES
     }
 
-    /// Does once what every guest with this root needs. It blocks.
+    /// Does the one-time setup for guests that use this root image. This call blocks.
     fn prepare(&self, _root: &Root) -> Result<()> {
         Ok(())
     }
 
-    /// Starts a guest from nothing.
     async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started>;
 
-    /// Saves a guest as soon as it has started, whether or not it can run.
+    /// Saves a guest right after power-on, even on a host where the guest could not finish booting.
     async fn save_unbooted(&self, _id: &str, _: &Blueprint) -> Result<Saved> {
         bail!("the {} backend cannot do that", self.kind())
     }
 
-    /// Brings a guest back to where it was saved, short of running it.
+    /// Restores a saved guest, and leaves it paused.
     async fn load(&self, _id: &str, _: &Blueprint, _: Restore) -> Result<Box<dyn Machine>> {
         bail!("the {} backend has no snapshots", self.kind())
     }
 }
 
-/// A guest. Dropping it ends the guest and frees all that it held.
+/// A guest. Dropping it ends the guest and frees its resources.
 #[async_trait]
 pub trait Machine: Send + Sync {
     fn process(&mut self) -> &mut dyn GuestProcess;
 
     fn gauge(&self) -> Gauge;
 
-    /// The host's end of its network.
+    /// The host's end of the guest's network link.
     fn link(&self) -> Link;
 
-    /// Measures what ending it would free.
+    /// Measures the bytes of host memory that ending the guest would free.
     fn held_gauge(&self) -> Gauge;
 
-    /// Its RAM, if it was loaded from a snapshot.
+    /// The guest's RAM, if the VMM maps it from a memory file.
     fn memory(&self) -> Option<&GuestMemory> {
         None
     }
@@ -218,7 +214,7 @@ pub trait Machine: Send + Sync {
         bail!("this backend has no snapshots")
     }
 
-    /// Runs a guest that was loaded or saved. Gives a stream unless the last one still works.
+    /// Runs a loaded or saved guest. Returns a new stream to the agent, unless the old one works.
     async fn resume(&mut self) -> Result<Option<UnixStream>> {
         bail!("this backend has no snapshots")
     }
@@ -227,24 +223,23 @@ pub trait Machine: Send + Sync {
 /// The host process that holds a guest: its VMM, or its agent where there is no VM.
 #[async_trait]
 pub trait GuestProcess: Send + Sync {
-    /// How long the process may take over one step.
+    /// The time limit for one step of the process, such as a load or a save.
     fn patience(&self) -> Duration;
 
-    /// Keeps `belonging` until the process has gone.
+    /// Keeps `belonging` until the process has exited.
     fn keep(&mut self, belonging: Box<dyn Send + Sync>);
 
-    /// Adds the end of the process's console to an error.
+    /// Adds the last lines of the process's console output to an error.
     async fn explain(&self, error: Error) -> Error;
 
-    /// Kills the process, and waits until it and its belongings have gone.
+    /// Kills the process, and waits until it has exited and its resources are freed.
     async fn end(&mut self);
 }
 
-/// The kernel and initramfs that VMs boot.
 #[derive(Debug)]
 struct BootFiles {
     kernel: fcfaas_rootfs::Kernel,
-    /// A copy, which a later build in the shared cache cannot take away.
+    /// A copy, so that a later build in the shared cache cannot remove the file.
     initramfs: Staged,
     kernel_args: String,
     fingerprint: String,

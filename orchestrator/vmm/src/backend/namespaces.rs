@@ -1,5 +1,4 @@
-//! Network namespaces, each with its tap, made ahead of the starts that need them.
-//! None is used twice.
+//! Network namespaces, each with a tap device, created in advance. No namespace is used twice.
 
 use std::io;
 use std::sync::Arc;
@@ -9,7 +8,7 @@ use fcfaas_model::{Context, Result};
 use fcfaas_network::{Link, Namespace};
 use parking_lot::Mutex;
 
-/// Enough for a burst. Further starts make their own, side by side.
+/// Enough for a burst of starts. Further starts create their own namespaces in parallel.
 const READY: usize = 4;
 
 type Make = fn() -> io::Result<(Namespace, Link)>;
@@ -21,7 +20,7 @@ pub struct Namespaces {
 }
 
 impl Namespaces {
-    /// Fails if this host cannot make one.
+    /// Starts a thread that keeps namespaces ready. Fails if this host cannot create a namespace.
     pub fn prepare(make: Make) -> Result<Self> {
         let (maker, ready) = sync_channel(READY - 1);
         let _ = maker.send(
@@ -34,7 +33,7 @@ impl Namespaces {
                         Ok(()) => {}
                         Err(_) => return,
                     },
-                    // The start that finds none ready gets the error.
+                    // A start that finds no namespace ready calls `make` and sees the error.
                     Err(_) => std::thread::sleep(std::time::Duration::from_secs(1)),
                 }
             }
@@ -46,7 +45,7 @@ impl Namespaces {
         Ok(Self { ready, make })
     }
 
-    /// It blocks if none is ready.
+    /// Blocks to create a namespace if none is ready.
     pub fn take(&self) -> Result<(Namespace, Link)> {
         let ready = self.ready.lock().try_recv();
         ready

@@ -13,11 +13,11 @@ use rustix::process::Pid;
 pub enum Presence {
     /// The file's own page is mapped.
     Shared,
-    /// It was written, so the process has a copy.
+    /// The page was written, so the process has its own copy.
     Private,
 }
 
-/// The runs of such pages among `addresses`, in order.
+/// The ranges of pages within `addresses` that have this `presence`, in order.
 pub fn find(
     pid: Pid,
     addresses: Range<usize>,
@@ -25,7 +25,7 @@ pub fn find(
 ) -> io::Result<Vec<Range<usize>>> {
     let pagemap = File::open(format!("/proc/{pid}/pagemap"))?;
     match scan(&pagemap, addresses.clone(), presence) {
-        // Before Linux 6.7.
+        // Linux before 6.7 has no `PAGEMAP_SCAN`.
         Err(error) if error.raw_os_error() == Some(libc::ENOTTY) => {
             read(&pagemap, addresses, presence)
         }
@@ -53,7 +53,7 @@ struct Scan {
 
 const PAGEMAP_SCAN: libc::Ioctl = libc::_IOWR::<Scan>(b'f' as u32, 16);
 
-/// Takes time in proportion to the page tables that exist, not to the mapping.
+/// Takes time in proportion to the page tables that exist, not to the size of the mapping.
 #[allow(unsafe_code)]
 fn scan(
     pagemap: &File,
@@ -64,7 +64,7 @@ fn scan(
     const PRESENT: u64 = 1 << 3;
     const SWAPPED: u64 = 1 << 4;
     let mut found = Vec::new();
-    // Each is a start, an end and the categories.
+    // Each entry is a `struct page_region`: start address, end address and categories.
     let mut runs = [[0_usize; 3]; 512];
     while !addresses.is_empty() {
         let mut request = Scan {

@@ -1,4 +1,4 @@
-//! The agent in namespaces on the host's own kernel.
+//! The process backend, which runs the agent in namespaces on the host's own kernel.
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -124,7 +124,7 @@ impl Machine for Sandbox {
         let memory_stat = self.memory_stat.clone();
         Arc::new(move || {
             let stat = std::fs::read_to_string(&memory_stat).ok()?;
-            // Anonymous memory, as each version of cgroups names it.
+            // Anonymous memory is `anon` in cgroup v2, and `total_rss` in v1.
             let mut counters = stat.lines().filter_map(|line| line.split_once(' '));
             let (_, bytes) = counters.find(|(name, _)| ["anon", "total_rss"].contains(name))?;
             bytes.parse().ok()

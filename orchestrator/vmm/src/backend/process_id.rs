@@ -1,4 +1,4 @@
-//! A child's id, for work that may outlast the child.
+//! A child's pid, for work that may outlast the child.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use fcfaas_model::{Context, Result};
 use parking_lot::RwLock;
 use rustix::process::Pid;
 
-/// Once a child is reaped, its id may go to a stranger. So every use delays that, or fails.
+/// A reaped child's pid can be reused, so each use either delays the reaping or fails after it.
 #[derive(Debug, Clone)]
 pub struct ProcessId(Arc<RwLock<Option<Pid>>>);
 
@@ -15,13 +15,13 @@ impl ProcessId {
         Self(Arc::new(RwLock::new(Some(pid))))
     }
 
-    /// `work` must be brief, and must not come here again.
+    /// Runs `work` under a lock. `work` must be brief, and must not call `with` again.
     pub fn with<T>(&self, work: impl FnOnce(Pid) -> Result<T>) -> Result<T> {
         let pid = self.0.read();
         work(pid.context("the process has ended")?)
     }
 
-    /// Waits for the uses under way, and refuses later ones.
+    /// Waits for the calls to `with` in progress, and makes later calls fail.
     pub(super) fn retire(&self) {
         *self.0.write() = None;
     }

@@ -14,7 +14,7 @@ pub struct RemoteIoVec {
     pub len: usize,
 }
 
-/// Gives the number of bytes read.
+/// Returns the number of bytes read.
 pub fn read(pid: Pid, local: &mut [IoSliceMut], remote: &[RemoteIoVec]) -> io::Result<usize> {
     let (to, from) = (local.as_ptr().cast(), remote.as_ptr().cast());
     let (to_count, from_count) = (local.len() as u64, remote.len() as u64);
@@ -24,7 +24,7 @@ pub fn read(pid: Pid, local: &mut [IoSliceMut], remote: &[RemoteIoVec]) -> io::R
     usize::try_from(read).map_err(|_| io::Error::last_os_error())
 }
 
-/// Gives the number of bytes written. `pid` must be a VMM's, not the daemon's own.
+/// Returns the number of bytes written. `pid` must be a VMM, never the daemon itself.
 pub fn write(pid: Pid, local: &[IoSlice], remote: &[RemoteIoVec]) -> io::Result<usize> {
     let (from, to) = (local.as_ptr().cast(), remote.as_ptr().cast());
     let (from_count, to_count) = (local.len() as u64, remote.len() as u64);

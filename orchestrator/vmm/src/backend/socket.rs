@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-/// A short name for a file, valid while this lives.
+/// A short `/proc/self/fd` path to a socket or folder, valid until this value is dropped.
 #[derive(Debug)]
 pub struct ShortPath(File);
 

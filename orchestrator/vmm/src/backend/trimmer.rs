@@ -6,18 +6,18 @@ use std::time::Duration;
 use super::MemoryFile;
 
 const PERIOD: Duration = Duration::from_millis(100);
-/// Filled holes that are not worth disturbing a running guest for.
+/// The bytes of filled holes to tolerate, because a trim disturbs running guests.
 pub const SLACK_WHILE_MAPPED: u64 = 16 << 20;
 pub const SLACK_AFTERWARDS: u64 = 2 << 20;
 
-/// The slack, and the holes that one vCPU can fill in a period at 800 MiB a second.
+/// The slack, plus the holes that one vCPU can fill in one `PERIOD` at 800 MiB a second.
 pub const UNTRIMMED_BYTES_PER_VCPU: u64 = SLACK_WHILE_MAPPED + (80 << 20);
 
-/// Shared by the VMMs that map one file, which is trimmed for as long as this lives.
+/// Shared by the VMMs that map one file. The file is trimmed periodically while this value lives.
 #[derive(Debug)]
 pub struct Trimmer(Arc<MemoryFile>);
 
-/// One VMM's use of a memory file. Dropping it blocks.
+/// One VMM's use of a memory file. Dropping this may block to trim the file.
 #[derive(Debug)]
 pub struct MappedFile(Arc<Trimmer>);
 

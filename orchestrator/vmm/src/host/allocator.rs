@@ -1,7 +1,5 @@
-//! The system's allocator, with huge pages for the buffers that hold guest memory.
-//!
-//! Those are large, zeroed, filled at once and soon freed, and faulting them in page by
-//! page takes longer than decoding into them.
+//! The system's allocator, with huge pages for the buffers that hold guest memory. Faulting these
+//! large, zeroed, short-lived buffers in page by page takes longer than decoding into them.
 
 #![allow(unsafe_code)]
 

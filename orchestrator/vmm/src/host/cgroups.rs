@@ -1,6 +1,5 @@
-//! A cgroup for each instance, under one parent for each daemon.
-//!
-//! Version 1 has a hierarchy for each controller, so there an instance has two.
+//! A cgroup for each instance, under one parent for each daemon. Cgroup v1 has a hierarchy for each
+//! controller, so under v1 an instance has two cgroups: memory and cpu.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -11,7 +10,7 @@ use fcfaas_model::{Context, Result, ensure};
 
 /// How long killed processes may take to leave a cgroup.
 const EMPTYING: Duration = Duration::from_secs(10);
-/// The period that a new cgroup's CPU quota is a share of.
+/// The kernel's default period for a cgroup's CPU quota.
 const CPU_PERIOD_MICROS: u64 = 100_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +43,7 @@ impl CgroupVersion {
     }
 }
 
-/// The mounted hierarchy that has some controller.
+/// A mounted cgroup hierarchy.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Hierarchy {
     pub version: CgroupVersion,
@@ -52,7 +51,7 @@ pub struct Hierarchy {
 }
 
 impl Hierarchy {
-    /// The one with the memory controller.
+    /// Finds the hierarchy that has the memory controller.
     pub fn find() -> Result<Self> {
         Self::with("memory").context("no cgroup hierarchy with the memory controller is mounted")
     }
@@ -81,7 +80,7 @@ impl Hierarchy {
         has_it.then_some(Self { version, mount })
     }
 
-    /// Makes a daemon's parent cgroup. [`Cgroups::sweep`] has cleared away any earlier one.
+    /// Creates a daemon's parent cgroup. [`Cgroups::sweep`] must have removed any leftover parent.
     fn make_parent(&self, tag: &str) -> Result<Folder> {
         Folder::create(self.mount.join(tag))
     }
@@ -107,14 +106,14 @@ pub struct Cgroups {
 
 #[derive(Debug)]
 struct CpuControl {
-    /// Set if the controller has a hierarchy of its own.
+    /// Set if the cpu controller has a hierarchy of its own.
     parent: Option<Folder>,
-    /// The quota of the whole hierarchy, as in a container. Version 1 refuses a larger one.
+    /// The whole hierarchy's quota, as in a container. Cgroup v1 refuses a larger quota below it.
     ceiling_micros: Option<u64>,
 }
 
 impl Cgroups {
-    /// A host that cannot limit CPU time is served without that limit.
+    /// If the host cannot limit CPU time, this logs a warning and continues without CPU limits.
     pub fn create(tag: &str) -> Result<Self> {
         let memory = Hierarchy::find()?;
         let parent = memory.make_parent(tag)?;
@@ -129,7 +128,7 @@ impl Cgroups {
         })
     }
 
-    /// Clears away those that a killed daemon left, with what runs in them.
+    /// Removes the cgroups that a killed daemon left, and kills the processes in them.
     pub(super) fn sweep(tag: &str) -> Result<()> {
         let hierarchies = ["memory", "cpu"].into_iter().filter_map(Hierarchy::with);
         let dirs = hierarchies.map(|it| it.mount.join(tag));
@@ -147,7 +146,7 @@ impl Cgroups {
         })
     }
 
-    /// The file and the value that hold a child to the time of `cpus` processors.
+    /// The file name and quota that limit a child cgroup to the time of `cpus` processors.
     pub fn cpu_limit(&self, cpus: u32) -> Option<(&'static str, u64)> {
         let ceiling = self.cpu.as_ref()?.ceiling_micros.unwrap_or(u64::MAX);
         let quota = u64::from(cpus) * CPU_PERIOD_MICROS;
@@ -157,7 +156,7 @@ impl Cgroups {
 
 impl CpuControl {
     fn create(tag: &str, memory: &Hierarchy, memory_parent: &Folder) -> Result<Self> {
-        // The jailer works with one version at a time.
+        // The jailer works with only one cgroup version at a time.
         let cpu = Hierarchy::with("cpu").filter(|cpu| cpu.version == memory.version);
         let cpu = cpu.context("no cgroup hierarchy with the cpu controller is mounted")?;
         let own_parent = (cpu != *memory).then(|| cpu.make_parent(tag)).transpose()?;
@@ -167,7 +166,7 @@ impl CpuControl {
             parent.0.join(cpu.version.cpu_quota_file()).exists(),
             "the kernel lacks CONFIG_CFS_BANDWIDTH"
         );
-        // Or all instances together would count as one thread against the host's others.
+        // With the default weight, all instances together would get the CPU share of one thread.
         let (file, weight) = cpu.version.cpu_weight();
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(100));
         fs::write(parent.0.join(file), (weight * cores).to_string())
@@ -198,12 +197,11 @@ impl Cgroup {
         &self.memory.0
     }
 
-    /// Its folder in the cpu controller's hierarchy, if that is another.
+    /// The folder in the cpu controller's hierarchy, if that hierarchy is separate from memory's.
     pub fn cpu_dir(&self) -> Option<&Path> {
         self.cpu.as_ref().map(|folder| folder.0.as_path())
     }
 
-    /// Applies a [`Cgroups::cpu_limit`].
     pub fn limit_cpu(&self, (file, quota): (&str, u64)) -> Result<()> {
         let path = self.cpu_dir().unwrap_or(self.dir()).join(file);
         fs::write(&path, quota.to_string())
@@ -211,7 +209,6 @@ impl Cgroup {
     }
 }
 
-/// A cgroup in one hierarchy.
 #[derive(Debug)]
 struct Folder(PathBuf);
 

@@ -1,4 +1,4 @@
-//! What this host's processor offers a guest.
+//! Detects this host's processors, and whether they can run guests under KVM.
 
 use std::fs::{self, File};
 use std::sync::LazyLock;
@@ -8,7 +8,7 @@ use fcfaas_model::{Context, Result, ensure};
 
 /// Fails with the reason, unless KVM can run a stock guest kernel here.
 pub fn check_kvm() -> Result<()> {
-    // A paravirtual KVM opens as any other, but a stock guest dies on it.
+    // A paravirtual KVM opens normally but cannot run a stock guest, so check the CPU's flags too.
     ensure!(
         field("flags")
             .split(' ')
@@ -20,12 +20,11 @@ pub fn check_kvm() -> Result<()> {
     Ok(())
 }
 
-/// Whether this host is itself emulated.
 pub fn is_emulated() -> bool {
     field("model name").contains("QEMU TCG")
 }
 
-/// The processors that this daemon may use.
+/// The number of processors that this daemon may use.
 pub fn count() -> u32 {
     static COUNT: LazyLock<u32> = LazyLock::new(|| {
         let count = std::thread::available_parallelism();
@@ -34,14 +33,14 @@ pub fn count() -> u32 {
     *COUNT
 }
 
-/// Those that have no thread to run just now, but the caller.
+/// The number of processors that are idle now, counting the caller's processor as idle.
 pub fn idle_count() -> u32 {
     let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
     let runnable = load.split([' ', '/']).nth(3).and_then(|it| it.parse().ok());
     (count() + 1).saturating_sub(runnable.unwrap_or(u32::MAX))
 }
 
-/// What must stay the same for a snapshot to load and run.
+/// The host's kernel release and CPU model, which must not change for a snapshot to load and run.
 pub fn fingerprint() -> String {
     let kernel = rustix::system::uname();
     let cpu = ["vendor_id", "cpu family", "model", "model name", "flags"].map(field);
@@ -51,7 +50,7 @@ pub fn fingerprint() -> String {
 /// The rate of the time-stamp counter, which an emulated guest cannot calibrate.
 #[allow(unsafe_code)]
 pub fn tsc_khz() -> u128 {
-    // Of several readings, the one that was not preempted pairs the clocks best.
+    // Keep the fastest of several readings: it was not preempted between the two clocks.
     let read_both = || {
         let reading = |_| {
             let before = Instant::now();

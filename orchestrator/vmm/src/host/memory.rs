@@ -1,11 +1,11 @@
-//! The kernel's accounts of memory.
+//! Measures the memory of the host and its processes, and returns freed memory to the kernel.
 
 use std::fs;
 
 use fcfaas_model::{Context, Result};
 use rustix::process::Pid;
 
-/// What the kernel holds for a VM beyond its page tables: stacks, vCPUs and KVM's own tables.
+/// Kernel memory for a VM besides its page tables: stacks, vCPUs and KVM's own structures.
 const KERNEL_BYTES_PER_VM: u64 = 2 << 20;
 
 /// The host's memory, or the limit of the container that the daemon runs in.
@@ -19,7 +19,7 @@ pub fn total_bytes() -> Result<u64> {
     Ok(limits.into_iter().flatten().fold(installed, u64::min))
 }
 
-/// What ending a VMM would free.
+/// The bytes of memory that ending a VMM would free.
 pub fn held_by_vmm(pid: Pid) -> Option<u64> {
     Some(held_by(&pid.to_string())? + KERNEL_BYTES_PER_VM)
 }
@@ -50,7 +50,7 @@ pub fn return_large_buffers_when_freed() {
     }
 }
 
-/// Gives the gaps in the heap back to the kernel.
+/// Returns the heap's free pages to the kernel.
 #[allow(unsafe_code)]
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]

@@ -1,4 +1,4 @@
-//! What a daemon takes from its host, and gives back.
+//! The host resources that a daemon uses: cgroups, user ids, memory and a scratch folder.
 
 mod allocator;
 mod cgroups;
@@ -26,15 +26,14 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// One daemon's share of the host.
 #[derive(Debug)]
 pub struct Host {
-    /// Marks this daemon's cgroups and processes. It follows from the state
-    /// folder, so a successor finds what a killed daemon left.
+    /// Marks this daemon's cgroups and processes. The tag is derived from the state folder, so the
+    /// next daemon can find what a killed daemon left.
     pub tag: String,
     pub scratch: Scratch,
     pub users: Users,
-    /// How long a VMM or an agent may take over one step.
+    /// The time limit for one step of a VMM or an agent, such as a load or a save.
     pub patience: Duration,
 }
 
@@ -44,7 +43,7 @@ impl Host {
     pub fn claim(state_dir: &Path, patience: Duration, first_uid: Option<u32>) -> Result<Self> {
         let state_dir = state_dir.canonicalize()?;
         let digest = Digest::of(state_dir.as_os_str().as_bytes()).to_string();
-        // Jailed users must read what is staged; its folder keeps others out.
+        // Jailed users must be able to read staged files. The scratch folder keeps other users out.
         rustix::process::umask(0o022.into());
         raise_descriptor_limit()?;
         let tag = sweep::tag_of(&state_dir)?;
@@ -60,7 +59,7 @@ impl Host {
         })
     }
 
-    /// Takes nothing from the host but `dir`, for a backend that starts no process.
+    /// A host that uses only `dir`, for a backend that starts no process.
     pub fn in_folder(dir: &Path, patience: Duration) -> Result<Self> {
         Ok(Self {
             tag: String::new(),
@@ -70,13 +69,13 @@ impl Host {
         })
     }
 
-    /// What the daemon and its files in memory take up.
+    /// The bytes of memory that the daemon and its scratch files use.
     pub fn shared_bytes(&self) -> u64 {
         memory::held_by_daemon() + self.scratch.memory_bytes()
     }
 }
 
-/// Makes a path absolute. No shell has expanded a `~` that came from a file.
+/// Makes a path absolute. Expands `~`, since no shell has done so for a path read from a file.
 pub fn resolve(path: &Path) -> Result<PathBuf> {
     match path.strip_prefix("~") {
         Ok(rest) => Ok(std::env::home_dir()

@@ -1,4 +1,4 @@
-//! What Firecracker's guide to production hosts asks for, as far as a host's files show it.
+//! Checks a host against Firecracker's guide to production hosts, using `/proc` and `/sys`.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use fcfaas_model::{Context, Result, ensure};
 
-/// Under it, `proc` and `sys`.
+/// Holds the folder that contains `proc` and `sys`, which is `/` except in tests.
 pub struct Inspection(pub PathBuf);
 
 impl Inspection {
-    /// Each check's name, and what it found or else the remedy.
+    /// Each check's name, with its finding if it passed or the remedy if it failed.
     pub fn all(&self) -> Vec<(&'static str, Result<String>)> {
         vec![
             ("swap", self.swap()),
@@ -24,7 +24,7 @@ impl Inspection {
         ]
     }
 
-    /// Empty if it is not there.
+    /// Returns an empty string if the file cannot be read.
     fn read(&self, path: impl AsRef<Path>) -> String {
         fs::read_to_string(self.0.join(path))
             .unwrap_or_default()
@@ -104,7 +104,7 @@ impl Inspection {
         Ok("quiet, or not serial".into())
     }
 
-    /// Since Linux 6.0, each move into a cgroup waits for an RCU grace period unless told not to.
+    /// Since Linux 6.0, a move into a cgroup waits for an RCU grace period, unless `favordynmods`.
     fn creation(&self) -> Result<String> {
         if self.read("proc/self/mounts").contains("favordynmods") {
             return Ok("cgroups favour changes".into());
@@ -132,7 +132,7 @@ impl Inspection {
     }
 }
 
-/// The jailer trusts its inputs, so only root may be able to change them or the way to them.
+/// The jailer trusts its inputs, so only root may be able to change them or their parent folders.
 pub fn check_roots_alone<'p>(paths: impl IntoIterator<Item = &'p Path>) -> Result<String> {
     const STICKY: u32 = 0o1000;
     for path in paths {
@@ -157,7 +157,7 @@ mod tests {
 
     use super::*;
 
-    /// Each check's file, on a host that passes and on one that does not.
+    /// Each check's name and file, with contents that pass and contents that fail.
     const FILES: [[&str; 4]; 7] = [
         [
             "swap",

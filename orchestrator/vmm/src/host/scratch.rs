@@ -14,11 +14,11 @@ use rustix::mount::{
 };
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-/// A folder that is empty when a daemon starts and when it ends. It stays, since a full disk
-/// would have no room to make it again.
+/// A folder that is emptied when a daemon starts and ends. The folder itself is kept, since a full
+/// disk would have no room to create it again.
 ///
-/// Where the daemon may mount, it is a tmpfs in the daemon's own mount
-/// namespace, so that not even `kill -9` leaves a mount or a jail on the host.
+/// If the daemon may mount, the folder is a tmpfs in the daemon's own mount namespace, so that not
+/// even `kill -9` leaves a mount or a jail on the host.
 #[derive(Debug)]
 pub struct Scratch {
     dir: PathBuf,
@@ -57,7 +57,7 @@ impl Scratch {
         self.in_memory
     }
 
-    /// What its files take up of the host's memory.
+    /// The host memory that the folder's files use. Zero if the folder is on disk.
     pub fn memory_bytes(&self) -> u64 {
         let usage = rustix::fs::statvfs(&self.dir)
             .ok()
@@ -93,7 +93,7 @@ fn mount_private_tmpfs(dir: &Path) -> rustix::io::Result<()> {
         "/",
         MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
     )?;
-    // Jails hold device nodes and a copy of Firecracker: neither nodev nor noexec.
+    // Jails hold device nodes and a copy of Firecracker, so the mount cannot be nodev or noexec.
     let options = c"mode=700,huge=never,size=100%";
     mount("fcfaas", dir, "tmpfs", MountFlags::NOSUID, options)
 }
@@ -130,7 +130,7 @@ impl Drop for Staged {
     }
 }
 
-/// A link in its place is not followed, as what it leads to is not ours.
+/// Refuses a `dir` that is a symbolic link, because the link's target is not ours to empty.
 fn empty(dir: &Path) -> io::Result<()> {
     if dir.is_symlink() {
         return Err(io::Error::other("it is a link; remove it"));

@@ -1,6 +1,5 @@
-//! Clearing away what a killed daemon left, whichever backend it had.
-//!
-//! Things are found by their tag and never by a recorded id, which a stranger may have by now.
+//! Removes the processes and cgroups that a killed daemon left, whichever backend it used. They are
+//! found by the daemon's tag, never by a recorded pid, which may have been reused.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -15,10 +14,10 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::{Cgroups, Host};
 
-/// How long a killed process may take to go.
+/// How long a killed process may take to exit.
 const DYING: Duration = Duration::from_secs(10);
 
-/// The path alone would not do: daemons in two containers can have the same.
+/// Hashes the device and inode too, because daemons in two containers can have the same path.
 pub(super) fn tag_of(state_dir: &Path) -> Result<String> {
     let folder = state_dir.metadata()?;
     let identity = format!("{} {} {state_dir:?}", folder.dev(), folder.ino());
@@ -27,14 +26,14 @@ pub(super) fn tag_of(state_dir: &Path) -> Result<String> {
 }
 
 impl Host {
-    /// Puts the tag before the name that `command` runs under.
+    /// Prefixes the command's `argv[0]` with the tag, so that a later daemon can find the process.
     pub fn mark(&self, command: &mut Command) {
         let name = format!("{}:{}", self.tag, command.get_program().display());
         command.arg0(name);
     }
 }
 
-/// Processes go first: a jailer that lived on would make its cgroup again.
+/// Kills processes before removing cgroups: a surviving jailer would create its cgroup again.
 pub(super) fn clear_leftovers(tag: &str) -> Result<()> {
     let (mark, began) = (format!("{tag}:"), Instant::now());
     while kill_marked(&mark).context("cannot list the host's processes")? {
@@ -47,7 +46,7 @@ pub(super) fn clear_leftovers(tag: &str) -> Result<()> {
     Cgroups::sweep(tag)
 }
 
-/// Tells whether there were any.
+/// Kills the processes whose command line starts with `mark`, and returns whether there were any.
 fn kill_marked(mark: &str) -> std::io::Result<bool> {
     let mut has_killed = false;
     for entry in fs::read_dir("/proc")?.flatten() {
@@ -61,8 +60,8 @@ fn kill_marked(mark: &str) -> std::io::Result<bool> {
     Ok(has_killed)
 }
 
-/// Kills `pid` if it is ours. The process is pinned before the question is
-/// asked, so a reused id cannot bring the signal to a stranger.
+/// Kills `pid` if `is_ours` says so. A pidfd is opened before that check, so a reused pid cannot
+/// direct the signal to an unrelated process.
 pub(super) fn kill_if(pid: i32, is_ours: impl FnOnce() -> bool) -> bool {
     let pinned = Pid::from_raw(pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
     let is_killed =

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fcfaas_model::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-/// Above the ranges that distributions, container runtimes and systemd hand out.
+/// Above the id ranges that distributions, container runtimes and systemd hand out.
 const FIRST_BLOCK: u32 = 0x7000_0000;
 const BLOCK_IDS: u32 = 0x8000;
 
@@ -16,10 +16,10 @@ pub struct Users {
     free: Arc<Mutex<BTreeSet<u32>>>,
 }
 
-/// One id or a run of them, each as both user and group, until this is dropped.
+/// One or more consecutive ids, each used as both uid and gid, and held until this is dropped.
 #[derive(Debug)]
 pub struct User {
-    /// The first.
+    /// The first of the ids.
     pub id: u32,
     count: u32,
     free: Arc<Mutex<BTreeSet<u32>>>,

@@ -14,9 +14,9 @@ use tokio::time::{sleep, timeout};
 use crate::backend::socket::ShortPath;
 
 const POLL: Duration = Duration::from_millis(1);
-/// Between tries at an agent that is not yet listening.
+/// The delay between attempts to connect to an agent that is not yet listening.
 const BOOT_POLL: Duration = Duration::from_millis(10);
-/// How long the first may go unanswered. Each further one has twice as long.
+/// The time-out of the first attempt to connect to the agent. It doubles each time it expires.
 const FIRST_TRY: Duration = Duration::from_secs(1);
 
 pub struct Api {
@@ -49,7 +49,7 @@ impl Api {
                 answered => break answered.map_err(Error::host)?,
             }
         };
-        // Read to its end, so that the connection serves the next call.
+        // Read the whole body, so that the next call can reuse the connection.
         version.bytes().await.map_err(Error::host)?;
         Ok(Self {
             client,
@@ -61,8 +61,8 @@ impl Api {
         self.call(Method::PUT, path, body).await
     }
 
-    /// `Paused` or `Resumed`. Resume only after a load or a save: in 1.16, resuming a VM that
-    /// was merely paused blocks its vsock for good.
+    /// `state` is `Paused` or `Resumed`. Resume only after a load or a save: in Firecracker 1.16,
+    /// resuming a VM that was merely paused blocks its vsock permanently.
     pub async fn set_state(&self, state: &str) -> Result<()> {
         self.call(Method::PATCH, "/vm", json!({ "state": state }))
             .await
@@ -92,10 +92,8 @@ impl Api {
     }
 }
 
-/// Connects to the agent, waiting until it listens.
-///
-/// Firecracker has no timer for a try that the guest never answers. The agent takes no harm from
-/// one that is given up.
+/// Connects to the agent, waiting until it listens. Firecracker never times out an attempt that the
+/// guest ignores, so this function does. An abandoned attempt does the agent no harm.
 pub async fn connect_vsock(socket: &Path) -> Result<UnixStream> {
     let (socket, mut patience) = (ShortPath::to(socket)?, FIRST_TRY);
     loop {
@@ -108,13 +106,13 @@ pub async fn connect_vsock(socket: &Path) -> Result<UnixStream> {
     }
 }
 
-/// `None` if the guest refuses.
+/// `None` if the guest refuses the connection.
 async fn try_vsock(socket: &Path) -> Result<Option<UnixStream>> {
     let mut stream = UnixStream::connect(socket).await?;
     stream
         .write_all(format!("CONNECT {VSOCK_PORT}\n").as_bytes())
         .await?;
-    // The agent says nothing before the host does, so all that comes is the reply.
+    // The agent never speaks first, so these reads cannot take any bytes beyond the reply.
     let mut reply = Vec::with_capacity(32);
     while !reply.ends_with(b"\n") && reply.len() < 32 {
         if !matches!(stream.read_buf(&mut reply).await, Ok(1..)) {

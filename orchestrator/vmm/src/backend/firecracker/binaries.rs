@@ -8,7 +8,7 @@ use fcfaas_rootfs::{Assets, FIRECRACKER_VERSION, FirecrackerBinaries, Progress, 
 use crate::backend::program_version;
 use serde::Deserialize;
 
-/// Earlier ones let data overtake the reset of vsock after a restore.
+/// Earlier versions can deliver vsock data before the vsock reset that follows a restore.
 const OLDEST_VERSION: (u32, u32) = (1, 16);
 
 #[derive(Debug, Clone, Deserialize)]
@@ -58,13 +58,13 @@ fn find(configured: Option<&Path>, name: &str) -> Result<Option<PathBuf>> {
     let Some(path) = configured.map(Path::to_owned).or(find_program(name).ok()) else {
         return Ok(None);
     };
-    // The jailer names the jail after the file that links lead to.
+    // Resolve symbolic links, because the jailer names the jail after the real file.
     let real = path.canonicalize();
     real.map(Some)
         .with_context(|| format!("cannot find {name} at {}", path.display()))
 }
 
-/// Returns what Firecracker calls itself, if it is recent enough.
+/// Returns Firecracker's version line, or an error if the version is too old.
 pub fn check_version(binaries: &FirecrackerBinaries) -> Result<String> {
     let stated = program_version(&binaries.firecracker)?;
     ensure!(

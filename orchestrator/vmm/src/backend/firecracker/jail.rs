@@ -15,26 +15,26 @@ use crate::backend::namespaces::Namespaces;
 use crate::host::{Cgroup, Cgroups, Host, Staged, User};
 use fcfaas_model::catalog::Shape;
 
-/// In the jail's own folder, because the VMM could swap a subfolder for a link.
+/// Directly in the jail's root, because the VMM could replace a subfolder with a symbolic link.
 pub const API_SOCKET: &str = "api.sock";
 
 const FIRECRACKER: &str = "firecracker";
 const JAILER: &str = "jailer";
 
-/// What Firecracker and KVM need besides guest RAM.
+/// The memory that Firecracker and KVM need besides guest RAM.
 const VMM_BYTES: u64 = 64 << 20;
-/// Besides its vCPUs, a VMM has a thread for devices, and one for its API that mostly waits.
+/// CPU quota beyond the vCPUs, for the VMM's device thread and its mostly idle API thread.
 const VMM_CPUS: u32 = 1;
 
 pub struct Jailer {
     host: Arc<Host>,
     cgroups: Cgroups,
     namespaces: Namespaces,
-    /// Copies, so that an upgrade cannot change the VMM under this daemon's snapshots.
+    /// Copies of both binaries, so that an upgrade cannot change the VMM while the daemon runs.
     programs: Staged,
 }
 
-/// All that one VMM is given. It goes when the VMM has ended.
+/// The host resources of one VMM, which are released when the VMM has ended.
 struct Cell {
     id: String,
     cgroup: Arc<Cgroup>,
@@ -48,7 +48,7 @@ pub struct Jailed {
     pub child: Child,
     pub jail: Jail,
     pub link: Link,
-    /// The child owns it.
+    /// Weak, because `child` owns the cgroup.
     pub cgroup: Weak<Cgroup>,
 }
 
@@ -74,7 +74,7 @@ impl Jailer {
         let (namespace, link) = self.namespaces.take()?;
         let user = self.host.users.take()?;
         namespace.hand_tap_to(user.id)?;
-        // A user is free again only once all of its earlier cell has gone.
+        // The name is unique: a user id is freed only after its earlier cgroup and folder are gone.
         let id = format!("vmm-{:x}", user.id);
         let cell = Cell {
             cgroup: Arc::new(self.cgroups.child(&id)?),
@@ -86,10 +86,10 @@ impl Jailer {
         Ok((cell, link))
     }
 
-    /// Gives a VMM that has started the room for a guest.
+    /// Raises a started VMM's memory and CPU limits to fit a guest of this shape.
     pub fn make_room(&self, cgroup: &Cgroup, shape: Shape) -> Result<()> {
-        // A written page is charged three times at worst: as the guest's copy, as the
-        // hole of the memory file that it filled, and in the diff that a save writes.
+        // The cgroup counts a written page up to three times: as the guest's copy, as the hole that
+        // it filled in the memory file, and in the diff that a save writes.
         let limit = 3 * shape.ram_bytes() + VMM_BYTES;
         let file = cgroup.dir().join(self.cgroups.version.memory_limit_file());
         fs::write(&file, limit.to_string())
@@ -98,7 +98,7 @@ impl Jailer {
         cpu.map_or(Ok(()), |limit| cgroup.limit_cpu(limit))
     }
 
-    /// Runs the jailer, which becomes Firecracker. It blocks.
+    /// Runs the jailer, which then executes Firecracker. This call blocks.
     pub fn start(&self) -> Result<Jailed> {
         let (cell, link) = self.prepare()?;
         let version = self.cgroups.version;
@@ -137,7 +137,7 @@ impl Jail {
         self.0.join(name)
     }
 
-    /// Shares a staged file. It stays root's, so the VMM can only read it.
+    /// Hard-links a file into the jail. Root still owns the file, so the VMM can only read it.
     pub fn link(&self, file: &Path, name: &str) -> Result<()> {
         fs::hard_link(file, self.path(name)).with_context(|| format!("cannot link {name}"))
     }
@@ -155,7 +155,7 @@ impl Jail {
         fs::remove_file(self.path(name)).with_context(|| format!("cannot remove {name}"))
     }
 
-    /// Opens what the VMM wrote, trusting neither its kind nor its size.
+    /// Opens a file that the VMM wrote, trusting neither its type nor its size.
     pub fn open(&self, name: &str, max_bytes: u64) -> Result<File> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::open(self.path(name), flags, Mode::empty())?);

@@ -32,7 +32,7 @@ use vmm::Vmm;
 
 pub struct Firecracker(Arc<Shared>);
 
-/// Its fields end in order: the spares before their cgroups' parent.
+/// Fields are dropped in order: `spares` must end before `jailer` removes their parent cgroup.
 struct Shared {
     spares: Arc<Spares>,
     host: Arc<Host>,
@@ -67,7 +67,7 @@ impl Firecracker {
         })))
     }
 
-    /// An unconfigured VMM, in a jail that has the drives.
+    /// Returns an unconfigured VMM, with the guest's drives linked into its jail.
     async fn launch(&self, id: &str, blueprint: &Blueprint) -> Result<Vmm> {
         let mut vmm = match self.0.spares.take() {
             Some(spare) => spare,
@@ -75,7 +75,7 @@ impl Firecracker {
         };
         vmm.child.rename(id);
         vmm.child.keep(Box::new(blueprint.belongings()));
-        // These touch only a tmpfs and a cgroup, and take less time than a thread needs to wake.
+        // Done on this thread: the tmpfs and cgroup calls below are faster than waking another.
         let cgroup = vmm.cgroup.upgrade().context("the VMM has ended")?;
         self.0.jailer.make_room(&cgroup, blueprint.shape)?;
         for (index, root) in blueprint.roots.iter().enumerate() {

@@ -1,6 +1,6 @@
-//! VMMs that are jailed ahead of need, for whichever function starts next. None is used twice.
+//! Spare VMMs, jailed in advance for whichever function starts next. No VMM is used twice.
 //!
-//! Without one, the jail and Firecracker's own start are half of the host's time for a clone.
+//! Without a spare, starting the jail and Firecracker is half of the host's time for a clone.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 
 use super::vmm::Vmm;
 
-/// A guest answers in about so many times its load's time. Until then a refill would slow it.
+/// A refill waits this multiple of a guest's load time, so that the guest can answer undisturbed.
 const LOADS_TO_AN_ANSWER: u32 = 3;
-/// A load that was held up says little of its guest.
+/// Caps the wait before a refill, as a delayed load says little about when its guest will answer.
 const MAX_REFILL_DELAY: Duration = Duration::from_millis(500);
 
 pub struct Spares {
@@ -35,7 +35,7 @@ impl Spares {
         std::iter::from_fn(|| self.ready.lock().pop()).find(|vmm| !vmm.child.has_exited())
     }
 
-    /// In the background and one at a time, after a load that took `load`.
+    /// Starts the missing spares in the background, one at a time. `load` is the last load's time.
     pub fn refill<F>(self: &Arc<Self>, load: Duration, start: impl Fn() -> F + Send + 'static)
     where
         F: Future<Output = Result<Vmm>> + Send,
@@ -49,7 +49,7 @@ impl Spares {
             while !this.is_full() {
                 match start().await {
                     Ok(vmm) => this.ready.lock().push(vmm),
-                    // The start that finds none gets the error too.
+                    // A request that finds no spare starts its own VMM, and so sees the error too.
                     Err(error) => {
                         tracing::warn!("cannot start a spare VMM: {error}");
                         break;

@@ -1,4 +1,4 @@
-//! A Firecracker that has a guest: its resume, and its save.
+//! A Firecracker process that has a guest, which it can resume and save.
 
 use std::fs::File;
 use std::io::Read;
@@ -19,7 +19,7 @@ use crate::background::blocking;
 use crate::host::data_extents;
 use fcfaas_model::catalog::Shape;
 
-// Names in the jail. A snapshot records the socket's, as it does the drives'.
+// File names in the jail. A snapshot records the names of the socket and the drives.
 pub const VSOCK_SOCKET: &str = "vsock.sock";
 const SAVED_STATE: &str = "saved.state";
 const SAVED_DIFF: &str = "saved.diff";
@@ -35,8 +35,8 @@ pub struct Vm {
 
 pub struct Restored {
     pub memory: GuestMemory,
-    /// The pages that the load itself wrote: VMGenID, VMClock and kvmclock's.
-    /// Saving them would undo the next load's, and clones would share a VMGenID.
+    /// The pages that the load itself wrote, for VMGenID, VMClock and kvmclock. If they were saved,
+    /// they would overwrite the next load's values, and clones would share a VMGenID.
     pub written_by_load: Pages,
 }
 
@@ -73,7 +73,7 @@ impl Machine for Vm {
     fn gauge(&self) -> Gauge {
         match &self.restored {
             Some(restored) => restored.memory.gauge(),
-            // Its RAM cannot be told from the little that the VMM has besides.
+            // A booted guest's RAM cannot be told from the VMM's own small memory, so count both.
             None => self.vmm.child.gauge(),
         }
     }
@@ -107,7 +107,7 @@ impl Machine for Vm {
                 .take(MAX_STATE_BYTES)
                 .read_to_end(&mut device_state)?;
             let pages = match restored {
-                // The diff lacks the pages that a wake wrote from outside.
+                // Firecracker's diff lacks the pages that the daemon wrote into the guest's RAM.
                 Some(restored) => {
                     jail.remove(SAVED_DIFF)?;
                     restored.changed_pages()?

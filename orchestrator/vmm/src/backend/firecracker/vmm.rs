@@ -1,4 +1,4 @@
-//! A jailed Firecracker with no guest, and the two ways to give it one.
+//! A jailed Firecracker with no guest yet, which can boot a guest or load a snapshot.
 
 use std::sync::{Arc, Weak};
 
@@ -18,7 +18,7 @@ use crate::host::Cgroup;
 use crate::phases::{self, Phase};
 use fcfaas_model::catalog::Shape;
 
-// Names in the jail.
+// File names in the jail.
 pub const KERNEL: &str = "vmlinux";
 pub const INITRAMFS: &str = "initramfs";
 const LOADED_STATE: &str = "loaded.state";
@@ -44,7 +44,7 @@ impl Vmm {
         })
     }
 
-    /// Its jail must have the drives, the kernel and the initramfs.
+    /// Boots a guest. The jail must already hold the drives, the kernel and the initramfs.
     pub async fn power_on(self, blueprint: &Blueprint, kernel_args: &str) -> Result<Vm> {
         let shape = blueprint.shape;
         let drives = drive_names(blueprint.roots.len()).map(|name| {
@@ -84,7 +84,7 @@ impl Vmm {
         Ok(Vm::new(self, shape, None))
     }
 
-    /// Its jail must have the drives. [`Self::fill`] must follow.
+    /// Loads a snapshot. The jail must already hold the drives. Call [`Self::fill`] next.
     pub async fn load(&mut self, memory: &Arc<MemoryFile>, device_state: &[u8]) -> Result<()> {
         self.jail.link(memory.path(), MEMORY_FILE_NAME)?;
         self.jail.write(device_state, LOADED_STATE)?;
@@ -93,7 +93,7 @@ impl Vmm {
         let load = json!({
             "snapshot_path": LOADED_STATE,
             "mem_backend": {"backend_type": "File", "backend_path": MEMORY_FILE_NAME},
-            // Without it a save would write all of the memory file that is cached.
+            // Without tracking, a save would write every cached page of the memory file.
             "track_dirty_pages": true,
             "resume_vm": false,
         });
@@ -105,7 +105,7 @@ impl Vmm {
 
     pub async fn fill(self, shape: Shape, from: Restore) -> Result<Vm> {
         let fill = async {
-            // Devices run as soon as the load ends, and would meet the parent's rings.
+            // Pause: devices run once the load ends, and would read stale virtio rings.
             let (paused, id) = (self.api.set_state("Paused"), self.child.id.clone());
             let locate = async { GuestMemory::locate(id, shape.ram_bytes()) };
             let ((), memory, filling) = tokio::try_join!(paused, locate, from.filling)?;

@@ -35,7 +35,7 @@ use qmp::Qmp;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
 
-/// What no VM differs in. Files are named in the VM's own folder, and its network is its standard input.
+/// The arguments for every VM. Paths are relative to the VM's folder; stdin is its network socket.
 const MACHINE_ARGS: &str = "\
     -nodefaults -no-user-config -display none -no-reboot -serial file:/proc/self/fd/1 \
     -sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny \
@@ -50,10 +50,10 @@ const MACHINE_ARGS: &str = "\
 const DRIVE_OPTIONS: &str = "format=raw,if=none,readonly=on,file.locking=off";
 
 const KVM_ARGS: &str = "-accel kvm -cpu host";
-/// Five-level paging makes every emulated TLB miss dearer.
+/// Five-level paging is off, because it makes every emulated TLB miss slower.
 const EMULATION_ARGS: &str = "-accel tcg,tb-size=128 -cpu max,la57=off";
 
-/// QEMU's own memory, and under emulation its translated code.
+/// QEMU's own memory. Under emulation, translated code needs `TRANSLATION_BYTES` more.
 const MONITOR_BYTES: u64 = 32 << 20;
 const TRANSLATION_BYTES: u64 = 128 << 20;
 
@@ -94,7 +94,7 @@ impl Qemu {
         })
     }
 
-    /// Starts QEMU over a private mapping of `memory`, with what `finish` adds.
+    /// Starts QEMU with a private mapping of `memory` as RAM. `finish` adds the last arguments.
     async fn launch(
         &self,
         id: &str,
@@ -104,7 +104,7 @@ impl Qemu {
     ) -> Result<(Vm, ShortPath)> {
         let dir = self.host.scratch.stage(id);
         fs::create_dir(&dir)?;
-        // QEMU's option syntax cannot carry every path, so it gets plain names.
+        // QEMU's option syntax cannot express every path, so QEMU gets links with plain names.
         for (index, root) in blueprint.roots.iter().enumerate() {
             symlink(&root.image, dir.join(root_drive(index)))?;
         }
@@ -221,7 +221,7 @@ impl Backend for Qemu {
             .launch(id, blueprint, from.memory.clone(), incoming)
             .await?;
         let restore = async {
-            // Pages first: loading a device checks its rings in guest memory.
+            // Write the pages first: loading a device checks its virtio rings in guest memory.
             let filling = from.filling.await?;
             if !filling.is_empty() {
                 filling.apply(&vm.memory, from.memory).await?;
@@ -268,13 +268,13 @@ impl Machine for Vm {
     }
 
     async fn save(&mut self) -> Result<Saved> {
-        // Registers may hold remains of requests, so they stay off the disk.
+        // Registers may hold data from requests, so the device state stays off the disk.
         let mut file = File::from(memfd_create("device-state", MemfdFlags::CLOEXEC)?);
         let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
         let memory = self.memory.clone();
         let save = async {
             self.qmp.execute("stop", json!({})).await?;
-            // The one command that saves devices without RAM. It needs no Xen.
+            // The only command that saves devices without RAM. Despite its name, it needs no Xen.
             let arguments = json!({"filename": path, "live": false});
             self.qmp
                 .execute("xen-save-devices-state", arguments)

@@ -30,7 +30,6 @@ impl Qmp {
         }
     }
 
-    /// Waits until the incoming device state is loaded.
     pub async fn wait_until_loaded(&mut self) -> Result<()> {
         while self.execute("query-status", json!({})).await?["status"] == "inmigrate" {
             tokio::time::sleep(std::time::Duration::from_millis(1)).await;
