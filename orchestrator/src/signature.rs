@@ -21,7 +21,7 @@ use fcfaas_model::catalog::{DEFAULT_REGION, check_name_of};
 
 pub const BODY_HASH: &str = "x-amz-content-sha256";
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
-/// How far a client's clock may be from ours, and so how long a request can be replayed.
+/// The limit on a client's clock error, and so on how long a request can be replayed.
 const SKEW: Duration = Duration::from_secs(300);
 const LONGEST_EXPIRY: Duration = Duration::from_secs(7 * 86_400);
 /// The parameters of a presigned URL that the signer adds itself.
@@ -36,7 +36,7 @@ const PRESIGNED: [&str; 6] = [
 
 const MAX_HEADERS: usize = 64;
 const MAX_URI_BYTES: usize = 16 * 1024;
-/// These change what a request does, so none may be added to a signed one.
+/// These headers change what a request does, so a signature must cover any that are present.
 const MUST_BE_SIGNED: [&str; 6] = [
     "host",
     "x-amz-client-context",
@@ -46,7 +46,7 @@ const MUST_BE_SIGNED: [&str; 6] = [
     "x-amz-tenant-id",
 ];
 
-/// What a request says of its signature.
+/// The signature details that a request states, not yet verified.
 pub struct Claim {
     pub key_id: String,
     pub region: String,
@@ -71,7 +71,7 @@ impl Claim {
         }
     }
 
-    /// `None` if it has no signature, or a malformed one.
+    /// `None` if the request has no signature, or a malformed signature.
     pub fn of(parts: &Parts) -> Option<Self> {
         let text = |name: &str| parts.headers.get(name)?.to_str().ok();
         let mut fields = HashMap::new();
@@ -124,7 +124,7 @@ impl Claim {
         self.time <= now + SKEW && now <= self.time + lifetime
     }
 
-    /// Whether `secret` gives this signature to the request, with a body that has this hash.
+    /// Whether signing the request and `body_hash` with `secret` gives the claimed signature.
     pub fn holds(&self, parts: &Parts, body_hash: &str, secret: &str) -> bool {
         let expected = || {
             let names: Vec<_> = self
@@ -180,7 +180,7 @@ impl Claim {
             .settings(settings)
             .build()?;
         let body = SignableBody::Precomputed(body_hash.to_owned());
-        // The signer panics on what is not a URI with a host.
+        // The signer panics unless the URL is a valid URI with a host.
         url.parse::<Uri>()?
             .authority()
             .context("the URL has no host")?;
@@ -203,7 +203,7 @@ fn is_plain(parts: &Parts, signed: &[&str]) -> bool {
             .any(|segment| segment == "." || segment == "..")
 }
 
-/// A URL that anyone can `GET` for ten minutes, as this key.
+/// A URL, signed with this key, that anyone can `GET` for ten minutes.
 pub fn presign(url: &str, key_id: &str, secret: &str) -> Result<String> {
     let claim = Claim {
         expires: Some(Duration::from_secs(600)),
@@ -221,7 +221,6 @@ pub fn hash(body: &[u8]) -> String {
     hex::encode(Sha256::digest(body))
 }
 
-/// Signs one of the command line's requests.
 pub fn sign_request(
     request: &mut reqwest::blocking::Request,
     key_id: &str,

@@ -1,4 +1,4 @@
-//! From a request's signature to whom it acts for.
+//! Checks a request's signature, and finds the tenant or operator that the request acts for.
 
 use std::time::SystemTime;
 
@@ -19,15 +19,15 @@ use fcfaas_model::principal::Principal;
 use fcfaas_vmm::background::blocking;
 
 const UNSIGNED: &str = "UNSIGNED-PAYLOAD";
-/// A larger body would hold up other requests while it is hashed.
+/// Bodies over this many bytes are hashed on another thread, so as not to delay other requests.
 const HASHED_IN_PLACE: usize = 64 * 1024;
 
-/// Gives the request back with its [`Principal`] among its extensions.
+/// Returns the request with its [`Principal`] added to its extensions.
 pub(super) async fn authenticate(daemon: &Daemon, request: Request) -> Result<Request, ApiError> {
     let (mut parts, mut body) = request.into_parts();
     let keys = daemon.keys.current();
     let Some(keys) = &*keys else {
-        // Or its owner would take the daemon for locked.
+        // Accepting an fcfaas key here would let its owner believe that the daemon requires keys.
         if Claim::of(&parts).is_some_and(|claim| claim.key_id.starts_with(KEY_PREFIX)) {
             discard_body(body.into_data_stream()).await;
             let message = "this daemon has no keys; was this one made for another --state-dir?";
@@ -37,7 +37,7 @@ pub(super) async fn authenticate(daemon: &Daemon, request: Request) -> Result<Re
         return Ok(Request::from_parts(parts, body));
     };
     let stated_hash = parts.headers.get(BODY_HASH).and_then(|it| it.to_str().ok());
-    // All that can be checked before the body is read.
+    // The checks that do not need the body.
     let check_head = || {
         let claim = Claim::of(&parts).ok_or_else(|| {
             refusal(

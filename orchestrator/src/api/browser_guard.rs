@@ -1,4 +1,4 @@
-//! Keeps web pages out. A browser on this host can reach loopback for any of them.
+//! Refuses requests from web pages, since a browser on this host lets any page reach loopback.
 
 use std::net::IpAddr;
 
@@ -7,8 +7,8 @@ use axum::http::{HeaderMap, StatusCode, header};
 
 use super::error::ApiError;
 
-/// A daemon that takes only signed requests may have any name. Clients put `host_prefix`
-/// before the name for some calls.
+/// Any host name is allowed if `needs_signature` returns true. `host_prefix` is the prefix that
+/// clients add to the host name for some calls.
 pub(super) fn refuse_web_pages(
     headers: &HeaderMap,
     host_prefix: &str,
@@ -31,7 +31,7 @@ fn could_be_a_web_page(
     host_prefix: &str,
     needs_signature: impl Fn() -> bool,
 ) -> bool {
-    // A page that points its own name at loopback sends no Origin with a GET.
+    // A page whose own domain resolves to loopback sends no Origin with a GET, so check Host.
     let is_foreign = |authority: Authority| {
         let host = authority
             .host()
@@ -39,7 +39,7 @@ fn could_be_a_web_page(
             .to_ascii_lowercase();
         host != "localhost" && !host.ends_with(".localhost") && host.parse::<IpAddr>().is_err()
     };
-    // Nor does an image or a frame, but browsers say whose page it is in.
+    // Requests for images and frames have no Origin either, but browsers add Sec-Fetch-Site.
     headers.contains_key(header::ORIGIN)
         || headers
             .get("sec-fetch-site")

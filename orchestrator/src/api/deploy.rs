@@ -1,4 +1,4 @@
-//! Our own deploy, which answers once the function can be invoked.
+//! fcfaas's own deploy route, which answers once the function can be invoked.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ use fcfaas_model::principal::Principal;
 use fcfaas_model::text::brief;
 use fcfaas_vmm::background::blocking;
 
-/// The largest package, stored rather than compressed, in base64.
+/// Enough for the largest package as an uncompressed zip in base64.
 const MAX_JSON_BYTES: usize = 360_000_000;
 
 pub(super) async fn deploy(
@@ -83,7 +83,7 @@ pub(super) async fn deploy(
     }))
 }
 
-/// A raw deploy is a line of JSON, followed by the package as it is.
+/// Separates the JSON from the package. A raw deploy is one line of JSON, then the package's bytes.
 async fn split(mut body: Bytes, is_raw: bool) -> Result<(DeployRequest, Bytes)> {
     let (mut request, rest): (DeployRequest, _) = blocking(move || {
         let line_end = body.iter().position(|&byte| is_raw && byte == b'\n');
@@ -121,7 +121,7 @@ async fn roll_out(
     change_shown(&mut shown, request.snap_start, request.logging)?;
     let deployed = async {
         let (code, lease) = daemon.records.store_code(code, check_code).await?;
-        // A zip and an image have no layers, handler or command in common.
+        // A change between a zip and an image keeps none of the old layers, handler or command.
         let kept = kept.filter(|it| it.code.is_image == code.is_image);
         if kept.is_none() && settings.image_config == base.image_config {
             settings.image_config = ImageConfig::default();
@@ -166,7 +166,7 @@ async fn roll_out(
     deployed.await.inspect_err(|_| daemon.records.tidy())
 }
 
-/// Changes the fields that a version keeps under Lambda's names.
+/// Applies changes of SnapStart and logging to a version's `shown` fields.
 fn change_shown(
     shown: &mut Map<String, Value>,
     snap_start: Option<bool>,
@@ -179,7 +179,7 @@ fn change_shown(
     if logging.is_empty() {
         return Ok(());
     }
-    // Text has no levels, so choosing it drops those that were set.
+    // The text format has no log levels, so choosing it drops any levels that were set.
     let is_text = logging.get("LogFormat").is_some_and(|it| it == "Text");
     let old = shown.get("LoggingConfig").and_then(Value::as_object);
     let mut config = old.cloned().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The code of functions and layers, as it was uploaded.
+//! Downloads of a function's or a layer's code, exactly as it was uploaded.
 
 use axum::body::Body;
 use axum::extract::{Path, State};

@@ -27,7 +27,7 @@ impl ApiError {
         };
         let body = Box::new(ErrorBody {
             fault: fault.to_owned(),
-            // The model spells the field so for these.
+            // Lambda's service model spells the field `Message` for these two errors.
             capitalised: ["ResourceNotFoundException", "ServiceException"]
                 .contains(&kind)
                 .then(|| format!("{message:#}")),
@@ -47,12 +47,11 @@ impl ApiError {
         )
     }
 
-    /// Its status, kind and message.
     pub fn into_parts(self) -> (StatusCode, &'static str, String) {
         (self.status, self.kind, self.body.message)
     }
 
-    /// Whether it tells nothing of a function or of the host.
+    /// Whether the error reveals nothing about a function or the host, so any client may see it.
     pub fn is_fit_for_anyone(&self) -> bool {
         [403, 413, 429].contains(&self.status.as_u16())
     }
@@ -108,7 +107,7 @@ impl From<Error> for ApiError {
             ErrorKind::Throttled(_) => {
                 body.reason = Some("ConcurrentInvocationLimitExceeded".to_owned())
             }
-            // A lost instance has been logged by its pool.
+            // `Lost` is not logged here, because the scheduler has logged the lost instance.
             ErrorKind::Host => {
                 tracing::error!(request_id = super::request_id::current(), "{error}")
             }

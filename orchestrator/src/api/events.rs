@@ -1,4 +1,4 @@
-//! Our routes for the events that have yet to succeed.
+//! fcfaas's own routes for asynchronous events that are waiting, running or failed.
 
 use axum::Json;
 use axum::body::Body;
@@ -13,7 +13,7 @@ use super::{Context, despite_hang_up};
 use fcfaas_control::events::EventRecord;
 use fcfaas_model::catalog::Target;
 
-/// One JSON object on each line, read from the disk as the client takes them.
+/// Streams one JSON object per line, reading each event from disk as the client takes it.
 pub(super) async fn list(
     State(Context { daemon, .. }): State<Context>,
     Target { name, .. }: Target,

@@ -1,4 +1,4 @@
-//! The parts of a request, with Lambda's errors for those that are wrong.
+//! Extractors for the parts of a request, which report bad input with Lambda's errors.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -29,10 +29,10 @@ use fcfaas_model::spelling::reword;
 use fcfaas_vmm::background::blocking;
 
 const UNCHARGED: usize = 1 << 20;
-/// How long the rest of a refused body is read and dropped. Most clients read no
-/// answer until they have sent it all, and would report a broken pipe instead.
+/// How long the rest of a refused body is read and discarded. Most clients read no answer until
+/// they have sent the whole body, and would report a broken pipe instead of the refusal.
 const LINGER: Duration = Duration::from_secs(5);
-/// Lambda's limit on a request that holds a zip.
+/// Lambda's limit, in bytes, on a request that holds a zip.
 pub const UPLOAD: usize = 70_167_211;
 const SMALL: usize = 1 << 20;
 
@@ -59,7 +59,7 @@ pub async fn read_body(daemon: &Daemon, body: Body, limit: usize) -> Result<Byte
         allowance.settle(began.elapsed(), piece.len());
         let (before, after) = (whole.len(), whole.len() + piece.len());
         if before / UNCHARGED != after / UNCHARGED {
-            // What has been read counts as the daemon's own. This is for its decoded copy.
+            // The bytes read already count as daemon memory. Reserve room for their decoded copy.
             let reservation = reservation.get_or_insert_with(|| daemon.scheduler.budget.open());
             reservation
                 .grow_further_to(after as u64)
@@ -68,7 +68,7 @@ pub async fn read_body(daemon: &Daemon, body: Body, limit: usize) -> Result<Byte
         }
 
         fits = after <= limit;
-        // Pages that are reserved and not yet written cost nothing.
+        // Reserving the whole capacity is cheap: pages use no memory until they are written.
         whole.reserve(stated.saturating_sub(before));
         whole.extend_from_slice(&piece);
     }
@@ -89,7 +89,7 @@ pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Rejected> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     serde_json::from_slice(body).map_err(|error| {
         let message = reword(&error.to_string());
-        // Whoever gave a wrong value to an SDK never saw the JSON.
+        // Omit the position of a wrong value, since a user of an SDK never saw the JSON.
         let place = format!(" at line {} column {}", error.line(), error.column());
         let plain = message.strip_suffix(&place).filter(|_| error.is_data());
         Rejected::because(plain.unwrap_or(&message))
@@ -115,7 +115,6 @@ impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<Conte
     }
 }
 
-/// The query string.
 pub struct Parameters<T>(pub T);
 
 impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> {
@@ -128,7 +127,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> {
     }
 }
 
-/// From the path's first parameter, and `?Qualifier=`.
+/// Reads the function from the path's first parameter, and the qualifier from `?Qualifier=`.
 impl FromRequestParts<Context> for Target {
     type Rejection = ApiError;
 
@@ -182,24 +181,24 @@ impl FromRequestParts<Context> for Depth {
     }
 }
 
-/// Who a client is, and how it sees this daemon.
+/// A client's identity, and the region and endpoint that the client used.
 pub struct Caller {
     pub principal: Principal,
-    /// The one that it signed for.
+    /// The region in the client's signature, or the default region.
     pub region: String,
-    /// The scheme, and the host and port that it named.
+    /// The scheme, with the host and port from the request's `Host` header.
     pub endpoint: String,
     key_id: Option<String>,
     daemon: Arc<Daemon>,
 }
 
 impl Caller {
-    /// Whether its key has not been revoked since, nor a first key made.
+    /// False once the client's key is revoked, or once a daemon that had no keys gets its first.
     pub fn is_still_admitted(&self) -> bool {
         !self.daemon.keys.are_required() || self.secret().is_some()
     }
 
-    /// The URL of a path, presigned if it has to be.
+    /// The URL of `path`, presigned if the client used an access key.
     pub fn link_to(&self, path: &str) -> Result<String> {
         let url = format!("{}{path}", self.endpoint);
         match self.key_id.as_ref().zip(self.secret()) {

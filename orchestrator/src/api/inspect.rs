@@ -1,4 +1,4 @@
-//! Our routes that show the host, its functions and their instances.
+//! fcfaas's own routes that show the host, its functions and their instances.
 
 use axum::Json;
 use axum::body::{Body, Bytes};
@@ -18,7 +18,7 @@ use fcfaas_model::catalog::Shape;
 use fcfaas_model::catalog::{Name, Target, VersionId};
 use fcfaas_model::principal::Principal;
 
-/// The least that a request to this server costs, for benchmarks to compare with.
+/// Returns the body unchanged, so that benchmarks can measure the HTTP server's cost alone.
 pub(super) async fn echo(State(context): State<Context>, body: Body) -> Result<Bytes, ApiError> {
     read_body(&context.daemon, body, MAX_REQUEST_BYTES).await
 }
@@ -99,7 +99,7 @@ pub(super) fn load_of(pool: &Pool) -> Load {
     }
 }
 
-/// The rules that its connections are judged by, in order.
+/// The firewall rules for a function's connections, in the order in which they apply.
 pub(super) async fn network(
     State(context): State<Context>,
     target: Target,
@@ -118,7 +118,7 @@ pub(super) async fn network(
     ))
 }
 
-/// Its `$LATEST`.
+/// Describes the function's `$LATEST`.
 pub(super) fn describe(entry: &FunctionEntry) -> FunctionInfo {
     let deployment = entry
         .pools

@@ -1,4 +1,4 @@
-//! A function's or a workflow's output, as it is kept and as it comes.
+//! Streams a function's or a workflow's log: the kept lines and, with `follow`, new lines.
 
 use std::convert::Infallible;
 
@@ -31,7 +31,7 @@ pub(super) async fn of_function(
     Ok(stream_log(context, caller, reader, &parameters))
 }
 
-/// One JSON object on each line.
+/// Writes one JSON object per line.
 pub(super) fn stream_log(
     context: Context,
     caller: Caller,

@@ -1,4 +1,4 @@
-//! Our routes that delete a function, or act on its instances.
+//! fcfaas's own routes that delete a function, or act on its instances.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -55,7 +55,7 @@ pub(super) async fn deduplicate(
     }))
 }
 
-/// Counts their deduplicated instances.
+/// Deduplicates the pools, and returns how many of their instances are now deduplicated.
 pub(super) async fn deduplicate_pools(
     context: &Context,
     pools: &[Arc<Pool>],

@@ -1,4 +1,4 @@
-//! The HTTP API: Lambda's routes, function URLs, Step Functions' calls, and ours under `/fcfaas/v1/`.
+//! The HTTP API: Lambda, function URLs, Step Functions, and our own routes under `/fcfaas/v1/`.
 
 mod authentication;
 mod browser_guard;
@@ -38,10 +38,10 @@ use error::ApiError;
 use fcfaas_control::Control;
 use fcfaas_model::principal::Principal;
 
-/// It tells nothing, so it needs no key.
+/// The health check reveals nothing, so it needs no access key.
 const HEALTH: &str = "/healthz";
 
-/// What the routes serve: the control layer's parts, and the settings of the API itself.
+/// The state behind every route: the control layer and the configuration.
 pub struct Daemon {
     pub control: Control,
     pub config: Config,
@@ -58,7 +58,7 @@ impl std::ops::Deref for Daemon {
 #[derive(Clone)]
 struct Context {
     daemon: Arc<Daemon>,
-    /// Ends the responses that would otherwise never end.
+    /// Cancelled at shutdown, to end responses that never finish, such as a followed log.
     stopping: CancellationToken,
 }
 
@@ -102,7 +102,7 @@ fn router(daemon: Arc<Daemon>, stopping: CancellationToken) -> Router {
         .with_state(context)
 }
 
-/// What `metrics_listen` serves, with no keys. On loopback it answers only to local names.
+/// The routes for `metrics_listen`, which need no key. On loopback, only local host names pass.
 fn monitoring_router(daemon: Arc<Daemon>, is_on_loopback: bool) -> Router {
     let guard = move |request: Request, next: Next| async move {
         browser_guard::refuse_web_pages(request.headers(), "", || !is_on_loopback)?;
@@ -117,7 +117,7 @@ fn monitoring_router(daemon: Arc<Daemon>, is_on_loopback: bool) -> Router {
         .with_state(Context { daemon, stopping })
 }
 
-/// What functions can call.
+/// The routes that functions can call from inside their guests.
 fn nested_router(daemon: Arc<Daemon>) -> Router {
     let refuse = async || {
         let message =
@@ -133,7 +133,7 @@ fn nested_router(daemon: Arc<Daemon>) -> Router {
         .with_state(Context { daemon, stopping })
 }
 
-/// Function URLs are for browsers, and nothing else is.
+/// Serves function URLs, which browsers may call. API calls pass the browser and signature checks.
 async fn front_door(
     State(Context { daemon, .. }): State<Context>,
     request: Request,
@@ -168,8 +168,8 @@ async fn front_door(
     }
 }
 
-/// Whether a request waits for other hosts' changes. One that runs code does so only if it finds
-/// nothing to run.
+/// Whether a request must first fetch other hosts' changes from the bucket. A request that runs
+/// code fetches them later, and only if its function or workflow is not found.
 fn needs_the_latest(request: &Request) -> bool {
     let path = request.uri().path();
     let runs_code =
@@ -177,7 +177,7 @@ fn needs_the_latest(request: &Request) -> bool {
     !runs_code && path != "/metrics"
 }
 
-/// Runs a change in its own task, so that a client who leaves cannot stop it half-way.
+/// Runs a change in its own task, so that a client that disconnects cannot stop it half-way.
 async fn despite_hang_up<T: Send + 'static>(
     change: impl Future<Output = fcfaas_model::Result<T>> + Send + 'static,
 ) -> Result<T, ApiError> {

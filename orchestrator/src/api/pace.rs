@@ -1,4 +1,4 @@
-//! How slow a client may be, in sending a body or in reading one.
+//! Limits how slowly a client may send or read a body.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
@@ -10,7 +10,7 @@ use tokio::time::{Instant, Sleep, sleep};
 
 const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
 
-/// The time that a client may keep the daemon waiting. Each byte earns some back.
+/// The time for which a client may keep the daemon waiting. Each byte transferred restores some.
 pub(super) struct Allowance {
     left: Duration,
     most: Duration,

@@ -1,4 +1,4 @@
-//! One id for each call: its client, the daemon's log and its function all get the same.
+//! One id for each API call, shared by the response, the daemon's log and the function.
 
 use axum::extract::Request;
 use axum::http::HeaderValue;
@@ -22,7 +22,7 @@ pub(super) async fn assign(request: Request, next: Next) -> Response {
     response
 }
 
-/// That of the call which this task serves, if it serves one.
+/// The request id of the call that this task serves, if any.
 pub(super) fn current() -> Option<String> {
     CURRENT.try_with(String::clone).ok()
 }

@@ -1,7 +1,7 @@
 //! Keeps a connection that wakes itself from waking a second thread.
 //!
-//! hyper hands each body to its handler over a channel within one task. Tokio takes that wake
-//! for a yield, and rouses an idle worker to steal the task, on the request's path.
+//! Hyper passes each body to its handler over a channel within one task. Tokio treats that wake as
+//! a yield, and wakes an idle worker to steal the task, which delays the request.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::task::AtomicWaker;
 
-/// A future that goes on waking itself means to yield.
+/// A future that still wakes itself after this many polls really does want to yield.
 const POLLS_IN_A_ROW: u32 = 2;
 
 const IDLE: u8 = 0;

@@ -1,4 +1,4 @@
-//! Connections: from clients, perhaps with TLS, and from functions.
+//! Accepts HTTP connections from clients, with or without TLS, and from functions.
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -35,10 +35,9 @@ use fcfaas_vmm::host::resolve;
 /// Further clients wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 8192;
 const MAX_MONITORS: usize = 256;
-/// What a connection may buffer, and so the limit on a request's head.
+/// The size of a connection's buffer, which also limits a request's line and headers.
 const BUFFER_BYTES: usize = 128 * 1024;
 
-/// The client at the other end.
 #[derive(Clone, Copy)]
 pub(super) struct Peer(pub SocketAddr);
 
@@ -47,7 +46,7 @@ pub fn tls_acceptor(config: &TlsConfig) -> Result<TlsAcceptor> {
     let certificates = CertificateDer::pem_file_iter(&chain).and_then(Iterator::collect);
     let certificates = certificates
         .with_context(|| format!("cannot read the certificates in {}", chain.display()))?;
-    // The parser's own words could quote the key.
+    // Drop the parser's error, because its message could quote the private key.
     let private = PrivateKeyDer::from_pem_file(&key).ok();
     let private = private
         .with_context(|| format!("cannot read a private key in PEM from {}", key.display()))?;
@@ -70,7 +69,7 @@ pub async fn serve(
     accept_all(listener, router, tls, MAX_CONNECTIONS, patience, stopping).await;
 }
 
-/// Serves metrics and probes for as long as the daemon lives, and so while it drains.
+/// Serves metrics and health checks until the daemon exits, including while it drains.
 pub async fn serve_monitors(daemon: Arc<Daemon>, listener: TcpListener) {
     let patience = daemon.config.client_timeout;
     let is_on_loopback = listener.local_addr().is_ok_and(|it| it.ip().is_loopback());
@@ -127,8 +126,8 @@ async fn accept_all(
     connections.wait().await;
 }
 
-/// Serves functions' own calls, which requests that are draining still need. The link that
-/// a call came by says whose it is, so it needs no signature.
+/// Serves calls made by functions, even during a drain, since running requests may need them. A
+/// call needs no signature, because the network link that it came over identifies its tenant.
 pub async fn serve_functions(
     daemon: Arc<Daemon>,
     mut connections: mpsc::UnboundedReceiver<NestedConnection>,
@@ -172,7 +171,7 @@ async fn converse(
         router.call(request).map(|outcome| outcome.map(announce))
     });
     let mut http = http1::Builder::new();
-    // This also ends a connection that has been idle for so long.
+    // This time-out also closes idle connections.
     http.timer(TokioTimer::new()).header_read_timeout(patience);
     let mut connection = pin!(
         http.max_buf_size(BUFFER_BYTES)

@@ -1,4 +1,4 @@
-//! A request whose response is taken in pieces, whether or not its function streams.
+//! Invokes a function for a caller that can take a streamed response. The function need not stream.
 
 use std::sync::Arc;
 
@@ -13,11 +13,11 @@ use fcfaas_engine::answer::{Answer, Origin, Piece};
 use fcfaas_engine::request::Request;
 use fcfaas_model::catalog::Target;
 
-/// How far a function can get ahead of its caller.
+/// How many pieces of a response a function can send before its caller reads them.
 const PIECES_IN_FLIGHT: usize = 8;
 
 pub enum Started {
-    /// The function answered at once.
+    /// The function returned its whole response without streaming.
     Whole(Answer),
     Streaming {
         origin: Origin,
@@ -28,7 +28,7 @@ pub enum Started {
 
 pub enum Part {
     Data(Bytes),
-    /// The last.
+    /// Always the last part.
     End(Result<Answer>),
 }
 
@@ -39,7 +39,7 @@ pub async fn start(daemon: Arc<Daemon>, target: Target, mut request: Request) ->
     let mut answer = Box::pin(maybe_done(async move {
         daemon.invoker.invoke(&target, request).await
     }));
-    // The request is dropped before it is answered, so the pieces end first.
+    // The request, with its sender, is dropped before the answer arrives, so `pieces` ends first.
     let head = tokio::select! {
         biased;
         head = pieces.recv() => head,

@@ -1,7 +1,7 @@
-//! Tells a client when its connection will not outlast a response.
+//! Adds `Connection: close` to a response when the request's body was not read to its end.
 //!
-//! Hyper closes one whose request has a body that nobody read, as after a refusal, but it does not
-//! say so. A client that sent its next request on it would get no answer.
+//! Hyper closes such a connection, as after a refusal, without telling the client. A client that
+//! reused the connection for its next request would get no answer.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub(super) struct Watched {
     is_read: Arc<AtomicBool>,
 }
 
-/// Gives the request, and what its response must pass through.
+/// Returns the wrapped request, and a function that must be applied to its response.
 pub(super) fn watch(
     request: Request<Incoming>,
 ) -> (Request<Watched>, impl FnOnce(Response) -> Response) {

@@ -1,4 +1,4 @@
-//! The JSON of our own routes, shared by the daemon and the command line.
+//! The JSON of fcfaas's own routes, shared by the daemon and the command line.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ use fcfaas_model::start::StartKind;
 use fcfaas_vmm::backend::BackendKind;
 
 pub const FUNCTION_ERROR_HEADER: &str = "x-amz-function-error";
-/// Present if a workflow's result is its error.
+/// Present if the response's body is a workflow's error rather than its output.
 pub const WORKFLOW_ERROR_HEADER: &str = "x-fcfaas-failed";
 pub const SPILLED_HEADER: &str = "x-fcfaas-spilled";
 pub const JSON_LINES: &str = "application/x-ndjson";
@@ -30,24 +30,24 @@ pub const RAW_DEPLOY: &str = "application/vnd.fcfaas.deploy";
 #[derive(Debug, Serialize, Deserialize)]
 pub struct HostInfo {
     pub version: String,
-    /// Of a release build from a checkout.
+    /// The git commit, known only for a release build from a checkout.
     pub commit: Option<String>,
     pub backend: BackendKind,
-    /// Its name and version.
+    /// The VMM's name and version.
     pub vmm: Option<String>,
-    /// Whether times are good for ratios only.
+    /// Whether guests are emulated, so that timings are useful only relative to each other.
     pub emulated: bool,
-    /// What a running instance of 128 MB takes of the budget.
+    /// The share of the memory budget that one running 128 MB instance takes.
     pub small_instance_bytes: u64,
     /// Whether a spare VMM is being replaced.
     pub is_refilling: bool,
     /// For operators only.
     pub memory: Option<Accounts>,
-    /// The same, and only if it shares a bucket.
+    /// For operators only, and only if the daemon uses an S3 bucket.
     pub s3: Option<BucketInfo>,
 }
 
-/// What one version of a function, or one workflow, is doing.
+/// The current load and the meters of one function version or one workflow.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Load {
     pub name: String,
@@ -58,13 +58,13 @@ pub struct Load {
     pub queued: usize,
     #[serde(flatten)]
     pub meters: Meters,
-    /// As for a function, but 0 while the snapshot is on disk alone.
+    /// As in [`FunctionInfo`], but both sizes are 0 while the snapshot is only on disk.
     pub snapshot_bytes: u64,
     pub stored_bytes: u64,
 }
 
 impl Load {
-    /// What holding its snapshot as patches saves.
+    /// The bytes saved by holding the snapshot as patches.
     pub fn saved_bytes(&self) -> u64 {
         self.snapshot_bytes.saturating_sub(self.stored_bytes)
     }
@@ -73,7 +73,7 @@ impl Load {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BucketInfo {
     pub is_reachable: bool,
-    /// Since the daemon started.
+    /// Both byte counts are totals since the daemon started.
     pub fetched_bytes: u64,
     pub uploaded_bytes: u64,
 }
@@ -91,13 +91,13 @@ impl BucketInfo {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DeployRequest {
-    /// In base64, unless the package follows.
+    /// The package in base64. `None` in a raw deploy, where the package follows the JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zip: Option<String>,
-    /// `None` keeps those that it has.
+    /// `None` keeps the function's current layers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layers: Option<Vec<LayerSource>>,
-    /// Changes to its settings, as [`Settings::changed_by`](fcfaas_model::catalog::Settings) takes them.
+    /// A patch for [`Settings::changed_by`](fcfaas_model::catalog::Settings).
     #[serde(default)]
     pub settings: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -105,7 +105,7 @@ pub struct DeployRequest {
     /// Changes to Lambda's `LoggingConfig`.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub logging: Map<String, Value>,
-    /// Whether all that is not given goes back to its default.
+    /// Whether every setting that is not given goes back to its default.
     #[serde(default)]
     pub reset: bool,
 }
@@ -113,9 +113,9 @@ pub struct DeployRequest {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LayerSource {
-    /// Of a published layer's version.
+    /// The ARN of a published layer version.
     Arn(String),
-    /// In base64.
+    /// A zip in base64.
     Zip(String),
 }
 
@@ -123,7 +123,7 @@ pub enum LayerSource {
 pub struct DeployResponse {
     #[serde(flatten)]
     pub function: FunctionInfo,
-    /// What booting its base took, whenever that was.
+    /// The time that the base snapshot took to boot, perhaps during an earlier deploy.
     pub boot_ms: f64,
     pub init_ms: f64,
     pub warmups: u32,
@@ -134,13 +134,13 @@ pub struct DeployResponse {
 pub struct FunctionInfo {
     pub name: String,
     pub runtime: RuntimeName,
-    /// Empty for a container image that names its own.
+    /// Empty for a container image that runs its own command.
     pub handler: String,
     /// `pending`, `active` or `failed`.
     pub state: String,
-    /// What its instances get.
+    /// The isolation that instances really get, which may differ from the setting.
     pub isolation: Isolation,
-    /// `None` if its isolation and the backend share no init in any case.
+    /// `None` if the function's isolation and the backend never share init.
     pub init: Option<InitInfo>,
     pub snap_start: bool,
     pub memory_mb: u32,
@@ -154,21 +154,20 @@ pub struct FunctionInfo {
     pub min_warm: u32,
     pub latency_target_ms: Option<u32>,
     pub deployed: Timestamp,
-    /// Answered requests, by what they paid for their instance.
+    /// The number of answered requests, by how each got its instance.
     pub starts: BTreeMap<StartKind, u64>,
     pub rewinds: u64,
     #[serde(flatten)]
     pub health: Health,
-    /// Its diff on the base.
+    /// The size of the snapshot's difference from its base snapshot.
     pub snapshot_bytes: u64,
-    /// What is held for that snapshot.
+    /// The size of the snapshot's patches, plus its merged file if it has one.
     pub stored_bytes: u64,
-    /// Its code image, while that is in memory.
+    /// The size of the code image, or 0 if the image is not in memory.
     pub code_bytes: u64,
 }
 
 impl FunctionInfo {
-    /// An image may have no handler but its own command.
     pub fn shown_handler(&self) -> &str {
         if self.handler.is_empty() {
             "(image)"
@@ -180,14 +179,14 @@ impl FunctionInfo {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DedupResponse {
-    /// How many of its instances are deduplicated.
+    /// How many of the function's instances are deduplicated.
     pub instances: usize,
     pub function: FunctionInfo,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ForkResponse {
-    /// The children's ids.
+    /// The ids of the new instances.
     pub instances: Vec<String>,
 }
 
@@ -197,11 +196,11 @@ pub struct EventInfo {
     pub qualifier: Option<String>,
     pub state: EventState,
     pub received: Timestamp,
-    /// Runs that ended in the function's error.
+    /// The number of attempts that ended in a function error.
     pub attempts: u32,
     pub next_attempt: Option<Timestamp>,
     pub error: Option<String>,
-    /// JSON text, as it came.
+    /// The event's JSON text, as it was received.
     pub event: String,
 }
 
@@ -232,7 +231,7 @@ pub struct WorkflowDeployRequest {
 pub struct WorkflowDeployResponse {
     #[serde(flatten)]
     pub workflow: WorkflowInfo,
-    /// What booting its base took, whenever that was.
+    /// The time that the base snapshot took to boot, perhaps during an earlier deploy.
     pub boot_ms: f64,
     pub init_ms: f64,
     pub warnings: Vec<String>,
@@ -240,12 +239,12 @@ pub struct WorkflowDeployResponse {
 
 #[derive(Serialize, Deserialize)]
 pub struct WorkflowDedupResponse {
-    /// How many of its instances are deduplicated.
+    /// How many of the workflow's instances are deduplicated.
     pub instances: usize,
     pub workflow: WorkflowInfo,
 }
 
-/// Both are JSON text.
+/// A request to run a definition once without deploying it. Both fields are JSON text.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TransientRun {

@@ -477,7 +477,7 @@ impl DeployArgs {
         changes
     }
 
-    /// Those of Lambda's `LoggingConfig`, as it spells them.
+    /// The `LoggingConfig` fields that were given, spelled as Lambda spells them.
     pub fn logging_changes(&self) -> Map<String, Value> {
         let is_json = |it: &String| it.eq_ignore_ascii_case("json");
         let format = (self.log_format.as_ref()).map(|it| if is_json(it) { "JSON" } else { "Text" });

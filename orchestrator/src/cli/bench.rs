@@ -1,4 +1,4 @@
-//! `bench`, and the processes that it starts to measure what the product itself never does.
+//! `bench`, and its worker processes, which measure things that fcfaas itself never does.
 
 use std::ffi::OsString;
 

@@ -1,5 +1,3 @@
-//! Calls to a daemon.
-
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -14,7 +12,7 @@ use fcfaas_model::error::InitFailed;
 
 pub const WORKFLOWS: &str = "/fcfaas/v1/workflows";
 
-/// The function's own failure, if that is what a command met.
+/// The failure of a function's init, if that failure is the cause of `error`.
 pub fn failed_init(error: &anyhow::Error) -> Option<&InitFailed> {
     match &error.downcast_ref::<fcfaas_model::Error>()?.kind {
         fcfaas_model::ErrorKind::InitFailed(failed) => Some(failed),
@@ -30,11 +28,10 @@ pub struct Absent(String);
 pub struct Client {
     http: reqwest::blocking::Client,
     endpoint: String,
-    /// An access key's id and secret.
     key: Option<[String; 2]>,
 }
 
-/// All with our prefix, or else all as AWS clients read them.
+/// Reads every name with the prefix `FCFAAS_` or, if any is unset, every name with `AWS_`.
 fn variables<const COUNT: usize>(names: [&str; COUNT]) -> Option<[String; COUNT]> {
     let read =
         |prefix| names.map(|name| std::env::var(format!("{prefix}_{name}")).unwrap_or_default());
@@ -85,18 +82,16 @@ impl Client {
             .request(method, format!("{}{path}", self.endpoint))
     }
 
-    /// A request to one of our routes about the function `name`.
     pub fn function(&self, method: Method, name: &str, rest: &str) -> Result<RequestBuilder> {
         Ok(self.request(method, &function_path(name, rest)?))
     }
 
-    /// The same about a workflow.
     pub fn workflow(&self, method: Method, name: &str, rest: &str) -> Result<RequestBuilder> {
         parse_workflow(name)?;
         Ok(self.request(method, &format!("{WORKFLOWS}/{name}{rest}")))
     }
 
-    /// Asks about the function `name`, or if there is none, about the workflow.
+    /// Sends the request for the function `name` or, if there is no such function, the workflow.
     pub fn send_to_either(&self, method: Method, name: &str, rest: &str) -> Result<Response> {
         let function = self.function(method.clone(), name, rest);
         match (function, self.workflow(method, name, rest)) {
@@ -112,7 +107,7 @@ impl Client {
         }
     }
 
-    /// The error is [`InitFailed`] if the daemon says so.
+    /// Signs and sends a request. Use [`failed_init`] on the error to detect a failed init.
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
         let endpoint = &self.endpoint;
         let mut request = request.build()?;

@@ -1,5 +1,3 @@
-//! `deploy` and `delete`.
-
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -28,7 +26,7 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
     Settings::default()
         .changed_by(settings.clone())?
         .validate()?;
-    // Packaging can take minutes, so both are found wrong before it.
+    // Packaging can take minutes, so first check that the path exists and the daemon answers.
     (args.path.metadata()).with_context(|| format!("cannot package {}", args.path.display()))?;
 
     let host: HostInfo = client.json(client.request(Method::GET, "/fcfaas/v1/host"))?;
@@ -83,7 +81,7 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
     Ok(Outcome::Success)
 }
 
-/// What the function runs now, since its dependencies are to be installed for the same version.
+/// The deployed runtime and handler, so that dependencies are installed for the same version.
 fn earlier(client: &Client, args: &DeployArgs) -> Option<Earlier> {
     let all: Vec<FunctionInfo> = client.json(client.request(Method::GET, FUNCTIONS)).ok()?;
     let is_meant = |it: &FunctionInfo| {
@@ -130,7 +128,7 @@ fn summary(deployed: &DeployResponse, host: &HostInfo) -> String {
     summary
 }
 
-/// Lambda's error JSON, as far as a person needs it.
+/// The fields of Lambda's error JSON that are shown to the user.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct LambdaError {
@@ -140,7 +138,7 @@ struct LambdaError {
     stack_trace: Vec<String>,
 }
 
-/// For a failed init, shows the traceback, and the error JSON as the result. Other errors pass.
+/// For a failed init, shows the traceback and prints the error JSON. Other errors are returned.
 pub fn report_failed_init(error: anyhow::Error) -> Result<Outcome> {
     let Some(failed) = super::client::failed_init(&error) else {
         return Err(error);
@@ -149,7 +147,7 @@ pub fn report_failed_init(error: anyhow::Error) -> Result<Outcome> {
     output::failure(&failed.error)
 }
 
-/// Shows the traceback, and gives a line that sums it up.
+/// Shows the log and the traceback, and returns a one-line summary.
 pub fn show_failed_init(failed: &InitFailed) -> String {
     let error: LambdaError = serde_json::from_slice(&failed.error).unwrap_or_default();
     let log = String::from_utf8_lossy(&failed.log_tail);

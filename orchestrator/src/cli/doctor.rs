@@ -14,10 +14,10 @@ use fcfaas_vmm::host::production::{Inspection, check_roots_alone};
 
 #[derive(Serialize)]
 struct Report {
-    /// What `serve` would use.
+    /// The backend that `serve` would use.
     backend: Option<BackendKind>,
     checks: Vec<Check>,
-    /// What Firecracker's guide asks of a production host.
+    /// The checks from Firecracker's guide to production hosts.
     production: Vec<Check>,
 }
 
@@ -25,7 +25,7 @@ struct Report {
 struct Check {
     name: String,
     ok: bool,
-    /// What was found, or what is wrong and how to fix it.
+    /// The check's finding or, if it failed, the problem and its remedy.
     detail: String,
 }
 
@@ -47,7 +47,7 @@ impl Check {
     }
 }
 
-/// Fails if `serve` would, for want of a backend.
+/// Fails if `serve` would have no backend that can run here.
 pub fn run(host: &HostArgs, json: bool) -> Result<()> {
     let config = host.config()?;
     let chosen = backend::choose(config.backend).map(|(kind, _)| kind);

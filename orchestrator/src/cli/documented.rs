@@ -9,7 +9,7 @@ use clap::error::ErrorKind;
 use super::args::Args;
 use pages::pages;
 
-/// `None` if the line runs something else.
+/// `None` if the line is not an `fcfaas` command.
 fn parse(line: &str) -> Option<Result<Args, clap::Error>> {
     let line = line.trim_start_matches("tools/lab ");
     let starts = ["fcfaas ", "sudo fcfaas ", "target/release/fcfaas "];

@@ -1,5 +1,3 @@
-//! `events`.
-
 use std::io::{BufRead, BufReader};
 
 use anyhow::{Context, Result};

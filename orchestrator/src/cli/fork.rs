@@ -1,5 +1,3 @@
-//! `fork`.
-
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
@@ -9,7 +7,7 @@ use super::{Client, output};
 use crate::api::wire::ForkResponse;
 use fcfaas_model::catalog::check_name_of;
 
-/// Prints each child's id on a line.
+/// Prints the id of each new instance on its own line.
 pub fn run(client: &Client, instance: &str, count: NonZeroUsize) -> Result<()> {
     check_name_of("live instance", instance)?;
     let path = format!("/fcfaas/v1/instances/{instance}/fork?count={count}");

@@ -1,4 +1,4 @@
-//! The JSON that a command is given, on its line or in a file.
+//! Reads a command's JSON input from `--data` or `--file`.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use super::args::InputArgs;
 use fcfaas_model::checks::check_json;
 
 impl InputArgs {
-    /// `what` is its name in messages.
+    /// `what` names the input in error messages.
     pub fn read(&self, what: &str) -> Result<String> {
         let json = match (&self.data, &self.file) {
             (Some(data), _) => data.clone(),
@@ -30,13 +30,13 @@ impl InputArgs {
     }
 }
 
-/// Text of at most `limit` bytes in UTF-8. The path `-` is standard input.
+/// Reads text that is at most `limit` bytes once in UTF-8. The path `-` is standard input.
 pub fn read_file(path: &Path, limit: usize) -> Result<String> {
     let source: Box<dyn Read> = match path.to_str() {
         Some("-") => Box::new(io::stdin()),
         _ => Box::new(File::open(path)?),
     };
-    // UTF-16 takes up to twice the room.
+    // A file in UTF-16 can be twice as large, plus a byte order mark.
     let (mut bytes, most_read) = (Vec::new(), 2 * limit + 2);
     source.take(most_read as u64 + 1).read_to_end(&mut bytes)?;
     let too_large = || format!("it is over the limit of {limit} bytes");

@@ -113,7 +113,7 @@ pub fn qualified(name: &str, tenant: &str, version: VersionId) -> String {
     }
 }
 
-/// What no row can show: why an init is not all shared and, `with_health`, taints and advice.
+/// Explains each init that is not all shared. `with_health` adds taints and advice.
 fn remarks(client: &Client, with_health: bool) -> Result<()> {
     let functions: Vec<FunctionInfo> = client.json(client.request(Method::GET, FUNCTIONS))?;
     for FunctionInfo {
@@ -125,7 +125,7 @@ fn remarks(client: &Client, with_health: bool) -> Result<()> {
     } in functions
     {
         if let Some(text) = init.as_ref().and_then(InitInfo::explanation) {
-            // Not among the rows, which scripts read.
+            // On standard error, because scripts parse the table on standard output.
             output::remark(format_args!("{name}: {text}"));
         }
         if !with_health {
@@ -153,7 +153,7 @@ pub fn show<T: DeserializeOwned, const COLUMNS: usize>(
 ) -> Result<()> {
     let request = client.request(Method::GET, path);
     if json {
-        // As it came, with the fields of a later daemon too.
+        // Print the daemon's JSON untyped, to keep any fields that a newer daemon adds.
         return output::json(&client.json::<Value>(request)?);
     }
     output::table(
@@ -191,7 +191,7 @@ pub fn logs(client: &Client, name: &str, follow: bool) -> Result<()> {
     Ok(())
 }
 
-/// What the answers for a function and for a workflow have in common.
+/// The fields that the dedup responses for a function and for a workflow have in common.
 #[derive(Deserialize)]
 struct Deduplicated {
     function: Option<Snapshot>,

@@ -29,7 +29,7 @@ type Reply = (Vec<u8>, bool);
 
 pub fn run(endpoint: &str, args: InvokeArgs) -> Result<Outcome> {
     let event = args.input.read("the event")?;
-    // A name stays a name even beside a folder called so, as after `deploy app app`.
+    // A plain word is a function's name even if a folder has that name, as after `deploy app app`.
     let reply = match !args.target.contains('/') && Reference::parse(&args.target, None).is_ok() {
         true => by_name(endpoint, &args, event),
         false if Path::new(&args.target).exists() => without_daemon(args, event),
@@ -84,7 +84,7 @@ fn by_name(endpoint: &str, args: &InvokeArgs, event: String) -> Result<Reply> {
     Ok((response.bytes().context("lost the daemon")?.into(), failed))
 }
 
-/// Boots one guest for one request. A snapshot would never pay for itself.
+/// Boots one guest for one request. Making a snapshot would cost more time than it saves.
 fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     let settings = Settings {
         isolation: Isolation::Vm,
@@ -108,7 +108,7 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
         earlier: None,
     };
     let mut config = args.host.config()?;
-    // Their files may be for the daemon's user alone.
+    // Load roles only if needed: their credential files may be readable only by the daemon's user.
     config.roles.retain(|_| settings.role.is_some());
     let mut standalone = Standalone::start(&config, &steps)?;
     let (launcher, kind) = (&standalone.launcher, standalone.launcher.backend.kind());
@@ -158,12 +158,12 @@ async fn run_once(
             )
             .await?;
         guest.log.report(&response, settings.memory_mb);
-        // Its work in the background may still have something to send.
+        // The function's background work may still have something to send.
         let _unsettled = guest.settle().await;
         guest.end().await;
         Ok((payload, response.failed))
     };
-    // The log ends with the guest.
+    // The log ends when the guest does.
     let show_log = async {
         while let Some(lines) = reader.next().await {
             lines.iter().for_each(|line| output::remark(&line.text));

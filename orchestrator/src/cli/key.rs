@@ -1,4 +1,4 @@
-//! `key`. It works on the state folder, and on the bucket if there is one, so it needs neither a daemon nor a key.
+//! `key`. It edits the state folder and any bucket directly, so it needs no daemon and no key.
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -25,7 +25,7 @@ pub fn run(args: KeyArgs) -> Result<()> {
         }
         file.share(bucket)
     };
-    // A revocation must hold on this host, whatever the bucket does.
+    // Continue if the bucket fails, because a revocation must still take effect on this host.
     if let Err(error) = share() {
         output::remark(format_args!(
             "warning: these are this host's keys alone: {error:#}"

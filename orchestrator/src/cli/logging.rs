@@ -15,7 +15,7 @@ pub fn start(format: LogFormat) -> Result<()> {
             .context("FCFAAS_LOG must be error, warn, info or debug")?,
         Err(_) => Level::INFO,
     };
-    // To report that standard error is full or closed would itself panic.
+    // Internal errors are off: reporting that standard error is full or closed would itself panic.
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
         .log_internal_errors(false)

@@ -33,7 +33,6 @@ pub fn completions(shell: Shell) -> Result<()> {
     output::result(script)
 }
 
-/// One page, with a section for each command.
 pub fn man_page() -> Result<()> {
     let mut root = Args::command().disable_help_subcommand(true);
     root.build();
@@ -73,7 +72,7 @@ fn describe_alone(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
         ".SS \"{}\"",
         command.get_bin_name().unwrap_or_default()
     )?;
-    // The headings would pass for the page's own.
+    // Drop each command's `.SH` headings, which would look like sections of the whole page.
     let lines = sections.split_inclusive(|&byte| byte == b'\n');
     lines
         .filter(|it| !it.starts_with(b".SH"))

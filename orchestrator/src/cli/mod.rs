@@ -34,7 +34,7 @@ use clap::Parser;
 use args::{Args, Command};
 use client::Client;
 
-/// How a command that did its own part ended.
+/// The outcome of a command in which fcfaas itself did not fail.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Outcome {
     Success,
@@ -47,7 +47,7 @@ pub fn main() -> ExitCode {
     match run(Args::parse()) {
         Ok(Outcome::Success) => ExitCode::SUCCESS,
         Ok(Outcome::FunctionFailed) => ExitCode::from(1),
-        // The reader has all that it wants, as with `| head`.
+        // The reader closed the pipe on purpose, as `head` does.
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
             output::remark(format_args!("error: {error:#}"));

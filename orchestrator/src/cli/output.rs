@@ -12,12 +12,11 @@ use serde::Serialize;
 use super::Outcome;
 use fcfaas_model::text::printable;
 
-/// Standard output's reader has left.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
 pub struct Closed;
 
-/// Prints a result, and a newline if it lacks one. Only a terminal is shielded from its bytes.
+/// Prints a result that ends in a newline. Control characters are escaped only for a terminal.
 pub fn result(bytes: impl AsRef<[u8]>) -> Result<()> {
     let (bytes, mut stdout) = (bytes.as_ref(), io::stdout().lock());
     let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
@@ -32,7 +31,7 @@ pub fn result(bytes: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
-/// Prints a function's error. It stays a failure even if nobody reads it.
+/// Prints a function's error. The outcome is a failure even if standard output is closed.
 pub(super) fn failure(error_json: &[u8]) -> Result<Outcome> {
     match result(error_json) {
         Err(error) if !error.is::<Closed>() => Err(error),
@@ -44,7 +43,7 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     result(serde_json::to_vec_pretty(value)?)
 }
 
-/// Prints what is not a result.
+/// Prints a message on standard error.
 pub fn remark(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
 }
@@ -56,7 +55,7 @@ pub fn table<const COLUMNS: usize>(
     align(headings, rows).into_iter().try_for_each(result)
 }
 
-/// The lines of a table.
+/// Formats a table as lines with aligned columns.
 pub fn align<const COLUMNS: usize>(
     headings: [&str; COLUMNS],
     rows: impl IntoIterator<Item = [String; COLUMNS]>,
@@ -91,7 +90,7 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// Slow steps: a spinner on a terminal, and otherwise a line for each.
+/// Shows the progress of slow steps: a spinner on a terminal, and otherwise a line for each step.
 pub struct Steps(ProgressBar);
 
 impl Steps {

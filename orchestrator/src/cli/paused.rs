@@ -1,6 +1,5 @@
-//! The host's half of a start, for `bench paused`.
-//!
-//! No guest has to work for it, so it runs natively on a KVM that cannot run one.
+//! Times the host's part of a start, for `bench paused`. Guests are loaded but never resumed, so
+//! this works even on a KVM that cannot run a guest.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,7 +16,7 @@ use fcfaas_model::catalog::Settings;
 use fcfaas_vmm::backend::{BackendKind, Filling, MemoryFile, Restore};
 use fcfaas_vmm::phases;
 
-/// For the last VMM's cgroup and namespace to go, and the next namespace to be made.
+/// A pause for the last VMM's cgroup and namespace to be removed, and the next namespace made.
 const REST: Duration = Duration::from_millis(100);
 
 /// Prints, for each load, whether the host is emulated and then the load's phases.
@@ -54,7 +53,7 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
     })
 }
 
-/// In runs of four, from where the kernel lies.
+/// `count` pages in runs of four, starting at 16 MiB, where the guest's kernel is loaded.
 fn scattered(count: u16) -> Arc<Pages> {
     let indexes = (0..u32::from(count)).map(|it| PageIndex(4096 + it / 4 * 8 + it % 4));
     let mut pages = Pages::with_indexes(indexes.collect());

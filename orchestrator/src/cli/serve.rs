@@ -32,9 +32,9 @@ pub fn run(mut config: Config) -> Result<()> {
 
     let options = config.control_options()?;
 
-    // What can fail quickly does so before any slow build.
+    // Steps that can fail quickly come before any slow build.
     let state_dir = config.state_dir()?;
-    // A new host's keys are in the bucket.
+    // Open the bucket before reading the keys, because a new host's keys are only in the bucket.
     let shared = config
         .s3
         .as_ref()
@@ -68,7 +68,7 @@ pub fn run(mut config: Config) -> Result<()> {
                 StoreError::Io { .. } => anyhow!("{:#}; pass another --state-dir", anyhow!(error)),
                 error => error.into(),
             })?;
-    // A signal may still end the daemon here, as it has nothing to clear up.
+    // No signal handler is needed yet, since the daemon has nothing to clean up.
     setup::build(&config, kind)?;
 
     let host = config.claim_host(&state_dir)?;
@@ -91,7 +91,7 @@ pub fn run(mut config: Config) -> Result<()> {
         runtime.spawn(server::serve_monitors(daemon.clone(), listener));
     }
     let served = runtime.block_on(serve(listener, tls, daemon.clone(), signals));
-    // Dropping the tasks ends every guest; only then can their cgroups and folders go.
+    // Dropping the tasks ends every guest; only then can their cgroups and folders be removed.
     drop(runtime);
     daemon.log_files.flush();
     drop(daemon);

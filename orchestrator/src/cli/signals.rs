@@ -1,4 +1,4 @@
-//! The signals that ask for an orderly end.
+//! The signals that ask for a clean shutdown.
 
 use anyhow::Result;
 use futures_util::future::select_all;
@@ -20,7 +20,7 @@ impl Signals {
     }
 }
 
-/// As under `nohup`.
+/// Whether this process was started with SIGHUP ignored, as under `nohup`.
 fn ignores_hangup() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

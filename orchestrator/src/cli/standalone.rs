@@ -1,4 +1,4 @@
-//! Guests without a daemon, each booted for the occasion.
+//! Boots guests for a single command, without a daemon.
 
 use anyhow::{Result, bail};
 use fcfaas_rootfs::Progress;
@@ -12,7 +12,7 @@ use fcfaas_engine::launcher::Launcher;
 use fcfaas_engine::network::HostNetwork;
 use fcfaas_vmm::backend::{self, BackendKind};
 
-/// The order of its fields is that of their ends: a guest, then its cgroup, then its folder.
+/// Fields are dropped in order: guests must end before their cgroups and folder are removed.
 pub struct Standalone {
     runtime: Runtime,
     signals: Signals,
@@ -27,9 +27,9 @@ impl Standalone {
         Self::start_on(kind, config, progress)
     }
 
-    /// The same, without asking whether this host can run that backend.
+    /// Starts with the backend `kind`, without checking that this host can run it.
     pub fn start_on(kind: BackendKind, config: &Config, progress: &dyn Progress) -> Result<Self> {
-        // From here on there is something to clear up. This runtime starts no thread.
+        // Catch signals before there is anything to clean up. `claim_host` allows no other threads.
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;

@@ -1,4 +1,4 @@
-//! Tells a service manager how far the daemon is.
+//! Reports the daemon's state to systemd, through `NOTIFY_SOCKET`.
 
 use std::ffi::OsStr;
 use std::io;

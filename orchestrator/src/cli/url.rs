@@ -10,7 +10,7 @@ use super::{Client, output};
 use fcfaas_model::catalog::tags::PAYLOAD_FORMAT;
 use fcfaas_model::catalog::{InvokeMode, Reference};
 
-/// Prints the function's URL, which it creates if need be. What no flag names stays as it is.
+/// Prints the function's URL, creating it if need be. Settings without a flag are unchanged.
 pub fn run(client: &Client, args: UrlArgs) -> Result<()> {
     let function = Reference::parse(&args.name, None)?;
     let name = function.tenant.map_or(function.name.to_owned(), |it| {

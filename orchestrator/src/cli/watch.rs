@@ -21,7 +21,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// Rates and latencies are over this many periods.
 const WINDOW: usize = 10;
 
-/// Latencies so far, by the name that is shown.
+/// Cumulative latency histograms, by the name shown for each function or workflow.
 type Totals = HashMap<String, Latency>;
 
 pub fn run(client: &Client) -> Result<()> {
@@ -30,13 +30,13 @@ pub fn run(client: &Client) -> Result<()> {
     loop {
         draw(screen)?;
         std::thread::sleep(PERIOD);
-        // A daemon that restarts is soon back.
+        // Show an error and keep polling, since the daemon may only be restarting.
         screen =
             look(client, &mut history).unwrap_or_else(|error| vec![vec![format!("{error:#}")]]);
     }
 }
 
-/// Gives the parts of the screen, each as its lines.
+/// Polls the daemon, and returns the sections of the screen, each as a list of lines.
 fn look(client: &Client, history: &mut VecDeque<(Instant, Totals)>) -> Result<Vec<Vec<String>>> {
     let get = |path| client.request(Method::GET, path);
     let host: HostInfo = client.json(get("/fcfaas/v1/host"))?;
@@ -104,7 +104,7 @@ fn summary(host: &HostInfo, loads: &[Load], instances: &[InstanceInfo]) -> Vec<S
     ]
 }
 
-/// The busiest first.
+/// The table of functions, busiest first.
 fn functions(loads: &[Load], earlier: Option<&(Instant, Totals)>) -> Vec<String> {
     let recent = |load: &Load| match earlier {
         Some((_, totals)) => load
@@ -148,7 +148,7 @@ fn functions(loads: &[Load], earlier: Option<&(Instant, Totals)>) -> Vec<String>
     align(headings, rows.into_iter().map(row))
 }
 
-/// Over the last screen on a terminal, and otherwise after it.
+/// Overwrites the previous screen on a terminal, and otherwise appends to the output.
 fn draw(parts: Vec<Vec<String>>) -> Result<()> {
     let terminal = Term::stdout();
     let Some((rows, columns)) = terminal.size_checked() else {
@@ -164,12 +164,12 @@ fn draw(parts: Vec<Vec<String>>) -> Result<()> {
                 .take(usize::from(columns).saturating_sub(1)),
         )
     };
-    // Home, each line with the rest of its row erased, and then all below: nothing flickers.
+    // Move to the top, and erase after each line and below the last. A full clear would flicker.
     let lines: String = lines.iter().map(|line| cut(line) + "\x1b[K\n").collect();
     Ok(terminal.write_str(&format!("\x1b[H{lines}\x1b[J"))?)
 }
 
-/// Shortens the longest parts until all fit, with a blank line between two.
+/// Shortens the longest sections until all fit in `rows`, with a blank line between sections.
 fn fit(parts: Vec<Vec<String>>, rows: usize) -> Vec<String> {
     let height = |most: usize| parts.iter().map(|it| it.len().min(most) + 1).sum::<usize>() - 1;
     let most = (1..=rows).rfind(|&most| height(most) <= rows).unwrap_or(1);

@@ -1,4 +1,4 @@
-//! The settings of the S3 bucket that hosts share. `docs/scaling-out.md` explains each.
+//! The settings of the S3 bucket that hosts share. `docs/scaling-out.md` explains each setting.
 
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -24,10 +24,10 @@ pub struct S3Config {
     secret_access_key: Option<Secret>,
     key_file: Option<PathBuf>,
     cache_mib: NonZeroU32,
-    /// How often the index is looked at.
+    /// How often the bucket is checked for changes.
     #[serde(rename = "poll_seconds", deserialize_with = "seconds")]
     pub poll: Duration,
-    /// The length of an epoch.
+    /// How often the bucket's garbage is collected.
     #[serde(rename = "collect_seconds", deserialize_with = "seconds")]
     pub collect: Duration,
 }
@@ -89,7 +89,7 @@ impl S3Config {
         })?)
     }
 
-    /// The state folder, brought up to date unless the bucket is down.
+    /// Opens the store in the state folder, and syncs it with the bucket unless the bucket is down.
     pub fn open_store(&self, state_dir: &Path) -> Result<Store> {
         let store = Store::open_shared(
             state_dir,

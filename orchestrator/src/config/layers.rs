@@ -32,7 +32,7 @@ impl Config {
         }
     }
 
-    /// Builds the kernel and the initramfs if they are missing. It blocks.
+    /// Builds the kernel and the initramfs if they are missing. This call blocks.
     pub fn launcher(
         &self,
         kind: BackendKind,
@@ -41,7 +41,7 @@ impl Config {
         progress: &dyn Progress,
     ) -> Result<Launcher> {
         let assets = self.assets()?;
-        // A later `setup` must not pair its root image with this daemon's kernel.
+        // Pin the assets, so that a later `setup` cannot pair a new root image with this kernel.
         let choice = assets.choice()?;
         let assets = assets.trying(Some(choice));
         let options = BackendOptions {

@@ -1,4 +1,4 @@
-//! The daemon's settings. `docs/configuration.md` explains each.
+//! The daemon's settings. `docs/configuration.md` explains each setting.
 
 mod bucket;
 mod layers;
@@ -20,7 +20,6 @@ use fcfaas_model::spelling::reword;
 use fcfaas_vmm::backend::{BackendChoice, FirecrackerConfig};
 use fcfaas_vmm::host::resolve;
 
-/// Where the daemon listens, unless told otherwise.
 const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9001);
 
@@ -35,34 +34,33 @@ pub struct Config {
     pub backend: BackendChoice,
     pub state_dir: Option<PathBuf>,
     pub cache_dir: Option<PathBuf>,
-    /// Instances of one function, and so its concurrent requests.
+    /// The most instances, and so concurrent requests, of one function or workflow.
     pub max_instances: NonZeroUsize,
-    /// Requests that may wait for one function.
+    /// The most requests that may wait for one function or workflow.
     pub max_queue: usize,
-    /// Of one function's events, waiting or failed.
+    /// The limit on the size of one function's waiting and failed events.
     pub event_backlog_mib: NonZeroU32,
-    /// The wait before an event's second attempt. That before its third is twice this.
+    /// The delay before an event's second attempt. The delay before the third is twice as long.
     #[serde(rename = "event_retry_seconds", deserialize_with = "seconds")]
     pub event_retry: Duration,
-    /// Of one workflow's executions that have yet to end.
+    /// The limit on the size of one workflow's unfinished executions.
     pub execution_backlog_mib: NonZeroU32,
-    /// How long an execution that has ended is kept.
     #[serde(rename = "execution_retention_seconds", deserialize_with = "seconds")]
     pub execution_retention: Duration,
-    /// Of one workflow's executions that have ended.
+    /// The limit on the size of one workflow's finished executions.
     pub execution_retention_mib: NonZeroU32,
-    /// Pooled VMs of one function.
+    /// The most clones of one function that are loaded ahead of requests.
     pub max_pooled: usize,
-    /// Firecrackers that are jailed ahead of need, for any function.
+    /// The number of Firecracker processes to start in advance, for any function.
     pub spare_vmms: usize,
     pub memory_budget_mib: Option<NonZeroU32>,
-    /// How long a request waits for room in the budget.
+    /// How long a request waits for room in the memory budget.
     #[serde(rename = "memory_wait_seconds", deserialize_with = "seconds")]
     pub memory_wait: Duration,
-    /// Idle time before deduplication.
+    /// The shortest idle time before an instance is deduplicated, unless memory is short.
     #[serde(rename = "idle_seconds", deserialize_with = "seconds")]
     pub idle: Duration,
-    /// The most idle time that an instance can earn by being used often.
+    /// The longest idle time before deduplication, which applies to instances that are used often.
     #[serde(rename = "keep_alive_seconds", deserialize_with = "seconds")]
     pub keep_alive: Duration,
     /// Further idle time before a deduplicated instance is dropped.
@@ -71,24 +69,21 @@ pub struct Config {
     /// How long a shutdown waits for requests in flight.
     #[serde(rename = "drain_seconds", deserialize_with = "seconds")]
     pub drain: Duration,
-    /// How long a VMM or an agent may take over one step.
+    /// The time limit for one step of a VMM or an agent, such as a load or a save.
     #[serde(rename = "hang_seconds", deserialize_with = "seconds")]
     pub hang: Duration,
     pub log_format: LogFormat,
-    /// Whether the daemon's log has a line for each request.
     pub log_requests: bool,
     /// The size at which a function's log file is rotated; 0 for no files.
     pub log_file_mib: u32,
-    /// The start of the ids that VMMs and sandboxes run as.
+    /// The first of the user ids that VMMs and sandboxes run as.
     pub first_uid: Option<u32>,
-    /// Added to the guest kernel's command line.
     pub guest_kernel_args: String,
     /// How long a client may keep the daemon waiting.
     #[serde(rename = "client_timeout_seconds", deserialize_with = "seconds")]
     pub client_timeout: Duration,
-    /// No function can reach these.
     pub denied_networks: Vec<Block>,
-    /// Once there are keys, the only ones that an allow-list may name.
+    /// Once access keys exist, the only host ports that a function's allow-list may name.
     pub host_ports: Vec<u16>,
     pub roles: Vec<RoleConfig>,
     pub tls: Option<TlsConfig>,
@@ -97,7 +92,7 @@ pub struct Config {
     /// The guest assets that `setup` is trying out.
     #[serde(skip)]
     pub candidates: Option<fcfaas_rootfs::Choice>,
-    /// Only a daemon that `fcfaas bench` starts has them.
+    /// Set only in a daemon that `fcfaas bench` starts.
     #[serde(skip)]
     pub baselines: Option<Baselines>,
 }
@@ -109,7 +104,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// Files in PEM.
+/// Both files are in PEM format.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TlsConfig {
@@ -162,7 +157,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Reads a TOML file. Without one, root gets the installed service's, and others the defaults.
+    /// Reads a TOML file. With no `path`, root reads `INSTALLED` if it exists; others get defaults.
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let installed =
             Some(Path::new(INSTALLED)).filter(|it| fcfaas_vmm::host::is_root() && it.exists());
@@ -185,7 +180,7 @@ impl Config {
             total >> 20
         );
         Ok(policy::Settings {
-            // The rest is for the kernel, and for whatever else the host runs.
+            // The last fifth of memory is for the kernel, and for whatever else the host runs.
             budget: budget.unwrap_or(total / 5 * 4),
             idle: self.idle,
             keep_alive: self.keep_alive.max(self.idle),
@@ -268,7 +263,7 @@ mod tests {
     #[test]
     fn the_shipped_file_has_every_key_and_each_can_be_uncommented() {
         let shipped = include_str!("../../../packaging/debian/fcfaas.toml");
-        // A setting has no space after its mark, and prose has.
+        // A commented-out setting has no space after its `#`, whereas prose has.
         let lines = shipped.lines().map(|line| {
             line.strip_prefix('#')
                 .filter(|it| !it.starts_with(' '))

@@ -1,5 +1,3 @@
-//! Aliases.
-
 use std::collections::BTreeMap;
 
 use axum::Json;

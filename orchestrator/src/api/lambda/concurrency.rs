@@ -1,4 +1,4 @@
-//! Reserved concurrency, which is a limit, and provisioned, which is a minimum of warm instances.
+//! Reserved concurrency (a maximum of requests) and provisioned (a minimum of warm instances).
 
 use axum::Json;
 use axum::extract::State;

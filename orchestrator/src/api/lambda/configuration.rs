@@ -1,4 +1,4 @@
-//! Lambda's FunctionConfiguration, in both directions.
+//! Converts between a version and Lambda's FunctionConfiguration.
 
 use std::collections::BTreeMap;
 
@@ -21,10 +21,10 @@ use fcfaas_model::catalog::{
 };
 use fcfaas_model::error::Rejected;
 
-/// Of each field that is only shown again.
+/// The size limit of each field that is stored to be echoed to clients.
 const MAX_SHOWN_BYTES: usize = 4096;
 
-/// What CreateFunction and UpdateFunctionConfiguration take.
+/// The request body of CreateFunction and UpdateFunctionConfiguration.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "PascalCase")]
 pub(super) struct Fields {
@@ -64,7 +64,7 @@ pub(super) struct Fields {
     publish_to: Option<IgnoredAny>,
 }
 
-/// Parsed only once it is known to be small.
+/// Raw JSON, which is parsed only once it is known to be small.
 type Object = Box<RawValue>;
 
 #[derive(Deserialize)]
@@ -111,7 +111,7 @@ impl Fields {
         }
     }
 
-    /// Sets what was given. The leases keep the layers until a record has them.
+    /// Applies the given fields. Hold the leases, which keep the layers, until the record is saved.
     pub async fn apply(
         self,
         version: &mut Version,
@@ -143,7 +143,7 @@ impl Fields {
             working_directory,
         }) = self.image_config
         {
-            // A handler would stand in for the command, and only `deploy` gives an image one.
+            // A handler, which only `fcfaas deploy` gives an image, would override the new command.
             if version.code.is_image && command.is_some() {
                 settings.handler = None;
             }
@@ -206,9 +206,9 @@ impl Fields {
     }
 }
 
-/// Without the empty values, by which clients remove a setting.
+/// Parses an object and drops its empty values, which clients send to remove a setting.
 fn settings_in(field: &str, json: &str) -> Result<Map<String, Value>, Rejected> {
-    // The record nests it deeper, and must still be readable.
+    // The stored record nests this object deeper, and must stay within the parser's depth limit.
     let is_small = json.len() <= MAX_SHOWN_BYTES && json.matches(['[', '{']).count() <= 32;
     let object = is_small.then(|| serde_json::from_str(json).ok()).flatten();
     let mut object: Map<_, _> =
@@ -234,7 +234,7 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
         }
         _ => "",
     };
-    // A function that has never worked is on its way again.
+    // A function that has never worked is pending again while an update is in progress.
     let state = match (state, update) {
         (State::Failed(_), Update::InProgress(_)) => &State::Pending,
         _ => state,

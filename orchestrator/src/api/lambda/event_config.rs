@@ -1,4 +1,4 @@
-//! How often, and for how long, a function's events are tried.
+//! EventInvokeConfig: limits on the retries and the age of a function's asynchronous events.
 
 use axum::Json;
 use axum::extract::State;

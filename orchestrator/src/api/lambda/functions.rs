@@ -188,7 +188,7 @@ pub(super) async fn get(State(context): State<Context>, caller: Caller, target: 
     let (entry, qualifier) = (context.find(&target)?, target.qualifier.as_deref());
     let (record, id) = (&entry.record, entry.record.resolve(qualifier)?);
     let path = format!("/fcfaas/v1/functions/{}:{id}/code", record.name);
-    // So that no client encodes it differently.
+    // Percent-encode now, so that no client encodes the signed path differently.
     let location = caller.link_to(
         &path
             .replace(':', "%3A")
@@ -203,7 +203,7 @@ pub(super) async fn get(State(context): State<Context>, caller: Caller, target: 
     }))))
 }
 
-/// None has any. Terraform asks after each change.
+/// No function has a code signing configuration, but Terraform asks after each change.
 pub(super) async fn get_code_signing(State(context): State<Context>, target: Target) -> Reply {
     Ok(Json(
         json!({"FunctionName": context.find(&target)?.record.name.short}),
@@ -249,7 +249,7 @@ pub(super) async fn list_versions(
     )
 }
 
-/// The keys sort by name and then by version, as `!` comes before all that a name can hold.
+/// The keys sort by name, tenant and version, as `!` sorts before every character of a name.
 fn keyed_versions(
     record: &FunctionRecord,
 ) -> impl Iterator<Item = (String, (&FunctionRecord, VersionId))> {
@@ -279,7 +279,7 @@ pub(super) async fn delete(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// The name, for a call that is about a function as a whole or its `$LATEST`.
+/// Returns the function's name, refusing any qualifier other than `$LATEST`.
 pub fn unqualified(target: Target) -> Result<Name, Rejected> {
     match target.qualifier_or_latest() {
         catalog::LATEST => Ok(target.name),

@@ -1,5 +1,3 @@
-//! Lambda's Invoke.
-
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -21,7 +19,7 @@ use fcfaas_model::catalog::Target;
 use fcfaas_model::checks::check_json;
 use fcfaas_model::start::Start;
 
-/// Lambda's limit on the client context, which no other header that we pass on needs more than.
+/// Lambda's limit on the client context. It is enough for the other forwarded headers too.
 const MAX_HEADER_BYTES: usize = 3583;
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
 
@@ -64,7 +62,7 @@ pub(super) fn dry_run(
     Ok((StatusCode::NO_CONTENT, [(REQUEST_ID, id)]).into_response())
 }
 
-/// Reads the body before any refusal, so that the client is not cut off in mid-send.
+/// Reads the body before any refusal, so that the client is not cut off while still sending.
 pub(super) async fn read_request(
     context: &Context,
     Depth(depth): Depth,
@@ -98,7 +96,7 @@ pub(super) async fn read_request(
     Ok((kind?, request))
 }
 
-/// With an id, and with a trace id as every request on Lambda has.
+/// An empty request with a request id and, as on Lambda, always a trace id.
 pub fn new_request(trace_id: Option<&str>) -> Request {
     let fresh = || {
         let (second, random) = (Timestamp::now().as_second(), fastrand::u128(..1 << 96));
@@ -114,7 +112,8 @@ pub fn new_request(trace_id: Option<&str>) -> Request {
     }
 }
 
-/// The body as it came, unless it is empty, or has a byte order mark or is in UTF-16.
+/// Checks that a body is JSON. An empty body becomes `{}`, and a body in UTF-16 or with a byte
+/// order mark becomes plain UTF-8.
 pub fn as_json(what: &str, body: Bytes, limit: usize) -> Result<Bytes, ApiError> {
     let event = match body[..] {
         [] => return Ok(Bytes::from_static(b"{}")),
@@ -148,7 +147,7 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Api
     })
 }
 
-/// The agent passes it on in a header, so it must be on one line.
+/// Decodes the client context to a single line, because the agent passes it on in a header.
 fn client_context(base64: &str) -> Result<String, ApiError> {
     let text = BASE64
         .decode(base64)
@@ -157,7 +156,7 @@ fn client_context(base64: &str) -> Result<String, ApiError> {
     let is_object = |text: &String| {
         text.trim_start().starts_with('{') && check_json("", text.as_bytes()).is_ok()
     };
-    // JSON has these only between its tokens.
+    // In valid JSON these characters occur only between tokens, so replacing them is safe.
     let on_one_line = text
         .filter(is_object)
         .map(|text| text.trim().replace(['\r', '\n', '\t'], " "));
@@ -166,7 +165,7 @@ fn client_context(base64: &str) -> Result<String, ApiError> {
     })
 }
 
-/// What every answer says of where it came from.
+/// The response headers that give the request id, the version, the instance and how it started.
 pub fn origin_headers(request_id: &str, origin: &Origin) -> HeaderMap {
     let mut headers = start_headers(origin);
     for (name, value) in [
@@ -181,7 +180,7 @@ pub fn origin_headers(request_id: &str, origin: &Origin) -> HeaderMap {
     headers
 }
 
-/// Those of them that are our own.
+/// The `x-fcfaas-` response headers, which name the instance and how it started.
 pub fn start_headers(origin: &Origin) -> HeaderMap {
     let mut headers = HeaderMap::with_capacity(8);
     for (name, value) in [

@@ -1,11 +1,11 @@
-//! Lambda's operations that we lack, so that a refusal can name them.
+//! The Lambda operations that fcfaas does not support, listed so that a refusal can name them.
 
 use axum::extract::OriginalUri;
 use axum::http::{Method, StatusCode};
 
 use crate::api::error::ApiError;
 
-/// Each has its name, its method, and its path after the date.
+/// Each line has an operation's name, its method, and its path after the API version's date.
 const OPERATIONS: &str = "\
 AddLayerVersionPermission POST layers/*/versions/*/policy
 CheckpointDurableExecution POST durable-executions/*/checkpoint

@@ -1,5 +1,3 @@
-//! Layers.
-
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -18,7 +16,7 @@ use fcfaas_model::catalog::{LayerRecord, LayerVersion, Name, parse_layer};
 use fcfaas_model::error::Rejected;
 
 impl Caller {
-    /// Its own layer that has this name or ARN.
+    /// Resolves a layer's name or ARN within the caller's tenant.
     pub fn layer(&self, text: &str) -> Result<Name, Rejected> {
         Ok(Name::new(parse_layer(text)?.0, self.principal.tenant()))
     }
@@ -98,14 +96,14 @@ pub(super) async fn delete(
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Filter {
-    /// Makes it GetLayerVersionByArn.
+    /// If set, the call is GetLayerVersionByArn rather than ListLayers.
     arn: Option<String>,
     compatible_runtime: Option<String>,
     compatible_architecture: Option<String>,
 }
 
 impl Filter {
-    /// Newest first.
+    /// The layer's matching versions, newest first.
     fn versions<'a>(
         &self,
         layer: &'a LayerRecord,

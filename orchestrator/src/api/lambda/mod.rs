@@ -1,4 +1,4 @@
-//! Lambda's API, as botocore's service model has it.
+//! Lambda's API, following botocore's service model.
 
 mod aliases;
 mod concurrency;
@@ -71,7 +71,7 @@ pub(super) fn routes() -> Router<Context> {
         );
     invoke_routes()
         .route("/2015-03-31/functions", all_functions.clone())
-        // As older clients write it.
+        // Older clients add a trailing slash.
         .route("/2015-03-31/functions/", all_functions)
         .nest("/2015-03-31/functions/{name}", function)
         .route(
@@ -131,7 +131,7 @@ impl Context {
         Ok(entry)
     }
 
-    /// Changes the record of the same.
+    /// Changes the function's record, if the function has the version or alias that `target` names.
     async fn edit<T: Send + 'static>(
         &self,
         target: &Target,
@@ -153,7 +153,7 @@ fn lambda_time(time: Timestamp) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%S%.3f+0000").to_string()
 }
 
-/// AWS leaves out what has no value.
+/// Removes an object's null fields, since AWS omits fields that have no value.
 pub(super) fn without_nulls(mut object: Value) -> Value {
     if let Value::Object(fields) = &mut object {
         fields.retain(|_, value| !value.is_null());

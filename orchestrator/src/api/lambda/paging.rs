@@ -1,4 +1,4 @@
-//! Lists, a page at a time. A marker is the last key of its page, so it outlasts changes.
+//! Pagination. A marker is the last key of its page, so it stays valid when the list changes.
 
 use axum::Json;
 use serde::Deserialize;
@@ -17,7 +17,7 @@ pub(super) struct Paging {
 }
 
 impl Paging {
-    /// A page of `items`, which are in order of their keys, under `field`.
+    /// Answers with one page of `items` in the field `field`. `items` must be sorted by key.
     pub fn page<T>(
         &self,
         field: &str,
@@ -42,7 +42,7 @@ impl Paging {
         )))
     }
 
-    /// The same for a map by name.
+    /// Like [`Self::page`], for items with borrowed keys, such as the entries of a map.
     pub fn page_of<'a, T>(
         &self,
         field: &str,

@@ -1,5 +1,4 @@
-//! Policy statements, which scripts add beside every URL and trigger. They are kept and
-//! shown, and grant nothing.
+//! Policy statements, which scripts add for URLs and triggers. They are stored, but grant nothing.
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -83,7 +82,7 @@ pub(super) async fn add(
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
     let named = target.qualifier.clone();
     let edit = context.edit(&target, move |record, qualifier| {
-        // In Lambda's words, which Terraform looks for.
+        // Lambda's wording, which Terraform looks for.
         let taken = Conflict(format!(
             "The statement id ({}) provided already exists",
             permission.statement_id

@@ -1,4 +1,4 @@
-//! Tags. A change to one that is a setting of ours runs init again before it answers.
+//! Tags of functions. A tag change that alters a setting runs init again before the call returns.
 
 use axum::Json;
 use axum::extract::State;
@@ -56,7 +56,7 @@ async fn change(
     edit: impl Fn(&mut Tags) + Send + Sync + 'static,
 ) -> Result<StatusCode, ApiError> {
     let name = unqualified(target)?;
-    // Gives the settings that the new tags ask for.
+    // Edits the record's tags, and returns the settings that the new tags ask for.
     let retag = move |record: &mut FunctionRecord| {
         let (old, mut settings) = (record.tags.clone(), record.newest().settings.clone());
         edit(&mut record.tags);

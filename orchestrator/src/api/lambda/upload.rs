@@ -1,5 +1,3 @@
-//! Code as Lambda's clients send it.
-
 use fcfaas_model::{Result, bail, ensure};
 use fcfaas_package::{Error, ImageConfig, MAX_ZIP_BYTES, Package};
 use fcfaas_store::Lease;
@@ -47,7 +45,7 @@ impl Upload {
     }
 }
 
-/// Refuses what is not even worth storing.
+/// A quick check, so that a broken package is refused before it is stored.
 pub fn check_code(code: &[u8]) -> Result<(), Error> {
     let package = Package {
         code,
@@ -60,7 +58,7 @@ pub fn check_code(code: &[u8]) -> Result<(), Error> {
     package.unpacked_bytes().map(drop)
 }
 
-/// Whatever else they list, they must list ours.
+/// A list of architectures must be empty or include x86_64.
 pub(super) fn check_architectures(listed: &[String]) -> Result<(), Rejected> {
     match listed {
         [other, ..] if !listed.iter().any(|it| it == "x86_64") => Err(Rejected::because(format!(

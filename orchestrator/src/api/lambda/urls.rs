@@ -1,5 +1,3 @@
-//! The settings of function URLs.
-
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;

@@ -1,4 +1,4 @@
-//! `/metrics`, for Prometheus. `docs/monitoring.md` explains each.
+//! `/metrics`, for Prometheus. `docs/monitoring.md` explains each metric.
 
 mod page;
 
@@ -29,7 +29,7 @@ use page::{Labels, Page};
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const SECOND: f64 = 1e6;
 
-/// All that one scrape shows.
+/// The values for one scrape.
 #[derive(Debug)]
 struct Reading {
     pools: Vec<(Labels, Load, Health)>,
@@ -126,7 +126,7 @@ impl Reading {
             SECOND,
             by_start,
         )?;
-        // With the zeros, so that a first failure shows as a rise.
+        // Include counts of zero, so that Prometheus sees the first failure as an increase.
         let failures = self
             .each(|load| &load.meters.failures)
             .flat_map(|(labels, counts)| {

@@ -1,4 +1,4 @@
-//! Writes families of readings in Prometheus's format.
+//! Writes metric families in Prometheus's format.
 
 use std::fmt::{self, Display};
 
@@ -16,7 +16,7 @@ impl Labels {
     }
 
     pub fn and(&self, name: &'static str, value: impl Display) -> Self {
-        // The encoder does not escape, and guests word some values.
+        // The encoder does not escape label values, and some values come from guests.
         let value = value.to_string().replace('\\', r"\\");
         let (mut labels, value) = (
             self.clone(),
@@ -52,7 +52,7 @@ impl Page<'_> {
         })
     }
 
-    /// Its values are shown as multiples of `unit`.
+    /// Divides the bucket bounds and the sum by `unit`.
     pub fn histogram<'h, const FIRST: u64>(
         &mut self,
         name: &str,
@@ -67,7 +67,7 @@ impl Page<'_> {
             all,
             |encoder, histogram| {
                 let scaled = |value| value as f64 / unit;
-                // The encoder writes the largest number as `+Inf`.
+                // The encoder writes `f64::MAX` as `+Inf`.
                 let buckets = histogram
                     .buckets()
                     .map(|(bound, it)| (bound.map_or(f64::MAX, scaled), it));

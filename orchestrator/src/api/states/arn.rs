@@ -1,4 +1,4 @@
-//! The ARNs of state machines and executions. The partition, region and account may be any.
+//! The ARNs of state machines and executions. The partition, region and account are ignored.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use fcfaas_model::principal::Principal;
 
 const MAX_NAME_CHARS: usize = 80;
 
-/// The workflow that an ARN means, whether or not that exists.
+/// The name of the workflow in an ARN, whether or not the workflow exists.
 pub fn machine_name(
     context: &Context,
     principal: &Principal,
@@ -40,7 +40,7 @@ pub fn machine(
         .map_err(|_| no_machine(arn))
 }
 
-/// An execution's workflow, and its id there.
+/// Resolves an execution's ARN to its workflow and its id.
 pub fn execution(
     context: &Context,
     principal: &Principal,
@@ -57,7 +57,7 @@ pub fn execution(
     ))
 }
 
-/// To an operator it names any other tenant, so that it leads back to the same workflow.
+/// Adds `+TENANT` for another tenant's workflow, so that an operator can use the ARN again.
 pub fn of_machine(principal: &Principal, record: &WorkflowRecord) -> String {
     match record.name.tenant == principal.tenant() {
         true => record.arn(),
@@ -83,7 +83,7 @@ pub fn check_execution_name(name: &str) -> Result<(), StatesError> {
     Err(StatesError::new("InvalidName", message))
 }
 
-/// These two are in AWS's words, which scripts look for.
+/// `no_machine` and `no_execution` use AWS's wording, which scripts look for.
 pub fn no_machine(arn: &str) -> StatesError {
     let message = format!("State Machine Does Not Exist: '{arn:.256}'");
     StatesError::new(StatesError::NO_MACHINE, message)
@@ -94,7 +94,7 @@ pub fn no_execution(arn: &str) -> StatesError {
     StatesError::new("ExecutionDoesNotExist", message)
 }
 
-/// Its kind, the state machine's name, and what follows that.
+/// Splits an ARN into its resource type, the state machine's name, and any remainder.
 fn resource(arn: &str) -> Option<(&str, &str, Option<&str>)> {
     match arn.splitn(8, ':').collect::<Vec<_>>()[..] {
         ["arn", _, "states", _, _, kind, name, ref rest @ ..] => {

@@ -40,7 +40,7 @@ impl StatesError {
     }
 }
 
-/// What both APIs refuse, under this one's names.
+/// Translates a Lambda API error into Step Functions' status codes and error names.
 impl From<ApiError> for StatesError {
     fn from(error: ApiError) -> Self {
         let (status, kind, message) = error.into_parts();

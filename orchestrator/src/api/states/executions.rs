@@ -1,4 +1,4 @@
-//! Executions that were started without waiting: shown, listed and stopped.
+//! Describing, listing and stopping asynchronous executions.
 
 use fcfaas_workflow::{Failure, MAX_CAUSE_BYTES, MAX_ERROR_BYTES};
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use fcfaas_control::executions::{End, ExecutionId, ExecutionRecord, Status, Summ
 use fcfaas_model::catalog::WorkflowRecord;
 use fcfaas_model::principal::Principal;
 
-/// What DescribeExecution and StartSyncExecution tell.
+/// The response of DescribeExecution and StartSyncExecution.
 pub struct Description<'a> {
     pub workflow: &'a WorkflowRecord,
     pub id: &'a ExecutionId,

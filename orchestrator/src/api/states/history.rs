@@ -1,4 +1,4 @@
-//! GetExecutionHistory: the interpreter's events, between a first and a last of the host's.
+//! GetExecutionHistory. The host adds a start event and an end event to the interpreter's events.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use crate::api::extract::Caller;
 use crate::api::lambda::without_nulls;
 use fcfaas_control::executions::{End, ExecutionRecord, Status};
 
-/// The fields of events' details that `includeExecutionData` is about.
+/// The fields of event details that are omitted when `includeExecutionData` is false.
 const DATA: [&str; 7] = [
     "assignedVariables",
     "assignedVariablesDetails",

@@ -1,4 +1,4 @@
-//! State machines: made, changed, shown and deleted.
+//! Creating, updating, describing and deleting state machines.
 
 use fcfaas_model::{Context as _, ensure};
 use fcfaas_workflow::{Problem, StateMachine};
@@ -23,7 +23,7 @@ const LOGGING: &str = "loggingConfiguration";
 const TRACING: &str = "tracingConfiguration";
 const ENCRYPTION: &str = "encryptionConfiguration";
 const MAX_DIAGNOSTICS: usize = 100;
-/// Of what is only kept and shown.
+/// The size limit of each configuration that is stored to be echoed to clients.
 const MAX_SHOWN_BYTES: usize = 16 * 1024;
 
 type Object = Map<String, Value>;
@@ -72,7 +72,7 @@ pub async fn create(context: Context, caller: Caller, asked: Creation) -> Reply 
     ];
     configure(&mut new, configurations)?;
     tags::change(&mut new, |tags| tags::extend(tags, asked.tags))?;
-    // To ask for the same again is no error, and changes neither role nor tags.
+    // Repeating an identical creation succeeds, and changes neither the role nor the tags.
     let unless_there = |present: Option<WorkflowRecord>| -> Result<_, StatesError> {
         let Some(present) = present else {
             return Ok(new);
@@ -156,7 +156,7 @@ pub async fn describe(context: Context, caller: Caller, asked: Named) -> Reply {
     Ok(Answer(shown))
 }
 
-/// As on AWS, to delete what is not there is no error.
+/// As on AWS, deleting a state machine that does not exist succeeds.
 pub async fn delete(context: Context, caller: Caller, asked: Named) -> Reply {
     let name = arn::machine_name(&context, &caller.principal, &asked.state_machine_arn)?;
     match detached(async move { context.daemon.delete_workflow(&name).await }).await {
@@ -195,7 +195,7 @@ pub struct VersionListing {
     state_machine_arn: String,
 }
 
-/// There are none, but deployment tools ask whenever they read a state machine.
+/// State machines have no versions here, but deployment tools ask whenever they read a machine.
 pub async fn list_versions(context: Context, caller: Caller, asked: VersionListing) -> Reply {
     arn::machine_name(&context, &caller.principal, &asked.state_machine_arn)?;
     Ok(Answer(json!({"stateMachineVersions": []})))
@@ -208,7 +208,7 @@ pub struct Validation {
     max_results: Option<usize>,
     #[serde(rename = "type")]
     _kind: Option<Kind>,
-    /// Every problem is an error.
+    /// Ignored, because fcfaas reports every problem as an error.
     #[serde(rename = "severity")]
     _severity: Option<IgnoredAny>,
 }
@@ -238,7 +238,7 @@ fn diagnostic(problem: &Problem) -> Value {
     }))
 }
 
-/// What is told of a state machine both for itself and for an execution.
+/// The fields that DescribeStateMachine and DescribeStateMachineForExecution have in common.
 pub fn show(principal: &Principal, record: &WorkflowRecord, included: &Included) -> Value {
     let mut shown = settings(record);
     shown["stateMachineArn"] = json!(arn::of_machine(principal, record));
@@ -256,7 +256,7 @@ pub fn is_express(record: &WorkflowRecord) -> bool {
     record.shown.get(TYPE) != Some(&json!(Kind::Standard))
 }
 
-/// Its type and configurations, with the defaults for those that were never given.
+/// The state machine's type and configurations, with defaults for anything that was never given.
 fn settings(record: &WorkflowRecord) -> Value {
     let mut settings = json!({
         TYPE: Kind::Express,
@@ -273,7 +273,7 @@ fn settings(record: &WorkflowRecord) -> Value {
     settings
 }
 
-/// Takes the configurations of logging, tracing and encryption, as far as they are given.
+/// Stores whichever of the logging, tracing and encryption configurations are given.
 fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Result<(), StatesError> {
     if let [Some(logging), ..] = &given {
         let includes_data = logging.get("includeExecutionData");
@@ -297,7 +297,7 @@ fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Result<
     Ok(())
 }
 
-/// It is only shown: each function has its own role.
+/// The role is only echoed to clients, since each function runs with its own role.
 fn checked_role(role: String) -> Result<String, StatesError> {
     let fits = (1..=256).contains(&role.chars().count());
     let refusal = || StatesError::new("InvalidArn", "roleArn must have from 1 to 256 characters");

@@ -1,4 +1,4 @@
-//! Step Functions' API, as botocore's service model has it.
+//! Step Functions' API, following botocore's service model.
 
 mod arn;
 mod error;
@@ -25,17 +25,17 @@ use super::lambda::without_nulls;
 pub(super) use error::StatesError;
 use fcfaas_vmm::background::blocking;
 
-/// The largest input with all of it escaped, as clients do with what is not ASCII.
+/// Enough for the largest input when a client escapes all of it, as clients do for non-ASCII text.
 pub(super) const MAX_BODY_BYTES: usize = 3 * MAX_REQUEST_BYTES + 4096;
 /// Clients put this before the host's name for StartSyncExecution.
 pub(super) const HOST_PREFIX: &str = "sync-";
 const TARGET: &str = "x-amz-target";
-/// A larger body would hold up other requests while it is parsed.
+/// Bodies over this many bytes are parsed on another thread, so as not to delay other requests.
 const PARSED_IN_PLACE: usize = 64 * 1024;
 
 type Reply = Result<Answer, StatesError>;
 
-/// A JSON object, whose nulls are left out.
+/// A JSON response, whose null fields are left out.
 struct Answer(Value);
 
 impl IntoResponse for Answer {
@@ -45,14 +45,13 @@ impl IntoResponse for Answer {
     }
 }
 
-/// Whether a request is for this API, whose clients read errors in a form of their own.
+/// Whether a request is for Step Functions, whose clients expect their own error format.
 pub(super) fn is_call(request: &Request) -> bool {
     request.method() == Method::POST
         && request.uri().path() == "/"
         && request.headers().contains_key(TARGET)
 }
 
-/// Whether it starts an execution.
 pub(super) fn is_start(request: &Request) -> bool {
     let target = request.headers().get(TARGET);
     target.is_some_and(|it| it.as_bytes().starts_with(b"AWSStepFunctions.Start"))
@@ -109,7 +108,7 @@ async fn fields<T: DeserializeOwned + Send + 'static>(body: Bytes) -> Result<T, 
     }
 }
 
-/// A time as this protocol writes it.
+/// Seconds since the Unix epoch, which is how Step Functions writes a time.
 fn seconds(time: Timestamp) -> f64 {
     time.as_millisecond() as f64 / 1000.0
 }

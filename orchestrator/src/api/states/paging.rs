@@ -1,4 +1,4 @@
-//! Lists, a page at a time. A token holds the last key of its page, so it outlasts changes.
+//! Pagination. A token holds the last key of its page, so it stays valid when the list changes.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
@@ -11,10 +11,10 @@ const USUAL_SIZE: usize = 100;
 const MAX_SIZE: usize = 1000;
 
 pub struct Page {
-    /// The list's field in the answer. A token names it, so that it fits no other list.
+    /// The list's field in the response. Each token includes this name, so no other list takes it.
     field: &'static str,
     size: usize,
-    /// The last key of the page before.
+    /// The last key of the previous page.
     pub after: Option<String>,
 }
 
@@ -48,7 +48,7 @@ impl Page {
         self.size + 1
     }
 
-    /// `rest` are those that come after the page before, each with its key.
+    /// Builds the response from `rest`: the items after the previous page, each with its key.
     pub fn fill<T>(
         &self,
         rest: impl IntoIterator<Item = (String, T)>,

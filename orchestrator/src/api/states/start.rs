@@ -54,7 +54,7 @@ impl Start {
         }
         check_json("the input", input.as_bytes())
             .map_err(|why| StatesError::new("InvalidExecutionInput", why))?;
-        // Functions get it in a header.
+        // Functions receive the trace id in an HTTP header, so it must be printable ASCII.
         let is_fit = |trace: &str| {
             trace.len() <= MAX_TRACE_BYTES && trace.bytes().all(|it| matches!(it, b' '..=b'~'))
         };
@@ -92,7 +92,7 @@ pub async fn start(context: Context, caller: Caller, mut asked: Start) -> Reply 
     })))
 }
 
-/// As on AWS, it leaves no record.
+/// As on AWS, a synchronous execution leaves no record.
 pub async fn start_and_wait(
     context: Context,
     caller: Caller,

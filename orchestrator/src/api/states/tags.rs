@@ -1,5 +1,3 @@
-//! Tags of state machines.
-
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -59,7 +57,7 @@ pub fn extend(tags: &mut Tags, added: Vec<Tag>) {
     tags.extend(added.into_iter().map(|tag| (tag.key, tag.value)));
 }
 
-/// Edits a record's tags, and with them the settings that they stand for.
+/// Edits a record's tags, and updates the settings that the tags control.
 pub fn change(
     record: &mut WorkflowRecord,
     edit: impl FnOnce(&mut Tags),
@@ -89,7 +87,7 @@ async fn retag(
     Ok(Answer(json!({})))
 }
 
-/// These operations have their own name for a missing state machine.
+/// The tag operations report a missing state machine as `ResourceNotFound`.
 fn as_of_a_resource(fault: StatesError) -> StatesError {
     match fault.kind {
         StatesError::NO_MACHINE => StatesError::new("ResourceNotFound", fault),

@@ -1,8 +1,8 @@
 //! The two addresses of a function URL.
 //!
-//! Its path on the API's own host works with every client. A browser is sent on to a name of
-//! its own under `localhost`, which few other clients resolve. There its absolute links work,
-//! and its scripts and cookies are apart from the API's and from other functions'.
+//! A path on the API's own host works with every client. Browsers are redirected to a separate host
+//! name under `localhost`, which few other clients resolve. Under that name a function's absolute
+//! links work, and its scripts and cookies are isolated from the API and other functions.
 
 use std::net::IpAddr;
 
@@ -24,9 +24,9 @@ pub fn of(id: &str, endpoint: &str) -> String {
 /// The function URL that a request is for.
 pub struct Address {
     pub(super) id: String,
-    /// What the function is to see.
+    /// The request's path as the function sees it.
     pub(super) path: String,
-    /// The API's host, if the request came by that.
+    /// The API's host, if the request used that host rather than the URL's own host name.
     shared_host: Option<Authority>,
     pub(super) scheme: &'static str,
 }
@@ -53,7 +53,7 @@ impl Address {
         })
     }
 
-    /// Where to send a browser that has come by the API's host.
+    /// The URL to redirect a browser to, if the browser came through the API's host on loopback.
     pub(super) fn own_origin(&self, request: &Request) -> Option<String> {
         let is_page = request.headers().get("sec-fetch-mode")? == "navigate";
         let shared = self.shared_host.as_ref().filter(|_| is_page)?;
@@ -65,7 +65,7 @@ impl Address {
             .query()
             .map(|it| format!("?{it}"))
             .unwrap_or_default();
-        // No certificate would have that name.
+        // Only for plain HTTP, since no TLS certificate would cover the URL's own host name.
         (is_local && self.scheme == "http")
             .then(|| format!("http://{id}{DOMAIN}:{port}{path}{query}"))
     }
@@ -86,7 +86,7 @@ impl Address {
             .ok()
     }
 
-    /// On the API's host, keeps a function's cookies and redirects under its path, and its pages in a sandbox.
+    /// On the API's host, sandboxes the page, and keeps cookies and redirects under the URL's path.
     pub(super) fn confine(&self, headers: &mut HeaderMap) {
         let Some(shared) = &self.shared_host else {
             return;

@@ -1,4 +1,4 @@
-//! A function URL's answers to other sites' pages.
+//! Cross-origin resource sharing (CORS) for function URLs.
 
 use axum::extract::Request;
 use axum::http::header::{
@@ -11,7 +11,7 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
 use fcfaas_model::catalog::Cors;
 
 pub(super) struct Verdict {
-    /// Then the function is not called.
+    /// A preflight request is answered without calling the function.
     pub is_preflight: bool,
     granted: Vec<(HeaderName, String)>,
 }

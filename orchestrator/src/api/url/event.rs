@@ -39,10 +39,10 @@ pub(super) fn make(
         (parts.headers.iter())
             .map(|(name, value)| (name, String::from_utf8_lossy(value.as_bytes()))),
     );
-    // They describe this hop, which has ended.
+    // These headers describe only the client's connection to the daemon.
     headers
         .retain(|name, _| !["connection", "expect", "transfer-encoding"].contains(&name.as_str()));
-    // Adapters split the host at its one colon.
+    // Web framework adapters split the host at a colon, which would break an IPv6 address.
     for host in headers.get_mut("host").into_iter().flatten() {
         *host = host.replace("[::1]", "localhost");
     }
@@ -167,7 +167,7 @@ pub(super) fn make(
     event.to_string()
 }
 
-/// As on Lambda, the content type decides, and a form goes in base64.
+/// `None` if the body must go in base64. As on Lambda, the content type decides; forms are base64.
 fn as_text<'a>(parts: &Parts, body: &'a [u8]) -> Option<&'a str> {
     let kind = parts
         .headers

@@ -1,4 +1,4 @@
-//! A function's result as an HTTP response. Nothing in it is trusted.
+//! Converts a function's result, which is untrusted, into an HTTP response.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -26,7 +26,7 @@ use fcfaas_model::text::brief;
 const WITH_HEAD: &str = "application/vnd.awslambda.http-integration-response";
 const HEAD_END: [u8; 8] = [0; 8];
 const MAX_HEAD_BYTES: usize = 64 * 1024;
-/// The server frames the response itself.
+/// Headers that a function may not set, because the server frames the response itself.
 const FRAMING: [&str; 6] = [
     "connection",
     "content-length",
@@ -83,7 +83,7 @@ fn whole(format: Format, result: Bytes) -> Result<Response> {
         #[serde(rename = "statusCode")]
         _code: serde::de::IgnoredAny,
     }
-    // A stream that was gathered whole.
+    // The function streamed a head and a body, and the stream was buffered into one result.
     if let Some(end) = head_end(&result) {
         let head: Head = serde_json::from_slice(&result[..end])?;
         return head.respond(result.slice(end + HEAD_END.len()..).into());
@@ -114,7 +114,7 @@ fn whole(format: Format, result: Bytes) -> Result<Response> {
     head.respond(body.into())
 }
 
-/// The contents of a JSON string. JavaScript's may hold half of a character, which is replaced.
+/// Decodes a JSON string, replacing any unpaired surrogate, which JavaScript strings can hold.
 fn text_of(json: &[u8]) -> Option<String> {
     struct Lossy;
     impl Visitor<'_> for Lossy {
@@ -139,7 +139,7 @@ async fn streamed(
     content_type: Option<String>,
     parts: BoxStream<'static, Part>,
 ) -> Result<Response> {
-    // An error breaks off the body, so that the client does not take it for whole.
+    // An error aborts the body, so that the client does not mistake it for a complete response.
     let mut data = parts.map(|part| match part {
         Part::Data(data) => Ok(data),
         Part::End(Ok(answer)) if !answer.failed => Ok(Bytes::new()),
@@ -172,7 +172,7 @@ async fn streamed(
 fn body_of(data: impl stream::Stream<Item = Result<Bytes>> + Send + 'static) -> Body {
     Body::from_stream(data.then(async |piece| {
         if piece.is_err() {
-            // The server sends what it holds only once its body has made it wait.
+            // Yield before the error: the server flushes buffered data only when the body waits.
             tokio::task::yield_now().await;
         }
         piece
@@ -217,7 +217,7 @@ impl Head {
         {
             let name = HeaderName::try_from(&name)
                 .with_context(|| format!("{name:?} cannot name a header"))?;
-            // One that is in both maps counts once.
+            // A value that is in both `headers` and `multiValueHeaders` is sent only once.
             let earlier = headers.get(&name).cloned();
             for value in values
                 .into_iter()

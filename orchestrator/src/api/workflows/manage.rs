@@ -1,4 +1,4 @@
-//! Workflows deployed, listed, inspected and deleted.
+//! fcfaas's own routes that deploy, list, inspect and delete workflows.
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -22,7 +22,7 @@ pub async fn list(State(context): State<Context>, principal: Principal) -> Json<
     Json(entries.iter().map(|entry| entry.info()).collect())
 }
 
-/// It answers once the workflow can run.
+/// Answers once the workflow can run.
 pub async fn deploy(
     State(Context { daemon, .. }): State<Context>,
     principal: Principal,
@@ -36,7 +36,7 @@ pub async fn deploy(
     let name = daemon.registry.locate_workflow(&principal, &name)?;
     let mut record = WorkflowRecord::new(name, request.definition);
     if let Ok(present) = daemon.registry.workflow(&record.name) {
-        // It keeps its executions, and what only AWS's API can set.
+        // The workflow keeps its executions, and the fields that only Step Functions' API can set.
         record = WorkflowRecord {
             definition: record.definition,
             revision: record.revision,
@@ -44,7 +44,7 @@ pub async fn deploy(
             ..present.record.clone()
         };
     }
-    // This deploy has given every setting.
+    // This request gives every setting, so drop the setting tags, which could disagree with it.
     record.tags.retain(|key, _| !tags::is_ours(key));
     (record.memory_mb, record.vcpus) = (request.memory_mb, request.vcpus);
     let deployed =

@@ -1,4 +1,4 @@
-//! Our routes for workflows, which the command line uses.
+//! fcfaas's own routes for workflows, which the command line uses.
 
 mod manage;
 mod name;

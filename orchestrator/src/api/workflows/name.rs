@@ -1,4 +1,4 @@
-//! The workflow that a route is about.
+//! Extracts the deployed workflow that a route's path names.
 
 use std::sync::Arc;
 

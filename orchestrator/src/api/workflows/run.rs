@@ -40,7 +40,7 @@ pub async fn deployed(
     Parameters(wanted): Parameters<Wanted>,
     body: Body,
 ) -> Result<Response, ApiError> {
-    // Before any refusal, so that the client is not cut off in mid-send.
+    // Read the body before any refusal, so that the client is not cut off while still sending.
     let body = read_body(&daemon, body, MAX_REQUEST_BYTES).await?;
     let input = as_json("the input", body, MAX_REQUEST_BYTES)?;
     run(daemon, workflow?.0, input, wanted).await
@@ -63,7 +63,7 @@ pub async fn transient(
     run(daemon, entry, input, wanted).await
 }
 
-/// With a timeline, the body has that on a line before the result.
+/// If a timeline is wanted, the response's body is the timeline on one line, and then the result.
 async fn run(
     daemon: Arc<Daemon>,
     entry: Arc<WorkflowEntry>,
@@ -96,12 +96,12 @@ async fn run(
     Ok((headers, [(header::CONTENT_TYPE, kind)], body).into_response())
 }
 
-/// Only its `stop` ends it early.
+/// Runs an execution in its own task, so that only `run.stop` can end it early.
 pub async fn execute(daemon: Arc<Daemon>, entry: Arc<WorkflowEntry>, run: Run) -> Result<Ran> {
     detached(async move { daemon.invoker.execute(&entry, run).await }).await
 }
 
-/// What every answer says of where it ran.
+/// The response headers that name the instance, and count the tasks that ran in other VMs.
 pub fn headers_of(ran: &Ran) -> HeaderMap {
     let mut headers = ran.origin.as_ref().map(start_headers).unwrap_or_default();
     headers.insert(SPILLED_HEADER, ran.spilled_tasks.into());

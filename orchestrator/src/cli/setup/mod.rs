@@ -46,7 +46,7 @@ pub fn run(args: &SetupArgs) -> Result<()> {
     build_and_list(&config, &runtimes)
 }
 
-/// Tells whether any was given.
+/// Adds the operator's own kernel, root image and agent to `choice`. True if any was given.
 fn take_own(args: &SetupArgs, assets: &Assets, choice: &mut Choice) -> Result<bool> {
     let images = args.buildroot.as_ref().map(|dir| {
         let below = ["output/images", "images"].map(|it| dir.join(it));
@@ -96,7 +96,7 @@ fn take_own(args: &SetupArgs, assets: &Assets, choice: &mut Choice) -> Result<bo
 }
 
 fn build_and_list(config: &Config, runtimes: &[RuntimeName]) -> Result<()> {
-    // An image for Firecracker may be built where that cannot run.
+    // The operator may be building a machine image for Firecracker on a host that cannot run it.
     let best = match config.backend == BackendChoice::Firecracker || cpu::check_kvm().is_ok() {
         true => BackendKind::Firecracker,
         false => BackendKind::Qemu,
@@ -119,7 +119,7 @@ fn build_and_list(config: &Config, runtimes: &[RuntimeName]) -> Result<()> {
     output::table(["ASSET", "SIZE", "PATH"], rows)
 }
 
-/// Builds what `kind` needs to run Python, and lists it.
+/// Builds the assets that `kind` needs to run Python, and returns their names and paths.
 pub fn build(config: &Config, kind: BackendKind) -> Result<Vec<(&'static str, PathBuf)>> {
     let (assets, steps) = (config.assets()?, Steps::new());
     let mut built = vec![("root image", assets.root(Runtime::Python3, &steps)?.image)];

@@ -1,4 +1,4 @@
-// Tells what a Node.js image has. `fcfaas setup` calls it twice.
+// Reports a Node.js image's version and missing modules. `fcfaas setup` calls it twice.
 'use strict';
 
 let calls = 0;

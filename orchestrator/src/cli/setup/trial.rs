@@ -1,4 +1,4 @@
-//! Boots the guest assets, and has a function in them say what they lack.
+//! Boots the guest assets, and runs a probe function that reports what they lack.
 
 use std::fs;
 use std::time::Duration;
@@ -39,7 +39,7 @@ struct Trial {
     touched_bytes: u64,
 }
 
-/// Fails unless each runtime is what it is called, and is rewound.
+/// Fails unless each runtime has the version in its name, and can be rewound.
 pub fn run(
     config: &Config,
     runtimes: &[RuntimeName],

@@ -1,4 +1,4 @@
-//! Runs a definition that has no tasks in this process.
+//! Runs a definition without Task states inside this process, with no daemon.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -17,7 +17,7 @@ use fcfaas_model::catalog::{DEFAULT_TENANT, Name, WorkflowRecord, new_id, parse_
 
 struct Local {
     began: Instant,
-    /// `None` if nobody wants them.
+    /// `None` unless a timeline was asked for.
     events: Option<Vec<Event>>,
     no_randomness: Option<getrandom::Error>,
 }
@@ -84,7 +84,7 @@ pub fn run(
     })
 }
 
-/// As if it were deployed under its file's name.
+/// The context that the definition would have if it were deployed under its file's name.
 fn context(path: &Path) -> Context {
     let file = path.file_name().and_then(|name| name.to_str());
     let stem = file.and_then(|name| parse_workflow(name.split('.').next()?).ok());

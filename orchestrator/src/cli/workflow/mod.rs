@@ -1,5 +1,3 @@
-//! `workflow deploy`, `run`, `list` and `delete`.
-
 mod local;
 mod run;
 mod timeline;
@@ -43,7 +41,7 @@ fn act(endpoint: &str, action: WorkflowAction) -> Result<Outcome> {
     .map(|()| Outcome::Success)
 }
 
-/// Its faults need no daemon to be found.
+/// Parses the definition here, so that its errors are reported even without a daemon.
 fn read_definition(path: &Path) -> Result<(String, StateMachine)> {
     let text = read_file(path, MAX_DEFINITION_BYTES)
         .with_context(|| format!("cannot read the definition from {}", path.display()))?;
@@ -117,7 +115,7 @@ fn delete(client: &Client, name: &str) -> Result<()> {
     output::result(format!("deleted {name}"))
 }
 
-/// The workflow has not run, so a function's error is not its result.
+/// A failed init is the command's error rather than a result, since the workflow has not run.
 fn explain_failed_init(error: anyhow::Error) -> anyhow::Error {
     match super::client::failed_init(&error) {
         Some(failed) => anyhow!(show_failed_init(failed)),

@@ -14,9 +14,8 @@ use crate::cli::client::{Absent, WORKFLOWS};
 use crate::cli::{Client, Outcome, output};
 use fcfaas_model::catalog::parse_workflow;
 
-/// What an execution gave.
 pub struct Report {
-    /// Its output, or else its error JSON.
+    /// The execution's output, or else its error JSON.
     pub result: Result<Vec<u8>, Vec<u8>>,
     /// Empty unless a timeline was asked for.
     pub spans: Vec<Span>,
@@ -41,7 +40,7 @@ pub fn run(endpoint: &str, args: &WorkflowRunArgs) -> Result<Outcome> {
     }
 }
 
-/// A plain word stays a name even beside a file called so, as for `invoke`.
+/// As for `invoke`, a plain word is a workflow's name even if a file has that name.
 fn is_name(target: &str) -> bool {
     let is_file = target == "-"
         || target.to_ascii_lowercase().ends_with(".json")

@@ -1,4 +1,4 @@
-//! An execution's states as bars. A state with many visits is folded into one row.
+//! Draws an execution's states as bars on a timeline.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use crate::cli::output::align;
 use fcfaas_model::text::printable;
 
 const BAR_COLUMNS: u64 = 32;
-/// A state with more visits than this is folded.
+/// A state with more visits than this is drawn as a single row.
 const MAX_VISITS_SHOWN: usize = 4;
 const MAX_TEXT_CHARS: usize = 40;
 const MAX_INDENT: u32 = 8;
@@ -23,7 +23,7 @@ pub fn draw(spans: &[Span]) -> String {
     align(["STATE", "TYPE", "START", "TIME", &scale, ""], rows).join("\n")
 }
 
-/// The visits of each row, in order of first entry.
+/// Groups the visits into rows, in the order in which each row's state was entered.
 fn group(spans: &[Span]) -> Vec<Vec<&Span>> {
     let mut by_state = HashMap::<_, Vec<_>>::new();
     for span in spans {
@@ -63,7 +63,7 @@ fn row(visits: &[&Span], total_us: u64) -> Option<[String; 6]> {
     ])
 }
 
-/// Each column is as high as the share of the row's peak that ran in it.
+/// A column's height is the number of visits running then, relative to the row's peak.
 fn bar(periods: &[(u64, u64)], total_us: u64) -> String {
     let column = |us: u64| u128::from(us) * u128::from(BAR_COLUMNS) / (u128::from(total_us) + 1);
     let running_in = |at: u64| {
@@ -98,7 +98,7 @@ fn notes(visits: &[&Span]) -> String {
     Vec::from_iter(notes.into_iter().flatten()).join(", ")
 }
 
-/// A definition or a function worded it.
+/// Escapes and truncates untrusted text from a definition or a function.
 fn shorten(text: &str) -> String {
     let text = printable(text).replace('\t', " ");
     match text.chars().count() {
