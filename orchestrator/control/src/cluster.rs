@@ -1,4 +1,4 @@
-//! Keeping in step with the other hosts on a bucket.
+//! Keeps this host in step with the other hosts that share its S3 bucket.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -16,11 +16,11 @@ use crate::keys::KeyFile;
 use crate::records::Records;
 use crate::registry::Registry;
 
-/// How long a request waits for a poll, before it makes do with what this host knows.
+/// How long a request waits for a poll before it uses the records that this host has.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The least time between two polls, however many requests ask for one.
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
-/// How long another host has to prove a pending version, before this one tries too.
+/// How long another host has to run a pending version's init before this host tries too.
 const TAKE_OVER: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy)]
@@ -41,7 +41,7 @@ pub struct Cluster {
     /// `None` if there is no bucket.
     timing: Option<BucketTiming>,
     poll_wanted: Notify,
-    /// When the latest poll that has ended began.
+    /// The start time of the latest finished poll.
     latest_poll: watch::Sender<Instant>,
 }
 
@@ -66,7 +66,7 @@ impl Cluster {
         })
     }
 
-    /// Takes up other hosts' changes, and looks after the bucket, for ever.
+    /// Installs other hosts' changes and maintains the bucket, for ever.
     pub async fn follow_bucket(self: Arc<Self>) {
         let Some(timing) = self.timing else {
             return;
@@ -88,7 +88,7 @@ impl Cluster {
         }
     }
 
-    /// Waits until this host has all that any other has acknowledged, if the bucket is in reach.
+    /// Waits briefly, if the bucket is reachable, for every change that other hosts have made.
     pub async fn catch_up(&self) {
         if self
             .records
@@ -102,7 +102,7 @@ impl Cluster {
         }
     }
 
-    /// Tries `find` again after catching up, if it fails.
+    /// Calls `find` and, if that fails, catches up with the bucket and calls it again.
     pub async fn find_anywhere<T, E>(&self, find: impl Fn() -> Result<T, E>) -> Result<T, E> {
         if let Ok(found) = find() {
             return Ok(found);
@@ -170,8 +170,8 @@ impl Cluster {
     }
 }
 
-/// A pool that serves from memory never reads its records again, but they must be the last to
-/// leave the cache.
+/// Tells the cache when a pool last used its records. A pool that serves from memory never reads
+/// them again, but they must be the last to leave the cache.
 fn uses_of(pool: &Pool) -> Vec<Use> {
     let (workload, at) = (
         &pool.deployment.workload,
@@ -189,7 +189,8 @@ fn uses_of(pool: &Pool) -> Vec<Use> {
     all.map(|(table, key)| Use { table, key, at }).collect()
 }
 
-/// The `grace` is for hosts that lag, and for a backup that has copied an earlier index.
+/// Deletes the bucket's unused packs after `grace`. The delay protects hosts that lag, and a backup
+/// that has copied an earlier index.
 async fn collect_packs(records: Records, grace: Duration) {
     let collect = async {
         let garbage = records

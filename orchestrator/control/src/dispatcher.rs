@@ -21,7 +21,7 @@ use fcfaas_store::Table;
 
 /// The wall clock may jump, so no sleep is long.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
-/// How long an event waits after the disk has failed it.
+/// How long an event waits after its record could not be read or written.
 const DISK_BACK_OFF: Duration = Duration::from_secs(30);
 
 pub struct Dispatcher {
@@ -51,11 +51,11 @@ impl Dispatcher {
         attempts.wait().await;
     }
 
-    /// Gives the events to run now, and the time until the next.
+    /// Marks the due events as running. Returns them, and the time until the next is due.
     fn start_due(&self) -> (Vec<(Name, String)>, Duration) {
         let (now, mut started, mut sleep) = (Timestamp::now(), Vec::new(), LONGEST_SLEEP);
         self.events.schedules.lock().retain(|function, schedule| {
-            // No more than can run at once, so that events never fill the queue of requests.
+            // Start no more events than can run at once, so they never fill the request queue.
             let reserved = self
                 .registry
                 .function(function)
@@ -86,12 +86,12 @@ impl Dispatcher {
         let is_wanted = events.with(&function, |schedule| schedule.end(&key, next));
         events.attention.notify_one();
         if !is_wanted {
-            // Its function was deleted meanwhile, and the attempt may have written it again.
+            // The function was deleted meanwhile, and the attempt may have stored the event again.
             let _ = self.events.remove(vec![key]).await;
         }
     }
 
-    /// `None` if the event has gone; else when it is due, which is never if it has failed.
+    /// Returns `None` if the event is gone, `Some(None)` if it failed for good, or its due time.
     async fn run_and_record(
         &self,
         function: &Name,
@@ -127,7 +127,7 @@ impl Dispatcher {
         Ok(Some(due))
     }
 
-    /// Whether it succeeded. If not, `record` says what comes next.
+    /// Returns whether the event succeeded. If not, sets its next attempt in `record`.
     async fn invoke(&self, entry: &FunctionEntry, record: &mut EventRecord) -> bool {
         let target = Target {
             name: record.function.clone(),

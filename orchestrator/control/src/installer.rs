@@ -1,6 +1,6 @@
-//! Puts records into service: this host's changes, other hosts' changes, and all at the start.
+//! Puts records into service: at start-up, and after a change by this host or another.
 //!
-//! Whoever installs or removes something holds the lock that [`Installer::begin_change`] gives.
+//! Callers that install or remove a record must hold the lock from [`Installer::begin_change`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub struct Installer {
 }
 
 impl Installer {
-    /// Installs every record in the store, and removes what belongs to none. It blocks.
+    /// Installs every stored record, and removes unowned logs, snapshots and blobs. It blocks.
     pub fn install_all(&self) -> Result<()> {
         let store = &self.records.store;
         for table in [Table::Functions, Table::Workflows] {
@@ -62,7 +62,7 @@ impl Installer {
         self.install_others_changes().await.map(|()| changing)
     }
 
-    /// Installs what the last poll of the bucket found. Snapshots are fetched on first use.
+    /// Installs the changes that the last poll found. Snapshots are fetched on first use.
     pub async fn install_others_changes(self: &Arc<Self>) -> Result<()> {
         let this = self.clone();
         let install = move |change: Change| match change.table {
@@ -107,7 +107,7 @@ impl Installer {
         Ok(self.install_function(record, None).1)
     }
 
-    /// `proved` serves if the record has its version.
+    /// The `proved` deployment serves if the record has its revision.
     pub fn install_function(
         &self,
         record: FunctionRecord,
@@ -168,7 +168,7 @@ impl Installer {
         )
     }
 
-    /// `proved` serves unless one of the workflow's functions has changed since its init began.
+    /// The `proved` deployment serves unless a member function changed after its init began.
     pub fn install_workflow(
         &self,
         record: WorkflowRecord,
@@ -213,7 +213,7 @@ impl Installer {
         PoolChanges::between(pool.as_slice(), &[])
     }
 
-    /// Decides where each of a workflow's functions runs, as they are now.
+    /// Decides where each of a workflow's functions runs, given their current records.
     pub fn plan(&self, record: WorkflowRecord, outline: Arc<Outline>) -> Arc<Workflow> {
         // Under emulation, a further vCPU costs more than it gives.
         let is_emulated = self.lifecycle.factory.launcher.backend.is_emulated();

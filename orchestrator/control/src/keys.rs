@@ -20,16 +20,16 @@ use fcfaas_model::principal::Principal;
 
 /// Tells our keys' ids from AWS's, and from dummies.
 pub const KEY_PREFIX: &str = "FCFK";
-/// The keys' name in a bucket.
+/// The name of the bucket's document that holds the keys.
 const DOCUMENT: &str = "keys";
 const DRAFT: &str = "draft";
 
-/// It has no `Debug`, so that it cannot slip into a log.
+/// Has no `Debug`, so that a secret cannot slip into a log.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AccessKey {
-    /// `None` for an operator's.
+    /// `None` for an operator's key.
     pub tenant: Option<String>,
-    /// `None` once revoked. The entry stays, so that the API never falls open.
+    /// `None` once revoked. The entry stays, so that the API still requires signatures.
     pub secret: Option<String>,
     pub created: Timestamp,
 }
@@ -44,7 +44,7 @@ impl AccessKey {
 
 type ById = BTreeMap<String, AccessKey>;
 
-/// The keys as commands change them.
+/// The file of keys, for reading and changing it directly.
 pub struct KeyFile(PathBuf);
 
 impl KeyFile {
@@ -82,7 +82,7 @@ impl KeyFile {
         self.change(|keys| keys.get_mut(id).map(|key| key.secret.take()))
     }
 
-    /// Gives this host and the bucket each other's keys and revocations, as of its last poll.
+    /// Exchanges keys and revocations with the bucket, as of the bucket's last poll.
     pub fn share(&self, bucket: &Bucket) -> Result<()> {
         let parse = |text: Option<&str>| serde_json::from_str::<ById>(text.unwrap_or("{}")).ok();
         let theirs = parse(bucket.document(DOCUMENT).as_deref());
@@ -121,7 +121,7 @@ impl KeyFile {
         edit(&mut keys);
         // Root may be acting for a daemon that runs as another user.
         let owner = Some(dir.join("..").metadata()?.uid());
-        // Always the same name, so that one which a crash left does not stay.
+        // The name is fixed, so that a draft left by a crash is removed.
         let _none_was_left = std::fs::remove_file(dir.join(DRAFT));
         let draft = tempfile::Builder::new()
             .prefix(DRAFT)
@@ -136,8 +136,8 @@ impl KeyFile {
     }
 }
 
-/// A key is never removed and never valid again, so hosts agree in whatever order they hear of
-/// each other's changes. True if `keys` changed.
+/// Adds the keys and revocations in `others`, and returns whether `keys` changed. No key is ever
+/// removed or made valid again, so hosts agree whatever the order of the merges.
 fn merge(keys: &mut ById, others: &ById) -> bool {
     let is_news = |(id, other): &(&String, &AccessKey)| {
         keys.get(*id)
@@ -154,14 +154,14 @@ fn read(path: &Path) -> Result<Option<ById>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
     };
-    // The parser's own words could quote a secret.
+    // The parser's message could quote a secret.
     let damaged = |error: serde_json::Error| {
         host_error!("{} is damaged at line {}", path.display(), error.line())
     };
     serde_json::from_slice(&json).map(Some).map_err(damaged)
 }
 
-/// The keys as a daemon sees them.
+/// The daemon's view of the keys, which is read again when the file changes.
 pub struct Keys(WatchedFile<Option<ById>>);
 
 impl Keys {
@@ -183,7 +183,7 @@ impl Keys {
         ))
     }
 
-    /// Of a key that is valid now.
+    /// `None` if the key is unknown or revoked.
     pub fn secret(&self, id: &str) -> Option<String> {
         self.current().as_ref().as_ref()?.get(id)?.secret.clone()
     }

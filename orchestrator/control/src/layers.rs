@@ -10,7 +10,7 @@ use crate::records::Records;
 use fcfaas_model::catalog::{Layer, LayerRecord, LayerVersion, Name, parse_layer};
 use fcfaas_model::error::{NotFound, Rejected};
 
-/// Of one function, as on Lambda.
+/// The limit for one function, as on Lambda.
 pub const MAX_LAYERS: usize = 5;
 
 pub fn too_many() -> Rejected {
@@ -27,7 +27,7 @@ impl Layers {
         self.records.get(name).await
     }
 
-    /// One tenant's, in order of name.
+    /// One tenant's layers, in order of name.
     pub async fn list(&self, tenant: &str) -> Result<Vec<LayerRecord>> {
         let tenant = tenant.to_owned();
         self.records
@@ -46,7 +46,7 @@ impl Layers {
             .await
     }
 
-    /// The layer that has this version.
+    /// Reads a layer, and fails unless it has version `number`.
     pub async fn with_version(&self, name: &Name, number: u32) -> Result<LayerRecord> {
         let missing = || {
             NotFound(format!(
@@ -59,7 +59,7 @@ impl Layers {
         Ok(layer)
     }
 
-    /// A layer for a function, with a lease that keeps its code until the function has it.
+    /// Resolves a layer's ARN. The lease keeps the code until the function's record refers to it.
     pub async fn attach(&self, tenant: &str, arn: &str) -> Result<(Layer, Lease)> {
         let (name, Some(number)) = parse_layer(arn)? else {
             bail!(Rejected::because(format!(

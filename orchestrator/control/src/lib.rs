@@ -1,10 +1,10 @@
 //! Deploys and invokes functions and workflows, and keeps their events and executions.
-//! It knows no wire format, and no VMM.
+//! This crate depends on no wire format and no particular VMM.
 //!
-//! Each part uses only those before it: [`records`] and [`registry`] hold what is deployed,
-//! [`lifecycle`] gives it pools, and [`installer`] puts changed records into service. On those rest
-//! [`deployer`], [`layers`], [`cluster`] and [`invoker`]; and on the invoker, the dispatcher of
-//! [`events`], and [`executions`].
+//! Each part uses only the parts before it: [`records`] and [`registry`] hold what is deployed,
+//! [`lifecycle`] makes pools, and [`installer`] puts changed records into service. Next come
+//! [`deployer`], [`layers`], [`cluster`] and [`invoker`], and last the dispatcher of [`events`],
+//! and [`executions`].
 
 #![allow(missing_docs, reason = "only the orchestrator's own crates use this")]
 
@@ -54,7 +54,7 @@ use log_files::LogFiles;
 use records::Records;
 use registry::Registry;
 
-/// The operator's settings, as far as this layer and those below need them.
+/// The operator's settings that this crate and the crates below it need.
 pub struct Options {
     pub state_dir: PathBuf,
     pub policy: policy::Settings,
@@ -71,7 +71,7 @@ pub struct Options {
     pub bucket: Option<BucketTiming>,
 }
 
-/// The parts, put together. Only the layer above uses this; no part does.
+/// All of this crate's parts, for the API to use. No part refers back to this struct.
 pub struct Control {
     pub launcher: Arc<Launcher>,
     pub scheduler: Arc<Scheduler>,
@@ -93,7 +93,7 @@ pub struct Control {
 }
 
 impl Control {
-    /// Takes up the functions and workflows in `store`. It blocks.
+    /// Installs the functions and workflows in `store`. It blocks.
     pub fn open(
         options: Options,
         launcher: Launcher,

@@ -1,5 +1,5 @@
-//! The life of a pool, which is the same for a function's version and for a workflow: it is made
-//! for a record, gets a snapshot, is renewed when that grows old, and is retired.
+//! Makes pools, builds their snapshots, renews them when the snapshots grow old, and retires them.
+//! Functions' versions and workflows are treated alike.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ use crate::registry::Registry;
 
 /// How long a change waits for the idle instances that it retires.
 const RETIRING: Duration = Duration::from_secs(2);
-/// After a renewal's init has failed, how long requests get that failure without a new try.
+/// After a renewal's init has failed, how long requests get that failure without a new init.
 const BACK_OFF: Duration = Duration::from_secs(2);
 
 pub struct Lifecycle {
@@ -39,7 +39,7 @@ pub struct Lifecycle {
     retiring: TaskTracker,
 }
 
-/// The pools that a change put into service, and those that it took out.
+/// The pools that a change put into service or took out of service.
 #[derive(Default)]
 #[must_use = "a pool that is out of service runs on until `Lifecycle::complete`"]
 pub struct PoolChanges {
@@ -103,8 +103,8 @@ impl Lifecycle {
         })
     }
 
-    /// The pool that is to serve `workload`: `current` if it has that revision, or else a new one.
-    /// The new one takes `proved`, a deployment whose init has just run, if that has the revision.
+    /// Returns `current` if it has `workload`'s revision, or else a new pool. The new pool takes
+    /// `proved`, a deployment whose init has just run, if `proved` has that revision.
     pub fn pool_for(
         &self,
         workload: Workload,
@@ -120,7 +120,7 @@ impl Lifecycle {
             return pool.clone();
         }
         let deployment = match proved.take_if(|it| fits(it)) {
-            // Another deploy of the same name may have made the log since this one began.
+            // A concurrent deploy of the same name may have made the log first.
             Some(proved) => proved.logging_to(log),
             None => self.factory.reopen(workload, log.clone()),
         };
@@ -137,7 +137,7 @@ impl Lifecycle {
         }
         self.scheduler.budget.attention.notify_one();
         for key in changes.deleted {
-            // If this fails, the next start removes it.
+            // If this fails, the daemon's next start removes the snapshot.
             let _ = self.records.remove(Table::Snapshots, key).await;
         }
         let retire = |pool: Arc<Pool>| (pool.load() == (0, 0)).then_some(self.retire(pool));
@@ -158,12 +158,12 @@ impl Lifecycle {
         }
     }
 
-    /// Runs init again for a pool that is past its maximum age, and returns true: the registry then
-    /// has its successor. A pool that is nearly that old is renewed in the background.
+    /// Runs init again for a pool past its maximum age, and returns true once the registry has the
+    /// successor. A pool that is nearly that old is renewed in the background.
     pub async fn renew_if_stale(self: &Arc<Self>, pool: &Arc<Pool>) -> Result<bool> {
         let (staleness, budget) = (pool.deployment.staleness(), &self.scheduler.budget);
         if staleness >= 1.0 {
-            // Each request that waits for the lock holds a reference to it.
+            // Each request that waits for the lock holds a clone of its `Arc`.
             let waiting = Arc::strong_count(&pool.renewing) - 1;
             ensure!(
                 waiting < self.scheduler.limits.max_requests(),

@@ -1,6 +1,5 @@
-//! Copies each function's log to a file, and rotates that.
-//!
-//! One thread does it all, a moment late, so that no request ever waits for the disk.
+//! Copies each function's and workflow's log to a file, and rotates the files.
+//! One background thread does all the writing, so that no request waits for the disk.
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File};
@@ -43,7 +42,7 @@ struct FileWriter {
 
 struct Followed {
     reader: LogReader,
-    /// Lines that never reached the file, which has yet to say so.
+    /// How many lines never reached the file, and have not yet been reported in it.
     lost: usize,
 }
 
@@ -61,8 +60,8 @@ impl LogFiles {
         Ok(Self { dir, orders })
     }
 
-    /// Gives the owner's log, which is `begun` or a new one. The log gets the end of the file, if
-    /// an earlier daemon left one.
+    /// Starts copying the owner's log, which is `begun` or a new log, and returns it. The last
+    /// lines of a file left by an earlier daemon are added to the log.
     pub fn follow(&self, owner: Owner, begun: Option<&FunctionLog>) -> FunctionLog {
         let log = begun.cloned().unwrap_or_default();
         let _ = self
@@ -75,8 +74,8 @@ impl LogFiles {
         let _ = self.orders.send(Order::Remove(self.path(owner)));
     }
 
-    /// Removes the files of what has no record, which a crash in a deletion can leave. Files of
-    /// other names, such as a log shipper's, stay. It blocks.
+    /// Removes the log files whose owner has no record, as after a crash during a deletion. Files
+    /// with other names, such as a log shipper's, stay. It blocks.
     pub fn remove_strays(&self, is_recorded: impl Fn(Table, &str) -> bool) {
         for file in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
             let name = file.file_name();
@@ -90,7 +89,7 @@ impl LogFiles {
         }
     }
 
-    /// Blocks until all that came before is done.
+    /// Blocks until all earlier orders are done and all lines are written.
     pub fn flush(&self) {
         let (done, wait) = mpsc::channel();
         let _ = self.orders.send(Order::Flush(done));
@@ -197,7 +196,7 @@ fn append(path: &Path, text: &[u8], max_bytes: u64) -> io::Result<()> {
         .inspect_err(|_| drop(file.set_len(length)))
 }
 
-/// The last whole lines. It ends a line that a crash has cut short.
+/// Reads the file's last whole lines, and adds a newline after a line that a crash cut short.
 fn read_end(path: &Path) -> io::Result<Vec<LogLine>> {
     let (mut file, mut end) = (
         File::options().read(true).append(true).open(path)?,

@@ -1,4 +1,4 @@
-//! The store, for tasks that must not block.
+//! Async access to the store, whose own methods block.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ pub struct Records {
 }
 
 impl Records {
-    /// Runs `work` on a thread that may block. It starts at once.
+    /// Runs `work` on a thread that may block. The work starts without being awaited.
     pub fn with_store<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
     where
         T: Send + 'static,
@@ -36,7 +36,6 @@ impl Records {
         self.with_store(move |store| Ok(store.get(&key)?)).await
     }
 
-    /// Gives the record back.
     pub async fn put<R: Record + Send + 'static>(
         &self,
         key: impl ToString,
@@ -60,7 +59,7 @@ impl Records {
             .await
     }
 
-    /// It starts at once.
+    /// The removal starts without being awaited.
     pub fn remove_many(
         &self,
         table: Table,
@@ -69,7 +68,7 @@ impl Records {
         self.with_store(move |store| Ok(store.remove_many(table, &keys)?))
     }
 
-    /// Stores an upload that passes `check`. It stays for as long as the lease, or a record.
+    /// Stores an upload that passes `check`. The blob stays while a lease or record refers to it.
     pub async fn store_code(
         &self,
         bytes: impl AsRef<[u8]> + Send + 'static,
@@ -83,7 +82,7 @@ impl Records {
         .await
     }
 
-    /// Frees, in the background, the blobs that nothing refers to any more.
+    /// Runs [`Self::collect_garbage`] in the background.
     pub fn tidy(&self) {
         let this = self.clone();
         tokio::task::spawn_blocking(move || this.collect_garbage());

@@ -1,4 +1,4 @@
-//! Changing a function's record, first on disk and then in what serves.
+//! Changes a function's record, first in the store and then in the registry.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use futures_util::future::OptionFuture;
 use super::Deployer;
 use crate::registry::FunctionEntry;
 
-/// How often a change is tried while other hosts change the same function.
+/// How many times a change is tried while other hosts change the same function.
 const ATTEMPTS: u32 = 5;
 const LOST: &str = "its record in the S3 bucket is damaged; run `fcfaas deploy`, or delete it";
 
@@ -37,8 +37,8 @@ impl Deployer {
         .await
     }
 
-    /// Records what `make` gives, and calls it again if another host changes the record first.
-    /// `proved` serves if the record has its version.
+    /// Stores and installs the record that `make` returns, and calls `make` again if another host
+    /// changes the record first. The `proved` deployment serves if the record has its revision.
     pub(super) async fn commit<T>(
         &self,
         name: &Name,
@@ -81,10 +81,10 @@ impl Deployer {
         Ok((record, outcome))
     }
 
-    /// Requests in flight still finish. Not to be cancelled.
+    /// Deletes a function. Requests in flight still finish. Not to be cancelled.
     pub async fn delete(&self, name: &Name) -> Result<()> {
         let changing = self.installer.begin_change().await?;
-        // The store decides, so that a function with a damaged record can go too.
+        // Asks the store, so that a function with a damaged record can be deleted too.
         ensure!(
             self.records.has(Table::Functions, name).await?,
             NotFound::named(name)

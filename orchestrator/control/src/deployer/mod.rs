@@ -1,4 +1,4 @@
-//! Changes to functions and workflows: each is proved by its init, recorded, and installed.
+//! Changes functions and workflows: proves a change by running init, records it, and installs it.
 
 mod functions;
 mod pending;

@@ -1,4 +1,4 @@
-//! The inits that no client waits for.
+//! Runs the inits of pending versions, which no client waits for.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,8 +22,8 @@ const ROOM: Duration = Duration::from_secs(300);
 const BACK_OFF: Duration = Duration::from_secs(2);
 
 impl Deployer {
-    /// Begins the init of each version that has been pending here for `at_least`, as those are
-    /// which the last daemon or another host left unfinished.
+    /// Begins the init of each version that has been pending here for `at_least`, to finish work
+    /// that the previous daemon or another host abandoned.
     pub fn prove_pending(self: &Arc<Self>, at_least: Duration) {
         let all = self.registry.functions(&Principal::Operator);
         for entry in all.iter().filter(|it| it.installed.elapsed() >= at_least) {
@@ -33,7 +33,7 @@ impl Deployer {
         }
     }
 
-    /// `package` saves opening its package again.
+    /// Begins a pending version's init. A given `package` need not be opened again.
     pub(super) fn prove_if_pending(
         self: &Arc<Self>,
         entry: &FunctionEntry,
@@ -52,7 +52,7 @@ impl Deployer {
         }
     }
 
-    /// Runs a pending version's init and records how it went, unless it goes meanwhile.
+    /// Runs a pending version's init and records the outcome. Stops if the version is replaced.
     async fn settle(
         &self,
         function: &FunctionVersion,
@@ -122,13 +122,13 @@ impl Deployer {
             .backend
             .running_bytes(function.shape());
         loop {
-            // An open package takes memory, so none waits in line.
+            // An open package takes memory, so it is dropped if the init must wait for its turn.
             let package = package
                 .take()
                 .filter(|_| self.lifecycle.builders.available_permits() > 0);
             let attempt = async {
                 let _turn = self.lifecycle.builders.acquire().await;
-                // Only once does it stand in the line for memory, where it holds up requests.
+                // Only the first try queues for memory, since queueing holds up requests.
                 let reservation = match first_try {
                     None => budget.reserve(running_bytes).await?,
                     Some(_) => budget.reserve_if_free(running_bytes).ok_or(NoRoom::Now)?,
@@ -161,8 +161,8 @@ impl Deployer {
                     }
                     return Ok((deployment, Version { init, ..version }));
                 }
-                // That is no verdict on the version, which another host may be proving. The try
-                // counts as the first, so that later ones stay out of the line for memory.
+                // An outage says nothing about the version, which another host may be proving.
+                // Setting `first_try` keeps later tries out of the queue for memory.
                 Err(error) if error.is_outage() => first_try = Some(Instant::now()),
                 Err(error) => {
                     let has_time = first_try.get_or_insert_with(Instant::now).elapsed() < ROOM;

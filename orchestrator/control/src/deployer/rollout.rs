@@ -1,8 +1,8 @@
-//! Bringing new code or settings into service. What served before goes on serving until
-//! the new version's init has succeeded.
+//! Brings new code or settings into service. The old version serves until the new version's init
+//! has succeeded.
 //!
-//! Our own deploy waits for that. Lambda's calls return once the change has been recorded,
-//! and the outcome shows in the function's state.
+//! `fcfaas deploy` waits for the init. Lambda's calls return once the change has been recorded, and
+//! the outcome shows in the function's state.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,10 +21,9 @@ use fcfaas_model::catalog::tags::Tags;
 use fcfaas_model::catalog::{FunctionRecord, InitInfo, Name, State, Update, Version, VersionId};
 use fcfaas_model::error::{Conflict, NotFound, Rejected};
 
-/// How long a change waits for the one before it. AWS clients give up after 60 s.
+/// How long a change waits for the previous change to end. AWS clients give up after 60 s.
 const TURN: Duration = Duration::from_secs(45);
 
-/// What a deploy found out.
 pub struct Deployed {
     pub entry: Arc<FunctionEntry>,
     pub loaded: Loaded,
@@ -35,7 +34,7 @@ pub struct Deployed {
 pub type Rollout = (Arc<FunctionEntry>, VersionId);
 
 impl Deployer {
-    /// Proves `version`, and then records what `make` gives with that as its `$LATEST`.
+    /// Runs `version`'s init, then stores `make`'s record with `version` as its `$LATEST`.
     /// Not to be cancelled.
     pub async fn deploy(
         self: &Arc<Self>,
@@ -93,7 +92,7 @@ impl Deployer {
         Ok(self.prove_rollout(entry, Some(package), published))
     }
 
-    /// The function, once no change to it is under way.
+    /// Waits until no change to the function is under way.
     pub async fn settled(&self, name: &Name) -> Result<Arc<FunctionEntry>> {
         let entry = self
             .registry
@@ -136,7 +135,7 @@ impl Deployer {
         Ok(self.prove_rollout(entry, package, published))
     }
 
-    /// Opens a package, and refuses what can be told to be wrong without running it.
+    /// Opens a package, and rejects the faults that can be found without running it.
     pub async fn open_package(&self, name: &Name, version: Version) -> Result<OpenPackage> {
         self.open_package_after(name, version, None).await
     }

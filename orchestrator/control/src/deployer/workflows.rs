@@ -73,8 +73,8 @@ impl Deployer {
         })
     }
 
-    /// Records what `make` gives, and builds its snapshot in the background. As on AWS, its
-    /// functions need not exist yet. Not to be cancelled.
+    /// Stores the record that `make` returns, and builds the workflow's snapshot in the background.
+    /// As on AWS, the workflow's functions need not exist yet. Not to be cancelled.
     pub async fn change_workflow<E: From<Error>>(
         &self,
         name: &Name,
@@ -97,7 +97,7 @@ impl Deployer {
     /// Synchronous executions in flight still finish. Not to be cancelled.
     pub(crate) async fn delete_workflow(&self, name: &Name) -> Result<()> {
         let changing = self.installer.begin_change().await?;
-        // The store decides, so that a workflow with a damaged record can go too.
+        // Asks the store, so that a workflow with a damaged record can be deleted too.
         ensure!(
             self.records.has(Table::Workflows, name).await?,
             NotFound::workflow(name)

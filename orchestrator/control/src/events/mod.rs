@@ -30,14 +30,14 @@ pub struct Events {
     registry: Arc<Registry>,
     /// The limit on one function's waiting and failed events.
     backlog_bytes: u64,
-    /// By function, for those that have any.
+    /// A schedule for each function that has events.
     pub(crate) schedules: Mutex<HashMap<Name, Schedule>>,
     /// Wakes the dispatcher.
     pub(crate) attention: Notify,
 }
 
 impl Events {
-    /// Takes up the events in the store. It blocks.
+    /// Loads the schedules of the stored events. It blocks.
     pub fn open(
         records: Records,
         registry: Arc<Registry>,
@@ -63,7 +63,7 @@ impl Events {
                     events.count(&key, &record, u64::MAX)?;
                     events.file(key, &record.function, record.due);
                 }
-                // Its function's deletion was cut short.
+                // A crash interrupted the deletion of the event's function.
                 Ok(_) => store.remove(Table::Events, &key)?,
                 Err(error) => {
                     tracing::error!("passing over an event: {}", Error::from(error))
@@ -83,7 +83,7 @@ impl Events {
         Ok(())
     }
 
-    /// False if its function has been deleted since it was counted.
+    /// Schedules a counted event. Returns false if its function has since been deleted.
     fn file(&self, key: String, function: &Name, due: Option<Timestamp>) -> bool {
         let is_filed = self.with(function, |schedule| {
             schedule.has(&key).then(|| schedule.file(key, due))
@@ -146,12 +146,12 @@ impl Events {
         })
     }
 
-    /// `None` if it has finished.
+    /// `None` if the event has succeeded or been discarded.
     pub async fn read(&self, key: &str) -> Result<Option<EventRecord>> {
         self.records.get(key).await
     }
 
-    /// Has each failed event start afresh, and counts them. Not to be cancelled.
+    /// Schedules each failed event as if new, and returns their number. Not to be cancelled.
     pub async fn retry_failed(&self, function: &Name) -> Result<usize> {
         let function_id = &self.registry.function(function)?.record.id;
         let keys = self.with(function, |it| it.failed.clone());

@@ -15,21 +15,21 @@ const SHORTEST_BACK_OFF: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct EventRecord {
-    /// The same in every attempt.
+    /// Does not change between attempts.
     pub request_id: String,
     pub function: Name,
-    /// So that a later function of the same name does not get it.
+    /// Keeps the event from going to a later function of the same name.
     pub function_id: String,
     pub qualifier: Option<String>,
-    /// JSON text, as it came.
+    /// The caller's JSON text, unchanged.
     pub event: String,
     pub tenant_id: Option<String>,
     pub trace_id: Option<String>,
     pub depth: u32,
     pub received: Timestamp,
-    /// Runs that ended in the function's error.
+    /// How many runs ended in the function's error or the loss of an instance.
     pub attempts: u32,
-    /// `None` once it has failed for good.
+    /// The time of the next attempt; `None` once the event has failed for good.
     pub due: Option<Timestamp>,
     pub last_error: Option<String>,
 }
@@ -43,7 +43,7 @@ impl Record for EventRecord {
 }
 
 impl EventRecord {
-    /// About what it takes on disk.
+    /// The record's approximate size on disk.
     pub fn bytes(&self) -> u64 {
         self.event.len() as u64 + 4096
     }
@@ -53,7 +53,7 @@ impl EventRecord {
         now.duration_since(self.received).as_secs() >= limit.into()
     }
 
-    /// The function failed. Each wait is `pause` longer than the one before.
+    /// Counts a failed attempt. Each wait for a retry is `pause` longer than the last.
     pub fn count_failure(
         &mut self,
         error: String,
@@ -67,7 +67,7 @@ impl EventRecord {
         self.last_error = Some(error);
     }
 
-    /// It could not be run, which costs no attempt. The wait grows with its age.
+    /// Delays an event that could not start, at no cost in attempts. Older events wait longer.
     pub fn postpone(&mut self, reason: String, now: Timestamp) {
         let age = now.duration_since(self.received).unsigned_abs();
         self.due = Some(later(

@@ -15,7 +15,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// An event that is never due has failed for good.
+    /// Queues an event for `due`, or lists it as failed for good if `due` is `None`.
     pub fn file(&mut self, key: String, due: Option<Timestamp>) {
         match due {
             Some(due) => self.waiting.insert((due, key)),
@@ -31,7 +31,7 @@ impl Schedule {
         Some(key)
     }
 
-    /// When [`Self::start`] will next give one, if none ends before.
+    /// When the next event is due; `None` if no event waits, or `limit` events run.
     pub fn next_start(&self, limit: usize) -> Option<Timestamp> {
         let (due, _) = self
             .waiting
@@ -40,7 +40,7 @@ impl Schedule {
         Some(*due)
     }
 
-    /// A running event has to wait again, has failed, or has gone. False if it was discarded.
+    /// Refiles a running event as `next` says, or forgets it. False if it had been discarded.
     pub fn end(&mut self, key: &str, next: Option<Option<Timestamp>>) -> bool {
         let was_running = self.running.remove(key);
         match next.filter(|_| was_running) {

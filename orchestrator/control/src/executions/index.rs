@@ -1,5 +1,4 @@
-//! What is held in memory of one workflow's executions, and when each is forgotten.
-//! No I/O and no clock.
+//! The in-memory index of one workflow's executions, and their expiry. No I/O and no clock.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -7,7 +6,7 @@ use jiff::Timestamp;
 
 use super::record::{ExecutionId, ExecutionRecord, Status};
 
-/// As much of an execution as a list shows.
+/// The fields of an execution that a listing shows.
 #[derive(Debug, Clone)]
 pub struct Summary {
     pub id: ExecutionId,
@@ -40,7 +39,7 @@ pub struct ExecutionIndex {
 }
 
 impl ExecutionIndex {
-    /// Adds an execution, or replaces what is known of it.
+    /// Adds or replaces an execution's summary.
     pub fn put(&mut self, key: &str, summary: Summary) {
         self.forget(key);
         *self.total_for(&summary) += summary.bytes;
@@ -58,14 +57,14 @@ impl ExecutionIndex {
         if let Some(time) = summary.ended {
             self.ended.remove(&(time, key.to_owned()));
         }
-        // A crash can bring back an expired execution, whose name a later one has taken.
+        // A crash can bring back an expired execution whose name a later execution has taken.
         if self.key_of(&summary.id) == Some(key) {
             self.keys.remove(&summary.id);
         }
     }
 
-    /// Forgets those that ended before `horizon`, and the oldest for as long as those that
-    /// have ended take more than `most_bytes`. The latest stays, whatever its size.
+    /// Forgets the executions that ended before `horizon`, then the oldest ended executions while
+    /// they total over `most_bytes`. The size limit spares the latest. Returns their keys.
     pub fn expire(&mut self, horizon: Timestamp, most_bytes: u64) -> Vec<String> {
         let mut expired = Vec::new();
         while let Some((time, key)) = self.ended.first().cloned()

@@ -1,4 +1,4 @@
-//! Asynchronous executions of workflows. One is on disk from before it is accepted until it
+//! Asynchronous executions of workflows. Each is on disk from before it is accepted until it
 //! expires, so it runs at least once. Only its name, status and times are held in memory.
 
 mod index;
@@ -33,7 +33,7 @@ use runner::Runner;
 #[derive(Debug, Clone, Copy)]
 pub struct ExecutionLimits {
     pub max_running: usize,
-    /// The most that executions which have yet to end may take on disk.
+    /// The limit on the disk space of unfinished executions.
     pub backlog_bytes: u64,
     /// How long an execution that has ended is kept.
     pub retention: Duration,
@@ -50,11 +50,11 @@ pub struct Executions {
     /// Held while deleted workflows' executions are being discarded.
     discarding: tokio::sync::Mutex<()>,
     queues: Mutex<HashMap<Owner, Arc<ExecutionQueue>>>,
-    /// The daemon is shutting down.
+    /// Cancelled when the daemon begins to shut down.
     stopping: CancellationToken,
 }
 
-/// An execution, as a client asks for it.
+/// A client's request to start an execution.
 pub struct Order {
     pub name: String,
     /// Valid JSON.
@@ -81,8 +81,8 @@ impl Executions {
         })
     }
 
-    /// Once this returns, the execution survives a crash. Unless names may be repeated, to order
-    /// a running one again, with the same input, changes nothing. Not to be cancelled.
+    /// Once this returns, the execution survives a crash. Unless `may_repeat_name`, repeating a
+    /// running execution's name and input returns that execution. Not to be cancelled.
     pub async fn accept(
         self: &Arc<Self>,
         workflow: &WorkflowRecord,
@@ -136,7 +136,7 @@ impl Executions {
         Ok((&record).into())
     }
 
-    /// `None` if there is none. The history of one that runs is left out.
+    /// Reads an execution's record, which lacks the history of an attempt in progress.
     pub async fn get(
         &self,
         workflow: &WorkflowRecord,
@@ -155,7 +155,7 @@ impl Executions {
         Ok(record)
     }
 
-    /// The same, with all that it has done so far.
+    /// Like [`Self::get`], but includes a running execution's history so far.
     pub async fn get_with_history(
         &self,
         workflow: &WorkflowRecord,
@@ -174,7 +174,7 @@ impl Executions {
         .await
     }
 
-    /// Gives how it ended, once that is on disk. One that has ended already stays as it is.
+    /// Aborts an execution unless it has ended, and returns its end once that is on disk.
     pub async fn stop(
         &self,
         workflow: &WorkflowRecord,
@@ -192,7 +192,7 @@ impl Executions {
         self.get(workflow, id).await?.map(end).transpose()
     }
 
-    /// The first `count` that are `wanted`, newest first, each with a key that sorts by age.
+    /// The newest `count` executions that are `wanted`, each with a key that sorts by age.
     pub fn list(
         &self,
         workflow: &WorkflowRecord,
@@ -210,7 +210,7 @@ impl Executions {
             .collect()
     }
 
-    /// `None` if another execution has it.
+    /// Enters the execution under its name. `None` if another execution has that name.
     fn claim_name(
         &self,
         queue: &ExecutionQueue,
@@ -242,7 +242,7 @@ impl Executions {
         self.queues.lock().get(&workflow.into()).cloned()
     }
 
-    /// A deletion waits for the token, so that it finds all that was written.
+    /// Deleting the workflow waits for the returned token, so that no record is left behind.
     fn open_queue(
         &self,
         workflow: &WorkflowRecord,

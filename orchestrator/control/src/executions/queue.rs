@@ -1,4 +1,4 @@
-//! What one workflow's executions share: their index, their turns, and their tasks.
+//! The state that one workflow's executions share.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::record::ExecutionRecord;
 use fcfaas_engine::workflow::History;
 use fcfaas_model::catalog::{Name, WorkflowRecord};
 
-/// With the time of its creation, so that a later workflow of the same name inherits nothing.
+/// A workflow's identity. The creation time tells it from a later workflow of the same name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub name: Name,
@@ -34,32 +34,32 @@ impl From<&WorkflowRecord> for Owner {
 pub struct ExecutionQueue {
     pub owner: Owner,
     pub state: Mutex<QueueState>,
-    /// No more than can run at once, so that executions never fill the queue of requests.
+    /// A permit for each execution that can run at once, so they never fill the request queue.
     pub turns: Semaphore,
-    /// Its workflow has been deleted.
+    /// Cancelled when the workflow has been deleted.
     pub discarded: CancellationToken,
-    /// All that may yet write a record.
+    /// Every task that may still write an execution's record.
     pub tasks: TaskTracker,
 }
 
 #[derive(Default)]
 pub struct QueueState {
     pub index: ExecutionIndex,
-    /// By key, those that have yet to end.
+    /// The unfinished executions, by key.
     pub live: HashMap<String, Arc<Handle>>,
 }
 
-/// How requests reach the task that runs an execution.
+/// Lets API calls watch and stop the task that runs an execution.
 #[derive(Default)]
 pub struct Handle {
-    /// Its first record is on disk, or never will be.
+    /// Cancelled once the execution's first record is on disk, or could not be written.
     pub accepted: CancellationToken,
-    /// Its last record is on disk, or its task has left it.
+    /// Cancelled once the execution's last record is on disk, or its task has given up.
     pub left: CancellationToken,
     pub stop: CancellationToken,
-    /// Set before `stop`, if a client asked for that.
+    /// Set before `stop` is cancelled, if a client asked for the stop.
     pub stop_reason: Mutex<Option<Failure>>,
-    /// That of the latest attempt, if this daemon has made one.
+    /// The latest attempt's history, if this daemon has made an attempt.
     pub history: Mutex<Option<History>>,
 }
 
@@ -74,7 +74,7 @@ impl ExecutionQueue {
         }
     }
 
-    /// Notes an execution that has yet to end. A deletion stops it.
+    /// Adds an unfinished execution, which stops if the workflow is deleted.
     pub fn enter(
         &self,
         state: &mut QueueState,

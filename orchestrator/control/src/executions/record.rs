@@ -11,13 +11,13 @@ use serde_json::value::{RawValue, to_raw_value};
 use fcfaas_engine::workflow::{Ending, History};
 use fcfaas_model::catalog::WorkflowRecord;
 
-/// What a record takes besides its texts, and so the least that it counts as.
+/// The size that a record is counted as, besides its texts.
 const OVERHEAD_BYTES: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Status {
-    /// Or waiting for its turn.
+    /// Running, or waiting for its turn.
     Running,
     Succeeded,
     Failed,
@@ -28,14 +28,14 @@ pub enum Status {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ExecutionRecord {
     pub id: ExecutionId,
-    /// As it was when the latest attempt began.
+    /// The workflow as it was when the latest attempt began.
     #[serde(with = "with_name")]
     pub workflow: WorkflowRecord,
-    /// JSON text, as it came.
+    /// The caller's JSON text, unchanged.
     pub input: String,
     pub trace_id: Option<String>,
     pub accepted: Timestamp,
-    /// Counted before each begins, so that one which kills the daemon is not run for ever.
+    /// Raised before each attempt, so an execution that kills the daemon is not retried for ever.
     pub attempts: u32,
     pub end: Option<End>,
     /// The latest attempt's events, without the first and the last. They are in AWS's form,
@@ -43,7 +43,7 @@ pub struct ExecutionRecord {
     pub history: Vec<Box<RawValue>>,
 }
 
-/// The end of an execution's ARN: its name, and then `:UUID` if another had that name.
+/// The end of an execution's ARN: its name, and then `:UUID` if the name was in use.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ExecutionId(pub String);
@@ -111,7 +111,7 @@ impl ExecutionRecord {
         self.end.as_ref().map_or(Status::Running, |end| end.status)
     }
 
-    /// About what it takes on disk.
+    /// The record's approximate size on disk.
     pub fn bytes(&self) -> u64 {
         let ended = (self.end.iter()).flat_map(|end| [&end.output, &end.error, &end.cause]);
         let texts = ended
@@ -132,7 +132,7 @@ impl ExecutionRecord {
     }
 }
 
-/// A workflow's own record leaves its name to its key.
+/// Serialises a workflow's record with its name, which is otherwise only in the record's key.
 mod with_name {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -1,4 +1,4 @@
-//! The task that takes one execution to its end. Nothing else writes that one's record.
+//! The task that runs one execution to its end, and alone updates the execution's record.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,11 +16,11 @@ use fcfaas_model::error::Retry;
 use fcfaas_model::text::brief;
 use fcfaas_vmm::background::blocking;
 
-/// Of those that a crash or a lost instance cuts short.
+/// The limit on attempts that end in a crash, a lost instance or another transient error.
 const MAX_ATTEMPTS: u32 = 5;
 const SHORTEST_BACK_OFF: Duration = Duration::from_millis(250);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(15);
-/// How long a shutdown lets an attempt go on, since to run it again repeats its effects.
+/// How long a shutdown lets an attempt go on, since a second attempt repeats its effects.
 const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Runner {
@@ -31,13 +31,13 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// Its first record must be on disk.
+    /// The execution's first record must be on disk.
     pub fn spawn(self) {
         self.live.accepted.cancel();
         self.queue.tasks.clone().spawn(async move {
             let _left = self.live.left.clone().drop_guard();
             let _turn = self.unless_interrupted(self.queue.turns.acquire()).await;
-            // Boxed, so that one which waits for its turn takes little memory.
+            // Boxed, so that an execution that waits for its turn takes little memory.
             Box::pin(self.see_through()).await;
         });
     }
@@ -51,7 +51,7 @@ impl Runner {
                 Err(error) => {
                     let workflow = &self.queue.owner.name;
                     tracing::error!(%workflow, "an execution is held up: {error}");
-                    // Not cut short by a stop, which needs the disk too.
+                    // A stop does not end this pause, since recording the stop needs the disk too.
                     let pause = self.stopping().run_until_cancelled(sleep(back_off));
                     self.queue.discarded.run_until_cancelled(pause).await;
                     if self.stopping().is_cancelled() {
@@ -63,9 +63,8 @@ impl Runner {
         }
     }
 
-    /// Ends the execution or makes one attempt at it, and tells whether it has ended.
-    ///
-    /// `unwritten` keeps an attempt's end while the disk refuses it, so that it is not run again.
+    /// Ends the execution or makes one attempt at it, and returns whether it has ended. `unwritten`
+    /// keeps an end that could not be stored, so that the execution is not run again.
     async fn step(&self, unwritten: &mut Option<End>) -> Result<bool> {
         let Some(mut record) = self
             .executions
@@ -109,7 +108,7 @@ impl Runner {
             .ok();
         let entry = entry.filter(|entry| Owner::from(&entry.record) == self.queue.owner);
         let Some(entry) = entry else {
-            // It is about to be discarded.
+            // The workflow has been deleted, so the execution is about to be discarded.
             return Ok(record);
         };
         record.workflow = entry.record.clone();
@@ -170,7 +169,7 @@ impl Runner {
         filled.await.context("cannot keep its history")
     }
 
-    /// Tells the queue how it ended, or that its record has gone.
+    /// Puts the ended execution in the index, or removes it if its record has gone.
     fn note(&self, ended: Option<&ExecutionRecord>) {
         let mut state = self.queue.state.lock();
         match ended {
@@ -185,7 +184,7 @@ impl Runner {
         reason.map(|reason| End::without_output(Status::Aborted, reason))
     }
 
-    /// A stop is recorded even during a shutdown.
+    /// Whether the task must end now. During a shutdown it stays only to record a stop.
     fn must_leave(&self) -> bool {
         self.queue.discarded.is_cancelled()
             || self.stopping().is_cancelled() && !self.live.stop.is_cancelled()

@@ -1,4 +1,4 @@
-//! Executions as a whole: taken up at the start, expired, discarded, and left at the end.
+//! Resumes, expires and discards executions, and waits for them at shutdown.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,7 +43,7 @@ impl Executions {
         }
     }
 
-    /// Takes up the executions in the store, and carries on with those that have yet to end.
+    /// Indexes the stored executions, and restarts the unfinished ones.
     pub async fn resume(self: &Arc<Self>) -> Result<()> {
         let executions = self.clone();
         let runners = blocking(move || executions.read_all()).await?;
@@ -70,7 +70,7 @@ impl Executions {
                 continue;
             };
             let Ok((queue, _)) = self.open_queue(&record.workflow) else {
-                // Its workflow's deletion was cut short.
+                // A crash interrupted the deletion of the execution's workflow.
                 store.remove(Table::Executions, &key)?;
                 continue;
             };

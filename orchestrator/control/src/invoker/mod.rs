@@ -1,4 +1,4 @@
-//! From a name to the pool that runs a request.
+//! Routes a request from a function's name to the pool that runs it.
 
 mod workflows;
 
@@ -33,7 +33,7 @@ pub struct Invoker {
 }
 
 impl Invoker {
-    /// Runs a request. As on Lambda, an init that fails for it is the function's error.
+    /// Runs a request. As on Lambda, a failed init is returned as the function's error.
     pub async fn invoke(&self, target: &Target, mut request: Request) -> Result<Answer> {
         check_depth(request.depth)?;
         let entry = self.registry.function(&target.name)?;
@@ -78,7 +78,7 @@ impl Invoker {
         }
     }
 
-    /// Waits for the version if it is pending.
+    /// Finds a version's pool, and first waits if the version is pending.
     async fn pool_of(
         &self,
         mut entry: Arc<FunctionEntry>,
@@ -86,7 +86,7 @@ impl Invoker {
         depth: u32,
     ) -> Result<Arc<Pool>> {
         if !entry.pools.contains_key(&id) {
-            // Requests that wait for a pool have the same limit as those in one.
+            // Requests that wait for a pool have the same limit as requests inside a pool.
             ensure!(
                 entry.concurrency.in_flight() <= self.limits.max_requests(),
                 Throttled::QueueFull

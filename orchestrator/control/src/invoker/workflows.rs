@@ -1,4 +1,4 @@
-//! Executions, and those of their tasks that leave the workflow's VM.
+//! Runs executions, and the tasks that leave a workflow's VM.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::events::MAX_EVENT_BYTES;
 use crate::registry::WorkflowEntry;
 
 impl Invoker {
-    /// The error is for an execution that could not run, or whose instance was lost.
+    /// Fails only if the execution could not run, or its instance was lost.
     pub async fn execute(self: &Arc<Self>, entry: &WorkflowEntry, run: Run) -> Result<Ran> {
         check_depth(run.depth)?;
         let mut renewed = None;
@@ -81,7 +81,7 @@ impl Invoker {
             }
             CallKind::Event => {
                 check_json("the event", &request.event)?;
-                // In a task of its own, since the guest may abandon this one.
+                // Spawned, as `accept` must not be cancelled and the guest may abandon the call.
                 let events = self.events.clone();
                 tokio::spawn(async move { events.accept(target, request).await }).await??;
             }
@@ -115,10 +115,10 @@ impl TaskRunner for Invoker {
     }
 }
 
-/// A task that could not run, as its workflow sees it.
+/// Converts the error of a task that could not run into the outcome that its workflow sees.
 fn task_error(error: &Error, kind: CallKind) -> CallOutcome {
     match (&error.kind, kind) {
-        // It waits for room in the workflow's own VM instead.
+        // The task waits for room in the workflow's own VM instead.
         (ErrorKind::Throttled(_), CallKind::Spill) => CallOutcome::Declined,
         (cause, _) => CallOutcome::Refused {
             exception: cause.exception().to_owned(),

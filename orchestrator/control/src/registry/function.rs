@@ -1,4 +1,4 @@
-//! A function as the daemon has it at one moment.
+//! A function's entry in the registry.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,11 +11,11 @@ use fcfaas_model::catalog::{FunctionRecord, FunctionVersion, Isolation, VersionI
 use fcfaas_model::error::NotFound;
 use tokio::time::Instant;
 
-/// An entry never changes: a change makes another.
+/// A function in service. An entry is immutable: a change replaces it.
 #[derive(Clone)]
 pub struct FunctionEntry {
     pub record: FunctionRecord,
-    /// One for each active version.
+    /// A pool for each active version.
     pub pools: BTreeMap<VersionId, Arc<Pool>>,
     pub log: FunctionLog,
     pub(crate) concurrency: Concurrency,

@@ -1,4 +1,4 @@
-//! What is in service now: each function and workflow, with its pools.
+//! The functions and workflows that are in service, with their pools.
 
 mod function;
 mod workflow;
@@ -31,7 +31,7 @@ pub struct Registry {
 #[derive(Default)]
 struct Index {
     functions: BTreeMap<Name, Arc<FunctionEntry>>,
-    /// By the id in a function URL.
+    /// Keyed by the id in a function URL.
     urls: HashMap<String, Target>,
     workflows: BTreeMap<Name, Arc<WorkflowEntry>>,
 }
@@ -61,7 +61,7 @@ impl Registry {
         seen.map(|(_, entry)| entry.clone()).collect()
     }
 
-    /// What `principal` means by a reference, whether or not that exists.
+    /// The function and qualifier that `principal` means by `reference`. They need not exist.
     pub fn locate(&self, principal: &Principal, reference: Reference) -> Result<Target, Rejected> {
         let (name, tenant) = (reference.name, reference.tenant);
         let name = self.locate_among(&self.index.read().functions, principal, name, tenant)?;
@@ -75,8 +75,8 @@ impl Registry {
         self.locate_among(&self.index.read().workflows, principal, name, tenant)
     }
 
-    /// An operator who names no tenant means the default one. Only while there are no keys, and
-    /// so no tenant could take a name first, is it enough that just one other has that name.
+    /// An operator who names no tenant means the default tenant. If that lacks the name, the only
+    /// tenant that has it is meant, but only without keys, when no tenant could hijack a name.
     fn locate_among<T>(
         &self,
         known: &BTreeMap<Name, T>,
@@ -109,7 +109,6 @@ impl Registry {
         }
     }
 
-    /// What a function URL leads to.
     pub fn url_target(&self, id: &str) -> Option<Target> {
         self.index.read().urls.get(id).cloned()
     }
@@ -125,14 +124,13 @@ impl Registry {
         pools.chain(workflows).cloned().collect()
     }
 
-    /// The pools that `principal` sees.
     pub fn pools_of(&self, principal: &Principal) -> Vec<Arc<Pool>> {
         let mut pools = self.pools();
         pools.retain(|pool| principal.sees(&pool.deployment.workload.name().tenant));
         pools
     }
 
-    /// Starts copies of a live instance, and gives their ids. Not to be cancelled.
+    /// Starts copies of a live instance, and returns their ids. Not to be cancelled.
     pub async fn fork(
         &self,
         principal: &Principal,
@@ -163,12 +161,12 @@ impl Registry {
         seen.map(|(_, entry)| entry.clone()).collect()
     }
 
-    /// Is told of every later change.
+    /// The receiver is notified of every later change.
     pub(crate) fn subscribe(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
 
-    /// The function, once `is_ready`; `None` if that takes longer than `patience`.
+    /// Waits until the function's record `is_ready`. `None` if that takes longer than `patience`.
     pub(crate) async fn wait_until(
         &self,
         name: &Name,
@@ -220,7 +218,7 @@ impl Registry {
         self.change(|index| index.workflows.remove(name))
     }
 
-    /// Puts `new` in the place of `old`. False if `old` is no longer in service.
+    /// Replaces the pool `old` with `new`. False if `old` is no longer in service.
     pub(crate) fn replace_pool(&self, old: &Arc<Pool>, new: Arc<Pool>) -> bool {
         let is_old = |pool: &Arc<Pool>| Arc::ptr_eq(pool, old);
         let workload = &old.deployment.workload;

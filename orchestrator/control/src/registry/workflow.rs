@@ -1,4 +1,4 @@
-//! A workflow as the daemon has it at one moment, and as it is shown.
+//! A workflow's entry in the registry, and its summary for the API.
 
 use std::sync::Arc;
 
@@ -9,12 +9,12 @@ use fcfaas_engine::scheduler::Pool;
 use fcfaas_engine::workflow::Workflow;
 use fcfaas_model::catalog::WorkflowRecord;
 
-/// It never changes: a change makes another.
+/// A workflow in service. An entry is immutable: a change replaces it.
 pub struct WorkflowEntry {
     pub record: WorkflowRecord,
     pub pool: Arc<Pool>,
     pub(crate) workflow: Arc<Workflow>,
-    /// Set if nothing else would end its instances.
+    /// Set if the workflow is not in the registry, so dropping the entry must retire its pool.
     pub(crate) is_transient: bool,
 }
 
@@ -23,11 +23,11 @@ pub struct WorkflowInfo {
     pub name: String,
     pub tenant: String,
     pub arn: String,
-    /// Those that run in its VM.
+    /// Functions that run in the workflow's VM.
     pub functions: Vec<String>,
-    /// Those that run in VMs of their own.
+    /// Functions that run in VMs of their own.
     pub outside: Vec<String>,
-    /// Those that do not exist.
+    /// Functions that the definition names, but that do not exist.
     pub missing: Vec<String>,
     pub memory_mb: u32,
     pub vcpus: u32,
