@@ -1,4 +1,4 @@
-//! What a request gets back.
+//! The answer to a request.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use fcfaas_model::catalog::VersionId;
 use fcfaas_model::start::Start;
 use fcfaas_vmm::phases::Phases;
 
-/// What answered a request.
+/// The instance that answered a request, and how it was started.
 #[derive(Debug, Clone)]
 pub struct Origin {
     pub start: Start,
@@ -18,19 +18,19 @@ pub struct Origin {
 /// A part of a streamed response.
 #[derive(Debug)]
 pub enum Piece {
-    /// The first, with the content type.
+    /// The first piece, with the content type.
     Head(Origin, Option<String>),
     Data(Bytes),
 }
 
-/// A function's error, or else its result, unless that was streamed.
+/// A function's error or result. A streamed result is not in `payload`.
 #[derive(Debug)]
 pub struct Answer {
     pub payload: Vec<u8>,
     pub failed: bool,
     pub log_tail: Option<Vec<u8>>,
     pub origin: Origin,
-    /// The handler's own time, as its guest tells it.
+    /// The handler's running time, as the guest reports it.
     pub duration: Duration,
     pub phases: Option<Phases>,
 }

@@ -20,7 +20,7 @@ use crate::network::WorkloadNetwork;
 use crate::program::Program;
 use crate::workload::Workload;
 
-/// About what a boot uses and frees again: the initramfs twice, and the kernel's init code.
+/// Roughly the memory that a boot uses and frees: the initramfs twice, and the kernel's init code.
 const FREED_BY_BOOT_BYTES: u64 = 32 << 20;
 
 /// Locked while its base is read or booted, so that only one caller does the work.
@@ -30,7 +30,7 @@ pub struct SnapshotBuilder {
     launcher: Arc<Launcher>,
     snapshots: Arc<Snapshots>,
     bases: Mutex<HashMap<String, BaseSlot>>,
-    /// Keeps the base that was last asked for in memory, even while no snapshot uses it.
+    /// Keeps the most recently loaded base in memory, even while no snapshot uses it.
     latest_base: Mutex<Option<Arc<Base>>>,
 }
 
@@ -64,7 +64,7 @@ impl SnapshotBuilder {
             timings,
         } = booted;
         let (written, blueprint) = (guest.private_bytes().await, program.blueprint);
-        // The guest's pages and their copy, each doubled by the scrub at worst; then the merge.
+        // Room for the guest's pages and their copy, which a scrub may double, and for the merge.
         let saving = 2 * (2 * written).min(blueprint.shape.ram_bytes());
         reservation
             .grow_first_to(saving + base.memory.written_bytes())
@@ -140,7 +140,7 @@ impl SnapshotBuilder {
         Ok(base)
     }
 
-    /// Hosts can use each other's snapshots only on the same base, so the bucket's comes first.
+    /// Prefers the bucket's base, as hosts can share snapshots only if they have the same base.
     async fn find_base(&self, key: &str, blueprint: &Blueprint) -> Result<Base> {
         let warn = |error: &Error| tracing::warn!("the base snapshot {key} is unusable: {error}");
         let stored = |holder| self.stored_base(key, blueprint, holder);
@@ -155,7 +155,7 @@ impl SnapshotBuilder {
                 (self.boot_base(key, blueprint).await).context("cannot build the base snapshot")?
             }
         };
-        // Replacing the bucket's base costs every host its snapshots. So it gets a second try, now
+        // Replacing the bucket's base costs every host its snapshots. So try that base again, now
         // that VMs are known to run here.
         if replaces && let Ok(Some(offered)) = stored(Holder::Bucket).await {
             return Ok(offered);
@@ -170,7 +170,7 @@ impl SnapshotBuilder {
         Ok(own)
     }
 
-    /// No fingerprint covers all that a snapshot depends on, so a clone is tried as well.
+    /// Reads a base and test-runs a clone, as no fingerprint covers all that a base depends on.
     async fn stored_base(
         &self,
         key: &str,
@@ -191,7 +191,7 @@ impl SnapshotBuilder {
         }))
     }
 
-    /// Gives a guest with no function yet, whose agent has answered.
+    /// Starts a guest that has no function yet, and waits for its agent to answer.
     async fn clone_base(
         &self,
         id: &str,

@@ -1,4 +1,4 @@
-//! Carries out the memory policy: it looks at every function, plans, and gives orders.
+//! Applies the memory policy: surveys every pool, makes a plan, and carries out its steps.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,12 +13,11 @@ use fcfaas_vmm::host::memory;
 
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
-/// However often it is called for, planning takes at most a tenth of one core.
+/// The ratio of pause to work, which keeps planning within a tenth of one core.
 const PAUSE_PER_WORK: u32 = 9;
-/// Growth of the heap after which its gaps are worth giving back.
+/// The change in the heap's size, in bytes, after which its free pages are returned to the kernel.
 const TRIM_STEP: u64 = 1 << 20;
 
-/// Runs until it is dropped.
 pub async fn govern(
     scheduler: Arc<Scheduler>,
     settings: Settings,

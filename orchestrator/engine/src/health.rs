@@ -1,4 +1,4 @@
-//! How one deploy's rewinds fare: its taints, and advice for its author.
+//! The health of one deployment's rewinds: counts of taints, and advice for the author.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use fcfaas_model::text::brief;
 
-/// Guests word the causes, so their number needs a bound.
+/// Guests choose the text of each cause, so the number of causes needs a bound.
 const MAX_CAUSES: usize = 8;
 const OTHER_CAUSES: &str = "other causes";
-/// Rewinds in a row that make a habit.
+/// How many consecutive rewinds must discard the same work before advice is given.
 const HABIT: u32 = 3;
 const LARGE_BYTES: u64 = 16 << 20;
 
@@ -37,7 +37,7 @@ impl Health {
         *self.taints.entry(cause.to_owned()).or_default() += 1;
     }
 
-    /// Notes what a rewind threw away, and returns advice the first time that there is any.
+    /// Notes what a rewind discarded. Returns advice only the first time that any is due.
     pub fn note_waste(&mut self, imported: Option<&str>, discarded_pages: u64) -> Option<&str> {
         let discarded = discarded_pages.saturating_mul(PAGE_SIZE as u64);
         let waste = match imported {

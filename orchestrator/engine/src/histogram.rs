@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The last bound is over 8 million times the first, and one more bucket has all beyond it.
+/// The number of bounded buckets. One more bucket counts all larger values.
 const BOUNDS: usize = 24;
 
 /// The bound of the first bucket is `FIRST`.
@@ -23,7 +23,7 @@ impl<const FIRST: u64> Histogram<FIRST> {
         self.counts.iter().sum()
     }
 
-    /// Each with its upper bound, if it has one.
+    /// Each bucket's upper bound, if it has one, and its count.
     pub fn buckets(&self) -> impl Iterator<Item = (Option<u64>, u64)> {
         let bounds = (0..).map(|index| (index < BOUNDS).then(|| FIRST << index));
         bounds.zip(self.counts)
@@ -33,10 +33,10 @@ impl<const FIRST: u64> Histogram<FIRST> {
         self.combine(other, u64::saturating_add)
     }
 
-    /// What it has gained.
+    /// The values observed since `earlier`.
     pub fn since(self, earlier: &Self) -> Self {
         match self.count() < earlier.count() {
-            // It has begun again.
+            // The histogram has been reset since `earlier`.
             true => self,
             false => self.combine(earlier, u64::saturating_sub),
         }

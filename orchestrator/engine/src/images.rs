@@ -1,4 +1,4 @@
-//! Where guests' file systems come from.
+//! Builds the file system images that guests mount.
 
 use std::path::Path;
 

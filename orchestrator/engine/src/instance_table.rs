@@ -1,4 +1,4 @@
-//! What `ps` shows: a row for each instance, kept by the instance itself.
+//! The table that `fcfaas ps` shows. Each instance updates its own row.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use fcfaas_model::catalog::{Shared, VersionId};
 use fcfaas_vmm::backend::{BackendKind, Gauge};
 use fcfaas_vmm::background::blocking;
 
-/// How long a listing waits for rewinds, so that it counts those of answered requests.
+/// How long a listing waits for rewinds, so that it counts the rewinds of answered requests.
 const SETTLING: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +32,6 @@ impl InstanceState {
     pub const ALL: [Self; 3] = [Self::Warm, Self::Pooled, Self::Deduplicated];
 }
 
-/// What an instance is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Activity {
@@ -49,7 +48,7 @@ pub enum Activity {
 pub struct InstanceInfo {
     pub id: String,
     pub function: String,
-    /// If so, `function` is the workflow's name.
+    /// If true, `function` is the workflow's name.
     pub is_workflow: bool,
     pub tenant: String,
     pub version: VersionId,
@@ -57,7 +56,7 @@ pub struct InstanceInfo {
     pub activity: Activity,
     pub backend: BackendKind,
     pub isolation: Isolation,
-    /// How much of its init it shares with other instances and requests.
+    /// How much of init is shared with other instances and requests.
     pub init_shared: Option<Shared>,
     pub tracker: Tracker,
     pub requests: u64,
@@ -65,11 +64,11 @@ pub struct InstanceInfo {
     pub last_rewind_us: u64,
     pub last_rewind_pages: u64,
     pub last_rewind_steps_us: RewindMicros,
-    /// Guest pages that it does not share; when deduplicated, as they were before.
+    /// The guest's unshared memory; for a deduplicated instance, before deduplication.
     pub private_bytes: u64,
-    /// When deduplicated, all that is held for it.
+    /// The memory that a deduplicated instance takes.
     pub stored_bytes: u64,
-    /// Its function's, as a tainted instance is gone at once.
+    /// The whole function's taints by cause, since a tainted instance leaves the table at once.
     pub function_taints: BTreeMap<String, u64>,
 }
 
@@ -92,7 +91,7 @@ impl From<RewindSteps> for RewindMicros {
 }
 
 impl InstanceInfo {
-    /// The host's memory that it takes.
+    /// The host memory that the instance takes.
     pub fn held_bytes(&self) -> u64 {
         match self.state {
             InstanceState::Deduplicated => self.stored_bytes,
@@ -100,7 +99,7 @@ impl InstanceInfo {
         }
     }
 
-    /// What holding it as patches saves.
+    /// The memory that deduplication saves.
     pub fn saved_bytes(&self) -> u64 {
         self.private_bytes.saturating_sub(self.held_bytes())
     }
@@ -108,15 +107,15 @@ impl InstanceInfo {
 
 pub struct RowData {
     pub info: InstanceInfo,
-    /// Set while a guest runs.
+    /// Measures the guest's private memory. Set while the instance has a VMM.
     pub gauge: Option<Gauge>,
 }
 
-/// Rows in the order of their instances' births.
+/// A row for each instance, oldest first.
 #[derive(Clone, Default)]
 pub struct InstanceTable(Arc<Mutex<BTreeMap<u64, watch::Receiver<RowData>>>>);
 
-/// An instance's row, which goes when this is dropped.
+/// An instance's row, which is removed when this handle is dropped.
 pub struct Row {
     table: InstanceTable,
     position: u64,

@@ -1,4 +1,4 @@
-//! Gathers what a guest is made of, and starts one from nothing.
+//! Prepares a guest's root and code images, and boots guests without a snapshot.
 
 use std::collections::HashMap;
 use std::fs;
@@ -39,9 +39,9 @@ pub struct Baselines {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum StartFrom {
     Function,
-    /// It runs init.
+    /// A booted guest, so each instance runs init.
     Base,
-    /// It boots too.
+    /// No snapshot, so each instance boots and runs init.
     Nothing,
 }
 
@@ -59,7 +59,7 @@ pub struct Launcher {
 pub struct Archives {
     pub code: Vec<u8>,
     pub layers: Vec<Vec<u8>>,
-    /// What the function had before this code.
+    /// The function's runtime and handler before this upload.
     pub earlier: Option<Earlier>,
 }
 
@@ -82,7 +82,7 @@ impl Archives {
     }
 }
 
-/// A package that has been opened, and found fit as far as that can tell.
+/// A package that has been unpacked, and has passed the checks that need no guest.
 pub struct Unpacked {
     pub spec: FunctionSpec,
     pub warnings: Vec<String>,
@@ -97,12 +97,11 @@ pub struct Booted {
     pub timings: Timings,
 }
 
-/// What a start from nothing cost.
 #[derive(Debug, Clone, Copy)]
 pub struct Timings {
     /// From launching the guest to its agent's first answer.
     pub boot: Duration,
-    /// Init, warm-up and checkpoint.
+    /// The time for init, the warm-up and the checkpoint.
     pub init: Duration,
 }
 
@@ -144,7 +143,7 @@ impl Launcher {
         Ok(root)
     }
 
-    /// One for each of `runtimes`. It blocks.
+    /// The root image for each of `runtimes`. It blocks.
     pub fn roots(
         &self,
         runtimes: &[RuntimeName],
@@ -212,7 +211,7 @@ impl Launcher {
         Ok(Program { spec, blueprint })
     }
 
-    /// The same for a workflow, given the package of each of its members. It blocks.
+    /// Like [`Self::stage`], for a workflow and the package of each member. It blocks.
     pub fn stage_workflow(
         &self,
         workflow: &Workflow,
@@ -237,7 +236,7 @@ impl Launcher {
         Ok(Program { spec, blueprint })
     }
 
-    /// A VM takes an image of the files.
+    /// The code as the backend needs it: a disk image for a VM, or else the folder itself.
     fn as_code(&self, tree: Staged) -> Result<Arc<Staged>> {
         Ok(Arc::new(match self.backend.kind().is_vm() {
             true => code_drive::written_by(&self.host.scratch, |image| {
@@ -247,7 +246,7 @@ impl Launcher {
         }))
     }
 
-    /// A guest with no function, as a base is. It blocks.
+    /// The blueprint of a guest with no function, such as a base. It blocks.
     pub fn empty_blueprint(&self, shape: Shape, roots: Vec<Arc<Root>>) -> Result<Blueprint> {
         Ok(Blueprint {
             code: Arc::new(code_drive::holding(&self.host.scratch, &[])?),
@@ -287,7 +286,7 @@ impl Launcher {
 }
 
 impl Booted {
-    /// Loads `program` in a guest that has none.
+    /// Loads `program` into an empty guest.
     pub async fn initialise(
         mut guest: Guest,
         boot: Duration,
@@ -309,7 +308,6 @@ impl Booted {
     }
 }
 
-/// A name for a guest.
 pub fn new_instance_id() -> String {
     format!("i-{}", &uuid::Uuid::new_v4().simple().to_string()[..12])
 }

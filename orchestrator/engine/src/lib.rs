@@ -1,4 +1,4 @@
-//! Runs the requests of one function or workflow, whatever it is called by and whoever may call it.
+//! Runs the requests of each function or workflow. It knows nothing of APIs or access control.
 //!
 //! A request goes from the [`scheduler`] to an [`instance`], and on to its [`guest`]. New instances
 //! come from a [`deployment`], which has the [`builder`] make a snapshot from a guest that the

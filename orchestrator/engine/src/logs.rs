@@ -15,7 +15,7 @@ use fcfaas_model::catalog::{Level, Logging, VersionId};
 const KEPT_BYTES: usize = 1 << 20;
 /// A longer line is cut into several.
 const MAX_LINE_BYTES: usize = 64 * 1024;
-/// The end of a request's output that Lambda returns with it.
+/// How much of the end of a request's output Lambda returns with the response.
 const TAIL_BYTES: usize = 4096;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ impl LogLine {
 struct Ring {
     lines: VecDeque<LogLine>,
     bytes: usize,
-    /// How many lines came before the first that is kept.
+    /// How many old lines have been dropped.
     dropped: usize,
 }
 
@@ -91,7 +91,7 @@ impl FunctionLog {
     }
 }
 
-/// A place in a log. It does not keep the log alive.
+/// A position in a log. A reader does not keep the log alive.
 #[derive(Debug)]
 pub struct LogReader {
     ring: watch::Receiver<Ring>,
@@ -99,7 +99,7 @@ pub struct LogReader {
 }
 
 impl LogReader {
-    /// The kept lines that this reader has not had.
+    /// Returns the lines that this reader has not yet taken, and that the log still has.
     pub fn take(&mut self) -> Vec<LogLine> {
         let ring = self.ring.borrow_and_update();
         let seen = self.position.saturating_sub(ring.dropped);
@@ -107,7 +107,7 @@ impl LogReader {
         ring.lines.range(seen..).cloned().collect()
     }
 
-    /// How many lines it has missed since it last took any.
+    /// How many lines were dropped before this reader could take them.
     pub fn missed(&self) -> usize {
         self.ring.borrow().dropped.saturating_sub(self.position)
     }
@@ -131,7 +131,7 @@ pub struct LogWriter {
 }
 
 impl LogWriter {
-    /// One for the same instance and request, whose lines do not mix with this one's.
+    /// A writer for the same instance and request, with its own buffer for unfinished lines.
     pub fn sibling(&self) -> Self {
         let mut sibling = self.log.writer(&self.instance);
         sibling.request_id.clone_from(&self.request_id);
@@ -199,7 +199,7 @@ impl LogWriter {
         ));
     }
 
-    /// Later output is no longer the request's.
+    /// Stops attributing output to the current request.
     pub fn leave_request(&mut self) {
         self.end_line();
         self.request_id = None;
@@ -212,7 +212,7 @@ impl LogWriter {
         self.end_line();
     }
 
-    /// The end of the output since the request, or else the instance, started.
+    /// The end of the output since the latest request began, or else since the instance started.
     pub fn tail(&mut self) -> Vec<u8> {
         self.end_line();
         self.tail.iter().copied().collect()
@@ -242,7 +242,7 @@ impl LogWriter {
     }
 }
 
-/// Whether a line is a JSON record that names a lower level.
+/// Whether `line` is a JSON record whose level is below `least`.
 fn is_below(least: Level, line: &str) -> bool {
     #[derive(Deserialize)]
     struct Record {

@@ -1,4 +1,4 @@
-//! What one deploy's requests cost, and how they failed.
+//! One deployment's metrics: latencies, rewinds and failures.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,7 +29,7 @@ pub struct Meters {
 pub enum Failure {
     /// The function's or the workflow's own error.
     Function,
-    /// A queue, a reservation or the memory budget was full.
+    /// A queue, the reserved concurrency or the memory budget was full.
     Throttled,
     Host,
 }
@@ -72,7 +72,7 @@ impl Meters {
         all.map(|(&start, it)| (start, it.count())).collect()
     }
 
-    /// That of every kind of start together.
+    /// The latency over all kinds of start.
     pub fn latency(&self) -> Latency {
         self.latency_us
             .values()

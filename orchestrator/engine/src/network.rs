@@ -1,4 +1,4 @@
-//! What ties an instance to the world: its network, its credentials, and its calls to this daemon.
+//! An instance's network, its credentials, and its connections to this daemon.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,16 +17,16 @@ use crate::roles::{Role, RoleConfig, Roles};
 use crate::workload::Workload;
 use fcfaas_model::catalog::Settings;
 
-/// Of one instance to this daemon. Each may hold a body that the budget has not seen.
+/// The limit on an instance's connections to this daemon. Each may hold a body outside the budget.
 const MAX_NESTED_CONNECTIONS: usize = 128;
-/// The same for one function in a workflow's instance, over all of its sandboxes.
+/// The limit for one function in a workflow's instance, over all of the function's sandboxes.
 const MAX_MEMBERS_CONNECTIONS: usize = 512;
 
 /// How many functions stand between a request and the client that began it.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Depth(pub u32);
 
-/// That of the request which an instance is running.
+/// The depth of the request that an instance is running.
 #[derive(Clone, Default)]
 pub struct CurrentDepth(Arc<AtomicU32>);
 
@@ -45,7 +45,7 @@ pub struct NestedConnection {
     pub stream: DuplexStream,
     pub tenant: String,
     pub depth: CurrentDepth,
-    /// To be held for as long as it is served.
+    /// Counts towards the instance's limit. Hold it while serving the connection.
     pub place: OwnedSemaphorePermit,
 }
 
@@ -55,7 +55,7 @@ pub struct NetworkRules {
     /// No function can reach these addresses.
     pub denied: Vec<Block>,
     pub api_port: u16,
-    /// The host's functions that functions may name; `None` for any.
+    /// The host's ports that functions may name; `None` for any.
     pub host_ports: Option<Vec<u16>>,
     pub roles: Vec<RoleConfig>,
 }
@@ -63,12 +63,12 @@ pub struct NetworkRules {
 /// Makes each workload's network, within the operator's rules.
 pub struct HostNetwork {
     limits: Limits,
-    /// `None` if functions may name any.
+    /// The host's ports that functions may name; `None` for any.
     host_ports: Option<Vec<u16>>,
     roles: Roles,
-    /// By tenant.
+    /// Each tenant's share of DNS lookups.
     lookups: Mutex<HashMap<String, LookupShare>>,
-    /// Each instance bounds its own connections.
+    /// Unbounded, since each instance limits its own connections.
     nested: mpsc::UnboundedSender<NestedConnection>,
 }
 
@@ -157,7 +157,7 @@ impl HostNetwork {
     }
 }
 
-/// One function's part.
+/// One function's firewall, role and route to the daemon.
 #[derive(Clone)]
 struct FunctionNetwork {
     firewall: Option<Arc<Firewall>>,
@@ -167,16 +167,16 @@ struct FunctionNetwork {
     log: FunctionLog,
 }
 
-/// One workload's part.
+/// Makes the network of each of a workload's instances.
 pub struct WorkloadNetwork {
-    /// A function has one, and a workflow one for each member.
+    /// One entry for a function, or an entry for each member of a workflow.
     functions: Vec<FunctionNetwork>,
     is_shared: bool,
     pub log: FunctionLog,
 }
 
 impl WorkloadNetwork {
-    /// Whether one of its roles has this key now.
+    /// Whether any of the workload's roles currently has this access key.
     pub fn has_key(&self, id: &str) -> bool {
         (self.functions.iter()).any(|function| function.role.credentials().access_key_id == id)
     }
@@ -214,11 +214,11 @@ impl WorkloadNetwork {
     }
 }
 
-/// One instance's part. It can outlast a VMM, and with it the instance's connections do.
+/// One instance's network. It can outlive the VMM, so that its connections stay open.
 pub struct InstanceNetwork {
     pub gateway: Option<Gateway>,
     pub depth: CurrentDepth,
-    /// Each function's, with what the agent has of it.
+    /// Each function's role, with the credentials that the agent was last sent.
     roles: Vec<(Role, Option<Arc<Credentials>>)>,
     is_shared: bool,
 }
@@ -241,7 +241,7 @@ impl InstanceNetwork {
         })
     }
 
-    /// A parked agent has dropped them.
+    /// Has the credentials sent again, as an agent drops them before its guest is saved.
     pub fn forget_credentials(&mut self) {
         self.roles.iter_mut().for_each(|(_, given)| *given = None);
     }
@@ -257,7 +257,7 @@ struct InstanceHooks {
 impl Hooks for InstanceHooks {
     fn serve_api(&self, stream: DuplexStream) {
         let (tenant, depth) = (self.function.tenant.clone(), self.depth.clone());
-        // With no place, or no daemon, dropping the stream closes it.
+        // At the limit, or if the daemon has gone, dropping the stream closes it.
         if let Ok(place) = self.places.clone().try_acquire_owned() {
             let _ = self.function.nested.send(NestedConnection {
                 stream,

@@ -5,14 +5,13 @@ use fcfaas_protocol::FunctionSpec;
 use fcfaas_protocol::workflow::{Capacity, Member};
 use fcfaas_vmm::backend::Blueprint;
 
-/// All that it takes to start a function from nothing.
+/// Everything needed to start a function or a workflow without a snapshot.
 #[derive(Clone)]
 pub struct Program {
     pub spec: Spec,
     pub blueprint: Blueprint,
 }
 
-/// What a guest's agent is to load.
 #[derive(Clone)]
 pub enum Spec {
     Function(Box<FunctionSpec>),

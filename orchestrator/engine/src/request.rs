@@ -12,7 +12,6 @@ use tokio_util::sync::CancellationToken;
 use crate::answer::Piece;
 use crate::workflow::Execution;
 
-/// A request, as a caller gave it.
 #[derive(Default)]
 pub struct Request {
     pub id: String,
@@ -25,16 +24,16 @@ pub struct Request {
     pub qualifier: Option<String>,
     pub wants_log_tail: bool,
     pub wants_phases: bool,
-    /// How many functions stand between it and the client that began it.
+    /// How many functions stand between this request and the client that began the chain.
     pub depth: u32,
     /// Set if the caller takes a response in pieces.
     pub stream: Option<mpsc::Sender<Piece>>,
     pub permit: Option<Permit>,
-    /// Set if a workflow's task made it. It breaks the request off.
+    /// Set if a workflow's task made the request. Cancelling the token aborts the request.
     pub task: Option<CancellationToken>,
-    /// Whether that task could run in its workflow's VM instead.
+    /// Whether the task could run in its workflow's VM instead.
     pub is_spill: bool,
-    /// Set if it is for a workflow.
+    /// Set if the request runs a workflow.
     pub execution: Option<Arc<Execution>>,
 }
 

@@ -23,7 +23,7 @@ pub struct RoleConfig {
     credentials_file: PathBuf,
 }
 
-/// As a `credential_process` prints them, or as they are in an answer of STS.
+/// Credentials as a `credential_process` prints them, or as STS returns them.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Exported {
@@ -38,12 +38,12 @@ struct Exported {
 #[derive(Clone)]
 pub enum Role {
     Mapped(Arc<WatchedFile<Credentials>>),
-    /// An SDK signs even its calls to this daemon, which needs no signature from a guest.
+    /// Placeholder keys. An SDK signs even its calls to this daemon, which ignores the signature.
     Unmapped(Arc<Credentials>),
 }
 
 impl Role {
-    /// The same `Arc` until they change.
+    /// Returns the same `Arc` until the credentials change.
     pub fn credentials(&self) -> Arc<Credentials> {
         match self {
             Self::Mapped(file) => file.get(),
@@ -52,7 +52,7 @@ impl Role {
     }
 }
 
-/// By tenant and role.
+/// The configured roles, by tenant and role name.
 pub struct Roles(HashMap<(String, String), Role>);
 
 impl Roles {
@@ -100,7 +100,7 @@ fn placeholder() -> Arc<Credentials> {
 fn read(path: &Path) -> Result<Credentials> {
     let parse = || {
         let text = fcfaas_package::decode_text(std::fs::read(path)?)?;
-        // The parser's own words could quote a secret.
+        // The parser's message could quote a secret.
         let json: Value = serde_json::from_str(&text)
             .map_err(|error| host_error!("it is not JSON; see line {}", error.line()))?;
         let exported = Exported::deserialize(json.get("Credentials").unwrap_or(&json)).ok();

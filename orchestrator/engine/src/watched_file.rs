@@ -13,9 +13,9 @@ use parking_lot::Mutex;
 /// How soon a file that could not be used is tried again, since the cause may pass.
 const RETRY: Duration = Duration::from_secs(1);
 
-/// `None` if there is no file.
+/// A file's inode, size and change time; `None` if there is no file.
 type Stamp = Option<(u64, u64, i64, i64)>;
-/// Is given what it last made, if anything. Its error is what to use meanwhile.
+/// Reads the file, given the previous value if any. `Err` holds the value to use until a retry.
 type Read<T> = fn(&Path, Option<Arc<T>>) -> Result<Arc<T>, Arc<T>>;
 
 pub struct WatchedFile<T> {

@@ -1,4 +1,4 @@
-//! What an instance runs: a function, or a workflow with its functions.
+//! The code that an instance runs: a function, or a workflow with its functions.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ impl Workload {
         }
     }
 
-    /// Changes with all that its snapshot is made from.
+    /// Changes whenever anything that the snapshot is made from changes.
     pub fn revision(&self) -> &str {
         match self {
             Self::Function(function) => &function.version.revision,
@@ -46,7 +46,7 @@ impl Workload {
         }
     }
 
-    /// That of its snapshot in the store.
+    /// The key of the workload's snapshot in the store.
     pub fn key(&self) -> String {
         match self {
             Self::Function(function) => function.id.key(&function.name),
@@ -65,7 +65,7 @@ impl Workload {
         self.settings().shape()
     }
 
-    /// One for each of its guest's root images.
+    /// The runtime of each of the guest's root images.
     pub fn runtimes(&self) -> Vec<RuntimeName> {
         match self {
             Self::Function(function) => vec![function.runtime()],
@@ -73,7 +73,7 @@ impl Workload {
         }
     }
 
-    /// Keeps its code in the store.
+    /// The leases keep the workload's code in the store.
     pub fn lease(&self, store: &Store) -> Vec<Lease> {
         let versions = match self {
             Self::Function(function) => vec![&function.version],
@@ -83,7 +83,7 @@ impl Workload {
         store.lease_all(&Vec::from_iter(blobs))
     }
 
-    /// Whether the store has this revision of it; `None` if it has none. It blocks.
+    /// Whether the stored record has this revision; `None` if there is no record. It blocks.
     pub fn is_recorded(&self, store: &Store) -> Result<Option<bool>> {
         let key = self.name().to_string();
         Ok(match self {

@@ -30,14 +30,14 @@ use fcfaas_snapshots::{FunctionSnapshot, SnapshotRecord};
 use fcfaas_vmm::backend::BackendKind;
 pub use package::OpenPackage;
 
-/// From this part of its maximum age on, a busy function runs init again in the background.
+/// The fraction of its maximum age at which a busy function runs init again in the background.
 pub const EARLY_RENEWAL: f64 = 0.8;
-/// That of an init which used the network. An environment on Lambda lasts a few hours too.
+/// The maximum age of an init that used the network. Lambda's environments also last a few hours.
 const DEFAULT_MAX_AGE_SECONDS: u32 = 3 * 3600;
-/// One that proves damaged twice is so in the bucket too, and must be built.
+/// A snapshot that proves damaged twice is damaged in the bucket too, and must be rebuilt.
 const MAX_ADOPTIONS: Adoptions = 2;
 
-/// How often a snapshot has been taken from the bucket.
+/// How many times a snapshot has been fetched from the bucket.
 type Adoptions = u8;
 
 /// Makes deployments, and gives each the means to start guests and to keep its snapshot.
@@ -55,13 +55,12 @@ pub struct Deployment {
     pub health: Arc<Mutex<Health>>,
     pub meters: Arc<Mutex<Meters>>,
     factory: DeploymentFactory,
-    /// The snapshot in the store.
     stored: Mutex<Option<Arc<SnapshotRecord>>>,
     /// Made at deploy, and again for the first request after a restart or an unload.
     source: Mutex<Option<Source>>,
-    /// Without a snapshot: what the first init showed.
+    /// The outcome of the first init, if instances are not cloned from a snapshot.
     first_load: OnceLock<Loaded>,
-    /// Held by whoever is making the source.
+    /// Held by the task that is making the source.
     recovering: tokio::sync::Mutex<Adoptions>,
     _code: Vec<Lease>,
 }
@@ -101,7 +100,7 @@ impl DeploymentFactory {
         }
     }
 
-    /// Takes up a recorded version, with its stored snapshot if any. It reads nothing large.
+    /// A deployment of a recorded version, with its stored snapshot if any. Reads nothing large.
     pub fn reopen(&self, workload: Workload, log: FunctionLog) -> Deployment {
         let stored = self.store.get::<SnapshotRecord>(&workload.key());
         let stored = stored
@@ -116,7 +115,7 @@ impl DeploymentFactory {
 }
 
 impl Deployment {
-    /// Moves its output, so far and from now on, to `log`.
+    /// Moves the deployment's past and future output to `log`.
     pub fn logging_to(mut self, log: &FunctionLog) -> Self {
         if !self.log.is_same_as(log) {
             self.log
@@ -139,7 +138,7 @@ impl Deployment {
         self.factory.launcher.clones_functions()
     }
 
-    /// Runs init, and makes the outcome the source.
+    /// Runs init, and keeps the result as the source of new instances.
     pub async fn prove(&self, reservation: &Reservation) -> Result<(Loaded, Timings)> {
         let program = self.factory.stage(&self.workload, reservation).await?;
         self.prove_staged(program, reservation).await
@@ -187,7 +186,7 @@ impl Deployment {
         Ok(booted)
     }
 
-    /// The same version, with init run again.
+    /// A new deployment of the same revision, with init run again.
     pub async fn renewed(&self, reservation: &Reservation) -> Result<Self> {
         let renewed = Self {
             health: self.health.clone(),
@@ -198,7 +197,7 @@ impl Deployment {
         Ok(renewed)
     }
 
-    /// How much of its maximum age it has used up: 0 if it has none, or has not started.
+    /// The source's age as a fraction of its maximum age; 0 with no maximum or no source.
     pub fn staleness(&self) -> f64 {
         match &*self.source.lock() {
             Some(Source::Snapshot(it)) => self.snapshot_staleness(it.initialised, &it.loaded),
@@ -207,7 +206,7 @@ impl Deployment {
         }
     }
 
-    /// One that holds keys which have since been replaced is as good as expired.
+    /// A snapshot that holds AWS keys which have since been replaced counts as expired.
     fn snapshot_staleness(&self, initialised: Timestamp, loaded: &Loaded) -> f64 {
         match loaded
             .held_key_ids
@@ -225,7 +224,7 @@ impl Deployment {
         limit.map_or(0.0, |limit| age / f64::from(limit))
     }
 
-    /// A fork of an instance that keeps its state would copy what its clones must not share.
+    /// Refuses to fork a stateful instance whose init made something that copies must not share.
     pub fn check_forkable(&self) -> Result<(), Rejected> {
         let keeps_state = matches!(self.isolation(), Isolation::None | Isolation::Caller);
         let repeated = self.init().filter(|it| it.shared.repeats_init());
@@ -238,7 +237,7 @@ impl Deployment {
         }
     }
 
-    /// What an init fetched is renewed, whether or not its owner asks.
+    /// An init that used the network gets a default maximum age, as fetched data goes stale.
     pub fn max_age_seconds(&self, has_used_network: bool) -> Option<u32> {
         let default = has_used_network.then_some(DEFAULT_MAX_AGE_SECONDS);
         self.workload.settings().max_age_seconds.or(default)
@@ -252,7 +251,7 @@ impl Deployment {
         }
     }
 
-    /// The size of the snapshot's diff, and what is held for it.
+    /// The size of the snapshot's diff on its base, and the bytes used to hold the snapshot.
     pub fn snapshot_bytes(&self) -> (u64, u64) {
         match (self.snapshot(), self.stored_snapshot()) {
             (Some(held), _) => (held.diff_bytes(), held.stored_bytes()),
@@ -261,7 +260,7 @@ impl Deployment {
         }
     }
 
-    /// What its latest init showed or, if none has run here, what its deploy's did.
+    /// The findings of the latest init on this host, or else of the init at deploy.
     pub fn init(&self) -> Option<InitInfo> {
         let (held, stored) = (self.snapshot(), self.stored_snapshot());
         let loaded = held.as_ref().map(|it| &it.loaded);
@@ -273,7 +272,7 @@ impl Deployment {
         }
     }
 
-    /// What its instances get, as far as init has shown.
+    /// The isolation that instances get, given whether init showed that they can be rewound.
     pub fn isolation(&self) -> Isolation {
         let can_rewind = self.init().is_none_or(|it| it.can_rewind);
         self.workload.settings().isolation.granted(can_rewind)
@@ -283,15 +282,14 @@ impl Deployment {
         self.stored.lock().clone()
     }
 
-    /// What must be reserved for an instance while it runs.
+    /// The memory to reserve for a running instance.
     pub fn running_bytes(&self) -> u64 {
         let backend = &self.factory.launcher.backend;
         backend.running_bytes(self.workload.shape())
     }
 
-    /// Where instances come from, and what the caller had to wait for, if anything.
-    /// Only the caller that makes the source has its `reservation` grown, so those that wait
-    /// for it need hold nothing.
+    /// Returns the source of new instances, and the kind of slow start if the caller had to wait.
+    /// Only the caller that makes the source grows its `reservation`, so waiters hold no memory.
     pub async fn source(&self, reservation: &Reservation) -> Result<(Source, Option<Start>)> {
         if let Some(source) = self.sound_source() {
             return Ok((source, None));
@@ -306,7 +304,7 @@ impl Deployment {
         Ok((source, Some(start)))
     }
 
-    /// Forgets a damaged snapshot, here and in the store.
+    /// The source, if any. A damaged snapshot is forgotten, along with its stored record.
     fn sound_source(&self) -> Option<Source> {
         let mut source = self.source.lock();
         if matches!(&*source, Some(Source::Snapshot(snapshot)) if snapshot.is_damaged()) {
@@ -315,7 +313,7 @@ impl Deployment {
         source.clone()
     }
 
-    /// Keeps the snapshot in the store alone, if it is there.
+    /// Drops the snapshot from memory, if the store has it.
     pub async fn unload(&self) {
         let is_stored = self.stored.lock().is_some();
         let is_snapshot = |source: &mut Source| matches!(source, Source::Snapshot(_));
@@ -327,7 +325,7 @@ impl Deployment {
     }
 }
 
-/// What a function's author should know.
+/// The warnings from an init, for the function's author.
 pub fn warnings(loaded: &Loaded) -> Vec<String> {
     const MAX_WARNINGS: usize = 32;
     let refusal = match &loaded.checkpoint {

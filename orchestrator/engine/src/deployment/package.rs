@@ -1,4 +1,4 @@
-//! A version on its way from the store's archives to a proved deployment.
+//! Unpacks a version's archives, and runs its first init.
 
 use fcfaas_model::{Error, Result, require};
 use fcfaas_package::Earlier;
@@ -16,7 +16,7 @@ use fcfaas_vmm::background::blocking;
 
 /// A version whose package has been opened, and whose init has not run.
 pub struct OpenPackage {
-    /// With its runtime and handler filled in.
+    /// The version, with its runtime and handler filled in.
     pub function: FunctionVersion,
     unpacked: Unpacked,
     unpacked_bytes: u64,
@@ -25,7 +25,7 @@ pub struct OpenPackage {
 }
 
 impl OpenPackage {
-    /// `reservation`, which no guest may be using, grows for as long as this takes.
+    /// `reservation` grows while the package is unpacked, and must not be in use by a guest.
     pub async fn open(
         factory: &DeploymentFactory,
         mut function: FunctionVersion,
@@ -83,7 +83,7 @@ impl OpenPackage {
         (spec.snap_start, spec.logging) =
             (version.has_snap_start(), version.logging().for_runtime());
         version.settings.runtime = Some(spec.runtime).filter(|_| !version.code.is_image);
-        // An image names its own, and the next image may name another.
+        // An image names its own handler, and the next image may name another.
         if !version.code.is_image {
             version.settings.handler = Some(spec.handler.clone());
         }
@@ -96,7 +96,7 @@ impl OpenPackage {
         })
     }
 
-    /// What [`Self::prove`] needs.
+    /// The memory that [`Self::prove`] needs.
     pub fn running_bytes(&self) -> u64 {
         self.factory
             .launcher
@@ -157,7 +157,7 @@ impl DeploymentFactory {
     }
 }
 
-/// The image is as large as the files, and no guest runs yet.
+/// Runs `stage` with `bytes` reserved for the code image. No guest uses `reservation` yet.
 async fn with_room_for_image(
     bytes: u64,
     reservation: &Reservation,

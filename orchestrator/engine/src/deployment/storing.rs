@@ -1,4 +1,4 @@
-//! A deployment's snapshot into the store and the bucket, and out of them again.
+//! Writes a deployment's snapshot to the store and the bucket, and reads it back.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ impl Deployment {
             .await;
     }
 
-    /// Lets the other hosts on a bucket have its snapshot. A failure costs each a rebuild.
+    /// Uploads the snapshot for the other hosts on the bucket. A failure costs each a rebuild.
     pub fn offer(&self) -> impl Future<Output = ()> + use<> {
         self.offer_snapshot(self.snapshot())
     }
@@ -53,7 +53,7 @@ impl Deployment {
             }
             let record = put(&key)?;
             if workload.is_recorded(store)?.is_none() {
-                // It was deleted meanwhile.
+                // The version or workflow was deleted meanwhile.
                 store.remove(Table::Snapshots, &key)?;
             }
             Ok(Some(record))
@@ -113,7 +113,7 @@ impl Deployment {
         }
     }
 
-    /// Takes another host's snapshot, unless it is itself due to be made afresh.
+    /// Takes another host's snapshot, unless that snapshot is due for renewal.
     async fn adopt(&self) -> Result<Option<Arc<FunctionSnapshot>>> {
         let offered = self.factory.builder.offered(&self.workload).await?;
         let Some(record) = offered

@@ -1,4 +1,4 @@
-//! One execution's part of the conversation, as far as its ending.
+//! The messages exchanged with a guest during one execution.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -15,7 +15,7 @@ use crate::request::Request;
 use crate::workflow::Execution;
 
 impl Guest {
-    /// Runs an execution, which is told how it ended. [`Self::settle`] must follow.
+    /// Runs an execution, and records its ending in `execution`. [`Self::settle`] must follow.
     pub async fn execute(
         &mut self,
         request: &Request,
@@ -79,7 +79,7 @@ impl Guest {
                     continue;
                 }
                 frame = self.next() => frame?,
-                // Last, so that a host which was itself held up reads what has come first.
+                // Last, so that a host that was itself delayed reads waiting frames first.
                 () = &mut silent => bail!("the guest did not answer in {patience:?}"),
             };
             silent.as_mut().reset(Instant::now() + patience);
@@ -91,7 +91,7 @@ impl Guest {
                         (call.number, execution.call(call, frame.payload.into()));
                     let task = calls.spawn(async move { (number, answer.await) });
                     let is_new = by_number.insert(number, task).is_none();
-                    // Answers that it has not read count, though it may have abandoned as many.
+                    // Unread answers count too, except the `MAX_CALLS` that may be abandoned.
                     let unread = self.channel.unsent_frames().saturating_sub(MAX_CALLS);
                     ensure!(
                         is_new && by_number.len() + unread <= MAX_CALLS,

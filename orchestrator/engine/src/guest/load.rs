@@ -1,4 +1,4 @@
-//! The conversation that gives a guest its function or its workflow.
+//! The messages that load a function or a workflow into a guest.
 
 use std::time::Duration;
 

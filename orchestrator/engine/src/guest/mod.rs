@@ -27,16 +27,16 @@ use fcfaas_vmm::channel::Channel;
 use fcfaas_vmm::phases::{self, Phase};
 use sandbox_logs::SandboxLogs;
 
-/// What a function's guest may send besides its response, from one request to the next. An agent
-/// passes on at most half as much.
+/// The limit on a guest's output other than its response, from one request to the next. An honest
+/// agent sends at most half as much.
 const MAX_CHATTER_BYTES: usize = 4 << 20;
-/// How long past a time-out an agent may take to say so.
+/// How long after a time-out an agent may take to report it.
 const GRACE: Duration = Duration::from_secs(30);
 
-/// The longest that the part of init which is not shared may take, with a second try.
+/// The time limit on the unshared part of init, including a second try.
 const LATE_INIT_TIME: Duration = INIT_TIMEOUT.saturating_mul(3);
 
-/// How a guest stands once a request is behind it.
+/// A guest's state after a request and any rewind.
 #[derive(Debug)]
 pub enum Settled {
     Ready(Option<RewindReport>),
@@ -47,25 +47,25 @@ pub struct Guest {
     pub machine: Box<dyn Machine>,
     channel: Channel,
     is_welcomed: bool,
-    /// Whether the latest request is the last that the host said, and has had no answer at all.
+    /// Whether the host's last message was a request, and the guest has not reacted to it.
     is_unacknowledged: bool,
-    /// Whether it is in an init, and so is frozen if it falls silent.
+    /// Whether the guest is in an init, during which silence means that it has hung.
     owes_pulses: bool,
-    /// `None` in steps that run many handlers, which only their deadlines bound.
+    /// Bytes of output still allowed. `None` in steps with many handlers, which deadlines bound.
     chatter_left: Option<usize>,
-    /// That of a request which has yet to settle.
+    /// The deadline of the request that has yet to settle.
     deadline: Option<Instant>,
-    /// When it was last told the time.
+    /// When the guest was last told the time.
     clock_set: Instant,
-    /// `None` while it has no function.
+    /// `None` while the guest has no function.
     network: Option<InstanceNetwork>,
     pub log: LogWriter,
-    /// Empty unless it has run a workflow's execution.
+    /// Empty unless the guest has run a workflow's execution.
     sandbox_logs: SandboxLogs,
 }
 
 impl Guest {
-    /// The greeting goes out with whatever is asked first, which saves a round trip.
+    /// Queues the greeting to go out with the first real message, which saves a round trip.
     pub fn greet(started: Started, log: LogWriter) -> Result<Self> {
         let mut guest = Self {
             machine: started.machine,
@@ -84,7 +84,6 @@ impl Guest {
         Ok(guest)
     }
 
-    /// Runs a guest that has just been loaded.
     pub async fn resume(mut machine: Box<dyn Machine>, log: LogWriter) -> Result<Self> {
         let channel = machine.resume().await?.context("the VMM gave no channel")?;
         phases::ended(Phase::Resume);
@@ -113,14 +112,14 @@ impl Guest {
         .await
     }
 
-    /// How much of its memory it shares with no other guest.
+    /// The guest's memory that no other guest shares.
     pub async fn private_bytes(&self) -> u64 {
         let gauge = self.machine.gauge();
         let read = tokio::task::spawn_blocking(move || gauge()).await;
         read.ok().flatten().unwrap_or(0)
     }
 
-    /// Has the function's generators reseeded before its next request.
+    /// Has the function's random number generators reseeded before its next request.
     pub fn diverge(&mut self) -> Result<()> {
         self.channel.queue(&HostMessage::Diverge)
     }
@@ -130,7 +129,7 @@ impl Guest {
         self.settle_showing(&AtomicBool::default()).await
     }
 
-    /// The same. `runs_function` says meanwhile whether the wait is for the function's own code.
+    /// Like [`Self::settle`], but sets `runs_function` while waiting for the function's own code.
     pub async fn settle_showing(&mut self, runs_function: &AtomicBool) -> Result<Settled> {
         // A runtime may work on after its response, within its time-out.
         let left = self
@@ -139,7 +138,7 @@ impl Guest {
             .map(|it| it.saturating_duration_since(Instant::now()));
         let mut limit = self.patience().max(left.unwrap_or_default() + self.grace());
         let mut step = "finish the request";
-        // Each may come once, in this order.
+        // Each of these statuses may come once, in this order.
         let mut to_come = [Status::Rewinding, Status::Initialising].into_iter();
         runs_function.store(true, Ordering::Relaxed);
         let settled = loop {
@@ -153,7 +152,7 @@ impl Guest {
             (step, limit) = match status.await {
                 Ok(Status::Ready(report)) => break Ok(Settled::Ready(report)),
                 Ok(Status::Tainted(cause)) => break Ok(Settled::Tainted(brief(&cause))),
-                // The next request may be waiting, and what is left of the time-out no longer counts.
+                // The next request may be waiting, so the rest of the time-out no longer applies.
                 Ok(Status::Rewinding) => {
                     runs_function.store(false, Ordering::Relaxed);
                     ("rewind", self.patience())
@@ -180,14 +179,13 @@ impl Guest {
         self.settle().await
     }
 
-    /// Runs what is left of init.
+    /// Runs the part of init that the snapshot does not include.
     pub async fn finish_init(&mut self) -> Result<Settled> {
         self.channel.queue(&HostMessage::FinishInit)?;
         self.settle().await
     }
 
-    /// Collects an idle guest's output, and returns, with the reason, only if it is lost.
-    /// Cancelling it loses nothing.
+    /// Logs an idle guest's output until the guest is lost, and returns the reason. Cancel-safe.
     pub async fn watch(&mut self) -> String {
         self.chatter_left.get_or_insert(MAX_CHATTER_BYTES);
         loop {
@@ -199,17 +197,16 @@ impl Guest {
                 Ok(frame) => return out_of_turn(frame.message).to_string(),
                 Err(error) => return format!("{error}"),
             }
-            // Whatever waits beside this must get its turn, even in a flood.
+            // Lets other futures run, even during a flood of output.
             tokio::task::yield_now().await;
         }
     }
 
-    /// Ends the guest, and waits until nothing of it is left.
     pub async fn end(mut self) {
         self.machine.process().end().await;
     }
 
-    /// Ends a guest that has failed a request, and tells whether that certainly never began.
+    /// Ends a guest that has failed a request. True if the request certainly never began.
     pub async fn end_and_find_unbegun(&mut self) -> bool {
         let limit = self.grace();
         self.is_unacknowledged
@@ -225,7 +222,7 @@ impl Guest {
         self.patience().min(GRACE)
     }
 
-    /// Offers frames to `accept`, which takes one, lets it pass, or gives it back as wrong.
+    /// Passes frames to `accept`, which returns a result, `None` to go on, or a wrong message.
     async fn wait<T>(
         &mut self,
         step: &str,
@@ -270,7 +267,7 @@ impl Guest {
         received.map_err(|_| host_error!("the guest was silent for {limit:?}"))?
     }
 
-    /// The next frame that is not output.
+    /// The next frame that is not log output or a pulse.
     async fn next(&mut self) -> Result<Frame<GuestMessage>> {
         loop {
             let frame = match self.owes_pulses {

@@ -1,4 +1,4 @@
-//! A guest's network, credentials and clock, which follow it as it stops and runs.
+//! Keeps a guest's network, credentials and clock up to date as the guest stops and resumes.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,18 +10,17 @@ use tokio::time::Instant;
 use super::Guest;
 use crate::network::InstanceNetwork;
 
-/// A guest's clock drifts, and does not hear when the host's is corrected.
+/// How often a guest's clock is set, since it drifts and misses corrections to the host's clock.
 const CLOCK_PERIOD: Duration = Duration::from_secs(10);
 
 impl Guest {
-    /// Only for a guest that runs. A frame that reached a VM earlier would meet the rings of
-    /// its snapshot's parent.
+    /// Only for a running guest. A frame sent earlier would land in the virtio rings as the
+    /// snapshot's original VM left them.
     pub fn attach_network(&mut self, network: InstanceNetwork) -> Result<()> {
         self.network = Some(network);
         self.connect()
     }
 
-    /// Takes back a saved guest's.
     pub fn detach_network(&mut self) -> Option<InstanceNetwork> {
         self.network.take()
     }
@@ -37,7 +36,7 @@ impl Guest {
         self.renew_credentials()
     }
 
-    /// Takes in what the guest has sent, and sends it nothing more.
+    /// Processes the frames that the guest has sent, and sends it no more.
     pub async fn disconnect(&mut self) {
         if let Some(gateway) = self.gateway() {
             gateway.detach().await;
@@ -47,7 +46,7 @@ impl Guest {
             .for_each(InstanceNetwork::forget_credentials);
     }
 
-    /// Before a request that is this deep in a chain of calls.
+    /// Refreshes the call depth, the clock and the credentials before a request.
     pub(super) fn update_network(&mut self, depth: u32) -> Result<()> {
         self.network
             .iter()

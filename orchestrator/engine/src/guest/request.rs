@@ -1,4 +1,4 @@
-//! One request's part of the conversation, as far as its response.
+//! The messages exchanged with a guest from a request to its response.
 
 use std::time::Duration;
 
@@ -15,8 +15,7 @@ const FELL_BEHIND: &str = r#"{"errorType":"Sandbox.Timedout","errorMessage":"The
 
 impl Guest {
     /// Runs one request as far as its response. [`Self::settle`] must follow.
-    ///
-    /// A slow reader of a stream holds the function back, but not past its time-out.
+    /// A slow reader of a stream holds the function back, but not past the function's time-out.
     pub async fn invoke(
         &mut self,
         request: &mut Request,
@@ -35,7 +34,7 @@ impl Guest {
         (self.is_unacknowledged, self.deadline) = (true, Some(deadline));
         self.chatter_left = Some(MAX_CHATTER_BYTES);
         let (mut streamed, mut has_fallen_behind) = (None, false);
-        // A guest may put the time-out off once, for the rest of its init.
+        // A guest may extend the time-out once, to finish its init.
         let (mut may_initialise, mut is_initialising) = (true, false);
         let mut task = request.task.as_ref();
         loop {
@@ -67,7 +66,7 @@ impl Guest {
                 self.channel.queue(&HostMessage::Cancel)?;
                 continue;
             };
-            // It can no longer go to another instance, and may be megabytes.
+            // The request can no longer go to another instance, so free its possibly large event.
             request.event = Bytes::new();
             if let GuestMessage::Status(status) = frame.message {
                 is_initialising = status == Status::Initialising;
@@ -98,7 +97,7 @@ impl Guest {
                 *total <= MAX_STREAM_BYTES + 1,
                 "the guest streamed too much"
             );
-            // One that has hung up misses nothing.
+            // If the reader has hung up, the send fails at once, which is not falling behind.
             has_fallen_behind =
                 has_fallen_behind || timeout_at(deadline, pieces.send(piece)).await.is_err();
         }

@@ -13,14 +13,14 @@ use fcfaas_model::text::brief;
 
 #[derive(Default)]
 pub(super) struct SandboxLogs {
-    /// With the id of its instance.
+    /// The workflow, and the id of the instance that runs it.
     workflow: Option<(Arc<Workflow>, String)>,
     logs: HashMap<Station, SandboxLog>,
 }
 
 pub(super) struct SandboxLog {
     writer: LogWriter,
-    /// Into the workflow's log, once the task that is running has had output.
+    /// Copies the running task's output to the workflow's log. Made at the first output.
     echo: Option<LogWriter>,
     version: VersionId,
     memory_mb: u32,

@@ -1,4 +1,4 @@
-//! Stopping a guest to read its state, and letting it run on.
+//! Stops a guest to read its state, and resumes it.
 
 use fcfaas_model::Result;
 use fcfaas_network::Gateway;
@@ -20,7 +20,7 @@ impl Guest {
         self.save_parked().await
     }
 
-    /// The same for a function's snapshot, whose clones could not share a connection.
+    /// Like [`Self::save`], but first resets TCP connections, which clones could not share.
     pub async fn save_disconnected(&mut self) -> Result<Saved> {
         self.park().await?;
         OptionFuture::from(self.gateway().map(Gateway::reset_all)).await;
@@ -44,7 +44,7 @@ impl Guest {
         self.machine.save().await
     }
 
-    /// Runs a guest that has just been saved.
+    /// Resumes a guest that has just been saved.
     pub async fn carry_on(&mut self) -> Result<()> {
         if let Some(stream) = self.machine.resume().await? {
             self.channel = Channel::new(stream)?;

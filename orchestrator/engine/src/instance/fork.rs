@@ -12,19 +12,19 @@ use crate::launcher::new_instance_id;
 use fcfaas_memory::budget::{Budget, Reservation};
 use fcfaas_snapshots::{ForkPoint, FunctionSnapshot};
 
-/// An instance as it was at one moment.
+/// An instance's state at one moment, from which children start.
 pub struct Fork {
     point: ForkPoint,
     budget: Arc<Budget>,
     deployment: Arc<Deployment>,
     snapshot: Arc<FunctionSnapshot>,
     holds_state_of: Option<String>,
-    /// Of the parent's connections, which stay the parent's.
+    /// TCP resets for the parent's connections, which a child must not use.
     resets: Option<Resets>,
 }
 
 impl Warm {
-    /// Reserves what [`Self::fork`] takes: a copy of its pages, and a file for the children.
+    /// Reserves memory for [`Self::fork`]: a copy of the guest's pages, and the children's file.
     pub async fn room_to_fork(&mut self) -> Result<Arc<Reservation>> {
         let snapshot = self.core.snapshot.clone().context("there is no snapshot")?;
         let private_bytes = self.guest.private_bytes().await;

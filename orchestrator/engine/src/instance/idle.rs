@@ -1,4 +1,4 @@
-//! From a warm instance to patches, and back.
+//! Deduplicates a warm instance into patches, and wakes it again.
 
 use std::sync::Arc;
 
@@ -12,10 +12,10 @@ use fcfaas_snapshots::InstanceSnapshot;
 use fcfaas_vmm::backend::Saved;
 use fcfaas_vmm::background::blocking;
 
-/// Below this, a scrub would write about as many new pages as it could clear.
+/// Below this size, zeroing freed memory would dirty about as many pages as it could clear.
 const WORTH_A_SCRUB_BYTES: u64 = 16 << 20;
 
-/// An instance whose state has been read. Its VMM waits, in case a request comes.
+/// A stopped instance whose state has been read. Its VMM stays, in case a request comes.
 pub struct Frozen {
     warm: Warm,
     room: RoomToFreeze,
@@ -27,7 +27,7 @@ pub struct Deduplicated {
     snapshot: InstanceSnapshot,
 }
 
-/// The memory that a deduplication takes for a moment.
+/// The memory that is reserved for the duration of a deduplication.
 pub struct RoomToFreeze {
     private_bytes: u64,
     scrubbed_bytes: u64,
@@ -35,14 +35,14 @@ pub struct RoomToFreeze {
 }
 
 impl Warm {
-    /// `None` if the budget has none, even without a scrub.
+    /// Reserves memory for [`Self::freeze`]. `None` if there is too little, even without a scrub.
     pub async fn room_to_freeze(&mut self) -> Option<RoomToFreeze> {
         let private_bytes = self.guest.private_bytes().await;
         let held = self.guest.machine.held_gauge()().unwrap_or(u64::MAX);
         let unused = self.reservation.bytes().saturating_sub(held);
         let function = self.core.snapshot.as_ref()?;
         let with_scrub_of = |scrubbed_bytes: u64| {
-            // The scrub's pages, and a copy of all; and its function's, if they must be decoded.
+            // Room for the scrubbed pages, a copy of all pages, and the function's decoded diff.
             let needed = self.saving_bytes(private_bytes + scrubbed_bytes)
                 + scrubbed_bytes
                 + function.diff_bytes();
@@ -57,7 +57,7 @@ impl Warm {
         scrub.and_then(with_scrub_of).or_else(|| with_scrub_of(0))
     }
 
-    /// Stops the guest. The future makes its patches, until it is dropped.
+    /// Stops the guest. The returned future makes the patches; dropping it cancels the work.
     pub async fn freeze(
         mut self,
         room: RoomToFreeze,
@@ -76,7 +76,7 @@ impl Warm {
         private_bytes + inherited.map_or(0, |it| private_bytes + it.bytes())
     }
 
-    /// Stops the guest, and reads all in which it differs from its function's snapshot.
+    /// Stops the guest, and reads every page that differs from its function's snapshot.
     pub(super) async fn save(&mut self) -> Result<Saved> {
         let mut saved = self.guest.save().await?;
         let Some(inheritance) = self.inheritance.clone() else {
@@ -89,7 +89,6 @@ impl Warm {
         .await
     }
 
-    /// Lets a saved guest run on.
     pub(super) async fn carry_on(mut self) -> Result<Self> {
         self.guest.carry_on().await?;
         self.welcome().await
@@ -101,7 +100,7 @@ impl Frozen {
         self.warm.carry_on().await
     }
 
-    /// The guest is of no more use, and the caller's to end.
+    /// Swaps the guest for its patches. The caller must end the returned guest.
     pub fn replace_with(self, snapshot: InstanceSnapshot) -> (Deduplicated, Guest) {
         let Warm {
             mut core,
@@ -136,7 +135,7 @@ impl Deduplicated {
         let Self { core, snapshot } = self;
         core.row.set_activity(Activity::Waking);
         let vm = snapshot.load(&core.id, &reservation).await?;
-        // Until the guest has shown life, its request can still go to a clone.
+        // Wait for the guest to answer, so that the request can go to a clone if waking fails.
         Warm::resume(core, vm.machine, reservation)
             .await?
             .welcome()

@@ -25,21 +25,21 @@ pub use idle::Deduplicated;
 pub use pooled::Pooled;
 pub use warm::{Answered, Warm};
 
-/// What stays the same from one state to the next.
+/// The part of an instance that is kept when it changes state.
 pub struct InstanceCore {
     pub id: String,
     deployment: Arc<Deployment>,
-    /// The one that it came from, which its deployment may since have rebuilt.
+    /// The snapshot that the instance came from. The deployment may since have built another.
     snapshot: Option<Arc<FunctionSnapshot>>,
     isolation: Isolation,
-    /// `None` if it shares nothing with another instance or request in any case.
+    /// How much of init is shared. `None` if instances and requests share nothing anyway.
     shared: Option<Shared>,
     row: Row,
-    /// Under `caller`, whose requests have not been undone.
+    /// Under `caller` isolation, the caller whose requests have not been rewound.
     holds_state_of: Option<String>,
-    /// What the latest request imported.
+    /// The modules that the latest request imported.
     imported: Option<String>,
-    /// While it is deduplicated, the connections that its init and its requests left open.
+    /// Keeps the instance's open connections while it is deduplicated.
     network: Option<InstanceNetwork>,
 }
 
@@ -103,12 +103,11 @@ impl InstanceCore {
         }
     }
 
-    /// Whether it remembers requests, which a fresh clone would not.
+    /// Whether the instance keeps state from earlier requests, which a new clone would lack.
     pub fn has_state(&self) -> bool {
         self.isolation == Isolation::None || self.holds_state_of.is_some()
     }
 
-    /// Whether it may have connections open between requests.
     fn may_hold_connections(&self) -> bool {
         let has_hooks = match &self.deployment.workload {
             Workload::Function(function) => function.version.has_snap_start(),
@@ -119,7 +118,7 @@ impl InstanceCore {
         self.has_state() || has_hooks || self.shared.is_some_and(Shared::repeats_init)
     }
 
-    /// Whether there is a snapshot to hold it against.
+    /// Deduplication needs a snapshot to make patches against.
     pub fn can_deduplicate(&self) -> bool {
         self.snapshot.is_some()
     }

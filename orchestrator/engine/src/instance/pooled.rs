@@ -18,7 +18,7 @@ pub struct Pooled {
 }
 
 impl Pooled {
-    /// `reservation` must cover a running guest, and is then cut to what this one holds.
+    /// `reservation` must cover a running guest, and is cut to the memory that the VMM holds.
     pub async fn load(
         deployment: &Arc<Deployment>,
         snapshot: Arc<FunctionSnapshot>,
@@ -44,13 +44,12 @@ impl Pooled {
         })
     }
 
-    /// Its reservation must cover a running guest again.
+    /// The reservation must first be grown to cover a running guest.
     pub async fn resume(self) -> Result<Warm> {
         self.core.row.set_activity(Activity::Busy);
         Warm::resume(self.core, self.vm.machine, self.reservation).await
     }
 
-    /// Ends the VMM, and waits until nothing of it is left.
     pub async fn end(self) {
         let mut machine = self.vm.machine;
         drop(self.core);

@@ -28,7 +28,7 @@ pub struct Warm {
     pub core: InstanceCore,
     pub reservation: Arc<Reservation>,
     pub(super) guest: Guest,
-    /// What it shares with the other children of a fork.
+    /// The memory shared with the other children of a fork.
     pub(super) inheritance: Option<Arc<Inheritance>>,
 }
 
@@ -40,7 +40,7 @@ pub struct Answered {
 }
 
 impl Warm {
-    /// Starts a new instance. `reservation` grows to what that needs.
+    /// Starts a new instance, and grows `reservation` as needed.
     pub async fn start(
         deployment: &Arc<Deployment>,
         table: &InstanceTable,
@@ -63,7 +63,7 @@ impl Warm {
             .grow_further_to(snapshot.loading_bytes(0))
             .await?;
         let vm = match snapshot.load(&id, &reservation).await {
-            // Asking for the source again rebuilds it. What was just built is not tried twice.
+            // Starting again rebuilds the snapshot. A snapshot that was just built gets no retry.
             Err(error) if snapshot.is_damaged() && recovery != Some(Start::Boot) => {
                 let function = deployment.workload.name();
                 tracing::warn!(%function, "rebuilding the snapshot: {error}");
@@ -116,7 +116,7 @@ impl Warm {
         }
     }
 
-    /// Waits for a sign of life from a guest that has no request to show it by.
+    /// Waits for the agent's first answer, when no request will show that the guest is alive.
     pub async fn welcome(mut self) -> Result<Self> {
         self.guest.welcome().await?;
         phases::ended(Phase::Guest);
@@ -124,7 +124,7 @@ impl Warm {
         Ok(self)
     }
 
-    /// Runs what is left of init, for a guest that is started ahead of its first request.
+    /// Finishes init in a guest that is started ahead of its first request.
     pub async fn finish_init(mut self) -> Result<Self> {
         self.guest.welcome().await?;
         let settled = self.guest.finish_init().await?;
@@ -132,11 +132,11 @@ impl Warm {
         Ok(self)
     }
 
-    /// Gives back what it reserved and did not use, unless its code may run on and use it.
+    /// Shrinks the reservation to the memory in use, unless the function's code may still run.
     pub async fn rest(&mut self) {
         if self.core.isolation.rewinds() && !self.core.has_state() {
             let (gauge, reservation) = (self.guest.machine.held_gauge(), self.reservation.clone());
-            // Both read procfs, which may wait for a process's lock on its memory.
+            // Both calls read procfs, which may wait for a process's lock on its memory.
             let settle = move || gauge().map(|held| reservation.settle_at(held));
             let _ = tokio::task::spawn_blocking(settle).await;
         }
@@ -221,12 +221,10 @@ impl Warm {
         ))
     }
 
-    /// Returns, with the reason, only if the idle guest is lost.
     pub async fn watch(&mut self) -> String {
         self.guest.watch().await
     }
 
-    /// Ends the guest, and waits until nothing of it is left.
     pub async fn end(self) {
         self.guest.end().await;
     }
@@ -250,7 +248,7 @@ impl Warm {
             } = &self.core;
             deployment.meters.lock().count_rewind(&report);
             let mut health = deployment.health.lock();
-            // The advice is to warm up, which a function that shares less does not.
+            // The advice is to add a warm-up, which runs only if the whole init is shared.
             if *shared == Some(Shared::Whole)
                 && let Some(advice) = health.note_waste(imported.as_deref(), report.discarded_pages)
             {

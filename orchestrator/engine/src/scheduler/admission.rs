@@ -1,42 +1,42 @@
-//! Which slot a request goes to. No I/O and no clock, so it is tested by itself.
+//! Assigns requests to slots. No I/O and no clock, so it can be tested alone.
 //!
 //! A slot runs one request at a time, in whatever instance it has or can get.
 //!
-//! A function may be waiting for one that it called. So that such a chain cannot deadlock, a
-//! request that is deeper than all that run goes past the limit, and the deepest goes first.
+//! A function may be waiting for a function that it called. To prevent deadlock, a request deeper
+//! than all running requests may exceed the limit, and the deepest waiting request goes first.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 
 pub type SlotId = u64;
 
-/// What a free slot's next request would pay, dearest first.
+/// How ready a free slot is for a request, slowest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Readiness {
     Deduplicated,
-    /// A request calls that off, and the same VM runs on.
+    /// A request cancels the deduplication, and the same VM runs on.
     Deduplicating,
-    /// It has answered and may be rewinding. That mostly ends far sooner than a clone would.
+    /// The instance has answered and may be rewinding, which is usually far quicker than a clone.
     Settling,
     Warm,
 }
 
 pub trait Job {
-    /// A caller's requests prefer the slot that has its state.
+    /// A caller's requests prefer the slot that has the caller's state.
     fn caller(&self) -> Option<&str>;
-    /// Whether nobody waits for its answer.
+    /// Whether nobody waits for the answer.
     fn is_abandoned(&self) -> bool;
-    /// How many functions stand between it and the client that began it.
+    /// How many functions stand between the request and the client that began the chain.
     fn depth(&self) -> u32;
-    /// Whether it can run elsewhere, and so neither waits nor makes others wait.
+    /// Whether the request can run elsewhere, and so must neither wait nor make others wait.
     fn is_optional(&self) -> bool;
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decision<J> {
-    /// Run it in this slot, which was free.
+    /// Run the job in this slot, which was free.
     Reuse(SlotId, J),
-    /// Run it in this new slot.
+    /// Run the job in this new slot.
     Open(SlotId, J),
     Queued,
     Refused(J),
@@ -53,10 +53,10 @@ struct FreeSlot {
 pub struct Admission<J> {
     max_slots: usize,
     max_queue: usize,
-    /// With the depth of each one's request.
+    /// The busy slots, each with the depth of its request.
     busy: HashMap<SlotId, u32>,
     next_id: SlotId,
-    /// The most recently freed is last, and wins ties, so that the others can go idle.
+    /// The most recently freed slot is last and wins ties, so that the other slots can go idle.
     free: Vec<FreeSlot>,
     queue: VecDeque<J>,
 }
@@ -101,7 +101,7 @@ impl<J: Job> Admission<J> {
         Decision::Queued
     }
 
-    /// A new slot, which is busy, unless there are as many as there may be.
+    /// Opens a busy slot, unless the limit on slots is reached.
     pub fn open(&mut self) -> Option<SlotId> {
         (self.room() > 0).then(|| self.open_at(0))
     }
@@ -122,7 +122,6 @@ impl<J: Job> Admission<J> {
             .saturating_sub(self.busy.len() + self.free.len())
     }
 
-    /// Requests that run or wait.
     pub fn in_flight(&self) -> usize {
         self.busy.len() + self.queue.len()
     }
@@ -137,7 +136,7 @@ impl<J: Job> Admission<J> {
         slot.map(|slot| slot.readiness)
     }
 
-    /// A busy slot has answered `last_caller`. It gets the next request, or is free.
+    /// Frees a slot that has answered `last_caller`, or returns the slot's next request.
     pub fn release(&mut self, id: SlotId, last_caller: Option<String>) -> Option<J> {
         self.busy.remove(&id);
         self.queue.retain(|job| !job.is_abandoned());
@@ -158,7 +157,7 @@ impl<J: Job> Admission<J> {
         None
     }
 
-    /// Keeps requests from a slot that has answered, until it is released again.
+    /// Keeps requests away from a slot that has answered, until the slot is released again.
     pub fn hold(&mut self, id: SlotId) {
         self.free.retain(|slot| slot.id != id);
         self.busy.insert(id, 0);
@@ -175,13 +174,13 @@ impl<J: Job> Admission<J> {
         self.queue.drain(..count).collect()
     }
 
-    /// Updates a free slot. False if it has been given a request.
+    /// Sets a free slot's readiness. False if the slot has been given a request.
     pub fn mark(&mut self, id: SlotId, readiness: Readiness) -> bool {
         let slot = self.free.iter_mut().find(|slot| slot.id == id);
         slot.map(|slot| slot.readiness = readiness).is_some()
     }
 
-    /// Closes a free slot. False if it has been given a request.
+    /// Closes a free slot. False if the slot has been given a request.
     pub fn close(&mut self, id: SlotId) -> bool {
         let Some(index) = self.free.iter().position(|slot| slot.id == id) else {
             return false;

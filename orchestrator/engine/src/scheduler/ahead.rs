@@ -1,4 +1,4 @@
-//! Instances that are started ahead of requests: pooled VMs, and warm ones.
+//! Instances that are started ahead of requests: pooled VMs, and warm instances.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,9 +15,9 @@ use crate::instance::{Pooled, Warm};
 use fcfaas_memory::budget::Reservation;
 use fcfaas_model::start::Start;
 
-/// After a start that nobody asked for has failed, how long until the next is tried.
+/// The pause after a failure to start an instance ahead of requests.
 const BACK_OFF: Duration = Duration::from_secs(10);
-/// The policy numbers slots and pooled VMs together.
+/// Pooled VMs are numbered from here, as the policy has one range of ids for them and for slots.
 const FIRST_NUMBER: u64 = 1 << 63;
 
 #[derive(Default)]
@@ -31,7 +31,7 @@ pub(super) struct PooledVms {
 struct PooledVm {
     number: u64,
     made: Instant,
-    /// `None` while it loads.
+    /// `None` while the VM loads.
     vm: Option<Pooled>,
 }
 
@@ -55,7 +55,7 @@ impl PooledVms {
 }
 
 impl Pool {
-    /// A pooled VM if there is one, or else a start on demand.
+    /// Resumes a pooled VM if there is one, or else starts an instance.
     pub(super) async fn new_instance(&self) -> Result<(Warm, Start)> {
         self.count_need();
         let entry = self.pooled.lock().take();
@@ -101,7 +101,7 @@ impl Pool {
             };
             snapshot.merge().await;
             if !snapshot.is_merged() {
-                // It would hold the function's diff privately. The policy will ask again.
+                // The VM would hold a private copy of the diff. The policy will ask again.
                 return Ok(None);
             }
             let pooled = Pooled::load(

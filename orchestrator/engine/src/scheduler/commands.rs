@@ -1,4 +1,4 @@
-//! What a user can ask of a pool's instances: to fork, to be deduplicated, or to end.
+//! A user's commands to a pool's instances: fork, deduplicate and end.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ impl Pool {
         self.slots.lock().holding(instance).is_some()
     }
 
-    /// Starts copies of an instance, once any request in it has ended. Gives their ids.
+    /// Starts copies of an instance once its current request has ended, and returns their ids.
     pub async fn fork(self: &Arc<Self>, instance: &str, count: usize) -> Result<Vec<String>> {
         self.deployment.check_forkable()?;
         let (reply, taken) = oneshot::channel();

@@ -66,30 +66,29 @@ enum Order {
     Run(Job),
     Deduplicate(Option<oneshot::Sender<()>>),
     End,
-    /// With no request waiting.
+    /// Wake a deduplicated instance ahead of any request.
     Wake(Arc<Reservation>),
-    /// Take the state of the instance with this id.
+    /// Save the state of the instance with this id, for a fork.
     Fork(String, ForkReply),
-    /// A new slot's instance, which no request waits for. The reply is its id.
+    /// Start a new slot's instance, which no request waits for. The reply is the instance's id.
     Adopt(Starting, oneshot::Sender<Result<String>>),
 }
 
-/// The limits of each pool.
 #[derive(Debug, Clone, Copy)]
 pub struct PoolLimits {
     pub max_instances: usize,
-    /// Requests that may wait for an instance.
+    /// How many requests may wait for an instance.
     pub max_queue: usize,
 }
 
 impl PoolLimits {
-    /// Requests that may run or wait.
+    /// How many requests may run or wait.
     pub fn max_requests(self) -> usize {
         self.max_instances.saturating_add(self.max_queue)
     }
 }
 
-/// What all pools on a host share.
+/// The state that all pools on a host share.
 pub struct Scheduler {
     pub budget: Arc<Budget>,
     pub instances: InstanceTable,
@@ -101,7 +100,7 @@ pub struct Scheduler {
 /// One deployment's instances and queue.
 pub struct Pool {
     pub deployment: Arc<Deployment>,
-    /// Held by whoever is making this pool's successor. It has the last failure at that.
+    /// Held while this pool's successor is being made. Holds the latest failure to make one.
     pub renewing: Arc<tokio::sync::Mutex<Option<(Instant, Error)>>>,
     shared: Arc<Scheduler>,
     min_warm: AtomicU32,
@@ -111,7 +110,7 @@ pub struct Pool {
     workers: TaskTracker,
 }
 
-/// Orders are sent under this lock, so a slot that is not free has its request coming.
+/// Orders are sent under this struct's lock, so a busy slot's request is already in its mailbox.
 struct Slots {
     admission: Admission<Job>,
     entries: HashMap<SlotId, Slot>,
@@ -209,9 +208,9 @@ impl Pool {
         None
     }
 
-    /// Keeps requests from a slot that is slow to settle, and sends one that it has been given
-    /// elsewhere. Returns false if that one has nowhere else to go. If not, [`Self::release`]
-    /// must follow. The slot's other orders go into `backlog`.
+    /// Keeps requests away from a slot that is slow to settle, and moves a request already assigned
+    /// to it to another slot. Returns false if that request cannot move. After true,
+    /// [`Self::release`] must follow. The slot's other orders go into `backlog`.
     fn hold(
         self: &Arc<Self>,
         id: SlotId,
@@ -234,7 +233,7 @@ impl Pool {
         true
     }
 
-    /// What a request pays for a new instance.
+    /// The expected time to start a new instance.
     fn start_cost(&self) -> Duration {
         self.slots.lock().history.costs().clone
     }
@@ -248,7 +247,7 @@ impl Pool {
         self.workers.spawn(with_stopwatch(worker.run()));
     }
 
-    /// Opens a slot for each instance, or none. Each receiver gets its instance's id.
+    /// Opens a slot for every instance, or fails and opens none. Each receiver gets an id.
     fn adopt(
         self: &Arc<Self>,
         all: Vec<Starting>,
@@ -314,7 +313,7 @@ impl Pool {
         self.retired.is_cancelled()
     }
 
-    /// Since a request last ended.
+    /// The time since a request last ended.
     pub fn unused_for(&self) -> Duration {
         self.slots.lock().history.last_used.elapsed()
     }
@@ -337,7 +336,7 @@ impl Pool {
         self.slots.lock().history.count_start(start, took);
     }
 
-    /// Refuses the queued requests that have by now waited as long as one may for memory.
+    /// Refuses the queued requests that have waited longer than a request may wait for memory.
     fn refuse_overdue(&self) {
         let is_overdue = |job: &Job| job.arrived.elapsed() >= self.budget().patience;
         let overdue = self.slots.lock().admission.dequeue_while(is_overdue);
@@ -355,7 +354,7 @@ impl Pool {
         }
     }
 
-    /// Updates a slot. False if it has been given a request.
+    /// Updates a slot's readiness and resident. False if the slot has been given a request.
     fn mark(&self, id: SlotId, readiness: Readiness, resident: Option<Resident>) -> bool {
         let mut slots = self.slots.lock();
         if let Some(slot) = slots.entries.get_mut(&id).filter(|_| resident.is_some()) {

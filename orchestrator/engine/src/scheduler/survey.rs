@@ -1,4 +1,4 @@
-//! A pool as the memory policy sees it, and the steps that the policy asks of it.
+//! Describes a pool to the memory policy, and carries out the policy's steps.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -15,17 +15,17 @@ use fcfaas_memory::budget::Reservation;
 use fcfaas_model::catalog::Isolation;
 use fcfaas_model::start::Start;
 
-/// A new measurement counts for one part in this many.
+/// A new measurement has a weight of 1 in this number in the moving average.
 const SMOOTHING: u32 = 4;
 
-/// What a slot held when its worker last said.
+/// A slot's instance, as its worker last reported it.
 pub(super) struct Resident {
     pub id: String,
     last_used: Instant,
     reservation: Weak<Reservation>,
     stored_bytes: u64,
     has_state: bool,
-    /// `None` if it never can be.
+    /// The earliest time to try deduplicating the instance; `None` if that is impossible.
     deduplicable_from: Option<Instant>,
 }
 
@@ -53,7 +53,7 @@ impl Resident {
     }
 }
 
-/// What a function's requests have shown so far.
+/// A pool's measured demand and start costs.
 pub(super) struct History {
     pub demand: Demand,
     pub last_used: Instant,
@@ -86,7 +86,7 @@ impl History {
         };
     }
 
-    /// What has not been measured is reckoned from what has, by the usual proportions.
+    /// The measured costs, with each missing one estimated from the others by typical ratios.
     pub fn costs(&self) -> Costs {
         let known = self.costs;
         let times = [known.clone, known.wake, known.unpack, known.load];
@@ -112,7 +112,7 @@ impl Pool {
         let deployment = &self.deployment;
         let (settings, snapshot) = (deployment.workload.settings(), deployment.snapshot());
         let running_bytes = deployment.running_bytes();
-        // With nobody waiting, an instance for which there was no room just tries again.
+        // While no request waits for memory, a deduplication that found no room needs no pause.
         let has_waiters = self.budget().has_waiters();
         let mut instances = self.pooled.lock().survey();
         let mut slots = self.slots.lock();
@@ -151,7 +151,7 @@ impl Pool {
                 State::Busy => {}
             }
         }
-        // Without room for a merge, a busy function holds its code image alone.
+        // If there was no room for a merge, only the code image is releasable.
         let releasable = snapshot.as_ref().map(|it| it.releasable_bytes());
         let releasable = releasable.filter(|&bytes| bytes > 0);
         if let Some(snapshot) = &snapshot {
@@ -183,7 +183,7 @@ impl Pool {
         }
     }
 
-    /// Begins a step. It waits only for what no later survey could tell is under way.
+    /// Begins a step. Waits for it only if a later survey could not see that it is under way.
     pub async fn carry_out(self: &Arc<Self>, step: Step) {
         match step {
             Step::Deduplicate(id) => {
@@ -202,7 +202,7 @@ impl Pool {
         }
     }
 
-    /// The deduplicated instance with state that was used last.
+    /// The slot of the most recently used instance that is deduplicated and has state.
     pub(super) fn sleeper_with_state(&self) -> Option<SlotId> {
         let slots = self.slots.lock();
         let is_asleep = |id| slots.admission.readiness(id) <= Some(Readiness::Deduplicating);

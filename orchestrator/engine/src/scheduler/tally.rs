@@ -17,7 +17,7 @@ impl Pool {
         outcome: Result<&Answer, &Error>,
     ) {
         let failure = Failure::of(outcome);
-        // Here, since an event, a stream or a client that has gone shows it to nobody.
+        // Logged here, as no client sees the error of an event, a stream or an abandoned request.
         if let (Some(Failure::Host), Err(error)) = (failure, outcome) {
             let function = self.deployment.workload.name();
             tracing::warn!(request_id, %function, "lost: {error}");

@@ -22,9 +22,9 @@ use fcfaas_model::error::Rejected;
 use fcfaas_model::start::Start;
 use fcfaas_vmm::phases::{self, Phase};
 
-/// How long an unused instance keeps its reservation, so that a run of requests makes one.
+/// How long an idle instance keeps its full reservation, so that a burst of requests reserves once.
 const REST: Duration = Duration::from_millis(20);
-/// After the budget had no room for a deduplication, how long until the next is tried.
+/// The pause after the budget had no room for a deduplication.
 const BACK_OFF: Duration = Duration::from_secs(5);
 /// How many more instances a request may go to, if each is lost before it has read the request.
 const RETRIES: u32 = 2;
@@ -38,7 +38,7 @@ pub struct Worker {
     last_used: Instant,
     deduplicable_from: Instant,
     is_rested: bool,
-    /// Kept, since putting a timer off costs far less than setting one.
+    /// Reused, since resetting a timer costs far less than creating one.
     rest: Pin<Box<Sleep>>,
 }
 
@@ -157,7 +157,7 @@ impl Worker {
         }
     }
 
-    /// Tells admission and the policy what the slot holds.
+    /// Reports the slot's instance to admission and to the memory policy.
     fn publish(&self, occupant: &Occupant) {
         let (readiness, resident) = match occupant {
             Occupant::None => return,
@@ -236,7 +236,7 @@ impl Worker {
         match settled {
             Ok(Some(mut warm)) => {
                 if self.pool.budget().has_waiters() {
-                    // Its next request takes its turn with the others.
+                    // The instance's next request must queue for memory like other requests.
                     warm.rest().await;
                 }
                 Occupant::Warm(warm)
@@ -246,8 +246,8 @@ impl Worker {
         }
     }
 
-    /// Waits for an instance that has answered. It is free meanwhile, unless it is flushing or
-    /// finishing its init, and that takes longer than a start would.
+    /// Waits for an instance that has answered. Its slot is free meanwhile, unless the function's
+    /// own code (flushing, or finishing init) runs for longer than a new instance takes to start.
     async fn settle(&mut self, answered: Answered, caller: Option<String>) -> Result<Option<Warm>> {
         let (runs_function, began) = (AtomicBool::default(), Instant::now());
         let mut settling = pin!(answered.settle(&runs_function));
@@ -270,8 +270,8 @@ impl Worker {
         settled
     }
 
-    /// The occupant, made fit for `request`; failing that, a new instance.
-    /// An occupant for which there is no room stays where it is.
+    /// Returns the slot's instance, made ready for `request`, or else a new instance. If there is
+    /// no memory to run the slot's instance, it stays in `occupant`.
     async fn instance_for(
         &mut self,
         request: &Request,
@@ -289,8 +289,8 @@ impl Worker {
         self.pool.new_instance().await
     }
 
-    /// Takes the occupant, running and with room to run. `None` if there is none, or no longer.
-    /// `fresh` becomes the reservation of one that has none.
+    /// Takes the slot's instance, awake and with memory reserved to run. `None` if the slot is
+    /// empty or waking fails. A deduplicated instance gets `fresh` as its reservation.
     async fn make_runnable(
         &mut self,
         occupant: &mut Occupant,
@@ -318,7 +318,7 @@ impl Worker {
         })
     }
 
-    /// The reply, if any, is sent once the VMM has gone, and only if there are patches.
+    /// `reply` is sent once the VMM has ended, and only if the instance is deduplicated.
     async fn deduplicate(
         &mut self,
         occupant: Occupant,
@@ -344,7 +344,7 @@ impl Worker {
             return Occupant::Warm(warm);
         };
         warm.reservation.leave();
-        // With state it keeps its whole reservation, so its requests could starve the waiters.
+        // A stateful instance keeps its whole reservation, so its requests could starve waiters.
         let must_finish = warm.core.has_state() && self.pool.budget().has_waiters();
         let outcome = async {
             let (frozen, encoding) = warm.freeze(room).await?;
@@ -390,7 +390,7 @@ impl Worker {
                 Occupant::Deduplicated(idle) if idle.core.id == instance => {}
                 _ => return Err(gone()),
             }
-            // Out of the policy's reach meanwhile.
+            // Keeps the memory policy from deduplicating or dropping the instance meanwhile.
             self.pool.mark(self.slot, Readiness::Settling, None);
             let runnable = self
                 .make_runnable(&mut occupant, self.pool.budget().open())

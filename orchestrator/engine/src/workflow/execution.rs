@@ -1,4 +1,4 @@
-//! One run of a workflow, as its caller and its instance share it.
+//! One run of a workflow, and the state that its caller and its instance share.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -17,32 +17,32 @@ use fcfaas_model::checks::check_json;
 use fcfaas_vmm::host::cpu;
 use futures_util::future::BoxFuture;
 
-/// What a caller asks for.
+/// A request to run a workflow.
 pub struct Run {
-    /// The end of its ARN: its name, and then `:UUID` if another execution has that name.
+    /// The end of the execution's ARN: its name, and then `:UUID` if the name was in use.
     pub name: String,
     /// Valid JSON.
     pub input: Bytes,
     pub trace_id: Option<String>,
     pub depth: u32,
-    /// Ends it as aborted, even while it is queued.
+    /// Aborts the execution, even while it is queued.
     pub stop: CancellationToken,
-    /// Filled as it runs.
+    /// Receives the execution's events as it runs.
     pub history: History,
 }
 
-/// What the caller gets.
+/// The result of an execution.
 pub struct Ran {
     pub ending: Ending,
-    /// `None` if it never had an instance.
+    /// `None` if the execution never had an instance.
     pub origin: Option<Origin>,
-    /// Those that ran in their functions' own instances, for want of room in the workflow's.
+    /// How many tasks ran in their functions' own instances because the workflow's VM was full.
     pub spilled_tasks: u32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// With valid JSON.
+    /// Holds the output, which is valid JSON.
     Succeeded(Vec<u8>),
     Failed(Failure),
     TimedOut,
@@ -103,7 +103,7 @@ impl Execution {
         }
     }
 
-    /// What its guest is told.
+    /// Marks the execution as begun, and describes it for the guest.
     pub fn begin(&self, heartbeat: Duration) -> wire::Execution {
         let (workflow, record) = (&self.workflow, &self.workflow.record);
         let idle_cpus = workflow.fans_out().then(cpu::idle_count);
@@ -123,7 +123,7 @@ impl Execution {
         }
     }
 
-    /// Runs a task that its guest does not.
+    /// Runs a task outside the workflow's VM.
     pub fn call(
         &self,
         call: Call,
@@ -157,7 +157,7 @@ impl Execution {
         self.ending.get_or_init(|| ending);
     }
 
-    /// `None` is for one that was stopped before it had an instance.
+    /// `answer` is `None` if the execution was stopped before it had an instance.
     pub fn outcome(&self, answer: Option<Answer>) -> Ran {
         let (origin, output) = match answer {
             Some(answer) => (Some(answer.origin), answer.payload),

@@ -1,4 +1,4 @@
-//! An execution's events, as its guest tells them.
+//! An execution's events, as its guest reports them.
 
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
@@ -8,7 +8,7 @@ use fcfaas_workflow::Event;
 use fcfaas_workflow::history::{MAX_BYTES, MAX_EVENTS};
 use parking_lot::Mutex;
 
-/// They stay encoded, since most are never looked at.
+/// The events stay encoded, since most are never read.
 #[derive(Clone, Default)]
 pub struct History {
     encoded: Arc<Mutex<Vec<u8>>>,
@@ -36,7 +36,7 @@ impl History {
         Ok(())
     }
 
-    /// Those that precede any garbage.
+    /// Decodes the events, as far as the first that is malformed.
     pub fn events(&self) -> Vec<Event> {
         let all = self.encoded.lock().clone();
         let mut rest = &all[..];

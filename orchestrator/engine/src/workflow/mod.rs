@@ -22,14 +22,14 @@ use fcfaas_model::error::{NotFound, Rejected};
 pub use history::History;
 use sizing::{Need, Size};
 
-/// What the host needs to know of a definition.
+/// The parts of a definition that the host needs: its functions and its time-out.
 pub struct Outline {
     uses: Vec<FunctionUse>,
     timeout: Duration,
 }
 
 impl Outline {
-    /// It blocks.
+    /// Parses `definition`. It blocks.
     pub fn of(definition: &str) -> Result<Arc<Self>> {
         let machine = StateMachine::parse(definition)?;
         Ok(Arc::new(Self {
@@ -44,7 +44,7 @@ impl Outline {
     }
 }
 
-/// It never changes: a change to it, or to one of its functions, makes another.
+/// A workflow is immutable: a change to its record or to one of its functions makes a new value.
 pub struct Workflow {
     pub record: WorkflowRecord,
     pub outline: Arc<Outline>,
@@ -53,9 +53,9 @@ pub struct Workflow {
     pub outside: Vec<(String, &'static str)>,
     /// The functions that do not exist, each with what is wrong.
     pub unresolved: Vec<(String, String)>,
-    /// Of the record and of every member.
+    /// A digest of the revisions of the record and of every member.
     pub revision: String,
-    /// Those of its VM.
+    /// The settings of the workflow's VM.
     pub settings: Settings,
     shared_mib: u32,
 }
@@ -72,13 +72,13 @@ pub struct Member {
     pub function: FunctionVersion,
     pub log: FunctionLog,
     target: Target,
-    /// As the tasks write it.
+    /// The function's names, as the tasks write them.
     names: Vec<String>,
-    /// How many tasks may want it at a time.
+    /// How many tasks may call the function at once.
     width: u32,
 }
 
-/// What a task of this tenant's means by `name`. No task can name another tenant's function.
+/// Resolves the function name in a task of `tenant`. No task can name another tenant's function.
 pub fn locate(name: &str, tenant: &str) -> Result<Target, Rejected> {
     let reference = Reference::parse(name, None)?;
     if reference.tenant.is_some_and(|it| it != tenant) {
@@ -161,7 +161,7 @@ impl Workflow {
         }
     }
 
-    /// In a fixed order, so that workflows with the same ones share a base.
+    /// The members' runtimes, sorted so that workflows with the same runtimes share a base.
     pub fn runtimes(&self) -> Vec<RuntimeName> {
         let mut runtimes: Vec<_> = self
             .members
@@ -229,7 +229,7 @@ impl Member {
         }
     }
 
-    /// With those that a task is likely to work out as it runs.
+    /// The names in the definition, and those that a task is likely to compute at run time.
     fn all_names(&self) -> Vec<String> {
         let (name, qualifier) = (&self.target.name.short, self.target.qualifier.as_deref());
         let arn = function_arn(&self.function.settings().region, name, qualifier);

@@ -1,16 +1,16 @@
 //! How large a workflow's VM is.
 
-/// For the interpreter, and the payloads that it holds.
+/// Memory for the interpreter and the payloads that it holds.
 pub(super) const INTERPRETER_MIB: u32 = 256;
-/// What a fan-out gets unless more is asked for. Few sandboxes come near their limits.
+/// The default limit on a fan-out's extra memory. Few sandboxes come near their own limits.
 const SHARED_MIB: u32 = 1024;
 /// Sizes are multiples of this, so that workflows share bases.
 const STEP_MIB: u32 = 256;
-/// One runs a task while the other rewinds the last.
+/// One vCPU runs a task while the other rewinds the previous task.
 const SEQUENCE_VCPUS: u32 = 2;
 const FAN_OUT_VCPUS: u32 = 4;
 
-/// What one function asks of the VM.
+/// The resources that one function needs in the VM.
 pub(super) struct Need {
     pub memory_mib: u32,
     pub vcpus: u32,
@@ -20,7 +20,7 @@ pub(super) struct Need {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Size {
     pub memory_mib: u32,
-    /// For all sandboxes but each function's first.
+    /// Memory for all sandboxes but each function's first.
     pub shared_mib: u32,
     pub vcpus: u32,
 }
