@@ -16,7 +16,7 @@ use crate::{Snapshots, decode};
 
 #[derive(Debug, Serialize, Deserialize)]
 struct BaseRecord {
-    /// Of all that the snapshot depends on.
+    /// A digest of the host properties that the snapshot depends on.
     fingerprint: Digest,
     device_state: Digest,
     image: Digest,
@@ -39,7 +39,6 @@ pub struct Base {
     pub id: Digest,
     pub memory: Arc<MemoryFile>,
     pub device_state: Vec<u8>,
-    /// How long the boot took.
     pub boot: Duration,
 }
 
@@ -98,7 +97,7 @@ impl Snapshots {
         Ok(tried.base)
     }
 
-    /// Uploads this host's base. False if the bucket has another, and `replaces` is false.
+    /// Uploads this host's base. False if the bucket has another base and `replaces` is false.
     pub fn offer_base(&self, key: &str, id: Digest, replaces: bool) -> Result<bool> {
         let record = self
             .store
@@ -147,7 +146,7 @@ impl Snapshots {
             ];
             self.store.put(&key, &record)
         };
-        // It is a cache, so a full disk costs only another boot.
+        // The stored base is a cache, so a full disk costs only another boot.
         if let Err(error) = keep() {
             tracing::warn!(
                 "cannot store the base snapshot {key}: {}",

@@ -12,7 +12,7 @@ use fcfaas_vmm::backend::code_drive;
 use fcfaas_vmm::host::Staged;
 
 pub(crate) struct CodeDrive {
-    /// What it takes up while it is in memory.
+    /// The drive's size in memory.
     pub bytes: u64,
     state: Mutex<State>,
 }
@@ -20,7 +20,7 @@ pub(crate) struct CodeDrive {
 #[derive(Default)]
 struct State {
     kept: Option<Arc<Staged>>,
-    /// VMs may have it after it was let go.
+    /// Finds a released drive that VMs still use.
     in_use: Weak<Staged>,
     stored: Option<Lease>,
 }
@@ -45,12 +45,12 @@ impl CodeDrive {
         Self { bytes, state }
     }
 
-    /// The drive, if that takes no waiting.
+    /// The drive, if it is in memory and its lock is free.
     pub fn at_hand(&self) -> Option<Arc<Staged>> {
         self.state.try_lock()?.kept.clone()
     }
 
-    /// It blocks.
+    /// The drive, read from the store if it is not in memory. It blocks.
     pub fn get(&self, snapshots: &Snapshots) -> Result<Arc<Staged>> {
         let mut state = self.state.lock();
         let drive = match state.in_use.upgrade() {
@@ -65,21 +65,21 @@ impl CodeDrive {
         Ok(state.kept.insert(drive).clone())
     }
 
-    /// It blocks.
+    /// Writes the image to the store. It blocks.
     pub fn persist(&self, snapshots: &Snapshots) -> Result<Digest> {
         let image = code_drive::read_image(&self.get(snapshots)?)?;
         let lease = snapshots.store.put_cached_blob(&image)?;
         Ok(self.state.lock().stored.insert(lease).digest())
     }
 
-    /// What [`Self::release`] would free.
+    /// The memory that [`Self::release`] would free.
     pub fn releasable_bytes(&self) -> u64 {
         let state = self.state.try_lock();
         let is_releasable = state.is_some_and(|it| it.kept.is_some() && it.stored.is_some());
         if is_releasable { self.bytes } else { 0 }
     }
 
-    /// Lets go of the drive, if it can be had again. It blocks.
+    /// Drops the drive from memory, if the store has it. It blocks.
     pub fn release(&self) {
         let mut state = self.state.lock();
         if state.stored.is_some() {

@@ -19,11 +19,11 @@ pub struct ForkPoint {
 
 enum ForkedMemory {
     Shared(Arc<Inheritance>),
-    /// Where files would reach a disk, each child gets its own copy of the pages.
+    /// If the scratch folder is on a disk, each child gets its own copy of the pages instead.
     Copied(Arc<Pages>),
 }
 
-/// The memory file that a fork's children map, and where it differs from the function's.
+/// The memory file that a fork's children map, and its pages that differ from the function's.
 pub struct Inheritance {
     file: Arc<MemoryFile>,
     changed: Vec<PageIndex>,
@@ -56,7 +56,6 @@ impl ForkPoint {
         .await
     }
 
-    /// Loads a child.
     pub async fn load(
         &self,
         id: &str,
@@ -83,7 +82,7 @@ impl Inheritance {
         (self.changed.len() * PAGE_SIZE) as u64
     }
 
-    /// All in which a child that wrote `own` differs from its function. It blocks.
+    /// Adds the inherited pages to a child's `own`, giving its diff on the function. It blocks.
     pub fn beneath(&self, own: &Pages) -> Pages {
         let written = own.iter().map(|(index, _)| index);
         let mut all = Pages::with_indexes(written.chain(self.changed.clone()).collect());

@@ -1,7 +1,7 @@
 //! An initialised function or workflow, as a diff on its base.
 //!
-//! A VMM maps one memory file. So while a function is busy, base and diff are
-//! merged into one that its clones share. An idle function holds only the diff.
+//! A VMM maps one memory file. So while a function is busy, base and diff are merged into one file
+//! that its clones share. An idle function holds only the diff.
 
 use std::future::ready;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -37,14 +37,14 @@ pub struct FunctionSnapshot {
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) tenant: Arc<Tenant>,
     pub(crate) base: Arc<Base>,
-    /// A delta on the base's.
+    /// A delta on the base's device state.
     pub(crate) device_state: Vec<u8>,
     pub(crate) image: Image,
     pub(crate) merged: MergedFile,
     pub(crate) learnt: Learnt,
 }
 
-/// What using a snapshot has shown.
+/// Facts learnt while using a snapshot.
 #[derive(Default)]
 pub(crate) struct Learnt {
     working_set: OnceLock<Arc<WorkingSet>>,
@@ -56,7 +56,7 @@ pub(crate) struct Learnt {
 /// A loaded VM that has not run yet.
 pub struct Paused {
     pub machine: Box<dyn Machine>,
-    /// Whether the function's patches had to be written into it.
+    /// Whether the function's patches had to be written into the VM's memory.
     pub is_unpacked: bool,
 }
 
@@ -111,7 +111,7 @@ impl FunctionSnapshot {
         self.merged.get().is_some()
     }
 
-    /// What the merged file takes up, or at most would.
+    /// The merged file's size or, if there is none, an upper bound on that size.
     pub fn merged_bytes(&self) -> u64 {
         let at_most = self.base.memory.written_bytes() + self.diff_bytes();
         self.merged
@@ -119,27 +119,27 @@ impl FunctionSnapshot {
             .map_or(at_most, |file| file.written_bytes())
     }
 
-    /// What is held for this snapshot now: its patches, and the merged file if any.
+    /// The memory held for this snapshot now: its patches, and the merged file if any.
     pub fn stored_bytes(&self) -> u64 {
         self.patch_bytes() + self.merged.get().map_or(0, |file| file.written_bytes())
     }
 
-    /// The memory that its code image takes up.
+    /// The memory that the code image takes now.
     pub fn code_bytes(&self) -> u64 {
         self.code.at_hand().map_or(0, |_| self.code.bytes)
     }
 
-    /// What [`Self::deduplicate`] would free.
+    /// The memory that [`Self::deduplicate`] would free.
     pub fn releasable_bytes(&self) -> u64 {
         self.merged.get().map_or(0, |file| file.written_bytes()) + self.code.releasable_bytes()
     }
 
-    /// What the same would be once the function is busy.
+    /// The memory that the merged file and the code image take while the function is busy.
     pub fn busy_bytes(&self) -> u64 {
         self.merged_bytes() + self.code.bytes
     }
 
-    /// What must be reserved while a VM is loaded with `changed_bytes` of its own pages.
+    /// The memory to reserve while loading a VM that has `changed_bytes` of its own pages.
     pub fn loading_bytes(&self, changed_bytes: u64) -> u64 {
         let code = self.code.bytes - self.code_bytes();
         let diff = if self.is_merged() {
@@ -147,17 +147,17 @@ impl FunctionSnapshot {
         } else {
             self.diff_bytes()
         };
-        // Each is in the heap too for a moment, while the guest cannot yet use its RAM.
+        // Loading briefly keeps copies in the heap, which may use the guest's still unused RAM.
         let passing = (2 * (changed_bytes + diff) + code).saturating_sub(self.shape.ram_bytes());
         self.snapshots.backend.running_bytes(self.shape) + code + passing
     }
 
-    /// Whether it failed to decode, and must be rebuilt.
+    /// Whether the snapshot failed to decode, and must be rebuilt.
     pub fn is_damaged(&self) -> bool {
         self.learnt.is_damaged.load(Relaxed)
     }
 
-    /// Lets go of all but the patches. Files are freed when no VM uses them.
+    /// Releases everything but the patches. Files are freed when no VM uses them.
     pub async fn deduplicate(self: Arc<Self>) {
         let release = move || {
             self.merged.release();
@@ -204,7 +204,7 @@ impl FunctionSnapshot {
         }
     }
 
-    /// Notes what a clone touched for its first request, unless that is known.
+    /// Records the pages that a clone touched in its first request, unless already recorded.
     pub async fn learn_working_set(self: &Arc<Self>, memory: GuestMemory) {
         if self.learnt.working_set.get().is_none()
             && let Ok(set) = blocking(move || WorkingSet::of(&memory)).await
@@ -242,7 +242,7 @@ impl FunctionSnapshot {
             true => blocking(fill).boxed(),
             false => ready(fill()).boxed(),
         };
-        // One start leaves the merge until it has answered. A second may be the first of many.
+        // A lone start merges after its answer. A second may be the first of many, so merge now.
         let copy = is_unpacked.then(|| self.learnt.unpacked_vms.clone());
         if is_unpacked && self.unpacked_vms() > 1 {
             self.merge_if_worthwhile();
@@ -281,9 +281,9 @@ impl FunctionSnapshot {
         self.snapshots.backend.load(id, &blueprint, from).await
     }
 
-    /// Lets an instance's pages be found in the diff at other addresses, where the
-    /// guest's own copy-on-write puts them. It is larger than an idle instance, so
-    /// it is made for the occasion. It blocks.
+    /// Indexes the diff's pages, so that an instance's pages can be matched to them at the other
+    /// addresses where the guest's copy-on-write puts them. The catalog is larger than an idle
+    /// instance, so it is not kept. It blocks.
     pub(crate) fn catalog(&self, memory: &Memory) -> Result<Catalog> {
         Ok(match &memory.diff {
             Some(diff) => Catalog::new(diff.iter()),
@@ -291,7 +291,7 @@ impl FunctionSnapshot {
         })
     }
 
-    /// It blocks if the function is deduplicated.
+    /// The function's memory. It blocks if there is no merged file.
     pub(crate) fn memory(&self) -> Result<Memory> {
         self.memory_from(self.merged.get())
     }

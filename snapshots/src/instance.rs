@@ -14,13 +14,13 @@ use fcfaas_vmm::background::at_low_priority;
 
 pub struct InstanceSnapshot {
     function: Arc<FunctionSnapshot>,
-    /// A delta on the function's.
+    /// A delta on the function's device state.
     device_state: Vec<u8>,
     image: Image,
 }
 
 impl InstanceSnapshot {
-    /// Makes patches at low priority. Dropping the future stops that.
+    /// Makes patches at low priority. Dropping the future stops the work.
     pub async fn encode(function: Arc<FunctionSnapshot>, saved: Saved) -> Result<Self> {
         let dropped = CancellationToken::new();
         let _guard = dropped.clone().drop_guard();
@@ -41,12 +41,12 @@ impl InstanceSnapshot {
         .await
     }
 
-    /// Patches, index and device state.
+    /// The size of the patches, their index and the device state.
     pub fn stored_bytes(&self) -> u64 {
         (size_of::<Self>() + self.image.stored_bytes() + self.device_state.capacity()) as u64
     }
 
-    /// What must be reserved for [`Self::load`].
+    /// The memory to reserve for [`Self::load`].
     pub fn loading_bytes(&self) -> u64 {
         let decoded = self.image.page_count() * PAGE_SIZE;
         self.function.loading_bytes(decoded as u64)

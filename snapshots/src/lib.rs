@@ -1,8 +1,8 @@
-//! Snapshots in three tiers, each held as patches against the one below:
-//! a booted base, an initialised function and an idle instance.
+//! Snapshots in three tiers: a booted base, an initialised function and an idle instance. Each tier
+//! is held as patches against the tier before.
 //!
-//! The first two are kept in the store, as a cache. An instance's memory may hold
-//! remains of requests, so it never leaves the daemon.
+//! Bases and functions are cached in the store. An instance's memory may hold remains of requests,
+//! so it never leaves the daemon.
 
 #![allow(missing_docs, reason = "only the orchestrator's own crates use this")]
 
@@ -34,11 +34,11 @@ pub use instance::InstanceSnapshot;
 pub use stored::SnapshotRecord;
 use tenant::Tenants;
 
-/// Fewer are unpacked sooner than a thread starts and takes its share.
+/// Decoding fewer blocks than this takes less time than starting another thread.
 const BLOCKS_PER_THREAD: usize = 32;
 const MAX_DECODING_THREADS: usize = 4;
 
-/// Encodes, stores and loads snapshots. The guests that they are taken from are the caller's.
+/// Encodes, stores and loads snapshots. The caller runs the guests that they are taken from.
 pub struct Snapshots {
     backend: Arc<dyn Backend>,
     host: Arc<Host>,
@@ -65,7 +65,7 @@ impl Snapshots {
     }
 }
 
-/// It leaves a processor for the VMM that starts meanwhile. It blocks.
+/// Decodes `image` in parallel, leaving one CPU for the VMM that starts meanwhile. It blocks.
 fn decode(image: &Image, parent: &dyn Parent) -> Result<Pages> {
     let most = MAX_DECODING_THREADS.min(cpu::count() as usize - 1);
     let threads = most.min(image.block_count() / BLOCKS_PER_THREAD);

@@ -8,16 +8,16 @@ use fcfaas_model::Result;
 use crate::decode;
 use fcfaas_vmm::backend::{Filling, MemoryFile, WorkingSet};
 
-/// The function's memory, in whichever form is at hand.
+/// The function's memory: the merged file, or the base's file and a diff.
 pub(crate) struct Memory {
     pub file: Arc<MemoryFile>,
-    /// What `file` lacks, if it is the base's.
+    /// The function's pages, if `file` is the base's file.
     pub diff: Option<Arc<Pages>>,
 }
 
-/// What one guest has on top of that.
+/// One guest's pages on top of its function's memory.
 pub(crate) enum Own {
-    /// A new instance, and the pages that it is likely to touch.
+    /// A new instance has no pages, but may have a list of the pages that it is likely to touch.
     Nothing(Option<Arc<WorkingSet>>),
     Pages(Arc<Pages>),
     Patches(Image),
@@ -34,7 +34,7 @@ impl Memory {
 }
 
 impl Own {
-    /// All that must be written over `memory`'s file. It blocks if there are patches.
+    /// The pages that must be written over `memory`'s file. It blocks if there are patches.
     pub fn over(self, memory: Memory) -> Result<Filling> {
         let (pages, working_set) = match self {
             Self::Nothing(working_set) => (None, working_set),

@@ -25,7 +25,7 @@ impl MergedFile {
         }
     }
 
-    /// Whether the caller is the one who must now call [`Self::fill`].
+    /// Claims the merge. If this returns true, the caller must call [`Self::fill`].
     pub fn claim(&self) -> bool {
         let mut state = self.0.lock();
         let is_absent = matches!(*state, State::Absent);

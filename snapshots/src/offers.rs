@@ -7,14 +7,15 @@ use fcfaas_store::{Offer, Table, Verdict};
 
 use crate::{Base, FunctionSnapshot, SnapshotRecord, Snapshots};
 
-/// A snapshot is offered before its version is recorded, so it is left alone for so many epochs.
+/// A snapshot is offered before its version is recorded, so it is kept for this many epochs.
 const YOUNG: u64 = 2;
-/// Hosts renew a base that they have after so many, and withdraw one that none has renewed.
+/// A host renews the offer of a base that it has after this many epochs.
 const RENEWED: u64 = 24;
+/// The offer of a base is withdrawn after this many epochs without a renewal.
 const ABANDONED: u64 = 7 * 24;
 
 impl FunctionSnapshot {
-    /// Uploads what the bucket lacks of it, for hosts that have the same base. It blocks.
+    /// Uploads the parts that the bucket lacks, for hosts that have the same base. It blocks.
     pub fn offer(&self, key: &str, revision: &str) -> Result<()> {
         let (record, _leases) = self.put_blobs(revision)?;
         let base = self.base.id.to_string();
@@ -36,8 +37,7 @@ impl Snapshots {
         Ok(self.store.offered((key, &variant))?)
     }
 
-    /// Withdraws what no host can use, given the key and revision of all that is deployed.
-    /// It blocks.
+    /// Withdraws the offers that no host can use. `deployed` has keys and revisions. It blocks.
     pub fn review_offers(&self, deployed: &HashSet<(String, String)>) -> Result<()> {
         let has_base = |it: &Offer| {
             self.stored_base_id(it.key)

@@ -1,7 +1,7 @@
 //! A function's snapshot in the store.
 //!
-//! Each block of base pages is a blob, so functions share blocks on disk as they do in
-//! memory, and the store frees one when its last function goes.
+//! Each block of base pages is a blob, so functions share blocks on disk as they do in memory. The
+//! store frees a block when no function uses it.
 
 use std::sync::Arc;
 
@@ -17,20 +17,20 @@ use crate::{Base, FunctionSnapshot, Snapshots};
 use fcfaas_model::catalog::Shape;
 use fcfaas_rootfs::Root;
 
-/// Kept under its version's key.
+/// A stored snapshot, kept under its version's key.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SnapshotRecord {
-    /// The deploy that it was made for.
+    /// The revision that the snapshot was made from.
     pub revision: String,
     pub base_key: String,
     base_id: Digest,
-    /// The guest has it mounted, so it must come back byte for byte.
+    /// The guest has this image mounted, so it must be restored byte for byte.
     code_image: Digest,
     code_bytes: u64,
-    /// A delta on the base's.
+    /// A delta on the base's device state.
     device_state: Digest,
     manifest: Digest,
-    /// Each begins with its tenant's name, so that not even equal ones are shared with another.
+    /// Each blob begins with its tenant's name, so that tenants never share even equal blocks.
     blocks: Vec<Digest>,
     pub initialised: Timestamp,
     pub diff_bytes: u64,
@@ -89,7 +89,6 @@ impl FunctionSnapshot {
         })
     }
 
-    /// Writes this snapshot to the store. It blocks.
     pub fn persist(&self, key: &str, revision: &str) -> Result<SnapshotRecord> {
         let (record, _leases) = self.put_blobs(revision)?;
         self.snapshots.store.put(key, &record)?;

@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 pub(crate) struct Tenant {
     pub name: String,
     pub function_pages: Arc<Registry>,
-    /// It finds the functions' pages too, but never the reverse, so that no stored
-    /// snapshot can take an instance's page with it to the disk.
+    /// Lookups here also find `function_pages`, but never the reverse, so that no stored snapshot
+    /// can take an instance's page to the disk.
     pub instance_pages: Registry,
 }
 
-/// Those that have a snapshot in memory.
+/// The tenants that have a snapshot in memory.
 #[derive(Default)]
 pub(crate) struct Tenants(Mutex<HashMap<String, Weak<Tenant>>>);
 

@@ -1,7 +1,7 @@
-//! The host's memory budget: what is held, what is promised, and who waits for more.
+//! The host's memory budget: the memory in use, the memory reserved, and the waiters for more.
 //!
-//! What guests share, the daemon's heap and its tmpfs, is read from the kernel. Each guest
-//! has a [`Reservation`]: all that it could take while it runs, and what it holds while it cannot.
+//! Shared memory (the daemon's heap and its tmpfs) is read from the kernel. Each guest has a
+//! [`Reservation`] for the most that it could use while it runs, or for its actual use while idle.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -33,42 +33,42 @@ pub struct Accounts {
     pub shared_bytes: u64,
     /// Held by guests, or reserved for them.
     pub charged_bytes: u64,
-    /// Of those, what is on its way out.
+    /// The part of `charged_bytes` that is about to be freed.
     pub leaving_bytes: u64,
-    /// What waiting requests need.
+    /// The memory that waiting requests need.
     pub wanted_bytes: u64,
-    /// Of those, what the one whose turn it is needs.
+    /// The part of `wanted_bytes` that the first waiter needs.
     #[serde(skip)]
     pub wanted_first_bytes: u64,
 }
 
 pub struct Budget {
     accounts: Mutex<Accounts>,
-    /// Every request asks, so this is read without the lock.
+    /// The number of waiters. Every request reads it, so it is outside the lock.
     waiters: AtomicUsize,
     measure_shared: Box<dyn Fn() -> u64 + Send + Sync>,
     /// How long a request may wait for room.
     pub patience: Duration,
-    /// Waiters take turns, so that small ones cannot starve a large one.
+    /// Waiters take turns, so that small reservations cannot starve a large reservation.
     turn: tokio::sync::Mutex<()>,
     freed: Notify,
-    /// Calls for the policy to look again.
+    /// Wakes the governor, which applies the memory policy.
     pub attention: Notify,
 }
 
 /// A share of the budget, given back when this is dropped.
 pub struct Reservation {
     budget: Arc<Budget>,
-    // Both change only under the budget's lock.
+    // `bytes` and `is_leaving` change only under the budget's lock.
     bytes: AtomicU64,
     is_leaving: AtomicBool,
-    /// Whether no request waits for its work, so that it must not wait for room.
+    /// Set for background work, which fails rather than wait for memory.
     is_spare: AtomicBool,
     opened: Instant,
     waited: Mutex<Duration>,
 }
 
-/// Counts as wanted until it is dropped, as it is when a waiter gives up.
+/// Adds a waiter's bytes to `wanted_bytes` until dropped, even if the waiter gives up.
 struct Want<'a>(&'a Budget, u64);
 
 impl Budget {
@@ -92,7 +92,7 @@ impl Budget {
         })
     }
 
-    /// Reads the kernel's accounts again.
+    /// Measures the shared memory again, and returns the accounts.
     pub fn audit(&self) -> Accounts {
         let shared_bytes = (self.measure_shared)();
         let mut accounts = self.accounts.lock();
@@ -105,7 +105,7 @@ impl Budget {
         self.waiters.load(Relaxed) > 0
     }
 
-    /// A reservation of nothing yet.
+    /// Makes an empty reservation.
     pub fn open(self: &Arc<Self>) -> Arc<Reservation> {
         Arc::new(Reservation {
             budget: self.clone(),
@@ -117,14 +117,14 @@ impl Budget {
         })
     }
 
-    /// Waits in turn for room.
+    /// Reserves `bytes`, after any earlier waiters.
     pub async fn reserve(self: &Arc<Self>, bytes: u64) -> Result<Arc<Reservation>, NoRoom> {
         let reservation = self.open();
         reservation.grow_to(bytes).await?;
         Ok(reservation)
     }
 
-    /// For work that no request waits for: it never takes what a request could use.
+    /// For background work: reserves `bytes` only if they are free and nobody waits for memory.
     pub fn reserve_if_free(self: &Arc<Self>, bytes: u64) -> Option<Arc<Reservation>> {
         let reservation = self.open();
         reservation.is_spare.store(true, Relaxed);
@@ -154,23 +154,23 @@ impl Reservation {
         self.wait_for(bytes, true, Instant::now()).await
     }
 
-    /// The same, with the time since it was opened counted as waiting.
+    /// Like [`Self::grow_to`], but the time limit counts from when the reservation was opened.
     pub async fn grow_belatedly_to(&self, bytes: u64) -> Result<(), NoRoom> {
         self.wait_for(bytes, true, self.opened).await
     }
 
-    /// The same out of turn, for work that holds memory which the waiters are waiting for.
+    /// Like [`Self::grow_to`], but skips the queue, for work that holds memory that waiters need.
     pub async fn grow_first_to(&self, bytes: u64) -> Result<(), NoRoom> {
         self.wait_for(bytes, false, Instant::now()).await
     }
 
-    /// In turn if it holds nothing. Otherwise it may hold what those behind it wait for.
+    /// Grows in turn if empty. Otherwise skips the queue, as waiters may need the memory it holds.
     pub async fn grow_further_to(&self, bytes: u64) -> Result<(), NoRoom> {
         self.wait_for(bytes, self.bytes() == 0, Instant::now())
             .await
     }
 
-    /// Makes a spare reservation one that requests depend on.
+    /// Lets a reservation from [`Budget::reserve_if_free`] wait for memory from now on.
     pub fn adopt(&self) {
         self.is_spare.store(false, Relaxed);
     }
@@ -211,7 +211,7 @@ impl Reservation {
         outcome.map_err(|_| NoRoom::Now)
     }
 
-    /// How long it has waited for room since this was last asked.
+    /// The time spent waiting for memory since the last call.
     pub fn take_waited(&self) -> Duration {
         std::mem::take(&mut self.waited.lock())
     }
@@ -222,9 +222,9 @@ impl Reservation {
         }
     }
 
-    /// Makes the reservation what its guest is known to hold.
+    /// Sets the reservation to `bytes`, the memory that its guest is known to hold.
     pub fn settle_at(&self, bytes: u64) {
-        // What was reserved may have turned into shared files, which must count first.
+        // Reserved memory may have become shared files, which must be counted before it is freed.
         let shared_bytes = (self.budget.measure_shared)();
         let mut accounts = self.budget.accounts.lock();
         accounts.shared_bytes = shared_bytes;
@@ -235,14 +235,14 @@ impl Reservation {
         }
     }
 
-    /// Tells the policy that this will soon be free, so that it frees nothing in its place.
-    /// Growing the reservation takes that back.
+    /// Tells the policy that this memory will soon be free, so that it frees nothing else instead.
+    /// Growing the reservation undoes the mark.
     pub fn leave(&self) {
         let mut accounts = self.budget.accounts.lock();
         self.set(&mut accounts, self.bytes(), true);
     }
 
-    /// Takes back [`Self::leave`].
+    /// Undoes [`Self::leave`].
     pub fn stay(&self) {
         if self.is_leaving.load(Relaxed) {
             self.try_grow_to(0);
@@ -289,7 +289,7 @@ impl Drop for Want<'_> {
         let mut accounts = self.0.accounts.lock();
         accounts.wanted_bytes -= self.1;
         self.0.waiters.fetch_sub(1, Relaxed);
-        // Whoever is first now says so when it next finds no room.
+        // The next waiter sets this again when it finds no room.
         accounts.wanted_first_bytes = 0;
     }
 }
