@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, Response, Status, encode_head};
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use rustix::fs::{OFlags, fcntl_setfl};
 
 use crate::credentials::Vault;
 use crate::error::{Error, Result, Step};
@@ -36,7 +36,7 @@ pub(crate) struct Channel {
 
 impl Channel {
     pub fn new(stream: OwnedFd, is_local: bool) -> Result<Self> {
-        fcntl(&stream, FcntlArg::F_SETFL(OFlag::empty())).step("make the channel blocking")?;
+        fcntl_setfl(&stream, OFlags::empty()).step("make the channel blocking")?;
         Ok(Self {
             credentials: Vault::default(),
             stream: stream.into(),

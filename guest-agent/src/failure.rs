@@ -6,9 +6,11 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use fcfaas_protocol::MAX_STREAM_BYTES;
-use nix::sys::signal::Signal;
 
 pub(crate) const OUT_OF_MEMORY: &str = "Runtime.OutOfMemory";
+/// Linux's signals 1 to 31, without the prefix `SIG`.
+const SIGNAL_NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
+    STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -72,11 +74,32 @@ impl Failure {
 }
 
 fn describe(status: ExitStatus) -> String {
-    let signal = status.signal().and_then(|raw| Signal::try_from(raw).ok());
+    let signal = status.signal().and_then(|number| {
+        let mut names = (1..).zip(SIGNAL_NAMES.split(' '));
+        names.find(|it| it.0 == number)
+    });
     match (status.code(), signal) {
         (Some(0), _) => "without providing a reason".to_owned(),
         (Some(code), _) => format!("with error: exit status {code}"),
-        (None, Some(signal)) => format!("with error: signal: {signal}"),
+        (None, Some((_, name))) => format!("with error: signal: SIG{name}"),
         (None, None) => format!("with error: {status}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fatal_signal_is_named() {
+        for (number, name) in [
+            (libc::SIGHUP, "SIGHUP"),
+            (libc::SIGABRT, "SIGABRT"),
+            (libc::SIGCHLD, "SIGCHLD"),
+            (libc::SIGSYS, "SIGSYS"),
+        ] {
+            let text = describe(ExitStatus::from_raw(number));
+            assert_eq!(text, format!("with error: signal: {name}"));
+        }
     }
 }

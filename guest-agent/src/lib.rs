@@ -24,6 +24,7 @@ mod runtime_api;
 mod sandbox;
 mod session;
 mod status_file;
+mod sys;
 mod waiter;
 mod warmup;
 mod workflow;

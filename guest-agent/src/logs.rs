@@ -1,13 +1,10 @@
 //! The function's output, on its way to the host.
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use fcfaas_protocol::GuestMessage;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::stat::{Mode, fchmod};
-use nix::unistd::pipe2;
+use rustix::fs::{Mode, OFlags, fchmod, fcntl_setfl};
 
 use crate::channel::Channel;
 use crate::error::{Result, Step};
@@ -22,7 +19,7 @@ const READS_PER_TURN: usize = 256;
 
 /// The pipe behind the function's standard output and error.
 pub(crate) struct Logs {
-    reader: File,
+    reader: PipeReader,
     /// Held so that the pipe never reads as hung up, whatever the function closes.
     writer: OwnedFd,
     buffer: Box<[u8]>,
@@ -32,13 +29,13 @@ pub(crate) struct Logs {
 
 impl Logs {
     pub fn new() -> Result<Self> {
-        let (reader, writer) = pipe2(OFlag::O_CLOEXEC).step("create the log pipe")?;
-        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).step("set up the log pipe")?;
+        let (reader, writer) = io::pipe().step("create the log pipe")?;
+        fcntl_setfl(&reader, OFlags::NONBLOCK).step("set up the log pipe")?;
         // The function may open `/dev/stdout`, but only to write.
         fchmod(&writer, Mode::from_bits_truncate(0o622)).step("set up the log pipe")?;
         Ok(Self {
-            reader: reader.into(),
-            writer,
+            reader,
+            writer: writer.into(),
             buffer: vec![0; READ_BYTES].into(),
             budget: Some(BUDGET_BYTES),
         })

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path;
 
 use fcfaas_protocol::Hello;
-use nix::sched::{CloneFlags, setns};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::error::{Error, Result, Step};
 use crate::platform::{Layout, Platform};
@@ -43,7 +43,8 @@ impl ProcessPlatform {
         }
         if let Some(path) = netns {
             let namespace = File::open(path).step("open the network namespace")?;
-            setns(namespace, CloneFlags::CLONE_NEWNET).step("join the network namespace")?;
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+                .step("join the network namespace")?;
         }
         let uid = value("--uid")?.to_str().and_then(|uid| uid.parse().ok());
         Ok(Self::new(Layout {

@@ -9,9 +9,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::time::SystemTime;
 
-use nix::fcntl::{FallocateFlags, fallocate};
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::stat::{Mode, fchmod};
+use jiff::Timestamp;
+use rustix::fs::{FallocateFlags, MemfdFlags, Mode, fallocate, fchmod, memfd_create};
 
 use crate::calendar;
 use crate::credentials::Vault;
@@ -28,14 +27,14 @@ pub(crate) struct StatusFile {
     /// The fingerprint of the keys in it.
     shown: Option<u64>,
     /// The second at which they claim to expire.
-    expiry: Option<u64>,
+    expiry: Option<Timestamp>,
 }
 
 impl StatusFile {
     pub fn new(has_variables: bool) -> io::Result<Self> {
-        let file = File::from(memfd_create("fcfaas-status", MFdFlags::MFD_CLOEXEC)?);
+        let file = File::from(memfd_create("fcfaas-status", MemfdFlags::CLOEXEC)?);
         // Or the function could open it again, to write.
-        fchmod(&file, Mode::S_IRUSR)?;
+        fchmod(&file, Mode::RUSR)?;
         file.set_len(SLOTS * SLOT_BYTES)?;
         Ok(Self {
             file,
@@ -68,11 +67,11 @@ impl StatusFile {
             }
             self.shown = vault.fingerprint();
         }
-        let end = vault.expiry_within(until);
-        if self.expiry != Some(calendar::seconds(end)) {
-            let variable = format!("AWS_CREDENTIAL_EXPIRATION={}", calendar::timestamp(end));
+        let end = calendar::timestamp(vault.expiry_within(until));
+        if self.expiry != Some(end) {
+            let variable = format!("AWS_CREDENTIAL_EXPIRATION={end}");
             (self.file).write_all_at(variable.as_bytes(), EXPIRATION_SLOT * SLOT_BYTES)?;
-            self.expiry = Some(calendar::seconds(end));
+            self.expiry = Some(end);
         }
         Ok(())
     }
@@ -86,8 +85,8 @@ impl StatusFile {
         for slot in FIRST_KEY_SLOT..SLOTS {
             self.file.write_all_at(&zeros, slot * SLOT_BYTES)?;
         }
-        let [start, end] = [FIRST_KEY_SLOT, SLOTS].map(|slot| (slot * SLOT_BYTES).cast_signed());
-        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let [start, end] = [FIRST_KEY_SLOT, SLOTS].map(|slot| slot * SLOT_BYTES);
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         Ok(fallocate(&self.file, punch, start, end - start)?)
     }
 }

@@ -1,20 +1,19 @@
 //! The one place where the agent sleeps.
 
-use std::os::fd::AsFd;
+use std::fs::File;
 use std::time::Instant;
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 
 use crate::channel::Channel;
 use crate::error::{Result, Step};
+use crate::sys;
 
 /// Sleeps on the host, the agent's children and whatever else the caller names.
 pub(crate) struct Waiter {
     pub channel: Channel,
-    child_signals: SignalFd,
+    child_signals: File,
 }
 
 /// What ended a sleep.
@@ -27,12 +26,9 @@ pub(crate) struct Wakeup {
 
 impl Waiter {
     pub fn new(channel: Channel) -> Result<Self> {
-        let signals = SigSet::from(Signal::SIGCHLD);
-        signals.thread_block().step("block SIGCHLD")?;
-        let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
         Ok(Self {
             channel,
-            child_signals: SignalFd::with_flags(&signals, flags).step("watch children")?,
+            child_signals: sys::watch_children().step("watch children")?,
         })
     }
 
@@ -45,23 +41,27 @@ impl Waiter {
         let now = Instant::now();
         let due = self.channel.keep_moving(now)?;
         let wake_at = deadline.into_iter().chain(due).min();
-        let timeout = wake_at.map(|at| at.saturating_duration_since(now).into());
+        let timeout = wake_at.and_then(|at| at.saturating_duration_since(now).try_into().ok());
 
         let mut watched = Vec::with_capacity(8);
         for other in others {
             watched.push(other);
         }
-        watched.push(PollFd::new(self.channel.as_fd(), PollFlags::POLLIN));
-        watched.push(PollFd::new(self.child_signals.as_fd(), PollFlags::POLLIN));
-        match ppoll(&mut watched, timeout, None) {
-            Ok(_) | Err(Errno::EINTR) => {}
+        watched.push(PollFd::new(&self.channel, PollFlags::IN));
+        watched.push(PollFd::new(&self.child_signals, PollFlags::IN));
+        match poll(&mut watched, timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => return Err(errno).step("wait for events"),
         }
-        let mut ready: Vec<_> = watched.iter().map(|fd| fd.any() != Some(false)).collect();
+        let mut ready: Vec<_> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
 
         let children = ready.pop() == Some(true);
         if children {
-            self.child_signals.read_signal().step("read SIGCHLD")?;
+            let mut signal = [0; size_of::<libc::signalfd_siginfo>()];
+            match rustix::io::read(&self.child_signals, &mut signal) {
+                Ok(_) | Err(Errno::AGAIN) => {}
+                Err(errno) => return Err(errno).step("read SIGCHLD"),
+            }
         }
         if ready.pop() == Some(true) {
             self.channel.fill()?;

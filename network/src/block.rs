@@ -5,31 +5,24 @@ use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use ipnet::Ipv4Net;
+
 use crate::{ParseError, serde_as_string};
 
 /// An IPv4 network, written `ADDRESS[/BITS]`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Block {
-    first: Ipv4Addr,
-    bits: u8,
-}
+pub struct Block(Ipv4Net);
 
 impl Block {
-    pub(crate) const ALL: Self = Self::new(Ipv4Addr::UNSPECIFIED, 0);
+    pub(crate) const ALL: Self = Self(Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 0));
 
-    pub(crate) const fn new(address: Ipv4Addr, bits: u8) -> Self {
-        let mask = if bits == 0 {
-            0
-        } else {
-            u32::MAX << (32 - bits)
-        };
-        let first = Ipv4Addr::from_bits(address.to_bits() & mask);
-        Self { first, bits }
+    /// The network around `address` whose prefix has `bits`, which must be at most 32.
+    pub(crate) fn new(address: Ipv4Addr, bits: u8) -> Self {
+        Self(Ipv4Net::new_assert(address, bits).trunc())
     }
 
-    /// Whether the address is in this network.
     pub(crate) fn contains(self, address: Ipv4Addr) -> bool {
-        Self::new(address, self.bits) == self
+        self.0.contains(&address)
     }
 }
 
@@ -37,6 +30,7 @@ impl FromStr for Block {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        // Not `Ipv4Net`'s parser, which rejects forms that stored records may have, such as `/008`.
         let (address, bits) = text.split_once('/').unwrap_or((text, "32"));
         match (address.parse(), bits.parse()) {
             (Ok(address), Ok(bits @ 0..=32)) => Ok(Self::new(address, bits)),
@@ -47,9 +41,9 @@ impl FromStr for Block {
 
 impl fmt::Display for Block {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.bits {
-            32 => write!(f, "{}", self.first),
-            bits => write!(f, "{}/{bits}", self.first),
+        match self.0.prefix_len() {
+            32 => write!(f, "{}", self.0.addr()),
+            _ => write!(f, "{}", self.0),
         }
     }
 }
@@ -107,3 +101,24 @@ impl fmt::Display for Ports {
 }
 
 serde_as_string!(Ports);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_keeps_its_accepted_and_written_forms() {
+        for (text, written) in [
+            ("10.1.2.3", "10.1.2.3"),
+            ("10.1.2.3/32", "10.1.2.3"),
+            ("10.1.2.3/008", "10.0.0.0/8"),
+            ("10.1.2.3/+8", "10.0.0.0/8"),
+            ("10.1.2.3/0", "0.0.0.0/0"),
+        ] {
+            assert_eq!(text.parse::<Block>().unwrap().to_string(), written);
+        }
+        for text in ["010.1.2.3/8", "10.1.2.3/33", "10.1.2.3/", "10.1.2/8"] {
+            assert_eq!(text.parse::<Block>(), Err(ParseError::Block(text.into())));
+        }
+    }
+}

@@ -11,16 +11,14 @@ use crate::dns::{self, LookupShare, Resolver};
 use crate::names::Names;
 use crate::{Block, Policy, Ports, Rule, Target, Verdict, lock};
 
-const LINK: Block = Block::new(GATEWAY, 29);
-const PROTECTED: [(Block, &str); 5] = [
-    (Block::new(Ipv4Addr::new(169, 254, 0, 0), 16), "link-local"),
-    (Block::new(Ipv4Addr::UNSPECIFIED, 8), "this network"),
-    (Block::new(Ipv4Addr::LOCALHOST, 8), "loopback"),
-    (Block::new(Ipv4Addr::new(224, 0, 0, 0), 4), "multicast"),
-    (
-        Block::new(Ipv4Addr::new(240, 0, 0, 0), 4),
-        "reserved and broadcast",
-    ),
+/// The prefix length of the network that holds the guest, the gateway and the host's alias.
+const LINK_BITS: u8 = 29;
+const PROTECTED: [(Ipv4Addr, u8, &str); 5] = [
+    (Ipv4Addr::new(169, 254, 0, 0), 16, "link-local"),
+    (Ipv4Addr::UNSPECIFIED, 8, "this network"),
+    (Ipv4Addr::LOCALHOST, 8, "loopback"),
+    (Ipv4Addr::new(224, 0, 0, 0), 4, "multicast"),
+    (Ipv4Addr::new(240, 0, 0, 0), 4, "reserved and broadcast"),
 ];
 const NOT_LISTED: &str = "not on the function's allow-list";
 /// Keeps a flood of denied flows from becoming a flood of look-ups.
@@ -150,7 +148,7 @@ fn compile(policy: &Policy, limits: &Limits) -> Vec<Rule> {
         service(dns::PORT, "DNS"),
         service(API_PORT, "calls to other functions"),
     ];
-    rules.extend(PROTECTED.map(|(block, why)| deny(block, why)));
+    rules.extend(PROTECTED.map(|(address, bits, why)| deny(Block::new(address, bits), why)));
     rules.extend(
         limits
             .denied
@@ -168,7 +166,7 @@ fn compile(policy: &Policy, limits: &Limits) -> Vec<Rule> {
         Ports::ALL,
         "the host, without host:PORT",
     ));
-    rules.push(deny(LINK, "the guest's own link"));
+    rules.push(deny(Block::new(GATEWAY, LINK_BITS), "the guest's own link"));
     rules.extend(elsewhere);
     rules.push(if policy.open {
         rule(
@@ -191,7 +189,8 @@ fn first_match<'a>(
     is_the_hosts: impl Fn(Ipv4Addr) -> io::Result<bool>,
 ) -> io::Result<Option<&'a Rule>> {
     let address = *to.ip();
-    let mut of_host = LINK.contains(address).then_some(address == HOST);
+    let is_on_link = Block::new(GATEWAY, LINK_BITS).contains(address);
+    let mut of_host = is_on_link.then_some(address == HOST);
     for rule in rules
         .iter()
         .filter(|rule| rule.ports.range().contains(&to.port()))

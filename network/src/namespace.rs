@@ -8,9 +8,8 @@ use std::time::Duration;
 use std::{io, panic, process, thread};
 
 use fcfaas_protocol::network::{INTERFACE, MTU};
-use nix::net::if_::if_nametoindex;
-use nix::sched::{CloneFlags, setns, unshare};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, setsockopt, socket, sockopt};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, netdevice, socket_with, sockopt};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::link::QUEUE_BYTES;
 use crate::{Link, sys};
@@ -31,15 +30,18 @@ impl Namespace {
         Self::create(|| {
             sys::persist(sys::open_tap(TAP_NAME)?)?;
             // With no protocol it takes no frames yet, so binding it does not wait for RCU.
-            let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-            let packets = socket(AddressFamily::Packet, SockType::Raw, flags, None)?;
+            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+            let packets = socket_with(AddressFamily::PACKET, SocketType::RAW, flags, None)?;
             sys::set_mtu(packets.as_fd(), TAP_NAME, MTU)?;
             sys::raise_without_arp(packets.as_fd(), TAP_NAME)?;
             sys::enable_packet_option(packets.as_fd(), libc::PACKET_QDISC_BYPASS)?;
-            setsockopt(&packets, sockopt::RcvBufForce, &QUEUE_BYTES)?;
-            setsockopt(&packets, sockopt::SndBufForce, &QUEUE_BYTES)?;
+            sockopt::set_socket_recv_buffer_size_force(&packets, QUEUE_BYTES)?;
+            sockopt::set_socket_send_buffer_size_force(&packets, QUEUE_BYTES)?;
             // A socket that is bound to one protocol sees no outgoing frames, such as its own.
-            sys::bind_to_ipv4(packets.as_fd(), if_nametoindex(TAP_NAME)?)?;
+            sys::bind_to_ipv4(
+                packets.as_fd(),
+                netdevice::name_to_index(&packets, TAP_NAME)?,
+            )?;
             Ok(packets)
         })
     }
@@ -56,7 +58,7 @@ impl Namespace {
     /// Lets this user open the tap. Some kernels keep a tap that has no owner for root.
     pub fn hand_tap_to(&self, user: u32) -> io::Result<()> {
         on_own_thread(|| {
-            setns(&self.0, CloneFlags::CLONE_NEWNET)?;
+            move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))?;
             // A child that was forked while the tap was made holds it until its `exec`.
             for _ in 0..1000 {
                 match sys::open_tap(TAP_NAME) {
@@ -77,7 +79,7 @@ impl Namespace {
 
     fn create(furnish: fn() -> io::Result<OwnedFd>) -> io::Result<(Namespace, Link)> {
         on_own_thread(|| {
-            unshare(CloneFlags::CLONE_NEWNET)?;
+            sys::unshare_network()?;
             match fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1") {
                 // A kernel without IPv6 lacks the file.
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),

@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 
 use libc::{c_int, c_short};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 use tokio::io::unix::AsyncFd;
 
 use crate::Link;
@@ -22,6 +23,12 @@ fn check(result: c_int) -> io::Result<()> {
 
 fn narrow<T: TryFrom<U>, U>(value: U) -> io::Result<T> {
     T::try_from(value).map_err(|_| io::ErrorKind::InvalidInput.into())
+}
+
+/// Moves the calling thread into a new network namespace.
+pub(crate) fn unshare_network() -> io::Result<()> {
+    // SAFETY: the table of descriptors stays shared, so no descriptor becomes invalid.
+    Ok(unsafe { unshare_unsafe(UnshareFlags::NEWNET) }?)
 }
 
 /// `request` must be one that takes an `ifreq` with no pointer in it.

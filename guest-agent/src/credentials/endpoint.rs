@@ -4,9 +4,10 @@ use std::io::{self, ErrorKind, Read};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::event::{PollFd, PollFlags};
 
 use super::Vault;
+use crate::sys;
 
 /// Where it listens, in the sandbox's network namespace.
 pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9911);
@@ -38,7 +39,7 @@ impl Endpoint {
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let clients = self.clients.iter().map(|client| client.stream.as_fd());
         let all = std::iter::once(self.listener.as_fd()).chain(clients);
-        all.map(|socket| PollFd::new(socket, PollFlags::POLLIN))
+        all.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN))
     }
 
     /// Takes a new client, and answers those whose request is whole.
@@ -60,11 +61,7 @@ impl Endpoint {
     /// Drops every client, accepted or not, once the function is stopped.
     pub fn hang_up(&mut self) {
         self.clients.clear();
-        // An `accept` that finds nothing costs more than a poll.
-        let mut listener = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
-        if poll(&mut listener, PollTimeout::ZERO) != Ok(0) {
-            while self.listener.accept().is_ok() {}
-        }
+        sys::close_unaccepted(&self.listener);
     }
 }
 

@@ -3,12 +3,15 @@
 
 mod sys;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use crate::sys::poll_one;
 
 const RANDOM_FILES: [&str; 3] = [
     "/dev/urandom",
@@ -19,13 +22,13 @@ const RANDOM_FILES: [&str; 3] = [
 /// What a sandbox's first process does to be watched, between fork and exec.
 #[derive(Clone)]
 pub(crate) struct Hook {
-    files: Option<Arc<Inotify>>,
+    files: Option<Arc<OwnedFd>>,
 }
 
 impl Hook {
     /// Unless `is_judged`, draws are only let through.
     pub fn new(is_judged: bool) -> io::Result<Self> {
-        let open = || Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).map(Arc::new);
+        let open = || inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map(Arc::new);
         let files = is_judged.then(open).transpose()?;
         Ok(Self { files })
     }
@@ -34,7 +37,7 @@ impl Hook {
     pub fn install(&self) -> io::Result<OwnedFd> {
         if let Some(files) = &self.files {
             for path in RANDOM_FILES {
-                files.add_watch(path, AddWatchFlags::IN_OPEN | AddWatchFlags::IN_ACCESS)?;
+                inotify::add_watch(files, path, WatchFlags::OPEN | WatchFlags::ACCESS)?;
             }
         }
         sys::install_filter()
@@ -55,7 +58,7 @@ pub(crate) struct Draws {
     /// A filter cannot be removed, so this is served for as long as the function lives.
     listener: Option<OwnedFd>,
     /// `None` once draws no longer matter.
-    files: Option<Arc<Inotify>>,
+    files: Option<Arc<OwnedFd>>,
     /// A clause on the first draw that may have seeded something.
     pub first: Option<String>,
     /// Of all such draws.
@@ -65,9 +68,8 @@ pub(crate) struct Draws {
 impl Draws {
     /// What to wait for before [`Self::serve`].
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let files = self.files.iter().map(AsFd::as_fd);
-        let all = self.listener.iter().map(AsFd::as_fd).chain(files);
-        all.map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+        let all = self.listener.iter().chain(self.files.as_deref());
+        all.map(|fd| PollFd::new(fd, PollFlags::IN))
     }
 
     /// Takes note of what has happened. `publish` gets each new count before the caller runs on.
@@ -78,24 +80,21 @@ impl Draws {
             *count += 1;
             publish(*count);
         };
-        if (self.files.as_ref()).is_some_and(|files| files.read_events().is_ok()) {
+        if (self.files.as_ref()).is_some_and(|it| rustix::io::read(it, &mut [0; 4096]).is_ok()) {
             note("it read /dev/urandom or the like".to_owned());
         }
         let Some(listener) = &self.listener else {
             return;
         };
-        let mut polled = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
-        let events = poll(&mut polled, PollTimeout::ZERO).ok();
-        let events = events
-            .and(polled[0].revents())
-            .unwrap_or(PollFlags::empty());
-        if events.contains(PollFlags::POLLIN) {
+        let events = poll_one(listener, PollFlags::IN, Duration::ZERO);
+        let events = events.unwrap_or(PollFlags::empty());
+        if events.contains(PollFlags::IN) {
             sys::pass(listener, |call| {
                 if is_judged && !is_harmless(call) {
                     note(format!("{} drew random bytes", drawer(call)));
                 }
             });
-        } else if events.contains(PollFlags::POLLHUP) {
+        } else if events.contains(PollFlags::HUP) {
             self.listener = None;
         }
     }

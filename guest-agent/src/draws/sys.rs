@@ -6,7 +6,8 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use libc::{seccomp_notif, seccomp_notif_resp, sock_filter};
-use nix::errno::Errno;
+
+use crate::sys::checked;
 
 /// In the unused fourth argument, it lets a draw through. `rootfs/native/watch.c` passes it.
 const UNSEEN: [u32; 2] = [0x6173_2121, 0x6663_6661];
@@ -15,8 +16,8 @@ const GETRANDOM: u32 = 318;
 const NUMBER: u32 = 0;
 const FOURTH_ARGUMENT: u32 = 40;
 
-nix::ioctl_readwrite!(receive_call, b'!', 0, seccomp_notif);
-nix::ioctl_readwrite!(answer_call, b'!', 1, seccomp_notif_resp);
+const NOTIF_RECV: libc::Ioctl = libc::_IOWR::<seccomp_notif>(b'!' as u32, 0);
+const NOTIF_SEND: libc::Ioctl = libc::_IOWR::<seccomp_notif_resp>(b'!' as u32, 1);
 
 /// Installs the filter on the calling process, which is root, and returns where it reports.
 pub(super) fn install_filter() -> io::Result<OwnedFd> {
@@ -44,7 +45,7 @@ pub(super) fn install_filter() -> io::Result<OwnedFd> {
         libc::SECCOMP_FILTER_FLAG_NEW_LISTENER,
     );
     // SAFETY: the kernel reads `program` and its eight instructions, which outlive the call.
-    let fd = Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &program) })?;
+    let fd = checked(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &program) })?;
     let fd = fd.try_into().map_err(io::Error::other)?;
     // SAFETY: the descriptor is new, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
@@ -55,7 +56,7 @@ pub(super) fn pass(listener: &OwnedFd, look: impl FnOnce(&seccomp_notif)) {
     // SAFETY: the struct is all integers, and the kernel wants it zeroed.
     let mut call: seccomp_notif = unsafe { std::mem::zeroed() };
     // SAFETY: the kernel fills one such struct. It fails if the caller was interrupted meanwhile.
-    if unsafe { receive_call(listener.as_raw_fd(), &mut call) }.is_err() {
+    if unsafe { libc::ioctl(listener.as_raw_fd(), NOTIF_RECV, &raw mut call) } < 0 {
         return;
     }
     look(&call);
@@ -66,5 +67,5 @@ pub(super) fn pass(listener: &OwnedFd, look: impl FnOnce(&seccomp_notif)) {
         flags: 1, // SECCOMP_USER_NOTIF_FLAG_CONTINUE
     };
     // SAFETY: the kernel reads one such struct. An interrupted caller will ask again.
-    let _interrupted = unsafe { answer_call(listener.as_raw_fd(), &mut answer) };
+    let _interrupted = unsafe { libc::ioctl(listener.as_raw_fd(), NOTIF_SEND, &raw mut answer) };
 }

@@ -1,12 +1,11 @@
 //! One run of a function's program, from its exec to its end.
 
-use std::os::fd::AsFd;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant, SystemTime};
 
 use fcfaas_protocol::{FunctionSpec, Invocation, RewindReport, Runtime};
 use fcfaas_rewind::{Rewinder, Tracker};
-use nix::poll::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags};
 
 use super::Setting;
 use crate::credentials::{self, Vault};
@@ -332,7 +331,7 @@ impl Program {
                 self.freeze()?;
             }
         }
-        let logs = PollFd::new(self.logs.as_fd(), PollFlags::POLLIN);
+        let logs = PollFd::new(&self.logs, PollFlags::IN);
         let logs = (!self.has_idle_output).then_some(logs);
         let wakeup = waiter.wait(logs.into_iter(), self.freeze_at)?;
         self.has_idle_output |= wakeup.ready.contains(&true);
@@ -407,7 +406,7 @@ impl Program {
                 Some(_) => limit.started,
                 None => limit.started + limit.length,
             };
-            let logs = PollFd::new(self.logs.as_fd(), PollFlags::POLLIN);
+            let logs = PollFd::new(&self.logs, PollFlags::IN);
             let interests = self.credentials.interests().chain([logs]);
             let interests = interests.chain(self.sandbox.draws.interests());
             let wakeup = waiter.wait(interests.chain(self.api.interests()), Some(deadline))?;

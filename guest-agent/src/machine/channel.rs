@@ -10,8 +10,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fcfaas_protocol::VSOCK_PORT;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::event::PollFlags;
 use vsock::{VMADDR_CID_ANY, VsockListener};
+
+use crate::sys::poll_one;
 
 /// How long the host may take to connect, in the guest's running time.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -40,9 +42,7 @@ impl Listener {
         match self {
             Self::Serial(port) => Ok(port.take().map(OwnedFd::from)),
             Self::Vsock(listener) => {
-                let patience = PollTimeout::try_from(PATIENCE).unwrap_or(PollTimeout::MAX);
-                let mut waiting = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
-                if poll(&mut waiting, patience)? == 0 {
+                if poll_one(&*listener, PollFlags::IN, PATIENCE)?.is_empty() {
                     return Ok(None);
                 }
                 let (stream, _host) = listener.accept()?;
@@ -72,6 +72,6 @@ fn connected_serial_port() -> io::Result<Option<File>> {
     let Ok(port) = File::options().read(true).write(true).open(device) else {
         return Ok(None);
     };
-    let hung_up = poll(&mut [PollFd::new(port.as_fd(), PollFlags::empty())], 0u8)? > 0;
-    Ok((!hung_up).then_some(port))
+    let hang_up = poll_one(&port, PollFlags::empty(), Duration::ZERO)?;
+    Ok(hang_up.is_empty().then_some(port))
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use nix::mount::{MsFlags, mount};
+use rustix::mount::{MountFlags, mount};
 
 /// Every backend attaches the root image first.
 const ROOT_DRIVE: &str = "/dev/vda";
@@ -37,12 +37,6 @@ pub fn mount_code(target: &Path) -> io::Result<()> {
 
 fn mount_image(drive: &str, target: &Path) -> io::Result<()> {
     fs::create_dir_all(target)?;
-    let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-    Ok(mount(
-        Some(drive),
-        target,
-        Some("erofs"),
-        flags,
-        None::<&str>,
-    )?)
+    let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+    Ok(mount(drive, target, "erofs", flags, None)?)
 }

@@ -6,7 +6,10 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
+use std::io;
 use std::os::fd::AsRawFd;
+
+use crate::sys::checked;
 
 /// The kernel's `struct rand_pool_info`, with its trailing buffer.
 #[repr(C)]
@@ -16,23 +19,18 @@ pub struct PoolInput {
     seed: [u8; 32],
 }
 
-nix::ioctl_write_ptr_bad!(
-    add_entropy,
-    nix::request_code_write!(b'R', 0x03, size_of::<[libc::c_int; 2]>()),
-    PoolInput
-);
-nix::ioctl_none!(reseed_from_pool, b'R', 0x07);
+const RNDADDENTROPY: libc::Ioctl = libc::_IOW::<[libc::c_int; 2]>(b'R' as u32, 0x03);
+const RNDRESEEDCRNG: libc::Ioctl = libc::_IO(b'R' as u32, 0x07);
 
 /// Mixes `seed` into the pool behind `random`, and makes the generator use it now.
-pub fn reseed(random: &File, seed: [u8; 32]) -> nix::Result<()> {
+pub fn reseed(random: &File, seed: [u8; 32]) -> io::Result<()> {
     let input = PoolInput {
         bits: 256,
         bytes: 32,
         seed,
     };
     // SAFETY: the kernel reads the header and the 32 bytes that it announces, all in `input`.
-    unsafe { add_entropy(random.as_raw_fd(), &input) }?;
+    checked(unsafe { libc::ioctl(random.as_raw_fd(), RNDADDENTROPY, &raw const input) })?;
     // SAFETY: this request takes no argument.
-    unsafe { reseed_from_pool(random.as_raw_fd()) }?;
-    Ok(())
+    checked(unsafe { libc::ioctl(random.as_raw_fd(), RNDRESEEDCRNG) }).map(drop)
 }

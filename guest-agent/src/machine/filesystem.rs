@@ -1,12 +1,13 @@
 //! From the initramfs to the agent's own root.
 
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::chroot;
 use std::path::{Path, PathBuf};
 
-use nix::kmod::{ModuleInitFlags, finit_module};
-use nix::mount::{MsFlags, mount};
+use rustix::mount::{MountFlags, mount, mount_move};
+use rustix::system::finit_module;
 
 /// Where the launchers are, both in the initramfs and after leaving it.
 pub const LAUNCHERS: &str = "/launchers";
@@ -21,7 +22,7 @@ pub fn load_modules() -> io::Result<()> {
         .collect::<io::Result<Vec<_>>>()?;
     modules.sort();
     for module in modules {
-        finit_module(File::open(&module)?, c"", ModuleInitFlags::empty())?;
+        finit_module(File::open(&module)?, c"", 0)?;
     }
     fs::remove_dir_all(MODULES)
 }
@@ -29,20 +30,20 @@ pub fn load_modules() -> io::Result<()> {
 /// Moves to a tmpfs root, because a sandbox cannot `pivot_root` out of an initramfs.
 pub fn leave_initramfs() -> io::Result<()> {
     let new_root = Path::new(NEW_ROOT);
-    mount_new("tmpfs", new_root, "mode=755")?;
+    mount_new("tmpfs", new_root, c"mode=755")?;
     copy_tree(Path::new(LAUNCHERS), &new_root.join(&LAUNCHERS[1..]))?;
     fs::remove_dir_all(LAUNCHERS)?;
     std::env::set_current_dir(new_root)?;
-    mount(Some("."), "/", None::<&str>, MsFlags::MS_MOVE, None::<&str>)?;
+    mount_move(".", "/")?;
     chroot(".")?;
     std::env::set_current_dir("/")?;
 
     for (kind, target, options) in [
-        ("devtmpfs", "/dev", ""),
-        ("proc", "/proc", ""),
-        ("sysfs", "/sys", ""),
+        ("devtmpfs", "/dev", c""),
+        ("proc", "/proc", c""),
+        ("sysfs", "/sys", c""),
         // Otherwise each move into a cgroup waits for an RCU grace period.
-        ("cgroup2", CGROUPS, "favordynmods"),
+        ("cgroup2", CGROUPS, c"favordynmods"),
     ] {
         mount_new(kind, Path::new(target), options)?;
     }
@@ -58,10 +59,9 @@ pub fn function_cgroup() -> io::Result<PathBuf> {
     Ok(function)
 }
 
-fn mount_new(kind: &str, target: &Path, options: &str) -> io::Result<()> {
+fn mount_new(kind: &str, target: &Path, options: &CStr) -> io::Result<()> {
     fs::create_dir_all(target)?;
-    let flags = MsFlags::MS_NOSUID;
-    Ok(mount(Some(kind), target, Some(kind), flags, Some(options))?)
+    Ok(mount(kind, target, kind, MountFlags::NOSUID, options)?)
 }
 
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {

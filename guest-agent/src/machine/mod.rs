@@ -13,8 +13,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fcfaas_protocol::{FUNCTION_UID, Hello};
-use nix::sys::time::TimeSpec;
-use nix::time::{ClockId, clock_settime};
+use rustix::time::{ClockId, clock_settime};
 
 use crate::error::{Result, Step};
 use crate::platform::{Layout, Platform};
@@ -68,7 +67,7 @@ impl Platform for Machine {
 
     fn refresh(&mut self, hello: &Hello) -> io::Result<()> {
         set_clock(hello.now)?;
-        Ok(entropy::reseed(&self.random, hello.entropy)?)
+        entropy::reseed(&self.random, hello.entropy)
     }
 
     fn follow_clock(&mut self, now: SystemTime) -> io::Result<()> {
@@ -89,5 +88,6 @@ impl Platform for Machine {
 
 fn set_clock(now: SystemTime) -> io::Result<()> {
     let now = now.duration_since(UNIX_EPOCH).unwrap_or_default();
-    Ok(clock_settime(ClockId::CLOCK_REALTIME, TimeSpec::from(now))?)
+    let now = now.try_into().map_err(io::Error::other)?;
+    Ok(clock_settime(ClockId::Realtime, now)?)
 }

@@ -5,28 +5,24 @@
 
 #![allow(unsafe_code)]
 
-use std::io;
-use std::num::NonZeroUsize;
+use std::{io, ptr};
 
-use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
-use nix::sys::sysinfo::sysinfo;
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 /// Left free, so that the kernel does not evict its page cache.
 const MARGIN_BYTES: u64 = 24 << 20;
 
 /// Zeroes the `bytes` of free memory that were most recently in use.
 pub fn freed_memory(bytes: u64) -> io::Result<()> {
-    let free = sysinfo()?.ram_unused();
+    let memory = rustix::system::sysinfo();
+    let free = memory.freeram * u64::from(memory.mem_unit);
     let spare = free.saturating_sub(MARGIN_BYTES + free / 16);
-    let Some(len) = usize::try_from(bytes.min(spare))
-        .ok()
-        .and_then(NonZeroUsize::new)
-    else {
+    let Ok(len @ 1..) = usize::try_from(bytes.min(spare)) else {
         return Ok(());
     };
-    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-    let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_POPULATE;
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    let flags = MapFlags::PRIVATE | MapFlags::POPULATE;
     // SAFETY: the kernel picks an unused address, and nothing refers to the mapping.
-    unsafe { munmap(mmap_anonymous(None, len, access, flags)?, len.get()) }?;
+    unsafe { munmap(mmap_anonymous(ptr::null_mut(), len, access, flags)?, len) }?;
     Ok(())
 }

@@ -3,17 +3,18 @@
 use std::fs::File;
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, Instant};
 
 use fcfaas_protocol::network::{FORGET_PORT, GATEWAY, GUEST};
-use nix::sched::{CloneFlags, setns, unshare};
+use rustix::thread::{UnshareFlags, move_into_link_name_space};
 
 use super::sockets::SocketTables;
 use super::{Interface, OpenConnection, set_up_loopback};
 use crate::error::{Result, Step};
 use crate::platform::Layout;
-use crate::{credentials, runtime_api};
+use crate::{credentials, runtime_api, sys};
 
 /// How long the kernel gets to clear away what a request left.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -34,9 +35,9 @@ impl Network {
         let interface = (has_network && layout.has_interface).then(Interface::find);
         let interface = interface.transpose().step("find the network interface")?;
         let home = current_namespace()?;
-        unshare(CloneFlags::CLONE_NEWNET).step("create a network namespace")?;
+        sys::unshare(UnshareFlags::NEWNET).step("create a network namespace")?;
         let network = Self::set_up_here(interface, layout);
-        setns(home, CloneFlags::empty()).step("leave the network namespace")?;
+        move_into_link_name_space(home.as_fd(), None).step("leave the network namespace")?;
         network
     }
 
@@ -66,9 +67,10 @@ impl Network {
     /// Runs `work` in the namespace.
     pub fn inside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let home = current_namespace()?;
-        setns(&self.namespace, CloneFlags::empty()).step("enter the network namespace")?;
+        move_into_link_name_space(self.namespace.as_fd(), None)
+            .step("enter the network namespace")?;
         let outcome = work();
-        setns(home, CloneFlags::empty()).step("leave the network namespace")?;
+        move_into_link_name_space(home.as_fd(), None).step("leave the network namespace")?;
         outcome
     }
 

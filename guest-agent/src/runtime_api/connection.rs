@@ -2,9 +2,8 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::net::TcpStream;
-use std::os::fd::AsFd;
 
-use nix::poll::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags};
 
 use super::http::Parser;
 use super::launcher::LauncherState;
@@ -61,9 +60,9 @@ impl Connection {
 
     pub fn interest(&self) -> PollFd<'_> {
         let mut flags = PollFlags::empty();
-        flags.set(PollFlags::POLLOUT, !self.outbox.is_empty());
-        flags.set(PollFlags::POLLIN, self.outbox.len() < BACKLOG_BYTES);
-        PollFd::new(self.stream.as_fd(), flags)
+        flags.set(PollFlags::OUT, !self.outbox.is_empty());
+        flags.set(PollFlags::IN, self.outbox.len() < BACKLOG_BYTES);
+        PollFd::new(&self.stream, flags)
     }
 
     /// Reads once, through `buffer`, into the parser.

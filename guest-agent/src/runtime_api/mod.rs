@@ -10,9 +10,9 @@ mod stream;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
-use std::os::fd::AsFd;
+use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::event::{PollFd, PollFlags};
 
 use self::connection::{Connection, Role};
 pub(crate) use self::event::Event;
@@ -24,12 +24,13 @@ pub(crate) use self::outbox::Body;
 use crate::channel::Channel;
 use crate::error::Result;
 use crate::failure::Failure;
+use crate::sys;
 
 /// Where the API listens, in the sandbox's network namespace.
 pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9001);
 const MAX_CONNECTIONS: usize = 16;
 /// Loopback usually needs none of this.
-const HANDSHAKE_MS: u16 = 5000;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct RuntimeApi {
     listener: TcpListener,
@@ -61,7 +62,7 @@ impl RuntimeApi {
 
     /// What to wait for; [`Self::advance`] takes the result in the same order.
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let listener = PollFd::new(self.listener.as_fd(), PollFlags::POLLIN);
+        let listener = PollFd::new(&self.listener, PollFlags::IN);
         std::iter::once(listener).chain(self.connections.iter().map(Connection::interest))
     }
 
@@ -199,10 +200,7 @@ impl RuntimeApi {
             .retain(|client| client.checkpointed.is_some());
         for &(port, role, last) in &self.renewed {
             dial(port)?;
-            poll(
-                &mut [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)],
-                HANDSHAKE_MS,
-            )?;
+            sys::poll_one(&self.listener, PollFlags::IN, HANDSHAKE_TIMEOUT)?;
             let mut connection = Connection::new(self.listener.accept()?.0)?;
             (connection.role, connection.last) = (role, last);
             self.connections.push(connection);
@@ -222,11 +220,7 @@ impl RuntimeApi {
     pub fn rewind(&mut self) -> bool {
         // A request that was cancelled has not posted its outcome.
         (self.exchange.phase, self.exchange.outcome) = (Phase::Between, None);
-        // An `accept` that finds nothing still builds a socket, and so costs more than a poll.
-        let mut listener = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
-        if poll(&mut listener, PollTimeout::ZERO) != Ok(0) {
-            while self.listener.accept().is_ok() {}
-        }
+        sys::close_unaccepted(&self.listener);
         self.connections.retain_mut(|connection| {
             connection.parser = Parser::default();
             connection.outbox.clear();

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use nix::unistd::Pid;
+use rustix::process::Pid;
 
 use super::MAX_TASKS;
 use super::peak::MemoryPeak;
@@ -101,7 +101,7 @@ impl Cgroup {
     pub fn processes(&self) -> Result<Vec<Pid>> {
         let list = fs::read_to_string(self.path.join("cgroup.procs")).step("list processes")?;
         let pids = list.lines().filter_map(|pid| pid.parse().ok());
-        Ok(pids.map(Pid::from_raw).collect())
+        Ok(pids.filter_map(Pid::from_raw).collect())
     }
 
     /// Whether the kernel has killed a process here for want of memory.

@@ -222,7 +222,7 @@ fn log_stream(version: &str) -> Result<String> {
     File::open("/dev/urandom")
         .and_then(|mut random| random.read_exact(&mut id))
         .step("name the log stream")?;
-    let today = calendar::date(SystemTime::now(), '/');
+    let today = calendar::date(SystemTime::now());
     let id = u128::from_le_bytes(id);
     Ok(format!("{today}/[{version}]{id:032x}"))
 }

@@ -8,7 +8,6 @@ mod command;
 mod environment;
 mod mounts;
 mod peak;
-mod sys;
 
 use std::fs::{self, File};
 use std::io::{self, PipeWriter};
@@ -19,14 +18,9 @@ use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use fcfaas_protocol::FunctionSpec;
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sched::{CloneFlags, setns, unshare};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::statvfs::fstatvfs;
-use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::{Gid, Pid, Uid, dup2_stdin, setgid, setgroups, sethostname, setuid};
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid, WaitOptions};
+use rustix::thread::{self, UnshareFlags};
 
 pub(crate) use self::cgroup::Cgroup;
 pub(crate) use self::environment::{LauncherOrder, has_key_variables};
@@ -37,8 +31,8 @@ use crate::error::{self, Error, Result, Step};
 use crate::failure::Failure;
 use crate::logs::Logs;
 use crate::network::Network;
-use crate::passing;
 use crate::platform::Layout;
+use crate::{passing, sys};
 
 /// All that a function can write to.
 pub(crate) const WRITABLE_FOLDERS: [&str; 2] = ["/tmp", "/dev/shm"];
@@ -72,11 +66,26 @@ pub(crate) struct Parts<'a> {
 /// Ends with the pipe that its first process reads.
 struct PidNamespace(Option<PipeWriter>);
 
+impl PidNamespace {
+    /// Forks the namespace's first process, which collects orphans. It exits when its pipe closes,
+    /// however the agent ends, and the kernel then kills the rest of the namespace.
+    fn start(channel: &mut Channel) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        sys::fork(reader.into(), 1, true, || {
+            channel.disown();
+            let _closed = rustix::io::read(rustix::stdio::stdin(), &mut [0]);
+            Ok(())
+        })?;
+        Ok(Self(Some(writer)))
+    }
+}
+
 impl Drop for PidNamespace {
     fn drop(&mut self) {
         self.0 = None;
         // A namespace lingers until its dead are collected, traced ones included.
-        while waitpid(None, Some(WaitPidFlag::__WALL)) != Err(Errno::ECHILD) {}
+        let all = WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned());
+        while process::wait(all).err() != Some(Errno::CHILD) {}
     }
 }
 
@@ -84,10 +93,11 @@ impl Sandbox {
     /// Starts the function. The inner error is the function's fault, and the outer the agent's.
     pub fn start(parts: Parts<'_>, channel: &mut Channel) -> Result<Result<Self, Failure>> {
         let home = File::open("/proc/self/ns/pid").step("open a namespace")?;
-        unshare(CloneFlags::CLONE_NEWPID).step("create a PID namespace")?;
+        sys::unshare(UnshareFlags::NEWPID).step("create a PID namespace")?;
         let network = parts.network;
         let started = network.inside(|| Self::start_here(parts, channel));
-        setns(home, CloneFlags::empty()).step("leave the sandbox's PID namespace")?;
+        thread::move_into_link_name_space(home.as_fd(), None)
+            .step("leave the sandbox's PID namespace")?;
         started
     }
 
@@ -100,8 +110,7 @@ impl Sandbox {
             ..
         } = parts;
         let cgroup = Cgroup::with_limits(layout, spec.memory_limit_mib())?;
-        let reaper = sys::fork_reaper(|| channel.disown()).step("start the reaper")?;
-        let namespace = PidNamespace(Some(reaper));
+        let namespace = PidNamespace::start(channel).step("start the reaper")?;
 
         let order = (launcher.as_ref()).map(|(status, order)| (status.as_raw_fd(), *order));
         let variables = environment::for_function(spec, &channel.credentials, order)?;
@@ -123,7 +132,7 @@ impl Sandbox {
                 let Some((hook, status)) = hook.as_ref().zip(status.as_ref()) else {
                     return Ok(());
                 };
-                fcntl(status, FcntlArg::F_SETFD(FdFlag::empty()))?;
+                fcntl_setfd(status, FdFlags::empty())?;
                 passing::send(&to_agent, b" ", Some(hook.install()?.as_fd()))
             };
             if let Err(error) = confine(spec, layout, cgroup, watch) {
@@ -132,11 +141,11 @@ impl Sandbox {
                     other => error::chain(&other),
                 };
                 passing::send(&to_agent, complaint.as_bytes(), None)?;
-                return Err(Errno::ECANCELED.into());
+                return Err(Errno::CANCELED.into());
             }
-            mounts::enter_working_dir(command::working_dir(spec)).or_else(|errno| {
+            mounts::enter_working_dir(command::working_dir(spec)).or_else(|error| {
                 passing::send(&to_agent, b"no working directory", None)?;
-                Err(errno.into())
+                Err(error)
             })
         });
         let spawned = command.spawn();
@@ -214,9 +223,9 @@ impl Sandbox {
     }
 
     fn tmp_used_mib(&self) -> Option<u64> {
-        let usage = fstatvfs(self.tmp.as_ref()?).ok()?;
-        let blocks = usage.blocks().saturating_sub(usage.blocks_free());
-        Some((blocks * usage.fragment_size()) >> 20)
+        let usage = rustix::fs::fstatvfs(self.tmp.as_ref()?).ok()?;
+        let blocks = usage.f_blocks.saturating_sub(usage.f_bfree);
+        Some((blocks * usage.f_frsize) >> 20)
     }
 
     /// Whether the function is the only process here.
@@ -245,7 +254,7 @@ impl Sandbox {
         loop {
             // Repeated, for a process that was forking or that another continued.
             self.stopped = self.cgroup.processes()?;
-            signal_all(&self.stopped, Signal::SIGSTOP)?;
+            signal_all(&self.stopped, Signal::STOP)?;
             if !self.any_thread_in("RS")? {
                 return Ok(());
             }
@@ -254,7 +263,7 @@ impl Sandbox {
     }
 
     pub fn resume(&mut self) -> Result<()> {
-        signal_all(&std::mem::take(&mut self.stopped), Signal::SIGCONT)
+        signal_all(&std::mem::take(&mut self.stopped), Signal::CONT)
     }
 
     /// Whether a thread is in one of these scheduler states, as `ps` spells them.
@@ -267,15 +276,15 @@ impl Sandbox {
 fn signal_all(processes: &[Pid], signal: Signal) -> Result<()> {
     processes
         .iter()
-        .try_for_each(|&pid| match kill(pid, signal) {
-            Err(Errno::ESRCH) => Ok(()),
+        .try_for_each(|&pid| match process::kill_process(pid, signal) {
+            Err(Errno::SRCH) => Ok(()),
             sent => sent.step("signal the function"),
         })
 }
 
 /// The states of a process's threads, leaving out those that end meanwhile.
 fn thread_states(pid: Pid) -> impl Iterator<Item = char> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task"));
+    let threads = fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid()));
     threads.into_iter().flatten().filter_map(|thread| {
         let stat = fs::read(thread.ok()?.path().join("stat")).ok()?;
         let name_end = stat.iter().rposition(|&byte| byte == b')')?;
@@ -303,29 +312,30 @@ fn confine(
     watch: impl FnOnce() -> io::Result<()>,
 ) -> Result<()> {
     cgroup.join()?;
-    let namespaces = CloneFlags::CLONE_NEWNS
-        | CloneFlags::CLONE_NEWIPC
-        | CloneFlags::CLONE_NEWUTS
-        | CloneFlags::CLONE_NEWCGROUP;
-    unshare(namespaces).step("create namespaces")?;
-    sethostname("localhost").step("set the host name")?;
+    let namespaces =
+        UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
+    sys::unshare(namespaces).step("create namespaces")?;
+    rustix::system::sethostname(b"localhost").step("set the host name")?;
     mounts::enter(layout, spec)?;
     File::open("/dev/null")
-        .and_then(|null| Ok(dup2_stdin(null)?))
+        .and_then(|null| Ok(rustix::stdio::dup2_stdin(null)?))
         .step("open standard input")?;
     sys::close_others_on_exec().step("close descriptors")?;
     watch().step("watch the function's draws of entropy")?;
-    SigSet::empty().thread_set_mask().step("unblock signals")?;
+    sys::unblock_signals().step("unblock signals")?;
     for (resource, wanted) in [
-        (Resource::RLIMIT_NOFILE, 1024),
-        (Resource::RLIMIT_NPROC, MAX_TASKS),
-        (Resource::RLIMIT_CORE, 0),
+        (Resource::Nofile, 1024),
+        (Resource::Nproc, MAX_TASKS),
+        (Resource::Core, 0),
     ] {
-        let limit = getrlimit(resource).step("read a limit")?.1.min(wanted);
-        setrlimit(resource, limit, limit).step("set a limit")?;
+        let hard = process::getrlimit(resource).maximum;
+        let maximum = Some(hard.unwrap_or(u64::MAX).min(wanted));
+        let current = maximum;
+        process::setrlimit(resource, Rlimit { current, maximum }).step("set a limit")?;
     }
-    setgroups(&[]).step("drop groups")?;
-    setgid(Gid::from_raw(layout.uid)).step("change group")?;
-    setuid(Uid::from_raw(layout.uid)).step("change user")?;
+    // These calls change only the calling thread, which is the whole process here.
+    thread::set_thread_groups(&[]).step("drop groups")?;
+    thread::set_thread_gid(Gid::from_raw(layout.uid)).step("change group")?;
+    thread::set_thread_uid(Uid::from_raw(layout.uid)).step("change user")?;
     fcfaas_rewind::prepare().step("install the seccomp filter")
 }

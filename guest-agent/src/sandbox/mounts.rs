@@ -1,20 +1,19 @@
 //! The sandbox's view of the file system.
 
+use std::ffi::CString;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::{fs, io};
 
 use fcfaas_protocol::{FUNCTION_UID, FunctionSpec, Runtime, code_folder};
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
-use nix::unistd::{chdir, fchdir, pivot_root};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, makedev, mknodat, openat2};
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags, mount, unmount};
+use rustix::process::{chdir, fchdir, pivot_root, umask};
 
 use crate::error::{Error, Result, Step};
 use crate::platform::Layout;
 
-const NONE: Option<&str> = None;
-const INERT: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Where a managed runtime finds its launcher. An image has a `/var/runtime` of its own.
 pub(super) fn launchers_folder(spec: &FunctionSpec) -> &'static str {
@@ -26,8 +25,8 @@ pub(super) fn launchers_folder(spec: &FunctionSpec) -> &'static str {
 
 /// Builds the tree and makes it the root. The caller has a mount namespace of its own.
 pub(super) fn enter(layout: &Layout, spec: &FunctionSpec) -> Result<()> {
-    let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
-    mount(NONE, "/", NONE, private, NONE).step("make the mounts private")?;
+    let private = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
+    mount::mount_change("/", private).step("make the mounts private")?;
     umask(Mode::empty());
 
     match spec.container {
@@ -35,15 +34,8 @@ pub(super) fn enter(layout: &Layout, spec: &FunctionSpec) -> Result<()> {
         None => enter_root_image(layout)?,
     }
     // Read-only, or the function could write its own code and reset its page tracking.
-    let flags = INERT | MsFlags::MS_NOEXEC | MsFlags::MS_RDONLY;
-    mount(
-        Some("proc"),
-        "proc",
-        Some("proc"),
-        flags,
-        Some("hidepid=invisible"),
-    )
-    .step("mount /proc")?;
+    let flags = INERT | MountFlags::NOEXEC | MountFlags::RDONLY;
+    mount("proc", "proc", "proc", flags, c"hidepid=invisible").step("mount /proc")?;
     let needs_launchers = spec.container.is_some() && spec.launcher() != Runtime::Provided;
     populate_dev(needs_launchers.then_some(&layout.launchers)).step("populate /dev")?;
     // To tmpfs, a size of 0 means no limit.
@@ -52,18 +44,17 @@ pub(super) fn enter(layout: &Layout, spec: &FunctionSpec) -> Result<()> {
     tmpfs("dev/shm", INERT, "mode=1777,size=64m,nr_inodes=16k").step("mount /dev/shm")?;
 
     pivot_root(".", ".").step("change the root")?;
-    umount2(".", MntFlags::MNT_DETACH).step("detach the old root")?;
+    unmount(".", UnmountFlags::DETACH).step("detach the old root")?;
     umask(Mode::from_bits_truncate(0o022));
     Ok(())
 }
 
 /// Changes to a folder that an image may have named. The links in `/proc` could lead
 /// out of the sandbox, by way of what the agent has open, so they are not followed.
-pub(super) fn enter_working_dir(path: &str) -> nix::Result<()> {
-    let how = OpenHow::new()
-        .flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC)
-        .resolve(ResolveFlag::RESOLVE_NO_MAGICLINKS);
-    fchdir(openat2(AT_FDCWD, path, how)?)
+pub(super) fn enter_working_dir(path: &str) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let resolve = ResolveFlags::NO_MAGICLINKS;
+    Ok(fchdir(openat2(CWD, path, flags, Mode::empty(), resolve)?)?)
 }
 
 fn enter_root_image(layout: &Layout) -> Result<()> {
@@ -95,7 +86,7 @@ fn name_the_user(uid: u32) -> io::Result<()> {
         fs::set_permissions(&copy, fs::Permissions::from_mode(0o644))?;
         bind_read_only(&copy, &original)?;
     }
-    Ok(umount2("tmp", MntFlags::MNT_DETACH)?)
+    Ok(unmount("tmp", UnmountFlags::DETACH)?)
 }
 
 fn enter_container_image(code: &Path) -> Result<()> {
@@ -119,7 +110,7 @@ fn require_folder(path: &Path) -> Result<()> {
 }
 
 fn populate_dev(launchers: Option<&Path>) -> io::Result<()> {
-    let flags = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
     tmpfs("dev", flags, "mode=755,size=64k")?;
     for (name, minor) in [
         ("null", 3),
@@ -128,10 +119,11 @@ fn populate_dev(launchers: Option<&Path>) -> io::Result<()> {
         ("random", 8),
         ("urandom", 9),
     ] {
-        let mode = Mode::from_bits_truncate(0o666);
-        mknod(
-            &Path::new("dev").join(name),
-            SFlag::S_IFCHR,
+        let (path, mode) = (format!("dev/{name}"), Mode::from_bits_truncate(0o666));
+        mknodat(
+            CWD,
+            path,
+            FileType::CharacterDevice,
             mode,
             makedev(1, minor),
         )?;
@@ -145,21 +137,22 @@ fn populate_dev(launchers: Option<&Path>) -> io::Result<()> {
         fs::create_dir("dev/fcfaas")?;
         bind_read_only(launchers, "dev/fcfaas".as_ref())?;
     }
-    Ok(make_read_only("dev".as_ref(), flags)?)
+    make_read_only("dev".as_ref(), flags)
 }
 
 /// Without access times, reading a file leaves no mark for a later request.
-fn tmpfs(target: &str, flags: MsFlags, options: &str) -> nix::Result<()> {
-    let flags = flags | MsFlags::MS_NOATIME;
-    mount(Some("tmpfs"), target, Some("tmpfs"), flags, Some(options))
+fn tmpfs(target: &str, flags: MountFlags, options: &str) -> io::Result<()> {
+    let flags = flags | MountFlags::NOATIME;
+    let options = CString::new(options)?;
+    Ok(mount("tmpfs", target, "tmpfs", flags, options.as_c_str())?)
 }
 
-fn bind_read_only(source: &Path, target: &Path) -> nix::Result<()> {
-    mount(Some(source), target, NONE, MsFlags::MS_BIND, NONE)?;
+fn bind_read_only(source: &Path, target: &Path) -> io::Result<()> {
+    mount::mount_bind(source, target)?;
     make_read_only(target, INERT)
 }
 
-fn make_read_only(target: &Path, flags: MsFlags) -> nix::Result<()> {
-    let flags = flags | MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
-    mount(NONE, target, NONE, flags, NONE)
+fn make_read_only(target: &Path, flags: MountFlags) -> io::Result<()> {
+    let flags = flags | MountFlags::BIND | MountFlags::RDONLY;
+    Ok(mount::mount_remount(target, flags, "")?)
 }

@@ -1,13 +1,13 @@
 //! All of a guest's lanes: starting them, hearing them, and making them fit for the next execution.
 
 use std::collections::HashMap;
-use std::os::fd::AsFd;
+
 use std::time::Instant;
 
 use fcfaas_protocol::network::Station;
 use fcfaas_protocol::workflow::{Capacity, MAX_MEMBERS, Member};
 use fcfaas_protocol::{Checkpoint, Credentials, Loaded, RewindReport, Sharing, Status, Tracker};
-use nix::poll::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags};
 use zeroize::Zeroizing;
 
 use super::crew::{Crew, News, Setback};
@@ -259,7 +259,7 @@ impl Fleet {
     /// Sleeps until a lane or the host stirs or `deadline` passes, and hears the lanes.
     pub fn wait(&mut self, waiter: &mut Waiter, deadline: Option<Instant>) -> Result<()> {
         let active = self.lanes().filter(|lane| lane.is_active());
-        let interests = active.map(|lane| PollFd::new(lane.as_fd(), PollFlags::POLLIN));
+        let interests = active.map(|lane| PollFd::new(lane, PollFlags::IN));
         let mut ready = waiter.wait(interests, deadline)?.ready.into_iter();
         for crew in &mut self.crews {
             for index in 0..crew.lanes.len() {

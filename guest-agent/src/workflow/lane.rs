@@ -11,13 +11,13 @@ use fcfaas_protocol::{
     Credentials, Decoder, Frame, FunctionSpec, GuestMessage, Hello, HostMessage, Invocation, encode,
 };
 use fcfaas_workflow::{Payload, TaskId};
-use nix::time::{ClockId, clock_getcpuclockid};
 use zeroize::Zeroizing;
 
 use super::nursery::Berth;
 use super::payload::FilePayload;
 use crate::passing::{self, INLINE_BYTES, Parcel};
 use crate::sandbox::Cgroup;
+use crate::sys::CpuClock;
 
 /// A task on its way to a function.
 pub(super) struct Task {
@@ -56,7 +56,7 @@ pub(super) struct Lane {
     socket: UnixStream,
     decoder: Decoder<GuestMessage>,
     attached: Option<OwnedFd>,
-    cpu_clocks: Vec<ClockId>,
+    cpu_clocks: Vec<CpuClock>,
 }
 
 impl Lane {
@@ -98,15 +98,12 @@ impl Lane {
     /// Finds the function's processes, once they exist.
     pub fn watch_cpu(&mut self, cgroup: &Cgroup) {
         let processes = cgroup.processes().unwrap_or_default().into_iter();
-        self.cpu_clocks = processes
-            .filter_map(|pid| clock_getcpuclockid(pid).ok())
-            .collect();
+        self.cpu_clocks = processes.filter_map(CpuClock::of).collect();
     }
 
     /// Zero unless it is watched.
     pub fn cpu_time(&self) -> Duration {
-        let readings = self.cpu_clocks.iter().filter_map(|clock| clock.now().ok());
-        readings.map(Duration::from).sum()
+        self.cpu_clocks.iter().filter_map(CpuClock::read).sum()
     }
 
     pub fn run(&mut self, task: Task, invocation: Invocation, credentials: Option<&Credentials>) {

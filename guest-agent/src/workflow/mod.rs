@@ -20,7 +20,7 @@ use std::rc::Rc;
 use fcfaas_protocol::workflow::{Capacity, Order};
 use fcfaas_protocol::{GuestMessage, Status};
 use fcfaas_workflow::StateMachine;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::fleet::Fleet;
 use crate::channel::Channel;
@@ -40,8 +40,9 @@ impl Conductor {
     pub fn new(layout: &Layout, channel: &mut Channel) -> Result<Self> {
         let fleet = Fleet::new(layout, channel)?;
         // Only now, so that no function inherits it.
-        let (_, most) = getrlimit(Resource::RLIMIT_STACK).step("read a limit")?;
-        setrlimit(Resource::RLIMIT_STACK, STACK_BYTES.min(most), most).step("raise a limit")?;
+        let mut limit = getrlimit(Resource::Stack);
+        limit.current = Some(limit.maximum.unwrap_or(u64::MAX).min(STACK_BYTES));
+        setrlimit(Resource::Stack, limit).step("raise a limit")?;
         Ok(Self {
             fleet,
             machine: None,

@@ -1,22 +1,18 @@
 //! Starts lanes. It is forked before anything secret has come, so no lane inherits another
 //! function's environment, credentials or payloads.
 
-#![allow(unsafe_code)]
-
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use fcfaas_protocol::network::Station;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigHandler, Signal, signal};
-use nix::unistd::{ForkResult, dup2_stdin, fork};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::channel::Channel;
-use crate::error::{self, Error, Result, Step};
+use crate::error::{Error, Result, Step};
 use crate::platform::Layout;
 use crate::sandbox::Cgroup;
-use crate::{ProcessPlatform, passing, serve};
+use crate::{ProcessPlatform, passing, serve, sys};
 
 /// The cgroup of the agents, and that of all sandboxes but each function's first.
 const AGENTS: &str = "agents";
@@ -45,11 +41,12 @@ impl Nursery {
         cgroup.child(SHARED).create()?.delegate()?;
         cgroup.child(AGENTS).create()?.join()?;
         // Each large result that a Map holds is a file.
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).step("read a limit")?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most).step("raise a limit")?;
+        let mut limit = getrlimit(Resource::Nofile);
+        limit.current = limit.maximum;
+        setrlimit(Resource::Nofile, limit).step("raise a limit")?;
 
         let (socket, theirs) = UnixStream::pair().step("create a socket")?;
-        fork_with(theirs.into(), SigHandler::SigIgn, || {
+        sys::fork(theirs.into(), 3, true, || {
             channel.disown();
             breed(layout, &cgroup)
         })
@@ -126,36 +123,8 @@ fn breed(layout: &Layout, cgroup: &Cgroup) -> Result<()> {
             let layout = Berth::from_bytes(request).layout(layout, cgroup)?;
             serve(&mut ProcessPlatform::new(layout))
         };
-        if let Err(error) = fork_with(socket, SigHandler::SigDfl, lane) {
+        if let Err(error) = sys::fork(socket, 3, false, lane) {
             eprintln!("fcfaas-agent: cannot fork a lane: {error}");
         }
     }
-}
-
-/// Runs `work` in a child that has `input` as its standard input, and no other descriptor but
-/// its outputs.
-fn fork_with(
-    input: OwnedFd,
-    on_child_exit: SigHandler,
-    work: impl FnOnce() -> Result<()>,
-) -> io::Result<()> {
-    // SAFETY: the agent has one thread, so the child inherits no held lock.
-    if let ForkResult::Parent { .. } = unsafe { fork() }? {
-        return Ok(());
-    }
-    let prepare = || {
-        dup2_stdin(&input)?;
-        // SAFETY: neither disposition is a handler. This process never returns to the owners
-        // of the descriptors that it closes, and `work` uses none of them.
-        unsafe {
-            signal(Signal::SIGCHLD, on_child_exit)?;
-            nix::errno::Errno::result(libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0))
-        }
-    };
-    let outcome = prepare().step("set up a process").and_then(|_| work());
-    if let Err(error) = &outcome {
-        eprintln!("fcfaas-agent: {}", error::chain(error));
-    }
-    // SAFETY: this ends the process without running what belongs to its parent.
-    unsafe { libc::_exit(outcome.is_err().into()) }
 }

@@ -33,7 +33,7 @@ fn main() -> ExitCode {
     {
         return fcfaas_guest_agent::main();
     }
-    let skipped = !nix::unistd::geteuid().is_root();
+    let skipped = !rustix::process::geteuid().is_root();
     if skipped {
         eprintln!("SKIPPED: the agent's sandboxes need root");
     }

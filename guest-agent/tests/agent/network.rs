@@ -9,7 +9,7 @@ use std::thread;
 
 use fcfaas_protocol::network::{API_PORT, GATEWAY, GUEST, INTERFACE, MTU};
 use fcfaas_protocol::{FUNCTION_UID, FunctionSpec, Loaded, Status};
-use nix::sched::{CloneFlags, unshare};
+use rustix::thread::UnshareFlags;
 use serde_json::json;
 
 use crate::host::{Host, spec};
@@ -23,13 +23,19 @@ crate::cases![
     a_late_datagram_is_not_for_the_next_request,
 ];
 
+#[allow(unsafe_code)]
+fn unshare(namespaces: UnshareFlags) -> rustix::io::Result<()> {
+    // SAFETY: no caller passes `FILES`, so no descriptor becomes invalid.
+    unsafe { rustix::thread::unshare_unsafe(namespaces) }
+}
+
 /// Runs `test` on a thread in the gateway's namespace, with the path of the guest's.
 fn with_link(test: impl FnOnce(&str) + Send) {
     let run = || {
-        unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        unshare(UnshareFlags::NEWNET).unwrap();
         let guest = File::open("/proc/thread-self/ns/net").unwrap();
         let path = format!("/proc/{}/fd/{}", std::process::id(), guest.as_raw_fd());
-        unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        unshare(UnshareFlags::NEWNET).unwrap();
         // The real gateway says nothing unasked, and the agent takes any frame for a request's.
         let _no_ipv6 = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
         // Without ARP, a frame is addressed to its sender.

@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
 use fcfaas_network::{Link, Namespace, TAP_NAME};
-use nix::errno::Errno;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::world::{Place, ip};
@@ -31,11 +30,10 @@ fn open_tap(name: &str, offloads: bool, as_nobody: bool) -> File {
     request[..name.len()].copy_from_slice(name.as_bytes());
     request[libc::IFNAMSIZ..][..2].copy_from_slice(&flags.to_ne_bytes());
     // SAFETY: the kernel touches one `ifreq`, which is the size of the array.
-    while let Err(error) = Errno::result(unsafe {
-        libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr())
-    }) {
+    while unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr()) } < 0 {
         // Another test's child may hold it between its `fork` and its `exec`.
-        assert_eq!(error, Errno::EBUSY);
+        let error = std::io::Error::last_os_error();
+        assert_eq!(error.raw_os_error(), Some(libc::EBUSY));
         thread::yield_now();
     }
     let offloads = libc::c_ulong::from(if offloads {
@@ -44,7 +42,8 @@ fn open_tap(name: &str, offloads: bool, as_nobody: bool) -> File {
         0
     });
     // SAFETY: the argument is a number.
-    Errno::result(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETOFFLOAD, offloads) }).unwrap();
+    let result = unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETOFFLOAD, offloads) };
+    assert_eq!(result, 0);
     tap
 }
 

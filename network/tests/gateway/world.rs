@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,8 +13,8 @@ use std::{panic, thread};
 
 use fcfaas_network::{Firewall, Gateway, Hooks, Limits, LookupShare, Namespace};
 use fcfaas_protocol::network::{GUEST, Station};
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sched::{CloneFlags, setns, unshare};
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
+use rustix::thread::{UnshareFlags, move_into_link_name_space};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::runtime::Runtime;
 
@@ -33,10 +33,10 @@ pub static GATEWAY_PANICS: AtomicUsize = AtomicUsize::new(0);
 
 /// Must be called before there are other threads.
 pub fn enter() -> io::Result<()> {
-    unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)?;
+    unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS)?;
     Namespace::for_sandbox()?;
-    let none = None::<&str>;
-    mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
+    let private = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
+    mount::mount_change("/", private)?;
     let folder = tempfile::tempdir()?;
     let sources = if is_alone() {
         "hosts: files dns\n"
@@ -55,13 +55,13 @@ pub fn enter() -> io::Result<()> {
         fs::write(&ours, text)?;
         if is_alone() {
             // Nothing can be mounted on the parent's file, which is deleted.
-            umount2(&theirs, MntFlags::MNT_DETACH)?;
+            mount::unmount(&theirs, UnmountFlags::DETACH)?;
         }
-        mount(Some(&ours), &theirs, none, MsFlags::MS_BIND, none)?;
+        mount::mount_bind(&ours, &theirs)?;
     }
     // A caching daemon would answer from outside these namespaces.
     if Path::new("/run/nscd").exists() {
-        mount(none, "/run/nscd", Some("tmpfs"), MsFlags::empty(), none)?;
+        mount::mount("tmpfs", "/run/nscd", "tmpfs", MountFlags::empty(), None)?;
     }
     let descriptors = rustix::process::Resource::Nofile;
     let mut limit = rustix::process::getrlimit(descriptors);
@@ -90,6 +90,12 @@ pub fn enter() -> io::Result<()> {
         report(cause);
     }));
     Ok(())
+}
+
+#[allow(unsafe_code)]
+fn unshare(namespaces: UnshareFlags) -> rustix::io::Result<()> {
+    // SAFETY: no caller passes `FILES`, so no descriptor becomes invalid.
+    unsafe { rustix::thread::unshare_unsafe(namespaces) }
 }
 
 fn is_alone() -> bool {
@@ -133,7 +139,7 @@ pub struct Place(File);
 impl Place {
     pub fn empty() -> Self {
         let make = || {
-            unshare(CloneFlags::CLONE_NEWNET).unwrap();
+            unshare(UnshareFlags::NEWNET).unwrap();
             Self(File::open("/proc/thread-self/ns/net").unwrap())
         };
         thread::spawn(make).join().unwrap()
@@ -149,7 +155,7 @@ impl Place {
 
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let inside = || {
-            setns(&self.0, CloneFlags::CLONE_NEWNET).unwrap();
+            move_into_link_name_space(self.0.as_fd(), None).unwrap();
             work()
         };
         thread::scope(|scope| scope.spawn(inside).join().unwrap())
