@@ -88,6 +88,7 @@ fn parking_leaves_no_secret_in_the_agent() {
     let forks = children
         .split_whitespace()
         .filter(|pid| !functions.iter().any(|it| it == pid));
+    assert!(forks.clone().next().is_some(), "the reaper is missing");
     for pid in forks.chain([agent.as_str()]) {
         assert!(!holds_secret(pid), "{pid} of {agent}");
     }

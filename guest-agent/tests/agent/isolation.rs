@@ -44,6 +44,7 @@ fn no_channel_carries_a_secret_across_a_rewind() {
     // Or else SQLite's seed would leave only a part of init shared.
     host.load(snap_started()).unwrap();
     let channels = host.invoke(r#"["list"]"#).ok();
+    assert_ne!(channels, json!([]));
     for channel in channels.as_array().unwrap() {
         let [plant, seek] = ["plant", "seek"].map(|verb| json!([verb, channel]).to_string());
         // Without a rewind between them the secret is found, so this test can fail.

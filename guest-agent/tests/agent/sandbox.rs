@@ -79,7 +79,9 @@ def handler(event, _):
     for request in 1..4 {
         assert_eq!(host.invoke("0").ok(), request);
         host.park();
-        for pid in host.processes() {
+        let processes = host.processes();
+        assert!(!processes.is_empty());
+        for pid in processes {
             for thread in fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
                 let status = fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
                 assert!(status.to_lowercase().contains("state:\tt"), "{status}");

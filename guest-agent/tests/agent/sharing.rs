@@ -32,7 +32,9 @@ fn no_channel_carries_a_secret_where_less_of_init_is_shared() {
         let sharing = host.load(spec).unwrap().sharing.unwrap();
         let is_partly_shared = matches!(sharing.shared, SharedInit::Until(_));
         assert_eq!(is_partly_shared, !is_fresh, "{sharing:?}");
-        for channel in host.invoke(r#"["list"]"#).ok().as_array().unwrap() {
+        let channels = host.invoke(r#"["list"]"#).ok();
+        assert_ne!(channels, json!([]));
+        for channel in channels.as_array().unwrap() {
             let [plant, seek] = ["plant", "seek"].map(|verb| json!([verb, channel]).to_string());
             host.invoke(&plant).ok();
             assert_eq!(

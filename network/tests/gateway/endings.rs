@@ -34,7 +34,8 @@ fn upload(guest: &Place, closes: bool) -> (TcpStream, TcpStream) {
                 .unwrap()
                 .starts_with("00000000:")
         };
-        table.unwrap().lines().skip(1).all(is_empty)
+        let table = table.unwrap();
+        table.lines().count() > 1 && table.lines().skip(1).all(is_empty)
     };
     assert!(eventually(is_acknowledged));
     (client, accept(&listener))

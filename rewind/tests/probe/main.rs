@@ -128,7 +128,11 @@ fn is_asleep(pid: u32) -> bool {
 
 fn no_channel_carries_a_secret_across_a_rewind(program: &Path, tracker: Tracker) {
     let mut probe = Probe::start(program, tracker);
-    for channel in probe.ask("list", "-").split(' ') {
+    let list = probe.ask("list", "-");
+    let channels: Vec<_> = list.split(' ').collect();
+    // The test of the shortcuts relies on this one to prove that its channels work.
+    assert!(SHORTCUT_CHANNELS.iter().all(|it| channels.contains(it)));
+    for channel in channels {
         probe.ask("plant", channel);
         assert_eq!(
             probe.ask("seek", channel),
@@ -334,9 +338,11 @@ fn main() -> ExitCode {
         for (name, test) in tests {
             // Comparison takes no shortcut with memory, and is too slow for so many rewinds.
             if tracker == Tracker::Compare && name.starts_with("no_shortcut") {
+                eprintln!("SKIPPED: {tracker:?}::{name}, which is too slow with this tracker");
                 continue;
             }
             if name.starts_with("a_day_old") && !(is_in_the_lab && tracker == Tracker::SoftDirty) {
+                eprintln!("SKIPPED: {tracker:?}::{name} runs only in the lab, with SoftDirty");
                 continue;
             }
             let program = program.clone();
