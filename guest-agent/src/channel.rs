@@ -10,8 +10,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 
 use crate::credentials::Vault;
 use crate::error::{Error, Result, Step};
-use crate::passing::{self, INLINE_BYTES, Parcel};
-use crate::runtime_api::Body;
+use crate::passing::{self, Body, INLINE_BYTES, Parcel};
 
 /// How long a message may wait for another to travel with.
 const PATIENCE: Duration = Duration::from_millis(50);

@@ -54,6 +54,21 @@ impl PartialEq for Parcel {
 
 impl Eq for Parcel {}
 
+/// An event, where it is.
+pub(crate) enum Body {
+    Bytes(Vec<u8>),
+    File(Parcel),
+}
+
+impl Body {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::File(parcel) => parcel.len,
+        }
+    }
+}
+
 /// Sends all of `bytes`, with the descriptor beside the first.
 pub(crate) fn send(
     socket: impl AsFd,

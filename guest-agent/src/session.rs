@@ -7,6 +7,7 @@ use crate::channel::Channel;
 use crate::error::{self, Error, Result, Step};
 use crate::function::Function;
 use crate::platform::Platform;
+use crate::process::ProcessPlatform;
 use crate::waiter::Waiter;
 use crate::workflow::Conductor;
 
@@ -126,7 +127,9 @@ impl<P: Platform> Session<'_, P> {
             }
             HostMessage::Workflow(Order::Begin) => {
                 self.platform.attach_code().step("attach the code")?;
-                *self.workflow = Some(Conductor::new(self.platform.layout(), &mut waiter.channel)?);
+                let agent = |layout| serve(&mut ProcessPlatform::new(layout));
+                let (layout, channel) = (self.platform.layout(), &mut waiter.channel);
+                *self.workflow = Some(Conductor::new(layout, agent, channel)?);
                 Ok(())
             }
             HostMessage::Workflow(order) => {

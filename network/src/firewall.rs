@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use fcfaas_protocol::network::{API_PORT, GATEWAY, HOST};
 
-use crate::dns::{self, LookupShare, Resolver};
 use crate::names::Names;
+use crate::resolver::{DNS_PORT, LookupShare, Resolver};
 use crate::{Block, Policy, Ports, Rule, Target, Verdict, lock};
 
 /// The prefix length of the network that holds the guest, the gateway and the host's alias.
@@ -145,7 +145,7 @@ fn compile(policy: &Policy, limits: &Limits) -> Vec<Rule> {
         .partition(|rule| rule.to == Target::Host);
 
     let mut rules = vec![
-        service(dns::PORT, "DNS"),
+        service(DNS_PORT, "DNS"),
         service(API_PORT, "calls to other functions"),
     ];
     rules.extend(PROTECTED.map(|(address, bits, why)| deny(Block::new(address, bits), why)));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::io::DuplexStream;
 
-use crate::dns::Resolver;
+use crate::resolver::Resolver;
 use crate::{Firewall, lock};
 
 const REPORTS_PER_PERIOD: usize = 10;

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::task::coop::consume_budget;
 
 use crate::function::Function;
-use crate::instance::Instance;
+use crate::instance::{DNS_CLIENTS_PER_STATION, Instance};
 use crate::packet::{self, Content, MAX_FRAME, Packet};
 use crate::port::{Event, Status};
 use crate::sandbox::Sandbox;
@@ -235,7 +235,9 @@ impl Switch {
             None => {
                 if let Some(sandbox) = stations.admit(&self.instance, station) {
                     self.udp.grow_for_station();
-                    self.instance.dns_clients.grow_for_station();
+                    self.instance
+                        .dns_clients
+                        .add_permits(DNS_CLIENTS_PER_STATION);
                     self.hand_to_flow(sandbox, packet);
                 }
             }

@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
-use crate::dns;
 use crate::port::Port;
+
+const MAX_DNS_CLIENTS: usize = 128;
+/// A fan-out's sandboxes all ask at once, each for `A` and `AAAA`, and a lost query costs seconds.
+pub(crate) const DNS_CLIENTS_PER_STATION: usize = 4;
 
 pub(crate) struct Instance {
     pub(crate) port: Arc<Port>,
-    pub(crate) dns_clients: dns::Clients,
+    /// One permit for each DNS query over UDP, and for each DNS connection.
+    pub(crate) dns_clients: Arc<Semaphore>,
     pub(crate) runtime: Handle,
     closed: watch::Sender<bool>,
 }
@@ -19,7 +23,7 @@ impl Instance {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self {
             port: Arc::default(),
-            dns_clients: dns::Clients::default(),
+            dns_clients: Arc::new(Semaphore::new(MAX_DNS_CLIENTS)),
             runtime: Handle::current(),
             closed: watch::Sender::new(false),
         })

@@ -5,6 +5,7 @@
 
 mod block;
 mod dns;
+mod error;
 mod firewall;
 mod frames;
 mod function;
@@ -17,6 +18,7 @@ mod packet;
 mod policy;
 mod port;
 mod resets;
+mod resolver;
 mod rule;
 mod sandbox;
 mod sockets;
@@ -28,14 +30,15 @@ mod udp;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use block::{Block, Ports};
-pub use dns::LookupShare;
+pub use error::ParseError;
 pub use firewall::{Firewall, Limits};
 pub use function::Hooks;
 pub use gateway::Gateway;
 pub use link::Link;
 pub use namespace::{Namespace, TAP_NAME};
-pub use policy::{ParseError, Policy};
+pub use policy::Policy;
 pub use resets::Resets;
+pub use resolver::LookupShare;
 pub use rule::{Rule, Target, Verdict};
 
 /// Ignores poison, so that whatever happened, a gateway can still be detached and dropped.

@@ -18,6 +18,7 @@ use crate::frames::Quote;
 use crate::instance::Instance;
 use crate::packet::{Ends, MAX_FRAME, Packet};
 use crate::port::Era;
+use crate::resolver::DNS_PORT;
 use crate::sandbox::{FlowKey, Sandbox};
 use crate::{dns, lock, sockets};
 
@@ -67,7 +68,7 @@ impl Flows {
     pub(crate) fn receive(self: &Arc<Self>, sandbox: &Arc<Sandbox>, packet: &Packet, data: &[u8]) {
         let ends = packet.ends;
         if *ends.to.ip() == GATEWAY {
-            if ends.to.port() == dns::PORT && sandbox.function.firewall.judge(ends.to).is_ok() {
+            if ends.to.port() == DNS_PORT && sandbox.function.firewall.judge(ends.to).is_ok() {
                 return dns::serve_datagram(sandbox, ends, data);
             }
             let mut bounce = Quote::of(packet).unreachable(Icmpv4DstUnreachable::PortUnreachable);

@@ -24,6 +24,7 @@
 mod credentials;
 mod frame;
 mod function;
+mod invocation;
 mod message;
 pub mod network;
 mod runtime;
@@ -35,9 +36,10 @@ pub use frame::{Decoder, Frame, FrameError, encode, encode_head};
 pub use function::{
     AwsClient, Container, FunctionSpec, LogSettings, STANDARD_TMP_MIB, Warmup, tmp_allowance_mib,
 };
+pub use invocation::{Afterwards, Invocation, Response};
 pub use message::{
-    Afterwards, Checkpoint, GuestMessage, Hello, HostMessage, Invocation, Loaded, Response,
-    RewindReport, RewindSteps, Status, Tracker,
+    Checkpoint, GuestMessage, Hello, HostMessage, Loaded, RewindReport, RewindSteps, Status,
+    Tracker,
 };
 pub use runtime::{Runtime, RuntimeName, UnsupportedRuntime};
 pub use sharing::{MAX_INIT_RUNS, Obstacle, ObstacleKind, SharedInit, Sharing};

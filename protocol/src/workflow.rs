@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::network::Station;
-use crate::{Credentials, FunctionSpec, GuestMessage, HostMessage, Response};
+use crate::{Credentials, FunctionSpec, Response};
 
 /// The functions in one guest.
 pub const MAX_MEMBERS: usize = 64;
@@ -53,18 +53,6 @@ pub enum Report {
     Finished(Ending),
     /// An execution may last for months, so only this tells it from a guest that has frozen.
     Alive,
-}
-
-impl From<Order> for HostMessage {
-    fn from(order: Order) -> Self {
-        Self::Workflow(order)
-    }
-}
-
-impl From<Report> for GuestMessage {
-    fn from(report: Report) -> Self {
-        Self::Workflow(report)
-    }
 }
 
 /// A function that runs in its workflow's guest.

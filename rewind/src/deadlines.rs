@@ -11,7 +11,7 @@ use rustix::time::{ClockId, Timespec, clock_gettime};
 
 use crate::error::{Result, Step};
 use crate::sys::ptrace;
-use crate::{Pid, memory};
+use crate::{Pid, procfs};
 
 const STEP: &str = "postpone a sleep";
 
@@ -31,7 +31,7 @@ impl Deadlines {
     /// Finds the threads whose calls the checkpoint interrupted in such a sleep.
     /// Their registers must be as the interruption left them.
     pub fn capture(pid: Pid, threads: &[Pid]) -> Result<Self> {
-        let memory = memory::open(pid)?;
+        let memory = procfs::open_memory(pid)?;
         let mut sleeps = Vec::new();
         for &tid in threads {
             let Some((clock, address)) = deadline_of(&ptrace::registers(tid).step(STEP)?) else {

@@ -27,7 +27,7 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 /// Returns [`Error::Irreversible`] with a formatted cause.
 macro_rules! irreversible {
     ($($cause:tt)*) => {
-        return Err($crate::Error::Irreversible(format!($($cause)*)))
+        return Err($crate::error::Error::Irreversible(format!($($cause)*)))
     };
 }
 pub(crate) use irreversible;

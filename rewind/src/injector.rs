@@ -13,7 +13,7 @@ use crate::error::{Result, Step, irreversible};
 use crate::ranges::Span;
 use crate::sys::ptrace::{self, Registers, Resume, Stop};
 use crate::tracer::{HeaderCopies, NO_SYSCALL, Tracer};
-use crate::{PAGE, Pid, memory, procfs};
+use crate::{PAGE, Pid, procfs};
 
 /// Runs `r12` calls from the table at `rbx`, and stores each result over its number.
 #[rustfmt::skip]
@@ -138,7 +138,7 @@ impl Injector {
         Ok(Self {
             tracer: Tracer::new(pid),
             pid,
-            memory: memory::open(pid)?,
+            memory: procfs::open_memory(pid)?,
             code: 0,
             scratch: 0,
             template: None,
@@ -180,7 +180,7 @@ impl Injector {
     /// The rest of the code's page, which the process can read but not write.
     pub fn header_copies(&self) -> Result<HeaderCopies> {
         let span = self.code + CODE.len().next_multiple_of(8)..self.code + PAGE;
-        Ok(HeaderCopies::new(memory::open(self.pid)?, span))
+        Ok(HeaderCopies::new(procfs::open_memory(self.pid)?, span))
     }
 
     pub fn batch(&self) -> Batch {
@@ -214,7 +214,7 @@ impl Injector {
             irreversible!("the request made too many changes to undo");
         }
         let foreign = tid != self.pid && !ptrace::is_thread_of(self.pid, tid);
-        let foreign = foreign.then(|| memory::open(tid)).transpose()?;
+        let foreign = foreign.then(|| procfs::open_memory(tid)).transpose()?;
         let at = self.scratch as u64;
         foreign
             .as_ref()

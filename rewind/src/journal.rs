@@ -8,10 +8,9 @@ use std::os::fd::{OwnedFd, RawFd};
 
 use syscalls::Sysno;
 
-use crate::descriptors::count_unix_sockets;
-use crate::memory::loans::Loans;
-use crate::memory::reserve::Reserve;
+use crate::mappings::{MappingChanges, Reserve};
 use crate::policy::{Class, Effect, Syscall};
+use crate::procfs::count_unix_sockets;
 use crate::ranges::{Ranges, Span};
 use crate::sys::descriptor::is_same_file;
 use crate::{PAGE, Pid};
@@ -42,27 +41,6 @@ pub(crate) struct Caller {
     pub shares_memory: bool,
     /// No other task could run beside it.
     pub alone: bool,
-}
-
-/// Changes to the address space, clipped to what the checkpoint maps.
-#[derive(Debug, Default)]
-pub(crate) struct MappingChanges {
-    pub any: bool,
-    /// Unmapped, moved, mapped over or given other flags.
-    pub replaced: Ranges,
-    pub reprotected: Ranges,
-    pub dropped: Ranges,
-    /// Of those that reached the kernel.
-    pub lowest_break: Option<usize>,
-    pub loans: Loans,
-}
-
-impl MappingChanges {
-    /// Whether `span` is still mapped as the checkpoint has it.
-    pub fn is_intact(&self, span: Span) -> bool {
-        let altered = [&self.replaced, &self.reprotected];
-        (altered.iter()).all(|it| it.within(span.clone()).next().is_none())
-    }
 }
 
 /// A call is checked before the kernel looks up its descriptor. In between, another

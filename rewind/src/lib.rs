@@ -20,6 +20,7 @@ mod error;
 mod files;
 mod injector;
 mod journal;
+mod mappings;
 mod memory;
 mod policy;
 mod procfs;
@@ -34,9 +35,9 @@ mod tracer;
 
 pub use descriptors::CutConnection;
 pub use error::Error;
-pub use memory::Tracker;
+pub use memory::{Method, Tracker};
 pub use policy::prepare;
-pub use rewinder::{Method, Options, Report, Rewinder};
+pub use rewinder::{Options, Report, Rewinder};
 
 /// A process or thread id, in the supervisor's PID namespace.
 type Pid = libc::pid_t;

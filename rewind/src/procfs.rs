@@ -17,6 +17,21 @@ pub(crate) fn open(pid: Pid, name: &str) -> Result<File> {
     File::open(format!("/proc/{pid}/{name}")).step("open the process's state")
 }
 
+/// Opens a process's memory, for reads and writes that ignore page protection.
+pub(crate) fn open_memory(pid: Pid) -> Result<File> {
+    let path = format!("/proc/{pid}/mem");
+    File::options()
+        .read(true)
+        .write(true)
+        .open(path)
+        .step("open the process's memory")
+}
+
+/// In the process's network namespace.
+pub(crate) fn count_unix_sockets(pid: Pid) -> Result<usize> {
+    Ok(read(pid, "net/unix")?.lines().skip(1).count())
+}
+
 /// The numbered entries of a folder under `/proc/PID`, in order.
 pub(crate) fn numbers(pid: Pid, folder: &str) -> Result<Vec<i32>> {
     let mut numbers = Vec::new();

@@ -14,7 +14,7 @@ use crate::error::{Error, Result, Step, irreversible};
 use crate::files::inode::identity;
 use crate::files::{Files, Held};
 use crate::injector::{Injector, int};
-use crate::memory::{Memory, Tracker, regions};
+use crate::memory::{Memory, Method, Tracker, regions};
 use crate::settings::{self, Settings};
 use crate::signals::{self, Signals};
 use crate::sleepers::Sleepers;
@@ -34,16 +34,6 @@ pub struct Options<'a> {
     /// The supervisor's ends of connections that are to stay up. They must be empty
     /// now, and each rewind empties them in both directions.
     pub links: &'a [&'a TcpStream],
-}
-
-/// How much a rewind looks at. The result is the same.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub enum Method {
-    /// Only what the request can have changed.
-    #[default]
-    Selective,
-    /// Every thread, mapping and page, as in the Groundhog paper: a baseline.
-    Groundhog,
 }
 
 /// The work of one rewind.
@@ -255,7 +245,7 @@ impl Checkpoint {
                 .filter_map(|r| r.file),
         );
         let files = Files::capture(pid, options.scratch, &held)?;
-        let memory = Memory::capture(options, &files.devices, injector)?;
+        let memory = Memory::capture(options.tracker, options.method, &files.devices, injector)?;
         settings.capture_scheduling(tids().chain([memory.twin()]))?;
 
         let vector_permissions = vector_permissions(injector)?;
@@ -330,13 +320,15 @@ impl Checkpoint {
         self.files.restore(&journal)?;
         let spare_fd = self.descriptors.spare_number();
         let began = Instant::now();
-        let report = self.memory.restore(plan, &output, spare_fd, injector)?;
+        let (pages, discarded_pages) = self.memory.restore(plan, &output, spare_fd, injector)?;
         let writing = began.elapsed();
         self.descriptors.restore_observers(injector)?;
         Ok(Report {
+            pages,
+            discarded_pages,
+            stopping: Duration::ZERO,
             finding,
             writing,
-            ..report
         })
     }
 }

@@ -18,8 +18,9 @@ use self::sharing::Shared;
 use crate::error::{Result, Step};
 use crate::failure::Failure;
 use crate::network::Network;
+use crate::passing::Body;
 use crate::platform::Layout;
-use crate::runtime_api::{Body, Outcome, RecordedAnswers};
+use crate::runtime_api::{Outcome, RecordedAnswers};
 use crate::sandbox::LauncherOrder;
 use crate::waiter::Waiter;
 

@@ -16,7 +16,7 @@ use super::program::{Init, Program};
 use super::{Setting, rehearsal};
 use crate::error::Result;
 use crate::network::Network;
-use crate::runtime_api::Body;
+use crate::passing::Body;
 use crate::sandbox::LauncherOrder;
 use crate::waiter::Waiter;
 use crate::{isolation, warmup};

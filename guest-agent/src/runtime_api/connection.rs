@@ -7,7 +7,8 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::http::Parser;
 use super::launcher::LauncherState;
-use super::outbox::{Body, Outbox};
+use super::outbox::Outbox;
+use crate::passing::Body;
 
 /// Unsent bytes beyond which a client is not read.
 const BACKLOG_BYTES: usize = 64 * 1024;

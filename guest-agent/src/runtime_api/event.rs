@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use fcfaas_protocol::Invocation;
 
-use super::Body;
+use crate::passing::Body;
 
 /// Node.js reads no head over 16 KiB. Only escaped control characters can pass this.
 const MAX_VALUE_BYTES: usize = 14 * 1024;

@@ -3,10 +3,9 @@
 use super::connection::{Connection, Role};
 use super::http::{BodyLimit, Malformed, Parsed, Request};
 use super::launcher::{InitReport, RecordedAnswers};
-use super::outbox::Body;
 use super::stream::Relay;
 use crate::failure::Failure;
-use crate::passing::Parcel;
+use crate::passing::{Body, Parcel};
 
 /// What the runtime posted: a result, or the error of a request or of init.
 pub(crate) struct Outcome {

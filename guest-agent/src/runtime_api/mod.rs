@@ -20,10 +20,11 @@ pub(crate) use self::exchange::Outcome;
 use self::exchange::{Exchange, Phase};
 use self::http::{BodyLimit, Parser};
 pub(crate) use self::launcher::{Chore, InitReport, LauncherState, RecordedAnswers};
-pub(crate) use self::outbox::Body;
+
 use crate::channel::Channel;
 use crate::error::Result;
 use crate::failure::Failure;
+use crate::passing::Body;
 use crate::sys;
 
 /// Where the API listens, in the sandbox's network namespace.

@@ -3,26 +3,11 @@
 use std::io::{self, IoSlice, Write};
 use std::net::TcpStream;
 
-use crate::passing::Parcel;
+use crate::passing::{Body, Parcel};
 
 /// A body below this size is cheaper to copy than to keep apart.
 const SMALL_BYTES: usize = 16 * 1024;
 const IDLE_CAPACITY: usize = 64 * 1024;
-
-/// An event, where it is.
-pub(crate) enum Body {
-    Bytes(Vec<u8>),
-    File(Parcel),
-}
-
-impl Body {
-    pub(super) fn len(&self) -> usize {
-        match self {
-            Self::Bytes(bytes) => bytes.len(),
-            Self::File(parcel) => parcel.len,
-        }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Outbox {

@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 
 use super::crew::{Crew, News, Setback};
 use super::lane::{Lane, State};
-use super::nursery::{Berth, Nursery};
+use super::nursery::{Agent, Berth, Nursery};
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::network::Interface;
@@ -36,9 +36,9 @@ pub(super) struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(layout: &Layout, channel: &mut Channel) -> Result<Self> {
+    pub fn new(layout: &Layout, agent: Agent, channel: &mut Channel) -> Result<Self> {
         Ok(Self {
-            nursery: Nursery::start(layout, channel)?,
+            nursery: Nursery::start(layout, agent, channel)?,
             has_interface: layout.has_interface,
             crews: Vec::new(),
             capacity: Capacity::default(),

@@ -23,6 +23,7 @@ use fcfaas_workflow::StateMachine;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::fleet::Fleet;
+use self::nursery::Agent;
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::platform::Layout;
@@ -37,8 +38,8 @@ pub(crate) struct Conductor {
 }
 
 impl Conductor {
-    pub fn new(layout: &Layout, channel: &mut Channel) -> Result<Self> {
-        let fleet = Fleet::new(layout, channel)?;
+    pub fn new(layout: &Layout, agent: Agent, channel: &mut Channel) -> Result<Self> {
+        let fleet = Fleet::new(layout, agent, channel)?;
         // Only now, so that no function inherits it.
         let mut limit = getrlimit(Resource::Stack);
         limit.current = Some(limit.maximum.unwrap_or(u64::MAX).min(STACK_BYTES));

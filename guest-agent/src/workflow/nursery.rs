@@ -12,11 +12,14 @@ use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::platform::Layout;
 use crate::sandbox::Cgroup;
-use crate::{ProcessPlatform, passing, serve, sys};
+use crate::{passing, sys};
 
 /// The cgroup of the agents, and that of all sandboxes but each function's first.
 const AGENTS: &str = "agents";
 const SHARED: &str = "shared";
+
+/// The main function of a sandbox's agent, whose channel is its standard input.
+pub(super) type Agent = fn(Layout) -> Result<()>;
 
 /// All that tells one lane from another.
 #[derive(Debug, Clone, Copy)]
@@ -35,7 +38,7 @@ pub(super) struct Nursery {
 }
 
 impl Nursery {
-    pub fn start(layout: &Layout, channel: &mut Channel) -> Result<Self> {
+    pub fn start(layout: &Layout, agent: Agent, channel: &mut Channel) -> Result<Self> {
         let cgroup = Cgroup::of(layout);
         cgroup.delegate()?;
         cgroup.child(SHARED).create()?.delegate()?;
@@ -48,7 +51,7 @@ impl Nursery {
         let (socket, theirs) = UnixStream::pair().step("create a socket")?;
         sys::fork(theirs.into(), 3, true, || {
             channel.disown();
-            breed(layout, &cgroup)
+            breed(layout, agent, &cgroup)
         })
         .step("start the nursery")?;
         Ok(Self { socket, cgroup })
@@ -114,15 +117,12 @@ impl Berth {
 }
 
 /// Forks a lane for each request, until the conductor has gone.
-fn breed(layout: &Layout, cgroup: &Cgroup) -> Result<()> {
+fn breed(layout: &Layout, agent: Agent, cgroup: &Cgroup) -> Result<()> {
     loop {
         let (mut request, mut socket) = ([0; 5], None);
         passing::receive(io::stdin(), &mut request, &mut socket).step("hear from the conductor")?;
         let Some(socket) = socket else { return Ok(()) };
-        let lane = || {
-            let layout = Berth::from_bytes(request).layout(layout, cgroup)?;
-            serve(&mut ProcessPlatform::new(layout))
-        };
+        let lane = || agent(Berth::from_bytes(request).layout(layout, cgroup)?);
         if let Err(error) = sys::fork(socket, 3, false, lane) {
             eprintln!("fcfaas-agent: cannot fork a lane: {error}");
         }

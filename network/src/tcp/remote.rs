@@ -15,6 +15,7 @@ use tokio::net::{TcpSocket, TcpStream};
 
 use super::SMALL_BUFFER;
 use crate::firewall::on_the_host;
+use crate::resolver::DNS_PORT;
 use crate::sandbox::Sandbox;
 use crate::{dns, sockets, sys};
 
@@ -47,7 +48,7 @@ impl Remote {
         if *to.ip() == GATEWAY {
             let (ours, theirs) = tokio::io::duplex(SMALL_BUFFER);
             match to.port() {
-                dns::PORT => dns::serve_stream(sandbox, theirs),
+                DNS_PORT => dns::serve_stream(sandbox, theirs),
                 _ => sandbox.function.hooks.serve_api(theirs),
             }
             return Ok(Self::Service(ours));

@@ -52,7 +52,7 @@ impl Descriptors {
         Ok(Self {
             files,
             listing: procfs::open(pid, "fd")?,
-            unix_sockets: count_unix_sockets(pid)?,
+            unix_sockets: procfs::count_unix_sockets(pid)?,
         })
     }
 
@@ -192,7 +192,7 @@ impl Descriptors {
             }
         }
         // A socket sent over itself outlives its descriptors, with all that it holds.
-        if journal.sent_messages && count_unix_sockets(injector.pid)? > self.unix_sockets {
+        if journal.sent_messages && procfs::count_unix_sockets(injector.pid)? > self.unix_sockets {
             irreversible!("the request left a Unix socket in flight");
         }
         Ok(())
@@ -247,11 +247,6 @@ pub(crate) fn duplicate(pid: Pid, number: RawFd) -> Result<OwnedFd> {
     let process = pidfd_open(pid, PidfdFlags::empty());
     let file = process.and_then(|process| pidfd_getfd(process, number, PidfdGetfdFlags::empty()));
     file.step("duplicate a descriptor")
-}
-
-/// In the process's network namespace.
-pub(crate) fn count_unix_sockets(pid: Pid) -> Result<usize> {
-    Ok(procfs::read(pid, "net/unix")?.lines().skip(1).count())
 }
 
 fn path_of(file: &OwnedFd) -> PathBuf {

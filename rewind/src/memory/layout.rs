@@ -13,7 +13,7 @@ use super::usage::Usage;
 use crate::descriptors::handover;
 use crate::error::{Result, Step, irreversible};
 use crate::injector::{Batch, Injector, int};
-use crate::journal::MappingChanges;
+use crate::mappings::MappingChanges;
 use crate::ranges::{Ranges, Span};
 use crate::{PAGE, Pid};
 

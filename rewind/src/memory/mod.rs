@@ -4,9 +4,9 @@ mod copies;
 mod groundhog;
 mod hot_set;
 mod layout;
-pub(crate) mod loans;
+
 pub(crate) mod regions;
-pub(crate) mod reserve;
+mod reserve;
 mod tracker;
 mod twin;
 mod usage;
@@ -21,30 +21,30 @@ use self::copies::Copies;
 use self::hot_set::HotSet;
 use self::layout::Layout;
 use self::regions::{Region, select};
-use self::reserve::Reserve;
 pub use self::tracker::Tracker;
 use self::tracker::WriteLog;
 use self::twin::Twin;
 use self::usage::Meter;
 use crate::error::{Result, Step, irreversible};
 use crate::injector::{Batch, Injector, Output, Ticket};
-use crate::journal::{Journal, MappingChanges};
+use crate::journal::Journal;
+use crate::mappings::{MappingChanges, Reserve};
 use crate::ranges::Ranges;
 use crate::sys::memory::USERFAULTFD_FLAGS;
-use crate::{Method, Options, PAGE, Pid, Report, descriptors, procfs};
+use crate::{PAGE, Pid, descriptors, procfs};
 
 /// A written run this long, in memory that init never touched, is given back to the
 /// kernel. A shorter one is zeroed in place, which spares the next request its faults.
 const DISCARDED_RUN: usize = 512 * PAGE;
 
-/// Opens a process's memory, for reads and writes that ignore page protection.
-pub(crate) fn open(pid: Pid) -> Result<File> {
-    let path = format!("/proc/{pid}/mem");
-    File::options()
-        .read(true)
-        .write(true)
-        .open(path)
-        .step("open the process's memory")
+/// How much a rewind looks at. The result is the same.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    /// Only what the request can have changed.
+    #[default]
+    Selective,
+    /// Every thread, mapping and page, as in the Groundhog paper: a baseline.
+    Groundhog,
 }
 
 pub(crate) struct Memory {
@@ -82,9 +82,8 @@ pub(crate) struct Plan {
 
 impl Memory {
     pub fn capture(
-        &Options {
-            tracker, method, ..
-        }: &Options<'_>,
+        tracker: Tracker,
+        method: Method,
         scratch_devices: &[u64],
         injector: &mut Injector,
     ) -> Result<Self> {
@@ -95,7 +94,7 @@ impl Memory {
             .then(|| Reserve::map(meter.heap_start()?, injector))
             .transpose()?;
         let regions = regions::read(pid)?;
-        let (memory, pagemap) = (open(pid)?, procfs::open(pid, "pagemap")?);
+        let (memory, pagemap) = (procfs::open_memory(pid)?, procfs::open(pid, "pagemap")?);
         let private_pages = regions::private_pages(&pagemap, &regions)?;
         let copies = Copies::capture(&regions, &private_pages, scratch_devices, &memory)?;
         let twin = Twin::fork(&regions, injector)?;
@@ -193,7 +192,7 @@ impl Memory {
         repair: &Output,
         spare_fd: RawFd,
         injector: &mut Injector,
-    ) -> Result<Report> {
+    ) -> Result<(usize, usize)> {
         let MappingChanges {
             replaced,
             reprotected,
@@ -249,11 +248,7 @@ impl Memory {
             log.clear().step("track writes")?;
             self.hot_set.empty();
         }
-        Ok(Report {
-            pages: hot_pages + protected.page_count() + copied,
-            discarded_pages,
-            ..Report::default()
-        })
+        Ok((hot_pages + protected.page_count() + copied, discarded_pages))
     }
 
     /// Tracks new mappings, and says whether the log must be cleared for that.

@@ -8,41 +8,19 @@
 //! Isolation does not rest on the loans. Every rewind asks the kernel which pages of
 //! the reserve exist, and zeroes or drops each of them.
 
-use std::fs::File;
-use std::io::{self, IoSlice};
-use std::sync::Arc;
-
 use syscalls::Sysno;
 
 use crate::error::{Result, Step};
 use crate::injector::{Injector, int};
-use crate::journal::MappingChanges;
-use crate::ranges::{Ranges, Span, pieces};
-use crate::sys::memory::{MAX_VECTORS, scan, write_vectored};
-use crate::{PAGE, Pid, procfs};
+use crate::mappings::{ANONYMOUS, READ_WRITE, Reserve};
+use crate::ranges::{Ranges, Span};
+use crate::{PAGE, procfs};
 
 /// Only what requests use takes memory.
 const MAPPINGS_BYTES: usize = 128 << 20;
 const HEAP_BYTES: usize = 64 << 20;
 /// How far into init's heap a lower break is feigned. Zeroing a page there makes a copy of it.
 const MAX_FEIGNED_TRIM: usize = 4 << 20;
-pub(super) const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
-pub(super) const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-static ZEROS: [u8; 4 * PAGE] = [0; 4 * PAGE];
-
-/// Either span is empty if the process could not have it.
-#[derive(Debug, Clone)]
-pub(crate) struct Reserve {
-    pid: Pid,
-    pagemap: Arc<File>,
-    pub(super) mappings: Span,
-    /// From the page after init's heap to the kernel's break. What lies above the break that
-    /// the process has been told is always zero, so the kernel can take over at any call, as it
-    /// does in a forked child.
-    pub(super) heap: Span,
-    pub(super) init_break: usize,
-    pub(super) lowest_break: usize,
-}
 
 impl Reserve {
     /// Init's mappings must have been [kept apart](super::layout::keep_apart).
@@ -78,31 +56,6 @@ impl Reserve {
         })
     }
 
-    pub fn spans(&self) -> Ranges {
-        Ranges::from_iter([self.heap.clone(), self.mappings.clone()])
-    }
-
-    /// Returns the pages that were lent and hold data. If there are others, it adds
-    /// all that was not lent to the ranges that are dropped.
-    pub(super) fn survey(&self, changes: &mut MappingChanges) -> Result<Ranges> {
-        let Self { heap, mappings, .. } = self;
-        let loans = &changes.loans;
-        let unlent = [
-            loans.highest_break.clamp(heap.start, heap.end)..heap.end,
-            mappings.start + loans.mapped_bytes..mappings.end,
-        ];
-        let mut borrowed = Ranges::default();
-        for (whole, unlent) in [heap, mappings].into_iter().zip(unlent) {
-            let used = (self.existing(whole.clone())).step("find the reserve's pages")?;
-            borrowed.extend(used.within(whole.start..unlent.start));
-            if used.within(unlent.clone()).next().is_some() {
-                changes.any = true;
-                changes.dropped.insert(unlent);
-            }
-        }
-        Ok(borrowed)
-    }
-
     /// Zeroes `pages`, and lets the kernel have them back if it needs them.
     pub(super) fn wipe(&self, pages: &Ranges, injector: &mut Injector) -> Result<()> {
         self.zero(pages).step("zero the reserve")?;
@@ -114,25 +67,5 @@ impl Reserve {
             batch.attempt(Sysno::madvise, &args);
         }
         injector.run(&batch).map(drop)
-    }
-
-    fn existing(&self, span: Span) -> io::Result<Ranges> {
-        let mut pages = Ranges::default();
-        scan(&self.pagemap, span, 0, false, &mut pages).map(|()| pages)
-    }
-
-    pub(super) fn zero_what_exists(&self, span: Span) -> io::Result<()> {
-        self.zero(&self.existing(span)?)
-    }
-
-    fn zero(&self, pages: &Ranges) -> io::Result<()> {
-        // Long targets let the kernel pin many pages at once; a short source stays in cache.
-        let targets = pages.iter();
-        for target in targets.flat_map(|span| pieces(span, MAX_VECTORS * ZEROS.len())) {
-            let sources = pieces(target.clone(), ZEROS.len());
-            let sources = Vec::from_iter(sources.map(|it| IoSlice::new(&ZEROS[..it.len()])));
-            write_vectored(self.pid, &sources, &[target])?;
-        }
-        Ok(())
     }
 }

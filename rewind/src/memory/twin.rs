@@ -75,7 +75,7 @@ impl Twin {
         injector.run(&batch)?;
         Ok(Self {
             pid,
-            memory: super::open(pid)?,
+            memory: procfs::open_memory(pid)?,
             slots: HashMap::new(),
             cache: Vec::new(),
         })

@@ -7,7 +7,7 @@ use syscalls::Sysno;
 use super::{Altered, NO_SYSCALL, Role, State, Task, Tracer};
 use crate::Pid;
 use crate::journal::Caller;
-use crate::memory::loans::Substitute;
+use crate::mappings::Substitute;
 use crate::policy::{Class, Effect, Syscall};
 use crate::sys::memory::{may_share_memory, write_vectored};
 use crate::sys::ptrace::{self, Registers, Resume};

@@ -1,10 +1,5 @@
 //! The gateway's name server.
 
-mod clients;
-mod resolver;
-mod upstream;
-
-use std::io;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -13,24 +8,19 @@ use simple_dns::rdata::RData;
 use simple_dns::{
     CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, SimpleDnsError, TYPE,
 };
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
+use tokio::io::DuplexStream;
 
-pub(crate) use self::clients::Clients;
-pub use self::resolver::LookupShare;
-pub(crate) use self::resolver::Resolver;
 use crate::function::Function;
 use crate::names;
 use crate::packet::Ends;
+use crate::resolver::upstream::{MAX_DATAGRAM, read_message, write_message};
 use crate::sandbox::Sandbox;
 
-pub(crate) const PORT: u16 = 53;
-/// The longest message over UDP without EDNS. Any question fits.
-const MAX_DATAGRAM: usize = 512;
 /// The host's resolver does not tell the real one.
 const TTL_SECONDS: u32 = 30;
 
 pub(crate) fn serve_datagram(sandbox: &Arc<Sandbox>, ends: Ends, query: &[u8]) {
-    let Some(client) = sandbox.instance.dns_clients.admit() else {
+    let Ok(client) = sandbox.instance.dns_clients.clone().try_acquire_owned() else {
         return;
     };
     let (served, query) = (
@@ -48,7 +38,7 @@ pub(crate) fn serve_datagram(sandbox: &Arc<Sandbox>, ends: Ends, query: &[u8]) {
 }
 
 pub(crate) fn serve_stream(sandbox: &Arc<Sandbox>, mut stream: DuplexStream) {
-    let Some(client) = sandbox.instance.dns_clients.admit() else {
+    let Ok(client) = sandbox.instance.dns_clients.clone().try_acquire_owned() else {
         return;
     };
     let served = sandbox.clone();
@@ -59,19 +49,6 @@ pub(crate) fn serve_stream(sandbox: &Arc<Sandbox>, mut stream: DuplexStream) {
         {}
         drop(client);
     });
-}
-
-async fn read_message(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
-    let mut message = vec![0; stream.read_u16().await?.into()];
-    stream.read_exact(&mut message).await?;
-    Ok(message)
-}
-
-async fn write_message(stream: &mut (impl AsyncWrite + Unpin), message: &[u8]) -> io::Result<()> {
-    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
-    stream
-        .write_all(&[&length.to_be_bytes(), message].concat())
-        .await
 }
 
 async fn answer(function: &Function, mut query: Vec<u8>, limit: usize) -> Option<Vec<u8>> {

@@ -5,10 +5,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use simple_dns::{Packet, PacketFlag, Question, header_buffer};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 
-use super::{MAX_DATAGRAM, PORT, read_message, write_message};
+pub(crate) const DNS_PORT: u16 = 53;
+/// The longest message over UDP without EDNS. Any question fits.
+pub(crate) const MAX_DATAGRAM: usize = 512;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// As in the C library.
@@ -51,7 +54,7 @@ async fn exchange(server: IpAddr, query: &[u8]) -> io::Result<Vec<u8>> {
         IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
     let socket = UdpSocket::bind((any, 0)).await?;
-    socket.connect((server, PORT)).await?;
+    socket.connect((server, DNS_PORT)).await?;
     socket.send(query).await?;
     let mut reply = Vec::with_capacity(8 * MAX_DATAGRAM);
     while reply.len() < 12 || reply.get(..2) != query.get(..2) {
@@ -61,7 +64,23 @@ async fn exchange(server: IpAddr, query: &[u8]) -> io::Result<Vec<u8>> {
     if !header_buffer::has_flags(&reply, PacketFlag::TRUNCATION).map_err(io::Error::other)? {
         return Ok(reply);
     }
-    let mut stream = TcpStream::connect((server, PORT)).await?;
+    let mut stream = TcpStream::connect((server, DNS_PORT)).await?;
     write_message(&mut stream, query).await?;
     read_message(&mut stream).await
+}
+
+pub(crate) async fn read_message(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut message).await?;
+    Ok(message)
+}
+
+pub(crate) async fn write_message(
+    stream: &mut (impl AsyncWrite + Unpin),
+    message: &[u8],
+) -> io::Result<()> {
+    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
+    stream
+        .write_all(&[&length.to_be_bytes(), message].concat())
+        .await
 }

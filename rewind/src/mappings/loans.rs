@@ -4,10 +4,8 @@ use std::iter::once;
 
 use syscalls::Sysno;
 
-use super::reserve::{ANONYMOUS, READ_WRITE, Reserve};
+use super::{ANONYMOUS, MappingChanges, READ_WRITE, Reserve};
 use crate::PAGE;
-use crate::injector::int;
-use crate::journal::MappingChanges;
 use crate::policy::{LENT_MAPPING, Syscall};
 use crate::ranges::{Ranges, Span};
 
@@ -51,7 +49,7 @@ impl Reserve {
                 self.lend_anywhere(length(1)?, changes)
             }
             Sysno::munmap => self.take_back(span()?, changes),
-            Sysno::mremap if [0, int(libc::MREMAP_MAYMOVE)].contains(&call.word(3)) => {
+            Sysno::mremap if [0, libc::MREMAP_MAYMOVE as usize].contains(&call.word(3)) => {
                 self.resize(span()?, length(2)?, changes)
             }
             _ => None,
@@ -157,7 +155,7 @@ impl Reserve {
     }
 
     /// How many of the pages that were lent the request has not given back.
-    pub(super) fn count_kept(&self, borrowed: &Ranges, loans: &Loans) -> usize {
+    pub fn count_kept(&self, borrowed: &Ranges, loans: &Loans) -> usize {
         let program_break = loans.program_break.unwrap_or(self.init_break);
         let free = loans
             .returned

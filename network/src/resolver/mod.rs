@@ -1,5 +1,7 @@
 //! Look-ups on the host, with bounds on how many run at once.
 
+pub(crate) mod upstream;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
@@ -7,7 +9,7 @@ use dns_lookup::{AddrInfoHints, LookupErrorKind};
 use simple_dns::{Question, RCODE};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use super::upstream;
+pub(crate) use self::upstream::DNS_PORT;
 
 const LOOKUPS_PER_FUNCTION: usize = 8;
 const LOOKUPS_PER_SHARE: usize = 32;
@@ -54,7 +56,7 @@ impl Resolver {
     }
 
     /// The reply of one of the host's name servers, under the given id.
-    pub(super) async fn forward(&self, question: &Question<'_>, id: u16) -> Option<Vec<u8>> {
+    pub(crate) async fn forward(&self, question: &Question<'_>, id: u16) -> Option<Vec<u8>> {
         let _turn = self.turn().await?;
         let mut reply = upstream::ask(question).await?;
         *reply.first_chunk_mut()? = id.to_be_bytes();
