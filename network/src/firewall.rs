@@ -129,14 +129,9 @@ fn compile(policy: &Policy, limits: &Limits) -> Vec<Rule> {
         why: why.into(),
     };
     let deny = |block, why| rule(Verdict::Deny, Target::Block(block), Ports::ALL, why);
-    let service = |port, why| {
-        rule(
-            Verdict::Allow,
-            Target::Block(Block::new(GATEWAY, 32)),
-            Ports::only(port),
-            why,
-        )
-    };
+    let allow = |block, ports, why| rule(Verdict::Allow, Target::Block(block), ports, why);
+    let service = |port, why| allow(Block::new(GATEWAY, 32), Ports::only(port), why);
+    let deny_host = |ports, why| rule(Verdict::Deny, Target::Host, ports, why);
     if policy.is_off() {
         return vec![deny(Block::ALL, "the function's network is off")];
     }
@@ -149,32 +144,18 @@ fn compile(policy: &Policy, limits: &Limits) -> Vec<Rule> {
         service(API_PORT, "calls to other functions"),
     ];
     rules.extend(PROTECTED.map(|(address, bits, why)| deny(Block::new(address, bits), why)));
-    rules.extend(
-        limits
-            .denied
-            .iter()
-            .map(|block| deny(*block, "denied by the operator")),
-    );
+    for block in &limits.denied {
+        rules.push(deny(*block, "denied by the operator"));
+    }
     if limits.api_port != 0 {
-        let ports = Ports::only(limits.api_port);
-        rules.push(rule(Verdict::Deny, Target::Host, ports, "the daemon's API"));
+        rules.push(deny_host(Ports::only(limits.api_port), "the daemon's API"));
     }
     rules.extend(of_host);
-    rules.push(rule(
-        Verdict::Deny,
-        Target::Host,
-        Ports::ALL,
-        "the host, without host:PORT",
-    ));
+    rules.push(deny_host(Ports::ALL, "the host, without host:PORT"));
     rules.push(deny(Block::new(GATEWAY, LINK_BITS), "the guest's own link"));
     rules.extend(elsewhere);
     rules.push(if policy.open {
-        rule(
-            Verdict::Allow,
-            Target::Block(Block::ALL),
-            Ports::ALL,
-            "the function's network is open",
-        )
+        allow(Block::ALL, Ports::ALL, "the function's network is open")
     } else {
         deny(Block::ALL, NOT_LISTED)
     });

@@ -89,14 +89,7 @@ pub(crate) struct Quote(Vec<u8>);
 impl Quote {
     pub(crate) fn of(packet: &Packet) -> Self {
         const LONGEST_IP_HEADER: usize = 60;
-        Self(
-            packet
-                .bytes
-                .iter()
-                .take(LONGEST_IP_HEADER + 8)
-                .copied()
-                .collect(),
-        )
+        Self(packet.bytes[..packet.bytes.len().min(LONGEST_IP_HEADER + 8)].to_vec())
     }
 
     pub(crate) fn unreachable(&self, what: Icmpv4DstUnreachable) -> Vec<u8> {
@@ -126,23 +119,13 @@ impl Ends {
 
     /// The reset that answers a SYN.
     pub(crate) fn refusal(self, syn: TcpSeqNumber) -> Vec<u8> {
-        self.segment(
-            TcpControl::Rst,
-            Bare {
-                ack: Some(syn + 1),
-                ..Bare::default()
-            },
-        )
+        let (seq, ack, window) = (TcpSeqNumber(0), Some(syn + 1), 0);
+        self.segment(TcpControl::Rst, Bare { seq, ack, window })
     }
 
     pub(crate) fn reset(self, seq: TcpSeqNumber) -> Vec<u8> {
-        self.segment(
-            TcpControl::Rst,
-            Bare {
-                seq,
-                ..Bare::default()
-            },
-        )
+        let (ack, window) = (None, 0);
+        self.segment(TcpControl::Rst, Bare { seq, ack, window })
     }
 
     /// None if it is too long for the link.

@@ -81,15 +81,10 @@ fn deadline_of(call: &ptrace::Registers) -> Option<(ClockId, u64)> {
     }
     match call.orig_rax.cast_signed() {
         libc::SYS_futex if call.rsi & 0x7f == libc::FUTEX_WAIT_BITSET as u64 => {
-            let is_realtime = has(call.rsi, libc::FUTEX_CLOCK_REALTIME);
-            Some((
-                if is_realtime {
-                    ClockId::Realtime
-                } else {
-                    ClockId::Monotonic
-                },
-                call.r10,
-            ))
+            match has(call.rsi, libc::FUTEX_CLOCK_REALTIME) {
+                true => Some((ClockId::Realtime, call.r10)),
+                false => Some((ClockId::Monotonic, call.r10)),
+            }
         }
         libc::SYS_clock_nanosleep if has(call.rsi, libc::TIMER_ABSTIME) => {
             let clock = match i32::try_from(call.rdi).ok()? {

@@ -64,6 +64,11 @@ impl Batch {
         ticket
     }
 
+    /// Adds an `madvise` of `span`, whose failure fails the batch.
+    pub fn advise(&mut self, step: &'static str, span: &Span, advice: i32) {
+        self.call(step, Sysno::madvise, &[span.start, span.len(), int(advice)]);
+    }
+
     /// Adds a call that may fail.
     pub fn attempt(&mut self, sysno: Sysno, args: &[usize]) -> Ticket {
         let mut entry = [sysno as usize, 0, 0, 0, 0, 0, 0];
@@ -158,12 +163,9 @@ impl Injector {
             .read_exact_at(&mut text, vdso.start as u64)
             .step("read the vDSO")?;
         let offset = procfs::understood(text.windows(2).position(|pair| pair == SYSCALL))?;
-        self.code = self.map(vdso.start + offset, PAGE, libc::PROT_READ | libc::PROT_EXEC)?;
-        self.scratch = self.map(
-            vdso.start + offset,
-            SCRATCH_BYTES,
-            libc::PROT_READ | libc::PROT_WRITE,
-        )?;
+        let syscall = vdso.start + offset;
+        self.code = self.map(syscall, PAGE, libc::PROT_READ | libc::PROT_EXEC)?;
+        self.scratch = self.map(syscall, SCRATCH_BYTES, libc::PROT_READ | libc::PROT_WRITE)?;
         self.memory
             .write_all_at(CODE, self.code as u64)
             .step("write to the process")
@@ -203,24 +205,16 @@ impl Injector {
         }
         let table = self.scratch + batch.data.len();
         let mut bytes = batch.data.clone();
-        bytes.extend(
-            batch
-                .calls
-                .iter()
-                .flat_map(|call| call.0)
-                .flat_map(usize::to_ne_bytes),
-        );
+        let words = batch.calls.iter().flat_map(|call| call.0);
+        bytes.extend(words.flat_map(usize::to_ne_bytes));
         if bytes.len() > SCRATCH_BYTES {
             irreversible!("the request made too many changes to undo");
         }
         let foreign = tid != self.pid && !ptrace::is_thread_of(self.pid, tid);
         let foreign = foreign.then(|| procfs::open_memory(tid)).transpose()?;
         let at = self.scratch as u64;
-        foreign
-            .as_ref()
-            .unwrap_or(&self.memory)
-            .write_all_at(&bytes, at)
-            .step("inject calls")?;
+        let memory = foreign.as_ref().unwrap_or(&self.memory);
+        memory.write_all_at(&bytes, at).step("inject calls")?;
         let spawned = self.execute(tid, table, batch.calls.len())?;
         let memory = foreign.as_ref().unwrap_or(&self.memory);
         memory
@@ -263,17 +257,9 @@ impl Injector {
     }
 
     fn execute(&mut self, tid: Pid, table: usize, count: usize) -> Result<Option<Pid>> {
-        let (rip, rbx, r12) = (self.code as u64, table as u64, count as u64);
-        point(
-            tid,
-            &Registers {
-                rip,
-                rbx,
-                r12,
-                ..self.template()?
-            },
-        )
-        .step("inject calls")?;
+        let mut start = self.template()?;
+        (start.rip, start.rbx, start.r12) = (self.code as u64, table as u64, count as u64);
+        point(tid, &start).step("inject calls")?;
         // Only a saving: without the privilege, the filter's stops are passed over below.
         let unfiltered = ptrace::follow(tid, true).is_ok();
         let end = (self.code + CODE.len()) as u64;

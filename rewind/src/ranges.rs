@@ -44,9 +44,11 @@ impl Ranges {
     }
 
     pub fn contains(&self, address: usize) -> bool {
-        self.within(address..address.saturating_add(1))
-            .next()
-            .is_some()
+        self.overlaps(address..address.saturating_add(1))
+    }
+
+    pub fn overlaps(&self, span: Span) -> bool {
+        self.within(span).next().is_some()
     }
 
     /// The parts of the set that lie in `window`.

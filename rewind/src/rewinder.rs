@@ -147,22 +147,17 @@ impl Rewinder {
 
     /// Stops the process and returns it to the checkpoint.
     pub fn rewind(&mut self) -> Result<Report> {
-        let Self {
-            injector,
-            contexts,
-            checkpoint,
-            is_pristine,
-        } = self;
-        *is_pristine = true;
+        self.is_pristine = true;
+        let (injector, checkpoint) = (&mut self.injector, &mut self.checkpoint);
         let began = Instant::now();
         injector.tracer.hold()?;
         check_for_taint(injector)?;
         injector.end_new_tasks()?;
         checkpoint.sleepers.stop_disturbed(&mut injector.tracer)?;
         let stopping = began.elapsed();
-        restore_awake(contexts, injector, Context::restore_xstate)?;
+        restore_awake(&self.contexts, injector, Context::restore_xstate)?;
         let report = checkpoint.restore(injector)?;
-        restore_awake(contexts, injector, Context::restore_registers)?;
+        restore_awake(&self.contexts, injector, Context::restore_registers)?;
         checkpoint.sleepers.put_to_sleep(&mut injector.tracer)?;
         check_for_taint(injector)?;
         Ok(Report { stopping, ..report })
@@ -192,10 +187,7 @@ fn check_for_taint(injector: &Injector) -> Result<()> {
     let changes = &journal.mappings;
     for span in injector.spans() {
         let touched = [&changes.replaced, &changes.reprotected, &changes.dropped];
-        if touched
-            .iter()
-            .any(|ranges| ranges.within(span.clone()).next().is_some())
-        {
+        if touched.iter().any(|ranges| ranges.overlaps(span.clone())) {
             irreversible!("the request altered the mappings that a rewind works from");
         }
     }
@@ -238,12 +230,8 @@ impl Checkpoint {
         held.pinned.insert(identity(&folder));
         held.pinned
             .extend(regions.iter().filter_map(|region| region.file));
-        held.writable.extend(
-            regions
-                .iter()
-                .filter(|r| r.is_shared())
-                .filter_map(|r| r.file),
-        );
+        let shared = regions.iter().filter(|region| region.is_shared());
+        held.writable.extend(shared.filter_map(|it| it.file));
         let files = Files::capture(pid, options.scratch, &held)?;
         let memory = Memory::capture(options.tracker, options.method, &files.devices, injector)?;
         settings.capture_scheduling(tids().chain([memory.twin()]))?;

@@ -44,17 +44,12 @@ impl Context {
 
     /// The address of the private futex on which it waits with no time-out, if it does.
     pub fn awaited_futex(&self) -> Option<u64> {
-        let Registers {
-            rax,
-            rdi: address,
-            rsi: operation,
-            r10: timeout,
-            ..
-        } = self.registers;
+        let call = &self.registers;
+        let (address, operation, timeout) = (call.rdi, call.rsi, call.r10);
         let operation = i32::try_from(operation).ok()? & !libc::FUTEX_CLOCK_REALTIME;
         let waits =
             [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET].map(|wait| wait | libc::FUTEX_PRIVATE_FLAG);
-        let is_futex = self.repeats_call && rax == Sysno::futex as u64;
+        let is_futex = self.repeats_call && call.rax == Sysno::futex as u64;
         (is_futex && waits.contains(&operation) && timeout == 0).then_some(address)
     }
 

@@ -8,6 +8,7 @@ use super::program::Program;
 use crate::error::Result;
 use crate::failure::OUT_OF_MEMORY;
 use crate::runtime_api::Chore;
+use crate::sandbox::anonymous_kib;
 use crate::waiter::Waiter;
 
 /// A launcher starts nothing new after half of this, but an emulated guest is slow to finish.
@@ -27,11 +28,12 @@ pub(super) fn may_have_caused(spec: &FunctionSpec, error: &[u8]) -> bool {
 
 /// The inner error says why the program must be started again without.
 pub(super) fn run(program: &mut Program, waiter: &mut Waiter) -> Result<Result<(), String>> {
-    let before = program.sandbox.anonymous_kib();
+    let pid = program.sandbox.pid();
+    let before = anonymous_kib(pid);
     if let Err(failure) = program.do_chore(Chore::Rehearse, TIME, waiter)? {
         return Ok(Err(failure.to_string()));
     }
-    let kept_kib = program.sandbox.anonymous_kib().saturating_sub(before);
+    let kept_kib = anonymous_kib(pid).saturating_sub(before);
     let compiled = program.api.init_report().map_or(0, |it| it.compiled_bytes);
     match kept_kib.saturating_add(compiled >> 10) >> 10 {
         0 => Ok(Ok(())),

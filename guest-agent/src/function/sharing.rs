@@ -88,13 +88,7 @@ pub(super) fn load(setting: &mut Setting, waiter: &mut Waiter) -> Init<Shared> {
         Ok(program) => program,
         Err(error) => return Ok(Err(error)),
     };
-    let Search {
-        mut loaded,
-        sharing,
-        setting,
-        waiter,
-        ..
-    } = search;
+    let (mut loaded, sharing) = (search.loaded, search.sharing);
     let keeps_anything = program.is_some() || !setting.answers.is_empty();
     // An instance that is reused or idle keeps what the repeated part fetched, too.
     loaded.used_network =

@@ -7,13 +7,10 @@ use std::path::{Path, PathBuf};
 use rustix::mount::{MountFlags, mount};
 
 /// Every backend attaches the root image first.
-const ROOT_DRIVE: &str = "/dev/vda";
-const CODE_DRIVE: &str = "/dev/vdb";
-
-/// Mounts the root image.
-pub fn mount_root(target: &Path) -> io::Result<()> {
-    mount_image(ROOT_DRIVE, target)
-}
+pub const ROOT: &str = "/dev/vda";
+/// The code image takes the place of a blank drive that the guest booted with. Nothing of the
+/// blank drive stays cached: the kernel drops a drive's pages at its last close.
+pub const CODE: &str = "/dev/vdb";
 
 /// Mounts each drive past the first two, and says where.
 pub fn mount_more_roots() -> io::Result<Vec<PathBuf>> {
@@ -28,14 +25,7 @@ pub fn mount_more_roots() -> io::Result<Vec<PathBuf>> {
         .collect()
 }
 
-/// Mounts the code image, which took the place of the blank drive that the guest
-/// booted with. Nothing of that one is cached: the kernel drops a drive's pages
-/// at its last close.
-pub fn mount_code(target: &Path) -> io::Result<()> {
-    mount_image(CODE_DRIVE, target)
-}
-
-fn mount_image(drive: &str, target: &Path) -> io::Result<()> {
+pub fn mount_image(drive: &str, target: &Path) -> io::Result<()> {
     fs::create_dir_all(target)?;
     let flags = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
     Ok(mount(drive, target, "erofs", flags, None)?)

@@ -46,7 +46,7 @@ impl Machine {
             uid: FUNCTION_UID,
             has_interface: true,
         };
-        drives::mount_root(&layout.root).step("mount the root image")?;
+        drives::mount_image(drives::ROOT, &layout.root).step("mount the root image")?;
         preload::runtime_files(&layout).step("preload the runtime")?;
         Ok(Self {
             listener: Listener::open().step("open the channel")?,
@@ -82,7 +82,7 @@ impl Platform for Machine {
     }
 
     fn attach_code(&mut self) -> io::Result<()> {
-        drives::mount_code(&self.layout.code)
+        drives::mount_image(drives::CODE, &self.layout.code)
     }
 }
 

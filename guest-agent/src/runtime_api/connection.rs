@@ -80,10 +80,6 @@ impl Connection {
         }
     }
 
-    pub fn queue(&mut self, bytes: &[u8]) {
-        self.outbox.push(bytes);
-    }
-
     /// Queues an answer. `headers` are whole lines.
     pub fn answer(&mut self, status: &str, headers: &str, body: Body) {
         let length = body.len();
@@ -91,7 +87,7 @@ impl Connection {
             "HTTP/1.1 {status}\r\nContent-Type: application/json\r\n\
              Content-Length: {length}\r\n{headers}\r\n"
         );
-        self.queue(head.as_bytes());
+        self.outbox.push(head.as_bytes());
         self.broken |= self.outbox.push_body(body).is_err();
     }
 

@@ -88,7 +88,9 @@ impl Exchange {
         (connection.parser.body_limit, connection.parser.spools) = (self.body_limit, self.spools);
         while !connection.role.is_blocked() {
             match connection.parser.next() {
-                Ok(Some(Parsed::Expectation)) => connection.queue(b"HTTP/1.1 100 Continue\r\n\r\n"),
+                Ok(Some(Parsed::Expectation)) => {
+                    connection.outbox.push(b"HTTP/1.1 100 Continue\r\n\r\n")
+                }
                 Ok(Some(Parsed::Request(request))) => self.answer(request, connection),
                 starved_or_malformed => {
                     if let Some(request) = connection.parser.unfinished() {

@@ -102,13 +102,7 @@ impl Sandbox {
     }
 
     fn start_here(parts: Parts<'_>, channel: &mut Channel) -> Result<Result<Self, Failure>> {
-        let Parts {
-            spec,
-            layout,
-            logs,
-            launcher,
-            ..
-        } = parts;
+        let (spec, layout, logs, launcher) = (parts.spec, parts.layout, parts.logs, parts.launcher);
         let cgroup = Cgroup::with_limits(layout, spec.memory_limit_mib())?;
         let namespace = PidNamespace::start(channel).step("start the reaper")?;
 
@@ -208,15 +202,6 @@ impl Sandbox {
         self.cgroup.ran_out_of_memory()
     }
 
-    /// The memory of the function's first process that no file backs. 0 once it has ended.
-    pub fn anonymous_kib(&self) -> u32 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()));
-        let status = status.unwrap_or_default();
-        let line = status.lines().find_map(|it| it.strip_prefix("RssAnon:"));
-        let kib = line.and_then(|it| it.trim_end_matches("kB").trim().parse().ok());
-        kib.unwrap_or(0)
-    }
-
     /// Lets it hold this much on top of the function's limit.
     pub fn exempt_memory(&self, mib: u32) -> Result<()> {
         self.cgroup.limit_memory(self.limit_mib + mib)
@@ -271,6 +256,14 @@ impl Sandbox {
         let mut threads = self.cgroup.processes()?.into_iter().flat_map(thread_states);
         Ok(threads.any(|state| states.contains(state)))
     }
+}
+
+/// A process's resident memory that no file backs, or 0 once the process has ended.
+pub(crate) fn anonymous_kib(pid: impl std::fmt::Display) -> u32 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let line = status.lines().find_map(|it| it.strip_prefix("RssAnon:"));
+    let kib = line.and_then(|it| it.trim_end_matches("kB").trim().parse().ok());
+    kib.unwrap_or(0)
 }
 
 fn signal_all(processes: &[Pid], signal: Signal) -> Result<()> {

@@ -43,35 +43,25 @@ impl Calls {
         self.open.len() + self.waiting.len() < MAX_CALLS
     }
 
-    /// The host's processors that spills take.
-    pub fn cpus(&self) -> f64 {
-        let waiting = self
-            .waiting
-            .iter()
-            .take(MAX_CALLS)
-            .map(|(_, reason)| reason);
-        let cpus = |reason: &Reason| match reason {
-            Reason::Spill { cpus, .. } => *cpus,
-            Reason::Outside(_) => 0.0,
-        };
-        self.open
-            .values()
-            .map(|it| &it.reason)
-            .chain(waiting)
-            .map(cpus)
-            .sum()
+    /// The reasons of the calls that are open or next to be sent.
+    fn reasons(&self) -> impl Iterator<Item = Reason> {
+        let waiting = self.waiting.iter().take(MAX_CALLS).map(|it| it.1);
+        self.open.values().map(|it| it.reason).chain(waiting)
     }
 
-    /// Of one crew.
+    /// How many of the host's processors the spilled tasks are expected to use.
+    pub fn cpus(&self) -> f64 {
+        let cpus = |reason| match reason {
+            Reason::Spill { cpus, .. } => cpus,
+            Reason::Outside(_) => 0.0,
+        };
+        self.reasons().map(cpus).sum()
+    }
+
+    /// How many tasks the function with this index has spilled.
     pub fn spills(&self, index: usize) -> usize {
-        let waiting = self
-            .waiting
-            .iter()
-            .take(MAX_CALLS)
-            .map(|(_, reason)| reason);
-        let all = self.open.values().map(|it| &it.reason).chain(waiting);
-        all.filter(|it| matches!(it, Reason::Spill { crew, .. } if *crew == index))
-            .count()
+        let is_own = |it: &Reason| matches!(it, Reason::Spill { crew, .. } if *crew == index);
+        self.reasons().filter(is_own).count()
     }
 
     pub fn began(&self, id: TaskId) -> Option<Instant> {

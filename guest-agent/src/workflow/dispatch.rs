@@ -46,7 +46,7 @@ impl Dispatcher<'_> {
 
     /// When a lane or the host took a task, unless it still waits for one.
     pub fn began(&self, id: TaskId) -> Option<Instant> {
-        let mut lanes = self.fleet.crews.iter().flat_map(|crew| &crew.lanes);
+        let mut lanes = self.fleet.lanes();
         let lane = lanes.find(|it| matches!(&it.state, State::Running(task, _) if task.id == id));
         lane.map(|it| it.since).or_else(|| self.calls.began(id))
     }
@@ -101,12 +101,7 @@ impl Dispatcher<'_> {
     pub fn dispatch(&mut self, channel: &mut Channel) -> Result<Option<Instant>> {
         let mut next_look = None;
         if self.fleet.crews.iter().any(|crew| !crew.queue.is_empty()) {
-            let costs: Vec<_> = self
-                .fleet
-                .crews
-                .iter()
-                .map(|crew| crew.live_costs())
-                .collect();
+            let costs = Vec::from_iter(self.fleet.crews.iter().map(Crew::live_costs));
             for index in 0..costs.len() {
                 if self.place(index, &costs, channel)? {
                     // What is decided changes with the age of the tasks that are running.
@@ -156,11 +151,10 @@ impl Dispatcher<'_> {
             .setback
             .take_if(|it| matches!(it, Setback::InitFailed(_)))
         {
-            Some(Setback::InitFailed(error)) => self
-                .fleet
-                .news
-                .finished
-                .push((task.id, TaskOutcome::Raised { error })),
+            Some(Setback::InitFailed(error)) => {
+                let outcome = TaskOutcome::Raised { error };
+                self.fleet.news.finished.push((task.id, outcome));
+            }
             _ => self
                 .calls
                 .push(task, Reason::Outside(CallKind::RequestResponse)),
@@ -208,12 +202,7 @@ impl Dispatcher<'_> {
     fn rewind_at_leisure(&mut self) -> Option<Instant> {
         let is_busy =
             |it: &State| matches!(it, State::Starting | State::Running(..) | State::Rewinding);
-        let busy: u32 = self
-            .fleet
-            .crews
-            .iter()
-            .map(|crew| crew.count(is_busy))
-            .sum();
+        let busy = self.fleet.count(is_busy);
         let (mut free_cpus, mut next) = (self.fleet.capacity.cpus.saturating_sub(busy), None);
         for crew in &mut self.fleet.crews {
             let Costs { rewind, init, .. } = crew.costs;

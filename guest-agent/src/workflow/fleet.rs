@@ -53,12 +53,9 @@ impl Fleet {
         if self.crews.len() == MAX_MEMBERS {
             return Err(Error::OutOfTurn("too many functions"));
         }
-        self.by_name.extend(
-            member
-                .names
-                .iter()
-                .map(|name| (name.clone(), self.crews.len())),
-        );
+        for name in &member.names {
+            self.by_name.insert(name.clone(), self.crews.len());
+        }
         self.crews.push(Crew::new(member));
         Ok(())
     }
@@ -156,11 +153,13 @@ impl Fleet {
         self.crews.iter_mut().flat_map(|crew| &mut crew.lanes)
     }
 
+    /// Counts the sandboxes, of all functions, whose state passes `is_counted`.
+    pub fn count(&self, is_counted: fn(&State) -> bool) -> u32 {
+        self.crews.iter().map(|it| it.count(is_counted)).sum()
+    }
+
     pub fn inits(&self) -> u32 {
-        self.crews
-            .iter()
-            .map(|crew| crew.count(|it| matches!(it, State::Starting)))
-            .sum()
+        self.count(|it| matches!(it, State::Starting))
     }
 
     fn is_active(&self) -> bool {
@@ -179,17 +178,10 @@ impl Fleet {
     fn has_room_for(&self, crew: &Crew, stays: impl Fn(&Crew, &Lane) -> bool) -> bool {
         let (mut lanes, mut mib) = (1, crew.lane_mib());
         for other in &self.crews {
-            for lane in other
-                .lanes
-                .iter()
-                .filter(|lane| !lane.is_leaving() && stays(other, lane))
-            {
+            let kept = |lane: &&Lane| !lane.is_leaving() && stays(other, lane);
+            for lane in other.lanes.iter().filter(kept) {
                 lanes += 1;
-                mib += if lane.berth.is_first {
-                    0
-                } else {
-                    other.lane_mib()
-                };
+                mib += u32::from(!lane.berth.is_first) * other.lane_mib();
             }
         }
         lanes <= MAX_LANES && mib <= self.capacity.shared_mib
@@ -198,17 +190,11 @@ impl Fleet {
     /// Its own memory, and what sandboxes have left of the shared.
     pub fn interpreter_mib(&self) -> u32 {
         let shared = |crew: &Crew| {
-            crew.lanes
-                .iter()
-                .filter(|it| !it.berth.is_first)
-                .map(|_| crew.lane_mib())
-                .sum::<u32>()
+            let lanes = crew.lanes.iter().filter(|it| !it.berth.is_first);
+            lanes.map(|_| crew.lane_mib()).sum::<u32>()
         };
-        let left = self
-            .capacity
-            .shared_mib
-            .saturating_sub(self.crews.iter().map(shared).sum());
-        self.capacity.interpreter_mib + left
+        let used = self.crews.iter().map(shared).sum();
+        self.capacity.interpreter_mib + self.capacity.shared_mib.saturating_sub(used)
     }
 
     /// Stations are used again, since the host remembers each.

@@ -4,9 +4,9 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::fs;
 
 use super::payload::FilePayload;
+use crate::sandbox::anonymous_kib;
 
 /// For the lanes' agents, and a result on its way.
 const RESERVED_BYTES: usize = 32 << 20;
@@ -24,9 +24,8 @@ pub(super) fn allow(mib: u32) {
 /// What would be left after `wanted` more bytes.
 fn has_room(wanted: usize) -> Option<usize> {
     let left = || {
-        ALLOWED_BYTES
-            .get()
-            .checked_sub(wanted + heap_bytes() + FilePayload::file_bytes())
+        let used = ((anonymous_kib("self") as usize) << 10) + FilePayload::file_bytes();
+        ALLOWED_BYTES.get().checked_sub(wanted + used)
     };
     left().or_else(|| {
         FilePayload::close_spent();
@@ -34,13 +33,4 @@ fn has_room(wanted: usize) -> Option<usize> {
         unsafe { libc::malloc_trim(0) };
         left()
     })
-}
-
-fn heap_bytes() -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let field = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:"));
-    let kib = field.and_then(|it| it.trim_end_matches("kB").trim().parse::<usize>().ok());
-    kib.unwrap_or(0) << 10
 }

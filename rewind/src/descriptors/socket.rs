@@ -167,11 +167,8 @@ fn in_flight(near: impl AsFd, far: impl AsFd) -> io::Result<(u64, u64)> {
 /// With `IP_RECVERR`, each error is queued with the datagram that caused it.
 fn drain_errors(socket: impl AsFd) -> io::Result<()> {
     for _ in 0..MAX_DRAINED {
-        match net::recv(
-            &socket,
-            &mut [0; 1],
-            RecvFlags::ERRQUEUE | RecvFlags::DONTWAIT,
-        ) {
+        let flags = RecvFlags::ERRQUEUE | RecvFlags::DONTWAIT;
+        match net::recv(&socket, &mut [0; 1], flags) {
             Ok(_) => {}
             Err(Errno::AGAIN) => break,
             Err(errno) => return Err(errno.into()),

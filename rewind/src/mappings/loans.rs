@@ -143,14 +143,10 @@ impl Reserve {
     }
 
     fn is_lent(&self, span: &Span, changes: &MappingChanges) -> bool {
-        let Loans {
-            mapped_bytes,
-            returned,
-            ..
-        } = &changes.loans;
+        let (mapped_bytes, returned) = (changes.loans.mapped_bytes, &changes.loans.returned);
         (span.start.is_multiple_of(PAGE) && !span.is_empty())
             && (self.mappings.start <= span.start && span.end <= self.mappings.start + mapped_bytes)
-            && returned.within(span.clone()).next().is_none()
+            && !returned.overlaps(span.clone())
             && changes.is_intact(span.clone())
     }
 

@@ -48,7 +48,7 @@ impl MappingChanges {
     /// Whether `span` is still mapped as the checkpoint has it.
     pub fn is_intact(&self, span: Span) -> bool {
         let altered = [&self.replaced, &self.reprotected];
-        (altered.iter()).all(|it| it.within(span.clone()).next().is_none())
+        (altered.iter()).all(|it| !it.overlaps(span.clone()))
     }
 }
 
@@ -70,7 +70,7 @@ impl Reserve {
         for (whole, unlent) in [heap, mappings].into_iter().zip(unlent) {
             let used = (self.existing(whole.clone())).step("find the reserve's pages")?;
             borrowed.extend(used.within(whole.start..unlent.start));
-            if used.within(unlent.clone()).next().is_some() {
+            if used.overlaps(unlent.clone()) {
                 changes.any = true;
                 changes.dropped.insert(unlent);
             }

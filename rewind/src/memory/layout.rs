@@ -40,16 +40,8 @@ pub(super) struct Layout {
 /// merge. A merged mapping would read as soft-dirty throughout.
 pub(super) fn keep_apart(regions: &[Region], injector: &mut Injector) -> Result<()> {
     let mut batch = injector.batch();
-    for span in select(regions, |region| {
-        region.is_anonymous() && region.is_writable()
-    })
-    .iter()
-    {
-        batch.call(
-            "mark a mapping",
-            Sysno::madvise,
-            &[span.start, span.len(), int(libc::MADV_DONTDUMP)],
-        );
+    for span in select(regions, |it| it.is_anonymous() && it.is_writable()).iter() {
+        batch.advise("mark a mapping", &span, libc::MADV_DONTDUMP);
     }
     injector.run(&batch).map(drop)
 }
@@ -125,11 +117,7 @@ impl Layout {
                 emptied.insert(span);
             }
             for span in reprotected.within(region.span.clone()) {
-                batch.call(
-                    STEP,
-                    Sysno::mprotect,
-                    &[span.start, span.len(), int(region.protection)],
-                );
+                protect(region, &span, batch);
                 emptied.extend(empty(region, span, batch));
             }
             for span in dropped.within(region.span.clone()) {
@@ -156,7 +144,7 @@ impl Layout {
             let Span { start, end } = region.span;
             let next_start = starts.get(starts.partition_point(|&other| other <= start));
             let in_pieces = next_start.is_some_and(|&next| next < end);
-            let lost_file = region.file.is_some() && replaced.within(start..end).next().is_some();
+            let lost_file = region.file.is_some() && replaced.overlaps(start..end);
             if !(in_pieces || lost_file) {
                 continue;
             }
@@ -201,40 +189,27 @@ fn remap(region: &Region, span: Span, fd: Option<RawFd>, batch: &mut Batch) -> R
     // As the dynamic linker leaves its tables: written once, and then made read-only.
     let first = region.protection | flag(region.has("ac"), libc::PROT_WRITE);
     let (start, length) = (span.start, span.len());
-    let args = [
-        start,
-        length,
-        int(first),
-        int(flags),
-        int(fd.unwrap_or(-1)),
-        region.offset,
-    ];
+    let fd = int(fd.unwrap_or(-1));
+    let args = [start, length, int(first), int(flags), fd, region.offset];
     batch.call(STEP, Sysno::mmap, &args);
     if first != region.protection {
-        batch.call(
-            STEP,
-            Sysno::mprotect,
-            &[start, length, int(region.protection)],
-        );
+        protect(region, &span, batch);
     }
     for (_, advice) in ADVICE.iter().filter(|(flag, _)| region.has(flag)) {
-        batch.call(STEP, Sysno::madvise, &[start, length, int(*advice)]);
+        batch.advise(STEP, &span, *advice);
     }
     Ok(())
+}
+
+fn protect(region: &Region, span: &Span, batch: &mut Batch) {
+    let args = [span.start, span.len(), int(region.protection)];
+    batch.call(STEP, Sysno::mprotect, &args);
 }
 
 /// Discards the private pages in `span`. Shared memory has none.
 fn empty(region: &Region, span: Span, batch: &mut Batch) -> Option<Span> {
     (!region.is_shared()).then(|| {
-        discard(span.clone(), batch);
+        batch.advise("discard pages", &span, libc::MADV_DONTNEED);
         span
     })
-}
-
-pub(super) fn discard(span: Span, batch: &mut Batch) {
-    batch.call(
-        "discard pages",
-        Sysno::madvise,
-        &[span.start, span.len(), int(libc::MADV_DONTNEED)],
-    );
 }

@@ -170,7 +170,7 @@ impl Memory {
         };
         for run in written.difference(&self.private_pages).iter() {
             if run.len() >= DISCARDED_RUN {
-                layout::discard(run.clone(), batch);
+                batch.advise("discard pages", &run, libc::MADV_DONTNEED);
                 emptied.insert(run);
             }
         }
@@ -193,11 +193,7 @@ impl Memory {
         spare_fd: RawFd,
         injector: &mut Injector,
     ) -> Result<(usize, usize)> {
-        let MappingChanges {
-            replaced,
-            reprotected,
-            ..
-        } = &plan.changes;
+        let (replaced, reprotected) = (&plan.changes.replaced, &plan.changes.reprotected);
         let mut must_clear = self.method == Method::Groundhog;
         if !(replaced.is_empty() && reprotected.is_empty()) {
             // Tracking a new piece is also what lets it merge with its old neighbours.

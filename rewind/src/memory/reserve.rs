@@ -60,7 +60,7 @@ impl Reserve {
     pub(super) fn wipe(&self, pages: &Ranges, injector: &mut Injector) -> Result<()> {
         self.zero(pages).step("zero the reserve")?;
         let mut batch = injector.batch();
-        let is_used = |span: &Span| pages.within(span.clone()).next().is_some();
+        let is_used = |span: &Span| pages.overlaps(span.clone());
         for span in self.spans().iter().filter(is_used) {
             // Locked memory refuses, and stays resident as its owner asked.
             let args = [span.start, span.len(), int(libc::MADV_FREE)];

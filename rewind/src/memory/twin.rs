@@ -36,21 +36,12 @@ impl Twin {
         const STEP: &str = "fork a copy of the process";
         let unforked = || regions.iter().filter(|r| r.has("dc") && !r.is_special());
         let mut batch = injector.batch();
-        for Region { span, .. } in unforked() {
-            batch.call(
-                STEP,
-                Sysno::madvise,
-                &[span.start, span.len(), int(libc::MADV_DOFORK)],
-            );
-        }
+        unforked().for_each(|it| batch.advise(STEP, &it.span, libc::MADV_DOFORK));
         injector.run(&batch)?;
 
         let mut batch = injector.batch();
-        batch.call(
-            STEP,
-            Sysno::clone,
-            &[int(libc::CLONE_PARENT | libc::SIGCHLD)],
-        );
+        let flags = libc::CLONE_PARENT | libc::SIGCHLD;
+        batch.call(STEP, Sysno::clone, &[int(flags)]);
         let pid = procfs::understood(injector.run(&batch)?.spawned)?;
         injector.tracer.freeze(pid)?;
         // Its copies count towards the process's memory limit. At that limit the kernel is to free
@@ -65,13 +56,7 @@ impl Twin {
         injector.run_in(pid, &batch)?;
 
         let mut batch = injector.batch();
-        for Region { span, .. } in unforked() {
-            batch.call(
-                STEP,
-                Sysno::madvise,
-                &[span.start, span.len(), int(libc::MADV_DONTFORK)],
-            );
-        }
+        unforked().for_each(|it| batch.advise(STEP, &it.span, libc::MADV_DONTFORK));
         injector.run(&batch)?;
         Ok(Self {
             pid,

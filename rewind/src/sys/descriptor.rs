@@ -1,9 +1,9 @@
 //! Questions about open files.
 
-use std::io;
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::{io, slice};
 
 use super::checked;
 use crate::Pid;
@@ -32,29 +32,27 @@ pub(crate) fn unsent_bytes(socket: impl AsFd) -> io::Result<libc::c_int> {
     Ok(count)
 }
 
+fn read_option(socket: impl AsFd, level: i32, name: i32, value: &mut [u8]) -> io::Result<()> {
+    let mut size = libc::socklen_t::try_from(value.len()).map_err(io::Error::other)?;
+    let (socket, place) = (socket.as_fd().as_raw_fd(), value.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `size` bytes, which `value` has.
+    checked(unsafe { libc::getsockopt(socket, level, name, place, &raw mut size) }).map(drop)
+}
+
 /// The value of an option that is an `int`.
 pub(crate) fn socket_option(socket: impl AsFd, level: i32, name: i32) -> io::Result<i32> {
-    let (mut value, mut size) = (0, 4);
-    let (socket, place) = (socket.as_fd().as_raw_fd(), (&raw mut value).cast());
-    // SAFETY: the kernel writes at most `size` bytes, which `value` has.
-    checked(unsafe { libc::getsockopt(socket, level, name, place, &raw mut size) })?;
-    Ok(value)
+    let mut value = [0; 4];
+    read_option(socket, level, name, &mut value).map(|()| i32::from_ne_bytes(value))
 }
 
 /// The bytes that a TCP socket's owner has written, and those that have arrived for it.
 pub(crate) fn tcp_totals(socket: impl AsFd) -> io::Result<(u64, u64)> {
     let mut info = MaybeUninit::<libc::tcp_info>::zeroed();
-    let mut size = libc::socklen_t::try_from(size_of_val(&info)).map_err(io::Error::other)?;
-    let (socket, place) = (socket.as_fd().as_raw_fd(), info.as_mut_ptr().cast());
-    // SAFETY: the kernel writes at most `size` bytes, into a struct that is all integers.
+    // SAFETY: the struct is all integers, so zeros and any bytes that the kernel writes are valid.
     let info = unsafe {
-        checked(libc::getsockopt(
-            socket,
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            place,
-            &raw mut size,
-        ))?;
+        let bytes =
+            slice::from_raw_parts_mut(info.as_mut_ptr().cast(), size_of::<libc::tcp_info>());
+        read_option(socket, libc::IPPROTO_TCP, libc::TCP_INFO, bytes)?;
         info.assume_init()
     };
     let sent = info.tcpi_bytes_sent.wrapping_sub(info.tcpi_bytes_retrans);
@@ -69,21 +67,9 @@ pub(crate) fn tcp_totals(socket: impl AsFd) -> io::Result<(u64, u64)> {
 pub fn tcp_peer(socket: impl AsFd, local: SocketAddr) -> io::Result<SocketAddr> {
     let mut raw = [0u8; size_of::<libc::sockaddr_in6>()];
     // The kernel refuses a length above the address's own.
-    let mut length: libc::socklen_t = if local.is_ipv4() { 16 } else { 28 };
-    let (fd, address) = (socket.as_fd().as_raw_fd(), raw.as_mut_ptr().cast());
-    // SAFETY: the kernel writes at most `length` bytes, which `raw` has.
-    if unsafe {
-        libc::getsockopt(
-            fd,
-            libc::SOL_SOCKET,
-            libc::SO_PEERNAME,
-            address,
-            &mut length,
-        )
-    } != 0
-    {
-        return Err(io::Error::last_os_error());
-    }
+    let length = if local.is_ipv4() { 16 } else { 28 };
+    let address = &mut raw[..length];
+    read_option(socket, libc::SOL_SOCKET, libc::SO_PEERNAME, address)?;
     let [_, _, high, low, a, b, c, d, v6 @ .., _, _, _, _] = raw;
     let ip = if local.is_ipv4() {
         [a, b, c, d].into()

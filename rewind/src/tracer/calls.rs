@@ -151,13 +151,7 @@ fn fail_call(tid: Pid, registers: Registers, errno: i32) -> io::Result<()> {
     skip_call(tid, registers, i64::from(-errno).cast_unsigned())
 }
 
-fn skip_call(tid: Pid, registers: Registers, rax: u64) -> io::Result<()> {
-    ptrace::set_registers(
-        tid,
-        &Registers {
-            orig_rax: NO_SYSCALL,
-            rax,
-            ..registers
-        },
-    )
+fn skip_call(tid: Pid, mut registers: Registers, rax: u64) -> io::Result<()> {
+    (registers.orig_rax, registers.rax) = (NO_SYSCALL, rax);
+    ptrace::set_registers(tid, &registers)
 }
