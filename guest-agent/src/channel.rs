@@ -8,18 +8,18 @@ use std::time::{Duration, Instant};
 use fcfaas_protocol::{Decoder, Frame, GuestMessage, HostMessage, Response, Status, encode_head};
 use rustix::fs::{OFlags, fcntl_setfl};
 
-use crate::credentials::Vault;
+use crate::credentials::KeyStore;
 use crate::error::{Error, Result, Step};
-use crate::passing::{self, Body, INLINE_BYTES, Parcel};
+use crate::passing::{self, Body, INLINE_BYTES, MemoryFile};
 
-/// How long a message may wait for another to travel with.
-const PATIENCE: Duration = Duration::from_millis(50);
+/// How long a message may wait to be sent together with later ones.
+const MAX_FLUSH_DELAY: Duration = Duration::from_millis(50);
 const PULSE_PERIOD: Duration = Duration::from_millis(500);
 const BUFFER_BYTES: usize = 64 * 1024;
 
 pub(crate) struct Channel {
-    /// The last that came over this stream.
-    pub credentials: Vault,
+    /// The latest credentials that came over this stream.
+    pub credentials: KeyStore,
     stream: File,
     decoder: Decoder<HostMessage>,
     incoming: Box<[u8]>,
@@ -29,7 +29,7 @@ pub(crate) struct Channel {
     /// Whether the host is another agent, with which large payloads pass as files.
     pub is_local: bool,
     attached: Option<OwnedFd>,
-    /// A frame that was looked at before its turn.
+    /// A frame that [`Self::is_cancelled`] read and left for [`Self::next_frame`].
     early: Option<Frame<HostMessage>>,
 }
 
@@ -37,7 +37,7 @@ impl Channel {
     pub fn new(stream: OwnedFd, is_local: bool) -> Result<Self> {
         fcntl_setfl(&stream, OFlags::empty()).step("make the channel blocking")?;
         Ok(Self {
-            credentials: Vault::default(),
+            credentials: KeyStore::default(),
             stream: stream.into(),
             decoder: Decoder::default(),
             incoming: vec![0; BUFFER_BYTES].into(),
@@ -61,15 +61,15 @@ impl Channel {
             Ok(0) | Err(_) => return Err(Error::Disconnected),
             Ok(count) => {
                 self.decoder.feed(&self.incoming[..count]);
-                // It may have held credentials.
+                // The buffer may have held credentials.
                 self.incoming[..count].fill(0);
             }
         }
         Ok(())
     }
 
-    /// Zeroes a fork's copy of all that the host has sent, which `Park` would not reach.
-    pub fn disown(&mut self) {
+    /// Zeroes a forked child's copy of the host's messages, which `Park` would not reach.
+    pub fn zero_secrets(&mut self) {
         self.credentials.forget();
         self.decoder.discard();
     }
@@ -89,27 +89,27 @@ impl Channel {
         Ok(cancel.is_some())
     }
 
-    /// The event of an `Invoke` that has just come, with `inline` as its payload.
+    /// The event of the `Invoke` that just arrived: its attached file, or else `inline`.
     pub fn event(&mut self, inline: Vec<u8>) -> Result<Body> {
-        let parcel = self.attached.take().map(Parcel::open).transpose();
-        Ok(parcel
+        let memfd = self.attached.take().map(MemoryFile::open).transpose();
+        Ok(memfd
             .step("open the event")?
             .map_or(Body::Bytes(inline), Body::File))
     }
 
-    /// As [`Self::send`], for the message that has a request's result.
+    /// Sends a request's result, as a file if it is large and the host is another agent.
     pub fn respond(&mut self, response: Response, result: Body) -> Result<()> {
         let message = GuestMessage::Response(response);
-        let parcel = match result {
+        let memfd = match result {
             Body::Bytes(bytes) if !self.is_local || bytes.len() <= INLINE_BYTES => {
                 return self.send(&message, &bytes);
             }
-            Body::Bytes(bytes) => Parcel::of(&bytes).step("hold the result")?,
-            Body::File(parcel) => parcel,
+            Body::Bytes(bytes) => MemoryFile::of(&bytes).step("hold the result")?,
+            Body::File(memfd) => memfd,
         };
         self.flush()?;
         encode_head(&message, 0, &mut self.outgoing)?;
-        let sent = passing::send(&self.stream, &self.outgoing, Some(parcel.file.as_fd()));
+        let sent = passing::send(&self.stream, &self.outgoing, Some(memfd.file.as_fd()));
         self.outgoing.clear();
         sent.map_err(|_| Error::Disconnected)
     }
@@ -130,7 +130,7 @@ impl Channel {
         }
         self.outgoing.extend_from_slice(payload);
         self.flush_due
-            .get_or_insert_with(|| Instant::now() + PATIENCE);
+            .get_or_insert_with(|| Instant::now() + MAX_FLUSH_DELAY);
         if self.outgoing.len() >= BUFFER_BYTES {
             self.flush()?;
         }
@@ -142,8 +142,8 @@ impl Channel {
         self.send(&GuestMessage::Status(status), &[])
     }
 
-    /// Sends what has waited long enough, and returns when to call again.
-    pub fn keep_moving(&mut self, now: Instant) -> Result<Option<Instant>> {
+    /// Sends any pulse or flush that is due, and returns when to call again.
+    pub fn send_due(&mut self, now: Instant) -> Result<Option<Instant>> {
         if self.pulse_due.is_some_and(|due| due <= now) {
             self.pulse_due = Some(now + PULSE_PERIOD);
             self.send(&GuestMessage::Pulse, &[])?;

@@ -24,7 +24,7 @@ pub enum Error {
     /// The sandbox could not be built.
     #[error("cannot build the sandbox: {0}")]
     Sandbox(String),
-    /// The host should have refused the workflow.
+    /// The workflow's definition is invalid, which the host should have caught.
     #[error("cannot read the definition")]
     Definition(#[from] fcfaas_workflow::DefinitionError),
     /// The function could not be traced.
@@ -33,9 +33,9 @@ pub enum Error {
     /// A system call failed.
     #[error("cannot {step}")]
     System {
-        /// What the agent was doing.
+        /// The step that failed.
         step: &'static str,
-        /// What the kernel said.
+        /// The kernel's error.
         source: io::Error,
     },
 }

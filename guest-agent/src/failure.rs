@@ -1,4 +1,4 @@
-//! The errors that Lambda reports on behalf of a function that cannot speak for itself.
+//! The errors that Lambda reports for a function that crashed, timed out or broke a limit.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;

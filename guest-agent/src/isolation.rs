@@ -12,7 +12,7 @@ use crate::credentials;
 use crate::runtime_api::RuntimeApi;
 use crate::sandbox::{Sandbox, WRITABLE_FOLDERS};
 
-/// Set to 1 in a function's environment, it has every rewind checked in full.
+/// Setting this variable to 1 in a function's environment has every rewind checked in full.
 const VERIFY_VARIABLE: &str = "FCFAAS_VERIFY_REWIND";
 
 pub(crate) struct Isolation {

@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags, fchmod, fcntl_setfl};
 use crate::channel::Channel;
 use crate::error::{Result, Step};
 
-/// What one request, or init, may log.
+/// The most bytes that one request, or init, may log.
 const BUDGET_BYTES: usize = 1024 * 1024;
 const TRUNCATED: &[u8] = b"\n[fcfaas] output over 1 MiB in one request is dropped\n";
 const READ_BYTES: usize = 64 * 1024;
@@ -23,7 +23,7 @@ pub(crate) struct Logs {
     /// Held so that the pipe never reads as hung up, whatever the function closes.
     writer: OwnedFd,
     buffer: Box<[u8]>,
-    /// `None` once the budget is overdrawn.
+    /// The bytes that may still be logged, or `None` once output is being dropped.
     budget: Option<usize>,
 }
 

@@ -13,21 +13,21 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
-/// A payload up to this size is cheaper to copy, and never fills a socket.
+/// The largest payload that is sent inline. It is cheaper to copy, and never fills a socket.
 pub(crate) const INLINE_BYTES: usize = 32 * 1024;
 
 /// A file in memory that never changes once it has been passed on.
 #[derive(Debug)]
-pub(crate) struct Parcel {
+pub(crate) struct MemoryFile {
     pub file: File,
     pub len: usize,
 }
 
-impl Parcel {
+impl MemoryFile {
     pub fn of(bytes: &[u8]) -> io::Result<Self> {
         let file = File::from(memfd_create("payload", MemfdFlags::CLOEXEC)?);
-        let mut parcel = Self { file, len: 0 };
-        parcel.append(bytes).map(|()| parcel)
+        let mut memfd = Self { file, len: 0 };
+        memfd.append(bytes).map(|()| memfd)
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -46,30 +46,30 @@ impl Parcel {
     }
 }
 
-impl PartialEq for Parcel {
+impl PartialEq for MemoryFile {
     fn eq(&self, other: &Self) -> bool {
         self.file.as_raw_fd() == other.file.as_raw_fd()
     }
 }
 
-impl Eq for Parcel {}
+impl Eq for MemoryFile {}
 
-/// An event, where it is.
+/// An event or a result, in a buffer or in a file.
 pub(crate) enum Body {
     Bytes(Vec<u8>),
-    File(Parcel),
+    File(MemoryFile),
 }
 
 impl Body {
     pub fn len(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
-            Self::File(parcel) => parcel.len,
+            Self::File(memfd) => memfd.len,
         }
     }
 }
 
-/// Sends all of `bytes`, with the descriptor beside the first.
+/// Sends all of `bytes`, with the descriptor attached to the first byte.
 pub(crate) fn send(
     socket: impl AsFd,
     mut bytes: &[u8],
@@ -102,7 +102,7 @@ pub(crate) fn receive(
     let received = retry_on_intr(|| {
         net::recvmsg(&socket, &mut slices, &mut control, RecvFlags::CMSG_CLOEXEC)
     })?;
-    // Or the payload would pass for an empty one.
+    // The descriptor was lost, so the payload would otherwise be taken for an empty one.
     if received.flags.contains(net::ReturnFlags::CTRUNC) {
         return Err(rustix::io::Errno::MFILE.into());
     }

@@ -1,4 +1,4 @@
-//! What differs between a microVM and the `process` backend.
+//! The differences between a microVM and the `process` backend.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -25,11 +25,11 @@ pub struct Layout {
     pub cgroup: PathBuf,
     /// A cgroup of version 1 to join as well, in which the host has limited CPU time.
     pub cpu_cgroup: Option<PathBuf>,
-    /// The function's user and group. A workflow's sandboxes have this and the next ones.
+    /// The function's user and group id. A workflow's sandboxes count up from it.
     pub uid: u32,
     /// Whether the agent's network namespace is the guest's own, with an interface to give away.
     pub has_interface: bool,
-    /// Set for one of a workflow's sandboxes, which share that interface.
+    /// Set for one of a workflow's sandboxes, which share the guest's interface.
     pub station: Option<Station>,
 }
 
@@ -51,7 +51,7 @@ pub trait Platform {
         Ok(())
     }
 
-    /// Zeroes up to `bytes` of freed memory, where there are snapshots to gain by it.
+    /// Zeroes up to `bytes` of freed memory, on a platform that takes snapshots.
     fn scrub(&mut self, _bytes: u64) -> io::Result<()> {
         Ok(())
     }

@@ -9,20 +9,20 @@ use crate::function::Function;
 use crate::platform::Platform;
 use crate::process::ProcessPlatform;
 use crate::waiter::Waiter;
-use crate::workflow::Conductor;
+use crate::workflow::WorkflowRunner;
 
 /// Serves every host that connects, until the platform says that none will.
 ///
 /// The caller must have no other threads and no other children.
 pub fn serve(platform: &mut impl Platform) -> Result<()> {
-    let mut occupants = Occupants::default();
+    let mut workload = Workload::default();
     while let Some(stream) = platform.accept().step("accept the host")? {
         let is_local = platform.layout().station.is_some();
         let mut session = Session {
             platform,
             waiter: Waiter::new(Channel::new(stream, is_local)?)?,
-            function: &mut occupants.function,
-            workflow: &mut occupants.workflow,
+            function: &mut workload.function,
+            workflow: &mut workload.workflow,
             greeted: false,
         };
         session.run();
@@ -30,19 +30,19 @@ pub fn serve(platform: &mut impl Platform) -> Result<()> {
     Ok(())
 }
 
-/// A guest has one or the other. It outlives a connection, since a snapshot resets vsock.
+/// The guest's function or workflow. It outlives a connection, since a snapshot resets vsock.
 #[derive(Default)]
-struct Occupants {
+struct Workload {
     function: Option<Function>,
-    workflow: Option<Conductor>,
+    workflow: Option<WorkflowRunner>,
 }
 
-/// One connection.
+/// One connection from the host.
 struct Session<'a, P> {
     platform: &'a mut P,
     waiter: Waiter,
     function: &'a mut Option<Function>,
-    workflow: &'a mut Option<Conductor>,
+    workflow: &'a mut Option<WorkflowRunner>,
     /// Whether a `Hello` came since the guest could last have been saved.
     greeted: bool,
 }
@@ -78,7 +78,7 @@ impl<P: Platform> Session<'_, P> {
         }
     }
 
-    /// Only a function that is ready again goes back into `self`; any other is torn down.
+    /// Handles one message. A function that is not ready afterwards is torn down.
     fn answer(&mut self, frame: Frame<HostMessage>) -> Result<()> {
         let waiter = &mut self.waiter;
         match frame.message {
@@ -102,17 +102,17 @@ impl<P: Platform> Session<'_, P> {
                 waiter.channel.send(&GuestMessage::Parked, &[])
             }
             HostMessage::Credentials(credentials) => {
-                let vault = &mut waiter.channel.credentials;
-                vault.store(credentials).step("keep the credentials")
+                let key_store = &mut waiter.channel.credentials;
+                key_store.store(credentials).step("keep the credentials")
             }
             HostMessage::Clock(now) => self.platform.follow_clock(now).step("set the clock"),
             HostMessage::Scrub { bytes } => self.platform.scrub(bytes).step("zero freed memory"),
             HostMessage::Diverge => {
                 self.function.iter_mut().for_each(Function::diverge);
-                self.workflow.iter_mut().for_each(Conductor::diverge);
+                self.workflow.iter_mut().for_each(WorkflowRunner::diverge);
                 Ok(())
             }
-            // What it was meant for has ended.
+            // The request or execution to cancel has already ended.
             HostMessage::Cancel => Ok(()),
             HostMessage::Load(_) | HostMessage::Workflow(Order::Begin)
                 if self.function.is_some() || self.workflow.is_some() =>
@@ -129,7 +129,7 @@ impl<P: Platform> Session<'_, P> {
                 self.platform.attach_code().step("attach the code")?;
                 let agent = |layout| serve(&mut ProcessPlatform::new(layout));
                 let (layout, channel) = (self.platform.layout(), &mut waiter.channel);
-                *self.workflow = Some(Conductor::new(layout, agent, channel)?);
+                *self.workflow = Some(WorkflowRunner::new(layout, agent, channel)?);
                 Ok(())
             }
             HostMessage::Workflow(order) => {
@@ -137,7 +137,7 @@ impl<P: Platform> Session<'_, P> {
                     .workflow
                     .as_mut()
                     .ok_or(Error::OutOfTurn("an order with no workflow"))?;
-                workflow.obey(order, frame.payload, waiter)
+                workflow.handle_order(order, frame.payload, waiter)
             }
             HostMessage::Invoke(invocation) => {
                 let event = waiter.channel.event(frame.payload)?;

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use rustix::fs::{FallocateFlags, MemfdFlags, Mode, fallocate, fchmod, memfd_create};
 
 use crate::calendar;
-use crate::credentials::Vault;
+use crate::credentials::KeyStore;
 
 const SLOT_SIZE: usize = 16 * 1024;
 const SLOT_BYTES: u64 = SLOT_SIZE as u64;
@@ -24,16 +24,16 @@ const SLOTS: u64 = 5;
 pub(crate) struct StatusFile {
     file: File,
     has_variables: bool,
-    /// The fingerprint of the keys in it.
+    /// The fingerprint of the keys in the file.
     shown: Option<u64>,
-    /// The second at which they claim to expire.
+    /// The expiry that the file states for the keys.
     expiry: Option<Timestamp>,
 }
 
 impl StatusFile {
     pub fn new(has_variables: bool) -> io::Result<Self> {
         let file = File::from(memfd_create("fcfaas-status", MemfdFlags::CLOEXEC)?);
-        // Or the function could open it again, to write.
+        // Read-only, or the function could open the file again to write.
         fchmod(&file, Mode::RUSR)?;
         file.set_len(SLOTS * SLOT_BYTES)?;
         Ok(Self {
@@ -52,22 +52,22 @@ impl StatusFile {
         self.file.write_all_at(&count.to_ne_bytes(), 0)
     }
 
-    /// The keys claim to expire at `until`, so that an SDK reads them again before each call.
-    pub fn show_keys(&mut self, vault: &Vault, until: SystemTime) -> io::Result<()> {
-        if !self.has_variables || vault.is_empty() {
+    /// Writes the keys with an expiry of `until`, so that an SDK reads them again before each call.
+    pub fn show_keys(&mut self, key_store: &KeyStore, until: SystemTime) -> io::Result<()> {
+        if !self.has_variables || key_store.is_empty() {
             return Ok(());
         }
-        if self.shown != vault.fingerprint() {
+        if self.shown != key_store.fingerprint() {
             self.hide_keys()?;
-            for (slot, variable) in (FIRST_KEY_SLOT..).zip(vault.variables()) {
+            for (slot, variable) in (FIRST_KEY_SLOT..).zip(key_store.variables()) {
                 if variable.len() >= SLOT_SIZE {
                     return Err(io::Error::other("a key or token is over 16 KiB"));
                 }
                 self.file.write_all_at(&variable, slot * SLOT_BYTES)?;
             }
-            self.shown = vault.fingerprint();
+            self.shown = key_store.fingerprint();
         }
-        let end = calendar::timestamp(vault.expiry_within(until));
+        let end = calendar::timestamp(key_store.expiry_within(until));
         if self.expiry != Some(end) {
             let variable = format!("AWS_CREDENTIAL_EXPIRATION={end}");
             (self.file).write_all_at(variable.as_bytes(), EXPIRATION_SLOT * SLOT_BYTES)?;

@@ -16,9 +16,9 @@ pub(crate) struct Waiter {
     child_signals: File,
 }
 
-/// What ended a sleep.
+/// The events that ended a sleep.
 pub(crate) struct Wakeup {
-    /// A child or a traced task changed state.
+    /// Whether a child or a traced task changed state.
     pub children: bool,
     /// For each of the caller's descriptors, whether it is ready.
     pub ready: Vec<bool>,
@@ -32,14 +32,14 @@ impl Waiter {
         })
     }
 
-    /// Sleeps until something happens or `deadline` passes, and keeps the channel moving.
+    /// Sleeps until something happens or `deadline` passes. It also reads and flushes the channel.
     pub fn wait<'fd>(
         &mut self,
         others: impl Iterator<Item = PollFd<'fd>>,
         deadline: Option<Instant>,
     ) -> Result<Wakeup> {
         let now = Instant::now();
-        let due = self.channel.keep_moving(now)?;
+        let due = self.channel.send_due(now)?;
         let wake_at = deadline.into_iter().chain(due).min();
         let timeout = wake_at.and_then(|at| at.saturating_duration_since(now).try_into().ok());
 

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use fcfaas_protocol::{Invocation, Warmup};
 
-/// Runs compared at a time. A JIT improves in steps, with plateaus between them.
+/// How many runs are compared at a time. A JIT improves in steps, with plateaus between them.
 const WINDOW: usize = 5;
 const MAX_RUNS: usize = 100;
 
-/// It has whatever every request has. Code that a JIT made without that would be
-/// thrown away in each request, and brought back by each rewind.
+/// A warm-up request, with a trace id as every real request has. Code that a JIT compiled for
+/// requests without one would be thrown away in each request, and brought back by each rewind.
 pub(crate) fn invocation(number: usize) -> Invocation {
     let trace_id = format!("Root=1-00000000-{number:024x};Parent={number:016x};Sampled=0");
     Invocation {

@@ -16,7 +16,7 @@ use crate::packet::Ends;
 use crate::resolver::upstream::{MAX_DATAGRAM, read_message, write_message};
 use crate::sandbox::Sandbox;
 
-/// The host's resolver does not tell the real one.
+/// The TTL of every answer, since the host's resolver does not report the real one.
 const TTL_SECONDS: u32 = 30;
 
 pub(crate) fn serve_datagram(sandbox: &Arc<Sandbox>, ends: Ends, query: &[u8]) {
@@ -27,11 +27,11 @@ pub(crate) fn serve_datagram(sandbox: &Arc<Sandbox>, ends: Ends, query: &[u8]) {
         sandbox.clone(),
         query[..query.len().min(MAX_DATAGRAM)].to_vec(),
     );
-    let era = sandbox.outlet.era();
+    let epoch = sandbox.writer.epoch();
     sandbox.instance.spawn(async move {
         let reply = answer(&served.function, query, MAX_DATAGRAM).await;
         if let Some(mut frame) = reply.and_then(|reply| ends.datagram(&reply)) {
-            served.outlet.send_reply(era, &mut frame);
+            served.writer.send_reply(epoch, &mut frame);
         }
         drop(client);
     });
@@ -52,7 +52,7 @@ pub(crate) fn serve_stream(sandbox: &Arc<Sandbox>, mut stream: DuplexStream) {
 }
 
 async fn answer(function: &Function, mut query: Vec<u8>, limit: usize) -> Option<Vec<u8>> {
-    // With these counts in the header, one question is parsed, and none of the guest's records.
+    // Overwrite the header's counts, so that one question and no record is parsed.
     query
         .get_mut(4..12)?
         .copy_from_slice(&[0, 1, 0, 0, 0, 0, 0, 0]);
@@ -102,7 +102,7 @@ async fn answer(function: &Function, mut query: Vec<u8>, limit: usize) -> Option
     }
 }
 
-/// Made by hand, since the parser has no form for a question of a type that it does not know.
+/// Builds the reply by hand, since `simple_dns` cannot represent a question of an unknown type.
 fn not_implemented(query: &[u8]) -> Option<Vec<u8>> {
     const RESPONSE: u8 = 0x80;
     const OPCODE_AND_RECURSION_DESIRED: u8 = 0x79;
@@ -111,7 +111,7 @@ fn not_implemented(query: &[u8]) -> Option<Vec<u8>> {
     while let length @ 1.. = *query.get(name_end)? {
         name_end += 1 + usize::from(length);
     }
-    // The name's last zero, the type and the class.
+    // The 5 bytes are the zero that ends the name, the type and the class.
     let mut reply = query.get(..name_end + 5)?.to_vec();
     if reply[2] & RESPONSE != 0 {
         return None;

@@ -1,6 +1,6 @@
 //! Why a network setting is invalid.
 
-/// Each new flow is matched against every word.
+/// The most words in a setting, since each new flow is matched against every word.
 pub(crate) const MAX_WORDS: usize = 256;
 
 /// Why a text is not a [`Policy`](crate::Policy) or a part of one.
@@ -12,7 +12,7 @@ pub enum ParseError {
     /// There are too many words.
     #[error("the network setting has over {MAX_WORDS} words; join some into networks or domains")]
     TooLong,
-    /// `off` has company.
+    /// `off` appears beside other words.
     #[error("`off` must be the only word of a network setting")]
     OffNotAlone,
     /// `open` has ports.

@@ -23,8 +23,8 @@ const PROTECTED: [(Ipv4Addr, u8, &str); 5] = [
 const NOT_LISTED: &str = "not on the function's allow-list";
 /// Keeps a flood of denied flows from becoming a flood of look-ups.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
-/// Every denial waits for a refresh that is under way.
-const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
+/// The longest that a refresh may take, since every denial waits for one that is under way.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The operator's limits, which no function's setting lifts.
 #[derive(Debug, Clone, Default)]
@@ -47,7 +47,7 @@ pub struct Firewall {
 }
 
 impl Firewall {
-    /// Puts what is protected ahead of what the function asks for.
+    /// Builds the rules. The protections come first, so no policy overrides them.
     pub fn new(policy: &Policy, limits: &Limits) -> Arc<Self> {
         Arc::new(Self {
             rules: compile(policy, limits),
@@ -58,7 +58,7 @@ impl Firewall {
         })
     }
 
-    /// The very list that is evaluated, in order.
+    /// The rules, in the order in which they are evaluated.
     pub fn rules(&self) -> Vec<Rule> {
         self.rules.clone()
     }
@@ -74,7 +74,8 @@ impl Firewall {
         }
     }
 
-    /// Gives the reason for a denial.
+    /// Judges a destination, and resolves the listed names again before denying it as unlisted. The
+    /// error is the reason for a denial.
     pub(crate) async fn admit(&self, to: SocketAddrV4, resolver: &Resolver) -> Result<(), &str> {
         match self.judge(to) {
             Err(NOT_LISTED) if self.exact_names().next().is_some() => {
@@ -85,7 +86,7 @@ impl Firewall {
         }
     }
 
-    /// Judges by the names that are known now.
+    /// Judges a destination by the names resolved so far.
     pub(crate) fn judge(&self, to: SocketAddrV4) -> Result<(), &str> {
         let names = lock(&self.names).of(*to.ip()).to_vec();
         match first_match(&self.rules, to, &names, is_the_hosts) {
@@ -103,20 +104,20 @@ impl Firewall {
         })
     }
 
-    /// A clone may remember an address that was resolved before this daemon started.
+    /// Resolves the listed names, as a clone may use an address from before this daemon started.
     async fn refresh(&self, resolver: &Resolver) {
         let mut refreshed = self.refreshed.lock().await;
         if refreshed.is_some_and(|at| at.elapsed() < REFRESH_INTERVAL) {
             return;
         }
-        // The caller may be cancelled before the end.
+        // Set now too, as the caller may be cancelled before the look-ups end.
         *refreshed = Some(Instant::now());
         let resolve = async {
             for name in self.exact_names() {
                 self.learn(name, &resolver.addresses(name).await.unwrap_or_default());
             }
         };
-        let _ = tokio::time::timeout(REFRESH_PATIENCE, resolve).await;
+        let _ = tokio::time::timeout(REFRESH_TIMEOUT, resolve).await;
         *refreshed = Some(Instant::now());
     }
 }
@@ -188,7 +189,8 @@ fn first_match<'a>(
     Ok(None)
 }
 
-/// Sends nothing. Binding alone would not tell, since `ip_nonlocal_bind` lets it take any address.
+/// Whether the host has this address. The `connect` sends nothing; `bind` alone would not tell,
+/// since `ip_nonlocal_bind` lets it take any address.
 fn is_the_hosts(address: Ipv4Addr) -> io::Result<bool> {
     match UdpSocket::bind((address, 0)).and_then(|socket| socket.connect((address, 9))) {
         Ok(()) => Ok(true),
@@ -199,7 +201,7 @@ fn is_the_hosts(address: Ipv4Addr) -> io::Result<bool> {
     }
 }
 
-/// Where the host's socket goes for a guest's destination.
+/// The address that the host's socket connects to, for a guest's destination.
 pub(crate) fn on_the_host(to: SocketAddrV4) -> SocketAddrV4 {
     match *to.ip() {
         HOST => SocketAddrV4::new(Ipv4Addr::LOCALHOST, to.port()),

@@ -14,7 +14,7 @@ use crate::packet::{Ends, Packet};
 
 const ICMP_HEADER_LEN: usize = 8;
 
-/// The Ethernet header is left blank, for the port to fill.
+/// Builds an IPv4 frame. Its Ethernet header is left blank, for the port to fill.
 fn frame(
     (src_addr, dst_addr): (Ipv4Addr, Ipv4Addr),
     next_header: IpProtocol,
@@ -37,13 +37,13 @@ fn frame(
 
 /// A TCP segment with no data.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Bare {
+pub(crate) struct EmptySegment {
     pub(crate) seq: TcpSeqNumber,
     pub(crate) ack: Option<TcpSeqNumber>,
     pub(crate) window: u16,
 }
 
-impl Bare {
+impl EmptySegment {
     fn repr(self, src_port: u16, dst_port: u16, control: TcpControl) -> TcpRepr<'static> {
         TcpRepr {
             src_port,
@@ -74,7 +74,7 @@ fn tcp_frame(from: Ipv4Addr, to: Ipv4Addr, tcp: &TcpRepr) -> Vec<u8> {
     })
 }
 
-/// What a SYN said, kept while the outward connection is made.
+/// The fields of a guest's SYN, kept while the outward connection is made.
 #[derive(Clone, Copy)]
 pub(crate) struct Syn {
     pub(crate) seq: TcpSeqNumber,
@@ -84,9 +84,9 @@ pub(crate) struct Syn {
 }
 
 /// The start of a guest's packet, by which its kernel matches an ICMP error to a socket.
-pub(crate) struct Quote(Vec<u8>);
+pub(crate) struct QuotedHeaders(Vec<u8>);
 
-impl Quote {
+impl QuotedHeaders {
     pub(crate) fn of(packet: &Packet) -> Self {
         const LONGEST_IP_HEADER: usize = 60;
         Self(packet.bytes[..packet.bytes.len().min(LONGEST_IP_HEADER + 8)].to_vec())
@@ -109,26 +109,26 @@ impl Quote {
 }
 
 impl Ends {
-    pub(crate) fn segment(self, control: TcpControl, bare: Bare) -> Vec<u8> {
+    pub(crate) fn segment(self, control: TcpControl, empty: EmptySegment) -> Vec<u8> {
         tcp_frame(
             *self.to.ip(),
             GUEST,
-            &bare.repr(self.to.port(), self.guest_port, control),
+            &empty.repr(self.to.port(), self.guest_port, control),
         )
     }
 
     /// The reset that answers a SYN.
     pub(crate) fn refusal(self, syn: TcpSeqNumber) -> Vec<u8> {
         let (seq, ack, window) = (TcpSeqNumber(0), Some(syn + 1), 0);
-        self.segment(TcpControl::Rst, Bare { seq, ack, window })
+        self.segment(TcpControl::Rst, EmptySegment { seq, ack, window })
     }
 
     pub(crate) fn reset(self, seq: TcpSeqNumber) -> Vec<u8> {
         let (ack, window) = (None, 0);
-        self.segment(TcpControl::Rst, Bare { seq, ack, window })
+        self.segment(TcpControl::Rst, EmptySegment { seq, ack, window })
     }
 
-    /// None if it is too long for the link.
+    /// A UDP frame for the guest, or `None` if `data` is too long for the link.
     pub(crate) fn datagram(self, data: &[u8]) -> Option<Vec<u8>> {
         let (from, length) = (*self.to.ip(), UDP_HEADER_LEN + data.len());
         let header = UdpRepr {
@@ -150,14 +150,14 @@ impl Ends {
     }
 
     /// An IP packet with an acknowledgement, as the guest would send it.
-    pub(crate) fn guests_ack(self, bare: Bare) -> Vec<u8> {
-        self.guests(&bare.repr(self.guest_port, self.to.port(), TcpControl::None))
+    pub(crate) fn guests_ack(self, empty: EmptySegment) -> Vec<u8> {
+        self.guests(&empty.repr(self.guest_port, self.to.port(), TcpControl::None))
     }
 
-    /// An IP packet with the guest's SYN. It does not offer selective acknowledgements, whose
-    /// arithmetic in smoltcp can overflow, nor segments so small that they only burn time.
+    /// An IP packet with the guest's SYN. It leaves out selective acknowledgements, whose
+    /// arithmetic in smoltcp can overflow, and raises a tiny segment size, which would waste CPU.
     pub(crate) fn guests_syn(self, syn: Syn) -> Vec<u8> {
-        let bare = Bare {
+        let empty = EmptySegment {
             seq: syn.seq,
             ack: None,
             window: syn.window,
@@ -165,7 +165,7 @@ impl Ends {
         self.guests(&TcpRepr {
             window_scale: syn.window_scale,
             max_seg_size: syn.max_segment.map(|size| size.max(536)),
-            ..bare.repr(self.guest_port, self.to.port(), TcpControl::Syn)
+            ..empty.repr(self.guest_port, self.to.port(), TcpControl::Syn)
         })
     }
 

@@ -1,4 +1,4 @@
-//! What one function's flows answer to: its rules, its look-ups and its log.
+//! The firewall, resolver and log that one function's flows share.
 
 use std::net::SocketAddrV4;
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,7 @@ use crate::{Firewall, lock};
 const REPORTS_PER_PERIOD: usize = 10;
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
 
-/// What a gateway needs from the daemon for one function. Neither method may block.
+/// The daemon's services to a gateway, for one function. Neither method may block.
 pub trait Hooks: Send + Sync + 'static {
     /// Takes a connection to the gateway's API port. Spawn a task, and return.
     fn serve_api(&self, stream: DuplexStream);
@@ -27,7 +27,7 @@ pub(crate) struct Function {
     pub(crate) firewall: Arc<Firewall>,
     pub(crate) hooks: Arc<dyn Hooks>,
     pub(crate) resolver: Resolver,
-    /// When the period began, and its lines.
+    /// When the current reporting period began, and the lines reported in it.
     reported: Mutex<(Instant, Vec<String>)>,
 }
 

@@ -19,19 +19,19 @@ use crate::sandbox::Sandbox;
 use crate::stations::Stations;
 use crate::{Firewall, Hooks, Link, Resets, lock, tcp, udp};
 
-/// How many waiting frames a detach or a reset reads first, since a guest may never stop sending.
+/// The most waiting frames that a detach or a reset reads first, as a guest may never stop sending.
 const MAX_CATCH_UP: usize = 1024;
 /// How long resets wait for a link that takes no frames.
-const RESET_PATIENCE: Duration = Duration::from_secs(2);
+const RESET_TIMEOUT: Duration = Duration::from_secs(2);
 const FORGET: SocketAddrV4 = SocketAddrV4::new(GATEWAY, FORGET_PORT);
 
 thread_local! {
-    /// One for each thread, so that a gateway needs none.
+    /// A read buffer for each thread, so that gateways need none of their own.
     static FRAME: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_FRAME]);
 }
 
-/// One instance's connections, which outlive its links. Dropping it closes them, once what the
-/// guest has sent is delivered.
+/// One instance's connections, which outlive its links. Dropping the gateway closes them, after
+/// delivering the data that the guest has sent.
 pub struct Gateway(Arc<Switch>);
 
 struct Switch {
@@ -43,15 +43,15 @@ struct Switch {
     room: Notify,
 }
 
-/// Who is at the link's other end.
+/// The sandboxes at the link's other end.
 enum Senders {
-    /// Whatever its MAC address.
+    /// One sandbox, with any MAC address.
     Sole(Arc<Sandbox>),
     Shared(Stations),
 }
 
 impl Gateway {
-    /// Must be called in a tokio runtime.
+    /// A gateway for a guest with one function. Must be called in a tokio runtime.
     pub fn new(firewall: Arc<Firewall>, hooks: Arc<dyn Hooks>) -> Self {
         let instance = Instance::new();
         let sandbox = Sandbox::new(&instance, Function::new(firewall, hooks), None);
@@ -103,7 +103,7 @@ impl Gateway {
         }
     }
 
-    /// Lets go of the link. Flows wait for the next one, however long it takes.
+    /// Stops using the link. Flows wait for the next link, however long it takes.
     pub async fn detach(&self) {
         self.0.catch_up().await;
         self.0.instance.port.unplug();
@@ -123,11 +123,11 @@ impl Gateway {
             }
         };
         // A guest that misses its reset gets one in answer to its next segment.
-        let _ = tokio::time::timeout(RESET_PATIENCE, sent).await;
+        let _ = tokio::time::timeout(RESET_TIMEOUT, sent).await;
     }
 
-    /// What would reset the TCP flows, which stay as they are. Call it while detached, so that
-    /// it holds for a snapshot of the guest.
+    /// The frames that would reset the TCP flows, which are left open. Call this while detached, so
+    /// that the frames match a snapshot of the guest.
     pub fn resets(&self) -> Resets {
         self.0.tcp.resets()
     }
@@ -138,11 +138,11 @@ impl Gateway {
         self.0.tcp.send_resets(resets);
     }
 
-    /// The datagrams that the guest has sent still go out, but from now on no reply to them is
-    /// put on the link. On an idle gateway this costs one read.
+    /// Drops all later replies to the datagrams that the guest has sent so far. The datagrams
+    /// themselves still go out. On an idle gateway this costs one read.
     pub fn forget_datagrams(&self) {
         let _runtime = self.0.instance.runtime.enter();
-        // Or a datagram that is still on the link would count as a later one.
+        // Drain the link first, or a datagram still on it would count as a later one.
         for _ in 0..MAX_CATCH_UP {
             if !self.0.deliver_waiting() {
                 break;
@@ -156,7 +156,7 @@ impl Gateway {
 impl Drop for Gateway {
     fn drop(&mut self) {
         let mut senders = lock(&self.0.reading);
-        // Its last frames are delivered with the link gone, so that none is answered.
+        // The guest's last frames are delivered after the link is gone, so that none is answered.
         let read = |frame: &mut Vec<u8>| {
             let length = self.0.instance.port.read_now(frame)?;
             Some(frame[..length].to_vec())
@@ -188,7 +188,7 @@ impl Switch {
         })
     }
 
-    /// Takes in what the guest has sent so far, so that its last words count.
+    /// Delivers the frames that the guest has sent so far, so that none is lost.
     async fn catch_up(&self) {
         for _ in 0..MAX_CATCH_UP {
             if !self.deliver_waiting() {
@@ -198,7 +198,7 @@ impl Switch {
         }
     }
 
-    /// False if no frame was waiting.
+    /// Delivers one frame. Returns false if none was waiting.
     fn deliver_waiting(&self) -> bool {
         let mut senders = lock(&self.reading);
         FRAME.with_borrow_mut(|frame| {
@@ -230,7 +230,7 @@ impl Switch {
         match stations.get(station) {
             Some(sandbox) if asks_to_forget => self.udp.forget_of(sandbox),
             Some(sandbox) => self.hand_to_flow(sandbox, packet),
-            // It has nothing to forget, so it needs no place yet.
+            // An unknown station has nothing to forget, so it need not be admitted yet.
             None if asks_to_forget => {}
             None => {
                 if let Some(sandbox) = stations.admit(&self.instance, station) {

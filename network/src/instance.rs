@@ -1,4 +1,4 @@
-//! What all of one instance's flows share.
+//! The state that all of one instance's flows share.
 
 use std::sync::Arc;
 

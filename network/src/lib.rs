@@ -52,7 +52,7 @@ fn random() -> std::io::Result<[u8; 8]> {
     Ok(bytes)
 }
 
-/// Gives a type with `Display` and `FromStr` that form in serde too.
+/// Implements serde's traits for a type through its `Display` and `FromStr`.
 macro_rules! serde_as_string {
     ($type:ty) => {
         impl serde::Serialize for $type {

@@ -8,15 +8,15 @@ use std::sync::Arc;
 use socket2::SockRef;
 use tokio::runtime::Handle;
 
-/// What the kernel is asked to queue each way: several flows' whole windows.
+/// The size of the kernel's queue in each direction: enough for several flows' whole windows.
 pub(crate) const QUEUE_BYTES: usize = 4 << 20;
 
-/// The daemon's end of a guest's interface. If the other end dies, it goes quiet.
+/// The daemon's end of a guest's interface. If the other end dies, frames just stop arriving.
 #[derive(Debug, Clone)]
 pub struct Link(Arc<Descriptor>);
 
 impl Link {
-    /// Also gives the descriptor for QEMU's `-netdev socket,id=n,fd=N`. It is close-on-exec.
+    /// Makes a link, and the close-on-exec descriptor for QEMU's `-netdev socket,id=n,fd=N`.
     pub fn for_qemu() -> io::Result<(Link, OwnedFd)> {
         let (ours, theirs) = UnixDatagram::pair()?;
         for end in [&ours, &theirs] {
@@ -35,7 +35,7 @@ impl Link {
         Ok(rustix::io::read(self.fd()?, frame)?)
     }
 
-    /// False if the frame must wait for room. One that a dead link loses counts as taken.
+    /// Writes a frame, or returns false if the link is full. A dead link drops it and returns true.
     pub(crate) fn offer(&self, frame: &[u8]) -> bool {
         let written = self.fd().and_then(|fd| rustix::io::write(fd, frame));
         written != Err(rustix::io::Errno::AGAIN)

@@ -12,7 +12,8 @@ pub(crate) fn is_label(label: &[u8]) -> bool {
     (1..=63).contains(&label.len()) && label.iter().all(is_plain)
 }
 
-/// Bounded by keeping two generations: an address that is neither resolved nor used in both goes.
+/// The names of each address. Two generations bound the size: an address is dropped once a whole
+/// generation has passed without a look-up or a flow for it.
 #[derive(Default)]
 pub(crate) struct Names {
     recent: HashMap<Ipv4Addr, Vec<String>>,
@@ -27,7 +28,7 @@ impl Names {
         names.insert(0, name.into());
     }
 
-    /// The latest first.
+    /// The names that resolved to `address`, latest first.
     pub(crate) fn of(&mut self, address: Ipv4Addr) -> &[String] {
         if self.recent.contains_key(&address) || self.older.contains_key(&address) {
             self.renew(address)

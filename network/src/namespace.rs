@@ -25,11 +25,11 @@ pub const TAP_NAME: &str = "tap0";
 pub struct Namespace(File);
 
 impl Namespace {
-    /// With a tap, [`TAP_NAME`], that a VMM opens by name after [`Self::hand_tap_to`].
+    /// Makes a namespace with the tap [`TAP_NAME`], which a VMM opens after [`Self::hand_tap_to`].
     pub fn for_vmm() -> io::Result<(Namespace, Link)> {
         Self::create(|| {
             sys::persist(sys::open_tap(TAP_NAME)?)?;
-            // With no protocol it takes no frames yet, so binding it does not wait for RCU.
+            // With no protocol the socket takes no frames yet, so binding it does not wait for RCU.
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
             let packets = socket_with(AddressFamily::PACKET, SocketType::RAW, flags, None)?;
             sys::set_mtu(packets.as_fd(), TAP_NAME, MTU)?;
@@ -46,7 +46,7 @@ impl Namespace {
         })
     }
 
-    /// With a tap, [`INTERFACE`], that is down, for the agent to move and configure.
+    /// Makes a namespace with the tap [`INTERFACE`], left down for the agent to move and set up.
     pub fn for_sandbox() -> io::Result<(Namespace, Link)> {
         Self::create(|| {
             let tap = sys::open_tap(INTERFACE)?;
@@ -72,12 +72,12 @@ impl Namespace {
         })
     }
 
-    /// Names the namespace to other processes of root's, for as long as this value lives.
+    /// A path by which root's other processes can open the namespace, while this value lives.
     pub fn path(&self) -> PathBuf {
         format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd()).into()
     }
 
-    fn create(furnish: fn() -> io::Result<OwnedFd>) -> io::Result<(Namespace, Link)> {
+    fn create(set_up: fn() -> io::Result<OwnedFd>) -> io::Result<(Namespace, Link)> {
         on_own_thread(|| {
             sys::unshare_network()?;
             match fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1") {
@@ -86,12 +86,12 @@ impl Namespace {
                 _ => {}
             }
             let namespace = Self(File::open("/proc/thread-self/ns/net")?);
-            Ok((namespace, Link::new(furnish()?)))
+            Ok((namespace, Link::new(set_up()?)))
         })
     }
 }
 
-/// So that no other thread is ever in the wrong namespace.
+/// Runs `work` on a new thread, so that no other thread ever changes its namespace.
 fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     thread::scope(|scope| {
         let thread = thread::Builder::new().spawn_scoped(scope, work)?;

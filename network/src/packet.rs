@@ -12,7 +12,7 @@ use smoltcp::wire::{
 /// Room for the longest IP packet, which segmentation offload can make.
 pub(crate) const MAX_FRAME: usize = ETHERNET_HEADER_LEN + (1 << 16);
 
-/// Tells one of a sandbox's flows from the others.
+/// The guest's port and the destination, which identify a flow within one sandbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Ends {
     pub(crate) guest_port: u16,
@@ -22,7 +22,7 @@ pub(crate) struct Ends {
 pub(crate) struct Packet<'a> {
     pub(crate) mac: [u8; 6],
     pub(crate) ends: Ends,
-    /// From the IP header on.
+    /// The packet, from its IP header on.
     pub(crate) bytes: &'a [u8],
     pub(crate) content: Content<'a>,
 }

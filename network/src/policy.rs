@@ -7,7 +7,7 @@ use std::str::FromStr;
 use crate::error::{MAX_WORDS, ParseError};
 use crate::{Ports, Target, serde_as_string};
 
-/// What a function may reach. With neither `open` nor a list, its network is off.
+/// The destinations that a function may reach. With neither `open` nor a list, its network is off.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Policy {
     pub(crate) open: bool,
@@ -20,7 +20,7 @@ impl Policy {
         !self.open && self.listed.is_empty()
     }
 
-    /// The same, without the words that name a port of the host which is not open.
+    /// A copy of this policy without the `host:` entries that include a port which is not open.
     pub fn with_host_ports(&self, is_open: impl Fn(u16) -> bool) -> Self {
         let mut narrowed = self.clone();
         narrowed

@@ -1,4 +1,4 @@
-//! The place in a gateway where links come and go.
+//! The gateway's attachment point for a link, which queues frames while the link is full.
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,45 +13,45 @@ use tokio::io::unix::AsyncFd;
 use crate::{Link, lock, sys};
 
 const GATEWAY_MAC: EthernetAddress = EthernetAddress([2, 0, 192, 0, 0, 1]);
-/// TCP data waits while there is any backlog, so this bounds only what cannot wait.
+/// Bounds the frames that cannot wait. TCP data is held back while there is any backlog.
 const MAX_BACKLOG_BYTES: usize = 512 << 10;
 
-/// The link is used only under the lock, so none is touched once it has been unplugged.
+/// The link is used only under this lock, so nothing touches a link after it is unplugged.
 #[derive(Default)]
 pub(crate) struct Port(Mutex<State>);
 
-/// One sandbox's way out through the port.
-pub(crate) struct Outlet {
+/// Sends one sandbox's frames through the port.
+pub(crate) struct FrameWriter {
     port: Arc<Port>,
-    /// None if the link is not shared.
+    /// The sandbox's station, or `None` if the link is not shared.
     pub(crate) station: Option<Station>,
-    /// How often its own replies have been forgotten. Used only under the port's lock.
-    forgettings: AtomicU64,
+    /// How often this sandbox's replies have been forgotten. Used only under the port's lock.
+    forget_count: AtomicU64,
 }
 
 #[derive(Default)]
 struct State {
     link: Option<AsyncFd<Link>>,
-    /// Where frames go that are for no station.
+    /// The destination of frames when the link is not shared.
     guest_mac: [u8; 6],
     /// How often all replies have been forgotten.
-    forgettings: u64,
+    forget_count: u64,
     /// Frames that the link had no room for, and whether each replies to a datagram.
     backlog: VecDeque<(Vec<u8>, bool)>,
     backlog_bytes: usize,
     /// The task that calls `poll_frame`.
     driver: Option<Waker>,
-    /// Someone found the backlog in the way, and must be told when it has gone.
+    /// Whether a sender found the link full, and so waits for [`Event::Room`].
     is_awaited: bool,
 }
 
-/// The time between two forgettings of a sandbox's replies.
+/// Changes each time that a sandbox's pending replies are forgotten.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Era(u64);
+pub(crate) struct ReplyEpoch(u64);
 
 pub(crate) enum Event {
     Frame(usize),
-    /// The backlog has gone.
+    /// The backlog is now empty.
     Room,
 }
 
@@ -86,7 +86,7 @@ impl Port {
         lock(&self.0).guest_mac
     }
 
-    /// [`Status::Full`] is followed by [`Event::Room`].
+    /// After this returns [`Status::Full`], [`Event::Room`] will follow.
     pub(crate) fn status(&self) -> Status {
         let mut state = lock(&self.0);
         if state.link.is_none() {
@@ -99,15 +99,15 @@ impl Port {
         }
     }
 
-    /// Fills in the Ethernet header. With no link, or too long a backlog, the frame is lost.
+    /// Fills in the Ethernet header, and sends. With no link or a full backlog, the frame is lost.
     pub(crate) fn send(&self, to: Option<Station>, frame: &mut [u8]) {
         lock(&self.0).send(to, frame, false);
     }
 
-    /// Ends every sandbox's era.
+    /// Drops the replies, queued or still to come, to every sandbox's earlier datagrams.
     pub(crate) fn forget_replies(&self) {
         let mut state = lock(&self.0);
-        state.forgettings += 1;
+        state.forget_count += 1;
         state.drop_replies(|_| true);
     }
 
@@ -129,7 +129,7 @@ impl Port {
         while let Ok(mut readiness) = ready!(link.poll_read_ready(cx)) {
             match link.get_ref().read(frame) {
                 Ok(length @ 1..) => return Poll::Ready(Event::Frame(length)),
-                // Such readiness cannot be cleared, so to wait for it again would spin.
+                // A closed link always polls as ready, so waiting for it again would spin.
                 _ if readiness.ready().is_read_closed() => break,
                 Ok(0) => {}
                 Err(_) => readiness.clear_ready(),
@@ -139,12 +139,12 @@ impl Port {
     }
 }
 
-impl Outlet {
+impl FrameWriter {
     pub(crate) fn new(port: Arc<Port>, station: Option<Station>) -> Self {
         Self {
             port,
             station,
-            forgettings: AtomicU64::new(0),
+            forget_count: AtomicU64::new(0),
         }
     }
 
@@ -156,28 +156,28 @@ impl Outlet {
         self.port.send(self.station, frame);
     }
 
-    pub(crate) fn era(&self) -> Era {
-        self.era_in(&lock(&self.port.0))
+    pub(crate) fn epoch(&self) -> ReplyEpoch {
+        self.epoch_in(&lock(&self.port.0))
     }
 
-    /// Sends the reply to a datagram, unless that datagram's era is over.
-    pub(crate) fn send_reply(&self, era: Era, frame: &mut [u8]) {
+    /// Sends the reply to a datagram from `epoch`, unless replies were forgotten since.
+    pub(crate) fn send_reply(&self, epoch: ReplyEpoch, frame: &mut [u8]) {
         let mut state = lock(&self.port.0);
-        if self.era_in(&state) == era {
+        if self.epoch_in(&state) == epoch {
             state.send(self.station, frame, true);
         }
     }
 
-    /// Ends this sandbox's era alone.
+    /// Drops the replies, queued or still to come, to this sandbox's earlier datagrams.
     pub(crate) fn forget_replies(&self) {
         let mut state = lock(&self.port.0);
-        self.forgettings.fetch_add(1, Ordering::Relaxed);
+        self.forget_count.fetch_add(1, Ordering::Relaxed);
         let mac = state.mac_of(self.station);
         state.drop_replies(|frame| EthernetFrame::new_unchecked(frame).dst_addr() == mac);
     }
 
-    fn era_in(&self, state: &State) -> Era {
-        Era(state.forgettings + self.forgettings.load(Ordering::Relaxed))
+    fn epoch_in(&self, state: &State) -> ReplyEpoch {
+        ReplyEpoch(state.forget_count + self.forget_count.load(Ordering::Relaxed))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What tells a fork's children that the connections which they inherited are dead.
+//! TCP resets that tell a guest's clones that their inherited connections are dead.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use crate::sandbox::FlowKey;
 /// The resets for one gateway's TCP flows, for another gateway to send.
 #[derive(Debug, Clone, Default)]
 pub struct Resets {
-    /// A new gateway has not heard from its guest yet.
+    /// The guest's MAC address, which a new gateway has not learnt yet.
     pub(crate) guest_mac: [u8; 6],
     pub(crate) frames: Arc<[(FlowKey, Vec<u8>)]>,
 }

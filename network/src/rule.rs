@@ -11,7 +11,7 @@ use crate::{Block, ParseError, Ports, names, serde_as_string};
 /// One line of a function's rules. The first that matches decides.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
-    /// What becomes of a flow that matches.
+    /// The verdict on a flow that matches.
     pub verdict: Verdict,
     /// The addresses that match.
     pub to: Target,
@@ -21,13 +21,13 @@ pub struct Rule {
     pub why: String,
 }
 
-/// What becomes of a flow.
+/// Whether a flow may proceed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
-    /// It is carried.
+    /// The flow is carried.
     Allow,
-    /// It is refused at once.
+    /// The flow is refused at once.
     Deny,
 }
 
@@ -43,13 +43,13 @@ impl fmt::Display for Verdict {
 /// The addresses that a rule is about.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Target {
-    /// `host`: any of the host's own, and the one that stands for its loopback.
+    /// `host`: any address of the host, and the alias of its loopback address.
     Host,
-    /// Those of a network.
+    /// The addresses of a network.
     Block(Block),
-    /// Those that a name resolved to.
+    /// The addresses that a name resolved to.
     Name(String),
-    /// `*.DOMAIN`: those that any name below the domain resolved to.
+    /// `*.DOMAIN`: the addresses that any name below the domain resolved to.
     Below(String),
 }
 

@@ -1,4 +1,4 @@
-//! Whom a flow belongs to.
+//! The sandbox that owns a flow.
 
 use std::sync::Arc;
 
@@ -7,16 +7,16 @@ use fcfaas_protocol::network::Station;
 use crate::function::Function;
 use crate::instance::Instance;
 use crate::packet::Ends;
-use crate::port::Outlet;
+use crate::port::FrameWriter;
 
 /// A station, or the whole guest if its link is not shared.
 pub(crate) struct Sandbox {
     pub(crate) instance: Arc<Instance>,
     pub(crate) function: Arc<Function>,
-    pub(crate) outlet: Outlet,
+    pub(crate) writer: FrameWriter,
 }
 
-/// Tells one of an instance's flows from the others.
+/// Identifies a flow within one instance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct FlowKey {
     pub(crate) station: Option<Station>,
@@ -32,12 +32,12 @@ impl Sandbox {
         Arc::new(Self {
             instance: instance.clone(),
             function,
-            outlet: Outlet::new(instance.port.clone(), station),
+            writer: FrameWriter::new(instance.port.clone(), station),
         })
     }
 
     pub(crate) fn key(&self, ends: Ends) -> FlowKey {
-        let station = self.outlet.station;
+        let station = self.writer.station;
         FlowKey { station, ends }
     }
 }

@@ -11,12 +11,12 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::function::Function;
 
 const MAX_DESCRIPTORS: usize = 1 << 20;
-/// Linux's default range.
+/// The size of Linux's default range of ephemeral ports.
 const EPHEMERAL_PORTS: usize = 28_232;
 
 // Sized at the first flow, by when the daemon has raised its limit.
 pub(crate) static TCP: LazyLock<Budget> = LazyLock::new(|| Budget::new("tcp", descriptors() / 2));
-/// Unlike a TCP socket, each takes a port for itself alone.
+/// Bounded by ports too, since each UDP socket takes an ephemeral port for itself alone.
 pub(crate) static UDP: LazyLock<Budget> = LazyLock::new(|| {
     let ports = ephemeral_ports().unwrap_or(EPHEMERAL_PORTS);
     Budget::new("udp", (descriptors() / 8).min(ports / 4))
@@ -35,7 +35,7 @@ impl Budget {
         Self { protocol, free }
     }
 
-    /// Reports a refusal.
+    /// Takes a permit for one socket, or reports in the function's log that none is free.
     pub(crate) fn take(&'static self, function: &Function, to: SocketAddrV4) -> io::Result<Permit> {
         self.free.try_acquire().map_err(|_| {
             let protocol = self.protocol;

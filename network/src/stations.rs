@@ -1,4 +1,4 @@
-//! The sandboxes that have been heard on a shared link.
+//! The sandboxes that have sent frames on a shared link.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,19 +9,19 @@ use crate::function::Function;
 use crate::instance::Instance;
 use crate::sandbox::Sandbox;
 
-/// Each keeps its place for the gateway's life.
+/// The most stations in a gateway's life, as none is ever removed.
 const MAX_STATIONS: usize = 256;
 
 pub(crate) struct Stations {
-    /// By [`Station::function`]. None for one whose network is off.
+    /// Indexed by [`Station::function`], with `None` for a function whose network is off.
     functions: Vec<Option<Arc<Function>>>,
-    heard: HashMap<Station, Arc<Sandbox>>,
+    known: HashMap<Station, Arc<Sandbox>>,
 }
 
 impl Stations {
     pub(crate) fn new(functions: Vec<Option<Arc<Function>>>) -> Self {
-        let heard = HashMap::new();
-        Self { functions, heard }
+        let known = HashMap::new();
+        Self { functions, known }
     }
 
     pub(crate) fn functions(&self) -> impl Iterator<Item = &Arc<Function>> {
@@ -29,7 +29,7 @@ impl Stations {
     }
 
     pub(crate) fn get(&self, station: Station) -> Option<&Arc<Sandbox>> {
-        self.heard.get(&station)
+        self.known.get(&station)
     }
 
     /// Adds a new station, unless its function has no network or there are too many.
@@ -42,13 +42,13 @@ impl Stations {
             .functions
             .get(usize::from(station.function))?
             .as_ref()?;
-        if self.heard.len() >= MAX_STATIONS {
+        if self.known.len() >= MAX_STATIONS {
             function.report(format!(
                 "all traffic: the instance has {MAX_STATIONS} sandboxes on its network"
             ));
             return None;
         }
         let sandbox = || Sandbox::new(instance, function.clone(), Some(station));
-        Some(self.heard.entry(station).or_insert_with(sandbox))
+        Some(self.known.entry(station).or_insert_with(sandbox))
     }
 }

@@ -31,7 +31,7 @@ pub(crate) fn unshare_network() -> io::Result<()> {
     Ok(unsafe { unshare_unsafe(UnshareFlags::NEWNET) }?)
 }
 
-/// `request` must be one that takes an `ifreq` with no pointer in it.
+/// Runs an `ioctl` on an interface. `request` must take an `ifreq` with no pointer in it.
 fn configure(
     fd: &impl AsRawFd,
     request: libc::Ioctl,
@@ -112,7 +112,7 @@ pub(crate) fn bind_to_ipv4(socket: BorrowedFd, interface: u32) -> io::Result<()>
     check(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size) })
 }
 
-/// What has been written to a TCP socket, and its peer has not acknowledged.
+/// The number of bytes written to a TCP socket that its peer has not acknowledged.
 pub(crate) fn unacknowledged_bytes(socket: &impl AsRawFd) -> io::Result<c_int> {
     let mut count: c_int = 0;
     // SAFETY: the request writes one `int`.

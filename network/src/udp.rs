@@ -14,21 +14,21 @@ use tokio::net::UdpSocket;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::firewall::on_the_host;
-use crate::frames::Quote;
+use crate::frames::QuotedHeaders;
 use crate::instance::Instance;
 use crate::packet::{Ends, MAX_FRAME, Packet};
-use crate::port::Era;
+use crate::port::ReplyEpoch;
 use crate::resolver::DNS_PORT;
 use crate::sandbox::{FlowKey, Sandbox};
 use crate::{dns, lock, sockets};
 
-/// One more takes the place of the flow that the guest has left unused for longest.
+/// At this many flows, a new one evicts the flow that has been unused for longest.
 const MAX_FLOWS: usize = 256;
-/// So that the sandboxes of a wide fan-out do not take each other's places.
+/// Raises the limit, so that the sandboxes of a wide fan-out do not evict each other's flows.
 const MORE_FLOWS_PER_STATION: usize = 4;
 const IDLE_EXPIRY: Duration = Duration::from_secs(60);
 const MAX_QUEUED_BYTES: usize = 1 << 20;
-/// Charged for each queued datagram, so that empty ones are bounded too.
+/// Bytes charged for each queued datagram, so that empty ones are bounded too.
 const QUEUE_OVERHEAD: usize = 128;
 
 type Queued = (Vec<u8>, OwnedSemaphorePermit);
@@ -37,7 +37,7 @@ pub(crate) struct Flows {
     instance: Arc<Instance>,
     table: Mutex<HashMap<FlowKey, Flow>>,
     max_flows: AtomicUsize,
-    /// Also counts flows that have lost their place and are still ending.
+    /// One permit for each flow's task, even an evicted flow's that is still ending.
     tasks: Arc<Semaphore>,
     queued_bytes: Arc<Semaphore>,
 }
@@ -64,15 +64,18 @@ impl Flows {
         self.tasks.add_permits(2 * MORE_FLOWS_PER_STATION);
     }
 
-    /// Drops what there is no room for, as any router does.
+    /// Forwards a datagram, or drops it if there is no room, as a router does.
     pub(crate) fn receive(self: &Arc<Self>, sandbox: &Arc<Sandbox>, packet: &Packet, data: &[u8]) {
         let ends = packet.ends;
         if *ends.to.ip() == GATEWAY {
             if ends.to.port() == DNS_PORT && sandbox.function.firewall.judge(ends.to).is_ok() {
                 return dns::serve_datagram(sandbox, ends, data);
             }
-            let mut bounce = Quote::of(packet).unreachable(Icmpv4DstUnreachable::PortUnreachable);
-            return sandbox.outlet.send_reply(sandbox.outlet.era(), &mut bounce);
+            let mut bounce =
+                QuotedHeaders::of(packet).unreachable(Icmpv4DstUnreachable::PortUnreachable);
+            return sandbox
+                .writer
+                .send_reply(sandbox.writer.epoch(), &mut bounce);
         }
         let cost = u32::try_from(data.len() + QUEUE_OVERHEAD).unwrap_or(u32::MAX);
         let Ok(room) = self.queued_bytes.clone().try_acquire_many_owned(cost) else {
@@ -96,26 +99,26 @@ impl Flows {
         }
     }
 
-    /// Each flow sends what it has queued, and ends. A later datagram gets a new socket.
+    /// Ends every flow once it has sent its queue, and drops its replies.
     pub(crate) fn forget(&self) {
         self.instance.port.forget_replies();
         lock(&self.table).clear();
     }
 
-    /// The same for one sandbox's flows.
+    /// As [`Self::forget`], for one sandbox's flows.
     pub(crate) fn forget_of(&self, sandbox: &Sandbox) {
-        sandbox.outlet.forget_replies();
-        lock(&self.table).retain(|key, _| key.station != sandbox.outlet.station);
+        sandbox.writer.forget_replies();
+        lock(&self.table).retain(|key, _| key.station != sandbox.writer.station);
     }
 
     fn start(self: &Arc<Self>, sandbox: &Arc<Sandbox>, packet: &Packet) -> Option<Flow> {
         let task = self.tasks.clone().try_acquire_owned().ok()?;
         let (queue, mut queued) = mpsc::unbounded_channel();
-        let (flows, sandbox, quote) = (self.clone(), sandbox.clone(), Quote::of(packet));
-        let (key, era) = (sandbox.key(packet.ends), sandbox.outlet.era());
-        // It outlives the gateway, to send what is queued.
+        let (flows, sandbox, quoted) = (self.clone(), sandbox.clone(), QuotedHeaders::of(packet));
+        let (key, epoch) = (sandbox.key(packet.ends), sandbox.writer.epoch());
+        // The task outlives the gateway, to send the queued datagrams.
         self.instance.runtime.spawn(async move {
-            let outcome = carry(&sandbox, era, key.ends, &mut queued).await;
+            let outcome = carry(&sandbox, epoch, key.ends, &mut queued).await;
             drop((queued, task));
             let mut table = lock(&flows.table);
             if table.get(&key).is_some_and(|flow| flow.queue.is_closed()) {
@@ -127,7 +130,9 @@ impl Flows {
                 Err(io::ErrorKind::HostUnreachable) => Icmpv4DstUnreachable::HostUnreachable,
                 Err(_) => Icmpv4DstUnreachable::PortUnreachable,
             };
-            sandbox.outlet.send_reply(era, &mut quote.unreachable(what));
+            sandbox
+                .writer
+                .send_reply(epoch, &mut quoted.unreachable(what));
         });
         Some(Flow {
             queue,
@@ -138,7 +143,7 @@ impl Flows {
 
 async fn carry(
     sandbox: &Sandbox,
-    era: Era,
+    epoch: ReplyEpoch,
     ends: Ends,
     queued: &mut mpsc::UnboundedReceiver<Queued>,
 ) -> io::Result<()> {
@@ -156,7 +161,7 @@ async fn carry(
             }
             reply = next_reply(&socket) => {
                 if let Some(mut frame) = ends.datagram(&reply?) {
-                    sandbox.outlet.send_reply(era, &mut frame);
+                    sandbox.writer.send_reply(epoch, &mut frame);
                 }
             }
             () = tokio::time::sleep(IDLE_EXPIRY) => return Ok(()),
@@ -164,7 +169,7 @@ async fn carry(
     }
 }
 
-/// Holds no buffer while it waits.
+/// Receives one datagram, and allocates its buffer only once it has arrived.
 async fn next_reply(socket: &UdpSocket) -> io::Result<Vec<u8>> {
     let receive = || {
         let mut data = Vec::with_capacity(MAX_FRAME);

@@ -1,4 +1,4 @@
-//! What a function signs its calls to AWS with.
+//! The keys with which a function signs its calls to AWS.
 
 use std::fmt;
 use std::time::SystemTime;
@@ -9,11 +9,11 @@ use zeroize::Zeroize;
 /// The keys of a function's role.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credentials {
-    /// Names the key, and is no secret.
+    /// Identifies the key. It is not secret.
     pub access_key_id: String,
     /// Signs requests.
     pub secret_access_key: String,
-    /// Comes with temporary keys.
+    /// Present only with temporary keys.
     pub session_token: Option<String>,
     /// When temporary keys stop working.
     pub expires: Option<SystemTime>,

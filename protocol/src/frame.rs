@@ -1,4 +1,4 @@
-//! Messages as bytes. No I/O, so that blocking and async ends share it.
+//! Encodes and decodes messages. It does no I/O, so blocking and async code can both use it.
 //!
 //! A frame is a version byte, the lengths of its message and its payload as
 //! little-endian `u32`, the message in postcard's encoding, and the raw payload.
@@ -36,7 +36,7 @@ pub enum FrameError {
 /// A message with the raw bytes that travel beside it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Frame<M> {
-    /// What the frame says.
+    /// The decoded message.
     pub message: M,
     /// An event, a result or log text; empty for most messages.
     pub payload: Vec<u8>,
@@ -83,11 +83,11 @@ fn within(part: &'static str, bytes: usize, limit: usize) -> Result<u32, FrameEr
 /// A message may hold secrets, so its bytes are zeroed wherever they have been.
 #[derive(Debug)]
 pub struct Decoder<M> {
-    /// A larger payload is refused. At first, the largest that a frame can have.
+    /// The largest payload that is accepted. It defaults to the protocol's limit.
     pub max_payload_bytes: usize,
     buffer: Vec<u8>,
     consumed: usize,
-    /// The frame that precedes the buffer, and how much of its payload is still to come.
+    /// A frame whose payload is incomplete, and how many bytes it still lacks.
     arriving: Option<Box<(Frame<M>, usize)>>,
 }
 
@@ -103,7 +103,7 @@ impl<M> Default for Decoder<M> {
 }
 
 impl<M: DeserializeOwned> Decoder<M> {
-    /// Capacity kept between frames, so that one large payload is not held for good.
+    /// The buffer's capacity between frames, so that one large payload is not held forever.
     const IDLE_CAPACITY: usize = 64 * 1024;
 
     /// Adds bytes read from the stream.
@@ -144,7 +144,7 @@ impl<M: DeserializeOwned> Decoder<M> {
         Ok(None)
     }
 
-    /// Takes a message, once it is whole, with as much of its payload as has come.
+    /// Takes a message once it is whole. Also returns how many bytes its payload still lacks.
     fn start_frame(&mut self) -> Result<Option<(Frame<M>, usize)>, FrameError> {
         let pending = &self.buffer[self.consumed..];
         let Some((header, body)) = pending.split_first_chunk::<HEADER_BYTES>() else {
@@ -161,7 +161,7 @@ impl<M: DeserializeOwned> Decoder<M> {
         let Some((message, rest)) = body.split_at_checked(message_len) else {
             return Ok(None);
         };
-        // Padding would let a flood pass for a trickle.
+        // Padding is refused: with it, a peer could send far more bytes than its messages show.
         let (message, []) = postcard::take_from_bytes(message)? else {
             return Err(postcard::Error::DeserializeBadEncoding.into());
         };

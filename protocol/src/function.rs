@@ -1,4 +1,4 @@
-//! What a guest must know to start a function.
+//! The settings from which a guest starts a function.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -43,9 +43,9 @@ pub struct FunctionSpec {
     pub memory_mib: u32,
     /// The size of `/tmp`.
     pub tmp_mib: u32,
-    /// The limit on each request, warm-ups included.
+    /// The time limit on each request, warm-ups included.
     pub timeout: Duration,
-    /// The limit on init.
+    /// The time limit on init.
     pub init_timeout: Duration,
     /// The user's environment variables.
     pub env: BTreeMap<String, String>,
@@ -55,15 +55,15 @@ pub struct FunctionSpec {
     pub checkpoint: bool,
     /// Whether clones will start from the state that `Load` leaves.
     pub is_cloned: bool,
-    /// Whether it is rewound by Groundhog's slower method, as only benchmarks ask.
+    /// Whether to rewind by the slower method of the Groundhog paper. Only benchmarks set it.
     pub is_groundhog_baseline: bool,
-    /// Whether its owner vouches that all of init can be shared, as with Lambda's SnapStart.
+    /// Whether the owner declares all of init safe to share, as with Lambda's SnapStart.
     pub snap_start: bool,
-    /// What an earlier `Load` of the same function found, which spares this one the search.
+    /// The result of an earlier `Load` of this function, so that the search is not repeated.
     pub sharing: Option<Sharing>,
     /// How the runtime logs.
     pub logging: LogSettings,
-    /// Whether its sandbox gets the guest's interface, besides loopback.
+    /// Whether the sandbox gets the guest's network interface, besides loopback.
     pub has_network: bool,
 }
 
@@ -88,8 +88,8 @@ impl fmt::Debug for FunctionSpec {
 }
 
 impl FunctionSpec {
-    /// What fetches its events. A container image brings its own, whatever its runtime's name,
-    /// unless that is one of AWS's clients.
+    /// The program that fetches the function's events. A container image brings its own, unless it
+    /// only starts AWS's client, which a managed launcher then replaces.
     pub fn launcher(&self) -> Runtime {
         match &self.container {
             Some(image) => (image.aws_client.as_ref()).map_or(Runtime::Provided, |it| it.runtime),
@@ -97,7 +97,7 @@ impl FunctionSpec {
         }
     }
 
-    /// What its processes and their files may hold together.
+    /// The memory that the function's processes and files may use together.
     pub fn memory_limit_mib(&self) -> u32 {
         self.memory_mib
             .saturating_add(tmp_allowance_mib(self.tmp_mib))
@@ -113,7 +113,7 @@ pub struct Container {
     pub env: BTreeMap<String, String>,
     /// An absolute path.
     pub working_dir: String,
-    /// Set if the entry point only starts AWS's client, whose place our launcher can take.
+    /// Set if the entry point only starts AWS's client, which a managed launcher can replace.
     pub aws_client: Option<AwsClient>,
 }
 
@@ -135,7 +135,7 @@ pub struct AwsClient {
 pub struct LogSettings {
     /// Whether each record is a JSON object.
     pub is_json: bool,
-    /// The least level that is logged, such as `INFO`.
+    /// The lowest level that is logged, such as `INFO`.
     pub level: Option<String>,
 }
 
@@ -155,7 +155,7 @@ impl fmt::Debug for Container {
 pub struct Warmup {
     /// The event, as JSON text.
     pub event: String,
-    /// How often to run it; `None` repeats it until its time settles.
+    /// How many times to run the event. `None` repeats it until its duration stops falling.
     pub count: Option<u32>,
 }
 

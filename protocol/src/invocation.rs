@@ -19,28 +19,28 @@ pub struct Invocation {
     pub tenant_id: Option<String>,
     /// The version or alias that the caller named.
     pub qualifier: Option<String>,
-    /// Whether the caller takes a response in pieces. If not, a stream is gathered whole.
+    /// Whether the caller accepts a response in pieces. If not, the agent buffers a stream.
     pub takes_stream: bool,
-    /// What becomes of the function's state once the response is out.
+    /// The fate of the function's state once the response is sent.
     pub afterwards: Afterwards,
-    /// Whether it is a workflow's task, whose payloads may be larger.
+    /// Whether the request is a workflow's task, whose payloads may be larger.
     pub is_task: bool,
 }
 
-/// What becomes of the state that a request leaves.
+/// The fate of the state that a request leaves behind.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Afterwards {
-    /// It stays for the next request, unless `Rewind` comes first.
+    /// The state stays for the next request, unless `Rewind` comes first.
     #[default]
     Keep,
-    /// It is undone, as if `Rewind` followed.
+    /// The state is undone, as if `Rewind` followed.
     Rewind,
-    /// It ends with the guest, so work in the background is finished first.
+    /// The state ends with the guest, so background work is finished first.
     Discard,
 }
 
 impl Invocation {
-    /// The limit on its response.
+    /// The most bytes that the response may have.
     pub fn response_limit(&self) -> usize {
         match self.is_task {
             true => MAX_TASK_BYTES,
@@ -60,6 +60,6 @@ pub struct Response {
     pub duration: Duration,
     /// The most memory that the function has held.
     pub max_memory_mib: u32,
-    /// The first few modules that the request imported, if its runtime says.
+    /// The first few modules that the request imported, if the runtime reports them.
     pub imported: Option<String>,
 }

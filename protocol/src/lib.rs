@@ -13,8 +13,8 @@
 //! | `Park` | `Parked`, then nothing until the next `Hello` |
 //! | `Scrub`, `Diverge`, `Clock`, `Credentials`, `Cancel` | Nothing of their own |
 //!
-//! Where some of init [runs again](SharedInit), `Initialising` announces that: after `Rewinding`,
-//! after `FinishInit`, or between a request's first `Busy` and a second one.
+//! When part of init [runs again](SharedInit), the guest sends `Initialising` first: after
+//! `Rewinding`, after `FinishInit`, or between a request's first `Busy` and a second one.
 //!
 //! `Fault` may replace any answer. After `Fault`, `LoadFailed` or `Tainted`
 //! the guest is of no further use. A [`workflow`] has further messages.
@@ -53,7 +53,7 @@ pub const MAX_REQUEST_BYTES: usize = 6 * 1024 * 1024;
 /// Lambda's limit on a response.
 pub const MAX_RESPONSE_BYTES: usize = 6_291_556;
 
-/// The limit on what passes between a workflow's states.
+/// The limit on a payload that passes between a workflow's states.
 pub const MAX_TASK_BYTES: usize = 64 * 1024 * 1024;
 
 /// Lambda's limit on a streamed response.
@@ -65,7 +65,8 @@ pub mod code_folder {
     pub const TASK: &str = "task";
     /// The layers, merged, for `/opt`.
     pub const LAYERS: &str = "opt";
-    /// In place of both, a container image's files, with the folders `dev`, `proc` and `tmp`.
+    /// A container image's files, with the folders `dev`, `proc` and `tmp`. It replaces [`TASK`]
+    /// and [`LAYERS`].
     pub const ROOT: &str = "root";
 }
 

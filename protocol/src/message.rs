@@ -1,4 +1,4 @@
-//! The two directions of the conversation.
+//! The messages that the host and a guest send each other.
 
 use std::fmt;
 use std::time::{Duration, SystemTime};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::workflow::{Order, Report};
 use crate::{Credentials, FunctionSpec, Invocation, Response, Sharing};
 
-/// What the host asks of a guest.
+/// A message from the host to a guest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HostMessage {
     /// Opens the conversation after a boot, clone or wake.
@@ -23,26 +23,25 @@ pub enum HostMessage {
     FinishInit,
     /// The host's wall clock, for a guest that has run for a while. Allowed between requests.
     Clock(SystemTime),
-    /// Stop all function code and fall silent, so that the VM can be saved.
+    /// Stop all function code and send nothing more, so that the VM can be saved.
     Park,
-    /// Zero up to this much freed memory, which a snapshot can then leave out.
+    /// Zero freed memory, which a snapshot can then leave out.
     Scrub {
-        /// At least as much as the guest has written.
+        /// The most to zero. It should cover all that the guest has written.
         bytes: u64,
     },
     /// This guest is one of several copies: reseed the function's generators.
     Diverge,
-    /// Serve these to the function, until the next or `Park`. Allowed between requests,
+    /// Serve these keys to the function until new keys or `Park` arrive. Allowed between requests,
     /// and before `Load`.
     Credentials(Credentials),
-    /// Break off the request or the execution, if one is running. A request then fails, and
-    /// is undone.
+    /// Abort the running request or execution, if any. A request then fails, and is undone.
     Cancel,
-    /// For a guest that runs a workflow.
+    /// An order for a guest that runs a workflow.
     Workflow(Order),
 }
 
-/// What a restored guest must replace before any function code runs.
+/// The clock and entropy that a restored guest must take before any function code runs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
     /// The host's wall clock.
@@ -51,7 +50,7 @@ pub struct Hello {
     pub entropy: [u8; 32],
 }
 
-/// What a guest tells the host. None of it is trusted.
+/// A message from a guest to the host, which trusts none of its contents.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GuestMessage {
     /// The clock is set and the generator reseeded.
@@ -75,9 +74,9 @@ pub enum GuestMessage {
     Parked,
     /// The agent itself failed, for this reason.
     Fault(String),
-    /// From a guest that runs a workflow.
+    /// A report from a guest that runs a workflow.
     Workflow(Report),
-    /// The agent lives. It says so often while [initialising](Status::Initialising), which may
+    /// The agent is alive. It repeats this while [initialising](Status::Initialising), which may
     /// take many minutes.
     Pulse,
 }
@@ -95,7 +94,7 @@ impl From<Report> for GuestMessage {
 }
 
 impl GuestMessage {
-    /// Whether pulses follow this. `None` if it leaves that as it was.
+    /// Whether pulses start (`true`) or stop (`false`) after this message, or `None` for no change.
     pub fn starts_pulses(&self) -> Option<bool> {
         match self {
             Self::Welcome | Self::Log | Self::Pulse | Self::Workflow(Report::Sandbox(..)) => None,
@@ -104,12 +103,12 @@ impl GuestMessage {
     }
 }
 
-/// What the agent is doing.
+/// The agent's current activity.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
     /// Init or a warm-up is running.
     Initialising,
-    /// Waiting for a request, with the figures of the rewind that led here.
+    /// Waiting for a request. After a rewind, it carries that rewind's report.
     Ready(Option<RewindReport>),
     /// A request is running.
     Busy,
@@ -128,32 +127,32 @@ pub struct Loaded {
     pub tracker: Tracker,
     /// How many warm-up requests ran.
     pub warmups: u32,
-    /// `None` if the process serves only this guest's requests, one after the other. For a
-    /// workflow, that of the function which shares least.
+    /// How much of init is shared, or `None` if the function is neither rewound nor cloned. A
+    /// workflow reports the function that shares least.
     pub sharing: Option<Sharing>,
-    /// Whether init used the network, and so may hold what has since changed.
+    /// Whether init used the network, and so may hold data that has since gone stale.
     pub used_network: bool,
     /// The ids of the role's keys of which the shared part of init kept a copy.
     pub held_key_ids: Vec<String>,
-    /// What the function's author should know.
+    /// Warnings for the function's author.
     pub warnings: Vec<String>,
 }
 
 impl Loaded {
-    /// False only if a checkpoint was asked for in vain.
+    /// False only if a checkpoint was requested and refused.
     pub fn can_rewind(&self) -> bool {
         !matches!(self.checkpoint, Checkpoint::Refused(_))
     }
 }
 
-/// The fate of the checkpoint that `Load` may ask for.
+/// The result of the checkpoint that `Load` may ask for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Checkpoint {
-    /// None was asked for.
+    /// No checkpoint was asked for.
     NotRequested,
     /// The function can be rewound.
     Taken,
-    /// SnapStart asks for all of init to be shared, and a rewind cannot restore that. The
+    /// SnapStart shares all of init, but a rewind cannot restore that state, for this reason. The
     /// function still runs.
     Refused(String),
 }
@@ -163,18 +162,18 @@ pub enum Checkpoint {
 pub struct RewindReport {
     /// Time from stopping the function to its being ready.
     pub duration: Duration,
-    /// The largest parts of that time.
+    /// The longest steps within `duration`.
     pub steps: RewindSteps,
     /// Pages written back.
     pub pages: u64,
     /// Pages that the request allocated, and the rewind freed.
     pub discarded_pages: u64,
-    /// What found the written pages.
+    /// The tracker that found the written pages.
     pub tracker: Tracker,
 }
 
 impl RewindReport {
-    /// That of a rewind with nothing to do.
+    /// The report of a rewind that had nothing to do.
     pub fn empty(tracker: Tracker) -> Self {
         Self {
             duration: Duration::ZERO,
@@ -189,11 +188,11 @@ impl RewindReport {
 /// Where the time of a rewind went.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RewindSteps {
-    /// To stopping the threads.
+    /// Time to stop the threads.
     pub stopping: Duration,
-    /// To finding the written pages.
+    /// Time to find the written pages.
     pub finding: Duration,
-    /// To writing them back.
+    /// Time to write those pages back.
     pub writing: Duration,
 }
 

@@ -66,8 +66,8 @@ impl RuntimeName {
         lambdas("provided.al2023", Runtime::Provided),
     ];
 
-    /// The versions that it may stand for, best first. Only the bare `nodejs` has several,
-    /// since not every host can build the first.
+    /// The versions that this name may stand for, best first. Only the bare `nodejs` has several,
+    /// since not every host can build the newest.
     pub fn candidates(self) -> Vec<Self> {
         match self {
             NODEJS => ["nodejs22.x", "nodejs20.x", "nodejs18.x"]
@@ -77,8 +77,8 @@ impl RuntimeName {
         }
     }
 
-    /// What the name means in a stored record, where the bare `nodejs` was left only by
-    /// releases that took it for version 18.
+    /// The version that this name means in a stored record. Only releases that took the bare
+    /// `nodejs` for version 18 stored it.
     pub fn as_stored(self) -> Self {
         match self {
             NODEJS => lambdas("nodejs18.x", Runtime::Nodejs),
@@ -86,17 +86,17 @@ impl RuntimeName {
         }
     }
 
-    /// Its launcher.
+    /// The launcher that runs this version.
     pub fn runtime(self) -> Runtime {
         self.runtime
     }
 
-    /// What Lambda calls it, which spells out the version that a default stands for.
+    /// Lambda's name for this runtime, which includes the version even for a default.
     pub fn lambda_name(self) -> &'static str {
         self.lambda_name
     }
 
-    /// Such as `3.13` or `22`; empty for a custom runtime.
+    /// The version, such as `3.13` or `22`. It is empty for a custom runtime.
     pub fn version(self) -> &'static str {
         match self.runtime {
             Runtime::Python3 => self.lambda_name.trim_start_matches("python"),
@@ -125,7 +125,7 @@ impl fmt::Display for RuntimeName {
     }
 }
 
-/// A runtime that cannot be supplied. No other is ever put in its place.
+/// A runtime that fcfaas lacks. Another runtime is never substituted for it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("the runtime {name:?} is not supported{advice}")]
 pub struct UnsupportedRuntime {

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 /// The most times that `Load` runs init, to find how much of it can be shared.
 pub const MAX_INIT_RUNS: u32 = 7;
 
-/// Where the checkpoint and the snapshot are taken. What comes later runs again for each
-/// request that is isolated from the last, and for each clone.
+/// The point at which the checkpoint and the snapshot are taken. The rest of init runs again for
+/// each isolated request, and for each clone.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum SharedInit {
@@ -29,20 +29,20 @@ impl SharedInit {
     }
 }
 
-/// What running a function's init has shown.
+/// How much of a function's init can be shared, as found by running it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sharing {
-    /// As much as is safe.
+    /// The latest point that is safe to share.
     pub shared: SharedInit,
-    /// Why it is not more.
+    /// The reason why no more is shared.
     pub obstacle: Option<Obstacle>,
-    /// The time that the repeated part takes.
+    /// The duration of the part of init that is repeated.
     pub repeated: Duration,
     /// Whether the repeated part uses the network.
     pub repeats_traffic: bool,
     /// The peers that the repeated part connects to, as far as the launcher sees.
     pub repeated_peers: Vec<String>,
-    /// Whether a rehearsal of its libraries went wrong, and is left out.
+    /// Whether the rehearsal of the function's libraries failed, and so is left out.
     pub skips_rehearsal: bool,
 }
 
@@ -61,9 +61,9 @@ impl Sharing {
 /// Something that init does, and that two requests or clones must not both inherit.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Obstacle {
-    /// Its kind.
+    /// The kind of obstacle.
     pub kind: ObstacleKind,
-    /// A clause, such as "bson drew random bytes".
+    /// A clause that describes the obstacle, such as "bson drew random bytes".
     pub what: String,
     /// A file and line, such as "app.py:4".
     pub place: Option<String>,

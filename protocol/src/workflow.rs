@@ -14,21 +14,21 @@ use serde::{Deserialize, Serialize};
 use crate::network::Station;
 use crate::{Credentials, FunctionSpec, Response};
 
-/// The functions in one guest.
+/// The most functions in one guest.
 pub const MAX_MEMBERS: usize = 64;
-/// The sandboxes that one guest has in its life, each with a user id of its own.
+/// The most sandboxes that one guest has in its life, each with a user id of its own.
 pub const MAX_SANDBOXES: u32 = 256;
-/// The calls that one guest has with the host at a time.
+/// The most calls that one guest has open with the host at a time.
 pub const MAX_CALLS: usize = 64;
 
-/// What the host says to a workflow's guest.
+/// A message from the host to a workflow's guest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
-    /// This guest is for a workflow. It precedes all that is secret.
+    /// This guest will run a workflow. The host sends this before any secret.
     Begin,
     /// The next function. Its code is in the folder that is named for its index.
     Member(Box<Member>),
-    /// Those of the function with this index, until the next or `Park`.
+    /// The keys of the function with this index, valid until new keys or `Park` arrive.
     Credentials(u8, Credentials),
     /// Run every function's init. The payload is the definition.
     Load(Capacity),
@@ -38,10 +38,10 @@ pub enum Order {
     Answer(u64, CallOutcome),
 }
 
-/// What a workflow's guest says. None of it is trusted.
+/// A message from a workflow's guest to the host, which trusts none of its contents.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
-    /// For a function's log.
+    /// An event in a sandbox, for its function's log.
     Sandbox(Station, Activity),
     /// The payload is one or more history events, each in postcard's encoding.
     History,
@@ -51,66 +51,66 @@ pub enum Report {
     Abandon(u64),
     /// The payload is the output, if there is one.
     Finished(Ending),
-    /// An execution may last for months, so only this tells it from a guest that has frozen.
+    /// A heartbeat. An execution may last for months, so only this shows that its guest still runs.
     Alive,
 }
 
 /// A function that runs in its workflow's guest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
-    /// It is rewound between uses if this asks for a checkpoint.
+    /// The function's settings. If they ask for a checkpoint, it is rewound between tasks.
     pub spec: FunctionSpec,
-    /// What tasks may call it.
+    /// The names by which tasks may call the function.
     pub names: Vec<String>,
     /// The version or alias in those names.
     pub qualifier: Option<String>,
-    /// Which of the guest's root images it has.
+    /// The index of the function's root image among the guest's.
     pub root: u8,
-    /// How many sandboxes it has from the start.
+    /// How many sandboxes to start for the function at `Load`.
     pub sandboxes: u8,
 }
 
-/// What a guest has to run a workflow with.
+/// The resources that a guest has for its workflow.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capacity {
-    /// Its processors.
+    /// The number of processors.
     pub cpus: u32,
-    /// All of its memory, but the kernel's.
+    /// The guest's memory, less the kernel's share.
     pub memory_mib: u32,
-    /// The part of that for all sandboxes but each function's first, which has its own.
+    /// The memory that extra sandboxes share. Each function's first sandbox has its own.
     pub shared_mib: u32,
-    /// The part for the interpreter, and the payloads that it holds.
+    /// The memory for the interpreter and the payloads that it holds.
     pub interpreter_mib: u32,
-    /// Whether the host can replace it with a clone, which is quicker than an init.
+    /// Whether the host can replace the guest with a clone, which is quicker than an init.
     pub has_snapshot: bool,
 }
 
 /// One run of a workflow.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Execution {
-    /// The execution's own.
+    /// The execution's ARN.
     pub arn: String,
-    /// The last part of that.
+    /// The execution's name, which ends its ARN.
     pub name: String,
-    /// The state machine's.
+    /// The state machine's ARN.
     pub machine_arn: String,
-    /// The last part of that.
+    /// The state machine's name, which ends its ARN.
     pub machine_name: String,
-    /// Only shown, in the context object.
+    /// The role's ARN, which only appears in the context object.
     pub role_arn: String,
     /// The host's time as it sends this.
     pub started: SystemTime,
-    /// Passed to each function.
+    /// The trace id that is passed to each function.
     pub trace_id: Option<String>,
-    /// Whether its history has payloads in it.
+    /// Whether the execution's history includes payloads.
     pub records_data: bool,
-    /// The host's processors that nothing uses, this guest's aside.
+    /// The number of idle processors on the host, not counting this guest's.
     pub free_host_cpus: u32,
     /// How often to send [`Report::Alive`].
     pub heartbeat: Duration,
 }
 
-/// What happens in a sandbox.
+/// An event in a sandbox.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Activity {
     /// The request with this id has begun.
@@ -119,46 +119,46 @@ pub enum Activity {
     Log,
     /// The request has its response.
     Ended(Response),
-    /// The sandbox has been given up, for this reason.
+    /// The sandbox was discarded, for this reason.
     Tainted(String),
 }
 
 /// A task that does not run in the guest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Call {
-    /// No other call of the execution has it.
+    /// Identifies the call within its execution.
     pub number: u64,
-    /// As the definition names it.
+    /// The function's name, as the definition writes it.
     pub function: String,
     /// Whether the guest waits for the result.
     pub kind: CallKind,
-    /// As JSON text.
+    /// The client context, as JSON text.
     pub client_context: Option<String>,
 }
 
 /// Lambda's types of invocation, and one of ours.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CallKind {
-    /// Run it, and answer with its result.
+    /// Run the function, and answer with its result.
     RequestResponse,
-    /// The same for a task that the guest could run itself, but later.
+    /// As `RequestResponse`, for a task that the guest could run itself only after a wait.
     Spill,
-    /// Queue it.
+    /// Queue the event, and answer at once.
     Event,
-    /// Only see that the function exists.
+    /// Only check that the function exists.
     DryRun,
 }
 
-/// What became of a call.
+/// The result of a call.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CallOutcome {
     /// The payload is the result.
     Returned {
-        /// Lambda's.
+        /// Lambda's request id.
         request_id: String,
-        /// The one that ran.
+        /// The version of the function that ran.
         version: String,
-        /// The handler's own time.
+        /// The time that the handler took.
         duration: Duration,
     },
     /// The payload is Lambda's error JSON.
@@ -167,27 +167,27 @@ pub enum CallOutcome {
     Refused {
         /// Such as `TooManyRequestsException`.
         exception: String,
-        /// For people.
+        /// A description for people to read.
         message: String,
     },
-    /// There is no room for a spill, which has not run.
+    /// The host has no room for the spilled task, and did not run it.
     Declined,
 }
 
 /// How an execution ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
-    /// It has an output.
+    /// The execution produced an output.
     Succeeded,
     /// An error was not caught.
     Failed {
-        /// Its name.
+        /// The error's name.
         error: Option<String>,
-        /// Its description.
+        /// The error's description.
         cause: Option<String>,
     },
-    /// It passed its time limit.
+    /// The execution passed its time limit.
     TimedOut,
-    /// The host cancelled it.
+    /// The host cancelled the execution.
     Aborted,
 }

@@ -1,8 +1,8 @@
-//! Keeps the sleeps of the checkpoint from ending in every request.
+//! Moves the deadlines of the checkpoint's sleeping threads forward at each resume.
 //!
-//! A rewind puts a thread back to sleep, but the clock goes on. A sleep of a given
-//! length starts afresh by itself. One until a given time would be overdue for good,
-//! so it gets back the time that it had left, as it would in a fresh clone.
+//! A rewind puts a thread back to sleep, but the clock goes on. A relative sleep starts afresh by
+//! itself. A sleep until an absolute time would be overdue in every request, so it gets back the
+//! time that it had left, as it would in a fresh clone.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -21,15 +21,15 @@ pub(crate) struct Deadlines {
 }
 
 struct Sleep {
-    /// Of the `timespec` that says when it ends.
+    /// The address of the `timespec` that holds the deadline.
     address: u64,
     clock: ClockId,
     remaining: Timespec,
 }
 
 impl Deadlines {
-    /// Finds the threads whose calls the checkpoint interrupted in such a sleep.
-    /// Their registers must be as the interruption left them.
+    /// Finds the threads that the checkpoint interrupted in a sleep until an absolute time. Their
+    /// registers must be as the interruption left them.
     pub fn capture(pid: Pid, threads: &[Pid]) -> Result<Self> {
         let memory = procfs::open_memory(pid)?;
         let mut sleeps = Vec::new();
@@ -59,7 +59,7 @@ impl Deadlines {
         Ok(Self { memory, sleeps })
     }
 
-    /// Call it as the process resumes from the checkpoint.
+    /// Rewrites each deadline. Call it as the process resumes from the checkpoint.
     pub fn postpone(&self) -> Result<()> {
         for sleep in &self.sleeps {
             if let Some(end) = clock_gettime(sleep.clock).checked_add(sleep.remaining) {
@@ -75,7 +75,7 @@ impl Deadlines {
 
 fn deadline_of(call: &ptrace::Registers) -> Option<(ClockId, u64)> {
     let has = |word: u64, flag: i32| word & u64::from(flag.cast_unsigned()) != 0;
-    // A call that has ended has a result of its own, not an error.
+    // An interrupted call has an error code in `rax`. Any other has already ended.
     if call.rax.cast_signed() >= 0 {
         return None;
     }

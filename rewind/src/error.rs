@@ -3,7 +3,7 @@
 use std::io;
 use std::process::ExitStatus;
 
-/// After any of these from a rewind, the process must be discarded.
+/// A failed checkpoint or rewind. After a failed rewind, the process must be discarded.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The process holds state that cannot be restored. The text is for its author.
@@ -15,9 +15,9 @@ pub enum Error {
     /// A system call failed, in the supervisor or on its behalf in the process.
     #[error("cannot {step}")]
     System {
-        /// What was being done.
+        /// The step that failed.
         step: &'static str,
-        /// What the kernel said.
+        /// The kernel's error.
         source: io::Error,
     },
 }

@@ -30,7 +30,7 @@ const CODE: &[u8] = &[
     0x48, 0x83, 0xc3, 0x38,       //       add rbx, 56
     0x49, 0xff, 0xcc,             //       dec r12
     0x75, 0xd7,                   //       jnz next
-    // A trap would reset a blocked signal's handler; SIGSTOP has none.
+    // Stop with SIGSTOP, which has no handler. A trap would reset a blocked SIGTRAP's handler.
     0xb8, 0xba, 0x00, 0x00, 0x00, //       mov eax, SYS_gettid
     0x0f, 0x05,                   //       syscall
     0x89, 0xc7,                   //       mov edi, eax
@@ -42,7 +42,7 @@ const SYSCALL: [u8; 2] = [0x0f, 0x05];
 const SYSCALL_OFFSET: usize = 27;
 const ENTRY_WORDS: usize = 7;
 const ENTRY_BYTES: usize = ENTRY_WORDS * 8;
-/// Holds a batch's data, and then its table. Only the part in use takes memory.
+/// The size of the area for a batch's data and table. Only the part in use takes memory.
 const SCRATCH_BYTES: usize = 1024 * 1024;
 
 /// System calls to run in order. A failure does not stop those after it.
@@ -54,14 +54,14 @@ pub(crate) struct Batch {
 
 /// The place of a call in its batch.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Ticket(usize);
+pub(crate) struct CallIndex(usize);
 
 impl Batch {
-    /// Adds a call whose failure fails the batch, as an inability to do `step`.
-    pub fn call(&mut self, step: &'static str, sysno: Sysno, args: &[usize]) -> Ticket {
-        let ticket = self.attempt(sysno, args);
-        self.calls[ticket.0].1 = Some(step);
-        ticket
+    /// Adds a call whose failure fails the batch with the error "cannot `step`".
+    pub fn call(&mut self, step: &'static str, sysno: Sysno, args: &[usize]) -> CallIndex {
+        let call = self.attempt(sysno, args);
+        self.calls[call.0].1 = Some(step);
+        call
     }
 
     /// Adds an `madvise` of `span`, whose failure fails the batch.
@@ -70,11 +70,11 @@ impl Batch {
     }
 
     /// Adds a call that may fail.
-    pub fn attempt(&mut self, sysno: Sysno, args: &[usize]) -> Ticket {
+    pub fn attempt(&mut self, sysno: Sysno, args: &[usize]) -> CallIndex {
         let mut entry = [sysno as usize, 0, 0, 0, 0, 0, 0];
         entry[1..=args.len()].copy_from_slice(args);
         self.calls.push((entry, None));
-        Ticket(self.calls.len() - 1)
+        CallIndex(self.calls.len() - 1)
     }
 
     /// Places bytes in the process for the calls to read or fill, and returns their address.
@@ -92,7 +92,7 @@ impl Batch {
     }
 }
 
-/// What a batch left in the scratch area.
+/// The scratch area's contents after a batch has run.
 #[derive(Default)]
 pub(crate) struct Output {
     scratch: usize,
@@ -108,8 +108,8 @@ impl Output {
         std::array::from_fn(|index| self.bytes[address - self.scratch + index])
     }
 
-    pub fn result(&self, ticket: Ticket) -> io::Result<usize> {
-        let entry = self.table + ticket.0 * ENTRY_BYTES;
+    pub fn result(&self, call: CallIndex) -> io::Result<usize> {
+        let entry = self.table + call.0 * ENTRY_BYTES;
         decode(u64::from_ne_bytes(self.bytes(entry)))
     }
 }
@@ -134,7 +134,7 @@ pub(crate) struct Injector {
     memory: File,
     code: usize,
     scratch: usize,
-    /// Sound segments and flags, whatever a request did to its own.
+    /// Registers with valid segments and flags, in case a request has changed its own.
     template: Option<Registers>,
 }
 
@@ -162,7 +162,7 @@ impl Injector {
         self.memory
             .read_exact_at(&mut text, vdso.start as u64)
             .step("read the vDSO")?;
-        let offset = procfs::understood(text.windows(2).position(|pair| pair == SYSCALL))?;
+        let offset = procfs::or_parse_error(text.windows(2).position(|pair| pair == SYSCALL))?;
         let syscall = vdso.start + offset;
         self.code = self.map(syscall, PAGE, libc::PROT_READ | libc::PROT_EXEC)?;
         self.scratch = self.map(syscall, SCRATCH_BYTES, libc::PROT_READ | libc::PROT_WRITE)?;
@@ -198,7 +198,7 @@ impl Injector {
         self.run_in(self.pid, batch)
     }
 
-    /// Runs a batch in one of the threads, or in the twin.
+    /// Runs a batch in one of the threads, or in the frozen fork.
     pub fn run_in(&mut self, tid: Pid, batch: &Batch) -> Result<Output> {
         if batch.calls.is_empty() {
             return Ok(Output::default());
@@ -233,7 +233,7 @@ impl Injector {
         };
         for (index, (_, step)) in batch.calls.iter().enumerate() {
             if let Some(step) = step {
-                output.result(Ticket(index)).step(step)?;
+                output.result(CallIndex(index)).step(step)?;
             }
         }
         Ok(output)
@@ -247,7 +247,7 @@ impl Injector {
             rdi: 0,
             ..self.template()?
         };
-        self.tracer.end_new_tasks(|tid| point(tid, &exit))
+        self.tracer.end_new_tasks(|tid| set_up_thread(tid, &exit))
     }
 
     fn template(&self) -> Result<Registers> {
@@ -259,8 +259,8 @@ impl Injector {
     fn execute(&mut self, tid: Pid, table: usize, count: usize) -> Result<Option<Pid>> {
         let mut start = self.template()?;
         (start.rip, start.rbx, start.r12) = (self.code as u64, table as u64, count as u64);
-        point(tid, &start).step("inject calls")?;
-        // Only a saving: without the privilege, the filter's stops are passed over below.
+        set_up_thread(tid, &start).step("inject calls")?;
+        // Suspending the filter only saves time. Without the privilege, the loop skips its stops.
         let unfiltered = ptrace::follow(tid, true).is_ok();
         let end = (self.code + CODE.len()) as u64;
         let (mut spawned, mut finished) = (None, false);
@@ -268,7 +268,7 @@ impl Injector {
             ptrace::resume(tid, Resume::With(0)).step("inject calls")?;
             match self.tracer.next_stop(tid)? {
                 Stop::Signal(libc::SIGSTOP) => {
-                    // An earlier one was the process's own, and is dropped.
+                    // A SIGSTOP before the end of the code is the process's own, and is dropped.
                     finished = ptrace::registers(tid).step("read registers")?.rip == end;
                 }
                 Stop::Signal(signal) => {
@@ -296,7 +296,7 @@ impl Injector {
             r9: 0,
             ..self.template()?
         };
-        point(self.pid, &call).step("inject a call")?;
+        set_up_thread(self.pid, &call).step("inject a call")?;
         let mut boundaries = 0;
         while boundaries < 2 {
             ptrace::resume(self.pid, Resume::ToSyscall).step("inject a call")?;
@@ -307,8 +307,8 @@ impl Injector {
     }
 }
 
-/// Sets a thread up to run our code, with no handler of its own to cut in.
-fn point(tid: Pid, registers: &Registers) -> io::Result<()> {
+/// Sets a thread's registers, and blocks its signals so that no handler interrupts injected code.
+fn set_up_thread(tid: Pid, registers: &Registers) -> io::Result<()> {
     ptrace::set_signal_mask(tid, u64::MAX)?;
     ptrace::set_registers(tid, registers)
 }

@@ -1,4 +1,4 @@
-//! What the noticed system calls since the last rewind may have changed.
+//! A record of the state that noticed system calls may have changed since the last rewind.
 //!
 //! A call is recorded before it runs, and whether or not it succeeds. Undoing is
 //! idempotent, so recording too much costs only time.
@@ -20,35 +20,35 @@ use crate::{PAGE, Pid};
 pub(crate) struct Watchlist {
     pub mapped: Ranges,
     /// Mappings that could be grown over memory that no rewind restores.
-    pub windows: Ranges,
+    pub partial_mappings: Ranges,
     pub reserve: Option<Reserve>,
     pub fds: Vec<RawFd>,
-    /// Open files with state that cannot be read back, and whether each is shut down.
+    /// Open files with state that cannot be read back, and whether each is a cut connection.
     pub opaque_files: Vec<(OwnedFd, bool)>,
     pub has_unix_sockets: bool,
     /// A bit for each part of the vector state that the process may use.
     pub vector_permissions: u64,
 }
 
-/// Who made a call.
+/// The task that made a call.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Caller {
     pub tid: Pid,
-    /// It is a thread that the checkpoint has.
+    /// Whether the task is one of the checkpoint's threads.
     pub kept: bool,
-    /// It is a thread of the process, old or new.
+    /// Whether the task is a thread of the process, old or new.
     pub thread: bool,
     pub shares_memory: bool,
-    /// No other task could run beside it.
+    /// Whether no other task could run during the call.
     pub alone: bool,
 }
 
-/// A call is checked before the kernel looks up its descriptor. In between, another
-/// task could put one of init's files under that number, but only through a second
+/// Evidence of a race. A call is checked before the kernel looks up its descriptor. In between,
+/// another task could put one of init's files under that number, but only through a second
 /// descriptor for it: a duplicate, or one sent over a Unix socket.
 #[derive(Debug, Default)]
 struct Race {
-    reconfigured_in_company: bool,
+    reconfigured_beside_threads: bool,
     duplicated: bool,
     made_unix_socket: bool,
 }
@@ -59,11 +59,11 @@ pub(crate) struct Journal {
     pub taint: Option<String>,
     pub mappings: MappingChanges,
     pub closed_fds: bool,
-    /// Also if one of init's files may have a second number, under which some calls go unnoticed.
+    /// Also set if one of init's files may have a second number, under which calls go unnoticed.
     pub changed_fds: bool,
     pub changed_attributes: bool,
     pub sent_messages: bool,
-    /// Some socket may have `SO_LINGER`.
+    /// Whether some socket may have `SO_LINGER`.
     pub lingering: bool,
     race: Race,
     /// A bit for each signal whose disposition may differ, signal 1 lowest.
@@ -103,7 +103,7 @@ impl Journal {
             // Even a child's copy of the mapping leads to the same memory.
             Effect::Mapping
                 if call.sysno() == Some(Sysno::mremap)
-                    && watched.windows.contains(call.word(0)) =>
+                    && watched.partial_mappings.contains(call.word(0)) =>
             {
                 self.taint_with(call, "shared memory that init mapped only in part");
             }
@@ -120,9 +120,9 @@ impl Journal {
                 self.race.duplicated |= watched
                     .opaque_files
                     .iter()
-                    .any(|(file, _)| names(call, caller, file));
+                    .any(|(file, _)| first_argument_is(call, caller, file));
             }
-            // It may come just in time for a message that has been let through.
+            // The new socket may be used by a `sendmsg` that has already passed its check.
             Effect::UnixSocket => {
                 self.race.made_unix_socket = true;
                 self.race.duplicated |= self.sent_messages;
@@ -147,7 +147,7 @@ impl Journal {
             Effect::DiesWithProcess if caller.thread || caller.shares_memory => {
                 self.taint_with(call, "a lasting process setting");
             }
-            // These end with their task, or are the tracer's to deal with.
+            // These end with their task, or the tracer handles them.
             Effect::Mapping
             | Effect::Handler
             | Effect::ThreadSettings
@@ -157,11 +157,11 @@ impl Journal {
             | Effect::Exit
             | Effect::Restart => {}
         }
-        if self.race.reconfigured_in_company && self.race.duplicated {
+        if self.race.reconfigured_beside_threads && self.race.duplicated {
             self.taint(
                 "the request set up sockets while other threads ran, and also duplicated one of \
-                 init's sockets or sent descriptors over a Unix socket, so that it could swap \
-                 them unseen; open that socket in the request",
+                 init's sockets or sent descriptors over a Unix socket. A rewind cannot then tell \
+                 whether init's socket changed; open that socket in the handler instead",
             );
         }
     }
@@ -174,10 +174,10 @@ impl Journal {
     }
 
     fn record_reconfiguring(&mut self, call: &Syscall, caller: Caller, watched: &Watchlist) {
-        self.race.reconfigured_in_company |= !caller.alone;
+        self.race.reconfigured_beside_threads |= !caller.alone;
         match (call.sysno(), call.int(1), call.int(2)) {
             (Some(Sysno::setsockopt), libc::SOL_SOCKET, libc::SO_LINGER) => self.lingering = true,
-            // A label outlives its socket.
+            // A flow label outlives its socket.
             (Some(Sysno::setsockopt), libc::IPPROTO_IPV6, libc::IPV6_FLOWLABEL_MGR) => {
                 self.taint_with(call, "IPv6 flow labels");
             }
@@ -185,12 +185,12 @@ impl Journal {
         }
         let hit = watched.opaque_files.iter().any(|(file, shut_down)| {
             let moot = *shut_down && call.sysno() == Some(Sysno::shutdown);
-            !moot && names(call, caller, file)
+            !moot && first_argument_is(call, caller, file)
         });
         if hit {
             let name = call.name();
             self.taint(format!(
-                "the request called {name} on a descriptor that init opened"
+                "the request called {name} on a descriptor that init opened, which cannot be undone; open it in the handler instead"
             ));
         }
     }
@@ -222,8 +222,8 @@ impl Journal {
     }
 }
 
-/// Whether a call's first argument stands for `file`. In doubt, it does.
-fn names(call: &Syscall, caller: Caller, file: &OwnedFd) -> bool {
+/// Whether a call's first argument is a descriptor of `file`. Returns true if that is unknown.
+fn first_argument_is(call: &Syscall, caller: Caller, file: &OwnedFd) -> bool {
     is_same_file(caller.tid, call.int(0), file).unwrap_or(true)
 }
 

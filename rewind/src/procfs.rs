@@ -27,7 +27,7 @@ pub(crate) fn open_memory(pid: Pid) -> Result<File> {
         .step("open the process's memory")
 }
 
-/// In the process's network namespace.
+/// Counts the Unix sockets in the process's network namespace.
 pub(crate) fn count_unix_sockets(pid: Pid) -> Result<usize> {
     Ok(read(pid, "net/unix")?.lines().skip(1).count())
 }
@@ -51,10 +51,10 @@ pub(crate) fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
 
 /// The number on the line `key: number`.
 pub(crate) fn number(text: &str, key: &str, radix: u32) -> Result<u64> {
-    understood(field(text, key).and_then(|digits| u64::from_str_radix(digits, radix).ok()))
+    or_parse_error(field(text, key).and_then(|digits| u64::from_str_radix(digits, radix).ok()))
 }
 
-/// One reading of a `stat` file, from the third field on: the process chooses the second.
+/// The fields of a `stat` file from the third on. The second is a name that the process chooses.
 pub(crate) struct Stat(String);
 
 impl Stat {
@@ -64,7 +64,7 @@ impl Stat {
             .read_at(&mut bytes, 0)
             .step("read the process's state")?;
         let fields = bytes[..length].rsplit(|&byte| byte == b')').next();
-        understood(fields.and_then(|fields| String::from_utf8(fields.to_vec()).ok())).map(Self)
+        or_parse_error(fields.and_then(|fields| String::from_utf8(fields.to_vec()).ok())).map(Self)
     }
 
     /// The fields at these ascending positions, as proc(5) counts them.
@@ -73,14 +73,14 @@ impl Stat {
         let mut numbers = [0; N];
         for (number, wanted) in numbers.iter_mut().zip(positions) {
             let field = fields.find(|&(position, _)| position == wanted);
-            *number = understood(field.and_then(|(_, digits)| digits.parse().ok()))?;
+            *number = or_parse_error(field.and_then(|(_, digits)| digits.parse().ok()))?;
         }
         Ok(numbers)
     }
 }
 
 /// Turns a failure to parse into an error.
-pub(crate) fn understood<T>(parsed: Option<T>) -> Result<T> {
+pub(crate) fn or_parse_error<T>(parsed: Option<T>) -> Result<T> {
     parsed
         .ok_or(io::ErrorKind::InvalidData)
         .step("understand /proc")

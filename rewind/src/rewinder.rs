@@ -12,7 +12,7 @@ use crate::deadlines::Deadlines;
 use crate::descriptors::{CutConnection, Descriptors};
 use crate::error::{Error, Result, Step, irreversible};
 use crate::files::inode::identity;
-use crate::files::{Files, Held};
+use crate::files::{Files, HeldInodes};
 use crate::injector::{Injector, int};
 use crate::memory::{Memory, Method, Tracker, regions};
 use crate::settings::{self, Settings};
@@ -22,12 +22,12 @@ use crate::threads::{Context, ThreadSettings};
 use crate::tracer::HeaderCopies;
 use crate::{Pid, policy, procfs};
 
-/// What a checkpoint needs to know.
+/// The settings of a checkpoint.
 #[derive(Debug, Clone, Copy)]
 pub struct Options<'a> {
-    /// One that [works](Tracker::works) on this kernel.
+    /// A tracker that [works](Tracker::works) on this kernel.
     pub tracker: Tracker,
-    /// The default, unless this is a benchmark.
+    /// The default method, unless this is a benchmark.
     pub method: Method,
     /// Every folder that the process can write to, as it sees them.
     pub scratch: &'a [&'a Path],
@@ -44,7 +44,7 @@ pub struct Report {
     /// Resident pages that the request added and the rewind freed, give or take a few
     /// dozen. If every request has many, a warm-up may keep them.
     pub discarded_pages: usize,
-    /// The time to stop its threads, and to end new ones.
+    /// The time to stop the process's threads, and to end new ones.
     pub stopping: Duration,
     /// The time to find the written pages and the changed mappings.
     pub finding: Duration,
@@ -117,8 +117,8 @@ impl Rewinder {
         &self.checkpoint.cut_connections
     }
 
-    /// Makes a cut connection afresh, until the next rewind. That suits one to the
-    /// supervisor, if a request may close it.
+    /// Connects a cut connection again, until the next rewind. Use it for a connection to the
+    /// supervisor that a request may close.
     pub fn reconnect(&self, local_port: u16) -> Result<()> {
         self.checkpoint
             .descriptors
@@ -188,14 +188,17 @@ fn check_for_taint(injector: &Injector) -> Result<()> {
     for span in injector.spans() {
         let touched = [&changes.replaced, &changes.reprotected, &changes.dropped];
         if touched.iter().any(|ranges| ranges.overlaps(span.clone())) {
-            irreversible!("the request altered the mappings that a rewind works from");
+            irreversible!(
+                "the request altered the mappings that a rewind works from; change only memory that the function mapped itself"
+            );
         }
     }
     Ok(())
 }
 
 impl Checkpoint {
-    /// Whatever can refuse comes before anything that the process would notice.
+    /// Every check that can refuse the checkpoint precedes any change that the process would
+    /// notice.
     fn capture(
         contexts: &[Context],
         options: &Options<'_>,
@@ -209,7 +212,7 @@ impl Checkpoint {
             irreversible!("init left a signal pending");
         }
         let regions = regions::read(pid)?;
-        let vdso = procfs::understood(regions.iter().find(|region| region.name == "[vdso]"))?;
+        let vdso = procfs::or_parse_error(regions.iter().find(|region| region.name == "[vdso]"))?;
         injector.install(vdso.span.clone())?;
         if has_children(injector)? {
             irreversible!("init left a child process running, or did not wait for one");
@@ -224,7 +227,7 @@ impl Checkpoint {
         let mut settings = Settings::capture(injector)?;
         let mut descriptors = Descriptors::capture(pid, options.links)?;
 
-        let mut held = Held::default();
+        let mut held = HeldInodes::default();
         descriptors.hold(&mut held);
         let folder = fs::metadata(format!("/proc/{pid}/cwd")).step("find the working directory")?;
         held.pinned.insert(identity(&folder));
@@ -234,7 +237,7 @@ impl Checkpoint {
         held.writable.extend(shared.filter_map(|it| it.file));
         let files = Files::capture(pid, options.scratch, &held)?;
         let memory = Memory::capture(options.tracker, options.method, &files.devices, injector)?;
-        settings.capture_scheduling(tids().chain([memory.twin()]))?;
+        settings.capture_scheduling(tids().chain([memory.frozen_fork()]))?;
 
         let vector_permissions = vector_permissions(injector)?;
         injector.tracer.header_copies = Some(injector.header_copies()?);
@@ -245,7 +248,7 @@ impl Checkpoint {
             .for_each(|thread| tracer.keep(thread.tid, thread.exit_futex));
         tracer.journal = Default::default();
         tracer.watchlist.mapped = memory.mapped().clone();
-        tracer.watchlist.windows = regions::windows(pid, &regions)?;
+        tracer.watchlist.partial_mappings = regions::partial_mappings(pid, &regions)?;
         tracer.watchlist.reserve = memory.reserve.clone();
         let cut_connections = descriptors
             .commit(&mut tracer.watchlist)
@@ -264,19 +267,19 @@ impl Checkpoint {
         })
     }
 
-    /// With only the checkpoint's threads left, and those held.
+    /// Undoes a request. Only the checkpoint's threads may be left, and they must be held.
     fn restore(&mut self, injector: &mut Injector) -> Result<Report> {
         let mut journal = std::mem::take(&mut injector.tracer.journal);
-        let twin = self.memory.twin();
+        let frozen_fork = self.memory.frozen_fork();
         let mut copies = injector.tracer.header_copies.iter_mut();
         (copies.try_for_each(HeaderCopies::wipe)).step("wipe the headers of messages")?;
-        // Before the other repairs, which their signals could disturb.
+        // Timers go first, as their signals could disturb the other repairs.
         if journal.timers {
             settings::delete_timers(injector)?;
         }
         // Early, since a lowered limit could make the other repairs fail.
         if journal.resources {
-            self.settings.restore_resources(twin, injector)?;
+            self.settings.restore_resources(frozen_fork, injector)?;
         }
         for thread in &self.threads {
             if journal.thread_settings.contains(&thread.tid) {
@@ -287,7 +290,7 @@ impl Checkpoint {
             reap_children(injector)?;
         }
 
-        // What ordinary requests need shares one round trip, and many need none.
+        // The repairs for ordinary requests share one batch, which is often empty.
         let mut batch = injector.batch();
         let began = Instant::now();
         let plan = self.memory.plan(&mut journal, &mut batch)?;
@@ -303,8 +306,8 @@ impl Checkpoint {
         self.descriptors.restore(&journal, injector)?;
         let tids = self.threads.iter().map(|thread| thread.tid);
         self.signals
-            .discard_pending(journal.sent_signals, tids, twin, injector)?;
-        // Before memory, of which mapped files are a part.
+            .discard_pending(journal.sent_signals, tids, frozen_fork, injector)?;
+        // Files precede memory, since mapped files are part of memory.
         self.files.restore(&journal)?;
         let spare_fd = self.descriptors.spare_number();
         let began = Instant::now();
@@ -339,7 +342,7 @@ fn check_prepared(pid: Pid) -> Result<()> {
     Ok(())
 }
 
-/// None are known on a kernel that has no such permissions.
+/// The parts of the vector state that the process may use, or 0 on a kernel without such limits.
 fn vector_permissions(injector: &mut Injector) -> Result<u64> {
     const ARCH_GET_XCOMP_PERM: usize = 0x1022;
     let mut batch = injector.batch();
@@ -362,7 +365,9 @@ fn reap_children(injector: &mut Injector) -> Result<()> {
     let [.., last] = [(); 8].map(|()| batch.attempt(Sysno::wait4, &args));
     loop {
         match injector.run(&batch)?.result(last) {
-            Ok(0) => irreversible!("a child process outlived the request"),
+            Ok(0) => {
+                irreversible!("a child process outlived the request; wait for it before returning")
+            }
             Ok(_) => {}
             Err(error) if error.raw_os_error() == Some(libc::ECHILD) => return Ok(()),
             Err(error) => return Err(error).step("collect child processes"),

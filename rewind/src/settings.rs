@@ -15,7 +15,7 @@ const DISARMED: [u8; 32] = [0; 32];
 const LIMITS: usize = 16;
 
 pub(crate) struct Settings {
-    /// With its terminating zero.
+    /// The working directory, with its terminating zero.
     folder: Vec<u8>,
     umask: usize,
     limits: [[u8; 16]; LIMITS],
@@ -52,7 +52,7 @@ impl Settings {
         let umask = procfs::number(&procfs::read(injector.pid, "status")?, "Umask", 8)?;
         Ok(Self {
             folder: output.bytes::<PAGE>(folder)[..output.result(getcwd).step(STEP)?].to_vec(),
-            umask: procfs::understood(umask.try_into().ok())?,
+            umask: procfs::or_parse_error(umask.try_into().ok())?,
             limits: limits.map(|place| output.bytes(place)),
             scheduling: Vec::new(),
         })
@@ -82,9 +82,9 @@ impl Settings {
         }
     }
 
-    /// Restores limits and scheduling, of the twin too: it has the same user, so a
-    /// request could leave a message in its settings.
-    pub fn restore_resources(&self, twin: Pid, injector: &mut Injector) -> Result<()> {
+    /// Restores limits and scheduling. That includes the frozen fork's: it has the same user, so a
+    /// request could store data in its settings.
+    pub fn restore_resources(&self, frozen_fork: Pid, injector: &mut Injector) -> Result<()> {
         for Scheduling { task, nice, cpus } in &self.scheduling {
             setpriority_process(*task, *nice).step("restore the niceness")?;
             sched_setaffinity(*task, cpus).step("restore the CPU affinity")?;
@@ -99,16 +99,16 @@ impl Settings {
             );
         }
         injector.run(&batch)?;
-        injector.run_in(twin, &batch).map(drop)
+        injector.run_in(frozen_fork, &batch).map(drop)
     }
 }
 
-/// Deletes what `timer_create` made, of which a checkpoint has none.
+/// Deletes all POSIX timers, as a checkpoint has none.
 pub(crate) fn delete_timers(injector: &mut Injector) -> Result<()> {
     let mut batch = injector.batch();
     for line in procfs::read(injector.pid, "timers")?.lines() {
         if let Some(id) = procfs::field(line, "ID") {
-            let id = procfs::understood(id.parse().ok())?;
+            let id = procfs::or_parse_error(id.parse().ok())?;
             batch.call("delete a timer", Sysno::timer_delete, &[id]);
         }
     }

@@ -49,13 +49,13 @@ impl Signals {
 
     /// Discards every pending signal, once nothing can send another.
     ///
-    /// A signal from the kernel always shows in a queue. One that the process `sent`
-    /// need not, and may have gone to the twin. Threads that were left asleep have none.
+    /// A signal from the kernel always shows in a queue. One that the process `sent` need not, and
+    /// may have gone to the frozen fork. Threads that were left asleep have none.
     pub fn discard_pending(
         &self,
         sent: bool,
         threads: impl Iterator<Item = Pid> + Clone,
-        twin: Pid,
+        frozen_fork: Pid,
         injector: &mut Injector,
     ) -> Result<()> {
         let mut queues = threads
@@ -70,7 +70,7 @@ impl Signals {
             return Ok(());
         }
         let signals = pending(threads)?;
-        if signals & UNCATCHABLE != 0 || (sent && pending([twin].into_iter())? != 0) {
+        if signals & UNCATCHABLE != 0 || (sent && pending([frozen_fork].into_iter())? != 0) {
             irreversible!("the request left a signal pending that cannot be withdrawn");
         }
         // Ignoring a signal removes it from the queues of all threads.

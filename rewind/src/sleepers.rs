@@ -1,9 +1,8 @@
 //! Threads that sleep through requests, and so need not be stopped or restored.
 //!
-//! An idle worker waits on a futex. It is left in that wait under a tripwire, which
-//! stops it before it runs another instruction of its own. If after a request the
-//! wire is whole, and the kernel shows it asleep with no signal pending, it is as the
-//! checkpoint has it.
+//! An idle worker waits on a futex. It is left in that wait under `PTRACE_SYSCALL`, which stops it
+//! as soon as the wait returns. If after a request it has not stopped, and the kernel shows it
+//! asleep with no signal pending, it is unchanged since the checkpoint.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,24 +13,24 @@ use crate::threads::Context;
 use crate::tracer::Tracer;
 use crate::{PAGE, Pid, procfs};
 
-/// Rewinds for which threads that woke go without a tripwire, which costs them two stops.
-const RESPITE: u32 = 32;
+/// For this many rewinds, threads that woke are not left asleep, as each waking costs two stops.
+const BACKOFF_REWINDS: u32 = 32;
 
 #[derive(Default)]
 pub(crate) struct Sleepers(Vec<Queue>);
 
-/// The waiters on one futex. They are restarted together, since their order in the
-/// kernel's queue could spell a message.
+/// The waiters on one futex. They are restarted together, since their order in the kernel's queue
+/// could carry data to the next request.
 #[derive(Default)]
 struct Queue {
-    /// Each with its `status` file.
+    /// Each thread's id and its `status` file.
     threads: Vec<(Pid, File)>,
-    is_wired: bool,
-    respite: u32,
+    is_left_asleep: bool,
+    backoff: u32,
 }
 
 impl Sleepers {
-    /// Leaves out the main thread, which a rewind works through.
+    /// Finds the threads that wait on a futex, except the main one, which runs the injected calls.
     pub fn find(pid: Pid, contexts: &[Context]) -> Result<Self> {
         let mut queues = BTreeMap::<_, Queue>::new();
         for context in contexts.iter().filter(|context| context.tid != pid) {
@@ -47,7 +46,7 @@ impl Sleepers {
         Ok(Self(queues.into_values().collect()))
     }
 
-    /// Stops those that the request may have disturbed. No other task may be running.
+    /// Stops the sleepers that the request may have disturbed. No other task may be running.
     pub fn stop_disturbed(&mut self, tracer: &mut Tracer) -> Result<()> {
         let journal = &tracer.journal;
         // A timer or a limit can still raise a signal after this check.
@@ -55,23 +54,23 @@ impl Sleepers {
             || journal.process_settings
             || journal.timers
             || journal.resources;
-        for queue in self.0.iter_mut().filter(|queue| queue.is_wired) {
+        for queue in self.0.iter_mut().filter(|queue| queue.is_left_asleep) {
             if all || !queue.is_undisturbed(tracer)? {
-                (queue.is_wired, queue.respite) = (false, RESPITE);
+                (queue.is_left_asleep, queue.backoff) = (false, BACKOFF_REWINDS);
                 tracer.stop_sleepers(queue.threads.iter().map(|(tid, _)| *tid))?;
             }
         }
         Ok(())
     }
 
-    /// Lets the stopped ones go to sleep, once their registers and all memory are restored.
+    /// Puts the stopped sleepers back to sleep, once their registers and all memory are restored.
     pub fn put_to_sleep(&mut self, tracer: &mut Tracer) -> Result<()> {
-        for queue in self.0.iter_mut().filter(|queue| !queue.is_wired) {
-            if queue.respite > 0 {
-                queue.respite -= 1;
+        for queue in self.0.iter_mut().filter(|queue| !queue.is_left_asleep) {
+            if queue.backoff > 0 {
+                queue.backoff -= 1;
                 continue;
             }
-            queue.is_wired = true;
+            queue.is_left_asleep = true;
             queue
                 .threads
                 .iter()
@@ -84,7 +83,7 @@ impl Sleepers {
 impl Queue {
     fn is_undisturbed(&self, tracer: &Tracer) -> Result<bool> {
         for (tid, status) in &self.threads {
-            if !(tracer.is_asleep(*tid) && is_at_rest(status)?) {
+            if !(tracer.is_asleep(*tid) && is_idle(status)?) {
                 return Ok(false);
             }
         }
@@ -92,8 +91,8 @@ impl Queue {
     }
 }
 
-/// One that was woken, but has not yet reached its tripwire, shows as running.
-fn is_at_rest(status: &File) -> Result<bool> {
+/// Whether a thread sleeps with no signal pending. A woken one shows as running until it stops.
+fn is_idle(status: &File) -> Result<bool> {
     let mut bytes = [0; PAGE];
     let length = status
         .read_at(&mut bytes, 0)

@@ -8,17 +8,17 @@ use crate::injector::{Injector, int};
 use crate::sys::ptrace::{self, Registers};
 use crate::tracer::{NO_SYSCALL, RESTART_BLOCK};
 
-/// What a call returns when it is interrupted: `EINTR`, and the kernel's own restart codes.
+/// The results of an interrupted call: `EINTR`, and the kernel's own restart codes.
 const INTERRUPTED: [i64; 5] = [-4, -512, -513, -514, RESTART_BLOCK];
 const SYSCALL_INSTRUCTION_BYTES: u64 = 2;
 
-/// What the tracer can read and write of a stopped thread.
+/// The state of a stopped thread that the tracer can read and write.
 pub(crate) struct Context {
     pub tid: Pid,
     registers: Registers,
     xstate: Vec<u8>,
     signal_mask: u64,
-    /// Whether it is about to repeat a system call.
+    /// Whether the thread is about to repeat a system call.
     repeats_call: bool,
 }
 
@@ -42,7 +42,7 @@ impl Context {
         })
     }
 
-    /// The address of the private futex on which it waits with no time-out, if it does.
+    /// The address of the private futex on which the thread waits with no time-out, if any.
     pub fn awaited_futex(&self) -> Option<u64> {
         let call = &self.registers;
         let (address, operation, timeout) = (call.rdi, call.rsi, call.r10);
@@ -53,19 +53,19 @@ impl Context {
         (is_futex && waits.contains(&operation) && timeout == 0).then_some(address)
     }
 
-    /// Comes before any injection, which a request's protection keys could break.
+    /// Call this before any injection, which a request's protection keys could break.
     pub fn restore_xstate(&self) -> Result<()> {
         ptrace::set_xstate(self.tid, &self.xstate).step("restore vector registers")
     }
 
-    /// Comes after the last injection.
+    /// Call this after the last injection, which overwrites the registers.
     pub fn restore_registers(&self) -> Result<()> {
         ptrace::set_registers(self.tid, &self.registers).step("restore registers")?;
         ptrace::set_signal_mask(self.tid, self.signal_mask).step("restore a signal mask")
     }
 }
 
-/// What only a thread itself can read and write.
+/// The settings that only a thread itself can read and write.
 pub(crate) struct ThreadSettings {
     pub tid: Pid,
     /// The word that the kernel clears, and wakes a joiner on, when the thread exits.

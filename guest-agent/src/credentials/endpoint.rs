@@ -6,12 +6,12 @@ use std::os::fd::AsFd;
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::Vault;
+use super::KeyStore;
 use crate::sys;
 
-/// Where it listens, in the sandbox's network namespace.
+/// The endpoint's address, in the sandbox's network namespace.
 pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9911);
-/// Beyond this, the client that has been silent longest is dropped.
+/// Beyond this many clients, the oldest is dropped.
 const MAX_CLIENTS: usize = 64;
 const HEAD_END: u32 = u32::from_be_bytes(*b"\r\n\r\n");
 
@@ -26,7 +26,7 @@ struct Client {
 }
 
 impl Endpoint {
-    /// Drops whoever was still waiting at `listener`.
+    /// Starts to serve, after closing the connections that were waiting at `listener`.
     pub fn new(listener: TcpListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let clients = Vec::new();
@@ -35,15 +35,15 @@ impl Endpoint {
         Ok(endpoint)
     }
 
-    /// What to wait for before [`Self::serve`].
+    /// The descriptors to poll before [`Self::serve`].
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let clients = self.clients.iter().map(|client| client.stream.as_fd());
         let all = std::iter::once(self.listener.as_fd()).chain(clients);
         all.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN))
     }
 
-    /// Takes a new client, and answers those whose request is whole.
-    pub fn serve(&mut self, vault: &Vault) {
+    /// Accepts a new client, and answers each client whose request is complete.
+    pub fn serve(&mut self, key_store: &KeyStore) {
         if let Ok((stream, _)) = self.listener.accept()
             && stream.set_nonblocking(true).is_ok()
         {
@@ -52,7 +52,7 @@ impl Endpoint {
                 last_four_bytes: 0,
             });
         }
-        self.clients.retain_mut(|client| client.advance(vault));
+        self.clients.retain_mut(|client| client.advance(key_store));
         if self.clients.len() > MAX_CLIENTS {
             self.clients.remove(0);
         }
@@ -67,7 +67,7 @@ impl Endpoint {
 
 impl Client {
     /// Reads once. Returns whether more of the request is to come.
-    fn advance(&mut self, vault: &Vault) -> bool {
+    fn advance(&mut self, key_store: &KeyStore) -> bool {
         let mut buffer = [0; 2048];
         let count = match self.stream.read(&mut buffer) {
             Ok(0) => return false,
@@ -77,8 +77,8 @@ impl Client {
         for &byte in &buffer[..count] {
             self.last_four_bytes = self.last_four_bytes << 8 | u32::from(byte);
             if self.last_four_bytes == HEAD_END {
-                // An empty socket takes it all, unless the client has gone.
-                let _ = vault.answer(&self.stream);
+                // The answer fits in an empty socket, so this fails only if the client has gone.
+                let _ = key_store.answer(&self.stream);
                 return false;
             }
         }

@@ -19,21 +19,21 @@ const RANDOM_FILES: [&str; 3] = [
     "/proc/sys/kernel/random/uuid",
 ];
 
-/// What a sandbox's first process does to be watched, between fork and exec.
+/// Sets up the watch on a sandbox's first process, between its fork and its exec.
 #[derive(Clone)]
 pub(crate) struct Hook {
     files: Option<Arc<OwnedFd>>,
 }
 
 impl Hook {
-    /// Unless `is_judged`, draws are only let through.
+    /// Without `is_judged`, draws are let through and not recorded.
     pub fn new(is_judged: bool) -> io::Result<Self> {
         let open = || inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map(Arc::new);
         let files = is_judged.then(open).transpose()?;
         Ok(Self { files })
     }
 
-    /// Call it in the sandbox's root, as root. Returns what [`Self::finish`] needs.
+    /// Starts the watch, and returns the seccomp listener. Call it as root, in the sandbox's root.
     pub fn install(&self) -> io::Result<OwnedFd> {
         if let Some(files) = &self.files {
             for path in RANDOM_FILES {
@@ -55,24 +55,24 @@ impl Hook {
 
 #[derive(Default)]
 pub(crate) struct Draws {
-    /// A filter cannot be removed, so this is served for as long as the function lives.
+    /// The seccomp listener. A filter cannot be removed, so it is served while the function lives.
     listener: Option<OwnedFd>,
-    /// `None` once draws no longer matter.
+    /// An inotify descriptor on the random files, or `None` once draws no longer matter.
     files: Option<Arc<OwnedFd>>,
-    /// A clause on the first draw that may have seeded something.
+    /// A clause that describes the first draw that may have seeded a generator.
     pub first: Option<String>,
-    /// Of all such draws.
+    /// The number of draws that may have seeded a generator.
     pub count: u32,
 }
 
 impl Draws {
-    /// What to wait for before [`Self::serve`].
+    /// The descriptors to poll before [`Self::serve`].
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let all = self.listener.iter().chain(self.files.as_deref());
         all.map(|fd| PollFd::new(fd, PollFlags::IN))
     }
 
-    /// Takes note of what has happened. `publish` gets each new count before the caller runs on.
+    /// Records new draws. `publish` gets each new count before the drawing thread continues.
     pub fn serve(&mut self, publish: impl Fn(u32)) {
         let (is_judged, first, count) = (self.files.is_some(), &mut self.first, &mut self.count);
         let mut note = |what: String| {
@@ -91,7 +91,7 @@ impl Draws {
         if events.contains(PollFlags::IN) {
             sys::pass(listener, |call| {
                 if is_judged && !is_harmless(call) {
-                    note(format!("{} drew random bytes", drawer(call)));
+                    note(format!("{} drew random bytes", name_drawing_code(call)));
                 }
             });
         } else if events.contains(PollFlags::HUP) {
@@ -116,8 +116,8 @@ fn is_harmless(call: &libc::seccomp_notif) -> bool {
     }
 }
 
-/// The library that drew or, if that says nothing, the program.
-fn drawer(call: &libc::seccomp_notif) -> String {
+/// Names the library that drew, or the program if that library is only libc or fcfaas's own.
+fn name_drawing_code(call: &libc::seccomp_notif) -> String {
     let library = caller(call).filter(|it| !it.starts_with("libc.") && !it.starts_with("fcfaas"));
     library.unwrap_or_else(|| {
         let name = fs::read(format!("/proc/{}/comm", call.pid)).unwrap_or_default();

@@ -9,7 +9,7 @@ use libc::{seccomp_notif, seccomp_notif_resp, sock_filter};
 
 use crate::sys::checked;
 
-/// In the unused fourth argument, it lets a draw through. `rootfs/native/watch.c` passes it.
+/// A fourth argument with which `getrandom` goes unreported. `rootfs/native/watch.c` passes it.
 const UNSEEN: [u32; 2] = [0x6173_2121, 0x6663_6661];
 const GETRANDOM: u32 = 318;
 /// Offsets in the kernel's `struct seccomp_data`.
@@ -19,7 +19,7 @@ const FOURTH_ARGUMENT: u32 = 40;
 const NOTIF_RECV: libc::Ioctl = libc::_IOWR::<seccomp_notif>(b'!' as u32, 0);
 const NOTIF_SEND: libc::Ioctl = libc::_IOWR::<seccomp_notif_resp>(b'!' as u32, 1);
 
-/// Installs the filter on the calling process, which is root, and returns where it reports.
+/// Installs the filter on the calling process, which must be root, and returns its listener.
 pub(super) fn install_filter() -> io::Result<OwnedFd> {
     let step = |code, jt, jf, k| sock_filter { code, jt, jf, k };
     let load = |offset| step(0x20, 0, 0, offset);
@@ -51,7 +51,7 @@ pub(super) fn install_filter() -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Shows `look` the call that is waiting, and then lets it go ahead. `listener` must be readable.
+/// Passes the waiting call to `look`, and then lets it proceed. `listener` must be readable.
 pub(super) fn pass(listener: &OwnedFd, look: impl FnOnce(&seccomp_notif)) {
     // SAFETY: the struct is all integers, and the kernel wants it zeroed.
     let mut call: seccomp_notif = unsafe { std::mem::zeroed() };

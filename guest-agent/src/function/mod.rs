@@ -24,15 +24,15 @@ use crate::runtime_api::{Outcome, RecordedAnswers};
 use crate::sandbox::LauncherOrder;
 use crate::waiter::Waiter;
 
-/// What stays the same from one run of a function's program to the next.
-struct Setting {
+/// The state that stays the same from one run of a function's program to the next.
+struct Context {
     spec: FunctionSpec,
     layout: Layout,
     network: Network,
     answers: RecordedAnswers,
 }
 
-/// When the request comes that a rewind is for.
+/// Whether the request that a rewind prepares for is already waiting.
 #[derive(Clone, Copy)]
 enum Next {
     Waiting,
@@ -41,36 +41,37 @@ enum Next {
 
 /// A function that can take a request.
 ///
-/// Methods that may use it up take it by value, and hand it back if they do not.
+/// Methods that may end the function take it by value, and return it if it survives.
 pub(crate) struct Function {
     /// `None` if nothing is shared, and the next request's process has yet to start.
     program: Option<Program>,
-    setting: Setting,
+    context: Context,
     loaded: Loaded,
     /// Whether the program has run the part of init that is not shared, and no request since.
-    is_primed: bool,
-    /// Whether it was primed when this guest was copied, so that another has the same.
-    is_primed_twice: bool,
+    has_unshared_init: bool,
+    /// Whether the guest was copied with `has_unshared_init` set, so that another has that state
+    /// too.
+    is_init_duplicated: bool,
     preconnect: Preconnect,
 }
 
 impl Function {
     /// Runs init and the warm-up, takes the checkpoint, and tells the host how it went.
     pub fn load(spec: FunctionSpec, layout: &Layout, waiter: &mut Waiter) -> Result<Option<Self>> {
-        let mut setting = Setting {
+        let mut context = Context {
             network: Network::create(spec.has_network, layout)?,
             layout: layout.clone(),
             answers: RecordedAnswers::default(),
             spec,
         };
-        let known = (setting.spec.sharing.as_ref()).and_then(|it| it.obstacle.as_ref());
+        let known = (context.spec.sharing.as_ref()).and_then(|it| it.obstacle.as_ref());
         if known.is_some_and(|it| it.kind == ObstacleKind::Opaque) {
-            setting.keep_images_client();
+            context.use_image_entry_point();
         }
-        let mut shared = sharing::load(&mut setting, waiter)?;
-        // Our launcher may not suit an image's interpreter.
-        if shared.is_err() && setting.keep_images_client() {
-            shared = sharing::load(&mut setting, waiter)?;
+        let mut shared = sharing::load(&mut context, waiter)?;
+        // The managed launcher may not suit an image's interpreter, so try the image's own client.
+        if shared.is_err() && context.use_image_entry_point() {
+            shared = sharing::load(&mut context, waiter)?;
         }
         let Shared { program, loaded } = match shared {
             Ok(shared) => shared,
@@ -82,10 +83,10 @@ impl Function {
         (waiter.channel).send(&GuestMessage::Loaded(Box::new(loaded.clone())), &[])?;
         let function = Self {
             program,
-            setting,
+            context,
             loaded,
-            is_primed: false,
-            is_primed_twice: false,
+            has_unshared_init: false,
+            is_init_duplicated: false,
             preconnect: Preconnect::default(),
         };
         function.ready(None, waiter)
@@ -118,10 +119,10 @@ impl Function {
                 return self.taint("its init failed".to_owned(), waiter);
             }
         };
-        self.setting.answers.seal();
-        self.is_primed = false;
+        self.context.answers.seal();
+        self.has_unshared_init = false;
         self.preconnect.forget();
-        let spec = &self.setting.spec;
+        let spec = &self.context.spec;
         let attempt = program.run(spec, invocation, event, started, waiter)?;
         program.reseed = false;
         let (outcome, mut failure) = match attempt {
@@ -147,13 +148,13 @@ impl Function {
         let is_out_of_tasks = |program: &Program| has_failed && program.sandbox.is_out_of_tasks();
         let program = self.program.insert(program);
         match (failure, invocation.afterwards) {
-            // Only a request that the host broke off leaves a function that can be rewound.
+            // After a failure, only a function whose request the host cancelled can be rewound.
             (Some(Failure::Cancelled), _) if spec.checkpoint => self.rewind(waiter),
             (Some(failure), _) => self.taint(failure.to_string(), waiter),
             (None, Afterwards::Rewind) => self.rewind_for(Next::Later, waiter),
-            // Its next requests would fail as well, and only a rewind ends the processes.
+            // Later requests would fail as well, and only a rewind would end the processes.
             (None, _) if is_out_of_tasks(program) => {
-                let cause = "the function used up its processes and threads";
+                let cause = "the function used up its processes and threads, so later requests would fail; end those that it no longer needs";
                 self.taint(cause.to_owned(), waiter)
             }
             (None, _) => self.ready(None, waiter),
@@ -167,7 +168,7 @@ impl Function {
 
     fn rewind_for(mut self, next: Next, waiter: &mut Waiter) -> Result<Option<Self>> {
         if let Some(program) = &mut self.program {
-            // If it is unfinished, the rewind ends it, or finds why it cannot.
+            // If the work stays unfinished, the rewind ends it or reports why it cannot.
             let _unfinished = program.finish_background_work(waiter)?;
         }
         waiter.channel.report(Status::Rewinding)?;
@@ -181,7 +182,8 @@ impl Function {
         if let (Ok(()), Next::Later, Some(program)) = (&prepared, next, &mut self.program)
             && self.preconnect.is_wanted(program)
         {
-            // The host then sends a request elsewhere, if this takes longer than a start.
+            // This status lets the host send a request elsewhere if connecting takes longer than a
+            // start.
             if !needs_init {
                 waiter.channel.report(Status::Initialising)?;
             }
@@ -198,7 +200,7 @@ impl Function {
     fn undo(&mut self, waiter: &mut Waiter) -> Result<Result<RewindReport, String>> {
         let started = Instant::now();
         self.preconnect.forget();
-        let starts_afresh = self.setting.spec.checkpoint && self.shares(&SharedInit::Nothing);
+        let starts_afresh = self.context.spec.checkpoint && self.shares(&SharedInit::Nothing);
         let report = match &mut self.program {
             Some(program) if !starts_afresh => {
                 let report = program.rewind();
@@ -210,21 +212,21 @@ impl Function {
                 ..RewindReport::empty(self.loaded.tracker)
             }),
         };
-        if report.is_ok() && !self.setting.network.wait_out_connections()? {
-            let cause = "the request left a connection whose peer does not take what was sent";
+        if report.is_ok() && !self.context.network.wait_out_connections()? {
+            let cause = "the request left a connection whose peer does not take what was sent, and the next request could see it; read the reply before returning";
             return Ok(Err(cause.to_owned()));
         }
         Ok(report)
     }
 
-    /// The error says what has outlived it.
+    /// Ends the program. The inner error names kernel state that has outlived it.
     fn end_program(&mut self, waiter: &mut Waiter) -> Result<Result<(), String>> {
         if let Some(program) = self.program.take() {
             program.sandbox.peak.rewind();
             program.end(waiter)?;
         }
-        let is_clear = self.setting.network.wait_out_remains()?;
-        let cause = "the request left a Unix socket in flight, or an IPv6 flow label";
+        let is_clear = self.context.network.wait_out_remains()?;
+        let cause = "the request left a Unix socket in flight, or an IPv6 flow label, which the next request could see; release it before returning";
         Ok(is_clear.then_some(()).ok_or_else(|| cause.to_owned()))
     }
 
@@ -236,7 +238,7 @@ impl Function {
         }
     }
 
-    /// The inner error is the cause of a taint.
+    /// Runs the rest of init, if any is due. The inner error is the cause of a taint.
     fn initialise(&mut self, waiter: &mut Waiter) -> Result<Result<(), String>> {
         let program = self.take_initialised(waiter)?;
         let describe =
@@ -247,12 +249,12 @@ impl Function {
     fn needs_init(&self, waiter: &Waiter) -> bool {
         self.program.as_ref().is_none_or(|program| {
             program.api.is_restoring()
-                || self.is_primed_twice
+                || self.is_init_duplicated
                 || program.holds_old_keys(&waiter.channel.credentials)
         })
     }
 
-    /// Takes the program, once it waits for an event.
+    /// Takes the program out of `self`, after running init until it waits for an event.
     fn take_initialised(&mut self, waiter: &mut Waiter) -> Init<Program> {
         if !self.needs_init(waiter)
             && let Some(program) = self.program.take()
@@ -260,21 +262,21 @@ impl Function {
             return Ok(Ok(program));
         }
         waiter.channel.report(Status::Initialising)?;
-        let vault = &waiter.channel.credentials;
-        let holds_old_keys = (self.program.as_ref()).is_some_and(|it| it.holds_old_keys(vault));
-        if (std::mem::take(&mut self.is_primed_twice) || holds_old_keys)
+        let key_store = &waiter.channel.credentials;
+        let holds_old_keys = (self.program.as_ref()).is_some_and(|it| it.holds_old_keys(key_store));
+        if (std::mem::take(&mut self.is_init_duplicated) || holds_old_keys)
             && let Err(error) = self.load_again(waiter)?
         {
             return Ok(Err(error));
         }
-        self.is_primed = true;
-        let has_old_parts = self.program.is_some() || !self.setting.answers.is_empty();
+        self.has_unshared_init = true;
+        let has_old_parts = self.program.is_some() || !self.context.answers.is_empty();
         let program = self.run_the_rest(waiter)?;
-        if program.is_ok() || !has_old_parts || self.setting.spec.snap_start {
+        if program.is_ok() || !has_old_parts || self.context.spec.snap_start {
             return Ok(program);
         }
-        // What was shared may have gone stale, as a password or a deadline does.
-        self.setting.answers.clear();
+        // The shared part may have gone stale, as a password does, so retry with nothing shared.
+        self.context.answers.clear();
         if let Some(sharing) = &mut self.loaded.sharing {
             sharing.shared = SharedInit::Nothing;
         }
@@ -284,12 +286,12 @@ impl Function {
     fn run_the_rest(&mut self, waiter: &mut Waiter) -> Init<Program> {
         let mut program = match self.program.take() {
             Some(program) => program,
-            None => match Program::start(&self.setting, &LauncherOrder::Unshared, waiter)? {
+            None => match Program::start(&self.context, &LauncherOrder::Unshared, waiter)? {
                 Ok(program) => program,
                 Err(error) => return Ok(Err(error)),
             },
         };
-        match program.restore(&self.setting.spec, waiter)? {
+        match program.restore(&self.context.spec, waiter)? {
             Ok(()) => Ok(Ok(program)),
             Err(error) => program.end(waiter).map(|()| Err(error)),
         }
@@ -300,10 +302,11 @@ impl Function {
         if let Some(program) = &mut self.program {
             let _unfinished = program.finish_background_work(waiter)?;
         }
-        // What remains is from this same caller, or the last rewind would have found it.
+        // Leftovers are harmless: they are from this caller, or the last rewind would have found
+        // them.
         let _remains = self.end_program(waiter)?;
-        self.setting.spec.sharing.clone_from(&self.loaded.sharing);
-        let shared = sharing::load(&mut self.setting, waiter)?;
+        self.context.spec.sharing.clone_from(&self.loaded.sharing);
+        let shared = sharing::load(&mut self.context, waiter)?;
         Ok(shared.map(|it| (self.program, self.loaded) = (it.program, it.loaded)))
     }
 
@@ -329,11 +332,11 @@ impl Function {
 
     /// Takes note that this guest is one of several copies.
     pub fn diverge(&mut self) {
-        self.is_primed_twice |= self.is_primed;
+        self.is_init_duplicated |= self.has_unshared_init;
         self.program.iter_mut().for_each(|it| it.reseed = true);
     }
 
-    /// Sleeps between requests, until the host or the function stirs.
+    /// Sleeps between requests, until the host or the function needs attention.
     pub fn idle(&mut self, waiter: &mut Waiter) -> Result<()> {
         match &mut self.program {
             Some(program) => program.idle(waiter),
@@ -342,7 +345,7 @@ impl Function {
     }
 
     fn ready(mut self, rewound: Option<RewindReport>, waiter: &mut Waiter) -> Result<Option<Self>> {
-        self.program.iter_mut().for_each(Program::rest);
+        self.program.iter_mut().for_each(Program::schedule_freeze);
         waiter.channel.report(Status::Ready(rewound))?;
         Ok(Some(self))
     }
@@ -358,9 +361,9 @@ impl Function {
     }
 }
 
-impl Setting {
-    /// Has an image run its own entry point. Returns false if it would have anyway.
-    fn keep_images_client(&mut self) -> bool {
+impl Context {
+    /// Makes an image run its own entry point, not a managed launcher. False if it already does.
+    fn use_image_entry_point(&mut self) -> bool {
         let image = self.spec.container.as_mut();
         image.and_then(|it| it.aws_client.take()).is_some()
     }

@@ -1,4 +1,4 @@
-//! Having a launcher open the warm-up's keep-alive connections before a request needs them.
+//! Has a launcher open the warm-up's keep-alive connections before a request needs them.
 
 use std::time::{Duration, Instant};
 
@@ -7,12 +7,12 @@ use crate::error::Result;
 use crate::runtime_api::Chore;
 use crate::waiter::Waiter;
 
-/// The instance takes no request meanwhile.
+/// The time limit on connecting, during which the instance takes no request.
 const TIME: Duration = Duration::from_secs(1);
-/// How long a server that has not answered in time is left to the requests themselves.
+/// After a time-out, how long requests are left to open their own connections.
 const PAUSE: Duration = Duration::from_secs(60);
 
-/// A NAT or a server may forget an idle connection without a word.
+/// The age at which an idle connection is closed, as a NAT or a server may drop it silently.
 const MAX_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -35,12 +35,12 @@ impl Preconnect {
         Ok(is_done)
     }
 
-    /// Whether the program holds connections that no request has had.
+    /// Whether the program holds connections that no request has used yet.
     pub fn is_open(&self) -> bool {
         self.opened.is_some()
     }
 
-    /// Whether those connections are too old to give to a request.
+    /// Whether the connections opened ahead are too old to give to a request.
     pub fn is_stale(&self) -> bool {
         self.opened.is_some_and(|at| at.elapsed() > MAX_AGE)
     }

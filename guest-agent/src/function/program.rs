@@ -7,8 +7,8 @@ use fcfaas_protocol::{FunctionSpec, Invocation, RewindReport, Runtime};
 use fcfaas_rewind::{Rewinder, Tracker};
 use rustix::event::{PollFd, PollFlags};
 
-use super::Setting;
-use crate::credentials::{self, Vault};
+use super::Context;
+use crate::credentials::{self, KeyStore};
 use crate::error::{self, Result, Step};
 use crate::failure::Failure;
 use crate::isolation::Isolation;
@@ -19,49 +19,50 @@ use crate::sandbox::{self, LauncherOrder, Parts, Sandbox};
 use crate::status_file::StatusFile;
 use crate::waiter::Waiter;
 
-/// A dying runtime's connection closes this much, at most, before it is known why it died.
-const DYING_TIME: Duration = Duration::from_millis(250);
+/// How long to wait for a runtime's exit status after its connection has closed.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long a launcher may take to finish work in the background. It gives up sooner by itself.
 const FLUSH_TIME: Duration = Duration::from_secs(10);
-/// A large heap takes a while to collect, in an emulated guest above all.
+/// The time limit on collecting a launcher's heap, which is slow in an emulated guest.
 const TIDYING_TIME: Duration = Duration::from_secs(120);
 /// How long a custom runtime's threads may run on before its state is discarded.
-const LINGERING_TIME: Duration = Duration::from_millis(100);
+const BACKGROUND_TIME: Duration = Duration::from_millis(100);
 /// How long a function is idle before it is frozen, so that a run of requests needs no thaw.
 const FREEZING_DELAY: Duration = Duration::from_millis(2);
 
-const GAVE_WAY: &str = "the request needed the memory that its checkpoint held; give it more";
+const CHECKPOINT_EVICTED: &str =
+    "the request needed the memory that its checkpoint held; give it more with --memory";
 
-/// What a function did, or why it did not.
+/// The result of running function code. The outer error is the agent's, the inner the function's.
 pub(super) type Attempt<T> = Result<Result<T, Failure>>;
-/// The same for an init or a warm-up, with Lambda's error JSON.
+/// As [`Attempt`], for an init or a warm-up. The inner error is Lambda's error JSON.
 pub(super) type Init<T> = Result<Result<T, Vec<u8>>>;
 
 pub(super) struct Program {
     pub api: RuntimeApi,
-    /// Before the sandbox, since it must be dropped first.
+    /// Declared before `sandbox`, since it must be dropped first.
     pub isolation: Option<Isolation>,
     pub sandbox: Sandbox,
     pub logs: Logs,
-    /// Whether other requests start from the state that the next one starts from.
+    /// Whether the next request must reseed, as other requests start from the same state.
     pub reseed: bool,
     credentials: credentials::Endpoint,
-    /// Only a managed runtime has one.
+    /// The status file, which only a managed runtime has.
     status: Option<StatusFile>,
-    /// Whether it got the role's keys as plain variables.
+    /// Whether the program got the role's keys as plain environment variables.
     was_given_keys: bool,
-    /// The fingerprint of the keys that it last ran with.
+    /// The fingerprint of the keys that the program last ran with.
     keys: Option<u64>,
     exit: Option<ExitStatus>,
-    /// When to freeze it. `None` if it is frozen, or needs no freezing.
+    /// When to freeze the program. `None` if it is frozen, or needs no freezing.
     freeze_at: Option<Instant>,
     has_idle_output: bool,
 }
 
 impl Program {
     /// Starts the program, and runs its init as far as it goes by itself.
-    pub fn start(setting: &Setting, order: &LauncherOrder, waiter: &mut Waiter) -> Init<Self> {
-        let Setting { spec, network, .. } = setting;
+    pub fn start(context: &Context, order: &LauncherOrder, waiter: &mut Waiter) -> Init<Self> {
+        let Context { spec, network, .. } = context;
         let has_key_variables = sandbox::has_key_variables(spec);
         let is_managed = spec.launcher() != Runtime::Provided;
         let status = is_managed.then(|| StatusFile::new(has_key_variables));
@@ -70,14 +71,14 @@ impl Program {
         let readable = status.as_ref().map(StatusFile::open_for_launcher);
         let readable = readable.transpose().step("open the status file")?;
         let listener = network.runtime_api.try_clone();
-        let api = listener.and_then(|it| RuntimeApi::new(it, setting.answers.clone()));
+        let api = listener.and_then(|it| RuntimeApi::new(it, context.answers.clone()));
         let api = api.step("serve the Runtime API")?;
         let credentials = (network.credentials.try_clone()).and_then(credentials::Endpoint::new);
         let credentials = credentials.step("serve the credentials")?;
         let logs = Logs::new()?;
         let parts = Parts {
             spec,
-            layout: &setting.layout,
+            layout: &context.layout,
             network,
             logs: &logs,
             launcher: readable.map(|file| (file, order)),
@@ -119,7 +120,7 @@ impl Program {
         Ok(Ok(()))
     }
 
-    /// Has the launcher run SnapStart's first hooks, if the function has any hooks.
+    /// Has the launcher run SnapStart's before-snapshot hooks, if the function has any hooks.
     pub fn run_snapshot_hooks(&mut self, spec: &FunctionSpec, waiter: &mut Waiter) -> Init<()> {
         if !(self.api.is_waiting() && self.api.launcher_state().has_snapshot_hooks) {
             return Ok(Ok(()));
@@ -129,7 +130,7 @@ impl Program {
     }
 
     fn wait_for_init(&mut self, spec: &FunctionSpec, waiter: &mut Waiter) -> Init<()> {
-        let limit = Limit::firm(spec.init_timeout);
+        let limit = Limit::uncancellable(spec.init_timeout);
         let init = self.wait_for(waiter, limit, |api| {
             let error = api.take_outcome();
             (error.is_some() || api.is_waiting() || api.is_restoring()).then_some(error)
@@ -154,7 +155,7 @@ impl Program {
     ) -> Attempt<Outcome> {
         let deadline = SystemTime::now() + spec.timeout;
         self.logs.renew_budget();
-        // A runtime that has hung up on its request for an event will ask again.
+        // A runtime that closed its pending call for an event will ask again.
         if !self.api.is_waiting() {
             self.thaw(spec.timeout, waiter)?;
             if let Err(failure) = self.wait_until_waiting(spec, started, waiter)? {
@@ -170,7 +171,7 @@ impl Program {
             spools: invocation.is_task && waiter.channel.is_local,
             payload,
         });
-        // The event is there before the function wakes, so it never blocks on it.
+        // Resume only after delivering, so that the function never blocks waiting for the event.
         self.resume(waiter)?;
         let limit = Limit::of_request(spec, started);
         let posted = self.wait_for(waiter, limit, RuntimeApi::take_outcome)?;
@@ -182,7 +183,7 @@ impl Program {
 
     fn explain_truncation(&mut self, waiter: &mut Waiter) -> Result<Failure> {
         let lives_on = |api: &mut RuntimeApi| api.is_waiting().then_some(());
-        let waited = self.wait_for(waiter, Limit::firm(DYING_TIME), lives_on)?;
+        let waited = self.wait_for(waiter, Limit::uncancellable(EXIT_TIMEOUT), lives_on)?;
         Ok(match waited {
             Ok(()) | Err(Failure::TimedOut(_)) => Failure::Truncated,
             Err(death) => death,
@@ -200,11 +201,11 @@ impl Program {
         self.wait_for(waiter, limit, |api| api.is_waiting().then_some(()))
     }
 
-    /// Lets threads and timers deliver what they hold. Lambda would resume them in a later request.
+    /// Lets threads and timers finish their work, which Lambda would resume in a later request.
     pub fn finish_background_work(&mut self, waiter: &mut Waiter) -> Attempt<()> {
         let is_waiting = self.api.is_waiting();
         if is_waiting && self.status.is_none() && self.isolation.is_none() {
-            self.settle(LINGERING_TIME, waiter)?;
+            self.settle(BACKGROUND_TIME, waiter)?;
         } else if is_waiting && self.api.launcher_state().has_background_work {
             waiter.channel.flush()?;
             return self.do_chore(Chore::Flush, FLUSH_TIME, waiter);
@@ -212,7 +213,7 @@ impl Program {
         Ok(Ok(()))
     }
 
-    /// Has a launcher, if there is one, put its heap in order for being shared.
+    /// Has a managed launcher collect its garbage before its state is shared.
     pub fn tidy(&mut self, waiter: &mut Waiter) -> Attempt<()> {
         match self.api.init_report() {
             Some(_) => self.do_chore(Chore::Tidy, TIDYING_TIME, waiter),
@@ -220,28 +221,28 @@ impl Program {
         }
     }
 
-    /// Has a launcher that is waiting or restoring do something, and come back to that.
+    /// Gives a waiting or restoring launcher a chore, and waits until it has finished.
     pub fn do_chore(&mut self, chore: Chore, limit: Duration, waiter: &mut Waiter) -> Attempt<()> {
         self.api.assign(chore);
         self.thaw(limit, waiter)?;
         let is_done = |api: &mut RuntimeApi| (api.is_waiting() || api.is_restoring()).then_some(());
-        let done = self.wait_for(waiter, Limit::firm(limit), is_done)?;
+        let done = self.wait_for(waiter, Limit::uncancellable(limit), is_done)?;
         self.logs.forward(&mut waiter.channel)?;
         Ok(done)
     }
 
-    /// Serves the function until all of its threads block, for up to `patience`.
-    pub fn settle(&mut self, patience: Duration, waiter: &mut Waiter) -> Result<()> {
+    /// Serves the function until all of its threads block, or `timeout` passes.
+    pub fn settle(&mut self, timeout: Duration, waiter: &mut Waiter) -> Result<()> {
         let started = Instant::now();
         self.api.flush();
-        while self.exit.is_none() && self.sandbox.is_at_work()? && started.elapsed() < patience {
+        while self.exit.is_none() && self.sandbox.is_at_work()? && started.elapsed() < timeout {
             let pause = (started.elapsed() / 4).min(Duration::from_millis(1));
-            let _timed_out = self.wait_for(waiter, Limit::firm(pause), |_| None::<()>)?;
+            let _timed_out = self.wait_for(waiter, Limit::uncancellable(pause), |_| None::<()>)?;
         }
         Ok(())
     }
 
-    /// The error says why there can be none. The program then carries on without.
+    /// Takes the checkpoint. The error says why that failed; the program then runs on without one.
     pub fn checkpoint(&mut self, spec: &FunctionSpec, tracker: Tracker) -> Result<(), String> {
         match Isolation::checkpoint(&self.sandbox, &mut self.api, tracker, spec) {
             Ok(isolation) => {
@@ -260,7 +261,7 @@ impl Program {
         }
     }
 
-    /// Undoes all since the checkpoint. The error says why it cannot.
+    /// Undoes everything since the checkpoint. The error says why that is impossible.
     pub fn rewind(&mut self) -> Result<RewindReport, String> {
         let report = match (&mut self.isolation, self.exit) {
             (None, _) => Err("the function has no checkpoint".to_owned()),
@@ -268,7 +269,7 @@ impl Program {
             (Some(isolation), None) => isolation
                 .rewind(&mut self.api, &mut self.credentials)
                 .map_err(|error| match self.sandbox.ran_out_of_memory() {
-                    true => GAVE_WAY.to_owned(),
+                    true => CHECKPOINT_EVICTED.to_owned(),
                     false => error::chain(&error),
                 }),
         }?;
@@ -281,22 +282,22 @@ impl Program {
         self.was_given_keys || self.api.launcher_state().holds_keys
     }
 
-    /// Whether it holds keys that have been replaced since it last ran.
-    pub fn holds_old_keys(&self, vault: &Vault) -> bool {
+    /// Whether the program holds keys that have been replaced since it last ran.
+    pub fn holds_old_keys(&self, key_store: &KeyStore) -> bool {
         self.holds_keys()
-            && vault
+            && key_store
                 .fingerprint()
                 .is_some_and(|now| Some(now) != self.keys)
     }
 
-    /// Stops all of its code, and leaves it no keys but its own copies.
+    /// Freezes the program, and removes the keys from its status file.
     pub fn park(&mut self) -> Result<()> {
         self.freeze()?;
         let hidden = self.status.iter_mut().try_for_each(StatusFile::hide_keys);
         hidden.step("hide the credentials")
     }
 
-    /// Stops all of its code, until it is next given something to do.
+    /// Stops all of the program's code, until it is next given something to do.
     pub fn freeze(&mut self) -> Result<()> {
         self.freeze_at = None;
         match self.isolation {
@@ -317,12 +318,12 @@ impl Program {
         self.control(Rewinder::resume)
     }
 
-    /// Starts the time after which it is frozen.
-    pub fn rest(&mut self) {
+    /// Schedules the freeze of a program that has just become idle.
+    pub fn schedule_freeze(&mut self) {
         self.freeze_at = self.freeze_at.map(|_| Instant::now() + FREEZING_DELAY);
     }
 
-    /// Sleeps between requests, until the host or the function stirs.
+    /// Sleeps between requests, until the host or the function needs attention.
     ///
     /// Output stays in its pipe until the next request.
     pub fn idle(&mut self, waiter: &mut Waiter) -> Result<()> {
@@ -337,12 +338,12 @@ impl Program {
         let wakeup = waiter.wait(logs.into_iter(), self.freeze_at)?;
         self.has_idle_output |= wakeup.ready.contains(&true);
         if wakeup.children {
-            self.tend_children()?;
+            self.handle_sigchld()?;
         }
         Ok(())
     }
 
-    /// What it printed while idle is no part of the next request.
+    /// Forwards the output from between requests, so that it is not logged as the next request's.
     pub fn forward_idle_output(&mut self, waiter: &mut Waiter) -> Result<()> {
         match std::mem::take(&mut self.has_idle_output) {
             true => self.logs.forward(&mut waiter.channel),
@@ -353,14 +354,14 @@ impl Program {
     /// Takes note of the draws of entropy that the launcher cannot see.
     pub fn serve_draws(&mut self) {
         let publish = |count| {
-            // The agent's own verdict stands without it.
+            // The agent keeps its own count, so a failed write hides no draw.
             let _unwritten = self.status.as_ref().map(|it| it.set_unseen_draws(count));
         };
         self.sandbox.draws.serve(publish);
     }
 
     /// Deals with whatever raised `SIGCHLD`.
-    fn tend_children(&mut self) -> Result<()> {
+    fn handle_sigchld(&mut self) -> Result<()> {
         if self.isolation.is_none() && self.exit.is_none() {
             self.exit = self.sandbox.try_wait()?;
         }
@@ -378,7 +379,7 @@ impl Program {
         Ok(())
     }
 
-    /// Serves the function until `goal` yields, it ends, or the limit is reached.
+    /// Serves the function until `goal` returns a value, the function ends, or `limit` is reached.
     fn wait_for<T>(
         &mut self,
         waiter: &mut Waiter,
@@ -397,11 +398,11 @@ impl Program {
                 return Ok(Err(Failure::Cancelled));
             }
             self.api.flush();
-            // A write may be what finds a stream broken.
+            // The flush may have found a response stream broken, which is an outcome too.
             if let Some(reached) = goal(&mut self.api) {
                 return Ok(Ok(reached));
             }
-            // What a function posted just before it ended still counts.
+            // After an exit, poll once more: a response posted just before it still counts.
             let ended = self.exit;
             let deadline = match ended {
                 Some(_) => limit.started,
@@ -420,7 +421,7 @@ impl Program {
                 self.serve_draws();
             }
             if wakeup.children {
-                self.tend_children()?;
+                self.handle_sigchld()?;
             }
             if rest[0] {
                 self.logs.forward(&mut waiter.channel)?;
@@ -441,27 +442,27 @@ impl Program {
     }
 }
 
-/// The keys claim to last as long as what the function is about to do may.
-fn show_keys(status: &mut Option<StatusFile>, vault: &Vault, limit: Duration) -> Result<()> {
-    // The claim is rounded down to a second.
+/// Puts the keys in the status file, with an expiry that covers `limit` from now.
+fn show_keys(status: &mut Option<StatusFile>, key_store: &KeyStore, limit: Duration) -> Result<()> {
+    // One second more, as the expiry is rounded down to a second.
     let until = SystemTime::now() + limit + Duration::from_secs(1);
     let shown = status
         .iter_mut()
-        .try_for_each(|it| it.show_keys(vault, until));
+        .try_for_each(|it| it.show_keys(key_store, until));
     shown.step("show the credentials")
 }
 
-/// When a wait ends in failure.
+/// The conditions that end a wait with a failure.
 #[derive(Clone, Copy)]
 struct Limit {
     started: Instant,
     length: Duration,
-    /// Whether the host's `Cancel` ends it too.
+    /// Whether the host's `Cancel` ends the wait too.
     is_cancellable: bool,
 }
 
 impl Limit {
-    fn firm(length: Duration) -> Self {
+    fn uncancellable(length: Duration) -> Self {
         Self {
             started: Instant::now(),
             length,

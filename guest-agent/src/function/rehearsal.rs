@@ -1,4 +1,4 @@
-//! Having a launcher rehearse the function's libraries, at no cost to the function's memory.
+//! Has a launcher rehearse the function's libraries, outside the function's memory limit.
 
 use std::time::Duration;
 
@@ -11,12 +11,12 @@ use crate::runtime_api::Chore;
 use crate::sandbox::anonymous_kib;
 use crate::waiter::Waiter;
 
-/// A launcher starts nothing new after half of this, but an emulated guest is slow to finish.
+/// The time limit. A launcher starts nothing new after half of it, but may be slow to finish.
 const TIME: Duration = Duration::from_secs(60);
-/// The most that a rehearsal may keep. It comes out of the guest's room for its kernel and agent.
+/// The most memory that a rehearsal may keep, out of the guest's share for its kernel and agent.
 const MAX_KEPT_MIB: u32 = 48;
 
-/// Whether an init that failed so might succeed if its code were not compiled ahead.
+/// Whether an init that failed with `error` might succeed if its code were not compiled ahead.
 pub(super) fn may_have_caused(spec: &FunctionSpec, error: &[u8]) -> bool {
     let error = String::from_utf8_lossy(error);
     // V8 aborts at the limit of its own heap.
@@ -26,7 +26,7 @@ pub(super) fn may_have_caused(spec: &FunctionSpec, error: &[u8]) -> bool {
     spec.launcher() == Runtime::Nodejs && is_out_of_memory
 }
 
-/// The inner error says why the program must be started again without.
+/// Runs the rehearsal. The inner error says why the program must be started again without one.
 pub(super) fn run(program: &mut Program, waiter: &mut Waiter) -> Result<Result<(), String>> {
     let pid = program.sandbox.pid();
     let before = anonymous_kib(pid);

@@ -1,4 +1,4 @@
-//! Finding how much of init may be shared, and leaving the program at that point.
+//! Finds how much of init may be shared, and leaves the program at that point.
 //!
 //! Lambda never starts two requests from one copy of initialised memory. So init is shared only
 //! as far as no value repeats and no connection breaks. Each run either proves a point safe, or
@@ -13,7 +13,7 @@ use fcfaas_protocol::{
 use fcfaas_rewind::Tracker;
 
 use super::program::{Init, Program};
-use super::{Setting, rehearsal};
+use super::{Context, rehearsal};
 use crate::error::Result;
 use crate::network::Network;
 use crate::passing::Body;
@@ -21,21 +21,21 @@ use crate::sandbox::LauncherOrder;
 use crate::waiter::Waiter;
 use crate::{isolation, warmup};
 
-/// How long a checkpoint waits for the threads to block. One that is still at work
-/// then does that work again in every request.
+/// How long a checkpoint waits for the threads to block. A thread that is still working by then
+/// repeats that work in every request.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 /// The point before the handler's module is loaded, which both launchers know.
 const START: &str = "start";
 
 /// A loaded function.
 pub(super) struct Shared {
-    /// `None` if nothing is shared.
+    /// The program, or `None` if nothing is shared.
     pub program: Option<Program>,
     pub loaded: Loaded,
 }
 
-/// Why a point will not do, and which to try next.
-struct Setback {
+/// Why a point in init cannot be shared, and which point to try next.
+struct Rejection {
     obstacle: Obstacle,
     next: SharedInit,
 }
@@ -43,30 +43,30 @@ struct Setback {
 /// How one run of init ended.
 enum Run {
     Proved(Box<Program>),
-    Hindered(Setback),
-    /// The point may do, if the next run leaves the rehearsal out.
-    Spoilt,
+    Rejected(Rejection),
+    /// The rehearsal failed, so the next run tries the same point without it.
+    RehearsalFailed,
 }
 
 struct Search<'a> {
-    setting: &'a mut Setting,
+    context: &'a mut Context,
     waiter: &'a mut Waiter,
     tracker: Tracker,
     loaded: Loaded,
     sharing: Sharing,
     /// Whether an earlier `Load` has proved `sharing` already.
     is_proven: bool,
-    /// The time of the latest init that ran to its end.
+    /// The duration of the latest init that ran to its end.
     whole_init: Duration,
 }
 
 /// Runs init, and leaves the program ready for a snapshot.
-pub(super) fn load(setting: &mut Setting, waiter: &mut Waiter) -> Init<Shared> {
-    let (tracker, traffic) = (Tracker::best(), setting.network.traffic()?);
-    let known = setting.spec.sharing.clone();
+pub(super) fn load(context: &mut Context, waiter: &mut Waiter) -> Init<Shared> {
+    let (tracker, traffic) = (Tracker::best(), context.network.traffic()?);
+    let known = context.spec.sharing.clone();
     let mut search = Search {
         loaded: Loaded {
-            checkpoint: match setting.spec.checkpoint {
+            checkpoint: match context.spec.checkpoint {
                 true => Checkpoint::Taken,
                 false => Checkpoint::NotRequested,
             },
@@ -80,7 +80,7 @@ pub(super) fn load(setting: &mut Setting, waiter: &mut Waiter) -> Init<Shared> {
         is_proven: known.is_some(),
         sharing: known.unwrap_or(Sharing::WHOLE),
         whole_init: Duration::ZERO,
-        setting,
+        context,
         waiter,
         tracker,
     };
@@ -89,31 +89,31 @@ pub(super) fn load(setting: &mut Setting, waiter: &mut Waiter) -> Init<Shared> {
         Err(error) => return Ok(Err(error)),
     };
     let (mut loaded, sharing) = (search.loaded, search.sharing);
-    let keeps_anything = program.is_some() || !setting.answers.is_empty();
-    // An instance that is reused or idle keeps what the repeated part fetched, too.
+    let keeps_anything = program.is_some() || !context.answers.is_empty();
+    // A reused or idle instance also keeps the data that the repeated part fetched.
     loaded.used_network =
-        sharing.repeats_traffic || keeps_anything && setting.network.traffic()? != traffic;
+        sharing.repeats_traffic || keeps_anything && context.network.traffic()? != traffic;
     if program.as_ref().is_some_and(Program::holds_keys) {
         (loaded.held_key_ids).extend(waiter.channel.credentials.key_id());
     }
-    loaded.sharing = is_shared(setting).then_some(sharing);
+    loaded.sharing = is_shared(context).then_some(sharing);
     Ok(Ok(Shared { program, loaded }))
 }
 
-fn is_shared(setting: &Setting) -> bool {
-    setting.spec.checkpoint || setting.spec.is_cloned
+fn is_shared(context: &Context) -> bool {
+    context.spec.checkpoint || context.spec.is_cloned
 }
 
 impl Search<'_> {
-    /// Whether obstacles count. Under SnapStart, they are the owner's to deal with.
+    /// Whether obstacles limit sharing. Under SnapStart, the function's owner handles them.
     fn is_judged(&self) -> bool {
-        is_shared(self.setting) && !self.setting.spec.snap_start
+        is_shared(self.context) && !self.context.spec.snap_start
     }
 
     fn run(&mut self) -> Init<Option<Program>> {
-        let is_opaque = self.setting.spec.launcher() == Runtime::Provided;
+        let is_opaque = self.context.spec.launcher() == Runtime::Provided;
         if is_opaque && self.is_judged() && !self.is_proven {
-            self.retreat(opaque());
+            self.move_point_earlier(opaque());
         }
         for run in 1.. {
             if self.sharing.shared == SharedInit::Nothing {
@@ -121,21 +121,22 @@ impl Search<'_> {
             }
             match self.try_point()? {
                 Ok(Run::Proved(program)) => return Ok(Ok(Some(*program))),
-                Ok(Run::Spoilt) => self.sharing.skips_rehearsal = true,
-                // Each run may have a trial, and the last is to prove that nothing need be shared.
-                Ok(Run::Hindered(setback)) if run + 2 >= MAX_INIT_RUNS => self.retreat(Setback {
-                    next: SharedInit::Nothing,
-                    ..setback
-                }),
-                Ok(Run::Hindered(setback)) => self.retreat(setback),
+                Ok(Run::RehearsalFailed) => self.sharing.skips_rehearsal = true,
+                // Give up early enough that a trial and a last, unshared run fit within the limit.
+                Ok(Run::Rejected(rejection)) if run + 2 >= MAX_INIT_RUNS => self
+                    .move_point_earlier(Rejection {
+                        next: SharedInit::Nothing,
+                        ..rejection
+                    }),
+                Ok(Run::Rejected(rejection)) => self.move_point_earlier(rejection),
                 Err(error) => return Ok(Err(error)),
             }
         }
         self.loaded.warmups = 0;
         if !self.is_proven {
-            let (started, traffic) = (Instant::now(), self.setting.network.traffic()?);
+            let (started, traffic) = (Instant::now(), self.context.network.traffic()?);
             let order = LauncherOrder::Unshared;
-            let program = match Program::start(self.setting, &order, self.waiter)? {
+            let program = match Program::start(self.context, &order, self.waiter)? {
                 Ok(program) => program,
                 Err(error) => return Ok(Err(error)),
             };
@@ -145,10 +146,11 @@ impl Search<'_> {
         Ok(Ok(None))
     }
 
-    fn retreat(&mut self, Setback { obstacle, next }: Setback) {
+    fn move_point_earlier(&mut self, Rejection { obstacle, next }: Rejection) {
         let is_stuck = next == self.sharing.shared;
         self.sharing.shared = if is_stuck { SharedInit::Nothing } else { next };
-        // One with no place only says that an earlier finding was not early enough.
+        // An obstacle with no place only shows that the earlier one began sooner, so keep the
+        // earlier.
         let earlier = self.sharing.obstacle.take();
         let keeps_earlier = |it: &Obstacle| obstacle.place.is_none() && it.kind == obstacle.kind;
         self.sharing.obstacle = Some(earlier.filter(keeps_earlier).unwrap_or(obstacle));
@@ -162,23 +164,23 @@ impl Search<'_> {
             SharedInit::Until(point) => Some(point.clone()),
             _ => None,
         };
-        let order = match is_shared(self.setting) {
+        let order = match is_shared(self.context) {
             true => LauncherOrder::Watch { until, prepares },
             false => LauncherOrder::Unshared,
         };
         let started = Instant::now();
-        let mut program = match Program::start(self.setting, &order, self.waiter)? {
+        let mut program = match Program::start(self.context, &order, self.waiter)? {
             Ok(program) => program,
-            Err(error) if prepares && rehearsal::may_have_caused(&self.setting.spec, &error) => {
+            Err(error) if prepares && rehearsal::may_have_caused(&self.context.spec, &error) => {
                 self.warn_of_no_rehearsal("init then runs out of memory");
-                return Ok(Ok(Run::Spoilt));
+                return Ok(Ok(Run::RehearsalFailed));
             }
             Err(error) => return Ok(Err(error)),
         };
         self.loaded.warmups = 0;
         if program.api.is_waiting() {
             self.whole_init = started.elapsed();
-            // It may never have come to the point, as one run can differ from another.
+            // Init may have ended without reaching the point, as one run can differ from another.
             if let SharedInit::Until(_) = self.sharing.shared {
                 self.sharing = Sharing {
                     skips_rehearsal: self.sharing.skips_rehearsal,
@@ -189,22 +191,22 @@ impl Search<'_> {
             self.sharing.repeated = self.whole_init.saturating_sub(started.elapsed());
         }
         let proof = match self.flush_and_judge(&mut program)? {
-            Some(setback) => Ok(Some(setback)),
+            Some(rejection) => Ok(Some(rejection)),
             None if self.rehearse(&mut program)? => self.prove(&mut program)?,
-            None => return self.discard(program).map(|()| Ok(Run::Spoilt)),
+            None => return self.discard(program).map(|()| Ok(Run::RehearsalFailed)),
         };
         match proof.transpose() {
             None => Ok(Ok(Run::Proved(Box::new(program)))),
-            Some(ended) => self.discard(program).map(|()| ended.map(Run::Hindered)),
+            Some(ended) => self.discard(program).map(|()| ended.map(Run::Rejected)),
         }
     }
 
-    /// Whether its requests would otherwise all be first ones.
+    /// Whether to rehearse. Without that, each rewound request runs its libraries cold.
     fn rehearses(&self) -> bool {
-        self.setting.spec.checkpoint && !self.sharing.skips_rehearsal
+        self.context.spec.checkpoint && !self.sharing.skips_rehearsal
     }
 
-    /// Returns whether the program is still as sound as it was.
+    /// Rehearses, if that is wanted. Returns whether the program is still safe to share.
     fn rehearse(&mut self, program: &mut Program) -> Result<bool> {
         if !self.rehearses() || program.api.init_report().is_none() {
             return Ok(true);
@@ -225,32 +227,32 @@ impl Search<'_> {
 
     fn warn_of_no_rehearsal(&mut self, why: &str) {
         let warning = format!("its libraries are not rehearsed, so give it a warm-up event: {why}");
-        if self.setting.spec.warmup.is_none() && !self.loaded.warnings.contains(&warning) {
+        if self.context.spec.warmup.is_none() && !self.loaded.warnings.contains(&warning) {
             self.loaded.warnings.push(warning);
         }
     }
 
     fn discard(&mut self, program: Program) -> Result<()> {
         program.end(self.waiter)?;
-        self.setting.network.wait_out_connections().map(drop)
+        self.context.network.wait_out_connections().map(drop)
     }
 
-    /// Takes a program whose init is sound so far on to its checkpoint.
-    fn prove(&mut self, program: &mut Program) -> Init<Option<Setback>> {
+    /// Runs the warm-up, takes the checkpoint, and tries the rest of init from there.
+    fn prove(&mut self, program: &mut Program) -> Init<Option<Rejection>> {
         if self.sharing.shared == SharedInit::Whole {
             match self.warm_up(program)? {
                 Ok(None) => {}
                 ended => return Ok(ended),
             }
         }
-        if self.setting.spec.snap_start {
-            let hooks = program.run_snapshot_hooks(&self.setting.spec, self.waiter)?;
+        if self.context.spec.snap_start {
+            let hooks = program.run_snapshot_hooks(&self.context.spec, self.waiter)?;
             if let Err(error) = hooks {
                 return Ok(Err(error));
             }
         }
-        if let Some(setback) = self.stop(program)? {
-            return Ok(Ok(Some(setback)));
+        if let Some(rejection) = self.stop(program)? {
+            return Ok(Ok(Some(rejection)));
         }
         program.sandbox.draws.stop_judging();
         let needs_trial = self.is_judged() && !self.is_proven && program.isolation.is_some();
@@ -260,11 +262,11 @@ impl Search<'_> {
         }
     }
 
-    /// What init left to be sent in the background would otherwise be sent by every request.
-    fn flush_and_judge(&mut self, program: &mut Program) -> Result<Option<Setback>> {
-        let setback = self.judge(program)?;
-        if setback.is_some() || !is_shared(self.setting) {
-            return Ok(setback);
+    /// Finishes init's background work, which every request would otherwise repeat, and judges it.
+    fn flush_and_judge(&mut self, program: &mut Program) -> Result<Option<Rejection>> {
+        let rejection = self.judge(program)?;
+        if rejection.is_some() || !is_shared(self.context) {
+            return Ok(rejection);
         }
         match program.finish_background_work(self.waiter)? {
             Ok(()) => self.judge(program),
@@ -274,8 +276,8 @@ impl Search<'_> {
         }
     }
 
-    fn warm_up(&mut self, program: &mut Program) -> Init<Option<Setback>> {
-        let Some(warmup) = self.setting.spec.warmup.clone() else {
+    fn warm_up(&mut self, program: &mut Program) -> Init<Option<Rejection>> {
+        let Some(warmup) = self.context.spec.warmup.clone() else {
             return Ok(Ok(None));
         };
         if program.api.is_restoring() {
@@ -285,7 +287,7 @@ impl Search<'_> {
         }
         let mut times = Vec::new();
         while !warmup::is_done(warmup.count, &times) {
-            let (spec, waiter) = (&self.setting.spec, &mut *self.waiter);
+            let (spec, waiter) = (&self.context.spec, &mut *self.waiter);
             let (invocation, started) = (warmup::invocation(times.len() + 1), Instant::now());
             let event = Body::Bytes(warmup.event.clone().into());
             let finished = match program.run(spec, &invocation, event, started, waiter)? {
@@ -298,16 +300,16 @@ impl Search<'_> {
             }
             times.push(started.elapsed());
             self.loaded.warmups += 1;
-            if let Some(setback) = self.judge(program)? {
-                return Ok(Ok(Some(setback)));
+            if let Some(rejection) = self.judge(program)? {
+                return Ok(Ok(Some(rejection)));
             }
         }
         self.flush_and_judge(program).map(Ok)
     }
 
     /// Takes the checkpoint or freezes the program, and judges it again now that it cannot run.
-    fn stop(&mut self, program: &mut Program) -> Result<Option<Setback>> {
-        if !is_shared(self.setting) {
+    fn stop(&mut self, program: &mut Program) -> Result<Option<Rejection>> {
+        if !is_shared(self.context) {
             return Ok(None);
         }
         if let Err(failure) = program.tidy(self.waiter)? {
@@ -320,7 +322,7 @@ impl Search<'_> {
             let what = "it left a child process running".to_owned();
             return Ok(Some(self.irreversible(what)));
         }
-        let spec = &self.setting.spec;
+        let spec = &self.context.spec;
         if spec.checkpoint
             && let Err(why) = program.checkpoint(spec, self.tracker)
         {
@@ -331,7 +333,7 @@ impl Search<'_> {
         }
         program.freeze()?;
         let cut = program.isolation.iter().flat_map(|it| it.cut_peers());
-        let open = self.setting.network.open_connections()?.into_iter();
+        let open = self.context.network.open_connections()?.into_iter();
         let cut = cut.filter(|&it| !Network::is_agents(it));
         let peers: Vec<_> = cut.chain(open.map(|it| it.peer)).collect();
         if !self.is_judged() {
@@ -349,27 +351,27 @@ impl Search<'_> {
             what: format!("it keeps a connection to {peer}"),
             place: None,
         });
-        let setback = self.judge(program)?;
-        Ok(setback.or(held.map(|it| self.before(it, Some(START.to_owned())))))
+        let rejection = self.judge(program)?;
+        Ok(rejection.or(held.map(|it| self.before(it, Some(START.to_owned())))))
     }
 
     /// Runs the rest of init and undoes it, to see that both work, and what they cost.
-    fn try_the_rest(&mut self, program: &mut Program) -> Result<Option<Setback>> {
-        let (started, traffic) = (Instant::now(), self.setting.network.traffic()?);
-        if program.restore(&self.setting.spec, self.waiter)?.is_err() {
+    fn try_the_rest(&mut self, program: &mut Program) -> Result<Option<Rejection>> {
+        let (started, traffic) = (Instant::now(), self.context.network.traffic()?);
+        if program.restore(&self.context.spec, self.waiter)?.is_err() {
             let what = "the rest of it failed when run from a checkpoint".to_owned();
             return Ok(Some(self.irreversible(what)));
         }
         self.measure(program, started, &traffic)?;
         let refusal = program.rewind().err();
-        self.setting.network.wait_out_connections()?;
+        self.context.network.wait_out_connections()?;
         Ok(refusal.map(|why| self.irreversible(why.replace("the request", "the rest of it"))))
     }
 
     /// Notes the cost of the repeated part of init, which has just ended.
     fn measure(&mut self, program: &Program, started: Instant, traffic: &str) -> Result<()> {
         self.sharing.repeated = started.elapsed();
-        self.sharing.repeats_traffic = self.setting.network.traffic()? != traffic;
+        self.sharing.repeats_traffic = self.context.network.traffic()? != traffic;
         let peers = program.api.init_report().map(|it| it.peers.iter());
         let is_outside = |peer: &&String| peer.parse().is_ok_and(|it| !Network::is_agents(it));
         let peers = peers.into_iter().flatten().filter(is_outside);
@@ -378,7 +380,7 @@ impl Search<'_> {
     }
 
     /// Finds the earliest thing that the program has done, and that may not be shared.
-    fn judge(&self, program: &mut Program) -> Result<Option<Setback>> {
+    fn judge(&self, program: &mut Program) -> Result<Option<Rejection>> {
         if !self.is_judged() {
             return Ok(None);
         }
@@ -387,26 +389,27 @@ impl Search<'_> {
         let Some(report) = program.api.init_report() else {
             return Ok(Some(opaque()));
         };
-        // The kernel takes milliseconds to list them, and each warm-up is judged.
-        let connections = match report.acts.iter().any(|act| act.socket.is_some()) {
-            true => self.setting.network.open_connections()?,
+        // Listing connections takes milliseconds, and each warm-up is judged, so skip it if
+        // possible.
+        let connections = match report.actions.iter().any(|action| action.socket.is_some()) {
+            true => self.context.network.open_connections()?,
             false => Vec::new(),
         };
         let unseen_draw = program.sandbox.draws.first.as_ref();
-        let reported = report.acts.iter().find_map(|act| {
-            let (kind, what) = match act.socket {
+        let reported = report.actions.iter().find_map(|action| {
+            let (kind, what) = match action.socket {
                 Some(inode) => {
                     let peer = connections.iter().find(|it| it.inode == inode)?.peer;
                     let what = format!("it keeps a connection to {peer}");
                     (ObstacleKind::Connection, what)
                 }
                 None => {
-                    let what = act.what.as_ref().or(unseen_draw)?;
+                    let what = action.what.as_ref().or(unseen_draw)?;
                     (ObstacleKind::Entropy, what.clone())
                 }
             };
-            let place = act.place.clone();
-            Some(self.before(Obstacle { kind, what, place }, act.point.clone()))
+            let place = action.place.clone();
+            Some(self.before(Obstacle { kind, what, place }, action.point.clone()))
         });
         Ok(reported.or_else(|| {
             let obstacle = Obstacle {
@@ -418,7 +421,7 @@ impl Search<'_> {
         }))
     }
 
-    fn irreversible(&self, what: String) -> Setback {
+    fn irreversible(&self, what: String) -> Rejection {
         let obstacle = Obstacle {
             kind: ObstacleKind::Irreversible,
             what,
@@ -427,19 +430,20 @@ impl Search<'_> {
         self.before(obstacle, None)
     }
 
-    /// Init was found sound before any warm-up ran, so a later obstacle is the warm-up's.
-    fn before(&self, obstacle: Obstacle, point: Option<String>) -> Setback {
+    /// Picks the point to try before an obstacle. Init was judged before any warm-up ran, so an
+    /// obstacle after a warm-up is the warm-up's.
+    fn before(&self, obstacle: Obstacle, point: Option<String>) -> Rejection {
         let next = match point {
             _ if self.loaded.warmups > 0 => SharedInit::WithoutWarmup,
             Some(point) if !point.contains('\0') => SharedInit::Until(point),
             _ => SharedInit::Nothing,
         };
-        Setback { obstacle, next }
+        Rejection { obstacle, next }
     }
 }
 
-fn opaque() -> Setback {
-    Setback {
+fn opaque() -> Rejection {
+    Rejection {
         obstacle: Obstacle {
             kind: ObstacleKind::Opaque,
             what: "a custom runtime can seed its generators unseen".to_owned(),

@@ -16,7 +16,7 @@ use vsock::{VMADDR_CID_ANY, VsockListener};
 use crate::sys::poll_one;
 
 /// How long the host may take to connect, in the guest's running time.
-const PATIENCE: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The source of connections to the host.
 #[derive(Debug)]
@@ -42,7 +42,7 @@ impl Listener {
         match self {
             Self::Serial(port) => Ok(port.take().map(OwnedFd::from)),
             Self::Vsock(listener) => {
-                if poll_one(&*listener, PollFlags::IN, PATIENCE)?.is_empty() {
+                if poll_one(&*listener, PollFlags::IN, CONNECT_TIMEOUT)?.is_empty() {
                     return Ok(None);
                 }
                 let (stream, _host) = listener.accept()?;
@@ -52,10 +52,10 @@ impl Listener {
     }
 }
 
-/// The driver learns of the port, and then of its far end, a moment after it loads.
+/// Waits for the port. The driver finds it, and then its far end, a moment after loading.
 fn open_serial_port() -> io::Result<File> {
     let started = Instant::now();
-    while started.elapsed() < PATIENCE {
+    while started.elapsed() < CONNECT_TIMEOUT {
         if let Some(port) = connected_serial_port()? {
             return Ok(port);
         }

@@ -12,7 +12,7 @@ pub const ROOT: &str = "/dev/vda";
 /// blank drive stays cached: the kernel drops a drive's pages at its last close.
 pub const CODE: &str = "/dev/vdb";
 
-/// Mounts each drive past the first two, and says where.
+/// Mounts each drive after the first two, and returns the mount points.
 pub fn mount_more_roots() -> io::Result<Vec<PathBuf>> {
     let drives = ('c'..='z').map(|letter| (letter, format!("/dev/vd{letter}")));
     let mount = |(letter, drive): (char, String)| {

@@ -1,4 +1,4 @@
-//! From the initramfs to the agent's own root.
+//! Moves the agent from the initramfs to a root of its own.
 
 use std::ffi::CStr;
 use std::fs::{self, File};
@@ -42,7 +42,7 @@ pub fn leave_initramfs() -> io::Result<()> {
         ("devtmpfs", "/dev", c""),
         ("proc", "/proc", c""),
         ("sysfs", "/sys", c""),
-        // Otherwise each move into a cgroup waits for an RCU grace period.
+        // Without `favordynmods`, each move into a cgroup waits for an RCU grace period.
         ("cgroup2", CGROUPS, c"favordynmods"),
     ] {
         mount_new(kind, Path::new(target), options)?;

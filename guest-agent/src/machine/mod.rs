@@ -19,7 +19,7 @@ use crate::error::{Result, Step};
 use crate::platform::{Layout, Platform};
 use channel::Listener;
 
-/// A clock that leads the host's message by less than this may be right, and is not set back.
+/// The clock is not set back if it leads the host's by less than this, the message's own delay.
 const CLOCK_MESSAGE_DELAY: Duration = Duration::from_millis(10);
 
 /// A booted guest.

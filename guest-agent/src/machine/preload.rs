@@ -7,10 +7,10 @@ use std::path::Path;
 
 use crate::platform::Layout;
 
-/// Beside a launcher: a path in the root image on each line. A folder means its files.
+/// A file beside each launcher that lists paths in the root image. A folder means its files.
 const LIST: &str = "preload.txt";
 
-/// Reads what the launchers list, as far as each root image has it.
+/// Reads the files that the launchers list, in each root image that has them.
 pub fn runtime_files(layout: &Layout) -> io::Result<()> {
     let mut roots = std::iter::once(&layout.root).chain(&layout.more_roots);
     roots.try_for_each(|root| listed_files(&layout.launchers, root))

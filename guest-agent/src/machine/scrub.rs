@@ -1,4 +1,4 @@
-//! Zeroes freed memory, so that snapshots hold neither its bulk nor its remains.
+//! Zeroes freed memory, so that snapshots neither grow by it nor keep its old contents.
 //!
 //! The kernel hands out first what was freed last, and zeroes what it hands out. So
 //! allocating and freeing is enough, and unlike a list of free pages it cannot go stale.

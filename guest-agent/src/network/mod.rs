@@ -16,11 +16,11 @@ pub(crate) use self::namespace::Network;
 use self::netlink::Netlink;
 pub(crate) use self::sockets::OpenConnection;
 
-/// The default is two segments at this MTU, so a sender would stop for each acknowledgement.
-/// These are limits, and take memory only while data waits to be read.
+/// The value of `tcp_rmem`. The default holds two segments at this MTU, so a sender would stop for
+/// each acknowledgement. The buffers take memory only while data waits to be read.
 const RECEIVE_BUFFER_BYTES: &str = "4096 524288 4194304";
 const NEW_STATION: &CStr = c"station";
-const PATIENCE: Duration = Duration::from_secs(30);
+const ADDRESS_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The guest's interface, while it is still in the agent's namespace.
 pub(crate) struct Interface {
@@ -35,19 +35,19 @@ impl Interface {
         Ok(Self { home, index })
     }
 
-    /// Readies it to carry the frames of a workflow's sandboxes. It sends none of its own.
+    /// Sets the interface up to carry the frames of a workflow's sandboxes, and none of its own.
     pub fn share(self) -> io::Result<()> {
-        silence(&self.home, self.index)?;
+        disable_arp_and_ipv6(&self.home, self.index)?;
         self.home.raise(self.index)
     }
 
-    /// Brings it into the current namespace, as the way to everywhere. A station gets an
-    /// interface of its own on top of it.
+    /// Moves the interface into the current namespace, as the default route. A station gets a
+    /// macvlan on top of the interface instead.
     fn install(self, station: Option<Station>) -> io::Result<()> {
         let here = File::open("/proc/self/ns/net")?;
         let netlink = Netlink::open()?;
         if let Some(station) = station {
-            // Under its final name, the request would be taken to mean the parent.
+            // Use a temporary name, as the kernel would take the final one to mean the parent.
             self.home
                 .add_macvlan(self.index, NEW_STATION, station.mac(), here.as_fd())?;
             netlink.rename(netlink.index_of(&NEW_STATION.to_string_lossy())?, INTERFACE)?;
@@ -55,33 +55,35 @@ impl Interface {
             self.home.move_link(self.index, here.as_fd())?;
         }
         let index = netlink.index_of(INTERFACE)?;
-        silence(&netlink, index)?;
+        disable_arp_and_ipv6(&netlink, index)?;
         set("ipv4/tcp_rmem", RECEIVE_BUFFER_BYTES)?;
-        // Its cookies, and a path's MTU, would be remembered by peer.
+        // The kernel would remember Fast Open cookies and path MTUs by peer, across requests.
         set("ipv4/tcp_fastopen", "0")?;
         set("ipv4/ip_no_pmtu_disc", "2")?;
         netlink.add_address(index, GUEST)?;
-        raise_patiently(&netlink, index)?;
+        raise_with_retries(&netlink, index)?;
         // Without a gateway, the table of neighbours would list every request's peers.
         netlink.add_default_route(index, GATEWAY)
     }
 }
 
-/// For an interface that is still down. With IPv6, it would announce itself as it came up.
-fn silence(netlink: &Netlink, index: u32) -> io::Result<()> {
-    netlink.make_direct(index, MTU)?;
+/// Call this while the interface is down: with IPv6, it would announce itself as it came up.
+fn disable_arp_and_ipv6(netlink: &Netlink, index: u32) -> io::Result<()> {
+    netlink.set_mtu_without_arp(index, MTU)?;
     match set(&format!("ipv6/conf/{INTERFACE}/disable_ipv6"), "1") {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         outcome => outcome,
     }
 }
 
-/// A station's last sandbox keeps its address until the kernel has cleared its namespace away.
-fn raise_patiently(netlink: &Netlink, index: u32) -> io::Result<()> {
+/// Retries while the station's previous sandbox, which the kernel removes late, holds its address.
+fn raise_with_retries(netlink: &Netlink, index: u32) -> io::Result<()> {
     let started = Instant::now();
     loop {
         match netlink.raise(index) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse && started.elapsed() < PATIENCE => {
+            Err(error)
+                if error.kind() == ErrorKind::AddrInUse && started.elapsed() < ADDRESS_TIMEOUT =>
+            {
                 std::thread::sleep(Duration::from_millis(2));
             }
             outcome => return outcome,
@@ -89,7 +91,7 @@ fn raise_patiently(netlink: &Netlink, index: u32) -> io::Result<()> {
     }
 }
 
-/// Readies the current namespace, which is new.
+/// Sets up the current namespace, which must be new.
 fn set_up_loopback() -> io::Result<()> {
     let netlink = Netlink::open()?;
     netlink.raise(netlink.index_of("lo")?)?;

@@ -16,17 +16,18 @@ use crate::error::{Result, Step};
 use crate::platform::Layout;
 use crate::{credentials, runtime_api, sys};
 
-/// How long the kernel gets to clear away what a request left.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long the kernel gets to remove the sockets that a request left.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Network {
     pub runtime_api: TcpListener,
     pub credentials: TcpListener,
     namespace: File,
     tables: SocketTables,
-    /// With an interface: where to ask the gateway to drop the replies to earlier datagrams.
-    forgetter: Option<UdpSocket>,
-    /// The interface's counters when no connection was last closing.
+    /// The socket for asking the gateway to drop replies to earlier datagrams, if there is an
+    /// interface.
+    forget_socket: Option<UdpSocket>,
+    /// The interface's counters at the last check for closing connections.
     quiet_at: String,
 }
 
@@ -47,16 +48,16 @@ impl Network {
             interface.install(layout.station)?;
             UdpSocket::bind((GUEST, 0))
         };
-        let forgetter = interface.map(install).transpose();
+        let forget_socket = interface.map(install).transpose();
         let mut network = Self {
-            forgetter: forgetter.step("set up the network interface")?,
+            forget_socket: forget_socket.step("set up the network interface")?,
             runtime_api: TcpListener::bind(runtime_api::ADDRESS).step("listen")?,
             credentials: TcpListener::bind(credentials::ADDRESS).step("listen")?,
             namespace: current_namespace()?,
             tables: SocketTables::open().step("open the tables of sockets")?,
             quiet_at: String::new(),
         };
-        // The station may have had another sandbox before.
+        // Replies to the station's previous sandbox must not reach this one.
         if layout.station.is_some() {
             network.forget_datagrams().step("reach the gateway")?;
         }
@@ -74,12 +75,12 @@ impl Network {
         outcome
     }
 
-    /// Changes whenever something passes the interface.
+    /// The interface's counters, which change whenever a frame passes.
     pub fn traffic(&self) -> Result<String> {
         self.tables.traffic().step("read the interface's counters")
     }
 
-    /// The function's connections, but for those to the agent.
+    /// The function's connections, except those to the agent.
     pub fn open_connections(&self) -> Result<Vec<OpenConnection>> {
         let mut all = self.tables.open_connections().step("list connections")?;
         all.retain(|it| !Self::is_agents(it.local) && !Self::is_agents(it.peer));
@@ -97,7 +98,7 @@ impl Network {
     /// their addresses in `/proc/net`. Returns false if one stays.
     pub fn wait_out_connections(&mut self) -> Result<bool> {
         // On loopback both ends have closed. Listing is slow, and needless without traffic.
-        if self.forgetter.is_none() || self.traffic()? == self.quiet_at {
+        if self.forget_socket.is_none() || self.traffic()? == self.quiet_at {
             return Ok(true);
         }
         self.forget_datagrams().step("reach the gateway")?;
@@ -106,7 +107,7 @@ impl Network {
         Ok(is_quiet)
     }
 
-    /// Waits until nothing else is left of processes that have ended. Returns false if it stays.
+    /// Waits until ended processes have left no socket or flow label. Returns false on a time-out.
     pub fn wait_out_remains(&self) -> Result<bool> {
         wait_while(|| {
             let has_remains = self.tables.has_remains()?;
@@ -120,14 +121,14 @@ impl Network {
 
     fn forget_datagrams(&self) -> io::Result<()> {
         let forget = |socket: &UdpSocket| socket.send_to(&[], (GATEWAY, FORGET_PORT)).map(drop);
-        self.forgetter.iter().try_for_each(forget)
+        self.forget_socket.iter().try_for_each(forget)
     }
 }
 
 fn wait_while(holds: impl Fn() -> io::Result<bool>) -> Result<bool> {
     let started = Instant::now();
     while holds().step("list the function's sockets")? {
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > CLEANUP_TIMEOUT {
             return Ok(false);
         }
         std::thread::sleep(started.elapsed() / 4);

@@ -11,7 +11,7 @@ const HEADER_BYTES: usize = 16;
 const IPV4: u8 = 2;
 /// `NLM_F_REQUEST` and `NLM_F_ACK`.
 const ACKNOWLEDGED: u16 = 0x5;
-/// Those and `NLM_F_CREATE`.
+/// [`ACKNOWLEDGED`] and `NLM_F_CREATE`.
 const CREATING: u16 = ACKNOWLEDGED | 0x400;
 /// `RTNH_F_ONLINK`.
 const ON_LINK: u32 = 4;
@@ -19,7 +19,7 @@ const ON_LINK: u32 = 4;
 const MACVLAN_MODE: u16 = 1;
 const MACVLAN_PRIVATE: u32 = 1;
 
-/// Acts on the network namespace in which it was opened.
+/// A netlink socket, which acts on the network namespace in which it was opened.
 pub(super) struct Netlink(OwnedFd);
 
 impl Netlink {
@@ -42,8 +42,7 @@ impl Netlink {
         self.set_link(index, 0, &[(libc::IFLA_NET_NS_FD, &namespace)])
     }
 
-    /// Makes an interface in `namespace` whose frames go through `parent`, with an address of
-    /// its own. It cannot reach the parent's others.
+    /// Makes a macvlan on `parent`, in `namespace`. It cannot reach the parent's other macvlans.
     pub fn add_macvlan(
         &self,
         parent: u32,
@@ -75,7 +74,7 @@ impl Netlink {
     }
 
     /// Sets the MTU, and turns ARP off.
-    pub fn make_direct(&self, index: u32, mtu: u16) -> io::Result<()> {
+    pub fn set_mtu_without_arp(&self, index: u32, mtu: u16) -> io::Result<()> {
         let mtu = u32::from(mtu).to_ne_bytes();
         self.set_link(index, libc::IFF_NOARP, &[(libc::IFLA_MTU, &mtu)])
     }
@@ -87,7 +86,7 @@ impl Netlink {
         self.ask(libc::RTM_NEWADDR, CREATING, &ifaddrmsg, &attributes)
     }
 
-    /// The gateway needs no route of its own.
+    /// Adds the default route as on-link, so that the gateway needs no route of its own.
     pub fn add_default_route(&self, index: u32, gateway: Ipv4Addr) -> io::Result<()> {
         let (table, origin) = (libc::RT_TABLE_MAIN, libc::RTPROT_BOOT);
         let kind = [table, origin, libc::RT_SCOPE_UNIVERSE, libc::RTN_UNICAST];

@@ -1,4 +1,4 @@
-//! What the kernel lists of a network namespace's sockets and traffic.
+//! Reads a network namespace's sockets and traffic counters from `/proc/net`.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek};
@@ -20,12 +20,12 @@ pub(crate) struct OpenConnection {
 pub(super) struct SocketTables {
     devices: File,
     tcp: Vec<File>,
-    /// Of what a dead process can leave behind: Unix sockets in flight, and IPv6 flow labels.
+    /// The tables of Unix sockets and IPv6 flow labels, both of which can outlive a process.
     remains: Vec<File>,
 }
 
 impl SocketTables {
-    /// Those of the current namespace.
+    /// Opens the current namespace's tables.
     pub fn open() -> io::Result<Self> {
         let open = |name: &str| File::open(format!("/proc/self/net/{name}"));
         let those_present = |names: [&str; 2]| {
@@ -49,7 +49,7 @@ impl SocketTables {
         Ok(own.unwrap_or_default().to_owned())
     }
 
-    /// Whether a connection has outlived its descriptors, until its peer takes what was sent.
+    /// Whether a closed connection still exists, as one does until its peer has taken all data.
     pub fn has_closing_connections(&self) -> io::Result<bool> {
         let is_closing = |row: &String| {
             let state = row.split_whitespace().nth(3);

@@ -10,30 +10,30 @@ use super::launcher::LauncherState;
 use super::outbox::Outbox;
 use crate::passing::Body;
 
-/// Unsent bytes beyond which a client is not read.
+/// With this many bytes waiting to be sent to a client, its input is not read.
 const BACKLOG_BYTES: usize = 64 * 1024;
 
 pub(super) struct Connection {
     pub stream: TcpStream,
     pub parser: Parser,
     pub role: Role,
-    /// The client asked to close once it has its answer.
+    /// Whether the client asked to close once it has its answer.
     pub last: bool,
     pub broken: bool,
-    /// Its role at the checkpoint, if it was open then.
+    /// The connection's role at the checkpoint, if it was open then.
     pub checkpointed: Option<Role>,
     pub outbox: Outbox,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    /// It may send a request.
+    /// The client may send a request.
     Free,
-    /// It has asked for the next event.
+    /// The client has asked for the next event.
     Waiting(LauncherState),
-    /// It has stopped in its init, and has asked to be told when it is restored.
+    /// The client has stopped in its init, and waits to be restored.
     Restoring(LauncherState),
-    /// It is in the middle of a streamed response, which is relayed or else gathered.
+    /// The client is streaming a response, which is relayed to the host or else buffered.
     Streaming { relayed: bool },
 }
 
@@ -74,7 +74,7 @@ impl Connection {
         match self.stream.read(buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Ok(0) | Err(_) => self.broken = true,
-            // Nothing is parsed behind a pending `next`, so it would pile up.
+            // Nothing is parsed behind a pending `next`, so further input would pile up.
             Ok(_) if self.role.is_blocked() => self.broken = true,
             Ok(count) => self.parser.feed(&buffer[..count]),
         }
@@ -98,7 +98,7 @@ impl Connection {
         }
     }
 
-    /// Whether nothing is half said in either direction.
+    /// Whether no message is partly sent or partly received.
     pub fn is_quiet(&self) -> bool {
         self.outbox.is_empty() && self.parser.is_idle()
     }

@@ -7,14 +7,15 @@ use fcfaas_protocol::Invocation;
 
 use crate::passing::Body;
 
-/// Node.js reads no head over 16 KiB. Only escaped control characters can pass this.
+/// Longer headers are left out, as Node.js reads no head over 16 KiB. Only a value full of escaped
+/// characters gets this long.
 const MAX_VALUE_BYTES: usize = 14 * 1024;
 
 pub(crate) struct Event<'a> {
     pub invocation: &'a Invocation,
     pub arn: &'a str,
     pub deadline: SystemTime,
-    /// The process's memory has served, or will serve, other requests from this state.
+    /// Whether the runtime must reseed, as other requests start from the same memory.
     pub reseed: bool,
     pub payload: Body,
     /// Whether a large result is wanted as a file.
@@ -22,7 +23,7 @@ pub(crate) struct Event<'a> {
 }
 
 impl Event<'_> {
-    /// Whole lines.
+    /// The event's HTTP headers, each ending in CRLF.
     pub(super) fn headers(&self) -> String {
         let invocation = self.invocation;
         let deadline = self.deadline.duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -56,8 +57,8 @@ impl Event<'_> {
     }
 }
 
-/// HTTP clients disagree about other bytes, and a line break would start a header of its
-/// own. JSON text keeps its meaning: it has such controls only as white space.
+/// Appends `value` as printable ASCII. HTTP clients disagree about other bytes, and a line break
+/// would start a new header. JSON keeps its meaning, as it has raw controls only as white space.
 fn push_as_ascii(value: &str, out: &mut String) {
     for character in value.chars() {
         match character {

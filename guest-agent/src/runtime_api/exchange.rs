@@ -5,14 +5,14 @@ use super::http::{BodyLimit, Malformed, Parsed, Request};
 use super::launcher::{InitReport, RecordedAnswers};
 use super::stream::Relay;
 use crate::failure::Failure;
-use crate::passing::{Body, Parcel};
+use crate::passing::{Body, MemoryFile};
 
-/// What the runtime posted: a result, or the error of a request or of init.
+/// The runtime's answer: a result, or the error of a request or of init.
 pub(crate) struct Outcome {
     pub failed: bool,
     pub payload: Vec<u8>,
-    /// What holds the payload instead, if the event asked for that.
-    pub spool: Option<Parcel>,
+    /// A file that holds the payload instead, if the event asked for one.
+    pub spool: Option<MemoryFile>,
     pub imported: Option<String>,
 }
 
@@ -27,7 +27,7 @@ impl Outcome {
     }
 }
 
-/// What the runtime is allowed to post.
+/// Decides which posts the runtime may make now.
 #[derive(Default)]
 pub(super) enum Phase {
     #[default]
@@ -42,12 +42,12 @@ pub(super) enum Phase {
 #[derive(Default)]
 pub(super) struct Exchange {
     pub phase: Phase,
-    /// A failure leaves the runtime of no further use.
+    /// The runtime's answer. After a `Failure`, the runtime cannot be used again.
     pub outcome: Option<Result<Outcome, Failure>>,
     pub relay: Relay,
     pub body_limit: BodyLimit,
     pub spools: bool,
-    /// The latest that a managed launcher sent.
+    /// The latest report that a managed launcher sent.
     pub init_report: Option<InitReport>,
     pub answers: RecordedAnswers,
 }
@@ -83,7 +83,7 @@ impl<'a> Route<'a> {
 }
 
 impl Exchange {
-    /// Acts on all that the client has said so far.
+    /// Answers every request that the client has sent so far.
     pub fn serve(&mut self, connection: &mut Connection) {
         (connection.parser.body_limit, connection.parser.spools) = (self.body_limit, self.spools);
         while !connection.role.is_blocked() {
@@ -92,11 +92,11 @@ impl Exchange {
                     connection.outbox.push(b"HTTP/1.1 100 Continue\r\n\r\n")
                 }
                 Ok(Some(Parsed::Request(request))) => self.answer(request, connection),
-                starved_or_malformed => {
+                incomplete_or_malformed => {
                     if let Some(request) = connection.parser.unfinished() {
                         self.follow_stream(request, &mut connection.role);
                     }
-                    return connection.broken |= starved_or_malformed == Err(Malformed);
+                    return connection.broken |= incomplete_or_malformed == Err(Malformed);
                 }
             }
         }
@@ -109,7 +109,7 @@ impl Exchange {
         }
     }
 
-    /// If `request` streams the awaited response, claims that and relays what has come.
+    /// If `request` streams the awaited response, marks the connection and relays the body so far.
     fn follow_stream(&mut self, request: &mut Request, role: &mut Role) {
         if request.is_stream
             && let Phase::Request { id, takes_stream } = &self.phase

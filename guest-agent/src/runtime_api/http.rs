@@ -5,7 +5,7 @@ use httparse::Status;
 
 use super::launcher::LauncherState;
 use super::stream::{self, ErrorTrailers, TRAILERS_AS_CHUNK};
-use crate::passing::{INLINE_BYTES, Parcel};
+use crate::passing::{INLINE_BYTES, MemoryFile};
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const MAX_HEADERS: usize = 64;
@@ -18,19 +18,19 @@ pub(super) struct Malformed;
 pub(super) struct Request {
     pub method: String,
     pub path: String,
-    /// `None` if it was over Lambda's limit.
+    /// The body, or `None` if it was over the limit.
     pub body: Option<Vec<u8>>,
-    /// What a large body has gone into instead.
-    pub spool: Option<Parcel>,
-    /// The client expects the connection to end after the answer.
+    /// A file that holds a large body instead.
+    pub spool: Option<MemoryFile>,
+    /// Whether the client expects the connection to end after the answer.
     pub last: bool,
     /// A managed launcher's list of the modules that the request imported.
     pub imported: Option<String>,
-    /// What a managed launcher says of itself, as it asks for an event or to be restored.
+    /// The state that a managed launcher reports as it asks for an event or to be restored.
     pub state: LauncherState,
     pub init_report: Option<String>,
     pub is_stream: bool,
-    /// Kept only for a stream.
+    /// The content type, kept only for a stream.
     pub content_type: Option<String>,
     pub trailers: ErrorTrailers,
 }
@@ -70,7 +70,7 @@ pub(super) struct Parser {
     pub spools: bool,
 }
 
-/// The bytes of a body beyond which it is dropped.
+/// The most bytes in a body. A longer body is dropped.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct BodyLimit(pub usize);
 
@@ -92,12 +92,12 @@ impl Parser {
         self.state == State::Head && self.pending().is_empty()
     }
 
-    /// The request whose body is on its way. The caller may take what has come of that.
+    /// The request whose body is still arriving. The caller may take the bytes received so far.
     pub fn unfinished(&mut self) -> Option<&mut Request> {
         (self.state != State::Head).then_some(&mut self.request)
     }
 
-    /// The next thing that the client said, or `None` until more is fed.
+    /// The next request or expectation, or `None` until more bytes are fed.
     pub fn next(&mut self) -> Result<Option<Parsed>, Malformed> {
         loop {
             match self.state {
@@ -110,13 +110,13 @@ impl Parser {
                 State::Body(left) => self.state = State::Body(self.take_body(left)),
                 State::Chunk(left) => self.state = State::Chunk(self.take_body(left)),
                 State::Head => match self.take_head()? {
-                    None => return self.starved(),
+                    None => return self.wait_for_input(),
                     Some(true) => return Ok(Some(Parsed::Expectation)),
                     Some(false) => {}
                 },
                 State::ChunkSize => match httparse::parse_chunk_size(self.pending()) {
                     Err(_) => return Err(Malformed),
-                    Ok(Status::Partial) => return self.starved(),
+                    Ok(Status::Partial) => return self.wait_for_input(),
                     Ok(Status::Complete((length, size))) => {
                         self.consumed += length;
                         self.state = match usize::try_from(size) {
@@ -137,7 +137,7 @@ impl Parser {
                 State::ChunkEnd | State::Trailer => {
                     let line_end = self.pending().windows(2).position(|end| end == b"\r\n");
                     let Some(length) = line_end else {
-                        return self.starved();
+                        return self.wait_for_input();
                     };
                     if length > 0 {
                         let line = &self.input[self.consumed..][..length];
@@ -159,7 +159,7 @@ impl Parser {
         &self.input[self.consumed..]
     }
 
-    fn starved(&self) -> Result<Option<Parsed>, Malformed> {
+    fn wait_for_input(&self) -> Result<Option<Parsed>, Malformed> {
         if self.pending().len() > MAX_HEAD_BYTES {
             return Err(Malformed);
         }
@@ -197,7 +197,7 @@ impl Parser {
         };
         let capacity = expected.filter(|&length| length <= self.body_limit.0);
         let is_spooled = self.spools && capacity.is_some_and(|length| length > INLINE_BYTES);
-        let spool = is_spooled.then(|| Parcel::of(&[]).ok()).flatten();
+        let spool = is_spooled.then(|| MemoryFile::of(&[]).ok()).flatten();
         self.request = Request {
             method: head.method.unwrap_or_default().to_owned(),
             path: head.path.unwrap_or_default().to_owned(),
@@ -217,7 +217,8 @@ impl Parser {
         Ok(Some(says("expect", b"100-continue")))
     }
 
-    /// Takes a chunk that holds trailers, and leaves any other. `None` until that is clear.
+    /// Consumes a chunk if it holds trailers. Returns the next state, or `None` if it needs more
+    /// bytes.
     fn start_chunk(&mut self, size: usize) -> Option<State> {
         let pending = &self.input[self.consumed..];
         if pending.iter().zip(TRAILERS_AS_CHUNK).any(|(a, b)| a != b) {

@@ -1,4 +1,4 @@
-//! What a managed launcher and the agent say to each other, beyond Lambda's Runtime API.
+//! The extensions to Lambda's Runtime API that managed launchers use.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 
-/// The bytes of all recorded answers together.
+/// The most bytes that all recorded answers may take together.
 const MAX_RECORDED_BYTES: usize = 4 << 20;
 
 /// The words of the header `Lambda-Runtime-Fcfaas-State`.
@@ -33,16 +33,16 @@ impl LauncherState {
     }
 }
 
-/// Sent in place of an event.
+/// Work that the agent gives a launcher in place of an event.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Chore {
     /// Finish the work in the background, and then ask for an event again.
     Flush,
-    /// Drive the function's libraries against a stub, and then ask the same again.
+    /// Run the function's libraries against a stub, and then repeat the pending call.
     Rehearse,
-    /// Leave nothing nearly due, as a checkpoint or a snapshot comes next, and then ask the same again.
+    /// Collect garbage before a checkpoint or a snapshot, and then repeat the pending call.
     Tidy,
-    /// Run SnapStart's first hooks, and then ask to be restored.
+    /// Run SnapStart's before-snapshot hooks, and then ask to be restored.
     Snapshot,
     /// Open the warm-up's keep-alive connections, and then ask for an event again.
     Preconnect,
@@ -60,34 +60,34 @@ impl Chore {
     }
 }
 
-/// The JSON of the header `Lambda-Runtime-Fcfaas-Init`, which covers all since the program began.
+/// The JSON in the header `Lambda-Runtime-Fcfaas-Init`. It covers the program's whole run so far.
 #[derive(Debug, Default, Clone, Deserialize)]
 pub(crate) struct InitReport {
-    /// What may not be shared, earliest first.
-    pub acts: Vec<Act>,
-    /// Whom it has connected to, since it began or was restored.
+    /// The actions that may not be shared, earliest first.
+    pub actions: Vec<InitAction>,
+    /// The peers that the program has connected to since it began or was restored.
     pub peers: Vec<String>,
-    /// The memory of code that was compiled ahead of its first call.
+    /// The memory taken by code that was compiled ahead of its first call.
     #[serde(default)]
     pub compiled_bytes: u32,
-    /// Why a rehearsal that it would have gained from was left out.
+    /// Why the launcher left out a rehearsal that would have helped.
     pub unrehearsed: Option<String>,
 }
 
 /// A draw of entropy, or a socket that is still open.
 #[derive(Debug, Clone, Deserialize)]
-pub(crate) struct Act {
-    /// Where the launcher can stop before it. `None` if it came before the launcher.
+pub(crate) struct InitAction {
+    /// A point before the action where the launcher can stop, unless the launcher started too late.
     pub point: Option<String>,
     /// A file and line.
     pub place: Option<String>,
-    /// A clause on the draw. `None` for a socket, and for a draw that only the agent saw.
+    /// A clause that describes the draw. `None` for a socket, or a draw that only the agent saw.
     pub what: Option<String>,
     /// The inode of the socket.
     pub socket: Option<u64>,
 }
 
-/// What AWS answered when init read its secrets and parameters, for when init runs again.
+/// AWS's answers when init read its secrets and parameters, replayed when init runs again.
 #[derive(Default, Clone)]
 pub(crate) struct RecordedAnswers(Rc<RefCell<Record>>);
 
@@ -110,7 +110,8 @@ impl RecordedAnswers {
         }
     }
 
-    /// Call it before the first request, which could otherwise leave a message for the next.
+    /// Stops recording. Call it before the first request, which could otherwise pass data to the
+    /// next.
     pub fn seal(&self) {
         self.0.borrow_mut().is_sealed = true;
     }

@@ -30,7 +30,7 @@ use crate::sys;
 /// Where the API listens, in the sandbox's network namespace.
 pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9001);
 const MAX_CONNECTIONS: usize = 16;
-/// Loopback usually needs none of this.
+/// How long a reconnection may take. On loopback it is usually immediate.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct RuntimeApi {
@@ -44,7 +44,7 @@ pub(crate) struct RuntimeApi {
 }
 
 impl RuntimeApi {
-    /// Drops whoever was still waiting at `listener`.
+    /// Starts to serve, after closing the connections that were waiting at `listener`.
     pub fn new(listener: TcpListener, answers: RecordedAnswers) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         while listener.accept().is_ok() {}
@@ -61,7 +61,7 @@ impl RuntimeApi {
         })
     }
 
-    /// What to wait for; [`Self::advance`] takes the result in the same order.
+    /// The descriptors to poll. [`Self::advance`] takes their readiness in the same order.
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let listener = PollFd::new(&self.listener, PollFlags::IN);
         std::iter::once(listener).chain(self.connections.iter().map(Connection::interest))
@@ -85,7 +85,7 @@ impl RuntimeApi {
         }
     }
 
-    /// Sends the queued answers. Those that a rewind makes moot are never sent.
+    /// Sends the queued answers. A rewind discards any that are still unsent.
     pub fn flush(&mut self) {
         self.connections.iter_mut().for_each(Connection::flush);
         self.drop_finished();
@@ -98,7 +98,7 @@ impl RuntimeApi {
         finished.for_each(|client| self.exchange.lose(&client));
     }
 
-    /// Passes on what has come of a streamed response. It precedes the outcome.
+    /// Forwards the new part of a streamed response. Call it before taking the outcome.
     pub fn relay(&mut self, channel: &mut Channel) -> Result<()> {
         self.exchange.relay.forward(channel)
     }
@@ -113,7 +113,7 @@ impl RuntimeApi {
         (self.connections.iter()).any(|it| matches!(it.role, Role::Restoring(_)))
     }
 
-    /// What a launcher that is waiting or restoring has said of itself.
+    /// The state that a waiting or restoring launcher last reported.
     pub fn launcher_state(&self) -> LauncherState {
         let state = self.connections.iter().find_map(|it| match it.role {
             Role::Waiting(state) | Role::Restoring(state) => Some(state),
@@ -122,7 +122,7 @@ impl RuntimeApi {
         state.unwrap_or_default()
     }
 
-    /// `None` if no managed launcher has spoken.
+    /// The latest report from a managed launcher, if one has sent any.
     pub fn init_report(&self) -> Option<&InitReport> {
         self.exchange.init_report.as_ref()
     }
@@ -133,7 +133,7 @@ impl RuntimeApi {
         self.unblock("");
     }
 
-    /// Gives a launcher that [is waiting](Self::is_waiting) this in place of an event.
+    /// Gives a [waiting](Self::is_waiting) launcher a chore in place of an event.
     pub fn assign(&mut self, chore: Chore) {
         if let Chore::Snapshot = chore {
             self.exchange.phase = Phase::Init;
@@ -194,8 +194,8 @@ impl RuntimeApi {
         Some(streams.collect())
     }
 
-    /// Has `dial` make afresh each connection that did not stay up, given its client's
-    /// port, and takes it up as it was. The function must be stopped.
+    /// Has `dial` connect again from the port of each client whose connection did not stay up, and
+    /// gives the new connection the old one's role. The function must be stopped.
     pub fn reconnect(&mut self, dial: impl Fn(u16) -> io::Result<()>) -> io::Result<()> {
         self.connections
             .retain(|client| client.checkpointed.is_some());
@@ -216,8 +216,8 @@ impl RuntimeApi {
             .for_each(|connection| connection.checkpointed = None);
     }
 
-    /// Forgets all that was said since the checkpoint, once the function is stopped.
-    /// Returns false if a connection of the checkpoint is gone.
+    /// Discards all traffic since the checkpoint, once the function is stopped. Returns false if a
+    /// connection of the checkpoint is gone.
     pub fn rewind(&mut self) -> bool {
         // A request that was cancelled has not posted its outcome.
         (self.exchange.phase, self.exchange.outcome) = (Phase::Between, None);

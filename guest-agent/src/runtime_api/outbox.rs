@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice, Write};
 use std::net::TcpStream;
 
-use crate::passing::{Body, Parcel};
+use crate::passing::{Body, MemoryFile};
 
 /// A body below this size is cheaper to copy than to keep apart.
 const SMALL_BYTES: usize = 16 * 1024;
@@ -12,15 +12,15 @@ const IDLE_CAPACITY: usize = 64 * 1024;
 #[derive(Default)]
 pub(super) struct Outbox {
     front: Vec<u8>,
-    /// An event that goes between the two.
-    file: Option<Parcel>,
-    /// A large body in the buffer that it came in, and whatever was queued after that or the file.
+    /// An event that is sent between `front` and `back`.
+    file: Option<MemoryFile>,
+    /// A large body in its original buffer, and any bytes queued after that body or after `file`.
     back: Vec<u8>,
     sent: usize,
 }
 
 impl Outbox {
-    /// Includes what was sent, until all of it has been.
+    /// The bytes queued, including those already sent until the whole queue is.
     pub fn len(&self) -> usize {
         self.front.len() + self.file_len() + self.back.len()
     }
@@ -45,12 +45,12 @@ impl Outbox {
         }
     }
 
-    /// Fails for a file if the client has yet to read an earlier large body.
+    /// Queues a body. A file is refused if the client has yet to read an earlier large body.
     pub fn push_body(&mut self, body: Body) -> io::Result<()> {
         match (body, self.has_only_front()) {
             (Body::Bytes(bytes), true) if bytes.len() >= SMALL_BYTES => self.back = bytes,
             (Body::Bytes(bytes), _) => self.push(&bytes),
-            (Body::File(parcel), true) => self.file = Some(parcel),
+            (Body::File(memfd), true) => self.file = Some(memfd),
             (Body::File(_), false) => return Err(io::ErrorKind::StorageFull.into()),
         }
         Ok(())
@@ -63,9 +63,9 @@ impl Outbox {
             let past_front = self.sent.saturating_sub(self.front.len());
             let back = &self.back[past_front.saturating_sub(self.file_len())..];
             self.sent += match (self.file.as_ref().filter(|it| past_front < it.len), front) {
-                (Some(parcel), []) => {
-                    let (mut offset, left) = (past_front as u64, parcel.len - past_front);
-                    rustix::fs::sendfile(stream, &parcel.file, Some(&mut offset), left)?
+                (Some(memfd), []) => {
+                    let (mut offset, left) = (past_front as u64, memfd.len - past_front);
+                    rustix::fs::sendfile(stream, &memfd.file, Some(&mut offset), left)?
                 }
                 (None, _) if !back.is_empty() => {
                     stream.write_vectored(&[front, back].map(IoSlice::new))?

@@ -38,7 +38,7 @@ pub(super) struct ErrorTrailers {
 }
 
 impl ErrorTrailers {
-    /// Takes note of a trailer, if it is one of the two and has a value.
+    /// Records a trailer line, if it gives the error's type or body.
     pub fn read(&mut self, line: &[u8]) {
         let line = String::from_utf8_lossy(line);
         let (name, value) = line.split_once(':').unwrap_or_default();
@@ -50,7 +50,7 @@ impl ErrorTrailers {
         }
     }
 
-    /// Lambda's error JSON, if either came. The body may be that already, or any text.
+    /// Lambda's error JSON, if either trailer came. The body may be such JSON already, or any text.
     pub fn into_json(self) -> Option<Vec<u8>> {
         if self == Self::default() {
             return None;
@@ -67,7 +67,7 @@ impl ErrorTrailers {
     }
 }
 
-/// What has come of a stream and is not yet with the host: at most one read's worth.
+/// The part of a stream that has yet to be sent to the host: at most one read's worth.
 #[derive(Default)]
 pub(super) struct Relay {
     opening: Option<GuestMessage>,
@@ -93,7 +93,7 @@ impl Relay {
         Ok(())
     }
 
-    /// Blocks while the host does not read, which in turn holds up the runtime.
+    /// Sends the pending part. It blocks while the host does not read, which slows the runtime too.
     pub fn forward(&mut self, channel: &mut Channel) -> Result<()> {
         if self.opening.is_none() && self.piece.is_empty() {
             return Ok(());

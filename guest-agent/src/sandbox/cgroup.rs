@@ -47,7 +47,7 @@ impl Cgroup {
                 false => self.set("memory.memsw.limit_in_bytes", bytes),
             })
         };
-        // Version 1 keeps the limit on memory within that on memory and swap together.
+        // Version 1 requires memory <= memory plus swap, so a raise must set the swap limit first.
         match memory() {
             Ok(()) => swap(),
             Err(_) => swap().and_then(|()| memory()),
@@ -55,7 +55,7 @@ impl Cgroup {
         .step("limit the memory")
     }
 
-    /// Lets it have children with limits. It can then have no processes itself.
+    /// Enables limits on child cgroups. This cgroup can then hold no processes itself.
     pub fn delegate(&self) -> Result<()> {
         let mut controllers = ["+memory", "+pids"].into_iter();
         let enable = |it| unless_absent(self.set("cgroup.subtree_control", it));
@@ -70,7 +70,7 @@ impl Cgroup {
         }
     }
 
-    /// Makes it, in place of an empty one whose counters would mislead.
+    /// Creates the cgroup, replacing any empty old one, whose counters would mislead.
     pub fn create(self) -> Result<Self> {
         unless_absent(fs::remove_dir(&self.path)).step("remove a cgroup")?;
         fs::create_dir(&self.path).step("make a cgroup")?;
@@ -92,7 +92,7 @@ impl Cgroup {
         MemoryPeak::open(&self.path.join(name))
     }
 
-    /// The threads of all processes.
+    /// Counts the threads of all of the cgroup's processes.
     pub fn task_count(&self) -> u64 {
         let list = fs::read_to_string(self.path.join(self.pick("tasks", "cgroup.threads")));
         list.unwrap_or_default().lines().count() as u64
@@ -122,7 +122,7 @@ impl Cgroup {
     }
 }
 
-/// Neither swap accounting nor the pids controller need be there.
+/// Ignores a missing file, as the kernel may lack swap accounting or the pids controller.
 fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

@@ -31,7 +31,7 @@ pub(super) fn line(spec: &FunctionSpec, code: &Path) -> Vec<String> {
     words
 }
 
-/// The package's own, or else a layer's.
+/// The path of the package's `bootstrap`, or else of a layer's.
 fn bootstrap(code: &Path) -> &'static str {
     // A link means something only inside the sandbox, so it is not followed here.
     let has_one = |folder| {
@@ -45,8 +45,8 @@ fn bootstrap(code: &Path) -> &'static str {
     }
 }
 
-/// V8 would size its heap by the machine's memory, and start a helper thread for each
-/// of four processors, all of which a rewind has to tend.
+/// Node.js's options. V8 would otherwise size its heap by the machine's memory, and start four
+/// helper threads, each of which slows a rewind.
 fn node_options(spec: &FunctionSpec) -> Vec<String> {
     let memory_mib = spec.memory_mib;
     let mut options = vec![
@@ -55,7 +55,7 @@ fn node_options(spec: &FunctionSpec) -> Vec<String> {
         "--v8-pool-size=1".to_owned(),
         "--expose-gc".to_owned(),
     ];
-    // The command line would win over the function's own choice.
+    // Leave out the options that the function sets itself, as the command line would override them.
     let images = spec.container.iter().map(|image| &image.env);
     let own = (images
         .chain([&spec.env])
@@ -63,9 +63,10 @@ fn node_options(spec: &FunctionSpec) -> Vec<String> {
     .next_back();
     let own = own.map(|it| it.replace('_', "-")).unwrap_or_default();
     options.retain(|option| !(option.split_once('=')).is_some_and(|(name, _)| own.contains(name)));
-    // Its timer would be overdue in every request, and start a collection that the rewind undoes.
+    // The reducer's timer would be overdue in every request, and start a useless collection.
     options.extend(spec.checkpoint.then(|| "--no-memory-reducer".to_owned()));
-    // These would taint the first request that calls `fetch`. Later versions lack the option.
+    // Protection keys would taint the first request to call `fetch`. Later versions lack the
+    // option.
     if ["18", "20"].contains(&spec.runtime.version()) {
         options.push("--no-wasm-memory-protection-keys".to_owned());
     }

@@ -11,7 +11,7 @@ use fcfaas_protocol::{FunctionSpec, Runtime};
 use zeroize::Zeroizing;
 
 use super::mounts::launchers_folder;
-use crate::credentials::{KEY_VARIABLES, Vault};
+use crate::credentials::{KEY_VARIABLES, KeyStore};
 use crate::error::{Result, Step};
 use crate::{calendar, credentials, runtime_api};
 
@@ -36,7 +36,7 @@ const PACKAGE_DEFAULTS: &[(&str, &str)] = &[
          /var/task:/var/task/lib:/opt/lib",
     ),
 ];
-/// What an image that sets neither can count on.
+/// The defaults for an image that does not set these variables itself.
 const IMAGE_DEFAULTS: &[(&str, &str)] = &[
     ("LANG", "C.UTF-8"),
     (
@@ -45,17 +45,17 @@ const IMAGE_DEFAULTS: &[(&str, &str)] = &[
     ),
 ];
 
-/// What a managed launcher is to do about sharing its init.
+/// Tells a managed launcher how its init will be shared.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum LauncherOrder {
-    /// Run it, and report what stands in the way of sharing it.
+    /// Run init, and report any obstacle to sharing it.
     Watch {
         /// Where to stop, and wait to be restored.
         until: Option<String>,
         /// Whether a rehearsal will follow, for which code may be compiled ahead.
         prepares: bool,
     },
-    /// Just run it, since nothing will be shared.
+    /// Just run init, since nothing will be shared.
     Unshared,
 }
 
@@ -72,12 +72,16 @@ pub(crate) fn has_key_variables(spec: &FunctionSpec) -> bool {
 /// `NAME=value`. A managed launcher is given the descriptor of its status file, and its order.
 pub(super) fn for_function(
     spec: &FunctionSpec,
-    vault: &Vault,
+    key_store: &KeyStore,
     launcher: Option<(RawFd, &LauncherOrder)>,
 ) -> Result<Vec<Zeroizing<Vec<u8>>>> {
     let named = |(name, value): (&str, String)| (name.to_owned(), value);
     let mut all: BTreeMap<_, _> = defaults(spec).into_iter().map(named).collect();
-    all.extend(endpoints(spec, !vault.is_empty()).into_iter().map(named));
+    all.extend(
+        endpoints(spec, !key_store.is_empty())
+            .into_iter()
+            .map(named),
+    );
     all.extend(spec.container.iter().flat_map(|image| image.env.clone()));
     all.extend(spec.env.clone());
     all.extend(reserved(spec)?.into_iter().map(named));
@@ -86,14 +90,14 @@ pub(super) fn for_function(
     }
     let joined = all.iter().map(|(name, value)| format!("{name}={value}"));
     let has_keys = launcher.is_none() && has_key_variables(spec);
-    let keys = vault.variables().filter(|_| has_keys);
+    let keys = key_store.variables().filter(|_| has_keys);
     Ok(joined
         .map(|it| it.into_bytes().into())
         .chain(keys)
         .collect())
 }
 
-/// The launcher takes all of this out again, before the function's code can see it.
+/// Adds the launcher's own variables, which it removes before the function's code can see them.
 fn instruct_launcher(
     spec: &FunctionSpec,
     status: RawFd,
@@ -153,7 +157,7 @@ fn endpoints(spec: &FunctionSpec, has_credentials: bool) -> Variables {
         let url = format!("http://{GATEWAY}:{API_PORT}");
         variables.push(("AWS_ENDPOINT_URL_LAMBDA", url));
     }
-    // Given an address that has none, boto3 retries for seconds and then makes no client.
+    // If the endpoint has no credentials, boto3 retries for seconds and then makes no client.
     if has_credentials {
         let url = format!("http://{}/credentials", credentials::ADDRESS);
         variables.push(("AWS_CONTAINER_CREDENTIALS_FULL_URI", url));
@@ -199,7 +203,7 @@ fn reserved(spec: &FunctionSpec) -> Result<Variables> {
     Ok(variables)
 }
 
-/// A rewound function has its init done ahead of each request, so none of those is a cold start.
+/// A rewound function's init runs ahead of each request, so no request counts as a cold start.
 fn init_type(spec: &FunctionSpec) -> &'static str {
     match (spec.snap_start, spec.checkpoint) {
         (true, _) => "snap-start",
@@ -208,7 +212,7 @@ fn init_type(spec: &FunctionSpec) -> &'static str {
     }
 }
 
-/// Fixed for a package, whereas an image knows best where its code is.
+/// The variables that locate the code. A package cannot override them, but an image can.
 fn code_locations(spec: &FunctionSpec) -> Variables {
     vec![
         ("_HANDLER", spec.handler.clone()),

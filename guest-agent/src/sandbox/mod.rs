@@ -34,7 +34,7 @@ use crate::network::Network;
 use crate::platform::Layout;
 use crate::{passing, sys};
 
-/// All that a function can write to.
+/// The only folders that a function can write to.
 pub(crate) const WRITABLE_FOLDERS: [&str; 2] = ["/tmp", "/dev/shm"];
 /// Lambda's limit on processes and threads.
 const MAX_TASKS: u64 = 1024;
@@ -48,12 +48,12 @@ pub(crate) struct Sandbox {
     stopped: Vec<Pid>,
     cgroup: Cgroup,
     limit_mib: u32,
-    /// Held so that its files can still be weighed once the function has died.
+    /// `/tmp`, held open so that its usage can still be read once the function has died.
     tmp: Option<File>,
     _namespace: PidNamespace,
 }
 
-/// What a sandbox is made from.
+/// The inputs to [`Sandbox::start`].
 pub(crate) struct Parts<'a> {
     pub spec: &'a FunctionSpec,
     pub layout: &'a Layout,
@@ -63,7 +63,7 @@ pub(crate) struct Parts<'a> {
     pub launcher: Option<(File, &'a LauncherOrder)>,
 }
 
-/// Ends with the pipe that its first process reads.
+/// A PID namespace, which lives as long as this pipe to its first process stays open.
 struct PidNamespace(Option<PipeWriter>);
 
 impl PidNamespace {
@@ -72,7 +72,7 @@ impl PidNamespace {
     fn start(channel: &mut Channel) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         sys::fork(reader.into(), 1, true, || {
-            channel.disown();
+            channel.zero_secrets();
             let _closed = rustix::io::read(rustix::stdio::stdin(), &mut [0]);
             Ok(())
         })?;
@@ -83,7 +83,7 @@ impl PidNamespace {
 impl Drop for PidNamespace {
     fn drop(&mut self) {
         self.0 = None;
-        // A namespace lingers until its dead are collected, traced ones included.
+        // A namespace lingers until its dead processes are collected, traced ones included.
         let all = WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned());
         while process::wait(all).err() != Some(Errno::CHILD) {}
     }
@@ -130,11 +130,11 @@ impl Sandbox {
                 passing::send(&to_agent, b" ", Some(hook.install()?.as_fd()))
             };
             if let Err(error) = confine(spec, layout, cgroup, watch) {
-                let complaint = match error {
+                let message = match error {
                     Error::Sandbox(reason) => reason,
                     other => error::chain(&other),
                 };
-                passing::send(&to_agent, complaint.as_bytes(), None)?;
+                passing::send(&to_agent, message.as_bytes(), None)?;
                 return Err(Errno::CANCELED.into());
             }
             mounts::enter_working_dir(command::working_dir(spec)).or_else(|error| {
@@ -144,14 +144,15 @@ impl Sandbox {
         });
         let spawned = command.spawn();
         drop(command);
-        let (complaint, listener) = hear_out(&from_child).step("hear from the sandbox")?;
+        let (message, listener) =
+            read_child_report(&from_child).step("read the sandbox's report")?;
         let function = match spawned {
             Ok(function) => function,
-            Err(error) if complaint.is_empty() => {
+            Err(error) if message.is_empty() => {
                 return Ok(Err(Failure::InvalidEntrypoint(program, error)));
             }
             Err(error) if error.raw_os_error() == Some(libc::ECANCELED) => {
-                return Err(Error::Sandbox(complaint));
+                return Err(Error::Sandbox(message));
             }
             Err(error) => {
                 let working_dir = command::working_dir(spec).to_owned();
@@ -197,12 +198,12 @@ impl Sandbox {
         }
     }
 
-    /// Whether the kernel has killed any of its processes for want of memory.
+    /// Whether the kernel has killed any of the sandbox's processes for lack of memory.
     pub fn ran_out_of_memory(&self) -> bool {
         self.cgroup.ran_out_of_memory()
     }
 
-    /// Lets it hold this much on top of the function's limit.
+    /// Raises the memory limit to `mib` above the function's own.
     pub fn exempt_memory(&self, mib: u32) -> Result<()> {
         self.cgroup.limit_memory(self.limit_mib + mib)
     }
@@ -224,7 +225,7 @@ impl Sandbox {
         self.cgroup.task_count() >= MAX_TASKS / 2
     }
 
-    /// Whether any of its threads is running, or about to be.
+    /// Whether any of the function's threads is running, or about to be.
     pub fn is_at_work(&self) -> Result<bool> {
         self.any_thread_in("RD")
     }
@@ -237,7 +238,7 @@ impl Sandbox {
     pub fn stop(&mut self) -> Result<()> {
         let started = Instant::now();
         loop {
-            // Repeated, for a process that was forking or that another continued.
+            // Repeat, in case a process was forking or another process continued it.
             self.stopped = self.cgroup.processes()?;
             signal_all(&self.stopped, Signal::STOP)?;
             if !self.any_thread_in("RS")? {
@@ -285,8 +286,8 @@ fn thread_states(pid: Pid) -> impl Iterator<Item = char> {
     })
 }
 
-/// What a child said before its exec or its end, and the descriptor that it sent.
-fn hear_out(child: &UnixStream) -> io::Result<(String, Option<OwnedFd>)> {
+/// Reads a child's error message and attached descriptor, until it execs or exits.
+fn read_child_report(child: &UnixStream) -> io::Result<(String, Option<OwnedFd>)> {
     let (mut said, mut attached, mut buffer) = (Vec::new(), None, [0; 1024]);
     loop {
         match passing::receive(child, &mut buffer, &mut attached)? {

@@ -75,7 +75,7 @@ fn enter_root_image(layout: &Layout) -> Result<()> {
     Ok(())
 }
 
-/// The root image knows the user by another number, and `getpwuid` must not fail.
+/// Rewrites `passwd` and `group`, which give the user another id, so that `getpwuid` succeeds.
 fn name_the_user(uid: u32) -> io::Result<()> {
     tmpfs("tmp", INERT, "mode=700,size=64k")?;
     for name in ["passwd", "group"] {
@@ -98,7 +98,7 @@ fn enter_container_image(code: &Path) -> Result<()> {
     mount_points.try_for_each(require_folder)
 }
 
-/// A mount would follow a link, to anywhere. Nothing writes to the code, so the answer holds.
+/// Refuses a link, which a mount would follow anywhere. The code is read-only, so there is no race.
 fn require_folder(path: &Path) -> Result<()> {
     if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         return Ok(());
@@ -140,7 +140,7 @@ fn populate_dev(launchers: Option<&Path>) -> io::Result<()> {
     make_read_only("dev".as_ref(), flags)
 }
 
-/// Without access times, reading a file leaves no mark for a later request.
+/// Mounts a tmpfs without access times, so that reading a file leaves no mark for a later request.
 fn tmpfs(target: &str, flags: MountFlags, options: &str) -> io::Result<()> {
     let flags = flags | MountFlags::NOATIME;
     let options = CString::new(options)?;

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-/// Linux before 5.19 keeps no peak in version 2 of cgroups; then it reads as 0.
+/// A cgroup's peak memory. It reads as 0 with version 2 of cgroups before Linux 5.19.
 pub(crate) struct MemoryPeak {
-    /// Version 2 resets the peak only for the descriptor that asks.
+    /// Kept open, as version 2 resets the peak only for the descriptor that asks.
     counter: Option<File>,
     /// Init's peak, which is part of every request's.
     floor_mib: u32,
@@ -30,7 +30,7 @@ impl MemoryPeak {
         self.floor_mib = self.mib();
     }
 
-    /// Forgets the requests so far. Version 2 can do that from Linux 6.12.
+    /// Resets the peak to init's. Version 2 of cgroups supports that from Linux 6.12.
     pub fn rewind(&self) {
         if let Some(counter) = &self.counter {
             let _unsupported = counter.write_at(b"0", 0);

@@ -6,7 +6,7 @@ use std::time::Instant;
 use fcfaas_protocol::workflow::{Call, CallKind, MAX_CALLS, Report};
 use fcfaas_workflow::TaskId;
 
-use super::lane::Task;
+use super::sandbox_handle::Task;
 use crate::channel::Channel;
 use crate::error::Result;
 
@@ -14,17 +14,17 @@ use crate::error::Result;
 pub(super) struct Calls {
     waiting: VecDeque<(Task, Reason)>,
     open: HashMap<TaskId, Open>,
-    /// The host has yet to hear of these.
+    /// Cancelled calls that have yet to be reported to the host.
     abandoned: Vec<TaskId>,
 }
 
 /// Why a task is with the host.
 #[derive(Clone, Copy)]
 pub(super) enum Reason {
-    /// Only the host can run it.
+    /// Only the host can run the task.
     Outside(CallKind),
-    /// It left this crew's backlog, for this many of the host's processors.
-    Spill { crew: usize, cpus: f64 },
+    /// The task left this function's backlog, and is expected to use this many host processors.
+    Spill { function: usize, cpus: f64 },
 }
 
 pub(super) struct Open {
@@ -38,7 +38,7 @@ impl Calls {
         self.waiting.push_back((task, reason));
     }
 
-    /// Whether another would go out at once.
+    /// Whether another call would be sent without waiting.
     pub fn has_room(&self) -> bool {
         self.open.len() + self.waiting.len() < MAX_CALLS
     }
@@ -60,7 +60,8 @@ impl Calls {
 
     /// How many tasks the function with this index has spilled.
     pub fn spills(&self, index: usize) -> usize {
-        let is_own = |it: &Reason| matches!(it, Reason::Spill { crew, .. } if *crew == index);
+        let is_own =
+            |it: &Reason| matches!(it, Reason::Spill { function, .. } if *function == index);
         self.reasons().filter(is_own).count()
     }
 
@@ -73,13 +74,13 @@ impl Calls {
         self.abandoned.extend(self.open.remove(&id).map(|_| id));
     }
 
-    /// `None` if it has been cancelled.
+    /// Removes an answered call. Returns `None` if it has been cancelled.
     pub fn close(&mut self, number: u64) -> Option<Open> {
         self.open.remove(&TaskId(number))
     }
 
     pub fn send(&mut self, channel: &mut Channel) -> Result<()> {
-        let mut has_news = !self.abandoned.is_empty();
+        let mut has_sent = !self.abandoned.is_empty();
         for id in self.abandoned.drain(..) {
             channel.send(&Report::Abandon(id.0).into(), &[])?;
         }
@@ -104,8 +105,8 @@ impl Calls {
                     reason,
                 },
             );
-            has_news = true;
+            has_sent = true;
         }
-        if has_news { channel.flush() } else { Ok(()) }
+        if has_sent { channel.flush() } else { Ok(()) }
     }
 }

@@ -8,20 +8,20 @@ use std::cell::Cell;
 use super::payload::FilePayload;
 use crate::sandbox::anonymous_kib;
 
-/// For the lanes' agents, and a result on its way.
+/// Memory kept back for the sandboxes' agents, and for a result in transit.
 const RESERVED_BYTES: usize = 32 << 20;
 
 thread_local! {
     static ALLOWED_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-/// From now on the interpreter has this much.
+/// Sets the interpreter's memory limit.
 pub(super) fn allow(mib: u32) {
     ALLOWED_BYTES.set(((mib as usize) << 20).saturating_sub(RESERVED_BYTES));
     fcfaas_workflow::gauge_memory(has_room);
 }
 
-/// What would be left after `wanted` more bytes.
+/// The bytes that would be left after allocating `wanted` more, or `None` if they do not fit.
 fn has_room(wanted: usize) -> Option<usize> {
     let left = || {
         let used = ((anonymous_kib("self") as usize) << 10) + FilePayload::file_bytes();

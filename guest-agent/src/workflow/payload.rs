@@ -7,38 +7,38 @@ use std::rc::Rc;
 
 use fcfaas_workflow::{Payload, Text};
 
-use crate::passing::Parcel;
+use crate::passing::MemoryFile;
 
 thread_local! {
-    /// Of all files, spent ones included.
+    /// The bytes in all payload files, including those in `SPENT`.
     static FILE_BYTES: Cell<usize> = const { Cell::new(0) };
-    static SPENT: RefCell<Vec<Rc<Parcel>>> = const { RefCell::new(Vec::new()) };
+    static SPENT: RefCell<Vec<Rc<MemoryFile>>> = const { RefCell::new(Vec::new()) };
 }
 
 pub(super) struct FilePayload {
-    parcel: Rc<Parcel>,
+    memfd: Rc<MemoryFile>,
     bytes: OnceCell<Vec<u8>>,
 }
 
 impl FilePayload {
-    pub fn new(parcel: Parcel) -> Self {
-        FILE_BYTES.set(FILE_BYTES.get() + parcel.len);
+    pub fn new(memfd: MemoryFile) -> Self {
+        FILE_BYTES.set(FILE_BYTES.get() + memfd.len);
         Self {
-            parcel: Rc::new(parcel),
+            memfd: Rc::new(memfd),
             bytes: OnceCell::new(),
         }
     }
 
     /// The file that a payload is in, if any.
-    pub fn parcel_of(payload: &Payload) -> Option<&Parcel> {
+    pub fn file_of(payload: &Payload) -> Option<&MemoryFile> {
         let any: &dyn Any = &**payload;
-        any.downcast_ref::<Self>().map(|it| &*it.parcel)
+        any.downcast_ref::<Self>().map(|it| &*it.memfd)
     }
 
-    /// Closes the files of those that were dropped. That frees their pages one by one, so it is
-    /// left until the next task is on its way.
+    /// Closes the files of dropped payloads. That frees their pages one by one, which is slow, so
+    /// it is put off until the next task has started.
     pub fn close_spent() {
-        let freed: usize = SPENT.take().iter().map(|parcel| parcel.len).sum();
+        let freed: usize = SPENT.take().iter().map(|memfd| memfd.len).sum();
         FILE_BYTES.set(FILE_BYTES.get() - freed);
     }
 
@@ -49,20 +49,20 @@ impl FilePayload {
 
 impl Drop for FilePayload {
     fn drop(&mut self) {
-        SPENT.with_borrow_mut(|spent| spent.push(self.parcel.clone()));
+        SPENT.with_borrow_mut(|spent| spent.push(self.memfd.clone()));
     }
 }
 
 impl Text for FilePayload {
     fn len(&self) -> usize {
-        self.parcel.len
+        self.memfd.len
     }
 
-    /// Should a read of memory fail, the zeros that it leaves are no JSON, and so an error.
+    /// Reads the file once. A failed read leaves zeros, which then fail to parse as JSON.
     fn bytes(&self) -> &[u8] {
         self.bytes.get_or_init(|| {
-            let mut bytes = vec![0; self.parcel.len];
-            let _ = self.parcel.file.read_exact_at(&mut bytes, 0);
+            let mut bytes = vec![0; self.memfd.len];
+            let _ = self.memfd.file.read_exact_at(&mut bytes, 0);
             bytes
         })
     }

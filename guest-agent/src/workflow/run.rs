@@ -1,4 +1,4 @@
-//! One execution: the interpreter, between the lanes and the host.
+//! Runs one execution, and passes its tasks to the sandboxes or the host.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -15,15 +15,15 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::calls::Calls;
 use super::dispatch::Dispatcher;
-use super::fleet::Fleet;
-use super::lane::Task;
+use super::manager::SandboxManager;
 use super::memory;
 use super::payload::FilePayload;
+use super::sandbox_handle::Task;
 use crate::channel::Channel;
 use crate::error::{Error, Result};
 use crate::waiter::Waiter;
 
-/// Lambda's limits, which also keep what a definition works out within a frame.
+/// Lambda's limits. They also keep the values that a definition computes within one frame.
 const MAX_FUNCTION_NAME_BYTES: usize = 400;
 const MAX_CLIENT_CONTEXT_BYTES: usize = 3583;
 
@@ -31,19 +31,19 @@ struct Run<'f> {
     dispatcher: Dispatcher<'f>,
     began: Instant,
     heartbeat: Duration,
-    /// Encoded events that the channel has yet to be given.
+    /// Encoded history events that have yet to be sent.
     history: Vec<u8>,
 }
 
-/// Runs an execution, and tells the host how it ended. Lanes may be left busy.
+/// Runs an execution, and tells the host how it ended. Sandboxes may be left busy.
 pub(super) fn execute(
     machine: &Rc<StateMachine>,
     order: wire::Execution,
     input: Vec<u8>,
-    fleet: &mut Fleet,
+    manager: &mut SandboxManager,
     waiter: &mut Waiter,
 ) -> Result<()> {
-    memory::allow(fleet.interpreter_mib());
+    memory::allow(manager.interpreter_mib());
     let context = Context {
         execution_arn: order.arn,
         execution_name: order.name,
@@ -58,7 +58,7 @@ pub(super) fn execute(
             calls: Calls::default(),
             trace_id: order.trace_id,
             free_host_cpus: order.free_host_cpus,
-            fleet,
+            manager,
         },
         began: Instant::now(),
         heartbeat: order.heartbeat,
@@ -90,7 +90,7 @@ impl Run<'_> {
                 execution.abort(self);
                 return Ok((Ending::Aborted, None));
             }
-            for (id, outcome) in self.dispatcher.fleet.news.finished.drain(..) {
+            for (id, outcome) in self.dispatcher.manager.results.finished.drain(..) {
                 execution.finish_task(id, outcome);
             }
             let until = match execution.advance(self) {
@@ -103,19 +103,19 @@ impl Run<'_> {
                 }
                 Progress::Done(Outcome::TimedOut) => return Ok((Ending::TimedOut, None)),
             };
-            let next_look = self.dispatcher.dispatch(&mut waiter.channel)?;
+            let next_check = self.dispatcher.dispatch(&mut waiter.channel)?;
             self.send_history(&mut waiter.channel)?;
             FilePayload::close_spent();
-            let fleet = &mut self.dispatcher.fleet;
-            let deadline = match fleet.news.finished.is_empty() {
-                true => next_look.map_or(until, |look| look.min(until)),
+            let manager = &mut self.dispatcher.manager;
+            let deadline = match manager.results.finished.is_empty() {
+                true => next_check.map_or(until, |check| check.min(until)),
                 false => self.began,
             };
-            fleet.wait(waiter, Some(deadline.min(next_beat)))?;
+            manager.wait(waiter, Some(deadline.min(next_beat)))?;
         }
     }
 
-    /// Takes all that the host has said.
+    /// Handles every message that the host has sent, and returns whether one was `Cancel`.
     fn is_cancelled(&mut self, channel: &mut Channel) -> Result<bool> {
         while let Some(frame) = channel.next_frame()? {
             match frame.message {
@@ -158,7 +158,7 @@ impl Environment for Run<'_> {
         };
         match task_of(id, call) {
             Ok(task) => self.dispatcher.submit(task, kind),
-            Err(refusal) => self.dispatcher.fleet.news.finished.push((id, refusal)),
+            Err(refusal) => self.dispatcher.manager.results.finished.push((id, refusal)),
         }
     }
 

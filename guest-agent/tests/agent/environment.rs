@@ -1,4 +1,4 @@
-//! What a runtime is told, in variables and in headers.
+//! The variables and headers that a runtime receives.
 
 use fcfaas_protocol::FunctionSpec;
 use serde_json::{Value, json};

@@ -59,7 +59,7 @@ pub struct Reply {
     /// The content type and the bytes of a relayed stream.
     pub stream: Option<(Option<String>, Vec<u8>)>,
     pub max_memory_mib: u32,
-    /// What was printed before the request started.
+    /// The output from before the request started.
     pub idle_logs: String,
     pub logs: String,
     pub status: Status,
@@ -85,7 +85,7 @@ pub struct Host {
     pub rewind_after: bool,
     /// How many requests have waited for some of init.
     pub late_inits: u32,
-    /// What each request is made from, but for its id.
+    /// The template of each request, apart from its id.
     pub template: Invocation,
     cgroup: PathBuf,
     stream: UnixStream,
@@ -253,7 +253,7 @@ impl Host {
         self.take_logs()
     }
 
-    /// What is left of the running request.
+    /// Reads the rest of the running request's messages.
     pub fn finish(&mut self) -> Reply {
         let mut stream = None;
         let (response, payload) = loop {

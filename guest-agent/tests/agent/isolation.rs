@@ -1,4 +1,4 @@
-//! What a request can and cannot leave behind for the next.
+//! The state that a request can and cannot leave behind for the next.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -41,7 +41,7 @@ pub fn snap_started() -> FunctionSpec {
 
 fn no_channel_carries_a_secret_across_a_rewind() {
     let mut host = Host::start("app.py", include_str!("channels.py"));
-    // Or else SQLite's seed would leave only a part of init shared.
+    // Without SnapStart, SQLite's seed would leave only a part of init shared.
     host.load(snap_started()).unwrap();
     let channels = host.invoke(r#"["list"]"#).ok();
     assert_ne!(channels, json!([]));
@@ -157,7 +157,7 @@ def handler(seconds, _):
 ";
     let mut host = Host::python(source, true);
     std::thread::sleep(std::time::Duration::from_secs(3));
-    // They still end in a request that outlasts what they had left.
+    // The sleeps still end in a request that outlasts the time that they had left.
     assert_eq!(
         ["0.1", "4", "0.1"].map(|seconds| host.invoke(seconds).ok()),
         [0, 2, 0]
@@ -190,7 +190,7 @@ def handler(event, _): print('mine')
     }
 }
 
-/// The copy has the function's user, and the next process id.
+/// The frozen fork has the function's user, and the next process id.
 fn the_checkpoints_copy_of_memory_is_out_of_reach() {
     let source = format!(
         "{EVALUATOR}

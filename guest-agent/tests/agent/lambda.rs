@@ -63,7 +63,7 @@ fn results_are_encoded_as_on_lambda() {
     assert_eq!(result(&large).len(), large.len());
 }
 
-/// A request with a client context takes the latter.
+/// A request with a client context takes the longer path, which monitoring agents wrap.
 fn the_short_path_answers_as_the_one_that_agents_wrap() {
     let marshaller = "sys.modules['awslambdaric.bootstrap'].LambdaRuntimeClient.marshaller";
     let patch =

@@ -1,4 +1,4 @@
-//! What a function may use, and what happens when it wants more.
+//! A function's limits, and the result of exceeding them.
 
 use std::fs;
 use std::path::Path;

@@ -112,7 +112,8 @@ handler(0, 0)
     );
     with_link(|netns| {
         let server = TcpListener::bind((GATEWAY, 80)).unwrap();
-        // It takes a connection only once the last has closed, and answers with its number.
+        // The server accepts a connection only once the last has closed, and answers with its
+        // number.
         let serving = thread::spawn(move || {
             for (number, client) in server.incoming().flatten().take(4).enumerate() {
                 let lines = BufReader::new(&client).lines().map_while(Result::ok);

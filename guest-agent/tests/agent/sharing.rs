@@ -19,7 +19,7 @@ fn no_channel_carries_a_secret_where_less_of_init_is_shared() {
         shared: SharedInit::Nothing,
         ..Sharing::WHOLE
     };
-    // With no draw of its own, SQLite's comes near the end of init.
+    // Init draws nothing itself, so SQLite's draw is the first, near the end of init.
     let draw = "__import__('os').urandom(1)";
     for (before, known) in [(draw, None), ("", None), ("", Some(nothing))] {
         let source = format!("{before}\n{}", include_str!("channels.py"));

@@ -14,11 +14,11 @@ pub(crate) use self::upstream::DNS_PORT;
 const LOOKUPS_PER_FUNCTION: usize = 8;
 const LOOKUPS_PER_SHARE: usize = 32;
 const MAX_ADDRESSES: usize = 64;
-/// Each can hold a thread of the runtime's blocking pool.
+/// Bounds the daemon's look-ups, as each can hold a thread of tokio's blocking pool.
 static ALL_LOOKUPS: Semaphore = Semaphore::const_new(128);
 
-/// A cap on look-ups at once, which its clones share. With one for each tenant, none can take
-/// all of the daemon's turns.
+/// A limit on concurrent look-ups, which its clones share. Each tenant has one, so that no tenant
+/// can take all of the daemon's look-ups.
 #[derive(Debug, Clone)]
 pub struct LookupShare(Arc<Semaphore>);
 
@@ -43,28 +43,29 @@ impl Resolver {
     }
 
     pub(crate) async fn addresses(&self, name: &str) -> Result<Vec<Ipv4Addr>, RCODE> {
-        let (turn, name) = (
-            self.turn().await.ok_or(RCODE::ServerFailure)?,
+        let (permits, name) = (
+            self.permits().await.ok_or(RCODE::ServerFailure)?,
             name.to_owned(),
         );
-        // The thread keeps the turn, since it runs on if the caller gives up.
+        // The thread keeps the permits, since it runs on if the caller gives up.
         let lookup = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _permits = permits;
             look_up(&name)
         });
         lookup.await.unwrap_or(Err(RCODE::ServerFailure))
     }
 
-    /// The reply of one of the host's name servers, under the given id.
+    /// Asks the host's name servers, and returns their reply with `id` as its message id.
     pub(crate) async fn forward(&self, question: &Question<'_>, id: u16) -> Option<Vec<u8>> {
-        let _turn = self.turn().await?;
+        let _permits = self.permits().await?;
         let mut reply = upstream::ask(question).await?;
         *reply.first_chunk_mut()? = id.to_be_bytes();
         Some(reply)
     }
 
-    /// The narrowest first, so that nobody waits while holding what more others need.
-    async fn turn(&self) -> Option<([OwnedSemaphorePermit; 2], SemaphorePermit<'static>)> {
+    /// Takes the function's permit, the tenant's and then the daemon's. In that order, no waiter
+    /// holds a permit that a wider group needs.
+    async fn permits(&self) -> Option<([OwnedSemaphorePermit; 2], SemaphorePermit<'static>)> {
         let own = self.lookups.clone().acquire_owned().await.ok()?;
         let shared = self.share.0.clone().acquire_owned().await.ok()?;
         Some(([own, shared], ALL_LOOKUPS.acquire().await.ok()?))

@@ -10,14 +10,14 @@ use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 
 pub(crate) const DNS_PORT: u16 = 53;
-/// The longest message over UDP without EDNS. Any question fits.
+/// The most bytes in a DNS message over UDP without EDNS. Any question fits.
 pub(crate) const MAX_DATAGRAM: usize = 512;
 
-const PATIENCE: Duration = Duration::from_secs(2);
-/// As in the C library.
+const SERVER_TIMEOUT: Duration = Duration::from_secs(2);
+/// The C library also uses only the first three.
 const MAX_SERVERS: usize = 3;
 
-/// Builds a query of its own, so that nothing else of the guest's reaches a server.
+/// Builds a fresh query, so that only the question from the guest's message reaches a server.
 pub(super) async fn ask(question: &Question<'_>) -> Option<Vec<u8>> {
     let [high, low, ..] = crate::random().ok()?;
     let mut query = Packet::new_query(u16::from_be_bytes([high, low]));
@@ -26,7 +26,7 @@ pub(super) async fn ask(question: &Question<'_>) -> Option<Vec<u8>> {
     let query = query.build_bytes_vec().ok()?;
     let settings = tokio::fs::read_to_string("/etc/resolv.conf").await.ok()?;
     for server in name_servers(&settings) {
-        if let Ok(Ok(reply)) = timeout(PATIENCE, exchange(server, &query)).await {
+        if let Ok(Ok(reply)) = timeout(SERVER_TIMEOUT, exchange(server, &query)).await {
             return Some(reply);
         }
     }

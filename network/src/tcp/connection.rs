@@ -1,7 +1,7 @@
 //! Moves bytes between the two sides of a TCP flow.
 //!
-//! A segment is carried onward by the task that read it, with no hand-over. The flow's own task
-//! does the same work when the far side or a timer has news.
+//! The task that reads a segment also forwards it, which saves a switch of tasks. The flow's own
+//! task does that work when the far side is ready or a timer fires.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -14,9 +14,9 @@ use tokio::time::{Instant, Sleep};
 
 use super::endpoint::Endpoint;
 use super::remote::Remote;
-use crate::port::{Outlet, Status};
+use crate::port::{FrameWriter, Status};
 
-/// Then the flow gives way to other tasks.
+/// After this many segments, the flow yields to other tasks.
 const SEGMENTS_PER_TURN: usize = 16;
 const FIRST_PROBE: Duration = Duration::from_millis(200);
 const LONGEST_PROBE: Duration = Duration::from_secs(15);
@@ -24,7 +24,7 @@ const LONGEST_PROBE: Duration = Duration::from_secs(15);
 pub(super) struct Connection {
     endpoint: Endpoint,
     remote: Remote,
-    /// The flow's task.
+    /// Wakes the flow's task.
     waker: Waker,
     timer: Option<Pin<Box<Sleep>>>,
     stall: Option<Stall>,
@@ -37,7 +37,7 @@ pub(super) struct Connection {
     is_over: bool,
 }
 
-/// The flow's place among those that wait for room on the link.
+/// Whether the flow is in the queue of flows that wait for room on the link.
 #[derive(PartialEq, Eq)]
 enum Queue {
     Outside,
@@ -45,7 +45,7 @@ enum Queue {
     Joined,
 }
 
-/// A time in which the flow has waited for the guest, and got no further.
+/// A period in which the flow has waited for the guest without progress.
 struct Stall {
     progress: (Option<TcpSeqNumber>, State),
     probe_at: Instant,
@@ -70,9 +70,9 @@ impl Connection {
         }
     }
 
-    pub(super) fn poll(&mut self, cx: &mut Context, outlet: &Outlet) -> Poll<()> {
+    pub(super) fn poll(&mut self, cx: &mut Context, writer: &FrameWriter) -> Poll<()> {
         self.waker.clone_from(cx.waker());
-        self.advance(cx, outlet);
+        self.advance(cx, writer);
         if self.is_over {
             Poll::Ready(())
         } else {
@@ -80,13 +80,13 @@ impl Connection {
         }
     }
 
-    pub(super) fn receive(&mut self, packet: &[u8], segment: &TcpRepr, outlet: &Outlet) {
+    pub(super) fn receive(&mut self, packet: &[u8], segment: &TcpRepr, writer: &FrameWriter) {
         if self.is_over {
             return;
         }
-        self.endpoint.receive(packet, segment, outlet);
+        self.endpoint.receive(packet, segment, writer);
         let waker = self.waker.clone();
-        self.advance(&mut Context::from_waker(&waker), outlet);
+        self.advance(&mut Context::from_waker(&waker), writer);
         if self.is_over {
             waker.wake();
         }
@@ -98,7 +98,7 @@ impl Connection {
         self.leave_queue();
     }
 
-    /// True once each time that the flow finds the link full.
+    /// Returns true once each time that the flow finds the link full and so must be queued.
     pub(super) fn join_queue(&mut self) -> bool {
         let joins = self.queue == Queue::Joining;
         if joins {
@@ -112,25 +112,25 @@ impl Connection {
         self.waker.wake_by_ref();
     }
 
-    pub(super) fn wake_if_ready(&self, outlet: &Outlet) {
-        if outlet.status() == Status::Ready {
+    pub(super) fn wake_if_ready(&self, writer: &FrameWriter) {
+        if writer.status() == Status::Ready {
             self.waker.wake_by_ref();
         }
     }
 
-    /// None while the guest's SYN is unanswered.
+    /// The frames that would reset the flow, or `None` while the guest's SYN is unanswered.
     pub(super) fn resets(&self) -> Option<Vec<Vec<u8>>> {
         self.endpoint.has_answered().then(|| self.endpoint.resets())
     }
 
-    pub(super) fn reset(&mut self, outlet: &Outlet) {
+    pub(super) fn reset(&mut self, writer: &FrameWriter) {
         for mut frame in self.endpoint.resets() {
-            outlet.send(&mut frame);
+            writer.send(&mut frame);
         }
         self.is_over = true;
     }
 
-    /// However the flow ended, the guest counts on the delivery of all that was acknowledged.
+    /// Delivers the bytes that the gateway acknowledged, which the guest takes to have arrived.
     pub(super) async fn finish(mut self) {
         if self.remote_has_failed {
             return;
@@ -146,7 +146,7 @@ impl Connection {
         self.remote.drain(&rest, self.guest_has_closed).await;
     }
 
-    fn advance(&mut self, cx: &mut Context, outlet: &Outlet) {
+    fn advance(&mut self, cx: &mut Context, writer: &FrameWriter) {
         let state = self.endpoint.state();
         self.guest_has_closed |= matches!(
             state,
@@ -158,20 +158,21 @@ impl Connection {
         }
         self.write_remote(cx);
         for _ in 0..SEGMENTS_PER_TURN {
-            match outlet.status() {
+            match writer.status() {
                 Status::Ready => {}
                 Status::Full if self.queue == Queue::Outside => return self.queue = Queue::Joining,
                 Status::Full => return,
                 Status::Unplugged => return self.timer = None,
             }
             self.read_remote(cx);
-            let has_sent = self.endpoint.transmit(outlet);
+            let has_sent = self.endpoint.transmit(writer);
             if state == State::TimeWait {
-                // If that last acknowledgement is lost, a reset serves as well.
+                // If the final acknowledgement is lost, the guest's retry gets a reset, which ends
+                // it too.
                 return self.is_over = true;
             }
-            if !has_sent && !self.probe_if_due(outlet) {
-                return self.wait(cx, outlet);
+            if !has_sent && !self.probe_if_due(writer) {
+                return self.wait(cx, writer);
             }
         }
         cx.waker().wake_by_ref();
@@ -222,11 +223,11 @@ impl Connection {
         }
     }
 
-    fn probe_if_due(&mut self, outlet: &Outlet) -> bool {
+    fn probe_if_due(&mut self, writer: &FrameWriter) -> bool {
         let state = self.endpoint.state();
         let awaits_guest = match state {
             State::FinWait1 | State::Closing | State::LastAck => true,
-            // A guest forgets a flow that it has closed, and says nothing.
+            // A guest may drop a flow that it has closed without sending anything.
             State::CloseWait => true,
             _ => self.endpoint.with_socket(|socket| socket.send_queue() > 0),
         };
@@ -235,7 +236,7 @@ impl Connection {
             .take_if(|stall| !awaits_guest || stall.progress != progress);
         if self.must_resume {
             self.must_resume = false;
-            self.endpoint.ask_for_lost(outlet);
+            self.endpoint.ask_for_lost(writer);
         } else if !awaits_guest {
             return false;
         } else {
@@ -251,20 +252,20 @@ impl Connection {
             stall.interval = LONGEST_PROBE.min(2 * stall.interval);
             stall.probe_at = now + stall.interval;
         }
-        self.endpoint.probe(outlet);
+        self.endpoint.probe(writer);
         true
     }
 
-    /// Nothing is left to send for now.
-    fn wait(&mut self, cx: &mut Context, outlet: &Outlet) {
+    /// Sets the flow's timer once nothing is left to send, or resets a flow whose far side failed.
+    fn wait(&mut self, cx: &mut Context, writer: &FrameWriter) {
         if self.remote_has_failed {
-            // The server's last words go first, unless the guest is not reading.
+            // The server's last bytes precede the reset, unless the guest is not reading.
             let is_stuck = self
                 .stall
                 .as_ref()
                 .is_some_and(|stall| stall.interval > 2 * FIRST_PROBE);
             if is_stuck || (self.remote_has_closed && self.endpoint.has_sent_all()) {
-                return self.reset(outlet);
+                return self.reset(writer);
             }
         }
         let retransmit_at = self

@@ -15,14 +15,15 @@ use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::time::Instant;
 use smoltcp::wire::{HardwareAddress, IpCidr, TcpControl, TcpRepr, TcpSeqNumber};
 
-use super::wire::Wire;
-use crate::frames::{Bare, Syn};
+use super::device::FlowDevice;
+use crate::frames::{EmptySegment, Syn};
 use crate::packet::Ends;
-use crate::port::Outlet;
+use crate::port::FrameWriter;
 
-/// Far beyond any window, and far short of where sequence numbers cease to have an order.
+/// How far a sequence number may be from the expected one. This is far beyond any window, and far
+/// short of where the order of sequence numbers wraps.
 const MAX_DISTANCE: u32 = 1 << 24;
-/// So many equal acknowledgements make a sender retransmit.
+/// The number of duplicate acknowledgements that makes a sender retransmit.
 const DUPLICATES: usize = 3;
 
 self_cell!(
@@ -40,7 +41,7 @@ pub(super) struct Endpoint {
     sockets: Sockets,
     handle: SocketHandle,
     /// The last acknowledgement and window that went out, with the highest sequence number.
-    sent: Bare,
+    sent: EmptySegment,
     /// The guest's latest acknowledgement, and the window that came with it.
     acked: Option<(TcpSeqNumber, u16)>,
 }
@@ -61,13 +62,13 @@ impl Endpoint {
         })?;
         let mut config = Config::new(HardwareAddress::Ip);
         config.random_seed = u64::from_ne_bytes(crate::random()?);
-        let mut sent = Bare::default();
-        let mut wire = Wire {
+        let mut sent = EmptySegment::default();
+        let mut device = FlowDevice {
             incoming: None,
-            outlet: None,
+            writer: None,
             sent: &mut sent,
         };
-        let mut interface = Interface::new(config, &mut wire, now());
+        let mut interface = Interface::new(config, &mut device, now());
         let address = IpCidr::new((*ends.to.ip()).into(), 32);
         interface.update_ip_addrs(|addresses| addresses.extend([address]));
         let mut endpoint = Self {
@@ -101,7 +102,7 @@ impl Endpoint {
             .is_none_or(|acked| acked + queued <= self.sent.seq)
     }
 
-    pub(super) fn receive(&mut self, packet: &[u8], segment: &TcpRepr, outlet: &Outlet) {
+    pub(super) fn receive(&mut self, packet: &[u8], segment: &TcpRepr, writer: &FrameWriter) {
         let is_near =
             |a: TcpSeqNumber, b: TcpSeqNumber| a.0.wrapping_sub(b.0).unsigned_abs() < MAX_DISTANCE;
         if !self
@@ -122,34 +123,35 @@ impl Endpoint {
                 self.acked = Some((ack, segment.window_len));
             }
         }
-        self.feed(packet, Some(outlet));
+        self.feed(packet, Some(writer));
     }
 
-    fn feed(&mut self, packet: &[u8], outlet: Option<&Outlet>) {
-        let mut wire = Wire {
+    fn feed(&mut self, packet: &[u8], writer: Option<&FrameWriter>) {
+        let mut device = FlowDevice {
             incoming: Some(packet),
-            outlet,
+            writer,
             sent: &mut self.sent,
         };
-        self.sockets
-            .with_dependent_mut(|_, set| self.interface.poll_ingress_single(now(), &mut wire, set));
+        self.sockets.with_dependent_mut(|_, set| {
+            self.interface.poll_ingress_single(now(), &mut device, set)
+        });
     }
 
     /// Sends one segment, if there is one to send.
-    pub(super) fn transmit(&mut self, outlet: &Outlet) -> bool {
-        let mut wire = Wire {
+    pub(super) fn transmit(&mut self, writer: &FrameWriter) -> bool {
+        let mut device = FlowDevice {
             incoming: None,
-            outlet: Some(outlet),
+            writer: Some(writer),
             sent: &mut self.sent,
         };
         let egress = self
             .sockets
-            .with_dependent_mut(|_, set| self.interface.poll_egress(now(), &mut wire, set));
+            .with_dependent_mut(|_, set| self.interface.poll_egress(now(), &mut device, set));
         egress == PollResult::SocketStateChanged
     }
 
-    /// Only for when [`Self::transmit`] has nothing left: smoltcp panics here if the guest has
-    /// overrun a window and that is not yet acknowledged.
+    /// The time until smoltcp's next timer. Call it only when [`Self::transmit`] has nothing left:
+    /// smoltcp panics if the guest has overrun a window and that is not yet acknowledged.
     pub(super) fn next_timer(&mut self) -> Option<Duration> {
         let delay = self
             .sockets
@@ -157,15 +159,15 @@ impl Endpoint {
         delay.map(Duration::from)
     }
 
-    /// Draws the guest's window from it, or a reset if it has forgotten the flow, and has what
-    /// it has not acknowledged sent again. Only for when [`Self::transmit`] has nothing left.
-    pub(super) fn probe(&mut self, outlet: &Outlet) {
+    /// Makes the guest answer with its window, or with a reset if it has dropped the flow, and
+    /// retransmits unacknowledged data. Call it only when [`Self::transmit`] has nothing left.
+    pub(super) fn probe(&mut self, writer: &FrameWriter) {
         let (Some((acked, window)), Some(expected)) = (self.acked, self.sent.ack) else {
             return;
         };
-        outlet.send(&mut self.ends.segment(
+        writer.send(&mut self.ends.segment(
             TcpControl::None,
-            Bare {
+            EmptySegment {
                 seq: acked - 1,
                 ..self.sent
             },
@@ -173,7 +175,7 @@ impl Endpoint {
         if acked < self.sent.seq {
             // A change of window restarts smoltcp's count of duplicates.
             for window in [window ^ 1].into_iter().chain([window; 1 + DUPLICATES]) {
-                let ack = Bare {
+                let ack = EmptySegment {
                     seq: expected,
                     ack: Some(acked),
                     window,
@@ -183,17 +185,17 @@ impl Endpoint {
         }
     }
 
-    /// Has the guest send again whatever of its own was lost, without waiting for its timer.
-    pub(super) fn ask_for_lost(&self, outlet: &Outlet) {
+    /// Makes the guest retransmit its lost segments without waiting for its timer.
+    pub(super) fn ask_for_lost(&self, writer: &FrameWriter) {
         if self.acked.is_some() {
             for _ in 0..=DUPLICATES {
-                outlet.send(&mut self.ends.segment(TcpControl::None, self.sent));
+                writer.send(&mut self.ends.segment(TcpControl::None, self.sent));
             }
         }
     }
 
-    /// The guest takes only the number that it expects, which is most likely one of these two.
-    /// If it is between them the guest asks, and is reset as for any unknown flow.
+    /// Resets for both sequence numbers that the guest most likely expects. If it expects one
+    /// between them, it sends an acknowledgement, and is reset as for any unknown flow.
     pub(super) fn resets(&self) -> Vec<Vec<u8>> {
         let mut frames = vec![self.ends.segment(TcpControl::Rst, self.sent)];
         let behind = self.acked().filter(|acked| *acked != self.sent.seq);
@@ -206,7 +208,7 @@ impl Endpoint {
     }
 }
 
-/// smoltcp's own `Instant::now` follows the wall clock, which can jump.
+/// Monotonic time. smoltcp's own `Instant::now` follows the wall clock, which can jump.
 fn now() -> Instant {
     std::time::Instant::now().into()
 }

@@ -1,9 +1,9 @@
 //! An instance's TCP flows, from the SYN to the end.
 
 mod connection;
+mod device;
 mod endpoint;
 mod remote;
-mod wire;
 
 use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
@@ -18,14 +18,14 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use self::connection::Connection;
 use self::endpoint::Endpoint;
 use self::remote::Remote;
-use crate::frames::{Quote, Syn};
+use crate::frames::{QuotedHeaders, Syn};
 use crate::instance::Instance;
 use crate::packet::{Ends, Packet};
 use crate::sandbox::{FlowKey, Sandbox};
 use crate::{Resets, lock};
 
 const MAX_FLOWS: usize = 1024;
-/// So many flows at a time have large buffers, and the others small ones. The sizes are each way.
+/// How many flows at a time get large buffers. Each buffer size is per direction.
 const LARGE_FLOWS: usize = 64;
 const LARGE_BUFFER: usize = 256 << 10;
 const SMALL_BUFFER: usize = 32 << 10;
@@ -33,9 +33,9 @@ const SMALL_BUFFER: usize = 32 << 10;
 pub(crate) struct Flows {
     instance: Arc<Instance>,
     table: Mutex<HashMap<FlowKey, Arc<Flow>>>,
-    /// Also counts flows that have left the table and still deliver the guest's last bytes.
-    places: Arc<Semaphore>,
-    large_places: Semaphore,
+    /// One permit for each flow, even one that has left the table and still delivers bytes.
+    permits: Arc<Semaphore>,
+    large_permits: Semaphore,
     /// Flows that found the link full, in the order in which they did.
     waiting: Mutex<VecDeque<Arc<Flow>>>,
 }
@@ -45,9 +45,9 @@ struct Flow {
     ends: Ends,
     syn: Syn,
     started: Instant,
-    /// Here only until the outward connection is made. Till then a newer flow may take it.
-    place: Mutex<Option<OwnedSemaphorePermit>>,
-    /// None until the outward connection is made.
+    /// Held here until the outward connection is made. Until then a newer flow may take it.
+    permit: Mutex<Option<OwnedSemaphorePermit>>,
+    /// `None` until the outward connection is made.
     connection: Mutex<Option<Connection>>,
     abandoned: Notify,
 }
@@ -57,20 +57,20 @@ impl Flow {
         self.sandbox.key(self.ends)
     }
 
-    /// Tells the guest what the host was told.
-    fn refuse(&self, quote: &Quote, error: &io::Error) {
+    /// Passes the error of the host's `connect` on to the guest.
+    fn refuse(&self, quoted: &QuotedHeaders, error: &io::Error) {
         let mut frame = match error.kind() {
-            // The guest's own time-out does the same.
+            // The guest's own `connect` will time out too.
             io::ErrorKind::TimedOut => return,
             io::ErrorKind::HostUnreachable => {
-                quote.unreachable(Icmpv4DstUnreachable::HostUnreachable)
+                quoted.unreachable(Icmpv4DstUnreachable::HostUnreachable)
             }
             io::ErrorKind::NetworkUnreachable => {
-                quote.unreachable(Icmpv4DstUnreachable::NetUnreachable)
+                quoted.unreachable(Icmpv4DstUnreachable::NetUnreachable)
             }
             _ => self.ends.refusal(self.syn.seq),
         };
-        self.sandbox.outlet.send(&mut frame);
+        self.sandbox.writer.send(&mut frame);
     }
 }
 
@@ -79,8 +79,8 @@ impl Flows {
         Arc::new(Self {
             instance,
             table: Mutex::default(),
-            places: Arc::new(Semaphore::new(MAX_FLOWS)),
-            large_places: Semaphore::new(LARGE_FLOWS),
+            permits: Arc::new(Semaphore::new(MAX_FLOWS)),
+            large_permits: Semaphore::new(LARGE_FLOWS),
             waiting: Mutex::default(),
         })
     }
@@ -102,18 +102,18 @@ impl Flows {
             }
             (Some(flow), control, _) => match &mut *lock(&flow.connection) {
                 Some(connection) => {
-                    connection.receive(packet.bytes, segment, &sandbox.outlet);
+                    connection.receive(packet.bytes, segment, &sandbox.writer);
                     self.note_waiting(&flow, connection);
                 }
                 None if control == TcpControl::Rst => flow.abandoned.notify_one(),
                 None => {}
             },
             (None, TcpControl::Rst, _) | (None, _, None) => {}
-            (None, _, Some(ack)) => sandbox.outlet.send(&mut packet.ends.reset(ack)),
+            (None, _, Some(ack)) => sandbox.writer.send(&mut packet.ends.reset(ack)),
         }
     }
 
-    /// Makes up for what was lost with the last link.
+    /// Recovers the segments that were lost with the previous link.
     pub(crate) fn resume_all(&self) {
         let flows: Vec<_> = lock(&self.table).values().cloned().collect();
         for flow in flows {
@@ -151,7 +151,7 @@ impl Flows {
             port.answer_to(resets.guest_mac);
         }
         for (key, frame) in resets.frames.iter() {
-            // The guest may have a flow of its own there by now.
+            // The guest may have opened a new flow with these addresses by now.
             if !lock(&self.table).contains_key(key) {
                 port.send(key.station, &mut frame.clone());
             }
@@ -161,10 +161,10 @@ impl Flows {
     pub(crate) fn reset_all(&self) {
         let flows = mem::take(&mut *lock(&self.table));
         for flow in flows.into_values() {
-            let outlet = &flow.sandbox.outlet;
+            let writer = &flow.sandbox.writer;
             match &mut *lock(&flow.connection) {
-                Some(connection) => connection.reset(outlet),
-                None => outlet.send(&mut flow.ends.refusal(flow.syn.seq)),
+                Some(connection) => connection.reset(writer),
+                None => writer.send(&mut flow.ends.refusal(flow.syn.seq)),
             }
             flow.abandoned.notify_one();
         }
@@ -173,12 +173,12 @@ impl Flows {
 
     fn start(self: &Arc<Self>, sandbox: &Arc<Sandbox>, packet: &Packet, segment: &TcpRepr) {
         let ends = packet.ends;
-        let Some(place) = self.find_place() else {
+        let Some(permit) = self.acquire_permit() else {
             let to = ends.to;
             sandbox.function.report(format!(
                 "tcp {to}: the instance has {MAX_FLOWS} connections"
             ));
-            return sandbox.outlet.send(&mut ends.refusal(segment.seq_number));
+            return sandbox.writer.send(&mut ends.refusal(segment.seq_number));
         };
         let syn = Syn {
             seq: segment.seq_number,
@@ -191,41 +191,41 @@ impl Flows {
             ends,
             syn,
             started: Instant::now(),
-            place: Mutex::new(Some(place)),
+            permit: Mutex::new(Some(permit)),
             connection: Mutex::default(),
             abandoned: Notify::new(),
         });
         lock(&self.table).insert(flow.key(), flow.clone());
-        let (flows, quote) = (self.clone(), Quote::of(packet));
-        // It outlives the gateway, to deliver the guest's last bytes.
+        let (flows, quoted) = (self.clone(), QuotedHeaders::of(packet));
+        // The task outlives the gateway, to deliver the guest's last bytes.
         self.instance
             .runtime
-            .spawn(async move { flows.run(&flow, &quote).await });
+            .spawn(async move { flows.run(&flow, &quoted).await });
     }
 
-    /// A guest says nothing when it gives up a connect, so the oldest one makes way.
-    fn find_place(&self) -> Option<OwnedSemaphorePermit> {
-        if let Ok(place) = self.places.clone().try_acquire_owned() {
-            return Some(place);
+    /// At the limit, evicts the oldest unfinished connect: a guest abandons those silently.
+    fn acquire_permit(&self) -> Option<OwnedSemaphorePermit> {
+        if let Ok(permit) = self.permits.clone().try_acquire_owned() {
+            return Some(permit);
         }
         let oldest = (lock(&self.table).values())
-            .filter(|flow| lock(&flow.place).is_some())
+            .filter(|flow| lock(&flow.permit).is_some())
             .min_by_key(|flow| flow.started)
             .cloned()?;
-        let place = lock(&oldest.place).take()?;
+        let permit = lock(&oldest.permit).take()?;
         self.abandon(&oldest);
-        Some(place)
+        Some(permit)
     }
 
-    async fn run(&self, flow: &Arc<Flow>, quote: &Quote) {
-        let (mut place, mut large) = (None, None);
+    async fn run(&self, flow: &Arc<Flow>, quoted: &QuotedHeaders) {
+        let (mut permit, mut large) = (None, None);
         let carry = async {
             let remote = Remote::connect(&flow.sandbox, flow.ends.to).await?;
-            place = lock(&flow.place).take();
-            if place.is_none() {
+            permit = lock(&flow.permit).take();
+            if permit.is_none() {
                 return Ok(());
             }
-            large = self.large_places.try_acquire().ok();
+            large = self.large_permits.try_acquire().ok();
             let size = if large.is_some() {
                 LARGE_BUFFER
             } else {
@@ -244,7 +244,7 @@ impl Flows {
         };
         self.abandon(flow);
         if let Err(error) = outcome {
-            flow.refuse(quote, &error);
+            flow.refuse(quoted, &error);
         }
         let connection = lock(&flow.connection).take();
         lock(&self.waiting).retain(|other| !Arc::ptr_eq(other, flow));
@@ -257,7 +257,7 @@ impl Flows {
         let Some(connection) = &mut *lock(&flow.connection) else {
             return Poll::Ready(());
         };
-        let outcome = connection.poll(cx, &flow.sandbox.outlet);
+        let outcome = connection.poll(cx, &flow.sandbox.writer);
         self.note_waiting(flow, connection);
         outcome
     }
@@ -266,11 +266,11 @@ impl Flows {
         if connection.join_queue() {
             lock(&self.waiting).push_back(flow.clone());
             // The backlog may have gone before this flow was in the queue.
-            connection.wake_if_ready(&flow.sandbox.outlet);
+            connection.wake_if_ready(&flow.sandbox.writer);
         }
     }
 
-    /// Frees the flow's addresses for another, and tells the guest nothing.
+    /// Removes the flow from the table, so that another can use its addresses. It sends nothing.
     fn abandon(&self, flow: &Arc<Flow>) {
         flow.abandoned.notify_one();
         let mut table = lock(&self.table);

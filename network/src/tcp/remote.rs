@@ -20,18 +20,18 @@ use crate::sandbox::Sandbox;
 use crate::{dns, sockets, sys};
 
 /// How long a server has to take the guest's last bytes.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(30);
-/// No event tells that a socket's bytes have been acknowledged, so it is asked now and then.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// The first interval between checks that all bytes are acknowledged, which raises no event.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// So that a server which never stops sending leaves the task time to write.
+/// Bounds the reads in one poll, so that a server which never stops sending cannot block writes.
 const DISCARDS_PER_TURN: usize = 16;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
-/// Dropping it resets the connection, so that a stream that was cut short never looks whole.
+/// The far side's stream. Dropping it resets the connection, so a cut stream never looks whole.
 pub(super) enum Remote {
     Outside {
         stream: TcpStream,
@@ -62,7 +62,7 @@ impl Remote {
         Ok(Self::Outside { stream, _permit })
     }
 
-    /// Or the kernel would let each buffer grow to megabytes.
+    /// Fixes the size of the socket's buffers, which the kernel would let grow to megabytes.
     pub(super) fn keep_small(&self) -> io::Result<()> {
         if let Self::Outside { stream, .. } = self {
             let options = SockRef::from(stream);
@@ -103,7 +103,7 @@ impl Remote {
                 self.mark_whole();
                 self.stream().shutdown().await?;
             }
-            // Even after a gentle close, any input would make the kernel discard what is left.
+            // Wait for delivery: after a close, any input makes the kernel discard unsent bytes.
             let mut pause = FIRST_PAUSE;
             while self.is_delivering() {
                 let mut timer = std::pin::pin!(tokio::time::sleep(pause));
@@ -116,10 +116,10 @@ impl Remote {
             }
             io::Result::Ok(())
         };
-        let _ = tokio::time::timeout(DRAIN_PATIENCE, deliver).await;
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, deliver).await;
     }
 
-    /// A server may not read until it has written. Ready at the end of its stream.
+    /// Discards input, as a server may not read until it has written. Ready when the input ends.
     fn poll_discard(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         let mut bytes = [std::mem::MaybeUninit::uninit(); SMALL_BUFFER];
         for _ in 0..DISCARDS_PER_TURN {
@@ -134,7 +134,7 @@ impl Remote {
     }
 
     fn is_delivering(&self) -> bool {
-        // A socket that has been reset has no peer, but keeps its count.
+        // A socket that has been reset has no peer, but still reports unacknowledged bytes.
         matches!(self, Self::Outside { stream, .. }
             if stream.peer_addr().is_ok()
                 && sys::unacknowledged_bytes(stream).is_ok_and(|count| count > 0))

@@ -1,4 +1,4 @@
-//! What keeps one guest from using up what others need.
+//! The limits that keep one guest from using up resources that others need.
 
 use std::io::ErrorKind::ConnectionRefused;
 use std::net::SocketAddr;
@@ -15,7 +15,7 @@ use crate::world::*;
 
 pub fn abandoned_connects_make_way() {
     let (guest, _gateway, log) = sandbox("open");
-    // Once its queue is full, it ignores a SYN.
+    // Once its queue is full, the listener ignores a SYN.
     let (deaf, address) = listen();
     SockRef::from(&deaf).listen(0).unwrap();
     let _queued = guest.connect(address).unwrap();

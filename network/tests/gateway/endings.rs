@@ -1,4 +1,4 @@
-//! What becomes of flows when an instance ends, forks or is rewound.
+//! Flows of an instance that ends, forks or is rewound.
 
 use std::io::ErrorKind::ConnectionReset;
 use std::io::{Read, Write};

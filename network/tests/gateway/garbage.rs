@@ -32,7 +32,7 @@ pub fn frame(protocol: u8, to: [u8; 4], payload: &[u8]) -> Vec<u8> {
     .concat()
 }
 
-/// Mostly near the right number, so that it gets past the first checks.
+/// A sequence number that is mostly near the right one, so that it gets past the first checks.
 fn near(rng: &mut Rng, number: u32) -> [u8; 4] {
     let error = match rng.u8(..12) {
         0 => rng.i32(..),

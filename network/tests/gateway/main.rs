@@ -26,7 +26,7 @@ fn main() {
     if let Err(why) = world::enter() {
         return eprintln!("SKIPPED: the gateway's tests need root and taps: {why}");
     }
-    // They mostly wait.
+    // The tests mostly wait, so several can share a processor.
     arguments.test_threads.get_or_insert(4);
     let mut trials = trials![
         streams::bytes_and_a_half_close_pass_both_ways,

@@ -85,7 +85,7 @@ fn receive(mut stream: &TcpStream) -> Vec<u8> {
     message
 }
 
-/// Its answers are too long for UDP.
+/// A name server whose answers are too long for UDP.
 fn start_name_server() {
     let (udp, tcp) = SERVERS.run(|| {
         (

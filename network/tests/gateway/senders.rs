@@ -12,7 +12,7 @@ use crate::garbage::frame;
 use crate::names::query;
 use crate::world::*;
 
-/// The gateway bounces a datagram to it at once, so bounces come in order.
+/// The gateway bounces a datagram to this address at once, so bounces come in order.
 const CLOSED: (Ipv4Addr, u16) = (GATEWAY, 1);
 
 /// The guest's end of a link.
@@ -41,7 +41,7 @@ impl Wire {
         self.0.send(&frame).unwrap();
     }
 
-    /// Whom the next frame is for.
+    /// The destination MAC address of the next frame.
     fn addressee(&self) -> [u8; 6] {
         let mut mac = [0; 6];
         self.0.recv(&mut mac).unwrap();
@@ -104,7 +104,7 @@ pub fn a_functions_sandboxes_share_its_reports() {
 
 pub fn queries_are_bounded_by_the_number_of_stations() {
     alone(|| {
-        // It never answers, so each query keeps its place.
+        // The name server never answers, so each query keeps its permit.
         let _server = silent_name_server();
         let (wire, _gateway, _) = Wire::shared(&["open"]);
         let ask = |sandbox, name| wire.send(mac(0, sandbox), (GATEWAY, 53), &query(name, TYPE::A));

@@ -31,7 +31,7 @@ fn open_tap(name: &str, offloads: bool, as_nobody: bool) -> File {
     request[libc::IFNAMSIZ..][..2].copy_from_slice(&flags.to_ne_bytes());
     // SAFETY: the kernel touches one `ifreq`, which is the size of the array.
     while unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr()) } < 0 {
-        // Another test's child may hold it between its `fork` and its `exec`.
+        // Another test's child may hold the tap between its `fork` and its `exec`.
         let error = std::io::Error::last_os_error();
         assert_eq!(error.raw_os_error(), Some(libc::EBUSY));
         thread::yield_now();
@@ -53,7 +53,7 @@ pub struct Machine {
     tap: File,
 }
 
-/// Dropping it loses the frames that are on their way.
+/// A stand-in VMM. Dropping it loses the frames that are on their way.
 pub struct Vmm(Arc<AtomicBool>, Vec<JoinHandle<()>>);
 
 impl Machine {

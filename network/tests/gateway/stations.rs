@@ -49,7 +49,7 @@ impl Guest {
     }
 }
 
-/// This end, and the server's.
+/// Connects, and returns the client's end and the server's.
 fn pairs_from_one_port<const N: usize>(sandboxes: &[Place; N]) -> [(TcpStream, TcpStream); N] {
     let (listener, address) = listen();
     (sandboxes.each_ref())
@@ -170,7 +170,7 @@ pub fn a_new_sandbox_may_reuse_a_stale_flows_port() {
     let old = guest.sandbox(0, 0);
     let _old_client = connect_from_one_port(&old, address);
     let mut old_server = accept(&listener);
-    // It goes without a word, and leaves the gateway with bytes to send again.
+    // The sandbox vanishes without closing, and leaves the gateway with bytes to send again.
     old.run(|| ip("link del eth0"));
     old_server.write_all(b"stale").unwrap();
 

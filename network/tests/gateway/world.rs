@@ -28,7 +28,7 @@ const ALONE: &str = "FCFAAS_TEST_ALONE";
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 pub static SERVERS: LazyLock<Place> = LazyLock::new(Place::empty);
-/// Counts those in the gateway's tasks, which the runtime would hide.
+/// Counts the panics in the gateway's tasks, which the runtime would hide.
 pub static GATEWAY_PANICS: AtomicUsize = AtomicUsize::new(0);
 
 /// Must be called before there are other threads.
@@ -75,7 +75,7 @@ pub fn enter() -> io::Result<()> {
         ))
     });
     SERVERS.run(|| ip("addr add 10.7.0.2/24 dev far; link set far up"));
-    // Or one test could use up the errors that another waits for.
+    // Without rate limits, one test cannot use up the ICMP errors that another waits for.
     SERVERS.run(|| fs::write("/proc/sys/net/ipv4/icmp_ratemask", "0"))?;
     ip("link set lo up; addr add 10.7.0.1/24 dev near; link set near up");
     ip("route add unreachable 10.8.0.0/16");
@@ -184,7 +184,7 @@ impl Place {
         socket
     }
 
-    /// This end, and the server's.
+    /// Connects, and returns the client's end and the server's.
     pub fn pair(&self) -> (TcpStream, TcpStream) {
         let (listener, address) = listen();
         (self.connect(address).unwrap(), accept(&listener))
@@ -254,7 +254,7 @@ pub fn gateway_of(policy: &str, lookups: LookupShare) -> (Gateway, Arc<Log>) {
     )
 }
 
-/// The hooks of one of a shared gateway's functions. Its API tells which.
+/// The hooks of one of a shared gateway's functions. Its API answers with which function it is.
 struct Numbered(usize, Arc<Log>);
 
 impl Hooks for Numbered {

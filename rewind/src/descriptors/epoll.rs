@@ -35,14 +35,14 @@ impl Interests {
         Some(Self(interests))
     }
 
-    /// Whether a mere wait can change the list.
+    /// Whether any entry is one-shot, in which case `epoll_wait` alone can change the list.
     pub fn has_one_shots(&self) -> bool {
         self.0
             .values()
             .any(|(events, _)| events & libc::EPOLLONESHOT.cast_unsigned() != 0)
     }
 
-    /// Whether it remembers events, as opposed to reporting the state of its files.
+    /// Whether any entry is edge-triggered, and so remembers events.
     pub fn has_edges(&self) -> bool {
         self.edges().next().is_some()
     }
@@ -54,7 +54,7 @@ impl Interests {
         }
     }
 
-    /// A one-shot that has fired shows in the list, and is restored with it.
+    /// The edge-triggered entries. One-shots are left out, as restoring the list rearms them.
     fn edges(&self) -> impl Iterator<Item = (&(RawFd, String), &(u32, u64))> {
         let kind = |events: u32| events.cast_signed() & (libc::EPOLLET | libc::EPOLLONESHOT);
         let entries = self.0.iter();

@@ -31,10 +31,10 @@ pub(crate) fn install(
     let [receiver, sender] = [pair, pair + 4].map(|end| RawFd::from_ne_bytes(output.bytes(end)));
     let ours = super::duplicate(injector.pid, sender)?;
 
-    // The pair may have taken the very numbers that are to be filled.
-    let mailbox = int(highest + 3);
+    // Move the receiving end away, as the pair may have taken numbers that are to be filled.
+    let receiver_copy = int(highest + 3);
     let mut batch = injector.batch();
-    batch.call(STEP, Sysno::dup2, &[int(receiver), mailbox]);
+    batch.call(STEP, Sysno::dup2, &[int(receiver), receiver_copy]);
     batch.call(STEP, Sysno::close, &[int(receiver)]);
     batch.call(STEP, Sysno::close, &[int(sender)]);
     for &(number, file) in files {
@@ -44,7 +44,7 @@ pub(crate) fn install(
         batch.call(
             STEP,
             Sysno::recvmsg,
-            &[mailbox, message, int(libc::MSG_DONTWAIT)],
+            &[receiver_copy, message, int(libc::MSG_DONTWAIT)],
         );
         let output = injector.run(&batch)?;
         if output.bytes(control) == [0; 8] {
@@ -57,7 +57,7 @@ pub(crate) fn install(
             batch.call(STEP, Sysno::close, &[int(arrived)]);
         }
     }
-    batch.call(STEP, Sysno::close, &[mailbox]);
+    batch.call(STEP, Sysno::close, &[receiver_copy]);
     injector.run(&batch).map(drop)
 }
 

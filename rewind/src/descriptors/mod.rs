@@ -26,7 +26,7 @@ use self::open_file::{Kind, OpenFile};
 pub use self::socket::CutConnection;
 use self::socket::Socket;
 use crate::error::{Result, Step, irreversible};
-use crate::files::Held;
+use crate::files::HeldInodes;
 use crate::files::inode::identity;
 use crate::injector::{Batch, Injector, int};
 use crate::journal::{Journal, Watchlist};
@@ -56,13 +56,13 @@ impl Descriptors {
         })
     }
 
-    /// The lowest number above those of the checkpoint.
+    /// The lowest descriptor number above all of the checkpoint's.
     pub fn spare_number(&self) -> RawFd {
         self.files.last().map_or(0, |open| open.number + 1)
     }
 
     /// Adds the inodes that the descriptors hold.
-    pub fn hold(&self, held: &mut Held) {
+    pub fn hold(&self, held: &mut HeldInodes) {
         for open in &self.files {
             held.pinned.insert(identity(&open.metadata));
             held.writable
@@ -71,8 +71,8 @@ impl Descriptors {
         }
     }
 
-    /// Cuts the outbound connections, and returns them. What then remains
-    /// is the state to restore, and goes on the watchlist.
+    /// Cuts the outbound connections, and returns them. Then records the descriptors' state as the
+    /// one to restore, and adds them to the watchlist.
     pub fn commit(&mut self, watchlist: &mut Watchlist) -> io::Result<Vec<CutConnection>> {
         let mut cut = Vec::new();
         watchlist.has_unix_sockets = self.unix_sockets > 0;
@@ -89,7 +89,7 @@ impl Descriptors {
             if let Kind::Socket(Socket::Datagram) = open.kind {
                 socket::bind_if_unbound(&open.file)?;
             }
-            // Copying the scratch files has raised events.
+            // Discard the events that copying the scratch files raised.
             if let Kind::Inotify(_) = open.kind {
                 take_queued(&open.file)?;
             }
@@ -134,7 +134,7 @@ impl Descriptors {
             return Ok(());
         }
         if journal.lingering {
-            // Closing such a socket would block for as long as the request chose.
+            // Turn `SO_LINGER` off, or a close could block for as long as the request chose.
             for number in procfs::numbers(pid, "fd")? {
                 if !self.files.iter().any(|open| open.number == number) {
                     let _not_a_socket = set_socket_linger(duplicate(pid, number)?, None);
@@ -191,15 +191,17 @@ impl Descriptors {
                 }
             }
         }
-        // A socket sent over itself outlives its descriptors, with all that it holds.
+        // A Unix socket that was sent over itself outlives its descriptors, with its queued data.
         if journal.sent_messages && procfs::count_unix_sockets(injector.pid)? > self.unix_sockets {
-            irreversible!("the request left a Unix socket in flight");
+            irreversible!(
+                "the request left a Unix socket in flight, which cannot be undone; receive every descriptor that is sent"
+            );
         }
         Ok(())
     }
 
-    /// Restores the descriptors that report on other files. It comes last, since they
-    /// report what the rewind does too, such as the name of a file that it removes.
+    /// Restores the inotify and epoll descriptors. This comes last, since they also report the
+    /// rewind's own changes, such as the name of a file that it removes.
     pub fn restore_observers(&self, injector: &mut Injector) -> Result<()> {
         self.files.iter().try_for_each(OpenFile::restore_watches)?;
         let mut batch = injector.batch();
@@ -223,7 +225,8 @@ impl Descriptors {
     }
 }
 
-/// A writing end keeps a pipe's bytes, and the process can open its own pipe to read.
+/// Marks the pipes of which the process holds only the writing end. They can still carry data to a
+/// later request, since the process can reopen its own pipe to read.
 fn mark_readerless_pipes(files: &mut [OpenFile], pid: Pid) -> Result<()> {
     let owner = std::fs::metadata(format!("/proc/{pid}"))
         .step("find the process's user")?
@@ -243,7 +246,7 @@ fn mark_readerless_pipes(files: &mut [OpenFile], pid: Pid) -> Result<()> {
 
 /// A descriptor of our own for one of the process's open files.
 pub(crate) fn duplicate(pid: Pid, number: RawFd) -> Result<OwnedFd> {
-    let pid = procfs::understood(rustix::process::Pid::from_raw(pid))?;
+    let pid = procfs::or_parse_error(rustix::process::Pid::from_raw(pid))?;
     let process = pidfd_open(pid, PidfdFlags::empty());
     let file = process.and_then(|process| pidfd_getfd(process, number, PidfdGetfdFlags::empty()));
     file.step("duplicate a descriptor")
@@ -253,7 +256,7 @@ fn path_of(file: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// Reads only what is there, since the shared open file may be a blocking one.
+/// Reads only the bytes already queued, since the shared open file may be a blocking one.
 fn take_queued(file: &OwnedFd) -> io::Result<Vec<u8>> {
     let queued = rustix::io::ioctl_fionread(file)?;
     let mut bytes = vec![0; usize::try_from(queued).map_err(io::Error::other)?];

@@ -33,16 +33,16 @@ pub(super) struct OpenFile {
     pub file: OwnedFd,
     pub kind: Kind,
     pub metadata: Metadata,
-    /// What `poll` says of it at the checkpoint.
+    /// The events that `poll` reported at the checkpoint.
     pub readiness: PollFlags,
     name: String,
     flags: OFlags,
-    /// What can be read back but not set: locks, seals and the like.
+    /// State that can be read back but not set, such as locks and seals.
     fixed_state: String,
-    /// Empty unless it is a socket.
+    /// The values of [`CONNECTION_OPTIONS`]. Empty unless the file is a socket.
     options: Vec<Option<i32>>,
     pipe_size: Option<usize>,
-    /// For inodes that have no path by which they would be restored.
+    /// Kept for pipes and sockets, which have no path through which to restore them.
     attributes: Option<Attributes>,
 }
 
@@ -52,14 +52,14 @@ pub(super) enum Kind {
     Seekable {
         offset: u64,
     },
-    /// The reading end.
+    /// The reading end of a pipe.
     Pipe(Backlog),
     /// The writing end of a pipe that nobody reads, which has to stay empty.
     Readerless,
     Counter(u64),
     Epoll(Interests),
     Socket(Socket),
-    /// A timer that is not running, with the settings that it remembers all the same.
+    /// A stopped timer, with the settings that it still remembers.
     Timer(TimerfdTimerFlags, Itimerspec),
     Inotify(Watches),
     /// A signal descriptor, whose mask has to stay as it is.
@@ -80,13 +80,13 @@ impl OpenFile {
         let readable = readiness(&file).step(CAPTURE)?.contains(PollFlags::IN);
         let kind = match name.strip_prefix("anon_inode:") {
             Some("[eventfd]") => Kind::Counter(procfs::number(&info, "eventfd-count", 16)?),
-            Some("[eventpoll]") => Kind::Epoll(procfs::understood(Interests::parse(&info))?),
+            Some("[eventpoll]") => Kind::Epoll(procfs::or_parse_error(Interests::parse(&info))?),
             Some("[timerfd]")
                 if !readable && procfs::field(&info, "it_value") == Some("(0, 0)") =>
             {
                 let flags = procfs::number(&info, "settime flags", 8)?.try_into().ok();
                 Kind::Timer(
-                    procfs::understood(flags.map(TimerfdTimerFlags::from_bits_retain))?,
+                    procfs::or_parse_error(flags.map(TimerfdTimerFlags::from_bits_retain))?,
                     timerfd_gettime(&file).step(CAPTURE)?,
                 )
             }
@@ -129,13 +129,14 @@ impl OpenFile {
         self.metadata.is_file() && self.flags.intersects(OFlags::RWMODE)
     }
 
-    /// A path to a regular file that has no name.
+    /// If the file is a regular one with no name, a path to it under `/proc`.
     pub fn nameless_path(&self) -> Option<PathBuf> {
         let nameless = matches!(self.kind, Kind::Seekable { .. }) && self.metadata.nlink() == 0;
         (nameless && self.metadata.is_file()).then(|| path_of(&self.file))
     }
 
-    /// Whether it can change in ways that only [`Self::inspect`] sees, without a noticed call.
+    /// Whether the file can change without a noticed call, in ways that only [`Self::inspect`]
+    /// sees.
     pub fn needs_inspection(&self) -> bool {
         // Closing any descriptor of a file drops the process's POSIX locks on it.
         self.fixed_state.contains("lock:")
@@ -164,7 +165,7 @@ impl OpenFile {
                 if now.contains(PollFlags::IN) {
                     rustix::io::read(&self.file, &mut [0; 8]).step(RESTORE)?;
                 }
-                // A semaphore gives up one at a time.
+                // In semaphore mode a read takes only 1, so the counter cannot be emptied.
                 if readiness(&self.file).step(RESTORE)?.contains(PollFlags::IN) {
                     return self.beyond_repair();
                 }
@@ -172,7 +173,7 @@ impl OpenFile {
                     rustix::io::write(&self.file, &count.to_ne_bytes()).step(RESTORE)?;
                 }
             }
-            // It may have been reconnected.
+            // The socket may have been reconnected since the last rewind.
             Kind::Socket(socket @ Socket::Cut(_)) => socket.cut(&self.file).step(RESTORE)?,
             Kind::Socket(socket) if changed => socket.discard_input(&self.file).step(RESTORE)?,
             _ => {}
@@ -198,8 +199,8 @@ impl OpenFile {
         Ok(())
     }
 
-    /// For an epoll descriptor, leaves no edge pending or, if the checkpoint had events, all.
-    /// Which of them it had cannot be read without taking them.
+    /// Restores an epoll descriptor's pending edges: none if the checkpoint had no events, and
+    /// otherwise all, since the events cannot be listed without consuming them.
     pub fn restore_edges(&self, batch: &mut Batch) -> Result<()> {
         match &self.kind {
             Kind::Epoll(interests) if !self.readiness.is_empty() => {
@@ -227,7 +228,9 @@ impl OpenFile {
             );
         }
         if connection_options(&self.file, &self.metadata) != self.options {
-            irreversible!("the request called setsockopt on a descriptor that init opened");
+            irreversible!(
+                "the request called setsockopt on a descriptor that init opened, which cannot be undone; set the option in init"
+            );
         }
         if let Some(size) = self.pipe_size {
             rustix::pipe::fcntl_setpipe_size(&self.file, size).step(RESTORE)?;
@@ -266,14 +269,14 @@ impl OpenFile {
     pub fn beyond_repair<T>(&self) -> Result<T> {
         let Self { number, name, .. } = self;
         irreversible!(
-            "the request changed descriptor {number} ({name}), which init opened, beyond repair"
+            "the request changed descriptor {number} ({name}), which init opened, beyond repair; open it in the handler instead"
         )
     }
 }
 
 fn flags_in(info: &str) -> Result<OFlags> {
     let bits = procfs::number(info, "flags", 8)?.try_into().ok();
-    procfs::understood(bits.map(OFlags::from_bits_retain))
+    procfs::or_parse_error(bits.map(OFlags::from_bits_retain))
 }
 
 fn connection_options(file: &OwnedFd, metadata: &Metadata) -> Vec<Option<i32>> {

@@ -11,20 +11,19 @@ use super::{path_of, readiness, take_queued};
 
 pub(super) struct Backlog {
     bytes: Vec<u8>,
-    /// Kept open to save time, unless it would be the pipe's only writer.
-    inlet: Option<File>,
+    /// A writing end, kept open to save time, unless it would be the pipe's only writer.
+    writer: Option<File>,
 }
 
 impl Backlog {
-    /// `outlet` is the reading end.
-    pub fn capture(outlet: &OwnedFd) -> io::Result<Self> {
+    pub fn capture(reader: &OwnedFd) -> io::Result<Self> {
         let mut backlog = Self {
-            bytes: take_queued(outlet)?,
-            inlet: None,
+            bytes: take_queued(reader)?,
+            writer: None,
         };
-        backlog.restore(outlet)?;
-        if !backlog.is_empty() && !readiness(outlet)?.contains(PollFlags::HUP) {
-            backlog.inlet = Some(open_inlet(outlet)?);
+        backlog.restore(reader)?;
+        if !backlog.is_empty() && !readiness(reader)?.contains(PollFlags::HUP) {
+            backlog.writer = Some(open_writer(reader)?);
         }
         Ok(backlog)
     }
@@ -33,18 +32,18 @@ impl Backlog {
         self.bytes.is_empty()
     }
 
-    pub fn restore(&self, outlet: &OwnedFd) -> io::Result<()> {
-        take_queued(outlet)?;
-        match self.inlet.as_ref() {
-            Some(mut inlet) => inlet.write_all(&self.bytes),
+    pub fn restore(&self, reader: &OwnedFd) -> io::Result<()> {
+        take_queued(reader)?;
+        match self.writer.as_ref() {
+            Some(mut writer) => writer.write_all(&self.bytes),
             None if self.is_empty() => Ok(()),
-            None => open_inlet(outlet)?.write_all(&self.bytes),
+            None => open_writer(reader)?.write_all(&self.bytes),
         }
     }
 }
 
-fn open_inlet(outlet: &OwnedFd) -> io::Result<File> {
+fn open_writer(reader: &OwnedFd) -> io::Result<File> {
     let mut options = File::options();
     options.write(true).custom_flags(libc::O_NONBLOCK);
-    options.open(path_of(outlet))
+    options.open(path_of(reader))
 }

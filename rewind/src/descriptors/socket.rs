@@ -11,8 +11,8 @@ use rustix::net::{self, RecvFlags, Shutdown, SocketType, sockopt};
 use crate::error::{Result, Step, irreversible};
 use crate::sys::descriptor::{tcp_peer, tcp_totals, unsent_bytes};
 
-/// Waits of a millisecond for bytes in flight. TCP sends corked data after 200 ms.
-const PATIENCE: usize = 1000;
+/// How many milliseconds to wait for bytes in flight. TCP sends corked data after 200 ms.
+const MAX_WAIT_MS: usize = 1000;
 /// More messages or connections than a socket's queue holds.
 const MAX_DRAINED: usize = 100_000;
 
@@ -29,7 +29,7 @@ pub(super) enum Socket {
     /// A connection to the supervisor, which stays up.
     Link {
         far_end: TcpStream,
-        /// What [`in_flight`] reads when nothing is.
+        /// The value of [`in_flight`] when no bytes are in flight.
         at_rest: (u64, u64),
     },
     /// A connection to anyone else. It is cut, since a rewound session would reuse
@@ -76,7 +76,8 @@ impl Socket {
         }
     }
 
-    /// Leaves a connection that is to be cut reading as closed by its peer.
+    /// If this is a [`Self::Cut`] connection, disconnects it so that it reads as closed by its
+    /// peer.
     pub fn cut(&self, file: &OwnedFd) -> io::Result<()> {
         if let Self::Cut(_) = self {
             net::connect_unspec(file)?;
@@ -113,7 +114,7 @@ impl Socket {
         const STEP: &str = "drain a socket";
         match self {
             Self::Link { far_end, at_rest } => {
-                for _ in 0..PATIENCE {
+                for _ in 0..MAX_WAIT_MS {
                     let arrived = in_flight(file, far_end).step(STEP)? == *at_rest;
                     drain(file).and_then(|()| drain(far_end)).step(STEP)?;
                     if arrived {
@@ -124,7 +125,7 @@ impl Socket {
             }
             // A datagram counts as unsent until the device has taken it.
             Self::Datagram | Self::Plain => {
-                for _ in 0..PATIENCE {
+                for _ in 0..MAX_WAIT_MS {
                     if !unsent_bytes(file).is_ok_and(|count| count > 0) {
                         return Ok(());
                     }
@@ -133,7 +134,9 @@ impl Socket {
             }
             _ => return Ok(()),
         }
-        irreversible!("the request left unsent data in a socket that init opened")
+        irreversible!(
+            "the request left unsent data in a socket that init opened; open it in the handler instead"
+        )
     }
 }
 
@@ -146,7 +149,7 @@ pub(super) fn reconnect(file: &OwnedFd, peer: SocketAddr) -> io::Result<()> {
     }
 }
 
-/// Gives a UDP socket the port that its first `sendto` would, and leave for good.
+/// Binds a UDP socket now. Otherwise its first `sendto` would, which no rewind can undo.
 pub(super) fn bind_if_unbound(file: &OwnedFd) -> io::Result<()> {
     match SocketAddr::try_from(net::getsockname(file)?) {
         Ok(any) if any.port() == 0 => Ok(net::bind(file, &any)?),
@@ -154,7 +157,7 @@ pub(super) fn bind_if_unbound(file: &OwnedFd) -> io::Result<()> {
     }
 }
 
-/// The bytes written but not yet arrived, in each direction, give or take a constant.
+/// The bytes written but not yet arrived in each direction, each plus a constant offset.
 fn in_flight(near: impl AsFd, far: impl AsFd) -> io::Result<(u64, u64)> {
     let (near_written, near_arrived) = tcp_totals(near)?;
     let (far_written, far_arrived) = tcp_totals(far)?;
@@ -164,7 +167,7 @@ fn in_flight(near: impl AsFd, far: impl AsFd) -> io::Result<(u64, u64)> {
     ))
 }
 
-/// With `IP_RECVERR`, each error is queued with the datagram that caused it.
+/// Empties the error queue, where `IP_RECVERR` keeps each datagram that caused an error.
 fn drain_errors(socket: impl AsFd) -> io::Result<()> {
     for _ in 0..MAX_DRAINED {
         let flags = RecvFlags::ERRQUEUE | RecvFlags::DONTWAIT;
@@ -183,7 +186,7 @@ fn drain(socket: impl AsFd) -> io::Result<()> {
         match net::recv(&socket, &mut buffer, RecvFlags::DONTWAIT) {
             Err(Errno::AGAIN) => break,
             Ok((_, 0)) if sockopt::socket_type(&socket)? == SocketType::STREAM => break,
-            // These report what became of an earlier datagram.
+            // These errors only report the fate of an earlier datagram.
             Ok(_) | Err(Errno::CONNREFUSED | Errno::HOSTUNREACH | Errno::NETUNREACH) => {}
             Err(errno) => return Err(errno.into()),
         }
@@ -204,7 +207,7 @@ mod tests {
     #[test]
     fn queued_errors_are_discarded() {
         let [socket, deaf] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
-        // It keeps its port, and refuses all others.
+        // Connected to itself, the socket keeps its port and refuses all other senders.
         deaf.connect(deaf.local_addr().unwrap()).unwrap();
         let (fd, on) = (socket.as_raw_fd(), 1_i32);
         // SAFETY: the kernel reads the four bytes of `on`.

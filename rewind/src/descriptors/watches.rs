@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::inotify;
 
-/// The inode and the events of each, by its number.
+/// The inode and event mask of each watch, by watch number.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Watches(BTreeMap<i32, String>);
 
@@ -24,8 +24,8 @@ impl Watches {
         watches.map(Self).ok_or(io::ErrorKind::InvalidData.into())
     }
 
-    /// Removes the newer watches, and says whether the rest are as they were. One that
-    /// is gone cannot be brought back under its number.
+    /// Removes the newer watches, and returns whether the rest are unchanged. A removed watch
+    /// cannot be brought back under its old number.
     pub fn restore(&self, file: &OwnedFd) -> io::Result<bool> {
         let current = Self::of(file)?.0.into_iter();
         let (old, new): (BTreeMap<_, _>, _) =

@@ -18,7 +18,7 @@ pub(crate) fn identity(metadata: &Metadata) -> Identity {
     (metadata.dev(), metadata.ino())
 }
 
-/// All that an owner can set, other than contents.
+/// Everything but the contents that an inode's owner can set.
 #[derive(Debug)]
 pub(crate) struct Attributes {
     metadata: Metadata,
@@ -26,7 +26,7 @@ pub(crate) struct Attributes {
 }
 
 impl Attributes {
-    /// `metadata` is that of `path`, which is followed unless that is a symbolic link's.
+    /// Reads the attributes of `path`. Links are followed unless `metadata` describes a link.
     pub fn capture(path: &Path, metadata: Metadata) -> io::Result<Self> {
         let extended = if metadata.is_symlink() {
             Vec::new()
@@ -77,7 +77,7 @@ impl Attributes {
 }
 
 fn extended(path: &Path) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
-    // Any name overflows one byte, so this spares most inodes the large buffers.
+    // Probe with one byte, which any name overflows, to spare most inodes the large buffers.
     if let Ok(0) | Err(Errno::OPNOTSUPP) = rustix::fs::listxattr(path, &mut [0u8; 1]) {
         return Ok(Vec::new());
     }
@@ -99,12 +99,12 @@ fn extended(path: &Path) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
 #[derive(Debug)]
 pub(crate) struct Contents {
     bytes: Vec<u8>,
-    /// Changes when space is reserved or holes are punched.
+    /// The allocated blocks, which change when space is reserved or holes are punched.
     blocks: u64,
 }
 
 impl Contents {
-    /// `None` if the file is larger than what is left of `budget`.
+    /// Copies the file and deducts its size from `budget`, or returns `None` if it does not fit.
     pub fn capture(path: &Path, metadata: &Metadata, budget: &mut u64) -> io::Result<Option<Self>> {
         let Some(left) = budget.checked_sub(metadata.len()) else {
             return Ok(None);

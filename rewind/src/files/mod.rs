@@ -19,19 +19,19 @@ use crate::Pid;
 use crate::error::{Result, Step, irreversible};
 use crate::journal::Journal;
 
-/// The copies are in the supervisor, outside the process's memory limit.
+/// The most bytes of files to copy. The copies are outside the process's memory limit.
 const MAX_COPIED_BYTES: u64 = 16 * 1024 * 1024;
 const CAPTURE: &str = "copy the scratch files";
 const RESTORE: &str = "restore the scratch files";
 
 /// The inodes that the process holds at the checkpoint.
 #[derive(Default)]
-pub(crate) struct Held {
-    /// Open, mapped or the working directory, so that a lookalike will not do.
+pub(crate) struct HeldInodes {
+    /// Inodes that are open, mapped or the working directory, and so cannot be recreated.
     pub pinned: BTreeSet<Identity>,
-    /// Can be written through a mapping, which raises no event.
+    /// Inodes that can be written through a mapping, which raises no inotify event.
     pub writable: BTreeSet<Identity>,
-    /// Paths under `/proc` to the files that have no other.
+    /// Paths under `/proc` to the open files that have no name.
     pub nameless: Vec<PathBuf>,
 }
 
@@ -50,14 +50,14 @@ struct Entry {
     attributes: Attributes,
     nameless: bool,
     replaceable: bool,
-    /// `None` if it must be checked at every rewind.
+    /// The inode's inotify watch, or `None` if it must be checked at every rewind.
     watch: Option<Watch>,
 }
 
 enum Kind {
-    /// In the order of a listing.
+    /// The names in the folder, in the order in which the kernel lists them.
     Folder(Vec<OsString>),
-    /// With no copy if it is too large.
+    /// A regular file, with a copy of its contents unless they are too large.
     File(Option<Contents>),
     Link(PathBuf),
     /// A socket or a FIFO.
@@ -65,7 +65,7 @@ enum Kind {
 }
 
 impl Files {
-    pub fn capture(pid: Pid, scratch: &[&Path], held: &Held) -> Result<Self> {
+    pub fn capture(pid: Pid, scratch: &[&Path], held: &HeldInodes) -> Result<Self> {
         let root = PathBuf::from(format!("/proc/{pid}/root"));
         let mut files = Self {
             root,
@@ -96,7 +96,7 @@ impl Files {
         &mut self,
         path: PathBuf,
         nameless: bool,
-        held: &Held,
+        held: &HeldInodes,
         budget: &mut u64,
     ) -> Result<&Entry> {
         let metadata = stat(&path, nameless).step(CAPTURE)?;
@@ -123,8 +123,8 @@ impl Files {
         Ok(&self.entries[self.entries.len() - 1])
     }
 
-    /// The journal covers what no watch hears of: access times, and a write through a
-    /// mapping of a file that was left in flight, which the kernel closes in its own time.
+    /// Restores the files that changed. The journal reveals what inotify misses: access times, and
+    /// a mapped write to a file in flight on a Unix socket, which the kernel closes only later.
     pub fn restore(&mut self, journal: &Journal) -> Result<()> {
         let fired = self.watcher.take_changes();
         let is_suspect = |entry: &Entry| match (&fired, entry.watch) {
@@ -132,7 +132,7 @@ impl Files {
             (Some(fired), Some(watch)) => fired.contains(&watch),
             _ => true,
         };
-        // A folder's event does not say that what was moved away had children.
+        // When a folder is moved away, its children raise no event, so all must be checked.
         let any_moved = self
             .entries
             .iter()
@@ -198,8 +198,8 @@ impl Entry {
         stat(&self.path, self.nameless).is_ok_and(|now| self.attributes.has_access_time(&now))
     }
 
-    /// tmpfs lists names in the order of their making, or its reverse, which a request
-    /// can shuffle by renaming.
+    /// Restores the order of a folder's listing. tmpfs lists names by age, so a request can reorder
+    /// them by renaming.
     fn restore_order(&self, root: &Path) -> Result<()> {
         let Kind::Folder(names) = &self.kind else {
             return Ok(());
@@ -237,7 +237,7 @@ impl Entry {
             Kind::File(Some(_)) if self.replaceable => fs::File::create_new(&self.path).map(drop),
             Kind::Link(target) if self.replaceable => symlink(target, &self.path),
             _ => irreversible!(
-                "the request moved or deleted {}, which init left and which cannot be made again",
+                "the request moved or deleted {}, which init left and which cannot be made again; leave it in place",
                 shown(root, &self.path)
             ),
         };

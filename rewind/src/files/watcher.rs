@@ -1,4 +1,4 @@
-//! Hears of changes to the checkpoint's inodes, at no cost to the process.
+//! Detects changes to the checkpoint's inodes through inotify, at no cost to the process.
 
 use std::collections::BTreeSet;
 use std::mem::MaybeUninit;
@@ -18,7 +18,7 @@ const CHANGES: WatchFlags = WatchFlags::ALL_EVENTS
 /// Stands for one watched inode.
 pub(super) type Watch = i32;
 
-/// When the kernel has no watches to spare, nothing is known to be unchanged.
+/// Holds `None` if the kernel gave no inotify descriptor. Every inode then counts as changed.
 pub(super) struct Watcher(Option<OwnedFd>);
 
 impl Watcher {

@@ -9,18 +9,18 @@ use crate::PAGE;
 use crate::policy::{LENT_MAPPING, Syscall};
 use crate::ranges::{Ranges, Span};
 
-/// What one request has had of the reserve.
+/// The parts of the reserve that one request has been lent.
 #[derive(Debug, Default)]
 pub(crate) struct Loans {
-    /// Of the span for mappings, from its start.
+    /// The bytes lent so far from the start of [`Reserve::mappings`].
     pub(super) mapped_bytes: usize,
-    /// The part of that which has been unmapped again.
+    /// The lent ranges that the request has unmapped again.
     returned: Ranges,
     program_break: Option<usize>,
     pub(super) highest_break: usize,
 }
 
-/// What happens in place of a system call.
+/// The outcome of a system call that the reserve serves in the kernel's place.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Substitute {
     pub result: usize,
@@ -82,7 +82,7 @@ impl Reserve {
         Some(substitute)
     }
 
-    /// What the request has returned goes first, so that it holds no more than it would have.
+    /// Lends a new mapping. Returned ranges are reused first, which keeps memory use down.
     fn lend_anywhere(&self, length: usize, changes: &mut MappingChanges) -> Option<Substitute> {
         if length < LENT_MAPPING {
             return None;
@@ -120,8 +120,8 @@ impl Reserve {
         (self.is_lent(&freed, changes)).then_some(Substitute { result, freed })
     }
 
-    /// Only once a [`Substitute`] has freed its pages may they be lent again. Or else it could
-    /// free what another thread has written since.
+    /// Makes `span` lendable again. Call it only after its [`Substitute`] has freed the pages, or
+    /// the freeing could discard another thread's new writes.
     pub fn note_freed(&self, span: Span, loans: &mut Loans) {
         if self.mappings.contains(&span.start) {
             loans.returned.insert(span);

@@ -17,15 +17,15 @@ pub(crate) const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 pub(crate) const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 static ZEROS: [u8; 4 * PAGE] = [0; 4 * PAGE];
 
-/// Either span is empty if the process could not have it.
+/// Zeroed memory to lend to requests. Either span is empty if it could not be mapped.
 #[derive(Debug, Clone)]
 pub(crate) struct Reserve {
     pub pid: Pid,
     pub pagemap: Arc<File>,
     pub mappings: Span,
-    /// From the page after init's heap to the kernel's break. What lies above the break that
-    /// the process has been told is always zero, so the kernel can take over at any call, as it
-    /// does in a forked child.
+    /// From the page after init's heap to the kernel's program break. Memory above the break that
+    /// the process sees is always zero, so the kernel can take over at any call, as in a forked
+    /// child.
     pub heap: Span,
     pub init_break: usize,
     pub lowest_break: usize,
@@ -35,11 +35,11 @@ pub(crate) struct Reserve {
 #[derive(Debug, Default)]
 pub(crate) struct MappingChanges {
     pub any: bool,
-    /// Unmapped, moved, mapped over or given other flags.
+    /// Ranges that were unmapped, moved, mapped over or given other flags.
     pub replaced: Ranges,
     pub reprotected: Ranges,
     pub dropped: Ranges,
-    /// Of those that reached the kernel.
+    /// The lowest program break among the `brk` calls that reached the kernel.
     pub lowest_break: Option<usize>,
     pub loans: Loans,
 }
@@ -57,8 +57,8 @@ impl Reserve {
         Ranges::from_iter([self.heap.clone(), self.mappings.clone()])
     }
 
-    /// Returns the pages that were lent and hold data. If there are others, it adds
-    /// all that was not lent to the ranges that are dropped.
+    /// Returns the lent pages that hold data. If an unlent page holds data too, it marks the whole
+    /// unlent range as dropped in `changes`.
     pub fn survey(&self, changes: &mut MappingChanges) -> Result<Ranges> {
         let Self { heap, mappings, .. } = self;
         let loans = &changes.loans;

@@ -1,8 +1,8 @@
-//! Memory that neither the twin nor a tracker can answer for.
+//! Copies of the memory that neither the frozen fork nor a tracker covers.
 //!
-//! Shared mappings change under the twin, and without a write by this process. So
-//! do private pages over a writable file, which truncating it destroys. Regions
-//! that ask to be wiped in a copy go back to zeros, so that generators reseed.
+//! Shared mappings change in the frozen fork too, even without a write by this process. So do
+//! private pages over a writable file, which truncating the file destroys. Regions marked
+//! `MADV_WIPEONFORK` go back to zeros, so that random generators reseed.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -12,7 +12,7 @@ use crate::PAGE;
 use crate::error::{Result, Step, irreversible};
 use crate::ranges::{Ranges, pieces};
 
-/// Every rewind compares all of it.
+/// The most bytes to copy, since every rewind compares all of them.
 const MAX_BYTES: usize = 16 * 1024 * 1024;
 const PIECE_BYTES: usize = 16 * PAGE;
 

@@ -13,7 +13,7 @@ use crate::ranges::Ranges;
 
 pub(super) struct Survey {
     pub has_same_layout: bool,
-    /// Meaningful only within the tracked mappings.
+    /// The written pages. Meaningful only within the tracked mappings.
     pub written: Ranges,
 }
 

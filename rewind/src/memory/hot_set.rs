@@ -1,40 +1,40 @@
 //! When to write-protect the pages again.
 //!
-//! A written page stays writable and is restored by every rewind, since copying it
-//! costs far less than a fault. The price is that nothing tells when a page falls
-//! out of use, so now and then the set starts afresh.
+//! A written page stays writable and is restored by every rewind, since copying it costs far less
+//! than a fault. Those pages are the hot set. Nothing shows when one falls out of use, so the set
+//! is emptied now and then.
 
-/// Starting afresh costs about as much as a few rewinds.
+/// The most rewinds that a set lasts. Emptying it costs about as much as a few rewinds.
 const MAX_AGE: u32 = 128;
-/// A set up to this size is cheap enough to keep on trust.
+/// A set of up to this many pages is cheap enough to keep for [`MAX_AGE`] rewinds at once.
 const SMALL_PAGES: usize = 512;
 const SLACK_PAGES: usize = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct HotSet {
-    /// What one request wrote on its own, right after the set was last emptied.
+    /// The pages that the first request wrote after the set was last emptied.
     first_size: usize,
-    /// Rewinds since then, and how many it may last.
+    /// The rewinds since the set was last emptied. At `max_age` it is emptied again.
     age: u32,
-    lease: u32,
+    max_age: u32,
 }
 
 impl HotSet {
     /// Counts a rewind of `pages`, and says whether the set should be emptied.
     pub fn is_stale(&mut self, pages: usize) -> bool {
         if self.age == 0 {
-            // A large set earns its lease by turning up again and again.
-            self.lease = if pages <= SMALL_PAGES {
+            // A large set is kept longer each time that it recurs at a similar size.
+            self.max_age = if pages <= SMALL_PAGES {
                 MAX_AGE
             } else if self.is_outgrown(pages) {
                 1
             } else {
-                MAX_AGE.min(self.lease * 4)
+                MAX_AGE.min(self.max_age * 4)
             };
             self.first_size = pages;
         }
         self.age += 1;
-        self.age >= self.lease || self.is_outgrown(pages)
+        self.age >= self.max_age || self.is_outgrown(pages)
     }
 
     /// Notes that the pages were write-protected.

@@ -1,4 +1,4 @@
-//! Putting the address space back in shape, without reading the memory map.
+//! Restores the layout of the address space, without reading the memory map.
 //!
 //! Whatever is new lies in the gaps between the checkpoint's regions, so unmapping
 //! the gaps removes it. Whatever happened to the regions themselves is in the journal.
@@ -18,7 +18,7 @@ use crate::ranges::{Ranges, Span};
 use crate::{PAGE, Pid};
 
 const STEP: &str = "restore a mapping";
-/// The advice that sets each of these flags.
+/// The `madvise` advice that sets each of these flags of `smaps`.
 const ADVICE: [(&str, i32); 7] = [
     ("dd", libc::MADV_DONTDUMP),
     ("dc", libc::MADV_DONTFORK),
@@ -38,7 +38,7 @@ pub(super) struct Layout {
 
 /// Gives anonymous regions a flag that new mappings lack, so that the two never
 /// merge. A merged mapping would read as soft-dirty throughout.
-pub(super) fn keep_apart(regions: &[Region], injector: &mut Injector) -> Result<()> {
+pub(super) fn prevent_merging(regions: &[Region], injector: &mut Injector) -> Result<()> {
     let mut batch = injector.batch();
     for span in select(regions, |it| it.is_anonymous() && it.is_writable()).iter() {
         batch.advise("mark a mapping", &span, libc::MADV_DONTDUMP);
@@ -62,20 +62,20 @@ impl Layout {
         })
     }
 
-    /// Whether the address space has its old size. A plain `mmap` or a deeper stack
-    /// can only add to it, and all that subtracts is noticed.
+    /// Whether the address space has the checkpoint's size. Unnoticed changes, such as a plain
+    /// `mmap` or a deeper stack, can only make it larger.
     pub fn has_same_size(&self, usage: Usage) -> bool {
         usage.mapped_pages == self.mapped.page_count()
     }
 
-    /// Adds to the replaced ranges what other calls amount to replacing.
+    /// Adds to `changes.replaced` the ranges that `brk` or `mprotect` changed beyond simple repair.
     pub fn complete(&self, changes: &mut MappingChanges) {
         if let Some(lowest) = changes.lowest_break {
             let lowest = lowest.clamp(self.heap.start, self.heap.end);
             let [start, end] = [lowest, self.heap.end].map(|at| at.next_multiple_of(PAGE));
             changes.replaced.extend(self.mapped.within(start..end));
         }
-        // Once a mapping has been writable, the kernel accounts for it as such for good.
+        // Once a mapping has been writable, the kernel accounts for it as writable forever.
         if !changes.reprotected.is_empty() {
             let read_only = select(&self.regions, |region| !region.is_writable());
             changes
@@ -111,7 +111,8 @@ impl Layout {
                 if region.file.is_none() {
                     remap(region, span.clone(), None, batch)?;
                 } else {
-                    // A file that was written through a mapping here tells only as it closes.
+                    // Unmap now: inotify reports a write through a mapping only when its file
+                    // closes.
                     batch.call(STEP, Sysno::munmap, &[span.start, span.len()]);
                 }
                 emptied.insert(span);
@@ -128,13 +129,13 @@ impl Layout {
         Ok(emptied)
     }
 
-    /// Maps whole regions afresh where [`Self::repair`] was not enough: those of files
-    /// that were replaced, and those left in pieces, since the seams could spell a
-    /// message. Returns the regions' addresses, which are now empty.
+    /// Maps whole regions afresh where [`Self::repair`] was not enough: file mappings that were
+    /// replaced, and regions left in pieces, whose boundaries could carry data to the next request.
+    /// Returns the regions' addresses, which are now empty.
     pub fn rebuild(
         &self,
         replaced: &Ranges,
-        twin: Pid,
+        frozen_fork: Pid,
         spare_fd: RawFd,
         injector: &mut Injector,
     ) -> Result<Ranges> {
@@ -155,7 +156,7 @@ impl Layout {
                 let file = File::options()
                     .read(true)
                     .write(region.is_shared())
-                    .open(region.file_path(twin))
+                    .open(region.file_path(frozen_fork))
                     .step(STEP)?;
                 handover::install(&[(fd, file.as_fd())], fd, injector)?;
                 batch.call(STEP, Sysno::close, &[int(fd)]);
@@ -186,7 +187,7 @@ fn remap(region: &Region, span: Span, fd: Option<RawFd>, batch: &mut Batch) -> R
         | flag(!region.has("ms"), libc::MAP_PRIVATE)
         | flag(region.has("nr"), libc::MAP_NORESERVE)
         | flag(fd.is_none(), libc::MAP_ANONYMOUS);
-    // As the dynamic linker leaves its tables: written once, and then made read-only.
+    // An accounted region, such as the linker's tables, was writable before it became read-only.
     let first = region.protection | flag(region.has("ac"), libc::PROT_WRITE);
     let (start, length) = (span.start, span.len());
     let fd = int(fd.unwrap_or(-1));

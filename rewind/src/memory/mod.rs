@@ -5,10 +5,10 @@ mod groundhog;
 mod hot_set;
 mod layout;
 
+mod frozen_fork;
 pub(crate) mod regions;
 mod reserve;
 mod tracker;
-mod twin;
 mod usage;
 
 use std::fs::File;
@@ -18,29 +18,29 @@ use std::os::unix::fs::FileExt;
 use syscalls::Sysno;
 
 use self::copies::Copies;
+use self::frozen_fork::FrozenFork;
 use self::hot_set::HotSet;
 use self::layout::Layout;
 use self::regions::{Region, select};
 pub use self::tracker::Tracker;
 use self::tracker::WriteLog;
-use self::twin::Twin;
-use self::usage::Meter;
+use self::usage::StatFile;
 use crate::error::{Result, Step, irreversible};
-use crate::injector::{Batch, Injector, Output, Ticket};
+use crate::injector::{Batch, CallIndex, Injector, Output};
 use crate::journal::Journal;
 use crate::mappings::{MappingChanges, Reserve};
 use crate::ranges::Ranges;
 use crate::sys::memory::USERFAULTFD_FLAGS;
 use crate::{PAGE, Pid, descriptors, procfs};
 
-/// A written run this long, in memory that init never touched, is given back to the
+/// A written run of this many bytes, in memory that init never touched, is given back to the
 /// kernel. A shorter one is zeroed in place, which spares the next request its faults.
 const DISCARDED_RUN: usize = 512 * PAGE;
 
-/// How much a rewind looks at. The result is the same.
+/// How much of the process a rewind examines. Both methods restore the same state.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub enum Method {
-    /// Only what the request can have changed.
+    /// Examines only the state that the request can have changed.
     #[default]
     Selective,
     /// Every thread, mapping and page, as in the Groundhog paper: a baseline.
@@ -51,32 +51,32 @@ pub(crate) struct Memory {
     pid: Pid,
     memory: File,
     pagemap: File,
-    meter: Meter,
+    stat: StatFile,
     tracker: Tracker,
     method: Method,
     layout: Layout,
-    /// Private and writable: with the reserve, all that can change without a noticed call.
+    /// The private, writable ranges. Only they and the reserve change without a noticed call.
     tracked: Ranges,
     /// The pages that held private contents at the checkpoint.
     private_pages: Ranges,
     pub reserve: Option<Reserve>,
-    twin: Twin,
+    frozen_fork: FrozenFork,
     copies: Copies,
     /// `None` when pages are compared instead.
     log: Option<WriteLog>,
     hot_set: HotSet,
 }
 
-/// What is left to do once the batch that repairs the layout has run.
+/// The work that remains once the batch that repairs the layout has run.
 pub(crate) struct Plan {
     written: Ranges,
     emptied: Ranges,
-    /// The pages in use of what the reserve lent.
+    /// The pages that the reserve lent, and that hold data.
     borrowed: Ranges,
     changes: MappingChanges,
     /// The query of the program break, if the layout needed repair.
-    break_query: Option<Ticket>,
-    /// As the request left it.
+    break_query: Option<CallIndex>,
+    /// The resident pages at the end of the request.
     resident_pages: usize,
 }
 
@@ -88,16 +88,16 @@ impl Memory {
         injector: &mut Injector,
     ) -> Result<Self> {
         let pid = injector.pid;
-        let meter = Meter::open(pid)?;
-        layout::keep_apart(&regions::read(pid)?, injector)?;
+        let stat = StatFile::open(pid)?;
+        layout::prevent_merging(&regions::read(pid)?, injector)?;
         let reserve = (method != Method::Groundhog && tracker != Tracker::Compare)
-            .then(|| Reserve::map(meter.heap_start()?, injector))
+            .then(|| Reserve::map(stat.heap_start()?, injector))
             .transpose()?;
         let regions = regions::read(pid)?;
         let (memory, pagemap) = (procfs::open_memory(pid)?, procfs::open(pid, "pagemap")?);
         let private_pages = regions::private_pages(&pagemap, &regions)?;
         let copies = Copies::capture(&regions, &private_pages, scratch_devices, &memory)?;
-        let twin = Twin::fork(&regions, injector)?;
+        let frozen_fork = FrozenFork::fork(&regions, injector)?;
         let tracked = select(&regions, |r| {
             r.is_writable() && !r.is_shared() && !r.is_wiped()
         });
@@ -112,22 +112,22 @@ impl Memory {
             pid,
             memory,
             pagemap,
-            layout: Layout::capture(regions, meter.heap_start()?, injector)?,
-            meter,
+            layout: Layout::capture(regions, stat.heap_start()?, injector)?,
+            stat,
             tracker,
             method,
             tracked,
             private_pages,
             reserve,
-            twin,
+            frozen_fork,
             copies,
             log: log.transpose().step("track writes")?,
             hot_set: HotSet::default(),
         })
     }
 
-    pub fn twin(&self) -> Pid {
-        self.twin.pid
+    pub fn frozen_fork(&self) -> Pid {
+        self.frozen_fork.pid
     }
 
     pub fn mapped(&self) -> &Ranges {
@@ -140,7 +140,7 @@ impl Memory {
         let borrowed = self.reserve.as_ref().map(|it| it.survey(&mut changes));
         let borrowed = borrowed.transpose()?.unwrap_or_default();
         self.layout.complete(&mut changes);
-        let usage = self.meter.read()?;
+        let usage = self.stat.read()?;
         let survey = (self.method == Method::Groundhog && self.log.is_some())
             .then(|| groundhog::survey(self.pid, &self.pagemap, self.tracker, &self.layout.regions))
             .transpose()?;
@@ -165,7 +165,7 @@ impl Memory {
             (None, None) => {
                 let intact = self.tracked.difference(&emptied);
                 let candidates = regions::private_pages_in(&self.pagemap, &intact)?;
-                self.twin.differing(&candidates, &self.memory)?
+                self.frozen_fork.differing(&candidates, &self.memory)?
             }
         };
         for run in written.difference(&self.private_pages).iter() {
@@ -184,7 +184,7 @@ impl Memory {
         })
     }
 
-    /// Writes the checkpoint's contents back.
+    /// Writes the checkpoint's contents back, and returns the numbers of pages written and freed.
     /// `spare_fd` is above every descriptor that the process has open.
     pub fn restore(
         &mut self,
@@ -196,18 +196,18 @@ impl Memory {
         let (replaced, reprotected) = (&plan.changes.replaced, &plan.changes.reprotected);
         let mut must_clear = self.method == Method::Groundhog;
         if !(replaced.is_empty() && reprotected.is_empty()) {
-            // Tracking a new piece is also what lets it merge with its old neighbours.
+            // A new piece merges with its old neighbours only once it is tracked as they are.
             let anonymous = select(&self.layout.regions, Region::is_anonymous);
             must_clear |= self.adopt(&replaced.intersection(&anonymous))?;
-            let rebuilt = self
-                .layout
-                .rebuild(replaced, self.twin.pid, spare_fd, injector)?;
+            let rebuilt =
+                self.layout
+                    .rebuild(replaced, self.frozen_fork.pid, spare_fd, injector)?;
             must_clear |= self.adopt(&rebuilt)?;
             plan.emptied.extend(rebuilt.iter());
         }
         if let Some(query) = plan.break_query
             && (repair.result(query).ok() != Some(self.layout.program_break())
-                || !self.layout.has_same_size(self.meter.read()?))
+                || !self.layout.has_same_size(self.stat.read()?))
         {
             irreversible!("the request changed its address space beyond repair");
         }
@@ -215,9 +215,9 @@ impl Memory {
         let mut writable = plan.written.difference(&plan.emptied);
         let refill = plan.emptied.intersection(&self.private_pages);
         writable.extend(refill.intersection(&self.tracked).iter());
-        self.twin.restore(&writable, self.pid)?;
+        self.frozen_fork.restore(&writable, self.pid)?;
         let protected = refill.difference(&self.tracked);
-        self.twin.stream(&protected, |span, bytes| {
+        self.frozen_fork.stream(&protected, |span, bytes| {
             self.memory
                 .write_all_at(bytes, span.start as u64)
                 .step("restore read-only memory")
@@ -233,11 +233,11 @@ impl Memory {
         if plan.break_query.is_some() || !plan.emptied.is_empty() {
             discarded_pages += plan
                 .resident_pages
-                .saturating_sub(self.meter.read()?.resident_pages);
+                .saturating_sub(self.stat.read()?.resident_pages);
         }
 
         let hot_pages = writable.page_count();
-        self.twin.trim(hot_pages);
+        self.frozen_fork.trim(hot_pages);
         if let Some(log) = &mut self.log
             && (self.hot_set.is_stale(hot_pages) || must_clear)
         {
@@ -260,12 +260,12 @@ impl Memory {
         for region in regions.iter().chain(&self.layout.regions) {
             let kind = |r: &Region| (r.protection, r.file, r.is_shared());
             let alike = |all| select(all, |other| kind(other) == kind(region));
-            let is_seam = !self
+            let is_new_boundary = !self
                 .layout
                 .regions
                 .iter()
                 .any(|old| old.span.start == region.span.start);
-            if is_seam || alike(&regions) != alike(&self.layout.regions) {
+            if is_new_boundary || alike(&regions) != alike(&self.layout.regions) {
                 irreversible!(
                     "the mapping of {} at {:#x} differs",
                     region.describe(),
@@ -276,7 +276,12 @@ impl Memory {
         let mut pages = regions::private_pages(&self.pagemap, &regions)?;
         pages.extend(self.private_pages.iter());
         let pages = pages.difference(&self.copies.covered);
-        if let Some(page) = self.twin.differing(&pages, &self.memory)?.pages().next() {
+        if let Some(page) = self
+            .frozen_fork
+            .differing(&pages, &self.memory)?
+            .pages()
+            .next()
+        {
             irreversible!("the page at {page:#x} differs from the checkpoint");
         }
         if self.copies.restore(&self.memory)? > 0 {
@@ -286,14 +291,16 @@ impl Memory {
     }
 }
 
-/// A userfaultfd belongs to the memory of its creator, so the process makes it and
-/// hands it over.
+/// Makes the process create a userfaultfd, which serves only its creator's memory, and takes it.
 fn userfaultfd(injector: &mut Injector) -> Result<OwnedFd> {
     const STEP: &str = "create a userfaultfd";
     let mut batch = injector.batch();
     let create = batch.attempt(Sysno::userfaultfd, &[USERFAULTFD_FLAGS]);
     let number = injector.run(&batch)?.result(create).step(STEP)?;
-    let ours = descriptors::duplicate(injector.pid, procfs::understood(number.try_into().ok())?);
+    let ours = descriptors::duplicate(
+        injector.pid,
+        procfs::or_parse_error(number.try_into().ok())?,
+    );
     let mut batch = injector.batch();
     batch.call(STEP, Sysno::close, &[number]);
     injector.run(&batch)?;

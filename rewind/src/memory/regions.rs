@@ -20,7 +20,7 @@ pub(crate) struct Region {
     pub name: String,
     /// The kernel's two-letter flags.
     flags: String,
-    /// Whether it has any page of its own, as opposed to zeros or the file's.
+    /// Whether the region has any page of its own, as opposed to zeros or its file's pages.
     has_private_pages: bool,
 }
 
@@ -33,7 +33,7 @@ impl Region {
         self.protection & libc::PROT_WRITE != 0
     }
 
-    /// Whether writes to it reach other mappings. A file opened read-only never is.
+    /// Whether writes reach other mappings. They never do for a file that was opened read-only.
     pub fn is_shared(&self) -> bool {
         self.has("sh")
     }
@@ -43,7 +43,7 @@ impl Region {
         self.name.starts_with("[v") || self.has("pf") || self.has("io")
     }
 
-    /// Whether it asks to read as zeros in a copy of the process, as generators do.
+    /// Whether the region reads as zeros after a fork, as random generators ask for their state.
     pub fn is_wiped(&self) -> bool {
         self.has("wf")
     }
@@ -52,7 +52,7 @@ impl Region {
         self.file.is_none() && !self.is_special()
     }
 
-    /// Leads to the very file that a process maps here, even if that has no name.
+    /// A path to the file that the process maps here, even if that file has no name.
     pub fn file_path(&self, pid: Pid) -> String {
         let Span { start, end } = self.span;
         format!("/proc/{pid}/map_files/{start:x}-{end:x}")
@@ -68,18 +68,18 @@ impl Region {
 }
 
 pub(crate) fn read(pid: Pid) -> Result<Vec<Region>> {
-    procfs::understood(parse(&procfs::read(pid, "smaps")?))
+    procfs::or_parse_error(parse(&procfs::read(pid, "smaps")?))
 }
 
 /// The mappings without their flags and counts, which take a walk of every page.
 pub(super) fn read_headings(pid: Pid) -> Result<Vec<Region>> {
-    procfs::understood(parse(&procfs::read(pid, "maps")?))
+    procfs::or_parse_error(parse(&procfs::read(pid, "maps")?))
 }
 
 /// Where each mapping starts. This is far cheaper than [`read`].
 pub(super) fn starts(pid: Pid) -> Result<Vec<usize>> {
     let start = |line: &str| usize::from_str_radix(line.split_once('-')?.0, 16).ok();
-    procfs::understood(procfs::read(pid, "maps")?.lines().map(start).collect())
+    procfs::or_parse_error(procfs::read(pid, "maps")?.lines().map(start).collect())
 }
 
 fn parse(smaps: &str) -> Option<Vec<Region>> {
@@ -134,17 +134,17 @@ pub(super) fn select(regions: &[Region], wanted: impl Fn(&Region) -> bool) -> Ra
 }
 
 /// The shared mappings that end before their nameless file does. Nothing restores the rest.
-pub(crate) fn windows(pid: Pid, regions: &[Region]) -> Result<Ranges> {
-    let mut windows = Ranges::default();
+pub(crate) fn partial_mappings(pid: Pid, regions: &[Region]) -> Result<Ranges> {
+    let mut partial_mappings = Ranges::default();
     for region in regions {
         if region.is_shared() && region.name.ends_with(" (deleted)") {
             let file = fs::metadata(region.file_path(pid)).step("examine a mapped file")?;
             if file.len() > (region.offset + region.span.len()) as u64 {
-                windows.insert(region.span.clone());
+                partial_mappings.insert(region.span.clone());
             }
         }
     }
-    Ok(windows)
+    Ok(partial_mappings)
 }
 
 /// The pages whose contents are the process's own, rather than zeros or a file's.

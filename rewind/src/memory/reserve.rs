@@ -16,14 +16,14 @@ use crate::mappings::{ANONYMOUS, READ_WRITE, Reserve};
 use crate::ranges::{Ranges, Span};
 use crate::{PAGE, procfs};
 
-/// Only what requests use takes memory.
+/// The size of the reserve for mappings. Only the part that requests use takes memory.
 const MAPPINGS_BYTES: usize = 128 << 20;
 const HEAP_BYTES: usize = 64 << 20;
-/// How far into init's heap a lower break is feigned. Zeroing a page there makes a copy of it.
-const MAX_FEIGNED_TRIM: usize = 4 << 20;
+/// The most bytes of init's heap that `brk` may pretend to free. Zeroing a page there copies it.
+const MAX_SIMULATED_TRIM: usize = 4 << 20;
 
 impl Reserve {
-    /// Init's mappings must have been [kept apart](super::layout::keep_apart).
+    /// Maps the reserve. Call [`super::layout::prevent_merging`] on init's mappings first.
     pub fn map(heap_start: usize, injector: &mut Injector) -> Result<Self> {
         let flags = ANONYMOUS | libc::MAP_NORESERVE;
         let args = [0, MAPPINGS_BYTES + 2 * PAGE, 0, int(flags), int(-1), 0];
@@ -37,12 +37,12 @@ impl Reserve {
 
         let mut batch = injector.batch();
         let raise = batch.attempt(Sysno::brk, &[heap.end]);
-        // Between guard pages, it merges with nothing.
+        // A guard page at each end keeps the reserve from merging with other mappings.
         let open = output.result(map).map(|guard| {
             let args = [guard + PAGE, MAPPINGS_BYTES, int(READ_WRITE)];
             (guard + PAGE, batch.attempt(Sysno::mprotect, &args))
         });
-        // Init may have limited its address space.
+        // These calls may fail, as init may have limited its address space.
         let output = injector.run(&batch)?;
         let opened = open.ok().filter(|(_, it)| output.result(*it).is_ok());
         let is_raised = output.result(raise).ok() == Some(heap.end);
@@ -51,7 +51,7 @@ impl Reserve {
             pagemap: procfs::open(injector.pid, "pagemap")?.into(),
             mappings: opened.map_or(0..0, |(start, _)| start..start + MAPPINGS_BYTES),
             heap: if is_raised { heap } else { 0..0 },
-            lowest_break: heap_start.max(init_break.saturating_sub(MAX_FEIGNED_TRIM)),
+            lowest_break: heap_start.max(init_break.saturating_sub(MAX_SIMULATED_TRIM)),
             init_break,
         })
     }
@@ -62,7 +62,7 @@ impl Reserve {
         let mut batch = injector.batch();
         let is_used = |span: &Span| pages.overlaps(span.clone());
         for span in self.spans().iter().filter(is_used) {
-            // Locked memory refuses, and stays resident as its owner asked.
+            // The advice fails on locked memory, which then stays resident as its owner asked.
             let args = [span.start, span.len(), int(libc::MADV_FREE)];
             batch.attempt(Sysno::madvise, &args);
         }

@@ -10,7 +10,7 @@ use crate::ranges::{Ranges, Span};
 use crate::sys::memory::{self as sys, category};
 use crate::{PAGE, Pid};
 
-/// Walking a gap of this size costs less than another `ioctl`.
+/// Gaps of up to this many bytes are scanned through, which costs less than another `ioctl`.
 const BRIDGED_GAP: usize = 128 * PAGE;
 
 /// How written pages are found.
@@ -36,7 +36,7 @@ impl Tracker {
             .unwrap_or(Self::Compare)
     }
 
-    /// Tries the tracker on the caller's own memory. Nothing less will do, since a
+    /// Whether the tracker finds a write to the caller's own memory. Only a trial can tell: a
     /// kernel without soft-dirty bits reports every page clean, and no error.
     pub fn works(self) -> bool {
         self == Self::Compare || self.finds_exactly_a_write().unwrap_or(false)
@@ -74,11 +74,11 @@ pub(super) struct WriteLog {
     pagemap: File,
     mechanism: Mechanism,
     tracked: Ranges,
-    /// Covers `tracked` in few spans.
+    /// The spans to scan, which cover `tracked` in few calls.
     walks: Vec<Span>,
     /// Whether it takes a fault to make a clean page writable.
-    faults_tell: bool,
-    /// The last scan, with the count of faults before it.
+    writes_need_fault: bool,
+    /// The count of page faults before the last scan, and that scan's result.
     known: Option<(usize, Ranges)>,
 }
 
@@ -112,7 +112,7 @@ impl WriteLog {
         }
         let pagemap = File::open(format!("/proc/{pid}/pagemap"))?;
         let mut log = Self {
-            faults_tell: matches!(mechanism, Mechanism::Userfaultfd(_)) || !may_merge_pages(),
+            writes_need_fault: matches!(mechanism, Mechanism::Userfaultfd(_)) || !may_merge_pages(),
             known: None,
             pagemap,
             mechanism,
@@ -139,12 +139,12 @@ impl WriteLog {
 
     /// The pages written since the log was cleared.
     ///
-    /// A page joins them only through a fault, by the process or by this thread on its
-    /// behalf. So while neither count moves, the last answer stands, and the scan of
-    /// all resident pages is saved. `faults` is the process's count, or `None` if its
-    /// mappings changed or another process may share them.
+    /// A page becomes written only through a fault, by the process or by this thread on its behalf.
+    /// So while both counts of faults are unchanged, the last result is reused without a scan.
+    /// `faults` is the process's count, or `None` if its mappings changed or another process may
+    /// share them.
     pub fn written(&mut self, faults: Option<usize>) -> io::Result<Ranges> {
-        let faults = match faults.filter(|_| self.faults_tell) {
+        let faults = match faults.filter(|_| self.writes_need_fault) {
             Some(faults) => Some(faults.wrapping_add(sys::own_faults()?)),
             None => None,
         };
@@ -178,8 +178,8 @@ impl WriteLog {
     }
 }
 
-/// Whether the kernel may, of its own accord, merge pages into a huge one that is
-/// soft-dirty and writable throughout. It spares those that userfaultfd protects.
+/// Whether the kernel may by itself merge pages into a huge page that is soft-dirty and writable
+/// throughout. It never merges pages that userfaultfd protects.
 fn may_merge_pages() -> bool {
     let setting = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
     !setting.is_ok_and(|choices| choices.contains("[never]"))

@@ -9,16 +9,16 @@ use crate::{PAGE, Pid};
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Usage {
     pub mapped_pages: usize,
-    /// Approximate: each processor holds back a few dozen.
+    /// Approximate, as each processor delays reporting a few dozen pages.
     pub resident_pages: usize,
     /// Page faults of all of the process's threads, living or not.
     pub faults: usize,
 }
 
 /// An open `/proc/PID/stat`.
-pub(super) struct Meter(File);
+pub(super) struct StatFile(File);
 
-impl Meter {
+impl StatFile {
     pub fn open(pid: Pid) -> Result<Self> {
         procfs::open(pid, "stat").map(Self)
     }

@@ -1,4 +1,4 @@
-//! What each system call means for a rewind, and the seccomp filters that follow from it.
+//! The class of each system call for a rewind, and the seccomp filters built from the classes.
 
 mod filter;
 #[cfg(test)]
@@ -14,7 +14,7 @@ pub(crate) use self::filter::watch_filter;
 pub(crate) use self::table::CONNECTION_OPTIONS;
 use self::table::{RULES, Rule};
 
-/// From this size on, a new mapping is worth a stop, to serve it from the reserve.
+/// The least size in bytes at which a new mapping is worth a stop, to serve it from the reserve.
 pub(crate) const LENT_MAPPING: usize = 256 << 10;
 
 /// The treatment of a system call.
@@ -32,7 +32,7 @@ pub(crate) enum Class {
     Tainting(&'static str),
 }
 
-/// What a noticed call may change.
+/// The state that a noticed call may change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Effect {
     /// The address space, in the range that the arguments give.
@@ -69,7 +69,7 @@ pub(crate) enum Effect {
     Exit,
     /// Resumes a sleep whose arguments the kernel remembers.
     Restart,
-    /// Asks for a part of the vector state. That is for good, so it fails unless init has it.
+    /// Asks for a part of the vector state. A grant is permanent, so it fails unless init has it.
     VectorPermission,
     /// Taints if the calling thread is one of the checkpoint's.
     DiesWithThread,
@@ -88,7 +88,7 @@ enum When {
     NoBit(u8, i32),
     /// A descriptor number that the checkpoint does not use.
     NewFd(u8),
-    /// Two such numbers.
+    /// Two descriptor numbers that the checkpoint does not use.
     NewFds(u8, u8),
     /// A descriptor number above all of the checkpoint's, and one of these lists of values in the
     /// arguments that follow. It takes a noticed call to put one of init's files there.
@@ -106,7 +106,7 @@ pub(crate) struct Syscall {
 }
 
 impl Syscall {
-    /// As the kernel reads it: the high half is ignored.
+    /// The call's number as the kernel reads it: the high half is ignored.
     pub fn sysno(&self) -> Option<Sysno> {
         Sysno::new(usize::try_from(self.number & u64::from(u32::MAX)).ok()?)
     }
@@ -129,7 +129,7 @@ impl Syscall {
             .map_or_else(unknown, |sysno| sysno.name().to_owned())
     }
 
-    /// `kept_fds` are the checkpoint's descriptors.
+    /// Classifies the call. `kept_fds` are the checkpoint's descriptors.
     pub fn class(&self, kept_fds: &[RawFd]) -> Class {
         let is_new = |index| !kept_fds.contains(&self.int(index));
         let applies = |Rule(_, when, calls): &&Rule| {
@@ -208,7 +208,7 @@ mod tests {
                 .iter()
                 .any(|Rule(_, when, calls)| matches!(when, When::Always) && calls.contains(call))
         };
-        // Its two conditions are each other's opposite.
+        // `clone` has two conditional rules, which together cover all arguments.
         assert_eq!(
             Sysno::iter()
                 .filter(|call| !decides(call))

@@ -100,26 +100,27 @@ const CACHE_ADVICE: &[i32] = &[
 
 #[rustfmt::skip]
 pub(super) const RULES: &[Rule] = &[
-    // These act without system calls, on other processes, or beyond the filter's sight.
+    // These calls act on other processes, or allow actions that the filter cannot see.
     Rule(Refused, Always, &[
         io_uring_setup, io_uring_enter, io_uring_register, userfaultfd, ptrace, seccomp,
         process_vm_writev, process_madvise, pidfd_getfd, unshare, setns, bpf, perf_event_open,
     ]),
     // Keyrings and the kernel's log outlive the process, and a crash writes to the log.
     Rule(Refused, Always, &[add_key, request_key, keyctl, syslog]),
-    // A memory policy stays with a tmpfs file, unseen. Kernels without NUMA lack the call too.
+    // A memory policy stays with a tmpfs file, where no rewind sees it. Kernels without NUMA lack
+    // the call too, so programs cope.
     Rule(Refused, Always, &[mbind]),
     // libc does without these. The flags of `clone3` are in memory, where a filter
     // cannot see them, and the kernel caches what it last wrote to an `rseq` area.
     Rule(Refused, Always, &[clone3, rseq]),
     // Without `MAP_DROPPABLE`, every draw of entropy is a system call, which can be watched.
     Rule(Refused, AnyBit(3, 0x08), &[mmap]),
-    // Allocators name their mappings if they can. Many kernels lack that.
+    // Allocators name their mappings if they can, and cope without, as many kernels lack this.
     Rule(Refused, OneOf(0, &[libc::PR_SET_VMA]), &[prctl]),
     Rule(Refused, AnyBit(0, ESCAPING_CLONES), &[clone]),
     Rule(Refused, OneOf(0, &[libc::PR_SET_SECCOMP, 59 /* SYSCALL_USER_DISPATCH */]), &[prctl]),
 
-    // Questions, and waits.
+    // Queries and waits.
     Rule(Harmless, Always, &[
         stat, fstat, lstat, newfstatat, statx, statfs, fstatfs, access, faccessat, faccessat2,
         readlink, readlinkat, getcwd, getxattr, lgetxattr, fgetxattr, listxattr, llistxattr,
@@ -173,7 +174,7 @@ pub(super) const RULES: &[Rule] = &[
     ]),
     // Every rewind stops init's timer descriptors, and checks its watches.
     Rule(Swept, Always, &[timerfd_settime, inotify_add_watch, inotify_rm_watch]),
-    // These need a timer, whose making is noticed.
+    // These need a timer, and `timer_create` is noticed.
     Rule(Swept, Always, &[timer_settime, timer_delete]),
     // New descriptors show in their count.
     Rule(Swept, Always, &[
@@ -184,7 +185,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Swept, OneOf(0, &[libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]), &[socket]),
     Rule(Swept, NewFd(0), &[close, dup]),
     Rule(Swept, NewFds(0, 1), &[dup2, dup3]),
-    // These end with a new file. If one of init's may have been given such a number, it is read back.
+    // These affect only new files. If one of init's may have such a number, it is read back.
     Rule(Swept, HighFd(0, CONNECTION_OPTIONS), &[setsockopt]),
     Rule(Swept, HighFd(0, &[&[0x5421 /* FIONBIO */]]), &[ioctl]),
     Rule(Swept, HighFd(2, &[&[]]), &[epoll_ctl]),

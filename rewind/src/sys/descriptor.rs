@@ -1,4 +1,4 @@
-//! Questions about open files.
+//! Queries on open files.
 
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;

@@ -1,4 +1,4 @@
-//! Reaching into another address space, and tracking writes to it.
+//! Writes to another address space, and the tracking of its written pages.
 
 use std::fs::File;
 use std::io::{self, IoSlice};
@@ -42,7 +42,7 @@ pub(crate) fn write_vectored(
     Ok(())
 }
 
-/// Whether two tasks may share their memory. In doubt, they do.
+/// Whether two tasks may share their memory. Returns true if that is unknown.
 pub(crate) fn may_share_memory(a: Pid, b: Pid) -> bool {
     const KCMP_VM: libc::c_int = 1;
     // SAFETY: the call takes no pointers.

@@ -21,7 +21,7 @@ const FXSAVE_BYTES: usize = 512;
 const MAX_XSTATE_BYTES: usize = 32 * 1024;
 const OWN_TASKS: c_int = libc::__WALL | libc::__WNOTHREAD;
 
-/// What `waitpid` reported of a task.
+/// A task's change of state, as `waitpid` reported it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stop {
     Ended(ExitStatus),
@@ -29,7 +29,7 @@ pub(crate) enum Stop {
     Seccomp,
     /// Entry to or exit from a system call, after [`Resume::ToSyscall`].
     SyscallBoundary,
-    /// It made a task, and is still inside that call.
+    /// The task made another, and is still inside that call.
     Spawned {
         waits_for_child: bool,
     },
@@ -37,9 +37,9 @@ pub(crate) enum Stop {
     Exec,
     /// This signal is about to be delivered.
     Signal(c_int),
-    /// It is newborn, or was interrupted.
+    /// The task is new, or was interrupted.
     Interrupted,
-    /// Job control stopped its process.
+    /// Job control stopped the task's process.
     JobControl,
 }
 

@@ -1,4 +1,4 @@
-//! What becomes of a system call that the filter stopped: it is noted, failed or replaced.
+//! Handles a system call that the filter stopped, by recording, failing or replacing it.
 
 use std::io::{self, IoSlice};
 
@@ -22,13 +22,13 @@ impl Tracer {
         let class = call.class(&self.watchlist.fds);
         let &mut Task {
             role, may_restart, ..
-        } = self.enlist(tid);
+        } = self.task_mut(tid);
         let caller = Caller {
             tid,
             kept: matches!(role, Role::Kept { .. }),
             thread: role != Role::Process,
             shares_memory: role != Role::Process || may_share_memory(self.pid, tid),
-            // The other is the twin.
+            // The second task is the frozen fork, which never runs.
             alone: self.tasks.len() <= 2,
         };
         if caller.thread
@@ -46,7 +46,7 @@ impl Tracer {
         self.journal.record(&call, class, caller, &self.watchlist);
         match (class, role) {
             (Class::Refused, _) => fail_call(tid, r, libc::ENOSYS),
-            // It would resume, and so reveal, a sleep of an earlier request.
+            // `restart_syscall` would resume, and so reveal, a sleep of an earlier request.
             (Class::Noticed(Effect::Restart), Role::Kept { .. }) if !may_restart => {
                 fail_call(tid, r, libc::EINTR)
             }
@@ -58,24 +58,24 @@ impl Tracer {
                 }
             }
             (Class::Noticed(Effect::Exit), Role::Kept { exit_futex }) => {
-                self.feign_exit(tid, r, exit_futex)
+                self.simulate_exit(tid, r, exit_futex)
             }
             (Class::Noticed(Effect::Exit), _) => {
-                self.enlist(tid).exiting = true;
+                self.task_mut(tid).exiting = true;
                 Ok(())
             }
             _ => Ok(()),
         }
     }
 
-    /// `None` if the message may hold descriptors.
+    /// Points a `sendmsg` at a copy of its header. Returns `None` if it may pass descriptors.
     fn redirect_message(&mut self, tid: Pid, mut registers: Registers) -> Option<Registers> {
         let is_taken = |place| {
             let mut altered = self.tasks.values().map(|task| task.altered);
             altered.any(|it| matches!(it, Some(Altered::Message(other)) if other.copy == place))
         };
         let message = (self.header_copies.as_mut()?).redirect(&mut registers, is_taken)?;
-        self.enlist(tid).altered = Some(Altered::Message(message));
+        self.task_mut(tid).altered = Some(Altered::Message(message));
         Some(registers)
     }
 
@@ -90,7 +90,7 @@ impl Tracer {
             return skip_call(tid, registers, result);
         }
         let Registers { rdi, rsi, rdx, .. } = registers;
-        self.enlist(tid).altered = Some(Altered::Freeing {
+        self.task_mut(tid).altered = Some(Altered::Freeing {
             span: [freed.start, freed.end],
             registers: [result, rdi, rsi, rdx],
         });
@@ -104,9 +104,9 @@ impl Tracer {
         ptrace::set_registers(tid, &free)
     }
 
-    /// At the end of any call that was followed there.
+    /// Restores a task's own registers as a call that replaced its own returns.
     pub(super) fn finish_substitute(&mut self, tid: Pid) -> io::Result<()> {
-        let Some(altered) = self.enlist(tid).altered.take() else {
+        let Some(altered) = self.task_mut(tid).altered.take() else {
             return Ok(());
         };
         let mut registers = ptrace::registers(tid)?;
@@ -125,9 +125,14 @@ impl Tracer {
         ptrace::set_registers(tid, &registers)
     }
 
-    /// A thread of the checkpoint cannot be brought back, so it only seems to exit:
-    /// it wakes its joiner as the kernel would, and lies dormant until the rewind.
-    fn feign_exit(&mut self, tid: Pid, registers: Registers, exit_futex: usize) -> io::Result<()> {
+    /// A thread of the checkpoint cannot be brought back, so it only seems to exit: it wakes its
+    /// joiner as the kernel would, and stays held until the rewind.
+    fn simulate_exit(
+        &mut self,
+        tid: Pid,
+        registers: Registers,
+        exit_futex: usize,
+    ) -> io::Result<()> {
         let word = exit_futex..exit_futex.saturating_add(4);
         // The kernel too ignores an address that it cannot write.
         let _ = write_vectored(self.pid, &[IoSlice::new(&[0; 4])], &[word]);
@@ -138,8 +143,8 @@ impl Tracer {
             rdx: 1,
             ..registers
         };
-        let task = self.enlist(tid);
-        (task.dormant, task.state) = (true, State::Running);
+        let task = self.task_mut(tid);
+        (task.stays_held, task.state) = (true, State::Running);
         ptrace::set_signal_mask(tid, u64::MAX)?;
         ptrace::set_registers(tid, &wake)?;
         ptrace::interrupt(tid)?;

@@ -17,11 +17,11 @@ use crate::sys::ptrace::Registers;
 const HEADER_BYTES: usize = size_of::<libc::msghdr>();
 const CONTROL_LENGTH: Span = 40..48;
 
-/// The places for copies of headers.
+/// The read-only area of the process that holds the copies of headers.
 pub(crate) struct HeaderCopies {
     memory: File,
     span: Span,
-    /// Whether any has been written since the last [`Self::wipe`].
+    /// Whether any copy has been written since the last [`Self::wipe`].
     is_used: bool,
 }
 
@@ -71,7 +71,7 @@ impl HeaderCopies {
         Some(message)
     }
 
-    /// The copies describe the last request, so the next must not find them.
+    /// Zeroes the copies. They describe the last request, so the next must not find them.
     pub fn wipe(&mut self) -> io::Result<()> {
         match std::mem::take(&mut self.is_used) {
             true => (self.memory).write_all_at(&vec![0; self.span.len()], self.span.start as u64),

@@ -16,7 +16,7 @@ use crate::{Pid, procfs};
 
 /// In `orig_rax`, this skips the call that a task is entering, and stops a restart.
 pub(crate) const NO_SYSCALL: u64 = u64::MAX;
-/// What an interrupted sleep returns, inside the kernel, to ask for `restart_syscall`.
+/// The kernel's internal result by which an interrupted sleep asks for `restart_syscall`.
 pub(crate) const RESTART_BLOCK: i64 = -516;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,7 +29,7 @@ enum Role {
     Thread,
     Process,
     /// The frozen copy of the process, which never runs.
-    Twin,
+    FrozenFork,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ enum State {
     /// Runs no code of its own before it next reports: it waits for a `vfork` child,
     /// is stopped by job control, or is exiting.
     Blocked,
-    /// In the system call that the checkpoint has it in, and stops on its way out.
+    /// Asleep in the same system call as at the checkpoint, and stops when that returns.
     Asleep,
     /// Stopped, with the signal that it is to resume with.
     Held(i32),
@@ -48,14 +48,14 @@ enum State {
 struct Task {
     role: Role,
     state: State,
-    /// Stays held when the others resume. That is so for a newborn until its parent
-    /// has reported it, lest one that a rewind missed should run in the next request.
-    dormant: bool,
-    /// Will be [`State::Blocked`] once resumed.
+    /// Whether the task stays held when the others resume. A new task does until its parent has
+    /// reported it, so that one which a rewind missed cannot run in the next request.
+    stays_held: bool,
+    /// Whether the task is exiting, and so will be [`State::Blocked`] once resumed.
     exiting: bool,
-    /// One of its sleeps was interrupted since the last rewind.
+    /// Whether one of the task's sleeps was interrupted since the last rewind.
     may_restart: bool,
-    /// The call that it is making in place of its own, and that is followed to its end.
+    /// The call that the task makes in place of its own. The tracer stops it when that returns.
     altered: Option<Altered>,
 }
 
@@ -75,7 +75,7 @@ impl Task {
         Self {
             role,
             state,
-            dormant: false,
+            stays_held: false,
             exiting: false,
             may_restart: false,
             altered: None,
@@ -83,7 +83,8 @@ impl Task {
     }
 }
 
-/// Dropping it kills the tasks, which cannot run untraced under the filter.
+/// Traces the process's tasks. Dropping it kills them, as they cannot run untraced under the
+/// filter.
 pub(crate) struct Tracer {
     pid: Pid,
     tasks: BTreeMap<Pid, Task>,
@@ -126,16 +127,16 @@ impl Tracer {
                 self.run_to_next_stop(tid, signal)?;
                 self.wait_until_still()?;
             }
-            alive(ptrace::follow(tid, false))?;
+            ignore_killed(ptrace::follow(tid, false))?;
         }
     }
 
-    /// Lets the threads go as they are, and kills the rest.
+    /// Detaches from the process's threads, and kills the other tasks.
     pub fn detach(mut self) -> Result<()> {
         let mut outcome = Ok(());
         self.tasks.retain(|&tid, task| {
             let thread = matches!(task.role, Role::Kept { .. } | Role::Thread);
-            // One that is not stopped is dying, and must still be collected.
+            // A thread that is not stopped is dying, and must still be collected.
             !thread
                 || ptrace::resume(tid, Resume::Detached)
                     .map_err(|e| outcome = Err(e))
@@ -150,19 +151,19 @@ impl Tracer {
             .insert(tid, Task::new(Role::Kept { exit_futex }, State::Held(0)));
     }
 
-    /// Waits for a newborn process to stop, and keeps it so for good.
-    pub fn freeze(&mut self, twin: Pid) -> Result<()> {
+    /// Waits for the new fork to stop, and keeps it stopped forever.
+    pub fn freeze(&mut self, frozen_fork: Pid) -> Result<()> {
         self.tasks
-            .entry(twin)
-            .or_insert(Task::new(Role::Twin, State::Running))
-            .role = Role::Twin;
+            .entry(frozen_fork)
+            .or_insert(Task::new(Role::FrozenFork, State::Running))
+            .role = Role::FrozenFork;
         self.wait_until_still()
     }
 
     /// Answers the stops that have happened, without blocking.
     pub fn service(&mut self) -> Result<()> {
-        // Bounded, so that a busy process cannot starve its supervisor, which is
-        // then told to come back for the rest.
+        // Bounded, so that a busy process cannot starve its supervisor. The `SIGCHLD` below makes
+        // the supervisor call again for the rest.
         for _ in 0..64 {
             match ptrace::wait(false).step("check on the process")? {
                 Some((tid, stop)) => self.dispatch(tid, stop)?,
@@ -181,7 +182,7 @@ impl Tracer {
             .iter()
             .filter(|(_, task)| task.state == State::Running)
         {
-            alive(ptrace::interrupt(tid))?;
+            ignore_killed(ptrace::interrupt(tid))?;
         }
         self.wait_until_still()
     }
@@ -193,23 +194,25 @@ impl Tracer {
             .try_for_each(|(&tid, task)| release(tid, task))
     }
 
-    /// Lets a held thread, which is about to wait on a futex, do that and no more.
+    /// Resumes a held thread that is about to wait on a futex, until that wait returns.
     pub fn put_to_sleep(&mut self, tid: Pid) -> Result<()> {
         const STEP: &str = "put a thread to sleep";
         loop {
             ptrace::resume(tid, Resume::ToSyscall).step(STEP)?;
             match self.next_stop(tid)? {
-                // It may first have to leave the call that it was stopped in.
+                // The thread may first have to leave the call that it was stopped in.
                 Stop::SyscallBoundary
                     if ptrace::registers(tid).step(STEP)?.orig_rax != NO_SYSCALL =>
                 {
                     break;
                 }
                 Stop::SyscallBoundary | Stop::Interrupted => {}
-                stop => irreversible!("a thread at rest reported {stop:?}"),
+                stop => irreversible!(
+                    "an idle thread stopped unexpectedly ({stop:?}), so it cannot be restored"
+                ),
             }
         }
-        self.enlist(tid).state = State::Asleep;
+        self.task_mut(tid).state = State::Asleep;
         ptrace::resume(tid, Resume::ToSyscall).step(STEP)
     }
 
@@ -224,14 +227,14 @@ impl Tracer {
     pub fn stop_sleepers(&mut self, threads: impl Iterator<Item = Pid>) -> Result<()> {
         for tid in threads {
             if self.is_asleep(tid) {
-                self.enlist(tid).state = State::Running;
+                self.task_mut(tid).state = State::Running;
             }
         }
         self.hold()
     }
 
-    /// With all held, ends the tasks that the checkpoint lacks, and forgets what
-    /// the others were doing. `exit` makes a stopped thread exit once it is resumed.
+    /// Ends the tasks that the checkpoint lacks, and resets the state of the others. All must be
+    /// held. `exit` makes a stopped thread exit once it is resumed.
     pub fn end_new_tasks(&mut self, exit: impl Fn(Pid) -> io::Result<()>) -> Result<()> {
         let is_new = |task: &Task| matches!(task.role, Role::Thread | Role::Process);
         // A thread that waits for a `vfork` child comes to a stop once that is dead.
@@ -245,10 +248,10 @@ impl Tracer {
                     (Role::Process, _) => ptrace::kill(tid),
                     (Role::Thread, State::Held(_)) => {
                         if !task.exiting {
-                            alive(exit(tid))?;
+                            ignore_killed(exit(tid))?;
                         }
                         task.state = State::Blocked;
-                        alive(ptrace::resume(tid, Resume::With(0)))?;
+                        ignore_killed(ptrace::resume(tid, Resume::With(0)))?;
                     }
                     _ => {}
                 }
@@ -296,13 +299,13 @@ impl Tracer {
         Ok(())
     }
 
-    fn enlist(&mut self, tid: Pid) -> &mut Task {
+    fn task_mut(&mut self, tid: Pid) -> &mut Task {
         self.tasks.entry(tid).or_insert_with(|| {
             let thread = ptrace::is_thread_of(self.pid, tid);
             self.journal.child_processes |= !thread;
             let role = if thread { Role::Thread } else { Role::Process };
             Task {
-                dormant: true,
+                stays_held: true,
                 ..Task::new(role, State::Running)
             }
         })
@@ -310,8 +313,10 @@ impl Tracer {
 
     /// Resumes a task, which stops again before it runs any code of its own.
     fn run_to_next_stop(&mut self, tid: Pid, signal: i32) -> Result<()> {
-        self.enlist(tid).state = State::Running;
-        alive(ptrace::interrupt(tid).and_then(|()| ptrace::resume(tid, Resume::With(signal))))
+        self.task_mut(tid).state = State::Running;
+        ignore_killed(
+            ptrace::interrupt(tid).and_then(|()| ptrace::resume(tid, Resume::With(signal))),
+        )
     }
 }
 
@@ -332,7 +337,7 @@ impl Drop for Tracer {
 
 fn release(tid: Pid, task: &mut Task) -> Result<()> {
     match task.state {
-        State::Held(signal) if !task.dormant && task.role != Role::Twin => {
+        State::Held(signal) if !task.stays_held && task.role != Role::FrozenFork => {
             task.state = if task.exiting {
                 State::Blocked
             } else {
@@ -341,14 +346,14 @@ fn release(tid: Pid, task: &mut Task) -> Result<()> {
             let how = task
                 .altered
                 .map_or(Resume::With(signal), |_| Resume::ToSyscall);
-            alive(ptrace::resume(tid, how))
+            ignore_killed(ptrace::resume(tid, how))
         }
         _ => Ok(()),
     }
 }
 
-/// A task can be killed at any moment. That is no error: its end will be reported.
-fn alive(outcome: io::Result<()>) -> Result<()> {
+/// Ignores `ESRCH`: a task can be killed at any moment, and `waitpid` will report its end.
+fn ignore_killed(outcome: io::Result<()>) -> Result<()> {
     match outcome {
         Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(()),
         outcome => outcome.step("control a thread"),

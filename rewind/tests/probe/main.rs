@@ -14,7 +14,7 @@ use rustix::time::{ClockId, clock_gettime, clock_settime};
 
 const NOBODY: u32 = 65534;
 
-/// Those that a skipped scan, or a thread left asleep, would be the first to miss.
+/// The channels that a skipped scan, or a thread left asleep, would be the first to miss.
 const SHORTCUT_CHANNELS: [&str; 11] = [
     "untouched",
     "written_by_kernel",
@@ -172,7 +172,7 @@ fn a_sleeping_thread_is_left_alone(program: &Path, tracker: Tracker) {
             .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
         count.unwrap().trim().parse::<u32>().unwrap()
     };
-    // It may lose its first sleep to a slow start.
+    // Several tries, as a slow start may disturb the thread's first sleep.
     let is_left_alone = (0..5).any(|_| {
         let before = switches();
         probe.idle();
@@ -254,7 +254,7 @@ fn what_cannot_be_undone_is_named(program: &Path, tracker: Tracker) {
     }
 }
 
-/// It sets the machine's clock, and so runs only in the lab.
+/// This test sets the machine's clock, and so runs only in the lab.
 fn a_day_old_checkpoint_has_no_sleep_overdue(program: &Path, tracker: Tracker) {
     let leap = |days: i64| {
         let mut now = clock_gettime(ClockId::Realtime);
@@ -267,7 +267,7 @@ fn a_day_old_checkpoint_has_no_sleep_overdue(program: &Path, tracker: Tracker) {
         assert_eq!(probe.ask("sleeps", "50"), "0");
         probe.rewind("sleeps");
     }
-    // A day that passes within a request does end them.
+    // A day that passes within a request does end the sleeps.
     probe.ask("sleeps", "0");
     leap(1);
     assert!((0..1000).any(|_| probe.ask("sleeps", "10") == "2"));

@@ -1,7 +1,7 @@
 //! The checkpoint's memory, held by a frozen copy-on-write fork of the process.
 //!
-//! The twin costs memory only for pages that the process goes on to write. Those
-//! of recent requests, the hot set, are also cached here, ready to be written back.
+//! The fork costs memory only for pages that the process goes on to write. The pages that recent
+//! requests wrote are also cached here, ready to be written back.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -17,11 +17,11 @@ use crate::ranges::{Ranges, Span, pieces};
 use crate::sys::memory::{MAX_VECTORS, write_vectored};
 use crate::{PAGE, Pid, procfs};
 
-/// The cache is in the supervisor, outside the process's memory limit.
+/// Bounds the cache, which is in the supervisor and so outside the process's memory limit.
 const MAX_CACHED_PAGES: usize = 4096;
 const STREAMED_BYTES: usize = 64 * PAGE;
 
-pub(super) struct Twin {
+pub(super) struct FrozenFork {
     pub pid: Pid,
     memory: File,
     /// The offset in `cache` of each cached page.
@@ -29,9 +29,9 @@ pub(super) struct Twin {
     cache: Vec<u8>,
 }
 
-impl Twin {
-    /// Forks the held process. The twin is the supervisor's child, holds no
-    /// descriptors, and is hidden from the process by not being dumpable.
+impl FrozenFork {
+    /// Forks the held process. The fork is the supervisor's child, holds no descriptors, and is
+    /// hidden from the process by not being dumpable.
     pub fn fork(regions: &[Region], injector: &mut Injector) -> Result<Self> {
         const STEP: &str = "fork a copy of the process";
         let unforked = || regions.iter().filter(|r| r.has("dc") && !r.is_special());
@@ -42,13 +42,13 @@ impl Twin {
         let mut batch = injector.batch();
         let flags = libc::CLONE_PARENT | libc::SIGCHLD;
         batch.call(STEP, Sysno::clone, &[int(flags)]);
-        let pid = procfs::understood(injector.run(&batch)?.spawned)?;
+        let pid = procfs::or_parse_error(injector.run(&batch)?.spawned)?;
         injector.tracer.freeze(pid)?;
-        // Its copies count towards the process's memory limit. At that limit the kernel is to free
-        // them first, which costs the next rewind and spares the request.
+        // The fork's pages count towards the process's memory limit. At that limit the kernel
+        // should kill the fork first: the next rewind then fails, but the request finishes.
         std::fs::write(format!("/proc/{pid}/oom_score_adj"), "1000").step(STEP)?;
 
-        // Wiping this batch also wipes the twin's copy of the shorter one that forked it.
+        // Wiping this batch also wipes the fork's copy of the shorter batch that created it.
         let mut batch = injector.batch();
         batch.call(STEP, Sysno::close_range, &[0, int(-1), 0]);
         batch.call(STEP, Sysno::prctl, &[int(libc::PR_SET_DUMPABLE), 0]);
@@ -150,7 +150,7 @@ impl Twin {
         (self.slots, self.cache) = Default::default();
     }
 
-    /// Hands the checkpoint's contents of `pages` to `sink`, past the cache.
+    /// Passes the checkpoint's contents of `pages` to `sink`, bypassing the cache.
     pub fn stream(
         &self,
         pages: &Ranges,
@@ -167,7 +167,7 @@ impl Twin {
         Ok(())
     }
 
-    /// Those of `pages` that differ between `memory` and the checkpoint.
+    /// The subset of `pages` that differs between `memory` and the checkpoint.
     pub fn differing(&self, pages: &Ranges, memory: &File) -> Result<Ranges> {
         let (mut differing, mut current) = (Ranges::default(), Vec::new());
         self.stream(pages, |span, pristine| {

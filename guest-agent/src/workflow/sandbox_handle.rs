@@ -1,4 +1,4 @@
-//! The conductor's end of one sandbox and its agent.
+//! The workflow runner's handle on one sandbox and its agent.
 
 use std::io;
 use std::net::Shutdown;
@@ -13,9 +13,9 @@ use fcfaas_protocol::{
 use fcfaas_workflow::{Payload, TaskId};
 use zeroize::Zeroizing;
 
-use super::nursery::Berth;
 use super::payload::FilePayload;
-use crate::passing::{self, INLINE_BYTES, Parcel};
+use super::spawner::SandboxConfig;
+use crate::passing::{self, INLINE_BYTES, MemoryFile};
 use crate::sandbox::Cgroup;
 use crate::sys::CpuClock;
 
@@ -25,30 +25,30 @@ pub(super) struct Task {
     pub function: String,
     pub client_context: Option<String>,
     pub event: Payload,
-    /// Set once shared memory has proved too little for it.
+    /// Set once the task has run out of shared memory.
     pub needs_own_memory: bool,
 }
 
 pub(super) enum State {
     Starting,
     Ready,
-    /// With the function's CPU time at the start.
+    /// Running a task, with the function's CPU time at its start.
     Running(Task, Duration),
-    /// Its task is over, and its agent has yet to say what became of the sandbox.
+    /// The task is over, and the agent has yet to report the sandbox's status.
     Finishing,
-    /// It holds what a task left.
+    /// The sandbox holds a task's state, and needs a rewind.
     Used,
     Rewinding,
     Parking,
-    /// It has been told to end.
-    Leaving,
-    Gone,
+    /// The agent has been told to exit.
+    Exiting,
+    Exited,
 }
 
-pub(super) struct Lane {
-    pub berth: Berth,
+pub(super) struct SandboxHandle {
+    pub config: SandboxConfig,
     pub state: State,
-    /// When it entered that state.
+    /// When the sandbox entered `state`.
     pub since: Instant,
     pub has_credentials: bool,
     pub must_diverge: bool,
@@ -59,8 +59,8 @@ pub(super) struct Lane {
     cpu_clocks: Vec<CpuClock>,
 }
 
-impl Lane {
-    pub fn new(berth: Berth, socket: UnixStream) -> Self {
+impl SandboxHandle {
+    pub fn new(config: SandboxConfig, socket: UnixStream) -> Self {
         Self {
             state: State::Starting,
             since: Instant::now(),
@@ -70,29 +70,29 @@ impl Lane {
             decoder: Decoder::default(),
             attached: None,
             cpu_clocks: Vec::new(),
-            berth,
+            config,
             socket,
         }
     }
 
-    /// Gives the state that it leaves.
+    /// Changes the state, and returns the previous one.
     pub fn enter(&mut self, state: State) -> State {
         self.since = Instant::now();
         std::mem::replace(&mut self.state, state)
     }
 
-    /// Whether its agent has something to say.
+    /// Whether a message from the agent is expected.
     pub fn is_active(&self) -> bool {
-        !matches!(self.state, State::Ready | State::Used | State::Gone)
+        !matches!(self.state, State::Ready | State::Used | State::Exited)
     }
 
-    pub fn is_leaving(&self) -> bool {
-        matches!(self.state, State::Leaving | State::Gone)
+    pub fn is_exiting(&self) -> bool {
+        matches!(self.state, State::Exiting | State::Exited)
     }
 
     pub fn load(&mut self, spec: &FunctionSpec, credentials: Option<&Credentials>) {
-        self.brief(credentials);
-        self.tell(&HostMessage::Load(Box::new(spec.clone())));
+        self.send_pending(credentials);
+        self.send_or_close(&HostMessage::Load(Box::new(spec.clone())));
     }
 
     /// Finds the function's processes, once they exist.
@@ -101,55 +101,55 @@ impl Lane {
         self.cpu_clocks = processes.filter_map(CpuClock::of).collect();
     }
 
-    /// Zero unless it is watched.
+    /// The CPU time of the processes that [`Self::watch_cpu`] found.
     pub fn cpu_time(&self) -> Duration {
         self.cpu_clocks.iter().filter_map(CpuClock::read).sum()
     }
 
     pub fn run(&mut self, task: Task, invocation: Invocation, credentials: Option<&Credentials>) {
-        self.brief(credentials);
+        self.send_pending(credentials);
         let (cpu_time, message) = (self.cpu_time(), HostMessage::Invoke(invocation));
         let event = &task.event;
-        let sent = match FilePayload::parcel_of(event) {
-            Some(parcel) => self.send(&message, &[], Some(parcel.file.as_fd())),
+        let sent = match FilePayload::file_of(event) {
+            Some(memfd) => self.send(&message, &[], Some(memfd.file.as_fd())),
             None if event.len() <= INLINE_BYTES => self.send(&message, event.bytes(), None),
-            None => Parcel::of(event.bytes())
+            None => MemoryFile::of(event.bytes())
                 .and_then(|it| self.send(&message, &[], Some(it.file.as_fd()))),
         };
-        self.hang_up_unless(sent);
+        self.close_on_error(sent);
         self.enter(State::Running(task, cpu_time));
     }
 
     pub fn cancel(&mut self) {
-        self.tell(&HostMessage::Cancel);
+        self.send_or_close(&HostMessage::Cancel);
         self.enter(State::Finishing);
     }
 
     pub fn rewind(&mut self) {
-        self.tell(&HostMessage::Rewind);
+        self.send_or_close(&HostMessage::Rewind);
         self.enter(State::Rewinding);
     }
 
-    /// Only for one that is ready.
+    /// Runs the rest of the function's init. The sandbox must be ready.
     pub fn finish_init(&mut self, credentials: Option<&Credentials>) {
-        self.brief(credentials);
-        self.tell(&HostMessage::FinishInit);
+        self.send_pending(credentials);
+        self.send_or_close(&HostMessage::FinishInit);
         self.enter(State::Starting);
     }
 
-    /// One that has had no task since it was last parked still is.
+    /// Parks the sandbox, unless it has been unused since it was last parked.
     pub fn park(&mut self) {
         if std::mem::take(&mut self.is_greeted) {
             self.has_credentials = false;
-            self.tell(&HostMessage::Park);
+            self.send_or_close(&HostMessage::Park);
             self.enter(State::Parking);
         }
     }
 
-    /// Its agent ends the sandbox and then itself. Gives the state that it leaves.
-    pub fn dismiss(&mut self) -> State {
+    /// Makes the agent end the sandbox and exit. Returns the previous state.
+    pub fn shut_down(&mut self) -> State {
         let _already_closed = self.socket.shutdown(Shutdown::Write);
-        self.enter(State::Leaving)
+        self.enter(State::Exiting)
     }
 
     /// Reads once from a socket that is known to be readable. False once the agent has gone.
@@ -161,42 +161,44 @@ impl Lane {
 
     pub fn next_frame(&mut self) -> Option<Frame<GuestMessage>> {
         let frame = self.decoder.next_frame().map_err(io::Error::other);
-        self.hang_up_unless(frame).flatten()
+        self.close_on_error(frame).flatten()
     }
 
-    /// The result that a `Response` has just brought, with `inline` as its payload.
+    /// The result of the `Response` that just arrived: its attached file, or else `inline`.
     pub fn result(&mut self, inline: Vec<u8>) -> io::Result<Payload> {
         Ok(match self.attached.take() {
-            Some(file) => Rc::new(FilePayload::new(Parcel::open(file)?)),
+            Some(file) => Rc::new(FilePayload::new(MemoryFile::open(file)?)),
             None => Rc::new(inline),
         })
     }
 
-    /// Sends what it has missed since its last task, so that a wake costs nothing for the others.
-    fn brief(&mut self, credentials: Option<&Credentials>) {
+    /// Sends any pending `Hello`, `Diverge` and keys. They wait until the sandbox is used, so that
+    /// a wake costs nothing for unused sandboxes.
+    fn send_pending(&mut self, credentials: Option<&Credentials>) {
         if !std::mem::replace(&mut self.is_greeted, true) {
-            // The clock and the generator are the kernel's, which the conductor has refreshed.
-            self.tell(&HostMessage::Hello(Hello {
+            // Placeholders: the workflow runner has already refreshed the kernel's clock and
+            // generator.
+            self.send_or_close(&HostMessage::Hello(Hello {
                 now: UNIX_EPOCH,
                 entropy: [0; 32],
             }));
         }
         if std::mem::take(&mut self.must_diverge) {
-            self.tell(&HostMessage::Diverge);
+            self.send_or_close(&HostMessage::Diverge);
         }
         if let Some(credentials) = credentials.filter(|_| !self.has_credentials) {
             self.has_credentials = true;
             let message = HostMessage::Credentials(credentials.clone());
-            self.tell(&message);
+            self.send_or_close(&message);
             if let HostMessage::Credentials(copy) = message {
                 drop(Zeroizing::new(copy));
             }
         }
     }
 
-    fn tell(&mut self, message: &HostMessage) {
+    fn send_or_close(&mut self, message: &HostMessage) {
         let sent = self.send(message, &[], None);
-        self.hang_up_unless(sent);
+        self.close_on_error(sent);
     }
 
     fn send(
@@ -214,15 +216,15 @@ impl Lane {
         sent
     }
 
-    /// The lane is then found gone, as after any other mishap.
-    fn hang_up_unless<T>(&self, outcome: io::Result<T>) -> Option<T> {
+    /// Closes the socket on an error. The agent then exits, which is handled as any lost sandbox.
+    fn close_on_error<T>(&self, outcome: io::Result<T>) -> Option<T> {
         outcome
             .inspect_err(|_| drop(self.socket.shutdown(Shutdown::Write)))
             .ok()
     }
 }
 
-impl AsFd for Lane {
+impl AsFd for SandboxHandle {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

@@ -1,5 +1,5 @@
-//! Starts lanes. It is forked before anything secret has come, so no lane inherits another
-//! function's environment, credentials or payloads.
+//! The process that forks each sandbox's agent. It starts before any secret arrives, so no sandbox
+//! inherits another function's environment, credentials or payloads.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -21,39 +21,39 @@ const SHARED: &str = "shared";
 /// The main function of a sandbox's agent, whose channel is its standard input.
 pub(super) type Agent = fn(Layout) -> Result<()>;
 
-/// All that tells one lane from another.
+/// The settings that differ from one sandbox to another.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Berth {
+pub(super) struct SandboxConfig {
     pub station: Station,
-    /// Added to the first user id.
+    /// The offset of the sandbox's user id from the guest's first.
     pub user: u8,
     pub root: u8,
-    /// Whether its memory is its own, or else part of what is shared.
+    /// Whether this is its function's first sandbox, whose memory is not from the shared cgroup.
     pub is_first: bool,
 }
 
-pub(super) struct Nursery {
+pub(super) struct Spawner {
     socket: UnixStream,
     pub cgroup: Cgroup,
 }
 
-impl Nursery {
+impl Spawner {
     pub fn start(layout: &Layout, agent: Agent, channel: &mut Channel) -> Result<Self> {
         let cgroup = Cgroup::of(layout);
         cgroup.delegate()?;
         cgroup.child(SHARED).create()?.delegate()?;
         cgroup.child(AGENTS).create()?.join()?;
-        // Each large result that a Map holds is a file.
+        // Allow many descriptors, as each large result that a Map state holds is an open file.
         let mut limit = getrlimit(Resource::Nofile);
         limit.current = limit.maximum;
         setrlimit(Resource::Nofile, limit).step("raise a limit")?;
 
         let (socket, theirs) = UnixStream::pair().step("create a socket")?;
         sys::fork(theirs.into(), 3, true, || {
-            channel.disown();
-            breed(layout, agent, &cgroup)
+            channel.zero_secrets();
+            serve_spawn_requests(layout, agent, &cgroup)
         })
-        .step("start the nursery")?;
+        .step("start the process that spawns sandboxes")?;
         Ok(Self { socket, cgroup })
     }
 
@@ -61,16 +61,16 @@ impl Nursery {
         self.cgroup.child(SHARED)
     }
 
-    /// Gives the channel to a new lane. That closes at once if the lane cannot start.
-    pub fn spawn(&self, berth: Berth) -> Result<UnixStream> {
+    /// Returns the channel to a new sandbox's agent. It closes at once if the agent cannot start.
+    pub fn spawn(&self, config: SandboxConfig) -> Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair().step("create a socket")?;
-        passing::send(&self.socket, &berth.to_bytes(), Some(theirs.as_fd()))
+        passing::send(&self.socket, &config.to_bytes(), Some(theirs.as_fd()))
             .step("ask for a sandbox")?;
         Ok(ours)
     }
 }
 
-impl Berth {
+impl SandboxConfig {
     pub fn cgroup(self, all: &Cgroup) -> Cgroup {
         let name = format!("sandbox-{}", self.user);
         match self.is_first {
@@ -116,15 +116,16 @@ impl Berth {
     }
 }
 
-/// Forks a lane for each request, until the conductor has gone.
-fn breed(layout: &Layout, agent: Agent, cgroup: &Cgroup) -> Result<()> {
+/// Forks an agent for each request, until the workflow runner has gone.
+fn serve_spawn_requests(layout: &Layout, agent: Agent, cgroup: &Cgroup) -> Result<()> {
     loop {
         let (mut request, mut socket) = ([0; 5], None);
-        passing::receive(io::stdin(), &mut request, &mut socket).step("hear from the conductor")?;
+        passing::receive(io::stdin(), &mut request, &mut socket)
+            .step("read a request for a sandbox")?;
         let Some(socket) = socket else { return Ok(()) };
-        let lane = || agent(Berth::from_bytes(request).layout(layout, cgroup)?);
-        if let Err(error) = sys::fork(socket, 3, false, lane) {
-            eprintln!("fcfaas-agent: cannot fork a lane: {error}");
+        let sandbox = || agent(SandboxConfig::from_bytes(request).layout(layout, cgroup)?);
+        if let Err(error) = sys::fork(socket, 3, false, sandbox) {
+            eprintln!("fcfaas-agent: cannot fork a sandbox's agent: {error}");
         }
     }
 }

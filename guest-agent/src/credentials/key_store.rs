@@ -9,10 +9,11 @@ use zeroize::Zeroizing;
 
 use crate::calendar;
 
-/// So short that an SDK asks again before each call, and waits for the answer. JavaScript's
-/// waits only in the last minute, and Rust's asks only in the last 5 to 10 seconds.
-const LEASE: Duration = Duration::from_secs(5);
-/// The longest that JSON can make of one byte.
+/// How long served keys claim to last: so short that an SDK asks again before each call, and waits
+/// for the answer. JavaScript's SDK waits only in the last minute, and Rust's asks only in the last
+/// 5 to 10 seconds.
+const CLAIMED_LIFETIME: Duration = Duration::from_secs(5);
+/// The most bytes that JSON's escaping can make of one byte.
 const ESCAPE_BYTES: usize = r"\u0000".len();
 
 pub(crate) const KEY_VARIABLES: [&str; 3] = [
@@ -21,30 +22,30 @@ pub(crate) const KEY_VARIABLES: [&str; 3] = [
     "AWS_SESSION_TOKEN",
 ];
 
-/// Zeroes what it held when that is replaced or dropped.
+/// Holds the keys, and zeroes them when they are replaced or dropped.
 #[derive(Default)]
-pub(crate) struct Vault(Option<Held>);
+pub(crate) struct KeyStore(Option<Held>);
 
 struct Held {
     /// The members of a JSON object, each followed by a comma.
     members: Zeroizing<Vec<u8>>,
-    /// Each as `NAME=value`.
+    /// The [`KEY_VARIABLES`], each as `NAME=value`.
     variables: [Zeroizing<Vec<u8>>; 3],
     key_id: String,
     fingerprint: u64,
     expires: Option<SystemTime>,
 }
 
-impl Vault {
+impl KeyStore {
     pub fn store(&mut self, credentials: Credentials) -> io::Result<()> {
         let fields = [
             ("AccessKeyId", credentials.access_key_id),
             ("SecretAccessKey", credentials.secret_access_key),
-            // The SDKs insist on one, and sign without it if it is empty.
+            // The SDKs require a token, and sign without it if it is empty.
             ("Token", credentials.session_token.unwrap_or_default()),
         ]
         .map(|(name, value)| (name, Zeroizing::new(value)));
-        // Growing would leave a copy in freed memory.
+        // Allocate once, as growing the buffer would leave a copy in freed memory.
         let bytes = fields.iter().map(|(name, value)| name.len() + value.len());
         let mut members = Zeroizing::new(Vec::with_capacity(ESCAPE_BYTES * bytes.sum::<usize>()));
         for (name, value) in &fields {
@@ -80,7 +81,7 @@ impl Vault {
         self.0.as_ref().map(|held| held.key_id.clone())
     }
 
-    /// Changes when the keys do.
+    /// A hash that changes when the keys do.
     pub fn fingerprint(&self) -> Option<u64> {
         self.0.as_ref().map(|held| held.fingerprint)
     }
@@ -90,7 +91,7 @@ impl Vault {
         self.0.iter().flat_map(|held| held.variables.clone())
     }
 
-    /// `limit`, unless the keys expire before that.
+    /// The earlier of `limit` and the keys' expiry.
     pub fn expiry_within(&self, limit: SystemTime) -> SystemTime {
         let expires = self.0.as_ref().and_then(|held| held.expires);
         expires.map_or(limit, |it| it.min(limit))
@@ -100,7 +101,8 @@ impl Vault {
     pub(super) fn answer(&self, mut client: impl Write) -> io::Result<usize> {
         let (status, members, last) = match &self.0 {
             Some(held) => {
-                let end = calendar::timestamp(self.expiry_within(SystemTime::now() + LEASE));
+                let end =
+                    calendar::timestamp(self.expiry_within(SystemTime::now() + CLAIMED_LIFETIME));
                 (
                     "200 OK",
                     &held.members[..],

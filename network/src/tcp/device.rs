@@ -7,15 +7,15 @@ use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
 use smoltcp::wire::{ETHERNET_HEADER_LEN, IPV4_HEADER_LEN, TcpOption, TcpPacket};
 
-use crate::frames::Bare;
+use crate::frames::EmptySegment;
 use crate::packet::MAX_FRAME;
-use crate::port::Outlet;
+use crate::port::FrameWriter;
 
 thread_local! {
     static FRAME: RefCell<Vec<u8>> = RefCell::new(vec![0; MAX_FRAME]);
 }
 
-/// A SYN's window is not scaled, so a later segment that repeated it would promise too much.
+/// The window as later segments must state it. A SYN's is unscaled, so it would promise too much.
 fn scaled_window(tcp: &TcpPacket<&[u8]>) -> u16 {
     let mut options = if tcp.syn() { tcp.options() } else { &[] };
     while let Ok((rest, option)) = TcpOption::parse(options) {
@@ -27,18 +27,18 @@ fn scaled_window(tcp: &TcpPacket<&[u8]>) -> u16 {
     tcp.window_len()
 }
 
-/// smoltcp's device for one call: at most one packet in, and straight out to the outlet.
-pub(super) struct Wire<'a> {
+/// smoltcp's device for one call: it supplies at most one packet, and sends without queueing.
+pub(super) struct FlowDevice<'a> {
     pub(super) incoming: Option<&'a [u8]>,
-    pub(super) outlet: Option<&'a Outlet>,
-    pub(super) sent: &'a mut Bare,
+    pub(super) writer: Option<&'a FrameWriter>,
+    pub(super) sent: &'a mut EmptySegment,
 }
 
 pub(super) struct Incoming<'a>(&'a [u8]);
 
-pub(super) struct Outgoing<'a>(Option<&'a Outlet>, &'a mut Bare);
+pub(super) struct Outgoing<'a>(Option<&'a FrameWriter>, &'a mut EmptySegment);
 
-impl phy::Device for Wire<'_> {
+impl phy::Device for FlowDevice<'_> {
     type RxToken<'a>
         = Incoming<'a>
     where
@@ -51,12 +51,12 @@ impl phy::Device for Wire<'_> {
     fn receive(&mut self, _: Instant) -> Option<(Incoming<'_>, Outgoing<'_>)> {
         Some((
             Incoming(self.incoming.take()?),
-            Outgoing(self.outlet, self.sent),
+            Outgoing(self.writer, self.sent),
         ))
     }
 
     fn transmit(&mut self, _: Instant) -> Option<Outgoing<'_>> {
-        Some(Outgoing(self.outlet, self.sent))
+        Some(Outgoing(self.writer, self.sent))
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
@@ -77,11 +77,11 @@ impl phy::RxToken for Incoming<'_> {
 
 impl phy::TxToken for Outgoing<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
-        let Self(outlet, sent) = self;
+        let Self(writer, sent) = self;
         FRAME.with_borrow_mut(|frame| {
             let frame = &mut frame[..ETHERNET_HEADER_LEN + length];
             let result = write(&mut frame[ETHERNET_HEADER_LEN..]);
-            let Some(outlet) = outlet else { return result };
+            let Some(writer) = writer else { return result };
             if let Ok(tcp) = TcpPacket::new_checked(&frame[ETHERNET_HEADER_LEN + IPV4_HEADER_LEN..])
                 && !tcp.rst()
             {
@@ -91,13 +91,13 @@ impl phy::TxToken for Outgoing<'_> {
                 } else {
                     end
                 };
-                *sent = Bare {
+                *sent = EmptySegment {
                     seq,
                     ack: Some(tcp.ack_number()),
                     window: scaled_window(&tcp),
                 };
             }
-            outlet.send(frame);
+            writer.send(frame);
             result
         })
     }

@@ -1,4 +1,4 @@
-//! One function's lanes, the tasks that wait for them, and what both have been seen to cost.
+//! One function's sandboxes, the tasks that wait for them, and the measured costs of both.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -11,103 +11,106 @@ use fcfaas_protocol::{
 use fcfaas_workflow::{TaskId, TaskOutcome};
 use zeroize::Zeroizing;
 
-use super::lane::{Lane, State, Task};
 use super::placement::Costs;
+use super::sandbox_handle::{SandboxHandle, State, Task};
 use crate::channel::Channel;
 use crate::error::{Result, Step};
 use crate::failure::OUT_OF_MEMORY;
 use crate::sandbox::Cgroup;
 
 /// A task that has run for less than this says little about its use of the CPU.
-const TELLING_AGE: Duration = Duration::from_millis(2);
+const MIN_SAMPLE_TIME: Duration = Duration::from_millis(2);
 
-pub(super) struct Crew {
+pub(super) struct LocalFunction {
     pub member: Member,
-    /// What its latest lane's init showed.
+    /// The result of the latest sandbox's init.
     pub loaded: Option<Loaded>,
-    pub lanes: Vec<Lane>,
+    pub sandboxes: Vec<SandboxHandle>,
     pub queue: VecDeque<Task>,
     pub costs: Costs,
-    /// The most memory that one of its sandboxes has held.
+    /// The most memory that any of the function's sandboxes has held.
     pub peak_mib: u32,
     pub credentials: Option<Zeroizing<Credentials>>,
-    /// Why its last lane did not start. No further one is tried in that execution.
-    pub setback: Option<Setback>,
-    /// When the host last declined a spill, and how many it had then.
+    /// Why the last sandbox did not start. No further one is tried in that execution.
+    pub start_failure: Option<StartFailure>,
+    /// When the host last declined a spill, and how many of this function's it was running then.
     pub declined: Option<(Instant, usize)>,
-    /// Whether a lane has been lost that had finished its init.
-    pub has_lost_a_lane: bool,
+    /// Whether a sandbox was lost after it had finished its init.
+    pub has_lost_a_sandbox: bool,
 }
 
-pub(super) enum Setback {
-    /// With Lambda's error JSON.
+pub(super) enum StartFailure {
+    /// Init failed, with this error JSON.
     InitFailed(Vec<u8>),
     NoSandbox(String),
     NoCheckpoint(String),
 }
 
-/// What lanes have done since it was last taken.
+/// The results that sandboxes have produced, until the execution collects them.
 #[derive(Default)]
-pub(super) struct News {
+pub(super) struct Results {
     pub finished: Vec<(TaskId, TaskOutcome)>,
     /// The sum of all rewinds.
     pub rewound: Option<RewindReport>,
     pub tracker: Option<Tracker>,
 }
 
-impl Crew {
+impl LocalFunction {
     pub fn new(member: Member) -> Self {
         Self {
             member,
             loaded: None,
-            lanes: Vec::new(),
+            sandboxes: Vec::new(),
             queue: VecDeque::new(),
             costs: Costs::default(),
             peak_mib: 0,
             credentials: None,
-            setback: None,
+            start_failure: None,
             declined: None,
-            has_lost_a_lane: false,
+            has_lost_a_sandbox: false,
         }
     }
 
     pub fn count(&self, is_counted: impl Fn(&State) -> bool) -> u32 {
-        self.lanes
+        self.sandboxes
             .iter()
-            .map(|lane| u32::from(is_counted(&lane.state)))
+            .map(|sandbox| u32::from(is_counted(&sandbox.state)))
             .sum()
     }
 
-    pub fn has_first_lane(&self) -> bool {
-        self.lanes
+    pub fn has_first_sandbox(&self) -> bool {
+        self.sandboxes
             .iter()
-            .any(|lane| lane.berth.is_first && !lane.is_leaving())
+            .any(|sandbox| sandbox.config.is_first && !sandbox.is_exiting())
     }
 
-    /// The shared memory that one more lane is expected to take.
-    pub fn lane_mib(&self) -> u32 {
+    /// The shared memory that one more sandbox is expected to take.
+    pub fn sandbox_mib(&self) -> u32 {
         (self.peak_mib + self.peak_mib / 4).clamp(1, self.member.spec.memory_limit_mib())
     }
 
-    /// The lane that can take the next task now.
-    pub fn ready_lane(&self) -> Option<usize> {
+    /// The sandbox that can take the next task now.
+    pub fn ready_sandbox(&self) -> Option<usize> {
         let needs_first = self.queue.front()?.needs_own_memory;
-        let fits = |lane: &Lane| {
-            matches!(lane.state, State::Ready) && (lane.berth.is_first || !needs_first)
+        let fits = |sandbox: &SandboxHandle| {
+            matches!(sandbox.state, State::Ready) && (sandbox.config.is_first || !needs_first)
         };
-        self.lanes.iter().position(fits)
+        self.sandboxes.iter().position(fits)
     }
 
-    /// Its costs, corrected by the task that has been running longest.
+    /// The function's costs, corrected by the task that has been running longest.
     pub fn live_costs(&self) -> Costs {
-        let running = self.lanes.iter().filter_map(|lane| match lane.state {
-            State::Running(_, cpu_time) => Some((lane, cpu_time)),
-            _ => None,
-        });
-        match running.min_by_key(|(lane, _)| lane.since) {
-            Some((lane, cpu_time)) if lane.since.elapsed() >= TELLING_AGE => {
-                let used = lane.cpu_time().saturating_sub(cpu_time);
-                self.costs.with_unfinished(lane.since.elapsed(), used)
+        let running = self
+            .sandboxes
+            .iter()
+            .filter_map(|sandbox| match sandbox.state {
+                State::Running(_, cpu_time) => Some((sandbox, cpu_time)),
+                _ => None,
+            });
+        match running.min_by_key(|(sandbox, _)| sandbox.since) {
+            Some((sandbox, cpu_time)) if sandbox.since.elapsed() >= MIN_SAMPLE_TIME => {
+                let used = sandbox.cpu_time().saturating_sub(cpu_time);
+                self.costs.with_unfinished(sandbox.since.elapsed(), used)
             }
             _ => self.costs,
         }
@@ -115,12 +118,12 @@ impl Crew {
 
     pub fn run_next(&mut self, trace_id: Option<&String>, channel: &mut Channel) -> Result<()> {
         let Some((index, task)) = self
-            .ready_lane()
+            .ready_sandbox()
             .and_then(|it| Some((it, self.queue.pop_front()?)))
         else {
             return Ok(());
         };
-        let (lane, request_id) = (&mut self.lanes[index], new_request_id()?);
+        let (sandbox, request_id) = (&mut self.sandboxes[index], new_request_id()?);
         let invocation = Invocation {
             request_id: request_id.clone(),
             trace_id: trace_id.cloned(),
@@ -129,91 +132,103 @@ impl Crew {
             is_task: true,
             ..Invocation::default()
         };
-        lane.run(task, invocation, self.credentials.as_deref());
-        report(lane, Activity::Started(request_id), &[], channel)
+        sandbox.run(task, invocation, self.credentials.as_deref());
+        report(sandbox, Activity::Started(request_id), &[], channel)
     }
 
-    /// Rewinds as many lanes as the waiting tasks need.
+    /// Rewinds as many sandboxes as the waiting tasks need.
     pub fn rewind_for_queue(&mut self) {
         let coming = self.count(|it| matches!(it, State::Ready | State::Rewinding));
         let wanted = self.queue.len().saturating_sub(coming as usize);
         let used = self
-            .lanes
+            .sandboxes
             .iter_mut()
-            .filter(|lane| matches!(lane.state, State::Used));
-        used.take(wanted).for_each(Lane::rewind);
+            .filter(|sandbox| matches!(sandbox.state, State::Used));
+        used.take(wanted).for_each(SandboxHandle::rewind);
     }
 
     pub fn cancel(&mut self, id: TaskId) {
         self.queue.retain(|task| task.id != id);
-        let runs_it =
-            |lane: &&mut Lane| matches!(&lane.state, State::Running(task, _) if task.id == id);
-        self.lanes.iter_mut().filter(runs_it).for_each(Lane::cancel);
+        let runs_it = |sandbox: &&mut SandboxHandle| matches!(&sandbox.state, State::Running(task, _) if task.id == id);
+        self.sandboxes
+            .iter_mut()
+            .filter(runs_it)
+            .for_each(SandboxHandle::cancel);
     }
 
-    /// Reads from a lane that has stirred, and acts on what it says.
-    pub fn hear(
+    /// Reads from a sandbox whose socket is readable, and handles its messages.
+    pub fn receive(
         &mut self,
         index: usize,
         buffer: &mut [u8],
         cgroup: &Cgroup,
-        news: &mut News,
+        results: &mut Results,
         channel: &mut Channel,
     ) -> Result<()> {
-        let is_open = self.lanes[index].fill(buffer);
-        while let Some(frame) = self.lanes[index].next_frame() {
-            self.act_on(index, frame, cgroup, news, channel)?;
+        let is_open = self.sandboxes[index].fill(buffer);
+        while let Some(frame) = self.sandboxes[index].next_frame() {
+            self.handle_message(index, frame, cgroup, results, channel)?;
         }
         if !is_open {
-            self.lose(index, "the sandbox's agent ended".to_owned(), news, channel)?;
-            self.lanes[index].enter(State::Gone);
+            self.lose(
+                index,
+                "the sandbox's agent ended".to_owned(),
+                results,
+                channel,
+            )?;
+            self.sandboxes[index].enter(State::Exited);
         }
         Ok(())
     }
 
-    fn act_on(
+    fn handle_message(
         &mut self,
         index: usize,
         frame: Frame<GuestMessage>,
         cgroup: &Cgroup,
-        news: &mut News,
+        results: &mut Results,
         channel: &mut Channel,
     ) -> Result<()> {
-        let lane = &mut self.lanes[index];
+        let sandbox = &mut self.sandboxes[index];
         match frame.message {
-            GuestMessage::Log => report(lane, Activity::Log, &frame.payload, channel)?,
-            _ if lane.is_leaving() => {}
+            GuestMessage::Log => report(sandbox, Activity::Log, &frame.payload, channel)?,
+            _ if sandbox.is_exiting() => {}
             GuestMessage::Loaded(loaded) => {
-                news.tracker = Some(loaded.tracker);
+                results.tracker = Some(loaded.tracker);
                 if let Checkpoint::Refused(why) = loaded.checkpoint {
-                    self.setback = Some(Setback::NoCheckpoint(why));
-                    lane.dismiss();
+                    self.start_failure = Some(StartFailure::NoCheckpoint(why));
+                    sandbox.shut_down();
                     return Ok(());
                 }
-                let cgroup = lane.berth.cgroup(cgroup);
+                let cgroup = sandbox.config.cgroup(cgroup);
                 self.peak_mib = self.peak_mib.max(cgroup.memory_peak().mib());
-                self.costs.count_init(lane.since.elapsed());
-                lane.watch_cpu(&cgroup);
+                self.costs.count_init(sandbox.since.elapsed());
+                sandbox.watch_cpu(&cgroup);
                 self.member.spec.sharing.clone_from(&loaded.sharing);
                 self.loaded = Some(*loaded);
             }
             GuestMessage::LoadFailed => {
-                self.setback = Some(Setback::InitFailed(frame.payload));
-                lane.dismiss();
+                self.start_failure = Some(StartFailure::InitFailed(frame.payload));
+                sandbox.shut_down();
             }
             GuestMessage::Response(response) => {
-                self.finish(index, &response, frame.payload, news)?;
-                report(&self.lanes[index], Activity::Ended(response), &[], channel)?;
+                self.finish(index, &response, frame.payload, results)?;
+                report(
+                    &self.sandboxes[index],
+                    Activity::Ended(response),
+                    &[],
+                    channel,
+                )?;
             }
             GuestMessage::Status(Status::Ready(Some(rewind))) => {
                 self.costs.rewind = rewind.duration;
                 let sharing = self.member.spec.sharing.as_ref();
                 if let Some(sharing) = sharing.filter(|it| it.shared.repeats()) {
                     self.costs.rewind += sharing.repeated;
-                    // It may have a new process.
-                    lane.watch_cpu(&lane.berth.cgroup(cgroup));
+                    // The sandbox may have a new process.
+                    sandbox.watch_cpu(&sandbox.config.cgroup(cgroup));
                 }
-                news.rewound = Some(news.rewound.map_or(rewind, |sum| RewindReport {
+                results.rewound = Some(results.rewound.map_or(rewind, |sum| RewindReport {
                     duration: sum.duration + rewind.duration,
                     steps: RewindSteps {
                         stopping: sum.steps.stopping + rewind.steps.stopping,
@@ -224,18 +239,18 @@ impl Crew {
                     discarded_pages: sum.discarded_pages.max(rewind.discarded_pages),
                     tracker: rewind.tracker,
                 }));
-                lane.enter(State::Ready);
+                sandbox.enter(State::Ready);
             }
             GuestMessage::Status(Status::Ready(None))
-                if self.member.spec.checkpoint && !matches!(lane.state, State::Starting) =>
+                if self.member.spec.checkpoint && !matches!(sandbox.state, State::Starting) =>
             {
-                lane.enter(State::Used);
+                sandbox.enter(State::Used);
             }
             GuestMessage::Status(Status::Ready(None)) | GuestMessage::Parked => {
-                drop(lane.enter(State::Ready))
+                drop(sandbox.enter(State::Ready))
             }
             GuestMessage::Status(Status::Tainted(cause)) | GuestMessage::Fault(cause) => {
-                self.lose(index, cause, news, channel)?;
+                self.lose(index, cause, results, channel)?;
             }
             _ => {}
         }
@@ -247,26 +262,27 @@ impl Crew {
         index: usize,
         response: &Response,
         inline: Vec<u8>,
-        news: &mut News,
+        results: &mut Results,
     ) -> Result<()> {
-        let lane = &mut self.lanes[index];
-        let payload = lane.result(inline).step("open a result")?;
-        let State::Running(mut task, cpu_time) = lane.enter(State::Finishing) else {
+        let sandbox = &mut self.sandboxes[index];
+        let payload = sandbox.result(inline).step("open a result")?;
+        let State::Running(mut task, cpu_time) = sandbox.enter(State::Finishing) else {
             return Ok(());
         };
-        // Only a backlog needs these, and a lone task should not wait for them to be read.
-        let used = (!self.queue.is_empty()).then(|| lane.cpu_time().saturating_sub(cpu_time));
+        // Only a backlog needs the CPU time, and a lone task should not wait for it to be read.
+        let used = (!self.queue.is_empty()).then(|| sandbox.cpu_time().saturating_sub(cpu_time));
         self.costs.count_task(response.duration, used);
         self.peak_mib = self.peak_mib.max(response.max_memory_mib);
 
-        let (spec, is_shared) = (&self.member.spec, !lane.berth.is_first);
+        let (spec, is_shared) = (&self.member.spec, !sandbox.config.is_first);
         let outcome = match response.failed {
             false => TaskOutcome::Returned {
                 request_id: response.request_id.clone(),
                 version: spec.version.clone(),
                 payload,
             },
-            // It was within its own limit, so the fault is that of sharing.
+            // The task was within its own limit, so the shared memory ran out. Retry it in the
+            // first sandbox.
             true if is_shared
                 && response.max_memory_mib < spec.memory_limit_mib()
                 && is_out_of_memory(payload.bytes()) =>
@@ -280,7 +296,7 @@ impl Crew {
                 error: payload.bytes().to_vec(),
             },
         };
-        news.finished.push((task.id, outcome));
+        results.finished.push((task.id, outcome));
         Ok(())
     }
 
@@ -288,28 +304,34 @@ impl Crew {
         &mut self,
         index: usize,
         cause: String,
-        news: &mut News,
+        results: &mut Results,
         channel: &mut Channel,
     ) -> Result<()> {
-        let lane = &mut self.lanes[index];
-        match lane.dismiss() {
-            State::Leaving | State::Gone => return Ok(()),
-            State::Starting => self.setback = Some(Setback::NoSandbox(cause.clone())),
+        let sandbox = &mut self.sandboxes[index];
+        match sandbox.shut_down() {
+            State::Exiting | State::Exited => return Ok(()),
+            State::Starting => self.start_failure = Some(StartFailure::NoSandbox(cause.clone())),
             State::Running(task, _) => {
-                self.has_lost_a_lane = true;
+                self.has_lost_a_sandbox = true;
                 let (exception, message) = ("ServiceException".to_owned(), cause.clone());
-                news.finished
+                results
+                    .finished
                     .push((task.id, TaskOutcome::Refused { exception, message }));
             }
-            _ => self.has_lost_a_lane = true,
+            _ => self.has_lost_a_sandbox = true,
         }
-        report(lane, Activity::Tainted(cause), &[], channel)
+        report(sandbox, Activity::Tainted(cause), &[], channel)
     }
 }
 
-fn report(lane: &Lane, activity: Activity, payload: &[u8], channel: &mut Channel) -> Result<()> {
+fn report(
+    sandbox: &SandboxHandle,
+    activity: Activity,
+    payload: &[u8],
+    channel: &mut Channel,
+) -> Result<()> {
     channel.send(
-        &Report::Sandbox(lane.berth.station, activity).into(),
+        &Report::Sandbox(sandbox.config.station, activity).into(),
         payload,
     )
 }

@@ -1,0 +1,377 @@
+//! Starts a guest's sandboxes, reads their messages, and readies them for the next execution.
+
+use std::collections::HashMap;
+
+use std::time::Instant;
+
+use fcfaas_protocol::network::Station;
+use fcfaas_protocol::workflow::{Capacity, MAX_MEMBERS, Member};
+use fcfaas_protocol::{Checkpoint, Credentials, Loaded, RewindReport, Sharing, Status, Tracker};
+use rustix::event::{PollFd, PollFlags};
+use zeroize::Zeroizing;
+
+use super::function::{LocalFunction, Results, StartFailure};
+use super::sandbox_handle::{SandboxHandle, State};
+use super::spawner::{Agent, SandboxConfig, Spawner};
+use crate::channel::Channel;
+use crate::error::{Error, Result, Step};
+use crate::network::Interface;
+use crate::platform::Layout;
+use crate::waiter::Waiter;
+
+/// The most sandboxes at a time.
+const MAX_LIVE_SANDBOXES: usize = 128;
+
+pub(super) struct SandboxManager {
+    pub functions: Vec<LocalFunction>,
+    pub capacity: Capacity,
+    pub results: Results,
+    /// The index in `functions` of each name that tasks may call.
+    pub by_name: HashMap<String, usize>,
+    /// Every station that has had a sandbox. Its index is the offset of its user id.
+    stations: Vec<Station>,
+    spawner: Spawner,
+    has_interface: bool,
+    buffer: Box<[u8]>,
+}
+
+impl SandboxManager {
+    pub fn new(layout: &Layout, agent: Agent, channel: &mut Channel) -> Result<Self> {
+        Ok(Self {
+            spawner: Spawner::start(layout, agent, channel)?,
+            has_interface: layout.has_interface,
+            functions: Vec::new(),
+            capacity: Capacity::default(),
+            results: Results::default(),
+            by_name: HashMap::new(),
+            stations: Vec::new(),
+            buffer: vec![0; 64 * 1024].into(),
+        })
+    }
+
+    pub fn add_function(&mut self, member: Member) -> Result<()> {
+        if self.functions.len() == MAX_MEMBERS {
+            return Err(Error::OutOfTurn("too many functions"));
+        }
+        for name in &member.names {
+            self.by_name.insert(name.clone(), self.functions.len());
+        }
+        self.functions.push(LocalFunction::new(member));
+        Ok(())
+    }
+
+    pub fn set_credentials(&mut self, index: u8, credentials: Credentials) -> Result<()> {
+        let function = self.functions.get_mut(usize::from(index));
+        let function = function.ok_or(Error::OutOfTurn("credentials for no function"))?;
+        function.credentials = Some(Zeroizing::new(credentials));
+        function
+            .sandboxes
+            .iter_mut()
+            .for_each(|it| it.has_credentials = false);
+        Ok(())
+    }
+
+    /// Runs every init. A function that cannot run here is left to the host, with a warning.
+    pub fn load(&mut self, capacity: Capacity, waiter: &mut Waiter) -> Result<Loaded> {
+        self.capacity = capacity;
+        self.spawner
+            .shared_cgroup()
+            .limit_memory(capacity.shared_mib)?;
+        if !capacity.has_snapshot {
+            // Without snapshots there may be no VM, whose size would limit the memory.
+            self.spawner.cgroup.limit_memory(capacity.memory_mib)?;
+        }
+        if self.has_interface {
+            Interface::find()
+                .and_then(Interface::share)
+                .step("share the network interface")?;
+        }
+        // Start in rounds, as a function's first sandbox shows how much memory the next will take.
+        let most = self.functions.iter().map(|it| it.member.sandboxes).max();
+        for round in 0..most.unwrap_or(0) {
+            for index in 0..self.functions.len() {
+                self.wait_while(waiter, |manager| manager.inits() >= capacity.cpus.max(1))?;
+                if round < self.functions[index].member.sandboxes && self.can_grow(index) {
+                    self.grow(index)?;
+                }
+            }
+            self.wait_while(waiter, Self::is_active)?;
+        }
+        let warnings =
+            (0..self.functions.len()).filter_map(|index| self.leave_to_host_if_failed(index));
+        let warnings = warnings.collect();
+        let loads = || self.functions.iter().filter_map(|it| it.loaded.as_ref());
+        Ok(Loaded {
+            warnings,
+            sharing: self.least_sharing(),
+            used_network: loads().any(|it| it.used_network),
+            held_key_ids: loads().flat_map(|it| it.held_key_ids.clone()).collect(),
+            checkpoint: Checkpoint::Taken,
+            tracker: self.tracker(),
+            warmups: 0,
+        })
+    }
+
+    /// The sharing of the function whose init repeats longest, with its name added to the obstacle.
+    fn least_sharing(&self) -> Option<Sharing> {
+        let all = self.functions.iter().filter_map(|function| {
+            Some((
+                &function.member.spec.name,
+                function.loaded.as_ref()?.sharing.clone()?,
+            ))
+        });
+        let (name, mut least) = all.max_by_key(|(_, it)| (it.shared.repeats(), it.repeated))?;
+        if let Some(obstacle) = &mut least.obstacle {
+            obstacle.what = format!("in {name}, {}", obstacle.what);
+        }
+        Some(least)
+    }
+
+    fn leave_to_host_if_failed(&mut self, index: usize) -> Option<String> {
+        let function = &mut self.functions[index];
+        let why = match function
+            .start_failure
+            .take()
+            .filter(|_| function.sandboxes.is_empty())?
+        {
+            StartFailure::InitFailed(error) => {
+                format!("its init failed: {}", String::from_utf8_lossy(&error))
+            }
+            StartFailure::NoSandbox(why) => format!("its sandbox failed: {why}"),
+            StartFailure::NoCheckpoint(why) => format!("it cannot be rewound: {why}"),
+        };
+        self.by_name.retain(|_, function| *function != index);
+        Some(format!(
+            "{} runs in VMs of its own, as {why}",
+            function.member.spec.name
+        ))
+    }
+
+    fn tracker(&self) -> Tracker {
+        self.results.tracker.unwrap_or(Tracker::Compare)
+    }
+
+    pub fn sandboxes(&self) -> impl Iterator<Item = &SandboxHandle> {
+        self.functions.iter().flat_map(|it| &it.sandboxes)
+    }
+
+    fn sandboxes_mut(&mut self) -> impl Iterator<Item = &mut SandboxHandle> {
+        self.functions.iter_mut().flat_map(|it| &mut it.sandboxes)
+    }
+
+    /// Counts the sandboxes, of all functions, whose state passes `is_counted`.
+    pub fn count(&self, is_counted: fn(&State) -> bool) -> u32 {
+        self.functions.iter().map(|it| it.count(is_counted)).sum()
+    }
+
+    pub fn inits(&self) -> u32 {
+        self.count(|it| matches!(it, State::Starting))
+    }
+
+    fn is_active(&self) -> bool {
+        self.sandboxes().any(SandboxHandle::is_active)
+    }
+
+    /// Whether a function can have another sandbox, if need be by evicting others' idle ones.
+    pub fn can_grow(&self, index: usize) -> bool {
+        let function = &self.functions[index];
+        function.start_failure.is_none()
+            && self.config_for(index).is_some()
+            && (!function.has_first_sandbox()
+                || self.has_room_for(function, |other, sandbox| !is_evictable(other, sandbox)))
+    }
+
+    fn has_room_for(
+        &self,
+        function: &LocalFunction,
+        stays: impl Fn(&LocalFunction, &SandboxHandle) -> bool,
+    ) -> bool {
+        let (mut sandboxes, mut mib) = (1, function.sandbox_mib());
+        for other in &self.functions {
+            let kept = |sandbox: &&SandboxHandle| !sandbox.is_exiting() && stays(other, sandbox);
+            for sandbox in other.sandboxes.iter().filter(kept) {
+                sandboxes += 1;
+                mib += u32::from(!sandbox.config.is_first) * other.sandbox_mib();
+            }
+        }
+        sandboxes <= MAX_LIVE_SANDBOXES && mib <= self.capacity.shared_mib
+    }
+
+    /// The interpreter's own memory, plus the shared memory that sandboxes leave unused.
+    pub fn interpreter_mib(&self) -> u32 {
+        let shared = |function: &LocalFunction| {
+            let sandboxes = function.sandboxes.iter().filter(|it| !it.config.is_first);
+            sandboxes.map(|_| function.sandbox_mib()).sum::<u32>()
+        };
+        let used = self.functions.iter().map(shared).sum();
+        self.capacity.interpreter_mib + self.capacity.shared_mib.saturating_sub(used)
+    }
+
+    /// Picks the settings of a function's next sandbox. It reuses stations, as the host remembers
+    /// each.
+    fn config_for(&self, index: usize) -> Option<SandboxConfig> {
+        let (function, number) = (&self.functions[index], index.try_into().ok()?);
+        let mut stations = (0..=u8::MAX).map(|sandbox| Station {
+            function: number,
+            sandbox,
+        });
+        let station = stations.find(|it| {
+            function
+                .sandboxes
+                .iter()
+                .all(|sandbox| sandbox.config.station != *it)
+        })?;
+        let user = self.stations.iter().position(|it| *it == station);
+        Some(SandboxConfig {
+            user: user.unwrap_or(self.stations.len()).try_into().ok()?,
+            root: function.member.root,
+            is_first: !function.has_first_sandbox(),
+            station,
+        })
+    }
+
+    /// Starts another sandbox for a function. Call it only if [`Self::can_grow`].
+    pub fn grow(&mut self, index: usize) -> Result<()> {
+        let Some(config) = self.config_for(index) else {
+            return Ok(());
+        };
+        while !config.is_first
+            && !self.has_room_for(&self.functions[index], |_, _| true)
+            && self.evict_one()
+        {}
+        if usize::from(config.user) == self.stations.len() {
+            self.stations.push(config.station);
+        }
+        let (mut sandbox, function) = (
+            SandboxHandle::new(config, self.spawner.spawn(config)?),
+            &mut self.functions[index],
+        );
+        sandbox.load(&function.member.spec, function.credentials.as_deref());
+        // The sandbox with memory of its own goes first, so that it is used most.
+        function.sandboxes.insert(
+            if config.is_first {
+                0
+            } else {
+                function.sandboxes.len()
+            },
+            sandbox,
+        );
+        Ok(())
+    }
+
+    fn evict_one(&mut self) -> bool {
+        self.functions.iter_mut().any(|function| {
+            let evictable = function
+                .sandboxes
+                .iter()
+                .rposition(|sandbox| is_evictable(function, sandbox));
+            evictable
+                .map(|index| function.sandboxes[index].shut_down())
+                .is_some()
+        })
+    }
+
+    /// Sleeps until a sandbox or the host sends something or `deadline` passes, and handles the
+    /// sandboxes' messages.
+    pub fn wait(&mut self, waiter: &mut Waiter, deadline: Option<Instant>) -> Result<()> {
+        let active = self.sandboxes().filter(|it| it.is_active());
+        let interests = active.map(|sandbox| PollFd::new(sandbox, PollFlags::IN));
+        let mut ready = waiter.wait(interests, deadline)?.ready.into_iter();
+        for function in &mut self.functions {
+            for index in 0..function.sandboxes.len() {
+                if function.sandboxes[index].is_active() && ready.next() == Some(true) {
+                    let (cgroup, channel) = (&self.spawner.cgroup, &mut waiter.channel);
+                    function.receive(
+                        index,
+                        &mut self.buffer,
+                        cgroup,
+                        &mut self.results,
+                        channel,
+                    )?;
+                }
+            }
+            function
+                .sandboxes
+                .retain(|sandbox| !matches!(sandbox.state, State::Exited));
+        }
+        Ok(())
+    }
+
+    fn wait_while(&mut self, waiter: &mut Waiter, holds: impl Fn(&Self) -> bool) -> Result<()> {
+        while holds(self) {
+            self.wait(waiter, None)?;
+        }
+        Ok(())
+    }
+
+    /// Undoes what an execution has left, and says whether the guest is fit for another.
+    pub fn settle(&mut self, waiter: &mut Waiter) -> Result<Status> {
+        loop {
+            for sandbox in self.sandboxes_mut() {
+                match sandbox.state {
+                    // No function's code may run between executions.
+                    State::Starting => drop(sandbox.shut_down()),
+                    State::Running(..) => sandbox.cancel(),
+                    State::Used => sandbox.rewind(),
+                    _ => {}
+                }
+            }
+            if !self.is_active() {
+                break;
+            }
+            self.wait(waiter, None)?;
+        }
+        let mut lost = None;
+        for function in &mut self.functions {
+            function.queue.clear();
+            (function.start_failure, function.declined) = (None, None);
+            if std::mem::take(&mut function.has_lost_a_sandbox) && function.sandboxes.is_empty() {
+                lost = Some(format!("{} lost its sandbox", function.member.spec.name));
+            }
+        }
+        self.results.finished.clear();
+        let nothing = RewindReport::empty(self.tracker());
+        let rewound = self.results.rewound.take().unwrap_or(nothing);
+        Ok(match lost.filter(|_| self.capacity.has_snapshot) {
+            Some(cause) => Status::Tainted(cause),
+            None => Status::Ready(Some(rewound)),
+        })
+    }
+
+    pub fn park(&mut self, waiter: &mut Waiter) -> Result<()> {
+        self.functions
+            .iter_mut()
+            .for_each(|it| it.credentials = None);
+        self.sandboxes_mut().for_each(SandboxHandle::park);
+        self.wait_while(waiter, Self::is_active)
+    }
+
+    /// Whether a rewind is followed by some of an init.
+    pub fn repeats_init(&self) -> bool {
+        let mut all = self.functions.iter().flat_map(|it| &it.member.spec.sharing);
+        all.any(|it| it.shared.repeats())
+    }
+
+    pub fn finish_init(&mut self, waiter: &mut Waiter) -> Result<Status> {
+        for function in &mut self.functions {
+            let credentials = function.credentials.as_deref();
+            (function.sandboxes.iter_mut()).for_each(|it| it.finish_init(credentials));
+        }
+        self.wait_while(waiter, Self::is_active)?;
+        Ok(match self.settle(waiter)? {
+            Status::Ready(_) => Status::Ready(None),
+            tainted => tainted,
+        })
+    }
+
+    pub fn diverge(&mut self) {
+        self.sandboxes_mut().for_each(|it| it.must_diverge = true);
+    }
+}
+
+/// Whether a sandbox holds shared memory that its function has no use for now.
+fn is_evictable(function: &LocalFunction, sandbox: &SandboxHandle) -> bool {
+    !sandbox.config.is_first
+        && function.queue.is_empty()
+        && matches!(sandbox.state, State::Ready | State::Used)
+}
