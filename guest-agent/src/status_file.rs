@@ -9,12 +9,11 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::time::SystemTime;
 
-use nix::fcntl::{FallocateFlags, fallocate};
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::stat::{Mode, fchmod};
+use jiff::Timestamp;
+use rustix::fs::{FallocateFlags, MemfdFlags, Mode, fallocate, fchmod, memfd_create};
 
 use crate::calendar;
-use crate::credentials::Vault;
+use crate::credentials::KeyStore;
 
 const SLOT_SIZE: usize = 16 * 1024;
 const SLOT_BYTES: u64 = SLOT_SIZE as u64;
@@ -25,17 +24,17 @@ const SLOTS: u64 = 5;
 pub(crate) struct StatusFile {
     file: File,
     has_variables: bool,
-    /// The fingerprint of the keys in it.
+    /// The fingerprint of the keys in the file.
     shown: Option<u64>,
-    /// The second at which they claim to expire.
-    expiry: Option<u64>,
+    /// The expiry that the file states for the keys.
+    expiry: Option<Timestamp>,
 }
 
 impl StatusFile {
     pub fn new(has_variables: bool) -> io::Result<Self> {
-        let file = File::from(memfd_create("fcfaas-status", MFdFlags::MFD_CLOEXEC)?);
-        // Or the function could open it again, to write.
-        fchmod(&file, Mode::S_IRUSR)?;
+        let file = File::from(memfd_create("fcfaas-status", MemfdFlags::CLOEXEC)?);
+        // Read-only, or the function could open the file again to write.
+        fchmod(&file, Mode::RUSR)?;
         file.set_len(SLOTS * SLOT_BYTES)?;
         Ok(Self {
             file,
@@ -53,26 +52,26 @@ impl StatusFile {
         self.file.write_all_at(&count.to_ne_bytes(), 0)
     }
 
-    /// The keys claim to expire at `until`, so that an SDK reads them again before each call.
-    pub fn show_keys(&mut self, vault: &Vault, until: SystemTime) -> io::Result<()> {
-        if !self.has_variables || vault.is_empty() {
+    /// Writes the keys with an expiry of `until`, so that an SDK reads them again before each call.
+    pub fn show_keys(&mut self, key_store: &KeyStore, until: SystemTime) -> io::Result<()> {
+        if !self.has_variables || key_store.is_empty() {
             return Ok(());
         }
-        if self.shown != vault.fingerprint() {
+        if self.shown != key_store.fingerprint() {
             self.hide_keys()?;
-            for (slot, variable) in (FIRST_KEY_SLOT..).zip(vault.variables()) {
+            for (slot, variable) in (FIRST_KEY_SLOT..).zip(key_store.variables()) {
                 if variable.len() >= SLOT_SIZE {
                     return Err(io::Error::other("a key or token is over 16 KiB"));
                 }
                 self.file.write_all_at(&variable, slot * SLOT_BYTES)?;
             }
-            self.shown = vault.fingerprint();
+            self.shown = key_store.fingerprint();
         }
-        let end = vault.expiry_within(until);
-        if self.expiry != Some(calendar::seconds(end)) {
-            let variable = format!("AWS_CREDENTIAL_EXPIRATION={}", calendar::timestamp(end));
+        let end = calendar::timestamp(key_store.expiry_within(until));
+        if self.expiry != Some(end) {
+            let variable = format!("AWS_CREDENTIAL_EXPIRATION={end}");
             (self.file).write_all_at(variable.as_bytes(), EXPIRATION_SLOT * SLOT_BYTES)?;
-            self.expiry = Some(calendar::seconds(end));
+            self.expiry = Some(end);
         }
         Ok(())
     }
@@ -86,8 +85,8 @@ impl StatusFile {
         for slot in FIRST_KEY_SLOT..SLOTS {
             self.file.write_all_at(&zeros, slot * SLOT_BYTES)?;
         }
-        let [start, end] = [FIRST_KEY_SLOT, SLOTS].map(|slot| (slot * SLOT_BYTES).cast_signed());
-        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let [start, end] = [FIRST_KEY_SLOT, SLOTS].map(|slot| slot * SLOT_BYTES);
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         Ok(fallocate(&self.file, punch, start, end - start)?)
     }
 }

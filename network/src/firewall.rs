@@ -7,26 +7,24 @@ use std::time::{Duration, Instant};
 
 use fcfaas_protocol::network::{API_PORT, GATEWAY, HOST};
 
-use crate::dns::{self, LookupShare, Resolver};
 use crate::names::Names;
+use crate::resolver::{DNS_PORT, LookupShare, Resolver};
 use crate::{Block, Policy, Ports, Rule, Target, Verdict, lock};
 
-const LINK: Block = Block::new(GATEWAY, 29);
-const PROTECTED: [(Block, &str); 5] = [
-    (Block::new(Ipv4Addr::new(169, 254, 0, 0), 16), "link-local"),
-    (Block::new(Ipv4Addr::UNSPECIFIED, 8), "this network"),
-    (Block::new(Ipv4Addr::LOCALHOST, 8), "loopback"),
-    (Block::new(Ipv4Addr::new(224, 0, 0, 0), 4), "multicast"),
-    (
-        Block::new(Ipv4Addr::new(240, 0, 0, 0), 4),
-        "reserved and broadcast",
-    ),
+/// The prefix length of the network that holds the guest, the gateway and the host's alias.
+const LINK_BITS: u8 = 29;
+const PROTECTED: [(Ipv4Addr, u8, &str); 5] = [
+    (Ipv4Addr::new(169, 254, 0, 0), 16, "link-local"),
+    (Ipv4Addr::UNSPECIFIED, 8, "this network"),
+    (Ipv4Addr::LOCALHOST, 8, "loopback"),
+    (Ipv4Addr::new(224, 0, 0, 0), 4, "multicast"),
+    (Ipv4Addr::new(240, 0, 0, 0), 4, "reserved and broadcast"),
 ];
 const NOT_LISTED: &str = "not on the function's allow-list";
 /// Keeps a flood of denied flows from becoming a flood of look-ups.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
-/// Every denial waits for a refresh that is under way.
-const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
+/// The longest that a refresh may take, since every denial waits for one that is under way.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The operator's limits, which no function's setting lifts.
 #[derive(Debug, Clone, Default)]
@@ -49,7 +47,7 @@ pub struct Firewall {
 }
 
 impl Firewall {
-    /// Puts what is protected ahead of what the function asks for.
+    /// Builds the rules. The protections come first, so no policy overrides them.
     pub fn new(policy: &Policy, limits: &Limits) -> Arc<Self> {
         Arc::new(Self {
             rules: compile(policy, limits),
@@ -60,7 +58,7 @@ impl Firewall {
         })
     }
 
-    /// The very list that is evaluated, in order.
+    /// The rules, in the order in which they are evaluated.
     pub fn rules(&self) -> Vec<Rule> {
         self.rules.clone()
     }
@@ -76,7 +74,8 @@ impl Firewall {
         }
     }
 
-    /// Gives the reason for a denial.
+    /// Judges a destination, and resolves the listed names again before denying it as unlisted. The
+    /// error is the reason for a denial.
     pub(crate) async fn admit(&self, to: SocketAddrV4, resolver: &Resolver) -> Result<(), &str> {
         match self.judge(to) {
             Err(NOT_LISTED) if self.exact_names().next().is_some() => {
@@ -87,7 +86,7 @@ impl Firewall {
         }
     }
 
-    /// Judges by the names that are known now.
+    /// Judges a destination by the names resolved so far.
     pub(crate) fn judge(&self, to: SocketAddrV4) -> Result<(), &str> {
         let names = lock(&self.names).of(*to.ip()).to_vec();
         match first_match(&self.rules, to, &names, is_the_hosts) {
@@ -105,20 +104,20 @@ impl Firewall {
         })
     }
 
-    /// A clone may remember an address that was resolved before this daemon started.
+    /// Resolves the listed names, as a clone may use an address from before this daemon started.
     async fn refresh(&self, resolver: &Resolver) {
         let mut refreshed = self.refreshed.lock().await;
         if refreshed.is_some_and(|at| at.elapsed() < REFRESH_INTERVAL) {
             return;
         }
-        // The caller may be cancelled before the end.
+        // Set now too, as the caller may be cancelled before the look-ups end.
         *refreshed = Some(Instant::now());
         let resolve = async {
             for name in self.exact_names() {
                 self.learn(name, &resolver.addresses(name).await.unwrap_or_default());
             }
         };
-        let _ = tokio::time::timeout(REFRESH_PATIENCE, resolve).await;
+        let _ = tokio::time::timeout(REFRESH_TIMEOUT, resolve).await;
         *refreshed = Some(Instant::now());
     }
 }
@@ -131,14 +130,9 @@ fn compile(policy: &Policy, limits: &Limits) -> Vec<Rule> {
         why: why.into(),
     };
     let deny = |block, why| rule(Verdict::Deny, Target::Block(block), Ports::ALL, why);
-    let service = |port, why| {
-        rule(
-            Verdict::Allow,
-            Target::Block(Block::new(GATEWAY, 32)),
-            Ports::only(port),
-            why,
-        )
-    };
+    let allow = |block, ports, why| rule(Verdict::Allow, Target::Block(block), ports, why);
+    let service = |port, why| allow(Block::new(GATEWAY, 32), Ports::only(port), why);
+    let deny_host = |ports, why| rule(Verdict::Deny, Target::Host, ports, why);
     if policy.is_off() {
         return vec![deny(Block::ALL, "the function's network is off")];
     }
@@ -147,36 +141,22 @@ fn compile(policy: &Policy, limits: &Limits) -> Vec<Rule> {
         .partition(|rule| rule.to == Target::Host);
 
     let mut rules = vec![
-        service(dns::PORT, "DNS"),
+        service(DNS_PORT, "DNS"),
         service(API_PORT, "calls to other functions"),
     ];
-    rules.extend(PROTECTED.map(|(block, why)| deny(block, why)));
-    rules.extend(
-        limits
-            .denied
-            .iter()
-            .map(|block| deny(*block, "denied by the operator")),
-    );
+    rules.extend(PROTECTED.map(|(address, bits, why)| deny(Block::new(address, bits), why)));
+    for block in &limits.denied {
+        rules.push(deny(*block, "denied by the operator"));
+    }
     if limits.api_port != 0 {
-        let ports = Ports::only(limits.api_port);
-        rules.push(rule(Verdict::Deny, Target::Host, ports, "the daemon's API"));
+        rules.push(deny_host(Ports::only(limits.api_port), "the daemon's API"));
     }
     rules.extend(of_host);
-    rules.push(rule(
-        Verdict::Deny,
-        Target::Host,
-        Ports::ALL,
-        "the host, without host:PORT",
-    ));
-    rules.push(deny(LINK, "the guest's own link"));
+    rules.push(deny_host(Ports::ALL, "the host, without host:PORT"));
+    rules.push(deny(Block::new(GATEWAY, LINK_BITS), "the guest's own link"));
     rules.extend(elsewhere);
     rules.push(if policy.open {
-        rule(
-            Verdict::Allow,
-            Target::Block(Block::ALL),
-            Ports::ALL,
-            "the function's network is open",
-        )
+        allow(Block::ALL, Ports::ALL, "the function's network is open")
     } else {
         deny(Block::ALL, NOT_LISTED)
     });
@@ -191,7 +171,8 @@ fn first_match<'a>(
     is_the_hosts: impl Fn(Ipv4Addr) -> io::Result<bool>,
 ) -> io::Result<Option<&'a Rule>> {
     let address = *to.ip();
-    let mut of_host = LINK.contains(address).then_some(address == HOST);
+    let is_on_link = Block::new(GATEWAY, LINK_BITS).contains(address);
+    let mut of_host = is_on_link.then_some(address == HOST);
     for rule in rules
         .iter()
         .filter(|rule| rule.ports.range().contains(&to.port()))
@@ -208,7 +189,8 @@ fn first_match<'a>(
     Ok(None)
 }
 
-/// Sends nothing. Binding alone would not tell, since `ip_nonlocal_bind` lets it take any address.
+/// Whether the host has this address. The `connect` sends nothing; `bind` alone would not tell,
+/// since `ip_nonlocal_bind` lets it take any address.
 fn is_the_hosts(address: Ipv4Addr) -> io::Result<bool> {
     match UdpSocket::bind((address, 0)).and_then(|socket| socket.connect((address, 9))) {
         Ok(()) => Ok(true),
@@ -219,7 +201,7 @@ fn is_the_hosts(address: Ipv4Addr) -> io::Result<bool> {
     }
 }
 
-/// Where the host's socket goes for a guest's destination.
+/// The address that the host's socket connects to, for a guest's destination.
 pub(crate) fn on_the_host(to: SocketAddrV4) -> SocketAddrV4 {
     match *to.ip() {
         HOST => SocketAddrV4::new(Ipv4Addr::LOCALHOST, to.port()),

@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 
 use libc::{c_int, c_short};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 use tokio::io::unix::AsyncFd;
 
 use crate::Link;
@@ -24,7 +25,13 @@ fn narrow<T: TryFrom<U>, U>(value: U) -> io::Result<T> {
     T::try_from(value).map_err(|_| io::ErrorKind::InvalidInput.into())
 }
 
-/// `request` must be one that takes an `ifreq` with no pointer in it.
+/// Moves the calling thread into a new network namespace.
+pub(crate) fn unshare_network() -> io::Result<()> {
+    // SAFETY: the table of descriptors stays shared, so no descriptor becomes invalid.
+    Ok(unsafe { unshare_unsafe(UnshareFlags::NEWNET) }?)
+}
+
+/// Runs an `ioctl` on an interface. `request` must take an `ifreq` with no pointer in it.
 fn configure(
     fd: &impl AsRawFd,
     request: libc::Ioctl,
@@ -105,7 +112,7 @@ pub(crate) fn bind_to_ipv4(socket: BorrowedFd, interface: u32) -> io::Result<()>
     check(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size) })
 }
 
-/// What has been written to a TCP socket, and its peer has not acknowledged.
+/// The number of bytes written to a TCP socket that its peer has not acknowledged.
 pub(crate) fn unacknowledged_bytes(socket: &impl AsRawFd) -> io::Result<c_int> {
     let mut count: c_int = 0;
     // SAFETY: the request writes one `int`.

@@ -1,8 +1,8 @@
-//! Keeps the sleeps of the checkpoint from ending in every request.
+//! Moves the deadlines of the checkpoint's sleeping threads forward at each resume.
 //!
-//! A rewind puts a thread back to sleep, but the clock goes on. A sleep of a given
-//! length starts afresh by itself. One until a given time would be overdue for good,
-//! so it gets back the time that it had left, as it would in a fresh clone.
+//! A rewind puts a thread back to sleep, but the clock goes on. A relative sleep starts afresh by
+//! itself. A sleep until an absolute time would be overdue in every request, so it gets back the
+//! time that it had left, as it would in a fresh clone.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -11,7 +11,7 @@ use rustix::time::{ClockId, Timespec, clock_gettime};
 
 use crate::error::{Result, Step};
 use crate::sys::ptrace;
-use crate::{Pid, memory};
+use crate::{Pid, procfs};
 
 const STEP: &str = "postpone a sleep";
 
@@ -21,17 +21,17 @@ pub(crate) struct Deadlines {
 }
 
 struct Sleep {
-    /// Of the `timespec` that says when it ends.
+    /// The address of the `timespec` that holds the deadline.
     address: u64,
     clock: ClockId,
     remaining: Timespec,
 }
 
 impl Deadlines {
-    /// Finds the threads whose calls the checkpoint interrupted in such a sleep.
-    /// Their registers must be as the interruption left them.
+    /// Finds the threads that the checkpoint interrupted in a sleep until an absolute time. Their
+    /// registers must be as the interruption left them.
     pub fn capture(pid: Pid, threads: &[Pid]) -> Result<Self> {
-        let memory = memory::open(pid)?;
+        let memory = procfs::open_memory(pid)?;
         let mut sleeps = Vec::new();
         for &tid in threads {
             let Some((clock, address)) = deadline_of(&ptrace::registers(tid).step(STEP)?) else {
@@ -59,7 +59,7 @@ impl Deadlines {
         Ok(Self { memory, sleeps })
     }
 
-    /// Call it as the process resumes from the checkpoint.
+    /// Rewrites each deadline. Call it as the process resumes from the checkpoint.
     pub fn postpone(&self) -> Result<()> {
         for sleep in &self.sleeps {
             if let Some(end) = clock_gettime(sleep.clock).checked_add(sleep.remaining) {
@@ -75,21 +75,16 @@ impl Deadlines {
 
 fn deadline_of(call: &ptrace::Registers) -> Option<(ClockId, u64)> {
     let has = |word: u64, flag: i32| word & u64::from(flag.cast_unsigned()) != 0;
-    // A call that has ended has a result of its own, not an error.
+    // An interrupted call has an error code in `rax`. Any other has already ended.
     if call.rax.cast_signed() >= 0 {
         return None;
     }
     match call.orig_rax.cast_signed() {
         libc::SYS_futex if call.rsi & 0x7f == libc::FUTEX_WAIT_BITSET as u64 => {
-            let is_realtime = has(call.rsi, libc::FUTEX_CLOCK_REALTIME);
-            Some((
-                if is_realtime {
-                    ClockId::Realtime
-                } else {
-                    ClockId::Monotonic
-                },
-                call.r10,
-            ))
+            match has(call.rsi, libc::FUTEX_CLOCK_REALTIME) {
+                true => Some((ClockId::Realtime, call.r10)),
+                false => Some((ClockId::Monotonic, call.r10)),
+            }
         }
         libc::SYS_clock_nanosleep if has(call.rsi, libc::TIMER_ABSTIME) => {
             let clock = match i32::try_from(call.rdi).ok()? {

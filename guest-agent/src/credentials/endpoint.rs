@@ -4,13 +4,14 @@ use std::io::{self, ErrorKind, Read};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::event::{PollFd, PollFlags};
 
-use super::Vault;
+use super::KeyStore;
+use crate::sys;
 
-/// Where it listens, in the sandbox's network namespace.
+/// The endpoint's address, in the sandbox's network namespace.
 pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9911);
-/// Beyond this, the client that has been silent longest is dropped.
+/// Beyond this many clients, the oldest is dropped.
 const MAX_CLIENTS: usize = 64;
 const HEAD_END: u32 = u32::from_be_bytes(*b"\r\n\r\n");
 
@@ -25,7 +26,7 @@ struct Client {
 }
 
 impl Endpoint {
-    /// Drops whoever was still waiting at `listener`.
+    /// Starts to serve, after closing the connections that were waiting at `listener`.
     pub fn new(listener: TcpListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let clients = Vec::new();
@@ -34,15 +35,15 @@ impl Endpoint {
         Ok(endpoint)
     }
 
-    /// What to wait for before [`Self::serve`].
+    /// The descriptors to poll before [`Self::serve`].
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let clients = self.clients.iter().map(|client| client.stream.as_fd());
         let all = std::iter::once(self.listener.as_fd()).chain(clients);
-        all.map(|socket| PollFd::new(socket, PollFlags::POLLIN))
+        all.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN))
     }
 
-    /// Takes a new client, and answers those whose request is whole.
-    pub fn serve(&mut self, vault: &Vault) {
+    /// Accepts a new client, and answers each client whose request is complete.
+    pub fn serve(&mut self, key_store: &KeyStore) {
         if let Ok((stream, _)) = self.listener.accept()
             && stream.set_nonblocking(true).is_ok()
         {
@@ -51,7 +52,7 @@ impl Endpoint {
                 last_four_bytes: 0,
             });
         }
-        self.clients.retain_mut(|client| client.advance(vault));
+        self.clients.retain_mut(|client| client.advance(key_store));
         if self.clients.len() > MAX_CLIENTS {
             self.clients.remove(0);
         }
@@ -60,17 +61,13 @@ impl Endpoint {
     /// Drops every client, accepted or not, once the function is stopped.
     pub fn hang_up(&mut self) {
         self.clients.clear();
-        // An `accept` that finds nothing costs more than a poll.
-        let mut listener = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
-        if poll(&mut listener, PollTimeout::ZERO) != Ok(0) {
-            while self.listener.accept().is_ok() {}
-        }
+        sys::close_unaccepted(&self.listener);
     }
 }
 
 impl Client {
     /// Reads once. Returns whether more of the request is to come.
-    fn advance(&mut self, vault: &Vault) -> bool {
+    fn advance(&mut self, key_store: &KeyStore) -> bool {
         let mut buffer = [0; 2048];
         let count = match self.stream.read(&mut buffer) {
             Ok(0) => return false,
@@ -80,8 +77,8 @@ impl Client {
         for &byte in &buffer[..count] {
             self.last_four_bytes = self.last_four_bytes << 8 | u32::from(byte);
             if self.last_four_bytes == HEAD_END {
-                // An empty socket takes it all, unless the client has gone.
-                let _ = vault.answer(&self.stream);
+                // The answer fits in an empty socket, so this fails only if the client has gone.
+                let _ = key_store.answer(&self.stream);
                 return false;
             }
         }

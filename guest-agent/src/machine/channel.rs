@@ -10,11 +10,13 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fcfaas_protocol::VSOCK_PORT;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::event::PollFlags;
 use vsock::{VMADDR_CID_ANY, VsockListener};
 
+use crate::sys::poll_one;
+
 /// How long the host may take to connect, in the guest's running time.
-const PATIENCE: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The source of connections to the host.
 #[derive(Debug)]
@@ -40,9 +42,7 @@ impl Listener {
         match self {
             Self::Serial(port) => Ok(port.take().map(OwnedFd::from)),
             Self::Vsock(listener) => {
-                let patience = PollTimeout::try_from(PATIENCE).unwrap_or(PollTimeout::MAX);
-                let mut waiting = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
-                if poll(&mut waiting, patience)? == 0 {
+                if poll_one(&*listener, PollFlags::IN, CONNECT_TIMEOUT)?.is_empty() {
                     return Ok(None);
                 }
                 let (stream, _host) = listener.accept()?;
@@ -52,10 +52,10 @@ impl Listener {
     }
 }
 
-/// The driver learns of the port, and then of its far end, a moment after it loads.
+/// Waits for the port. The driver finds it, and then its far end, a moment after loading.
 fn open_serial_port() -> io::Result<File> {
     let started = Instant::now();
-    while started.elapsed() < PATIENCE {
+    while started.elapsed() < CONNECT_TIMEOUT {
         if let Some(port) = connected_serial_port()? {
             return Ok(port);
         }
@@ -72,6 +72,6 @@ fn connected_serial_port() -> io::Result<Option<File>> {
     let Ok(port) = File::options().read(true).write(true).open(device) else {
         return Ok(None);
     };
-    let hung_up = poll(&mut [PollFd::new(port.as_fd(), PollFlags::empty())], 0u8)? > 0;
-    Ok((!hung_up).then_some(port))
+    let hang_up = poll_one(&port, PollFlags::empty(), Duration::ZERO)?;
+    Ok(hang_up.is_empty().then_some(port))
 }

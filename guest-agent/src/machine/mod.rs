@@ -13,14 +13,13 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fcfaas_protocol::{FUNCTION_UID, Hello};
-use nix::sys::time::TimeSpec;
-use nix::time::{ClockId, clock_settime};
+use rustix::time::{ClockId, clock_settime};
 
 use crate::error::{Result, Step};
 use crate::platform::{Layout, Platform};
 use channel::Listener;
 
-/// A clock that leads the host's message by less than this may be right, and is not set back.
+/// The clock is not set back if it leads the host's by less than this, the message's own delay.
 const CLOCK_MESSAGE_DELAY: Duration = Duration::from_millis(10);
 
 /// A booted guest.
@@ -47,7 +46,7 @@ impl Machine {
             uid: FUNCTION_UID,
             has_interface: true,
         };
-        drives::mount_root(&layout.root).step("mount the root image")?;
+        drives::mount_image(drives::ROOT, &layout.root).step("mount the root image")?;
         preload::runtime_files(&layout).step("preload the runtime")?;
         Ok(Self {
             listener: Listener::open().step("open the channel")?,
@@ -68,7 +67,7 @@ impl Platform for Machine {
 
     fn refresh(&mut self, hello: &Hello) -> io::Result<()> {
         set_clock(hello.now)?;
-        Ok(entropy::reseed(&self.random, hello.entropy)?)
+        entropy::reseed(&self.random, hello.entropy)
     }
 
     fn follow_clock(&mut self, now: SystemTime) -> io::Result<()> {
@@ -83,11 +82,12 @@ impl Platform for Machine {
     }
 
     fn attach_code(&mut self) -> io::Result<()> {
-        drives::mount_code(&self.layout.code)
+        drives::mount_image(drives::CODE, &self.layout.code)
     }
 }
 
 fn set_clock(now: SystemTime) -> io::Result<()> {
     let now = now.duration_since(UNIX_EPOCH).unwrap_or_default();
-    Ok(clock_settime(ClockId::CLOCK_REALTIME, TimeSpec::from(now))?)
+    let now = now.try_into().map_err(io::Error::other)?;
+    Ok(clock_settime(ClockId::Realtime, now)?)
 }

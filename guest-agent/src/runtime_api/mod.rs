@@ -10,9 +10,9 @@ mod stream;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream};
-use std::os::fd::AsFd;
+use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::event::{PollFd, PollFlags};
 
 use self::connection::{Connection, Role};
 pub(crate) use self::event::Event;
@@ -20,16 +20,18 @@ pub(crate) use self::exchange::Outcome;
 use self::exchange::{Exchange, Phase};
 use self::http::{BodyLimit, Parser};
 pub(crate) use self::launcher::{Chore, InitReport, LauncherState, RecordedAnswers};
-pub(crate) use self::outbox::Body;
+
 use crate::channel::Channel;
 use crate::error::Result;
 use crate::failure::Failure;
+use crate::passing::Body;
+use crate::sys;
 
 /// Where the API listens, in the sandbox's network namespace.
 pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9001);
 const MAX_CONNECTIONS: usize = 16;
-/// Loopback usually needs none of this.
-const HANDSHAKE_MS: u16 = 5000;
+/// How long a reconnection may take. On loopback it is usually immediate.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct RuntimeApi {
     listener: TcpListener,
@@ -42,7 +44,7 @@ pub(crate) struct RuntimeApi {
 }
 
 impl RuntimeApi {
-    /// Drops whoever was still waiting at `listener`.
+    /// Starts to serve, after closing the connections that were waiting at `listener`.
     pub fn new(listener: TcpListener, answers: RecordedAnswers) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         while listener.accept().is_ok() {}
@@ -59,9 +61,9 @@ impl RuntimeApi {
         })
     }
 
-    /// What to wait for; [`Self::advance`] takes the result in the same order.
+    /// The descriptors to poll. [`Self::advance`] takes their readiness in the same order.
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let listener = PollFd::new(self.listener.as_fd(), PollFlags::POLLIN);
+        let listener = PollFd::new(&self.listener, PollFlags::IN);
         std::iter::once(listener).chain(self.connections.iter().map(Connection::interest))
     }
 
@@ -83,7 +85,7 @@ impl RuntimeApi {
         }
     }
 
-    /// Sends the queued answers. Those that a rewind makes moot are never sent.
+    /// Sends the queued answers. A rewind discards any that are still unsent.
     pub fn flush(&mut self) {
         self.connections.iter_mut().for_each(Connection::flush);
         self.drop_finished();
@@ -96,7 +98,7 @@ impl RuntimeApi {
         finished.for_each(|client| self.exchange.lose(&client));
     }
 
-    /// Passes on what has come of a streamed response. It precedes the outcome.
+    /// Forwards the new part of a streamed response. Call it before taking the outcome.
     pub fn relay(&mut self, channel: &mut Channel) -> Result<()> {
         self.exchange.relay.forward(channel)
     }
@@ -111,7 +113,7 @@ impl RuntimeApi {
         (self.connections.iter()).any(|it| matches!(it.role, Role::Restoring(_)))
     }
 
-    /// What a launcher that is waiting or restoring has said of itself.
+    /// The state that a waiting or restoring launcher last reported.
     pub fn launcher_state(&self) -> LauncherState {
         let state = self.connections.iter().find_map(|it| match it.role {
             Role::Waiting(state) | Role::Restoring(state) => Some(state),
@@ -120,7 +122,7 @@ impl RuntimeApi {
         state.unwrap_or_default()
     }
 
-    /// `None` if no managed launcher has spoken.
+    /// The latest report from a managed launcher, if one has sent any.
     pub fn init_report(&self) -> Option<&InitReport> {
         self.exchange.init_report.as_ref()
     }
@@ -131,7 +133,7 @@ impl RuntimeApi {
         self.unblock("");
     }
 
-    /// Gives a launcher that [is waiting](Self::is_waiting) this in place of an event.
+    /// Gives a [waiting](Self::is_waiting) launcher a chore in place of an event.
     pub fn assign(&mut self, chore: Chore) {
         if let Chore::Snapshot = chore {
             self.exchange.phase = Phase::Init;
@@ -192,17 +194,14 @@ impl RuntimeApi {
         Some(streams.collect())
     }
 
-    /// Has `dial` make afresh each connection that did not stay up, given its client's
-    /// port, and takes it up as it was. The function must be stopped.
+    /// Has `dial` connect again from the port of each client whose connection did not stay up, and
+    /// gives the new connection the old one's role. The function must be stopped.
     pub fn reconnect(&mut self, dial: impl Fn(u16) -> io::Result<()>) -> io::Result<()> {
         self.connections
             .retain(|client| client.checkpointed.is_some());
         for &(port, role, last) in &self.renewed {
             dial(port)?;
-            poll(
-                &mut [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)],
-                HANDSHAKE_MS,
-            )?;
+            sys::poll_one(&self.listener, PollFlags::IN, HANDSHAKE_TIMEOUT)?;
             let mut connection = Connection::new(self.listener.accept()?.0)?;
             (connection.role, connection.last) = (role, last);
             self.connections.push(connection);
@@ -217,16 +216,12 @@ impl RuntimeApi {
             .for_each(|connection| connection.checkpointed = None);
     }
 
-    /// Forgets all that was said since the checkpoint, once the function is stopped.
-    /// Returns false if a connection of the checkpoint is gone.
+    /// Discards all traffic since the checkpoint, once the function is stopped. Returns false if a
+    /// connection of the checkpoint is gone.
     pub fn rewind(&mut self) -> bool {
         // A request that was cancelled has not posted its outcome.
         (self.exchange.phase, self.exchange.outcome) = (Phase::Between, None);
-        // An `accept` that finds nothing still builds a socket, and so costs more than a poll.
-        let mut listener = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
-        if poll(&mut listener, PollTimeout::ZERO) != Ok(0) {
-            while self.listener.accept().is_ok() {}
-        }
+        sys::close_unaccepted(&self.listener);
         self.connections.retain_mut(|connection| {
             connection.parser = Parser::default();
             connection.outbox.clear();

@@ -8,7 +8,6 @@ mod command;
 mod environment;
 mod mounts;
 mod peak;
-mod sys;
 
 use std::fs::{self, File};
 use std::io::{self, PipeWriter};
@@ -19,14 +18,9 @@ use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use fcfaas_protocol::FunctionSpec;
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sched::{CloneFlags, setns, unshare};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::statvfs::fstatvfs;
-use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::{Gid, Pid, Uid, dup2_stdin, setgid, setgroups, sethostname, setuid};
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid, WaitOptions};
+use rustix::thread::{self, UnshareFlags};
 
 pub(crate) use self::cgroup::Cgroup;
 pub(crate) use self::environment::{LauncherOrder, has_key_variables};
@@ -37,10 +31,10 @@ use crate::error::{self, Error, Result, Step};
 use crate::failure::Failure;
 use crate::logs::Logs;
 use crate::network::Network;
-use crate::passing;
 use crate::platform::Layout;
+use crate::{passing, sys};
 
-/// All that a function can write to.
+/// The only folders that a function can write to.
 pub(crate) const WRITABLE_FOLDERS: [&str; 2] = ["/tmp", "/dev/shm"];
 /// Lambda's limit on processes and threads.
 const MAX_TASKS: u64 = 1024;
@@ -54,12 +48,12 @@ pub(crate) struct Sandbox {
     stopped: Vec<Pid>,
     cgroup: Cgroup,
     limit_mib: u32,
-    /// Held so that its files can still be weighed once the function has died.
+    /// `/tmp`, held open so that its usage can still be read once the function has died.
     tmp: Option<File>,
     _namespace: PidNamespace,
 }
 
-/// What a sandbox is made from.
+/// The inputs to [`Sandbox::start`].
 pub(crate) struct Parts<'a> {
     pub spec: &'a FunctionSpec,
     pub layout: &'a Layout,
@@ -69,14 +63,29 @@ pub(crate) struct Parts<'a> {
     pub launcher: Option<(File, &'a LauncherOrder)>,
 }
 
-/// Ends with the pipe that its first process reads.
+/// A PID namespace, which lives as long as this pipe to its first process stays open.
 struct PidNamespace(Option<PipeWriter>);
+
+impl PidNamespace {
+    /// Forks the namespace's first process, which collects orphans. It exits when its pipe closes,
+    /// however the agent ends, and the kernel then kills the rest of the namespace.
+    fn start(channel: &mut Channel) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        sys::fork(reader.into(), 1, true, || {
+            channel.zero_secrets();
+            let _closed = rustix::io::read(rustix::stdio::stdin(), &mut [0]);
+            Ok(())
+        })?;
+        Ok(Self(Some(writer)))
+    }
+}
 
 impl Drop for PidNamespace {
     fn drop(&mut self) {
         self.0 = None;
-        // A namespace lingers until its dead are collected, traced ones included.
-        while waitpid(None, Some(WaitPidFlag::__WALL)) != Err(Errno::ECHILD) {}
+        // A namespace lingers until its dead processes are collected, traced ones included.
+        let all = WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned());
+        while process::wait(all).err() != Some(Errno::CHILD) {}
     }
 }
 
@@ -84,24 +93,18 @@ impl Sandbox {
     /// Starts the function. The inner error is the function's fault, and the outer the agent's.
     pub fn start(parts: Parts<'_>, channel: &mut Channel) -> Result<Result<Self, Failure>> {
         let home = File::open("/proc/self/ns/pid").step("open a namespace")?;
-        unshare(CloneFlags::CLONE_NEWPID).step("create a PID namespace")?;
+        sys::unshare(UnshareFlags::NEWPID).step("create a PID namespace")?;
         let network = parts.network;
         let started = network.inside(|| Self::start_here(parts, channel));
-        setns(home, CloneFlags::empty()).step("leave the sandbox's PID namespace")?;
+        thread::move_into_link_name_space(home.as_fd(), None)
+            .step("leave the sandbox's PID namespace")?;
         started
     }
 
     fn start_here(parts: Parts<'_>, channel: &mut Channel) -> Result<Result<Self, Failure>> {
-        let Parts {
-            spec,
-            layout,
-            logs,
-            launcher,
-            ..
-        } = parts;
+        let (spec, layout, logs, launcher) = (parts.spec, parts.layout, parts.logs, parts.launcher);
         let cgroup = Cgroup::with_limits(layout, spec.memory_limit_mib())?;
-        let reaper = sys::fork_reaper(|| channel.disown()).step("start the reaper")?;
-        let namespace = PidNamespace(Some(reaper));
+        let namespace = PidNamespace::start(channel).step("start the reaper")?;
 
         let order = (launcher.as_ref()).map(|(status, order)| (status.as_raw_fd(), *order));
         let variables = environment::for_function(spec, &channel.credentials, order)?;
@@ -123,32 +126,33 @@ impl Sandbox {
                 let Some((hook, status)) = hook.as_ref().zip(status.as_ref()) else {
                     return Ok(());
                 };
-                fcntl(status, FcntlArg::F_SETFD(FdFlag::empty()))?;
+                fcntl_setfd(status, FdFlags::empty())?;
                 passing::send(&to_agent, b" ", Some(hook.install()?.as_fd()))
             };
             if let Err(error) = confine(spec, layout, cgroup, watch) {
-                let complaint = match error {
+                let message = match error {
                     Error::Sandbox(reason) => reason,
                     other => error::chain(&other),
                 };
-                passing::send(&to_agent, complaint.as_bytes(), None)?;
-                return Err(Errno::ECANCELED.into());
+                passing::send(&to_agent, message.as_bytes(), None)?;
+                return Err(Errno::CANCELED.into());
             }
-            mounts::enter_working_dir(command::working_dir(spec)).or_else(|errno| {
+            mounts::enter_working_dir(command::working_dir(spec)).or_else(|error| {
                 passing::send(&to_agent, b"no working directory", None)?;
-                Err(errno.into())
+                Err(error)
             })
         });
         let spawned = command.spawn();
         drop(command);
-        let (complaint, listener) = hear_out(&from_child).step("hear from the sandbox")?;
+        let (message, listener) =
+            read_child_report(&from_child).step("read the sandbox's report")?;
         let function = match spawned {
             Ok(function) => function,
-            Err(error) if complaint.is_empty() => {
+            Err(error) if message.is_empty() => {
                 return Ok(Err(Failure::InvalidEntrypoint(program, error)));
             }
             Err(error) if error.raw_os_error() == Some(libc::ECANCELED) => {
-                return Err(Error::Sandbox(complaint));
+                return Err(Error::Sandbox(message));
             }
             Err(error) => {
                 let working_dir = command::working_dir(spec).to_owned();
@@ -194,29 +198,20 @@ impl Sandbox {
         }
     }
 
-    /// Whether the kernel has killed any of its processes for want of memory.
+    /// Whether the kernel has killed any of the sandbox's processes for lack of memory.
     pub fn ran_out_of_memory(&self) -> bool {
         self.cgroup.ran_out_of_memory()
     }
 
-    /// The memory of the function's first process that no file backs. 0 once it has ended.
-    pub fn anonymous_kib(&self) -> u32 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()));
-        let status = status.unwrap_or_default();
-        let line = status.lines().find_map(|it| it.strip_prefix("RssAnon:"));
-        let kib = line.and_then(|it| it.trim_end_matches("kB").trim().parse().ok());
-        kib.unwrap_or(0)
-    }
-
-    /// Lets it hold this much on top of the function's limit.
+    /// Raises the memory limit to `mib` above the function's own.
     pub fn exempt_memory(&self, mib: u32) -> Result<()> {
         self.cgroup.limit_memory(self.limit_mib + mib)
     }
 
     fn tmp_used_mib(&self) -> Option<u64> {
-        let usage = fstatvfs(self.tmp.as_ref()?).ok()?;
-        let blocks = usage.blocks().saturating_sub(usage.blocks_free());
-        Some((blocks * usage.fragment_size()) >> 20)
+        let usage = rustix::fs::fstatvfs(self.tmp.as_ref()?).ok()?;
+        let blocks = usage.f_blocks.saturating_sub(usage.f_bfree);
+        Some((blocks * usage.f_frsize) >> 20)
     }
 
     /// Whether the function is the only process here.
@@ -230,7 +225,7 @@ impl Sandbox {
         self.cgroup.task_count() >= MAX_TASKS / 2
     }
 
-    /// Whether any of its threads is running, or about to be.
+    /// Whether any of the function's threads is running, or about to be.
     pub fn is_at_work(&self) -> Result<bool> {
         self.any_thread_in("RD")
     }
@@ -243,9 +238,9 @@ impl Sandbox {
     pub fn stop(&mut self) -> Result<()> {
         let started = Instant::now();
         loop {
-            // Repeated, for a process that was forking or that another continued.
+            // Repeat, in case a process was forking or another process continued it.
             self.stopped = self.cgroup.processes()?;
-            signal_all(&self.stopped, Signal::SIGSTOP)?;
+            signal_all(&self.stopped, Signal::STOP)?;
             if !self.any_thread_in("RS")? {
                 return Ok(());
             }
@@ -254,7 +249,7 @@ impl Sandbox {
     }
 
     pub fn resume(&mut self) -> Result<()> {
-        signal_all(&std::mem::take(&mut self.stopped), Signal::SIGCONT)
+        signal_all(&std::mem::take(&mut self.stopped), Signal::CONT)
     }
 
     /// Whether a thread is in one of these scheduler states, as `ps` spells them.
@@ -264,18 +259,26 @@ impl Sandbox {
     }
 }
 
+/// A process's resident memory that no file backs, or 0 once the process has ended.
+pub(crate) fn anonymous_kib(pid: impl std::fmt::Display) -> u32 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let line = status.lines().find_map(|it| it.strip_prefix("RssAnon:"));
+    let kib = line.and_then(|it| it.trim_end_matches("kB").trim().parse().ok());
+    kib.unwrap_or(0)
+}
+
 fn signal_all(processes: &[Pid], signal: Signal) -> Result<()> {
     processes
         .iter()
-        .try_for_each(|&pid| match kill(pid, signal) {
-            Err(Errno::ESRCH) => Ok(()),
+        .try_for_each(|&pid| match process::kill_process(pid, signal) {
+            Err(Errno::SRCH) => Ok(()),
             sent => sent.step("signal the function"),
         })
 }
 
 /// The states of a process's threads, leaving out those that end meanwhile.
 fn thread_states(pid: Pid) -> impl Iterator<Item = char> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task"));
+    let threads = fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid()));
     threads.into_iter().flatten().filter_map(|thread| {
         let stat = fs::read(thread.ok()?.path().join("stat")).ok()?;
         let name_end = stat.iter().rposition(|&byte| byte == b')')?;
@@ -283,8 +286,8 @@ fn thread_states(pid: Pid) -> impl Iterator<Item = char> {
     })
 }
 
-/// What a child said before its exec or its end, and the descriptor that it sent.
-fn hear_out(child: &UnixStream) -> io::Result<(String, Option<OwnedFd>)> {
+/// Reads a child's error message and attached descriptor, until it execs or exits.
+fn read_child_report(child: &UnixStream) -> io::Result<(String, Option<OwnedFd>)> {
     let (mut said, mut attached, mut buffer) = (Vec::new(), None, [0; 1024]);
     loop {
         match passing::receive(child, &mut buffer, &mut attached)? {
@@ -303,29 +306,30 @@ fn confine(
     watch: impl FnOnce() -> io::Result<()>,
 ) -> Result<()> {
     cgroup.join()?;
-    let namespaces = CloneFlags::CLONE_NEWNS
-        | CloneFlags::CLONE_NEWIPC
-        | CloneFlags::CLONE_NEWUTS
-        | CloneFlags::CLONE_NEWCGROUP;
-    unshare(namespaces).step("create namespaces")?;
-    sethostname("localhost").step("set the host name")?;
+    let namespaces =
+        UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
+    sys::unshare(namespaces).step("create namespaces")?;
+    rustix::system::sethostname(b"localhost").step("set the host name")?;
     mounts::enter(layout, spec)?;
     File::open("/dev/null")
-        .and_then(|null| Ok(dup2_stdin(null)?))
+        .and_then(|null| Ok(rustix::stdio::dup2_stdin(null)?))
         .step("open standard input")?;
     sys::close_others_on_exec().step("close descriptors")?;
     watch().step("watch the function's draws of entropy")?;
-    SigSet::empty().thread_set_mask().step("unblock signals")?;
+    sys::unblock_signals().step("unblock signals")?;
     for (resource, wanted) in [
-        (Resource::RLIMIT_NOFILE, 1024),
-        (Resource::RLIMIT_NPROC, MAX_TASKS),
-        (Resource::RLIMIT_CORE, 0),
+        (Resource::Nofile, 1024),
+        (Resource::Nproc, MAX_TASKS),
+        (Resource::Core, 0),
     ] {
-        let limit = getrlimit(resource).step("read a limit")?.1.min(wanted);
-        setrlimit(resource, limit, limit).step("set a limit")?;
+        let hard = process::getrlimit(resource).maximum;
+        let maximum = Some(hard.unwrap_or(u64::MAX).min(wanted));
+        let current = maximum;
+        process::setrlimit(resource, Rlimit { current, maximum }).step("set a limit")?;
     }
-    setgroups(&[]).step("drop groups")?;
-    setgid(Gid::from_raw(layout.uid)).step("change group")?;
-    setuid(Uid::from_raw(layout.uid)).step("change user")?;
+    // These calls change only the calling thread, which is the whole process here.
+    thread::set_thread_groups(&[]).step("drop groups")?;
+    thread::set_thread_gid(Gid::from_raw(layout.uid)).step("change group")?;
+    thread::set_thread_uid(Uid::from_raw(layout.uid)).step("change user")?;
     fcfaas_rewind::prepare().step("install the seccomp filter")
 }

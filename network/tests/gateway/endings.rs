@@ -1,4 +1,4 @@
-//! What becomes of flows when an instance ends, forks or is rewound.
+//! Flows of an instance that ends, forks or is rewound.
 
 use std::io::ErrorKind::ConnectionReset;
 use std::io::{Read, Write};
@@ -34,7 +34,8 @@ fn upload(guest: &Place, closes: bool) -> (TcpStream, TcpStream) {
                 .unwrap()
                 .starts_with("00000000:")
         };
-        table.unwrap().lines().skip(1).all(is_empty)
+        let table = table.unwrap();
+        table.lines().count() > 1 && table.lines().skip(1).all(is_empty)
     };
     assert!(eventually(is_acknowledged));
     (client, accept(&listener))

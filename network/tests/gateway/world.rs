@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,8 +13,8 @@ use std::{panic, thread};
 
 use fcfaas_network::{Firewall, Gateway, Hooks, Limits, LookupShare, Namespace};
 use fcfaas_protocol::network::{GUEST, Station};
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sched::{CloneFlags, setns, unshare};
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
+use rustix::thread::{UnshareFlags, move_into_link_name_space};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::runtime::Runtime;
 
@@ -28,15 +28,15 @@ const ALONE: &str = "FCFAAS_TEST_ALONE";
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 pub static SERVERS: LazyLock<Place> = LazyLock::new(Place::empty);
-/// Counts those in the gateway's tasks, which the runtime would hide.
+/// Counts the panics in the gateway's tasks, which the runtime would hide.
 pub static GATEWAY_PANICS: AtomicUsize = AtomicUsize::new(0);
 
 /// Must be called before there are other threads.
 pub fn enter() -> io::Result<()> {
-    unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)?;
+    unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS)?;
     Namespace::for_sandbox()?;
-    let none = None::<&str>;
-    mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
+    let private = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
+    mount::mount_change("/", private)?;
     let folder = tempfile::tempdir()?;
     let sources = if is_alone() {
         "hosts: files dns\n"
@@ -55,13 +55,13 @@ pub fn enter() -> io::Result<()> {
         fs::write(&ours, text)?;
         if is_alone() {
             // Nothing can be mounted on the parent's file, which is deleted.
-            umount2(&theirs, MntFlags::MNT_DETACH)?;
+            mount::unmount(&theirs, UnmountFlags::DETACH)?;
         }
-        mount(Some(&ours), &theirs, none, MsFlags::MS_BIND, none)?;
+        mount::mount_bind(&ours, &theirs)?;
     }
     // A caching daemon would answer from outside these namespaces.
     if Path::new("/run/nscd").exists() {
-        mount(none, "/run/nscd", Some("tmpfs"), MsFlags::empty(), none)?;
+        mount::mount("tmpfs", "/run/nscd", "tmpfs", MountFlags::empty(), None)?;
     }
     let descriptors = rustix::process::Resource::Nofile;
     let mut limit = rustix::process::getrlimit(descriptors);
@@ -75,7 +75,7 @@ pub fn enter() -> io::Result<()> {
         ))
     });
     SERVERS.run(|| ip("addr add 10.7.0.2/24 dev far; link set far up"));
-    // Or one test could use up the errors that another waits for.
+    // Without rate limits, one test cannot use up the ICMP errors that another waits for.
     SERVERS.run(|| fs::write("/proc/sys/net/ipv4/icmp_ratemask", "0"))?;
     ip("link set lo up; addr add 10.7.0.1/24 dev near; link set near up");
     ip("route add unreachable 10.8.0.0/16");
@@ -90,6 +90,12 @@ pub fn enter() -> io::Result<()> {
         report(cause);
     }));
     Ok(())
+}
+
+#[allow(unsafe_code)]
+fn unshare(namespaces: UnshareFlags) -> rustix::io::Result<()> {
+    // SAFETY: no caller passes `FILES`, so no descriptor becomes invalid.
+    unsafe { rustix::thread::unshare_unsafe(namespaces) }
 }
 
 fn is_alone() -> bool {
@@ -133,7 +139,7 @@ pub struct Place(File);
 impl Place {
     pub fn empty() -> Self {
         let make = || {
-            unshare(CloneFlags::CLONE_NEWNET).unwrap();
+            unshare(UnshareFlags::NEWNET).unwrap();
             Self(File::open("/proc/thread-self/ns/net").unwrap())
         };
         thread::spawn(make).join().unwrap()
@@ -149,7 +155,7 @@ impl Place {
 
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let inside = || {
-            setns(&self.0, CloneFlags::CLONE_NEWNET).unwrap();
+            move_into_link_name_space(self.0.as_fd(), None).unwrap();
             work()
         };
         thread::scope(|scope| scope.spawn(inside).join().unwrap())
@@ -178,7 +184,7 @@ impl Place {
         socket
     }
 
-    /// This end, and the server's.
+    /// Connects, and returns the client's end and the server's.
     pub fn pair(&self) -> (TcpStream, TcpStream) {
         let (listener, address) = listen();
         (self.connect(address).unwrap(), accept(&listener))
@@ -248,7 +254,7 @@ pub fn gateway_of(policy: &str, lookups: LookupShare) -> (Gateway, Arc<Log>) {
     )
 }
 
-/// The hooks of one of a shared gateway's functions. Its API tells which.
+/// The hooks of one of a shared gateway's functions. Its API answers with which function it is.
 struct Numbered(usize, Arc<Log>);
 
 impl Hooks for Numbered {

@@ -1,4 +1,4 @@
-//! Putting the address space back in shape, without reading the memory map.
+//! Restores the layout of the address space, without reading the memory map.
 //!
 //! Whatever is new lies in the gaps between the checkpoint's regions, so unmapping
 //! the gaps removes it. Whatever happened to the regions themselves is in the journal.
@@ -13,12 +13,12 @@ use super::usage::Usage;
 use crate::descriptors::handover;
 use crate::error::{Result, Step, irreversible};
 use crate::injector::{Batch, Injector, int};
-use crate::journal::MappingChanges;
+use crate::mappings::MappingChanges;
 use crate::ranges::{Ranges, Span};
 use crate::{PAGE, Pid};
 
 const STEP: &str = "restore a mapping";
-/// The advice that sets each of these flags.
+/// The `madvise` advice that sets each of these flags of `smaps`.
 const ADVICE: [(&str, i32); 7] = [
     ("dd", libc::MADV_DONTDUMP),
     ("dc", libc::MADV_DONTFORK),
@@ -38,18 +38,10 @@ pub(super) struct Layout {
 
 /// Gives anonymous regions a flag that new mappings lack, so that the two never
 /// merge. A merged mapping would read as soft-dirty throughout.
-pub(super) fn keep_apart(regions: &[Region], injector: &mut Injector) -> Result<()> {
+pub(super) fn prevent_merging(regions: &[Region], injector: &mut Injector) -> Result<()> {
     let mut batch = injector.batch();
-    for span in select(regions, |region| {
-        region.is_anonymous() && region.is_writable()
-    })
-    .iter()
-    {
-        batch.call(
-            "mark a mapping",
-            Sysno::madvise,
-            &[span.start, span.len(), int(libc::MADV_DONTDUMP)],
-        );
+    for span in select(regions, |it| it.is_anonymous() && it.is_writable()).iter() {
+        batch.advise("mark a mapping", &span, libc::MADV_DONTDUMP);
     }
     injector.run(&batch).map(drop)
 }
@@ -70,20 +62,20 @@ impl Layout {
         })
     }
 
-    /// Whether the address space has its old size. A plain `mmap` or a deeper stack
-    /// can only add to it, and all that subtracts is noticed.
+    /// Whether the address space has the checkpoint's size. Unnoticed changes, such as a plain
+    /// `mmap` or a deeper stack, can only make it larger.
     pub fn has_same_size(&self, usage: Usage) -> bool {
         usage.mapped_pages == self.mapped.page_count()
     }
 
-    /// Adds to the replaced ranges what other calls amount to replacing.
+    /// Adds to `changes.replaced` the ranges that `brk` or `mprotect` changed beyond simple repair.
     pub fn complete(&self, changes: &mut MappingChanges) {
         if let Some(lowest) = changes.lowest_break {
             let lowest = lowest.clamp(self.heap.start, self.heap.end);
             let [start, end] = [lowest, self.heap.end].map(|at| at.next_multiple_of(PAGE));
             changes.replaced.extend(self.mapped.within(start..end));
         }
-        // Once a mapping has been writable, the kernel accounts for it as such for good.
+        // Once a mapping has been writable, the kernel accounts for it as writable forever.
         if !changes.reprotected.is_empty() {
             let read_only = select(&self.regions, |region| !region.is_writable());
             changes
@@ -119,17 +111,14 @@ impl Layout {
                 if region.file.is_none() {
                     remap(region, span.clone(), None, batch)?;
                 } else {
-                    // A file that was written through a mapping here tells only as it closes.
+                    // Unmap now: inotify reports a write through a mapping only when its file
+                    // closes.
                     batch.call(STEP, Sysno::munmap, &[span.start, span.len()]);
                 }
                 emptied.insert(span);
             }
             for span in reprotected.within(region.span.clone()) {
-                batch.call(
-                    STEP,
-                    Sysno::mprotect,
-                    &[span.start, span.len(), int(region.protection)],
-                );
+                protect(region, &span, batch);
                 emptied.extend(empty(region, span, batch));
             }
             for span in dropped.within(region.span.clone()) {
@@ -140,13 +129,13 @@ impl Layout {
         Ok(emptied)
     }
 
-    /// Maps whole regions afresh where [`Self::repair`] was not enough: those of files
-    /// that were replaced, and those left in pieces, since the seams could spell a
-    /// message. Returns the regions' addresses, which are now empty.
+    /// Maps whole regions afresh where [`Self::repair`] was not enough: file mappings that were
+    /// replaced, and regions left in pieces, whose boundaries could carry data to the next request.
+    /// Returns the regions' addresses, which are now empty.
     pub fn rebuild(
         &self,
         replaced: &Ranges,
-        twin: Pid,
+        frozen_fork: Pid,
         spare_fd: RawFd,
         injector: &mut Injector,
     ) -> Result<Ranges> {
@@ -156,7 +145,7 @@ impl Layout {
             let Span { start, end } = region.span;
             let next_start = starts.get(starts.partition_point(|&other| other <= start));
             let in_pieces = next_start.is_some_and(|&next| next < end);
-            let lost_file = region.file.is_some() && replaced.within(start..end).next().is_some();
+            let lost_file = region.file.is_some() && replaced.overlaps(start..end);
             if !(in_pieces || lost_file) {
                 continue;
             }
@@ -167,7 +156,7 @@ impl Layout {
                 let file = File::options()
                     .read(true)
                     .write(region.is_shared())
-                    .open(region.file_path(twin))
+                    .open(region.file_path(frozen_fork))
                     .step(STEP)?;
                 handover::install(&[(fd, file.as_fd())], fd, injector)?;
                 batch.call(STEP, Sysno::close, &[int(fd)]);
@@ -198,43 +187,30 @@ fn remap(region: &Region, span: Span, fd: Option<RawFd>, batch: &mut Batch) -> R
         | flag(!region.has("ms"), libc::MAP_PRIVATE)
         | flag(region.has("nr"), libc::MAP_NORESERVE)
         | flag(fd.is_none(), libc::MAP_ANONYMOUS);
-    // As the dynamic linker leaves its tables: written once, and then made read-only.
+    // An accounted region, such as the linker's tables, was writable before it became read-only.
     let first = region.protection | flag(region.has("ac"), libc::PROT_WRITE);
     let (start, length) = (span.start, span.len());
-    let args = [
-        start,
-        length,
-        int(first),
-        int(flags),
-        int(fd.unwrap_or(-1)),
-        region.offset,
-    ];
+    let fd = int(fd.unwrap_or(-1));
+    let args = [start, length, int(first), int(flags), fd, region.offset];
     batch.call(STEP, Sysno::mmap, &args);
     if first != region.protection {
-        batch.call(
-            STEP,
-            Sysno::mprotect,
-            &[start, length, int(region.protection)],
-        );
+        protect(region, &span, batch);
     }
     for (_, advice) in ADVICE.iter().filter(|(flag, _)| region.has(flag)) {
-        batch.call(STEP, Sysno::madvise, &[start, length, int(*advice)]);
+        batch.advise(STEP, &span, *advice);
     }
     Ok(())
+}
+
+fn protect(region: &Region, span: &Span, batch: &mut Batch) {
+    let args = [span.start, span.len(), int(region.protection)];
+    batch.call(STEP, Sysno::mprotect, &args);
 }
 
 /// Discards the private pages in `span`. Shared memory has none.
 fn empty(region: &Region, span: Span, batch: &mut Batch) -> Option<Span> {
     (!region.is_shared()).then(|| {
-        discard(span.clone(), batch);
+        batch.advise("discard pages", &span, libc::MADV_DONTNEED);
         span
     })
-}
-
-pub(super) fn discard(span: Span, batch: &mut Batch) {
-    batch.call(
-        "discard pages",
-        Sysno::madvise,
-        &[span.start, span.len(), int(libc::MADV_DONTNEED)],
-    );
 }

@@ -14,7 +14,7 @@ use rustix::time::{ClockId, clock_gettime, clock_settime};
 
 const NOBODY: u32 = 65534;
 
-/// Those that a skipped scan, or a thread left asleep, would be the first to miss.
+/// The channels that a skipped scan, or a thread left asleep, would be the first to miss.
 const SHORTCUT_CHANNELS: [&str; 11] = [
     "untouched",
     "written_by_kernel",
@@ -128,7 +128,11 @@ fn is_asleep(pid: u32) -> bool {
 
 fn no_channel_carries_a_secret_across_a_rewind(program: &Path, tracker: Tracker) {
     let mut probe = Probe::start(program, tracker);
-    for channel in probe.ask("list", "-").split(' ') {
+    let list = probe.ask("list", "-");
+    let channels: Vec<_> = list.split(' ').collect();
+    // The test of the shortcuts relies on this one to prove that its channels work.
+    assert!(SHORTCUT_CHANNELS.iter().all(|it| channels.contains(it)));
+    for channel in channels {
         probe.ask("plant", channel);
         assert_eq!(
             probe.ask("seek", channel),
@@ -168,7 +172,7 @@ fn a_sleeping_thread_is_left_alone(program: &Path, tracker: Tracker) {
             .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
         count.unwrap().trim().parse::<u32>().unwrap()
     };
-    // It may lose its first sleep to a slow start.
+    // Several tries, as a slow start may disturb the thread's first sleep.
     let is_left_alone = (0..5).any(|_| {
         let before = switches();
         probe.idle();
@@ -250,7 +254,7 @@ fn what_cannot_be_undone_is_named(program: &Path, tracker: Tracker) {
     }
 }
 
-/// It sets the machine's clock, and so runs only in the lab.
+/// This test sets the machine's clock, and so runs only in the lab.
 fn a_day_old_checkpoint_has_no_sleep_overdue(program: &Path, tracker: Tracker) {
     let leap = |days: i64| {
         let mut now = clock_gettime(ClockId::Realtime);
@@ -263,7 +267,7 @@ fn a_day_old_checkpoint_has_no_sleep_overdue(program: &Path, tracker: Tracker) {
         assert_eq!(probe.ask("sleeps", "50"), "0");
         probe.rewind("sleeps");
     }
-    // A day that passes within a request does end them.
+    // A day that passes within a request does end the sleeps.
     probe.ask("sleeps", "0");
     leap(1);
     assert!((0..1000).any(|_| probe.ask("sleeps", "10") == "2"));
@@ -334,9 +338,11 @@ fn main() -> ExitCode {
         for (name, test) in tests {
             // Comparison takes no shortcut with memory, and is too slow for so many rewinds.
             if tracker == Tracker::Compare && name.starts_with("no_shortcut") {
+                eprintln!("SKIPPED: {tracker:?}::{name}, which is too slow with this tracker");
                 continue;
             }
             if name.starts_with("a_day_old") && !(is_in_the_lab && tracker == Tracker::SoftDirty) {
+                eprintln!("SKIPPED: {tracker:?}::{name} runs only in the lab, with SoftDirty");
                 continue;
             }
             let program = program.clone();
