@@ -1,14 +1,17 @@
 //! The daemon's HTTP API.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
+use reqwest::header::HeaderMap;
+use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use ureq::http::{Response, StatusCode};
-use ureq::{Agent, Body};
+use tokio::runtime::Runtime;
 
 use crate::interruption;
 
@@ -123,7 +126,7 @@ impl<T> Reply<T> {
 
 impl Reply<Vec<u8>> {
     pub fn parsed<T: DeserializeOwned>(self) -> Result<Reply<T>> {
-        self.map(|result| understand(&result))
+        self.map(|result| parse_json(&result))
     }
 }
 
@@ -134,30 +137,48 @@ pub(crate) struct Refusal {
     message: String,
 }
 
-/// One keep-alive connection.
+/// One keep-alive connection. Its runtime has no thread of its own: the calling thread does all
+/// the I/O, because the wake-ups of another thread would be counted in the measured time.
+struct Connection {
+    http: reqwest::Client,
+    runtime: Runtime,
+}
+
+impl Connection {
+    fn new() -> Result<Self> {
+        fcfaas_tls::install();
+        // The daemon is reached by plain HTTP, and loading the system's certificates is slow.
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+        Ok(Self {
+            http: http.pool_idle_timeout(Duration::from_secs(15)).build()?,
+            runtime: tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?,
+        })
+    }
+}
+
+/// A blocking client. It keeps one connection for each thread that calls it at the same time.
 pub(crate) struct Client {
-    agent: Agent,
+    idle: Mutex<Vec<Connection>>,
     endpoint: String,
 }
 
 impl Client {
     pub fn new(endpoint: &str) -> Self {
-        let config = Agent::config_builder()
-            .proxy(None)
-            .http_status_as_error(false);
         Self {
-            agent: config.build().into(),
+            idle: Mutex::default(),
             endpoint: endpoint.trim_end_matches('/').to_owned(),
         }
     }
 
     pub fn host(&self) -> Result<Host> {
-        let response = self.agent.get(self.url("host")).call();
-        parse(&mut response.with_context(|| format!("cannot reach {}", self.endpoint))?)
+        self.get("host")
+            .with_context(|| format!("cannot reach {}", self.endpoint))
     }
 
     pub fn capacity(&self) -> Result<Capacity> {
-        parse(&mut self.agent.get(self.url("host")).call()?)
+        self.get("host")
     }
 
     pub fn deploy(&self, name: &str, zip: &[u8], settings: &Value) -> Result<Deployed> {
@@ -175,8 +196,7 @@ impl Client {
         if snap_start {
             body["snap_start"] = true.into();
         }
-        let request = self.agent.put(self.url(&format!("functions/{name}")));
-        parse(&mut request.send(body.to_string())?)
+        parse_json(&self.call(Method::PUT, &format!("functions/{name}"), body.to_string())?)
     }
 
     /// `vcpus` is left to the daemon if it is `None`.
@@ -187,18 +207,18 @@ impl Client {
         vcpus: Option<u32>,
     ) -> Result<()> {
         let body = json!({"definition": definition.to_string(), "vcpus": vcpus});
-        let request = self.agent.put(self.url(&format!("workflows/{name}")));
-        read(&mut request.send(body.to_string())?).map(drop)
+        self.call(Method::PUT, &format!("workflows/{name}"), body.to_string())
+            .map(drop)
     }
 
     /// Lambda's `Duration` of each request in a function's log, oldest first.
     pub fn reported_millis(&self, name: &str) -> Result<Vec<f64>> {
-        let log = read(
-            &mut self
-                .agent
-                .get(self.url(&format!("functions/{name}/logs")))
-                .call()?,
+        let log = self.call(
+            Method::GET,
+            &format!("functions/{name}/logs"),
+            String::new(),
         )?;
+        let log = String::from_utf8(log)?;
         let reports = log.split("\\tDuration: ").skip(1);
         reports
             .map(|rest| Ok(rest.split(' ').next().unwrap_or_default().parse()?))
@@ -206,12 +226,11 @@ impl Client {
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {
-        let request = self.agent.delete(self.url(&format!("functions/{name}")));
-        read(&mut request.call()?).map(drop)
+        self.command(Method::DELETE, &format!("functions/{name}"))
     }
 
     pub fn functions(&self) -> Result<Vec<Function>> {
-        parse(&mut self.agent.get(self.url("functions")).call()?)
+        self.get("functions")
     }
 
     pub fn function(&self, name: &str) -> Result<Function> {
@@ -221,25 +240,25 @@ impl Client {
 
     /// It does not wait for them to go.
     pub fn end_instances(&self, name: &str) -> Result<()> {
-        let request = self
-            .agent
-            .delete(self.url(&format!("functions/{name}/instances")));
-        read(&mut request.call()?).map(drop)
+        self.command(Method::DELETE, &format!("functions/{name}/instances"))
     }
 
     /// Leaves only patches of a function's instances and of its snapshot.
     pub fn dedup(&self, name: &str) -> Result<()> {
-        self.post(&format!("functions/{name}/dedup"))
+        self.command(Method::POST, &format!("functions/{name}/dedup"))
     }
 
     /// As `dedup`, but the function keeps its merged memory file.
     pub fn dedup_instances(&self, name: &str) -> Result<()> {
-        self.post(&format!("functions/{name}/dedup?snapshot=false"))
+        self.command(
+            Method::POST,
+            &format!("functions/{name}/dedup?snapshot=false"),
+        )
     }
 
     /// The daemon answers once the rewinds of answered requests are over.
     pub fn instances(&self) -> Result<Vec<Instance>> {
-        parse(&mut self.agent.get(self.url("instances")).call()?)
+        self.get("instances")
     }
 
     pub fn invoke<T: DeserializeOwned>(&self, name: &str, event: &str) -> Result<Reply<T>> {
@@ -252,15 +271,9 @@ impl Client {
         event: &str,
         headers: &[(&str, &str)],
     ) -> Result<Reply<Vec<u8>>> {
-        let url = format!("{}/2015-03-31/functions/{name}/invocations", self.endpoint);
-        let request = headers
-            .iter()
-            .fold(self.agent.post(url), |it, (name, value)| {
-                it.header(*name, *value)
-            });
-        let mut response = request.send(event)?;
-        let result = read_bytes(&mut response)?;
-        let header = |name| response.headers().get(name)?.to_str().ok();
+        let route = format!("2015-03-31/functions/{name}/invocations");
+        let (headers, result) = self.send(Method::POST, &route, headers, event.to_owned())?;
+        let header = |name| headers.get(name)?.to_str().ok();
         Ok(Reply {
             result,
             instance: header("x-fcfaas-instance").unwrap_or_default().to_owned(),
@@ -273,20 +286,63 @@ impl Client {
 
     /// Posts `body` to any route, and gives the answer's.
     pub fn exchange(&self, route: &str, body: &str) -> Result<String> {
-        read(
-            &mut self
-                .agent
-                .post(format!("{}/{route}", self.endpoint))
-                .send(body)?,
-        )
+        let (_, answer) = self.send(Method::POST, route, &[], body.to_owned())?;
+        Ok(String::from_utf8(answer)?)
     }
 
-    fn post(&self, route: &str) -> Result<()> {
-        read(&mut self.agent.post(self.url(route)).send_empty()?).map(drop)
+    fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+        parse_json(&self.call(Method::GET, route, String::new())?)
     }
 
-    fn url(&self, route: &str) -> String {
-        format!("{}/fcfaas/v1/{route}", self.endpoint)
+    fn command(&self, method: Method, route: &str) -> Result<()> {
+        self.call(method, route, String::new()).map(drop)
+    }
+
+    fn call(&self, method: Method, route: &str, body: String) -> Result<Vec<u8>> {
+        Ok(self
+            .send(method, &format!("fcfaas/v1/{route}"), &[], body)?
+            .1)
+    }
+
+    /// Returns the response's headers and body. A refusal or a function's failure is an error.
+    fn send(
+        &self,
+        method: Method,
+        route: &str,
+        headers: &[(&str, &str)],
+        body: String,
+    ) -> Result<(HeaderMap, Vec<u8>)> {
+        let idle = self.idle.lock().pop();
+        let connection = idle.map_or_else(Connection::new, Ok)?;
+        let mut request = connection
+            .http
+            .request(method, format!("{}/{route}", self.endpoint));
+        for &(name, value) in headers {
+            request = request.header(name, value);
+        }
+        let outcome = connection.runtime.block_on(async {
+            // The runtime does not run between requests. Let it notice a closed connection.
+            tokio::task::yield_now().await;
+            let mut response = request.body(body).send().await?;
+            let headers = std::mem::take(response.headers_mut());
+            reqwest::Result::Ok((response.status(), headers, response.bytes().await?))
+        });
+        self.idle.lock().push(connection);
+        interruption::check()?;
+        let (status, headers, body) = outcome?;
+        let text = || String::from_utf8_lossy(&body);
+        if !status.is_success() {
+            let json: Value = serde_json::from_slice(&body).unwrap_or_default();
+            let message = json["message"]
+                .as_str()
+                .map_or_else(text, Into::into)
+                .into_owned();
+            bail!(Refusal { status, message });
+        }
+        let failed =
+            headers.contains_key("x-amz-function-error") || headers.contains_key("x-fcfaas-failed");
+        ensure!(!failed, "the function failed: {}", text());
+        Ok((headers, body.into()))
     }
 }
 
@@ -299,33 +355,45 @@ pub(crate) fn parse_phases(header: &str) -> Phases {
     header.split(", ").filter_map(phase).collect()
 }
 
-fn read_bytes(response: &mut Response<Body>) -> Result<Vec<u8>> {
-    interruption::check()?;
-    let bytes = response.body_mut().read_to_vec()?;
-    let (status, text) = (response.status(), || String::from_utf8_lossy(&bytes));
-    if !status.is_success() {
-        let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-        let message = body["message"].as_str().map_or_else(text, Into::into);
-        bail!(Refusal {
-            status,
-            message: message.into_owned()
-        });
-    }
-    let has = |name| response.headers().contains_key(name);
-    let failed = has("x-amz-function-error") || has("x-fcfaas-failed");
-    ensure!(!failed, "the function failed: {}", text());
-    Ok(bytes)
-}
-
-fn read(response: &mut Response<Body>) -> Result<String> {
-    Ok(String::from_utf8(read_bytes(response)?)?)
-}
-
-fn parse<T: DeserializeOwned>(response: &mut Response<Body>) -> Result<T> {
-    understand(&read_bytes(response)?)
-}
-
-fn understand<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+fn parse_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     serde_json::from_slice(json)
         .with_context(|| format!("cannot understand {}", String::from_utf8_lossy(json)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_connection_is_reused_until_the_server_closes_it() -> Result<()> {
+        const REQUESTS: usize = 20;
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let client = Client::new(&format!("http://{}", listener.local_addr()?));
+        let (closing, closed) = mpsc::channel();
+        // Each response holds the number of its connection.
+        std::thread::spawn(move || -> Result<()> {
+            for number in 0..2 {
+                let (stream, _) = listener.accept()?;
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                for _ in lines.filter(String::is_empty).take(REQUESTS) {
+                    let response = format!("HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n{number}");
+                    (&stream).write_all(response.as_bytes())?;
+                }
+                drop(stream);
+                closing.send(())?;
+            }
+            Ok(())
+        });
+        for number in 0..2 {
+            for _ in 0..REQUESTS {
+                assert_eq!(client.get::<u8>("any")?, number);
+            }
+            closed.recv()?;
+        }
+        Ok(())
+    }
 }

@@ -70,8 +70,10 @@ pub enum Error {
     },
     #[error("cannot use {WARMUP_FILE}: {0}")]
     Warmup(String),
-    #[error("{0}; save it as UTF-8")]
+    #[error("it is not valid {0}; save it as UTF-8")]
     Encoding(&'static str),
+    #[error("it has NUL characters, as in UTF-16 without a byte order mark; save it as UTF-8")]
+    NulInText,
 
     #[error(
         "this archive is neither a zip nor a container image; pass a folder, a zip, \

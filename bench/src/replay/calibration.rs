@@ -5,8 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sys::statfs::{TMPFS_MAGIC, statfs};
-use rustix::fs::{Advice, fadvise};
+use rustix::fs::{Advice, fadvise, statfs};
 
 use super::costs::{Costs, Figures, MIB};
 use super::outcome::Kind;
@@ -151,7 +150,7 @@ fn time(
 
 pub(super) fn doubt_about_disk() -> Option<String> {
     let folder = disk_folder();
-    (statfs(&folder).ok()?.filesystem_type() == TMPFS_MAGIC).then(|| {
+    (statfs(&folder).ok()?.f_type == libc::TMPFS_MAGIC).then(|| {
         let folder = folder.display();
         format!("{folder} is in memory, which favours snapshots on disk; set TMPDIR to a disk.")
     })

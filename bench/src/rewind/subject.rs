@@ -1,7 +1,7 @@
 //! A process to rewind directly, with no daemon or agent. It needs root.
 
 use std::fs::{self, Permissions};
-use std::io::{IoSlice, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
@@ -9,8 +9,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fcfaas_rewind::{Method, Options, Rewinder, Tracker};
-use nix::sys::uio::{RemoteIoVec, process_vm_writev};
-use nix::unistd::Pid;
 
 use super::workloads::{PAGES, pages_env, source};
 use crate::package;
@@ -23,10 +21,10 @@ const RESIDENT_MIB: usize = 16;
 pub struct Subject {
     /// Its checkpoint.
     pub rewinder: Rewinder,
-    pid: Pid,
+    pid: libc::pid_t,
     input: ChildStdin,
     output: ChildStdout,
-    dirty_pages: Vec<RemoteIoVec>,
+    dirty_addresses: Vec<usize>,
     filler: Vec<u8>,
 }
 
@@ -64,10 +62,10 @@ impl Subject {
         };
         Ok(Self {
             rewinder: Rewinder::checkpoint(child.id(), &options)?,
-            pid: Pid::from_raw(child.id().try_into()?),
+            pid: child.id().try_into()?,
             input,
             output,
-            dirty_pages: pages.map(|base| RemoteIoVec { base, len: PAGE }).collect(),
+            dirty_addresses: pages.collect(),
             filler: vec![1; dirty_pages * PAGE],
         })
     }
@@ -82,10 +80,21 @@ impl Subject {
 
     /// Times one `process_vm_writev` over the pages that a request writes.
     pub fn time_bare_write(&self) -> Result<Duration> {
+        let range = |address: usize, iov_len| libc::iovec {
+            iov_base: address as *mut _,
+            iov_len,
+        };
+        let source = range(self.filler.as_ptr() as usize, self.filler.len());
+        let pages = Vec::from_iter(self.dirty_addresses.iter().map(|&it| range(it, PAGE)));
         let started = Instant::now();
-        let written =
-            process_vm_writev(self.pid, &[IoSlice::new(&self.filler)], &self.dirty_pages)?;
+        #[allow(unsafe_code)]
+        // SAFETY: in this process the kernel only reads `source`, `pages` and `filler`, which
+        // outlive the call and have the stated lengths. It writes only to the child's memory.
+        let written = unsafe {
+            libc::process_vm_writev(self.pid, &source, 1, pages.as_ptr(), pages.len() as _, 0)
+        };
         let elapsed = started.elapsed();
+        let written = usize::try_from(written).map_err(|_| io::Error::last_os_error())?;
         ensure!(written == self.filler.len(), "a bare write was cut short");
         Ok(elapsed)
     }

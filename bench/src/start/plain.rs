@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, ensure};
 use fcfaas_network::Namespace;
 use fcfaas_protocol::{Decoder, GuestMessage, Hello, HostMessage, Invocation, VSOCK_PORT, encode};
-use nix::sched::{CloneFlags, setns};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -85,7 +85,7 @@ impl<'a> PlainRestore<'a> {
         self.subject.rig.settle();
         // No other thread may enter the namespace.
         let phases = on_own_thread(|| {
-            setns(&namespace, CloneFlags::CLONE_NEWNET)?;
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
             restore(folder.path(), program)
         });
         Ok(Sample::of(phases?))

@@ -47,8 +47,7 @@ fn mend(file: &mut File<Data>, room: &mut u64) -> std::io::Result<()> {
         return Ok(());
     };
     *room = left;
-    let text = decode_text(file.content.head(u64::MAX)?);
-    let Some(mut text) = text.ok().filter(|text| !text.contains('\0')) else {
+    let Ok(mut text) = decode_text(file.content.head(u64::MAX)?) else {
         return Ok(());
     };
     // A script with Unix line ends may have carriage returns on purpose, as in an HTTP request.

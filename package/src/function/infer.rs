@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use encoding_rs::UTF_8;
 use fcfaas_protocol::Runtime;
 use regex_lite::Regex;
 
@@ -34,9 +35,9 @@ static LANGUAGES: [Language; 2] = [
         runtime: Runtime::Python3,
         extensions: &["py"],
         patterns: [
-            ("handler", r"(?m)^\x{feff}?def\s+(handler|lambda_handler)\s*\("),
-            ("event", r"(?m)^\x{feff}?def\s+([^\s_(][^\s(]*)\s*\(\s*_?event\b[^,)]*,"),
-            ("handler", r"(?m)^\x{feff}?(handler|lambda_handler)\s*[=:]"),
+            ("handler", r"(?m)^def\s+(handler|lambda_handler)\s*\("),
+            ("event", r"(?m)^def\s+([^\s_(][^\s(]*)\s*\(\s*_?event\b[^,)]*,"),
+            ("handler", r"(?m)^(handler|lambda_handler)\s*[=:]"),
         ],
     },
     Language {
@@ -188,7 +189,7 @@ fn modules<C: Content>(tree: &Tree<C>, runtime: Option<Runtime>) -> Result<Vec<M
         modules.push(Module {
             language,
             name: name.to_owned(),
-            text: String::from_utf8_lossy(&source).into_owned(),
+            text: UTF_8.decode_with_bom_removal(&source).0.into_owned(),
         });
     }
     Ok(modules)

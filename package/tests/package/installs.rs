@@ -104,7 +104,7 @@ fn requirements_are_installed_for_the_guests_python() {
     let tag = "cp314-cp314-manylinux_2_28_x86_64";
     let text = format!("{OFFLINE}# for Zoë\n-r more\\base.txt # shared\nwin; os_name == 'nt'\n");
     let dir = python_app(
-        encodings(&text.replace('\n', "\r\n")).remove(4),
+        encodings(&text.replace('\n', "\r\n")).remove(2),
         vec![
             file("my app/more/base.txt", "\u{feff}fast \\\n  ==1.0"),
             file("my app/package.json", "not read"),
@@ -236,7 +236,7 @@ fn production_packages_are_installed_for_linux_with_or_without_a_lock() {
             .status
             .success()
     );
-    for dir in [node_app(encodings(manifest).remove(4), others), locked] {
+    for dir in [node_app(encodings(manifest).remove(2), others), locked] {
         let outcome = open(package(&installed(&dir, "").unwrap())).unwrap();
         let has = |path| outcome.has(&format!("task/node_modules/{path}"));
         assert!(has("a/cli.js*") && has("shared/package.json") && !has("mac/") && !has("dev/"));

@@ -144,15 +144,14 @@ pub fn folder<N: AsRef<str>, C: AsRef<[u8]>>(files: &[(N, C)]) -> TempDir {
     dir
 }
 
-/// `text` as UTF-8 and as UTF-16 in both orders, each with and without a byte order mark.
+/// `text` as plain UTF-8, and then with a byte order mark as UTF-8, UTF-16LE and UTF-16BE.
 pub fn encodings(text: &str) -> Vec<Vec<u8>> {
-    let forms = [text.to_owned(), format!("\u{feff}{text}")].map(|text| {
-        let utf16 = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
-        [
-            text.clone().into_bytes(),
-            utf16(u16::to_le_bytes),
-            utf16(u16::to_be_bytes),
-        ]
-    });
-    forms.concat()
+    let marked = format!("\u{feff}{text}");
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect();
+    vec![
+        text.into(),
+        marked.clone().into(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+    ]
 }

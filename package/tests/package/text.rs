@@ -25,13 +25,14 @@ fn every_usual_encoding_gives_the_same_text() {
 
 #[test]
 fn another_encoding_is_refused_rather_than_guessed() {
-    for bytes in [
-        &b"Zo\xeb"[..],
-        b"\xff\xfe{",
-        b"\xff\xfe\0\0{\0\0\0",
-        b"\xff\xfe\0\xd8",
+    for (bytes, cause) in [
+        (&b"Zo\xeb"[..], "not valid UTF-8"),
+        (b"\xff\xfe{", "not valid UTF-16LE"),
+        (b"\xfe\xff\xd8\0", "not valid UTF-16BE"),
+        (b"\xff\xfe\0\0{\0\0\0", "NUL"),
+        (b"{\0}\0", "without a byte order mark"),
     ] {
-        assert_refused(decode_text(bytes.to_vec()), &["save it as UTF-8"]);
+        assert_refused(decode_text(bytes.to_vec()), &[cause, "save it as UTF-8"]);
     }
 }
 
