@@ -11,6 +11,7 @@ pub mod block;
 pub mod delta;
 pub mod frame;
 pub mod image;
+pub mod json;
 pub mod patches;
 pub mod round_trip;
 mod sample;

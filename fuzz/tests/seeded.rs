@@ -40,7 +40,7 @@ macro_rules! decoder_tests {
     )*};
 }
 
-decoder_tests!(block, delta, frame, image, patches);
+decoder_tests!(block, delta, frame, image, json, patches);
 
 #[test]
 fn round_trip() {

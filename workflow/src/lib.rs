@@ -38,3 +38,6 @@ pub use history::Event;
 pub use limits::*;
 pub use problem::{DefinitionError, Problem};
 pub use value::{Gauge, gauge_memory};
+// For the fuzz target only.
+#[doc(hidden)]
+pub use value::{read as read_json, validate as validate_json};

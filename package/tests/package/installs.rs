@@ -1,5 +1,6 @@
 //! pip and npm, on tiny packages that are made here, so that no index is asked.
 
+use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -28,10 +29,12 @@ fn has_tool(words: &[&str]) -> bool {
     let output = Command::new(words[0]).args(&words[1..]).output();
     let has = output.is_ok_and(|it| it.status.success());
     if !has {
-        eprintln!(
-            "SKIPPED: an install test, which needs `{}`",
+        // The test harness would capture `eprintln!`, and so hide the line.
+        let line = format!(
+            "SKIPPED: an install test, which needs `{}`\n",
             words.join(" ")
         );
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     has
 }

@@ -1,6 +1,8 @@
 //! No archive, however mangled, causes a panic or touches anything outside its folder.
 //! [`open`] checks the rest: the bound, the modes, and that opening again changes nothing.
 
+use std::slice::from_ref;
+
 use fcfaas_package::{Package, WARMUP_FILE, check_layer};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -67,20 +69,23 @@ proptest! {
         let mut files = items(&[("w/app.py", HANDLER), ("w/l", "->app.py"), ("w/é/", "")]);
         let text: String = (0..150).map(|it| format!("{} ", it * it)).collect();
         files.push(Item { method: 9, mode: None, ..item("w/squares", text) });
-        let code = mangled(write(&files, zip64), &edits);
+        let intact = write(&files, zip64);
+        prop_assert!(open(package(&intact)).is_ok() && check_layer(&intact).is_ok());
+        let code = mangled(intact, &edits);
         let _ = (open(package(&code)), check_layer(&code));
     }
 
     #[test]
     fn mangled_images_are_opened_or_refused(edits in edits(), form in 0..4) {
         let layer = tar(&[("bin/client*", ELF), ("l", "->bin"), ("l/h", "=>bin/client"), (".wh.x", "")]);
-        let code = match form {
-            0 => oci(&settings(), &[mangled(layer, &edits)]),
-            1 => oci(&settings(), &[mangled(gzip(&layer), &edits)]),
-            2 => mangled(oci(&settings(), &[layer]), &edits),
-            _ => mangled(docker_save(&settings(), &[layer]), &edits),
+        let image = |edits| match form {
+            0 => oci(&settings(), &[mangled(layer.clone(), edits)]),
+            1 => oci(&settings(), &[mangled(gzip(&layer), edits)]),
+            2 => mangled(oci(&settings(), from_ref(&layer)), edits),
+            _ => mangled(docker_save(&settings(), from_ref(&layer)), edits),
         };
-        let _ = open(package(&code));
+        prop_assert!(open(package(&image(&[]))).is_ok());
+        let _ = open(package(&image(&edits)));
     }
 
     #[test]

@@ -83,6 +83,11 @@ pub fn versions(runtime: Runtime, current: &str) -> Vec<(RuntimeName, Root)> {
         let is_chosen = is_thorough || [oldest, current].contains(&text.as_str());
         name.runtime() == runtime && text == name.lambda_name() && is_chosen
     };
+    let is_known = RuntimeName::ALL
+        .iter()
+        .filter(is_wanted)
+        .any(|it| it.lambda_name() == current);
+    assert!(is_known, "{current} is not a version of this runtime");
     let is_supplied = |name: &&RuntimeName| {
         let supply = assets.check_supply(**name);
         supply.inspect_err(|error| skip(&error.to_string())).is_ok()
