@@ -4,6 +4,7 @@
 //! comparison of two runs.
 
 mod accounts;
+mod benchmark;
 mod client;
 mod codec;
 mod command;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::PAGE_SIZE;
-use crate::registry::Membership;
 
 /// The most pages in a block. Larger blocks compress better, but a reference
 /// to one page keeps all of them alive and decompresses all of them.
@@ -73,5 +72,14 @@ impl BasePage {
 
     pub fn slot(self) -> usize {
         (self.0 % BLOCK_PAGES) as usize
+    }
+}
+
+/// Tells a registry that one of its blocks is gone, without taking its lock.
+pub(crate) struct Membership(pub Arc<AtomicUsize>);
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::checksum::checksum;
 use crate::fingerprint::{Fingerprint, MAX_PUBLISHED};
 use crate::table::{Place, Table};
-use crate::{Page, PageIndex, Parent};
+use crate::{Page, PageIndex};
 
 /// Fingerprints of a parent's pages, by which the encoder finds copies of them
 /// at other addresses, such as the guest's copy-on-write faults make.
@@ -41,24 +41,5 @@ impl fmt::Debug for Catalog {
         f.debug_struct("Catalog")
             .field("bytes", &self.table.heap_bytes())
             .finish_non_exhaustive()
-    }
-}
-
-/// A parent together with a catalog of its pages.
-#[derive(Clone, Copy)]
-pub struct Cataloged<'a> {
-    /// The memory.
-    pub parent: &'a dyn Parent,
-    /// Fingerprints of some or all of its pages.
-    pub catalog: &'a Catalog,
-}
-
-impl Parent for Cataloged<'_> {
-    fn page(&self, index: PageIndex) -> &Page {
-        self.parent.page(index)
-    }
-
-    fn catalog(&self) -> Option<&Catalog> {
-        Some(self.catalog)
     }
 }

@@ -28,28 +28,46 @@ struct BaseCopy {
     position: usize,
 }
 
-pub(crate) fn decode(
-    image: &Image,
-    parent: &dyn Parent,
-    share: impl FnOnce(Unpacking) -> Result<(), Error>,
-) -> Result<Pages, Error> {
-    let mut context = DCtx::default();
-    let limit = |bytes_per_page: usize| bytes_per_page.saturating_mul(image.page_count.max(1));
-
-    let mut recipes = Vec::new();
-    (image.recipes).decompress(limit(MAX_RECIPE_BYTES), &mut context, &mut recipes)?;
-    let (indexes, base_copies) = survey(&recipes, image.page_count)?;
-    let mut pages = Pages::try_zeroed(indexes)?;
-    copy_from_bases(image, base_copies, &mut pages, share)?;
-
-    let mut patches: [Vec<u8>; STREAMS] = Default::default();
-    for (frame, stream) in image.patches.iter().zip(&mut patches) {
-        frame.decompress(limit(MAX_STREAM_BYTES), &mut context, stream)?;
+impl Image {
+    /// The pages that were encoded, less those that equalled the parent's.
+    ///
+    /// # Errors
+    ///
+    /// If the image is damaged, or `parent` differs in anything that was copied
+    /// from it. The rest of the parent is not looked at.
+    pub fn decode(&self, parent: &dyn Parent) -> Result<Pages, Error> {
+        self.decode_shared(parent, |unpack| unpack())
     }
-    if complete(&recipes, PatchReader::new(&patches), parent, &mut pages)? != image.checksum {
-        return Err(Error::Checksum);
+
+    /// As [`Image::decode`], where `share` runs the unpacking of blocks on one thread or more.
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    pub fn decode_shared(
+        &self,
+        parent: &dyn Parent,
+        share: impl FnOnce(Unpacking) -> Result<(), Error>,
+    ) -> Result<Pages, Error> {
+        let mut context = DCtx::default();
+        let limit = |bytes_per_page: usize| bytes_per_page.saturating_mul(self.page_count.max(1));
+
+        let mut recipes = Vec::new();
+        self.recipes
+            .decompress(limit(MAX_RECIPE_BYTES), &mut context, &mut recipes)?;
+        let (indexes, base_copies) = survey(&recipes, self.page_count)?;
+        let mut pages = Pages::try_zeroed(indexes)?;
+        copy_from_bases(self, base_copies, &mut pages, share)?;
+
+        let mut patches: [Vec<u8>; STREAMS] = Default::default();
+        for (frame, stream) in self.patches.iter().zip(&mut patches) {
+            frame.decompress(limit(MAX_STREAM_BYTES), &mut context, stream)?;
+        }
+        if complete(&recipes, PatchReader::new(&patches), parent, &mut pages)? != self.checksum {
+            return Err(Error::Checksum);
+        }
+        Ok(pages)
     }
-    Ok(pages)
 }
 
 /// Checks the recipes, and lists their pages and what those need of base pages.

@@ -27,53 +27,65 @@ const PAGE_SHIFT: i16 = 4096;
 /// The pages between two looks at whether the work is still wanted.
 const PAGES_PER_POLL: usize = 16;
 
-pub(crate) fn encode(
-    pages: &Pages,
-    parent: &dyn Parent,
-    registry: Option<&Registry>,
-    cancelled: &dyn Fn() -> bool,
-) -> Option<Image> {
-    let mut encoder = Encoder {
-        parent,
-        shelf: Shelf::new(registry, pages.len()),
-        recipes: RecipeWriter::default(),
-        patches: PatchWriter::new(),
-        own_base_pages: 0,
-    };
-    let goes_on =
-        |position: usize| (!position.is_multiple_of(PAGES_PER_POLL) || !cancelled()).then_some(());
-    let mut pages_checksum = PagesChecksum::default();
-    let mut changed = Vec::new();
-    for (position, (index, page)) in pages.iter().enumerate() {
-        goes_on(position)?;
-        if page != parent.page(index) {
-            let surveyed = encoder.survey(index, page);
-            pages_checksum.add(index, surveyed.checksum);
-            changed.push(surveyed);
+impl Image {
+    /// Encodes those of `pages` that differ from the parent's, in time linear in their number.
+    ///
+    /// With a registry, the image uses base pages of earlier images and offers
+    /// its own to later ones.
+    pub fn encode(pages: &Pages, parent: &dyn Parent, registry: Option<&Registry>) -> Image {
+        Self::try_encode(pages, parent, registry, &|| false).expect("nothing cancels it")
+    }
+
+    /// As [`Image::encode`], but gives up once `cancelled`, which it asks every few pages.
+    pub fn try_encode(
+        pages: &Pages,
+        parent: &dyn Parent,
+        registry: Option<&Registry>,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Option<Image> {
+        let mut encoder = Encoder {
+            parent,
+            shelf: Shelf::new(registry, pages.len()),
+            recipes: RecipeWriter::default(),
+            patches: PatchWriter::new(),
+            own_base_pages: 0,
+        };
+        let goes_on = |position: usize| {
+            (!position.is_multiple_of(PAGES_PER_POLL) || !cancelled()).then_some(())
+        };
+        let mut pages_checksum = PagesChecksum::default();
+        let mut changed = Vec::new();
+        for (position, (index, page)) in pages.iter().enumerate() {
+            goes_on(position)?;
+            if page != parent.page(index) {
+                let surveyed = encoder.survey(index, page);
+                pages_checksum.add(index, surveyed.checksum);
+                changed.push(surveyed);
+            }
         }
+        let page_count = changed.len();
+        for (position, surveyed) in changed.into_iter().enumerate() {
+            goes_on(position)?;
+            encoder.add(surveyed);
+        }
+        // Where base pages are most of an image, they set its speed. Elsewhere,
+        // patches have saved the time that it takes to make them smaller.
+        let effort = if encoder.own_base_pages > page_count / 2 {
+            Effort::Fast
+        } else {
+            Effort::Small
+        };
+        let mut context = CCtx::create();
+        let blocks = encoder.shelf.finish(effort, &mut context, cancelled)?;
+        let mut compress = |stream: Vec<u8>| Frame::compress(&stream, Effort::Small, &mut context);
+        Some(Image {
+            page_count,
+            checksum: pages_checksum.finish(),
+            recipes: compress(encoder.recipes.finish()),
+            patches: encoder.patches.finish().map(compress),
+            blocks,
+        })
     }
-    let page_count = changed.len();
-    for (position, surveyed) in changed.into_iter().enumerate() {
-        goes_on(position)?;
-        encoder.add(surveyed);
-    }
-    // Where base pages are most of an image, they set its speed. Elsewhere,
-    // patches have saved the time that it takes to make them smaller.
-    let effort = if encoder.own_base_pages > page_count / 2 {
-        Effort::Fast
-    } else {
-        Effort::Small
-    };
-    let mut context = CCtx::create();
-    let blocks = encoder.shelf.finish(effort, &mut context, cancelled)?;
-    let mut compress = |stream: Vec<u8>| Frame::compress(&stream, Effort::Small, &mut context);
-    Some(Image {
-        page_count,
-        checksum: pages_checksum.finish(),
-        recipes: compress(encoder.recipes.finish()),
-        patches: encoder.patches.finish().map(compress),
-        blocks,
-    })
 }
 
 /// What the first pass learnt of a page.

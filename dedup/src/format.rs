@@ -21,6 +21,7 @@
 
 use std::sync::Arc;
 
+use crate::Parts;
 use crate::block::Block;
 use crate::checksum::{checksum, checksum_of_all};
 use crate::fingerprint::Fingerprint;
@@ -32,15 +33,56 @@ use crate::{Error, Image, Registry};
 const MAGIC: [u8; 4] = *b"FCIM";
 const VERSION: u8 = 3;
 
-pub(crate) fn write(image: &Image) -> Vec<u8> {
-    let mut out = write_manifest(image);
-    for block in &image.blocks {
-        put_bytes(&mut out, block.packed());
+impl Image {
+    /// The image as bytes, with a copy of each base page that it holds.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut out = write_manifest(self);
+        for block in &self.blocks {
+            put_bytes(&mut out, block.packed());
+        }
+        out
     }
-    out
+
+    /// Reads what [`Image::to_bytes`] wrote, allocating in proportion to `bytes`.
+    ///
+    /// Base pages that the registry has are shared, and the others join it.
+    ///
+    /// # Errors
+    ///
+    /// If the bytes are damaged or of another format version.
+    pub fn from_bytes(bytes: &[u8], registry: Option<&Registry>) -> Result<Image, Error> {
+        let (manifest, mut reader) = Manifest::read(bytes)?;
+        let blocks = (0..manifest.block_count).map(|_| reader.bytes());
+        let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
+        reader.finish()?;
+        manifest.join(&blocks, registry)
+    }
+
+    /// The image as parts, so that a store can keep each shared block once.
+    pub fn to_parts(&self) -> Parts<'_> {
+        Parts {
+            manifest: write_manifest(self),
+            blocks: self.blocks.iter().map(|it| it.packed()).collect(),
+        }
+    }
+
+    /// As [`Image::from_bytes`], for what [`Image::to_parts`] gave.
+    ///
+    /// # Errors
+    ///
+    /// If a part is damaged, missing, out of order or of another format version.
+    pub fn from_parts(
+        manifest: &[u8],
+        blocks: &[Vec<u8>],
+        registry: Option<&Registry>,
+    ) -> Result<Image, Error> {
+        let (manifest, rest) = Manifest::read(manifest)?;
+        rest.finish()?;
+        manifest.join(blocks, registry)
+    }
 }
 
-pub(crate) fn write_manifest(image: &Image) -> Vec<u8> {
+fn write_manifest(image: &Image) -> Vec<u8> {
     let mut out = MAGIC.to_vec();
     out.push(VERSION);
     put_len(&mut out, image.page_count);
@@ -53,24 +95,6 @@ pub(crate) fn write_manifest(image: &Image) -> Vec<u8> {
     out.extend(checksum_of_all(blocks).to_le_bytes());
     out.extend(checksum(&out).to_le_bytes());
     out
-}
-
-pub(crate) fn read(bytes: &[u8], registry: Option<&Registry>) -> Result<Image, Error> {
-    let (manifest, mut reader) = Manifest::read(bytes)?;
-    let blocks = (0..manifest.block_count).map(|_| reader.bytes());
-    let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
-    reader.finish()?;
-    manifest.join(&blocks, registry)
-}
-
-pub(crate) fn read_parts(
-    manifest: &[u8],
-    blocks: &[Vec<u8>],
-    registry: Option<&Registry>,
-) -> Result<Image, Error> {
-    let (manifest, rest) = Manifest::read(manifest)?;
-    rest.finish()?;
-    manifest.join(blocks, registry)
 }
 
 struct Manifest {

@@ -56,10 +56,10 @@ mod vector;
 mod wire;
 mod wordwise;
 
-pub use catalog::{Catalog, Cataloged};
+pub use catalog::Catalog;
 pub use decoder::Unpacking;
 pub use error::Error;
 pub use image::{Image, Parts};
 pub use pages::{PAGE_SIZE, Page, PageIndex, Pages};
-pub use parent::{Overlay, Parent, Zeros};
+pub use parent::{Cataloged, Overlay, Parent, Zeros};
 pub use registry::Registry;

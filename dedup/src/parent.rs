@@ -45,3 +45,22 @@ impl Parent for Overlay<'_> {
         self.below.catalog()
     }
 }
+
+/// A parent together with a catalog of its pages.
+#[derive(Clone, Copy)]
+pub struct Cataloged<'a> {
+    /// The memory.
+    pub parent: &'a dyn Parent,
+    /// Fingerprints of some or all of its pages.
+    pub catalog: &'a Catalog,
+}
+
+impl Parent for Cataloged<'_> {
+    fn page(&self, index: PageIndex) -> &Page {
+        self.parent.page(index)
+    }
+
+    fn catalog(&self) -> Option<&Catalog> {
+        Some(self.catalog)
+    }
+}

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
-use crate::block::{BasePage, Block};
+use crate::block::{BasePage, Block, Membership};
 use crate::checksum::checksum;
 use crate::fingerprint::Fingerprint;
 use crate::table::Table;
@@ -23,15 +23,6 @@ pub struct Registry {
     index: RwLock<Index>,
     dropped_blocks: Arc<AtomicUsize>,
     below: Option<Arc<Registry>>,
-}
-
-/// Tells a registry that one of its blocks is gone, without taking its lock.
-pub(crate) struct Membership(Arc<AtomicUsize>);
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
 }
 
 /// What a registry knows. Pages are numbered as [`BasePage`]s of `blocks`.

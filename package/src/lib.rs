@@ -9,10 +9,12 @@
 mod bounds;
 mod disk;
 mod error;
+mod folder;
 mod function;
 mod image;
 mod install;
 mod names;
+mod open;
 mod pack;
 mod package;
 mod program;
@@ -25,8 +27,8 @@ mod wheels;
 pub use error::Error;
 pub use function::check_layer;
 pub use image::is_image;
-pub use pack::{PackOptions, pack, pack_layer};
-pub use package::{Earlier, ImageConfig, Opened, Package};
+pub use pack::{pack, pack_layer};
+pub use package::{Earlier, ImageConfig, Opened, PackOptions, Package};
 pub use text::decode_text;
 
 /// Lambda's limit on a zip that is uploaded directly. The API enforces it.

@@ -1,11 +1,7 @@
 //! What the daemon is given, and what it learns by opening it.
 
-use std::path::Path;
-
 use fcfaas_protocol::{Container, Runtime, RuntimeName};
 use serde::{Deserialize, Serialize};
-
-use crate::{Error, disk, function, image, is_image};
 
 /// A function's code as it was uploaded, with the settings that bear on it.
 #[derive(Clone, Copy)]
@@ -66,28 +62,15 @@ pub struct Opened {
     pub warnings: Vec<String>,
 }
 
-impl Package<'_> {
-    /// An upper bound on the space that [`open`](Self::open) takes. It writes nothing, and
-    /// refuses what is over a limit. A zip states its sizes; an image is read through once.
-    pub fn unpacked_bytes(&self) -> Result<u64, Error> {
-        if is_image(self.code) {
-            image::unpacked_bytes(self)
-        } else {
-            function::unpacked_bytes(self)
-        }
-    }
-
-    /// Creates the folder `into`, laid out as [`fcfaas_protocol::code_folder`] says. On
-    /// failure it leaves nothing.
-    ///
-    /// Opening again, with the runtime and handler that were returned, gives the same tree.
-    pub fn open(&self, into: &Path) -> Result<Opened, Error> {
-        disk::fill_new_folder(into, || {
-            if is_image(self.code) {
-                image::open(self, into)
-            } else {
-                function::open(self, into)
-            }
-        })
-    }
+/// How to package a folder.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PackOptions {
+    /// What to install for; inferred if absent.
+    pub runtime: Option<RuntimeName>,
+    /// Helps to infer the runtime.
+    pub handler: Option<String>,
+    /// What the function had before this code.
+    pub earlier: Option<Earlier>,
+    /// Whether to install what `requirements.txt` or `package.json` lists.
+    pub install: bool,
 }

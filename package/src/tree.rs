@@ -36,6 +36,12 @@ pub struct Folder(usize);
 /// The folder that absolute links start from.
 pub const ROOT: Folder = Folder(0);
 
+/// Where the guest has the package. Trees have it there too, so that links lead alike.
+pub const TASK: &str = "var/task";
+
+/// Where the guest has the layers.
+pub const OPT: &str = "opt";
+
 #[derive(Debug, Clone)]
 pub struct File<C> {
     pub content: C,

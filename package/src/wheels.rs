@@ -6,8 +6,7 @@ use fcfaas_protocol::{Runtime, RuntimeName};
 
 use crate::Error;
 use crate::error::excerpt;
-use crate::function::{OPT, TASK};
-use crate::tree::{Content, Folder, Node, ROOT, Tree};
+use crate::tree::{Content, Folder, Node, OPT, ROOT, TASK, Tree};
 
 /// The guest has glibc 2.36.
 const GLIBC_MINOR: u32 = 36;

@@ -7,9 +7,8 @@ use walkdir::WalkDir;
 
 use crate::error::{Error, IoContext};
 use crate::flavour::{CONDA_PREFIX, Flavour, Language};
+use crate::program::MICROMAMBA;
 use crate::{files, program, strip};
-
-pub(crate) const MICROMAMBA: &str = "micromamba";
 
 /// Debian 12's, which the solver must go by rather than the host's.
 const GLIBC: &str = "2.36";

@@ -6,8 +6,6 @@ use std::process::ExitStatus;
 
 use fcfaas_protocol::RuntimeName;
 
-use crate::MissingProgram;
-
 /// Why an asset could not be built or fetched.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -121,6 +119,14 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+}
+
+/// A program that is not installed.
+#[derive(Debug, thiserror::Error)]
+#[error("`{name}` is not installed; {remedy}")]
+pub struct MissingProgram {
+    pub(crate) name: String,
+    pub(crate) remedy: String,
 }
 
 impl Error {

@@ -48,13 +48,13 @@ use fcfaas_protocol::RuntimeName;
 
 use crate::cache::Cache;
 pub use crate::erofs::code_image;
-pub use crate::error::Error;
+pub use crate::error::{Error, MissingProgram};
 pub use crate::firecracker::{FIRECRACKER_RELEASES, FIRECRACKER_VERSION, FirecrackerBinaries};
 pub use crate::initramfs::Initramfs;
 pub use crate::kernel::Kernel;
 pub use crate::launchers::Launchers;
 pub use crate::own::Choice;
-pub use crate::program::{HOST_PROGRAMS, MissingProgram, find_program};
+pub use crate::program::{HOST_PROGRAMS, find_program};
 pub use crate::root::Root;
 pub use fcfaas_protocol::FUNCTION_UID;
 

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-use crate::conda::MICROMAMBA;
-use crate::error::{Error, IoContext};
+use crate::error::{Error, IoContext, MissingProgram};
+
+pub(crate) const MICROMAMBA: &str = "micromamba";
 
 /// The programs that building the assets needs.
 pub const HOST_PROGRAMS: &[&str] = &["apt-get", "dpkg-deb", "mkfs.erofs", "xz"];
@@ -15,28 +16,6 @@ const SBIN: [&str; 3] = ["/usr/local/sbin", "/usr/sbin", "/sbin"];
 /// How much of a failed program's output an error keeps.
 const OUTPUT_LINES: usize = 12;
 
-/// A program that is not installed.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("`{name}` is not installed; {}", self.remedy())]
-pub struct MissingProgram {
-    name: String,
-    /// The Debian and Ubuntu package that has it, where one is known.
-    package: Option<&'static str>,
-}
-
-impl MissingProgram {
-    /// What to do about it.
-    fn remedy(&self) -> String {
-        match self.package {
-            None if self.name == MICROMAMBA => {
-                "install it from conda-forge, and put it on the daemon's PATH".to_owned()
-            }
-            Some(package) => format!("run `sudo apt-get install {package}`"),
-            None => "install it and put it on PATH".to_owned(),
-        }
-    }
-}
-
 /// Looks for a program on PATH, and then in the `sbin` folders.
 pub fn find_program(name: &str) -> Result<PathBuf, MissingProgram> {
     let in_sbin = |_| which::which_in(name, Some(SBIN.join(":")), "/");
@@ -44,8 +23,18 @@ pub fn find_program(name: &str) -> Result<PathBuf, MissingProgram> {
         .or_else(in_sbin)
         .map_err(|_| MissingProgram {
             name: name.to_owned(),
-            package: package_of(name),
+            remedy: remedy(name),
         })
+}
+
+fn remedy(name: &str) -> String {
+    match package_of(name) {
+        Some(package) => format!("run `sudo apt-get install {package}`"),
+        None if name == MICROMAMBA => {
+            "install it from conda-forge, and put it on the daemon's PATH".to_owned()
+        }
+        None => "install it and put it on PATH".to_owned(),
+    }
 }
 
 fn package_of(program: &str) -> Option<&'static str> {
@@ -102,11 +91,7 @@ mod tests {
 
     #[test]
     fn a_missing_program_says_how_to_get_it() {
-        let qemu = MissingProgram {
-            name: "qemu-system-x86_64".into(),
-            package: package_of("qemu-system-x86_64"),
-        };
-        assert!(qemu.to_string().ends_with("install qemu-system-x86`"));
+        assert!(remedy("qemu-system-x86_64").ends_with("install qemu-system-x86`"));
         let unknown = find_program("fcfaas-no-such-program").unwrap_err();
         assert!(unknown.to_string().ends_with("put it on PATH"));
         assert!(HOST_PROGRAMS.iter().all(|name| package_of(name).is_some()));

@@ -120,12 +120,12 @@ pub(crate) fn cached(cache: &Cache, runtime: RuntimeName) -> Option<Root> {
 pub(crate) fn check_supply(runtime: RuntimeName) -> Result<(), Error> {
     let needs_conda = Flavour::of(runtime).source == Source::CondaForge;
     let programs = ["apt-get", "dpkg-deb", "mkfs.erofs"].into_iter();
-    for name in programs.chain(needs_conda.then_some(conda::MICROMAMBA)) {
+    for name in programs.chain(needs_conda.then_some(program::MICROMAMBA)) {
         let Err(missing) = program::find_program(name) else {
             continue;
         };
         let mut problem = missing.to_string();
-        if name == conda::MICROMAMBA {
+        if name == program::MICROMAMBA {
             problem += &format!(", or use {}", debians_versions(runtime).join(" or "));
         }
         return Err(Error::Unsupplied { runtime, problem });

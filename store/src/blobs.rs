@@ -5,9 +5,8 @@ use std::io::{ErrorKind, Read};
 use std::path::PathBuf;
 
 use crate::files::{list, remove};
+use crate::store::BLOBS;
 use crate::{Digest, Error, Lease, Store};
-
-pub(crate) const BLOBS: &str = "blobs";
 
 impl Store {
     /// Stores `bytes`. A damaged copy of them is mended.

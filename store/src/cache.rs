@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 
 use crate::files::remove;
 use crate::records::{Envelope, read};
-use crate::sharing::Sharing;
+use crate::store::Sharing;
 use crate::{Digest, Error, Store, Table};
 
 /// A record whose blobs were of use at some time, though none may have been read then.

@@ -8,8 +8,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::records::{Envelope, read};
-use crate::sharing::Sharing;
 use crate::store::BUCKET;
+use crate::store::Sharing;
 use crate::{Bucket, Digest, Error, Store, Table, lock};
 
 impl Bucket {

@@ -7,7 +7,8 @@ use serde::de::IgnoredAny;
 
 use crate::bucket::{Entry, View};
 use crate::records::Envelope;
-use crate::sharing::{Replacing, Sharing};
+use crate::sharing::Replacing;
+use crate::store::Sharing;
 use crate::{Digest, Error, Store, Table, lock};
 
 /// A record that another host has written or removed.

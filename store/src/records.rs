@@ -1,6 +1,5 @@
 //! Named JSON documents that refer to blobs.
 
-use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -56,14 +55,6 @@ impl<T> Envelope<T> {
     {
         serde_json::from_slice(json).map_err(Error::record(path))
     }
-}
-
-/// What the records on disk refer to. Its lock is held while one of them changes.
-#[derive(Debug, Default)]
-pub(crate) struct References {
-    leases: HashMap<PathBuf, Vec<Lease>>,
-    /// Records from before the store was opened, whose blobs are not yet known.
-    unread: HashSet<PathBuf>,
 }
 
 impl Store {

@@ -1,9 +1,6 @@
 //! A store's tie to a bucket, and how a record gets there.
 
-use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
-use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
 
 use serde::Serialize;
 
@@ -13,18 +10,6 @@ use crate::{Bucket, Digest, Error, Store};
 
 /// Each but the first is for an upload that took more than an epoch.
 const UPLOADS: usize = 3;
-
-#[derive(Debug)]
-pub(crate) struct Sharing {
-    pub bucket: Bucket,
-    /// The digest of each shared record that the folder has, by its name in the index.
-    pub mirrored: Mutex<BTreeMap<String, Digest>>,
-    /// The digests of the records that the bucket was found to have lost.
-    pub lost: Mutex<HashSet<Digest>>,
-    pub cache_limit: u64,
-    /// What blobs may be added before the cache must be looked at.
-    pub cache_room: AtomicU64,
-}
 
 /// What a record may replace in the index.
 #[derive(Clone, Copy)]

@@ -1,24 +1,24 @@
 //! The store's folder: its lock, its version and atomic writes into it.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
 
 use tempfile::NamedTempFile;
 
-use crate::blobs::BLOBS;
 use crate::files::{create_private_dir, list, remove, sync_parent};
 use crate::leases::Leases;
-use crate::records::References;
-use crate::sharing::Sharing;
-use crate::{Error, Table};
+use crate::{Bucket, Digest, Error, Lease, Table};
 
 /// Not the store's own, but beside its folders, and perhaps there before them.
 pub const KEYS_FOLDER: &str = "keys";
 const FORMAT_VERSION: &str = "1";
 const FORMAT: &str = "format";
 const PARTIAL: &str = "partial";
+pub(crate) const BLOBS: &str = "blobs";
 pub(crate) const BUCKET: &str = "bucket";
 
 /// One daemon's durable state.
@@ -29,6 +29,26 @@ pub struct Store {
     pub(crate) references: Mutex<References>,
     pub(crate) sharing: Option<Sharing>,
     _lock: File,
+}
+
+/// What the records on disk refer to. Its lock is held while one of them changes.
+#[derive(Debug, Default)]
+pub(crate) struct References {
+    pub leases: HashMap<PathBuf, Vec<Lease>>,
+    /// Records from before the store was opened, whose blobs are not yet known.
+    pub unread: HashSet<PathBuf>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Sharing {
+    pub bucket: Bucket,
+    /// The digest of each shared record that the folder has, by its name in the index.
+    pub mirrored: Mutex<BTreeMap<String, Digest>>,
+    /// The digests of the records that the bucket was found to have lost.
+    pub lost: Mutex<HashSet<Digest>>,
+    pub cache_limit: u64,
+    /// What blobs may be added before the cache must be looked at.
+    pub cache_room: AtomicU64,
 }
 
 impl Store {

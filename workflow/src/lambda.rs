@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::failure::{Failure, Fault};
-use crate::model::Integration;
+use crate::kinds::Integration;
 use crate::value::{self, Value, ValueError};
 use crate::{Call, CallKind, MAX_CAUSE_BYTES, MAX_PAYLOAD_BYTES, Payload};
 

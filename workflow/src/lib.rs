@@ -15,9 +15,11 @@ pub mod history;
 mod intrinsic;
 mod jsonata;
 mod jsonpath;
+mod kinds;
 mod lambda;
 mod limits;
 mod model;
+mod payload;
 mod problem;
 mod random;
 mod range;
@@ -31,12 +33,14 @@ mod value;
 mod variables;
 
 pub use definition::{FunctionUse, StateMachine};
-pub use environment::{Call, CallKind, Environment, Payload, TaskId, TaskOutcome, Text};
-pub use execution::{Context, Execution, Outcome, Progress};
+pub use environment::{Call, CallKind, Environment, TaskId, TaskOutcome};
+pub use execution::{Execution, Outcome, Progress};
 pub use failure::Failure;
 pub use history::Event;
 pub use limits::*;
+pub use payload::{Payload, Text};
 pub use problem::{DefinitionError, Problem};
+pub use scope::Context;
 pub use value::{Gauge, gauge_memory};
 // For the fuzz target only.
 #[doc(hidden)]

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::jsonpath::Place;
+use crate::kinds::{Integration, StateType};
 use crate::rule::Rule;
 use crate::setting::Setting;
 use crate::template::Template;
@@ -12,49 +13,6 @@ use crate::value::Str;
 /// An index into all states of a machine, nested ones included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct StateId(pub usize);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StateType {
-    Pass,
-    Task,
-    Choice,
-    Wait,
-    Succeed,
-    Fail,
-    Parallel,
-    Map,
-}
-
-impl StateType {
-    pub const ALL: [Self; 8] = [
-        Self::Pass,
-        Self::Task,
-        Self::Choice,
-        Self::Wait,
-        Self::Succeed,
-        Self::Fail,
-        Self::Parallel,
-        Self::Map,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pass => "Pass",
-            Self::Task => "Task",
-            Self::Choice => "Choice",
-            Self::Wait => "Wait",
-            Self::Succeed => "Succeed",
-            Self::Fail => "Fail",
-            Self::Parallel => "Parallel",
-            Self::Map => "Map",
-        }
-    }
-
-    /// Whether it has a result of its own, retriers and catchers.
-    pub fn does_work(self) -> bool {
-        matches!(self, Self::Task | Self::Parallel | Self::Map)
-    }
-}
 
 #[derive(Debug)]
 pub struct State {
@@ -118,14 +76,6 @@ pub enum Resource {
     Function(String),
     /// Lambda's `Invoke`, whose request the arguments give.
     Invoke(Integration),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Integration {
-    /// `lambda:invoke`
-    Optimized,
-    /// `aws-sdk:lambda:invoke`
-    Sdk,
 }
 
 #[derive(Debug)]

@@ -1,14 +1,34 @@
 //! What an expression can see.
 
 use std::cell::{OnceCell, RefCell};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::failure::{Fault, TIMEOUT};
 use crate::value::{Value, ValueError};
 use crate::variables::Variables;
-use crate::{Context, Environment, time};
+use crate::{Environment, time};
+
+/// What the context object says about an execution.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Context {
+    /// `Execution.Id`.
+    pub execution_arn: String,
+    /// `Execution.Name`.
+    pub execution_name: String,
+    /// `StateMachine.Id`.
+    pub machine_arn: String,
+    /// `StateMachine.Name`.
+    pub machine_name: String,
+    /// `Execution.RoleArn`.
+    pub role_arn: String,
+    /// The time of day at which [`Environment::elapsed`] was zero.
+    pub started: SystemTime,
+    /// Whether events carry inputs and outputs. Small payloads must then be read.
+    pub records_data: bool,
+}
 
 /// What is the same in every state of an execution.
 pub struct Globals {

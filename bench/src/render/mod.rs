@@ -1,14 +1,18 @@
 //! Findings as text, as plots and as a page; and the tables that those share.
 
-pub(crate) mod html;
 pub(crate) mod svg;
 pub(crate) mod text;
 
-use crate::findings::{Chart, Series, Shape, Table};
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::findings::{Chart, Findings, Series, Shape, Table};
 use crate::stats::percentile;
 use crate::target::{Bound, Target};
 
-const EMULATED: &str = "The guests are emulated, so these times say nothing of real hardware. Only their ratios are a guide.";
+pub(crate) const EMULATED: &str = "The guests are emulated, so these times say nothing of real hardware. Only their ratios are a guide.";
 
 /// To three figures, but with every digit of a large number.
 pub(crate) fn number(value: f64) -> String {
@@ -28,7 +32,7 @@ pub(crate) fn quantity(amount: &str, units: &str) -> String {
 }
 
 /// A chart's figures.
-fn table_of(chart: &Chart) -> Table {
+pub(crate) fn table_of(chart: &Chart) -> Table {
     let title = format!("{}: {}", chart.title, chart.unit);
     let is_sampled = chart.series.iter().any(|it| it.samples.len() > 1);
     let across = match &chart.shape {
@@ -71,9 +75,9 @@ fn medians(chart: &Chart, title: &str, corner: &str) -> Table {
     )
 }
 
-const MISSED: &str = "MISSED";
+pub(crate) const MISSED: &str = "MISSED";
 
-fn verdicts(targets: &[Target], is_emulated: bool) -> Option<Table> {
+pub(crate) fn verdicts(targets: &[Target], is_emulated: bool) -> Option<Table> {
     let row = |it: &Target| {
         let bound = match it.bound {
             Bound::AtMost(limit) => format!("at most {limit:.2}"),
@@ -90,6 +94,22 @@ fn verdicts(targets: &[Target], is_emulated: bool) -> Option<Table> {
     };
     let heads = ["measure", "ratio", "target", "verdict", "with"];
     (!targets.is_empty()).then(|| Table::new("Targets", &heads, targets.iter().map(row)))
+}
+
+pub(crate) fn make_folder(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))
+}
+
+pub(crate) fn write_plots(findings: &Findings, folder: Option<&Path>) -> Result<()> {
+    for (folder, chart) in folder
+        .iter()
+        .flat_map(|it| findings.charts.iter().map(move |c| (it, c)))
+    {
+        let path = folder.join(format!("{}.svg", chart.id));
+        fs::write(&path, svg::draw(chart)?)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

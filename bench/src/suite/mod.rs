@@ -1,9 +1,10 @@
 //! Every benchmark in turn, into a JSON file and a page.
 
 pub(crate) mod compare;
+mod html;
 mod machine;
 mod plan;
-pub(crate) mod record;
+mod record;
 
 use std::ffi::OsString;
 use std::fs;
@@ -17,10 +18,10 @@ use clap::builder::PossibleValuesParser;
 use self::machine::Machine;
 use self::plan::{Entry, FUNCTION, PLAN};
 use self::record::{FORMAT, Outcome, Record, Section};
-use crate::command::{Benchmark, make_folder, write_plots};
+use crate::benchmark::Benchmark;
 use crate::findings::{Findings, Unavailable};
 use crate::program::Program;
-use crate::render::html;
+use crate::render::{make_folder, write_plots};
 use crate::rig::{Rig, Setup};
 use crate::{function, interruption, replay};
 

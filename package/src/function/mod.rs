@@ -12,13 +12,9 @@ use fcfaas_protocol::{Runtime, RuntimeName, code_folder};
 pub use layer::{check_layer, refuse_extensions};
 
 use crate::tree::{Content, Folder, Node, ROOT, Tree};
+use crate::tree::{OPT, TASK};
 use crate::unzip::{Data, Unzipped};
 use crate::{Error, ImageConfig, Opened, Package, WARMUP_FILE, disk, names, warmup, wheels};
-
-/// Where the guest has the package. Trees have it there too, so that links lead alike.
-pub const TASK: &str = "var/task";
-/// Where the guest has the layers.
-pub const OPT: &str = "opt";
 
 /// A package's zips, with the layers merged and in place.
 struct Listing<'a> {

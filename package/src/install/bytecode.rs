@@ -9,7 +9,7 @@ use fcfaas_protocol::RuntimeName;
 
 use super::{Job, tool};
 use crate::Error;
-use crate::pack::folder;
+use crate::folder;
 use crate::tree::Node;
 
 const COMPILE: &str = include_str!("compile.py");

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use fcfaas_protocol::{Runtime, RuntimeName};
 
 use crate::disk::Local;
-use crate::function::{TASK, wrapper};
-use crate::tree::{Folder, Tree};
+use crate::function::wrapper;
+use crate::tree::{Folder, TASK, Tree};
 use crate::{Error, PackOptions, names, wheels};
 
 /// One folder's install.

@@ -9,7 +9,7 @@ use fcfaas_protocol::RuntimeName;
 use serde_json::Value;
 
 use super::{Job, tool};
-use crate::pack::folder;
+use crate::folder;
 use crate::{Error, decode_text};
 
 pub const MANIFEST: &str = "package.json";

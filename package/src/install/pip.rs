@@ -11,7 +11,7 @@ use super::Job;
 use super::requirements::{Requirement, Requirements, file_url};
 use super::tool::{self, Failure};
 use crate::Error;
-use crate::pack::folder;
+use crate::folder;
 use crate::wheels::{distribution, platforms};
 
 pub const MANIFEST: &str = "requirements.txt";

@@ -1,39 +1,24 @@
 //! From what the user names to the bytes that are uploaded.
 
-pub mod folder;
 mod layout;
 mod writer;
 
 use std::fs;
 use std::path::Path;
 
-use fcfaas_protocol::RuntimeName;
-
 use crate::disk::Local;
 use crate::install::Job;
 use crate::tree::{Content, Folder, Node, Tree};
 use crate::unzip::starts_as_zip;
 use crate::{
-    Earlier, Error, MAX_IMAGE_BYTES, MAX_UNZIPPED_BYTES, MAX_ZIP_BYTES, image, is_image, program,
+    Error, MAX_IMAGE_BYTES, MAX_UNZIPPED_BYTES, MAX_ZIP_BYTES, PackOptions, folder, image,
+    is_image, program,
 };
 
 /// Enough to tell an archive by.
 const MAGIC_BYTES: u64 = 512;
 /// Leaves room for the headers of a zip that is not compressed.
 const MAX_ZIP_FILE_BYTES: u64 = 2 * MAX_UNZIPPED_BYTES;
-
-/// How to package a folder.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct PackOptions {
-    /// What to install for; inferred if absent.
-    pub runtime: Option<RuntimeName>,
-    /// Helps to infer the runtime.
-    pub handler: Option<String>,
-    /// What the function had before this code.
-    pub earlier: Option<Earlier>,
-    /// Whether to install what `requirements.txt` or `package.json` lists.
-    pub install: bool,
-}
 
 /// Zips the file or folder at `path`. A zip or an image archive is returned as it is.
 /// `progress` is told of each slow step, and of what is skipped.

@@ -16,7 +16,8 @@ mod uses;
 
 use std::time::Duration;
 
-use crate::model::{State, StateId, StateType};
+use crate::kinds::StateType;
+use crate::model::{State, StateId};
 use crate::setting::{COUNT, STRING};
 use crate::value::{self, Value};
 use crate::{DefinitionError, MAX_DEFINITION_BYTES, MAX_DURATION};

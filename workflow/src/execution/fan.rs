@@ -9,7 +9,8 @@ use super::step::{Run, Setback, Then};
 use super::strand::{Activity, Strand, StrandId, Visit};
 use crate::failure::{Failure, Fault, TOO_MANY_FAILURES};
 use crate::history::{Kind, Stage};
-use crate::model::{Action, Map, StateId, StateType};
+use crate::kinds::StateType;
+use crate::model::{Action, Map, StateId};
 use crate::value::{Value, ValueError};
 use crate::{MAX_CONCURRENCY, MAX_LIVE_BRANCHES, MAX_PAYLOAD_BYTES, setting};
 

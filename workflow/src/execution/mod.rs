@@ -6,6 +6,7 @@
 mod agenda;
 mod fan;
 mod items;
+mod recorder;
 mod recovery;
 mod step;
 mod strand;
@@ -13,41 +14,20 @@ mod task;
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
-
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 use crate::failure::{Failure, Fault};
-use crate::history::Recorder;
-use crate::scope::Globals;
+use crate::scope::{Context, Globals};
 use crate::value::Value;
 use crate::{Environment, MAX_TRANSITIONS, Payload, StateMachine, TaskId, TaskOutcome};
 use agenda::Agenda;
+use recorder::Recorder;
 use step::Run;
 use strand::Strand;
 
 /// After either, `advance` lets its caller see to other things.
 const STEPS_PER_ADVANCE: usize = 2_000;
 const TIME_PER_ADVANCE: Duration = Duration::from_millis(10);
-
-/// What the context object says about an execution.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Context {
-    /// `Execution.Id`.
-    pub execution_arn: String,
-    /// `Execution.Name`.
-    pub execution_name: String,
-    /// `StateMachine.Id`.
-    pub machine_arn: String,
-    /// `StateMachine.Name`.
-    pub machine_name: String,
-    /// `Execution.RoleArn`.
-    pub role_arn: String,
-    /// The time of day at which [`Environment::elapsed`] was zero.
-    pub started: SystemTime,
-    /// Whether events carry inputs and outputs. Small payloads must then be read.
-    pub records_data: bool,
-}
 
 /// Where an execution stands.
 #[derive(Clone, Debug)]

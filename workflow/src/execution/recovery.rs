@@ -6,7 +6,8 @@ use super::step::{Run, Setback, Then};
 use super::strand::{Activity, Strand};
 use crate::failure::{ALL, Failure, Fault, HEARTBEAT_TIMEOUT, RUNTIME, TASK_FAILED, TIMEOUT};
 use crate::history::Kind;
-use crate::model::{Retrier, StateType};
+use crate::kinds::StateType;
+use crate::model::Retrier;
 use crate::random::Random;
 use crate::value::Str;
 

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::Outcome;
 use super::agenda::{Agenda, Ending, Signal};
+use super::recorder::Recorder;
 use super::strand::{Activity, Strand, Visit};
 use crate::failure::{Failure, Fault, NO_CHOICE_MATCHED};
-use crate::history::{Kind, Recorder};
+use crate::history::Kind;
 use crate::model::{Action, Exit, ResultPath, State, StateId};
 use crate::scope::{Globals, Scope};
 use crate::template::apply;

@@ -6,7 +6,8 @@ use super::step::{Run, Setback, Then};
 use super::strand::{Activity, Strand};
 use crate::failure::{Failure, Fault, TIMEOUT};
 use crate::history::Kind;
-use crate::model::{Integration, Resource, Task};
+use crate::kinds::Integration;
+use crate::model::{Resource, Task};
 use crate::value::Value;
 use crate::{Call, CallKind, TaskId, TaskOutcome, lambda, setting};
 

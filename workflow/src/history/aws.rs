@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Data, Event, Kind};
 use crate::failure::{Failure, TIMEOUT};
-use crate::model::{Integration, StateType};
+use crate::kinds::{Integration, StateType};
 
 impl Event {
     /// As `GetExecutionHistory` gives it. `with_data` is its `includeExecutionData`.

@@ -5,16 +5,14 @@
 //! so nothing here trusts them.
 
 mod aws;
-mod recorder;
 mod timeline;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use recorder::Recorder;
 pub use timeline::{Span, timeline};
 
 use crate::Failure;
-use crate::model::{Integration, StateType};
+use crate::kinds::{Integration, StateType};
 
 /// The events that an execution records. Later ones are dropped, and it goes on.
 pub const MAX_EVENTS: usize = 25_000;
@@ -31,12 +29,12 @@ const EVENT_OVERHEAD: usize = 80;
 /// One step of an execution.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
-    id: u64,
-    previous_id: u64,
+    pub(crate) id: u64,
+    pub(crate) previous_id: u64,
     /// The id of the event that entered this one's state.
-    visit: u64,
-    at_us: u64,
-    kind: Kind,
+    pub(crate) visit: u64,
+    pub(crate) at_us: u64,
+    pub(crate) kind: Kind,
 }
 
 /// JSON text, unless it was left out.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Event, Kind};
 use crate::MAX_NESTING;
 use crate::failure::TIMEOUT;
-use crate::model::StateType;
+use crate::kinds::StateType;
 
 /// One visit to a state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

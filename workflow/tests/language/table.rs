@@ -8,6 +8,7 @@ use crate::fake::run;
 /// Reports every row for which `result_of` the case is not what is expected.
 #[track_caller]
 pub fn check_rows(table: &str, result_of: impl Fn(&str) -> String) {
+    assert!(!table.trim().is_empty(), "the table has no rows");
     let wrong = table.trim().lines().filter_map(|row| {
         let (case, expected) = row.rsplit_once(" => ").unwrap();
         let result = result_of(case.trim());

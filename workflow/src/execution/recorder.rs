@@ -1,7 +1,7 @@
 //! Numbers events, and keeps them within the limits.
 
-use super::{Data, Event, Kind, MAX_BYTES, MAX_DATA_BYTES, MAX_EVENTS};
 use crate::Environment;
+use crate::history::{Data, Event, Kind, MAX_BYTES, MAX_DATA_BYTES, MAX_EVENTS};
 use crate::value::{Str, Value};
 
 pub struct Recorder {

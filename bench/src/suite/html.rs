@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::{EMULATED, MISSED, svg, table_of, verdicts};
+use super::record::{Outcome, Record, Section};
 use crate::findings::{Findings, Table};
-use crate::suite::record::{Outcome, Record, Section};
+use crate::render::{EMULATED, MISSED, svg, table_of, verdicts};
 
 const READING: &str = "In a row of dots, the large dot is the median, the line ends at the p99, and the faint dots are samples. With fewer than 100 samples, the p99 is the largest.";
 

@@ -1,0 +1,54 @@
+//! The kinds of state and of task, which both definitions and histories name.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StateType {
+    Pass,
+    Task,
+    Choice,
+    Wait,
+    Succeed,
+    Fail,
+    Parallel,
+    Map,
+}
+
+impl StateType {
+    pub const ALL: [Self; 8] = [
+        Self::Pass,
+        Self::Task,
+        Self::Choice,
+        Self::Wait,
+        Self::Succeed,
+        Self::Fail,
+        Self::Parallel,
+        Self::Map,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pass => "Pass",
+            Self::Task => "Task",
+            Self::Choice => "Choice",
+            Self::Wait => "Wait",
+            Self::Succeed => "Succeed",
+            Self::Fail => "Fail",
+            Self::Parallel => "Parallel",
+            Self::Map => "Map",
+        }
+    }
+
+    /// Whether it has a result of its own, retriers and catchers.
+    pub fn does_work(self) -> bool {
+        matches!(self, Self::Task | Self::Parallel | Self::Map)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Integration {
+    /// `lambda:invoke`
+    Optimized,
+    /// `aws-sdk:lambda:invoke`
+    Sdk,
+}
