@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let mut list = String::from("&[\n");
     let walk = WalkDir::new(&folder).sort_by_file_name().into_iter();
-    for entry in walk.filter_entry(|entry| !is_litter(entry)) {
+    for entry in walk.filter_entry(|entry| !is_leftover(entry)) {
         let entry = entry?;
         if entry.file_type().is_dir() {
             continue;
@@ -65,7 +65,7 @@ fn build_library(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
 }
 
 /// Whether an interpreter, a linter or an editor left this behind.
-fn is_litter(entry: &DirEntry) -> bool {
+fn is_leftover(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     name == "__pycache__" || name.starts_with('.') || name.ends_with('~')
 }

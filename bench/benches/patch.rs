@@ -92,7 +92,7 @@ fn compare(
     group.throughput(Throughput::Bytes(raw.len() as u64));
     group.sample_size(20);
 
-    // Before an image of these pages is kept, or the encoder would find them all.
+    // Time this before an image of these pages is kept, or the encoder would find them all in it.
     group.bench_function("encode", |bencher| bencher.iter(encode));
     group.bench_function("zstd-encode", |bencher| bencher.iter(compress));
 

@@ -1,4 +1,4 @@
-//! What a daemon costs its host, by the kernel's accounts and not by its own.
+//! Measures a daemon's memory and disk use from the kernel's figures, not the daemon's own.
 
 use std::collections::HashMap;
 use std::fs;
@@ -11,22 +11,23 @@ use serde::Serialize;
 use walkdir::WalkDir;
 
 use crate::daemon::Daemon;
-use crate::processes::{descendants, family, size_in};
+use crate::processes::{descendants, process_tree, size_in};
 
-/// In bytes. No page is in two of the parts.
+/// A daemon's resource use in bytes. No page is counted in two fields.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub(crate) struct Usage {
-    /// The PSS of the daemon and its descendants, swap included, less the scratch's files.
+    /// The PSS of the daemon and its descendants, including swap, without files on the scratch
+    /// tmpfs.
     pub processes: u64,
     pub page_tables: u64,
     /// The tmpfs with bases, memory files, code images and jails.
     pub scratch: u64,
     /// Drives that VMMs read through the page cache, counted as if all were cached.
     pub drives: u64,
-    /// The growth of the whole host's slab, kernel stacks and per-processor memory. A
-    /// cgroup of the daemon's would miss what its VMMs leave behind in theirs.
+    /// The growth of the whole host's slab, kernel stacks and per-processor memory. The daemon's
+    /// cgroup would miss the kernel memory that its VMMs leave behind in their own cgroups.
     pub kernel: u64,
-    /// The state folder. It is no part of the memory.
+    /// The state folder's size on disk, which is not counted as memory.
     pub disk: u64,
 }
 
@@ -42,7 +43,7 @@ pub(crate) struct Accounts {
 }
 
 impl Accounts {
-    /// Call it before the daemon starts.
+    /// Records the kernel's memory as a baseline. Call it before the daemon starts.
     pub fn open() -> Result<Self> {
         Ok(Self {
             kernel_at_first: kernel_bytes()?,
@@ -77,7 +78,7 @@ impl Accounts {
             kernel: kernel_bytes()?.saturating_sub(self.kernel_at_first),
             disk: allocated(&daemon.state_dir())?,
         };
-        for pid in family(daemon.pid()) {
+        for pid in process_tree(daemon.pid()) {
             let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}"));
             usage.processes += mapped_beside(&device, &read("smaps")?)?;
             usage.page_tables += size_in(&read("status")?, "VmPTE:")?;
@@ -101,7 +102,7 @@ pub(crate) fn scratch(daemon: &Daemon) -> Result<PathBuf> {
     Ok(scratch)
 }
 
-/// The PSS in `smaps`, except that of a mapping on `device` only private copies count.
+/// Sums the PSS in `smaps`. For mappings of files on `device`, only privately copied pages count.
 fn mapped_beside(device: &str, smaps: &str) -> Result<u64> {
     let (mut bytes, mut resident_key) = (0, "Pss:");
     for line in smaps.lines() {

@@ -57,7 +57,7 @@ impl Benchmark {
             Self::Replay(args) => replay::run(args, setup),
             Self::Throughput => throughput::run(setup),
         };
-        // Whatever failed after a signal, that was the cause.
+        // If a signal came, report it instead of any failure that it caused.
         interruption::check().and(outcome)
     }
 }

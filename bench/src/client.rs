@@ -15,7 +15,7 @@ use tokio::runtime::Runtime;
 
 use crate::interruption;
 
-/// What the daemon says of itself.
+/// The daemon's version and backend.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Host {
     pub version: String,
@@ -25,7 +25,7 @@ pub(crate) struct Host {
     pub emulated: bool,
 }
 
-/// What it says of its room for instances.
+/// The daemon's memory budget, and the size of a small instance.
 #[derive(Deserialize)]
 pub(crate) struct Capacity {
     pub memory: Budget,
@@ -50,7 +50,7 @@ pub(crate) struct Deployed {
     pub handler: String,
     pub isolation: String,
     pub warnings: Vec<String>,
-    /// What its base took when it was booted, for this deploy or an earlier one.
+    /// The boot time of the function's base, measured at this deploy or an earlier one.
     pub boot_ms: f64,
     pub init_ms: f64,
     pub init: Option<Init>,
@@ -60,7 +60,7 @@ pub(crate) struct Deployed {
 #[derive(Debug, Deserialize)]
 pub(crate) struct Init {
     pub shared: String,
-    /// Why it is not all.
+    /// The reason why not all of init is shared.
     pub cause: Option<String>,
     pub repeated_ms: f64,
 }
@@ -89,7 +89,7 @@ pub(crate) struct Instance {
     pub stored_bytes: u64,
 }
 
-/// What a request waited for.
+/// The kind of start that a request waited for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Start {
@@ -105,11 +105,11 @@ pub(crate) struct Reply<T> {
     pub start: Start,
     /// Whether a clone came from the pool.
     pub is_pooled: bool,
-    /// Empty unless they were asked for.
+    /// The time of each phase. It is empty unless the request asked for it.
     pub phases: Phases,
 }
 
-/// Milliseconds, by name.
+/// The milliseconds of each phase of a start, by name.
 pub(crate) type Phases = BTreeMap<String, f64>;
 
 impl<T> Reply<T> {
@@ -238,12 +238,12 @@ impl Client {
         function.with_context(|| format!("the daemon has lost {name}"))
     }
 
-    /// It does not wait for them to go.
+    /// Ends a function's instances, without waiting until they are gone.
     pub fn end_instances(&self, name: &str) -> Result<()> {
         self.command(Method::DELETE, &format!("functions/{name}/instances"))
     }
 
-    /// Leaves only patches of a function's instances and of its snapshot.
+    /// Deduplicates a function's instances and its snapshot, so that only patches remain.
     pub fn dedup(&self, name: &str) -> Result<()> {
         self.command(Method::POST, &format!("functions/{name}/dedup"))
     }
@@ -284,7 +284,7 @@ impl Client {
         })
     }
 
-    /// Posts `body` to any route, and gives the answer's.
+    /// Posts `body` to any route, and returns the response's body.
     pub fn exchange(&self, route: &str, body: &str) -> Result<String> {
         let (_, answer) = self.send(Method::POST, route, &[], body.to_owned())?;
         Ok(String::from_utf8(answer)?)

@@ -47,7 +47,7 @@ enum Command {
 impl Bench {
     /// Runs the command, and prints its result. It blocks, so call it outside a runtime.
     ///
-    /// A benchmark starts this program again for its daemons, and `worker` is what those run.
+    /// A benchmark starts its daemons by running this program again. Those processes call `worker`.
     pub fn run(&self, worker: fn(&[OsString]) -> Result<()>) -> Result<()> {
         ensure!(
             self.command.is_none() || self.suite == suite::Args::default(),

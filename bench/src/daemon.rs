@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::{interruption, processes};
 
-/// What comes before a worker's own arguments.
+/// The arguments that precede a worker's own.
 pub(crate) const WORKER: [&str; 3] = ["bench", "worker", "--"];
 
 pub(crate) struct Daemon {
@@ -90,7 +90,7 @@ pub(crate) fn disk_folder() -> PathBuf {
     chosen.map_or("/var/tmp".into(), PathBuf::from)
 }
 
-/// A file of these lines, of which the last for each key holds.
+/// Joins `lines` into a configuration file. If a key is repeated, its last line is used.
 pub(crate) fn configuration<'a>(lines: impl Iterator<Item = &'a str>) -> String {
     let by_key = BTreeMap::from_iter(lines.map(|it| (it.split('=').next().map(str::trim), it)));
     Vec::from_iter(by_key.into_values()).join("\n")

@@ -1,4 +1,4 @@
-//! What a benchmark found, in the one form that every report is made from.
+//! A benchmark's results, in the one form from which every report is made.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -10,21 +10,21 @@ use crate::target::Target;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Findings {
-    /// `None` if it needed no daemon.
+    /// The daemon that was measured, or `None` if the benchmark needed none.
     pub host: Option<Host>,
-    /// What a reader must know, such as what was left out and why.
+    /// Caveats for the reader, such as parts that were left out and why.
     pub notes: Vec<String>,
     pub charts: Vec<Chart>,
-    /// What the charts' own figures do not say.
+    /// Figures that the charts do not show.
     pub tables: Vec<Table>,
     pub targets: Vec<Target>,
-    /// What was recorded besides the charts' samples.
+    /// Raw data besides the charts' samples.
     pub samples: Value,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Chart {
-    /// It stays the same between versions, so that runs can be compared.
+    /// An id that stays the same between versions, so that runs can be compared.
     pub id: String,
     pub title: String,
     pub unit: String,
@@ -50,7 +50,7 @@ pub(crate) struct Series {
     pub group: String,
     pub label: String,
     pub samples: Vec<f64>,
-    /// Where samples were taken together, and so are not independent.
+    /// The median of each batch, if samples were taken in batches and so are not independent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub batch_medians: Vec<f64>,
 }
@@ -64,7 +64,7 @@ pub(crate) struct Table {
     pub rows: Vec<Row>,
 }
 
-/// Why this host cannot run a benchmark, or a part of one. To the suite that is no failure.
+/// The reason why this host cannot run a benchmark or a part of one. The suite skips it.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Unavailable(pub String);
@@ -81,13 +81,13 @@ impl Findings {
         self.host.as_ref().is_some_and(|it| it.emulated)
     }
 
-    /// Those with no samples are left out.
+    /// Adds the charts that have samples.
     pub fn add_charts(&mut self, charts: impl IntoIterator<Item = Chart>) {
         self.charts
             .extend(charts.into_iter().filter(|it| !it.series.is_empty()));
     }
 
-    /// Those with no rows are left out.
+    /// Adds the table if it has rows.
     pub fn add_table(&mut self, table: Table) {
         self.tables
             .extend(Some(table).filter(|it| !it.rows.is_empty()));
@@ -140,7 +140,8 @@ impl Chart {
         }
     }
 
-    /// Adds to a series, which begins with its first sample. JSON has only finite numbers.
+    /// Adds samples to a series, creating it if needed. Non-finite samples are dropped: JSON lacks
+    /// them.
     pub fn add(
         &mut self,
         group: impl ToString,
@@ -161,7 +162,7 @@ impl Chart {
         }
     }
 
-    /// The same for samples that affect each other.
+    /// Like [`Self::add`], for a batch of samples that affect each other.
     pub fn add_batch(&mut self, group: impl ToString, label: &str, samples: &[f64]) {
         let group = group.to_string();
         self.add(&group, label, samples.iter().copied());
@@ -189,7 +190,7 @@ impl Series {
         median(self.samples.iter().copied())
     }
 
-    /// What a confidence interval may rest on.
+    /// The independent values on which a confidence interval may be based.
     pub fn independent(&self) -> &[f64] {
         match self.batch_medians.is_empty() {
             true => &self.samples,
@@ -215,7 +216,7 @@ impl Table {
     }
 }
 
-/// In the order of their first appearance.
+/// The distinct names, in order of first appearance.
 fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let mut seen = std::collections::HashSet::new();
     names.filter(|&name| seen.insert(name)).collect()

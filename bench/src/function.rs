@@ -1,4 +1,4 @@
-//! A user's own function: its starts, and its warm requests under each way to separate them.
+//! Measures a user's own function: its starts, and its warm requests under each isolation mode.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -17,10 +17,10 @@ use crate::start;
 use crate::stats::millis;
 
 const WARMUPS: u32 = 5;
-/// The warm-up is one argument of a command, and Linux limits those.
+/// The warm-up event is passed as one command-line argument, whose size Linux limits.
 const MOST_WARMUP_BYTES: usize = 120 << 10;
-/// At low load, requests come this many times further apart than they could.
-const SLACK: u32 = 3;
+/// At low load, the gap between requests is this multiple of the time that one takes.
+const GAP_FACTOR: u32 = 3;
 
 pub(crate) fn run(program: &Program, setup: &Setup) -> Result<Findings> {
     let rig = Rig::start(setup, "")?;
@@ -43,7 +43,7 @@ pub(crate) fn run(program: &Program, setup: &Setup) -> Result<Findings> {
 
     let mut args = start::Args::default();
     if usual.isolation != "rewind" {
-        // No instance outlives its request.
+        // The function fell back to a new instance for each request, so it has no warm starts.
         args.leave_out_reuse();
     }
     let starts = start::measure(&args, setup, program)?;
@@ -58,7 +58,7 @@ pub(crate) fn run(program: &Program, setup: &Setup) -> Result<Findings> {
 
 fn deploy(rig: &Rig, program: &Program, mode: Mode, usual: &Deployed) -> Result<()> {
     let mut flags = vec![format!("--isolation={}", mode.isolation())];
-    // With no snapshot to keep it in, a restart would have to wait for its warm-up.
+    // Without VMs there is no snapshot, so every restart would have to repeat the warm-up.
     let can_keep_it = mode != Mode::Restart || rig.host.has_vms();
     let warms_up = can_keep_it && mode != Mode::Default && program.event.len() <= MOST_WARMUP_BYTES;
     if warms_up {
@@ -96,7 +96,7 @@ fn deploy(rig: &Rig, program: &Program, mode: Mode, usual: &Deployed) -> Result<
             flags.extend([
                 format!("--layer={}", layer.path().display()),
                 format!("--runtime={}", usual.runtime),
-                // A forked child is in the snapshot only if its owner asks.
+                // A forked child process is kept in the snapshot only with this flag.
                 "--snap-start".to_owned(),
                 "--handler=fcfaas_forked.handler".to_owned(),
                 format!("--env=FCFAAS_FORKED_HANDLER={}", usual.handler),
@@ -122,7 +122,7 @@ fn call(client: &Client, program: &Program, mode: Mode) -> Result<()> {
     program.checked(reply).map(drop)
 }
 
-/// The modes take turns.
+/// Times the modes in turns. Returns the charts for low load and for back-to-back requests.
 fn compare(rig: &Rig, program: &Program, modes: &[Mode]) -> Result<[Chart; 2]> {
     let mut busy = Chart::dots(
         "back-to-back",
@@ -143,14 +143,14 @@ fn compare(rig: &Rig, program: &Program, modes: &[Mode]) -> Result<[Chart; 2]> {
         eprintln!("  round {round} of {rounds}");
         for &mode in modes {
             rig.settle();
-            // The first leaves a rewind or a fork for the next to wait for.
+            // This untimed request leaves a rewind or a fork for the first timed one to wait for.
             call(&rig.client, program, mode)?;
             let began = Instant::now();
             (0..turn).try_for_each(|_| call(&rig.client, program, mode))?;
             let each = began.elapsed() / turn;
             busy.add("", &mode.name(), [millis(each)]);
 
-            let gap = (each * SLACK).max(Duration::from_millis(5));
+            let gap = (each * GAP_FACTOR).max(Duration::from_millis(5));
             let arrivals = Vec::from_iter((1..=turn).map(|it| gap * it));
             let times = open_loop(&clients, &arrivals, |it| call(it, program, mode))?;
             idle.add_batch(

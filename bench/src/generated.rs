@@ -14,7 +14,7 @@ const STEP_COUNT: RangeInclusive<usize> = 10..=60;
 const RECORD_COUNT: RangeInclusive<usize> = 100..=2000;
 const MODULUS: u64 = (1 << 31) - 1;
 
-/// A module, a use of it, and the value of that.
+/// A module's name, a Python expression that uses it, and that expression's value.
 type Library = (&'static str, &'static str, u64);
 
 #[rustfmt::skip]
@@ -57,7 +57,7 @@ const LIBRARIES: &[Library] = &[
     ("xml.etree.ElementTree", "len(xml.etree.ElementTree.fromstring('<a><b/><b/></a>'))", 2),
 ];
 
-/// A Python expression of `value`, `cents` and `constant`, and the same in Rust.
+/// A Python expression of `value`, `cents` and `constant`, and a Rust function that equals it.
 type Formula = (&'static str, fn(u64, u64, u64) -> u64);
 
 const FORMULAS: &[Formula] = &[
@@ -89,7 +89,7 @@ struct Record {
     cents: u64,
 }
 
-/// Its answer passes a value through its steps, each of which looks up a record.
+/// A generated function. It passes a value through its steps, each of which looks up a record.
 pub(crate) struct Generated {
     pub name: String,
     libraries: Vec<Library>,
@@ -98,7 +98,7 @@ pub(crate) struct Generated {
 }
 
 impl Generated {
-    /// The same number gives the same program.
+    /// Generates a program that depends only on `number`.
     pub fn new(number: u32) -> Self {
         let rng = &mut Rng::with_seed(number.into());
         let [libraries, steps, records] =
@@ -126,11 +126,11 @@ impl Generated {
         package::zip(&[("app.py", &code), ("records.json", &data)], None)
     }
 
-    /// The answer is worked out here, so that no guest is taken at its word.
+    /// Makes a request, and computes its answer independently so that the guest's can be checked.
     pub fn call(&self, seed: u64) -> Call {
         let start = seed + self.libraries.iter().map(|it| it.2).sum::<u64>();
         let answer = self.steps.iter().fold(start, |value, step| {
-            // A value is below the modulus, and fits.
+            // The value is below the modulus, so it fits in `usize`.
             let index = usize::try_from(value).unwrap_or_default() % self.records.len();
             let Record { title, cents } = &self.records[index];
             (step.formula.1(value, *cents, step.constant) + title.len() as u64) % MODULUS

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages};
 use rustix::fs::{SeekFrom, seek};
 
-/// What the name of each memory file ends in.
+/// The suffix of every memory file's name.
 pub(crate) const MEMORY_FILE: &str = "guest.mem";
 const PAGE: u64 = PAGE_SIZE as u64;
 
@@ -22,7 +22,7 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    /// None, if the process has ended.
+    /// Lists the process's mappings of memory files. The list is empty if the process has ended.
     pub fn all_in(pid: u32) -> Vec<Self> {
         let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
         let lines = maps.lines().filter(|line| line.contains(MEMORY_FILE));

@@ -1,4 +1,4 @@
-//! What a warm request costs beside a bare HTTP echo, and how that grows with its payload.
+//! Measures a warm request against a bare HTTP echo, and by the size of its payload.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::findings::{Chart, Findings};
 use crate::package;
-use crate::processes::{family, size_in};
+use crate::processes::{process_tree, size_in};
 use crate::relay::Relay;
 use crate::rig::{Rig, Setup};
 use crate::stats::{median, mib, micros, millis, paired};
@@ -16,7 +16,7 @@ use crate::target::{Bound, Target};
 
 const HANDLER: &str = "def handler(event, context):\n    return event\n";
 const MIB: usize = 1 << 20;
-/// The last is Lambda's limit.
+/// The payload sizes. The largest is Lambda's limit.
 const PAYLOAD_BYTES: [usize; 4] = [3 * MIB / 4, 3 * MIB / 2, 3 * MIB, 6 * MIB];
 
 pub(crate) fn run(setup: &Setup) -> Result<Findings> {
@@ -73,7 +73,7 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
     small.add("", "the echo and two bare hops", floors);
     small.add("", "a warm no-op", noops);
 
-    let pids = family(daemon.pid());
+    let pids = process_tree(daemon.pid());
     let total = |key| {
         let status = |pid| size_in(&fs::read_to_string(format!("/proc/{pid}/status"))?, key);
         pids.iter().map(status).sum::<Result<u64>>()
@@ -88,7 +88,7 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
     );
     for bytes in PAYLOAD_BYTES {
         let (event, size) = (format!("\"{}\"", "x".repeat(bytes - 2)), mib(bytes as u64));
-        // This sets a process's peak back to what it holds.
+        // This resets each process's peak memory to its current use.
         pids.iter()
             .try_for_each(|pid| fs::write(format!("/proc/{pid}/clear_refs"), "5"))?;
         for _ in 0..rounds {
@@ -117,7 +117,7 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
     Ok(findings)
 }
 
-/// Linear growth gives 1, and quadratic 8.
+/// Compares the cost per byte of the largest and smallest payloads: 1 if linear, 8 if quadratic.
 fn growth(what: &str, chart: &Chart) -> Option<Target> {
     let factor = (PAYLOAD_BYTES.last()? / PAYLOAD_BYTES.first()?) as f64;
     let ratio = chart.series.last()?.median() / chart.series.first()?.median() / factor;

@@ -1,7 +1,7 @@
 //! Benchmarks of fcfaas. They drive a daemon over HTTP, as any client would.
 //!
-//! Each gives its findings in one form, from which come its tables, the suite's report, and a
-//! comparison of two runs.
+//! Every benchmark returns its findings in one form. The tables, the suite's report and the
+//! comparison of two runs are all made from that form.
 
 mod accounts;
 mod benchmark;

@@ -9,15 +9,16 @@ use crate::client::Client;
 use crate::stats::millis;
 use crate::threads::repeat_for_each;
 
-/// A sleep overshoots by about this, so the last of a wait is spun.
+/// A sleep overshoots by about this much, so the end of each wait is a busy loop.
 const SPIN: Duration = Duration::from_micros(150);
-/// For each thread to start before its first request is due.
+/// The time allowed for each thread to start before the first request is due.
 const LEAD: Duration = Duration::from_millis(2);
 
-/// Sends a request at each of `arrivals`, whatever became of the earlier ones.
+/// Sends a request at each of `arrivals`, whether or not the earlier ones have been answered.
 ///
-/// The results are in that order. Each latency, in milliseconds, counts from when the request was
-/// due. So it includes any wait for a client, and a slow daemon cannot hide by slowing them down.
+/// Returns the results in order of arrival, each with its latency in milliseconds. Latency counts
+/// from when the request was due, so it includes any wait for a free client. A slow daemon
+/// therefore cannot hide its delays by slowing the clients down.
 pub(crate) fn open_loop<T: Send>(
     clients: &[Client],
     arrivals: &[Duration],
@@ -37,7 +38,7 @@ pub(crate) fn open_loop<T: Send>(
     Ok(done.into_iter().map(|it| it.1).collect())
 }
 
-/// The requests a second that `clients` get done when each sends its next at once.
+/// Measures the requests per second when each client sends its next request at once.
 pub(crate) fn saturate<T: Send>(
     clients: &[Client],
     period: Duration,
@@ -50,7 +51,7 @@ pub(crate) fn saturate<T: Send>(
     Ok(done.len() as f64 / began.elapsed().as_secs_f64())
 }
 
-/// Random arrivals, which are the same in every run.
+/// Poisson arrival times at the given rate, which are the same in every run.
 pub(crate) fn poisson(each_second: f64) -> impl Iterator<Item = Duration> {
     let (mut rng, mut seconds) = (fastrand::Rng::with_seed(1), 0.0);
     std::iter::from_fn(move || {

@@ -51,7 +51,7 @@ pub(crate) fn compile(sources: &[Source]) -> Result<TempDir> {
     run(&mut cc).map(|()| output)
 }
 
-/// A folder with a package's build for the guests' Python, or for the given version.
+/// Downloads a Python package for `version`, or for the guests' default, and returns its folder.
 pub(crate) fn wheel(requirement: &str, version: Option<&str>) -> Result<PathBuf> {
     let version = version.unwrap_or("3.11");
     downloaded(&format!("{requirement}-python{version}"), |folder| {
@@ -66,7 +66,7 @@ pub(crate) fn wheel(requirement: &str, version: Option<&str>) -> Result<PathBuf>
     })
 }
 
-/// A folder in the cache, which `fill` is given only once.
+/// Returns a folder in the cache, calling `fill` to create its contents if it does not exist yet.
 pub(crate) fn downloaded(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let cache = env::var_os("FCFAAS_CACHE_DIR").map(PathBuf::from);
     let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache/fcfaas")));
@@ -81,7 +81,8 @@ pub(crate) fn downloaded(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> 
     Ok(folder)
 }
 
-/// A host may well lack a compiler, pip or a network.
+/// Runs a command. Failure counts as [`Unavailable`], as a host may lack a compiler, pip or a
+/// network.
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().display().to_string();
     let output = command

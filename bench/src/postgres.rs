@@ -14,16 +14,17 @@ use crate::rig::{require_root, wait_until};
 
 const NOBODY: u32 = 65_534;
 
-/// Dropping it ends the server, and deletes its data.
+/// A running server. Dropping this ends the server and deletes its data.
 pub struct Postgres {
-    /// As a function reaches it.
+    /// The URL by which a function reaches the server.
     pub url: String,
     server: Child,
     _folder: TempDir,
 }
 
 impl Postgres {
-    /// Returns once it answers. Its programs are where Debian has them, or else on `PATH`.
+    /// Starts the server and waits until it answers. It uses Debian's programs, or else those on
+    /// `PATH`.
     pub fn start(port: u16) -> Result<Self> {
         require_root()?;
         let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten();

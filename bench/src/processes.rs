@@ -1,4 +1,4 @@
-//! What `/proc` says of a daemon and of the processes under it.
+//! Reads from `/proc` the resources of a daemon and its descendants.
 
 use std::fs;
 use std::path::Path;
@@ -6,16 +6,16 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-/// What a process holds.
+/// The memory and descriptors of one process.
 #[derive(Debug, Clone, Serialize)]
-pub(crate) struct Holdings {
+pub(crate) struct Resources {
     pub name: String,
-    /// Page tables, and its share of the anonymous pages that it maps.
+    /// The bytes of its page tables, and its proportional share of anonymous pages.
     pub bytes: u64,
     pub descriptors: usize,
 }
 
-impl Holdings {
+impl Resources {
     pub fn of(pid: u32) -> Result<Self> {
         let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}"));
         let size = |file, key| size_in(&read(file)?, key);
@@ -34,12 +34,12 @@ pub(crate) fn descendants(ancestor: u32) -> Vec<u32> {
         .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
     let listed = String::from_iter(lists);
     let children = listed.split_whitespace().filter_map(|it| it.parse().ok());
-    let mut pids = Vec::from_iter(children.flat_map(family));
+    let mut pids = Vec::from_iter(children.flat_map(process_tree));
     pids.sort_unstable();
     pids
 }
 
-/// Fails where [`descendants`] would find none.
+/// Fails if the kernel lacks the `children` files that [`descendants`] reads.
 pub(crate) fn check_kernel() -> Result<()> {
     let listed = fs::metadata("/proc/thread-self/children").map(drop);
     listed.context("the benchmarks need a kernel with CONFIG_PROC_CHILDREN")
@@ -50,13 +50,13 @@ pub(crate) struct Activity {
     pids: Vec<u32>,
     /// Processor time in hundredths of a second, with that of ended children.
     ticks: u64,
-    /// It shows work that is starved of a processor, which adds no ticks.
+    /// Detects work that is waiting for a processor, and so adds no ticks.
     has_runnable_thread: bool,
 }
 
 impl Activity {
     pub fn under(root: u32) -> Self {
-        let pids = family(root);
+        let pids = process_tree(root);
         let stats = pids.iter().filter_map(|pid| stat(format!("/proc/{pid}")));
         let times = stats.flat_map(|fields| fields.into_iter().skip(11).take(4));
         let threads = fs::read_dir(format!("/proc/{root}/task"));
@@ -70,14 +70,15 @@ impl Activity {
         }
     }
 
-    /// It allows one tick, since an idle guest still has timers.
+    /// Whether nothing has run since `earlier`. One tick is allowed, as an idle guest still has
+    /// timers.
     pub fn is_quiet_since(&self, earlier: &Self) -> bool {
         self.pids == earlier.pids && self.ticks <= earlier.ticks + 1 && !self.has_runnable_thread
     }
 }
 
 /// `root`, and then its descendants.
-pub(crate) fn family(root: u32) -> Vec<u32> {
+pub(crate) fn process_tree(root: u32) -> Vec<u32> {
     [vec![root], descendants(root)].concat()
 }
 

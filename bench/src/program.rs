@@ -13,9 +13,9 @@ use crate::client::{Client, Deployed, Reply};
 use crate::rig::Rig;
 
 pub(crate) struct Program {
-    /// JSON text.
+    /// The request's event, as JSON text.
     pub event: String,
-    /// `None` if only the user knows it.
+    /// The expected result, or `None` for a user's own function.
     answer: Option<Value>,
     path: PathBuf,
     flags: Vec<String>,
@@ -68,7 +68,8 @@ impl Program {
         })
     }
 
-    /// By the command, which knows how to package it. Later flags win over its own.
+    /// Deploys with the `deploy` command, which packages the code. `flags` override the program's
+    /// own.
     pub fn deploy(&self, rig: &Rig, name: &str, flags: &[&str]) -> Result<Deployed> {
         let mut deploy = Command::new(&rig.daemon.program);
         deploy.args([
@@ -90,12 +91,12 @@ impl Program {
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 
-    /// Fails on a wrong answer.
+    /// Invokes the function, and fails on a wrong answer.
     pub fn call(&self, client: &Client, name: &str) -> Result<Reply<()>> {
         self.checked(client.invoke_raw(name, &self.event, &[])?)
     }
 
-    /// The same, with the daemon's account of its phases.
+    /// Like [`Self::call`], but asks the daemon for the time of each phase.
     pub fn call_timed(&self, client: &Client, name: &str) -> Result<Reply<()>> {
         self.checked(client.invoke_raw(name, &self.event, &[("x-fcfaas-timing", "true")])?)
     }

@@ -1,4 +1,4 @@
-//! What the hops of a request cost by themselves: threads that only pass its bytes on.
+//! Measures the bare cost of a request's hops, with threads that only pass its bytes on.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -8,7 +8,8 @@ use std::thread;
 /// About as long as a small event with its headers.
 type Message = [u8; 256];
 
-/// The daemon's end of a Unix socket to an "agent", which has TCP to a "runtime".
+/// Models the path of a request: a Unix socket to an "agent" thread, and TCP from there to a
+/// "runtime".
 pub(crate) struct Relay(UnixStream);
 
 impl Relay {

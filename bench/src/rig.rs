@@ -1,4 +1,4 @@
-//! A daemon that changes no instance unasked, and requests that are checked and timed.
+//! A daemon whose instances change only when a benchmark asks, with checked and timed requests.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -14,23 +14,23 @@ use crate::findings::Unavailable;
 use crate::processes::Activity;
 use crate::stats::millis;
 
-/// Unless a benchmark says otherwise.
-const STILL: &str =
+/// Settings that keep the policy from changing instances. A benchmark may override them.
+const PASSIVE_SETTINGS: &str =
     "idle_seconds = 86400\nkeep_alive_seconds = 86400\nkeep_dedup_seconds = 86400\nmax_pooled = 0";
-/// Ten ticks of the kernel's accounts of processor time.
-const QUIET_SPELL: Duration = Duration::from_millis(100);
-const SETTLING: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(60);
-/// What a daemon may hold itself: its bases and snapshots.
+/// The period over which idleness is judged: ten ticks of the kernel's processor-time accounting.
+const IDLE_PERIOD: Duration = Duration::from_millis(100);
+const MAX_SETTLING: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(60);
+/// The memory set aside for the daemon's own bases and snapshots.
 const DAEMON_BYTES: u64 = 512 << 20;
 
-/// What every benchmark takes.
+/// The options that every benchmark takes.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Setup {
     /// Take few samples, so that the suite ends in minutes
     #[arg(long, global = true)]
     pub quick: bool,
-    /// What runs the guests
+    /// The backend that runs the guests
     #[arg(long, global = true, env = "FCFAAS_BACKEND", default_value = "auto")]
     #[arg(value_parser = ["auto", "firecracker", "qemu", "process"])]
     pub backend: String,
@@ -71,7 +71,7 @@ impl Rig {
 
     /// Starts a daemon whose instances start from the `function`'s snapshot, a `base` or `nothing`.
     pub fn start_from(setup: &Setup, snapshot: &str, settings: &str) -> Result<Self> {
-        let lines = STILL
+        let lines = PASSIVE_SETTINGS
             .lines()
             .chain(settings.lines())
             .chain(setup.set.iter().map(String::as_str));
@@ -86,14 +86,14 @@ impl Rig {
         })
     }
 
-    /// The same, for a benchmark that needs snapshots.
+    /// Like [`Self::start`], for a benchmark that needs snapshots.
     pub fn with_vms(setup: &Setup, settings: &str) -> Result<Self> {
         let why = "the process backend has no snapshots; pass --backend firecracker or qemu";
         ensure!(setup.backend != "process", Unavailable(why.to_owned()));
         Self::start(setup, settings)
     }
 
-    /// The number that suits this run. Four is the least that gives a confidence interval.
+    /// The number of rounds for this run. Four is the fewest that give a confidence interval.
     pub fn rounds(&self, native: u32, emulated: u32) -> u32 {
         match (self.is_quick, self.host.emulated) {
             (true, true) => 4,
@@ -115,7 +115,7 @@ impl Rig {
         Ok(count.context("an instance reserves nothing")?.try_into()?)
     }
 
-    /// Each has connected.
+    /// Creates clients that have each already connected.
     pub fn clients(&self, count: usize) -> Result<Vec<Client>> {
         let connect = |client: Client| client.host().map(|_| client);
         (0..count)
@@ -157,10 +157,10 @@ impl Rig {
         Ok(reply)
     }
 
-    /// The milliseconds that `work` takes once the daemon is at rest.
+    /// Waits until the daemon is idle, and returns the milliseconds that `work` then takes.
     pub fn time<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
         self.settle();
-        // So that no sample pays for a new connection.
+        // Connect first, so that no sample includes a new connection.
         self.client.host()?;
         let started = Instant::now();
         let outcome = work()?;
@@ -171,8 +171,8 @@ impl Rig {
     pub fn settle(&self) {
         let started = Instant::now();
         let mut earlier = Activity::under(self.daemon.pid());
-        while started.elapsed() < SETTLING {
-            sleep(QUIET_SPELL);
+        while started.elapsed() < MAX_SETTLING {
+            sleep(IDLE_PERIOD);
             let now = Activity::under(self.daemon.pid());
             // A refill begins with a pause, in which the daemon looks quiet.
             let is_refilling = || self.client.capacity().is_ok_and(|it| it.is_refilling);
@@ -184,7 +184,7 @@ impl Rig {
         self.unsettled.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// How often the daemon did not come to rest in time.
+    /// How often the daemon did not become idle in time.
     pub fn unsettled(&self) -> u32 {
         self.unsettled.load(Ordering::Relaxed)
     }
@@ -206,8 +206,8 @@ impl Rig {
 pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !holds()? {
-        ensure!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
-        sleep(QUIET_SPELL);
+        ensure!(started.elapsed() < MAX_WAIT, "gave up waiting until {what}");
+        sleep(IDLE_PERIOD);
     }
     Ok(())
 }

@@ -13,12 +13,12 @@ use crate::findings::Unavailable;
 pub(crate) struct Script {
     source: &'static str,
     extension: &'static str,
-    /// Each with its version.
+    /// The required packages, each with its version.
     requirements: Vec<(&'static str, &'static str)>,
 }
 
 impl Script {
-    /// `None` unless it requires something, and pins it.
+    /// Returns `None` unless the source requires at least one package, and pins every version.
     pub fn parse(source: &'static str, extension: &'static str) -> Option<Self> {
         let lists = source.lines().map_while(|it| it.split_once("requires: "));
         let pinned = |it: &'static str| it.split_once("==").or(it.rsplit_once('@'));
@@ -35,7 +35,7 @@ impl Script {
         self.extension == "py"
     }
 
-    /// The first that it requires.
+    /// The name of the first required package.
     pub fn package(&self) -> &str {
         self.requirements[0].0
     }

@@ -14,7 +14,7 @@ pub(crate) fn mib(bytes: u64) -> f64 {
     bytes as f64 / f64::from(1 << 20)
 }
 
-/// Not a number if there are no samples.
+/// The median, or NaN if there are no samples.
 pub(crate) fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
     let mut sorted: Vec<_> = samples.into_iter().collect();
     sorted.sort_by(f64::total_cmp);
@@ -24,14 +24,14 @@ pub(crate) fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
     }
 }
 
-/// The least sample that so many percent do not exceed.
+/// The smallest sample that `percent` percent of the samples do not exceed.
 pub(crate) fn percentile(samples: &[f64], percent: usize) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
     quantile(&sorted, 10 * percent)
 }
 
-/// The same in thousandths, of samples that are sorted.
+/// Like [`percentile`], in thousandths and for samples that are already sorted.
 pub(crate) fn quantile(sorted: &[f64], thousandths: usize) -> f64 {
     let rank = (sorted.len() * thousandths).div_ceil(1000);
     sorted

@@ -12,7 +12,7 @@ pub(crate) enum Bound {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Target {
     pub measure: String,
-    /// What found the written pages, if that bears on the figure.
+    /// The method that tracked written pages, if it affects the figure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracker: Option<String>,
     #[serde(deserialize_with = "number_or_null")]
@@ -23,7 +23,7 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// A ratio that is not a number misses.
+    /// Compares `ratio` with `bound`. A ratio of NaN misses the target.
     pub fn new(measure: impl Into<String>, ratio: f64, bound: Bound) -> Self {
         Self {
             measure: measure.into(),
@@ -45,7 +45,7 @@ impl Target {
     }
 }
 
-/// A ratio to zero is written as `null`.
+/// Reads `null` as NaN. A ratio with a denominator of zero is written as `null`.
 fn number_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NAN))
 }

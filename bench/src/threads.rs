@@ -6,7 +6,7 @@ use std::thread;
 
 use anyhow::Result;
 
-/// What `work` gives for each of `items`, in their order. After an error no more are begun.
+/// Returns the result of `work` for each of `items`, in order. After an error no more are begun.
 pub(crate) fn map_on_threads<I: Sync, T: Send>(
     threads: usize,
     items: &[I],
@@ -23,12 +23,12 @@ pub(crate) fn map_on_threads<I: Sync, T: Send>(
     Ok(done.into_iter().map(|it| it.1).collect())
 }
 
-/// For work that changes its thread, or is bound to it.
+/// Runs `work` on a new thread, for work that changes its thread's state or is tied to it.
 pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| resume_unwind(panic))
 }
 
-/// Has each of `workers` take steps, on a thread of its own, until one gives `None` or fails.
+/// Calls `step` repeatedly on one thread per worker, until it returns `None` or fails.
 pub(crate) fn repeat_for_each<W: Sync, T: Send>(
     workers: &[W],
     step: impl Fn(&W) -> Option<Result<T>> + Sync,

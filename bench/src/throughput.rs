@@ -14,7 +14,7 @@ use crate::stats::median;
 use crate::threads::on_own_thread;
 
 const NAME: &str = "quote";
-/// One runs while the other waits for its rewind or its next request.
+/// Two clients per core: one runs while the other waits for its rewind or its next request.
 const CLIENTS_FOR_A_CORE: usize = 2;
 const STRETCHES: usize = 5;
 const LOAD_PERCENTS: [u32; 3] = [25, 50, 75];
@@ -66,7 +66,7 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
                 saturate(&clients, period, call)
             })
         };
-        // These start the instances, and show the rewind which pages are written.
+        // Two untimed slices start the instances, and show the rewind which pages are written.
         (0..2).try_for_each(|_| slice().map(drop))?;
         let slices = (0..rig.rounds(10, 4))
             .map(|_| slice())
@@ -82,7 +82,8 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
                 let arrivals = arrivals.take_while(|&(count, at)| at < seconds || count < 10);
                 let arrivals = Vec::from_iter(arrivals.map(|it| it.1));
                 let times = open_loop(&clients, &arrivals, call)?;
-                // A request that is held up holds up its neighbours.
+                // Batch the samples, as they are not independent: a delayed request delays the next
+                // ones.
                 for stretch in times.chunks(times.len().div_ceil(STRETCHES).max(1)) {
                     let label = format!("{percent}% of the most");
                     latency.add_batch("", &label, &Vec::from_iter(stretch.iter().map(|it| it.0)));
@@ -98,7 +99,7 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
     Ok(findings)
 }
 
-/// Whatever `work` starts, threads or processes, keeps to those cores too.
+/// Runs `work` on the given cores. Threads and processes that it starts inherit the limit.
 fn confined_to<T: Send>(cores: &[usize], work: impl Fn() -> Result<T> + Sync) -> Result<T> {
     let mut set = CpuSet::new();
     cores.iter().for_each(|&core| set.set(core));

@@ -10,27 +10,27 @@ use crate::PAGE_SIZE;
 pub(crate) const BLOCK_PAGES: u32 = 16;
 pub(crate) const BLOCK_BYTES: usize = BLOCK_PAGES as usize * PAGE_SIZE;
 
-/// How many times its own size the patches against a block may cost before it is
-/// replaced. If the new one serves no better, that wastes one part in so many.
-const PROMOTION_DEBT: usize = 8;
+/// A block is retired once the patches against it total this multiple of its own size. If its
+/// replacement fits no better, the replacement wastes at most one part in this many.
+const RETIREMENT_FACTOR: usize = 8;
 
-/// Base pages that depend on nothing else, and the unit of sharing between images.
+/// A group of compressed base pages. It depends on nothing else, and images share whole blocks.
 pub(crate) struct Block {
     packed: Box<[u8]>,
     /// The estimated bytes of all patches that later images made against it.
-    debt: AtomicUsize,
-    _membership: Option<Membership>,
+    patch_bytes: AtomicUsize,
+    _drop_counter: Option<DropCounter>,
 }
 
 impl Block {
-    /// The heap of an `Arc<Block>` beside its pages, which even a `Weak` keeps.
+    /// The heap bytes of an `Arc<Block>` apart from its pages. Even a `Weak` keeps them allocated.
     pub const HEADER_BYTES: usize = size_of::<Self>() + 2 * size_of::<usize>();
 
-    pub fn new(packed: &[u8], membership: Option<Membership>) -> Arc<Self> {
+    pub fn new(packed: &[u8], counter: Option<DropCounter>) -> Arc<Self> {
         Arc::new(Self {
             packed: packed.into(),
-            debt: AtomicUsize::new(0),
-            _membership: membership,
+            patch_bytes: AtomicUsize::new(0),
+            _drop_counter: counter,
         })
     }
 
@@ -38,28 +38,29 @@ impl Block {
         &self.packed
     }
 
-    /// One holder's part of the block's heap.
+    /// The block's heap bytes divided by the number of its holders.
     pub fn share_of_bytes(self: &Arc<Self>) -> usize {
         (Self::HEADER_BYTES + self.packed.len()).div_ceil(Arc::strong_count(self))
     }
 
-    pub fn add_debt(&self, patch_bytes: usize) {
-        self.debt.fetch_add(patch_bytes, Ordering::Relaxed);
+    pub fn add_patch_bytes(&self, patch_bytes: usize) {
+        self.patch_bytes.fetch_add(patch_bytes, Ordering::Relaxed);
     }
 
-    /// Whether it fits its many dependants so badly that it gets no more. The next
-    /// image's pages are then promoted to base pages, and serve those after it.
+    /// Whether patches against this block have cost so much that new images should not use it. The
+    /// next image's pages then become base pages, and later images use those instead.
     pub fn is_retired(&self) -> bool {
-        self.debt.load(Ordering::Relaxed) > PROMOTION_DEBT * self.packed.len().max(PAGE_SIZE)
+        self.patch_bytes.load(Ordering::Relaxed)
+            > RETIREMENT_FACTOR * self.packed.len().max(PAGE_SIZE)
     }
 }
 
-/// A base page, as its block's position in some list and its own in the block.
+/// A base page's number: its block's position in a list of blocks, and its slot in that block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct BasePage(pub u32);
 
 impl BasePage {
-    /// `None` if the list is longer than pages can be numbered.
+    /// Returns `None` if the number does not fit in 32 bits.
     pub fn new(block: usize, slot: usize) -> Option<Self> {
         u32::try_from(block * BLOCK_PAGES as usize + slot)
             .ok()
@@ -75,10 +76,10 @@ impl BasePage {
     }
 }
 
-/// Tells a registry that one of its blocks is gone, without taking its lock.
-pub(crate) struct Membership(pub Arc<AtomicUsize>);
+/// When dropped, tells a registry that one of its blocks is gone, without taking its lock.
+pub(crate) struct DropCounter(pub Arc<AtomicUsize>);
 
-impl Drop for Membership {
+impl Drop for DropCounter {
     fn drop(&mut self) {
         self.0.fetch_add(1, Ordering::Relaxed);
     }

@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 
 use crate::PageIndex;
+use crate::bases::BaseRef;
 use crate::fingerprint::Feature;
-use crate::shelf::Shelved;
 
 /// A page that the one being encoded might be copied from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Known {
     Parent(PageIndex),
-    Base(Shelved),
+    Base(BaseRef),
 }
 
 impl Known {
@@ -22,7 +22,7 @@ impl Known {
     }
 }
 
-/// A known page, lined up with the one being encoded.
+/// A known page, with the shift in bytes that aligns it with the page being encoded.
 #[derive(Clone, Copy)]
 pub(crate) struct Candidate {
     pub page: Known,
@@ -52,7 +52,7 @@ impl Candidates {
         self.0.retain(keep);
     }
 
-    /// Those that share most features come first.
+    /// Sorts the candidates, with the most shared features first.
     pub fn ranked(&mut self) -> &[Candidate] {
         (self.0).sort_by_key(|it| (Reverse(it.shared_features), it.shift != 0));
         &self.0

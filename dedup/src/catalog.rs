@@ -10,10 +10,9 @@ use crate::{Page, PageIndex};
 /// Fingerprints of a parent's pages, by which the encoder finds copies of them
 /// at other addresses, such as the guest's copy-on-write faults make.
 ///
-/// It only suggests pages, so one that is stale or partial costs size, never
-/// correctness. It takes about 75 bytes for each page, which is more than an
-/// idle instance does, and is quick to make: keep it only while instances are
-/// being encoded.
+/// A catalog only suggests pages, so a stale or partial one makes images larger but never wrong. It
+/// takes about 75 bytes per page, which is more than an idle instance takes, and it is quick to
+/// build. So keep it only while instances are being encoded.
 pub struct Catalog {
     table: Table,
 }

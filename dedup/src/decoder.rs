@@ -1,9 +1,8 @@
 //! Putting an image's pages back together.
 //!
-//! Pieces of base pages come first, block by block, so that each block is
-//! decompressed once into one small buffer. That is most of the work, and threads can
-//! share it. Then each page in turn gets the parent's pieces, its patch and its checksum
-//! while it is in the cache.
+//! Pieces of base pages are copied first, block by block, so that each block is decompressed once
+//! into one small buffer. That is most of the work, and threads can share it. Then each page in
+//! turn gets the parent's pieces, its patch and its checksum while it is in the processor's cache.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -29,7 +28,7 @@ struct BaseCopy {
 }
 
 impl Image {
-    /// The pages that were encoded, less those that equalled the parent's.
+    /// Returns the pages that were encoded, except those that equalled the parent's.
     ///
     /// # Errors
     ///
@@ -39,11 +38,11 @@ impl Image {
         self.decode_shared(parent, |unpack| unpack())
     }
 
-    /// As [`Image::decode`], where `share` runs the unpacking of blocks on one thread or more.
+    /// Like [`Image::decode`], but `share` may run the unpacking of blocks on several threads.
     ///
     /// # Errors
     ///
-    /// As there.
+    /// As for [`Image::decode`].
     pub fn decode_shared(
         &self,
         parent: &dyn Parent,
@@ -55,7 +54,7 @@ impl Image {
         let mut recipes = Vec::new();
         self.recipes
             .decompress(limit(MAX_RECIPE_BYTES), &mut context, &mut recipes)?;
-        let (indexes, base_copies) = survey(&recipes, self.page_count)?;
+        let (indexes, base_copies) = read_recipes(&recipes, self.page_count)?;
         let mut pages = Pages::try_zeroed(indexes)?;
         copy_from_bases(self, base_copies, &mut pages, share)?;
 
@@ -70,8 +69,11 @@ impl Image {
     }
 }
 
-/// Checks the recipes, and lists their pages and what those need of base pages.
-fn survey(recipes: &[u8], page_count: usize) -> Result<(Vec<PageIndex>, Vec<BaseCopy>), Error> {
+/// Checks the recipes. Returns their page indexes, and the pieces to copy from base pages.
+fn read_recipes(
+    recipes: &[u8],
+    page_count: usize,
+) -> Result<(Vec<PageIndex>, Vec<BaseCopy>), Error> {
     let mut recipes = RecipeReader::new(recipes);
     let mut indexes = Vec::new();
     let mut copies = Vec::new();
@@ -116,7 +118,7 @@ fn copy_from_bases(
     })
 }
 
-/// Whatever a panic left half done fails the checksum.
+/// Ignores poisoning: a page that a panic left half written fails the checksum.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -176,7 +178,7 @@ mod tests {
             ..ProptestConfig::default()
         })]
 
-        /// Damage under the compression, which no outer checksum would let through.
+        /// Damages the streams before compression, to reach code that the outer checksums protect.
         #[test]
         fn altered_streams_never_give_a_wrong_page(
             stream in 0..=STREAMS,
@@ -207,7 +209,7 @@ mod tests {
         let mut noise = vec![0; 200 * 4096];
         let mut rng = fastrand::Rng::with_seed(1);
         rng.fill(&mut noise);
-        // The later pages straddle the earlier ones, and so their blocks.
+        // The later pages overlap two earlier pages each, and so take pieces from two blocks.
         for (number, (_, page)) in pages.iter_mut().enumerate() {
             let start = if number < 200 {
                 64 * number

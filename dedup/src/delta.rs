@@ -11,7 +11,7 @@ use crate::wire::Reader;
 use crate::{Error, frame};
 
 const VERSION: u8 = 1;
-/// The fastest levels index too little of the reference.
+/// The zstd level. Faster levels index too little of the reference.
 const LEVEL: i32 = 6;
 
 /// Encodes `bytes` as a patch against `reference`.

@@ -1,10 +1,11 @@
 //! Turning pages into recipes, patches and base pages.
 //!
-//! A first pass looks each page up in the registry, and so learns which blocks
-//! enough pages want. The second encodes, from those blocks alone.
+//! A first pass looks each page up in the registry, and counts how many pages could use each block.
+//! The second pass encodes the pages, using only the blocks that enough pages could use.
 
 use zstd::zstd_safe::CCtx;
 
+use crate::bases::{BaseRef, BaseSet};
 use crate::candidates::{Candidate, Candidates, Known};
 use crate::checksum::{PagesChecksum, checksum};
 use crate::fingerprint::{Feature, Fingerprint};
@@ -13,18 +14,17 @@ use crate::pages::ZERO_PAGE;
 use crate::patch::PatchWriter;
 use crate::plan::Plan;
 use crate::recipe::{Piece, RecipeWriter, Source, Span};
-use crate::shelf::{Shelf, Shelved};
 use crate::{Image, Page, PageIndex, Pages, Parent, Registry};
 
 /// The most similar pages that one page is compared with, which bounds its time.
 const MAX_CANDIDATES: usize = 4;
-/// How many of its best candidates a page asks for: shifted data straddles two.
+/// Each page votes for the blocks of this many candidates, because shifted data spans two pages.
 const VOTES_PER_PAGE: usize = 2;
 /// The bytes that a piece must save to be worth holding and decompressing another block.
-const BLOCK_TOLL: u32 = 128;
+const NEW_BLOCK_COST: u32 = 128;
 /// A shift by a whole page.
 const PAGE_SHIFT: i16 = 4096;
-/// The pages between two looks at whether the work is still wanted.
+/// The number of pages between two checks for cancellation.
 const PAGES_PER_POLL: usize = 16;
 
 impl Image {
@@ -36,7 +36,8 @@ impl Image {
         Self::try_encode(pages, parent, registry, &|| false).expect("nothing cancels it")
     }
 
-    /// As [`Image::encode`], but gives up once `cancelled`, which it asks every few pages.
+    /// Like [`Image::encode`], but returns `None` once `cancelled` is true. It is checked every few
+    /// pages.
     pub fn try_encode(
         pages: &Pages,
         parent: &dyn Parent,
@@ -45,7 +46,7 @@ impl Image {
     ) -> Option<Image> {
         let mut encoder = Encoder {
             parent,
-            shelf: Shelf::new(registry, pages.len()),
+            bases: BaseSet::new(registry, pages.len()),
             recipes: RecipeWriter::default(),
             patches: PatchWriter::new(),
             own_base_pages: 0,
@@ -58,25 +59,25 @@ impl Image {
         for (position, (index, page)) in pages.iter().enumerate() {
             goes_on(position)?;
             if page != parent.page(index) {
-                let surveyed = encoder.survey(index, page);
-                pages_checksum.add(index, surveyed.checksum);
-                changed.push(surveyed);
+                let page_info = encoder.look_up(index, page);
+                pages_checksum.add(index, page_info.checksum);
+                changed.push(page_info);
             }
         }
         let page_count = changed.len();
-        for (position, surveyed) in changed.into_iter().enumerate() {
+        for (position, page_info) in changed.into_iter().enumerate() {
             goes_on(position)?;
-            encoder.add(surveyed);
+            encoder.add(page_info);
         }
-        // Where base pages are most of an image, they set its speed. Elsewhere,
-        // patches have saved the time that it takes to make them smaller.
+        // If base pages are most of an image, compressing them dominates the time, so be fast.
+        // Otherwise patching has saved enough time to compress them harder.
         let effort = if encoder.own_base_pages > page_count / 2 {
             Effort::Fast
         } else {
             Effort::Small
         };
         let mut context = CCtx::create();
-        let blocks = encoder.shelf.finish(effort, &mut context, cancelled)?;
+        let blocks = encoder.bases.finish(effort, &mut context, cancelled)?;
         let mut compress = |stream: Vec<u8>| Frame::compress(&stream, Effort::Small, &mut context);
         Some(Image {
             page_count,
@@ -88,85 +89,85 @@ impl Image {
     }
 }
 
-/// What the first pass learnt of a page.
-struct Surveyed<'a> {
+/// A changed page, with the results of the first pass.
+struct Changed<'a> {
     index: PageIndex,
     page: &'a Page,
     checksum: u64,
-    likeness: Likeness,
+    lookup: Lookup,
 }
 
-/// What the registry has that is like a page.
-enum Likeness {
-    /// It was not asked, being empty, or the page being zero.
+/// The result of looking a page up in the registry.
+enum Lookup {
+    /// No lookup was made, because the registry is empty or the page is all zeros.
     Unknown,
-    /// It has the same checksum.
-    Twin(Known),
+    /// The registry has a page with the same checksum.
+    Equal(Known),
     Similar(Box<Fingerprint>, Candidates),
 }
 
 struct Encoder<'a> {
     parent: &'a dyn Parent,
-    shelf: Shelf<'a>,
+    bases: BaseSet<'a>,
     recipes: RecipeWriter,
     patches: PatchWriter,
     own_base_pages: usize,
 }
 
 impl<'a> Encoder<'a> {
-    fn survey(&mut self, index: PageIndex, page: &'a Page) -> Surveyed<'a> {
+    fn look_up(&mut self, index: PageIndex, page: &'a Page) -> Changed<'a> {
         let checksum = checksum(page);
-        let likeness = if !self.shelf.has_shared() || *page == ZERO_PAGE {
-            Likeness::Unknown
-        } else if let Some((twin, _)) = self.find_shared(Feature::whole_page(checksum).key) {
-            self.shelf.want(twin);
-            Likeness::Twin(Known::Base(twin))
+        let lookup = if !self.bases.has_shared() || *page == ZERO_PAGE {
+            Lookup::Unknown
+        } else if let Some((shared, _)) = self.find_shared(Feature::whole_page(checksum).key) {
+            self.bases.want(shared);
+            Lookup::Equal(Known::Base(shared))
         } else {
             let fingerprint = Fingerprint::of(page, checksum);
             let mut candidates = self.shared_candidates(&fingerprint);
             for candidate in candidates.ranked().iter().take(VOTES_PER_PAGE) {
                 if let Known::Base(base) = candidate.page {
-                    self.shelf.want(base);
+                    self.bases.want(base);
                 }
             }
-            Likeness::Similar(Box::new(fingerprint), candidates)
+            Lookup::Similar(Box::new(fingerprint), candidates)
         };
-        Surveyed {
+        Changed {
             index,
             page,
             checksum,
-            likeness,
+            lookup,
         }
     }
 
     fn add(
         &mut self,
-        Surveyed {
+        Changed {
             index,
             page,
             checksum,
-            likeness,
-        }: Surveyed<'a>,
+            lookup,
+        }: Changed<'a>,
     ) {
         if *page == ZERO_PAGE {
             return self.recipes.push(index, &[], false);
         }
-        let twin = if let Likeness::Twin(twin) = likeness {
-            Some(twin)
+        let shared = if let Lookup::Equal(shared) = lookup {
+            Some(shared)
         } else {
             None
         };
         let local = self.find_local(Feature::whole_page(checksum).key);
-        let mut alike = local.map(|(known, _)| known).chain(twin);
+        let mut alike = local.map(|(known, _)| known).chain(shared);
         if let Some(equal) = alike.find(|&known| self.read(known) == Some(page)) {
             return self.add_copy(index, equal);
         }
         let mut plan = Plan::new(page);
         plan.consider(Known::Parent(index), self.parent.page(index), 0, 0);
         if !plan.is_good_enough() {
-            let (fingerprint, candidates) = match likeness {
-                Likeness::Similar(fingerprint, candidates) => (*fingerprint, candidates),
-                Likeness::Unknown | Likeness::Twin(_) => {
+            let (fingerprint, candidates) = match lookup {
+                Lookup::Similar(fingerprint, candidates) => (*fingerprint, candidates),
+                Lookup::Unknown | Lookup::Equal(_) => {
                     let fingerprint = Fingerprint::of(page, checksum);
                     let candidates = self.shared_candidates(&fingerprint);
                     (fingerprint, candidates)
@@ -174,7 +175,7 @@ impl<'a> Encoder<'a> {
             };
             self.improve(&mut plan, index, &fingerprint, candidates);
             if !plan.is_worth_patching() {
-                let base = self.shelf.add(page, fingerprint);
+                let base = self.bases.add(page, fingerprint);
                 self.own_base_pages += 1;
                 return self.add_copy(index, Known::Base(base));
             }
@@ -184,7 +185,7 @@ impl<'a> Encoder<'a> {
 
     fn shared_candidates(&mut self, fingerprint: &Fingerprint) -> Candidates {
         let mut candidates = Candidates::default();
-        if self.shelf.has_shared() {
+        if self.bases.has_shared() {
             for feature in fingerprint.probes() {
                 if let Some((page, offset)) = self.find_shared(feature.key) {
                     candidates.add(feature, Known::Base(page), offset);
@@ -194,7 +195,7 @@ impl<'a> Encoder<'a> {
         candidates
     }
 
-    /// Offers `plan` the pages that share most features with its own.
+    /// Offers `plan` the known pages that share the most features with the page being encoded.
     fn improve(
         &mut self,
         plan: &mut Plan<Known>,
@@ -209,10 +210,10 @@ impl<'a> Encoder<'a> {
         }
         candidates.retain(|other| match other.page {
             Known::Parent(other_index) => (other_index, other.shift) != (index, 0),
-            Known::Base(base) => self.shelf.is_worth_reading(base),
+            Known::Base(base) => self.bases.is_worth_reading(base),
         });
         for &Candidate { page, shift, .. } in candidates.ranked().iter().take(MAX_CANDIDATES) {
-            // What a shift pushes out of one page is often in its neighbour.
+            // Data that a shift moves past the end of one page is often in the neighbouring page.
             if self.offer(plan, page, shift)
                 && shift != 0
                 && let Some(neighbour) = page.neighbour(shift.signum().into())
@@ -227,14 +228,14 @@ impl<'a> Encoder<'a> {
 
     /// Returns whether the plan took anything of `page`.
     fn offer(&mut self, plan: &mut Plan<Known>, page: Known, shift: i16) -> bool {
-        let toll = match page {
-            Known::Base(base) if !self.shelf.is_held(base) => BLOCK_TOLL,
+        let extra_cost = match page {
+            Known::Base(base) if !self.bases.is_held(base) => NEW_BLOCK_COST,
             _ => 0,
         };
-        (self.read(page)).is_some_and(|content| plan.consider(page, content, shift, toll))
+        (self.read(page)).is_some_and(|content| plan.consider(page, content, shift, extra_cost))
     }
 
-    /// Builds the draft just as the decoder will, so the patch is right whatever was planned.
+    /// Builds the unpatched page exactly as the decoder will, so the patch is right for any plan.
     fn add_planned(&mut self, index: PageIndex, page: &Page, plan: &Plan<Known>) {
         let mut draft = ZERO_PAGE;
         let mut pieces = Vec::new();
@@ -242,7 +243,7 @@ impl<'a> Encoder<'a> {
             if let Some(content) = self.read(known) {
                 span.copy(content, &mut draft);
                 if let Known::Base(base) = known {
-                    self.shelf.charge(base, cost);
+                    self.bases.charge(base, cost);
                 }
                 let source = self.hold(known);
                 pieces.push(Piece { source, span });
@@ -263,22 +264,22 @@ impl<'a> Encoder<'a> {
         self.recipes.push(index, &[piece], false);
     }
 
-    /// Where the registry has a feature that the parent lacks. An instance would otherwise
-    /// hold and decompress its function's blocks, for pages that it has at hand.
-    fn find_shared(&mut self, key: u32) -> Option<(Shelved, u16)> {
+    /// Finds a feature in the registry, unless the parent has it too. Otherwise an instance would
+    /// hold and decompress its function's blocks for pages that it can read from its parent.
+    fn find_shared(&mut self, key: u32) -> Option<(BaseRef, u16)> {
         match self.parent.catalog().and_then(|catalog| catalog.find(key)) {
             Some(_) => None,
-            None => self.shelf.find_shared(key),
+            None => self.bases.find_shared(key),
         }
     }
 
-    /// Where the parent and the image's own base pages have a feature.
+    /// Finds a feature in the parent and in the image's own base pages.
     fn find_local(&self, key: u32) -> impl Iterator<Item = (Known, u16)> + use<> {
         let in_parent = self.parent.catalog().and_then(|catalog| catalog.find(key));
         let base = |(page, offset)| (Known::Base(page), offset);
         [
             in_parent.map(|place| (Known::Parent(PageIndex(place.page)), place.offset)),
-            self.shelf.find_own(key).map(base),
+            self.bases.find_own(key).map(base),
         ]
         .into_iter()
         .flatten()
@@ -287,14 +288,14 @@ impl<'a> Encoder<'a> {
     fn read(&mut self, known: Known) -> Option<&Page> {
         match known {
             Known::Parent(index) => Some(self.parent.page(index)),
-            Known::Base(page) => self.shelf.read(page),
+            Known::Base(page) => self.bases.read(page),
         }
     }
 
     fn hold(&mut self, known: Known) -> Source {
         match known {
             Known::Parent(index) => Source::Parent(index),
-            Known::Base(page) => Source::Base(self.shelf.hold(page)),
+            Known::Base(page) => Source::Base(self.bases.hold(page)),
         }
     }
 }

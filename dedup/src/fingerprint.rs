@@ -12,19 +12,19 @@ use crate::pages::{PAGE_SIZE, Page, WORD_SIZE, words};
 use crate::vector::vectorised;
 use crate::wordwise::is_address_sized;
 
-/// A page is looked up by the sample of every slice.
+/// A page is divided into this many slices, and is looked up by one sample from each.
 const WORD_SLICES: usize = 16;
 const BYTE_SLICES: usize = 8;
-/// It is published under the best of each few, since only that takes memory.
+/// To save memory, only the best sample of each group of this many slices is indexed.
 const SLICES_PER_PUBLISHED: usize = 4;
 pub(crate) const MAX_PUBLISHED: usize = (WORD_SLICES + BYTE_SLICES) / SLICES_PER_PUBLISHED + 1;
 const BYTE_WINDOW: usize = 32;
 
 const OFFSET_MASK: u64 = PAGE_SIZE as u64 - 1;
-/// An odd constant that spreads every bit upwards.
+/// An odd multiplier that mixes every bit into the higher bits.
 const SPREAD: u64 = 0xd6e8_feb8_6659_fd93;
 
-/// A hint, and no more, that two pages have the same content at some offsets.
+/// A hash and its offset in a page. Pages with equal keys probably have equal content there.
 #[derive(Clone, Copy)]
 pub(crate) struct Feature {
     pub key: u32,
@@ -40,18 +40,18 @@ impl Feature {
         }
     }
 
-    /// `None` for a slice of zeros, which says nothing about its page.
+    /// Returns `None` for a slice of zeros, which says nothing about its page.
     fn sampled(sample: u64) -> Option<Self> {
         let hash = sample & !OFFSET_MASK;
         (hash != 0).then(|| Self {
-            // The greatest hashes start alike, so spread them again.
+            // The greatest hashes share their high bits, so mix them again.
             key: (hash.wrapping_mul(SPREAD) >> 32) as u32,
             offset: (sample & OFFSET_MASK) as u16,
         })
     }
 }
 
-/// A sample is a window's hash, with its offset in the low bits.
+/// The samples of one page. A sample is a window's hash, with its offset in the low bits.
 pub(crate) struct Fingerprint {
     whole_page: Feature,
     word_samples: [u64; WORD_SLICES],
@@ -106,7 +106,7 @@ fn sample_words(page: &Page) -> [u64; WORD_SLICES] {
     samples
 }
 
-/// Windows are ranked by their first four bytes, which vectors hash many at a time.
+/// Ranks windows by their first four bytes only, which vector instructions can hash in bulk.
 #[inline(always)]
 #[expect(clippy::cast_possible_truncation, reason = "offsets have 12 bits")]
 fn sample_bytes(page: &Page) -> [u64; BYTE_SLICES] {

@@ -45,7 +45,7 @@ impl Image {
 
     /// Reads what [`Image::to_bytes`] wrote, allocating in proportion to `bytes`.
     ///
-    /// Base pages that the registry has are shared, and the others join it.
+    /// Base pages that the registry already has are shared. The others are added to it.
     ///
     /// # Errors
     ///
@@ -66,7 +66,7 @@ impl Image {
         }
     }
 
-    /// As [`Image::from_bytes`], for what [`Image::to_parts`] gave.
+    /// Like [`Image::from_bytes`], for the output of [`Image::to_parts`].
     ///
     /// # Errors
     ///
@@ -98,14 +98,14 @@ fn write_manifest(image: &Image) -> Vec<u8> {
 }
 
 struct Manifest {
-    /// As yet without blocks.
+    /// The image, with its list of blocks still empty.
     image: Image,
     block_count: usize,
     blocks_checksum: u64,
 }
 
 impl Manifest {
-    /// Also returns what follows the manifest.
+    /// Reads a manifest, and returns it with a reader for the bytes that follow it.
     fn read(bytes: &[u8]) -> Result<(Self, Reader<'_>), Error> {
         let mut reader = Reader::new(bytes, "image");
         if reader.array()? != MAGIC {

@@ -1,4 +1,4 @@
-//! Compressed byte strings: the entropy stage under blocks and patches.
+//! Compresses and decompresses the byte strings of blocks and patches with zstd.
 
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
 
@@ -7,15 +7,15 @@ use crate::Error;
 const FAST_LEVEL: i32 = -2;
 const FAST_SHORTEST_MATCH: u32 = 5;
 const SMALL_LEVEL: i32 = 3;
-/// Leaves a parameter as the level has it.
+/// The value that leaves a zstd parameter at its level's default.
 const LEVELS_OWN: u32 = 0;
 /// A zstd block takes at least 4 bytes and gives at most 128 KiB.
 const MAX_EXPANSION: usize = 32 * 1024;
 
-/// What a frame is compressed for.
+/// The trade between speed and size when compressing a frame.
 #[derive(Clone, Copy)]
 pub(crate) enum Effort {
-    /// Fewer matches and no entropy coding of literals: larger, and faster both ways.
+    /// Fewer matches and no entropy coding of literals: larger, but faster to encode and decode.
     Fast,
     Small,
 }
@@ -55,7 +55,8 @@ impl Frame {
         &self.0
     }
 
-    /// Replaces the content of `out`, unless the frame claims more than `limit` bytes.
+    /// Decompresses into `out`, replacing its content. Fails if the frame claims over `limit`
+    /// bytes.
     pub fn decompress(
         &self,
         limit: usize,

@@ -13,16 +13,16 @@ use crate::patch::STREAMS;
 /// and its registry.
 pub struct Image {
     pub(crate) page_count: usize,
-    /// Of the decoded pages, so that it vouches for the parent and the decoder too.
+    /// The checksum of the decoded pages. It also detects a wrong parent or a decoder bug.
     pub(crate) checksum: u64,
     pub(crate) recipes: Frame,
     pub(crate) patches: [Frame; STREAMS],
     pub(crate) blocks: Box<[Arc<Block>]>,
 }
 
-/// An image as bytes, with its base pages apart.
+/// An image as bytes, with its blocks of base pages kept separate.
 pub struct Parts<'a> {
-    /// All that is the image's alone.
+    /// Everything except the blocks. No other image shares it.
     pub manifest: Vec<u8>,
     /// Blocks of base pages. Images that share one give the same bytes for it.
     pub blocks: Vec<&'a [u8]>,
@@ -39,8 +39,8 @@ impl Image {
         self.page_count
     }
 
-    /// All memory held for the image. Base pages are split evenly between the
-    /// images that hold them now, so the figure moves as others come and go.
+    /// The bytes of memory held for the image. Each block of base pages is split evenly between the
+    /// images that hold it now, so the figure changes as other images come and go.
     pub fn stored_bytes(&self) -> usize {
         let streams = self.streams().map(|frame| frame.stored().len());
         let shares = self.blocks.iter().map(Block::share_of_bytes);

@@ -1,4 +1,4 @@
-//! Memory pages in, patches out, and back.
+//! Encodes memory pages as patches against similar pages, and decodes them again.
 //!
 //! An [`Image`] holds a set of [`Pages`] as a diff on some [`Parent`] memory.
 //! Each page is put together from pieces of pages that exist anyway, and a patch
@@ -31,6 +31,7 @@
 //! # Ok::<(), fcfaas_dedup::Error>(())
 //! ```
 
+mod bases;
 mod block;
 mod candidates;
 mod catalog;
@@ -50,7 +51,6 @@ mod patch;
 mod plan;
 mod recipe;
 mod registry;
-mod shelf;
 mod table;
 mod vector;
 mod wire;

@@ -50,7 +50,7 @@ impl Packing {
     }
 }
 
-/// What unpacking reuses from block to block.
+/// A zstd context and buffers, reused from one block to the next.
 #[derive(Default)]
 pub(crate) struct Unpacker {
     context: DCtx<'static>,

@@ -12,7 +12,7 @@ pub type Page = [u8; PAGE_SIZE];
 
 /// Patches work on 64-bit words, the size of a guest's pointers.
 pub(crate) const WORD_SIZE: usize = 8;
-/// Words are grouped in lines, the unit in which a page is skipped or split.
+/// A line is eight words. Patches skip whole lines, and pieces begin and end at lines.
 pub(crate) const LINE_SIZE: usize = 64;
 pub(crate) const LINES: usize = PAGE_SIZE / LINE_SIZE;
 
@@ -35,7 +35,7 @@ impl PageIndex {
 #[derive(Default, Clone, PartialEq, Eq)]
 pub struct Pages {
     indexes: Vec<PageIndex>,
-    // Flat, because only a vector of bytes is zeroed lazily by the allocator.
+    // A flat vector of bytes, because the allocator zeroes only those lazily.
     bytes: Vec<u8>,
 }
 
@@ -48,7 +48,8 @@ impl Pages {
         Self { indexes, bytes }
     }
 
-    /// Zero-filled pages at strictly rising `indexes`, whose number comes from stored bytes.
+    /// Zero-filled pages at strictly rising `indexes`. Allocation may fail, as the count is
+    /// untrusted.
     pub(crate) fn try_zeroed(indexes: Vec<PageIndex>) -> Result<Self, Error> {
         let len = indexes.len() * PAGE_SIZE;
         let bytes = bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory(len))?;
@@ -82,7 +83,7 @@ impl Pages {
         self.indexes.iter().copied().zip(contents)
     }
 
-    /// Drops the pages that `keep` refuses.
+    /// Keeps only the pages for which `keep` returns true.
     pub fn retain(&mut self, mut keep: impl FnMut(PageIndex, &Page) -> bool) {
         let mut kept = 0;
         for position in 0..self.len() {
@@ -100,14 +101,14 @@ impl Pages {
         self.bytes.truncate(kept * PAGE_SIZE);
     }
 
-    /// Each longest run of consecutive pages, with its first index: one write each.
+    /// Each run of consecutive pages, with its first index. One system call can write a run.
     pub fn runs(&self) -> impl Iterator<Item = (PageIndex, &[u8])> {
         let mut rest = self.bytes.as_slice();
         run_lengths(&self.indexes)
             .map_while(move |(first, bytes)| Some((first, rest.split_off(..bytes)?)))
     }
 
-    /// As [`Pages::runs`], to be filled: one read each.
+    /// Like [`Pages::runs`], but mutable. One system call can fill a run.
     pub fn runs_mut(&mut self) -> impl Iterator<Item = (PageIndex, &mut [u8])> {
         let mut rest = self.bytes.as_mut_slice();
         run_lengths(&self.indexes)

@@ -8,8 +8,8 @@ pub trait Parent {
     /// The page at `index`; zeros past the end of the memory.
     fn page(&self, index: PageIndex) -> &Page;
 
-    /// Finds this memory's pages by content. Without one, the encoder sees
-    /// only the page at the same address. Decoding never needs it.
+    /// An index of this memory's pages by content. Without it, the encoder sees only the page at
+    /// the same address. Decoding never needs it.
     fn catalog(&self) -> Option<&Catalog> {
         None
     }
@@ -30,7 +30,7 @@ impl Parent for Zeros {
 pub struct Overlay<'a> {
     /// The pages on top.
     pub pages: &'a Pages,
-    /// What shows wherever `pages` has none.
+    /// The memory that is read wherever `pages` has no page.
     pub below: &'a dyn Parent,
 }
 
@@ -49,7 +49,7 @@ impl Parent for Overlay<'_> {
 /// A parent together with a catalog of its pages.
 #[derive(Clone, Copy)]
 pub struct Cataloged<'a> {
-    /// The memory.
+    /// The parent's memory.
     pub parent: &'a dyn Parent,
     /// Fingerprints of some or all of its pages.
     pub catalog: &'a Catalog,

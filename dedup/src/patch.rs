@@ -1,4 +1,5 @@
-//! Patches: the 64-bit words in which a page differs from its draft.
+//! Patches: the 64-bit words in which a page differs from its draft. The draft is the page as
+//! assembled from pieces of other pages.
 //!
 //! Memory changes by the word, and the same changes recur: a count goes up by
 //! one, or every pointer into a mapping moves by the same distance. So a changed
@@ -29,9 +30,9 @@ use crate::pages::{LINE_SIZE, LINES, Line, PAGE_SIZE, Page, WORD_SIZE, words};
 use crate::vector::vectorised;
 use crate::wire::{Reader, unzigzag, zigzag};
 
-/// Masks, codes and literals.
+/// The number of streams: masks, codes and literals.
 pub(crate) const STREAMS: usize = 3;
-/// The most that one patch puts in any stream.
+/// The most bytes that one patch adds to any one stream.
 pub(crate) const MAX_STREAM_BYTES: usize = PAGE_SIZE + PADDING.len();
 
 const RECENT_DIFFERENCE: u8 = 0;
@@ -157,7 +158,7 @@ impl PatchWriter {
         };
         let extra = extra_bytes(literal);
         let end = self.literals.len() + 1 + usize::from(extra);
-        // A store of fixed size and a cut are faster than a copy of variable size.
+        // Appending a whole word and truncating is faster than a copy of variable length.
         self.literals.extend(literal.to_le_bytes());
         self.literals.truncate(end);
         kind + extra
@@ -199,7 +200,7 @@ impl<'a> PatchReader<'a> {
         for (line, &mask) in set_bits(line_mask).zip(stored_masks) {
             word_masks[line] = mask;
         }
-        // Eight lines at a time: the end of each loop is a mispredicted branch.
+        // Handle eight lines per loop, because each loop's end is a mispredicted branch.
         let parts = draft.as_chunks_mut::<WORD_SIZE>().0.as_chunks_mut::<64>().0;
         for (mask, part) in words(&word_masks).zip(parts) {
             let codes = self.codes.take(mask.count_ones() as usize)?;
@@ -241,7 +242,7 @@ impl<'a> PatchReader<'a> {
     }
 }
 
-/// The bytes that `literal` needs beyond the first.
+/// The number of bytes that `literal` needs beyond the first.
 #[expect(clippy::cast_possible_truncation, reason = "at most 7")]
 fn extra_bytes(literal: u64) -> u8 {
     ((literal | 1).ilog2() / 8) as u8

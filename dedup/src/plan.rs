@@ -9,14 +9,14 @@ use crate::patch::estimate;
 use crate::recipe::Span;
 use crate::vector::vectorised;
 
-/// What a piece must save to be worth its place in a recipe.
+/// The bytes that a piece must save to be worth its entry in a recipe.
 const PIECE_COST: u32 = 24;
-/// Below this, a search for better sources cannot gain much.
+/// A patch of at most this many bytes ends the search for better sources.
 const GOOD_ENOUGH: u32 = 128;
 /// The most that a patch may cost, in percent of one that starts from zeros.
 const MAX_PATCH_PERCENT: u32 = 50;
 
-/// The best draft found so far for one page, from sources that `S` names.
+/// The best sources found so far for one page. `S` identifies a source page.
 pub(crate) struct Plan<'a, S> {
     page: &'a Page,
     /// Each line's source and shift; `None` leaves it zero.
@@ -44,14 +44,14 @@ impl<'a, S: Copy + PartialEq> Plan<'a, S> {
         self.cost <= GOOD_ENOUGH
     }
 
-    /// Whether the page is better patched than compressed, after which it could
-    /// serve as a base for others.
+    /// Whether to store the page as a patch, rather than compress it as a new base page.
     pub fn is_worth_patching(&self) -> bool {
         self.is_good_enough() || 100 * self.cost <= MAX_PATCH_PERCENT * self.cost_from_zeros
     }
 
-    /// Takes the best stretch of `content`, if that gains more than `toll`, and says whether.
-    pub fn consider(&mut self, source: S, content: &Page, shift: i16, toll: u32) -> bool {
+    /// Copies the best run of lines from `content` if that saves more than `extra_cost` bytes,
+    /// beyond the cost of a piece. Returns whether it did.
+    pub fn consider(&mut self, source: S, content: &Page, shift: i16, extra_cost: u32) -> bool {
         let costs = if shift == 0 {
             line_costs(content, self.page)
         } else {
@@ -62,7 +62,7 @@ impl<'a, S: Copy + PartialEq> Plan<'a, S> {
         let gains =
             std::array::from_fn(|line| i32::from(self.line_costs[line]) - i32::from(costs[line]));
         let (lines, gain) = best_stretch(&gains);
-        let pays = gain > PIECE_COST + toll;
+        let pays = gain > PIECE_COST + extra_cost;
         if pays {
             self.cost -= gain;
             self.line_costs[lines.clone()].copy_from_slice(&costs[lines.clone()]);
@@ -71,7 +71,7 @@ impl<'a, S: Copy + PartialEq> Plan<'a, S> {
         pays
     }
 
-    /// What to copy, and the cost of patching it. The spans do not overlap.
+    /// Each source and span to copy, with the estimated bytes of its patch. Spans do not overlap.
     #[expect(clippy::cast_possible_truncation, reason = "a page has 64 lines")]
     pub fn spans(&self) -> impl Iterator<Item = (S, Span, u16)> {
         let mut end_line = 0;
@@ -108,7 +108,7 @@ fn line_costs(draft: &Page, page: &Page) -> [u16; LINES] {
     costs
 }
 
-/// The consecutive lines that gain most, and their gain.
+/// The run of consecutive lines with the greatest total gain, and that gain.
 fn best_stretch(gains: &[i32; LINES]) -> (Range<usize>, u32) {
     let (mut best, mut best_gain) = (0..0, 0);
     let (mut start, mut running) = (0, 0);

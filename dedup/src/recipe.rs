@@ -26,7 +26,7 @@ use crate::{Error, PAGE_SIZE, Page, PageIndex};
 
 /// The most pieces in one page.
 pub(crate) const MAX_PIECES: usize = LINES;
-/// The longest stored form of a recipe.
+/// The most bytes that one stored recipe can take.
 pub(crate) const MAX_RECIPE_BYTES: usize = 6 + 10 * MAX_PIECES;
 
 const BASE: u8 = 1;
@@ -44,14 +44,14 @@ pub(crate) enum Source {
 pub(crate) struct Span {
     pub first_line: u8,
     pub end_line: u8,
-    /// Added to an offset in the page, gives the offset in the source.
+    /// An offset in the page plus this number of bytes is the offset in the source.
     pub shift: i16,
 }
 
 impl Span {
     pub const WHOLE: Self = Self::shifted(0);
 
-    /// All lines of a page.
+    /// A span of all lines of a page.
     #[expect(clippy::cast_possible_truncation, reason = "a page has 64 lines")]
     pub const fn shifted(shift: i16) -> Self {
         Self {
@@ -94,7 +94,7 @@ pub(crate) struct Piece {
     pub span: Span,
 }
 
-/// What the numbers of the next recipe are relative to.
+/// The earlier values from which the next recipe's numbers are stored as differences.
 #[derive(Default)]
 struct Context {
     next_index: u64,
@@ -108,7 +108,7 @@ pub(crate) struct RecipeWriter {
 }
 
 impl RecipeWriter {
-    /// Appends the recipe of a page, which lies above all earlier ones.
+    /// Appends a page's recipe. `index` must be greater than all earlier indexes.
     pub fn push(&mut self, index: PageIndex, pieces: &[Piece], patched: bool) {
         let Self { stream, context } = self;
         put_varint(stream, u64::from(index.0) - context.next_index);

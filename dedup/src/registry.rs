@@ -5,19 +5,19 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
-use crate::block::{BasePage, Block, Membership};
+use crate::block::{BasePage, Block, DropCounter};
 use crate::checksum::checksum;
 use crate::fingerprint::Fingerprint;
 use crate::table::Table;
 
 /// The base pages of images that may share memory with each other.
 ///
-/// Images own their base pages; the registry only finds them, and shrinks as
-/// they go. An image may come to hold any page of another in its registry, and
-/// [`Image::to_bytes`](crate::Image::to_bytes) writes those out. So each tenant
-/// needs a registry of its own, and **images that reach a disk must not share
-/// one with images of instances**, whose memory holds remains of requests.
-/// Instances get one [over](Registry::over) their functions' instead.
+/// Images own their base pages. The registry only finds them, and shrinks as images are dropped. An
+/// image may come to hold any page of another image in its registry, and
+/// [`Image::to_bytes`](crate::Image::to_bytes) writes such pages out. So each tenant needs its own
+/// registry, and **images that reach a disk must not share a registry with images of instances**,
+/// whose memory holds data from requests. Give instances a registry [over](Registry::over) their
+/// functions' registry instead.
 #[derive(Default)]
 pub struct Registry {
     index: RwLock<Index>,
@@ -25,7 +25,7 @@ pub struct Registry {
     below: Option<Arc<Registry>>,
 }
 
-/// What a registry knows. Pages are numbered as [`BasePage`]s of `blocks`.
+/// A registry's lookup tables. Pages are numbered as [`BasePage`]s of `blocks`.
 #[derive(Default)]
 pub(crate) struct Index {
     blocks: Vec<Weak<Block>>,
@@ -33,8 +33,8 @@ pub(crate) struct Index {
     positions_by_checksum: HashMap<u64, usize>,
 }
 
-/// Where a registry has seen a feature.
-pub(crate) struct Sighting<'a> {
+/// The block, slot and byte offset at which a registry has a feature.
+pub(crate) struct Location<'a> {
     pub block: &'a Weak<Block>,
     pub slot: usize,
     pub offset: u16,
@@ -49,7 +49,7 @@ impl Registry {
         }
     }
 
-    /// The heap that the registry itself holds; images account for the pages.
+    /// The heap bytes of the registry's own tables. Images account for the pages.
     pub fn bytes(&self) -> usize {
         let index = self.write_pruned();
         let dead = self.dropped_blocks.load(Ordering::Relaxed);
@@ -59,7 +59,7 @@ impl Registry {
             + dead * Block::HEADER_BYTES
     }
 
-    /// This registry, and each that it is over.
+    /// This registry, and then each registry below it.
     pub(crate) fn layers(&self) -> impl Iterator<Item = &Registry> {
         std::iter::successors(Some(self), |registry| registry.below.as_deref())
     }
@@ -76,14 +76,14 @@ impl Registry {
             .find_map(|registry| registry.read().existing(packed, packed_checksum))
     }
 
-    /// Makes a block that later images can find, unless an equal one is alive.
+    /// Returns the live block with these bytes, or creates one and indexes it for later images.
     pub(crate) fn publish(&self, packed: &[u8], fingerprints: &[Fingerprint]) -> Arc<Block> {
         let packed_checksum = checksum(packed);
         let mut index = self.write_pruned();
         if let Some(block) = index.existing(packed, packed_checksum) {
             return block;
         }
-        let block = Block::new(packed, Some(Membership(self.dropped_blocks.clone())));
+        let block = Block::new(packed, Some(DropCounter(self.dropped_blocks.clone())));
         let position = index.blocks.len();
         index.blocks.push(Arc::downgrade(&block));
         index
@@ -101,7 +101,8 @@ impl Registry {
         block
     }
 
-    /// Prunes once a quarter of the blocks are dead, so at a constant cost for each.
+    /// Locks the index, and prunes it once a quarter of its blocks are dead. That keeps the cost of
+    /// pruning constant per block.
     fn write_pruned(&self) -> RwLockWriteGuard<'_, Index> {
         let mut index = self.index.write().unwrap_or_else(PoisonError::into_inner);
         if self.dropped_blocks.load(Ordering::Relaxed) > index.blocks.len() / 4 {
@@ -123,19 +124,20 @@ impl Index {
         self.blocks.is_empty()
     }
 
-    pub fn find(&self, key: u32) -> Option<Sighting<'_>> {
+    pub fn find(&self, key: u32) -> Option<Location<'_>> {
         let place = self.features.get(key)?;
         let page = BasePage(place.page);
-        Some(Sighting {
+        Some(Location {
             block: self.blocks.get(page.block())?,
             slot: page.slot(),
             offset: place.offset,
         })
     }
 
-    /// Whether a block in use has the feature. It then keeps it, so that images draw on few blocks.
+    /// Whether a live, unretired block has the feature. The feature then stays with that block, so
+    /// that images use few blocks.
     fn is_served(&self, key: u32) -> bool {
-        let block = self.find(key).and_then(|sighting| sighting.block.upgrade());
+        let block = self.find(key).and_then(|location| location.block.upgrade());
         block.is_some_and(|block| !block.is_retired())
     }
 

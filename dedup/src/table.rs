@@ -1,17 +1,17 @@
 //! A lossy map from fingerprint keys to the places where they were seen.
 //!
-//! Guests choose the keys. So a key is looked for in a few buckets only, and if
-//! those are full an entry is forgotten: colliding keys cost matches, never time.
+//! Guests choose the keys. So a key is looked for in a few buckets only, and if those are full an
+//! entry is evicted. Colliding keys can then lose matches, but cannot slow the table down.
 
 use crate::fingerprint::Feature;
 
-/// As many keys as fit in a cache line, which is all that most misses read.
+/// The entries per bucket. Their keys fill one cache line, which is all that most misses read.
 const WAYS: usize = 16;
-/// A full bucket spills into the next, up to so many in all.
+/// The most buckets searched for one key. A full bucket overflows into the next.
 const REACH: usize = 4;
-/// The mean entries for each bucket at which the table grows.
+/// The table grows when it holds this many entries per bucket on average.
 const FULL_LOAD: usize = 12;
-/// An entry is 30 bits of key, 22 of page and 12 of offset. Later pages are not entered.
+/// An entry has 30 bits of key, 22 of page and 12 of offset. Higher page numbers are not stored.
 const PAGE_LIMIT: u32 = 1 << 22;
 const KEY_MASK: u32 = !0b11;
 
@@ -32,7 +32,7 @@ struct Bucket {
 
 impl Bucket {
     fn way_of(&self, key: u32) -> Option<usize> {
-        // A byte for each way: this form becomes a few vector instructions.
+        // Comparing into one byte per way compiles to a few vector instructions.
         let found = self.heads.map(|head| u8::from(head & KEY_MASK == key));
         let found = u128::from_le_bytes(found);
         (found != 0).then(|| found.trailing_zeros() as usize / 8)
@@ -110,7 +110,8 @@ impl Table {
         })
     }
 
-    /// Leaves a quarter more room than `entries`: a registry's table is held for good.
+    /// Rebuilds the table with only a quarter more room than `entries`, as a registry's table is
+    /// long-lived.
     fn rebuild(&mut self, entries: usize, number: impl Fn(u32) -> Option<u32>) {
         let old = std::mem::replace(self, Self::with_capacity(entries + entries / 4));
         for (key, place) in old.entries() {
@@ -130,7 +131,7 @@ impl Table {
         self.buckets[position].set(way, key, place);
     }
 
-    /// The first bucket and way that could hold `key` and do hold `head`.
+    /// Finds the first way whose key is `head`, among the buckets in which `key` may be stored.
     fn search(&self, key: u32, head: u32) -> Option<(usize, usize)> {
         let mut position = self.bucket_of(key);
         for _ in 0..REACH {
@@ -159,7 +160,7 @@ mod tests {
         table
     }
 
-    /// They have been through every rebuild, and are those that a registry needs most.
+    /// The oldest entries have been through every rebuild, and a registry needs them most.
     #[test]
     fn the_oldest_entries_survive_growth() {
         let mut rng = fastrand::Rng::with_seed(0);

@@ -14,13 +14,13 @@ pub(crate) fn put_len(out: &mut Vec<u8>, len: usize) {
     put_varint(out, len as u64);
 }
 
-/// Appends `bytes` behind their length.
+/// Appends the length of `bytes`, and then the bytes.
 pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_len(out, bytes.len());
     out.extend_from_slice(bytes);
 }
 
-/// Maps a wrapped difference to a number that is small if the difference is, either way.
+/// Maps a wrapped difference to a number that is small if the difference is near zero.
 pub(crate) fn zigzag(difference: u64) -> u64 {
     (difference << 1) ^ (difference >> 63).wrapping_neg()
 }
@@ -76,13 +76,12 @@ impl<'a> Reader<'a> {
         Err(self.damaged())
     }
 
-    /// What [`put_bytes`] wrote.
+    /// Reads a byte string that [`put_bytes`] wrote.
     pub fn bytes(&mut self) -> Result<&'a [u8], Error> {
         let len = self.varint()?;
         self.take(len)
     }
 
-    /// All that has not been read.
     pub fn rest(&self) -> &'a [u8] {
         self.rest
     }

@@ -1,8 +1,7 @@
-//! Pages of pointers and counts, with each 64-bit word told by an earlier one.
+//! Encodes pages of pointers and counts by deriving each 64-bit word from an earlier word.
 //!
-//! Compression by bytes finds many short matches in such pages, which are both
-//! dear and slow. Here a word is an earlier word plus a small difference, and
-//! decoding it takes no branch.
+//! Byte-wise compression finds many short matches in such pages, which take much space and time.
+//! Here a word is an earlier word plus a small difference, and decoding it needs no branch.
 //!
 //! There are two streams: a code for each word, and the little-endian operands
 //! of the codes, followed by 8 zero bytes. A code is `4 × origin + size`:
@@ -28,7 +27,7 @@ const MAX_DIFFERENCE_BYTES: usize = 3;
 const LONG: usize = 63;
 const LONG_BYTES: [usize; 4] = [4, 5, 6, 8];
 
-/// Of a page's 512 words. With fewer, compression by bytes does better.
+/// How many of a page's 512 words must be address-sized. With fewer, byte-wise compression wins.
 const MIN_SHORT_WORDS: u64 = 280;
 
 const HASH_BITS: u32 = 12;
@@ -68,7 +67,7 @@ pub(crate) fn encode(bytes: &[u8]) -> [Vec<u8>; 2] {
     [codes, operands]
 }
 
-/// Returns the bytes of `operands` that it used.
+/// Fills `codes` and `operands`, and returns the number of operand bytes used.
 #[inline(always)]
 #[expect(
     clippy::cast_possible_truncation,
@@ -88,7 +87,8 @@ fn choose_codes(words: &[[u8; WORD_SIZE]], codes: &mut [u8], operands: &mut [u8]
         }
         let distance_to =
             |last: &mut u16| position - usize::from(std::mem::replace(last, position as u16));
-        // Cost in bits above distance, so that the least is the best and needs no branch.
+        // The cost is in the high bits and the distance in the low, so `min` picks without a
+        // branch.
         let rank = |distance: usize, distance_cost: usize| {
             let size =
                 signed_bytes(word.wrapping_sub(u64::from_le_bytes(words[position - distance])));
@@ -110,7 +110,7 @@ fn choose_codes(words: &[[u8; WORD_SIZE]], codes: &mut [u8], operands: &mut [u8]
         let far_bytes = distance_bytes(distance);
         let (size_code, size) = SIZES[signed_bytes(difference)];
         *code = 4 * (distance.min(MAX_NEAR) + far_bytes) as u8 + size_code;
-        // Stores of fixed size, of which the next overwrites what is too much.
+        // Always store a whole word. The next store overwrites the surplus bytes.
         let operand =
             difference << (8 * far_bytes) | distance as u64 & ((1 << (8 * far_bytes)) - 1);
         operands[len..][..WORD_SIZE].copy_from_slice(&operand.to_le_bytes());
@@ -121,7 +121,7 @@ fn choose_codes(words: &[[u8; WORD_SIZE]], codes: &mut [u8], operands: &mut [u8]
     len
 }
 
-/// For the bytes that an operand needs: its part of the code, and the bytes that it gets.
+/// Indexed by the bytes that an operand needs: its part of the code, and the bytes stored for it.
 const SIZES: [(u8, u8); 9] = [
     (0, 0),
     (1, 1),
@@ -144,7 +144,7 @@ fn signed_bytes(value: u64) -> usize {
     (71 - (value ^ (value << 1)).leading_zeros() as usize) / 8
 }
 
-/// What a code means, in a form that needs no branch.
+/// A code's meaning, as masks and shifts that can be applied without a branch.
 #[derive(Clone, Copy)]
 struct Step {
     /// All ones, unless there is no difference.
@@ -205,7 +205,7 @@ pub(crate) fn decode(codes: &[u8], operands: &[u8], out: &mut Vec<u8>) -> Result
         .ok_or(Error::Damaged("words of base pages"))
 }
 
-/// Returns the operands that are left.
+/// Decodes the words, and returns the operand bytes that are left over.
 #[inline(always)]
 #[expect(clippy::cast_possible_truncation, reason = "a distance has 16 bits")]
 fn follow_codes<'a>(

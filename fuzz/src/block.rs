@@ -4,7 +4,7 @@ use crate::sample::SAMPLE;
 use crate::stored::{compress, decompress, put, take};
 
 const BY_WORD: u8 = 1;
-/// Not a packing: what follows is the uncompressed codes and operands of one by word.
+/// A marker of this target's own: the input holds a word-packed block's streams, uncompressed.
 const OPENED: u8 = 2;
 
 /// Puts `input` in the place of the sample's block of the same packing.
@@ -26,7 +26,7 @@ pub fn check(input: &[u8]) -> bool {
     SAMPLE.accepts(&stored)
 }
 
-/// The sample's own blocks, and the one by word opened.
+/// The sample's own blocks, and its word-packed block with the streams uncompressed.
 pub fn seeds() -> Vec<Vec<u8>> {
     let blocks = &SAMPLE.stored.blocks;
     let by_word = blocks.iter().find_map(|it| it.strip_prefix(&[BY_WORD]));

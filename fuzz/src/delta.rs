@@ -4,7 +4,7 @@ use fcfaas_dedup::delta;
 
 const REFERENCE: &[u8] = b"vcpu 0: rip=ffffffff81000000 rsp=ffffc90000013e98 rflags=00000246";
 const STATE: &[u8] = b"vcpu 0: rip=ffffffff81a0c2de rsp=ffffc90000013e98 rflags=00000246 halted";
-/// The version and the checksum.
+/// The size of a delta's version byte and checksum.
 const HEAD_BYTES: usize = 1 + 8;
 
 /// Reads `input` as a delta, and also makes a delta of it.

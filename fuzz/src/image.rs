@@ -5,10 +5,10 @@ use fcfaas_dedup::{Image, Registry};
 use crate::sample::SAMPLE;
 use crate::stored::{put, sealed};
 
-/// An image of gigabytes of zeros is small and valid, and would only exhaust the fuzzer.
+/// Larger images are not decoded. A tiny, valid image can hold gigabytes of zeros.
 const MAX_PAGES: usize = 1000;
 
-/// Reads `input` as a whole image, and as a manifest less its checksum.
+/// Reads `input` as a whole image, and as a manifest without its final checksum.
 pub fn check(input: &[u8]) -> bool {
     let registry = Registry::default();
     let whole = Image::from_bytes(input, Some(&registry));

@@ -4,8 +4,8 @@
 //! under test misbehaves, and returns whether that code accepted them. `seeds`
 //! gives inputs that it accepts.
 //!
-//! Checksums and zstd would stop nearly every mutation, so the targets put their
-//! input beneath those.
+//! Checksums and zstd would reject nearly every mutation, so the targets compress their input and
+//! add valid checksums themselves.
 
 pub mod block;
 pub mod delta;

@@ -9,7 +9,8 @@ use crate::stored::{put, take};
 /// Long enough for short inputs to fill pages, and for blocks to be shared.
 const MEMORY_BYTES: usize = 32 * 1024;
 
-/// Encodes and decodes a sibling and an image over a parent. `input` has a pattern for each.
+/// Encodes and decodes two images over one parent. `input` holds a repeating pattern for each of
+/// the three.
 pub fn check(mut input: &[u8]) -> bool {
     let [snapshot, memories @ ..] = [(); 3].map(|()| {
         let pattern = take(&mut input);

@@ -47,13 +47,13 @@ pub(crate) fn decompress(frame: &[u8]) -> Vec<u8> {
     zstd::decode_all(frame).expect("the encoder writes zstd")
 }
 
-/// Appends `bytes` behind their length.
+/// Appends the length of `bytes`, and then the bytes.
 pub(crate) fn put(out: &mut Vec<u8>, bytes: &[u8]) {
     put_varint(out, bytes.len());
     out.extend(bytes);
 }
 
-/// What [`put`] wrote, or as much of it as there is.
+/// Reads a byte string that [`put`] wrote, or as much of it as is left.
 pub(crate) fn take<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
     let mut len = 0;
     for shift in [0, 7, 14] {

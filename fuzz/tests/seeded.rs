@@ -7,7 +7,7 @@ const MUTANTS: usize = 2000;
 fn mutated(seed: &[u8], rng: &mut Rng) -> Vec<u8> {
     let mut bytes = seed.to_vec();
     for _ in 0..rng.usize(1..4) {
-        // Half of the damage goes to the start, where the lengths are.
+        // Half of the mutations hit the first bytes, where the lengths are.
         let reach = bytes.len().min([40, usize::MAX][rng.usize(..2)]);
         let at = rng.usize(..reach);
         match rng.u8(..8) {

@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use crate::Error;
 
-/// About as many as fit in the largest zip that Lambda takes.
+/// About as many entries as fit in the largest zip that Lambda accepts.
 const MAX_ENTRIES: usize = 600_000;
 const MAX_BYTES_OF_NAMES: usize = 64 << 20;
 const MAX_NAME_BYTES: usize = 255;
@@ -12,14 +12,14 @@ const MAX_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 3072;
 const MAX_DEPTH: usize = 128;
 
-/// Bounds the memory that a list of entries takes.
+/// Counts entries and the bytes of their names, to bound the memory that listing them takes.
 #[derive(Default)]
-pub struct Census {
+pub struct Counter {
     entries: usize,
     bytes_of_names: usize,
 }
 
-impl Census {
+impl Counter {
     pub fn count(&mut self, bytes_of_names: usize) -> Result<(), Error> {
         self.entries += 1;
         self.bytes_of_names += bytes_of_names;

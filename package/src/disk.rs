@@ -1,4 +1,4 @@
-//! From a tree to a new folder, readable by every user whatever the umask.
+//! Writes a tree to a new folder, readable by every user whatever the umask.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Read, Write};
@@ -10,10 +10,10 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use crate::Error;
 use crate::tree::{Content, FIXED_TIME, File, Folder, Node, Tree};
 
-/// What a file system spends on a folder or a link, and rounds a file up to.
+/// The space that a folder or link takes on disk, and the unit to which files are rounded up.
 pub const BLOCK_BYTES: u64 = 4096;
 
-/// A file on this machine.
+/// A file in the local file system.
 pub struct Local(pub PathBuf);
 
 impl Content for Local {
@@ -41,7 +41,7 @@ pub fn fill_new_folder<T>(
     filled
 }
 
-/// Creates `into`, with all that is under `top`.
+/// Creates the folder `into`, and writes everything under `top` to it.
 pub fn write_tree<C: Content>(tree: &Tree<C>, top: Folder, into: &Path) -> Result<(), Error> {
     write_tree_with(tree, top, into, || {
         for (path, node) in tree.walk(top) {
@@ -54,7 +54,7 @@ pub fn write_tree<C: Content>(tree: &Tree<C>, top: Folder, into: &Path) -> Resul
     })
 }
 
-/// The same, but `write_files` writes the files, in any order, once the folders are there.
+/// Like [`write_tree`], but `write_files` writes the files, in any order, once the folders exist.
 pub fn write_tree_with<C>(
     tree: &Tree<C>,
     top: Folder,
@@ -83,7 +83,8 @@ pub fn write_tree_with<C>(
     set_time(into, FIXED_TIME)
 }
 
-/// Creates `name` under `into`. A failure to read is the package's fault, and to write ours.
+/// Creates the file `name` under `into`. A read error is blamed on the package, a write error on
+/// the host.
 pub fn write_file<C>(
     into: &Path,
     name: &Path,

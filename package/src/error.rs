@@ -152,7 +152,7 @@ impl Error {
     }
 }
 
-/// As much of a package's text as belongs in a message.
+/// Shortens text from a package and replaces its control characters, for use in a message.
 pub(crate) fn excerpt(text: &str) -> String {
     let shown = |c: char| if c.is_control() { '\u{fffd}' } else { c };
     text.chars().take(200).map(shown).collect()

@@ -1,4 +1,4 @@
-//! From the user's files to a tree.
+//! Lists the user's files as a tree.
 
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::disk::{self, Local};
-use crate::names::is_litter;
+use crate::names::is_metadata;
 use crate::tree::{FIXED_TIME, File, Folder, Node, Tree};
 use crate::{Error, MAX_UNZIPPED_BYTES};
 
@@ -16,18 +16,18 @@ pub fn local_file(path: &Path, found: &Metadata) -> Node<Local> {
     Node::File(File {
         content: Local(path.to_owned()),
         size: found.len(),
-        runs: found.mode() & 0o111 != 0,
+        executable: found.mode() & 0o111 != 0,
         modified: FIXED_TIME,
     })
 }
 
-/// Lists what belongs in a package of `folder`, in a folder that is not yet in any other.
-/// Bytecode does not: a zip's fixed times would make it stale.
+/// Lists the files of `folder` that belong in a package, and returns them as a detached folder of
+/// `tree`. Bytecode is left out, because a zip's fixed file times would make it stale.
 pub fn list(tree: &mut Tree<Local>, folder: &Path) -> Result<Folder, Error> {
     Lister::list(tree, folder, false)
 }
 
-/// The same, for a folder of bytecode that does not depend on times.
+/// Like [`list`], but keeps bytecode. Use it for bytecode that does not depend on file times.
 pub fn list_with_bytecode(tree: &mut Tree<Local>, folder: &Path) -> Result<Folder, Error> {
     Lister::list(tree, folder, true)
 }
@@ -103,7 +103,7 @@ impl<'a> Lister<'a> {
         }
         let (parent, name) = self.tree.make_parent(top, relative)?;
         let target = path.read_link().ok();
-        // The guest cannot follow a link to the user's other files, so it brings its target.
+        // The guest cannot follow a link that leaves the package, so the target is packed instead.
         let node = match (target, path.metadata()) {
             (Some(target), _) if stays_inside(&target, entry.depth() - 1) => Node::Link(target),
             (target, Ok(found)) if found.is_dir() => {
@@ -114,9 +114,9 @@ impl<'a> Lister<'a> {
                 self.room = (self.room.checked_sub(found.len())).ok_or(Error::UnzippedTooLarge)?;
                 local_file(path, &found)
             }
-            // What it leads to may be the guest's, such as a layer's file.
+            // A dangling link may point to a file in the guest, such as a layer's.
             (Some(target), _) => Node::Link(target),
-            // A socket or a pipe has nothing to bring.
+            // Sockets and pipes are left out.
             (None, Ok(_)) => return Ok(()),
             (None, Err(error)) => return Err(Error::reading(path)(error)),
         };
@@ -128,7 +128,7 @@ fn is_left_out(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     let is_environment = !entry.file_type().is_file() && entry.path().join("pyvenv.cfg").is_file();
     let is_editor_lock = name.starts_with(".#");
-    name == ".git" || is_litter(&name) || is_environment || is_editor_lock
+    name == ".git" || is_metadata(&name) || is_environment || is_editor_lock
 }
 
 /// Whether a link that is `depth` folders down never climbs out of the package.

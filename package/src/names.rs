@@ -14,7 +14,7 @@ pub fn handler(typed: &str) -> String {
     composed(typed).replace('\\', "/")
 }
 
-/// Whether a file manager left this behind.
-pub fn is_litter(name: &str) -> bool {
+/// Whether the name is that of a file manager's metadata.
+pub fn is_metadata(name: &str) -> bool {
     name.starts_with("._") || ["__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"].contains(&name)
 }

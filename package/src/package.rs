@@ -1,4 +1,4 @@
-//! What the daemon is given, and what it learns by opening it.
+//! The inputs and results of packing and opening a package.
 
 use fcfaas_protocol::{Container, Runtime, RuntimeName};
 use serde::{Deserialize, Serialize};
@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 pub struct Package<'a> {
     /// A zip or an image archive.
     pub code: &'a [u8],
-    /// Zips, of which the later override the earlier.
+    /// The layers' zips. Later layers override earlier ones.
     pub layers: &'a [&'a [u8]],
-    /// Inferred if absent.
+    /// The runtime, which is inferred if absent.
     pub runtime: Option<RuntimeName>,
-    /// Inferred if absent. For an image, it replaces the command.
+    /// The handler, which is inferred if absent. For an image, it replaces the command.
     pub handler: Option<&'a str>,
-    /// What the function had before this code.
+    /// The function's runtime and handler before this deploy.
     pub earlier: Option<&'a Earlier>,
-    /// Applies to an image only.
+    /// Overrides that apply only to an image.
     pub image_config: &'a ImageConfig,
 }
 
@@ -24,9 +24,9 @@ pub struct Package<'a> {
 /// does not fit the new code.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Earlier {
-    /// Its version is kept for any code in its language.
+    /// The earlier runtime. Its version is kept if the new code is in the same language.
     pub runtime: RuntimeName,
-    /// It is kept if the new code still has it.
+    /// The earlier handler. It is kept if the new code still has it.
     pub handler: String,
 }
 
@@ -50,26 +50,26 @@ pub struct ImageConfig {
 /// How to run an opened package.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Opened {
-    /// As asked for, or as inferred.
+    /// The runtime, as given or as inferred.
     pub runtime: RuntimeName,
-    /// As asked for, or as inferred.
+    /// The handler, as given or as inferred.
     pub handler: String,
-    /// Set for an image.
+    /// The command and environment, if the package is an image.
     pub container: Option<Container>,
     /// The text of [`WARMUP_FILE`](crate::WARMUP_FILE), which is JSON.
     pub warmup: Option<String>,
-    /// What may surprise the user, but is no reason to refuse.
+    /// Things that may surprise the user, but are no reason to refuse the package.
     pub warnings: Vec<String>,
 }
 
 /// How to package a folder.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct PackOptions {
-    /// What to install for; inferred if absent.
+    /// The runtime to install dependencies for. It is inferred if absent.
     pub runtime: Option<RuntimeName>,
-    /// Helps to infer the runtime.
+    /// The handler, which helps to infer the runtime.
     pub handler: Option<String>,
-    /// What the function had before this code.
+    /// The function's runtime and handler before this deploy.
     pub earlier: Option<Earlier>,
     /// Whether to install what `requirements.txt` or `package.json` lists.
     pub install: bool,

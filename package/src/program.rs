@@ -1,9 +1,9 @@
-//! What a program's first bytes say of it.
+//! Recognises programs and their platforms by their first bytes.
 
 use crate::Error;
 
 const ELF: &[u8] = b"\x7fELF";
-/// Enough of a file to judge it by.
+/// Enough leading bytes to recognise a program and its platform.
 pub const HEAD_BYTES: u64 = 20;
 
 /// Whether this is the start of a Linux program or of a script.

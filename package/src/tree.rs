@@ -6,9 +6,9 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use crate::Error;
-use crate::bounds::{Census, check_path};
+use crate::bounds::{Counter, check_path};
 
-/// Ends a loop of links, and bounds the work of a long chain.
+/// The most steps in resolving a path, which ends loops of links and bounds long chains.
 const MAX_STEPS: usize = 256;
 
 /// The longest target that a link can have.
@@ -17,7 +17,7 @@ pub const MAX_LINK_BYTES: usize = 4095;
 /// The start of 1980, which is the earliest time that a zip can hold.
 pub const FIXED_TIME: i64 = 315_532_800;
 
-/// Where a file's bytes are.
+/// The source of a file's bytes.
 pub trait Content {
     fn open(&self) -> io::Result<Box<dyn Read + '_>>;
 
@@ -36,7 +36,7 @@ pub struct Folder(usize);
 /// The folder that absolute links start from.
 pub const ROOT: Folder = Folder(0);
 
-/// Where the guest has the package. Trees have it there too, so that links lead alike.
+/// The package's path in the guest. Trees use the same path, so links resolve as in the guest.
 pub const TASK: &str = "var/task";
 
 /// Where the guest has the layers.
@@ -46,15 +46,15 @@ pub const OPT: &str = "opt";
 pub struct File<C> {
     pub content: C,
     pub size: u64,
-    pub runs: bool,
-    /// In seconds since 1970.
+    pub executable: bool,
+    /// The modification time, in seconds since 1970.
     pub modified: i64,
 }
 
 impl<C> File<C> {
     /// Its permissions, on disk and in a zip.
     pub fn mode(&self) -> u32 {
-        if self.runs { 0o755 } else { 0o644 }
+        if self.executable { 0o755 } else { 0o644 }
     }
 }
 
@@ -69,7 +69,7 @@ pub enum Node<C> {
 pub struct Tree<C> {
     nodes: BTreeMap<(Folder, OsString), Node<C>>,
     last_folder: usize,
-    census: Census,
+    counter: Counter,
 }
 
 impl<C> Tree<C> {
@@ -77,11 +77,11 @@ impl<C> Tree<C> {
         Self {
             nodes: BTreeMap::new(),
             last_folder: ROOT.0,
-            census: Census::default(),
+            counter: Counter::default(),
         }
     }
 
-    /// An empty folder that is not yet in any other.
+    /// Creates an empty folder that is not yet attached to any parent.
     pub fn new_folder(&mut self) -> Folder {
         self.last_folder += 1;
         Folder(self.last_folder)
@@ -100,7 +100,7 @@ impl<C> Tree<C> {
         path.as_ref().iter().try_fold(from, step)
     }
 
-    /// In order of name.
+    /// The folder's entries, in order of name.
     pub fn children(&self, folder: Folder) -> impl Iterator<Item = (&OsStr, &Node<C>)> {
         let range = (folder, OsString::new())..(Folder(folder.0 + 1), OsString::new());
         (self.nodes.range(range)).map(|((_, name), node)| (name.as_os_str(), node))
@@ -130,7 +130,7 @@ impl<C> Tree<C> {
         })
     }
 
-    /// Returns what was there.
+    /// Inserts `node`, and returns the node that it replaces.
     pub fn insert(
         &mut self,
         folder: Folder,
@@ -146,7 +146,7 @@ impl<C> Tree<C> {
             }
             target_bytes = target.len();
         }
-        self.census.count(name.len() + target_bytes)?;
+        self.counter.count(name.len() + target_bytes)?;
         Ok(self.nodes.insert((folder, name.to_owned()), node))
     }
 
@@ -181,7 +181,7 @@ impl<C> Tree<C> {
         Ok(folder)
     }
 
-    /// Makes the folders above `path`, and returns the last with the name that is left.
+    /// Creates the parent folders of `path`. Returns the innermost one, and the path's last name.
     pub fn make_parent<'p>(
         &mut self,
         from: Folder,
@@ -194,7 +194,7 @@ impl<C> Tree<C> {
         }
     }
 
-    /// Moves what is in `upper` into `lower`, where it replaces all but other folders.
+    /// Moves the contents of `upper` into `lower`. Folders are merged, and other entries replaced.
     pub fn overlay(&mut self, lower: Folder, upper: Folder) {
         let entries = self.drain(upper);
         let replaces_source = entries.iter().any(|(name, _)| {
@@ -260,7 +260,7 @@ impl<C> Tree<C> {
         }
     }
 
-    /// The same, to be changed.
+    /// Like [`Self::file`], but mutable and without the path.
     pub fn file_mut(&mut self, path: impl AsRef<Path>) -> Option<&mut File<C>> {
         let real = self.resolve(path)?;
         let folder = self.folder(ROOT, real.parent()?)?;

@@ -18,12 +18,13 @@ const MAX_WHEELS: usize = 5000;
 struct Wheel {
     name: String,
     version: String,
-    /// Such as `cp311-cp311-manylinux2014_x86_64`. Any one that fits will do.
+    /// Compatibility tags, such as `cp311-cp311-manylinux2014_x86_64`. One that fits is enough.
     tags: Vec<String>,
-    /// The Python whose own `site-packages` it is in, if any.
+    /// The Python version, if the wheel is in a `site-packages` folder for one version.
     only_for: Option<String>,
-    /// Whether it is in a folder that only the function's code could add to the path.
-    is_aside: bool,
+    /// Whether it is in a subfolder that Python searches only if the function adds it to
+    /// `sys.path`.
+    is_off_path: bool,
 }
 
 /// The platform tags that the guest can load, best first.
@@ -53,26 +54,26 @@ pub fn choose_python<C: Content>(
 ) -> Result<RuntimeName, Error> {
     let wheels = installed(tree);
     let wanted = asked.unwrap_or(Runtime::Python3.into());
-    let Some(wheel) = misfit(&wheels, wanted) else {
+    let Some(wheel) = incompatible(&wheels, wanted) else {
         return Ok(wanted);
     };
     let mut pythons =
         (RuntimeName::ALL.iter().copied()).filter(|it| it.runtime() == Runtime::Python3);
-    let fitting = pythons.find(|python| misfit(&wheels, *python).is_none());
+    let fitting = pythons.find(|python| incompatible(&wheels, *python).is_none());
     match (asked, fitting) {
         (None, Some(python)) => Ok(python),
         _ => Err(wheel.refusal(wanted, fitting)),
     }
 }
 
-fn misfit(wheels: &[Wheel], python: RuntimeName) -> Option<&Wheel> {
+fn incompatible(wheels: &[Wheel], python: RuntimeName) -> Option<&Wheel> {
     // A layer may have a folder for each Python, of which only one is searched.
     let is_own = |wheel: &Wheel| wheel.only_for.as_deref() == Some(python.version());
     let has_own = wheels.iter().any(is_own);
     let searched = (wheels.iter()).filter(|it| it.only_for.is_none() || !has_own || is_own(it));
     let (fitting, foreign): (Vec<_>, Vec<_>) = searched.partition(|wheel| wheel.fits(python));
-    let has_twin = |wheel: &Wheel| fitting.iter().any(|it| it.name == wheel.name);
-    (foreign.into_iter()).find(|wheel| !(wheel.is_aside && has_twin(wheel)))
+    let has_other_build = |wheel: &Wheel| fitting.iter().any(|it| it.name == wheel.name);
+    (foreign.into_iter()).find(|wheel| !(wheel.is_off_path && has_other_build(wheel)))
 }
 
 /// The wheels on Python's path, and in folders such as `vendor` at the package's top.
@@ -92,21 +93,23 @@ fn installed<C: Content>(tree: &Tree<C>) -> Vec<Wheel> {
             places.push((Some(*folder), None, true));
         }
     }
-    let wheels = places.into_iter().flat_map(|(folder, only_for, is_aside)| {
-        let entries = folder.into_iter().flat_map(|it| tree.named(it));
-        entries.filter_map(move |(name, node)| {
-            let (Node::Folder(info), Some((name, version))) = (node, distribution(name)) else {
-                return None;
-            };
-            Some(Wheel {
-                name,
-                version: version.to_owned(),
-                tags: tags(tree, *info)?,
-                only_for: only_for.map(str::to_owned),
-                is_aside,
+    let wheels = places
+        .into_iter()
+        .flat_map(|(folder, only_for, is_off_path)| {
+            let entries = folder.into_iter().flat_map(|it| tree.named(it));
+            entries.filter_map(move |(name, node)| {
+                let (Node::Folder(info), Some((name, version))) = (node, distribution(name)) else {
+                    return None;
+                };
+                Some(Wheel {
+                    name,
+                    version: version.to_owned(),
+                    tags: tags(tree, *info)?,
+                    only_for: only_for.map(str::to_owned),
+                    is_off_path,
+                })
             })
-        })
-    });
+        });
     wheels.take(MAX_WHEELS).collect()
 }
 

@@ -30,7 +30,7 @@ WEAK int napi_get_value_int32(void *, void *, int *);
 WEAK int napi_create_uint32(void *, unsigned, void **);
 WEAK int napi_create_string_latin1(void *, const char *, size_t, void **);
 
-// Only glibc has it.
+// Only glibc has this function.
 WEAK int malloc_trim(size_t kept_bytes);
 
 static int fill(unsigned char *buffer, int length) {

@@ -62,7 +62,7 @@ FUNCTION(python_receive_answer);
 // also goes into libc's environment.
 FUNCTION(python_receive_order);
 
-// plug_holes(): takes every free block of the allocator's pools that are partly in use.
+// plug_holes(): allocates every free block in the allocator's partly used pools.
 FUNCTION(python_plug_holes);
 
 #pragma GCC visibility pop

@@ -1,7 +1,8 @@
 // The Python launcher's conversation with the agent.
 //
-// Python writes to every object that it so much as names, and each such page has to be rewound.
-// Here, sending a result and reading an event touch only the stack and the event's own objects.
+// Python writes a reference count in every object that it uses, and each written page has to be
+// rewound. In C, sending a result and reading an event touch only the stack and the event's own
+// objects.
 
 #include "python.h"
 #include "watch.h"
@@ -11,11 +12,13 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
-// The agent sends no longer head.
+// The agent never sends more bytes of headers than this.
 #define BUFFER_BYTES (48 * 1024)
-// Most events fit in this, and the rest is read straight into its place.
+// The size of a buffered read. Most events fit; the rest of a body is read straight into its
+// object.
 #define READ_BYTES 4096
-// With this, the memory of a large body can next hold a string of the same length.
+// Extra bytes for a large body, so that its memory can later be reused for a string of equal
+// length.
 #define SLACK_BYTES 128
 #define PIECES 3
 
@@ -34,12 +37,12 @@ static const char names[HEADERS][40] = {
 };
 
 #define TRACE_VARIABLE "_X_AMZN_TRACE_ID="
-// `setenv` would keep each request's value for good.
+// A fixed buffer for `putenv`, because `setenv` would leak each request's value.
 static char trace_variable[4096] = TRACE_VARIABLE;
 
 int putenv(char *variable);
 
-// It lasts for one call, since nothing is due after the answer that the call waits for.
+// Reads answers during one call. No data is lost with it, as nothing follows the awaited answer.
 struct reader {
     long fd;
     char *next, *end, *limit;
@@ -47,7 +50,7 @@ struct reader {
     const char *headers[HEADERS];
 };
 
-// Returns a count, or -1 with an exception set.
+// Makes a system call with the GIL released. Returns a count, or -1 with an exception set.
 static long without_the_gil(long number, long fd, void *data, long count, long flags) {
     for (;;) {
         void *thread = PyEval_SaveThread();
@@ -90,7 +93,7 @@ static const char *read_line(struct reader *reader) {
     }
 }
 
-// Returns what follows `start` in `line`, or NULL.
+// If `line` begins with `start`, returns the rest of it, and otherwise NULL.
 static const char *after(const char *start, const char *line) {
     while (*start && *start == *line)
         start++, line++;

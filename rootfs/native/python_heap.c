@@ -1,4 +1,4 @@
-// Has a request's new objects lie side by side.
+// Fills the holes in Python's heap, so that a request's new objects lie side by side.
 //
 // Init leaves free blocks all over Python's heap. A request that filled those would write a page
 // for every few objects, and each would have to be rewound.
@@ -6,7 +6,8 @@
 #include "python.h"
 #include "watch.h"
 
-// As in CPython's allocator, from 3.10 on. With any other, this only takes some blocks.
+// The sizes in CPython's allocator, from 3.10 on. With another allocator, this only wastes some
+// memory.
 #define POOL_BYTES 16384
 #define POOL_HEADER_BYTES 48
 #define SIZE_STEP 16

@@ -16,7 +16,7 @@ static int call_listener(void *unused) {
     return result ? 0 : -1;
 }
 
-// The main thread makes the call as soon as it is back in Python, within the same statement.
+// The main thread calls the listener as soon as it is back in Python, within the same statement.
 static void schedule_listener(void) {
     int was_pending = __atomic_exchange_n(&is_call_pending, 1, __ATOMIC_RELAXED);
     if (!was_pending && Py_AddPendingCall(call_listener, NULL) != 0)

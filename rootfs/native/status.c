@@ -1,7 +1,7 @@
 // The agent's status file, which `guest-agent/src/status_file.rs` describes.
 //
-// The AWS credential variables point into it. So a rotation reaches them at once, and a
-// snapshot has no key that init did not copy.
+// The AWS credential variables point into the file. So a rotation reaches them at once, and a
+// snapshot holds no key unless init copied it.
 
 #include "watch.h"
 
@@ -15,8 +15,9 @@ extern char **environ;
 int putenv(char *variable);
 
 static char (*slots)[SLOT_BYTES];
-// An SDK reads the expiration after the keys, and all of them again in time. Whatever copies the
-// whole environment reads them in the other order. This has a bit for each slot.
+// A bit for each slot that was read since the expiration was last read. An SDK reads the expiration
+// after the keys, and later reads them all again. Code that copies the whole environment reads the
+// expiration first, and so leaves bits set.
 static int read_since_expiration;
 static int holds_keys;
 
@@ -44,7 +45,7 @@ static void note_read(const char *variable) {
         read_since_expiration |= (variable == slots[slot]) << slot;
 }
 
-// It takes the place of libc's.
+// Replaces libc's `getenv`, to note reads of the credentials.
 __attribute__((visibility("default"))) char *getenv(const char *name) {
     for (char **variable = environ; variable && *variable && *name; variable++) {
         size_t same = 0;

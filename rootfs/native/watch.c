@@ -1,7 +1,7 @@
 // Sees which library draws entropy or opens a connection during init.
 //
-// A draw that bypasses these functions is seen by the agent's seccomp filter instead, which
-// knows less about it. So a gap here makes a function share less of its init, and no more.
+// A draw that bypasses these functions is seen by the agent's seccomp filter instead, which knows
+// less about it. So a gap here only makes a function share less of its init, and is never unsafe.
 
 #define _GNU_SOURCE
 #include "watch.h"
@@ -16,7 +16,8 @@
 #include <sys/syscall.h>
 #include <unwind.h>
 
-// In the unused fourth argument of `getrandom`, it lets the call through the agent's filter.
+// Passed as the unused fourth argument of `getrandom`, this lets the call through the agent's
+// filter.
 #define UNSEEN 0x6663666161732121L
 #define NOTES_BYTES 16384
 #define MAX_LINE_BYTES 512
@@ -64,7 +65,7 @@ static long with_errno(long result) {
     return -1;
 }
 
-// It never waits for long, as a signal handler or a forked child might wait for ever.
+// Gives up after a while, because a signal handler or a forked child could otherwise wait for ever.
 static int lock(void) {
     for (int tries = 0; tries < 1000; tries++) {
         if (!__atomic_test_and_set(&is_locked, __ATOMIC_ACQUIRE))
@@ -90,7 +91,8 @@ static char *put_number(char *at, unsigned long number) {
     return at + 1;
 }
 
-// A wrapper script and the interpreter's forks have this library too, but nobody reads their notes.
+// Records the interpreter's process id. Wrapper scripts and forks load this library too, but take
+// no notes.
 __attribute__((constructor)) static void find_interpreter(void) {
     if (PyModule_Create2 || napi_create_function)
         interpreter_pid = system_call(SYS_getpid, 0, 0, 0, 0, 0, 0);
@@ -118,7 +120,7 @@ static void note(const char *kind, unsigned long first, unsigned long second, co
         *at++ = ' ';
         at = put_text(at, *text ? text : "-", MAX_LINE_BYTES - 128);
         *at++ = '\n';
-        // A loop that draws would soon fill the buffer with one line.
+        // Drop a line that repeats the last one, or a loop of draws would soon fill the buffer.
         size_t length = at - start, same = 0;
         while (length == used - last_line && same < length && start[same] == buffer[last_line + same])
             same++;
@@ -167,7 +169,7 @@ static int find_segment(struct dl_phdr_info *object, size_t size, void *data) {
     return 0;
 }
 
-// The path of the interpreter itself is empty.
+// Finds the library that contains `address`. The path is empty for the interpreter itself.
 static struct library library_at(void *address) {
     struct library found = {(size_t)address, (size_t)address, "generated code"};
     dl_iterate_phdr(find_segment, &found);
@@ -211,7 +213,8 @@ long unseen_getrandom(void *buffer, size_t length, unsigned flags) {
 static long draw(void *buffer, size_t length, unsigned flags, void *caller) {
     if (is_noting()) {
         const char *library = library_at(caller).path;
-        // Node.js's own draws pass for harmless, so one that it makes for an add-on is told apart.
+        // Node.js's own draws count as harmless, so a draw made for an add-on is attributed to the
+        // add-on.
         if (contains(library, ".node") || !watch_note_draw_for_addon(length))
             note("draw", length, flags, library);
     } else if (mode != WATCH_OFF && !is_ignored) {
@@ -241,7 +244,7 @@ static const struct library *openssl_at(void *address) {
     return NULL;
 }
 
-// Only libraries that have no other use for the process id can be told a false one.
+// Registers a copy of OpenSSL. It will be told a false process id, so only known libraries qualify.
 static const struct library *recognise_openssl(void *address) {
     if (openssl_at(address))
         return openssl_at(address);
@@ -263,7 +266,8 @@ static ssize_t read_unseen(void *cookie, char *buffer, size_t length) {
     return with_errno(unseen_getrandom(buffer, length, 0));
 }
 
-// The resolver in Node.js draws the ids of its queries from a stream, whenever `dns` is loaded.
+// Node.js's resolver seeds its query ids from /dev/urandom whenever `dns` is loaded. Hide that
+// draw.
 static FILE *open_stream(const char *path, const char *how, void *caller) {
     if (napi_create_function && path && contains(path, "/dev/urandom")) {
         const char *library = library_at(caller).path;
@@ -275,14 +279,14 @@ static FILE *open_stream(const char *path, const char *how, void *caller) {
     return real(path, how);
 }
 
-// What follows takes the place of libc's functions.
+// The functions below replace libc's.
 #pragma GCC visibility push(default)
 
 long getrandom(void *buffer, size_t length, unsigned flags) {
     return with_errno(draw(buffer, length, flags, __builtin_return_address(0)));
 }
 
-// This is how OpenSSL seeds its generators.
+// OpenSSL seeds its generators through this function.
 int getentropy(void *buffer, size_t length) {
     if (length > 256)
         return (int)with_errno(-EIO);
@@ -293,7 +297,7 @@ int getentropy(void *buffer, size_t length) {
     return fill(buffer, length, openssl ? NULL : caller);
 }
 
-// OpenSSL asks before each use of a generator, and reseeds that if the answer has changed.
+// OpenSSL checks the process id before each use of a generator, and reseeds if the id has changed.
 int getpid(void) {
     int pid = (int)system_call(SYS_getpid, 0, 0, 0, 0, 0, 0);
     const struct library *openssl = openssl_at(__builtin_return_address(0));
@@ -315,7 +319,7 @@ FILE *fopen64(const char *path, const char *how) {
     return open_stream(path, how, __builtin_return_address(0));
 }
 
-// Code that was built for an old libc draws this way.
+// Code that was built for an old libc calls `getrandom` through this function.
 long syscall(long number, ...) {
     long a[6];
     va_list arguments;

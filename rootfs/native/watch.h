@@ -1,7 +1,7 @@
-// What the launchers' native library offers to its Python and Node.js bindings.
+// The interface of the launchers' native library, for its Python and Node.js bindings.
 //
-// The library is preloaded into the interpreter, so that it stands between native code and
-// libc. It is built without libc, and so runs with whichever one the function's image has.
+// The library is preloaded into the interpreter, so that it intercepts native code's calls to libc.
+// It is built without libc, and so runs with whichever libc the function's image has.
 
 #pragma once
 
@@ -20,7 +20,7 @@ enum watch_mode {
 
 void watch_set_mode(enum watch_mode mode);
 
-// While it is set, what the calling thread does is not noted.
+// While `is_ignored` is set, the calling thread's draws and sockets are not noted.
 void watch_ignore_thread(int is_ignored);
 
 // Called after each note, on any thread and perhaps with its locks held.
@@ -34,7 +34,7 @@ const char *watch_take_notes(void);
 // Notes a draw if a Node.js add-on is on the stack, and returns whether one is.
 int watch_note_draw_for_addon(size_t length);
 
-// Has every copy of OpenSSL reseed itself at its next use.
+// Makes every copy of OpenSSL reseed itself at its next use.
 void watch_reseed(void);
 
 // The `getrandom` system call, unseen by the agent. Returns a length or a negated errno.

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, IoContext};
 use crate::{Progress, files};
 
-/// How many versions of each kind of asset stay.
+/// How many versions of each kind of asset are kept.
 const VERSIONS_KEPT: usize = 8;
 const LOCK: &str = ".lock";
 
@@ -56,7 +56,7 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub(crate) fn new(dir: PathBuf) -> Self {
-        // The paths are handed to programs that run elsewhere.
+        // Absolute, because the paths are passed to programs with other working directories.
         let dir = std::path::absolute(&dir).unwrap_or(dir);
         Self { dir }
     }
@@ -65,7 +65,7 @@ impl Cache {
         &self.dir
     }
 
-    /// The place of the asset that `recipe`, a digest of all its inputs, makes.
+    /// The slot of the asset that is built from `recipe`, a digest of all its inputs.
     pub(crate) fn slot(&self, kind: &str, recipe: Digest) -> Slot {
         let dir = self.dir.join(kind);
         let record = dir.join(recipe.finish()).with_extension("json");
@@ -81,10 +81,10 @@ pub(crate) struct Entry {
 }
 
 /// The folders of a build in progress.
-pub(crate) struct Workshop {
-    /// Becomes the asset.
+pub(crate) struct BuildDirs {
+    /// The folder that becomes the asset.
     pub(crate) out: PathBuf,
-    /// Is thrown away.
+    /// A folder for temporary files, which is deleted afterwards.
     pub(crate) scratch: PathBuf,
 }
 
@@ -99,7 +99,7 @@ impl Record {
         serde_json::from_slice(&fs::read(path).ok()?).ok()
     }
 
-    /// Names an asset by its files, and makes them durable.
+    /// Syncs the named files to disk, and derives the asset's id from them.
     fn seal(dir: &Path, names: Vec<String>) -> Result<Self, Error> {
         let mut digest = Digest::default();
         let mut sizes = BTreeMap::new();
@@ -140,19 +140,19 @@ impl Slot {
         if !record.matches(&dir) {
             return None;
         }
-        // Marks it as in use. A reader who may not do so still gets the asset.
+        // Marks the asset as recently used. A reader without write access still gets the asset.
         let _ = File::open(&self.record).and_then(|file| file.set_modified(SystemTime::now()));
         Some(Entry { id: record.id, dir })
     }
 
     /// The asset, built first if need be.
     ///
-    /// `build` returns the files, relative to [`Workshop::out`], that determine
+    /// `build` returns the files, relative to [`BuildDirs::out`], that determine
     /// the asset's id and whose sizes are checked at each use.
     pub(crate) fn get_or_build(
         &self,
         progress: &dyn Progress,
-        build: impl FnOnce(&Workshop) -> Result<Vec<String>, Error>,
+        build: impl FnOnce(&BuildDirs) -> Result<Vec<String>, Error>,
     ) -> Result<Entry, Error> {
         if let Some(entry) = self.get() {
             return Ok(entry);
@@ -167,22 +167,22 @@ impl Slot {
         }
         self.prune();
 
-        // What is unpacked in it may be secret, or setuid, until it is made public.
+        // Files unpacked here may be secret or setuid until their modes are reset.
         let private = fs::Permissions::from_mode(0o700);
         let staging = tempfile::Builder::new()
             .permissions(private)
             .tempdir_in(&self.dir)
             .map_err(not_writable)?;
-        let workshop = Workshop {
+        let dirs = BuildDirs {
             out: staging.path().join("out"),
             scratch: staging.path().join("scratch"),
         };
-        for dir in [&workshop.out, &workshop.scratch] {
+        for dir in [&dirs.out, &dirs.scratch] {
             files::create_dirs(dir).context("create", dir)?;
         }
-        let names = build(&workshop)?;
-        files::make_public(&workshop.out)?;
-        self.publish(&workshop, Record::seal(&workshop.out, names)?)
+        let names = build(&dirs)?;
+        files::make_public(&dirs.out)?;
+        self.publish(&dirs, Record::seal(&dirs.out, names)?)
     }
 
     fn lock(&self, progress: &dyn Progress) -> io::Result<File> {
@@ -200,24 +200,25 @@ impl Slot {
         Ok(file)
     }
 
-    fn publish(&self, workshop: &Workshop, record: Record) -> Result<Entry, Error> {
+    fn publish(&self, dirs: &BuildDirs, record: Record) -> Result<Entry, Error> {
         let dir = self.dir.join(&record.id);
-        // Another recipe may have made the same bytes, and they may be in use.
+        // Keep an intact folder: another recipe may have built the same bytes, and they may be in
+        // use.
         if !record.matches(&dir) {
             if dir.exists() {
-                fs::rename(&dir, workshop.scratch.join("damaged")).context("replace", &dir)?;
+                fs::rename(&dir, dirs.scratch.join("damaged")).context("replace", &dir)?;
             }
-            fs::rename(&workshop.out, &dir).context("create", &dir)?;
+            fs::rename(&dirs.out, &dir).context("create", &dir)?;
         }
-        let draft = workshop.scratch.join("record");
+        let draft = dirs.scratch.join("record");
         let json = serde_json::to_vec_pretty(&record).context("write", &draft)?;
         files::write(&draft, &json, false)?;
         fs::rename(&draft, &self.record).context("write", &self.record)?;
         Ok(Entry { id: record.id, dir })
     }
 
-    /// Makes room for one more version: removes the least recently used, and
-    /// whatever interrupted builds left. What resists is tried again next time.
+    /// Makes room for one more version, by removing the least recently used and the remains of
+    /// interrupted builds. Anything that cannot be removed is tried again next time.
     fn prune(&self) {
         let paths: Vec<PathBuf> = fs::read_dir(&self.dir)
             .into_iter()
@@ -245,8 +246,8 @@ impl Slot {
     }
 }
 
-/// Whether the cache chose this name. It may have been pointed at a folder
-/// that holds other things too.
+/// Whether the name is one that the cache creates. The user's cache folder may hold other files
+/// too.
 fn is_ours(path: &Path) -> bool {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     stem.starts_with(".tmp") || (stem.len() == 32 && stem.bytes().all(|b| b.is_ascii_hexdigit()))
@@ -266,13 +267,13 @@ mod tests {
         Cache::new(cache.path().to_owned()).slot("kind", Digest::default().with(recipe))
     }
 
-    fn put(workshop: &Workshop, content: &str) -> Result<Vec<String>, Error> {
-        files::write(&workshop.out.join("file"), content.as_bytes(), false)?;
+    fn put(dirs: &BuildDirs, content: &str) -> Result<Vec<String>, Error> {
+        files::write(&dirs.out.join("file"), content.as_bytes(), false)?;
         Ok(vec!["file".into()])
     }
 
     fn build(slot: &Slot, content: &str) -> Entry {
-        slot.get_or_build(&|_: &str| {}, |workshop| put(workshop, content))
+        slot.get_or_build(&|_: &str| {}, |dirs| put(dirs, content))
             .unwrap()
     }
 
@@ -307,7 +308,7 @@ mod tests {
     fn a_failed_build_leaves_only_the_lock() {
         let cache = tempdir().unwrap();
         let slot = slot(&cache, "a");
-        let failing = |workshop: &Workshop| put(workshop, "half").and(Err(Error::NoCacheDir));
+        let failing = |dirs: &BuildDirs| put(dirs, "half").and(Err(Error::NoCacheDir));
         slot.get_or_build(&|_: &str| {}, failing).unwrap_err();
         assert_eq!(slot.get(), None);
         assert_eq!(fs::read_dir(&slot.dir).unwrap().count(), 1);
@@ -320,13 +321,13 @@ mod tests {
         let waiting = |_: &str| {
             waiters.fetch_add(1, Ordering::SeqCst);
         };
-        let once_all_wait = |workshop: &Workshop| {
+        let once_all_wait = |dirs: &BuildDirs| {
             let alone = || builds.load(Ordering::SeqCst) == 1;
             builds.fetch_add(1, Ordering::SeqCst);
             while alone() && waiters.load(Ordering::SeqCst) < 3 {
                 thread::yield_now();
             }
-            put(workshop, "content")
+            put(dirs, "content")
         };
         thread::scope(|scope| {
             for _ in 0..4 {

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use crate::error::{Error, IoContext};
-use crate::flavour::{CONDA_PREFIX, Flavour, Language};
 use crate::program::MICROMAMBA;
+use crate::spec::{CONDA_PREFIX, ImageSpec, Language};
 use crate::{files, program, strip};
 
-/// Debian 12's, which the solver must go by rather than the host's.
+/// Debian 12's glibc version. The solver must use it rather than the host's.
 const GLIBC: &str = "2.36";
-/// The starts of the names of libraries that no interpreter or extension loads.
+/// Name prefixes of libraries that no interpreter or extension loads.
 const UNUSED_LIBRARIES: &[&str] = &["libicutest", "libicutu", "libpython", "libtcl", "libtk"];
-/// The starts of paths in Python's library. `site-packages` has only installers.
+/// Path prefixes of unused parts of Python's library. `site-packages` has only installers.
 const UNUSED_MODULES: &[&str] = &[
     "config-",
     "ensurepip/",
@@ -26,18 +26,18 @@ const UNUSED_MODULES: &[&str] = &[
     "turtle",
 ];
 
-/// At any depth in Python's library.
+/// Folders that are left out at any depth of Python's library.
 const UNUSED_FOLDERS: &[&str] = &["__pycache__", "test", "tests"];
 
 /// An environment in a scratch folder, whose files expect to be under [`CONDA_PREFIX`].
 pub(crate) struct Environment {
-    flavour: Flavour,
+    spec: ImageSpec,
     dir: PathBuf,
 }
 
 impl Environment {
-    pub(crate) fn download(flavour: Flavour, scratch: &Path) -> Result<Self, Error> {
-        let package = match flavour.language {
+    pub(crate) fn download(spec: ImageSpec, scratch: &Path) -> Result<Self, Error> {
+        let package = match spec.language {
             Language::Python => "python",
             Language::Nodejs => "nodejs",
         };
@@ -48,13 +48,13 @@ impl Environment {
         create.env("CONDA_OVERRIDE_ARCHSPEC", "x86_64");
         create.args(["create", "--yes", "--quiet", "--platform=linux-64"]);
         create.args(["--override-channels", "--channel=conda-forge"]);
-        // Copies, since the files are changed, and links would lead to a shared cache.
+        // Copy rather than link: the files are modified, and links would lead into a shared cache.
         create.args(["--always-copy", "--no-pyc"]);
         create.arg(format!("--relocate-prefix=/{CONDA_PREFIX}"));
         create.arg("--prefix").arg(&dir);
-        create.arg(format!("{package}={}.*", flavour.version));
-        program::run(&mut create).map_err(Error::fetching(flavour.name, MICROMAMBA))?;
-        Ok(Self { flavour, dir })
+        create.arg(format!("{package}={}.*", spec.version));
+        program::run(&mut create).map_err(Error::fetching(spec.name, MICROMAMBA))?;
+        Ok(Self { spec, dir })
     }
 
     /// `NAME-VERSION-BUILD` for each package.
@@ -66,7 +66,7 @@ impl Environment {
 
     /// The folder in which Python keeps pip as a wheel.
     pub(crate) fn wheels(&self) -> PathBuf {
-        let version = self.flavour.version;
+        let version = self.spec.version;
         (self.dir).join(format!("lib/python{version}/ensurepip/_bundled"))
     }
 
@@ -90,13 +90,13 @@ impl Environment {
         }
         let zones = "../../../usr/share/zoneinfo";
         files::symlink(&prefix.join("share/zoneinfo"), zones)?;
-        let entry_point = self.flavour.entry_point();
+        let entry_point = self.spec.entry_point();
         let target = entry_point.replacen("usr", &format!("../../{CONDA_PREFIX}"), 1);
         files::symlink(&tree.join(entry_point), &target)
     }
 
     fn is_needed(&self, path: &str) -> bool {
-        let python = format!("python{}", self.flavour.version);
+        let python = format!("python{}", self.spec.version);
         let is_among = |starts: &[&str], path: &str| starts.iter().any(|it| path.starts_with(it));
         match path.splitn(3, '/').collect::<Vec<_>>()[..] {
             ["bin", name] => ["node", "python", "python3", &python].contains(&name),

@@ -38,7 +38,6 @@ pub(crate) fn merge_usr(tree: &Path) -> Result<(), Error> {
     })
 }
 
-/// A downloaded package.
 pub(crate) struct Deb(PathBuf);
 
 /// Downloads packages and all that they depend on, in order of name.
@@ -76,13 +75,12 @@ fn fetch(
 }
 
 impl Deb {
-    /// `NAME_VERSION_ARCHITECTURE`.
+    /// The file's stem, `NAME_VERSION_ARCHITECTURE`.
     pub(crate) fn full_name(&self) -> &str {
         let stem = self.0.file_stem().and_then(|stem| stem.to_str());
         stem.unwrap_or_default()
     }
 
-    /// The package's name.
     pub(crate) fn name(&self) -> &str {
         self.full_name().split('_').next().unwrap_or_default()
     }

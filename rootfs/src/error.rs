@@ -1,4 +1,4 @@
-//! Why an asset could not be had.
+//! The crate's errors.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,28 +18,28 @@ pub enum Error {
     CacheNotWritable {
         /// The folder in the cache.
         dir: PathBuf,
-        /// What the system said.
+        /// The operating system's error.
         source: io::Error,
     },
     /// A program that the build runs is not installed.
     #[error(transparent)]
     MissingProgram(#[from] MissingProgram),
-    /// This host cannot build a runtime's image. No other is put in its place.
+    /// This host cannot build a runtime's image. No other version is substituted.
     #[error("cannot supply the runtime {runtime}: {problem}")]
     Unsupplied {
-        /// What was asked for.
+        /// The requested runtime.
         runtime: RuntimeName,
-        /// Why not, and what to do about it.
+        /// The reason, and its remedy.
         problem: String,
     },
     /// A file operation failed.
     #[error("cannot {action} {}", path.display())]
     Io {
-        /// What was tried, as a verb.
+        /// The operation, as a verb.
         action: &'static str,
-        /// What it was tried on.
+        /// The file or folder.
         path: PathBuf,
-        /// What the system said.
+        /// The operating system's error.
         source: io::Error,
     },
     /// A program that the build runs failed.
@@ -47,9 +47,9 @@ pub enum Error {
     Program {
         /// The program's name.
         program: String,
-        /// How it ended.
+        /// Its exit status.
         status: ExitStatus,
-        /// The end of what it printed.
+        /// The last lines of its output.
         output: String,
     },
     /// apt could not fetch or verify the packages.
@@ -61,17 +61,17 @@ pub enum Error {
     /// pip, npm or micromamba could not fetch or verify its packages.
     #[error("cannot download {what}; check the network, and the settings of {client}")]
     Registry {
-        /// What was wanted.
+        /// The package that was to be downloaded.
         what: &'static str,
         /// The program that was to fetch it.
         client: &'static str,
-        /// How that failed.
+        /// The program's failure.
         source: Box<Error>,
     },
     /// The kernel package is not laid out as expected.
     #[error("Debian's kernel package {problem}; a newer fcfaas may support it")]
     KernelPackage {
-        /// What is wrong with it.
+        /// The defect, as a phrase.
         problem: String,
     },
     /// An operator's own asset cannot be used.
@@ -79,7 +79,7 @@ pub enum Error {
     Unfit {
         /// The file that was given.
         path: PathBuf,
-        /// What is wrong with it.
+        /// The defect, as a phrase.
         problem: String,
     },
     /// The agent cannot run in a guest.
@@ -87,15 +87,15 @@ pub enum Error {
     Agent {
         /// The file that was given as the agent.
         path: PathBuf,
-        /// What is wrong with it.
+        /// The defect, as a phrase.
         problem: String,
     },
     /// A request failed, or its body was cut off.
     #[error("cannot download {url}; check the network, or put `firecracker` and `jailer` on PATH")]
     Download {
-        /// What was requested.
+        /// The requested URL.
         url: String,
-        /// What the HTTP client said.
+        /// The HTTP client's error.
         source: Box<dyn std::error::Error + Send + Sync>,
     },
     /// A download is not what its publisher says that it should be.
@@ -104,19 +104,19 @@ pub enum Error {
          try again, and check any proxy or mirror in between"
     )]
     Checksum {
-        /// What was requested.
+        /// The requested URL.
         url: String,
         /// The published checksum.
         expected: String,
-        /// The checksum of what arrived.
+        /// The checksum of the downloaded bytes.
         actual: String,
     },
     /// A download is not part of a Firecracker release.
     #[error("{url} {problem}; check that this address serves Firecracker's releases")]
     Release {
-        /// What was requested.
+        /// The requested URL.
         url: String,
-        /// What is wrong with it.
+        /// The defect, as a phrase.
         problem: String,
     },
 }

@@ -29,8 +29,8 @@ pub(crate) fn create_dirs(dir: &Path) -> io::Result<()> {
     }
 }
 
-/// Clears the way for a new file. An old symbolic link there must not be
-/// followed: in a root tree, an absolute one leads to the host's own files.
+/// Creates the parent folders and removes any old file. An old symbolic link must not be followed:
+/// in a root tree, an absolute link leads to the host's own files.
 fn make_room(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), create_dirs)?;
     match fs::remove_file(path) {
@@ -61,7 +61,7 @@ pub(crate) fn rename(from: &Path, to: &Path) -> Result<(), Error> {
         .context("create", to)
 }
 
-/// What a folder holds, in order of name.
+/// Lists a folder's entries, in order of name.
 pub(crate) fn list(dir: &Path) -> Result<Vec<PathBuf>, Error> {
     let mut paths: Vec<PathBuf> = fs::read_dir(dir)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())

@@ -21,9 +21,9 @@ pub const FIRECRACKER_RELEASES: &str =
 
 const FIRECRACKER: &str = "firecracker";
 const JAILER: &str = "jailer";
-/// Many times the size of a release, but a bound on what a server can send.
+/// Bounds a download or an unpacked file. It is many times the size of a release.
 const MAX_BYTES: u64 = 256 << 20;
-/// For each read, so that a slow link works and a dead one does not hang.
+/// The time limit of each read, so that a slow link works and a dead one does not hang.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The programs of one Firecracker release.
@@ -57,7 +57,7 @@ pub(crate) fn get(
     release_url: &str,
     progress: &dyn Progress,
 ) -> Result<FirecrackerBinaries, Error> {
-    let entry = slot(cache).get_or_build(progress, |workshop| {
+    let entry = slot(cache).get_or_build(progress, |dirs| {
         progress.step(&format!("downloading Firecracker {FIRECRACKER_VERSION}"));
         let base = release_url.trim_end_matches('/');
         let tag = format!("v{FIRECRACKER_VERSION}");
@@ -70,7 +70,7 @@ pub(crate) fn get(
                 url: url.clone(),
                 problem: format!("does not hold {member} ({error})"),
             })?;
-            files::write(&workshop.out.join(name), &bytes, true)?;
+            files::write(&dirs.out.join(name), &bytes, true)?;
             Ok(name.to_owned())
         };
         [FIRECRACKER, JAILER].into_iter().map(install).collect()

@@ -15,7 +15,7 @@ use crate::cache::{Cache, Entry};
 use crate::error::{Error, IoContext};
 use crate::{Kernel, Progress, files, launchers, program};
 
-/// Raise this when the same inputs give another result.
+/// Part of the cache key. Raise it when a code change gives another result from the same inputs.
 const REVISION: &str = "1";
 const ARCHIVE: &str = "initramfs.cpio";
 /// Where the dynamic loader of Debian and Ubuntu looks without a cache.
@@ -38,12 +38,12 @@ pub(crate) fn get(
     agent: &Path,
     progress: &dyn Progress,
 ) -> Result<Initramfs, Error> {
-    // Read once, so that the archive holds the bytes that its recipe names.
+    // Read once, so that the archive holds the same bytes that were hashed for the cache key.
     let init = fs::read(agent).context("read the guest agent", agent)?;
     let recipe = launchers::digest().with(REVISION).with(&kernel.id);
     let slot = cache.slot("initramfs", recipe.with(&init));
 
-    let Entry { id, dir } = slot.get_or_build(progress, |workshop| {
+    let Entry { id, dir } = slot.get_or_build(progress, |dirs| {
         progress.step("building the initramfs");
         let mut archive = Archive::default();
         for (path, source) in shared_libraries(agent, &init)? {
@@ -61,7 +61,7 @@ pub(crate) fn get(
             let path = Path::new("launchers").join(file.path);
             archive.add(path, file.bytes.to_vec(), file.executable);
         }
-        let path = workshop.out.join(ARCHIVE);
+        let path = dirs.out.join(ARCHIVE);
         archive.write(&path).context("write", &path)?;
         Ok(vec![ARCHIVE.to_owned()])
     })?;
@@ -114,7 +114,7 @@ enum Node {
     Console,
 }
 
-/// Sorted by path, which puts each folder before its contents.
+/// The archive's entries, sorted by path, which puts each folder before its contents.
 #[derive(Default)]
 struct Archive(BTreeMap<PathBuf, Node>);
 

@@ -5,15 +5,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::bzimage::{payload, without_size};
-use crate::cache::{Cache, Digest, Entry, Slot, Workshop};
+use crate::cache::{BuildDirs, Cache, Digest, Entry, Slot};
 use crate::error::{Error, IoContext};
 use crate::{Progress, debian, files, modules, program};
 
-/// Raise this when the same inputs give another result.
+/// Part of the cache key. Raise it when a code change gives another result from the same inputs.
 const REVISION: &str = "1";
 /// Debian 12's default kernel is 6.1, which lacks `PAGEMAP_SCAN`.
 const METAPACKAGE: &str = "linux-image-6.12-cloud-amd64";
-/// What the agent needs to reach its drives, the network and the host.
+/// The modules that the agent needs to reach its drives, the network and the host.
 const MODULES: &[&str] = &[
     "virtio_mmio",
     "virtio_blk",
@@ -58,12 +58,12 @@ pub(crate) fn cached(cache: &Cache) -> Option<Kernel> {
 }
 
 pub(crate) fn get(cache: &Cache, progress: &dyn Progress) -> Result<Kernel, Error> {
-    let entry = slot(cache).get_or_build(progress, |workshop| build(workshop, progress))?;
+    let entry = slot(cache).get_or_build(progress, |dirs| build(dirs, progress))?;
     Ok(entry.into())
 }
 
 fn build(
-    Workshop { out, scratch }: &Workshop,
+    BuildDirs { out, scratch }: &BuildDirs,
     progress: &dyn Progress,
 ) -> Result<Vec<String>, Error> {
     program::find_program("xz")?;
@@ -93,8 +93,7 @@ fn build(
     Ok(names)
 }
 
-/// The ELF kernel in a bzImage. A VMM boots it without the time that the guest
-/// would take to decompress itself.
+/// Extracts the ELF kernel from a bzImage, so that the guest need not decompress itself at boot.
 fn decompress(bzimage: &[u8]) -> io::Result<Vec<u8>> {
     zstd::decode_all(without_size(
         payload(bzimage)

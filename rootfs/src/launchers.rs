@@ -36,9 +36,9 @@ pub(crate) fn digest() -> Digest {
 
 pub(crate) fn get(cache: &Cache) -> Result<Launchers, Error> {
     let slot = cache.slot("launchers", digest());
-    let Entry { id, dir } = slot.get_or_build(&|_: &str| {}, |workshop| {
+    let Entry { id, dir } = slot.get_or_build(&|_: &str| {}, |dirs| {
         let write = |file: &File| {
-            files::write(&workshop.out.join(file.path), file.bytes, file.executable)?;
+            files::write(&dirs.out.join(file.path), file.bytes, file.executable)?;
             Ok(file.path.to_owned())
         };
         FILES.iter().map(write).collect()

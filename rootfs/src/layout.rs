@@ -1,4 +1,4 @@
-//! What every root image has, whether it is a stock one or an operator's own.
+//! The files and folders that every root image has, whether stock or an operator's own.
 
 use std::fs;
 use std::path::Path;

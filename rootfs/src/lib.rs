@@ -26,7 +26,6 @@ mod erofs;
 mod error;
 mod files;
 mod firecracker;
-mod flavour;
 mod initramfs;
 mod kernel;
 mod launchers;
@@ -39,6 +38,7 @@ mod own;
 mod program;
 mod python;
 mod root;
+mod spec;
 mod strip;
 
 use std::env;
@@ -58,7 +58,7 @@ pub use crate::program::{HOST_PROGRAMS, find_program};
 pub use crate::root::Root;
 pub use fcfaas_protocol::FUNCTION_UID;
 
-/// Hears of each slow step as it starts. A cache hit reports nothing.
+/// Is told of each slow step as it starts. A cache hit reports nothing.
 pub trait Progress: Sync {
     /// `what` is a phrase such as "downloading the guest kernel".
     fn step(&self, what: &str);
@@ -104,7 +104,7 @@ impl Assets {
         }
     }
 
-    /// The same, with `trial` in the place of the cache's own choice.
+    /// Uses `trial`, if it is set, instead of the choice that is saved in the cache.
     pub fn trying(self, trial: Option<Choice>) -> Self {
         Self { trial, ..self }
     }
@@ -116,12 +116,13 @@ impl Assets {
             .map_or_else(|| Choice::read(&self.cache), Ok)
     }
 
-    /// Makes `choice` hold for all who use this cache from now on.
+    /// Saves `choice` in the cache, for all its users from now on.
     pub fn adopt(&self, choice: &Choice) -> Result<(), Error> {
         choice.write(&self.cache)
     }
 
-    /// Adds a `vmlinux` or a bzImage to `choice`, unless it lacks what guests need. Gives warnings.
+    /// Adds a `vmlinux` or a bzImage to `choice`, unless it lacks a required option. Returns
+    /// warnings.
     pub fn take_kernel(
         &self,
         choice: &mut Choice,
@@ -131,7 +132,7 @@ impl Assets {
         own::kernel::take(choice, &self.cache, path, progress)
     }
 
-    /// Adds a root file system to `choice`, for `runtimes` or else for the Python in it.
+    /// Adds a root file system to `choice`, for `runtimes`. If that is empty, for the Python in it.
     pub fn take_root(
         &self,
         choice: &mut Choice,
@@ -142,7 +143,7 @@ impl Assets {
         own::root::take(choice, &self.cache, path, runtimes, progress)
     }
 
-    /// Adds an agent to `choice`, for as long as the `shipped` one stays the same.
+    /// Adds an agent to `choice`. It is used only as long as the `shipped` agent is unchanged.
     pub fn take_agent(
         &self,
         choice: &mut Choice,

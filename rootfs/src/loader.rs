@@ -5,12 +5,12 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
-use crate::flavour::CONDA_PREFIX;
+use crate::spec::CONDA_PREFIX;
 
 pub(crate) const LIBRARY_DIR: &str = "usr/lib/x86_64-linux-gnu";
 pub(crate) const LOADER: &str = "usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2";
 
-/// The starts of the variables that would mix the host's libraries or modules in.
+/// Prefixes of the variables that would load the host's libraries or modules.
 const HOSTS_OWN: &[&str] = &["LD_", "NODE_OPTIONS", "PYTHON"];
 
 /// A command that runs in `tree`, with the host's proxies, mirrors and certificates.

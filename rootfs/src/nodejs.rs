@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use crate::error::{Error, IoContext};
-use crate::flavour::Flavour;
+use crate::spec::ImageSpec;
 use crate::{files, npm, program};
 
 const SDK_DIR: &str = "usr/lib/aws-sdk/node_modules";
@@ -26,9 +26,9 @@ pub(crate) struct Sdk {
 }
 
 impl Sdk {
-    /// The newest that runs on this Node.js.
-    pub(crate) fn of(flavour: Flavour) -> Self {
-        match flavour.version {
+    /// The newest SDK that runs on this version of Node.js.
+    pub(crate) fn of(spec: ImageSpec) -> Self {
+        match spec.version {
             "18" => Self {
                 manifest: include_str!("../sdk/nodejs18/package.json"),
                 lock: include_str!("../sdk/nodejs18/package-lock.json"),

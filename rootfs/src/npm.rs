@@ -11,7 +11,7 @@ use crate::{files, loader, program};
 const LIBNODE: &str = "libnode.so.108";
 const MODULES: &str = "usr/share/nodejs";
 
-/// A command for npm, which reads the user's `.npmrc` whichever it is.
+/// A command for the host's npm, or else Debian's. Both read the user's `.npmrc`.
 pub(crate) fn command(scratch: &Path) -> Result<Command, Error> {
     program::command("npm").or_else(|_| debians(scratch))
 }

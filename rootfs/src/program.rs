@@ -53,7 +53,7 @@ fn package_of(program: &str) -> Option<&'static str> {
 /// A command for one of the host's programs.
 pub(crate) fn command(name: &str) -> Result<Command, Error> {
     let mut command = Command::new(find_program(name)?);
-    // It would make mkfs.erofs clamp file times.
+    // This variable would make mkfs.erofs clamp file times.
     command.env_remove("SOURCE_DATE_EPOCH");
     Ok(command)
 }

@@ -5,28 +5,28 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::error::{Error, IoContext};
-use crate::flavour::{Flavour, Source};
+use crate::spec::{ImageSpec, Source};
 use crate::{files, loader, program};
 
 pub(crate) const REQUIREMENTS: &str = include_str!("../sdk/python3/requirements.txt");
 
 /// The Python of a tree that is being built.
 pub(crate) struct Python<'a> {
-    pub(crate) flavour: Flavour,
+    pub(crate) spec: ImageSpec,
     pub(crate) tree: &'a Path,
 }
 
 impl Python<'_> {
     fn command(&self) -> Command {
-        let mut python = loader::command(self.tree, self.flavour.entry_point());
-        python.env("PYTHONHOME", self.flavour.prefix());
+        let mut python = loader::command(self.tree, self.spec.entry_point());
+        python.env("PYTHONHOME", self.spec.prefix());
         python.env("PYTHONHASHSEED", "0").args(["-B", "-S"]);
         python
     }
 
     fn library(&self) -> String {
-        let flavour = self.flavour;
-        format!("{}/lib/python{}", flavour.prefix(), flavour.version)
+        let spec = self.spec;
+        format!("{}/lib/python{}", spec.prefix(), spec.version)
     }
 
     pub(crate) fn compile_library(&self) -> Result<(), Error> {
@@ -47,7 +47,7 @@ impl Python<'_> {
         pip.env("PIP_REQUIRE_VIRTUALENV", "0");
         program::run(&mut pip).map_err(Error::fetching("boto3", "pip"))?;
 
-        let site = match self.flavour.source {
+        let site = match self.spec.source {
             Source::Debian(..) => "usr/lib/python3/dist-packages".to_owned(),
             Source::CondaForge => format!("{}/site-packages", self.library()),
         };

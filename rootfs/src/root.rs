@@ -1,5 +1,5 @@
-//! The root images: Debian's packages, unpacked and then configured by hand,
-//! because their own scripts would need root.
+//! Builds the root images. Debian's packages are unpacked and then configured here, because their
+//! own scripts would need root.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,19 +8,19 @@ use std::{panic, thread};
 
 use fcfaas_protocol::RuntimeName;
 
-use crate::cache::{Cache, Digest, Entry, Slot, Workshop};
+use crate::cache::{BuildDirs, Cache, Digest, Entry, Slot};
 use crate::error::{Error, IoContext};
-use crate::flavour::{Flavour, Language, PIP, Source};
 use crate::layout::{self, IMAGE, MOUNT_POINTS, TREE, settings};
 use crate::loader::{self, LOADER};
 use crate::nodejs::{self, Sdk};
 use crate::python::{self, Python};
+use crate::spec::{ImageSpec, Language, PIP, Source};
 use crate::{Progress, conda, debian, files, program};
 
-/// Raise this when the same inputs give another result.
+/// Part of the cache key. Raise it when a code change gives another result from the same inputs.
 const REVISION: &str = "2";
 
-/// What native extensions link to, and what a `bootstrap` script tends to call.
+/// Libraries that native extensions link to, and programs that `bootstrap` scripts often call.
 const BASE_PACKAGES: &[&str] = &[
     "base-files",
     "bash",
@@ -59,18 +59,18 @@ const LEFT_OUT: &[&str] = &[
 ];
 const LINKS: &[[&str; 2]] = &[
     ["etc/localtime", "../usr/share/zoneinfo/Etc/UTC"],
-    // Where programs built for Amazon Linux look.
+    // Programs built for Amazon Linux look for certificates here.
     [
         "etc/pki/tls/certs/ca-bundle.crt",
         "../../../ssl/certs/ca-certificates.crt",
     ],
-    // Lambda's `LANG`.
+    // Lambda sets `LANG` to this locale.
     ["usr/lib/locale/en_US.utf8", "C.utf8"],
     ["usr/bin/awk", "mawk"],
     ["usr/bin/which", "which.debianutils"],
 ];
 const CA_BUNDLE: &str = "etc/ssl/certs/ca-certificates.crt";
-/// Beside a stock image: its packages, with their versions.
+/// A file beside each stock image, which lists its packages and their versions.
 const PACKAGE_LIST: &str = "packages.txt";
 
 /// A read-only root file system.
@@ -81,7 +81,7 @@ pub struct Root {
     pub id: String,
     /// The uncompressed erofs image.
     pub image: PathBuf,
-    /// The same files as a folder, owned by whoever built them.
+    /// The image's files as a folder, owned by whoever built them.
     pub tree: PathBuf,
 }
 
@@ -95,14 +95,14 @@ impl From<Entry> for Root {
     }
 }
 
-fn slot(cache: &Cache, flavour: Flavour) -> Slot {
-    let (release, packages) = flavour.debian();
-    let sdk = match flavour.language {
+fn slot(cache: &Cache, spec: ImageSpec) -> Slot {
+    let (release, packages) = spec.debian();
+    let sdk = match spec.language {
         Language::Python => python::REQUIREMENTS,
-        Language::Nodejs => Sdk::of(flavour).lock,
+        Language::Nodejs => Sdk::of(spec).lock,
     };
     let recipe = Digest::default()
-        .with_all([REVISION, release.codename(), flavour.prefix(), sdk])
+        .with_all([REVISION, release.codename(), spec.prefix(), sdk])
         .with_all(BASE_PACKAGES)
         .with_all(packages)
         .with_all(INSTALLERS)
@@ -110,15 +110,15 @@ fn slot(cache: &Cache, flavour: Flavour) -> Slot {
         .with_all(MOUNT_POINTS)
         .with_all(LINKS.as_flattened())
         .with_all(settings().iter().flat_map(|(path, text)| [*path, text]));
-    cache.slot(&format!("root-{}", flavour.name), recipe)
+    cache.slot(&format!("root-{}", spec.name), recipe)
 }
 
 pub(crate) fn cached(cache: &Cache, runtime: RuntimeName) -> Option<Root> {
-    slot(cache, Flavour::of(runtime)).get().map(Root::from)
+    slot(cache, ImageSpec::of(runtime)).get().map(Root::from)
 }
 
 pub(crate) fn check_supply(runtime: RuntimeName) -> Result<(), Error> {
-    let needs_conda = Flavour::of(runtime).source == Source::CondaForge;
+    let needs_conda = ImageSpec::of(runtime).source == Source::CondaForge;
     let programs = ["apt-get", "dpkg-deb", "mkfs.erofs"].into_iter();
     for name in programs.chain(needs_conda.then_some(program::MICROMAMBA)) {
         let Err(missing) = program::find_program(name) else {
@@ -135,10 +135,10 @@ pub(crate) fn check_supply(runtime: RuntimeName) -> Result<(), Error> {
 
 /// The versions of the same language that need no conda.
 fn debians_versions(runtime: RuntimeName) -> Vec<&'static str> {
-    let kin = (RuntimeName::ALL.iter()).filter(|other| other.runtime() == runtime.runtime());
-    let flavours = kin.map(|other| Flavour::of(*other));
-    let debians = flavours.filter(|flavour| flavour.source != Source::CondaForge);
-    let mut names: Vec<_> = debians.map(|flavour| flavour.name).collect();
+    let related = (RuntimeName::ALL.iter()).filter(|other| other.runtime() == runtime.runtime());
+    let specs = related.map(|other| ImageSpec::of(*other));
+    let debians = specs.filter(|spec| spec.source != Source::CondaForge);
+    let mut names: Vec<_> = debians.map(|spec| spec.name).collect();
     names.dedup();
     names
 }
@@ -148,39 +148,36 @@ pub(crate) fn get(
     runtime: RuntimeName,
     progress: &dyn Progress,
 ) -> Result<Root, Error> {
-    let build = |workshop: &Workshop| {
+    let build = |dirs: &BuildDirs| {
         check_supply(runtime)?;
-        build(runtime, workshop, progress)
+        build(runtime, dirs, progress)
     };
-    let slot = slot(cache, Flavour::of(runtime));
+    let slot = slot(cache, ImageSpec::of(runtime));
     Ok(slot.get_or_build(progress, build)?.into())
 }
 
 fn build(
     runtime: RuntimeName,
-    workshop: &Workshop,
+    dirs: &BuildDirs,
     progress: &dyn Progress,
 ) -> Result<Vec<String>, Error> {
-    let Workshop { out, scratch } = workshop;
-    let flavour = Flavour::of(runtime);
-    let step = |action: &str| progress.step(&format!("{action} the {} root image", flavour.name));
+    let BuildDirs { out, scratch } = dirs;
+    let spec = ImageSpec::of(runtime);
+    let step = |action: &str| progress.step(&format!("{action} the {} root image", spec.name));
     let tree = out.join(TREE);
 
-    match flavour.language {
+    match spec.language {
         Language::Python => {
-            let wheels = install_system(runtime, workshop, &step)?;
-            let python = Python {
-                flavour,
-                tree: &tree,
-            };
+            let wheels = install_system(runtime, dirs, &step)?;
+            let python = Python { spec, tree: &tree };
             python.compile_library()?;
             step("adding boto3 to");
             python.install_sdk(&wheels, scratch)?;
         }
-        // npm needs nothing of the image, and takes as long as the rest.
+        // The SDK's download does not depend on the image and takes as long, so run both at once.
         Language::Nodejs => thread::scope(|scope| {
-            let download = scope.spawn(|| Sdk::of(flavour).download(scratch));
-            install_system(runtime, workshop, &step)?;
+            let download = scope.spawn(|| Sdk::of(spec).download(scratch));
+            install_system(runtime, dirs, &step)?;
             step("adding the AWS SDK to");
             let modules = download
                 .join()
@@ -191,7 +188,7 @@ fn build(
     files::make_public(&tree)?;
 
     step("writing");
-    // Or the sync below would write all that was downloaded to the disk too.
+    // Empty the scratch folder first, or the sync below would write all the downloads to disk too.
     fs::remove_dir_all(scratch)
         .and_then(|()| files::create_dirs(scratch))
         .context("empty", scratch)?;
@@ -199,7 +196,7 @@ fn build(
 
     // To check every file of the tree would slow each cache hit; these few
     // show whether it was deleted or only partly copied.
-    let samples = [flavour.entry_point(), LOADER, CA_BUNDLE, "etc/ld.so.cache"];
+    let samples = [spec.entry_point(), LOADER, CA_BUNDLE, "etc/ld.so.cache"];
     let samples = samples.map(|path| format!("{TREE}/{path}"));
     Ok([IMAGE, PACKAGE_LIST]
         .map(String::from)
@@ -211,18 +208,18 @@ fn build(
 /// Fills the tree with all but the SDK. Returns the folder where a Python has pip's wheel.
 fn install_system(
     runtime: RuntimeName,
-    Workshop { out, scratch }: &Workshop,
+    BuildDirs { out, scratch }: &BuildDirs,
     step: &dyn Fn(&str),
 ) -> Result<PathBuf, Error> {
-    let flavour = Flavour::of(runtime);
+    let spec = ImageSpec::of(runtime);
     let tree = out.join(TREE);
 
     step("downloading packages for");
-    let (release, packages) = flavour.debian();
+    let (release, packages) = spec.debian();
     let mut debs = debian::fetch_closure(scratch, release, &[BASE_PACKAGES, packages].concat())?;
     debs.retain(|deb| !INSTALLERS.contains(&deb.name()));
-    let environment = (flavour.source == Source::CondaForge)
-        .then(|| conda::Environment::download(flavour, scratch))
+    let environment = (spec.source == Source::CondaForge)
+        .then(|| conda::Environment::download(spec, scratch))
         .transpose()?;
 
     step("unpacking");
@@ -259,10 +256,10 @@ fn install_system(
 }
 
 fn check_version(runtime: RuntimeName, tree: &Path) -> Result<(), Error> {
-    let flavour = Flavour::of(runtime);
-    let answer = program::run(loader::command(tree, flavour.entry_point()).arg("--version"))?;
+    let spec = ImageSpec::of(runtime);
+    let answer = program::run(loader::command(tree, spec.entry_point()).arg("--version"))?;
     let answer = String::from_utf8_lossy(&answer);
-    if flavour.is_version(&answer) {
+    if spec.is_version(&answer) {
         return Ok(());
     }
     let problem = format!(

@@ -1,6 +1,6 @@
 //! Cuts symbols and debugging data from programs, with no need for binutils.
 //!
-//! They can be most of a file, and preloading one reads all of it into the guest.
+//! Such data can be most of a file, and preloading a file reads all of it into the guest.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use elf::abi::{ET_DYN, ET_EXEC};
 use elf::endian::LittleEndian;
 use elf::file::Class;
 
-/// Where a 64-bit header has the sections' offset, and their count and names.
+/// The byte ranges in a 64-bit ELF header that describe the section table.
 const SECTION_FIELDS: [Range<usize>; 2] = [0x28..0x30, 0x3c..0x40];
 
 /// As much of a program or library as the loader reads; `None` for any other file.

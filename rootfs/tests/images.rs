@@ -50,7 +50,7 @@ fn a_manylinux_wheel_loads_with_only_the_trees_libraries() {
     install.args(["--python-version=3.11", "--platform=manylinux_2_28_x86_64"]);
     stdout_of(install.arg("numpy==2.3.4").arg("--target").arg(task.path()));
 
-    // Under the tree's loader, which needs no privileges.
+    // The script runs under the tree's own loader, which needs no privileges.
     let script = "
 import numpy
 print(numpy.linalg.solve([[2, 0], [0, 4]], [2, 8]))
@@ -62,7 +62,7 @@ print(*{line[line.index('/'):] for line in open('/proc/self/maps') if '.so' in l
         .env_clear()
         .env("PYTHONHOME", tree.join("usr"))
         .current_dir(&task);
-    // Or Python would look the user up, through the host's NSS modules.
+    // Without `HOME`, Python would look the user up through the host's NSS modules.
     python.env("HOME", task.path());
     python.arg("--library-path").arg(&libraries);
     let output = stdout_of(

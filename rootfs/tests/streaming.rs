@@ -1,4 +1,4 @@
-//! What the Node.js launcher sends to the Runtime API for a handler that streams.
+//! Tests the requests that the Node.js launcher sends to the Runtime API for a streaming handler.
 
 #![allow(clippy::unwrap_used)]
 
@@ -143,7 +143,7 @@ fn pieces_and_errors_are_sent_as_lambda_expects() {
         let uncaught = "stream.write('a'); setTimeout(() => { throw new RangeError() })";
         assert!(launcher.run(uncaught, NEXT).contains(TRAILER), "{name}");
 
-        // A piece arrives even though the handler never gives way.
+        // A piece arrives even though the handler never returns to the event loop.
         let stuck =
             "stream.write('first'); Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)";
         let sent = Launcher::start(&root).unwrap().run(stuck, "first\r\n");

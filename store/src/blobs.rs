@@ -9,7 +9,7 @@ use crate::store::BLOBS;
 use crate::{Digest, Error, Lease, Store};
 
 impl Store {
-    /// Stores `bytes`. A damaged copy of them is mended.
+    /// Stores `bytes` durably, replacing any damaged copy.
     pub fn put_blob(&self, bytes: &[u8]) -> Result<Lease, Error> {
         let lease = self.lease(Digest::of(bytes));
         self.write(&self.blob_path(lease.digest()), bytes)?;
@@ -19,8 +19,8 @@ impl Store {
 
     /// Stores `bytes` that can be made again, without waiting for the disk.
     ///
-    /// A crash may lose or tear the blob, which [`Store::blob`] then reports. An
-    /// intact copy is not written again, and a damaged one is mended.
+    /// A crash may lose or truncate the blob, which [`Store::blob`] then reports. An intact copy is
+    /// not written again, and a damaged one is replaced.
     pub fn put_cached_blob(&self, bytes: &[u8]) -> Result<Lease, Error> {
         let lease = self.lease(Digest::of(bytes));
         let path = self.blob_path(lease.digest());
@@ -35,8 +35,8 @@ impl Store {
         Ok(lease)
     }
 
-    /// Reads a blob and checks it against its name. One that is missing or damaged here is
-    /// fetched, if a bucket has it.
+    /// Reads a blob and checks it against its digest. If the local copy is missing or damaged, the
+    /// blob is fetched from the bucket, if there is one.
     pub fn blob(&self, digest: Digest) -> Result<Vec<u8>, Error> {
         self.local_blob(digest).or_else(|error| {
             let mut fetched = Err(error);
@@ -57,7 +57,7 @@ impl Store {
         Ok(bytes)
     }
 
-    /// Opens a blob for a reader who checks it.
+    /// Opens a blob without checking it. The caller must check the content.
     pub fn open_blob(&self, digest: Digest) -> Result<fs::File, Error> {
         self.prefetch(&[digest])?;
         let path = self.blob_path(digest);
@@ -76,10 +76,11 @@ impl Store {
 
     /// Removes the blobs that nothing refers to, and returns their number.
     ///
-    /// It looks only at those that were let go since the last time, or that the
-    /// store had when it was opened.
+    /// It examines only the blobs released since the last collection, and the first time those that
+    /// existed when the store was opened.
     ///
-    /// Fails, removing none, while a record is unreadable: it may refer to any.
+    /// While any record is unreadable, it fails and removes nothing: that record could refer to any
+    /// blob.
     pub fn collect_garbage(&self) -> Result<usize, Error> {
         self.lease_for_unread_records()?;
         let mut removed = 0;

@@ -1,4 +1,4 @@
-//! The folder's blobs, as a cache of the bucket's.
+//! Treats the local blobs as a cache of the bucket's blobs.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -12,25 +12,25 @@ use crate::records::{Envelope, read};
 use crate::store::Sharing;
 use crate::{Digest, Error, Store, Table};
 
-/// A record whose blobs were of use at some time, though none may have been read then.
+/// A use of a record. Its blobs count as used at that time, even if none was read.
 #[derive(Debug)]
 pub struct Use {
-    /// Where it is.
+    /// The record's table.
     pub table: Table,
-    /// What it is called.
+    /// The record's key.
     pub key: String,
-    /// When.
+    /// The time of the use.
     pub at: SystemTime,
 }
 
 impl Store {
-    /// Fetches, in parallel, those of `blobs` that only the bucket has. Hold a lease on each.
+    /// Fetches in parallel the `blobs` that are not on disk. The caller must hold a lease on each.
     pub fn prefetch(&self, blobs: &[Digest]) -> Result<(), Error> {
         let lacks = |digest: &Digest| !self.blob_path(*digest).exists();
         self.fetch(blobs.iter().copied().filter(lacks), drop)
     }
 
-    /// Fetches and keeps those of `blobs` whose place is known, and shows each to `look`.
+    /// Fetches and caches the `blobs` whose location is known, and passes each to `look`.
     pub(crate) fn fetch(
         &self,
         blobs: impl IntoIterator<Item = Digest>,
@@ -54,15 +54,15 @@ impl Store {
         })
     }
 
-    pub(crate) fn learn<T>(&self, envelope: &Envelope<T>) {
+    pub(crate) fn note_places<T>(&self, envelope: &Envelope<T>) {
         for (digest, place) in envelope.blobs.iter().zip(&envelope.places) {
             if let Some((bucket, place)) = self.bucket().zip(place.clone()) {
-                bucket.learn(*digest, place);
+                bucket.note_places(*digest, place);
             }
         }
     }
 
-    /// Its time of change orders eviction.
+    /// Updates the blob's modification time, by which eviction is ordered.
     pub(crate) fn note_use(&self, blob: &File) {
         if self.sharing.is_some() {
             let _only_a_hint = blob.set_modified(SystemTime::now());
@@ -76,8 +76,8 @@ impl Store {
         }
     }
 
-    /// If the blobs have outgrown the cache, removes those that were used longest ago and that
-    /// the bucket keeps. It removes none while that is out of reach.
+    /// If the cache is over its limit, removes the least recently used blobs that the bucket also
+    /// has. It removes nothing while the bucket is unreachable.
     pub fn trim_cache(&self, uses: impl FnOnce() -> Vec<Use>) -> Result<(), Error> {
         let is_due = |it: &&Sharing| it.cache_room.load(Relaxed) == 0 && it.bucket.is_reachable();
         let Some(sharing) = self.sharing.as_ref().filter(is_due) else {
@@ -87,7 +87,7 @@ impl Store {
         let Some(view) = bucket.view() else {
             return Ok(());
         };
-        // Growth from now on is taken off this.
+        // Reset this first, so that blobs added during the scan are subtracted from it.
         sharing.cache_room.store(limit, Relaxed);
         let used = self.last_uses(uses());
         let describe = |digest| {
@@ -99,7 +99,7 @@ impl Store {
         let mut blobs: Vec<_> = self.all_blobs()?.into_iter().filter_map(describe).collect();
         blobs.sort_by_key(|(used, ..)| *used);
         let mut total: u64 = blobs.iter().map(|(_, bytes, _)| bytes).sum();
-        // Some room is left, or each new blob would need a look at all.
+        // Trim to below the limit, or every new blob would cause another full scan.
         let goal = if total > limit { limit / 10 * 9 } else { limit };
         for (_, bytes, digest) in blobs {
             let place = bucket.place_of(digest, Some(&view));

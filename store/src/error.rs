@@ -1,4 +1,4 @@
-//! What can go wrong with a store.
+//! The errors of a store.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,9 +11,9 @@ pub enum Error {
     /// The file system refused.
     #[error("cannot {action} {}", path.display())]
     Io {
-        /// What was tried.
+        /// The operation, as a verb.
         action: &'static str,
-        /// What it was tried on.
+        /// The file or folder.
         path: PathBuf,
         /// The cause.
         source: io::Error,
@@ -49,9 +49,9 @@ pub enum Error {
     /// The bucket did not answer, or refused.
     #[error("cannot {action} the S3 bucket: {reason}")]
     Unavailable {
-        /// What was tried.
+        /// The operation, as a verb.
         action: &'static str,
-        /// The server's or the network's words.
+        /// The error text from the server or the network.
         reason: String,
     },
     /// Another host has changed the record.
@@ -63,12 +63,12 @@ pub enum Error {
     /// The bucket has no index, where it had one.
     #[error("the S3 bucket's index is missing; check s3.bucket and s3.prefix, or restore it")]
     NoIndex,
-    /// The index is not the one that this folder has a copy of.
+    /// The bucket's index has another id than the one this folder joined.
     #[error(
         "the state folder belongs to another S3 store; check s3.bucket and s3.prefix, or choose a new --state-dir"
     )]
     OtherBucket,
-    /// The folder is only a cache.
+    /// The folder is a cache of a bucket, but was opened without one.
     #[error("{} is a cache of an S3 bucket; configure [s3], or choose a new --state-dir", .0.display())]
     NeedsBucket(PathBuf),
     /// The folder and the bucket that it is to join have different records under these names.
@@ -76,7 +76,7 @@ pub enum Error {
         "the state folder and the S3 bucket each have their own {0}; delete them from one, or choose a new --state-dir"
     )]
     Clash(String),
-    /// The index does not open.
+    /// The index cannot be decrypted.
     #[error(
         "the S3 bucket's index cannot be decrypted; s3.key_file must be the same on every host"
     )]
@@ -87,16 +87,16 @@ pub enum Error {
     /// The bucket is of a format that this program does not know.
     #[error("the S3 bucket has format {0}, which this fcfaas cannot read; upgrade fcfaas")]
     BucketFormat(u8),
-    /// The server wrote what it should have refused.
+    /// The server accepted a conditional write that it should have refused.
     #[error("the S3 server ignores If-Match or If-None-Match on writes, which fcfaas relies on")]
     NoConditionalWrites,
-    /// Memory or randomness ran out.
+    /// Compression or encryption failed, for lack of memory or randomness.
     #[error("cannot encrypt for the S3 bucket")]
     Seal,
 }
 
 impl Error {
-    /// Whether the bucket counts as down, so that what is cached serves and the rest must wait.
+    /// Whether the bucket counts as down. Cached data is then still served, and all else must wait.
     pub fn is_outage(&self) -> bool {
         matches!(
             self,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Error;
 
-/// Records hold functions' secrets, and snapshots their memory.
+/// Only the owner may enter: records hold functions' secrets, and snapshots hold their memory.
 pub(crate) fn create_private_dir(dir: &Path) -> Result<(), Error> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(dir);
     created.map_err(Error::io("create", dir))

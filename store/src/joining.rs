@@ -1,4 +1,4 @@
-//! Opening a store that shares a bucket, and bringing its folder in the first time.
+//! Opens a store that shares a bucket, and uploads the folder's records the first time.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -13,21 +13,21 @@ use crate::store::Sharing;
 use crate::{Bucket, Digest, Error, Store, Table, lock};
 
 impl Bucket {
-    /// Makes it believe only the index that the store in `dir` is a copy of. False if that has
-    /// yet to join one.
+    /// Accepts only the index that the store in `dir` has joined. Returns false if it has joined
+    /// none.
     pub fn believe_as(&self, dir: &Path) -> Result<bool, Error> {
         let marker = dir.join(BUCKET);
         match fs::read_to_string(&marker) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
-            read => self.believe_only(read.map_err(Error::io("read", &marker))?.trim()),
+            read => self.require_id(read.map_err(Error::io("read", &marker))?.trim()),
         }
         Ok(true)
     }
 }
 
 impl Store {
-    /// Opens a store that shares `bucket`, and keeps at most `cache_bytes` of the blobs that
-    /// are there. The first time, what the folder holds is uploaded. Later, this needs no network.
+    /// Opens a store that shares `bucket`, and caches at most `cache_bytes` of the bucket's blobs.
+    /// The first opening uploads the folder's records. Later openings need no network.
     pub fn open_shared(dir: &Path, bucket: Bucket, cache_bytes: u64) -> Result<Self, Error> {
         let mut store = Self::open_folder(dir)?;
         store.sharing = Some(Sharing {
@@ -49,8 +49,9 @@ impl Store {
             for key in self.keys(table)? {
                 let path = self.record_path(table, &key)?;
                 let json = fs::read(&path).map_err(Error::io("read", &path))?;
-                // A damaged one differs from the bucket's, and so is fetched again.
-                let _ = Envelope::<IgnoredAny>::from_json(&json, &path).map(|it| self.learn(&it));
+                // A damaged record's digest differs from the bucket's, so it will be fetched again.
+                let _ =
+                    Envelope::<IgnoredAny>::from_json(&json, &path).map(|it| self.note_places(&it));
                 if table.is_shared() {
                     lock(&sharing.mirrored).insert(table.entry(&key), Digest::of(&json));
                 }
@@ -58,15 +59,16 @@ impl Store {
         }
         if !sharing.bucket.believe_as(&self.dir)? {
             let id = sharing.bucket.establish()?;
-            self.bring_in(sharing)?;
+            self.upload_records(sharing)?;
             self.write(&self.dir.join(BUCKET), id.as_bytes())?;
-            sharing.bucket.believe_only(&id);
+            sharing.bucket.require_id(&id);
         }
         Ok(())
     }
 
-    /// Uploads the folder's records. It uploads none if that would hide one, here or there.
-    fn bring_in(&self, sharing: &Sharing) -> Result<(), Error> {
+    /// Uploads the folder's records. Uploads none if the bucket has a different record under any of
+    /// their names.
+    fn upload_records(&self, sharing: &Sharing) -> Result<(), Error> {
         let view = sharing.bucket.refresh()?;
         let (mut new, mut clashes) = (Vec::new(), Vec::new());
         for table in Table::ALL.into_iter().filter(|it| it.is_shared()) {

@@ -49,7 +49,8 @@ impl Leases {
         Lease(claim)
     }
 
-    /// Calls `remove` for each released blob that has no lease again, granting none meanwhile.
+    /// Calls `remove` for each released blob that is still unleased. No lease is granted during a
+    /// call.
     pub fn collect(
         &self,
         mut remove: impl FnMut(Digest) -> Result<(), Error>,

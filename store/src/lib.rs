@@ -13,8 +13,8 @@
 //! bucket            the id of the bucket that it shares, if any
 //! ```
 //!
-//! Several stores can share a [`Bucket`]. Each then has a copy of what users
-//! deployed, changes that by conditional writes, and fetches blobs as it needs them.
+//! Several stores can share a [`Bucket`]. Each store then has a copy of the deployed records,
+//! changes them by conditional writes to the bucket, and fetches blobs when it needs them.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! What users deployed, of which the bucket has the truth and the folder a copy.
+//! Keeps the folder's copies of deployed records in step with the bucket, which is authoritative.
 
 use std::collections::BTreeMap;
 
@@ -14,16 +14,17 @@ use crate::{Digest, Error, Store, Table, lock};
 /// A record that another host has written or removed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Change {
-    /// Where it is.
+    /// The record's table.
     pub table: Table,
-    /// What it is called.
+    /// The record's key.
     pub key: String,
-    /// Set if the bucket's copy is damaged. The folder's then stays as it was.
+    /// Whether the bucket's copy is damaged. The folder's copy is then left unchanged.
     pub is_lost: bool,
 }
 
 impl Store {
-    /// Fails with [`Error::Overtaken`] unless the bucket has what the folder has.
+    /// Writes a record to the bucket and then the folder. Fails with [`Error::Overtaken`] if the
+    /// bucket's current record differs from the folder's.
     pub(crate) fn put_shared(
         &self,
         sharing: &Sharing,
@@ -34,7 +35,7 @@ impl Store {
         let (name, blobs) = (table.entry(key), envelope.blobs.clone());
         let replacing = Replacing::Only(lock(&sharing.mirrored).get(&name).copied());
         let json = self.publish(&sharing.bucket, (&name, ""), envelope, replacing)?;
-        self.keep(&self.record_path(table, key)?, &json, &blobs)?;
+        self.write_file(&self.record_path(table, key)?, &json, &blobs)?;
         lock(&sharing.mirrored).insert(name, Digest::of(&json));
         Ok(())
     }
@@ -50,13 +51,14 @@ impl Store {
             let mut index = view.index.clone();
             Ok(index.entries.remove(&name).map(|_| index))
         })?;
-        self.discard(&self.record_path(table, key)?)?;
+        self.remove_file(&self.record_path(table, key)?)?;
         lock(&sharing.mirrored).remove(&name);
         Ok(())
     }
 
-    /// Whether the bucket has lost a later record than the folder's. An edit of the folder's would
-    /// undo that one on every host, so it may only be replaced whole.
+    /// Whether the bucket had a newer version of the record, which is now missing or damaged.
+    /// Editing the folder's older copy would undo that version on every host, so only replace it
+    /// whole.
     pub fn is_lost(&self, table: Table, key: &str) -> bool {
         self.sharing.as_ref().is_some_and(|sharing| {
             let seen = lock(&sharing.mirrored).get(&table.entry(key)).copied();
@@ -73,8 +75,8 @@ impl Store {
         sharing.bucket.view().is_some_and(|view| differs(&view))
     }
 
-    /// Brings the folder up to the last poll, and tells `changed` of each record. It must not run
-    /// beside a change to one.
+    /// Applies the changes seen by the last poll to the folder, and calls `changed` for each
+    /// record. It must not run concurrently with a write or removal of a record.
     pub fn catch_up(&self, mut changed: impl FnMut(Change)) -> Result<(), Error> {
         let Some(sharing) = &self.sharing else {
             return Ok(());
@@ -90,12 +92,12 @@ impl Store {
             let file = entry.and_then(|it| files.get(&it.digest));
             if let Some(json) = file {
                 let envelope = Envelope::<IgnoredAny>::from_json(json, &path)?;
-                self.learn(&envelope);
-                self.keep(&path, json, &envelope.blobs)?;
+                self.note_places(&envelope);
+                self.write_file(&path, json, &envelope.blobs)?;
             } else if entry.is_none() {
-                self.discard(&path)?;
+                self.remove_file(&path)?;
             }
-            // One that is lost counts as seen, so that a deploy can replace it.
+            // A lost record also counts as mirrored, so that a deploy can replace it.
             match entry {
                 Some(entry) => lock(&sharing.mirrored).insert(table.entry(&key), entry.digest),
                 None => lock(&sharing.mirrored).remove(&table.entry(&key)),
@@ -112,7 +114,7 @@ impl Store {
     }
 }
 
-/// Each with the bucket's entry, if it has one.
+/// Lists the records that differ between folder and bucket, with the bucket's entry if it has one.
 fn differences<'v>(
     view: &'v View,
     mirrored: &BTreeMap<String, Digest>,

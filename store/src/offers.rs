@@ -7,35 +7,35 @@ use crate::records::Envelope;
 use crate::sharing::Replacing;
 use crate::{Bucket, Error, Record, Store, Table};
 
-/// What the index says of an offered record.
+/// The index's description of an offered record.
 #[derive(Debug, Clone, Copy)]
 pub struct Offer<'i> {
-    /// Its kind.
+    /// The record's table.
     pub table: Table,
-    /// What it is called in a store.
+    /// The record's key.
     pub key: &'i str,
-    /// What it is fit for.
+    /// The kind of host that can use it.
     pub variant: &'i str,
-    /// Whatever its maker said of it.
+    /// Free text from the host that offered it.
     pub label: &'i str,
-    /// Since it was made or renewed.
+    /// The number of epochs since it was offered or renewed.
     pub idle_epochs: u64,
 }
 
-/// What is to become of an offer.
+/// The decision about an offer during a review.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
-    /// Nothing.
+    /// Leave it unchanged.
     Keep,
-    /// It counts as new.
+    /// Reset its idle epochs to zero.
     Renew,
-    /// It goes, and so in time do its packs.
+    /// Remove it from the index. Its packs are collected later.
     Withdraw,
 }
 
 impl Store {
-    /// Offers a record, with its blobs. False if no bucket is in reach, or if it has such an
-    /// offer already and `replaces` is not set.
+    /// Offers a record with its blobs. Returns false if no bucket is reachable, or if the offer
+    /// already exists and `replaces` is false.
     pub fn offer<R: Record>(
         &self,
         (key, variant): (&str, &str),
@@ -58,7 +58,7 @@ impl Store {
         }
     }
 
-    /// The record that is on offer, if a bucket is in reach. Its blobs can then be read.
+    /// Fetches an offered record, if a bucket is reachable. Its blobs can then be read.
     pub fn offered<R: Record>(&self, (key, variant): (&str, &str)) -> Result<Option<R>, Error> {
         let Some(bucket) = self.reachable_bucket() else {
             return Ok(None);
@@ -69,12 +69,12 @@ impl Store {
         };
         let json = bucket.fetch_file(entry)?;
         let envelope = Envelope::<R>::from_json(&json, Path::new(&name))?;
-        self.learn(&envelope);
+        self.note_places(&envelope);
         Ok(Some(envelope.value))
     }
 
-    /// Carries out the verdicts that `judge` gives, one for each offer. It runs again if another
-    /// host comes between.
+    /// Applies the verdicts that `judge` returns, one for each offer. `judge` runs again if another
+    /// host changes the index first.
     pub fn review_offers(&self, judge: impl Fn(&[Offer]) -> Vec<Verdict>) -> Result<(), Error> {
         let Some(bucket) = self.bucket() else {
             return Ok(());
@@ -111,7 +111,7 @@ impl Store {
         })
     }
 
-    /// A snapshot can be built, so nobody should wait for a bucket that is down.
+    /// A host can build a snapshot itself, so offers never wait for a bucket that is down.
     fn reachable_bucket(&self) -> Option<&Bucket> {
         self.bucket().filter(|bucket| bucket.is_reachable())
     }

@@ -20,11 +20,11 @@ pub trait Record: Serialize + DeserializeOwned {
     fn blobs(&self) -> Vec<Digest>;
 }
 
-/// Lists the blobs apart from the value, so that collection needs no record's type.
+/// A record's file. Blobs are listed apart from the value, so collection need not know its type.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Envelope<T> {
     pub blobs: Vec<Digest>,
-    /// Where in a bucket each of them is.
+    /// The location in the bucket of each of `blobs`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub places: Vec<Option<Place>>,
     pub value: T,
@@ -60,8 +60,8 @@ impl<T> Envelope<T> {
 impl Store {
     /// Creates or replaces the record under `key`.
     ///
-    /// One that hosts share fails with [`Error::Overtaken`] if another has changed it since this
-    /// store [caught up](Self::catch_up).
+    /// A record that hosts share fails with [`Error::Overtaken`] if another host has changed it
+    /// since this store [caught up](Self::catch_up).
     pub fn put<R: Record>(&self, key: &str, record: &R) -> Result<(), Error> {
         let (path, mut envelope) = (self.record_path(R::TABLE, key)?, Envelope::of(record));
         if let Some(sharing) = &self.sharing {
@@ -75,11 +75,15 @@ impl Store {
                 .map(|&it| bucket.place_of(it, view.as_deref()));
             envelope.places = places.collect();
         }
-        self.keep(&path, &envelope.to_json(&path)?, &envelope.blobs)
+        self.write_file(&path, &envelope.to_json(&path)?, &envelope.blobs)
     }
 
-    /// Writes a record's file.
-    pub(crate) fn keep(&self, path: &Path, json: &[u8], blobs: &[Digest]) -> Result<(), Error> {
+    pub(crate) fn write_file(
+        &self,
+        path: &Path,
+        json: &[u8],
+        blobs: &[Digest],
+    ) -> Result<(), Error> {
         let leases = self.lease_all(blobs);
         let staged = self.stage_durably(json);
         let staged = staged.map_err(Error::io("write", path))?;
@@ -104,12 +108,11 @@ impl Store {
     pub fn remove(&self, table: Table, key: &str) -> Result<(), Error> {
         match &self.sharing {
             Some(sharing) if table.is_shared() => self.remove_shared(sharing, table, key),
-            _ => self.discard(&self.record_path(table, key)?),
+            _ => self.remove_file(&self.record_path(table, key)?),
         }
     }
 
-    /// Removes a record's file.
-    pub(crate) fn discard(&self, path: &Path) -> Result<(), Error> {
+    pub(crate) fn remove_file(&self, path: &Path) -> Result<(), Error> {
         self.change_record(path, None, || remove(path).map(drop))
     }
 
@@ -171,7 +174,8 @@ impl Store {
         change()?;
         let has_blobs = references.unread.contains(path) || references.leases.contains_key(path);
         if !has_blobs && leases.as_ref().is_none_or(Vec::is_empty) {
-            // No collection depends on it, so many such can wait for the disk together.
+            // No blob depends on this record, so unlock first and let several such syncs run
+            // together.
             drop(references);
             return sync_parent(path).map_err(Error::io("sync", path));
         }

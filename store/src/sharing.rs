@@ -1,4 +1,4 @@
-//! A store's tie to a bucket, and how a record gets there.
+//! Publishes a record and its blobs to the bucket.
 
 use std::path::Path;
 
@@ -8,10 +8,10 @@ use crate::bucket::{Entry, View};
 use crate::records::Envelope;
 use crate::{Bucket, Digest, Error, Store};
 
-/// Each but the first is for an upload that took more than an epoch.
+/// The attempts at an upload. It is repeated if it took so long that its packs became garbage.
 const UPLOADS: usize = 3;
 
-/// What a record may replace in the index.
+/// The index entry that a published record may replace.
 #[derive(Clone, Copy)]
 pub(crate) enum Replacing {
     Anything,
@@ -19,13 +19,13 @@ pub(crate) enum Replacing {
 }
 
 impl Store {
-    /// The bucket that it shares, if any.
+    /// The bucket that this store shares, if any.
     pub fn bucket(&self) -> Option<&Bucket> {
         self.sharing.as_ref().map(|it| &it.bucket)
     }
 
-    /// Uploads a record and the blobs that the bucket lacks, and enters it in the index.
-    /// Gives its file.
+    /// Uploads a record and the blobs that the bucket lacks, and adds it to the index. Returns the
+    /// record's file as JSON.
     pub(crate) fn publish(
         &self,
         bucket: &Bucket,
@@ -59,7 +59,7 @@ impl Store {
     }
 }
 
-/// False if one of its packs has become garbage.
+/// Adds `entry` to the index. Returns false if one of its packs has become garbage.
 fn enter(bucket: &Bucket, name: &str, entry: &Entry, replacing: Replacing) -> Result<bool, Error> {
     let mut is_entered = false;
     bucket.change(|view| {

@@ -13,7 +13,8 @@ use crate::files::{create_private_dir, list, remove, sync_parent};
 use crate::leases::Leases;
 use crate::{Bucket, Digest, Error, Lease, Table};
 
-/// Not the store's own, but beside its folders, and perhaps there before them.
+/// The folder of access keys. It lies in the store's folder but is not managed by the store, and
+/// may exist before the store does.
 pub const KEYS_FOLDER: &str = "keys";
 const FORMAT_VERSION: &str = "1";
 const FORMAT: &str = "format";
@@ -31,7 +32,7 @@ pub struct Store {
     _lock: File,
 }
 
-/// What the records on disk refer to. Its lock is held while one of them changes.
+/// The leases of the records on disk. The lock around this is held while a record changes.
 #[derive(Debug, Default)]
 pub(crate) struct References {
     pub leases: HashMap<PathBuf, Vec<Lease>>,
@@ -47,7 +48,7 @@ pub(crate) struct Sharing {
     /// The digests of the records that the bucket was found to have lost.
     pub lost: Mutex<HashSet<Digest>>,
     pub cache_limit: u64,
-    /// What blobs may be added before the cache must be looked at.
+    /// The bytes of blobs that may still be added before the cache must be trimmed.
     pub cache_room: AtomicU64,
 }
 
@@ -92,8 +93,7 @@ impl Store {
         write().map_err(Error::io("write", path))
     }
 
-    /// Creates `path` without waiting for the disk. A file that is there by now
-    /// stays, as it may be durable.
+    /// Creates `path` without waiting for the disk. An existing file is kept, as it may be durable.
     pub(crate) fn create_lazily(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
         let create = || match self.stage(bytes)?.persist_noclobber(path) {
             Err(it) if it.error.kind() != io::ErrorKind::AlreadyExists => Err(it.error),
@@ -115,7 +115,7 @@ impl Store {
     }
 }
 
-/// A store clears out some of its folders, so it must not adopt a user's.
+/// A store deletes files in some of its subfolders, so it must not take over a user's folder.
 fn check_ours_or_empty(dir: &Path) -> Result<(), Error> {
     let is_empty = list(dir)?
         .iter()

@@ -3,7 +3,7 @@
 /// A kind of record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Table {
-    /// What users deployed.
+    /// The functions that users deployed.
     Functions,
     /// The layers that users published.
     Layers,
@@ -13,9 +13,9 @@ pub enum Table {
     Events,
     /// Asynchronous runs of state machines, until they expire.
     Executions,
-    /// Snapshots of booted guests. These and the next can be made again.
+    /// Snapshots of booted guests, which can be rebuilt.
     Bases,
-    /// Snapshots of initialised functions.
+    /// Snapshots of initialised functions, which can be rebuilt.
     Snapshots,
 }
 
@@ -42,12 +42,13 @@ impl Table {
         }
     }
 
-    /// Whether every store on a bucket has all of its records.
+    /// Whether every store that shares a bucket has all records of this table.
     pub(crate) fn is_shared(self) -> bool {
         matches!(self, Self::Functions | Self::Layers | Self::Workflows)
     }
 
-    /// The others' records are many and large, so they are not read in search of any.
+    /// Whether its records can refer to blobs. Events and executions are many and large, so garbage
+    /// collection avoids reading them.
     pub(crate) fn has_blobs(self) -> bool {
         !matches!(self, Self::Events | Self::Executions)
     }

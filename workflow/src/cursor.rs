@@ -1,4 +1,4 @@
-//! A place in the text of a path or an intrinsic function.
+//! A cursor for parsing paths and intrinsic functions.
 
 use crate::MAX_EXPRESSION_DEPTH;
 use crate::value::{self, Value};
@@ -55,7 +55,7 @@ impl<'a> Cursor<'a> {
         self.rest
     }
 
-    /// What was read since [`Self::rest`] gave `earlier`.
+    /// The text consumed since [`Self::rest`] returned `earlier`.
     pub fn since(&self, earlier: &'a str) -> &'a str {
         &earlier[..earlier.len() - self.rest.len()]
     }

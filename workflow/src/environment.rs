@@ -1,4 +1,4 @@
-//! What an execution needs from whoever runs it.
+//! The interface through which an execution gets time and randomness and calls functions.
 
 use std::time::Duration;
 
@@ -10,9 +10,11 @@ pub trait Environment {
     fn elapsed(&self) -> Duration;
     /// Fills `bytes` with randomness that differs between executions.
     fn fill_random(&mut self, bytes: &mut [u8]);
-    /// Begins a call, whose outcome goes to [`Execution::finish_task`](crate::Execution::finish_task).
+    /// Begins a call, whose outcome goes to
+    /// [`Execution::finish_task`](crate::Execution::finish_task).
     fn start_task(&mut self, id: TaskId, call: Call);
-    /// How long a call has been running: zero while it waits for its turn. Its time-out counts that.
+    /// How long a call has been running, or zero while it is queued. The task's time-out applies to
+    /// this.
     fn task_age(&self, id: TaskId) -> Duration;
     /// Gives up a call. No outcome need follow, and a late one is ignored.
     fn cancel_task(&mut self, id: TaskId);
@@ -31,7 +33,7 @@ pub struct Call {
     pub function: String,
     /// Lambda's invocation type.
     pub kind: CallKind,
-    /// As written: in base64.
+    /// The client context as the definition wrote it, in base64.
     pub client_context: Option<String>,
     /// The function's event.
     pub payload: Payload,

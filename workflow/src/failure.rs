@@ -37,7 +37,7 @@ impl Failure {
         self.error.as_deref() == Some(error)
     }
 
-    /// What a catcher passes on.
+    /// The error output that a catcher passes to the next state.
     pub(crate) fn to_output(&self) -> Result<Value, ValueError> {
         let text = |text: &Option<String>| text.as_deref().map_or(Value::Null, Value::from);
         let cause = match &self.cause {
@@ -49,13 +49,13 @@ impl Failure {
     }
 }
 
-/// An error that the interpreter raises itself, before its cause names the state.
+/// An error that the interpreter raises itself. The state's name is added to the cause later.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{error}: {cause}")]
 pub struct Fault {
     pub error: &'static str,
     pub cause: String,
-    /// Where in the state it arose.
+    /// The field of the state in which it arose.
     pub field: Option<String>,
 }
 
@@ -94,7 +94,7 @@ impl From<ValueError> for Fault {
     }
 }
 
-/// The longest start of `text` that has at most `bytes`.
+/// The longest prefix of `text` that has at most `bytes` bytes.
 pub fn cut(text: &str, bytes: usize) -> &str {
     (0..=bytes)
         .rev()

@@ -21,11 +21,11 @@ pub const CALL_KINDS: [(&str, CallKind); 3] = [
     ("DryRun", CallKind::DryRun),
 ];
 
-/// Lambda's limits: an ARN with a qualifier, and a client context in base64.
+/// Lambda's size limits for an ARN with a qualifier, and for a client context in base64.
 const MAX_FUNCTION_BYTES: usize = 320;
 const MAX_PARAMETER_BYTES: usize = 4096;
 
-/// Whether it looks like a function's name or ARN. The environment knows whether it is one.
+/// Whether `text` has the form of a function's name or ARN. The function need not exist.
 pub fn is_function(text: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:$/".contains(c);
     let has_shape = match text.strip_prefix("arn:") {
@@ -99,7 +99,7 @@ pub struct Response<'a> {
 }
 
 impl Response<'_> {
-    /// The task's result, which has the function's as its `Payload`.
+    /// Builds the task's result, which has the function's result as its `Payload`.
     pub fn envelope(self, integration: Integration) -> Result<Value, ValueError> {
         let status = Value::from(match self.kind {
             CallKind::RequestResponse => 200_i64,

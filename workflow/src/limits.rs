@@ -1,4 +1,4 @@
-//! The stated limits.
+//! The documented limits. Each constant is the greatest value allowed.
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ pub const MAX_DEFINITION_BYTES: usize = 1 << 20;
 pub const MAX_NESTING: usize = 25;
 /// The length of a state's or a variable's name.
 pub const MAX_NAME_CHARS: usize = 80;
-/// The faults that are reported of one definition.
+/// The most faults that are reported for one definition.
 pub const MAX_PROBLEMS: usize = 100;
 
 /// How deeply intrinsic functions may nest, and so may the filters of a path.
@@ -43,9 +43,11 @@ pub const MAX_RANGE_ITEMS: usize = 1_000;
 
 /// The size of one JSONata expression.
 pub const MAX_JSONATA_BYTES: usize = 32 << 10;
-/// How deeply one JSONata expression may nest. Each bracket and each operator of a chain is a level.
+/// How deeply one JSONata expression may nest. Each bracket and each operator of a chain is a
+/// level.
 pub const MAX_JSONATA_NESTING: usize = 400;
-/// The work of parsing all JSONata of a definition. A token counts 16, and a path of n steps n² more.
+/// The work of parsing all JSONata of a definition. A token counts 16, and a path of n steps n²
+/// more.
 pub const MAX_JSONATA_PARSE_WORK: usize = 4_000_000;
 /// The functions that one JSONata expression holds at one time; fewer if it is longer than 1 KiB.
 pub const MAX_JSONATA_FUNCTIONS: usize = 5_000;

@@ -1,7 +1,6 @@
 //! A definition after it has been checked and compiled.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::jsonpath::Place;
 use crate::kinds::{Integration, StateType};
@@ -22,7 +21,7 @@ pub struct State {
     /// `Parameters`, `Arguments`, or a Pass state's `Result`.
     pub arguments: Option<Template>,
     pub action: Action,
-    /// A Choice state's is that of its `Default`.
+    /// How the state is left. For a Choice state, this is its `Default`.
     pub exit: Exit,
     pub retriers: Vec<Retrier>,
     pub catchers: Vec<Catcher>,

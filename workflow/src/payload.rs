@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::rc::Rc;
 
-/// JSON text that lives wherever its owner likes, such as a file that is mapped on first use.
+/// JSON text in storage of its owner's choice, such as a file that is mapped on first use.
 ///
 /// Text that a workflow only passes on is never read. It must not change.
 pub trait Text: Any {

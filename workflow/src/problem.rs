@@ -1,11 +1,11 @@
-//! What is wrong with a definition.
+//! The errors of a refused definition.
 
 use std::fmt;
 
 /// Every problem of a refused definition.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct DefinitionError {
-    /// At least one.
+    /// The problems. There is at least one.
     pub problems: Vec<Problem>,
 }
 
@@ -30,7 +30,7 @@ pub struct Problem {
     pub state: Option<String>,
     /// The field within the state, such as `Retry[0].ErrorEquals`.
     pub field: Option<String>,
-    /// What is wrong.
+    /// A description of the fault.
     pub message: String,
 }
 

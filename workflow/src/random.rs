@@ -2,20 +2,20 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::scope::World;
+use crate::scope::SharedEnv;
 
 const FRACTION_STEPS: u64 = 1 << f64::MANTISSA_DIGITS;
 
-/// A stream of random values that outlives its borrow of the environment.
+/// A random generator that is seeded once from the environment, and then needs no borrow of it.
 pub struct Random {
     seed: [u8; 32],
     drawn: u64,
 }
 
 impl Random {
-    pub fn new(world: &dyn World) -> Self {
+    pub fn new(env: &dyn SharedEnv) -> Self {
         let mut seed = [0; 32];
-        world.fill_random(&mut seed);
+        env.fill_random(&mut seed);
         Self { seed, drawn: 0 }
     }
 
@@ -28,13 +28,13 @@ impl Random {
         u128::from_le_bytes(std::array::from_fn(|at| digest[at]))
     }
 
-    /// From 0 up to, but without, `bound`; or 0.
+    /// A number in `0..bound`, or 0 if `bound` is 0.
     pub fn below(&mut self, bound: u64) -> u64 {
         let drawn = self.draw().checked_rem(bound.into());
         drawn.and_then(|drawn| drawn.try_into().ok()).unwrap_or(0)
     }
 
-    /// From 0 up to, but without, 1.
+    /// A number in `0.0..1.0`.
     pub fn fraction(&mut self) -> f64 {
         self.below(FRACTION_STEPS) as f64 / FRACTION_STEPS as f64
     }
@@ -62,7 +62,7 @@ impl Seeded {
         self.0 >> (Self::STATE_BITS - count)
     }
 
-    /// From 0 up to, but without, `bound`; or 0.
+    /// A number in `0..bound`, or 0 if `bound` is 0.
     pub fn below(&mut self, bound: u64) -> u64 {
         let drawn = match bound > 1 << 31 {
             true => self.bits(32) << 32 | self.bits(32),
@@ -71,7 +71,7 @@ impl Seeded {
         drawn.checked_rem(bound).unwrap_or(0)
     }
 
-    /// From 0 up to, but without, 1.
+    /// A number in `0.0..1.0`.
     pub fn fraction(&mut self) -> f64 {
         ((self.bits(26) << 27) + self.bits(27)) as f64 / FRACTION_STEPS as f64
     }

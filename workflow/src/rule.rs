@@ -24,7 +24,7 @@ pub enum Rule {
 pub enum Test {
     IsPresent(bool),
     Is(Kind, bool),
-    /// Values of another kind never pass.
+    /// A comparison, which is false if either value is of another kind.
     Compare(Kind, fn(Ordering) -> bool, Template),
     Matches(Pattern),
 }
@@ -96,7 +96,7 @@ impl Kind {
             Self::Null => None,
             Self::Boolean => Some(left.as_bool()?.cmp(&right.as_bool()?)),
             Self::Numeric => left.as_number()?.compare(right.as_number()?),
-            // In Java's order.
+            // Compare by UTF-16 code units, as Java does.
             Self::String => Some(
                 left.as_str()?
                     .encode_utf16()

@@ -1,4 +1,4 @@
-//! What an expression can see.
+//! The data that an expression can read.
 
 use std::cell::{OnceCell, RefCell};
 use std::time::{Duration, SystemTime};
@@ -11,7 +11,7 @@ use crate::value::{Value, ValueError};
 use crate::variables::Variables;
 use crate::{Environment, time};
 
-/// What the context object says about an execution.
+/// The facts about an execution that the context object (`$$`) exposes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Context {
     /// `Execution.Id`.
@@ -30,7 +30,7 @@ pub struct Context {
     pub records_data: bool,
 }
 
-/// What is the same in every state of an execution.
+/// The data that all states of an execution share.
 pub struct Globals {
     pub context: Context,
     pub input: Value,
@@ -72,12 +72,12 @@ impl Globals {
 }
 
 /// The clock and the randomness of an [`Environment`], through a shared reference.
-pub trait World {
+pub trait SharedEnv {
     fn elapsed(&self) -> Duration;
     fn fill_random(&self, bytes: &mut [u8]);
 }
 
-impl World for RefCell<&mut dyn Environment> {
+impl SharedEnv for RefCell<&mut dyn Environment> {
     fn elapsed(&self) -> Duration {
         self.borrow().elapsed()
     }
@@ -89,12 +89,12 @@ impl World for RefCell<&mut dyn Environment> {
 
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
-    pub world: &'a dyn World,
+    pub env: &'a dyn SharedEnv,
     pub globals: &'a Globals,
     pub variables: &'a Variables,
     pub state: &'a str,
     pub entered: Duration,
-    /// Only states that can retry have one.
+    /// The number of retries so far, for the types of state that can retry.
     pub retry_count: Option<usize>,
     /// The state's input, before any `InputPath`.
     pub input: &'a Value,
@@ -105,7 +105,7 @@ pub struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    /// The context object, or as much of it as holds the member `only`.
+    /// Builds the context object. If `only` is set, builds just that member of it.
     pub fn context(&self, only: Option<&str>) -> Result<Value, ValueError> {
         let mut sections = Vec::new();
         for name in ["Execution", "StateMachine", "State", "Map"] {
@@ -145,12 +145,12 @@ impl Scope<'_> {
     }
 
     pub fn now(&self) -> Timestamp {
-        time::after(self.globals.context.started, self.world.elapsed())
+        time::after(self.globals.context.started, self.env.elapsed())
     }
 
-    /// Stops a state of many costly expressions when the execution's time is up.
+    /// Fails once the execution's time is up, which stops a state with many costly expressions.
     pub fn time_left(&self) -> Result<Duration, Fault> {
-        let left = self.globals.timeout.checked_sub(self.world.elapsed());
+        let left = self.globals.timeout.checked_sub(self.env.elapsed());
         left.ok_or_else(|| Fault::new(TIMEOUT, "the execution's time is up"))
     }
 }

@@ -8,7 +8,7 @@ use crate::template::{Expression, Template};
 use crate::time;
 use crate::value::{self, Str, Value};
 
-/// What a setting's value must be.
+/// The type of a setting: its description for messages, and its parser.
 #[derive(Debug)]
 pub struct Type<T> {
     pub wanted: &'static str,

@@ -1,6 +1,6 @@
 //! Suggestions for misspelt names.
 
-/// Measuring a distance compares each character of one name with each of the other.
+/// Bounds the work: an edit distance compares each character of one name with each of the other.
 const MAX_COMPARISONS: usize = 200_000;
 
 /// Words to append to a message: the name in `known` that is nearest to `name`, if one is near.

@@ -19,7 +19,7 @@ pub enum Template {
 
 #[derive(Debug)]
 pub struct Computed {
-    /// Where it stands in its state, for messages.
+    /// The field's path within its state, for messages.
     pub field: String,
     pub expression: Expression,
 }

@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 
-/// Reads RFC 3339 with an upper-case `T`, and `Z` or an offset. jiff alone takes more.
+/// Parses RFC 3339 with an upper-case `T`, and `Z` or an offset. jiff alone would accept more
+/// forms.
 pub fn parse(text: &str) -> Option<Timestamp> {
     let fits = |text: &str, shape: &str| {
         text.len() == shape.len()
@@ -36,7 +37,7 @@ pub fn after(started: SystemTime, elapsed: Duration) -> Timestamp {
     time.unwrap_or(Timestamp::MAX)
 }
 
-/// With milliseconds, as in the context object.
+/// Formats a time with milliseconds, as in the context object.
 pub fn format(time: Timestamp) -> String {
     format!("{time:.3}")
 }

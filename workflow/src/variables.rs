@@ -15,7 +15,7 @@ pub struct Variables(Rc<Frame>);
 struct Frame {
     own: HashMap<Str, Value>,
     outer: Option<Variables>,
-    /// With that of the outer ones.
+    /// The size of all variables in bytes, including those of the outer scopes.
     size: usize,
 }
 
@@ -36,7 +36,7 @@ impl Variables {
             .or_else(|| self.0.outer.as_ref()?.get(name))
     }
 
-    /// Assigns all of them, or none.
+    /// Assigns all the variables, or none if they would exceed the size limit.
     pub fn assign(&mut self, assigned: &[(Str, Value)]) -> Result<(), Fault> {
         if assigned.is_empty() {
             return Ok(());

@@ -15,7 +15,7 @@ use crate::{package, processes};
 
 const REQUESTS: u32 = 20;
 const NUMPY: &str = "numpy==2.3.4";
-/// Each function of the crowd imports three of these.
+/// Each of the background functions imports three of these modules.
 const MODULES: [&str; 12] = [
     "base64",
     "calendar",
@@ -145,9 +145,10 @@ impl Capture {
         Ok(file)
     }
 
-    /// Of the VMs over `file`, the one that has served: pooled ones have written little.
+    /// The private pages of the VM that maps `file` and has served requests. It is the one with the
+    /// most, as pooled VMs have written little.
     fn instance_pages(&self, file: &Mapping) -> Result<Pages> {
-        // It answers once the last rewind is over.
+        // This call returns only once the last rewind is over.
         self.client.instances()?;
         let vmms = processes::descendants(self.pid).into_iter();
         let mappings = vmms

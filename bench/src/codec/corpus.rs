@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::client::Host;
 
-/// The functions in the crowd.
+/// The number of small background functions.
 pub(super) const CROWD: usize = 20;
 
 const ORIGIN: &str = "origin.json";
@@ -20,11 +20,11 @@ const RECORD_BYTES: usize = size_of::<u32>() + PAGE_SIZE;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Origin {
     pub host: Host,
-    /// All that it held for the instance once deduplicated, device state included.
+    /// The bytes that the daemon held for the deduplicated instance, including device state.
     pub instance_stored_bytes: u64,
 }
 
-/// Each function is its diff on the base.
+/// Captured memory. Each function's pages are its diff against the base.
 pub(super) struct Corpus {
     pub origin: Origin,
     pub base: Pages,

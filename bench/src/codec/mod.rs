@@ -1,9 +1,9 @@
-//! The patch codec on real guest memory, against its rivals and its targets.
+//! Measures the patch codec on real guest memory, against simpler methods and its targets.
 
+mod baselines;
 mod capture;
 mod corpus;
 mod report;
-mod rivals;
 mod scenario;
 
 use std::path::PathBuf;

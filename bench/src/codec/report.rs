@@ -34,7 +34,7 @@ impl Times {
 fn judge(results: &Results, origin: &Origin) -> Vec<Target> {
     let (instance, numpy) = (&results.instance, &results.second_numpy);
     let zstd = |it: &Measured| it.zstd_whole.min(it.zstd_by_page);
-    // Only the daemon has the device state, so its figure counts unless it is the lower.
+    // Only the daemon's figure includes the device state, so use it unless it is lower.
     let stored = (origin.instance_stored_bytes as f64).max(instance.ours as f64);
     let added = numpy.ours as f64;
     let sizes = [
@@ -103,7 +103,7 @@ fn judge(results: &Results, origin: &Origin) -> Vec<Target> {
 
 pub(super) fn findings(results: &Results, origin: &Origin) -> Findings {
     let mut findings = Findings::on(&origin.host);
-    // The codec itself runs natively.
+    // The codec runs on the host, so its times are real even if the guests were emulated.
     findings.host.iter_mut().for_each(|it| it.emulated = false);
     let kib = |bytes: usize| format!("{:.0}", bytes as f64 / 1024.0);
     let rows = results.all().into_iter().map(|it| {

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use fcfaas_dedup::{Catalog, Cataloged, Image, Page, PageIndex, Pages, Parent, Registry, Zeros};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::baselines;
 use super::corpus::{CROWD, Corpus};
-use super::rivals;
 
 pub(super) struct Results {
     pub instance: Measured,
@@ -19,7 +19,7 @@ pub(super) struct Results {
     pub second_numpy: Measured,
 }
 
-/// Sizes in bytes.
+/// The stored size in bytes under each method, and the codec's times.
 pub(super) struct Measured {
     pub name: &'static str,
     pub raw: usize,
@@ -27,7 +27,7 @@ pub(super) struct Measured {
     pub zstd_by_page: usize,
     pub zstd_whole: usize,
     pub xor_and_zstd: usize,
-    /// What the image adds to the heap, with `registry`.
+    /// The heap bytes that the image adds, including `registry`.
     pub ours: usize,
     pub registry: usize,
     pub times: Times,
@@ -86,23 +86,23 @@ pub(super) fn measure_all(corpus: &Corpus, rounds: u32) -> Result<Results> {
 impl Scenario<'_> {
     fn measure(&self, rounds: u32) -> Result<Measured> {
         let parent = &Flattened::new(self.layers);
-        let raw = rivals::concatenated(self.pages);
+        let raw = baselines::concatenated(self.pages);
         let known: Vec<_> = self.layers.iter().copied().chain(self.siblings).collect();
         let mut changed = self.pages.clone();
         changed.retain(|index, page| page != parent.page(index));
         let mut measured = Measured {
             name: self.name,
             raw: raw.len(),
-            equal_pages_only: rivals::equal_pages_only(self.pages, &known),
-            zstd_by_page: rivals::zstd_by_page(self.pages)?,
-            zstd_whole: rivals::zstd_whole(&raw)?.len(),
-            xor_and_zstd: rivals::xor_and_zstd(self.pages, parent)?,
+            equal_pages_only: baselines::equal_pages_only(self.pages, &known),
+            zstd_by_page: baselines::zstd_by_page(self.pages)?,
+            zstd_whole: baselines::zstd_whole(&raw)?.len(),
+            xor_and_zstd: baselines::xor_and_zstd(self.pages, parent)?,
             ours: 0,
             registry: 0,
             times: Times::default(),
         };
         let times = &mut measured.times;
-        // An instance's registry is over one that has its function.
+        // As in the daemon, an instance's registry lies over a registry that holds its function.
         let below = Arc::new(Registry::default());
         let base = &Flattened::new(&self.layers[..1]);
         let _function = (self.layers.get(1)).map(|it| Image::encode(it, base, Some(&below)));
@@ -122,12 +122,13 @@ impl Scenario<'_> {
                 let catalog = &Catalog::new(self.layers[1..].iter().flat_map(|it| it.iter()));
                 Image::encode(self.pages, &Cataloged { parent, catalog }, Some(&registry))
             });
-            let compressed = self.time(&mut times.zstd_encode, || rivals::zstd_whole(&raw))?;
+            let compressed = self.time(&mut times.zstd_encode, || baselines::zstd_whole(&raw))?;
             let decoded = self.time_again(&mut times.decode, || image.decode(parent))?;
             ensure!(decoded == changed, "{}: other pages came back", self.name);
             drop(decoded);
             let decompress = || {
-                // Zeroed as ours is, so that both get huge pages or neither does.
+                // Use a zeroed buffer as the codec does, so that both get huge pages or neither
+                // does.
                 let mut pages = vec![0; raw.len()];
                 zstd::bulk::decompress_to_buffer(&compressed, &mut pages[..]).map(|_| pages)
             };
@@ -140,8 +141,8 @@ impl Scenario<'_> {
         Ok(measured)
     }
 
-    /// Times a second run. Otherwise the decoder that goes first pays the page faults for
-    /// a buffer that the allocator then hands to its rival.
+    /// Times a second run. Otherwise the decoder that goes first pays the page faults for a buffer
+    /// that the allocator then hands to the other decoder.
     fn time_again<T>(&self, samples: &mut Vec<f64>, work: impl Fn() -> T) -> T {
         drop(std::hint::black_box(work()));
         self.time(samples, work)

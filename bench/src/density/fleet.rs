@@ -13,15 +13,15 @@ use crate::threads::map_on_threads;
 
 const AT_A_TIME: usize = 2;
 
-/// What the host holds when all the functions are idle.
+/// The host's resource use when all the functions are idle.
 #[derive(Debug, Serialize)]
-pub(super) struct Census {
+pub(super) struct Reading {
     pub functions: u32,
     pub idle_instances: usize,
     pub usage: Usage,
-    /// By the daemon's own counters: the functions' diffs on their base,
+    /// The size of the functions' diffs against their base, by the daemon's own counters.
     pub snapshot_bytes: u64,
-    /// and the patches of functions and instances.
+    /// The size of the patches of functions and instances, by the daemon's own counters.
     pub stored_bytes: u64,
 }
 
@@ -63,7 +63,7 @@ impl Fleet {
         })
     }
 
-    pub fn census(&self) -> Result<Census> {
+    pub fn reading(&self) -> Result<Reading> {
         self.rig.settle();
         let usage = self.accounts.read(&self.rig.daemon)?;
         let (functions, instances) = (self.rig.client.functions()?, self.rig.client.instances()?);
@@ -71,7 +71,7 @@ impl Fleet {
         ensure!(awake.is_none(), "an instance is not idle: {awake:?}");
         let stored = functions.iter().map(|it| it.stored_bytes);
         let stored = stored.chain(instances.iter().map(|it| it.stored_bytes));
-        Ok(Census {
+        Ok(Reading {
             functions: self.size,
             idle_instances: instances.len(),
             snapshot_bytes: functions.iter().map(|it| it.snapshot_bytes).sum(),

@@ -8,13 +8,13 @@ use anyhow::Result;
 use clap::value_parser;
 use serde::Serialize;
 
-use self::fleet::{Census, Fleet};
+use self::fleet::{Fleet, Reading};
 use self::scaling::Scaling;
 use crate::client::Host;
 use crate::findings::Findings;
 use crate::rig::{Setup, require_root};
 
-/// Many is this many times few.
+/// The ratio between the large and the small number of functions or instances.
 const FACTOR: u32 = 10;
 
 #[derive(Debug, clap::Args)]
@@ -35,10 +35,10 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct Results {
     host: Host,
-    tenth: Census,
-    all: Census,
-    /// After each function has been woken, has answered and is idle again.
-    all_again: Census,
+    tenth: Reading,
+    all: Reading,
+    /// The reading after each function has been woken, has answered and is idle again.
+    all_again: Reading,
     by_functions: Scaling,
     by_instances: Option<Scaling>,
 }
@@ -46,16 +46,16 @@ struct Results {
 pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     require_root()?;
     let functions = args.functions.unwrap_or(if setup.quick { 20 } else { 200 });
-    // Memory is read while no other daemon runs, which would take a share of the PSS.
+    // Read memory while no other daemon runs, as another would take a share of the PSS.
     eprintln!("  deploying {functions} functions");
     let mut fleet = Fleet::start(setup)?;
     fleet.grow_to(functions / FACTOR)?;
-    let tenth = fleet.census()?;
+    let tenth = fleet.reading()?;
     fleet.grow_to(functions)?;
-    let all = fleet.census()?;
+    let all = fleet.reading()?;
     eprintln!("  checking that each still answers");
     fleet.call_each()?;
-    let all_again = fleet.census()?;
+    let all_again = fleet.reading()?;
 
     eprintln!("  timing wakes and dedups");
     let by_functions = scaling::by_functions(args, setup, &fleet)?;

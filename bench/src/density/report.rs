@@ -3,13 +3,13 @@
 use anyhow::Result;
 
 use super::Results;
-use super::fleet::Census;
+use super::fleet::Reading;
 use super::scaling::Scaling;
 use crate::findings::{Chart, Findings, Table};
 use crate::stats::{mib, paired};
 use crate::target::{Bound, Target};
 
-type Part = (&'static str, fn(&Census) -> u64);
+type Part = (&'static str, fn(&Reading) -> u64);
 
 const PARTS: &[Part] = &[
     ("processes: PSS", |it| it.usage.processes),
@@ -25,7 +25,7 @@ const PARTS: &[Part] = &[
 
 impl Results {
     /// The larger of the two readings with every function.
-    fn fullest(&self) -> &Census {
+    fn fullest(&self) -> &Reading {
         std::cmp::max_by_key(&self.all, &self.all_again, |it| it.usage.memory())
     }
 
@@ -36,7 +36,7 @@ impl Results {
 }
 
 fn judge(results: &Results) -> Vec<Target> {
-    let Census {
+    let Reading {
         functions, usage, ..
     } = results.fullest();
     let mut targets = vec![Target::new(
@@ -44,7 +44,7 @@ fn judge(results: &Results) -> Vec<Target> {
         mib(usage.memory()) / f64::from(*functions),
         Bound::AtMost(3.0),
     )];
-    // Among fewer, the base and the root image are most of it.
+    // With fewer functions, the base and the root image dominate, so the target does not apply.
     targets.retain(|_| *functions >= 200);
     for (what, [few, many]) in results.scalings() {
         for (work, among_many, among_few) in [
@@ -76,16 +76,16 @@ pub(super) fn findings(results: &Results) -> Result<Findings> {
         }
     }
     let mut sizes = Chart::lines("density", "Idle functions", "MiB", "functions");
-    for census in [&results.tenth, results.fullest()] {
+    for reading in [&results.tenth, results.fullest()] {
         sizes.add(
-            census.functions,
+            reading.functions,
             "all host memory",
-            [mib(census.usage.memory())],
+            [mib(reading.usage.memory())],
         );
         sizes.add(
-            census.functions,
+            reading.functions,
             "their raw diffs alone",
-            [mib(census.snapshot_bytes)],
+            [mib(reading.snapshot_bytes)],
         );
     }
     findings.add_charts([sizes, times]);

@@ -22,7 +22,7 @@ pub(super) struct Times {
     pub unsettled: u32,
 }
 
-/// Among few, and among many.
+/// The times among few functions or instances, and among many.
 pub(super) type Scaling = [Times; 2];
 
 /// Both daemons are timed on the same functions, after the same requests.

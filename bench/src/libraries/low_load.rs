@@ -11,7 +11,7 @@ use crate::rig::Rig;
 use crate::stats::{median, millis};
 use crate::target::{Bound, Target};
 
-/// Each level, with a first line of init that leads to it.
+/// Each level of shared init, with a first line of init that causes it.
 const LEVELS: [(&str, &str); 3] = [
     ("whole", ""),
     ("part", "key = os.urandom(16)"),

@@ -19,7 +19,7 @@ use crate::script::Script;
 use crate::target::{Bound, Target};
 
 const NAME: &str = "probe";
-/// Of each of the instances.
+/// The number of requests to each instance.
 const REQUESTS: usize = 3;
 const INSTANCES: usize = 2;
 
@@ -30,12 +30,12 @@ pub(crate) struct Args {
     package: Vec<String>,
 }
 
-/// What every probe answers.
+/// The result of every probe function.
 #[derive(Deserialize)]
 struct Answer {
-    /// It must be what plain reuse gives.
+    /// A value that must equal the one returned under plain reuse.
     same: Value,
-    /// None may ever repeat.
+    /// Random values, none of which may ever repeat.
     #[serde(default)]
     fresh: Vec<Value>,
 }
@@ -98,7 +98,7 @@ fn try_out(rig: &Rig, probe: &Script) -> Result<Init> {
             "memory_mb": 512,
             "timeout_seconds": 300,
             "isolation": isolation,
-            // Some libraries report home.
+            // Some libraries send telemetry.
             "network": "off",
         });
         rig.client.deploy(NAME, &zip, &settings)

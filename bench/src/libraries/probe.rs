@@ -1,4 +1,4 @@
-//! The functions that each use one library. It is the first that each requires.
+//! The probe functions. Each tests one library, which is the first that it requires.
 
 use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
@@ -7,7 +7,7 @@ use crate::script::Script;
 
 static PROBES: Dir = include_dir!("$CARGO_MANIFEST_DIR/workloads/libraries");
 
-/// The launchers' lists of harmless draws were tuned on the first, and never on the second.
+/// The launchers' lists of harmless random draws were tuned on `studied`, and never on `unseen`.
 pub(super) const GROUPS: [&str; 2] = ["studied", "unseen"];
 
 pub(super) fn all(group: &str) -> Result<Vec<Script>> {

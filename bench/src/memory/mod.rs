@@ -1,6 +1,6 @@
-//! What snapshots and deduplication cost, and the memory that they save.
+//! Measures the time that snapshots and deduplication take, and the memory that they save.
 
-mod census;
+mod reading;
 
 use std::rc::Rc;
 use std::time::Instant;
@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use self::census::Census;
+use self::reading::Reading;
 use crate::client::Start;
 use crate::findings::{Chart, Findings};
 use crate::generated::Generated;
@@ -19,7 +19,7 @@ use crate::stats::{mib, millis};
 
 const DEDUPLICATED: &str = "fcfaas, idle";
 
-/// What is noted of each function on the way.
+/// The times and sizes of each function's snapshot and deduplication.
 struct Costs {
     times: Chart,
     sizes: Chart,
@@ -71,7 +71,7 @@ fn by_instances(rig: &Rc<Rig>, counts: &[usize]) -> Result<Chart> {
     // Plain clones first, while they all map the function's merged file.
     for &count in counts {
         subject.run_instances(count)?;
-        Census::of(rig)?.add_to(&mut chart, rig.instances_of(&subject.name)?.len());
+        Reading::of(rig)?.add_to(&mut chart, rig.instances_of(&subject.name)?.len());
     }
     for &count in counts.iter().rev() {
         subject.run_instances(count)?;
@@ -79,7 +79,7 @@ fn by_instances(rig: &Rc<Rig>, counts: &[usize]) -> Result<Chart> {
         chart.add(
             rig.instances_of(&subject.name)?.len(),
             DEDUPLICATED,
-            [census::host_mib(rig)?],
+            [reading::host_mib(rig)?],
         );
     }
     rig.client.delete(&subject.name)?;
@@ -109,16 +109,17 @@ fn by_functions(rig: &Rig, counts: &[usize], costs: &mut Costs) -> Result<Chart>
         rig.call(&function.call(0), Start::Clone)?;
         names.push(function.name);
         if counts.contains(&names.len()) {
-            Census::of(rig)?.add_to(&mut chart, names.len());
+            Reading::of(rig)?.add_to(&mut chart, names.len());
         }
     }
     names
         .iter()
         .try_for_each(|name| costs.deduplicate(rig, name))?;
-    // From the most down. The daemon's heap may not shrink, which counts against it.
+    // Measure from the most functions down. The daemon's heap may not shrink, which overstates its
+    // use.
     while let Some(last) = names.last() {
         if counts.contains(&names.len()) {
-            chart.add(names.len(), DEDUPLICATED, [census::host_mib(rig)?]);
+            chart.add(names.len(), DEDUPLICATED, [reading::host_mib(rig)?]);
         }
         rig.client.delete(last)?;
         names.pop();
@@ -164,7 +165,8 @@ fn faults(rig: &Rc<Rig>) -> Result<Chart> {
     );
     for _ in 0..rig.rounds(30, 5) {
         subject.end_instances()?;
-        // A first request's pages would be prefetched for later clones.
+        // Start with a request that writes nothing: later clones prefetch the first request's
+        // pages.
         subject.run_instances(1)?;
         for label in ["the first, which copies it", "the second"] {
             rig.settle();

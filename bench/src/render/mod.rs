@@ -1,4 +1,4 @@
-//! Findings as text, as plots and as a page; and the tables that those share.
+//! Renders findings as text and as plots, and builds the tables that all reports share.
 
 pub(crate) mod svg;
 pub(crate) mod text;
@@ -14,7 +14,7 @@ use crate::target::{Bound, Target};
 
 pub(crate) const EMULATED: &str = "The guests are emulated, so these times say nothing of real hardware. Only their ratios are a guide.";
 
-/// To three figures, but with every digit of a large number.
+/// Formats to three significant figures, but keeps every digit of a large number.
 pub(crate) fn number(value: f64) -> String {
     let decimals = match value.abs() {
         0.0 | 99.95.. => 0,
@@ -31,7 +31,7 @@ pub(crate) fn quantity(amount: &str, units: &str) -> String {
     format!("{amount} {}", singular.unwrap_or(units))
 }
 
-/// A chart's figures.
+/// A table of a chart's figures.
 pub(crate) fn table_of(chart: &Chart) -> Table {
     let title = format!("{}: {}", chart.title, chart.unit);
     let is_sampled = chart.series.iter().any(|it| it.samples.len() > 1);

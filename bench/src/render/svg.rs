@@ -15,15 +15,15 @@ use crate::stats::percentile;
 
 const WIDTH: u32 = 880;
 const ROW_HEIGHT: u32 = 24;
-/// Of the title, the axis and their margins.
+/// The height in pixels of the title, the axis and their margins.
 const FRAME_HEIGHT: u32 = 96;
 const LEGEND_WIDTH: u32 = 210;
 const COLUMN_WIDTH: i32 = 60;
 const MOST_DOTS: usize = 100;
 const FONT: (&str, u32) = ("sans-serif", 16);
-const INK: RGBColor = RGBColor(40, 44, 52);
+const TEXT_COLOUR: RGBColor = RGBColor(40, 44, 52);
 const GRID: RGBColor = RGBColor(226, 229, 233);
-/// The colour-blind can tell the first seven apart.
+/// The first seven colours are distinguishable with colour blindness.
 const COLOURS: [RGBColor; 12] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
@@ -52,7 +52,9 @@ pub(crate) fn draw(chart: &Chart) -> Result<String> {
     {
         let whole = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
         whole.fill(&WHITE)?;
-        let title = ("sans-serif", 19, FontStyle::Bold).into_font().color(&INK);
+        let title = ("sans-serif", 19, FontStyle::Bold)
+            .into_font()
+            .color(&TEXT_COLOUR);
         whole.draw_text(&chart.title, &title, (8, 12))?;
         let area = whole.margin(40, 4, 8, 16);
         match &chart.shape {
@@ -65,7 +67,8 @@ pub(crate) fn draw(chart: &Chart) -> Result<String> {
     Ok(svg)
 }
 
-/// Where values lie along an axis. It is logarithmic if they span much, and none is below zero.
+/// Maps values to positions on an axis. It is logarithmic if they are positive and span a wide
+/// range.
 struct Scale {
     is_logarithmic: bool,
     span: Range<f64>,
@@ -179,12 +182,12 @@ fn with_rows<'a, 'b>(
         .disable_y_axis()
         .x_desc(scale.title(unit))
         .x_label_formatter(&|&it| scale.label(it))
-        .label_style(FONT.into_font().color(&INK))
+        .label_style(FONT.into_font().color(&TEXT_COLOUR))
         .bold_line_style(GRID)
         .draw()?;
     let style = FONT
         .into_font()
-        .color(&INK)
+        .color(&TEXT_COLOUR)
         .pos(Pos::new(HPos::Right, VPos::Center));
     let (left, top) = area.get_base_pixel();
     for (row, name) in (0..).map(f64::from).zip(names) {
@@ -207,7 +210,7 @@ fn dots(area: &Area, chart: &Chart) -> Result<()> {
     let mut plot = with_rows(&rest, &names, &scale, &chart.unit)?;
     let style = FONT
         .into_font()
-        .color(&INK)
+        .color(&TEXT_COLOUR)
         .pos(Pos::new(HPos::Right, VPos::Center));
     let figures = |row: f64, [first, second]: [String; 2]| {
         EmptyElement::at((scale.span.end, row))
@@ -285,7 +288,7 @@ fn lines(area: &Area, chart: &Chart, across: &str) -> Result<()> {
         .y_desc(ys.title(&chart.unit))
         .x_label_formatter(&|&it| xs.label(it))
         .y_label_formatter(&|&it| ys.label(it))
-        .label_style(FONT.into_font().color(&INK))
+        .label_style(FONT.into_font().color(&TEXT_COLOUR))
         .bold_line_style(GRID)
         .draw()?;
     for label in chart.labels() {
@@ -301,12 +304,12 @@ fn lines(area: &Area, chart: &Chart, across: &str) -> Result<()> {
     Ok(())
 }
 
-/// Draws it on the right, and gives the area that is left.
+/// Draws the legend on the right, and returns the remaining area.
 fn legend<'a>(area: &Area<'a>, chart: &Chart) -> Result<Area<'a>> {
     let (rest, legend) = area.split_horizontally(area.dim_in_pixel().0 - LEGEND_WIDTH);
     let style = FONT
         .into_font()
-        .color(&INK)
+        .color(&TEXT_COLOUR)
         .pos(Pos::new(HPos::Left, VPos::Center));
     for (y, label) in (10..).step_by(22).zip(chart.labels()) {
         legend.draw(&Rectangle::new(

@@ -13,7 +13,7 @@ use super::probe::{Probe, Size};
 use crate::client::Instance;
 use crate::daemon::disk_folder;
 use crate::guest_memory::Mapping;
-use crate::processes::{Holdings, descendants};
+use crate::processes::{Resources, descendants};
 use crate::rig::{Rig, Setup, wait_until};
 use crate::stats::{median, millis};
 
@@ -26,7 +26,7 @@ pub(super) fn measure(setup: &Setup) -> Result<Costs> {
 
     let rig = Rig::start(setup, "max_pooled = 1")?;
     let (round_trip, pooled_mib) = pooled(&rig)?;
-    // A pool saves the same work whatever the function holds.
+    // Assume that a pool saves the same time whatever the function's size.
     let saved = small.clone_ms - (round_trip - small.warm_ms);
     for figures in [&mut small, &mut large] {
         figures.pooled_ms = (figures.clone_ms - saved).max(0.0);
@@ -41,10 +41,11 @@ pub(super) fn measure(setup: &Setup) -> Result<Costs> {
     })
 }
 
-/// All but those of a pooled VM.
+/// Measures all of a function's figures except those of a pooled VM.
 fn figures(rig: &Rig, size: Size) -> Result<Figures> {
     let client = &rig.client;
-    // It goes first, so that its patches cannot lean on a twin's.
+    // Deploy this one first, so that its patches cannot refer to the pages of an identical
+    // function.
     let fresh = Probe::deploy(rig, format!("fresh-{size:?}"), size, "vm")?;
     let clone = time(rig, &fresh, Kind::Clone, || Ok(()))?;
     let merged = fresh.listing()?;
@@ -108,22 +109,22 @@ fn instance(rig: &Rig, probe: &Probe) -> Result<Instance> {
     instance.with_context(|| format!("{} has lost its instance", probe.name))
 }
 
-/// By the kernel's account, with the pages that their guests have written.
+/// The MiB that the kernel counts for the VMMs, including the pages that their guests have written.
 fn vmms_mib(rig: &Rig) -> Result<f64> {
     let mut processes = descendants(rig.daemon.pid());
-    // A spare has no guest.
+    // Skip spare VMMs, which have no guest memory.
     processes.retain(|&pid| !Mapping::all_in(pid).is_empty());
-    // One that has just ended holds nothing.
-    let holdings = processes
+    // Skip processes that have just ended.
+    let resources = processes
         .into_iter()
-        .filter_map(|pid| Holdings::of(pid).ok());
-    let bytes: u64 = holdings.map(|it| it.bytes).sum();
+        .filter_map(|pid| Resources::of(pid).ok());
+    let bytes: u64 = resources.map(|it| it.bytes).sum();
     ensure!(bytes > 0, "cannot see the memory of the daemon's VMMs");
     Ok(bytes as f64 / MIB)
 }
 
-/// The median round trip, in milliseconds, of requests that `prepare` makes start as `kind`.
-/// It leaves the daemon at rest.
+/// The median round trip, in milliseconds, of requests that start as `kind` after `prepare`. It
+/// leaves the daemon idle.
 fn time(
     rig: &Rig,
     probe: &Probe,
@@ -148,7 +149,7 @@ fn time(
     )
 }
 
-pub(super) fn doubt_about_disk() -> Option<String> {
+pub(super) fn disk_warning() -> Option<String> {
     let folder = disk_folder();
     (statfs(&folder).ok()?.f_type == libc::TMPFS_MAGIC).then(|| {
         let folder = folder.display();
@@ -156,7 +157,7 @@ pub(super) fn doubt_about_disk() -> Option<String> {
     })
 }
 
-/// Reads a file past the page cache.
+/// Times reads of a file that is not in the page cache.
 fn disk_ms_per_mib(folder: &Path) -> Result<f64> {
     let mut bytes = vec![0; 32 << 20];
     fastrand::Rng::with_seed(0).fill(&mut bytes);

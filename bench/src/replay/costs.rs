@@ -1,4 +1,4 @@
-//! What starts take and states hold on one host, for a function of any size.
+//! The start times and memory sizes on one host, estimated for a function of any size.
 
 use std::fs;
 use std::path::Path;
@@ -33,16 +33,16 @@ macro_rules! figures {
 }
 
 figures! {
-    /// What its process has resident.
+    /// The resident memory of the function's process.
     memory_mib,
     /// The round trip to a warm instance.
     warm_ms,
     pooled_ms,
     clone_ms,
     wake_ms,
-    /// A new instance of a snapshot that is held as patches.
+    /// The start of a new instance from a snapshot that is held as patches.
     unpack_ms,
-    /// Boot and init.
+    /// The time of boot and init together.
     boot_ms,
     /// The time to deduplicate an instance.
     deduplicate_ms,
@@ -54,7 +54,7 @@ figures! {
     deduplicated_mib,
     /// The snapshot as a memory file.
     merged_mib,
-    /// The part of that which is not its base.
+    /// The part of the memory file that differs from its base.
     diff_mib,
     patches_mib,
 }
@@ -94,8 +94,8 @@ impl Costs {
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Each figure lies on the line through the two that were measured, and never falls
-    /// below the small function's.
+    /// Estimates the figures of a function with `memory_mib`, on the line through the two measured
+    /// functions. No figure falls below the small function's.
     pub fn at(&self, memory_mib: f64) -> Figures {
         let (small, large) = (&self.small, &self.large);
         let steps = (memory_mib - small.memory_mib) / (large.memory_mib - small.memory_mib);
@@ -111,7 +111,7 @@ impl Figures {
         (self.memory_mib / 128.0).ceil().max(1.0) * 128.0
     }
 
-    /// What the daemon reserves for a busy instance: the guest's RAM, and the VMM.
+    /// The MiB that the daemon reserves for a busy instance: the guest's RAM, and the VMM.
     pub fn running_mib(&self) -> f64 {
         let kernel_and_agent = 128.0 + self.memory_setting() / 32.0;
         self.memory_setting() + kernel_and_agent + self.vmm_mib
@@ -124,7 +124,7 @@ impl Figures {
 
 #[cfg(test)]
 impl Costs {
-    /// Round figures, which tests can reckon with.
+    /// Round figures, which keep the arithmetic of tests simple.
     pub fn example() -> Self {
         let small = Figures {
             memory_mib: 10.0,

@@ -17,13 +17,15 @@ use crate::rig::{Rig, Setup};
 
 pub(super) const FUNCTIONS: usize = 8;
 pub(super) const MINUTES: usize = 2;
-/// Functions that are called more, or run longer, would measure the processors instead.
+/// Busier or slower functions are left out, as they would measure the processors and not the
+/// policy.
 const MOST_REQUESTS_A_MINUTE: u32 = 30;
 const MOST_MILLISECONDS: f64 = 20_000.0;
 /// The default budget holds this many busy VMs, and half of the merged files.
 const BUSY_VMS: f64 = 4.0;
 
-/// The idle period is short, so that instances cool within minutes. A rig keeps the others long.
+/// The idle period is short, so that instances are deduplicated within the run. The other periods
+/// never end, as on every benchmark's daemon.
 const SETTINGS: Settings = Settings {
     budget: u64::MAX,
     idle: Duration::from_secs(10),
@@ -67,7 +69,8 @@ pub(super) struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// Every function is the small probe, whatever memory the trace gives it.
+    /// Runs the requests on a daemon and in the simulator. Every function is the small probe,
+    /// whatever memory the trace gives it.
     pub fn run(&self, requests: Vec<Request>) -> Result<Live> {
         let small = self.costs.small;
         let files = 1.0 + self.functions as f64 / 2.0;

@@ -155,7 +155,7 @@ impl Args {
         }
         eprintln!("  measuring this host's costs");
         let costs = calibration::measure(setup)?;
-        notes.extend(calibration::doubt_about_disk());
+        notes.extend(calibration::disk_warning());
         self.costs.iter().try_for_each(|path| costs.save(path))?;
         Ok(costs)
     }

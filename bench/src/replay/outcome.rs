@@ -1,4 +1,4 @@
-//! What became of a run's requests.
+//! Summarises the starts and latencies of a run's requests.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,7 +19,7 @@ pub(super) enum Kind {
     /// From a snapshot on disk.
     Disk,
     Boot,
-    /// It waited too long for memory.
+    /// The request waited too long for memory.
     Refused,
 }
 
@@ -42,7 +42,7 @@ impl Kind {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Served {
     pub kind: Kind,
-    /// All but the handler: waiting for memory, the start and the round trip.
+    /// The latency without the handler: the wait for memory, the start and the round trip.
     pub delay: Duration,
     pub duration: Duration,
 }
@@ -79,7 +79,7 @@ impl Outcome {
         100.0 * self.starts[&kind] as f64 / self.requests as f64
     }
 
-    /// Of requests that found no warm instance, or were refused.
+    /// The percentage of requests that found no warm instance, or were refused.
     pub fn slow_percent(&self) -> f64 {
         100.0 - self.percent(Kind::Warm)
     }

@@ -1,4 +1,4 @@
-//! The function that stands in for the trace's, on a real daemon.
+//! The function that represents each of the trace's functions on a real daemon.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use crate::client::{Client, Deployed, Function, Refusal, Start};
 use crate::package;
 use crate::rig::Rig;
 
-/// The records that it holds.
+/// The number of records that the probe holds in memory.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Size {
     Small = 0,

@@ -13,12 +13,12 @@ const MOST_REQUESTS: u64 = 20_000_000;
 pub(super) struct Request {
     pub at: Duration,
     pub function: usize,
-    /// What its handler takes.
+    /// The time that its handler takes.
     pub duration: Duration,
 }
 
-/// In order of arrival. A timer's requests are evenly spaced in their minute, and all others
-/// fall at random.
+/// Generates the requests, in order of arrival. A timer's requests are evenly spaced within their
+/// minute, and all others arrive at random times.
 pub(super) fn draw(functions: &[Function], seed: u64) -> Result<Vec<Request>> {
     let count: u64 = functions.iter().map(Function::request_count).sum();
     ensure!(
@@ -48,8 +48,7 @@ pub(super) fn draw(functions: &[Function], seed: u64) -> Result<Vec<Request>> {
     Ok(requests)
 }
 
-/// Durations are skewed, so between two known percentiles it is their logarithm that is
-/// taken to rise evenly.
+/// Interpolates a duration between two known percentiles, logarithmically as durations are skewed.
 fn at_percentile(durations: &[f64; 7], percentile: f64) -> f64 {
     let known = PERCENTILES.map(f64::from);
     let above = known

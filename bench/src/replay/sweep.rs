@@ -11,24 +11,25 @@ use crate::interruption;
 use crate::target::{Bound, Target};
 use crate::threads::map_on_threads;
 
-/// The verdict is given where fixed keep-alive boots for this share of requests.
+/// The verdict uses the budget at which fixed keep-alive boots for this percentage of requests.
 pub(super) const COLD_PERCENT: f64 = 5.0;
-/// The budgets to try, in percent of that one.
+/// The budgets to try, in percent of the verdict's budget.
 const BUDGET_PERCENTS: [u64; 5] = [80, 100, 115, 140, 200];
-/// More than any host has.
+/// A budget larger than any host's memory.
 pub(super) const MOST_MIB: u64 = 1 << 30;
 
 #[derive(Serialize)]
 pub(super) struct Sweep {
     /// `None` if the budgets were given, or if none brings fixed keep-alive to `COLD_PERCENT`.
     pub verdict_budget_mib: Option<u64>,
-    /// By budget, and then by strategy.
+    /// The runs, ordered by budget and then by strategy.
     pub runs: Vec<Run>,
     pub targets: Vec<Target>,
 }
 
 impl Sweep {
-    /// With no `budgets`, it chooses them around the verdict's.
+    /// Runs every strategy at each budget. If none is given, they are chosen around the verdict's
+    /// budget.
     pub fn run(scenario: &Scenario, budgets: &[u64]) -> Result<Self> {
         let mut budgets = budgets.to_vec();
         let mut verdict_budget_mib = None;
@@ -55,7 +56,7 @@ impl Sweep {
     }
 }
 
-/// A refusal is no better than a boot.
+/// The percentage of requests that booted a VM or were refused.
 pub(super) fn cold_percent(run: &Run) -> f64 {
     run.outcome.percent(Kind::Boot) + run.outcome.percent(Kind::Refused)
 }
@@ -94,7 +95,7 @@ fn judge(runs: &[&Run]) -> Vec<Target> {
         return Vec::new();
     };
     let (ours, theirs) = (&fcfaas.outcome, &snapshots.outcome);
-    // A tie is not lower.
+    // The target is strictly below 1, so a tie misses.
     let lower = Bound::AtMost(1.0f64.next_down());
     vec![
         Target::new(

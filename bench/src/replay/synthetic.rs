@@ -9,7 +9,8 @@ const MOST_FUNCTIONS: usize = 10_000;
 /// A function's percentiles of duration, as multiples of its median.
 const DURATIONS: [f64; 7] = [0.3, 0.4, 0.8, 1.0, 1.3, 4.0, 8.0];
 
-/// A third of the functions are on timers. The others get from a request in two hours to two a second.
+/// A third of the functions are on timers. The others get from a request in two hours to two a
+/// second.
 pub(super) fn trace(functions: usize, most_minutes: usize, seed: u64) -> Trace {
     let functions = functions.min(MOST_FUNCTIONS);
     let (rng, minutes) = (
@@ -26,7 +27,7 @@ pub(super) fn trace(functions: usize, most_minutes: usize, seed: u64) -> Trace {
 }
 
 fn function(rng: &mut Rng, minutes: u32) -> Function {
-    // Evenly over the orders of magnitude, but for a bias to the low end.
+    // Draws log-uniformly from `least` to `most`. A `bias` above 1 favours the low end.
     let mut between =
         |least: f64, most: f64, bias| least * (most / least).powf(rng.f64().powi(bias));
     let (rate, median_ms, memory_mib) = (
@@ -38,7 +39,7 @@ fn function(rng: &mut Rng, minutes: u32) -> Function {
     let phase = rng.u32(..60);
     let mut count = |minute: u32| match period {
         Some(period) => u32::from((phase + minute).is_multiple_of(period)),
-        // The arrivals that fit into the minute.
+        // Count the Poisson arrivals that fit into the minute.
         None => {
             let mut left = rate;
             let fits = |_: &u32| {

@@ -70,7 +70,8 @@ impl Row<'_> {
         self.record.get(column).unwrap_or_default()
     }
 
-    /// `expected` describes a value that parses and `is_valid`.
+    /// Parses a cell and checks it with `is_valid`. `expected` describes a good value for the
+    /// error.
     pub fn parse<T: FromStr>(
         &self,
         column: usize,

@@ -17,9 +17,9 @@ const MOST_MEGABYTES: f64 = 1e6;
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Function {
     pub is_timer: bool,
-    /// Minutes from the start of the slice, with their requests, where there are any.
+    /// Each minute with requests, counted from the start of the slice, and its number of requests.
     pub requests: Vec<(u32, u32)>,
-    /// At [`PERCENTILES`], in milliseconds.
+    /// The handler's duration at each of [`PERCENTILES`], in milliseconds.
     pub durations: [f64; 7],
     pub memory_mib: f64,
 }
@@ -32,10 +32,10 @@ impl Function {
 
 #[derive(Debug)]
 pub(super) struct Trace {
-    /// Those that are called within the slice.
+    /// The functions that are called within the slice.
     pub functions: Vec<Function>,
     pub minutes: u32,
-    /// Functions that are called, but whose duration or memory was not recorded.
+    /// The number of functions that are called, but whose duration or memory was not recorded.
     pub incomplete: usize,
 }
 
@@ -173,7 +173,7 @@ fn read_durations(table: Table) -> Result<HashMap<Key, [f64; 7]>> {
             let is_valid = |it: &f64| it.abs() <= MOST_MILLISECONDS;
             *duration = row.parse(column, "milliseconds, such as 12.5", is_valid)?;
         }
-        // A negative time is a fault of the recording, and counts as none.
+        // A negative time is a recording error, so the row is ignored.
         if durations.iter().all(|&it| it >= 0.0) {
             ensure!(
                 durations.is_sorted(),

@@ -21,7 +21,7 @@ pub(super) enum Pace {
 pub(super) struct Comparison {
     pub workload: &'static str,
     pub tracker: String,
-    /// Plain reuse comes first.
+    /// One series for each mode. Plain reuse comes first.
     pub series: Vec<Series>,
 }
 
@@ -30,7 +30,7 @@ pub(super) struct Series {
     pub mode: Mode,
     /// The mean time of a request, in each round.
     pub micros: Vec<f64>,
-    /// As it was after each round.
+    /// The instance's status after each round.
     pub instance: Vec<Instance>,
 }
 
@@ -44,7 +44,8 @@ impl Comparison {
     ) -> Result<Self> {
         eprintln!("  comparing on {}", workload.name);
         let emulated_rounds = if testbed.is_quick { 5 } else { 31 };
-        // A light turn is long enough to include the upkeep that falls on few requests.
+        // A light workload's turn is long enough to include periodic work that only a few requests
+        // pay for.
         let (rounds, turn) = match (pace, workload.weight) {
             (Pace::Idle, _) => (testbed.count([60, 9, 4]), 1),
             (_, Weight::Light) => (
@@ -72,7 +73,7 @@ impl Comparison {
             let mut answers = vec![Vec::new(); functions.len()];
             for index in order {
                 let function = &mut functions[index];
-                // A restart is so much slower that a few samples tell.
+                // A restart is so much slower that a few samples are enough.
                 let seeds = match function.mode {
                     Mode::Restart if round > testbed.count([3, 1, 1]) => continue,
                     Mode::Restart => &seeds[..1],

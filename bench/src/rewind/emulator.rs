@@ -22,16 +22,16 @@ use crate::target::{Bound, Target};
 
 const PROGRAM: &str = "aws-lambda-rie";
 const CLIENT: &str = "awslambdaric==4.2.3";
-/// The system's, which on Debian 12 is the guests' too.
+/// The system's Python, which on Debian 12 is the same version as the guests'.
 const PYTHON: &str = "/usr/bin/python3";
 const HANDLER: &str = "def handler(event, context):\n    return event\n";
 const MODES: [Mode; 2] = [Mode::Default, Mode::Rewind];
 
 /// The mean microseconds of a request, in each round.
 #[derive(Debug, Serialize)]
-pub(super) struct Race {
+pub(super) struct Times {
     emulator: Vec<f64>,
-    /// In the order of [`MODES`].
+    /// The rewound function's times, in the order of [`MODES`].
     rewound: [Vec<f64>; 2],
 }
 
@@ -55,7 +55,7 @@ impl Emulator {
         let (packages, task) = (fetch()?, TempDir::new()?);
         fs::write(task.path().join("app.py"), HANDLER)?;
         let (port, api_port) = (free_port()?, free_port()?);
-        // It logs each request to a file, as the daemon does.
+        // The emulator logs each request to a file, as the daemon does.
         let log = File::create(task.path().join("log"))?;
         let mut command = Command::new(PROGRAM);
         command.arg(format!(
@@ -80,24 +80,24 @@ impl Emulator {
 
 impl Drop for Emulator {
     fn drop(&mut self) {
-        // It then ends its Python too.
+        // On SIGTERM the emulator also ends its Python process.
         let _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
         let _ = self.process.wait();
     }
 }
 
-pub(super) fn measure(testbed: &Testbed) -> Result<Race> {
+pub(super) fn measure(testbed: &Testbed) -> Result<Times> {
     let why = "it runs natively, and so is a peer only for the process backend";
     ensure!(!testbed.has_vms(), Unavailable(why.to_owned()));
     let emulator = Emulator::start()?;
     eprintln!("  racing {PROGRAM}");
     let zip = package::zip(&[("app.py", HANDLER)], None)?;
-    let leases = MODES.map(|mode| testbed.lease(&mode.name()));
-    for (mode, lease) in MODES.into_iter().zip(&leases) {
+    let temps = MODES.map(|mode| testbed.temp_function(&mode.name()));
+    for (mode, temp) in MODES.into_iter().zip(&temps) {
         let settings = json!({"warmup": (mode == Mode::Rewind).then_some("{}")});
-        testbed.client.deploy(&lease.name, &zip, &settings)?;
+        testbed.client.deploy(&temp.name, &zip, &settings)?;
     }
-    let ours = leases.iter().map(|it| (&testbed.client, it.name.as_str()));
+    let ours = temps.iter().map(|it| (&testbed.client, it.name.as_str()));
     let rivals = Vec::from_iter(ours.chain([(&emulator.client, "function")]));
     let events = Vec::from_iter((0..128).map(|it| format!(r#"{{"n": {it}}}"#)));
     let mut micros = <[Vec<f64>; 3]>::default();
@@ -113,10 +113,10 @@ pub(super) fn measure(testbed: &Testbed) -> Result<Race> {
     }
     let [default, warmed, emulator] = micros;
     let rewound = [default, warmed];
-    Ok(Race { emulator, rewound })
+    Ok(Times { emulator, rewound })
 }
 
-impl Race {
+impl Times {
     pub fn table(&self) -> Table {
         let all = [&self.emulator, &self.rewound[0], &self.rewound[1]];
         let cells = all.map(|it| format!("{:.0}", median(it.iter().copied())));

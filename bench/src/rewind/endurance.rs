@@ -1,4 +1,5 @@
-//! Many requests to one instance, with an eye on everything that could grow.
+//! Sends many requests to one instance, and checks that latency, memory and descriptors do not
+//! grow.
 
 use anyhow::Result;
 use serde::Serialize;
@@ -6,7 +7,7 @@ use serde::Serialize;
 use super::comparison::take_turn;
 use super::function::{Function, Mode, seeds};
 use super::{Testbed, workloads};
-use crate::processes::{Holdings, descendants};
+use crate::processes::{Resources, descendants};
 use crate::stats::paired;
 
 const STAGES: u32 = 10;
@@ -23,11 +24,12 @@ pub(super) struct Endurance {
 pub(super) struct Stage {
     /// The mean time of a request, in each turn.
     pub micros: Vec<f64>,
-    /// The same for an instance that starts afresh in each stage, and so shows the
-    /// machine's own drift.
+    /// The mean time in each turn of a control instance. It is restarted for each stage, and so
+    /// shows the host's own drift.
     pub control_micros: Vec<f64>,
-    /// At its end: the daemon, and then the instance's processes.
-    pub processes: Vec<Holdings>,
+    /// The resources at the end of the stage: the daemon's, and then those of the instance's
+    /// processes.
+    pub processes: Vec<Resources>,
 }
 
 impl Stage {
@@ -69,7 +71,7 @@ pub(super) fn measure(testbed: &Testbed) -> Result<Endurance> {
         function.settle()?;
         stage.processes = watched
             .iter()
-            .map(|&pid| Holdings::of(pid))
+            .map(|&pid| Resources::of(pid))
             .collect::<Result<_>>()?;
         stages.push(stage);
     }

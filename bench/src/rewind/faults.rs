@@ -18,7 +18,7 @@ pub(super) struct Faults {
     pub groundhog: Vec<u32>,
 }
 
-/// Whether the workload keeps to memory that it has, so that its faults are tracking's.
+/// Whether the workload allocates no new memory, so that its faults are caused by tracking.
 pub(super) fn suits(workload: &Workload) -> bool {
     [PYTHON_NOOP, "aes"].contains(&workload.name)
 }
@@ -32,7 +32,7 @@ pub(super) fn measure(testbed: &Testbed, workload: &Workload) -> Result<Faults> 
         let counts = seeds.map(|seed| function.call(seed)?.faults.context("no count of faults"));
         Ok((counts.collect::<Result<_>>()?, function.tracker()?))
     };
-    // Enough for the pages to be write-protected again on the way.
+    // Enough requests that the pages are write-protected again during the run.
     let (rewind, tracker) = count(Mode::Rewind, testbed.count([256, 130, 130]))?;
     let (groundhog, _) = count(Mode::Groundhog, 10)?;
     Ok(Faults {

@@ -5,9 +5,9 @@ use serde::Serialize;
 
 use super::function::{Function, Mode, seeds};
 use super::{Testbed, workloads};
-use crate::processes::{Holdings, descendants};
+use crate::processes::{Resources, descendants};
 
-/// What `ballast.py` holds.
+/// The bytes that `ballast.py` holds.
 pub(super) const PROCESS_BYTES: f64 = (200 << 20) as f64;
 
 /// Anonymous memory and page tables: of the function, the agent and the checkpoint.
@@ -18,7 +18,7 @@ pub(super) struct Footprint {
     pub rewind_bytes: u64,
 }
 
-/// `None` for another's daemon without VMs, whose processes are not known.
+/// Returns `None` for an attached daemon without VMs, whose processes are not known.
 pub(super) fn measure(testbed: &Testbed) -> Result<Option<Footprint>> {
     if !testbed.has_vms() && testbed.daemon.is_none() {
         return Ok(None);
@@ -46,7 +46,7 @@ pub(super) fn measure(testbed: &Testbed) -> Result<Option<Footprint>> {
         }
         let own = processes().into_iter().filter(|pid| !earlier.contains(pid));
         Ok((
-            own.map(|pid| Ok(Holdings::of(pid)?.bytes))
+            own.map(|pid| Ok(Resources::of(pid)?.bytes))
                 .sum::<Result<_>>()?,
             tracker,
         ))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::workloads::{Language, Weight, Workload};
-use super::{Lease, Testbed};
+use super::{TempFunction, Testbed};
 use crate::client::{Instance, Reply, Start};
 
 /// The most bytes that an event is padded with.
@@ -16,7 +16,7 @@ const PADDING: u64 = 1024;
 /// In a benchmark's own daemon, a function with this variable is rewound by Groundhog's method.
 pub const GROUNDHOG_VARIABLE: &str = "BENCH_REWIND_METHOD";
 
-/// What separates one request from the next.
+/// The kind of isolation between one request and the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mode {
@@ -48,12 +48,12 @@ impl Mode {
         }
     }
 
-    /// A fork of Node.js would lack the threads that it depends on.
+    /// Node.js cannot run in fork mode: the child would lack the threads that it depends on.
     pub(super) fn can_run(self, workload: &Workload) -> bool {
         self != Self::Fork || workload.language != Language::Node
     }
 
-    /// Those of each request.
+    /// The HTTP headers to send with each request.
     pub fn headers(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Caller => &[("x-amz-tenant-id", "bench")],
@@ -71,20 +71,20 @@ impl Mode {
     }
 }
 
-/// What the harness of each language returns.
+/// The result that each language's harness returns.
 #[derive(Debug, Deserialize)]
 pub(super) struct Outcome {
     pub answer: i64,
     /// The requests that the process's memory has seen, this one included.
     served: u32,
-    /// Since the checkpoint, if the function was deployed to count them.
+    /// The page faults since the checkpoint, if the function was deployed to count them.
     pub faults: Option<u32>,
 }
 
 pub(super) struct Function<'a> {
     pub mode: Mode,
     testbed: &'a Testbed,
-    lease: Lease<'a>,
+    temp: TempFunction<'a>,
     counts_faults: bool,
     warmups: u32,
     requests: u32,
@@ -100,7 +100,7 @@ impl<'a> Function<'a> {
         counts_faults: bool,
     ) -> Result<Self> {
         let warmups = match workload.weight {
-            // With no snapshot to keep it in, a restart would have to wait for its warm-up.
+            // Without VMs there is no snapshot, so every restart would have to repeat the warm-up.
             _ if mode == Mode::Restart && !testbed.has_vms() => 0,
             _ if mode == Mode::Default => 0,
             Weight::Light => testbed.count([1000, 200, 20]),
@@ -111,7 +111,7 @@ impl<'a> Function<'a> {
         let function = Self {
             mode,
             testbed,
-            lease: testbed.lease(&mode.name()),
+            temp: testbed.temp_function(&mode.name()),
             counts_faults,
             warmups,
             requests: 0,
@@ -135,11 +135,11 @@ impl<'a> Function<'a> {
             "warmup": (warmups > 0).then(|| function.event(0)),
             "warmup_count": (warmups > 0).then_some(warmups),
         });
-        // Neither a custom runtime's init nor a forked child is shared unless its owner asks.
+        // A custom runtime's init and a forked child are kept in the snapshot only with SnapStart.
         let is_custom = workload.language == Language::C && mode != Mode::Default;
         let snap_start = is_custom || mode == Mode::Fork;
         let deployed =
-            (testbed.client).deploy_with(&function.lease.name, zip, &settings, snap_start);
+            (testbed.client).deploy_with(&function.temp.name, zip, &settings, snap_start);
         let deployed = deployed.with_context(|| format!("cannot deploy {}", workload.name))?;
         ensure!(
             deployed.isolation == mode.isolation(),
@@ -155,7 +155,7 @@ impl<'a> Function<'a> {
     /// Sends the event that `seed` stands for.
     pub fn call(&mut self, seed: u64) -> Result<Outcome> {
         let reply = (self.testbed.client).invoke_raw(
-            &self.lease.name,
+            &self.temp.name,
             &self.event(seed),
             self.mode.headers(),
         );
@@ -219,7 +219,7 @@ impl<'a> Function<'a> {
     }
 }
 
-/// The same varied seeds in every run.
+/// Varied seeds, in a sequence that is identical in every run.
 pub(super) fn seeds() -> impl Iterator<Item = u64> {
     let mut generator = fastrand::Rng::with_seed(1);
     std::iter::repeat_with(move || generator.u64(1..1 << 30))

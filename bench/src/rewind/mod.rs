@@ -35,7 +35,7 @@ use crate::rig::{Rig, Setup, require_root};
 pub(crate) struct Args {
     /// Use a running daemon instead, which has no `groundhog` and whose processes are not watched
     #[arg(long, value_name = "URL")]
-    // Not `endpoint`, which under `fcfaas bench` would inherit the clients' default.
+    // Not named `endpoint`, as clap would then give it the default of the global `--endpoint`.
     attach: Option<String>,
     /// Run only these experiments
     #[arg(long, value_delimiter = ',', value_name = "EXPERIMENT")]
@@ -60,7 +60,8 @@ enum Experiment {
     Latency,
     /// The latency of one AWS call, with and without a warm-up
     Services,
-    /// The same with no warm-up, in both languages, for the other services that Node.js bundles
+    /// The latency of a call with no warm-up, in both languages, for the other services that
+    /// Node.js bundles
     OtherServices,
     /// The latency of a FastAPI and an Express service that also query PostgreSQL
     Applications,
@@ -78,7 +79,7 @@ enum Experiment {
     Endurance,
 }
 
-/// What the experiments share.
+/// The daemon and the settings that all experiments use.
 struct Testbed {
     client: Client,
     host: Host,
@@ -91,7 +92,7 @@ impl Testbed {
         let (client, daemon) = match &args.attach {
             Some(endpoint) => (Client::new(endpoint), None),
             None => {
-                // A restart has its pool, as it would in production.
+                // Allow a pool, so that the restart mode has one as it would in production.
                 let Rig { client, daemon, .. } = Rig::start(setup, "max_pooled = 4")?;
                 (client, Some(daemon))
             }
@@ -105,7 +106,7 @@ impl Testbed {
         })
     }
 
-    /// The count that suits this run.
+    /// Picks the count for a full, a quick or an emulated run.
     fn count(&self, [full, quick, emulated]: [u32; 3]) -> u32 {
         match (self.host.emulated, self.is_quick) {
             (true, _) => emulated,
@@ -118,30 +119,30 @@ impl Testbed {
         self.host.has_vms()
     }
 
-    fn lease(&self, label: &str) -> Lease<'_> {
-        static LEASES: AtomicU32 = AtomicU32::new(0);
-        let number = LEASES.fetch_add(1, Ordering::Relaxed);
-        Lease {
+    fn temp_function(&self, label: &str) -> TempFunction<'_> {
+        static CREATED: AtomicU32 = AtomicU32::new(0);
+        let number = CREATED.fetch_add(1, Ordering::Relaxed);
+        TempFunction {
             name: format!("bench-{}-{number}-{label}", std::process::id()),
             client: &self.client,
         }
     }
 }
 
-/// A new name for a function. Dropping it deletes the function.
-struct Lease<'a> {
+/// A unique name for a function. Dropping this deletes the function.
+struct TempFunction<'a> {
     name: String,
     client: &'a Client,
 }
 
-impl Drop for Lease<'_> {
+impl Drop for TempFunction<'_> {
     fn drop(&mut self) {
-        // It fails only if the deploy or the daemon did, which is reported already.
+        // This fails only if the deploy or the daemon failed, which is already reported.
         let _ = self.client.delete(&self.name);
     }
 }
 
-/// One on loopback, for a program that cannot be given a socket.
+/// Finds a free loopback port, for a program that cannot be given a listening socket.
 fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
         .local_addr()?
@@ -154,7 +155,7 @@ struct Results {
     host: Host,
     back_to_back: Vec<Comparison>,
     latency: Vec<Comparison>,
-    emulator: Option<emulator::Race>,
+    emulator: Option<emulator::Times>,
     services: Vec<services::Calls>,
     sweep: Vec<Comparison>,
     pages: Option<pages::Pages>,
@@ -180,7 +181,7 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     Ok(findings)
 }
 
-/// What this host cannot build or run is noted in `findings`.
+/// Runs the chosen experiments. Parts that this host cannot build or run are noted in `findings`.
 fn measure(testbed: &Testbed, args: &Args, findings: &mut Findings) -> Result<Results> {
     let has_groundhog = args.attach.is_none();
     let runs = |experiment| {

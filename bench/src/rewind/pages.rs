@@ -20,7 +20,7 @@ pub(super) struct Pages {
     pub tracker: String,
     pub bare_write: Vec<f64>,
     pub rewind: Vec<f64>,
-    /// With ten times the memory mapped but never touched.
+    /// The rewind's time with ten times as much memory mapped but never touched.
     pub sparse_rewind: Vec<f64>,
 }
 
@@ -31,7 +31,7 @@ pub(super) fn measure(testbed: &Testbed) -> Result<Pages> {
         tracker: tracker.to_string(),
         ..Pages::default()
     };
-    // A rewinder collects every child of its thread, so each subject has a thread.
+    // A rewinder reaps every child of its thread, so each subject needs its own thread.
     let turn = |untouched_mib| {
         let requests = testbed.count([128, 128, 32]);
         on_own_thread(|| take_turn(tracker, untouched_mib, requests))

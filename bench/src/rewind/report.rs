@@ -91,7 +91,7 @@ pub(super) fn add(results: &Results, findings: &mut Findings) {
     ));
 
     let heads = ["process", "KiB", "descriptors"];
-    let rows = results.endurance.iter().flat_map(holdings);
+    let rows = results.endurance.iter().flat_map(resources);
     findings.add_table(Table::new(
         "Endurance: from the first tenth to the last",
         &heads,
@@ -196,7 +196,7 @@ fn comparisons(
     Table::new(title, &heads, rows)
 }
 
-fn holdings(endurance: &Endurance) -> impl Iterator<Item = Row> {
+fn resources(endurance: &Endurance) -> impl Iterator<Item = Row> {
     let ends = endurance.stages.first().zip(endurance.stages.last());
     let pairs = ends
         .into_iter()

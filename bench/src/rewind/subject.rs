@@ -19,7 +19,7 @@ const RESIDENT_MIB: usize = 16;
 
 /// A process of 16 MiB, whose every request writes the same scattered pages.
 pub struct Subject {
-    /// Its checkpoint.
+    /// The rewinder that holds the process's checkpoint.
     pub rewinder: Rewinder,
     pid: libc::pid_t,
     input: ChildStdin,
@@ -29,7 +29,8 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// Starts one that writes `dirty_pages`, and maps `untouched_mib` that it never uses.
+    /// Starts a process that writes `dirty_pages` per request, and maps `untouched_mib` that it
+    /// never uses.
     pub fn start(tracker: Tracker, dirty_pages: usize, untouched_mib: usize) -> Result<Self> {
         let folder = package::compile(&[source!("c", "subject.c"), PAGES])?;
         fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
@@ -74,7 +75,7 @@ impl Subject {
     pub fn request(&mut self) -> Result<()> {
         self.input.write_all(&[2])?;
         self.rewinder.resume()?;
-        // The subject makes no call that waits for its tracer.
+        // A blocking read is safe: the subject makes no system call that waits for its tracer.
         read_address(&mut self.output).map(drop)
     }
 

@@ -13,7 +13,7 @@ use crate::target::Target;
 
 /// The latency target is for handlers that take at least this long.
 const LONG_HANDLER_MICROS: f64 = 10_000.0;
-/// What "no growth" allows for: allocators that settle, and noise.
+/// The growth that still counts as none, to allow for noise and for allocators that settle.
 const MEMORY_TOLERANCE: f64 = 1.05;
 const LATENCY_TOLERANCE: f64 = 1.05;
 
@@ -27,7 +27,8 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
     ] {
         targets.extend(find(&results.back_to_back, workload).and_then(|it| {
             let measure = format!("{label} no-op: time added, to {}'s", rival.name());
-            // A rival that seems to add nothing was lost in the noise, and is not beaten.
+            // If noise makes the other mode seem to add no time, the ratio is infinite and the
+            // target is missed.
             let ratio = it.added(Mode::Rewind)? / it.added(rival)?.max(0.0);
             Some(Target::tracked(measure, &it.tracker, ratio, at_most))
         }));
@@ -159,7 +160,7 @@ fn growth(endurance: &Endurance) -> Vec<Target> {
     let memory = watched
         .clone()
         .map(|index| rise(&|it| it.processes[index].bytes as f64));
-    // One more, since the checkpoint's copy of the process has none.
+    // Add one to avoid dividing by zero: the checkpoint's copy of the process has no descriptors.
     let descriptors = watched.map(|index| rise(&|it| (it.processes[index].descriptors + 1) as f64));
     targets.extend(
         memory

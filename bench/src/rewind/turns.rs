@@ -1,4 +1,4 @@
-//! Rivals that take turns, so that a drift in the host's speed is no one's gain.
+//! Runs the compared variants in turns, so that a drift in the host's speed favours none of them.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crate::stats::micros;
 /// Lets a forked child end, and the daemon fall idle, before the next turn.
 const PAUSE: Duration = Duration::from_millis(5);
 
-/// For each round, an order of this many rivals. They are the same in every run.
+/// A shuffled order of the variants for each round. The orders are the same in every run.
 pub(super) fn orders(rivals: usize) -> impl Iterator<Item = Vec<usize>> {
     let mut shuffler = fastrand::Rng::with_seed(2);
     std::iter::repeat_with(move || {

@@ -35,10 +35,10 @@ pub(super) enum Language {
     C,
 }
 
-/// How long a request takes, which decides how many there can be.
+/// How long a request takes, which decides how many requests are sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Weight {
-    /// Next to nothing.
+    /// Almost no time.
     Light,
     /// Up to a few milliseconds.
     Medium,
@@ -83,7 +83,7 @@ impl Workload {
         }
     }
 
-    /// Downloads what it requires.
+    /// Downloads the package that the workload requires, if any.
     pub fn fetch(&self) -> Result<()> {
         self.wheel().map(drop)
     }
@@ -117,12 +117,12 @@ pub(super) fn python_noop() -> Workload {
     Workload::new(PYTHON_NOOP, Weight::Light, source!("python", "noop.py"))
 }
 
-/// Those that a filter can name.
+/// The workloads that `--workload` can name.
 pub(super) fn all() -> [Workload; 13] {
     let heavy = |name, source| Workload::new(name, Weight::Heavy, source);
     let numpy = |name, source| {
         let mut workload = heavy(name, source).requiring("numpy==2.3.4");
-        // As in a guest with one vCPU. A fork would lose the threads of a pool.
+        // One thread, as in a guest with one vCPU. A fork would lose the threads of a pool.
         workload.env.push(("OPENBLAS_NUM_THREADS", "1".to_owned()));
         workload
     };
@@ -160,7 +160,7 @@ pub(super) fn pages_env(
     ]
 }
 
-/// One point, and others that differ from it in one dimension each.
+/// One reference workload, and others that each differ from it in one dimension.
 pub(super) fn sweep() -> [Workload; 6] {
     [
         ("10 dirty pages", 10, 32, 100),

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use clap::value_parser;
 
-use super::{Mode, Stage};
+use super::{Daemons, Mode};
 use crate::findings::{Chart, Findings};
 use crate::program::Program;
 use crate::rig::{Rig, Setup};
@@ -32,7 +32,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let rig = Rig::start(setup, "")?;
     let mut findings = Findings::on(&rig.host);
-    // Each mode's daemon has that much: its guests use a small part of what they reserve.
+    // Each mode's daemon may use all of this room, as guests use a small part of what they reserve.
     let room = rig.room_for_instances()?;
     let rounds = if rig.host.emulated || setup.quick {
         1
@@ -62,18 +62,18 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
         .copied()
         .max()
         .context("this host has room for none of those")?;
-    let stage = Stage::set(setup, &program, &modes, u16::into(most))?;
+    let daemons = Daemons::start(setup, &program, &modes, u16::into(most))?;
     let mut chart = Chart::dots("bursts", "To each request's response", "ms");
     let mut strays = 0;
     for count in counts.into_iter().map(usize::from) {
         eprintln!("  {count} at once");
-        // A lone request needs more turns for as many samples.
+        // A small burst needs more turns to give as many samples.
         for _ in 0..rounds * 4usize.div_ceil(count) {
-            for &mode in &stage.modes {
-                let times = stage.subject(mode).burst(mode, count)?;
+            for &mode in &daemons.modes {
+                let times = daemons.subject(mode).burst(mode, count)?;
                 if mode == Mode::Boot {
-                    // They share no memory.
-                    stage.subject(mode).end_instances()?;
+                    // Booted guests share no memory, so end them to free it.
+                    daemons.subject(mode).end_instances()?;
                 }
                 strays += count - times.len();
                 chart.add_batch(format!("{count} at once"), mode.label(), &times);
@@ -85,7 +85,7 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
             "Left out: {strays} requests that got another kind of start."
         ));
     }
-    findings.note_unsettled(stage.unsettled());
+    findings.note_unsettled(daemons.unsettled());
     findings.add_charts([chart]);
     Ok(findings)
 }

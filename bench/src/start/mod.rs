@@ -1,4 +1,4 @@
-//! The time to a first response, by what the request finds waiting for it.
+//! Measures the time to a first response for each kind of start.
 
 pub(crate) mod bursts;
 pub(crate) mod paused;
@@ -42,7 +42,8 @@ impl Args {
     }
 }
 
-/// In the order of their turns, so that each leaves much of what the next needs.
+/// The kinds of start, in the order in which they are timed. Each leaves much of the state that the
+/// next one needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Mode {
     /// A guest that boots, and runs init
@@ -87,16 +88,16 @@ impl Mode {
 }
 
 /// The daemons that the modes need, each with the function.
-struct Stage<'a> {
+struct Daemons<'a> {
     usual: Subject<'a>,
-    /// For the modes that need other settings.
+    /// Further daemons, for the modes that need other settings.
     special: Vec<(Mode, Subject<'a>)>,
     modes: Vec<Mode>,
 }
 
-impl<'a> Stage<'a> {
-    /// Of the `wanted` modes, it has those that the backend can show.
-    fn set(setup: &Setup, program: &'a Program, wanted: &[Mode], instances: u32) -> Result<Self> {
+impl<'a> Daemons<'a> {
+    /// Starts the daemons for those of the `wanted` modes that the backend supports.
+    fn start(setup: &Setup, program: &'a Program, wanted: &[Mode], instances: u32) -> Result<Self> {
         let subject = |snapshot, settings: String| {
             let rig = Rig::start_from(
                 setup,
@@ -152,40 +153,40 @@ pub(crate) fn measure(args: &Args, setup: &Setup, program: &Program) -> Result<F
     } else {
         &args.mode
     };
-    let stage = Stage::set(
+    let daemons = Daemons::start(
         setup,
         program,
         wanted,
         args.crowd.map_or(1, NonZeroU32::get),
     )?;
-    let rig = &stage.usual.rig;
+    let rig = &daemons.usual.rig;
     let rounds = args.samples.map_or(rig.rounds(100, 7), NonZeroU32::get);
     let boots = rig.rounds(20, 4).min(rounds);
-    let plain = stage
+    let plain = daemons
         .modes
         .contains(&Mode::Plain)
-        .then(|| PlainRestore::of(&stage.usual));
+        .then(|| PlainRestore::of(&daemons.usual));
     let plain = plain.transpose()?;
 
-    let mut samples = Vec::from_iter(stage.modes.iter().map(|&mode| (mode, Vec::new())));
+    let mut samples = Vec::from_iter(daemons.modes.iter().map(|&mode| (mode, Vec::new())));
     for round in 0..rounds {
         if round % rounds.div_ceil(5) == 0 {
             eprintln!("  round {} of {rounds}", round + 1);
         }
         for (mode, samples) in &mut samples {
             let sample = match (*mode, &plain) {
-                // Boots are slow, and spread over the rounds.
+                // Boots are slow, so only `boots` of the rounds have one, evenly spread.
                 (Mode::Boot, _) if round * boots % rounds >= boots => continue,
                 (Mode::Plain, Some(plain)) => plain.sample(),
-                _ => stage.subject(*mode).sample(*mode),
+                _ => daemons.subject(*mode).sample(*mode),
             };
             samples.push(sample.with_context(|| format!("cannot time a {}", mode.label()))?);
         }
     }
     let mut findings = judge(rig, &samples);
     if let Some(count) = args.crowd {
-        stage.usual.gather_crowd(count.get())?;
-        let times = (0..rounds).map(|_| Ok(stage.usual.sample(Mode::Clone)?.millis));
+        daemons.usual.start_crowd(count.get())?;
+        let times = (0..rounds).map(|_| Ok(daemons.usual.sample(Mode::Clone)?.millis));
         let (label, starts) = (format!("clone beside {count} VMs"), &mut findings.charts[0]);
         starts.add("", &label, times.collect::<Result<Vec<_>>>()?);
         let medians = starts
@@ -201,7 +202,7 @@ pub(crate) fn measure(args: &Args, setup: &Setup, program: &Program) -> Result<F
         };
         findings.targets.extend(ratio.map(target));
     }
-    findings.note_unsettled(stage.unsettled());
+    findings.note_unsettled(daemons.unsettled());
     Ok(findings)
 }
 
@@ -249,7 +250,7 @@ fn judge(rig: &Rig, samples: &[(Mode, Vec<Sample>)]) -> Findings {
         .map(|(mode, samples)| (mode.label(), &samples[..]));
     let phases = chart_phases("start-phases", "Where the time goes", named);
     findings.notes.push(phases::OWN.to_owned());
-    // The first stays, even if empty, for the crowd's samples.
+    // Keep this chart even if it is empty, as `--crowd` adds its samples to it.
     findings.charts.push(starts);
     findings.add_charts([phases]);
     findings

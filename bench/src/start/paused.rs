@@ -11,7 +11,7 @@ use crate::daemon::configuration;
 use crate::findings::{Chart, Findings, Unavailable};
 use crate::rig::{Setup, require_root};
 
-/// The pages to write: about those of a small Python function's instance, and of its diff.
+/// The numbers of pages to write: none, about a small Python instance's, and about its diff's.
 const CASES: [(u16, &str); 3] = [
     (0, "no pages"),
     (768, "3 MiB written"),
@@ -83,7 +83,7 @@ fn measure(
         .last()
         .unwrap_or_default()
         .trim_start_matches("error: ");
-    // Nothing has shown that Firecracker can be had here, or that this KVM will take it.
+    // With no output, Firecracker may be missing or this KVM may refuse it. Skip rather than fail.
     ensure!(
         !output.stdout.is_empty(),
         Unavailable(format!("Firecracker did not start: {complaint}"))

@@ -6,9 +6,9 @@ use crate::stats::median;
 
 pub(super) const OWN: &str = "The phases with a star are the orchestrator's own. The others are the VMM's with its jailer, the guest's and the function's.";
 
-/// What the client's time has beyond the daemon's phases.
+/// The name for the part of the client's time that is outside the daemon's phases.
 const REST: &str = "http";
-/// In order, each with whether it is the orchestrator's.
+/// The phases in order, each with whether its time is the orchestrator's own.
 const PHASES: [(&str, bool); 12] = [
     ("queue", true),
     ("prepare", true),
@@ -47,7 +47,7 @@ impl Sample {
     }
 }
 
-/// The median over samples.
+/// The median share of a start's time that is spent in the orchestrator's own phases.
 pub(super) fn own_share(samples: &[Sample]) -> f64 {
     let share = |sample: &Sample| {
         let own = PHASES.iter().filter(|it| it.1);
@@ -62,7 +62,7 @@ pub(super) fn chart_phases<'a>(
     groups: impl Iterator<Item = (&'a str, &'a [Sample])> + Clone,
 ) -> Chart {
     let mut chart = Chart::shares(id, title, "ms");
-    // A chart keeps its labels in the order in which they first come.
+    // Go phase by phase, because a chart orders its labels by first appearance.
     let by_phase = PHASES
         .iter()
         .flat_map(|phase| groups.clone().map(move |group| (phase, group)));

@@ -26,14 +26,14 @@ use crate::program::Program;
 use crate::stats::millis;
 use crate::threads::on_own_thread;
 
-/// What a clone's jail holds. The snapshot knows the drives by these names.
+/// The files in a clone's jail. The snapshot refers to the drives by these names.
 const FILES: [&str; 5] = ["firecracker", "loaded.state", "guest.mem", "root0", "code"];
 const POLL: Duration = Duration::from_micros(100);
-const PATIENCE: Duration = Duration::from_secs(300);
+const MAX_WAIT: Duration = Duration::from_secs(300);
 
 pub(super) struct PlainRestore<'a> {
     subject: &'a Subject<'a>,
-    /// They last while they are open.
+    /// Holding these open keeps the files alive after the jail is gone.
     files: Vec<File>,
 }
 
@@ -48,7 +48,7 @@ impl Drop for Vmm {
 impl<'a> PlainRestore<'a> {
     /// Takes the files from the jail of the subject's first clone.
     pub fn of(subject: &'a Subject<'a>) -> Result<Self> {
-        // Its jail is there until it has answered, even if it is for one request only.
+        // The jail exists at least until the clone has answered, so look for it during a request.
         let (program, client, name) = (subject.program, &subject.rig.client, &subject.name);
         let daemon = subject.rig.daemon.pid();
         subject.rig.settle();
@@ -83,7 +83,7 @@ impl<'a> PlainRestore<'a> {
         let (namespace, _link) = Namespace::for_vmm()?;
         let (namespace, program) = (File::open(namespace.path())?, self.subject.program);
         self.subject.rig.settle();
-        // No other thread may enter the namespace.
+        // Enter the namespace on a separate thread, so that no other thread is affected.
         let phases = on_own_thread(|| {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
             restore(folder.path(), program)
@@ -142,16 +142,16 @@ fn restore(folder: &Path, program: &Program) -> Result<Phases> {
     Ok(phases)
 }
 
-/// Gives the first line of the reply, and may drop what follows it.
+/// Sends `request`, and returns the first line of the reply. The rest may be discarded.
 fn ask(mut stream: &UnixStream, request: &str) -> Result<String> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(MAX_WAIT))?;
     stream.write_all(request.as_bytes())?;
     let mut line = String::new();
     BufReader::new(stream).read_line(&mut line)?;
     Ok(line)
 }
 
-/// Gives the handler's own milliseconds.
+/// Sends one request to the agent, and returns the milliseconds that the handler took.
 fn invoke(mut agent: UnixStream, program: &Program) -> Result<f64> {
     let mut hello = Hello {
         now: SystemTime::now(),

@@ -15,10 +15,10 @@ use crate::program::Program;
 use crate::rig::{Rig, wait_until};
 
 const CROWD: &str = "crowd";
-/// Bursts that may be needed to convince a daemon that the function deserves a pool.
-const PRIMINGS: u32 = 8;
+/// The most bursts that are sent to make the daemon's policy fill a pool or keep instances.
+const MAX_BURSTS: u32 = 8;
 /// The daemon's policy looks at a pool at least this often.
-const POLICY_TURN: Duration = Duration::from_millis(1200);
+const POLICY_PERIOD: Duration = Duration::from_millis(1200);
 
 pub(crate) struct Subject<'a> {
     pub rig: Rc<Rig>,
@@ -36,7 +36,7 @@ impl<'a> Subject<'a> {
         })
     }
 
-    /// One start. It leaves the daemon at rest, for another's turn.
+    /// Times one start. It leaves the daemon idle, so as not to disturb the next sample.
     pub fn sample(&self, mode: Mode) -> Result<Sample> {
         self.prepare(mode, 1)?;
         let (millis, reply) = self
@@ -52,12 +52,12 @@ impl<'a> Subject<'a> {
         Ok(Sample::over_http(millis, reply.phases))
     }
 
-    /// The milliseconds of each of `count` requests at once that started as `mode` has it.
-    /// A late one may find that another has finished, and take its instance.
+    /// Sends `count` requests at once, and returns the milliseconds of those that started as
+    /// `mode`. A late request may instead take the instance of one that has finished.
     pub fn burst(&self, mode: Mode, count: usize) -> Result<Vec<f64>> {
         self.prepare(mode, count)?;
         self.rig.settle();
-        let replies = self.fire(count)?.into_iter();
+        let replies = self.send_burst(count)?.into_iter();
         self.rig.settle();
         Ok(replies
             .filter(|it| is_of(mode, &it.1))
@@ -65,8 +65,8 @@ impl<'a> Subject<'a> {
             .collect())
     }
 
-    /// Has another function keep `count` VMs running.
-    pub fn gather_crowd(&self, count: u32) -> Result<()> {
+    /// Deploys another function that keeps `count` VMs running.
+    pub fn start_crowd(&self, count: u32) -> Result<()> {
         let zip = package::zip(&[("app.py", "handler = print")], None)?;
         self.rig
             .client
@@ -84,9 +84,9 @@ impl<'a> Subject<'a> {
         if self.count("warm")? != count || self.count("deduplicated")? > 0 {
             self.end_instances()?;
         }
-        for _ in 0..PRIMINGS {
+        for _ in 0..MAX_BURSTS {
             if self.count("warm")? < count {
-                self.fire(count)?;
+                self.send_burst(count)?;
             }
         }
         Ok(())
@@ -100,7 +100,7 @@ impl<'a> Subject<'a> {
         })
     }
 
-    fn fire(&self, count: usize) -> Result<Vec<(f64, Reply<()>)>> {
+    fn send_burst(&self, count: usize) -> Result<Vec<(f64, Reply<()>)>> {
         let (program, name) = (self.program, &self.name);
         open_loop(
             &self.rig.clients(count)?,
@@ -128,7 +128,8 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// Patches are smaller than the diff, and a merged file is larger.
+    /// Whether the merged file exists. Patches alone are smaller than the diff, and the file is
+    /// larger.
     fn is_merged(&self) -> Result<bool> {
         let function = self.rig.client.function(&self.name)?;
         Ok(function.stored_bytes > function.snapshot_bytes)
@@ -140,10 +141,10 @@ impl<'a> Subject<'a> {
     }
 
     fn fill_pool(&self, count: usize) -> Result<()> {
-        for _ in 0..PRIMINGS {
+        for _ in 0..MAX_BURSTS {
             self.end_instances()?;
             let (mut pooled, mut grew) = (0, Instant::now());
-            while pooled < count && grew.elapsed() < POLICY_TURN {
+            while pooled < count && grew.elapsed() < POLICY_PERIOD {
                 self.rig.settle();
                 let now = self.count("pooled")?;
                 if std::mem::replace(&mut pooled, now) < now {
@@ -153,7 +154,7 @@ impl<'a> Subject<'a> {
             if pooled >= count {
                 return Ok(());
             }
-            self.fire(count)?;
+            self.send_burst(count)?;
         }
         self.end_instances()?;
         self.rig.settle();

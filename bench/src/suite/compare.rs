@@ -1,4 +1,4 @@
-//! What changed between two runs of the suite.
+//! Compares two runs of the suite.
 
 use std::path::PathBuf;
 
@@ -16,7 +16,7 @@ pub(crate) struct Args {
     /// The JSON file of the earlier run
     #[arg(value_name = "A")]
     before: PathBuf,
-    /// That of the later
+    /// The JSON file of the later run
     #[arg(value_name = "B")]
     after: PathBuf,
     /// Show the figures with no clear change too
@@ -28,12 +28,12 @@ pub(crate) struct Args {
 struct Change<'a> {
     chart: &'a str,
     series: String,
-    /// The medians.
+    /// The medians of the earlier run and of the later run.
     before: f64,
     after: f64,
     /// The typical difference between a later sample and an earlier one.
     shift: f64,
-    /// Of that, at 95%. `None` if there are too few samples.
+    /// The 95% confidence interval of `shift`, or `None` if there are too few samples.
     interval: Option<[f64; 2]>,
     is_clear: bool,
 }

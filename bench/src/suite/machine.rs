@@ -9,7 +9,7 @@ use crate::processes::size_in;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Machine {
-    /// As its firmware names it. On EC2 that is the instance's type.
+    /// The product name from the firmware. On EC2 that is the instance type.
     pub product: Option<String>,
     pub is_virtual: bool,
     pub processor: String,

@@ -56,15 +56,15 @@ struct Line {
     benchmark: Benchmark,
 }
 
-/// Gives the paths of its files, or with `is_json` the record. A benchmark that fails does not
-/// stop the others.
+/// Runs the suite. Returns the paths of its files, or with `is_json` the record. A benchmark that
+/// fails does not stop the others.
 pub(crate) fn run(
     args: &Args,
     setup: &Setup,
     plots: Option<&Path>,
     is_json: bool,
 ) -> Result<String> {
-    // What can be wrong is found before any long work.
+    // Check the arguments before any long work.
     let own = |path| Program::of_user(path, args.event.as_deref(), &args.deploy_flags);
     let own = args.function.as_deref().map(own).transpose()?;
     args.trace
@@ -132,7 +132,7 @@ pub(crate) fn run(
             seconds: started.elapsed().as_secs_f64(),
             outcome,
         });
-        // After each, so that a run that is cut short keeps what it has.
+        // Write the files after each benchmark, so that an interrupted run keeps its results.
         for (path, text) in [
             (&json, serde_json::to_string(&record)?),
             (&page, html::page(&record)?),
@@ -157,10 +157,10 @@ pub(crate) fn run(
     })
 }
 
-/// What runs `entry` again by itself.
+/// The command line that runs `entry` alone.
 fn command(entry: &Entry, words: &[OsString], setup: &Setup, backend: &str) -> String {
     let mut command = "fcfaas bench".to_owned();
-    // It is for Firecracker, even on a host whose guests need QEMU.
+    // `paused` needs Firecracker, even on a host whose guests need QEMU.
     if entry.name != "paused" {
         command += &format!(" --backend {backend}");
     }
@@ -178,7 +178,7 @@ impl Args {
         PLAN.iter().filter(is_wanted).collect()
     }
 
-    /// What follows `fcfaas bench` to run `entry` alone.
+    /// The arguments after `fcfaas bench` that run `entry` alone.
     fn words(&self, entry: &Entry, setup: &Setup) -> Vec<OsString> {
         if let Some(function) = &self.function {
             let event = self

@@ -1,4 +1,4 @@
-//! What the suite runs, and what its report says of each method.
+//! The suite's benchmarks, with the description of each method for the report.
 
 pub(super) struct Entry {
     /// Its command under `fcfaas bench`.

@@ -10,7 +10,7 @@ use super::machine::Machine;
 use crate::client::Host;
 use crate::findings::Findings;
 
-/// A later one must still read this.
+/// The version of the file format. Later versions of fcfaas must still read this one.
 pub(super) const FORMAT: u32 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -19,20 +19,20 @@ pub(crate) struct Record {
     pub started: String,
     pub is_quick: bool,
     pub is_debug_build: bool,
-    /// What `--set` added to each daemon's configuration.
+    /// The lines that `--set` added to each daemon's configuration.
     pub settings: Vec<String>,
     pub machine: Machine,
     pub host: Host,
     pub sections: Vec<Section>,
 }
 
-/// One benchmark.
+/// The result of one benchmark.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Section {
     pub name: String,
     pub title: String,
     pub method: String,
-    /// What runs it alone.
+    /// The command line that runs this benchmark alone.
     pub command: String,
     pub seconds: f64,
     #[serde(flatten)]
@@ -43,7 +43,7 @@ pub(crate) struct Section {
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Outcome {
     Measured(Box<Findings>),
-    /// With the reason that this host cannot run it.
+    /// This host cannot run the benchmark, for the given reason.
     Skipped(String),
     Failed(String),
 }
@@ -64,7 +64,7 @@ impl Record {
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// What it ran on.
+    /// The machine, the backend and the settings of the run, as labelled text.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let (machine, host) = (&self.machine, &self.host);
         let or_else =

@@ -1,6 +1,6 @@
 //! A chain of functions that pass a payload on: in one VM, and from the host with a VM for each.
 //!
-//! A hop is what a further function adds, so each chain is timed beside one of a single function.
+//! A hop is the time that one more function adds, so each chain is compared with a single function.
 
 use std::time::Instant;
 
@@ -12,7 +12,8 @@ use crate::client::Client;
 use crate::rig::Rig;
 use crate::stats::{median, millis};
 
-/// The first of a chain makes the payload, and the last measures it.
+/// The handler of every function. The first in a chain makes the payload, and the last returns its
+/// size.
 const RELAY: &str = "\
 def handler(event, context):
     if 'data' not in event:
@@ -33,7 +34,7 @@ pub(super) enum Chain {
 pub(super) struct Hops {
     pub chain: Chain,
     pub bytes: usize,
-    /// A sample for each round. The two kinds take turns.
+    /// One sample per round. This and `from_the_host` are measured in turns.
     pub in_one_vm: Vec<Hop>,
     pub from_the_host: Vec<Hop>,
 }
@@ -41,7 +42,8 @@ pub(super) struct Hops {
 #[derive(Clone, Copy)]
 pub(super) struct Hop {
     pub whole_ms: f64,
-    /// The part outside the function's `Duration`: from one's response to the next one's event.
+    /// The part outside the function's `Duration`: from one function's response to the next one's
+    /// event.
     pub between_ms: f64,
 }
 
@@ -130,7 +132,8 @@ struct Timer<'c> {
 }
 
 impl Timer<'_> {
-    /// `run` is told whether to run all of `functions`, or only the first.
+    /// Measures the time of one hop. `run` is told whether to run all of `functions`, or only the
+    /// first.
     fn hop(&self, functions: &[&str], run: impl Fn(bool, String) -> Result<String>) -> Result<Hop> {
         let long = self.time(functions, |event| run(true, event))?;
         let short = self.time(&functions[..1], |event| run(false, event))?;

@@ -1,4 +1,4 @@
-//! What a workflow's hops cost beside a VM for each function, and how a Map fans out.
+//! Measures a workflow's hops against a VM for each function, and how a Map fans out.
 
 mod hops;
 mod report;
@@ -28,7 +28,7 @@ pub(crate) struct Args {
 struct Results {
     host: Host,
     hops: Vec<Hops>,
-    /// The first execution after the deploy, and then the next ones.
+    /// The duration of the first execution after the deploy, and then of the later ones.
     map_seconds: Vec<f64>,
 }
 
@@ -36,7 +36,7 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let rig = Rig::start(setup, "")?;
     Ok(report::findings(&Results {
         hops: hops::measure(&rig, args)?,
-        // Under emulation it would time fifty inits.
+        // Skipped under emulation, where fifty inits would dominate the time.
         map_seconds: match rig.host.emulated {
             true => Vec::new(),
             false => time_map(&rig.client, args)?,

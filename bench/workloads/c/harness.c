@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-// The workload.
+// Each workload defines these two functions.
 void init(void);
 long run(long seed);
 

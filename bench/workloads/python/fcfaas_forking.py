@@ -18,11 +18,11 @@ def install(warmups: int) -> None:
     def next_event_in_a_child(lifecycle: Any) -> object:
         nonlocal served
         if served >= warmups:
-            # The last result is still held back.
+            # Send the last result, which is still queued.
             lifecycle._agent.send()
             if served > warmups:
                 os._exit(0)
-            # Or else each child would prepare for a checkpoint.
+            # Without this, each child would prepare for a checkpoint.
             lifecycle._report(is_end_of_init=True)
             while os.fork():
                 if os.wait()[1]:

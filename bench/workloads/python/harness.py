@@ -20,7 +20,7 @@ def handler(event: dict[str, int], context: object) -> dict[str, object]:
     served += 1
     result = {"answer": run(event["seed"]), "served": served}
     if "count_faults" in event:
-        # The kernel's count is not rewound, and the one kept from the last warm-up is.
+        # The kernel's count is not rewound, but the count saved in the last warm-up is.
         faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         result["faults"] = faults - faults_at_checkpoint
         faults_at_checkpoint = faults

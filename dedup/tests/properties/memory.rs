@@ -32,14 +32,14 @@ pub fn pages_at(first: u32, bytes: &[u8]) -> Pages {
     pages
 }
 
-/// Pages' worth of bytes that do not compress.
+/// Incompressible bytes that fill `pages` pages.
 pub fn noise(rng: &mut Rng, pages: usize) -> Vec<u8> {
     let mut bytes = vec![0; pages * PAGE_SIZE];
     rng.fill(&mut bytes);
     bytes
 }
 
-/// Pages' worth of counts, hashes and pointers into a mapping at `address`.
+/// Counts, hashes and pointers into a mapping at `address`, filling `pages` pages.
 pub fn heap(rng: &mut Rng, pages: usize, address: u64) -> Vec<u8> {
     let word = |_| match rng.u8(..4) {
         0 => rng.u64(..100),

@@ -1,4 +1,4 @@
-//! Base pages that fit their many dependants badly give way to new ones.
+//! Base pages that fit their many dependants badly are replaced by new ones.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::memory::{for_seeds, noise, pages_at};
 const PAGES: usize = 32;
 const DEPENDANTS: usize = 100;
 
-/// Some memory, and the same with a quarter of each page replaced.
+/// Random memory, and a copy with a quarter of each page replaced.
 fn original_and_drifted(rng: &mut Rng) -> (Vec<u8>, Vec<u8>) {
     let original = noise(rng, PAGES);
     let mut drifted = original.clone();
@@ -67,7 +67,7 @@ fn a_base_that_fits_well_stays() {
     });
 }
 
-/// Otherwise what reaches a disk would depend on the remains of requests.
+/// Otherwise the images that reach a disk would depend on data left by requests.
 #[test]
 fn dependants_above_a_registry_retire_nothing_in_it() {
     for_seeds(1, |rng| {

@@ -11,7 +11,7 @@ fn percent(bytes: usize) -> usize {
     100 * bytes / (PAGES * PAGE_SIZE)
 }
 
-/// What `second` adds to a registry that holds `first`, in percent of its size.
+/// The bytes that `second` adds to a registry that holds `first`, in percent of its size.
 fn added_by(second: &Pages, first: &Pages) -> usize {
     let registry = Registry::default();
     let first = Image::encode(first, &Zeros, Some(&registry));

@@ -1,4 +1,4 @@
-//! Making a custom runtime fit to start, wherever it was zipped.
+//! Makes a custom runtime able to start, whichever system it was zipped on.
 
 use std::path::{Path, PathBuf};
 
@@ -7,10 +7,10 @@ use crate::tree::{Content, File, Node, ROOT, Tree};
 use crate::unzip::Data;
 use crate::{Error, decode_text, program};
 
-/// For all the scripts that are mended, together.
+/// The limit on the total size of the scripts that are converted.
 const MAX_SCRIPT_BYTES: u64 = 4 << 20;
 
-/// Gives `bootstrap` its run bit, and mends it and the shell scripts that it may call.
+/// Makes `bootstrap` executable, and converts it and the package's shell scripts to Unix text.
 pub fn prepare(tree: &mut Tree<Data>) -> Result<(), Error> {
     let places = [TASK, OPT].map(|folder| Path::new(folder).join("bootstrap"));
     let path = places.into_iter().find(|path| tree.file(path).is_some());
@@ -19,12 +19,12 @@ pub fn prepare(tree: &mut Tree<Data>) -> Result<(), Error> {
     if let Some(file) = tree.file_mut(&path) {
         let head = (file.content.head(program::HEAD_BYTES)).map_err(Error::damaged(&path))?;
         program::check_platform("bootstrap", &head)?;
-        file.runs = true;
-        mend(file, &mut room).map_err(Error::damaged(&path))?;
+        file.executable = true;
+        convert(file, &mut room).map_err(Error::damaged(&path))?;
     }
     for path in shell_scripts(tree) {
         if let Some(file) = tree.file_mut(&path) {
-            mend(file, &mut room).map_err(Error::damaged(&path))?;
+            convert(file, &mut room).map_err(Error::damaged(&path))?;
         }
     }
     Ok(())
@@ -41,8 +41,9 @@ fn shell_scripts(tree: &Tree<Data>) -> Vec<PathBuf> {
     .collect()
 }
 
-/// Neither the kernel nor a shell takes a byte order mark or a carriage return.
-fn mend(file: &mut File<Data>, room: &mut u64) -> std::io::Result<()> {
+/// Rewrites a script as UTF-8 with LF line ends, within the `room` bytes that remain. The kernel
+/// and shells accept neither a byte order mark nor carriage returns.
+fn convert(file: &mut File<Data>, room: &mut u64) -> std::io::Result<()> {
     let Some(left) = room.checked_sub(file.size) else {
         return Ok(());
     };
@@ -54,7 +55,7 @@ fn mend(file: &mut File<Data>, room: &mut u64) -> std::io::Result<()> {
     if text.split('\n').next().is_some_and(|it| it.ends_with('\r')) {
         text = text.replace("\r\n", "\n");
     }
-    file.runs |= program::is_program(text.as_bytes());
+    file.executable |= program::is_program(text.as_bytes());
     if (text.len() as u64) < file.size {
         file.size = text.len() as u64;
         file.content = Data::stored(text.into_bytes());

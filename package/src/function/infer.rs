@@ -1,4 +1,4 @@
-//! The runtime and the handler, where what is at `/var/task` leaves no doubt of them.
+//! Infers the runtime and the handler from the files in `/var/task`, when they are unambiguous.
 
 use std::path::{Path, PathBuf};
 
@@ -11,21 +11,21 @@ use crate::Error;
 use crate::error::excerpt;
 use crate::tree::{Content, ROOT, Tree};
 
-/// For all the modules that are searched, together.
+/// The limit on the total size of the modules that are searched.
 const MAX_SOURCE_BYTES: u64 = 32 << 20;
 const MAX_MODULES: usize = 1000;
-/// Enough to show the doubt.
+/// The most possible handlers that an error message lists.
 const MAX_CANDIDATES: usize = 8;
 
-/// A word that is in every match, which spares most files the pattern, and the pattern.
-/// The function's name is its first group.
+/// A substring of every match, used to skip most files quickly, and a regular expression whose
+/// first group is the function's name.
 type Pattern = (&'static str, &'static str);
 
 /// How to spot a handler in one language.
 struct Language {
     runtime: Runtime,
     extensions: &'static [&'static str],
-    /// The likeliest first. A later one counts only if the earlier find nothing.
+    /// The likeliest pattern first. A later pattern is used only if the earlier ones find nothing.
     patterns: [Pattern; 3],
 }
 
@@ -58,8 +58,8 @@ struct Module {
     text: String,
 }
 
-/// How much of a handler is at `/var/task`.
-pub enum Sign {
+/// How much of a handler was found in `/var/task`.
+pub enum Evidence {
     Nothing,
     Module,
     Function,
@@ -86,13 +86,17 @@ pub fn complete<C: Content>(
     }
 }
 
-/// Looks for `handler` as `runtime` would, or as any would.
-pub fn sign_of<C: Content>(tree: &Tree<C>, runtime: Option<Runtime>, handler: &str) -> Sign {
+/// Looks for `handler` as `runtime` would, or as any runtime would if that is `None`.
+pub fn evidence_of<C: Content>(
+    tree: &Tree<C>,
+    runtime: Option<Runtime>,
+    handler: &str,
+) -> Evidence {
     if runtime.is_none_or(|it| it == Runtime::Provided) && has_bootstrap(tree, TASK) {
-        return Sign::Function;
+        return Evidence::Function;
     }
     let Some((module, function)) = handler.rsplit_once('.') else {
-        return Sign::Nothing;
+        return Evidence::Nothing;
     };
     let mut files: Vec<_> = (languages(runtime))
         .flat_map(|language| module_files(language, handler))
@@ -101,14 +105,14 @@ pub fn sign_of<C: Content>(tree: &Tree<C>, runtime: Option<Runtime>, handler: &s
         files.push(in_task(&format!("{module}.sh")));
     }
     let Some((_, file)) = files.iter().find_map(|path| tree.file(path)) else {
-        return Sign::Nothing;
+        return Evidence::Nothing;
     };
-    // If it cannot be read, writing it out will say so.
+    // An unreadable file is reported later, when it is written out.
     let text = file.content.head(MAX_SOURCE_BYTES).unwrap_or_default();
     if String::from_utf8_lossy(&text).contains(function) {
-        Sign::Function
+        Evidence::Function
     } else {
-        Sign::Module
+        Evidence::Module
     }
 }
 
@@ -137,7 +141,8 @@ fn module_files(language: &Language, handler: &str) -> Vec<PathBuf> {
     if language.runtime == Runtime::Python3 {
         stems.push(format!("{dotted}/__init__"));
     } else {
-        // To Node, the name's first dot ends the module, and the rest is a path of exports.
+        // In Node.js, the first dot of the file name ends the module. The rest is a path of
+        // exports.
         let name_at = handler.rfind('/').map_or(0, |slash| slash + 1);
         let dot = handler[name_at..].find('.');
         let stem = dot.map_or(handler, |dot| &handler[..name_at + dot]);
@@ -160,7 +165,7 @@ fn runtime_of<C: Content>(tree: &Tree<C>, handler: &str) -> Result<Runtime, Erro
     };
     let mut likely: Vec<_> = LANGUAGES.iter().filter(holds_module).collect();
     if likely.is_empty() && !has_bootstrap(tree, OPT) {
-        // The module is missing, which its runtime reports best.
+        // The module is missing. Guess the runtime from other files, and let it report the error.
         let is_used = |language: &&Language| {
             let mut extensions = top_names(tree).filter_map(|name| name.rsplit_once('.'));
             extensions.any(|(_, extension)| language.extensions.contains(&extension))
@@ -183,7 +188,8 @@ fn modules<C: Content>(tree: &Tree<C>, runtime: Option<Runtime>) -> Result<Vec<M
     let mut room = MAX_SOURCE_BYTES;
     let mut modules = Vec::new();
     for (language, name, file_name, file) in sources.take(MAX_MODULES) {
-        // Half, so that one bundle leaves room for the rest.
+        // Read at most half of what remains, so that one large bundle leaves room for other
+        // modules.
         let source = (file.content.head(room / 2)).map_err(Error::damaged(file_name.as_ref()))?;
         room -= source.len() as u64;
         modules.push(Module {
@@ -200,7 +206,7 @@ fn find_handler(modules: &[Module]) -> Result<(Runtime, String), Error> {
     let found = ranks.find(|found| !found.is_empty()).unwrap_or_default();
     let problem = match (&found[..], modules) {
         ([only], _) => return Ok(only.clone()),
-        // Perhaps it does not parse, which its runtime reports best.
+        // The only module may have a syntax error, which its runtime reports best.
         ([], [only]) => return Ok((only.language.runtime, format!("{}.handler", only.name))),
         ([], []) => "found no handler at the top of the package".to_owned(),
         ([], _) => "cannot tell which function is the handler".to_owned(),

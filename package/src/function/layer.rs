@@ -1,4 +1,4 @@
-//! What is particular to layers.
+//! Checks layers, and finds their top folder.
 
 use std::path::Path;
 
@@ -30,8 +30,8 @@ pub fn check_layer(zip: &[u8]) -> Result<(), Error> {
     Ok(())
 }
 
-/// The top of a layer. A lone folder is often meant, as in `/opt/tool/bin`, so it goes
-/// only if it holds what a runtime looks for, or is named as a layer.
+/// Returns the layer's top folder. A single enclosing folder is often intended, as in
+/// `/opt/tool/bin`. So it is removed only if its contents or its name show that it wraps a layer.
 pub(super) fn without_wrapper<C>(
     tree: &Tree<C>,
     top: Folder,

@@ -1,4 +1,4 @@
-//! What Lambda would take, but is likely a mistake. Each kind is reported once.
+//! Warns of things that Lambda accepts but that are likely mistakes. Each kind is reported once.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -9,14 +9,14 @@ use super::{OPT, TASK};
 use crate::program;
 use crate::tree::{Content, Folder, Node, Tree};
 
-/// Bounds the work of resolving them.
+/// The most links that are checked, which bounds the work of resolving them.
 const MAX_LINKS: usize = 10_000;
 
 pub fn warnings<C: Content>(tree: &Tree<C>, top: Folder, runtime: Runtime) -> Vec<String> {
     let addon = (runtime == Runtime::Nodejs).then(|| foreign_addon(tree, top));
     let found = [
         case_clash(tree, top),
-        stray_link(tree, top),
+        escaping_link(tree, top),
         addon.flatten(),
     ];
     found.into_iter().flatten().collect()
@@ -32,7 +32,7 @@ fn case_clash<C>(tree: &Tree<C>, top: Folder) -> Option<String> {
     })
 }
 
-fn stray_link<C>(tree: &Tree<C>, top: Folder) -> Option<String> {
+fn escaping_link<C>(tree: &Tree<C>, top: Folder) -> Option<String> {
     let links = tree.walk(top).filter_map(|(path, node)| match node {
         Node::Link(target) => Some((path, target)),
         _ => None,
@@ -46,7 +46,8 @@ fn stray_link<C>(tree: &Tree<C>, top: Folder) -> Option<String> {
     })
 }
 
-/// Only one that was built at install: prebuilt ones come for every platform.
+/// Finds a Node.js addon that was compiled at install time for another platform. Prebuilt addons
+/// are ignored, as packages ship them for every platform.
 fn foreign_addon<C: Content>(tree: &Tree<C>, top: Folder) -> Option<String> {
     tree.walk(top).find_map(|(path, node)| {
         let Node::File(file) = node else { return None };

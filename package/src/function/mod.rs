@@ -67,10 +67,10 @@ pub fn open(package: &Package, into: &Path) -> Result<Opened, Error> {
     refuse_extensions(&tree)?;
     let handler = package.handler.map(names::handler);
     let asked = package.runtime.map(RuntimeName::runtime);
-    let found = wrapper::settle(&mut tree, code, asked, handler.as_deref(), package.earlier)?;
+    let found = wrapper::resolve(&mut tree, code, asked, handler.as_deref(), package.earlier)?;
     let kept = package.earlier.and_then(|it| it.version_of(found.runtime));
     let runtime = match found.runtime {
-        // The new code's wheels may be for another version.
+        // The new code's wheels may need another Python version than the earlier code had.
         Runtime::Python3 => wheels::choose_python(&tree, package.runtime.or(kept))
             .or_else(|_| wheels::choose_python(&tree, package.runtime))?,
         other => package.runtime.or(kept).unwrap_or(other.into()),

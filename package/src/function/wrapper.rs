@@ -1,5 +1,5 @@
-//! Which folder is the top of a package. Zipping a folder, rather than what is in it,
-//! is the commonest mistake.
+//! Finds the top folder of a package. The commonest mistake is to zip a folder instead of its
+//! contents.
 
 use std::iter::successors;
 
@@ -9,7 +9,7 @@ use super::{OPT, infer};
 use crate::tree::{Content, Folder, Node, ROOT, Tree};
 use crate::{Earlier, Error};
 
-/// What a package runs, and from where.
+/// A package's top folder, runtime and handler.
 pub struct Found {
     pub top: Folder,
     pub runtime: Runtime,
@@ -17,7 +17,7 @@ pub struct Found {
 }
 
 /// Fills in the runtime and the handler, and puts the top of `code` at `/var/task`.
-pub fn settle<C: Content>(
+pub fn resolve<C: Content>(
     tree: &mut Tree<C>,
     code: Folder,
     runtime: Option<Runtime>,
@@ -28,14 +28,15 @@ pub fn settle<C: Content>(
     if let Some(earlier) = earlier.filter(|_| handler.is_none()) {
         let language = Some(earlier.runtime.runtime());
         mount_top(tree, code, language, Some(&earlier.handler))?;
-        let sign = infer::sign_of(tree, language, &earlier.handler);
-        if matches!(sign, infer::Sign::Function) && runtime.or(language) == language {
+        let evidence = infer::evidence_of(tree, language, &earlier.handler);
+        if matches!(evidence, infer::Evidence::Function) && runtime.or(language) == language {
             (runtime, handler) = (language, Some(earlier.handler.as_str()));
         }
     }
     mount_top(tree, code, runtime, handler)?;
     let (runtime, handler) = infer::complete(tree, runtime, handler)?;
-    // Choosing again makes the top depend only on what the next opening will be told.
+    // Choose the top again from the final runtime and handler, so that reopening gives the same
+    // top.
     let top = mount_top(tree, code, Some(runtime), Some(&handler))?;
     Ok(Found {
         top,
@@ -44,7 +45,7 @@ pub fn settle<C: Content>(
     })
 }
 
-/// The folder that is all there is in `folder`.
+/// Returns the subfolder of `folder`, if that is its only entry.
 pub fn sole_folder<C>(tree: &Tree<C>, folder: Folder) -> Option<(&str, Folder)> {
     let mut children = tree.named(folder);
     match (children.next(), children.next()) {
@@ -68,13 +69,13 @@ fn mount_top<C: Content>(
     let mut best = None;
     for &level in &levels {
         mount(tree, level)?;
-        match infer::sign_of(tree, runtime, handler) {
-            infer::Sign::Function => return Ok(level),
-            infer::Sign::Module => best = best.or(Some(level)),
-            infer::Sign::Nothing => {}
+        match infer::evidence_of(tree, runtime, handler) {
+            infer::Evidence::Function => return Ok(level),
+            infer::Evidence::Module => best = best.or(Some(level)),
+            infer::Evidence::Nothing => {}
         }
     }
-    // The handler may be a layer's, which then expects the package as it is.
+    // The handler may be in a layer, which then expects the package's layout unchanged.
     let layers = tree.folder(ROOT, OPT);
     let has_layers = layers.is_some_and(|opt| tree.children(opt).next().is_some());
     let first_name = handler.split(['/', '.']).next();

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use tar::EntryType;
 
 use super::stream::{damaged, decompressed, each_entry};
-use crate::bounds::Census;
+use crate::bounds::Counter;
 use crate::error::excerpt;
 use crate::{Error, MAX_IMAGE_BYTES};
 
@@ -22,8 +22,8 @@ pub struct Member {
     size: u64,
 }
 
-/// A compressed tar cannot be read from the middle, and may not fit in memory. So its
-/// JSON is kept as it goes by, and its layers are read later, in the order they lie in.
+/// An index of an image archive. A compressed tar cannot be read from the middle, and may not fit
+/// in memory. So one pass keeps its JSON documents, and a later pass reads its layers in order.
 pub struct Archive<'a> {
     bytes: &'a [u8],
     members: HashMap<PathBuf, Member>,
@@ -38,12 +38,12 @@ impl<'a> Archive<'a> {
         let mut members = HashMap::new();
         let mut documents = HashMap::new();
         let mut links = Vec::new();
-        let mut census = Census::default();
+        let mut counter = Counter::default();
         let (mut room, mut document_room) = (MAX_IMAGE_BYTES, MAX_BYTES_OF_DOCUMENTS);
         let indexed = each_entry(&mut decompressed(bytes)?, &mut room, |_, entry| {
             let path = normalised(&entry.path().map_err(damaged)?);
             let target = entry.link_name().map_err(damaged)?.unwrap_or_default();
-            census.count(2 * path.as_os_str().len() + target.as_os_str().len())?;
+            counter.count(2 * path.as_os_str().len() + target.as_os_str().len())?;
             match entry.header().entry_type() {
                 // `docker save` stores a repeated layer as a link to the first.
                 EntryType::Symlink => {
@@ -112,7 +112,7 @@ impl<'a> Archive<'a> {
     }
 }
 
-/// Without `.`, `..` or a leading slash.
+/// Resolves `.` and `..` in `path`, and removes any leading slash.
 pub fn normalised(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for part in path.components() {

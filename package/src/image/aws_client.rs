@@ -21,7 +21,8 @@ const BASE_IMAGES: [(Runtime, &str, &str); 2] = [
     ),
 ];
 
-/// `None` for any other entry point, which may do more before it starts a client.
+/// Recognises an entry point that only starts AWS's client. Any other may do more, and gives
+/// `None`.
 pub fn find<C>(tree: &Tree<C>, container: &Container) -> Option<AwsClient> {
     let words: Vec<_> = container.arguments.iter().map(String::as_str).collect();
     let (&handler, start) = words.split_last()?;

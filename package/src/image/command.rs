@@ -1,4 +1,4 @@
-//! What an image runs, once the function's settings have had their say.
+//! Works out an image's command from its own settings and the function's overrides.
 
 use std::path::{Path, PathBuf};
 
@@ -10,12 +10,12 @@ use crate::error::excerpt;
 use crate::tree::Tree;
 use crate::{Error, Package};
 
-/// What container engines give an image that sets none.
+/// The `PATH` that container engines give an image that sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// Well within what the kernel passes to a program.
+/// The size limit of the arguments and variables. It is well within the kernel's own limit.
 const MAX_BYTES: usize = 128 << 10;
 
-/// The container, and its handler.
+/// Returns the container's command and environment, and its handler.
 pub fn container(settings: &Settings, package: &Package) -> Result<(Container, String), Error> {
     let overrides = package.image_config;
     let choose = |ours: &Option<Vec<String>>, images: &Option<Vec<String>>| {
@@ -29,7 +29,7 @@ pub fn container(settings: &Settings, package: &Package) -> Result<(Container, S
     let implied = command.first().or(entry_point.first()).cloned();
     let handler = package.handler.map(str::to_owned).or(implied.clone());
     let handler = handler.ok_or_else(|| unusable("it has no ENTRYPOINT or CMD; give it one"))?;
-    // The handler that an earlier opening implied must change nothing.
+    // When reopening with the handler that was inferred before, keep the command unchanged.
     if Some(&handler) != implied.as_ref() {
         command = vec![handler.clone()];
     }
@@ -65,7 +65,7 @@ pub fn program<C>(tree: &Tree<C>, container: &Container) -> Result<PathBuf, Erro
     let folders = search.map_or("", String::as_str).split(':');
     let places = folders.map(|folder| Path::new(&container.working_dir).join(folder).join(name));
     let found = places.filter_map(|path| tree.file(path));
-    let found = found.min_by_key(|(_, file)| !file.runs);
+    let found = found.min_by_key(|(_, file)| !file.executable);
     found.map(|(real, _)| real).ok_or_else(|| {
         let name = excerpt(name);
         unusable(&format!(

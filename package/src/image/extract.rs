@@ -1,4 +1,4 @@
-//! Writing out the files that an image's tree has kept.
+//! Writes the files of an image's merged tree to disk.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -20,7 +20,7 @@ fn files(tree: &Tree<Source>) -> Files<'_> {
         if let Node::File(file) = node {
             let (shared, paths) = files.entry(file.content).or_insert((file, Vec::new()));
             // Hard links share a mode, and one of the names may have been made to run.
-            if file.runs {
+            if file.executable {
                 *shared = file;
             }
             paths.push(path);
@@ -29,7 +29,7 @@ fn files(tree: &Tree<Source>) -> Files<'_> {
     files
 }
 
-/// The space that [`write`] takes.
+/// The bytes of disk that [`write`] needs.
 pub fn footprint(tree: &Tree<Source>) -> u64 {
     let files = files(tree);
     let others = (tree.walk(ROOT).count() - files.len()) as u64;

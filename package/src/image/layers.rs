@@ -1,4 +1,4 @@
-//! From an image's layers to the one tree that a container sees.
+//! Merges an image's layers into the tree that a container sees.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -11,7 +11,7 @@ use tar::EntryType;
 use super::archive::{Archive, Member, normalised};
 use super::manifest::Image;
 use super::stream::{Hashed, check_digest, damaged, decompressed, each_entry};
-use crate::bounds::{Census, check_path};
+use crate::bounds::{Counter, check_path};
 use crate::error::excerpt;
 use crate::tree::{FIXED_TIME, File, Node, ROOT, Tree};
 use crate::{Error, MAX_IMAGE_BYTES};
@@ -24,7 +24,7 @@ pub enum Source {
     Fixed(&'static str),
 }
 
-/// What a layer does at one path.
+/// The change that a layer makes at one path.
 enum Change {
     Folder,
     File(File<Source>),
@@ -39,14 +39,14 @@ enum Change {
 
 type Changes = Vec<(PathBuf, Change)>;
 
-/// Reads each layer once, and checks its digest.
+/// Merges the layers, reading each one once and checking its digest.
 pub fn merge(archive: &Archive, image: &Image) -> Result<Tree<Source>, Error> {
     let mut room = MAX_IMAGE_BYTES;
-    let mut census = Census::default();
+    let mut counter = Counter::default();
     let mut scanned = BTreeMap::new();
     let members = image.layers.iter().map(|layer| layer.member).collect();
     archive.read(&members, |member, blob| {
-        let mut scan = |tar: &mut dyn Read| scan(member, tar, &mut room, &mut census);
+        let mut scan = |tar: &mut dyn Read| scan(member, tar, &mut room, &mut counter);
         let (changes, digest) = if image.digests_are_of_tars {
             let mut tar = Hashed::new(decompressed(blob)?);
             (scan(&mut tar)?, tar.digest()?)
@@ -60,16 +60,16 @@ pub fn merge(archive: &Archive, image: &Image) -> Result<Tree<Source>, Error> {
     })?;
     let mut tree = Tree::new();
     // A layer may be listed many times, and links may make its paths longer.
-    let mut census = Census::default();
+    let mut counter = Counter::default();
     for layer in &image.layers {
         let (changes, digest) = &scanned[&layer.member];
         check_digest(&layer.digest, digest)?;
-        // Whiteouts apply to lower layers only, wherever they stand in their own.
+        // Whiteouts apply to lower layers only, whatever their position within their own layer.
         for (path, change) in changes {
             hide(&mut tree, path, change);
         }
         for (path, change) in changes {
-            census.count(add(&mut tree, path, change)?.as_os_str().len())?;
+            counter.count(add(&mut tree, path, change)?.as_os_str().len())?;
         }
     }
     Ok(tree)
@@ -79,13 +79,13 @@ fn scan(
     member: Member,
     tar: &mut dyn Read,
     room: &mut u64,
-    census: &mut Census,
+    counter: &mut Counter,
 ) -> Result<Changes, Error> {
     let mut changes = Vec::new();
     each_entry(tar, room, |number, entry| {
         let path = inside_image(&entry.path().map_err(damaged)?)?;
         let target = entry.link_name().map_err(damaged)?.unwrap_or_default();
-        census.count(path.as_os_str().len() + target.as_os_str().len())?;
+        counter.count(path.as_os_str().len() + target.as_os_str().len())?;
         let Some(name) = path.file_name().map(OsStr::as_bytes) else {
             return Ok(());
         };
@@ -106,7 +106,7 @@ fn scan(
                         Change::File(File {
                             content: Source::Layer(member, number),
                             size: entry.size(),
-                            runs: header.mode().is_ok_and(|mode| mode & 0o111 != 0),
+                            executable: header.mode().is_ok_and(|mode| mode & 0o111 != 0),
                             modified: modified.map_or(FIXED_TIME, i64::from),
                         })
                     }
@@ -130,7 +130,7 @@ fn inside_image(path: &Path) -> Result<PathBuf, Error> {
     check_path(&path).map(|()| path)
 }
 
-/// Follows no link: a folder that replaces one must not empty what it led to.
+/// Applies a whiteout. It follows no link: a folder that replaces a link must not empty its target.
 fn hide(tree: &mut Tree<Source>, path: &Path, change: &Change) -> Option<()> {
     match change {
         Change::Opaque => drop(tree.drain(tree.folder(ROOT, path)?)),
@@ -142,7 +142,7 @@ fn hide(tree: &mut Tree<Source>, path: &Path, change: &Change) -> Option<()> {
     Some(())
 }
 
-/// Returns the real path that was changed.
+/// Applies a change that is not a whiteout, and returns the real path that was changed.
 fn add(tree: &mut Tree<Source>, path: &Path, change: &Change) -> Result<PathBuf, Error> {
     if matches!(change, Change::Whiteout | Change::Opaque) {
         return Ok(path.to_owned());
@@ -164,13 +164,14 @@ fn add(tree: &mut Tree<Source>, path: &Path, change: &Change) -> Result<PathBuf,
     Ok(real)
 }
 
-/// Nothing, if the target was a device.
+/// The node that a hard link copies. `None` if the target is a folder or was dropped, like a
+/// device.
 fn linked(tree: &Tree<Source>, real: &Path) -> Option<Node<Source>> {
     let node = tree.get(tree.folder(ROOT, real.parent()?)?, real.file_name()?)?;
     (!matches!(node, Node::Folder(_))).then(|| node.clone())
 }
 
-/// An entry replaces a link of its own name, but goes through those above it.
+/// Resolves links in the parent of `path` only: an entry replaces a link that has its own name.
 pub fn with_real_parent(tree: &Tree<Source>, path: &Path) -> Result<PathBuf, Error> {
     let real = || Some(tree.resolve(path.parent()?)?.join(path.file_name()?));
     real().ok_or_else(|| Error::link_loop(path))

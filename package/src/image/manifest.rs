@@ -1,4 +1,4 @@
-//! Which image in an archive is the one for x86-64 Linux, and what it is made of.
+//! Finds the x86-64 Linux image in an archive, with its layers and settings.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,17 +12,17 @@ use crate::error::excerpt;
 
 pub const OCI_INDEX: &str = "index.json";
 const DOCKER_MANIFEST: &str = "manifest.json";
-/// Docker stops at half of this.
+/// About twice Docker's own limit.
 const MAX_LAYERS: usize = 256;
-/// Indexes may nest, and name each other many times over.
+/// Bounds the search, as indexes may nest and may name each other many times.
 const MAX_MANIFESTS: usize = 128;
-/// One for each level of x86-64, and some to spare.
+/// Allows one image for each x86-64 feature level, and a few more.
 const MAX_IMAGES: usize = 8;
 
 /// One image, with its layers from the bottom up.
 pub struct Image {
     pub layers: Vec<Layer>,
-    /// `docker save` gives the digests of the tars; OCI, of the blobs as they are stored.
+    /// `docker save` gives digests of the uncompressed tars. OCI gives digests of the stored blobs.
     pub digests_are_of_tars: bool,
     pub settings: Settings,
 }
@@ -32,7 +32,7 @@ pub struct Layer {
     pub digest: String,
 }
 
-/// What a Dockerfile says of running the image. Any of it may be `null`.
+/// The Dockerfile's settings for running the image. Any of them may be `null`.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Settings {
@@ -84,13 +84,13 @@ struct DockerManifest {
     layers: Option<Vec<String>>,
 }
 
-/// What a search of an archive has met.
+/// The images and platforms found so far in an archive.
 #[derive(Default)]
 struct Search {
     /// By the name of their configuration, so that an image with two tags counts once.
     images: BTreeMap<String, Image>,
-    /// Those of `images` that need more than a baseline processor.
-    tuned: BTreeSet<String>,
+    /// The names of the `images` that need more than a baseline x86-64 processor.
+    needs_newer_cpu: BTreeSet<String>,
     other_platforms: BTreeSet<String>,
 }
 
@@ -119,7 +119,8 @@ impl Search {
             if seen.len() > MAX_MANIFESTS || ahead.len() > MAX_MANIFESTS {
                 return Err(several_images());
             }
-            // Docker saves an index of every platform, but the blobs of only those it has.
+            // Docker's index lists every platform, but its archive has blobs only for the pulled
+            // ones.
             if let Err(error) = archive.member(&blob(&descriptor.digest)) {
                 lacking = Some(error);
                 continue;
@@ -168,7 +169,8 @@ impl Search {
         Ok(())
     }
 
-    /// `layers` holds each one's name in the archive, and its digest.
+    /// Adds an image if it is for the guest's platform. `layers` pairs each name in the archive
+    /// with its digest.
     fn consider(
         &mut self,
         archive: &Archive,
@@ -188,7 +190,7 @@ impl Search {
             return Err(Error::UnusableImage(problem));
         }
         if (config.platform.variant).is_some_and(|it| !["", "v1"].contains(&it.as_str())) {
-            self.tuned.insert(name.clone());
+            self.needs_newer_cpu.insert(name.clone());
         }
         let layers = layers.into_iter().map(|(name, digest)| {
             let member = archive.member(&name)?;
@@ -203,7 +205,8 @@ impl Search {
         Ok(())
     }
 
-    /// Notes any other real platform. Attestations and signatures have none.
+    /// Whether the platform is x86-64 Linux. Other platforms are noted for the error message,
+    /// except those of attestations and signatures.
     fn is_ours(
         &mut self,
         Platform {
@@ -219,8 +222,9 @@ impl Search {
     }
 
     fn only_image(mut self) -> Result<Image, Error> {
-        if self.images.len() > self.tuned.len() {
-            self.images.retain(|name, _| !self.tuned.contains(name));
+        if self.images.len() > self.needs_newer_cpu.len() {
+            self.images
+                .retain(|name, _| !self.needs_newer_cpu.contains(name));
         }
         let mut images = self.images.into_values();
         match (images.next(), images.next()) {

@@ -22,7 +22,7 @@ use crate::tree::{Content, FIXED_TIME, File, Node, ROOT, Tree};
 use crate::unzip::starts_as_zip;
 use crate::{Error, Opened, Package, WARMUP_FILE, program, warmup};
 
-/// The guest mounts over these.
+/// The guest mounts file systems on these folders.
 const MOUNT_POINTS: [&str; 3] = ["dev", "proc", "tmp"];
 const HOSTS: &str = "127.0.0.1\tlocalhost\n::1\tlocalhost\n";
 
@@ -56,12 +56,12 @@ fn list<'a>(package: &Package<'a>) -> Result<Listing<'a>, Error> {
     let (mut container, handler) = command::container(&image.settings, package)?;
     let mut tree = layers::merge(&archive, &image)?;
     refuse_extensions(&tree)?;
-    furnish(&mut tree, container.working_dir.as_ref())?;
+    add_engine_files(&mut tree, container.working_dir.as_ref())?;
     let program = command::program(&tree, &container)?;
     container.aws_client = aws_client::find(&tree, &container);
-    // As with a zip's bootstrap, a checkout on Windows loses the bit.
+    // A checkout on Windows loses the executable bit, so set it.
     if let Some(file) = tree.file_mut(&program) {
-        file.runs = true;
+        file.executable = true;
     }
     Ok(Listing {
         archive,
@@ -72,8 +72,8 @@ fn list<'a>(package: &Package<'a>) -> Result<Listing<'a>, Error> {
     })
 }
 
-/// Adds what a container engine would.
-fn furnish(tree: &mut Tree<Source>, working_dir: &Path) -> Result<(), Error> {
+/// Adds the mount points, working folder and network files that a container engine would add.
+fn add_engine_files(tree: &mut Tree<Source>, working_dir: &Path) -> Result<(), Error> {
     for name in MOUNT_POINTS {
         let empty = tree.new_folder();
         tree.insert(ROOT, name, Node::Folder(empty))?;
@@ -92,7 +92,7 @@ fn replace_file(tree: &mut Tree<Source>, path: &str, text: &'static str) -> Resu
     let file = File {
         content: Source::Fixed(text),
         size: text.len() as u64,
-        runs: false,
+        executable: false,
         modified: FIXED_TIME,
     };
     tree.insert(folder, name, Node::File(file)).map(drop)

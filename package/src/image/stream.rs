@@ -12,14 +12,14 @@ use crate::error::excerpt;
 pub const GZIP: &[u8] = b"\x1f\x8b";
 pub const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
 
-/// For one entry's long names and attributes, which the `tar` crate reads whole.
+/// The limit on one entry's long names and attributes, which the `tar` crate reads whole.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
 pub fn damaged(cause: io::Error) -> Error {
     Error::BadImage(excerpt(&cause.to_string()))
 }
 
-/// Goes by the first bytes, since `docker save` states no media types.
+/// Detects the compression from the first bytes, since `docker save` states no media types.
 pub fn decompressed<'a>(mut source: impl Read + 'a) -> Result<Box<dyn Read + 'a>, Error> {
     let mut magic = Vec::new();
     (source.by_ref().take(4).read_to_end(&mut magic)).map_err(damaged)?;
@@ -34,47 +34,48 @@ pub fn decompressed<'a>(mut source: impl Read + 'a) -> Result<Box<dyn Read + 'a>
     })
 }
 
-/// Calls `visit` with each entry and its number. Each is taken out of `room` before it is read.
+/// Calls `visit` with each entry and its number. Its size is subtracted from `room` before it is
+/// read.
 pub fn each_entry(
     source: &mut dyn Read,
     room: &mut u64,
-    mut visit: impl FnMut(usize, &mut tar::Entry<Rationed>) -> Result<(), Error>,
+    mut visit: impl FnMut(usize, &mut tar::Entry<Limited>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let ration = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Rationed {
+    let limit = Cell::new(MAX_HEADER_BYTES);
+    let mut archive = tar::Archive::new(Limited {
         inner: &mut *source,
-        ration: &ration,
+        limit: &limit,
     });
     for (number, entry) in archive.entries().map_err(damaged)?.enumerate() {
         let mut entry = entry.map_err(damaged)?;
-        let cost = entry.size().saturating_add(MAX_HEADER_BYTES - ration.get());
+        let cost = entry.size().saturating_add(MAX_HEADER_BYTES - limit.get());
         *room = room.checked_sub(cost).ok_or(Error::ImageTooLarge)?;
-        ration.set(u64::MAX);
+        limit.set(u64::MAX);
         visit(number, &mut entry)?;
         io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
-        ration.set(MAX_HEADER_BYTES);
+        limit.set(MAX_HEADER_BYTES);
     }
-    // A digest covers the padding too.
+    // Read to the end, because a digest covers the padding too.
     let padding = io::copy(&mut source.take(*room + 1), &mut io::sink()).map_err(damaged)?;
     *room = room.checked_sub(padding).ok_or(Error::ImageTooLarge)?;
     Ok(())
 }
 
-pub struct Rationed<'a> {
+pub struct Limited<'a> {
     inner: &'a mut dyn Read,
-    ration: &'a Cell<u64>,
+    limit: &'a Cell<u64>,
 }
 
-impl Read for Rationed<'_> {
+impl Read for Limited<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
-        let left = self.ration.get().checked_sub(count as u64);
-        (self.ration).set(left.ok_or_else(|| io::Error::other("a header is too long"))?);
+        let left = self.limit.get().checked_sub(count as u64);
+        (self.limit).set(left.ok_or_else(|| io::Error::other("a header is too long"))?);
         Ok(count)
     }
 }
 
-/// Hashes what passes through it.
+/// A reader that computes the SHA-256 of the bytes read through it.
 pub struct Hashed<R> {
     inner: R,
     hash: Sha256,
@@ -86,7 +87,7 @@ impl<R: Read> Hashed<R> {
         Self { inner, hash }
     }
 
-    /// Of all that `inner` holds, as OCI writes it.
+    /// Reads to the end, and returns the digest in OCI's notation.
     pub fn digest(mut self) -> Result<String, Error> {
         io::copy(&mut self, &mut io::sink()).map_err(damaged)?;
         Ok(format!("sha256:{}", hex::encode(self.hash.finalize())))

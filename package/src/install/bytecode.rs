@@ -1,6 +1,6 @@
 //! Compiling Python ahead of time, since the guest cannot cache bytecode in `/var/task`.
 //!
-//! It is checked by its source's hash, so it holds whatever happens to file times.
+//! The bytecode is validated by its source's hash, so changed file times do not invalidate it.
 
 use std::fs;
 use std::process::Command;
@@ -14,7 +14,7 @@ use crate::tree::Node;
 
 const COMPILE: &str = include_str!("compile.py");
 
-/// Adds `__pycache__` folders to the package, if this machine has the guest's Python.
+/// Adds `__pycache__` folders to the package, if the guest's Python version is installed locally.
 pub fn compile(job: &mut Job, python: RuntimeName) -> Result<(), Error> {
     let sources = job
         .tree

@@ -16,13 +16,13 @@ use crate::function::wrapper;
 use crate::tree::{Folder, TASK, Tree};
 use crate::{Error, PackOptions, names, wheels};
 
-/// One folder's install.
+/// The installation of one folder's dependencies.
 pub struct Job<'a> {
     /// The package so far.
     pub tree: &'a mut Tree<Local>,
     /// The user's folder.
     pub folder: PathBuf,
-    /// The same folder in `tree`.
+    /// The node in `tree` that corresponds to `folder`.
     pub top: Folder,
     /// Holds all that is installed, until it is zipped.
     pub scratch: &'a Path,
@@ -35,9 +35,9 @@ impl Job<'_> {
         let asked = options.runtime.map(RuntimeName::runtime);
         let handler = options.handler.as_deref().map(names::handler);
         let earlier = options.earlier.as_ref();
-        let found = wrapper::settle(self.tree, self.top, asked, handler.as_deref(), earlier);
+        let found = wrapper::resolve(self.tree, self.top, asked, handler.as_deref(), earlier);
         let handler = found.as_ref().ok().map(|found| found.handler.clone());
-        // What cannot be told is the daemon's to report, since a layer may settle it.
+        // If the runtime cannot be inferred, leave the error to the daemon: a layer may supply it.
         let runtime = found.as_ref().ok().map(|found| found.runtime).or(asked);
         let inner = found.map_or(self.top, |found| found.top);
         while self.top != inner
@@ -69,7 +69,8 @@ impl Job<'_> {
         }
     }
 
-    /// Its owner may have meant that folder to be the function.
+    /// Reports a manifest in the handler's subfolder, which the user may have expected to be
+    /// installed.
     fn mention_nested_manifest(&self, handler: &str) {
         let folder = handler.split(['/', '.']).find(|name| !name.is_empty());
         let paths = [pip::MANIFEST, npm::MANIFEST]
@@ -90,7 +91,8 @@ impl Job<'_> {
     fn python(&mut self, asked: Option<RuntimeName>) -> Result<(), Error> {
         let python = wheels::choose_python(self.tree, asked)?;
         pip::install(self, python)?;
-        // A local project may have been built for this machine's Python.
+        // Check again: a local project may have been built for the local Python instead of the
+        // guest's.
         wheels::choose_python(self.tree, Some(python))?;
         bytecode::compile(self, python)
     }

@@ -1,4 +1,4 @@
-//! Installing a `package.json` with this machine's npm, for x86-64 Linux.
+//! Installs a `package.json` with the local npm, for x86-64 Linux.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -33,14 +33,14 @@ pub fn install(job: &mut Job, node: RuntimeName) -> Result<(), Error> {
     (job.progress)(&format!("installing {MANIFEST}"));
     let stage = stage(&job.folder, job.scratch, &mut BTreeSet::new())?;
     let mut npm = Command::new("npm");
-    pose_as(node, &mut npm, job.scratch)?;
+    override_version(node, &mut npm, job.scratch)?;
     if LOCKS.iter().any(|lock| stage.join(lock).exists()) {
         npm.arg("ci");
     } else {
         npm.args(["install", "--no-package-lock"]);
     }
     npm.args(["--omit=dev", "--os=linux", "--cpu=x64", "--libc=glibc"]);
-    // Scripts would build for this machine's Node, and the project's own need its dev tools.
+    // Install scripts would build for the local Node.js, and the project's own need its dev tools.
     npm.args([
         "--ignore-scripts",
         "--no-audit",
@@ -56,9 +56,9 @@ pub fn install(job: &mut Job, node: RuntimeName) -> Result<(), Error> {
     Ok(())
 }
 
-/// npm leaves out an optional dependency that needs a later Node.js than its own, and has no
-/// option that names another.
-fn pose_as(node: RuntimeName, npm: &mut Command, scratch: &Path) -> Result<(), Error> {
+/// Makes npm see the guest's Node.js version. npm omits an optional dependency that needs a later
+/// Node.js than the one it runs on, and has no option to name another version.
+fn override_version(node: RuntimeName, npm: &mut Command, scratch: &Path) -> Result<(), Error> {
     let (path, version) = (scratch.join("guest-version.cjs"), node.version());
     let script =
         format!("Object.defineProperty(process, 'version', {{ value: 'v{version}.99.0' }});");

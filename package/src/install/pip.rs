@@ -1,4 +1,4 @@
-//! Installing a `requirements.txt` with this machine's pip, for the guest's Python.
+//! Installs a `requirements.txt` with the local pip, for the guest's Python.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -18,7 +18,7 @@ pub const MANIFEST: &str = "requirements.txt";
 
 const PIP: &str = "pip (python3 -m pip)";
 const PIP_FOR_GUEST: &str = include_str!("pip_for_guest.py");
-/// Each one costs another run of pip.
+/// The most wheels that are built from source. Each costs another run of pip.
 const MAX_SOURCE_BUILDS: usize = 20;
 
 /// Versions, by the names of distributions.
@@ -45,7 +45,7 @@ pub fn install(job: &mut Job, python: RuntimeName) -> Result<(), Error> {
     install_into(&target, job, python)?;
     tidy(&target, &vendored).map_err(Error::writing(&target))?;
     let installed = folder::list(job.tree, &target)?;
-    // The user's own files win.
+    // The user's own files take precedence over installed ones.
     job.tree.overlay(installed, job.top);
     job.tree.overlay(job.top, installed);
     Ok(())
@@ -100,7 +100,7 @@ fn write_lists(requirements: &Requirements, scratch: &Path) -> Result<(), Error>
         (MANIFEST, &wanted),
     ];
     for (name, lines) in lists {
-        // Without the mark, pip would read it in the locale's encoding.
+        // Without a byte order mark, pip would read the file in the locale's encoding.
         let text = format!("\u{feff}{}\n", lines.join("\n"));
         fs::write(scratch.join(name), text).map_err(Error::writing(scratch))?;
     }
@@ -164,13 +164,13 @@ fn lacking_wheel(failure: &Failure) -> Option<String> {
     Some(rest.lines().next()?.trim().to_owned())
 }
 
-/// Offers pip a wheel built from source, if that turns out to be the same on every platform.
+/// Builds a wheel from source, and offers it to pip if it is pure Python. Returns whether it was.
 fn build_pure_wheel(requirement: &str, job: &Job, python: RuntimeName) -> Result<bool, Error> {
     (job.progress)(&format!("{requirement} has no wheel; trying its source"));
     let out = tempfile::tempdir_in(job.scratch).map_err(Error::writing(job.scratch))?;
     let mut build = pip(job.scratch, python, "wheel");
     build.args(["--no-deps", "--wheel-dir"]).arg(out.path());
-    // What needs a compiler is of no use, so it may as well fail at once.
+    // A wheel that needs a compiler cannot be used, so make its build fail at once.
     build.envs(["CC", "CXX", "RUSTC"].map(|compiler| (compiler, "false")));
     if tool::run(PIP, build.args(["--", requirement]))?.is_some() {
         return Ok(false);
@@ -185,7 +185,7 @@ fn build_pure_wheel(requirement: &str, job: &Job, python: RuntimeName) -> Result
     Ok(true)
 }
 
-/// Removes second copies of what is vendored, and records of where a local project lay.
+/// Removes installed copies of vendored distributions, and records of local projects' paths.
 fn tidy(target: &Path, vendored: &Versions) -> std::io::Result<()> {
     for entry in fs::read_dir(target)?.collect::<Result<Vec<_>, _>>()? {
         let folder_name = entry.file_name();
@@ -199,7 +199,7 @@ fn tidy(target: &Path, vendored: &Versions) -> std::io::Result<()> {
                 .lines()
                 .filter_map(|line| line.rsplitn(3, ',').last());
             for file in files.filter(|it| !it.starts_with('/') && !it.contains("..")) {
-                // One that is listed but absent needs no removing.
+                // A listed file may already be absent.
                 let _ = fs::remove_file(target.join(file));
             }
             fs::remove_dir_all(info)?;

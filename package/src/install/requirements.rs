@@ -1,4 +1,5 @@
-//! A `requirements.txt`, with its includes, restated so that pip can run elsewhere.
+//! Reads a `requirements.txt` and its includes, and rewrites it so that pip can run in another
+//! folder.
 //!
 //! pip builds a local project in place, so it must be given a copy.
 
@@ -8,12 +9,12 @@ use std::path::{Path, PathBuf};
 use crate::wheels::canonical_name;
 use crate::{Error, decode_text};
 
-/// Ends a cycle of includes.
+/// The most files read, which ends a cycle of includes.
 const MAX_FILES: usize = 100;
 
 #[derive(Default)]
 pub struct Requirements {
-    /// Such as `--index-url`.
+    /// Option lines, such as `--index-url`.
     pub options: Vec<String>,
     pub wanted: Vec<Requirement>,
     pub constraints: Vec<String>,
@@ -23,7 +24,7 @@ pub struct Requirements {
 pub enum Requirement {
     /// A line that means the same in any folder.
     Line(String),
-    /// A project or an archive on this machine, and any extras and markers after it.
+    /// A local project or archive, and any extras and markers that follow it.
     Local { path: PathBuf, suffix: String },
 }
 
@@ -38,7 +39,7 @@ impl Requirement {
 }
 
 impl Requirements {
-    /// Reads `file`. As with pip run in `folder`, local paths start from there.
+    /// Reads `file`. Local paths are relative to `folder`, as if pip ran there.
     pub fn read(folder: &Path, file: &Path) -> Result<Self, Error> {
         let mut all = Self::default();
         all.include(folder, file, false)?;
@@ -80,7 +81,7 @@ impl Requirements {
     }
 }
 
-/// Without comments or blank lines, and with continued lines joined.
+/// Splits `text` into lines, dropping comments and blank lines and joining continued lines.
 fn logical_lines(text: &str) -> Vec<String> {
     let mut lines = Vec::new();
     let mut joined = String::new();
@@ -131,7 +132,7 @@ fn as_path(text: &str) -> String {
     text.replace('\\', "/")
 }
 
-/// A form that pip takes whatever is in the path.
+/// A percent-encoded `file:` URL, which pip accepts whatever characters the path has.
 pub fn file_url(path: &Path) -> String {
     let escape = |&byte: &u8| match byte {
         b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'/' | b'.' | b'-' | b'_' => {

@@ -7,10 +7,10 @@ use crate::Error;
 
 const LINES_SHOWN: usize = 15;
 
-/// What a tool that failed had to say.
+/// The output of a tool that failed.
 pub struct Failure(pub String);
 
-/// Runs `command`, which is how `tool` is started.
+/// Runs `command`, and returns its output if it fails. `tool` is its name in error messages.
 pub fn run(tool: &'static str, command: &mut Command) -> Result<Option<Failure>, Error> {
     let output = command.stdin(Stdio::null()).output();
     let output = output.map_err(|cause: io::Error| match cause.kind() {
@@ -25,7 +25,7 @@ pub fn run(tool: &'static str, command: &mut Command) -> Result<Option<Failure>,
 impl Failure {
     pub fn into_error(self, tool: &'static str, advice: &str) -> Error {
         let lines: Vec<_> = self.0.lines().filter(|it| !it.trim().is_empty()).collect();
-        // pip lists every version that there is, on one line.
+        // Shorten the lines too: pip lists every available version on one line.
         let last = lines[lines.len().saturating_sub(LINES_SHOWN)..].iter();
         let last: Vec<_> = last.map(|line| crate::error::excerpt(line)).collect();
         Error::Install {

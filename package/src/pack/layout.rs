@@ -1,4 +1,4 @@
-//! From an OCI layout folder to the archive of it.
+//! Archives an OCI layout folder as a tar.
 
 use std::path::Path;
 

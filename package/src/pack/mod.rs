@@ -1,4 +1,4 @@
-//! From what the user names to the bytes that are uploaded.
+//! Packs the file or folder that the user names into the bytes to upload.
 
 mod layout;
 mod writer;
@@ -15,7 +15,7 @@ use crate::{
     is_image, program,
 };
 
-/// Enough to tell an archive by.
+/// Enough leading bytes to recognise an archive's format.
 const MAGIC_BYTES: u64 = 512;
 /// Leaves room for the headers of a zip that is not compressed.
 const MAX_ZIP_FILE_BYTES: u64 = 2 * MAX_UNZIPPED_BYTES;
@@ -105,7 +105,7 @@ fn pack_folder(
     job.run(options)?;
     let whole = writer::zip(&tree, top);
     let is_over = (whole.as_ref()).map_or_else(Error::is_too_large, |it| it.len() > MAX_ZIP_BYTES);
-    // Bytecode is never what takes a package over a limit.
+    // If bytecode takes the package over a limit, leave the bytecode out.
     if is_over && remove_bytecode(&mut tree, top) {
         let plain = writer::zip(&tree, top)?;
         if whole.is_err() || plain.len() <= MAX_ZIP_BYTES {
@@ -116,7 +116,7 @@ fn pack_folder(
     whole
 }
 
-/// Returns whether there was any.
+/// Removes all `__pycache__` folders, and returns whether there were any.
 fn remove_bytecode(tree: &mut Tree<Local>, top: Folder) -> bool {
     let folders = tree.walk(top).filter_map(|(_, node)| match node {
         Node::Folder(folder) => Some(*folder),

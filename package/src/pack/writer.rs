@@ -1,4 +1,4 @@
-//! From a tree to a zip that depends only on names, contents and run bits.
+//! Writes a tree as a zip that depends only on names, contents and executable bits.
 
 use std::io::{self, Cursor, Read};
 use std::path::Path;

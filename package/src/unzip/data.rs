@@ -1,4 +1,4 @@
-//! An entry's bytes, held to the size and checksum that were stated.
+//! Reads a zip entry's bytes, and checks them against the stated size and checksum.
 
 use std::borrow::Cow;
 use std::io::{self, Read};
@@ -15,7 +15,7 @@ use crate::tree::Content;
 enum Method {
     Stored,
     Deflate,
-    /// Explorer's choice for large zips.
+    /// Windows Explorer uses this method for large zips.
     Deflate64,
 }
 
@@ -53,7 +53,7 @@ impl<'a> Data<'a> {
         })
     }
 
-    /// Content in place of an entry's own.
+    /// Wraps uncompressed bytes that replace an entry's content.
     pub fn stored(bytes: Vec<u8>) -> Self {
         Self {
             method: Method::Stored,

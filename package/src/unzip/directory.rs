@@ -29,7 +29,7 @@ const UNICODE_PATH_FIELD: u16 = 0x7075;
 const MADE_ON_UNIX: u8 = 3;
 const MADE_ON_MACOS: u8 = 19;
 
-/// The upper half of the code page that a zip's names are in by default.
+/// The upper half of code page 437, the default encoding of names in a zip.
 const CP437: &str = "ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜ¢£¥₧ƒáíóúñÑªº¿⌐¬½¼¡«»░▒▓│┤╡╢╖╕╣║╗╝╜╛┐\
                      └┴┬├─┼╞╟╚╔╩╦╠═╬╧╨╤╥╙╘╒╓╫╪┘┌█▄▌▐▀αßΓπΣσµτΦΘΩδ∞φε∩≡±≥≤⌠⌡÷≈°∙·√ⁿ²■\u{a0}";
 
@@ -71,7 +71,7 @@ pub fn entries(zip: &[u8]) -> Result<impl Iterator<Item = Result<Entry<'_>, Erro
     }))
 }
 
-/// What comes before the directory, from where offsets count, and the directory itself.
+/// Returns the zip's body, from which entry offsets count, and its central directory.
 fn locate(zip: &[u8]) -> Option<(&[u8], &[u8])> {
     let last = zip.len().checked_sub(END_BYTES)?;
     let mut ends = (last.saturating_sub(u16::MAX.into())..=last).rev();
@@ -125,7 +125,7 @@ fn parse<'a>(body: &'a [u8], directory: &'a [u8]) -> Option<(Entry<'a>, &'a [u8]
     Some((entry, rest))
 }
 
-/// Many tools write UTF-8 without saying so, and little else is valid as UTF-8.
+/// Tries UTF-8 first: many tools write it without saying so, and other text is rarely valid UTF-8.
 fn decode_name<'a>(name: &'a [u8], extra: &'a [u8]) -> Cow<'a, str> {
     // The field is stale if a tool that did not know it has renamed the entry.
     let unicode = field(extra, UNICODE_PATH_FIELD)
@@ -142,7 +142,7 @@ fn decode_name<'a>(name: &'a [u8], extra: &'a [u8]) -> Cow<'a, str> {
     }
 }
 
-/// Python trusts bytecode by its source's time, so the exact one is kept where there is one.
+/// Prefers the exact Unix time to the DOS time, as Python validates bytecode by its source's time.
 fn modified(header: &[u8], extra: &[u8]) -> Option<i64> {
     if let Some([flags, times @ ..]) = field(extra, UNIX_TIME_FIELD)
         && flags & 1 != 0

@@ -1,4 +1,4 @@
-//! From untrusted zips to a tree.
+//! Lists untrusted zips as a tree.
 
 mod data;
 mod directory;
@@ -13,13 +13,13 @@ use directory::Entry;
 pub use directory::starts_as_zip;
 use rustix::fs::FileType;
 
-use crate::bounds::Census;
+use crate::bounds::Counter;
 use crate::error::excerpt;
-use crate::names::{composed, is_litter};
+use crate::names::{composed, is_metadata};
 use crate::tree::{Content, File, Folder, MAX_LINK_BYTES, Node, Tree};
 use crate::{Error, MAX_UNZIPPED_BYTES, program};
 
-/// Zips that share Lambda's limit, each in a folder of its own.
+/// Zips that together must fit Lambda's size limit, each in its own folder of one tree.
 pub struct Unzipped<'a> {
     pub tree: Tree<Data<'a>>,
     /// The first path that a zip holds twice, with different contents.
@@ -36,7 +36,7 @@ impl<'a> Unzipped<'a> {
         }
     }
 
-    /// Lists `zip` in a folder that is not yet in any other.
+    /// Lists `zip` in a new, detached folder of the tree.
     pub fn add(&mut self, zip: &'a [u8]) -> Result<Folder, Error> {
         self.check_sizes(zip)?;
         let top = self.tree.new_folder();
@@ -47,13 +47,13 @@ impl<'a> Unzipped<'a> {
         if is_empty { Err(Error::Empty) } else { Ok(top) }
     }
 
-    /// Refuses a bomb before any of it is inflated.
+    /// Refuses a zip bomb before any of it is decompressed.
     fn check_sizes(&mut self, zip: &[u8]) -> Result<(), Error> {
-        let mut census = Census::default();
+        let mut counter = Counter::default();
         let mut extents: Vec<Range<usize>> = Vec::new();
         for entry in directory::entries(zip)? {
             let entry = entry?;
-            census.count(entry.name.len())?;
+            counter.count(entry.name.len())?;
             self.room = (self.room.checked_sub(entry.size)).ok_or(Error::UnzippedTooLarge)?;
             extents.push(entry.extent);
         }
@@ -79,7 +79,7 @@ impl<'a> Unzipped<'a> {
             Node::Link(link_target(&content, &path)?)
         } else {
             Node::File(File {
-                runs: runs(entry, &content, &path)?,
+                executable: executable(entry, &content, &path)?,
                 content,
                 size: entry.size,
                 modified: entry.modified,
@@ -96,7 +96,7 @@ impl<'a> Unzipped<'a> {
     }
 }
 
-/// The path as Linux would have it, or nothing for a file manager's litter.
+/// Converts an entry's name to a Linux path. Returns `None` for a file manager's metadata.
 fn clean_path(name: &str) -> Result<Option<PathBuf>, Error> {
     let name = composed(name);
     let parts = (name.split(['/', '\\'])).filter(|part| !["", "."].contains(part));
@@ -107,7 +107,7 @@ fn clean_path(name: &str) -> Result<Option<PathBuf>, Error> {
     if is_absolute || parts.clone().any(|part| part == "..") {
         return Err(Error::Escapes(excerpt(&name).into()));
     }
-    Ok((!parts.clone().any(is_litter)).then(|| parts.collect()))
+    Ok((!parts.clone().any(is_metadata)).then(|| parts.collect()))
 }
 
 fn link_target(content: &Data, path: &Path) -> Result<PathBuf, Error> {
@@ -118,7 +118,7 @@ fn link_target(content: &Data, path: &Path) -> Result<PathBuf, Error> {
     })
 }
 
-fn runs(entry: &Entry, content: &Data, path: &Path) -> Result<bool, Error> {
+fn executable(entry: &Entry, content: &Data, path: &Path) -> Result<bool, Error> {
     match entry.unix_mode {
         Some(mode) => Ok(mode & 0o111 != 0),
         None => (content.head(program::HEAD_BYTES))

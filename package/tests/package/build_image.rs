@@ -68,7 +68,7 @@ fn config(architecture: &str, settings: &Value, tars: &[Vec<u8>]) -> Vec<u8> {
 pub struct Layout(pub Vec<(String, Vec<u8>)>);
 
 impl Layout {
-    /// Returns its descriptor.
+    /// Adds a blob, and returns its descriptor.
     pub fn blob(&mut self, bytes: impl Into<Vec<u8>>) -> Value {
         let bytes = bytes.into();
         let descriptor = json!({"digest": format!("sha256:{}", hex(&bytes)), "size": bytes.len()});

@@ -9,7 +9,7 @@ use flate2::write::DeflateEncoder;
 pub struct Item {
     pub name: Vec<u8>,
     pub content: Vec<u8>,
-    /// Absent on Windows.
+    /// The Unix mode, which zips made on Windows lack.
     pub mode: Option<u32>,
     pub method: u16,
     pub flags: u16,
@@ -49,7 +49,7 @@ pub fn field(id: u16, data: &[u8]) -> Vec<u8> {
     [&header, data].concat()
 }
 
-/// Each value, in so many bytes.
+/// Encodes each value in little-endian order, in the given number of bytes.
 fn numbers(values: &[(u64, usize)]) -> Vec<u8> {
     let bytes = |&(value, width): &(u64, usize)| value.to_le_bytes().into_iter().take(width);
     values.iter().flat_map(bytes).collect()

@@ -14,7 +14,7 @@ use crate::support::*;
 const OFFLINE: &str = "--no-index\n--find-links ../wheels\n";
 const PURE: &str = "py3-none-any";
 
-/// A build backend that needs nothing installed. Like setuptools, it litters its source.
+/// A build backend that needs nothing installed. Like setuptools, it writes into its source folder.
 const BACKEND: &str = "import glob, os, shutil
 def build_wheel(out, *_, **__):
     os.makedirs('build', exist_ok=True)
@@ -47,7 +47,7 @@ fn file(name: &str, content: impl Into<Vec<u8>>) -> (String, Vec<u8>) {
     (name.to_owned(), content.into())
 }
 
-/// Its one module holds its tag.
+/// A wheel whose only module contains the wheel's tag.
 fn wheel(folder: &str, name: &str, tag: &str, needs: &str) -> (String, Vec<u8>) {
     let info = |file| format!("{name}-1.0.dist-info/{file}");
     let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{needs}");

@@ -35,7 +35,8 @@ fn edits() -> impl Strategy<Value = Vec<(Index, u8)>> {
     )
 }
 
-/// Few names, so that entries often meet. `HOST` stands for a folder outside.
+/// Entries with few distinct names, so that they often collide. `HOST` stands for an outside
+/// folder.
 fn entries() -> impl Strategy<Value = Vec<(String, &'static str)>> {
     const NAMES: &[&str] = &[
         "a",

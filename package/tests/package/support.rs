@@ -60,7 +60,7 @@ pub fn asking<'a>(code: &'a [u8], runtime: &str, handler: &'a str) -> Package<'a
     }
 }
 
-/// Opens it twice, the second time with what the first returned.
+/// Opens the package twice, the second time with the runtime and handler from the first.
 pub fn open(package: Package) -> Result<Outcome, Error> {
     let first = open_once(package)?;
     let second = open_once(Package {

@@ -3,7 +3,7 @@
 
 /** @typedef {import('./response-stream.js').ResponseStream} ResponseStream */
 
-// Lambda's own mark, which frameworks look for and copy to their wrappers.
+// The symbol that marks a streaming handler on Lambda. Frameworks copy it to their wrappers.
 const STREAMING = Symbol.for('aws.lambda.runtime.handler.streaming');
 
 /** @param {Function} handler */
@@ -24,7 +24,7 @@ const HttpResponseStream = {
 };
 
 function install() {
-  // AWS's libraries reassign it and add to it, perhaps before the launcher runs.
+  // AWS's libraries reassign this global and add to it, perhaps before the launcher runs.
   const scope = /** @type {{awslambda?: object}} */ (globalThis);
   scope.awslambda = Object.assign(scope.awslambda ?? {}, { HttpResponseStream, streamifyResponse });
 }

@@ -13,21 +13,21 @@ const workers = require('./workers.js');
 
 /** @typedef {import('./timers.js').Timer} Timer */
 
-/** The most that is spent on one request's work. */
+/** The most time that is spent finishing one request's background work. */
 const PATIENCE_MS = 2000;
-/** A longer timer is not run early. */
+/** A timer with a longer delay than this is not run early. */
 const SOON_MS = 60_000;
-/** How many timers in a row are run, where each starts the next. */
+/** The longest chain of timers that is run, where each timer starts the next. */
 const ROUNDS = 4;
-/** Handles that are active whether or not anything is happening. */
+/** Kinds of handle that count as active even when no work is under way. */
 const STANDING = /^(Timeout|MessagePort|(Pipe|TTY|TCP\w*|TLS|UDP|FSEvent|Signal)Wrap|StatWatcher)$/;
 const REQUEST_CHANNELS = ['http.client.request.start', 'undici:request:create'];
 
-// The function may replace the global ones with fakes.
+// Keep the real timers and clock, as the function may replace the global ones with fakes.
 const { setImmediate, setTimeout } = require('node:timers');
 const { now } = Date;
 
-/** @type {WeakSet<object>} Timers that only read. What they refresh, a rewind would undo anyway. */
+/** @type {WeakSet<object>} Timers that only refresh a cache, which a rewind would undo anyway. */
 const pollers = new WeakSet();
 
 /** @param {Timer} timer */
@@ -71,7 +71,7 @@ async function flush() {
 }
 
 /**
- * Keeps to their order, so that no time-out overtakes its work.
+ * Runs the timers that are due soon, in order, so that no time-out fires before the work it guards.
  * @param {number} deadline
  */
 async function runTimers(deadline) {
@@ -79,7 +79,7 @@ async function runTimers(deadline) {
   const plan = new Map();
   /** @type {Set<Timer>} */
   const done = new Set();
-  // Its time is on a clock that leaps from one timer to the next.
+  // `due` is on a simulated clock, which jumps from one timer to the next.
   let last = { due: 0, origins: /** @type {string[]} */ ([]) };
   while (now() < deadline) {
     /** @type {[Timer, typeof last] | undefined} */
@@ -101,7 +101,8 @@ async function runTimers(deadline) {
 }
 
 /**
- * Whether a timer is another round of one that has run. All promises' timers look alike.
+ * Whether a timer repeats one that has already run, judged by its callback's source. The timers of
+ * promises all have the same native callback, so only the length of the chain limits them.
  * @param {Timer} timer
  * @param {string[]} origins
  */
@@ -138,7 +139,7 @@ async function examine(timer, deadline) {
   await run(timer, deadline);
   for (const it of channels) it.unsubscribe(note);
   if (areReads.length === 0 || areReads.includes(false)) return;
-  // Its next round may be a new timer.
+  // The poller's next round may use a new timer, so mark the new timers too.
   for (const it of timers.pending()) if (it === timer || !earlier.has(it)) pollers.add(it);
 }
 

@@ -49,14 +49,15 @@ class Server {
   }
 
   /**
-   * Reports what nothing caught, and ends the process, as Lambda does.
+   * Reports an uncaught error and ends the process, as Lambda does.
    * @param {string} heading
    * @param {unknown} error
    * @param {number} status
    */
   abort(heading, error, status) {
     logging.logError(heading, error);
-    // A timer that was run early may be one that would have been cleared in time.
+    // Ignore errors from timers that were run early: they might have been cleared before their
+    // time.
     if (this.#lifecycle.isFlushing) return;
     const body = describe(error);
     if (!this.#hasServed) this.#api.post('init/error', body);
@@ -85,7 +86,7 @@ class Server {
       if (stream) stream.conclude(failed ? json : undefined);
       else
         this.#answer = { route: `invocation/${id}/${failed ? 'error' : 'response'}`, body: json };
-      // Promises that are ready run first, so that what they start is seen as work to finish.
+      // Let ready promises run first, so that any work they start is seen and finished.
       setImmediate(() => {
         const answer = this.#answer;
         this.#answer = undefined;

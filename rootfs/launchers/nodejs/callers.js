@@ -1,4 +1,4 @@
-// Whose code is calling.
+// Finds which of the function's files and packages are on the call stack.
 'use strict';
 
 const { fileURLToPath } = require('node:url');
@@ -30,7 +30,7 @@ function callers() {
 const keepSites = (_, sites) => sites;
 
 /**
- * A file's package or, for the function's own, its path within the function.
+ * The name of a file's package or, for the function's own file, its path within the function.
  * @param {string} file
  */
 function nameOf(file) {

@@ -1,7 +1,7 @@
-// Sees the function's own code first read a clock in init.
+// Detects the first time that the function's own code reads a clock during init.
 //
-// It may be timing a connection or setting it a deadline. With a checkpoint in between, the
-// checkpoint's age would count as time spent.
+// The code may be timing a connection or setting a deadline for it. If the checkpoint came after
+// the read, the checkpoint's age would count as elapsed time.
 'use strict';
 
 const { statSync } = require('node:fs');
@@ -9,9 +9,9 @@ const { statSync } = require('node:fs');
 const { callers } = require('./callers.js');
 const watch = require('./watch.js');
 
-/** A larger script is a bundle, whose reads are mostly its libraries'. */
+/** A larger script is taken to be a bundle, in which most clock reads are by libraries. */
 const MAX_OWN_BYTES = 256 * 1024;
-/** Each look at the stack takes some microseconds. */
+/** Limits the inspections of the stack, each of which takes some microseconds. */
 let looksLeft = 5000;
 
 function look() {

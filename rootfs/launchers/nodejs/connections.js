@@ -8,7 +8,7 @@ const net = require('node:net');
 const preconnect = require('./preconnect.js');
 const watch = require('./watch.js');
 
-/** A peer that has not answered in this time may never, as with a stream of log lines. */
+/** Stop waiting for a reply after this long. Some peers, such as log collectors, never reply. */
 const REPLY_MS = 250;
 const { now } = Date;
 
@@ -17,7 +17,7 @@ const { now } = Date;
  * @typedef {any} Socket
  */
 
-/** @type {Map<Socket, {read: number, at: number}>} With its count and the time at its last write. */
+/** @type {Map<Socket, {read: number, at: number}>} Bytes read and time at its last write. */
 const open = new Map();
 /** @type {Socket} */
 const prototype = net.Socket.prototype;
@@ -25,12 +25,12 @@ const { connect, _writeGeneric: write } = prototype;
 
 /** @type {Set<unknown>} The calls of `fetch` that await a response. Their sockets do not show it. */
 const fetches = new Set();
-/** Node.js 18 would collect a channel that nothing holds. */
+/** Keep references, as Node.js 18 would garbage-collect a channel that nothing holds. */
 const channels = ['create', 'headers', 'error'].map((step) => channel(`undici:request:${step}`));
 
 /** @type {(() => void)[]} The look-ups that init's connections wait for. */
 const heldBack = [];
-/** @type {Set<number>} Those of a rehearsal's stub, while it listens. */
+/** @type {Set<number>} The ports of a rehearsal's stub server, while it listens. */
 const rehearsedPorts = new Set();
 
 function install() {
@@ -61,7 +61,7 @@ function install() {
 }
 
 /**
- * To the socket, it is as if its name server were slow.
+ * Starts a connection but postpones its name lookup. The socket just sees a slow name server.
  * @param {Socket} socket
  * @param {() => unknown} start
  */
@@ -97,14 +97,14 @@ function follow(socket, read) {
 
 /**
  * @param {object} owner
- * @param {string} description That of a symbol which is private to Node.js or to undici.
+ * @param {string} description The description of a symbol that is private to Node.js or to undici.
  */
 function hidden(owner, description) {
   const symbol = Object.getOwnPropertySymbols(owner).find((it) => it.description === description);
   return symbol && /** @type {any} */ (owner)[symbol];
 }
 
-/** Whether one is being made, has something to send, or is waiting for a reply. */
+/** Whether any connection is being opened, has data to send, or is waiting for a reply. */
 function areBusy() {
   for (const [socket, { read, at }] of open) {
     if (socket.destroyed) continue;

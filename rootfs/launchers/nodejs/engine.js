@@ -1,4 +1,5 @@
-// Leaves V8 with no work that is nearly due. Each rewind would make it due again.
+// Makes V8 finish compilation and collection that is nearly due. Otherwise each rewind would make
+// that work due again.
 'use strict';
 
 const { runInThisContext } = require('node:vm');
@@ -8,49 +9,49 @@ const { library } = require('./native.js');
 const collect = /** @type {(options?: {type: string}) => void} */ (globalThis.gc);
 
 let isEager = false;
-/** What compiling ahead has taken. It includes the bytecode that init needed anyway. */
+/** The bytes of bytecode after compiling ahead, including the bytecode that init needed anyway. */
 let compiledBytes = 0;
 
 /** @param {string} flags */
 const setFlags = (flags) => require('node:v8').setFlagsFromString(flags);
 
-/** Has each script's functions compiled as it loads, and not in every request that calls one. */
+/** Makes V8 compile all of a script's functions as it loads, instead of in every request. */
 function compileAhead() {
   isEager = true;
   setFlags('--no-lazy');
 }
 
-/** Call it before anything is loaded that a rewind discards. */
+/** Ends eager compilation. Call it before loading anything that a rewind discards. */
 function compileLazily() {
   if (!isEager) return;
   isEager = false;
   setFlags('--lazy');
   compiledBytes = require('node:v8').getHeapCodeStatistics().bytecode_and_metadata_size;
-  // The syntax tree of a bundle is ten times its size.
+  // Return the freed syntax trees to the kernel: a bundle's tree is ten times its size.
   library.trimHeap();
 }
 
-/** It also drops the shapes of dead objects, and with them what calls have learnt. */
+/** A full collection. It also drops the shapes of dead objects, and so V8's type feedback. */
 function collectAll() {
   collect();
 }
 
-/** Keeps what calls have learnt. */
+/** Finishes compilation and collects only young objects, which keeps V8's type feedback. */
 function settleAfterCalls() {
   finishCompiling();
-  // With any argument, the V8 of Node.js 18 collects the young generation alone. What survives
-  // twice leaves it.
+  // With any argument, the V8 of Node.js 18 collects only the young generation. An object that
+  // survives two such collections moves to the old generation.
   collect({ type: 'minor' });
   collect({ type: 'minor' });
 }
 
-/** Waits for the optimiser's thread, and installs its code. V8 has no public way to. */
+/** Waits for the optimiser's thread, and installs its code. V8 has no public API for this. */
 function finishCompiling() {
   setFlags('--allow-natives-syntax');
   try {
     runInThisContext('%FinalizeOptimization()');
   } catch {
-    // A V8 that lacks it only has slower requests.
+    // On a V8 without this function, requests are only slower.
   }
   setFlags('--no-allow-natives-syntax');
 }

@@ -6,7 +6,7 @@ const { isNativeError } = require('node:util').types;
 /** From Node.js 24, AWS has a new client, whose conventions differ a little. */
 const IS_NEW_CLIENT = Number.parseInt(process.versions.node, 10) >= 24;
 
-/** A failure that Lambda reports under a name of its own. */
+/** A failure that Lambda reports with a `Runtime.` error type. */
 class LauncherError extends Error {
   /**
    * @param {string} name

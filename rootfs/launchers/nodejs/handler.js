@@ -17,7 +17,10 @@ const { logError } = require('./logging.js');
  * @property {boolean} [streams] If so, it is over once nothing is pending.
  */
 
-/** The folders in NODE_PATH that need no help: the image links the first, and the rest come last. */
+/**
+ * NODE_PATH folders that need no special handling: the image links to the first, and the others are
+ * searched last anyway.
+ */
 const USUAL_FOLDERS = ['/opt/nodejs/node_modules', '/var/runtime', '/var/task'];
 const UNSETTLED =
   'The event loop ran empty, and the promise that the handler returned never settled';
@@ -74,12 +77,12 @@ async function importModule(file) {
 }
 
 /**
- * Whether `require` failed at this file's being an ES module, and not at one that it requires.
+ * Whether `require` failed because this file is an ES module, and not a file that it requires.
  * @param {string} file
  * @param {NodeJS.ErrnoException} error
  */
 function needsImport(file, { code, message }) {
-  // From Node.js 20, only a top-level await stands in the way.
+  // From Node.js 20, `require` fails only for an ES module with a top-level await.
   if (code === 'ERR_REQUIRE_ASYNC_MODULE') {
     return !message.includes(`From ${require.resolve(file)} `);
   }
@@ -114,7 +117,7 @@ class Context {
   }
 }
 
-/** @type {(() => void) | undefined} What the running request does once nothing is pending. */
+/** @type {(() => void) | undefined} Ends the running request once the event loop is empty. */
 let onEmptyLoop;
 process.on('beforeExit', () => onEmptyLoop?.());
 

@@ -1,5 +1,5 @@
-// Follows the loading of modules: init can stop between two, and a request's are worth naming,
-// since each rewind discards them again.
+// Tracks the loading of modules. Init can be stopped between two modules. Modules that a request
+// loads are reported to the owner, since each rewind discards them again.
 'use strict';
 
 const Module = require('node:module');
@@ -29,7 +29,7 @@ function install() {
   };
 }
 
-/** The first few that were loaded since the last call; empty if none was. */
+/** The names of the first few modules loaded since the last call, or an empty string. */
 function take() {
   if (loaded.size === 0) return '';
   const names = [...loaded].join(', ');

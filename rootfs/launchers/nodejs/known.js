@@ -1,28 +1,30 @@
-// Draws that are known to seed nothing that a request can show.
+// Lists the random draws during init whose values are known never to be visible to a request.
 //
-// These lists only let more of init be shared. A draw that is on none is never shared.
+// These lists only allow more of init to be shared. An unlisted draw is never shared.
 'use strict';
 
 const GRND_INSECURE = 4;
 
-/** The starts of paths under node_modules. */
+/** Path prefixes under node_modules, each with a note on what its code draws. */
 const HARMLESS_FILES = [
   // The id of one call, and the jitter of its retries.
   '@aws-sdk/',
   '@smithy/',
-  // The ids of spans, which come from each request's header, and of a sampler that Lambda turns off.
+  // Span ids, which come from each request's header, and the id of a sampler that Lambda turns off.
   'aws-xray-sdk-core/',
   // Names that only need to differ from the others in the same process.
   'core-js/internals/uid.js',
   'core-js-pure/internals/uid.js',
-  // The boundary of one message.
+  // The multipart boundary of one message.
   'form-data/',
 ];
 
-/** The starts of the names of the interpreter's own libraries. They draw hash seeds and DNS ids. */
+/** Name prefixes of the interpreter's own libraries, which draw hash seeds and DNS query ids. */
 const OWN_LIBRARIES = ['-', 'libcares.', 'libnode.'];
 
-/** The starts of the packages whose timers, if they only read, just refresh a cache. */
+/**
+ * Name prefixes of packages whose timers, if they only make read requests, just refresh a cache.
+ */
 const POLLERS = ['@launchdarkly/', '@splitsoftware/', 'configcat', 'flagsmith', 'unleash-client/'];
 
 /** @param {import('./callers.js').Caller[]} stack */
@@ -30,10 +32,10 @@ function isPollers(stack) {
   return stack.some(({ file }) => POLLERS.some((it) => file.includes(`/node_modules/${it}`)));
 }
 
-/** Its ids end in a counter, which starts at a random number. */
+/** BSON's object ids end in a counter, which starts at a random number. */
 const BSON = '/node_modules/bson/lib/bson.cjs';
 
-/** @param {import('./callers.js').Caller[]} stack That of a draw. */
+/** @param {import('./callers.js').Caller[]} stack The call stack of a draw. */
 function isHarmlessDraw(stack) {
   const file = stack[0]?.file ?? '';
   if (file.endsWith(BSON)) {
@@ -41,7 +43,7 @@ function isHarmlessDraw(stack) {
     return own.every(({ name }) => /^(resetState|<static_initializer>|)$/.test(name));
   }
   const [, inPackage] = /.*\/node_modules\/(.*)/.exec(file) ?? [];
-  // It tries out how many bits `Math.random` gives.
+  // bignumber.js calls `Math.random` only to test how many bits it gives.
   if (inPackage?.startsWith('bignumber.js/')) return stack[1]?.name === 'clone';
   return HARMLESS_FILES.some((start) => inPackage?.startsWith(start));
 }
@@ -50,10 +52,10 @@ function isHarmlessDraw(stack) {
 const counters = [];
 
 /**
- * Call it once a CommonJS module is loaded.
+ * Registers a module's random counter for renewal. Call it once a CommonJS module is loaded.
  * @param {string} file
  * @param {any} exports
- * @returns {boolean} False if it holds a draw that was let pass, and cannot be renewed.
+ * @returns {boolean} False if the module has a random counter that cannot be renewed.
  */
 function adopt(file, exports) {
   if (!file.endsWith(BSON)) return true;
@@ -61,7 +63,7 @@ function adopt(file, exports) {
 }
 
 /**
- * Draws again what was let pass on that condition.
+ * Gives new random values to the counters that `adopt` registered.
  * @param {() => number} draw Gives 32 bits.
  */
 function renew(draw) {

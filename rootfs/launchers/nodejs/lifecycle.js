@@ -1,6 +1,6 @@
-// The launcher's side of the search for a checkpoint, and what it does between requests.
+// The launcher's part in finding a checkpoint, and its work between requests.
 //
-// A request takes no branch here that a warm-up does not, or V8 would throw away its code.
+// A request must take no branch here that a warm-up does not, or V8 would discard optimised code.
 'use strict';
 
 const background = require('./background.js');
@@ -16,9 +16,11 @@ const watch = require('./watch.js');
 
 /** @typedef {import('./runtime-api.js').Headers} Headers */
 
-/** Fetches events, and does what the agent asks in their place. */
+/** Fetches events, and does the chores that the agent sends instead of an event. */
 class Lifecycle {
-  /** Whether the agent is owed a report: init or a warm-up has run since the last. */
+  /**
+   * Whether a report is due to the agent, because init or a warm-up has run since the last report.
+   */
   #mustReport = false;
   /** Whether a warm-up or a rehearsal has run. */
   #isWarm = false;
@@ -39,11 +41,11 @@ class Lifecycle {
   constructor(api, onEvent) {
     this.#api = api;
     this.#onEvent = onEvent;
-    // V8 would take a field that has never changed for a constant.
+    // Change the field once now, or V8 would optimise it as a constant.
     this.#mustReport = true;
   }
 
-  /** Whether the function's code is running after its request, where an error fails nothing. */
+  /** Whether the function's code is running outside a request, where an error fails no request. */
   get isFlushing() {
     return this.#isFlushing;
   }
@@ -67,7 +69,7 @@ class Lifecycle {
     let awaited;
     do {
       await (awaited = this.#lateStop);
-      // What init did not wait for, such as a connection, would otherwise be left to a request.
+      // Finish work that init did not wait for, such as a connection, so that no request has to.
       if (!watch.hasDrawn()) await background.settle();
     } while (awaited !== this.#lateStop);
     watch.holdNoMore();
@@ -133,7 +135,7 @@ class Lifecycle {
     [this.#isWarm, this.#unrehearsed] = [outcome.hasRun, outcome.hindrance];
     resume?.();
     engine.compileLazily();
-    // What it has loaded is no request's doing.
+    // Do not report the rehearsal's modules as loaded by a request.
     imports.take();
   }
 
@@ -147,7 +149,10 @@ class Lifecycle {
     else engine.collectAll();
   }
 
-  /** Returns a chore, or else nothing, once for each rewind and each clone. */
+  /**
+   * Asks the agent for the checkpoint. Returns a chore to do first, or undefined after each rewind
+   * and in each clone.
+   */
   #askForRestore() {
     const { headers } = this.#api.next('restore', stateHeader(false) + this.#reportHeader());
     const chore = headers.get('Lambda-Runtime-Fcfaas-Chore');
@@ -155,7 +160,7 @@ class Lifecycle {
     return chore;
   }
 
-  /** Has the checkpoint taken here, in the middle of a call, where nothing can be rehearsed. */
+  /** Lets the checkpoint be taken here, in the middle of a call, where nothing can be rehearsed. */
   #waitForRestore() {
     connections.closeIdle();
     engine.compileLazily();
@@ -163,14 +168,14 @@ class Lifecycle {
     goOnAfterRestore();
   }
 
-  /** Has it taken once init waits only for the connections that are held back. */
+  /** Lets the checkpoint be taken once init waits only for the connections that are held back. */
   async #stopOnceIdle() {
-    // The code that connects goes on first, and often sets a time-out.
+    // Let the connecting code continue first, as it often sets a time-out.
     await undefined;
     do await background.settle(undefined, () => watch.isWatching() && timers.hold());
     while (connections.closeIdle());
     watch.stopNoMore();
-    // A draw may have stopped init meanwhile.
+    // A random draw may have stopped init in the meantime.
     for (let chore; watch.isWatching() && (chore = this.#askForRestore());) {
       if (chore === 'tidy') this.#tidy();
       else await this.#rehearse();

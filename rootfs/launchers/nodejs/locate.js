@@ -12,8 +12,8 @@ const EXTENSIONS = ['.js', '.mjs', '.cjs'];
 /** @typedef {{stem: string, keys: string[]}} Reading A module, and the way to its export. */
 
 /**
- * A dot may part folders, a file's name or nested exports. The package is searched
- * before the layers, and the shortest module name first, which is Lambda's reading.
+ * Finds the handler's module. A dot in `name` may separate folders, parts of a file name or nested
+ * exports. As on Lambda, the package is searched before the layers, and shorter module names first.
  * @param {string} root
  * @param {string} name
  * @returns {Reading & {file: string}}
@@ -26,7 +26,7 @@ function locate(root, name) {
       if (file) return { file, stem, keys };
     }
   }
-  // It may be a folder with an index, or a package. If not, `require` says so.
+  // The module may be a folder with an index, or a package. If not, `require` reports the error.
   const [{ stem, keys }] = all;
   const places = [...folders(root, name)].map((folder) => path.join(folder, stem));
   return { file: places.find(fs.existsSync) ?? places[0], stem, keys };

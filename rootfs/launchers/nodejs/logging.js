@@ -6,14 +6,14 @@ const { format } = require('node:util');
 /** From the least to the most severe. Each has a method of the console. */
 const LEVELS = ['TRACE', 'DEBUG', 'INFO', 'WARN', 'ERROR', 'FATAL'];
 const IS_JSON = process.env.AWS_LAMBDA_LOG_FORMAT?.toUpperCase() === 'JSON';
-/** Where logging libraries look for it. */
+/** Logging libraries look for the request id under this symbol. */
 const REQUEST_ID = Symbol.for('aws.lambda.runtime.requestId');
 
 /** @type {{id?: string, tenantId?: string}} */
 const request = { id: undefined, tenantId: undefined };
 
 function install() {
-  // Output must be out before the response, or a rewind would discard it.
+  // Output must be written before the response, or a rewind would discard it.
   for (const stream of [process.stdout, process.stderr]) {
     /** @type {any} */ (stream)._handle?.setBlocking(true);
   }
@@ -40,7 +40,8 @@ const textLine = (timestamp, level, values) =>
   `${timestamp}\t${request.id}\t${level}\t${format(...values)}`;
 
 /**
- * A lone value keeps its structure. Of several, the first error is described beside the text.
+ * Formats a JSON log line. A single value keeps its structure. Several values become text, and the
+ * first error among them is described in separate fields.
  * @param {string} timestamp
  * @param {string} level
  * @param {unknown[]} values
@@ -71,7 +72,7 @@ function errorFields({ constructor, message, stack }) {
 }
 
 /**
- * Logs what failed a request or the process.
+ * Logs the error that failed a request or the process.
  * @param {string} heading
  * @param {unknown} thrown
  */

@@ -1,7 +1,8 @@
 // Puts NODE_PATH after a package's own modules and before the image's, as on Lambda.
 //
-// The image's links do that for /opt/nodejs/node_modules, so this is loaded only when
-// another folder exists. `require` would search that last, and `import` never.
+// The image's links already do that for /opt/nodejs/node_modules, so this module is loaded only
+// when another folder exists. Without it, `require` would search that folder last, and `import`
+// never.
 'use strict';
 
 const fs = require('node:fs');
@@ -12,11 +13,11 @@ const { fileURLToPath, pathToFileURL } = require('node:url');
 const IMAGE_LINKS = ['/var/node_modules', '/node_modules'];
 
 const listed = (process.env.NODE_PATH ?? '').split(':').filter(Boolean);
-// `require` finds these by itself, after all others.
+// `require` already searches these folders, after all others.
 const LAST = ['/var/runtime', '/var/task'];
 const resolved = listed.map((folder) => path.resolve(folder));
 const folders = resolved.filter((folder) => !LAST.includes(folder) && fs.existsSync(folder));
-// `import` can be led only to a folder of this name.
+// `import` can be redirected only to a folder that is named node_modules.
 const importable = folders.filter((folder) => path.basename(folder) === 'node_modules');
 /** @type {(from: string) => string[]} */
 const usualPaths = Module._nodeModulePaths;
@@ -36,7 +37,8 @@ function install() {
 }
 
 /**
- * The hook for `import`. It has a package looked up from beside the folder that wins.
+ * The resolve hook for `import`. It resolves a package as if imported from beside the first folder
+ * that has it.
  * @param {string} specifier
  * @param {{parentURL?: string}} context
  * @param {(specifier: string, context: object) => unknown} next

@@ -1,7 +1,7 @@
 // Opens the warm-up's keep-alive connections again after a rewind, before the next request.
 //
-// Under plain reuse a request would find them open. Only the warm-up decides which they are, so
-// nothing is learnt from a caller's request.
+// Under plain reuse a request would find these connections open. Only the warm-up decides which
+// they are, so nothing is learnt from a caller's request.
 'use strict';
 
 const MAX_CONNECTIONS = 8;
@@ -15,7 +15,7 @@ const MAX_CONNECTIONS = 8;
 const origins = new WeakMap();
 /** @type {Origin[]} The connections that the last warm-up left idle. */
 let latest = [];
-/** @type {Origin[]} The same for the warm-up before it. */
+/** @type {Origin[]} The connections that the warm-up before the last left idle. */
 let earlier = [];
 
 /** Call it before each run of the warm-up. */
@@ -47,7 +47,7 @@ function noteIdle(socket) {
 }
 
 /**
- * An agent that the handler makes is new in each warm-up.
+ * Whether the agent was in the previous warm-up too. One that the handler makes is new each time.
  * @param {Origin} origin
  */
 const isLasting = ({ agent }) => earlier.some((it) => it.agent === agent);
@@ -55,7 +55,7 @@ const isLasting = ({ agent }) => earlier.some((it) => it.agent === agent);
 /** Whether the warm-up has shown a connection that requests use. */
 const isWanted = () => latest.some(isLasting);
 
-/** Connects. The agent undoes an attempt that takes too long. */
+/** Opens the connections. The guest agent undoes an attempt that takes too long. */
 async function openAll() {
   await Promise.allSettled(latest.filter(isLasting).slice(0, MAX_CONNECTIONS).map(open));
 }
@@ -69,12 +69,12 @@ function open({ agent, options }) {
     const request = { shouldKeepAlive: true, getHeader: () => undefined };
     agent.createSocket(request, options, (/** @type {unknown} */ _, /** @type {any} */ socket) => {
       if (!socket) return resolve();
-      // The request meets the same error, if it needs the connection.
+      // Ignore errors: the request meets the same error if it needs the connection.
       const ignore = () => {};
       socket.on('error', ignore).once('close', resolve);
       socket.once(socket.encrypted ? 'secureConnect' : 'connect', () => {
         socket.off('error', ignore)._httpMessage = request;
-        // What a server sends before any request, such as a 408, is its way to hang up.
+        // Data that arrives before any request, such as a 408, means that the server is hanging up.
         socket.once('data', () => socket._httpMessage || socket.destroy()).emit('free');
         resolve();
       });

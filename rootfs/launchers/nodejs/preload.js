@@ -3,7 +3,7 @@
 
 const { isMainThread } = require('node:worker_threads');
 
-/** Takes out of the environment what the agent put there for the launcher. */
+/** Reads the agent's instructions to the launcher, and removes them from the environment. */
 function takeOrder() {
   const { library, PATH } = require('./native.js');
   const { env } = process;
@@ -36,7 +36,7 @@ function install() {
   require('./connections.js').install();
   require('./workers.js').install(__filename);
   require('./imports.js').install();
-  // Only now, so that the launcher's own reads are not taken for the function's.
+  // Install this late, so that the launcher's own clock reads are not taken for the function's.
   if (order.isShared) require('./clocks.js').install();
   if (order.mayRehearse) require('./rehearsal/observers.js').install();
   return order;

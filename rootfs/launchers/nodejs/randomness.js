@@ -27,7 +27,7 @@ const DRAWING = [
   'rng',
 ];
 
-// The native library has these take every byte from the kernel.
+// With the native library loaded, this takes every byte from the kernel.
 const { randomFillSync } = crypto;
 const state = new Int32Array(4);
 let isSeeded = false;
@@ -37,7 +37,7 @@ function install(isWatched) {
   // V8's generator cannot be reseeded.
   Math.random = random;
   replaceInNewContexts();
-  // These draw ahead into a cache, which a rewind would bring back.
+  // These functions cache random bytes, and a rewind would restore the cache.
   const cachedUuid = crypto.randomUUID;
   const randomUUID = () => cachedUuid({ disableEntropyCache: true });
   crypto.randomUUID = randomUUID;
@@ -51,7 +51,7 @@ function install(isWatched) {
   for (const { prototype } of [crypto.DiffieHellman, crypto.DiffieHellmanGroup, crypto.ECDH]) {
     spyOn(prototype, 'generateKeys');
   }
-  // `crypto.getRandomValues` calls the first of these.
+  // `crypto.getRandomValues` calls the method of the same name on `webcrypto`.
   spyOn(Object.getPrototypeOf(crypto.webcrypto), 'getRandomValues');
   spyOn(Object.getPrototypeOf(crypto.webcrypto), 'randomUUID');
   spyOn(Object.getPrototypeOf(crypto.webcrypto.subtle), 'generateKey');
@@ -69,12 +69,12 @@ function spyOn(owner, name) {
     watch.noteDraw('drew random bytes');
     return Reflect.apply(real, this, values);
   }
-  // Among them is the symbol that `promisify` looks for.
+  // Copy the properties too, including the symbol that `promisify` looks for.
   Object.defineProperties(spy, Object.getOwnPropertyDescriptors(real));
   Object.defineProperty(owner, name, { value: spy, writable: true, configurable: true });
 }
 
-/** Each `vm` context has a generator of V8's, whose seed a rewind brings back. */
+/** Replaces `Math.random` in each new `vm` context, as a rewind would restore V8's seed there. */
 function replaceInNewContexts() {
   const { createContext, isContext, runInContext, runInNewContext, Script } = vm;
   const install =
@@ -116,7 +116,7 @@ function random() {
   if (!isSeeded) {
     watch.noteDraw('drew a random number');
     randomFillSync(state);
-    // While init is watched, every draw comes this way.
+    // While init is watched, stay unseeded so that every draw is noted.
     isSeeded = !watch.isWatching();
   }
   return ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
@@ -144,7 +144,7 @@ function rotate(word, bits) {
 }
 
 /**
- * `randomInt` without its cache.
+ * Makes a version of `randomInt` that does not cache random bytes.
  * @param {(...values: any[]) => any} cached
  * @returns {(...values: any[]) => any}
  */
@@ -155,7 +155,7 @@ function uncached(cached) {
     const [min, max] = values[1] === undefined ? [0, values[0]] : values;
     const range = max - min;
     const isValid = [min, max].every(Number.isSafeInteger) && range > 0 && range < 2 ** 48;
-    // It throws the usual error.
+    // Let the original throw its usual error.
     if (!isValid || values[2] !== undefined) return cached(...values);
     // Draws above the last whole multiple of the range would favour low numbers.
     const limit = 2 ** 48 - (2 ** 48 % range);

@@ -5,7 +5,7 @@ const { createHash } = require('node:crypto');
 const http = require('node:http');
 const https = require('node:https');
 
-/** As the header `X-Amz-Target` starts. */
+/** Prefixes of the `X-Amz-Target` header of the calls that are recorded. */
 const READS = [
   'AmazonSSM.GetParameter',
   'TrentService.Decrypt',
@@ -14,7 +14,7 @@ const READS = [
 ];
 
 const plainRequest = http.request;
-/** @type {import('./runtime-api.js').RuntimeApi | undefined} Until init is over. */
+/** @type {import('./runtime-api.js').RuntimeApi | undefined} Set only during init. */
 let agent;
 /** @type {Map<string, number>} A read that init repeats may be waiting for a change. */
 const counts = new Map();
@@ -41,7 +41,7 @@ function end() {
   agent = undefined;
 }
 
-/** Until what it returns is called, calls are not init's. */
+/** Stops recording and replaying calls, until the returned function is called. */
 function suspend() {
   const api = agent;
   end();
@@ -60,12 +60,13 @@ function routeOf(options) {
 }
 
 /**
- * Another account may have a secret of the same name. The role stays the same through a rotation.
+ * Identifies who signed a call, as another account may have a secret of the same name. All keys of
+ * the function's role count as one signer, so that a rotation changes nothing.
  * @param {unknown} authorization
  */
 function signerOf(authorization) {
   const [, id] = /Credential=([^/]*)/.exec(String(authorization)) ?? [];
-  // Reading the expiration last shows that no copy is kept.
+  // Read the expiration last, which tells the native library that no copy of the key is kept.
   const [own] = [process.env.AWS_ACCESS_KEY_ID, process.env.AWS_CREDENTIAL_EXPIRATION];
   return id === own ? 'the role' : id;
 }
@@ -80,7 +81,7 @@ function record(request, route) {
     /** @type {Buffer[]} */
     const pieces = [];
     const { push } = response;
-    // A listener for its data would start the flow before the SDK is reading.
+    // Wrap `push`, because a `data` listener would start the stream before the SDK is reading it.
     response.push = (piece) => {
       if (piece) pieces.push(piece);
       else agent?.store(route, Buffer.concat(pieces).toString());

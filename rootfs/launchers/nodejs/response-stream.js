@@ -1,4 +1,4 @@
-// A response that leaves in pieces. It is loaded only for a handler that streams.
+// A streamed response. This module is loaded only for a handler that streams.
 'use strict';
 
 const { Writable } = require('node:stream');
@@ -16,7 +16,7 @@ const ERROR_TYPE = 'Lambda-Runtime-Function-Error-Type';
 const ERROR_BODY = 'Lambda-Runtime-Function-Error-Body';
 const NOT_FOR_HEADERS = /[^\t -~]/g;
 
-/** A streaming handler's second argument. Its writes block, so none is ever held back. */
+/** A streaming handler's second argument. Its writes block, so no data waits in a buffer. */
 class ResponseStream extends Writable {
   #api;
   #requestId;
@@ -80,7 +80,7 @@ class ResponseStream extends Writable {
   feedFrom(code) {
     const handler = /** @type {Function} */ (code.handler);
     const ended = finished(this);
-    // The handler may yet catch it, or fail with an error of its own.
+    // Not an unhandled rejection: the handler may yet catch it, or fail with an error of its own.
     ended.catch(() => {});
     return {
       ...code,

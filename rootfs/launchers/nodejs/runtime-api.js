@@ -12,7 +12,8 @@ const OK = 'HTTP/1.1 200 OK';
 const BUFFER_BYTES = 16 * 1024;
 
 /**
- * Not an object, whose shape would change with the optional ones and undo V8's optimisations.
+ * A Map, because an object's shape would vary with the optional headers and undo V8's
+ * optimisations.
  * @typedef {Map<string, string>} Headers
  */
 
@@ -28,10 +29,10 @@ class RuntimeApi {
    */
   constructor(socket, address) {
     this.address = address;
-    // Node.js has no public way to a socket's descriptor.
+    // Node.js has no public way to get a socket's descriptor.
     const handle = /** @type {any} */ (socket)._handle;
     handle.setBlocking(true);
-    /** Kept, so that the descriptor is. */
+    /** Keep a reference to the socket, so that its descriptor stays open. */
     this.socket = socket.unref();
     this.#fd = /** @type {number} */ (handle.fd);
   }
@@ -50,7 +51,7 @@ class RuntimeApi {
   }
 
   /**
-   * Asks for what comes next, and waits for it, passing over the answers to posts.
+   * Asks for the next event or restore, and waits for it, skipping the answers to earlier posts.
    * @param {'invocation' | 'restore'} kind
    * @param {string} headers Whole lines.
    * @param {string} [first] A post to send in the same write.
@@ -64,7 +65,7 @@ class RuntimeApi {
   }
 
   /**
-   * Whether the agent has something there. No other answer may be due.
+   * Whether the agent has a recorded answer at `route`. No other answer may be pending.
    * @param {string} route
    */
   has(route) {
@@ -73,7 +74,7 @@ class RuntimeApi {
   }
 
   /**
-   * Posts, and waits for the answer. No other may be due.
+   * Posts `body`, and waits for the answer. No other answer may be pending.
    * @param {string} route
    * @param {string} body
    */

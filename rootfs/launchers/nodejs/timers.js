@@ -1,7 +1,7 @@
 // Follows the pending timers.
 //
-// A rewind makes a timer unfired, but the clock goes on. So once the checkpoint is
-// older than a timer's delay, every request would find it overdue and do its work.
+// A rewind restores a timer to pending, but the clock goes on. So once the checkpoint is older than
+// a timer's delay, every request would find the timer overdue and run it.
 'use strict';
 
 /**
@@ -23,8 +23,9 @@ const tracked = new Set();
 let purgeAt = LEAST_PURGED;
 
 /**
- * Hears of each timer as its constructor sets a field. `timers/promises`, sockets and
- * `AbortSignal` make theirs out of sight, and an async hook would slow every promise.
+ * Tracks every timer through a field that its constructor sets. Wrapping `setTimeout` would miss
+ * the timers of `timers/promises`, sockets and `AbortSignal`, and an async hook would slow every
+ * promise.
  */
 function install() {
   const sample = setTimeout(install);
@@ -37,7 +38,7 @@ function install() {
       tracked.add(this);
     },
   });
-  // It brings back a timer that has fired.
+  // `refresh` can restart a timer that has already fired, so track the timer again.
   const { refresh } = sample;
   Object.getPrototypeOf(sample).refresh = function () {
     tracked.add(this);
@@ -58,10 +59,10 @@ function postponeOverdue() {
   for (const timer of pending()) if (timeLeft(timer) <= 0) timer.refresh();
 }
 
-/** @type {Map<Timer, number>} With their own periods. */
+/** @type {Map<Timer, number>} The suspended timers, with their original periods. */
 const held = new Map();
 
-/** Stops the timers that are pending now. */
+/** Suspends the timers that are pending now. */
 function hold() {
   for (const timer of pending()) {
     if (held.has(timer)) continue;
@@ -70,7 +71,7 @@ function hold() {
   }
 }
 
-/** Starts every timer afresh, held or not, as one may be the time-out of what init was about to do. */
+/** Restarts every pending timer, suspended or not. One may be the time-out of init's next step. */
 function release() {
   for (const timer of pending()) {
     Object.assign(timer, { _idleTimeout: held.get(timer) ?? timer._idleTimeout }).refresh();
@@ -90,7 +91,8 @@ function hasten(timer) {
 }
 
 /**
- * The uptime is the clock that timers keep, to within a millisecond or so.
+ * The milliseconds until a timer is due. The uptime matches the timers' clock to about a
+ * millisecond.
  * @param {Timer} timer
  */
 const timeLeft = (timer) => timer._idleStart + timer._idleTimeout - process.uptime() * 1000;

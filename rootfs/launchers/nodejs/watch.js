@@ -1,8 +1,9 @@
-// The record of what init has done that cannot be shared: draws of entropy, and sockets.
+// Records the actions of init that cannot be shared: random draws and sockets.
 //
-// Init can be stopped right before any of them, or between two CommonJS modules. What native code
-// does is only found afterwards, and is put down to the last such point. A connection is rather held
-// back, as by a slow network, so that init stops with its event loop free for a rehearsal.
+// Init can be stopped right before any such action, or between two CommonJS modules. Actions of
+// native code are only found afterwards, and are attributed to the last such point. A connection is
+// postponed instead, as if the network were slow, so that init stops with its event loop free for a
+// rehearsal.
 'use strict';
 
 const { fstatSync } = require('node:fs');
@@ -15,7 +16,8 @@ const { library, EXPOSING, NOTING, OFF } = require('./native.js');
 const MAX_REPORTED = 32;
 
 /**
- * A point to stop at, which is absent before the launcher, and a place to show the owner.
+ * A moment in init. `point` is where init can be stopped, and is absent for code that ran before
+ * the launcher. `place` is the source location to show the owner.
  * @typedef {{order: number, point?: string, place?: string}} Position
  */
 /** @typedef {{now: () => void, soon?: () => void}} Stops */
@@ -30,7 +32,7 @@ let ownSocket = '';
 let passed = 0;
 /** @type {Position} */
 let latest = { order: 0 };
-/** @type {(Position & {what?: string}) | undefined} The earliest. */
+/** @type {(Position & {what?: string}) | undefined} The earliest draw. */
 let draw;
 /** @type {{position: Position, inode: () => number | undefined}[]} */
 let sockets = [];
@@ -42,33 +44,33 @@ let unseenDraws = 0;
 function begin(order) {
   isOn = order.isShared;
   stopPoint = order.stopPoint;
-  // So far, only Node.js itself has run.
+  // Discard the notes so far, as only Node.js itself has run.
   library.takeNotes();
   if (order.isLate) draw = { order: 0, what: 'a wrapper preloaded a module ahead of the launcher' };
 }
 
 /**
- * Call it just before the handler is loaded.
+ * Lets init be stopped from now on. Call it just before the handler is loaded.
  * @param {Stops} stops
- * @param {number} descriptor That of the launcher's own connection.
+ * @param {number} descriptor The descriptor of the launcher's own connection.
  */
 function allowStops(stops, descriptor) {
   [stop, ownSocket] = [stops, String(descriptor)];
   pass('start');
 }
 
-/** Call it once init is over. */
+/** Stops postponing connections. Call it once init is over. */
 function holdNoMore() {
   stop &&= { now: stop.now };
 }
 
-/** From now on a draw is only noted, as init has come to its point. */
+/** Init has reached its stop point, so from now on a draw is noted without stopping. */
 function stopNoMore() {
   stopPoint = undefined;
 }
 
 /**
- * Comes to a point, and stops there if that is the order.
+ * Notes that init has reached `point`, and stops there if the agent asked for that.
  * @param {string} point
  * @param {string} [place]
  * @param {boolean} [mustStop] Whether a run that is to stop cannot get past here anyway.
@@ -80,7 +82,7 @@ function pass(point, place, mustStop = false) {
     stopPoint = undefined;
     stop.now();
   }
-  // A run that stopped at a later point would not hold the connection back.
+  // While a connection is postponed, keep the earlier point: stopping later would let it connect.
   if (!isHoldingBack) latest = { order: ++passed, point: stop && point, place };
 }
 
@@ -93,7 +95,7 @@ function keepEarliest(what, position) {
 }
 
 /**
- * Call it before a draw. It is noted, unless the package that asks is known to keep none.
+ * Notes a draw, unless the calling package is known not to keep the value. Call it before the draw.
  * @param {string} deed Such as "drew random bytes".
  */
 function noteDraw(deed) {
@@ -107,7 +109,7 @@ function noteDraw(deed) {
 /** @type {Position | undefined} */
 let clockRead;
 
-/** If anything later has init stop, it stops before this instead. */
+/** Notes a clock read. If a later action makes init stop, it stops before this read instead. */
 function noteClockRead() {
   pass('clock', undefined, isHoldingBack);
   if (isOn && stop) clockRead = latest;
@@ -145,7 +147,7 @@ function inodeOf(descriptor = -1) {
   }
 }
 
-/** Takes in what native code has done since the last point. */
+/** Processes the draws and sockets that native code has made since the last point. */
 function poll() {
   const notes = library.takeNotes();
   const position = { ...latest, place: latest.place && `${latest.place} or later` };
@@ -170,7 +172,7 @@ function poll() {
 }
 
 /**
- * Call it when the agent has answered.
+ * Resumes or ends watching. Call it when the agent has answered.
  * @param {boolean} isBeforeCheckpoint Whether with a warm-up or a chore, which are watched too.
  */
 function goOn(isBeforeCheckpoint) {
@@ -178,14 +180,14 @@ function goOn(isBeforeCheckpoint) {
   library.setMode(isBeforeCheckpoint ? NOTING : OFF);
 }
 
-/** Starts a new list of whom init connects to, without judging any more of it. */
+/** Starts a new list of the peers that init connects to. Draws and sockets are no longer judged. */
 function goOnAfterRestore() {
   isOn = isHoldingBack = false;
   peers.clear();
   library.setMode(NOTING);
 }
 
-/** What the agent is to judge. From now on, it sees native draws itself. */
+/** Builds the report for the agent. From now on, the agent sees native draws itself. */
 function report() {
   library.setMode(isOn ? EXPOSING : OFF);
   poll();

@@ -1,5 +1,5 @@
-// Follows worker threads. Each has generators of its own, which are out of the launcher's reach,
-// and timers of its own, which it has to be asked to run.
+// Tracks worker threads. Each has its own generators, which the launcher cannot reseed, and its own
+// timers, which it must be asked to run.
 'use strict';
 
 const { readdirSync, readFileSync } = require('node:fs');
@@ -20,7 +20,7 @@ function install(preload) {
   threads.Worker = new Proxy(threads.Worker, {
     construct(Worker, [file, options], target) {
       watch.noteDraw('started a worker thread, whose generators cannot be reseeded');
-      // With either of these, it would not inherit the option.
+      // With either of these options, the worker would not inherit the `--require` option.
       if (options?.execArgv || options?.env) {
         options = { ...options, execArgv: [`--require=${preload}`, ...(options.execArgv ?? [])] };
       }
@@ -34,19 +34,21 @@ function install(preload) {
 
 const exist = () => running.size > 0;
 
-/** Whether one has done anything but wait since the last call, or is about to. */
+/** Whether any worker has done work since the last call, or is about to. */
 function areBusy() {
   let hasAnyWorked = false;
   for (const [worker, last] of running) {
     const { idle, active } = worker.performance.eventLoopUtilization();
-    // One that is blocked in `Atomics.wait` looks active, and is never idle.
+    // A worker that is blocked in `Atomics.wait` looks active, but its idle time does not grow.
     hasAnyWorked ||= idle > last.idle && Math.abs(active - last.active) > 0.1;
     running.set(worker, { idle, active });
   }
   return hasAnyWorked || (exist() && isAnotherRunning());
 }
 
-/** A thread that the agent has stopped at a system call counts too. */
+/**
+ * Whether any other thread is running. A thread that the agent stopped at a system call counts too.
+ */
 function isAnotherRunning() {
   const others = readdirSync('/proc/self/task').filter((id) => Number(id) !== process.pid);
   const stat = (/** @type {string} */ id) => readFileSync(`/proc/self/task/${id}/stat`, 'utf8');
@@ -74,7 +76,7 @@ async function flush(deadline) {
   while (Date.now() < deadline && exist()) {
     const isAwaited = counts.begun < running.size && Date.now() < answerBy;
     if (!isAwaited && counts.ended === counts.begun) break;
-    // One that is still starting has not heard it yet.
+    // Repeat the message, as a worker that is still starting has not received it.
     if (isAwaited) channel.postMessage(flushes);
     await new Promise((resolve) => setTimeout(resolve, 1));
     if (isAwaited && isAnotherRunning()) answerBy = Date.now() + ANSWER_MS;

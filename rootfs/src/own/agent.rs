@@ -1,10 +1,10 @@
-//! Takes in an operator's agent.
+//! Imports an operator's own agent.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Choice, Import};
-use crate::cache::{Cache, Workshop};
+use crate::cache::{BuildDirs, Cache};
 use crate::error::{Error, IoContext};
 use crate::{Progress, files};
 
@@ -17,7 +17,7 @@ pub(crate) fn take(
     shipped: &Path,
     progress: &dyn Progress,
 ) -> Result<(), Error> {
-    let build = |Workshop { out, .. }: &Workshop| {
+    let build = |BuildDirs { out, .. }: &BuildDirs| {
         let program = fs::read(path).context("read", path)?;
         files::write(&out.join(AGENT), &program, true)?;
         Ok(vec![AGENT.to_owned()])
@@ -27,7 +27,7 @@ pub(crate) fn take(
     Ok(())
 }
 
-/// The operator's agent if it was tried beside this `shipped` one, or else that.
+/// The path of the operator's agent if it was tested with this `shipped` agent, or else `shipped`.
 pub(crate) fn in_use(choice: &Choice, cache: &Cache, shipped: &Path) -> Result<PathBuf, Error> {
     match &choice.agent {
         Some((beside, import)) if *beside == files::hash(shipped)?.to_string() => {

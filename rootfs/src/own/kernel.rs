@@ -1,4 +1,4 @@
-//! Takes in an operator's kernel, and checks its configuration.
+//! Imports an operator's own kernel, and checks its configuration.
 
 use std::fs;
 use std::io::Read;
@@ -9,7 +9,7 @@ use flate2::read::GzDecoder;
 use super::needs::{ADVISED, REQUIRED, lacking};
 use super::{Choice, Import, unfit};
 use crate::bzimage::{payload, without_size};
-use crate::cache::{Cache, Workshop};
+use crate::cache::{BuildDirs, Cache};
 use crate::error::{Error, IoContext};
 use crate::kernel::{MODULES_DIR, VMLINUX};
 use crate::{Progress, files, program};
@@ -18,7 +18,7 @@ const ELF: &[u8] = b"\x7fELF";
 /// With `CONFIG_IKCONFIG`, the gzipped configuration follows this.
 const CONFIG_MARK: &[u8] = b"IKCFG_ST";
 
-/// Gives warnings.
+/// Copies the kernel into the cache and adds it to `choice`. Returns warnings.
 pub(crate) fn take(
     choice: &mut Choice,
     cache: &Cache,
@@ -26,7 +26,7 @@ pub(crate) fn take(
     progress: &dyn Progress,
 ) -> Result<Vec<String>, Error> {
     let mut warning = None;
-    let build = |Workshop { out, scratch }: &Workshop| {
+    let build = |BuildDirs { out, scratch }: &BuildDirs| {
         let elf = unpack(path, scratch)?;
         warning = match configuration(&elf) {
             Some(config) => match lacking(&config, REQUIRED) {
@@ -54,7 +54,7 @@ fn unpack(path: &Path, scratch: &Path) -> Result<Vec<u8>, Error> {
     let stream = without_size(payload);
     let elf = match stream {
         [0x28, 0xb5, 0x2f, 0xfd, ..] => zstd::decode_all(stream).ok(),
-        // The size that follows other streams is a part of this one.
+        // With gzip, the trailing size is part of the stream itself, so it must be kept.
         [0x1f, 0x8b, ..] => gunzip(payload),
         [0xfd, b'7', b'z', ..] => {
             let file = scratch.join("kernel.xz");

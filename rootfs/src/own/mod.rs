@@ -15,9 +15,9 @@ use std::{fs, io};
 use fcfaas_protocol::RuntimeName;
 use serde::{Deserialize, Serialize};
 
-use crate::cache::{Cache, Digest, Entry, Slot, Workshop};
+use crate::cache::{BuildDirs, Cache, Digest, Entry, Slot};
 use crate::error::{Error, IoContext};
-use crate::flavour::Flavour;
+use crate::spec::ImageSpec;
 use crate::{Progress, files};
 
 /// Which assets are the operator's own. By default, none.
@@ -25,9 +25,10 @@ use crate::{Progress, files};
 #[serde(default)]
 pub struct Choice {
     pub(crate) kernel: Option<Import>,
-    /// By the hash of the shipped agent that it was tried beside: an upgrade may change the protocol.
+    /// The agent, with the hash of the shipped agent at the time. An upgrade may change the
+    /// protocol.
     agent: Option<(String, Import)>,
-    /// By Lambda's name for the runtime.
+    /// The root images, by Lambda's name for the runtime.
     pub(crate) roots: BTreeMap<String, Import>,
 }
 
@@ -46,14 +47,14 @@ impl Import {
         kind: &str,
         source: &Path,
         progress: &dyn Progress,
-        build: impl FnOnce(&Workshop) -> Result<Vec<String>, Error>,
+        build: impl FnOnce(&BuildDirs) -> Result<Vec<String>, Error>,
     ) -> Result<Self, Error> {
         let import = Self {
             kind: format!("own-{kind}"),
             key: format!("{:?}", std::time::UNIX_EPOCH.elapsed().unwrap_or_default()),
             source: std::path::absolute(source).context("resolve", source)?,
         };
-        // Asking for those in use keeps failed trials from crowding them out.
+        // Mark the imports in use as recently used, so that failed trials do not evict them.
         Choice::read(cache)?
             .imports()
             .for_each(|it| drop(it.entry(cache)));
@@ -127,7 +128,7 @@ impl Choice {
     }
 
     pub(crate) fn root(&self, runtime: RuntimeName) -> Option<&Import> {
-        self.roots.get(Flavour::of(runtime).name)
+        self.roots.get(ImageSpec::of(runtime).name)
     }
 }
 

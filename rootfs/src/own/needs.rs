@@ -1,4 +1,4 @@
-//! What a guest's kernel must have built in.
+//! The options that a guest's kernel must have built in.
 
 /// Kernel options without their `CONFIG_`, and what they are for.
 type Needs = &'static [(&'static str, &'static str)];
@@ -27,7 +27,7 @@ pub(super) const ADVISED: Needs = &[
     ("PVH VIRTIO_CONSOLE", "QEMU"),
 ];
 
-/// Those of `needs` that a `.config` does not build in, as one phrase.
+/// Describes the `needs` that a `.config` does not build in, as one phrase.
 pub(super) fn lacking(config: &str, needs: Needs) -> Option<String> {
     let describe = |(options, purpose): &(&str, &str)| {
         let options = options.split(' ').map(|it| format!("CONFIG_{it}=y"));

@@ -1,4 +1,4 @@
-//! Takes in an operator's root file system, and adds what a sandbox needs of one.
+//! Imports an operator's own root file system, and adds the files that a sandbox needs.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -10,13 +10,14 @@ use fcfaas_protocol::{Runtime, RuntimeName};
 use walkdir::WalkDir;
 
 use super::{Choice, Import, unfit};
-use crate::cache::{Cache, Workshop};
+use crate::cache::{BuildDirs, Cache};
 use crate::error::{Error, IoContext};
-use crate::flavour::Flavour;
 use crate::layout::{self, IMAGE, TREE};
+use crate::spec::ImageSpec;
 use crate::{Progress, files, program};
 
-/// Makes it the image of `runtimes`, or else of the Python that it has.
+/// Imports `path` as the root image of `runtimes`. If that is empty, of the Python that it
+/// contains.
 pub(crate) fn take(
     choice: &mut Choice,
     cache: &Cache,
@@ -25,7 +26,7 @@ pub(crate) fn take(
     progress: &dyn Progress,
 ) -> Result<(), Error> {
     let mut runtimes = runtimes.to_vec();
-    let build = |Workshop { out, .. }: &Workshop| {
+    let build = |BuildDirs { out, .. }: &BuildDirs| {
         progress.step("unpacking the root file system");
         let tree = out.join(TREE);
         unpack(&std::path::absolute(path).context("resolve", path)?, &tree)?;
@@ -47,7 +48,7 @@ pub(crate) fn take(
     choice.roots.extend(
         runtimes
             .iter()
-            .map(|it| (Flavour::of(*it).name.to_owned(), import.clone())),
+            .map(|it| (ImageSpec::of(*it).name.to_owned(), import.clone())),
     );
     Ok(())
 }
@@ -72,7 +73,7 @@ fn unpack(source: &Path, tree: &Path) -> Result<(), Error> {
             &["-no-xattrs", "-no-exit-code", "-force", "-dest", "."],
         ),
         () if has(1080, &[0x53, 0xef]) => ("debugfs", &["-R", "rdump / ."]),
-        // It knows its own compressions. Device nodes would need root.
+        // tar detects compression itself. Device nodes are excluded, as creating them needs root.
         () => (
             "tar",
             &[
@@ -103,7 +104,8 @@ fn unpack(source: &Path, tree: &Path) -> Result<(), Error> {
     }
 }
 
-/// The image is public, so what only root could read, such as a key, must not be in it.
+/// Removes special files and all that is not world-readable. The image is public, so a file that
+/// only root could read, such as a key, must not be in it.
 fn drop_what_functions_cannot_use(tree: &Path) -> Result<(), Error> {
     let mut walk = WalkDir::new(tree).min_depth(1).into_iter();
     while let Some(entry) = walk.next() {
@@ -138,7 +140,7 @@ fn python_in(tree: &Path) -> Result<RuntimeName, String> {
 
 fn lack(tree: &Path, runtime: RuntimeName) -> Option<String> {
     let kind = |path: &str| tree.join(path).symlink_metadata().map(|it| it.file_type());
-    let program = Flavour::of(runtime).entry_point();
+    let program = ImageSpec::of(runtime).entry_point();
     if runtime.runtime() == Runtime::Provided {
         Some(format!(
             "cannot be for {runtime}, which uses the image of the default Python"
@@ -146,7 +148,7 @@ fn lack(tree: &Path, runtime: RuntimeName) -> Option<String> {
     } else if kind(program).is_err() {
         Some(format!("lacks a /{program} that all may read"))
     } else {
-        // What is written there must not follow a link to the host's own.
+        // Files are written into these folders, so they must not be links to the host's own.
         let linked = ["etc", "var"]
             .into_iter()
             .find(|it| kind(it).is_ok_and(|it| !it.is_dir()));
@@ -165,7 +167,7 @@ mod tests {
         echo secret | tee t/etc/shadow >t/root/key; chmod 600 t/etc/shadow; chmod 744 t/root
         ln -s $PWD/outside/resolv.conf t/etc/resolv.conf";
 
-    /// The image's id, if the script's `root` is taken.
+    /// Runs `script`, imports the `root` that it makes, and returns the image's id.
     fn take_made(script: &str) -> Result<String, Error> {
         let dir = tempfile::tempdir().unwrap();
         let script = format!("PATH=$PATH:/usr/sbin; {MAKE_TREE}; {script}");

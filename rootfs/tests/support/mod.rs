@@ -1,4 +1,4 @@
-//! What the integration tests share.
+//! Helpers of the integration tests.
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
@@ -9,10 +9,11 @@ use std::process::Command;
 use fcfaas_protocol::{Runtime, RuntimeName};
 use fcfaas_rootfs::{Assets, Root, default_cache_dir, find_program};
 
-/// Progress that nobody watches.
+/// Ignores progress reports.
 pub fn quiet(_: &str) {}
 
-/// Says that a test cannot run, past the harness's capture.
+/// Reports that a test cannot run. It writes directly to stderr, which the harness does not
+/// capture.
 pub fn skip(reason: &str) {
     let thread = std::thread::current();
     let line = format!("SKIPPED: {}: {reason}\n", thread.name().unwrap_or("test"));
@@ -31,7 +32,7 @@ pub fn confined(tree: &Path) -> Option<Command> {
     confined_with(tree, &[])
 }
 
-/// The same, with host folders mounted in the tree for that command alone.
+/// Like [`confined`], with host folders mounted in the tree for that command alone.
 pub fn confined_with(tree: &Path, mounts: &[(&Path, &str)]) -> Option<Command> {
     const NAMESPACES: [&str; 2] = ["--map-root-user", "--mount"];
     const ENTER: &str = r#"

@@ -1,4 +1,4 @@
-//! Frees packs. [`super::index`] says why that is safe.
+//! Deletes unused packs. [`super::index`] explains why that is safe.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,15 +10,15 @@ use crate::Error;
 pub struct Garbage(Vec<PackName>);
 
 impl Bucket {
-    /// As of the last poll.
+    /// The bucket's epoch as of the last poll.
     pub fn epoch(&self) -> Option<u64> {
         Some(self.view()?.index.epoch)
     }
 
-    /// Begins the next epoch if this one has lasted for `length`. True if this host did, which
-    /// is then the one to collect.
+    /// Begins the next epoch if the current one has lasted for `length`. Returns true if this host
+    /// began it. That host is then responsible for garbage collection.
     pub fn advance_epoch(&self, length: Duration) -> Result<bool, Error> {
-        // A time far ahead is that of a host whose clock was wrong.
+        // An epoch that began far in the future was set by a wrong clock, and also counts as over.
         let is_over = |index: &Index| {
             let age = index.epoch_began.elapsed();
             age.unwrap_or_else(|ahead| ahead.duration() / 24) >= length
@@ -38,7 +38,7 @@ impl Bucket {
         Ok(has_advanced)
     }
 
-    /// Lets go of what this host remembers of packs that are garbage.
+    /// Forgets the blob locations that point into garbage packs.
     pub fn tidy(&self) {
         self.view().inspect(|view| self.forget_garbage(view));
     }
@@ -58,8 +58,8 @@ impl Bucket {
             .collect())
     }
 
-    /// Gives their number. A host that has yet to see a change may still be reading one, so
-    /// let some time pass after [`Self::find_garbage`].
+    /// Deletes the packs and returns their number. A host with an older index may still be reading
+    /// one, so let some time pass after [`Self::find_garbage`].
     pub fn delete(&self, Garbage(packs): Garbage) -> Result<usize, Error> {
         let deleted =
             self.s3.run_all(

@@ -1,9 +1,10 @@
-//! The one object of a bucket that changes, and the rule that makes collection safe.
+//! The index, which is the bucket's only mutable object, and the rule that makes collection safe.
 //!
-//! A pack's name has the *epoch* in which its upload began. A new entry may refer to a pack only
-//! if an entry does so already, or the pack is of this epoch or the last. Every change is a
-//! conditional write of the whole index. So a pack that an index does not admit, no later one
-//! does, and any host may delete it at any time. Clocks decide only when an epoch ends.
+//! A pack's name contains the *epoch* in which its upload began. An index *admits* a pack if an
+//! entry already refers to it, or if it is from the current or the previous epoch. A new entry may
+//! refer only to admitted packs, and every change is a conditional write of the whole index. So
+//! once an index does not admit a pack, no later index does, and any host may delete the pack at
+//! any time. Clocks decide only when an epoch ends.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::Digest;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Index {
-    /// Tells this store from one that is made in its place.
+    /// A random id, which tells this store from another that is later created in its place.
     pub id: String,
     pub epoch: u64,
     pub epoch_began: SystemTime,
@@ -24,21 +25,21 @@ pub(crate) struct Index {
     pub documents: BTreeMap<String, String>,
 }
 
-/// A record.
+/// The index's entry for one record.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Entry {
-    /// Of its file, which says where its blobs are.
+    /// The digest of the record's file. That file lists the locations of the record's blobs.
     pub digest: Digest,
     pub place: Place,
-    /// Those that hold that file and those blobs.
+    /// The packs that hold the record's file and its blobs.
     pub packs: BTreeSet<PackName>,
-    /// In which it was written or renewed.
+    /// The epoch in which the entry was written or renewed.
     pub epoch: u64,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub label: String,
 }
 
-/// Where a sealed blob is.
+/// The pack and byte range of an encrypted blob.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Place {
     pub pack: PackName,
@@ -46,7 +47,7 @@ pub(crate) struct Place {
     pub len: usize,
 }
 
-/// `EPOCH-DIGEST`
+/// A pack's name, in the form `EPOCH-DIGEST`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct PackName(Arc<str>);
 
@@ -55,7 +56,7 @@ impl PackName {
         Self(format!("{epoch}-{}", Digest::of(bytes)).into())
     }
 
-    /// `None` for an object that is not ours.
+    /// Returns `None` if `name` is not in the form of a pack's name.
     pub fn parse(name: &str) -> Option<Self> {
         Digest::try_from(name.split_once('-')?.1.to_owned()).ok()?;
         Some(Self(name.into())).filter(|it| it.epoch().is_some())
@@ -70,7 +71,7 @@ impl PackName {
     }
 }
 
-/// An index, with what is worked out from it.
+/// An index as last read, with its ETag and the set of packs that it refers to.
 #[derive(Debug)]
 pub(crate) struct View {
     pub index: Index,

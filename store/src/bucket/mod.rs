@@ -21,7 +21,7 @@ use std::time::{Duration, Instant, SystemTime};
 use crate::{Digest, Error, lock};
 pub use garbage::Garbage;
 pub(crate) use index::{Entry, Index, PackName, Place, View};
-use objects::{Found, Over};
+use objects::{Expected, Found};
 use packs::Places;
 use s3::S3;
 use seal::{Sealer, random};
@@ -31,44 +31,44 @@ const PACKS: &str = "packs/";
 const PROBE: &str = "probe";
 const MAGIC: &[u8] = b"FCS3";
 const FORMAT_VERSION: u8 = 1;
-/// At a change of the index, while other hosts' changes come between.
+/// How often a change of the index is tried while other hosts keep changing it first.
 const ATTEMPTS: u32 = 50;
 
 /// Which bucket, and how to use it.
 #[derive(Clone, Default)]
 pub struct BucketSettings {
-    /// Its name.
+    /// The bucket's name.
     pub bucket: String,
-    /// The folder in it, if any.
+    /// The key prefix within the bucket. It may be empty.
     pub prefix: String,
     /// The URL of a server that is not AWS's.
     pub endpoint: Option<String>,
-    /// By default, as AWS's SDKs find it.
+    /// The region. If `None`, it is found as AWS's SDKs find it.
     pub region: Option<String>,
-    /// An access key's id and secret. By default, as AWS's SDKs find them.
+    /// An access key's id and secret. If `None`, they are found as AWS's SDKs find them.
     pub credentials: Option<(String, String)>,
-    /// What everything is encrypted with.
+    /// The secret from which all encryption keys are derived.
     pub key: Vec<u8>,
 }
 
 /// The bytes that have crossed the network since a bucket was opened.
 #[derive(Debug, Clone, Copy)]
 pub struct Traffic {
-    /// From the bucket.
+    /// Bytes downloaded from the bucket.
     pub fetched_bytes: u64,
-    /// To it.
+    /// Bytes uploaded to the bucket.
     pub uploaded_bytes: u64,
 }
 
-/// One host's hold on the bucket. Its calls block.
+/// One host's client for the shared bucket. Its calls block.
 pub struct Bucket {
     s3: S3,
     sealer: Sealer,
-    /// Held while the index is read or written, so that `view` never goes back. It has when
-    /// a read last found the bucket down.
-    turn: Mutex<Option<Instant>>,
+    /// Held while the index is read or written, so that `view` never goes back to an older index.
+    /// It holds the time of the last read, if that found the bucket unreachable.
+    index_lock: Mutex<Option<Instant>>,
     view: Mutex<Option<Arc<View>>>,
-    /// The only index that will be believed.
+    /// If set, an index with any other id is refused.
     id: Mutex<Option<String>>,
     is_reachable: AtomicBool,
     places: Mutex<Places>,
@@ -81,12 +81,12 @@ impl fmt::Debug for Bucket {
 }
 
 impl Bucket {
-    /// It sends nothing to the bucket yet.
+    /// Creates the client, without sending anything to the bucket.
     pub fn open(settings: &BucketSettings) -> Result<Self, Error> {
         Ok(Self {
             sealer: Sealer::new(&settings.key)?,
             s3: S3::new(settings)?,
-            turn: Mutex::default(),
+            index_lock: Mutex::default(),
             view: Mutex::default(),
             id: Mutex::default(),
             is_reachable: AtomicBool::new(false),
@@ -94,8 +94,8 @@ impl Bucket {
         })
     }
 
-    /// Makes the index if there is none, and gives its id. Packs without one are a store that
-    /// awaits its restoration, and a new index would have them collected.
+    /// Creates the index if the bucket is empty, and returns the index's id. If there are packs but
+    /// no index, this fails: the index must be restored, as a new one would get the packs deleted.
     pub fn establish(&self) -> Result<String, Error> {
         if matches!(self.refresh(), Err(Error::NoIndex)) && self.packs()?.is_empty() {
             self.check_conditional_writes()?;
@@ -107,7 +107,7 @@ impl Bucket {
                 documents: BTreeMap::new(),
             };
             let _another_host_may_be_first =
-                self.put(INDEX, self.encode(&index)?, Over::Nothing)?;
+                self.put(INDEX, self.encode(&index)?, Expected::Nothing)?;
         }
         Ok(self.refresh()?.index.id.clone())
     }
@@ -122,7 +122,7 @@ impl Bucket {
         self.is_reachable.load(Relaxed)
     }
 
-    /// See [`Traffic`].
+    /// The bytes downloaded and uploaded since the bucket was opened.
     pub fn traffic(&self) -> Traffic {
         Traffic {
             fetched_bytes: self.s3.objects().fetched_bytes.load(Relaxed),
@@ -135,8 +135,8 @@ impl Bucket {
         self.view()?.index.documents.get(name).cloned()
     }
 
-    /// Replaces a document with what `edit` makes of it, if anything. `edit` runs again if
-    /// another host comes between.
+    /// Replaces a document with the text that `edit` returns, if any. `edit` runs again if another
+    /// host changes the index first.
     pub fn change_document(
         &self,
         name: &str,
@@ -152,42 +152,43 @@ impl Bucket {
         })
     }
 
-    pub(crate) fn believe_only(&self, id: &str) {
+    pub(crate) fn require_id(&self, id: &str) {
         *lock(&self.id) = Some(id.to_owned());
     }
 
-    /// As of the last poll or change.
+    /// The index as of the last poll or change.
     pub(crate) fn view(&self) -> Option<Arc<View>> {
         lock(&self.view).clone()
     }
 
     pub(crate) fn refresh(&self) -> Result<Arc<View>, Error> {
-        let mut turn = self.take_turn()?;
-        self.read_index(&mut turn)
+        let mut index_lock = self.lock_index()?;
+        self.read_index(&mut index_lock)
     }
 
-    /// Those who queued behind a read that failed do not each wait for a failure of their own.
-    fn take_turn(&self) -> Result<MutexGuard<'_, Option<Instant>>, Error> {
-        let (asked, turn) = (Instant::now(), lock(&self.turn));
-        if turn.is_some_and(|failed| failed > asked) {
+    /// Takes `index_lock`. Callers that waited behind a failed read fail at once, instead of each
+    /// waiting for its own time-out.
+    fn lock_index(&self) -> Result<MutexGuard<'_, Option<Instant>>, Error> {
+        let (asked, index_lock) = (Instant::now(), lock(&self.index_lock));
+        if index_lock.is_some_and(|failed| failed > asked) {
             return Err(Error::unavailable("read from", "it is out of reach"));
         }
-        Ok(turn)
+        Ok(index_lock)
     }
 
-    /// Writes the index that `edit` makes of the latest, if any. It may be shown its own work,
-    /// after a write whose answer was lost.
+    /// Calls `edit` on the latest index, and writes the result, if any. If the answer to a write is
+    /// lost, `edit` is called again on an index that already has its change.
     pub(crate) fn change(
         &self,
         mut edit: impl FnMut(&View) -> Result<Option<Index>, Error>,
     ) -> Result<(), Error> {
-        let mut turn = self.take_turn()?;
+        let mut index_lock = self.lock_index()?;
         for attempt in 1..=ATTEMPTS {
-            let view = self.read_index(&mut turn)?;
+            let view = self.read_index(&mut index_lock)?;
             let Some(index) = edit(&view)? else {
                 return Ok(());
             };
-            let over = Over::Etag(view.etag.clone());
+            let over = Expected::Etag(view.etag.clone());
             if let Some(etag) = self.put(INDEX, self.encode(&index)?, over)? {
                 *lock(&self.view) = Some(Arc::new(View::new(index, etag)));
                 return Ok(());
@@ -241,18 +242,23 @@ impl Bucket {
         }
     }
 
-    /// Some servers take the headers and ignore them, which would lose deploys without a word.
+    /// Some servers accept conditional headers but ignore them, which would silently lose deploys.
     fn check_conditional_writes(&self) -> Result<(), Error> {
         let write = |over| self.put(PROBE, MAGIC.to_vec(), over);
-        write(Over::Anything)?;
-        let wrong_etag = Over::Etag(format!("\"{:032}\"", 0));
-        match write(Over::Nothing)?.or(write(wrong_etag)?) {
+        write(Expected::Anything)?;
+        let wrong_etag = Expected::Etag(format!("\"{:032}\"", 0));
+        match write(Expected::Nothing)?.or(write(wrong_etag)?) {
             Some(_) => Err(Error::NoConditionalWrites),
             None => Ok(()),
         }
     }
 
-    fn put(&self, name: &'static str, bytes: Vec<u8>, over: Over) -> Result<Option<String>, Error> {
+    fn put(
+        &self,
+        name: &'static str,
+        bytes: Vec<u8>,
+        over: Expected,
+    ) -> Result<Option<String>, Error> {
         self.s3
             .run(|s3| async move { s3.put(name, bytes, over).await })
     }

@@ -19,10 +19,10 @@ use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use super::BucketSettings;
 use crate::Error;
 
-const CONNECTING: Duration = Duration::from_secs(2);
-/// For a request with its retries, and a second more for each of [`SLOWEST_BYTES`].
-const PATIENCE: Duration = Duration::from_secs(10);
-const SLOWEST_BYTES: usize = 64 * 1024;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The time limit of a request with its retries. One second is added per [`MIN_BYTES_PER_SECOND`].
+const BASE_TIMEOUT: Duration = Duration::from_secs(10);
+const MIN_BYTES_PER_SECOND: usize = 64 * 1024;
 const DEFAULT_REGION: &str = "us-east-1";
 
 /// The objects under one prefix of one bucket.
@@ -40,8 +40,8 @@ pub(super) enum Found {
     Nothing,
 }
 
-/// What must be under a name for a write to replace it.
-pub(super) enum Over {
+/// The object that a write may replace.
+pub(super) enum Expected {
     Anything,
     Nothing,
     Etag(String),
@@ -50,11 +50,11 @@ pub(super) enum Over {
 async fn connect(settings: BucketSettings) -> Client {
     let https =
         aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
-    let timeouts = TimeoutConfig::builder().connect_timeout(CONNECTING);
+    let timeouts = TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT);
     let mut loader = aws_config::defaults(BehaviorVersion::latest())
         .http_client(https.build_https())
         .timeout_config(timeouts.build());
-    // Another server than AWS's is no reason to ask EC2's metadata for a region.
+    // With a custom endpoint, do not ask EC2's metadata service for a region.
     let assumed = settings
         .endpoint
         .as_ref()
@@ -66,7 +66,7 @@ async fn connect(settings: BucketSettings) -> Client {
     if let Some((id, secret)) = settings.credentials {
         loader = loader.credentials_provider(Credentials::new(id, secret, None, None, "fcfaas"));
     }
-    // Blobs have checksums of their own, and not every server knows AWS's.
+    // Blobs have their own checksums, and not every server supports AWS's checksum headers.
     let mut config = config::Builder::from(&loader.load().await)
         .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
         .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
@@ -124,12 +124,12 @@ impl Objects {
         within("read from", range.map_or(0, |it| it.len()), get).await
     }
 
-    /// Gives the new ETag, or `None` if something else was there than `over` says.
+    /// Returns the new ETag, or `None` if the existing object does not match `over`.
     pub async fn put(
         &self,
         name: &str,
         bytes: Vec<u8>,
-        over: Over,
+        over: Expected,
     ) -> Result<Option<String>, Error> {
         let (len, request) = (bytes.len(), self.client.put_object());
         let request = request
@@ -137,9 +137,9 @@ impl Objects {
             .key(self.key(name))
             .body(bytes.into());
         let (is_conditional, request) = match over {
-            Over::Anything => (false, request),
-            Over::Nothing => (true, request.if_none_match("*")),
-            Over::Etag(etag) => (true, request.if_match(etag)),
+            Expected::Anything => (false, request),
+            Expected::Nothing => (true, request.if_none_match("*")),
+            Expected::Etag(etag) => (true, request.if_match(etag)),
         };
         let put = async {
             match request.send().await {
@@ -147,7 +147,7 @@ impl Objects {
                     self.uploaded_bytes.fetch_add(len as u64, Relaxed);
                     Ok(Some(written.e_tag.unwrap_or_default()))
                 }
-                // A 409 is for two writes at the same moment.
+                // The status 409 means that another conditional write was in progress.
                 Err(error) if is_conditional && [409, 412].contains(&status(&error)) => Ok(None),
                 Err(error) => Err(refused("write to", &error)),
             }
@@ -170,7 +170,7 @@ impl Objects {
         within("delete from", 0, delete).await.map(drop)
     }
 
-    /// The names in `folder`, without it.
+    /// Lists the object names in `folder`, without the folder's prefix.
     pub async fn list(&self, folder: &str) -> Result<Vec<String>, Error> {
         let (prefix, request) = (self.key(folder), self.client.list_objects_v2());
         let mut pages = request
@@ -202,7 +202,7 @@ async fn within<T>(
     bytes: usize,
     request: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    let limit = PATIENCE + Duration::from_secs((bytes / SLOWEST_BYTES) as u64);
+    let limit = BASE_TIMEOUT + Duration::from_secs((bytes / MIN_BYTES_PER_SECOND) as u64);
     let late = |_| Error::unavailable(action, format!("it did not answer in {limit:?}"));
     tokio::time::timeout(limit, request).await.map_err(late)?
 }

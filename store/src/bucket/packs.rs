@@ -1,19 +1,19 @@
-//! Blobs into packs, and out of them by range.
+//! Uploads blobs in packs, and downloads them with range requests.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::objects::{Found, Over};
+use super::objects::{Expected, Found};
 use super::{Bucket, Entry, PackName, Place, View};
 use crate::{Digest, Error, lock};
 
-/// The most in a pack, but for one larger blob; and in one request for a part of one.
+/// The size limit of a pack, unless it holds one larger blob. It also limits each range request.
 const PACK_BYTES: usize = 8 << 20;
 /// An upload holds this many packs in memory at a time.
 const PACKS_AT_ONCE: usize = 8;
 
-/// Where blobs are, as far as the records that this host has seen tell. Two hosts may each have
-/// uploaded one.
+/// The known locations of each blob, from the records that this host has seen. A blob has several
+/// if more than one host uploaded it.
 pub(super) type Places = HashMap<Digest, Vec<Place>>;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ struct Run {
 }
 
 impl Bucket {
-    pub(crate) fn learn(&self, digest: Digest, place: Place) {
+    pub(crate) fn note_places(&self, digest: Digest, place: Place) {
         let mut places = lock(&self.places);
         let known = places.entry(digest).or_default();
         if !known.contains(&place) {
@@ -38,7 +38,7 @@ impl Bucket {
         }
     }
 
-    /// The place that is likeliest to last.
+    /// Returns the blob's location whose pack is least likely to be collected.
     pub(crate) fn place_of(&self, digest: Digest, view: Option<&View>) -> Option<Place> {
         let rank = |it: &&Place| view.map(|view| (view.refers_to(&it.pack), view.admits(&it.pack)));
         lock(&self.places)
@@ -55,7 +55,7 @@ impl Bucket {
         });
     }
 
-    /// Gives a place that `view` admits for each blob, and uploads those that have none.
+    /// Returns a location that `view` admits for each blob, uploading the blobs that have none.
     pub(crate) fn upload(
         &self,
         view: &View,
@@ -65,7 +65,8 @@ impl Bucket {
         let (mut placed, mut packs) = (HashMap::new(), Vec::<Pack>::new());
         for &digest in blobs {
             let known = self.place_of(digest, Some(view));
-            // Being recent is not enough: the bucket may have been restored from before that pack.
+            // A recent pack that no entry refers to may be gone, if the bucket was restored from a
+            // backup.
             let known = known.filter(|place| view.refers_to(&place.pack));
             if placed.contains_key(&digest) || placed.entry(digest).or_insert(known).is_some() {
                 continue;
@@ -101,21 +102,22 @@ impl Bucket {
         let sent = self
             .s3
             .run_all(packs.into_iter().map(name), |s3, (name, pack)| async move {
-                s3.put(&name.object(), pack.bytes, Over::Anything).await?;
+                s3.put(&name.object(), pack.bytes, Expected::Anything)
+                    .await?;
                 Ok((name, pack.blobs))
             })?;
         for (pack, blobs) in sent {
             for (digest, range) in blobs {
                 let (pack, offset, len) = (pack.clone(), range.start, range.len());
                 let place = Place { pack, offset, len };
-                self.learn(digest, place.clone());
+                self.note_places(digest, place.clone());
                 placed.insert(digest, Some(place));
             }
         }
         Ok(())
     }
 
-    /// Fetches records' files, and gives those that are whole, by digest.
+    /// Fetches the files of `entries`, and returns the intact ones by digest.
     pub(crate) fn fetch_files<'v>(
         &self,
         entries: impl IntoIterator<Item = &'v Entry>,
@@ -129,14 +131,14 @@ impl Bucket {
         Ok(files)
     }
 
-    /// Fetches one record's file, which must be whole.
+    /// Fetches one record's file. Fails if it is missing or damaged.
     pub(crate) fn fetch_file(&self, entry: &Entry) -> Result<Vec<u8>, Error> {
         let json = self.fetch_files([entry])?.remove(&entry.digest);
         json.ok_or(Error::LostBlob(entry.digest))
     }
 
-    /// Fetches blobs in parallel, and gives each to `take`, with `None` if it is gone or damaged.
-    /// No place of such a one is used again, so the next upload mends it.
+    /// Fetches blobs in parallel, and passes each to `take`, or `None` if it is missing or damaged.
+    /// All locations of such a blob are forgotten, so the next upload stores it again.
     pub(crate) fn fetch(
         &self,
         wanted: Vec<(Digest, Place)>,

@@ -9,11 +9,11 @@ use super::BucketSettings;
 use super::objects::{Objects, failed};
 use crate::Error;
 
-/// Requests in flight for one call.
-const WIDTH: usize = 16;
+/// The most requests in flight for one call.
+const MAX_IN_FLIGHT: usize = 16;
 
 pub(super) struct S3 {
-    /// `None` only as it is dropped.
+    /// `None` only during `drop`.
     runtime: Option<Runtime>,
     objects: Arc<Objects>,
 }
@@ -47,8 +47,8 @@ impl S3 {
         wait_for(runtime, call(self.objects.clone()))?
     }
 
-    /// Runs `call` for many items at a time, and gives the outcomes in order. The first failure
-    /// ends all, so that a bucket that hangs is waited for once.
+    /// Runs `call` for many items concurrently, and returns the results in order. The first failure
+    /// cancels the rest, so a hanging bucket costs only one time-out.
     pub fn run_all<I, T, F>(
         &self,
         items: impl IntoIterator<Item = I>,
@@ -62,14 +62,14 @@ impl S3 {
             .into_iter()
             .map(|item| call(self.objects.clone(), item));
         let all = stream::iter(Vec::from_iter(calls))
-            .buffered(WIDTH)
+            .buffered(MAX_IN_FLIGHT)
             .try_collect();
         self.run(|_| all)
     }
 }
 
 impl Drop for S3 {
-    /// A plain drop would panic in another runtime's task.
+    /// Dropping a runtime normally would panic inside another runtime's task.
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();

@@ -5,7 +5,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 
 use crate::Error;
 
-/// As long as a key in hexadecimal that has 128 random bits.
+/// The length of 128 random bits in hexadecimal.
 const MIN_SECRET_BYTES: usize = 32;
 const ZSTD_LEVEL: i32 = 1;
 
@@ -19,7 +19,8 @@ impl Sealer {
         }
     }
 
-    /// Gives the ciphertext, its tag and its nonce. They open under no other `name`.
+    /// Compresses and encrypts. Returns the ciphertext, tag and nonce, which decrypt only under
+    /// `name`.
     pub fn seal(&self, name: &str, plain: &[u8]) -> Result<Vec<u8>, Error> {
         let seal = || {
             let (mut sealed, nonce) = (zstd::bulk::compress(plain, ZSTD_LEVEL).ok()?, random()?);
@@ -34,7 +35,8 @@ impl Sealer {
         seal().ok_or(Error::Seal)
     }
 
-    /// `None` if it is damaged, or has another name or key.
+    /// Decrypts and decompresses. Returns `None` if the data is damaged, or the name or key is
+    /// wrong.
     pub fn open(&self, name: &str, sealed: &[u8]) -> Option<Vec<u8>> {
         let (text, nonce) = sealed.split_last_chunk::<NONCE_LEN>()?;
         let (mut text, nonce) = (text.to_vec(), Nonce::assume_unique_for_key(*nonce));
@@ -43,7 +45,7 @@ impl Sealer {
         zstd::stream::decode_all(&*compressed).ok()
     }
 
-    /// One for each name, so that no key sees enough random nonces to repeat one.
+    /// Derives a key for each name, so that no key is used with enough random nonces to repeat one.
     fn key(&self, name: &str) -> Option<LessSafeKey> {
         let key = blake3::keyed_hash(&self.0, name.as_bytes());
         Some(LessSafeKey::new(

@@ -24,7 +24,7 @@ enum Operator {
     CompareWithPath(Kind, fn(Ordering) -> bool),
 }
 
-/// Each comparison's name, and the same with `Path`.
+/// Lists the operators by name. Each comparison also has a variant whose name ends in `Path`.
 macro_rules! operators {
     ($($kind:ident: $($relation:ident $holds:ident),+;)+) => {
         [
@@ -56,7 +56,8 @@ const OPERATORS: [(&str, Operator); 42] = operators! {
 };
 
 impl Builder {
-    /// `default` is the state's own exit, whose `OutputPath` holds for every rule.
+    /// Reads `Choices`. `default` is the state's own exit, whose `OutputPath` applies to every
+    /// rule.
     pub fn choices(
         &mut self,
         fields: &Fields<'_>,

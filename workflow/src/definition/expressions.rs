@@ -11,7 +11,7 @@ use crate::setting::{STRING, Setting, Type};
 use crate::template::{Expression, Template};
 use crate::value::{Object, Str, Value, ValueError};
 
-/// How much of the way into a template a field's name shows.
+/// The size limit of the path into a template that is shown as a field's name in messages.
 const MAX_FIELD_BYTES: usize = 256;
 
 impl Fields<'_> {
@@ -65,7 +65,8 @@ impl Fields<'_> {
         place.map(ResultPath::At)
     }
 
-    /// A field that a JSONPath state computes with `path_field`, and a JSONata state in place.
+    /// Reads `field`, which a JSONPath state may compute with `path_field` and a JSONata state
+    /// inline.
     pub fn setting<T>(
         &self,
         field: &'static str,
@@ -153,7 +154,7 @@ impl Fields<'_> {
 
     fn path_or_call(&self, field: &str, value: &Value) -> Option<Template> {
         let expression = match value.as_str() {
-            // Nobody would see the suggestions for more misspelt functions, which take long.
+            // Stop once the report is full: suggestions for misspelt functions are slow to compute.
             _ if self.report().is_full() => return None,
             Some(text) if text.starts_with('$') => Expression::Path(self.path(field, value)?),
             Some(text) if text.trim_start().starts_with("States.") => {

@@ -1,4 +1,4 @@
-//! Reads the fields of one object of a definition, and reports those that nobody asked for.
+//! Reads the fields of one object of a definition, and reports any field that was never read.
 
 use std::cell::RefCell;
 
@@ -27,7 +27,7 @@ pub struct Fields<'a> {
     object: &'a Object,
     report: &'a Report,
     pub state: Option<&'a str>,
-    /// The way from the state to this object, such as `Retry[0]`.
+    /// The path from the state to this object, such as `Retry[0]`.
     prefix: String,
     pub language: Language,
     known: RefCell<Vec<&'static str>>,
@@ -84,7 +84,7 @@ impl<'a> Fields<'a> {
         self.report
     }
 
-    /// A field's whole name within its state. The empty name is this object's.
+    /// A field's full path within its state. An empty `field` gives the path of this object.
     pub fn locate(&self, field: &str) -> String {
         let dot = if self.prefix.is_empty() || field.is_empty() {
             ""
@@ -118,7 +118,7 @@ impl<'a> Fields<'a> {
         self.object.get(field)
     }
 
-    /// A field that only one query language has. `instead` is the other's nearest.
+    /// Reads a field that only `language` has. `instead` names the other language's equivalent.
     pub fn get_in(
         &self,
         language: Language,
@@ -172,7 +172,7 @@ impl<'a> Fields<'a> {
         typed
     }
 
-    /// A field that cannot be computed.
+    /// Reads a field whose value must be a literal.
     pub fn given<T>(&self, field: &'static str, of_type: &Type<T>) -> Option<T> {
         self.typed(field, self.get(field)?, of_type)
     }
@@ -239,7 +239,7 @@ impl<'a> Fields<'a> {
         Some(result)
     }
 
-    /// Reports the fields that were not asked for.
+    /// Reports every field that was never read as unknown.
     pub fn finish(self) {
         self.given("Comment", &STRING);
         let known = self.known.borrow();

@@ -11,14 +11,14 @@ use crate::spelling::suggestion;
 use crate::value::{Str, Value};
 use crate::{MAX_NAME_CHARS, MAX_NESTING};
 
-/// What is shared by all `States` objects of a machine.
+/// Collects the states, names and assignments of all `States` objects of a machine.
 pub struct Builder {
-    /// The machine's, which is the default of every state however deep it is.
+    /// The machine's query language, which is the default for every state at any depth.
     pub language: Language,
     pub labels: HashSet<Str>,
     states: Vec<Option<State>>,
     names: HashSet<Str>,
-    /// The scope around each scope. Each `States` object is one.
+    /// The enclosing scope of each scope. Each `States` object is one scope.
     outer_scopes: Vec<Option<usize>>,
     assignments: Vec<Assignment>,
 }
@@ -31,7 +31,7 @@ struct Assignment {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Surroundings {
+pub struct Nesting {
     scope: Option<usize>,
     depth: usize,
 }
@@ -41,8 +41,8 @@ pub struct Surroundings {
 pub struct Graph {
     pub start: StateId,
     pub functions: Functions,
-    /// What surrounds a graph within this one.
-    pub inside: Surroundings,
+    /// The scope and depth to give to a graph nested in this one.
+    pub inside: Nesting,
     ids: HashMap<Str, StateId>,
     /// The transitions of the state that is being read.
     targets: Vec<StateId>,
@@ -62,7 +62,8 @@ impl Graph {
             );
         }
         self.targets.extend(id);
-        // A stand-in, so that this state is not taken for an end.
+        // Return a placeholder for a missing target, so that this state is not mistaken for an end
+        // state.
         id.or(Some(StateId::default()))
     }
 }
@@ -80,8 +81,8 @@ impl Builder {
     }
 
     /// Reads the `StartAt` and `States` of `fields`.
-    pub fn graph(&mut self, fields: &Fields<'_>, around: Surroundings) -> Graph {
-        let inside = Surroundings {
+    pub fn graph(&mut self, fields: &Fields<'_>, around: Nesting) -> Graph {
+        let inside = Nesting {
             scope: Some(self.outer_scopes.len()),
             depth: around.depth + 1,
         };
@@ -173,7 +174,7 @@ impl Builder {
         });
     }
 
-    /// Gives nothing if a state could not be read, which has been reported.
+    /// Checks the variables' scopes and returns the states, or `None` if a state could not be read.
     pub fn into_states(self, report: &Report) -> Option<Vec<State>> {
         let assigned: HashSet<_> = self
             .assignments
@@ -203,7 +204,7 @@ impl Builder {
     }
 }
 
-fn states_of<'a>(fields: &Fields<'a>, around: Surroundings) -> &'a [(Str, Value)] {
+fn states_of<'a>(fields: &Fields<'a>, around: Nesting) -> &'a [(Str, Value)] {
     let fault = match fields.get("States").map(Value::as_object) {
         _ if around.depth > MAX_NESTING => {
             format!("Parallel and Map states nest deeper than {MAX_NESTING} levels")

@@ -1,7 +1,7 @@
 //! Checks a definition and compiles it.
 //!
-//! A reader that meets a fault reports it and goes on with a stand-in, so that one pass finds all
-//! faults. A machine with stand-ins is never returned.
+//! A reader that meets a fault reports it and continues with a placeholder, so that one pass finds
+//! all faults. A machine with placeholders is never returned.
 
 mod choice;
 mod expressions;
@@ -22,7 +22,7 @@ use crate::setting::{COUNT, STRING};
 use crate::value::{self, Value};
 use crate::{DefinitionError, MAX_DEFINITION_BYTES, MAX_DURATION};
 use fields::{Fields, Language};
-use graph::{Builder, Surroundings};
+use graph::{Builder, Nesting};
 use report::{Report, code};
 pub use uses::FunctionUse;
 
@@ -55,7 +55,7 @@ impl StateMachine {
             .given("TimeoutSeconds", &COUNT)
             .filter(|seconds| *seconds > 0);
         let mut builder = Builder::new(fields.language);
-        let graph = builder.graph(&fields, Surroundings::default());
+        let graph = builder.graph(&fields, Nesting::default());
         fields.finish();
         Some(Self {
             start: graph.start,
@@ -97,7 +97,7 @@ fn read_document(text: &str, report: &Report) -> Option<Value> {
     }
     let (document, duplicates) = value::read_noting_duplicates(text.as_bytes())
         .inspect_err(|error| {
-            // serde_json has the better words, with a line and a column.
+            // Prefer serde_json's message, which has a line and a column.
             let explained = serde_json::from_str::<serde::de::IgnoredAny>(text).err();
             let message = explained.map_or_else(
                 || error.to_string(),

@@ -6,10 +6,10 @@ use crate::failure::cut;
 use crate::jsonata::Effort;
 use crate::{MAX_PROBLEMS, Problem};
 
-/// How much of a name, a field or a message a problem holds.
+/// The size limit of the name, the field and the message in a problem.
 pub const MAX_TEXT_BYTES: usize = 512;
 
-/// AWS's codes.
+/// AWS's codes for validation errors.
 pub mod code {
     pub const DUPLICATE_LABEL: &str = "DUPLICATE_LABEL_NAME";
     pub const DUPLICATE_STATE: &str = "DUPLICATE_STATE_NAME";
@@ -26,7 +26,7 @@ pub mod code {
     pub const UNSUPPORTED_JSONATA: &str = "UNSUPPORTED_JSONATA_EXPRESSION";
 }
 
-/// What all readers of one definition add to.
+/// The problems found in one definition, and the parsing work spent on it.
 #[derive(Default)]
 pub struct Report {
     problems: RefCell<Vec<Problem>>,

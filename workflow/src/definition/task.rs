@@ -93,7 +93,8 @@ fn resource(text: &str) -> Result<Resource, Refusal> {
     }
 }
 
-/// Checks the arguments of `lambda:invoke`. Gives the function and its field, if that is literal.
+/// Checks the arguments of `lambda:invoke`. Returns the function's name and field, if it is
+/// literal.
 fn check_request(fields: &Fields<'_>) -> Option<(String, String)> {
     let is_jsonata = fields.language == Language::Jsonata;
     let field = if is_jsonata {

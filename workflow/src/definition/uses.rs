@@ -11,7 +11,7 @@ pub struct FunctionUse {
     pub state: String,
     /// The field of its first use.
     pub field: String,
-    /// The most uses at one time, which is `u32::MAX` under an unbounded Map.
+    /// The most calls that can run at once. It is `u32::MAX` under an unbounded Map.
     pub width: u32,
 }
 
@@ -23,7 +23,7 @@ pub struct Functions {
 }
 
 impl Functions {
-    /// `combine` gives the width of a function that both use.
+    /// Adds the functions of `other`. For a function in both, `combine` computes the new width.
     pub fn merge(&mut self, other: Self, combine: fn(u32, u32) -> u32) {
         other
             .list

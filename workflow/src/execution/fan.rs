@@ -1,12 +1,12 @@
-//! The Parallel and Map states, which run child strands and gather their outputs.
+//! The Parallel and Map states, which run child runners and gather their outputs.
 
 use std::collections::BTreeMap;
 use std::mem;
 
-use super::agenda::Ending;
 use super::items::Items;
-use super::step::{Run, Setback, Then};
-use super::strand::{Activity, Strand, StrandId, Visit};
+use super::runner::{Activity, Runner, RunnerId, Visit};
+use super::scheduler::Ending;
+use super::step::{Run, StepError, Stepped};
 use crate::failure::{Failure, Fault, TOO_MANY_FAILURES};
 use crate::history::{Kind, Stage};
 use crate::kinds::StateType;
@@ -19,11 +19,11 @@ pub struct Fan {
     length: usize,
     max_live: usize,
     /// The index of each running child.
-    live: BTreeMap<StrandId, usize>,
-    /// One for each child that has been started.
+    live: BTreeMap<RunnerId, usize>,
+    /// One output for each started child. It is null until the child ends.
     outputs: Vec<Value>,
     outputs_size: usize,
-    /// Without one, the first failure is the state's own.
+    /// How many failures are tolerated. If `None`, the first failure fails the state.
     tolerance: Option<Tolerance>,
 }
 
@@ -56,7 +56,7 @@ impl Fan {
     }
 
     /// Keeps a child's output, or the error output of a failure that is tolerated.
-    fn keep(&mut self, index: usize, result: Result<Value, Failure>) -> Result<(), Setback> {
+    fn keep(&mut self, index: usize, result: Result<Value, Failure>) -> Result<(), StepError> {
         let output = match (result, &mut self.tolerance, &self.inputs) {
             (Ok(output), ..) => output,
             (Err(failure), Some(tolerance), Inputs::Items(items)) => {
@@ -69,14 +69,14 @@ impl Fan {
                     let cause = format!(
                         "More items failed than are tolerated. The last was item {index}, with {error}."
                     );
-                    return Err(Setback::Failure(Failure::new(
+                    return Err(StepError::Failure(Failure::new(
                         Some(TOO_MANY_FAILURES),
                         Some(&cause),
                     )));
                 }
                 failure.to_output()?
             }
-            (Err(failure), ..) => return Err(Setback::Failure(failure)),
+            (Err(failure), ..) => return Err(StepError::Failure(failure)),
         };
         self.outputs_size += output.size() + 1;
         if self.outputs_size > MAX_PAYLOAD_BYTES {
@@ -90,12 +90,12 @@ impl Fan {
 impl Run<'_> {
     pub fn start_parallel(
         &mut self,
-        strand: &mut Strand,
+        runner: &mut Runner,
         branches: &[StateId],
         input: Value,
-    ) -> Result<Then, Setback> {
+    ) -> Result<Stepped, StepError> {
         self.start(
-            strand,
+            runner,
             Fan::new(
                 Inputs::Branches(input),
                 branches.len(),
@@ -107,11 +107,11 @@ impl Run<'_> {
 
     pub fn start_map(
         &mut self,
-        strand: &mut Strand,
+        runner: &mut Runner,
         map: &Map,
         input: Value,
-    ) -> Result<Then, Setback> {
-        let scope = self.scope(strand);
+    ) -> Result<Stepped, StepError> {
+        let scope = self.scope(runner);
         let concurrency =
             setting::optional(&map.max_concurrency, &input, &scope)?.filter(|limit| *limit > 0);
         let max_live = concurrency
@@ -137,130 +137,132 @@ impl Run<'_> {
         });
         let length = items.iterations();
         self.start(
-            strand,
+            runner,
             Fan::new(Inputs::Items(items), length, max_live, tolerance),
         )
     }
 
-    fn start(&mut self, strand: &mut Strand, fan: Box<Fan>) -> Result<Then, Setback> {
-        let of_type = self.state(strand).of_type;
-        self.record(strand, |_| Kind::FanStarted {
+    fn start(&mut self, runner: &mut Runner, fan: Box<Fan>) -> Result<Stepped, StepError> {
+        let of_type = self.state(runner).of_type;
+        self.record(runner, |_| Kind::FanStarted {
             of_type,
             length: fan.length as u64,
         });
-        self.proceed(strand, fan)
+        self.proceed(runner, fan)
     }
 
     pub fn collect(
         &mut self,
-        strand: &mut Strand,
+        runner: &mut Runner,
         mut fan: Box<Fan>,
         ending: Ending,
-    ) -> Result<Then, Setback> {
+    ) -> Result<Stepped, StepError> {
         if let Some(index) = fan.live.remove(&ending.child) {
-            strand.last_event = ending.last_event;
+            runner.last_event = ending.last_event;
             let stage = if ending.result.is_ok() {
                 Stage::Succeeded
             } else {
                 Stage::Failed
             };
-            let event = self.record_iteration(strand, index, stage);
-            if let Err(setback) = fan.keep(index, ending.result) {
-                self.cancel_children(strand, &fan);
-                return Err(setback);
+            let event = self.record_iteration(runner, index, stage);
+            if let Err(error) = fan.keep(index, ending.result) {
+                self.cancel_children(runner, &fan);
+                return Err(error);
             }
-            // As on AWS, only the Map's own success follows from an iteration's.
+            // As on AWS, only the Map's own success event names an iteration's event as its
+            // predecessor.
             if fan.live.is_empty() && fan.outputs.len() == fan.length {
-                strand.last_event = event.unwrap_or(strand.last_event);
+                runner.last_event = event.unwrap_or(runner.last_event);
             }
         }
-        self.proceed(strand, fan)
+        self.proceed(runner, fan)
     }
 
     /// Starts the children that there is room for, or leaves the state when all have ended.
-    fn proceed(&mut self, strand: &mut Strand, mut fan: Box<Fan>) -> Result<Then, Setback> {
-        // One child may always run, or nested Maps could wait for each other's room.
+    fn proceed(&mut self, runner: &mut Runner, mut fan: Box<Fan>) -> Result<Stepped, StepError> {
+        // One child may always run. Otherwise nested Maps could deadlock on the limit of live
+        // branches.
         while fan.outputs.len() < fan.length
             && fan.live.len() < fan.max_live
-            && (fan.live.is_empty() || self.agenda.live_strands() < MAX_LIVE_BRANCHES)
+            && (fan.live.is_empty() || self.scheduler.live_runners() < MAX_LIVE_BRANCHES)
         {
-            if let Err(fault) = self.start_child(strand, &mut fan) {
-                self.cancel_children(strand, &fan);
+            if let Err(fault) = self.start_child(runner, &mut fan) {
+                self.cancel_children(runner, &fan);
                 return Err(fault.into());
             }
         }
         if !fan.live.is_empty() {
-            strand.activity = Activity::Fanning(fan);
-            return Ok(Then::Waits);
+            runner.activity = Activity::Fanning(fan);
+            return Ok(Stepped::Waits);
         }
-        let state = self.state(strand);
-        self.record_aside(strand, |_| Kind::FanSucceeded {
+        let state = self.state(runner);
+        self.record_aside(runner, |_| Kind::FanSucceeded {
             of_type: state.of_type,
         });
-        Ok(self.leave(strand, &state.exit, Value::array(fan.outputs)?)?)
+        Ok(self.leave(runner, &state.exit, Value::array(fan.outputs)?)?)
     }
 
-    fn start_child(&mut self, strand: &Strand, fan: &mut Fan) -> Result<(), Fault> {
+    fn start_child(&mut self, runner: &Runner, fan: &mut Fan) -> Result<(), Fault> {
         let index = fan.outputs.len();
-        let (visit, item) = match (&self.state(strand).action, &fan.inputs) {
+        let (visit, item) = match (&self.state(runner).action, &fan.inputs) {
             (Action::Parallel(branches), Inputs::Branches(input)) => {
                 (Visit::new(branches[index], input.clone()), None)
             }
             (Action::Map(map), Inputs::Items(items)) => (
-                Visit::new(map.start, items.input_of(map, index, &self.scope(strand))?),
+                Visit::new(map.start, items.input_of(map, index, &self.scope(runner))?),
                 Some(index as u64),
             ),
             _ => return Err(Fault::runtime("The state has no branches")),
         };
         let last_event = self
-            .record_iteration(strand, index, Stage::Started)
-            .unwrap_or(strand.last_event);
+            .record_iteration(runner, index, Stage::Started)
+            .unwrap_or(runner.last_event);
         fan.live.insert(
-            self.agenda
-                .spawn(|id| strand.child(id, visit, item, last_event)),
+            self.scheduler
+                .spawn(|id| runner.child(id, visit, item, last_event)),
             index,
         );
         fan.outputs.push(Value::Null);
         Ok(())
     }
 
-    /// A Parallel's branches have no events of their own.
-    fn record_iteration(&mut self, strand: &Strand, index: usize, stage: Stage) -> Option<u64> {
-        let state = self.state(strand);
+    /// Records an iteration's event, and returns its id. A Parallel's branches have no such events.
+    fn record_iteration(&mut self, runner: &Runner, index: usize, stage: Stage) -> Option<u64> {
+        let state = self.state(runner);
         let kind = |_: &_| Kind::Iteration {
             name: state.name.clone(),
             index: index as u64,
             stage,
         };
-        (state.of_type == StateType::Map).then(|| self.record_aside(strand, kind))
+        (state.of_type == StateType::Map).then(|| self.record_aside(runner, kind))
     }
 
-    fn cancel_children(&mut self, strand: &Strand, fan: &Fan) {
+    fn cancel_children(&mut self, runner: &Runner, fan: &Fan) {
         for (&id, &index) in &fan.live {
-            self.record_iteration(strand, index, Stage::Aborted);
-            if let Some(mut child) = self.agenda.take(id) {
+            self.record_iteration(runner, index, Stage::Aborted);
+            if let Some(mut child) = self.scheduler.take(id) {
                 self.cancel(&mut child);
             }
         }
     }
 
-    /// Recurses as deeply as states nest.
-    fn cancel(&mut self, strand: &mut Strand) {
-        self.agenda.set_alarm(strand, None);
-        match mem::take(&mut strand.activity) {
+    /// Cancels a runner and its descendants. The recursion is bounded by the nesting of states.
+    fn cancel(&mut self, runner: &mut Runner) {
+        self.scheduler.set_alarm(runner, None);
+        match mem::take(&mut runner.activity) {
             Activity::Ready => return,
             Activity::Waiting(_) | Activity::BackingOff => {}
             Activity::Calling(calling) => self.cancel_call(&calling),
-            Activity::Fanning(fan) => self.cancel_children(strand, &fan),
+            Activity::Fanning(fan) => self.cancel_children(runner, &fan),
         }
-        let of_type = self.state(strand).of_type;
-        self.record(strand, |_| Kind::Aborted { of_type });
+        let of_type = self.state(runner).of_type;
+        self.record(runner, |_| Kind::Aborted { of_type });
     }
 
     pub fn cancel_all(&mut self) {
-        while let Some(mut strand) = self.agenda.take_oldest() {
-            self.cancel(&mut strand);
+        while let Some(mut runner) = self.scheduler.take_oldest() {
+            self.cancel(&mut runner);
         }
-        self.agenda.drop_signals();
+        self.scheduler.drop_signals();
     }
 }

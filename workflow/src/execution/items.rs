@@ -19,7 +19,7 @@ pub struct Items {
 }
 
 struct Batches {
-    /// Into the items, which have been through the `ItemSelector`.
+    /// Each batch's range of items. The items have already been through the `ItemSelector`.
     ranges: Vec<Range<usize>>,
     shared: Option<Value>,
 }
@@ -41,7 +41,8 @@ impl Items {
             batches: None,
         };
         if let Some(batcher) = &map.batcher {
-            // A batch's size in bytes is that of the selected items.
+            // Apply the `ItemSelector` first, because a batch's size limit counts the selected
+            // items.
             this.items = Value::try_array(
                 (0..this.item_count()).map(|index| this.selected(map, index, scope)),
             )?;

@@ -1,15 +1,15 @@
 //! Runs a state machine.
 //!
-//! The machine, each branch and each iteration is a [`Strand`]. Strands take turns at one step
+//! The machine, each branch and each iteration is a [`Runner`]. Runners take turns at one step
 //! each and never call one another, so nesting uses no stack.
 
-mod agenda;
 mod fan;
 mod items;
 mod recorder;
 mod recovery;
+mod runner;
+mod scheduler;
 mod step;
-mod strand;
 mod task;
 
 use std::cell::RefCell;
@@ -20,12 +20,12 @@ use crate::failure::{Failure, Fault};
 use crate::scope::{Context, Globals};
 use crate::value::Value;
 use crate::{Environment, MAX_TRANSITIONS, Payload, StateMachine, TaskId, TaskOutcome};
-use agenda::Agenda;
 use recorder::Recorder;
+use runner::Runner;
+use scheduler::Scheduler;
 use step::Run;
-use strand::Strand;
 
-/// After either, `advance` lets its caller see to other things.
+/// `advance` returns after this many steps or this much time, so its caller can do other work.
 const STEPS_PER_ADVANCE: usize = 2_000;
 const TIME_PER_ADVANCE: Duration = Duration::from_millis(10);
 
@@ -34,7 +34,7 @@ const TIME_PER_ADVANCE: Duration = Duration::from_millis(10);
 pub enum Progress {
     /// Advance it again when a task finishes, or at `until`.
     Waiting {
-        /// In terms of [`Environment::elapsed`]; at most the time-out.
+        /// The time on the clock of [`Environment::elapsed`]. It is never after the time-out.
         until: Duration,
     },
     /// It has ended, and none of its tasks is still running.
@@ -44,11 +44,11 @@ pub enum Progress {
 /// How an execution ended.
 #[derive(Clone, Debug)]
 pub enum Outcome {
-    /// With this output, which is valid JSON.
+    /// It succeeded with this output, which is valid JSON.
     Succeeded(Payload),
-    /// With an error that nothing caught.
+    /// It failed with an error that nothing caught.
     Failed(Failure),
-    /// At the machine's time-out.
+    /// It reached the machine's time-out.
     TimedOut,
 }
 
@@ -62,29 +62,30 @@ impl From<Fault> for Outcome {
 pub struct Execution {
     machine: Rc<StateMachine>,
     globals: Globals,
-    agenda: Agenda,
+    scheduler: Scheduler,
     recorder: Recorder,
 }
 
 impl Execution {
     /// An execution that has yet to enter its first state.
     pub fn new(machine: Rc<StateMachine>, context: Context, input: Payload) -> Self {
-        let mut agenda = Agenda::default();
+        let mut scheduler = Scheduler::default();
         let input = Value::raw(input, None).unwrap_or_else(|error| {
-            agenda.outcome = Some(Fault::from(error).into());
+            scheduler.outcome = Some(Fault::from(error).into());
             Value::Null
         });
-        agenda.spawn(|id| Strand::root(id, machine.start, input.clone()));
+        scheduler.spawn(|id| Runner::root(id, machine.start, input.clone()));
         Self {
             recorder: Recorder::new(context.records_data),
             globals: Globals::new(context, input, machine.timeout()),
             machine,
-            agenda,
+            scheduler,
         }
     }
 
-    /// Runs until all that is left waits, or for a bounded number of steps, after which `until` is
-    /// now. Once it is done, it gives the same outcome again.
+    /// Runs until every branch waits, or until a limit on steps or time is reached, in which case
+    /// `until` is the current time. After the execution has ended, it returns the same outcome
+    /// again.
     pub fn advance(&mut self, env: &mut dyn Environment) -> Progress {
         let timeout = self.globals.timeout;
         let began = env.elapsed();
@@ -92,15 +93,15 @@ impl Execution {
         for steps in 0.. {
             let now = run.elapsed();
             if now >= timeout {
-                run.agenda.outcome.get_or_insert(Outcome::TimedOut);
+                run.scheduler.outcome.get_or_insert(Outcome::TimedOut);
             }
-            if run.agenda.transitions > MAX_TRANSITIONS {
+            if run.scheduler.transitions > MAX_TRANSITIONS {
                 let fault = Fault::runtime(format!(
                     "The execution made more than {MAX_TRANSITIONS} transitions."
                 ));
-                run.agenda.outcome.get_or_insert(fault.into());
+                run.scheduler.outcome.get_or_insert(fault.into());
             }
-            if let Some(outcome) = run.agenda.outcome.clone() {
+            if let Some(outcome) = run.scheduler.outcome.clone() {
                 run.cancel_all();
                 return Progress::Done(outcome);
             }
@@ -109,24 +110,24 @@ impl Execution {
             {
                 return Progress::Waiting { until: now };
             }
-            match run.agenda.next_turn(now) {
-                Some((strand, signal)) => run.step(strand, signal),
+            match run.scheduler.next_turn(now) {
+                Some((runner, signal)) => run.step(runner, signal),
                 None => break,
             }
         }
         Progress::Waiting {
-            until: self.agenda.next_alarm().unwrap_or(timeout).min(timeout),
+            until: self.scheduler.next_alarm().unwrap_or(timeout).min(timeout),
         }
     }
 
     /// Takes a call's outcome, which has its effect at the next advance.
     pub fn finish_task(&mut self, id: TaskId, outcome: TaskOutcome) {
-        self.agenda.finish_task(id, outcome);
+        self.scheduler.finish_task(id, outcome);
     }
 
     /// Cancels every task. Unless it was done, it has then failed with `States.Aborted`.
     pub fn abort(&mut self, env: &mut dyn Environment) {
-        self.agenda
+        self.scheduler
             .outcome
             .get_or_insert(Outcome::Failed(Failure::new(Some("States.Aborted"), None)));
         self.run(env).cancel_all();
@@ -136,7 +137,7 @@ impl Execution {
         Run {
             states: &self.machine.states,
             globals: &self.globals,
-            agenda: &mut self.agenda,
+            scheduler: &mut self.scheduler,
             recorder: &mut self.recorder,
             env: RefCell::new(env),
         }

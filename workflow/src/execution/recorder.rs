@@ -25,7 +25,7 @@ impl Recorder {
         self.last_id + 1
     }
 
-    /// Gives the event's id. `kind` is not called once the history is full.
+    /// Records an event and returns its id. `kind` is not called once the history is full.
     pub fn record(
         &mut self,
         env: &mut dyn Environment,
@@ -54,7 +54,8 @@ impl Recorder {
         self.last_id
     }
 
-    /// Looks only at the size, so that a large payload is still never read.
+    /// Whether data of `size` bytes is recorded. Only the size is used, so a large payload stays
+    /// unread.
     fn takes(&self, size: usize) -> bool {
         self.records_data
             && self.events_left > 0
@@ -66,7 +67,7 @@ impl Recorder {
         self.takes(value.size()).then(|| value.to_text().ok())?
     }
 
-    /// Nothing if they are left out.
+    /// The assigned variables as JSON text, or `None` if they are left out of the history.
     pub fn variables(&self, assigned: &[(Str, Value)]) -> Option<Vec<(String, String)>> {
         if !assigned.is_empty()
             && !self.takes(

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::step::{Run, Setback, Then};
-use super::strand::{Activity, Strand};
+use super::runner::{Activity, Runner};
+use super::step::{Run, StepError, Stepped};
 use crate::failure::{ALL, Failure, Fault, HEARTBEAT_TIMEOUT, RUNTIME, TASK_FAILED, TIMEOUT};
 use crate::history::Kind;
 use crate::kinds::StateType;
@@ -12,13 +12,13 @@ use crate::random::Random;
 use crate::value::Str;
 
 impl Run<'_> {
-    /// Retries or catches. Otherwise the strand ends with the failure.
-    pub fn recover(&mut self, strand: &mut Strand, setback: Setback) -> Result<Then, Failure> {
-        let state = self.state(strand);
-        let is_heartbeat = matches!(setback, Setback::MissedHeartbeat(_));
-        let failure = match setback {
-            Setback::Fault(fault) => self.raise(strand, &fault),
-            Setback::Failure(failure) | Setback::MissedHeartbeat(failure) => failure,
+    /// Retries or catches. Otherwise the runner ends with the failure.
+    pub fn recover(&mut self, runner: &mut Runner, error: StepError) -> Result<Stepped, Failure> {
+        let state = self.state(runner);
+        let is_heartbeat = matches!(error, StepError::MissedHeartbeat(_));
+        let failure = match error {
+            StepError::Fault(fault) => self.raise(runner, &fault),
+            StepError::Failure(failure) | StepError::MissedHeartbeat(failure) => failure,
         };
         let applies = |errors: &[Str]| {
             errors
@@ -26,23 +26,23 @@ impl Run<'_> {
                 .any(|error| matches(error, &failure, is_heartbeat))
         };
 
-        // Only the first retrier that matches has a say, even once it is used up.
+        // Only the first matching retrier applies, even when it has no attempts left.
         if let Some((index, retrier)) = state
             .retriers
             .iter()
             .enumerate()
             .find(|(_, retrier)| applies(&retrier.errors))
         {
-            strand.visit.retries.resize(state.retriers.len(), 0);
-            let used = strand.visit.retries[index];
+            runner.visit.retries.resize(state.retriers.len(), 0);
+            let used = runner.visit.retries[index];
             if (used as u64) < retrier.max_attempts {
-                strand.visit.retries[index] += 1;
+                runner.visit.retries[index] += 1;
                 let delay = self.delay(retrier, used);
-                return Ok(self.sleep(strand, Some(delay), Activity::BackingOff));
+                return Ok(self.sleep(runner, Some(delay), Activity::BackingOff));
             }
         }
         if matches!(state.of_type, StateType::Parallel | StateType::Map) {
-            self.record(strand, |_| Kind::FanFailed {
+            self.record(runner, |_| Kind::FanFailed {
                 of_type: state.of_type,
                 error: failure.error.clone(),
             });
@@ -57,8 +57,8 @@ impl Run<'_> {
         let caught = failure
             .to_output()
             .map_err(Fault::from)
-            .and_then(|output| self.leave(strand, &catcher.exit, output));
-        caught.map_err(|fault| self.raise(strand, &fault))
+            .and_then(|output| self.leave(runner, &catcher.exit, output));
+        caught.map_err(|fault| self.raise(runner, &fault))
     }
 
     fn delay(&self, retrier: &Retrier, used: usize) -> Duration {
@@ -73,10 +73,10 @@ impl Run<'_> {
         Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
     }
 
-    fn raise(&mut self, strand: &mut Strand, fault: &Fault) -> Failure {
-        let failure = self.locate(strand, fault);
-        let name = &self.state(strand).name;
-        self.record(strand, |_| Kind::Faulted {
+    fn raise(&mut self, runner: &mut Runner, fault: &Fault) -> Failure {
+        let failure = self.locate(runner, fault);
+        let name = &self.state(runner).name;
+        self.record(runner, |_| Kind::Faulted {
             name: name.clone(),
             field: fault.field.clone(),
             failure: failure.clone(),
@@ -84,9 +84,9 @@ impl Run<'_> {
         failure
     }
 
-    /// The failure for a fault in the strand's state.
-    pub fn locate(&self, strand: &Strand, fault: &Fault) -> Failure {
-        let (name, event) = (&self.state(strand).name, strand.visit.entered_event);
+    /// Converts a fault to a failure whose cause names the runner's current state.
+    pub fn locate(&self, runner: &Runner, fault: &Fault) -> Failure {
+        let (name, event) = (&self.state(runner).name, runner.visit.entered_event);
         let cause = format!(
             "An error occurred while executing the state '{name}' (entered at the event id #{event}). {}",
             fault.cause
@@ -98,7 +98,7 @@ impl Run<'_> {
 /// Whether a name in `ErrorEquals` covers a failure.
 fn matches(name: &str, failure: &Failure, is_heartbeat: bool) -> bool {
     match name {
-        // Not even by its own name.
+        // `States.Runtime` cannot be retried or caught, even by its own name.
         _ if failure.is(RUNTIME) => false,
         ALL => true,
         TASK_FAILED => !failure.is(TIMEOUT),

@@ -1,13 +1,13 @@
-//! One turn of a strand: entering a state, attempting it, and leaving it.
+//! One turn of a runner: entering a state, attempting it, and leaving it.
 
 use std::cell::RefCell;
 use std::mem;
 use std::time::Duration;
 
 use super::Outcome;
-use super::agenda::{Agenda, Ending, Signal};
 use super::recorder::Recorder;
-use super::strand::{Activity, Strand, Visit};
+use super::runner::{Activity, Runner, Visit};
+use super::scheduler::{Ending, Scheduler, Signal};
 use crate::failure::{Failure, Fault, NO_CHOICE_MATCHED};
 use crate::history::Kind;
 use crate::model::{Action, Exit, ResultPath, State, StateId};
@@ -16,20 +16,20 @@ use crate::template::apply;
 use crate::value::{Value, ValueError};
 use crate::{Environment, setting};
 
-/// AWS refuses a longer wait, which would otherwise only meet the time-out.
+/// AWS refuses a longer wait. Without this limit, such a wait would only run into the time-out.
 const MAX_WAIT: Duration = Duration::from_secs(i32::MAX as u64);
 
-/// An execution, while it has its environment.
+/// An execution's parts, borrowed together with its environment for one call.
 pub struct Run<'a> {
     pub states: &'a [State],
     pub globals: &'a Globals,
-    pub agenda: &'a mut Agenda,
+    pub scheduler: &'a mut Scheduler,
     pub recorder: &'a mut Recorder,
     pub env: RefCell<&'a mut dyn Environment>,
 }
 
-/// What a strand does after a step.
-pub enum Then {
+/// The result of one step of a runner.
+pub enum Stepped {
     Waits,
     Leaves {
         output: Value,
@@ -38,80 +38,80 @@ pub enum Then {
 }
 
 /// Why an attempt at a state failed.
-pub enum Setback {
+pub enum StepError {
     Fault(Fault),
-    /// A function's, a Fail state's or a child's.
+    /// A failure from a function, a Fail state or a child runner.
     Failure(Failure),
     MissedHeartbeat(Failure),
 }
 
-impl From<Fault> for Setback {
+impl From<Fault> for StepError {
     fn from(fault: Fault) -> Self {
         Self::Fault(fault)
     }
 }
 
-impl From<ValueError> for Setback {
+impl From<ValueError> for StepError {
     fn from(error: ValueError) -> Self {
         Self::Fault(error.into())
     }
 }
 
 impl<'a> Run<'a> {
-    pub fn step(&mut self, mut strand: Box<Strand>, signal: Signal) {
+    pub fn step(&mut self, mut runner: Box<Runner>, signal: Signal) {
         let stepped = self
-            .react(&mut strand, signal)
-            .or_else(|setback| self.recover(&mut strand, setback));
+            .react(&mut runner, signal)
+            .or_else(|error| self.recover(&mut runner, error));
         match stepped {
-            Ok(Then::Waits) => self.agenda.put_back(strand),
-            Ok(Then::Leaves {
+            Ok(Stepped::Waits) => self.scheduler.put_back(runner),
+            Ok(Stepped::Leaves {
                 output,
                 next: Some(next),
             }) => {
-                strand.visit = Visit::new(next, output);
-                self.agenda.send(strand.id, Signal::Enter);
-                self.agenda.put_back(strand);
+                runner.visit = Visit::new(next, output);
+                self.scheduler.send(runner.id, Signal::Enter);
+                self.scheduler.put_back(runner);
             }
-            Ok(Then::Leaves { output, next: None }) => self.end(&strand, Ok(output)),
-            Err(failure) => self.end(&strand, Err(failure)),
+            Ok(Stepped::Leaves { output, next: None }) => self.end(&runner, Ok(output)),
+            Err(failure) => self.end(&runner, Err(failure)),
         }
     }
 
-    fn react(&mut self, strand: &mut Strand, signal: Signal) -> Result<Then, Setback> {
-        let is_due = matches!(signal, Signal::Alarm(at) if strand.alarm == Some(at));
+    fn react(&mut self, runner: &mut Runner, signal: Signal) -> Result<Stepped, StepError> {
+        let is_due = matches!(signal, Signal::Alarm(at) if runner.alarm == Some(at));
         if is_due {
-            self.agenda.set_alarm(strand, None);
+            self.scheduler.set_alarm(runner, None);
         }
-        match (mem::take(&mut strand.activity), signal) {
-            (Activity::Ready, Signal::Enter) => self.enter(strand),
-            (Activity::BackingOff, _) if is_due => self.attempt(strand),
+        match (mem::take(&mut runner.activity), signal) {
+            (Activity::Ready, Signal::Enter) => self.enter(runner),
+            (Activity::BackingOff, _) if is_due => self.attempt(runner),
             (Activity::Waiting(input), _) if is_due => {
-                Ok(self.leave(strand, &self.state(strand).exit, input)?)
+                Ok(self.leave(runner, &self.state(runner).exit, input)?)
             }
-            (Activity::Calling(calling), _) if is_due => self.check_time(strand, calling),
+            (Activity::Calling(calling), _) if is_due => self.check_time(runner, calling),
             (Activity::Calling(calling), Signal::TaskFinished(id, outcome)) if id == calling.id => {
-                self.finish_call(strand, &calling, outcome)
+                self.finish_call(runner, &calling, outcome)
             }
             (Activity::Fanning(fan), Signal::ChildEnded(ending)) => {
-                self.collect(strand, fan, ending)
+                self.collect(runner, fan, ending)
             }
             (activity, _) => {
-                strand.activity = activity;
-                Ok(Then::Waits)
+                runner.activity = activity;
+                Ok(Stepped::Waits)
             }
         }
     }
 
-    fn enter(&mut self, strand: &mut Strand) -> Result<Then, Setback> {
-        let state = self.state(strand);
-        strand.visit.entered = self.elapsed();
-        strand.visit.entered_event = self.recorder.next_id();
+    fn enter(&mut self, runner: &mut Runner) -> Result<Stepped, StepError> {
+        let state = self.state(runner);
+        runner.visit.entered = self.elapsed();
+        runner.visit.entered_event = self.recorder.next_id();
         let failure = match &state.action {
-            Action::Fail { .. } => Some(self.failure_of_fail_state(strand)),
+            Action::Fail { .. } => Some(self.failure_of_fail_state(runner)),
             _ => None,
         };
-        let (depth, item, input) = (strand.depth, strand.item, strand.visit.input.clone());
-        self.record(strand, |recorder| Kind::Entered {
+        let (depth, item, input) = (runner.depth, runner.item, runner.visit.input.clone());
+        self.record(runner, |recorder| Kind::Entered {
             of_type: state.of_type,
             name: state.name.clone(),
             depth,
@@ -123,46 +123,46 @@ impl<'a> Run<'a> {
         });
         match failure {
             Some(failure) => {
-                self.agenda.transitions += 1;
-                Err(Setback::Failure(failure?))
+                self.scheduler.transitions += 1;
+                Err(StepError::Failure(failure?))
             }
-            None => self.attempt(strand),
+            None => self.attempt(runner),
         }
     }
 
-    fn failure_of_fail_state(&self, strand: &Strand) -> Result<Failure, Fault> {
-        let Action::Fail { error, cause } = &self.state(strand).action else {
+    fn failure_of_fail_state(&self, runner: &Runner) -> Result<Failure, Fault> {
+        let Action::Fail { error, cause } = &self.state(runner).action else {
             return Ok(Failure::new(None, None));
         };
-        let text = |setting| setting::optional(setting, &strand.visit.input, &self.scope(strand));
+        let text = |setting| setting::optional(setting, &runner.visit.input, &self.scope(runner));
         Ok(Failure::new(
             text(error)?.as_deref(),
             text(cause)?.as_deref(),
         ))
     }
 
-    fn attempt(&mut self, strand: &mut Strand) -> Result<Then, Setback> {
-        self.agenda.transitions += 1;
-        let state = self.state(strand);
-        let scope = self.scope(strand);
+    fn attempt(&mut self, runner: &mut Runner) -> Result<Stepped, StepError> {
+        self.scheduler.transitions += 1;
+        let state = self.state(runner);
+        let scope = self.scope(runner);
         let input = apply(
             state.input_path.as_ref(),
-            strand.visit.input.clone(),
+            runner.visit.input.clone(),
             &scope,
         )?;
         let arguments = apply(state.arguments.as_ref(), input.clone(), &scope)?;
         match &state.action {
-            Action::Pass => Ok(self.leave(strand, &state.exit, arguments)?),
-            Action::Fail { .. } => Err(Setback::Failure(self.failure_of_fail_state(strand)?)),
-            Action::Task(task) => Ok(self.call(strand, task, &input, arguments)?),
+            Action::Pass => Ok(self.leave(runner, &state.exit, arguments)?),
+            Action::Fail { .. } => Err(StepError::Failure(self.failure_of_fail_state(runner)?)),
+            Action::Task(task) => Ok(self.call(runner, task, &input, arguments)?),
             Action::Parallel(branches) => {
-                self.start_parallel(strand, branches, arguments.within_limits()?)
+                self.start_parallel(runner, branches, arguments.within_limits()?)
             }
-            Action::Map(map) => self.start_map(strand, map, input),
+            Action::Map(map) => self.start_map(runner, map, input),
             Action::Choice(choices) => {
                 for (rule, exit) in choices {
                     if rule.holds(&input, &scope)? {
-                        return Ok(self.leave(strand, exit, input)?);
+                        return Ok(self.leave(runner, exit, input)?);
                     }
                 }
                 if state.exit.next.is_none() {
@@ -172,49 +172,55 @@ impl<'a> Run<'a> {
                     )
                     .into());
                 }
-                Ok(self.leave(strand, &state.exit, input)?)
+                Ok(self.leave(runner, &state.exit, input)?)
             }
             Action::WaitFor(seconds) => {
                 let delay = Duration::from_secs(seconds.evaluate(&input, &scope)?);
-                Ok(self.wait(strand, delay, input)?)
+                Ok(self.wait(runner, delay, input)?)
             }
             Action::WaitUntil(time) => {
                 let delay = time.evaluate(&input, &scope)?.duration_since(scope.now());
-                Ok(self.wait(strand, delay.try_into().unwrap_or_default(), input)?)
+                Ok(self.wait(runner, delay.try_into().unwrap_or_default(), input)?)
             }
         }
     }
 
-    fn wait(&mut self, strand: &mut Strand, delay: Duration, input: Value) -> Result<Then, Fault> {
+    fn wait(
+        &mut self,
+        runner: &mut Runner,
+        delay: Duration,
+        input: Value,
+    ) -> Result<Stepped, Fault> {
         if delay > MAX_WAIT {
             return Err(Fault::runtime("The wait is too long"));
         }
-        Ok(self.sleep(strand, Some(delay), Activity::Waiting(input)))
+        Ok(self.sleep(runner, Some(delay), Activity::Waiting(input)))
     }
 
-    /// Leaves the strand in `activity`, with an alarm after `delay`.
+    /// Leaves the runner in `activity`, with an alarm after `delay`.
     pub fn sleep(
         &mut self,
-        strand: &mut Strand,
+        runner: &mut Runner,
         delay: Option<Duration>,
         activity: Activity,
-    ) -> Then {
+    ) -> Stepped {
         let alarm = delay.map(|delay| self.elapsed().saturating_add(delay));
-        self.agenda.set_alarm(strand, alarm);
-        strand.activity = activity;
-        Then::Waits
+        self.scheduler.set_alarm(runner, alarm);
+        runner.activity = activity;
+        Stepped::Waits
     }
 
-    /// Makes the output and assigns the variables. All of it sees their old values.
+    /// Computes the output and assigns the variables. Every expression sees the variables' old
+    /// values.
     pub fn leave(
         &mut self,
-        strand: &mut Strand,
+        runner: &mut Runner,
         exit: &Exit,
         result: Value,
-    ) -> Result<Then, Fault> {
+    ) -> Result<Stepped, Fault> {
         let scope = Scope {
             outcome: Some(&result),
-            ..self.scope(strand)
+            ..self.scope(runner)
         };
         let mut assigned = Vec::with_capacity(exit.assign.len());
         for (name, template) in &exit.assign {
@@ -226,80 +232,80 @@ impl<'a> Run<'a> {
         let selected = apply(exit.result_selector.as_ref(), result.clone(), &scope)?;
         let merged = match &exit.result_path {
             ResultPath::Replace => selected,
-            ResultPath::Discard => strand.visit.input.clone(),
-            ResultPath::At(place) => place.put(&strand.visit.input, selected)?,
+            ResultPath::Discard => runner.visit.input.clone(),
+            ResultPath::At(place) => place.put(&runner.visit.input, selected)?,
         };
         let output = apply(exit.output.as_ref(), merged, &scope)?.within_limits()?;
-        strand.variables.assign(&assigned)?;
+        runner.variables.assign(&assigned)?;
 
-        let state = self.state(strand);
-        self.record(strand, |recorder| Kind::Exited {
+        let state = self.state(runner);
+        self.record(runner, |recorder| Kind::Exited {
             of_type: state.of_type,
             name: state.name.clone(),
             output: recorder.data(&output),
             assigned: recorder.variables(&assigned),
         });
-        Ok(Then::Leaves {
+        Ok(Stepped::Leaves {
             output,
             next: exit.next,
         })
     }
 
-    fn end(&mut self, strand: &Strand, result: Result<Value, Failure>) {
-        if let Some(parent) = strand.parent {
+    fn end(&mut self, runner: &Runner, result: Result<Value, Failure>) {
+        if let Some(parent) = runner.parent {
             let ending = Ending {
-                child: strand.id,
+                child: runner.id,
                 result,
-                last_event: strand.last_event,
+                last_event: runner.last_event,
             };
-            return self.agenda.send(parent, Signal::ChildEnded(ending));
+            return self.scheduler.send(parent, Signal::ChildEnded(ending));
         }
-        self.agenda.outcome = Some(match result.map(|output| output.to_valid_payload()) {
+        self.scheduler.outcome = Some(match result.map(|output| output.to_valid_payload()) {
             Ok(Ok(output)) => Outcome::Succeeded(output),
-            Ok(Err(error)) => Outcome::Failed(self.locate(strand, &error.into())),
-            // An expression that the time-out cut short.
+            Ok(Err(error)) => Outcome::Failed(self.locate(runner, &error.into())),
+            // The execution's time-out interrupted an expression.
             Err(_) if self.elapsed() >= self.globals.timeout => Outcome::TimedOut,
             Err(failure) => Outcome::Failed(failure),
         });
     }
 
-    pub fn state(&self, strand: &Strand) -> &'a State {
-        &self.states[strand.visit.state.0]
+    pub fn state(&self, runner: &Runner) -> &'a State {
+        &self.states[runner.visit.state.0]
     }
 
     pub fn elapsed(&self) -> Duration {
         self.env.borrow().elapsed()
     }
 
-    pub fn scope<'s>(&'s self, strand: &'s Strand) -> Scope<'s> {
-        let state = self.state(strand);
+    pub fn scope<'s>(&'s self, runner: &'s Runner) -> Scope<'s> {
+        let state = self.state(runner);
         Scope {
-            world: &self.env,
+            env: &self.env,
             globals: self.globals,
-            variables: &strand.variables,
+            variables: &runner.variables,
             state: &state.name,
-            entered: strand.visit.entered,
+            entered: runner.visit.entered,
             retry_count: state
                 .of_type
                 .does_work()
-                .then(|| strand.visit.retries.iter().sum()),
-            input: &strand.visit.input,
+                .then(|| runner.visit.retries.iter().sum()),
+            input: &runner.visit.input,
             outcome: None,
             item: None,
         }
     }
 
-    /// Records an event that the strand's next one follows from.
-    pub fn record(&mut self, strand: &mut Strand, kind: impl FnOnce(&Recorder) -> Kind) {
-        strand.last_event = self.record_aside(strand, kind);
+    /// Records an event, and makes it the predecessor of the runner's next event.
+    pub fn record(&mut self, runner: &mut Runner, kind: impl FnOnce(&Recorder) -> Kind) {
+        runner.last_event = self.record_aside(runner, kind);
     }
 
-    /// Records an event that nothing follows from, and gives its id.
-    pub fn record_aside(&mut self, strand: &Strand, kind: impl FnOnce(&Recorder) -> Kind) -> u64 {
+    /// Records an event without making it a predecessor, and returns its id.
+    pub fn record_aside(&mut self, runner: &Runner, kind: impl FnOnce(&Recorder) -> Kind) -> u64 {
         self.recorder.record(
             *self.env.get_mut(),
-            strand.visit.entered_event,
-            strand.last_event,
+            runner.visit.entered_event,
+            runner.last_event,
             kind,
         )
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::step::{Run, Setback, Then};
-use super::strand::{Activity, Strand};
+use super::runner::{Activity, Runner};
+use super::step::{Run, StepError, Stepped};
 use crate::failure::{Failure, Fault, TIMEOUT};
 use crate::history::Kind;
 use crate::kinds::Integration;
@@ -16,7 +16,8 @@ pub struct Calling {
     pub id: TaskId,
     kind: CallKind,
     integration: Option<Integration>,
-    /// A function sends no heartbeats, so their interval is one more time-out.
+    /// Whether `limit` is the heartbeat interval. Functions send no heartbeats, so it acts as a
+    /// time-out.
     awaits_heartbeat: bool,
     limit: Option<Duration>,
 }
@@ -24,13 +25,13 @@ pub struct Calling {
 impl Run<'_> {
     pub fn call(
         &mut self,
-        strand: &mut Strand,
+        runner: &mut Runner,
         task: &Task,
         input: &Value,
         arguments: Value,
-    ) -> Result<Then, Fault> {
-        let timeout = setting::optional(&task.timeout, input, &self.scope(strand))?;
-        let heartbeat = setting::optional(&task.heartbeat, input, &self.scope(strand))?;
+    ) -> Result<Stepped, Fault> {
+        let timeout = setting::optional(&task.timeout, input, &self.scope(runner))?;
+        let heartbeat = setting::optional(&task.heartbeat, input, &self.scope(runner))?;
         let (call, integration, resource) = match &task.resource {
             Resource::Function(function) => {
                 let payload = arguments.to_payload()?;
@@ -53,17 +54,17 @@ impl Run<'_> {
                 (lambda::call(&arguments)?, Some(*integration), region)
             }
         };
-        self.record(strand, |recorder| Kind::TaskScheduled {
+        self.record(runner, |recorder| Kind::TaskScheduled {
             integration,
             resource: resource.into(),
             input: recorder.data(&arguments),
             timeout,
             heartbeat,
         });
-        self.record(strand, |_| Kind::TaskStarted { integration });
+        self.record(runner, |_| Kind::TaskStarted { integration });
 
         let limit = timeout.into_iter().chain(heartbeat).min();
-        let id = self.agenda.begin_task(strand.id);
+        let id = self.scheduler.begin_task(runner.id);
         let calling = Calling {
             id,
             kind: call.kind,
@@ -72,38 +73,38 @@ impl Run<'_> {
             limit: limit.map(Duration::from_secs),
         };
         self.env.get_mut().start_task(id, call);
-        Ok(self.sleep(strand, calling.limit, Activity::Calling(calling)))
+        Ok(self.sleep(runner, calling.limit, Activity::Calling(calling)))
     }
 
     pub fn finish_call(
         &mut self,
-        strand: &mut Strand,
+        runner: &mut Runner,
         calling: &Calling,
         outcome: TaskOutcome,
-    ) -> Result<Then, Setback> {
-        self.agenda.set_alarm(strand, None);
+    ) -> Result<Stepped, StepError> {
+        self.scheduler.set_alarm(runner, None);
         let integration = calling.integration;
-        match self.result(strand, calling, outcome) {
+        match self.result(runner, calling, outcome) {
             Ok(result) => {
-                self.record(strand, |recorder| Kind::TaskSucceeded {
+                self.record(runner, |recorder| Kind::TaskSucceeded {
                     integration,
                     output: recorder.data(&result),
                 });
-                Ok(self.leave(strand, &self.state(strand).exit, result)?)
+                Ok(self.leave(runner, &self.state(runner).exit, result)?)
             }
             Err(failure) => {
-                self.record(strand, |_| Kind::TaskFailed {
+                self.record(runner, |_| Kind::TaskFailed {
                     integration,
                     failure: failure.clone(),
                 });
-                Err(Setback::Failure(failure))
+                Err(StepError::Failure(failure))
             }
         }
     }
 
     fn result(
         &self,
-        strand: &Strand,
+        runner: &Runner,
         calling: &Calling,
         outcome: TaskOutcome,
     ) -> Result<Value, Failure> {
@@ -113,7 +114,7 @@ impl Run<'_> {
                 return Err(lambda::refused(&exception, &message));
             }
             (TaskOutcome::Returned { payload, .. }, None) => {
-                lambda::returned(payload, &self.state(strand).name)
+                lambda::returned(payload, &self.state(runner).name)
             }
             (
                 TaskOutcome::Returned {
@@ -123,9 +124,9 @@ impl Run<'_> {
                 },
                 Some(integration),
             ) => {
-                let time = self.scope(strand).now();
+                let time = self.scope(runner).now();
                 lambda::Response {
-                    state: &self.state(strand).name,
+                    state: &self.state(runner).name,
                     kind: calling.kind,
                     payload,
                     request_id: &request_id,
@@ -135,33 +136,37 @@ impl Run<'_> {
                 .envelope(integration)
             }
         };
-        result.map_err(|error| self.locate(strand, &error.into()))
+        result.map_err(|error| self.locate(runner, &error.into()))
     }
 
-    /// Times the call out, unless it has spent part of that time waiting for its turn.
-    pub fn check_time(&mut self, strand: &mut Strand, calling: Calling) -> Result<Then, Setback> {
+    /// Times the call out. If the call spent part of its time queued, sets a new alarm instead.
+    pub fn check_time(
+        &mut self,
+        runner: &mut Runner,
+        calling: Calling,
+    ) -> Result<Stepped, StepError> {
         let age = self.env.get_mut().task_age(calling.id);
         match calling.limit.map(|limit| limit.saturating_sub(age)) {
-            Some(Duration::ZERO) => Err(self.time_out(strand, &calling)),
-            left => Ok(self.sleep(strand, left, Activity::Calling(calling))),
+            Some(Duration::ZERO) => Err(self.time_out(runner, &calling)),
+            left => Ok(self.sleep(runner, left, Activity::Calling(calling))),
         }
     }
 
-    fn time_out(&mut self, strand: &mut Strand, calling: &Calling) -> Setback {
+    fn time_out(&mut self, runner: &mut Runner, calling: &Calling) -> StepError {
         self.cancel_call(calling);
-        self.record(strand, |_| Kind::TaskTimedOut {
+        self.record(runner, |_| Kind::TaskTimedOut {
             integration: calling.integration,
         });
         let failure = Failure::new(Some(TIMEOUT), None);
         if calling.awaits_heartbeat {
-            Setback::MissedHeartbeat(failure)
+            StepError::MissedHeartbeat(failure)
         } else {
-            Setback::Failure(failure)
+            StepError::Failure(failure)
         }
     }
 
     pub fn cancel_call(&mut self, calling: &Calling) {
-        if self.agenda.forget_task(calling.id) {
+        if self.scheduler.forget_task(calling.id) {
             self.env.get_mut().cancel_task(calling.id);
         }
     }

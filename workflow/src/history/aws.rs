@@ -9,7 +9,7 @@ use crate::failure::{Failure, TIMEOUT};
 use crate::kinds::{Integration, StateType};
 
 impl Event {
-    /// As `GetExecutionHistory` gives it. `with_data` is its `includeExecutionData`.
+    /// The event as `GetExecutionHistory` returns it. `with_data` is `includeExecutionData`.
     pub fn to_aws(&self, started: SystemTime, with_data: bool) -> Value {
         let since_epoch = started
             .duration_since(SystemTime::UNIX_EPOCH)

@@ -1,8 +1,8 @@
 //! The events of an execution.
 //!
-//! The interpreter records those between `ExecutionStarted`, whose id is 1, and the closing event.
-//! Both are the host's, which knows better how an execution ended. Events may come from a guest,
-//! so nothing here trusts them.
+//! The interpreter records the events between `ExecutionStarted`, whose id is 1, and the closing
+//! event. The host adds those two, as it knows best how an execution ended. Events may come from a
+//! guest, so nothing here trusts them.
 
 mod aws;
 mod timeline;
@@ -14,16 +14,16 @@ pub use timeline::{Span, timeline};
 use crate::Failure;
 use crate::kinds::{Integration, StateType};
 
-/// The events that an execution records. Later ones are dropped, and it goes on.
+/// The most events that an execution records. Later events are dropped, and the execution goes on.
 pub const MAX_EVENTS: usize = 25_000;
-/// The size of the events that an execution records, by [`Event::size`]. Once half of it is used,
-/// events carry no more inputs and outputs.
+/// The limit on the total [`Event::size`] of an execution's events. Once half of it is used, events
+/// carry no more inputs and outputs.
 pub const MAX_BYTES: usize = 8 << 20;
-/// The size of an input, an output or a state's assigned variables in an event. Larger ones are
-/// left out and marked as truncated.
+/// The size limit of an input, an output or a state's assigned variables in an event. Larger ones
+/// are left out and marked as truncated.
 pub const MAX_DATA_BYTES: usize = 64 << 10;
 
-/// More than postcard needs for an event's numbers and tags.
+/// An upper bound on the bytes that postcard needs for an event's numbers and tags.
 const EVENT_OVERHEAD: usize = 80;
 
 /// One step of an execution.
@@ -48,7 +48,7 @@ pub(crate) enum Kind {
         depth: u32,
         item: Option<u64>,
         input: Data,
-        /// A Fail state's, for the timeline: no event follows this one.
+        /// A Fail state's error. The timeline needs it here, because no further event follows.
         error: Option<String>,
     },
     Exited {
@@ -88,7 +88,7 @@ pub(crate) enum Kind {
     TaskTimedOut {
         integration: Option<Integration>,
     },
-    /// Of a Parallel or a Map.
+    /// A Parallel or Map state has begun to start its children.
     FanStarted {
         of_type: StateType,
         length: u64,
@@ -116,12 +116,12 @@ pub(crate) enum Stage {
 }
 
 impl Event {
-    /// Its number. The first is 2.
+    /// The event's id. The interpreter's first event has the id 2.
     pub fn id(&self) -> u64 {
         self.id
     }
 
-    /// What it counts towards [`MAX_BYTES`], which is at least its size in postcard.
+    /// The bytes that the event counts towards [`MAX_BYTES`]: at least its size in postcard.
     pub fn size(&self) -> usize {
         let optional = |text: &Option<String>| text.as_ref().map_or(0, String::len);
         let of_failure = |failure: &Failure| optional(&failure.error) + optional(&failure.cause);

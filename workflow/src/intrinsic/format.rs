@@ -5,7 +5,7 @@ use crate::MAX_PAYLOAD_BYTES;
 use crate::failure::Fault;
 use crate::value::{Value, ValueError};
 
-/// What a backslash may precede.
+/// The characters that a backslash may escape.
 pub const ESCAPED: [char; 4] = ['\'', '{', '}', '\\'];
 
 pub fn format(arguments: &Arguments<'_>) -> Result<Value, Fault> {
@@ -28,7 +28,7 @@ pub fn format(arguments: &Arguments<'_>) -> Result<Value, Fault> {
     Ok(Value::string(&out)?)
 }
 
-/// Arrays and objects appear as Java prints them: `{a=1, b=[x, y]}`.
+/// Appends `value` to `out`. Arrays and objects appear as Java prints them: `{a=1, b=[x, y]}`.
 fn show(value: &Value, out: &mut String) -> Result<(), ValueError> {
     if out.len() > MAX_PAYLOAD_BYTES {
         return Err(ValueError::TooLarge);

@@ -1,4 +1,4 @@
-//! What each intrinsic function does.
+//! The implementations of the intrinsic functions.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
@@ -11,7 +11,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use super::format::format;
 use crate::failure::Fault;
 use crate::random::{Random, Seeded};
-use crate::scope::World;
+use crate::scope::SharedEnv;
 use crate::value::{self, Number, Object, Value, ValueError};
 use crate::{MAX_RANGE_ITEMS, hash, range};
 
@@ -59,7 +59,7 @@ pub static FUNCTIONS: [Function; 18] = [
 pub struct Arguments<'a> {
     pub function: &'static str,
     pub values: &'a [Value],
-    pub world: &'a dyn World,
+    pub env: &'a dyn SharedEnv,
 }
 
 impl<'a> Arguments<'a> {
@@ -230,7 +230,7 @@ fn math_random(arguments: &Arguments<'_>) -> Result<Value, Fault> {
     }
     let offset = match arguments.values.len() {
         3 => Seeded::new(arguments.integer(2)?).below(start.abs_diff(end)),
-        _ => Random::new(arguments.world).below(start.abs_diff(end)),
+        _ => Random::new(arguments.env).below(start.abs_diff(end)),
     };
     Ok(start.saturating_add_unsigned(offset).into())
 }
@@ -255,5 +255,5 @@ fn string_to_json(arguments: &Arguments<'_>) -> Result<Value, Fault> {
 }
 
 fn uuid(arguments: &Arguments<'_>) -> Result<Value, Fault> {
-    Ok(Random::new(arguments.world).uuid().as_str().into())
+    Ok(Random::new(arguments.env).uuid().as_str().into())
 }

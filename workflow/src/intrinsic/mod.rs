@@ -66,7 +66,7 @@ impl Intrinsic {
         (self.function.run)(&Arguments {
             function: self.function.name,
             values: &values,
-            world: scope.world,
+            env: scope.env,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The functions through which a rewritten expression pays for memory.
+//! The functions that a rewritten expression calls to account for the memory that it builds.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -11,29 +11,29 @@ use super::thrown;
 use crate::value::{ValueError, check_gauge};
 use crate::{MAX_JSON_DEPTH, MAX_JSONATA_BUILT_BYTES, MAX_JSONATA_FUNCTIONS};
 
-/// Passes its argument on, and charges its whole size, shared parts as often as they occur.
-pub const WEIGH: &str = "budget weigh";
-/// Passes its argument on, and charges it only if it is a new string.
-pub const TALLY: &str = "budget tally";
-/// Passes on an array of old values, whose whole size must fit, and charges only its slots.
-pub const SHARE: &str = "budget share";
-/// Fails if a call of the named built-in function might not fit.
-pub const AFFORD: &str = "budget afford";
+/// Returns its argument, and charges its whole size. Shared parts count each time they occur.
+pub const CHARGE_ALL: &str = "budget weigh";
+/// Returns its argument, and charges it only if it is a newly built string.
+pub const CHARGE_STRING: &str = "budget tally";
+/// Returns an array of existing values. Their whole size must fit, but only the slots are charged.
+pub const CHARGE_SLOTS: &str = "budget share";
+/// Fails if a call of the named built-in function might exceed the budget.
+pub const CHECK_CALL: &str = "budget afford";
 
-/// A value's slot, and its share of what holds it.
+/// The bytes charged for any value, for its slot and its share of its container.
 const VALUE_BYTES: usize = 32;
-/// The object that `$match` gives for one match, without its groups.
+/// The bytes charged for the object that `$match` returns for one match, without its groups.
 const MATCH_BYTES: usize = 512;
-/// Each function holds a copy of its tree, so longer expressions than this may hold fewer.
+/// Each function value holds a copy of its syntax tree, so a longer expression may hold fewer.
 const SHORT_SOURCE_BYTES: usize = 1 << 10;
 
 type Meter = fn(&Budget, &[JValue]) -> Result<(), EvaluatorError>;
 
 struct Budget {
     left: Cell<usize>,
-    /// Dropping a function recurses into those that it has captured.
+    /// The limit on live function values. Dropping one recurses into those that it has captured.
     most_functions: usize,
-    /// Those of the thread that are not this expression's.
+    /// The thread's live function values that belong to other expressions.
     other_functions: usize,
 }
 
@@ -45,10 +45,16 @@ pub fn register(evaluator: &mut Evaluator, source_bytes: usize) -> Result<(), Ev
         other_functions: live_lambda_count(),
     });
     let functions: [(_, Meter); 4] = [
-        (SHARE, |budget, arguments| budget.share(&arguments[0])),
-        (WEIGH, |budget, arguments| budget.weigh(&arguments[0], 0)),
-        (TALLY, |budget, arguments| budget.tally(&arguments[0])),
-        (AFFORD, |budget, arguments| {
+        (CHARGE_SLOTS, |budget, arguments| {
+            budget.charge_slots(&arguments[0])
+        }),
+        (CHARGE_ALL, |budget, arguments| {
+            budget.charge_all(&arguments[0], 0)
+        }),
+        (CHARGE_STRING, |budget, arguments| {
+            budget.charge_string(&arguments[0])
+        }),
+        (CHECK_CALL, |budget, arguments| {
             let fits = |matches| {
                 let bytes = most_bytes(arguments, matches);
                 budget
@@ -101,7 +107,7 @@ impl Budget {
         check_gauge(bytes + VALUE_BYTES).map_err(thrown)
     }
 
-    fn weigh(&self, value: &JValue, depth: usize) -> Result<(), EvaluatorError> {
+    fn charge_all(&self, value: &JValue, depth: usize) -> Result<(), EvaluatorError> {
         if depth > 2 * MAX_JSON_DEPTH {
             return Err(thrown(ValueError::TooDeep));
         }
@@ -109,23 +115,23 @@ impl Budget {
         match value {
             JValue::Array(items) => items
                 .iter()
-                .try_for_each(|item| self.weigh(item, depth + 1)),
+                .try_for_each(|item| self.charge_all(item, depth + 1)),
             JValue::Object(members) => members.iter().try_for_each(|(name, member)| {
                 self.charge(name.len())?;
-                self.weigh(member, depth + 1)
+                self.charge_all(member, depth + 1)
             }),
             _ => Ok(()),
         }
     }
 
-    fn share(&self, value: &JValue) -> Result<(), EvaluatorError> {
+    fn charge_slots(&self, value: &JValue) -> Result<(), EvaluatorError> {
         let left = self.left.get();
-        self.weigh(value, 0)?;
+        self.charge_all(value, 0)?;
         self.left.set(left);
         self.charge(value.as_array().map_or(0, Vec::len) * VALUE_BYTES)
     }
 
-    fn tally(&self, value: &JValue) -> Result<(), EvaluatorError> {
+    fn charge_string(&self, value: &JValue) -> Result<(), EvaluatorError> {
         match value {
             JValue::String(text) if Rc::strong_count(text) == 1 => self.charge(text.len()),
             _ => Ok(()),

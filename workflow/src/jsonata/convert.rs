@@ -1,4 +1,4 @@
-//! Between our values and JSONata's.
+//! Converts between this crate's values and JSONata's.
 
 use jsonata_core::value::JValue;
 
@@ -57,7 +57,7 @@ fn remembered(
     Ok(summary.view.get_or_init(|| view.into()).0.clone())
 }
 
-/// Gives nothing for what JSON cannot hold: functions, patterns and infinities.
+/// Returns `None` for values that JSON cannot hold: functions, patterns and infinities.
 pub fn from_jsonata(value: &JValue) -> Result<Option<Value>, ValueError> {
     match (Import { size: 0 }).value(value, 0) {
         Ok(value) => Ok(Some(value)),
@@ -75,7 +75,7 @@ enum Refusal {
 }
 
 struct Import {
-    /// Counted on the way, since a small value can share its parts very often.
+    /// The bytes converted so far. A small value can expand greatly, as it may share its parts.
     size: usize,
 }
 
@@ -109,7 +109,7 @@ impl Import {
 
     fn count(&mut self, bytes: usize) -> Result<(), ValueError> {
         self.size += bytes;
-        // A task's arguments hold a whole payload, and more.
+        // Allow more than one payload's size: a task's arguments hold a payload and other fields.
         if self.size > 2 * MAX_PAYLOAD_BYTES {
             Err(ValueError::TooLarge)
         } else {

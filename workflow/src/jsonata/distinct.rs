@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use jsonata_core::evaluator::HostFnResult;
 use jsonata_core::value::JValue;
 
-/// Its argument has been weighed, which bounds its depth.
+/// The argument has already been charged to the budget, which also bounds its depth.
 pub fn distinct(arguments: &[JValue]) -> HostFnResult {
     let items = match arguments.first() {
         Some(JValue::Array(items)) => items,

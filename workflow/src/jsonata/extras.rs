@@ -13,7 +13,7 @@ use crate::random::{Random, Seeded};
 use crate::scope::Scope;
 use crate::{MAX_JSONATA_ITEMS, hash, range, value};
 
-// These serve the rewrite. No name in an expression has a space.
+// Functions that only the rewritten expression calls. A user cannot write a name with a space.
 pub const CLOCK: &str = "host clock";
 pub const DISTINCT: &str = "host distinct";
 pub const FIRST_DEFINED: &str = "host first defined";
@@ -25,7 +25,7 @@ pub fn register(
     scope: &Scope<'_>,
 ) -> Result<(), EvaluatorError> {
     let with_random = |function: fn(&[JValue], &mut Random) -> HostFnResult| {
-        let random = RefCell::new(Random::new(scope.world));
+        let random = RefCell::new(Random::new(scope.env));
         move |arguments: &[JValue]| function(arguments, &mut random.borrow_mut())
     };
     let now = scope.now().as_millisecond();

@@ -25,7 +25,7 @@ use crate::{
 pub use shape::Effort;
 use usage::Usage;
 
-/// How much of an expression a cause quotes.
+/// How many bytes of an expression are quoted in an error's cause.
 const QUOTED_BYTES: usize = 200;
 
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +48,7 @@ pub enum QueryError {
     NotInStates(String),
 }
 
-/// Which of `$states`'s members a field has, besides `input` and `context`.
+/// The member of `$states` that a field can read, besides `input` and `context`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sees {
     Input,
@@ -126,7 +126,7 @@ impl Query {
             max_stack_depth: Some(MAX_JSONATA_DEPTH),
             max_sequence_length: Some(MAX_JSONATA_ITEMS),
         };
-        // The evaluator is dropped with whatever a panic left half done.
+        // Catching is safe: the evaluator is dropped with any state that a panic left inconsistent.
         let evaluated = catch_unwind(AssertUnwindSafe(|| {
             let mut evaluator = Evaluator::with_options(context, options);
             budget::register(&mut evaluator, self.source_bytes)?;

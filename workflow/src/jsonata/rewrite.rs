@@ -1,4 +1,4 @@
-//! Makes an expression pay for the values that it builds.
+//! Rewrites an expression so that the values it builds are charged to a memory budget.
 //!
 //! The evaluator bounds time, recursion and sequences, but not memory: `$s & $s` in a loop, or one
 //! call of `$pad`, would end the process. So whatever goes into a new value passes through a
@@ -12,10 +12,10 @@ use jsonata_core::value::with_stack;
 use super::usage::Usage;
 use super::{Effort, QueryError, budget, extras, tree};
 
-/// No name in an expression has a space, so these cannot be reached or rebound from there.
+/// A user cannot write a name with a space, so an expression cannot read or rebind the guards.
 const GUARD_PREFIX: &str = "guarded ";
 
-/// What stands in for a built-in function. Its other calls are among the [`HELPERS`].
+/// Wrappers that replace built-in functions. They call the built-in function and the [`HELPERS`].
 const GUARDS: [(&str, &str); 9] = [
     ("distinct", "function($a)<x:x> { $unique($weigh($a)) }"),
     (
@@ -53,19 +53,19 @@ const GUARDS: [(&str, &str); 9] = [
     ),
 ];
 
-/// What guards call, under names that no variable can hide.
+/// The helpers that guards call, each with a hidden name that no variable can shadow.
 const HELPERS: [(&str, &str); 5] = [
-    ("afford", budget::AFFORD),
-    ("weigh", budget::WEIGH),
+    ("afford", budget::CHECK_CALL),
+    ("weigh", budget::CHARGE_ALL),
     ("unique", extras::DISTINCT),
     ("clock", extras::CLOCK),
     ("is_function", extras::IS_FUNCTION),
 ];
 
-/// What parsing and keeping a guard counts as, in terms of [`Effort`].
+/// The [`Effort`] that is charged for parsing and keeping one guard.
 const GUARD_WORK: usize = 400;
 
-/// A string literal is copied each time that it is evaluated.
+/// Longer string literals are charged, because a literal is copied each time it is evaluated.
 const MAX_FREE_LITERAL: usize = 64;
 
 pub fn metered(mut root: AstNode, usage: &Usage, effort: &Effort) -> Result<AstNode, QueryError> {
@@ -79,7 +79,7 @@ pub fn metered(mut root: AstNode, usage: &Usage, effort: &Effort) -> Result<AstN
         let mut guard = tree::parse(source)?;
         link(&mut guard);
         let name = AstNode::Variable(format!("{GUARD_PREFIX}{name}"));
-        // One of the machine's variables may have this name.
+        // A variable of the state machine may have this name, and then takes precedence.
         let guard = AstNode::Function {
             name: extras::FIRST_DEFINED.into(),
             args: vec![name.clone(), guard],
@@ -104,7 +104,7 @@ pub fn renamed(name: &str) -> String {
     [if is_guarded { GUARD_PREFIX } else { "" }, name].concat()
 }
 
-/// A message with the names that the user wrote.
+/// Replaces the guards' hidden names in `message` with the names that the user wrote.
 pub fn restored(message: &str) -> String {
     GUARDS
         .iter()
@@ -127,7 +127,8 @@ enum Position {
     Operand,
     /// The end of a function's body, where a call must stay a tail call.
     Tail,
-    /// Where the evaluator looks at the node's kind: a path's step, or what `~>` calls.
+    /// A node that must not be wrapped, as the evaluator inspects its kind: a path's step, or the
+    /// right side of `~>`.
     Fixed,
 }
 
@@ -136,7 +137,7 @@ struct Meter<'a> {
 }
 
 impl Meter<'_> {
-    /// Gives whether evaluating `node` can make a function.
+    /// Rewrites `node`, and returns whether evaluating it can create a function value.
     fn visit(&self, node: &mut AstNode, position: Position) -> bool {
         let meter = self
             .meter_for(node, position)
@@ -161,27 +162,27 @@ impl Meter<'_> {
                     }
             );
         match node {
-            // A tail call passes no meter, and each round could keep one more function.
+            // A tail call is not charged, yet each iteration could keep one more function alive.
             AstNode::Lambda { body, .. } if child_makes_function => {
-                add_toll(body);
+                add_count_check(body);
             }
-            // Nor does a step that gives a function for each item.
+            // A path step that yields a function for each item is not charged either.
             AstNode::Path { steps } if child_makes_function => {
                 for step in steps.iter_mut().skip(1) {
-                    add_toll_to_step(&mut step.node);
+                    add_count_check_to_step(&mut step.node);
                 }
             }
             AstNode::Binary {
                 op: BinaryOp::Concatenate,
                 lhs,
                 rhs,
-            } => [lhs, rhs].into_iter().for_each(|operand| weigh(operand)),
-            AstNode::Array(items) | AstNode::ArrayGroup(items) => items.iter_mut().for_each(weigh),
+            } => [lhs, rhs].into_iter().for_each(|operand| charge(operand)),
+            AstNode::Array(items) | AstNode::ArrayGroup(items) => items.iter_mut().for_each(charge),
             AstNode::Object(members)
             | AstNode::ObjectTransform {
                 pattern: members, ..
             } => {
-                members.iter_mut().for_each(|(_, value)| weigh(value));
+                members.iter_mut().for_each(|(_, value)| charge(value));
             }
             _ => {}
         }
@@ -196,28 +197,29 @@ impl Meter<'_> {
         match node {
             AstNode::Function { name, .. } if !self.usage.bound.contains(name) => {
                 Some(if name == "append" {
-                    budget::SHARE
+                    budget::CHARGE_SLOTS
                 } else {
-                    budget::WEIGH
+                    budget::CHARGE_ALL
                 })
             }
             AstNode::Function { .. } | AstNode::Call { .. } => {
-                (position != Position::Tail).then_some(budget::TALLY)
+                (position != Position::Tail).then_some(budget::CHARGE_STRING)
             }
             AstNode::Binary {
                 op: BinaryOp::ChainPipe | BinaryOp::Range,
                 ..
-            } => Some(budget::WEIGH),
-            AstNode::String(text) if text.len() > MAX_FREE_LITERAL => Some(budget::WEIGH),
+            } => Some(budget::CHARGE_ALL),
+            AstNode::String(text) if text.len() > MAX_FREE_LITERAL => Some(budget::CHARGE_ALL),
             // Such a step can give the same large value for each of many items.
             AstNode::Path { steps } => {
                 let repeats = steps
                     .iter()
                     .skip(1)
                     .any(|step| !matches!(step.node, AstNode::Name(_) | AstNode::Object(_)));
-                // A `%` further on needs the path's parents, which a call would strip.
+                // A later `%` needs the path's parent values, which wrapping it in a call would
+                // strip.
                 let keeps_parents = steps.iter().any(|step| step.inner_tuple);
-                (repeats && !keeps_parents).then_some(budget::WEIGH)
+                (repeats && !keeps_parents).then_some(budget::CHARGE_ALL)
             }
             _ => None,
         }
@@ -264,10 +266,10 @@ fn positions_in(node: &AstNode, own: Position) -> impl Fn(usize) -> Position + u
     }
 }
 
-/// Makes a part of a new value pay, unless it has paid or is small.
-fn weigh(node: &mut AstNode) {
+/// Charges a part of a new value in full, unless its own parts are already charged.
+fn charge(node: &mut AstNode) {
     match node {
-        AstNode::Function { name, .. } if name == budget::WEIGH => {}
+        AstNode::Function { name, .. } if name == budget::CHARGE_ALL => {}
         AstNode::Binary {
             op: BinaryOp::Concatenate,
             ..
@@ -275,25 +277,25 @@ fn weigh(node: &mut AstNode) {
         | AstNode::Array(_)
         | AstNode::ArrayGroup(_)
         | AstNode::Object(_) => {}
-        _ => wrap(node, budget::WEIGH),
+        _ => wrap(node, budget::CHARGE_ALL),
     }
 }
 
 /// Makes the budget count the functions that are held, before each evaluation of `node`.
-fn add_toll(node: &mut AstNode) {
-    let mut toll = AstNode::Null;
-    wrap(&mut toll, budget::TALLY);
+fn add_count_check(node: &mut AstNode) {
+    let mut check = AstNode::Null;
+    wrap(&mut check, budget::CHARGE_STRING);
     match node {
-        AstNode::Block(items) if !items.is_empty() => items.insert(0, toll),
-        _ => *node = AstNode::Block(vec![toll, mem::replace(node, AstNode::Null)]),
+        AstNode::Block(items) if !items.is_empty() => items.insert(0, check),
+        _ => *node = AstNode::Block(vec![check, mem::replace(node, AstNode::Null)]),
     }
 }
 
-fn add_toll_to_step(step: &mut AstNode) {
+fn add_count_check_to_step(step: &mut AstNode) {
     match step {
-        AstNode::FunctionApplication(inner) => add_toll(inner),
+        AstNode::FunctionApplication(inner) => add_count_check(inner),
         AstNode::Lambda { .. } | AstNode::Transform { .. } => {
-            add_toll(step);
+            add_count_check(step);
             *step = AstNode::FunctionApplication(mem::replace(step, AstNode::Null).into());
         }
         _ => {}

@@ -10,7 +10,7 @@ use jsonata_core::parser::{Lexer, Token};
 use super::QueryError;
 use crate::{MAX_JSONATA_NESTING, MAX_JSONATA_PARSE_WORK};
 
-/// What a token counts for the memory of its node, and a signature's letter for its pattern.
+/// The work charged for a token's syntax node, and for each letter of a function signature.
 const NODE_WORK: usize = 16;
 
 /// The work of parsing one definition's expressions, in tokens copied.
@@ -27,17 +27,17 @@ impl Effort {
     }
 }
 
-/// What stands between two brackets. Commas and semicolons divide it into items.
+/// The tokens between two brackets. Commas and semicolons divide them into items.
 #[derive(Default)]
 struct Group {
     tokens: usize,
-    /// Those since the last operator, which may be one path.
+    /// The tokens since the last operator, which may form one path.
     operand_tokens: usize,
-    /// Of the current item. Each may put the item's tree one level deeper.
+    /// The operators of the current item. Each may make the item's tree one level deeper.
     operators: usize,
-    /// Of the deepest group in the current item.
+    /// The depth of the deepest group in the current item.
     inner_depth: usize,
-    /// Of the deepest item.
+    /// The depth of the deepest item.
     depth: usize,
 }
 
@@ -53,7 +53,7 @@ impl Group {
     }
 }
 
-/// Faults of syntax are left to the parser, which reads no further than the first.
+/// Checks nesting and parsing work. Syntax errors are left to the parser, which stops at the first.
 pub fn check(source: &str, effort: &Effort) -> Result<(), QueryError> {
     let mut lexer = Lexer::new(source.into());
     let (mut group, mut around) = (Group::default(), Vec::new());
@@ -86,7 +86,7 @@ pub fn check(source: &str, effort: &Effort) -> Result<(), QueryError> {
             Token::Comma | Token::Semicolon => {
                 (group.operators, group.inner_depth, group.operand_tokens) = (0, 0, 0);
             }
-            // These can stand within a path.
+            // These operators can occur within a path, so they do not end the operand.
             Token::At
             | Token::Hash
             | Token::Caret

@@ -1,4 +1,4 @@
-//! What an expression refers to, so that only that is converted and bound for it.
+//! Finds the names that an expression uses, so that only those are converted and bound for it.
 
 use std::collections::BTreeSet;
 
@@ -10,11 +10,11 @@ const STATES_MEMBERS: [&str; 4] = ["input", "context", "result", "errorOutput"];
 
 #[derive(Debug, Default)]
 pub struct Usage {
-    /// Its variables and functions.
+    /// The variables and functions that the expression names.
     pub names: BTreeSet<String>,
-    /// Its members of `$states`.
+    /// The members of `$states` that the expression reads.
     pub states: BTreeSet<String>,
-    /// The names that it binds itself.
+    /// The names that the expression binds itself.
     pub bound: BTreeSet<String>,
 }
 
@@ -84,7 +84,8 @@ fn member_of_states(node: &AstNode) -> Option<&str> {
     }
 }
 
-/// Catches the habit of JSONPath, `$.name`, and a bare `name`.
+/// Detects `$.name`, as written in JSONPath, and a bare `name`. Both need an input, and there is
+/// none.
 fn starts_from_input(mut node: &AstNode) -> bool {
     loop {
         node = match node {

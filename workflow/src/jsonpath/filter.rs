@@ -44,7 +44,7 @@ pub enum Operator {
     Empty,
 }
 
-/// Longer ones come before their beginnings.
+/// An operator comes before any shorter one that is its prefix.
 const OPERATORS: [(&str, Operator); 16] = [
     ("===", Operator::Equal),
     ("==", Operator::Equal),
@@ -147,7 +147,7 @@ impl Operand {
         }
     }
 
-    /// Never raw text.
+    /// Returns the operand's value, parsed, or `None` if its path finds nothing.
     fn evaluate(&self, current: &Value, search: &mut Search<'_>) -> Result<Option<Value>, Fault> {
         match self {
             Self::Literal(value) => Ok(Some(value.clone())),
@@ -233,7 +233,7 @@ impl Operator {
     }
 }
 
-/// Jayway takes a number and a string of its digits as equal.
+/// Jayway's JSONPath treats a number as equal to a string of its digits.
 fn loosely_equal(left: &Value, right: &Value) -> Result<bool, ValueError> {
     match (left, right) {
         (Value::Number(number), Value::String(text))

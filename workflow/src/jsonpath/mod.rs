@@ -38,7 +38,7 @@ enum Root {
 enum Step {
     Member(Str),
     Members(Vec<Str>),
-    /// A negative one counts from the end.
+    /// A negative index counts from the end.
     Index(i64),
     Indexes(Vec<i64>),
     Slice(Option<i64>, Option<i64>),
@@ -48,7 +48,7 @@ enum Step {
     Filter(Filter),
 }
 
-/// What may end a path, as in `$.items.length()`.
+/// A function that may end a path, as in `$.items.length()`.
 #[derive(Clone, Copy, Debug)]
 enum Function {
     Length,

@@ -5,7 +5,7 @@ use crate::cursor::{Cursor, SyntaxError};
 use crate::value::Str;
 use crate::{MAX_JSON_DEPTH, variables};
 
-/// What surrounds a path, which decides where an unquoted name ends.
+/// The context of a path, which decides where an unquoted name ends.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Within {
     Field,
@@ -161,7 +161,8 @@ pub fn quoted(cursor: &mut Cursor<'_>) -> Result<Str, SyntaxError> {
     loop {
         text.push_str(cursor.take_while(|c| c != quote && c != '\\'));
         match cursor.take_char() {
-            // On AWS, the other kind of quote needs no escape, so this backslash is part of the name.
+            // On AWS, the other kind of quote needs no escape, so this backslash is part of the
+            // name.
             Some('\\') if matches!(cursor.peek(), Some(next @ ('\'' | '"')) if next != quote) => {
                 text.push('\\');
             }

@@ -8,7 +8,7 @@ use crate::cursor::{Cursor, SyntaxError};
 
 /// A compiled pattern may be this many times as large as its text.
 const MAX_GROWTH: usize = 512;
-/// The size of any compiled pattern.
+/// The size limit of any compiled pattern.
 const MAX_COMPILED_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]

@@ -18,7 +18,8 @@ impl Place {
         (is_plain && path.root == Root::Input && path.function.is_none()).then_some(Self(path))
     }
 
-    /// A copy of `input` with `result` here. Missing objects on the way are made.
+    /// Returns a copy of `input` with `result` at this path. Missing objects along the path are
+    /// created.
     pub fn put(&self, input: &Value, result: Value) -> Result<Value, Fault> {
         self.put_below(&self.0.steps, Some(input), result)
     }

@@ -1,4 +1,4 @@
-//! Finds what a path names.
+//! Evaluates paths.
 
 use std::slice;
 
@@ -9,7 +9,7 @@ use crate::value::{Number, Value, ValueError};
 use crate::{MAX_PATH_VISITS, MAX_PAYLOAD_BYTES};
 
 impl Path {
-    /// What the path names, with `input` as `$`.
+    /// Returns the value that the path selects, with `input` as `$`.
     pub fn find(&self, input: &Value, scope: &Scope<'_>) -> Result<Option<Value>, Fault> {
         Search {
             input,
@@ -19,14 +19,14 @@ impl Path {
         .find(self, input)
     }
 
-    /// The same, where a missing value is an error.
+    /// Like [`Self::find`], but a missing value is an error.
     pub fn require(&self, input: &Value, scope: &Scope<'_>) -> Result<Value, Fault> {
         self.find(input, scope)?
             .ok_or_else(|| Fault::runtime(format!("the JSONPath '{self}' could not be found")))
     }
 }
 
-/// One evaluation of a path, with those in its filters.
+/// One evaluation of a path, including the paths in its filters.
 pub struct Search<'a> {
     input: &'a Value,
     scope: &'a Scope<'a>,
@@ -57,7 +57,7 @@ impl Search<'_> {
                 None => return Ok(None),
             },
         };
-        // Most paths are only such steps, and need no list of matches.
+        // Most paths have only member and index steps, and need no list of matches.
         let mut steps = path.steps.as_slice();
         while let [step @ (Step::Member(_) | Step::Index(_)), rest @ ..] = steps {
             match child(value.parsed()?, step) {
@@ -171,7 +171,7 @@ impl Search<'_> {
     }
 }
 
-/// The place of an index that counts from the end if it is negative.
+/// Converts an index to a position in an array. A negative index counts from the end.
 pub fn position(index: i64, length: usize) -> Option<usize> {
     let distance = usize::try_from(index.unsigned_abs()).ok()?;
     if index < 0 {

@@ -1,7 +1,7 @@
 //! JSON values that are cheap to clone, know their size, and are parsed on first look.
 
 mod compare;
-mod ledger;
+mod memory;
 mod number;
 mod object;
 mod read;
@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use jsonata_core::value::JValue;
 
-pub use ledger::{Charge, Gauge, Str, check_gauge, gauge_memory};
+pub use memory::{Charge, Gauge, Str, check_gauge, gauge_memory};
 pub use number::Number;
 pub use object::Object;
 pub use read::{read, read_noting_duplicates, validate};
@@ -20,7 +20,8 @@ pub use write::payload_of;
 
 use crate::{MAX_HELD_BYTES, MAX_JSON_DEPTH, MAX_PAYLOAD_BYTES, Payload};
 
-/// Payloads are wrapped on their way, in a task's envelope or the context object.
+/// A value may exceed a payload's limits while it is wrapped in a task's result or the context
+/// object.
 const MAX_WRAPPED_BYTES: usize = 4 * MAX_PAYLOAD_BYTES;
 const MAX_WRAPPED_DEPTH: usize = MAX_JSON_DEPTH + 4;
 
@@ -58,30 +59,30 @@ pub struct Array {
     pub summary: Summary,
 }
 
-/// What an array or object remembers, so that nothing walks it twice.
+/// The cached size and depth of an array or object, so that nothing walks it twice.
 #[derive(Debug)]
 pub struct Summary {
     size: usize,
     depth: usize,
-    /// The same data in JSONata's form. Without it, a Map would convert its input for each item.
+    /// A cached copy in JSONata's form. Without it, a Map would convert its input for each item.
     pub view: OnceCell<Box<(JValue, Charge)>>,
     _charge: Charge,
 }
 
-/// Text that nobody has checked.
+/// JSON text that is parsed only on first use, and so may be malformed.
 #[derive(Debug)]
 pub struct Raw {
     text: Payload,
-    /// The state whose task gave it.
+    /// The name of the state whose task returned the text.
     source: Option<Rc<str>>,
     parsed: OnceCell<Value>,
-    /// Known once the text has been found valid.
+    /// The nesting depth, known once the text has been validated.
     depth: Cell<Option<usize>>,
     _charge: Charge,
 }
 
 impl Raw {
-    fn blame(&self, error: ValueError) -> ValueError {
+    fn with_source(&self, error: ValueError) -> ValueError {
         match (error, &self.source) {
             (ValueError::Malformed { at }, Some(state)) => ValueError::MalformedResult {
                 state: state.to_string(),
@@ -133,12 +134,12 @@ impl Value {
         })))
     }
 
-    /// A string whose length the user decides.
+    /// Creates a string whose length the user controls, checking the size and memory limits.
     pub fn string(text: &str) -> Result<Self, ValueError> {
         if text.len() > MAX_PAYLOAD_BYTES {
             return Err(ValueError::TooLarge);
         }
-        ledger::check_room(text.len())?;
+        memory::check_room(text.len())?;
         check_gauge(text.len())?;
         Ok(text.into())
     }
@@ -161,13 +162,14 @@ impl Value {
             if size > MAX_WRAPPED_BYTES {
                 return Err(ValueError::TooLarge.into());
             }
-            ledger::check_room(collected.len() * size_of::<Self>())?;
+            memory::check_room(collected.len() * size_of::<Self>())?;
             collected.push(item);
         }
         Ok(Self::array(collected)?)
     }
 
-    /// Of members with one name, the last gives the value and the first the place.
+    /// If several members have the same name, the last one's value is kept, at the first one's
+    /// position.
     pub fn object(members: Vec<(Str, Self)>) -> Result<Self, ValueError> {
         Ok(Self::Object(Rc::new(Object::new(members)?)))
     }
@@ -183,7 +185,7 @@ impl Value {
         )
     }
 
-    /// The same value, but never [`Value::Raw`].
+    /// Returns the value itself, or its parsed form if it is [`Value::Raw`].
     pub fn parsed(&self) -> Result<&Self, ValueError> {
         let Self::Raw(raw) = self else {
             return Ok(self);
@@ -192,11 +194,11 @@ impl Value {
             return Ok(value);
         }
         check_gauge(raw.text.len())?;
-        let value = read(raw.text.bytes()).map_err(|error| raw.blame(error))?;
+        let value = read(raw.text.bytes()).map_err(|error| raw.with_source(error))?;
         Ok(raw.parsed.get_or_init(|| value))
     }
 
-    /// Its size as JSON text, but for escapes.
+    /// Its size in bytes as JSON text, not counting escapes.
     pub fn size(&self) -> usize {
         match self {
             Self::Null | Self::Bool(true) => 4,
@@ -209,8 +211,8 @@ impl Value {
         }
     }
 
-    /// Raw text counts as flat. It has the same limit and holds no further raw text, so a walk
-    /// recurses at most twice as deep.
+    /// The nesting depth, in which raw text counts as 0. Raw text has the same depth limit and
+    /// holds no further raw text, so a walk recurses at most twice as deep as the limit.
     fn depth(&self) -> usize {
         match self {
             Self::Array(array) => array.summary.depth,

@@ -24,7 +24,7 @@ impl Number {
         }
     }
 
-    /// Written as JavaScript would. JSON has no infinities.
+    /// Formats the number as JavaScript would. Returns `None` if it is not finite.
     pub fn from_f64(number: f64) -> Option<Self> {
         if let Some(integer) = whole(number) {
             return Some(Self::Integer(integer));

@@ -10,7 +10,7 @@ const MAX_UNINDEXED: usize = 16;
 #[derive(Debug)]
 pub struct Object {
     members: Vec<(Str, Value)>,
-    /// Empty in a small object.
+    /// Each member's position by name. It is empty in a small object.
     index: HashMap<Str, usize>,
     pub summary: Summary,
 }

@@ -6,17 +6,18 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::{Number, Str, Value, ValueError, ledger};
+use super::{Number, Str, Value, ValueError, memory};
 use crate::MAX_JSON_DEPTH;
 
-/// Arrays of records repeat their names, so recent names are shared.
+/// Objects in an array repeat their member names, so this many recent names are cached and shared.
 const RECENT_NAMES: usize = 64;
 
+/// Parses `text`, which must be exactly one JSON value.
 pub fn read(text: &[u8]) -> Result<Value, ValueError> {
     Reader::new(text)?.whole(|reader| reader.value(0))
 }
 
-/// Also gives each name that an object has twice, after the name of that object.
+/// Like [`read`], but also lists each repeated member name, paired with the name of its object.
 pub fn read_noting_duplicates(text: &[u8]) -> Result<(Value, Vec<(String, Str)>), ValueError> {
     let mut reader = Reader::new(text)?;
     reader.duplicates = Some(Vec::new());
@@ -74,7 +75,7 @@ impl<'a> Reader<'a> {
             Some(b'[') => {
                 let mut items = Vec::new();
                 self.sequence(b']', depth, |reader| {
-                    ledger::check_room(items.len() * size_of::<Value>())?;
+                    memory::check_room(items.len() * size_of::<Value>())?;
                     items.push(reader.value(depth + 1)?);
                     Ok(())
                 })?;
@@ -91,7 +92,7 @@ impl<'a> Reader<'a> {
         let owner = self.owner.take();
         let mut members = Vec::new();
         self.sequence(b'}', depth, |reader| {
-            ledger::check_room(members.len() * size_of::<(Str, Value)>())?;
+            memory::check_room(members.len() * size_of::<(Str, Value)>())?;
             let name = unescape(reader.name()?);
             let name = reader.share(&name);
             if reader.duplicates.is_some() {
@@ -119,7 +120,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Gives the greatest depth that it met.
+    /// Validates one value without building it, and returns the greatest depth in it.
     fn skip(&mut self, depth: usize) -> Result<usize, ValueError> {
         let close = match self.next_token() {
             Some(b'[') => b']',
@@ -166,7 +167,8 @@ impl<'a> Reader<'a> {
         Ok(name)
     }
 
-    /// What is between the quotes, with its escapes checked.
+    /// Reads a string, and returns the text between its quotes with escapes checked but not
+    /// decoded.
     fn string(&mut self) -> Result<&'a str, ValueError> {
         self.expect(b'"')?;
         let start = self.at;
@@ -249,7 +251,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Passes white space, and peeks.
+    /// Skips white space, and returns the next byte without consuming it.
     fn next_token(&mut self) -> Option<u8> {
         while let [b' ' | b'\n' | b'\r' | b'\t', ..] = self.rest() {
             self.at += 1;
@@ -266,7 +268,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// How many leading bytes a JSON string can hold as they are.
+/// The number of leading bytes that need no escape in a JSON string.
 pub(super) fn plain_length(bytes: &[u8]) -> usize {
     const CHUNK: usize = 16;
     let is_special = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');

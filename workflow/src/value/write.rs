@@ -8,7 +8,8 @@ use super::{Charge, Raw, Value, ValueError};
 use crate::{MAX_JSON_DEPTH, MAX_PAYLOAD_BYTES, Payload, Text};
 
 impl Value {
-    /// A function's event. Raw text is passed on unread, so it may be malformed.
+    /// Converts the value to a function's event. Raw text is passed on unread, so it may be
+    /// malformed.
     pub fn to_payload(&self) -> Result<Payload, ValueError> {
         if let Self::Raw(raw) = self {
             return Ok(raw.text.clone());
@@ -18,7 +19,7 @@ impl Value {
         Ok(Rc::new(Written { bytes, _charge }))
     }
 
-    /// Text that is sure to be valid JSON.
+    /// Like [`Self::to_payload`], but validates raw text.
     pub fn to_valid_payload(&self) -> Result<Payload, ValueError> {
         if let Self::Raw(raw) = self {
             raw.checked_depth()?;
@@ -26,18 +27,18 @@ impl Value {
         self.to_payload()
     }
 
-    /// Text without white space.
+    /// Writes the value as JSON without white space.
     pub fn to_compact(&self) -> Result<String, ValueError> {
         into_string(Writer::write(self, RawText::Rewritten)?)
     }
 
-    /// Valid text, in which raw text is as its author wrote it.
+    /// Writes the value as JSON. Raw text is validated, and keeps its original form.
     pub fn to_text(&self) -> Result<String, ValueError> {
         into_string(Writer::write(self, RawText::Copied)?)
     }
 }
 
-/// A function's event that is `json` as it stands.
+/// Wraps `json` unchanged as a function's event.
 pub fn payload_of(json: &str) -> Result<Payload, ValueError> {
     let _charge = Charge::new(json.len())?;
     let bytes = json.into();
@@ -55,7 +56,7 @@ impl Raw {
         let known = self.depth.get().or(self.parsed.get().map(Value::depth));
         let depth = known
             .map_or_else(|| validate(self.text.bytes()), Ok)
-            .map_err(|it| self.blame(it))?;
+            .map_err(|it| self.with_source(it))?;
         self.depth.set(Some(depth));
         Ok(depth)
     }
@@ -135,7 +136,8 @@ impl Writer {
                 self.value(value.parsed()?, depth)?
             }
             Value::Raw(raw) => {
-                // Unchecked, a function's result could close our brackets and add members.
+                // Validate first, or a function's result could close the enclosing brackets and add
+                // members.
                 if depth + raw.checked_depth()? > MAX_JSON_DEPTH {
                     return Err(ValueError::TooDeep);
                 }

@@ -8,7 +8,7 @@ use crate::table::check;
 const INPUT: &str =
     r#"{"n":2,"m":2.0,"s":"a*c.log","b":false,"nil":null,"t":"2030-01-01T01:00:00+01:00"}"#;
 
-/// Gives whether the rule holds.
+/// A machine whose output says whether the rule holds.
 fn deciding(rule: Value) -> Value {
     let choice =
         json!({"Type": "Choice", "Choices": [with(rule, r#""Next":"S1""#)], "Default": "S2"});

@@ -60,7 +60,7 @@ pub fn execution(definition: &Value, input: Payload, records_data: bool) -> Exec
 pub struct Fake {
     pub now: Duration,
     pub seed: u64,
-    /// Each with the time of its start.
+    /// The calls, each with the time at which it started.
     pub calls: Vec<(Duration, Call)>,
     pub running: BTreeMap<TaskId, (Duration, TaskOutcome)>,
     /// How long each call waits for its turn.

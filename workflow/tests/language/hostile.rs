@@ -13,7 +13,7 @@ use crate::fake::run;
 const DAEMON_STACK: usize = 2 << 20;
 const AGENT_STACK: usize = 8 << 20;
 
-/// What opens, fills and closes each way to nest JSONata.
+/// The opening, innermost and closing text of each way to nest JSONata.
 const NESTINGS: [[&str; 3]; 16] = [
     ["(", "1", ")"],
     ["[", "1", "]"],

@@ -57,7 +57,7 @@ fn damage(value: &mut Value, random: &mut Rng) {
     let goes_on = random.u8(..12) > 0;
     match value {
         Value::Object(members) if goes_on && !members.is_empty() => {
-            // A graph's start is a dull place, and half of all walks would end there.
+            // Skip `StartAt`: damage there tests little, and half of all walks would end at it.
             let places = members.iter_mut().filter(|(name, _)| *name != "StartAt");
             if let Some((_, member)) = random.choice(places.collect::<Vec<_>>()) {
                 damage(member, random);

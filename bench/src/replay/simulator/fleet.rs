@@ -6,7 +6,7 @@ use fcfaas_memory::policy::{Costs, Tier};
 
 use crate::replay::outcome::Kind;
 
-/// A request takes the first of these that there is, as far as `Pooled`.
+/// A VM's state. A request prefers the earliest of `Warm`, `Deduplicated` and `Pooled`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
     Warm,
@@ -29,13 +29,14 @@ pub(super) struct Vm {
 
 pub(super) struct Fleet {
     pub costs: Costs,
-    /// `None` if the function cannot run without its merged file.
+    /// The size of the function's diff, or `None` if the function cannot run without its merged
+    /// file.
     pub diff_bytes: Option<u64>,
     pub round_trip: Duration,
     pub deduplication: Duration,
     pub tier: Tier,
     pub vms: Vec<Vm>,
-    /// Its requests that run or wait.
+    /// The number of its requests that are running or waiting.
     pub in_flight: usize,
     /// When its last request ended.
     pub last_used: Option<Duration>,
@@ -47,7 +48,7 @@ impl Fleet {
         vms + self.snapshot_bytes()
     }
 
-    /// What it will hold once the deduplications under way are over.
+    /// The bytes that it will hold once the deduplications under way are over.
     pub fn settled_bytes(&self) -> u64 {
         let vms = self.vms.iter().map(|vm| self.settled_bytes_of(vm));
         vms.sum::<u64>() + self.bytes_at(self.tier)
@@ -70,7 +71,7 @@ impl Fleet {
         self.diff_bytes.filter(|_| has_copy).unwrap_or(0)
     }
 
-    /// The copies of the diff that its VMs hold.
+    /// The bytes of all copies of the diff that its VMs hold.
     pub fn copied_bytes(&self) -> u64 {
         self.vms.iter().map(|vm| self.copied_by(vm)).sum()
     }
@@ -92,7 +93,7 @@ impl Fleet {
         }
     }
 
-    /// A released file lasts as long as a VM maps it.
+    /// The snapshot's bytes. A released merged file still counts while a VM maps it.
     fn snapshot_bytes(&self) -> u64 {
         self.snapshot_bytes_at(self.tier)
     }
@@ -118,13 +119,13 @@ impl Fleet {
             .copied()
     }
 
-    /// The further bytes to have `vm`, or else a new one, in `phase`.
+    /// The additional bytes needed to put `vm`, or a new VM if that is `None`, in `phase`.
     pub fn needs(&self, vm: Option<Vm>, phase: Phase) -> u64 {
         let held = vm.map_or(0, |vm| self.bytes_of(&vm)) + self.snapshot_bytes();
         (self.bytes_in(phase) + self.snapshot_bytes_at(self.tier_for(phase))).saturating_sub(held)
     }
 
-    /// How `vm`, or else a new one, starts.
+    /// The kind and duration of the start of `vm`, or of a new VM if that is `None`.
     pub fn start(&self, vm: Option<Vm>) -> (Kind, Duration) {
         let costs = &self.costs;
         let (kind, new) = match self.tier {

@@ -9,7 +9,7 @@ use std::time::Duration;
 const BINS: usize = 240;
 const BIN: Duration = Duration::from_secs(60);
 const FEWEST_SAMPLES: u32 = 10;
-/// Below this coefficient of variation among the bins, they show no pattern.
+/// If the bins' coefficient of variation is below this, they are taken to show no pattern.
 const LEAST_VARIATION: f64 = 2.0;
 const MARGIN: f64 = 0.1;
 
@@ -17,7 +17,7 @@ const MARGIN: f64 = 0.1;
 pub(super) struct Histogram {
     bins: [u32; BINS],
     beyond: u32,
-    /// The idle times during which it should have an instance loaded.
+    /// The range of idle times during which the function should have an instance loaded.
     pub window: Range<Duration>,
 }
 

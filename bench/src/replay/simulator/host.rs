@@ -1,4 +1,4 @@
-//! The simulated host: its ledger, its clock and the work under way.
+//! The simulated host: its memory use, its clock and the work under way.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -11,7 +11,7 @@ use crate::replay::outcome::{Kind, Served};
 use crate::replay::schedule::Request;
 
 /// How long a request waits for memory before it is refused.
-const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(10);
 
 /// The end of a VM's present phase.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +23,7 @@ struct Due {
 
 pub(super) struct Admitted {
     pub function: usize,
-    /// What its VM was, unless that is new.
+    /// The phase that its VM was in, or `None` for a new VM.
     pub phase: Option<Phase>,
 }
 
@@ -34,16 +34,16 @@ pub(super) struct Host {
     pub used: u64,
     pub peak: u64,
     pub fleets: Vec<Fleet>,
-    /// For memory, in order of arrival.
+    /// The requests that wait for memory, in order of arrival.
     pub waiting: VecDeque<Request>,
     pub served: Vec<Served>,
-    /// For requests or ahead of them.
+    /// The number of VMs started, whether for a request or ahead of one.
     pub vms_started: u64,
     due: BinaryHeap<Reverse<Due>>,
 }
 
 impl Host {
-    /// `fixed_bytes` are held whatever happens.
+    /// `fixed_bytes` are always in use, and count against the budget.
     pub fn new(budget: u64, fixed_bytes: u64, fleets: Vec<Fleet>) -> Self {
         Self {
             budget,
@@ -53,7 +53,7 @@ impl Host {
         }
     }
 
-    /// Every change to what a function holds goes through here, to reach the ledger.
+    /// Changes a function's state and updates `used`. Every change must go through here.
     pub fn change(&mut self, function: usize, change: impl FnOnce(&mut Fleet)) {
         let fleet = &mut self.fleets[function];
         self.used -= fleet.bytes();
@@ -93,7 +93,7 @@ impl Host {
     }
 
     pub fn refuse_overdue(&mut self) {
-        while let Some(&request) = (self.waiting.front()).filter(|it| self.now - it.at >= PATIENCE)
+        while let Some(&request) = (self.waiting.front()).filter(|it| self.now - it.at >= MAX_WAIT)
         {
             self.waiting.pop_front();
             self.fleets[request.function].in_flight -= 1;
@@ -122,7 +122,7 @@ impl Host {
         }
     }
 
-    /// Has `vm`, or else a new one, in `phase` for `time`.
+    /// Puts `vm`, or a new VM if that is `None`, in `phase` for `time`.
     pub fn occupy(&mut self, function: usize, vm: Option<Vm>, phase: Phase, time: Duration) {
         self.vms_started += u64::from(vm.is_none());
         let id = vm.map_or(self.vms_started, |vm| vm.id);

@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::fleet::Phase;
 use super::histogram::Histogram;
 use super::host::Host;
-use super::{Keeper, TICK};
+use super::{Policy, TICK};
 
 const FIXED_KEEP_ALIVE: Duration = Duration::from_secs(600);
 
 pub(super) struct Fixed;
 
-impl Keeper for Fixed {
+impl Policy for Fixed {
     fn tick(&mut self, host: &mut Host) {
         for function in 0..host.fleets.len() {
             end_warm(host, function, FIXED_KEEP_ALIVE);
@@ -26,7 +26,7 @@ impl Keeper for Fixed {
 /// A histogram for each function.
 pub(super) struct Adaptive(pub Vec<Histogram>);
 
-impl Keeper for Adaptive {
+impl Policy for Adaptive {
     fn arrive(&mut self, host: &Host, function: usize) {
         let fleet = &host.fleets[function];
         if let Some(last_used) = fleet.last_used.filter(|_| fleet.in_flight == 1) {
@@ -74,8 +74,8 @@ fn evict(host: &mut Host) {
     }
 }
 
-/// Ending a VM that a request waits for would cost a boot. So those are spared as long as
-/// a running VM will give memory back.
+/// Ends least recently used VMs while `is_short`. A VM that a request waits for is kept as long as
+/// running work will free memory, since ending it would cost a boot.
 fn evict_while(host: &mut Host, is_short: impl Fn(&Host) -> bool) {
     while is_short(host) {
         let fleets = host.fleets.iter().enumerate();

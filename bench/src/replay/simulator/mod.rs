@@ -1,4 +1,4 @@
-//! A discrete-event model of one host. Every strategy runs under the same ledger.
+//! A discrete-event model of one host. Every strategy runs under the same memory accounting.
 
 mod fleet;
 mod histogram;
@@ -26,18 +26,18 @@ use super::outcome::{Kind, Outcome};
 use super::schedule::Request;
 use super::trace::Trace;
 
-/// So many that only memory limits a function.
+/// High enough that only memory limits a function's instances.
 pub(super) const MAX_INSTANCES: usize = 1000;
 const TICK: Duration = Duration::from_secs(1);
 
-/// All that stays the same between runs.
+/// The inputs that are common to all runs.
 pub(super) struct Scenario {
     pub functions: Vec<Figures>,
     pub requests: Vec<Request>,
     pub disk_ms_per_mib: f64,
     /// The policy's periods. Each run has its own budget.
     pub settings: Settings,
-    /// Where fcfaas's snapshots are at first.
+    /// Where the snapshots are held at the start, under the fcfaas strategy.
     pub first_tier: Tier,
 }
 
@@ -47,20 +47,20 @@ pub(super) struct Run {
     pub budget_mib: u64,
     #[serde(flatten)]
     pub outcome: Outcome,
-    /// For requests, ahead of them, or at deploy.
+    /// The number of boots: for requests, ahead of them, or at deploy.
     pub boots: u64,
-    /// Held or reserved.
+    /// The mean memory held or reserved.
     pub mean_mib: f64,
     pub peak_mib: f64,
 }
 
-/// What decides which VMs a host keeps.
-trait Keeper {
+/// A policy that decides which VMs the host keeps.
+trait Policy {
     /// A request has arrived, and is counted as in flight.
     fn arrive(&mut self, _host: &Host, _function: usize) {}
     fn start(&mut self, _host: &mut Host, _admitted: Admitted) {}
     fn tick(&mut self, host: &mut Host);
-    /// Requests wait for memory, perhaps one that `is_new`.
+    /// Called while requests wait for memory. `is_new` says whether one has just arrived.
     fn make_room(&mut self, host: &mut Host, is_new: bool);
 }
 
@@ -79,7 +79,7 @@ impl Scenario {
 
     pub fn run(&self, strategy: Strategy, budget_mib: u64) -> Run {
         let mut host = self.host(strategy, budget_mib << 20);
-        let mut keeper = self.keeper(strategy, &host);
+        let mut policy = self.policy(strategy, &host);
         let mut arrivals = self.requests.iter().peekable();
         let (mut next_tick, mut mib_seconds) = (TICK, 0.0);
         while host.served.len() < self.requests.len() {
@@ -97,13 +97,13 @@ impl Scenario {
                 is_arrival = true;
                 host.fleets[request.function].in_flight += 1;
                 host.waiting.push_back(request);
-                keeper.arrive(&host, request.function);
+                policy.arrive(&host, request.function);
             } else {
                 next_tick += TICK;
                 host.refuse_overdue();
-                keeper.tick(&mut host);
+                policy.tick(&mut host);
             }
-            admit_all(&mut host, &mut *keeper, is_arrival);
+            admit_all(&mut host, &mut *policy, is_arrival);
         }
 
         let mut boots = self.functions.len() as u64;
@@ -146,7 +146,7 @@ impl Scenario {
         Host::new(budget, bases.values().sum(), fleets)
     }
 
-    fn keeper(&self, strategy: Strategy, host: &Host) -> Box<dyn Keeper> {
+    fn policy(&self, strategy: Strategy, host: &Host) -> Box<dyn Policy> {
         let settings = Settings {
             budget: host.budget,
             ..self.settings
@@ -158,7 +158,8 @@ impl Scenario {
                 Box::new(keep_alive::Adaptive(histograms.collect()))
             }
             Strategy::Snapshots => {
-                // With no colder state to go to, VMs and files stay until memory is short.
+                // This strategy has no deduplicated state, so VMs and files stay until memory is
+                // short.
                 let settings = Settings {
                     idle: Duration::MAX,
                     keep_alive: Duration::MAX,
@@ -172,14 +173,14 @@ impl Scenario {
 }
 
 /// Admits waiting requests in order, until one does not fit in the room that can be made.
-fn admit_all(host: &mut Host, keeper: &mut dyn Keeper, mut is_arrival: bool) {
+fn admit_all(host: &mut Host, policy: &mut dyn Policy, mut is_arrival: bool) {
     while !host.waiting.is_empty() {
         let mut admitted = host.admit();
         if admitted.is_none() {
-            keeper.make_room(host, std::mem::take(&mut is_arrival));
+            policy.make_room(host, std::mem::take(&mut is_arrival));
             admitted = host.admit();
         }
         let Some(admitted) = admitted else { return };
-        keeper.start(host, admitted);
+        policy.start(host, admitted);
     }
 }

@@ -6,7 +6,7 @@ use fcfaas_memory::policy::{self, Action, Function, Instance, Settings, State, S
 
 use super::fleet::{Fleet, Phase, Vm};
 use super::host::{Admitted, Host};
-use super::{Keeper, MAX_INSTANCES};
+use super::{MAX_INSTANCES, Policy};
 
 pub(super) struct Planner {
     settings: Settings,
@@ -67,7 +67,7 @@ impl Planner {
     }
 }
 
-impl Keeper for Planner {
+impl Policy for Planner {
     fn arrive(&mut self, host: &Host, function: usize) {
         let in_flight = host.fleets[function].in_flight;
         self.functions[function].demand.arrive(host.now, in_flight);

@@ -1,4 +1,4 @@
-//! The ways to keep functions ready that are compared, and what each pays.
+//! The strategies that are compared, and the costs under each.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::replay::costs::{Figures, MIB};
 
-/// What the daemon also reserves for the holes that a clone may fill in its memory file.
+/// The extra MiB that the daemon reserves for holes that a clone may fill in its memory file.
 const FILLED_HOLES_MIB: f64 = 96.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -61,7 +61,7 @@ impl Strategy {
         match self {
             Self::Fcfaas => fcfaas,
             Self::Snapshots => {
-                // It is charged for reading only the pages that are the function's own.
+                // A restore is charged only for reading the pages that differ from the base.
                 let restore = time(it.clone_ms + it.diff_mib * disk_ms_per_mib);
                 policy::Costs {
                     unpack: restore,

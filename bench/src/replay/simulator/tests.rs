@@ -35,7 +35,7 @@ fn each_strategy_pays_its_own_price_for_a_pause() {
     assert_eq!(fixed.outcome.delay_ms.mean, 2.0 * 2000.0 / 4.0);
     assert_eq!(snapshots.outcome.delay_ms.mean, 70.0 / 4.0);
     assert_eq!(fcfaas.outcome.delay_ms.mean, (62.0 + 2.0 * 50.0) / 4.0);
-    // A busy VM; then with a merged file and its holes; then with patches and their base too.
+    // The peaks: a busy VM; plus a merged file and its holes; plus patches and their base.
     assert_eq!(
         [fixed, snapshots, fcfaas].map(|it| it.peak_mib),
         [264.0, 420.0, 471.0]

@@ -13,13 +13,13 @@ use serde_json::json;
 pub(super) use self::report::{table, targets};
 use self::stub::{ANSWER, Identity, Stub};
 use self::workloads::{Connects, Workload};
-use super::{Experiment, Lease, Testbed, free_port, turns};
+use super::{Experiment, TempFunction, Testbed, free_port, turns};
 use crate::client::Reply;
 use crate::findings::Findings;
 use crate::postgres::Postgres;
 
 const CERTIFICATE_FILE: &str = "stub.pem";
-/// As a function URL gives it. Only the applications read it.
+/// An event in the form that a function URL sends. Only the applications read it.
 const EVENT: &str = r#"{"version": "2.0", "routeKey": "$default", "rawPath": "/orders/1",
 "rawQueryString": "", "headers": {"host": "shop.example"}, "isBase64Encoded": false,
 "requestContext": {"http": {"method": "GET", "path": "/orders/1", "sourceIp": "192.0.2.1"}}}"#;
@@ -28,9 +28,10 @@ const EVENT: &str = r#"{"version": "2.0", "routeKey": "$default", "rawPath": "/o
 #[serde(rename_all = "kebab-case")]
 enum Variant {
     Reuse,
-    /// Plain reuse that makes on a request's path each connection that a rewound request does.
+    /// Plain reuse, but opening in each request the connections that a rewound request must open.
     Afresh,
-    /// `Afresh`, where each call is also its client's first, as with no warm-up. It is the floor.
+    /// Like `Afresh`, but each call is also its client's first. No rewind without a warm-up can be
+    /// faster.
     FirstCall,
     /// A rewind, with no warm-up.
     Default,
@@ -54,12 +55,12 @@ pub(super) struct Calls {
     micros: BTreeMap<Variant, Vec<f64>>,
 }
 
-/// What a function calls.
+/// The servers that a function calls.
 struct Servers<'a> {
     identity: Option<&'a Identity>,
     keeping_alive: Stub,
     closing: Stub,
-    /// With its port.
+    /// The database and its port.
     database: Option<(Postgres, u16)>,
 }
 
@@ -74,7 +75,7 @@ impl<'a> Servers<'a> {
     }
 }
 
-/// Downloads what the applications require.
+/// Downloads the packages that the applications require.
 pub(super) fn fetch() -> Result<()> {
     workloads::applications().try_for_each(|it| it.zip(&[]).map(drop))
 }
@@ -138,29 +139,29 @@ fn compare(
         Variant::FirstCall => Some((variant, first_calls.as_ref()?)),
         _ => Some((variant, workload)),
     }));
-    let mut leases = Vec::new();
+    let mut temps = Vec::new();
     for &(variant, workload) in &variants {
         let zip = workload.zip(certificate.as_slice())?;
-        let lease = testbed.lease(&format!("{variant:?}"));
+        let temp = testbed.temp_function(&format!("{variant:?}"));
         let settings = settings(workload, variant, servers);
-        let deployed = testbed.client.deploy(&lease.name, &zip, &settings);
+        let deployed = testbed.client.deploy(&temp.name, &zip, &settings);
         deployed.with_context(|| workload.name.clone())?;
-        // Plain reuse is a rival only once its JIT has settled.
+        // Plain reuse is a fair baseline only once its JIT has warmed up.
         let unmeasured = match variant {
             Variant::Reuse | Variant::Afresh | Variant::FirstCall => testbed.count([300, 30, 10]),
             Variant::Default | Variant::WarmedUp => testbed.count([5, 5, 2]),
         };
         (0..unmeasured)
-            .try_for_each(|_| call(&lease))
+            .try_for_each(|_| call(&temp))
             .context(workload.name.clone())?;
-        leases.push(lease);
+        temps.push(temp);
     }
     let mut micros = BTreeMap::<_, Vec<_>>::new();
     let rounds = testbed.count([40, 9, 4]) as usize;
     for index in turns::orders(variants.len()).take(rounds).flatten() {
         // This waits until every instance is ready again.
         testbed.client.instances()?;
-        let (_, time) = turns::take(&leases[index..=index], call)?;
+        let (_, time) = turns::take(&temps[index..=index], call)?;
         micros.entry(variants[index].0).or_default().push(time);
     }
     Ok(Calls {
@@ -210,7 +211,7 @@ fn settings(workload: &Workload, variant: Variant, servers: &Servers<'_>) -> ser
     })
 }
 
-fn call(Lease { name, client }: &Lease<'_>) -> Result<()> {
+fn call(TempFunction { name, client }: &TempFunction<'_>) -> Result<()> {
     let reply: Reply<String> = client.invoke(name, EVENT)?;
     let order = format!(r#"{{"state":"{ANSWER}","total":42}}"#);
     let is_right = reply.result == ANSWER || reply.result == order;

@@ -45,7 +45,7 @@ pub(in crate::rewind) fn table(all: &[Calls]) -> Table {
     Table::new(title, &heads, rows)
 }
 
-/// A call is judged by its worst workload in each language, and an application by itself.
+/// Judges the calls by their worst workload in each language, and each application separately.
 pub(in crate::rewind) fn targets(all: &[Calls]) -> Vec<Target> {
     use Variant::{Afresh, Default, Reuse, WarmedUp};
     let goals = [

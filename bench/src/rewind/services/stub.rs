@@ -15,10 +15,10 @@ use tempfile::TempDir;
 
 use crate::package;
 
-/// What every workload finds in its answer, or as that answer's request id.
+/// The text that every workload finds in its answer, or as that answer's request id.
 pub(super) const ANSWER: &str = "shipped";
 
-/// A self-signed certificate for the host, as functions name it.
+/// A self-signed certificate for the name by which functions reach the host.
 pub(super) struct Identity {
     pub certificate: String,
     config: Arc<ServerConfig>,
@@ -46,14 +46,14 @@ impl Identity {
     }
 }
 
-/// It serves until the benchmark ends.
+/// A running stub server. It serves until the benchmark ends.
 pub(super) struct Stub {
     pub port: u16,
     pub url: String,
 }
 
 impl Stub {
-    /// Without `keeps_alive`, it has its clients connect for each call.
+    /// Starts the server. Without `keeps_alive`, it tells clients to reconnect for each call.
     pub fn start(identity: Option<&Identity>, keeps_alive: bool) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let port = listener.local_addr()?.port();
@@ -62,7 +62,8 @@ impl Stub {
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let config = config.clone();
-                // A rewind cuts a connection short, and a real failure shows in the function.
+                // Ignore errors: a rewind cuts connections short, and a real failure shows in the
+                // function.
                 thread::spawn(move || drop(accept(client, config, keeps_alive)));
             }
         });
@@ -113,7 +114,7 @@ fn serve(client: impl Read + Write, keeps_alive: bool) -> io::Result<()> {
     }
 }
 
-/// Returns further lines for the head, and the body.
+/// Returns the response's extra header lines and its body.
 fn answer<'a>(
     first_line: &str,
     header: impl Fn(&str) -> Option<&'a str>,

@@ -41,7 +41,7 @@ const OTHER_CALLS: [[&str; 5]; 14] = [
     ["sts", "sts", "STS", "GetCallerIdentity", ""],
 ];
 
-/// More than the calls that one function gets.
+/// The clients made in init. It is more than the number of calls that one function gets.
 const UNUSED_CLIENTS: u32 = 350;
 
 /// When an application makes its connection to the database.
@@ -74,7 +74,8 @@ impl Workload {
         }
     }
 
-    /// The same function, with an unused client from init for each call. `None` if it shares none.
+    /// A variant that makes many clients in init, and uses a fresh one for each call. Returns
+    /// `None` if the function has no client at its top level.
     pub fn with_unused_clients(&self) -> Option<Self> {
         let Code::Bare(text) = &self.code else {
             return None;
@@ -98,7 +99,7 @@ impl Workload {
         Some(Self::bare(self.name.clone(), text))
     }
 
-    /// With `extra` files, unless it is an application.
+    /// Zips the function. `extra` files are added, unless it is an application.
     pub fn zip(&self, extra: &[(&str, &str)]) -> Result<Vec<u8>> {
         let (file, text) = match &self.code {
             Code::Requiring(source) => *source,
@@ -120,7 +121,7 @@ impl Workload {
     }
 }
 
-/// One for each of the SDKs' three kinds of protocol.
+/// The main workloads, which cover the SDKs' three kinds of protocol.
 pub(super) fn calls() -> impl Iterator<Item = Workload> {
     let written = CALLS.map(|(name, text)| Workload::bare(name.to_owned(), text.to_owned()));
     written.into_iter().chain(call_to(OTHER_CALLS[0]))
@@ -128,11 +129,11 @@ pub(super) fn calls() -> impl Iterator<Item = Workload> {
 
 pub(super) fn other_calls() -> impl Iterator<Item = Workload> {
     let all = OTHER_CALLS[1..].iter().copied().flat_map(call_to);
-    // That client speaks only HTTP/2, which the stub does not.
+    // The Kinesis client speaks only HTTP/2, which the stub does not.
     all.filter(|it| it.name != "kinesis.js")
 }
 
-/// Each returns the request id of the answer.
+/// A Python and a Node.js workload that make one call, and return the response's request id.
 fn call_to([service, package, client, operation, input]: [&str; 5]) -> [Workload; 2] {
     let words = operation.chars().flat_map(|it| {
         let gap = it.is_uppercase().then_some('_');

@@ -1,19 +1,20 @@
-//! A function's recent requests, in a few fading counts.
+//! Summarises a function's recent requests in exponentially decaying counts.
 //!
-//! A request takes the instance that was used last. So the instance of *rank* n, counting
-//! from 1 with the busy ones first, serves the requests that arrive to make n in flight.
+//! A request takes the most recently used instance. Number the instances from 1, busy ones first:
+//! this is their *rank*. The instance of rank n serves the requests whose arrival makes n requests
+//! in flight.
 
 use std::time::Duration;
 
 /// Ranks are counted in bands: 1, 2, 3–4, 5–8 and so on.
 const BANDS: usize = 12;
-/// The seconds in which each count fades to 1/e.
-const ARRIVALS_FADE: f64 = 3600.0;
-const HABIT_FADE: f64 = 300.0;
-const PEAK_FADE: f64 = 60.0;
-/// About the time to refill a pool: needs closer together than this each take a VM.
-const BURST_FADE: f64 = 0.5;
-/// A rate from a shorter history says little about the minutes to come.
+/// Time constants in seconds: after this long, a count has decayed to 1/e.
+const ARRIVALS_DECAY: f64 = 3600.0;
+const NEEDS_DECAY: f64 = 300.0;
+const PEAK_DECAY: f64 = 60.0;
+/// About the seconds needed to refill a pool. Needs that come closer together each take a VM.
+const BURST_DECAY: f64 = 0.5;
+/// The shortest history whose request rate is trusted to predict the next minutes.
 const TRUSTED_HISTORY: Duration = Duration::from_secs(300);
 
 /// How often a function is called, how many calls overlap, and how often one needs a new instance.
@@ -21,13 +22,14 @@ const TRUSTED_HISTORY: Duration = Duration::from_secs(300);
 pub struct Demand {
     first_arrival: Option<Duration>,
     last_arrival: Duration,
-    /// As of the last arrival, and so is `seconds`.
+    /// Decayed request counts by band of rank, as of the last arrival.
     arrivals: [f64; BANDS],
-    /// The time over which `arrivals` were counted, faded as they are.
+    /// The length of the period that `arrivals` covers, decayed in the same way.
     seconds: f64,
     last_need: Option<Duration>,
-    /// Needs for a new instance as of the last: over minutes, over an instant, and its peak.
-    habit: f64,
+    /// Decayed counts of needs for a new instance, as of the last need: over minutes, over about
+    /// half a second, and the recent peak of that short count.
+    recent_needs: f64,
     burst: f64,
     peak_burst: f64,
 }
@@ -38,9 +40,9 @@ impl Demand {
         if self.first_arrival.is_none() {
             (self.first_arrival, self.last_arrival) = (Some(now), now);
         }
-        let kept = fade(now.saturating_sub(self.last_arrival), ARRIVALS_FADE);
+        let kept = decay(now.saturating_sub(self.last_arrival), ARRIVALS_DECAY);
         self.last_arrival = self.last_arrival.max(now);
-        self.seconds = self.seconds * kept + ARRIVALS_FADE * (1.0 - kept);
+        self.seconds = self.seconds * kept + ARRIVALS_DECAY * (1.0 - kept);
         self.arrivals.iter_mut().for_each(|count| *count *= kept);
         self.arrivals[band(in_flight)] += 1.0;
     }
@@ -49,9 +51,9 @@ impl Demand {
     pub fn need_instance(&mut self, now: Duration) {
         let elapsed = self.since_need(now).unwrap_or_default();
         self.last_need = self.last_need.max(Some(now));
-        self.habit = self.habit * fade(elapsed, HABIT_FADE) + 1.0;
-        self.burst = self.burst * fade(elapsed, BURST_FADE) + 1.0;
-        self.peak_burst = self.burst.max(self.peak_burst * fade(elapsed, PEAK_FADE));
+        self.recent_needs = self.recent_needs * decay(elapsed, NEEDS_DECAY) + 1.0;
+        self.burst = self.burst * decay(elapsed, BURST_DECAY) + 1.0;
+        self.peak_burst = self.burst.max(self.peak_burst * decay(elapsed, PEAK_DECAY));
     }
 
     /// The mean seconds between the requests that reach `rank`. Infinite if none has.
@@ -61,16 +63,16 @@ impl Demand {
         self.seconds.max(1.0) * ranks_in_band / self.arrivals[band]
     }
 
-    /// The same, once there is history enough to keep memory for.
+    /// The mean seconds between requests at `rank`, or `None` while the history is too short.
     pub(super) fn trusted_gap(&self, rank: usize) -> Option<f64> {
         let history = self.last_arrival.saturating_sub(self.first_arrival?);
         (history >= TRUSTED_HISTORY).then(|| self.gap(rank))
     }
 
-    /// The requests a second to expect at `rank`. The longer a silence, the longer it is
-    /// likely to last.
+    /// The expected requests per second at `rank`. The rate falls as `unused_for` grows, because a
+    /// long silence is likely to continue.
     pub(super) fn rate(&self, rank: usize, unused_for: Duration) -> f64 {
-        1.0 / (self.gap(rank).min(ARRIVALS_FADE) + unused_for.as_secs_f64())
+        1.0 / (self.gap(rank).min(ARRIVALS_DECAY) + unused_for.as_secs_f64())
     }
 
     /// The share of requests that reach `rank` or beyond.
@@ -88,7 +90,7 @@ impl Demand {
 
     /// Whether the last need for an instance had another shortly before it.
     pub(super) fn needs_repeatedly(&self) -> bool {
-        self.habit > 1.5
+        self.recent_needs > 1.5
     }
 
     /// The most instances that were lately needed at once.
@@ -107,6 +109,6 @@ fn band(rank: usize) -> usize {
     (bits as usize).min(BANDS - 1)
 }
 
-fn fade(elapsed: Duration, seconds: f64) -> f64 {
+fn decay(elapsed: Duration, seconds: f64) -> f64 {
     (-elapsed.as_secs_f64() / seconds).exp()
 }

@@ -1,21 +1,21 @@
-//! One function, as the steps chosen so far would leave it.
+//! A working copy of one function's state, with the steps planned so far applied.
 
 use std::iter::repeat_n;
 use std::time::Duration;
 
 use super::{Function, Instance, State, Step, Tier};
 
-/// An instance that is not busy, and its fate.
+/// An instance that is not busy, with the state that the plan leaves it in.
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
     pub instance: &'a Instance,
-    /// Its turn to be given a request, counting from 1, after the busy ones.
+    /// Its position in the order in which instances get requests, from 1, busy instances first.
     pub rank: usize,
     /// `None` once it is dropped.
     pub state: Option<State>,
 }
 
-/// A step that frees memory. Instances are named by their place among the members.
+/// A step that frees memory. The number is an index into [`Draft::members`].
 #[derive(Clone, Copy)]
 pub enum Cut {
     Deduplicate(usize),
@@ -28,7 +28,7 @@ pub enum Cut {
 pub struct Draft<'a> {
     pub function: &'a Function,
     pub busy: usize,
-    /// By rank.
+    /// The instances that are not busy, in order of rank.
     pub members: Vec<Member<'a>>,
     pub tier: Tier,
     pub added_warm: usize,
@@ -69,7 +69,7 @@ impl<'a> Draft<'a> {
         members.filter(|member| member.state == Some(state)).count()
     }
 
-    /// The VMs that map the merged file.
+    /// The number of VMs that map the merged file.
     pub fn vms(&self) -> usize {
         let added = self.added_warm + self.added_pooled;
         self.busy + self.count(State::Warm) + self.count(State::Pooled) + added
@@ -79,8 +79,8 @@ impl<'a> Draft<'a> {
         self.vms() + self.count(State::Deduplicated)
     }
 
-    /// Whether, without the instance of `rank`, starts that take `start` would put the mean
-    /// over the latency target.
+    /// Whether the mean wait would exceed the latency target if every request at `rank` or beyond
+    /// had to wait `start` for an instance.
     pub fn would_miss_target(&self, rank: usize, start: Duration) -> bool {
         let Function { goal, demand, .. } = self.function;
         goal.latency_target.is_some_and(|target| {
@@ -88,7 +88,7 @@ impl<'a> Draft<'a> {
         })
     }
 
-    /// Returns the bytes that it frees.
+    /// Applies `cut`, and returns the bytes that it frees.
     pub fn apply(&mut self, cut: Cut) -> u64 {
         let costs = &self.function.costs;
         let (place, state) = match cut {
@@ -114,7 +114,7 @@ impl<'a> Draft<'a> {
         before.saturating_sub(bytes(member))
     }
 
-    /// What turns the function into this draft.
+    /// The steps that take the function from its current state to this draft.
     pub fn steps(&self) -> impl Iterator<Item = Step> {
         let of_members = self.members.iter().filter_map(|member| match member.state {
             None => Some(Step::Drop(member.instance.id)),

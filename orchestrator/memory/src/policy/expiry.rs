@@ -1,14 +1,14 @@
-//! What goes because it has been unused for its period, however much memory is free.
+//! Frees instances and files that have been unused for too long, however much memory is free.
 
 use std::time::Duration;
 
 use super::draft::{Cut, Draft, Member};
 use super::{Settings, State, Tier};
 
-/// Of arrivals at random, 95% come within this many mean gaps.
+/// When requests arrive at random, 95% of gaps are shorter than this multiple of the mean gap.
 const GAPS_TO_WAIT: f64 = 3.0;
 
-/// Returns the bytes freed.
+/// Adds the function's expiries to `draft`, and returns the bytes freed.
 pub fn expire(settings: &Settings, now: Duration, draft: &mut Draft) -> u64 {
     let mut freed = 0u64;
     for place in 0..draft.members.len() {
@@ -23,7 +23,7 @@ pub fn expire(settings: &Settings, now: Duration, draft: &mut Draft) -> u64 {
         let member = draft.members[place];
         if member.state == Some(State::Pooled) {
             pooled += 1;
-            // The size swings with each request, so a spare VM is given time to be needed.
+            // The wanted pool size changes with each request, so a surplus VM stays for a while.
             let is_spare = pooled > pool && member.instance.unused_for >= settings.idle;
             if is_spare || pooled > settings.max_pooled {
                 freed = freed.saturating_add(draft.apply(Cut::Drop(place)));
@@ -36,7 +36,7 @@ pub fn expire(settings: &Settings, now: Duration, draft: &mut Draft) -> u64 {
     if draft.tier == Tier::Merged
         && draft.vms() == 0
         && !will_grow
-        && function.unused_for >= patience(settings, draft, 1, function.costs.unpack)
+        && function.unused_for >= keep_for(settings, draft, 1, function.costs.unpack)
     {
         freed = freed.saturating_add(draft.apply(Cut::ReleaseMerged));
     }
@@ -54,8 +54,9 @@ fn expired(settings: &Settings, draft: &Draft, place: usize) -> Option<Cut> {
         }
         State::Warm => {
             let is_due =
-                instance.unused_for >= patience(settings, draft, rank, function.costs.wake);
-            // An instance that has served nobody is no better than a clone.
+                instance.unused_for >= keep_for(settings, draft, rank, function.costs.wake);
+            // A single-use instance has served no request, so its patches are worth no more than a
+            // clone.
             is_due.then_some(match is_too_old || function.single_use {
                 true => Cut::Drop(place),
                 false => Cut::Deduplicate(place),
@@ -66,8 +67,8 @@ fn expired(settings: &Settings, draft: &Draft, place: usize) -> Option<Cut> {
     }
 }
 
-/// How long to keep, unused, what spares the requests at `rank` a start that takes `start`.
-fn patience(settings: &Settings, draft: &Draft, rank: usize, start: Duration) -> Duration {
+/// How long to keep an unused instance or file that saves requests at `rank` a wait of `start`.
+fn keep_for(settings: &Settings, draft: &Draft, rank: usize, start: Duration) -> Duration {
     if draft.would_miss_target(rank, start) {
         return settings.keep_alive;
     }
@@ -78,14 +79,14 @@ fn patience(settings: &Settings, draft: &Draft, rank: usize, start: Duration) ->
     earned.max(settings.idle).min(settings.keep_alive)
 }
 
-/// The pooled VMs that recent needs call for, beyond the free instances.
+/// The number of pooled VMs that recent demand calls for, in addition to the free instances.
 pub fn pool_size(settings: &Settings, now: Duration, draft: &Draft) -> usize {
     let function = draft.function;
     let demand = &function.demand;
-    // Every function needs a first instance; only a second shows a habit.
+    // Every function needs a first instance. Only a second need suggests that more will follow.
     let is_called_for = (function.single_use || demand.needs_repeatedly())
         && (demand.since_need(now))
-            .is_some_and(|since| since < patience(settings, draft, 1, function.costs.clone));
+            .is_some_and(|since| since < keep_for(settings, draft, 1, function.costs.clone));
     if !is_called_for {
         return 0;
     }

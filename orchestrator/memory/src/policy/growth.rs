@@ -1,4 +1,4 @@
-//! What is started ahead of requests, when memory is to spare.
+//! Starts instances and pooled VMs ahead of requests when memory is free.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use super::draft::{Cut, Draft, Member};
 use super::expiry::pool_size;
 use super::{Settings, State, Tier};
 
-/// Fills minimums of warm instances, and then the pools of the busiest functions first.
+/// Spends `spare` bytes on each function's `min_warm`, and then on pools, busiest function first.
 pub fn grow(settings: &Settings, now: Duration, mut spare: u64, drafts: &mut [Draft]) {
     for draft in drafts.iter_mut() {
         fill_minimum(draft, &mut spare);
@@ -28,8 +28,9 @@ pub fn grow(settings: &Settings, now: Duration, mut spare: u64, drafts: &mut [Dr
     }
 }
 
-/// Instances with state are woken first, since requests would pass them over for new ones.
-/// At the function's limit, colder instances with nothing to lose make way.
+/// Adds warm instances up to `min_warm`. Deduplicated instances with state are woken first, because
+/// requests would otherwise go to the new instances and the state would go unused. At
+/// `max_instances`, pooled or deduplicated instances without state are dropped to make room.
 fn fill_minimum(draft: &mut Draft, spare: &mut u64) {
     let function = draft.function;
     let running = draft.busy + draft.count(State::Warm);
@@ -37,28 +38,28 @@ fn fill_minimum(draft: &mut Draft, spare: &mut u64) {
     if missing == 0 {
         return;
     }
-    let can_yield = |&place: &usize| {
+    let can_drop = |&place: &usize| {
         let member = draft.members[place];
         member.state > Some(State::Warm) && !member.instance.has_state
     };
-    let yielding: Vec<usize> = (0..draft.members.len()).rev().filter(can_yield).collect();
+    let droppable: Vec<usize> = (0..draft.members.len()).rev().filter(can_drop).collect();
     let can_wake = |it: &&Member| it.state == Some(State::Deduplicated) && it.instance.has_state;
-    let sleepers = draft.members.iter().filter(can_wake).count();
-    let staying = draft.instances() - yielding.len();
-    let places = function.max_instances.saturating_sub(staying) + sleepers;
+    let wakeable = draft.members.iter().filter(can_wake).count();
+    let staying = draft.instances() - droppable.len();
+    let places = function.max_instances.saturating_sub(staying) + wakeable;
     draft.added_warm = afford(draft, missing.min(places), spare);
-    if draft.added_warm > sleepers {
-        let excess = (draft.instances() - sleepers).saturating_sub(function.max_instances);
-        for &place in yielding.iter().take(excess) {
+    if draft.added_warm > wakeable {
+        let excess = (draft.instances() - wakeable).saturating_sub(function.max_instances);
+        for &place in droppable.iter().take(excess) {
             draft.apply(Cut::Drop(place));
         }
     }
 }
 
-/// How many of `count` new VMs `spare` pays for.
+/// Returns how many of `count` new VMs fit in `spare` bytes, and subtracts their cost.
 ///
-/// Each is charged as if it ran, which is far more than it will hold. That gap keeps an
-/// addition from causing the pressure that would undo it.
+/// Each VM is charged as if it were busy, which is far more than it will hold. The margin keeps an
+/// addition from causing memory pressure that would undo it.
 fn afford(draft: &Draft, count: usize, spare: &mut u64) -> usize {
     let costs = &draft.function.costs;
     let snapshot = match draft.tier {

@@ -1,6 +1,6 @@
-//! Whether a function that is held as patches gets a merged file.
+//! Decides whether a function that is held as patches gets a merged memory file.
 
-/// Below the budget divided by this, memory is plentiful.
+/// Memory counts as plentiful while usage is below the budget divided by this.
 const PLENTY_DIVISOR: u64 = 2;
 
 /// Whether to merge a function's snapshot, now that VMs which map the base hold

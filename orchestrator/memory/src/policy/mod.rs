@@ -1,11 +1,11 @@
-//! What stays warm, what is deduplicated and what is dropped, within a memory budget.
+//! Decides which instances stay warm, are deduplicated or are dropped, within a memory budget.
 //!
 //! [`plan`] is a pure function that the daemon and the trace simulator share. Times are
 //! durations since any one origin. It works in three passes:
 //!
-//! 1. What has been unused for its period moves one state colder.
-//! 2. While memory is short, whatever loses the least time for each byte goes next.
-//! 3. If memory is to spare, minimums of warm instances and pools are filled.
+//! First, anything unused for its configured period moves to the next colder state. Second, while
+//! memory is short, the policy frees whatever delays requests least per byte freed. Third, if
+//! memory is free, it fills `min_warm` and the pools.
 //!
 //! ```
 //! use std::time::Duration;
@@ -43,10 +43,10 @@ use draft::Draft;
 pub use merging::is_worth_merging;
 pub use model::{Action, Costs, Function, Goal, Host, Instance, Settings, State, Step, Tier};
 
-/// The steps to take now. Those of one function are in the order to take them.
+/// Returns the steps to take now. The steps of one function must be taken in the order given.
 ///
-/// A busy instance is never named, and no instance is named twice. The caller shows steps
-/// that are under way as done, in `host.used` too, or they are planned again.
+/// No step names a busy instance, and no instance is named twice. The caller must report steps that
+/// are still under way as done, in `host.used` too, or they are planned again.
 pub fn plan(settings: &Settings, host: &Host, functions: &[Function]) -> Vec<Action> {
     let mut drafts: Vec<Draft> = functions.iter().map(Draft::new).collect();
     let mut used = host.used;
@@ -55,9 +55,9 @@ pub fn plan(settings: &Settings, host: &Host, functions: &[Function]) -> Vec<Act
     }
 
     let headroom = pressure::headroom(settings, functions);
-    let spoken_for = used.saturating_add(host.wanted).saturating_add(headroom);
-    match settings.budget.checked_sub(spoken_for) {
-        None => pressure::relieve(settings, &Host { used, ..*host }, headroom, &mut drafts),
+    let committed = used.saturating_add(host.wanted).saturating_add(headroom);
+    match settings.budget.checked_sub(committed) {
+        None => pressure::free_memory(settings, &Host { used, ..*host }, headroom, &mut drafts),
         Some(spare) if host.wanted == 0 => growth::grow(settings, host.now, spare, &mut drafts),
         Some(_) => {}
     }

@@ -1,4 +1,4 @@
-//! What the policy is told, and what it answers.
+//! The policy's inputs and outputs.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use super::Demand;
 pub struct Settings {
     /// The bytes that everything together may hold or have reserved.
     pub budget: u64,
-    /// Unused this long, a warm instance may be deduplicated and a merged file released.
+    /// After this long unused, a warm instance may be deduplicated and a merged file released.
     pub idle: Duration,
     /// The longest that an instance stays warm unused, unless [`Goal::min_warm`] holds it.
     pub keep_alive: Duration,
@@ -41,7 +41,7 @@ pub struct Goal {
     pub min_warm: usize,
 }
 
-/// What one function's starts take, and what its states hold.
+/// The time that each kind of start takes for one function, and the memory that each state holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Costs {
     /// A start from a pooled VM.
@@ -54,21 +54,21 @@ pub struct Costs {
     pub unpack: Duration,
     /// A start from [`Tier::Disk`].
     pub load: Duration,
-    /// Reserved while an instance is busy or starting: all its guest RAM, and its VMM.
+    /// Bytes reserved while an instance is busy or starting: all its guest RAM, and its VMM.
     pub running_bytes: u64,
-    /// A warm instance.
+    /// Bytes held by a warm instance.
     pub warm_bytes: u64,
-    /// A pooled VM.
+    /// Bytes held by a pooled VM.
     pub pooled_bytes: u64,
-    /// A deduplicated instance.
+    /// Bytes held by a deduplicated instance.
     pub deduplicated_bytes: u64,
-    /// The snapshot's merged file.
+    /// The size of the snapshot's merged file.
     pub merged_bytes: u64,
-    /// The snapshot's patches, which are held beside the merged file too.
+    /// The size of the snapshot's patches, which stay in memory while the merged file exists too.
     pub patches_bytes: u64,
 }
 
-/// Where a function's snapshot is, nearest first.
+/// Where a function's snapshot is held, from the fastest to start to the slowest.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     /// In memory, as a file that clones map, and as patches.
@@ -80,7 +80,7 @@ pub enum Tier {
     Disk,
 }
 
-/// What an instance is doing.
+/// The state of an instance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     /// Serving a request, or otherwise not to be touched.
@@ -98,11 +98,11 @@ pub enum State {
 pub struct Instance {
     /// Unique within its function.
     pub id: u64,
-    /// What it is doing.
+    /// Its current state.
     pub state: State,
-    /// Since its last request ended, or since it was made.
+    /// The time since its last request ended, or since it was created.
     pub unused_for: Duration,
-    /// What dropping it would free.
+    /// The bytes that dropping it would free.
     pub bytes: u64,
     /// Whether it keeps caches between requests, which dropping it would lose.
     pub has_state: bool,
@@ -113,7 +113,7 @@ pub struct Instance {
 /// One function, as it is now.
 #[derive(Debug, Clone, Default)]
 pub struct Function {
-    /// What the operator wants of it.
+    /// The operator's latency target and minimum of warm instances.
     pub goal: Goal,
     /// Its recent requests.
     pub demand: Demand,
@@ -121,41 +121,41 @@ pub struct Function {
     pub costs: Costs,
     /// Where its snapshot is.
     pub tier: Tier,
-    /// Since its last request ended, or since it was deployed.
+    /// The time since its last request ended, or since it was deployed.
     pub unused_for: Duration,
     /// Whether each instance serves one request only.
     pub single_use: bool,
-    /// The policy adds nothing beyond this many, pooled VMs included.
+    /// The policy adds no instance beyond this number, pooled VMs included.
     pub max_instances: usize,
-    /// In any order, with those that are being added.
+    /// Its instances in any order, including any that are still being started.
     pub instances: Vec<Instance>,
 }
 
-/// The host's ledger.
+/// The host's memory use and demand at the time of a plan.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Host {
-    /// On the clock that [`Demand`] was given.
+    /// The current time, on the clock that [`Demand`] was given.
     pub now: Duration,
     /// Bytes held or reserved.
     pub used: u64,
     /// Bytes that waiting requests need.
     pub wanted: u64,
-    /// Of those, what the request whose turn it is needs.
+    /// The part of `wanted` that the first waiting request needs.
     pub wanted_first: u64,
-    /// Whether memory is being freed, which takes more of it for a moment.
+    /// Whether memory is being freed now. Freeing briefly needs extra memory.
     pub is_freeing: bool,
 }
 
 /// A step for one function.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Action {
-    /// Its index among the functions given.
+    /// The function's index in the list that was given to `plan`.
     pub function: usize,
-    /// What to do.
+    /// The step to take.
     pub step: Step,
 }
 
-/// One change to what is held.
+/// One change to a function's instances or snapshot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
     /// Turn this warm instance into patches.

@@ -1,8 +1,8 @@
-//! What goes because memory is short.
+//! Chooses what to free when memory is short.
 //!
-//! Each function has a ladder of cuts, which must be taken in order: its VMs, its merged
-//! file, its deduplicated instances, its patches. The ladders are merged by what a rung
-//! is expected to cost requests, for each byte that it frees.
+//! Each function has a list of cuts that must be made in order: its VMs, its merged file, its
+//! deduplicated instances, its patches. The lists of all functions are merged, ordered by the
+//! expected delay to requests per byte freed.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -17,17 +17,17 @@ const LOOKAHEAD: f64 = 1.0;
 const LOOKAHEAD_RANKS: usize = 4;
 /// Headroom takes at most the budget divided by this.
 const HEADROOM_DIVISOR: u64 = 4;
-/// What is used more often than this, each second, would be back before its room was needed.
+/// Memory used more often than this per second would be reloaded before its room was needed.
 const HOT_RATE: f64 = 0.1;
-/// Any cut costs at least this, if only in cold caches.
+/// The least delay that any cut is assumed to cause, if only through cold caches.
 const LEAST_DELAY: Duration = Duration::from_millis(1);
 
-/// What a cut gives up, least first.
+/// The kind of harm that a cut does, mildest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
 enum Harm {
-    /// Time, some day. Only these cuts are made for headroom.
+    /// Delays a request that is not expected soon. Only such cuts are made to gain headroom.
     Slight,
-    /// Time, within seconds.
+    /// Delays a request that is expected within seconds.
     Soon,
     MissesTarget,
     LosesState,
@@ -37,7 +37,7 @@ enum Harm {
 #[derive(Clone, Copy)]
 struct Loss {
     harm: Harm,
-    /// Of requests' time, each second.
+    /// The expected delay to requests, in seconds per second.
     seconds: f64,
     bytes_freed: u64,
 }
@@ -51,17 +51,17 @@ impl Loss {
 }
 
 /// Cuts of one function that are worth making only together.
-struct Rung {
+struct CutGroup {
     function: usize,
-    /// Its part of the list of all cuts.
+    /// The group's range in [`CutList::cuts`].
     cuts: Range<usize>,
     loss: Loss,
 }
 
 #[derive(Default)]
-struct Ladders {
+struct CutList {
     cuts: Vec<Cut>,
-    rungs: Vec<Rung>,
+    groups: Vec<CutGroup>,
 }
 
 /// The bytes to keep free, so that the next requests need not wait for a cut.
@@ -84,19 +84,21 @@ pub fn headroom(settings: &Settings, functions: &[Function]) -> u64 {
 }
 
 /// Makes room for waiting requests, and for `headroom` as far as that does slight harm.
-pub fn relieve(settings: &Settings, host: &Host, headroom: u64, drafts: &mut [Draft]) {
-    let mut ladders = Ladders::default();
+pub fn free_memory(settings: &Settings, host: &Host, headroom: u64, drafts: &mut [Draft]) {
+    let mut list = CutList::default();
     for (function, draft) in drafts.iter().enumerate() {
-        ladders.climb(function, draft.clone());
+        list.add_function(function, draft.clone());
     }
-    let Ladders { cuts, mut rungs } = ladders;
-    // Stable, so that each ladder keeps its order.
-    rungs.sort_by(|a, b| a.loss.compare(&b.loss));
+    let CutList { cuts, mut groups } = list;
+    // The sort is stable, so each function's cuts keep their order.
+    groups.sort_by(|a, b| a.loss.compare(&b.loss));
 
     let short_of = |room: u64| (host.used.saturating_add(room)).saturating_sub(settings.budget);
-    let freeable = (rungs.iter()).fold(0u64, |sum, rung| sum.saturating_add(rung.loss.bytes_freed));
-    // When not all that wait can be let in, emptying the host for them gains little: they
-    // will be let in as running requests end. So make room for one, if that can be done.
+    let freeable = (groups.iter()).fold(0u64, |sum, group| {
+        sum.saturating_add(group.loss.bytes_freed)
+    });
+    // If not all waiting requests can fit, freeing everything gains little: they will be admitted
+    // as running requests end. So make room for the first one only, if that is possible.
     let can_admit_first = host.wanted_first > 0 && short_of(host.wanted_first) <= freeable;
     let (needed, hoped_for) = if short_of(host.wanted) <= freeable {
         (host.wanted, host.wanted.saturating_add(headroom))
@@ -107,27 +109,28 @@ pub fn relieve(settings: &Settings, host: &Host, headroom: u64, drafts: &mut [Dr
     };
 
     let mut freed = 0u64;
-    for rung in rungs {
-        let room = match rung.loss.harm {
+    for group in groups {
+        let room = match group.loss.harm {
             Harm::Slight => hoped_for,
             Harm::Soon | Harm::MissesTarget => needed,
-            // Work under way counts twice: as reserved, and as the daemon's own memory. So
-            // these go only for a request that surely needs them to.
+            // Memory that is being freed is counted twice: as reserved, and as the daemon's own. So
+            // state and `min_warm` are given up only when the first waiting request surely needs
+            // their memory.
             _ if can_admit_first && !host.is_freeing => host.wanted_first,
             Harm::LosesState | Harm::BreaksMinimum => return,
         };
-        for &cut in &cuts[rung.cuts] {
+        for &cut in &cuts[group.cuts] {
             if freed >= short_of(room) {
                 return;
             }
-            freed = freed.saturating_add(drafts[rung.function].apply(cut));
+            freed = freed.saturating_add(drafts[group.function].apply(cut));
         }
     }
 }
 
-impl Ladders {
-    /// Appends one function's ladder.
-    fn climb(&mut self, function: usize, mut draft: Draft) {
+impl CutList {
+    /// Appends all possible cuts of one function, in the order in which they must be made.
+    fn add_function(&mut self, function: usize, mut draft: Draft) {
         let draft = &mut draft;
         let places = (0..draft.members.len()).rev();
         for place in places.clone() {
@@ -153,10 +156,11 @@ impl Ladders {
         }
     }
 
-    /// A cut that is a better bargain than the rung below joins it: a small VM is worth
-    /// ending for the large file that it holds. So the loss never falls along a ladder.
+    /// Appends `cut`. If it loses less per byte than the function's previous group, the two are
+    /// joined: a small VM is worth ending for the large file that it keeps mapped. The loss per
+    /// byte therefore never falls within one function's list.
     fn push(&mut self, function: usize, draft: &mut Draft, cut: Cut) {
-        let (harm, seconds) = weigh(draft, cut);
+        let (harm, seconds) = assess(draft, cut);
         let mut loss = Loss {
             harm,
             seconds,
@@ -164,7 +168,7 @@ impl Ladders {
         };
         let mut first = self.cuts.len();
         self.cuts.push(cut);
-        while let Some(below) = (self.rungs)
+        while let Some(below) = (self.groups)
             .pop_if(|below| below.function == function && below.loss.compare(&loss).is_gt())
         {
             first = below.cuts.start;
@@ -174,7 +178,7 @@ impl Ladders {
                 bytes_freed: loss.bytes_freed.saturating_add(below.loss.bytes_freed),
             };
         }
-        self.rungs.push(Rung {
+        self.groups.push(CutGroup {
             function,
             cuts: first..self.cuts.len(),
             loss,
@@ -182,8 +186,8 @@ impl Ladders {
     }
 }
 
-/// The harm of `cut`, and the seconds that it is expected to cost requests each second.
-fn weigh(draft: &Draft, cut: Cut) -> (Harm, f64) {
+/// Returns the harm of `cut`, and its expected delay to requests in seconds per second.
+fn assess(draft: &Draft, cut: Cut) -> (Harm, f64) {
     let function = draft.function;
     let costs = &function.costs;
     let unpacking = match draft.tier {
@@ -205,7 +209,7 @@ fn weigh(draft: &Draft, cut: Cut) -> (Harm, f64) {
         Cut::Unload => (None, costs.unpack, costs.load),
     };
     let (rank, unused_for) = match member {
-        // Whatever is in flight, the next request takes a pooled VM.
+        // However many requests are in flight, the next one takes a pooled VM.
         Some(member) if function.single_use => (member.rank - draft.busy, function.unused_for),
         Some(member) => (member.rank, member.instance.unused_for),
         None => (1, function.unused_for),

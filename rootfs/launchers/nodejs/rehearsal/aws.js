@@ -1,4 +1,4 @@
-// The calls of the AWS SDK that a function's source names.
+// Rehearses the AWS SDK calls that a function's source names.
 'use strict';
 
 const { createRequire } = require('node:module');
@@ -22,8 +22,9 @@ const KEYS = {
 const FILE_VARIABLES = ['AWS_CONFIG_FILE', 'AWS_SHARED_CREDENTIALS_FILE'];
 
 /**
- * The SDK caches each file for the whole process, even one that is missing, and a handler may
- * yet write its own. Returns what undoes this.
+ * Points the SDK at configuration files that do not exist, and returns a function that undoes this.
+ * The SDK caches each file for the whole process, even a missing one, and a handler may yet write
+ * its own.
  */
 function hideFiles() {
   const { env } = process;
@@ -37,7 +38,7 @@ function hideFiles() {
 }
 
 /**
- * Loads the packages that the source imports or, if it names none, finds those that a library has.
+ * Loads the SDK packages that the source imports. If it imports none, uses those already loaded.
  * @param {Map<string, string>} imports
  * @returns {Package[]}
  */
@@ -51,14 +52,14 @@ function packages(imports) {
       load(name);
       return [{ name, load }];
     } catch {
-      // The handler then meets the same error, as it would have.
+      // The handler will meet the same error, as it would without a rehearsal.
       return [];
     }
   });
 }
 
 /**
- * Hides the function's keys. None of its code can run before they are back.
+ * Runs `start` with dummy keys. None of the function's code can run before its own keys are back.
  * @param {() => Promise<unknown>} start
  */
 async function withOwnKeys(start) {
@@ -110,7 +111,8 @@ function* acts(chosen, commands, stub, urls) {
 }
 
 /**
- * Each call is a new client's first, as every request's will be.
+ * Rehearses one call. It uses a new client, because each request's call will also be a client's
+ * first.
  * @param {string} name
  * @param {NodeJS.Require} load
  * @param {string} command

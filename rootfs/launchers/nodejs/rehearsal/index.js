@@ -18,11 +18,13 @@ const { AGENT, Stub } = require('./stub.js');
 /** @typedef {(round: number) => Promise<unknown>} Act */
 
 const ROUNDS = 40;
-/** The calls after the last full collection, whose objects' shapes stay. */
+/** The rounds after the last full collection. They recreate the object shapes that it dropped. */
 const ENCORES = 4;
-/** A first call gains the most, so on a slow host those go on after the repeats have ended. */
+/**
+ * Time limits. A first call gains the most, so on a slow host repeats end before first calls do.
+ */
 const [REPEATING_MS, PATIENCE_MS] = [5000, 25_000];
-/** The agent allows more, for the call that passes this. */
+/** The limit on memory growth. The agent allows more, for the call that crosses this limit. */
 const MAX_GROWTH_BYTES = 40 << 20;
 const HTTP_CLIENTS = /^((node:)?https?|axios|got|node-fetch|superagent)$/;
 const DISPATCHER = Symbol.for('undici.globalDispatcher.1');
@@ -40,7 +42,7 @@ const httpAct = (urls) => async (round) => {
   agent.destroy();
 };
 
-/** The stub has no certificate, so what a handshake does with one is done here. */
+/** The stub has no certificate, so this rehearses the certificate checks of a handshake. */
 async function checkCertificate() {
   const crypto = require('node:crypto');
   const tls = require('node:tls');
@@ -63,7 +65,7 @@ const fetchAct = (url) => async () => {
 };
 
 /**
- * Returns whether the act came to its end in time.
+ * Returns whether the rehearsed call finished in time.
  * @param {Promise<unknown>} act
  */
 async function finishes(act) {
@@ -87,12 +89,13 @@ async function perform(acts) {
         for (let round = 0; round < rounds; round++) {
           if (Date.now() > began + PATIENCE_MS || process.memoryUsage.rss() > memoryLimit) return;
           if (round > 0 && Date.now() > began + REPEATING_MS) break;
-          // The native library has room for the notes of only so many connections.
+          // Empty the native library's notes, as it has room for only so many connections.
           watch.poll();
           if (!(await finishes(act(round)))) return;
         }
       } catch {
-        // A made-up request may be refused, and what came before that is rehearsed all the same.
+        // A made-up request may be refused. The code that ran before the refusal is still
+        // rehearsed.
       }
     }
   };
@@ -102,7 +105,7 @@ async function perform(acts) {
 }
 
 /**
- * Call it once init is over, or waits.
+ * Runs the rehearsal. Call it once init is over or is waiting.
  * @returns {Promise<{hasRun: boolean, hindrance?: string}>}
  */
 async function run() {

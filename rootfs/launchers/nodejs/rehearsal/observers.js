@@ -1,7 +1,8 @@
 // Tells whether a tracer would see a rehearsed call, and so report it.
 //
-// Wrappers can be taken off Node.js's own modules for the time, but a package may have kept one
-// that it imported. So a package that may have, or that is wrapped itself, is not rehearsed.
+// A tracer's wrappers can be removed from Node.js's own modules during the rehearsal, but a package
+// may have kept a wrapper that it imported. Such a package is not rehearsed, and nor is a wrapped
+// one.
 'use strict';
 
 const { channel } = require('node:diagnostics_channel');
@@ -44,7 +45,7 @@ class Originals {
     );
   }
 
-  /** Takes what is there now for the originals. */
+  /** Records the current functions as the originals. */
   accept() {
     for (const owner of this.#owners.keys()) this.#owners.set(owner, functionsOf(owner));
   }
@@ -53,7 +54,10 @@ class Originals {
     return this.#changes().length === 0;
   }
 
-  /** Puts them back, and returns what undoes that. Nothing, if one cannot be put back. */
+  /**
+   * Restores the originals, and returns a function that undoes this. Returns undefined if it
+   * cannot.
+   */
   reinstate() {
     // A new function that hides an inherited one is a wrapper too.
     const replaced = this.#changes().filter(
@@ -99,7 +103,7 @@ function functionsOf(owner) {
 const [loader, network, sdk] = [new Originals(), new Originals(), new Originals()];
 let hasLoaderHooks = /--(experimental-)?loader\b/.test(process.env.NODE_OPTIONS ?? '');
 let hasPerformanceObserver = false;
-/** @type {Map<string, number>} The launcher has some of its own. */
+/** @type {Map<string, number>} The launcher's own subscribers to each channel. */
 const ownSubscribers = new Map();
 /** @type {unknown} */
 let ownFetch;
@@ -145,7 +149,8 @@ function install() {
 }
 
 /**
- * Call it once a CommonJS module is loaded, and before its importer has it.
+ * Records an SDK module's original functions. Call it once the module is loaded, before its
+ * importer gets it.
  * @param {string} file
  * @param {any} exports
  */
@@ -166,10 +171,10 @@ function makeOwnChange(change) {
   for (const it of intact) it.accept();
 }
 
-/** Agents hook the loader, and may then wrap anything. */
+/** Monitoring agents hook the module loader, and may then wrap anything. */
 const isLoaderHooked = () => hasLoaderHooks || !loader.areIntact();
 
-/** What can be driven unseen, once the network's wrappers are off. */
+/** Says which clients can be rehearsed unobserved, once the network modules are unwrapped. */
 function survey() {
   const http = !hasPerformanceObserver && !areHeard(HTTP_CHANNELS);
   const isFetchPlain = !areHeard(FETCH_CHANNELS) && heldBy(globalThis, 'fetch') === ownFetch;

@@ -16,7 +16,7 @@ const XML_SERVICES = /-(cloudfront|route-53|s3|s3-control)$/;
 const MISSING_FIELD = /HTTP label: (\w+)/;
 
 /**
- * Adds the field that a serialiser has missed, and returns whether there was one.
+ * If `error` names a missing field, adds that field to later requests. Returns whether it did.
  * @param {unknown} error
  */
 function learnFrom(error) {
@@ -24,7 +24,7 @@ function learnFrom(error) {
   return Boolean(field) && !TEXT_FIELDS.includes(field) && TEXT_FIELDS.push(field) > 0;
 }
 
-/** @param {string} name That of a package. */
+/** @param {string} name The SDK package's name. */
 function request(name) {
   if (name.endsWith('-eventbridge')) return { Name: WORD, Entries: [{ Source: WORD }] };
   if (!name.endsWith('-dynamodb')) return Object.fromEntries(TEXT_FIELDS.map((it) => [it, WORD]));

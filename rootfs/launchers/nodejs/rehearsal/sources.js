@@ -58,7 +58,7 @@ function read(file, most) {
 }
 
 /**
- * The modules that they import, in init or later, each with the first file that does.
+ * The modules that the sources import, in init or later, each with the first file that does.
  * @param {Source[]} sources
  */
 function imports(sources) {
@@ -75,8 +75,8 @@ function imports(sources) {
 }
 
 /**
- * What they call or construct, of which some are operations: `getItem` and `GetItemCommand` alike
- * give the latter.
+ * The possible SDK command names in the sources. Both `getItem(` and `GetItemCommand` give
+ * `GetItemCommand`.
  * @param {Source[]} sources
  */
 function commands(sources) {

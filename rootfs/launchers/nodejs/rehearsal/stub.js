@@ -7,7 +7,7 @@ const tls = require('node:tls');
 
 const { rehearsedPorts } = require('../connections.js');
 
-/** A shared key needs no certificate, and this one guards nothing. */
+/** A pre-shared key needs no certificate. This key protects nothing, so it need not be secret. */
 const KEY = Buffer.alloc(32);
 const TLS = { ciphers: 'TLS_AES_128_GCM_SHA256' };
 /** The options of a client's agent. */
@@ -33,7 +33,10 @@ class Stub {
     tls.createServer({ ...TLS, pskCallback: () => KEY }, (socket) => this.#answer(socket)),
   ];
 
-  /** Returns the two URLs. They have a name to look up, as a request's will. */
+  /**
+   * Starts both servers and returns their URLs. These use a host name, so that lookups are
+   * rehearsed.
+   */
   async listen() {
     for (const server of this.#servers) {
       server.on('connection', (/** @type {net.Socket} */ socket) => {
@@ -61,7 +64,7 @@ class Stub {
     });
   }
 
-  /** Its clients see their connections end. */
+  /** Closes the servers and their open connections. */
   async close() {
     rehearsedPorts.clear();
     for (const socket of this.#sockets) socket.destroy();

@@ -37,7 +37,7 @@ def set_up_path() -> None:
     version = f"python{sys.version_info.major}.{sys.version_info.minor}"
     layers = [f"/opt/python/lib/{version}/site-packages", "/opt/python"]
     rest = [folder for folder in sys.path if folder != LAUNCHER_FOLDER]
-    # Where AWS's base images keep boto3.
+    # AWS's base images keep boto3 in /var/runtime.
     last = [LAUNCHER_FOLDER, "/var/runtime"]
     sys.path[:] = [os.environ["LAMBDA_TASK_ROOT"], *layers, *rest, *last]
 
@@ -66,7 +66,7 @@ def report(error: Exception, request_id: str) -> dict[str, object]:
 
 
 def as_identifier(name: str) -> str:
-    """The name that Python gives a function whose source spells it so."""
+    """Normalises a name as Python does for identifiers in source code."""
     if name.isascii():
         return name
     import unicodedata
@@ -112,7 +112,7 @@ def load_handler(name: str) -> Handler:
 
 
 def parse_client_context(text: str | None) -> dict[str, Any] | None:
-    """Reads the header."""
+    """Parses the client context header."""
     if not text:
         return None
     try:
@@ -150,7 +150,7 @@ def handle_event_request(
         lambda_runtime_client.post_invocation_result(invoke_id, result, result_type)
 
 
-# What agents wrap or replace, as it is now.
+# The originals of the parts that monitoring agents wrap or replace, to detect when they have.
 OWN_ENVIRON = os.environ
 OWN_HANDLING = handle_event_request
 OWN_POSTING = LambdaRuntimeClient.post_invocation_result
@@ -169,7 +169,8 @@ def serve(
         request_id, deadline, arn, trace_id, tenant, client_context = order[3:9]
         stamp.request_id, stamp.tenant_id = request_id, tenant
         if trace_id and os.environ is OWN_ENVIRON:
-            # The native library has set libc's copy, and the usual way takes a dozen calls.
+            # Set the dict directly: the native library has set libc's copy, and `os.environ` is
+            # slow.
             variables[TRACE_VARIABLE] = trace_id
         elif trace_id:
             os.environ[TRACE_VARIABLE.decode()] = trace_id.decode()
@@ -188,7 +189,8 @@ def serve(
             details = "application/json", client_context, None, arn, deadline, tenant, None
             handle_event_request(client, handler, request_id, bytes(order.pop()), *details)
             continue
-        # The same in one write, and with each form of a large payload gone once the next is made.
+        # A fast equivalent of `handle_event_request`. It answers in one write, and frees each form
+        # of a large payload as soon as the next form is made.
         try:
             context = LambdaContext(request_id, None, None, deadline, arn, tenant)
             route = f"invocation/{request_id}/response"

@@ -39,7 +39,7 @@ class Client(_Shown):
 
 
 class ClientContext(_Shown):
-    """What the caller sent as `X-Amz-Client-Context`."""
+    """The data that the caller sent as `X-Amz-Client-Context`."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
         client = fields.get("client")
@@ -62,7 +62,7 @@ _IDENTITY = CognitoIdentity()
 
 
 class LambdaContext(_Shown):
-    """What a request knows about itself and its function."""
+    """The facts about a request and its function that the handler receives."""
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ class LambdaRuntimeClient:
 
     def __init__(self, lambda_runtime_address: str) -> None:
         self.agent = Agent(lambda_runtime_address)
-        # How many modules there were as the running request began.
+        # The number of loaded modules when the running request began.
         self.module_count = 0
 
     def post_init_error(
@@ -44,7 +44,7 @@ class LambdaRuntimeClient:
         self.agent.send()
 
     def queue(self, route: str, body: bytes | str) -> None:
-        """Has an answer leave with the next request to the agent."""
+        """Queues an answer, to be sent with the next request to the agent."""
         flush_output()
         has_imported = len(sys.modules) > self.module_count
         imported = _imports_header(self.module_count) if has_imported else ""
@@ -56,7 +56,7 @@ class LambdaRuntimeClient:
 
 
 def _imports_header(known: int) -> str:
-    """Names a module for each of a few packages, of those that follow the first `known`."""
+    """A header that names a few of the modules loaded after the first `known`, one per package."""
     # A module moves to the end once its own imports are done, so the user's are last.
     latest = {str(name).partition(".")[0]: str(name) for name in list(sys.modules)[known:]}
     public = [name for name in reversed(latest.values()) if name[:1] != "_"]

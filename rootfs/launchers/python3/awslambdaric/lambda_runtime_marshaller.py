@@ -25,7 +25,7 @@ PLAIN_TYPES = frozenset([dict, list, tuple, str, int, float, bool, type(None)])
 IS_ASCII = sys.version_info < (3, 12)
 
 _encode_plain = json.JSONEncoder(ensure_ascii=IS_ASCII).encode
-# The C code behind `json`, for what is plain. Its wrappers in Python are most of a small request.
+# Call the C code behind `json` directly: its Python wrappers would dominate a small request.
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 _parents: dict[int, object] = {}
 _escape = json.encoder.encode_basestring_ascii if IS_ASCII else json.encoder.encode_basestring
@@ -35,7 +35,7 @@ _encode_in_c = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
 
 
 def _is_plain(value: object) -> bool:
-    """Whether it holds only the built-in types, given that it has no cycle. Each loop is in C."""
+    """Whether a value without cycles holds only built-in types. The inner loops run in C."""
     level = [value]
     while level:
         if not PLAIN_TYPES.issuperset(map(type, level)):
@@ -87,7 +87,7 @@ def to_json(value: object) -> str:
         text = _encode_plain(value)
     except TypeError:
         return _encode_any(value, set())
-    # The standard library takes a named tuple for a list.
+    # The standard library encodes a named tuple as a list, but Lambda encodes it as an object.
     return text if "[" not in text or _is_plain(value) else _encode_any(value, set())
 
 
@@ -116,7 +116,7 @@ def read_event(text: str) -> Any:
 
 
 def event_text(body: bytes | bytearray) -> str:
-    """The first step in decoding an event."""
+    """Decodes an event's bytes as UTF-8."""
     try:
         return body.decode()
     except UnicodeDecodeError as error:
@@ -138,7 +138,8 @@ def write_result(result: object) -> bytes | str:
             _parents.clear()
             text = _with_long_integers(to_json, result)
         else:
-            # The standard library takes a named tuple for a list.
+            # The standard library encodes a named tuple as a list, but Lambda encodes it as an
+            # object.
             if "[" in text and not _is_plain(result):
                 text = _with_long_integers(to_json, result)
         return text if text.isascii() else text.encode()
@@ -148,7 +149,7 @@ def write_result(result: object) -> bytes | str:
 
 
 class LambdaMarshaller:
-    """A function may put one of its own in `LambdaRuntimeClient.marshaller`."""
+    """The default marshaller. A function may put its own in `LambdaRuntimeClient.marshaller`."""
 
     def unmarshal_request(self, request: bytes, content_type: str = "application/json") -> Any:
         """Decodes an event."""

@@ -1,4 +1,4 @@
-"""What lets a Python function's init be shared by its requests and its clones."""
+"""The machinery that lets a Python function's init be shared by its requests and clones."""
 
 import os
 

@@ -10,8 +10,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    # A chore or None; whether it is a warm-up; whether to reseed; and then an event's request id,
-    # deadline, function ARN, trace id, tenant id, client context and body.
+    # The agent's answer, as a list: a chore or None; whether it is a warm-up; whether to reseed;
+    # and then an event's request id, deadline, function ARN, trace id, tenant id, client context
+    # and body.
     Order = list[Any]
 
 GET = "GET /2018-06-01/runtime/%s HTTP/1.1\r\nHost: lambda\r\n%s\r\n"
@@ -21,7 +22,7 @@ _send, _receive_order = library.send, library.receive_order
 
 
 class Agent:
-    """Sends requests, a result and the next in one write."""
+    """A client that sends a result and the request for the next event in one write."""
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -36,7 +37,7 @@ class Agent:
         self._body: bytes | str = ""
 
     def queue(self, route: str, body: bytes | str, headers: str = "") -> None:
-        """Holds one post back until more is sent. Text must be ASCII; `headers` are whole lines."""
+        """Queues one post for the next send. Text must be ASCII; `headers` are whole lines."""
         self._head, self._body = POST % (route, headers, len(body)), body
 
     def send(self, request: str = "") -> None:
@@ -46,13 +47,13 @@ class Agent:
         _send(self._fd, head, body, request)
 
     def ask(self, request: str) -> Order:
-        """Returns the next 200, passing over the answers to posts."""
+        """Sends `request`, and returns the next answer with status 200, skipping others."""
         self.send(request)
         order: Order = _receive_order(self._fd)
         return order
 
     def call(self, route: str, body: bytes | str | None = None) -> bytes | None:
-        """Gets or posts, and returns the answer's body if it is a 200. No other may be due."""
+        """Gets or posts, and returns the body of a 200. No other answer may be pending."""
         if body is not None:
             self.queue(route, body)
         self.send(GET % (route, "") if body is None else "")
@@ -60,5 +61,5 @@ class Agent:
         return None if answer is None else bytes(answer)
 
     def close(self) -> None:
-        """Hangs up."""
+        """Closes the connection."""
         self._socket.close()

@@ -20,28 +20,28 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-# The most that is spent on one request's work.
+# The most time that is spent finishing one request's background work.
 PATIENCE_SECONDS = 2.0
-# A thread that has not moved for this long is listening, unless it awaits an HTTP response.
+# A thread at one instruction for this long counts as idle, unless it awaits an HTTP response.
 STILL_SECONDS = 0.25
 HTTP_CLIENTS = ("http.client", "httpcore", "urllib3")
-# A longer sleep is not cut short, unless it is an exporter's.
+# A longer sleep is not ended early, unless it is in one of the `EXPORTERS`.
 SOON_SECONDS = 60
 EXPORTERS = ("ddtrace", "elasticapm", "newrelic", "opentelemetry", "sentry_sdk", "watchtower")
-# Their timers, if they only read, just refresh a cache.
+# Packages whose timers, if they only make read requests, just refresh a cache.
 POLLERS = ("UnleashClient", "configcatclient", "flagsmith", "ldclient", "splitio")
 # A thread whose innermost frame is in one of these is waiting for something to do.
 WAITING_MODULES = frozenset(["concurrent.futures.thread", "selectors", "threading"])
-# How many sleeps in a row are cut short, each at another line.
+# The longest chain of sleeps that are ended early, each at a different line.
 ROUNDS = 4
 PLAIN_FLUSHES = (logging.Handler.flush, logging.StreamHandler.flush)
 
 _current_frames = sys._current_frames
 _get_ident = _thread.get_ident
-# Weak references to all of `logging`'s, and the same when none of those last had a buffer.
+# Weak references to all logging handlers, and a copy of that list from when none had a buffer.
 _handlers: list[Any] = logging._handlerList  # type: ignore[attr-defined]
 _plain_handlers: list[Any] = []
-# The instructions at which threads were found to be listening.
+# The instructions at which threads were found to wait indefinitely, and so count as idle.
 _listening: set[object] = set()
 # For each timer that ran before the checkpoint and made HTTP calls: whether those were all reads.
 _only_reads: dict[object, bool] = {}
@@ -63,7 +63,7 @@ def _site(frame: FrameType) -> object:
 
 
 def _timer_of(thread: int) -> object:
-    """A `threading.Timer` is known by its function, since each round has a new thread."""
+    """Identifies a timer: a `threading.Timer` by its function, as each round has a new thread."""
     function = getattr(threading._active.get(thread), "function", None)  # type: ignore[attr-defined]
     return getattr(function, "__code__", thread)
 
@@ -146,8 +146,8 @@ def flush() -> None:
 
 
 def _wake_sleepers(deadline: float) -> None:
-    """Goes by a clock that leaps from one to the next, so that no time-out overtakes its work."""
-    # When each sleep ends, and the places of those that led to it.
+    """Ends sleeps in order of a simulated clock, so no time-out fires before the work it guards."""
+    # For each sleep: when it ends, and the places of the earlier sleeps that led to it.
     plan: dict[sleepers.Sleeper, tuple[float, tuple[object, ...]]] = {}
     last: tuple[float, tuple[object, ...]] = 0.0, ()
     while time.monotonic() < deadline:
@@ -167,7 +167,7 @@ def _wake_sleepers(deadline: float) -> None:
 
 
 def _adapt_http_client(client: Any) -> None:
-    """A poller that only reads is refreshing something, which a rewind would undo anyway."""
+    """Notes which timers only poll with reads. A rewind would undo their refresh anyway."""
 
     def note_request(connection: Any) -> None:
         # The request line and the headers, which are about to be sent.
@@ -180,7 +180,7 @@ def _adapt_http_client(client: Any) -> None:
 
 
 def install() -> None:
-    """Call it before the function's code runs."""
+    """Starts tracking background work. Call it before the function's code runs."""
     sleepers.install()
     event_loops.install()
     imports.adapt("http.client", _adapt_http_client)

@@ -1,7 +1,7 @@
 """Finds where the function's own top-level code first reads a clock.
 
-It may be timing a connection or setting it a deadline. With a checkpoint in between, the
-checkpoint's age would count as time spent.
+The code may be timing a connection or setting a deadline for it. If the checkpoint came after the
+read, the checkpoint's age would count as elapsed time.
 """
 
 from __future__ import annotations
@@ -29,10 +29,10 @@ ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def earlier_read(statements: list[tuple[CodeType, int]], is_connection: bool) -> str | None:
-    """The point of a read before these statements, each of which imports the next one's module."""
+    """The point of a clock read before `statements`, which are a chain of nested imports."""
     root = os.environ.get("LAMBDA_TASK_ROOT")
     for depth, (code, line) in enumerate(statements):
-        # Libraries often note when they were loaded, and seldom connect then.
+        # Libraries often note their load time but seldom connect then, so only a connection counts.
         counts = is_connection or depth == 0 or os.path.dirname(code.co_filename) == root
         if counts and (read := _first_read(code)) and read < line:
             return f"{code.co_filename}:{read}"
@@ -50,7 +50,7 @@ def _first_read(code: CodeType) -> int | None:
         if step.opname == "IMPORT_FROM" and step.argval in CLOCKS:
             names.add(following.argval)
         is_load = step.opname in ("LOAD_NAME", *ATTRIBUTE_LOADS)
-        # In `time.sleep`, the name is only the module's.
+        # In `time.sleep`, `time` names the module and not the clock function.
         if is_load and step.argval in names and following.opname not in ATTRIBUTE_LOADS:
             return line
     return None

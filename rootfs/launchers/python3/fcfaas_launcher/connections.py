@@ -1,4 +1,4 @@
-"""Closes the connections that their clients would make again unasked."""
+"""Closes idle connections that their clients reopen automatically."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _close_httpcore(connection: Any) -> None:
         connection.close()
 
 
-# The first is behind boto3, requests and urllib3, and the second behind httpx.
+# boto3, requests and urllib3 use `http.client`, and httpx uses `httpcore`.
 CLOSERS = [
     ("http.client", "HTTPConnection", _close_http_client),
     ("httpcore", "HTTP11Connection", _close_httpcore),

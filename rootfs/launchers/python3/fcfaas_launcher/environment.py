@@ -7,15 +7,15 @@ import sys
 
 from . import native
 
-# In this order, which `rootfs/native/status.c` counts on.
+# `rootfs/native/status.c` relies on the variables being read in this order.
 KEY_VARIABLES = (
     b"AWS_CREDENTIAL_EXPIRATION",
     b"AWS_ACCESS_KEY_ID",
     b"AWS_SECRET_ACCESS_KEY",
     b"AWS_SESSION_TOKEN",
 )
-# They go through all variables for others than these. Were they shown the keys, every function
-# with a boto3 client would seem to keep a copy, and would start again at each rotation.
+# These modules scan all variables while looking for others. If they saw the keys, every function
+# with a boto3 client would seem to keep a copy of them, and would be restarted at each rotation.
 SEARCHING_MODULES = ("botocore.utils", "urllib.request")
 GO_BETWEENS = (__name__, "os", "collections.abc")
 

@@ -14,9 +14,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# Tasks that wait for I/O this long, with none ending, are taken to be listening.
+# If tasks wait for I/O this long and none ends, they are taken to be waiting indefinitely.
 STILL_SECONDS = 1.0
-# How many timers in a row are run, where each starts the next.
+# The longest chain of timers that is run, where each timer starts the next.
 ROUNDS = 4
 
 _loops: weakref.WeakSet[Any] | None = None
@@ -36,7 +36,7 @@ def _adapt(module: Any) -> None:
 
 
 def install() -> None:
-    """Call it before the function's code runs."""
+    """Starts tracking event loops. Call it before the function's code runs."""
     imports.adapt("asyncio.base_events", _adapt)
 
 
@@ -50,7 +50,7 @@ def has_work() -> bool:
 
 
 def _turn(loop: Any) -> None:
-    """Gives a loop a moment, whether it has a thread of its own or has been left standing."""
+    """Lets a loop run briefly, whether it runs in another thread or is stopped."""
     if not loop.is_running():
         loop.call_soon(loop.stop)
         loop.run_forever()
@@ -76,8 +76,9 @@ def _run_timer(timer: Any) -> None:
 
 
 def _run_timers(loop: Any, deadline: float, soon_seconds: float) -> None:
-    """Goes by a clock that leaps from one to the next, so that no time-out overtakes its work."""
-    # By id: when each is due, how many led to it, and the timer, which keeps its id its own.
+    """Runs timers in order of a simulated clock, so no time-out fires before the work it guards."""
+    # By timer id: its due time, its depth in a chain, and the timer itself, so the id is not
+    # reused.
     plan: dict[int, tuple[float, int, Any]] = {}
     clock, depth = 0.0, 0
     while time.monotonic() < deadline:
@@ -96,7 +97,7 @@ def _run_timers(loop: Any, deadline: float, soon_seconds: float) -> None:
 def flush(deadline: float, soon_seconds: float) -> None:
     """Lets the tasks finish their I/O, and runs each timer that is due soon."""
     for loop in filter(_tasks, list(_loops or ())):
-        # Another thread may close it meanwhile.
+        # Another thread may close the loop in the meantime.
         with contextlib.suppress(AttributeError, RuntimeError):
             _settle(loop, deadline)
             _run_timers(loop, deadline, soon_seconds)

@@ -1,7 +1,7 @@
-"""The generators that can be given new seeds, so that init may seed them and still be shared.
+"""Reseeds known random generators, so that init may seed them and still be shared.
 
-One that init has also drawn from is no longer enough to reseed: what it gave may have been kept.
-One with a seed of the function's own choosing keeps its sequence.
+Reseeding is not enough once init has also drawn from a generator, as the drawn value may have been
+kept. A generator with a seed that the function chose keeps its sequence.
 """
 
 from __future__ import annotations
@@ -69,7 +69,8 @@ def _adapt_random(random: Any) -> None:
                 generator.gauss_next = None
 
     if not getattr(random.__spec__, "_initializing", False):
-        # It was imported unseen, so any generator may be the system's, and may have been used.
+        # `random` was imported before the launcher could watch it. So any generator may have a
+        # system seed, and may have been used.
         for found in instances_of(random.Random):
             by_system[id(found)] = found
         if twister.getstate(random._inst)[-1] != UNUSED_TWISTER:
@@ -88,30 +89,30 @@ def _adapt_tempfile(tempfile: Any) -> None:
 
 def _adapt_ssl(ssl: Any) -> None:
     watch.spy_on_function(ssl, "RAND_bytes", watch.note_callers_draw)
-    # An OpenSSL that is part of the interpreter is out of the native library's reach.
+    # The native library cannot reseed an OpenSSL that is linked into the interpreter.
     if "_ssl" in sys.builtin_module_names:
         _reseeders.append(lambda: ssl.RAND_add(_fresh_bytes(48), 48))
 
 
 def _adapt_cryptography(rust: Any) -> None:
-    # Checking an RSA key draws numbers that are not kept.
+    # Ignores the draws made to check an RSA key, which are not kept.
     for name in "load_der_private_key", "load_pem_private_key":
         watch.spy_on_function(rust.openssl.keys, name, lambda: None)
 
 
 def _adapt_sodium(core: Any) -> None:
-    # It draws a canary for its allocator. Its generator keeps no state.
+    # Ignores libsodium's draw of a canary for its allocator. Its generator keeps no state.
     watch.spy_on_function(core, "_sodium_init", lambda: None)
 
 
 def _adapt_powertools(module: Any) -> None:
-    # It knows that provisioned concurrency has no cold starts, but not that a rewind has none.
+    # Turns off Powertools' cold start flag, which a rewind would restore for every request.
     if os.environ.get("AWS_LAMBDA_INITIALIZATION_TYPE") == "snap-start":
         module.is_cold_start = False
 
 
 def _adapt_object_ids(module: Any) -> None:
-    """An id is the time, a random value for each process id, and a counter."""
+    """Renews bson's ObjectId, which has a random value per process and a random counter."""
     ids = module.ObjectId
     counter = ids._inc
 
@@ -122,7 +123,7 @@ def _adapt_object_ids(module: Any) -> None:
 
     def look(_: object) -> None:
         nonlocal counter
-        # A client makes one to name itself in its events.
+        # A pymongo client makes one id to name itself in its events. That use is harmless.
         if (module := positions.asking_module()).startswith("pymongo.") and "settings" in module:
             counter = (counter + 1) % 2**24
 
@@ -132,11 +133,11 @@ def _adapt_object_ids(module: Any) -> None:
 
 
 class NumpyGenerators:
-    """Every numpy generator is made from a seed sequence, which may take the system's entropy."""
+    """Tracks and reseeds the numpy generators whose seed sequences took system entropy."""
 
     def __init__(self, module: Any) -> None:
         self._module = module
-        # Where each piece of entropy that init drew was drawn.
+        # The position in init at which each entropy value was drawn.
         self._entropy: dict[int, positions.Position] = {}
         self._sequences: list[Any] = []
         self._generators: list[Any] = []
@@ -160,7 +161,7 @@ class NumpyGenerators:
         watch.polls.append(self._poll_global)
 
     def _is_global_the_systems(self) -> bool:
-        # `numpy.random.seed` drops the sequence.
+        # Whether the global generator has a system seed. `numpy.random.seed` drops it.
         return bool(self._global and self._global._bit_generator._seed_seq)
 
     def _read_global(self) -> object:
@@ -176,7 +177,7 @@ class NumpyGenerators:
         return isinstance(entropy, int) and entropy in self._entropy
 
     def _survey(self) -> None:
-        """Entropy is harmless only while it is in a generator that has given nothing."""
+        """Notes each entropy value as a draw, unless it is only in unused generators."""
         if not self._entropy:
             return
         self._sequences = list(filter(self._is_systems, instances_of(self._module.SeedSequence)))
@@ -193,7 +194,8 @@ class NumpyGenerators:
         if self._is_global_the_systems():
             twister = self._global._bit_generator
             if "key" in (state := twister.state)["state"]:
-                # Much faster than a seed sequence. The first word keeps it from being zero.
+                # Filling the key is much faster than a seed sequence. Its first word is left
+                # unchanged, which keeps the state from being all zeros.
                 key = state["state"]["key"]
                 key[1:] = memoryview(_fresh_bytes(4 * (len(key) - 1))).cast("I")
                 state["state"]["pos"] = UNUSED_TWISTER
@@ -219,7 +221,7 @@ def _adapt_numpy(module: Any) -> None:
 
 
 def install() -> None:
-    """Call it before the function's code runs."""
+    """Starts tracking generators. Call it before the function's code runs."""
     imports.adapt("random", _adapt_random)
     imports.adapt("tempfile", _adapt_tempfile)
     imports.adapt("ssl", _adapt_ssl)
@@ -233,7 +235,7 @@ def install() -> None:
 
 
 def survey() -> None:
-    """Finds the generators that a checkpoint would hold. Call it wherever one may come."""
+    """Finds the generators that a checkpoint would hold. Call it before any checkpoint."""
     imports.adapt_stragglers()
     watch.poll()
     try:

@@ -14,15 +14,15 @@ _adapters: dict[str, Callable[[Any], None]] = {}
 
 
 class Finder:
-    """Sees each import begin, and leaves the finding to the others."""
+    """An import hook that observes each import, and leaves the search to the other finders."""
 
     on_import: Callable[[], None] | None = None
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        """Has the loader of an awaited module call its adapter."""
+        """Makes the loader call the module's adapter, if one is registered."""
         if self.on_import:
             self.on_import()
-        # Another finder may ask all of them again.
+        # Remove the adapter during the search, as another finder may call all finders again.
         if not (adapt := _adapters.pop(name, None)):
             return None
         try:
@@ -52,8 +52,8 @@ def _adapt(name: str, module: object) -> None:
         try:
             adapt(module)
         except AttributeError:
-            # It is the function's own module of that name, or a version that is unknown. Its
-            # draws are then seen like any other's.
+            # This is the function's own module of that name, or an unknown version of the library.
+            # Its draws are then detected like those of any other module.
             return
 
 
@@ -65,7 +65,7 @@ def adapt(name: str, adapter: Callable[[Any], None]) -> None:
 
 
 def adapt_stragglers() -> None:
-    """Adapts the modules that came in past the finder."""
+    """Adapts the modules that were imported without passing the finder."""
     for name in _adapters.keys() & sys.modules.keys():
         if not getattr(getattr(sys.modules[name], "__spec__", None), "_initializing", False):
             _adapt(name, sys.modules[name])

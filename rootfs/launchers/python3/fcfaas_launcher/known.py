@@ -1,6 +1,6 @@
-"""Draws that are known to seed nothing that a request can show.
+"""Lists the random draws during init whose values are known never to be visible to a request.
 
-These lists only let more of init be shared. A draw that is on none is never shared.
+These lists only allow more of init to be shared. An unlisted draw is never shared.
 """
 
 from __future__ import annotations
@@ -9,25 +9,25 @@ import os
 
 GRND_NONBLOCK, GRND_INSECURE = 1, 4
 
-# Modules, each with the dot that ends its name.
+# Module names with a final dot, each with a note on what the module draws.
 HARMLESS_MODULES = (
     # The id of one call, and the jitter of its retries.
     "botocore.",
     # The id of one span.
     "aws_xray_sdk.core.models.",
-    # The key with which a process's own children prove themselves.
+    # The key with which a process authenticates its own children.
     "billiard.process.",
     "multiprocessing.process.",
     # Names that are tried until one is free.
     "tempfile.",
-    # Keys within one process.
+    # Keys that need only be unique within one process.
     "openai.lib.bedrock.",
     "opentelemetry.context.",
-    # What tells one process's pools apart in its metrics.
+    # An id that tells one process's pools apart in its metrics.
     "redis.connection.",
     # The parts of an ObjectId, which are renewed.
     "bson.objectid.",
-    # The boundary of one message.
+    # The multipart boundary of one message.
     "email.generator.",
     "httpx._multipart.",
     "urllib3.filepost.",
@@ -45,7 +45,7 @@ HARMLESS_OPENSSL_USERS = (
     "psycopg2.",
 )
 
-# Native libraries, by the start of their files' names, with the sizes of their hash seeds.
+# File name prefixes of native libraries, with the sizes in bytes of their hash seeds.
 HASH_SEEDS = {
     "_pydantic_core.": (64,),
     "etree.": (8,),
@@ -58,11 +58,11 @@ HASH_SEEDS = {
 
 
 def is_harmless_native_draw(library: str, length: int, flags: int) -> bool:
-    """`library` is a path, or "-" for the interpreter."""
+    """Whether a native draw is harmless. `library` is a path, or "-" for the interpreter."""
     name = os.path.basename(library)
     if length == 0 or (length, flags) == (16, GRND_INSECURE):
         return True  # A probe for the system call, or the hash seed of Rust's maps.
     if library == "-" or name.startswith("libpython"):
-        # Its hash seeds and its allocator's key, and the seeds of `random`, which are renewed.
+        # The interpreter draws hash seeds, its allocator's key and the renewed seeds of `random`.
         return flags == GRND_NONBLOCK
     return any(name.startswith(start) and length in sizes for start, sizes in HASH_SEEDS.items())

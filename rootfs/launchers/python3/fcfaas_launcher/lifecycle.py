@@ -1,4 +1,4 @@
-"""The launcher's side of the search for a checkpoint, and what it does between requests."""
+"""The launcher's part in finding a checkpoint, and its work between requests."""
 
 from __future__ import annotations
 
@@ -34,23 +34,23 @@ HAS_SNAP_START = os.environ.get("AWS_LAMBDA_INITIALIZATION_TYPE") == "snap-start
 
 
 class Lifecycle:
-    """Fetches events, and does what the agent asks in their place."""
+    """Fetches events, and does the chores that the agent sends instead of an event."""
 
     def __init__(self, agent: Agent, fail_init: Callable[[Exception, str], NoReturn]) -> None:
         self._agent = agent
         self._fail_init = fail_init
         # Whether the checkpoint may come at the next request to the agent.
         self._is_shared, self._stop_point = environment.take_order()
-        # Whether the agent is owed a report: init or a warm-up has run since the last.
+        # Whether a report is due to the agent, as init or a warm-up has run since the last one.
         self._must_report = True
-        # Whether no other process has the same generators.
+        # Whether the generators' states are unique to this process, and so need no reseeding.
         self._is_unique = not self._is_shared
         self._has_run_hooks = self._is_audited = self._has_preconnected = False
         # Why a library was left out of the rehearsal.
         self._unrehearsed: str | None = None
 
     def begin_init(self) -> None:
-        """Call it just before the handler is imported."""
+        """Starts watching init. Call it just before the handler is imported."""
         recorded_calls.begin(self._agent.address)
         if self._is_shared:
             watch.begin()
@@ -83,7 +83,7 @@ class Lifecycle:
                     preconnect.drop_broken()
                 return order
             self._do_chore(chore, is_init_over=True)
-            # Or else each request would free them.
+            # Free these before the checkpoint, or each request would free them again.
             del order, chore
 
     def _do_chore(self, chore: str, is_init_over: bool) -> None:
@@ -105,7 +105,7 @@ class Lifecycle:
         """Readies the process for a checkpoint, if one may come, and returns a header."""
         self._must_report = False
         if is_end_of_init:
-            # A run that differs from the last may not have come to its point.
+            # This run may differ from the last one, and so never have reached its stop point.
             if self._stop_point:
                 sys.settrace(None)
             if not (self._is_shared and watch.has_drawn() and not HAS_SNAP_START):
@@ -129,7 +129,7 @@ class Lifecycle:
         return words and f"Lambda-Runtime-Fcfaas-State:{words}\r\n"
 
     def _wait_for_restore(self) -> None:
-        """Has the checkpoint taken here. It returns once for each rewind and each clone."""
+        """Lets the checkpoint be taken here. Returns after each rewind and in each clone."""
         self._stop_point = None
         while True:
             headers = self._report(is_end_of_init=False) + self._state_header(may_flush=False)
@@ -148,7 +148,7 @@ class Lifecycle:
         from . import rehearsal
 
         with recorded_calls.suspended():
-            # Init is stopped from within a trace function, where the guard would be off.
+            # Init is stopped inside a trace function, where the guard's profiling hook is disabled.
             self._unrehearsed = sys.call_tracing(rehearsal.run, (is_init_over, self._is_audited))
 
     def _run_snapshot_hooks(self) -> None:
@@ -167,6 +167,6 @@ class Lifecycle:
 
 
 def _hooks() -> tuple[list[Any], list[Any]]:
-    """SnapStart's, from our module or from the function's own copy of AWS's."""
+    """SnapStart's hooks, from the launcher's module or the function's own copy of AWS's."""
     module = sys.modules.get("snapshot_restore_py")
     return (module.get_before_snapshot(), module.get_after_restore()) if module else ([], [])

@@ -22,7 +22,7 @@ library: Any = _imp.create_dynamic(ModuleSpec("fcfaas_native", None, origin=PATH
 
 
 def unwatched(function: Callable[..., T], /, *args: object, **kwargs: object) -> T:
-    """Calls a function whose draws and sockets are accounted for."""
+    """Calls a function without noting its draws and sockets."""
     library.ignore_thread(1)
     try:
         return function(*args, **kwargs)

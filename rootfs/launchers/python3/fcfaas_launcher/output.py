@@ -4,7 +4,7 @@ import sys
 
 
 def flush_output(last_words: str = "") -> None:
-    """Gets a request's output out before its response, if the streams still work."""
+    """Flushes a request's output before its response, if the streams still work."""
     try:
         sys.stdout.flush()
         if last_words:

@@ -1,4 +1,4 @@
-"""Where init is: the top-level statement that it could be stopped before."""
+"""Tracks which top-level statement init is in, as a point before which it can be stopped."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 START = "start"
-# They only pass on a draw that another module asks for.
+# Modules that only draw on behalf of their caller.
 GO_BETWEENS = frozenset(["cryptography", "random", "secrets", "uuid"])
 
 _orders = itertools.count(1)
@@ -25,7 +25,11 @@ _started_threads: list[tuple[threading.Thread, Position]] = []
 
 
 class Position:
-    """A point to stop at, which is `None` before the launcher, and a place to show the owner."""
+    """A moment in init.
+
+    `point` is where init can be stopped, or `None` for code that ran before the launcher. `place`
+    is the source location to show the owner.
+    """
 
     def __init__(self, point: str | None, place: str | None = None) -> None:
         self.order = next(_orders)
@@ -35,7 +39,7 @@ class Position:
         self.statements: list[tuple[CodeType, int]] = []
 
     def describe(self, is_connection: bool) -> dict[str, object]:
-        """For the agent. The point is an earlier one if a clock has been read by then."""
+        """Describes this for the agent. If a clock was read earlier, that becomes the point."""
         if read := clocks.earlier_read(self.statements, is_connection):
             where = os.path.basename(read)
             return {"point": read, "place": f"{self.place}, after a clock is read at {where}"}
@@ -69,7 +73,7 @@ def _place(frame: FrameType) -> str:
 
 
 def here() -> Position:
-    """That of the calling thread."""
+    """The position of the calling thread."""
     if (thread := threading.get_native_id()) != _main_thread:
         return of_thread(thread)
     frames = users_frames(sys._getframe())
@@ -88,7 +92,7 @@ def here() -> Position:
 
 
 def of_thread(native_id: int) -> Position:
-    """What a thread does is put down to the statement that started it."""
+    """A thread's position, which is that of the statement that started it."""
     for thread, position in _started_threads:
         if thread.native_id == native_id:
             return position
@@ -101,7 +105,7 @@ def is_main_thread(native_id: int) -> bool:
 
 
 def note_start(thread: threading.Thread) -> None:
-    """Call it as a thread is started."""
+    """Records the statement that starts a thread. Call it as the thread is started."""
     _started_threads.append((thread, here()))
 
 

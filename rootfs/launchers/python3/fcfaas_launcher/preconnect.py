@@ -1,7 +1,7 @@
 """Opens the warm-up's keep-alive connections again after a rewind, before the next request.
 
-Under plain reuse a request would find them open. Only the warm-up decides which they are, so
-nothing is learnt from a caller's request.
+Under plain reuse a request would find these connections open. Only the warm-up decides which they
+are, so nothing is learnt from a caller's request.
 """
 
 from __future__ import annotations
@@ -16,32 +16,32 @@ MAX_CONNECTIONS = 8
 
 # The `http.client` connections that the last warm-up left idle, each with its socket's time-out.
 _latest: dict[int, tuple[Any, float | None]] = {}
-# The same for the warm-up before it. A client that the handler makes is never in both.
+# The idle connections of the warm-up before that. One that the handler makes is never in both.
 _earlier: dict[int, tuple[Any, float | None]] = {}
 _opened: list[Any] = []
 
 
 def begin_warmup() -> None:
-    """Call it before each run of the warm-up."""
+    """Starts a new list of idle connections. Call it before each run of the warm-up."""
     global _earlier, _latest
     _earlier, _latest = _latest, {}
 
 
 def note_idle(connection: Any) -> None:
-    """Call it before an idle connection is closed for the checkpoint."""
-    # A tunnel is set up by the connection's pool, and `connect` would go without it.
+    """Remembers an idle connection. Call it before that is closed for the checkpoint."""
+    # Skip proxied connections: their pool sets up the tunnel, and `connect` would bypass it.
     if not (getattr(connection, "_tunnel_host", None) or getattr(connection, "proxy", None)):
         _latest[id(connection)] = connection, connection.sock.gettimeout()
 
 
 def is_wanted() -> bool:
     """Whether the warm-up has shown a connection that requests use."""
-    # Another thread may own a connection, and its timers would run from now on.
+    # Not with other threads: one may own a connection, and its timers would start to run early.
     return len(sys._current_frames()) == 1 and not _latest.keys().isdisjoint(_earlier)
 
 
 def open_all() -> None:
-    """Connects. The agent undoes an attempt that takes too long."""
+    """Opens the connections. The agent undoes an attempt that takes too long."""
     lasting = [entry for key, entry in _latest.items() if key in _earlier]
     for connection, timeout in lasting[:MAX_CONNECTIONS]:
         try:
@@ -54,9 +54,9 @@ def open_all() -> None:
 
 
 def drop_broken() -> None:
-    """Closes those that their servers have given up on. Call it just before the request.
+    """Closes the opened connections whose servers have hung up. Call it just before the request.
 
-    The read also takes in TLS's session tickets, which urllib3 would take for a hang-up.
+    The read also consumes TLS session tickets, which urllib3 would mistake for a hang-up.
     """
     while _opened:
         connection = _opened.pop()

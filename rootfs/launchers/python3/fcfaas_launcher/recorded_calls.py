@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-# As the header `X-Amz-Target` starts.
+# Prefixes of the `X-Amz-Target` header of the calls that are recorded.
 READS = (
     "AmazonSSM.GetParameter",
     "TrentService.Decrypt",
@@ -23,14 +23,14 @@ READS = (
     "secretsmanager.GetSecretValue",
 )
 
-# That of the Runtime API, until init is over.
+# The address of the Runtime API during init, and `None` afterwards.
 _address: str | None = None
 # A read that init repeats may be waiting for a change, so each has its own answer.
 _counts: collections.Counter[str] = collections.Counter()
 
 
 def _ask_agent(address: str, route: str, body: bytes | None = None) -> bytes | None:
-    # Any thread may be calling, so this takes a connection of its own.
+    # Calls the agent on a new connection, since any thread may be the caller.
     try:
         agent = Agent(address)
         try:
@@ -42,9 +42,12 @@ def _ask_agent(address: str, route: str, body: bytes | None = None) -> bytes | N
 
 
 def _signer(authorization: object) -> str:
-    """Another account may have a secret of the same name. The role outlasts a rotation."""
+    """Identifies who signed a call, as another account may have a secret of the same name.
+
+    All keys of the function's role count as one signer, so that a rotation changes nothing.
+    """
     key_id = str(authorization).partition("Credential=")[2].partition("/")[0]
-    # Reading the expiration last shows that no copy is kept.
+    # Read the expiration last, which tells the native library that no copy of the key is kept.
     own, _ = map(os.getenv, ["AWS_ACCESS_KEY_ID", "AWS_CREDENTIAL_EXPIRATION"])
     return "the role" if key_id == own else key_id
 
@@ -78,21 +81,21 @@ def _adapt_botocore(module: Any) -> None:
 
 
 def begin(address: str) -> None:
-    """Call it before the function's code runs."""
+    """Starts recording and replaying calls. Call it before the function's code runs."""
     global _address
     _address = address
     imports.adapt("botocore.httpsession", _adapt_botocore)
 
 
 def end() -> None:
-    """Call it once init is over."""
+    """Stops recording and replaying calls. Call it once init is over."""
     global _address
     _address = None
 
 
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
-    """Meanwhile, calls are not init's."""
+    """Suspends recording and replaying within the block."""
     global _address
     address, _address = _address, None
     try:

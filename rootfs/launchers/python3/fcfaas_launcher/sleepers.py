@@ -32,7 +32,7 @@ class Sleeper:
         self.lock.acquire()
 
     def sleep(self) -> bool:
-        """Returns whether it was notified."""
+        """Waits, and returns whether the wait ended with a notification."""
         asleep[_get_ident()] = self
         try:
             is_released = self.lock.acquire(True, -1 if self.seconds is None else self.seconds)
@@ -41,12 +41,12 @@ class Sleeper:
         return is_released and not self.is_expired
 
     def time_left(self) -> float:
-        """A rewind gives a sleep back its time, which the clock does not show."""
+        """The seconds left. A rewind restarts a sleep, so an overdue one has its whole time."""
         left = (self.seconds or 0) - (time.monotonic() - self._began)
         return left if left > 0 else self.seconds or 0
 
     def is_woken(self) -> bool:
-        """Whether it is about to run."""
+        """Whether the thread has been notified or timed out, and so is about to run."""
         is_notified = self._condition is not None and self.lock not in self._condition._waiters
         return is_notified or self.is_expired
 
@@ -57,7 +57,7 @@ class Sleeper:
             self.lock.release()
 
 
-# By thread.
+# The current wait of each sleeping thread, by thread id.
 asleep: dict[int, Sleeper] = {}
 
 
@@ -79,7 +79,7 @@ def _wait(self: Any, timeout: float | None = None) -> bool:
         self._acquire_restore(held)
         with contextlib.suppress(ValueError):
             self._waiters.remove(sleeper.lock)
-    # A queue would only look at the clock, and wait for the rest of its time.
+    # `Queue.get` would see that its time is not up and wait again, so raise its time-out here.
     if sleeper.is_expired and (queue := sys.modules.get("queue")):
         caller = sys._getframe(1)
         is_get = caller.f_globals is vars(queue) and caller.f_code.co_name == "get"
@@ -94,7 +94,7 @@ def pause(seconds: float) -> None:
 
 
 def install() -> None:
-    """Call it before the function's code runs."""
+    """Wraps `time.sleep` and `Condition.wait`. Call it before the function's code runs."""
     relay = Relay(_sleep)
     vars(relay).update(__name__="sleep", __module__="time", __doc__=_real_sleep.__doc__)
     time.sleep = relay

@@ -1,4 +1,4 @@
-"""The record of what init has done that cannot be shared: draws of entropy, and sockets."""
+"""Records the actions of init that cannot be shared: random draws and sockets."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 MAX_REPORTED = 32
 
 is_on = False
-# Each is called at every import, and names a generator if that has been used since the last.
+# Called at every import. Each returns a generator's name if that generator has been used.
 polls: list[Callable[[], str | None]] = []
 
 _switches: list[Callable[[bool], None]] = []
-# The earliest draw, with a clause on it unless only the agent saw it.
+# The earliest draw and its description. The description is `None` if only the agent saw it.
 _draw: tuple[Position, str | None] | None = None
-# Each with its descriptor and its inode.
+# The sockets that init opened: the position, descriptor and inode of each.
 _sockets: list[tuple[Position, int, int]] = []
 _peers: dict[str, None] = {}
 _last_import = positions.BEFORE_LAUNCHER
@@ -43,7 +43,7 @@ class Relay(functools.partial):  # type: ignore[type-arg]
 
 
 def spy_on_function(owner: object, name: str, look: Callable[[], None]) -> None:
-    """While init is watched, `look` accounts for each call of a module's function."""
+    """While init is watched, calls `look` before each call of a module's function."""
     real = getattr(owner, name)
 
     def spy(*args: object, **kwargs: object) -> object:
@@ -57,7 +57,7 @@ def spy_on_function(owner: object, name: str, look: Callable[[], None]) -> None:
 
 
 def spy_on_method(owner: type, name: str, look: Callable[[Any], None]) -> None:
-    """While init is watched, `look` gets the object of each call of a method."""
+    """While init is watched, calls `look` with the object before each call of a method."""
     real, own = getattr(owner, name), vars(owner).get(name)
 
     @functools.wraps(real)
@@ -103,7 +103,7 @@ def has_drawn() -> bool:
 
 
 def _read_notes(position: Position | None = None) -> None:
-    """Takes in what native code has done, most often within the same statement."""
+    """Processes native code's draws and sockets, usually in the statement that made them."""
     for line in native.library.take_notes().splitlines():
         kind, thread, first, second, text = line.split(" ", 4)
         if kind == "connect":
@@ -126,12 +126,12 @@ def _judge_note(
     elif position is None and positions.is_main_thread(thread):
         note_callers_draw("from OpenSSL", known.HARMLESS_OPENSSL_USERS)
     elif "ssl" not in sys.modules or not name.startswith("libcrypto.so"):
-        # The module that asked is out of sight, and it is not the interpreter's TLS.
+        # The calling module is unknown, and the draw is not from the interpreter's own TLS.
         note_draw(f"{name} drew from OpenSSL", position or positions.of_thread(thread))
 
 
 def poll() -> None:
-    """Asks for draws that no spy sees. Each happened at some time since the last import began."""
+    """Checks for draws that no wrapper sees, and attributes them to the latest import."""
     global _unseen_draws
     since = _last_import
     if (count := native.library.unseen_draws()) != _unseen_draws:
@@ -178,7 +178,7 @@ def resume() -> None:
 
 
 def forget_peers() -> None:
-    """Starts a new list of whom init connects to, without judging any more of it."""
+    """Starts a new list of the peers that init connects to. Draws are no longer judged."""
     _peers.clear()
     native.library.set_mode(native.NOTING)
 
@@ -191,7 +191,7 @@ def _is_open(descriptor: int, inode: int) -> bool:
 
 
 def report() -> dict[str, object]:
-    """Stops watching, so that a checkpoint may come, and returns what the agent is to judge."""
+    """Stops watching, so that a checkpoint may come, and returns the report for the agent."""
     if not is_on:
         _read_notes()
         native.library.set_mode(native.OFF)

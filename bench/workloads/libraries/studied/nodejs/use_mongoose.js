@@ -6,7 +6,7 @@ const schema = new mongoose.Schema(
     item: { type: String, required: true, lowercase: true, trim: true },
     quantity: { type: Number, min: 1, default: 1 },
   },
-  // Both would wait for a connection, and there is no server.
+  // Both options would wait for a connection, and there is no server.
   { autoCreate: false, autoIndex: false },
 );
 const Order = mongoose.model("Order", schema);

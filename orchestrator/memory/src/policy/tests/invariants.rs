@@ -1,4 +1,4 @@
-//! What holds of any plan for any host.
+//! Invariants that hold for every plan on every host.
 
 use fastrand::Rng;
 use proptest::prelude::{ProptestConfig, Strategy, any, prop_assert, prop_assert_eq, proptest};
@@ -79,7 +79,7 @@ fn adds(action: &Action) -> bool {
     matches!(action.step, Step::AddWarm | Step::AddPooled)
 }
 
-/// What is left when all but busy instances, and what they need, is gone.
+/// The bytes still used when only the busy instances and their snapshots are left.
 fn least_used(mut world: World) -> u64 {
     for function in &mut world.functions {
         function.instances.retain(|it| it.state == State::Busy);

@@ -1,4 +1,4 @@
-//! Each rule, by an example.
+//! One example for each rule of the policy.
 
 use Step::*;
 
@@ -17,7 +17,7 @@ impl World {
         }
     }
 
-    /// A request that ends at once.
+    /// Simulates a request that ends at once.
     fn call(&mut self, function: usize) {
         let function = &mut self.functions[function];
         function.demand.arrive(self.now, 1);
@@ -33,7 +33,7 @@ impl World {
         self.step().iter().map(|action| action.step).collect()
     }
 
-    /// The steps of two quiet hours, each with its second.
+    /// The steps taken in two hours without requests, each with its time in seconds.
     fn timeline(&mut self) -> Vec<(u64, Step)> {
         let each_second = |second| {
             let steps = self.steps();

@@ -1,4 +1,4 @@
-"""The calls of botocore and boto3 that a function's source names."""
+"""Rehearses the botocore and boto3 calls that a function's source names."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ HELPERS = {
     "upload_file": "put_object",
     "upload_fileobj": "put_object",
 }
-# Settings of the function's that would have a throwaway client reach out.
+# Overrides the function's settings that would make a throwaway client use the network.
 SETTINGS = {"csm_enabled": False, "defaults_mode": "legacy", "endpoint_discovery_enabled": False}
 
 
 class Sdk:
-    """The function's clients make no call. They lend their models, which only cache."""
+    """Rehearses with throwaway clients, which borrow the function's clients' cached models."""
 
     def __init__(self, text: str, stub: Stub) -> None:
         import botocore.client
@@ -49,7 +49,7 @@ class Sdk:
         self._event_names: dict[str, str] = {}
 
     def acts(self) -> Iterator[Callable[[], object]]:
-        """Each is made once the one before has run."""
+        """Yields the steps to rehearse. Each must run before the next is requested."""
         owned = [it.meta.service_model.service_name for it in self._clients]
         words = [HELPERS.get(it, it) for it in sources.names(self._text)]
         for service in dict.fromkeys(owned + sources.services(self._text)):
@@ -99,17 +99,17 @@ class Sdk:
         session = botocore.session.Session()
         for name, value in SETTINGS.items():
             session.set_config_variable(name, value)
-        # They expire soon, so that each call reads them again, as it does the role's.
+        # The keys expire soon, so that each call reads them again, as it does the role's keys.
         soon = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 300))
         keys = {name.decode(): "rehearsal" for name in KEY_VARIABLES}
         keys["AWS_CREDENTIAL_EXPIRATION"] = soon
         session._credentials = botocore.credentials.EnvProvider(keys).load()
-        # A handler's session looks for its keys this way.
+        # Also load the credential provider, through which a handler's session finds its keys.
         session.get_component("credential_provider")
         return session
 
     def _pool_models(self, loader: Any) -> None:
-        """A model that init has loaded is not loaded twice."""
+        """Shares one cache between the loaders, so that no model is loaded twice."""
         if self._loader is None:
             alike = (it for it in self._loaders if it.search_paths == loader.search_paths)
             loader._cache.update(next(alike, loader)._cache)
@@ -135,7 +135,7 @@ class Sdk:
             memos.look_up_handlers(meta.events._emitter, client.meta.events._emitter)
 
     def close(self) -> None:
-        """Call it once no act will run again."""
+        """Shares the loaded models with the function. Call it after the last step has run."""
         if self._loader is not None:
             memos.share_models(self._loader, self._loaders)
             memos.share_event_names(self._event_names)

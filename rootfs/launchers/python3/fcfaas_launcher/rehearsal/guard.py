@@ -1,7 +1,7 @@
 """Keeps a rehearsal from running any code but the libraries' own.
 
-A tracer that saw a rehearsed call would report it. So its wrappers are taken off for the time,
-and whatever else is foreign is stopped before its first statement.
+A tracer that saw a rehearsed call would report it. So tracers' wrappers are removed during the
+rehearsal, and any other foreign code is stopped before its first statement.
 """
 
 from __future__ import annotations
@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 # The rehearsed libraries, and what they depend on.
 SDK = ("awscrt", "boto3", "botocore", "dateutil", "jmespath", "s3transfer", "six")
 LIBRARIES = frozenset([*SDK, "certifi", "charset_normalizer", "idna", "requests", "urllib3"])
-# Those of the standard library that tracers wrap.
+# The modules of the standard library that tracers wrap.
 STANDARD_MODULES = frozenset(["http.client", "socket", "ssl", "urllib.request"])
 OWN_FOLDERS = (os.path.dirname(os.path.normpath(os.__file__)), LAUNCHER_FOLDER, "<frozen")
 
 
 class ForeignCode(BaseException):
-    """No library takes this for an error to retry."""
+    """Stops foreign code. It is not an `Exception`, so no library catches it and retries."""
 
 
 def _is_trusted(file: str, module: object) -> bool:
@@ -41,7 +41,7 @@ def _is_trusted(file: str, module: object) -> bool:
         return True
     # A named tuple's methods are generated.
     is_generated = file == "<string>" and str(module).startswith("namedtuple_")
-    # Python 3.10 knows its first modules by a path through its program's folder.
+    # Python 3.10 gives its first modules a path with `..`, through its program's folder.
     file = os.path.normpath(file) if "/../" in file else file
     return is_generated or (file.startswith(OWN_FOLDERS) and "-packages/" not in file)
 
@@ -49,7 +49,7 @@ def _is_trusted(file: str, module: object) -> bool:
 def _is_foreign(value: object) -> bool:
     if type(value) is FunctionType:
         return not _is_trusted(value.__code__.co_filename, value.__globals__.get("__name__"))
-    # As wrapt makes them.
+    # The wrapt library gives its wrappers such type names.
     return type(value).__name__.endswith("FunctionWrapper")
 
 
@@ -66,7 +66,7 @@ def _wrapped() -> Iterator[tuple[object, str, tuple[str, str]]]:
 
 
 def _originals() -> dict[tuple[str, str], FunctionType]:
-    """A wrapper keeps what it wraps alive, whether or not it says where."""
+    """Finds the original functions on the heap, where their wrappers keep them alive."""
     own = [it for it in instances_of(FunctionType) if not _is_foreign(it)]
     decorated = {id(vars(it).get("__wrapped__")) for it in own if hasattr(it, "__wrapped__")}
     return {(it.__module__, it.__qualname__): it for it in own if id(it) not in decorated}
@@ -83,7 +83,7 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
 
 
 def _plain_settings() -> Iterator[tuple[object, str, object]]:
-    """The libraries' own ways to be watched, each with a value that has nobody watch."""
+    """The libraries' own debugging and hook settings, each with the value that turns it off."""
     if client := sys.modules.get("http.client"):
         yield client.HTTPConnection, "debuglevel", 0
     if hasattr(botocore := sys.modules.get("botocore"), "_INITIALIZERS"):
@@ -95,7 +95,7 @@ def _plain_settings() -> Iterator[tuple[object, str, object]]:
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """Meanwhile tracers' wrappers are off, and this thread neither logs nor warns."""
+    """Within the block, tracers' wrappers are off, and this thread neither logs nor warns."""
     thread, real_log = _thread.get_ident(), logging.Logger._log
 
     def log(*args: Any, **kwargs: Any) -> None:
@@ -133,7 +133,7 @@ def checked(act: Callable[[], object]) -> None:
                 raise ForeignCode(frame.f_code.co_filename)
 
     profiler, was_collecting = sys.getprofile(), gc.isenabled()
-    # A collection would run the function's finalisers, and they would be stopped.
+    # A collection would run the function's finalisers, which the check would then stop.
     gc.disable()
     sys.setprofile(check)
     try:

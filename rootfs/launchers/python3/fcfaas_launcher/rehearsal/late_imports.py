@@ -6,7 +6,7 @@ import sys
 
 PILLOWS_FORMATS = [f"PIL.{it}ImagePlugin" for it in ("Bmp", "Gif", "Jpeg", "Ppm", "Png")]
 
-# A module that is loaded, a text that the function's source must have, and what would follow.
+# Each row: a loaded module, text that the function's source must contain, and the late imports.
 TABLE = [
     ("anyio", "", ["anyio.to_thread", "anyio._backends._asyncio"]),
     ("asyncio", "", ["concurrent.futures.thread"]),
@@ -20,6 +20,6 @@ TABLE = [
 
 
 def due(text: str) -> list[str]:
-    """Those that a request is likely to need, given the function's source."""
+    """The late imports that a request is likely to need, given the function's source."""
     rows = (late for name, word, late in TABLE if name in sys.modules and word in text)
     return [name for late in rows for name in late if name not in sys.modules]

@@ -55,7 +55,7 @@ def share_event_names(aliases: dict[str, str]) -> None:
     from botocore import handlers, hooks
 
     real_init, accepts_kwargs = hooks.EventAliaser.__init__, hooks.accepts_kwargs
-    # Holding a handler keeps its id its own.
+    # Holding each handler prevents its id from being reused.
     checked = {id(it[1]): it[1] for it in handlers.BUILTIN_HANDLERS if accepts_kwargs(it[1])}
 
     @functools.wraps(real_init)

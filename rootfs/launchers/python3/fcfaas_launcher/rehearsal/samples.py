@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 DEPTH = 4
-# Of a large structure, only the first members are made.
+# At most this many members of a structure are filled in.
 MAX_MEMBERS = 12
 
 
@@ -21,7 +21,7 @@ def _sample(shape: Any, depth: int, is_request: bool) -> object:
         names = list(shape.members)[: 1 if is_union else MAX_MEMBERS]
         if is_request and not is_union:
             names = shape.required_members
-        # Only required members can go on past the depth, and none of those holds itself.
+        # Only required members go deeper than the limit. None of those is recursive.
         if depth <= 0 and (is_union or not is_request):
             return {}
         return {name: _sample(shape.members[name], depth - 1, is_request) for name in names}
@@ -35,12 +35,12 @@ def _sample(shape: Any, depth: int, is_request: bool) -> object:
 
 
 def request(operation: Any) -> Any:
-    """The least that it takes."""
+    """The smallest request that the operation accepts."""
     return _sample(operation.input_shape, DEPTH, True) if operation.input_shape else {}
 
 
 def response(operation: Any) -> bytes:
-    """A body that its protocol's parser takes."""
+    """A response body that the parser of the operation's protocol accepts."""
     shape, service = operation.output_shape, operation.service_model
     protocol = getattr(service, "resolved_protocol", service.protocol)
     # For any protocol, this has the model resolve the shapes that the parser will ask for.

@@ -7,7 +7,7 @@ import re
 
 MAX_BYTES = 512 * 1024
 MAX_FOLDERS = 200
-# They name everything, and may have been copied in without their records.
+# The SDK's own sources name every operation, and may be vendored without their `.dist-info`.
 SDK_FOLDERS = {"boto3", "botocore", "s3transfer"}
 
 
@@ -68,11 +68,11 @@ def imports(text: str, module: str) -> bool:
 
 
 def services(text: str) -> list[str]:
-    """Those of which it makes a client or a resource."""
+    """The services for which the text makes a client or a resource."""
     call = r"""(?:client|resource)\(\s*(?:service_name\s*=\s*)?["']([a-z0-9-]+)["']"""
     return re.findall(call, text)
 
 
 def names(text: str) -> list[str]:
-    """The attributes that it reads and the words that it quotes, of which some are operations."""
+    """The attribute names and quoted words in the text, some of which are operations."""
     return list(dict.fromkeys(re.findall(r"""[."']([a-z][a-z0-9_]+)\b""", text)))

@@ -1,4 +1,4 @@
-"""Runs a rehearsal's acts, within bounds of time and memory."""
+"""Runs a rehearsal's steps, within bounds of time and memory."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 # CPython specialises a function's bytecode within this many calls.
 ROUNDS = 10
-# A first call gains the most, so on a slow host those go on after the repeats have ended.
+# Time limits. A first call gains the most, so on a slow host repeats end before first calls do.
 REPEATING_SECONDS, PATIENCE_SECONDS = 5, 30
-# The agent allows half as much again, for the act that passes this.
+# The limit on memory growth. The agent allows 50% more, for the step that crosses this limit.
 MAX_GROWTH_BYTES = 32 << 20
 
 
@@ -46,14 +46,14 @@ def _perform(acts: Iterator[Act], memory_limit: int) -> str | None:
     for act in acts:
         try:
             guard.checked(act)
-            # These take the same path, and CPython specialises nothing under a profiler.
+            # Repeat unchecked: the path is the same, and a profiler prevents specialisation.
             for _ in range(ROUNDS):
                 if time.monotonic() < began + REPEATING_SECONDS:
                     act()
         except guard.ForeignCode as foreign:
             hindrance = f"{foreign} would see it"
         except Exception:
-            # A made-up request may be refused, and what came before is rehearsed all the same.
+            # A made-up request may be refused. The code before the refusal is still rehearsed.
             pass
         if time.monotonic() > began + PATIENCE_SECONDS or anonymous_bytes() > memory_limit:
             break
@@ -61,8 +61,8 @@ def _perform(acts: Iterator[Act], memory_limit: int) -> str | None:
 
 
 def rehearse(text: str, libraries: list[str], bytes_before: int) -> str | None:
-    """`libraries` are those that the source `text` imports. Returns why calls were left out."""
-    # An unknown version of a library may lack what is asked of it here.
+    """Rehearses the `libraries` that `text` imports. Returns why any calls were left out."""
+    # An unknown version of a library may lack the internals that are used here.
     with (
         contextlib.suppress(AttributeError, ImportError),
         contextlib.closing(Stub()) as stub,

@@ -13,7 +13,7 @@ LENGTH = re.compile(rb"\r\ncontent-length: (\d+)", re.IGNORECASE)
 
 
 class Stub:
-    """It uses nothing that a tracer or gevent replaces."""
+    """The server. It uses nothing that a tracer or gevent replaces."""
 
     def __init__(self) -> None:
         self.reply = b""
@@ -21,7 +21,7 @@ class Stub:
         self._listener.settimeout(None)
         self._listener.bind(("127.0.0.1", 0))
         self._listener.listen()
-        # By name, as a request's will be.
+        # Use a host name, so that name lookups are rehearsed too.
         self.url = f"http://localhost:{self._listener.getsockname()[1]}"
         self._running = _thread.allocate_lock()
         self._running.acquire()
@@ -50,7 +50,7 @@ class Stub:
         os.write(client, HEAD + ending + self.reply)
 
     def close(self) -> None:
-        """Ends its thread."""
+        """Stops the server, and waits for its thread."""
         self._listener.shutdown(_socket.SHUT_RDWR)
         self._running.acquire()
         self._listener.close()

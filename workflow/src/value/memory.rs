@@ -1,7 +1,7 @@
 //! Counts the memory that values hold.
 //!
-//! Sizes cannot: data shared by a thousand iterations has a thousand times its memory's size.
-//! Values never leave their thread, so the count is the thread's.
+//! The values' sizes cannot be summed instead: data that a thousand iterations share would count a
+//! thousand times. Values never leave their thread, so each thread has its own count.
 
 use std::borrow::Borrow;
 use std::cell::Cell;
@@ -13,28 +13,29 @@ use crate::MAX_HELD_BYTES;
 
 /// An `Rc`'s counts and the allocator's header.
 const STRING_OVERHEAD: usize = 32;
-/// Real memory can be several times what is counted.
+/// Real memory use can be up to about this multiple of the counted bytes.
 const UNDERCOUNT: usize = 8;
-/// Most executions never read the gauge.
+/// The bytes allowed before the gauge is first read. Most executions use fewer, and never read it.
 const FIRST_CREDIT: usize = 8 << 20;
 
 thread_local! {
     static HELD: Cell<usize> = const { Cell::new(0) };
     static GAUGE: Cell<Option<Gauge>> = const { Cell::new(None) };
-    /// What may be taken before the gauge is read again.
+    /// The bytes that may still be allocated before the gauge is read again.
     static CREDIT: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Is given the bytes that are wanted, and gives those that would be left, or `None`.
+/// Takes the bytes wanted, and returns the free bytes that would remain, or `None` if they do not
+/// fit.
 pub type Gauge = fn(usize) -> Option<usize>;
 
-/// Has this thread's executions fail with `States.DataLimitExceeded` when `gauge` finds no room.
+/// Makes this thread's executions fail with `States.DataLimitExceeded` when `gauge` finds no room.
 pub fn gauge_memory(gauge: Gauge) {
     GAUGE.set(Some(gauge));
     CREDIT.set(FIRST_CREDIT);
 }
 
-/// For memory that is about to be taken, held or not.
+/// Checks that the machine has room for `bytes` that are about to be allocated, even briefly.
 pub fn check_gauge(bytes: usize) -> Result<(), ValueError> {
     let Some(gauge) = GAUGE.get() else {
         return Ok(());
@@ -64,7 +65,7 @@ impl Charge {
         Ok(Self(bytes))
     }
 
-    /// For memory that the gauge sees already.
+    /// Charges memory that is already allocated, and so is already visible to the gauge.
     pub fn of_taken(bytes: usize) -> Result<Self, ValueError> {
         check_room(bytes)?;
         CREDIT.set(CREDIT.get().saturating_sub(bytes));

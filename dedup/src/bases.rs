@@ -1,4 +1,4 @@
-//! The base pages within reach of one encoding: the image's own, and the registry's.
+//! The base pages that one encoding can use: the image's own, and the registry's.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -12,15 +12,15 @@ use crate::packing::{Packing, Unpacker};
 use crate::table::Table;
 use crate::{Page, Registry};
 
-/// How often an image must want a block of the registry to pay for decompressing it.
+/// The votes that a block of the registry needs before it is worth decompressing.
 const MIN_VOTES: usize = 5;
 
-/// A page on the shelf. It gets its number in the image only once a recipe uses it.
+/// A page in a [`BaseSet`]. It gets its number in the image only once a recipe uses it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Shelved(BasePage);
+pub(crate) struct BaseRef(BasePage);
 
-impl Shelved {
-    /// The page `step` slots on, unless that is in another block.
+impl BaseRef {
+    /// The page `step` slots away, unless that is in another block.
     pub fn neighbour(self, step: i32) -> Option<Self> {
         let page = BasePage(self.0.0.checked_add_signed(step)?);
         (page.block() == self.0.block()).then_some(Self(page))
@@ -28,7 +28,7 @@ impl Shelved {
 }
 
 enum Content<'a> {
-    /// Pages of the input that resembled nothing, yet to be compressed.
+    /// Input pages that resembled no known page. They are compressed at the end.
     Own {
         packing: Packing,
         pages: Vec<&'a Page>,
@@ -38,8 +38,9 @@ enum Content<'a> {
     Shared {
         block: Arc<Block>,
         unpacked: Option<Vec<u8>>,
-        /// What patches against it cost; `None` in a registry below, which they must not affect.
-        debt: Option<usize>,
+        /// The estimated bytes of this image's patches against the block. `None` for a block of a
+        /// lower registry, which this image must not affect.
+        patch_bytes: Option<usize>,
     },
 }
 
@@ -49,11 +50,11 @@ struct Entry<'a> {
     position_in_image: Option<usize>,
 }
 
-pub(crate) struct Shelf<'a> {
+pub(crate) struct BaseSet<'a> {
     registry: Option<&'a Registry>,
     has_shared: bool,
     entries: Vec<Entry<'a>>,
-    /// The entry that takes the next own page, for each packing.
+    /// For each packing, the entry to which the image's next own base page is added.
     filling: [Option<usize>; 2],
     own_features: Table,
     /// Entries hold their blocks, so these addresses cannot be reused.
@@ -63,8 +64,7 @@ pub(crate) struct Shelf<'a> {
     unpacker: Unpacker,
 }
 
-impl<'a> Shelf<'a> {
-    /// A shelf for an image of `page_count` pages.
+impl<'a> BaseSet<'a> {
     pub fn new(registry: Option<&'a Registry>, page_count: usize) -> Self {
         Self {
             registry,
@@ -74,41 +74,41 @@ impl<'a> Shelf<'a> {
             own_features: Table::default(),
             entries_by_address: HashMap::new(),
             blocks_in_image: 0,
-            // Bounds what matches scattered over many blocks cost: time and
-            // memory now, and again at each decoding.
+            // Bounds the time and memory that matches scattered over many blocks can cost, both now
+            // and at each decoding.
             unpacks_left: 8 + 2 * page_count / BLOCK_PAGES as usize,
             unpacker: Unpacker::default(),
         }
     }
 
-    /// Whether the registry had any pages at the start.
+    /// Whether the registry had any pages when encoding began.
     pub fn has_shared(&self) -> bool {
         self.has_shared
     }
 
     /// The page and offset at which the image's own base pages have a feature.
-    pub fn find_own(&self, key: u32) -> Option<(Shelved, u16)> {
+    pub fn find_own(&self, key: u32) -> Option<(BaseRef, u16)> {
         let place = self.own_features.get(key)?;
-        Some((Shelved(BasePage(place.page)), place.offset))
+        Some((BaseRef(BasePage(place.page)), place.offset))
     }
 
     /// The page and offset at which the registry has a feature.
-    pub fn find_shared(&mut self, key: u32) -> Option<(Shelved, u16)> {
+    pub fn find_shared(&mut self, key: u32) -> Option<(BaseRef, u16)> {
         self.registry?
             .layers()
             .enumerate()
             .find_map(|(depth, registry)| {
                 let index = registry.read();
-                let sighting = index.find(key)?;
-                let entry = self.entry_of(sighting.block, depth == 0)?;
-                let page = BasePage::new(entry, sighting.slot)?;
-                Some((Shelved(page), sighting.offset))
+                let location = index.find(key)?;
+                let entry = self.entry_of(location.block, depth == 0)?;
+                let page = BasePage::new(entry, location.slot)?;
+                Some((BaseRef(page), location.offset))
             })
     }
 
     /// The content of `page`, or `None` if its block is not to be decompressed.
-    pub fn read(&mut self, Shelved(page): Shelved) -> Option<&Page> {
-        if !self.is_worth_reading(Shelved(page)) {
+    pub fn read(&mut self, BaseRef(page): BaseRef) -> Option<&Page> {
+        if !self.is_worth_reading(BaseRef(page)) {
             return None;
         }
         match &mut self.entries[page.block()].content {
@@ -127,34 +127,34 @@ impl<'a> Shelf<'a> {
         }
     }
 
-    /// Whether the image already holds the block of `page`.
-    pub fn is_held(&self, Shelved(page): Shelved) -> bool {
+    pub fn is_held(&self, BaseRef(page): BaseRef) -> bool {
         self.entries[page.block()].position_in_image.is_some()
     }
 
-    /// Notes that `page` looks like the best source for a page of the image.
-    pub fn want(&mut self, Shelved(page): Shelved) {
+    /// Votes for the block of `page`, which looks like the best source for a page of the image.
+    pub fn want(&mut self, BaseRef(page): BaseRef) {
         self.entries[page.block()].votes += 1;
     }
 
-    /// Whether the block of `page` is the image's own, or wanted often enough.
-    pub fn is_worth_reading(&self, Shelved(page): Shelved) -> bool {
+    /// Whether the block of `page` is the image's own, or has enough votes.
+    pub fn is_worth_reading(&self, BaseRef(page): BaseRef) -> bool {
         let entry = &self.entries[page.block()];
         entry.votes >= MIN_VOTES || matches!(entry.content, Content::Own { .. })
     }
 
-    /// Notes the cost of a patch against `page`.
-    pub fn charge(&mut self, Shelved(page): Shelved, cost: u16) {
+    /// Adds `cost` bytes of patch to the total for the block of `page`.
+    pub fn charge(&mut self, BaseRef(page): BaseRef, cost: u16) {
         if let Content::Shared {
-            debt: Some(debt), ..
+            patch_bytes: Some(patch_bytes),
+            ..
         } = &mut self.entries[page.block()].content
         {
-            *debt += usize::from(cost);
+            *patch_bytes += usize::from(cost);
         }
     }
 
     /// Makes the image hold the block of `page`, and returns the page's number there.
-    pub fn hold(&mut self, Shelved(page): Shelved) -> BasePage {
+    pub fn hold(&mut self, BaseRef(page): BaseRef) -> BasePage {
         let position = self.entries[page.block()]
             .position_in_image
             .get_or_insert_with(|| {
@@ -165,7 +165,7 @@ impl<'a> Shelf<'a> {
     }
 
     /// Makes `page` a base page.
-    pub fn add(&mut self, page: &'a Page, fingerprint: Fingerprint) -> Shelved {
+    pub fn add(&mut self, page: &'a Page, fingerprint: Fingerprint) -> BaseRef {
         let packing = Packing::suited_to(page);
         let entry = self.filling[packing as usize].take().unwrap_or_else(|| {
             self.push(Content::Own {
@@ -189,10 +189,11 @@ impl<'a> Shelf<'a> {
         pages.push(page);
         fingerprints.push(fingerprint);
         self.filling[packing as usize] = (pages.len() < BLOCK_PAGES as usize).then_some(entry);
-        Shelved(added)
+        BaseRef(added)
     }
 
-    /// The blocks that the image holds, its own being compressed and published.
+    /// Returns the blocks that the image holds, after compressing and publishing its own. Returns
+    /// `None` if cancelled.
     pub fn finish(
         mut self,
         effort: Effort,
@@ -203,8 +204,10 @@ impl<'a> Shelf<'a> {
             .retain(|entry| entry.position_in_image.is_some());
         self.entries.sort_by_key(|entry| entry.position_in_image);
         let blocks = self.entries.into_iter().map(|entry| match entry.content {
-            Content::Shared { block, debt, .. } => {
-                block.add_debt(debt.unwrap_or(0));
+            Content::Shared {
+                block, patch_bytes, ..
+            } => {
+                block.add_patch_bytes(patch_bytes.unwrap_or(0));
                 Some(block)
             }
             Content::Own { .. } if cancelled() => None,
@@ -229,7 +232,7 @@ impl<'a> Shelf<'a> {
         }
         let entry = self.push(Content::Shared {
             block: block.upgrade().filter(|block| !block.is_retired())?,
-            debt: is_charged.then_some(0),
+            patch_bytes: is_charged.then_some(0),
             unpacked: None,
         });
         self.entries_by_address.insert(block.as_ptr(), entry);

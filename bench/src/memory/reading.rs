@@ -1,4 +1,4 @@
-//! The memory of running clones, and what KSM could make of it.
+//! Measures the memory of running clones, and how much of it KSM could save.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -15,21 +15,22 @@ use crate::processes::descendants;
 use crate::rig::Rig;
 use crate::stats::mib;
 
-pub(super) struct Census {
+pub(super) struct Reading {
     plain_mib: f64,
-    /// Of guest memory: pages that equal another, or are zeros.
+    /// The MiB of guest memory in pages that are zeros or equal another page.
     repeated_mib: f64,
 }
 
-/// The daemon, its VMMs and its tmpfs, once they are at rest.
+/// The MiB used by the daemon, its VMMs and its tmpfs, once they are idle.
 pub(super) fn host_mib(rig: &Rig) -> Result<f64> {
     rig.settle();
     let usage = Accounts::open()?.read(&rig.daemon)?;
     Ok(mib(usage.processes + usage.page_tables + usage.scratch))
 }
 
-impl Census {
-    /// Real KSM would have to be turned on for the whole host, and merges no page of a file.
+impl Reading {
+    /// Computes KSM's best case from page hashes. Real KSM would have to be turned on for the whole
+    /// host, and never merges pages of files.
     pub fn of(rig: &Rig) -> Result<Self> {
         let plain_mib = host_mib(rig)?;
         let (hasher, mut distinct, mut held) = (RandomState::new(), HashSet::new(), 0);

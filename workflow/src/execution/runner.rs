@@ -1,4 +1,4 @@
-//! One sequence of states: the machine's own, a branch's or an iteration's.
+//! A runner executes one sequence of states: the machine's own, a branch's or an iteration's.
 
 use std::time::Duration;
 
@@ -9,16 +9,16 @@ use crate::value::Value;
 use crate::variables::Variables;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct StrandId(pub u64);
+pub struct RunnerId(pub u64);
 
-pub struct Strand {
-    pub id: StrandId,
-    pub parent: Option<StrandId>,
+pub struct Runner {
+    pub id: RunnerId,
+    pub parent: Option<RunnerId>,
     pub depth: u32,
     /// Its index in the nearest enclosing Map.
     pub item: Option<u64>,
     pub variables: Variables,
-    /// The event that its next one follows from.
+    /// The id of the event that its next event names as predecessor.
     pub last_event: u64,
     pub visit: Visit,
     pub activity: Activity,
@@ -26,7 +26,7 @@ pub struct Strand {
     pub alarm: Option<Duration>,
 }
 
-/// A stay in one state, over all of its attempts.
+/// One visit to a state, including all its attempts.
 pub struct Visit {
     pub state: StateId,
     pub input: Value,
@@ -60,15 +60,15 @@ impl Visit {
     }
 }
 
-impl Strand {
-    pub fn root(id: StrandId, start: StateId, input: Value) -> Self {
+impl Runner {
+    pub fn root(id: RunnerId, start: StateId, input: Value) -> Self {
         Self {
             id,
             parent: None,
             depth: 0,
             item: None,
             variables: Variables::default(),
-            // As on AWS, the first state's event does not follow from ExecutionStarted.
+            // As on AWS, the first state's event has the predecessor 0, and not ExecutionStarted.
             last_event: 0,
             visit: Visit::new(start, input),
             activity: Activity::Ready,
@@ -76,7 +76,7 @@ impl Strand {
         }
     }
 
-    pub fn child(&self, id: StrandId, visit: Visit, item: Option<u64>, last_event: u64) -> Self {
+    pub fn child(&self, id: RunnerId, visit: Visit, item: Option<u64>, last_event: u64) -> Self {
         Self {
             id,
             parent: Some(self.id),

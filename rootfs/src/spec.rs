@@ -21,10 +21,10 @@ pub(crate) enum Source {
     CondaForge,
 }
 
-/// What sets one image apart from the others.
+/// The interpreter of a root image, and where it comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Flavour {
-    /// What Lambda calls it.
+pub(crate) struct ImageSpec {
+    /// Lambda's name for the runtime.
     pub(crate) name: &'static str,
     pub(crate) language: Language,
     /// Such as `3.13` or `22`.
@@ -32,7 +32,7 @@ pub(crate) struct Flavour {
     pub(crate) source: Source,
 }
 
-impl Flavour {
+impl ImageSpec {
     pub(crate) fn of(runtime: RuntimeName) -> Self {
         use Language::{Nodejs, Python};
         use Release::{Bookworm, Trixie};
@@ -73,7 +73,7 @@ impl Flavour {
         }
     }
 
-    /// What the agent runs.
+    /// The path of the interpreter that the agent runs.
     pub(crate) fn entry_point(self) -> &'static str {
         match self.language {
             Language::Python => "usr/bin/python3",
@@ -96,25 +96,25 @@ pub(crate) const PIP: &str = "python3-pip-whl";
 mod tests {
     use super::*;
 
-    fn flavour(name: &str) -> Flavour {
-        Flavour::of(name.parse().unwrap())
+    fn spec(name: &str) -> ImageSpec {
+        ImageSpec::of(name.parse().unwrap())
     }
 
     #[test]
     fn names_for_one_version_share_an_image() {
         for name in ["python3", "provided", "provided.al2023"] {
-            assert_eq!(flavour(name), flavour("python3.11"));
+            assert_eq!(spec(name), spec("python3.11"));
         }
-        assert_eq!(flavour("nodejs"), flavour("nodejs22.x"));
-        assert_ne!(flavour("nodejs22.x"), flavour("nodejs24.x"));
+        assert_eq!(spec("nodejs"), spec("nodejs22.x"));
+        assert_ne!(spec("nodejs22.x"), spec("nodejs24.x"));
     }
 
     #[test]
     fn another_version_does_not_pass() {
-        assert!(flavour("python3.13").is_version("Python 3.13.5"));
-        assert!(flavour("nodejs22.x").is_version("v22.1.0"));
+        assert!(spec("python3.13").is_version("Python 3.13.5"));
+        assert!(spec("nodejs22.x").is_version("v22.1.0"));
         for answer in ["Python 3.14.0", "Python 3.130.1", "Python 3.1.3", ""] {
-            assert!(!flavour("python3.13").is_version(answer), "{answer}");
+            assert!(!spec("python3.13").is_version(answer), "{answer}");
         }
     }
 }

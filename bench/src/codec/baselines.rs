@@ -1,4 +1,4 @@
-//! What simpler methods would store for the same pages.
+//! The sizes that simpler methods would store for the same pages.
 
 use std::collections::HashSet;
 
@@ -16,7 +16,7 @@ pub(super) fn concatenated(pages: &Pages) -> Vec<u8> {
         .concat()
 }
 
-/// Keeps each page that is not zero, not a repeat, and nowhere in `known`.
+/// The bytes of the pages that are not zero, not repeats, and not in `known`.
 pub(super) fn equal_pages_only(pages: &Pages, known: &[&Pages]) -> usize {
     let known = known.iter().flat_map(|pages| pages.iter());
     let mut seen: HashSet<&Page> = known.map(|(_, page)| page).collect();
