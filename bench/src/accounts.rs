@@ -16,8 +16,7 @@ use crate::processes::{descendants, process_tree, size_in};
 /// A daemon's resource use in bytes. No page is counted in two fields.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub(crate) struct Usage {
-    /// The PSS of the daemon and its descendants, including swap, without files on the scratch
-    /// tmpfs.
+    /// The PSS and swap of the daemon and its descendants, without files on the scratch tmpfs.
     pub processes: u64,
     pub page_tables: u64,
     /// The tmpfs with bases, memory files, code images and jails.

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::processes::ChildGuard;
 use crate::{interruption, processes};
 
 /// The arguments that precede a worker's own.
@@ -18,7 +19,7 @@ pub(crate) const WORKER: [&str; 3] = ["bench", "worker", "--"];
 pub(crate) struct Daemon {
     pub endpoint: String,
     pub program: PathBuf,
-    process: Child,
+    process: ChildGuard,
     folder: TempDir,
 }
 
@@ -54,12 +55,12 @@ impl Daemon {
         let mut daemon = Self {
             endpoint: String::new(),
             program,
-            process,
+            process: ChildGuard(process, Signal::TERM),
             folder,
         };
         loop {
             interruption::check()?;
-            let has_ended = daemon.process.try_wait()?.is_some();
+            let has_ended = daemon.process.0.try_wait()?.is_some();
             let log = daemon.log();
             ensure!(!has_ended, "the daemon ended: {}", log.trim());
             let announcement = log.split_once("listening on ");
@@ -72,7 +73,7 @@ impl Daemon {
     }
 
     pub fn pid(&self) -> u32 {
-        self.process.id()
+        self.process.0.id()
     }
 
     pub fn state_dir(&self) -> PathBuf {
@@ -94,13 +95,4 @@ pub(crate) fn disk_folder() -> PathBuf {
 pub(crate) fn configuration<'a>(lines: impl Iterator<Item = &'a str>) -> String {
     let by_key = BTreeMap::from_iter(lines.map(|it| (it.split('=').next().map(str::trim), it)));
     Vec::from_iter(by_key.into_values()).join("\n")
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        if let Ok(None) = self.process.try_wait() {
-            let _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
-            let _ = self.process.wait();
-        }
-    }
 }

@@ -140,8 +140,7 @@ impl Chart {
         }
     }
 
-    /// Adds samples to a series, creating it if needed. Non-finite samples are dropped: JSON lacks
-    /// them.
+    /// Adds samples to a series, creating it if needed. Only finite samples fit in JSON.
     pub fn add(
         &mut self,
         group: impl ToString,

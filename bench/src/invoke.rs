@@ -27,11 +27,8 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         ..
     } = &Rig::start(setup, "")?;
     let settings = json!({"isolation": "none", "timeout_seconds": 300});
-    client.deploy(
-        "same",
-        &package::zip(&[("app.py", HANDLER)], None)?,
-        &settings,
-    )?;
+    let zip = package::zip(&[("app.py", HANDLER)], None)?;
+    client.deploy("same", &zip, &settings)?;
     let round_trip = |route: &str, body: &str| {
         let started = Instant::now();
         let answer = client.exchange(route, body)?;

@@ -13,7 +13,6 @@ use zip::{CompressionMethod, ZipWriter};
 
 use crate::findings::Unavailable;
 
-/// A file's name and text.
 pub(crate) type Source = (&'static str, &'static str);
 
 /// A zip of `sources`, and of all that is in `folder`.
@@ -81,8 +80,7 @@ pub(crate) fn downloaded(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> 
     Ok(folder)
 }
 
-/// Runs a command. Failure counts as [`Unavailable`], as a host may lack a compiler, pip or a
-/// network.
+/// Runs a command. A failure is [`Unavailable`], as a host may lack a compiler, pip or a network.
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().display().to_string();
     let output = command

@@ -2,14 +2,15 @@
 
 use std::fs;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use fcfaas_protocol::network::HOST_NAME;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::package;
+use crate::processes::ChildGuard;
 use crate::rig::{require_root, wait_until};
 
 const NOBODY: u32 = 65_534;
@@ -18,13 +19,12 @@ const NOBODY: u32 = 65_534;
 pub struct Postgres {
     /// The URL by which a function reaches the server.
     pub url: String,
-    server: Child,
+    _server: ChildGuard,
     _folder: TempDir,
 }
 
 impl Postgres {
-    /// Starts the server and waits until it answers. It uses Debian's programs, or else those on
-    /// `PATH`.
+    /// Starts the server and waits until it answers. Debian's programs are preferred to `PATH`.
     pub fn start(port: u16) -> Result<Self> {
         require_root()?;
         let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten();
@@ -48,17 +48,10 @@ impl Postgres {
         let mut probe = command("pg_isready", "-qh 127.0.0.1");
         let postgres = Self {
             url: format!("postgresql://app:{password}@{HOST_NAME}:{port}/postgres"),
-            server,
+            _server: ChildGuard(server, Signal::QUIT),
             _folder: folder,
         };
         wait_until("PostgreSQL answers", || Ok(probe.status()?.success()))?;
         Ok(postgres)
-    }
-}
-
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        let _ = kill_process(Pid::from_child(&self.server), Signal::QUIT);
-        let _ = self.server.wait();
     }
 }

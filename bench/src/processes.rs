@@ -2,9 +2,23 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Child;
 
 use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
+
+/// A child process that is sent the signal, and waited for, when this is dropped.
+pub(crate) struct ChildGuard(pub Child, pub Signal);
+
+impl Drop for ChildGuard {
+    fn drop(&mut self) {
+        if let Ok(None) = self.0.try_wait() {
+            let _ = kill_process(Pid::from_child(&self.0), self.1);
+            let _ = self.0.wait();
+        }
+    }
+}
 
 /// The memory and descriptors of one process.
 #[derive(Debug, Clone, Serialize)]
@@ -27,7 +41,6 @@ impl Resources {
     }
 }
 
-/// The children of `ancestor`, their children, and so on.
 pub(crate) fn descendants(ancestor: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{ancestor}/task"));
     let lists = (threads.into_iter().flatten().flatten())
@@ -70,14 +83,12 @@ impl Activity {
         }
     }
 
-    /// Whether nothing has run since `earlier`. One tick is allowed, as an idle guest still has
-    /// timers.
+    /// Whether nothing has run since `earlier`. One tick is allowed for idle guests' timers.
     pub fn is_quiet_since(&self, earlier: &Self) -> bool {
         self.pids == earlier.pids && self.ticks <= earlier.ticks + 1 && !self.has_runnable_thread
     }
 }
 
-/// `root`, and then its descendants.
 pub(crate) fn process_tree(root: u32) -> Vec<u32> {
     [vec![root], descendants(root)].concat()
 }

@@ -46,17 +46,7 @@ impl Program {
 
     pub fn of_user(path: &Path, event: Option<&Path>, flags: &[String]) -> Result<Self> {
         let read = |file: &Path| {
-            let read = || {
-                let text = fcfaas_package::decode_text(fs::read(file)?)?;
-                let text = if text.trim().is_empty() {
-                    "{}".to_owned()
-                } else {
-                    text
-                };
-                serde_json::from_str::<IgnoredAny>(&text).context("it is not JSON")?;
-                anyhow::Ok(text)
-            };
-            read().with_context(|| format!("cannot use the event in {}", file.display()))
+            read_event(file).with_context(|| format!("cannot use the event in {}", file.display()))
         };
         Ok(Self {
             path: (path.metadata().and_then(|_| std::path::absolute(path)))
@@ -68,8 +58,7 @@ impl Program {
         })
     }
 
-    /// Deploys with the `deploy` command, which packages the code. `flags` override the program's
-    /// own.
+    /// Packages and deploys with the `deploy` command. `flags` override the program's own.
     pub fn deploy(&self, rig: &Rig, name: &str, flags: &[&str]) -> Result<Deployed> {
         let mut deploy = Command::new(&rig.daemon.program);
         deploy.args([
@@ -115,4 +104,13 @@ impl Program {
     pub fn checked(&self, reply: Reply<Vec<u8>>) -> Result<Reply<()>> {
         reply.map(|result| self.check(&result))
     }
+}
+
+fn read_event(file: &Path) -> Result<String> {
+    let text = fcfaas_package::decode_text(fs::read(file)?)?;
+    if text.trim().is_empty() {
+        return Ok("{}".to_owned());
+    }
+    serde_json::from_str::<IgnoredAny>(&text).context("it is not JSON")?;
+    Ok(text)
 }

@@ -82,8 +82,7 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
                 let arrivals = arrivals.take_while(|&(count, at)| at < seconds || count < 10);
                 let arrivals = Vec::from_iter(arrivals.map(|it| it.1));
                 let times = open_loop(&clients, &arrivals, call)?;
-                // Batch the samples, as they are not independent: a delayed request delays the next
-                // ones.
+                // Batch the samples, because a delayed request also delays the next ones.
                 for stretch in times.chunks(times.len().div_ceil(STRETCHES).max(1)) {
                     let label = format!("{percent}% of the most");
                     latency.add_batch("", &label, &Vec::from_iter(stretch.iter().map(|it| it.0)));

@@ -164,7 +164,6 @@ impl<'a> BaseSet<'a> {
         number(*position, page.slot())
     }
 
-    /// Makes `page` a base page.
     pub fn add(&mut self, page: &'a Page, fingerprint: Fingerprint) -> BaseRef {
         let packing = Packing::suited_to(page);
         let entry = self.filling[packing as usize].take().unwrap_or_else(|| {

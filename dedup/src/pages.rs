@@ -133,7 +133,6 @@ impl fmt::Debug for Pages {
     }
 }
 
-/// The little-endian words of `bytes`.
 pub(crate) fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
     let words = bytes.as_chunks::<WORD_SIZE>().0;
     words.iter().map(|word| u64::from_le_bytes(*word))

@@ -107,7 +107,6 @@ impl PatchWriter {
         }
     }
 
-    /// Appends the patch that turns `draft` into `page`.
     pub fn push(&mut self, draft: &Page, page: &Page) {
         vectorised(
             #[inline(always)]
@@ -184,7 +183,6 @@ impl<'a> PatchReader<'a> {
         }
     }
 
-    /// Applies the next patch to `draft`.
     pub fn apply(&mut self, draft: &mut Page) -> Result<(), Error> {
         vectorised(
             #[inline(always)]

@@ -58,7 +58,6 @@ impl<'a> Reader<'a> {
         self.array().map(|[byte]| byte)
     }
 
-    /// A little-endian `u64`.
     pub fn word(&mut self) -> Result<u64, Error> {
         self.array().map(u64::from_le_bytes)
     }

@@ -24,12 +24,23 @@ pub fn local_file(path: &Path, found: &Metadata) -> Node<Local> {
 /// Lists the files of `folder` that belong in a package, and returns them as a detached folder of
 /// `tree`. Bytecode is left out, because a zip's fixed file times would make it stale.
 pub fn list(tree: &mut Tree<Local>, folder: &Path) -> Result<Folder, Error> {
-    Lister::list(tree, folder, false)
+    list_files(tree, folder, false)
 }
 
 /// Like [`list`], but keeps bytecode. Use it for bytecode that does not depend on file times.
 pub fn list_with_bytecode(tree: &mut Tree<Local>, folder: &Path) -> Result<Folder, Error> {
-    Lister::list(tree, folder, true)
+    list_files(tree, folder, true)
+}
+
+fn list_files(tree: &mut Tree<Local>, from: &Path, keeps_bytecode: bool) -> Result<Folder, Error> {
+    let top = tree.new_folder();
+    let mut lister = Lister {
+        tree,
+        keeps_bytecode,
+        open: Vec::new(),
+        room: MAX_UNZIPPED_BYTES,
+    };
+    lister.add_folder(top, from).map(|()| top)
 }
 
 /// Copies a file, or what belongs in a package of a folder, to the new path `to`.
@@ -51,22 +62,7 @@ struct Lister<'a> {
     room: u64,
 }
 
-impl<'a> Lister<'a> {
-    fn list(
-        tree: &'a mut Tree<Local>,
-        folder: &Path,
-        keeps_bytecode: bool,
-    ) -> Result<Folder, Error> {
-        let top = tree.new_folder();
-        let mut lister = Self {
-            tree,
-            keeps_bytecode,
-            open: Vec::new(),
-            room: MAX_UNZIPPED_BYTES,
-        };
-        lister.add_folder(top, folder).map(|()| top)
-    }
-
+impl Lister<'_> {
     fn add_folder(&mut self, top: Folder, folder: &Path) -> Result<(), Error> {
         let real = folder.canonicalize().map_err(Error::reading(folder))?;
         if self.open.iter().any(|outer| outer.starts_with(&real)) {

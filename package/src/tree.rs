@@ -21,7 +21,6 @@ pub const FIXED_TIME: i64 = 315_532_800;
 pub trait Content {
     fn open(&self) -> io::Result<Box<dyn Read + '_>>;
 
-    /// The first `limit` bytes, at most.
     fn head(&self, limit: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.open()?.take(limit).read_to_end(&mut bytes)?;
@@ -106,7 +105,6 @@ impl<C> Tree<C> {
         (self.nodes.range(range)).map(|((_, name), node)| (name.as_os_str(), node))
     }
 
-    /// The children whose names are UTF-8.
     pub fn named(&self, folder: Folder) -> impl Iterator<Item = (&str, &Node<C>)> {
         (self.children(folder)).filter_map(|(name, node)| Some((name.to_str()?, node)))
     }

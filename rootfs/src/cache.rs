@@ -48,7 +48,6 @@ impl Digest {
     }
 }
 
-/// The cache's top folder.
 #[derive(Debug, Clone)]
 pub(crate) struct Cache {
     dir: PathBuf,
@@ -73,7 +72,6 @@ impl Cache {
     }
 }
 
-/// A finished asset.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub(crate) id: String,

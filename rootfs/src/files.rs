@@ -47,7 +47,6 @@ pub(crate) fn write(path: &Path, bytes: &[u8], executable: bool) -> Result<(), E
         .context("write", path)
 }
 
-/// Creates or replaces a symbolic link.
 pub(crate) fn symlink(path: &Path, target: &str) -> Result<(), Error> {
     make_room(path)
         .and_then(|()| std::os::unix::fs::symlink(target, path))
@@ -85,7 +84,6 @@ pub(crate) fn make_public(tree: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-/// The hash of a file's contents.
 pub(crate) fn hash(path: &Path) -> Result<blake3::Hash, Error> {
     File::open(path)
         .and_then(|file| Ok(blake3::Hasher::new().update_reader(file)?.finalize()))

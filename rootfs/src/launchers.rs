@@ -6,7 +6,6 @@ use crate::cache::{Cache, Digest, Entry};
 use crate::error::Error;
 use crate::files;
 
-/// One embedded file.
 pub(crate) struct File {
     /// Relative to the launchers' folder.
     pub(crate) path: &'static str,
@@ -26,7 +25,6 @@ pub struct Launchers {
     pub dir: PathBuf,
 }
 
-/// A digest of all the launchers.
 pub(crate) fn digest() -> Digest {
     FILES.iter().fold(Digest::default(), |digest, file| {
         let mode = files::public_mode(file.executable).to_le_bytes();

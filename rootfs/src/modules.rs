@@ -10,7 +10,6 @@ use elf::endian::LittleEndian;
 use crate::error::{Error, IoContext};
 use crate::program;
 
-/// A decompressed module.
 pub(crate) struct Module {
     pub(crate) name: String,
     pub(crate) elf: Vec<u8>,

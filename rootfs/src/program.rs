@@ -80,7 +80,6 @@ pub(crate) fn run(command: &mut Command) -> Result<Vec<u8>, Error> {
     })
 }
 
-/// The content of a file that xz compressed.
 pub(crate) fn unxz(file: &Path) -> Result<Vec<u8>, Error> {
     run(command("xz")?.args(["--decompress", "--stdout"]).arg(file))
 }

@@ -7,57 +7,36 @@ use crate::Digest;
 
 /// A failed store operation.
 #[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each message documents its variant")]
 pub enum Error {
-    /// The file system refused.
     #[error("cannot {action} {}", path.display())]
     Io {
-        /// The operation, as a verb.
         action: &'static str,
-        /// The file or folder.
         path: PathBuf,
-        /// The cause.
         source: io::Error,
     },
-    /// Another process has the store open.
     #[error("another fcfaas daemon is using {}; stop it, or choose another --state-dir", .0.display())]
     Busy(PathBuf),
-    /// The folder holds something other than a store.
     #[error("{} holds other files; give fcfaas a new or empty folder of its own", .0.display())]
     Foreign(PathBuf),
-    /// The store is of a format that this program does not know.
     #[error("{} has format {found:?}, which this fcfaas cannot read; upgrade fcfaas", dir.display())]
-    Format {
-        /// The store's folder.
-        dir: PathBuf,
-        /// The version that it states.
-        found: String,
-    },
-    /// A blob does not match its digest.
+    Format { dir: PathBuf, found: String },
     #[error("{} does not match its checksum", .0.display())]
     DamagedBlob(PathBuf),
-    /// A record does not parse.
     #[error("{} is not a valid record", path.display())]
     DamagedRecord {
-        /// The record's file.
         path: PathBuf,
-        /// The cause.
         source: serde_json::Error,
     },
-    /// A key that cannot be a file's name.
     #[error("{0:?} is not a valid record key")]
     Key(String),
-    /// The bucket did not answer, or refused.
     #[error("cannot {action} the S3 bucket: {reason}")]
     Unavailable {
-        /// The operation, as a verb.
         action: &'static str,
-        /// The error text from the server or the network.
         reason: String,
     },
-    /// Another host has changed the record.
     #[error("another host changed it at the same time; try again")]
     Overtaken,
-    /// The bucket lacks a blob, or has a damaged one.
     #[error("the S3 bucket's copy of {0} is missing or damaged")]
     LostBlob(Digest),
     /// The bucket has no index, where it had one.
@@ -76,7 +55,6 @@ pub enum Error {
         "the state folder and the S3 bucket each have their own {0}; delete them from one, or choose a new --state-dir"
     )]
     Clash(String),
-    /// The index cannot be decrypted.
     #[error(
         "the S3 bucket's index cannot be decrypted; s3.key_file must be the same on every host"
     )]
@@ -84,7 +62,6 @@ pub enum Error {
     /// The key has fewer bytes than this.
     #[error("s3.key_file must have at least {0} random characters, as from `openssl rand -hex 32`")]
     ShortKey(usize),
-    /// The bucket is of a format that this program does not know.
     #[error("the S3 bucket has format {0}, which this fcfaas cannot read; upgrade fcfaas")]
     BucketFormat(u8),
     /// The server accepted a conditional write that it should have refused.

@@ -96,8 +96,5 @@ impl From<ValueError> for Fault {
 
 /// The longest prefix of `text` that has at most `bytes` bytes.
 pub fn cut(text: &str, bytes: usize) -> &str {
-    (0..=bytes)
-        .rev()
-        .find_map(|end| text.get(..end.min(text.len())))
-        .unwrap_or_default()
+    &text[..text.floor_char_boundary(bytes)]
 }

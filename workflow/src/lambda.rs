@@ -120,20 +120,12 @@ impl Response<'_> {
             ));
         } else {
             let request_id = Value::from(self.request_id);
+            let length = self.payload.len().to_string();
+            let date = self.time.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
             let mut headers = vec![
-                (
-                    "Content-Length",
-                    self.payload.len().to_string().as_str().into(),
-                ),
+                ("Content-Length", length.as_str().into()),
                 ("Content-Type", "application/json".into()),
-                (
-                    "Date",
-                    self.time
-                        .strftime("%a, %d %b %Y %H:%M:%S GMT")
-                        .to_string()
-                        .as_str()
-                        .into(),
-                ),
+                ("Date", date.as_str().into()),
                 ("x-amzn-RequestId", request_id.clone()),
             ];
             headers.extend(has_run.then_some(("X-Amz-Executed-Version", version)));

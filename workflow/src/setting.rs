@@ -70,7 +70,6 @@ impl<T: Clone> Setting<T> {
     }
 }
 
-/// Evaluates a setting that may be absent.
 pub fn optional<T: Clone>(
     setting: &Option<Setting<T>>,
     input: &Value,

@@ -32,10 +32,6 @@ pub enum Expression {
 }
 
 impl Template {
-    pub fn computed(field: String, expression: Expression) -> Self {
-        Self::Computed(Rc::new(Computed { field, expression }))
-    }
-
     pub fn is_constant(&self) -> bool {
         matches!(self, Self::Constant(_))
     }

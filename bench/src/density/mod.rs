@@ -31,7 +31,6 @@ pub(crate) struct Args {
     samples: u32,
 }
 
-/// Every sample of a run.
 #[derive(Serialize)]
 struct Results {
     host: Host,

@@ -165,8 +165,7 @@ fn faults(rig: &Rc<Rig>) -> Result<Chart> {
     );
     for _ in 0..rig.rounds(30, 5) {
         subject.end_instances()?;
-        // Start with a request that writes nothing: later clones prefetch the first request's
-        // pages.
+        // Later clones prefetch the first request's pages, so start with one that writes none.
         subject.run_instances(1)?;
         for label in ["the first, which copies it", "the second"] {
             rig.settle();

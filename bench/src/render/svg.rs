@@ -67,8 +67,7 @@ pub(crate) fn draw(chart: &Chart) -> Result<String> {
     Ok(svg)
 }
 
-/// Maps values to positions on an axis. It is logarithmic if they are positive and span a wide
-/// range.
+/// Maps values to positions on an axis, logarithmically if they are positive and vary widely.
 struct Scale {
     is_logarithmic: bool,
     span: Range<f64>,
@@ -185,10 +184,7 @@ fn with_rows<'a, 'b>(
         .label_style(FONT.into_font().color(&TEXT_COLOUR))
         .bold_line_style(GRID)
         .draw()?;
-    let style = FONT
-        .into_font()
-        .color(&TEXT_COLOUR)
-        .pos(Pos::new(HPos::Right, VPos::Center));
+    let style = label_style(HPos::Right);
     let (left, top) = area.get_base_pixel();
     for (row, name) in (0..).map(f64::from).zip(names) {
         let (x, y) = plot.backend_coord(&(scale.span.start, row));
@@ -208,10 +204,7 @@ fn dots(area: &Area, chart: &Chart) -> Result<()> {
     let names = Vec::from_iter(chart.series.iter().map(Series::name));
     let rest = area.margin(0, 0, 0, 2 * COLUMN_WIDTH);
     let mut plot = with_rows(&rest, &names, &scale, &chart.unit)?;
-    let style = FONT
-        .into_font()
-        .color(&TEXT_COLOUR)
-        .pos(Pos::new(HPos::Right, VPos::Center));
+    let style = label_style(HPos::Right);
     let figures = |row: f64, [first, second]: [String; 2]| {
         EmptyElement::at((scale.span.end, row))
             + Text::new(first, (COLUMN_WIDTH, 0), style.clone())
@@ -307,10 +300,7 @@ fn lines(area: &Area, chart: &Chart, across: &str) -> Result<()> {
 /// Draws the legend on the right, and returns the remaining area.
 fn legend<'a>(area: &Area<'a>, chart: &Chart) -> Result<Area<'a>> {
     let (rest, legend) = area.split_horizontally(area.dim_in_pixel().0 - LEGEND_WIDTH);
-    let style = FONT
-        .into_font()
-        .color(&TEXT_COLOUR)
-        .pos(Pos::new(HPos::Left, VPos::Center));
+    let style = label_style(HPos::Left);
     for (y, label) in (10..).step_by(22).zip(chart.labels()) {
         legend.draw(&Rectangle::new(
             [(20, y - 6), (32, y + 6)],
@@ -319,6 +309,11 @@ fn legend<'a>(area: &Area<'a>, chart: &Chart) -> Result<Area<'a>> {
         legend.draw_text(label, &style, (40, y))?;
     }
     Ok(rest)
+}
+
+fn label_style(side: HPos) -> TextStyle<'static> {
+    let style = FONT.into_font().color(&TEXT_COLOUR);
+    style.pos(Pos::new(side, VPos::Center))
 }
 
 fn colour_of(chart: &Chart, label: &str) -> RGBColor {

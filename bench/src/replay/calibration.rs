@@ -44,8 +44,7 @@ pub(super) fn measure(setup: &Setup) -> Result<Costs> {
 /// Measures all of a function's figures except those of a pooled VM.
 fn figures(rig: &Rig, size: Size) -> Result<Figures> {
     let client = &rig.client;
-    // Deploy this one first, so that its patches cannot refer to the pages of an identical
-    // function.
+    // Deploy this first, so that its patches cannot refer to an identical function's pages.
     let fresh = Probe::deploy(rig, format!("fresh-{size:?}"), size, "vm")?;
     let clone = time(rig, &fresh, Kind::Clone, || Ok(()))?;
     let merged = fresh.listing()?;

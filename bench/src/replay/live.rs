@@ -17,8 +17,7 @@ use crate::rig::{Rig, Setup};
 
 pub(super) const FUNCTIONS: usize = 8;
 pub(super) const MINUTES: usize = 2;
-/// Busier or slower functions are left out, as they would measure the processors and not the
-/// policy.
+/// Busier or slower functions are left out, as they would mostly measure the processors.
 const MOST_REQUESTS_A_MINUTE: u32 = 30;
 const MOST_MILLISECONDS: f64 = 20_000.0;
 /// The default budget holds this many busy VMs, and half of the merged files.

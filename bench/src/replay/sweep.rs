@@ -28,8 +28,7 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
-    /// Runs every strategy at each budget. If none is given, they are chosen around the verdict's
-    /// budget.
+    /// Runs every strategy at each budget. By default, the budgets lie around the verdict's.
     pub fn run(scenario: &Scenario, budgets: &[u64]) -> Result<Self> {
         let mut budgets = budgets.to_vec();
         let mut verdict_budget_mib = None;

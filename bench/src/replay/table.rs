@@ -48,7 +48,6 @@ impl Table {
         })
     }
 
-    /// Visits each row that is not blank.
     pub fn for_each(mut self, mut visit: impl FnMut(Row) -> Result<()>) -> Result<()> {
         let path = self.path.display();
         let mut record = StringRecord::new();
@@ -70,8 +69,7 @@ impl Row<'_> {
         self.record.get(column).unwrap_or_default()
     }
 
-    /// Parses a cell and checks it with `is_valid`. `expected` describes a good value for the
-    /// error.
+    /// Parses a cell and checks it with `is_valid`. The error quotes `expected`.
     pub fn parse<T: FromStr>(
         &self,
         column: usize,

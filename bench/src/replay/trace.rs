@@ -108,7 +108,6 @@ impl Trace {
         })
     }
 
-    /// Keeps at most `count` functions, chosen at random.
     pub fn sample(&mut self, count: usize, seed: u64) {
         if self.functions.len() > count {
             fastrand::Rng::with_seed(seed).shuffle(&mut self.functions);

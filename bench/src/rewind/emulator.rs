@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpStream};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde::Serialize;
 use serde_json::json;
 use tempfile::TempDir;
@@ -16,6 +16,7 @@ use super::{Testbed, free_port, turns};
 use crate::client::Client;
 use crate::findings::{Table, Unavailable};
 use crate::package;
+use crate::processes::ChildGuard;
 use crate::rig::wait_until;
 use crate::stats::{median, paired};
 use crate::target::{Bound, Target};
@@ -36,7 +37,7 @@ pub(super) struct Times {
 }
 
 struct Emulator {
-    process: Child,
+    _process: ChildGuard,
     client: Client,
     _task: TempDir,
 }
@@ -69,7 +70,8 @@ impl Emulator {
             .stdout(log.try_clone()?)
             .stderr(log);
         let emulator = Self {
-            process: command.spawn().context(PROGRAM)?,
+            // On SIGTERM the emulator also ends its Python process.
+            _process: ChildGuard(command.spawn().context(PROGRAM)?, Signal::TERM),
             client: Client::new(&format!("http://127.0.0.1:{port}")),
             _task: task,
         };
@@ -78,17 +80,9 @@ impl Emulator {
     }
 }
 
-impl Drop for Emulator {
-    fn drop(&mut self) {
-        // On SIGTERM the emulator also ends its Python process.
-        let _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
-        let _ = self.process.wait();
-    }
-}
-
 pub(super) fn measure(testbed: &Testbed) -> Result<Times> {
     let why = "it runs natively, and so is a peer only for the process backend";
-    ensure!(!testbed.has_vms(), Unavailable(why.to_owned()));
+    ensure!(!testbed.host.has_vms(), Unavailable(why.to_owned()));
     let emulator = Emulator::start()?;
     eprintln!("  racing {PROGRAM}");
     let zip = package::zip(&[("app.py", HANDLER)], None)?;

@@ -20,7 +20,7 @@ pub(super) struct Footprint {
 
 /// Returns `None` for an attached daemon without VMs, whose processes are not known.
 pub(super) fn measure(testbed: &Testbed) -> Result<Option<Footprint>> {
-    if !testbed.has_vms() && testbed.daemon.is_none() {
+    if !testbed.host.has_vms() && testbed.daemon.is_none() {
         return Ok(None);
     }
     eprintln!("  weighing a process of 200 MiB");
@@ -41,7 +41,7 @@ pub(super) fn measure(testbed: &Testbed) -> Result<Option<Footprint>> {
             guest_bytes = function.call(seed)?.answer.try_into()?;
         }
         let tracker = function.tracker()?;
-        if testbed.has_vms() {
+        if testbed.host.has_vms() {
             return Ok((guest_bytes, tracker));
         }
         let own = processes().into_iter().filter(|pid| !earlier.contains(pid));

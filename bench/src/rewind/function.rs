@@ -101,7 +101,7 @@ impl<'a> Function<'a> {
     ) -> Result<Self> {
         let warmups = match workload.weight {
             // Without VMs there is no snapshot, so every restart would have to repeat the warm-up.
-            _ if mode == Mode::Restart && !testbed.has_vms() => 0,
+            _ if mode == Mode::Restart && !testbed.host.has_vms() => 0,
             _ if mode == Mode::Default => 0,
             Weight::Light => testbed.count([1000, 200, 20]),
             Weight::Medium => 5,
@@ -200,7 +200,6 @@ impl<'a> Function<'a> {
             .map(Some)
     }
 
-    /// The tracker of an instance that has served a request.
     pub fn tracker(&self) -> Result<String> {
         Ok(self
             .settle()?

@@ -115,10 +115,6 @@ impl Testbed {
         }
     }
 
-    fn has_vms(&self) -> bool {
-        self.host.has_vms()
-    }
-
     fn temp_function(&self, label: &str) -> TempFunction<'_> {
         static CREATED: AtomicU32 = AtomicU32::new(0);
         let number = CREATED.fetch_add(1, Ordering::Relaxed);
@@ -149,7 +145,6 @@ fn free_port() -> Result<u16> {
         .port())
 }
 
-/// Every sample of a run.
 #[derive(Serialize)]
 struct Results {
     host: Host,
@@ -166,7 +161,9 @@ struct Results {
 
 pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     if args.fetch {
-        workloads::all().iter().try_for_each(Workload::fetch)?;
+        workloads::all()
+            .iter()
+            .try_for_each(|it| it.wheel().map(drop))?;
         services::fetch()?;
         let mut findings = Findings::default();
         findings.unless_unavailable("AWS's emulator", emulator::fetch())?;

@@ -21,28 +21,16 @@ pub(super) fn add(results: &Results, findings: &mut Findings) {
 
     let added = |it: &Comparison, mode| Some(format!("{:+.0}", it.added(mode)?));
     let relative = |it: &Comparison, mode| Some(format!("{:.3}", it.relative(mode)?));
-    findings.add_table(comparisons(
-        "Back to back: µs added to each request",
-        &results.back_to_back,
-        added,
-        label,
-    ));
-    findings.add_table(comparisons(
-        "At low load: latency as a multiple of reuse's",
-        &results.latency,
-        relative,
-        label,
-    ));
+    let title = "Back to back: µs added to each request";
+    findings.add_table(comparisons(title, &results.back_to_back, added, label));
+    let title = "At low load: latency as a multiple of reuse's";
+    findings.add_table(comparisons(title, &results.latency, relative, label));
     if let Some(race) = &results.emulator {
         findings.add_table(race.table());
     }
     findings.add_table(services::table(&results.services));
-    findings.add_table(comparisons(
-        "Sweep, back to back: µs added to each request",
-        &results.sweep,
-        added,
-        label,
-    ));
+    let title = "Sweep, back to back: µs added to each request";
+    findings.add_table(comparisons(title, &results.sweep, added, label));
 
     let rows = results.pages.iter().map(|pages| {
         let times = [&pages.bare_write, &pages.rewind, &pages.sparse_rewind];

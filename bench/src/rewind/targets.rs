@@ -60,12 +60,8 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
         targets.extend(MATRICES.iter().filter_map(|name| {
             let it = find(&results.latency, name)?;
             let measure = format!("numpy's {name} on 500×500 {}, to reuse", mode.warmth());
-            Some(Target::tracked(
-                measure,
-                &it.tracker,
-                it.relative(mode)?,
-                0.92,
-            ))
+            let ratio = it.relative(mode)?;
+            Some(Target::tracked(measure, &it.tracker, ratio, 0.92))
         }));
     }
     targets.extend(latency(&results.latency));
@@ -75,12 +71,8 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
     ] {
         targets.extend(find(comparisons, FILL).and_then(|it| {
             let measure = format!("Filling 64 MiB {pace}, to reuse");
-            Some(Target::tracked(
-                measure,
-                &it.tracker,
-                it.relative(Mode::Rewind)?,
-                1.0,
-            ))
+            let ratio = it.relative(Mode::Rewind)?;
+            Some(Target::tracked(measure, &it.tracker, ratio, 1.0))
         }));
     }
     for faults in &results.faults {

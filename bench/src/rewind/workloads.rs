@@ -83,12 +83,8 @@ impl Workload {
         }
     }
 
-    /// Downloads the package that the workload requires, if any.
-    pub fn fetch(&self) -> Result<()> {
-        self.wheel().map(drop)
-    }
-
-    fn wheel(&self) -> Result<Option<PathBuf>> {
+    /// Downloads the package that the workload requires, if any, and returns its folder.
+    pub fn wheel(&self) -> Result<Option<PathBuf>> {
         self.requirement
             .map(|it| package::wheel(it, None))
             .transpose()

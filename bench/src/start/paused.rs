@@ -27,14 +27,10 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         Unavailable("it is for Firecracker".to_owned())
     );
     let mut is_emulated = false;
-    let cases = [("", 2), (", no spare VMM", 0)]
-        .map(|(suffix, spares)| measure(setup, suffix, spares, &mut is_emulated));
-    let cases = cases
-        .into_iter()
-        .collect::<Result<Vec<_>>>()?
-        .into_iter()
-        .flatten();
-    let cases = Vec::from_iter(cases);
+    let mut cases = Vec::new();
+    for (suffix, spares) in [("", 2), (", no spare VMM", 0)] {
+        cases.extend(measure(setup, suffix, spares, &mut is_emulated)?);
+    }
     let mut loads = Chart::dots("paused-loads", "To a VM that is ready to resume", "ms");
     for (label, samples) in &cases {
         loads.add("", label, samples.iter().map(|it| it.millis));

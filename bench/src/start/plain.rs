@@ -8,12 +8,13 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use fcfaas_network::Namespace;
 use fcfaas_protocol::{Decoder, GuestMessage, Hello, HostMessage, Invocation, VSOCK_PORT, encode};
+use rustix::process::Signal;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::json;
 use tempfile::TempDir;
@@ -21,7 +22,7 @@ use tempfile::TempDir;
 use super::Subject;
 use super::phases::Sample;
 use crate::client::Phases;
-use crate::processes::descendants;
+use crate::processes::{ChildGuard, descendants};
 use crate::program::Program;
 use crate::stats::millis;
 use crate::threads::on_own_thread;
@@ -35,14 +36,6 @@ pub(super) struct PlainRestore<'a> {
     subject: &'a Subject<'a>,
     /// Holding these open keeps the files alive after the jail is gone.
     files: Vec<File>,
-}
-
-struct Vmm(Child);
-
-impl Drop for Vmm {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }
 
 impl<'a> PlainRestore<'a> {
@@ -102,10 +95,8 @@ fn restore(folder: &Path, program: &Program) -> Result<Phases> {
     firecracker
         .args(["--api-sock", "api.sock", "--level", "Error"])
         .current_dir(folder);
-    let mut vmm = Vmm(firecracker
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .spawn()?);
+    firecracker.stdin(Stdio::null()).stdout(Stdio::null());
+    let mut vmm = ChildGuard(firecracker.spawn()?, Signal::KILL);
     let api = loop {
         match UnixStream::connect(folder.join("api.sock")) {
             Ok(api) => break api,

@@ -128,8 +128,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// Whether the merged file exists. Patches alone are smaller than the diff, and the file is
-    /// larger.
+    /// Whether the merged file exists. Only then does the function hold more than its diff.
     fn is_merged(&self) -> Result<bool> {
         let function = self.rig.client.function(&self.name)?;
         Ok(function.stored_bytes > function.snapshot_bytes)

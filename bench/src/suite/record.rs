@@ -69,16 +69,10 @@ impl Record {
         let (machine, host) = (&self.machine, &self.host);
         let or_else =
             |value: &Option<String>, absent: &str| value.as_deref().unwrap_or(absent).to_owned();
-        let kind = if machine.is_virtual {
-            "a virtual machine"
-        } else {
-            "bare metal"
-        };
-        let build = if self.is_debug_build {
-            "debug"
-        } else {
-            "release"
-        };
+        let either = |is_first, first, second| String::from(if is_first { first } else { second });
+        let kind = either(machine.is_virtual, "a virtual machine", "bare metal");
+        let build = either(self.is_debug_build, "debug", "release");
+        let settings = self.settings.join(", ");
         vec![
             ("Started", self.started.clone()),
             (
@@ -86,7 +80,7 @@ impl Record {
                 machine
                     .product
                     .iter()
-                    .fold(kind.to_owned(), |kind, it| format!("{it}, {kind}")),
+                    .fold(kind, |kind, it| format!("{it}, {kind}")),
             ),
             (
                 "Processor",
@@ -107,17 +101,10 @@ impl Record {
             ("VMM", or_else(&host.vmm, "none")),
             ("fcfaas", format!("{}, a {build} build", host.version)),
             ("Commit", or_else(&host.commit, "not recorded")),
-            (
-                "Samples",
-                if self.is_quick { "quick" } else { "full" }.to_owned(),
-            ),
+            ("Samples", either(self.is_quick, "quick", "full")),
             (
                 "Settings",
-                if self.settings.is_empty() {
-                    "the defaults".to_owned()
-                } else {
-                    self.settings.join(", ")
-                },
+                either(settings.is_empty(), "the defaults", &settings),
             ),
         ]
     }

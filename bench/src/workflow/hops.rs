@@ -132,8 +132,7 @@ struct Timer<'c> {
 }
 
 impl Timer<'_> {
-    /// Measures the time of one hop. `run` is told whether to run all of `functions`, or only the
-    /// first.
+    /// Times one hop. `run` is told whether to run all of `functions`, or only the first.
     fn hop(&self, functions: &[&str], run: impl Fn(bool, String) -> Result<String>) -> Result<Hop> {
         let long = self.time(functions, |event| run(true, event))?;
         let short = self.time(&functions[..1], |event| run(false, event))?;

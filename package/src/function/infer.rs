@@ -51,7 +51,6 @@ static LANGUAGES: [Language; 2] = [
     },
 ];
 
-/// A source file at the top of the package.
 struct Module {
     language: &'static Language,
     name: String,
@@ -141,8 +140,7 @@ fn module_files(language: &Language, handler: &str) -> Vec<PathBuf> {
     if language.runtime == Runtime::Python3 {
         stems.push(format!("{dotted}/__init__"));
     } else {
-        // In Node.js, the first dot of the file name ends the module. The rest is a path of
-        // exports.
+        // In Node.js, the file name's first dot ends the module. The rest names exports.
         let name_at = handler.rfind('/').map_or(0, |slash| slash + 1);
         let dot = handler[name_at..].find('.');
         let stem = dot.map_or(handler, |dot| &handler[..name_at + dot]);
@@ -188,8 +186,7 @@ fn modules<C: Content>(tree: &Tree<C>, runtime: Option<Runtime>) -> Result<Vec<M
     let mut room = MAX_SOURCE_BYTES;
     let mut modules = Vec::new();
     for (language, name, file_name, file) in sources.take(MAX_MODULES) {
-        // Read at most half of what remains, so that one large bundle leaves room for other
-        // modules.
+        // Read at most half of what remains, so that a large bundle leaves room for others.
         let source = (file.content.head(room / 2)).map_err(Error::damaged(file_name.as_ref()))?;
         room -= source.len() as u64;
         modules.push(Module {

@@ -16,7 +16,6 @@ use crate::tree::{OPT, TASK};
 use crate::unzip::{Data, Unzipped};
 use crate::{Error, ImageConfig, Opened, Package, WARMUP_FILE, disk, names, warmup, wheels};
 
-/// A package's zips, with the layers merged and in place.
 struct Listing<'a> {
     tree: Tree<Data<'a>>,
     code: Folder,

@@ -35,8 +35,7 @@ pub fn resolve<C: Content>(
     }
     mount_top(tree, code, runtime, handler)?;
     let (runtime, handler) = infer::complete(tree, runtime, handler)?;
-    // Choose the top again from the final runtime and handler, so that reopening gives the same
-    // top.
+    // Choose the top again from the final runtime and handler, as a reopening would.
     let top = mount_top(tree, code, Some(runtime), Some(&handler))?;
     Ok(Found {
         top,

@@ -119,8 +119,7 @@ impl Search {
             if seen.len() > MAX_MANIFESTS || ahead.len() > MAX_MANIFESTS {
                 return Err(several_images());
             }
-            // Docker's index lists every platform, but its archive has blobs only for the pulled
-            // ones.
+            // Docker's index lists every platform, but only the pulled ones have blobs.
             if let Err(error) = archive.member(&blob(&descriptor.digest)) {
                 lacking = Some(error);
                 continue;

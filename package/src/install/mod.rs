@@ -18,9 +18,7 @@ use crate::{Error, PackOptions, names, wheels};
 
 /// The installation of one folder's dependencies.
 pub struct Job<'a> {
-    /// The package so far.
     pub tree: &'a mut Tree<Local>,
-    /// The user's folder.
     pub folder: PathBuf,
     /// The node in `tree` that corresponds to `folder`.
     pub top: Folder,
@@ -91,8 +89,7 @@ impl Job<'_> {
     fn python(&mut self, asked: Option<RuntimeName>) -> Result<(), Error> {
         let python = wheels::choose_python(self.tree, asked)?;
         pip::install(self, python)?;
-        // Check again: a local project may have been built for the local Python instead of the
-        // guest's.
+        // Check again: a local project may have been built for the local Python version.
         wheels::choose_python(self.tree, Some(python))?;
         bytecode::compile(self, python)
     }

@@ -32,7 +32,6 @@ pub struct Choice {
     pub(crate) roots: BTreeMap<String, Import>,
 }
 
-/// One asset in the cache.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Import {
     kind: String,

@@ -35,8 +35,7 @@ impl Sealer {
         seal().ok_or(Error::Seal)
     }
 
-    /// Decrypts and decompresses. Returns `None` if the data is damaged, or the name or key is
-    /// wrong.
+    /// Decrypts and decompresses. Returns `None` for damaged data, or a wrong name or key.
     pub fn open(&self, name: &str, sealed: &[u8]) -> Option<Vec<u8>> {
         let (text, nonce) = sealed.split_last_chunk::<NONCE_LEN>()?;
         let (mut text, nonce) = (text.to_vec(), Nonce::assume_unique_for_key(*nonce));

@@ -8,7 +8,7 @@ use crate::jsonata::{Query, QueryError, Sees};
 use crate::jsonpath::{Path, Place};
 use crate::model::ResultPath;
 use crate::setting::{STRING, Setting, Type};
-use crate::template::{Expression, Template};
+use crate::template::{Computed, Expression, Template};
 use crate::value::{Object, Str, Value, ValueError};
 
 /// The size limit of the path into a template that is shown as a field's name in messages.
@@ -31,10 +31,7 @@ impl Fields<'_> {
                 "the JSONPath must name one value, so it can have no wildcard, slice or filter",
             );
         }
-        Some(Template::computed(
-            self.locate(field),
-            Expression::Path(path),
-        ))
+        Some(self.computed(field, Expression::Path(path)))
     }
 
     /// `InputPath`, `OutputPath` or `ItemsPath`, where null selects an empty object.
@@ -42,10 +39,7 @@ impl Fields<'_> {
         match self.get_in(Language::JsonPath, field, instead)? {
             Value::Null => self.constant(field, Value::object(Vec::new())),
             value if value.as_str() == Some("$") => None,
-            value => Some(Template::computed(
-                self.locate(field),
-                Expression::Path(self.path(field, value)?),
-            )),
+            value => Some(self.computed(field, Expression::Path(self.path(field, value)?))),
         }
     }
 
@@ -103,8 +97,8 @@ impl Fields<'_> {
 
     /// JSON in which the state's query language computes some parts.
     pub fn template(&self, field: &str, value: &Value, sees: Sees) -> Option<Template> {
-        match value {
-            Value::String(text) if self.is_query(text) => self.query(field, text, sees),
+        let computed = match value {
+            Value::String(text) if self.is_query(text) => return self.query(field, text, sees),
             Value::Array(array) => {
                 let items = array.items.iter().enumerate();
                 let items: Vec<_> = items
@@ -116,24 +110,16 @@ impl Fields<'_> {
                         )
                     })
                     .collect();
-                let is_constant = items.iter().all(Template::is_constant);
-                Some(if is_constant {
-                    Template::Constant(value.clone())
-                } else {
-                    Template::Array(items)
-                })
+                (!items.iter().all(Template::is_constant)).then_some(Template::Array(items))
             }
             Value::Object(object) => {
                 let members = self.members(field, object, sees);
-                let is_constant = members.iter().all(|(_, member)| member.is_constant());
-                Some(if is_constant {
-                    Template::Constant(value.clone())
-                } else {
-                    Template::Object(members)
-                })
+                (!members.iter().all(|(_, member)| member.is_constant()))
+                    .then_some(Template::Object(members))
             }
-            _ => Some(Template::Constant(value.clone())),
-        }
+            _ => None,
+        };
+        computed.or_else(|| Some(Template::Constant(value.clone())))
     }
 
     pub fn members(&self, field: &str, object: &Object, sees: Sees) -> Vec<(Str, Template)> {
@@ -172,7 +158,7 @@ impl Fields<'_> {
                 return None;
             }
         };
-        Some(Template::computed(self.locate(field), expression))
+        Some(self.computed(field, expression))
     }
 
     fn query(&self, field: &str, text: &str, sees: Sees) -> Option<Template> {
@@ -185,21 +171,18 @@ impl Fields<'_> {
         };
         let query =
             Query::parse(source, sees, &self.report().jsonata_effort).inspect_err(|error| {
-                let is_syntax = matches!(error, QueryError::Syntax(_));
-                self.problem(
-                    if is_syntax {
-                        code::INVALID_JSONATA
-                    } else {
-                        code::UNSUPPORTED_JSONATA
-                    },
-                    field,
-                    error,
-                );
+                let code = match error {
+                    QueryError::Syntax(_) => code::INVALID_JSONATA,
+                    _ => code::UNSUPPORTED_JSONATA,
+                };
+                self.problem(code, field, error);
             });
-        Some(Template::computed(
-            self.locate(field),
-            Expression::Jsonata(query.ok()?),
-        ))
+        Some(self.computed(field, Expression::Jsonata(query.ok()?)))
+    }
+
+    fn computed(&self, field: &str, expression: Expression) -> Template {
+        let field = self.locate(field);
+        Template::Computed(Computed { field, expression }.into())
     }
 
     fn constant(&self, field: &str, value: Result<Value, ValueError>) -> Option<Template> {

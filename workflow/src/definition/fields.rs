@@ -42,7 +42,6 @@ impl<'a> Fields<'a> {
         Self::new(state, self.report, Some(name), String::new(), self.language)
     }
 
-    /// The fields of `value`, which stands at `field`.
     pub fn nested(&self, field: &str, value: &'a Value) -> Option<Self> {
         Self::new(
             value,
@@ -213,7 +212,6 @@ impl<'a> Fields<'a> {
         items.flatten().unwrap_or_default()
     }
 
-    /// Reads each object of an array.
     pub fn each<T>(
         &self,
         field: &'static str,
@@ -226,7 +224,6 @@ impl<'a> Fields<'a> {
             .collect()
     }
 
-    /// Reads `value`, an object that stands at `field`.
     pub fn within<T>(
         &self,
         field: &str,

@@ -62,8 +62,7 @@ impl Graph {
             );
         }
         self.targets.extend(id);
-        // Return a placeholder for a missing target, so that this state is not mistaken for an end
-        // state.
+        // A missing target gets a placeholder, so that this state is not taken for an end state.
         id.or(Some(StateId::default()))
     }
 }

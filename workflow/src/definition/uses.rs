@@ -15,7 +15,6 @@ pub struct FunctionUse {
     pub width: u32,
 }
 
-/// The functions of some states, in order of first use.
 #[derive(Default)]
 pub struct Functions {
     list: Vec<FunctionUse>,

@@ -94,15 +94,9 @@ impl Run<'_> {
         branches: &[StateId],
         input: Value,
     ) -> Result<Stepped, StepError> {
-        self.start(
-            runner,
-            Fan::new(
-                Inputs::Branches(input),
-                branches.len(),
-                branches.len(),
-                None,
-            ),
-        )
+        let count = branches.len();
+        let fan = Fan::new(Inputs::Branches(input), count, count, None);
+        self.start(runner, fan)
     }
 
     pub fn start_map(
@@ -136,10 +130,8 @@ impl Run<'_> {
             failed_items: 0,
         });
         let length = items.iterations();
-        self.start(
-            runner,
-            Fan::new(Inputs::Items(items), length, max_live, tolerance),
-        )
+        let fan = Fan::new(Inputs::Items(items), length, max_live, tolerance);
+        self.start(runner, fan)
     }
 
     fn start(&mut self, runner: &mut Runner, fan: Box<Fan>) -> Result<Stepped, StepError> {

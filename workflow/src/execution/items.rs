@@ -41,8 +41,7 @@ impl Items {
             batches: None,
         };
         if let Some(batcher) = &map.batcher {
-            // Apply the `ItemSelector` first, because a batch's size limit counts the selected
-            // items.
+            // Apply the `ItemSelector` first: a batch's size limit counts the selected items.
             this.items = Value::try_array(
                 (0..this.item_count()).map(|index| this.selected(map, index, scope)),
             )?;
@@ -65,7 +64,6 @@ impl Items {
             .map_or(self.item_count(), |batches| batches.ranges.len())
     }
 
-    /// How many items an iteration has.
     pub fn items_in(&self, iteration: usize) -> usize {
         self.batches
             .as_ref()

@@ -69,14 +69,8 @@ impl Recorder {
 
     /// The assigned variables as JSON text, or `None` if they are left out of the history.
     pub fn variables(&self, assigned: &[(Str, Value)]) -> Option<Vec<(String, String)>> {
-        if !assigned.is_empty()
-            && !self.takes(
-                assigned
-                    .iter()
-                    .map(|(name, value)| name.len() + value.size())
-                    .sum(),
-            )
-        {
+        let sizes = assigned.iter().map(|(name, it)| name.len() + it.size());
+        if !assigned.is_empty() && !self.takes(sizes.sum()) {
             return None;
         }
         assigned

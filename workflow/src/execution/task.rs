@@ -11,7 +11,6 @@ use crate::model::{Resource, Task};
 use crate::value::Value;
 use crate::{Call, CallKind, TaskId, TaskOutcome, lambda, setting};
 
-/// A call that has been started.
 pub struct Calling {
     pub id: TaskId,
     kind: CallKind,

@@ -2,19 +2,16 @@
 
 use jsonata_core::value::JValue;
 
-use crate::value::{Charge, Number, Summary, Value, ValueError};
+use crate::value::{Charge, Number, Str, Summary, Value, ValueError};
 use crate::{MAX_JSON_DEPTH, MAX_PAYLOAD_BYTES};
 
 const ITEM_BYTES: usize = size_of::<JValue>() + 32;
 const MEMBER_BYTES: usize = ITEM_BYTES + 64;
 
 pub fn to_jsonata(value: &Value) -> Result<JValue, ValueError> {
-    let text_bytes = |value: &Value| {
-        if value.as_array().is_some() || value.as_object().is_some() {
-            0
-        } else {
-            value.size()
-        }
+    let text_bytes = |value: &Value| match value {
+        Value::Array(_) | Value::Object(_) => 0,
+        other => other.size(),
     };
     match value.parsed()? {
         Value::Null | Value::Raw(_) => Ok(JValue::Null),
@@ -22,24 +19,15 @@ pub fn to_jsonata(value: &Value) -> Result<JValue, ValueError> {
         Value::Number(number) => Ok(JValue::Number(number.to_f64())),
         Value::String(text) => Ok(JValue::string(&**text)),
         Value::Array(array) => remembered(&array.summary, || {
-            let charge = Charge::new(
-                array
-                    .items
-                    .iter()
-                    .map(|item| ITEM_BYTES + text_bytes(item))
-                    .sum(),
-            )?;
+            let bytes = array.items.iter().map(|it| ITEM_BYTES + text_bytes(it));
+            let charge = Charge::new(bytes.sum())?;
             let items = array.items.iter().map(to_jsonata);
             Ok((JValue::array(items.collect::<Result<_, _>>()?), charge))
         }),
         Value::Object(object) => remembered(&object.summary, || {
             let members = object.members().iter();
-            let charge = Charge::new(
-                members
-                    .clone()
-                    .map(|(name, member)| MEMBER_BYTES + name.len() + text_bytes(member))
-                    .sum(),
-            )?;
+            let bytes = |(name, it): &(Str, Value)| MEMBER_BYTES + name.len() + text_bytes(it);
+            let charge = Charge::new(members.clone().map(bytes).sum())?;
             let members = members.map(|(name, member)| Ok((name.to_string(), to_jsonata(member)?)));
             Ok((JValue::object(members.collect::<Result<_, _>>()?), charge))
         }),

@@ -6,7 +6,7 @@
 
 use std::mem;
 
-use jsonata_core::ast::{AstNode, BinaryOp};
+use jsonata_core::ast::{AstNode, BinaryOp, PathStep, Stage};
 use jsonata_core::value::with_stack;
 
 use super::usage::Usage;
@@ -244,10 +244,10 @@ fn positions_in(node: &AstNode, own: Position) -> impl Fn(usize) -> Position + u
             (vec![0], Position::Fixed)
         }
         AstNode::Path { steps } => {
-            let filters = |step: &jsonata_core::ast::PathStep| {
+            let filters = |step: &PathStep| {
                 step.stages
                     .iter()
-                    .filter(|stage| matches!(stage, jsonata_core::ast::Stage::Filter(_)))
+                    .filter(|stage| matches!(stage, Stage::Filter(_)))
                     .count()
             };
             let starts = steps.iter().scan(0, |next, step| {

@@ -150,7 +150,6 @@ impl Value {
         Ok(Self::Array(Rc::new(Array { items, summary })))
     }
 
-    /// Collects an array, and gives up as soon as it is too large.
     pub fn try_array<E: From<ValueError>>(
         items: impl Iterator<Item = Result<Self, E>>,
     ) -> Result<Self, E> {

@@ -210,17 +210,10 @@ impl<'a> Reader<'a> {
     }
 
     fn digits(&mut self) -> Result<(), ValueError> {
-        let count = self
-            .rest()
-            .iter()
-            .take_while(|byte| byte.is_ascii_digit())
-            .count();
+        let digits = self.rest().iter().take_while(|it| it.is_ascii_digit());
+        let count = digits.count();
         self.at += count;
-        if count == 0 {
-            Err(self.malformed())
-        } else {
-            Ok(())
-        }
+        (count > 0).then_some(()).ok_or_else(|| self.malformed())
     }
 
     fn word(&mut self) -> Result<Value, ValueError> {

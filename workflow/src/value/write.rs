@@ -136,8 +136,7 @@ impl Writer {
                 self.value(value.parsed()?, depth)?
             }
             Value::Raw(raw) => {
-                // Validate first, or a function's result could close the enclosing brackets and add
-                // members.
+                // Validate first, or a function's result could close our brackets and add members.
                 if depth + raw.checked_depth()? > MAX_JSON_DEPTH {
                     return Err(ValueError::TooDeep);
                 }

@@ -29,8 +29,7 @@ pub(super) struct Vm {
 
 pub(super) struct Fleet {
     pub costs: Costs,
-    /// The size of the function's diff, or `None` if the function cannot run without its merged
-    /// file.
+    /// The size of the function's diff. `None` if it cannot run without its merged file.
     pub diff_bytes: Option<u64>,
     pub round_trip: Duration,
     pub deduplication: Duration,
@@ -45,7 +44,7 @@ pub(super) struct Fleet {
 impl Fleet {
     pub fn bytes(&self) -> u64 {
         let vms: u64 = self.vms.iter().map(|vm| self.bytes_of(vm)).sum();
-        vms + self.snapshot_bytes()
+        vms + self.snapshot_bytes_at(self.tier)
     }
 
     /// The bytes that it will hold once the deduplications under way are over.
@@ -94,10 +93,6 @@ impl Fleet {
     }
 
     /// The snapshot's bytes. A released merged file still counts while a VM maps it.
-    fn snapshot_bytes(&self) -> u64 {
-        self.snapshot_bytes_at(self.tier)
-    }
-
     fn snapshot_bytes_at(&self, tier: Tier) -> u64 {
         let maps = |vm: &Vm| vm.phase != Phase::Deduplicated && !vm.is_unpacked;
         let is_mapped = self.vms.iter().any(maps);
@@ -121,7 +116,7 @@ impl Fleet {
 
     /// The additional bytes needed to put `vm`, or a new VM if that is `None`, in `phase`.
     pub fn needs(&self, vm: Option<Vm>, phase: Phase) -> u64 {
-        let held = vm.map_or(0, |vm| self.bytes_of(&vm)) + self.snapshot_bytes();
+        let held = vm.map_or(0, |vm| self.bytes_of(&vm)) + self.snapshot_bytes_at(self.tier);
         (self.bytes_in(phase) + self.snapshot_bytes_at(self.tier_for(phase))).saturating_sub(held)
     }
 

@@ -164,7 +164,6 @@ impl Host {
         self.due.peek().map(|due| due.0.at)
     }
 
-    /// Ends the phase that is next due.
     pub fn finish(&mut self) {
         let Some(Reverse(Due { at, function, vm })) = self.due.pop() else {
             return;

@@ -23,7 +23,6 @@ impl Policy for Fixed {
     }
 }
 
-/// A histogram for each function.
 pub(super) struct Adaptive(pub Vec<Histogram>);
 
 impl Policy for Adaptive {
@@ -67,7 +66,6 @@ fn end_warm(host: &mut Host, function: usize, unused_for: Duration) {
     });
 }
 
-/// Makes room for the first waiting request.
 fn evict(host: &mut Host) {
     if let Some(&first) = host.waiting.front() {
         evict_while(host, |host| !host.fits(host.needs(&first)));

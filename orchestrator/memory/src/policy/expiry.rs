@@ -55,8 +55,7 @@ fn expired(settings: &Settings, draft: &Draft, place: usize) -> Option<Cut> {
         State::Warm => {
             let is_due =
                 instance.unused_for >= keep_for(settings, draft, rank, function.costs.wake);
-            // A single-use instance has served no request, so its patches are worth no more than a
-            // clone.
+            // A single-use instance has served no request, so a clone is as good as its patches.
             is_due.then_some(match is_too_old || function.single_use {
                 true => Cut::Drop(place),
                 false => Cut::Deduplicate(place),
