@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::benchmark::Benchmark;
 use crate::interruption;
@@ -55,6 +56,10 @@ impl Bench {
         );
         if !matches!(self.command, Some(Command::Worker { .. })) {
             interruption::catch()?;
+            // Hundreds of clients may run at once, each with the descriptors of its own runtime.
+            let mut files = getrlimit(Resource::Nofile);
+            files.current = files.maximum;
+            setrlimit(Resource::Nofile, files)?;
         }
         let plots = self.plots.as_deref();
         plots.into_iter().try_for_each(make_folder)?;
