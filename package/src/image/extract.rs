@@ -29,7 +29,7 @@ fn files(tree: &Tree<Source>) -> Files<'_> {
     files
 }
 
-/// The bytes of disk that [`write`] needs.
+/// The bytes of disk that [`write()`] needs.
 pub fn footprint(tree: &Tree<Source>) -> u64 {
     let files = files(tree);
     let others = (tree.walk(ROOT).count() - files.len()) as u64;
