@@ -13,9 +13,9 @@ use crate::client::{Client, Deployed, Reply};
 use crate::rig::Rig;
 
 pub(crate) struct Program {
-    /// JSON text.
+    /// The request's event, as JSON text.
     pub event: String,
-    /// `None` if only the user knows it.
+    /// The expected result, or `None` for a user's own function.
     answer: Option<Value>,
     path: PathBuf,
     flags: Vec<String>,
@@ -46,17 +46,7 @@ impl Program {
 
     pub fn of_user(path: &Path, event: Option<&Path>, flags: &[String]) -> Result<Self> {
         let read = |file: &Path| {
-            let read = || {
-                let text = fcfaas_package::decode_text(fs::read(file)?)?;
-                let text = if text.trim().is_empty() {
-                    "{}".to_owned()
-                } else {
-                    text
-                };
-                serde_json::from_str::<IgnoredAny>(&text).context("it is not JSON")?;
-                anyhow::Ok(text)
-            };
-            read().with_context(|| format!("cannot use the event in {}", file.display()))
+            read_event(file).with_context(|| format!("cannot use the event in {}", file.display()))
         };
         Ok(Self {
             path: (path.metadata().and_then(|_| std::path::absolute(path)))
@@ -68,7 +58,7 @@ impl Program {
         })
     }
 
-    /// By the command, which knows how to package it. Later flags win over its own.
+    /// Packages and deploys with the `deploy` command. `flags` override the program's own.
     pub fn deploy(&self, rig: &Rig, name: &str, flags: &[&str]) -> Result<Deployed> {
         let mut deploy = Command::new(&rig.daemon.program);
         deploy.args([
@@ -90,12 +80,12 @@ impl Program {
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 
-    /// Fails on a wrong answer.
+    /// Invokes the function, and fails on a wrong answer.
     pub fn call(&self, client: &Client, name: &str) -> Result<Reply<()>> {
         self.checked(client.invoke_raw(name, &self.event, &[])?)
     }
 
-    /// The same, with the daemon's account of its phases.
+    /// Like [`Self::call`], but asks the daemon for the time of each phase.
     pub fn call_timed(&self, client: &Client, name: &str) -> Result<Reply<()>> {
         self.checked(client.invoke_raw(name, &self.event, &[("x-fcfaas-timing", "true")])?)
     }
@@ -114,4 +104,13 @@ impl Program {
     pub fn checked(&self, reply: Reply<Vec<u8>>) -> Result<Reply<()>> {
         reply.map(|result| self.check(&result))
     }
+}
+
+fn read_event(file: &Path) -> Result<String> {
+    let text = fcfaas_package::decode_text(fs::read(file)?)?;
+    if text.trim().is_empty() {
+        return Ok("{}".to_owned());
+    }
+    serde_json::from_str::<IgnoredAny>(&text).context("it is not JSON")?;
+    Ok(text)
 }

@@ -1,4 +1,4 @@
-//! Why an asset could not be had.
+//! The crate's errors.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,121 +6,77 @@ use std::process::ExitStatus;
 
 use fcfaas_protocol::RuntimeName;
 
-use crate::MissingProgram;
-
 /// Why an asset could not be built or fetched.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "each message documents its variant")]
 pub enum Error {
-    /// Neither the environment nor the user database names a home folder.
     #[error("there is no home folder to keep guest assets in; set FCFAAS_CACHE_DIR")]
     NoCacheDir,
-    /// The cache cannot be changed.
     #[error("cannot write to {}; set FCFAAS_CACHE_DIR to a folder that you can write to", dir.display())]
-    CacheNotWritable {
-        /// The folder in the cache.
-        dir: PathBuf,
-        /// What the system said.
-        source: io::Error,
-    },
-    /// A program that the build runs is not installed.
+    CacheNotWritable { dir: PathBuf, source: io::Error },
     #[error(transparent)]
     MissingProgram(#[from] MissingProgram),
-    /// This host cannot build a runtime's image. No other is put in its place.
+    /// This host cannot build a runtime's image. No other version is substituted.
     #[error("cannot supply the runtime {runtime}: {problem}")]
     Unsupplied {
-        /// What was asked for.
         runtime: RuntimeName,
-        /// Why not, and what to do about it.
         problem: String,
     },
-    /// A file operation failed.
     #[error("cannot {action} {}", path.display())]
     Io {
-        /// What was tried, as a verb.
         action: &'static str,
-        /// What it was tried on.
         path: PathBuf,
-        /// What the system said.
         source: io::Error,
     },
-    /// A program that the build runs failed.
     #[error("{program} failed ({status}):\n{output}")]
     Program {
-        /// The program's name.
         program: String,
-        /// How it ended.
         status: ExitStatus,
-        /// The end of what it printed.
         output: String,
     },
-    /// apt could not fetch or verify the packages.
     #[error(
         "cannot download Debian's packages; check the network and the clock, or choose mirrors \
          with FCFAAS_DEBIAN_MIRROR and FCFAAS_DEBIAN_SECURITY_MIRROR"
     )]
     Packages(#[source] Box<Error>),
-    /// pip, npm or micromamba could not fetch or verify its packages.
     #[error("cannot download {what}; check the network, and the settings of {client}")]
     Registry {
-        /// What was wanted.
         what: &'static str,
-        /// The program that was to fetch it.
         client: &'static str,
-        /// How that failed.
         source: Box<Error>,
     },
-    /// The kernel package is not laid out as expected.
     #[error("Debian's kernel package {problem}; a newer fcfaas may support it")]
-    KernelPackage {
-        /// What is wrong with it.
-        problem: String,
-    },
+    KernelPackage { problem: String },
     /// An operator's own asset cannot be used.
     #[error("{} {problem}", path.display())]
-    Unfit {
-        /// The file that was given.
-        path: PathBuf,
-        /// What is wrong with it.
-        problem: String,
-    },
-    /// The agent cannot run in a guest.
+    Unfit { path: PathBuf, problem: String },
     #[error("the guest agent {} {problem}; reinstall fcfaas", path.display())]
-    Agent {
-        /// The file that was given as the agent.
-        path: PathBuf,
-        /// What is wrong with it.
-        problem: String,
-    },
-    /// A request failed, or its body was cut off.
+    Agent { path: PathBuf, problem: String },
     #[error("cannot download {url}; check the network, or put `firecracker` and `jailer` on PATH")]
     Download {
-        /// What was requested.
         url: String,
-        /// What the HTTP client said.
         source: Box<dyn std::error::Error + Send + Sync>,
     },
-    /// A download is not what its publisher says that it should be.
     #[error(
         "{url} has the SHA-256 checksum {actual}, not the published {expected}; \
          try again, and check any proxy or mirror in between"
     )]
     Checksum {
-        /// What was requested.
         url: String,
-        /// The published checksum.
         expected: String,
-        /// The checksum of what arrived.
         actual: String,
     },
-    /// A download is not part of a Firecracker release.
     #[error("{url} {problem}; check that this address serves Firecracker's releases")]
-    Release {
-        /// What was requested.
-        url: String,
-        /// What is wrong with it.
-        problem: String,
-    },
+    Release { url: String, problem: String },
+}
+
+/// A program that is not installed.
+#[derive(Debug, thiserror::Error)]
+#[error("`{name}` is not installed; {remedy}")]
+pub struct MissingProgram {
+    pub(crate) name: String,
+    pub(crate) remedy: String,
 }
 
 impl Error {

@@ -6,7 +6,6 @@ use crate::cache::{Cache, Digest, Entry};
 use crate::error::Error;
 use crate::files;
 
-/// One embedded file.
 pub(crate) struct File {
     /// Relative to the launchers' folder.
     pub(crate) path: &'static str,
@@ -26,7 +25,6 @@ pub struct Launchers {
     pub dir: PathBuf,
 }
 
-/// A digest of all the launchers.
 pub(crate) fn digest() -> Digest {
     FILES.iter().fold(Digest::default(), |digest, file| {
         let mode = files::public_mode(file.executable).to_le_bytes();
@@ -36,9 +34,9 @@ pub(crate) fn digest() -> Digest {
 
 pub(crate) fn get(cache: &Cache) -> Result<Launchers, Error> {
     let slot = cache.slot("launchers", digest());
-    let Entry { id, dir } = slot.get_or_build(&|_: &str| {}, |workshop| {
+    let Entry { id, dir } = slot.get_or_build(&|_: &str| {}, |dirs| {
         let write = |file: &File| {
-            files::write(&workshop.out.join(file.path), file.bytes, file.executable)?;
+            files::write(&dirs.out.join(file.path), file.bytes, file.executable)?;
             Ok(file.path.to_owned())
         };
         FILES.iter().map(write).collect()

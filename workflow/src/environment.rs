@@ -1,44 +1,8 @@
-//! What an execution needs from whoever runs it.
+//! The interface through which an execution gets time and randomness and calls functions.
 
-use std::any::Any;
-use std::fmt;
-use std::rc::Rc;
 use std::time::Duration;
 
-use crate::Event;
-
-/// JSON text that lives wherever its owner likes, such as a file that is mapped on first use.
-///
-/// Text that a workflow only passes on is never read. It must not change.
-pub trait Text: Any {
-    /// Its size in bytes, without reading it.
-    fn len(&self) -> usize;
-    /// The text, which need not be valid JSON.
-    fn bytes(&self) -> &[u8];
-    /// Whether it has no bytes.
-    fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-}
-
-impl Text for Vec<u8> {
-    fn len(&self) -> usize {
-        Vec::len(self)
-    }
-
-    fn bytes(&self) -> &[u8] {
-        self
-    }
-}
-
-impl fmt::Debug for dyn Text {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Text({} bytes)", self.len())
-    }
-}
-
-/// Shared JSON text.
-pub type Payload = Rc<dyn Text>;
+use crate::{Event, Payload};
 
 /// The clock, the randomness, the functions and the history of one execution.
 pub trait Environment {
@@ -46,9 +10,11 @@ pub trait Environment {
     fn elapsed(&self) -> Duration;
     /// Fills `bytes` with randomness that differs between executions.
     fn fill_random(&mut self, bytes: &mut [u8]);
-    /// Begins a call, whose outcome goes to [`Execution::finish_task`](crate::Execution::finish_task).
+    /// Begins a call, whose outcome goes to
+    /// [`Execution::finish_task`](crate::Execution::finish_task).
     fn start_task(&mut self, id: TaskId, call: Call);
-    /// How long a call has been running: zero while it waits for its turn. Its time-out counts that.
+    /// How long a call has been running, or zero while it is queued. The task's time-out applies to
+    /// this.
     fn task_age(&self, id: TaskId) -> Duration;
     /// Gives up a call. No outcome need follow, and a late one is ignored.
     fn cancel_task(&mut self, id: TaskId);
@@ -67,7 +33,7 @@ pub struct Call {
     pub function: String,
     /// Lambda's invocation type.
     pub kind: CallKind,
-    /// As written: in base64.
+    /// The client context as the definition wrote it, in base64.
     pub client_context: Option<String>,
     /// The function's event.
     pub payload: Payload,

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::failure::{Failure, Fault};
-use crate::model::Integration;
+use crate::kinds::Integration;
 use crate::value::{self, Value, ValueError};
 use crate::{Call, CallKind, MAX_CAUSE_BYTES, MAX_PAYLOAD_BYTES, Payload};
 
@@ -21,11 +21,11 @@ pub const CALL_KINDS: [(&str, CallKind); 3] = [
     ("DryRun", CallKind::DryRun),
 ];
 
-/// Lambda's limits: an ARN with a qualifier, and a client context in base64.
+/// Lambda's size limits for an ARN with a qualifier, and for a client context in base64.
 const MAX_FUNCTION_BYTES: usize = 320;
 const MAX_PARAMETER_BYTES: usize = 4096;
 
-/// Whether it looks like a function's name or ARN. The environment knows whether it is one.
+/// Whether `text` has the form of a function's name or ARN. The function need not exist.
 pub fn is_function(text: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:$/".contains(c);
     let has_shape = match text.strip_prefix("arn:") {
@@ -99,7 +99,7 @@ pub struct Response<'a> {
 }
 
 impl Response<'_> {
-    /// The task's result, which has the function's as its `Payload`.
+    /// Builds the task's result, which has the function's result as its `Payload`.
     pub fn envelope(self, integration: Integration) -> Result<Value, ValueError> {
         let status = Value::from(match self.kind {
             CallKind::RequestResponse => 200_i64,
@@ -120,20 +120,12 @@ impl Response<'_> {
             ));
         } else {
             let request_id = Value::from(self.request_id);
+            let length = self.payload.len().to_string();
+            let date = self.time.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
             let mut headers = vec![
-                (
-                    "Content-Length",
-                    self.payload.len().to_string().as_str().into(),
-                ),
+                ("Content-Length", length.as_str().into()),
                 ("Content-Type", "application/json".into()),
-                (
-                    "Date",
-                    self.time
-                        .strftime("%a, %d %b %Y %H:%M:%S GMT")
-                        .to_string()
-                        .as_str()
-                        .into(),
-                ),
+                ("Date", date.as_str().into()),
                 ("x-amzn-RequestId", request_id.clone()),
             ];
             headers.extend(has_run.then_some(("X-Amz-Executed-Version", version)));

@@ -1,9 +1,9 @@
 //! A definition after it has been checked and compiled.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::jsonpath::Place;
+use crate::kinds::{Integration, StateType};
 use crate::rule::Rule;
 use crate::setting::Setting;
 use crate::template::Template;
@@ -13,49 +13,6 @@ use crate::value::Str;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct StateId(pub usize);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StateType {
-    Pass,
-    Task,
-    Choice,
-    Wait,
-    Succeed,
-    Fail,
-    Parallel,
-    Map,
-}
-
-impl StateType {
-    pub const ALL: [Self; 8] = [
-        Self::Pass,
-        Self::Task,
-        Self::Choice,
-        Self::Wait,
-        Self::Succeed,
-        Self::Fail,
-        Self::Parallel,
-        Self::Map,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pass => "Pass",
-            Self::Task => "Task",
-            Self::Choice => "Choice",
-            Self::Wait => "Wait",
-            Self::Succeed => "Succeed",
-            Self::Fail => "Fail",
-            Self::Parallel => "Parallel",
-            Self::Map => "Map",
-        }
-    }
-
-    /// Whether it has a result of its own, retriers and catchers.
-    pub fn does_work(self) -> bool {
-        matches!(self, Self::Task | Self::Parallel | Self::Map)
-    }
-}
-
 #[derive(Debug)]
 pub struct State {
     pub name: String,
@@ -64,7 +21,7 @@ pub struct State {
     /// `Parameters`, `Arguments`, or a Pass state's `Result`.
     pub arguments: Option<Template>,
     pub action: Action,
-    /// A Choice state's is that of its `Default`.
+    /// How the state is left. For a Choice state, this is its `Default`.
     pub exit: Exit,
     pub retriers: Vec<Retrier>,
     pub catchers: Vec<Catcher>,
@@ -118,14 +75,6 @@ pub enum Resource {
     Function(String),
     /// Lambda's `Invoke`, whose request the arguments give.
     Invoke(Integration),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Integration {
-    /// `lambda:invoke`
-    Optimized,
-    /// `aws-sdk:lambda:invoke`
-    Sdk,
 }
 
 #[derive(Debug)]

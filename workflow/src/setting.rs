@@ -8,7 +8,7 @@ use crate::template::{Expression, Template};
 use crate::time;
 use crate::value::{self, Str, Value};
 
-/// What a setting's value must be.
+/// The type of a setting: its description for messages, and its parser.
 #[derive(Debug)]
 pub struct Type<T> {
     pub wanted: &'static str,
@@ -70,7 +70,6 @@ impl<T: Clone> Setting<T> {
     }
 }
 
-/// Evaluates a setting that may be absent.
 pub fn optional<T: Clone>(
     setting: &Option<Setting<T>>,
     input: &Value,

@@ -19,7 +19,7 @@ pub enum Template {
 
 #[derive(Debug)]
 pub struct Computed {
-    /// Where it stands in its state, for messages.
+    /// The field's path within its state, for messages.
     pub field: String,
     pub expression: Expression,
 }
@@ -32,10 +32,6 @@ pub enum Expression {
 }
 
 impl Template {
-    pub fn computed(field: String, expression: Expression) -> Self {
-        Self::Computed(Rc::new(Computed { field, expression }))
-    }
-
     pub fn is_constant(&self) -> bool {
         matches!(self, Self::Constant(_))
     }

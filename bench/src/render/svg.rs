@@ -15,15 +15,15 @@ use crate::stats::percentile;
 
 const WIDTH: u32 = 880;
 const ROW_HEIGHT: u32 = 24;
-/// Of the title, the axis and their margins.
+/// The height in pixels of the title, the axis and their margins.
 const FRAME_HEIGHT: u32 = 96;
 const LEGEND_WIDTH: u32 = 210;
 const COLUMN_WIDTH: i32 = 60;
 const MOST_DOTS: usize = 100;
 const FONT: (&str, u32) = ("sans-serif", 16);
-const INK: RGBColor = RGBColor(40, 44, 52);
+const TEXT_COLOUR: RGBColor = RGBColor(40, 44, 52);
 const GRID: RGBColor = RGBColor(226, 229, 233);
-/// The colour-blind can tell the first seven apart.
+/// The first seven colours are distinguishable with colour blindness.
 const COLOURS: [RGBColor; 12] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
@@ -52,7 +52,9 @@ pub(crate) fn draw(chart: &Chart) -> Result<String> {
     {
         let whole = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
         whole.fill(&WHITE)?;
-        let title = ("sans-serif", 19, FontStyle::Bold).into_font().color(&INK);
+        let title = ("sans-serif", 19, FontStyle::Bold)
+            .into_font()
+            .color(&TEXT_COLOUR);
         whole.draw_text(&chart.title, &title, (8, 12))?;
         let area = whole.margin(40, 4, 8, 16);
         match &chart.shape {
@@ -65,7 +67,7 @@ pub(crate) fn draw(chart: &Chart) -> Result<String> {
     Ok(svg)
 }
 
-/// Where values lie along an axis. It is logarithmic if they span much, and none is below zero.
+/// Maps values to positions on an axis, logarithmically if they are positive and vary widely.
 struct Scale {
     is_logarithmic: bool,
     span: Range<f64>,
@@ -179,13 +181,10 @@ fn with_rows<'a, 'b>(
         .disable_y_axis()
         .x_desc(scale.title(unit))
         .x_label_formatter(&|&it| scale.label(it))
-        .label_style(FONT.into_font().color(&INK))
+        .label_style(FONT.into_font().color(&TEXT_COLOUR))
         .bold_line_style(GRID)
         .draw()?;
-    let style = FONT
-        .into_font()
-        .color(&INK)
-        .pos(Pos::new(HPos::Right, VPos::Center));
+    let style = label_style(HPos::Right);
     let (left, top) = area.get_base_pixel();
     for (row, name) in (0..).map(f64::from).zip(names) {
         let (x, y) = plot.backend_coord(&(scale.span.start, row));
@@ -205,10 +204,7 @@ fn dots(area: &Area, chart: &Chart) -> Result<()> {
     let names = Vec::from_iter(chart.series.iter().map(Series::name));
     let rest = area.margin(0, 0, 0, 2 * COLUMN_WIDTH);
     let mut plot = with_rows(&rest, &names, &scale, &chart.unit)?;
-    let style = FONT
-        .into_font()
-        .color(&INK)
-        .pos(Pos::new(HPos::Right, VPos::Center));
+    let style = label_style(HPos::Right);
     let figures = |row: f64, [first, second]: [String; 2]| {
         EmptyElement::at((scale.span.end, row))
             + Text::new(first, (COLUMN_WIDTH, 0), style.clone())
@@ -285,7 +281,7 @@ fn lines(area: &Area, chart: &Chart, across: &str) -> Result<()> {
         .y_desc(ys.title(&chart.unit))
         .x_label_formatter(&|&it| xs.label(it))
         .y_label_formatter(&|&it| ys.label(it))
-        .label_style(FONT.into_font().color(&INK))
+        .label_style(FONT.into_font().color(&TEXT_COLOUR))
         .bold_line_style(GRID)
         .draw()?;
     for label in chart.labels() {
@@ -301,13 +297,10 @@ fn lines(area: &Area, chart: &Chart, across: &str) -> Result<()> {
     Ok(())
 }
 
-/// Draws it on the right, and gives the area that is left.
+/// Draws the legend on the right, and returns the remaining area.
 fn legend<'a>(area: &Area<'a>, chart: &Chart) -> Result<Area<'a>> {
     let (rest, legend) = area.split_horizontally(area.dim_in_pixel().0 - LEGEND_WIDTH);
-    let style = FONT
-        .into_font()
-        .color(&INK)
-        .pos(Pos::new(HPos::Left, VPos::Center));
+    let style = label_style(HPos::Left);
     for (y, label) in (10..).step_by(22).zip(chart.labels()) {
         legend.draw(&Rectangle::new(
             [(20, y - 6), (32, y + 6)],
@@ -316,6 +309,11 @@ fn legend<'a>(area: &Area<'a>, chart: &Chart) -> Result<Area<'a>> {
         legend.draw_text(label, &style, (40, y))?;
     }
     Ok(rest)
+}
+
+fn label_style(side: HPos) -> TextStyle<'static> {
+    let style = FONT.into_font().color(&TEXT_COLOUR);
+    style.pos(Pos::new(side, VPos::Center))
 }
 
 fn colour_of(chart: &Chart, label: &str) -> RGBColor {

@@ -11,7 +11,7 @@ use crate::daemon::configuration;
 use crate::findings::{Chart, Findings, Unavailable};
 use crate::rig::{Setup, require_root};
 
-/// The pages to write: about those of a small Python function's instance, and of its diff.
+/// The numbers of pages to write: none, about a small Python instance's, and about its diff's.
 const CASES: [(u16, &str); 3] = [
     (0, "no pages"),
     (768, "3 MiB written"),
@@ -27,14 +27,10 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         Unavailable("it is for Firecracker".to_owned())
     );
     let mut is_emulated = false;
-    let cases = [("", 2), (", no spare VMM", 0)]
-        .map(|(suffix, spares)| measure(setup, suffix, spares, &mut is_emulated));
-    let cases = cases
-        .into_iter()
-        .collect::<Result<Vec<_>>>()?
-        .into_iter()
-        .flatten();
-    let cases = Vec::from_iter(cases);
+    let mut cases = Vec::new();
+    for (suffix, spares) in [("", 2), (", no spare VMM", 0)] {
+        cases.extend(measure(setup, suffix, spares, &mut is_emulated)?);
+    }
     let mut loads = Chart::dots("paused-loads", "To a VM that is ready to resume", "ms");
     for (label, samples) in &cases {
         loads.add("", label, samples.iter().map(|it| it.millis));
@@ -83,7 +79,7 @@ fn measure(
         .last()
         .unwrap_or_default()
         .trim_start_matches("error: ");
-    // Nothing has shown that Firecracker can be had here, or that this KVM will take it.
+    // With no output, Firecracker may be missing or this KVM may refuse it. Skip rather than fail.
     ensure!(
         !output.stdout.is_empty(),
         Unavailable(format!("Firecracker did not start: {complaint}"))

@@ -4,51 +4,44 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use fcfaas_network::Namespace;
 use fcfaas_protocol::{Decoder, GuestMessage, Hello, HostMessage, Invocation, VSOCK_PORT, encode};
-use nix::sched::{CloneFlags, setns};
+use rustix::process::Signal;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::Subject;
 use super::phases::Sample;
 use crate::client::Phases;
-use crate::processes::descendants;
+use crate::processes::{ChildGuard, descendants};
 use crate::program::Program;
 use crate::stats::millis;
 use crate::threads::on_own_thread;
 
-/// What a clone's jail holds. The snapshot knows the drives by these names.
+/// The files in a clone's jail. The snapshot refers to the drives by these names.
 const FILES: [&str; 5] = ["firecracker", "loaded.state", "guest.mem", "root0", "code"];
 const POLL: Duration = Duration::from_micros(100);
-const PATIENCE: Duration = Duration::from_secs(300);
+const MAX_WAIT: Duration = Duration::from_secs(300);
 
 pub(super) struct PlainRestore<'a> {
     subject: &'a Subject<'a>,
-    /// They last while they are open.
+    /// Holding these open keeps the files alive after the jail is gone.
     files: Vec<File>,
-}
-
-struct Vmm(Child);
-
-impl Drop for Vmm {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }
 
 impl<'a> PlainRestore<'a> {
     /// Takes the files from the jail of the subject's first clone.
     pub fn of(subject: &'a Subject<'a>) -> Result<Self> {
-        // Its jail is there until it has answered, even if it is for one request only.
+        // The jail exists at least until the clone has answered, so look for it during a request.
         let (program, client, name) = (subject.program, &subject.rig.client, &subject.name);
         let daemon = subject.rig.daemon.pid();
         subject.rig.settle();
@@ -83,9 +76,9 @@ impl<'a> PlainRestore<'a> {
         let (namespace, _link) = Namespace::for_vmm()?;
         let (namespace, program) = (File::open(namespace.path())?, self.subject.program);
         self.subject.rig.settle();
-        // No other thread may enter the namespace.
+        // Enter the namespace on a separate thread, so that no other thread is affected.
         let phases = on_own_thread(|| {
-            setns(&namespace, CloneFlags::CLONE_NEWNET)?;
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
             restore(folder.path(), program)
         });
         Ok(Sample::of(phases?))
@@ -102,10 +95,8 @@ fn restore(folder: &Path, program: &Program) -> Result<Phases> {
     firecracker
         .args(["--api-sock", "api.sock", "--level", "Error"])
         .current_dir(folder);
-    let mut vmm = Vmm(firecracker
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .spawn()?);
+    firecracker.stdin(Stdio::null()).stdout(Stdio::null());
+    let mut vmm = ChildGuard(firecracker.spawn()?, Signal::KILL);
     let api = loop {
         match UnixStream::connect(folder.join("api.sock")) {
             Ok(api) => break api,
@@ -142,16 +133,16 @@ fn restore(folder: &Path, program: &Program) -> Result<Phases> {
     Ok(phases)
 }
 
-/// Gives the first line of the reply, and may drop what follows it.
+/// Sends `request`, and returns the first line of the reply. The rest may be discarded.
 fn ask(mut stream: &UnixStream, request: &str) -> Result<String> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(MAX_WAIT))?;
     stream.write_all(request.as_bytes())?;
     let mut line = String::new();
     BufReader::new(stream).read_line(&mut line)?;
     Ok(line)
 }
 
-/// Gives the handler's own milliseconds.
+/// Sends one request to the agent, and returns the milliseconds that the handler took.
 fn invoke(mut agent: UnixStream, program: &Program) -> Result<f64> {
     let mut hello = Hello {
         now: SystemTime::now(),

@@ -1,9 +1,10 @@
 //! Every benchmark in turn, into a JSON file and a page.
 
 pub(crate) mod compare;
+mod html;
 mod machine;
 mod plan;
-pub(crate) mod record;
+mod record;
 
 use std::ffi::OsString;
 use std::fs;
@@ -17,10 +18,10 @@ use clap::builder::PossibleValuesParser;
 use self::machine::Machine;
 use self::plan::{Entry, FUNCTION, PLAN};
 use self::record::{FORMAT, Outcome, Record, Section};
-use crate::command::{Benchmark, make_folder, write_plots};
+use crate::benchmark::Benchmark;
 use crate::findings::{Findings, Unavailable};
 use crate::program::Program;
-use crate::render::html;
+use crate::render::{make_folder, write_plots};
 use crate::rig::{Rig, Setup};
 use crate::{function, interruption, replay};
 
@@ -55,15 +56,15 @@ struct Line {
     benchmark: Benchmark,
 }
 
-/// Gives the paths of its files, or with `is_json` the record. A benchmark that fails does not
-/// stop the others.
+/// Runs the suite. Returns the paths of its files, or with `is_json` the record. A benchmark that
+/// fails does not stop the others.
 pub(crate) fn run(
     args: &Args,
     setup: &Setup,
     plots: Option<&Path>,
     is_json: bool,
 ) -> Result<String> {
-    // What can be wrong is found before any long work.
+    // Check the arguments before any long work.
     let own = |path| Program::of_user(path, args.event.as_deref(), &args.deploy_flags);
     let own = args.function.as_deref().map(own).transpose()?;
     args.trace
@@ -131,7 +132,7 @@ pub(crate) fn run(
             seconds: started.elapsed().as_secs_f64(),
             outcome,
         });
-        // After each, so that a run that is cut short keeps what it has.
+        // Write the files after each benchmark, so that an interrupted run keeps its results.
         for (path, text) in [
             (&json, serde_json::to_string(&record)?),
             (&page, html::page(&record)?),
@@ -156,10 +157,10 @@ pub(crate) fn run(
     })
 }
 
-/// What runs `entry` again by itself.
+/// The command line that runs `entry` alone.
 fn command(entry: &Entry, words: &[OsString], setup: &Setup, backend: &str) -> String {
     let mut command = "fcfaas bench".to_owned();
-    // It is for Firecracker, even on a host whose guests need QEMU.
+    // `paused` needs Firecracker, even on a host whose guests need QEMU.
     if entry.name != "paused" {
         command += &format!(" --backend {backend}");
     }
@@ -177,7 +178,7 @@ impl Args {
         PLAN.iter().filter(is_wanted).collect()
     }
 
-    /// What follows `fcfaas bench` to run `entry` alone.
+    /// The arguments after `fcfaas bench` that run `entry` alone.
     fn words(&self, entry: &Entry, setup: &Setup) -> Vec<OsString> {
         if let Some(function) = &self.function {
             let event = self

@@ -12,15 +12,10 @@ use fcfaas_protocol::{Runtime, RuntimeName, code_folder};
 pub use layer::{check_layer, refuse_extensions};
 
 use crate::tree::{Content, Folder, Node, ROOT, Tree};
+use crate::tree::{OPT, TASK};
 use crate::unzip::{Data, Unzipped};
 use crate::{Error, ImageConfig, Opened, Package, WARMUP_FILE, disk, names, warmup, wheels};
 
-/// Where the guest has the package. Trees have it there too, so that links lead alike.
-pub const TASK: &str = "var/task";
-/// Where the guest has the layers.
-pub const OPT: &str = "opt";
-
-/// A package's zips, with the layers merged and in place.
 struct Listing<'a> {
     tree: Tree<Data<'a>>,
     code: Folder,
@@ -71,10 +66,10 @@ pub fn open(package: &Package, into: &Path) -> Result<Opened, Error> {
     refuse_extensions(&tree)?;
     let handler = package.handler.map(names::handler);
     let asked = package.runtime.map(RuntimeName::runtime);
-    let found = wrapper::settle(&mut tree, code, asked, handler.as_deref(), package.earlier)?;
+    let found = wrapper::resolve(&mut tree, code, asked, handler.as_deref(), package.earlier)?;
     let kept = package.earlier.and_then(|it| it.version_of(found.runtime));
     let runtime = match found.runtime {
-        // The new code's wheels may be for another version.
+        // The new code's wheels may need another Python version than the earlier code had.
         Runtime::Python3 => wheels::choose_python(&tree, package.runtime.or(kept))
             .or_else(|_| wheels::choose_python(&tree, package.runtime))?,
         other => package.runtime.or(kept).unwrap_or(other.into()),

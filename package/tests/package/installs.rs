@@ -1,5 +1,6 @@
 //! pip and npm, on tiny packages that are made here, so that no index is asked.
 
+use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -13,7 +14,7 @@ use crate::support::*;
 const OFFLINE: &str = "--no-index\n--find-links ../wheels\n";
 const PURE: &str = "py3-none-any";
 
-/// A build backend that needs nothing installed. Like setuptools, it litters its source.
+/// A build backend that needs nothing installed. Like setuptools, it writes into its source folder.
 const BACKEND: &str = "import glob, os, shutil
 def build_wheel(out, *_, **__):
     os.makedirs('build', exist_ok=True)
@@ -28,10 +29,12 @@ fn has_tool(words: &[&str]) -> bool {
     let output = Command::new(words[0]).args(&words[1..]).output();
     let has = output.is_ok_and(|it| it.status.success());
     if !has {
-        eprintln!(
-            "SKIPPED: an install test, which needs `{}`",
+        // The test harness would capture `eprintln!`, and so hide the line.
+        let line = format!(
+            "SKIPPED: an install test, which needs `{}`\n",
             words.join(" ")
         );
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     has
 }
@@ -44,7 +47,7 @@ fn file(name: &str, content: impl Into<Vec<u8>>) -> (String, Vec<u8>) {
     (name.to_owned(), content.into())
 }
 
-/// Its one module holds its tag.
+/// A wheel whose only module contains the wheel's tag.
 fn wheel(folder: &str, name: &str, tag: &str, needs: &str) -> (String, Vec<u8>) {
     let info = |file| format!("{name}-1.0.dist-info/{file}");
     let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{needs}");
@@ -104,7 +107,7 @@ fn requirements_are_installed_for_the_guests_python() {
     let tag = "cp314-cp314-manylinux_2_28_x86_64";
     let text = format!("{OFFLINE}# for Zoë\n-r more\\base.txt # shared\nwin; os_name == 'nt'\n");
     let dir = python_app(
-        encodings(&text.replace('\n', "\r\n")).remove(4),
+        encodings(&text.replace('\n', "\r\n")).remove(2),
         vec![
             file("my app/more/base.txt", "\u{feff}fast \\\n  ==1.0"),
             file("my app/package.json", "not read"),
@@ -236,7 +239,7 @@ fn production_packages_are_installed_for_linux_with_or_without_a_lock() {
             .status
             .success()
     );
-    for dir in [node_app(encodings(manifest).remove(4), others), locked] {
+    for dir in [node_app(encodings(manifest).remove(2), others), locked] {
         let outcome = open(package(&installed(&dir, "").unwrap())).unwrap();
         let has = |path| outcome.has(&format!("task/node_modules/{path}"));
         assert!(has("a/cli.js*") && has("shared/package.json") && !has("mac/") && !has("dev/"));

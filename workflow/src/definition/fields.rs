@@ -1,4 +1,4 @@
-//! Reads the fields of one object of a definition, and reports those that nobody asked for.
+//! Reads the fields of one object of a definition, and reports any field that was never read.
 
 use std::cell::RefCell;
 
@@ -27,7 +27,7 @@ pub struct Fields<'a> {
     object: &'a Object,
     report: &'a Report,
     pub state: Option<&'a str>,
-    /// The way from the state to this object, such as `Retry[0]`.
+    /// The path from the state to this object, such as `Retry[0]`.
     prefix: String,
     pub language: Language,
     known: RefCell<Vec<&'static str>>,
@@ -42,7 +42,6 @@ impl<'a> Fields<'a> {
         Self::new(state, self.report, Some(name), String::new(), self.language)
     }
 
-    /// The fields of `value`, which stands at `field`.
     pub fn nested(&self, field: &str, value: &'a Value) -> Option<Self> {
         Self::new(
             value,
@@ -84,7 +83,7 @@ impl<'a> Fields<'a> {
         self.report
     }
 
-    /// A field's whole name within its state. The empty name is this object's.
+    /// A field's full path within its state. An empty `field` gives the path of this object.
     pub fn locate(&self, field: &str) -> String {
         let dot = if self.prefix.is_empty() || field.is_empty() {
             ""
@@ -118,7 +117,7 @@ impl<'a> Fields<'a> {
         self.object.get(field)
     }
 
-    /// A field that only one query language has. `instead` is the other's nearest.
+    /// Reads a field that only `language` has. `instead` names the other language's equivalent.
     pub fn get_in(
         &self,
         language: Language,
@@ -172,7 +171,7 @@ impl<'a> Fields<'a> {
         typed
     }
 
-    /// A field that cannot be computed.
+    /// Reads a field whose value must be a literal.
     pub fn given<T>(&self, field: &'static str, of_type: &Type<T>) -> Option<T> {
         self.typed(field, self.get(field)?, of_type)
     }
@@ -213,7 +212,6 @@ impl<'a> Fields<'a> {
         items.flatten().unwrap_or_default()
     }
 
-    /// Reads each object of an array.
     pub fn each<T>(
         &self,
         field: &'static str,
@@ -226,7 +224,6 @@ impl<'a> Fields<'a> {
             .collect()
     }
 
-    /// Reads `value`, an object that stands at `field`.
     pub fn within<T>(
         &self,
         field: &str,
@@ -239,7 +236,7 @@ impl<'a> Fields<'a> {
         Some(result)
     }
 
-    /// Reports the fields that were not asked for.
+    /// Reports every field that was never read as unknown.
     pub fn finish(self) {
         self.given("Comment", &STRING);
         let known = self.known.borrow();

@@ -4,8 +4,9 @@ use super::fields::{Fields, Language};
 use super::report::code;
 use super::uses::{FunctionUse, Functions};
 use crate::jsonata::Sees;
+use crate::kinds::Integration;
 use crate::lambda;
-use crate::model::{Integration, Resource, Task};
+use crate::model::{Resource, Task};
 use crate::setting::{POSITIVE, STRING, Setting};
 use crate::spelling::suggestion;
 use crate::value::{Object, Value};
@@ -92,7 +93,8 @@ fn resource(text: &str) -> Result<Resource, Refusal> {
     }
 }
 
-/// Checks the arguments of `lambda:invoke`. Gives the function and its field, if that is literal.
+/// Checks the arguments of `lambda:invoke`. Returns the function's name and field, if it is
+/// literal.
 fn check_request(fields: &Fields<'_>) -> Option<(String, String)> {
     let is_jsonata = fields.language == Language::Jsonata;
     let field = if is_jsonata {

@@ -6,10 +6,10 @@ use serde_json::{Map, Value, json};
 
 use super::{Data, Event, Kind};
 use crate::failure::{Failure, TIMEOUT};
-use crate::model::{Integration, StateType};
+use crate::kinds::{Integration, StateType};
 
 impl Event {
-    /// As `GetExecutionHistory` gives it. `with_data` is its `includeExecutionData`.
+    /// The event as `GetExecutionHistory` returns it. `with_data` is `includeExecutionData`.
     pub fn to_aws(&self, started: SystemTime, with_data: bool) -> Value {
         let since_epoch = started
             .duration_since(SystemTime::UNIX_EPOCH)
