@@ -18,13 +18,13 @@ pub struct ForkPoint {
 }
 
 enum ForkedMemory {
-    Shared(Arc<Inheritance>),
+    Shared(Arc<SharedForkMemory>),
     /// If the scratch folder is on a disk, each child gets its own copy of the pages instead.
     Copied(Arc<Pages>),
 }
 
 /// The memory file that a fork's children map, and its pages that differ from the function's.
-pub struct Inheritance {
+pub struct SharedForkMemory {
     file: Arc<MemoryFile>,
     changed: Vec<PageIndex>,
 }
@@ -40,7 +40,7 @@ impl ForkPoint {
             let memory = if scratch.is_in_memory() {
                 let below = function.memory()?;
                 let layers: Vec<_> = below.diff.as_deref().into_iter().chain([&pages]).collect();
-                ForkedMemory::Shared(Arc::new(Inheritance {
+                ForkedMemory::Shared(Arc::new(SharedForkMemory {
                     file: Arc::new(below.file.merged(scratch, &layers)?),
                     changed: pages.iter().map(|(index, _)| index).collect(),
                 }))
@@ -60,13 +60,13 @@ impl ForkPoint {
         &self,
         id: &str,
         reservation: &Arc<Reservation>,
-    ) -> Result<(Box<dyn Machine>, Option<Arc<Inheritance>>)> {
+    ) -> Result<(Box<dyn Machine>, Option<Arc<SharedForkMemory>>)> {
         let device_state = self.device_state.clone();
         match &self.memory {
-            ForkedMemory::Shared(inheritance) => {
-                let from = Restore::plain(inheritance.file.clone(), device_state);
+            ForkedMemory::Shared(fork_memory) => {
+                let from = Restore::plain(fork_memory.file.clone(), device_state);
                 let machine = self.function.load_from(id, reservation, from).await?;
-                Ok((machine, Some(inheritance.clone())))
+                Ok((machine, Some(fork_memory.clone())))
             }
             ForkedMemory::Copied(pages) => {
                 let own = Own::Pages(pages.clone());
@@ -77,13 +77,13 @@ impl ForkPoint {
     }
 }
 
-impl Inheritance {
+impl SharedForkMemory {
     pub fn bytes(&self) -> u64 {
         (self.changed.len() * PAGE_SIZE) as u64
     }
 
     /// Adds the inherited pages to a child's `own`, giving its diff on the function. It blocks.
-    pub fn beneath(&self, own: &Pages) -> Pages {
+    pub fn merged_with(&self, own: &Pages) -> Pages {
         let written = own.iter().map(|(index, _)| index);
         let mut all = Pages::with_indexes(written.chain(self.changed.clone()).collect());
         for (index, page) in all.iter_mut() {

@@ -24,7 +24,7 @@ use crate::{Snapshots, decode};
 use fcfaas_memory::budget::Reservation;
 use fcfaas_model::catalog::Shape;
 use fcfaas_vmm::backend::{
-    Blueprint, GuestMemory, Machine, MemoryFile, Restore, Saved, WorkingSet,
+    GuestMemory, GuestSpec, Machine, MemoryFile, Restore, Saved, WorkingSet,
 };
 use fcfaas_vmm::background::{at_low_priority, blocking};
 
@@ -41,12 +41,12 @@ pub struct FunctionSnapshot {
     pub(crate) device_state: Vec<u8>,
     pub(crate) image: Image,
     pub(crate) merged: MergedFile,
-    pub(crate) learnt: Learnt,
+    pub(crate) observed: Observed,
 }
 
 /// Facts learnt while using a snapshot.
 #[derive(Default)]
-pub(crate) struct Learnt {
+pub(crate) struct Observed {
     working_set: OnceLock<Arc<WorkingSet>>,
     /// Each VM that has its own copy of the diff holds a reference.
     unpacked_vms: Arc<()>,
@@ -63,7 +63,7 @@ pub struct Paused {
 /// A clone of a base that has run a function's init, and has been saved.
 pub struct Initialised {
     pub base: Arc<Base>,
-    pub blueprint: Blueprint,
+    pub guest_spec: GuestSpec,
     pub loaded: Loaded,
     pub saved: Saved,
 }
@@ -73,7 +73,7 @@ impl FunctionSnapshot {
     pub fn encode(snapshots: Arc<Snapshots>, tenant: &str, guest: Initialised) -> Result<Self> {
         let Initialised {
             base,
-            blueprint,
+            guest_spec,
             loaded,
             mut saved,
         } = guest;
@@ -86,10 +86,10 @@ impl FunctionSnapshot {
             device_state: delta::encode(&saved.device_state, &base.device_state),
             image: Image::encode(pages, &*base.memory, Some(&tenant.function_pages)),
             initialised: Timestamp::now(),
-            code: CodeDrive::staged(blueprint.code)?,
-            shape: blueprint.shape,
-            roots: blueprint.roots,
-            learnt: Learnt::default(),
+            code: CodeDrive::staged(guest_spec.code)?,
+            shape: guest_spec.shape,
+            roots: guest_spec.roots,
+            observed: Observed::default(),
             merged,
             loaded,
             tenant,
@@ -154,7 +154,7 @@ impl FunctionSnapshot {
 
     /// Whether the snapshot failed to decode, and must be rebuilt.
     pub fn is_damaged(&self) -> bool {
-        self.learnt.is_damaged.load(Relaxed)
+        self.observed.is_damaged.load(Relaxed)
     }
 
     /// Releases everything but the patches. Files are freed when no VM uses them.
@@ -180,7 +180,7 @@ impl FunctionSnapshot {
     }
 
     fn unpacked_vms(&self) -> u64 {
-        Arc::strong_count(&self.learnt.unpacked_vms) as u64 - 1
+        Arc::strong_count(&self.observed.unpacked_vms) as u64 - 1
     }
 
     /// Makes the merged file, if there is none and memory is to spare. The merge counts
@@ -206,10 +206,10 @@ impl FunctionSnapshot {
 
     /// Records the pages that a clone touched in its first request, unless already recorded.
     pub async fn learn_working_set(self: &Arc<Self>, memory: GuestMemory) {
-        if self.learnt.working_set.get().is_none()
+        if self.observed.working_set.get().is_none()
             && let Ok(set) = blocking(move || WorkingSet::of(&memory)).await
         {
-            let _ = self.learnt.working_set.set(Arc::new(set));
+            let _ = self.observed.working_set.set(Arc::new(set));
         }
     }
 
@@ -219,7 +219,7 @@ impl FunctionSnapshot {
         id: &str,
         reservation: &Arc<Reservation>,
     ) -> Result<Paused> {
-        let working_set = self.learnt.working_set.get().cloned();
+        let working_set = self.observed.working_set.get().cloned();
         let own = Own::Nothing(working_set);
         self.load_with(id, reservation, self.device_state()?, own)
             .await
@@ -243,7 +243,7 @@ impl FunctionSnapshot {
             false => ready(fill()).boxed(),
         };
         // A lone start merges after its answer. A second may be the first of many, so merge now.
-        let copy = is_unpacked.then(|| self.learnt.unpacked_vms.clone());
+        let copy = is_unpacked.then(|| self.observed.unpacked_vms.clone());
         if is_unpacked && self.unpacked_vms() > 1 {
             self.merge_if_worthwhile();
         }
@@ -271,14 +271,14 @@ impl FunctionSnapshot {
             Some(code) => code,
             None => blocking(move || this.intact(this.code.get(&this.snapshots))).await?,
         };
-        let blueprint = Blueprint {
+        let guest_spec = GuestSpec {
             shape: self.shape,
             roots: self.roots.clone(),
             users: 0,
             reservation: Some(reservation.clone()),
             code,
         };
-        self.snapshots.backend.load(id, &blueprint, from).await
+        self.snapshots.backend.load(id, &guest_spec, from).await
     }
 
     /// Indexes the diff's pages, so that an instance's pages can be matched to them at the other
@@ -322,7 +322,7 @@ impl FunctionSnapshot {
         if read.as_ref().is_err_and(Error::is_outage) {
             return read;
         }
-        read.inspect_err(|_| self.learnt.is_damaged.store(true, Relaxed))
+        read.inspect_err(|_| self.observed.is_damaged.store(true, Relaxed))
             .context("the function's snapshot is damaged")
     }
 }

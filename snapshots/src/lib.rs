@@ -28,7 +28,7 @@ use fcfaas_memory::budget::Budget;
 use fcfaas_vmm::backend::Backend;
 use fcfaas_vmm::background::side_by_side;
 use fcfaas_vmm::host::{Host, cpu};
-pub use fork::{ForkPoint, Inheritance};
+pub use fork::{ForkPoint, SharedForkMemory};
 pub use function::{FunctionSnapshot, Initialised, Paused};
 pub use instance::InstanceSnapshot;
 pub use stored::SnapshotRecord;

@@ -79,7 +79,7 @@ impl FunctionSnapshot {
             code: CodeDrive::stored(store.lease(record.code_image), record.code_bytes),
             loaded: record.loaded.clone(),
             initialised: record.initialised,
-            learnt: Default::default(),
+            observed: Default::default(),
             merged: Default::default(),
             shape,
             roots,

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use crate::events::Events;
 use crate::lifecycle::{Lifecycle, PoolChanges};
-use crate::log_files::{LogFiles, Owner};
+use crate::log_files::{LogFiles, LogOwner};
 use crate::records::Records;
 use crate::registry::{FunctionEntry, Registry, WorkflowEntry};
 
@@ -119,7 +119,7 @@ impl Installer {
             Some(old) => old.log.clone(),
             None => self
                 .log_files
-                .follow(Owner::Function(&name), proved.as_ref().map(|it| &it.log)),
+                .follow(LogOwner::Function(&name), proved.as_ref().map(|it| &it.log)),
         };
         let mut pools = BTreeMap::new();
         for (id, version) in record
@@ -159,7 +159,7 @@ impl Installer {
             .registry
             .remove_function(name)
             .map(|old| old.all_pools());
-        self.log_files.remove(Owner::Function(name));
+        self.log_files.remove(LogOwner::Function(name));
         tracing::info!(function = %name, "deleted");
         let changes = PoolChanges::between(&pools.unwrap_or_default(), &[]);
         (
@@ -183,7 +183,7 @@ impl Installer {
         let log = match &old {
             Some(pool) => pool.deployment.log.clone(),
             None => self.log_files.follow(
-                Owner::Workflow(&record.name),
+                LogOwner::Workflow(&record.name),
                 proved.as_ref().map(|it| &it.log),
             ),
         };
@@ -208,7 +208,7 @@ impl Installer {
             .registry
             .remove_workflow(name)
             .map(|old| old.pool.clone());
-        self.log_files.remove(Owner::Workflow(name));
+        self.log_files.remove(LogOwner::Workflow(name));
         tracing::info!(workflow = %name, "deleted");
         PoolChanges::between(pool.as_slice(), &[])
     }

@@ -206,7 +206,7 @@ impl Control {
     /// Deletes a workflow, and stops and discards its executions. Not to be cancelled.
     pub async fn delete_workflow(&self, name: &Name) -> Result<()> {
         self.deployer.delete_workflow(name).await?;
-        self.executions.discard_orphans().await
+        self.executions.discard_orphans(name).await
     }
 
     /// After `stopping`, waits until every request has run and every instance has ended.

@@ -45,8 +45,6 @@ pub struct Lifecycle {
 pub struct PoolChanges {
     added: Vec<Arc<Pool>>,
     removed: Vec<Arc<Pool>>,
-    /// The keys of stored snapshots whose version or workflow has gone.
-    deleted: Vec<String>,
 }
 
 impl PoolChanges {
@@ -55,25 +53,15 @@ impl PoolChanges {
             let is_shared = |pool| others.iter().any(|other| Arc::ptr_eq(pool, other));
             Vec::from_iter(these.iter().filter(|pool| !is_shared(*pool)).cloned())
         };
-        let (added, removed) = (only_in(new, old), only_in(old, new));
-        let key = |pool: &Arc<Pool>| pool.deployment.workload.key();
-        let has_successor = |old: &String| added.iter().any(|pool| key(pool) == *old);
-        let deleted = removed
-            .iter()
-            .map(key)
-            .filter(|it| !has_successor(it))
-            .collect();
         Self {
-            added,
-            removed,
-            deleted,
+            added: only_in(new, old),
+            removed: only_in(old, new),
         }
     }
 
     pub fn and(mut self, other: Self) -> Self {
         self.added.extend(other.added);
         self.removed.extend(other.removed);
-        self.deleted.extend(other.deleted);
         self
     }
 
@@ -136,9 +124,12 @@ impl Lifecycle {
             }
         }
         self.scheduler.budget.attention.notify_one();
-        for key in changes.deleted {
+        for old in changes.removed.iter().map(|it| &it.deployment.workload) {
+            if self.registry.pool_in_place_of(old).is_some() {
+                continue;
+            }
             // If this fails, the daemon's next start removes the snapshot.
-            let _ = self.records.remove(Table::Snapshots, key).await;
+            let _ = self.records.remove(Table::Snapshots, old.key()).await;
         }
         let retire = |pool: Arc<Pool>| (pool.load() == (0, 0)).then_some(self.retire(pool));
         let idle = Vec::from_iter(changes.removed.into_iter().filter_map(retire));
@@ -160,18 +151,26 @@ impl Lifecycle {
 
     /// Runs init again for a pool past its maximum age, and returns true once the registry has the
     /// successor. A pool that is nearly that old is renewed in the background.
-    pub async fn renew_if_stale(self: &Arc<Self>, pool: &Arc<Pool>) -> Result<bool> {
+    pub async fn renew_if_stale(
+        self: &Arc<Self>,
+        pool: &Arc<Pool>,
+        request_id: &str,
+    ) -> Result<bool> {
         let (staleness, budget) = (pool.deployment.staleness(), &self.scheduler.budget);
         if staleness >= 1.0 {
-            // Each request that waits for the lock holds a clone of its `Arc`.
-            let waiting = Arc::strong_count(&pool.renewing) - 1;
-            ensure!(
-                waiting < self.scheduler.limits.max_requests(),
-                Throttled::QueueFull
-            );
-            let reservation = budget.open();
-            let turn = pool.renewing.clone().lock_owned().await;
-            tokio::spawn(self.clone().renew(pool.clone(), turn, reservation)).await??;
+            let (arrived, wait) = (Instant::now(), async {
+                // Each request that waits for the lock holds a clone of its `Arc`.
+                let waiting = Arc::strong_count(&pool.renewing) - 1;
+                ensure!(
+                    waiting < self.scheduler.limits.max_requests(),
+                    Throttled::QueueFull
+                );
+                let reservation = budget.open();
+                let turn = pool.renewing.clone().lock_owned().await;
+                tokio::spawn(self.clone().renew(pool.clone(), turn, reservation)).await?
+            });
+            wait.await
+                .inspect_err(|error| pool.tally(request_id, arrived, Err(error)))?;
         } else if staleness >= EARLY_RENEWAL
             && let Ok(turn) = pool.renewing.clone().try_lock_owned()
             && let Some(reservation) = budget.reserve_if_free(pool.deployment.running_bytes())

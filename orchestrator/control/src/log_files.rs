@@ -19,17 +19,17 @@ const PERIOD: Duration = Duration::from_millis(100);
 const RESTORED_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Clone, Copy)]
-pub enum Owner<'n> {
+pub enum LogOwner<'n> {
     Function(&'n Name),
     Workflow(&'n Name),
 }
 
 pub struct LogFiles {
     dir: PathBuf,
-    orders: mpsc::Sender<Order>,
+    commands: mpsc::Sender<LogCommand>,
 }
 
-enum Order {
+enum LogCommand {
     Follow(PathBuf, FunctionLog),
     Remove(PathBuf),
     Flush(mpsc::Sender<()>),
@@ -49,7 +49,7 @@ struct Followed {
 impl LogFiles {
     /// With a `max_bytes` of 0, nothing is written.
     pub fn start(dir: PathBuf, max_bytes: u64) -> io::Result<Self> {
-        let (orders, inbox) = mpsc::channel();
+        let (commands, inbox) = mpsc::channel();
         let writer = FileWriter {
             followed: HashMap::new(),
             max_bytes,
@@ -57,21 +57,21 @@ impl LogFiles {
         std::thread::Builder::new()
             .name("log-files".into())
             .spawn(move || writer.run(&inbox))?;
-        Ok(Self { dir, orders })
+        Ok(Self { dir, commands })
     }
 
     /// Starts copying the owner's log, which is `begun` or a new log, and returns it. The last
     /// lines of a file left by an earlier daemon are added to the log.
-    pub fn follow(&self, owner: Owner, begun: Option<&FunctionLog>) -> FunctionLog {
+    pub fn follow(&self, owner: LogOwner, begun: Option<&FunctionLog>) -> FunctionLog {
         let log = begun.cloned().unwrap_or_default();
         let _ = self
-            .orders
-            .send(Order::Follow(self.path(owner), log.clone()));
+            .commands
+            .send(LogCommand::Follow(self.path(owner), log.clone()));
         log
     }
 
-    pub fn remove(&self, owner: Owner) {
-        let _ = self.orders.send(Order::Remove(self.path(owner)));
+    pub fn remove(&self, owner: LogOwner) {
+        let _ = self.commands.send(LogCommand::Remove(self.path(owner)));
     }
 
     /// Removes the log files whose owner has no record, as after a crash during a deletion. Files
@@ -89,17 +89,17 @@ impl LogFiles {
         }
     }
 
-    /// Blocks until all earlier orders are done and all lines are written.
+    /// Blocks until all earlier commands are done and all lines are written.
     pub fn flush(&self) {
         let (done, wait) = mpsc::channel();
-        let _ = self.orders.send(Order::Flush(done));
+        let _ = self.commands.send(LogCommand::Flush(done));
         let _ = wait.recv();
     }
 
-    fn path(&self, owner: Owner) -> PathBuf {
+    fn path(&self, owner: LogOwner) -> PathBuf {
         self.dir.join(match owner {
-            Owner::Function(name) => format!("function-{name}.jsonl"),
-            Owner::Workflow(name) => format!("workflow-{name}.jsonl"),
+            LogOwner::Function(name) => format!("function-{name}.jsonl"),
+            LogOwner::Workflow(name) => format!("workflow-{name}.jsonl"),
         })
     }
 }
@@ -117,16 +117,16 @@ fn record_of(file: &str) -> Option<(Table, &str)> {
 }
 
 impl FileWriter {
-    fn run(mut self, inbox: &mpsc::Receiver<Order>) {
+    fn run(mut self, inbox: &mpsc::Receiver<LogCommand>) {
         let mut due = Instant::now();
         loop {
             match inbox.recv_timeout(due.saturating_duration_since(Instant::now())) {
-                Ok(Order::Follow(path, log)) => self.follow(path, &log),
-                Ok(Order::Remove(path)) => {
+                Ok(LogCommand::Follow(path, log)) => self.follow(path, &log),
+                Ok(LogCommand::Remove(path)) => {
                     self.followed.remove(&path);
                     let _ = (fs::remove_file(rotated(&path)), fs::remove_file(path));
                 }
-                Ok(Order::Flush(_done)) => self.write_all(),
+                Ok(LogCommand::Flush(_done)) => self.write_all(),
                 Err(RecvTimeoutError::Timeout) => {
                     due = Instant::now() + PERIOD;
                     self.write_all();
@@ -224,7 +224,7 @@ mod tests {
             LogFiles::start(dir.into(), max_bytes).unwrap(),
             FunctionLog::default(),
         );
-        files.follow(Owner::Function(&Name::new(name, "default")), Some(&log));
+        files.follow(LogOwner::Function(&Name::new(name, "default")), Some(&log));
         files.flush();
         (files, log)
     }
@@ -252,7 +252,7 @@ mod tests {
                     .cloned()
                     .eq((100 - kept.len()..100).map(|it| it.to_string()))
         );
-        files.remove(Owner::Function(&Name::new("f", "default")));
+        files.remove(LogOwner::Function(&Name::new("f", "default")));
         files.flush();
         assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
     }

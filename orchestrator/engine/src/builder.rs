@@ -8,7 +8,7 @@ use fcfaas_model::catalog::Shape;
 use fcfaas_model::{Context, Error, Result};
 use fcfaas_rootfs::Root;
 use fcfaas_snapshots::{Base, FunctionSnapshot, Holder, Initialised, SnapshotRecord, Snapshots};
-use fcfaas_vmm::backend::{Blueprint, Restore};
+use fcfaas_vmm::backend::{GuestSpec, Restore};
 use fcfaas_vmm::background::blocking;
 use fcfaas_vmm::phases::{self, Phase};
 use parking_lot::Mutex;
@@ -63,11 +63,11 @@ impl SnapshotBuilder {
             loaded,
             timings,
         } = booted;
-        let (written, blueprint) = (guest.private_bytes().await, program.blueprint);
+        let (written, guest_spec) = (guest.private_bytes().await, program.guest_spec);
         // Room for the guest's pages and their copy, which a scrub may double, and for the merge.
-        let saving = 2 * (2 * written).min(blueprint.shape.ram_bytes());
+        let saving = 2 * (2 * written).min(guest_spec.shape.ram_bytes());
         reservation
-            .grow_first_to(saving + base.memory.written_bytes())
+            .grow_out_of_turn_to(saving + base.memory.written_bytes())
             .await?;
         guest.scrub(written)?;
         let saved = guest.save_disconnected().await?;
@@ -75,7 +75,7 @@ impl SnapshotBuilder {
 
         let initialised = Initialised {
             base,
-            blueprint,
+            guest_spec,
             loaded,
             saved,
         };
@@ -111,9 +111,9 @@ impl SnapshotBuilder {
         program: &Program,
         network: &WorkloadNetwork,
     ) -> Result<(Arc<Base>, Booted)> {
-        let blueprint = &program.blueprint;
-        let base = self.base(blueprint.shape, &blueprint.roots).await?;
-        let mut guest = self.clone_base(id, &base, blueprint, &network.log).await?;
+        let guest_spec = &program.guest_spec;
+        let base = self.base(guest_spec.shape, &guest_spec.roots).await?;
+        let mut guest = self.clone_base(id, &base, guest_spec, &network.log).await?;
         guest.machine.process().keep(Box::new(base.clone()));
         let booted = Booted::initialise(guest, base.boot, id, program, network).await?;
         Ok((base, booted))
@@ -133,17 +133,17 @@ impl SnapshotBuilder {
         if let Some(base) = slot.upgrade() {
             return Ok(base);
         }
-        let blueprint = self.launcher.empty_blueprint(shape, roots.to_vec())?;
-        let base = Arc::new(self.find_base(&key, &blueprint).await?);
+        let guest_spec = self.launcher.empty_guest(shape, roots.to_vec())?;
+        let base = Arc::new(self.find_base(&key, &guest_spec).await?);
         *slot = Arc::downgrade(&base);
         *self.latest_base.lock() = Some(base.clone());
         Ok(base)
     }
 
     /// Prefers the bucket's base, as hosts can share snapshots only if they have the same base.
-    async fn find_base(&self, key: &str, blueprint: &Blueprint) -> Result<Base> {
+    async fn find_base(&self, key: &str, guest_spec: &GuestSpec) -> Result<Base> {
         let warn = |error: &Error| tracing::warn!("the base snapshot {key} is unusable: {error}");
-        let stored = |holder| self.stored_base(key, blueprint, holder);
+        let stored = |holder| self.stored_base(key, guest_spec, holder);
         let replaces = match stored(Holder::Bucket).await.inspect_err(warn) {
             Ok(Some(offered)) => return Ok(offered),
             Ok(None) => false,
@@ -152,7 +152,7 @@ impl SnapshotBuilder {
         let own = match stored(Holder::ThisHost).await.inspect_err(warn) {
             Ok(Some(own)) => own,
             _ => {
-                (self.boot_base(key, blueprint).await).context("cannot build the base snapshot")?
+                (self.boot_base(key, guest_spec).await).context("cannot build the base snapshot")?
             }
         };
         // Replacing the bucket's base costs every host its snapshots. So try that base again, now
@@ -174,15 +174,15 @@ impl SnapshotBuilder {
     async fn stored_base(
         &self,
         key: &str,
-        blueprint: &Blueprint,
+        guest_spec: &GuestSpec,
         holder: Holder,
     ) -> Result<Option<Base>> {
-        let (snapshots, key, shape) = (self.snapshots.clone(), key.to_owned(), blueprint.shape);
+        let (snapshots, key, shape) = (self.snapshots.clone(), key.to_owned(), guest_spec.shape);
         let Some(stored) = blocking(move || snapshots.read_base(key, shape, holder)).await? else {
             return Ok(None);
         };
         let (id, log) = (new_instance_id(), FunctionLog::default());
-        let trial = self.clone_base(&id, &stored.base, blueprint, &log).await?;
+        let trial = self.clone_base(&id, &stored.base, guest_spec, &log).await?;
         trial.end().await;
         let snapshots = self.snapshots.clone();
         Ok(Some(match holder {
@@ -196,26 +196,26 @@ impl SnapshotBuilder {
         &self,
         id: &str,
         base: &Base,
-        blueprint: &Blueprint,
+        guest_spec: &GuestSpec,
         log: &FunctionLog,
     ) -> Result<Guest> {
         let from = Restore::plain(base.memory.clone(), base.device_state.clone());
-        let machine = self.launcher.backend.load(id, blueprint, from).await?;
+        let machine = self.launcher.backend.load(id, guest_spec, from).await?;
         let mut guest = Guest::resume(machine, log.writer(id)).await?;
         guest.welcome().await?;
         phases::ended(Phase::Guest);
         Ok(guest)
     }
 
-    async fn boot_base(&self, key: &str, blueprint: &Blueprint) -> Result<Base> {
-        let shape = blueprint.shape;
+    async fn boot_base(&self, key: &str, guest_spec: &GuestSpec) -> Result<Base> {
+        let shape = guest_spec.shape;
         tracing::info!(
             ram_mib = shape.ram_mib(),
             vcpus = shape.vcpus,
             "booting a base"
         );
         let (id, log) = (new_instance_id(), FunctionLog::default());
-        let (mut guest, boot) = self.launcher.boot_empty(&id, blueprint, &log).await?;
+        let (mut guest, boot) = self.launcher.boot_empty(&id, guest_spec, &log).await?;
         guest.scrub(FREED_BY_BOOT_BYTES)?;
         let saved = guest.save().await?;
         guest.end().await;

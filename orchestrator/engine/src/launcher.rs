@@ -23,7 +23,7 @@ use crate::workflow::Workflow;
 use fcfaas_model::catalog::Settings;
 use fcfaas_model::catalog::Shape;
 use fcfaas_model::catalog::VersionId;
-use fcfaas_vmm::backend::{Backend, Blueprint, code_drive};
+use fcfaas_vmm::backend::{Backend, GuestSpec, code_drive};
 use fcfaas_vmm::host::{Host, Staged};
 use fcfaas_vmm::phases::{self, Phase};
 
@@ -200,7 +200,7 @@ impl Launcher {
         let Unpacked {
             spec, shape, tree, ..
         } = unpacked;
-        let blueprint = Blueprint {
+        let guest_spec = GuestSpec {
             roots: vec![self.root(spec.runtime, progress)?],
             code: self.as_code(tree)?,
             users: 1,
@@ -208,7 +208,7 @@ impl Launcher {
             shape,
         };
         let spec = Spec::Function(Box::new(spec));
-        Ok(Program { spec, blueprint })
+        Ok(Program { spec, guest_spec })
     }
 
     /// Like [`Self::stage`], for a workflow and the package of each member. It blocks.
@@ -225,7 +225,7 @@ impl Launcher {
             fs::rename(&package.tree, tree.join(index.to_string()))?;
             specs.push(package.spec);
         }
-        let blueprint = Blueprint {
+        let guest_spec = GuestSpec {
             roots: self.roots(&workflow.runtimes(), progress)?,
             code: self.as_code(tree)?,
             users: MAX_SANDBOXES,
@@ -233,7 +233,7 @@ impl Launcher {
             shape: workflow.settings.shape(),
         };
         let spec = workflow.spec(specs, self.clones_functions());
-        Ok(Program { spec, blueprint })
+        Ok(Program { spec, guest_spec })
     }
 
     /// The code as the backend needs it: a disk image for a VM, or else the folder itself.
@@ -246,9 +246,9 @@ impl Launcher {
         }))
     }
 
-    /// The blueprint of a guest with no function, such as a base. It blocks.
-    pub fn empty_blueprint(&self, shape: Shape, roots: Vec<Arc<Root>>) -> Result<Blueprint> {
-        Ok(Blueprint {
+    /// Describes a guest with no function, such as a base. It blocks.
+    pub fn empty_guest(&self, shape: Shape, roots: Vec<Arc<Root>>) -> Result<GuestSpec> {
+        Ok(GuestSpec {
             code: Arc::new(code_drive::holding(&self.host.scratch, &[])?),
             users: 0,
             reservation: None,
@@ -261,11 +261,11 @@ impl Launcher {
     pub async fn boot_empty(
         &self,
         id: &str,
-        blueprint: &Blueprint,
+        guest_spec: &GuestSpec,
         log: &FunctionLog,
     ) -> Result<(Guest, Duration)> {
         let start = Instant::now();
-        let mut guest = Guest::greet(self.backend.boot(id, blueprint).await?, log.writer(id))?;
+        let mut guest = Guest::greet(self.backend.boot(id, guest_spec).await?, log.writer(id))?;
         guest.welcome().await?;
         phases::ended(Phase::Boot);
         Ok((guest, start.elapsed()))
@@ -279,7 +279,7 @@ impl Launcher {
         network: &WorkloadNetwork,
     ) -> Result<Booted> {
         let (guest, boot) = self
-            .boot_empty(id, &program.blueprint, &network.log)
+            .boot_empty(id, &program.guest_spec, &network.log)
             .await?;
         Booted::initialise(guest, boot, id, program, network).await
     }

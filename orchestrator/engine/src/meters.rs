@@ -41,7 +41,7 @@ impl Failure {
         match outcome {
             Ok(answer) => answer.failed.then_some(Self::Function),
             Err(error) => Some(match error.kind {
-                ErrorKind::InitFailed(_) => Self::Function,
+                ErrorKind::InitFailed(_) | ErrorKind::Rejected => Self::Function,
                 ErrorKind::Throttled(_) => Self::Throttled,
                 _ => Self::Host,
             }),

@@ -3,13 +3,13 @@
 use bytes::Bytes;
 use fcfaas_protocol::FunctionSpec;
 use fcfaas_protocol::workflow::{Capacity, Member};
-use fcfaas_vmm::backend::Blueprint;
+use fcfaas_vmm::backend::GuestSpec;
 
 /// Everything needed to start a function or a workflow without a snapshot.
 #[derive(Clone)]
 pub struct Program {
     pub spec: Spec,
-    pub blueprint: Blueprint,
+    pub guest_spec: GuestSpec,
 }
 
 #[derive(Clone)]

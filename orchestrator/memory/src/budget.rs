@@ -63,7 +63,7 @@ pub struct Reservation {
     bytes: AtomicU64,
     is_leaving: AtomicBool,
     /// Set for background work, which fails rather than wait for memory.
-    is_spare: AtomicBool,
+    is_optional: AtomicBool,
     opened: Instant,
     waited: Mutex<Duration>,
 }
@@ -111,7 +111,7 @@ impl Budget {
             budget: self.clone(),
             bytes: AtomicU64::new(0),
             is_leaving: AtomicBool::new(false),
-            is_spare: AtomicBool::new(false),
+            is_optional: AtomicBool::new(false),
             opened: Instant::now(),
             waited: Mutex::default(),
         })
@@ -127,7 +127,7 @@ impl Budget {
     /// For background work: reserves `bytes` only if they are free and nobody waits for memory.
     pub fn reserve_if_free(self: &Arc<Self>, bytes: u64) -> Option<Arc<Reservation>> {
         let reservation = self.open();
-        reservation.is_spare.store(true, Relaxed);
+        reservation.is_optional.store(true, Relaxed);
         (!self.has_waiters() && reservation.try_grow_to(bytes)).then_some(reservation)
     }
 
@@ -135,7 +135,7 @@ impl Budget {
     pub fn borrow(self: &Arc<Self>, bytes: u64) -> Option<Arc<Reservation>> {
         let reservation = self.open();
         let is_granted = reservation.try_grow_to(bytes);
-        reservation.leave();
+        reservation.mark_freeing();
         is_granted.then_some(reservation)
     }
 }
@@ -155,12 +155,12 @@ impl Reservation {
     }
 
     /// Like [`Self::grow_to`], but the time limit counts from when the reservation was opened.
-    pub async fn grow_belatedly_to(&self, bytes: u64) -> Result<(), NoRoom> {
+    pub async fn grow_since_opened_to(&self, bytes: u64) -> Result<(), NoRoom> {
         self.wait_for(bytes, true, self.opened).await
     }
 
     /// Like [`Self::grow_to`], but skips the queue, for work that holds memory that waiters need.
-    pub async fn grow_first_to(&self, bytes: u64) -> Result<(), NoRoom> {
+    pub async fn grow_out_of_turn_to(&self, bytes: u64) -> Result<(), NoRoom> {
         self.wait_for(bytes, false, Instant::now()).await
     }
 
@@ -171,19 +171,19 @@ impl Reservation {
     }
 
     /// Lets a reservation from [`Budget::reserve_if_free`] wait for memory from now on.
-    pub fn adopt(&self) {
-        self.is_spare.store(false, Relaxed);
+    pub fn allow_waiting(&self) {
+        self.is_optional.store(false, Relaxed);
     }
 
     async fn wait_for(&self, bytes: u64, takes_turns: bool, since: Instant) -> Result<(), NoRoom> {
-        self.stay();
-        let (budget, is_spare) = (&*self.budget, self.is_spare.load(Relaxed));
+        self.unmark_freeing();
+        let (budget, is_optional) = (&*self.budget, self.is_optional.load(Relaxed));
         let more = bytes.saturating_sub(self.bytes());
-        let is_first = !(takes_turns || is_spare) || !budget.has_waiters();
+        let is_first = !(takes_turns || is_optional) || !budget.has_waiters();
         if more == 0 || is_first && self.try_grow_to(bytes) {
             return Ok(());
         }
-        if is_spare {
+        if is_optional {
             return Err(NoRoom::Now);
         }
         let whole = budget.accounts.lock().budget_bytes;
@@ -237,13 +237,13 @@ impl Reservation {
 
     /// Tells the policy that this memory will soon be free, so that it frees nothing else instead.
     /// Growing the reservation undoes the mark.
-    pub fn leave(&self) {
+    pub fn mark_freeing(&self) {
         let mut accounts = self.budget.accounts.lock();
         self.set(&mut accounts, self.bytes(), true);
     }
 
-    /// Undoes [`Self::leave`].
-    pub fn stay(&self) {
+    /// Undoes [`Self::mark_freeing`].
+    pub fn unmark_freeing(&self) {
         if self.is_leaving.load(Relaxed) {
             self.try_grow_to(0);
         }
@@ -317,7 +317,7 @@ mod tests {
             (accounts.wanted_bytes, accounts.wanted_first_bytes),
             (100, 70)
         );
-        running.grow_first_to(61).await.unwrap();
+        running.grow_out_of_turn_to(61).await.unwrap();
         assert!(budget.reserve_if_free(1).is_none());
         assert!(budget.borrow(29).is_some() && budget.borrow(30).is_none());
 
@@ -331,23 +331,23 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_spare_charge_never_waits_and_a_waiting_one_is_not_leaving() {
+    async fn a_spare_reservation_never_waits_and_a_waiting_one_is_not_leaving() {
         let budget = budget(Duration::from_secs(60));
         let spare = budget.reserve_if_free(40).unwrap();
         let mut first = pin!(budget.reserve(70));
         assert!(first.as_mut().now_or_never().is_none());
-        let refusal = spare.grow_first_to(41).now_or_never();
+        let refusal = spare.grow_out_of_turn_to(41).now_or_never();
         assert_eq!(refusal, Some(Err(NoRoom::Now)));
 
-        spare.adopt();
-        spare.leave();
+        spare.allow_waiting();
+        spare.mark_freeing();
         let mut second = pin!(spare.grow_to(41));
         assert!(second.as_mut().now_or_never().is_none());
         assert_eq!(budget.audit().leaving_bytes, 0);
     }
 
     #[test]
-    fn a_request_within_its_charge_needs_no_lock() {
+    fn a_request_within_its_reservation_needs_no_lock() {
         let budget = budget(Duration::ZERO);
         let reservation = budget.reserve_if_free(40).unwrap();
         let _locked = budget.accounts.lock();
@@ -359,7 +359,7 @@ mod tests {
     async fn a_refusal_leaves_the_accounts_as_they_were() {
         let budget = budget(Duration::from_millis(1));
         let reservation = budget.reserve(40).await.unwrap();
-        reservation.leave();
+        reservation.mark_freeing();
         assert_eq!(budget.audit().leaving_bytes, 40);
         assert_eq!(reservation.grow_to(91).await, Err(NoRoom::Now));
         let never = reservation.grow_to(101).await;

@@ -30,7 +30,8 @@ pub(super) async fn authenticate(daemon: &Daemon, request: Request) -> Result<Re
         // Accepting an fcfaas key here would let its owner believe that the daemon requires keys.
         if Claim::of(&parts).is_some_and(|claim| claim.key_id.starts_with(KEY_PREFIX)) {
             discard_body(body.into_data_stream()).await;
-            let message = "this daemon has no keys; was this one made for another --state-dir?";
+            let message =
+                "this daemon has no keys; was the request's key made for another --state-dir?";
             return Err(refusal("UnrecognizedClientException", message));
         }
         parts.extensions.insert(Principal::Operator);

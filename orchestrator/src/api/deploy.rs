@@ -15,7 +15,7 @@ use super::extract::{decode_base64, parse_json, read_body};
 use super::inspect::describe;
 use super::lambda::{check_code, unqualified};
 use super::wire::{DeployRequest, DeployResponse, LayerSource, RAW_DEPLOY};
-use super::{Context, despite_hang_up};
+use super::{Context, run_detached};
 use crate::api::Daemon;
 use fcfaas_control::deployer::Deployed;
 use fcfaas_control::layers::MAX_LAYERS;
@@ -53,7 +53,7 @@ pub(super) async fn deploy(
         entry,
         loaded,
         timings,
-    } = despite_hang_up(async move {
+    } = run_detached(async move {
         let (mut request, code) = split(body, is_raw).await?;
         let given = Settings::default().changed_by(request.settings.clone());
         let given = given.context("the settings are wrong")?;

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream};
 
 use super::error::ApiError;
 use super::wire::{Counted, EventInfo, EventState, JSON_LINES};
-use super::{Context, despite_hang_up};
+use super::{Context, run_detached};
 use fcfaas_control::events::EventRecord;
 use fcfaas_model::catalog::Target;
 
@@ -52,7 +52,7 @@ pub(super) async fn retry(
     Target { name, .. }: Target,
 ) -> Result<Json<Counted>, ApiError> {
     daemon.registry.function(&name)?;
-    let count = despite_hang_up(async move { daemon.events.retry_failed(&name).await }).await?;
+    let count = run_detached(async move { daemon.events.retry_failed(&name).await }).await?;
     Ok(Json(Counted { count }))
 }
 

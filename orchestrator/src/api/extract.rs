@@ -28,7 +28,7 @@ use fcfaas_model::principal::Principal;
 use fcfaas_model::spelling::reword;
 use fcfaas_vmm::background::blocking;
 
-const UNCHARGED: usize = 1 << 20;
+const RESERVATION_STEP_BYTES: usize = 1 << 20;
 /// How long the rest of a refused body is read and discarded. Most clients read no answer until
 /// they have sent the whole body, and would report a broken pipe instead of the refusal.
 const LINGER: Duration = Duration::from_secs(5);
@@ -49,7 +49,7 @@ pub async fn read_body(daemon: &Daemon, body: Body, limit: usize) -> Result<Byte
             Ok(Some(Ok(piece))) => piece,
             Ok(Some(Err(_))) | Err(_) => {
                 return Err(ApiError::invalid_content(
-                    "the request did not arrive whole, or too slowly",
+                    "the request's body was cut short, or arrived too slowly",
                 ));
             }
         };
@@ -58,7 +58,7 @@ pub async fn read_body(daemon: &Daemon, body: Body, limit: usize) -> Result<Byte
         }
         allowance.settle(began.elapsed(), piece.len());
         let (before, after) = (whole.len(), whole.len() + piece.len());
-        if before / UNCHARGED != after / UNCHARGED {
+        if before / RESERVATION_STEP_BYTES != after / RESERVATION_STEP_BYTES {
             // The bytes read already count as daemon memory. Reserve room for their decoded copy.
             let reservation = reservation.get_or_insert_with(|| daemon.scheduler.budget.open());
             reservation

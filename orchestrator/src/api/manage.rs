@@ -13,7 +13,7 @@ use super::extract::Parameters;
 use super::inspect::describe;
 use super::lambda::unqualified;
 use super::wire::{DedupResponse, ForkResponse};
-use super::{Context, despite_hang_up};
+use super::{Context, run_detached};
 use fcfaas_engine::scheduler::Pool;
 use fcfaas_model::catalog::Target;
 use fcfaas_model::principal::Principal;
@@ -23,7 +23,7 @@ pub(super) async fn delete(
     target: Target,
 ) -> Result<StatusCode, ApiError> {
     let name = unqualified(target)?;
-    despite_hang_up(async move { context.daemon.deployer.delete(&name).await }).await?;
+    run_detached(async move { context.daemon.deployer.delete(&name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -85,7 +85,7 @@ pub(super) async fn fork(
 ) -> Result<Json<ForkResponse>, ApiError> {
     require_snapshots(&context, "fork")?;
     let count = parameters.count.map_or(1, NonZeroUsize::get);
-    let instances = despite_hang_up(async move {
+    let instances = run_detached(async move {
         context
             .daemon
             .registry

@@ -97,7 +97,7 @@ fn router(daemon: Arc<Daemon>, stopping: CancellationToken) -> Router {
         .route("/metrics", get(metrics::metrics))
         .fallback(lambda::lacking)
         .method_not_allowed_fallback(lambda::lacking)
-        .layer(from_fn_with_state(context.clone(), front_door))
+        .layer(from_fn_with_state(context.clone(), admit_request))
         .layer(from_fn(request_id::assign))
         .with_state(context)
 }
@@ -134,7 +134,7 @@ fn nested_router(daemon: Arc<Daemon>) -> Router {
 }
 
 /// Serves function URLs, which browsers may call. API calls pass the browser and signature checks.
-async fn front_door(
+async fn admit_request(
     State(Context { daemon, .. }): State<Context>,
     request: Request,
     next: Next,
@@ -178,13 +178,13 @@ fn needs_the_latest(request: &Request) -> bool {
 }
 
 /// Runs a change in its own task, so that a client that disconnects cannot stop it half-way.
-async fn despite_hang_up<T: Send + 'static>(
+async fn run_detached<T: Send + 'static>(
     change: impl Future<Output = fcfaas_model::Result<T>> + Send + 'static,
 ) -> Result<T, ApiError> {
     Ok(detached(change).await?)
 }
 
-/// Runs a change in its own task, as [`despite_hang_up`] does, and keeps its error's type.
+/// Runs a change in its own task, as [`run_detached`] does, and keeps its error's type.
 async fn detached<T: Send + 'static, E: From<fcfaas_model::Error> + Send + 'static>(
     change: impl Future<Output = Result<T, E>> + Send + 'static,
 ) -> Result<T, E> {

@@ -34,7 +34,7 @@ use fcfaas_vmm::host::resolve;
 
 /// Further clients wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 8192;
-const MAX_MONITORS: usize = 256;
+const MAX_METRICS_CONNECTIONS: usize = 256;
 /// The size of a connection's buffer, which also limits a request's line and headers.
 const BUFFER_BYTES: usize = 128 * 1024;
 
@@ -70,14 +70,22 @@ pub async fn serve(
 }
 
 /// Serves metrics and health checks until the daemon exits, including while it drains.
-pub async fn serve_monitors(daemon: Arc<Daemon>, listener: TcpListener) {
+pub async fn serve_metrics(daemon: Arc<Daemon>, listener: TcpListener) {
     let patience = daemon.config.client_timeout;
     let is_on_loopback = listener.local_addr().is_ok_and(|it| it.ip().is_loopback());
     let (router, never) = (
         super::monitoring_router(daemon, is_on_loopback),
         CancellationToken::new(),
     );
-    accept_all(listener, router, None, MAX_MONITORS, patience, never).await;
+    accept_all(
+        listener,
+        router,
+        None,
+        MAX_METRICS_CONNECTIONS,
+        patience,
+        never,
+    )
+    .await;
 }
 
 async fn accept_all(
@@ -113,11 +121,11 @@ async fn accept_all(
         connections.spawn(async move {
             let (_place, stream) = (place, Paced::new(stream, patience));
             let Some(tls) = tls else {
-                return converse(stream, router, mark, patience, stopping).await;
+                return serve_connection(stream, router, mark, patience, stopping).await;
             };
             let handshake = stopping.run_until_cancelled(timeout(patience, tls.accept(stream)));
             if let Some(Ok(Ok(stream))) = handshake.await {
-                converse(stream, router, mark, patience, stopping).await;
+                serve_connection(stream, router, mark, patience, stopping).await;
             }
         });
     }
@@ -146,7 +154,7 @@ pub async fn serve_functions(
             extensions.insert(depth.of_a_call());
         };
         let stream = Paced::new(stream, patience);
-        let served = converse(
+        let served = serve_connection(
             stream,
             router.clone(),
             mark,
@@ -157,7 +165,7 @@ pub async fn serve_functions(
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
     mark: impl Fn(&mut Extensions) + Send + 'static,

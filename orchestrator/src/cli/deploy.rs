@@ -17,7 +17,7 @@ use crate::api::wire::{
     DeployRequest, DeployResponse, FunctionInfo, HostInfo, LayerSource, RAW_DEPLOY,
 };
 use fcfaas_model::catalog::Settings;
-use fcfaas_model::catalog::{InitInfo, Name};
+use fcfaas_model::catalog::{DEFAULT_TENANT, InitInfo, Name};
 use fcfaas_model::error::InitFailed;
 
 pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
@@ -94,7 +94,10 @@ fn earlier(client: &Client, args: &DeployArgs) -> Option<Earlier> {
     };
     let FunctionInfo {
         runtime, handler, ..
-    } = all.into_iter().find(is_meant)?;
+    } = all
+        .into_iter()
+        .filter(is_meant)
+        .min_by_key(|it| it.tenant != DEFAULT_TENANT)?;
     Some(Earlier { runtime, handler })
 }
 

@@ -10,7 +10,7 @@ use super::output;
 use crate::config::Config;
 use fcfaas_vmm::backend::{self, BackendKind};
 use fcfaas_vmm::host::cpu;
-use fcfaas_vmm::host::production::{Inspection, check_roots_alone};
+use fcfaas_vmm::host::production::{Inspection, check_only_root_can_write};
 
 #[derive(Serialize)]
 struct Report {
@@ -119,7 +119,7 @@ fn production(config: &Config) -> Result<Vec<Check>> {
     let mut checks = Inspection("/".into()).all();
     checks.push((
         "jailer's inputs",
-        check_roots_alone(inputs.iter().map(|it| it.as_path())),
+        check_only_root_can_write(inputs.iter().map(|it| it.as_path())),
     ));
     Ok(checks
         .into_iter()

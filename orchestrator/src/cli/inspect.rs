@@ -118,12 +118,14 @@ fn remarks(client: &Client, with_health: bool) -> Result<()> {
     let functions: Vec<FunctionInfo> = client.json(client.request(Method::GET, FUNCTIONS))?;
     for FunctionInfo {
         name,
+        tenant,
         starts,
         health,
         init,
         ..
     } in functions
     {
+        let name = Name::new(&name, &tenant);
         if let Some(text) = init.as_ref().and_then(InitInfo::explanation) {
             // On standard error, because scripts parse the table on standard output.
             output::remark(format_args!("{name}: {text}"));

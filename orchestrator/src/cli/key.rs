@@ -28,10 +28,10 @@ pub fn run(args: KeyArgs) -> Result<()> {
     // Continue if the bucket fails, because a revocation must still take effect on this host.
     if let Err(error) = share() {
         output::remark(format_args!(
-            "warning: these are this host's keys alone: {error:#}"
+            "warning: cannot share keys with the bucket, so only this host's are used: {error:#}"
         ));
     }
-    let unshared = "only this host knows, until its daemon reaches the bucket";
+    let unshared = "the change applies only to this host until its daemon reaches the bucket";
     match args.action {
         KeyAction::Create {
             tenant,

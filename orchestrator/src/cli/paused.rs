@@ -24,11 +24,11 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
     let steps = Steps::new();
     let mut standalone = Standalone::start_on(BackendKind::Firecracker, config, &steps)?;
     let roots = vec![standalone.launcher.root(Runtime::Python3.into(), &steps)?];
-    let blueprint = (standalone.launcher).empty_blueprint(Settings::default().shape(), roots)?;
+    let guest_spec = (standalone.launcher).empty_guest(Settings::default().shape(), roots)?;
     drop(steps);
     standalone.run(async |Launcher { backend, host, .. }| {
-        let saved = (backend.save_unbooted(&new_instance_id(), &blueprint)).await?;
-        let memory = MemoryFile::new(&host.scratch, blueprint.shape.ram_bytes(), &saved.pages);
+        let saved = (backend.save_unbooted(&new_instance_id(), &guest_spec)).await?;
+        let memory = MemoryFile::new(&host.scratch, guest_spec.shape.ram_bytes(), &saved.pages);
         let memory = Arc::new(memory?);
         for &count in (0..samples).flat_map(|_| page_counts) {
             let filling = Filling::of(scattered(count));
@@ -42,7 +42,7 @@ pub fn run(config: &Config, page_counts: &[u16], samples: u32) -> Result<()> {
             }
             let load = phases::with_stopwatch(async {
                 phases::begin(Instant::now());
-                let machine = backend.load(&new_instance_id(), &blueprint, from).await?;
+                let machine = backend.load(&new_instance_id(), &guest_spec, from).await?;
                 anyhow::Ok((machine, phases::finish().unwrap_or_default()))
             });
             let (mut machine, phases) = load.await?;

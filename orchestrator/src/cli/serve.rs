@@ -88,7 +88,7 @@ pub fn run(mut config: Config) -> Result<()> {
             listener.local_addr()?
         );
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        runtime.spawn(server::serve_monitors(daemon.clone(), listener));
+        runtime.spawn(server::serve_metrics(daemon.clone(), listener));
     }
     let served = runtime.block_on(serve(listener, tls, daemon.clone(), signals));
     // Dropping the tasks ends every guest; only then can their cgroups and folders be removed.

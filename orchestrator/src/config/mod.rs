@@ -1,7 +1,7 @@
 //! The daemon's settings. `docs/configuration.md` explains each setting.
 
 mod bucket;
-mod layers;
+mod wiring;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::{NonZeroU32, NonZeroUsize};

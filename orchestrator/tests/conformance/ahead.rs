@@ -6,7 +6,6 @@ use serde_json::json;
 
 use crate::daemon::{Daemon, MAX_INSTANCES, concurrently, stderr};
 use crate::host::{self, eventually};
-use crate::packages;
 
 pub fn a_pool_follows_demand(daemon: &mut Daemon) {
     daemon.probe("vm");

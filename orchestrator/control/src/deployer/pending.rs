@@ -65,13 +65,13 @@ impl Deployer {
                 .is_none_or(|it| it.revision != version.revision)
         };
         let prove = async {
-            let outcome = self.prove_patiently(function, package, &log).await;
+            let outcome = self.prove_with_retries(function, package, &log).await;
             match version
                 .fallback()
                 .filter(|_| outcome.as_ref().is_err_and(is_its_own_fault))
             {
                 Some(both) => (self
-                    .prove_patiently(&FunctionVersion::new(name, *id, both), None, &log)
+                    .prove_with_retries(&FunctionVersion::new(name, *id, both), None, &log)
                     .await)
                     .or(outcome),
                 None => outcome,
@@ -108,7 +108,7 @@ impl Deployer {
         }
     }
 
-    async fn prove_patiently(
+    async fn prove_with_retries(
         &self,
         function: &FunctionVersion,
         mut package: Option<OpenPackage>,
@@ -133,7 +133,7 @@ impl Deployer {
                     None => budget.reserve(running_bytes).await?,
                     Some(_) => budget.reserve_if_free(running_bytes).ok_or(NoRoom::Now)?,
                 };
-                reservation.adopt();
+                reservation.allow_waiting();
                 let package = match package {
                     Some(package) => package,
                     None => {

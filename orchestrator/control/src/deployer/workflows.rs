@@ -84,7 +84,7 @@ impl Deployer {
         let old = self.registry.workflow(name).ok();
         let mut record = make(old.as_ref().map(|old| old.record.clone()))?;
         if let Some(old) = old {
-            record.succeed(&old.record);
+            record.revise_if_changed(&old.record);
         }
         let outline = check(&record).await?;
         let record = self.records.put(name, record).await?;

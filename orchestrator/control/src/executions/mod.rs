@@ -25,7 +25,7 @@ use fcfaas_model::catalog::{WorkflowRecord, new_id};
 use fcfaas_model::error::{NotFound, Throttled};
 use fcfaas_vmm::background::blocking;
 pub use index::Summary;
-use queue::{ExecutionQueue, Handle, Owner};
+use queue::{ExecutionQueue, Handle, WorkflowId};
 pub use record::{End, ExecutionId, ExecutionRecord, Status};
 use runner::Runner;
 
@@ -47,15 +47,13 @@ pub struct Executions {
     registry: Arc<Registry>,
     invoker: Arc<Invoker>,
     limits: ExecutionLimits,
-    /// Held while deleted workflows' executions are being discarded.
-    discarding: tokio::sync::Mutex<()>,
-    queues: Mutex<HashMap<Owner, Arc<ExecutionQueue>>>,
+    queues: Mutex<HashMap<WorkflowId, Arc<ExecutionQueue>>>,
     /// Cancelled when the daemon begins to shut down.
     stopping: CancellationToken,
 }
 
 /// A client's request to start an execution.
-pub struct Order {
+pub struct StartRequest {
     pub name: String,
     /// Valid JSON.
     pub input: String,
@@ -69,13 +67,12 @@ impl Executions {
         invoker: Arc<Invoker>,
         limits: ExecutionLimits,
     ) -> Arc<Self> {
-        let (discarding, queues, stopping) = Default::default();
+        let (queues, stopping) = Default::default();
         Arc::new(Self {
             records,
             registry,
             invoker,
             limits,
-            discarding,
             queues,
             stopping,
         })
@@ -86,7 +83,7 @@ impl Executions {
     pub async fn accept(
         self: &Arc<Self>,
         workflow: &WorkflowRecord,
-        order: Order,
+        order: StartRequest,
         may_repeat_name: bool,
     ) -> Result<Summary> {
         let (queue, _writing) = self.open_queue(workflow)?;
@@ -247,7 +244,7 @@ impl Executions {
         &self,
         workflow: &WorkflowRecord,
     ) -> Result<(Arc<ExecutionQueue>, TaskTrackerToken)> {
-        let (mut queues, owner) = (self.queues.lock(), Owner::from(workflow));
+        let (mut queues, owner) = (self.queues.lock(), WorkflowId::from(workflow));
         ensure!(
             self.has_workflow(&owner),
             NotFound(format!("the workflow {} has been deleted", owner.name))
@@ -257,8 +254,8 @@ impl Executions {
         Ok((queue.clone(), queue.tasks.token()))
     }
 
-    fn has_workflow(&self, owner: &Owner) -> bool {
+    fn has_workflow(&self, owner: &WorkflowId) -> bool {
         let entry = self.registry.workflow(&owner.name);
-        entry.is_ok_and(|entry| Owner::from(&entry.record) == *owner)
+        entry.is_ok_and(|entry| WorkflowId::from(&entry.record) == *owner)
     }
 }

@@ -17,12 +17,12 @@ use fcfaas_model::catalog::{Name, WorkflowRecord};
 
 /// A workflow's identity. The creation time tells it from a later workflow of the same name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Owner {
+pub struct WorkflowId {
     pub name: Name,
     created: Timestamp,
 }
 
-impl From<&WorkflowRecord> for Owner {
+impl From<&WorkflowRecord> for WorkflowId {
     fn from(record: &WorkflowRecord) -> Self {
         Self {
             name: record.name.clone(),
@@ -32,7 +32,7 @@ impl From<&WorkflowRecord> for Owner {
 }
 
 pub struct ExecutionQueue {
-    pub owner: Owner,
+    pub owner: WorkflowId,
     pub state: Mutex<QueueState>,
     /// A permit for each execution that can run at once, so they never fill the request queue.
     pub turns: Semaphore,
@@ -64,7 +64,7 @@ pub struct Handle {
 }
 
 impl ExecutionQueue {
-    pub fn new(owner: Owner, turns: usize) -> Self {
+    pub fn new(owner: WorkflowId, turns: usize) -> Self {
         Self {
             owner,
             state: Mutex::default(),

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Executions;
-use super::queue::{ExecutionQueue, Handle, Owner};
+use super::queue::{ExecutionQueue, Handle, WorkflowId};
 use super::record::{End, ExecutionRecord, Status};
 use fcfaas_engine::workflow::{Ending, History, Run};
 use fcfaas_model::error::Retry;
@@ -38,11 +38,11 @@ impl Runner {
             let _left = self.live.left.clone().drop_guard();
             let _turn = self.unless_interrupted(self.queue.turns.acquire()).await;
             // Boxed, so that an execution that waits for its turn takes little memory.
-            Box::pin(self.see_through()).await;
+            Box::pin(self.run_to_end()).await;
         });
     }
 
-    async fn see_through(&self) {
+    async fn run_to_end(&self) {
         let (mut back_off, mut unwritten) = (SHORTEST_BACK_OFF, None);
         while !self.must_leave() {
             match self.step(&mut unwritten).await {
@@ -106,7 +106,7 @@ impl Runner {
             .registry
             .workflow(&self.queue.owner.name)
             .ok();
-        let entry = entry.filter(|entry| Owner::from(&entry.record) == self.queue.owner);
+        let entry = entry.filter(|entry| WorkflowId::from(&entry.record) == self.queue.owner);
         let Some(entry) = entry else {
             // The workflow has been deleted, so the execution is about to be discarded.
             return Ok(record);

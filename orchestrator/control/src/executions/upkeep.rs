@@ -25,12 +25,13 @@ impl Executions {
         let pause = self.limits.retention.clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
         let mut changes = self.registry.subscribe();
         while !stopping.is_cancelled() {
-            // Another host may have deleted a workflow.
-            if let Err(error) = self.discard_orphans().await {
-                tracing::warn!("cannot remove a deleted workflow's executions: {error}");
-            }
             for queue in queues() {
-                self.expire(&queue).await;
+                if self.has_workflow(&queue.owner) {
+                    self.expire(&queue).await;
+                } else if !queue.discarded.is_cancelled() {
+                    // Another host has deleted the workflow.
+                    tokio::spawn(self.clone().discard(queue));
+                }
             }
             stopping
                 .run_until_cancelled(tokio::time::timeout(pause, changes.changed()))
@@ -88,28 +89,33 @@ impl Executions {
         Ok(runners)
     }
 
-    /// Stops and discards the executions of workflows that have been deleted.
-    pub(crate) async fn discard_orphans(&self) -> Result<()> {
-        let _discarding = self.discarding.lock().await;
-        let orphans = Vec::from_iter(
-            self.queues
-                .lock()
-                .extract_if(|owner, _| !self.has_workflow(owner)),
-        );
-        orphans
-            .iter()
-            .for_each(|(_, queue)| queue.discarded.cancel());
-        for (_, queue) in orphans {
-            queue.tasks.close();
-            queue.tasks.wait().await;
-            let keys = {
-                let state = queue.state.lock();
-                let all = state.index.newest_first();
-                all.map(|(key, _)| key.clone()).collect()
-            };
-            self.records.remove_many(Table::Executions, keys).await?;
+    /// Stops and discards the executions of deleted workflows that had this name.
+    pub(crate) async fn discard_orphans(self: &Arc<Self>, name: &Name) -> Result<()> {
+        let queues = Vec::from_iter(self.queues.lock().values().cloned());
+        for queue in queues {
+            if queue.owner.name == *name && !self.has_workflow(&queue.owner) {
+                self.clone().discard(queue).await?;
+            }
         }
         Ok(())
+    }
+
+    /// If the disk fails, the next start removes the records.
+    async fn discard(self: Arc<Self>, queue: Arc<ExecutionQueue>) -> Result<()> {
+        queue.discarded.cancel();
+        queue.tasks.close();
+        queue.tasks.wait().await;
+        let keys = Vec::from_iter(
+            queue
+                .state
+                .lock()
+                .index
+                .newest_first()
+                .map(|(key, _)| key.clone()),
+        );
+        let removed = self.records.remove_many(Table::Executions, keys).await;
+        self.queues.lock().remove(&queue.owner);
+        removed
     }
 
     pub(super) async fn expire(&self, queue: &ExecutionQueue) {

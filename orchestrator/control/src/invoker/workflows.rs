@@ -8,6 +8,7 @@ use fcfaas_engine::request::Request;
 use fcfaas_engine::workflow::{self, Execution, Ran, Run, Task, TaskRunner};
 use fcfaas_model::catalog::{Target, new_id};
 use fcfaas_model::checks::{check_depth, check_json};
+use fcfaas_model::start::Start;
 use fcfaas_model::{Error, ErrorKind, Result};
 use fcfaas_protocol::workflow::{CallKind, CallOutcome};
 use futures_util::future::BoxFuture;
@@ -23,7 +24,7 @@ impl Invoker {
         check_depth(run.depth)?;
         let mut renewed = None;
         if !entry.is_transient {
-            let renewal = self.lifecycle.renew_if_stale(&entry.pool);
+            let renewal = self.lifecycle.renew_if_stale(&entry.pool, &run.name);
             if run.stop.run_until_cancelled(renewal).await.transpose()? == Some(true) {
                 renewed = self.registry.workflow(&entry.record.name).ok();
             }
@@ -38,11 +39,14 @@ impl Invoker {
         let execution = Arc::new(Execution::new(self.clone(), entry.workflow.clone(), run));
         request.execution = Some(execution.clone());
         let mut answer = pin!(entry.pool.invoke(request));
-        let answer = match execution.stop.run_until_cancelled(&mut answer).await {
+        let mut answer = match execution.stop.run_until_cancelled(&mut answer).await {
             Some(answer) => Some(answer?),
             None if execution.history.began().is_some() => Some(answer.await?),
             None => None,
         };
+        if let (Some(answer), Some(_)) = (&mut answer, &renewed) {
+            answer.origin.start = Start::Boot;
+        }
         Ok(execution.outcome(answer))
     }
 

@@ -161,6 +161,15 @@ impl Registry {
         seen.map(|(_, entry)| entry.clone()).collect()
     }
 
+    /// The pool that now serves the same function version or workflow, at any revision.
+    pub(crate) fn pool_in_place_of(&self, workload: &Workload) -> Option<Arc<Pool>> {
+        let (name, id) = (workload.name(), workload.version());
+        match workload {
+            Workload::Function(_) => self.function(name).ok()?.pools.get(&id).cloned(),
+            Workload::Workflow(_) => Some(self.workflow(name).ok()?.pool.clone()),
+        }
+    }
+
     /// The receiver is notified of every later change.
     pub(crate) fn subscribe(&self) -> watch::Receiver<()> {
         self.changed.subscribe()

@@ -21,7 +21,7 @@ use fcfaas_protocol::{
 };
 use fcfaas_rootfs::{Progress, Root};
 use fcfaas_vmm::backend::{
-    Backend, BackendKind, Blueprint, Gauge, GuestProcess, Machine, Restore, Saved, Started,
+    Backend, BackendKind, Gauge, GuestProcess, GuestSpec, Machine, Restore, Saved, Started,
 };
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -58,8 +58,8 @@ impl Backend for FakeBackend {
         u64::from(shape.memory_mib) << 20
     }
 
-    async fn boot(&self, _: &str, blueprint: &Blueprint) -> Result<Started> {
-        let mut machine = FakeMachine::new(&self.0, blueprint, 0);
+    async fn boot(&self, _: &str, guest_spec: &GuestSpec) -> Result<Started> {
+        let mut machine = FakeMachine::new(&self.0, guest_spec, 0);
         let channel = machine.resume().await?.unwrap();
         Ok(Started { machine, channel })
     }
@@ -67,13 +67,13 @@ impl Backend for FakeBackend {
     async fn load(
         &self,
         _: &str,
-        blueprint: &Blueprint,
+        guest_spec: &GuestSpec,
         from: Restore,
     ) -> Result<Box<dyn Machine>> {
         from.filling.await?;
         sleep(LOAD_TIME).await;
         let count = u64::from_le_bytes(from.device_state.try_into().unwrap());
-        Ok(FakeMachine::new(&self.0, blueprint, count))
+        Ok(FakeMachine::new(&self.0, guest_spec, count))
     }
 }
 
@@ -82,17 +82,17 @@ struct FakeMachine {
     /// The function's count of requests, which is all of the guest's state.
     count: Arc<AtomicU64>,
     agent: Option<JoinHandle<()>>,
-    belongings: Vec<Box<dyn Send + Sync>>,
+    resources: Vec<Box<dyn Send + Sync>>,
 }
 
 impl FakeMachine {
-    fn new(counters: &Arc<Counters>, blueprint: &Blueprint, count: u64) -> Box<Self> {
+    fn new(counters: &Arc<Counters>, guest_spec: &GuestSpec, count: u64) -> Box<Self> {
         counters.guests.fetch_add(1, Relaxed);
         Box::new(Self {
             counters: counters.clone(),
             count: Arc::new(count.into()),
             agent: None,
-            belongings: vec![Box::new(blueprint.clone())],
+            resources: vec![Box::new(guest_spec.clone())],
         })
     }
 
@@ -155,8 +155,8 @@ impl GuestProcess for FakeMachine {
         PATIENCE
     }
 
-    fn keep(&mut self, belonging: Box<dyn Send + Sync>) {
-        self.belongings.push(belonging);
+    fn keep(&mut self, resource: Box<dyn Send + Sync>) {
+        self.resources.push(resource);
     }
 
     async fn explain(&self, error: Error) -> Error {
@@ -165,7 +165,7 @@ impl GuestProcess for FakeMachine {
 
     async fn end(&mut self) {
         self.stop();
-        self.belongings.clear();
+        self.resources.clear();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fcfaas_control::executions::Order;
+use fcfaas_control::executions::StartRequest;
 use fcfaas_engine::workflow::{Ending, Run};
 use fcfaas_model::ErrorKind;
 use fcfaas_model::start::Start;
@@ -115,7 +115,7 @@ async fn deleting_discards_events_and_executions() {
     let workflow = host.deploy_workflow("w", "f").await;
     for index in 0..8 {
         let (name, input) = (index.to_string(), event.to_string());
-        let order = Order {
+        let order = StartRequest {
             name,
             input,
             trace_id: None,

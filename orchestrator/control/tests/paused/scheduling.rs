@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use fcfaas_control::executions::{Order, Status};
+use fcfaas_control::executions::{StartRequest, Status};
 use fcfaas_engine::instance_table::InstanceState::{Deduplicated, Pooled, Warm};
 use fcfaas_model::ErrorKind;
 use fcfaas_model::error::Throttled;
@@ -121,7 +121,7 @@ async fn executions_wait_their_turn_and_are_kept_within_limits() {
         let input = json!({"sleep": 10, "ballast": "x".repeat(600_000)}).to_string();
         executions.accept(
             &workflow,
-            Order {
+            StartRequest {
                 name: name.to_owned(),
                 input,
                 trace_id: None,

@@ -298,7 +298,9 @@ impl Deployment {
         if let Some(source) = self.sound_source() {
             return Ok((source, Some(Start::Load)));
         }
-        reservation.grow_belatedly_to(self.running_bytes()).await?;
+        reservation
+            .grow_since_opened_to(self.running_bytes())
+            .await?;
         let (source, start) = self.recover_source(reservation, &mut adoptions).await?;
         *self.source.lock() = Some(source.clone());
         Ok((source, Some(start)))

@@ -81,7 +81,7 @@ impl Deployment {
             |error| tracing::warn!(function = %workload.name(), "rebuilding the snapshot: {error}");
         let mut snapshot = self.read_stored().await.map_err(warn).ok().flatten();
         if snapshot.is_none() && factory.store.bucket().is_some() && *adoptions < MAX_ADOPTIONS {
-            snapshot = self.adopt().await.map_err(warn).ok().flatten();
+            snapshot = self.fetch_offered().await.map_err(warn).ok().flatten();
             *adoptions += Adoptions::from(snapshot.is_some());
         }
         if let Some(snapshot) = snapshot {
@@ -114,7 +114,7 @@ impl Deployment {
     }
 
     /// Takes another host's snapshot, unless that snapshot is due for renewal.
-    async fn adopt(&self) -> Result<Option<Arc<FunctionSnapshot>>> {
+    async fn fetch_offered(&self) -> Result<Option<Arc<FunctionSnapshot>>> {
         let offered = self.factory.builder.offered(&self.workload).await?;
         let Some(record) = offered
             .filter(|it| self.snapshot_staleness(it.initialised, &it.loaded) < EARLY_RENEWAL)

@@ -31,7 +31,7 @@ impl Guest {
         self.channel
             .queue_with(&order.into(), request.event.clone())?;
 
-        (self.is_unacknowledged, self.chatter_left) = (true, None);
+        (self.is_unacknowledged, self.output_bytes_left) = (true, None);
 
         let began = Instant::now();
         let (ending, output) = match self.follow(execution).await {

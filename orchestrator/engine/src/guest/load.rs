@@ -37,7 +37,7 @@ impl Guest {
                     .queue_with(&Order::Load(capacity).into(), definition)?;
             }
         }
-        self.owes_pulses = true;
+        self.expects_pulses = true;
         let outcome = self.wait("load the function", limit, |frame| match frame.message {
             GuestMessage::Welcome | GuestMessage::Status(Status::Initialising) => Ok(None),
             GuestMessage::Loaded(loaded) => Ok(Some(Ok(*loaded))),

@@ -29,7 +29,7 @@ use sandbox_logs::SandboxLogs;
 
 /// The limit on a guest's output other than its response, from one request to the next. An honest
 /// agent sends at most half as much.
-const MAX_CHATTER_BYTES: usize = 4 << 20;
+const MAX_OUTPUT_BYTES: usize = 4 << 20;
 /// How long after a time-out an agent may take to report it.
 const GRACE: Duration = Duration::from_secs(30);
 
@@ -50,9 +50,9 @@ pub struct Guest {
     /// Whether the host's last message was a request, and the guest has not reacted to it.
     is_unacknowledged: bool,
     /// Whether the guest is in an init, during which silence means that it has hung.
-    owes_pulses: bool,
+    expects_pulses: bool,
     /// Bytes of output still allowed. `None` in steps with many handlers, which deadlines bound.
-    chatter_left: Option<usize>,
+    output_bytes_left: Option<usize>,
     /// The deadline of the request that has yet to settle.
     deadline: Option<Instant>,
     /// When the guest was last told the time.
@@ -72,8 +72,8 @@ impl Guest {
             channel: Channel::new(started.channel)?,
             is_welcomed: false,
             is_unacknowledged: false,
-            owes_pulses: false,
-            chatter_left: None,
+            expects_pulses: false,
+            output_bytes_left: None,
             deadline: None,
             clock_set: Instant::now(),
             network: None,
@@ -187,7 +187,7 @@ impl Guest {
 
     /// Logs an idle guest's output until the guest is lost, and returns the reason. Cancel-safe.
     pub async fn watch(&mut self) -> String {
-        self.chatter_left.get_or_insert(MAX_CHATTER_BYTES);
+        self.output_bytes_left.get_or_insert(MAX_OUTPUT_BYTES);
         loop {
             match self.receive().await {
                 Ok(Frame {
@@ -254,7 +254,7 @@ impl Guest {
             frame.message,
             GuestMessage::Response(_) | GuestMessage::Piece
         );
-        if let Some(left) = self.chatter_left.as_mut().filter(|_| !is_result) {
+        if let Some(left) = self.output_bytes_left.as_mut().filter(|_| !is_result) {
             let rest = left.checked_sub(frame.payload.len().max(1));
             *left = rest.context("the guest flooded its channel")?;
         }
@@ -270,15 +270,15 @@ impl Guest {
     /// The next frame that is not log output or a pulse.
     async fn next(&mut self) -> Result<Frame<GuestMessage>> {
         loop {
-            let frame = match self.owes_pulses {
+            let frame = match self.expects_pulses {
                 true => self.receive_promptly().await?,
                 false => self.receive().await?,
             };
-            self.owes_pulses = frame.message.starts_pulses().unwrap_or(self.owes_pulses);
+            self.expects_pulses = frame.message.starts_pulses().unwrap_or(self.expects_pulses);
             self.is_welcomed |= frame.message == GuestMessage::Welcome;
             self.is_unacknowledged &= frame.message == GuestMessage::Welcome;
             match frame.message {
-                GuestMessage::Pulse if self.owes_pulses => {}
+                GuestMessage::Pulse if self.expects_pulses => {}
                 GuestMessage::Log => self.log.write(&frame.payload),
                 GuestMessage::Workflow(Report::Sandbox(station, activity)) => {
                     match self.sandbox_logs.of(station) {

@@ -7,7 +7,7 @@ use fcfaas_model::{Result, ensure};
 use fcfaas_protocol::{Afterwards, GuestMessage, HostMessage, MAX_STREAM_BYTES, Response, Status};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Guest, LATE_INIT_TIME, MAX_CHATTER_BYTES};
+use super::{Guest, LATE_INIT_TIME, MAX_OUTPUT_BYTES};
 use crate::answer::{Origin, Piece};
 use crate::request::Request;
 
@@ -32,7 +32,7 @@ impl Guest {
         let listener = request.stream.as_ref().map(|pieces| (pieces, origin));
         let mut deadline = Instant::now() + function_timeout;
         (self.is_unacknowledged, self.deadline) = (true, Some(deadline));
-        self.chatter_left = Some(MAX_CHATTER_BYTES);
+        self.output_bytes_left = Some(MAX_OUTPUT_BYTES);
         let (mut streamed, mut has_fallen_behind) = (None, false);
         // A guest may extend the time-out once, to finish its init.
         let (mut may_initialise, mut is_initialising) = (true, false);

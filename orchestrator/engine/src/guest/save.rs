@@ -29,7 +29,7 @@ impl Guest {
 
     async fn park(&mut self) -> Result<()> {
         self.channel.queue(&HostMessage::Park)?;
-        self.chatter_left = None;
+        self.output_bytes_left = None;
         let limit = self.patience();
         self.wait("park the guest", limit, |frame| match frame.message {
             GuestMessage::Welcome => Ok(None),

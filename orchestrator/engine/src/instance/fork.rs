@@ -25,7 +25,7 @@ pub struct Fork {
 
 impl Warm {
     /// Reserves memory for [`Self::fork`]: a copy of the guest's pages, and the children's file.
-    pub async fn room_to_fork(&mut self) -> Result<Arc<Reservation>> {
+    pub async fn reserve_for_fork(&mut self) -> Result<Arc<Reservation>> {
         let snapshot = self.core.snapshot.clone().context("there is no snapshot")?;
         let private_bytes = self.guest.private_bytes().await;
         let pages = self.saving_bytes(private_bytes);
@@ -66,11 +66,11 @@ impl Fork {
         } = self;
         let reservation = self.budget.reserve(deployment.running_bytes()).await?;
         let id = new_instance_id();
-        let (machine, inheritance) = self.point.load(&id, &reservation).await?;
+        let (machine, fork_memory) = self.point.load(&id, &reservation).await?;
         let mut core = InstanceCore::of_clone(id, deployment, snapshot, table);
         core.holds_state_of.clone_from(&self.holds_state_of);
         let mut child = Warm::resume(core, machine, reservation).await?;
-        child.inheritance = inheritance;
+        child.fork_memory = fork_memory;
         if let Some((gateway, resets)) = child.guest.gateway().zip(self.resets.as_ref()) {
             gateway.send_resets(resets);
         }

@@ -36,7 +36,7 @@ pub struct RoomToFreeze {
 
 impl Warm {
     /// Reserves memory for [`Self::freeze`]. `None` if there is too little, even without a scrub.
-    pub async fn room_to_freeze(&mut self) -> Option<RoomToFreeze> {
+    pub async fn reserve_for_freeze(&mut self) -> Option<RoomToFreeze> {
         let private_bytes = self.guest.private_bytes().await;
         let held = self.guest.machine.held_gauge()().unwrap_or(u64::MAX);
         let unused = self.reservation.bytes().saturating_sub(held);
@@ -72,18 +72,18 @@ impl Warm {
 
     /// The memory that [`Self::save`] takes.
     pub(super) fn saving_bytes(&self, private_bytes: u64) -> u64 {
-        let inherited = self.inheritance.as_ref();
+        let inherited = self.fork_memory.as_ref();
         private_bytes + inherited.map_or(0, |it| private_bytes + it.bytes())
     }
 
     /// Stops the guest, and reads every page that differs from its function's snapshot.
     pub(super) async fn save(&mut self) -> Result<Saved> {
         let mut saved = self.guest.save().await?;
-        let Some(inheritance) = self.inheritance.clone() else {
+        let Some(fork_memory) = self.fork_memory.clone() else {
             return Ok(saved);
         };
         blocking(move || {
-            saved.pages = inheritance.beneath(&saved.pages);
+            saved.pages = fork_memory.merged_with(&saved.pages);
             Ok(saved)
         })
         .await

@@ -30,7 +30,7 @@ impl Pooled {
         if let Some(held) = vm.machine.held_gauge()() {
             reservation.settle_at(held);
         }
-        reservation.adopt();
+        reservation.allow_waiting();
         let core = InstanceCore::of_clone(id, deployment, &snapshot, table);
         core.row.update(|row| {
             row.gauge = Some(vm.machine.gauge());

@@ -20,7 +20,7 @@ use fcfaas_memory::budget::Reservation;
 use fcfaas_model::catalog::Isolation;
 use fcfaas_model::catalog::Shared;
 use fcfaas_model::start::Start;
-use fcfaas_snapshots::Inheritance;
+use fcfaas_snapshots::SharedForkMemory;
 use fcfaas_vmm::backend::Machine;
 use fcfaas_vmm::phases::{self, Phase};
 
@@ -29,7 +29,7 @@ pub struct Warm {
     pub reservation: Arc<Reservation>,
     pub(super) guest: Guest,
     /// The memory shared with the other children of a fork.
-    pub(super) inheritance: Option<Arc<Inheritance>>,
+    pub(super) fork_memory: Option<Arc<SharedForkMemory>>,
 }
 
 /// An instance that has answered, and is not yet fit for another request.
@@ -53,7 +53,7 @@ impl Warm {
             Source::Code { program, .. } => {
                 reservation.grow_to(deployment.running_bytes()).await?;
                 let mut program = Program::clone(&program);
-                program.blueprint.reservation = Some(reservation.clone());
+                program.guest_spec.reservation = Some(reservation.clone());
                 let booted = deployment.initialise(&id, &program).await?;
                 let core = InstanceCore::new(id, deployment, None, &booted.loaded, table);
                 return Ok((Self::new(core, booted.guest, reservation), Start::Boot));
@@ -102,7 +102,7 @@ impl Warm {
         if let Workload::Function(function) = &core.deployment.workload {
             guest.log.logging = function.version.logging();
         }
-        reservation.adopt();
+        reservation.allow_waiting();
         core.row.update(|row| {
             row.gauge = Some(guest.machine.gauge());
             row.info.state = InstanceState::Warm;
@@ -112,7 +112,7 @@ impl Warm {
             core,
             reservation,
             guest,
-            inheritance: None,
+            fork_memory: None,
         }
     }
 
@@ -288,7 +288,7 @@ impl Answered {
             }
         }
         if warm.core.isolation == Isolation::Vm {
-            warm.reservation.leave();
+            warm.reservation.mark_freeing();
             warm.guest.disconnect().await;
             return Ok(None);
         }

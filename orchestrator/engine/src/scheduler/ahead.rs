@@ -9,7 +9,7 @@ use fcfaas_memory::policy::{Instance, State};
 use fcfaas_model::{Error, Result, bail};
 
 use super::admission::Readiness;
-use super::{Order, Pool};
+use super::{Pool, SlotCommand};
 use crate::deployment::Source;
 use crate::instance::{Pooled, Warm};
 use fcfaas_memory::budget::Reservation;
@@ -134,7 +134,7 @@ impl Pool {
         let mut pooled = self.pooled.lock();
         let chosen = pooled.vms.extract_if(.., |entry| is_chosen(entry.number));
         let chosen: Vec<_> = chosen.filter_map(|entry| entry.vm).collect();
-        chosen.iter().for_each(|vm| vm.reservation.leave());
+        chosen.iter().for_each(|vm| vm.reservation.mark_freeing());
         self.workers.spawn(async {
             for vm in chosen {
                 vm.end().await;
@@ -146,8 +146,8 @@ impl Pool {
         let (Some(reservation), pool) = (self.room_ahead_of_need(), self.clone()) else {
             return;
         };
-        if let Some(id) = self.sleeper_with_state() {
-            return self.order(id, Readiness::Settling, Order::Wake(reservation));
+        if let Some(id) = self.deduplicated_slot_with_state() {
+            return self.order(id, Readiness::Settling, SlotCommand::Wake(reservation));
         }
         let start = async move {
             let started = async {

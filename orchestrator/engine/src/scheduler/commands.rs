@@ -7,7 +7,7 @@ use fcfaas_model::{Error, Result};
 use tokio::sync::oneshot;
 
 use super::admission::{Readiness, SlotId};
-use super::{Order, Pool, Slot, Slots, Starting};
+use super::{Pool, Slot, SlotCommand, Slots, Starting};
 use fcfaas_model::error::Rejected;
 
 impl Pool {
@@ -24,7 +24,7 @@ impl Pool {
             let slots = self.slots.lock();
             self.check_room(&slots, count)?;
             if let Some(id) = slots.holding(instance) {
-                slots.send(id, Order::Fork(instance.to_owned(), reply));
+                slots.send(id, SlotCommand::Fork(instance.to_owned(), reply));
             } else {
                 drop(reply);
             }
@@ -57,7 +57,7 @@ impl Pool {
             slots.history.demand = Demand::default();
             for id in slots.admission.free_slots() {
                 let (reply, done) = oneshot::channel();
-                slots.send(id, Order::Deduplicate(Some(reply)));
+                slots.send(id, SlotCommand::Deduplicate(Some(reply)));
                 replies.push(done);
             }
         }
@@ -73,7 +73,7 @@ impl Pool {
     pub fn end_idle_instances(&self) {
         let free = Vec::from_iter(self.slots.lock().admission.free_slots());
         for id in free {
-            self.order(id, Readiness::Deduplicated, Order::End);
+            self.order(id, Readiness::Deduplicated, SlotCommand::End);
         }
     }
 
@@ -86,7 +86,7 @@ impl Pool {
 
 impl Slots {
     fn holding(&self, instance: &str) -> Option<SlotId> {
-        let holds = |slot: &Slot| slot.resident.as_ref().is_some_and(|it| it.id == instance);
+        let holds = |slot: &Slot| slot.summary.as_ref().is_some_and(|it| it.id == instance);
         self.entries
             .iter()
             .find_map(|(&id, slot)| holds(slot).then_some(id))

@@ -32,7 +32,7 @@ use fcfaas_memory::budget::{Budget, Reservation};
 use fcfaas_model::error::{Rejected, Throttled};
 use fcfaas_model::start::Start;
 use fcfaas_vmm::phases::with_stopwatch;
-use survey::{History, Resident};
+use survey::{InstanceSummary, PoolStats};
 use worker::Worker;
 
 struct Job {
@@ -62,7 +62,7 @@ impl admission::Job for Job {
 type Starting = BoxFuture<'static, Result<Warm>>;
 type ForkReply = oneshot::Sender<Result<BoxFuture<'static, Result<Fork>>>>;
 
-enum Order {
+enum SlotCommand {
     Run(Job),
     Deduplicate(Option<oneshot::Sender<()>>),
     End,
@@ -114,16 +114,16 @@ pub struct Pool {
 struct Slots {
     admission: Admission<Job>,
     entries: HashMap<SlotId, Slot>,
-    history: History,
+    history: PoolStats,
 }
 
 struct Slot {
-    mailbox: mpsc::UnboundedSender<Order>,
-    resident: Option<Resident>,
+    mailbox: mpsc::UnboundedSender<SlotCommand>,
+    summary: Option<InstanceSummary>,
 }
 
 impl Slots {
-    fn send(&self, id: SlotId, order: Order) {
+    fn send(&self, id: SlotId, order: SlotCommand) {
         if let Some(slot) = self.entries.get(&id) {
             // If the worker has gone, dropping the order tells its sender.
             let _ = slot.mailbox.send(order);
@@ -161,7 +161,7 @@ impl Pool {
             slots: Mutex::new(Slots {
                 admission: Admission::new(limits.max_instances, limits.max_queue),
                 entries: HashMap::new(),
-                history: History::new(),
+                history: PoolStats::new(),
             }),
             retired: CancellationToken::new(),
             workers: TaskTracker::new(),
@@ -200,8 +200,8 @@ impl Pool {
     /// Gives the job back if it is refused.
     fn place(self: &Arc<Self>, slots: &mut Slots, job: Job) -> Option<Job> {
         match slots.admission.submit(job) {
-            Decision::Reuse(id, job) => slots.send(id, Order::Run(job)),
-            Decision::Open(id, job) => self.start_worker(slots, id, Order::Run(job)),
+            Decision::Reuse(id, job) => slots.send(id, SlotCommand::Run(job)),
+            Decision::Open(id, job) => self.start_worker(slots, id, SlotCommand::Run(job)),
             Decision::Queued => {}
             Decision::Refused(job) => return Some(job),
         }
@@ -214,20 +214,22 @@ impl Pool {
     fn hold(
         self: &Arc<Self>,
         id: SlotId,
-        orders: &mut mpsc::UnboundedReceiver<Order>,
-        backlog: &mut VecDeque<Order>,
+        orders: &mut mpsc::UnboundedReceiver<SlotCommand>,
+        backlog: &mut VecDeque<SlotCommand>,
     ) -> bool {
         let mut slots = self.slots.lock();
         backlog.extend(std::iter::from_fn(|| orders.try_recv().ok()));
-        let given = backlog.iter().position(|it| matches!(it, Order::Run(_)));
+        let given = backlog
+            .iter()
+            .position(|it| matches!(it, SlotCommand::Run(_)));
         if given.is_some() && !slots.admission.has_place() {
             return false;
         }
         slots.admission.hold(id);
-        if let Some(Order::Run(job)) = given.and_then(|index| backlog.remove(index))
+        if let Some(SlotCommand::Run(job)) = given.and_then(|index| backlog.remove(index))
             && let Some(refused) = self.place(&mut slots, job)
         {
-            backlog.push_back(Order::Run(refused));
+            backlog.push_back(SlotCommand::Run(refused));
             return false;
         }
         true
@@ -238,10 +240,10 @@ impl Pool {
         self.slots.lock().history.costs().clone
     }
 
-    fn start_worker(self: &Arc<Self>, slots: &mut Slots, id: SlotId, first: Order) {
+    fn start_worker(self: &Arc<Self>, slots: &mut Slots, id: SlotId, first: SlotCommand) {
         let (mailbox, orders) = mpsc::unbounded_channel();
-        let resident = None;
-        slots.entries.insert(id, Slot { mailbox, resident });
+        let summary = None;
+        slots.entries.insert(id, Slot { mailbox, summary });
         slots.send(id, first);
         let worker = Worker::new(self.clone(), id, orders);
         self.workers.spawn(with_stopwatch(worker.run()));
@@ -257,7 +259,7 @@ impl Pool {
         let adopt = |starting| {
             let (reply, started) = oneshot::channel();
             let id = slots.admission.open()?;
-            self.start_worker(&mut slots, id, Order::Adopt(starting, reply));
+            self.start_worker(&mut slots, id, SlotCommand::Adopt(starting, reply));
             Some(started)
         };
         Ok(all.into_iter().filter_map(adopt).collect())
@@ -298,7 +300,7 @@ impl Pool {
         let started = slots
             .entries
             .iter()
-            .filter(|(_, slot)| slot.resident.is_some());
+            .filter(|(_, slot)| slot.summary.is_some());
         started.filter(|&(&id, _)| is_awake(id)).count()
     }
 
@@ -350,15 +352,15 @@ impl Pool {
         let mut slots = self.slots.lock();
         slots.history.last_used = Instant::now();
         if let Some(job) = slots.admission.release(id, last_caller) {
-            slots.send(id, Order::Run(job));
+            slots.send(id, SlotCommand::Run(job));
         }
     }
 
-    /// Updates a slot's readiness and resident. False if the slot has been given a request.
-    fn mark(&self, id: SlotId, readiness: Readiness, resident: Option<Resident>) -> bool {
+    /// Updates a slot's readiness and summary. False if the slot has been given a request.
+    fn mark(&self, id: SlotId, readiness: Readiness, summary: Option<InstanceSummary>) -> bool {
         let mut slots = self.slots.lock();
-        if let Some(slot) = slots.entries.get_mut(&id).filter(|_| resident.is_some()) {
-            slot.resident = resident;
+        if let Some(slot) = slots.entries.get_mut(&id).filter(|_| summary.is_some()) {
+            slot.summary = summary;
         }
         slots.admission.mark(id, readiness)
     }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use fcfaas_memory::policy::{Costs, Demand, Function, Goal, Instance, State, Step, Tier};
 
 use super::admission::{Readiness, SlotId};
-use super::{Order, Pool};
+use super::{Pool, SlotCommand};
 use crate::instance::{Deduplicated, Warm};
 use fcfaas_memory::budget::Reservation;
 use fcfaas_model::catalog::Isolation;
@@ -19,7 +19,7 @@ use fcfaas_model::start::Start;
 const SMOOTHING: u32 = 4;
 
 /// A slot's instance, as its worker last reported it.
-pub(super) struct Resident {
+pub(super) struct InstanceSummary {
     pub id: String,
     last_used: Instant,
     reservation: Weak<Reservation>,
@@ -29,7 +29,7 @@ pub(super) struct Resident {
     deduplicable_from: Option<Instant>,
 }
 
-impl Resident {
+impl InstanceSummary {
     pub fn warm(warm: &Warm, last_used: Instant, deduplicable_from: Instant) -> Self {
         Self {
             id: warm.core.id.clone(),
@@ -54,14 +54,14 @@ impl Resident {
 }
 
 /// A pool's measured demand and start costs.
-pub(super) struct History {
+pub(super) struct PoolStats {
     pub demand: Demand,
     pub last_used: Instant,
     /// Zero where nothing has been measured yet.
     costs: Costs,
 }
 
-impl History {
+impl PoolStats {
     pub fn new() -> Self {
         Self {
             demand: Demand::default(),
@@ -117,13 +117,13 @@ impl Pool {
         let mut instances = self.pooled.lock().survey();
         let mut slots = self.slots.lock();
         instances.extend(slots.entries.iter().map(|(&id, slot)| {
-            let resident = slot.resident.as_ref();
-            let state = match slots.admission.readiness(id).filter(|_| resident.is_some()) {
+            let summary = slot.summary.as_ref();
+            let state = match slots.admission.readiness(id).filter(|_| summary.is_some()) {
                 None | Some(Readiness::Settling) => State::Busy,
                 Some(Readiness::Warm) => State::Warm,
                 Some(Readiness::Deduplicating | Readiness::Deduplicated) => State::Deduplicated,
             };
-            let charged = |it: &Resident| {
+            let charged = |it: &InstanceSummary| {
                 it.reservation
                     .upgrade()
                     .map(|reservation| reservation.bytes())
@@ -131,12 +131,12 @@ impl Pool {
             Instance {
                 bytes: match state {
                     State::Busy => running_bytes,
-                    State::Warm => resident.and_then(charged).unwrap_or(0),
-                    _ => resident.map_or(0, |it| it.stored_bytes),
+                    State::Warm => summary.and_then(charged).unwrap_or(0),
+                    _ => summary.map_or(0, |it| it.stored_bytes),
                 },
-                unused_for: resident.map_or(Duration::ZERO, |it| it.last_used.elapsed()),
-                has_state: resident.is_some_and(|it| it.has_state),
-                can_deduplicate: (resident.and_then(|it| it.deduplicable_from))
+                unused_for: summary.map_or(Duration::ZERO, |it| it.last_used.elapsed()),
+                has_state: summary.is_some_and(|it| it.has_state),
+                can_deduplicate: (summary.and_then(|it| it.deduplicable_from))
                     .is_some_and(|from| !has_waiters || from <= Instant::now()),
                 id,
                 state,
@@ -187,11 +187,11 @@ impl Pool {
     pub async fn carry_out(self: &Arc<Self>, step: Step) {
         match step {
             Step::Deduplicate(id) => {
-                self.order(id, Readiness::Deduplicating, Order::Deduplicate(None))
+                self.order(id, Readiness::Deduplicating, SlotCommand::Deduplicate(None))
             }
             Step::Drop(id) => {
                 self.drop_pooled(|number| number == id);
-                self.order(id, Readiness::Deduplicated, Order::End);
+                self.order(id, Readiness::Deduplicated, SlotCommand::End);
             }
             Step::AddPooled => self.add_pooled(),
             Step::AddWarm => self.add_warm(),
@@ -203,28 +203,28 @@ impl Pool {
     }
 
     /// The slot of the most recently used instance that is deduplicated and has state.
-    pub(super) fn sleeper_with_state(&self) -> Option<SlotId> {
+    pub(super) fn deduplicated_slot_with_state(&self) -> Option<SlotId> {
         let slots = self.slots.lock();
         let is_asleep = |id| slots.admission.readiness(id) <= Some(Readiness::Deduplicating);
         let free = slots.admission.free_slots().filter(|&id| is_asleep(id));
-        free.filter_map(|id| Some((id, slots.entries.get(&id)?.resident.as_ref()?)))
-            .filter(|(_, resident)| resident.has_state)
-            .max_by_key(|(_, resident)| resident.last_used)
+        free.filter_map(|id| Some((id, slots.entries.get(&id)?.summary.as_ref()?)))
+            .filter(|(_, summary)| summary.has_state)
+            .max_by_key(|(_, summary)| summary.last_used)
             .map(|(id, _)| id)
     }
 
     /// Orders a slot to give up its VM or to get one, if it is still free.
-    pub(super) fn order(&self, id: SlotId, meanwhile: Readiness, order: Order) {
+    pub(super) fn order(&self, id: SlotId, meanwhile: Readiness, order: SlotCommand) {
         let mut slots = self.slots.lock();
         if !slots.admission.mark(id, meanwhile) {
             return;
         }
-        let resident = slots
+        let summary = slots
             .entries
             .get(&id)
-            .and_then(|slot| slot.resident.as_ref());
-        if let Some(reservation) = resident.and_then(|resident| resident.reservation.upgrade()) {
-            reservation.leave();
+            .and_then(|slot| slot.summary.as_ref());
+        if let Some(reservation) = summary.and_then(|summary| summary.reservation.upgrade()) {
+            reservation.mark_freeing();
         }
         slots.send(id, order);
     }

@@ -10,12 +10,7 @@ use crate::meters::{Failure, micros};
 use fcfaas_model::text::name_of;
 
 impl Pool {
-    pub(super) fn tally(
-        &self,
-        request_id: &str,
-        arrived: Instant,
-        outcome: Result<&Answer, &Error>,
-    ) {
+    pub fn tally(&self, request_id: &str, arrived: Instant, outcome: Result<&Answer, &Error>) {
         let failure = Failure::of(outcome);
         // Logged here, as no client sees the error of an event, a stream or an abandoned request.
         if let (Some(Failure::Host), Err(error)) = (failure, outcome) {

@@ -13,8 +13,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Sleep, sleep};
 
 use super::admission::{Readiness, SlotId};
-use super::survey::Resident;
-use super::{ForkReply, Job, Order, Pool};
+use super::survey::InstanceSummary;
+use super::{ForkReply, Job, Pool, SlotCommand};
 use crate::instance::{Answered, Deduplicated, Warm};
 use crate::request::Request;
 use fcfaas_memory::budget::{NoRoom, Reservation};
@@ -32,9 +32,9 @@ const RETRIES: u32 = 2;
 pub struct Worker {
     pool: Arc<Pool>,
     slot: SlotId,
-    orders: mpsc::UnboundedReceiver<Order>,
+    orders: mpsc::UnboundedReceiver<SlotCommand>,
     /// Orders that came during a deduplication.
-    backlog: VecDeque<Order>,
+    backlog: VecDeque<SlotCommand>,
     last_used: Instant,
     deduplicable_from: Instant,
     is_rested: bool,
@@ -46,14 +46,14 @@ pub struct Worker {
     clippy::large_enum_variant,
     reason = "a worker has one, and it is usually the largest"
 )]
-enum Occupant {
+enum SlotInstance {
     None,
     Warm(Warm),
     Deduplicated(Deduplicated),
 }
 
 enum Event {
-    Order(Order),
+    SlotCommand(SlotCommand),
     Rested,
     Retired,
     Lost(String),
@@ -63,7 +63,7 @@ impl Worker {
     pub(super) fn new(
         pool: Arc<Pool>,
         slot: SlotId,
-        orders: mpsc::UnboundedReceiver<Order>,
+        orders: mpsc::UnboundedReceiver<SlotCommand>,
     ) -> Self {
         Self {
             pool,
@@ -78,14 +78,14 @@ impl Worker {
     }
 
     pub async fn run(mut self) {
-        let mut occupant = Occupant::None;
+        let mut occupant = SlotInstance::None;
         while let Some(event) = self.next_event(&mut occupant).await {
             self.is_rested = matches!(event, Event::Rested);
             occupant = match (event, occupant) {
-                (Event::Order(order), occupant) => self.carry_out(order, occupant).await,
-                (Event::Rested, Occupant::Warm(mut warm)) => {
+                (Event::SlotCommand(order), occupant) => self.carry_out(order, occupant).await,
+                (Event::Rested, SlotInstance::Warm(mut warm)) => {
                     warm.rest().await;
-                    Occupant::Warm(warm)
+                    SlotInstance::Warm(warm)
                 }
                 (Event::Rested, occupant) => occupant,
                 (Event::Retired, occupant) => end(occupant).await,
@@ -94,31 +94,33 @@ impl Worker {
         }
     }
 
-    async fn carry_out(&mut self, order: Order, occupant: Occupant) -> Occupant {
+    async fn carry_out(&mut self, order: SlotCommand, occupant: SlotInstance) -> SlotInstance {
         match order {
-            Order::Run(job) => self.serve(job, occupant).await,
-            Order::Deduplicate(reply) => self.deduplicate(occupant, reply).await,
-            Order::Fork(instance, reply) => self.fork(&instance, occupant, reply).await,
+            SlotCommand::Run(job) => self.serve(job, occupant).await,
+            SlotCommand::Deduplicate(reply) => self.deduplicate(occupant, reply).await,
+            SlotCommand::Fork(instance, reply) => self.fork(&instance, occupant, reply).await,
             // A request that has been assigned meanwhile wins.
-            Order::End if !self.pool.mark(self.slot, Readiness::Deduplicated, None) => occupant,
-            Order::End => end(occupant).await,
-            Order::Wake(reservation) => {
+            SlotCommand::End if !self.pool.mark(self.slot, Readiness::Deduplicated, None) => {
+                occupant
+            }
+            SlotCommand::End => end(occupant).await,
+            SlotCommand::Wake(reservation) => {
                 let mut occupant = occupant;
                 match self.make_runnable(&mut occupant, reservation).await {
-                    Ok(Some((warm, _))) => Occupant::Warm(warm),
+                    Ok(Some((warm, _))) => SlotInstance::Warm(warm),
                     Ok(None) | Err(_) => occupant,
                 }
             }
-            Order::Adopt(starting, reply) => {
+            SlotCommand::Adopt(starting, reply) => {
                 let started = starting.await;
                 self.last_used = Instant::now();
                 self.pool.release(self.slot, None);
                 let (occupant, outcome) = match started {
                     Ok(warm) => {
                         let id = warm.core.id.clone();
-                        (Occupant::Warm(warm), Ok(id))
+                        (SlotInstance::Warm(warm), Ok(id))
                     }
-                    Err(error) => (Occupant::None, Err(error)),
+                    Err(error) => (SlotInstance::None, Err(error)),
                 };
                 self.publish(&occupant);
                 let _ = reply.send(outcome);
@@ -128,22 +130,22 @@ impl Worker {
     }
 
     /// `None` once the slot is closed.
-    async fn next_event(&mut self, occupant: &mut Occupant) -> Option<Event> {
+    async fn next_event(&mut self, occupant: &mut SlotInstance) -> Option<Event> {
         if let Some(order) = self.backlog.pop_front() {
-            return Some(Event::Order(order));
+            return Some(Event::SlotCommand(order));
         }
-        if let Occupant::None = occupant {
+        if let SlotInstance::None = occupant {
             return match self.pool.close(self.slot) {
                 true => None,
-                false => self.orders.recv().await.map(Event::Order),
+                false => self.orders.recv().await.map(Event::SlotCommand),
             };
         }
         self.publish(occupant);
-        let may_rest = !self.is_rested && matches!(occupant, Occupant::Warm(_));
+        let may_rest = !self.is_rested && matches!(occupant, SlotInstance::Warm(_));
         self.rest.as_mut().reset(Instant::now() + REST);
         let lost = async {
             match occupant {
-                Occupant::Warm(warm) => warm.watch().await,
+                SlotInstance::Warm(warm) => warm.watch().await,
                 _ => std::future::pending().await,
             }
         };
@@ -151,32 +153,32 @@ impl Worker {
             biased;
             // First, so that no request goes to a guest that is known to have died.
             reason = lost => Some(Event::Lost(reason)),
-            order = self.orders.recv() => order.map(Event::Order),
+            order = self.orders.recv() => order.map(Event::SlotCommand),
             () = self.pool.retired.cancelled() => Some(Event::Retired),
             () = &mut self.rest, if may_rest => Some(Event::Rested),
         }
     }
 
     /// Reports the slot's instance to admission and to the memory policy.
-    fn publish(&self, occupant: &Occupant) {
-        let (readiness, resident) = match occupant {
-            Occupant::None => return,
-            Occupant::Warm(warm) => (
+    fn publish(&self, occupant: &SlotInstance) {
+        let (readiness, summary) = match occupant {
+            SlotInstance::None => return,
+            SlotInstance::Warm(warm) => (
                 Readiness::Warm,
-                Resident::warm(warm, self.last_used, self.deduplicable_from),
+                InstanceSummary::warm(warm, self.last_used, self.deduplicable_from),
             ),
-            Occupant::Deduplicated(idle) => (
+            SlotInstance::Deduplicated(idle) => (
                 Readiness::Deduplicated,
-                Resident::deduplicated(idle, self.last_used),
+                InstanceSummary::deduplicated(idle, self.last_used),
             ),
         };
-        self.pool.mark(self.slot, readiness, Some(resident));
+        self.pool.mark(self.slot, readiness, Some(summary));
         if self.pool.budget().has_waiters() {
             self.pool.budget().attention.notify_one();
         }
     }
 
-    async fn serve(&mut self, job: Job, mut occupant: Occupant) -> Occupant {
+    async fn serve(&mut self, job: Job, mut occupant: SlotInstance) -> SlotInstance {
         let Job {
             mut request,
             arrived,
@@ -239,9 +241,9 @@ impl Worker {
                     // The instance's next request must queue for memory like other requests.
                     warm.rest().await;
                 }
-                Occupant::Warm(warm)
+                SlotInstance::Warm(warm)
             }
-            Ok(None) => Occupant::None,
+            Ok(None) => SlotInstance::None,
             Err(error) => self.lose(&format!("{error}")),
         }
     }
@@ -275,7 +277,7 @@ impl Worker {
     async fn instance_for(
         &mut self,
         request: &Request,
-        occupant: &mut Occupant,
+        occupant: &mut SlotInstance,
     ) -> Result<(Warm, Start)> {
         if let Some((warm, start)) = self
             .make_runnable(occupant, self.pool.budget().open())
@@ -293,22 +295,22 @@ impl Worker {
     /// empty or waking fails. A deduplicated instance gets `fresh` as its reservation.
     async fn make_runnable(
         &mut self,
-        occupant: &mut Occupant,
+        occupant: &mut SlotInstance,
         fresh: Arc<Reservation>,
     ) -> Result<Option<(Warm, Start)>, NoRoom> {
         let (reservation, needed) = match occupant {
-            Occupant::None => return Ok(None),
-            Occupant::Warm(warm) => (
+            SlotInstance::None => return Ok(None),
+            SlotInstance::Warm(warm) => (
                 warm.reservation.clone(),
                 self.pool.deployment.running_bytes(),
             ),
-            Occupant::Deduplicated(idle) => (fresh, idle.waking_bytes()),
+            SlotInstance::Deduplicated(idle) => (fresh, idle.waking_bytes()),
         };
         reservation.grow_to(needed).await?;
-        Ok(match std::mem::replace(occupant, Occupant::None) {
-            Occupant::None => None,
-            Occupant::Warm(warm) => Some((warm, Start::Warm)),
-            Occupant::Deduplicated(idle) => match idle.wake(reservation).await {
+        Ok(match std::mem::replace(occupant, SlotInstance::None) {
+            SlotInstance::None => None,
+            SlotInstance::Warm(warm) => Some((warm, Start::Warm)),
+            SlotInstance::Deduplicated(idle) => match idle.wake(reservation).await {
                 Ok(warm) => Some((warm, Start::Wake)),
                 Err(error) => {
                     self.lose(&format!("{error}"));
@@ -321,29 +323,31 @@ impl Worker {
     /// `reply` is sent once the VMM has ended, and only if the instance is deduplicated.
     async fn deduplicate(
         &mut self,
-        occupant: Occupant,
+        occupant: SlotInstance,
         reply: Option<oneshot::Sender<()>>,
-    ) -> Occupant {
+    ) -> SlotInstance {
         let tell = || reply.map(|reply| reply.send(()));
         let mut warm = match occupant {
-            Occupant::Warm(warm) if self.pool.mark(self.slot, Readiness::Deduplicating, None) => {
+            SlotInstance::Warm(warm)
+                if self.pool.mark(self.slot, Readiness::Deduplicating, None) =>
+            {
                 warm
             }
-            Occupant::Deduplicated(_) => {
+            SlotInstance::Deduplicated(_) => {
                 tell();
                 return occupant;
             }
             // A request that has been assigned meanwhile wins.
             other => return other,
         };
-        let Some(room) = warm.room_to_freeze().await else {
-            warm.reservation.stay();
+        let Some(room) = warm.reserve_for_freeze().await else {
+            warm.reservation.unmark_freeing();
             if self.pool.budget().audit().leaving_bytes == 0 {
                 self.deduplicable_from = Instant::now() + BACK_OFF;
             }
-            return Occupant::Warm(warm);
+            return SlotInstance::Warm(warm);
         };
-        warm.reservation.leave();
+        warm.reservation.mark_freeing();
         // A stateful instance keeps its whole reservation, so its requests could starve waiters.
         let must_finish = warm.core.has_state() && self.pool.budget().has_waiters();
         let outcome = async {
@@ -353,14 +357,14 @@ impl Worker {
                 false => self.unless_a_request_comes(encoding).await,
             };
             let Some(snapshot) = snapshot else {
-                return Ok(Occupant::Warm(frozen.thaw().await?));
+                return Ok(SlotInstance::Warm(frozen.thaw().await?));
             };
             let (idle, guest) = frozen.replace_with(snapshot?);
             self.pool.workers.spawn(async move {
                 guest.end().await;
                 tell();
             });
-            Ok::<_, Error>(Occupant::Deduplicated(idle))
+            Ok::<_, Error>(SlotInstance::Deduplicated(idle))
         };
         let outcome = outcome.await;
         outcome.unwrap_or_else(|error| self.lose(&format!("{error}")))
@@ -371,7 +375,7 @@ impl Worker {
         while !self
             .backlog
             .iter()
-            .any(|order| matches!(order, Order::Run(_)))
+            .any(|order| matches!(order, SlotCommand::Run(_)))
         {
             tokio::select! {
                 biased;
@@ -382,12 +386,17 @@ impl Worker {
         None
     }
 
-    async fn fork(&mut self, instance: &str, mut occupant: Occupant, reply: ForkReply) -> Occupant {
+    async fn fork(
+        &mut self,
+        instance: &str,
+        mut occupant: SlotInstance,
+        reply: ForkReply,
+    ) -> SlotInstance {
         let fork = async {
             let gone = || Error::from(Rejected(format!("{instance} has ended")));
             match &occupant {
-                Occupant::Warm(warm) if warm.core.id == instance => {}
-                Occupant::Deduplicated(idle) if idle.core.id == instance => {}
+                SlotInstance::Warm(warm) if warm.core.id == instance => {}
+                SlotInstance::Deduplicated(idle) if idle.core.id == instance => {}
                 _ => return Err(gone()),
             }
             // Keeps the memory policy from deduplicating or dropping the instance meanwhile.
@@ -396,15 +405,15 @@ impl Worker {
                 .make_runnable(&mut occupant, self.pool.budget().open())
                 .await?;
             let (mut warm, _) = runnable.ok_or_else(gone)?;
-            let room = match warm.room_to_fork().await {
+            let room = match warm.reserve_for_fork().await {
                 Ok(room) => room,
                 Err(error) => {
-                    occupant = Occupant::Warm(warm);
+                    occupant = SlotInstance::Warm(warm);
                     return Err(error);
                 }
             };
             let (warm, fork) = warm.fork().await?;
-            occupant = Occupant::Warm(warm);
+            occupant = SlotInstance::Warm(warm);
             Ok(Box::pin(async move {
                 let _room = room;
                 fork.await
@@ -414,18 +423,18 @@ impl Worker {
         occupant
     }
 
-    fn lose(&self, reason: &str) -> Occupant {
+    fn lose(&self, reason: &str) -> SlotInstance {
         let function = self.pool.deployment.workload.name();
         tracing::warn!(%function, "dropping an instance: {reason}");
         self.pool.count_need();
         self.pool.budget().attention.notify_one();
-        Occupant::None
+        SlotInstance::None
     }
 }
 
-async fn end(occupant: Occupant) -> Occupant {
-    if let Occupant::Warm(warm) = occupant {
+async fn end(occupant: SlotInstance) -> SlotInstance {
+    if let SlotInstance::Warm(warm) = occupant {
         warm.end().await;
     }
-    Occupant::None
+    SlotInstance::None
 }

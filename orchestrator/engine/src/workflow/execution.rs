@@ -1,7 +1,7 @@
 //! One run of a workflow, and the state that its caller and its instance share.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -80,7 +80,8 @@ pub struct Execution {
     pub workflow: Arc<Workflow>,
     pub stop: CancellationToken,
     pub history: History,
-    runner: Arc<dyn TaskRunner>,
+    /// Weak, since the runner leads back to the pool in whose queue this execution may wait.
+    runner: Weak<dyn TaskRunner>,
     name: String,
     trace_id: Option<String>,
     depth: u32,
@@ -99,7 +100,7 @@ impl Execution {
             spilled_tasks: Arc::default(),
             ending: OnceLock::new(),
             workflow,
-            runner,
+            runner: Arc::downgrade(&runner),
         }
     }
 
@@ -129,13 +130,16 @@ impl Execution {
         call: Call,
         event: Bytes,
     ) -> impl Future<Output = (CallOutcome, Bytes)> + use<> {
-        let (runner, workflow) = (self.runner.clone(), self.workflow.clone());
+        let (runner, workflow) = (self.runner.upgrade(), self.workflow.clone());
         let (trace_id, depth) = (self.trace_id.clone(), self.depth + 1);
         let spills = (call.kind == CallKind::Spill).then(|| self.spilled_tasks.clone());
         async move {
-            if spills.is_some() && !is_member_current(&workflow, &call.function, &*runner) {
+            let may_run = |runner: &Arc<dyn TaskRunner>| {
+                spills.is_none() || is_member_current(&workflow, &call.function, &**runner)
+            };
+            let Some(runner) = runner.filter(may_run) else {
                 return (CallOutcome::Declined, Bytes::new());
-            }
+            };
             let tenant = workflow.record.name.tenant.clone();
             let answer = runner
                 .run(Task {

@@ -107,8 +107,8 @@ impl InitInfo {
 fn advice(obstacle: &Obstacle, shared: &SharedInit) -> &'static str {
     match (shared, obstacle.kind) {
         (SharedInit::WithoutWarmup, _) => {
-            "To keep it, give it an event that avoids this, or turn on --snap-start if no \
-             request uses what it leaves"
+            "To keep the warm-up, give it an event that avoids this, or turn on --snap-start if no \
+             request uses state that the warm-up leaves"
         }
         (_, ObstacleKind::Entropy) => {
             "To share more, do that last or in the handler, or turn on --snap-start if requests \

@@ -160,7 +160,7 @@ pub(super) fn check_word(kind: &str, name: &str, longest: usize) -> Result<(), R
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
     require!(
         (1..=longest).contains(&name.len()) && name.chars().all(is_plain),
-        "{name:?} cannot name a {kind}; use at most {longest} letters, digits, - and _"
+        "{name:?} is not a valid {kind} name; use at most {longest} letters, digits, - and _"
     );
     Ok(())
 }

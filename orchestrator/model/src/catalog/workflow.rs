@@ -76,7 +76,7 @@ impl WorkflowRecord {
     }
 
     /// Assigns a new revision if this record differs from `old` in more than its tags.
-    pub fn succeed(&mut self, old: &Self) {
+    pub fn revise_if_changed(&mut self, old: &Self) {
         let retagged = Self {
             tags: self.tags.clone(),
             ..old.clone()

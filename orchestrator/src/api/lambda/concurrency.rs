@@ -18,7 +18,7 @@ use fcfaas_model::catalog::{self, Provisioned, Target};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Reservation {
+pub(super) struct ReservedConcurrency {
     #[serde(rename = "ReservedConcurrentExecutions")]
     limit: u32,
 }
@@ -26,7 +26,7 @@ pub(super) struct Reservation {
 pub(super) async fn reserve(
     State(context): State<Context>,
     target: Target,
-    Input(new): Input<Reservation>,
+    Input(new): Input<ReservedConcurrency>,
 ) -> Reply {
     set_limit(&context, &target, Some(new.limit)).await?;
     Ok(Json(json!({"ReservedConcurrentExecutions": new.limit})))

@@ -14,7 +14,7 @@ use super::upload::{Upload, check_architectures, check_code};
 use super::{Reply, without_nulls};
 use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters, UPLOAD};
-use crate::api::{Context, despite_hang_up};
+use crate::api::{Context, run_detached};
 use fcfaas_control::deployer::Rollout;
 use fcfaas_model::catalog::Settings;
 use fcfaas_model::catalog::tags::{self, Tags};
@@ -33,7 +33,7 @@ pub(super) async fn create(
     reference.tenant.get_or_insert(caller.principal.tenant());
     let name = unqualified(daemon.registry.locate(&caller.principal, reference)?)?;
     fields.refuse_what_is_lacking()?;
-    let (entry, id) = despite_hang_up(async move {
+    let (entry, id) = run_detached(async move {
         let create = async {
             let (code, _lease) = std::mem::take(&mut fields.code)
                 .store(&daemon, check_code)
@@ -85,7 +85,7 @@ pub(super) async fn update_code(
         s3_bucket: new.s3_bucket,
         image_uri: new.image_uri,
     };
-    let rollout = despite_hang_up(async move {
+    let rollout = run_detached(async move {
         let update = async {
             let (code, _lease) = upload.store(&daemon, check_code).await?;
             let entry = daemon.deployer.settled(&name).await?;
@@ -121,7 +121,7 @@ pub(super) async fn update_configuration(
 ) -> Reply {
     let name = unqualified(target)?;
     fields.refuse_what_is_lacking()?;
-    let rollout = despite_hang_up(async move {
+    let rollout = run_detached(async move {
         let entry = daemon.deployer.settled(&name).await?;
         Outdated::check(fields.revision_id.as_deref(), &entry.record.latest.revision)?;
         let mut version = entry.record.latest.revised();
@@ -274,7 +274,7 @@ pub(super) async fn delete(
             .edit(&target, FunctionRecord::delete_version)
             .await?;
     } else {
-        despite_hang_up(async move { context.daemon.deployer.delete(&target.name).await }).await?;
+        run_detached(async move { context.daemon.deployer.delete(&target.name).await }).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use crate::api::error::ApiError;
 use crate::api::extract::read_body;
 use crate::api::wire::FUNCTION_ERROR_HEADER;
-use crate::api::{Context, despite_hang_up};
+use crate::api::{Context, run_detached};
 use fcfaas_control::events::MAX_EVENT_BYTES;
 use fcfaas_engine::answer::{Answer, Origin};
 use fcfaas_engine::network::Depth;
@@ -45,7 +45,7 @@ pub(super) async fn invoke(
             context.daemon.invoker.invoke(&target, request).await?,
         )),
         Kind::Event => {
-            despite_hang_up(async move { context.daemon.events.accept(target, request).await })
+            run_detached(async move { context.daemon.events.accept(target, request).await })
                 .await?;
             Ok((StatusCode::ACCEPTED, [(REQUEST_ID, id)]).into_response())
         }

@@ -54,7 +54,9 @@ pub async fn lacking(method: Method, OriginalUri(uri): OriginalUri) -> ApiError 
     };
     let advice = match name {
         "InvokeAsync" => "; use Invoke with the invocation type Event",
-        _ if name.contains("EventSource") => "; docs/moving-from-aws.md says how to replace triggers",
+        _ if name.contains("EventSource") => {
+            "; docs/moving-from-aws.md says how to replace triggers"
+        }
         _ => "",
     };
     let message = format!("fcfaas does not support {name}{advice}");

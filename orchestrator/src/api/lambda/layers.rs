@@ -11,7 +11,7 @@ use super::upload::{Upload, check_architectures};
 use super::{Reply, lambda_time, without_nulls};
 use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters, UPLOAD};
-use crate::api::{Context, despite_hang_up};
+use crate::api::{Context, run_detached};
 use fcfaas_model::catalog::{LayerRecord, LayerVersion, Name, parse_layer};
 use fcfaas_model::error::Rejected;
 
@@ -51,7 +51,7 @@ pub(super) async fn publish(
             "the description, the licence or a list is too long",
         ));
     }
-    let layer = despite_hang_up(async move {
+    let layer = run_detached(async move {
         let (code, _lease) = fields.content.store(&daemon, check_layer).await?;
         let version = LayerVersion {
             created: Timestamp::now(),
@@ -89,7 +89,7 @@ pub(super) async fn delete(
     Path((name, number)): Path<(String, u32)>,
 ) -> Result<StatusCode, ApiError> {
     let name = caller.layer(&name)?;
-    despite_hang_up(async move { context.daemon.layers.delete(&name, number).await }).await?;
+    run_detached(async move { context.daemon.layers.delete(&name, number).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

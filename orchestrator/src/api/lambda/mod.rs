@@ -24,7 +24,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::error::ApiError;
-use super::{Context, despite_hang_up};
+use super::{Context, run_detached};
 use fcfaas_control::registry::FunctionEntry;
 use fcfaas_model::catalog::{FunctionRecord, Target};
 use fcfaas_model::error::NotFound;
@@ -138,7 +138,7 @@ impl Context {
         edit: impl FnOnce(&mut FunctionRecord, &str) -> Result<T> + Send + 'static,
     ) -> Result<(Arc<FunctionEntry>, T), ApiError> {
         let (daemon, target) = (self.daemon.clone(), target.clone());
-        despite_hang_up(async move {
+        run_detached(async move {
             let change = daemon.deployer.change(&target.name, |record| {
                 record.resolve(target.qualifier.as_deref())?;
                 edit(record, target.qualifier_or_latest())

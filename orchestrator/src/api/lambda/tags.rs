@@ -11,7 +11,7 @@ use super::Reply;
 use super::functions::unqualified;
 use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
-use crate::api::{Context, despite_hang_up};
+use crate::api::{Context, run_detached};
 use fcfaas_model::catalog::tags::{self, Tags};
 use fcfaas_model::catalog::{FunctionRecord, Target};
 use fcfaas_model::error::Conflict;
@@ -64,7 +64,7 @@ async fn change(
         Ok::<_, fcfaas_model::Error>(settings)
     };
     let overtaken = || Conflict("the function changed meanwhile; try again".to_owned());
-    despite_hang_up(async move {
+    run_detached(async move {
         let mut record = daemon.registry.function(&name)?.record.clone();
         if retag(&mut record)? == record.newest().settings {
             let change = daemon.deployer.change(&name, |record| {

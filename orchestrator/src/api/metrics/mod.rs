@@ -115,14 +115,10 @@ impl Reading {
             (load.meters.latency_us.iter()).map(|(start, it)| (labels.and("start", start), it))
         });
         let counts = by_start.clone().map(|(labels, it)| (labels, it.count()));
-        page.counter(
-            "requests",
-            "Requests answered, by what they paid for their instance",
-            counts,
-        )?;
+        page.counter("requests", "Requests answered, by kind of start", counts)?;
         page.histogram(
             "request_seconds",
-            "From the queue to the answer",
+            "Time from a request's arrival at its queue to its answer",
             SECOND,
             by_start,
         )?;
@@ -189,12 +185,12 @@ impl Reading {
         page.gauge("instances", "Instances", by_state(|_| 1))?;
         page.gauge(
             "instance_bytes",
-            "Their private pages, or their patches",
+            "Bytes of instances' private pages or patches",
             by_state(InstanceInfo::held_bytes),
         )?;
         page.gauge(
             "snapshot_bytes",
-            "What is held for a snapshot",
+            "Bytes held for a snapshot",
             self.each(|it| it.stored_bytes),
         )?;
         let saved = [
@@ -209,7 +205,7 @@ impl Reading {
         ];
         page.gauge(
             "saved_bytes",
-            "What patches save, beside whole pages",
+            "Bytes saved by holding patches instead of pages",
             saved.map(|(of, it)| (Labels::of("of", of), it)),
         )
     }
@@ -229,17 +225,17 @@ impl HostReading {
         ];
         page.gauge(
             "budget_used_bytes",
-            "What is held or reserved of it",
+            "Bytes of the memory budget in use or reserved",
             uses.map(|(by, it)| (Labels::of("by", by), it)),
         )?;
         page.gauge(
             "budget_wanted_bytes",
-            "What waiting requests need",
+            "Bytes of memory that waiting requests need",
             only(memory.wanted_bytes),
         )?;
         page.gauge(
             "disk_free_bytes",
-            "Room for the state folder",
+            "Free bytes on the state folder's disk",
             only(self.free_disk_bytes),
         )?;
         page.gauge(
@@ -250,7 +246,7 @@ impl HostReading {
         let descriptors = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
         page.gauge(
             "daemon_descriptors",
-            "Its open files",
+            "The daemon's open files",
             only(descriptors as u64),
         )?;
         let Some(bucket) = &self.bucket else {
@@ -263,12 +259,12 @@ impl HostReading {
         )?;
         page.counter(
             "bucket_fetched_bytes",
-            "Read from the bucket",
+            "Bytes read from the bucket",
             only(bucket.fetched_bytes),
         )?;
         page.counter(
             "bucket_uploaded_bytes",
-            "Written to it",
+            "Bytes written to the bucket",
             only(bucket.uploaded_bytes),
         )
     }

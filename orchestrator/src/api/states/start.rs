@@ -15,7 +15,7 @@ use crate::api::extract::Caller;
 use crate::api::lambda::new_request;
 use crate::api::workflows::{execute, headers_of};
 use crate::api::{Context, detached};
-use fcfaas_control::executions::{End, ExecutionId, Order};
+use fcfaas_control::executions::{End, ExecutionId, StartRequest};
 use fcfaas_control::registry::WorkflowEntry;
 use fcfaas_engine::workflow::History;
 use fcfaas_engine::workflow::Run;
@@ -44,7 +44,7 @@ impl Start {
         context.daemon.cluster.find_anywhere(find).await
     }
 
-    fn take_order(&mut self) -> Result<Order, StatesError> {
+    fn take_order(&mut self) -> Result<StartRequest, StatesError> {
         let input = self.input.take().filter(|input| !input.is_empty());
         let input = input.unwrap_or_else(|| "{}".to_owned());
         if input.len() > MAX_REQUEST_BYTES {
@@ -67,7 +67,7 @@ impl Start {
         let fresh = new_request(trace);
         let name = self.name.take().unwrap_or(fresh.id);
         arn::check_execution_name(&name)?;
-        Ok(Order {
+        Ok(StartRequest {
             name,
             input,
             trace_id: fresh.trace_id,

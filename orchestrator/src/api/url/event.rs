@@ -54,13 +54,17 @@ pub(super) fn make(
     let port = host
         .rsplit_once(':')
         .and_then(|(_, port)| port.parse::<u16>().ok());
+    let usual_port = if address.scheme == "https" { 443 } else { 80 };
     headers
         .entry("x-forwarded-for".into())
         .or_default()
         .push(source_ip.clone());
     for (name, value) in [
         ("x-forwarded-proto", Some(address.scheme.to_owned())),
-        ("x-forwarded-port", Some(port.unwrap_or(80).to_string())),
+        (
+            "x-forwarded-port",
+            Some(port.unwrap_or(usual_port).to_string()),
+        ),
         ("x-amzn-trace-id", request.trace_id.clone()),
         (
             "content-length",

@@ -12,7 +12,7 @@ use crate::api::logs::{LogParameters, stream_log};
 use crate::api::manage::{DedupParameters, deduplicate_pools};
 use crate::api::states::MAX_BODY_BYTES;
 use crate::api::wire::{WorkflowDedupResponse, WorkflowDeployRequest, WorkflowDeployResponse};
-use crate::api::{Context, despite_hang_up};
+use crate::api::{Context, run_detached};
 use fcfaas_control::registry::WorkflowInfo;
 use fcfaas_model::catalog::{WorkflowRecord, parse_workflow, tags};
 use fcfaas_model::principal::Principal;
@@ -48,7 +48,7 @@ pub async fn deploy(
     record.tags.retain(|key, _| !tags::is_ours(key));
     (record.memory_mb, record.vcpus) = (request.memory_mb, request.vcpus);
     let deployed =
-        despite_hang_up(async move { daemon.deployer.deploy_workflow(record).await }).await?;
+        run_detached(async move { daemon.deployer.deploy_workflow(record).await }).await?;
     Ok(Json(WorkflowDeployResponse {
         workflow: deployed.entry.info(),
         boot_ms: deployed.timings.boot.as_secs_f64() * 1000.0,
@@ -63,7 +63,7 @@ pub async fn delete(
     Path(name): Path<String>,
 ) -> Result<StatusCode, ApiError> {
     let name = daemon.registry.locate_workflow(&principal, &name)?;
-    despite_hang_up(async move { daemon.delete_workflow(&name).await }).await?;
+    run_detached(async move { daemon.delete_workflow(&name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -19,7 +19,7 @@ use crate::api::extract::{Input, Parameters, read_body};
 use crate::api::lambda::{as_json, new_request, start_headers};
 use crate::api::states::MAX_BODY_BYTES;
 use crate::api::wire::{SPILLED_HEADER, TransientRun, WORKFLOW_ERROR_HEADER, workflow_result};
-use crate::api::{Context, despite_hang_up, detached};
+use crate::api::{Context, detached, run_detached};
 use fcfaas_control::registry::WorkflowEntry;
 use fcfaas_engine::workflow::History;
 use fcfaas_engine::workflow::Ran;
@@ -59,7 +59,7 @@ pub async fn transient(
         daemon.deployer.clone(),
         WorkflowRecord::new(name, request.definition),
     );
-    let entry = despite_hang_up(async move { deployer.transient_workflow(record).await }).await?;
+    let entry = run_detached(async move { deployer.transient_workflow(record).await }).await?;
     run(daemon, entry, input, wanted).await
 }
 

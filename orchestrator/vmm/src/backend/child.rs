@@ -32,19 +32,19 @@ pub struct Child {
     name: Arc<Mutex<String>>,
     /// The time limit for one [`Self::step`].
     pub patience: Duration,
-    remains: Option<Remains>,
+    guard: Option<ProcessGuard>,
     console: Arc<Mutex<VecDeque<u8>>>,
     exited: CancellationToken,
 }
 
-/// Dropping this kills the process, blocks until it has exited, and then frees `belongings`.
-struct Remains {
+/// Dropping this kills the process, blocks until it has exited, and then frees `resources`.
+struct ProcessGuard {
     process: std::process::Child,
     id: ProcessId,
-    belongings: Vec<Box<dyn Send + Sync>>,
+    resources: Vec<Box<dyn Send + Sync>>,
 }
 
-impl Drop for Remains {
+impl Drop for ProcessGuard {
     fn drop(&mut self) {
         let killed = self.process.kill();
         self.id.retire();
@@ -55,12 +55,12 @@ impl Drop for Remains {
 }
 
 impl Child {
-    /// Starts `command`, and keeps `belongings` until the process has exited. This call blocks.
+    /// Starts `command`, and keeps `resources` until the process has exited. This call blocks.
     pub fn spawn(
         host: &Host,
         name: &str,
         mut command: Command,
-        belongings: impl Send + Sync + 'static,
+        resources: impl Send + Sync + 'static,
     ) -> Result<Self> {
         let (output, input) = io::pipe()?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
@@ -78,10 +78,10 @@ impl Child {
             id: id.clone(),
             name: Arc::new(Mutex::new(name.to_owned())),
             patience: host.patience,
-            remains: Some(Remains {
+            guard: Some(ProcessGuard {
                 process,
                 id,
-                belongings: vec![Box::new(belongings)],
+                resources: vec![Box::new(resources)],
             }),
             console: Arc::default(),
             exited: CancellationToken::new(),
@@ -126,9 +126,9 @@ impl GuestProcess for Child {
         self.patience
     }
 
-    fn keep(&mut self, belonging: Box<dyn Send + Sync>) {
-        if let Some(remains) = &mut self.remains {
-            remains.belongings.push(belonging);
+    fn keep(&mut self, resource: Box<dyn Send + Sync>) {
+        if let Some(guard) = &mut self.guard {
+            guard.resources.push(resource);
         }
     }
 
@@ -142,22 +142,23 @@ impl GuestProcess for Child {
             return error;
         }
         let last = lines[lines.len().saturating_sub(CONSOLE_LINES_SHOWN)..].join("\n");
-        host_error!("{error}; its console ends:\n{}", printable(&last))
+        let message = format!("{error}; its console ends:\n{}", printable(&last));
+        Error::new(error.kind, message)
     }
 
     async fn end(&mut self) {
-        let remains = self.remains.take();
-        let _ = tokio::task::spawn_blocking(|| drop(remains)).await;
+        let guard = self.guard.take();
+        let _ = tokio::task::spawn_blocking(|| drop(guard)).await;
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // A runtime that is shutting down drops the closure unrun, which also drops `remains`.
-        if let Some(remains) = self.remains.take()
+        // A runtime that is shutting down drops the closure unrun, which also drops `guard`.
+        if let Some(guard) = self.guard.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn_blocking(|| drop(remains));
+            runtime.spawn_blocking(|| drop(guard));
         }
     }
 }

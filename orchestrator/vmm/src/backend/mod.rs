@@ -43,7 +43,7 @@ pub use guest_memory::GuestMemory;
 pub use memory_file::MemoryFile;
 
 /// The memory that a VMM may need besides guest RAM.
-const MONITOR_BYTES: u64 = 16 << 20;
+const VMM_OVERHEAD_BYTES: u64 = 16 << 20;
 
 const CODE_DRIVE: &str = "code";
 
@@ -80,7 +80,7 @@ fn exposure_bytes(shape: Shape) -> u64 {
 
 /// The size, drives and host resources that a guest is started with.
 #[derive(Clone)]
-pub struct Blueprint {
+pub struct GuestSpec {
     pub shape: Shape,
     /// Never empty. A workflow has one root image for each of its runtimes.
     pub roots: Vec<Arc<Root>>,
@@ -92,9 +92,9 @@ pub struct Blueprint {
     pub reservation: Option<Arc<Reservation>>,
 }
 
-impl Blueprint {
+impl GuestSpec {
     /// The resources to keep until the guest's process has exited, even if its start fails.
-    fn belongings(&self) -> impl Send + Sync + 'static {
+    fn resources(&self) -> impl Send + Sync + 'static {
         (self.code.clone(), self.reservation.clone())
     }
 }
@@ -170,7 +170,7 @@ pub trait Backend: Send + Sync {
 
     /// The most host memory that one running guest can use.
     fn running_bytes(&self, shape: Shape) -> u64 {
-        exposure_bytes(shape) + MONITOR_BYTES
+        exposure_bytes(shape) + VMM_OVERHEAD_BYTES
     }
 
     /// Does the one-time setup for guests that use this root image. This call blocks.
@@ -178,15 +178,18 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
-    async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started>;
+    async fn boot(&self, id: &str, guest_spec: &GuestSpec) -> Result<Started>;
 
     /// Saves a guest right after power-on, even on a host where the guest could not finish booting.
-    async fn save_unbooted(&self, _id: &str, _: &Blueprint) -> Result<Saved> {
-        bail!("the {} backend cannot do that", self.kind())
+    async fn save_unbooted(&self, _id: &str, _: &GuestSpec) -> Result<Saved> {
+        bail!(
+            "the {} backend cannot save a guest before it has booted",
+            self.kind()
+        )
     }
 
     /// Restores a saved guest, and leaves it paused.
-    async fn load(&self, _id: &str, _: &Blueprint, _: Restore) -> Result<Box<dyn Machine>> {
+    async fn load(&self, _id: &str, _: &GuestSpec, _: Restore) -> Result<Box<dyn Machine>> {
         bail!("the {} backend has no snapshots", self.kind())
     }
 }
@@ -226,8 +229,8 @@ pub trait GuestProcess: Send + Sync {
     /// The time limit for one step of the process, such as a load or a save.
     fn patience(&self) -> Duration;
 
-    /// Keeps `belonging` until the process has exited.
-    fn keep(&mut self, belonging: Box<dyn Send + Sync>);
+    /// Keeps `resource` until the process has exited.
+    fn keep(&mut self, resource: Box<dyn Send + Sync>);
 
     /// Adds the last lines of the process's console output to an error.
     async fn explain(&self, error: Error) -> Error;

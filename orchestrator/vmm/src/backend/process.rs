@@ -12,7 +12,7 @@ use fcfaas_rootfs::Launchers;
 use tokio::net::UnixStream;
 
 use super::namespaces::Namespaces;
-use super::{Backend, BackendKind, Blueprint, Child, Gauge, GuestProcess, Machine, Started};
+use super::{Backend, BackendKind, Child, Gauge, GuestProcess, GuestSpec, Machine, Started};
 use crate::background::blocking;
 use crate::host::{Cgroups, Host};
 use crate::phases::{self, Phase};
@@ -52,12 +52,12 @@ impl Backend for Process {
         shape.ram_bytes()
     }
 
-    async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
+    async fn boot(&self, id: &str, guest_spec: &GuestSpec) -> Result<Started> {
         let (cgroup, user) = (
             self.cgroups.child(id)?,
-            self.host.users.take_run(blueprint.users)?,
+            self.host.users.take_run(guest_spec.users)?,
         );
-        if let Some(limit) = self.cgroups.cpu_limit(blueprint.shape.vcpus) {
+        if let Some(limit) = self.cgroups.cpu_limit(guest_spec.shape.vcpus) {
             cgroup.limit_cpu(limit)?;
         }
         let memory_stat = cgroup.dir().join("memory.stat");
@@ -69,11 +69,11 @@ impl Backend for Process {
             .env_clear()
             .stdin(OwnedFd::from(theirs))
             .arg("process");
-        for root in &blueprint.roots {
+        for root in &guest_spec.roots {
             command.arg("--root").arg(&root.tree);
         }
         command.arg("--launchers").arg(&self.launchers.dir);
-        command.arg("--code").arg(&**blueprint.code);
+        command.arg("--code").arg(&**guest_spec.code);
         command.arg("--cgroup").arg(cgroup.dir());
         if let Some(dir) = cgroup.cpu_dir() {
             command.arg("--cpu-cgroup").arg(dir);
@@ -83,12 +83,12 @@ impl Backend for Process {
         command.arg("--netns").arg(namespace.path());
         command.arg("--uid").arg(user.id.to_string());
 
-        let (id, belongings) = (
+        let (id, resources) = (
             id.to_owned(),
-            (cgroup, user, namespace, blueprint.belongings()),
+            (cgroup, user, namespace, guest_spec.resources()),
         );
         let host = self.host.clone();
-        let child = blocking(move || Child::spawn(&host, &id, command, belongings)).await?;
+        let child = blocking(move || Child::spawn(&host, &id, command, resources)).await?;
         phases::ended(Phase::Prepare);
         Ok(Started {
             machine: Box::new(Sandbox {

@@ -133,7 +133,7 @@ impl Inspection {
 }
 
 /// The jailer trusts its inputs, so only root may be able to change them or their parent folders.
-pub fn check_roots_alone<'p>(paths: impl IntoIterator<Item = &'p Path>) -> Result<String> {
+pub fn check_only_root_can_write<'p>(paths: impl IntoIterator<Item = &'p Path>) -> Result<String> {
     const STICKY: u32 = 0o1000;
     for path in paths {
         let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -222,10 +222,10 @@ mod tests {
     fn a_folder_that_others_can_write_is_named() {
         let dir = tempfile::tempdir().unwrap();
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o777)).unwrap();
-        let refusal = check_roots_alone([&*dir.path().join("jailer")])
+        let refusal = check_only_root_can_write([&*dir.path().join("jailer")])
             .unwrap_err()
             .to_string();
         assert!(refusal.contains(dir.path().to_str().unwrap()));
-        check_roots_alone([Path::new("/usr/bin/env")]).unwrap();
+        check_only_root_can_write([Path::new("/usr/bin/env")]).unwrap();
     }
 }

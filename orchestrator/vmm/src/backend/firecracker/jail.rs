@@ -35,7 +35,7 @@ pub struct Jailer {
 }
 
 /// The host resources of one VMM, which are released when the VMM has ended.
-struct Cell {
+struct JailResources {
     id: String,
     cgroup: Arc<Cgroup>,
     dir: Staged,
@@ -70,13 +70,13 @@ impl Jailer {
         })
     }
 
-    fn prepare(&self) -> Result<(Cell, Link)> {
+    fn prepare(&self) -> Result<(JailResources, Link)> {
         let (namespace, link) = self.namespaces.take()?;
         let user = self.host.users.take()?;
         namespace.hand_tap_to(user.id)?;
         // The name is unique: a user id is freed only after its earlier cgroup and folder are gone.
         let id = format!("vmm-{:x}", user.id);
-        let cell = Cell {
+        let cell = JailResources {
             cgroup: Arc::new(self.cgroups.child(&id)?),
             dir: Staged::adopt(self.host.scratch.dir().join(FIRECRACKER).join(&id)),
             user,

@@ -18,7 +18,7 @@ use fcfaas_rootfs::{FirecrackerBinaries, Root};
 use parking_lot::Mutex;
 
 use super::{
-    Backend, BackendKind, Blueprint, BootFiles, CODE_DRIVE, GuestProcess, Machine, Restore, Saved,
+    Backend, BackendKind, BootFiles, CODE_DRIVE, GuestProcess, GuestSpec, Machine, Restore, Saved,
     Started, root_drive,
 };
 use crate::background::blocking;
@@ -68,26 +68,26 @@ impl Firecracker {
     }
 
     /// Returns an unconfigured VMM, with the guest's drives linked into its jail.
-    async fn launch(&self, id: &str, blueprint: &Blueprint) -> Result<Vmm> {
+    async fn launch(&self, id: &str, guest_spec: &GuestSpec) -> Result<Vmm> {
         let mut vmm = match self.0.spares.take() {
             Some(spare) => spare,
             None => self.0.clone().start_vmm().await?,
         };
         vmm.child.rename(id);
-        vmm.child.keep(Box::new(blueprint.belongings()));
+        vmm.child.keep(Box::new(guest_spec.resources()));
         // Done on this thread: the tmpfs and cgroup calls below are faster than waking another.
         let cgroup = vmm.cgroup.upgrade().context("the VMM has ended")?;
-        self.0.jailer.make_room(&cgroup, blueprint.shape)?;
-        for (index, root) in blueprint.roots.iter().enumerate() {
+        self.0.jailer.make_room(&cgroup, guest_spec.shape)?;
+        for (index, root) in guest_spec.roots.iter().enumerate() {
             vmm.jail
                 .link(&self.0.staged_root(root)?, &root_drive(index))?;
         }
-        vmm.jail.link(&blueprint.code, CODE_DRIVE)?;
+        vmm.jail.link(&guest_spec.code, CODE_DRIVE)?;
         Ok(vmm)
     }
 
-    async fn power_on(&self, id: &str, blueprint: &Blueprint) -> Result<Vm> {
-        let vmm = self.launch(id, blueprint).await?;
+    async fn power_on(&self, id: &str, guest_spec: &GuestSpec) -> Result<Vm> {
+        let vmm = self.launch(id, guest_spec).await?;
         let (shared, jail) = (self.0.clone(), vmm.jail.clone());
         let furnish = move || {
             jail.copy(&shared.boot.kernel.vmlinux, vmm::KERNEL)?;
@@ -95,7 +95,7 @@ impl Firecracker {
         };
         blocking(furnish).await?;
         phases::ended(Phase::Prepare);
-        vmm.power_on(blueprint, &self.0.boot.kernel_args).await
+        vmm.power_on(guest_spec, &self.0.boot.kernel_args).await
     }
 }
 
@@ -141,28 +141,28 @@ impl Backend for Firecracker {
         Ok(())
     }
 
-    async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
-        let vm = self.power_on(id, blueprint).await?;
+    async fn boot(&self, id: &str, guest_spec: &GuestSpec) -> Result<Started> {
+        let vm = self.power_on(id, guest_spec).await?;
         Ok(Started {
             channel: vm.connect().await?,
             machine: Box::new(vm),
         })
     }
 
-    async fn save_unbooted(&self, id: &str, blueprint: &Blueprint) -> Result<Saved> {
-        self.power_on(id, blueprint).await?.save().await
+    async fn save_unbooted(&self, id: &str, guest_spec: &GuestSpec) -> Result<Saved> {
+        self.power_on(id, guest_spec).await?.save().await
     }
 
     async fn load(
         &self,
         id: &str,
-        blueprint: &Blueprint,
+        guest_spec: &GuestSpec,
         from: Restore,
     ) -> Result<Box<dyn Machine>> {
-        let (mut vmm, began) = (self.launch(id, blueprint).await?, Instant::now());
+        let (mut vmm, began) = (self.launch(id, guest_spec).await?, Instant::now());
         vmm.load(&from.memory, &from.device_state).await?;
         let (load, shared) = (began.elapsed(), self.0.clone());
-        let filled = vmm.fill(blueprint.shape, from).await;
+        let filled = vmm.fill(guest_spec.shape, from).await;
         (self.0.spares).refill(load, move || shared.clone().start_vmm());
         Ok(Box::new(filled?))
     }

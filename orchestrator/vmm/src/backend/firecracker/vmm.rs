@@ -12,7 +12,7 @@ use super::vm::{Restored, VSOCK_SOCKET, Vm};
 use crate::backend::memory_file::MEMORY_FILE_NAME;
 use crate::backend::trimmer::MappedFile;
 use crate::backend::{
-    Blueprint, Child, GuestMemory, GuestProcess, MemoryFile, Restore, drive_names,
+    Child, GuestMemory, GuestProcess, GuestSpec, MemoryFile, Restore, drive_names,
 };
 use crate::host::Cgroup;
 use crate::phases::{self, Phase};
@@ -45,9 +45,9 @@ impl Vmm {
     }
 
     /// Boots a guest. The jail must already hold the drives, the kernel and the initramfs.
-    pub async fn power_on(self, blueprint: &Blueprint, kernel_args: &str) -> Result<Vm> {
-        let shape = blueprint.shape;
-        let drives = drive_names(blueprint.roots.len()).map(|name| {
+    pub async fn power_on(self, guest_spec: &GuestSpec, kernel_args: &str) -> Result<Vm> {
+        let shape = guest_spec.shape;
+        let drives = drive_names(guest_spec.roots.len()).map(|name| {
             let drive = json!({
                 "drive_id": name,
                 "path_on_host": name,

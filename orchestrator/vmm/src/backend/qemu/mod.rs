@@ -24,7 +24,7 @@ use super::memory_file::MEMORY_FILE_NAME;
 use super::socket::ShortPath;
 use super::trimmer::MappedFile;
 use super::{
-    Backend, BackendKind, Blueprint, BootFiles, CODE_DRIVE, Child, Gauge, GuestProcess, Machine,
+    Backend, BackendKind, BootFiles, CODE_DRIVE, Child, Gauge, GuestProcess, GuestSpec, Machine,
     MemoryFile, Restore, Saved, Started, drive_names, program_version, root_drive,
 };
 use crate::background::blocking;
@@ -54,7 +54,7 @@ const KVM_ARGS: &str = "-accel kvm -cpu host";
 const EMULATION_ARGS: &str = "-accel tcg,tb-size=128 -cpu max,la57=off";
 
 /// QEMU's own memory. Under emulation, translated code needs `TRANSLATION_BYTES` more.
-const MONITOR_BYTES: u64 = 32 << 20;
+const VMM_OVERHEAD_BYTES: u64 = 32 << 20;
 const TRANSLATION_BYTES: u64 = 128 << 20;
 
 pub struct Qemu {
@@ -98,23 +98,23 @@ impl Qemu {
     async fn launch(
         &self,
         id: &str,
-        blueprint: &Blueprint,
+        guest_spec: &GuestSpec,
         memory: Arc<MemoryFile>,
         finish: impl FnOnce(&mut Command),
     ) -> Result<(Vm, ShortPath)> {
         let dir = self.host.scratch.stage(id);
         fs::create_dir(&dir)?;
         // QEMU's option syntax cannot express every path, so QEMU gets links with plain names.
-        for (index, root) in blueprint.roots.iter().enumerate() {
+        for (index, root) in guest_spec.roots.iter().enumerate() {
             symlink(&root.image, dir.join(root_drive(index)))?;
         }
-        symlink(&**blueprint.code, dir.join(CODE_DRIVE))?;
+        symlink(&**guest_spec.code, dir.join(CODE_DRIVE))?;
         symlink(memory.path(), dir.join(MEMORY_FILE_NAME))?;
         let sockets = ShortPath::to(&dir)?;
         let qmp = UnixListener::bind(sockets.path().join("qmp.sock"))?;
         let agent = UnixListener::bind(sockets.path().join("agent.sock"))?;
 
-        let size = format!("{}M", blueprint.shape.ram_mib());
+        let size = format!("{}M", guest_spec.shape.ram_mib());
         let ram = format!("memory-backend-file,id=ram,mem-path={MEMORY_FILE_NAME},share=off");
         let accelerator = if self.has_kvm {
             KVM_ARGS
@@ -128,28 +128,28 @@ impl Qemu {
             "-name",
             &self.host.tag,
             "-smp",
-            &blueprint.shape.vcpus.to_string(),
+            &guest_spec.shape.vcpus.to_string(),
         ]);
         command.args(["-m", &size, "-object", &format!("{ram},size={size}")]);
         command
             .args(MACHINE_ARGS.split(' '))
             .args(accelerator.split(' '));
-        for name in drive_names(blueprint.roots.len()) {
+        for name in drive_names(guest_spec.roots.len()) {
             command.args(["-drive", &format!("id={name},file={name},{DRIVE_OPTIONS}")]);
             command.args(["-device", &format!("virtio-blk-device,drive={name}")]);
         }
         finish(&mut command);
 
-        let (id, belongings) = (
+        let (id, resources) = (
             id.to_owned(),
-            (dir, MappedFile::new(&memory), blueprint.belongings()),
+            (dir, MappedFile::new(&memory), guest_spec.resources()),
         );
         let host = self.host.clone();
-        let child = blocking(move || Child::spawn(&host, &id, command, belongings)).await?;
+        let child = blocking(move || Child::spawn(&host, &id, command, resources)).await?;
         phases::ended(Phase::Prepare);
         let attach = async {
             let qmp = Qmp::open(qmp.accept().await?.0).await?;
-            let memory = GuestMemory::locate(child.id.clone(), blueprint.shape.ram_bytes())?;
+            let memory = GuestMemory::locate(child.id.clone(), guest_spec.shape.ram_bytes())?;
             Ok((qmp, memory, agent.accept().await?.0))
         };
         let (qmp, memory, channel) = child.step("start QEMU", attach).await?;
@@ -188,13 +188,13 @@ impl Backend for Qemu {
 
     fn running_bytes(&self, shape: Shape) -> u64 {
         let translation = if self.has_kvm { 0 } else { TRANSLATION_BYTES };
-        super::exposure_bytes(shape) + MONITOR_BYTES + translation
+        super::exposure_bytes(shape) + VMM_OVERHEAD_BYTES + translation
     }
 
-    async fn boot(&self, id: &str, blueprint: &Blueprint) -> Result<Started> {
+    async fn boot(&self, id: &str, guest_spec: &GuestSpec) -> Result<Started> {
         let zeros = MemoryFile::new(
             &self.host.scratch,
-            blueprint.shape.ram_bytes(),
+            guest_spec.shape.ram_bytes(),
             &Pages::default(),
         )?;
         let kernel = |command: &mut Command| {
@@ -202,7 +202,7 @@ impl Backend for Qemu {
             command.arg("-initrd").arg(&*self.boot.initramfs);
             command.args(["-append", &self.boot.kernel_args]);
         };
-        let (mut vm, _) = self.launch(id, blueprint, Arc::new(zeros), kernel).await?;
+        let (mut vm, _) = self.launch(id, guest_spec, Arc::new(zeros), kernel).await?;
         let channel = vm.channel.take().context("QEMU has no channel")?;
         let machine = Box::new(vm);
         Ok(Started { machine, channel })
@@ -211,14 +211,14 @@ impl Backend for Qemu {
     async fn load(
         &self,
         id: &str,
-        blueprint: &Blueprint,
+        guest_spec: &GuestSpec,
         from: Restore,
     ) -> Result<Box<dyn Machine>> {
         let incoming = |command: &mut Command| {
             command.args(["-S", "-incoming", "unix:state.sock"]);
         };
         let (mut vm, sockets) = self
-            .launch(id, blueprint, from.memory.clone(), incoming)
+            .launch(id, guest_spec, from.memory.clone(), incoming)
             .await?;
         let restore = async {
             // Write the pages first: loading a device checks its virtio rings in guest memory.
