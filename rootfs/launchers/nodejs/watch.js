@@ -191,14 +191,14 @@ function goOnAfterRestore() {
 function report() {
   library.setMode(isOn ? EXPOSING : OFF);
   poll();
-  if (!isOn) return { acts: [], peers: [...peers].slice(0, MAX_REPORTED) };
+  if (!isOn) return { actions: [], peers: [...peers].slice(0, MAX_REPORTED) };
   sockets = sockets.filter(({ inode }) => inode());
   /** @type {(Position & {what?: string, socket?: number})[]} */
   const acts = sockets.map(({ position, inode }) => ({ ...position, socket: inode() }));
   if (draw) acts.push({ ...draw });
   acts.sort((one, other) => one.order - other.order);
   for (const act of acts) if (clockRead && clockRead.order < act.order) act.point = clockRead.point;
-  return { acts: acts.slice(0, MAX_REPORTED), peers: [] };
+  return { actions: acts.slice(0, MAX_REPORTED), peers: [] };
 }
 
 const isWatching = () => isOn;

@@ -195,7 +195,7 @@ def report() -> dict[str, object]:
     if not is_on:
         _read_notes()
         native.library.set_mode(native.OFF)
-        return {"acts": [], "peers": list(_peers)[:MAX_REPORTED]}
+        return {"actions": [], "peers": list(_peers)[:MAX_REPORTED]}
     native.library.set_mode(native.EXPOSING)
     _read_notes()
     poll()
@@ -207,4 +207,4 @@ def report() -> dict[str, object]:
         acts.append((_draw[0], {"what": _draw[1]}))
     acts.sort(key=lambda act: act[0].order)
     shown = [{**at.describe("socket" in act), **act} for at, act in acts[:MAX_REPORTED]]
-    return {"acts": shown, "peers": []}
+    return {"actions": shown, "peers": []}
