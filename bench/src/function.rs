@@ -130,14 +130,12 @@ fn compare(rig: &Rig, program: &Program, modes: &[Mode]) -> Result<[Chart; 2]> {
         "ms",
     );
     let mut idle = Chart::dots("low-load", "Latency at low load", "ms");
-    let (rounds, turn) = (
-        rig.rounds(20, 5),
-        if rig.host.emulated || rig.is_quick {
-            2
-        } else {
-            8
-        },
-    );
+    let rounds = rig.rounds(20, 5);
+    let turn = if rig.host.emulated || rig.is_quick {
+        2
+    } else {
+        8
+    };
     let clients = rig.clients(2)?;
     for round in 1..=rounds {
         eprintln!("  round {round} of {rounds}");

@@ -37,10 +37,8 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         Ok(took)
     };
     let (echo, invoke) = ("fcfaas/v1/echo", "2015-03-31/functions/same/invocations");
-    let (rounds, batch) = (
-        if setup.quick { 4 } else { 40 },
-        if host.emulated { 5 } else { 250 },
-    );
+    let rounds = if setup.quick { 4 } else { 40 };
+    let batch = if host.emulated { 5 } else { 250 };
     let batch = |mut request: Box<dyn FnMut() -> Result<Duration> + '_>| {
         let times = (0..batch).map(|_| request().map(micros));
         times.collect::<Result<Vec<_>>>().map(median)

@@ -23,10 +23,8 @@ pub(crate) fn serve_datagram(sandbox: &Arc<Sandbox>, ends: Ends, query: &[u8]) {
     let Ok(client) = sandbox.instance.dns_clients.clone().try_acquire_owned() else {
         return;
     };
-    let (served, query) = (
-        sandbox.clone(),
-        query[..query.len().min(MAX_DATAGRAM)].to_vec(),
-    );
+    let served = sandbox.clone();
+    let query = query[..query.len().min(MAX_DATAGRAM)].to_vec();
     let epoch = sandbox.writer.epoch();
     sandbox.instance.spawn(async move {
         let reply = answer(&served.function, query, MAX_DATAGRAM).await;

@@ -11,13 +11,11 @@ use aws_sigv4::http_request::{
 use aws_sigv4::sign::v4;
 use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, Uri, header};
-
+use fcfaas_model::catalog::{DEFAULT_REGION, check_name_of};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
-
-use fcfaas_model::catalog::{DEFAULT_REGION, check_name_of};
 
 pub const BODY_HASH: &str = "x-amz-content-sha256";
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";

@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 
 use fcfaas_model::{Context, Result};
 use fcfaas_store::{Digest, Lease};
+use fcfaas_vmm::backend::code_drive;
+use fcfaas_vmm::host::Staged;
 use parking_lot::Mutex;
 
 use crate::Snapshots;
-use fcfaas_vmm::backend::code_drive;
-use fcfaas_vmm::host::Staged;
 
 pub(crate) struct CodeDrive {
     /// The drive's size in memory.

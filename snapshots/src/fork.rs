@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages, Parent};
+use fcfaas_memory::budget::Reservation;
 use fcfaas_model::Result;
+use fcfaas_vmm::backend::{Machine, MemoryFile, Restore, Saved};
+use fcfaas_vmm::background::blocking;
 
 use crate::FunctionSnapshot;
 use crate::memory::Own;
-use fcfaas_memory::budget::Reservation;
-use fcfaas_vmm::backend::{Machine, MemoryFile, Restore, Saved};
-use fcfaas_vmm::background::blocking;
 
 pub struct ForkPoint {
     function: Arc<FunctionSnapshot>,

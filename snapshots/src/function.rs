@@ -4,14 +4,21 @@
 //! that its clones share. An idle function holds only the diff.
 
 use std::future::ready;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use fcfaas_dedup::{Catalog, Image, PAGE_SIZE, Pages, Parent, delta};
+use fcfaas_memory::budget::Reservation;
 use fcfaas_memory::policy::is_worth_merging;
+use fcfaas_model::catalog::Shape;
 use fcfaas_model::{Context, Error, Result};
 use fcfaas_protocol::Loaded;
 use fcfaas_rootfs::Root;
+use fcfaas_vmm::backend::{
+    GuestMemory, GuestSpec, Machine, MemoryFile, Restore, Saved, WorkingSet,
+};
+use fcfaas_vmm::background::{at_low_priority, blocking};
 use futures_util::FutureExt;
 use jiff::Timestamp;
 
@@ -21,12 +28,6 @@ use crate::memory::{Memory, Own};
 use crate::merged::MergedFile;
 use crate::tenant::Tenant;
 use crate::{Snapshots, decode};
-use fcfaas_memory::budget::Reservation;
-use fcfaas_model::catalog::Shape;
-use fcfaas_vmm::backend::{
-    GuestMemory, GuestSpec, Machine, MemoryFile, Restore, Saved, WorkingSet,
-};
-use fcfaas_vmm::background::{at_low_priority, blocking};
 
 pub struct FunctionSnapshot {
     pub initialised: Timestamp,

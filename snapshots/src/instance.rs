@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use fcfaas_dedup::{Cataloged, Image, PAGE_SIZE, Parent, delta};
+use fcfaas_memory::budget::Reservation;
 use fcfaas_model::{Context, Result};
+use fcfaas_vmm::backend::Saved;
+use fcfaas_vmm::background::at_low_priority;
 use tokio_util::sync::CancellationToken;
 
 use crate::memory::Own;
 use crate::{FunctionSnapshot, Paused};
-use fcfaas_memory::budget::Reservation;
-use fcfaas_vmm::backend::Saved;
-use fcfaas_vmm::background::at_low_priority;
 
 pub struct InstanceSnapshot {
     function: Arc<FunctionSnapshot>,

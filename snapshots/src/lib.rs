@@ -19,12 +19,11 @@ mod tenant;
 
 use std::sync::Arc;
 
+pub use base::{Base, Holder, UntriedBase};
 use fcfaas_dedup::{Image, Pages, Parent};
+use fcfaas_memory::budget::Budget;
 use fcfaas_model::Result;
 use fcfaas_store::Store;
-
-pub use base::{Base, Holder, UntriedBase};
-use fcfaas_memory::budget::Budget;
 use fcfaas_vmm::backend::Backend;
 use fcfaas_vmm::background::side_by_side;
 use fcfaas_vmm::host::{Host, cpu};

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use fcfaas_dedup::{Image, Overlay, Pages, Parent};
 use fcfaas_model::Result;
+use fcfaas_vmm::backend::{Filling, MemoryFile, WorkingSet};
 
 use crate::decode;
-use fcfaas_vmm::backend::{Filling, MemoryFile, WorkingSet};
 
 /// The function's memory: the merged file, or the base's file and a diff.
 pub(crate) struct Memory {

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use fcfaas_vmm::backend::MemoryFile;
+use parking_lot::Mutex;
 
 #[derive(Default)]
 pub(crate) struct MergedFile(Mutex<State>);

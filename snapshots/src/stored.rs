@@ -6,16 +6,16 @@
 use std::sync::Arc;
 
 use fcfaas_dedup::Image;
+use fcfaas_model::catalog::Shape;
 use fcfaas_model::{Context, Result, ensure};
 use fcfaas_protocol::Loaded;
+use fcfaas_rootfs::Root;
 use fcfaas_store::{Digest, Lease, Record, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::code::CodeDrive;
 use crate::{Base, FunctionSnapshot, Snapshots};
-use fcfaas_model::catalog::Shape;
-use fcfaas_rootfs::Root;
 
 /// A stored snapshot, kept under its version's key.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -75,10 +75,8 @@ struct Scale {
 
 impl Scale {
     fn of(values: impl Iterator<Item = f64> + Clone) -> Self {
-        let (least, most) = (
-            values.clone().fold(f64::INFINITY, f64::min),
-            values.fold(0.0, f64::max),
-        );
+        let least = values.clone().fold(f64::INFINITY, f64::min);
+        let most = values.fold(0.0, f64::max);
         let is_logarithmic = least > 0.0 && most > 15.0 * least;
         let span = match is_logarithmic {
             true => (least / 1.5).log10()..(most * 1.5).log10(),
@@ -265,10 +263,8 @@ fn shares(area: &Area, chart: &Chart) -> Result<()> {
 fn lines(area: &Area, chart: &Chart, across: &str) -> Result<()> {
     let point = |it: &Series| Some((it.group.parse::<f64>().ok()?, it.median()));
     let points = chart.series.iter().filter_map(point);
-    let (xs, ys) = (
-        Scale::of(points.clone().map(|it| it.0)),
-        Scale::of(points.clone().map(|it| it.1)),
-    );
+    let xs = Scale::of(points.clone().map(|it| it.0));
+    let ys = Scale::of(points.clone().map(|it| it.1));
     let mut plot = ChartBuilder::on(area)
         .x_label_area_size(48)
         .y_label_area_size(72)

@@ -13,10 +13,8 @@ const DURATIONS: [f64; 7] = [0.3, 0.4, 0.8, 1.0, 1.3, 4.0, 8.0];
 /// second.
 pub(super) fn trace(functions: usize, most_minutes: usize, seed: u64) -> Trace {
     let functions = functions.min(MOST_FUNCTIONS);
-    let (rng, minutes) = (
-        &mut Rng::with_seed(seed),
-        u32::try_from(most_minutes).map_or(MINUTES, |it| it.min(MINUTES)),
-    );
+    let rng = &mut Rng::with_seed(seed);
+    let minutes = u32::try_from(most_minutes).map_or(MINUTES, |it| it.min(MINUTES));
     let called =
         std::iter::repeat_with(|| function(rng, minutes)).filter(|it| !it.requests.is_empty());
     Trace {
@@ -30,11 +28,9 @@ fn function(rng: &mut Rng, minutes: u32) -> Function {
     // Draws log-uniformly from `least` to `most`. A `bias` above 1 favours the low end.
     let mut between =
         |least: f64, most: f64, bias| least * (most / least).powf(rng.f64().powi(bias));
-    let (rate, median_ms, memory_mib) = (
-        between(1.0 / 120.0, 120.0, 2),
-        between(20.0, 3000.0, 1),
-        between(30.0, 300.0, 1),
-    );
+    let rate = between(1.0 / 120.0, 120.0, 2);
+    let median_ms = between(20.0, 3000.0, 1);
+    let memory_mib = between(30.0, 300.0, 1);
     let period = (rng.u8(..3) == 0).then(|| [1, 5, 15, 60][rng.usize(..4)]);
     let phase = rng.u32(..60);
     let mut count = |minute: u32| match period {

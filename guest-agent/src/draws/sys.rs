@@ -40,10 +40,8 @@ pub(super) fn install_filter() -> io::Result<OwnedFd> {
         len: 8,
         filter: instructions.as_mut_ptr(),
     };
-    let (mode, flags) = (
-        libc::SECCOMP_SET_MODE_FILTER,
-        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER,
-    );
+    let mode = libc::SECCOMP_SET_MODE_FILTER;
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     // SAFETY: the kernel reads `program` and its eight instructions, which outlive the call.
     let fd = checked(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &program) })?;
     let fd = fd.try_into().map_err(io::Error::other)?;

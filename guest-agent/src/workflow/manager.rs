@@ -242,10 +242,8 @@ impl SandboxManager {
         if usize::from(config.user) == self.stations.len() {
             self.stations.push(config.station);
         }
-        let (mut sandbox, function) = (
-            SandboxHandle::new(config, self.spawner.spawn(config)?),
-            &mut self.functions[index],
-        );
+        let mut sandbox = SandboxHandle::new(config, self.spawner.spawn(config)?);
+        let function = &mut self.functions[index];
         sandbox.load(&function.member.spec, function.credentials.as_deref());
         // The sandbox with memory of its own goes first, so that it is used most.
         function.sandboxes.insert(

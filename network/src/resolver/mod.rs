@@ -43,10 +43,8 @@ impl Resolver {
     }
 
     pub(crate) async fn addresses(&self, name: &str) -> Result<Vec<Ipv4Addr>, RCODE> {
-        let (permits, name) = (
-            self.permits().await.ok_or(RCODE::ServerFailure)?,
-            name.to_owned(),
-        );
+        let permits = self.permits().await.ok_or(RCODE::ServerFailure)?;
+        let name = name.to_owned();
         // The thread keeps the permits, since it runs on if the caller gives up.
         let lookup = tokio::task::spawn_blocking(move || {
             let _permits = permits;

@@ -173,10 +173,8 @@ impl Cluster {
 /// Tells the cache when a pool last used its records. A pool that serves from memory never reads
 /// them again, but they must be the last to leave the cache.
 fn uses_of(pool: &Pool) -> Vec<Use> {
-    let (workload, at) = (
-        &pool.deployment.workload,
-        SystemTime::now() - pool.unused_for(),
-    );
+    let workload = &pool.deployment.workload;
+    let at = SystemTime::now() - pool.unused_for();
     let base = pool
         .deployment
         .snapshot()

@@ -3,7 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fcfaas_engine::request::Request;
+use fcfaas_model::catalog::{Name, Target};
+use fcfaas_model::error::{Retry, summarise_error};
+use fcfaas_model::text::brief;
 use fcfaas_model::{ErrorKind, Result};
+use fcfaas_store::Table;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -12,12 +17,6 @@ use crate::events::{EventRecord, Events};
 use crate::invoker::Invoker;
 use crate::records::Records;
 use crate::registry::{FunctionEntry, Registry};
-use fcfaas_engine::request::Request;
-use fcfaas_model::catalog::{Name, Target};
-use fcfaas_model::error::Retry;
-use fcfaas_model::error::summarise_error;
-use fcfaas_model::text::brief;
-use fcfaas_store::Table;
 
 /// The wall clock may jump, so no sleep is long.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);

@@ -10,13 +10,12 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use fcfaas_engine::watched_file::WatchedFile;
+use fcfaas_model::principal::Principal;
 use fcfaas_model::{Context, Result, ensure, host_error};
 use fcfaas_store::{Bucket, KEYS_FOLDER};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use fcfaas_engine::watched_file::WatchedFile;
-use fcfaas_model::principal::Principal;
 
 /// Tells our keys' ids from AWS's, and from dummies.
 pub const KEY_PREFIX: &str = "FCFK";
@@ -86,10 +85,8 @@ impl KeyFile {
     pub fn share(&self, bucket: &Bucket) -> Result<()> {
         let parse = |text: Option<&str>| serde_json::from_str::<ById>(text.unwrap_or("{}")).ok();
         let theirs = parse(bucket.document(DOCUMENT).as_deref());
-        let (mut theirs, ours) = (
-            theirs.context("the bucket's keys are damaged")?,
-            self.list()?,
-        );
+        let mut theirs = theirs.context("the bucket's keys are damaged")?;
+        let ours = self.list()?;
         if merge(&mut ours.clone(), &theirs) {
             self.change(|keys| merge(keys, &theirs))?;
         }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use fcfaas_model::catalog::{Layer, LayerRecord, LayerVersion, Name, parse_layer};
+use fcfaas_model::error::{NotFound, Rejected};
 use fcfaas_model::{ErrorKind, Result, bail, ensure};
 use fcfaas_store::{Error, Lease, Store, Table};
 
 use crate::installer::Installer;
 use crate::records::Records;
-use fcfaas_model::catalog::{Layer, LayerRecord, LayerVersion, Name, parse_layer};
-use fcfaas_model::error::{NotFound, Rejected};
 
 /// The limit for one function, as on Lambda.
 pub const MAX_LAYERS: usize = 5;
@@ -72,10 +72,8 @@ impl Layers {
             ErrorKind::NotFound => error.with_kind(ErrorKind::Rejected),
             _ => error,
         })?;
-        let (arn, code) = (
-            record.version_arn(number),
-            record.version(number)?.code.clone(),
-        );
+        let arn = record.version_arn(number);
+        let code = record.version(number)?.code.clone();
         let lease = self.records.store.lease(code.digest);
         Ok((
             Layer {

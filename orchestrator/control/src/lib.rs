@@ -26,6 +26,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cluster::{BucketTiming, Cluster};
+use deployer::Deployer;
+use dispatcher::Dispatcher;
+use events::Events;
+use executions::{ExecutionLimits, Executions};
 use fcfaas_engine::builder::SnapshotBuilder;
 use fcfaas_engine::deployment::DeploymentFactory;
 use fcfaas_engine::governor;
@@ -37,14 +42,6 @@ use fcfaas_model::Result;
 use fcfaas_model::catalog::Name;
 use fcfaas_snapshots::Snapshots;
 use fcfaas_store::Store;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-
-use cluster::{BucketTiming, Cluster};
-use deployer::Deployer;
-use dispatcher::Dispatcher;
-use events::Events;
-use executions::{ExecutionLimits, Executions};
 use installer::Installer;
 use invoker::Invoker;
 use keys::{KeyFile, Keys};
@@ -53,6 +50,8 @@ use lifecycle::Lifecycle;
 use log_files::LogFiles;
 use records::Records;
 use registry::Registry;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 /// The operator's settings that this crate and the crates below it need.
 pub struct Options {

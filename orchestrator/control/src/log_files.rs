@@ -9,10 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use fcfaas_store::Table;
-
 use fcfaas_engine::logs::{FunctionLog, LogLine, LogReader};
 use fcfaas_model::catalog::Name;
+use fcfaas_store::Table;
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// How much of a file's end `fcfaas logs` shows again after a restart.
@@ -198,10 +197,8 @@ fn append(path: &Path, text: &[u8], max_bytes: u64) -> io::Result<()> {
 
 /// Reads the file's last whole lines, and adds a newline after a line that a crash cut short.
 fn read_end(path: &Path) -> io::Result<Vec<LogLine>> {
-    let (mut file, mut end) = (
-        File::options().read(true).append(true).open(path)?,
-        Vec::new(),
-    );
+    let mut file = File::options().read(true).append(true).open(path)?;
+    let mut end = Vec::new();
     file.seek(SeekFrom::Start(
         file.metadata()?.len().saturating_sub(RESTORED_BYTES),
     ))?;
@@ -220,10 +217,8 @@ mod tests {
     use super::*;
 
     fn follow(dir: &Path, name: &str, max_bytes: u64) -> (LogFiles, FunctionLog) {
-        let (files, log) = (
-            LogFiles::start(dir.into(), max_bytes).unwrap(),
-            FunctionLog::default(),
-        );
+        let files = LogFiles::start(dir.into(), max_bytes).unwrap();
+        let log = FunctionLog::default();
         files.follow(LogOwner::Function(&Name::new(name, "default")), Some(&log));
         files.flush();
         (files, log)

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use fcfaas_memory::policy::{Action, Host, Settings, plan};
-use tokio::time::{sleep, timeout};
+use fcfaas_vmm::host::memory;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::scheduler::{Pool, Scheduler};
-use fcfaas_vmm::host::memory;
 
 const LONGEST_PERIOD: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);

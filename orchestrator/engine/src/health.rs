@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use fcfaas_dedup::PAGE_SIZE;
-use serde::{Deserialize, Serialize};
-
 use fcfaas_model::text::brief;
+use serde::{Deserialize, Serialize};
 
 /// Guests choose the text of each cause, so the number of causes needs a bound.
 const MAX_CAUSES: usize = 8;

@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fcfaas_model::catalog::{Isolation, Shared, VersionId};
 use fcfaas_protocol::{RewindSteps, Tracker};
+use fcfaas_vmm::backend::{BackendKind, Gauge};
+use fcfaas_vmm::background::blocking;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::meters::micros;
-use fcfaas_model::catalog::Isolation;
-use fcfaas_model::catalog::{Shared, VersionId};
-use fcfaas_vmm::backend::{BackendKind, Gauge};
-use fcfaas_vmm::background::blocking;
 
 /// How long a listing waits for rewinds, so that it counts the rewinds of answered requests.
 const SETTLING: Duration = Duration::from_secs(2);

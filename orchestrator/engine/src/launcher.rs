@@ -5,14 +5,17 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
+use fcfaas_model::catalog::{Settings, Shape, VersionId};
 use fcfaas_model::{Error, ErrorKind, Result};
 use fcfaas_package::{Earlier, Package};
 use fcfaas_protocol::workflow::MAX_SANDBOXES;
 use fcfaas_protocol::{FunctionSpec, Loaded, RuntimeName};
 use fcfaas_rootfs::{Progress, Root};
+use fcfaas_vmm::backend::{Backend, GuestSpec, code_drive};
+use fcfaas_vmm::host::{Host, Staged};
+use fcfaas_vmm::phases::{self, Phase};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::guest::Guest;
 use crate::images::Images;
@@ -20,12 +23,6 @@ use crate::logs::FunctionLog;
 use crate::network::{HostNetwork, WorkloadNetwork};
 use crate::program::{Program, Spec};
 use crate::workflow::Workflow;
-use fcfaas_model::catalog::Settings;
-use fcfaas_model::catalog::Shape;
-use fcfaas_model::catalog::VersionId;
-use fcfaas_vmm::backend::{Backend, GuestSpec, code_drive};
-use fcfaas_vmm::host::{Host, Staged};
-use fcfaas_vmm::phases::{self, Phase};
 
 /// Slower ways to work, for the benchmarks to compare with.
 #[derive(Debug, Clone, Copy)]

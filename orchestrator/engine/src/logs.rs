@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use fcfaas_model::catalog::{Level, Logging, VersionId};
 use fcfaas_protocol::Response;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::watch;
-
-use fcfaas_model::catalog::{Level, Logging, VersionId};
 
 /// Output kept for each function. Older lines are dropped.
 const KEPT_BYTES: usize = 1 << 20;
@@ -165,10 +164,8 @@ impl LogWriter {
     /// Adds one of Lambda's system records, in the JSON format.
     fn record(&mut self, kind: &str, record: Value) {
         if self.logging.has_request_records() {
-            let (time, kind) = (
-                format!("{:.3}", Timestamp::now()),
-                format!("platform.{kind}"),
-            );
+            let time = format!("{:.3}", Timestamp::now());
+            let kind = format!("platform.{kind}");
             self.note(&json!({"time": time, "type": kind, "record": record}).to_string());
         }
     }
@@ -176,11 +173,9 @@ impl LogWriter {
     pub fn report(&mut self, response: &Response, memory_mib: u32) {
         let (id, used) = (&response.request_id, response.max_memory_mib);
         let hundredths = response.duration.as_micros() / 10;
-        let (whole, part, billed) = (
-            hundredths / 100,
-            hundredths % 100,
-            hundredths.div_ceil(100).max(1),
-        );
+        let whole = hundredths / 100;
+        let part = hundredths % 100;
+        let billed = hundredths.div_ceil(100).max(1);
         if self.logging.is_json() {
             let metrics = json!({
                 "durationMs": response.duration.as_secs_f64() * 1000.0,

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fcfaas_model::start::StartKind;
+use fcfaas_model::{Error, ErrorKind};
 use fcfaas_protocol::RewindReport;
 use serde::{Deserialize, Serialize};
 
 use crate::answer::Answer;
 use crate::histogram::Histogram;
-use fcfaas_model::start::StartKind;
-use fcfaas_model::{Error, ErrorKind};
 
 /// In microseconds, up to 17 minutes.
 pub type Latency = Histogram<125>;

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fcfaas_model::Result;
+use fcfaas_model::catalog::Settings;
 use fcfaas_network::{Block, Firewall, Gateway, Hooks, Limits, LookupShare};
 use fcfaas_protocol::workflow::Order;
 use fcfaas_protocol::{Credentials, HostMessage};
@@ -15,7 +17,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use crate::logs::FunctionLog;
 use crate::roles::{Role, RoleConfig, Roles};
 use crate::workload::Workload;
-use fcfaas_model::catalog::Settings;
 
 /// The limit on an instance's connections to this daemon. Each may hold a body outside the budget.
 const MAX_NESTED_CONNECTIONS: usize = 128;

@@ -1,7 +1,8 @@
 //! A request on its way to an instance.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use fcfaas_model::error::Throttled;

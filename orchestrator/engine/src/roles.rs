@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use fcfaas_model::catalog::DEFAULT_TENANT;
 use fcfaas_model::{Context, Error, Result, host_error};
 use fcfaas_protocol::Credentials;
 use jiff::Timestamp;
@@ -11,7 +12,6 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::watched_file::WatchedFile;
-use fcfaas_model::catalog::DEFAULT_TENANT;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 /// How soon a file that could not be used is tried again, since the cause may pass.
 const RETRY: Duration = Duration::from_secs(1);

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use fcfaas_model::Result;
+use fcfaas_model::catalog::{
+    FunctionRecord, FunctionVersion, Name, Settings, Shape, VersionId, WorkflowRecord,
+};
 use fcfaas_protocol::RuntimeName;
 use fcfaas_store::{Lease, Store};
 
 use crate::workflow::Workflow;
-use fcfaas_model::catalog::Shape;
-use fcfaas_model::catalog::{FunctionRecord, Name, VersionId, WorkflowRecord};
-use fcfaas_model::catalog::{FunctionVersion, Settings};
 
 #[derive(Clone)]
 pub enum Workload {

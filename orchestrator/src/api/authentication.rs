@@ -6,17 +6,17 @@ use axum::body::{Body, Bytes};
 use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
+use fcfaas_control::keys::KEY_PREFIX;
+use fcfaas_model::principal::Principal;
 use fcfaas_package::MAX_IMAGE_BYTES;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
+use fcfaas_vmm::background::blocking;
 
 use super::error::ApiError;
 use super::extract::{UPLOAD, discard_body, read_body};
 use super::states;
 use crate::api::Daemon;
 use crate::signature::{BODY_HASH, Claim, hash};
-use fcfaas_control::keys::KEY_PREFIX;
-use fcfaas_model::principal::Principal;
-use fcfaas_vmm::background::blocking;
 
 const UNSIGNED: &str = "UNSIGNED-PAYLOAD";
 /// Bodies over this many bytes are hashed on another thread, so as not to delay other requests.

@@ -6,8 +6,18 @@ use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, header};
+use fcfaas_control::deployer::Deployed;
+use fcfaas_control::layers::MAX_LAYERS;
+use fcfaas_engine::deployment::warnings;
+use fcfaas_model::catalog::{
+    FunctionRecord, Layer, Logging, Name, Reference, Settings, Version, check_name_of, tags,
+};
+use fcfaas_model::error::Rejected;
+use fcfaas_model::principal::Principal;
+use fcfaas_model::text::brief;
 use fcfaas_model::{Context as _, Result};
 use fcfaas_package::{Earlier, ImageConfig, MAX_IMAGE_BYTES, check_layer};
+use fcfaas_vmm::background::blocking;
 use serde_json::{Map, Value, json};
 
 use super::error::ApiError;
@@ -17,17 +27,6 @@ use super::lambda::{check_code, unqualified};
 use super::wire::{DeployRequest, DeployResponse, LayerSource, RAW_DEPLOY};
 use super::{Context, run_detached};
 use crate::api::Daemon;
-use fcfaas_control::deployer::Deployed;
-use fcfaas_control::layers::MAX_LAYERS;
-use fcfaas_engine::deployment::warnings;
-use fcfaas_model::catalog::Settings;
-use fcfaas_model::catalog::{
-    FunctionRecord, Layer, Logging, Name, Reference, Version, check_name_of, tags,
-};
-use fcfaas_model::error::Rejected;
-use fcfaas_model::principal::Principal;
-use fcfaas_model::text::brief;
-use fcfaas_vmm::background::blocking;
 
 /// Enough for the largest package as an uncompressed zip in base64.
 const MAX_JSON_BYTES: usize = 360_000_000;

@@ -2,14 +2,14 @@
 
 use axum::body::Body;
 use axum::extract::{Path, State};
+use fcfaas_model::catalog::{Target, VersionId};
 use fcfaas_store::Digest;
+use fcfaas_vmm::background::blocking;
 use tokio_util::io::ReaderStream;
 
 use super::Context;
 use super::error::ApiError;
 use super::extract::Caller;
-use fcfaas_model::catalog::{Target, VersionId};
-use fcfaas_vmm::background::blocking;
 
 pub(super) async fn code(State(context): State<Context>, target: Target) -> Result<Body, ApiError> {
     let record = &context.daemon.registry.function(&target.name)?.record;

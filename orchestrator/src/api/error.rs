@@ -5,11 +5,11 @@ use std::fmt::Display;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use fcfaas_model::error::{NotFound, Rejected, Throttled};
+use fcfaas_model::{Error, ErrorKind};
 
 use super::extract::UPLOAD;
 use super::wire::ErrorBody;
-use fcfaas_model::error::{NotFound, Rejected, Throttled};
-use fcfaas_model::{Error, ErrorKind};
 
 #[derive(Debug)]
 pub struct ApiError {

@@ -4,14 +4,14 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
+use fcfaas_control::events::EventRecord;
 use fcfaas_model::Result;
+use fcfaas_model::catalog::Target;
 use futures_util::{StreamExt, stream};
 
 use super::error::ApiError;
 use super::wire::{Counted, EventInfo, EventState, JSON_LINES};
 use super::{Context, run_detached};
-use fcfaas_control::events::EventRecord;
-use fcfaas_model::catalog::Target;
 
 /// Streams one JSON object per line, reading each event from disk as the client takes it.
 pub(super) async fn list(

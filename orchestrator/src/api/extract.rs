@@ -10,7 +10,13 @@ use axum::http::header;
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_engine::network::Depth;
+use fcfaas_model::catalog::{DEFAULT_REGION, Reference, Target};
+use fcfaas_model::error::Rejected;
+use fcfaas_model::principal::Principal;
+use fcfaas_model::spelling::reword;
 use fcfaas_model::{Context as _, Result, host_error};
+use fcfaas_vmm::background::blocking;
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -21,12 +27,6 @@ use super::error::ApiError;
 use super::pace::Allowance;
 use crate::api::Daemon;
 use crate::signature::{Claim, presign};
-use fcfaas_engine::network::Depth;
-use fcfaas_model::catalog::{DEFAULT_REGION, Reference, Target};
-use fcfaas_model::error::Rejected;
-use fcfaas_model::principal::Principal;
-use fcfaas_model::spelling::reword;
-use fcfaas_vmm::background::blocking;
 
 const RESERVATION_STEP_BYTES: usize = 1 << 20;
 /// How long the rest of a refused body is read and discarded. Most clients read no answer until
@@ -142,10 +142,8 @@ impl FromRequestParts<Context> for Target {
         let path = RawPathParams::from_request_parts(parts, state).await;
         let path = path.map_err(ApiError::invalid_parameter)?;
         let (_, text) = path.iter().next().unwrap_or_default();
-        let (daemon, principal) = (
-            &state.daemon,
-            Principal::from_request_parts(parts, state).await?,
-        );
+        let daemon = &state.daemon;
+        let principal = Principal::from_request_parts(parts, state).await?;
         let locate = || {
             daemon
                 .registry

@@ -3,6 +3,12 @@
 use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
+use fcfaas_control::registry::FunctionEntry;
+use fcfaas_engine::instance_table::InstanceInfo;
+use fcfaas_engine::scheduler::Pool;
+use fcfaas_engine::workload::Workload;
+use fcfaas_model::catalog::{Name, Shape, Target, VersionId};
+use fcfaas_model::principal::Principal;
 use fcfaas_network::Rule;
 use fcfaas_protocol::{MAX_REQUEST_BYTES, Runtime};
 
@@ -10,13 +16,6 @@ use super::Context;
 use super::error::ApiError;
 use super::extract::read_body;
 use super::wire::{BucketInfo, FunctionInfo, HostInfo, Load};
-use fcfaas_control::registry::FunctionEntry;
-use fcfaas_engine::instance_table::InstanceInfo;
-use fcfaas_engine::scheduler::Pool;
-use fcfaas_engine::workload::Workload;
-use fcfaas_model::catalog::Shape;
-use fcfaas_model::catalog::{Name, Target, VersionId};
-use fcfaas_model::principal::Principal;
 
 /// Returns the body unchanged, so that benchmarks can measure the HTTP server's cost alone.
 pub(super) async fn echo(State(context): State<Context>, body: Body) -> Result<Bytes, ApiError> {

@@ -5,6 +5,8 @@ use std::convert::Infallible;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
+use fcfaas_engine::logs::{LogLine, LogReader};
+use fcfaas_model::catalog::Target;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 
@@ -12,8 +14,6 @@ use super::Context;
 use super::error::ApiError;
 use super::extract::{Caller, Parameters};
 use super::wire::JSON_LINES;
-use fcfaas_engine::logs::{LogLine, LogReader};
-use fcfaas_model::catalog::Target;
 
 #[derive(Deserialize)]
 pub(super) struct LogParameters {

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use fcfaas_engine::scheduler::Pool;
+use fcfaas_model::catalog::Target;
+use fcfaas_model::principal::Principal;
 use serde::Deserialize;
 
 use super::error::ApiError;
@@ -14,9 +17,6 @@ use super::inspect::describe;
 use super::lambda::unqualified;
 use super::wire::{DedupResponse, ForkResponse};
 use super::{Context, run_detached};
-use fcfaas_engine::scheduler::Pool;
-use fcfaas_model::catalog::Target;
-use fcfaas_model::principal::Principal;
 
 pub(super) async fn delete(
     State(context): State<Context>,

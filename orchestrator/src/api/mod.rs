@@ -31,12 +31,12 @@ use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post, put};
 use axum::{Extension, Router};
-use tokio_util::sync::CancellationToken;
-
-use crate::config::Config;
 use error::ApiError;
 use fcfaas_control::Control;
 use fcfaas_model::principal::Principal;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Config;
 
 /// The health check reveals nothing, so it needs no access key.
 const HEALTH: &str = "/healthz";

@@ -4,9 +4,9 @@ use axum::extract::Request;
 use axum::http::HeaderValue;
 use axum::middleware::Next;
 use axum::response::Response;
+use fcfaas_model::catalog::new_id;
 
 use super::lambda::REQUEST_ID;
-use fcfaas_model::catalog::new_id;
 
 tokio::task_local! {
     static CURRENT: String;

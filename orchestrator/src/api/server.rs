@@ -8,6 +8,9 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use axum::Router;
 use axum::http::Extensions;
+use fcfaas_engine::network::NestedConnection;
+use fcfaas_model::principal::Principal;
+use fcfaas_vmm::host::resolve;
 use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::{Service as _, service_fn};
@@ -28,9 +31,6 @@ use super::pace::Paced;
 use super::self_wakes;
 use crate::api::Daemon;
 use crate::config::TlsConfig;
-use fcfaas_engine::network::NestedConnection;
-use fcfaas_model::principal::Principal;
-use fcfaas_vmm::host::resolve;
 
 /// Further clients wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 8192;
@@ -73,10 +73,8 @@ pub async fn serve(
 pub async fn serve_metrics(daemon: Arc<Daemon>, listener: TcpListener) {
     let patience = daemon.config.client_timeout;
     let is_on_loopback = listener.local_addr().is_ok_and(|it| it.ip().is_loopback());
-    let (router, never) = (
-        super::monitoring_router(daemon, is_on_loopback),
-        CancellationToken::new(),
-    );
+    let router = super::monitoring_router(daemon, is_on_loopback);
+    let never = CancellationToken::new();
     accept_all(
         listener,
         router,
@@ -96,10 +94,8 @@ async fn accept_all(
     patience: Duration,
     stopping: CancellationToken,
 ) {
-    let (places, connections) = (
-        Arc::new(Semaphore::new(max_connections)),
-        TaskTracker::new(),
-    );
+    let places = Arc::new(Semaphore::new(max_connections));
+    let connections = TaskTracker::new();
     let accept = || async {
         (
             places.clone().acquire_owned().await,

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use axum::body::Bytes;
+use fcfaas_engine::answer::{Answer, Origin, Piece};
+use fcfaas_engine::request::Request;
+use fcfaas_model::catalog::Target;
 use fcfaas_model::{Result, host_error};
 use futures_util::future::maybe_done;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
 
 use crate::api::Daemon;
-use fcfaas_engine::answer::{Answer, Origin, Piece};
-use fcfaas_engine::request::Request;
-use fcfaas_model::catalog::Target;
 
 /// How many pieces of a response a function can send before its caller reads them.
 const PIECES_IN_FLIGHT: usize = 8;

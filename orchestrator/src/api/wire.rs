@@ -2,22 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use fcfaas_network::Policy;
-use fcfaas_protocol::RuntimeName;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
-
 use fcfaas_control::executions::End;
 use fcfaas_control::registry::WorkflowInfo;
 use fcfaas_engine::health::Health;
 use fcfaas_engine::meters::Meters;
 use fcfaas_engine::workflow::Ending;
 use fcfaas_memory::budget::Accounts;
-use fcfaas_model::catalog::Isolation;
-use fcfaas_model::catalog::{InitInfo, VersionId};
+use fcfaas_model::catalog::{InitInfo, Isolation, VersionId};
 use fcfaas_model::start::StartKind;
+use fcfaas_network::Policy;
+use fcfaas_protocol::RuntimeName;
 use fcfaas_vmm::backend::BackendKind;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 pub const FUNCTION_ERROR_HEADER: &str = "x-amz-function-error";
 /// Present if the response's body is a workflow's error rather than its output.

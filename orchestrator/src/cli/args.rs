@@ -7,15 +7,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use fcfaas_model::catalog::{DEFAULT_TENANT, Isolation};
 use fcfaas_network::Policy;
 use fcfaas_package::PackOptions;
 use fcfaas_protocol::RuntimeName;
+use fcfaas_vmm::backend::BackendChoice;
 use serde_json::{Map, Value, json};
 
 use crate::config::Config;
-use fcfaas_model::catalog::DEFAULT_TENANT;
-use fcfaas_model::catalog::Isolation;
-use fcfaas_vmm::backend::BackendChoice;
 
 /// Runs AWS Lambda functions in Firecracker microVMs
 #[derive(Debug, Parser)]

@@ -5,10 +5,10 @@ use std::ffi::OsString;
 use anyhow::Result;
 use clap::Parser;
 use fcfaas_bench::{Bench, GROUNDHOG_VARIABLE};
+use fcfaas_engine::launcher::{Baselines, StartFrom};
 
 use super::args::{HostArgs, ServeArgs};
 use super::{paused, serve};
-use fcfaas_engine::launcher::{Baselines, StartFrom};
 
 #[derive(Parser)]
 #[command(no_binary_name = true)]

@@ -1,14 +1,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use fcfaas_model::catalog::{Reference, parse_workflow};
+use fcfaas_model::error::InitFailed;
 use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{Certificate, Method, StatusCode};
 use serde::de::DeserializeOwned;
 
 use crate::api::wire::ErrorBody;
 use crate::signature::sign_request;
-use fcfaas_model::catalog::{Reference, parse_workflow};
-use fcfaas_model::error::InitFailed;
 
 pub const WORKFLOWS: &str = "/fcfaas/v1/workflows";
 

@@ -3,10 +3,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_model::catalog::{DEFAULT_TENANT, InitInfo, Name, Settings};
+use fcfaas_model::error::InitFailed;
 use fcfaas_package::{Earlier, PackOptions, pack, pack_layer};
 use fcfaas_rootfs::Progress;
 use reqwest::Method;
-
 use serde::Deserialize;
 
 use super::args::DeployArgs;
@@ -16,9 +17,6 @@ use super::{Client, Outcome};
 use crate::api::wire::{
     DeployRequest, DeployResponse, FunctionInfo, HostInfo, LayerSource, RAW_DEPLOY,
 };
-use fcfaas_model::catalog::Settings;
-use fcfaas_model::catalog::{DEFAULT_TENANT, InitInfo, Name};
-use fcfaas_model::error::InitFailed;
 
 pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
     let request = client.function(Method::PUT, &args.name, "")?;

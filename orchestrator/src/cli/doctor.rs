@@ -3,14 +3,14 @@
 use anyhow::{Context, Result};
 use fcfaas_protocol::Runtime;
 use fcfaas_rootfs::{FIRECRACKER_VERSION, HOST_PROGRAMS, find_program};
+use fcfaas_vmm::backend::{self, BackendKind};
+use fcfaas_vmm::host::cpu;
+use fcfaas_vmm::host::production::{Inspection, check_only_root_can_write};
 use serde::Serialize;
 
 use super::args::HostArgs;
 use super::output;
 use crate::config::Config;
-use fcfaas_vmm::backend::{self, BackendKind};
-use fcfaas_vmm::host::cpu;
-use fcfaas_vmm::host::production::{Inspection, check_only_root_can_write};
 
 #[derive(Serialize)]
 struct Report {

@@ -5,9 +5,9 @@ mod pages;
 
 use clap::Parser;
 use clap::error::ErrorKind;
+use pages::pages;
 
 use super::args::Args;
-use pages::pages;
 
 /// `None` if the line is not an `fcfaas` command.
 fn parse(line: &str) -> Option<Result<Args, clap::Error>> {

@@ -1,13 +1,12 @@
 use std::io::{BufRead, BufReader};
 
 use anyhow::{Context, Result};
+use fcfaas_model::text::name_of;
 use reqwest::Method;
 
-use super::Client;
 use super::args::EventsArgs;
-use super::output;
+use super::{Client, output};
 use crate::api::wire::{Counted, EventInfo};
-use fcfaas_model::text::name_of;
 
 pub fn run(client: &Client, args: &EventsArgs) -> Result<()> {
     let change = [

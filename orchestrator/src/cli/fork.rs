@@ -1,11 +1,11 @@
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
+use fcfaas_model::catalog::check_name_of;
 use reqwest::Method;
 
 use super::{Client, output};
 use crate::api::wire::ForkResponse;
-use fcfaas_model::catalog::check_name_of;
 
 /// Prints the id of each new instance on its own line.
 pub fn run(client: &Client, instance: &str, count: NonZeroUsize) -> Result<()> {

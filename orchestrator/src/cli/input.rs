@@ -5,11 +5,11 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use fcfaas_model::checks::check_json;
 use fcfaas_package::decode_text;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 
 use super::args::InputArgs;
-use fcfaas_model::checks::check_json;
 
 impl InputArgs {
     /// `what` names the input in error messages.

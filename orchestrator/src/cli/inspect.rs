@@ -3,6 +3,10 @@
 use std::io::{BufRead, BufReader};
 
 use anyhow::{Context, Result};
+use fcfaas_engine::instance_table::{InstanceInfo, InstanceState};
+use fcfaas_engine::logs::LogLine;
+use fcfaas_model::catalog::{InitInfo, Name, Shared, VersionId};
+use fcfaas_model::text::{name_of, printable};
 use fcfaas_network::Rule;
 use reqwest::Method;
 use serde::Deserialize;
@@ -13,10 +17,6 @@ use super::Client;
 use super::client::function_path;
 use super::output::{self, size};
 use crate::api::wire::FunctionInfo;
-use fcfaas_engine::instance_table::{InstanceInfo, InstanceState};
-use fcfaas_engine::logs::LogLine;
-use fcfaas_model::catalog::{InitInfo, Name, Shared, VersionId};
-use fcfaas_model::text::{name_of, printable};
 
 pub const FUNCTIONS: &str = "/fcfaas/v1/functions";
 pub const INSTANCES: &str = "/fcfaas/v1/instances";
@@ -165,10 +165,8 @@ pub fn show<T: DeserializeOwned, const COLUMNS: usize>(
 }
 
 pub fn network(client: &Client, name: &str, json: bool) -> Result<()> {
-    let (path, headings) = (
-        function_path(name, "/network")?,
-        ["VERDICT", "TO", "PORTS", "WHY"],
-    );
+    let path = function_path(name, "/network")?;
+    let headings = ["VERDICT", "TO", "PORTS", "WHY"];
     show(client, &path, json, headings, |rule: Rule| {
         [
             rule.verdict.to_string(),

@@ -3,6 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use fcfaas_engine::answer::Origin;
+use fcfaas_engine::launcher::{Archives, Launcher, new_instance_id};
+use fcfaas_engine::logs::FunctionLog;
+use fcfaas_engine::program::Program;
+use fcfaas_engine::request::Request;
+use fcfaas_model::catalog::{DEFAULT_TENANT, Isolation, Reference, Settings, VersionId};
+use fcfaas_model::start::Start;
 use fcfaas_package::{pack, pack_layer};
 use fcfaas_protocol::Afterwards;
 use fcfaas_rootfs::Progress;
@@ -15,14 +22,6 @@ use super::output::{self, Steps};
 use super::standalone::Standalone;
 use super::{Client, Outcome};
 use crate::api::wire::FUNCTION_ERROR_HEADER;
-use fcfaas_engine::answer::Origin;
-use fcfaas_engine::launcher::{Archives, Launcher, new_instance_id};
-use fcfaas_engine::logs::FunctionLog;
-use fcfaas_engine::program::Program;
-use fcfaas_engine::request::Request;
-use fcfaas_model::catalog::{DEFAULT_TENANT, Reference, VersionId};
-use fcfaas_model::catalog::{Isolation, Settings};
-use fcfaas_model::start::Start;
 
 /// A function's result or error, and whether it is an error.
 type Reply = (Vec<u8>, bool);

@@ -1,15 +1,13 @@
 //! `key`. It edits the state folder and any bucket directly, so it needs no daemon and no key.
 
 use anyhow::{Context, Result};
+use fcfaas_control::keys::{AccessKey, KeyFile};
+use fcfaas_model::catalog::check_name_of;
 use serde_json::json;
 
 use super::args::{KeyAction, KeyArgs};
 use super::output;
-use crate::config::Config;
-use crate::config::S3Config;
-use fcfaas_control::keys::AccessKey;
-use fcfaas_control::keys::KeyFile;
-use fcfaas_model::catalog::check_name_of;
+use crate::config::{Config, S3Config};
 
 pub fn run(args: KeyArgs) -> Result<()> {
     let mut config = Config::load(args.config.as_deref())?;

@@ -29,9 +29,8 @@ mod workflow;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
-
 use args::{Args, Command};
+use clap::Parser;
 use client::Client;
 
 /// The outcome of a command in which fcfaas itself did not fail.

@@ -5,12 +5,12 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use fcfaas_model::text::printable;
 use fcfaas_rootfs::Progress;
 use indicatif::{BinaryBytes, ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use super::Outcome;
-use fcfaas_model::text::printable;
 
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fcfaas_dedup::{PageIndex, Pages};
+use fcfaas_engine::launcher::{Launcher, new_instance_id};
+use fcfaas_model::catalog::Settings;
 use fcfaas_protocol::Runtime;
+use fcfaas_vmm::backend::{BackendKind, Filling, MemoryFile, Restore};
+use fcfaas_vmm::phases;
 
 use super::output::{self, Steps};
 use super::standalone::Standalone;
 use crate::config::Config;
-use fcfaas_engine::launcher::{Launcher, new_instance_id};
-use fcfaas_model::catalog::Settings;
-use fcfaas_vmm::backend::{BackendKind, Filling, MemoryFile, Restore};
-use fcfaas_vmm::phases;
 
 /// A pause for the last VMM's cgroup and namespace to be removed, and the next namespace made.
 const REST: Duration = Duration::from_millis(100);

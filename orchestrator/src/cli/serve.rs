@@ -5,26 +5,22 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
-
+use fcfaas_control::Control;
+use fcfaas_control::keys::{KeyFile, Keys};
+use fcfaas_engine::launcher::log_step;
+use fcfaas_engine::network::HostNetwork;
+use fcfaas_memory::budget::Budget;
 use fcfaas_protocol::Runtime;
 use fcfaas_store::{Error as StoreError, Store};
-
+use fcfaas_vmm::backend;
+use fcfaas_vmm::host::memory;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::signals::Signals;
 use super::{logging, setup, systemd};
-use crate::api::Daemon;
-use crate::api::server;
+use crate::api::{Daemon, server};
 use crate::config::Config;
-use fcfaas_control::Control;
-use fcfaas_control::keys::KeyFile;
-use fcfaas_control::keys::Keys;
-use fcfaas_engine::launcher::log_step;
-use fcfaas_engine::network::HostNetwork;
-use fcfaas_memory::budget::Budget;
-use fcfaas_vmm::backend;
-use fcfaas_vmm::host::memory;
 
 pub fn run(mut config: Config) -> Result<()> {
     logging::start(config.log_format)?;

@@ -1,16 +1,16 @@
 //! Boots guests for a single command, without a daemon.
 
 use anyhow::{Result, bail};
+use fcfaas_engine::launcher::Launcher;
+use fcfaas_engine::network::HostNetwork;
 use fcfaas_rootfs::Progress;
+use fcfaas_vmm::backend::{self, BackendKind};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use super::output;
 use super::signals::Signals;
 use crate::config::Config;
-use fcfaas_engine::launcher::Launcher;
-use fcfaas_engine::network::HostNetwork;
-use fcfaas_vmm::backend::{self, BackendKind};
 
 /// Fields are dropped in order: guests must end before their cgroups and folder are removed.
 pub struct Standalone {

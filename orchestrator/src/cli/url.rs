@@ -1,14 +1,14 @@
 //! `url`, through the same calls that an AWS client would make.
 
 use anyhow::Result;
+use fcfaas_model::catalog::tags::PAYLOAD_FORMAT;
+use fcfaas_model::catalog::{InvokeMode, Reference};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use super::args::UrlArgs;
 use super::client::Absent;
 use super::{Client, output};
-use fcfaas_model::catalog::tags::PAYLOAD_FORMAT;
-use fcfaas_model::catalog::{InvokeMode, Reference};
 
 /// Prints the function's URL, creating it if need be. Settings without a flag are unchanged.
 pub fn run(client: &Client, args: UrlArgs) -> Result<()> {

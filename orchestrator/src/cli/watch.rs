@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use console::Term;
+use fcfaas_engine::instance_table::{Activity, InstanceInfo, InstanceState};
+use fcfaas_engine::meters::Latency;
+use fcfaas_model::text::{name_of, printable};
 use indicatif::BinaryBytes;
 use reqwest::Method;
 
@@ -13,9 +16,6 @@ use super::Client;
 use super::inspect::{INSTANCE_HEADINGS, INSTANCES, instance_row, qualified};
 use super::output::{self, align, size};
 use crate::api::wire::{HostInfo, Load};
-use fcfaas_engine::instance_table::{Activity, InstanceInfo, InstanceState};
-use fcfaas_engine::meters::Latency;
-use fcfaas_model::text::{name_of, printable};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// Rates and latencies are over this many periods.

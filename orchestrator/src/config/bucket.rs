@@ -6,12 +6,12 @@ use std::time::Duration;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use fcfaas_control::installer::report_loss;
 use fcfaas_store::{Bucket, BucketSettings, Store};
+use fcfaas_vmm::host::resolve;
 use serde::Deserialize;
 
 use super::seconds;
-use fcfaas_control::installer::report_loss;
-use fcfaas_vmm::host::resolve;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -9,16 +9,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fcfaas_memory::policy;
-use fcfaas_network::Block;
-use serde::{Deserialize, Deserializer};
-
 pub use bucket::S3Config;
 use fcfaas_engine::launcher::Baselines;
 use fcfaas_engine::roles::RoleConfig;
+use fcfaas_memory::policy;
 use fcfaas_model::spelling::reword;
+use fcfaas_network::Block;
 use fcfaas_vmm::backend::{BackendChoice, FirecrackerConfig};
 use fcfaas_vmm::host::resolve;
+use serde::{Deserialize, Deserializer};
 
 const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9001);
@@ -233,8 +232,9 @@ pub fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use fcfaas_model::catalog::Settings;
+
+    use super::*;
 
     #[test]
     fn the_nearest_key_is_named() {

@@ -154,10 +154,8 @@ impl Search {
             }
             let mut config: Config = parse(archive, &name)?;
             let digests = config.rootfs.take().and_then(|it| it.diff_ids);
-            let (names, digests) = (
-                manifest.layers.unwrap_or_default(),
-                digests.unwrap_or_default(),
-            );
+            let names = manifest.layers.unwrap_or_default();
+            let digests = digests.unwrap_or_default();
             if names.len() != digests.len() {
                 let problem = "its manifest and its configuration list different layers";
                 return Err(Error::BadImage(problem.to_owned()));

@@ -117,10 +117,8 @@ mod tests {
 
     fn take_bytes(bytes: &[u8]) -> Result<(Vec<u8>, Vec<String>), String> {
         let dir = tempfile::tempdir().unwrap();
-        let (path, cache) = (
-            dir.path().join("kernel"),
-            Cache::new(dir.path().join("cache")),
-        );
+        let path = dir.path().join("kernel");
+        let cache = Cache::new(dir.path().join("cache"));
         fs::write(&path, bytes).unwrap();
         let mut choice = Choice::default();
         let warnings =

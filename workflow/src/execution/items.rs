@@ -98,10 +98,8 @@ impl Items {
                 .and_then(|limit: u64| limit.try_into().ok())
                 .unwrap_or(usize::MAX))
         };
-        let (max_items, max_bytes) = (
-            limit(&batcher.max_items)?,
-            limit(&batcher.max_bytes)?.min(MAX_PAYLOAD_BYTES),
-        );
+        let max_items = limit(&batcher.max_items)?;
+        let max_bytes = limit(&batcher.max_bytes)?.min(MAX_PAYLOAD_BYTES);
         let shared = batcher
             .input
             .as_ref()

@@ -146,11 +146,9 @@ fn array_partition(arguments: &Arguments<'_>) -> Result<Value, Fault> {
 }
 
 fn array_range(arguments: &Arguments<'_>) -> Result<Value, Fault> {
-    let (first, last, step) = (
-        arguments.integer(0)?,
-        arguments.integer(1)?,
-        arguments.integer(2)?,
-    );
+    let first = arguments.integer(0)?;
+    let last = arguments.integer(1)?;
+    let step = arguments.integer(2)?;
     if step == 0 {
         return Err(arguments.invalid("the step must not be 0"));
     }

@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 use fcfaas_memory::budget::Budget;
 use parking_lot::Mutex;
+pub use rollout::{Deployed, Rollout};
 
 use crate::installer::Installer;
 use crate::keys::Keys;
 use crate::lifecycle::Lifecycle;
 use crate::records::Records;
 use crate::registry::Registry;
-pub use rollout::{Deployed, Rollout};
 
 pub struct Deployer {
     records: Records,

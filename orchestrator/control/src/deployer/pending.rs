@@ -3,19 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fcfaas_engine::deployment::{Deployment, OpenPackage, warnings};
+use fcfaas_engine::logs::FunctionLog;
+use fcfaas_memory::budget::NoRoom;
+use fcfaas_model::catalog::{
+    Failure, FunctionRecord, FunctionVersion, InitInfo, Version, VersionId,
+};
+use fcfaas_model::error::NotFound;
+use fcfaas_model::principal::Principal;
+use fcfaas_model::text::brief;
 use fcfaas_model::{Error, ErrorKind, Result, ensure};
 use tokio::time::{Instant, sleep};
 
 use super::Deployer;
 use crate::registry::FunctionEntry;
-use fcfaas_engine::deployment::{Deployment, OpenPackage, warnings};
-use fcfaas_engine::logs::FunctionLog;
-use fcfaas_memory::budget::NoRoom;
-use fcfaas_model::catalog::FunctionVersion;
-use fcfaas_model::catalog::{Failure, FunctionRecord, InitInfo, Version, VersionId};
-use fcfaas_model::error::NotFound;
-use fcfaas_model::principal::Principal;
-use fcfaas_model::text::brief;
 
 /// How long a pending version waits for memory.
 const ROOM: Duration = Duration::from_secs(300);

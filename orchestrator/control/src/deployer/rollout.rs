@@ -7,6 +7,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fcfaas_engine::deployment::OpenPackage;
+use fcfaas_engine::launcher::Timings;
+use fcfaas_model::catalog::tags::Tags;
+use fcfaas_model::catalog::{
+    FunctionRecord, FunctionVersion, InitInfo, Name, State, Update, Version, VersionId,
+};
+use fcfaas_model::error::{Conflict, NotFound, Rejected};
 use fcfaas_model::{ErrorKind, Result, bail, ensure};
 use fcfaas_package::Earlier;
 use fcfaas_protocol::Loaded;
@@ -14,12 +21,6 @@ use jiff::Timestamp;
 
 use super::Deployer;
 use crate::registry::FunctionEntry;
-use fcfaas_engine::deployment::OpenPackage;
-use fcfaas_engine::launcher::Timings;
-use fcfaas_model::catalog::FunctionVersion;
-use fcfaas_model::catalog::tags::Tags;
-use fcfaas_model::catalog::{FunctionRecord, InitInfo, Name, State, Update, Version, VersionId};
-use fcfaas_model::error::{Conflict, NotFound, Rejected};
 
 /// How long a change waits for the previous change to end. AWS clients give up after 60 s.
 const TURN: Duration = Duration::from_secs(45);

@@ -27,10 +27,8 @@ pub struct DeployedWorkflow {
 impl Deployer {
     /// Runs every function's init, and then records the workflow. Not to be cancelled.
     pub async fn deploy_workflow(&self, mut record: WorkflowRecord) -> Result<DeployedWorkflow> {
-        let (name, workflow) = (
-            record.name.clone(),
-            self.plan_strictly(record.clone()).await?,
-        );
+        let name = record.name.clone();
+        let workflow = self.plan_strictly(record.clone()).await?;
         let log = self
             .registry
             .workflow(&name)
@@ -49,10 +47,8 @@ impl Deployer {
         if let Ok(old) = self.registry.workflow(&name) {
             record.created = old.record.created;
         }
-        let (record, outline) = (
-            self.records.put(&name, record).await?,
-            workflow.outline.clone(),
-        );
+        let record = self.records.put(&name, record).await?;
+        let outline = workflow.outline.clone();
         let (entry, changes) = self
             .installer
             .install_workflow(record, outline, Some(deployment));

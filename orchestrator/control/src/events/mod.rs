@@ -7,20 +7,20 @@ mod schedule;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fcfaas_model::{Error, Result};
-use fcfaas_store::Table;
-use jiff::Timestamp;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-
-use crate::records::Records;
-use crate::registry::Registry;
 use fcfaas_engine::request::Request;
 use fcfaas_model::catalog::{Name, Target};
 use fcfaas_model::checks::check_depth;
 use fcfaas_model::error::Throttled;
+use fcfaas_model::{Error, Result};
+use fcfaas_store::Table;
+use jiff::Timestamp;
+use parking_lot::Mutex;
 pub use record::EventRecord;
 use schedule::Schedule;
+use tokio::sync::Notify;
+
+use crate::records::Records;
+use crate::registry::Registry;
 
 /// Lambda's limit on an asynchronous request.
 pub const MAX_EVENT_BYTES: usize = 1 << 20;

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
+use fcfaas_model::catalog::{EventConfig, Name};
 use fcfaas_store::{Digest, Record, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use fcfaas_model::catalog::{EventConfig, Name};
 
 const RETRIES: u32 = 2;
 const MAX_AGE_SECONDS: u32 = 6 * 3600;

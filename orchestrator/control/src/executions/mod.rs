@@ -11,23 +11,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fcfaas_model::catalog::{WorkflowRecord, new_id};
+use fcfaas_model::error::{NotFound, Throttled};
 use fcfaas_model::{Context, Error, ErrorKind, Result, ensure};
+use fcfaas_vmm::background::blocking;
 use fcfaas_workflow::Failure;
+pub use index::Summary;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use queue::{ExecutionQueue, Handle, WorkflowId};
+pub use record::{End, ExecutionId, ExecutionRecord, Status};
+use runner::Runner;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::invoker::Invoker;
 use crate::records::Records;
 use crate::registry::Registry;
-use fcfaas_model::catalog::{WorkflowRecord, new_id};
-use fcfaas_model::error::{NotFound, Throttled};
-use fcfaas_vmm::background::blocking;
-pub use index::Summary;
-use queue::{ExecutionQueue, Handle, WorkflowId};
-pub use record::{End, ExecutionId, ExecutionRecord, Status};
-use runner::Runner;
 
 /// The limits on one workflow's executions.
 #[derive(Debug, Clone, Copy)]

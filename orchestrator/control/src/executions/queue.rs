@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use fcfaas_engine::workflow::History;
+use fcfaas_model::catalog::{Name, WorkflowRecord};
 use fcfaas_workflow::Failure;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -12,8 +14,6 @@ use tokio_util::task::TaskTracker;
 
 use super::index::ExecutionIndex;
 use super::record::ExecutionRecord;
-use fcfaas_engine::workflow::History;
-use fcfaas_model::catalog::{Name, WorkflowRecord};
 
 /// A workflow's identity. The creation time tells it from a later workflow of the same name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -2,14 +2,13 @@
 
 use std::time::UNIX_EPOCH;
 
+use fcfaas_engine::workflow::{Ending, History};
+use fcfaas_model::catalog::WorkflowRecord;
 use fcfaas_store::{Digest, Record, Table};
 use fcfaas_workflow::{Event, Failure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
-
-use fcfaas_engine::workflow::{Ending, History};
-use fcfaas_model::catalog::WorkflowRecord;
 
 /// The size that a record is counted as, besides its texts.
 const OVERHEAD_BYTES: usize = 4096;
@@ -134,9 +133,8 @@ impl ExecutionRecord {
 
 /// Serialises a workflow's record with its name, which is otherwise only in the record's key.
 mod with_name {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
     use fcfaas_model::catalog::{Name, WorkflowRecord};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     #[derive(Serialize, Deserialize)]
     struct Named<T> {

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fcfaas_engine::workflow::{Ending, History, Run};
+use fcfaas_model::error::Retry;
+use fcfaas_model::text::brief;
 use fcfaas_model::{Context, Result};
+use fcfaas_vmm::background::blocking;
 use fcfaas_workflow::Failure;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -11,10 +15,6 @@ use tokio_util::sync::CancellationToken;
 use super::Executions;
 use super::queue::{ExecutionQueue, Handle, WorkflowId};
 use super::record::{End, ExecutionRecord, Status};
-use fcfaas_engine::workflow::{Ending, History, Run};
-use fcfaas_model::error::Retry;
-use fcfaas_model::text::brief;
-use fcfaas_vmm::background::blocking;
 
 /// The limit on attempts that end in a crash, a lost instance or another transient error.
 const MAX_ATTEMPTS: u32 = 5;

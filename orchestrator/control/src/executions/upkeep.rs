@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fcfaas_model::Result;
+use fcfaas_model::catalog::Name;
 use fcfaas_store::Table;
+use fcfaas_vmm::background::blocking;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
@@ -12,8 +14,6 @@ use super::Executions;
 use super::queue::ExecutionQueue;
 use super::record::ExecutionRecord;
 use super::runner::Runner;
-use fcfaas_model::catalog::Name;
-use fcfaas_vmm::background::blocking;
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const SHORTEST_SLEEP: Duration = Duration::from_secs(1);

@@ -13,12 +13,12 @@ use fcfaas_model::Result;
 use fcfaas_model::catalog::{FunctionRecord, LATEST, Name, Reference, Target, parse_workflow};
 use fcfaas_model::error::{NotFound, Rejected};
 use fcfaas_model::principal::Principal;
+pub use function::FunctionEntry;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, MutexGuard, watch};
+pub use workflow::{WorkflowEntry, WorkflowInfo};
 
 use crate::keys::Keys;
-pub use function::FunctionEntry;
-pub use workflow::{WorkflowEntry, WorkflowInfo};
 
 pub struct Registry {
     keys: Arc<Keys>,

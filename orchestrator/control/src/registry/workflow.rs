@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
 use fcfaas_engine::scheduler::Pool;
 use fcfaas_engine::workflow::Workflow;
 use fcfaas_model::catalog::WorkflowRecord;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 /// A workflow in service. An entry is immutable: a change replaces it.
 pub struct WorkflowEntry {

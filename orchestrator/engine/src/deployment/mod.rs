@@ -5,30 +5,28 @@ mod storing;
 
 use std::sync::{Arc, OnceLock};
 
+use fcfaas_memory::budget::Reservation;
 use fcfaas_model::Result;
+use fcfaas_model::catalog::{InitInfo, Isolation};
+use fcfaas_model::error::Rejected;
+use fcfaas_model::start::Start;
+use fcfaas_model::text::brief;
 use fcfaas_protocol::{Checkpoint, Loaded};
+use fcfaas_snapshots::{FunctionSnapshot, SnapshotRecord};
 use fcfaas_store::{Lease, Store};
+use fcfaas_vmm::backend::BackendKind;
 use jiff::Timestamp;
+pub use package::OpenPackage;
 use parking_lot::Mutex;
 
 use crate::builder::SnapshotBuilder;
 use crate::health::Health;
-use crate::launcher::{Booted, Timings, new_instance_id};
-use crate::launcher::{Launcher, StartFrom};
+use crate::launcher::{Booted, Launcher, StartFrom, Timings, new_instance_id};
 use crate::logs::FunctionLog;
 use crate::meters::Meters;
 use crate::network::WorkloadNetwork;
 use crate::program::{Program, Spec};
 use crate::workload::Workload;
-use fcfaas_memory::budget::Reservation;
-use fcfaas_model::catalog::InitInfo;
-use fcfaas_model::catalog::Isolation;
-use fcfaas_model::error::Rejected;
-use fcfaas_model::start::Start;
-use fcfaas_model::text::brief;
-use fcfaas_snapshots::{FunctionSnapshot, SnapshotRecord};
-use fcfaas_vmm::backend::BackendKind;
-pub use package::OpenPackage;
 
 /// The fraction of its maximum age at which a busy function runs init again in the background.
 pub const EARLY_RENEWAL: f64 = 0.8;

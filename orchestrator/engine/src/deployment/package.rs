@@ -1,18 +1,18 @@
 //! Unpacks a version's archives, and runs its first init.
 
+use fcfaas_memory::budget::Reservation;
+use fcfaas_model::catalog::{FunctionVersion, Isolation};
 use fcfaas_model::{Error, Result, require};
 use fcfaas_package::Earlier;
 use fcfaas_protocol::Loaded;
 use fcfaas_store::Lease;
+use fcfaas_vmm::background::blocking;
 
 use super::{Deployment, DeploymentFactory};
 use crate::launcher::{Archives, Timings, Unpacked, log_step};
 use crate::logs::FunctionLog;
 use crate::program::Program;
 use crate::workload::Workload;
-use fcfaas_memory::budget::Reservation;
-use fcfaas_model::catalog::{FunctionVersion, Isolation};
-use fcfaas_vmm::background::blocking;
 
 /// A version whose package has been opened, and whose init has not run.
 pub struct OpenPackage {
@@ -37,12 +37,10 @@ impl OpenPackage {
                 || !function.version.shown.contains_key("TenancyConfig"),
             "a TenancyConfig keeps tenants apart, which `none` isolation does not"
         );
-        let (code, held) = (
-            factory
-                .store
-                .lease_all(&Vec::from_iter(function.version.blobs())),
-            reservation.bytes(),
-        );
+        let code = factory
+            .store
+            .lease_all(&Vec::from_iter(function.version.blobs()));
+        let held = reservation.bytes();
         let version = &function.version;
         let layers = version.layers.iter().map(|layer| layer.code.bytes);
         let archived = version.code.bytes + layers.sum::<u64>();

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use fcfaas_model::Result;
-use fcfaas_store::Table;
-
-use super::{Adoptions, Deployment, EARLY_RENEWAL, MAX_ADOPTIONS, Source};
 use fcfaas_memory::budget::Reservation;
+use fcfaas_model::Result;
 use fcfaas_model::start::Start;
 use fcfaas_snapshots::{FunctionSnapshot, SnapshotRecord};
+use fcfaas_store::Table;
 use fcfaas_vmm::background::blocking;
+
+use super::{Adoptions, Deployment, EARLY_RENEWAL, MAX_ADOPTIONS, Source};
 
 impl Deployment {
     /// Writes the snapshot to the store, if this is still the recorded version.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fcfaas_model::error::InitFailed;
 use fcfaas_model::{Result, bail};
 use fcfaas_protocol::workflow::Order;
 use fcfaas_protocol::{FunctionSpec, GuestMessage, HostMessage, Loaded, MAX_INIT_RUNS, Status};
@@ -9,7 +10,6 @@ use fcfaas_protocol::{FunctionSpec, GuestMessage, HostMessage, Loaded, MAX_INIT_
 use super::{Guest, Settled};
 use crate::network::InstanceNetwork;
 use crate::program::Spec;
-use fcfaas_model::error::InitFailed;
 
 impl Guest {
     /// Runs init and the warm-up. The error is [`InitFailed`] if they fail.

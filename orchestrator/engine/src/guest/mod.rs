@@ -13,19 +13,19 @@ mod save;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
+use fcfaas_model::catalog::INIT_TIMEOUT;
+use fcfaas_model::text::brief;
 use fcfaas_model::{Context, Error, Result, host_error};
 use fcfaas_protocol::workflow::Report;
 use fcfaas_protocol::{Frame, GuestMessage, Hello, HostMessage, RewindReport, Status};
-use tokio::time::{Instant, timeout};
-
-use crate::logs::LogWriter;
-use crate::network::InstanceNetwork;
-use fcfaas_model::catalog::INIT_TIMEOUT;
-use fcfaas_model::text::brief;
 use fcfaas_vmm::backend::{Machine, Started};
 use fcfaas_vmm::channel::Channel;
 use fcfaas_vmm::phases::{self, Phase};
 use sandbox_logs::SandboxLogs;
+use tokio::time::{Instant, timeout};
+
+use crate::logs::LogWriter;
+use crate::network::InstanceNetwork;
 
 /// The limit on a guest's output other than its response, from one request to the next. An honest
 /// agent sends at most half as much.

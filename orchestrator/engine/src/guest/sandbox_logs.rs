@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use fcfaas_model::catalog::VersionId;
+use fcfaas_model::text::brief;
 use fcfaas_protocol::network::Station;
 use fcfaas_protocol::workflow::{Activity, MAX_SANDBOXES};
 
 use crate::logs::LogWriter;
 use crate::workflow::Workflow;
-use fcfaas_model::catalog::VersionId;
-use fcfaas_model::text::brief;
 
 #[derive(Default)]
 pub(super) struct SandboxLogs {

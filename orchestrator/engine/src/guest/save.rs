@@ -3,10 +3,10 @@
 use fcfaas_model::Result;
 use fcfaas_network::Gateway;
 use fcfaas_protocol::{GuestMessage, HostMessage};
+use fcfaas_vmm::backend::Saved;
 use futures_util::future::OptionFuture;
 
 use super::{Channel, Guest};
-use fcfaas_vmm::backend::Saved;
 
 impl Guest {
     /// Has up to `bytes` of freed memory zeroed before the next [`Self::save`].

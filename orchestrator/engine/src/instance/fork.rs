@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use fcfaas_memory::budget::{Budget, Reservation};
 use fcfaas_model::{Context, Result};
 use fcfaas_network::{Gateway, Resets};
+use fcfaas_snapshots::{ForkPoint, FunctionSnapshot};
 
 use super::{InstanceCore, Warm};
 use crate::deployment::Deployment;
 use crate::instance_table::{Activity, InstanceTable};
 use crate::launcher::new_instance_id;
-use fcfaas_memory::budget::{Budget, Reservation};
-use fcfaas_snapshots::{ForkPoint, FunctionSnapshot};
 
 /// An instance's state at one moment, from which children start.
 pub struct Fork {

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use fcfaas_memory::budget::Reservation;
 use fcfaas_model::{Context, Result};
+use fcfaas_snapshots::InstanceSnapshot;
+use fcfaas_vmm::backend::Saved;
+use fcfaas_vmm::background::blocking;
 
 use super::{InstanceCore, Warm};
 use crate::guest::Guest;
 use crate::instance_table::{Activity, InstanceState};
-use fcfaas_memory::budget::Reservation;
-use fcfaas_snapshots::InstanceSnapshot;
-use fcfaas_vmm::backend::Saved;
-use fcfaas_vmm::background::blocking;
 
 /// Below this size, zeroing freed memory would dirty about as many pages as it could clear.
 const WORTH_A_SCRUB_BYTES: u64 = 16 << 20;

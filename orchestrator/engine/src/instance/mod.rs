@@ -11,19 +11,18 @@ mod warm;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use fcfaas_model::catalog::{InitInfo, Isolation, Shared};
 use fcfaas_protocol::Loaded;
-
-use crate::deployment::Deployment;
-use crate::instance_table::{Activity, InstanceInfo, InstanceState, InstanceTable, Row, RowData};
-use crate::network::InstanceNetwork;
-use crate::workload::Workload;
-use fcfaas_model::catalog::Isolation;
-use fcfaas_model::catalog::{InitInfo, Shared};
 use fcfaas_snapshots::FunctionSnapshot;
 pub use fork::Fork;
 pub use idle::Deduplicated;
 pub use pooled::Pooled;
 pub use warm::{Answered, Warm};
+
+use crate::deployment::Deployment;
+use crate::instance_table::{Activity, InstanceInfo, InstanceState, InstanceTable, Row, RowData};
+use crate::network::InstanceNetwork;
+use crate::workload::Workload;
 
 /// The part of an instance that is kept when it changes state.
 pub struct InstanceCore {

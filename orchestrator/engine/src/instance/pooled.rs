@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use fcfaas_memory::budget::Reservation;
 use fcfaas_model::Result;
+use fcfaas_snapshots::{FunctionSnapshot, Paused};
 
 use super::{InstanceCore, Warm};
 use crate::deployment::Deployment;
 use crate::instance_table::{Activity, InstanceState, InstanceTable};
 use crate::launcher::new_instance_id;
-use fcfaas_memory::budget::Reservation;
-use fcfaas_snapshots::{FunctionSnapshot, Paused};
 
 pub struct Pooled {
     core: InstanceCore,

@@ -3,8 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use fcfaas_memory::budget::Reservation;
+use fcfaas_model::catalog::{Isolation, Shared};
+use fcfaas_model::start::Start;
 use fcfaas_model::{Error, ErrorKind, Result, bail};
 use fcfaas_protocol::Afterwards;
+use fcfaas_snapshots::SharedForkMemory;
+use fcfaas_vmm::backend::Machine;
+use fcfaas_vmm::phases::{self, Phase};
 
 use super::InstanceCore;
 use crate::answer::{Answer, Origin};
@@ -16,13 +22,6 @@ use crate::meters::micros;
 use crate::program::Program;
 use crate::request::Request;
 use crate::workload::Workload;
-use fcfaas_memory::budget::Reservation;
-use fcfaas_model::catalog::Isolation;
-use fcfaas_model::catalog::Shared;
-use fcfaas_model::start::Start;
-use fcfaas_snapshots::SharedForkMemory;
-use fcfaas_vmm::backend::Machine;
-use fcfaas_vmm::phases::{self, Phase};
 
 pub struct Warm {
     pub core: InstanceCore,

@@ -3,17 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
+use fcfaas_memory::budget::Reservation;
 use fcfaas_memory::policy::{Instance, State};
+use fcfaas_model::start::Start;
 use fcfaas_model::{Error, Result, bail};
+use tokio::time::Instant;
 
 use super::admission::Readiness;
 use super::{Pool, SlotCommand};
 use crate::deployment::Source;
 use crate::instance::{Pooled, Warm};
-use fcfaas_memory::budget::Reservation;
-use fcfaas_model::start::Start;
 
 /// The pause after a failure to start an instance ahead of requests.
 const BACK_OFF: Duration = Duration::from_secs(10);

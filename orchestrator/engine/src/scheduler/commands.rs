@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use fcfaas_memory::policy::Demand;
+use fcfaas_model::error::Rejected;
 use fcfaas_model::{Error, Result};
 use tokio::sync::oneshot;
 
 use super::admission::{Readiness, SlotId};
 use super::{Pool, Slot, SlotCommand, Slots, Starting};
-use fcfaas_model::error::Rejected;
 
 impl Pool {
     /// Whether this instance is here, and has been free at least once.

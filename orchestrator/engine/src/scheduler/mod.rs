@@ -9,31 +9,31 @@ mod worker;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
+use admission::{Admission, Decision, Readiness, SlotId};
+use ahead::PooledVms;
+use fcfaas_memory::budget::{Budget, Reservation};
+use fcfaas_model::error::{Rejected, Throttled};
+use fcfaas_model::start::Start;
 use fcfaas_model::{Error, Result, host_error, require};
+use fcfaas_vmm::phases::with_stopwatch;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use survey::{InstanceSummary, PoolStats};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use worker::Worker;
 
 use crate::answer::Answer;
 use crate::deployment::Deployment;
 use crate::instance::{Fork, Warm};
 use crate::instance_table::InstanceTable;
 use crate::request::Request;
-use admission::{Admission, Decision, Readiness, SlotId};
-use ahead::PooledVms;
-use fcfaas_memory::budget::{Budget, Reservation};
-use fcfaas_model::error::{Rejected, Throttled};
-use fcfaas_model::start::Start;
-use fcfaas_vmm::phases::with_stopwatch;
-use survey::{InstanceSummary, PoolStats};
-use worker::Worker;
 
 struct Job {
     request: Request,

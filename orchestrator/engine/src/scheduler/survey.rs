@@ -4,16 +4,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
+use fcfaas_memory::budget::Reservation;
 use fcfaas_memory::policy::{Costs, Demand, Function, Goal, Instance, State, Step, Tier};
+use fcfaas_model::catalog::Isolation;
+use fcfaas_model::start::Start;
+use tokio::time::Instant;
 
 use super::admission::{Readiness, SlotId};
 use super::{Pool, SlotCommand};
 use crate::instance::{Deduplicated, Warm};
-use fcfaas_memory::budget::Reservation;
-use fcfaas_model::catalog::Isolation;
-use fcfaas_model::start::Start;
 
 /// A new measurement has a weight of 1 in this number in the moving average.
 const SMOOTHING: u32 = 4;

@@ -1,13 +1,12 @@
 //! Counts and logs how each request ended.
 
-use tokio::time::Instant;
-
 use fcfaas_model::Error;
+use fcfaas_model::text::name_of;
+use tokio::time::Instant;
 
 use super::Pool;
 use crate::answer::Answer;
 use crate::meters::{Failure, micros};
-use fcfaas_model::text::name_of;
 
 impl Pool {
     pub fn tally(&self, request_id: &str, arrived: Instant, outcome: Result<&Answer, &Error>) {

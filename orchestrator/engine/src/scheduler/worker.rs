@@ -6,21 +6,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
+use fcfaas_memory::budget::{NoRoom, Reservation};
+use fcfaas_model::error::Rejected;
+use fcfaas_model::start::Start;
 use fcfaas_model::{Error, ErrorKind, Result};
+use fcfaas_vmm::phases::{self, Phase};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::admission::{Readiness, SlotId};
 use super::survey::InstanceSummary;
 use super::{ForkReply, Job, Pool, SlotCommand};
 use crate::instance::{Answered, Deduplicated, Warm};
 use crate::request::Request;
-use fcfaas_memory::budget::{NoRoom, Reservation};
-use fcfaas_model::error::Rejected;
-use fcfaas_model::start::Start;
-use fcfaas_vmm::phases::{self, Phase};
 
 /// How long an idle instance keeps its full reservation, so that a burst of requests reserves once.
 const REST: Duration = Duration::from_millis(20);

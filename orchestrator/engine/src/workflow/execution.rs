@@ -1,21 +1,22 @@
 //! One run of a workflow, and the state that its caller and its instance share.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use fcfaas_model::catalog::Target;
+use fcfaas_model::checks::check_json;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 use fcfaas_protocol::workflow::{self as wire, Call, CallKind, CallOutcome};
+use fcfaas_vmm::host::cpu;
 use fcfaas_workflow::Failure;
+use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::{History, Workflow, locate};
 use crate::answer::{Answer, Origin};
-use fcfaas_model::catalog::Target;
-use fcfaas_model::checks::check_json;
-use fcfaas_vmm::host::cpu;
-use futures_util::future::BoxFuture;
 
 /// A request to run a workflow.
 pub struct Run {

@@ -7,20 +7,21 @@ mod sizing;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use execution::{Ending, Execution, Ran, Run, Task, TaskRunner};
+use fcfaas_model::catalog::{
+    FunctionVersion, Isolation, Name, Reference, Settings, Target, WorkflowRecord, function_arn,
+};
+use fcfaas_model::error::{NotFound, Rejected};
 use fcfaas_model::{Error, Result};
 use fcfaas_protocol::workflow::{self as wire, Capacity, MAX_MEMBERS};
 use fcfaas_protocol::{FunctionSpec, Runtime, RuntimeName};
 use fcfaas_store::Digest;
 use fcfaas_workflow::{FunctionUse, StateMachine};
+pub use history::History;
+use sizing::{Need, Size};
 
 use crate::logs::FunctionLog;
 use crate::program::Spec;
-pub use execution::{Ending, Execution, Ran, Run, Task, TaskRunner};
-use fcfaas_model::catalog::{FunctionVersion, Isolation, Settings};
-use fcfaas_model::catalog::{Name, Reference, Target, WorkflowRecord, function_arn};
-use fcfaas_model::error::{NotFound, Rejected};
-pub use history::History;
-use sizing::{Need, Size};
 
 /// The parts of a definition that the host needs: its functions and its time-out.
 pub struct Outline {

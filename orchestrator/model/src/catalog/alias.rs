@@ -1,11 +1,11 @@
 //! Aliases: names for versions, which can split requests between two versions.
 
-use crate::require;
 use serde::{Deserialize, Serialize};
 
 use super::name::check_word;
 use super::{FunctionRecord, VersionId};
 use crate::error::Rejected;
+use crate::require;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Alias {

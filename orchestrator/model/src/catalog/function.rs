@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Result, require};
 use fcfaas_store::{Digest, Record, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,6 +9,7 @@ use serde_json::Value;
 
 use super::{Alias, Name, State, Update, UrlConfig, Version, VersionId, function_arn, new_id};
 use crate::error::{Conflict, NotFound, Rejected};
+use crate::{Result, require};
 
 /// Stored under the function's name. Maps keyed by qualifier use `$LATEST` for no qualifier.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -211,8 +211,7 @@ impl FunctionRecord {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalog::Code;
-    use crate::catalog::Settings;
+    use crate::catalog::{Code, Settings};
 
     fn function() -> FunctionRecord {
         let code = Code::describe(Digest::of(b""), b"");

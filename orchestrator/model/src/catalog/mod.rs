@@ -29,7 +29,6 @@ pub use shape::Shape;
 pub use update::Update;
 pub use url::{AuthType, Cors, InvokeMode, UrlConfig};
 pub use version::{Code, Failure, FunctionVersion, Layer, State, Version, VersionId};
-
 pub use workflow::WorkflowRecord;
 
 pub const ACCOUNT: &str = "000000000000";

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use crate::require;
 use serde::{Deserialize, Serialize};
 
 use super::ACCOUNT;
 use crate::error::{NotFound, Rejected};
+use crate::require;
 
 pub const DEFAULT_REGION: &str = "us-east-1";
 pub const LATEST: &str = "$LATEST";

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use crate::error::Rejected;
-use crate::require;
 use fcfaas_network::Policy;
 use fcfaas_package::{ImageConfig, Opened};
 use fcfaas_protocol::{
@@ -16,6 +14,8 @@ use serde_json::{Map, Value};
 
 use crate::catalog::{DEFAULT_REGION, Shape, VersionId, check_name_of, function_arn};
 use crate::checks::{check_json, in_range};
+use crate::error::Rejected;
+use crate::require;
 
 /// Lambda's limit on an init that ends in a snapshot.
 pub const INIT_TIMEOUT: Duration = Duration::from_secs(130);

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::Rejected;
-use crate::require;
 use clap::ValueEnum;
 
 use super::WorkflowRecord;
 use crate::catalog::{Isolation, Settings};
+use crate::error::Rejected;
+use crate::require;
 use crate::spelling::unknown_key;
 
 pub type Tags = BTreeMap<String, String>;

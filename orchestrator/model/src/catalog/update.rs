@@ -86,8 +86,7 @@ mod tests {
     use fcfaas_store::Digest;
 
     use super::*;
-    use crate::catalog::Code;
-    use crate::catalog::Settings;
+    use crate::catalog::{Code, Settings};
 
     #[test]
     fn a_failed_update_joins_only_its_other_half_and_only_for_a_while() {

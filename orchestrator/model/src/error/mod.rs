@@ -7,9 +7,8 @@ mod kind;
 
 use std::fmt::Display;
 
-use fcfaas_memory::budget::NoRoom;
-
 pub use causes::{Conflict, InitFailed, NotFound, Outdated, Rejected, Throttled, summarise_error};
+use fcfaas_memory::budget::NoRoom;
 pub use kind::{ErrorKind, Retry};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -3,6 +3,8 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use fcfaas_model::catalog::{Alias, FunctionRecord, Target, VersionId, new_id};
+use fcfaas_model::error::{Conflict, NotFound, Outdated, Rejected};
 use fcfaas_model::{Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,8 +14,6 @@ use super::{Reply, without_nulls};
 use crate::api::Context;
 use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
-use fcfaas_model::catalog::{Alias, FunctionRecord, Target, VersionId, new_id};
-use fcfaas_model::error::{Conflict, NotFound, Outdated, Rejected};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "PascalCase")]

@@ -3,6 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use fcfaas_control::registry::FunctionEntry;
+use fcfaas_model::catalog::{self, Provisioned, Target};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,8 +15,6 @@ use super::{Reply, lambda_time, without_nulls};
 use crate::api::Context;
 use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
-use fcfaas_control::registry::FunctionEntry;
-use fcfaas_model::catalog::{self, Provisioned, Target};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -2,6 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use fcfaas_control::layers::MAX_LAYERS;
+use fcfaas_model::catalog::tags::{Tags, VCPUS};
+use fcfaas_model::catalog::{
+    ACCOUNT, Failure, FunctionRecord, Logging, Name, State, Update, Version, VersionId,
+};
+use fcfaas_model::error::Rejected;
 use fcfaas_model::{Result, ensure};
 use fcfaas_package::ImageConfig;
 use fcfaas_protocol::RuntimeName;
@@ -14,12 +20,6 @@ use serde_json::{Map, Value, json};
 use super::upload::{Upload, check_architectures};
 use super::{lambda_time, without_nulls};
 use crate::api::Daemon;
-use fcfaas_control::layers::MAX_LAYERS;
-use fcfaas_model::catalog::tags::{Tags, VCPUS};
-use fcfaas_model::catalog::{
-    ACCOUNT, Failure, FunctionRecord, Logging, Name, State, Update, Version, VersionId,
-};
-use fcfaas_model::error::Rejected;
 
 /// The size limit of each field that is stored to be echoed to clients.
 const MAX_SHOWN_BYTES: usize = 4096;

@@ -4,6 +4,9 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use fcfaas_model::Result;
+use fcfaas_model::catalog::{EventConfig, FunctionRecord, Target};
+use fcfaas_model::checks::in_range;
+use fcfaas_model::error::{NotFound, Rejected};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,9 +16,6 @@ use super::{Reply, without_nulls};
 use crate::api::Context;
 use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
-use fcfaas_model::catalog::{EventConfig, FunctionRecord, Target};
-use fcfaas_model::checks::in_range;
-use fcfaas_model::error::{NotFound, Rejected};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "PascalCase")]
@@ -33,10 +33,8 @@ impl Fields {
             !is_set("OnSuccess") && !is_set("OnFailure"),
             "fcfaas does not support DestinationConfig; it keeps failed events, which `fcfaas events` lists"
         );
-        let (retries, age) = (
-            self.maximum_retry_attempts,
-            self.maximum_event_age_in_seconds,
-        );
+        let retries = self.maximum_retry_attempts;
+        let age = self.maximum_event_age_in_seconds;
         retries.map_or(Ok(()), |it| in_range("MaximumRetryAttempts", it, 0..=2))?;
         age.map_or(Ok(()), |it| {
             in_range("MaximumEventAgeInSeconds", it, 60..=21_600)

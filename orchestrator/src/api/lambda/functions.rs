@@ -3,7 +3,14 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use fcfaas_control::deployer::Rollout;
+use fcfaas_model::catalog::tags::{self, Tags};
+use fcfaas_model::catalog::{
+    self, FunctionRecord, Name, Reference, Settings, Target, Version, VersionId,
+};
 use fcfaas_model::ensure;
+use fcfaas_model::error::{Conflict, Outdated, Rejected};
+use fcfaas_model::principal::Principal;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -15,12 +22,6 @@ use super::{Reply, without_nulls};
 use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters, UPLOAD};
 use crate::api::{Context, run_detached};
-use fcfaas_control::deployer::Rollout;
-use fcfaas_model::catalog::Settings;
-use fcfaas_model::catalog::tags::{self, Tags};
-use fcfaas_model::catalog::{self, FunctionRecord, Name, Reference, Target, Version, VersionId};
-use fcfaas_model::error::{Conflict, Outdated, Rejected};
-use fcfaas_model::principal::Principal;
 
 const LAMBDAS_TIMEOUT_SECONDS: u32 = 3;
 
@@ -223,10 +224,8 @@ pub(super) async fn list(
     Parameters(paging): Parameters<Paging>,
     Parameters(scope): Parameters<Scope>,
 ) -> Reply {
-    let (entries, is_of_all) = (
-        context.daemon.registry.functions(&principal),
-        scope.function_version.is_some(),
-    );
+    let entries = context.daemon.registry.functions(&principal);
+    let is_of_all = scope.function_version.is_some();
     let most = if is_of_all { usize::MAX } else { 1 };
     let versions = entries
         .iter()

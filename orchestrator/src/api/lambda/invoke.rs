@@ -4,13 +4,6 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use fcfaas_protocol::MAX_REQUEST_BYTES;
-use jiff::Timestamp;
-
-use crate::api::error::ApiError;
-use crate::api::extract::read_body;
-use crate::api::wire::FUNCTION_ERROR_HEADER;
-use crate::api::{Context, run_detached};
 use fcfaas_control::events::MAX_EVENT_BYTES;
 use fcfaas_engine::answer::{Answer, Origin};
 use fcfaas_engine::network::Depth;
@@ -18,6 +11,13 @@ use fcfaas_engine::request::Request;
 use fcfaas_model::catalog::Target;
 use fcfaas_model::checks::check_json;
 use fcfaas_model::start::Start;
+use fcfaas_protocol::MAX_REQUEST_BYTES;
+use jiff::Timestamp;
+
+use crate::api::error::ApiError;
+use crate::api::extract::read_body;
+use crate::api::wire::FUNCTION_ERROR_HEADER;
+use crate::api::{Context, run_detached};
 
 /// Lambda's limit on the client context. It is enough for the other forwarded headers too.
 const MAX_HEADER_BYTES: usize = 3583;

@@ -10,7 +10,11 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_engine::answer::Answer;
+use fcfaas_engine::network::Depth;
 use fcfaas_model::Result;
+use fcfaas_model::catalog::Target;
+use fcfaas_model::error::summarise_error;
 use futures_util::stream::{self, StreamExt};
 use serde_json::json;
 
@@ -19,10 +23,6 @@ use super::without_nulls;
 use crate::api::Context;
 use crate::api::error::ApiError;
 use crate::api::stream::{Part, Started, start};
-use fcfaas_engine::answer::Answer;
-use fcfaas_engine::network::Depth;
-use fcfaas_model::catalog::Target;
-use fcfaas_model::error::summarise_error;
 
 pub(super) async fn invoke(
     State(context): State<Context>,

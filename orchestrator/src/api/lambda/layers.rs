@@ -1,6 +1,8 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use fcfaas_model::catalog::{LayerRecord, LayerVersion, Name, parse_layer};
+use fcfaas_model::error::Rejected;
 use fcfaas_package::check_layer;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -12,8 +14,6 @@ use super::{Reply, lambda_time, without_nulls};
 use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters, UPLOAD};
 use crate::api::{Context, run_detached};
-use fcfaas_model::catalog::{LayerRecord, LayerVersion, Name, parse_layer};
-use fcfaas_model::error::Rejected;
 
 impl Caller {
     /// Resolves a layer's name or ARN within the caller's tenant.

@@ -19,19 +19,19 @@ use std::sync::Arc;
 
 use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
-use fcfaas_model::Result;
-use jiff::Timestamp;
-use serde_json::Value;
-
-use super::error::ApiError;
-use super::{Context, run_detached};
 use fcfaas_control::registry::FunctionEntry;
+use fcfaas_model::Result;
 use fcfaas_model::catalog::{FunctionRecord, Target};
 use fcfaas_model::error::NotFound;
 pub(super) use functions::unqualified;
 pub(super) use invoke::{REQUEST_ID, as_json, new_request, origin_headers, start_headers};
+use jiff::Timestamp;
 pub(super) use lacking::lacking;
+use serde_json::Value;
 pub(super) use upload::check_code;
+
+use super::error::ApiError;
+use super::{Context, run_detached};
 
 type Reply = Result<Json<Value>, ApiError>;
 

@@ -3,7 +3,9 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use fcfaas_model::catalog::Target;
 use fcfaas_model::ensure;
+use fcfaas_model::error::{Conflict, NotFound, Rejected};
 use fcfaas_store::Digest;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -12,8 +14,6 @@ use super::{Reply, without_nulls};
 use crate::api::Context;
 use crate::api::error::ApiError;
 use crate::api::extract::Input;
-use fcfaas_model::catalog::Target;
-use fcfaas_model::error::{Conflict, NotFound, Rejected};
 
 const MAX_POLICY_BYTES: usize = 20 * 1024;
 

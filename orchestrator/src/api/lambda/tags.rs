@@ -3,6 +3,9 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use fcfaas_model::catalog::tags::{self, Tags};
+use fcfaas_model::catalog::{FunctionRecord, Target};
+use fcfaas_model::error::Conflict;
 use fcfaas_model::{Result, ensure};
 use serde::Deserialize;
 use serde_json::json;
@@ -12,9 +15,6 @@ use super::functions::unqualified;
 use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
 use crate::api::{Context, run_detached};
-use fcfaas_model::catalog::tags::{self, Tags};
-use fcfaas_model::catalog::{FunctionRecord, Target};
-use fcfaas_model::error::Conflict;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "PascalCase")]

@@ -1,3 +1,5 @@
+use fcfaas_model::catalog::Code;
+use fcfaas_model::error::Rejected;
 use fcfaas_model::{Result, bail, ensure};
 use fcfaas_package::{Error, ImageConfig, MAX_ZIP_BYTES, Package};
 use fcfaas_store::Lease;
@@ -6,8 +8,6 @@ use serde::de::IgnoredAny;
 
 use crate::api::Daemon;
 use crate::api::extract::decode_base64;
-use fcfaas_model::catalog::Code;
-use fcfaas_model::error::Rejected;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]

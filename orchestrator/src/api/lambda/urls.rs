@@ -1,7 +1,11 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use fcfaas_model::catalog::{
+    AuthType, Cors, FunctionRecord, InvokeMode, LATEST, Target, UrlConfig, new_id,
+};
 use fcfaas_model::ensure;
+use fcfaas_model::error::{Conflict, NotFound, Rejected};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,10 +15,6 @@ use super::{Reply, without_nulls};
 use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters};
 use crate::api::{Context, url};
-use fcfaas_model::catalog::{
-    AuthType, Cors, FunctionRecord, InvokeMode, LATEST, Target, UrlConfig, new_id,
-};
-use fcfaas_model::error::{Conflict, NotFound, Rejected};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "PascalCase")]

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::error::StatesError;
-use crate::api::Context;
 use fcfaas_control::executions::ExecutionId;
 use fcfaas_control::registry::WorkflowEntry;
 use fcfaas_model::catalog::{Name, WorkflowRecord};
 use fcfaas_model::principal::Principal;
+
+use super::error::StatesError;
+use crate::api::Context;
 
 const MAX_NAME_CHARS: usize = 80;
 

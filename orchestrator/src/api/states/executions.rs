@@ -1,5 +1,8 @@
 //! Describing, listing and stopping asynchronous executions.
 
+use fcfaas_control::executions::{End, ExecutionId, ExecutionRecord, Status, Summary};
+use fcfaas_model::catalog::WorkflowRecord;
+use fcfaas_model::principal::Principal;
 use fcfaas_workflow::{Failure, MAX_CAUSE_BYTES, MAX_ERROR_BYTES};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -11,9 +14,6 @@ use super::{Answer, Included, Reply, arn, machines, seconds};
 use crate::api::Context;
 use crate::api::extract::Caller;
 use crate::api::lambda::without_nulls;
-use fcfaas_control::executions::{End, ExecutionId, ExecutionRecord, Status, Summary};
-use fcfaas_model::catalog::WorkflowRecord;
-use fcfaas_model::principal::Principal;
 
 /// The response of DescribeExecution and StartSyncExecution.
 pub struct Description<'a> {

@@ -1,5 +1,6 @@
 //! GetExecutionHistory. The host adds a start event and an end event to the interpreter's events.
 
+use fcfaas_control::executions::{End, ExecutionRecord, Status};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -8,7 +9,6 @@ use super::{Reply, arn, seconds};
 use crate::api::Context;
 use crate::api::extract::Caller;
 use crate::api::lambda::without_nulls;
-use fcfaas_control::executions::{End, ExecutionRecord, Status};
 
 /// The fields of event details that are omitted when `includeExecutionData` is false.
 const DATA: [&str; 7] = [

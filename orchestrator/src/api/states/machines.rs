@@ -1,6 +1,9 @@
 //! Creating, updating, describing and deleting state machines.
 
-use fcfaas_model::{Context as _, ensure};
+use fcfaas_model::catalog::WorkflowRecord;
+use fcfaas_model::principal::Principal;
+use fcfaas_model::{Context as _, ErrorKind, ensure};
+use fcfaas_vmm::background::blocking;
 use fcfaas_workflow::{Problem, StateMachine};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -13,10 +16,6 @@ use super::{Answer, Included, Reply, arn, seconds};
 use crate::api::extract::Caller;
 use crate::api::lambda::without_nulls;
 use crate::api::{Context, detached};
-use fcfaas_model::ErrorKind;
-use fcfaas_model::catalog::WorkflowRecord;
-use fcfaas_model::principal::Principal;
-use fcfaas_vmm::background::blocking;
 
 const TYPE: &str = "type";
 const LOGGING: &str = "loggingConfiguration";

@@ -13,7 +13,9 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Method, header};
 use axum::response::{IntoResponse, Response};
+pub(super) use error::StatesError;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
+use fcfaas_vmm::background::blocking;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -22,8 +24,6 @@ use super::Context;
 use super::error::ApiError;
 use super::extract::{Caller, parse_json, read_body};
 use super::lambda::without_nulls;
-pub(super) use error::StatesError;
-use fcfaas_vmm::background::blocking;
 
 /// Enough for the largest input when a client escapes all of it, as clients do for non-ASCII text.
 pub(super) const MAX_BODY_BYTES: usize = 3 * MAX_REQUEST_BYTES + 4096;

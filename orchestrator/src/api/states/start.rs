@@ -3,6 +3,10 @@
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
+use fcfaas_control::executions::{End, ExecutionId, StartRequest};
+use fcfaas_control::registry::WorkflowEntry;
+use fcfaas_engine::workflow::{History, Run};
+use fcfaas_model::checks::check_json;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -15,11 +19,6 @@ use crate::api::extract::Caller;
 use crate::api::lambda::new_request;
 use crate::api::workflows::{execute, headers_of};
 use crate::api::{Context, detached};
-use fcfaas_control::executions::{End, ExecutionId, StartRequest};
-use fcfaas_control::registry::WorkflowEntry;
-use fcfaas_engine::workflow::History;
-use fcfaas_engine::workflow::Run;
-use fcfaas_model::checks::check_json;
 
 const MAX_TRACE_BYTES: usize = 256;
 

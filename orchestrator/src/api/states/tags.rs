@@ -1,3 +1,5 @@
+use fcfaas_model::catalog::WorkflowRecord;
+use fcfaas_model::catalog::tags::{self, MAX_TAGS, Tags};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -5,8 +7,6 @@ use super::error::StatesError;
 use super::{Answer, Reply, arn};
 use crate::api::extract::Caller;
 use crate::api::{Context, detached};
-use fcfaas_model::catalog::WorkflowRecord;
-use fcfaas_model::catalog::tags::{self, MAX_TAGS, Tags};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

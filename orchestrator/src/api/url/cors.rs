@@ -7,7 +7,6 @@ use axum::http::header::{
     ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, VARY,
 };
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
-
 use fcfaas_model::catalog::Cors;
 
 pub(super) struct Verdict {

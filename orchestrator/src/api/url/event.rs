@@ -6,14 +6,14 @@ use axum::http::header;
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_engine::request::Request;
+use fcfaas_model::catalog::ACCOUNT;
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use super::Address;
 use crate::api::server::Peer;
-use fcfaas_engine::request::Request;
-use fcfaas_model::catalog::ACCOUNT;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
@@ -47,10 +47,8 @@ pub(super) fn make(
         *host = host.replace("[::1]", "localhost");
     }
     let first = |name: &str| headers.get(name).and_then(|values| values.first().cloned());
-    let (host, user_agent) = (
-        first("host").unwrap_or_default(),
-        first("user-agent").unwrap_or_default(),
-    );
+    let host = first("host").unwrap_or_default();
+    let user_agent = first("user-agent").unwrap_or_default();
     let port = host
         .rsplit_once(':')
         .and_then(|(_, port)| port.parse::<u16>().ok());
@@ -82,10 +80,8 @@ pub(super) fn make(
     let (method, protocol) = (parts.method.as_str(), format!("{:?}", parts.version));
     let path = percent_decode_str(&address.path).decode_utf8_lossy();
     let now = Timestamp::now();
-    let (time, epoch) = (
-        now.strftime("%d/%b/%Y:%H:%M:%S +0000").to_string(),
-        now.as_millisecond(),
-    );
+    let time = now.strftime("%d/%b/%Y:%H:%M:%S +0000").to_string();
+    let epoch = now.as_millisecond();
     let text = as_text(parts, body);
     let mut event = match format {
         Format::V2 => {

@@ -7,9 +7,15 @@ mod response;
 
 use std::sync::Arc;
 
+pub use address::{Address, of};
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
+use event::Format;
+use fcfaas_control::registry::FunctionEntry;
+use fcfaas_model::catalog::tags::PAYLOAD_FORMAT;
+use fcfaas_model::catalog::{AuthType, InvokeMode, Target, UrlConfig};
+use fcfaas_model::principal::Principal;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 
 use super::authentication::authenticate;
@@ -19,12 +25,6 @@ use super::lambda::new_request;
 use super::stream::{Started, start};
 use crate::api::Daemon;
 use crate::signature::Claim;
-pub use address::{Address, of};
-use event::Format;
-use fcfaas_control::registry::FunctionEntry;
-use fcfaas_model::catalog::tags::PAYLOAD_FORMAT;
-use fcfaas_model::catalog::{AuthType, InvokeMode, Target, UrlConfig};
-use fcfaas_model::principal::Principal;
 
 pub async fn serve(daemon: Arc<Daemon>, address: Address, request: Request) -> Response {
     let found = daemon.registry.url_target(&address.id).and_then(|target| {

@@ -10,6 +10,8 @@ use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use fcfaas_engine::logs::FunctionLog;
+use fcfaas_model::text::brief;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::Deserialize;
 use serde::de::{Deserializer, Visitor};
@@ -19,8 +21,6 @@ use serde_json::value::RawValue;
 use super::event::Format;
 use crate::api::lambda::origin_headers;
 use crate::api::stream::{Part, Started};
-use fcfaas_engine::logs::FunctionLog;
-use fcfaas_model::text::brief;
 
 /// A stream of this type starts with a [`Head`] in JSON, and then [`HEAD_END`].
 const WITH_HEAD: &str = "application/vnd.awslambda.http-integration-response";

@@ -4,6 +4,9 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::Response;
+use fcfaas_control::registry::WorkflowInfo;
+use fcfaas_model::catalog::{WorkflowRecord, parse_workflow, tags};
+use fcfaas_model::principal::Principal;
 
 use super::name::Deployed;
 use crate::api::error::ApiError;
@@ -13,9 +16,6 @@ use crate::api::manage::{DedupParameters, deduplicate_pools};
 use crate::api::states::MAX_BODY_BYTES;
 use crate::api::wire::{WorkflowDedupResponse, WorkflowDeployRequest, WorkflowDeployResponse};
 use crate::api::{Context, run_detached};
-use fcfaas_control::registry::WorkflowInfo;
-use fcfaas_model::catalog::{WorkflowRecord, parse_workflow, tags};
-use fcfaas_model::principal::Principal;
 
 pub async fn list(State(context): State<Context>, principal: Principal) -> Json<Vec<WorkflowInfo>> {
     let entries = context.daemon.registry.workflows(&principal);

@@ -6,9 +6,9 @@ mod run;
 
 use axum::Router;
 use axum::routing::{get, post, put};
+pub(super) use run::{execute, headers_of};
 
 use super::Context;
-pub(super) use run::{execute, headers_of};
 
 pub(super) fn routes() -> Router<Context> {
     let workflow = Router::new()

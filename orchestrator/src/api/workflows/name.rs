@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
+use fcfaas_control::registry::WorkflowEntry;
+use fcfaas_model::principal::Principal;
 
 use crate::api::Context;
 use crate::api::error::ApiError;
-use fcfaas_control::registry::WorkflowEntry;
-use fcfaas_model::principal::Principal;
 
 pub struct Deployed(pub Arc<WorkflowEntry>);
 

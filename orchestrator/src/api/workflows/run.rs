@@ -6,27 +6,24 @@ use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
+use fcfaas_control::registry::WorkflowEntry;
+use fcfaas_engine::workflow::{History, Ran, Run};
 use fcfaas_model::Result;
+use fcfaas_model::catalog::{Name, WorkflowRecord, new_id};
+use fcfaas_model::principal::Principal;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
+use fcfaas_vmm::background::blocking;
 use fcfaas_workflow::history::timeline;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use super::name::Deployed;
-use crate::api::Daemon;
 use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters, read_body};
 use crate::api::lambda::{as_json, new_request, start_headers};
 use crate::api::states::MAX_BODY_BYTES;
 use crate::api::wire::{SPILLED_HEADER, TransientRun, WORKFLOW_ERROR_HEADER, workflow_result};
-use crate::api::{Context, detached, run_detached};
-use fcfaas_control::registry::WorkflowEntry;
-use fcfaas_engine::workflow::History;
-use fcfaas_engine::workflow::Ran;
-use fcfaas_engine::workflow::Run;
-use fcfaas_model::catalog::{Name, WorkflowRecord, new_id};
-use fcfaas_model::principal::Principal;
-use fcfaas_vmm::background::blocking;
+use crate::api::{Context, Daemon, detached, run_detached};
 
 #[derive(Deserialize)]
 pub struct Wanted {
@@ -55,10 +52,8 @@ pub async fn transient(
 ) -> Result<Response, ApiError> {
     let input = as_json("the input", request.input.into(), MAX_REQUEST_BYTES)?;
     let name = Name::new(&format!("transient-{:.8}", new_id()), principal.tenant());
-    let (deployer, record) = (
-        daemon.deployer.clone(),
-        WorkflowRecord::new(name, request.definition),
-    );
+    let deployer = daemon.deployer.clone();
+    let record = WorkflowRecord::new(name, request.definition);
     let entry = run_detached(async move { deployer.transient_workflow(record).await }).await?;
     run(daemon, entry, input, wanted).await
 }

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use fcfaas_protocol::{Runtime, RuntimeName};
 use fcfaas_rootfs::{Assets, Choice};
+use fcfaas_vmm::backend::{self, BackendChoice, BackendKind};
+use fcfaas_vmm::host::cpu;
 
 use super::args::SetupArgs;
 use super::output::{self, Steps};
 use crate::config::Config;
-use fcfaas_vmm::backend::{self, BackendChoice, BackendKind};
-use fcfaas_vmm::host::cpu;
 
 pub fn run(args: &SetupArgs) -> Result<()> {
     let mut config = args.host.config()?;

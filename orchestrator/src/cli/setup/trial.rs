@@ -4,6 +4,16 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use fcfaas_engine::answer::Origin;
+use fcfaas_engine::guest::Settled;
+use fcfaas_engine::launcher::{Archives, Launcher, new_instance_id};
+use fcfaas_engine::logs::FunctionLog;
+use fcfaas_engine::program::Program;
+use fcfaas_engine::request::Request;
+use fcfaas_model::catalog::{DEFAULT_TENANT, Settings, VersionId, new_id};
+use fcfaas_model::error::InitFailed;
+use fcfaas_model::start::Start;
+use fcfaas_model::text::brief;
 use fcfaas_package::{PackOptions, pack};
 use fcfaas_protocol::{Afterwards, Checkpoint, Runtime, RuntimeName, Tracker};
 use fcfaas_rootfs::Progress;
@@ -13,17 +23,6 @@ use crate::cli::client::failed_init;
 use crate::cli::output;
 use crate::cli::standalone::Standalone;
 use crate::config::Config;
-use fcfaas_engine::answer::Origin;
-use fcfaas_engine::guest::Settled;
-use fcfaas_engine::launcher::{Archives, Launcher, new_instance_id};
-use fcfaas_engine::logs::FunctionLog;
-use fcfaas_engine::program::Program;
-use fcfaas_engine::request::Request;
-use fcfaas_model::catalog::Settings;
-use fcfaas_model::catalog::{DEFAULT_TENANT, VersionId, new_id};
-use fcfaas_model::error::InitFailed;
-use fcfaas_model::start::Start;
-use fcfaas_model::text::brief;
 
 #[derive(Deserialize)]
 struct Findings {

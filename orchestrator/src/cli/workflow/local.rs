@@ -5,6 +5,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow};
+use fcfaas_engine::workflow::Ending;
+use fcfaas_model::catalog::{DEFAULT_TENANT, Name, WorkflowRecord, new_id, parse_workflow};
 use fcfaas_workflow::history::timeline;
 use fcfaas_workflow::{
     Call, Context, Environment, Event, Execution, Outcome, Progress, StateMachine, TaskId,
@@ -12,8 +14,6 @@ use fcfaas_workflow::{
 
 use super::run::Report;
 use crate::api::wire::workflow_result;
-use fcfaas_engine::workflow::Ending;
-use fcfaas_model::catalog::{DEFAULT_TENANT, Name, WorkflowRecord, new_id, parse_workflow};
 
 struct Local {
     began: Instant,

@@ -5,6 +5,8 @@ mod timeline;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use fcfaas_control::registry::WorkflowInfo;
+use fcfaas_model::catalog::Name;
 use fcfaas_rootfs::Progress;
 use fcfaas_workflow::{MAX_DEFINITION_BYTES, StateMachine};
 use reqwest::Method;
@@ -16,8 +18,6 @@ use super::input::read_file;
 use super::output::{self, Steps, size};
 use super::{Client, Outcome, inspect};
 use crate::api::wire::{WorkflowDeployRequest, WorkflowDeployResponse};
-use fcfaas_control::registry::WorkflowInfo;
-use fcfaas_model::catalog::Name;
 
 /// The parser and the interpreter recurse as deep as a definition or a payload nests.
 const STACK_BYTES: usize = 256 << 20;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use fcfaas_model::catalog::parse_workflow;
 use fcfaas_workflow::history::Span;
 use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
@@ -12,7 +13,6 @@ use crate::api::wire::{SPILLED_HEADER, TransientRun, WORKFLOW_ERROR_HEADER};
 use crate::cli::args::WorkflowRunArgs;
 use crate::cli::client::{Absent, WORKFLOWS};
 use crate::cli::{Client, Outcome, output};
-use fcfaas_model::catalog::parse_workflow;
 
 pub struct Report {
     /// The execution's output, or else its error JSON.

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use fcfaas_model::text::printable;
 use fcfaas_workflow::history::Span;
 
 use crate::cli::output::align;
-use fcfaas_model::text::printable;
 
 const BAR_COLUMNS: u64 = 32;
 /// A state with more visits than this is drawn as a single row.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use fcfaas_model::text::printable;
 use fcfaas_model::{Context, Error, Result, host_error};
 use parking_lot::Mutex;
 use rustix::process::Pid;
@@ -19,7 +20,6 @@ use super::process_id::ProcessId;
 use super::{Gauge, GuestProcess};
 use crate::host::Host;
 use crate::host::memory::held_by_vmm;
-use fcfaas_model::text::printable;
 
 const CONSOLE_BYTES: usize = 4096;
 const CONSOLE_LINES_SHOWN: usize = 12;

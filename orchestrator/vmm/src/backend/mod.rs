@@ -22,25 +22,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use child::Child;
+pub use choice::{BackendChoice, BackendOptions, agent_binary, check, choose, create};
 use fcfaas_dedup::Pages;
+use fcfaas_memory::budget::Reservation;
 use fcfaas_model::catalog::Shape;
 use fcfaas_model::{Context, Error, Result, bail};
 use fcfaas_network::Link;
 use fcfaas_rootfs::Root;
-use futures_util::future::BoxFuture;
-use serde::{Deserialize, Serialize};
-use tokio::net::UnixStream;
-
-use crate::host::{Staged, cpu};
-use child::Child;
-pub use choice::{BackendChoice, BackendOptions, agent_binary, check, choose, create};
-use fcfaas_memory::budget::Reservation;
 pub use filling::{Filling, WorkingSet};
 pub use firecracker::{
     FirecrackerConfig, check_version as firecracker_version, find_binaries as find_firecracker,
 };
+use futures_util::future::BoxFuture;
 pub use guest_memory::GuestMemory;
 pub use memory_file::MemoryFile;
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
+
+use crate::host::{Staged, cpu};
 
 /// The memory that a VMM may need besides guest RAM.
 const VMM_OVERHEAD_BYTES: u64 = 16 << 20;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fcfaas_model::Result;
+use fcfaas_model::catalog::Shape;
 use fcfaas_network::{Link, Namespace};
 use fcfaas_rootfs::Launchers;
 use tokio::net::UnixStream;
@@ -16,7 +17,6 @@ use super::{Backend, BackendKind, Child, Gauge, GuestProcess, GuestSpec, Machine
 use crate::background::blocking;
 use crate::host::{Cgroups, Host};
 use crate::phases::{self, Phase};
-use fcfaas_model::catalog::Shape;
 
 pub struct Process {
     host: Arc<Host>,
@@ -53,10 +53,8 @@ impl Backend for Process {
     }
 
     async fn boot(&self, id: &str, guest_spec: &GuestSpec) -> Result<Started> {
-        let (cgroup, user) = (
-            self.cgroups.child(id)?,
-            self.host.users.take_run(guest_spec.users)?,
-        );
+        let cgroup = self.cgroups.child(id)?;
+        let user = self.host.users.take_run(guest_spec.users)?;
         if let Some(limit) = self.cgroups.cpu_limit(guest_spec.shape.vcpus) {
             cgroup.limit_cpu(limit)?;
         }
@@ -83,10 +81,8 @@ impl Backend for Process {
         command.arg("--netns").arg(namespace.path());
         command.arg("--uid").arg(user.id.to_string());
 
-        let (id, resources) = (
-            id.to_owned(),
-            (cgroup, user, namespace, guest_spec.resources()),
-        );
+        let id = id.to_owned();
+        let resources = (cgroup, user, namespace, guest_spec.resources());
         let host = self.host.clone();
         let child = blocking(move || Child::spawn(&host, &id, command, resources)).await?;
         phases::ended(Phase::Prepare);

@@ -29,7 +29,8 @@ impl ProcessId {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::SeqCst;
     use std::thread;
     use std::time::Duration;
 
@@ -37,10 +38,8 @@ mod tests {
 
     #[test]
     fn an_id_is_retired_only_after_its_use_and_then_for_good() {
-        let (id, is_retired) = (
-            ProcessId::new(rustix::process::getpid()),
-            AtomicBool::new(false),
-        );
+        let id = ProcessId::new(rustix::process::getpid());
+        let is_retired = AtomicBool::new(false);
         let was_retired_meanwhile = thread::scope(|scope| {
             id.with(|_| {
                 scope.spawn(|| {

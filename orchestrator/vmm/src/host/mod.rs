@@ -13,11 +13,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use cgroups::{Cgroup, Cgroups, Hierarchy};
 use fcfaas_model::{Context, Error, Result};
 use fcfaas_store::Digest;
 use rustix::process::Resource;
-
-pub use cgroups::{Cgroup, Cgroups, Hierarchy};
 pub use scratch::{Scratch, Staged, data_extents};
 use sweep::kill_if;
 pub use users::{User, Users};

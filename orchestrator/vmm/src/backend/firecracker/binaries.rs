@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use fcfaas_model::{Context, Result, ensure};
 use fcfaas_rootfs::{Assets, FIRECRACKER_VERSION, FirecrackerBinaries, Progress, find_program};
+use serde::Deserialize;
 
 use crate::backend::program_version;
-use serde::Deserialize;
 
 /// Earlier versions can deliver vsock data before the vsock reset that follows a restore.
 const OLDEST_VERSION: (u32, u32) = (1, 16);

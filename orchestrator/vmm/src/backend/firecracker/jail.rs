@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Weak};
 
+use fcfaas_model::catalog::Shape;
 use fcfaas_model::{Context, Result, ensure};
 use fcfaas_network::{Link, Namespace};
 use fcfaas_rootfs::FirecrackerBinaries;
@@ -13,7 +14,6 @@ use rustix::fs::{Mode, OFlags};
 use crate::backend::Child;
 use crate::backend::namespaces::Namespaces;
 use crate::host::{Cgroup, Cgroups, Host, Staged, User};
-use fcfaas_model::catalog::Shape;
 
 /// Directly in the jail's root, because the VMM could replace a subfolder with a symbolic link.
 pub const API_SOCKET: &str = "api.sock";

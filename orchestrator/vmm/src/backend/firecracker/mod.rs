@@ -12,10 +12,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
+pub use binaries::{FirecrackerConfig, check_version, find_binaries};
 use fcfaas_model::{Context, Result, ensure};
 use fcfaas_network::TAP_NAME;
 use fcfaas_rootfs::{FirecrackerBinaries, Root};
+use jail::Jailer;
 use parking_lot::Mutex;
+use spares::Spares;
+use vm::Vm;
+use vmm::Vmm;
 
 use super::{
     Backend, BackendKind, BootFiles, CODE_DRIVE, GuestProcess, GuestSpec, Machine, Restore, Saved,
@@ -24,11 +29,6 @@ use super::{
 use crate::background::blocking;
 use crate::host::{Host, Staged};
 use crate::phases::{self, Phase};
-pub use binaries::{FirecrackerConfig, check_version, find_binaries};
-use jail::Jailer;
-use spares::Spares;
-use vm::Vm;
-use vmm::Vmm;
 
 pub struct Firecracker(Arc<Shared>);
 

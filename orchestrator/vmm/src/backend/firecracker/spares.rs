@@ -3,7 +3,8 @@
 //! Without a spare, starting the jail and Firecracker is half of the host's time for a clone.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use fcfaas_model::Result;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use fcfaas_dedup::{PAGE_SIZE, PageIndex, Pages};
 use fcfaas_model::Result;
+use fcfaas_model::catalog::Shape;
 use fcfaas_network::Link;
 use serde_json::json;
 use tokio::net::UnixStream;
@@ -17,7 +18,6 @@ use super::vmm::Vmm;
 use crate::backend::{Gauge, GuestMemory, GuestProcess, Machine, Saved};
 use crate::background::blocking;
 use crate::host::data_extents;
-use fcfaas_model::catalog::Shape;
 
 // File names in the jail. A snapshot records the names of the socket and the drives.
 pub const VSOCK_SOCKET: &str = "vsock.sock";

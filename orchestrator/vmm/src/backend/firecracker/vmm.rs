@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use fcfaas_model::Result;
+use fcfaas_model::catalog::Shape;
 use fcfaas_network::{Link, TAP_NAME};
 use serde_json::json;
 
@@ -16,7 +17,6 @@ use crate::backend::{
 };
 use crate::host::Cgroup;
 use crate::phases::{self, Phase};
-use fcfaas_model::catalog::Shape;
 
 // File names in the jail.
 pub const KERNEL: &str = "vmlinux";

@@ -12,8 +12,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fcfaas_dedup::Pages;
+use fcfaas_model::catalog::Shape;
 use fcfaas_model::{Context, Result};
 use fcfaas_network::Link;
+use qmp::Qmp;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -30,8 +32,6 @@ use super::{
 use crate::background::blocking;
 use crate::host::{Host, cpu};
 use crate::phases::{self, Phase};
-use fcfaas_model::catalog::Shape;
-use qmp::Qmp;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
 
@@ -140,10 +140,8 @@ impl Qemu {
         }
         finish(&mut command);
 
-        let (id, resources) = (
-            id.to_owned(),
-            (dir, MappedFile::new(&memory), guest_spec.resources()),
-        );
+        let id = id.to_owned();
+        let resources = (dir, MappedFile::new(&memory), guest_spec.resources());
         let host = self.host.clone();
         let child = blocking(move || Child::spawn(&host, &id, command, resources)).await?;
         phases::ended(Phase::Prepare);
