@@ -92,9 +92,8 @@ impl Channel {
     /// The event of the `Invoke` that just arrived: its attached file, or else `inline`.
     pub fn event(&mut self, inline: Vec<u8>) -> Result<Body> {
         let memfd = self.attached.take().map(MemoryFile::open).transpose();
-        Ok(memfd
-            .step("open the event")?
-            .map_or(Body::Bytes(inline), Body::File))
+        let memfd = memfd.step("open the event")?;
+        Ok(memfd.map_or(Body::Bytes(inline), Body::File))
     }
 
     /// Sends a request's result, as a file if it is large and the host is another agent.
@@ -123,10 +122,8 @@ impl Channel {
         if payload.len() > BUFFER_BYTES {
             // One more write costs less than a copy.
             self.flush()?;
-            return self
-                .stream
-                .write_all(payload)
-                .map_err(|_| Error::Disconnected);
+            let written = self.stream.write_all(payload);
+            return written.map_err(|_| Error::Disconnected);
         }
         self.outgoing.extend_from_slice(payload);
         self.flush_due

@@ -37,11 +37,7 @@ impl MemoryFile {
 
     pub fn open(received: OwnedFd) -> io::Result<Self> {
         let file = File::from(received);
-        let len = file
-            .metadata()?
-            .len()
-            .try_into()
-            .map_err(io::Error::other)?;
+        let len = usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?;
         Ok(Self { file, len })
     }
 }

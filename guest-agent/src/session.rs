@@ -15,26 +15,20 @@ use crate::workflow::WorkflowRunner;
 ///
 /// The caller must have no other threads and no other children.
 pub fn serve(platform: &mut impl Platform) -> Result<()> {
-    let mut workload = Workload::default();
+    // The function or the workflow outlives a connection, since a snapshot resets vsock.
+    let (mut workflow, mut function) = (None, None);
     while let Some(stream) = platform.accept().step("accept the host")? {
         let is_local = platform.layout().station.is_some();
         let mut session = Session {
             platform,
             waiter: Waiter::new(Channel::new(stream, is_local)?)?,
-            function: &mut workload.function,
-            workflow: &mut workload.workflow,
+            function: &mut function,
+            workflow: &mut workflow,
             greeted: false,
         };
         session.run();
     }
     Ok(())
-}
-
-/// The guest's function or workflow. It outlives a connection, since a snapshot resets vsock.
-#[derive(Default)]
-struct Workload {
-    function: Option<Function>,
-    workflow: Option<WorkflowRunner>,
 }
 
 /// One connection from the host.
@@ -83,9 +77,8 @@ impl<P: Platform> Session<'_, P> {
         let waiter = &mut self.waiter;
         match frame.message {
             HostMessage::Hello(hello) => {
-                self.platform
-                    .refresh(&hello)
-                    .step("refresh the clock and the randomness")?;
+                let refreshed = self.platform.refresh(&hello);
+                refreshed.step("refresh the clock and the randomness")?;
                 self.greeted = true;
                 waiter.channel.send(&GuestMessage::Welcome, &[])
             }
@@ -133,10 +126,8 @@ impl<P: Platform> Session<'_, P> {
                 Ok(())
             }
             HostMessage::Workflow(order) => {
-                let workflow = self
-                    .workflow
-                    .as_mut()
-                    .ok_or(Error::OutOfTurn("an order with no workflow"))?;
+                let workflow = self.workflow.as_mut();
+                let workflow = workflow.ok_or(Error::OutOfTurn("an order with no workflow"))?;
                 workflow.handle_order(order, frame.payload, waiter)
             }
             HostMessage::Invoke(invocation) => {

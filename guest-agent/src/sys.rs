@@ -117,11 +117,8 @@ pub(crate) fn watch_children() -> io::Result<File> {
     unsafe {
         let mut signals = mem::zeroed();
         libc::sigaddset(&mut signals, libc::SIGCHLD);
-        checked(libc::sigprocmask(
-            libc::SIG_BLOCK,
-            &signals,
-            ptr::null_mut(),
-        ))?;
+        let blocked = libc::sigprocmask(libc::SIG_BLOCK, &signals, ptr::null_mut());
+        checked(blocked)?;
         let fd = libc::signalfd(-1, &signals, libc::SFD_NONBLOCK | libc::SFD_CLOEXEC);
         Ok(File::from_raw_fd(checked(fd)?))
     }

@@ -101,13 +101,10 @@ impl KeyStore {
     pub(super) fn answer(&self, mut client: impl Write) -> io::Result<usize> {
         let (status, members, last) = match &self.0 {
             Some(held) => {
-                let end =
-                    calendar::timestamp(self.expiry_within(SystemTime::now() + CLAIMED_LIFETIME));
-                (
-                    "200 OK",
-                    &held.members[..],
-                    format!(r#""Expiration":"{end}"}}"#),
-                )
+                let limit = SystemTime::now() + CLAIMED_LIFETIME;
+                let end = calendar::timestamp(self.expiry_within(limit));
+                let expiration = format!(r#""Expiration":"{end}"}}"#);
+                ("200 OK", &held.members[..], expiration)
             }
             None => {
                 let error = r#""Code":"NotFound","Message":"the function has no credentials"}"#;

@@ -47,8 +47,7 @@ impl Hook {
         Draws {
             listener: Some(listener),
             files: self.files,
-            first: None,
-            count: 0,
+            ..Draws::default()
         }
     }
 }

@@ -325,9 +325,8 @@ impl Function {
 
     fn close_preconnected(&mut self, waiter: &mut Waiter) -> Result<()> {
         let undone = self.undo(waiter)?.map_err(std::io::Error::other);
-        undone
-            .map(drop)
-            .step("close the connections that were opened ahead")
+        undone.step("close the connections that were opened ahead")?;
+        Ok(())
     }
 
     /// Takes note that this guest is one of several copies.

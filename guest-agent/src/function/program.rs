@@ -284,10 +284,8 @@ impl Program {
 
     /// Whether the program holds keys that have been replaced since it last ran.
     pub fn holds_old_keys(&self, key_store: &KeyStore) -> bool {
-        self.holds_keys()
-            && key_store
-                .fingerprint()
-                .is_some_and(|now| Some(now) != self.keys)
+        let current = key_store.fingerprint();
+        self.holds_keys() && current.is_some() && current != self.keys
     }
 
     /// Freezes the program, and removes the keys from its status file.
@@ -446,10 +444,8 @@ impl Program {
 fn show_keys(status: &mut Option<StatusFile>, key_store: &KeyStore, limit: Duration) -> Result<()> {
     // One second more, as the expiry is rounded down to a second.
     let until = SystemTime::now() + limit + Duration::from_secs(1);
-    let shown = status
-        .iter_mut()
-        .try_for_each(|it| it.show_keys(key_store, until));
-    shown.step("show the credentials")
+    let shown = status.as_mut().map(|it| it.show_keys(key_store, until));
+    shown.unwrap_or(Ok(())).step("show the credentials")
 }
 
 /// The conditions that end a wait with a failure.

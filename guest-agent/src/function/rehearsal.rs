@@ -20,9 +20,7 @@ const MAX_KEPT_MIB: u32 = 48;
 pub(super) fn may_have_caused(spec: &FunctionSpec, error: &[u8]) -> bool {
     let error = String::from_utf8_lossy(error);
     // V8 aborts at the limit of its own heap.
-    let is_out_of_memory = [OUT_OF_MEMORY, "SIGABRT"]
-        .iter()
-        .any(|it| error.contains(it));
+    let is_out_of_memory = error.contains(OUT_OF_MEMORY) || error.contains("SIGABRT");
     spec.launcher() == Runtime::Nodejs && is_out_of_memory
 }
 

@@ -4,6 +4,7 @@
 //! as far as no value repeats and no connection breaks. Each run either proves a point safe, or
 //! shows an obstacle and so an earlier point to try.
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use fcfaas_protocol::network::by_name;
@@ -215,10 +216,8 @@ impl Search<'_> {
             Ok(()) => self.judge(program)?.map(|it| it.obstacle.what),
             Err(why) => Some(why),
         };
-        let declined = program
-            .api
-            .init_report()
-            .and_then(|it| it.unrehearsed.as_ref());
+        let report = program.api.init_report();
+        let declined = report.and_then(|it| it.unrehearsed.as_ref());
         if let Some(why) = trouble.as_ref().or(declined) {
             self.warn_of_no_rehearsal(why);
         }
@@ -313,9 +312,8 @@ impl Search<'_> {
             return Ok(None);
         }
         if let Err(failure) = program.tidy(self.waiter)? {
-            return Ok(Some(
-                self.irreversible(format!("it did not come to rest: {failure}")),
-            ));
+            let what = format!("it did not come to rest: {failure}");
+            return Ok(Some(self.irreversible(what)));
         }
         program.settle(SETTLING_TIME, self.waiter)?;
         if self.is_judged() && !program.sandbox.is_alone() {
@@ -346,11 +344,7 @@ impl Search<'_> {
             }));
             return Ok(None);
         }
-        let held = peers.first().map(|peer| Obstacle {
-            kind: ObstacleKind::Connection,
-            what: format!("it keeps a connection to {peer}"),
-            place: None,
-        });
+        let held = peers.first().copied().map(open_connection);
         let rejection = self.judge(program)?;
         Ok(rejection.or(held.map(|it| self.before(it, Some(START.to_owned())))))
     }
@@ -397,37 +391,23 @@ impl Search<'_> {
         };
         let unseen_draw = program.sandbox.draws.first.as_ref();
         let reported = report.actions.iter().find_map(|action| {
-            let (kind, what) = match action.socket {
+            let mut obstacle = match action.socket {
                 Some(inode) => {
-                    let peer = connections.iter().find(|it| it.inode == inode)?.peer;
-                    let what = format!("it keeps a connection to {peer}");
-                    (ObstacleKind::Connection, what)
+                    open_connection(connections.iter().find(|it| it.inode == inode)?.peer)
                 }
-                None => {
-                    let what = action.what.as_ref().or(unseen_draw)?;
-                    (ObstacleKind::Entropy, what.clone())
-                }
+                None => unplaced(ObstacleKind::Entropy, action.what.as_ref().or(unseen_draw)?),
             };
-            let place = action.place.clone();
-            Some(self.before(Obstacle { kind, what, place }, action.point.clone()))
+            obstacle.place.clone_from(&action.place);
+            Some(self.before(obstacle, action.point.clone()))
         });
         Ok(reported.or_else(|| {
-            let obstacle = Obstacle {
-                kind: ObstacleKind::Entropy,
-                what: unseen_draw?.clone(),
-                place: None,
-            };
+            let obstacle = unplaced(ObstacleKind::Entropy, unseen_draw?);
             Some(self.before(obstacle, Some(START.to_owned())))
         }))
     }
 
     fn irreversible(&self, what: String) -> Rejection {
-        let obstacle = Obstacle {
-            kind: ObstacleKind::Irreversible,
-            what,
-            place: None,
-        };
-        self.before(obstacle, None)
+        self.before(unplaced(ObstacleKind::Irreversible, what), None)
     }
 
     /// Picks the point to try before an obstacle. Init was judged before any warm-up ran, so an
@@ -443,12 +423,19 @@ impl Search<'_> {
 }
 
 fn opaque() -> Rejection {
+    let what = "a custom runtime can seed its generators unseen";
     Rejection {
-        obstacle: Obstacle {
-            kind: ObstacleKind::Opaque,
-            what: "a custom runtime can seed its generators unseen".to_owned(),
-            place: None,
-        },
+        obstacle: unplaced(ObstacleKind::Opaque, what),
         next: SharedInit::Nothing,
     }
+}
+
+fn open_connection(peer: SocketAddr) -> Obstacle {
+    let what = format!("it keeps a connection to {peer}");
+    unplaced(ObstacleKind::Connection, what)
+}
+
+fn unplaced(kind: ObstacleKind, what: impl Into<String>) -> Obstacle {
+    let (what, place) = (what.into(), None);
+    Obstacle { kind, what, place }
 }

@@ -17,9 +17,8 @@ const CGROUPS: &str = "/sys/fs/cgroup";
 
 /// Loads the initramfs's modules, whose names sort in dependency order.
 pub fn load_modules() -> io::Result<()> {
-    let mut modules = fs::read_dir(MODULES)?
-        .map(|entry| entry.map(|entry| entry.path()))
-        .collect::<io::Result<Vec<_>>>()?;
+    let paths = fs::read_dir(MODULES)?.map(|entry| Ok(entry?.path()));
+    let mut modules = paths.collect::<io::Result<Vec<_>>>()?;
     modules.sort();
     for module in modules {
         finit_module(File::open(&module)?, c"", 0)?;

@@ -89,9 +89,7 @@ impl Network {
 
     pub fn is_agents(address: SocketAddr) -> bool {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-        [runtime_api::ADDRESS, credentials::ADDRESS]
-            .map(SocketAddr::V4)
-            .contains(&address)
+        address == runtime_api::ADDRESS.into() || address == credentials::ADDRESS.into()
     }
 
     /// Waits until a request's closed connections have gone, since a later request could read

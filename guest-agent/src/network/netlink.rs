@@ -25,12 +25,8 @@ pub(super) struct Netlink(OwnedFd);
 impl Netlink {
     pub fn open() -> io::Result<Self> {
         let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
-        Ok(Self(net::socket_with(
-            family,
-            SocketType::RAW,
-            flags,
-            None,
-        )?))
+        let socket = net::socket_with(family, SocketType::RAW, flags, None)?;
+        Ok(Self(socket))
     }
 
     pub fn index_of(&self, name: &str) -> io::Result<u32> {

@@ -30,13 +30,11 @@ impl Event<'_> {
         let deadline = deadline.as_millis().to_string();
         let qualifier = invocation.qualifier.as_ref();
         let qualified = qualifier.map(|qualifier| format!("{}:{qualifier}", self.arn));
+        let arn = qualified.as_deref().unwrap_or(self.arn);
         let values = [
             ("Aws-Request-Id", Some(invocation.request_id.as_str())),
             ("Deadline-Ms", Some(deadline.as_str())),
-            (
-                "Invoked-Function-Arn",
-                qualified.as_deref().or(Some(self.arn)),
-            ),
+            ("Invoked-Function-Arn", Some(arn)),
             ("Trace-Id", invocation.trace_id.as_deref()),
             ("Client-Context", invocation.client_context.as_deref()),
             ("Aws-Tenant-Id", invocation.tenant_id.as_deref()),

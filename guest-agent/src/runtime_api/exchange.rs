@@ -172,15 +172,11 @@ impl Exchange {
 fn accept(request: Request, failed: bool, connection: &mut Connection) -> Outcome {
     let Some(body) = request.body else {
         refuse(connection, "413 Payload Too Large", "RequestEntityTooLarge");
-        return Outcome::error(
-            Failure::ResponseTooLarge(connection.parser.body_limit.0).to_json(None),
-        );
+        let failure = Failure::ResponseTooLarge(connection.parser.body_limit.0);
+        return Outcome::error(failure.to_json(None));
     };
-    connection.answer(
-        "202 Accepted",
-        "",
-        Body::Bytes(br#"{"status":"OK"}"#.to_vec()),
-    );
+    let receipt = Body::Bytes(br#"{"status":"OK"}"#.to_vec());
+    connection.answer("202 Accepted", "", receipt);
     let late_error = request.trailers.into_json();
     Outcome {
         failed: failed || late_error.is_some(),

@@ -198,12 +198,11 @@ impl Parser {
         let capacity = expected.filter(|&length| length <= self.body_limit.0);
         let is_spooled = self.spools && capacity.is_some_and(|length| length > INLINE_BYTES);
         let spool = is_spooled.then(|| MemoryFile::of(&[]).ok()).flatten();
+        let capacity = capacity.filter(|_| spool.is_none()).unwrap_or(0);
         self.request = Request {
             method: head.method.unwrap_or_default().to_owned(),
             path: head.path.unwrap_or_default().to_owned(),
-            body: Some(Vec::with_capacity(
-                capacity.filter(|_| spool.is_none()).unwrap_or(0),
-            )),
+            body: Some(Vec::with_capacity(capacity)),
             spool,
             imported: text("lambda-runtime-fcfaas-imported"),
             state: LauncherState::parse(header("lambda-runtime-fcfaas-state").unwrap_or_default()),

@@ -92,10 +92,9 @@ impl RuntimeApi {
     }
 
     fn drop_finished(&mut self) {
-        let finished = self
-            .connections
-            .extract_if(.., |client| client.is_finished());
-        finished.for_each(|client| self.exchange.lose(&client));
+        for client in self.connections.extract_if(.., |it| it.is_finished()) {
+            self.exchange.lose(&client);
+        }
     }
 
     /// Forwards the new part of a streamed response. Call it before taking the outcome.

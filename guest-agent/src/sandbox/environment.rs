@@ -77,11 +77,8 @@ pub(super) fn for_function(
 ) -> Result<Vec<Zeroizing<Vec<u8>>>> {
     let named = |(name, value): (&str, String)| (name.to_owned(), value);
     let mut all: BTreeMap<_, _> = defaults(spec).into_iter().map(named).collect();
-    all.extend(
-        endpoints(spec, !key_store.is_empty())
-            .into_iter()
-            .map(named),
-    );
+    let endpoints = endpoints(spec, !key_store.is_empty());
+    all.extend(endpoints.into_iter().map(named));
     all.extend(spec.container.iter().flat_map(|image| image.env.clone()));
     all.extend(spec.env.clone());
     all.extend(reserved(spec)?.into_iter().map(named));
@@ -91,10 +88,8 @@ pub(super) fn for_function(
     let joined = all.iter().map(|(name, value)| format!("{name}={value}"));
     let has_keys = launcher.is_none() && has_key_variables(spec);
     let keys = key_store.variables().filter(|_| has_keys);
-    Ok(joined
-        .map(|it| it.into_bytes().into())
-        .chain(keys)
-        .collect())
+    let variables = joined.map(|it| Zeroizing::new(it.into_bytes()));
+    Ok(variables.chain(keys).collect())
 }
 
 /// Adds the launcher's own variables, which it removes before the function's code can see them.
@@ -167,15 +162,13 @@ fn endpoints(spec: &FunctionSpec, has_credentials: bool) -> Variables {
 
 fn reserved(spec: &FunctionSpec) -> Result<Variables> {
     let name = &spec.name;
+    let memory_size = spec.memory_mib.to_string();
     let mut variables = vec![
         ("AWS_REGION", spec.region.clone()),
         ("AWS_DEFAULT_REGION", spec.region.clone()),
         ("AWS_LAMBDA_FUNCTION_NAME", name.clone()),
         ("AWS_LAMBDA_FUNCTION_VERSION", spec.version.clone()),
-        (
-            "AWS_LAMBDA_FUNCTION_MEMORY_SIZE",
-            spec.memory_mib.to_string(),
-        ),
+        ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", memory_size),
         ("AWS_LAMBDA_INITIALIZATION_TYPE", init_type(spec).into()),
         ("AWS_LAMBDA_LOG_GROUP_NAME", format!("/aws/lambda/{name}")),
         ("AWS_LAMBDA_LOG_STREAM_NAME", log_stream(&spec.version)?),

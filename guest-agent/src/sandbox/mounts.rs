@@ -104,9 +104,8 @@ fn require_folder(path: &Path) -> Result<()> {
         return Ok(());
     }
     let name = path.file_name().unwrap_or_default().display();
-    Err(Error::Sandbox(format!(
-        "the code has no real folder {name}"
-    )))
+    let reason = format!("the code has no real folder {name}");
+    Err(Error::Sandbox(reason))
 }
 
 fn populate_dev(launchers: Option<&Path>) -> io::Result<()> {
@@ -120,13 +119,8 @@ fn populate_dev(launchers: Option<&Path>) -> io::Result<()> {
         ("urandom", 9),
     ] {
         let (path, mode) = (format!("dev/{name}"), Mode::from_bits_truncate(0o666));
-        mknodat(
-            CWD,
-            path,
-            FileType::CharacterDevice,
-            mode,
-            makedev(1, minor),
-        )?;
+        let device = makedev(1, minor);
+        mknodat(CWD, path, FileType::CharacterDevice, mode, device)?;
     }
     symlink("/proc/self/fd", "dev/fd")?;
     for (fd, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {

@@ -40,11 +40,8 @@ impl MemoryPeak {
     fn read_mib(&self) -> Option<u32> {
         let mut digits = [0; 24];
         let length = self.counter.as_ref()?.read_at(&mut digits, 0).ok()?;
-        let bytes: u64 = str::from_utf8(&digits[..length])
-            .ok()?
-            .trim()
-            .parse()
-            .ok()?;
+        let text = str::from_utf8(&digits[..length]).ok()?;
+        let bytes: u64 = text.trim().parse().ok()?;
         bytes.div_ceil(1 << 20).try_into().ok()
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fcfaas_protocol::workflow::{CallKind, CallOutcome};
 use fcfaas_workflow::{TaskId, TaskOutcome};
 
-use super::calls::{Calls, Open, Reason};
+use super::calls::{Calls, Reason};
 use super::function::{LocalFunction, StartFailure};
 use super::manager::SandboxManager;
 use super::placement::{Backlog, Costs, Decision};
@@ -41,50 +41,37 @@ impl Dispatcher<'_> {
 
     pub fn cancel(&mut self, id: TaskId) {
         self.calls.cancel(id);
-        self.manager
-            .functions
-            .iter_mut()
-            .for_each(|it| it.cancel(id));
+        for function in &mut self.manager.functions {
+            function.cancel(id);
+        }
     }
 
     /// When a sandbox or the host started a task, or `None` while the task still waits.
     pub fn began(&self, id: TaskId) -> Option<Instant> {
-        let mut sandboxes = self.manager.sandboxes();
-        let sandbox =
-            sandboxes.find(|it| matches!(&it.state, State::Running(task, _) if task.id == id));
+        let sandbox = self.manager.sandboxes().find(|it| it.is_running(id));
         sandbox.map(|it| it.since).or_else(|| self.calls.began(id))
     }
 
     /// Takes the host's answer to a call.
     pub fn answer(&mut self, number: u64, outcome: CallOutcome, payload: Vec<u8>) {
-        let Some(Open {
-            task,
-            reason,
-            since,
-        }) = self.calls.close(number)
-        else {
+        let Some(call) = self.calls.close(number) else {
             return;
         };
-        let (function, spills) = match reason {
-            Reason::Spill { function, .. } => (
-                self.manager.functions.get_mut(function),
-                self.calls.spills(function),
-            ),
-            Reason::Outside(_) => (None, 0),
+        let spilled_from = match call.reason {
+            Reason::Spill { function, .. } => Some(function),
+            Reason::Outside(_) => None,
         };
-        let outcome = match (outcome, function) {
-            (
-                CallOutcome::Returned {
-                    request_id,
-                    version,
-                    duration,
-                },
-                function,
-            ) => {
+        let spills = spilled_from.map_or(0, |index| self.calls.spills(index));
+        let function = spilled_from.and_then(|index| self.manager.functions.get_mut(index));
+        let outcome = match outcome {
+            CallOutcome::Returned {
+                request_id,
+                version,
+                duration,
+            } => {
                 if let Some(function) = function {
-                    function
-                        .costs
-                        .count_spill(since.elapsed().saturating_sub(duration));
+                    let added = call.since.elapsed().saturating_sub(duration);
+                    function.costs.count_spill(added);
                 }
                 TaskOutcome::Returned {
                     payload: Rc::new(payload),
@@ -92,17 +79,19 @@ impl Dispatcher<'_> {
                     version,
                 }
             }
-            (CallOutcome::Raised, _) => TaskOutcome::Raised { error: payload },
-            (CallOutcome::Refused { exception, message }, _) => {
+            CallOutcome::Raised => TaskOutcome::Raised { error: payload },
+            CallOutcome::Refused { exception, message } => {
                 TaskOutcome::Refused { exception, message }
             }
-            (CallOutcome::Declined, Some(function)) => {
+            CallOutcome::Declined => {
+                let Some(function) = function else {
+                    return self.calls.push(call.task, call.reason);
+                };
                 function.declined = Some((Instant::now(), spills));
-                return function.queue.push_back(task);
+                return function.queue.push_back(call.task);
             }
-            (CallOutcome::Declined, None) => return self.calls.push(task, reason),
         };
-        self.manager.results.finished.push((task.id, outcome));
+        self.manager.results.finished.push((call.task.id, outcome));
     }
 
     /// Starts every task and rewind that can start now. Returns the latest time to call again.
@@ -114,19 +103,15 @@ impl Dispatcher<'_> {
             for index in 0..costs.len() {
                 if self.place(index, &costs, channel)? {
                     // The decision changes as the running tasks get older.
-                    let again = Instant::now()
-                        + (costs[index].task / 8)
-                            .max(costs[index].init / 32)
-                            .max(MIN_INTERVAL);
+                    let interval = (costs[index].task / 8).max(costs[index].init / 32);
+                    let again = Instant::now() + interval.max(MIN_INTERVAL);
                     next_check = next_check.into_iter().chain([again]).min();
                 }
             }
         }
         self.calls.send(channel)?;
-        Ok(next_check
-            .into_iter()
-            .chain(self.rewind_in_background())
-            .min())
+        let next_rewind = self.rewind_in_background();
+        Ok(next_check.into_iter().chain(next_rewind).min())
     }
 
     /// Places one function's waiting tasks. Returns true if some are left waiting.
@@ -163,17 +148,14 @@ impl Dispatcher<'_> {
         let Some(task) = function.queue.pop_front() else {
             return;
         };
-        match function
-            .start_failure
-            .take_if(|it| matches!(it, StartFailure::InitFailed(_)))
-        {
+        let is_of_init = |it: &mut StartFailure| matches!(it, StartFailure::InitFailed(_));
+        let reason = Reason::Outside(CallKind::RequestResponse);
+        match function.start_failure.take_if(is_of_init) {
             Some(StartFailure::InitFailed(error)) => {
                 let outcome = TaskOutcome::Raised { error };
                 self.manager.results.finished.push((task.id, outcome));
             }
-            _ => self
-                .calls
-                .push(task, Reason::Outside(CallKind::RequestResponse)),
+            _ => self.calls.push(task, reason),
         }
     }
 
@@ -181,25 +163,21 @@ impl Dispatcher<'_> {
         let (manager, mut costs) = (&*self.manager, all_costs[index]);
         let function = &manager.functions[index];
         if costs.spill.is_zero() {
-            costs.spill = costs.init
-                / if manager.capacity.has_snapshot {
-                    CLONES_PER_INIT
-                } else {
-                    1
-                };
+            costs.spill = match manager.capacity.has_snapshot {
+                true => costs.init / CLONES_PER_INIT,
+                false => costs.init,
+            };
         }
         let functions = manager.functions.iter().zip(all_costs);
         let running = |(function, costs): (&LocalFunction, &Costs)| {
             f64::from(function.count(|it| matches!(it, State::Running(..)))) * costs.cpu_share
         };
-        let (has_ready_sandbox, waiting) =
-            (function.ready_sandbox().is_some(), function.queue.len());
         let is_declined = |(when, most): (Instant, usize)| {
             when.elapsed() < DECLINE_BACKOFF && self.calls.spills(index) >= most
         };
         let can_spill = !function.declined.is_some_and(is_declined) && self.calls.has_room();
         Backlog {
-            waiting: waiting.try_into().unwrap_or(u32::MAX),
+            waiting: function.queue.len().try_into().unwrap_or(u32::MAX),
             sandboxes: function.count(|it| !matches!(it, State::Exiting | State::Exited)),
             starting: function.count(|it| matches!(it, State::Starting)),
             returning: function
@@ -208,7 +186,7 @@ impl Dispatcher<'_> {
             inits: manager.inits(),
             can_grow: manager.can_grow(index),
             free_host_cpus: can_spill.then(|| f64::from(self.free_host_cpus) - self.calls.cpus()),
-            has_ready_sandbox,
+            has_ready_sandbox: function.ready_sandbox().is_some(),
             costs,
         }
     }
@@ -222,17 +200,11 @@ impl Dispatcher<'_> {
         let busy = self.manager.count(is_busy);
         let (mut free_cpus, mut next) = (self.manager.capacity.cpus.saturating_sub(busy), None);
         for function in &mut self.manager.functions {
-            let Costs { rewind, init, .. } = function.costs;
-            let rewind = if rewind.is_zero() {
-                init / REWINDS_PER_INIT
-            } else {
-                rewind
+            let rewind = match function.costs.rewind {
+                Duration::ZERO => function.costs.init / REWINDS_PER_INIT,
+                measured => measured,
             };
-            for sandbox in function
-                .sandboxes
-                .iter_mut()
-                .filter(|it| matches!(it.state, State::Used))
-            {
+            for sandbox in function.used_sandboxes() {
                 let due = sandbox.since + (16 * rewind).max(MIN_INTERVAL);
                 if free_cpus > 0 || due <= Instant::now() {
                     free_cpus = free_cpus.saturating_sub(1);

@@ -72,16 +72,13 @@ impl LocalFunction {
     }
 
     pub fn count(&self, is_counted: impl Fn(&State) -> bool) -> u32 {
-        self.sandboxes
-            .iter()
-            .map(|sandbox| u32::from(is_counted(&sandbox.state)))
-            .sum()
+        let states = self.sandboxes.iter().map(|it| &it.state);
+        states.map(|it| u32::from(is_counted(it))).sum()
     }
 
     pub fn has_first_sandbox(&self) -> bool {
-        self.sandboxes
-            .iter()
-            .any(|sandbox| sandbox.config.is_first && !sandbox.is_exiting())
+        let is_live_first = |it: &SandboxHandle| it.config.is_first && !it.is_exiting();
+        self.sandboxes.iter().any(is_live_first)
     }
 
     /// The shared memory that one more sandbox is expected to take.
@@ -117,10 +114,8 @@ impl LocalFunction {
     }
 
     pub fn run_next(&mut self, trace_id: Option<&String>, channel: &mut Channel) -> Result<()> {
-        let Some((index, task)) = self
-            .ready_sandbox()
-            .and_then(|it| Some((it, self.queue.pop_front()?)))
-        else {
+        let ready = self.ready_sandbox();
+        let Some((index, task)) = ready.and_then(|it| Some((it, self.queue.pop_front()?))) else {
             return Ok(());
         };
         let (sandbox, request_id) = (&mut self.sandboxes[index], new_request_id()?);
@@ -140,20 +135,22 @@ impl LocalFunction {
     pub fn rewind_for_queue(&mut self) {
         let coming = self.count(|it| matches!(it, State::Ready | State::Rewinding));
         let wanted = self.queue.len().saturating_sub(coming as usize);
-        let used = self
-            .sandboxes
-            .iter_mut()
-            .filter(|sandbox| matches!(sandbox.state, State::Used));
-        used.take(wanted).for_each(SandboxHandle::rewind);
+        for sandbox in self.used_sandboxes().take(wanted) {
+            sandbox.rewind();
+        }
+    }
+
+    /// The sandboxes that need a rewind.
+    pub fn used_sandboxes(&mut self) -> impl Iterator<Item = &mut SandboxHandle> {
+        let all = self.sandboxes.iter_mut();
+        all.filter(|it| matches!(it.state, State::Used))
     }
 
     pub fn cancel(&mut self, id: TaskId) {
         self.queue.retain(|task| task.id != id);
-        let runs_it = |sandbox: &&mut SandboxHandle| matches!(&sandbox.state, State::Running(task, _) if task.id == id);
-        self.sandboxes
-            .iter_mut()
-            .filter(runs_it)
-            .for_each(SandboxHandle::cancel);
+        for sandbox in self.sandboxes.iter_mut().filter(|it| it.is_running(id)) {
+            sandbox.cancel();
+        }
     }
 
     /// Reads from a sandbox whose socket is readable, and handles its messages.
@@ -170,12 +167,8 @@ impl LocalFunction {
             self.handle_message(index, frame, cgroup, results, channel)?;
         }
         if !is_open {
-            self.lose(
-                index,
-                "the sandbox's agent ended".to_owned(),
-                results,
-                channel,
-            )?;
+            let cause = "the sandbox's agent ended".to_owned();
+            self.lose(index, cause, results, channel)?;
             self.sandboxes[index].enter(State::Exited);
         }
         Ok(())
@@ -213,12 +206,8 @@ impl LocalFunction {
             }
             GuestMessage::Response(response) => {
                 self.finish(index, &response, frame.payload, results)?;
-                report(
-                    &self.sandboxes[index],
-                    Activity::Ended(response),
-                    &[],
-                    channel,
-                )?;
+                let ended = Activity::Ended(response);
+                report(&self.sandboxes[index], ended, &[], channel)?;
             }
             GuestMessage::Status(Status::Ready(Some(rewind))) => {
                 self.costs.rewind = rewind.duration;
@@ -314,9 +303,8 @@ impl LocalFunction {
             State::Running(task, _) => {
                 self.has_lost_a_sandbox = true;
                 let (exception, message) = ("ServiceException".to_owned(), cause.clone());
-                results
-                    .finished
-                    .push((task.id, TaskOutcome::Refused { exception, message }));
+                let outcome = TaskOutcome::Refused { exception, message };
+                results.finished.push((task.id, outcome));
             }
             _ => self.has_lost_a_sandbox = true,
         }
@@ -330,10 +318,8 @@ fn report(
     payload: &[u8],
     channel: &mut Channel,
 ) -> Result<()> {
-    channel.send(
-        &Report::Sandbox(sandbox.config.station, activity).into(),
-        payload,
-    )
+    let report = Report::Sandbox(sandbox.config.station, activity);
+    channel.send(&report.into(), payload)
 }
 
 fn is_out_of_memory(error: &[u8]) -> bool {
@@ -345,7 +331,6 @@ fn new_request_id() -> Result<String> {
     let mut bytes = [0; 16];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
         .step("draw a request id")?;
-    Ok(uuid::Builder::from_random_bytes(bytes)
-        .into_uuid()
-        .to_string())
+    let id = uuid::Builder::from_random_bytes(bytes).into_uuid();
+    Ok(id.to_string())
 }

@@ -64,27 +64,24 @@ impl SandboxManager {
         let function = self.functions.get_mut(usize::from(index));
         let function = function.ok_or(Error::OutOfTurn("credentials for no function"))?;
         function.credentials = Some(Zeroizing::new(credentials));
-        function
-            .sandboxes
-            .iter_mut()
-            .for_each(|it| it.has_credentials = false);
+        for sandbox in &mut function.sandboxes {
+            sandbox.has_credentials = false;
+        }
         Ok(())
     }
 
     /// Runs every init. A function that cannot run here is left to the host, with a warning.
     pub fn load(&mut self, capacity: Capacity, waiter: &mut Waiter) -> Result<Loaded> {
         self.capacity = capacity;
-        self.spawner
-            .shared_cgroup()
-            .limit_memory(capacity.shared_mib)?;
+        let shared = self.spawner.shared_cgroup();
+        shared.limit_memory(capacity.shared_mib)?;
         if !capacity.has_snapshot {
             // Without snapshots there may be no VM, whose size would limit the memory.
             self.spawner.cgroup.limit_memory(capacity.memory_mib)?;
         }
         if self.has_interface {
-            Interface::find()
-                .and_then(Interface::share)
-                .step("share the network interface")?;
+            let interface = Interface::find().and_then(Interface::share);
+            interface.step("share the network interface")?;
         }
         // Start in rounds, as a function's first sandbox shows how much memory the next will take.
         let most = self.functions.iter().map(|it| it.member.sandboxes).max();
@@ -115,10 +112,8 @@ impl SandboxManager {
     /// The sharing of the function whose init repeats longest, with its name added to the obstacle.
     fn least_sharing(&self) -> Option<Sharing> {
         let all = self.functions.iter().filter_map(|function| {
-            Some((
-                &function.member.spec.name,
-                function.loaded.as_ref()?.sharing.clone()?,
-            ))
+            let sharing = function.loaded.as_ref()?.sharing.clone()?;
+            Some((&function.member.spec.name, sharing))
         });
         let (name, mut least) = all.max_by_key(|(_, it)| (it.shared.repeats(), it.repeated))?;
         if let Some(obstacle) = &mut least.obstacle {
@@ -129,11 +124,8 @@ impl SandboxManager {
 
     fn leave_to_host_if_failed(&mut self, index: usize) -> Option<String> {
         let function = &mut self.functions[index];
-        let why = match function
-            .start_failure
-            .take()
-            .filter(|_| function.sandboxes.is_empty())?
-        {
+        let failure = function.start_failure.take();
+        let why = match failure.filter(|_| function.sandboxes.is_empty())? {
             StartFailure::InitFailed(error) => {
                 format!("its init failed: {}", String::from_utf8_lossy(&error))
             }
@@ -141,10 +133,8 @@ impl SandboxManager {
             StartFailure::NoCheckpoint(why) => format!("it cannot be rewound: {why}"),
         };
         self.by_name.retain(|_, function| *function != index);
-        Some(format!(
-            "{} runs in VMs of its own, as {why}",
-            function.member.spec.name
-        ))
+        let name = &function.member.spec.name;
+        Some(format!("{name} runs in VMs of its own, as {why}"))
     }
 
     fn tracker(&self) -> Tracker {
@@ -215,12 +205,8 @@ impl SandboxManager {
             function: number,
             sandbox,
         });
-        let station = stations.find(|it| {
-            function
-                .sandboxes
-                .iter()
-                .all(|sandbox| sandbox.config.station != *it)
-        })?;
+        let taken = || function.sandboxes.iter().map(|it| it.config.station);
+        let station = stations.find(|it| taken().all(|other| other != *it))?;
         let user = self.stations.iter().position(|it| *it == station);
         Some(SandboxConfig {
             user: user.unwrap_or(self.stations.len()).try_into().ok()?,
@@ -246,26 +232,18 @@ impl SandboxManager {
         let function = &mut self.functions[index];
         sandbox.load(&function.member.spec, function.credentials.as_deref());
         // The sandbox with memory of its own goes first, so that it is used most.
-        function.sandboxes.insert(
-            if config.is_first {
-                0
-            } else {
-                function.sandboxes.len()
-            },
-            sandbox,
-        );
+        match config.is_first {
+            true => function.sandboxes.insert(0, sandbox),
+            false => function.sandboxes.push(sandbox),
+        }
         Ok(())
     }
 
     fn evict_one(&mut self) -> bool {
         self.functions.iter_mut().any(|function| {
-            let evictable = function
-                .sandboxes
-                .iter()
-                .rposition(|sandbox| is_evictable(function, sandbox));
-            evictable
-                .map(|index| function.sandboxes[index].shut_down())
-                .is_some()
+            let mut sandboxes = function.sandboxes.iter();
+            let index = sandboxes.rposition(|it| is_evictable(function, it));
+            index.map(|it| function.sandboxes[it].shut_down()).is_some()
         })
     }
 
@@ -279,18 +257,12 @@ impl SandboxManager {
             for index in 0..function.sandboxes.len() {
                 if function.sandboxes[index].is_active() && ready.next() == Some(true) {
                     let (cgroup, channel) = (&self.spawner.cgroup, &mut waiter.channel);
-                    function.receive(
-                        index,
-                        &mut self.buffer,
-                        cgroup,
-                        &mut self.results,
-                        channel,
-                    )?;
+                    let (buffer, results) = (&mut self.buffer, &mut self.results);
+                    function.receive(index, buffer, cgroup, results, channel)?;
                 }
             }
-            function
-                .sandboxes
-                .retain(|sandbox| !matches!(sandbox.state, State::Exited));
+            let is_alive = |it: &SandboxHandle| !matches!(it.state, State::Exited);
+            function.sandboxes.retain(is_alive);
         }
         Ok(())
     }

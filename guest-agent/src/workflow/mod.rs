@@ -84,9 +84,8 @@ impl WorkflowRunner {
         waiter.channel.report(Status::Initialising)?;
         self.machine = Some(StateMachine::parse(&String::from_utf8_lossy(definition))?.into());
         let loaded = self.manager.load(capacity, waiter)?;
-        waiter
-            .channel
-            .send(&GuestMessage::Loaded(Box::new(loaded)), &[])?;
+        let message = GuestMessage::Loaded(Box::new(loaded));
+        waiter.channel.send(&message, &[])?;
         waiter.channel.report(Status::Ready(None))
     }
 

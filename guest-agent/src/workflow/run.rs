@@ -68,9 +68,8 @@ pub(super) fn execute(
     let (ending, output) = run.until_done(&mut execution, waiter)?;
     run.send_history(&mut waiter.channel)?;
     let output = output.as_ref().map_or(&[][..], |it| it.bytes());
-    waiter
-        .channel
-        .send(&Report::Finished(ending).into(), output)?;
+    let finished = Report::Finished(ending);
+    waiter.channel.send(&finished.into(), output)?;
     waiter.channel.flush()
 }
 
@@ -163,9 +162,8 @@ impl Environment for Run<'_> {
     }
 
     fn task_age(&self, id: TaskId) -> Duration {
-        self.dispatcher
-            .began(id)
-            .map_or(Duration::ZERO, |it| it.elapsed())
+        let began = self.dispatcher.began(id);
+        began.map_or(Duration::ZERO, |it| it.elapsed())
     }
 
     fn cancel_task(&mut self, id: TaskId) {
@@ -183,10 +181,8 @@ fn task_of(id: TaskId, call: Call) -> Result<Task, TaskOutcome> {
         message: message.to_owned(),
     };
     if call.function.len() > MAX_FUNCTION_NAME_BYTES {
-        return Err(refusal(
-            "InvalidParameterValueException",
-            "the function's name is too long",
-        ));
+        let message = "the function's name is too long";
+        return Err(refusal("InvalidParameterValueException", message));
     }
     let client_context = call.client_context.map(|text| {
         let message = "the client context must be a JSON object, in at most 3583 bytes of base64";

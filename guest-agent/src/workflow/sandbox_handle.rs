@@ -86,6 +86,10 @@ impl SandboxHandle {
         !matches!(self.state, State::Ready | State::Used | State::Exited)
     }
 
+    pub fn is_running(&self, id: TaskId) -> bool {
+        matches!(&self.state, State::Running(task, _) if task.id == id)
+    }
+
     pub fn is_exiting(&self) -> bool {
         matches!(self.state, State::Exiting | State::Exited)
     }

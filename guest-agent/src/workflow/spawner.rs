@@ -81,13 +81,8 @@ impl SandboxConfig {
 
     fn to_bytes(self) -> [u8; 5] {
         let Station { function, sandbox } = self.station;
-        [
-            function,
-            sandbox,
-            self.user,
-            self.root,
-            self.is_first.into(),
-        ]
+        let is_first = u8::from(self.is_first);
+        [function, sandbox, self.user, self.root, is_first]
     }
 
     fn from_bytes([function, sandbox, user, root, is_first]: [u8; 5]) -> Self {
@@ -100,13 +95,11 @@ impl SandboxConfig {
     }
 
     fn layout(self, all: &Layout, cgroup: &Cgroup) -> Result<Layout> {
-        let root = std::iter::once(&all.root)
-            .chain(&all.more_roots)
-            .nth(self.root.into());
+        let mut roots = std::iter::once(&all.root).chain(&all.more_roots);
+        let root = roots.nth(self.root.into());
+        let root = root.ok_or(Error::OutOfTurn("a function with no root image"))?;
         Ok(Layout {
-            root: root
-                .ok_or(Error::OutOfTurn("a function with no root image"))?
-                .clone(),
+            root: root.clone(),
             code: all.code.join(self.station.function.to_string()),
             cgroup: self.cgroup(cgroup).create()?.path().to_owned(),
             uid: all.uid + u32::from(self.user),
