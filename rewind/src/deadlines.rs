@@ -38,10 +38,8 @@ impl Deadlines {
                 continue;
             };
             let mut words = [[0; 8]; 2];
-            if memory
-                .read_exact_at(words.as_flattened_mut(), address)
-                .is_err()
-            {
+            let read = memory.read_exact_at(words.as_flattened_mut(), address);
+            if read.is_err() {
                 continue;
             }
             let [tv_sec, tv_nsec] = words.map(i64::from_ne_bytes);
@@ -64,9 +62,8 @@ impl Deadlines {
         for sleep in &self.sleeps {
             if let Some(end) = clock_gettime(sleep.clock).checked_add(sleep.remaining) {
                 let words = [end.tv_sec, end.tv_nsec].map(i64::to_ne_bytes);
-                self.memory
-                    .write_all_at(words.as_flattened(), sleep.address)
-                    .step(STEP)?;
+                let bytes = words.as_flattened();
+                self.memory.write_all_at(bytes, sleep.address).step(STEP)?;
             }
         }
         Ok(())

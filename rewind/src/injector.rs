@@ -5,7 +5,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use syscalls::Sysno;
 
@@ -159,24 +158,18 @@ impl Injector {
             ..registers
         });
         let mut text = vec![0; vdso.len()];
-        self.memory
-            .read_exact_at(&mut text, vdso.start as u64)
-            .step("read the vDSO")?;
+        procfs::read_at(&self.memory, vdso.start, &mut text, "read the vDSO")?;
         let offset = procfs::or_parse_error(text.windows(2).position(|pair| pair == SYSCALL))?;
         let syscall = vdso.start + offset;
         self.code = self.map(syscall, PAGE, libc::PROT_READ | libc::PROT_EXEC)?;
         self.scratch = self.map(syscall, SCRATCH_BYTES, libc::PROT_READ | libc::PROT_WRITE)?;
-        self.memory
-            .write_all_at(CODE, self.code as u64)
-            .step("write to the process")
+        procfs::write_at(&self.memory, self.code, CODE, "write to the process")
     }
 
     /// The mappings that must be intact before anything is injected.
     pub fn spans(&self) -> [Span; 2] {
-        [
-            self.code..self.code + PAGE,
-            self.scratch..self.scratch + SCRATCH_BYTES,
-        ]
+        let Self { code, scratch, .. } = *self;
+        [code..code + PAGE, scratch..scratch + SCRATCH_BYTES]
     }
 
     /// The rest of the code's page, which the process can read but not write.
@@ -212,18 +205,14 @@ impl Injector {
         }
         let foreign = tid != self.pid && !ptrace::is_thread_of(self.pid, tid);
         let foreign = foreign.then(|| procfs::open_memory(tid)).transpose()?;
-        let at = self.scratch as u64;
+        let at = self.scratch;
         let memory = foreign.as_ref().unwrap_or(&self.memory);
-        memory.write_all_at(&bytes, at).step("inject calls")?;
+        procfs::write_at(memory, at, &bytes, "inject calls")?;
         let spawned = self.execute(tid, table, batch.calls.len())?;
         let memory = foreign.as_ref().unwrap_or(&self.memory);
-        memory
-            .read_exact_at(&mut bytes, at)
-            .step("read injected calls' results")?;
+        procfs::read_at(memory, at, &mut bytes, "read injected calls' results")?;
         // The calls describe the last request, so the next must not find them.
-        memory
-            .write_all_at(&vec![0; bytes.len()], at)
-            .step("wipe injected calls")?;
+        procfs::write_at(memory, at, &vec![0; bytes.len()], "wipe injected calls")?;
 
         let output = Output {
             scratch: self.scratch,

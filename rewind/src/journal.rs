@@ -117,10 +117,9 @@ impl Journal {
                 self.changed_fds = true;
                 self.closed_fds |= matches!(call.sysno(), Some(Sysno::dup2 | Sysno::dup3))
                     && watched.fds.contains(&call.int(1));
-                self.race.duplicated |= watched
-                    .opaque_files
-                    .iter()
-                    .any(|(file, _)| first_argument_is(call, caller, file));
+                let mut files = watched.opaque_files.iter();
+                self.race.duplicated |=
+                    files.any(|(file, _)| first_argument_is(call, caller, file));
             }
             // The new socket may be used by a `sendmsg` that has already passed its check.
             Effect::UnixSocket => {
@@ -233,13 +232,8 @@ fn unshares_descriptors(call: &Syscall) -> bool {
 }
 
 fn only_drops_pages(advice: i32) -> bool {
-    [
-        libc::MADV_DONTNEED,
-        libc::MADV_FREE,
-        libc::MADV_REMOVE,
-        libc::MADV_PAGEOUT,
-    ]
-    .contains(&advice)
+    use libc::{MADV_DONTNEED, MADV_FREE, MADV_PAGEOUT, MADV_REMOVE};
+    [MADV_DONTNEED, MADV_FREE, MADV_REMOVE, MADV_PAGEOUT].contains(&advice)
 }
 
 fn whole_pages(address: usize, length: usize) -> Span {

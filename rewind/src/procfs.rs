@@ -20,11 +20,18 @@ pub(crate) fn open(pid: Pid, name: &str) -> Result<File> {
 /// Opens a process's memory, for reads and writes that ignore page protection.
 pub(crate) fn open_memory(pid: Pid) -> Result<File> {
     let path = format!("/proc/{pid}/mem");
-    File::options()
-        .read(true)
-        .write(true)
-        .open(path)
-        .step("open the process's memory")
+    let memory = File::options().read(true).write(true).open(path);
+    memory.step("open the process's memory")
+}
+
+/// Fills `bytes` from a process's memory or page map.
+pub(crate) fn read_at(file: &File, at: usize, bytes: &mut [u8], step: &'static str) -> Result<()> {
+    file.read_exact_at(bytes, at as u64).step(step)
+}
+
+/// Writes all of `bytes` to a process's memory.
+pub(crate) fn write_at(file: &File, at: usize, bytes: &[u8], step: &'static str) -> Result<()> {
+    file.write_all_at(bytes, at as u64).step(step)
 }
 
 /// Counts the Unix sockets in the process's network namespace.
@@ -60,9 +67,8 @@ pub(crate) struct Stat(String);
 impl Stat {
     pub fn read(file: &File) -> Result<Self> {
         let mut bytes = [0; 1280];
-        let length = file
-            .read_at(&mut bytes, 0)
-            .step("read the process's state")?;
+        let read = file.read_at(&mut bytes, 0);
+        let length = read.step("read the process's state")?;
         let fields = bytes[..length].rsplit(|&byte| byte == b')').next();
         or_parse_error(fields.and_then(|fields| String::from_utf8(fields.to_vec()).ok())).map(Self)
     }
@@ -81,7 +87,6 @@ impl Stat {
 
 /// Turns a failure to parse into an error.
 pub(crate) fn or_parse_error<T>(parsed: Option<T>) -> Result<T> {
-    parsed
-        .ok_or(io::ErrorKind::InvalidData)
-        .step("understand /proc")
+    let parsed = parsed.ok_or(io::ErrorKind::InvalidData);
+    parsed.step("understand /proc")
 }

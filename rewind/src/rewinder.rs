@@ -82,16 +82,13 @@ impl Rewinder {
     ///
     /// After an error the process carries on untraced, unless it has ended.
     pub fn checkpoint(pid: u32, options: &Options<'_>) -> Result<Self> {
-        let pid = Pid::try_from(pid)
-            .map_err(io::Error::other)
-            .step("trace the process")?;
+        let pid = Pid::try_from(pid).map_err(io::Error::other);
+        let pid = pid.step("trace the process")?;
         let mut injector = Injector::new(pid)?;
         let mut contexts = Vec::new();
         let checkpoint = injector.tracer.attach().and_then(|threads| {
-            contexts = threads
-                .into_iter()
-                .map(Context::capture)
-                .collect::<Result<_>>()?;
+            let captured = threads.into_iter().map(Context::capture);
+            contexts = captured.collect::<Result<_>>()?;
             Checkpoint::capture(&contexts, options, &mut injector)
         });
         if let Err(ended @ Error::Ended(_)) = checkpoint {
@@ -120,10 +117,8 @@ impl Rewinder {
     /// Connects a cut connection again, until the next rewind. Use it for a connection to the
     /// supervisor that a request may close.
     pub fn reconnect(&self, local_port: u16) -> Result<()> {
-        self.checkpoint
-            .descriptors
-            .reconnect(local_port)
-            .step("reconnect a socket")
+        let descriptors = &self.checkpoint.descriptors;
+        descriptors.reconnect(local_port).step("reconnect a socket")
     }
 
     /// Lets the process run, after a checkpoint, a rewind or a pause.
@@ -250,9 +245,8 @@ impl Checkpoint {
         tracer.watchlist.mapped = memory.mapped().clone();
         tracer.watchlist.partial_mappings = regions::partial_mappings(pid, &regions)?;
         tracer.watchlist.reserve = memory.reserve.clone();
-        let cut_connections = descriptors
-            .commit(&mut tracer.watchlist)
-            .step("cut connections")?;
+        let committed = descriptors.commit(&mut tracer.watchlist);
+        let cut_connections = committed.step("cut connections")?;
         install_watch_filter(injector)?;
         Ok(Self {
             deadlines,
@@ -327,11 +321,8 @@ impl Checkpoint {
 /// Checks what the table of system calls assumes.
 fn check_prepared(pid: Pid) -> Result<()> {
     let status = procfs::read(pid, "status")?;
-    let ids = |key| {
-        procfs::field(&status, key)
-            .unwrap_or_default()
-            .split_whitespace()
-    };
+    let field = |key| procfs::field(&status, key).unwrap_or_default();
+    let ids = |key| field(key).split_whitespace();
     let has_one = |key| ids(key).min() == ids(key).max();
     let unprivileged =
         procfs::number(&status, "CapPrm", 16)? == 0 && has_one("Uid") && has_one("Gid");
@@ -383,10 +374,7 @@ fn install_watch_filter(injector: &mut Injector) -> Result<()> {
     let program = batch.words(&[filter.len() / size_of::<libc::sock_filter>(), instructions]);
     // `TSYNC | TSYNC_ESRCH`: on all threads, or with an error on none.
     const FLAGS: usize = 1 | 1 << 4;
-    batch.call(
-        STEP,
-        Sysno::seccomp,
-        &[libc::SECCOMP_SET_MODE_FILTER as usize, FLAGS, program],
-    );
+    let args = [libc::SECCOMP_SET_MODE_FILTER as usize, FLAGS, program];
+    batch.call(STEP, Sysno::seccomp, &args);
     injector.run(&batch).map(drop)
 }

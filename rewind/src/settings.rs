@@ -64,10 +64,8 @@ impl Settings {
             let (nice, cpus) = (getpriority_process(task)?, sched_getaffinity(task)?);
             Ok(Scheduling { task, nice, cpus })
         };
-        let all: io::Result<_> = tasks
-            .map(rustix::process::Pid::from_raw)
-            .map(read)
-            .collect();
+        let tasks = tasks.map(rustix::process::Pid::from_raw);
+        let all: io::Result<_> = tasks.map(read).collect();
         self.scheduling = all.step("read the scheduling settings")?;
         Ok(())
     }
@@ -92,11 +90,8 @@ impl Settings {
         let mut batch = injector.batch();
         for (resource, limit) in self.limits.iter().enumerate() {
             let args = [0, resource, batch.data(limit), 0];
-            batch.call(
-                "raise a hard limit that the request lowered",
-                Sysno::prlimit64,
-                &args,
-            );
+            let step = "raise a hard limit that the request lowered";
+            batch.call(step, Sysno::prlimit64, &args);
         }
         injector.run(&batch)?;
         injector.run_in(frozen_fork, &batch).map(drop)

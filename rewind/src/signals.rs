@@ -31,12 +31,9 @@ impl Signals {
             places.push((signal, place));
         }
         let output = injector.run(&batch)?;
-        let actions = places
-            .into_iter()
-            .map(|(signal, place)| (signal, output.bytes(place)));
-        Ok(Self {
-            actions: actions.collect(),
-        })
+        let read = |(signal, place)| (signal, output.bytes(place));
+        let actions = places.into_iter().map(read).collect();
+        Ok(Self { actions })
     }
 
     /// Restores the dispositions of the signals whose bits are in `signals`.
@@ -89,8 +86,7 @@ impl Signals {
 pub(crate) fn pending(mut threads: impl Iterator<Item = Pid>) -> Result<u64> {
     threads.try_fold(0, |signals, tid| {
         let status = procfs::read(tid, "status")?;
-        Ok(signals
-            | procfs::number(&status, "SigPnd", 16)?
-            | procfs::number(&status, "ShdPnd", 16)?)
+        let mask = |key| procfs::number(&status, key, 16);
+        Ok(signals | mask("SigPnd")? | mask("ShdPnd")?)
     })
 }

@@ -36,11 +36,8 @@ impl Sleepers {
         for context in contexts.iter().filter(|context| context.tid != pid) {
             if let Some(futex) = context.awaited_futex() {
                 let status = procfs::open(pid, &format!("task/{}/status", context.tid))?;
-                queues
-                    .entry(futex)
-                    .or_default()
-                    .threads
-                    .push((context.tid, status));
+                let queue = queues.entry(futex).or_default();
+                queue.threads.push((context.tid, status));
             }
         }
         Ok(Self(queues.into_values().collect()))
@@ -71,10 +68,9 @@ impl Sleepers {
                 continue;
             }
             queue.is_left_asleep = true;
-            queue
-                .threads
-                .iter()
-                .try_for_each(|(tid, _)| tracer.put_to_sleep(*tid))?;
+            for (tid, _) in &queue.threads {
+                tracer.put_to_sleep(*tid)?;
+            }
         }
         Ok(())
     }
@@ -94,9 +90,8 @@ impl Queue {
 /// Whether a thread sleeps with no signal pending. A woken one shows as running until it stops.
 fn is_idle(status: &File) -> Result<bool> {
     let mut bytes = [0; PAGE];
-    let length = status
-        .read_at(&mut bytes, 0)
-        .step("check on a sleeping thread")?;
+    let read = status.read_at(&mut bytes, 0);
+    let length = read.step("check on a sleeping thread")?;
     let status = String::from_utf8_lossy(&bytes[..length]);
     Ok(procfs::field(&status, "State") == Some("S (sleeping)")
         && procfs::number(&status, "SigPnd", 16).is_ok_and(|signals| signals == 0))

@@ -20,15 +20,11 @@ impl Interests {
             let [fd, _, events, _, data, _, inode, ..] = fields[..] else {
                 return None;
             };
-            let value = (
-                u32::from_str_radix(events, 16).ok()?,
-                u64::from_str_radix(data, 16).ok()?,
-            );
+            let events = u32::from_str_radix(events, 16).ok()?;
+            let data = u64::from_str_radix(data, 16).ok()?;
+            let key = (fd.parse().ok()?, inode.to_owned());
             // Two files under one number: a duplicate was registered, and then closed.
-            if interests
-                .insert((fd.parse().ok()?, inode.to_owned()), value)
-                .is_some()
-            {
+            if interests.insert(key, (events, data)).is_some() {
                 return None;
             }
         }
@@ -37,9 +33,8 @@ impl Interests {
 
     /// Whether any entry is one-shot, in which case `epoll_wait` alone can change the list.
     pub fn has_one_shots(&self) -> bool {
-        self.0
-            .values()
-            .any(|(events, _)| events & libc::EPOLLONESHOT.cast_unsigned() != 0)
+        let one_shot = libc::EPOLLONESHOT.cast_unsigned();
+        self.0.values().any(|(events, _)| events & one_shot != 0)
     }
 
     /// Whether any entry is edge-triggered, and so remembers events.
@@ -73,9 +68,8 @@ impl Interests {
     }
 
     fn without(&self, other: &Self) -> impl Iterator<Item = (&(RawFd, String), &(u32, u64))> {
-        self.0
-            .iter()
-            .filter(|(key, value)| other.0.get(key) != Some(value))
+        let entries = self.0.iter();
+        entries.filter(|(key, value)| other.0.get(key) != Some(value))
     }
 }
 

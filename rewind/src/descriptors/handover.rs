@@ -22,11 +22,8 @@ pub(crate) fn install(
 ) -> Result<()> {
     let mut batch = injector.batch();
     let pair = batch.data(&[0; 8]);
-    batch.call(
-        STEP,
-        Sysno::socketpair,
-        &[int(libc::AF_UNIX), int(libc::SOCK_DGRAM), 0, pair],
-    );
+    let args = [int(libc::AF_UNIX), int(libc::SOCK_DGRAM), 0, pair];
+    batch.call(STEP, Sysno::socketpair, &args);
     let output = injector.run(&batch)?;
     let [receiver, sender] = [pair, pair + 4].map(|end| RawFd::from_ne_bytes(output.bytes(end)));
     let ours = super::duplicate(injector.pid, sender)?;
@@ -41,11 +38,8 @@ pub(crate) fn install(
         send(&ours, file).step(STEP)?;
         let control = batch.data(&[0; CONTROL_BYTES]);
         let message = batch.words(&[0, 0, 0, 0, control, CONTROL_BYTES, 0]);
-        batch.call(
-            STEP,
-            Sysno::recvmsg,
-            &[receiver_copy, message, int(libc::MSG_DONTWAIT)],
-        );
+        let args = [receiver_copy, message, int(libc::MSG_DONTWAIT)];
+        batch.call(STEP, Sysno::recvmsg, &args);
         let output = injector.run(&batch)?;
         if output.bytes(control) == [0; 8] {
             irreversible!("the process has no room for descriptor {number}");
@@ -66,10 +60,6 @@ fn send(socket: impl std::os::fd::AsFd, file: BorrowedFd<'_>) -> rustix::io::Res
     let mut control = SendAncillaryBuffer::new(&mut space);
     let files = [file];
     control.push(SendAncillaryMessage::ScmRights(&files));
-    sendmsg(
-        socket,
-        &[IoSlice::new(&[0])],
-        &mut control,
-        SendFlags::DONTWAIT,
-    )
+    let one_byte = [IoSlice::new(&[0])];
+    sendmsg(socket, &one_byte, &mut control, SendFlags::DONTWAIT)
 }

@@ -94,9 +94,8 @@ impl Descriptors {
                 take_queued(&open.file)?;
             }
             if matches!(open.kind, Kind::Socket(_) | Kind::Signals) {
-                watchlist
-                    .opaque_files
-                    .push((open.file.try_clone()?, is_cut));
+                let file = open.file.try_clone()?;
+                watchlist.opaque_files.push((file, is_cut));
             }
         }
         for open in &mut self.files {
@@ -142,18 +141,11 @@ impl Descriptors {
             }
         }
         let mut first = 0;
-        for kept in self
-            .files
-            .iter()
-            .map(|open| int(open.number))
-            .chain([int(-1)])
-        {
+        let numbers = self.files.iter().map(|open| int(open.number));
+        for kept in numbers.chain([int(-1)]) {
             if first < kept {
-                batch.call(
-                    "close new descriptors",
-                    Sysno::close_range,
-                    &[first, kept - 1, 0],
-                );
+                let args = [first, kept - 1, 0];
+                batch.call("close new descriptors", Sysno::close_range, &args);
             }
             first = kept + 1;
         }
@@ -165,11 +157,8 @@ impl Descriptors {
         if journal.closed_fds {
             self.reinstall(injector)?;
         }
-        let mut polled: Vec<_> = self
-            .files
-            .iter()
-            .map(|open| PollFd::new(&open.file, POLLED))
-            .collect();
+        let files = self.files.iter().map(|open| &open.file);
+        let mut polled: Vec<_> = files.map(|file| PollFd::new(file, POLLED)).collect();
         poll(&mut polled, Some(&Timespec::default())).step("poll descriptors")?;
         for (open, polled) in self.files.iter().zip(&polled) {
             open.restore_data(polled.revents())?;
@@ -228,9 +217,8 @@ impl Descriptors {
 /// Marks the pipes of which the process holds only the writing end. They can still carry data to a
 /// later request, since the process can reopen its own pipe to read.
 fn mark_readerless_pipes(files: &mut [OpenFile], pid: Pid) -> Result<()> {
-    let owner = std::fs::metadata(format!("/proc/{pid}"))
-        .step("find the process's user")?
-        .uid();
+    let process = std::fs::metadata(format!("/proc/{pid}"));
+    let owner = process.step("find the process's user")?.uid();
     let readers = files
         .iter()
         .filter(|open| matches!(open.kind, Kind::Pipe(_)));

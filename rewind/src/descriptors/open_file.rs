@@ -70,10 +70,8 @@ impl OpenFile {
     pub fn capture(pid: Pid, number: RawFd, links: &[&TcpStream]) -> Result<Self> {
         let file = super::duplicate(pid, number)?;
         let path = path_of(&file);
-        let name = fs::read_link(&path)
-            .step(CAPTURE)?
-            .to_string_lossy()
-            .into_owned();
+        let target = fs::read_link(&path).step(CAPTURE)?;
+        let name = target.to_string_lossy().into_owned();
         let metadata = fs::metadata(&path).step(CAPTURE)?;
         let info = procfs::read(pid, &format!("fdinfo/{number}"))?;
         let (flags, file_type) = (flags_in(&info)?, metadata.file_type());
@@ -242,11 +240,8 @@ impl OpenFile {
         let mut pending = changed.contains(OFlags::CLOEXEC);
         if pending {
             let close_on_exec = usize::from(self.flags.contains(OFlags::CLOEXEC));
-            batch.call(
-                RESTORE,
-                Sysno::fcntl,
-                &[int(self.number), int(libc::F_SETFD), close_on_exec],
-            );
+            let args = [int(self.number), int(libc::F_SETFD), close_on_exec];
+            batch.call(RESTORE, Sysno::fcntl, &args);
         }
         if let Kind::Epoll(interests) = &self.kind {
             let Some(current) = Interests::parse(&info) else {
@@ -259,11 +254,10 @@ impl OpenFile {
     }
 
     pub fn restore_attributes(&self) -> Result<()> {
-        let restore = |attributes: &Attributes| attributes.restore(&path_of(&self.file));
-        self.attributes
-            .as_ref()
-            .map_or(Ok(()), restore)
-            .step(RESTORE)
+        match &self.attributes {
+            Some(attributes) => attributes.restore(&path_of(&self.file)).step(RESTORE),
+            None => Ok(()),
+        }
     }
 
     pub fn beyond_repair<T>(&self) -> Result<T> {
@@ -280,12 +274,11 @@ fn flags_in(info: &str) -> Result<OFlags> {
 }
 
 fn connection_options(file: &OwnedFd, metadata: &Metadata) -> Vec<Option<i32>> {
-    let options = CONNECTION_OPTIONS
-        .iter()
-        .filter(|_| metadata.file_type().is_socket());
-    options
-        .map(|it| socket_option(file, it[0], it[1]).ok())
-        .collect()
+    let read = |option: &&[i32]| socket_option(file, option[0], option[1]).ok();
+    match metadata.file_type().is_socket() {
+        true => CONNECTION_OPTIONS.iter().map(read).collect(),
+        false => Vec::new(),
+    }
 }
 
 fn fixed_state(info: &str, file: &OwnedFd) -> String {
@@ -297,12 +290,7 @@ fn fixed_state(info: &str, file: &OwnedFd) -> String {
         "eventfd-count:",
         "scm_fds:",
     ];
-    let fixed = info
-        .lines()
-        .filter(|line| !RESTORED.iter().any(|key| line.starts_with(key)));
-    format!(
-        "{} {:?}",
-        fixed.collect::<String>(),
-        rustix::fs::fcntl_get_seals(file)
-    )
+    let is_fixed = |line: &&str| !RESTORED.iter().any(|key| line.starts_with(key));
+    let fixed: String = info.lines().filter(is_fixed).collect();
+    format!("{fixed} {:?}", rustix::fs::fcntl_get_seals(file))
 }

@@ -61,10 +61,9 @@ impl Socket {
         let is = |address: io::Result<SocketAddr>, other: SocketAddr| {
             address.is_ok_and(|a| (a.ip(), a.port()) == (other.ip().to_canonical(), other.port()))
         };
-        match links
-            .iter()
-            .find(|link| is(link.peer_addr(), near) && is(link.local_addr(), far))
-        {
+        let is_far_end =
+            |link: &&TcpStream| is(link.peer_addr(), near) && is(link.local_addr(), far);
+        match links.iter().copied().find(is_far_end) {
             Some(link) => Ok(Self::Link {
                 at_rest: in_flight(file, link)?,
                 far_end: link.try_clone()?,
@@ -161,10 +160,9 @@ pub(super) fn bind_if_unbound(file: &OwnedFd) -> io::Result<()> {
 fn in_flight(near: impl AsFd, far: impl AsFd) -> io::Result<(u64, u64)> {
     let (near_written, near_arrived) = tcp_totals(near)?;
     let (far_written, far_arrived) = tcp_totals(far)?;
-    Ok((
-        near_written.wrapping_sub(far_arrived),
-        far_written.wrapping_sub(near_arrived),
-    ))
+    let outward = near_written.wrapping_sub(far_arrived);
+    let inward = far_written.wrapping_sub(near_arrived);
+    Ok((outward, inward))
 }
 
 /// Empties the error queue, where `IP_RECVERR` keeps each datagram that caused an error.

@@ -62,15 +62,10 @@ impl Attributes {
                 fs::set_permissions(path, Permissions::from_mode(saved.mode()))?;
             }
         }
+        let time = |tv_sec, tv_nsec| Timespec { tv_sec, tv_nsec };
         let times = Timestamps {
-            last_access: Timespec {
-                tv_sec: saved.atime(),
-                tv_nsec: saved.atime_nsec(),
-            },
-            last_modification: Timespec {
-                tv_sec: saved.mtime(),
-                tv_nsec: saved.mtime_nsec(),
-            },
+            last_access: time(saved.atime(), saved.atime_nsec()),
+            last_modification: time(saved.mtime(), saved.mtime_nsec()),
         };
         Ok(rustix::fs::utimensat(CWD, path, &times, follow)?)
     }

@@ -79,9 +79,8 @@ impl Files {
         }
         for folder in scratch {
             let mut paths = vec![files.root.join(folder.strip_prefix("/").unwrap_or(folder))];
-            files
-                .devices
-                .push(fs::metadata(&paths[0]).step(CAPTURE)?.dev());
+            let device = fs::metadata(&paths[0]).step(CAPTURE)?.dev();
+            files.devices.push(device);
             while let Some(path) = paths.pop() {
                 let entry = files.add(path, false, held, &mut budget)?;
                 if let Kind::Folder(names) = &entry.kind {
@@ -105,10 +104,8 @@ impl Files {
         let watched = !nameless && !held.writable.contains(&identity);
         let watch = watched.then(|| self.watcher.watch(&path)).flatten();
         if watch.is_none() && matches!(kind, Kind::File(None)) {
-            irreversible!(
-                "init left {} in use, and it is too large to copy",
-                shown(&self.root, &path)
-            );
+            let name = shown(&self.root, &path);
+            irreversible!("init left {name} in use, and it is too large to copy");
         }
         let linked = !metadata.is_dir() && metadata.nlink() > 1;
         self.entries.push(Entry {
@@ -133,10 +130,8 @@ impl Files {
             _ => true,
         };
         // When a folder is moved away, its children raise no event, so all must be checked.
-        let any_moved = self
-            .entries
-            .iter()
-            .any(|e| matches!(e.kind, Kind::Folder(_)) && is_suspect(e));
+        let is_folder = |entry: &&Entry| matches!(entry.kind, Kind::Folder(_));
+        let any_moved = self.entries.iter().filter(is_folder).any(is_suspect);
         let mut touched = Vec::new();
         for (index, entry) in self.entries.iter_mut().enumerate() {
             let suspect = is_suspect(entry);
@@ -222,10 +217,8 @@ impl Entry {
             names.iter().try_for_each(renew).step(RESTORE)?;
         }
         if !is_in_order()? {
-            irreversible!(
-                "the request changed the order of {}",
-                shown(root, &self.path)
-            );
+            let name = shown(root, &self.path);
+            irreversible!("the request changed the order of {name}");
         }
         Ok(())
     }

@@ -1,7 +1,5 @@
 //! Answers a request's `mmap`, `munmap`, `mremap` and `brk` from the reserve, as the kernel would.
 
-use std::iter::once;
-
 use syscalls::Sysno;
 
 use super::{ANONYMOUS, MappingChanges, READ_WRITE, Reserve};
@@ -153,10 +151,8 @@ impl Reserve {
     /// How many of the pages that were lent the request has not given back.
     pub fn count_kept(&self, borrowed: &Ranges, loans: &Loans) -> usize {
         let program_break = loans.program_break.unwrap_or(self.init_break);
-        let free = loans
-            .returned
-            .iter()
-            .chain(once(program_break..self.heap.end));
+        let above_break = program_break..self.heap.end;
+        let free = loans.returned.iter().chain([above_break]);
         borrowed.difference(&free.collect()).page_count()
     }
 }

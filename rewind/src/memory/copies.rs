@@ -5,11 +5,11 @@
 //! `MADV_WIPEONFORK` go back to zeros, so that random generators reseed.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 use super::regions::{Region, select};
 use crate::PAGE;
-use crate::error::{Result, Step, irreversible};
+use crate::error::{Result, irreversible};
+use crate::procfs::{read_at, write_at};
 use crate::ranges::{Ranges, pieces};
 
 /// The most bytes to copy, since every rewind compares all of them.
@@ -29,9 +29,8 @@ impl Copies {
         memory: &File,
     ) -> Result<Self> {
         let over_writable_file = select(regions, |region| {
-            let in_scratch = region
-                .file
-                .is_some_and(|(device, _)| scratch_devices.contains(&device));
+            let device = region.file.map(|(device, _)| device);
+            let in_scratch = device.is_some_and(|it| scratch_devices.contains(&it));
             in_scratch || region.name.starts_with("/memfd:")
         });
         let wiped = select(regions, Region::is_wiped);
@@ -39,22 +38,15 @@ impl Copies {
         kept.extend(over_writable_file.intersection(private_pages).iter());
         let covered: Ranges = kept.iter().chain(wiped.iter()).collect();
         if covered.page_count() * PAGE > MAX_BYTES {
-            irreversible!(
-                "init mapped more than {} MiB of shared memory",
-                MAX_BYTES >> 20
-            );
+            let most_mib = MAX_BYTES >> 20;
+            irreversible!("init mapped more than {most_mib} MiB of shared memory");
         }
         let mut copies = Vec::new();
-        for span in kept
-            .iter()
-            .chain(wiped.iter())
-            .flat_map(|span| pieces(span, PIECE_BYTES))
-        {
+        let spans = kept.iter().chain(wiped.iter());
+        for span in spans.flat_map(|span| pieces(span, PIECE_BYTES)) {
             let mut bytes = vec![0; span.len()];
             if !wiped.contains(span.start) {
-                memory
-                    .read_exact_at(&mut bytes, span.start as u64)
-                    .step("copy shared memory")?;
+                read_at(memory, span.start, &mut bytes, "copy shared memory")?;
             }
             copies.push((span.start, bytes));
         }
@@ -69,15 +61,11 @@ impl Copies {
         let (mut restored, mut current) = (0, Vec::new());
         for (start, pristine) in &self.pieces {
             current.resize(pristine.len(), 0);
-            memory
-                .read_exact_at(&mut current, *start as u64)
-                .step("read shared memory")?;
+            read_at(memory, *start, &mut current, "read shared memory")?;
             let pairs = current.chunks(PAGE).zip(pristine.chunks(PAGE));
             for (page, (now, then)) in (*start..).step_by(PAGE).zip(pairs) {
                 if now != then {
-                    memory
-                        .write_all_at(then, page as u64)
-                        .step("restore shared memory")?;
+                    write_at(memory, page, then, "restore shared memory")?;
                     restored += 1;
                 }
             }

@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::IoSlice;
-use std::os::unix::fs::FileExt;
 
 use syscalls::Sysno;
 
@@ -20,6 +19,7 @@ use crate::{PAGE, Pid, procfs};
 /// Bounds the cache, which is in the supervisor and so outside the process's memory limit.
 const MAX_CACHED_PAGES: usize = 4096;
 const STREAMED_BYTES: usize = 64 * PAGE;
+const READ: &str = "read the checkpoint";
 
 pub(super) struct FrozenFork {
     pub pid: Pid,
@@ -93,10 +93,8 @@ impl FrozenFork {
                     _ => targets.push(start..rest.start),
                 }
             }
-            let bytes: Vec<_> = sources
-                .iter()
-                .map(|s| IoSlice::new(&self.cache[s.clone()]))
-                .collect();
+            let bytes = sources.iter().map(|it| &self.cache[it.clone()]);
+            let bytes: Vec<_> = bytes.map(IoSlice::new).collect();
             write_vectored(target, &bytes, &targets).step("restore memory")?;
         }
         Ok(())
@@ -130,9 +128,7 @@ impl FrozenFork {
             let offset = self.cache.len();
             self.cache.resize(offset + span.len(), 0);
             let place = &mut self.cache[offset..];
-            self.memory
-                .read_exact_at(place, span.start as u64)
-                .step("read the checkpoint")?;
+            procfs::read_at(&self.memory, span.start, place, READ)?;
             self.slots
                 .extend(span.step_by(PAGE).zip((offset..).step_by(PAGE)));
         }
@@ -159,9 +155,7 @@ impl FrozenFork {
         let mut buffer = Vec::new();
         for piece in pages.iter().flat_map(|span| pieces(span, STREAMED_BYTES)) {
             buffer.resize(piece.len(), 0);
-            self.memory
-                .read_exact_at(&mut buffer, piece.start as u64)
-                .step("read the checkpoint")?;
+            procfs::read_at(&self.memory, piece.start, &mut buffer, READ)?;
             sink(piece, &buffer)?;
         }
         Ok(())
@@ -172,14 +166,10 @@ impl FrozenFork {
         let (mut differing, mut current) = (Ranges::default(), Vec::new());
         self.stream(pages, |span, pristine| {
             current.resize(span.len(), 0);
-            memory
-                .read_exact_at(&mut current, span.start as u64)
-                .step("read memory")?;
+            procfs::read_at(memory, span.start, &mut current, "read memory")?;
             let pairs = current.chunks(PAGE).zip(pristine.chunks(PAGE));
-            let changed = span
-                .step_by(PAGE)
-                .zip(pairs)
-                .filter(|(_, (now, then))| now != then);
+            let pages = span.step_by(PAGE).zip(pairs);
+            let changed = pages.filter(|(_, (now, then))| now != then);
             differing.extend(changed.map(|(page, _)| page..page + PAGE));
             Ok(())
         })?;

@@ -78,9 +78,8 @@ impl Layout {
         // Once a mapping has been writable, the kernel accounts for it as writable forever.
         if !changes.reprotected.is_empty() {
             let read_only = select(&self.regions, |region| !region.is_writable());
-            changes
-                .replaced
-                .extend(changes.reprotected.intersection(&read_only).iter());
+            let altered = changes.reprotected.intersection(&read_only);
+            changes.replaced.extend(altered.iter());
         }
     }
 
@@ -97,11 +96,8 @@ impl Layout {
         }
         let everything = Ranges::from_iter(std::iter::once(0..ADDRESS_LIMIT));
         for gap in everything.difference(&self.mapped).iter() {
-            batch.call(
-                "remove new mappings",
-                Sysno::munmap,
-                &[gap.start, gap.len()],
-            );
+            let args = [gap.start, gap.len()];
+            batch.call("remove new mappings", Sysno::munmap, &args);
         }
         let mut emptied = Ranges::default();
         let reprotected = changes.reprotected.difference(&changes.replaced);
@@ -176,10 +172,8 @@ impl Layout {
 /// Maps part of an anonymous region afresh, or the whole of one over the file `fd`.
 fn remap(region: &Region, span: Span, fd: Option<RawFd>, batch: &mut Batch) -> Result<()> {
     if region.is_special() || ["gd", "lo", "dp", "sl"].iter().any(|flag| region.has(flag)) {
-        irreversible!(
-            "the request unmapped or altered init's mapping of {}",
-            region.describe()
-        );
+        let name = region.describe();
+        irreversible!("the request unmapped or altered init's mapping of {name}");
     }
     let flag = |wanted, flag| if wanted { flag } else { 0 };
     let flags = libc::MAP_FIXED

@@ -13,7 +13,6 @@ mod usage;
 
 use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
-use std::os::unix::fs::FileExt;
 
 use syscalls::Sysno;
 
@@ -199,9 +198,8 @@ impl Memory {
             // A new piece merges with its old neighbours only once it is tracked as they are.
             let anonymous = select(&self.layout.regions, Region::is_anonymous);
             must_clear |= self.adopt(&replaced.intersection(&anonymous))?;
-            let rebuilt =
-                self.layout
-                    .rebuild(replaced, self.frozen_fork.pid, spare_fd, injector)?;
+            let fork = self.frozen_fork.pid;
+            let rebuilt = self.layout.rebuild(replaced, fork, spare_fd, injector)?;
             must_clear |= self.adopt(&rebuilt)?;
             plan.emptied.extend(rebuilt.iter());
         }
@@ -218,9 +216,7 @@ impl Memory {
         self.frozen_fork.restore(&writable, self.pid)?;
         let protected = refill.difference(&self.tracked);
         self.frozen_fork.stream(&protected, |span, bytes| {
-            self.memory
-                .write_all_at(bytes, span.start as u64)
-                .step("restore read-only memory")
+            procfs::write_at(&self.memory, span.start, bytes, "restore read-only memory")
         })?;
         let mut discarded_pages = 0;
         if let Some(reserve) = &self.reserve {
@@ -231,9 +227,8 @@ impl Memory {
         let copied = self.copies.restore(&self.memory)?;
 
         if plan.break_query.is_some() || !plan.emptied.is_empty() {
-            discarded_pages += plan
-                .resident_pages
-                .saturating_sub(self.stat.read()?.resident_pages);
+            let remaining = self.stat.read()?.resident_pages;
+            discarded_pages += plan.resident_pages.saturating_sub(remaining);
         }
 
         let hot_pages = writable.page_count();
@@ -260,28 +255,17 @@ impl Memory {
         for region in regions.iter().chain(&self.layout.regions) {
             let kind = |r: &Region| (r.protection, r.file, r.is_shared());
             let alike = |all| select(all, |other| kind(other) == kind(region));
-            let is_new_boundary = !self
-                .layout
-                .regions
-                .iter()
-                .any(|old| old.span.start == region.span.start);
+            let start = region.span.start;
+            let is_new_boundary = !self.layout.regions.iter().any(|it| it.span.start == start);
             if is_new_boundary || alike(&regions) != alike(&self.layout.regions) {
-                irreversible!(
-                    "the mapping of {} at {:#x} differs",
-                    region.describe(),
-                    region.span.start
-                );
+                irreversible!("the mapping of {} at {start:#x} differs", region.describe());
             }
         }
         let mut pages = regions::private_pages(&self.pagemap, &regions)?;
         pages.extend(self.private_pages.iter());
         let pages = pages.difference(&self.copies.covered);
-        if let Some(page) = self
-            .frozen_fork
-            .differing(&pages, &self.memory)?
-            .pages()
-            .next()
-        {
+        let differing = self.frozen_fork.differing(&pages, &self.memory)?;
+        if let Some(page) = differing.pages().next() {
             irreversible!("the page at {page:#x} differs from the checkpoint");
         }
         if self.copies.restore(&self.memory)? > 0 {
@@ -297,10 +281,8 @@ fn userfaultfd(injector: &mut Injector) -> Result<OwnedFd> {
     let mut batch = injector.batch();
     let create = batch.attempt(Sysno::userfaultfd, &[USERFAULTFD_FLAGS]);
     let number = injector.run(&batch)?.result(create).step(STEP)?;
-    let ours = descriptors::duplicate(
-        injector.pid,
-        procfs::or_parse_error(number.try_into().ok())?,
-    );
+    let theirs = procfs::or_parse_error(number.try_into().ok())?;
+    let ours = descriptors::duplicate(injector.pid, theirs);
     let mut batch = injector.batch();
     batch.call(STEP, Sysno::close, &[number]);
     injector.run(&batch)?;

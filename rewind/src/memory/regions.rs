@@ -1,7 +1,6 @@
 //! The mappings of a process, as `/proc/PID/smaps` describes them.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
 
 use crate::error::{Result, Step};
 use crate::ranges::{Ranges, Span, pieces};
@@ -59,10 +58,9 @@ impl Region {
     }
 
     pub fn describe(&self) -> &str {
-        if self.name.is_empty() {
-            "anonymous memory"
-        } else {
-            &self.name
+        match self.name.as_str() {
+            "" => "anonymous memory",
+            name => name,
         }
     }
 }
@@ -108,17 +106,12 @@ fn parse_heading(line: &str) -> Option<Region> {
     let inode: u64 = fields.next()?.parse().ok()?;
     let [major, minor] = [major, minor].map(|digits| u32::from_str_radix(digits, 16).ok());
     let device = libc::makedev(major?, minor?);
-    let bits = [
-        ('r', libc::PROT_READ),
-        ('w', libc::PROT_WRITE),
-        ('x', libc::PROT_EXEC),
-    ];
-    let bits = bits
-        .iter()
-        .filter(|(letter, _)| permissions.contains(*letter));
+    let bit = |letter, bit| if permissions.contains(letter) { bit } else { 0 };
     Some(Region {
         span: usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?,
-        protection: bits.map(|(_, bit)| bit).sum(),
+        protection: bit('r', libc::PROT_READ)
+            | bit('w', libc::PROT_WRITE)
+            | bit('x', libc::PROT_EXEC),
         file: (device != 0).then_some((device, inode)),
         offset,
         name: fields.next().unwrap_or_default().trim_start().to_owned(),
@@ -176,10 +169,8 @@ pub(super) fn present_pages(
     let mut buffer = [[0u8; 8]; 2048];
     for piece in spans.flat_map(|span| pieces(span, 2048 * PAGE)) {
         let entries = &mut buffer[..piece.len() / PAGE];
-        let offset = (piece.start / PAGE * 8) as u64;
-        pagemap
-            .read_exact_at(entries.as_flattened_mut(), offset)
-            .step("read the page map")?;
+        let (offset, bytes) = (piece.start / PAGE * 8, entries.as_flattened_mut());
+        procfs::read_at(pagemap, offset, bytes, "read the page map")?;
         for (page, entry) in piece.step_by(PAGE).zip(entries) {
             let entry = u64::from_ne_bytes(*entry);
             if entry & entry::PRESENT_OR_SWAPPED != 0 && wanted(entry) {

@@ -30,10 +30,8 @@ impl Tracker {
 
     /// The best tracker that [works](Self::works).
     pub fn best() -> Self {
-        Self::ALL
-            .into_iter()
-            .find(|tracker| tracker.works())
-            .unwrap_or(Self::Compare)
+        let working = Self::ALL.into_iter().find(|tracker| tracker.works());
+        working.unwrap_or(Self::Compare)
     }
 
     /// Whether the tracker finds a write to the caller's own memory. Only a trial can tell: a
@@ -97,9 +95,8 @@ impl WriteLog {
                 (Mechanism::Userfaultfd(userfaultfd), usize::MAX)
             }
             None => {
-                let clear_refs = File::options()
-                    .write(true)
-                    .open(format!("/proc/{pid}/clear_refs"))?;
+                let path = format!("/proc/{pid}/clear_refs");
+                let clear_refs = File::options().write(true).open(path)?;
                 (Mechanism::SoftDirty { clear_refs }, BRIDGED_GAP)
             }
         };

@@ -66,12 +66,8 @@ fn alternatives(when: When, kept_fds: &[RawFd]) -> Result<Vec<SeccompRule>, Back
     let wide = |value: i32| u64::from(value.cast_unsigned());
     let int = |index, test, value| SeccompCondition::new(index, Dword, test, wide(value));
     let all_new = |indexes: &[u8]| {
-        let differs = |&index| {
-            kept_fds
-                .iter()
-                .chain(&[-1])
-                .map(move |&fd| int(index, Ne, fd))
-        };
+        let old_fds = || kept_fds.iter().chain(&[-1]);
+        let differs = |&index| old_fds().map(move |&fd| int(index, Ne, fd));
         let conditions = indexes.iter().flat_map(differs).collect::<Result<_, _>>()?;
         Ok(vec![SeccompRule::new(conditions)?])
     };
@@ -81,12 +77,9 @@ fn alternatives(when: When, kept_fds: &[RawFd]) -> Result<Vec<SeccompRule>, Back
         When::OneOf(index, values) => values.iter().map(|&value| int(index, Eq, value)).collect(),
         When::NoBit(index, bits) => vec![int(index, MaskedEq(wide(bits)), 0)],
         When::AnyBit(index, bits) => {
-            let single_bits = (0..32)
-                .map(|shift| bits & (1 << shift))
-                .filter(|&bit| bit != 0);
-            single_bits
-                .map(|bit| int(index, MaskedEq(wide(bit)), bit))
-                .collect()
+            let single_bits = (0..32).map(|shift| bits & (1 << shift));
+            let is_set = |bit| int(index, MaskedEq(wide(bit)), bit);
+            single_bits.filter(|&bit| bit != 0).map(is_set).collect()
         }
         When::NewFd(index) => return all_new(&[index]),
         When::NewFds(first, second) => return all_new(&[first, second]),
@@ -110,8 +103,6 @@ fn alternatives(when: When, kept_fds: &[RawFd]) -> Result<Vec<SeccompRule>, Back
             return reasons.into_iter().map(rule).collect();
         }
     };
-    let rules = conditions.into_iter();
-    rules
-        .map(|condition| SeccompRule::new(vec![condition?]))
-        .collect()
+    let rule = |condition: Result<_, _>| SeccompRule::new(vec![condition?]);
+    conditions.into_iter().map(rule).collect()
 }

@@ -156,10 +156,8 @@ impl Syscall {
                     }
                 }
         };
-        let rule = RULES.iter().find(applies);
-        rule.map_or(Class::Tainting("an uncommon kernel facility"), |rule| {
-            rule.0
-        })
+        let class = RULES.iter().find(applies).map(|rule| rule.0);
+        class.unwrap_or(Class::Tainting("an uncommon kernel facility"))
     }
 }
 

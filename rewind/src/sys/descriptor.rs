@@ -56,10 +56,8 @@ pub(crate) fn tcp_totals(socket: impl AsFd) -> io::Result<(u64, u64)> {
         info.assume_init()
     };
     let sent = info.tcpi_bytes_sent.wrapping_sub(info.tcpi_bytes_retrans);
-    Ok((
-        sent.wrapping_add(info.tcpi_notsent_bytes.into()),
-        info.tcpi_bytes_received,
-    ))
+    let written = sent.wrapping_add(info.tcpi_notsent_bytes.into());
+    Ok((written, info.tcpi_bytes_received))
 }
 
 /// The peer of a socket whose own address is `local`. Unlike `getpeername`, this also

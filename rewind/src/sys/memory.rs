@@ -22,19 +22,13 @@ pub(crate) fn write_vectored(
         iov_base: std::ptr::without_provenance_mut(span.start),
         iov_len: span.len(),
     };
-    let remote: Vec<_> = targets.iter().map(vector).collect();
+    let vectors: Vec<_> = targets.iter().map(vector).collect();
     let (local, local_count) = (sources.as_ptr().cast(), sources.len() as u64);
+    let (remote, remote_count) = (vectors.as_ptr(), vectors.len() as u64);
     // SAFETY: `IoSlice` is laid out as `iovec`, and the kernel only reads both lists
     // and the local buffers. The remote addresses are in another process.
     let written = checked(unsafe {
-        libc::process_vm_writev(
-            pid,
-            local,
-            local_count,
-            remote.as_ptr(),
-            remote.len() as u64,
-            0,
-        )
+        libc::process_vm_writev(pid, local, local_count, remote, remote_count, 0)
     })?;
     if written != targets.iter().map(Span::len).sum() {
         return Err(io::Error::from_raw_os_error(libc::EFAULT));
@@ -125,12 +119,8 @@ pub(crate) fn scan(
         // SAFETY: the kernel updates `request`, and fills at most `capacity` regions.
         let count =
             checked(unsafe { libc::ioctl(pagemap.as_raw_fd(), PAGEMAP_SCAN, &raw mut request) })?;
-        pages.extend(
-            found
-                .iter()
-                .take(count)
-                .map(|region| region.start..region.end),
-        );
+        let regions = found.iter().take(count);
+        pages.extend(regions.map(|region| region.start..region.end));
         span.start = request.walk_end;
     }
     Ok(())

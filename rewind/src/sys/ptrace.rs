@@ -178,15 +178,9 @@ pub(crate) fn has_queued_signal(tid: Pid, shared: bool) -> io::Result<bool> {
         nr: 1,
     };
     let mut info = MaybeUninit::<libc::siginfo_t>::uninit();
+    let place = info.as_mut_ptr();
     // SAFETY: the request reads `query`, and writes at most one `siginfo_t`.
-    let count = unsafe {
-        libc::ptrace(
-            libc::PTRACE_PEEKSIGINFO,
-            tid,
-            &raw const query,
-            info.as_mut_ptr(),
-        )
-    };
+    let count = unsafe { libc::ptrace(libc::PTRACE_PEEKSIGINFO, tid, &raw const query, place) };
     Ok(checked(count)? > 0)
 }
 

@@ -84,11 +84,10 @@ impl PlainMessage {
     /// Makes the call that has just ended look like the one that was asked for.
     pub fn conclude(self, pid: Pid, call: &mut Registers) {
         (call.orig_rax, call.rsi, call.rdx) = (self.number, self.header, self.rdx);
-        if let (true, Ok(sent), Ok(header)) = (
-            self.number == Sysno::sendmmsg as u64,
-            u32::try_from(call.rax),
-            usize::try_from(self.header),
-        ) {
+        if self.number == Sysno::sendmmsg as u64
+            && let Ok(sent) = u32::try_from(call.rax)
+            && let Ok(header) = usize::try_from(self.header)
+        {
             let start = header.saturating_add(HEADER_BYTES);
             let place = start..start.saturating_add(4);
             let stored = write_vectored(pid, &[IoSlice::new(&sent.to_ne_bytes())], &[place]);

@@ -153,10 +153,8 @@ impl Tracer {
 
     /// Waits for the new fork to stop, and keeps it stopped forever.
     pub fn freeze(&mut self, frozen_fork: Pid) -> Result<()> {
-        self.tasks
-            .entry(frozen_fork)
-            .or_insert(Task::new(Role::FrozenFork, State::Running))
-            .role = Role::FrozenFork;
+        let new = Task::new(Role::FrozenFork, State::Running);
+        self.tasks.entry(frozen_fork).or_insert(new).role = Role::FrozenFork;
         self.wait_until_still()
     }
 
@@ -177,12 +175,10 @@ impl Tracer {
     /// Returns once no task can run an instruction.
     pub fn hold(&mut self) -> Result<()> {
         self.holding = true;
-        for (&tid, _) in self
-            .tasks
-            .iter()
-            .filter(|(_, task)| task.state == State::Running)
-        {
-            ignore_killed(ptrace::interrupt(tid))?;
+        for (&tid, task) in &self.tasks {
+            if task.state == State::Running {
+                ignore_killed(ptrace::interrupt(tid))?;
+            }
         }
         self.wait_until_still()
     }
@@ -218,9 +214,7 @@ impl Tracer {
 
     /// Whether a thread has yet to report since it was [put to sleep](Self::put_to_sleep).
     pub fn is_asleep(&self, tid: Pid) -> bool {
-        self.tasks
-            .get(&tid)
-            .is_some_and(|task| task.state == State::Asleep)
+        self.tasks.get(&tid).map(|task| task.state) == Some(State::Asleep)
     }
 
     /// Holds these threads, which [`Self::hold`] leaves alone while they are asleep.
@@ -237,12 +231,9 @@ impl Tracer {
     /// held. `exit` makes a stopped thread exit once it is resumed.
     pub fn end_new_tasks(&mut self, exit: impl Fn(Pid) -> io::Result<()>) -> Result<()> {
         let is_new = |task: &Task| matches!(task.role, Role::Thread | Role::Process);
+        let is_stopped = |task: &Task| matches!(task.state, State::Held(_) | State::Asleep);
         // A thread that waits for a `vfork` child comes to a stop once that is dead.
-        while self
-            .tasks
-            .values()
-            .any(|task| is_new(task) || !matches!(task.state, State::Held(_) | State::Asleep))
-        {
+        while self.tasks.values().any(|it| is_new(it) || !is_stopped(it)) {
             for (&tid, task) in &mut self.tasks {
                 match (task.role, task.state) {
                     (Role::Process, _) => ptrace::kill(tid),
@@ -262,12 +253,10 @@ impl Tracer {
                 return Err(Error::Irreversible(cause));
             }
         }
-        for task in self
-            .tasks
-            .values_mut()
-            .filter(|task| task.state != State::Asleep)
-        {
-            *task = Task::new(task.role, State::Held(0));
+        for task in self.tasks.values_mut() {
+            if task.state != State::Asleep {
+                *task = Task::new(task.role, State::Held(0));
+            }
         }
         Ok(())
     }
@@ -314,9 +303,8 @@ impl Tracer {
     /// Resumes a task, which stops again before it runs any code of its own.
     fn run_to_next_stop(&mut self, tid: Pid, signal: i32) -> Result<()> {
         self.task_mut(tid).state = State::Running;
-        ignore_killed(
-            ptrace::interrupt(tid).and_then(|()| ptrace::resume(tid, Resume::With(signal))),
-        )
+        let interrupted = ptrace::interrupt(tid);
+        ignore_killed(interrupted.and_then(|()| ptrace::resume(tid, Resume::With(signal))))
     }
 }
 

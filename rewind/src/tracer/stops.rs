@@ -92,10 +92,8 @@ impl Tracer {
 
     fn note_interruption(&mut self, tid: Pid) {
         let sleeping = ptrace::registers(tid).is_ok_and(|registers| {
-            SLEEPS
-                .iter()
-                .any(|&sleep| sleep as u64 == registers.orig_rax)
-                && registers.rax.cast_signed() == RESTART_BLOCK
+            let is_sleep = SLEEPS.iter().any(|&it| it as u64 == registers.orig_rax);
+            is_sleep && registers.rax.cast_signed() == RESTART_BLOCK
         });
         self.task_mut(tid).may_restart |= sleeping;
     }
