@@ -51,9 +51,8 @@ pub(crate) fn serve_stream(sandbox: &Arc<Sandbox>, mut stream: DuplexStream) {
 
 async fn answer(function: &Function, mut query: Vec<u8>, limit: usize) -> Option<Vec<u8>> {
     // Overwrite the header's counts, so that one question and no record is parsed.
-    query
-        .get_mut(4..12)?
-        .copy_from_slice(&[0, 1, 0, 0, 0, 0, 0, 0]);
+    let counts = query.get_mut(4..12)?;
+    counts.copy_from_slice(&[0, 1, 0, 0, 0, 0, 0, 0]);
     query.truncate(MAX_DATAGRAM);
     let query = match Packet::parse(&query) {
         Err(SimpleDnsError::InvalidQType(_)) => return not_implemented(&query),

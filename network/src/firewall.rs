@@ -173,10 +173,8 @@ fn first_match<'a>(
     let address = *to.ip();
     let is_on_link = Block::new(GATEWAY, LINK_BITS).contains(address);
     let mut of_host = is_on_link.then_some(address == HOST);
-    for rule in rules
-        .iter()
-        .filter(|rule| rule.ports.range().contains(&to.port()))
-    {
+    let covers_port = |rule: &&Rule| rule.ports.range().contains(&to.port());
+    for rule in rules.iter().filter(covers_port) {
         let matches = match &rule.to {
             Target::Block(block) => block.contains(address),
             Target::Host => *of_host.insert(of_host.map_or_else(|| is_the_hosts(address), Ok)?),

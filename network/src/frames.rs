@@ -65,12 +65,8 @@ impl EmptySegment {
 fn tcp_frame(from: Ipv4Addr, to: Ipv4Addr, tcp: &TcpRepr) -> Vec<u8> {
     frame((from, to), IpProtocol::Tcp, tcp.buffer_len(), |bytes| {
         let mut packet = TcpPacket::new_unchecked(bytes);
-        tcp.emit(
-            &mut packet,
-            &from.into(),
-            &to.into(),
-            &ChecksumCapabilities::default(),
-        );
+        let checksums = ChecksumCapabilities::default();
+        tcp.emit(&mut packet, &from.into(), &to.into(), &checksums);
     })
 }
 
@@ -93,28 +89,21 @@ impl QuotedHeaders {
     }
 
     pub(crate) fn unreachable(&self, what: Icmpv4DstUnreachable) -> Vec<u8> {
-        frame(
-            (GATEWAY, GUEST),
-            IpProtocol::Icmp,
-            ICMP_HEADER_LEN + self.0.len(),
-            |bytes| {
-                bytes[ICMP_HEADER_LEN..].copy_from_slice(&self.0);
-                let mut icmp = Icmpv4Packet::new_unchecked(bytes);
-                icmp.set_msg_type(Icmpv4Message::DstUnreachable);
-                icmp.set_msg_code(what.into());
-                icmp.fill_checksum();
-            },
-        )
+        let length = ICMP_HEADER_LEN + self.0.len();
+        frame((GATEWAY, GUEST), IpProtocol::Icmp, length, |bytes| {
+            bytes[ICMP_HEADER_LEN..].copy_from_slice(&self.0);
+            let mut icmp = Icmpv4Packet::new_unchecked(bytes);
+            icmp.set_msg_type(Icmpv4Message::DstUnreachable);
+            icmp.set_msg_code(what.into());
+            icmp.fill_checksum();
+        })
     }
 }
 
 impl Ends {
     pub(crate) fn segment(self, control: TcpControl, empty: EmptySegment) -> Vec<u8> {
-        tcp_frame(
-            *self.to.ip(),
-            GUEST,
-            &empty.repr(self.to.port(), self.guest_port, control),
-        )
+        let tcp = empty.repr(self.to.port(), self.guest_port, control);
+        tcp_frame(*self.to.ip(), GUEST, &tcp)
     }
 
     /// The reset that answers a SYN.

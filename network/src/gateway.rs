@@ -203,9 +203,8 @@ impl Switch {
         let mut senders = lock(&self.reading);
         FRAME.with_borrow_mut(|frame| {
             let length = self.instance.port.read_now(frame);
-            length
-                .map(|length| self.deliver(&mut senders, &frame[..length]))
-                .is_some()
+            let deliver = |length| self.deliver(&mut senders, &frame[..length]);
+            length.map(deliver).is_some()
         })
     }
 

@@ -38,10 +38,8 @@ impl Namespace {
             sockopt::set_socket_recv_buffer_size_force(&packets, QUEUE_BYTES)?;
             sockopt::set_socket_send_buffer_size_force(&packets, QUEUE_BYTES)?;
             // A socket that is bound to one protocol sees no outgoing frames, such as its own.
-            sys::bind_to_ipv4(
-                packets.as_fd(),
-                netdevice::name_to_index(&packets, TAP_NAME)?,
-            )?;
+            let index = netdevice::name_to_index(&packets, TAP_NAME)?;
+            sys::bind_to_ipv4(packets.as_fd(), index)?;
             Ok(packets)
         })
     }
@@ -95,8 +93,7 @@ impl Namespace {
 fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     thread::scope(|scope| {
         let thread = thread::Builder::new().spawn_scoped(scope, work)?;
-        thread
-            .join()
-            .unwrap_or_else(|cause| panic::resume_unwind(cause))
+        let joined = thread.join();
+        joined.unwrap_or_else(|cause| panic::resume_unwind(cause))
     })
 }

@@ -84,12 +84,8 @@ impl fmt::Display for Policy {
             Ports::ALL => to.to_string(),
             ports => format!("{to}:{ports}"),
         });
-        let words: Vec<_> = self
-            .open
-            .then(|| "open".into())
-            .into_iter()
-            .chain(listed)
-            .collect();
+        let open = self.open.then(|| "open".into());
+        let words: Vec<_> = open.into_iter().chain(listed).collect();
         f.pad(&words.join(" "))
     }
 }

@@ -69,18 +69,12 @@ impl FromStr for Target {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        if text.contains('/')
-            || text
-                .bytes()
-                .all(|byte| byte.is_ascii_digit() || byte == b'.')
-        {
+        let is_numeric = text.bytes().all(|it| it.is_ascii_digit() || it == b'.');
+        if text.contains('/') || is_numeric {
             return text.parse().map(Self::Block);
         }
         let lower = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
-        let is_name = |name: &str| {
-            name.split('.')
-                .all(|label| names::is_label(label.as_bytes()))
-        };
+        let is_name = |name: &str| name.split('.').map(str::as_bytes).all(names::is_label);
         match lower.strip_prefix("*.") {
             _ if lower == "host" || lower == HOST_NAME => Ok(Self::Host),
             Some(domain) if is_name(domain) => Ok(Self::Below(domain.into())),

@@ -38,10 +38,8 @@ impl Stations {
         instance: &Arc<Instance>,
         station: Station,
     ) -> Option<&Arc<Sandbox>> {
-        let function = self
-            .functions
-            .get(usize::from(station.function))?
-            .as_ref()?;
+        let index = usize::from(station.function);
+        let function = self.functions.get(index)?.as_ref()?;
         if self.known.len() >= MAX_STATIONS {
             function.report(format!(
                 "all traffic: the instance has {MAX_STATIONS} sandboxes on its network"

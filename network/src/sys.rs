@@ -40,10 +40,8 @@ fn configure(
 ) -> io::Result<()> {
     // SAFETY: zeros are valid for each of its integers, arrays and raw pointers.
     let mut interface: libc::ifreq = unsafe { mem::zeroed() };
-    for (to, from) in interface.ifr_name[..libc::IFNAMSIZ - 1]
-        .iter_mut()
-        .zip(name.bytes())
-    {
+    let room = &mut interface.ifr_name[..libc::IFNAMSIZ - 1];
+    for (to, from) in room.iter_mut().zip(name.bytes()) {
         *to = narrow(from)?;
     }
     fill(&mut interface);

@@ -73,9 +73,8 @@ impl Flows {
             }
             let mut bounce =
                 QuotedHeaders::of(packet).unreachable(Icmpv4DstUnreachable::PortUnreachable);
-            return sandbox
-                .writer
-                .send_reply(sandbox.writer.epoch(), &mut bounce);
+            let epoch = sandbox.writer.epoch();
+            return sandbox.writer.send_reply(epoch, &mut bounce);
         }
         let cost = u32::try_from(data.len() + QUEUE_OVERHEAD).unwrap_or(u32::MAX);
         let Ok(room) = self.queued_bytes.clone().try_acquire_many_owned(cost) else {
@@ -130,9 +129,8 @@ impl Flows {
                 Err(io::ErrorKind::HostUnreachable) => Icmpv4DstUnreachable::HostUnreachable,
                 Err(_) => Icmpv4DstUnreachable::PortUnreachable,
             };
-            sandbox
-                .writer
-                .send_reply(epoch, &mut quoted.unreachable(what));
+            let mut bounce = quoted.unreachable(what);
+            sandbox.writer.send_reply(epoch, &mut bounce);
         });
         Some(Flow {
             queue,
@@ -176,7 +174,6 @@ async fn next_reply(socket: &UdpSocket) -> io::Result<Vec<u8>> {
         rustix::io::read(socket, rustix::buffer::spare_capacity(&mut data))?;
         Ok(data)
     };
-    socket
-        .async_io(Interest::READABLE | Interest::ERROR, receive)
-        .await
+    let interest = Interest::READABLE | Interest::ERROR;
+    socket.async_io(interest, receive).await
 }

@@ -72,10 +72,8 @@ pub fn encode_head<M: Serialize>(
 }
 
 fn within(part: &'static str, bytes: usize, limit: usize) -> Result<u32, FrameError> {
-    u32::try_from(bytes)
-        .ok()
-        .filter(|_| bytes <= limit)
-        .ok_or(FrameError::TooLarge { part, bytes, limit })
+    let length = u32::try_from(bytes).ok().filter(|_| bytes <= limit);
+    length.ok_or(FrameError::TooLarge { part, bytes, limit })
 }
 
 /// Cuts a byte stream into frames of `M`, and copies a large payload only once.

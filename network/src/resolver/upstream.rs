@@ -35,17 +35,11 @@ pub(super) async fn ask(question: &Question<'_>) -> Option<Vec<u8>> {
 
 fn name_servers(settings: &str) -> Vec<IpAddr> {
     let server = |line: &str| {
-        line.strip_prefix("nameserver")?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
+        let mut words = line.strip_prefix("nameserver")?.split_whitespace();
+        words.next()?.parse().ok()
     };
-    settings
-        .lines()
-        .filter_map(server)
-        .take(MAX_SERVERS)
-        .collect()
+    let servers = settings.lines().filter_map(server);
+    servers.take(MAX_SERVERS).collect()
 }
 
 async fn exchange(server: IpAddr, query: &[u8]) -> io::Result<Vec<u8>> {
@@ -80,7 +74,6 @@ pub(crate) async fn write_message(
     message: &[u8],
 ) -> io::Result<()> {
     let length = u16::try_from(message.len()).map_err(io::Error::other)?;
-    stream
-        .write_all(&[&length.to_be_bytes(), message].concat())
-        .await
+    let framed = [&length.to_be_bytes(), message].concat();
+    stream.write_all(&framed).await
 }

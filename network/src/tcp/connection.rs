@@ -137,10 +137,7 @@ impl Connection {
         }
         let rest = self.endpoint.with_socket(|socket| {
             let mut rest = vec![0; socket.recv_queue()];
-            socket
-                .recv_slice(&mut rest)
-                .map(|_| rest)
-                .unwrap_or_default()
+            socket.recv_slice(&mut rest).map_or(Vec::new(), |_| rest)
         });
         drop(self.endpoint);
         self.remote.drain(&rest, self.guest_has_closed).await;
@@ -260,10 +257,7 @@ impl Connection {
     fn wait(&mut self, cx: &mut Context, writer: &FrameWriter) {
         if self.remote_has_failed {
             // The server's last bytes precede the reset, unless the guest is not reading.
-            let is_stuck = self
-                .stall
-                .as_ref()
-                .is_some_and(|stall| stall.interval > 2 * FIRST_PROBE);
+            let is_stuck = matches!(&self.stall, Some(stall) if stall.interval > 2 * FIRST_PROBE);
             if is_stuck || (self.remote_has_closed && self.endpoint.has_sent_all()) {
                 return self.reset(writer);
             }
@@ -276,9 +270,8 @@ impl Connection {
         let Some(deadline) = retransmit_at.into_iter().chain(probe_at).min() else {
             return;
         };
-        let timer = self
-            .timer
-            .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
+        let new_timer = || Box::pin(tokio::time::sleep_until(deadline));
+        let timer = self.timer.get_or_insert_with(new_timer);
         // A timer that fires early costs less than one that is moved for each segment.
         if timer.is_elapsed() || deadline < timer.deadline() {
             timer.as_mut().reset(deadline);

@@ -49,10 +49,8 @@ impl phy::Device for FlowDevice<'_> {
         Self: 'a;
 
     fn receive(&mut self, _: Instant) -> Option<(Incoming<'_>, Outgoing<'_>)> {
-        Some((
-            Incoming(self.incoming.take()?),
-            Outgoing(self.writer, self.sent),
-        ))
+        let incoming = Incoming(self.incoming.take()?);
+        Some((incoming, Outgoing(self.writer, self.sent)))
     }
 
     fn transmit(&mut self, _: Instant) -> Option<Outgoing<'_>> {

@@ -105,16 +105,11 @@ impl Endpoint {
     pub(super) fn receive(&mut self, packet: &[u8], segment: &TcpRepr, writer: &FrameWriter) {
         let is_near =
             |a: TcpSeqNumber, b: TcpSeqNumber| a.0.wrapping_sub(b.0).unsigned_abs() < MAX_DISTANCE;
-        if !self
-            .sent
-            .ack
-            .is_some_and(|expected| is_near(segment.seq_number, expected))
-        {
+        if !matches!(self.sent.ack, Some(expected) if is_near(segment.seq_number, expected)) {
             return;
         }
-        if let Some(ack) = segment
-            .ack_number
-            .filter(|_| segment.control != TcpControl::Rst)
+        if segment.control != TcpControl::Rst
+            && let Some(ack) = segment.ack_number
         {
             if !is_near(ack, self.sent.seq) || ack > self.sent.seq {
                 return;
@@ -165,13 +160,9 @@ impl Endpoint {
         let (Some((acked, window)), Some(expected)) = (self.acked, self.sent.ack) else {
             return;
         };
-        writer.send(&mut self.ends.segment(
-            TcpControl::None,
-            EmptySegment {
-                seq: acked - 1,
-                ..self.sent
-            },
-        ));
+        let seq = acked - 1;
+        let probe = EmptySegment { seq, ..self.sent };
+        writer.send(&mut self.ends.segment(TcpControl::None, probe));
         if acked < self.sent.seq {
             // A change of window restarts smoltcp's count of duplicates.
             for window in [window ^ 1].into_iter().chain([window; 1 + DUPLICATES]) {

@@ -274,11 +274,9 @@ impl Flows {
     fn abandon(&self, flow: &Arc<Flow>) {
         flow.abandoned.notify_one();
         let mut table = lock(&self.table);
-        if table
-            .get(&flow.key())
-            .is_some_and(|current| Arc::ptr_eq(current, flow))
-        {
-            table.remove(&flow.key());
+        let key = flow.key();
+        if table.get(&key).is_some_and(|it| Arc::ptr_eq(it, flow)) {
+            table.remove(&key);
         }
     }
 }
