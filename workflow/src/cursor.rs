@@ -10,6 +10,8 @@ pub struct SyntaxError {
     column: usize,
 }
 
+pub type Parsed<T> = Result<T, SyntaxError>;
+
 pub struct Cursor<'a> {
     text: &'a str,
     rest: &'a str,
@@ -18,10 +20,7 @@ pub struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     /// Reads all of `text` with `read`.
-    pub fn whole<T>(
-        text: &'a str,
-        read: impl FnOnce(&mut Self) -> Result<T, SyntaxError>,
-    ) -> Result<T, SyntaxError> {
+    pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         let mut cursor = Self {
             text,
             rest: text,
@@ -36,14 +35,10 @@ impl<'a> Cursor<'a> {
     }
 
     /// Runs a recursive step, within the limit on nesting.
-    pub fn nested<T>(
-        &mut self,
-        read: impl FnOnce(&mut Self) -> Result<T, SyntaxError>,
-    ) -> Result<T, SyntaxError> {
+    pub fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         if self.depth == MAX_EXPRESSION_DEPTH {
-            return Err(self.error(format!(
-                "it nests deeper than {MAX_EXPRESSION_DEPTH} levels"
-            )));
+            let what = format!("it nests deeper than {MAX_EXPRESSION_DEPTH} levels");
+            return Err(self.error(what));
         }
         self.depth += 1;
         let result = read(self);
@@ -92,20 +87,19 @@ impl<'a> Cursor<'a> {
         self.take(text)
     }
 
-    pub fn expect(&mut self, text: &str) -> Result<(), SyntaxError> {
-        if self.token(text) {
-            Ok(())
-        } else {
-            Err(self.error(format!("expected '{text}'")))
+    pub fn expect(&mut self, text: &str) -> Parsed<()> {
+        if !self.token(text) {
+            return Err(self.error(format!("expected '{text}'")));
         }
+        Ok(())
     }
 
     /// One or more of `read`, with `separator` between them.
     pub fn separated<T>(
         &mut self,
         separator: &str,
-        mut read: impl FnMut(&mut Self) -> Result<T, SyntaxError>,
-    ) -> Result<Vec<T>, SyntaxError> {
+        mut read: impl FnMut(&mut Self) -> Parsed<T>,
+    ) -> Parsed<Vec<T>> {
         // Most lists have one item, and a definition can have very many lists.
         let mut list = Vec::with_capacity(1);
         while list.is_empty() || self.token(separator) {
@@ -116,7 +110,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// A number, a boolean or null.
-    pub fn scalar(&mut self) -> Result<Value, SyntaxError> {
+    pub fn scalar(&mut self) -> Parsed<Value> {
         let word = self.take_while(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
         value::read(word.as_bytes()).map_err(|_| {
             self.error("expected a path, a quoted string, a number, true, false or null")

@@ -61,10 +61,9 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(error: &'static str, cause: impl Into<String>) -> Self {
-        let cause = cause.into();
         Self {
             error,
-            cause,
+            cause: cause.into(),
             field: None,
         }
     }

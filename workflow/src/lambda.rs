@@ -48,9 +48,8 @@ pub fn qualified(function: &str, qualifier: Option<&str>) -> String {
 pub fn call(arguments: &Value) -> Result<Call, Fault> {
     let request = arguments.parsed()?;
     let invalid = |name: &str, wanted: &str| {
-        Fault::runtime(format!(
-            "the parameter {name} of lambda:invoke must be {wanted}"
-        ))
+        let cause = format!("the parameter {name} of lambda:invoke must be {wanted}");
+        Fault::runtime(cause)
     };
     let text = |name: &str| match request.get(name).map(Value::parsed).transpose()? {
         None | Some(Value::Null) => Ok(None),
@@ -114,10 +113,8 @@ impl Response<'_> {
             if self.payload.len() > MAX_PAYLOAD_BYTES {
                 return Err(ValueError::TooLarge);
             }
-            members.push((
-                "Payload",
-                Value::string(&String::from_utf8_lossy(self.payload.bytes()))?,
-            ));
+            let text = String::from_utf8_lossy(self.payload.bytes());
+            members.push(("Payload", Value::string(&text)?));
         } else {
             let request_id = Value::from(self.request_id);
             let length = self.payload.len().to_string();
@@ -129,21 +126,14 @@ impl Response<'_> {
                 ("x-amzn-RequestId", request_id.clone()),
             ];
             headers.extend(has_run.then_some(("X-Amz-Executed-Version", version)));
-            members.extend([
-                (
-                    "Payload",
-                    if has_run {
-                        returned(self.payload, self.state)?
-                    } else {
-                        "".into()
-                    },
-                ),
-                ("SdkHttpMetadata", http_metadata(headers, status.clone())?),
-                (
-                    "SdkResponseMetadata",
-                    Value::record([("RequestId", request_id)])?,
-                ),
-            ]);
+            let payload = match self.kind {
+                CallKind::RequestResponse => returned(self.payload, self.state)?,
+                _ => "".into(),
+            };
+            members.push(("Payload", payload));
+            members.push(("SdkHttpMetadata", http_metadata(headers, status.clone())?));
+            let metadata = Value::record([("RequestId", request_id)])?;
+            members.push(("SdkResponseMetadata", metadata));
         }
         members.push(("StatusCode", status));
         Value::record(members)
@@ -154,11 +144,9 @@ fn http_metadata(headers: Vec<(&str, Value)>, status: Value) -> Result<Value, Va
     let lists = headers
         .iter()
         .map(|(name, value)| Ok((*name, Value::array(vec![value.clone()])?)));
+    let lists = lists.collect::<Result<Vec<_>, _>>()?;
     Value::record([
-        (
-            "AllHttpHeaders",
-            Value::record(lists.collect::<Result<Vec<_>, _>>()?)?,
-        ),
+        ("AllHttpHeaders", Value::record(lists)?),
         ("HttpHeaders", Value::record(headers)?),
         ("HttpStatusCode", status),
     ])
@@ -166,11 +154,9 @@ fn http_metadata(headers: Vec<(&str, Value)>, status: Value) -> Result<Value, Va
 
 /// The failure for Lambda's error JSON.
 pub fn raised(error: &[u8]) -> Failure {
-    let parsed = value::read(error).ok();
-    let name = parsed
-        .as_ref()
-        .and_then(|error| error.get("errorType")?.as_str())
-        .filter(|name| !name.is_empty());
+    let parsed = value::read(error).unwrap_or(Value::Null);
+    let name = parsed.get("errorType").and_then(Value::as_str);
+    let name = name.filter(|name| !name.is_empty());
     let cause = String::from_utf8_lossy(&error[..error.len().min(MAX_CAUSE_BYTES)]);
     Failure::new(Some(name.unwrap_or("Lambda.Unknown")), Some(&cause))
 }

@@ -8,7 +8,7 @@ use crate::scope::Scope;
 use crate::setting::Setting;
 use crate::template::Template;
 use crate::time;
-use crate::value::Value;
+use crate::value::{Value, try_all, try_any};
 
 #[derive(Debug)]
 pub enum Rule {
@@ -41,15 +41,8 @@ pub enum Kind {
 impl Rule {
     pub fn holds(&self, input: &Value, scope: &Scope<'_>) -> Result<bool, Fault> {
         match self {
-            Self::And(rules) | Self::Or(rules) => {
-                let decisive = matches!(self, Self::Or(_));
-                for rule in rules {
-                    if rule.holds(input, scope)? == decisive {
-                        return Ok(decisive);
-                    }
-                }
-                Ok(!decisive)
-            }
+            Self::And(rules) => try_all(rules.iter().map(|rule| rule.holds(input, scope))),
+            Self::Or(rules) => try_any(rules.iter().map(|rule| rule.holds(input, scope))),
             Self::Not(rule) => Ok(!rule.holds(input, scope)?),
             Self::Condition(condition) => condition.evaluate(input, scope),
             Self::Test(path, test) => test.passes(path, input, scope),
@@ -61,9 +54,8 @@ impl Test {
     fn passes(&self, path: &Path, input: &Value, scope: &Scope<'_>) -> Result<bool, Fault> {
         scope.time_left()?;
         let variable = || -> Result<Value, Fault> {
-            let found = path
-                .require(input, scope)
-                .map_err(|fault| fault.in_field("Variable"))?;
+            let found = path.require(input, scope);
+            let found = found.map_err(|fault| fault.in_field("Variable"))?;
             Ok(found.parsed()?.clone())
         };
         Ok(match self {
@@ -97,11 +89,10 @@ impl Kind {
             Self::Boolean => Some(left.as_bool()?.cmp(&right.as_bool()?)),
             Self::Numeric => left.as_number()?.compare(right.as_number()?),
             // Compare by UTF-16 code units, as Java does.
-            Self::String => Some(
-                left.as_str()?
-                    .encode_utf16()
-                    .cmp(right.as_str()?.encode_utf16()),
-            ),
+            Self::String => {
+                let (left, right) = (left.as_str()?, right.as_str()?);
+                Some(left.encode_utf16().cmp(right.encode_utf16()))
+            }
             Self::Timestamp => {
                 Some(time::parse(left.as_str()?)?.cmp(&time::parse(right.as_str()?)?))
             }
@@ -134,15 +125,11 @@ impl Pattern {
         let [first, middle @ .., last] = self.0.as_slice() else {
             return self.0 == [text];
         };
-        let between = text
-            .strip_prefix(first)
-            .and_then(|rest| rest.strip_suffix(last));
-        between
-            .and_then(|between| {
-                middle
-                    .iter()
-                    .try_fold(between, |rest, part| Some(rest.split_once(part)?.1))
-            })
-            .is_some()
+        let inner = || {
+            let between = text.strip_prefix(first)?.strip_suffix(last)?;
+            let mut parts = middle.iter();
+            parts.try_fold(between, |rest, part| Some(rest.split_once(part)?.1))
+        };
+        inner().is_some()
     }
 }

@@ -50,9 +50,8 @@ impl Globals {
     }
 
     fn time_at(&self, elapsed: Duration) -> Value {
-        time::format(time::after(self.context.started, elapsed))
-            .as_str()
-            .into()
+        let time = time::after(self.context.started, elapsed);
+        format!("{time:.3}").as_str().into()
     }
 
     fn execution(&self) -> Result<Value, ValueError> {
@@ -129,11 +128,8 @@ impl Scope<'_> {
                     ("Name", self.state.into()),
                     ("EnteredTime", self.globals.time_at(self.entered)),
                 ];
-                Value::record(
-                    always
-                        .into_iter()
-                        .chain(self.retry_count.map(|count| ("RetryCount", count.into()))),
-                )
+                let retries = self.retry_count.map(|count| ("RetryCount", count.into()));
+                Value::record(always.into_iter().chain(retries))
             }
             ("Map", Some((index, value))) => {
                 let item = Value::record([("Index", index.into()), ("Value", value.clone())])?;

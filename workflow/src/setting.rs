@@ -60,9 +60,8 @@ impl<T: Clone> Setting<T> {
         let is_path = matches!(template, Template::Computed(computed) if matches!(computed.expression, Expression::Path(_)));
         // On AWS, a path may find a number in a string.
         let quoted = || {
-            value::read(value.as_str().filter(|_| is_path)?.as_bytes())
-                .ok()
-                .filter(|inner| inner.as_number().is_some())
+            let inner = value::read(value.as_str().filter(|_| is_path)?.as_bytes()).ok()?;
+            inner.as_number().is_some().then_some(inner)
         };
         (of_type.read)(value)
             .or_else(|| (of_type.read)(&quoted()?))
@@ -75,8 +74,16 @@ pub fn optional<T: Clone>(
     input: &Value,
     scope: &Scope<'_>,
 ) -> Result<Option<T>, Fault> {
-    setting
-        .as_ref()
-        .map(|setting| setting.evaluate(input, scope))
-        .transpose()
+    let evaluated = setting.as_ref().map(|it| it.evaluate(input, scope));
+    evaluated.transpose()
+}
+
+/// Evaluates an upper bound, which is `usize::MAX` if it is absent.
+pub fn limit(
+    setting: &Option<Setting<u64>>,
+    input: &Value,
+    scope: &Scope<'_>,
+) -> Result<usize, Fault> {
+    let limit = optional(setting, input, scope)?.unwrap_or(u64::MAX);
+    Ok(limit.try_into().unwrap_or(usize::MAX))
 }

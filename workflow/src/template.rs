@@ -82,7 +82,7 @@ impl Template {
 }
 
 /// Applies a field that passes its input on when it is absent.
-pub fn apply(template: Option<&Template>, input: Value, scope: &Scope<'_>) -> Result<Value, Fault> {
+pub fn apply(template: &Option<Template>, input: Value, scope: &Scope<'_>) -> Result<Value, Fault> {
     match template {
         Some(template) => template.evaluate(&input, scope),
         None => Ok(input),

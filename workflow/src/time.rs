@@ -8,14 +8,8 @@ use jiff::Timestamp;
 /// forms.
 pub fn parse(text: &str) -> Option<Timestamp> {
     let fits = |text: &str, shape: &str| {
-        text.len() == shape.len()
-            && text
-                .bytes()
-                .zip(shape.bytes())
-                .all(|(byte, wanted)| match wanted {
-                    b'0' => byte.is_ascii_digit(),
-                    _ => byte == wanted,
-                })
+        let mask = |byte: u8| if byte.is_ascii_digit() { b'0' } else { byte };
+        text.bytes().map(mask).eq(shape.bytes())
     };
     let (whole_seconds, rest) = text.split_at_checked(19)?;
     let zone = match rest.strip_prefix('.') {
@@ -35,9 +29,4 @@ pub fn after(started: SystemTime, elapsed: Duration) -> Timestamp {
         .checked_add(elapsed)
         .and_then(|time| Timestamp::try_from(time).ok());
     time.unwrap_or(Timestamp::MAX)
-}
-
-/// Formats a time with milliseconds, as in the context object.
-pub fn format(time: Timestamp) -> String {
-    format!("{time:.3}")
 }

@@ -30,10 +30,8 @@ impl Variables {
     }
 
     pub fn get(&self, name: &str) -> Option<&Value> {
-        self.0
-            .own
-            .get(name)
-            .or_else(|| self.0.outer.as_ref()?.get(name))
+        let outer = || self.0.outer.as_ref()?.get(name);
+        self.0.own.get(name).or_else(outer)
     }
 
     /// Assigns all the variables, or none if they would exceed the size limit.
@@ -45,10 +43,8 @@ impl Variables {
             size + value.size() - self.0.own.get(name).map_or(0, Value::size)
         });
         if size > MAX_VARIABLE_BYTES {
-            let cause = format!(
-                "the variables are larger than {} MiB",
-                MAX_VARIABLE_BYTES >> 20
-            );
+            let most = MAX_VARIABLE_BYTES >> 20;
+            let cause = format!("the variables are larger than {most} MiB");
             return Err(Fault::new(DATA_LIMIT_EXCEEDED, cause));
         }
         let frame = Rc::make_mut(&mut self.0);

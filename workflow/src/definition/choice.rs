@@ -64,10 +64,8 @@ impl Builder {
         default: &Exit,
         graph: &mut Graph,
     ) -> Vec<(Rule, Exit)> {
-        let output_path = default
-            .output
-            .as_ref()
-            .filter(|_| fields.language == Language::JsonPath);
+        let is_json_path = fields.language == Language::JsonPath;
+        let output_path = default.output.as_ref().filter(|_| is_json_path);
         let choices = fields.each("Choices", false, |choice| {
             choice.require("Next");
             let exit = Exit {
@@ -87,40 +85,27 @@ fn rule(fields: &Fields<'_>) -> Option<Rule> {
     let condition = fields.get_in(Language::Jsonata, "Condition", "Variable and an operator");
     let variable = fields.get_in(Language::JsonPath, "Variable", "Condition");
     let present = OPERATORS.iter().filter_map(|(name, operator)| {
-        Some((
-            *name,
-            *operator,
-            fields.get_in(Language::JsonPath, name, "Condition")?,
-        ))
+        let operand = fields.get_in(Language::JsonPath, name, "Condition")?;
+        Some((*name, *operator, operand))
     });
     let present: Vec<_> = present.collect();
     if fields.language == Language::Jsonata {
         fields.require("Condition");
-        return fields
-            .in_place("Condition", condition?, &BOOLEAN)
-            .map(Rule::Condition);
+        let condition = fields.in_place("Condition", condition?, &BOOLEAN)?;
+        return Some(Rule::Condition(condition));
     }
     let &[(name, operator, operand)] = present.as_slice() else {
-        fields.invalid(
-            present.get(1).map_or("", |(name, ..)| name),
-            "a rule has exactly one operator, such as StringEquals or And",
-        );
+        let message = "a rule has exactly one operator, such as StringEquals or And";
+        fields.invalid(present.get(1).map_or("", |(name, ..)| name), message);
         return None;
     };
 
-    let nested = || {
-        fields
-            .each(name, false, rule)
-            .into_iter()
-            .collect::<Option<Vec<_>>>()
-    };
+    let nested = || -> Option<Vec<_>> { fields.each(name, false, rule).into_iter().collect() };
+    let negated = || fields.inner(name, rule).flatten();
     let logical = match operator {
         Operator::And => nested().map(Rule::And),
         Operator::Or => nested().map(Rule::Or),
-        Operator::Not => fields
-            .within(name, operand, rule)
-            .flatten()
-            .map(|rule| Rule::Not(rule.into())),
+        Operator::Not => negated().map(|rule| Rule::Not(rule.into())),
         _ => {
             fields.require("Variable");
             let test = test(fields, name, operator, operand);
@@ -128,7 +113,7 @@ fn rule(fields: &Fields<'_>) -> Option<Rule> {
         }
     };
     if variable.is_some() {
-        fields.invalid("Variable", format!("it cannot stand beside {name}"));
+        fields.clash("Variable", name);
     }
     logical
 }
@@ -158,11 +143,8 @@ fn test(fields: &Fields<'_>, name: &str, operator: Operator, operand: &Value) ->
                 };
                 fields.invalid(name, format!("it must be {wanted}"));
             }
-            Some(Test::Compare(
-                kind,
-                holds,
-                Template::Constant(operand.clone()),
-            ))
+            let constant = Template::Constant(operand.clone());
+            Some(Test::Compare(kind, holds, constant))
         }
     }
 }

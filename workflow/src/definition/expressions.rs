@@ -9,7 +9,7 @@ use crate::jsonpath::{Path, Place};
 use crate::model::ResultPath;
 use crate::setting::{STRING, Setting, Type};
 use crate::template::{Computed, Expression, Template};
-use crate::value::{Object, Str, Value, ValueError};
+use crate::value::{Object, Str, Value};
 
 /// The size limit of the path into a template that is shown as a field's name in messages.
 const MAX_FIELD_BYTES: usize = 256;
@@ -37,7 +37,10 @@ impl Fields<'_> {
     /// `InputPath`, `OutputPath` or `ItemsPath`, where null selects an empty object.
     pub fn selection(&self, field: &'static str, instead: &str) -> Option<Template> {
         match self.get_in(Language::JsonPath, field, instead)? {
-            Value::Null => self.constant(field, Value::object(Vec::new())),
+            Value::Null => {
+                let empty = Value::object(Vec::new()).inspect_err(|it| self.invalid(field, it));
+                empty.ok().map(Template::Constant)
+            }
             value if value.as_str() == Some("$") => None,
             value => Some(self.computed(field, Expression::Path(self.path(field, value)?))),
         }
@@ -51,10 +54,8 @@ impl Fields<'_> {
         };
         let place = Place::new(path);
         if place.is_none() {
-            self.invalid(
-                field,
-                "the JSONPath must start at $ and have only names and indexes",
-            );
+            let message = "the JSONPath must start at $ and have only names and indexes";
+            self.invalid(field, message);
         }
         place.map(ResultPath::At)
     }
@@ -68,15 +69,13 @@ impl Fields<'_> {
         of_type: &'static Type<T>,
     ) -> Option<Setting<T>> {
         self.one_of(&[field, path_field], false);
-        let by_path = self
-            .get_in(Language::JsonPath, path_field, field)
-            .and_then(|value| match path_field {
-                "ErrorPath" | "CausePath" => self.path_or_call(path_field, value),
-                _ => self.reference(path_field, value),
-            });
-        let in_place = self
-            .get(field)
-            .and_then(|value| self.in_place(field, value, of_type));
+        let path = self.get_in(Language::JsonPath, path_field, field);
+        let by_path = path.and_then(|value| match path_field {
+            "ErrorPath" | "CausePath" => self.path_or_call(path_field, value),
+            _ => self.reference(path_field, value),
+        });
+        let value = self.get(field);
+        let in_place = value.and_then(|value| self.in_place(field, value, of_type));
         in_place.or(by_path.map(|template| Setting::Computed(template, of_type)))
     }
 
@@ -86,13 +85,11 @@ impl Fields<'_> {
         value: &Value,
         of_type: &'static Type<T>,
     ) -> Option<Setting<T>> {
-        match value.as_str() {
-            Some(text) if self.is_query(text) => Some(Setting::Computed(
-                self.query(field, text, Sees::Input)?,
-                of_type,
-            )),
-            _ => self.typed(field, value, of_type).map(Setting::Given),
-        }
+        let Some(text) = value.as_str().filter(|text| self.is_query(text)) else {
+            return self.typed(field, value, of_type).map(Setting::Given);
+        };
+        let query = self.query(field, text, Sees::Input)?;
+        Some(Setting::Computed(query, of_type))
     }
 
     /// JSON in which the state's query language computes some parts.
@@ -100,16 +97,9 @@ impl Fields<'_> {
         let computed = match value {
             Value::String(text) if self.is_query(text) => return self.query(field, text, sees),
             Value::Array(array) => {
-                let items = array.items.iter().enumerate();
-                let items: Vec<_> = items
-                    .filter_map(|(index, item)| {
-                        self.template(
-                            &format!("{}[{index}]", cut(field, MAX_FIELD_BYTES)),
-                            item,
-                            sees,
-                        )
-                    })
-                    .collect();
+                let field = cut(field, MAX_FIELD_BYTES);
+                let read = |(index, item)| self.template(&format!("{field}[{index}]"), item, sees);
+                let items: Vec<_> = array.items.iter().enumerate().filter_map(read).collect();
                 (!items.iter().all(Template::is_constant)).then_some(Template::Array(items))
             }
             Value::Object(object) => {
@@ -128,7 +118,7 @@ impl Fields<'_> {
             match name.strip_suffix(".$") {
                 Some(plain) if self.language == Language::JsonPath => {
                     if object.get(plain).is_some() {
-                        self.invalid(&field, format!("it cannot stand beside {plain}"));
+                        self.clash(&field, plain);
                     }
                     Some((plain.into(), self.path_or_call(&field, member)?))
                 }
@@ -141,20 +131,17 @@ impl Fields<'_> {
     fn path_or_call(&self, field: &str, value: &Value) -> Option<Template> {
         let expression = match value.as_str() {
             // Stop once the report is full: suggestions for misspelt functions are slow to compute.
-            _ if self.report().is_full() => return None,
+            _ if self.report.is_full() => return None,
             Some(text) if text.starts_with('$') => Expression::Path(self.path(field, value)?),
             Some(text) if text.trim_start().starts_with("States.") => {
-                let call = Intrinsic::parse(text);
-                let report = |error: &_| {
+                let call = Intrinsic::parse(text).inspect_err(|error| {
                     self.invalid(field, format!("the intrinsic function is faulty: {error}"))
-                };
-                Expression::Intrinsic(call.inspect_err(report).ok()?)
+                });
+                Expression::Intrinsic(call.ok()?)
             }
             _ => {
-                self.invalid(
-                    field,
-                    "it must be a JSONPath or a call of an intrinsic function",
-                );
+                let message = "it must be a JSONPath or a call of an intrinsic function";
+                self.invalid(field, message);
                 return None;
             }
         };
@@ -169,26 +156,18 @@ impl Fields<'_> {
             self.invalid(field, "a string that starts with {% must end with %}");
             return None;
         };
-        let query =
-            Query::parse(source, sees, &self.report().jsonata_effort).inspect_err(|error| {
-                let code = match error {
-                    QueryError::Syntax(_) => code::INVALID_JSONATA,
-                    _ => code::UNSUPPORTED_JSONATA,
-                };
-                self.problem(code, field, error);
-            });
+        let query = Query::parse(source, sees, &self.report.jsonata_effort).inspect_err(|error| {
+            let code = match error {
+                QueryError::Syntax(_) => code::INVALID_JSONATA,
+                _ => code::UNSUPPORTED_JSONATA,
+            };
+            self.problem(code, field, error);
+        });
         Some(self.computed(field, Expression::Jsonata(query.ok()?)))
     }
 
     fn computed(&self, field: &str, expression: Expression) -> Template {
         let field = self.locate(field);
         Template::Computed(Computed { field, expression }.into())
-    }
-
-    fn constant(&self, field: &str, value: Result<Value, ValueError>) -> Option<Template> {
-        value
-            .inspect_err(|error| self.invalid(field, error))
-            .ok()
-            .map(Template::Constant)
     }
 }

@@ -8,8 +8,9 @@ use crate::setting::{STRING, Type};
 use crate::spelling::suggestion;
 use crate::value::{Object, Value};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Language {
+    #[default]
     JsonPath,
     Jsonata,
 }
@@ -25,7 +26,7 @@ impl Language {
 
 pub struct Fields<'a> {
     object: &'a Object,
-    report: &'a Report,
+    pub report: &'a Report,
     pub state: Option<&'a str>,
     /// The path from the state to this object, such as `Retry[0]`.
     prefix: String,
@@ -43,13 +44,8 @@ impl<'a> Fields<'a> {
     }
 
     pub fn nested(&self, field: &str, value: &'a Value) -> Option<Self> {
-        Self::new(
-            value,
-            self.report,
-            self.state,
-            self.locate(field),
-            self.language,
-        )
+        let prefix = self.locate(field);
+        Self::new(value, self.report, self.state, prefix, self.language)
     }
 
     fn new(
@@ -60,13 +56,8 @@ impl<'a> Fields<'a> {
         language: Language,
     ) -> Option<Self> {
         let Some(object) = value.as_object() else {
-            let field = Some(prefix.as_str()).filter(|prefix| !prefix.is_empty());
-            report.add(
-                code::SCHEMA,
-                state,
-                field,
-                format!("it must be an object, but is {}", value.kind()),
-            );
+            let message = format!("it must be an object, but is {}", value.kind());
+            report.add(code::SCHEMA, state, &prefix, &message);
             return None;
         };
         Some(Self {
@@ -79,24 +70,18 @@ impl<'a> Fields<'a> {
         })
     }
 
-    pub fn report(&self) -> &'a Report {
-        self.report
-    }
-
     /// A field's full path within its state. An empty `field` gives the path of this object.
     pub fn locate(&self, field: &str) -> String {
-        let dot = if self.prefix.is_empty() || field.is_empty() {
-            ""
-        } else {
-            "."
-        };
-        [&self.prefix, dot, cut(field, MAX_TEXT_BYTES)].concat()
+        let field = cut(field, MAX_TEXT_BYTES);
+        match (self.prefix.as_str(), field) {
+            ("", only) | (only, "") => only.to_owned(),
+            (prefix, _) => format!("{prefix}.{field}"),
+        }
     }
 
     pub fn problem(&self, code: &'static str, field: &str, message: impl ToString) {
-        let field = Some(self.locate(field)).filter(|field| !field.is_empty());
-        self.report
-            .add(code, self.state, field.as_deref(), message.to_string());
+        let (field, message) = (self.locate(field), message.to_string());
+        self.report.add(code, self.state, &field, &message);
     }
 
     pub fn invalid(&self, field: &str, message: impl ToString) {
@@ -130,12 +115,10 @@ impl<'a> Fields<'a> {
         if self.has(field) {
             self.get(field);
             let (its, ours) = (language.name(), self.language.name());
-            self.invalid(
-                field,
-                format!(
-                    "it belongs to {its}, but the state's QueryLanguage is {ours}; use {instead}"
-                ),
+            let message = format!(
+                "it belongs to {its}, but the state's QueryLanguage is {ours}; use {instead}"
             );
+            self.invalid(field, message);
         }
         None
     }
@@ -148,19 +131,19 @@ impl<'a> Fields<'a> {
 
     /// Reports if more than one of `fields` is there, or none although one `is_required`.
     pub fn one_of(&self, fields: &[&str], is_required: bool) {
-        let present: Vec<&str> = fields
-            .iter()
-            .copied()
-            .filter(|field| self.has(field))
-            .collect();
-        match present.as_slice() {
-            [] if is_required => self.invalid(
-                fields[0],
-                format!("one of {} is required", fields.join(", ")),
-            ),
-            [first, second, ..] => self.invalid(second, format!("it cannot stand beside {first}")),
+        let mut present = fields.iter().filter(|field| self.has(field));
+        match (present.next(), present.next()) {
+            (None, _) if is_required => {
+                let message = format!("one of {} is required", fields.join(", "));
+                self.invalid(fields[0], message);
+            }
+            (Some(first), Some(second)) => self.clash(second, first),
             _ => {}
         }
+    }
+
+    pub fn clash(&self, field: &str, other: &str) {
+        self.invalid(field, format!("it cannot stand beside {other}"));
     }
 
     pub fn typed<T>(&self, field: &str, value: &Value, of_type: &Type<T>) -> Option<T> {
@@ -176,29 +159,21 @@ impl<'a> Fields<'a> {
         self.typed(field, self.get(field)?, of_type)
     }
 
-    /// A field that must be one of `words`.
-    pub fn word(&self, field: &'static str, words: &[&'static str]) -> Option<&'static str> {
+    /// Reads a field that must be one of `words`, and returns that word's meaning.
+    pub fn word<T: Copy>(&self, field: &'static str, words: &[(&str, T)]) -> Option<T> {
         let given = self.given(field, &STRING)?;
-        let word = words.iter().copied().find(|word| **word == *given);
-        if word.is_none() {
-            self.invalid(
-                field,
-                format!(
-                    "it must be one of {}{}",
-                    words.join(", "),
-                    suggestion(&given, words.iter().copied())
-                ),
-            );
+        let found = words.iter().find(|(word, _)| **word == *given);
+        if found.is_none() {
+            let words = Vec::from_iter(words.iter().map(|(word, _)| *word));
+            let (all, nearest) = (words.join(", "), suggestion(&given, words));
+            self.invalid(field, format!("it must be one of {all}{nearest}"));
         }
-        word
+        found.map(|(_, meaning)| *meaning)
     }
 
     pub fn query_language(&self) -> Option<Language> {
         let languages = [Language::JsonPath, Language::Jsonata];
-        let word = self.word("QueryLanguage", &languages.map(Language::name))?;
-        languages
-            .into_iter()
-            .find(|language| language.name() == word)
+        self.word("QueryLanguage", &languages.map(|it| (it.name(), it)))
     }
 
     pub fn list(&self, field: &'static str, may_be_empty: bool) -> &'a [Value] {
@@ -224,12 +199,12 @@ impl<'a> Fields<'a> {
             .collect()
     }
 
-    pub fn within<T>(
-        &self,
-        field: &str,
-        value: &'a Value,
-        read: impl FnOnce(&Self) -> T,
-    ) -> Option<T> {
+    /// Reads the object in `field`, if there is one.
+    pub fn inner<T>(&self, field: &'static str, read: impl FnOnce(&Self) -> T) -> Option<T> {
+        self.within(field, self.get(field)?, read)
+    }
+
+    fn within<T>(&self, field: &str, value: &'a Value, read: impl FnOnce(&Self) -> T) -> Option<T> {
         let fields = self.nested(field, value)?;
         let result = read(&fields);
         fields.finish();
@@ -242,13 +217,8 @@ impl<'a> Fields<'a> {
         let known = self.known.borrow();
         for (name, _) in self.object.members() {
             if !known.contains(&&**name) && !self.report.is_full() {
-                self.invalid(
-                    name,
-                    format!(
-                        "there is no such field here{}",
-                        suggestion(name, known.iter().copied())
-                    ),
-                );
+                let nearest = suggestion(name, known.iter().copied());
+                self.invalid(name, format!("there is no such field here{nearest}"));
             }
         }
     }

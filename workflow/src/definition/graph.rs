@@ -5,13 +5,16 @@ use std::collections::{HashMap, HashSet};
 use super::fields::{Fields, Language};
 use super::report::{Report, code};
 use super::uses::Functions;
-use crate::model::{Action, State, StateId};
+use crate::failure::cut;
+use crate::kinds::StateType;
+use crate::model::{State, StateId};
 use crate::setting::STRING;
 use crate::spelling::suggestion;
 use crate::value::{Str, Value};
 use crate::{MAX_NAME_CHARS, MAX_NESTING};
 
 /// Collects the states, names and assignments of all `States` objects of a machine.
+#[derive(Default)]
 pub struct Builder {
     /// The machine's query language, which is the default for every state at any depth.
     pub language: Language,
@@ -53,13 +56,10 @@ impl Graph {
     pub fn target(&mut self, fields: &Fields<'_>, field: &'static str) -> Option<StateId> {
         let name = fields.given(field, &STRING)?;
         let id = self.ids.get(&name).copied();
-        if id.is_none() && !fields.report().is_full() {
+        if id.is_none() && !fields.report.is_full() {
             let nearest = suggestion(&name, self.ids.keys().map(|name| &**name));
-            fields.problem(
-                code::MISSING_TARGET,
-                field,
-                format!("there is no state {:?} in the same States{nearest}", &*name),
-            );
+            let message = format!("there is no state {:?} in the same States{nearest}", &*name);
+            fields.problem(code::MISSING_TARGET, field, message);
         }
         self.targets.extend(id);
         // A missing target gets a placeholder, so that this state is not taken for an end state.
@@ -71,11 +71,7 @@ impl Builder {
     pub fn new(language: Language) -> Self {
         Self {
             language,
-            labels: HashSet::new(),
-            states: Vec::new(),
-            names: HashSet::new(),
-            outer_scopes: Vec::new(),
-            assignments: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -90,11 +86,11 @@ impl Builder {
             inside,
             ..Graph::default()
         };
-        let members = states_of(fields, around);
+        let (members, report) = (states_of(fields, around), fields.report);
 
         let first = self.states.len();
         for (name, _) in members {
-            self.check_name(name, fields.report());
+            self.check_name(name, report);
             graph.ids.insert(name.clone(), StateId(self.states.len()));
             self.states.push(None);
         }
@@ -115,31 +111,18 @@ impl Builder {
         }
 
         // Where a state could not be read, its transitions are unknown.
-        let states: Option<Vec<&State>> = self.states[first..first + members.len()]
-            .iter()
-            .map(Option::as_ref)
-            .collect();
+        let own = &self.states[first..first + members.len()];
+        let states: Option<Vec<&State>> = own.iter().map(Option::as_ref).collect();
         if let Some((start, states)) = start.zip(states) {
-            for (state, _) in states
-                .iter()
-                .zip(reachable(start, first, &transitions))
-                .filter(|(_, is_reached)| !is_reached)
-            {
-                fields.report().add(
-                    code::MISSING_TARGET,
-                    Some(&state.name),
-                    None,
-                    "no state leads to it".into(),
-                );
+            let reached = states.iter().zip(reachable(start, first, &transitions));
+            for (state, _) in reached.filter(|(_, is_reached)| !is_reached) {
+                let name = Some(state.name.as_str());
+                report.add(code::MISSING_TARGET, name, "", "no state leads to it");
             }
-            if !states.iter().any(|state| {
-                state.exit.next.is_none() && !matches!(state.action, Action::Choice(_))
-            }) {
-                fields.problem(
-                    code::MISSING_END,
-                    "States",
-                    "no state ends it; add a Succeed or Fail state, or \"End\": true",
-                );
+            let ends = |it: &&State| it.exit.next.is_none() && it.of_type != StateType::Choice;
+            if !states.iter().any(ends) {
+                let message = "no state ends it; add a Succeed or Fail state, or \"End\": true";
+                fields.problem(code::MISSING_END, "States", message);
             }
         }
         graph
@@ -150,7 +133,7 @@ impl Builder {
         {
             let message =
                 format!("a name has 1 to {MAX_NAME_CHARS} characters, and no control characters");
-            report.add(code::INVALID_STATE_NAME, Some(name), None, message);
+            report.add(code::INVALID_STATE_NAME, Some(name), "", &message);
         }
         if !self.names.insert(name.clone()) {
             report.duplicate_state(name);
@@ -167,36 +150,22 @@ impl Builder {
         self.assignments.push(Assignment {
             variable: variable.clone(),
             scope: graph.inside.scope.unwrap_or_default(),
-            state: crate::failure::cut(fields.state.unwrap_or_default(), 4 * MAX_NAME_CHARS)
-                .to_owned(),
+            state: cut(fields.state.unwrap_or_default(), 4 * MAX_NAME_CHARS).to_owned(),
             field: fields.locate(field),
         });
     }
 
     /// Checks the variables' scopes and returns the states, or `None` if a state could not be read.
     pub fn into_states(self, report: &Report) -> Option<Vec<State>> {
-        let assigned: HashSet<_> = self
-            .assignments
-            .iter()
-            .map(|it| (it.scope, &it.variable))
-            .collect();
-        for Assignment {
-            variable,
-            scope,
-            state,
-            field,
-        } in &self.assignments
-        {
-            let mut outer =
-                std::iter::successors(self.outer_scopes[*scope], |scope| self.outer_scopes[*scope]);
-            if outer.any(|scope| assigned.contains(&(scope, variable))) {
+        let assigned = self.assignments.iter().map(|it| (it.scope, &it.variable));
+        let assigned: HashSet<_> = assigned.collect();
+        let enclosing = |scope: &usize| self.outer_scopes[*scope];
+        for it in &self.assignments {
+            let mut outer = std::iter::successors(enclosing(&it.scope), enclosing);
+            if outer.any(|scope| assigned.contains(&(scope, &it.variable))) {
                 let message = "an outer scope assigns this variable, so a branch or an iteration can only read it";
-                report.add(
-                    code::DUPLICATE_VARIABLE,
-                    Some(state),
-                    Some(field),
-                    message.into(),
-                );
+                let state = Some(it.state.as_str());
+                report.add(code::DUPLICATE_VARIABLE, state, &it.field, message);
             }
         }
         self.states.into_iter().collect()

@@ -23,14 +23,8 @@ impl Builder {
         self.check_label(fields);
 
         fields.one_of(&["ItemProcessor", "Iterator"], true);
-        let processors = ["ItemProcessor", "Iterator"].map(|field| {
-            fields.within(field, fields.get(field)?, |processor| {
-                (
-                    self.graph(processor, graph.inside),
-                    is_distributed(processor),
-                )
-            })
-        });
+        let mut read = |it: &Fields<'_>| (self.graph(it, graph.inside), is_distributed(it));
+        let processors = ["ItemProcessor", "Iterator"].map(|field| fields.inner(field, &mut read));
         let (mut processor, is_distributed) =
             processors.into_iter().flatten().next().unwrap_or_default();
 
@@ -44,15 +38,12 @@ impl Builder {
         Map {
             start: processor.start,
             items: fields.selection("ItemsPath", "Items").or(items(fields)),
-            items_error: if fields.language == Language::Jsonata {
-                QUERY_EVALUATION_ERROR
-            } else {
-                RUNTIME
+            items_error: match fields.language {
+                Language::Jsonata => QUERY_EVALUATION_ERROR,
+                Language::JsonPath => RUNTIME,
             },
             item_selector: item_selector(fields),
-            batcher: fields
-                .get("ItemBatcher")
-                .and_then(|value| fields.within("ItemBatcher", value, batcher)),
+            batcher: fields.inner("ItemBatcher", batcher),
             max_concurrency,
             tolerated_count: fields.setting(
                 "ToleratedFailureCount",
@@ -85,15 +76,11 @@ impl Builder {
 }
 
 fn is_distributed(processor: &Fields<'_>) -> bool {
-    let field = "ProcessorConfig";
-    let read = |config: &Fields<'_>| {
-        config.word("ExecutionType", &["STANDARD", "EXPRESS"]);
-        config.word("Mode", &["INLINE", "DISTRIBUTED"]) == Some("DISTRIBUTED")
-    };
-    processor
-        .get(field)
-        .and_then(|value| processor.within(field, value, read))
-        .unwrap_or(false)
+    let mode = processor.inner("ProcessorConfig", |config| {
+        config.word("ExecutionType", &[("STANDARD", ()), ("EXPRESS", ())]);
+        config.word("Mode", &[("INLINE", false), ("DISTRIBUTED", true)])
+    });
+    mode.flatten().unwrap_or(false)
 }
 
 fn items(fields: &Fields<'_>) -> Option<Template> {
@@ -107,14 +94,11 @@ fn items(fields: &Fields<'_>) -> Option<Template> {
 
 fn item_selector(fields: &Fields<'_>) -> Option<Template> {
     fields.one_of(&["ItemSelector", "Parameters"], false);
-    let older = fields
-        .get_in(Language::JsonPath, "Parameters", "ItemSelector")
-        .map(|value| ("Parameters", value));
-    let (field, value) = fields
-        .get("ItemSelector")
-        .map(|value| ("ItemSelector", value))
-        .or(older)?;
-    fields.template(field, value, Sees::Input)
+    let older = fields.get_in(Language::JsonPath, "Parameters", "ItemSelector");
+    match fields.get("ItemSelector") {
+        Some(value) => fields.template("ItemSelector", value, Sees::Input),
+        None => fields.template("Parameters", older?, Sees::Input),
+    }
 }
 
 fn batcher(fields: &Fields<'_>) -> Batcher {
@@ -128,9 +112,8 @@ fn batcher(fields: &Fields<'_>) -> Batcher {
         fields.invalid("", "MaxItemsPerBatch or MaxInputBytesPerBatch is required");
     }
     let by_path = fields.get_in(Language::JsonPath, "BatchInput.$", "BatchInput");
-    let input = fields
-        .get("BatchInput")
-        .and_then(|value| fields.template("BatchInput", value, Sees::Input));
+    let input = fields.get("BatchInput");
+    let input = input.and_then(|value| fields.template("BatchInput", value, Sees::Input));
     Batcher {
         max_items: fields.setting(limits[0], limits[1], &POSITIVE),
         max_bytes: fields.setting(limits[2], limits[3], &POSITIVE),

@@ -21,7 +21,7 @@ use crate::model::{State, StateId};
 use crate::setting::{COUNT, STRING};
 use crate::value::{self, Value};
 use crate::{DefinitionError, MAX_DEFINITION_BYTES, MAX_DURATION};
-use fields::{Fields, Language};
+use fields::Fields;
 use graph::{Builder, Nesting};
 use report::{Report, code};
 pub use uses::FunctionUse;
@@ -42,18 +42,18 @@ impl StateMachine {
         let machine =
             read_document(text, &report).and_then(|document| Self::read(&document, &report));
         let problems = report.into_problems();
-        machine
-            .filter(|_| problems.is_empty())
-            .ok_or(DefinitionError { problems })
+        let machine = machine.filter(|_| problems.is_empty());
+        machine.ok_or(DefinitionError { problems })
     }
 
     fn read(document: &Value, report: &Report) -> Option<Self> {
         let mut fields = Fields::of_machine(document, report)?;
-        fields.language = fields.query_language().unwrap_or(Language::JsonPath);
+        fields.language = fields.query_language().unwrap_or_default();
         fields.given("Version", &STRING);
-        let timeout = fields
-            .given("TimeoutSeconds", &COUNT)
-            .filter(|seconds| *seconds > 0);
+        let timeout = match fields.given("TimeoutSeconds", &COUNT) {
+            None | Some(0) => MAX_DURATION,
+            Some(seconds) => Duration::from_secs(seconds).min(MAX_DURATION),
+        };
         let mut builder = Builder::new(fields.language);
         let graph = builder.graph(&fields, Nesting::default());
         fields.finish();
@@ -61,9 +61,7 @@ impl StateMachine {
             start: graph.start,
             functions: graph.functions.into_list(),
             states: builder.into_states(report)?,
-            timeout: timeout
-                .map_or(MAX_DURATION, Duration::from_secs)
-                .min(MAX_DURATION),
+            timeout,
         })
     }
 
@@ -87,23 +85,18 @@ impl StateMachine {
 
 fn read_document(text: &str, report: &Report) -> Option<Value> {
     if text.len() > MAX_DEFINITION_BYTES {
-        report.add(
-            code::SCHEMA,
-            None,
-            None,
-            format!("it is larger than {} MiB", MAX_DEFINITION_BYTES >> 20),
-        );
+        let message = format!("it is larger than {} MiB", MAX_DEFINITION_BYTES >> 20);
+        report.add(code::SCHEMA, None, "", &message);
         return None;
     }
     let (document, duplicates) = value::read_noting_duplicates(text.as_bytes())
         .inspect_err(|error| {
             // Prefer serde_json's message, which has a line and a column.
-            let explained = serde_json::from_str::<serde::de::IgnoredAny>(text).err();
-            let message = explained.map_or_else(
-                || error.to_string(),
-                |error| format!("it is not valid JSON: {error}"),
-            );
-            report.add(code::INVALID_JSON, None, None, message);
+            let message = match serde_json::from_str::<serde::de::IgnoredAny>(text) {
+                Ok(_) => error.to_string(),
+                Err(explained) => format!("it is not valid JSON: {explained}"),
+            };
+            report.add(code::INVALID_JSON, None, "", &message);
         })
         .ok()?;
     for (_, name) in duplicates.iter().filter(|(owner, _)| owner == "States") {

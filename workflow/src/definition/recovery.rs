@@ -14,6 +14,8 @@ const RATE: Type<f64> = Type {
     read: |value| Some(value.as_number()?.to_f64()).filter(|rate| *rate >= 1.0),
 };
 
+const JITTER: [(&str, bool); 2] = [("FULL", true), ("NONE", false)];
+
 impl Builder {
     pub fn recovery(
         &mut self,
@@ -27,7 +29,7 @@ impl Builder {
             interval_seconds: retrier.given("IntervalSeconds", &COUNT).unwrap_or(1),
             backoff_rate: retrier.given("BackoffRate", &RATE).unwrap_or(2.0),
             max_delay_seconds: retrier.given("MaxDelaySeconds", &POSITIVE),
-            has_jitter: retrier.word("JitterStrategy", &["FULL", "NONE"]) == Some("FULL"),
+            has_jitter: retrier.word("JitterStrategy", &JITTER).unwrap_or(false),
         });
 
         let mut follows_all = false;
@@ -40,10 +42,8 @@ impl Builder {
                 output: output(catcher, Sees::ErrorOutput, "ResultPath"),
                 next: graph.target(catcher, "Next"),
             };
-            Catcher {
-                errors: errors(catcher, &mut follows_all),
-                exit,
-            }
+            let errors = errors(catcher, &mut follows_all);
+            Catcher { errors, exit }
         });
         (retriers, catchers)
     }
@@ -51,11 +51,8 @@ impl Builder {
 
 fn errors(fields: &Fields<'_>, follows_all: &mut bool) -> Vec<Str> {
     let field = "ErrorEquals";
-    let errors: Vec<Str> = fields
-        .list(field, false)
-        .iter()
-        .filter_map(|error| fields.typed(field, error, &STRING))
-        .collect();
+    let read = |error| fields.typed(field, error, &STRING);
+    let errors: Vec<Str> = fields.list(field, false).iter().filter_map(read).collect();
     let has_all = errors.iter().any(|error| **error == *ALL);
     if has_all && errors.len() > 1 {
         fields.invalid(field, format!("{ALL} must stand alone"));

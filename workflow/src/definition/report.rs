@@ -34,28 +34,22 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn add(
-        &self,
-        code: &'static str,
-        state: Option<&str>,
-        field: Option<&str>,
-        message: String,
-    ) {
+    /// Notes a problem. An empty `field` stands for the whole state or definition.
+    pub fn add(&self, code: &'static str, state: Option<&str>, field: &str, message: &str) {
         let short = |text: &str| cut(text, MAX_TEXT_BYTES).to_owned();
         if !self.is_full() {
-            let problem = Problem {
+            self.problems.borrow_mut().push(Problem {
                 code,
                 state: state.map(short),
-                field: field.map(short),
-                message: short(&message),
-            };
-            self.problems.borrow_mut().push(problem);
+                field: (!field.is_empty()).then(|| short(field)),
+                message: short(message),
+            });
         }
     }
 
     pub fn duplicate_state(&self, name: &str) {
-        let message = "another state has this name".into();
-        self.add(code::DUPLICATE_STATE, Some(name), None, message);
+        let message = "another state has this name";
+        self.add(code::DUPLICATE_STATE, Some(name), "", message);
     }
 
     pub fn is_full(&self) -> bool {

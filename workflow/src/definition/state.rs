@@ -16,27 +16,21 @@ use crate::{MAX_NAME_CHARS, variables};
 impl Builder {
     pub fn state(&mut self, mut fields: Fields<'_>, graph: &mut Graph) -> Option<State> {
         fields.require("Type");
-        let word = fields.word("Type", &StateType::ALL.map(StateType::name))?;
-        let of_type = StateType::ALL
-            .into_iter()
-            .find(|of_type| of_type.name() == word)?;
+        let of_type = fields.word("Type", &StateType::ALL.map(|it| (it.name(), it)))?;
         fields.language = fields.query_language().unwrap_or(self.language);
         if self.language == Language::Jsonata && fields.language == Language::JsonPath {
-            fields.invalid(
-                "QueryLanguage",
-                "a state cannot use JSONPath when the machine's QueryLanguage is JSONata",
-            );
+            let message = "a state cannot use JSONPath when the machine's QueryLanguage is JSONata";
+            fields.invalid("QueryLanguage", message);
         }
 
-        let has_input = of_type != StateType::Fail;
-        let input_path = has_input
-            .then(|| fields.selection("InputPath", "$states.input"))
-            .flatten();
+        let input_path = match of_type {
+            StateType::Fail => None,
+            _ => fields.selection("InputPath", "$states.input"),
+        };
         let arguments = arguments(&fields, of_type);
-        let exit = if has_input {
-            self.exit(&fields, of_type, graph)
-        } else {
-            Exit::default()
+        let exit = match of_type {
+            StateType::Fail => Exit::default(),
+            _ => self.exit(&fields, of_type, graph),
         };
         let action = match of_type {
             StateType::Pass | StateType::Succeed => Action::Pass,
@@ -75,10 +69,9 @@ impl Builder {
         } else {
             Sees::Input
         };
+        let output_path = fields.selection("OutputPath", "Output");
         let mut exit = Exit {
-            output: fields
-                .selection("OutputPath", "Output")
-                .or(output(fields, sees, "OutputPath")),
+            output: output_path.or(output(fields, sees, "OutputPath")),
             ..Exit::default()
         };
         if of_type == StateType::Succeed {
@@ -143,11 +136,8 @@ impl Builder {
 }
 
 pub fn output(fields: &Fields<'_>, sees: Sees, instead: &str) -> Option<Template> {
-    fields.template(
-        "Output",
-        fields.get_in(Language::Jsonata, "Output", instead)?,
-        sees,
-    )
+    let value = fields.get_in(Language::Jsonata, "Output", instead)?;
+    fields.template("Output", value, sees)
 }
 
 fn arguments(fields: &Fields<'_>, of_type: StateType) -> Option<Template> {
@@ -156,19 +146,14 @@ fn arguments(fields: &Fields<'_>, of_type: StateType) -> Option<Template> {
     };
     match of_type {
         StateType::Pass => {
-            let result = fields
-                .get_in(Language::JsonPath, "Result", "Output")
-                .cloned();
-            result
-                .map(Template::Constant)
-                .or(read(Language::JsonPath, "Parameters", "Output"))
+            let result = fields.get_in(Language::JsonPath, "Result", "Output");
+            let parameters = read(Language::JsonPath, "Parameters", "Output");
+            result.cloned().map(Template::Constant).or(parameters)
         }
-        StateType::Task | StateType::Parallel => read(
-            Language::JsonPath,
-            "Parameters",
-            "Arguments",
-        )
-        .or(read(Language::Jsonata, "Arguments", "Parameters")),
+        StateType::Task | StateType::Parallel => {
+            let parameters = read(Language::JsonPath, "Parameters", "Arguments");
+            parameters.or(read(Language::Jsonata, "Arguments", "Parameters"))
+        }
         _ => None,
     }
 }
@@ -176,7 +161,7 @@ fn arguments(fields: &Fields<'_>, of_type: StateType) -> Option<Template> {
 fn next(fields: &Fields<'_>, graph: &mut Graph) -> Option<StateId> {
     let ends = fields.given("End", &BOOLEAN) == Some(true);
     match (fields.has("Next"), ends) {
-        (true, true) => fields.invalid("End", "it cannot stand beside Next"),
+        (true, true) => fields.clash("End", "Next"),
         (false, false) => fields.invalid("Next", "either Next or \"End\": true is required"),
         _ => {}
     }
@@ -184,23 +169,13 @@ fn next(fields: &Fields<'_>, graph: &mut Graph) -> Option<StateId> {
 }
 
 fn wait(fields: &Fields<'_>) -> Action {
-    let given = |pair: [&'static str; 2]| {
-        pair.into_iter()
-            .find(|field| fields.has(field))
-            .unwrap_or(pair[0])
-    };
-    fields.one_of(
-        &[
-            given(["Seconds", "SecondsPath"]),
-            given(["Timestamp", "TimestampPath"]),
-        ],
-        true,
-    );
-    let seconds = fields
-        .setting("Seconds", "SecondsPath", &COUNT)
-        .map(Action::WaitFor);
-    let timestamp = fields
-        .setting("Timestamp", "TimestampPath", &TIMESTAMP)
-        .map(Action::WaitUntil);
-    seconds.or(timestamp).unwrap_or(Action::Pass)
+    let given = |pair: [&'static str; 2]| pair.into_iter().find(|field| fields.has(field));
+    let pairs = [["Seconds", "SecondsPath"], ["Timestamp", "TimestampPath"]];
+    fields.one_of(&pairs.map(|pair| given(pair).unwrap_or(pair[0])), true);
+    let seconds = fields.setting("Seconds", "SecondsPath", &COUNT);
+    let timestamp = fields.setting("Timestamp", "TimestampPath", &TIMESTAMP);
+    match (seconds, timestamp) {
+        (Some(seconds), _) => Action::WaitFor(seconds),
+        (None, timestamp) => timestamp.map_or(Action::Pass, Action::WaitUntil),
+    }
 }

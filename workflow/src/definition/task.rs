@@ -9,7 +9,7 @@ use crate::lambda;
 use crate::model::{Resource, Task};
 use crate::setting::{POSITIVE, STRING, Setting};
 use crate::spelling::suggestion;
-use crate::value::{Object, Value};
+use crate::value::Value;
 
 pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
     fields.require("Resource");
@@ -25,26 +25,20 @@ pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
     };
     if let Some((name, field)) = named {
         let state = fields.state.unwrap_or_default().to_owned();
-        functions.add(
-            FunctionUse {
-                name,
-                state,
-                field,
-                width: 1,
-            },
-            u32::max,
-        );
+        let used = FunctionUse {
+            name,
+            state,
+            field,
+            width: 1,
+        };
+        functions.add(used, u32::max);
     }
 
     // There are no roles to assume, but a definition for AWS should still be checked and run.
     if let Some(credentials) = fields.get("Credentials") {
         fields.template("Credentials", credentials, Sees::Input);
-        let lacks_role = |members: &Object| {
-            ["RoleArn", "RoleArn.$"]
-                .iter()
-                .all(|name| members.get(name).is_none())
-        };
-        if credentials.as_object().is_some_and(lacks_role) {
+        let lacks = |name| credentials.get(name).is_none();
+        if credentials.as_object().is_some() && lacks("RoleArn") && lacks("RoleArn.$") {
             fields.invalid("Credentials.RoleArn", "it is required");
         }
     }
@@ -53,10 +47,8 @@ pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
     if let (Some(Setting::Given(timeout)), Some(Setting::Given(heartbeat))) = (&timeout, &heartbeat)
         && heartbeat > timeout
     {
-        fields.invalid(
-            "HeartbeatSeconds",
-            "it must not be more than TimeoutSeconds",
-        );
+        let message = "it must not be more than TimeoutSeconds";
+        fields.invalid("HeartbeatSeconds", message);
     }
     Task {
         resource: resource.unwrap_or(Resource::Invoke(Integration::Optimized)),
@@ -96,15 +88,13 @@ fn resource(text: &str) -> Result<Resource, Refusal> {
 /// Checks the arguments of `lambda:invoke`. Returns the function's name and field, if it is
 /// literal.
 fn check_request(fields: &Fields<'_>) -> Option<(String, String)> {
-    let is_jsonata = fields.language == Language::Jsonata;
-    let field = if is_jsonata {
-        "Arguments"
-    } else {
-        "Parameters"
+    let field = match fields.language {
+        Language::Jsonata => "Arguments",
+        Language::JsonPath => "Parameters",
     };
     let is_computed = |value: &Value| value.as_str().is_some_and(|text| fields.is_query(text));
     // Without arguments, a JSONata state's input is the request.
-    if !is_jsonata {
+    if fields.language == Language::JsonPath {
         fields.require(field);
     }
     let value = fields.get(field).filter(|value| !is_computed(value))?;
@@ -112,14 +102,10 @@ fn check_request(fields: &Fields<'_>) -> Option<(String, String)> {
 
     for (name, _) in value.as_object()?.members() {
         let parameter = name.strip_suffix(".$").unwrap_or(name);
-        if !lambda::PARAMETERS.contains(&parameter) && !fields.report().is_full() {
-            request.invalid(
-                name,
-                format!(
-                    "Lambda's Invoke has no such parameter{}",
-                    suggestion(parameter, lambda::PARAMETERS)
-                ),
-            );
+        if !lambda::PARAMETERS.contains(&parameter) && !fields.report.is_full() {
+            let nearest = suggestion(parameter, lambda::PARAMETERS);
+            let message = format!("Lambda's Invoke has no such parameter{nearest}");
+            request.invalid(name, message);
         }
     }
     if !request.has("FunctionName.$") {
@@ -127,13 +113,10 @@ fn check_request(fields: &Fields<'_>) -> Option<(String, String)> {
     }
     let is_literal = |name| value.get(name).is_some_and(|value| !is_computed(value));
     if is_literal("InvocationType") {
-        request.word("InvocationType", &lambda::CALL_KINDS.map(|(name, _)| name));
+        request.word("InvocationType", &lambda::CALL_KINDS);
     }
-    let [function, qualifier] = ["FunctionName", "Qualifier"].map(|name| {
-        is_literal(name)
-            .then(|| request.given(name, &STRING))
-            .flatten()
-    });
+    let literal = |name| is_literal(name).then(|| request.given(name, &STRING))?;
+    let (function, qualifier) = (literal("FunctionName"), literal("Qualifier"));
     let name = lambda::qualified(&function?, qualifier.as_deref());
     if !lambda::is_function(&name) {
         request.invalid("FunctionName", "it must be a function's ARN or name");

@@ -24,10 +24,9 @@ pub struct Functions {
 impl Functions {
     /// Adds the functions of `other`. For a function in both, `combine` computes the new width.
     pub fn merge(&mut self, other: Self, combine: fn(u32, u32) -> u32) {
-        other
-            .list
-            .into_iter()
-            .for_each(|used| self.add(used, combine));
+        for used in other.list {
+            self.add(used, combine);
+        }
     }
 
     pub fn multiply(&mut self, factor: u32) {
@@ -41,10 +40,8 @@ impl Functions {
     }
 
     pub fn add(&mut self, used: FunctionUse, combine: fn(u32, u32) -> u32) {
-        let place = *self
-            .places
-            .entry(used.name.clone())
-            .or_insert(self.list.len());
+        let next = self.list.len();
+        let place = *self.places.entry(used.name.clone()).or_insert(next);
         match self.list.get_mut(place) {
             Some(known) => known.width = combine(known.width, used.width),
             None => self.list.push(used),

@@ -6,11 +6,11 @@ use std::mem;
 use super::items::Items;
 use super::runner::{Activity, Runner, RunnerId, Visit};
 use super::scheduler::Ending;
-use super::step::{Run, StepError, Stepped};
+use super::step::{Run, StepError, Stepped, Turn};
 use crate::failure::{Failure, Fault, TOO_MANY_FAILURES};
 use crate::history::{Kind, Stage};
 use crate::kinds::StateType;
-use crate::model::{Action, Map, StateId};
+use crate::model::{Action, Map};
 use crate::value::{Value, ValueError};
 use crate::{MAX_CONCURRENCY, MAX_LIVE_BRANCHES, MAX_PAYLOAD_BYTES, setting};
 
@@ -38,13 +38,8 @@ struct Tolerance {
 }
 
 impl Fan {
-    fn new(
-        inputs: Inputs,
-        length: usize,
-        max_live: usize,
-        tolerance: Option<Tolerance>,
-    ) -> Box<Self> {
-        Box::new(Self {
+    fn new(inputs: Inputs, length: usize, max_live: usize, tolerance: Option<Tolerance>) -> Self {
+        Self {
             inputs,
             length,
             max_live,
@@ -52,7 +47,7 @@ impl Fan {
             outputs: Vec::new(),
             outputs_size: 0,
             tolerance,
-        })
+        }
     }
 
     /// Keeps a child's output, or the error output of a failure that is tolerated.
@@ -62,17 +57,13 @@ impl Fan {
             (Err(failure), Some(tolerance), Inputs::Items(items)) => {
                 tolerance.failed_items += items.items_in(index);
                 if tolerance.failed_items as f64 > tolerance.most_items {
-                    let error = failure
-                        .error
-                        .as_deref()
-                        .unwrap_or("an error without a name");
+                    let error = failure.error.as_deref();
+                    let error = error.unwrap_or("an error without a name");
                     let cause = format!(
                         "More items failed than are tolerated. The last was item {index}, with {error}."
                     );
-                    return Err(StepError::Failure(Failure::new(
-                        Some(TOO_MANY_FAILURES),
-                        Some(&cause),
-                    )));
+                    let too_many = Failure::new(Some(TOO_MANY_FAILURES), Some(&cause));
+                    return Err(StepError::Failure(too_many));
                 }
                 failure.to_output()?
             }
@@ -88,30 +79,17 @@ impl Fan {
 }
 
 impl Run<'_> {
-    pub fn start_parallel(
-        &mut self,
-        runner: &mut Runner,
-        branches: &[StateId],
-        input: Value,
-    ) -> Result<Stepped, StepError> {
-        let count = branches.len();
+    pub fn start_parallel(&mut self, runner: &mut Runner, count: usize, input: Value) -> Turn {
         let fan = Fan::new(Inputs::Branches(input), count, count, None);
         self.start(runner, fan)
     }
 
-    pub fn start_map(
-        &mut self,
-        runner: &mut Runner,
-        map: &Map,
-        input: Value,
-    ) -> Result<Stepped, StepError> {
+    pub fn start_map(&mut self, runner: &mut Runner, map: &Map, input: Value) -> Turn {
         let scope = self.scope(runner);
-        let concurrency =
-            setting::optional(&map.max_concurrency, &input, &scope)?.filter(|limit| *limit > 0);
-        let max_live = concurrency
-            .and_then(|limit| limit.try_into().ok())
-            .unwrap_or(usize::MAX)
-            .min(MAX_CONCURRENCY);
+        let max_live = match setting::limit(&map.max_concurrency, &input, &scope)? {
+            0 => MAX_CONCURRENCY,
+            limit => limit.min(MAX_CONCURRENCY),
+        };
         let count = setting::optional(&map.tolerated_count, &input, &scope)?;
         let percentage = setting::optional(&map.tolerated_percentage, &input, &scope)?;
         let items = Items::new(map, input, &scope)?;
@@ -120,11 +98,8 @@ impl Run<'_> {
             count.map(|count| count as f64),
             percentage.map(|share| share * items.item_count() as f64 / 100.0),
         ];
-        let most_items = limits
-            .into_iter()
-            .flatten()
-            .reduce(f64::min)
-            .or(map.is_distributed.then_some(0.0));
+        let strictest = limits.into_iter().flatten().reduce(f64::min);
+        let most_items = strictest.or(map.is_distributed.then_some(0.0));
         let tolerance = most_items.map(|most_items| Tolerance {
             most_items,
             failed_items: 0,
@@ -134,27 +109,18 @@ impl Run<'_> {
         self.start(runner, fan)
     }
 
-    fn start(&mut self, runner: &mut Runner, fan: Box<Fan>) -> Result<Stepped, StepError> {
-        let of_type = self.state(runner).of_type;
-        self.record(runner, |_| Kind::FanStarted {
-            of_type,
-            length: fan.length as u64,
-        });
-        self.proceed(runner, fan)
+    fn start(&mut self, runner: &mut Runner, fan: Fan) -> Turn {
+        let (of_type, length) = (self.state(runner).of_type, fan.length as u64);
+        self.record(runner, |_| Kind::FanStarted { of_type, length });
+        self.proceed(runner, Box::new(fan))
     }
 
-    pub fn collect(
-        &mut self,
-        runner: &mut Runner,
-        mut fan: Box<Fan>,
-        ending: Ending,
-    ) -> Result<Stepped, StepError> {
+    pub fn collect(&mut self, runner: &mut Runner, mut fan: Box<Fan>, ending: Ending) -> Turn {
         if let Some(index) = fan.live.remove(&ending.child) {
             runner.last_event = ending.last_event;
-            let stage = if ending.result.is_ok() {
-                Stage::Succeeded
-            } else {
-                Stage::Failed
+            let stage = match ending.result {
+                Ok(_) => Stage::Succeeded,
+                Err(_) => Stage::Failed,
             };
             let event = self.record_iteration(runner, index, stage);
             if let Err(error) = fan.keep(index, ending.result) {
@@ -171,7 +137,7 @@ impl Run<'_> {
     }
 
     /// Starts the children that there is room for, or leaves the state when all have ended.
-    fn proceed(&mut self, runner: &mut Runner, mut fan: Box<Fan>) -> Result<Stepped, StepError> {
+    fn proceed(&mut self, runner: &mut Runner, mut fan: Box<Fan>) -> Turn {
         // One child may always run. Otherwise nested Maps could deadlock on the limit of live
         // branches.
         while fan.outputs.len() < fan.length
@@ -188,9 +154,8 @@ impl Run<'_> {
             return Ok(Stepped::Waits);
         }
         let state = self.state(runner);
-        self.record_aside(runner, |_| Kind::FanSucceeded {
-            of_type: state.of_type,
-        });
+        let of_type = state.of_type;
+        self.record_aside(runner, |_| Kind::FanSucceeded { of_type });
         Ok(self.leave(runner, &state.exit, Value::array(fan.outputs)?)?)
     }
 
@@ -206,14 +171,10 @@ impl Run<'_> {
             ),
             _ => return Err(Fault::runtime("The state has no branches")),
         };
-        let last_event = self
-            .record_iteration(runner, index, Stage::Started)
-            .unwrap_or(runner.last_event);
-        fan.live.insert(
-            self.scheduler
-                .spawn(|id| runner.child(id, visit, item, last_event)),
-            index,
-        );
+        let started = self.record_iteration(runner, index, Stage::Started);
+        let last_event = started.unwrap_or(runner.last_event);
+        let child = |id| runner.child(id, visit, item, last_event);
+        fan.live.insert(self.scheduler.spawn(child), index);
         fan.outputs.push(Value::Null);
         Ok(())
     }

@@ -7,7 +7,7 @@ use crate::failure::{DATA_LIMIT_EXCEEDED, Fault};
 use crate::model::{Batcher, Map};
 use crate::scope::Scope;
 use crate::setting;
-use crate::template::apply;
+use crate::template::{Template, apply};
 use crate::value::Value;
 
 pub struct Items {
@@ -26,14 +26,10 @@ struct Batches {
 
 impl Items {
     pub fn new(map: &Map, input: Value, scope: &Scope<'_>) -> Result<Self, Fault> {
-        let items = apply(map.items.as_ref(), input.clone(), scope)?
-            .parsed()?
-            .clone();
+        let items = apply(&map.items, input.clone(), scope)?.parsed()?.clone();
         if items.as_array().is_none() {
-            return Err(Fault::new(
-                map.items_error,
-                format!("A Map's items must be an array, but are {}", items.kind()),
-            ));
+            let cause = format!("A Map's items must be an array, but are {}", items.kind());
+            return Err(Fault::new(map.items_error, cause));
         }
         let mut this = Self {
             input,
@@ -42,9 +38,8 @@ impl Items {
         };
         if let Some(batcher) = &map.batcher {
             // Apply the `ItemSelector` first: a batch's size limit counts the selected items.
-            this.items = Value::try_array(
-                (0..this.item_count()).map(|index| this.selected(map, index, scope)),
-            )?;
+            let selected = (0..this.item_count()).map(|index| this.selected(map, index, scope));
+            this.items = Value::try_array(selected)?;
             this.batches = Some(this.batch(batcher, scope)?);
         }
         Ok(this)
@@ -59,15 +54,13 @@ impl Items {
     }
 
     pub fn iterations(&self) -> usize {
-        self.batches
-            .as_ref()
-            .map_or(self.item_count(), |batches| batches.ranges.len())
+        let batches = self.batches.as_ref();
+        batches.map_or(self.item_count(), |batches| batches.ranges.len())
     }
 
     pub fn items_in(&self, iteration: usize) -> usize {
-        self.batches
-            .as_ref()
-            .map_or(1, |batches| batches.ranges[iteration].len())
+        let batches = self.batches.as_ref();
+        batches.map_or(1, |batches| batches.ranges[iteration].len())
     }
 
     pub fn input_of(&self, map: &Map, iteration: usize, scope: &Scope<'_>) -> Result<Value, Fault> {
@@ -80,34 +73,24 @@ impl Items {
 
     fn selected(&self, map: &Map, index: usize, scope: &Scope<'_>) -> Result<Value, Fault> {
         let item = &self.items()[index];
+        let scope = Scope {
+            item: Some((index, item)),
+            ..*scope
+        };
         match &map.item_selector {
-            Some(selector) => selector.evaluate(
-                &self.input,
-                &Scope {
-                    item: Some((index, item)),
-                    ..*scope
-                },
-            ),
+            Some(selector) => selector.evaluate(&self.input, &scope),
             None => Ok(item.clone()),
         }
     }
 
     fn batch(&self, batcher: &Batcher, scope: &Scope<'_>) -> Result<Batches, Fault> {
-        let limit = |setting| -> Result<usize, Fault> {
-            Ok(setting::optional(setting, &self.input, scope)?
-                .and_then(|limit: u64| limit.try_into().ok())
-                .unwrap_or(usize::MAX))
-        };
+        let limit = |setting| setting::limit(setting, &self.input, scope);
         let max_items = limit(&batcher.max_items)?;
         let max_bytes = limit(&batcher.max_bytes)?.min(MAX_PAYLOAD_BYTES);
-        let shared = batcher
-            .input
-            .as_ref()
-            .map(|input| input.evaluate(&self.input, scope))
-            .transpose()?;
+        let evaluate = |input: &Template| input.evaluate(&self.input, scope);
         let mut batches = Batches {
             ranges: Vec::new(),
-            shared,
+            shared: batcher.input.as_ref().map(evaluate).transpose()?,
         };
 
         let empty_size = batches.input(&[])?.size();
@@ -122,10 +105,8 @@ impl Items {
                 }
             }
             if size > max_bytes {
-                return Err(Fault::new(
-                    DATA_LIMIT_EXCEEDED,
-                    format!("Item {index} does not fit in a batch of {max_bytes} bytes"),
-                ));
+                let cause = format!("Item {index} does not fit in a batch of {max_bytes} bytes");
+                return Err(Fault::new(DATA_LIMIT_EXCEEDED, cause));
             }
         }
         Ok(batches)
@@ -135,10 +116,7 @@ impl Items {
 impl Batches {
     fn input(&self, items: &[Value]) -> Result<Value, Fault> {
         let shared = self.shared.clone().map(|shared| ("BatchInput", shared));
-        Ok(Value::record(
-            shared
-                .into_iter()
-                .chain([("Items", Value::array(items.to_vec())?)]),
-        )?)
+        let items = ("Items", Value::array(items.to_vec())?);
+        Ok(Value::record(shared.into_iter().chain([items]))?)
     }
 }

@@ -96,9 +96,8 @@ impl Execution {
                 run.scheduler.outcome.get_or_insert(Outcome::TimedOut);
             }
             if run.scheduler.transitions > MAX_TRANSITIONS {
-                let fault = Fault::runtime(format!(
-                    "The execution made more than {MAX_TRANSITIONS} transitions."
-                ));
+                let cause = format!("The execution made more than {MAX_TRANSITIONS} transitions.");
+                let fault = Fault::runtime(cause);
                 run.scheduler.outcome.get_or_insert(fault.into());
             }
             if let Some(outcome) = run.scheduler.outcome.clone() {
@@ -115,9 +114,8 @@ impl Execution {
                 None => break,
             }
         }
-        Progress::Waiting {
-            until: self.scheduler.next_alarm().unwrap_or(timeout).min(timeout),
-        }
+        let until = self.scheduler.next_alarm().unwrap_or(timeout).min(timeout);
+        Progress::Waiting { until }
     }
 
     /// Takes a call's outcome, which has its effect at the next advance.
@@ -127,9 +125,8 @@ impl Execution {
 
     /// Cancels every task. Unless it was done, it has then failed with `States.Aborted`.
     pub fn abort(&mut self, env: &mut dyn Environment) {
-        self.scheduler
-            .outcome
-            .get_or_insert(Outcome::Failed(Failure::new(Some("States.Aborted"), None)));
+        let aborted = Outcome::Failed(Failure::new(Some("States.Aborted"), None));
+        self.scheduler.outcome.get_or_insert(aborted);
         self.run(env).cancel_all();
     }
 

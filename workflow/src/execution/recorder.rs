@@ -1,5 +1,6 @@
 //! Numbers events, and keeps them within the limits.
 
+use super::runner::Runner;
 use crate::Environment;
 use crate::history::{Data, Event, Kind, MAX_BYTES, MAX_DATA_BYTES, MAX_EVENTS};
 use crate::value::{Str, Value};
@@ -29,18 +30,16 @@ impl Recorder {
     pub fn record(
         &mut self,
         env: &mut dyn Environment,
-        visit: u64,
-        previous_id: u64,
+        runner: &Runner,
         kind: impl FnOnce(&Self) -> Kind,
     ) -> u64 {
         self.last_id += 1;
         if self.events_left > 0 {
-            let at_us = env.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
             let event = Event {
                 id: self.last_id,
-                previous_id,
-                visit,
-                at_us,
+                previous_id: runner.last_event,
+                visit: runner.visit.entered_event,
+                at_us: env.elapsed().as_micros().try_into().unwrap_or(u64::MAX),
                 kind: kind(self),
             };
             self.bytes += event.size();
@@ -73,9 +72,7 @@ impl Recorder {
         if !assigned.is_empty() && !self.takes(sizes.sum()) {
             return None;
         }
-        assigned
-            .iter()
-            .map(|(name, value)| Some((name.to_string(), self.data(value)?)))
-            .collect()
+        let text = |(name, value): &(Str, Value)| Some((name.to_string(), self.data(value)?));
+        assigned.iter().map(text).collect()
     }
 }

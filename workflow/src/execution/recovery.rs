@@ -27,12 +27,8 @@ impl Run<'_> {
         };
 
         // Only the first matching retrier applies, even when it has no attempts left.
-        if let Some((index, retrier)) = state
-            .retriers
-            .iter()
-            .enumerate()
-            .find(|(_, retrier)| applies(&retrier.errors))
-        {
+        if let Some(index) = state.retriers.iter().position(|it| applies(&it.errors)) {
+            let retrier = &state.retriers[index];
             runner.visit.retries.resize(state.retriers.len(), 0);
             let used = runner.visit.retries[index];
             if (used as u64) < retrier.max_attempts {
@@ -47,17 +43,12 @@ impl Run<'_> {
                 error: failure.error.clone(),
             });
         }
-        let Some(catcher) = state
-            .catchers
-            .iter()
-            .find(|catcher| applies(&catcher.errors))
-        else {
+        let mut catchers = state.catchers.iter();
+        let Some(catcher) = catchers.find(|catcher| applies(&catcher.errors)) else {
             return Err(failure);
         };
-        let caught = failure
-            .to_output()
-            .map_err(Fault::from)
-            .and_then(|output| self.leave(runner, &catcher.exit, output));
+        let output = failure.to_output().map_err(Fault::from);
+        let caught = output.and_then(|output| self.leave(runner, &catcher.exit, output));
         caught.map_err(|fault| self.raise(runner, &fault))
     }
 

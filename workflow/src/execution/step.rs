@@ -31,11 +31,11 @@ pub struct Run<'a> {
 /// The result of one step of a runner.
 pub enum Stepped {
     Waits,
-    Leaves {
-        output: Value,
-        next: Option<StateId>,
-    },
+    /// The output, and the next state unless this was the last.
+    Leaves(Value, Option<StateId>),
 }
+
+pub type Turn = Result<Stepped, StepError>;
 
 /// Why an attempt at a state failed.
 pub enum StepError {
@@ -59,25 +59,20 @@ impl From<ValueError> for StepError {
 
 impl<'a> Run<'a> {
     pub fn step(&mut self, mut runner: Box<Runner>, signal: Signal) {
-        let stepped = self
-            .react(&mut runner, signal)
-            .or_else(|error| self.recover(&mut runner, error));
-        match stepped {
+        let turn = self.react(&mut runner, signal);
+        match turn.or_else(|error| self.recover(&mut runner, error)) {
             Ok(Stepped::Waits) => self.scheduler.put_back(runner),
-            Ok(Stepped::Leaves {
-                output,
-                next: Some(next),
-            }) => {
+            Ok(Stepped::Leaves(output, Some(next))) => {
                 runner.visit = Visit::new(next, output);
                 self.scheduler.send(runner.id, Signal::Enter);
                 self.scheduler.put_back(runner);
             }
-            Ok(Stepped::Leaves { output, next: None }) => self.end(&runner, Ok(output)),
+            Ok(Stepped::Leaves(output, None)) => self.end(&runner, Ok(output)),
             Err(failure) => self.end(&runner, Err(failure)),
         }
     }
 
-    fn react(&mut self, runner: &mut Runner, signal: Signal) -> Result<Stepped, StepError> {
+    fn react(&mut self, runner: &mut Runner, signal: Signal) -> Turn {
         let is_due = matches!(signal, Signal::Alarm(at) if runner.alarm == Some(at));
         if is_due {
             self.scheduler.set_alarm(runner, None);
@@ -102,7 +97,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn enter(&mut self, runner: &mut Runner) -> Result<Stepped, StepError> {
+    fn enter(&mut self, runner: &mut Runner) -> Turn {
         let state = self.state(runner);
         runner.visit.entered = self.elapsed();
         runner.visit.entered_event = self.recorder.next_id();
@@ -117,9 +112,7 @@ impl<'a> Run<'a> {
             depth,
             item,
             input: recorder.data(&input),
-            error: failure
-                .as_ref()
-                .and_then(|failure| failure.as_ref().ok()?.error.clone()),
+            error: failure.iter().flatten().find_map(|it| it.error.clone()),
         });
         match failure {
             Some(failure) => {
@@ -135,28 +128,22 @@ impl<'a> Run<'a> {
             return Ok(Failure::new(None, None));
         };
         let text = |setting| setting::optional(setting, &runner.visit.input, &self.scope(runner));
-        Ok(Failure::new(
-            text(error)?.as_deref(),
-            text(cause)?.as_deref(),
-        ))
+        let (error, cause) = (text(error)?, text(cause)?);
+        Ok(Failure::new(error.as_deref(), cause.as_deref()))
     }
 
-    fn attempt(&mut self, runner: &mut Runner) -> Result<Stepped, StepError> {
+    fn attempt(&mut self, runner: &mut Runner) -> Turn {
         self.scheduler.transitions += 1;
         let state = self.state(runner);
         let scope = self.scope(runner);
-        let input = apply(
-            state.input_path.as_ref(),
-            runner.visit.input.clone(),
-            &scope,
-        )?;
-        let arguments = apply(state.arguments.as_ref(), input.clone(), &scope)?;
+        let input = apply(&state.input_path, runner.visit.input.clone(), &scope)?;
+        let arguments = apply(&state.arguments, input.clone(), &scope)?;
         match &state.action {
             Action::Pass => Ok(self.leave(runner, &state.exit, arguments)?),
             Action::Fail { .. } => Err(StepError::Failure(self.failure_of_fail_state(runner)?)),
-            Action::Task(task) => Ok(self.call(runner, task, &input, arguments)?),
+            Action::Task(task) => self.call(runner, task, &input, arguments),
             Action::Parallel(branches) => {
-                self.start_parallel(runner, branches, arguments.within_limits()?)
+                self.start_parallel(runner, branches.len(), arguments.within_limits()?)
             }
             Action::Map(map) => self.start_map(runner, map, input),
             Action::Choice(choices) => {
@@ -166,33 +153,25 @@ impl<'a> Run<'a> {
                     }
                 }
                 if state.exit.next.is_none() {
-                    return Err(Fault::new(
-                        NO_CHOICE_MATCHED,
-                        "No rule matched, and there is no Default",
-                    )
-                    .into());
+                    let cause = "No rule matched, and there is no Default";
+                    return Err(Fault::new(NO_CHOICE_MATCHED, cause).into());
                 }
                 Ok(self.leave(runner, &state.exit, input)?)
             }
             Action::WaitFor(seconds) => {
                 let delay = Duration::from_secs(seconds.evaluate(&input, &scope)?);
-                Ok(self.wait(runner, delay, input)?)
+                self.wait(runner, delay, input)
             }
             Action::WaitUntil(time) => {
                 let delay = time.evaluate(&input, &scope)?.duration_since(scope.now());
-                Ok(self.wait(runner, delay.try_into().unwrap_or_default(), input)?)
+                self.wait(runner, delay.try_into().unwrap_or_default(), input)
             }
         }
     }
 
-    fn wait(
-        &mut self,
-        runner: &mut Runner,
-        delay: Duration,
-        input: Value,
-    ) -> Result<Stepped, Fault> {
+    fn wait(&mut self, runner: &mut Runner, delay: Duration, input: Value) -> Turn {
         if delay > MAX_WAIT {
-            return Err(Fault::runtime("The wait is too long"));
+            return Err(Fault::runtime("The wait is too long").into());
         }
         Ok(self.sleep(runner, Some(delay), Activity::Waiting(input)))
     }
@@ -224,18 +203,16 @@ impl<'a> Run<'a> {
         };
         let mut assigned = Vec::with_capacity(exit.assign.len());
         for (name, template) in &exit.assign {
-            assigned.push((
-                name.clone(),
-                template.evaluate(&result, &scope)?.within_limits()?,
-            ));
+            let value = template.evaluate(&result, &scope)?.within_limits()?;
+            assigned.push((name.clone(), value));
         }
-        let selected = apply(exit.result_selector.as_ref(), result.clone(), &scope)?;
+        let selected = apply(&exit.result_selector, result.clone(), &scope)?;
         let merged = match &exit.result_path {
             ResultPath::Replace => selected,
             ResultPath::Discard => runner.visit.input.clone(),
             ResultPath::At(place) => place.put(&runner.visit.input, selected)?,
         };
-        let output = apply(exit.output.as_ref(), merged, &scope)?.within_limits()?;
+        let output = apply(&exit.output, merged, &scope)?.within_limits()?;
         runner.variables.assign(&assigned)?;
 
         let state = self.state(runner);
@@ -245,10 +222,7 @@ impl<'a> Run<'a> {
             output: recorder.data(&output),
             assigned: recorder.variables(&assigned),
         });
-        Ok(Stepped::Leaves {
-            output,
-            next: exit.next,
-        })
+        Ok(Stepped::Leaves(output, exit.next))
     }
 
     fn end(&mut self, runner: &Runner, result: Result<Value, Failure>) {
@@ -279,16 +253,14 @@ impl<'a> Run<'a> {
 
     pub fn scope<'s>(&'s self, runner: &'s Runner) -> Scope<'s> {
         let state = self.state(runner);
+        let retries = runner.visit.retries.iter();
         Scope {
             env: &self.env,
             globals: self.globals,
             variables: &runner.variables,
             state: &state.name,
             entered: runner.visit.entered,
-            retry_count: state
-                .of_type
-                .does_work()
-                .then(|| runner.visit.retries.iter().sum()),
+            retry_count: state.of_type.does_work().then(|| retries.sum()),
             input: &runner.visit.input,
             outcome: None,
             item: None,
@@ -302,11 +274,6 @@ impl<'a> Run<'a> {
 
     /// Records an event without making it a predecessor, and returns its id.
     pub fn record_aside(&mut self, runner: &Runner, kind: impl FnOnce(&Recorder) -> Kind) -> u64 {
-        self.recorder.record(
-            *self.env.get_mut(),
-            runner.visit.entered_event,
-            runner.last_event,
-            kind,
-        )
+        self.recorder.record(*self.env.get_mut(), runner, kind)
     }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::runner::{Activity, Runner};
-use super::step::{Run, StepError, Stepped};
-use crate::failure::{Failure, Fault, TIMEOUT};
+use super::step::{Run, StepError, Turn};
+use crate::failure::{Failure, TIMEOUT};
 use crate::history::Kind;
 use crate::kinds::Integration;
 use crate::model::{Resource, Task};
@@ -28,28 +28,22 @@ impl Run<'_> {
         task: &Task,
         input: &Value,
         arguments: Value,
-    ) -> Result<Stepped, Fault> {
+    ) -> Turn {
         let timeout = setting::optional(&task.timeout, input, &self.scope(runner))?;
         let heartbeat = setting::optional(&task.heartbeat, input, &self.scope(runner))?;
         let (call, integration, resource) = match &task.resource {
             Resource::Function(function) => {
-                let payload = arguments.to_payload()?;
                 let call = Call {
                     function: function.clone(),
                     kind: CallKind::RequestResponse,
                     client_context: None,
-                    payload,
+                    payload: arguments.to_payload()?,
                 };
                 (call, None, function.as_str())
             }
             Resource::Invoke(integration) => {
-                let region = self
-                    .globals
-                    .context
-                    .machine_arn
-                    .split(':')
-                    .nth(3)
-                    .unwrap_or_default();
+                let arn = &self.globals.context.machine_arn;
+                let region = arn.split(':').nth(3).unwrap_or_default();
                 (lambda::call(&arguments)?, Some(*integration), region)
             }
         };
@@ -80,7 +74,7 @@ impl Run<'_> {
         runner: &mut Runner,
         calling: &Calling,
         outcome: TaskOutcome,
-    ) -> Result<Stepped, StepError> {
+    ) -> Turn {
         self.scheduler.set_alarm(runner, None);
         let integration = calling.integration;
         match self.result(runner, calling, outcome) {
@@ -107,43 +101,34 @@ impl Run<'_> {
         calling: &Calling,
         outcome: TaskOutcome,
     ) -> Result<Value, Failure> {
-        let result = match (outcome, calling.integration) {
-            (TaskOutcome::Raised { error }, _) => return Err(lambda::raised(&error)),
-            (TaskOutcome::Refused { exception, message }, _) => {
+        let state = &self.state(runner).name;
+        let result = match outcome {
+            TaskOutcome::Raised { error } => return Err(lambda::raised(&error)),
+            TaskOutcome::Refused { exception, message } => {
                 return Err(lambda::refused(&exception, &message));
             }
-            (TaskOutcome::Returned { payload, .. }, None) => {
-                lambda::returned(payload, &self.state(runner).name)
-            }
-            (
-                TaskOutcome::Returned {
-                    payload,
-                    request_id,
-                    version,
-                },
-                Some(integration),
-            ) => {
-                let time = self.scope(runner).now();
-                lambda::Response {
-                    state: &self.state(runner).name,
+            TaskOutcome::Returned {
+                payload,
+                request_id,
+                version,
+            } => match calling.integration {
+                None => lambda::returned(payload, state),
+                Some(integration) => lambda::Response {
+                    state,
                     kind: calling.kind,
                     payload,
                     request_id: &request_id,
                     version: &version,
-                    time,
+                    time: self.scope(runner).now(),
                 }
-                .envelope(integration)
-            }
+                .envelope(integration),
+            },
         };
         result.map_err(|error| self.locate(runner, &error.into()))
     }
 
     /// Times the call out. If the call spent part of its time queued, sets a new alarm instead.
-    pub fn check_time(
-        &mut self,
-        runner: &mut Runner,
-        calling: Calling,
-    ) -> Result<Stepped, StepError> {
+    pub fn check_time(&mut self, runner: &mut Runner, calling: Calling) -> Turn {
         let age = self.env.get_mut().task_age(calling.id);
         match calling.limit.map(|limit| limit.saturating_sub(age)) {
             Some(Duration::ZERO) => Err(self.time_out(runner, &calling)),
@@ -153,9 +138,8 @@ impl Run<'_> {
 
     fn time_out(&mut self, runner: &mut Runner, calling: &Calling) -> StepError {
         self.cancel_call(calling);
-        self.record(runner, |_| Kind::TaskTimedOut {
-            integration: calling.integration,
-        });
+        let integration = calling.integration;
+        self.record(runner, |_| Kind::TaskTimedOut { integration });
         let failure = Failure::new(Some(TIMEOUT), None);
         if calling.awaits_heartbeat {
             StepError::MissedHeartbeat(failure)

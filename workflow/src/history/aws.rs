@@ -1,6 +1,6 @@
 //! Events in the form of `GetExecutionHistory`.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Map, Value, json};
 
@@ -11,19 +11,15 @@ use crate::kinds::{Integration, StateType};
 impl Event {
     /// The event as `GetExecutionHistory` returns it. `with_data` is `includeExecutionData`.
     pub fn to_aws(&self, started: SystemTime, with_data: bool) -> Value {
-        let since_epoch = started
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap_or_default();
-        let millis = since_epoch
-            .saturating_add(Duration::from_micros(self.at_us))
-            .as_millis();
+        let started = started.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let time = started.saturating_add(Duration::from_micros(self.at_us));
         let mut details = Details {
             members: Map::new(),
             with_data,
         };
         let (name, details_name) = details.describe(&self.kind);
         let mut event = json!({
-            "timestamp": millis as f64 / 1000.0,
+            "timestamp": time.as_millis() as f64 / 1000.0,
             "type": name,
             "id": self.id,
             "previousEventId": self.previous_id,
@@ -74,9 +70,7 @@ impl Details {
                 field,
                 failure,
             } => {
-                if let Some(field) = field {
-                    self.set("location", field.as_str());
-                }
+                self.set_any("location", field.as_deref());
                 self.set("state", name.as_str());
                 self.failure(failure);
                 "EvaluationFailed".into()
@@ -88,21 +82,15 @@ impl Details {
                 timeout,
                 heartbeat,
             } => {
-                if let Some(timeout) = timeout {
-                    self.set("timeoutInSeconds", *timeout);
-                }
+                self.set_any("timeoutInSeconds", *timeout);
                 if integration.is_none() {
                     self.set("resource", resource.as_str());
                     self.data("input", input);
                 } else {
                     self.set("region", resource.as_str());
-                    self.set(
-                        "parameters",
-                        input.as_deref().filter(|_| self.with_data).unwrap_or("{}"),
-                    );
-                    if let Some(heartbeat) = heartbeat {
-                        self.set("heartbeatInSeconds", *heartbeat);
-                    }
+                    let parameters = input.as_deref().filter(|_| self.with_data);
+                    self.set("parameters", parameters.unwrap_or("{}"));
+                    self.set_any("heartbeatInSeconds", *heartbeat);
                 }
                 self.task(*integration, "Scheduled")
             }
@@ -157,33 +145,33 @@ impl Details {
         self.members.insert(name.into(), value.into());
     }
 
+    fn set_any(&mut self, name: &str, value: Option<impl Into<Value>>) {
+        if let Some(value) = value {
+            self.set(name, value);
+        }
+    }
+
     fn data(&mut self, name: &str, data: &Data) {
         self.optional(name, data.as_deref().map(Value::from));
     }
 
     fn variables(&mut self, assigned: Option<&[(String, String)]>) {
         if assigned.is_none_or(|assigned| !assigned.is_empty()) {
-            self.optional(
-                "assignedVariables",
-                assigned.map(|assigned| assigned.iter().cloned().collect()),
-            );
+            let variables = assigned.map(|assigned| assigned.iter().cloned().collect());
+            self.optional("assignedVariables", variables);
         }
     }
 
     fn optional(&mut self, name: &str, value: Option<Value>) {
         if self.with_data {
-            self.set(
-                &format!("{name}Details"),
-                json!({ "truncated": value.is_none() }),
-            );
-            self.members.extend(value.map(|value| (name.into(), value)));
+            let details = json!({ "truncated": value.is_none() });
+            self.set(&format!("{name}Details"), details);
+            self.set_any(name, value);
         }
     }
 
     fn failure(&mut self, failure: &Failure) {
-        for (name, text) in [("error", &failure.error), ("cause", &failure.cause)] {
-            self.members
-                .extend(text.as_deref().map(|text| (name.into(), text.into())));
-        }
+        self.set_any("error", failure.error.as_deref());
+        self.set_any("cause", failure.cause.as_deref());
     }
 }

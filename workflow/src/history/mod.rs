@@ -139,10 +139,9 @@ impl Event {
                     assigned,
                     ..
                 } => {
-                    let variables = assigned
-                        .iter()
-                        .flatten()
-                        .map(|(name, value)| name.len() + value.len() + EVENT_OVERHEAD);
+                    let pairs = assigned.iter().flatten();
+                    let variables =
+                        pairs.map(|(name, value)| name.len() + value.len() + EVENT_OVERHEAD);
                     name.len() + optional(output) + variables.sum::<usize>()
                 }
                 Kind::Faulted {

@@ -80,11 +80,8 @@ impl<'a> Arguments<'a> {
     ) -> Result<T, Fault> {
         let value = self.any(index).parsed()?;
         get(value).ok_or_else(|| {
-            self.invalid(format!(
-                "argument {} must be {wanted}, but is {}",
-                index + 1,
-                value.kind()
-            ))
+            let (number, kind) = (index + 1, value.kind());
+            self.invalid(format!("argument {number} must be {wanted}, but is {kind}"))
         })
     }
 
@@ -117,15 +114,9 @@ fn array_contains(arguments: &Arguments<'_>) -> Result<Value, Fault> {
 
 fn array_get_item(arguments: &Arguments<'_>) -> Result<Value, Fault> {
     let (items, index) = (arguments.array(0)?, arguments.integer(1)?);
-    let item = usize::try_from(index)
-        .ok()
-        .and_then(|index| items.get(index));
-    item.cloned().ok_or_else(|| {
-        arguments.invalid(format!(
-            "an array of {} items has no index {index}",
-            items.len()
-        ))
-    })
+    let item = usize::try_from(index).ok().and_then(|at| items.get(at));
+    let missing = || format!("an array of {} items has no index {index}", items.len());
+    item.cloned().ok_or_else(|| arguments.invalid(missing()))
 }
 
 fn array_length(arguments: &Arguments<'_>) -> Result<Value, Fault> {
@@ -133,16 +124,12 @@ fn array_length(arguments: &Arguments<'_>) -> Result<Value, Fault> {
 }
 
 fn array_partition(arguments: &Arguments<'_>) -> Result<Value, Fault> {
-    let size = usize::try_from(arguments.integer(1)?)
-        .ok()
-        .filter(|size| *size > 0);
-    let size = size.ok_or_else(|| arguments.invalid("the size must be positive"))?;
-    Ok(Value::try_array(
-        arguments
-            .array(0)?
-            .chunks(size)
-            .map(|chunk| Value::array(chunk.to_vec())),
-    )?)
+    let Ok(size @ 1..) = usize::try_from(arguments.integer(1)?) else {
+        return Err(arguments.invalid("the size must be positive"));
+    };
+    let chunks = arguments.array(0)?.chunks(size);
+    let parts = chunks.map(|chunk| Value::array(chunk.to_vec()));
+    Ok(Value::try_array(parts)?)
 }
 
 fn array_range(arguments: &Arguments<'_>) -> Result<Value, Fault> {
@@ -152,10 +139,8 @@ fn array_range(arguments: &Arguments<'_>) -> Result<Value, Fault> {
     if step == 0 {
         return Err(arguments.invalid("the step must not be 0"));
     }
-    let items: Vec<Value> = range::inclusive(first, last, step)
-        .take(MAX_RANGE_ITEMS + 1)
-        .map(Value::from)
-        .collect();
+    let numbers = range::inclusive(first, last, step).take(MAX_RANGE_ITEMS + 1);
+    let items: Vec<Value> = numbers.map(Value::from).collect();
     if items.len() > MAX_RANGE_ITEMS {
         return Err(arguments.invalid(format!("the range has more than {MAX_RANGE_ITEMS} items")));
     }
@@ -180,9 +165,8 @@ fn array_unique(arguments: &Arguments<'_>) -> Result<Value, Fault> {
 
 fn base64_decode(arguments: &Arguments<'_>) -> Result<Value, Fault> {
     let text = arguments.string(0)?.replace(['\r', '\n'], "");
-    let bytes = BASE64
-        .decode(text)
-        .map_err(|_| arguments.invalid("the text is not base64"))?;
+    let decoded = BASE64.decode(text);
+    let bytes = decoded.map_err(|_| arguments.invalid("the text is not base64"))?;
     Ok(Value::string(&String::from_utf8_lossy(&bytes))?)
 }
 
@@ -196,17 +180,14 @@ fn hash(arguments: &Arguments<'_>) -> Result<Value, Fault> {
         Value::String(text) => hash::hex_digest(algorithm, text),
         other => hash::hex_digest(algorithm, &other.to_compact()?),
     };
-    Ok(digest
-        .map_err(|error| arguments.invalid(error))?
-        .as_str()
-        .into())
+    let digest = digest.map_err(|error| arguments.invalid(error))?;
+    Ok(digest.as_str().into())
 }
 
 fn json_merge(arguments: &Arguments<'_>) -> Result<Value, Fault> {
     if arguments.typed(2, "false", Value::as_bool)? {
-        return Err(
-            arguments.invalid("only a shallow merge is supported, so argument 3 must be false")
-        );
+        let why = "only a shallow merge is supported, so argument 3 must be false";
+        return Err(arguments.invalid(why));
     }
     Ok(arguments.object(0)?.with(arguments.object(1)?.members())?)
 }
@@ -236,9 +217,8 @@ fn math_random(arguments: &Arguments<'_>) -> Result<Value, Fault> {
 fn string_split(arguments: &Arguments<'_>) -> Result<Value, Fault> {
     let delimiters: HashSet<char> = arguments.string(1)?.chars().collect();
     let parts = arguments.string(0)?.split(|c| delimiters.contains(&c));
-    Ok(Value::try_array(
-        parts.filter(|part| !part.is_empty()).map(Value::string),
-    )?)
+    let parts = parts.filter(|part| !part.is_empty());
+    Ok(Value::try_array(parts.map(Value::string))?)
 }
 
 fn string_to_json(arguments: &Arguments<'_>) -> Result<Value, Fault> {

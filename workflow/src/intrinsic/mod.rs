@@ -3,7 +3,7 @@
 mod format;
 mod functions;
 
-use crate::cursor::{Cursor, SyntaxError};
+use crate::cursor::{Cursor, Parsed};
 use crate::failure::Fault;
 use crate::jsonpath::Path;
 use crate::scope::Scope;
@@ -25,11 +25,11 @@ enum Argument {
 }
 
 impl Intrinsic {
-    pub fn parse(text: &str) -> Result<Self, SyntaxError> {
+    pub fn parse(text: &str) -> Parsed<Self> {
         Cursor::whole(text, |cursor| cursor.nested(Self::parse_call))
     }
 
-    fn parse_call(cursor: &mut Cursor<'_>) -> Result<Self, SyntaxError> {
+    fn parse_call(cursor: &mut Cursor<'_>) -> Parsed<Self> {
         cursor.skip_spaces();
         let name = cursor.take_while(|c| c.is_ascii_alphanumeric() || c == '.');
         let Some(function) = FUNCTIONS.iter().find(|function| function.name == name) else {
@@ -72,7 +72,7 @@ impl Intrinsic {
 }
 
 impl Argument {
-    fn parse(cursor: &mut Cursor<'_>, keeps_escapes: bool) -> Result<Self, SyntaxError> {
+    fn parse(cursor: &mut Cursor<'_>, keeps_escapes: bool) -> Parsed<Self> {
         if cursor.take("'") {
             string(cursor, keeps_escapes).map(Self::Literal)
         } else if cursor.peek() == Some('$') {
@@ -85,7 +85,7 @@ impl Argument {
     }
 }
 
-fn string(cursor: &mut Cursor<'_>, keeps_escapes: bool) -> Result<Value, SyntaxError> {
+fn string(cursor: &mut Cursor<'_>, keeps_escapes: bool) -> Parsed<Value> {
     let mut text = String::new();
     loop {
         text.push_str(cursor.take_while(|c| c != '\'' && c != '\\'));

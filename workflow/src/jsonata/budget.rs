@@ -45,36 +45,16 @@ pub fn register(evaluator: &mut Evaluator, source_bytes: usize) -> Result<(), Ev
         other_functions: live_lambda_count(),
     });
     let functions: [(_, Meter); 4] = [
-        (CHARGE_SLOTS, |budget, arguments| {
-            budget.charge_slots(&arguments[0])
-        }),
-        (CHARGE_ALL, |budget, arguments| {
-            budget.charge_all(&arguments[0], 0)
-        }),
-        (CHARGE_STRING, |budget, arguments| {
-            budget.charge_string(&arguments[0])
-        }),
-        (CHECK_CALL, |budget, arguments| {
-            let fits = |matches| {
-                let bytes = most_bytes(arguments, matches);
-                budget
-                    .left_after(bytes)
-                    .and_then(|_| check_gauge(bytes).map_err(thrown))
-            };
-            // Counting matches costs a search, so it is only done where the worst case is too much.
-            let worst = arguments
-                .get(1)
-                .and_then(JValue::as_str)
-                .map_or(0, |subject| subject.len() + 1);
-            fits(worst).or_else(|_| fits(count_matches(arguments).unwrap_or(worst)))
-        }),
+        (CHARGE_SLOTS, |budget, call| budget.charge_slots(&call[0])),
+        (CHARGE_ALL, |budget, call| budget.charge_all(&call[0], 0)),
+        (CHARGE_STRING, |budget, call| budget.charge_string(&call[0])),
+        (CHECK_CALL, Budget::check_call),
     ];
     functions.into_iter().try_for_each(|(name, function)| {
         let budget = budget.clone();
         evaluator.register_fn(name, move |arguments: &[JValue]| {
-            let first = arguments
-                .first()
-                .ok_or_else(|| thrown("a function lacks its argument"))?;
+            let lacking = || thrown("a function lacks its argument");
+            let first = arguments.first().ok_or_else(lacking)?;
             budget.check_functions()?;
             function(&budget, arguments).map(|()| first.clone())
         })
@@ -84,20 +64,26 @@ pub fn register(evaluator: &mut Evaluator, source_bytes: usize) -> Result<(), Ev
 impl Budget {
     fn left_after(&self, bytes: usize) -> Result<usize, EvaluatorError> {
         let left = self.left.get().checked_sub(bytes);
-        left.ok_or_else(|| {
-            thrown(format!(
-                "it builds more than {} MiB of values",
-                MAX_JSONATA_BUILT_BYTES >> 20
-            ))
-        })
+        let most = MAX_JSONATA_BUILT_BYTES >> 20;
+        left.ok_or_else(|| thrown(format!("it builds more than {most} MiB of values")))
+    }
+
+    fn check_call(&self, call: &[JValue]) -> Result<(), EvaluatorError> {
+        let fits = |matches| {
+            let bytes = most_bytes(call, matches);
+            self.left_after(bytes)?;
+            check_gauge(bytes).map_err(thrown)
+        };
+        // Counting matches costs a search, so it is only done where the worst case is too much.
+        let subject = call.get(1).and_then(JValue::as_str);
+        let worst = subject.map_or(0, |subject| subject.len() + 1);
+        fits(worst).or_else(|_| fits(count_matches(call).unwrap_or(worst)))
     }
 
     fn check_functions(&self) -> Result<(), EvaluatorError> {
-        if live_lambda_count() > self.other_functions + self.most_functions {
-            return Err(thrown(format!(
-                "it holds more than {} functions",
-                self.most_functions
-            )));
+        let most = self.most_functions;
+        if live_lambda_count() > self.other_functions + most {
+            return Err(thrown(format!("it holds more than {most} functions")));
         }
         Ok(())
     }
@@ -190,11 +176,7 @@ fn most_bytes(call: &[JValue], matches: usize) -> usize {
         "time" => {
             let widths = text(1).unwrap_or_default().split(',').skip(1).map(|after| {
                 let width = after.split([']', '-']).next().unwrap_or_default();
-                width
-                    .split_whitespace()
-                    .collect::<String>()
-                    .parse()
-                    .unwrap_or(0)
+                width.replace(char::is_whitespace, "").parse().unwrap_or(0)
             });
             widths.fold(0, usize::saturating_add)
         }

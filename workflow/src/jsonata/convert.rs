@@ -99,9 +99,8 @@ impl Import {
         self.size += bytes;
         // Allow more than one payload's size: a task's arguments hold a payload and other fields.
         if self.size > 2 * MAX_PAYLOAD_BYTES {
-            Err(ValueError::TooLarge)
-        } else {
-            Ok(())
+            return Err(ValueError::TooLarge);
         }
+        Ok(())
     }
 }

@@ -60,10 +60,8 @@ fn first_defined(arguments: &[JValue]) -> HostFnResult {
 }
 
 fn is_function(arguments: &[JValue]) -> HostFnResult {
-    Ok(JValue::Bool(matches!(
-        arguments,
-        [JValue::Lambda(_) | JValue::Builtin { .. }]
-    )))
+    let is_function = matches!(arguments, [JValue::Lambda(_) | JValue::Builtin { .. }]);
+    Ok(JValue::Bool(is_function))
 }
 
 /// An argument, unless it is undefined.
@@ -95,11 +93,8 @@ fn integer(value: &JValue) -> Option<i64> {
 
 /// As everywhere in JSONata, a single value stands for an array of it.
 fn items(value: &JValue) -> Option<&[JValue]> {
-    Some(
-        value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice),
-    )
+    let single = std::slice::from_ref(value);
+    Some(value.as_array().map_or(single, Vec::as_slice))
 }
 
 fn hash(arguments: &[JValue]) -> HostFnResult {
@@ -107,9 +102,7 @@ fn hash(arguments: &[JValue]) -> HostFnResult {
     let Some((text, algorithm)) = text.zip(argument("hash", arguments, 1, JValue::as_str)?) else {
         return Ok(JValue::Undefined);
     };
-    hash::hex_digest(algorithm, text)
-        .map(JValue::from)
-        .map_err(thrown)
+    Ok(hash::hex_digest(algorithm, text).map_err(thrown)?.into())
 }
 
 fn parse(arguments: &[JValue]) -> HostFnResult {
@@ -129,12 +122,8 @@ fn partition(arguments: &[JValue]) -> HostFnResult {
     if size == 0 || items.is_empty() {
         return Ok(JValue::Undefined);
     }
-    Ok(JValue::array(
-        items
-            .chunks(size)
-            .map(|chunk| JValue::array(chunk.to_vec()))
-            .collect(),
-    ))
+    let parts = items.chunks(size).map(|it| JValue::array(it.to_vec()));
+    Ok(JValue::array(parts.collect()))
 }
 
 fn range(arguments: &[JValue]) -> HostFnResult {
@@ -142,10 +131,8 @@ fn range(arguments: &[JValue]) -> HostFnResult {
     let (Some(first), Some(last), Some(step @ (..=-1 | 1..))) = (at(0)?, at(1)?, at(2)?) else {
         return Ok(JValue::Undefined);
     };
-    let items: Vec<JValue> = range::inclusive(first, last, step)
-        .take(MAX_JSONATA_ITEMS + 1)
-        .map(JValue::from)
-        .collect();
+    let numbers = range::inclusive(first, last, step).take(MAX_JSONATA_ITEMS + 1);
+    let items: Vec<JValue> = numbers.map(JValue::from).collect();
     match items.as_slice() {
         [] => Ok(JValue::Undefined),
         [only] => Ok(only.clone()),
@@ -157,12 +144,9 @@ fn range(arguments: &[JValue]) -> HostFnResult {
 }
 
 fn random(arguments: &[JValue], random: &mut Random) -> HostFnResult {
-    Ok(JValue::Number(
-        match argument("random", arguments, 0, integer)? {
-            Some(seed) => Seeded::new(seed).fraction(),
-            None => random.fraction(),
-        },
-    ))
+    let seed = argument("random", arguments, 0, integer)?;
+    let seeded = seed.map(|seed| Seeded::new(seed).fraction());
+    Ok(JValue::Number(seeded.unwrap_or_else(|| random.fraction())))
 }
 
 fn shuffle(arguments: &[JValue], random: &mut Random) -> HostFnResult {

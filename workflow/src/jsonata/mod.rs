@@ -58,12 +58,11 @@ pub enum Sees {
 
 impl Sees {
     fn has(self, member: &str) -> bool {
-        matches!(
-            (member, self),
-            ("input" | "context", _)
-                | ("result", Self::Result)
-                | ("errorOutput", Self::ErrorOutput)
-        )
+        match member {
+            "result" => self == Self::Result,
+            "errorOutput" => self == Self::ErrorOutput,
+            _ => matches!(member, "input" | "context"),
+        }
     }
 }
 
@@ -111,13 +110,11 @@ impl Query {
         }
         let mut states = Vec::new();
         for member in &self.usage.states {
-            states
-                .extend(states_member(member, None, scope)?.map(|value| (member.as_str(), value)));
+            let value = states_member(member, None, scope)?;
+            states.extend(value.map(|value| (member.as_str(), value)));
         }
-        context.bind(
-            "states".into(),
-            convert::to_jsonata(&Value::record(states)?)?,
-        );
+        let states = convert::to_jsonata(&Value::record(states)?)?;
+        context.bind("states".into(), states);
 
         let timeout = scope.time_left()?.min(MAX_JSONATA_DURATION);
         let options = EvaluatorOptions {
@@ -162,10 +159,8 @@ impl Query {
         };
         let mut found = start.as_ref();
         for member in members {
-            found = found
-                .map(Value::parsed)
-                .transpose()?
-                .and_then(|value| value.get(member));
+            let Some(value) = found else { break };
+            found = value.parsed()?.get(member);
         }
         Ok(found.cloned())
     }

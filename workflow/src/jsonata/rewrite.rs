@@ -71,20 +71,14 @@ const MAX_FREE_LITERAL: usize = 64;
 pub fn metered(mut root: AstNode, usage: &Usage, effort: &Effort) -> Result<AstNode, QueryError> {
     Meter { usage }.visit(&mut root, Position::Operand);
     let mut block = Vec::new();
-    for (name, source) in GUARDS
-        .iter()
-        .filter(|(name, _)| usage.names.contains(*name))
-    {
+    let is_used = |name: &str| usage.names.contains(name);
+    for (name, source) in GUARDS.iter().filter(|(name, _)| is_used(name)) {
         effort.spend(GUARD_WORK)?;
         let mut guard = tree::parse(source)?;
         link(&mut guard);
         let name = AstNode::Variable(format!("{GUARD_PREFIX}{name}"));
         // A variable of the state machine may have this name, and then takes precedence.
-        let guard = AstNode::Function {
-            name: extras::FIRST_DEFINED.into(),
-            args: vec![name.clone(), guard],
-            is_builtin: true,
-        };
+        let guard = call(extras::FIRST_DEFINED, vec![name.clone(), guard]);
         block.push(AstNode::Binary {
             op: BinaryOp::ColonEqual,
             lhs: name.into(),
@@ -106,11 +100,9 @@ pub fn renamed(name: &str) -> String {
 
 /// Replaces the guards' hidden names in `message` with the names that the user wrote.
 pub fn restored(message: &str) -> String {
-    GUARDS
-        .iter()
-        .fold(message.to_owned(), |message, (name, _)| {
-            message.replace(&renamed(name), name)
-        })
+    let restore = |message: String, name: &str| message.replace(&renamed(name), name);
+    let names = GUARDS.iter().map(|(name, _)| *name);
+    names.fold(message.to_owned(), restore)
 }
 
 fn link(guard: &mut AstNode) {
@@ -139,9 +131,7 @@ struct Meter<'a> {
 impl Meter<'_> {
     /// Rewrites `node`, and returns whether evaluating it can create a function value.
     fn visit(&self, node: &mut AstNode, position: Position) -> bool {
-        let meter = self
-            .meter_for(node, position)
-            .filter(|_| position != Position::Fixed);
+        let meter = self.meter_for(node, position);
         for name in tree::variables(node) {
             *name = renamed(name);
         }
@@ -151,21 +141,14 @@ impl Meter<'_> {
             child_makes_function |= with_stack(|| self.visit(child, positions(index)));
         }
         let makes_function = child_makes_function
-            || matches!(
-                node,
-                AstNode::Lambda { .. }
-                    | AstNode::Placeholder
-                    | AstNode::Transform { .. }
-                    | AstNode::Binary {
-                        op: BinaryOp::ChainPipe,
-                        ..
-                    }
-            );
+            || match node {
+                AstNode::Binary { op, .. } => matches!(op, BinaryOp::ChainPipe),
+                AstNode::Lambda { .. } | AstNode::Placeholder | AstNode::Transform { .. } => true,
+                _ => false,
+            };
         match node {
             // A tail call is not charged, yet each iteration could keep one more function alive.
-            AstNode::Lambda { body, .. } if child_makes_function => {
-                add_count_check(body);
-            }
+            AstNode::Lambda { body, .. } if child_makes_function => add_count_check(body),
             // A path step that yields a function for each item is not charged either.
             AstNode::Path { steps } if child_makes_function => {
                 for step in steps.iter_mut().skip(1) {
@@ -195,12 +178,12 @@ impl Meter<'_> {
     /// The function of [`budget`] that the result of `node` must pass.
     fn meter_for(&self, node: &AstNode, position: Position) -> Option<&'static str> {
         match node {
+            _ if position == Position::Fixed => None,
             AstNode::Function { name, .. } if !self.usage.bound.contains(name) => {
-                Some(if name == "append" {
-                    budget::CHARGE_SLOTS
-                } else {
-                    budget::CHARGE_ALL
-                })
+                match name.as_str() {
+                    "append" => Some(budget::CHARGE_SLOTS),
+                    _ => Some(budget::CHARGE_ALL),
+                }
             }
             AstNode::Function { .. } | AstNode::Call { .. } => {
                 (position != Position::Tail).then_some(budget::CHARGE_STRING)
@@ -212,10 +195,8 @@ impl Meter<'_> {
             AstNode::String(text) if text.len() > MAX_FREE_LITERAL => Some(budget::CHARGE_ALL),
             // Such a step can give the same large value for each of many items.
             AstNode::Path { steps } => {
-                let repeats = steps
-                    .iter()
-                    .skip(1)
-                    .any(|step| !matches!(step.node, AstNode::Name(_) | AstNode::Object(_)));
+                let mut later = steps.iter().skip(1).map(|step| &step.node);
+                let repeats = later.any(|it| !matches!(it, AstNode::Name(_) | AstNode::Object(_)));
                 // A later `%` needs the path's parent values, which wrapping it in a call would
                 // strip.
                 let keeps_parents = steps.iter().any(|step| step.inner_tuple);
@@ -244,12 +225,8 @@ fn positions_in(node: &AstNode, own: Position) -> impl Fn(usize) -> Position + u
             (vec![0], Position::Fixed)
         }
         AstNode::Path { steps } => {
-            let filters = |step: &PathStep| {
-                step.stages
-                    .iter()
-                    .filter(|stage| matches!(stage, Stage::Filter(_)))
-                    .count()
-            };
+            let is_filter = |stage: &&Stage| matches!(stage, Stage::Filter(_));
+            let filters = |step: &PathStep| step.stages.iter().filter(is_filter).count();
             let starts = steps.iter().scan(0, |next, step| {
                 Some(mem::replace(next, *next + 1 + filters(step)))
             });
@@ -257,12 +234,9 @@ fn positions_in(node: &AstNode, own: Position) -> impl Fn(usize) -> Position + u
         }
         _ => (Vec::new(), Position::Operand),
     };
-    move |index| {
-        if special.binary_search(&index).is_ok() {
-            position
-        } else {
-            Position::Operand
-        }
+    move |index| match special.binary_search(&index) {
+        Ok(_) => position,
+        Err(_) => Position::Operand,
     }
 }
 
@@ -283,8 +257,7 @@ fn charge(node: &mut AstNode) {
 
 /// Makes the budget count the functions that are held, before each evaluation of `node`.
 fn add_count_check(node: &mut AstNode) {
-    let mut check = AstNode::Null;
-    wrap(&mut check, budget::CHARGE_STRING);
+    let check = call(budget::CHARGE_STRING, vec![AstNode::Null]);
     match node {
         AstNode::Block(items) if !items.is_empty() => items.insert(0, check),
         _ => *node = AstNode::Block(vec![check, mem::replace(node, AstNode::Null)]),
@@ -303,10 +276,13 @@ fn add_count_check_to_step(step: &mut AstNode) {
 }
 
 fn wrap(node: &mut AstNode, meter: &str) {
-    let inner = mem::replace(node, AstNode::Null);
-    *node = AstNode::Function {
-        name: meter.into(),
-        args: vec![inner],
+    *node = call(meter, vec![mem::replace(node, AstNode::Null)]);
+}
+
+fn call(function: &str, args: Vec<AstNode>) -> AstNode {
+    AstNode::Function {
+        name: function.into(),
+        args,
         is_builtin: true,
-    };
+    }
 }

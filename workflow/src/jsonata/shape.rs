@@ -95,9 +95,7 @@ pub fn check(source: &str, effort: &Effort) -> Result<(), QueryError> {
             | Token::StarStar
             | Token::And
             | Token::Or
-            | Token::In => {
-                group.operators += 1;
-            }
+            | Token::In => group.operators += 1,
             _ if is_operand(&token) => {}
             _ => (group.operators, group.operand_tokens) = (group.operators + 1, 0),
         }

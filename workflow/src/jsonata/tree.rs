@@ -89,10 +89,8 @@ fn step_variables(step: &mut PathStep) -> impl Iterator<Item = &mut String> {
         Stage::Index(name) => Some(name),
         Stage::Filter(_) | Stage::KeepArray => None,
     });
-    step.focus
-        .iter_mut()
-        .chain(&mut step.index_var)
-        .chain(indexes)
+    let own = step.focus.iter_mut().chain(&mut step.index_var);
+    own.chain(indexes)
 }
 
 /// Whether a step has no filter and binds nothing.
@@ -105,14 +103,8 @@ pub fn as_reference(node: &AstNode) -> Option<(String, Vec<String>)> {
     match node {
         AstNode::Variable(name) => Some((name.clone(), Vec::new())),
         AstNode::Path { steps } if steps.iter().all(is_plain) => {
-            let (
-                PathStep {
-                    node: AstNode::Variable(name),
-                    ..
-                },
-                rest,
-            ) = steps.split_first()?
-            else {
+            let (first, rest) = steps.split_first()?;
+            let AstNode::Variable(name) = &first.node else {
                 return None;
             };
             let members = rest.iter().map(|step| match &step.node {

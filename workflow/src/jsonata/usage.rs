@@ -35,9 +35,8 @@ impl Usage {
                     lhs,
                     ..
                 } => {
-                    usage
-                        .bound
-                        .extend(tree::as_reference(lhs).map(|(name, _)| name));
+                    let name = tree::as_reference(lhs).map(|(name, _)| name);
+                    usage.bound.extend(name);
                 }
                 _ => {}
             }
@@ -45,9 +44,8 @@ impl Usage {
                 uses_with_member += 1;
                 usage.states.insert(member.to_owned());
             }
-            usage
-                .names
-                .extend(tree::variables(node).into_iter().map(|name| name.clone()));
+            let names = tree::variables(node).into_iter();
+            usage.names.extend(names.map(|name| name.clone()));
             pending.extend(tree::children(node));
         }
 

@@ -6,9 +6,9 @@ use super::Path;
 use super::parse::{self, Within};
 use super::pattern::Pattern;
 use super::select::Search;
-use crate::cursor::{Cursor, SyntaxError};
+use crate::cursor::{Cursor, Parsed};
 use crate::failure::Fault;
-use crate::value::{Value, ValueError};
+use crate::value::{Value, ValueError, try_all, try_any};
 
 /// Comparing this many bytes counts as one visit.
 const BYTES_PER_VISIT: usize = 16;
@@ -65,12 +65,12 @@ const OPERATORS: [(&str, Operator); 16] = [
 ];
 
 impl Filter {
-    pub fn parse(cursor: &mut Cursor<'_>) -> Result<Self, SyntaxError> {
+    pub fn parse(cursor: &mut Cursor<'_>) -> Parsed<Self> {
         let all = |cursor: &mut Cursor<'_>| cursor.separated("&&", Self::parse_term).map(Self::All);
         cursor.separated("||", all).map(Self::Any)
     }
 
-    fn parse_term(cursor: &mut Cursor<'_>) -> Result<Self, SyntaxError> {
+    fn parse_term(cursor: &mut Cursor<'_>) -> Parsed<Self> {
         if cursor.token("!") {
             return Ok(Self::Not(cursor.nested(Self::parse_term)?.into()));
         }
@@ -98,15 +98,8 @@ impl Filter {
     pub fn accepts(&self, current: &Value, search: &mut Search<'_>) -> Result<bool, Fault> {
         search.spend(1)?;
         match self {
-            Self::Any(filters) | Self::All(filters) => {
-                let decisive = matches!(self, Self::Any(_));
-                for filter in filters {
-                    if filter.accepts(current, search)? == decisive {
-                        return Ok(decisive);
-                    }
-                }
-                Ok(!decisive)
-            }
+            Self::Any(filters) => try_any(filters.iter().map(|it| it.accepts(current, search))),
+            Self::All(filters) => try_all(filters.iter().map(|it| it.accepts(current, search))),
             Self::Not(filter) => Ok(!filter.accepts(current, search)?),
             Self::Exists(path) => Ok(search.find(path, current)?.is_some_and(|found| {
                 path.is_definite() || found.as_array().is_none_or(|matches| !matches.is_empty())
@@ -123,23 +116,19 @@ impl Filter {
                 Ok(pattern.matches(&text))
             }
             Self::Compare(left, operator, right) => {
-                match (
-                    left.evaluate(current, search)?,
-                    right.evaluate(current, search)?,
-                ) {
-                    (Some(left), Some(right)) => {
-                        search.spend(operator.cost(&left, &right))?;
-                        Ok(operator.holds(&left, &right)?)
-                    }
-                    _ => Ok(matches!(operator, Operator::NotEqual | Operator::NotIn)),
-                }
+                let left = left.evaluate(current, search)?;
+                let Some((left, right)) = left.zip(right.evaluate(current, search)?) else {
+                    return Ok(matches!(operator, Operator::NotEqual | Operator::NotIn));
+                };
+                search.spend(operator.cost(&left, &right))?;
+                Ok(operator.holds(&left, &right)?)
             }
         }
     }
 }
 
 impl Operand {
-    fn parse(cursor: &mut Cursor<'_>) -> Result<Self, SyntaxError> {
+    fn parse(cursor: &mut Cursor<'_>) -> Parsed<Self> {
         cursor.skip_spaces();
         match cursor.peek() {
             Some('@' | '$') => parse::path(cursor, Within::Filter).map(Self::Path),
@@ -159,7 +148,7 @@ impl Operand {
     }
 }
 
-fn literal(cursor: &mut Cursor<'_>) -> Result<Value, SyntaxError> {
+fn literal(cursor: &mut Cursor<'_>) -> Parsed<Value> {
     if matches!(cursor.peek(), Some('\'' | '"')) {
         return parse::quoted(cursor).map(Value::String);
     }
@@ -189,10 +178,9 @@ impl Operator {
     }
 
     fn holds(self, left: &Value, right: &Value) -> Result<bool, ValueError> {
-        let length = || {
-            left.as_array()
-                .map(<[_]>::len)
-                .or_else(|| Some(left.as_str()?.chars().count()))
+        let length = || match left {
+            Value::Array(array) => Some(array.items.len()),
+            _ => Some(left.as_str()?.chars().count()),
         };
         Ok(match (self, left, right) {
             (Self::Equal, ..) => loosely_equal(left, right)?,

@@ -10,7 +10,7 @@ use std::fmt;
 
 pub use place::Place;
 
-use crate::cursor::{Cursor, SyntaxError};
+use crate::cursor::{Cursor, Parsed};
 use crate::value::Str;
 use filter::Filter;
 
@@ -48,6 +48,12 @@ enum Step {
     Filter(Filter),
 }
 
+impl Step {
+    fn is_single(&self) -> bool {
+        matches!(self, Self::Member(_) | Self::Index(_))
+    }
+}
+
 /// A function that may end a path, as in `$.items.length()`.
 #[derive(Clone, Copy, Debug)]
 enum Function {
@@ -62,22 +68,21 @@ enum Function {
 }
 
 impl Path {
-    pub fn parse(text: &str) -> Result<Self, SyntaxError> {
+    pub fn parse(text: &str) -> Parsed<Self> {
         Cursor::whole(text, |cursor| parse::path(cursor, parse::Within::Field))
     }
 
     /// Reads an argument of an intrinsic function.
-    pub fn parse_argument(cursor: &mut Cursor<'_>) -> Result<Self, SyntaxError> {
+    pub fn parse_argument(cursor: &mut Cursor<'_>) -> Parsed<Self> {
         parse::path(cursor, parse::Within::Call)
     }
 
     /// Whether it names one value. Any other path gives an array of its matches.
     pub fn is_definite(&self) -> bool {
-        let is_single = |step: &Step| matches!(step, Step::Member(_) | Step::Index(_));
         match self.steps.split_last() {
             // At the end, several names pick an object with those members.
-            Some((Step::Members(_), earlier)) => earlier.iter().all(is_single),
-            _ => self.steps.iter().all(is_single),
+            Some((Step::Members(_), earlier)) => earlier.iter().all(Step::is_single),
+            _ => self.steps.iter().all(Step::is_single),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The syntax of paths.
 
 use super::{Filter, Function, Path, Root, Step};
-use crate::cursor::{Cursor, SyntaxError};
+use crate::cursor::{Cursor, Parsed};
 use crate::value::Str;
 use crate::{MAX_JSON_DEPTH, variables};
 
@@ -24,7 +24,7 @@ impl Within {
     }
 }
 
-pub fn path(cursor: &mut Cursor<'_>, within: Within) -> Result<Path, SyntaxError> {
+pub fn path(cursor: &mut Cursor<'_>, within: Within) -> Parsed<Path> {
     let start = cursor.rest();
     let root = root(cursor, within)?;
     let mut steps = Vec::new();
@@ -46,10 +46,8 @@ pub fn path(cursor: &mut Cursor<'_>, within: Within) -> Result<Path, SyntaxError
         } else {
             let name = unquoted(cursor, within)?;
             if !matches!(steps.last(), Some(Step::Scan)) && cursor.take("()") {
-                function =
-                    Some(function_named(&name).ok_or_else(|| {
-                        cursor.error(format!("there is no function {}()", &*name))
-                    })?);
+                let unknown = || cursor.error(format!("there is no function {}()", &*name));
+                function = Some(function_named(&name).ok_or_else(unknown)?);
             } else {
                 steps.push(Step::Member(name));
             }
@@ -63,7 +61,7 @@ pub fn path(cursor: &mut Cursor<'_>, within: Within) -> Result<Path, SyntaxError
     })
 }
 
-fn root(cursor: &mut Cursor<'_>, within: Within) -> Result<Root, SyntaxError> {
+fn root(cursor: &mut Cursor<'_>, within: Within) -> Parsed<Root> {
     if within == Within::Filter && cursor.take("@") {
         Ok(Root::Current)
     } else if cursor.take("$$") {
@@ -92,7 +90,7 @@ fn function_named(name: &str) -> Option<Function> {
     })
 }
 
-fn unquoted(cursor: &mut Cursor<'_>, within: Within) -> Result<Str, SyntaxError> {
+fn unquoted(cursor: &mut Cursor<'_>, within: Within) -> Parsed<Str> {
     let mut name = String::new();
     loop {
         name.push_str(cursor.take_while(|c| c != '\\' && !within.ends_name(c)));
@@ -107,7 +105,7 @@ fn unquoted(cursor: &mut Cursor<'_>, within: Within) -> Result<Str, SyntaxError>
     Ok(name.as_str().into())
 }
 
-fn bracketed(cursor: &mut Cursor<'_>) -> Result<Step, SyntaxError> {
+fn bracketed(cursor: &mut Cursor<'_>) -> Parsed<Step> {
     if cursor.token("*") {
         return Ok(Step::Wildcard);
     }
@@ -142,7 +140,7 @@ fn bracketed(cursor: &mut Cursor<'_>) -> Result<Step, SyntaxError> {
     Ok(Step::Indexes(indexes))
 }
 
-fn integer(cursor: &mut Cursor<'_>) -> Result<Option<i64>, SyntaxError> {
+fn integer(cursor: &mut Cursor<'_>) -> Parsed<Option<i64>> {
     cursor.skip_spaces();
     match cursor.take_while(|c| c.is_ascii_digit() || c == '-') {
         "" => Ok(None),
@@ -153,7 +151,7 @@ fn integer(cursor: &mut Cursor<'_>) -> Result<Option<i64>, SyntaxError> {
     }
 }
 
-pub fn quoted(cursor: &mut Cursor<'_>) -> Result<Str, SyntaxError> {
+pub fn quoted(cursor: &mut Cursor<'_>) -> Parsed<Str> {
     let Some(quote @ ('\'' | '"')) = cursor.take_char() else {
         return Err(cursor.error("expected a quoted name"));
     };

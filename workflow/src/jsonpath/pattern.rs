@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use regex_lite::{Regex, RegexBuilder};
 
-use crate::cursor::{Cursor, SyntaxError};
+use crate::cursor::{Cursor, Parsed};
 
 /// A compiled pattern may be this many times as large as its text.
 const MAX_GROWTH: usize = 512;
@@ -20,7 +20,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn parse(cursor: &mut Cursor<'_>) -> Result<Self, SyntaxError> {
+    pub fn parse(cursor: &mut Cursor<'_>) -> Parsed<Self> {
         cursor.expect("/")?;
         let start = cursor.rest();
         loop {

@@ -11,10 +11,7 @@ pub struct Place(Path);
 
 impl Place {
     pub fn new(path: Path) -> Option<Self> {
-        let is_plain = path
-            .steps
-            .iter()
-            .all(|step| matches!(step, Step::Member(_) | Step::Index(_)));
+        let is_plain = path.steps.iter().all(Step::is_single);
         (is_plain && path.root == Root::Input && path.function.is_none()).then_some(Self(path))
     }
 
@@ -35,10 +32,9 @@ impl Place {
         };
         let old = old.map(Value::parsed).transpose()?;
         let mismatch = |met: &str| {
-            let cause = format!(
-                "the ResultPath '{}' cannot be applied to the input: it meets {met}",
-                self.0
-            );
+            let path = &self.0;
+            let cause =
+                format!("the ResultPath '{path}' cannot be applied to the input: it meets {met}");
             Fault::new(RESULT_PATH_MATCH_FAILURE, cause)
         };
         match (step, old) {

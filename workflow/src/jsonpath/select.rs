@@ -5,7 +5,7 @@ use std::slice;
 use super::{Function, Path, Root, Step};
 use crate::failure::Fault;
 use crate::scope::Scope;
-use crate::value::{Number, Value, ValueError};
+use crate::value::{Number, Object, Value, ValueError};
 use crate::{MAX_PATH_VISITS, MAX_PAYLOAD_BYTES};
 
 impl Path {
@@ -80,11 +80,8 @@ impl Search<'_> {
         match (found, path.function) {
             (Some(value), Some(function)) => {
                 let value = value.parsed()?;
-                self.spend(if matches!(function, Function::Length) {
-                    1
-                } else {
-                    breadth(value)
-                })?;
+                let is_length = matches!(function, Function::Length);
+                self.spend(if is_length { 1 } else { breadth(value) })?;
                 Ok(function.apply(value)?)
             }
             (found, _) => Ok(found),
@@ -95,9 +92,8 @@ impl Search<'_> {
     pub fn spend(&mut self, visits: usize) -> Result<(), Fault> {
         self.visits += visits;
         if self.visits > MAX_PATH_VISITS {
-            return Err(Fault::runtime(format!(
-                "the JSONPath visits more than {MAX_PATH_VISITS} values"
-            )));
+            let cause = format!("the JSONPath visits more than {MAX_PATH_VISITS} values");
+            return Err(Fault::runtime(cause));
         }
         Ok(())
     }
@@ -133,12 +129,8 @@ impl Search<'_> {
             }
             Step::Indexes(indexes) => {
                 self.spend(indexes.len())?;
-                each(
-                    self,
-                    &mut indexes
-                        .iter()
-                        .filter_map(|index| child(value, &Step::Index(*index))),
-                )
+                let item = |index: &i64| child(value, &Step::Index(*index));
+                each(self, &mut indexes.iter().filter_map(item))
             }
             Step::Slice(from, to) => {
                 let items = value.as_array().unwrap_or_default();
@@ -192,15 +184,9 @@ fn child<'a>(value: &'a Value, step: &Step) -> Option<&'a Value> {
 }
 
 fn children(value: &Value) -> impl Iterator<Item = &Value> {
-    let members = value
-        .as_object()
-        .map(|object| object.members())
-        .unwrap_or_default();
-    value
-        .as_array()
-        .unwrap_or_default()
-        .iter()
-        .chain(members.iter().map(|(_, member)| member))
+    let items = value.as_array().unwrap_or_default().iter();
+    let members = value.as_object().map(Object::members).unwrap_or_default();
+    items.chain(members.iter().map(|(_, member)| member))
 }
 
 fn breadth(value: &Value) -> usize {
@@ -215,21 +201,14 @@ impl Function {
             for item in items {
                 numbers.extend(item.parsed()?.as_number().map(Number::to_f64));
             }
-            let result = if numbers.is_empty() {
-                None
-            } else {
-                of(numbers)
-            };
+            let result = Some(numbers).filter(|it| !it.is_empty()).and_then(of);
             Ok(result.and_then(Number::from_f64).map(Value::Number))
         };
         match (self, value) {
             (Self::Length, Value::Array(_) | Value::Object(_)) => Ok(Some(breadth(value).into())),
             (Self::Keys, Value::Object(object)) => {
-                let names = object
-                    .members()
-                    .iter()
-                    .map(|(name, _)| Value::String(name.clone()));
-                Value::array(names.collect()).map(Some)
+                let names = object.members().iter().map(|(name, _)| name.clone());
+                Value::array(names.map(Value::String).collect()).map(Some)
             }
             (Self::Length | Self::Keys, _) => Ok(None),
             (Self::First, _) => Ok(items.first().cloned()),

@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 use std::hash::{BuildHasher, RandomState};
+use std::iter::zip;
 
-use super::{Value, ValueError};
+use super::{Str, Value, ValueError};
 
 impl Value {
     pub fn equals(&self, other: &Self) -> Result<bool, ValueError> {
@@ -16,27 +17,21 @@ impl Value {
             (Self::String(left), Self::String(right)) => left == right,
             (Self::Array(left), Self::Array(right)) => {
                 left.items.len() == right.items.len()
-                    && all_equal(left.items.iter().zip(right.items.iter().map(Some)))?
+                    && try_all(zip(&left.items, &right.items).map(|(a, b)| a.equals(b)))?
             }
             (Self::Object(left), Self::Object(right)) => {
+                let is_shared = |(name, value): &(Str, Self)| {
+                    right.get(name).map_or(Ok(false), |it| value.equals(it))
+                };
                 left.members().len() == right.members().len()
-                    && all_equal(
-                        left.members()
-                            .iter()
-                            .map(|(name, value)| (value, right.get(name))),
-                    )?
+                    && try_all(left.members().iter().map(is_shared))?
             }
             _ => false,
         })
     }
 
     pub fn is_among(&self, values: &[Self]) -> Result<bool, ValueError> {
-        for value in values {
-            if self.equals(value)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        try_any(values.iter().map(|value| self.equals(value)))
     }
 
     /// A hash that equal values share.
@@ -51,24 +46,22 @@ impl Value {
                 Ok(hasher.hash_one((hash, item.fingerprint(hasher)?)))
             })?,
             Self::Object(object) => {
-                object
-                    .members()
-                    .iter()
-                    .try_fold(2, |hash: u64, (name, value)| {
-                        Ok(hash.wrapping_add(hasher.hash_one((name, value.fingerprint(hasher)?))))
-                    })?
+                let mut members = object.members().iter();
+                members.try_fold(2, |hash: u64, (name, value)| {
+                    Ok(hash.wrapping_add(hasher.hash_one((name, value.fingerprint(hasher)?))))
+                })?
             }
         })
     }
 }
 
-fn all_equal<'a>(
-    pairs: impl Iterator<Item = (&'a Value, Option<&'a Value>)>,
-) -> Result<bool, ValueError> {
-    for (left, right) in pairs {
-        if !right.map_or(Ok(false), |right| left.equals(right))? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+/// Like [`Iterator::any`], but it also stops at an error.
+pub fn try_any<E>(mut tests: impl Iterator<Item = Result<bool, E>>) -> Result<bool, E> {
+    let decisive = tests.find(|test| !matches!(test, Ok(false)));
+    decisive.unwrap_or(Ok(false))
+}
+
+/// Like [`Iterator::all`], but it also stops at an error.
+pub fn try_all<E>(tests: impl Iterator<Item = Result<bool, E>>) -> Result<bool, E> {
+    Ok(!try_any(tests.map(|test| Ok(!test?)))?)
 }

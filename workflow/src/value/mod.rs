@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 use jsonata_core::value::JValue;
 
+pub use compare::{try_all, try_any};
 pub use memory::{Charge, Gauge, Str, check_gauge, gauge_memory};
 pub use number::Number;
 pub use object::Object;
@@ -176,12 +177,8 @@ impl Value {
     pub fn record<'a>(
         members: impl IntoIterator<Item = (&'a str, Self)>,
     ) -> Result<Self, ValueError> {
-        Self::object(
-            members
-                .into_iter()
-                .map(|(name, value)| (name.into(), value))
-                .collect(),
-        )
+        let named = members.into_iter().map(|(name, it)| (name.into(), it));
+        Self::object(named.collect())
     }
 
     /// Returns the value itself, or its parsed form if it is [`Value::Raw`].

@@ -23,12 +23,8 @@ pub fn read_noting_duplicates(text: &[u8]) -> Result<(Value, Vec<(String, Str)>)
     reader.duplicates = Some(Vec::new());
     let value = reader.whole(|reader| reader.value(0))?;
     let duplicates = reader.duplicates.unwrap_or_default().into_iter();
-    Ok((
-        value,
-        duplicates
-            .map(|(owner, name)| (owner.as_deref().unwrap_or_default().to_owned(), name))
-            .collect(),
-    ))
+    let owned = |(owner, name): (Option<Str>, _)| (owner.as_deref().unwrap_or("").into(), name);
+    Ok((value, duplicates.map(owned).collect()))
 }
 
 /// Checks that `text` is one JSON value, without building it, and gives its depth.
@@ -272,11 +268,8 @@ pub(super) fn plain_length(bytes: &[u8]) -> usize {
             .fold(false, |found, byte| found | is_special(byte))
     };
     let start = bytes.as_chunks().0.iter().take_while(is_plain).count() * CHUNK;
-    start
-        + bytes[start..]
-            .iter()
-            .take_while(|byte| !is_special(byte))
-            .count()
+    let rest = bytes[start..].iter();
+    start + rest.take_while(|byte| !is_special(byte)).count()
 }
 
 /// Half of a surrogate pair, which Python and JavaScript can write, becomes U+FFFD.
@@ -294,10 +287,8 @@ fn unescape(mut text: &str) -> Cow<'_, str> {
                 text = rest;
                 u16::from_str_radix(digits, 16).ok()
             });
-            plain.extend(
-                char::decode_utf16(units)
-                    .map(|decoded| decoded.unwrap_or(char::REPLACEMENT_CHARACTER)),
-            );
+            let decoded = char::decode_utf16(units);
+            plain.extend(decoded.map(|it| it.unwrap_or(char::REPLACEMENT_CHARACTER)));
             continue;
         }
         plain.push(match text.as_bytes()[1] {

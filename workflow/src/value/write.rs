@@ -174,9 +174,8 @@ impl Writer {
 
     fn check_size(&self) -> Result<(), ValueError> {
         if self.out.len() > MAX_PAYLOAD_BYTES {
-            Err(ValueError::TooLarge)
-        } else {
-            Ok(())
+            return Err(ValueError::TooLarge);
         }
+        Ok(())
     }
 }
