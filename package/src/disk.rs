@@ -44,11 +44,9 @@ pub fn fill_new_folder<T>(
 /// Creates the folder `into`, and writes everything under `top` to it.
 pub fn write_tree<C: Content>(tree: &Tree<C>, top: Folder, into: &Path) -> Result<(), Error> {
     write_tree_with(tree, top, into, || {
-        for (path, node) in tree.walk(top) {
-            if let Node::File(file) = node {
-                let mut reader = file.content.open().map_err(Error::damaged(&path))?;
-                write_file(into, &path, file, &mut reader)?;
-            }
+        for (path, file) in tree.files(top) {
+            let mut reader = file.content.open().map_err(Error::damaged(&path))?;
+            write_file(into, &path, file, &mut reader)?;
         }
         Ok(())
     })

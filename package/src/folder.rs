@@ -66,21 +66,16 @@ impl Lister<'_> {
     fn add_folder(&mut self, top: Folder, folder: &Path) -> Result<(), Error> {
         let real = folder.canonicalize().map_err(Error::reading(folder))?;
         if self.open.iter().any(|outer| outer.starts_with(&real)) {
-            return Err(Error::bad_path(
-                folder,
-                "is a link to a folder that holds it",
-            ));
+            let problem = "is a link to a folder that holds it";
+            return Err(Error::bad_path(folder, problem));
         }
         self.open.push(real);
         let keeps_bytecode = self.keeps_bytecode;
         let belongs = |entry: &DirEntry| {
             !is_left_out(entry) && (keeps_bytecode || entry.file_name() != "__pycache__")
         };
-        for entry in WalkDir::new(folder)
-            .min_depth(1)
-            .into_iter()
-            .filter_entry(belongs)
-        {
+        let entries = WalkDir::new(folder).min_depth(1).into_iter();
+        for entry in entries.filter_entry(belongs) {
             let entry = entry.map_err(|error| Error::Read {
                 path: error.path().unwrap_or(folder).to_owned(),
                 cause: error.into_io_error().unwrap_or(ErrorKind::Other.into()),

@@ -64,6 +64,22 @@ pub enum Node<C> {
     Link(PathBuf),
 }
 
+impl<C> Node<C> {
+    pub fn as_folder(&self) -> Option<Folder> {
+        match self {
+            Self::Folder(folder) => Some(*folder),
+            _ => None,
+        }
+    }
+
+    pub fn as_file(&self) -> Option<&File<C>> {
+        match self {
+            Self::File(file) => Some(file),
+            _ => None,
+        }
+    }
+}
+
 /// One map holds all folders' entries, so that a folder costs no more than a file.
 pub struct Tree<C> {
     nodes: BTreeMap<(Folder, OsString), Node<C>>,
@@ -92,10 +108,7 @@ impl<C> Tree<C> {
 
     /// The real folder at `path`, following no link.
     pub fn folder(&self, from: Folder, path: impl AsRef<Path>) -> Option<Folder> {
-        let step = |folder, name| match self.get(folder, name)? {
-            Node::Folder(inner) => Some(*inner),
-            _ => None,
-        };
+        let step = |folder, name| self.get(folder, name)?.as_folder();
         path.as_ref().iter().try_fold(from, step)
     }
 
@@ -126,6 +139,12 @@ impl<C> Tree<C> {
                 return Some((path, node));
             }
         })
+    }
+
+    /// The files among [`Self::walk`].
+    pub fn files(&self, top: Folder) -> impl Iterator<Item = (PathBuf, &File<C>)> {
+        self.walk(top)
+            .filter_map(|(path, node)| Some((path, node.as_file()?)))
     }
 
     /// Inserts `node`, and returns the node that it replaces.
@@ -237,10 +256,7 @@ impl<C> Tree<C> {
                         Some(Node::Link(target)) => ahead.push(target.components()),
                         node => {
                             real.push(name);
-                            folders.push(match node {
-                                Some(Node::Folder(inner)) => Some(*inner),
-                                _ => None,
-                            });
+                            folders.push(node.and_then(Node::as_folder));
                         }
                     }
                 }
@@ -252,20 +268,16 @@ impl<C> Tree<C> {
     /// The file that `path` leads to from the root, with its real path.
     pub fn file(&self, path: impl AsRef<Path>) -> Option<(PathBuf, &File<C>)> {
         let real = self.resolve(path)?;
-        match self.get(self.folder(ROOT, real.parent()?)?, real.file_name()?)? {
-            Node::File(file) => Some((real, file)),
-            _ => None,
-        }
+        let node = self.get(self.folder(ROOT, real.parent()?)?, real.file_name()?)?;
+        Some((real, node.as_file()?))
     }
 
     /// Like [`Self::file`], but mutable and without the path.
     pub fn file_mut(&mut self, path: impl AsRef<Path>) -> Option<&mut File<C>> {
         let real = self.resolve(path)?;
         let folder = self.folder(ROOT, real.parent()?)?;
-        match self
-            .nodes
-            .get_mut(&(folder, real.file_name()?.to_owned()))?
-        {
+        let key = (folder, real.file_name()?.to_owned());
+        match self.nodes.get_mut(&key)? {
             Node::File(file) => Some(file),
             _ => None,
         }

@@ -29,9 +29,8 @@ struct Wheel {
 
 /// The platform tags that the guest can load, best first.
 pub fn platforms() -> impl Iterator<Item = String> {
-    let numbered = (5..=GLIBC_MINOR)
-        .rev()
-        .map(|it| format!("manylinux_2_{it}"));
+    let minors = (5..=GLIBC_MINOR).rev();
+    let numbered = minors.map(|it| format!("manylinux_2_{it}"));
     let families = numbered.chain(OLD_MANYLINUX.map(str::to_owned));
     (families.chain(["linux".to_owned()])).map(|family| format!("{family}_x86_64"))
 }
@@ -88,23 +87,17 @@ fn installed<C: Content>(tree: &Tree<C>) -> Vec<Wheel> {
             places.push((tree.folder(*lib, "site-packages"), Some(version), false));
         }
     }
-    for (_, node) in inside(TASK.into()) {
-        if let Node::Folder(folder) = node {
-            places.push((Some(*folder), None, true));
-        }
-    }
+    places.extend(inside(TASK.into()).map(|(_, node)| (node.as_folder(), None, true)));
     let wheels = places
         .into_iter()
         .flat_map(|(folder, only_for, is_off_path)| {
             let entries = folder.into_iter().flat_map(|it| tree.named(it));
             entries.filter_map(move |(name, node)| {
-                let (Node::Folder(info), Some((name, version))) = (node, distribution(name)) else {
-                    return None;
-                };
+                let (name, version) = distribution(name)?;
                 Some(Wheel {
                     name,
                     version: version.to_owned(),
-                    tags: tags(tree, *info)?,
+                    tags: tags(tree, node.as_folder()?)?,
                     only_for: only_for.map(str::to_owned),
                     is_off_path,
                 })
@@ -114,9 +107,7 @@ fn installed<C: Content>(tree: &Tree<C>) -> Vec<Wheel> {
 }
 
 fn tags<C: Content>(tree: &Tree<C>, info: Folder) -> Option<Vec<String>> {
-    let Node::File(file) = tree.get(info, "WHEEL")? else {
-        return None;
-    };
+    let file = tree.get(info, "WHEEL")?.as_file()?;
     let text = file.content.head(MAX_WHEEL_FILE_BYTES).ok()?;
     let text = String::from_utf8_lossy(&text);
     let tags = text.lines().filter_map(|line| line.strip_prefix("Tag:"));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{OPT, TASK};
-use crate::tree::{Content, File, Node, ROOT, Tree};
+use crate::tree::{Content, File, ROOT, Tree};
 use crate::unzip::Data;
 use crate::{Error, decode_text, program};
 
@@ -31,14 +31,10 @@ pub fn prepare(tree: &mut Tree<Data>) -> Result<(), Error> {
 }
 
 fn shell_scripts(tree: &Tree<Data>) -> Vec<PathBuf> {
-    let nodes = (tree.folder(ROOT, TASK).into_iter()).flat_map(|top| tree.walk(top));
-    let scripts = nodes.filter(|(path, node)| {
-        matches!(node, Node::File(_)) && path.extension().is_some_and(|end| end == "sh")
-    });
-    (scripts
-        .take(1000)
-        .map(|(path, _)| Path::new(TASK).join(path)))
-    .collect()
+    let files = (tree.folder(ROOT, TASK).into_iter()).flat_map(|top| tree.files(top));
+    let paths = files.map(|(path, _)| Path::new(TASK).join(path));
+    let scripts = paths.filter(|path| path.extension().is_some_and(|end| end == "sh"));
+    scripts.take(1000).collect()
 }
 
 /// Rewrites a script as UTF-8 with LF line ends, within the `room` bytes that remain. The kernel

@@ -20,12 +20,9 @@ pub fn check_layer(zip: &[u8]) -> Result<(), Error> {
     let top = without_wrapper(&tree, top, &mut Vec::new());
     tree.insert(ROOT, OPT, Node::Folder(top))?;
     refuse_extensions(&tree)?;
-    for (path, node) in tree.walk(top) {
-        if let Node::File(file) = node {
-            (file.content.open())
-                .and_then(|mut content| std::io::copy(&mut content, &mut std::io::sink()))
-                .map_err(Error::damaged(&path))?;
-        }
+    for (path, file) in tree.files(top) {
+        let mut content = file.content.open().map_err(Error::damaged(&path))?;
+        std::io::copy(&mut content, &mut std::io::sink()).map_err(Error::damaged(&path))?;
     }
     Ok(())
 }

@@ -13,12 +13,10 @@ use crate::tree::{Content, Folder, Node, Tree};
 const MAX_LINKS: usize = 10_000;
 
 pub fn warnings<C: Content>(tree: &Tree<C>, top: Folder, runtime: Runtime) -> Vec<String> {
-    let addon = (runtime == Runtime::Nodejs).then(|| foreign_addon(tree, top));
-    let found = [
-        case_clash(tree, top),
-        escaping_link(tree, top),
-        addon.flatten(),
-    ];
+    let mut found = vec![case_clash(tree, top), escaping_link(tree, top)];
+    if runtime == Runtime::Nodejs {
+        found.push(foreign_addon(tree, top));
+    }
     found.into_iter().flatten().collect()
 }
 
@@ -49,8 +47,7 @@ fn escaping_link<C>(tree: &Tree<C>, top: Folder) -> Option<String> {
 /// Finds a Node.js addon that was compiled at install time for another platform. Prebuilt addons
 /// are ignored, as packages ship them for every platform.
 fn foreign_addon<C: Content>(tree: &Tree<C>, top: Folder) -> Option<String> {
-    tree.walk(top).find_map(|(path, node)| {
-        let Node::File(file) = node else { return None };
+    tree.files(top).find_map(|(path, file)| {
         (path.extension()? == "node" && path.parent()?.ends_with("build/Release")).then_some(())?;
         let platform = program::foreign_platform(&file.content.head(program::HEAD_BYTES).ok()?)?;
         Some(format!(

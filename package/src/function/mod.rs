@@ -11,8 +11,7 @@ use std::path::Path;
 use fcfaas_protocol::{Runtime, RuntimeName, code_folder};
 pub use layer::{check_layer, refuse_extensions};
 
-use crate::tree::{Content, Folder, Node, ROOT, Tree};
-use crate::tree::{OPT, TASK};
+use crate::tree::{Content, Folder, OPT, ROOT, TASK, Tree};
 use crate::unzip::{Data, Unzipped};
 use crate::{Error, ImageConfig, Opened, Package, WARMUP_FILE, disk, names, warmup, wheels};
 
@@ -45,14 +44,10 @@ fn list<'a>(package: &Package<'a>) -> Result<Listing<'a>, Error> {
 }
 
 pub fn unpacked_bytes(package: &Package) -> Result<u64, Error> {
-    let Listing {
-        tree, code, opt, ..
-    } = list(package)?;
-    let nodes = tree.walk(code).chain(tree.walk(opt));
-    let sizes = nodes.map(|(_, node)| match node {
-        Node::File(file) => disk::footprint(file.size),
-        _ => disk::footprint(1),
-    });
+    let listing = list(package)?;
+    let tops = [listing.code, listing.opt].into_iter();
+    let nodes = tops.flat_map(|top| listing.tree.walk(top));
+    let sizes = nodes.map(|(_, node)| disk::footprint(node.as_file().map_or(1, |it| it.size)));
     Ok(sizes.sum::<u64>() + 3 * disk::BLOCK_BYTES)
 }
 
@@ -77,12 +72,11 @@ pub fn open(package: &Package, into: &Path) -> Result<Opened, Error> {
     if found.runtime == Runtime::Provided {
         bootstrap::prepare(&mut tree)?;
     }
-    let warmup = tree
-        .file(Path::new(TASK).join(WARMUP_FILE))
-        .map(|(path, file)| {
-            let read = || file.content.head(u64::MAX).map_err(Error::damaged(&path));
-            warmup::event(file.size, read)
-        });
+    let warmup = tree.file(Path::new(TASK).join(WARMUP_FILE));
+    let warmup = warmup.map(|(path, file)| {
+        let read = || file.content.head(u64::MAX).map_err(Error::damaged(&path));
+        warmup::event(file.size, read)
+    });
     let warmup = warmup.transpose()?;
     warnings.extend(lint::warnings(&tree, found.top, found.runtime));
     if *package.image_config != ImageConfig::default() {

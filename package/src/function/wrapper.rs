@@ -17,14 +17,13 @@ pub struct Found {
 }
 
 /// Fills in the runtime and the handler, and puts the top of `code` at `/var/task`.
-pub fn resolve<C: Content>(
+pub fn resolve<'a, C: Content>(
     tree: &mut Tree<C>,
     code: Folder,
-    runtime: Option<Runtime>,
-    handler: Option<&str>,
-    earlier: Option<&Earlier>,
+    mut runtime: Option<Runtime>,
+    mut handler: Option<&'a str>,
+    earlier: Option<&'a Earlier>,
 ) -> Result<Found, Error> {
-    let (mut runtime, mut handler) = (runtime, handler);
     if let Some(earlier) = earlier.filter(|_| handler.is_none()) {
         let language = Some(earlier.runtime.runtime());
         mount_top(tree, code, language, Some(&earlier.handler))?;
@@ -79,12 +78,8 @@ fn mount_top<C: Content>(
     let has_layers = layers.is_some_and(|opt| tree.children(opt).next().is_some());
     let first_name = handler.split(['/', '.']).next();
     let is_named = sole_folder(tree, code).map(|(name, _)| name) == first_name;
-    let otherwise = if has_layers || is_named {
-        code
-    } else {
-        innermost
-    };
-    mount(tree, best.unwrap_or(otherwise))
+    let unchanged = (has_layers || is_named).then_some(code);
+    mount(tree, best.or(unchanged).unwrap_or(innermost))
 }
 
 /// Puts `top` at `/var/task`.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::archive::Archive;
 use super::layers::Source;
 use super::stream::{decompressed, each_entry};
-use crate::tree::{File, Node, ROOT, Tree};
+use crate::tree::{File, ROOT, Tree};
 use crate::{Error, MAX_IMAGE_BYTES, disk};
 
 /// Each file, with the paths that are hard links to it.
@@ -16,15 +16,13 @@ type Files<'t> = BTreeMap<Source, (&'t File<Source>, Vec<PathBuf>)>;
 
 fn files(tree: &Tree<Source>) -> Files<'_> {
     let mut files = Files::new();
-    for (path, node) in tree.walk(ROOT) {
-        if let Node::File(file) = node {
-            let (shared, paths) = files.entry(file.content).or_insert((file, Vec::new()));
-            // Hard links share a mode, and one of the names may have been made to run.
-            if file.executable {
-                *shared = file;
-            }
-            paths.push(path);
+    for (path, file) in tree.files(ROOT) {
+        let (shared, paths) = files.entry(file.content).or_insert((file, Vec::new()));
+        // Hard links share a mode, and one of the names may have been made to run.
+        if file.executable {
+            *shared = file;
         }
+        paths.push(path);
     }
     files
 }

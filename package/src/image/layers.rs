@@ -90,33 +90,32 @@ fn scan(
             return Ok(());
         };
         let header = entry.header();
-        changes.push(match name.strip_prefix(b".wh.") {
-            Some(b".wh..opq") => (path.with_file_name(""), Change::Opaque),
-            Some(hidden) => (
-                path.with_file_name(OsStr::from_bytes(hidden)),
-                Change::Whiteout,
-            ),
-            None => {
-                let change = match header.entry_type() {
-                    EntryType::XGlobalHeader => return Ok(()),
-                    EntryType::Directory => Change::Folder,
-                    EntryType::Regular if entry.path_bytes().ends_with(b"/") => Change::Folder,
-                    EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                        let modified = header.mtime().ok().and_then(|it| u32::try_from(it).ok());
-                        Change::File(File {
-                            content: Source::Layer(member, number),
-                            size: entry.size(),
-                            executable: header.mode().is_ok_and(|mode| mode & 0o111 != 0),
-                            modified: modified.map_or(FIXED_TIME, i64::from),
-                        })
-                    }
-                    EntryType::Symlink => Change::Link(target.into_owned()),
-                    EntryType::Link => Change::HardLink(inside_image(&target)?),
-                    _ => Change::Special,
-                };
-                (path, change)
+        if let Some(hidden) = name.strip_prefix(b".wh.") {
+            let (name, change) = match hidden {
+                b".wh..opq" => (OsStr::new(""), Change::Opaque),
+                _ => (OsStr::from_bytes(hidden), Change::Whiteout),
+            };
+            changes.push((path.with_file_name(name), change));
+            return Ok(());
+        }
+        let change = match header.entry_type() {
+            EntryType::XGlobalHeader => return Ok(()),
+            EntryType::Directory => Change::Folder,
+            EntryType::Regular if entry.path_bytes().ends_with(b"/") => Change::Folder,
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                let modified = header.mtime().ok().and_then(|it| u32::try_from(it).ok());
+                Change::File(File {
+                    content: Source::Layer(member, number),
+                    size: entry.size(),
+                    executable: header.mode().is_ok_and(|mode| mode & 0o111 != 0),
+                    modified: modified.map_or(FIXED_TIME, i64::from),
+                })
             }
-        });
+            EntryType::Symlink => Change::Link(target.into_owned()),
+            EntryType::Link => Change::HardLink(inside_image(&target)?),
+            _ => Change::Special,
+        };
+        changes.push((path, change));
         Ok(())
     })?;
     Ok(changes)

@@ -204,12 +204,8 @@ impl Search {
 
     /// Whether the platform is x86-64 Linux. Other platforms are noted for the error message,
     /// except those of attestations and signatures.
-    fn is_ours(
-        &mut self,
-        Platform {
-            os, architecture, ..
-        }: &Platform,
-    ) -> bool {
+    fn is_ours(&mut self, platform: &Platform) -> bool {
+        let (os, architecture) = (&platform.os, &platform.architecture);
         let is_ours = os == "linux" && ["amd64", "x86_64"].contains(&architecture.as_str());
         let is_real = !["", "unknown"].contains(&architecture.as_str());
         if !is_ours && is_real && self.other_platforms.len() < 8 {

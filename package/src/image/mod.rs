@@ -108,9 +108,8 @@ pub fn open(package: &Package, into: &Path) -> Result<Opened, Error> {
     extract::write(&listing.archive, &listing.tree, &root)?;
     // The tree's real paths have no links in them, so these reads stay inside `root`.
     let read = |real: &Path, limit| {
-        Local(root.join(real))
-            .head(limit)
-            .map_err(Error::writing(real))
+        let head = Local(root.join(real)).head(limit);
+        head.map_err(Error::writing(real))
     };
     let head = read(&listing.program, program::HEAD_BYTES)?;
     program::check_platform("the image's entry point", &head)?;

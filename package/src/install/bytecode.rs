@@ -8,24 +8,16 @@ use std::process::Command;
 use fcfaas_protocol::RuntimeName;
 
 use super::{Job, tool};
-use crate::Error;
-use crate::folder;
-use crate::tree::Node;
+use crate::{Error, folder};
 
 const COMPILE: &str = include_str!("compile.py");
 
 /// Adds `__pycache__` folders to the package, if the guest's Python version is installed locally.
 pub fn compile(job: &mut Job, python: RuntimeName) -> Result<(), Error> {
-    let sources = job
-        .tree
-        .walk(job.top)
-        .filter_map(|(name, node)| match node {
-            Node::File(file) if name.extension()? == "py" => Some([
-                file.content.0.to_str()?.to_owned(),
-                name.to_str()?.to_owned(),
-            ]),
-            _ => None,
-        });
+    let sources = job.tree.files(job.top).filter_map(|(name, file)| {
+        let paths = [file.content.0.to_str()?, name.to_str()?];
+        (name.extension()? == "py").then(|| paths.map(str::to_owned))
+    });
     let sources = serde_json::Value::from_iter(sources).to_string();
     let out = job.scratch.join("bytecode");
     (fs::write(job.scratch.join("sources.json"), sources).and_then(|()| fs::create_dir(&out)))

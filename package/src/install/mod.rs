@@ -74,11 +74,8 @@ impl Job<'_> {
         let paths = [pip::MANIFEST, npm::MANIFEST]
             .map(|name| Path::new(folder.unwrap_or_default()).join(name));
         let is_there = |path: &&PathBuf| self.tree.file(Path::new(TASK).join(path)).is_some();
-        if let Some(path) = paths
-            .iter()
-            .find(is_there)
-            .filter(|path| path.iter().count() > 1)
-        {
+        let found = paths.iter().find(is_there);
+        if let Some(path) = found.filter(|path| path.iter().count() > 1) {
             (self.progress)(&format!(
                 "installing nothing from {}, since it is not at the top",
                 path.display()

@@ -9,8 +9,7 @@ use fcfaas_protocol::RuntimeName;
 use serde_json::Value;
 
 use super::{Job, tool};
-use crate::folder;
-use crate::{Error, decode_text};
+use crate::{Error, decode_text, folder};
 
 pub const MANIFEST: &str = "package.json";
 

@@ -27,18 +27,14 @@ type Versions = BTreeMap<String, String>;
 pub fn install(job: &mut Job, python: RuntimeName) -> Result<(), Error> {
     let mut requirements = Requirements::read(&job.folder, &job.folder.join(MANIFEST))?;
     let names = job.tree.named(job.top).map(|(name, _)| name);
-    let vendored = names
-        .filter_map(distribution)
-        .map(|(name, it)| (name, it.to_owned()));
-    let vendored: Versions = vendored.collect();
+    let vendored = names.filter_map(distribution);
+    let vendored: Versions = vendored.map(|(name, it)| (name, it.to_owned())).collect();
     skip_vendored(&mut requirements.wanted, &vendored, job.progress);
     if requirements.wanted.is_empty() {
         return Ok(());
     }
-    (job.progress)(&format!(
-        "installing {MANIFEST} for Python {}",
-        python.version()
-    ));
+    let version = python.version();
+    (job.progress)(&format!("installing {MANIFEST} for Python {version}"));
     write_lists(&requirements, job.scratch)?;
     let target = job.scratch.join("site-packages");
     fs::create_dir(&target).map_err(Error::writing(&target))?;
@@ -90,10 +86,8 @@ fn write_lists(requirements: &Requirements, scratch: &Path) -> Result<(), Error>
         });
     }
     let mut options = requirements.options.clone();
-    options.push(format!(
-        "--find-links {}",
-        file_url(&scratch.join("wheels"))
-    ));
+    let wheels = scratch.join("wheels");
+    options.push(format!("--find-links {}", file_url(&wheels)));
     let lists = [
         ("options.txt", &options),
         ("constraints.txt", &requirements.constraints),
@@ -104,15 +98,14 @@ fn write_lists(requirements: &Requirements, scratch: &Path) -> Result<(), Error>
         let text = format!("\u{feff}{}\n", lines.join("\n"));
         fs::write(scratch.join(name), text).map_err(Error::writing(scratch))?;
     }
-    fs::create_dir(scratch.join("wheels")).map_err(Error::writing(scratch))
+    fs::create_dir(wheels).map_err(Error::writing(scratch))
 }
 
 fn install_into(target: &Path, job: &Job, python: RuntimeName) -> Result<(), Error> {
     let version = python.version();
     let mut install = pip(job.scratch, python, "install");
-    install
-        .args(["--requirement", MANIFEST, "--target"])
-        .arg(target);
+    install.args(["--requirement", MANIFEST]);
+    install.arg("--target").arg(target);
     install.args(["--python-version", version, "--implementation", "cp"]);
     install.args(["--abi", &format!("cp{}", version.replace('.', ""))]);
     install.args(platforms().map(|platform| format!("--platform={platform}")));
@@ -148,19 +141,14 @@ fn pip(scratch: &Path, python: RuntimeName, action: &str) -> Command {
     pip.current_dir(scratch).env("PIP_REQUIRE_VIRTUALENV", "0");
     pip.args(["-c", PIP_FOR_GUEST, python.version(), action]);
     pip.args(["--quiet", "--no-input", "--disable-pip-version-check"]);
-    pip.args([
-        "--requirement",
-        "options.txt",
-        "--constraint",
-        "constraints.txt",
-    ]);
+    pip.args(["--requirement", "options.txt"]);
+    pip.args(["--constraint", "constraints.txt"]);
     pip
 }
 
 fn lacking_wheel(failure: &Failure) -> Option<String> {
-    let (_, rest) = failure
-        .0
-        .split_once("No matching distribution found for ")?;
+    let Failure(said) = failure;
+    let (_, rest) = said.split_once("No matching distribution found for ")?;
     Some(rest.lines().next()?.trim().to_owned())
 }
 
@@ -205,10 +193,8 @@ fn tidy(target: &Path, vendored: &Versions) -> std::io::Result<()> {
             fs::remove_dir_all(info)?;
         } else if fs::remove_file(info.join("direct_url.json")).is_ok() {
             let lines = record.split_inclusive('\n');
-            let kept: String = lines
-                .filter(|it| !it.contains("/direct_url.json,"))
-                .collect();
-            fs::write(info.join("RECORD"), kept)?;
+            let kept = lines.filter(|it| !it.contains("/direct_url.json,"));
+            fs::write(info.join("RECORD"), String::from_iter(kept))?;
         }
     }
     Ok(())

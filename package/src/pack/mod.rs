@@ -45,15 +45,11 @@ pub fn pack(path: &Path, options: &PackOptions, progress: &dyn Fn(&str)) -> Resu
     let name = path.file_name().and_then(|name| name.to_str());
     let name = name.ok_or_else(|| Error::bad_path(path, "is not UTF-8"))?;
     // A lone binary can only be a custom runtime, whatever the compiler called it.
-    let is_binary = program::is_binary(&head);
     let is_bare = path
         .extension()
         .is_none_or(|end| end == "out" || end == "exe");
-    let name = if is_binary && is_bare {
-        "bootstrap"
-    } else {
-        name
-    };
+    let is_bootstrap = is_bare && program::is_binary(&head);
+    let name = if is_bootstrap { "bootstrap" } else { name };
     let mut tree = Tree::new();
     let top = tree.new_folder();
     tree.insert(top, name, folder::local_file(path, &found))?;
@@ -67,10 +63,9 @@ pub fn pack_layer(path: &Path) -> Result<Vec<u8>, Error> {
         let mut top = folder::list(&mut tree, path)?;
         // Runtimes search /opt/python and /opt/nodejs, so such a folder keeps its name.
         let real = path.canonicalize().map_err(Error::reading(path))?;
+        let lacks = |name| tree.get(top, name).is_none();
         if let Some(name) = ["python", "nodejs"].iter().find(|it| real.ends_with(it))
-            && ["python", "nodejs", "bootstrap"]
-                .iter()
-                .all(|it| tree.get(top, it).is_none())
+            && ["python", "nodejs", "bootstrap"].into_iter().all(lacks)
         {
             let inner = std::mem::replace(&mut top, tree.new_folder());
             tree.insert(top, name, Node::Folder(inner))?;
@@ -118,15 +113,10 @@ fn pack_folder(
 
 /// Removes all `__pycache__` folders, and returns whether there were any.
 fn remove_bytecode(tree: &mut Tree<Local>, top: Folder) -> bool {
-    let folders = tree.walk(top).filter_map(|(_, node)| match node {
-        Node::Folder(folder) => Some(*folder),
-        _ => None,
-    });
+    let folders = tree.walk(top).filter_map(|(_, node)| node.as_folder());
     let folders: Vec<_> = folders.chain([top]).collect();
-    let removed = folders
-        .into_iter()
-        .filter_map(|it| tree.remove(it, "__pycache__"));
-    removed.count() > 0
+    let remove = |folder| tree.remove(folder, "__pycache__");
+    folders.into_iter().filter_map(remove).count() > 0
 }
 
 fn head(path: &Path) -> Result<Vec<u8>, Error> {
