@@ -94,16 +94,14 @@ impl<'a> BaseSet<'a> {
 
     /// The page and offset at which the registry has a feature.
     pub fn find_shared(&mut self, key: u32) -> Option<(BaseRef, u16)> {
-        self.registry?
-            .layers()
-            .enumerate()
-            .find_map(|(depth, registry)| {
-                let index = registry.read();
-                let location = index.find(key)?;
-                let entry = self.entry_of(location.block, depth == 0)?;
-                let page = BasePage::new(entry, location.slot)?;
-                Some((BaseRef(page), location.offset))
-            })
+        let mut layers = self.registry?.layers().enumerate();
+        layers.find_map(|(depth, registry)| {
+            let index = registry.read();
+            let location = index.find(key)?;
+            let entry = self.entry_of(location.block, depth == 0)?;
+            let page = BasePage::new(entry, location.slot)?;
+            Some((BaseRef(page), location.offset))
+        })
     }
 
     /// The content of `page`, or `None` if its block is not to be decompressed.

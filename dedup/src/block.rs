@@ -62,9 +62,8 @@ pub(crate) struct BasePage(pub u32);
 impl BasePage {
     /// Returns `None` if the number does not fit in 32 bits.
     pub fn new(block: usize, slot: usize) -> Option<Self> {
-        u32::try_from(block * BLOCK_PAGES as usize + slot)
-            .ok()
-            .map(Self)
+        let number = block * BLOCK_PAGES as usize + slot;
+        number.try_into().ok().map(Self)
     }
 
     pub fn block(self) -> usize {

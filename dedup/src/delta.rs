@@ -33,19 +33,11 @@ pub fn encode(bytes: &[u8], reference: &[u8]) -> Vec<u8> {
 /// If `delta` is damaged, or `reference` differs in anything that was copied from it.
 pub fn decode(delta: &[u8], reference: &[u8]) -> Result<Vec<u8>, Error> {
     let mut reader = Reader::new(delta, "delta");
-    match reader.byte()? {
-        VERSION => {}
-        other => return Err(Error::Version(other)),
-    }
+    reader.version(VERSION)?;
     let expected = reader.word()?;
     let mut bytes = Vec::new();
-    frame::decompress(
-        reader.rest(),
-        reference,
-        usize::MAX,
-        &mut DCtx::create(),
-        &mut bytes,
-    )?;
+    let (stored, mut context) = (reader.rest(), DCtx::create());
+    frame::decompress(stored, reference, usize::MAX, &mut context, &mut bytes)?;
     if checksum(&bytes) != expected {
         return Err(Error::Checksum);
     }

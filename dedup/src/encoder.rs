@@ -140,22 +140,14 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    fn add(
-        &mut self,
-        Changed {
-            index,
-            page,
-            checksum,
-            lookup,
-        }: Changed<'a>,
-    ) {
+    fn add(&mut self, changed: Changed<'a>) {
+        let (index, page, checksum) = (changed.index, changed.page, changed.checksum);
         if *page == ZERO_PAGE {
             return self.recipes.push(index, &[], false);
         }
-        let shared = if let Lookup::Equal(shared) = lookup {
-            Some(shared)
-        } else {
-            None
+        let shared = match changed.lookup {
+            Lookup::Equal(shared) => Some(shared),
+            _ => None,
         };
         let local = self.find_local(Feature::whole_page(checksum).key);
         let mut alike = local.map(|(known, _)| known).chain(shared);
@@ -165,7 +157,7 @@ impl<'a> Encoder<'a> {
         let mut plan = Plan::new(page);
         plan.consider(Known::Parent(index), self.parent.page(index), 0, 0);
         if !plan.is_good_enough() {
-            let (fingerprint, candidates) = match lookup {
+            let (fingerprint, candidates) = match changed.lookup {
                 Lookup::Similar(fingerprint, candidates) => (*fingerprint, candidates),
                 Lookup::Unknown | Lookup::Equal(_) => {
                     let fingerprint = Fingerprint::of(page, checksum);
@@ -276,13 +268,10 @@ impl<'a> Encoder<'a> {
     /// Finds a feature in the parent and in the image's own base pages.
     fn find_local(&self, key: u32) -> impl Iterator<Item = (Known, u16)> + use<> {
         let in_parent = self.parent.catalog().and_then(|catalog| catalog.find(key));
-        let base = |(page, offset)| (Known::Base(page), offset);
-        [
-            in_parent.map(|place| (Known::Parent(PageIndex(place.page)), place.offset)),
-            self.bases.find_own(key).map(base),
-        ]
-        .into_iter()
-        .flatten()
+        let in_parent = in_parent.map(|place| (Known::Parent(PageIndex(place.page)), place.offset));
+        let own = self.bases.find_own(key);
+        let own = own.map(|(page, offset)| (Known::Base(page), offset));
+        [in_parent, own].into_iter().flatten()
     }
 
     fn read(&mut self, known: Known) -> Option<&Page> {

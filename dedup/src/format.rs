@@ -21,14 +21,13 @@
 
 use std::sync::Arc;
 
-use crate::Parts;
 use crate::block::Block;
 use crate::checksum::{checksum, checksum_of_all};
 use crate::fingerprint::Fingerprint;
 use crate::frame::Frame;
 use crate::packing::Unpacker;
 use crate::wire::{Reader, put_bytes, put_len};
-use crate::{Error, Image, Registry};
+use crate::{Error, Image, Parts, Registry};
 
 const MAGIC: [u8; 4] = *b"FCIM";
 const VERSION: u8 = 3;
@@ -111,10 +110,7 @@ impl Manifest {
         if reader.array()? != MAGIC {
             return Err(Error::Damaged("not an image"));
         }
-        match reader.byte()? {
-            VERSION => {}
-            other => return Err(Error::Version(other)),
-        }
+        reader.version(VERSION)?;
         let page_count = reader.varint::<u32>()? as usize;
         let pages_checksum = reader.word()?;
         let mut frame = || reader.bytes().map(Frame::from_stored);
@@ -137,7 +133,7 @@ impl Manifest {
     }
 
     fn join(
-        self,
+        mut self,
         blocks: &[impl AsRef<[u8]>],
         registry: Option<&Registry>,
     ) -> Result<Image, Error> {
@@ -148,13 +144,9 @@ impl Manifest {
             return Err(Error::Damaged("the image's blocks fail their checksum"));
         }
         let mut unpacker = Unpacker::default();
-        let blocks = blocks
-            .map(|block| load_block(block, registry, &mut unpacker))
-            .collect::<Result<_, _>>()?;
-        Ok(Image {
-            blocks,
-            ..self.image
-        })
+        let loaded = blocks.map(|block| load_block(block, registry, &mut unpacker));
+        self.image.blocks = loaded.collect::<Result<_, _>>()?;
+        Ok(self.image)
     }
 }
 

@@ -31,11 +31,7 @@ impl Packing {
     }
 
     pub fn pack(self, pages: &[&Page], effort: Effort, context: &mut CCtx) -> Vec<u8> {
-        let bytes = pages
-            .iter()
-            .map(|page| &page[..])
-            .collect::<Vec<_>>()
-            .concat();
+        let bytes = Vec::from_iter(pages.iter().map(|page| &page[..])).concat();
         let mut compress = |stream: &[u8], effort| Frame::compress(stream, effort, context);
         let mut packed = vec![self as u8];
         match self {

@@ -79,17 +79,13 @@ impl<'a, S: Copy + PartialEq> Plan<'a, S> {
             let first_line = end_line;
             end_line += run.len() as u8;
             let (source, shift) = run[0]?;
-            Some((
-                source,
-                Span {
-                    first_line,
-                    end_line,
-                    shift,
-                },
-                self.line_costs[first_line.into()..end_line.into()]
-                    .iter()
-                    .sum(),
-            ))
+            let span = Span {
+                first_line,
+                end_line,
+                shift,
+            };
+            let costs = &self.line_costs[first_line.into()..end_line.into()];
+            Some((source, span, costs.iter().sum()))
         })
     }
 }

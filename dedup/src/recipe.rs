@@ -124,10 +124,8 @@ impl RecipeWriter {
             };
             let partial = span != Span::WHOLE;
             stream.push(if partial { kind | PARTIAL } else { kind });
-            put_varint(
-                stream,
-                zigzag(u64::from(number).wrapping_sub(origin.into())),
-            );
+            let distance = u64::from(number).wrapping_sub(origin.into());
+            put_varint(stream, zigzag(distance));
             if partial {
                 stream.extend([span.first_line, span.end_line]);
                 put_varint(stream, zigzag(i64::from(span.shift).cast_unsigned()));
@@ -175,14 +173,11 @@ impl<'a> RecipeReader<'a> {
     fn piece(&mut self, index: u32) -> Result<Piece, Error> {
         let kind = self.reader.byte()?;
         let distance = unzigzag(self.reader.varint()?);
+        let from = |origin: u32| self.page_number(distance.wrapping_add(origin.into()));
         let source = if kind & BASE == 0 {
-            Source::Parent(PageIndex(
-                self.page_number(distance.wrapping_add(index.into()))?,
-            ))
+            Source::Parent(PageIndex(from(index)?))
         } else {
-            let previous = self.context.previous_base;
-            self.context.previous_base =
-                self.page_number(distance.wrapping_add(previous.into()))?;
+            self.context.previous_base = from(self.context.previous_base)?;
             Source::Base(BasePage(self.context.previous_base))
         };
         let span = match kind & !BASE {

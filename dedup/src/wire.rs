@@ -58,6 +58,14 @@ impl<'a> Reader<'a> {
         self.array().map(|[byte]| byte)
     }
 
+    /// Reads a format's version, which must be `known`.
+    pub fn version(&mut self, known: u8) -> Result<(), Error> {
+        match self.byte()? {
+            found if found == known => Ok(()),
+            other => Err(Error::Version(other)),
+        }
+    }
+
     pub fn word(&mut self) -> Result<u64, Error> {
         self.array().map(u64::from_le_bytes)
     }
