@@ -118,14 +118,8 @@ fn compare(
 
 fn patch(criterion: &mut Criterion) {
     let first = snapshot(0, 0x7f12_3456_7000);
-    compare(
-        criterion,
-        "first-function",
-        &first,
-        &Zeros,
-        &Registry::default(),
-        &[],
-    );
+    let empty = Registry::default;
+    compare(criterion, "first-function", &first, &Zeros, &empty(), &[]);
 
     let mut rng = Rng::with_seed(3);
     let mut second = snapshot(10_000, 0x7fed_cba9_8000);
@@ -153,14 +147,8 @@ fn patch(criterion: &mut Criterion) {
         },
         catalog: &Catalog::new(first.iter()),
     };
-    compare(
-        criterion,
-        "idle-instance",
-        &instance(&first),
-        &parent,
-        &Registry::default(),
-        &[],
-    );
+    let idle = instance(&first);
+    compare(criterion, "idle-instance", &idle, &parent, &empty(), &[]);
     criterion.bench_function("patch/catalog", |bencher| {
         bencher.iter(|| Catalog::new(first.iter()))
     });

@@ -213,12 +213,8 @@ impl Client {
 
     /// Lambda's `Duration` of each request in a function's log, oldest first.
     pub fn reported_millis(&self, name: &str) -> Result<Vec<f64>> {
-        let log = self.call(
-            Method::GET,
-            &format!("functions/{name}/logs"),
-            String::new(),
-        )?;
-        let log = String::from_utf8(log)?;
+        let route = format!("functions/{name}/logs");
+        let log = String::from_utf8(self.call(Method::GET, &route, String::new())?)?;
         let reports = log.split("\\tDuration: ").skip(1);
         reports
             .map(|rest| Ok(rest.split(' ').next().unwrap_or_default().parse()?))
@@ -250,10 +246,8 @@ impl Client {
 
     /// As `dedup`, but the function keeps its merged memory file.
     pub fn dedup_instances(&self, name: &str) -> Result<()> {
-        self.command(
-            Method::POST,
-            &format!("functions/{name}/dedup?snapshot=false"),
-        )
+        let route = format!("functions/{name}/dedup?snapshot=false");
+        self.command(Method::POST, &route)
     }
 
     /// The daemon answers once the rewinds of answered requests are over.
@@ -299,9 +293,8 @@ impl Client {
     }
 
     fn call(&self, method: Method, route: &str, body: String) -> Result<Vec<u8>> {
-        Ok(self
-            .send(method, &format!("fcfaas/v1/{route}"), &[], body)?
-            .1)
+        let (_, answer) = self.send(method, &format!("fcfaas/v1/{route}"), &[], body)?;
+        Ok(answer)
     }
 
     /// Returns the response's headers and body. A refusal or a function's failure is an error.
@@ -314,9 +307,8 @@ impl Client {
     ) -> Result<(HeaderMap, Vec<u8>)> {
         let idle = self.idle.lock().pop();
         let connection = idle.map_or_else(Connection::new, Ok)?;
-        let mut request = connection
-            .http
-            .request(method, format!("{}/{route}", self.endpoint));
+        let url = format!("{}/{route}", self.endpoint);
+        let mut request = connection.http.request(method, url);
         for &(name, value) in headers {
             request = request.header(name, value);
         }
@@ -333,10 +325,7 @@ impl Client {
         let text = || String::from_utf8_lossy(&body);
         if !status.is_success() {
             let json: Value = serde_json::from_slice(&body).unwrap_or_default();
-            let message = json["message"]
-                .as_str()
-                .map_or_else(text, Into::into)
-                .into_owned();
+            let message = json["message"].as_str().unwrap_or(&text()).to_owned();
             bail!(Refusal { status, message });
         }
         let failed =

@@ -37,18 +37,12 @@ impl Daemon {
         let [config, state, log] = ["config.toml", "state", "log"].map(|it| folder.path().join(it));
         fs::write(&config, configuration(settings))?;
         let mut serve = Command::new(&program);
-        serve
-            .args(WORKER)
-            .args(["serve", "--backend", backend, "--start-from", start_from]);
-        serve
-            .arg("--config")
-            .arg(config)
-            .arg("--state-dir")
-            .arg(state);
-        serve
-            .env("FCFAAS_LOG", "info")
-            .stdin(Stdio::null())
-            .stderr(File::create(log)?);
+        serve.args(WORKER).arg("serve");
+        serve.args(["--backend", backend, "--start-from", start_from]);
+        serve.arg("--config").arg(config);
+        serve.arg("--state-dir").arg(state);
+        serve.env("FCFAAS_LOG", "info");
+        serve.stdin(Stdio::null()).stderr(File::create(log)?);
         let process = serve
             .spawn()
             .with_context(|| format!("cannot start {}", program.display()))?;

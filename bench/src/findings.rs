@@ -83,14 +83,18 @@ impl Findings {
 
     /// Adds the charts that have samples.
     pub fn add_charts(&mut self, charts: impl IntoIterator<Item = Chart>) {
-        self.charts
-            .extend(charts.into_iter().filter(|it| !it.series.is_empty()));
+        let sampled = charts.into_iter().filter(|it| !it.series.is_empty());
+        self.charts.extend(sampled);
     }
 
     /// Adds the table if it has rows.
     pub fn add_table(&mut self, table: Table) {
         self.tables
             .extend(Some(table).filter(|it| !it.rows.is_empty()));
+    }
+
+    pub fn note(&mut self, text: impl Into<String>) {
+        self.notes.push(text.into());
     }
 
     /// Warns if some samples may have competed with the daemon's background work.
@@ -104,7 +108,7 @@ impl Findings {
         match outcome.map_err(anyhow::Error::downcast::<Unavailable>) {
             Ok(value) => Ok(Some(value)),
             Err(Ok(why)) => {
-                self.notes.push(format!("Left out: {part}, as {why}."));
+                self.note(format!("Left out: {part}, as {why}."));
                 Ok(None)
             }
             Err(Err(error)) => Err(error),
@@ -131,11 +135,9 @@ impl Chart {
     }
 
     pub fn lines(id: &str, title: impl Into<String>, unit: &str, across: &str) -> Self {
-        let shape = Shape::Lines {
-            across: across.to_owned(),
-        };
+        let across = across.to_owned();
         Self {
-            shape,
+            shape: Shape::Lines { across },
             ..Self::dots(id, title, unit)
         }
     }

@@ -11,7 +11,7 @@ use crate::client::{Client, Deployed};
 use crate::findings::{Chart, Findings, Unavailable};
 use crate::load::open_loop;
 use crate::program::Program;
-use crate::rewind::{self, Mode};
+use crate::rewind::{GROUNDHOG_VARIABLE, Mode};
 use crate::rig::{Rig, Setup};
 use crate::start;
 use crate::stats::millis;
@@ -32,11 +32,8 @@ pub(crate) fn run(program: &Program, setup: &Setup) -> Result<Findings> {
     for &mode in Mode::value_variants() {
         eprintln!("  deploying it for {}", mode.name());
         let deployed = deploy(&rig, program, mode, &usual);
-        modes.extend(
-            findings
-                .unless_unavailable(&mode.name(), deployed)?
-                .map(|()| mode),
-        );
+        let deployed = findings.unless_unavailable(&mode.name(), deployed)?;
+        modes.extend(deployed.map(|()| mode));
     }
     findings.add_charts(compare(&rig, program, &modes)?);
     drop(rig);
@@ -49,10 +46,9 @@ pub(crate) fn run(program: &Program, setup: &Setup) -> Result<Findings> {
     let starts = start::measure(&args, setup, program)?;
     findings.notes.extend(starts.notes);
     findings.charts.splice(..0, starts.charts);
-    findings
-        .charts
-        .iter_mut()
-        .for_each(|it| it.id.insert_str(0, "function-"));
+    for chart in &mut findings.charts {
+        chart.id.insert_str(0, "function-");
+    }
     Ok(findings)
 }
 
@@ -62,37 +58,23 @@ fn deploy(rig: &Rig, program: &Program, mode: Mode, usual: &Deployed) -> Result<
     let can_keep_it = mode != Mode::Restart || rig.host.has_vms();
     let warms_up = can_keep_it && mode != Mode::Default && program.event.len() <= MOST_WARMUP_BYTES;
     if warms_up {
-        flags.extend([
-            format!("--warmup={}", program.event),
-            format!("--warmup-count={WARMUPS}"),
-        ]);
+        flags.push(format!("--warmup={}", program.event));
+        flags.push(format!("--warmup-count={WARMUPS}"));
     }
     let layer = TempDir::with_prefix("fcfaas-bench-")?;
     match mode {
-        Mode::Groundhog => flags.push(format!(
-            "--env={}={}",
-            rewind::GROUNDHOG_VARIABLE,
-            mode.name()
-        )),
+        Mode::Groundhog => flags.push(format!("--env={GROUNDHOG_VARIABLE}={}", mode.name())),
         Mode::Fork => {
             let can_fork =
                 warms_up && usual.runtime.starts_with("python") && usual.handler.contains('.');
-            ensure!(
-                can_fork,
-                Unavailable(
-                    "that needs a Python handler and an event of at most 120 KiB".to_owned()
-                )
-            );
+            let why = "that needs a Python handler and an event of at most 120 KiB";
+            ensure!(can_fork, Unavailable(why.to_owned()));
             let folder = layer.path().join("python");
             fs::create_dir(&folder)?;
-            fs::write(
-                folder.join("fcfaas_forking.py"),
-                include_str!("../workloads/python/fcfaas_forking.py"),
-            )?;
-            fs::write(
-                folder.join("fcfaas_forked.py"),
-                include_str!("../workloads/python/fcfaas_forked.py"),
-            )?;
+            let forking = include_str!("../workloads/python/fcfaas_forking.py");
+            let forked = include_str!("../workloads/python/fcfaas_forked.py");
+            fs::write(folder.join("fcfaas_forking.py"), forking)?;
+            fs::write(folder.join("fcfaas_forked.py"), forked)?;
             flags.extend([
                 format!("--layer={}", layer.path().display()),
                 format!("--runtime={}", usual.runtime),
@@ -124,18 +106,11 @@ fn call(client: &Client, program: &Program, mode: Mode) -> Result<()> {
 
 /// Times the modes in turns. Returns the charts for low load and for back-to-back requests.
 fn compare(rig: &Rig, program: &Program, modes: &[Mode]) -> Result<[Chart; 2]> {
-    let mut busy = Chart::dots(
-        "back-to-back",
-        "Each request, when the next follows at once",
-        "ms",
-    );
+    let title = "Each request, when the next follows at once";
+    let mut busy = Chart::dots("back-to-back", title, "ms");
     let mut idle = Chart::dots("low-load", "Latency at low load", "ms");
     let rounds = rig.rounds(20, 5);
-    let turn = if rig.host.emulated || rig.is_quick {
-        2
-    } else {
-        8
-    };
+    let turn = if rig.takes_few_samples() { 2 } else { 8 };
     let clients = rig.clients(2)?;
     for round in 1..=rounds {
         eprintln!("  round {round} of {rounds}");
@@ -151,11 +126,8 @@ fn compare(rig: &Rig, program: &Program, modes: &[Mode]) -> Result<[Chart; 2]> {
             let gap = (each * GAP_FACTOR).max(Duration::from_millis(5));
             let arrivals = Vec::from_iter((1..=turn).map(|it| gap * it));
             let times = open_loop(&clients, &arrivals, |it| call(it, program, mode))?;
-            idle.add_batch(
-                "",
-                &mode.name(),
-                &Vec::from_iter(times.iter().map(|it| it.0)),
-            );
+            let latencies = Vec::from_iter(times.iter().map(|it| it.0));
+            idle.add_batch("", &mode.name(), &latencies);
         }
     }
     Ok([idle, busy])

@@ -155,10 +155,8 @@ impl Generated {
             "    RECORDS = json.load(file)".into(),
         ]);
         for step in &self.steps {
-            let formula = step
-                .formula
-                .0
-                .replace("constant", &step.constant.to_string());
+            let (python, _) = step.formula;
+            let formula = python.replace("constant", &step.constant.to_string());
             lines.extend([
                 format!("def {}(value):", step.name),
                 "    record = RECORDS[value % len(RECORDS)]".into(),

@@ -44,10 +44,8 @@ impl Mapping {
 
     /// The pages in which the whole file differs from `base`.
     pub fn file_diff(&self, base: &Pages) -> Result<Pages> {
-        let path = format!(
-            "/proc/{}/map_files/{:x}-{:x}",
-            self.pid, self.start, self.end
-        );
+        let (pid, start, end) = (self.pid, self.start, self.end);
+        let path = format!("/proc/{pid}/map_files/{start:x}-{end:x}");
         let file = File::open(&path).with_context(|| format!("cannot open {path}; run as root"))?;
         file_diff(&file, base)
     }

@@ -11,8 +11,8 @@ use crate::package;
 use crate::processes::{process_tree, size_in};
 use crate::relay::Relay;
 use crate::rig::{Rig, Setup};
-use crate::stats::{median, mib, micros, millis, paired};
-use crate::target::{Bound, Target};
+use crate::stats::{median, mib, micros, millis, paired_ratio};
+use crate::target::Target;
 
 const HANDLER: &str = "def handler(event, context):\n    return event\n";
 const MIB: usize = 1 << 20;
@@ -20,15 +20,10 @@ const MIB: usize = 1 << 20;
 const PAYLOAD_BYTES: [usize; 4] = [3 * MIB / 4, 3 * MIB / 2, 3 * MIB, 6 * MIB];
 
 pub(crate) fn run(setup: &Setup) -> Result<Findings> {
-    let Rig {
-        daemon,
-        client,
-        host,
-        ..
-    } = &Rig::start(setup, "")?;
+    let rig = Rig::start(setup, "")?;
+    let (client, host) = (&rig.client, &rig.host);
     let settings = json!({"isolation": "none", "timeout_seconds": 300});
-    let zip = package::zip(&[("app.py", HANDLER)], None)?;
-    client.deploy("same", &zip, &settings)?;
+    client.deploy("same", &package::python(HANDLER)?, &settings)?;
     let round_trip = |route: &str, body: &str| {
         let started = Instant::now();
         let answer = client.exchange(route, body)?;
@@ -57,30 +52,25 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
             Ok(started.elapsed())
         }))?);
     }
-    let mut findings = Findings::on(host);
-    let to_echo = paired(&noops, &echoes, |a, b| a / b);
-    let to_echo = Target::new("A warm no-op, to an echo", to_echo, Bound::AtMost(2.5));
-    findings
-        .targets
-        .extend((!host.has_vms()).then_some(to_echo));
+    let mut targets = Vec::new();
+    if !host.has_vms() {
+        let ratio = paired_ratio(&noops, &echoes);
+        targets.push(Target::at_most("A warm no-op, to an echo", ratio, 2.5));
+    }
     let mut small = Chart::dots("warm", "A warm request, as the medians of batches", "µs");
     small.add("", "a bare HTTP echo", echoes);
     small.add("", "the echo and two bare hops", floors);
     small.add("", "a warm no-op", noops);
 
-    let pids = process_tree(daemon.pid());
+    let pids = process_tree(rig.daemon.pid());
     let total = |key| {
         let status = |pid| size_in(&fs::read_to_string(format!("/proc/{pid}/status"))?, key);
         pids.iter().map(status).sum::<Result<u64>>()
     };
     let before = total("VmRSS:")?;
     let mut times = Chart::lines("payload-times", "A round trip, by its payload", "ms", "MiB");
-    let mut peaks = Chart::lines(
-        "payload-peaks",
-        "The rise of the processes' peak memory",
-        "MiB",
-        "MiB of payload",
-    );
+    let title = "The rise of the processes' peak memory";
+    let mut peaks = Chart::lines("payload-peaks", title, "MiB", "MiB of payload");
     for bytes in PAYLOAD_BYTES {
         let (event, size) = (format!("\"{}\"", "x".repeat(bytes - 2)), mib(bytes as u64));
         // This resets each process's peak memory to its current use.
@@ -89,25 +79,17 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         for _ in 0..rounds {
             times.add(size, "time", [millis(round_trip(invoke, &event)?)]);
         }
-        peaks.add(
-            size,
-            "memory",
-            [mib(total("VmHWM:")?.saturating_sub(before))],
-        );
+        let rise = total("VmHWM:")?.saturating_sub(before);
+        peaks.add(size, "memory", [mib(rise)]);
     }
-    findings.targets.extend(
-        [growth("Time", &times), growth("Memory", &peaks)]
-            .into_iter()
-            .flatten(),
-    );
-    findings.targets.extend(peaks.series.last().map(|largest| {
+    targets.extend(growth("Time", &times));
+    targets.extend(growth("Memory", &peaks));
+    targets.extend(peaks.series.last().map(|largest| {
         let ratio = largest.median() / mib(PAYLOAD_BYTES[3] as u64);
-        Target::new(
-            "Peak memory for 6 MiB, to its size",
-            ratio,
-            Bound::AtMost(5.0),
-        )
+        Target::at_most("Peak memory for 6 MiB, to its size", ratio, 5.0)
     }));
+    let mut findings = Findings::on(host);
+    findings.targets = targets;
     findings.add_charts([small, times, peaks]);
     Ok(findings)
 }
@@ -117,5 +99,5 @@ fn growth(what: &str, chart: &Chart) -> Option<Target> {
     let factor = (PAYLOAD_BYTES.last()? / PAYLOAD_BYTES.first()?) as f64;
     let ratio = chart.series.last()?.median() / chart.series.first()?.median() / factor;
     let measure = format!("{what} for a byte at 6 MiB, to that at 0.75 MiB");
-    Some(Target::new(measure, ratio, Bound::AtMost(1.5)))
+    Some(Target::at_most(measure, ratio, 1.5))
 }

@@ -37,6 +37,11 @@ pub(crate) fn zip(sources: &[(&str, &str)], folder: Option<&Path>) -> Result<Vec
     Ok(zip.finish()?.into_inner())
 }
 
+/// A zip whose only file is `app.py`.
+pub(crate) fn python(source: &str) -> Result<Vec<u8>> {
+    zip(&[("app.py", source)], None)
+}
+
 /// A folder that holds the static program `bootstrap`, compiled from C `sources`.
 pub(crate) fn compile(sources: &[Source]) -> Result<TempDir> {
     let (input, output) = (TempDir::new()?, TempDir::new()?);

@@ -25,11 +25,8 @@ pub(crate) struct Program {
 impl Program {
     /// The small Python function that most benchmarks use.
     pub fn quote() -> Result<Self> {
-        Self::python(
-            include_str!("../workloads/python/quote.py"),
-            &json!({"seed": 7}),
-            json!(321),
-        )
+        let source = include_str!("../workloads/python/quote.py");
+        Self::python(source, &json!({"seed": 7}), json!(321))
     }
 
     pub fn python(source: &str, event: &Value, answer: Value) -> Result<Self> {
@@ -61,22 +58,13 @@ impl Program {
     /// Packages and deploys with the `deploy` command. `flags` override the program's own.
     pub fn deploy(&self, rig: &Rig, name: &str, flags: &[&str]) -> Result<Deployed> {
         let mut deploy = Command::new(&rig.daemon.program);
-        deploy.args([
-            "deploy",
-            "--json",
-            "--timeout=300",
-            "--endpoint",
-            &rig.daemon.endpoint,
-            name,
-        ]);
+        deploy.args(["deploy", "--json", "--timeout=300"]);
+        deploy.args(["--endpoint", &rig.daemon.endpoint, name]);
         deploy.arg(&self.path).args(&self.flags).args(flags);
         let output = deploy.stdin(Stdio::null()).output()?;
         let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(
-            output.status.success(),
-            "cannot deploy {name}: {}",
-            complaint.trim()
-        );
+        let complaint = complaint.trim();
+        ensure!(output.status.success(), "cannot deploy {name}: {complaint}");
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 

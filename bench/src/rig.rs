@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::geteuid;
 use serde_json::{Value, json};
 
 use crate::client::{Client, Deployed, Host, Instance, Reply, Start};
@@ -71,10 +72,8 @@ impl Rig {
 
     /// Starts a daemon whose instances start from the `function`'s snapshot, a `base` or `nothing`.
     pub fn start_from(setup: &Setup, snapshot: &str, settings: &str) -> Result<Self> {
-        let lines = PASSIVE_SETTINGS
-            .lines()
-            .chain(settings.lines())
-            .chain(setup.set.iter().map(String::as_str));
+        let lines = PASSIVE_SETTINGS.lines().chain(settings.lines());
+        let lines = lines.chain(setup.set.iter().map(String::as_str));
         let daemon = Daemon::start(setup.program()?, &setup.backend, snapshot, lines)?;
         let client = Client::new(&daemon.endpoint);
         Ok(Self {
@@ -103,6 +102,10 @@ impl Rig {
         }
     }
 
+    pub fn takes_few_samples(&self) -> bool {
+        self.is_quick || self.host.emulated
+    }
+
     pub fn budget_mib(&self) -> Result<usize> {
         Ok((self.client.capacity()?.memory.budget_bytes >> 20).try_into()?)
     }
@@ -118,9 +121,8 @@ impl Rig {
     /// Creates clients that have each already connected.
     pub fn clients(&self, count: usize) -> Result<Vec<Client>> {
         let connect = |client: Client| client.host().map(|_| client);
-        (0..count)
-            .map(|_| connect(Client::new(&self.daemon.endpoint)))
-            .collect()
+        let clients = (0..count).map(|_| Client::new(&self.daemon.endpoint));
+        clients.map(connect).collect()
     }
 
     /// Deploys a Python package whose handler is `app.handler`.
@@ -214,9 +216,6 @@ pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) ->
 
 pub(crate) fn require_root() -> Result<()> {
     let why = "it looks into other processes, which needs root";
-    ensure!(
-        rustix::process::geteuid().is_root(),
-        Unavailable(why.to_owned())
-    );
+    ensure!(geteuid().is_root(), Unavailable(why.to_owned()));
     Ok(())
 }

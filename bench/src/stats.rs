@@ -34,10 +34,7 @@ pub(crate) fn percentile(samples: &[f64], percent: usize) -> f64 {
 /// Like [`percentile`], in thousandths and for samples that are already sorted.
 pub(crate) fn quantile(sorted: &[f64], thousandths: usize) -> f64 {
     let rank = (sorted.len() * thousandths).div_ceil(1000);
-    sorted
-        .get(rank.saturating_sub(1))
-        .copied()
-        .unwrap_or(f64::NAN)
+    *sorted.get(rank.saturating_sub(1)).unwrap_or(&f64::NAN)
 }
 
 /// How far `after` lies above `before`, by Hodges and Lehmann, and its 95% confidence interval if
@@ -47,11 +44,8 @@ pub(crate) fn shift(before: &[f64], after: &[f64]) -> Option<(f64, Option<[f64; 
     let thinned =
         |all: &[f64]| Vec::from_iter(all.iter().copied().step_by(all.len().div_ceil(1000).max(1)));
     let (before, after) = (thinned(before), thinned(after));
-    let mut differences = Vec::from_iter(
-        before
-            .iter()
-            .flat_map(|old| after.iter().map(move |new| new - old)),
-    );
+    let rises_from = |old: f64| after.iter().map(move |new| new - old);
+    let mut differences = Vec::from_iter(before.iter().copied().flat_map(rises_from));
     differences.sort_by(f64::total_cmp);
     let (pairs, both) = (differences.len(), before.len() + after.len());
     // The critical value of the Mann-Whitney statistic, by its normal approximation.
@@ -64,6 +58,10 @@ pub(crate) fn shift(before: &[f64], after: &[f64]) -> Option<(f64, Option<[f64; 
 /// The median of `compare` over samples that were taken in pairs, which cancels drift.
 pub(crate) fn paired(left: &[f64], right: &[f64], compare: fn(f64, f64) -> f64) -> f64 {
     median(left.iter().zip(right).map(|(&a, &b)| compare(a, b)))
+}
+
+pub(crate) fn paired_ratio(left: &[f64], right: &[f64]) -> f64 {
+    paired(left, right, |a, b| a / b)
 }
 
 #[cfg(test)]

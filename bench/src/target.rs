@@ -37,10 +37,14 @@ impl Target {
         }
     }
 
+    pub fn at_most(measure: impl Into<String>, ratio: f64, limit: f64) -> Self {
+        Self::new(measure, ratio, Bound::AtMost(limit))
+    }
+
     pub fn tracked(measure: impl Into<String>, tracker: &str, ratio: f64, at_most: f64) -> Self {
         Self {
             tracker: Some(tracker.to_owned()),
-            ..Self::new(measure, ratio, Bound::AtMost(at_most))
+            ..Self::at_most(measure, ratio, at_most)
         }
     }
 }

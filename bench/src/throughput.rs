@@ -37,17 +37,10 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
     let factor: usize = if setup.quick { 4 } else { 2 };
     let fewer = (0..).map(|it| factor.pow(it));
     let fewer = fewer.take_while(|&it| it < most_cores);
-    let mut rates = Chart::lines(
-        "throughput",
-        "Requests that are served and rewound",
-        "requests a second",
-        "cores",
-    );
-    let mut latency = Chart::dots(
-        "latency-by-load",
-        "Latency under random arrivals, by load",
-        "ms",
-    );
+    let title = "Requests that are served and rewound";
+    let mut rates = Chart::lines("throughput", title, "requests a second", "cores");
+    let title = "Latency under random arrivals, by load";
+    let mut latency = Chart::dots("latency-by-load", title, "ms");
     for count in fewer.chain([most_cores]) {
         eprintln!("  cores: {count}");
         let (own, spare) = cores.split_at(count);
@@ -56,21 +49,14 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
         let rig = confined_to(own, || Rig::start(setup, &settings))?;
         program.deploy(&rig, NAME, &[])?;
         let clients = rig.clients(instances)?;
-        let period = Duration::from_millis(if setup.quick && !rig.host.emulated {
-            250
-        } else {
-            1000
-        });
-        let slice = || {
-            confined_to(if spare.is_empty() { own } else { spare }, || {
-                saturate(&clients, period, call)
-            })
-        };
+        let is_brief = setup.quick && !rig.host.emulated;
+        let period = Duration::from_millis(if is_brief { 250 } else { 1000 });
+        let client_cores = if spare.is_empty() { own } else { spare };
+        let slice = || confined_to(client_cores, || saturate(&clients, period, call));
         // Two untimed slices start the instances, and show the rewind which pages are written.
         (0..2).try_for_each(|_| slice().map(drop))?;
-        let slices = (0..rig.rounds(10, 4))
-            .map(|_| slice())
-            .collect::<Result<Vec<_>>>()?;
+        let slices = (0..rig.rounds(10, 4)).map(|_| slice());
+        let slices = slices.collect::<Result<Vec<_>>>()?;
         let most = median(slices.iter().copied());
         rates.add(count, "rewind", slices);
         if count == most_cores {
@@ -90,10 +76,8 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
             }
         }
     }
-    findings.notes.push(
-        "The clients run on the other cores, and on the daemon's only when it has them all."
-            .to_owned(),
-    );
+    findings
+        .note("The clients run on the other cores, and on the daemon's only when it has them all.");
     findings.add_charts([rates, latency]);
     Ok(findings)
 }

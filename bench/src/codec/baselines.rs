@@ -9,11 +9,7 @@ use zstd::bulk::Compressor;
 const LEVEL: i32 = 1;
 
 pub(super) fn concatenated(pages: &Pages) -> Vec<u8> {
-    pages
-        .runs()
-        .map(|(_, run)| run)
-        .collect::<Vec<_>>()
-        .concat()
+    Vec::from_iter(pages.runs().map(|(_, run)| run)).concat()
 }
 
 /// The bytes of the pages that are not zero, not repeats, and not in `known`.
@@ -31,10 +27,8 @@ pub(super) fn zstd_whole(bytes: &[u8]) -> Result<Vec<u8>> {
 
 pub(super) fn zstd_by_page(pages: &Pages) -> Result<usize> {
     let mut compressor = Compressor::new(LEVEL)?;
-    let sizes = pages
-        .iter()
-        .map(|(_, page)| Ok(compressor.compress(page)?.len()));
-    sizes.sum()
+    let size = |(_, page): (_, &Page)| Ok(compressor.compress(page)?.len());
+    pages.iter().map(size).sum()
 }
 
 /// One stream of each page's XOR with the parent's at the same address.

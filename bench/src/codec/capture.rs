@@ -58,7 +58,7 @@ impl Capture {
         let small_file = self.next_file()?;
         let small = small_file.file_diff(&base)?;
         for seed in 1..=REQUESTS {
-            self.invoke("small", seed)?;
+            self.client.invoke::<Value>("small", &event(seed))?;
         }
         let instance = self.instance_pages(&small_file)?;
         self.client.dedup("small")?;
@@ -70,31 +70,19 @@ impl Capture {
             self.deploy(name, source, packages, modules)?;
             self.next_file()?.file_diff(&base)
         };
+        let varied = include_str!("functions/varied.py");
+        let solver = include_str!("functions/solver.py");
+        let spectrum = include_str!("functions/spectrum.py");
         let mut rng = fastrand::Rng::with_seed(0);
         let crowd = (0..CROWD).map(|number| {
             let modules = rng.choose_multiple(MODULES, 3).join(" ");
-            diff(
-                &format!("crowd-{number}"),
-                include_str!("functions/varied.py"),
-                None,
-                &modules,
-            )
+            diff(&format!("crowd-{number}"), varied, None, &modules)
         });
         Ok(Corpus {
             crowd: crowd.collect::<Result<_>>()?,
             json: diff("json", include_str!("functions/invoice.py"), None, "")?,
-            first_numpy: diff(
-                "solver",
-                include_str!("functions/solver.py"),
-                Some(numpy),
-                "",
-            )?,
-            second_numpy: diff(
-                "spectrum",
-                include_str!("functions/spectrum.py"),
-                Some(numpy),
-                "",
-            )?,
+            first_numpy: diff("solver", solver, Some(numpy), "")?,
+            second_numpy: diff("spectrum", spectrum, Some(numpy), "")?,
             origin: Origin {
                 host,
                 instance_stored_bytes,
@@ -124,10 +112,6 @@ impl Capture {
         });
         let zip = package::zip(&[("app.py", source)], packages)?;
         self.client.deploy(name, &zip, &settings).map(drop)
-    }
-
-    fn invoke(&self, name: &str, seed: u32) -> Result<()> {
-        self.client.invoke::<Value>(name, &event(seed)).map(drop)
     }
 
     /// The oldest of the daemon's memory files that was not returned before.

@@ -3,8 +3,8 @@
 use super::corpus::Origin;
 use super::scenario::{Measured, Results, Times};
 use crate::findings::{Chart, Findings, Table};
-use crate::stats::paired;
-use crate::target::{Bound, Target};
+use crate::stats::paired_ratio;
+use crate::target::Target;
 
 const THIRD: f64 = 1.0 / 3.0;
 
@@ -23,11 +23,11 @@ impl Results {
 
 impl Times {
     fn encode_ratio(&self) -> f64 {
-        paired(&self.encode, &self.zstd_encode, |ours, zstd| ours / zstd)
+        paired_ratio(&self.encode, &self.zstd_encode)
     }
 
     fn decode_ratio(&self) -> f64 {
-        paired(&self.decode, &self.zstd_decode, |ours, zstd| ours / zstd)
+        paired_ratio(&self.decode, &self.zstd_decode)
     }
 }
 
@@ -36,69 +36,44 @@ fn judge(results: &Results, origin: &Origin) -> Vec<Target> {
     let zstd = |it: &Measured| it.zstd_whole.min(it.zstd_by_page);
     // Only the daemon's figure includes the device state, so use it unless it is lower.
     let stored = (origin.instance_stored_bytes as f64).max(instance.ours as f64);
-    let added = numpy.ours as f64;
-    let sizes = [
-        (
-            "Idle instance: stored, to private bytes",
-            stored,
-            instance.raw,
-            0.05,
-        ),
-        (
-            "Idle instance: stored, to zstd",
-            stored,
-            zstd(instance),
-            THIRD,
-        ),
-        (
-            "Second numpy function: stored, to its diff",
-            added,
-            numpy.raw,
-            0.15,
-        ),
-        (
-            "Second numpy function: stored, to zstd",
-            added,
-            zstd(numpy),
-            THIRD,
-        ),
-        (
-            "Second numpy function: stored, to equal pages only",
-            added,
-            numpy.equal_pages_only,
-            THIRD,
-        ),
+    let idle = [
+        ("private bytes", instance.raw, 0.05),
+        ("zstd", zstd(instance), THIRD),
     ];
-    let sizes = sizes.map(|(measure, ours, rival, limit)| {
-        Target::new(measure, ours / rival as f64, Bound::AtMost(limit))
-    });
-    let speeds = results.all().into_iter().flat_map(|it| {
-        [
+    let second = [
+        ("its diff", numpy.raw, 0.15),
+        ("zstd", zstd(numpy), THIRD),
+        ("equal pages only", numpy.equal_pages_only, THIRD),
+    ];
+    let mut targets = Vec::new();
+    for (what, ours, rivals) in [
+        ("Idle instance", stored, &idle[..]),
+        ("Second numpy function", numpy.ours as f64, &second[..]),
+    ] {
+        for &(rival, bytes, limit) in rivals {
+            let measure = format!("{what}: stored, to {rival}");
+            targets.push(Target::at_most(measure, ours / bytes as f64, limit));
+        }
+    }
+    for it in results.all() {
+        for (step, ratio, limit) in [
             ("encode", it.times.encode_ratio(), 2.0),
             ("decode", it.times.decode_ratio(), 1.0),
-        ]
-        .map(|(step, ratio, limit)| {
-            Target::new(
-                format!("{}: {step}, to zstd's", it.name),
-                ratio,
-                Bound::AtMost(limit),
-            )
-        })
-    });
+        ] {
+            let measure = format!("{}: {step}, to zstd's", it.name);
+            targets.push(Target::at_most(measure, ratio, limit));
+        }
+    }
     let (few, many) = (&results.beside_few.times, &results.beside_many.times);
     // As multiples of zstd's time in the same round, which cancels drift.
-    let growth = [
+    for (step, ratio) in [
         ("encode", many.encode_ratio() / few.encode_ratio()),
         ("decode", many.decode_ratio() / few.decode_ratio()),
-    ];
-    let growth = growth.map(|(step, ratio)| {
-        Target::new(
-            format!("Beside 10 times the functions: {step}"),
-            ratio,
-            Bound::AtMost(1.5),
-        )
-    });
-    sizes.into_iter().chain(speeds).chain(growth).collect()
+    ] {
+        let measure = format!("Beside 10 times the functions: {step}");
+        targets.push(Target::at_most(measure, ratio, 1.5));
+    }
+    targets
 }
 
 pub(super) fn findings(results: &Results, origin: &Origin) -> Findings {
@@ -128,12 +103,9 @@ pub(super) fn findings(results: &Results, origin: &Origin) -> Findings {
         "ours",
         "of it, registry",
     ];
-    findings.add_table(Table::new(
-        "Stored, with zstd at level 1: KiB",
-        &heads,
-        rows,
-    ));
-    findings.notes.push(format!(
+    let title = "Stored, with zstd at level 1: KiB";
+    findings.add_table(Table::new(title, &heads, rows));
+    findings.note(format!(
         "With its device state, the daemon held {} KiB for the instance.",
         origin.instance_stored_bytes.div_ceil(1024)
     ));

@@ -69,14 +69,11 @@ pub(super) fn measure_all(corpus: &Corpus, rounds: u32) -> Result<Results> {
         siblings: &[],
     };
     let (crowd, first_numpy) = (&corpus.crowd[..], slice::from_ref(&corpus.first_numpy));
+    let few = &crowd[..CROWD / 10];
     Ok(Results {
         instance: instance.measure(rounds)?,
         json: function("JSON function", &corpus.json, &[])?,
-        beside_few: function(
-            "Small function beside 2",
-            &corpus.small,
-            &crowd[..CROWD / 10],
-        )?,
+        beside_few: function("Small function beside 2", &corpus.small, few)?,
         beside_many: function("Small function beside 20", &corpus.small, crowd)?,
         first_numpy: function("First numpy function", &corpus.first_numpy, &[])?,
         second_numpy: function("Second numpy function", &corpus.second_numpy, first_numpy)?,

@@ -6,8 +6,8 @@ use super::Results;
 use super::fleet::Reading;
 use super::scaling::Scaling;
 use crate::findings::{Chart, Findings, Table};
-use crate::stats::{mib, paired};
-use crate::target::{Bound, Target};
+use crate::stats::{mib, paired_ratio};
+use crate::target::Target;
 
 type Part = (&'static str, fn(&Reading) -> u64);
 
@@ -36,24 +36,22 @@ impl Results {
 }
 
 fn judge(results: &Results) -> Vec<Target> {
-    let Reading {
-        functions, usage, ..
-    } = results.fullest();
-    let mut targets = vec![Target::new(
-        format!("MiB of host memory for each of {functions} idle functions, all counted"),
-        mib(usage.memory()) / f64::from(*functions),
-        Bound::AtMost(3.0),
-    )];
+    let (fullest, mut targets) = (results.fullest(), Vec::new());
+    let count = fullest.functions;
     // With fewer functions, the base and the root image dominate, so the target does not apply.
-    targets.retain(|_| *functions >= 200);
+    if count >= 200 {
+        let measure = format!("MiB of host memory for each of {count} idle functions, all counted");
+        let each = mib(fullest.usage.memory()) / f64::from(count);
+        targets.push(Target::at_most(measure, each, 3.0));
+    }
     for (what, [few, many]) in results.scalings() {
         for (work, among_many, among_few) in [
             ("dedup", &many.dedup_ms, &few.dedup_ms),
             ("wake", &many.wake_ms, &few.wake_ms),
         ] {
             let measure = format!("A {work} among {} {what}, to {}", many.among, few.among);
-            let ratio = paired(among_many, among_few, |a, b| a / b);
-            targets.push(Target::new(measure, ratio, Bound::AtMost(1.5)));
+            let ratio = paired_ratio(among_many, among_few);
+            targets.push(Target::at_most(measure, ratio, 1.5));
         }
     }
     targets
@@ -61,11 +59,8 @@ fn judge(results: &Results) -> Vec<Target> {
 
 pub(super) fn findings(results: &Results) -> Result<Findings> {
     let mut findings = Findings::on(&results.host);
-    let mut times = Chart::dots(
-        "density-times",
-        "A dedup and a wake, among few and many",
-        "ms",
-    );
+    let title = "A dedup and a wake, among few and many";
+    let mut times = Chart::dots("density-times", title, "ms");
     let mut unsettled = 0;
     for (what, scaling) in results.scalings() {
         for it in scaling {
@@ -77,16 +72,9 @@ pub(super) fn findings(results: &Results) -> Result<Findings> {
     }
     let mut sizes = Chart::lines("density", "Idle functions", "MiB", "functions");
     for reading in [&results.tenth, results.fullest()] {
-        sizes.add(
-            reading.functions,
-            "all host memory",
-            [mib(reading.usage.memory())],
-        );
-        sizes.add(
-            reading.functions,
-            "their raw diffs alone",
-            [mib(reading.snapshot_bytes)],
-        );
+        let (count, diffs) = (reading.functions, reading.snapshot_bytes);
+        sizes.add(count, "all host memory", [mib(reading.usage.memory())]);
+        sizes.add(count, "their raw diffs alone", [mib(diffs)]);
     }
     findings.add_charts([sizes, times]);
     findings.add_table(memory(results));

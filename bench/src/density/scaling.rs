@@ -13,7 +13,7 @@ use crate::program::Program;
 use crate::rig::{Rig, Setup};
 use crate::start::Subject;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub(super) struct Times {
     /// How many functions or instances the daemon held.
     pub among: u32,
@@ -35,12 +35,8 @@ pub(super) fn by_functions(args: &Args, setup: &Setup, many: &Fleet) -> Result<S
     let calls = Vec::from_iter((0..args.samples).map(call));
     let names = calls.iter().map(|it| it.function.as_str());
     let wake = |rig: &Rig, turn: usize| rig.call(&calls[turn], Start::Wake).map(drop);
-    compare(
-        [(&few.rig, count), (&many.rig, many.size)],
-        names,
-        wake,
-        Client::dedup,
-    )
+    let sides = [(&few.rig, count), (&many.rig, many.size)];
+    compare(sides, names, wake, Client::dedup)
 }
 
 pub(super) fn by_instances(args: &Args, setup: &Setup) -> Result<Scaling> {
@@ -60,12 +56,8 @@ pub(super) fn by_instances(args: &Args, setup: &Setup) -> Result<Scaling> {
         ensure!(start == Start::Wake, "the start was {start:?}");
         Ok(())
     };
-    let scaling = compare(
-        sides,
-        (0..args.samples).map(|_| NAME),
-        wake,
-        Client::dedup_instances,
-    )?;
+    let names = (0..args.samples).map(|_| NAME);
+    let scaling = compare(sides, names, wake, Client::dedup_instances)?;
     for (rig, count) in sides {
         let left = rig.instances_of(NAME)?.len();
         ensure!(left == count as usize, "{left} of {count} instances remain");
@@ -82,9 +74,7 @@ fn compare<'a>(
 ) -> Result<Scaling> {
     let mut scaling = sides.map(|(_, among)| Times {
         among,
-        wake_ms: Vec::new(),
-        dedup_ms: Vec::new(),
-        unsettled: 0,
+        ..Times::default()
     });
     for (turn, function) in functions.enumerate() {
         // Neither side always goes first.

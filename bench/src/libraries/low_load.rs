@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use crate::findings::{Chart, Findings};
 use crate::package;
 use crate::rig::Rig;
-use crate::stats::{median, millis};
-use crate::target::{Bound, Target};
+use crate::stats::millis;
+use crate::target::Target;
 
 /// Each level of shared init, with a first line of init that causes it.
 const LEVELS: [(&str, &str); 3] = [
@@ -23,7 +23,7 @@ pub(super) fn measure(rig: &Rig, findings: &mut Findings) -> Result<()> {
     let mut repeated_ms = Vec::new();
     for (level, line) in LEVELS {
         let source = format!("import os, time\n{line}\n{SLOW_INIT}");
-        let zip = package::zip(&[("app.py", &source)], None)?;
+        let zip = package::python(&source)?;
         let init = rig.deploy(level, &zip, "rewind")?.init;
         let init = init.context("it is not rewound")?;
         ensure!(init.shared == level, "{level} shares {}", init.shared);
@@ -41,12 +41,12 @@ pub(super) fn measure(rig: &Rig, findings: &mut Findings) -> Result<()> {
             chart.add("", level, [millis(started.elapsed())]);
         }
     }
-    let latency = |index: usize| median(chart.series[index].samples.iter().copied());
+    let latency = |index: usize| chart.series[index].median();
     for index in 1..LEVELS.len() {
         let level = LEVELS[index].0;
         let measure = format!("Latency added when {level} is shared, to the time of what repeats");
         let waited = (latency(index) - latency(0)) / repeated_ms[index];
-        (findings.targets).push(Target::new(measure, waited, Bound::AtMost(0.02)));
+        (findings.targets).push(Target::at_most(measure, waited, 0.02));
     }
     findings.add_charts([chart]);
     Ok(())

@@ -28,26 +28,18 @@ struct Costs {
 pub(crate) fn run(setup: &Setup) -> Result<Findings> {
     require_root()?;
     let rig = Rc::new(Rig::with_vms(setup, "max_instances = 64")?);
-    let most = if setup.quick {
-        4
-    } else if rig.host.emulated {
-        16
-    } else {
-        64
+    let most = match (setup.quick, rig.host.emulated) {
+        (true, _) => 4,
+        (false, true) => 16,
+        (false, false) => 64,
     };
     let most = most.min(rig.room_for_instances()?);
     let counts = Vec::from_iter((0..).map(|it| 1 << it).take_while(|&it| it <= most.max(1)));
+    let times = "The time of a snapshot and of a dedup";
+    let sizes = "Bytes before and after deduplication";
     let mut costs = Costs {
-        times: Chart::dots(
-            "snapshot-times",
-            "The time of a snapshot and of a dedup",
-            "ms",
-        ),
-        sizes: Chart::dots(
-            "snapshot-sizes",
-            "Bytes before and after deduplication",
-            "MiB",
-        ),
+        times: Chart::dots("snapshot-times", times, "ms"),
+        sizes: Chart::dots("snapshot-sizes", sizes, "MiB"),
     };
     let by_instances = by_instances(&rig, &counts)?;
     let by_functions = by_functions(&rig, &counts, &mut costs)?;
@@ -60,12 +52,8 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
 
 fn by_instances(rig: &Rc<Rig>, counts: &[usize]) -> Result<Chart> {
     eprintln!("  instances of one function");
-    let mut chart = Chart::lines(
-        "memory-by-instances",
-        "Host memory, by instances of one function",
-        "MiB",
-        "instances",
-    );
+    let title = "Host memory, by instances of one function";
+    let mut chart = Chart::lines("memory-by-instances", title, "MiB", "instances");
     let program = Program::quote()?;
     let subject = Subject::deploy(rig.clone(), &program, "many", &[])?;
     // Plain clones first, while they all map the function's merged file.
@@ -76,11 +64,8 @@ fn by_instances(rig: &Rc<Rig>, counts: &[usize]) -> Result<Chart> {
     for &count in counts.iter().rev() {
         subject.run_instances(count)?;
         rig.client.dedup(&subject.name)?;
-        chart.add(
-            rig.instances_of(&subject.name)?.len(),
-            DEDUPLICATED,
-            [reading::host_mib(rig)?],
-        );
+        let instances = rig.instances_of(&subject.name)?.len();
+        chart.add(instances, DEDUPLICATED, [reading::host_mib(rig)?]);
     }
     rig.client.delete(&subject.name)?;
     Ok(chart)
@@ -88,33 +73,24 @@ fn by_instances(rig: &Rc<Rig>, counts: &[usize]) -> Result<Chart> {
 
 fn by_functions(rig: &Rig, counts: &[usize], costs: &mut Costs) -> Result<Chart> {
     eprintln!("  different functions");
-    let mut chart = Chart::lines(
-        "memory-by-functions",
-        "Host memory, by functions with an instance each",
-        "MiB",
-        "functions",
-    );
+    let title = "Host memory, by functions with an instance each";
+    let mut chart = Chart::lines("memory-by-functions", title, "MiB", "functions");
     let mut names = Vec::new();
-    for function in (0..)
-        .map(Generated::new)
-        .take(counts.last().copied().unwrap_or(0))
-    {
+    let most = counts.last().copied().unwrap_or(0);
+    for function in (0..).map(Generated::new).take(most) {
         let (zip, began) = (function.zip()?, Instant::now());
         let deployed = rig.deploy(&function.name, &zip, "rewind")?;
-        costs.times.add(
-            "",
-            "a deploy, without its init",
-            [millis(began.elapsed()) - deployed.init_ms],
-        );
+        let took = millis(began.elapsed()) - deployed.init_ms;
+        costs.times.add("", "a deploy, without its init", [took]);
         rig.call(&function.call(0), Start::Clone)?;
         names.push(function.name);
         if counts.contains(&names.len()) {
             Reading::of(rig)?.add_to(&mut chart, names.len());
         }
     }
-    names
-        .iter()
-        .try_for_each(|name| costs.deduplicate(rig, name))?;
+    for name in &names {
+        costs.deduplicate(rig, name)?;
+    }
     // Measure from the most functions down. The daemon's heap may not shrink, which overstates its
     // use.
     while let Some(last) = names.last() {
@@ -132,22 +108,16 @@ impl Costs {
         let (took, ()) = rig.time(|| rig.client.dedup(name))?;
         self.times
             .add("", "a dedup, until its VMM has gone", [took]);
-        let instance = rig
-            .instances_of(name)?
-            .pop()
-            .context("an instance was lost")?;
+        let instance = rig.instances_of(name)?.pop();
+        let instance = instance.context("an instance was lost")?;
         let function = rig.client.function(name)?;
-        for (group, raw, stored) in [
-            ("an instance", instance.private_bytes, instance.stored_bytes),
-            (
-                "a function's snapshot",
-                function.snapshot_bytes,
-                function.stored_bytes,
-            ),
-        ] {
+        let mut add = |group: &str, raw, stored| {
             self.sizes.add(group, "pages", [mib(raw)]);
             self.sizes.add(group, "patches", [mib(stored)]);
-        }
+        };
+        add("an instance", instance.private_bytes, instance.stored_bytes);
+        let (raw, stored) = (function.snapshot_bytes, function.stored_bytes);
+        add("a function's snapshot", raw, stored);
         Ok(())
     }
 }
@@ -158,22 +128,16 @@ fn faults(rig: &Rc<Rig>) -> Result<Chart> {
     let source = include_str!("../../workloads/python/touch.py");
     let program = Program::python(source, &json!(false), json!(0))?;
     let subject = Subject::deploy(rig.clone(), &program, "touch", &["--isolation=none"])?;
-    let mut chart = Chart::dots(
-        "write-faults",
-        "A clone's write to a page of its snapshot",
-        "µs",
-    );
+    let title = "A clone's write to a page of its snapshot";
+    let mut chart = Chart::dots("write-faults", title, "µs");
     for _ in 0..rig.rounds(30, 5) {
         subject.end_instances()?;
         // Later clones prefetch the first request's pages, so start with one that writes none.
         subject.run_instances(1)?;
         for label in ["the first, which copies it", "the second"] {
             rig.settle();
-            chart.add(
-                "",
-                label,
-                [rig.client.invoke(&subject.name, "true")?.result],
-            );
+            let micros = rig.client.invoke(&subject.name, "true")?.result;
+            chart.add("", label, [micros]);
         }
     }
     Ok(chart)

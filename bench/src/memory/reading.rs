@@ -42,16 +42,12 @@ impl Reading {
             let path = entry?.path();
             if path.to_string_lossy().ends_with(MEMORY_FILE) {
                 let file = File::open(path)?;
-                note(
-                    file_diff(&file, &Pages::default())?,
-                    file.metadata()?.blocks() * 512,
-                );
+                let pages = file_diff(&file, &Pages::default())?;
+                note(pages, file.metadata()?.blocks() * 512);
             }
         }
-        for mapping in descendants(rig.daemon.pid())
-            .into_iter()
-            .flat_map(Mapping::all_in)
-        {
+        let vmms = descendants(rig.daemon.pid());
+        for mapping in vmms.into_iter().flat_map(Mapping::all_in) {
             let pages = mapping.private_pages()?;
             let bytes = (pages.len() * PAGE_SIZE) as u64;
             note(pages, bytes);
@@ -65,10 +61,7 @@ impl Reading {
 
     pub fn add_to(&self, chart: &mut Chart, count: usize) {
         chart.add(count, "plain clones", [self.plain_mib]);
-        chart.add(
-            count,
-            "with KSM at its best",
-            [self.plain_mib - self.repeated_mib],
-        );
+        let merged_mib = self.plain_mib - self.repeated_mib;
+        chart.add(count, "with KSM at its best", [merged_mib]);
     }
 }

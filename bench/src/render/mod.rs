@@ -53,11 +53,8 @@ pub(crate) fn table_of(chart: &Chart) -> Table {
             it.samples.len().to_string(),
         ]
     };
-    Table::new(
-        &title,
-        &["", "p50", "p99", "samples"],
-        chart.series.iter().map(row),
-    )
+    let heads = ["", "p50", "p99", "samples"];
+    Table::new(&title, &heads, chart.series.iter().map(row))
 }
 
 /// A row for each group, and a column for each label.
@@ -68,11 +65,8 @@ fn medians(chart: &Chart, title: &str, corner: &str) -> Table {
         let cells = labels.iter().map(|it| cell(it).unwrap_or_default());
         std::iter::once(group.to_owned()).chain(cells).collect()
     };
-    Table::new(
-        title,
-        &[&[corner], &labels[..]].concat(),
-        chart.groups().into_iter().map(row),
-    )
+    let heads = [&[corner], &labels[..]].concat();
+    Table::new(title, &heads, chart.groups().into_iter().map(row))
 }
 
 pub(crate) const MISSED: &str = "MISSED";
@@ -101,10 +95,8 @@ pub(crate) fn make_folder(folder: &Path) -> Result<()> {
 }
 
 pub(crate) fn write_plots(findings: &Findings, folder: Option<&Path>) -> Result<()> {
-    for (folder, chart) in folder
-        .iter()
-        .flat_map(|it| findings.charts.iter().map(move |c| (it, c)))
-    {
+    let Some(folder) = folder else { return Ok(()) };
+    for chart in &findings.charts {
         let path = folder.join(format!("{}.svg", chart.id));
         fs::write(&path, svg::draw(chart)?)
             .with_context(|| format!("cannot write {}", path.display()))?;

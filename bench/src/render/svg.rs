@@ -52,10 +52,8 @@ pub(crate) fn draw(chart: &Chart) -> Result<String> {
     {
         let whole = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
         whole.fill(&WHITE)?;
-        let title = ("sans-serif", 19, FontStyle::Bold)
-            .into_font()
-            .color(&TEXT_COLOUR);
-        whole.draw_text(&chart.title, &title, (8, 12))?;
+        let bold = ("sans-serif", 19, FontStyle::Bold).into_font();
+        whole.draw_text(&chart.title, &bold.color(&TEXT_COLOUR), (8, 12))?;
         let area = whole.margin(40, 4, 8, 16);
         match &chart.shape {
             Shape::Dots => dots(&area, chart)?,
@@ -89,19 +87,17 @@ impl Scale {
     }
 
     fn place(&self, value: f64) -> f64 {
-        if self.is_logarithmic {
-            value.log10()
-        } else {
-            value
+        match self.is_logarithmic {
+            true => value.log10(),
+            false => value,
         }
     }
 
     fn label(&self, place: f64) -> String {
-        let shown = number(if self.is_logarithmic {
-            10f64.powf(place)
-        } else {
-            place
-        });
+        let shown = match self.is_logarithmic {
+            true => number(10f64.powf(place)),
+            false => number(place),
+        };
         match shown.contains('.') {
             true => shown.trim_end_matches('0').trim_end_matches('.').to_owned(),
             false => shown,
@@ -124,12 +120,10 @@ impl Scale {
     }
 
     fn title(&self, unit: &str) -> String {
-        unit.to_owned()
-            + if self.is_logarithmic {
-                " (logarithmic)"
-            } else {
-                ""
-            }
+        match self.is_logarithmic {
+            true => format!("{unit} (logarithmic)"),
+            false => unit.to_owned(),
+        }
     }
 }
 
@@ -193,12 +187,8 @@ fn with_rows<'a, 'b>(
 
 /// Faint dots for the samples, a line from their median to their p99, and those two in figures.
 fn dots(area: &Area, chart: &Chart) -> Result<()> {
-    let scale = Scale::of(
-        chart
-            .series
-            .iter()
-            .flat_map(|it| it.samples.iter().copied()),
-    );
+    let samples = chart.series.iter().flat_map(|it| &it.samples);
+    let scale = Scale::of(samples.copied());
     let names = Vec::from_iter(chart.series.iter().map(Series::name));
     let rest = area.margin(0, 0, 0, 2 * COLUMN_WIDTH);
     let mut plot = with_rows(&rest, &names, &scale, &chart.unit)?;
@@ -215,15 +205,11 @@ fn dots(area: &Area, chart: &Chart) -> Result<()> {
         };
         let at = |value| (scale.place(value), row);
         let (median, tail) = (series.median(), percentile(&series.samples, 99));
-        let some = series
-            .samples
-            .iter()
-            .step_by(series.samples.len().div_ceil(MOST_DOTS).max(1));
+        let stride = series.samples.len().div_ceil(MOST_DOTS).max(1);
+        let some = series.samples.iter().step_by(stride);
         plot.draw_series(some.map(|&it| Circle::new(at(it), 3, colour.mix(0.25).filled())))?;
-        plot.draw_series([PathElement::new(
-            [at(median), at(tail)],
-            colour.stroke_width(2),
-        )])?;
+        let to_tail = PathElement::new([at(median), at(tail)], colour.stroke_width(2));
+        plot.draw_series([to_tail])?;
         plot.draw_series([Circle::new(at(median), 5, colour.filled())])?;
         plot.draw_series([figures(row, [median, tail].map(number))])?;
     }
@@ -282,10 +268,8 @@ fn lines(area: &Area, chart: &Chart, across: &str) -> Result<()> {
         .draw()?;
     for label in chart.labels() {
         let own = chart.series.iter().filter(|it| it.label == label);
-        let mut line = Vec::from_iter(
-            own.filter_map(point)
-                .map(|(x, y)| (xs.place(x), ys.place(y))),
-        );
+        let place = |(x, y)| (xs.place(x), ys.place(y));
+        let mut line = Vec::from_iter(own.filter_map(point).map(place));
         line.sort_by(|a, b| a.0.total_cmp(&b.0));
         let style = colour_of(chart, label).filled().stroke_width(2);
         plot.draw_series(LineSeries::new(line, style).point_size(3))?;
@@ -298,10 +282,8 @@ fn legend<'a>(area: &Area<'a>, chart: &Chart) -> Result<Area<'a>> {
     let (rest, legend) = area.split_horizontally(area.dim_in_pixel().0 - LEGEND_WIDTH);
     let style = label_style(HPos::Left);
     for (y, label) in (10..).step_by(22).zip(chart.labels()) {
-        legend.draw(&Rectangle::new(
-            [(20, y - 6), (32, y + 6)],
-            colour_of(chart, label).filled(),
-        ))?;
+        let corners = [(20, y - 6), (32, y + 6)];
+        legend.draw(&Rectangle::new(corners, colour_of(chart, label).filled()))?;
         legend.draw_text(label, &style, (40, y))?;
     }
     Ok(rest)

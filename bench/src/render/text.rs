@@ -18,25 +18,15 @@ pub(crate) fn findings(findings: &Findings) -> String {
 
 pub(crate) fn table(table: &Table) -> String {
     let all = || std::iter::once(&table.heads).chain(&table.rows);
-    let width = |column: usize| {
-        all()
-            .filter_map(|row| Some(row.get(column)?.chars().count()))
-            .max()
-    };
+    let length = |cell: &String| cell.chars().count();
+    let width = |column: usize| all().filter_map(|row| row.get(column)).map(length).max();
     let widths: Vec<usize> = (0..table.heads.len()).filter_map(width).collect();
     let line = |row: &Row| {
         let cells = row.iter().zip(&widths);
-        cells
-            .map(|(cell, width)| format!("| {cell:width$} "))
-            .collect::<String>()
-            + "|\n"
+        String::from_iter(cells.map(|(cell, width)| format!("| {cell:width$} "))) + "|\n"
     };
     let rule = widths.iter().map(|&width| "-".repeat(width)).collect();
     let rows: String = table.rows.iter().map(line).collect();
-    format!(
-        "\n{}\n\n{}{}{rows}",
-        table.title,
-        line(&table.heads),
-        line(&rule)
-    )
+    let (heads, rule) = (line(&table.heads), line(&rule));
+    format!("\n{}\n\n{heads}{rule}{rows}", table.title)
 }

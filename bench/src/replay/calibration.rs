@@ -114,9 +114,7 @@ fn vmms_mib(rig: &Rig) -> Result<f64> {
     // Skip spare VMMs, which have no guest memory.
     processes.retain(|&pid| !Mapping::all_in(pid).is_empty());
     // Skip processes that have just ended.
-    let resources = processes
-        .into_iter()
-        .filter_map(|pid| Resources::of(pid).ok());
+    let resources = processes.into_iter().flat_map(Resources::of);
     let bytes: u64 = resources.map(|it| it.bytes).sum();
     ensure!(bytes > 0, "cannot see the memory of the daemon's VMMs");
     Ok(bytes as f64 / MIB)
@@ -141,11 +139,8 @@ fn time(
             return Ok(median(samples));
         }
     }
-    bail!(
-        "too few requests to {} started as {}",
-        probe.name,
-        kind.name()
-    )
+    let (name, kind) = (&probe.name, kind.name());
+    bail!("too few requests to {name} started as {kind}")
 }
 
 pub(super) fn disk_warning() -> Option<String> {

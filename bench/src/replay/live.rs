@@ -108,9 +108,7 @@ impl Trial<'_> {
             let probe = Probe::deploy(&rig, format!("traced-{index}"), Size::Small, "rewind")?;
             rig.client.dedup(&probe.name).map(|()| probe)
         };
-        let probes = (0..self.functions)
-            .map(deploy)
-            .collect::<Result<Vec<_>>>()?;
+        let probes: Vec<_> = (0..self.functions).map(deploy).collect::<Result<_>>()?;
         rig.settle();
         Ok(Outcome::of(&send(requests, &probes)?))
     }

@@ -75,14 +75,13 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
 
     let (functions, minutes, count) = (trace.functions.len(), trace.minutes, requests.len());
     let mut findings = Findings::on(&costs.host);
-    findings.notes.push(format!(
+    findings.note(format!(
         "{count} requests to {functions} functions in {minutes} minutes."
     ));
     findings.notes.extend(notes);
-    let made_up = "The trace is synthetic, so this shows how the strategies behave, and not what a real load would gain.";
-    findings
-        .notes
-        .extend(args.trace.is_none().then(|| made_up.to_owned()));
+    if args.trace.is_none() {
+        findings.note("The trace is synthetic, so this shows how the strategies behave, and not what a real load would gain.");
+    }
     findings.add_table(report::costs(&costs));
     let results = if args.live {
         eprintln!("  driving a daemon for {minutes} minutes");
@@ -108,15 +107,12 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
 
 /// Fails if the folder has no trace that can be read.
 pub(crate) fn check_trace(folder: &Path) -> Result<()> {
-    Trace::read(
-        folder,
-        Slice {
-            day: 1,
-            skip_minutes: 0,
-            minutes: usize::MAX,
-        },
-    )
-    .map(drop)
+    let whole_day = Slice {
+        day: 1,
+        skip_minutes: 0,
+        minutes: usize::MAX,
+    };
+    Trace::read(folder, whole_day).map(drop)
 }
 
 impl Args {

@@ -34,7 +34,7 @@ impl<'a> Probe<'a> {
     pub fn deploy(rig: &'a Rig, name: String, size: Size, isolation: &str) -> Result<Self> {
         let count = format!("COUNT = {}", size as u32);
         let source = include_str!("probe.py").replace("COUNT = 0", &count);
-        let zip = package::zip(&[("app.py", &source)], None)?;
+        let zip = package::python(&source)?;
         Ok(Self {
             deployed: rig.deploy(&name, &zip, isolation)?,
             client: &rig.client,

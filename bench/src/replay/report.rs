@@ -10,21 +10,13 @@ use crate::findings::{Chart, Findings, Row, Table};
 pub(super) fn costs(costs: &Costs) -> Table {
     let figures = costs.small.named().into_iter().zip(costs.large.named());
     let rows = figures.map(|((name, small), (_, large))| {
-        vec![
-            name.to_owned(),
-            format!("{small:.2}"),
-            format!("{large:.2}"),
-        ]
+        let [small, large] = [small, large].map(|it| format!("{it:.2}"));
+        vec![name.to_owned(), small, large]
     });
-    let title = format!(
-        "Costs; the disk takes {:.2} ms a MiB",
-        costs.disk_ms_per_mib
-    );
-    Table::new(
-        &title,
-        &["figure", "small function", "large function"],
-        rows,
-    )
+    let disk_ms = costs.disk_ms_per_mib;
+    let title = format!("Costs; the disk takes {disk_ms:.2} ms a MiB");
+    let heads = ["figure", "small function", "large function"];
+    Table::new(&title, &heads, rows)
 }
 
 pub(super) fn sweep(sweep: &Sweep, findings: &mut Findings) {
@@ -44,11 +36,8 @@ pub(super) fn sweep(sweep: &Sweep, findings: &mut Findings) {
                 0 => String::new(),
                 _ => format!("{:.2}", run.outcome.percent(kind)),
             });
-            [
-                &shares[..],
-                &[run.boots.to_string(), format!("{:.0}", run.mean_mib)],
-            ]
-            .concat()
+            let totals = [run.boots.to_string(), format!("{:.0}", run.mean_mib)];
+            [&shares[..], &totals].concat()
         }),
     );
     let delays = Table::new(
@@ -69,7 +58,7 @@ pub(super) fn sweep(sweep: &Sweep, findings: &mut Findings) {
              can start at most {COLD_PERCENT}% cold."
         ),
     };
-    findings.notes.push(verdict);
+    findings.note(verdict);
     findings.targets.clone_from(&sweep.targets);
 
     let chart = |id, title, unit, value: fn(&Run) -> f64| {
@@ -106,12 +95,8 @@ pub(super) fn live(live: &Live) -> Table {
     let times =
         (TIMES.iter().zip(times(daemon)).zip(times(simulator))).map(|((name, real), simulated)| {
             let off = format!("{:+.0}%", 100.0 * (simulated / real - 1.0));
-            vec![
-                format!("{name}, ms"),
-                format!("{real:.1}"),
-                format!("{simulated:.1}"),
-                off,
-            ]
+            let [real, simulated] = [real, simulated].map(|it| format!("{it:.1}"));
+            vec![format!("{name}, ms"), real, simulated, off]
         });
     let title = format!("Live, within {} MiB", live.budget_mib);
     let heads = ["measure", "daemon", "simulator", "the simulator is off by"];

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::outcome::Kind;
 use super::simulator::{Run, Scenario, Strategy};
 use crate::interruption;
-use crate::target::{Bound, Target};
+use crate::target::Target;
 use crate::threads::map_on_threads;
 
 /// The verdict uses the budget at which fixed keep-alive boots for this percentage of requests.
@@ -44,12 +44,10 @@ impl Sweep {
         budgets.sort_unstable();
         budgets.dedup();
         let runs = run_all(scenario, &budgets)?;
-        let judged = runs
-            .iter()
-            .filter(|it| Some(it.budget_mib) == verdict_budget_mib);
+        let is_judged = |it: &&Run| Some(it.budget_mib) == verdict_budget_mib;
         Ok(Self {
             verdict_budget_mib,
-            targets: judge(&judged.collect::<Vec<_>>()),
+            targets: judge(&Vec::from_iter(runs.iter().filter(is_judged))),
             runs,
         })
     }
@@ -80,9 +78,8 @@ fn verdict_budget(scenario: &Scenario, mut enough: u64) -> u64 {
 }
 
 fn run_all(scenario: &Scenario, budgets: &[u64]) -> Result<Vec<Run>> {
-    let jobs = budgets
-        .iter()
-        .flat_map(|&budget| Strategy::ALL.map(|it| (it, budget)));
+    let jobs_at = |&budget: &u64| Strategy::ALL.map(|it| (it, budget));
+    let jobs = budgets.iter().flat_map(jobs_at);
     let threads = thread::available_parallelism()?.get();
     map_on_threads(threads, &Vec::from_iter(jobs), |&(strategy, budget)| {
         interruption::check().map(|()| scenario.run(strategy, budget))
@@ -95,22 +92,17 @@ fn judge(runs: &[&Run]) -> Vec<Target> {
     };
     let (ours, theirs) = (&fcfaas.outcome, &snapshots.outcome);
     // The target is strictly below 1, so a tie misses.
-    let lower = Bound::AtMost(1.0f64.next_down());
+    let lower = 1.0f64.next_down();
+    let boots = fcfaas.boots as f64 / fixed.boots as f64;
+    let latency = ours.latency_ms.p99 / theirs.latency_ms.p99;
+    let delay = ours.delay_ms.p99 / theirs.delay_ms.p99;
     vec![
-        Target::new(
-            "Boots, to fixed keep-alive's",
-            fcfaas.boots as f64 / fixed.boots as f64,
-            Bound::AtMost(0.2),
-        ),
-        Target::new(
+        Target::at_most("Boots, to fixed keep-alive's", boots, 0.2),
+        Target::at_most(
             "p99 latency, to that of snapshots without dedup",
-            ours.latency_ms.p99 / theirs.latency_ms.p99,
+            latency,
             lower,
         ),
-        Target::new(
-            "The same without the handlers' own time",
-            ours.delay_ms.p99 / theirs.delay_ms.p99,
-            lower,
-        ),
+        Target::at_most("The same without the handlers' own time", delay, lower),
     ]
 }

@@ -117,10 +117,8 @@ impl Trace {
 }
 
 fn key_columns(table: &Table) -> Result<(usize, Option<usize>)> {
-    Ok((
-        table.column("HashApp")?,
-        Some(table.column("HashFunction")?),
-    ))
+    let app = table.column("HashApp")?;
+    Ok((app, Some(table.column("HashFunction")?)))
 }
 
 fn key_of(row: &Row, (app, function): (usize, Option<usize>)) -> Key {

@@ -7,7 +7,7 @@ use super::function::{Function, Mode, seeds};
 use super::workloads::{Weight, Workload};
 use super::{Testbed, turns};
 use crate::client::Instance;
-use crate::stats::{median, paired};
+use crate::stats::{median, paired, paired_ratio};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pace {
@@ -112,20 +112,14 @@ impl Comparison {
 
     /// The microseconds that `mode` adds to plain reuse.
     pub fn added(&self, mode: Mode) -> Option<f64> {
-        Some(paired(
-            &self.series(mode)?.micros,
-            &self.series[0].micros,
-            |a, b| a - b,
-        ))
+        let (own, reuse) = (self.series(mode)?, &self.series[0]);
+        Some(paired(&own.micros, &reuse.micros, |a, b| a - b))
     }
 
     /// The time under `mode`, as a multiple of plain reuse's.
     pub fn relative(&self, mode: Mode) -> Option<f64> {
-        Some(paired(
-            &self.series(mode)?.micros,
-            &self.series[0].micros,
-            |a, b| a / b,
-        ))
+        let (own, reuse) = (self.series(mode)?, &self.series[0]);
+        Some(paired_ratio(&own.micros, &reuse.micros))
     }
 }
 

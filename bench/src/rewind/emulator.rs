@@ -18,8 +18,8 @@ use crate::findings::{Table, Unavailable};
 use crate::package;
 use crate::processes::ChildGuard;
 use crate::rig::wait_until;
-use crate::stats::{median, paired};
-use crate::target::{Bound, Target};
+use crate::stats::{median, paired_ratio};
+use crate::target::Target;
 
 const PROGRAM: &str = "aws-lambda-rie";
 const CLIENT: &str = "awslambdaric==4.2.3";
@@ -65,10 +65,8 @@ impl Emulator {
         command.arg(format!("--runtime-api-address=127.0.0.1:{api_port}"));
         command.args([PYTHON, "-m", "awslambdaric", "app.handler"]);
         command.env("PYTHONPATH", packages).current_dir(&task);
-        command
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log);
+        command.stdin(Stdio::null());
+        command.stdout(log.try_clone()?).stderr(log);
         let emulator = Self {
             // On SIGTERM the emulator also ends its Python process.
             _process: ChildGuard(command.spawn().context(PROGRAM)?, Signal::TERM),
@@ -85,7 +83,7 @@ pub(super) fn measure(testbed: &Testbed) -> Result<Times> {
     ensure!(!testbed.host.has_vms(), Unavailable(why.to_owned()));
     let emulator = Emulator::start()?;
     eprintln!("  racing {PROGRAM}");
-    let zip = package::zip(&[("app.py", HANDLER)], None)?;
+    let zip = package::python(HANDLER)?;
     let temps = MODES.map(|mode| testbed.temp_function(&mode.name()));
     for (mode, temp) in MODES.into_iter().zip(&temps) {
         let settings = json!({"warmup": (mode == Mode::Rewind).then_some("{}")});
@@ -121,8 +119,8 @@ impl Times {
     pub fn targets(&self) -> impl Iterator<Item = Target> {
         MODES.iter().zip(&self.rewound).map(|(mode, times)| {
             let measure = format!("A rewound no-op {}, to AWS's emulator", mode.warmth());
-            let ratio = paired(times, &self.emulator, |a, b| a / b);
-            Target::new(measure, ratio, Bound::AtMost(0.7))
+            let ratio = paired_ratio(times, &self.emulator);
+            Target::at_most(measure, ratio, 0.7)
         })
     }
 }

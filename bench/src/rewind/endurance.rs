@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::comparison::take_turn;
 use super::function::{Function, Mode, seeds};
 use super::{Testbed, workloads};
-use crate::processes::{Resources, descendants};
-use crate::stats::paired;
+use crate::processes::Resources;
+use crate::stats::paired_ratio;
 
 const STAGES: u32 = 10;
 
@@ -34,7 +34,7 @@ pub(super) struct Stage {
 
 impl Stage {
     pub fn relative_time(&self) -> f64 {
-        paired(&self.micros, &self.control_micros, |a, b| a / b)
+        paired_ratio(&self.micros, &self.control_micros)
     }
 }
 
@@ -49,14 +49,10 @@ pub(super) fn measure(testbed: &Testbed) -> Result<Endurance> {
         function.call(0)?;
         Ok(function)
     };
-    let daemon = testbed.daemon.as_ref().map(|daemon| daemon.pid());
-    let earlier = daemon.map(descendants).unwrap_or_default();
+    let earlier = testbed.processes();
     let mut function = deploy()?;
-    let own = daemon
-        .into_iter()
-        .flat_map(descendants)
-        .filter(|pid| !earlier.contains(pid));
-    let watched: Vec<_> = daemon.into_iter().chain(own).collect();
+    let own = testbed.processes_since(&earlier);
+    let watched = Vec::from_iter(testbed.daemon.iter().map(|it| it.pid()).chain(own));
 
     let (mut seeds, mut stages) = (seeds(), Vec::new());
     for _ in 0..STAGES {
@@ -64,15 +60,12 @@ pub(super) fn measure(testbed: &Testbed) -> Result<Endurance> {
         for _ in 0..turns {
             let seeds: Vec<_> = seeds.by_ref().take(turn as usize).collect();
             stage.micros.push(take_turn(&mut function, &seeds)?.1);
-            stage
-                .control_micros
-                .push(take_turn(&mut control, &seeds)?.1);
+            let (_, control_micros) = take_turn(&mut control, &seeds)?;
+            stage.control_micros.push(control_micros);
         }
         function.settle()?;
-        stage.processes = watched
-            .iter()
-            .map(|&pid| Resources::of(pid))
-            .collect::<Result<_>>()?;
+        let resources = watched.iter().copied().map(Resources::of);
+        stage.processes = resources.collect::<Result<_>>()?;
         stages.push(stage);
     }
     Ok(Endurance {

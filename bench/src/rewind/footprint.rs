@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::function::{Function, Mode, seeds};
 use super::{Testbed, workloads};
-use crate::processes::{Resources, descendants};
+use crate::processes::Resources;
 
 /// The bytes that `ballast.py` holds.
 pub(super) const PROCESS_BYTES: f64 = (200 << 20) as f64;
@@ -26,15 +26,8 @@ pub(super) fn measure(testbed: &Testbed) -> Result<Option<Footprint>> {
     eprintln!("  weighing a process of 200 MiB");
     let workload = workloads::ballast();
     let zip = workload.zip()?;
-    let processes = || {
-        testbed
-            .daemon
-            .as_ref()
-            .map(|it| descendants(it.pid()))
-            .unwrap_or_default()
-    };
     let weigh = |mode| -> Result<_> {
-        let earlier = processes();
+        let earlier = testbed.processes();
         let mut function = Function::deploy(testbed, &workload, &zip, mode, false)?;
         let mut guest_bytes = 0;
         for seed in seeds().take(3) {
@@ -44,12 +37,9 @@ pub(super) fn measure(testbed: &Testbed) -> Result<Option<Footprint>> {
         if testbed.host.has_vms() {
             return Ok((guest_bytes, tracker));
         }
-        let own = processes().into_iter().filter(|pid| !earlier.contains(pid));
-        Ok((
-            own.map(|pid| Ok(Resources::of(pid)?.bytes))
-                .sum::<Result<_>>()?,
-            tracker,
-        ))
+        let own = testbed.processes_since(&earlier);
+        let bytes = own.map(|pid| Ok(Resources::of(pid)?.bytes));
+        Ok((bytes.sum::<Result<_>>()?, tracker))
     };
     let (reuse_bytes, _) = weigh(Mode::Reuse)?;
     let (rewind_bytes, tracker) = weigh(Mode::Rewind)?;

@@ -154,30 +154,22 @@ impl<'a> Function<'a> {
 
     /// Sends the event that `seed` stands for.
     pub fn call(&mut self, seed: u64) -> Result<Outcome> {
-        let reply = (self.testbed.client).invoke_raw(
-            &self.temp.name,
-            &self.event(seed),
-            self.mode.headers(),
-        );
+        let (client, event) = (&self.testbed.client, self.event(seed));
+        let reply = client.invoke_raw(&self.temp.name, &event, self.mode.headers());
         let reply: Reply<Outcome> = reply?.parsed()?;
         self.requests += 1;
         let (mode, served) = (self.mode, reply.result.served);
-        let expected = self.warmups
-            + if matches!(mode, Mode::Reuse | Mode::Caller) {
-                self.requests
-            } else {
-                1
-            };
+        let is_reused = matches!(mode, Mode::Reuse | Mode::Caller);
+        let expected = self.warmups + if is_reused { self.requests } else { 1 };
         if let Some(previous) = &self.instance {
-            let is_same = *previous == reply.instance;
+            let id = &reply.instance;
+            let is_right = match mode {
+                Mode::Restart => id != previous,
+                _ => id == previous && reply.start == Start::Warm,
+            };
             ensure!(
-                if mode == Mode::Restart {
-                    !is_same
-                } else {
-                    is_same && reply.start == Start::Warm
-                },
-                "under {mode:?}, instance {} followed {previous}",
-                reply.instance
+                is_right,
+                "under {mode:?}, instance {id} followed {previous}"
             );
         }
         ensure!(
@@ -201,10 +193,8 @@ impl<'a> Function<'a> {
     }
 
     pub fn tracker(&self) -> Result<String> {
-        Ok(self
-            .settle()?
-            .context("a restart leaves no instance")?
-            .tracker)
+        let instance = self.settle()?.context("a restart leaves no instance")?;
+        Ok(instance.tracker)
     }
 
     fn event(&self, seed: u64) -> String {

@@ -29,6 +29,7 @@ use self::workloads::{Weight, Workload};
 use crate::client::{Client, Host};
 use crate::daemon::Daemon;
 use crate::findings::Findings;
+use crate::processes::descendants;
 use crate::rig::{Rig, Setup, require_root};
 
 #[derive(Debug, clap::Args)]
@@ -115,6 +116,16 @@ impl Testbed {
         }
     }
 
+    /// The daemon's descendants. Those of an attached daemon are not known.
+    fn processes(&self) -> Vec<u32> {
+        Vec::from_iter(self.daemon.iter().flat_map(|it| descendants(it.pid())))
+    }
+
+    fn processes_since(&self, earlier: &[u32]) -> impl Iterator<Item = u32> {
+        let now = self.processes().into_iter();
+        now.filter(|pid| !earlier.contains(pid))
+    }
+
     fn temp_function(&self, label: &str) -> TempFunction<'_> {
         static CREATED: AtomicU32 = AtomicU32::new(0);
         let number = CREATED.fetch_add(1, Ordering::Relaxed);
@@ -140,9 +151,8 @@ impl Drop for TempFunction<'_> {
 
 /// Finds a free loopback port, for a program that cannot be given a listening socket.
 fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
-        .local_addr()?
-        .port())
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    Ok(listener.local_addr()?.port())
 }
 
 #[derive(Serialize)]
@@ -161,9 +171,9 @@ struct Results {
 
 pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     if args.fetch {
-        workloads::all()
-            .iter()
-            .try_for_each(|it| it.wheel().map(drop))?;
+        for workload in workloads::all() {
+            workload.wheel()?;
+        }
         services::fetch()?;
         let mut findings = Findings::default();
         findings.unless_unavailable("AWS's emulator", emulator::fetch())?;
@@ -187,11 +197,8 @@ fn measure(testbed: &Testbed, args: &Args, findings: &mut Findings) -> Result<Re
     };
     let is_wanted =
         |mode: &Mode| *mode == Mode::Reuse || args.mode.is_empty() || args.mode.contains(mode);
-    let modes: Vec<_> = Mode::value_variants()
-        .iter()
-        .copied()
-        .filter(|mode| is_wanted(mode) && (has_groundhog || *mode != Mode::Groundhog))
-        .collect();
+    let mut modes = Mode::value_variants().to_vec();
+    modes.retain(|mode| is_wanted(mode) && (has_groundhog || *mode != Mode::Groundhog));
     let chosen = |experiment, suits: fn(&Workload) -> bool| {
         let is_named = |it: &Workload| {
             args.workload.is_empty() || args.workload.iter().any(|name| name == it.name)
@@ -199,15 +206,12 @@ fn measure(testbed: &Testbed, args: &Args, findings: &mut Findings) -> Result<Re
         let all = workloads::all().into_iter();
         all.filter(move |it| runs(experiment) && suits(it) && is_named(it))
     };
-    let mut compare = |pace, modes: &[Mode], workloads: Vec<Workload>| {
+    let mut compare = |pace, modes: &[Mode], workloads: Vec<Workload>| -> Result<Vec<_>> {
         let each = |it: &Workload| {
             let comparison = Comparison::measure(testbed, it, modes, pace);
             findings.unless_unavailable(it.name, comparison).transpose()
         };
-        workloads
-            .iter()
-            .filter_map(each)
-            .collect::<Result<Vec<_>>>()
+        workloads.iter().filter_map(each).collect()
     };
     let light = chosen(Experiment::BackToBack, |it| {
         it.weight == Weight::Light || it.name == workloads::FILL
@@ -216,17 +220,14 @@ fn measure(testbed: &Testbed, args: &Args, findings: &mut Findings) -> Result<Re
     let heavy = chosen(Experiment::Latency, |it| it.weight == Weight::Heavy);
     let latency = compare(Pace::Idle, &modes, heavy.collect())?;
 
-    let points = workloads::sweep()
-        .into_iter()
-        .filter(|_| runs(Experiment::Sweep));
-    let (points, left_out): (Vec<_>, &[_]) = match testbed.is_quick {
-        true => (
-            points.take(3).collect(),
-            &[Mode::Caller, Mode::Fork, Mode::Restart],
-        ),
-        false => (points.collect(), &[Mode::Caller]),
-    };
-    let swept = Vec::from_iter(modes.iter().copied().filter(|it| !left_out.contains(it)));
+    let mut points = Vec::from(workloads::sweep());
+    points.retain(|_| runs(Experiment::Sweep));
+    let mut swept = modes.clone();
+    swept.retain(|&it| it != Mode::Caller);
+    if testbed.is_quick {
+        points.truncate(3);
+        swept.retain(|it| !matches!(it, Mode::Fork | Mode::Restart));
+    }
     let sweep = compare(Pace::BackToBack, &swept, points)?;
     let pages = runs(Experiment::Pages).then(|| {
         let pages = require_root().and_then(|()| pages::measure(testbed));

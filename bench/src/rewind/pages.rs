@@ -60,15 +60,10 @@ fn take_turn(tracker: Tracker, untouched_mib: usize, requests: u32) -> Result<(f
         let started = Instant::now();
         let report = subject.rewinder.rewind()?;
         rewind += micros(started.elapsed());
-        ensure!(
-            report.pages >= DIRTY_PAGES,
-            "a rewind wrote only {} pages",
-            report.pages
-        );
+        let pages = report.pages;
+        ensure!(pages >= DIRTY_PAGES, "a rewind wrote only {pages} pages");
     }
     subject.rewinder.verify()?;
-    Ok((
-        bare_write / f64::from(requests),
-        rewind / f64::from(requests),
-    ))
+    let requests = f64::from(requests);
+    Ok((bare_write / requests, rewind / requests))
 }

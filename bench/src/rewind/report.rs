@@ -47,13 +47,10 @@ pub(super) fn add(results: &Results, findings: &mut Findings) {
 
     let rows = results.faults.iter().map(|it| {
         let (first, steady) = first_and_steady(&it.rewind);
-        let counts = [first, steady, first_and_steady(&it.groundhog).1].map(|n| format!("{n:.1}"));
-        [
-            &[it.workload.to_owned()],
-            &counts[..],
-            &[label(&it.tracker)],
-        ]
-        .concat()
+        let mut row = vec![it.workload.to_owned()];
+        row.extend([first, steady, first_and_steady(&it.groundhog).1].map(|n| format!("{n:.1}")));
+        row.push(label(&it.tracker));
+        row
     });
     let heads = [
         "workload",
@@ -65,79 +62,53 @@ pub(super) fn add(results: &Results, findings: &mut Findings) {
     findings.add_table(Table::new("Page faults in a request", &heads, rows));
 
     let rows = results.memory.iter().map(|it| {
-        let shown = |bytes| format!("{:.1}", mib(bytes));
-        vec![
-            shown(it.reuse_bytes),
-            shown(it.rewind_bytes),
-            label(&it.tracker),
-        ]
+        let [reuse, rewind] = [it.reuse_bytes, it.rewind_bytes].map(|it| format!("{:.1}", mib(it)));
+        vec![reuse, rewind, label(&it.tracker)]
     });
-    findings.add_table(Table::new(
-        "A process of 200 MiB, 5% written: MiB",
-        &["reuse", "rewind", "tracker"],
-        rows,
-    ));
+    let title = "A process of 200 MiB, 5% written: MiB";
+    findings.add_table(Table::new(title, &["reuse", "rewind", "tracker"], rows));
 
     let heads = ["process", "KiB", "descriptors"];
     let rows = results.endurance.iter().flat_map(resources);
-    findings.add_table(Table::new(
-        "Endurance: from the first tenth to the last",
-        &heads,
-        rows,
-    ));
+    let title = "Endurance: from the first tenth to the last";
+    findings.add_table(Table::new(title, &heads, rows));
 }
 
 fn charts(results: &Results) -> [Chart; 4] {
-    let mut busy = Chart::dots(
-        "back-to-back",
-        "Each request, when the next follows at once",
-        "µs",
-    );
+    let title = "Each request, when the next follows at once";
+    let mut busy = Chart::dots("back-to-back", title, "µs");
     let mut idle = Chart::dots("low-load", "Latency at low load", "ms");
-    for (chart, comparisons, scale) in [
-        (&mut busy, &results.back_to_back, 1.0),
-        (&mut idle, &results.latency, 1e-3),
-    ] {
-        for comparison in comparisons {
-            for series in &comparison.series {
-                chart.add(
-                    comparison.workload,
-                    &series.mode.name(),
-                    series.micros.iter().map(|it| it * scale),
-                );
-            }
-        }
+    for comparison in &results.back_to_back {
+        add_modes(&mut busy, comparison.workload, comparison, 1.0);
     }
-    let mut sweep = Chart::lines(
-        "dirty-pages",
-        "Each request, by the pages that it writes",
-        "µs",
-        "pages",
-    );
+    for comparison in &results.latency {
+        add_modes(&mut idle, comparison.workload, comparison, 1e-3);
+    }
+    let title = "Each request, by the pages that it writes";
+    let mut sweep = Chart::lines("dirty-pages", title, "µs", "pages");
     for comparison in &results.sweep {
         // The other points vary the address space instead.
         if let Some(pages) = comparison.workload.strip_suffix(" dirty pages") {
-            for series in &comparison.series {
-                sweep.add(
-                    pages.replace(',', ""),
-                    &series.mode.name(),
-                    series.micros.iter().copied(),
-                );
-            }
+            add_modes(&mut sweep, &pages.replace(',', ""), comparison, 1.0);
         }
     }
     [busy, idle, steps(results), sweep]
+}
+
+/// Adds each mode's microseconds to `group`, multiplied by `scale`.
+fn add_modes(chart: &mut Chart, group: &str, comparison: &Comparison, scale: f64) {
+    for series in &comparison.series {
+        let times = series.micros.iter().map(|it| it * scale);
+        chart.add(group, &series.mode.name(), times);
+    }
 }
 
 fn steps(results: &Results) -> Chart {
     let mut chart = Chart::shares("rewind-steps", "Where a rewind's time goes", "µs");
     let busy = results.back_to_back.iter().filter(|it| it.workload != FILL);
     for comparison in busy.chain(&results.latency) {
-        let rewinds = comparison
-            .series(Mode::Rewind)
-            .into_iter()
-            .flat_map(|it| &it.instance);
-        for rewind in rewinds {
+        let rewound = comparison.series(Mode::Rewind);
+        for rewind in rewound.iter().flat_map(|it| &it.instance) {
             let mut rest = rewind.last_rewind_us as f64;
             for (step, label) in [
                 ("stop", "stopping threads"),
@@ -165,21 +136,16 @@ fn comparisons(
     heads.extend(rivals.iter().map(|mode| mode.name()));
     heads.extend(["one rewind", "tracker"].map(String::from));
     let rows = comparisons.iter().map(|it| {
-        let mut cells = vec![
-            Some(it.workload.to_owned()),
-            Some(format!("{:.0}", it.reuse_micros())),
-        ];
-        cells.extend(rivals.iter().map(|&mode| cell(it, mode)));
-        cells.push(it.series(Mode::Rewind).map(|series| {
+        let mut row = vec![it.workload.to_owned(), format!("{:.0}", it.reuse_micros())];
+        let one_rewind = it.series(Mode::Rewind).map(|series| {
             let time = median(series.instance.iter().map(|it| it.last_rewind_us as f64));
             let pages = median(series.instance.iter().map(|it| it.last_rewind_pages as f64));
             format!("{time:.0} µs, {pages:.0} pages")
-        }));
-        cells.push(Some(label(&it.tracker)));
-        cells
-            .into_iter()
-            .map(|cell| cell.unwrap_or("-".to_owned()))
-            .collect()
+        });
+        let cells = rivals.iter().map(|&mode| cell(it, mode));
+        row.extend(cells.chain([one_rewind]).map(|it| it.unwrap_or("-".into())));
+        row.push(label(&it.tracker));
+        row
     });
     Table::new(title, &heads, rows)
 }

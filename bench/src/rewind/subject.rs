@@ -37,10 +37,8 @@ impl Subject {
         let mut command = Command::new(folder.path().join("bootstrap"));
         command.envs(pages_env(dirty_pages, RESIDENT_MIB, untouched_mib));
         command.uid(NOBODY).gid(NOBODY).current_dir("/");
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.stderr(Stdio::null());
         #[allow(unsafe_code)]
         // SAFETY: `prepare` makes system calls and allocates, and glibc keeps its
         // allocator usable in the child of a fork.
@@ -48,11 +46,8 @@ impl Subject {
             command.pre_exec(fcfaas_rewind::prepare)
         };
         let mut child = command.spawn()?;
-        let (input, mut output) = child
-            .stdin
-            .take()
-            .zip(child.stdout.take())
-            .context("no pipes")?;
+        let input = child.stdin.take().context("no pipes")?;
+        let mut output = child.stdout.take().context("no pipes")?;
         let first_page = read_address(&mut output)?;
         let pages = (first_page..).step_by(2 * PAGE).take(dirty_pages);
         let options = Options {

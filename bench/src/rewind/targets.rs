@@ -7,8 +7,9 @@ use super::footprint::PROCESS_BYTES;
 use super::function::Mode;
 use super::workloads::{FILL, MATRICES, NODE_NOOP, PYTHON_NOOP};
 use super::{Results, services};
+use crate::processes::Resources;
 use crate::render::quantity;
-use crate::stats::{median, paired};
+use crate::stats::{median, paired_ratio};
 use crate::target::Target;
 
 /// The latency target is for handlers that take at least this long.
@@ -34,25 +35,12 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
         }));
     }
     if let Some(pages) = &results.pages {
-        for (measure, times, base) in [
-            (
-                "1,000 dirty pages: rewind, to a bare write",
-                &pages.rewind,
-                &pages.bare_write,
-            ),
-            (
-                "The same with 10 times the untouched memory, to that",
-                &pages.sparse_rewind,
-                &pages.rewind,
-            ),
-        ] {
-            targets.push(Target::tracked(
-                measure,
-                &pages.tracker,
-                paired(times, base, |a, b| a / b),
-                1.5,
-            ));
-        }
+        let ratio = paired_ratio(&pages.rewind, &pages.bare_write);
+        let measure = "1,000 dirty pages: rewind, to a bare write";
+        targets.push(Target::tracked(measure, &pages.tracker, ratio, 1.5));
+        let ratio = paired_ratio(&pages.sparse_rewind, &pages.rewind);
+        let measure = "The same with 10 times the untouched memory, to that";
+        targets.push(Target::tracked(measure, &pages.tracker, ratio, 1.5));
     }
     targets.extend(results.emulator.iter().flat_map(|it| it.targets()));
     targets.extend(services::targets(&results.services));
@@ -77,16 +65,9 @@ pub(super) fn judge(results: &Results) -> Vec<Target> {
     }
     for faults in &results.faults {
         let (first, steady) = first_and_steady(&faults.rewind);
-        let measure = format!(
-            "Faults in a steady request, to the first's ({})",
-            faults.workload
-        );
-        targets.push(Target::tracked(
-            measure,
-            &faults.tracker,
-            steady / first,
-            0.1,
-        ));
+        let (name, ratio) = (faults.workload, steady / first);
+        let measure = format!("Faults in a steady request, to the first's ({name})");
+        targets.push(Target::tracked(measure, &faults.tracker, ratio, 0.1));
     }
     if let Some(memory) = &results.memory {
         let extra = (memory.rewind_bytes as f64 - memory.reuse_bytes as f64) / PROCESS_BYTES;
@@ -113,56 +94,36 @@ fn latency(comparisons: &[Comparison]) -> Vec<Target> {
     };
     let typical = median(ratios.iter().map(|(ratio, _)| *ratio));
     let handlers = quantity(&ratios.len().to_string(), "handlers");
-    let name = slowest.workload;
+    let of_median = format!("Latency at low load with a warm-up, to reuse: median of {handlers}");
+    let of_worst = format!("The same: the worst ({})", slowest.workload);
     vec![
-        Target::tracked(
-            format!("Latency at low load with a warm-up, to reuse: median of {handlers}"),
-            &slowest.tracker,
-            typical,
-            1.03,
-        ),
-        Target::tracked(
-            format!("The same: the worst ({name})"),
-            &slowest.tracker,
-            worst,
-            1.15,
-        ),
+        Target::tracked(of_median, &slowest.tracker, typical, 1.03),
+        Target::tracked(of_worst, &slowest.tracker, worst, 1.15),
     ]
 }
 
 /// Compares the later half of the stages with the earlier.
 fn growth(endurance: &Endurance) -> Vec<Target> {
     let (early, late) = endurance.stages.split_at(endurance.stages.len() / 2);
+    let requests = endurance.requests;
     let target = |what: &str, at_most, ratio| {
-        let measure = format!(
-            "{} requests, later half to earlier: {what}",
-            endurance.requests
-        );
+        let measure = format!("{requests} requests, later half to earlier: {what}");
         Target::tracked(measure, &endurance.tracker, ratio, at_most)
     };
     let rise = |read: &dyn Fn(&Stage) -> f64| {
         median(late.iter().map(read)) / median(early.iter().map(read))
     };
-    let mut targets = vec![target(
-        "latency",
-        LATENCY_TOLERANCE,
-        rise(&Stage::relative_time),
-    )];
-    let watched = 0..early.first().map_or(0, |stage| stage.processes.len());
-    let memory = watched
-        .clone()
-        .map(|index| rise(&|it| it.processes[index].bytes as f64));
+    let watched = early.first().map_or(0, |stage| stage.processes.len());
+    let worst_rise = |read: fn(&Resources) -> f64| {
+        let rises = (0..watched).map(|index| rise(&|it| read(&it.processes[index])));
+        rises.reduce(f64::max)
+    };
+    let latency = rise(&Stage::relative_time);
+    let memory = worst_rise(|it| it.bytes as f64);
     // Add one to avoid dividing by zero: the checkpoint's copy of the process has no descriptors.
-    let descriptors = watched.map(|index| rise(&|it| (it.processes[index].descriptors + 1) as f64));
-    targets.extend(
-        memory
-            .reduce(f64::max)
-            .map(|worst| target("memory, worst process", MEMORY_TOLERANCE, worst)),
-    );
-    targets.extend(
-        descriptors
-            .reduce(f64::max)
-            .map(|worst| target("descriptors, worst process", 1.0, worst)),
-    );
+    let descriptors = worst_rise(|it| (it.descriptors + 1) as f64);
+    let mut targets = vec![target("latency", LATENCY_TOLERANCE, latency)];
+    targets.extend(memory.map(|it| target("memory, worst process", MEMORY_TOLERANCE, it)));
+    targets.extend(descriptors.map(|it| target("descriptors, worst process", 1.0, it)));
     targets
 }

@@ -19,13 +19,8 @@ const MODES: [Mode; 5] = [
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// How many requests come at once; what this host has no room for is left out
-    #[arg(
-        long,
-        value_name = "N",
-        value_delimiter = ',',
-        default_value = "1,10,100"
-    )]
-    #[arg(value_parser = value_parser!(u16).range(1..=1000))]
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    #[arg(default_value = "1,10,100", value_parser = value_parser!(u16).range(1..=1000))]
     at_once: Vec<u16>,
 }
 
@@ -34,34 +29,21 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let mut findings = Findings::on(&rig.host);
     // Each mode's daemon may use all of this room, as guests use a small part of what they reserve.
     let room = rig.room_for_instances()?;
-    let rounds = if rig.host.emulated || setup.quick {
-        1
-    } else {
-        5
-    };
+    let rounds = if rig.takes_few_samples() { 1 } else { 5 };
     let mut modes = MODES.to_vec();
     if rig.host.emulated && setup.quick {
         modes.remove(0);
-        findings
-            .notes
-            .push("Left out: boots, which under emulation would take minutes.".to_owned());
+        findings.note("Left out: boots, which under emulation would take minutes.");
     }
     drop(rig);
-    let (counts, too_many): (Vec<_>, Vec<_>) = args
-        .at_once
-        .iter()
-        .partition(|&&it| usize::from(it) <= room.max(1));
-    let notes = too_many
-        .iter()
-        .map(|it: &u16| format!("Left out: {it} at once, as this host has memory for {room}."));
-    findings.notes.extend(notes);
+    let fits = |count: &u16| usize::from(*count) <= room.max(1);
+    let (counts, too_many): (Vec<_>, Vec<_>) = args.at_once.iter().copied().partition(fits);
+    let note = |it| format!("Left out: {it} at once, as this host has memory for {room}.");
+    findings.notes.extend(too_many.into_iter().map(note));
 
     let program = Program::quote()?;
-    let most = counts
-        .iter()
-        .copied()
-        .max()
-        .context("this host has room for none of those")?;
+    let most = counts.iter().copied().max();
+    let most = most.context("this host has room for none of those")?;
     let daemons = Daemons::start(setup, &program, &modes, u16::into(most))?;
     let mut chart = Chart::dots("bursts", "To each request's response", "ms");
     let mut strays = 0;
@@ -81,7 +63,7 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
         }
     }
     if strays > 0 {
-        findings.notes.push(format!(
+        findings.note(format!(
             "Left out: {strays} requests that got another kind of start."
         ));
     }

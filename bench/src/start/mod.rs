@@ -18,7 +18,7 @@ pub(crate) use self::subject::Subject;
 use crate::findings::{Chart, Findings};
 use crate::program::Program;
 use crate::rig::{Rig, Setup};
-use crate::stats::paired;
+use crate::stats::paired_ratio;
 use crate::target::{Bound, Target};
 
 #[derive(Debug, Default, clap::Args)]
@@ -98,28 +98,22 @@ struct Daemons<'a> {
 impl<'a> Daemons<'a> {
     /// Starts the daemons for those of the `wanted` modes that the backend supports.
     fn start(setup: &Setup, program: &'a Program, wanted: &[Mode], instances: u32) -> Result<Self> {
-        let subject = |snapshot, settings: String| {
-            let rig = Rig::start_from(
-                setup,
-                snapshot,
-                &format!("max_instances = {instances}\n{settings}"),
-            )?;
+        let subject = |snapshot, settings: &str| {
+            let settings = format!("max_instances = {instances}\n{settings}");
+            let rig = Rig::start_from(setup, snapshot, &settings)?;
             Subject::deploy(rig.into(), program, "subject", &[])
         };
-        let usual = subject("function", String::new())?;
+        let usual = subject("function", "")?;
         let host = &usual.rig.host;
         let modes = Mode::value_variants().iter().copied();
         let modes =
             Vec::from_iter(modes.filter(|it| wanted.contains(it) && it.suits(&host.backend)));
         let mut special = Vec::new();
+        let pool = format!("max_pooled = {instances}");
         for (mode, snapshot, settings) in [
-            (Mode::Boot, "nothing", String::new()),
-            (Mode::NoSpare, "function", "spare_vmms = 0".to_owned()),
-            (
-                Mode::Pooled,
-                "function",
-                format!("max_pooled = {instances}"),
-            ),
+            (Mode::Boot, "nothing", ""),
+            (Mode::NoSpare, "function", "spare_vmms = 0"),
+            (Mode::Pooled, "function", &pool),
         ] {
             if modes.contains(&mode) && host.has_vms() {
                 special.push((mode, subject(snapshot, settings)?));
@@ -153,19 +147,13 @@ pub(crate) fn measure(args: &Args, setup: &Setup, program: &Program) -> Result<F
     } else {
         &args.mode
     };
-    let daemons = Daemons::start(
-        setup,
-        program,
-        wanted,
-        args.crowd.map_or(1, NonZeroU32::get),
-    )?;
+    let instances = args.crowd.map_or(1, NonZeroU32::get);
+    let daemons = Daemons::start(setup, program, wanted, instances)?;
     let rig = &daemons.usual.rig;
     let rounds = args.samples.map_or(rig.rounds(100, 7), NonZeroU32::get);
     let boots = rig.rounds(20, 4).min(rounds);
-    let plain = daemons
-        .modes
-        .contains(&Mode::Plain)
-        .then(|| PlainRestore::of(&daemons.usual));
+    let has_plain = daemons.modes.contains(&Mode::Plain);
+    let plain = has_plain.then(|| PlainRestore::of(&daemons.usual));
     let plain = plain.transpose()?;
 
     let mut samples = Vec::from_iter(daemons.modes.iter().map(|&mode| (mode, Vec::new())));
@@ -189,18 +177,11 @@ pub(crate) fn measure(args: &Args, setup: &Setup, program: &Program) -> Result<F
         let times = (0..rounds).map(|_| Ok(daemons.usual.sample(Mode::Clone)?.millis));
         let (label, starts) = (format!("clone beside {count} VMs"), &mut findings.charts[0]);
         starts.add("", &label, times.collect::<Result<Vec<_>>>()?);
-        let medians = starts
-            .find("", &label)
-            .zip(starts.find("", Mode::Clone.label()));
-        let ratio = medians.map(|(crowded, alone)| crowded.median() / alone.median());
-        let target = |ratio| {
-            Target::new(
-                format!("A {label}, to one alone"),
-                ratio,
-                Bound::AtMost(1.25),
-            )
-        };
-        findings.targets.extend(ratio.map(target));
+        let median = |label| Some(starts.find("", label)?.median());
+        if let (Some(crowded), Some(alone)) = (median(&label), median(Mode::Clone.label())) {
+            let target = Target::at_most(format!("A {label}, to one alone"), crowded / alone, 1.25);
+            findings.targets.push(target);
+        }
     }
     findings.note_unsettled(daemons.unsettled());
     Ok(findings)
@@ -215,19 +196,13 @@ fn judge(rig: &Rig, samples: &[(Mode, Vec<Sample>)]) -> Findings {
     let of = |mode: Mode| starts.find("", mode.label());
     let speed_up = |mode: Mode, at_least| {
         let ratio = of(Mode::Boot)?.median() / of(mode)?.median();
-        Some(Target::new(
-            format!("A boot, to a {}", mode.label()),
-            ratio,
-            Bound::AtLeast(at_least),
-        ))
+        let measure = format!("A boot, to a {}", mode.label());
+        Some(Target::new(measure, ratio, Bound::AtLeast(at_least)))
     };
     let relative = |mode: Mode, to: Mode, at_most| {
-        let ratio = paired(&of(mode)?.samples, &of(to)?.samples, |a, b| a / b);
-        Some(Target::new(
-            format!("A {}, to a {}", mode.label(), to.label()),
-            ratio,
-            Bound::AtMost(at_most),
-        ))
+        let ratio = paired_ratio(&of(mode)?.samples, &of(to)?.samples);
+        let measure = format!("A {}, to a {}", mode.label(), to.label());
+        Some(Target::at_most(measure, ratio, at_most))
     };
     let targets = [
         speed_up(Mode::Clone, 10.0),
@@ -236,20 +211,16 @@ fn judge(rig: &Rig, samples: &[(Mode, Vec<Sample>)]) -> Findings {
         relative(Mode::InstanceWake, Mode::Clone, 1.5),
     ];
     findings.targets.extend(targets.into_iter().flatten());
-    for (mode, samples) in samples
-        .iter()
-        .filter(|it| !matches!(it.0, Mode::Plain | Mode::Warm))
-    {
-        let measure = format!("The orchestrator's share of a {}", mode.label());
-        findings
-            .targets
-            .push(Target::new(measure, own_share(samples), Bound::AtMost(0.1)));
+    for (mode, samples) in samples {
+        if !matches!(mode, Mode::Plain | Mode::Warm) {
+            let measure = format!("The orchestrator's share of a {}", mode.label());
+            let target = Target::at_most(measure, own_share(samples), 0.1);
+            findings.targets.push(target);
+        }
     }
-    let named = samples
-        .iter()
-        .map(|(mode, samples)| (mode.label(), &samples[..]));
+    let named = samples.iter().map(|it| (it.0.label(), &it.1[..]));
     let phases = chart_phases("start-phases", "Where the time goes", named);
-    findings.notes.push(phases::OWN.to_owned());
+    findings.note(phases::OWN);
     // Keep this chart even if it is empty, as `--crowd` adds its samples to it.
     findings.charts.push(starts);
     findings.add_charts([phases]);

@@ -38,11 +38,10 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
     let named = cases.iter().map(|it| (it.0.as_str(), &it.1[..]));
     let phases = chart_phases("paused-phases", "Where the host's time goes", named);
     let mut findings = Findings::default();
-    let emulated = "This host is emulated, so these times say nothing of real hardware.";
-    findings
-        .notes
-        .extend(is_emulated.then(|| emulated.to_owned()));
-    findings.notes.push(OWN.to_owned());
+    if is_emulated {
+        findings.note("This host is emulated, so these times say nothing of real hardware.");
+    }
+    findings.note(OWN);
     findings.add_charts([loads, phases]);
     Ok(findings)
 }
@@ -55,30 +54,18 @@ fn measure(
 ) -> Result<[(String, Vec<Sample>); 3]> {
     let config = tempfile::NamedTempFile::new()?;
     let own = format!("spare_vmms = {spares}");
-    fs::write(
-        &config,
-        configuration(setup.set.iter().chain([&own]).map(String::as_str)),
-    )?;
+    let lines = setup.set.iter().chain([&own]).map(String::as_str);
+    fs::write(&config, configuration(lines))?;
     let pages = CASES.map(|it| it.0.to_string()).join(",");
     let samples = if setup.quick { "5" } else { "100" };
     let mut load = Command::new(setup.program()?);
-    load.args(crate::daemon::WORKER)
-        .args([
-            "load-paused",
-            "--pages",
-            &pages,
-            "--samples",
-            samples,
-            "--config",
-        ])
-        .arg(config.path());
+    load.args(crate::daemon::WORKER);
+    load.args(["load-paused", "--pages", &pages, "--samples", samples]);
+    load.arg("--config").arg(config.path());
     let output = load.stdin(Stdio::null()).output()?;
     let complaint = String::from_utf8_lossy(&output.stderr);
-    let complaint = complaint
-        .lines()
-        .last()
-        .unwrap_or_default()
-        .trim_start_matches("error: ");
+    let last_line = complaint.lines().last().unwrap_or_default();
+    let complaint = last_line.trim_start_matches("error: ");
     // With no output, Firecracker may be missing or this KVM may refuse it. Skip rather than fail.
     ensure!(
         !output.stdout.is_empty(),
@@ -87,10 +74,8 @@ fn measure(
     ensure!(output.status.success(), "{complaint}");
 
     let mut cases = CASES.map(|(_, label)| (format!("{label}{suffix}"), Vec::new()));
-    for (line, case) in String::from_utf8(output.stdout)?
-        .lines()
-        .zip((0..CASES.len()).cycle())
-    {
+    let loads = String::from_utf8(output.stdout)?;
+    for (line, case) in loads.lines().zip((0..CASES.len()).cycle()) {
         let (emulated, phases) = line.split_once(' ').context("a load has no phases")?;
         *is_emulated = emulated.parse()?;
         cases[case].1.push(Sample::of(parse_phases(phases)));

@@ -32,10 +32,8 @@ pub(crate) struct Sample {
 impl Sample {
     /// `millis` is the client's time, and `phases` are the daemon's.
     pub fn over_http(millis: f64, mut phases: Phases) -> Self {
-        phases.insert(
-            REST.to_owned(),
-            (millis - phases.values().sum::<f64>()).max(0.0),
-        );
+        let rest = millis - phases.values().sum::<f64>();
+        phases.insert(REST.to_owned(), rest.max(0.0));
         Self { millis, phases }
     }
 
@@ -63,14 +61,13 @@ pub(super) fn chart_phases<'a>(
 ) -> Chart {
     let mut chart = Chart::shares(id, title, "ms");
     // Go phase by phase, because a chart orders its labels by first appearance.
-    let by_phase = PHASES
-        .iter()
-        .flat_map(|phase| groups.clone().map(move |group| (phase, group)));
-    for (&(phase, is_own), (group, samples)) in by_phase {
+    for (phase, is_own) in PHASES {
         let label = phase.to_owned() + if is_own { "*" } else { "" };
-        let times = samples.iter().map(|it| it.phases.get(phase).copied());
-        if times.clone().any(|it| it.is_some()) {
-            chart.add(group, &label, times.map(Option::unwrap_or_default));
+        for (group, samples) in groups.clone() {
+            let times = samples.iter().map(|it| it.phases.get(phase).copied());
+            if times.clone().any(|it| it.is_some()) {
+                chart.add(group, &label, times.map(Option::unwrap_or_default));
+            }
         }
     }
     chart

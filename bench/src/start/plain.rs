@@ -46,10 +46,8 @@ impl<'a> PlainRestore<'a> {
         let daemon = subject.rig.daemon.pid();
         subject.rig.settle();
         let open_all = |pid| {
-            let files = FILES
-                .iter()
-                .map(|name| File::open(format!("/proc/{pid}/root/{name}")));
-            files.collect::<Result<Vec<_>, _>>().ok()
+            let open = |name| File::open(format!("/proc/{pid}/root/{name}")).ok();
+            FILES.into_iter().map(open).collect::<Option<Vec<_>>>()
         };
         let files = std::thread::scope(|scope| {
             let call = scope.spawn(|| program.call(client, name));
@@ -92,9 +90,8 @@ fn restore(folder: &Path, program: &Program) -> Result<Phases> {
         phases.insert(phase.to_owned(), millis(last_ended - began));
     };
     let mut firecracker = Command::new(folder.join("firecracker"));
-    firecracker
-        .args(["--api-sock", "api.sock", "--level", "Error"])
-        .current_dir(folder);
+    firecracker.args(["--api-sock", "api.sock", "--level", "Error"]);
+    firecracker.current_dir(folder);
     firecracker.stdin(Stdio::null()).stdout(Stdio::null());
     let mut vmm = ChildGuard(firecracker.spawn()?, Signal::KILL);
     let api = loop {
@@ -109,13 +106,9 @@ fn restore(folder: &Path, program: &Program) -> Result<Phases> {
     let memory = json!({"backend_type": "File", "backend_path": "guest.mem"});
     let load = json!({"snapshot_path": "loaded.state", "mem_backend": memory, "resume_vm": true})
         .to_string();
-    let status = ask(
-        &api,
-        &format!(
-            "PUT /snapshot/load HTTP/1.1\r\nContent-Length: {}\r\n\r\n{load}",
-            load.len()
-        ),
-    )?;
+    let length = load.len();
+    let request = format!("PUT /snapshot/load HTTP/1.1\r\nContent-Length: {length}\r\n\r\n{load}");
+    let status = ask(&api, &request)?;
     ensure!(status.contains(" 204"), "Firecracker's load gave {status}");
     ended("load");
 
@@ -149,17 +142,13 @@ fn invoke(mut agent: UnixStream, program: &Program) -> Result<f64> {
         entropy: [0; 32],
     };
     fastrand::Rng::new().fill(&mut hello.entropy);
-    let invocation = Invocation {
+    let invoke = HostMessage::Invoke(Invocation {
         request_id: "plain".to_owned(),
         ..Invocation::default()
-    };
+    });
     let mut request = Vec::new();
     encode(&HostMessage::Hello(hello), &[], &mut request)?;
-    encode(
-        &HostMessage::Invoke(invocation),
-        program.event.as_bytes(),
-        &mut request,
-    )?;
+    encode(&invoke, program.event.as_bytes(), &mut request)?;
     agent.write_all(&request)?;
     let (mut decoder, mut buffer) = (Decoder::default(), [0; 16 << 10]);
     loop {
@@ -175,9 +164,8 @@ fn invoke(mut agent: UnixStream, program: &Program) -> Result<f64> {
                 "the function failed: {}",
                 String::from_utf8_lossy(&frame.payload)
             );
-            return program
-                .check(&frame.payload)
-                .map(|()| millis(response.duration));
+            program.check(&frame.payload)?;
+            return Ok(millis(response.duration));
         }
     }
 }

@@ -22,30 +22,20 @@ pub(crate) fn run(setup: &Setup) -> Result<Findings> {
 }
 
 fn by_size(rig: &Rc<Rig>, findings: &mut Findings) -> Result<Chart> {
-    let mut chart = Chart::lines(
-        "starts-by-size",
-        "To the first response, by the function's memory",
-        "ms",
-        "MB",
-    );
+    let title = "To the first response, by the function's memory";
+    let mut chart = Chart::lines("starts-by-size", title, "ms", "MB");
     let program = Program::quote()?;
     let mut subjects = Vec::new();
-    for size in MEMORY_MB
-        .into_iter()
-        .take(if rig.is_quick { 2 } else { usize::MAX })
-    {
+    let sizes = if rig.is_quick { 2 } else { MEMORY_MB.len() };
+    for size in MEMORY_MB.into_iter().take(sizes) {
         if size > rig.budget_mib()? / 2 {
-            findings
-                .notes
-                .push(format!("Left out: {size} MB, for lack of memory."));
+            findings.note(format!("Left out: {size} MB, for lack of memory."));
             continue;
         }
         eprintln!("  {size} MB");
         let (name, flag) = (format!("of-{size}"), format!("--memory={size}"));
-        subjects.push((
-            size,
-            Subject::deploy(rig.clone(), &program, &name, &[&flag])?,
-        ));
+        let subject = Subject::deploy(rig.clone(), &program, &name, &[&flag])?;
+        subjects.push((size, subject));
     }
     // The sizes take turns, which cancels drift.
     for _ in 0..rig.rounds(30, 5) {
@@ -56,9 +46,9 @@ fn by_size(rig: &Rc<Rig>, findings: &mut Findings) -> Result<Chart> {
             subject.end_instances()?;
         }
     }
-    subjects
-        .iter()
-        .try_for_each(|it| rig.client.delete(&it.1.name))?;
+    for (_, subject) in &subjects {
+        rig.client.delete(&subject.name)?;
+    }
     Ok(chart)
 }
 
@@ -68,28 +58,16 @@ fn by_point(rig: &Rc<Rig>, setup: &Setup) -> Result<Chart> {
     let program = Program::python(source, &json!({"seed": 7}), json!("1.07"))?;
     let on_base = Rig::start_from(setup, "base", "")?;
     let warm_up = ["--warmup", &program.event, "--warmup-count=3"];
+    let booted = Subject::deploy(on_base.into(), &program, "lazy", &[])?;
+    let initialised = Subject::deploy(rig.clone(), &program, "lazy", &[])?;
+    let warmed = Subject::deploy(rig.clone(), &program, "warmed", &warm_up)?;
     let points = [
-        (
-            "after boot",
-            Mode::Boot,
-            Subject::deploy(on_base.into(), &program, "lazy", &[])?,
-        ),
-        (
-            "after init",
-            Mode::Clone,
-            Subject::deploy(rig.clone(), &program, "lazy", &[])?,
-        ),
-        (
-            "after warm-up",
-            Mode::Clone,
-            Subject::deploy(rig.clone(), &program, "warmed", &warm_up)?,
-        ),
+        ("after boot", Mode::Boot, booted),
+        ("after init", Mode::Clone, initialised),
+        ("after warm-up", Mode::Clone, warmed),
     ];
-    let mut chart = Chart::dots(
-        "starts-by-point",
-        "To the first response, by where the snapshot was taken",
-        "ms",
-    );
+    let title = "To the first response, by where the snapshot was taken";
+    let mut chart = Chart::dots("starts-by-point", title, "ms");
     for _ in 0..rig.rounds(30, 5) {
         for (label, mode, subject) in &points {
             chart.add("", label, [subject.sample(*mode)?.millis]);

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::Mode;
@@ -39,9 +39,8 @@ impl<'a> Subject<'a> {
     /// Times one start. It leaves the daemon idle, so as not to disturb the next sample.
     pub fn sample(&self, mode: Mode) -> Result<Sample> {
         self.prepare(mode, 1)?;
-        let (millis, reply) = self
-            .rig
-            .time(|| self.program.call_timed(&self.rig.client, &self.name))?;
+        let call = || self.program.call_timed(&self.rig.client, &self.name);
+        let (millis, reply) = self.rig.time(call)?;
         ensure!(
             is_of(mode, &reply),
             "the start was {:?}, and pooled: {}",
@@ -59,18 +58,15 @@ impl<'a> Subject<'a> {
         self.rig.settle();
         let replies = self.send_burst(count)?.into_iter();
         self.rig.settle();
-        Ok(replies
-            .filter(|it| is_of(mode, &it.1))
-            .map(|it| it.0)
-            .collect())
+        let of_mode = replies.filter(|it| is_of(mode, &it.1));
+        Ok(of_mode.map(|it| it.0).collect())
     }
 
     /// Deploys another function that keeps `count` VMs running.
     pub fn start_crowd(&self, count: u32) -> Result<()> {
-        let zip = package::zip(&[("app.py", "handler = print")], None)?;
-        self.rig
-            .client
-            .deploy(CROWD, &zip, &json!({"min_warm": count}))?;
+        let zip = package::python("handler = print")?;
+        let settings = json!({"min_warm": count});
+        self.rig.client.deploy(CROWD, &zip, &settings)?;
         let ready = || {
             let instances = self.rig.instances_of(CROWD)?;
             anyhow::Ok(instances.iter().filter(|it| it.activity == "ready").count())
@@ -102,11 +98,8 @@ impl<'a> Subject<'a> {
 
     fn send_burst(&self, count: usize) -> Result<Vec<(f64, Reply<()>)>> {
         let (program, name) = (self.program, &self.name);
-        open_loop(
-            &self.rig.clients(count)?,
-            &vec![Duration::ZERO; count],
-            |it| program.call(it, name),
-        )
+        let (clients, arrivals) = (self.rig.clients(count)?, vec![Duration::ZERO; count]);
+        open_loop(&clients, &arrivals, |it| program.call(it, name))
     }
 
     fn prepare(&self, mode: Mode, count: usize) -> Result<()> {
@@ -157,9 +150,8 @@ impl<'a> Subject<'a> {
         }
         self.end_instances()?;
         self.rig.settle();
-        (self.count("pooled")? > 0)
-            .then_some(())
-            .context("the daemon pooled no VM")
+        ensure!(self.count("pooled")? > 0, "the daemon pooled no VM");
+        Ok(())
     }
 }
 

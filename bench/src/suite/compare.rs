@@ -76,29 +76,20 @@ pub(crate) fn run(args: &Args, is_json: bool) -> Result<String> {
         };
         let title = format!("{}: {}", chart.title, chart.unit);
         let heads = ["", "A", "B", "change", "95% interval", ""];
-        tables.push(Table::new(
-            &title,
-            &heads,
-            changes.iter().filter(is_shown).map(Change::row),
-        ));
+        let rows = changes.iter().filter(is_shown).map(Change::row);
+        tables.push(Table::new(&title, &heads, rows));
     }
-    report.extend(
-        tables
-            .iter()
-            .filter(|it| !it.rows.is_empty())
-            .map(text::table),
-    );
+    tables.retain(|it| !it.rows.is_empty());
+    report.extend(tables.iter().map(text::table));
     Ok(report)
 }
 
 fn charts(record: &Record) -> impl Iterator<Item = &Chart> {
-    record
-        .sections
-        .iter()
-        .flat_map(|section| match &section.outcome {
-            Outcome::Measured(findings) => &findings.charts[..],
-            Outcome::Skipped(_) | Outcome::Failed(_) => &[],
-        })
+    let outcomes = record.sections.iter().map(|it| &it.outcome);
+    outcomes.flat_map(|outcome| match outcome {
+        Outcome::Measured(findings) => &findings.charts[..],
+        Outcome::Skipped(_) | Outcome::Failed(_) => &[],
+    })
 }
 
 fn changes<'a>(before: &'a Chart, after: &Chart) -> Vec<Change<'a>> {

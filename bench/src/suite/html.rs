@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::record::{Outcome, Record, Section};
-use crate::findings::{Findings, Table};
+use crate::findings::{Findings, Row, Table};
 use crate::render::{EMULATED, MISSED, svg, table_of, verdicts};
 
 const READING: &str = "In a row of dots, the large dot is the median, the line ends at the p99, and the faint dots are samples. With fewer than 100 samples, the p99 is the largest.";
@@ -31,28 +31,19 @@ pub(crate) fn page(record: &Record) -> Result<String> {
     if !warnings.is_empty() {
         page += &tag("p class=\"warning\"", &warnings.join("\n"));
     }
-    let facts = record
-        .facts()
-        .into_iter()
-        .map(|(name, value)| tag("dt", name) + &tag("dd", &value));
-    page += &format!("<dl>\n{}</dl>\n", facts.collect::<String>());
+    let fact = |(name, value): (&str, String)| tag("dt", name) + &tag("dd", &value);
+    let facts: String = record.facts().into_iter().map(fact).collect();
+    page += &format!("<dl>\n{facts}</dl>\n");
     let link = |it: &Section| tag(&format!("a href=\"#{}\"", escape(&it.name)), &it.title);
-    page += &format!(
-        "<nav>\n{}</nav>\n",
-        record.sections.iter().map(link).collect::<String>()
-    );
+    let links: String = record.sections.iter().map(link).collect();
+    page += &format!("<nav>\n{links}</nav>\n");
     page += &tag("p class=\"note\"", READING);
     for section in &record.sections {
-        page += &tag(
-            &format!("h2 id=\"{}\"", escape(&section.name)),
-            &section.title,
-        );
+        let heading = format!("h2 id=\"{}\"", escape(&section.name));
+        page += &tag(&heading, &section.title);
         page += &tag("p", &section.method);
-        page += &format!(
-            "<p class=\"note\">{} took {:.0} s.</p>\n",
-            tag("code", &section.command),
-            section.seconds
-        );
+        let (command, seconds) = (tag("code", &section.command), section.seconds);
+        page += &format!("<p class=\"note\">{command} took {seconds:.0} s.</p>\n");
         page += &match &section.outcome {
             Outcome::Measured(found) => findings(found)?,
             Outcome::Skipped(why) => tag("p class=\"warning\"", &format!("Skipped: {why}.")),
@@ -63,11 +54,8 @@ pub(crate) fn page(record: &Record) -> Result<String> {
 }
 
 fn findings(findings: &Findings) -> Result<String> {
-    let mut html: String = findings
-        .notes
-        .iter()
-        .map(|it| tag("p class=\"note\"", it))
-        .collect();
+    let notes = findings.notes.iter().map(|it| tag("p class=\"note\"", it));
+    let mut html: String = notes.collect();
     for chart in &findings.charts {
         let (plot, figures) = (svg::draw(chart)?, table(&table_of(chart)));
         html += &format!(
@@ -81,21 +69,13 @@ fn findings(findings: &Findings) -> Result<String> {
 
 fn table(table: &Table) -> String {
     let heads: String = table.heads.iter().map(|it| tag("th", it)).collect();
-    let cell = |it: &String| {
-        tag(
-            if it == MISSED {
-                "td class=\"missed\""
-            } else {
-                "td"
-            },
-            it,
-        )
+    let cell = |it: &String| match it.as_str() {
+        MISSED => tag("td class=\"missed\"", it),
+        _ => tag("td", it),
     };
-    let rows = table
-        .rows
-        .iter()
-        .map(|row| format!("<tr>{}</tr>", row.iter().map(cell).collect::<String>()));
-    let (caption, rows) = (tag("caption", &table.title), rows.collect::<String>());
+    let row = |row: &Row| format!("<tr>{}</tr>", row.iter().map(cell).collect::<String>());
+    let rows: String = table.rows.iter().map(row).collect();
+    let caption = tag("caption", &table.title);
     format!("<div class=\"table\"><table>{caption}<tr>{heads}</tr>{rows}</table></div>\n")
 }
 
@@ -106,15 +86,8 @@ fn tag(opening: &str, text: &str) -> String {
 }
 
 fn escape(text: &str) -> String {
-    let entities = [
-        ("&", "&amp;"),
-        ("<", "&lt;"),
-        (">", "&gt;"),
-        ("\"", "&quot;"),
-    ];
-    entities
-        .iter()
-        .fold(text.to_owned(), |text, (raw, entity)| {
-            text.replace(raw, entity)
-        })
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }

@@ -24,14 +24,12 @@ impl Machine {
         let cpuinfo = read("/proc/cpuinfo")?;
         let field = |name| {
             let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
-            fields
-                .find(|it| it.0.trim() == name)
-                .map_or("", |it| it.1.trim())
+            let found = fields.find(|it| it.0.trim() == name);
+            found.map_or("", |it| it.1.trim())
         };
+        let product = read("/sys/class/dmi/id/product_name").ok();
         Ok(Self {
-            product: read("/sys/class/dmi/id/product_name")
-                .ok()
-                .filter(|it| !it.is_empty()),
+            product: product.filter(|it| !it.is_empty()),
             is_virtual: field("flags").split(' ').any(|it| it == "hypervisor"),
             processor: field("model name").to_owned(),
             cores: std::thread::available_parallelism()?.get(),

@@ -67,10 +67,9 @@ pub(crate) fn run(
     // Check the arguments before any long work.
     let own = |path| Program::of_user(path, args.event.as_deref(), &args.deploy_flags);
     let own = args.function.as_deref().map(own).transpose()?;
-    args.trace
-        .as_deref()
-        .into_iter()
-        .try_for_each(replay::check_trace)?;
+    if let Some(trace) = &args.trace {
+        replay::check_trace(trace)?;
+    }
     let folder = args.out.as_deref().unwrap_or(Path::new("."));
     make_folder(folder)?;
     tempfile::tempfile_in(folder)
@@ -90,11 +89,8 @@ pub(crate) fn run(
         host: Rig::start(setup, "")?.host,
         sections: Vec::new(),
     };
-    let stem = format!(
-        "fcfaas-bench-{}-{}",
-        record.host.backend,
-        now.strftime("%Y%m%d-%H%M%S")
-    );
+    let time = now.strftime("%Y%m%d-%H%M%S");
+    let stem = format!("fcfaas-bench-{}-{time}", record.host.backend);
     let [json, page] = ["json", "html"].map(|it| folder.join(format!("{stem}.{it}")));
 
     let entries = own
@@ -102,14 +98,8 @@ pub(crate) fn run(
         .map_or_else(|| args.entries(setup), |_| vec![&FUNCTION]);
     for (done, entry) in entries.iter().enumerate() {
         let (started, elapsed) = (Instant::now(), began.elapsed().as_secs());
-        eprintln!(
-            "[{}/{}, {}:{:02}] {}",
-            done + 1,
-            entries.len(),
-            elapsed / 60,
-            elapsed % 60,
-            entry.title
-        );
+        let clock = format!("{}:{:02}", elapsed / 60, elapsed % 60);
+        eprintln!("[{}/{}, {clock}] {}", done + 1, entries.len(), entry.title);
         let words = args.words(entry, setup);
         let outcome = Outcome::of(match &own {
             Some(program) => function::run(program, setup),
@@ -140,10 +130,8 @@ pub(crate) fn run(
             fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
         }
     }
-    let failed = record
-        .sections
-        .iter()
-        .filter(|it| matches!(it.outcome, Outcome::Failed(_)));
+    let has_failed = |it: &&Section| matches!(it.outcome, Outcome::Failed(_));
+    let failed = record.sections.iter().filter(has_failed);
     let failed = Vec::from_iter(failed.map(|it| it.name.as_str()));
     ensure!(
         failed.is_empty(),
@@ -181,19 +169,13 @@ impl Args {
     /// The arguments after `fcfaas bench` that run `entry` alone.
     fn words(&self, entry: &Entry, setup: &Setup) -> Vec<OsString> {
         if let Some(function) = &self.function {
-            let event = self
-                .event
-                .iter()
-                .flat_map(|it| ["--event".into(), it.into()]);
-            let dashes = self.deploy_flags.first().map(|_| "--".into());
-            let flags = dashes
-                .into_iter()
-                .chain(self.deploy_flags.iter().map(Into::into));
-            return ["--function".into(), function.into()]
-                .into_iter()
-                .chain(event)
-                .chain(flags)
-                .collect();
+            let mut words = vec!["--function".into(), function.into()];
+            if let Some(event) = &self.event {
+                words.extend(["--event".into(), event.into()]);
+            }
+            words.extend(self.deploy_flags.first().map(|_| "--".into()));
+            words.extend(self.deploy_flags.iter().map(Into::into));
+            return words;
         }
         let flags = entry.when_quick.filter(|_| setup.quick).unwrap_or_default();
         let words = std::iter::once(entry.name).chain(flags.split_whitespace());

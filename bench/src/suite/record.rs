@@ -73,39 +73,26 @@ impl Record {
         let kind = either(machine.is_virtual, "a virtual machine", "bare metal");
         let build = either(self.is_debug_build, "debug", "release");
         let settings = self.settings.join(", ");
+        let product = match &machine.product {
+            Some(name) => format!("{name}, {kind}"),
+            None => kind,
+        };
+        let processor = format!("{}, {} logical cores", machine.processor, machine.cores);
+        let memory_gib = machine.memory_bytes as f64 / f64::from(1 << 30);
+        let emulated = if host.emulated { ", emulated" } else { "" };
+        let settings = either(settings.is_empty(), "the defaults", &settings);
         vec![
             ("Started", self.started.clone()),
-            (
-                "Machine",
-                machine
-                    .product
-                    .iter()
-                    .fold(kind, |kind, it| format!("{it}, {kind}")),
-            ),
-            (
-                "Processor",
-                format!("{}, {} logical cores", machine.processor, machine.cores),
-            ),
-            (
-                "Memory",
-                format!(
-                    "{:.1} GiB",
-                    machine.memory_bytes as f64 / f64::from(1 << 30)
-                ),
-            ),
+            ("Machine", product),
+            ("Processor", processor),
+            ("Memory", format!("{memory_gib:.1} GiB")),
             ("Kernel", machine.kernel.clone()),
-            (
-                "Backend",
-                host.backend.clone() + if host.emulated { ", emulated" } else { "" },
-            ),
+            ("Backend", host.backend.clone() + emulated),
             ("VMM", or_else(&host.vmm, "none")),
             ("fcfaas", format!("{}, a {build} build", host.version)),
             ("Commit", or_else(&host.commit, "not recorded")),
             ("Samples", either(self.is_quick, "quick", "full")),
-            (
-                "Settings",
-                either(settings.is_empty(), "the defaults", &settings),
-            ),
+            ("Settings", settings),
         ]
     }
 }

@@ -62,9 +62,9 @@ impl Chain {
 
 pub(super) fn measure(rig: &Rig, args: &Args) -> Result<Vec<Hops>> {
     let Rig { client, host, .. } = rig;
-    FUNCTIONS
-        .iter()
-        .try_for_each(|name| deploy_function(client, name, RELAY))?;
+    for name in &FUNCTIONS {
+        deploy_function(client, name, RELAY)?;
+    }
     client.deploy_workflow("One", &definition(&FUNCTIONS[..1]), args.vcpus)?;
     for chain in [Chain::Six, Chain::Two] {
         client.deploy_workflow(&chain.name(), &definition(&chain.functions()), args.vcpus)?;
@@ -152,10 +152,8 @@ impl Timer<'_> {
             let started = Instant::now();
             let answer = run(event.clone())?;
             let took = millis(started.elapsed());
-            ensure!(
-                answer == self.bytes.to_string(),
-                "a chain answered {answer}"
-            );
+            let is_right = answer == self.bytes.to_string();
+            ensure!(is_right, "a chain answered {answer}");
             Ok(took)
         };
         let whole: Vec<_> = (0..self.batch).map(time).collect::<Result<_>>()?;
@@ -164,10 +162,8 @@ impl Timer<'_> {
             let uses = functions.iter().filter(|it| **it == name).count();
             if uses > 0 {
                 let reported = self.client.reported_millis(name)?;
-                let first = reported
-                    .len()
-                    .checked_sub(uses * self.batch)
-                    .context("a log is too short")?;
+                let first = reported.len().checked_sub(uses * self.batch);
+                let first = first.context("a log is too short")?;
                 for (rest, durations) in between.iter_mut().zip(reported[first..].chunks(uses)) {
                     *rest -= durations.iter().sum::<f64>();
                 }

@@ -46,10 +46,9 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
 }
 
 fn deploy_function(client: &Client, name: &str, source: &str) -> Result<()> {
-    let zip = package::zip(&[("app.py", source)], None)?;
-    client
-        .deploy(name, &zip, &json!({"timeout_seconds": 300}))
-        .map(drop)
+    let settings = json!({"timeout_seconds": 300});
+    client.deploy(name, &package::python(source)?, &settings)?;
+    Ok(())
 }
 
 fn execute(client: &Client, workflow: &str, input: &str) -> Result<String> {
@@ -61,18 +60,13 @@ fn time_map(client: &Client, args: &Args) -> Result<Vec<f64>> {
     let sleep = json!({"Type": "Task", "Resource": "sleeper", "End": true});
     let each = json!({"StartAt": "sleep", "States": {"sleep": sleep}});
     let map = json!({"Type": "Map", "ItemProcessor": each, "End": true});
-    client.deploy_workflow(
-        "map",
-        &json!({"StartAt": "map", "States": {"map": map}}),
-        args.vcpus,
-    )?;
+    let definition = json!({"StartAt": "map", "States": {"map": map}});
+    client.deploy_workflow("map", &definition, args.vcpus)?;
     let items = Value::from_iter(0..MAP_ITEMS).to_string();
     let time = |_| {
         let started = Instant::now();
-        ensure!(
-            execute(client, "map", &items)? == items,
-            "the Map gave back something else"
-        );
+        let answer = execute(client, "map", &items)?;
+        ensure!(answer == items, "the Map gave back something else");
         Ok(started.elapsed().as_secs_f64())
     };
     (0..4).map(time).collect()

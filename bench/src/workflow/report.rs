@@ -4,7 +4,7 @@ use super::hops::{Chain, Hop, Hops};
 use super::{MAP_ITEMS, Results};
 use crate::findings::{Chart, Findings};
 use crate::stats::median;
-use crate::target::{Bound, Target};
+use crate::target::Target;
 
 type Part = fn(&Hop) -> f64;
 const WHOLE: Part = |hop| hop.whole_ms;
@@ -26,29 +26,22 @@ impl Hops {
 fn judge(results: &Results) -> Vec<Target> {
     let is_native = !results.host.has_vms();
     let of_hops = |hops: &Hops| match (hops.chain, is_native) {
-        (Chain::Two, true) => Some(Target::new(
-            "A hop between two no-ops, to a direct warm invoke",
-            hops.ratio(WHOLE),
-            Bound::AtMost(1.0),
-        )),
-        (Chain::Six, false) => Some(Target::new(
-            format!("Time between {}, to a VM for each", hops.label()),
-            hops.ratio(BETWEEN),
-            Bound::AtMost(1.0 / 3.0),
-        )),
+        (Chain::Two, true) => {
+            let measure = "A hop between two no-ops, to a direct warm invoke";
+            Some(Target::at_most(measure, hops.ratio(WHOLE), 1.0))
+        }
+        (Chain::Six, false) => {
+            let measure = format!("Time between {}, to a VM for each", hops.label());
+            Some(Target::at_most(measure, hops.ratio(BETWEEN), 1.0 / 3.0))
+        }
         _ => None,
     };
     let slowest = results.map_seconds.iter().copied().reduce(f64::max);
     let of_map = slowest.filter(|_| is_native).map(|seconds| {
         let measure = format!("The slowest Map over {MAP_ITEMS} items, to one item's sleep");
-        Target::new(measure, seconds, Bound::AtMost(3.0))
+        Target::at_most(measure, seconds, 3.0)
     });
-    results
-        .hops
-        .iter()
-        .filter_map(of_hops)
-        .chain(of_map)
-        .collect()
+    Vec::from_iter(results.hops.iter().filter_map(of_hops).chain(of_map))
 }
 
 pub(super) fn findings(results: &Results) -> Findings {
@@ -64,35 +57,16 @@ pub(super) fn findings(results: &Results) -> Findings {
         }
         chart
     };
-    let mut map = Chart::dots(
-        "map",
-        format!("A Map over {MAP_ITEMS} items that each sleep 1 s"),
-        "s",
-    );
-    map.add(
-        "",
-        "the first execution",
-        results.map_seconds.first().copied(),
-    );
-    map.add(
-        "",
-        "later ones",
-        results.map_seconds.iter().skip(1).copied(),
-    );
+    let title = format!("A Map over {MAP_ITEMS} items that each sleep 1 s");
+    let mut map = Chart::dots("map", title, "s");
+    let mut seconds = results.map_seconds.iter().copied();
+    map.add("", "the first execution", seconds.next());
+    map.add("", "later ones", seconds);
+    let title = "From a response to the next event";
+    let between = compare("between-functions", title, BETWEEN);
+    let title = "A whole hop, with the function's own duration";
     let mut findings = Findings::on(&results.host);
-    findings.add_charts([
-        compare(
-            "between-functions",
-            "From a response to the next event",
-            BETWEEN,
-        ),
-        compare(
-            "hops",
-            "A whole hop, with the function's own duration",
-            WHOLE,
-        ),
-        map,
-    ]);
+    findings.add_charts([between, compare("hops", title, WHOLE), map]);
     findings.targets = judge(results);
     findings
 }

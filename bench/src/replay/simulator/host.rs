@@ -79,12 +79,8 @@ impl Host {
         let vm = fleet.best();
         let (kind, start) = fleet.start(vm);
         let overhead = start + fleet.round_trip;
-        self.occupy(
-            request.function,
-            vm,
-            Phase::Busy,
-            overhead + request.duration,
-        );
+        let busy_for = overhead + request.duration;
+        self.occupy(request.function, vm, Phase::Busy, busy_for);
         self.record(&request, kind, overhead);
         Some(Admitted {
             function: request.function,

@@ -84,10 +84,7 @@ impl Scenario {
         let (mut next_tick, mut mib_seconds) = (TICK, 0.0);
         while host.served.len() < self.requests.len() {
             let (due, arrival) = (host.next_due(), arrivals.peek().map(|it| it.at));
-            let now = [due, arrival]
-                .into_iter()
-                .flatten()
-                .fold(next_tick, Duration::min);
+            let now = due.into_iter().chain(arrival).fold(next_tick, Ord::min);
             mib_seconds += host.used as f64 / MIB * (now - host.now).as_secs_f64();
             host.now = now;
             let mut is_arrival = false;

@@ -88,11 +88,8 @@ pub(super) fn measure(
     let mut chosen = Vec::new();
     if runs(Experiment::Services) {
         let is_chosen = |it: &Workload| !testbed.is_quick || it.name.starts_with("dynamodb.");
-        chosen.extend(
-            workloads::calls()
-                .filter(is_chosen)
-                .map(|it| (it, &VARIANTS[..])),
-        );
+        let calls = workloads::calls().filter(is_chosen);
+        chosen.extend(calls.map(|it| (it, &VARIANTS[..])));
     }
     if runs(Experiment::OtherServices) {
         chosen.extend(workloads::other_calls().map(|it| (it, &VARIANTS[1..4])));

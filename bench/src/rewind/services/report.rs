@@ -2,13 +2,13 @@
 
 use super::{Calls, Variant};
 use crate::findings::Table;
-use crate::stats::{median, paired};
-use crate::target::{Bound, Target};
+use crate::stats::{median, paired_ratio};
+use crate::target::Target;
 
 impl Calls {
     fn ratio(&self, variant: Variant, base: Variant) -> Option<f64> {
         let (times, base) = (self.micros.get(&variant)?, self.micros.get(&base)?);
-        Some(paired(times, base, |a, b| a / b))
+        Some(paired_ratio(times, base))
     }
 
     fn label(&self) -> String {
@@ -66,16 +66,12 @@ pub(in crate::rewind) fn targets(all: &[Calls]) -> Vec<Target> {
             let ratios = judged.filter_map(|it| Some((it.ratio(variant, base)?, it.label())));
             let (worst, label) = ratios.max_by(|a, b| a.0.total_cmp(&b.0))?;
             let measure = format!("One AWS call with {what} ({label})");
-            Some(Target::new(measure, worst, Bound::AtMost(at_most)))
+            Some(Target::at_most(measure, worst, at_most))
         }));
     }
     targets.extend(all.iter().filter(|it| it.is_application).filter_map(|it| {
         let measure = format!("{}, with no warm-up, to reuse", it.workload);
-        Some(Target::new(
-            measure,
-            it.ratio(Default, Reuse)?,
-            Bound::AtMost(2.5),
-        ))
+        Some(Target::at_most(measure, it.ratio(Default, Reuse)?, 2.5))
     }));
     targets
 }

@@ -74,13 +74,11 @@ impl Stub {
 
 fn accept(client: TcpStream, tls: Option<Arc<ServerConfig>>, keeps_alive: bool) -> Result<()> {
     client.set_nodelay(true)?;
-    Ok(match tls {
-        Some(config) => serve(
-            StreamOwned::new(ServerConnection::new(config)?, client),
-            keeps_alive,
-        ),
-        None => serve(client, keeps_alive),
-    }?)
+    let Some(config) = tls else {
+        return Ok(serve(client, keeps_alive)?);
+    };
+    let client = StreamOwned::new(ServerConnection::new(config)?, client);
+    Ok(serve(client, keeps_alive)?)
 }
 
 fn serve(client: impl Read + Write, keeps_alive: bool) -> io::Result<()> {
@@ -107,10 +105,9 @@ fn serve(client: impl Read + Write, keeps_alive: bool) -> io::Result<()> {
              Content-Length: {}\r\n\r\n",
             body.len()
         );
-        client
-            .get_mut()
-            .write_all(&[head.as_bytes(), &body].concat())?;
-        client.get_mut().flush()?;
+        let stream = client.get_mut();
+        stream.write_all(&[head.as_bytes(), &body].concat())?;
+        stream.flush()?;
     }
 }
 
