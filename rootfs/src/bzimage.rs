@@ -9,9 +9,8 @@ pub(crate) fn payload(bzimage: &[u8]) -> Option<&[u8]> {
 
     let protected_mode = (usize::from(*bzimage.get(SETUP_SECTORS)?) + 1) * 512;
     let length = field(PAYLOAD_LENGTH)?;
-    bzimage
-        .get(protected_mode + field(PAYLOAD_OFFSET)?..)?
-        .get(..length)
+    let start = protected_mode + field(PAYLOAD_OFFSET)?;
+    bzimage.get(start..)?.get(..length)
 }
 
 /// A payload's last four bytes are its size when decompressed.

@@ -95,11 +95,8 @@ fn build(
 
 /// Extracts the ELF kernel from a bzImage, so that the guest need not decompress itself at boot.
 fn decompress(bzimage: &[u8]) -> io::Result<Vec<u8>> {
-    zstd::decode_all(without_size(
-        payload(bzimage)
-            .filter(|it| it.len() > 4)
-            .ok_or(io::ErrorKind::InvalidData)?,
-    ))
+    let payload = payload(bzimage).filter(|it| it.len() > 4);
+    zstd::decode_all(without_size(payload.ok_or(io::ErrorKind::InvalidData)?))
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Finds and runs the host's programs.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 
 use crate::error::{Error, IoContext, MissingProgram};
 
@@ -62,20 +62,17 @@ pub(crate) fn command(name: &str) -> Result<Command, Error> {
 pub(crate) fn run(command: &mut Command) -> Result<Vec<u8>, Error> {
     let output = command.stdin(Stdio::null()).output();
     let program = Path::new(command.get_program());
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = output.context("run", program)?;
-    if status.success() {
-        return Ok(stdout);
+    let output = output.context("run", program)?;
+    if output.status.success() {
+        return Ok(output.stdout);
     }
-    let text = String::from_utf8_lossy(if stderr.is_empty() { &stdout } else { &stderr });
+    let (stdout, stderr) = (&output.stdout, &output.stderr);
+    let text = String::from_utf8_lossy(if stderr.is_empty() { stdout } else { stderr });
     let lines: Vec<&str> = text.trim().lines().collect();
     let name = program.file_name().unwrap_or_default();
     Err(Error::Program {
         program: name.to_string_lossy().into_owned(),
-        status,
+        status: output.status,
         output: lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n"),
     })
 }

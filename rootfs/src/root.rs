@@ -197,11 +197,7 @@ fn build(
     // show whether it was deleted or only partly copied.
     let samples = [spec.entry_point(), LOADER, CA_BUNDLE, "etc/ld.so.cache"];
     let samples = samples.map(|path| format!("{TREE}/{path}"));
-    Ok([IMAGE, PACKAGE_LIST]
-        .map(String::from)
-        .into_iter()
-        .chain(samples)
-        .collect())
+    Ok([&[IMAGE, PACKAGE_LIST].map(String::from)[..], &samples].concat())
 }
 
 /// Fills the tree with all but the SDK. Returns the folder where a Python has pip's wheel.
@@ -261,10 +257,8 @@ fn check_version(runtime: RuntimeName, tree: &Path) -> Result<(), Error> {
     if spec.is_version(&answer) {
         return Ok(());
     }
-    let problem = format!(
-        "its packages hold {} instead; check the mirrors",
-        answer.trim()
-    );
+    let found = answer.trim();
+    let problem = format!("its packages hold {found} instead; check the mirrors");
     Err(Error::Unsupplied { runtime, problem })
 }
 

@@ -99,10 +99,8 @@ impl Store {
 
     pub(crate) fn all_blobs(&self) -> Result<Vec<Digest>, Error> {
         let digest = |path: &PathBuf| path.file_name()?.to_str()?.to_owned().try_into().ok();
-        Ok(list(&self.dir.join(BLOBS))?
-            .iter()
-            .filter_map(digest)
-            .collect())
+        let paths = list(&self.dir.join(BLOBS))?;
+        Ok(paths.iter().filter_map(digest).collect())
     }
 
     pub(crate) fn blob_path(&self, digest: Digest) -> PathBuf {

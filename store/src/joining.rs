@@ -8,8 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::records::{Envelope, read};
-use crate::store::BUCKET;
-use crate::store::Sharing;
+use crate::store::{BUCKET, Sharing};
 use crate::{Bucket, Digest, Error, Store, Table, lock};
 
 impl Bucket {
@@ -37,10 +36,7 @@ impl Store {
             cache_limit: cache_bytes,
             cache_room: 0.into(),
         });
-        store
-            .sharing
-            .as_ref()
-            .map_or(Ok(()), |it| store.attach(it))?;
+        store.sharing.iter().try_for_each(|it| store.attach(it))?;
         Ok(store)
     }
 

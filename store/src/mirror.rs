@@ -129,9 +129,6 @@ fn differences<'v>(
         Some((table, key.to_owned(), entry))
     };
     let written = written.map(|(name, entry)| (name, Some(entry)));
-    removed
-        .map(|name| (name, None))
-        .chain(written)
-        .filter_map(describe)
-        .collect()
+    let removed = removed.map(|name| (name, None));
+    removed.chain(written).filter_map(describe).collect()
 }

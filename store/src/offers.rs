@@ -104,10 +104,8 @@ impl Store {
                     _ => {}
                 }
             }
-            Ok(verdicts
-                .iter()
-                .any(|it| *it != Verdict::Keep)
-                .then_some(index))
+            let has_changed = verdicts.iter().any(|it| *it != Verdict::Keep);
+            Ok(has_changed.then_some(index))
         })
     }
 

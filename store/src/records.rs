@@ -69,11 +69,8 @@ impl Store {
                 return self.put_shared(sharing, R::TABLE, key, envelope);
             }
             let (bucket, view) = (&sharing.bucket, sharing.bucket.view());
-            let places = envelope
-                .blobs
-                .iter()
-                .map(|&it| bucket.place_of(it, view.as_deref()));
-            envelope.places = places.collect();
+            let place = |&digest: &Digest| bucket.place_of(digest, view.as_deref());
+            envelope.places = envelope.blobs.iter().map(place).collect();
         }
         self.write_file(&path, &envelope.to_json(&path)?, &envelope.blobs)
     }

@@ -63,12 +63,8 @@ impl Store {
 fn enter(bucket: &Bucket, name: &str, entry: &Entry, replacing: Replacing) -> Result<bool, Error> {
     let mut is_entered = false;
     bucket.change(|view| {
-        if view
-            .index
-            .entries
-            .get(name)
-            .is_some_and(|it| it.digest == entry.digest)
-        {
+        let current = view.index.entries.get(name);
+        if current.is_some_and(|it| it.digest == entry.digest) {
             is_entered = true;
             return Ok(None);
         }

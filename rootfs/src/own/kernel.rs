@@ -40,9 +40,8 @@ pub(crate) fn take(
         Ok(vec![VMLINUX.to_owned()])
     };
     choice.kernel = Some(Import::make(cache, "kernel", path, progress, build)?);
-    Ok(Vec::from_iter(
-        warning.map(|it| format!("{} {it}", path.display())),
-    ))
+    let warning = warning.map(|it| format!("{} {it}", path.display()));
+    Ok(Vec::from_iter(warning))
 }
 
 fn unpack(path: &Path, scratch: &Path) -> Result<Vec<u8>, Error> {
@@ -63,27 +62,20 @@ fn unpack(path: &Path, scratch: &Path) -> Result<Vec<u8>, Error> {
         }
         _ => None,
     };
-    (elf.filter(|it| it.starts_with(ELF))).ok_or_else(|| {
-        unfit(
-            path,
-            "is neither a vmlinux nor a bzImage that uses gzip, xz or zstd",
-        )
-    })
+    let problem = "is neither a vmlinux nor a bzImage that uses gzip, xz or zstd";
+    let elf = elf.filter(|it| it.starts_with(ELF));
+    elf.ok_or_else(|| unfit(path, problem))
 }
 
 fn gunzip(stream: &[u8]) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
-    GzDecoder::new(stream)
-        .read_to_end(&mut bytes)
-        .ok()
-        .map(|_| bytes)
+    GzDecoder::new(stream).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
 }
 
 fn configuration(elf: &[u8]) -> Option<String> {
-    let mut marks = elf
-        .windows(CONFIG_MARK.len())
-        .enumerate()
-        .filter(|(_, it)| *it == CONFIG_MARK);
+    let windows = elf.windows(CONFIG_MARK.len()).enumerate();
+    let mut marks = windows.filter(|(_, it)| *it == CONFIG_MARK);
     String::from_utf8(marks.find_map(|(at, _)| gunzip(&elf[at + CONFIG_MARK.len()..]))?).ok()
 }
 

@@ -9,6 +9,7 @@ pub(crate) mod root;
 
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -92,11 +93,8 @@ impl Choice {
             files::create_dirs(dir)?;
             let mut draft = tempfile::NamedTempFile::new_in(dir)?;
             draft.write_all(&serde_json::to_vec_pretty(self)?)?;
-            draft
-                .as_file()
-                .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(
-                    files::public_mode(false),
-                ))?;
+            let public = fs::Permissions::from_mode(files::public_mode(false));
+            draft.as_file().set_permissions(public)?;
             draft.as_file().sync_all()?;
             draft.persist(&path).map_err(io::Error::from)
         };
@@ -120,10 +118,7 @@ impl Choice {
 
     /// The runtimes that have a root image of the operator's.
     pub fn runtimes(&self) -> Vec<RuntimeName> {
-        self.roots
-            .keys()
-            .filter_map(|name| name.parse().ok())
-            .collect()
+        self.roots.keys().flat_map(|name| name.parse()).collect()
     }
 
     pub(crate) fn root(&self, runtime: RuntimeName) -> Option<&Import> {

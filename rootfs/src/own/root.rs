@@ -45,11 +45,10 @@ pub(crate) fn take(
         Ok(vec![IMAGE.to_owned(), format!("{TREE}/etc/passwd")])
     };
     let import = Import::make(cache, "root", path, progress, build)?;
-    choice.roots.extend(
-        runtimes
-            .iter()
-            .map(|it| (ImageSpec::of(*it).name.to_owned(), import.clone())),
-    );
+    for runtime in runtimes {
+        let name = ImageSpec::of(runtime).name;
+        choice.roots.insert(name.to_owned(), import.clone());
+    }
     Ok(())
 }
 
@@ -88,18 +87,13 @@ fn unpack(source: &Path, tree: &Path) -> Result<(), Error> {
     let mut input = OsString::from(source);
     input.push(if source.is_dir() { "/." } else { "" });
     files::create_dirs(tree).context("create", tree)?;
-    match program::run(
-        program::command(name)?
-            .current_dir(tree)
-            .args(options)
-            .arg(input),
-    ) {
-        Err(Error::Program { output, .. }) => Err(unfit(
-            source,
-            format!(
-                "cannot be read as a folder, a tar, or an image in erofs, ext4 or squashfs:\n{output}"
-            ),
-        )),
+    let mut command = program::command(name)?;
+    match program::run(command.current_dir(tree).args(options).arg(input)) {
+        Err(Error::Program { output, .. }) => {
+            let problem =
+                "cannot be read as a folder, a tar, or an image in erofs, ext4 or squashfs";
+            Err(unfit(source, format!("{problem}:\n{output}")))
+        }
         outcome => outcome.map(drop),
     }
 }
@@ -125,12 +119,7 @@ fn drop_what_functions_cannot_use(tree: &Path) -> Result<(), Error> {
 
 fn python_in(tree: &Path) -> Result<RuntimeName, String> {
     let has = |it: &&RuntimeName| {
-        it.runtime() == Runtime::Python3
-            && tree
-                .join("usr/lib")
-                .join(it.to_string())
-                .join("encodings")
-                .is_dir()
+        it.runtime() == Runtime::Python3 && tree.join(format!("usr/lib/{it}/encodings")).is_dir()
     };
     match Vec::from_iter(RuntimeName::ALL.iter().filter(has))[..] {
         [only] => Ok(*only),

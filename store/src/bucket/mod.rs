@@ -196,10 +196,8 @@ impl Bucket {
             let [jitter] = random().unwrap_or_default();
             std::thread::sleep(Duration::from_micros(100) * attempt.min(10) * jitter.into());
         }
-        Err(Error::unavailable(
-            "write to",
-            "other hosts keep changing it",
-        ))
+        let reason = "other hosts keep changing it";
+        Err(Error::unavailable("write to", reason))
     }
 
     fn read_index(&self, failed: &mut Option<Instant>) -> Result<Arc<View>, Error> {

@@ -15,6 +15,7 @@ use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::{Client, config};
 use aws_smithy_http_client::tls::Provider;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use futures_util::TryFutureExt;
 
 use super::BucketSettings;
 use crate::Error;
@@ -55,10 +56,7 @@ async fn connect(settings: BucketSettings) -> Client {
         .http_client(https.build_https())
         .timeout_config(timeouts.build());
     // With a custom endpoint, do not ask EC2's metadata service for a region.
-    let assumed = settings
-        .endpoint
-        .as_ref()
-        .map(|_| DEFAULT_REGION.to_owned());
+    let assumed = settings.endpoint.is_some().then(|| DEFAULT_REGION.into());
     loader = match settings.region.or(assumed) {
         Some(region) => loader.region(Region::new(region)),
         None => loader.region(RegionProviderChain::default_provider().or_else(DEFAULT_REGION)),
@@ -100,11 +98,8 @@ impl Objects {
         let header = range
             .as_ref()
             .map(|it| format!("bytes={}-{}", it.start, it.end - 1));
-        let request = self
-            .client
-            .get_object()
-            .bucket(&self.bucket)
-            .key(self.key(name));
+        let request = self.client.get_object();
+        let request = request.bucket(&self.bucket).key(self.key(name));
         let request = request.set_range(header).set_if_none_match(known_etag);
         let get = async {
             let object = match request.send().await {
@@ -156,39 +151,25 @@ impl Objects {
     }
 
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
-        let request = self
-            .client
-            .delete_object()
-            .bucket(&self.bucket)
-            .key(self.key(name));
-        let delete = async {
-            request
-                .send()
-                .await
-                .map_err(|it| refused("delete from", &it))
-        };
+        let request = self.client.delete_object();
+        let request = request.bucket(&self.bucket).key(self.key(name));
+        let delete = request.send().map_err(|it| refused("delete from", &it));
         within("delete from", 0, delete).await.map(drop)
     }
 
     /// Lists the object names in `folder`, without the folder's prefix.
     pub async fn list(&self, folder: &str) -> Result<Vec<String>, Error> {
         let (prefix, request) = (self.key(folder), self.client.list_objects_v2());
-        let mut pages = request
-            .bucket(&self.bucket)
-            .prefix(&prefix)
-            .into_paginator()
-            .send();
+        let request = request.bucket(&self.bucket).prefix(&prefix);
+        let mut pages = request.into_paginator().send();
         let mut names = Vec::new();
         loop {
             let next = async { pages.try_next().await.map_err(|it| refused("list", &it)) };
             let Some(page) = within("list", 0, next).await? else {
                 return Ok(names);
             };
-            let keys = page
-                .contents()
-                .iter()
-                .filter_map(|it| it.key()?.strip_prefix(&prefix));
-            names.extend(keys.map(str::to_owned));
+            let keys = page.contents().iter().filter_map(|it| it.key());
+            names.extend(keys.filter_map(|it| Some(it.strip_prefix(&prefix)?.to_owned())));
         }
     }
 

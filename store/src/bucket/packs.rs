@@ -41,11 +41,8 @@ impl Bucket {
     /// Returns the blob's location whose pack is least likely to be collected.
     pub(crate) fn place_of(&self, digest: Digest, view: Option<&View>) -> Option<Place> {
         let rank = |it: &&Place| view.map(|view| (view.refers_to(&it.pack), view.admits(&it.pack)));
-        lock(&self.places)
-            .get(&digest)?
-            .iter()
-            .max_by_key(rank)
-            .cloned()
+        let places = lock(&self.places);
+        places.get(&digest)?.iter().max_by_key(rank).cloned()
     }
 
     pub(super) fn forget_garbage(&self, view: &View) {
@@ -72,10 +69,8 @@ impl Bucket {
                 continue;
             }
             let sealed = self.sealer.seal(&digest.to_string(), &read(digest)?)?;
-            if packs
-                .last()
-                .is_none_or(|it| it.bytes.len() + sealed.len() > PACK_BYTES)
-            {
+            let is_full = |it: &Pack| it.bytes.len() + sealed.len() > PACK_BYTES;
+            if packs.last().is_none_or(is_full) {
                 if packs.len() == PACKS_AT_ONCE {
                     self.send(view, std::mem::take(&mut packs), &mut placed)?;
                 }
@@ -99,13 +94,12 @@ impl Bucket {
         placed: &mut HashMap<Digest, Option<Place>>,
     ) -> Result<(), Error> {
         let name = |pack: Pack| (PackName::of(view.index.epoch, &pack.bytes), pack);
-        let sent = self
-            .s3
-            .run_all(packs.into_iter().map(name), |s3, (name, pack)| async move {
-                s3.put(&name.object(), pack.bytes, Expected::Anything)
-                    .await?;
-                Ok((name, pack.blobs))
-            })?;
+        let named = packs.into_iter().map(name);
+        let sent = self.s3.run_all(named, |s3, (name, pack)| async move {
+            s3.put(&name.object(), pack.bytes, Expected::Anything)
+                .await?;
+            Ok((name, pack.blobs))
+        })?;
         for (pack, blobs) in sent {
             for (digest, range) in blobs {
                 let (pack, offset, len) = (pack.clone(), range.start, range.len());

@@ -21,11 +21,8 @@ pub(super) struct S3 {
 impl S3 {
     pub fn new(settings: &BucketSettings) -> Result<Self, Error> {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
-        let runtime = builder
-            .worker_threads(2)
-            .thread_name("s3")
-            .enable_all()
-            .build();
+        builder.worker_threads(2).thread_name("s3");
+        let runtime = builder.enable_all().build();
         let runtime = runtime.map_err(|error| failed("start a client for", &error))?;
         let objects = wait_for(&runtime, Objects::new(settings.clone()))?;
         Ok(Self {
@@ -58,12 +55,9 @@ impl S3 {
         T: Send + 'static,
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        let calls = items
-            .into_iter()
-            .map(|item| call(self.objects.clone(), item));
-        let all = stream::iter(Vec::from_iter(calls))
-            .buffered(MAX_IN_FLIGHT)
-            .try_collect();
+        let start = |item| call(self.objects.clone(), item);
+        let calls = Vec::from_iter(items.into_iter().map(start));
+        let all = stream::iter(calls).buffered(MAX_IN_FLIGHT).try_collect();
         self.run(|_| all)
     }
 }

@@ -25,10 +25,9 @@ impl Sealer {
         let seal = || {
             let (mut sealed, nonce) = (zstd::bulk::compress(plain, ZSTD_LEVEL).ok()?, random()?);
             let unique = Nonce::assume_unique_for_key(nonce);
-            (self
-                .key(name)?
-                .seal_in_place_append_tag(unique, Aad::empty(), &mut sealed))
-            .ok()?;
+            let key = self.key(name)?;
+            key.seal_in_place_append_tag(unique, Aad::empty(), &mut sealed)
+                .ok()?;
             sealed.extend(nonce);
             Some(sealed)
         };
@@ -47,9 +46,8 @@ impl Sealer {
     /// Derives a key for each name, so that no key is used with enough random nonces to repeat one.
     fn key(&self, name: &str) -> Option<LessSafeKey> {
         let key = blake3::keyed_hash(&self.0, name.as_bytes());
-        Some(LessSafeKey::new(
-            UnboundKey::new(&AES_256_GCM, key.as_bytes()).ok()?,
-        ))
+        let key = UnboundKey::new(&AES_256_GCM, key.as_bytes()).ok()?;
+        Some(LessSafeKey::new(key))
     }
 }
 
