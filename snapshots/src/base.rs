@@ -99,15 +99,11 @@ impl Snapshots {
 
     /// Uploads this host's base. False if the bucket has another base and `replaces` is false.
     pub fn offer_base(&self, key: &str, id: Digest, replaces: bool) -> Result<bool> {
-        let record = self
-            .store
-            .get::<BaseRecord>(key)?
-            .filter(|it| it.image == id);
+        let store = &self.store;
+        let record = store.get::<BaseRecord>(key)?.filter(|it| it.image == id);
         let record = record.context("it is not stored")?;
         let variant = record.fingerprint.to_string();
-        Ok(self
-            .store
-            .offer((key, &variant), &id.to_string(), &record, replaces)?)
+        Ok(store.offer((key, &variant), &id.to_string(), &record, replaces)?)
     }
 
     pub(crate) fn stored_base_id(&self, key: &str) -> Option<Digest> {
@@ -127,10 +123,7 @@ impl Snapshots {
         shape: Shape,
         boot: Duration,
     ) -> Result<Base> {
-        let Saved {
-            device_state,
-            mut pages,
-        } = saved;
+        let (device_state, mut pages) = (saved.device_state, saved.pages);
         pages.retain(|_, page| page != &[0; fcfaas_dedup::PAGE_SIZE]);
         let image = Image::encode(&pages, &Zeros, None).to_bytes();
         let record = BaseRecord {
@@ -148,10 +141,8 @@ impl Snapshots {
         };
         // The stored base is a cache, so a full disk costs only another boot.
         if let Err(error) = keep() {
-            tracing::warn!(
-                "cannot store the base snapshot {key}: {}",
-                fcfaas_model::Error::from(error)
-            );
+            let error = fcfaas_model::Error::from(error);
+            tracing::warn!("cannot store the base snapshot {key}: {error}");
         }
         self.stage_base(key, &record, device_state, &pages, shape)
     }

@@ -32,10 +32,7 @@ pub struct SharedForkMemory {
 impl ForkPoint {
     pub async fn new(function: Arc<FunctionSnapshot>, saved: Saved) -> Result<Self> {
         blocking(move || {
-            let Saved {
-                device_state,
-                pages,
-            } = saved;
+            let (device_state, pages) = (saved.device_state, saved.pages);
             let scratch = &function.snapshots.host.scratch;
             let memory = if scratch.is_in_memory() {
                 let below = function.memory()?;

@@ -72,12 +72,7 @@ pub struct Initialised {
 impl FunctionSnapshot {
     /// Encodes the guest against its base and `tenant`'s other snapshots. It blocks.
     pub fn encode(snapshots: Arc<Snapshots>, tenant: &str, guest: Initialised) -> Result<Self> {
-        let Initialised {
-            base,
-            guest_spec,
-            loaded,
-            mut saved,
-        } = guest;
+        let (base, guest_spec, mut saved) = (guest.base, guest.guest_spec, guest.saved);
         let (tenant, pages) = (snapshots.tenants.named(tenant), &mut saved.pages);
         pages.retain(|index, page| base.memory.page(index) != page);
         let merged = MergedFile::default();
@@ -91,8 +86,8 @@ impl FunctionSnapshot {
             shape: guest_spec.shape,
             roots: guest_spec.roots,
             observed: Observed::default(),
+            loaded: guest.loaded,
             merged,
-            loaded,
             tenant,
             snapshots,
             base,

@@ -53,13 +53,8 @@ impl InstanceSnapshot {
     }
 
     pub async fn load(self, id: &str, reservation: &Arc<Reservation>) -> Result<Paused> {
-        let Self {
-            function,
-            device_state,
-            image,
-        } = self;
-        let device_state = delta::decode(&device_state, &function.device_state()?)?;
-        let load = function.load_with(id, reservation, device_state, Own::Patches(image));
-        load.await
+        let (function, own) = (self.function, Own::Patches(self.image));
+        let device_state = delta::decode(&self.device_state, &function.device_state()?)?;
+        function.load_with(id, reservation, device_state, own).await
     }
 }

@@ -67,11 +67,7 @@ impl FunctionSnapshot {
                 .context("a block is another tenant's")?;
             Ok(block.to_vec())
         };
-        let blocks = record
-            .blocks
-            .iter()
-            .map(block)
-            .collect::<Result<Vec<_>>>()?;
+        let blocks: Vec<_> = record.blocks.iter().map(block).collect::<Result<_>>()?;
         let manifest = store.blob(record.manifest)?;
         Ok(Self {
             image: Image::from_parts(&manifest, &blocks, Some(&tenant.function_pages))?,
@@ -99,11 +95,7 @@ impl FunctionSnapshot {
         let (store, label) = (&self.snapshots.store, label(&self.tenant.name));
         let parts = self.image.to_parts();
         let put = |block: &&[u8]| store.put_cached_blob(&[&label[..], block].concat());
-        let blocks = parts
-            .blocks
-            .iter()
-            .map(put)
-            .collect::<Result<Vec<_>, _>>()?;
+        let blocks: Vec<_> = parts.blocks.iter().map(put).collect::<Result<_, _>>()?;
         let manifest = store.put_cached_blob(&parts.manifest)?;
         let device_state = store.put_cached_blob(&self.device_state)?;
         let record = SnapshotRecord {

@@ -90,12 +90,8 @@ impl Cluster {
 
     /// Waits briefly, if the bucket is reachable, for every change that other hosts have made.
     pub async fn catch_up(&self) {
-        if self
-            .records
-            .store
-            .bucket()
-            .is_some_and(Bucket::is_reachable)
-        {
+        let bucket = self.records.store.bucket();
+        if bucket.is_some_and(Bucket::is_reachable) {
             let (asked, mut latest) = (Instant::now(), self.latest_poll.subscribe());
             self.poll_wanted.notify_one();
             let _late = timeout(PATIENCE, latest.wait_for(|began| *began >= asked)).await;
@@ -141,13 +137,8 @@ impl Cluster {
                 if !bucket.is_reachable() {
                     return Ok(reviewed);
                 }
-                let uses = || {
-                    this.registry
-                        .pools()
-                        .iter()
-                        .flat_map(|it| uses_of(it))
-                        .collect()
-                };
+                let uses =
+                    || Vec::from_iter(this.registry.pools().iter().flat_map(|it| uses_of(it)));
                 this.records.store.trim_cache(uses)?;
                 if bucket.advance_epoch(epoch)? {
                     tokio::spawn(collect_packs(this.records.clone(), epoch));
@@ -175,10 +166,8 @@ impl Cluster {
 fn uses_of(pool: &Pool) -> Vec<Use> {
     let workload = &pool.deployment.workload;
     let at = SystemTime::now() - pool.unused_for();
-    let base = pool
-        .deployment
-        .snapshot()
-        .map(|it| (Table::Bases, it.base_key().to_owned()));
+    let snapshot = pool.deployment.snapshot();
+    let base = snapshot.map(|it| (Table::Bases, it.base_key().to_owned()));
     let own = [
         (Table::Functions, workload.name().to_string()),
         (Table::Snapshots, workload.key()),

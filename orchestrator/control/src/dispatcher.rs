@@ -55,11 +55,8 @@ impl Dispatcher {
         let (now, mut started, mut sleep) = (Timestamp::now(), Vec::new(), LONGEST_SLEEP);
         self.events.schedules.lock().retain(|function, schedule| {
             // Start no more events than can run at once, so they never fill the request queue.
-            let reserved = self
-                .registry
-                .function(function)
-                .ok()
-                .and_then(|it| it.record.reserved_concurrency);
+            let entry = self.registry.function(function).ok();
+            let reserved = entry.and_then(|it| it.record.reserved_concurrency);
             let limit = reserved.map_or(usize::MAX, |it| it.max(1) as usize);
             let limit = limit.min(self.max_running);
             while let Some(key) = schedule.start(now, limit) {
@@ -74,13 +71,11 @@ impl Dispatcher {
     }
 
     async fn attempt(self: Arc<Self>, function: Name, key: String) {
-        let next = self
-            .run_and_record(&function, &key)
-            .await
-            .unwrap_or_else(|error| {
-                tracing::error!(%function, "an event is held up: {error}");
-                Some(Timestamp::now().checked_add(DISK_BACK_OFF).ok())
-            });
+        let outcome = self.run_and_record(&function, &key).await;
+        let next = outcome.unwrap_or_else(|error| {
+            tracing::error!(%function, "an event is held up: {error}");
+            Some(Timestamp::now().checked_add(DISK_BACK_OFF).ok())
+        });
         let events = &self.events;
         let is_wanted = events.with(&function, |schedule| schedule.end(&key, next));
         events.attention.notify_one();
@@ -143,12 +138,10 @@ impl Dispatcher {
             return false;
         }
         let request = Request {
-            id: record.request_id.clone(),
-            event: record.event.clone().into(),
             caller_id: record.tenant_id.clone(),
             trace_id: record.trace_id.clone(),
             depth: record.depth,
-            ..Request::default()
+            ..Request::new(record.request_id.clone(), record.event.clone())
         };
         match self.invoker.invoke(&target, request).await {
             Ok(answer) if answer.failed => {

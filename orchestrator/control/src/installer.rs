@@ -95,9 +95,8 @@ impl Installer {
                 return Ok(self.remove_workflow(&name));
             };
             let outline = Outline::of(&record.definition)?;
-            return Ok(self
-                .install_workflow(WorkflowRecord { name, ..record }, outline, None)
-                .1);
+            let record = WorkflowRecord { name, ..record };
+            return Ok(self.install_workflow(record, outline, None).1);
         }
         let Some(mut record) = store.get::<FunctionRecord>(key)? else {
             // The events' removal runs on unawaited. If it fails, the next start removes them.
@@ -115,17 +114,14 @@ impl Installer {
     ) -> (Arc<FunctionEntry>, PoolChanges) {
         let name = record.name.clone();
         let old = self.registry.function(&name).ok();
+        let begun = proved.as_ref().map(|it| &it.log);
         let log = match &old {
             Some(old) => old.log.clone(),
-            None => self
-                .log_files
-                .follow(LogOwner::Function(&name), proved.as_ref().map(|it| &it.log)),
+            None => self.log_files.follow(LogOwner::Function(&name), begun),
         };
         let mut pools = BTreeMap::new();
-        for (id, version) in record
-            .all_versions()
-            .filter(|(_, it)| it.state == State::Active)
-        {
+        let versions = record.all_versions();
+        for (id, version) in versions.filter(|(_, it)| it.state == State::Active) {
             let workload = FunctionVersion::new(&name, id, version.clone()).into();
             let current = old.as_ref().and_then(|old| old.pools.get(&id));
             let pool = self
@@ -134,11 +130,9 @@ impl Installer {
             pool.keep_warm(record.min_warm(id));
             pools.insert(id, pool);
         }
+        let concurrency = old.as_ref().map(|old| old.concurrency.clone());
         let entry = Arc::new(FunctionEntry {
-            concurrency: old
-                .as_ref()
-                .map(|old| old.concurrency.clone())
-                .unwrap_or_default(),
+            concurrency: concurrency.unwrap_or_default(),
             installed: Instant::now(),
             record,
             pools,
@@ -162,10 +156,8 @@ impl Installer {
         self.log_files.remove(LogOwner::Function(name));
         tracing::info!(function = %name, "deleted");
         let changes = PoolChanges::between(&pools.unwrap_or_default(), &[]);
-        (
-            changes.and(self.refresh_workflows(name)),
-            self.events.discard_all(name),
-        )
+        let changes = changes.and(self.refresh_workflows(name));
+        (changes, self.events.discard_all(name))
     }
 
     /// The `proved` deployment serves unless a member function changed after its init began.
@@ -175,17 +167,14 @@ impl Installer {
         outline: Arc<Outline>,
         mut proved: Option<Deployment>,
     ) -> (Arc<WorkflowEntry>, PoolChanges) {
-        let old = self
-            .registry
-            .workflow(&record.name)
-            .ok()
-            .map(|old| old.pool.clone());
+        let old = self.registry.workflow(&record.name).ok();
+        let old = old.map(|old| old.pool.clone());
+        let begun = proved.as_ref().map(|it| &it.log);
         let log = match &old {
             Some(pool) => pool.deployment.log.clone(),
-            None => self.log_files.follow(
-                LogOwner::Workflow(&record.name),
-                proved.as_ref().map(|it| &it.log),
-            ),
+            None => self
+                .log_files
+                .follow(LogOwner::Workflow(&record.name), begun),
         };
         let workflow = self.plan(record.clone(), outline);
         let workload = Workload::Workflow(workflow.clone());
@@ -204,10 +193,8 @@ impl Installer {
     }
 
     pub fn remove_workflow(&self, name: &Name) -> PoolChanges {
-        let pool = self
-            .registry
-            .remove_workflow(name)
-            .map(|old| old.pool.clone());
+        let old = self.registry.remove_workflow(name);
+        let pool = old.map(|old| old.pool.clone());
         self.log_files.remove(LogOwner::Workflow(name));
         tracing::info!(workflow = %name, "deleted");
         PoolChanges::between(pool.as_slice(), &[])

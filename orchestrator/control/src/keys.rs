@@ -101,12 +101,8 @@ impl KeyFile {
 
     fn change<T>(&self, edit: impl FnOnce(&mut ById) -> T) -> Result<()> {
         let dir = self.0.parent().context("the keys have no folder")?;
-        let unwritable = || {
-            format!(
-                "cannot write to {}; pass --state-dir, or use sudo",
-                dir.display()
-            )
-        };
+        let shown = dir.display();
+        let unwritable = || format!("cannot write to {shown}; pass --state-dir, or use sudo");
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -163,21 +159,19 @@ pub struct Keys(WatchedFile<Option<ById>>);
 
 impl Keys {
     pub fn watch(state_dir: &Path) -> Self {
-        Self(WatchedFile::new(
-            KeyFile::of(state_dir).0,
-            |path, earlier| {
-                // A file that is lost or damaged admits nobody.
-                let were_required = earlier.is_some_and(|keys| keys.is_some());
-                let keys = read(path).map_err(|error| {
-                    tracing::error!("refusing every request: {error}");
-                    Arc::new(Some(ById::new()))
-                })?;
-                let has_folder = path.parent().is_some_and(Path::exists);
-                Ok(Arc::new(
-                    keys.or((were_required || has_folder).then(ById::new)),
-                ))
-            },
-        ))
+        let KeyFile(path) = KeyFile::of(state_dir);
+        Self(WatchedFile::new(path, |path, earlier| {
+            // A file that is lost or damaged admits nobody.
+            let were_required = earlier.is_some_and(|keys| keys.is_some());
+            let keys = read(path).map_err(|error| {
+                tracing::error!("refusing every request: {error}");
+                Arc::new(Some(ById::new()))
+            })?;
+            let has_folder = path.parent().is_some_and(Path::exists);
+            Ok(Arc::new(
+                keys.or((were_required || has_folder).then(ById::new)),
+            ))
+        }))
     }
 
     /// `None` if the key is unknown or revoked.

@@ -72,16 +72,10 @@ impl Layers {
             ErrorKind::NotFound => error.with_kind(ErrorKind::Rejected),
             _ => error,
         })?;
-        let arn = record.version_arn(number);
+        let arn = Some(record.version_arn(number));
         let code = record.version(number)?.code.clone();
         let lease = self.records.store.lease(code.digest);
-        Ok((
-            Layer {
-                arn: Some(arn),
-                code,
-            },
-            lease,
-        ))
+        Ok((Layer { arn, code }, lease))
     }
 
     /// Adds a version, which becomes the layer's last. Not to be cancelled.

@@ -111,10 +111,8 @@ impl Control {
         let scheduler = Scheduler::new(budget.clone(), options.pools, options.logs_requests);
 
         let (records, registry) = (Records { store }, Arc::new(Registry::new(keys.clone())));
-        let log_files = Arc::new(LogFiles::start(
-            options.state_dir.join("logs"),
-            options.log_file_bytes,
-        )?);
+        let log_dir = options.state_dir.join("logs");
+        let log_files = Arc::new(LogFiles::start(log_dir, options.log_file_bytes)?);
         let events = Events::open(
             records.clone(),
             registry.clone(),

@@ -186,30 +186,24 @@ impl Lifecycle {
         mut last_failure: OwnedMutexGuard<Option<(Instant, Error)>>,
         reservation: Arc<Reservation>,
     ) -> Result<()> {
-        if let Some((_, error)) = last_failure
-            .as_ref()
-            .filter(|(when, _)| when.elapsed() < BACK_OFF)
+        if let Some((when, error)) = &*last_failure
+            && when.elapsed() < BACK_OFF
         {
             return Err(error.clone());
         }
         if old.is_retired() {
             return Ok(());
         }
-        let renewed = old
-            .deployment
-            .renewed(&reservation)
-            .await
-            .inspect_err(|error| {
-                let function = old.deployment.workload.name();
-                tracing::warn!(%function, "cannot run init again: {error}");
-                let has_init_failed = matches!(error.kind, ErrorKind::InitFailed(_));
-                *last_failure = has_init_failed.then(|| (Instant::now(), error.clone()));
-            })?;
+        let renewed = old.deployment.renewed(&reservation).await;
+        let renewed = renewed.inspect_err(|error| {
+            let function = old.deployment.workload.name();
+            tracing::warn!(%function, "cannot run init again: {error}");
+            let has_init_failed = matches!(error.kind, ErrorKind::InitFailed(_));
+            *last_failure = has_init_failed.then(|| (Instant::now(), error.clone()));
+        })?;
         let _changing = self.registry.lock_for_change().await;
-        if self
-            .registry
-            .replace_pool(&old, Pool::new(renewed, self.scheduler.clone()))
-        {
+        let new = Pool::new(renewed, self.scheduler.clone());
+        if self.registry.replace_pool(&old, new) {
             self.retire(old);
         }
         Ok(())
@@ -243,10 +237,8 @@ impl Lifecycle {
     /// Removes the stored snapshots that no pool can use. It blocks.
     pub fn prune_snapshots(&self) -> Result<()> {
         let (store, pools) = (&self.records.store, self.registry.pools());
-        let wanted: HashSet<_> = pools
-            .iter()
-            .map(|it| it.deployment.workload.key())
-            .collect();
+        let keys = pools.iter().map(|it| it.deployment.workload.key());
+        let wanted: HashSet<_> = keys.collect();
         let mut bases_in_use = HashSet::new();
         for key in store.keys(Table::Snapshots)? {
             match store.get::<SnapshotRecord>(&key) {

@@ -78,10 +78,8 @@ impl LogFiles {
     pub fn remove_strays(&self, is_recorded: impl Fn(Table, &str) -> bool) {
         for file in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
             let name = file.file_name();
-            if name
-                .to_str()
-                .and_then(record_of)
-                .is_some_and(|(table, key)| !is_recorded(table, key))
+            if let Some((table, key)) = name.to_str().and_then(record_of)
+                && !is_recorded(table, key)
             {
                 let _ = fs::remove_file(file.path());
             }
@@ -104,11 +102,8 @@ impl LogFiles {
 }
 
 fn record_of(file: &str) -> Option<(Table, &str)> {
-    let stem = file
-        .strip_suffix(".1")
-        .unwrap_or(file)
-        .strip_suffix(".jsonl")?;
-    match stem.split_once('-')? {
+    let unrotated = file.strip_suffix(".1").unwrap_or(file);
+    match unrotated.strip_suffix(".jsonl")?.split_once('-')? {
         ("function", key) => Some((Table::Functions, key)),
         ("workflow", key) => Some((Table::Workflows, key)),
         _ => None,
@@ -199,9 +194,8 @@ fn append(path: &Path, text: &[u8], max_bytes: u64) -> io::Result<()> {
 fn read_end(path: &Path) -> io::Result<Vec<LogLine>> {
     let mut file = File::options().read(true).append(true).open(path)?;
     let mut end = Vec::new();
-    file.seek(SeekFrom::Start(
-        file.metadata()?.len().saturating_sub(RESTORED_BYTES),
-    ))?;
+    let start = file.metadata()?.len().saturating_sub(RESTORED_BYTES);
+    file.seek(SeekFrom::Start(start))?;
     file.read_to_end(&mut end)?;
     if end.last().is_some_and(|&byte| byte != b'\n') {
         let _ = file.write_all(b"\n");

@@ -15,6 +15,16 @@ pub struct Origin {
     pub version: VersionId,
 }
 
+impl Origin {
+    pub fn of_boot(instance: String, version: VersionId) -> Self {
+        Self {
+            start: Start::Boot,
+            instance,
+            version,
+        }
+    }
+}
+
 /// A part of a streamed response.
 #[derive(Debug)]
 pub enum Piece {

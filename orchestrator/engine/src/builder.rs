@@ -55,14 +55,9 @@ impl SnapshotBuilder {
         for function in program.spec.functions() {
             function.is_cloned = true;
         }
-        let (base, booted) = self
-            .initialise_on_base(&new_instance_id(), &program, network)
-            .await?;
-        let Booted {
-            mut guest,
-            loaded,
-            timings,
-        } = booted;
+        let id = new_instance_id();
+        let (base, booted) = self.initialise_on_base(&id, &program, network).await?;
+        let (mut guest, loaded, timings) = (booted.guest, booted.loaded, booted.timings);
         let (written, guest_spec) = (guest.private_bytes().await, program.guest_spec);
         // Room for the guest's pages and their copy, which a scrub may double, and for the merge.
         let saving = 2 * (2 * written).min(guest_spec.shape.ram_bytes());

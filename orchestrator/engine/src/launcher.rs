@@ -194,17 +194,14 @@ impl Launcher {
 
     /// Readies a package for this backend, and builds its root image if need be. It blocks.
     pub fn stage(&self, unpacked: Unpacked, progress: &dyn Progress) -> Result<Program> {
-        let Unpacked {
-            spec, shape, tree, ..
-        } = unpacked;
         let guest_spec = GuestSpec {
-            roots: vec![self.root(spec.runtime, progress)?],
-            code: self.as_code(tree)?,
+            roots: vec![self.root(unpacked.spec.runtime, progress)?],
+            code: self.as_code(unpacked.tree)?,
             users: 1,
             reservation: None,
-            shape,
+            shape: unpacked.shape,
         };
-        let spec = Spec::Function(Box::new(spec));
+        let spec = Spec::Function(Box::new(unpacked.spec));
         Ok(Program { spec, guest_spec })
     }
 

@@ -82,17 +82,14 @@ impl HostNetwork {
             api_port: rules.api_port,
             lookups: LookupShare::default(),
         };
-        let roles = Roles::watch(&rules.roles)?;
-        Ok((
-            Self {
-                limits,
-                host_ports: rules.host_ports,
-                roles,
-                lookups: Mutex::default(),
-                nested,
-            },
-            connections,
-        ))
+        let network = Self {
+            limits,
+            host_ports: rules.host_ports,
+            roles: Roles::watch(&rules.roles)?,
+            lookups: Mutex::default(),
+            nested,
+        };
+        Ok((network, connections))
     }
 
     pub fn firewall(&self, tenant: &str, settings: &Settings) -> Arc<Firewall> {
@@ -203,11 +200,7 @@ impl WorkloadNetwork {
             false => (ends.next().flatten()).map(|(firewall, hooks)| Gateway::new(firewall, hooks)),
         };
         InstanceNetwork {
-            roles: self
-                .functions
-                .iter()
-                .map(|it| (it.role.clone(), None))
-                .collect(),
+            roles: Vec::from_iter(self.functions.iter().map(|it| (it.role.clone(), None))),
             is_shared: self.is_shared,
             gateway,
             depth,
@@ -272,9 +265,7 @@ impl Hooks for InstanceHooks {
     }
 
     fn refused(&self, what: &str) {
-        self.function
-            .log
-            .writer(&self.instance)
-            .note(&format!("REFUSED {what}"));
+        let mut writer = self.function.log.writer(&self.instance);
+        writer.note(&format!("REFUSED {what}"));
     }
 }

@@ -39,6 +39,14 @@ pub struct Request {
 }
 
 impl Request {
+    pub fn new(id: String, event: impl Into<Bytes>) -> Self {
+        Self {
+            id,
+            event: event.into(),
+            ..Self::default()
+        }
+    }
+
     pub fn invocation(&self, afterwards: Afterwards) -> Invocation {
         Invocation {
             request_id: self.id.clone(),

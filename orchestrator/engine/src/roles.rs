@@ -68,23 +68,16 @@ impl Roles {
                 })
             });
             let tenant = config.tenant.as_deref().unwrap_or(DEFAULT_TENANT);
-            Ok((
-                (tenant.to_owned(), config.role.clone()),
-                Role::Mapped(Arc::new(file)),
-            ))
+            let key = (tenant.to_owned(), config.role.clone());
+            Ok((key, Role::Mapped(Arc::new(file))))
         };
         configs.iter().map(watch).collect::<Result<_>>().map(Self)
     }
 
     pub fn find(&self, tenant: &str, role: Option<&str>) -> Role {
-        let names = role
-            .into_iter()
-            .chain(role.and_then(|arn| arn.rsplit('/').next()));
-        let mut mapped = names.filter_map(|name| self.0.get(&(tenant.to_owned(), name.to_owned())));
-        mapped
-            .next()
-            .cloned()
-            .unwrap_or_else(|| Role::Unmapped(placeholder()))
+        let named = |name: &str| self.0.get(&(tenant.to_owned(), name.to_owned())).cloned();
+        let mapped = role.and_then(|arn| named(arn).or_else(|| named(arn.rsplit('/').next()?)));
+        mapped.unwrap_or_else(|| Role::Unmapped(placeholder()))
     }
 }
 
@@ -110,15 +103,12 @@ fn read(path: &Path) -> Result<Credentials> {
                 "it must have AccessKeyId and SecretAccessKey, and may have SessionToken and an \
                  Expiration such as 2030-01-01T00:00:00Z",
             )?;
+        let expires = exported.expiration.map(TryInto::try_into).transpose();
         Ok::<_, Error>(Credentials {
             access_key_id: exported.access_key_id,
             secret_access_key: exported.secret_access_key,
             session_token: exported.session_token.filter(|token| !token.is_empty()),
-            expires: exported
-                .expiration
-                .map(TryInto::try_into)
-                .transpose()
-                .map_err(Error::host)?,
+            expires: expires.map_err(Error::host)?,
         })
     };
     parse().with_context(|| format!("cannot use the credentials in {}", path.display()))

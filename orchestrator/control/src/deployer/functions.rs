@@ -26,10 +26,8 @@ impl Deployer {
         let mut edit = Some(edit);
         self.commit(name, None, |record| {
             let (mut record, edit) = (record?, edit.take().ok_or(StoreError::Overtaken)?);
-            let is_lost = self
-                .records
-                .store
-                .is_lost(Table::Functions, &name.to_string());
+            let store = &self.records.store;
+            let is_lost = store.is_lost(Table::Functions, &name.to_string());
             ensure!(!is_lost, Conflict(LOST.to_owned()));
             let outcome = edit(&mut record)?;
             Ok((record, outcome))

@@ -8,6 +8,7 @@ mod workflows;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use fcfaas_engine::deployment::DeploymentFactory;
 use fcfaas_memory::budget::Budget;
 use parking_lot::Mutex;
 pub use rollout::{Deployed, Rollout};
@@ -41,6 +42,10 @@ impl Deployer {
             keys,
             host_ports,
         })
+    }
+
+    fn factory(&self) -> &DeploymentFactory {
+        &self.lifecycle.factory
     }
 
     fn budget(&self) -> &Arc<Budget> {

@@ -67,16 +67,12 @@ impl Deployer {
         };
         let prove = async {
             let outcome = self.prove_with_retries(function, package, &log).await;
-            match version
-                .fallback()
-                .filter(|_| outcome.as_ref().is_err_and(is_its_own_fault))
-            {
-                Some(both) => (self
-                    .prove_with_retries(&FunctionVersion::new(name, *id, both), None, &log)
-                    .await)
-                    .or(outcome),
-                None => outcome,
-            }
+            let is_at_fault = outcome.as_ref().is_err_and(is_its_own_fault);
+            let Some(both) = version.fallback().filter(|_| is_at_fault) else {
+                return outcome;
+            };
+            let both = FunctionVersion::new(name, *id, both);
+            self.prove_with_retries(&both, None, &log).await.or(outcome)
         };
         let outcome = tokio::select! {
             outcome = prove => outcome,
@@ -116,19 +112,13 @@ impl Deployer {
         log: &FunctionLog,
     ) -> Result<(Deployment, Version)> {
         let (budget, mut first_try) = (self.budget(), None);
-        let running_bytes = self
-            .lifecycle
-            .factory
-            .launcher
-            .backend
-            .running_bytes(function.shape());
+        let (factory, builders) = (self.factory(), &self.lifecycle.builders);
+        let running_bytes = factory.launcher.backend.running_bytes(function.shape());
         loop {
             // An open package takes memory, so it is dropped if the init must wait for its turn.
-            let package = package
-                .take()
-                .filter(|_| self.lifecycle.builders.available_permits() > 0);
+            let package = package.take().filter(|_| builders.available_permits() > 0);
             let attempt = async {
-                let _turn = self.lifecycle.builders.acquire().await;
+                let _turn = builders.acquire().await;
                 // Only the first try queues for memory, since queueing holds up requests.
                 let reservation = match first_try {
                     None => budget.reserve(running_bytes).await?,
@@ -138,13 +128,7 @@ impl Deployer {
                 let package = match package {
                     Some(package) => package,
                     None => {
-                        OpenPackage::open(
-                            &self.lifecycle.factory,
-                            function.clone(),
-                            None,
-                            &reservation,
-                        )
-                        .await?
+                        OpenPackage::open(factory, function.clone(), None, &reservation).await?
                     }
                 };
                 let version = package.function.version.clone();

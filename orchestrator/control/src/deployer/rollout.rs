@@ -13,8 +13,8 @@ use fcfaas_model::catalog::tags::Tags;
 use fcfaas_model::catalog::{
     FunctionRecord, FunctionVersion, InitInfo, Name, State, Update, Version, VersionId,
 };
-use fcfaas_model::error::{Conflict, NotFound, Rejected};
-use fcfaas_model::{ErrorKind, Result, bail, ensure};
+use fcfaas_model::error::{Conflict, NotFound};
+use fcfaas_model::{ErrorKind, Result, ensure, require};
 use fcfaas_package::Earlier;
 use fcfaas_protocol::Loaded;
 use jiff::Timestamp;
@@ -44,11 +44,8 @@ impl Deployer {
         earlier: Option<Earlier>,
         mut make: impl FnMut(Result<FunctionRecord, NotFound>, &Version) -> Result<FunctionRecord>,
     ) -> Result<Deployed> {
-        let log = self
-            .registry
-            .function(name)
-            .map(|it| it.log.clone())
-            .unwrap_or_default();
+        let log = self.registry.function(name).map(|it| it.log.clone());
+        let log = log.unwrap_or_default();
         let package = self.open_package_after(name, version, earlier).await?;
         let reservation = self.budget().reserve(package.running_bytes()).await?;
         let mut version = package.function.version.clone();
@@ -95,11 +92,8 @@ impl Deployer {
 
     /// Waits until no change to the function is under way.
     pub async fn settled(&self, name: &Name) -> Result<Arc<FunctionEntry>> {
-        let entry = self
-            .registry
-            .wait_until(name, TURN, |it| !it.is_changing())
-            .await?;
-        Ok(entry.ok_or_else(|| busy(name))?)
+        let entry = self.registry.wait_until(name, TURN, |it| !it.is_changing());
+        Ok(entry.await?.ok_or_else(|| busy(name))?)
     }
 
     /// Records an update of `old`'s `$LATEST` as in progress. New code that cannot be opened
@@ -116,10 +110,8 @@ impl Deployer {
             .map(Box::new);
         let mut package = None;
         if version.code != old.latest.code {
-            let opened = match (
-                self.open_package(name, version.clone()).await,
-                version.fallback,
-            ) {
+            let opened = self.open_package(name, version.clone()).await;
+            let opened = match (opened, version.fallback) {
                 (Err(error), Some(both)) if error.kind == ErrorKind::Rejected => {
                     self.open_package(name, *both).await.map_err(|_| error)
                 }
@@ -148,28 +140,18 @@ impl Deployer {
         earlier: Option<Earlier>,
     ) -> Result<OpenPackage> {
         let limit = self.max_instances();
-        ensure!(
+        require!(
             version.settings.min_warm as usize <= limit,
-            Rejected::because(format!(
-                "the minimum of warm instances is over max_instances, {limit}"
-            ))
+            "the minimum of warm instances is over max_instances, {limit}"
         );
-        let mut ports = version.settings.network.host_ports().into_iter().flatten();
-        if let Some(port) =
-            ports.find(|it| self.keys.are_required() && !self.host_ports.contains(it))
-        {
-            bail!(Rejected::because(format!(
+        for port in version.settings.network.host_ports().into_iter().flatten() {
+            require!(
+                !self.keys.are_required() || self.host_ports.contains(&port),
                 "the operator has not opened port {port} of the host to functions; it must be in host_ports"
-            )));
+            );
         }
         let function = FunctionVersion::new(name, VersionId::Latest, version);
-        OpenPackage::open(
-            &self.lifecycle.factory,
-            function,
-            earlier,
-            &self.budget().open(),
-        )
-        .await
+        OpenPackage::open(self.factory(), function, earlier, &self.budget().open()).await
     }
 
     fn prove_rollout(

@@ -34,10 +34,7 @@ impl Deployer {
             .workflow(&name)
             .map(|it| it.pool.deployment.log.clone());
         let workload = Workload::Workflow(workflow.clone());
-        let deployment = self
-            .lifecycle
-            .factory
-            .create(workload, log.unwrap_or_default());
+        let deployment = self.factory().create(workload, log.unwrap_or_default());
         let reservation = self.budget().reserve(deployment.running_bytes()).await?;
         let (loaded, timings) = deployment.prove(&reservation).await?;
         drop(reservation);
@@ -109,10 +106,7 @@ impl Deployer {
     pub async fn transient_workflow(&self, record: WorkflowRecord) -> Result<Arc<WorkflowEntry>> {
         let workflow = self.plan_strictly(record.clone()).await?;
         let workload = Workload::Workflow(workflow.clone());
-        let deployment = self
-            .lifecycle
-            .factory
-            .create(workload, FunctionLog::default());
+        let deployment = self.factory().create(workload, FunctionLog::default());
         Ok(Arc::new(WorkflowEntry {
             pool: Pool::new(deployment, self.lifecycle.scheduler.clone()),
             is_transient: true,
@@ -133,11 +127,8 @@ impl Deployer {
 
 async fn check(record: &WorkflowRecord) -> Result<Arc<Outline>> {
     check_name_of("region", &record.region)?;
-    in_range(
-        "the memory in MB",
-        record.memory_mb.unwrap_or(128),
-        128..=65_536,
-    )?;
+    let memory_mb = record.memory_mb.unwrap_or(128);
+    in_range("the memory in MB", memory_mb, 128..=65_536)?;
     in_range("the number of vCPUs", record.vcpus.unwrap_or(1), 1..=32)?;
     let definition = record.definition.clone();
     blocking(move || Outline::of(&definition)).await

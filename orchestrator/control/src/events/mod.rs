@@ -53,13 +53,10 @@ impl Events {
         });
         let store = &events.records.store;
         let functions = store.keys(Table::Functions)?;
+        let is_recorded = |name: &Name| functions.binary_search(&name.to_string()).is_ok();
         for key in store.keys(Table::Events)? {
             match store.get::<EventRecord>(&key) {
-                Ok(Some(record))
-                    if functions
-                        .binary_search(&record.function.to_string())
-                        .is_ok() =>
-                {
+                Ok(Some(record)) if is_recorded(&record.function) => {
                     events.count(&key, &record, u64::MAX)?;
                     events.file(key, &record.function, record.due);
                 }
@@ -97,11 +94,8 @@ impl Events {
         function: &Name,
         look: impl FnOnce(&mut Schedule) -> T,
     ) -> T {
-        self.schedules
-            .lock()
-            .get_mut(function)
-            .map(look)
-            .unwrap_or_default()
+        let mut schedules = self.schedules.lock();
+        schedules.get_mut(function).map(look).unwrap_or_default()
     }
 
     /// Forgets a deleted function's events at once. The future removes them from the disk.

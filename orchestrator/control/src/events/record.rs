@@ -69,10 +69,8 @@ impl EventRecord {
     /// Delays an event that could not start, at no cost in attempts. Older events wait longer.
     pub fn postpone(&mut self, reason: String, now: Timestamp) {
         let age = now.duration_since(self.received).unsigned_abs();
-        self.due = Some(later(
-            now,
-            (age / 2).clamp(SHORTEST_BACK_OFF, LONGEST_BACK_OFF),
-        ));
+        let wait = (age / 2).clamp(SHORTEST_BACK_OFF, LONGEST_BACK_OFF);
+        self.due = Some(later(now, wait));
         self.last_error = Some(reason);
     }
 

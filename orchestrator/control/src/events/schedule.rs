@@ -33,11 +33,8 @@ impl Schedule {
 
     /// When the next event is due; `None` if no event waits, or `limit` events run.
     pub fn next_start(&self, limit: usize) -> Option<Timestamp> {
-        let (due, _) = self
-            .waiting
-            .first()
-            .filter(|_| self.running.len() < limit)?;
-        Some(*due)
+        let (due, _) = self.waiting.first()?;
+        (self.running.len() < limit).then_some(*due)
     }
 
     /// Refiles a running event as `next` says, or forgets it. False if it had been discarded.

@@ -80,6 +80,10 @@ impl ExecutionIndex {
         self.keys.get(id).map(String::as_str)
     }
 
+    pub fn keys(&self) -> Vec<String> {
+        self.summaries.keys().rev().cloned().collect()
+    }
+
     pub fn running_bytes(&self) -> u64 {
         self.running_bytes
     }

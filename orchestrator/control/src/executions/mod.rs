@@ -27,7 +27,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::invoker::Invoker;
 use crate::records::Records;
-use crate::registry::Registry;
+use crate::registry::{Registry, WorkflowEntry};
 
 /// The limits on one workflow's executions.
 #[derive(Debug, Clone, Copy)]
@@ -246,7 +246,7 @@ impl Executions {
     ) -> Result<(Arc<ExecutionQueue>, TaskTrackerToken)> {
         let (mut queues, owner) = (self.queues.lock(), WorkflowId::from(workflow));
         ensure!(
-            self.has_workflow(&owner),
+            self.entry_of(&owner).is_some(),
             NotFound(format!("the workflow {} has been deleted", owner.name))
         );
         let new = || Arc::new(ExecutionQueue::new(owner.clone(), self.limits.max_running));
@@ -254,8 +254,9 @@ impl Executions {
         Ok((queue.clone(), queue.tasks.token()))
     }
 
-    fn has_workflow(&self, owner: &WorkflowId) -> bool {
-        let entry = self.registry.workflow(&owner.name);
-        entry.is_ok_and(|entry| WorkflowId::from(&entry.record) == *owner)
+    /// `None` if the workflow has been deleted, even if another has taken its name.
+    fn entry_of(&self, owner: &WorkflowId) -> Option<Arc<WorkflowEntry>> {
+        let entry = self.registry.workflow(&owner.name).ok();
+        entry.filter(|entry| WorkflowId::from(&entry.record) == *owner)
     }
 }

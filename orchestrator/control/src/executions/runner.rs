@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Executions;
-use super::queue::{ExecutionQueue, Handle, WorkflowId};
+use super::queue::{ExecutionQueue, Handle};
 use super::record::{End, ExecutionRecord, Status};
 
 /// The limit on attempts that end in a crash, a lost instance or another transient error.
@@ -66,12 +66,8 @@ impl Runner {
     /// Ends the execution or makes one attempt at it, and returns whether it has ended. `unwritten`
     /// keeps an end that could not be stored, so that the execution is not run again.
     async fn step(&self, unwritten: &mut Option<End>) -> Result<bool> {
-        let Some(mut record) = self
-            .executions
-            .records
-            .get::<ExecutionRecord>(&self.key)
-            .await?
-        else {
+        let records = &self.executions.records;
+        let Some(mut record) = records.get::<ExecutionRecord>(&self.key).await? else {
             self.note(None);
             return Ok(true);
         };
@@ -82,11 +78,8 @@ impl Runner {
             };
             unwritten.clone_from(&record.end);
         }
-        let record = self
-            .executions
-            .records
-            .put(&self.key, self.with_history(record).await?)
-            .await?;
+        let record = self.with_history(record).await?;
+        let record = records.put(&self.key, record).await?;
         if record.end.is_some() {
             self.note(Some(&record));
             self.executions.expire(&self.queue).await;
@@ -101,13 +94,7 @@ impl Runner {
 
     /// An attempt that a shutdown cuts short, or that finds no room, is not counted.
     async fn attempt(&self, mut record: ExecutionRecord) -> Result<ExecutionRecord> {
-        let entry = self
-            .executions
-            .registry
-            .workflow(&self.queue.owner.name)
-            .ok();
-        let entry = entry.filter(|entry| WorkflowId::from(&entry.record) == self.queue.owner);
-        let Some(entry) = entry else {
+        let Some(entry) = self.executions.entry_of(&self.queue.owner) else {
             // The workflow has been deleted, so the execution is about to be discarded.
             return Ok(record);
         };

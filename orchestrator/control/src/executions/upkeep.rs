@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fcfaas_model::Result;
 use fcfaas_model::catalog::Name;
+use fcfaas_model::{Error, Result};
 use fcfaas_store::Table;
 use fcfaas_vmm::background::blocking;
 use jiff::Timestamp;
@@ -26,7 +26,7 @@ impl Executions {
         let mut changes = self.registry.subscribe();
         while !stopping.is_cancelled() {
             for queue in queues() {
-                if self.has_workflow(&queue.owner) {
+                if self.entry_of(&queue.owner).is_some() {
                     self.expire(&queue).await;
                 } else if !queue.discarded.is_cancelled() {
                     // Another host has deleted the workflow.
@@ -61,10 +61,7 @@ impl Executions {
         };
         for key in store.keys(Table::Executions)? {
             let record = store.get::<ExecutionRecord>(&key).unwrap_or_else(|error| {
-                tracing::error!(
-                    "passing over an execution: {}",
-                    fcfaas_model::Error::from(error)
-                );
+                tracing::error!("passing over an execution: {}", Error::from(error));
                 None
             });
             let Some(record) = record.filter(|it| !is_damaged(&it.workflow.name)) else {
@@ -93,7 +90,7 @@ impl Executions {
     pub(crate) async fn discard_orphans(self: &Arc<Self>, name: &Name) -> Result<()> {
         let queues = Vec::from_iter(self.queues.lock().values().cloned());
         for queue in queues {
-            if queue.owner.name == *name && !self.has_workflow(&queue.owner) {
+            if queue.owner.name == *name && self.entry_of(&queue.owner).is_none() {
                 self.clone().discard(queue).await?;
             }
         }
@@ -105,14 +102,7 @@ impl Executions {
         queue.discarded.cancel();
         queue.tasks.close();
         queue.tasks.wait().await;
-        let keys = Vec::from_iter(
-            queue
-                .state
-                .lock()
-                .index
-                .newest_first()
-                .map(|(key, _)| key.clone()),
-        );
+        let keys = queue.state.lock().index.keys();
         let removed = self.records.remove_many(Table::Executions, keys).await;
         self.queues.lock().remove(&queue.owner);
         removed

@@ -68,11 +68,7 @@ impl Invoker {
                 log_tail: wants_log_tail.then_some(failed.log_tail),
                 duration: Duration::ZERO,
                 phases: None,
-                origin: Origin {
-                    start: Start::Boot,
-                    instance: "none".to_owned(),
-                    version: id,
-                },
+                origin: Origin::of_boot("none".to_owned(), id),
             }),
             outcome => outcome,
         }
@@ -93,10 +89,8 @@ impl Invoker {
             );
             let is_settled = |it: &FunctionRecord| it.pending(id).is_none();
             let patience = if depth == 0 { PENDING } else { PENDING_NESTED };
-            let settled = self
-                .registry
-                .wait_until(&entry.record.name, patience, is_settled)
-                .await?;
+            let name = &entry.record.name;
+            let settled = self.registry.wait_until(name, patience, is_settled).await?;
             entry = settled.unwrap_or(entry);
         }
         if let Some(pool) = entry.pools.get(&id) {

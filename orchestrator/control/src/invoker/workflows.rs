@@ -31,10 +31,8 @@ impl Invoker {
         }
         let entry = renewed.as_deref().unwrap_or(entry);
         let mut request = Request {
-            id: run.name.clone(),
-            event: run.input.clone(),
             depth: run.depth,
-            ..Request::default()
+            ..Request::new(run.name.clone(), run.input.clone())
         };
         let execution = Arc::new(Execution::new(self.clone(), entry.workflow.clone(), run));
         request.execution = Some(execution.clone());
@@ -54,14 +52,12 @@ impl Invoker {
         let (call, abandoned) = (task.call, CancellationToken::new());
         let _unless_awaited = abandoned.clone().drop_guard();
         let request = Request {
-            id: new_id(),
             client_context: call.client_context,
             task: Some(abandoned),
             is_spill: call.kind == CallKind::Spill,
-            event: task.event,
             trace_id: task.trace_id,
             depth: task.depth,
-            ..Request::default()
+            ..Request::new(new_id(), task.event)
         };
         let target = workflow::locate(&call.function, &task.tenant)?;
         let record = &self.registry.function(&target.name)?.record;
@@ -92,14 +88,12 @@ impl Invoker {
             CallKind::DryRun => {}
         }
         let version = version.to_string();
-        Ok((
-            CallOutcome::Returned {
-                request_id,
-                version,
-                duration,
-            },
-            payload.into(),
-        ))
+        let returned = CallOutcome::Returned {
+            request_id,
+            version,
+            duration,
+        };
+        Ok((returned, payload.into()))
     }
 }
 

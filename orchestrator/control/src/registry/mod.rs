@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use fcfaas_engine::scheduler::Pool;
 use fcfaas_engine::workload::Workload;
-use fcfaas_model::Result;
 use fcfaas_model::catalog::{FunctionRecord, LATEST, Name, Reference, Target, parse_workflow};
 use fcfaas_model::error::{NotFound, Rejected};
 use fcfaas_model::principal::Principal;
+use fcfaas_model::{Result, require};
 pub use function::FunctionEntry;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, MutexGuard, watch};
@@ -53,12 +53,7 @@ impl Registry {
 
     /// The functions that `principal` sees, in order of name.
     pub fn functions(&self, principal: &Principal) -> Vec<Arc<FunctionEntry>> {
-        let index = self.index.read();
-        let seen = index
-            .functions
-            .iter()
-            .filter(|(name, _)| principal.sees(&name.tenant));
-        seen.map(|(_, entry)| entry.clone()).collect()
+        seen_by(principal, &self.index.read().functions)
     }
 
     /// The function and qualifier that `principal` means by `reference`. They need not exist.
@@ -85,12 +80,11 @@ impl Registry {
         tenant: Option<&str>,
     ) -> Result<Name, Rejected> {
         let name = Name::new(short, tenant.unwrap_or(principal.tenant()));
-        if !principal.sees(&name.tenant) {
-            return Err(Rejected::because(format!(
-                "this caller acts only for the tenant {}",
-                principal.tenant()
-            )));
-        }
+        require!(
+            principal.sees(&name.tenant),
+            "this caller acts only for the tenant {}",
+            principal.tenant()
+        );
         if *principal != Principal::Operator
             || tenant.is_some()
             || known.contains_key(&name)
@@ -153,12 +147,7 @@ impl Registry {
 
     /// The workflows that `principal` sees, in order of name.
     pub fn workflows(&self, principal: &Principal) -> Vec<Arc<WorkflowEntry>> {
-        let index = self.index.read();
-        let seen = index
-            .workflows
-            .iter()
-            .filter(|(name, _)| principal.sees(&name.tenant));
-        seen.map(|(_, entry)| entry.clone()).collect()
+        seen_by(principal, &self.index.read().workflows)
     }
 
     /// The pool that now serves the same function version or workflow, at any revision.
@@ -257,6 +246,11 @@ impl Registry {
         self.changed.send_replace(());
         outcome
     }
+}
+
+fn seen_by<T: Clone>(principal: &Principal, all: &BTreeMap<Name, T>) -> Vec<T> {
+    let seen = all.iter().filter(|(name, _)| principal.sees(&name.tenant));
+    seen.map(|(_, entry)| entry.clone()).collect()
 }
 
 impl Index {

@@ -45,16 +45,8 @@ impl WorkflowEntry {
             tenant: record.name.tenant.clone(),
             arn: record.arn(),
             functions: members.map(|it| it.function.name.short.clone()).collect(),
-            outside: workflow
-                .outside
-                .iter()
-                .map(|(name, _)| name.clone())
-                .collect(),
-            missing: workflow
-                .unresolved
-                .iter()
-                .map(|(name, _)| name.clone())
-                .collect(),
+            outside: Vec::from_iter(workflow.outside.iter().map(|(name, _)| name.clone())),
+            missing: Vec::from_iter(workflow.unresolved.iter().map(|(name, _)| name.clone())),
             memory_mb: workflow.settings.memory_mb,
             vcpus: workflow.settings.vcpus,
             updated: record.updated,

@@ -116,11 +116,9 @@ impl Deployment {
     /// Moves the deployment's past and future output to `log`.
     pub fn logging_to(mut self, log: &FunctionLog) -> Self {
         if !self.log.is_same_as(log) {
-            self.log
-                .reader()
-                .take()
-                .into_iter()
-                .for_each(|line| log.push(line));
+            for line in self.log.reader().take() {
+                log.push(line);
+            }
             self.network = (self.factory.launcher.network).of_workload(&self.workload, log.clone());
             self.log = log.clone();
         }
@@ -165,20 +163,15 @@ impl Deployment {
 
     /// Starts an instance that runs init itself.
     pub async fn initialise(&self, id: &str, program: &Program) -> Result<Booted> {
-        let (factory, network) = (&self.factory, &self.network);
+        let (launcher, builder) = (&self.factory.launcher, &self.factory.builder);
+        let network = &self.network;
         let mut program = program.clone();
         if let (Spec::Function(spec), Some(first)) = (&mut program.spec, self.first_load.get()) {
             spec.sharing.clone_from(&first.sharing);
         }
-        let booted = match factory.launcher.start_from {
-            StartFrom::Nothing => factory.launcher.boot(id, &program, network).await?,
-            _ => {
-                factory
-                    .builder
-                    .initialise_on_base(id, &program, network)
-                    .await?
-                    .1
-            }
+        let booted = match launcher.start_from {
+            StartFrom::Nothing => launcher.boot(id, &program, network).await?,
+            _ => builder.initialise_on_base(id, &program, network).await?.1,
         };
         self.first_load.get_or_init(|| booted.loaded.clone());
         Ok(booted)
@@ -206,11 +199,8 @@ impl Deployment {
 
     /// A snapshot that holds AWS keys which have since been replaced counts as expired.
     fn snapshot_staleness(&self, initialised: Timestamp, loaded: &Loaded) -> f64 {
-        match loaded
-            .held_key_ids
-            .iter()
-            .all(|id| self.network.has_key(id))
-        {
+        let mut key_ids = loaded.held_key_ids.iter();
+        match key_ids.all(|id| self.network.has_key(id)) {
             true => self.age_used(initialised, Some(loaded)),
             false => 1.0,
         }
@@ -316,11 +306,8 @@ impl Deployment {
     /// Drops the snapshot from memory, if the store has it.
     pub async fn unload(&self) {
         let is_stored = self.stored.lock().is_some();
-        let is_snapshot = |source: &mut Source| matches!(source, Source::Snapshot(_));
-        let unloaded = self
-            .source
-            .lock()
-            .take_if(|source| is_stored && is_snapshot(source));
+        let can_unload = |source: &mut Source| is_stored && matches!(source, Source::Snapshot(_));
+        let unloaded = self.source.lock().take_if(can_unload);
         let _ = tokio::task::spawn_blocking(|| drop(unloaded)).await;
     }
 }

@@ -45,16 +45,13 @@ impl OpenPackage {
         let layers = version.layers.iter().map(|layer| layer.code.bytes);
         let archived = version.code.bytes + layers.sum::<u64>();
         reservation.grow_further_to(archived).await?;
-        let (reader, version) = (factory.clone(), version.clone());
+        let (store, version) = (factory.store.clone(), version.clone());
         let (archives, unpacked_bytes) = blocking(move || {
             let read = |digest| {
-                reader
-                    .store
-                    .blob(digest)
-                    .map_err(|error| match error.is_outage() {
-                        true => Error::from(error),
-                        false => Error::from(error).context("the code is lost; deploy it again"),
-                    })
+                store.blob(digest).map_err(|error| match error.is_outage() {
+                    true => Error::from(error),
+                    false => Error::from(error).context("the code is lost; deploy it again"),
+                })
             };
             let archives = Archives {
                 code: read(version.code.digest)?,
@@ -69,12 +66,8 @@ impl OpenPackage {
         reservation
             .grow_further_to(archived + unpacked_bytes)
             .await?;
-        let (opener, it) = (factory.clone(), function.clone());
-        let unpack = move || {
-            opener
-                .launcher
-                .unpack(&it.name.short, it.id, it.settings(), &archives)
-        };
+        let (launcher, it) = (factory.launcher.clone(), function.clone());
+        let unpack = move || launcher.unpack(&it.name.short, it.id, it.settings(), &archives);
         let mut unpacked = blocking(unpack).await?;
         reservation.shrink_to(held);
         let (version, spec) = (&mut function.version, &mut unpacked.spec);
@@ -96,17 +89,12 @@ impl OpenPackage {
 
     /// The memory that [`Self::prove`] needs.
     pub fn running_bytes(&self) -> u64 {
-        self.factory
-            .launcher
-            .backend
-            .running_bytes(self.function.shape())
+        let backend = &self.factory.launcher.backend;
+        backend.running_bytes(self.function.shape())
     }
 
     async fn stage(self, reservation: &Reservation) -> Result<Program> {
-        let Self {
-            factory, unpacked, ..
-        } = self;
-        let stage = move || factory.launcher.stage(unpacked, &log_step);
+        let stage = move || self.factory.launcher.stage(self.unpacked, &log_step);
         with_room_for_image(self.unpacked_bytes, reservation, stage).await
     }
 
@@ -145,12 +133,8 @@ impl DeploymentFactory {
             bytes += package.unpacked_bytes;
             packages.push(package.unpacked);
         }
-        let factory = self.clone();
-        let stage = move || {
-            factory
-                .launcher
-                .stage_workflow(&workflow, packages, &log_step)
-        };
+        let launcher = self.launcher.clone();
+        let stage = move || launcher.stage_workflow(&workflow, packages, &log_step);
         with_room_for_image(bytes, reservation, stage).await
     }
 }

@@ -99,17 +99,11 @@ impl Deployment {
     }
 
     async fn read_stored(&self) -> Result<Option<Arc<FunctionSnapshot>>> {
-        match self
-            .stored_snapshot()
-            .filter(|it| self.snapshot_staleness(it.initialised, &it.loaded) < 1.0)
-        {
-            Some(stored) => self
-                .factory
-                .builder
-                .read(&self.workload, stored)
-                .await
-                .map(Some),
-            None => Ok(None),
+        match self.stored_snapshot() {
+            Some(it) if self.snapshot_staleness(it.initialised, &it.loaded) < 1.0 => {
+                Ok(Some(self.factory.builder.read(&self.workload, it).await?))
+            }
+            _ => Ok(None),
         }
     }
 

@@ -190,10 +190,7 @@ impl Guest {
         self.output_bytes_left.get_or_insert(MAX_OUTPUT_BYTES);
         loop {
             match self.receive().await {
-                Ok(Frame {
-                    message: GuestMessage::Log,
-                    payload,
-                }) => self.log.write(&payload),
+                Ok(frame) if frame.message == GuestMessage::Log => self.log.write(&frame.payload),
                 Ok(frame) => return out_of_turn(frame.message).to_string(),
                 Err(error) => return format!("{error}"),
             }
@@ -241,11 +238,8 @@ impl Guest {
             Ok(Err(error)) => error,
             Err(_) => host_error!("the guest did not answer in {limit:?}"),
         };
-        Err(self
-            .machine
-            .process()
-            .explain(error.context(format!("cannot {step}")))
-            .await)
+        let error = error.context(format!("cannot {step}"));
+        Err(self.machine.process().explain(error).await)
     }
 
     async fn receive(&mut self) -> Result<Frame<GuestMessage>> {

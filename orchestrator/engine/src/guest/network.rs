@@ -59,10 +59,10 @@ impl Guest {
     }
 
     fn renew_credentials(&mut self) -> Result<()> {
-        let mut messages = self
-            .network
-            .iter_mut()
-            .flat_map(InstanceNetwork::new_credentials);
+        let Some(network) = &mut self.network else {
+            return Ok(());
+        };
+        let mut messages = network.new_credentials();
         messages.try_for_each(|message| self.channel.queue(&message))
     }
 }

@@ -59,11 +59,7 @@ impl Warm {
 impl Fork {
     /// Starts a child, with an id and randomness of its own.
     pub async fn child(&self, table: &InstanceTable) -> Result<Warm> {
-        let Self {
-            deployment,
-            snapshot,
-            ..
-        } = self;
+        let (deployment, snapshot) = (&self.deployment, &self.snapshot);
         let reservation = self.budget.reserve(deployment.running_bytes()).await?;
         let id = new_instance_id();
         let (machine, fork_memory) = self.point.load(&id, &reservation).await?;

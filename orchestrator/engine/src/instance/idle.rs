@@ -136,9 +136,7 @@ impl Deduplicated {
         core.row.set_activity(Activity::Waking);
         let vm = snapshot.load(&core.id, &reservation).await?;
         // Wait for the guest to answer, so that the request can go to a clone if waking fails.
-        Warm::resume(core, vm.machine, reservation)
-            .await?
-            .welcome()
-            .await
+        let warm = Warm::resume(core, vm.machine, reservation).await?;
+        warm.welcome().await
     }
 }

@@ -49,13 +49,8 @@ impl InstanceCore {
         snapshot: &Arc<FunctionSnapshot>,
         table: &InstanceTable,
     ) -> Self {
-        Self::new(
-            id,
-            deployment,
-            Some(snapshot.clone()),
-            &snapshot.loaded,
-            table,
-        )
+        let loaded = &snapshot.loaded;
+        Self::new(id, deployment, Some(snapshot.clone()), loaded, table)
     }
 
     fn new(

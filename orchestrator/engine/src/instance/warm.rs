@@ -77,10 +77,8 @@ impl Warm {
         };
         let core = InstanceCore::of_clone(id.clone(), deployment, &snapshot, table);
         let warm = Self::resume(core, vm.machine, reservation).await;
-        Ok((
-            warm.map_err(|error| unbegun(error, &id))?,
-            recovery.unwrap_or(start),
-        ))
+        let warm = warm.map_err(|error| unbegun(error, &id))?;
+        Ok((warm, recovery.unwrap_or(start)))
     }
 
     pub(super) async fn resume(
@@ -210,14 +208,12 @@ impl Warm {
             duration: response.duration,
             phases: phases::finish().map(|it| it.with_handler(response.duration)),
         };
-        Ok((
-            answer,
-            Answered {
-                warm: self,
-                must_rewind,
-                start,
-            },
-        ))
+        let answered = Answered {
+            warm: self,
+            must_rewind,
+            start,
+        };
+        Ok((answer, answered))
     }
 
     pub async fn watch(&mut self) -> String {
@@ -239,16 +235,11 @@ impl Warm {
             }
         };
         if let Some(report) = report {
-            let InstanceCore {
-                deployment,
-                imported,
-                shared,
-                ..
-            } = &self.core;
+            let (deployment, imported) = (&self.core.deployment, &self.core.imported);
             deployment.meters.lock().count_rewind(&report);
             let mut health = deployment.health.lock();
             // The advice is to add a warm-up, which runs only if the whole init is shared.
-            if *shared == Some(Shared::Whole)
+            if self.core.shared == Some(Shared::Whole)
                 && let Some(advice) = health.note_waste(imported.as_deref(), report.discarded_pages)
             {
                 tracing::warn!(function = %deployment.workload.name(), "{advice}");
@@ -272,11 +263,7 @@ impl Warm {
 impl Answered {
     /// Waits for the rewind, if any. `None` if the instance was for one request only.
     pub async fn settle(self, runs_function: &AtomicBool) -> Result<Option<Warm>> {
-        let Self {
-            mut warm,
-            must_rewind,
-            start,
-        } = self;
+        let (mut warm, start) = (self.warm, self.start);
         let settled = warm.guest.settle_showing(runs_function).await?;
         if let Some(snapshot) = warm.core.snapshot.as_ref().filter(|_| start != Start::Warm) {
             snapshot.merge_if_worthwhile();
@@ -291,7 +278,7 @@ impl Answered {
             warm.guest.disconnect().await;
             return Ok(None);
         }
-        warm.record(settled, must_rewind)?;
+        warm.record(settled, self.must_rewind)?;
         Ok(Some(warm))
     }
 }

@@ -140,11 +140,8 @@ impl<J: Job> Admission<J> {
     pub fn release(&mut self, id: SlotId, last_caller: Option<String>) -> Option<J> {
         self.busy.remove(&id);
         self.queue.retain(|job| !job.is_abandoned());
-        let next = self
-            .queue
-            .iter()
-            .enumerate()
-            .min_by_key(|(_, job)| Reverse(job.depth()));
+        let queued = self.queue.iter().enumerate();
+        let next = queued.min_by_key(|(_, job)| Reverse(job.depth()));
         if let Some((place, job)) = next.filter(|(_, job)| self.may_run(job)) {
             self.busy.insert(id, job.depth());
             return self.queue.remove(place);

@@ -59,21 +59,15 @@ impl Pool {
         self.count_need();
         let entry = self.pooled.lock().take();
         if let Some(entry) = entry {
-            entry
-                .reservation
-                .grow_to(self.deployment.running_bytes())
-                .await?;
+            let needed = self.deployment.running_bytes();
+            entry.reservation.grow_to(needed).await?;
             match entry.resume().await {
                 Ok(warm) => return Ok((warm, Start::Pooled)),
                 Err(error) => self.warn("dropping a pooled VM", &error),
             }
         }
-        Warm::start(
-            &self.deployment,
-            &self.shared.instances,
-            self.budget().open(),
-        )
-        .await
+        let reservation = self.budget().open();
+        Warm::start(&self.deployment, &self.shared.instances, reservation).await
     }
 
     pub(super) fn add_pooled(self: &Arc<Self>) {
@@ -103,12 +97,8 @@ impl Pool {
                 // The VM would hold a private copy of the diff. The policy will ask again.
                 return Ok(None);
             }
-            let pooled = Pooled::load(
-                &self.deployment,
-                snapshot,
-                &self.shared.instances,
-                reservation,
-            );
+            let table = &self.shared.instances;
+            let pooled = Pooled::load(&self.deployment, snapshot, table, reservation);
             pooled.await.map(Some)
         };
         let loaded = load.await.map_err(|error| self.back_off(&error));
@@ -178,9 +168,7 @@ impl Pool {
     }
 
     fn warn(&self, what: &str, error: &Error) {
-        tracing::warn!(
-            function = %self.deployment.workload.name(),
-            "{what}: {error}"
-        );
+        let function = self.deployment.workload.name();
+        tracing::warn!(%function, "{what}: {error}");
     }
 }

@@ -282,26 +282,18 @@ impl Pool {
     /// How many requests run, and how many wait.
     pub fn load(&self) -> (usize, usize) {
         let admission = &self.slots.lock().admission;
-        (
-            admission.in_flight() - admission.queued(),
-            admission.queued(),
-        )
+        let queued = admission.queued();
+        (admission.in_flight() - queued, queued)
     }
 
     /// How many instances have started, and are not deduplicated.
     pub fn running(&self) -> usize {
         let slots = self.slots.lock();
-        let is_awake = |id| {
-            slots
-                .admission
-                .readiness(id)
-                .is_none_or(|it| it >= Readiness::Settling)
+        let is_running = |&(&id, slot): &(&SlotId, &Slot)| {
+            let readiness = slots.admission.readiness(id);
+            slot.summary.is_some() && readiness.is_none_or(|it| it >= Readiness::Settling)
         };
-        let started = slots
-            .entries
-            .iter()
-            .filter(|(_, slot)| slot.summary.is_some());
-        started.filter(|&(&id, _)| is_awake(id)).count()
+        slots.entries.iter().filter(is_running).count()
     }
 
     /// Keeps no idle instance from now on. Requests that reach the pool still run.

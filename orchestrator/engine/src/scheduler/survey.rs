@@ -89,10 +89,8 @@ impl PoolStats {
     pub fn costs(&self) -> Costs {
         let known = self.costs;
         let times = [known.clone, known.wake, known.unpack, known.load];
-        let clone = times
-            .into_iter()
-            .find(|it| !it.is_zero())
-            .unwrap_or_default();
+        let first_known = times.into_iter().find(|it| !it.is_zero());
+        let clone = first_known.unwrap_or_default();
         let or = |measured: Duration, guess| if measured.is_zero() { guess } else { measured };
         let unpack = or(known.unpack, clone * 3 / 2);
         Costs {
@@ -122,11 +120,7 @@ impl Pool {
                 Some(Readiness::Warm) => State::Warm,
                 Some(Readiness::Deduplicating | Readiness::Deduplicated) => State::Deduplicated,
             };
-            let charged = |it: &InstanceSummary| {
-                it.reservation
-                    .upgrade()
-                    .map(|reservation| reservation.bytes())
-            };
+            let charged = |it: &InstanceSummary| Some(it.reservation.upgrade()?.bytes());
             Instance {
                 bytes: match state {
                     State::Busy => running_bytes,

@@ -194,9 +194,8 @@ impl Worker {
                     let waited = warm.reservation.take_waited();
                     let outcome = warm.invoke(&mut request, start).await;
                     outcome.inspect(|(answer, _)| {
-                        let took = began
-                            .elapsed()
-                            .saturating_sub(answer.duration.saturating_add(waited));
+                        let not_starting = answer.duration.saturating_add(waited);
+                        let took = began.elapsed().saturating_sub(not_starting);
                         self.pool.count_start(start, took);
                     })
                 }
@@ -277,10 +276,8 @@ impl Worker {
         request: &Request,
         occupant: &mut SlotInstance,
     ) -> Result<(Warm, Start)> {
-        if let Some((warm, start)) = self
-            .make_runnable(occupant, self.pool.budget().open())
-            .await?
-        {
+        let fresh = self.pool.budget().open();
+        if let Some((warm, start)) = self.make_runnable(occupant, fresh).await? {
             match warm.clear_for(request).await {
                 Ok(warm) => return Ok((warm, start)),
                 Err(error) => drop(self.lose(&format!("{error}"))),
@@ -370,11 +367,8 @@ impl Worker {
 
     async fn unless_a_request_comes<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = pin!(work);
-        while !self
-            .backlog
-            .iter()
-            .any(|order| matches!(order, SlotCommand::Run(_)))
-        {
+        let is_request = |order: &SlotCommand| matches!(order, SlotCommand::Run(_));
+        while !self.backlog.iter().any(is_request) {
             tokio::select! {
                 biased;
                 Some(order) = self.orders.recv() => self.backlog.push_back(order),
@@ -399,9 +393,8 @@ impl Worker {
             }
             // Keeps the memory policy from deduplicating or dropping the instance meanwhile.
             self.pool.mark(self.slot, Readiness::Settling, None);
-            let runnable = self
-                .make_runnable(&mut occupant, self.pool.budget().open())
-                .await?;
+            let fresh = self.pool.budget().open();
+            let runnable = self.make_runnable(&mut occupant, fresh).await?;
             let (mut warm, _) = runnable.ok_or_else(gone)?;
             let room = match warm.reserve_for_fork().await {
                 Ok(room) => room,

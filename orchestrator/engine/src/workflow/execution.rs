@@ -142,15 +142,14 @@ impl Execution {
                 return (CallOutcome::Declined, Bytes::new());
             };
             let tenant = workflow.record.name.tenant.clone();
-            let answer = runner
-                .run(Task {
-                    tenant,
-                    call,
-                    event,
-                    trace_id,
-                    depth,
-                })
-                .await;
+            let task = Task {
+                tenant,
+                call,
+                event,
+                trace_id,
+                depth,
+            };
+            let answer = runner.run(task).await;
             if let Some(spills) = spills.filter(|_| answer.0 != CallOutcome::Declined) {
                 spills.fetch_add(1, Relaxed);
             }

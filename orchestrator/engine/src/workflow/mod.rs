@@ -12,7 +12,7 @@ use fcfaas_model::catalog::{
     FunctionVersion, Isolation, Name, Reference, Settings, Target, WorkflowRecord, function_arn,
 };
 use fcfaas_model::error::{NotFound, Rejected};
-use fcfaas_model::{Error, Result};
+use fcfaas_model::{Error, Result, require};
 use fcfaas_protocol::workflow::{self as wire, Capacity, MAX_MEMBERS};
 use fcfaas_protocol::{FunctionSpec, Runtime, RuntimeName};
 use fcfaas_store::Digest;
@@ -82,11 +82,10 @@ pub struct Member {
 /// Resolves the function name in a task of `tenant`. No task can name another tenant's function.
 pub fn locate(name: &str, tenant: &str) -> Result<Target, Rejected> {
     let reference = Reference::parse(name, None)?;
-    if reference.tenant.is_some_and(|it| it != tenant) {
-        return Err(Rejected::because(
-            "a workflow runs only its own tenant's functions",
-        ));
-    }
+    require!(
+        reference.tenant.is_none_or(|it| it == tenant),
+        "a workflow runs only its own tenant's functions"
+    );
     Ok(Target {
         name: Name::new(reference.name, tenant),
         qualifier: reference.qualifier.map(str::to_owned),
@@ -164,11 +163,7 @@ impl Workflow {
 
     /// The members' runtimes, sorted so that workflows with the same runtimes share a base.
     pub fn runtimes(&self) -> Vec<RuntimeName> {
-        let mut runtimes: Vec<_> = self
-            .members
-            .iter()
-            .map(|it| it.function.runtime())
-            .collect();
+        let mut runtimes = Vec::from_iter(self.members.iter().map(|it| it.function.runtime()));
         runtimes.sort_by_key(ToString::to_string);
         runtimes.dedup();
         if runtimes.is_empty() {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Alias, Name, State, Update, UrlConfig, Version, VersionId, function_arn, new_id};
 use crate::error::{Conflict, NotFound, Rejected};
-use crate::{Result, require};
+use crate::{Result, bail, require};
 
 /// Stored under the function's name. Maps keyed by qualifier use `$LATEST` for no qualifier.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -149,10 +149,9 @@ impl FunctionRecord {
 
     pub fn delete_version(&mut self, qualifier: &str) -> Result<()> {
         let Some(id @ VersionId::Published(number)) = VersionId::parse(qualifier) else {
-            return Err(Rejected::because(
-                "only a numbered version can be deleted alone; an alias needs DeleteAlias",
-            )
-            .into());
+            bail!(Rejected::because(
+                "only a numbered version can be deleted alone; an alias needs DeleteAlias"
+            ));
         };
         self.version(id)?;
         let alias = self.aliases.iter().find(|(_, alias)| alias.names(id));
@@ -195,11 +194,8 @@ impl FunctionRecord {
                 "the minimum of warm instances is over max_instances, {max_instances}"
             );
         }
-        let provisioned: u64 = self
-            .provisioned
-            .values()
-            .map(|it| u64::from(it.instances))
-            .sum();
+        let counts = self.provisioned.values().map(|it| u64::from(it.instances));
+        let provisioned: u64 = counts.sum();
         require!(
             (self.reserved_concurrency).is_none_or(|reserved| provisioned <= reserved.into()),
             "the provisioned concurrency, {provisioned}, would be over the reserved concurrency"

@@ -37,10 +37,8 @@ impl Record for LayerRecord {
 
 impl LayerRecord {
     pub fn arn(&self) -> String {
-        format!(
-            "arn:aws:lambda:{}:{ACCOUNT}:layer:{}",
-            self.region, self.name.short
-        )
+        let (region, name) = (&self.region, &self.name.short);
+        format!("arn:aws:lambda:{region}:{ACCOUNT}:layer:{name}")
     }
 
     pub fn version_arn(&self, number: u32) -> String {
@@ -48,12 +46,8 @@ impl LayerRecord {
     }
 
     pub fn version(&self, number: u32) -> Result<&LayerVersion, NotFound> {
-        let missing = || {
-            NotFound(format!(
-                "Layer version {} does not exist",
-                self.version_arn(number)
-            ))
-        };
+        let arn = self.version_arn(number);
+        let missing = || NotFound(format!("Layer version {arn} does not exist"));
         self.versions.get(&number).ok_or_else(missing)
     }
 }

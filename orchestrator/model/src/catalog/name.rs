@@ -79,21 +79,17 @@ impl<'a> Reference<'a> {
             text.split_once(mark)
                 .map_or((text, None), |(a, b)| (a, Some(b)))
         };
-        let (name, within) = split(
-            text.split_once(":function:").map_or(text, |(_, rest)| rest),
-            ':',
-        );
+        let qualified = text.split_once(":function:").map_or(text, |(_, rest)| rest);
+        let (name, within) = split(qualified, ':');
         let (name, tenant) = split(name, '+');
-        check_name(name)?;
+        check_name_of("function", name)?;
         tenant.map_or(Ok(()), |it| check_name_of("tenant", it))?;
-        if within
-            .zip(beside)
-            .is_some_and(|(within, beside)| within != beside)
-        {
-            return Err(Rejected::because(
-                "the qualifier in the function's name does not match the one beside it",
-            ));
-        }
+        require!(
+            within
+                .zip(beside)
+                .is_none_or(|(within, beside)| within == beside),
+            "the qualifier in the function's name does not match the one beside it"
+        );
         let qualifier = within.or(beside);
         if let Some(qualifier) = qualifier.filter(|it| *it != LATEST) {
             check_word("version or alias", qualifier, 128)?;
@@ -139,17 +135,12 @@ pub fn parse_layer(text: &str) -> Result<(&str, Option<u32>), Rejected> {
 pub fn parse_workflow(text: &str) -> Result<(&str, Option<&str>), Rejected> {
     let (name, tenant) = text.split_once('+').unzip();
     let name = name.unwrap_or(text);
-    if name.starts_with('.') || check_word("workflow", &name.replace('.', "_"), 80).is_err() {
-        return Err(Rejected::because(format!(
-            "{name:?} cannot name a workflow; use at most 80 letters, digits, -, _ and inner dots"
-        )));
-    }
+    require!(
+        !name.starts_with('.') && check_word("workflow", &name.replace('.', "_"), 80).is_ok(),
+        "{name:?} cannot name a workflow; use at most 80 letters, digits, -, _ and inner dots"
+    );
     (tenant.map_or(Ok(()), |it| check_name_of("tenant", it)))?;
     Ok((name, tenant))
-}
-
-pub fn check_name(name: &str) -> Result<(), Rejected> {
-    check_name_of("function", name)
 }
 
 pub fn check_name_of(kind: &str, name: &str) -> Result<(), Rejected> {

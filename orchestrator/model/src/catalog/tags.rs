@@ -84,12 +84,11 @@ pub fn apply(old: &Tags, new: &Tags, settings: &mut Settings) -> Result<(), Reje
         "a function can have at most {MAX_TAGS} tags"
     );
     new.iter().try_for_each(|(key, value)| check(key, value))?;
-    for (key, set) in SETTINGS
-        .iter()
-        .filter(|(key, _)| old.get(*key) != new.get(*key))
-    {
-        let value = new.get(*key).map(|value| value.trim());
-        set(settings, value).map_err(|why| wrong_tag(key, &why))?;
+    for (key, set) in SETTINGS {
+        if old.get(key) != new.get(key) {
+            let value = new.get(key).map(|value| value.trim());
+            set(settings, value).map_err(|why| wrong_tag(key, &why))?;
+        }
     }
     settings.validate()
 }

@@ -41,10 +41,8 @@ pub struct Outdated;
 
 impl Outdated {
     pub fn check(expected: Option<&str>, current: &str) -> Result<(), Self> {
-        expected
-            .is_none_or(|it| it == current)
-            .then_some(())
-            .ok_or(Self)
+        let is_current = expected.is_none_or(|it| it == current);
+        if is_current { Ok(()) } else { Err(Self) }
     }
 }
 

@@ -32,10 +32,8 @@ impl Error {
 
     fn with_sources(kind: ErrorKind, error: &dyn std::error::Error) -> Self {
         let chain = std::iter::successors(Some(error), |it| it.source());
-        Self::new(
-            kind,
-            Vec::from_iter(chain.map(|it| it.to_string())).join(": "),
-        )
+        let messages: Vec<_> = chain.map(|it| it.to_string()).collect();
+        Self::new(kind, messages.join(": "))
     }
 
     /// Prefixes the message with the step that failed.

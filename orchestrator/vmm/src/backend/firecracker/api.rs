@@ -70,25 +70,14 @@ impl Api {
 
     async fn call(&self, method: Method, path: &str, body: Value) -> Result<()> {
         let url = format!("http://localhost{path}");
-        let mut response = self
-            .client
-            .request(method, url)
-            .json(&body)
-            .send()
-            .await
-            .map_err(Error::host)?;
+        let request = self.client.request(method, url).json(&body);
+        let mut response = request.send().await.map_err(Error::host)?;
         if response.status().is_success() {
             return Ok(());
         }
-        let fault = response
-            .chunk()
-            .await
-            .map_err(Error::host)?
-            .unwrap_or_default();
-        bail!(
-            "Firecracker refused {path}: {}",
-            String::from_utf8_lossy(&fault)
-        )
+        let fault = response.chunk().await.map_err(Error::host)?;
+        let fault = String::from_utf8_lossy(fault.as_deref().unwrap_or_default());
+        bail!("Firecracker refused {path}: {fault}")
     }
 }
 

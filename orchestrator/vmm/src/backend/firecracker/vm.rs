@@ -96,10 +96,8 @@ impl Machine for Vm {
             "snapshot_path": SAVED_STATE,
             "mem_file_path": SAVED_DIFF,
         });
-        let Vmm {
-            child, api, jail, ..
-        } = &self.vmm;
-        let (jail, restored, shape) = (jail.clone(), self.restored.clone(), self.shape);
+        let Vmm { child, api, .. } = &self.vmm;
+        let (jail, restored, shape) = (self.vmm.jail.clone(), self.restored.clone(), self.shape);
         let read = move || {
             let mut device_state = Vec::new();
             let state_file = jail.open(SAVED_STATE, MAX_STATE_BYTES)?;
