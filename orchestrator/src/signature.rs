@@ -125,11 +125,7 @@ impl Claim {
     /// Whether signing the request and `body_hash` with `secret` gives the claimed signature.
     pub fn holds(&self, parts: &Parts, body_hash: &str, secret: &str) -> bool {
         let expected = || {
-            let names: Vec<_> = self
-                .signed_headers
-                .split(';')
-                .take(MAX_HEADERS + 1)
-                .collect();
+            let names = Vec::from_iter(self.signed_headers.split(';').take(MAX_HEADERS + 1));
             is_plain(parts, &names).then_some(())?;
             let mut headers = Vec::new();
             for name in &names {
@@ -139,10 +135,8 @@ impl Claim {
                 }
             }
             let is_added = |pair: &&str| {
-                let name = pair
-                    .split('=')
-                    .next()
-                    .and_then(|name| name.strip_prefix("X-Amz-"));
+                let name = pair.split('=').next();
+                let name = name.and_then(|name| name.strip_prefix("X-Amz-"));
                 self.expires.is_some() && name.is_some_and(|name| PRESIGNED.contains(&name))
             };
             let query = parts.uri.query().unwrap_or_default().split('&');
@@ -209,10 +203,8 @@ pub fn presign(url: &str, key_id: &str, secret: &str) -> Result<String> {
     };
     let (added, _) = claim.sign("GET", url, &[], &hash(b""), secret)?;
     let mut query = form_urlencoded::Serializer::new(String::new());
-    Ok(format!(
-        "{url}?{}",
-        query.extend_pairs(added.params()).finish()
-    ))
+    let query = query.extend_pairs(added.params()).finish();
+    Ok(format!("{url}?{query}"))
 }
 
 pub fn hash(body: &[u8]) -> String {
@@ -235,13 +227,7 @@ pub fn sign_request(
         .iter()
         .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
     let (method, url) = (request.method().as_str(), request.url().as_str());
-    let (added, _) = claim.sign(
-        method,
-        url,
-        &headers.collect::<Vec<_>>(),
-        &body_hash,
-        secret,
-    )?;
+    let (added, _) = claim.sign(method, url, &Vec::from_iter(headers), &body_hash, secret)?;
     for (name, value) in added.headers() {
         request
             .headers_mut()

@@ -32,7 +32,7 @@ pub(super) async fn authenticate(daemon: &Daemon, request: Request) -> Result<Re
             discard_body(body.into_data_stream()).await;
             let message =
                 "this daemon has no keys; was the request's key made for another --state-dir?";
-            return Err(refusal("UnrecognizedClientException", message));
+            return Err(unrecognised(message));
         }
         parts.extensions.insert(Principal::Operator);
         return Ok(Request::from_parts(parts, body));
@@ -49,16 +49,10 @@ pub(super) async fn authenticate(daemon: &Daemon, request: Request) -> Result<Re
         })?;
         let key = keys.get(&claim.key_id);
         let Some((key, secret)) = key.and_then(|key| Some((key, key.secret.as_deref()?))) else {
-            return Err(refusal(
-                "UnrecognizedClientException",
-                "the access key is unknown or revoked",
-            ));
+            return Err(unrecognised("the access key is unknown or revoked"));
         };
         if !claim.is_current(SystemTime::now()) {
-            return Err(refusal(
-                "InvalidSignatureException",
-                "Signature expired; check the client's clock",
-            ));
+            return Err(invalid("Signature expired; check the client's clock"));
         }
         stated_hash.map_or(Ok(()), |hash| check(&claim, &parts, hash, secret))?;
         Ok((claim, key.principal(), secret))
@@ -99,16 +93,20 @@ async fn hash_of(body: Bytes) -> fcfaas_model::Result<String> {
 }
 
 fn check(claim: &Claim, parts: &Parts, body_hash: &str, secret: &str) -> Result<(), ApiError> {
-    let wrong = || {
-        refusal(
-            "InvalidSignatureException",
+    match claim.holds(parts, body_hash, secret) {
+        true => Ok(()),
+        false => Err(invalid(
             "the signature does not match; check the secret key",
-        )
-    };
-    claim
-        .holds(parts, body_hash, secret)
-        .then_some(())
-        .ok_or_else(wrong)
+        )),
+    }
+}
+
+fn unrecognised(message: &str) -> ApiError {
+    refusal("UnrecognizedClientException", message)
+}
+
+fn invalid(message: &str) -> ApiError {
+    refusal("InvalidSignatureException", message)
 }
 
 fn refusal(kind: &'static str, message: &str) -> ApiError {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, header};
 
 use super::error::ApiError;
 
@@ -17,11 +17,7 @@ pub(super) fn refuse_web_pages(
     if could_be_a_web_page(headers, host_prefix, needs_signature) {
         let message = "the API refuses web pages: send no Origin, and name the host as \
                        localhost or by its address";
-        return Err(ApiError::new(
-            StatusCode::FORBIDDEN,
-            "AccessDeniedException",
-            message,
-        ));
+        return Err(ApiError::access_denied(message));
     }
     Ok(())
 }

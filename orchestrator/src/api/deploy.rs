@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::{HeaderMap, header};
 use fcfaas_control::deployer::Deployed;
 use fcfaas_control::layers::MAX_LAYERS;
@@ -20,65 +20,49 @@ use fcfaas_package::{Earlier, ImageConfig, MAX_IMAGE_BYTES, check_layer};
 use fcfaas_vmm::background::blocking;
 use serde_json::{Map, Value, json};
 
-use super::error::ApiError;
 use super::extract::{decode_base64, parse_json, read_body};
 use super::inspect::describe;
 use super::lambda::{check_code, unqualified};
 use super::wire::{DeployRequest, DeployResponse, LayerSource, RAW_DEPLOY};
-use super::{Context, run_detached};
+use super::{Context, Reply, run_detached};
 use crate::api::Daemon;
 
 /// Enough for the largest package as an uncompressed zip in base64.
 const MAX_JSON_BYTES: usize = 360_000_000;
 
 pub(super) async fn deploy(
-    State(context): State<Context>,
+    context: Context,
     principal: Principal,
     Path(name): Path<String>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Json<DeployResponse>, ApiError> {
+) -> Reply<Json<DeployResponse>> {
     let is_raw = headers
         .get(header::CONTENT_TYPE)
         .is_some_and(|it| it == RAW_DEPLOY);
     let image_bytes = usize::try_from(MAX_IMAGE_BYTES).unwrap_or(usize::MAX);
-    let body = read_body(
-        &context.daemon,
-        body,
-        if is_raw { image_bytes } else { MAX_JSON_BYTES },
-    )
-    .await?;
-    let Deployed {
-        entry,
-        loaded,
-        timings,
-    } = run_detached(async move {
+    let limit = if is_raw { image_bytes } else { MAX_JSON_BYTES };
+    let body = read_body(&context, body, limit).await?;
+    let deployed = run_detached(async move {
         let (mut request, code) = split(body, is_raw).await?;
         let given = Settings::default().changed_by(request.settings.clone());
         let given = given.context("the settings are wrong")?;
         request.settings.remove("tenant");
-        given
-            .tenant
-            .iter()
-            .try_for_each(|it| check_name_of("tenant", it))?;
-        let (tenant, reference) = (given.tenant, Reference::parse(&name, None)?);
-        let tenant = tenant.as_deref().or(reference.tenant);
-        let name = unqualified(context.daemon.registry.locate(
-            &principal,
-            Reference {
-                tenant,
-                ..reference
-            },
-        )?)?;
+        if let Some(tenant) = &given.tenant {
+            check_name_of("tenant", tenant)?;
+        }
+        let mut reference = Reference::parse(&name, None)?;
+        reference.tenant = given.tenant.as_deref().or(reference.tenant);
+        let name = unqualified(context.registry.locate(&principal, reference)?)?;
         roll_out(context.daemon, name, request, code).await
     })
     .await?;
     Ok(Json(DeployResponse {
-        function: describe(&entry),
-        boot_ms: timings.boot.as_secs_f64() * 1000.0,
-        init_ms: timings.init.as_secs_f64() * 1000.0,
-        warmups: loaded.warmups,
-        warnings: warnings(&loaded),
+        function: describe(&deployed.entry),
+        boot_ms: deployed.timings.boot.as_secs_f64() * 1000.0,
+        init_ms: deployed.timings.init.as_secs_f64() * 1000.0,
+        warmups: deployed.loaded.warmups,
+        warnings: warnings(&deployed.loaded),
     }))
 }
 
@@ -141,10 +125,8 @@ async fn roll_out(
             let (layer, lease) = match source {
                 LayerSource::Arn(arn) => daemon.layers.attach(&name.tenant, &arn).await?,
                 LayerSource::Zip(zip) => {
-                    let (code, lease) = daemon
-                        .records
-                        .store_code(decode_base64(zip).await?, check_layer)
-                        .await?;
+                    let zip = decode_base64(zip).await?;
+                    let (code, lease) = daemon.records.store_code(zip, check_layer).await?;
                     (Layer { arn: None, code }, lease)
                 }
             };

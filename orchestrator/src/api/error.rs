@@ -40,11 +40,15 @@ impl ApiError {
     }
 
     pub fn invalid_parameter(message: impl Display) -> Self {
-        Self::new(
-            StatusCode::BAD_REQUEST,
-            "InvalidParameterValueException",
-            message,
-        )
+        Rejected::because(message).into()
+    }
+
+    pub fn access_denied(message: &str) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "AccessDeniedException", message)
+    }
+
+    pub fn bad_request(kind: &'static str, message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, kind, message)
     }
 
     pub fn into_parts(self) -> (StatusCode, &'static str, String) {
@@ -62,19 +66,11 @@ impl ApiError {
             _ => "",
         };
         let message = format!("this request can have at most {limit} bytes{advice}");
-        Self::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "RequestTooLargeException",
-            message,
-        )
+        Error::new(ErrorKind::TooLarge, message).into()
     }
 
     pub fn invalid_content(message: impl Display) -> Self {
-        Self::new(
-            StatusCode::BAD_REQUEST,
-            "InvalidRequestContentException",
-            message,
-        )
+        Self::bad_request("InvalidRequestContentException", message)
     }
 }
 
@@ -135,11 +131,7 @@ fn status_of(kind: &ErrorKind) -> StatusCode {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (
-            self.status,
-            [("x-amzn-errortype", self.kind)],
-            Json(self.body),
-        )
-            .into_response()
+        let headers = [("x-amzn-errortype", self.kind)];
+        (self.status, headers, Json(self.body)).into_response()
     }
 }

@@ -2,22 +2,20 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use fcfaas_control::events::EventRecord;
 use fcfaas_model::Result;
 use fcfaas_model::catalog::Target;
 use futures_util::{StreamExt, stream};
 
-use super::error::ApiError;
 use super::wire::{Counted, EventInfo, EventState, JSON_LINES};
-use super::{Context, run_detached};
+use super::{Context, Reply, run_detached};
 
 /// Streams one JSON object per line, reading each event from disk as the client takes it.
 pub(super) async fn list(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     Target { name, .. }: Target,
-) -> Result<Response, ApiError> {
+) -> Reply<Response> {
     daemon.registry.function(&name)?;
     let lines = stream::iter(daemon.events.keys(&name)).then(move |(key, is_running)| {
         let daemon = daemon.clone();
@@ -48,18 +46,18 @@ fn line(record: EventRecord, is_running: bool) -> Result<String> {
 }
 
 pub(super) async fn retry(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     Target { name, .. }: Target,
-) -> Result<Json<Counted>, ApiError> {
+) -> Reply<Json<Counted>> {
     daemon.registry.function(&name)?;
     let count = run_detached(async move { daemon.events.retry_failed(&name).await }).await?;
     Ok(Json(Counted { count }))
 }
 
 pub(super) async fn discard(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     Target { name, .. }: Target,
-) -> Result<Json<Counted>, ApiError> {
+) -> Reply<Json<Counted>> {
     daemon.registry.function(&name)?;
     let count = daemon.events.discard_failed(&name).await?;
     Ok(Json(Counted { count }))

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Query, RawPathParams, Request};
-use axum::http::header;
+use axum::http::HeaderMap;
+use axum::http::header::{AsHeaderName, HOST};
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -110,7 +111,7 @@ impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<Conte
     type Rejection = ApiError;
 
     async fn from_request(request: Request, context: &Context) -> Result<Self, ApiError> {
-        let body = read_body(&context.daemon, request.into_body(), LIMIT).await?;
+        let body = read_body(context, request.into_body(), LIMIT).await?;
         Ok(Self(blocking(move || Ok(parse_json(&body)?)).await?))
     }
 }
@@ -145,9 +146,8 @@ impl FromRequestParts<Context> for Target {
         let daemon = &state.daemon;
         let principal = Principal::from_request_parts(parts, state).await?;
         let locate = || {
-            daemon
-                .registry
-                .locate(&principal, Reference::parse(text, qualifier.as_deref())?)
+            let reference = Reference::parse(text, qualifier.as_deref())?;
+            daemon.registry.locate(&principal, reference)
         };
         let exists = |target: &Target| {
             let entry = daemon.registry.function(&target.name);
@@ -216,11 +216,8 @@ impl FromRequestParts<Context> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, context: &Context) -> Result<Self, ApiError> {
-        let host = parts
-            .headers
-            .get(header::HOST)
-            .and_then(|host| host.to_str().ok());
-        let scheme = scheme(context.daemon.config.tls.is_some());
+        let host = header_text(&parts.headers, HOST);
+        let scheme = scheme(context.config.tls.is_some());
         let (key_id, region) = Claim::of(parts)
             .map(|claim| (claim.key_id, claim.region))
             .unzip();
@@ -232,6 +229,11 @@ impl FromRequestParts<Context> for Caller {
             principal: Principal::from_request_parts(parts, context).await?,
         })
     }
+}
+
+/// `None` if the header is absent, or is not ASCII.
+pub fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
 }
 
 pub fn scheme(has_tls: bool) -> &'static str {

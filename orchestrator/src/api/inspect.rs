@@ -2,7 +2,6 @@
 
 use axum::Json;
 use axum::body::{Body, Bytes};
-use axum::extract::State;
 use fcfaas_control::registry::FunctionEntry;
 use fcfaas_engine::instance_table::InstanceInfo;
 use fcfaas_engine::scheduler::Pool;
@@ -12,19 +11,18 @@ use fcfaas_model::principal::Principal;
 use fcfaas_network::Rule;
 use fcfaas_protocol::{MAX_REQUEST_BYTES, Runtime};
 
-use super::Context;
-use super::error::ApiError;
 use super::extract::read_body;
 use super::wire::{BucketInfo, FunctionInfo, HostInfo, Load};
+use super::{Context, Reply};
 
 /// Returns the body unchanged, so that benchmarks can measure the HTTP server's cost alone.
-pub(super) async fn echo(State(context): State<Context>, body: Body) -> Result<Bytes, ApiError> {
-    read_body(&context.daemon, body, MAX_REQUEST_BYTES).await
+pub(super) async fn echo(context: Context, body: Body) -> Reply<Bytes> {
+    read_body(&context, body, MAX_REQUEST_BYTES).await
 }
 
-pub(super) async fn host(State(context): State<Context>, principal: Principal) -> Json<HostInfo> {
-    let backend = &context.daemon.launcher.backend;
-    let bucket = context.daemon.records.store.bucket();
+pub(super) async fn host(context: Context, principal: Principal) -> Json<HostInfo> {
+    let backend = &context.launcher.backend;
+    let bucket = context.records.store.bucket();
     Json(HostInfo {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         commit: option_env!("FCFAAS_COMMIT").map(str::to_owned),
@@ -36,39 +34,27 @@ pub(super) async fn host(State(context): State<Context>, principal: Principal) -
             vcpus: 1,
         }),
         is_refilling: backend.is_refilling(),
-        memory: (principal == Principal::Operator).then(|| context.daemon.scheduler.budget.audit()),
+        memory: (principal == Principal::Operator).then(|| context.scheduler.budget.audit()),
         s3: bucket
             .filter(|_| principal == Principal::Operator)
             .map(BucketInfo::of),
     })
 }
 
-pub(super) async fn list(
-    State(context): State<Context>,
-    principal: Principal,
-) -> Json<Vec<FunctionInfo>> {
-    Json(
-        context
-            .daemon
-            .registry
-            .functions(&principal)
-            .iter()
-            .map(|entry| describe(entry))
-            .collect(),
-    )
+pub(super) async fn list(context: Context, principal: Principal) -> Json<Vec<FunctionInfo>> {
+    let entries = context.registry.functions(&principal);
+    Json(entries.iter().map(|entry| describe(entry)).collect())
 }
 
 pub(super) async fn instances(
-    State(context): State<Context>,
+    context: Context,
     principal: Principal,
-) -> Result<Json<Vec<InstanceInfo>>, ApiError> {
-    let mut instances = context.daemon.scheduler.instances.list().await?;
+) -> Reply<Json<Vec<InstanceInfo>>> {
+    let mut instances = context.scheduler.instances.list().await?;
     instances.retain(|it| principal.sees(&it.tenant));
     for instance in instances.iter_mut().filter(|it| !it.is_workflow) {
-        if let Ok(entry) = context
-            .daemon
-            .registry
-            .function(&Name::new(&instance.function, &instance.tenant))
+        let name = Name::new(&instance.function, &instance.tenant);
+        if let Ok(entry) = context.registry.function(&name)
             && let Some(pool) = entry.pools.get(&instance.version)
         {
             instance.function_taints = pool.deployment.health.lock().taints.clone();
@@ -77,8 +63,8 @@ pub(super) async fn instances(
     Ok(Json(instances))
 }
 
-pub(super) async fn load(State(context): State<Context>, principal: Principal) -> Json<Vec<Load>> {
-    let pools = context.daemon.registry.pools_of(&principal);
+pub(super) async fn load(context: Context, principal: Principal) -> Json<Vec<Load>> {
+    let pools = context.registry.pools_of(&principal);
     Json(pools.iter().map(|pool| load_of(pool)).collect())
 }
 
@@ -99,30 +85,18 @@ pub(super) fn load_of(pool: &Pool) -> Load {
 }
 
 /// The firewall rules for a function's connections, in the order in which they apply.
-pub(super) async fn network(
-    State(context): State<Context>,
-    target: Target,
-) -> Result<Json<Vec<Rule>>, ApiError> {
-    let record = &context.daemon.registry.function(&target.name)?.record;
-    let settings = &record
-        .version(record.resolve(target.qualifier.as_deref())?)?
-        .settings;
-    Ok(Json(
-        context
-            .daemon
-            .launcher
-            .network
-            .firewall(&target.name.tenant, settings)
-            .rules(),
-    ))
+pub(super) async fn network(context: Context, target: Target) -> Reply<Json<Vec<Rule>>> {
+    let record = &context.registry.function(&target.name)?.record;
+    let version = record.version(record.resolve(target.qualifier.as_deref())?)?;
+    let network = &context.launcher.network;
+    let firewall = network.firewall(&target.name.tenant, &version.settings);
+    Ok(Json(firewall.rules()))
 }
 
 /// Describes the function's `$LATEST`.
 pub(super) fn describe(entry: &FunctionEntry) -> FunctionInfo {
-    let deployment = entry
-        .pools
-        .get(&VersionId::Latest)
-        .map(|pool| &pool.deployment);
+    let pool = entry.pools.get(&VersionId::Latest);
+    let deployment = pool.map(|pool| &pool.deployment);
     let held = deployment.and_then(|it| it.snapshot());
     let (snapshot_bytes, stored_bytes) = deployment.map_or((0, 0), |it| it.snapshot_bytes());
     let meters = deployment.map(|it| it.meters.lock().clone());

@@ -3,17 +3,15 @@
 use std::convert::Infallible;
 
 use axum::body::Body;
-use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use fcfaas_engine::logs::{LogLine, LogReader};
 use fcfaas_model::catalog::Target;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 
-use super::Context;
-use super::error::ApiError;
 use super::extract::{Caller, Parameters};
 use super::wire::JSON_LINES;
+use super::{Context, Reply};
 
 #[derive(Deserialize)]
 pub(super) struct LogParameters {
@@ -22,12 +20,12 @@ pub(super) struct LogParameters {
 }
 
 pub(super) async fn of_function(
-    State(context): State<Context>,
+    context: Context,
     caller: Caller,
     Target { name, .. }: Target,
     Parameters(parameters): Parameters<LogParameters>,
-) -> Result<Response, ApiError> {
-    let reader = context.daemon.registry.function(&name)?.log.reader();
+) -> Reply<Response> {
+    let reader = context.registry.function(&name)?.log.reader();
     Ok(stream_log(context, caller, reader, &parameters))
 }
 

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
 use fcfaas_engine::scheduler::Pool;
 use fcfaas_model::catalog::Target;
@@ -16,22 +16,16 @@ use super::extract::Parameters;
 use super::inspect::describe;
 use super::lambda::unqualified;
 use super::wire::{DedupResponse, ForkResponse};
-use super::{Context, run_detached};
+use super::{Context, Reply, run_detached};
 
-pub(super) async fn delete(
-    State(context): State<Context>,
-    target: Target,
-) -> Result<StatusCode, ApiError> {
+pub(super) async fn delete(context: Context, target: Target) -> Reply<StatusCode> {
     let name = unqualified(target)?;
-    run_detached(async move { context.daemon.deployer.delete(&name).await }).await?;
+    run_detached(async move { context.deployer.delete(&name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn end_instances(
-    State(context): State<Context>,
-    target: Target,
-) -> Result<StatusCode, ApiError> {
-    let entry = context.daemon.registry.function(&unqualified(target)?)?;
+pub(super) async fn end_instances(context: Context, target: Target) -> Reply<StatusCode> {
+    let entry = context.registry.function(&unqualified(target)?)?;
     entry.pools.values().for_each(|it| it.end_idle_instances());
     Ok(StatusCode::ACCEPTED)
 }
@@ -43,12 +37,12 @@ pub(super) struct DedupParameters {
 }
 
 pub(super) async fn deduplicate(
-    State(context): State<Context>,
+    context: Context,
     Target { name, .. }: Target,
     Parameters(parameters): Parameters<DedupParameters>,
-) -> Result<Json<DedupResponse>, ApiError> {
-    let entry = context.daemon.registry.function(&name)?;
-    let pools = Vec::from_iter(entry.pools.values().cloned());
+) -> Reply<Json<DedupResponse>> {
+    let entry = context.registry.function(&name)?;
+    let pools = entry.all_pools();
     Ok(Json(DedupResponse {
         instances: deduplicate_pools(&context, &pools, &parameters).await?,
         function: describe(&entry),
@@ -60,7 +54,7 @@ pub(super) async fn deduplicate_pools(
     context: &Context,
     pools: &[Arc<Pool>],
     parameters: &DedupParameters,
-) -> Result<usize, ApiError> {
+) -> Reply<usize> {
     require_snapshots(context, "deduplicate")?;
     let mut instances = 0;
     for pool in pools {
@@ -78,27 +72,20 @@ pub(super) struct ForkParameters {
 }
 
 pub(super) async fn fork(
-    State(context): State<Context>,
+    context: Context,
     principal: Principal,
     Path(instance): Path<String>,
     Parameters(parameters): Parameters<ForkParameters>,
-) -> Result<Json<ForkResponse>, ApiError> {
+) -> Reply<Json<ForkResponse>> {
     require_snapshots(&context, "fork")?;
     let count = parameters.count.map_or(1, NonZeroUsize::get);
-    let instances = run_detached(async move {
-        context
-            .daemon
-            .registry
-            .fork(&principal, instance, count)
-            .await
-    });
-    Ok(Json(ForkResponse {
-        instances: instances.await?,
-    }))
+    let fork = async move { context.registry.fork(&principal, instance, count).await };
+    let instances = run_detached(fork).await?;
+    Ok(Json(ForkResponse { instances }))
 }
 
-fn require_snapshots(context: &Context, verb: &str) -> Result<(), ApiError> {
-    let launcher = &context.daemon.launcher;
+fn require_snapshots(context: &Context, verb: &str) -> Reply<()> {
+    let launcher = &context.launcher;
     let kind = launcher.backend.kind();
     if launcher.clones_functions() {
         return Ok(());

@@ -23,14 +23,15 @@ mod url;
 pub mod wire;
 mod workflows;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::extract::{FromRequestParts, Request};
+use axum::http::request::Parts;
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post, put};
-use axum::{Extension, Router};
+use axum::{Extension, Json, Router};
 use error::ApiError;
 use fcfaas_control::Control;
 use fcfaas_model::principal::Principal;
@@ -40,6 +41,9 @@ use crate::config::Config;
 
 /// The health check reveals nothing, so it needs no access key.
 const HEALTH: &str = "/healthz";
+
+/// A handler's response, or its error as Lambda reports it.
+type Reply<T = Json<serde_json::Value>> = Result<T, ApiError>;
 
 /// The state behind every route: the control layer and the configuration.
 pub struct Daemon {
@@ -62,6 +66,22 @@ struct Context {
     stopping: CancellationToken,
 }
 
+impl std::ops::Deref for Context {
+    type Target = Daemon;
+
+    fn deref(&self) -> &Daemon {
+        &self.daemon
+    }
+}
+
+impl FromRequestParts<Self> for Context {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(_: &mut Parts, context: &Self) -> Result<Self, Infallible> {
+        Ok(context.clone())
+    }
+}
+
 fn router(daemon: Arc<Daemon>, stopping: CancellationToken) -> Router {
     let context = Context { daemon, stopping };
     let function = Router::new()
@@ -77,7 +97,7 @@ fn router(daemon: Arc<Daemon>, stopping: CancellationToken) -> Router {
         .route("/logs", get(logs::of_function))
         .route("/network", get(inspect::network));
     let mut routes = lambda::routes();
-    if context.daemon.config.baselines.is_some() {
+    if context.config.baselines.is_some() {
         routes = routes.route("/fcfaas/v1/echo", post(inspect::echo));
     }
     routes
@@ -122,7 +142,7 @@ fn nested_router(daemon: Arc<Daemon>) -> Router {
     let refuse = async || {
         let message =
             "from inside a function, only Invoke and InvokeWithResponseStream can be called";
-        ApiError::new(StatusCode::FORBIDDEN, "AccessDeniedException", message)
+        ApiError::access_denied(message)
     };
     let stopping = CancellationToken::new();
     let routes = lambda::invoke_routes()
@@ -134,11 +154,7 @@ fn nested_router(daemon: Arc<Daemon>) -> Router {
 }
 
 /// Serves function URLs, which browsers may call. API calls pass the browser and signature checks.
-async fn admit_request(
-    State(Context { daemon, .. }): State<Context>,
-    request: Request,
-    next: Next,
-) -> Response {
+async fn admit_request(Context { daemon, .. }: Context, request: Request, next: Next) -> Response {
     if let Some(address) = url::Address::of(&request, daemon.config.tls.is_some()) {
         return url::serve(daemon, address, request).await;
     }
@@ -180,7 +196,7 @@ fn needs_the_latest(request: &Request) -> bool {
 /// Runs a change in its own task, so that a client that disconnects cannot stop it half-way.
 async fn run_detached<T: Send + 'static>(
     change: impl Future<Output = fcfaas_model::Result<T>> + Send + 'static,
-) -> Result<T, ApiError> {
+) -> Reply<T> {
     Ok(detached(change).await?)
 }
 
@@ -188,7 +204,6 @@ async fn run_detached<T: Send + 'static>(
 async fn detached<T: Send + 'static, E: From<fcfaas_model::Error> + Send + 'static>(
     change: impl Future<Output = Result<T, E>> + Send + 'static,
 ) -> Result<T, E> {
-    tokio::spawn(change)
-        .await
-        .map_err(fcfaas_model::Error::from)?
+    let joined = tokio::spawn(change).await;
+    joined.map_err(fcfaas_model::Error::from)?
 }

@@ -97,10 +97,8 @@ async fn accept_all(
     let places = Arc::new(Semaphore::new(max_connections));
     let connections = TaskTracker::new();
     let accept = || async {
-        (
-            places.clone().acquire_owned().await,
-            listener.accept().await,
-        )
+        let place = places.clone().acquire_owned().await;
+        (place, listener.accept().await)
     };
     while let Some((place, accepted)) = stopping.run_until_cancelled(accept()).await {
         let Ok((stream, peer)) =
@@ -138,25 +136,14 @@ pub async fn serve_functions(
 ) {
     let patience = daemon.config.client_timeout;
     let router = super::nested_router(daemon);
-    while let Some(NestedConnection {
-        stream,
-        tenant,
-        depth,
-        place,
-    }) = connections.recv().await
-    {
+    while let Some(connection) = connections.recv().await {
         let mark = move |extensions: &mut Extensions| {
-            extensions.insert(Principal::Tenant(tenant.clone()));
-            extensions.insert(depth.of_a_call());
+            extensions.insert(Principal::Tenant(connection.tenant.clone()));
+            extensions.insert(connection.depth.of_a_call());
         };
-        let stream = Paced::new(stream, patience);
-        let served = serve_connection(
-            stream,
-            router.clone(),
-            mark,
-            patience,
-            CancellationToken::new(),
-        );
+        let stream = Paced::new(connection.stream, patience);
+        let (place, never) = (connection.place, CancellationToken::new());
+        let served = serve_connection(stream, router.clone(), mark, patience, never);
         tokio::spawn(served.map(|()| drop(place)));
     }
 }
@@ -181,11 +168,8 @@ async fn serve_connection(
         http.max_buf_size(BUFFER_BYTES)
             .serve_connection(TokioIo::new(stream), service)
     );
-    if stopping
-        .run_until_cancelled(self_wakes::absorb(connection.as_mut()))
-        .await
-        .is_none()
-    {
+    let served = self_wakes::absorb(connection.as_mut());
+    if stopping.run_until_cancelled(served).await.is_none() {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }

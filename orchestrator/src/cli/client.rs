@@ -145,6 +145,10 @@ impl Client {
         }
     }
 
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.json(self.request(Method::GET, path))
+    }
+
     pub fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let parsed = self.send(request)?.json();
         parsed.with_context(|| format!("{} does not answer as an fcfaas daemon", self.endpoint))

@@ -27,7 +27,7 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
     // Packaging can take minutes, so first check that the path exists and the daemon answers.
     (args.path.metadata()).with_context(|| format!("cannot package {}", args.path.display()))?;
 
-    let host: HostInfo = client.json(client.request(Method::GET, "/fcfaas/v1/host"))?;
+    let host: HostInfo = client.get("/fcfaas/v1/host")?;
     let steps = Steps::new();
     let layer = |layer: &String| match Path::new(layer).exists() || !layer.contains(':') {
         true => anyhow::Ok(LayerSource::Zip(
@@ -63,12 +63,8 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
     for warning in &deployed.warnings {
         output::remark(format_args!("warning: {warning}"));
     }
-    if let Some(text) = deployed
-        .function
-        .init
-        .as_ref()
-        .and_then(InitInfo::explanation)
-    {
+    let init = deployed.function.init.as_ref();
+    if let Some(text) = init.and_then(InitInfo::explanation) {
         output::remark(format_args!("note: {text}"));
     }
     if args.json {
@@ -81,7 +77,7 @@ pub fn run(client: &Client, args: DeployArgs) -> Result<Outcome> {
 
 /// The deployed runtime and handler, so that dependencies are installed for the same version.
 fn earlier(client: &Client, args: &DeployArgs) -> Option<Earlier> {
-    let all: Vec<FunctionInfo> = client.json(client.request(Method::GET, FUNCTIONS)).ok()?;
+    let all: Vec<FunctionInfo> = client.get(FUNCTIONS).ok()?;
     let is_meant = |it: &FunctionInfo| {
         let whole = Name::new(&it.name, &it.tenant).to_string();
         let is_tenants = args
@@ -90,12 +86,10 @@ fn earlier(client: &Client, args: &DeployArgs) -> Option<Earlier> {
             .is_none_or(|tenant| *tenant == it.tenant);
         is_tenants && [&it.name, &whole].contains(&&args.name)
     };
+    let meant = all.into_iter().filter(is_meant);
     let FunctionInfo {
         runtime, handler, ..
-    } = all
-        .into_iter()
-        .filter(is_meant)
-        .min_by_key(|it| it.tenant != DEFAULT_TENANT)?;
+    } = meant.min_by_key(|it| it.tenant != DEFAULT_TENANT)?;
     Some(Earlier { runtime, handler })
 }
 

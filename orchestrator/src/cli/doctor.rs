@@ -30,12 +30,10 @@ struct Check {
 }
 
 impl Check {
-    fn row(self) -> [String; 3] {
-        [
-            self.name,
-            if self.ok { "yes" } else { "no" }.to_owned(),
-            self.detail,
-        ]
+    fn table(heading: &str, checks: Vec<Self>) -> Result<()> {
+        let verdict = |ok| if ok { "yes" } else { "no" }.to_owned();
+        let row = |it: Self| [it.name, verdict(it.ok), it.detail];
+        output::table([heading, "OK", "DETAIL"], checks.into_iter().map(row))
     }
 
     fn new(name: impl ToString, outcome: Result<String, impl std::fmt::Display>) -> Self {
@@ -59,15 +57,9 @@ pub fn run(host: &HostArgs, json: bool) -> Result<()> {
     if json {
         output::json(&report)?;
     } else {
-        output::table(
-            ["CHECK", "OK", "DETAIL"],
-            report.checks.into_iter().map(Check::row),
-        )?;
+        Check::table("CHECK", report.checks)?;
         output::result("")?;
-        output::table(
-            ["FOR PRODUCTION", "OK", "DETAIL"],
-            report.production.into_iter().map(Check::row),
-        )?;
+        Check::table("FOR PRODUCTION", report.production)?;
         if let Some(kind) = report.backend {
             output::result(format!("\n`fcfaas serve` will use {kind}."))?;
         }
@@ -77,12 +69,8 @@ pub fn run(host: &HostArgs, json: bool) -> Result<()> {
 
 fn checks(config: &Config) -> Vec<Check> {
     let backend = |kind, detail: &dyn Fn() -> Result<String>| {
-        Check::new(
-            kind,
-            backend::check(kind)
-                .map_err(anyhow::Error::from)
-                .and_then(|()| detail()),
-        )
+        let runs = backend::check(kind).map_err(anyhow::Error::from);
+        Check::new(kind, runs.and_then(|()| detail()))
     };
     let mut checks = vec![
         backend(BackendKind::Firecracker, &|| firecracker(config)),
@@ -117,14 +105,10 @@ fn production(config: &Config) -> Result<Vec<Check>> {
         .chain([config.state_dir()?, config.cache_dir()?])
         .collect();
     let mut checks = Inspection("/".into()).all();
-    checks.push((
-        "jailer's inputs",
-        check_only_root_can_write(inputs.iter().map(|it| it.as_path())),
-    ));
-    Ok(checks
-        .into_iter()
-        .map(|(name, found)| Check::new(name, found))
-        .collect())
+    let protected = check_only_root_can_write(inputs.iter().map(|it| it.as_path()));
+    checks.push(("jailer's inputs", protected));
+    let check = |(name, found)| Check::new(name, found);
+    Ok(checks.into_iter().map(check).collect())
 }
 
 fn firecracker(config: &Config) -> Result<String> {
@@ -143,11 +127,7 @@ fn guest_assets(config: &Config) -> Result<String> {
         .and(assets.cached_root(Runtime::Python3));
     built.context("not built yet; `fcfaas setup` builds them, and so does the first use")?;
     let choice = assets.choice()?;
-    let own: Vec<_> = choice
-        .sources()
-        .iter()
-        .map(|it| it.display().to_string())
-        .collect();
+    let own = Vec::from_iter(choice.sources().iter().map(|it| it.display().to_string()));
     Ok(if own.is_empty() {
         "built".to_owned()
     } else {

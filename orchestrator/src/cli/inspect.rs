@@ -34,27 +34,22 @@ pub fn list(client: &Client, json: bool) -> Result<()> {
         "STORED",
         "CODE",
     ];
-    show(
-        client,
-        FUNCTIONS,
-        json,
-        headings,
-        |function: FunctionInfo| {
-            let handler = function.shown_handler().to_owned();
-            [
-                Name::new(&function.name, &function.tenant).to_string(),
-                function.state,
-                function.runtime.to_string(),
-                handler,
-                function.isolation.to_string(),
-                shared(function.init.map(|it| it.shared)),
-                format!("{} MB", function.memory_mb),
-                size(function.snapshot_bytes),
-                size(function.stored_bytes),
-                size(function.code_bytes),
-            ]
-        },
-    )?;
+    let row = |function: FunctionInfo| {
+        let handler = function.shown_handler().to_owned();
+        [
+            Name::new(&function.name, &function.tenant).to_string(),
+            function.state,
+            function.runtime.to_string(),
+            handler,
+            function.isolation.to_string(),
+            shared(function.init.map(|it| it.shared)),
+            format!("{} MB", function.memory_mb),
+            size(function.snapshot_bytes),
+            size(function.stored_bytes),
+            size(function.code_bytes),
+        ]
+    };
+    show(client, FUNCTIONS, json, headings, row)?;
     if json { Ok(()) } else { remarks(client, false) }
 }
 
@@ -115,31 +110,22 @@ pub fn qualified(name: &str, tenant: &str, version: VersionId) -> String {
 
 /// Explains each init that is not all shared. `with_health` adds taints and advice.
 fn remarks(client: &Client, with_health: bool) -> Result<()> {
-    let functions: Vec<FunctionInfo> = client.json(client.request(Method::GET, FUNCTIONS))?;
-    for FunctionInfo {
-        name,
-        tenant,
-        starts,
-        health,
-        init,
-        ..
-    } in functions
-    {
-        let name = Name::new(&name, &tenant);
-        if let Some(text) = init.as_ref().and_then(InitInfo::explanation) {
+    for function in client.get::<Vec<FunctionInfo>>(FUNCTIONS)? {
+        let name = Name::new(&function.name, &function.tenant);
+        if let Some(text) = function.init.as_ref().and_then(InitInfo::explanation) {
             // On standard error, because scripts parse the table on standard output.
             output::remark(format_args!("{name}: {text}"));
         }
         if !with_health {
             continue;
         }
-        for (cause, count) in &health.taints {
-            let requests = starts.values().sum::<u64>();
+        for (cause, count) in &function.health.taints {
+            let requests = function.starts.values().sum::<u64>();
             output::result(format!(
                 "{name}: {count} of {requests} requests tainted: {cause}"
             ))?;
         }
-        if let Some(advice) = health.advice {
+        if let Some(advice) = function.health.advice {
             output::result(format!("{name}: {advice}"))?;
         }
     }
@@ -153,15 +139,11 @@ pub fn show<T: DeserializeOwned, const COLUMNS: usize>(
     headings: [&str; COLUMNS],
     row: impl Fn(T) -> [String; COLUMNS],
 ) -> Result<()> {
-    let request = client.request(Method::GET, path);
     if json {
         // Print the daemon's JSON untyped, to keep any fields that a newer daemon adds.
-        return output::json(&client.json::<Value>(request)?);
+        return output::json(&client.get::<Value>(path)?);
     }
-    output::table(
-        headings,
-        client.json::<Vec<T>>(request)?.into_iter().map(row),
-    )
+    output::table(headings, client.get::<Vec<T>>(path)?.into_iter().map(row))
 }
 
 pub fn network(client: &Client, name: &str, json: bool) -> Result<()> {
@@ -181,12 +163,8 @@ pub fn logs(client: &Client, name: &str, follow: bool) -> Result<()> {
     let response = client.send_to_either(Method::GET, name, &format!("/logs?follow={follow}"))?;
     for line in BufReader::new(response).lines() {
         let line: LogLine = serde_json::from_str(&line.context("lost the daemon")?)?;
-        output::result(format!(
-            "{:.3} {} {}",
-            line.time,
-            line.instance,
-            printable(&line.text)
-        ))?;
+        let text = printable(&line.text);
+        output::result(format!("{:.3} {} {text}", line.time, line.instance))?;
     }
     Ok(())
 }
@@ -212,7 +190,7 @@ pub fn dedup(client: &Client, name: &str) -> Result<()> {
         .json()?;
     let is_workflow = done.workflow.is_some();
     let done = (done.function.or(done.workflow)).context("the daemon did not say what it did")?;
-    let instances: Vec<InstanceInfo> = client.json(client.request(Method::GET, INSTANCES))?;
+    let instances: Vec<InstanceInfo> = client.get(INSTANCES)?;
     let idle = instances
         .into_iter()
         .filter(|it| {

@@ -3,13 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use fcfaas_engine::answer::Origin;
-use fcfaas_engine::launcher::{Archives, Launcher, new_instance_id};
+use fcfaas_engine::launcher::{Archives, Booted, Launcher};
 use fcfaas_engine::logs::FunctionLog;
 use fcfaas_engine::program::Program;
 use fcfaas_engine::request::Request;
-use fcfaas_model::catalog::{DEFAULT_TENANT, Isolation, Reference, Settings, VersionId};
-use fcfaas_model::start::Start;
+use fcfaas_model::catalog::{Isolation, Reference, Settings, VersionId, new_id};
 use fcfaas_package::{pack, pack_layer};
 use fcfaas_protocol::Afterwards;
 use fcfaas_rootfs::Progress;
@@ -19,7 +17,7 @@ use super::args::{InvokeArgs, PackageArgs};
 use super::client::Absent;
 use super::deploy::report_failed_init;
 use super::output::{self, Steps};
-use super::standalone::Standalone;
+use super::standalone::{Standalone, boot};
 use super::{Client, Outcome};
 use crate::api::wire::FUNCTION_ERROR_HEADER;
 
@@ -73,10 +71,8 @@ fn by_name(endpoint: &str, args: &InvokeArgs, event: String) -> Result<Reply> {
         }
     })?;
     if args.is_async {
-        let id = response
-            .headers()
-            .get("x-amzn-requestid")
-            .context("the daemon gave no request id")?;
+        let id = response.headers().get("x-amzn-requestid");
+        let id = id.context("the daemon gave no request id")?;
         return Ok((id.as_bytes().to_vec(), false));
     }
     let failed = response.headers().contains_key(FUNCTION_ERROR_HEADER);
@@ -92,18 +88,11 @@ fn without_daemon(args: InvokeArgs, event: String) -> Result<Reply> {
     settings.validate()?;
     ensure!(!args.is_async, "--async needs a deployed function");
     let steps = Steps::new();
-    let layers = args
-        .package
-        .layers
-        .iter()
-        .map(|layer| pack_layer(Path::new(layer)));
+    let layers = args.package.layers.iter().map(Path::new);
+    let (path, options) = (Path::new(&args.target), args.package.pack_options());
     let archives = Archives {
-        layers: layers.collect::<Result<_, _>>()?,
-        code: pack(
-            Path::new(&args.target),
-            &args.package.pack_options(),
-            &|it| steps.step(it),
-        )?,
+        layers: layers.map(pack_layer).collect::<Result<_, _>>()?,
+        code: pack(path, &options, &|it| steps.step(it))?,
         earlier: None,
     };
     let mut config = args.host.config()?;
@@ -131,31 +120,13 @@ async fn run_once(
 ) -> Result<Reply> {
     let log = FunctionLog::default();
     let mut reader = log.reader();
-    let network = launcher.network.of_function(DEFAULT_TENANT, settings, log);
-    let origin = Origin {
-        instance: new_instance_id(),
-        start: Start::Boot,
-        version: VersionId::Latest,
-    };
-    let mut guest = launcher
-        .boot(&origin.instance, program, &network)
-        .await?
-        .guest;
-    drop((steps, network));
+    let (Booted { mut guest, .. }, origin) = boot(launcher, settings, program, log).await?;
+    drop(steps);
     let invoke = async move {
-        let mut request = Request {
-            id: uuid::Uuid::new_v4().to_string(),
-            event: event.into(),
-            ..Request::default()
-        };
-        let (response, payload) = guest
-            .invoke(
-                &mut request,
-                Afterwards::Discard,
-                settings.timeout(),
-                &origin,
-            )
-            .await?;
+        let mut request = Request::new(new_id(), event);
+        let (afterwards, timeout) = (Afterwards::Discard, settings.timeout());
+        let invoke = guest.invoke(&mut request, afterwards, timeout, &origin);
+        let (response, payload) = invoke.await?;
         guest.log.report(&response, settings.memory_mb);
         // The function's background work may still have something to send.
         let _unsettled = guest.settle().await;

@@ -68,10 +68,8 @@ pub fn run(args: KeyArgs) -> Result<()> {
                 let tenant = key.tenant.unwrap_or_else(|| "(operator)".to_owned());
                 [id, tenant, format!("{:.0}", key.created), state.to_owned()]
             };
-            output::table(
-                ["ID", "TENANT", "CREATED", "STATE"],
-                file.list()?.into_iter().map(row),
-            )
+            let rows = file.list()?.into_iter().map(row);
+            output::table(["ID", "TENANT", "CREATED", "STATE"], rows)
         }
         KeyAction::Revoke { id } => {
             file.revoke(&id)?;

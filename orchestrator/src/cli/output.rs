@@ -60,17 +60,12 @@ pub fn align<const COLUMNS: usize>(
     headings: [&str; COLUMNS],
     rows: impl IntoIterator<Item = [String; COLUMNS]>,
 ) -> Vec<String> {
-    let rows: Vec<_> = std::iter::once(headings.map(str::to_owned))
-        .chain(
-            rows.into_iter()
-                .map(|row| row.map(|cell| printable(&cell).replace('\n', " "))),
-        )
-        .collect();
+    let on_one_line = |cell: String| printable(&cell).replace('\n', " ");
+    let mut all = vec![headings.map(str::to_owned)];
+    all.extend(rows.into_iter().map(|row| row.map(on_one_line)));
     let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
+        let lengths = all.iter().map(|row| row[column].chars().count());
+        lengths.max().unwrap_or(0)
     });
     let line = |row: &[String; COLUMNS]| {
         let cells = row
@@ -79,7 +74,7 @@ pub fn align<const COLUMNS: usize>(
             .map(|(cell, width)| format!("{cell:width$}  "));
         cells.collect::<String>().trim_end().to_owned()
     };
-    rows.iter().map(line).collect()
+    all.iter().map(line).collect()
 }
 
 pub fn size(bytes: u64) -> String {

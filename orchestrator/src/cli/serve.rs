@@ -31,15 +31,10 @@ pub fn run(mut config: Config) -> Result<()> {
     // Steps that can fail quickly come before any slow build.
     let state_dir = config.state_dir()?;
     // Open the bucket before reading the keys, because a new host's keys are only in the bucket.
-    let shared = config
-        .s3
-        .as_ref()
-        .map(|s3| s3.open_store(&state_dir))
-        .transpose()?;
-    if let Some(bucket) = shared
-        .as_ref()
-        .and_then(Store::bucket)
-        .filter(|it| it.is_reachable())
+    let s3 = config.s3.as_ref();
+    let shared = s3.map(|s3| s3.open_store(&state_dir)).transpose()?;
+    if let Some(bucket) = shared.as_ref().and_then(Store::bucket)
+        && bucket.is_reachable()
     {
         KeyFile::of(&state_dir).share(bucket)?;
     }
@@ -57,13 +52,11 @@ pub fn run(mut config: Config) -> Result<()> {
     let (network, nested) = HostNetwork::new(config.network_rules(keys.are_required()))?;
     let (kind, why) = backend::choose(config.backend)?;
     why.inspect(|why| tracing::info!("{why}"));
-    let store =
-        shared
-            .map_or_else(|| Store::open(&state_dir), Ok)
-            .map_err(|error| match error {
-                StoreError::Io { .. } => anyhow!("{:#}; pass another --state-dir", anyhow!(error)),
-                error => error.into(),
-            })?;
+    let store = shared.map_or_else(|| Store::open(&state_dir), Ok);
+    let store = store.map_err(|error| match error {
+        StoreError::Io { .. } => anyhow!("{:#}; pass another --state-dir", anyhow!(error)),
+        error => error.into(),
+    })?;
     // No signal handler is needed yet, since the daemon has nothing to clean up.
     setup::build(&config, kind)?;
 
@@ -79,10 +72,8 @@ pub fn run(mut config: Config) -> Result<()> {
     let daemon = Arc::new(Daemon { control, config });
     runtime.spawn(server::serve_functions(daemon.clone(), nested));
     if let Some(listener) = monitors {
-        tracing::info!(
-            "serving metrics on http://{}/metrics",
-            listener.local_addr()?
-        );
+        let address = listener.local_addr()?;
+        tracing::info!("serving metrics on http://{address}/metrics");
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
         runtime.spawn(server::serve_metrics(daemon.clone(), listener));
     }

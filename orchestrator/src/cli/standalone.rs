@@ -1,8 +1,12 @@
 //! Boots guests for a single command, without a daemon.
 
 use anyhow::{Result, bail};
-use fcfaas_engine::launcher::Launcher;
+use fcfaas_engine::answer::Origin;
+use fcfaas_engine::launcher::{Booted, Launcher, new_instance_id};
+use fcfaas_engine::logs::FunctionLog;
 use fcfaas_engine::network::HostNetwork;
+use fcfaas_engine::program::Program;
+use fcfaas_model::catalog::{DEFAULT_TENANT, Settings, VersionId};
 use fcfaas_rootfs::Progress;
 use fcfaas_vmm::backend::{self, BackendKind};
 use tempfile::TempDir;
@@ -18,6 +22,19 @@ pub struct Standalone {
     signals: Signals,
     pub launcher: Launcher,
     _state: TempDir,
+}
+
+/// Boots a guest for a function of the default tenant.
+pub async fn boot(
+    launcher: &Launcher,
+    settings: &Settings,
+    program: &Program,
+    log: FunctionLog,
+) -> Result<(Booted, Origin)> {
+    let network = launcher.network.of_function(DEFAULT_TENANT, settings, log);
+    let origin = Origin::of_boot(new_instance_id(), VersionId::Latest);
+    let booted = launcher.boot(&origin.instance, program, &network).await?;
+    Ok((booted, origin))
 }
 
 impl Standalone {

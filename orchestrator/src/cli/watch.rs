@@ -10,7 +10,6 @@ use fcfaas_engine::instance_table::{Activity, InstanceInfo, InstanceState};
 use fcfaas_engine::meters::Latency;
 use fcfaas_model::text::{name_of, printable};
 use indicatif::BinaryBytes;
-use reqwest::Method;
 
 use super::Client;
 use super::inspect::{INSTANCE_HEADINGS, INSTANCES, instance_row, qualified};
@@ -38,19 +37,13 @@ pub fn run(client: &Client) -> Result<()> {
 
 /// Polls the daemon, and returns the sections of the screen, each as a list of lines.
 fn look(client: &Client, history: &mut VecDeque<(Instant, Totals)>) -> Result<Vec<Vec<String>>> {
-    let get = |path| client.request(Method::GET, path);
-    let host: HostInfo = client.json(get("/fcfaas/v1/host"))?;
-    let mut instances: Vec<InstanceInfo> = client.json(get(INSTANCES))?;
-    let loads: Vec<Load> = client.json(get("/fcfaas/v1/load"))?;
+    let host: HostInfo = client.get("/fcfaas/v1/host")?;
+    let mut instances: Vec<InstanceInfo> = client.get(INSTANCES)?;
+    let loads: Vec<Load> = client.get("/fcfaas/v1/load")?;
     let summary = summary(&host, &loads, &instances);
     let functions = functions(&loads, history.front());
-    history.push_back((
-        Instant::now(),
-        loads
-            .iter()
-            .map(|it| (label(it), it.meters.latency()))
-            .collect(),
-    ));
+    let totals = loads.iter().map(|it| (label(it), it.meters.latency()));
+    history.push_back((Instant::now(), totals.collect()));
     history.drain(..history.len().saturating_sub(WINDOW));
     instances.sort_by_key(|it| {
         (
@@ -58,11 +51,8 @@ fn look(client: &Client, history: &mut VecDeque<(Instant, Totals)>) -> Result<Ve
             it.state != InstanceState::Warm,
         )
     });
-    Ok(vec![
-        summary,
-        functions,
-        align(INSTANCE_HEADINGS, instances.into_iter().map(instance_row)),
-    ])
+    let instances = align(INSTANCE_HEADINGS, instances.into_iter().map(instance_row));
+    Ok(vec![summary, functions, instances])
 }
 
 fn label(load: &Load) -> String {
@@ -72,35 +62,20 @@ fn label(load: &Load) -> String {
 
 fn summary(host: &HostInfo, loads: &[Load], instances: &[InstanceInfo]) -> Vec<String> {
     let states = InstanceState::ALL.map(|state| {
-        let held: Vec<_> = instances
-            .iter()
-            .filter(|it| it.state == state)
-            .map(InstanceInfo::held_bytes)
-            .collect();
-        format!(
-            "{} {} ({})",
-            held.len(),
-            name_of(&state),
-            BinaryBytes(held.iter().sum())
-        )
+        let in_state = instances.iter().filter(|it| it.state == state);
+        let held = BinaryBytes(in_state.clone().map(InstanceInfo::held_bytes).sum());
+        format!("{} {} ({held})", in_state.count(), name_of(&state))
     });
-    let saved = instances
-        .iter()
-        .map(InstanceInfo::saved_bytes)
-        .chain(loads.iter().map(Load::saved_bytes));
+    let saved = instances.iter().map(InstanceInfo::saved_bytes);
+    let saved = BinaryBytes(saved.chain(loads.iter().map(Load::saved_bytes)).sum());
     let budget = host.memory.map_or_else(String::new, |it| {
         let used = BinaryBytes(it.shared_bytes + it.charged_bytes);
-        format!(
-            "{used} of {} held or reserved, ",
-            BinaryBytes(it.budget_bytes)
-        )
+        let whole = BinaryBytes(it.budget_bytes);
+        format!("{used} of {whole} held or reserved, ")
     });
     vec![
         format!("Instances on {}: {}", host.backend, states.join(", ")),
-        format!(
-            "Memory: {budget}{} saved by dedup",
-            BinaryBytes(saved.sum())
-        ),
+        format!("Memory: {budget}{saved} saved by dedup"),
     ]
 }
 
@@ -157,13 +132,8 @@ fn draw(parts: Vec<Vec<String>>) -> Result<()> {
         );
     };
     let lines = fit(parts, usize::from(rows).saturating_sub(1));
-    let cut = |line: &String| {
-        String::from_iter(
-            printable(line)
-                .chars()
-                .take(usize::from(columns).saturating_sub(1)),
-        )
-    };
+    let width = usize::from(columns).saturating_sub(1);
+    let cut = |line: &String| String::from_iter(printable(line).chars().take(width));
     // Move to the top, and erase after each line and below the last. A full clear would flicker.
     let lines: String = lines.iter().map(|line| cut(line) + "\x1b[K\n").collect();
     Ok(terminal.write_str(&format!("\x1b[H{lines}\x1b[J"))?)

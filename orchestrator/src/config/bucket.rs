@@ -91,11 +91,8 @@ impl S3Config {
 
     /// Opens the store in the state folder, and syncs it with the bucket unless the bucket is down.
     pub fn open_store(&self, state_dir: &Path) -> Result<Store> {
-        let store = Store::open_shared(
-            state_dir,
-            self.open()?,
-            u64::from(self.cache_mib.get()) << 20,
-        )?;
+        let cache_bytes = u64::from(self.cache_mib.get()) << 20;
+        let store = Store::open_shared(state_dir, self.open()?, cache_bytes)?;
         let polled = store.bucket().map_or(Ok(()), Bucket::poll);
         match polled.and_then(|()| store.catch_up(report_loss)) {
             Err(error) if error.is_outage() => {

@@ -1,18 +1,17 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
 use fcfaas_model::catalog::{Alias, FunctionRecord, Target, VersionId, new_id};
 use fcfaas_model::error::{Conflict, NotFound, Outdated, Rejected};
-use fcfaas_model::{Result, ensure};
+use fcfaas_model::{Result, ensure, require};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::paging::Paging;
 use super::{Reply, without_nulls};
 use crate::api::Context;
-use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
 
 #[derive(Deserialize)]
@@ -36,12 +35,13 @@ struct Routing {
 impl Fields {
     fn over(self, old: Option<&Alias>) -> Result<Alias, Rejected> {
         let canary = match self.routing_config.map(|it| it.additional_version_weights) {
-            Some(weights) if weights.len() > 1 => {
-                return Err(Rejected::because(
-                    "an alias can have one additional version",
-                ));
+            Some(weights) => {
+                require!(
+                    weights.len() <= 1,
+                    "an alias can have one additional version"
+                );
+                weights.into_iter().next()
             }
-            Some(weights) => weights.into_iter().next(),
             None => old.and_then(|old| old.canary),
         };
         let version = self.function_version.or(old.map(|old| old.version));
@@ -56,10 +56,10 @@ impl Fields {
 }
 
 pub(super) async fn create(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Input(fields): Input<Fields>,
-) -> Result<(StatusCode, Json<Value>), ApiError> {
+) -> Reply<(StatusCode, Json<Value>)> {
     let edit = context.edit(&target, |record, _| {
         let name = fields.name.clone();
         ensure!(
@@ -73,7 +73,7 @@ pub(super) async fn create(
 }
 
 pub(super) async fn update(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Path((_, name)): Path<(String, String)>,
     Input(fields): Input<Fields>,
@@ -88,7 +88,7 @@ pub(super) async fn update(
 }
 
 pub(super) async fn get(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Path((_, name)): Path<(String, String)>,
 ) -> Reply {
@@ -103,7 +103,7 @@ pub(super) struct Filter {
 }
 
 pub(super) async fn list(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Parameters(paging): Parameters<Paging>,
     Parameters(filter): Parameters<Filter>,
@@ -111,14 +111,14 @@ pub(super) async fn list(
     let record = &context.find(&target)?.record;
     let is_wanted = |alias: &Alias| filter.function_version.is_none_or(|id| alias.names(id));
     let aliases = record.aliases.iter().filter(|(_, alias)| is_wanted(alias));
-    paging.page_of("Aliases", aliases, |name, alias| show(record, name, alias))
+    paging.page("Aliases", aliases, |name, alias| show(record, name, alias))
 }
 
 pub(super) async fn delete(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Path((_, name)): Path<(String, String)>,
-) -> Result<StatusCode, ApiError> {
+) -> Reply<StatusCode> {
     let edit = context.edit(&target, move |record, _| {
         record.delete_alias(&name);
         Ok(StatusCode::NO_CONTENT)

@@ -1,7 +1,6 @@
 //! Reserved concurrency (a maximum of requests) and provisioned (a minimum of warm instances).
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use fcfaas_control::registry::FunctionEntry;
 use fcfaas_model::catalog::{self, Provisioned, Target};
@@ -24,7 +23,7 @@ pub(super) struct ReservedConcurrency {
 }
 
 pub(super) async fn reserve(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Input(new): Input<ReservedConcurrency>,
 ) -> Reply {
@@ -32,18 +31,11 @@ pub(super) async fn reserve(
     Ok(Json(json!({"ReservedConcurrentExecutions": new.limit})))
 }
 
-pub(super) async fn unreserve(
-    State(context): State<Context>,
-    target: Target,
-) -> Result<StatusCode, ApiError> {
+pub(super) async fn unreserve(context: Context, target: Target) -> Reply<StatusCode> {
     set_limit(&context, &target, None).await
 }
 
-async fn set_limit(
-    context: &Context,
-    target: &Target,
-    limit: Option<u32>,
-) -> Result<StatusCode, ApiError> {
+async fn set_limit(context: &Context, target: &Target, limit: Option<u32>) -> Reply<StatusCode> {
     unqualified(target.clone())?;
     let edit = context.edit(target, move |record, _| {
         record.reserved_concurrency = limit;
@@ -52,11 +44,10 @@ async fn set_limit(
     Ok(edit.await?.1)
 }
 
-pub(super) async fn get_reserved(State(context): State<Context>, target: Target) -> Reply {
+pub(super) async fn get_reserved(context: Context, target: Target) -> Reply {
     let limit = context.find(&target)?.record.reserved_concurrency;
-    Ok(Json(without_nulls(
-        json!({"ReservedConcurrentExecutions": limit}),
-    )))
+    let shown = json!({"ReservedConcurrentExecutions": limit});
+    Ok(Json(without_nulls(shown)))
 }
 
 #[derive(Deserialize)]
@@ -67,10 +58,10 @@ pub(super) struct Provision {
 }
 
 pub(super) async fn provision(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Input(new): Input<Provision>,
-) -> Result<(StatusCode, Json<Value>), ApiError> {
+) -> Reply<(StatusCode, Json<Value>)> {
     let wanted = Provisioned {
         instances: new.instances.get(),
         modified: Timestamp::now(),
@@ -79,22 +70,15 @@ pub(super) async fn provision(
         Ok(record.provisioned.insert(qualifier.to_owned(), wanted))
     });
     let (entry, _) = edit.await?;
-    Ok((
-        StatusCode::ACCEPTED,
-        Json(show(&entry, target.qualifier_or_latest(), &wanted)),
-    ))
+    let shown = show(&entry, target.qualifier_or_latest(), &wanted);
+    Ok((StatusCode::ACCEPTED, Json(shown)))
 }
 
-pub(super) async fn unprovision(
-    State(context): State<Context>,
-    target: Target,
-) -> Result<StatusCode, ApiError> {
-    context
-        .edit(&target, |record, qualifier| {
-            Ok(record.provisioned.remove(qualifier))
-        })
-        .await?;
-    Ok(StatusCode::NO_CONTENT)
+pub(super) async fn unprovision(context: Context, target: Target) -> Reply<StatusCode> {
+    let edit = context.edit(&target, |record, qualifier| {
+        Ok(record.provisioned.remove(qualifier))
+    });
+    edit.await.map(|_| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize)]
@@ -104,7 +88,7 @@ pub(super) struct Scope {
 }
 
 pub(super) async fn get_or_list(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Parameters(scope): Parameters<Scope>,
     Parameters(paging): Parameters<Paging>,
@@ -112,27 +96,22 @@ pub(super) async fn get_or_list(
     let entry = context.find(&target)?;
     let (all, qualifier) = (&entry.record.provisioned, target.qualifier_or_latest());
     if scope.list.is_some() {
-        return paging.page_of("ProvisionedConcurrencyConfigs", all, |qualifier, it| {
+        return paging.page("ProvisionedConcurrencyConfigs", all, |qualifier, it| {
             show(&entry, qualifier, it)
         });
     }
     let wanted = all.get(qualifier).ok_or_else(|| {
         let message = "No Provisioned Concurrency Config found for this function";
-        ApiError::new(
-            StatusCode::NOT_FOUND,
-            "ProvisionedConcurrencyConfigNotFoundException",
-            message,
-        )
+        let kind = "ProvisionedConcurrencyConfigNotFoundException";
+        ApiError::new(StatusCode::NOT_FOUND, kind, message)
     })?;
     Ok(Json(show(&entry, qualifier, wanted)))
 }
 
 fn show(entry: &FunctionEntry, qualifier: &str, wanted: &Provisioned) -> Value {
     let id = entry.record.resolve(Some(qualifier)).ok();
-    let running = id
-        .and_then(|id| entry.pools.get(&id))
-        .map_or(0, |pool| pool.running());
-    let running = running.min(wanted.instances as usize);
+    let pool = id.and_then(|id| entry.pools.get(&id));
+    let running = pool.map_or(0, |pool| pool.running().min(wanted.instances as usize));
     let version = id.and_then(|id| entry.record.version(id).ok());
     let (status, reason) = match version.map(|version| &version.state) {
         Some(catalog::State::Failed(failure)) => ("FAILED", Some(&failure.reason)),

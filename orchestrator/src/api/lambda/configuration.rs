@@ -8,7 +8,7 @@ use fcfaas_model::catalog::{
     ACCOUNT, Failure, FunctionRecord, Logging, Name, State, Update, Version, VersionId,
 };
 use fcfaas_model::error::Rejected;
-use fcfaas_model::{Result, ensure};
+use fcfaas_model::{Result, ensure, require};
 use fcfaas_package::ImageConfig;
 use fcfaas_protocol::RuntimeName;
 use fcfaas_store::Lease;
@@ -18,7 +18,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::upload::{Upload, check_architectures};
-use super::{lambda_time, without_nulls};
+use super::{lambda_time, overlay, without_nulls};
 use crate::api::Daemon;
 
 /// The size limit of each field that is stored to be echoed to clients.
@@ -90,25 +90,21 @@ struct ImageOverrides {
 impl Fields {
     pub fn refuse_what_is_lacking(&self) -> Result<(), Rejected> {
         check_architectures(&self.architectures)?;
-        let lacking = [
-            (
-                "CapacityProviderConfig",
-                self.capacity_provider_config.is_some(),
-            ),
-            (
-                "CodeSigningConfigArn",
-                !self.code_signing_config_arn.is_empty(),
-            ),
-            ("DurableConfig", self.durable_config.is_some()),
-            ("FileSystemConfigs", !self.file_system_configs.is_empty()),
-            ("PublishTo", self.publish_to.is_some()),
-        ];
-        match lacking.into_iter().find(|(_, is_given)| *is_given) {
-            Some((field, _)) => Err(Rejected::because(format!(
-                "fcfaas does not support {field}"
-            ))),
-            None => Ok(()),
-        }
+        let refuse = |field: &str, is_given: bool| {
+            require!(!is_given, "fcfaas does not support {field}");
+            Ok::<_, Rejected>(())
+        };
+        refuse(
+            "CapacityProviderConfig",
+            self.capacity_provider_config.is_some(),
+        )?;
+        refuse(
+            "CodeSigningConfigArn",
+            !self.code_signing_config_arn.is_empty(),
+        )?;
+        refuse("DurableConfig", self.durable_config.is_some())?;
+        refuse("FileSystemConfigs", !self.file_system_configs.is_empty())?;
+        refuse("PublishTo", self.publish_to.is_some())
     }
 
     /// Applies the given fields. Hold the leases, which keep the layers, until the record is saved.
@@ -137,20 +133,15 @@ impl Fields {
         if let Some(environment) = self.environment {
             settings.env = environment.variables.unwrap_or_default();
         }
-        if let Some(ImageOverrides {
-            entry_point,
-            command,
-            working_directory,
-        }) = self.image_config
-        {
+        if let Some(given) = self.image_config {
             // A handler, which only `fcfaas deploy` gives an image, would override the new command.
-            if version.code.is_image && command.is_some() {
+            if version.code.is_image && given.command.is_some() {
                 settings.handler = None;
             }
             settings.image_config = ImageConfig {
-                entry_point,
-                command,
-                working_directory,
+                entry_point: given.entry_point,
+                command: given.command,
+                working_directory: given.working_directory,
             };
         }
         settings.validate()?;
@@ -159,14 +150,9 @@ impl Fields {
             ("Description", self.description),
             ("KMSKeyArn", self.kms_key_arn),
         ];
-        for (field, text) in texts
-            .into_iter()
-            .filter_map(|(field, text)| Some((field, text?)))
-        {
-            ensure!(
-                text.len() <= MAX_SHOWN_BYTES,
-                Rejected::because(format!("{field} is too long"))
-            );
+        for (field, text) in texts {
+            let Some(text) = text else { continue };
+            require!(text.len() <= MAX_SHOWN_BYTES, "{field} is too long");
             version.shown.insert(field.to_owned(), text.into());
         }
         let checks_logging = self.logging_config.is_some();
@@ -178,14 +164,11 @@ impl Fields {
             ("TracingConfig", self.tracing_config),
             ("VpcConfig", self.vpc_config),
         ] {
-            match json
-                .map(|json| settings_in(field, json.get()))
-                .transpose()?
-            {
-                Some(object) if object.is_empty() => drop(version.shown.remove(field)),
-                Some(object) => drop(version.shown.insert(field.to_owned(), object.into())),
-                None => {}
-            }
+            let Some(json) = json else { continue };
+            match settings_in(field, json.get())? {
+                object if object.is_empty() => version.shown.remove(field),
+                object => version.shown.insert(field.to_owned(), object.into()),
+            };
         }
 
         if checks_logging {
@@ -250,12 +233,12 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
     let layers: Vec<_> = layers
         .map(|it| json!({"Arn": it.arn, "CodeSize": it.code.bytes}))
         .collect();
-    let ImageConfig {
-        entry_point,
-        command,
-        working_directory,
-    } = &settings.image_config;
-    let overrides = json!({"EntryPoint": entry_point, "Command": command, "WorkingDirectory": working_directory});
+    let image = &settings.image_config;
+    let overrides = json!({
+        "EntryPoint": image.entry_point,
+        "Command": image.command,
+        "WorkingDirectory": image.working_directory,
+    });
     let mut shown = without_nulls(json!({
         "FunctionName": record.name.short,
         "FunctionArn": record.arn(qualifier),
@@ -286,11 +269,6 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
         "SnapStart": {"ApplyOn": "None", "OptimizationStatus": if version.has_snap_start() { "On" } else { "Off" }},
         "LoggingConfig": {"LogFormat": "Text", "LogGroup": format!("/aws/lambda/{}", record.name.short)},
     }));
-    for (field, value) in &version.shown {
-        match (&mut shown[field], value) {
-            (Value::Object(defaults), Value::Object(given)) => defaults.extend(given.clone()),
-            (place, _) => *place = value.clone(),
-        }
-    }
+    overlay(&mut shown, &version.shown);
     shown
 }

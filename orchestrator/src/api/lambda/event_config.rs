@@ -1,7 +1,6 @@
 //! EventInvokeConfig: limits on the retries and the age of a function's asynchronous events.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use fcfaas_model::Result;
 use fcfaas_model::catalog::{EventConfig, FunctionRecord, Target};
@@ -14,7 +13,6 @@ use serde_json::{Value, json};
 use super::paging::Paging;
 use super::{Reply, without_nulls};
 use crate::api::Context;
-use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
 
 #[derive(Deserialize)]
@@ -47,16 +45,12 @@ impl Fields {
     }
 }
 
-pub(super) async fn put(
-    State(context): State<Context>,
-    target: Target,
-    Input(fields): Input<Fields>,
-) -> Reply {
+pub(super) async fn put(context: Context, target: Target, Input(fields): Input<Fields>) -> Reply {
     set(context, target, fields, |_, _| Ok(EventConfig::default())).await
 }
 
 pub(super) async fn update(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Input(fields): Input<Fields>,
 ) -> Reply {
@@ -77,28 +71,24 @@ async fn set(
     Ok(Json(edit.await?.1))
 }
 
-pub(super) async fn get(State(context): State<Context>, target: Target) -> Reply {
+pub(super) async fn get(context: Context, target: Target) -> Reply {
     let (record, qualifier) = (&context.find(&target)?.record, target.qualifier_or_latest());
     Ok(Json(show(record, qualifier, &find(record, qualifier)?)))
 }
 
 pub(super) async fn list(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Parameters(paging): Parameters<Paging>,
 ) -> Reply {
     let record = &context.find(&target)?.record;
-    paging.page_of(
-        "FunctionEventInvokeConfigs",
-        &record.event_configs,
-        |qualifier, it| show(record, qualifier, it),
-    )
+    let configs = &record.event_configs;
+    paging.page("FunctionEventInvokeConfigs", configs, |qualifier, it| {
+        show(record, qualifier, it)
+    })
 }
 
-pub(super) async fn delete(
-    State(context): State<Context>,
-    target: Target,
-) -> Result<StatusCode, ApiError> {
+pub(super) async fn delete(context: Context, target: Target) -> Reply<StatusCode> {
     let edit = context.edit(&target, |record, qualifier| {
         find(record, qualifier)?;
         Ok(record.event_configs.remove(qualifier))
@@ -107,17 +97,10 @@ pub(super) async fn delete(
 }
 
 fn find(record: &FunctionRecord, qualifier: &str) -> Result<EventConfig, NotFound> {
-    let missing = || {
-        NotFound(format!(
-            "The function {} has no EventInvokeConfig",
-            record.arn(Some(qualifier))
-        ))
-    };
-    record
-        .event_configs
-        .get(qualifier)
-        .copied()
-        .ok_or_else(missing)
+    let config = record.event_configs.get(qualifier);
+    let arn = record.arn(Some(qualifier));
+    let missing = || NotFound(format!("The function {arn} has no EventInvokeConfig"));
+    config.copied().ok_or_else(missing)
 }
 
 fn show(record: &FunctionRecord, qualifier: &str, config: &EventConfig) -> Value {

@@ -1,16 +1,15 @@
 //! Creating, reading, updating and deleting functions and their versions.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use fcfaas_control::deployer::Rollout;
 use fcfaas_model::catalog::tags::{self, Tags};
 use fcfaas_model::catalog::{
     self, FunctionRecord, Name, Reference, Settings, Target, Version, VersionId,
 };
-use fcfaas_model::ensure;
 use fcfaas_model::error::{Conflict, Outdated, Rejected};
 use fcfaas_model::principal::Principal;
+use fcfaas_model::{ensure, require};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -19,26 +18,24 @@ use super::configuration::{Fields, show};
 use super::paging::Paging;
 use super::upload::{Upload, check_architectures, check_code};
 use super::{Reply, without_nulls};
-use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters, UPLOAD};
 use crate::api::{Context, run_detached};
 
 const LAMBDAS_TIMEOUT_SECONDS: u32 = 3;
 
 pub(super) async fn create(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     caller: Caller,
     Input(mut fields): Input<Fields, UPLOAD>,
-) -> Result<(StatusCode, Json<Value>), ApiError> {
+) -> Reply<(StatusCode, Json<Value>)> {
     let mut reference = Reference::parse(&fields.function_name, None)?;
     reference.tenant.get_or_insert(caller.principal.tenant());
     let name = unqualified(daemon.registry.locate(&caller.principal, reference)?)?;
     fields.refuse_what_is_lacking()?;
     let (entry, id) = run_detached(async move {
         let create = async {
-            let (code, _lease) = std::mem::take(&mut fields.code)
-                .store(&daemon, check_code)
-                .await?;
+            let upload = std::mem::take(&mut fields.code);
+            let (code, _lease) = upload.store(&daemon, check_code).await?;
             let settings = Settings {
                 timeout_seconds: LAMBDAS_TIMEOUT_SECONDS,
                 region: caller.region,
@@ -75,7 +72,7 @@ pub(super) struct NewCode {
 }
 
 pub(super) async fn update_code(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     target: Target,
     Input(new): Input<NewCode, UPLOAD>,
 ) -> Reply {
@@ -91,9 +88,9 @@ pub(super) async fn update_code(
             let (code, _lease) = upload.store(&daemon, check_code).await?;
             let entry = daemon.deployer.settled(&name).await?;
             Outdated::check(new.revision_id.as_deref(), &entry.record.latest.revision)?;
-            ensure!(
+            require!(
                 code.is_image == entry.record.latest.code.is_image,
-                Rejected::because("the PackageType cannot change; use `fcfaas deploy`")
+                "the PackageType cannot change; use `fcfaas deploy`"
             );
             let version = Version {
                 code,
@@ -103,10 +100,8 @@ pub(super) async fn update_code(
                 daemon.deployer.open_package(&name, version).await?;
                 return Ok((entry, VersionId::Latest));
             }
-            daemon
-                .deployer
-                .update(&entry.record, version, new.publish)
-                .await
+            let update = daemon.deployer.update(&entry.record, version, new.publish);
+            update.await
         };
         let updated = update.await;
         daemon.records.tidy();
@@ -116,7 +111,7 @@ pub(super) async fn update_code(
 }
 
 pub(super) async fn update_configuration(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     target: Target,
     Input(fields): Input<Fields>,
 ) -> Reply {
@@ -148,54 +143,44 @@ pub(super) struct Publication {
 }
 
 pub(super) async fn publish(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Input(wanted): Input<Publication>,
-) -> Result<(StatusCode, Json<Value>), ApiError> {
+) -> Reply<(StatusCode, Json<Value>)> {
     let name = unqualified(target.clone())?;
-    context.daemon.deployer.settled(&name).await?;
+    context.deployer.settled(&name).await?;
     let rollout = context.edit(&target, move |record, _| {
         let latest = record.newest();
         Outdated::check(wanted.revision_id.as_deref(), &latest.revision)?;
+        let (state, sha256) = (latest.state.name(), &latest.code.sha256);
         ensure!(
             latest.state == catalog::State::Active,
             Conflict(format!(
-                "the function cannot be published in the state {}",
-                latest.state.name()
+                "the function cannot be published in the state {state}"
             ))
         );
-        ensure!(
-            wanted.code_sha256.is_none_or(|it| it == latest.code.sha256),
-            Rejected::because(format!(
-                "CodeSha256 is not that of $LATEST, {}",
-                latest.code.sha256
-            ))
+        require!(
+            wanted.code_sha256.is_none_or(|it| it == *sha256),
+            "CodeSha256 is not that of $LATEST, {sha256}"
         );
         Ok(record.publish(wanted.description))
     });
     Ok((StatusCode::CREATED, show_rollout(rollout.await?)))
 }
 
-pub(super) async fn get_configuration(State(context): State<Context>, target: Target) -> Reply {
+pub(super) async fn get_configuration(context: Context, target: Target) -> Reply {
     let (entry, qualifier) = (context.find(&target)?, target.qualifier.as_deref());
-    Ok(Json(show(
-        &entry.record,
-        entry.record.resolve(qualifier)?,
-        qualifier,
-    )))
+    let id = entry.record.resolve(qualifier)?;
+    Ok(Json(show(&entry.record, id, qualifier)))
 }
 
-pub(super) async fn get(State(context): State<Context>, caller: Caller, target: Target) -> Reply {
+pub(super) async fn get(context: Context, caller: Caller, target: Target) -> Reply {
     let (entry, qualifier) = (context.find(&target)?, target.qualifier.as_deref());
     let (record, id) = (&entry.record, entry.record.resolve(qualifier)?);
     let path = format!("/fcfaas/v1/functions/{}:{id}/code", record.name);
     // Percent-encode now, so that no client encodes the signed path differently.
-    let location = caller.link_to(
-        &path
-            .replace(':', "%3A")
-            .replace('$', "%24")
-            .replace('+', "%2B"),
-    )?;
+    let encoded = path.replace(':', "%3A").replace('$', "%24");
+    let location = caller.link_to(&encoded.replace('+', "%2B"))?;
     Ok(Json(without_nulls(json!({
         "Configuration": show(record, id, qualifier),
         "Code": {"RepositoryType": "S3", "Location": location},
@@ -205,10 +190,9 @@ pub(super) async fn get(State(context): State<Context>, caller: Caller, target: 
 }
 
 /// No function has a code signing configuration, but Terraform asks after each change.
-pub(super) async fn get_code_signing(State(context): State<Context>, target: Target) -> Reply {
-    Ok(Json(
-        json!({"FunctionName": context.find(&target)?.record.name.short}),
-    ))
+pub(super) async fn get_code_signing(context: Context, target: Target) -> Reply {
+    let name = &context.find(&target)?.record.name;
+    Ok(Json(json!({"FunctionName": name.short})))
 }
 
 #[derive(Deserialize)]
@@ -219,12 +203,12 @@ pub(super) struct Scope {
 }
 
 pub(super) async fn list(
-    State(context): State<Context>,
+    context: Context,
     principal: Principal,
     Parameters(paging): Parameters<Paging>,
     Parameters(scope): Parameters<Scope>,
 ) -> Reply {
-    let entries = context.daemon.registry.functions(&principal);
+    let entries = context.registry.functions(&principal);
     let is_of_all = scope.function_version.is_some();
     let most = if is_of_all { usize::MAX } else { 1 };
     let versions = entries
@@ -236,16 +220,15 @@ pub(super) async fn list(
 }
 
 pub(super) async fn list_versions(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Parameters(paging): Parameters<Paging>,
 ) -> Reply {
     let entry = context.find(&target)?;
-    paging.page(
-        "Versions",
-        keyed_versions(&entry.record),
-        |_, (record, id)| show(record, id, Some(&id.to_string())),
-    )
+    let versions = keyed_versions(&entry.record);
+    paging.page("Versions", versions, |_, (record, id)| {
+        show(record, id, Some(&id.to_string()))
+    })
 }
 
 /// The keys sort by name, tenant and version, as `!` sorts before every character of a name.
@@ -257,23 +240,18 @@ fn keyed_versions(
             VersionId::Latest => 0,
             VersionId::Published(number) => number,
         };
-        (
-            format!("{}!{}!{number:010}", record.name.short, record.name.tenant),
-            (record, id),
-        )
+        let key = format!("{}!{}!{number:010}", record.name.short, record.name.tenant);
+        (key, (record, id))
     })
 }
 
-pub(super) async fn delete(
-    State(context): State<Context>,
-    target: Target,
-) -> Result<StatusCode, ApiError> {
+pub(super) async fn delete(context: Context, target: Target) -> Reply<StatusCode> {
     if target.qualifier.is_some() {
         context
             .edit(&target, FunctionRecord::delete_version)
             .await?;
     } else {
-        run_detached(async move { context.daemon.deployer.delete(&target.name).await }).await?;
+        run_detached(async move { context.deployer.delete(&target.name).await }).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,5 +1,4 @@
 use axum::body::{Body, Bytes};
-use axum::extract::State;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
@@ -17,11 +16,14 @@ use jiff::Timestamp;
 use crate::api::error::ApiError;
 use crate::api::extract::read_body;
 use crate::api::wire::FUNCTION_ERROR_HEADER;
-use crate::api::{Context, run_detached};
+use crate::api::{Context, Reply, run_detached};
 
 /// Lambda's limit on the client context. It is enough for the other forwarded headers too.
 const MAX_HEADER_BYTES: usize = 3583;
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
+const VERSION: HeaderName = HeaderName::from_static("x-amz-executed-version");
+const START: HeaderName = HeaderName::from_static("x-fcfaas-start");
+const INSTANCE: HeaderName = HeaderName::from_static("x-fcfaas-instance");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -31,33 +33,28 @@ pub(super) enum Kind {
 }
 
 pub(super) async fn invoke(
-    State(context): State<Context>,
+    context: Context,
     target: Result<Target, ApiError>,
     depth: Depth,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, ApiError> {
+) -> Reply<Response> {
     let (kind, request) = read_request(&context, depth, &headers, body).await?;
     let (target, id) = (target?, request.id.clone());
     match kind {
         Kind::RequestResponse => Ok(respond(
             &id,
-            context.daemon.invoker.invoke(&target, request).await?,
+            context.invoker.invoke(&target, request).await?,
         )),
         Kind::Event => {
-            run_detached(async move { context.daemon.events.accept(target, request).await })
-                .await?;
+            run_detached(async move { context.events.accept(target, request).await }).await?;
             Ok((StatusCode::ACCEPTED, [(REQUEST_ID, id)]).into_response())
         }
         Kind::DryRun => dry_run(&context, &target, id),
     }
 }
 
-pub(super) fn dry_run(
-    context: &Context,
-    target: &Target,
-    id: String,
-) -> Result<Response, ApiError> {
+pub(super) fn dry_run(context: &Context, target: &Target, id: String) -> Reply<Response> {
     context.find(target)?;
     Ok((StatusCode::NO_CONTENT, [(REQUEST_ID, id)]).into_response())
 }
@@ -68,7 +65,7 @@ pub(super) async fn read_request(
     Depth(depth): Depth,
     headers: &HeaderMap,
     body: Body,
-) -> Result<(Kind, Request), ApiError> {
+) -> Reply<(Kind, Request)> {
     let kind = header(headers, "x-amz-invocation-type").and_then(|kind| match kind {
         None | Some("RequestResponse") => Ok(Kind::RequestResponse),
         Some("Event") => Ok(Kind::Event),
@@ -81,7 +78,7 @@ pub(super) async fn read_request(
         Ok(Kind::Event) => MAX_EVENT_BYTES,
         _ => MAX_REQUEST_BYTES,
     };
-    let event = read_body(&context.daemon, body, limit).await?;
+    let event = read_body(context, body, limit).await?;
     let event = as_json("the event", event, limit)?;
     let context = header(headers, "x-amz-client-context")?;
     let request = Request {
@@ -114,7 +111,7 @@ pub fn new_request(trace_id: Option<&str>) -> Request {
 
 /// Checks that a body is JSON. An empty body becomes `{}`, and a body in UTF-16 or with a byte
 /// order mark becomes plain UTF-8.
-pub fn as_json(what: &str, body: Bytes, limit: usize) -> Result<Bytes, ApiError> {
+pub fn as_json(what: &str, body: Bytes, limit: usize) -> Reply<Bytes> {
     let event = match body[..] {
         [] => return Ok(Bytes::from_static(b"{}")),
         [0 | 0xef | 0xfe | 0xff, ..] | [_, 0, ..] => {
@@ -132,14 +129,12 @@ pub fn as_json(what: &str, body: Bytes, limit: usize) -> Result<Bytes, ApiError>
 }
 
 /// An empty header counts as absent.
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, ApiError> {
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Reply<Option<&'a str>> {
     let Some(value) = headers.get(name).filter(|value| !value.is_empty()) else {
         return Ok(None);
     };
-    let text = value
-        .to_str()
-        .ok()
-        .filter(|text| text.len() <= MAX_HEADER_BYTES);
+    let fits = value.len() <= MAX_HEADER_BYTES;
+    let text = value.to_str().ok().filter(|_| fits);
     text.map(Some).ok_or_else(|| {
         ApiError::invalid_parameter(format!(
             "{name} must be at most {MAX_HEADER_BYTES} bytes of ASCII"
@@ -148,11 +143,9 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Api
 }
 
 /// Decodes the client context to a single line, because the agent passes it on in a header.
-fn client_context(base64: &str) -> Result<String, ApiError> {
-    let text = BASE64
-        .decode(base64)
-        .ok()
-        .and_then(|json| String::from_utf8(json).ok());
+fn client_context(base64: &str) -> Reply<String> {
+    let json = BASE64.decode(base64).ok();
+    let text = json.and_then(|json| String::from_utf8(json).ok());
     let is_object = |text: &String| {
         text.trim_start().starts_with('{') && check_json("", text.as_bytes()).is_ok()
     };
@@ -168,37 +161,24 @@ fn client_context(base64: &str) -> Result<String, ApiError> {
 /// The response headers that give the request id, the version, the instance and how it started.
 pub fn origin_headers(request_id: &str, origin: &Origin) -> HeaderMap {
     let mut headers = start_headers(origin);
-    for (name, value) in [
-        (REQUEST_ID, request_id),
-        (
-            const { HeaderName::from_static("x-amz-executed-version") },
-            &origin.version.to_string(),
-        ),
-    ] {
-        headers.extend(HeaderValue::from_str(value).map(|value| (name, value)));
-    }
+    append(&mut headers, REQUEST_ID, request_id);
+    append(&mut headers, VERSION, &origin.version.to_string());
     headers
 }
 
 /// The `x-fcfaas-` response headers, which name the instance and how it started.
 pub fn start_headers(origin: &Origin) -> HeaderMap {
     let mut headers = HeaderMap::with_capacity(8);
-    for (name, value) in [
-        (
-            const { HeaderName::from_static("x-fcfaas-start") },
-            &origin.start.kind().to_string(),
-        ),
-        (
-            const { HeaderName::from_static("x-fcfaas-instance") },
-            &origin.instance,
-        ),
-    ] {
-        headers.extend(HeaderValue::from_str(value).map(|value| (name, value)));
-    }
+    append(&mut headers, START, &origin.start.kind().to_string());
+    append(&mut headers, INSTANCE, &origin.instance);
     if origin.start == Start::Pooled {
         headers.insert("x-fcfaas-pooled", HeaderValue::from_static("true"));
     }
     headers
+}
+
+fn append(headers: &mut HeaderMap, name: HeaderName, value: &str) {
+    headers.extend(HeaderValue::from_str(value).map(|value| (name, value)));
 }
 
 fn respond(request_id: &str, answer: Answer) -> Response {

@@ -5,7 +5,6 @@ use std::io;
 use aws_smithy_eventstream::frame::write_message_to;
 use aws_smithy_types::event_stream::{Header, HeaderValue, Message};
 use axum::body::{Body, Bytes};
-use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
@@ -20,17 +19,17 @@ use serde_json::json;
 
 use super::invoke::{Kind, dry_run, origin_headers, read_request};
 use super::without_nulls;
-use crate::api::Context;
 use crate::api::error::ApiError;
 use crate::api::stream::{Part, Started, start};
+use crate::api::{Context, Reply};
 
 pub(super) async fn invoke(
-    State(context): State<Context>,
+    context: Context,
     target: Result<Target, ApiError>,
     depth: Depth,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, ApiError> {
+) -> Reply<Response> {
     let (kind, request) = read_request(&context, depth, &headers, body).await?;
     let (target, id) = (target?, request.id.clone());
     match kind {
@@ -48,10 +47,8 @@ pub(super) async fn invoke(
             let result =
                 (!answer.failed).then(|| Part::Data(std::mem::take(&mut answer.payload).into()));
             let origin = answer.origin.clone();
-            (
-                origin,
-                stream::iter(result.into_iter().chain([Part::End(Ok(answer))])).boxed(),
-            )
+            let parts = result.into_iter().chain([Part::End(Ok(answer))]);
+            (origin, stream::iter(parts).boxed())
         }
     };
     let messages = parts.map(|part| match part {
@@ -63,12 +60,8 @@ pub(super) async fn invoke(
         ),
     });
     let content_type = [("content-type", "application/vnd.amazon.eventstream")];
-    Ok((
-        origin_headers(&id, &origin),
-        content_type,
-        Body::from_stream(messages),
-    )
-        .into_response())
+    let body = Body::from_stream(messages);
+    Ok((origin_headers(&id, &origin), content_type, body).into_response())
 }
 
 fn completion(answer: Result<Answer>) -> String {

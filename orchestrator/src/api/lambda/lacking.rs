@@ -60,11 +60,7 @@ pub async fn lacking(method: Method, OriginalUri(uri): OriginalUri) -> ApiError 
         _ => "",
     };
     let message = format!("fcfaas does not support {name}{advice}");
-    ApiError::new(
-        StatusCode::BAD_REQUEST,
-        "UnsupportedOperationException",
-        message,
-    )
+    ApiError::bad_request("UnsupportedOperationException", message)
 }
 
 fn operation(method: &str, path: &str) -> Option<&'static str> {

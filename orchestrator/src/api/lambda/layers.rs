@@ -1,5 +1,5 @@
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
 use fcfaas_model::catalog::{LayerRecord, LayerVersion, Name, parse_layer};
 use fcfaas_model::error::Rejected;
@@ -33,11 +33,11 @@ pub(super) struct Fields {
 }
 
 pub(super) async fn publish(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     caller: Caller,
     Path(name): Path<String>,
     Input(fields): Input<Fields, UPLOAD>,
-) -> Result<(StatusCode, Json<Value>), ApiError> {
+) -> Reply<(StatusCode, Json<Value>)> {
     let (name, region) = (caller.layer(&name)?, caller.region.clone());
     check_architectures(&fields.compatible_architectures)?;
     let texts = [&fields.description]
@@ -64,32 +64,27 @@ pub(super) async fn publish(
         daemon.layers.publish(&name, &region, version).await
     })
     .await?;
-    Ok((
-        StatusCode::CREATED,
-        show_whole(&layer, layer.last_number, &caller)?,
-    ))
+    let shown = show_whole(&layer, layer.last_number, &caller)?;
+    Ok((StatusCode::CREATED, shown))
 }
 
 pub(super) async fn get(
-    State(context): State<Context>,
+    context: Context,
     caller: Caller,
     Path((name, number)): Path<(String, u32)>,
 ) -> Reply {
-    let layer = context
-        .daemon
-        .layers
-        .with_version(&caller.layer(&name)?, number)
-        .await?;
+    let name = caller.layer(&name)?;
+    let layer = context.layers.with_version(&name, number).await?;
     show_whole(&layer, number, &caller)
 }
 
 pub(super) async fn delete(
-    State(context): State<Context>,
+    context: Context,
     caller: Caller,
     Path((name, number)): Path<(String, u32)>,
-) -> Result<StatusCode, ApiError> {
+) -> Reply<StatusCode> {
     let name = caller.layer(&name)?;
-    run_detached(async move { context.daemon.layers.delete(&name, number).await }).await?;
+    run_detached(async move { context.layers.delete(&name, number).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -119,7 +114,7 @@ impl Filter {
 }
 
 pub(super) async fn list_or_find(
-    State(context): State<Context>,
+    context: Context,
     caller: Caller,
     Parameters(filter): Parameters<Filter>,
     Parameters(paging): Parameters<Paging>,
@@ -127,32 +122,28 @@ pub(super) async fn list_or_find(
     if let Some(arn) = &filter.arn {
         let (name, number) = parse_layer(arn)?;
         return get(
-            State(context),
+            context,
             caller,
             Path((name.to_owned(), number.unwrap_or(0))),
         )
         .await;
     }
-    let layers = context
-        .daemon
-        .layers
-        .list(caller.principal.tenant())
-        .await?;
+    let layers = context.layers.list(caller.principal.tenant()).await?;
     let matching = (layers.iter())
         .filter_map(|layer| Some((&layer.name.short, (layer, filter.versions(layer).next()?))));
-    paging.page_of("Layers", matching, |name, (layer, (&number, version))| {
+    paging.page("Layers", matching, |name, (layer, (&number, version))| {
         json!({"LayerName": name, "LayerArn": layer.arn(), "LatestMatchingVersion": show(layer, number, version)})
     })
 }
 
 pub(super) async fn list_versions(
-    State(context): State<Context>,
+    context: Context,
     caller: Caller,
     Path(name): Path<String>,
     Parameters(filter): Parameters<Filter>,
     Parameters(paging): Parameters<Paging>,
 ) -> Reply {
-    let layer = context.daemon.layers.get(&caller.layer(&name)?).await?;
+    let layer = context.layers.get(&caller.layer(&name)?).await?;
     let versions = layer
         .iter()
         .flat_map(|layer| filter.versions(layer).map(move |it| (layer, it)));

@@ -17,8 +17,8 @@ mod urls;
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::routing::{delete, get, post, put};
-use axum::{Json, Router};
 use fcfaas_control::registry::FunctionEntry;
 use fcfaas_model::Result;
 use fcfaas_model::catalog::{FunctionRecord, Target};
@@ -27,13 +27,11 @@ pub(super) use functions::unqualified;
 pub(super) use invoke::{REQUEST_ID, as_json, new_request, origin_headers, start_headers};
 use jiff::Timestamp;
 pub(super) use lacking::lacking;
-use serde_json::Value;
+use serde_json::{Map, Value};
 pub(super) use upload::check_code;
 
 use super::error::ApiError;
-use super::{Context, run_detached};
-
-type Reply = Result<Json<Value>, ApiError>;
+use super::{Context, Reply, run_detached};
 
 pub(super) fn invoke_routes() -> Router<Context> {
     Router::new()
@@ -151,6 +149,16 @@ impl Context {
 
 fn lambda_time(time: Timestamp) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%S%.3f+0000").to_string()
+}
+
+/// Writes stored fields over the defaults in `shown`. Two objects are merged, one level deep.
+pub(super) fn overlay(shown: &mut Value, stored: &Map<String, Value>) {
+    for (field, value) in stored {
+        match (&mut shown[field], value) {
+            (Value::Object(defaults), Value::Object(given)) => defaults.extend(given.clone()),
+            (place, _) => *place = value.clone(),
+        }
+    }
 }
 
 /// Removes an object's null fields, since AWS omits fields that have no value.

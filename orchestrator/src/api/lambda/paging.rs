@@ -21,7 +21,7 @@ impl Paging {
     pub fn page<T>(
         &self,
         field: &str,
-        items: impl IntoIterator<Item = (String, T)>,
+        items: impl IntoIterator<Item = (impl AsRef<str>, T)>,
         show: impl Fn(&str, T) -> Value,
     ) -> Reply {
         let size = self.max_items.unwrap_or(PAGE).min(PAGE);
@@ -30,29 +30,12 @@ impl Paging {
         }
         let mut rest = items
             .into_iter()
-            .filter(|(key, _)| Some(key) > self.marker.as_ref());
+            .filter(|(key, _)| Some(key.as_ref()) > self.marker.as_deref());
         let page: Vec<_> = rest.by_ref().take(size).collect();
-        let marker = rest.next().and(page.last()).map(|(key, _)| key.clone());
-        let page: Vec<_> = page
-            .into_iter()
-            .map(|(key, item)| show(&key, item))
-            .collect();
-        Ok(Json(without_nulls(
-            json!({field: page, "NextMarker": marker}),
-        )))
-    }
-
-    /// Like [`Self::page`], for items with borrowed keys, such as the entries of a map.
-    pub fn page_of<'a, T>(
-        &self,
-        field: &str,
-        items: impl IntoIterator<Item = (&'a String, T)>,
-        show: impl Fn(&str, T) -> Value,
-    ) -> Reply {
-        self.page(
-            field,
-            items.into_iter().map(|(key, item)| (key.clone(), item)),
-            show,
-        )
+        let last = rest.next().and(page.last());
+        let marker = last.map(|(key, _)| key.as_ref().to_owned());
+        let page = Vec::from_iter(page.into_iter().map(|(key, it)| show(key.as_ref(), it)));
+        let shown = json!({field: page, "NextMarker": marker});
+        Ok(Json(without_nulls(shown)))
     }
 }

@@ -1,7 +1,7 @@
 //! Policy statements, which scripts add for URLs and triggers. They are stored, but grant nothing.
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
 use fcfaas_model::catalog::Target;
 use fcfaas_model::ensure;
@@ -12,7 +12,6 @@ use serde_json::{Map, Value, json};
 
 use super::{Reply, without_nulls};
 use crate::api::Context;
-use crate::api::error::ApiError;
 use crate::api::extract::Input;
 
 const MAX_POLICY_BYTES: usize = 20 * 1024;
@@ -35,25 +34,15 @@ pub(super) struct Permission {
 impl Permission {
     fn statement(self, resource: &str) -> Value {
         let mut conditions = Value::from(Map::new());
+        let via_url = self.invoked_via_function_url.map(|it| it.to_string());
+        let (token, auth_type) = (self.event_source_token, self.function_url_auth_type);
         for (test, key, value) in [
-            (
-                "Bool",
-                "lambda:InvokedViaFunctionUrl",
-                self.invoked_via_function_url.map(|it| it.to_string()),
-            ),
+            ("Bool", "lambda:InvokedViaFunctionUrl", via_url),
             ("StringEquals", "aws:PrincipalOrgID", self.principal_org_id),
-            (
-                "StringEquals",
-                "lambda:EventSourceToken",
-                self.event_source_token,
-            ),
+            ("StringEquals", "lambda:EventSourceToken", token),
             ("ArnLike", "AWS:SourceArn", self.source_arn),
             ("StringEquals", "AWS:SourceAccount", self.source_account),
-            (
-                "StringEquals",
-                "lambda:FunctionUrlAuthType",
-                self.function_url_auth_type,
-            ),
+            ("StringEquals", "lambda:FunctionUrlAuthType", auth_type),
         ] {
             if let Some(value) = value {
                 conditions[test][key] = value.into();
@@ -76,10 +65,10 @@ impl Permission {
 }
 
 pub(super) async fn add(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Input(permission): Input<Permission>,
-) -> Result<(StatusCode, Json<Value>), ApiError> {
+) -> Reply<(StatusCode, Json<Value>)> {
     let named = target.qualifier.clone();
     let edit = context.edit(&target, move |record, qualifier| {
         // Lambda's wording, which Terraform looks for.
@@ -100,21 +89,20 @@ pub(super) async fn add(
     Ok((StatusCode::CREATED, Json(edit.await?.1)))
 }
 
-pub(super) async fn get(State(context): State<Context>, target: Target) -> Reply {
+pub(super) async fn get(context: Context, target: Target) -> Reply {
     let entry = context.find(&target)?;
     let all = entry.record.permissions.get(target.qualifier_or_latest());
     let all = all.filter(|all| !all.is_empty());
     let policy = policy(all.ok_or(NotFound("the function has no policy".to_owned()))?);
-    Ok(Json(
-        json!({"RevisionId": Digest::of(policy.as_bytes()), "Policy": policy}),
-    ))
+    let revision = Digest::of(policy.as_bytes());
+    Ok(Json(json!({"RevisionId": revision, "Policy": policy})))
 }
 
 pub(super) async fn remove(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Path((_, id)): Path<(String, String)>,
-) -> Result<StatusCode, ApiError> {
+) -> Reply<StatusCode> {
     let edit = context.edit(&target, move |record, qualifier| {
         let all = record.permissions.entry(qualifier.to_owned()).or_default();
         let place = all.iter().position(|it| it["Sid"] == id);

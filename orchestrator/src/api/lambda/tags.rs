@@ -1,18 +1,16 @@
 //! Tags of functions. A tag change that alters a setting runs init again before the call returns.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use fcfaas_model::catalog::tags::{self, Tags};
 use fcfaas_model::catalog::{FunctionRecord, Target};
+use fcfaas_model::ensure;
 use fcfaas_model::error::Conflict;
-use fcfaas_model::{Result, ensure};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::Reply;
 use super::functions::unqualified;
-use crate::api::error::ApiError;
 use crate::api::extract::{Input, Parameters};
 use crate::api::{Context, run_detached};
 
@@ -22,39 +20,34 @@ pub(super) struct Added {
     tags: Tags,
 }
 
-pub(super) async fn list(State(context): State<Context>, target: Target) -> Reply {
+pub(super) async fn list(context: Context, target: Target) -> Reply {
     Ok(Json(json!({"Tags": context.find(&target)?.record.tags})))
 }
 
 pub(super) async fn add(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Input(added): Input<Added>,
-) -> Result<StatusCode, ApiError> {
+) -> Reply<StatusCode> {
     change(context, target, move |tags| tags.extend(added.tags.clone())).await
 }
 
 pub(super) async fn remove(
-    State(context): State<Context>,
+    context: Context,
     target: Target,
     Parameters(pairs): Parameters<Vec<(String, String)>>,
-) -> Result<StatusCode, ApiError> {
-    let is_named = move |tag: &String| {
-        pairs
-            .iter()
-            .any(|(name, key)| name == "tagKeys" && key == tag)
-    };
-    change(context, target, move |tags| {
-        tags.retain(|tag, _| !is_named(tag))
-    })
-    .await
+) -> Reply<StatusCode> {
+    let named = pairs.into_iter().filter(|(name, _)| name == "tagKeys");
+    let keys: Vec<_> = named.map(|(_, key)| key).collect();
+    let edit = move |tags: &mut Tags| tags.retain(|key, _| !keys.contains(key));
+    change(context, target, edit).await
 }
 
 async fn change(
     Context { daemon, .. }: Context,
     target: Target,
     edit: impl Fn(&mut Tags) + Send + Sync + 'static,
-) -> Result<StatusCode, ApiError> {
+) -> Reply<StatusCode> {
     let name = unqualified(target)?;
     // Edits the record's tags, and returns the settings that the new tags ask for.
     let retag = move |record: &mut FunctionRecord| {

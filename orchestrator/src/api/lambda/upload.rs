@@ -1,6 +1,6 @@
 use fcfaas_model::catalog::Code;
 use fcfaas_model::error::Rejected;
-use fcfaas_model::{Result, bail, ensure};
+use fcfaas_model::{Result, bail, require};
 use fcfaas_package::{Error, ImageConfig, MAX_ZIP_BYTES, Package};
 use fcfaas_store::Lease;
 use serde::Deserialize;
@@ -35,11 +35,9 @@ impl Upload {
             }));
         };
         let zip = decode_base64(zip).await?;
-        ensure!(
+        require!(
             zip.len() <= MAX_ZIP_BYTES,
-            Rejected::because(format!(
-                "the zip is over Lambda's limit of {MAX_ZIP_BYTES} bytes; `fcfaas deploy` takes larger ones"
-            ))
+            "the zip is over Lambda's limit of {MAX_ZIP_BYTES} bytes; `fcfaas deploy` takes larger ones"
         );
         daemon.records.store_code(zip, check).await
     }

@@ -1,5 +1,4 @@
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use fcfaas_model::catalog::{
     AuthType, Cors, FunctionRecord, InvokeMode, LATEST, Target, UrlConfig, new_id,
@@ -12,7 +11,6 @@ use serde_json::{Value, json};
 
 use super::paging::Paging;
 use super::{Reply, without_nulls};
-use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters};
 use crate::api::{Context, url};
 
@@ -40,18 +38,16 @@ impl Fields {
 }
 
 pub(super) async fn create(
-    State(context): State<Context>,
+    context: Context,
     caller: Caller,
     target: Target,
     Input(fields): Input<Fields>,
-) -> Result<(StatusCode, Json<Value>), ApiError> {
+) -> Reply<(StatusCode, Json<Value>)> {
     let edit = context.edit(&target, move |record, qualifier| {
+        let arn = record.arn(Some(qualifier));
         ensure!(
             !record.urls.contains_key(qualifier),
-            Conflict(format!(
-                "{} already has a function URL",
-                record.arn(Some(qualifier))
-            ))
+            Conflict(format!("{arn} already has a function URL"))
         );
         let config = UrlConfig {
             id: new_id().replace('-', ""),
@@ -69,7 +65,7 @@ pub(super) async fn create(
 }
 
 pub(super) async fn update(
-    State(context): State<Context>,
+    context: Context,
     caller: Caller,
     target: Target,
     Input(fields): Input<Fields>,
@@ -81,32 +77,25 @@ pub(super) async fn update(
     Ok(Json(edit.await?.1))
 }
 
-pub(super) async fn get(State(context): State<Context>, caller: Caller, target: Target) -> Reply {
+pub(super) async fn get(context: Context, caller: Caller, target: Target) -> Reply {
     let (record, qualifier) = (&context.find(&target)?.record, target.qualifier_or_latest());
-    Ok(Json(show(
-        record,
-        qualifier,
-        find(record, qualifier)?,
-        &caller,
-    )))
+    let config = find(record, qualifier)?;
+    Ok(Json(show(record, qualifier, config, &caller)))
 }
 
 pub(super) async fn list(
-    State(context): State<Context>,
+    context: Context,
     caller: Caller,
     target: Target,
     Parameters(paging): Parameters<Paging>,
 ) -> Reply {
     let record = &context.find(&target)?.record;
-    paging.page_of("FunctionUrlConfigs", &record.urls, |qualifier, it| {
+    paging.page("FunctionUrlConfigs", &record.urls, |qualifier, it| {
         show(record, qualifier, it, &caller)
     })
 }
 
-pub(super) async fn delete(
-    State(context): State<Context>,
-    target: Target,
-) -> Result<StatusCode, ApiError> {
+pub(super) async fn delete(context: Context, target: Target) -> Reply<StatusCode> {
     let edit = context.edit(&target, |record, qualifier| {
         find(record, qualifier)?;
         Ok(record.urls.remove(qualifier))
@@ -121,12 +110,8 @@ fn set(record: &mut FunctionRecord, qualifier: &str, config: UrlConfig, caller: 
 }
 
 fn find<'a>(record: &'a FunctionRecord, qualifier: &str) -> Result<&'a UrlConfig, NotFound> {
-    let missing = || {
-        NotFound(format!(
-            "{} has no function URL",
-            record.arn(Some(qualifier))
-        ))
-    };
+    let arn = record.arn(Some(qualifier));
+    let missing = || NotFound(format!("{arn} has no function URL"));
     record.urls.get(qualifier).ok_or_else(missing)
 }
 

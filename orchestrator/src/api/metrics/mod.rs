@@ -4,7 +4,6 @@ mod page;
 
 use std::fmt;
 
-use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use fcfaas_engine::health::Health;
 use fcfaas_engine::instance_table::{InstanceInfo, InstanceState};
@@ -21,10 +20,9 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 
-use super::Context;
-use super::error::ApiError;
 use super::inspect::load_of;
 use super::wire::{BucketInfo, Load};
+use super::{Context, Reply};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const SECOND: f64 = 1e6;
@@ -46,9 +44,9 @@ struct HostReading {
 }
 
 pub(super) async fn metrics(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     principal: Principal,
-) -> Result<Response, ApiError> {
+) -> Reply<Response> {
     let mut instances = daemon.scheduler.instances.list().await?;
     instances.retain(|it| principal.sees(&it.tenant));
     let text = blocking(move || {
@@ -56,18 +54,12 @@ pub(super) async fn metrics(
             .config
             .state_dir()
             .map_err(|error| fcfaas_model::host_error!("{error:#}"))?;
-        let pools = daemon
-            .registry
-            .pools_of(&principal)
-            .into_iter()
-            .map(|pool| {
-                let load = load_of(&pool);
-                (
-                    labels_of(&load),
-                    load,
-                    pool.deployment.health.lock().clone(),
-                )
-            });
+        let pools = daemon.registry.pools_of(&principal);
+        let pools = pools.into_iter().map(|pool| {
+            let load = load_of(&pool);
+            let health = pool.deployment.health.lock().clone();
+            (labels_of(&load), load, health)
+        });
         let store: &Store = &daemon.records.store;
         let disk = rustix::fs::statvfs(state_dir)?;
         let host = (principal == Principal::Operator).then(|| HostReading {
@@ -135,11 +127,8 @@ impl Reading {
             "Requests that have an instance, or start one",
             self.each(|it| it.running as u64),
         )?;
-        page.gauge(
-            "queued_requests",
-            "Requests that wait",
-            self.each(|it| it.queued as u64),
-        )
+        let queued = self.each(|it| it.queued as u64);
+        page.gauge("queued_requests", "Requests that wait", queued)
     }
 
     fn rewinds(&self, page: &mut Page) -> fmt::Result {
@@ -150,11 +139,8 @@ impl Reading {
         let pages = self
             .each(|it| &it.meters.rewind_pages)
             .filter(|(_, it)| it.count() > 0);
-        page.counter(
-            "rewinds",
-            "Requests undone",
-            times().map(|(labels, it)| (labels, it.count())),
-        )?;
+        let counts = times().map(|(labels, it)| (labels, it.count()));
+        page.counter("rewinds", "Requests undone", counts)?;
         page.histogram("rewind_seconds", "The time of a rewind", SECOND, times())?;
         page.histogram(
             "rewind_pages",
@@ -176,10 +162,8 @@ impl Reading {
         let by_state = |value: fn(&InstanceInfo) -> u64| {
             InstanceState::ALL.map(|state| {
                 let instances = self.instances.iter().filter(|it| it.state == state);
-                (
-                    Labels::of("state", name_of(&state)),
-                    instances.map(value).sum(),
-                )
+                let total = instances.map(value).sum();
+                (Labels::of("state", name_of(&state)), total)
             })
         };
         page.gauge("instances", "Instances", by_state(|_| 1))?;
@@ -188,21 +172,11 @@ impl Reading {
             "Bytes of instances' private pages or patches",
             by_state(InstanceInfo::held_bytes),
         )?;
-        page.gauge(
-            "snapshot_bytes",
-            "Bytes held for a snapshot",
-            self.each(|it| it.stored_bytes),
-        )?;
-        let saved = [
-            (
-                "instances",
-                self.instances.iter().map(InstanceInfo::saved_bytes).sum(),
-            ),
-            (
-                "snapshots",
-                self.pools.iter().map(|(_, it, _)| it.saved_bytes()).sum(),
-            ),
-        ];
+        let stored = self.each(|it| it.stored_bytes);
+        page.gauge("snapshot_bytes", "Bytes held for a snapshot", stored)?;
+        let by_instances = self.instances.iter().map(InstanceInfo::saved_bytes).sum();
+        let by_snapshots = self.pools.iter().map(|(_, it, _)| it.saved_bytes()).sum();
+        let saved = [("instances", by_instances), ("snapshots", by_snapshots)];
         page.gauge(
             "saved_bytes",
             "Bytes saved by holding patches instead of pages",
@@ -214,11 +188,8 @@ impl Reading {
 impl HostReading {
     fn encode(&self, page: &mut Page) -> fmt::Result {
         let (memory, only) = (self.memory, |value| [(Labels::default(), value)]);
-        page.gauge(
-            "budget_bytes",
-            "The memory budget",
-            only(memory.budget_bytes),
-        )?;
+        let budget = only(memory.budget_bytes);
+        page.gauge("budget_bytes", "The memory budget", budget)?;
         let uses = [
             ("shared", memory.shared_bytes),
             ("guests", memory.charged_bytes),
@@ -238,25 +209,16 @@ impl HostReading {
             "Free bytes on the state folder's disk",
             only(self.free_disk_bytes),
         )?;
-        page.gauge(
-            "daemon_bytes",
-            "The daemon's own memory",
-            only(fcfaas_vmm::host::memory::held_by_daemon()),
-        )?;
-        let descriptors = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
-        page.gauge(
-            "daemon_descriptors",
-            "The daemon's open files",
-            only(descriptors as u64),
-        )?;
+        let held = only(fcfaas_vmm::host::memory::held_by_daemon());
+        page.gauge("daemon_bytes", "The daemon's own memory", held)?;
+        let descriptors =
+            only(std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64);
+        page.gauge("daemon_descriptors", "The daemon's open files", descriptors)?;
         let Some(bucket) = &self.bucket else {
             return Ok(());
         };
-        page.gauge(
-            "bucket_reachable",
-            "1 if the bucket answers",
-            only(bucket.is_reachable.into()),
-        )?;
+        let reachable = only(bucket.is_reachable.into());
+        page.gauge("bucket_reachable", "1 if the bucket answers", reachable)?;
         page.counter(
             "bucket_fetched_bytes",
             "Bytes read from the bucket",

@@ -18,10 +18,8 @@ impl Labels {
     pub fn and(&self, name: &'static str, value: impl Display) -> Self {
         // The encoder does not escape label values, and some values come from guests.
         let value = value.to_string().replace('\\', r"\\");
-        let (mut labels, value) = (
-            self.clone(),
-            value.replace('"', "\\\"").replace('\n', r"\n"),
-        );
+        let value = value.replace('"', "\\\"").replace('\n', r"\n");
+        let mut labels = self.clone();
         labels.0.push((name, value));
         labels
     }
@@ -60,21 +58,16 @@ impl Page<'_> {
         unit: f64,
         all: impl IntoIterator<Item = (Labels, &'h Histogram<FIRST>)>,
     ) -> fmt::Result {
-        self.family(
-            name,
-            help,
-            MetricType::Histogram,
-            all,
-            |encoder, histogram| {
-                let scaled = |value| value as f64 / unit;
-                // The encoder writes `f64::MAX` as `+Inf`.
-                let buckets = histogram
-                    .buckets()
-                    .map(|(bound, it)| (bound.map_or(f64::MAX, scaled), it));
-                let (sum, count) = (scaled(histogram.sum), histogram.count());
-                encoder.encode_histogram::<NoLabelSet>(sum, count, &Vec::from_iter(buckets), None)
-            },
-        )
+        let write = |encoder: &mut MetricEncoder, histogram: &Histogram<FIRST>| {
+            let scaled = |value| value as f64 / unit;
+            // The encoder writes `f64::MAX` as `+Inf`.
+            let buckets = histogram
+                .buckets()
+                .map(|(bound, it)| (bound.map_or(f64::MAX, scaled), it));
+            let (sum, count) = (scaled(histogram.sum), histogram.count());
+            encoder.encode_histogram::<NoLabelSet>(sum, count, &Vec::from_iter(buckets), None)
+        };
+        self.family(name, help, MetricType::Histogram, all, write)
     }
 
     fn family<T>(

@@ -7,17 +7,14 @@ use fcfaas_control::registry::WorkflowEntry;
 use fcfaas_model::catalog::{Name, WorkflowRecord};
 use fcfaas_model::principal::Principal;
 
+use super::Reply;
 use super::error::StatesError;
 use crate::api::Context;
 
 const MAX_NAME_CHARS: usize = 80;
 
 /// The name of the workflow in an ARN, whether or not the workflow exists.
-pub fn machine_name(
-    context: &Context,
-    principal: &Principal,
-    arn: &str,
-) -> Result<Name, StatesError> {
+pub fn machine_name(context: &Context, principal: &Principal, arn: &str) -> Reply<Name> {
     let form = "stateMachine:NAME";
     match resource(arn).ok_or_else(|| malformed(arn, form))? {
         ("stateMachine", name, None) => resolve(context, principal, name),
@@ -28,14 +25,9 @@ pub fn machine_name(
     }
 }
 
-pub fn machine(
-    context: &Context,
-    principal: &Principal,
-    arn: &str,
-) -> Result<Arc<WorkflowEntry>, StatesError> {
+pub fn machine(context: &Context, principal: &Principal, arn: &str) -> Reply<Arc<WorkflowEntry>> {
     let name = machine_name(context, principal, arn)?;
     context
-        .daemon
         .registry
         .workflow(&name)
         .map_err(|_| no_machine(arn))
@@ -46,16 +38,14 @@ pub fn execution(
     context: &Context,
     principal: &Principal,
     arn: &str,
-) -> Result<(Arc<WorkflowEntry>, ExecutionId), StatesError> {
+) -> Reply<(Arc<WorkflowEntry>, ExecutionId)> {
     let Some(("execution" | "express", machine, Some(id))) = resource(arn) else {
         return Err(malformed(arn, "execution:MACHINE:NAME"));
     };
     let name = resolve(context, principal, machine)?;
-    let entry = context.daemon.registry.workflow(&name);
-    Ok((
-        entry.map_err(|_| no_execution(arn))?,
-        ExecutionId(id.to_owned()),
-    ))
+    let entry = context.registry.workflow(&name);
+    let entry = entry.map_err(|_| no_execution(arn))?;
+    Ok((entry, ExecutionId(id.to_owned())))
 }
 
 /// Adds `+TENANT` for another tenant's workflow, so that an operator can use the ARN again.
@@ -71,7 +61,7 @@ pub fn of_execution(principal: &Principal, record: &WorkflowRecord, id: &Executi
     format!("{machine}:{}", id.0)
 }
 
-pub fn check_execution_name(name: &str) -> Result<(), StatesError> {
+pub fn check_execution_name(name: &str) -> Reply<()> {
     const RESERVED: &str = "<>{}[]?*\"#%\\^|~`$&,;:/\u{fffe}\u{ffff}\u{10ffff}";
     let is_refused = |c: char| c.is_whitespace() || c.is_control() || RESERVED.contains(c);
     if (1..=MAX_NAME_CHARS).contains(&name.chars().count()) && !name.contains(is_refused) {
@@ -105,12 +95,9 @@ fn resource(arn: &str) -> Option<(&str, &str, Option<&str>)> {
     }
 }
 
-fn resolve(context: &Context, principal: &Principal, name: &str) -> Result<Name, StatesError> {
-    context
-        .daemon
-        .registry
-        .locate_workflow(principal, name)
-        .map_err(|why| StatesError::new("InvalidArn", why))
+fn resolve(context: &Context, principal: &Principal, name: &str) -> Reply<Name> {
+    let name = context.registry.locate_workflow(principal, name);
+    name.map_err(|why| StatesError::new("InvalidArn", why))
 }
 
 fn malformed(arn: &str, form: &str) -> StatesError {

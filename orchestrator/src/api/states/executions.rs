@@ -70,21 +70,15 @@ pub async fn describe(context: Context, caller: Caller, asked: Named) -> Reply {
 }
 
 pub async fn describe_machine(context: Context, caller: Caller, asked: Named) -> Reply {
-    let workflow = read(&context, &caller, &asked.execution_arn)
-        .await?
-        .workflow;
+    let ExecutionRecord { workflow, .. } = read(&context, &caller, &asked.execution_arn).await?;
     let mut shown = machines::show(&caller.principal, &workflow, &asked.included_data);
     shown["updateDate"] = json!(seconds(workflow.updated));
     Ok(Answer(shown))
 }
 
-async fn read(
-    context: &Context,
-    caller: &Caller,
-    arn: &str,
-) -> Result<ExecutionRecord, StatesError> {
+async fn read(context: &Context, caller: &Caller, arn: &str) -> Reply<ExecutionRecord> {
     let (entry, id) = arn::execution(context, &caller.principal, arn)?;
-    let record = context.daemon.executions.get(&entry.record, &id).await?;
+    let record = context.executions.get(&entry.record, &id).await?;
     record.ok_or_else(|| arn::no_execution(arn))
 }
 
@@ -106,7 +100,7 @@ pub async fn stop(context: Context, caller: Caller, asked: Stop) -> Reply {
         )));
     }
     let reason = Failure { error, cause };
-    let end = context.daemon.executions.stop(&entry.record, &id, reason);
+    let end = context.executions.stop(&entry.record, &id, reason);
     let end = end.await?.ok_or_else(|| arn::no_execution(&arn))?;
     Ok(Answer(json!({"stopDate": seconds(end.time)})))
 }
@@ -152,9 +146,7 @@ pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
             && (asked.status_filter.as_ref())
                 .is_none_or(|filter| *filter == StatusFilter::Only(summary.status))
     };
-    let rest = (context.daemon)
-        .executions
-        .list(workflow, page.needs(), is_wanted);
+    let rest = context.executions.list(workflow, page.needs(), is_wanted);
     Ok(page.fill(rest, |summary| {
         without_nulls(json!({
             "executionArn": arn::of_execution(&caller.principal, workflow, &summary.id),

@@ -37,10 +37,7 @@ pub async fn get(context: Context, caller: Caller, asked: Asked) -> Reply {
     let page = Page::new("events", asked.max_results, asked.next_token)?;
     let after = page.after.as_deref().map(str::parse::<usize>).transpose();
     let after = after.map_err(|_| Page::invalid_token())?;
-    let record = context
-        .daemon
-        .executions
-        .get_with_history(&entry.record, &id);
+    let record = context.executions.get_with_history(&entry.record, &id);
     let record = (record.await?).ok_or_else(|| arn::no_execution(&asked.execution_arn))?;
 
     let count = 1 + record.history.len() + usize::from(record.end.is_some());

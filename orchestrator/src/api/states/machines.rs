@@ -14,7 +14,7 @@ use super::paging::Page;
 use super::tags::{self, Tag};
 use super::{Answer, Included, Reply, arn, seconds};
 use crate::api::extract::Caller;
-use crate::api::lambda::without_nulls;
+use crate::api::lambda::{overlay, without_nulls};
 use crate::api::{Context, detached};
 
 const TYPE: &str = "type";
@@ -55,7 +55,6 @@ pub struct Creation {
 
 pub async fn create(context: Context, caller: Caller, asked: Creation) -> Reply {
     let name = context
-        .daemon
         .registry
         .locate_workflow(&caller.principal, &asked.name);
     let name = name.map_err(|why| StatesError::new("InvalidName", why))?;
@@ -83,13 +82,7 @@ pub async fn create(context: Context, caller: Caller, asked: Creation) -> Reply 
         );
         Ok(present)
     };
-    let created = async move {
-        context
-            .daemon
-            .deployer
-            .change_workflow(&name, unless_there)
-            .await
-    };
+    let created = async move { context.deployer.change_workflow(&name, unless_there).await };
     let record = &detached(created).await?.record;
     Ok(Answer(json!({
         "stateMachineArn": arn::of_machine(&caller.principal, record),
@@ -131,7 +124,7 @@ pub async fn update(context: Context, caller: Caller, asked: Update) -> Reply {
         configure(&mut record, configurations)?;
         Ok(record)
     };
-    let updated = async move { context.daemon.deployer.change_workflow(&name, revise).await };
+    let updated = async move { context.deployer.change_workflow(&name, revise).await };
     let record = &detached(updated).await?.record;
     Ok(Answer(json!({
         "updateDate": seconds(record.updated),
@@ -158,7 +151,7 @@ pub async fn describe(context: Context, caller: Caller, asked: Named) -> Reply {
 /// As on AWS, deleting a state machine that does not exist succeeds.
 pub async fn delete(context: Context, caller: Caller, asked: Named) -> Reply {
     let name = arn::machine_name(&context, &caller.principal, &asked.state_machine_arn)?;
-    match detached(async move { context.daemon.delete_workflow(&name).await }).await {
+    match detached(async move { context.delete_workflow(&name).await }).await {
         Err(error) if error.kind != ErrorKind::NotFound => Err(error.into()),
         _ => Ok(Answer(json!({}))),
     }
@@ -174,7 +167,7 @@ pub struct Listing {
 pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
     let page = Page::new("stateMachines", asked.max_results, asked.next_token)?;
     let after = page.after.clone().map(Into::into);
-    let entries = context.daemon.registry.workflows(&caller.principal);
+    let entries = context.registry.workflows(&caller.principal);
     let rest = (entries.iter().map(|entry| &entry.record))
         .filter(|record| Some(&record.name) > after.as_ref())
         .map(|record| (record.name.to_string(), record));
@@ -263,17 +256,12 @@ fn settings(record: &WorkflowRecord) -> Value {
         TRACING: {"enabled": false},
         ENCRYPTION: {"type": "AWS_OWNED_KEY"},
     });
-    for (key, given) in &record.shown {
-        match (&mut settings[key], given) {
-            (Value::Object(usual), Value::Object(given)) => usual.extend(given.clone()),
-            (usual, given) => *usual = given.clone(),
-        }
-    }
+    overlay(&mut settings, &record.shown);
     settings
 }
 
 /// Stores whichever of the logging, tracing and encryption configurations are given.
-fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Result<(), StatesError> {
+fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Reply<()> {
     if let [Some(logging), ..] = &given {
         let includes_data = logging.get("includeExecutionData");
         record.records_data = includes_data
@@ -297,13 +285,13 @@ fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Result<
 }
 
 /// The role is only echoed to clients, since each function runs with its own role.
-fn checked_role(role: String) -> Result<String, StatesError> {
+fn checked_role(role: String) -> Reply<String> {
     let fits = (1..=256).contains(&role.chars().count());
     let refusal = || StatesError::new("InvalidArn", "roleArn must have from 1 to 256 characters");
     fits.then_some(role).ok_or_else(refusal)
 }
 
-fn refuse_versions(publish: bool, description: Option<&str>) -> Result<(), StatesError> {
+fn refuse_versions(publish: bool, description: Option<&str>) -> Reply<()> {
     if publish || description.is_some_and(|it| !it.is_empty()) {
         return Err(StatesError::invalid(
             "fcfaas has no versions of state machines; leave out publish and versionDescription",

@@ -10,7 +10,7 @@ mod start;
 mod tags;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{HeaderMap, Method, header};
 use axum::response::{IntoResponse, Response};
 pub(super) use error::StatesError;
@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use super::Context;
 use super::error::ApiError;
-use super::extract::{Caller, parse_json, read_body};
+use super::extract::{Caller, header_text, parse_json, read_body};
 use super::lambda::without_nulls;
 
 /// Enough for the largest input when a client escapes all of it, as clients do for non-ASCII text.
@@ -33,7 +33,7 @@ const TARGET: &str = "x-amz-target";
 /// Bodies over this many bytes are parsed on another thread, so as not to delay other requests.
 const PARSED_IN_PLACE: usize = 64 * 1024;
 
-type Reply = Result<Answer, StatesError>;
+type Reply<T = Answer> = Result<T, StatesError>;
 
 /// A JSON response, whose null fields are left out.
 struct Answer(Value);
@@ -58,14 +58,13 @@ pub(super) fn is_start(request: &Request) -> bool {
 }
 
 pub(super) async fn call(
-    State(context): State<Context>,
+    context: Context,
     caller: Caller,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, StatesError> {
-    let body = read_body(&context.daemon, body, MAX_BODY_BYTES).await?;
-    let target = headers.get(TARGET).and_then(|it| it.to_str().ok());
-    let target = target.unwrap_or_default();
+    let body = read_body(&context, body, MAX_BODY_BYTES).await?;
+    let target = header_text(&headers, TARGET).unwrap_or_default();
     let Some(operation) = target.strip_prefix("AWSStepFunctions.") else {
         return Err(StatesError::new(
             "UnknownOperationException",

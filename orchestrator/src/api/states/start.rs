@@ -34,16 +34,12 @@ pub struct Start {
 }
 
 impl Start {
-    async fn machine(
-        &self,
-        context: &Context,
-        caller: &Caller,
-    ) -> Result<Arc<WorkflowEntry>, StatesError> {
+    async fn machine(&self, context: &Context, caller: &Caller) -> Reply<Arc<WorkflowEntry>> {
         let find = || arn::machine(context, &caller.principal, &self.state_machine_arn);
-        context.daemon.cluster.find_anywhere(find).await
+        context.cluster.find_anywhere(find).await
     }
 
-    fn take_order(&mut self) -> Result<StartRequest, StatesError> {
+    fn take_order(&mut self) -> Reply<StartRequest> {
         let input = self.input.take().filter(|input| !input.is_empty());
         let input = input.unwrap_or_else(|| "{}".to_owned());
         if input.len() > MAX_REQUEST_BYTES {
@@ -79,7 +75,7 @@ pub async fn start(context: Context, caller: Caller, mut asked: Start) -> Reply 
     let (order, workflow) = (asked.take_order()?, entry.clone());
     let accepted = detached(async move {
         let may_repeat_name = machines::is_express(&workflow.record);
-        (context.daemon)
+        context
             .executions
             .accept(&workflow.record, order, may_repeat_name)
             .await
@@ -96,7 +92,7 @@ pub async fn start_and_wait(
     context: Context,
     caller: Caller,
     mut asked: Start,
-) -> Result<(HeaderMap, Answer), StatesError> {
+) -> Reply<(HeaderMap, Answer)> {
     let entry = asked.machine(&context, &caller).await?;
     let (order, accepted) = (asked.take_order()?, Timestamp::now());
     let run = Run {

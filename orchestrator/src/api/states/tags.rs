@@ -58,10 +58,7 @@ pub fn extend(tags: &mut Tags, added: Vec<Tag>) {
 }
 
 /// Edits a record's tags, and updates the settings that the tags control.
-pub fn change(
-    record: &mut WorkflowRecord,
-    edit: impl FnOnce(&mut Tags),
-) -> Result<(), StatesError> {
+pub fn change(record: &mut WorkflowRecord, edit: impl FnOnce(&mut Tags)) -> Reply<()> {
     let old = record.tags.clone();
     edit(&mut record.tags);
     if record.tags.len() > MAX_TAGS {
@@ -83,7 +80,7 @@ async fn retag(
         change(&mut record, edit)?;
         Ok(record)
     };
-    detached(async move { context.daemon.deployer.change_workflow(&name, revise).await }).await?;
+    detached(async move { context.deployer.change_workflow(&name, revise).await }).await?;
     Ok(Answer(json!({})))
 }
 

@@ -11,7 +11,7 @@ use axum::http::header::{CONTENT_SECURITY_POLICY, HOST, LOCATION, SET_COOKIE};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue};
 
-use crate::api::extract::scheme;
+use crate::api::extract::{header_text, scheme};
 
 const DOMAIN: &str = ".lambda-url.localhost";
 const PREFIX: &str = "/fcfaas/v1/urls/";
@@ -60,11 +60,8 @@ impl Address {
         let address = shared.host().trim_matches(['[', ']']).parse::<IpAddr>();
         let is_local = address.map_or(shared.host() == "localhost", |it| it.is_loopback());
         let (id, port, path) = (&self.id, shared.port_u16().unwrap_or(80), &self.path);
-        let query = request
-            .uri()
-            .query()
-            .map(|it| format!("?{it}"))
-            .unwrap_or_default();
+        let query = request.uri().query();
+        let query = query.map(|it| format!("?{it}")).unwrap_or_default();
         // Only for plain HTTP, since no TLS certificate would cover the URL's own host name.
         (is_local && self.scheme == "http")
             .then(|| format!("http://{id}{DOMAIN}:{port}{path}{query}"))
@@ -93,17 +90,11 @@ impl Address {
         };
         let sandbox = HeaderValue::from_static("sandbox allow-scripts allow-forms");
         headers.append(CONTENT_SECURITY_POLICY, sandbox);
-        let scoped = headers
-            .get_all(SET_COOKIE)
-            .iter()
-            .filter_map(|it| self.scope_cookie(it));
-        let scoped: Vec<_> = scoped.collect();
+        let cookies = headers.get_all(SET_COOKIE).iter();
+        let scoped: Vec<_> = cookies.filter_map(|it| self.scope_cookie(it)).collect();
         headers.remove(SET_COOKIE);
         headers.extend(scoped.into_iter().map(|cookie| (SET_COOKIE, cookie)));
-        let location = headers
-            .get(LOCATION)
-            .and_then(|it| it.to_str().ok())
-            .unwrap_or_default();
+        let location = header_text(headers, LOCATION).unwrap_or_default();
         let on_this_host = |scheme| {
             let rest = location.strip_prefix(scheme)?;
             rest.strip_prefix(&shared.as_str().replace("[::1]", "localhost"))

@@ -12,7 +12,7 @@ use fcfaas_model::catalog::Cors;
 pub(super) struct Verdict {
     /// A preflight request is answered without calling the function.
     pub is_preflight: bool,
-    granted: Vec<(HeaderName, String)>,
+    granted: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl Verdict {
@@ -33,28 +33,28 @@ impl Verdict {
                 })
         };
         let mut granted = Vec::new();
+        let mut grant = |name, value: &str| {
+            if !value.is_empty() {
+                granted.extend(HeaderValue::try_from(value).map(|value| (name, value)));
+            }
+        };
         if let Some(origin) = text(ORIGIN).filter(is_allowed) {
             let is_open = !cors.allow_credentials && cors.allow_origins.iter().any(|it| it == "*");
-            granted.push((
-                ACCESS_CONTROL_ALLOW_ORIGIN,
-                if is_open { "*" } else { origin }.to_owned(),
-            ));
-            granted.extend(
-                cors.allow_credentials
-                    .then(|| (ACCESS_CONTROL_ALLOW_CREDENTIALS, "true".to_owned())),
-            );
-            match asked_method {
-                Some(method) => granted.extend([
-                    (ACCESS_CONTROL_ALLOW_METHODS, method.to_owned()),
-                    (ACCESS_CONTROL_ALLOW_HEADERS, asked_headers.to_owned()),
-                    (
-                        ACCESS_CONTROL_MAX_AGE,
-                        cors.max_age.unwrap_or(0).to_string(),
-                    ),
-                ]),
-                None => {
-                    granted.push((ACCESS_CONTROL_EXPOSE_HEADERS, cors.expose_headers.join(",")))
-                }
+            let origin = if is_open { "*" } else { origin };
+            grant(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+            if cors.allow_credentials {
+                grant(ACCESS_CONTROL_ALLOW_CREDENTIALS, "true");
+            }
+            if let Some(method) = asked_method {
+                let max_age = cors.max_age.unwrap_or(0).to_string();
+                grant(ACCESS_CONTROL_ALLOW_METHODS, method);
+                grant(ACCESS_CONTROL_ALLOW_HEADERS, asked_headers);
+                grant(ACCESS_CONTROL_MAX_AGE, &max_age);
+            } else {
+                grant(
+                    ACCESS_CONTROL_EXPOSE_HEADERS,
+                    &cors.expose_headers.join(","),
+                );
             }
         }
         Self {
@@ -64,13 +64,7 @@ impl Verdict {
     }
 
     pub fn apply(self, headers: &mut HeaderMap) {
-        for (name, value) in self
-            .granted
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty())
-        {
-            headers.extend(HeaderValue::try_from(value).map(|value| (name, value)));
-        }
+        headers.extend(self.granted);
         headers.append(VARY, ORIGIN.into());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use axum::http::header;
+use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -13,6 +13,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use super::Address;
+use crate::api::extract::header_text;
 use crate::api::server::Peer;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,17 +58,13 @@ pub(super) fn make(
         .entry("x-forwarded-for".into())
         .or_default()
         .push(source_ip.clone());
+    let port = port.unwrap_or(usual_port);
+    let length = (!body.is_empty()).then(|| body.len().to_string());
     for (name, value) in [
         ("x-forwarded-proto", Some(address.scheme.to_owned())),
-        (
-            "x-forwarded-port",
-            Some(port.unwrap_or(usual_port).to_string()),
-        ),
+        ("x-forwarded-port", Some(port.to_string())),
         ("x-amzn-trace-id", request.trace_id.clone()),
-        (
-            "content-length",
-            (!body.is_empty()).then(|| body.len().to_string()),
-        ),
+        ("content-length", length),
     ] {
         headers
             .entry(name.into())
@@ -169,15 +166,8 @@ pub(super) fn make(
 
 /// `None` if the body must go in base64. As on Lambda, the content type decides; forms are base64.
 fn as_text<'a>(parts: &Parts, body: &'a [u8]) -> Option<&'a str> {
-    let kind = parts
-        .headers
-        .get(header::CONTENT_TYPE)
-        .and_then(|it| it.to_str().ok());
-    let kind = kind
-        .and_then(|it| it.split(';').next())
-        .unwrap_or_default()
-        .trim()
-        .to_ascii_lowercase();
+    let kind = header_text(&parts.headers, CONTENT_TYPE).and_then(|it| it.split(';').next());
+    let kind = kind.unwrap_or_default().trim().to_ascii_lowercase();
     let is_textual = kind.starts_with("text/")
         || ["json", "xml", "javascript"]
             .iter()

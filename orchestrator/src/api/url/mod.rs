@@ -33,15 +33,13 @@ pub async fn serve(daemon: Arc<Daemon>, address: Address, request: Request) -> R
         Some((target, entry, config))
     });
     let Some((target, entry, config)) = found else {
-        return forbidden("there is no such function URL").into_response();
+        return ApiError::access_denied("there is no such function URL").into_response();
     };
     if let Some(own_origin) = address.own_origin(&request) {
         return Redirect::temporary(&own_origin).into_response();
     }
-    let verdict = config
-        .cors
-        .as_ref()
-        .map(|cors| cors::Verdict::on(&request, cors));
+    let cors = config.cors.as_ref();
+    let verdict = cors.map(|cors| cors::Verdict::on(&request, cors));
     let mut response = match &verdict {
         Some(verdict) if verdict.is_preflight => StatusCode::OK.into_response(),
         _ => match call(daemon, target, &entry, &config, &address, request).await {
@@ -72,15 +70,13 @@ async fn call(
     };
     let (parts, body) = request.into_parts();
     let body = read_body(&daemon, body, MAX_REQUEST_BYTES).await?;
-    let is_its_tenant = parts
-        .extensions
-        .get::<Principal>()
-        .is_some_and(|it| it.sees(&target.name.tenant));
+    let principal = parts.extensions.get::<Principal>();
+    let is_its_tenant = principal.is_some_and(|it| it.sees(&target.name.tenant));
     let access_key = Claim::of(&parts)
         .filter(|_| is_its_tenant)
         .map(|claim| claim.key_id);
     if needs_key && access_key.is_none() {
-        return Err(forbidden(
+        return Err(ApiError::access_denied(
             "this function URL takes only requests that its tenant has signed",
         ));
     }
@@ -100,8 +96,4 @@ async fn call(
         InvokeMode::ResponseStream => start(daemon, target, request).await?,
     };
     Ok(response::make(format, &id, started, &entry.log).await)
-}
-
-fn forbidden(message: &str) -> ApiError {
-    ApiError::new(StatusCode::FORBIDDEN, "AccessDeniedException", message)
 }

@@ -147,11 +147,8 @@ async fn streamed(
     });
     let content_type = content_type.unwrap_or_else(|| "application/octet-stream".to_owned());
     if content_type != WITH_HEAD {
-        return Ok((
-            [(CONTENT_TYPE, HeaderValue::try_from(content_type)?)],
-            body_of(data),
-        )
-            .into_response());
+        let headers = [(CONTENT_TYPE, HeaderValue::try_from(content_type)?)];
+        return Ok((headers, body_of(data)).into_response());
     }
     let mut start = Vec::new();
     let end = loop {
@@ -196,20 +193,12 @@ impl Head {
         *response.status_mut() =
             StatusCode::from_u16(status.context("statusCode is not from 200 to 599")?)?;
 
-        let single = self
-            .headers
-            .into_iter()
-            .flatten()
-            .map(|(name, value)| match value {
-                Value::Array(values) => (name, values),
-                value => (name, vec![value]),
-            });
-        let cookies = self
-            .cookies
-            .into_iter()
-            .flatten()
-            .map(Value::from)
-            .collect();
+        let single = self.headers.into_iter().flatten();
+        let single = single.map(|(name, value)| match value {
+            Value::Array(values) => (name, values),
+            value => (name, vec![value]),
+        });
+        let cookies = Vec::from_iter(self.cookies.into_iter().flatten().map(Value::from));
         let headers = response.headers_mut();
         for (name, values) in single
             .chain(self.multi_value_headers.into_iter().flatten())

@@ -1,7 +1,7 @@
 //! fcfaas's own routes that deploy, list, inspect and delete workflows.
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::Response;
 use fcfaas_control::registry::WorkflowInfo;
@@ -9,26 +9,25 @@ use fcfaas_model::catalog::{WorkflowRecord, parse_workflow, tags};
 use fcfaas_model::principal::Principal;
 
 use super::name::Deployed;
-use crate::api::error::ApiError;
 use crate::api::extract::{Caller, Input, Parameters};
 use crate::api::logs::{LogParameters, stream_log};
 use crate::api::manage::{DedupParameters, deduplicate_pools};
 use crate::api::states::MAX_BODY_BYTES;
 use crate::api::wire::{WorkflowDedupResponse, WorkflowDeployRequest, WorkflowDeployResponse};
-use crate::api::{Context, run_detached};
+use crate::api::{Context, Reply, run_detached};
 
-pub async fn list(State(context): State<Context>, principal: Principal) -> Json<Vec<WorkflowInfo>> {
-    let entries = context.daemon.registry.workflows(&principal);
+pub async fn list(context: Context, principal: Principal) -> Json<Vec<WorkflowInfo>> {
+    let entries = context.registry.workflows(&principal);
     Json(entries.iter().map(|entry| entry.info()).collect())
 }
 
 /// Answers once the workflow can run.
 pub async fn deploy(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     principal: Principal,
     Path(name): Path<String>,
     Input(request): Input<WorkflowDeployRequest, MAX_BODY_BYTES>,
-) -> Result<Json<WorkflowDeployResponse>, ApiError> {
+) -> Reply<Json<WorkflowDeployResponse>> {
     let name = match &request.tenant {
         Some(tenant) => format!("{}+{tenant}", parse_workflow(&name)?.0),
         None => name,
@@ -58,20 +57,20 @@ pub async fn deploy(
 }
 
 pub async fn delete(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     principal: Principal,
     Path(name): Path<String>,
-) -> Result<StatusCode, ApiError> {
+) -> Reply<StatusCode> {
     let name = daemon.registry.locate_workflow(&principal, &name)?;
     run_detached(async move { daemon.delete_workflow(&name).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn deduplicate(
-    State(context): State<Context>,
+    context: Context,
     Deployed(entry): Deployed,
     Parameters(parameters): Parameters<DedupParameters>,
-) -> Result<Json<WorkflowDedupResponse>, ApiError> {
+) -> Reply<Json<WorkflowDedupResponse>> {
     Ok(Json(WorkflowDedupResponse {
         instances: deduplicate_pools(&context, std::slice::from_ref(&entry.pool), &parameters)
             .await?,
@@ -80,7 +79,7 @@ pub async fn deduplicate(
 }
 
 pub async fn logs(
-    State(context): State<Context>,
+    context: Context,
     caller: Caller,
     Deployed(entry): Deployed,
     Parameters(parameters): Parameters<LogParameters>,

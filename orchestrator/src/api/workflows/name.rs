@@ -21,9 +21,8 @@ impl FromRequestParts<Context> for Deployed {
         let principal = Principal::from_request_parts(parts, context).await?;
         let daemon = &context.daemon;
         let find = || {
-            Ok(Self(daemon.registry.workflow(
-                &daemon.registry.locate_workflow(&principal, &text)?,
-            )?))
+            let name = daemon.registry.locate_workflow(&principal, &text)?;
+            Ok(Self(daemon.registry.workflow(&name)?))
         };
         daemon.cluster.find_anywhere(find).await
     }

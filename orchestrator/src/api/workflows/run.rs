@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
-use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use fcfaas_control::registry::WorkflowEntry;
@@ -23,7 +22,7 @@ use crate::api::extract::{Input, Parameters, read_body};
 use crate::api::lambda::{as_json, new_request, start_headers};
 use crate::api::states::MAX_BODY_BYTES;
 use crate::api::wire::{SPILLED_HEADER, TransientRun, WORKFLOW_ERROR_HEADER, workflow_result};
-use crate::api::{Context, Daemon, detached, run_detached};
+use crate::api::{Context, Daemon, Reply, detached, run_detached};
 
 #[derive(Deserialize)]
 pub struct Wanted {
@@ -32,11 +31,11 @@ pub struct Wanted {
 }
 
 pub async fn deployed(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     workflow: Result<Deployed, ApiError>,
     Parameters(wanted): Parameters<Wanted>,
     body: Body,
-) -> Result<Response, ApiError> {
+) -> Reply<Response> {
     // Read the body before any refusal, so that the client is not cut off while still sending.
     let body = read_body(&daemon, body, MAX_REQUEST_BYTES).await?;
     let input = as_json("the input", body, MAX_REQUEST_BYTES)?;
@@ -45,11 +44,11 @@ pub async fn deployed(
 
 /// Runs a definition once, and keeps nothing.
 pub async fn transient(
-    State(Context { daemon, .. }): State<Context>,
+    Context { daemon, .. }: Context,
     principal: Principal,
     Parameters(wanted): Parameters<Wanted>,
     Input(request): Input<TransientRun, MAX_BODY_BYTES>,
-) -> Result<Response, ApiError> {
+) -> Reply<Response> {
     let input = as_json("the input", request.input.into(), MAX_REQUEST_BYTES)?;
     let name = Name::new(&format!("transient-{:.8}", new_id()), principal.tenant());
     let deployer = daemon.deployer.clone();
@@ -64,7 +63,7 @@ async fn run(
     entry: Arc<WorkflowEntry>,
     input: Bytes,
     wanted: Wanted,
-) -> Result<Response, ApiError> {
+) -> Reply<Response> {
     let (fresh, history) = (new_request(None), History::default());
     let stop = CancellationToken::new();
     let _if_the_client_leaves = stop.clone().drop_guard();

@@ -22,12 +22,8 @@ pub fn run(args: &SetupArgs) -> Result<()> {
     }
     let (mut choice, mut runtimes) = (assets.choice()?, args.runtimes.clone());
     let has_news = take_own(args, &assets, &mut choice)?;
-    runtimes.extend(
-        choice
-            .runtimes()
-            .into_iter()
-            .filter(|it| !args.runtimes.contains(it)),
-    );
+    let chosen = choice.runtimes().into_iter();
+    runtimes.extend(chosen.filter(|it| !args.runtimes.contains(it)));
     if has_news || args.check {
         config.candidates = Some(choice.clone());
         let mut tried = runtimes.clone();
@@ -81,10 +77,9 @@ fn take_own(args: &SetupArgs, assets: &Assets, choice: &mut Choice) -> Result<bo
     }
     let steps = Steps::new();
     if let Some(kernel) = &kernel {
-        let warnings = assets.take_kernel(choice, kernel, &steps)?;
-        warnings
-            .iter()
-            .for_each(|it| output::remark(format_args!("warning: {it}")));
+        for warning in assets.take_kernel(choice, kernel, &steps)? {
+            output::remark(format_args!("warning: {warning}"));
+        }
     }
     if let Some(agent) = &agent {
         assets.take_agent(choice, agent, &backend::agent_binary()?, &steps)?;
@@ -103,10 +98,8 @@ fn build_and_list(config: &Config, runtimes: &[RuntimeName]) -> Result<()> {
     };
     let mut built = build(config, best)?;
     for &runtime in runtimes {
-        built.push((
-            runtime.lambda_name(),
-            config.assets()?.root(runtime, &Steps::new())?.image,
-        ));
+        let root = config.assets()?.root(runtime, &Steps::new())?;
+        built.push((runtime.lambda_name(), root.image));
     }
     let rows = built.into_iter().map(|(asset, path)| {
         let bytes = path.metadata().map_or(0, |file| file.len());

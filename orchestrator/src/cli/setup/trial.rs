@@ -4,15 +4,13 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fcfaas_engine::answer::Origin;
 use fcfaas_engine::guest::Settled;
-use fcfaas_engine::launcher::{Archives, Launcher, new_instance_id};
+use fcfaas_engine::launcher::{Archives, Launcher};
 use fcfaas_engine::logs::FunctionLog;
 use fcfaas_engine::program::Program;
 use fcfaas_engine::request::Request;
-use fcfaas_model::catalog::{DEFAULT_TENANT, Settings, VersionId, new_id};
+use fcfaas_model::catalog::{Settings, VersionId, new_id};
 use fcfaas_model::error::InitFailed;
-use fcfaas_model::start::Start;
 use fcfaas_model::text::brief;
 use fcfaas_package::{PackOptions, pack};
 use fcfaas_protocol::{Afterwards, Checkpoint, Runtime, RuntimeName, Tracker};
@@ -21,7 +19,7 @@ use serde::Deserialize;
 
 use crate::cli::client::failed_init;
 use crate::cli::output;
-use crate::cli::standalone::Standalone;
+use crate::cli::standalone::{Standalone, boot};
 use crate::config::Config;
 
 #[derive(Deserialize)]
@@ -124,40 +122,21 @@ fn probe(
         layers: Vec::new(),
         earlier: None,
     };
-    Ok(launcher.stage(
-        launcher.unpack("probe", VersionId::Latest, settings, &archives)?,
-        progress,
-    )?)
+    let unpacked = launcher.unpack("probe", VersionId::Latest, settings, &archives)?;
+    Ok(launcher.stage(unpacked, progress)?)
 }
 
 async fn call_twice(launcher: &Launcher, settings: &Settings, program: &Program) -> Result<Trial> {
-    let network = launcher
-        .network
-        .of_function(DEFAULT_TENANT, settings, FunctionLog::default());
-    let origin = Origin {
-        instance: new_instance_id(),
-        start: Start::Boot,
-        version: VersionId::Latest,
-    };
-    let mut booted = launcher.boot(&origin.instance, program, &network).await?;
+    let (mut booted, origin) = boot(launcher, settings, program, FunctionLog::default()).await?;
     if let Checkpoint::Refused(why) = &booted.loaded.checkpoint {
         return Err(anyhow!("it cannot be rewound: {}", brief(why)));
     }
     let (guest, mut answer) = (&mut booted.guest, Vec::new());
     for _ in 0..2 {
-        let mut request = Request {
-            id: new_id(),
-            event: "{}".into(),
-            ..Request::default()
-        };
-        (_, answer) = guest
-            .invoke(
-                &mut request,
-                Afterwards::Rewind,
-                settings.timeout(),
-                &origin,
-            )
-            .await?;
+        let mut request = Request::new(new_id(), "{}");
+        let (afterwards, timeout) = (Afterwards::Rewind, settings.timeout());
+        let invoke = guest.invoke(&mut request, afterwards, timeout, &origin);
+        (_, answer) = invoke.await?;
         if let Settled::Tainted(cause) = guest.settle().await? {
             return Err(anyhow!("its rewind failed: {cause}"));
         }

@@ -31,7 +31,7 @@ pub fn on_a_small_disk(
         fs::create_dir(daemon.state_dir()).unwrap();
         mount(
             "small",
-            &daemon.state_dir(),
+            daemon.state_dir(),
             "tmpfs",
             MountFlags::empty(),
             c"size=200m,mode=700",
