@@ -40,10 +40,13 @@ function follow(agent) {
   if (isPlain && !agent.listeners('free').includes(noteOrigin)) agent.on('free', noteOrigin);
 }
 
-/** @param {object} socket An idle one that is about to be closed for the checkpoint. */
+/** @param {import('node:net').Socket} socket An idle one that is closed for the checkpoint. */
 function noteIdle(socket) {
   const origin = origins.get(socket);
-  if (origin) latest.push(origin);
+  // The function's own server would hold its end open, and so the event loop would never empty.
+  const peer = socket.remoteAddress;
+  const isOwn = !peer || peer === socket.localAddress || peer.startsWith('127.');
+  if (origin && !isOwn) latest.push(origin);
 }
 
 /**
