@@ -11,7 +11,8 @@ help:
 	@echo 'make deb    build the Debian package, in target/'
 	@echo 'make soak   run a load with random faults; SEED, STEPS and BACKEND choose it'
 
-test: lint
+test:
+	@tools/prepare test
 	@tools/test
 
 lint:
