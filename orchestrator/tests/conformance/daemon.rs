@@ -177,7 +177,7 @@ impl Daemon {
         self.launch_as(fcfaas(), settings);
     }
 
-    /// The same with another program, which must take `fcfaas`'s arguments.
+    /// Launches `program` in place of `fcfaas`, with the same arguments.
     pub fn launch_as(&mut self, mut serve: Command, settings: &str) {
         let config = self.dir.path().join("config.toml");
         // Level 5 is that of the kernel's message about a new generation id.

@@ -1,4 +1,4 @@
-//! What the kernel shows of a daemon, whatever the daemon says of itself.
+//! Reads a daemon's state from the kernel, without trusting the daemon's own reports.
 
 use std::fs;
 use std::os::unix::fs::FileExt;

@@ -1,4 +1,4 @@
-//! What one request sees of those before it, in each mode.
+//! Tests of how much a request sees of earlier ones, in each isolation mode.
 
 use std::collections::HashSet;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::daemon::{Backend, Daemon, PATIENT, concurrently, stderr, succeeds};
 use crate::host::{self, eventually};
 
-/// What a daemon has on the host at one moment.
+/// The resources that a daemon holds on the host at one moment.
 struct Footprint {
     processes: Vec<u32>,
     cgroups: Vec<PathBuf>,

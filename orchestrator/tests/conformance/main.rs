@@ -1,4 +1,4 @@
-//! What every backend must do, tested through the real binary as a user would.
+//! Scenarios that every backend must pass, run through the real binary as a user would.
 //!
 //! Two scenarios run at a time, and pass their daemons on, as booting is slow under emulation.
 //! Where this machine cannot run Firecracker, its scenarios run in `tools/lab`.
@@ -217,7 +217,7 @@ const FIRECRACKER_ONLY: &[Scenario] = scenarios![
 
 const SLOW_SECONDS: u64 = 10;
 
-/// Those that no scenario is using.
+/// Running daemons that no scenario is using.
 static DAEMONS: Mutex<Vec<Daemon>> = Mutex::new(Vec::new());
 
 fn main() -> ExitCode {

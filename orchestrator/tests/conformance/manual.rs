@@ -15,7 +15,7 @@ use crate::pages::{checkout, pages};
 
 const NOT_RUN: &str = "<!-- not run: ";
 
-/// What every page may assume. The namespaces give it the usual port, no way out, and system
+/// The set-up for each page. The namespaces give it the usual port, no way out, and system
 /// folders that forget its changes.
 const PRELUDE: &str = r#"
 ip link set lo up

@@ -1,4 +1,4 @@
-//! What functions share, and what happens when memory runs short.
+//! Tests of the pages that functions share, and of a host that is short of memory.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! What happens when memory runs short.
+//! Tests of a host that is short of memory.
 
 use fcfaas_engine::instance_table::InstanceState::Deduplicated;
 use fcfaas_model::ErrorKind;

@@ -30,7 +30,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 pub const PATIENCE: Duration = Duration::from_secs(120);
-/// What a guest holds while it is idle.
+/// The memory that an idle guest holds.
 const HELD_BYTES: u64 = 8 << 20;
 const LOAD_TIME: Duration = Duration::from_millis(50);
 

@@ -1,4 +1,4 @@
-//! What one daemon does, as another on the same bucket sees it.
+//! Tests that one daemon's changes reach another on the same bucket.
 
 use std::process::Command;
 use std::{fs, thread};

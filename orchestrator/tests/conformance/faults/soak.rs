@@ -25,7 +25,7 @@ def handler(event, context):
     exec(event['code'])
     return {'by': context.function_name, 'token': event['token'], 'seen': len(seen)}
 ";
-/// What a request may do, and the errors that it may then end in.
+/// Each action that a request may take, with the errors that it may then end in.
 const DEEDS: [(&str, &[&str]); 5] = [
     ("print('x' * 5000)", &[]),
     ("time.sleep(0.05)", &[]),

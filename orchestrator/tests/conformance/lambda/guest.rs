@@ -1,4 +1,4 @@
-//! What a function finds around it, on each backend.
+//! Tests of a function's environment, on each backend.
 
 use std::fs;
 

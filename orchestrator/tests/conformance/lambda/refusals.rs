@@ -1,4 +1,4 @@
-//! What must be refused, by name, and leave nothing behind.
+//! Requests that must be refused with their cause named, and leave nothing behind.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;

@@ -1,4 +1,4 @@
-//! What a function can reach, and what becomes of its connections.
+//! Tests of the addresses that a function can reach, and of its connections' lives.
 
 use std::collections::HashSet;
 use std::net::TcpListener;

@@ -1,4 +1,4 @@
-//! What a request leaves to threads and timers.
+//! Tests of work that a request leaves to threads and timers.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! What a server sees of an init that runs again.
+//! Tests of the calls that a server gets from an init that runs again.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};

@@ -32,7 +32,7 @@ impl Daemon {
         self.deploy_files(name, &[(file, source.as_bytes())], flags)
     }
 
-    /// What `list` says of a function's init.
+    /// The description of a function's init in `list`.
     pub fn init_of(&self, name: &str) -> Value {
         self.function(name).unwrap()["init"].take()
     }

@@ -16,7 +16,7 @@ const PYTHON: &str = "import boto3, sys\nopened = []\n\
     sys.addaudithook(lambda name, it: name == 'open' and opened.append(str(it[0])))\n    \
     boto3.client('secretsmanager').get_secret_value(SecretId='a')\n    \
     return [it for it in opened if it.endswith(('.pyc', '.gz'))]";
-/// The same, of the modules of the SDK and of Node.js.
+/// Node.js code that lists the modules of the SDK and of Node.js that a request loads.
 const NODE: &str = "const loaded = () => [...process.moduleLoadList, ...Object.keys(require.cache)];\n\
     exports.handler = async () => {\n\
     const before = new Set(loaded()), sdk = require('@aws-sdk/client-secrets-manager');\n\

@@ -1,4 +1,4 @@
-//! What the owner is told, and what a redeploy keeps.
+//! Tests of the reports to a function's owner, and of the settings that a redeploy keeps.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! What the functions of one VM do not share.
+//! Tests that the functions in one VM are kept apart.
 
 use std::fs;
 
