@@ -6,6 +6,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
@@ -18,6 +20,8 @@ use crate::{Bucket, Digest, Error, Lease, Table};
 pub const KEYS_FOLDER: &str = "keys";
 const FORMAT_VERSION: &str = "1";
 const FORMAT: &str = "format";
+/// A child that a killed daemon had just forked holds the lock until it calls `exec`.
+const LOCK_WAIT: Duration = Duration::from_secs(2);
 const PARTIAL: &str = "partial";
 pub(crate) const BLOBS: &str = "blobs";
 pub(crate) const BUCKET: &str = "bucket";
@@ -134,7 +138,14 @@ fn lock_and_check_format(dir: &Path) -> Result<File, Error> {
         .create(true)
         .open(&path)
         .map_err(Error::io("open", &path))?;
-    file.try_lock().map_err(|error| match error {
+    let deadline = Instant::now() + LOCK_WAIT;
+    let locked = loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(LOCK_WAIT / 100),
+            outcome => break outcome,
+        }
+    };
+    locked.map_err(|error| match error {
         TryLockError::WouldBlock => Error::Busy(dir.to_owned()),
         TryLockError::Error(error) => Error::io("lock", &path)(error),
     })?;

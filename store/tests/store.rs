@@ -116,6 +116,17 @@ fn a_damaged_record_stops_collection_until_it_is_removed() {
 }
 
 #[test]
+fn an_opener_waits_for_a_holder_that_is_about_to_let_go() {
+    let (dir, store, _) = store_with_function();
+    std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        drop(store);
+    });
+    let reopened = Store::open(dir.path()).unwrap();
+    assert_eq!(reopened.keys(Table::Functions).unwrap().len(), 1);
+}
+
+#[test]
 fn a_second_opener_and_a_later_format_are_refused() {
     let (dir, store, _) = store_with_function();
     assert!(matches!(Store::open(dir.path()), Err(Error::Busy(_))));

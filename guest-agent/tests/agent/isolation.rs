@@ -305,7 +305,7 @@ fn what_cannot_be_undone_taints_after_the_response() {
         ),
         (
             "[threading.Timer(99, int).start(), os.dup(3), socket.socket().listen()]",
-            "could swap",
+            "while other threads ran",
         ),
     ] {
         let reply = Host::python(&source, true).invoke(&quoted(expression));
