@@ -91,6 +91,7 @@ async fn roll_out(
         request.layers.as_ref().map_or(0, Vec::len) <= MAX_LAYERS,
         fcfaas_control::layers::too_many()
     );
+    let _turn = daemon.deployer.take_turn(&name).await;
     let entry = daemon.registry.function(&name).ok();
     let latest = entry.as_ref().map(|it| &it.record.latest);
     let kept = latest.filter(|_| !request.reset);

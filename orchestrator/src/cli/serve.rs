@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use fcfaas_control::Control;
@@ -21,6 +22,9 @@ use super::signals::Signals;
 use super::{logging, setup, systemd};
 use crate::api::{Daemon, server};
 use crate::config::Config;
+
+/// Ample for ending the guests. Longer work, such as building an image, is left unfinished.
+const CLEAN_UP_TIME: Duration = Duration::from_secs(10);
 
 pub fn run(mut config: Config) -> Result<()> {
     logging::start(config.log_format)?;
@@ -79,7 +83,7 @@ pub fn run(mut config: Config) -> Result<()> {
     }
     let served = runtime.block_on(serve(listener, tls, daemon.clone(), signals));
     // Dropping the tasks ends every guest; only then can their cgroups and folders be removed.
-    drop(runtime);
+    runtime.shutdown_timeout(CLEAN_UP_TIME);
     daemon.log_files.flush();
     drop(daemon);
     served

@@ -5,13 +5,15 @@ mod pending;
 mod rollout;
 mod workflows;
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
 
 use fcfaas_engine::deployment::DeploymentFactory;
 use fcfaas_memory::budget::Budget;
+use fcfaas_model::catalog::Name;
 use parking_lot::Mutex;
 pub use rollout::{Deployed, Rollout};
+use tokio::sync::OwnedMutexGuard;
 
 use crate::installer::Installer;
 use crate::keys::Keys;
@@ -29,6 +31,7 @@ pub struct Deployer {
     host_ports: Vec<u16>,
     /// The revisions of the pending versions whose init this host has begun.
     proving: Mutex<HashSet<String>>,
+    turns: Mutex<HashMap<Name, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Deployer {
@@ -38,10 +41,24 @@ impl Deployer {
             registry: installer.registry.clone(),
             lifecycle: installer.lifecycle.clone(),
             proving: Mutex::default(),
+            turns: Mutex::default(),
             installer,
             keys,
             host_ports,
         })
+    }
+
+    /// Waits until no other holder of a turn is deploying `name`. A deploy that builds on the
+    /// function's present settings holds a turn, so that it cannot undo another deploy's changes.
+    pub async fn take_turn(&self, name: &Name) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = self.turns.lock();
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(name.clone(), Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
     }
 
     fn factory(&self) -> &DeploymentFactory {

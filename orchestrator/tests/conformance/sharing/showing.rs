@@ -45,6 +45,13 @@ pub fn a_redeploy_keeps_the_settings_that_it_does_not_name(daemon: &mut Daemon) 
     assert_eq!(deploy(&["--env=B=2"]), json!([256, "off", ["1", "2"]]));
     assert_eq!(deploy(&["--unset-env=A"]), json!([256, "off", [null, "2"]]));
     assert_eq!(deploy(&["--reset"]), json!([128, "open", [null, null]]));
+    std::thread::scope(|scope| {
+        for flag in ["--env=A=3", "--memory=256"] {
+            let (daemon, path) = (&*daemon, path.to_str().unwrap());
+            scope.spawn(move || daemon.ok(&["deploy", "kept", path, flag]));
+        }
+    });
+    assert_eq!(deploy(&[]), json!([256, "open", ["3", null]]));
     daemon.ok(&["delete", "kept"]);
 }
 
