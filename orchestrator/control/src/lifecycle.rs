@@ -131,8 +131,14 @@ impl Lifecycle {
             // If this fails, the daemon's next start removes the snapshot.
             let _ = self.records.remove(Table::Snapshots, old.key()).await;
         }
-        let retire = |pool: Arc<Pool>| (pool.load() == (0, 0)).then_some(self.retire(pool));
-        let idle = Vec::from_iter(changes.removed.into_iter().filter_map(retire));
+        let mut idle = Vec::new();
+        for pool in changes.removed {
+            let is_idle = pool.load() == (0, 0);
+            let retiring = self.retire(pool);
+            if is_idle {
+                idle.push(retiring);
+            }
+        }
         let _ = tokio::time::timeout(RETIRING, join_all(idle)).await;
         self.records.tidy();
     }
