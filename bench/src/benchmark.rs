@@ -5,8 +5,8 @@ use anyhow::Result;
 use crate::findings::Findings;
 use crate::rig::Setup;
 use crate::{
-    codec, density, interruption, invoke, libraries, memory, replay, rewind, start, throughput,
-    workflow,
+    codec, density, full_host, interruption, invoke, libraries, memory, replay, rewind, scale,
+    start, throughput, workflow,
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -23,6 +23,10 @@ pub(crate) enum Benchmark {
     Memory,
     /// Measure the memory of many idle functions, and how dedup and wake scale
     Density(density::Args),
+    /// Fill a host with running functions, and time a quiet function beside heavy loads
+    FullHost(full_host::Args),
+    /// Time the daemon's own work among 10,000 functions, or more
+    Scale(scale::Args),
     /// Measure the patch codec on real guest memory
     Codec(codec::Args),
     /// Time a warm request beside a bare HTTP echo, and by the size of its payload
@@ -49,6 +53,8 @@ impl Benchmark {
             Self::Paused => start::paused::run(setup),
             Self::Memory => memory::run(setup),
             Self::Density(args) => density::run(args, setup),
+            Self::FullHost(args) => full_host::run(args, setup),
+            Self::Scale(args) => scale::run(args, setup),
             Self::Codec(args) => codec::run(args, setup),
             Self::Invoke => invoke::run(setup),
             Self::Rewind(args) => rewind::run(args, setup),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
 use reqwest::{Method, StatusCode};
@@ -36,6 +37,13 @@ pub(crate) struct Capacity {
 #[derive(Deserialize)]
 pub(crate) struct Budget {
     pub budget_bytes: u64,
+    #[serde(default)]
+    pub running_bytes: u64,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct PoolLoad {
+    pub running: usize,
 }
 
 impl Host {
@@ -135,6 +143,10 @@ impl Reply<Vec<u8>> {
 pub(crate) struct Refusal {
     pub status: StatusCode,
     message: String,
+}
+
+pub(crate) fn is_throttled(error: &anyhow::Error) -> bool {
+    (error.downcast_ref::<Refusal>()).is_some_and(|it| it.status == StatusCode::TOO_MANY_REQUESTS)
 }
 
 /// One keep-alive connection. Its runtime has no thread of its own: the calling thread does all
@@ -265,7 +277,7 @@ impl Client {
         event: &str,
         headers: &[(&str, &str)],
     ) -> Result<Reply<Vec<u8>>> {
-        let route = format!("2015-03-31/functions/{name}/invocations");
+        let route = Self::invoke_route(name);
         let (headers, result) = self.send(Method::POST, &route, headers, event.to_owned())?;
         let header = |name| headers.get(name)?.to_str().ok();
         Ok(Reply {
@@ -276,6 +288,54 @@ impl Client {
             is_pooled: header("x-fcfaas-pooled") == Some("true"),
             phases: parse_phases(header("server-timing").unwrap_or_default()),
         })
+    }
+
+    pub fn invoke_route(name: &str) -> String {
+        format!("2015-03-31/functions/{name}/invocations")
+    }
+
+    pub fn send_event(&self, name: &str, event: &str) -> Result<()> {
+        self.exchange_with(
+            &Self::invoke_route(name),
+            &[("x-amz-invocation-type", "Event")],
+            event.to_owned(),
+        )
+    }
+
+    /// Discards all of a function's events, and returns their number.
+    pub fn discard_events(&self, name: &str) -> Result<Value> {
+        let answer = self.call(
+            Method::DELETE,
+            &format!("functions/{name}/events"),
+            String::new(),
+        )?;
+        Ok(parse_json::<Value>(&answer)?["count"].take())
+    }
+
+    /// Posts a body that many clients share, without copying it.
+    pub fn post_shared(&self, route: &str, body: &Bytes) -> Result<()> {
+        self.exchange_with(route, &[], body.clone())
+    }
+
+    fn exchange_with(
+        &self,
+        route: &str,
+        headers: &[(&str, &str)],
+        body: impl Into<reqwest::Body>,
+    ) -> Result<()> {
+        self.send(Method::POST, route, headers, body).map(drop)
+    }
+
+    pub fn loads(&self) -> Result<Vec<PoolLoad>> {
+        self.get("load")
+    }
+
+    pub fn check_health(&self) -> Result<()> {
+        self.send(Method::GET, "healthz", &[], "").map(drop)
+    }
+
+    pub fn metrics(&self) -> Result<Vec<u8>> {
+        Ok(self.send(Method::GET, "metrics", &[], "")?.1)
     }
 
     /// Posts `body` to any route, and returns the response's body.
@@ -303,7 +363,7 @@ impl Client {
         method: Method,
         route: &str,
         headers: &[(&str, &str)],
-        body: String,
+        body: impl Into<reqwest::Body>,
     ) -> Result<(HeaderMap, Vec<u8>)> {
         let idle = self.idle.lock().pop();
         let connection = idle.map_or_else(Connection::new, Ok)?;

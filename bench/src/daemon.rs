@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::processes::ChildGuard;
@@ -19,6 +19,7 @@ pub(crate) const WORKER: [&str; 3] = ["bench", "worker", "--"];
 pub(crate) struct Daemon {
     pub endpoint: String,
     pub program: PathBuf,
+    command: Command,
     process: ChildGuard,
     folder: TempDir,
 }
@@ -29,7 +30,7 @@ impl Daemon {
     pub fn start<'a>(
         program: PathBuf,
         backend: &str,
-        start_from: &str,
+        flags: &[&str],
         settings: impl Iterator<Item = &'a str>,
     ) -> Result<Self> {
         processes::check_kernel()?;
@@ -38,7 +39,7 @@ impl Daemon {
         fs::write(&config, configuration(settings))?;
         let mut serve = Command::new(&program);
         serve.args(WORKER).arg("serve");
-        serve.args(["--backend", backend, "--start-from", start_from]);
+        serve.args(["--backend", backend]).args(flags);
         serve.arg("--config").arg(config);
         serve.arg("--state-dir").arg(state);
         serve.env("FCFAAS_LOG", "info");
@@ -49,18 +50,35 @@ impl Daemon {
         let mut daemon = Self {
             endpoint: String::new(),
             program,
+            command: serve,
             process: ChildGuard(process, Signal::TERM),
             folder,
         };
+        daemon.wait_until_listening().map(|()| daemon)
+    }
+
+    /// Stops the daemon, lets `change` edit its state folder, and returns how long a start takes.
+    pub fn restart_after(&mut self, change: impl FnOnce(&Path) -> Result<()>) -> Result<Duration> {
+        kill_process(Pid::from_child(&self.process.0), Signal::TERM)?;
+        self.process.0.wait()?;
+        change(&self.state_dir())?;
+        self.command
+            .stderr(File::create(self.folder.path().join("log"))?);
+        let began = Instant::now();
+        self.process.0 = self.command.spawn()?;
+        self.wait_until_listening().map(|()| began.elapsed())
+    }
+
+    fn wait_until_listening(&mut self) -> Result<()> {
         loop {
             interruption::check()?;
-            let has_ended = daemon.process.0.try_wait()?.is_some();
-            let log = daemon.log();
+            let has_ended = self.process.0.try_wait()?.is_some();
+            let log = self.log();
             ensure!(!has_ended, "the daemon ended: {}", log.trim());
             let announcement = log.split_once("listening on ");
             if let Some((endpoint, _)) = announcement.and_then(|(_, rest)| rest.split_once(' ')) {
-                endpoint.clone_into(&mut daemon.endpoint);
-                return Ok(daemon);
+                endpoint.clone_into(&mut self.endpoint);
+                return Ok(());
             }
             std::thread::sleep(Duration::from_millis(20));
         }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::Child;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
@@ -87,6 +88,16 @@ impl Activity {
     pub fn is_quiet_since(&self, earlier: &Self) -> bool {
         self.pids == earlier.pids && self.ticks <= earlier.ticks + 1 && !self.has_runnable_thread
     }
+}
+
+/// The processor time of a process's present threads.
+pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
+    let nanoseconds = |thread: fs::DirEntry| {
+        let stat = fs::read_to_string(thread.path().join("schedstat")).ok()?;
+        stat.split(' ').next()?.parse::<u64>().ok()
+    };
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    Ok(Duration::from_nanos(threads.filter_map(nanoseconds).sum()))
 }
 
 pub(crate) fn process_tree(root: u32) -> Vec<u32> {

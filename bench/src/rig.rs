@@ -1,6 +1,6 @@
 //! A daemon whose instances change only when a benchmark asks, with checked and timed requests.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -22,8 +22,8 @@ const PASSIVE_SETTINGS: &str =
 const IDLE_PERIOD: Duration = Duration::from_millis(100);
 const MAX_SETTLING: Duration = Duration::from_secs(5);
 const MAX_WAIT: Duration = Duration::from_secs(60);
-/// The memory set aside for the daemon's own bases and snapshots.
-const DAEMON_BYTES: u64 = 512 << 20;
+/// The memory set aside for the daemon's bases and snapshots, and kept back for a request's growth.
+const DAEMON_BYTES: u64 = 2 << 30;
 
 /// The options that every benchmark takes.
 #[derive(Debug, clap::Args)]
@@ -72,9 +72,21 @@ impl Rig {
 
     /// Starts a daemon whose instances start from the `function`'s snapshot, a `base` or `nothing`.
     pub fn start_from(setup: &Setup, snapshot: &str, settings: &str) -> Result<Self> {
-        let lines = PASSIVE_SETTINGS.lines().chain(settings.lines());
-        let lines = lines.chain(setup.set.iter().map(String::as_str));
-        let daemon = Daemon::start(setup.program()?, &setup.backend, snapshot, lines)?;
+        Self::start_with(
+            setup,
+            &["--start-from", snapshot],
+            &format!("{PASSIVE_SETTINGS}\n{settings}"),
+        )
+    }
+
+    /// Starts a daemon whose policy acts as it does for a user.
+    pub fn with_defaults(setup: &Setup, settings: &str) -> Result<Self> {
+        Self::start_with(setup, &[], settings)
+    }
+
+    pub fn start_with(setup: &Setup, flags: &[&str], settings: &str) -> Result<Self> {
+        let lines = settings.lines().chain(setup.set.iter().map(String::as_str));
+        let daemon = Daemon::start(setup.program()?, &setup.backend, flags, lines)?;
         let client = Client::new(&daemon.endpoint);
         Ok(Self {
             host: client.host()?,
@@ -83,6 +95,13 @@ impl Rig {
             client,
             daemon,
         })
+    }
+
+    /// As [`Daemon::restart_after`].
+    pub fn restart_after(&mut self, change: impl FnOnce(&Path) -> Result<()>) -> Result<Duration> {
+        let took = self.daemon.restart_after(change)?;
+        self.client = Client::new(&self.daemon.endpoint);
+        Ok(took)
     }
 
     /// Like [`Self::start`], for a benchmark that needs snapshots.
@@ -114,7 +133,7 @@ impl Rig {
     pub fn room_for_instances(&self) -> Result<usize> {
         let capacity = self.client.capacity()?;
         let room = capacity.memory.budget_bytes.saturating_sub(DAEMON_BYTES);
-        let count = room.checked_div(capacity.small_instance_bytes);
+        let count = room.checked_div(2 * capacity.small_instance_bytes);
         Ok(count.context("an instance reserves nothing")?.try_into()?)
     }
 

@@ -1,5 +1,6 @@
 //! The stream to the host. Every write costs a VM exit, so messages wait for a flush.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -29,8 +30,8 @@ pub(crate) struct Channel {
     /// Whether the host is another agent, with which large payloads pass as files.
     pub is_local: bool,
     attached: Option<OwnedFd>,
-    /// A frame that [`Self::is_cancelled`] read and left for [`Self::next_frame`].
-    early: Option<Frame<HostMessage>>,
+    /// Frames that were read in search of another, and left for [`Self::next_frame`].
+    early: VecDeque<Frame<HostMessage>>,
 }
 
 impl Channel {
@@ -46,11 +47,11 @@ impl Channel {
             pulse_due: None,
             is_local,
             attached: None,
-            early: None,
+            early: VecDeque::new(),
         })
     }
 
-    /// Reads once from a stream that is known to be readable.
+    /// Reads once from the stream, and blocks if it is not readable.
     pub fn fill(&mut self) -> Result<()> {
         let read = match self.is_local {
             true => passing::receive(&self.stream, &mut self.incoming, &mut self.attached),
@@ -76,7 +77,7 @@ impl Channel {
 
     /// The next message that has arrived in full.
     pub fn next_frame(&mut self) -> Result<Option<Frame<HostMessage>>> {
-        match self.early.take() {
+        match self.early.pop_front() {
             None => Ok(self.decoder.next_frame()?),
             early => Ok(early),
         }
@@ -84,9 +85,28 @@ impl Channel {
 
     /// Takes the next message if it is `Cancel`.
     pub fn is_cancelled(&mut self) -> Result<bool> {
-        self.early = self.next_frame()?;
-        let cancel = self.early.take_if(|it| it.message == HostMessage::Cancel);
-        Ok(cancel.is_some())
+        match self.next_frame()? {
+            Some(frame) if frame.message == HostMessage::Cancel => return Ok(true),
+            Some(frame) => self.early.push_front(frame),
+            None => {}
+        }
+        Ok(false)
+    }
+
+    /// Asks how long the running step has waited for the host's memory, and blocks for the answer.
+    pub fn time_waited(&mut self) -> Result<Duration> {
+        self.send(&GuestMessage::Overdue, &[])?;
+        self.flush()?;
+        loop {
+            match self.decoder.next_frame()? {
+                Some(Frame {
+                    message: HostMessage::Waited(waited),
+                    ..
+                }) => return Ok(waited),
+                Some(frame) => self.early.push_back(frame),
+                None => self.fill()?,
+            }
+        }
     }
 
     /// The event of the `Invoke` that just arrived: its attached file, or else `inline`.

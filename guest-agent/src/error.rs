@@ -9,7 +9,7 @@ use fcfaas_protocol::FrameError;
 pub enum Error {
     /// The command line is wrong.
     #[error(
-        "usage: fcfaas-agent process --root DIR --launchers DIR --code DIR --cgroup DIR --uid N [--cpu-cgroup DIR] [--netns PATH]"
+        "usage: fcfaas-agent process --root DIR --launchers DIR --code DIR --cgroup DIR --uid N [--other-cgroup DIR]... [--netns PATH]"
     )]
     Usage,
     /// The channel to the host ended.

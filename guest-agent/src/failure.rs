@@ -28,10 +28,6 @@ pub(crate) enum Failure {
         "Runtime exited after using all {0} MB of its memory. Raise --memory; under rewind, memory from init counts twice once a request writes to it, as Python does to each object that it reads"
     )]
     OutOfMemory(u32),
-    #[error(
-        "Runtime exited after using all {limit_mib} MB of its memory, of which files in /tmp held {tmp_mib} MB. Raise --memory, or make /tmp larger than 512 MB, which gives it memory of its own"
-    )]
-    TmpFilledMemory { limit_mib: u32, tmp_mib: u64 },
     #[error("Task timed out after {:.2} seconds", .0.as_secs_f64())]
     TimedOut(Duration),
     #[error("Init timed out after {:.2} seconds", .0.as_secs_f64())]
@@ -54,7 +50,7 @@ impl Failure {
             Self::InvalidEntrypoint(..) => "Runtime.InvalidEntrypoint",
             Self::InvalidWorkingDir(..) => "Runtime.InvalidWorkingDir",
             Self::Exited(_) => "Runtime.ExitError",
-            Self::OutOfMemory(_) | Self::TmpFilledMemory { .. } => OUT_OF_MEMORY,
+            Self::OutOfMemory(_) => OUT_OF_MEMORY,
             Self::TimedOut(_) | Self::InitTimedOut(_) => "Sandbox.Timedout",
             Self::ResponseTooLarge(_) | Self::StreamTooLarge => "Function.ResponseSizeTooLarge",
             Self::Truncated => "Runtime.TruncatedResponse",

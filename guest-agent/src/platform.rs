@@ -23,8 +23,8 @@ pub struct Layout {
     pub code: PathBuf,
     /// An empty cgroup with the memory controller, of version 1 or 2.
     pub cgroup: PathBuf,
-    /// A cgroup of version 1 to join as well, in which the host has limited CPU time.
-    pub cpu_cgroup: Option<PathBuf>,
+    /// Cgroups of version 1 to join as well, in which the host limits CPU time or pauses the guest.
+    pub other_cgroups: Vec<PathBuf>,
     /// The function's user and group id. A workflow's sandboxes count up from it.
     pub uid: u32,
     /// Whether the agent's network namespace is the guest's own, with an interface to give away.

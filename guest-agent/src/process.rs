@@ -21,8 +21,8 @@ pub struct ProcessPlatform {
 
 impl ProcessPlatform {
     /// Reads `--root`, `--launchers`, `--code`, `--cgroup`, `--uid` and perhaps
-    /// `--cpu-cgroup` and `--netns`, each with its value, and joins that namespace. A workflow
-    /// may have several of `--root`.
+    /// `--netns`, each with its value, and joins that namespace. `--root` and `--other-cgroup` may
+    /// be repeated.
     pub fn from_options(options: &[OsString]) -> Result<Self> {
         let (pairs, rest) = options.as_chunks::<2>();
         let value = |name: &str| {
@@ -30,14 +30,14 @@ impl ProcessPlatform {
             pair.map(|[_, value]| value).ok_or(Error::Usage)
         };
         let folder = |name| path::absolute(value(name)?).step("resolve a folder");
-        let cpu_cgroup = folder("--cpu-cgroup").ok();
-        let netns = value("--netns").ok();
-        let optional = usize::from(cpu_cgroup.is_some()) + usize::from(netns.is_some());
-        let roots = pairs.iter().filter(|[option, _]| option == "--root");
-        let more_roots = roots
-            .skip(1)
-            .map(|[_, root]| path::absolute(root).step("resolve a folder"));
-        let more_roots = more_roots.collect::<Result<Vec<_>>>()?;
+        let folders = |name: &str| {
+            let given = pairs.iter().filter(|[option, _]| option == name);
+            let folders = given.map(|[_, path]| path::absolute(path).step("resolve a folder"));
+            folders.collect::<Result<Vec<_>>>()
+        };
+        let (netns, other_cgroups) = (value("--netns").ok(), folders("--other-cgroup")?);
+        let optional = other_cgroups.len() + usize::from(netns.is_some());
+        let more_roots = Vec::from_iter(folders("--root")?.into_iter().skip(1));
         if !rest.is_empty() || pairs.len() != 5 + optional + more_roots.len() {
             return Err(Error::Usage);
         }
@@ -54,7 +54,7 @@ impl ProcessPlatform {
             launchers: folder("--launchers")?,
             code: folder("--code")?,
             cgroup: folder("--cgroup")?,
-            cpu_cgroup,
+            other_cgroups,
             uid: uid.filter(|&uid| uid != 0).ok_or(Error::Usage)?,
             has_interface: netns.is_some(),
         }))

@@ -107,6 +107,7 @@ impl<P: Platform> Session<'_, P> {
             }
             // The request or execution to cancel has already ended.
             HostMessage::Cancel => Ok(()),
+            HostMessage::Waited(_) => Err(Error::OutOfTurn("Waited with no question")),
             HostMessage::Load(_) | HostMessage::Workflow(Order::Begin)
                 if self.function.is_some() || self.workflow.is_some() =>
             {

@@ -11,17 +11,6 @@ use crate::{Runtime, RuntimeName, Sharing};
 /// The size of `/tmp` unless a function asks for more, as on Lambda.
 pub const STANDARD_TMP_MIB: u32 = 512;
 
-/// The memory that a `/tmp` of this size adds to a function's limit, and so to its guest.
-///
-/// Files there are held in memory. Few functions fill the standard size, so it adds none.
-pub fn tmp_allowance_mib(tmp_mib: u32) -> u32 {
-    if tmp_mib > STANDARD_TMP_MIB {
-        tmp_mib
-    } else {
-        0
-    }
-}
-
 /// One function, as the agent runs it.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FunctionSpec {
@@ -39,7 +28,7 @@ pub struct FunctionSpec {
     pub container: Option<Container>,
     /// Becomes `_HANDLER`.
     pub handler: String,
-    /// The function's memory, before [`tmp_allowance_mib`].
+    /// The function's memory, apart from `/tmp`.
     pub memory_mib: u32,
     /// The size of `/tmp`.
     pub tmp_mib: u32,
@@ -95,12 +84,6 @@ impl FunctionSpec {
             Some(image) => (image.aws_client.as_ref()).map_or(Runtime::Provided, |it| it.runtime),
             None => self.runtime.runtime(),
         }
-    }
-
-    /// The memory that the function's processes and files may use together.
-    pub fn memory_limit_mib(&self) -> u32 {
-        self.memory_mib
-            .saturating_add(tmp_allowance_mib(self.tmp_mib))
     }
 }
 

@@ -16,6 +16,8 @@
 //! When part of init [runs again](SharedInit), the guest sends `Initialising` first: after
 //! `Rewinding`, after `FinishInit`, or between a request's first `Busy` and a second one.
 //!
+//! Before it declares a time-out, the guest sends `Overdue`, and waits for the host's `Waited`.
+//!
 //! `Fault` may replace any answer. After `Fault`, `LoadFailed` or `Tainted`
 //! the guest is of no further use. A [`workflow`] has further messages.
 
@@ -33,9 +35,7 @@ pub mod workflow;
 
 pub use credentials::Credentials;
 pub use frame::{Decoder, Frame, FrameError, encode, encode_head};
-pub use function::{
-    AwsClient, Container, FunctionSpec, LogSettings, STANDARD_TMP_MIB, Warmup, tmp_allowance_mib,
-};
+pub use function::{AwsClient, Container, FunctionSpec, LogSettings, STANDARD_TMP_MIB, Warmup};
 pub use invocation::{Afterwards, Invocation, Response};
 pub use message::{
     Checkpoint, GuestMessage, Hello, HostMessage, Loaded, RewindReport, RewindSteps, Status,

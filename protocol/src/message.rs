@@ -37,6 +37,8 @@ pub enum HostMessage {
     Credentials(Credentials),
     /// Abort the running request or execution, if any. A request then fails, and is undone.
     Cancel,
+    /// The answer to `Overdue`: how long the running step has waited for the host's memory.
+    Waited(Duration),
     /// An order for a guest that runs a workflow.
     Workflow(Order),
 }
@@ -79,6 +81,9 @@ pub enum GuestMessage {
     /// The agent is alive. It repeats this while [initialising](Status::Initialising), which may
     /// take many minutes.
     Pulse,
+    /// A time-out has passed by the guest's clock, which also runs while the host has the guest
+    /// paused. The host answers with `Waited`, and the time-out is extended by that much.
+    Overdue,
 }
 
 impl From<Order> for HostMessage {
@@ -97,7 +102,11 @@ impl GuestMessage {
     /// Whether pulses start (`true`) or stop (`false`) after this message, or `None` for no change.
     pub fn starts_pulses(&self) -> Option<bool> {
         match self {
-            Self::Welcome | Self::Log | Self::Pulse | Self::Workflow(Report::Sandbox(..)) => None,
+            Self::Welcome
+            | Self::Log
+            | Self::Pulse
+            | Self::Overdue
+            | Self::Workflow(Report::Sandbox(..)) => None,
             other => Some(*other == Self::Status(Status::Initialising)),
         }
     }

@@ -135,7 +135,8 @@ impl FunctionSnapshot {
         self.merged_bytes() + self.code.bytes
     }
 
-    /// The memory to reserve while loading a VM that has `changed_bytes` of its own pages.
+    /// The memory that loading takes besides the VM's usual size, if the VM has `changed_bytes` of
+    /// its own pages.
     pub fn loading_bytes(&self, changed_bytes: u64) -> u64 {
         let code = self.code.bytes - self.code_bytes();
         let diff = if self.is_merged() {
@@ -143,9 +144,8 @@ impl FunctionSnapshot {
         } else {
             self.diff_bytes()
         };
-        // Loading briefly keeps copies in the heap, which may use the guest's still unused RAM.
-        let passing = (2 * (changed_bytes + diff) + code).saturating_sub(self.shape.ram_bytes());
-        self.snapshots.backend.running_bytes(self.shape) + code + passing
+        // The pages are in the heap and in the VM at once.
+        2 * (changed_bytes + diff) + code
     }
 
     /// Whether the snapshot failed to decode, and must be rebuilt.

@@ -46,7 +46,7 @@ impl InstanceSnapshot {
         (size_of::<Self>() + self.image.stored_bytes() + self.device_state.capacity()) as u64
     }
 
-    /// The memory to reserve for [`Self::load`].
+    /// The memory that [`Self::load`] takes, besides a new VM's usual size.
     pub fn loading_bytes(&self) -> u64 {
         let decoded = self.image.page_count() * PAGE_SIZE;
         self.function.loading_bytes(decoded as u64)

@@ -169,26 +169,28 @@ impl Store {
     ) -> Result<(), Error> {
         let mut references = lock(&self.references);
         change()?;
-        let has_blobs = references.unread.contains(path) || references.leases.contains_key(path);
-        if !has_blobs && leases.as_ref().is_none_or(Vec::is_empty) {
-            // No blob depends on this record, so unlock first and let several such syncs run
-            // together.
-            drop(references);
-            return sync_parent(path).map_err(Error::io("sync", path));
-        }
-        // The old record's blobs stay until no crash can bring it back.
-        let synced = sync_parent(path).map_err(Error::io("sync", path));
-        if synced.is_err() {
-            let held = references.leases.entry(path.to_owned()).or_default();
-            held.extend(leases.into_iter().flatten());
-            return synced;
-        }
-        references.unread.remove(path);
-        match leases {
+        let old = match leases.filter(|it| !it.is_empty()) {
             Some(leases) => references.leases.insert(path.to_owned(), leases),
             None => references.leases.remove(path),
         };
-        Ok(())
+        // The old record's blobs stay until no crash can bring it back. If they are known, `old`
+        // keeps them, and several syncs can run together. Otherwise the lock holds off collection.
+        let is_unread = references.unread.contains(path);
+        let mut unread = is_unread.then_some(references);
+        let synced = sync_parent(path).map_err(Error::io("sync", path));
+        match (&synced, &mut unread, old) {
+            (Ok(()), Some(references), _) => drop(references.unread.remove(path)),
+            (Err(_), None, Some(old)) => {
+                let mut references = lock(&self.references);
+                references
+                    .leases
+                    .entry(path.to_owned())
+                    .or_default()
+                    .extend(old);
+            }
+            _ => {}
+        }
+        synced
     }
 
     pub(crate) fn record_path(&self, table: Table, key: &str) -> Result<PathBuf, Error> {

@@ -36,7 +36,7 @@ pub struct Store {
     _lock: File,
 }
 
-/// The leases of the records on disk. The lock around this is held while a record changes.
+/// The leases of the records on disk. The lock around this is held while a file is replaced.
 #[derive(Debug, Default)]
 pub(crate) struct References {
     pub leases: HashMap<PathBuf, Vec<Lease>>,
@@ -86,6 +86,13 @@ impl Store {
         store.note_unread_records()?;
         store.release_all_blobs()?;
         Ok(store)
+    }
+
+    /// The free bytes on the store's disk, and the disk's size.
+    pub fn disk_space(&self) -> Result<(u64, u64), Error> {
+        let disk = rustix::fs::statvfs(&self.dir);
+        let disk = disk.map_err(|error| Error::io("measure", &self.dir)(error.into()))?;
+        Ok((disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize))
     }
 
     /// Replaces `path`, so that a crash leaves either the old bytes or the new.

@@ -17,10 +17,12 @@ pub enum Table {
     Bases,
     /// Snapshots of initialised functions, which can be rebuilt.
     Snapshots,
+    /// Each tenant's totals of requests and time on this host.
+    Usage,
 }
 
 impl Table {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Functions,
         Self::Layers,
         Self::Workflows,
@@ -28,6 +30,7 @@ impl Table {
         Self::Executions,
         Self::Bases,
         Self::Snapshots,
+        Self::Usage,
     ];
 
     pub(crate) fn folder(self) -> &'static str {
@@ -39,6 +42,7 @@ impl Table {
             Self::Executions => "executions",
             Self::Bases => "bases",
             Self::Snapshots => "snapshots",
+            Self::Usage => "usage",
         }
     }
 
@@ -50,7 +54,7 @@ impl Table {
     /// Whether its records can refer to blobs. Events and executions are many and large, so garbage
     /// collection avoids reading them.
     pub(crate) fn has_blobs(self) -> bool {
-        !matches!(self, Self::Events | Self::Executions)
+        !matches!(self, Self::Events | Self::Executions | Self::Usage)
     }
 
     /// A record's name in a bucket's index.

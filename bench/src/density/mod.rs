@@ -19,7 +19,7 @@ const FACTOR: u32 = 10;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// How many different functions to hold; times are compared with those among a tenth [default:
+    /// How many different functions to hold; times are compared with those among 20 at most [default:
     /// 200, or 20 if quick]
     #[arg(long, value_parser = value_parser!(u32).range(10..=100_000))]
     functions: Option<u32>,

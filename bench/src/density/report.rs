@@ -42,7 +42,11 @@ fn judge(results: &Results) -> Vec<Target> {
     if count >= 200 {
         let measure = format!("MiB of host memory for each of {count} idle functions, all counted");
         let each = mib(fullest.usage.memory()) / f64::from(count);
-        targets.push(Target::at_most(measure, each, 3.0));
+        targets.push(Target::at_most(
+            measure,
+            each,
+            if count >= 2000 { 1.5 } else { 3.0 },
+        ));
     }
     for (what, [few, many]) in results.scalings() {
         for (work, among_many, among_few) in [
@@ -51,7 +55,11 @@ fn judge(results: &Results) -> Vec<Target> {
         ] {
             let measure = format!("A {work} among {} {what}, to {}", many.among, few.among);
             let ratio = paired_ratio(among_many, among_few);
-            targets.push(Target::at_most(measure, ratio, 1.5));
+            targets.push(Target::at_most(
+                measure,
+                ratio,
+                if work == "wake" { 1.2 } else { 1.5 },
+            ));
         }
     }
     targets

@@ -27,7 +27,7 @@ pub(super) type Scaling = [Times; 2];
 
 /// Both daemons are timed on the same functions, after the same requests.
 pub(super) fn by_functions(args: &Args, setup: &Setup, many: &Fleet) -> Result<Scaling> {
-    let count = many.size / FACTOR;
+    let count = (many.size / FACTOR).min(20);
     let mut few = Fleet::start(setup)?;
     few.grow_to(count)?;
     few.call_each()?;

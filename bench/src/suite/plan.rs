@@ -9,7 +9,7 @@ pub(super) struct Entry {
     pub when_quick: Option<&'static str>,
 }
 
-pub(super) const PLAN: [Entry; 13] = [
+pub(super) const PLAN: [Entry; 15] = [
     Entry {
         name: "start",
         title: "Starts",
@@ -44,6 +44,18 @@ pub(super) const PLAN: [Entry; 13] = [
         name: "density",
         title: "Density",
         method: "Generated Python functions, each with its own code, imports and data, are deployed, called and left idle. Memory is by the kernel's accounts.",
+        when_quick: None,
+    },
+    Entry {
+        name: "full-host",
+        title: "A full host",
+        method: "Each part has a daemon of its own, with default settings but for its memory budget. A quiet Python function gets one request at a time, beside each load in turn and beside a function that only computes.",
+        when_quick: None,
+    },
+    Entry {
+        name: "scale",
+        title: "Many functions",
+        method: "Two daemons take turns: one with 100 functions, and one with many, whose records are copies of one deploy's. In each, a hundredth of the functions have been called and have gone idle.",
         when_quick: None,
     },
     Entry {

@@ -4,6 +4,7 @@ mod preconnect;
 mod program;
 mod rehearsal;
 mod sharing;
+mod time_limit;
 
 use std::time::Instant;
 
@@ -134,7 +135,7 @@ impl Function {
         };
         let has_failed = outcome.failed;
         program.logs.forward(&mut waiter.channel)?;
-        let max_memory_mib = program.sandbox.peak.mib();
+        let max_memory_mib = program.sandbox.memory.most_used_mib();
         respond(invocation, outcome, started, max_memory_mib, waiter)?;
         // As on Lambda, a runtime may work on after its response, within the time limit.
         if failure.is_none() && !program.api.is_waiting() {
@@ -221,8 +222,8 @@ impl Function {
 
     /// Ends the program. The inner error names kernel state that has outlived it.
     fn end_program(&mut self, waiter: &mut Waiter) -> Result<Result<(), String>> {
-        if let Some(program) = self.program.take() {
-            program.sandbox.peak.rewind();
+        if let Some(mut program) = self.program.take() {
+            program.sandbox.memory.rewind();
             program.end(waiter)?;
         }
         let is_clear = self.context.network.wait_out_remains()?;

@@ -8,6 +8,7 @@ use fcfaas_rewind::{Rewinder, Tracker};
 use rustix::event::{PollFd, PollFlags};
 
 use super::Context;
+use super::time_limit::Limit;
 use crate::credentials::{self, KeyStore};
 use crate::error::{self, Result, Step};
 use crate::failure::Failure;
@@ -155,6 +156,7 @@ impl Program {
     ) -> Attempt<Outcome> {
         let deadline = SystemTime::now() + spec.timeout;
         self.logs.renew_budget();
+        self.sandbox.memory.follow_tmp()?;
         // A runtime that closed its pending call for an event will ask again.
         if !self.api.is_waiting() {
             self.thaw(spec.timeout, waiter)?;
@@ -183,7 +185,7 @@ impl Program {
 
     fn explain_truncation(&mut self, waiter: &mut Waiter) -> Result<Failure> {
         let lives_on = |api: &mut RuntimeApi| api.is_waiting().then_some(());
-        let waited = self.wait_for(waiter, Limit::uncancellable(EXIT_TIMEOUT), lives_on)?;
+        let waited = self.wait_for(waiter, Limit::brief(EXIT_TIMEOUT), lives_on)?;
         Ok(match waited {
             Ok(()) | Err(Failure::TimedOut(_)) => Failure::Truncated,
             Err(death) => death,
@@ -237,7 +239,7 @@ impl Program {
         self.api.flush();
         while self.exit.is_none() && self.sandbox.is_at_work()? && started.elapsed() < timeout {
             let pause = (started.elapsed() / 4).min(Duration::from_millis(1));
-            let _timed_out = self.wait_for(waiter, Limit::uncancellable(pause), |_| None::<()>)?;
+            let _timed_out = self.wait_for(waiter, Limit::brief(pause), |_| None::<()>)?;
         }
         Ok(())
     }
@@ -247,7 +249,7 @@ impl Program {
         match Isolation::checkpoint(&self.sandbox, &mut self.api, tracker, spec) {
             Ok(isolation) => {
                 self.credentials.hang_up();
-                self.sandbox.peak.checkpoint();
+                self.sandbox.memory.peak.checkpoint();
                 (self.isolation, self.freeze_at) = (Some(isolation), None);
                 Ok(())
             }
@@ -268,13 +270,13 @@ impl Program {
             (_, Some(status)) => Err(self.sandbox.explain(status).to_string()),
             (Some(isolation), None) => isolation
                 .rewind(&mut self.api, &mut self.credentials)
-                .map_err(|error| match self.sandbox.ran_out_of_memory() {
+                .map_err(|error| match self.sandbox.memory.has_run_out() {
                     true => CHECKPOINT_EVICTED.to_owned(),
                     false => error::chain(&error),
                 }),
         }?;
         (self.reseed, self.freeze_at) = (true, None);
-        self.sandbox.peak.rewind();
+        self.sandbox.memory.rewind();
         Ok(report)
     }
 
@@ -381,7 +383,7 @@ impl Program {
     fn wait_for<T>(
         &mut self,
         waiter: &mut Waiter,
-        limit: Limit,
+        mut limit: Limit,
         mut goal: impl FnMut(&mut RuntimeApi) -> Option<T>,
     ) -> Attempt<T> {
         loop {
@@ -389,7 +391,7 @@ impl Program {
             if let Some(reached) = goal(&mut self.api) {
                 return Ok(Ok(reached));
             }
-            if limit.started.elapsed() >= limit.length {
+            if limit.has_passed(&mut waiter.channel)? {
                 return Ok(Err(Failure::TimedOut(limit.length)));
             }
             if limit.is_cancellable && waiter.channel.is_cancelled()? {
@@ -404,14 +406,21 @@ impl Program {
             let ended = self.exit;
             let deadline = match ended {
                 Some(_) => limit.started,
-                None => limit.started + limit.length,
+                None => self
+                    .sandbox
+                    .memory
+                    .next_check()
+                    .map_or(limit.due, |it| it.min(limit.due)),
             };
             let logs = PollFd::new(&self.logs, PollFlags::IN);
             let interests = self.credentials.interests().chain([logs]);
+            let interests = interests.chain(self.sandbox.memory.interest());
             let interests = interests.chain(self.sandbox.draws.interests());
             let wakeup = waiter.wait(interests.chain(self.api.interests()), Some(deadline))?;
             let (credentials, rest) = wakeup.ready.split_at(self.credentials.interests().count());
-            let (draws, clients) = rest[1..].split_at(self.sandbox.draws.interests().count());
+            let (memory, others) = rest[1..].split_at(self.sandbox.memory.interest().iter().len());
+            self.sandbox.memory.enforce_if_due(memory.contains(&true))?;
+            let (draws, clients) = others.split_at(self.sandbox.draws.interests().count());
             if credentials.contains(&true) {
                 self.credentials.serve(&waiter.channel.credentials);
             }
@@ -446,31 +455,4 @@ fn show_keys(status: &mut Option<StatusFile>, key_store: &KeyStore, limit: Durat
     let until = SystemTime::now() + limit + Duration::from_secs(1);
     let shown = status.as_mut().map(|it| it.show_keys(key_store, until));
     shown.unwrap_or(Ok(())).step("show the credentials")
-}
-
-/// The conditions that end a wait with a failure.
-#[derive(Clone, Copy)]
-struct Limit {
-    started: Instant,
-    length: Duration,
-    /// Whether the host's `Cancel` ends the wait too.
-    is_cancellable: bool,
-}
-
-impl Limit {
-    fn uncancellable(length: Duration) -> Self {
-        Self {
-            started: Instant::now(),
-            length,
-            is_cancellable: false,
-        }
-    }
-
-    fn of_request(spec: &FunctionSpec, started: Instant) -> Self {
-        Self {
-            started,
-            length: spec.timeout,
-            is_cancellable: true,
-        }
-    }
 }

@@ -35,7 +35,7 @@ pub(super) fn run(program: &mut Program, waiter: &mut Waiter) -> Result<Result<(
     let compiled = program.api.init_report().map_or(0, |it| it.compiled_bytes);
     match kept_kib.saturating_add(compiled >> 10) >> 10 {
         0 => Ok(Ok(())),
-        mib @ ..MAX_KEPT_MIB => program.sandbox.exempt_memory(mib + 1).map(Ok),
+        mib @ ..MAX_KEPT_MIB => program.sandbox.memory.exempt(mib + 1).map(Ok),
         mib => Ok(Err(format!("it took {mib} MiB"))),
     }
 }

@@ -42,7 +42,7 @@ impl Machine {
             launchers: filesystem::LAUNCHERS.into(),
             code: "/code".into(),
             cgroup: filesystem::function_cgroup().step("make the function's cgroup")?,
-            cpu_cgroup: None,
+            other_cgroups: Vec::new(),
             uid: FUNCTION_UID,
             has_interface: true,
         };

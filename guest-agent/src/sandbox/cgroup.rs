@@ -15,23 +15,20 @@ use crate::platform::Layout;
 pub(crate) struct Cgroup {
     path: PathBuf,
     unified: bool,
-    cpu_path: Option<PathBuf>,
+    other_paths: Vec<PathBuf>,
 }
 
 impl Cgroup {
     pub fn of(layout: &Layout) -> Self {
         Self {
             path: layout.cgroup.clone(),
-            cpu_path: layout.cpu_cgroup.clone(),
+            other_paths: layout.other_cgroups.clone(),
             unified: layout.cgroup.join("cgroup.controllers").exists(),
         }
     }
 
-    pub fn with_limits(layout: &Layout, memory_mib: u32) -> Result<Self> {
-        let cgroup = Self::of(layout);
-        cgroup.limit_memory(memory_mib)?;
-        unless_absent(cgroup.set("pids.max", MAX_TASKS)).step("limit processes")?;
-        Ok(cgroup)
+    pub fn limit_tasks(&self) -> Result<()> {
+        unless_absent(self.set("pids.max", MAX_TASKS)).step("limit processes")
     }
 
     pub fn path(&self) -> &Path {
@@ -53,6 +50,26 @@ impl Cgroup {
             Err(_) => swap().and_then(|()| memory()),
         }
         .step("limit the memory")
+    }
+
+    /// Has the kernel slow the cgroup's processes above `bytes`. Version 1 has no such limit.
+    pub fn slow_above(&self, bytes: u64) -> Result<()> {
+        unless_absent(self.set("memory.high", bytes)).step("limit the memory")
+    }
+
+    pub fn memory_events(&self) -> Option<fs::File> {
+        fs::File::open(self.path.join("memory.events")).ok()
+    }
+
+    /// The memory in use, less the page cache that the kernel can drop.
+    pub fn unreclaimable_bytes(&self) -> u64 {
+        let stat = fs::read_to_string(self.path.join("memory.stat")).unwrap_or_default();
+        let counted = [self.pick("rss", "anon"), "shmem", "pagetables"];
+        let counters = stat.lines().filter_map(|line| line.split_once(' '));
+        let counters = counters.filter(|(name, _)| counted.contains(name));
+        counters
+            .filter_map(|(_, bytes)| bytes.parse::<u64>().ok())
+            .sum()
     }
 
     /// Enables limits on child cgroups. This cgroup can then hold no processes itself.
@@ -79,8 +96,8 @@ impl Cgroup {
 
     /// Moves the calling process in, which must have one thread.
     pub fn join(&self) -> Result<()> {
-        if let Some(cpu_path) = &self.cpu_path {
-            fs::write(cpu_path.join("tasks"), "0").step("join the CPU cgroup")?;
+        for path in &self.other_paths {
+            fs::write(path.join("tasks"), "0").step("join a cgroup")?;
         }
         // Moving one's own thread spares the wait for an RCU grace period.
         let list = self.pick("tasks", "cgroup.procs");

@@ -6,10 +6,12 @@
 mod cgroup;
 mod command;
 mod environment;
+mod memory;
 mod mounts;
 mod peak;
+mod processes;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -24,7 +26,9 @@ use rustix::thread::{self, UnshareFlags};
 
 pub(crate) use self::cgroup::Cgroup;
 pub(crate) use self::environment::{LauncherOrder, has_key_variables};
-use self::peak::MemoryPeak;
+use self::memory::MemoryLimit;
+pub(crate) use self::processes::anonymous_kib;
+use self::processes::{signal_all, thread_states};
 use crate::channel::Channel;
 use crate::draws::{self, Draws};
 use crate::error::{self, Error, Result, Step};
@@ -41,15 +45,12 @@ const MAX_TASKS: u64 = 1024;
 
 /// A running function. Dropping it ends every process in it.
 pub(crate) struct Sandbox {
-    pub peak: MemoryPeak,
+    pub memory: MemoryLimit,
     pub draws: Draws,
     function: Child,
     /// The processes that [`Self::stop`] stopped.
     stopped: Vec<Pid>,
     cgroup: Cgroup,
-    limit_mib: u32,
-    /// `/tmp`, held open so that its usage can still be read once the function has died.
-    tmp: Option<File>,
     _namespace: PidNamespace,
 }
 
@@ -103,7 +104,9 @@ impl Sandbox {
 
     fn start_here(parts: Parts<'_>, channel: &mut Channel) -> Result<Result<Self, Failure>> {
         let (spec, layout, logs, launcher) = (parts.spec, parts.layout, parts.logs, parts.launcher);
-        let cgroup = Cgroup::with_limits(layout, spec.memory_limit_mib())?;
+        let cgroup = Cgroup::of(layout);
+        cgroup.limit_tasks()?;
+        let mut memory = MemoryLimit::set(&cgroup, spec)?;
         let namespace = PidNamespace::start(channel).step("start the reaper")?;
 
         let order = (launcher.as_ref()).map(|(status, order)| (status.as_raw_fd(), *order));
@@ -160,14 +163,13 @@ impl Sandbox {
             }
         };
         let draws = hook.zip(listener).map(|(hook, it)| hook.finish(it));
+        memory.find_tmp(function.id());
         Ok(Ok(Self {
-            tmp: File::open(format!("/proc/{}/root/tmp", function.id())).ok(),
-            peak: cgroup.memory_peak(),
+            memory,
             draws: draws.unwrap_or_default(),
             stopped: Vec::new(),
             function,
             cgroup,
-            limit_mib: spec.memory_limit_mib(),
             _namespace: namespace,
         }))
     }
@@ -186,32 +188,10 @@ impl Sandbox {
         // A shell that started the runtime passes the signal on as a status.
         let was_killed =
             status.signal() == Some(libc::SIGKILL) || status.code() == Some(128 + libc::SIGKILL);
-        if !(was_killed && self.cgroup.ran_out_of_memory()) {
-            return Failure::Exited(status);
+        match was_killed && self.memory.has_run_out() {
+            true => Failure::OutOfMemory(self.memory.mib),
+            false => Failure::Exited(status),
         }
-        let limit_mib = self.limit_mib;
-        match self.tmp_used_mib() {
-            Some(tmp_mib) if tmp_mib >= u64::from(limit_mib / 8) => {
-                Failure::TmpFilledMemory { limit_mib, tmp_mib }
-            }
-            _ => Failure::OutOfMemory(limit_mib),
-        }
-    }
-
-    /// Whether the kernel has killed any of the sandbox's processes for lack of memory.
-    pub fn ran_out_of_memory(&self) -> bool {
-        self.cgroup.ran_out_of_memory()
-    }
-
-    /// Raises the memory limit to `mib` above the function's own.
-    pub fn exempt_memory(&self, mib: u32) -> Result<()> {
-        self.cgroup.limit_memory(self.limit_mib + mib)
-    }
-
-    fn tmp_used_mib(&self) -> Option<u64> {
-        let usage = rustix::fs::fstatvfs(self.tmp.as_ref()?).ok()?;
-        let blocks = usage.f_blocks.saturating_sub(usage.f_bfree);
-        Some((blocks * usage.f_frsize) >> 20)
     }
 
     /// Whether the function is the only process here.
@@ -257,33 +237,6 @@ impl Sandbox {
         let mut threads = self.cgroup.processes()?.into_iter().flat_map(thread_states);
         Ok(threads.any(|state| states.contains(state)))
     }
-}
-
-/// A process's resident memory that no file backs, or 0 once the process has ended.
-pub(crate) fn anonymous_kib(pid: impl std::fmt::Display) -> u32 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let line = status.lines().find_map(|it| it.strip_prefix("RssAnon:"));
-    let kib = line.and_then(|it| it.trim_end_matches("kB").trim().parse().ok());
-    kib.unwrap_or(0)
-}
-
-fn signal_all(processes: &[Pid], signal: Signal) -> Result<()> {
-    processes
-        .iter()
-        .try_for_each(|&pid| match process::kill_process(pid, signal) {
-            Err(Errno::SRCH) => Ok(()),
-            sent => sent.step("signal the function"),
-        })
-}
-
-/// The states of a process's threads, leaving out those that end meanwhile.
-fn thread_states(pid: Pid) -> impl Iterator<Item = char> {
-    let threads = fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid()));
-    threads.into_iter().flatten().filter_map(|thread| {
-        let stat = fs::read(thread.ok()?.path().join("stat")).ok()?;
-        let name_end = stat.iter().rposition(|&byte| byte == b')')?;
-        stat.get(name_end + 2).copied().map(char::from)
-    })
 }
 
 /// Reads a child's error message and attached descriptor, until it execs or exits.

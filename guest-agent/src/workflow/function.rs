@@ -83,7 +83,7 @@ impl LocalFunction {
 
     /// The shared memory that one more sandbox is expected to take.
     pub fn sandbox_mib(&self) -> u32 {
-        (self.peak_mib + self.peak_mib / 4).clamp(1, self.member.spec.memory_limit_mib())
+        (self.peak_mib + self.peak_mib / 4).clamp(1, self.member.spec.memory_mib)
     }
 
     /// The sandbox that can take the next task now.
@@ -186,6 +186,7 @@ impl LocalFunction {
         match frame.message {
             GuestMessage::Log => report(sandbox, Activity::Log, &frame.payload, channel)?,
             _ if sandbox.is_exiting() => {}
+            GuestMessage::Overdue => sandbox.extend(channel.time_waited()?),
             GuestMessage::Loaded(loaded) => {
                 results.tracker = Some(loaded.tracker);
                 if let Checkpoint::Refused(why) = loaded.checkpoint {
@@ -273,10 +274,10 @@ impl LocalFunction {
             // The task was within its own limit, so the shared memory ran out. Retry it in the
             // first sandbox.
             true if is_shared
-                && response.max_memory_mib < spec.memory_limit_mib()
+                && response.max_memory_mib < spec.memory_mib
                 && is_out_of_memory(payload.bytes()) =>
             {
-                self.peak_mib = spec.memory_limit_mib();
+                self.peak_mib = spec.memory_mib;
                 task.needs_own_memory = true;
                 self.queue.push_back(task);
                 return Ok(());

@@ -30,6 +30,10 @@ const MAX_CLIENT_CONTEXT_BYTES: usize = 3583;
 struct Run<'f> {
     dispatcher: Dispatcher<'f>,
     began: Instant,
+    /// The time spent waiting for the host's memory, as last reported, which the clock leaves out.
+    waited: Duration,
+    /// The least that the execution's clock reads, so that it does not move back.
+    elapsed: Duration,
     heartbeat: Duration,
     /// Encoded history events that have yet to be sent.
     history: Vec<u8>,
@@ -61,6 +65,8 @@ pub(super) fn execute(
             manager,
         },
         began: Instant::now(),
+        waited: Duration::ZERO,
+        elapsed: Duration::ZERO,
         heartbeat: order.heartbeat,
         history: Vec::new(),
     };
@@ -79,8 +85,9 @@ impl Run<'_> {
         execution: &mut Execution,
         waiter: &mut Waiter,
     ) -> Result<(Ending, Option<Payload>)> {
-        let mut next_beat = self.began + self.heartbeat;
+        let (mut next_beat, mut due) = (self.began + self.heartbeat, None);
         loop {
+            self.set_clock(due, &mut waiter.channel)?;
             if Instant::now() >= next_beat {
                 waiter.channel.send(&Report::Alive.into(), &[])?;
                 next_beat = Instant::now() + self.heartbeat;
@@ -93,7 +100,7 @@ impl Run<'_> {
                 execution.finish_task(id, outcome);
             }
             let until = match execution.advance(self) {
-                Progress::Waiting { until } => self.began + until,
+                Progress::Waiting { until } => self.began + self.waited + *due.insert(until),
                 Progress::Done(Outcome::Succeeded(output)) => {
                     return Ok((Ending::Succeeded, Some(output)));
                 }
@@ -112,6 +119,16 @@ impl Run<'_> {
             };
             manager.wait(waiter, Some(deadline.min(next_beat)))?;
         }
+    }
+
+    /// Before the clock passes `due`, which may be a time-out, asks whether the guest was paused.
+    fn set_clock(&mut self, due: Option<Duration>, channel: &mut Channel) -> Result<()> {
+        let passed = self.began.elapsed();
+        if due.is_some_and(|due| passed >= due + self.waited) {
+            self.waited = channel.time_waited()?;
+        }
+        self.elapsed = self.elapsed.max(passed.saturating_sub(self.waited));
+        Ok(())
     }
 
     /// Handles every message that the host has sent, and returns whether one was `Cancel`.
@@ -139,7 +156,10 @@ impl Run<'_> {
 
 impl Environment for Run<'_> {
     fn elapsed(&self) -> Duration {
-        self.began.elapsed()
+        self.began
+            .elapsed()
+            .saturating_sub(self.waited)
+            .max(self.elapsed)
     }
 
     fn fill_random(&mut self, bytes: &mut [u8]) {
@@ -163,7 +183,9 @@ impl Environment for Run<'_> {
 
     fn task_age(&self, id: TaskId) -> Duration {
         let began = self.dispatcher.began(id);
-        began.map_or(Duration::ZERO, |it| it.elapsed())
+        began.map_or(Duration::ZERO, |it| {
+            it.elapsed().saturating_sub(self.waited)
+        })
     }
 
     fn cancel_task(&mut self, id: TaskId) {

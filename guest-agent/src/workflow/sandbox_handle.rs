@@ -99,6 +99,11 @@ impl SandboxHandle {
         self.send_or_close(&HostMessage::Load(Box::new(spec.clone())));
     }
 
+    /// Answers the sandbox's `Overdue`.
+    pub fn extend(&mut self, waited: Duration) {
+        self.send_or_close(&HostMessage::Waited(waited));
+    }
+
     /// Finds the function's processes, once they exist.
     pub fn watch_cpu(&mut self, cgroup: &Cgroup) {
         let processes = cgroup.processes().unwrap_or_default().into_iter();

@@ -87,6 +87,8 @@ pub struct Host {
     pub late_inits: u32,
     /// The template of each request, apart from its id.
     pub template: Invocation,
+    /// The answer to the agent's `Overdue`.
+    pub waited: Duration,
     cgroup: PathBuf,
     stream: UnixStream,
     decoder: Decoder<GuestMessage>,
@@ -148,6 +150,7 @@ impl Host {
                 client_context: Some(r#"{"custom": {"key": "välue"}}"#.into()),
                 ..Invocation::default()
             },
+            waited: Duration::ZERO,
             cgroup,
             stream,
             decoder: Decoder::default(),
@@ -183,6 +186,9 @@ impl Host {
                     self.logs.extend(frame.payload)
                 }
                 Some(frame) if frame.message == GuestMessage::Pulse => {}
+                Some(frame) if frame.message == GuestMessage::Overdue => {
+                    self.send(&HostMessage::Waited(self.waited), &[]);
+                }
                 Some(frame) => return (frame.message, frame.payload),
                 None => {
                     let count = self.stream.read(&mut buffer).unwrap();

@@ -11,8 +11,8 @@ use crate::lambda::{EVALUATOR, quoted};
 
 crate::cases![
     tmp_is_full_at_its_size,
-    files_that_exhaust_the_memory_are_blamed,
-    a_larger_tmp_has_memory_of_its_own,
+    tmp_and_memory_each_have_a_limit_of_their_own,
+    a_wait_for_the_hosts_memory_extends_the_time_out,
     the_checkpoints_copies_give_way_to_a_request,
     the_peak_of_memory_is_reported_and_rewound,
     a_fork_bomb_is_stopped_and_cleared_away,
@@ -52,27 +52,32 @@ fn tmp_is_full_at_its_size() {
     assert!(error.contains("No space left on device"), "{error}");
 }
 
-fn files_that_exhaust_the_memory_are_blamed() {
+fn tmp_and_memory_each_have_a_limit_of_their_own() {
+    let hold = |mib| format!("__import__('time').sleep(len(held := b'x' * ({mib} << 20)) and 0.5)");
     for checkpoint in [false, true] {
-        for (event, blamed) in [
-            (write_to_tmp(100), true),
-            (quoted("b'x' * (100 << 20)"), false),
-        ] {
-            let mut host = evaluator(FunctionSpec {
-                checkpoint,
-                ..with_sizes(64, 512)
-            });
-            let error = host.invoke(&event).json();
-            assert_eq!(error["errorType"], "Runtime.OutOfMemory");
-            assert_eq!(error.to_string().contains("/tmp"), blamed, "{error}");
-        }
+        let mut host = evaluator(FunctionSpec {
+            checkpoint,
+            ..with_sizes(64, 512)
+        });
+        let reply = host.invoke(&write_to_tmp(500));
+        assert!(reply.ok() == 500 && reply.max_memory_mib < 64);
+        assert!(host.invoke(&quoted(&hold(40))).ok().is_null());
+        let reply = host.invoke(&quoted(&hold(100)));
+        assert_eq!(reply.json()["errorType"], "Runtime.OutOfMemory");
+        assert_eq!(reply.max_memory_mib, 64);
     }
 }
 
-fn a_larger_tmp_has_memory_of_its_own() {
-    let mut host = evaluator(with_sizes(64, 1024));
-    assert_eq!(host.invoke(&quoted(TMP_SIZE)).ok(), 1024);
-    assert_eq!(host.invoke(&write_to_tmp(100)).ok(), 100);
+fn a_wait_for_the_hosts_memory_extends_the_time_out() {
+    let mut host = evaluator(FunctionSpec {
+        timeout: Duration::from_millis(300),
+        ..spec()
+    });
+    let sleep = quoted("__import__('time').sleep(1)");
+    host.waited = Duration::from_secs(60);
+    assert!(host.invoke(&sleep).ok().is_null());
+    host.waited = Duration::from_millis(100);
+    assert_eq!(host.invoke(&sleep).json()["errorType"], "Sandbox.Timedout");
 }
 
 /// Python writes to each object that it reads, so the request copies all that init made.
@@ -162,7 +167,7 @@ fn the_function_alone_joins_the_cpu_cgroup() {
     }
     let cgroup = hierarchy.join(format!("fcfaas-agent-test-{}", std::process::id()));
     fs::create_dir(&cgroup).unwrap();
-    let options = ["--uid", "993", "--cpu-cgroup", cgroup.to_str().unwrap()];
+    let options = ["--uid", "993", "--other-cgroup", cgroup.to_str().unwrap()];
     let mut host = Host::with_options(&options);
     host.add("task/app.py", EVALUATOR);
     host.load(spec()).unwrap();

@@ -15,21 +15,31 @@ use tokio_util::task::TaskTracker;
 
 use crate::events::{EventRecord, Events};
 use crate::invoker::Invoker;
+use crate::quotas::{Concurrency, Demand};
 use crate::records::Records;
 use crate::registry::{FunctionEntry, Registry};
 
 /// The wall clock may jump, so no sleep is long.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
-/// How long an event waits after its record could not be read or written.
+/// How long an event waits after its record could not be read or removed.
 const DISK_BACK_OFF: Duration = Duration::from_secs(30);
+/// How long a function's events wait when its tenant is at a quota.
+const QUOTA_BACK_OFF: Duration = Duration::from_millis(100);
+
+/// Counts one of a function's events as waiting for an instance, until it is dropped.
+struct QueuePlace(Arc<Events>, Name);
+
+impl Drop for QueuePlace {
+    fn drop(&mut self) {
+        self.0.with(&self.1, |schedule| schedule.queued -= 1);
+    }
+}
 
 pub struct Dispatcher {
     pub records: Records,
     pub registry: Arc<Registry>,
     pub events: Arc<Events>,
     pub invoker: Arc<Invoker>,
-    /// How many of one function's events may run at once.
-    pub max_running: usize,
     /// The wait before an event's second attempt.
     pub retry_pause: Duration,
 }
@@ -39,9 +49,16 @@ impl Dispatcher {
     pub async fn run(self: Arc<Self>, stopping: CancellationToken) {
         let attempts = TaskTracker::new();
         while !stopping.is_cancelled() {
-            let (started, sleep) = self.start_due();
-            for (function, key) in started {
-                attempts.spawn(self.clone().attempt(function, key));
+            let (now, mut sleep) = (Timestamp::now(), LONGEST_SLEEP);
+            while let Some((due, function)) = self.events.next_start() {
+                if due > now {
+                    sleep = sleep.min(due.duration_since(now).unsigned_abs());
+                    break;
+                }
+                if let Some(key) = self.start_one(&function, now) {
+                    let place = QueuePlace(self.events.clone(), function.clone());
+                    attempts.spawn(self.clone().attempt(function, key, place));
+                }
             }
             let attention = tokio::time::timeout(sleep, self.events.attention.notified());
             stopping.run_until_cancelled(attention).await;
@@ -50,37 +67,41 @@ impl Dispatcher {
         attempts.wait().await;
     }
 
-    /// Marks the due events as running. Returns them, and the time until the next is due.
-    fn start_due(&self) -> (Vec<(Name, String)>, Duration) {
-        let (now, mut started, mut sleep) = (Timestamp::now(), Vec::new(), LONGEST_SLEEP);
-        self.events.schedules.lock().retain(|function, schedule| {
-            // Start no more events than can run at once, so they never fill the request queue.
-            let entry = self.registry.function(function).ok();
-            let reserved = entry.and_then(|it| it.record.reserved_concurrency);
-            let limit = reserved.map_or(usize::MAX, |it| it.max(1) as usize);
-            let limit = limit.min(self.max_running);
-            while let Some(key) = schedule.start(now, limit) {
-                started.push((function.clone(), key));
-            }
-            if let Some(due) = schedule.next_start(limit) {
-                sleep = sleep.min(due.duration_since(now).unsigned_abs());
-            }
-            schedule.bytes() > 0
+    /// Marks the function's next event as running, unless a limit on concurrency would refuse it.
+    fn start_one(&self, function: &Name, now: Timestamp) -> Option<String> {
+        let entry = self.registry.function(function).ok();
+        let reserved = entry.as_ref().and_then(|it| it.record.reserved_concurrency);
+        let has_room = entry.filter(|_| reserved.is_none()).is_none_or(|entry| {
+            let memory_mib = entry.record.latest.settings.memory_mb;
+            let demand = Demand {
+                memory_mib,
+                reserved,
+                is_event: true,
+            };
+            let quotas = &self.invoker.quotas;
+            // An event that could never be admitted must still reach its maximum age.
+            quotas.check_memory(&function.tenant, memory_mib).is_err()
+                || quotas
+                    .admit(&function.tenant, &Concurrency::default(), demand)
+                    .is_ok()
         });
-        (started, sleep)
+        self.events.with(function, |schedule| {
+            schedule.limit = reserved.map(|it| it.max(1) as usize);
+            schedule.held_until = now.checked_add(QUOTA_BACK_OFF).ok().filter(|_| !has_room);
+            schedule.start(now)
+        })
     }
 
-    async fn attempt(self: Arc<Self>, function: Name, key: String) {
-        let outcome = self.run_and_record(&function, &key).await;
+    async fn attempt(self: Arc<Self>, function: Name, key: String, place: QueuePlace) {
+        let outcome = self.run_and_record(&function, &key, place).await;
         let next = outcome.unwrap_or_else(|error| {
             tracing::error!(%function, "an event is held up: {error}");
             Some(Timestamp::now().checked_add(DISK_BACK_OFF).ok())
         });
         let events = &self.events;
         let is_wanted = events.with(&function, |schedule| schedule.end(&key, next));
-        events.attention.notify_one();
         if !is_wanted {
-            // The function was deleted meanwhile, and the attempt may have stored the event again.
+            // The event was discarded meanwhile, and the attempt may have stored the event again.
             let _ = self.events.remove(vec![key]).await;
         }
     }
@@ -90,13 +111,14 @@ impl Dispatcher {
         &self,
         function: &Name,
         key: &str,
+        place: QueuePlace,
     ) -> Result<Option<Option<Timestamp>>> {
-        let Some(mut record) = self.events.read(key).await? else {
+        let Some(mut record) = self.events.read(function, key).await? else {
             return Ok(None);
         };
         let entry = self.registry.function(function).ok();
         let is_done = match entry.filter(|entry| entry.record.id == record.function_id) {
-            Some(entry) => self.invoke(&entry, &mut record).await,
+            Some(entry) => self.invoke(&entry, &mut record, place).await,
             // A function whose record is damaged has no entry, but its events are kept.
             None if self.records.has(Table::Functions, function).await?
                 && self.registry.function(function).is_err() =>
@@ -117,12 +139,17 @@ impl Dispatcher {
                 "an event has failed for good"
             );
         }
-        self.records.put(key, record).await?;
+        self.events.record_attempt(key, record).await;
         Ok(Some(due))
     }
 
     /// Returns whether the event succeeded. If not, sets its next attempt in `record`.
-    async fn invoke(&self, entry: &FunctionEntry, record: &mut EventRecord) -> bool {
+    async fn invoke(
+        &self,
+        entry: &FunctionEntry,
+        record: &mut EventRecord,
+        place: QueuePlace,
+    ) -> bool {
         let target = Target {
             name: record.function.clone(),
             qualifier: record.qualifier.clone(),
@@ -141,6 +168,8 @@ impl Dispatcher {
             caller_id: record.tenant_id.clone(),
             trace_id: record.trace_id.clone(),
             depth: record.depth,
+            is_event: true,
+            queue_place: Some(Box::new(place)),
             ..Request::new(record.request_id.clone(), record.event.clone())
         };
         match self.invoker.invoke(&target, request).await {

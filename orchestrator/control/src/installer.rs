@@ -1,26 +1,29 @@
 //! Puts records into service: at start-up, and after a change by this host or another.
 //!
-//! Callers that install or remove a record must hold the lock from [`Installer::begin_change`].
+//! Callers that install or remove a record must hold the locks of a [`Changing`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fcfaas_engine::deployment::Deployment;
 use fcfaas_engine::workflow::{Outline, Workflow};
-use fcfaas_engine::workload::Workload;
+use fcfaas_engine::workload::{Workload, owner_of};
 use fcfaas_model::Result;
 use fcfaas_model::catalog::{FunctionRecord, FunctionVersion, Name, State, Target, WorkflowRecord};
 use fcfaas_model::principal::Principal;
 use fcfaas_store::{Change, Table};
 use fcfaas_vmm::host::cpu;
-use tokio::sync::MutexGuard;
+use futures_util::TryFutureExt;
+use tokio::sync::{MutexGuard, OwnedMutexGuard};
 use tokio::time::Instant;
 
 use crate::events::Events;
 use crate::lifecycle::{Lifecycle, PoolChanges};
 use crate::log_files::{LogFiles, LogOwner};
+use crate::quotas::{Holder, Quotas, Stake};
 use crate::records::Records;
 use crate::registry::{FunctionEntry, Registry, WorkflowEntry};
+use crate::turns::Turns;
 
 pub struct Installer {
     pub(crate) records: Records,
@@ -28,6 +31,27 @@ pub struct Installer {
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) events: Arc<Events>,
     pub(crate) log_files: Arc<LogFiles>,
+    pub(crate) quotas: Arc<Quotas>,
+    pub(crate) turns: Turns,
+}
+
+/// The right to change the records of one name.
+pub struct Changing<'i> {
+    registry: &'i Registry,
+    _turn: OwnedMutexGuard<()>,
+    /// With a bucket this is held from the start, as other hosts' changes come in under it.
+    registry_lock: Option<MutexGuard<'i, ()>>,
+}
+
+impl Changing<'_> {
+    /// Adds the right to install. Take it after the store has the record, so that changes to
+    /// different names wait for the disk side by side.
+    pub async fn lock_registry(mut self) -> Self {
+        if self.registry_lock.is_none() {
+            self.registry_lock = Some(self.registry.lock_for_change().await);
+        }
+        self
+    }
 }
 
 impl Installer {
@@ -41,6 +65,9 @@ impl Installer {
                 }
             }
         }
+        for key in store.keys(Table::Layers)? {
+            self.count_layer(&key);
+        }
         self.log_files
             .remove_strays(|table, key| store.has(table, key));
         self.log_files.flush();
@@ -49,16 +76,21 @@ impl Installer {
         Ok(())
     }
 
-    /// Takes the lock for changing a record, with every record up to date.
-    pub async fn begin_change(self: &Arc<Self>) -> Result<MutexGuard<'_, ()>> {
+    /// Takes the lock for changing `name`'s record, with every record up to date.
+    pub async fn begin_change(self: &Arc<Self>, name: &Name) -> Result<Changing<'_>> {
+        let changing = async || Changing {
+            _turn: self.turns.take(name).await,
+            registry: &self.registry,
+            registry_lock: None,
+        };
         if self.records.store.bucket().is_none() {
-            return Ok(self.registry.lock_for_change().await);
+            return Ok(changing().await);
         }
         // Before the lock, so that a bucket that is down holds up nobody else.
         self.records
             .with_bucket(|bucket| Ok(bucket.poll()?))
             .await?;
-        let changing = self.registry.lock_for_change().await;
+        let changing = changing().await.lock_registry().await;
         self.install_others_changes().await.map(|()| changing)
     }
 
@@ -80,11 +112,22 @@ impl Installer {
                     }
                 }
             }
-            _ => this.records.tidy(),
+            _ => {
+                this.count_layer(&change.key);
+                this.records.tidy();
+            }
         };
         self.records
             .with_store(|store| Ok(store.catch_up(install)?))
             .await
+    }
+
+    /// Counts a stored layer against its tenant's quota. It blocks.
+    pub fn count_layer(&self, key: &str) {
+        let record = self.records.store.get(key).ok().flatten();
+        let stake = record.as_ref().map(Stake::of_layer).unwrap_or_default();
+        self.quotas
+            .set(&Holder::Layer(key.to_owned().into()), stake);
     }
 
     /// Makes the registry agree with the store about one function or workflow. It blocks.
@@ -130,6 +173,18 @@ impl Installer {
             pool.keep_warm(record.min_warm(id));
             pools.insert(id, pool);
         }
+        let usual_bytes = pools
+            .values()
+            .map(|it| it.deployment.footprint.usual_bytes())
+            .max();
+        let set_aside =
+            usual_bytes.unwrap_or(0) * u64::from(record.reserved_concurrency.unwrap_or(0));
+        self.lifecycle
+            .scheduler
+            .budget
+            .set_aside(&owner_of(&name), set_aside);
+        self.quotas
+            .set(&Holder::Function(name.clone()), Stake::of_function(&record));
         let concurrency = old.as_ref().map(|old| old.concurrency.clone());
         let entry = Arc::new(FunctionEntry {
             concurrency: concurrency.unwrap_or_default(),
@@ -154,10 +209,16 @@ impl Installer {
             .remove_function(name)
             .map(|old| old.all_pools());
         self.log_files.remove(LogOwner::Function(name));
+        self.lifecycle
+            .scheduler
+            .budget
+            .set_aside(&owner_of(name), 0);
+        self.quotas
+            .set(&Holder::Function(name.clone()), Stake::default());
         tracing::info!(function = %name, "deleted");
         let changes = PoolChanges::between(&pools.unwrap_or_default(), &[]);
         let changes = changes.and(self.refresh_workflows(name));
-        (changes, self.events.discard_all(name))
+        (changes, self.events.discard(name, false).map_ok(drop))
     }
 
     /// The `proved` deployment serves unless a member function changed after its init began.

@@ -8,6 +8,7 @@ use fcfaas_model::{ErrorKind, Result, bail, ensure};
 use fcfaas_store::{Error, Lease, Store, Table};
 
 use crate::installer::Installer;
+use crate::quotas::{Holder, Stake};
 use crate::records::Records;
 
 /// The limit for one function, as on Lambda.
@@ -66,8 +67,10 @@ impl Layers {
                 "the layer {arn} needs a version, as in {arn}:1"
             )));
         };
+        let name = Name::new(name, tenant);
+        let _turn = self.installer.turns.take(&name).await;
         let _changing = self.installer.registry.lock_for_change().await;
-        let record = self.with_version(&Name::new(name, tenant), number).await;
+        let record = self.with_version(&name, number).await;
         let record = record.map_err(|error| match error.kind {
             ErrorKind::NotFound => error.with_kind(ErrorKind::Rejected),
             _ => error,
@@ -85,7 +88,9 @@ impl Layers {
         region: &str,
         version: LayerVersion,
     ) -> Result<LayerRecord> {
-        let _changing = self.installer.begin_change().await?;
+        let quotas = &self.installer.quotas;
+        quotas.count_deploy(&name.tenant)?;
+        let _changing = self.installer.begin_change(name).await?;
         let mut layer = self.get(name).await?.unwrap_or_else(|| LayerRecord {
             name: name.to_owned(),
             region: region.to_owned(),
@@ -94,13 +99,15 @@ impl Layers {
         });
         layer.last_number += 1;
         layer.versions.insert(layer.last_number, version);
-        self.records.put(name, layer).await
+        let holder = Holder::Layer(name.clone());
+        let old_stake = quotas.try_set(&holder, Stake::of_layer(&layer))?;
+        (self.records.put(name, layer).await).inspect_err(|_| quotas.set(&holder, old_stake))
     }
 
     /// Functions that have the version keep it. Not to be cancelled.
     pub async fn delete(&self, name: &Name, number: u32) -> Result<()> {
-        let _changing = self.installer.begin_change().await?;
-        let key = name.to_string();
+        let _changing = self.installer.begin_change(name).await?;
+        let (key, installer) = (name.to_string(), self.installer.clone());
         let delete = move |store: &Store| {
             match store.get::<LayerRecord>(&key) {
                 Ok(None) => {}
@@ -111,6 +118,7 @@ impl Layers {
                 Err(Error::DamagedRecord { .. }) => store.remove(Table::Layers, &key)?,
                 Err(error) => bail!(error),
             }
+            installer.count_layer(&key);
             Ok(())
         };
         self.records.with_store(delete).await?;

@@ -19,9 +19,13 @@ pub mod keys;
 pub mod layers;
 pub mod lifecycle;
 pub mod log_files;
+pub mod quotas;
 pub mod records;
 pub mod registry;
+mod turns;
+mod usage_files;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +37,7 @@ use events::Events;
 use executions::{ExecutionLimits, Executions};
 use fcfaas_engine::builder::SnapshotBuilder;
 use fcfaas_engine::deployment::DeploymentFactory;
+use fcfaas_engine::footprint::Footprints;
 use fcfaas_engine::governor;
 use fcfaas_engine::launcher::Launcher;
 use fcfaas_engine::scheduler::{PoolLimits, Scheduler};
@@ -48,16 +53,20 @@ use keys::{KeyFile, Keys};
 use layers::Layers;
 use lifecycle::Lifecycle;
 use log_files::LogFiles;
+use quotas::{Quota, Quotas};
 use records::Records;
 use registry::Registry;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use usage_files::UsageFiles;
 
 /// The operator's settings that this crate and the crates below it need.
 pub struct Options {
     pub state_dir: PathBuf,
     pub policy: policy::Settings,
     pub pools: PoolLimits,
+    /// By tenant.
+    pub quotas: BTreeMap<String, Quota>,
     pub executions: ExecutionLimits,
     /// The limit on one function's waiting and failed events.
     pub event_backlog_bytes: u64,
@@ -77,6 +86,7 @@ pub struct Control {
     pub records: Records,
     pub keys: Arc<Keys>,
     pub registry: Arc<Registry>,
+    pub quotas: Arc<Quotas>,
     pub log_files: Arc<LogFiles>,
     pub events: Arc<Events>,
     pub deployer: Arc<Deployer>,
@@ -86,6 +96,7 @@ pub struct Control {
     pub executions: Arc<Executions>,
     lifecycle: Arc<Lifecycle>,
     dispatcher: Arc<Dispatcher>,
+    usage_files: UsageFiles,
     policy: policy::Settings,
     /// The tasks that a shutdown waits for.
     background: TaskTracker,
@@ -102,20 +113,30 @@ impl Control {
     ) -> Result<Self> {
         let (launcher, store, keys) = (Arc::new(launcher), Arc::new(store), Arc::new(keys));
         let (backend, host) = (launcher.backend.clone(), launcher.host.clone());
+        backend.slow_guests_above(budget.total_bytes);
+        let footprints = Arc::new(Footprints::new(budget.clone(), backend.clone()));
         let snapshots = Snapshots::new(backend, host, store.clone(), budget.clone());
         let factory = DeploymentFactory {
             builder: Arc::new(SnapshotBuilder::new(launcher.clone(), snapshots.clone())),
             launcher: launcher.clone(),
             store: store.clone(),
+            footprints,
         };
         let scheduler = Scheduler::new(budget.clone(), options.pools, options.logs_requests);
 
         let (records, registry) = (Records { store }, Arc::new(Registry::new(keys.clone())));
+        let quotas = Arc::new(Quotas::new(options.quotas));
+        let usage_files = UsageFiles {
+            records: records.clone(),
+            scheduler: scheduler.clone(),
+        };
+        usage_files.restore()?;
         let log_dir = options.state_dir.join("logs");
         let log_files = Arc::new(LogFiles::start(log_dir, options.log_file_bytes)?);
         let events = Events::open(
             records.clone(),
             registry.clone(),
+            quotas.clone(),
             options.event_backlog_bytes,
         )?;
         let lifecycle = Lifecycle::new(
@@ -130,6 +151,8 @@ impl Control {
             lifecycle: lifecycle.clone(),
             events: events.clone(),
             log_files: log_files.clone(),
+            quotas: quotas.clone(),
+            turns: Default::default(),
         });
         installer.install_all()?;
 
@@ -139,6 +162,7 @@ impl Control {
             registry: registry.clone(),
             lifecycle: lifecycle.clone(),
             events: events.clone(),
+            quotas: quotas.clone(),
             limits: options.pools,
             budget,
         });
@@ -159,7 +183,6 @@ impl Control {
                 registry: registry.clone(),
                 events: events.clone(),
                 invoker: invoker.clone(),
-                max_running: options.pools.max_instances,
                 retry_pause: options.event_retry,
             }),
             executions: Executions::new(
@@ -175,6 +198,8 @@ impl Control {
             records,
             keys,
             registry,
+            quotas,
+            usage_files,
             log_files,
             events,
             deployer,
@@ -186,10 +211,8 @@ impl Control {
     /// Resumes what the last daemon left unfinished, and starts the work that no client waits
     /// for. No event or execution begins once `stopping` is cancelled.
     pub async fn start(&self, stopping: &CancellationToken) -> Result<()> {
-        let (scheduler, registry) = (self.scheduler.clone(), self.registry.clone());
-        tokio::spawn(governor::govern(scheduler, self.policy, move || {
-            registry.pools()
-        }));
+        tokio::spawn(governor::govern(self.scheduler.clone(), self.policy));
+        tokio::spawn(self.usage_files.clone().keep_saving());
         tokio::spawn(self.cluster.clone().follow_bucket());
         self.executions.resume().await?;
         self.deployer.prove_pending(Duration::ZERO);
@@ -198,6 +221,21 @@ impl Control {
         self.background
             .spawn(self.executions.clone().keep_up(stopping.clone()));
         Ok(())
+    }
+
+    /// Holds guests to their reservations. The caller must run this future, and promptly, for as
+    /// long as any guest runs.
+    pub fn watch_guests(&self) -> impl Future<Output = ()> + use<> {
+        self.launcher
+            .watcher
+            .clone()
+            .run(self.scheduler.budget.clone())
+    }
+
+    /// Writes the logs and the usage that are only in memory. It blocks.
+    pub fn flush(&self) {
+        self.log_files.flush();
+        self.usage_files.save();
     }
 
     /// Deletes a workflow, and stops and discards its executions. Not to be cancelled.

@@ -118,6 +118,7 @@ impl Lifecycle {
     /// Stores or builds the new pools' snapshots, and retires the old pools.
     pub async fn complete(self: Arc<Self>, changes: PoolChanges) {
         for pool in changes.added {
+            pool.note_change();
             match pool.deployment.snapshot() {
                 Some(snapshot) => pool.deployment.persist(snapshot).await,
                 None => drop(tokio::spawn(self.clone().build_ahead(pool))),
@@ -146,12 +147,13 @@ impl Lifecycle {
     /// Makes a pool's snapshot before its first request, if memory is free.
     async fn build_ahead(self: Arc<Self>, pool: Arc<Pool>) {
         let _turn = self.builders.acquire().await;
-        let (deployment, budget) = (&pool.deployment, &self.scheduler.budget);
+        let (deployment, footprint) = (&pool.deployment, &pool.deployment.footprint);
         if !pool.is_retired()
-            && let Some(reservation) = budget.reserve_if_free(deployment.running_bytes())
+            && let Some(reservation) = footprint.admit_if_free(footprint.empty_bytes)
         {
             // The first request tries again, and gets the error.
             let _ = deployment.source(&reservation).await;
+            pool.note_change();
         }
     }
 
@@ -162,7 +164,7 @@ impl Lifecycle {
         pool: &Arc<Pool>,
         request_id: &str,
     ) -> Result<bool> {
-        let (staleness, budget) = (pool.deployment.staleness(), &self.scheduler.budget);
+        let (staleness, footprint) = (pool.deployment.staleness(), &pool.deployment.footprint);
         if staleness >= 1.0 {
             let (arrived, wait) = (Instant::now(), async {
                 // Each request that waits for the lock holds a clone of its `Arc`.
@@ -171,17 +173,16 @@ impl Lifecycle {
                     waiting < self.scheduler.limits.max_requests(),
                     Throttled::QueueFull
                 );
-                let reservation = budget.open();
                 let turn = pool.renewing.clone().lock_owned().await;
-                tokio::spawn(self.clone().renew(pool.clone(), turn, reservation)).await?
+                tokio::spawn(self.clone().renew(pool.clone(), turn, None)).await?
             });
             wait.await
                 .inspect_err(|error| pool.tally(request_id, arrived, Err(error)))?;
         } else if staleness >= EARLY_RENEWAL
             && let Ok(turn) = pool.renewing.clone().try_lock_owned()
-            && let Some(reservation) = budget.reserve_if_free(pool.deployment.running_bytes())
+            && let Some(reservation) = footprint.admit_if_free(footprint.empty_bytes)
         {
-            tokio::spawn(self.clone().renew(pool.clone(), turn, reservation));
+            tokio::spawn(self.clone().renew(pool.clone(), turn, Some(reservation)));
         }
         Ok(staleness >= 1.0)
     }
@@ -190,7 +191,7 @@ impl Lifecycle {
         self: Arc<Self>,
         old: Arc<Pool>,
         mut last_failure: OwnedMutexGuard<Option<(Instant, Error)>>,
-        reservation: Arc<Reservation>,
+        reservation: Option<Arc<Reservation>>,
     ) -> Result<()> {
         if let Some((when, error)) = &*last_failure
             && when.elapsed() < BACK_OFF
@@ -200,15 +201,26 @@ impl Lifecycle {
         if old.is_retired() {
             return Ok(());
         }
-        let renewed = old.deployment.renewed(&reservation).await;
+        let footprint = &old.deployment.footprint;
+        let renewed = async {
+            let reservation = match reservation {
+                Some(reservation) => reservation,
+                None => footprint.admit(footprint.empty_bytes).await?,
+            };
+            old.deployment.renewed(&reservation).await
+        };
+        let renewed = renewed.await;
         let renewed = renewed.inspect_err(|error| {
             let function = old.deployment.workload.name();
             tracing::warn!(%function, "cannot run init again: {error}");
             let has_init_failed = matches!(error.kind, ErrorKind::InitFailed(_));
-            *last_failure = has_init_failed.then(|| (Instant::now(), error.clone()));
+            // Each request in line would otherwise wait its whole time for memory in turn.
+            *last_failure = (has_init_failed || error.is_lack_of_memory())
+                .then(|| (Instant::now(), error.clone()));
         })?;
         let _changing = self.registry.lock_for_change().await;
         let new = Pool::new(renewed, self.scheduler.clone());
+        new.note_change();
         if self.registry.replace_pool(&old, new) {
             self.retire(old);
         }

@@ -50,22 +50,22 @@ impl SnapshotBuilder {
         tenant: &str,
         mut program: Program,
         network: &WorkloadNetwork,
-        reservation: &Reservation,
+        reservation: &Arc<Reservation>,
     ) -> Result<(Arc<FunctionSnapshot>, Timings)> {
         for function in program.spec.functions() {
             function.is_cloned = true;
         }
+        program.guest_spec.reservation = Some(reservation.clone());
         let id = new_instance_id();
         let (base, booted) = self.initialise_on_base(&id, &program, network).await?;
         let (mut guest, loaded, timings) = (booted.guest, booted.loaded, booted.timings);
         let (written, guest_spec) = (guest.private_bytes().await, program.guest_spec);
-        // Room for the guest's pages and their copy, which a scrub may double, and for the merge.
-        let saving = 2 * (2 * written).min(guest_spec.shape.ram_bytes());
-        reservation
-            .grow_out_of_turn_to(saving + base.memory.written_bytes())
-            .await?;
         guest.scrub(written)?;
-        let saved = guest.save_disconnected().await?;
+        guest.park_disconnected().await?;
+        // Room for a copy of the guest's pages, which the scrub may have doubled, and for the merge.
+        let copy = guest.private_bytes().await + base.memory.written_bytes();
+        let _room = reservation.budget().reserve(copy).await?;
+        let saved = guest.save_parked().await?;
         guest.end().await;
 
         let initialised = Initialised {
@@ -110,7 +110,10 @@ impl SnapshotBuilder {
         let base = self.base(guest_spec.shape, &guest_spec.roots).await?;
         let mut guest = self.clone_base(id, &base, guest_spec, &network.log).await?;
         guest.machine.process().keep(Box::new(base.clone()));
-        let booted = Booted::initialise(guest, base.boot, id, program, network).await?;
+        let booted = self
+            .launcher
+            .initialise(guest, base.boot, id, program, network)
+            .await?;
         Ok((base, booted))
     }
 

@@ -1,9 +1,10 @@
 //! The table that `fcfaas ps` shows. Each instance updates its own row.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use fcfaas_memory::budget::Reservation;
 use fcfaas_model::catalog::{Isolation, Shared, VersionId};
 use fcfaas_protocol::{RewindSteps, Tracker};
 use fcfaas_vmm::backend::{BackendKind, Gauge};
@@ -108,6 +109,8 @@ pub struct RowData {
     pub info: InstanceInfo,
     /// Measures the guest's private memory. Set while the instance has a VMM.
     pub gauge: Option<Gauge>,
+    /// The instance's share of the budget, while it has a VMM.
+    pub reservation: Weak<Reservation>,
 }
 
 /// A row for each instance, oldest first.
@@ -132,6 +135,24 @@ impl InstanceTable {
             position,
             data,
         }
+    }
+
+    /// Like [`Self::list`], but measures nothing: a VM's `private_bytes` is its reservation.
+    pub fn list_as_charged(&self) -> Vec<InstanceInfo> {
+        let rows: Vec<_> = self.0.lock().values().cloned().collect();
+        let describe = |row: &watch::Receiver<RowData>| {
+            let RowData {
+                info, reservation, ..
+            } = &*row.borrow();
+            let private_bytes = reservation
+                .upgrade()
+                .map_or(info.private_bytes, |it| it.bytes());
+            InstanceInfo {
+                private_bytes,
+                ..info.clone()
+            }
+        };
+        rows.iter().map(describe).collect()
     }
 
     pub async fn list(&self) -> fcfaas_model::Result<Vec<InstanceInfo>> {

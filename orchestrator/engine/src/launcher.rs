@@ -22,6 +22,7 @@ use crate::images::Images;
 use crate::logs::FunctionLog;
 use crate::network::{HostNetwork, WorkloadNetwork};
 use crate::program::{Program, Spec};
+use crate::watcher::Watcher;
 use crate::workflow::Workflow;
 
 /// Slower ways to work, for the benchmarks to compare with.
@@ -46,6 +47,7 @@ pub struct Launcher {
     pub backend: Arc<dyn Backend>,
     pub host: Arc<Host>,
     pub network: HostNetwork,
+    pub watcher: Arc<Watcher>,
     pub start_from: StartFrom,
     groundhog_variable: Option<&'static str>,
     images: Box<dyn Images>,
@@ -116,6 +118,7 @@ impl Launcher {
                 false => StartFrom::Nothing,
             },
             groundhog_variable: baselines.map(|it| it.groundhog_variable),
+            watcher: Arc::default(),
             roots: Mutex::default(),
             backend,
             host,
@@ -202,7 +205,11 @@ impl Launcher {
             shape: unpacked.shape,
         };
         let spec = Spec::Function(Box::new(unpacked.spec));
-        Ok(Program { spec, guest_spec })
+        Ok(Program {
+            spec,
+            guest_spec,
+            code_bytes: 0,
+        })
     }
 
     /// Like [`Self::stage`], for a workflow and the package of each member. It blocks.
@@ -227,7 +234,11 @@ impl Launcher {
             shape: workflow.settings.shape(),
         };
         let spec = workflow.spec(specs, self.clones_functions());
-        Ok(Program { spec, guest_spec })
+        Ok(Program {
+            spec,
+            guest_spec,
+            code_bytes: 0,
+        })
     }
 
     /// The code as the backend needs it: a disk image for a VM, or else the folder itself.
@@ -275,26 +286,29 @@ impl Launcher {
         let (guest, boot) = self
             .boot_empty(id, &program.guest_spec, &network.log)
             .await?;
-        Booted::initialise(guest, boot, id, program, network).await
+        self.initialise(guest, boot, id, program, network).await
     }
-}
 
-impl Booted {
     /// Loads `program` into an empty guest.
     pub async fn initialise(
+        &self,
         mut guest: Guest,
         boot: Duration,
         id: &str,
         program: &Program,
         network: &WorkloadNetwork,
-    ) -> Result<Self> {
+    ) -> Result<Booted> {
+        // A command that runs one guest without a daemon has no budget.
+        if let Some(reservation) = &program.guest_spec.reservation {
+            guest.hold_to(reservation, &self.watcher);
+        }
         let start = Instant::now();
         let loaded = guest
             .load(program.spec.clone(), network.of_instance(id))
             .await?;
         let init = start.elapsed();
         phases::ended(Phase::Init);
-        Ok(Self {
+        Ok(Booted {
             guest,
             loaded,
             timings: Timings { boot, init },

@@ -1,5 +1,6 @@
 //! The recent output of each function.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -10,8 +11,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-/// Output kept for each function. Older lines are dropped.
+/// Output kept in memory for each function, until it is in a file. Older lines are dropped.
 const KEPT_BYTES: usize = 1 << 20;
+/// Output is split into batches of about this size, each of which fits in what is kept.
+const BATCH_BYTES: usize = 4096;
 /// A longer line is cut into several.
 const MAX_LINE_BYTES: usize = 64 * 1024;
 /// How much of the end of a request's output Lambda returns with the response.
@@ -34,23 +37,61 @@ impl LogLine {
             .filter_map(|line| serde_json::to_string(line).ok());
         encoded.map(|line| line + "\n").collect()
     }
+}
 
+/// Lines of one request that arrived together. A flood then costs little for each line.
+#[derive(Debug)]
+struct Batch {
+    /// Its text has a newline between each two lines.
+    lines: LogLine,
+    count: usize,
+}
+
+impl Batch {
+    /// The memory that the lines take once a reader has split them.
     fn held_bytes(&self) -> usize {
         const IDS_AND_FIELDS: usize = 160;
-        IDS_AND_FIELDS + self.text.len()
+        IDS_AND_FIELDS * self.count + self.lines.text.len()
+    }
+
+    fn split(&self) -> impl Iterator<Item = LogLine> {
+        let LogLine {
+            time,
+            instance,
+            request_id,
+            text,
+        } = &self.lines;
+        text.split('\n').map(|line| LogLine {
+            time: *time,
+            instance: instance.clone(),
+            request_id: request_id.clone(),
+            text: line.trim_end_matches('\r').to_owned(),
+        })
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Ring {
-    lines: VecDeque<LogLine>,
+    batches: VecDeque<Batch>,
     bytes: usize,
     /// How many old lines have been dropped.
     dropped: usize,
+    on_next_line: Option<Box<dyn FnOnce() + Send + Sync>>,
+}
+
+impl Ring {
+    fn drop_oldest_while(&mut self, holds: impl Fn(&Self) -> bool) {
+        while holds(self)
+            && let Some(oldest) = self.batches.pop_front()
+        {
+            self.bytes -= oldest.held_bytes();
+            self.dropped += oldest.count;
+        }
+    }
 }
 
 /// One function's log. It outlives a redeploy.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct FunctionLog(Arc<watch::Sender<Ring>>);
 
 impl FunctionLog {
@@ -76,34 +117,70 @@ impl FunctionLog {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub fn push(&self, line: LogLine) {
+    /// `lines` may have several lines in its text.
+    pub fn push(&self, lines: LogLine) {
+        let count = 1 + lines.text.bytes().filter(|&byte| byte == b'\n').count();
+        let batch = Batch { lines, count };
         self.0.send_modify(|ring| {
-            ring.bytes += line.held_bytes();
-            ring.lines.push_back(line);
-            while ring.bytes > KEPT_BYTES
-                && let Some(oldest) = ring.lines.pop_front()
-            {
-                ring.bytes -= oldest.held_bytes();
-                ring.dropped += 1;
-            }
+            ring.bytes += batch.held_bytes();
+            ring.batches.push_back(batch);
+            ring.drop_oldest_while(|ring| ring.bytes > KEPT_BYTES);
+            ring.on_next_line
+                .take()
+                .into_iter()
+                .for_each(|notify| notify());
+        });
+    }
+
+    /// Calls `notify` once, when the next line is added.
+    pub fn on_next_line(&self, notify: impl FnOnce() + Send + Sync + 'static) {
+        self.edit_quietly(|ring| ring.on_next_line = Some(Box::new(notify)));
+    }
+
+    /// Frees the lines that `reader` has taken, unless another reader may still want them.
+    pub fn forget_taken(&self, reader: &LogReader) {
+        if self.0.receiver_count() == 1 {
+            self.edit_quietly(|ring| {
+                ring.drop_oldest_while(|ring| ring.dropped < reader.position);
+                ring.batches.shrink_to_fit();
+            });
+        }
+    }
+
+    fn edit_quietly(&self, edit: impl FnOnce(&mut Ring)) {
+        self.0.send_if_modified(|ring| {
+            edit(ring);
+            false
         });
     }
 }
 
 /// A position in a log. A reader does not keep the log alive.
-#[derive(Debug)]
 pub struct LogReader {
     ring: watch::Receiver<Ring>,
-    position: usize,
+    /// The number of the next line. It is never inside a batch.
+    pub position: usize,
 }
 
 impl LogReader {
     /// Returns the lines that this reader has not yet taken, and that the log still has.
     pub fn take(&mut self) -> Vec<LogLine> {
-        let ring = self.ring.borrow_and_update();
-        let seen = self.position.saturating_sub(ring.dropped);
-        self.position = ring.dropped + ring.lines.len();
-        ring.lines.range(seen..).cloned().collect()
+        let mut unseen = Vec::new();
+        {
+            let ring = self.ring.borrow_and_update();
+            let mut number = ring.dropped;
+            for Batch { lines, count } in &ring.batches {
+                let copy = || Batch {
+                    lines: lines.clone(),
+                    count: *count,
+                };
+                unseen.extend((number >= self.position).then(copy));
+                number += count;
+            }
+            self.position = number;
+        }
+        // Split only now, as writers wait while the ring is borrowed.
+        unseen.iter().flat_map(Batch::split).collect()
     }
 
     /// How many lines were dropped before this reader could take them.
@@ -111,15 +188,13 @@ impl LogReader {
         self.ring.borrow().dropped.saturating_sub(self.position)
     }
 
-    /// Waits for more lines; `None` once the function is gone.
-    pub async fn next(&mut self) -> Option<Vec<LogLine>> {
-        self.ring.changed().await.ok()?;
-        Some(self.take())
+    /// Waits for more lines. False once the function is gone.
+    pub async fn has_more(&mut self) -> bool {
+        self.ring.changed().await.is_ok()
     }
 }
 
 /// Turns one instance's output into lines.
-#[derive(Debug)]
 pub struct LogWriter {
     log: FunctionLog,
     instance: String,
@@ -138,12 +213,19 @@ impl LogWriter {
     }
 
     pub fn write(&mut self, output: &[u8]) {
-        for line in output.split_inclusive(|&byte| byte == b'\n') {
-            for piece in line.chunks(MAX_LINE_BYTES) {
-                self.partial.extend(piece);
-                if piece.ends_with(b"\n") || self.partial.len() >= MAX_LINE_BYTES {
-                    self.end_line();
-                }
+        for piece in output.chunks(BATCH_BYTES) {
+            let end = piece
+                .iter()
+                .rposition(|&byte| byte == b'\n')
+                .map(|it| it + 1);
+            let (whole, rest) = piece.split_at(end.unwrap_or(0));
+            self.partial.extend(whole);
+            if end.is_some() {
+                self.end_line();
+            }
+            self.partial.extend(rest);
+            if self.partial.len() >= MAX_LINE_BYTES {
+                self.end_line();
             }
         }
     }
@@ -219,9 +301,21 @@ impl LogWriter {
         }
         let bytes = std::mem::take(&mut self.partial);
         let text = String::from_utf8_lossy(&bytes);
-        let text = text.trim_end_matches(['\n', '\r']);
-        if (self.logging.application_level()).is_some_and(|least| is_below(least, text)) {
-            return;
+        let mut text = Cow::from(
+            text.strip_suffix('\n')
+                .unwrap_or(&text)
+                .trim_end_matches('\r'),
+        );
+        if let Some(least) = self
+            .logging
+            .application_level()
+            .filter(|_| text.contains('{'))
+        {
+            let kept = Vec::from_iter(text.split('\n').filter(|line| !is_below(least, line)));
+            if kept.is_empty() {
+                return;
+            }
+            text = kept.join("\n").into();
         }
         self.tail
             .extend(&text.as_bytes()[text.len().saturating_sub(TAIL_BYTES)..]);
@@ -232,7 +326,7 @@ impl LogWriter {
             time: Timestamp::now(),
             instance: self.instance.clone(),
             request_id: self.request_id.clone(),
-            text: text.to_owned(),
+            text: text.into_owned(),
         });
     }
 }
@@ -242,6 +336,9 @@ fn is_below(least: Level, line: &str) -> bool {
     #[derive(Deserialize)]
     struct Record {
         level: String,
+    }
+    if !line.trim_start().starts_with('{') {
+        return false;
     }
     let level = serde_json::from_str(line)
         .and_then(|it: Record| serde_json::from_value::<Level>(it.level.to_uppercase().into()));
@@ -285,7 +382,7 @@ mod tests {
         writer.write(&[b'\n'; 20_000]);
         writer.write(b"last\n");
         let lines = reader.take();
-        assert!(lines.iter().map(LogLine::held_bytes).sum::<usize>() <= KEPT_BYTES);
+        assert!(lines.len() <= KEPT_BYTES / 160 && reader.missed() == 0);
         assert_eq!(lines.last().unwrap().text, "last");
         assert_eq!(writer.tail().len(), TAIL_BYTES);
         assert!(reader.take().is_empty());

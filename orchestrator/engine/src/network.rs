@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
+use fcfaas_memory::budget::Lineage;
 use fcfaas_model::Result;
 use fcfaas_model::catalog::Settings;
 use fcfaas_network::{Block, Firewall, Gateway, Hooks, Limits, LookupShare};
@@ -18,26 +17,40 @@ use crate::logs::FunctionLog;
 use crate::roles::{Role, RoleConfig, Roles};
 use crate::workload::Workload;
 
-/// The limit on an instance's connections to this daemon. Each may hold a body outside the budget.
+/// The limit on an instance's connections to this daemon.
 const MAX_NESTED_CONNECTIONS: usize = 128;
 /// The limit for one function in a workflow's instance, over all of the function's sandboxes.
 const MAX_MEMBERS_CONNECTIONS: usize = 512;
 
-/// How many functions stand between a request and the client that began it.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Depth(pub u32);
+/// Where a request comes from.
+#[derive(Debug, Clone, Default)]
+pub struct Nesting {
+    /// How many functions stand between the request and the client that began the chain.
+    pub depth: u32,
+    /// Set if another request made this one.
+    pub caller: Option<Lineage>,
+}
 
-/// The depth of the request that an instance is running.
+impl Nesting {
+    /// The nesting of a call that a request at `depth` makes.
+    pub fn within(depth: u32, caller: Lineage) -> Self {
+        let (depth, caller) = (depth + 1, Some(caller));
+        Self { depth, caller }
+    }
+}
+
+/// The nesting of the calls that an instance's running request makes.
 #[derive(Clone, Default)]
-pub struct CurrentDepth(Arc<AtomicU32>);
+pub struct Calls(Arc<Mutex<Nesting>>);
 
-impl CurrentDepth {
-    pub fn set(&self, depth: u32) {
-        self.0.store(depth, Relaxed);
+impl Calls {
+    /// Notes the request that the instance runs from now on.
+    pub fn come_from(&self, depth: u32, lineage: Lineage) {
+        *self.0.lock() = Nesting::within(depth, lineage);
     }
 
-    pub fn of_a_call(&self) -> Depth {
-        Depth(self.0.load(Relaxed) + 1)
+    pub fn nesting(&self) -> Nesting {
+        self.0.lock().clone()
     }
 }
 
@@ -45,7 +58,7 @@ impl CurrentDepth {
 pub struct NestedConnection {
     pub stream: DuplexStream,
     pub tenant: String,
-    pub depth: CurrentDepth,
+    pub calls: Calls,
     /// Counts towards the instance's limit. Hold it while serving the connection.
     pub place: OwnedSemaphorePermit,
 }
@@ -180,7 +193,7 @@ impl WorkloadNetwork {
     }
 
     pub fn of_instance(&self, instance: &str) -> InstanceNetwork {
-        let depth = CurrentDepth::default();
+        let calls = Calls::default();
         let places = if self.is_shared {
             MAX_MEMBERS_CONNECTIONS
         } else {
@@ -191,7 +204,7 @@ impl WorkloadNetwork {
                 function: function.clone(),
                 instance: instance.to_owned(),
                 places: Arc::new(Semaphore::new(places)),
-                depth: depth.clone(),
+                calls: calls.clone(),
             });
             Some((function.firewall.clone()?, hooks))
         });
@@ -203,7 +216,7 @@ impl WorkloadNetwork {
             roles: Vec::from_iter(self.functions.iter().map(|it| (it.role.clone(), None))),
             is_shared: self.is_shared,
             gateway,
-            depth,
+            calls,
         }
     }
 }
@@ -211,7 +224,7 @@ impl WorkloadNetwork {
 /// One instance's network. It can outlive the VMM, so that its connections stay open.
 pub struct InstanceNetwork {
     pub gateway: Option<Gateway>,
-    pub depth: CurrentDepth,
+    pub calls: Calls,
     /// Each function's role, with the credentials that the agent was last sent.
     roles: Vec<(Role, Option<Arc<Credentials>>)>,
     is_shared: bool,
@@ -245,18 +258,18 @@ struct InstanceHooks {
     function: FunctionNetwork,
     instance: String,
     places: Arc<Semaphore>,
-    depth: CurrentDepth,
+    calls: Calls,
 }
 
 impl Hooks for InstanceHooks {
     fn serve_api(&self, stream: DuplexStream) {
-        let (tenant, depth) = (self.function.tenant.clone(), self.depth.clone());
+        let (tenant, calls) = (self.function.tenant.clone(), self.calls.clone());
         // At the limit, or if the daemon has gone, dropping the stream closes it.
         if let Ok(place) = self.places.clone().try_acquire_owned() {
             let _ = self.function.nested.send(NestedConnection {
                 stream,
                 tenant,
-                depth,
+                calls,
                 place,
             });
         } else {

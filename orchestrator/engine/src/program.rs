@@ -10,6 +10,8 @@ use fcfaas_vmm::backend::GuestSpec;
 pub struct Program {
     pub spec: Spec,
     pub guest_spec: GuestSpec,
+    /// The size of the unpacked code.
+    pub code_bytes: u64,
 }
 
 #[derive(Clone)]

@@ -1,17 +1,19 @@
 //! A request on its way to an instance.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use fcfaas_model::error::Throttled;
+use fcfaas_memory::budget::Call;
 use fcfaas_protocol::{Afterwards, Invocation};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::answer::Piece;
+use crate::network::Nesting;
 use crate::workflow::Execution;
+
+/// A value of a higher layer's, which acts when it is dropped.
+pub type Guard = Box<dyn Send + Sync>;
 
 #[derive(Default)]
 pub struct Request {
@@ -27,9 +29,16 @@ pub struct Request {
     pub wants_phases: bool,
     /// How many functions stand between this request and the client that began the chain.
     pub depth: u32,
+    /// Set if another request waits for this one.
+    pub call: Option<Call>,
+    /// Set if no client waits for the result.
+    pub is_event: bool,
+    /// Dropped when the request leaves its queue, so that its sender can send the next.
+    pub queue_place: Option<Guard>,
     /// Set if the caller takes a response in pieces.
     pub stream: Option<mpsc::Sender<Piece>>,
-    pub permit: Option<Permit>,
+    /// Counts the request against its limits on concurrency, until it is answered.
+    pub permit: Option<Guard>,
     /// Set if a workflow's task made the request. Cancelling the token aborts the request.
     pub task: Option<CancellationToken>,
     /// Whether the task could run in its workflow's VM instead.
@@ -47,6 +56,14 @@ impl Request {
         }
     }
 
+    pub fn nested(self, nesting: &Nesting) -> Self {
+        Self {
+            depth: nesting.depth,
+            call: nesting.caller.as_ref().map(|it| it.call()),
+            ..self
+        }
+    }
+
     pub fn invocation(&self, afterwards: Afterwards) -> Invocation {
         Invocation {
             request_id: self.id.clone(),
@@ -58,34 +75,5 @@ impl Request {
             takes_stream: self.stream.is_some(),
             is_task: self.task.is_some(),
         }
-    }
-}
-
-/// Counts one function's requests in flight, over all of its versions.
-#[derive(Debug, Clone, Default)]
-pub struct Concurrency(Arc<AtomicU32>);
-
-/// Counts a request as in flight until it is dropped.
-#[derive(Debug)]
-pub struct Permit(Concurrency);
-
-impl Concurrency {
-    pub fn in_flight(&self) -> usize {
-        self.0.load(Relaxed) as usize
-    }
-
-    /// Requests are counted even with no limit, since one may be set while they run.
-    pub fn admit(&self, limit: Option<u32>) -> Result<Permit, Throttled> {
-        let within_limit = |count| (count < limit.unwrap_or(u32::MAX)).then(|| count + 1);
-        match self.0.fetch_update(Relaxed, Relaxed, within_limit) {
-            Ok(_) => Ok(Permit(self.clone())),
-            Err(_) => Err(Throttled::AtReservedConcurrency),
-        }
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.0.0.fetch_sub(1, Relaxed);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fcfaas_memory::budget::Owner;
 use fcfaas_model::Result;
 use fcfaas_model::catalog::{
     FunctionRecord, FunctionVersion, Name, Settings, Shape, VersionId, WorkflowRecord,
@@ -11,10 +12,21 @@ use fcfaas_store::{Lease, Store};
 
 use crate::workflow::Workflow;
 
+/// Begins the generated name of a workflow that is run without being deployed.
+pub const TRANSIENT_PREFIX: &str = "transient-";
+
 #[derive(Clone)]
 pub enum Workload {
     Function(Arc<FunctionVersion>),
     Workflow(Arc<Workflow>),
+}
+
+/// All of a function's versions have one share of the host.
+pub fn owner_of(function: &Name) -> Owner {
+    Owner {
+        tenant: function.tenant.as_str().into(),
+        function: function.short.as_str().into(),
+    }
 }
 
 impl From<FunctionVersion> for Workload {
@@ -28,6 +40,27 @@ impl Workload {
         match self {
             Self::Function(function) => &function.name,
             Self::Workflow(workflow) => &workflow.record.name,
+        }
+    }
+
+    /// The name that usage is counted under. Workflows that run only once share one name.
+    pub fn billed_name(&self) -> Name {
+        let name = self.name();
+        match self {
+            Self::Workflow(_) if name.short.starts_with(TRANSIENT_PREFIX) => {
+                Name::new(TRANSIENT_PREFIX.trim_end_matches('-'), &name.tenant)
+            }
+            _ => name.clone(),
+        }
+    }
+
+    pub fn owner(&self) -> Owner {
+        match self {
+            Self::Function(function) => owner_of(&function.name),
+            Self::Workflow(workflow) => Owner {
+                function: format!("{}.workflow", workflow.record.name.short).into(),
+                ..owner_of(&workflow.record.name)
+            },
         }
     }
 

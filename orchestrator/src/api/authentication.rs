@@ -12,8 +12,9 @@ use fcfaas_package::MAX_IMAGE_BYTES;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 use fcfaas_vmm::background::blocking;
 
+use super::bodies::Sender;
 use super::error::ApiError;
-use super::extract::{UPLOAD, discard_body, read_body};
+use super::extract::{AlreadyRead, UPLOAD};
 use super::states;
 use crate::api::Daemon;
 use crate::signature::{BODY_HASH, Claim, hash};
@@ -29,7 +30,6 @@ pub(super) async fn authenticate(daemon: &Daemon, request: Request) -> Result<Re
     let Some(keys) = &*keys else {
         // Accepting an fcfaas key here would let its owner believe that the daemon requires keys.
         if Claim::of(&parts).is_some_and(|claim| claim.key_id.starts_with(KEY_PREFIX)) {
-            discard_body(body.into_data_stream()).await;
             let message =
                 "this daemon has no keys; was the request's key made for another --state-dir?";
             return Err(unrecognised(message));
@@ -57,13 +57,7 @@ pub(super) async fn authenticate(daemon: &Daemon, request: Request) -> Result<Re
         stated_hash.map_or(Ok(()), |hash| check(&claim, &parts, hash, secret))?;
         Ok((claim, key.principal(), secret))
     };
-    let (claim, principal, secret) = match check_head() {
-        Ok(checked) => checked,
-        Err(refusal) => {
-            discard_body(body.into_data_stream()).await;
-            return Err(refusal);
-        }
-    };
+    let (claim, principal, secret) = check_head()?;
     if stated_hash != Some(UNSIGNED) {
         let path = parts.uri.path();
         let limit = match parts.method {
@@ -74,12 +68,17 @@ pub(super) async fn authenticate(daemon: &Daemon, request: Request) -> Result<Re
             }
             _ => UPLOAD,
         };
-        let bytes = read_body(daemon, body, limit).await?;
+        let mut sender = Sender::of(&parts.extensions, &parts.uri);
+        if sender.tenant.is_empty() {
+            principal.tenant().clone_into(&mut sender.tenant);
+        }
+        let bytes = daemon.bodies.read(&sender, body, limit).await?;
         let found = hash_of(bytes.clone()).await?;
         if stated_hash != Some(&found) {
             check(&claim, &parts, &found, secret)?;
         }
-        body = Body::from(bytes);
+        parts.extensions.insert(AlreadyRead(bytes));
+        body = Body::empty();
     }
     parts.extensions.insert(principal);
     Ok(Request::from_parts(parts, body))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::extract::Path;
 use axum::http::{HeaderMap, header};
 use fcfaas_control::deployer::Deployed;
@@ -20,7 +20,7 @@ use fcfaas_package::{Earlier, ImageConfig, MAX_IMAGE_BYTES, check_layer};
 use fcfaas_vmm::background::blocking;
 use serde_json::{Map, Value, json};
 
-use super::extract::{decode_base64, parse_json, read_body};
+use super::extract::{Incoming, decode_base64, parse_json};
 use super::inspect::describe;
 use super::lambda::{check_code, unqualified};
 use super::wire::{DeployRequest, DeployResponse, LayerSource, RAW_DEPLOY};
@@ -35,14 +35,14 @@ pub(super) async fn deploy(
     principal: Principal,
     Path(name): Path<String>,
     headers: HeaderMap,
-    body: Body,
+    body: Incoming,
 ) -> Reply<Json<DeployResponse>> {
     let is_raw = headers
         .get(header::CONTENT_TYPE)
         .is_some_and(|it| it == RAW_DEPLOY);
     let image_bytes = usize::try_from(MAX_IMAGE_BYTES).unwrap_or(usize::MAX);
     let limit = if is_raw { image_bytes } else { MAX_JSON_BYTES };
-    let body = read_body(&context, body, limit).await?;
+    let body = body.read(limit).await?;
     let deployed = run_detached(async move {
         let (mut request, code) = split(body, is_raw).await?;
         let given = Settings::default().changed_by(request.settings.clone());

@@ -100,6 +100,9 @@ impl From<Error> for ApiError {
             ErrorKind::Throttled(Throttled::AtReservedConcurrency) => {
                 body.reason = Some("ReservedFunctionConcurrentInvocationLimitExceeded".to_owned());
             }
+            ErrorKind::Throttled(Throttled::AtDeployQuota) => {
+                body.reason = Some("CallerRateLimitExceeded".to_owned());
+            }
             ErrorKind::Throttled(_) => {
                 body.reason = Some("ConcurrentInvocationLimitExceeded".to_owned())
             }
@@ -118,6 +121,7 @@ fn status_of(kind: &ErrorKind) -> StatusCode {
         ErrorKind::Rejected
         | ErrorKind::Definition(_)
         | ErrorKind::InitFailed(_)
+        | ErrorKind::StorageFull
         | ErrorKind::TooDeep => StatusCode::BAD_REQUEST,
         ErrorKind::NotFound => StatusCode::NOT_FOUND,
         ErrorKind::Conflict | ErrorKind::NameInUse => StatusCode::CONFLICT,

@@ -18,9 +18,9 @@ pub(super) async fn list(
 ) -> Reply<Response> {
     daemon.registry.function(&name)?;
     let lines = stream::iter(daemon.events.keys(&name)).then(move |(key, is_running)| {
-        let daemon = daemon.clone();
+        let (daemon, name) = (daemon.clone(), name.clone());
         async move {
-            let record = daemon.events.read(&key).await?;
+            let record = daemon.events.read(&name, &key).await?;
             record.map_or(Ok(String::new()), |record| line(record, is_running))
         }
     });
@@ -54,11 +54,11 @@ pub(super) async fn retry(
     Ok(Json(Counted { count }))
 }
 
-pub(super) async fn discard(
+pub(super) async fn discard<const ONLY_FAILED: bool>(
     Context { daemon, .. }: Context,
     Target { name, .. }: Target,
 ) -> Reply<Json<Counted>> {
     daemon.registry.function(&name)?;
-    let count = daemon.events.discard_failed(&name).await?;
+    let count = daemon.events.discard(&name, ONLY_FAILED).await?;
     Ok(Json(Counted { count }))
 }

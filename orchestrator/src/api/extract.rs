@@ -2,87 +2,78 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
+use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, FromRequestParts, Query, RawPathParams, Request};
 use axum::http::HeaderMap;
 use axum::http::header::{AsHeaderName, HOST};
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use fcfaas_engine::network::Depth;
+use fcfaas_engine::network::Nesting;
 use fcfaas_model::catalog::{DEFAULT_REGION, Reference, Target};
 use fcfaas_model::error::Rejected;
 use fcfaas_model::principal::Principal;
 use fcfaas_model::spelling::reword;
 use fcfaas_model::{Context as _, Result, host_error};
 use fcfaas_vmm::background::blocking;
-use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, timeout};
 
 use super::Context;
+use super::bodies::Sender;
 use super::error::ApiError;
-use super::pace::Allowance;
 use crate::api::Daemon;
 use crate::signature::{Claim, presign};
 
-const RESERVATION_STEP_BYTES: usize = 1 << 20;
-/// How long the rest of a refused body is read and discarded. Most clients read no answer until
-/// they have sent the whole body, and would report a broken pipe instead of the refusal.
-const LINGER: Duration = Duration::from_secs(5);
 /// Lambda's limit, in bytes, on a request that holds a zip.
 pub const UPLOAD: usize = 70_167_211;
 const SMALL: usize = 1 << 20;
 
-/// A large body is read only as fast as the memory budget has room for it.
-pub async fn read_body(daemon: &Daemon, body: Body, limit: usize) -> Result<Bytes, ApiError> {
-    let stated = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    let (mut pieces, mut whole) = (body.into_data_stream(), Vec::new());
-    let mut allowance = Allowance::new(daemon.config.client_timeout);
-    let (mut fits, mut reservation) = (stated <= limit, None);
-    while fits {
-        let began = Instant::now();
-        let piece = match timeout(allowance.left(), pieces.next()).await {
-            Ok(None) => return Ok(whole.into()),
-            Ok(Some(Ok(piece))) => piece,
-            Ok(Some(Err(_))) | Err(_) => {
-                return Err(ApiError::invalid_content(
-                    "the request's body was cut short, or arrived too slowly",
-                ));
-            }
-        };
-        if whole.is_empty() && piece.len() == stated {
-            return Ok(piece);
-        }
-        allowance.settle(began.elapsed(), piece.len());
-        let (before, after) = (whole.len(), whole.len() + piece.len());
-        if before / RESERVATION_STEP_BYTES != after / RESERVATION_STEP_BYTES {
-            // The bytes read already count as daemon memory. Reserve room for their decoded copy.
-            let reservation = reservation.get_or_insert_with(|| daemon.scheduler.budget.open());
-            reservation
-                .grow_further_to(after as u64)
-                .await
-                .map_err(fcfaas_model::Error::from)?;
-        }
-
-        fits = after <= limit;
-        // Reserving the whole capacity is cheap: pages use no memory until they are written.
-        whole.reserve(stated.saturating_sub(before));
-        whole.extend_from_slice(&piece);
-    }
-    drop((whole, reservation));
-    discard_body(pieces).await;
-    Err(ApiError::too_large(limit))
+/// A request's body, not yet read.
+pub struct Incoming {
+    daemon: Arc<Daemon>,
+    sender: Sender,
+    body: Body,
+    /// Set if the body was read in order to check its signature.
+    read: Option<Bytes>,
 }
 
-pub async fn discard_body(mut pieces: BodyDataStream) {
-    let _ = timeout(LINGER, async {
-        while let Some(Ok(_)) = pieces.next().await {}
-    })
-    .await;
+/// A body that has been read, among a request's extensions.
+#[derive(Clone)]
+pub(super) struct AlreadyRead(pub Bytes);
+
+impl Incoming {
+    pub fn new(daemon: Arc<Daemon>, parts: &mut Parts, body: Body) -> Self {
+        Self {
+            sender: Sender::of(&parts.extensions, &parts.uri),
+            read: parts.extensions.remove().map(|AlreadyRead(bytes)| bytes),
+            daemon,
+            body,
+        }
+    }
+
+    pub async fn read(self, limit: usize) -> Result<Bytes, ApiError> {
+        match self.read {
+            Some(bytes) if bytes.len() > limit => Err(ApiError::too_large(limit)),
+            Some(bytes) => Ok(bytes),
+            None => {
+                self.daemon
+                    .bodies
+                    .read(&self.sender, self.body, limit)
+                    .await
+            }
+        }
+    }
+}
+
+impl FromRequest<Context> for Incoming {
+    type Rejection = Infallible;
+
+    async fn from_request(request: Request, context: &Context) -> Result<Self, Infallible> {
+        let (mut parts, body) = request.into_parts();
+        Ok(Self::new(context.daemon.clone(), &mut parts, body))
+    }
 }
 
 pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Rejected> {
@@ -111,7 +102,8 @@ impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<Conte
     type Rejection = ApiError;
 
     async fn from_request(request: Request, context: &Context) -> Result<Self, ApiError> {
-        let body = read_body(context, request.into_body(), LIMIT).await?;
+        let Ok(body) = Incoming::from_request(request, context).await;
+        let body = body.read(LIMIT).await?;
         Ok(Self(blocking(move || Ok(parse_json(&body)?)).await?))
     }
 }
@@ -171,11 +163,11 @@ impl FromRequestParts<Context> for Principal {
     }
 }
 
-impl FromRequestParts<Context> for Depth {
+impl FromRequestParts<Context> for Nesting {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &Context) -> Result<Self, Infallible> {
-        Ok(parts.extensions.get().copied().unwrap_or_default())
+        Ok(parts.extensions.get().cloned().unwrap_or_default())
     }
 }
 

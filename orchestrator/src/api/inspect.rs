@@ -1,23 +1,24 @@
 //! fcfaas's own routes that show the host, its functions and their instances.
 
 use axum::Json;
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use fcfaas_control::registry::FunctionEntry;
 use fcfaas_engine::instance_table::InstanceInfo;
 use fcfaas_engine::scheduler::Pool;
+use fcfaas_engine::watcher::with_margin;
 use fcfaas_engine::workload::Workload;
-use fcfaas_model::catalog::{Name, Shape, Target, VersionId};
+use fcfaas_model::catalog::{Name, Target, VersionId};
 use fcfaas_model::principal::Principal;
 use fcfaas_network::Rule;
 use fcfaas_protocol::{MAX_REQUEST_BYTES, Runtime};
 
-use super::extract::read_body;
+use super::extract::Incoming;
 use super::wire::{BucketInfo, FunctionInfo, HostInfo, Load};
 use super::{Context, Reply};
 
 /// Returns the body unchanged, so that benchmarks can measure the HTTP server's cost alone.
-pub(super) async fn echo(context: Context, body: Body) -> Reply<Bytes> {
-    read_body(&context, body, MAX_REQUEST_BYTES).await
+pub(super) async fn echo(body: Incoming) -> Reply<Bytes> {
+    body.read(MAX_REQUEST_BYTES).await
 }
 
 pub(super) async fn host(context: Context, principal: Principal) -> Json<HostInfo> {
@@ -29,10 +30,7 @@ pub(super) async fn host(context: Context, principal: Principal) -> Json<HostInf
         backend: backend.kind(),
         vmm: backend.vmm().map(str::to_owned),
         emulated: backend.is_emulated(),
-        small_instance_bytes: backend.running_bytes(Shape {
-            memory_mib: 128,
-            vcpus: 1,
-        }),
+        small_instance_bytes: with_margin(backend.starting_bytes()),
         is_refilling: backend.is_refilling(),
         memory: (principal == Principal::Operator).then(|| context.scheduler.budget.audit()),
         s3: bucket

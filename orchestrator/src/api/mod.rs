@@ -1,6 +1,7 @@
 //! The HTTP API: Lambda, function URLs, Step Functions, and our own routes under `/fcfaas/v1/`.
 
 mod authentication;
+mod bodies;
 mod browser_guard;
 mod deploy;
 mod download;
@@ -20,6 +21,7 @@ mod states;
 mod stream;
 mod unread;
 mod url;
+mod usage;
 pub mod wire;
 mod workflows;
 
@@ -32,6 +34,7 @@ use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post, put};
 use axum::{Extension, Json, Router};
+use bodies::{Bodies, Sender};
 use error::ApiError;
 use fcfaas_control::Control;
 use fcfaas_model::principal::Principal;
@@ -49,6 +52,18 @@ type Reply<T = Json<serde_json::Value>> = Result<T, ApiError>;
 pub struct Daemon {
     pub control: Control,
     pub config: Config,
+    bodies: Bodies,
+}
+
+impl Daemon {
+    pub fn new(control: Control, config: Config) -> Self {
+        let bodies = Bodies::new(control.scheduler.budget.clone(), config.client_timeout);
+        Self {
+            control,
+            config,
+            bodies,
+        }
+    }
 }
 
 impl std::ops::Deref for Daemon {
@@ -88,10 +103,13 @@ fn router(daemon: Arc<Daemon>, stopping: CancellationToken) -> Router {
         .route("/", put(deploy::deploy).delete(manage::delete))
         .route("/code", get(download::code))
         .route("/dedup", post(manage::deduplicate))
-        .route("/events", get(events::list))
+        .route(
+            "/events",
+            get(events::list).delete(events::discard::<false>),
+        )
         .route(
             "/events/failed",
-            post(events::retry).delete(events::discard),
+            post(events::retry).delete(events::discard::<true>),
         )
         .route("/instances", delete(manage::end_instances))
         .route("/logs", get(logs::of_function))
@@ -104,6 +122,7 @@ fn router(daemon: Arc<Daemon>, stopping: CancellationToken) -> Router {
         .merge(workflows::routes())
         .route("/", post(states::call))
         .route("/fcfaas/v1/host", get(inspect::host))
+        .route("/fcfaas/v1/usage", get(usage::usage))
         .route("/fcfaas/v1/load", get(inspect::load))
         .route("/fcfaas/v1/functions", get(inspect::list))
         .nest("/fcfaas/v1/functions/{name}", function)
@@ -148,13 +167,27 @@ fn nested_router(daemon: Arc<Daemon>) -> Router {
     let routes = lambda::invoke_routes()
         .fallback(refuse)
         .method_not_allowed_fallback(refuse);
+    let context = Context { daemon, stopping };
     routes
+        .layer(from_fn_with_state(context.clone(), meter_response))
         .layer(from_fn(request_id::assign))
-        .with_state(Context { daemon, stopping })
+        .with_state(context)
+}
+
+async fn meter_response(context: Context, request: Request, next: Next) -> Response {
+    let sender = Sender::of(request.extensions(), request.uri());
+    context
+        .bodies
+        .meter_response(sender, next.run(request))
+        .await
 }
 
 /// Serves function URLs, which browsers may call. API calls pass the browser and signature checks.
-async fn admit_request(Context { daemon, .. }: Context, request: Request, next: Next) -> Response {
+async fn admit_request(
+    Context { daemon, stopping }: Context,
+    request: Request,
+    next: Next,
+) -> Response {
     if let Some(address) = url::Address::of(&request, daemon.config.tls.is_some()) {
         return url::serve(daemon, address, request).await;
     }
@@ -177,7 +210,7 @@ async fn admit_request(Context { daemon, .. }: Context, request: Request, next: 
             if daemon.config.s3.is_some() && needs_the_latest(&request) {
                 daemon.cluster.catch_up().await;
             }
-            next.run(request).await
+            meter_response(Context { daemon, stopping }, request, next).await
         }
         Err(refusal) if is_for_states => states::StatesError::from(refusal).into_response(),
         Err(refusal) => refusal.into_response(),

@@ -139,7 +139,7 @@ pub async fn serve_functions(
     while let Some(connection) = connections.recv().await {
         let mark = move |extensions: &mut Extensions| {
             extensions.insert(Principal::Tenant(connection.tenant.clone()));
-            extensions.insert(connection.depth.of_a_call());
+            extensions.insert(connection.calls.nesting());
         };
         let stream = Paced::new(connection.stream, patience);
         let (place, never) = (connection.place, CancellationToken::new());
@@ -158,7 +158,7 @@ async fn serve_connection(
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request| {
         mark(request.extensions_mut());
-        let (request, announce) = super::unread::watch(request);
+        let (request, announce) = super::unread::watch(request, patience);
         router.call(request).map(|outcome| outcome.map(announce))
     });
     let mut http = http1::Builder::new();

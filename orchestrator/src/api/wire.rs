@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fcfaas_control::executions::End;
+use fcfaas_control::quotas::Standing;
 use fcfaas_control::registry::WorkflowInfo;
 use fcfaas_engine::health::Health;
 use fcfaas_engine::meters::Meters;
@@ -35,7 +36,7 @@ pub struct HostInfo {
     pub vmm: Option<String>,
     /// Whether guests are emulated, so that timings are useful only relative to each other.
     pub emulated: bool,
-    /// The share of the memory budget that one running 128 MB instance takes.
+    /// The share of the memory budget that a new instance is given at first.
     pub small_instance_bytes: u64,
     /// Whether a spare VMM is being replaced.
     pub is_refilling: bool,
@@ -278,4 +279,20 @@ pub struct ErrorBody {
     /// When init failed: the end of the function's output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_tail: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TenantUsage {
+    pub tenant: String,
+    #[serde(flatten)]
+    pub standing: Standing,
+    pub functions: Vec<UsageInfo>,
+    pub workflows: Vec<UsageInfo>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct UsageInfo {
+    pub name: String,
+    pub requests: u64,
+    pub gb_seconds: f64,
 }

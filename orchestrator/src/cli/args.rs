@@ -68,12 +68,12 @@ pub enum Command {
     #[command(subcommand)]
     Workflow(WorkflowAction),
     /// Print a function's or a workflow's recent output
-    Logs {
-        /// The function, or else the workflow
-        name: String,
-        /// Keep printing as more comes
-        #[arg(short, long)]
-        follow: bool,
+    Logs(LogsArgs),
+    /// Show each tenant's requests and GB-seconds, and its quotas
+    Usage {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// List a function's asynchronous events that wait, run or have failed
     Events(EventsArgs),
@@ -373,6 +373,27 @@ pub struct EventsArgs {
     /// Delete the failed ones
     #[arg(long, group = "action")]
     pub discard: bool,
+    /// Delete all, the waiting ones too
+    #[arg(long, group = "action")]
+    pub discard_all: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct LogsArgs {
+    /// The function, or else the workflow
+    pub name: String,
+    /// Keep printing as more comes
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Only lines from this time on, such as 15m for 15 minutes ago, or 2027-01-31T08:00
+    #[arg(long, value_name = "TIME", value_parser = super::logs::parse_time)]
+    pub since: Option<jiff::Timestamp>,
+    /// Only lines from before this time
+    #[arg(long, value_name = "TIME", value_parser = super::logs::parse_time, conflicts_with = "follow")]
+    pub until: Option<jiff::Timestamp>,
+    /// Only this request's lines
+    #[arg(long, value_name = "ID")]
+    pub request_id: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]

@@ -15,8 +15,11 @@ use super::{paused, serve};
 enum Worker {
     /// A daemon on loopback, with the benchmarks' baselines
     Serve {
-        #[arg(long)]
+        #[arg(long, default_value = "function")]
         start_from: StartFrom,
+        /// Run no guests, so that only the daemon's own work is measured
+        #[arg(long)]
+        fake: bool,
         #[command(flatten)]
         serve: ServeArgs,
     },
@@ -38,9 +41,14 @@ pub fn run(bench: &Bench) -> Result<()> {
 
 fn run_worker(arguments: &[OsString]) -> Result<()> {
     match Worker::try_parse_from(arguments)? {
-        Worker::Serve { start_from, serve } => {
+        Worker::Serve {
+            start_from,
+            fake,
+            serve,
+        } => {
             let mut config = serve.config()?;
             config.listen = ([127, 0, 0, 1], 0).into();
+            config.is_fake = fake;
             config.baselines = Some(Baselines {
                 start_from,
                 groundhog_variable: GROUNDHOG_VARIABLE,

@@ -10,13 +10,28 @@ use crate::api::wire::{Counted, EventInfo};
 
 pub fn run(client: &Client, args: &EventsArgs) -> Result<()> {
     let change = [
-        (args.retry, Method::POST, "queued again"),
-        (args.discard, Method::DELETE, "discarded"),
+        (
+            args.retry,
+            Method::POST,
+            "/events/failed",
+            "failed events queued again",
+        ),
+        (
+            args.discard,
+            Method::DELETE,
+            "/events/failed",
+            "failed events discarded",
+        ),
+        (
+            args.discard_all,
+            Method::DELETE,
+            "/events",
+            "events discarded",
+        ),
     ];
-    if let Some((_, method, done)) = change.into_iter().find(|(is_asked, ..)| *is_asked) {
-        let Counted { count } =
-            client.json(client.function(method, &args.name, "/events/failed")?)?;
-        return output::result(format!("failed events {done}: {count}"));
+    if let Some((_, method, path, done)) = change.into_iter().find(|(is_asked, ..)| *is_asked) {
+        let Counted { count } = client.json(client.function(method, &args.name, path)?)?;
+        return output::result(format!("{done}: {count}"));
     }
     let listing = client.send(client.function(Method::GET, &args.name, "/events")?)?;
     let events = BufReader::new(listing).lines().map(|line| {

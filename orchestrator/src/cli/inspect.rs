@@ -1,12 +1,9 @@
 //! `list`, `ps`, `network`, `logs` and `dedup`.
 
-use std::io::{BufRead, BufReader};
-
 use anyhow::{Context, Result};
 use fcfaas_engine::instance_table::{InstanceInfo, InstanceState};
-use fcfaas_engine::logs::LogLine;
 use fcfaas_model::catalog::{InitInfo, Name, Shared, VersionId};
-use fcfaas_model::text::{name_of, printable};
+use fcfaas_model::text::name_of;
 use fcfaas_network::Rule;
 use reqwest::Method;
 use serde::Deserialize;
@@ -157,16 +154,6 @@ pub fn network(client: &Client, name: &str, json: bool) -> Result<()> {
             rule.why.to_string(),
         ]
     })
-}
-
-pub fn logs(client: &Client, name: &str, follow: bool) -> Result<()> {
-    let response = client.send_to_either(Method::GET, name, &format!("/logs?follow={follow}"))?;
-    for line in BufReader::new(response).lines() {
-        let line: LogLine = serde_json::from_str(&line.context("lost the daemon")?)?;
-        let text = printable(&line.text);
-        output::result(format!("{:.3} {} {text}", line.time, line.instance))?;
-    }
-    Ok(())
 }
 
 /// The fields that the dedup responses for a function and for a workflow have in common.

@@ -135,8 +135,11 @@ async fn run_once(
     };
     // The log ends when the guest does.
     let show_log = async {
-        while let Some(lines) = reader.next().await {
-            lines.iter().for_each(|line| output::remark(&line.text));
+        while reader.has_more().await {
+            reader
+                .take()
+                .iter()
+                .for_each(|line| output::remark(&line.text));
         }
     };
     tokio::join!(invoke, show_log).0

@@ -14,6 +14,7 @@ mod inspect;
 mod invoke;
 mod key;
 mod logging;
+mod logs;
 mod manual;
 mod output;
 mod paused;
@@ -23,6 +24,7 @@ mod signals;
 mod standalone;
 mod systemd;
 mod url;
+mod usage;
 mod watch;
 mod workflow;
 
@@ -73,7 +75,8 @@ fn run(args: Args) -> Result<Outcome> {
         Command::Man => manual::man_page(),
         Command::Ps { watch: true, .. } => watch::run(&client()?),
         Command::Ps { json, .. } => inspect::ps(&client()?, json),
-        Command::Logs { name, follow } => inspect::logs(&client()?, &name, follow),
+        Command::Logs(logs) => logs::run(&client()?, logs),
+        Command::Usage { json } => usage::run(&client()?, json),
         Command::Delete { name } => deploy::delete(&client()?, &name),
         Command::Dedup { name } => inspect::dedup(&client()?, &name),
         Command::Fork { instance, count } => fork::run(&client()?, &instance, count),

@@ -14,6 +14,7 @@ use fcfaas_memory::budget::Budget;
 use fcfaas_protocol::Runtime;
 use fcfaas_store::{Error as StoreError, Store};
 use fcfaas_vmm::backend;
+use fcfaas_vmm::background::run_promptly;
 use fcfaas_vmm::host::memory;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -73,7 +74,8 @@ pub fn run(mut config: Config) -> Result<()> {
         host.shared_bytes()
     });
     let control = Control::open(options, launcher, store, keys, budget)?;
-    let daemon = Arc::new(Daemon { control, config });
+    let daemon = Arc::new(Daemon::new(control, config));
+    run_promptly("watcher", daemon.watch_guests())?;
     runtime.spawn(server::serve_functions(daemon.clone(), nested));
     if let Some(listener) = monitors {
         let address = listener.local_addr()?;
@@ -84,7 +86,7 @@ pub fn run(mut config: Config) -> Result<()> {
     let served = runtime.block_on(serve(listener, tls, daemon.clone(), signals));
     // Dropping the tasks ends every guest; only then can their cgroups and folders be removed.
     runtime.shutdown_timeout(CLEAN_UP_TIME);
-    daemon.log_files.flush();
+    daemon.flush();
     drop(daemon);
     served
 }

@@ -3,6 +3,7 @@
 mod bucket;
 mod wiring;
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub use bucket::S3Config;
+use fcfaas_control::quotas::Quota;
 use fcfaas_engine::launcher::Baselines;
 use fcfaas_engine::roles::RoleConfig;
 use fcfaas_memory::policy;
@@ -21,6 +23,10 @@ use serde::{Deserialize, Deserializer};
 
 const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9001);
+
+/// If only one of the two idle times is set, the other has one of these.
+const SHORT_IDLE: Duration = Duration::from_secs(60);
+const SHORT_KEEP_ALIVE: Duration = Duration::from_secs(600);
 
 const INSTALLED: &str = "/etc/fcfaas/fcfaas.toml";
 
@@ -57,11 +63,11 @@ pub struct Config {
     #[serde(rename = "memory_wait_seconds", deserialize_with = "seconds")]
     pub memory_wait: Duration,
     /// The shortest idle time before an instance is deduplicated, unless memory is short.
-    #[serde(rename = "idle_seconds", deserialize_with = "seconds")]
-    pub idle: Duration,
+    #[serde(rename = "idle_seconds", deserialize_with = "some_seconds")]
+    pub idle: Option<Duration>,
     /// The longest idle time before deduplication, which applies to instances that are used often.
-    #[serde(rename = "keep_alive_seconds", deserialize_with = "seconds")]
-    pub keep_alive: Duration,
+    #[serde(rename = "keep_alive_seconds", deserialize_with = "some_seconds")]
+    pub keep_alive: Option<Duration>,
     /// Further idle time before a deduplicated instance is dropped.
     #[serde(rename = "keep_dedup_seconds", deserialize_with = "seconds")]
     pub keep_dedup: Duration,
@@ -85,6 +91,8 @@ pub struct Config {
     /// Once access keys exist, the only host ports that a function's allow-list may name.
     pub host_ports: Vec<u16>,
     pub roles: Vec<RoleConfig>,
+    /// By tenant.
+    pub quotas: BTreeMap<String, Quota>,
     pub tls: Option<TlsConfig>,
     pub s3: Option<S3Config>,
     pub firecracker: FirecrackerConfig,
@@ -94,6 +102,9 @@ pub struct Config {
     /// Set only in a daemon that `fcfaas bench` starts.
     #[serde(skip)]
     pub baselines: Option<Baselines>,
+    /// Whether such a daemon has the fake backend.
+    #[serde(skip)]
+    pub is_fake: bool,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
@@ -119,7 +130,7 @@ impl Default for Config {
             backend: BackendChoice::Auto,
             state_dir: None,
             cache_dir: None,
-            max_instances: const { NonZeroUsize::new(16).unwrap() },
+            max_instances: const { NonZeroUsize::new(1000).unwrap() },
             max_queue: 256,
             event_backlog_mib: const { NonZeroU32::new(1024).unwrap() },
             event_retry: Duration::from_secs(60),
@@ -130,8 +141,8 @@ impl Default for Config {
             spare_vmms: 2,
             memory_budget_mib: None,
             memory_wait: Duration::from_secs(10),
-            idle: policy.idle,
-            keep_alive: policy.keep_alive,
+            idle: None,
+            keep_alive: None,
             keep_dedup: policy.keep_dedup,
             drain: Duration::from_secs(30),
             // Enough for a boot on a loaded, emulated host.
@@ -146,10 +157,12 @@ impl Default for Config {
             denied_networks: Vec::new(),
             host_ports: Vec::new(),
             roles: Vec::new(),
+            quotas: BTreeMap::new(),
             tls: None,
             s3: None,
             candidates: None,
             baselines: None,
+            is_fake: false,
             firecracker: FirecrackerConfig::default(),
         }
     }
@@ -178,11 +191,19 @@ impl Config {
             "memory_budget_mib is more than this host's {} MiB",
             total >> 20
         );
+        let defaults = policy::Settings::default();
+        let (idle, keep_alive) = match (self.idle, self.keep_alive) {
+            (None, None) => (defaults.idle, defaults.keep_alive),
+            (idle, keep_alive) => (
+                idle.unwrap_or(SHORT_IDLE),
+                keep_alive.unwrap_or(SHORT_KEEP_ALIVE),
+            ),
+        };
         Ok(policy::Settings {
             // The last fifth of memory is for the kernel, and for whatever else the host runs.
             budget: budget.unwrap_or(total / 5 * 4),
-            idle: self.idle,
-            keep_alive: self.keep_alive.max(self.idle),
+            idle,
+            keep_alive: keep_alive.max(idle),
             keep_dedup: self.keep_dedup,
             max_pooled: self.max_pooled,
         })
@@ -230,6 +251,10 @@ pub fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D
     seconds.and_then(in_range).map_err(serde::de::Error::custom)
 }
 
+fn some_seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    seconds(input).map(Some)
+}
+
 #[cfg(test)]
 mod tests {
     use fcfaas_model::catalog::Settings;
@@ -256,7 +281,7 @@ mod tests {
     #[test]
     fn periods_may_be_whole_or_fractional() {
         let config: Config = toml::from_str("idle_seconds = 0.5\nkeep_dedup_seconds = 7").unwrap();
-        assert_eq!(config.idle, Duration::from_millis(500));
+        assert_eq!(config.idle, Some(Duration::from_millis(500)));
         assert_eq!(config.keep_dedup, Duration::from_secs(7));
     }
 
@@ -275,7 +300,11 @@ mod tests {
         let listing = toml::from_str::<Config>("unknown = 1").unwrap_err();
         let (_, keys) = listing.message().split_once("one of ").unwrap();
         for key in keys.split(", ").map(|it| it.trim_matches('`')) {
-            let forms = [format!("\n{key} = "), format!("[{key}]")];
+            let forms = [
+                format!("\n{key} = "),
+                format!("[{key}]"),
+                format!("[{key}."),
+            ];
             assert!(forms.iter().any(|it| uncommented.contains(it)), "{key}");
         }
     }

@@ -4,13 +4,16 @@ use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fcfaas_control::Options;
 use fcfaas_control::cluster::BucketTiming;
 use fcfaas_control::executions::ExecutionLimits;
+use fcfaas_control::quotas::EVERY_TENANT;
 use fcfaas_engine::launcher::Launcher;
 use fcfaas_engine::network::{HostNetwork, NetworkRules};
 use fcfaas_engine::scheduler::PoolLimits;
+use fcfaas_fake::{FakeBackend, FakeImages};
+use fcfaas_model::catalog::check_name_of;
 use fcfaas_rootfs::Progress;
 use fcfaas_vmm::backend::{self, BackendKind, BackendOptions};
 use fcfaas_vmm::host::Host;
@@ -40,6 +43,16 @@ impl Config {
         network: HostNetwork,
         progress: &dyn Progress,
     ) -> Result<Launcher> {
+        if self.is_fake {
+            let backend = Arc::new(FakeBackend(Arc::default()));
+            return Ok(Launcher::new(
+                backend,
+                host,
+                network,
+                Box::new(FakeImages),
+                None,
+            ));
+        }
         let assets = self.assets()?;
         // Pin the assets, so that a later `setup` cannot pair a new root image with this kernel.
         let choice = assets.choice()?;
@@ -61,7 +74,11 @@ impl Config {
 
     pub fn control_options(&self) -> Result<Options> {
         let bytes = |mib: NonZeroU32| u64::from(mib.get()) << 20;
+        for tenant in self.quotas.keys().filter(|&it| it != EVERY_TENANT) {
+            check_name_of("tenant", tenant).context("[quotas] names no possible tenant")?;
+        }
         Ok(Options {
+            quotas: self.quotas.clone(),
             state_dir: self.state_dir()?,
             policy: self.policy()?,
             pools: PoolLimits {

@@ -25,10 +25,12 @@ mod manual;
 mod memory;
 mod network;
 mod observing;
+mod overcommit;
 mod packages;
 mod pages;
 mod runtimes;
 mod sharing;
+mod tenancy;
 mod workflows;
 
 use std::process::ExitCode;
@@ -90,6 +92,11 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     hosts::changes_and_keys_reach_every_host,
     hosts::what_is_cached_serves_while_the_bucket_is_down,
     hosts::a_bucket_of_format_1_opens_and_is_emptied_once_all_is_deleted,
+    overcommit::the_next_start_clears_up_paused_guests,
+    tenancy::quotas_refuse_with_lambdas_errors_and_usage_survives_a_restart,
+    tenancy::logs_are_found_by_time_and_request_after_a_restart,
+    tenancy::stalled_and_large_bodies_hold_up_nobody_else_and_get_429,
+    tenancy::events_that_fail_on_a_full_disk_end_and_can_be_discarded,
     guests::a_guest_that_freezes_in_mid_request_is_given_up,
     guests::an_init_may_be_silent_for_long_but_not_frozen,
     guests::an_execution_may_be_silent_for_long_but_not_frozen,
@@ -148,6 +155,7 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     tasks::a_workflow_follows_its_functions_and_survives_a_restart,
     deploying::a_failed_deploy_leaves_the_earlier_one_serving,
     deploying::a_redeploy_drops_no_request_and_a_delete_frees_all,
+    overcommit::tmp_has_an_allowance_beside_the_functions_memory,
     guests::a_frozen_garbling_or_flooding_guest_costs_only_its_request,
     guests::a_fork_bomb_is_contained,
     storage::a_full_disk_refuses_changes_and_serves_on,
@@ -163,6 +171,7 @@ const LONG: &[Scenario] = scenarios![
     examples::the_health_record_reaches_its_last_step_masked,
     crashes::a_crash_at_any_point_loses_and_leaves_nothing_and_spares_a_neighbour,
     soak::a_soak_gives_right_answers_or_errors_and_leaks_nothing,
+    overcommit::all_grow_to_their_limits_under_a_cap_and_none_is_lost,
     runtimes::custom_runtimes_are_rewound,
     examples::the_trade_audit_checks_fifty_rules,
     examples::the_image_pipeline_passes_megabytes,
@@ -194,7 +203,7 @@ const VM_BACKENDS: &[Scenario] = scenarios![
     benchmarks::each_start_is_timed_by_phase,
     memory::a_tenants_functions_share_pages_and_outlive_each_other,
     memory::damage_in_memory_costs_a_clone_or_a_rebuild,
-    memory::a_full_budget_deduplicates_then_queues_then_refuses,
+    overcommit::a_request_that_grows_has_idle_state_deduplicated,
     lifecycle::a_damaged_snapshot_is_rebuilt,
     observing::metrics_and_the_live_view_follow_a_load,
     installing::the_debian_package_serves_and_tells_systemd,

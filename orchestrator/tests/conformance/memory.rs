@@ -1,12 +1,11 @@
-//! Tests of the pages that functions share, and of a host that is short of memory.
+//! Tests of the pages that functions share, and of damage to them.
 
 use std::fs;
 
 use serde_json::json;
 
-use crate::daemon::{Daemon, Reply, stderr};
+use crate::daemon::Daemon;
 use crate::host::{self, eventually};
-use crate::packages;
 
 pub fn a_tenants_functions_share_pages_and_outlive_each_other(daemon: &mut Daemon) {
     const TABLE_BYTES: u64 = 2 << 20;
@@ -70,56 +69,4 @@ pub fn damage_in_memory_costs_a_clone_or_a_rebuild(daemon: &mut Daemon) {
         );
     }
     daemon.ok(&["delete", "frail"]);
-}
-
-pub fn a_full_budget_deduplicates_then_queues_then_refuses(daemon: &mut Daemon) {
-    daemon.probe("none");
-    daemon.probe("rewind");
-    daemon.restore_settings();
-    // A `none` instance keeps its whole reservation, which tells what one is.
-    daemon.probe("none").eval("1");
-    let memory = daemon.memory();
-    let mib = |field: &str| memory[field].as_u64().unwrap() >> 20;
-    let budget = mib("shared_bytes") + mib("charged_bytes") * 3 / 2;
-    daemon.relaunch(&format!(
-        "memory_budget_mib = {budget}\nmemory_wait_seconds = 8"
-    ));
-
-    let (none, rewind) = (daemon.probe("none"), daemon.probe("rewind"));
-    let first = none.eval("counter");
-    assert_eq!(rewind.eval("counter").result(), 1);
-    assert_eq!(daemon.instance(first.instance())["state"], "deduplicated");
-
-    std::thread::scope(|scope| {
-        let running = scope.spawn(|| none.eval("time.sleep(1) or counter"));
-        none.wait_until_busy(1);
-        assert_eq!(rewind.eval("counter").result(), 1);
-        assert_eq!(running.join().unwrap().result(), 2);
-
-        let running = scope.spawn(|| none.eval("time.sleep(10) or counter"));
-        none.wait_until_busy(1);
-        let refused = Reply::of(rewind.request("result = 1"));
-        assert_eq!(
-            refused.header("x-amzn-errortype"),
-            "TooManyRequestsException"
-        );
-        let memory = daemon.memory();
-        let bytes = |field: &str| memory[field].as_u64().unwrap();
-        assert!(
-            bytes("shared_bytes") + bytes("charged_bytes") <= budget << 20,
-            "{memory}"
-        );
-        assert_eq!(running.join().unwrap().result(), 3);
-    });
-
-    let path = packages::function("probe.py");
-    let huge = daemon
-        .cli(&["deploy", "huge", &path, "--memory=4096"])
-        .output()
-        .unwrap();
-    assert!(
-        stderr(&huge).contains("raise memory_budget_mib"),
-        "{huge:?}"
-    );
-    daemon.restore_settings();
 }

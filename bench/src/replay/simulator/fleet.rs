@@ -29,6 +29,8 @@ pub(super) struct Vm {
 
 pub(super) struct Fleet {
     pub costs: Costs,
+    /// The most that one request may come to need; 0 if a running VM has it all reserved.
+    pub claim_bytes: u64,
     /// The size of the function's diff. `None` if it cannot run without its merged file.
     pub diff_bytes: Option<u64>,
     pub round_trip: Duration,
@@ -47,6 +49,15 @@ impl Fleet {
         vms + self.snapshot_bytes_at(self.tier)
     }
 
+    /// The bytes that cannot be freed until its running requests end.
+    pub fn pinned_bytes(&self) -> u64 {
+        let busy = self.vms.iter().filter(|vm| vm.phase == Phase::Busy);
+        match busy.map(|vm| self.bytes_of(vm)).sum() {
+            0 => 0,
+            vms => vms + self.snapshot_bytes_at(self.tier),
+        }
+    }
+
     /// The bytes that it will hold once the deduplications under way are over.
     pub fn settled_bytes(&self) -> u64 {
         let vms = self.vms.iter().map(|vm| self.settled_bytes_of(vm));
@@ -61,8 +72,7 @@ impl Fleet {
     }
 
     fn bytes_of(&self, vm: &Vm) -> u64 {
-        let with_diff = self.bytes_in(vm.phase) + self.copied_by(vm);
-        with_diff.min(self.costs.running_bytes)
+        self.bytes_in(vm.phase) + self.copied_by(vm)
     }
 
     fn copied_by(&self, vm: &Vm) -> u64 {
@@ -117,7 +127,11 @@ impl Fleet {
     /// The additional bytes needed to put `vm`, or a new VM if that is `None`, in `phase`.
     pub fn needs(&self, vm: Option<Vm>, phase: Phase) -> u64 {
         let held = vm.map_or(0, |vm| self.bytes_of(&vm)) + self.snapshot_bytes_at(self.tier);
-        (self.bytes_in(phase) + self.snapshot_bytes_at(self.tier_for(phase))).saturating_sub(held)
+        let tier = self.tier_for(phase);
+        let running = vm.filter(|vm| vm.phase != Phase::Deduplicated);
+        let is_unpacked = running.map_or(tier != Tier::Merged, |vm| vm.is_unpacked);
+        let copied = self.diff_bytes.filter(|_| is_unpacked).unwrap_or(0);
+        (self.bytes_in(phase) + copied + self.snapshot_bytes_at(tier)).saturating_sub(held)
     }
 
     /// The kind and duration of the start of `vm`, or of a new VM if that is `None`.

@@ -33,6 +33,9 @@ pub(super) struct Host {
     pub budget: u64,
     pub used: u64,
     pub peak: u64,
+    fixed: u64,
+    /// The part of `used` that running requests keep from being freed.
+    pinned: u64,
     pub fleets: Vec<Fleet>,
     /// The requests that wait for memory, in order of arrival.
     pub waiting: VecDeque<Request>,
@@ -47,6 +50,7 @@ impl Host {
     pub fn new(budget: u64, fixed_bytes: u64, fleets: Vec<Fleet>) -> Self {
         Self {
             budget,
+            fixed: fixed_bytes,
             used: fixed_bytes + fleets.iter().map(Fleet::bytes).sum::<u64>(),
             fleets,
             ..Self::default()
@@ -57,8 +61,10 @@ impl Host {
     pub fn change(&mut self, function: usize, change: impl FnOnce(&mut Fleet)) {
         let fleet = &mut self.fleets[function];
         self.used -= fleet.bytes();
+        self.pinned -= fleet.pinned_bytes();
         change(fleet);
         self.used += fleet.bytes();
+        self.pinned += fleet.pinned_bytes();
         self.peak = self.peak.max(self.used);
     }
 
@@ -71,9 +77,20 @@ impl Host {
         fleet.needs(fleet.best(), Phase::Busy)
     }
 
+    /// Whether `request` could reach its largest size beside the running ones. As in the daemon, a
+    /// claim counts for at most seven eighths of the memory.
+    pub fn is_safe(&self, request: &Request) -> bool {
+        let capacity = self.budget.saturating_sub(self.fixed);
+        let claim = self.fleets[request.function]
+            .claim_bytes
+            .min(capacity / 8 * 7);
+        self.pinned + claim <= capacity
+    }
+
     /// Runs the first waiting request, if it fits.
     pub fn admit(&mut self) -> Option<Admitted> {
-        let request = *(self.waiting.front()).filter(|it| self.fits(self.needs(it)))?;
+        let request =
+            *(self.waiting.front()).filter(|it| self.is_safe(it) && self.fits(self.needs(it)))?;
         self.waiting.pop_front();
         let fleet = &self.fleets[request.function];
         let vm = fleet.best();

@@ -1,4 +1,4 @@
-//! A discrete-event model of one host. Every strategy runs under the same memory accounting.
+//! A discrete-event model of one host. Every strategy has the same budget, trace and costs.
 
 mod fleet;
 mod histogram;
@@ -131,6 +131,7 @@ impl Scenario {
         };
         let fleet = |figures: &Figures| Fleet {
             costs: strategy.costs(figures, self.disk_ms_per_mib),
+            claim_bytes: strategy.claim_bytes(figures, budget),
             diff_bytes: (strategy == Strategy::Fcfaas).then(|| bytes(figures.diff_mib)),
             round_trip: time(figures.warm_ms),
             deduplication: time(figures.deduplicate_ms),

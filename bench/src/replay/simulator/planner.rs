@@ -56,11 +56,13 @@ impl Planner {
             function.instances.clear();
             function.instances.extend(fleet.vms.iter().map(instance));
         }
+        let waiting = || host.waiting.iter().take_while(|it| host.is_safe(it));
         let ledger = policy::Host {
             now: host.now,
             used,
-            wanted: host.waiting.iter().map(|it| host.needs(it)).sum(),
-            wanted_first: host.waiting.front().map_or(0, |it| host.needs(it)),
+            wanted: waiting().map(|it| host.needs(it)).sum(),
+            wanted_first: waiting().next().map_or(0, |it| host.needs(it)),
+            expected: self.functions.iter().map(Function::expected_bytes).sum(),
             is_freeing: used < host.used,
         };
         policy::plan(&self.settings, &ledger, &self.functions)

@@ -7,8 +7,10 @@ use serde::Serialize;
 
 use crate::replay::costs::{Figures, MIB};
 
-/// The extra MiB that the daemon reserves for holes that a clone may fill in its memory file.
-const FILLED_HOLES_MIB: f64 = 96.0;
+/// The size of a function's `/tmp`, which it may fill.
+const TMP_MIB: f64 = 512.0;
+/// The daemon charges a guest for what it holds, plus this fraction of that and these MiB.
+const MARGIN: (f64, f64) = (1.0 / 32.0, 2.0);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -43,16 +45,25 @@ impl Strategy {
         matches!(self, Self::Snapshots | Self::Fcfaas)
     }
 
+    /// The memory kept back so that a request, and one that it calls, can reach their limits. The
+    /// strategies that reserve a running VM's whole RAM need none.
+    pub(super) fn claim_bytes(self, it: &Figures, budget: u64) -> u64 {
+        let (plain, full) = (bytes(it.running_mib()), bytes(it.running_mib() + TMP_MIB));
+        let claim = full.max(2 * plain).max((2 * full).min(budget / 4));
+        u64::from(self.has_snapshots()) * claim
+    }
+
     pub(super) fn costs(self, it: &Figures, disk_ms_per_mib: f64) -> policy::Costs {
         let warm_mib = it.vmm_mib + it.private_mib;
+        let charged = bytes(warm_mib * (1.0 + MARGIN.0) + MARGIN.1);
         let fcfaas = policy::Costs {
             pooled: time(it.pooled_ms),
             clone: time(it.clone_ms),
             wake: time(it.wake_ms),
             unpack: time(it.unpack_ms),
             load: time(it.unpack_ms + it.patches_mib * disk_ms_per_mib),
-            running_bytes: bytes(it.running_mib() + FILLED_HOLES_MIB),
-            warm_bytes: bytes(warm_mib.min(it.running_mib())),
+            running_bytes: charged,
+            warm_bytes: charged,
             pooled_bytes: bytes(it.pooled_mib),
             deduplicated_bytes: bytes(it.deduplicated_mib.min(warm_mib)),
             merged_bytes: bytes(it.merged_mib),

@@ -10,6 +10,7 @@ use fcfaas_store::{Error as StoreError, Table};
 use futures_util::future::OptionFuture;
 
 use super::Deployer;
+use crate::quotas::{Holder, Stake};
 use crate::registry::FunctionEntry;
 
 /// How many times a change is tried while other hosts change the same function.
@@ -47,13 +48,18 @@ impl Deployer {
         OptionFuture::from(proved.as_ref().map(Deployment::offer)).await;
         let mut attempts = 1..ATTEMPTS;
         let (changing, record, outcome) = loop {
-            let changing = self.installer.begin_change().await?;
+            let changing = self.installer.begin_change(name).await?;
             let (record, outcome) = self.revise(name, &mut make)?;
-            match self.records.put(name, record).await {
+            let (quotas, holder) = (&self.installer.quotas, Holder::Function(name.clone()));
+            let old_stake = quotas.try_set(&holder, Stake::of_function(&record))?;
+            match (self.records.put(name, record).await)
+                .inspect_err(|_| quotas.set(&holder, old_stake))
+            {
                 Err(error) if error.kind == ErrorKind::Conflict && attempts.next().is_some() => {}
                 record => break (changing, record?, outcome),
             }
         };
+        let changing = changing.lock_registry().await;
         let (entry, changes) = self.installer.install_function(record, proved);
         drop(changing);
         self.lifecycle.clone().complete(changes).await;
@@ -81,13 +87,14 @@ impl Deployer {
 
     /// Deletes a function. Requests in flight still finish. Not to be cancelled.
     pub async fn delete(&self, name: &Name) -> Result<()> {
-        let changing = self.installer.begin_change().await?;
+        let changing = self.installer.begin_change(name).await?;
         // Asks the store, so that a function with a damaged record can be deleted too.
         ensure!(
             self.records.has(Table::Functions, name).await?,
             NotFound::named(name)
         );
         self.records.remove(Table::Functions, name).await?;
+        let changing = changing.lock_registry().await;
         let (changes, events_removed) = self.installer.remove_function(name);
         drop(changing);
         self.lifecycle.clone().complete(changes).await;

@@ -5,8 +5,8 @@ mod pending;
 mod rollout;
 mod workflows;
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use fcfaas_engine::deployment::DeploymentFactory;
 use fcfaas_memory::budget::Budget;
@@ -20,6 +20,7 @@ use crate::keys::Keys;
 use crate::lifecycle::Lifecycle;
 use crate::records::Records;
 use crate::registry::Registry;
+use crate::turns::Turns;
 
 pub struct Deployer {
     records: Records,
@@ -31,7 +32,7 @@ pub struct Deployer {
     host_ports: Vec<u16>,
     /// The revisions of the pending versions whose init this host has begun.
     proving: Mutex<HashSet<String>>,
-    turns: Mutex<HashMap<Name, Weak<tokio::sync::Mutex<()>>>>,
+    turns: Turns,
 }
 
 impl Deployer {
@@ -41,7 +42,7 @@ impl Deployer {
             registry: installer.registry.clone(),
             lifecycle: installer.lifecycle.clone(),
             proving: Mutex::default(),
-            turns: Mutex::default(),
+            turns: Turns::default(),
             installer,
             keys,
             host_ports,
@@ -51,14 +52,7 @@ impl Deployer {
     /// Waits until no other holder of a turn is deploying `name`. A deploy that builds on the
     /// function's present settings holds a turn, so that it cannot undo another deploy's changes.
     pub async fn take_turn(&self, name: &Name) -> OwnedMutexGuard<()> {
-        let turn = {
-            let mut turns = self.turns.lock();
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(name.clone(), Arc::downgrade(&turn));
-            turn
-        };
-        turn.lock_owned().await
+        self.turns.take(name).await
     }
 
     fn factory(&self) -> &DeploymentFactory {

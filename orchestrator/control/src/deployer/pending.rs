@@ -111,9 +111,9 @@ impl Deployer {
         mut package: Option<OpenPackage>,
         log: &FunctionLog,
     ) -> Result<(Deployment, Version)> {
-        let (budget, mut first_try) = (self.budget(), None);
+        let mut first_try = None;
         let (factory, builders) = (self.factory(), &self.lifecycle.builders);
-        let running_bytes = factory.launcher.backend.running_bytes(function.shape());
+        let footprint = factory.footprints.of(&function.clone().into());
         loop {
             // An open package takes memory, so it is dropped if the init must wait for its turn.
             let package = package.take().filter(|_| builders.available_permits() > 0);
@@ -121,8 +121,10 @@ impl Deployer {
                 let _turn = builders.acquire().await;
                 // Only the first try queues for memory, since queueing holds up requests.
                 let reservation = match first_try {
-                    None => budget.reserve(running_bytes).await?,
-                    Some(_) => budget.reserve_if_free(running_bytes).ok_or(NoRoom::Now)?,
+                    None => footprint.admit(footprint.empty_bytes).await?,
+                    Some(_) => footprint
+                        .admit_if_free(footprint.empty_bytes)
+                        .ok_or(NoRoom::Now)?,
                 };
                 reservation.allow_waiting();
                 let package = match package {

@@ -47,7 +47,7 @@ impl Deployer {
         let log = self.registry.function(name).map(|it| it.log.clone());
         let log = log.unwrap_or_default();
         let package = self.open_package_after(name, version, earlier).await?;
-        let reservation = self.budget().reserve(package.running_bytes()).await?;
+        let reservation = package.admit().await?;
         let mut version = package.function.version.clone();
         let (deployment, loaded, timings) = package.prove(log, &reservation).await?;
         version.init = InitInfo::of(&loaded);
@@ -150,6 +150,9 @@ impl Deployer {
                 "the operator has not opened port {port} of the host to functions; it must be in host_ports"
             );
         }
+        let quotas = &self.installer.quotas;
+        quotas.check_memory(&name.tenant, version.settings.memory_mb)?;
+        quotas.count_deploy(&name.tenant)?;
         let function = FunctionVersion::new(name, VersionId::Latest, version);
         OpenPackage::open(self.factory(), function, earlier, &self.budget().open()).await
     }

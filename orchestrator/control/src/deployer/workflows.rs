@@ -35,17 +35,19 @@ impl Deployer {
             .map(|it| it.pool.deployment.log.clone());
         let workload = Workload::Workflow(workflow.clone());
         let deployment = self.factory().create(workload, log.unwrap_or_default());
-        let reservation = self.budget().reserve(deployment.running_bytes()).await?;
+        let footprint = &deployment.footprint;
+        let reservation = footprint.admit(footprint.empty_bytes).await?;
         let (loaded, timings) = deployment.prove(&reservation).await?;
         drop(reservation);
         deployment.offer().await;
 
-        let changing = self.installer.begin_change().await?;
+        let changing = self.installer.begin_change(&name).await?;
         if let Ok(old) = self.registry.workflow(&name) {
             record.created = old.record.created;
         }
         let record = self.records.put(&name, record).await?;
         let outline = workflow.outline.clone();
+        let changing = changing.lock_registry().await;
         let (entry, changes) = self
             .installer
             .install_workflow(record, outline, Some(deployment));
@@ -73,14 +75,19 @@ impl Deployer {
         name: &Name,
         make: impl FnOnce(Option<WorkflowRecord>) -> Result<WorkflowRecord, E>,
     ) -> Result<Arc<WorkflowEntry>, E> {
-        let changing = self.installer.begin_change().await?;
+        let changing = self.installer.begin_change(name).await?;
         let old = self.registry.workflow(name).ok();
         let mut record = make(old.as_ref().map(|old| old.record.clone()))?;
         if let Some(old) = old {
             record.revise_if_changed(&old.record);
         }
         let outline = check(&record).await?;
+        self.installer
+            .quotas
+            .count_deploy(&name.tenant)
+            .map_err(Error::from)?;
         let record = self.records.put(name, record).await?;
+        let changing = changing.lock_registry().await;
         let (entry, changes) = self.installer.install_workflow(record, outline, None);
         drop(changing);
         self.lifecycle.clone().complete(changes).await;
@@ -89,13 +96,14 @@ impl Deployer {
 
     /// Synchronous executions in flight still finish. Not to be cancelled.
     pub(crate) async fn delete_workflow(&self, name: &Name) -> Result<()> {
-        let changing = self.installer.begin_change().await?;
+        let changing = self.installer.begin_change(name).await?;
         // Asks the store, so that a workflow with a damaged record can be deleted too.
         ensure!(
             self.records.has(Table::Workflows, name).await?,
             NotFound::workflow(name)
         );
         self.records.remove(Table::Workflows, name).await?;
+        let changing = changing.lock_registry().await;
         let changes = self.installer.remove_workflow(name);
         drop(changing);
         self.lifecycle.clone().complete(changes).await;
@@ -120,6 +128,9 @@ impl Deployer {
         let outline = check(&record).await?;
         let workflow = self.installer.plan(record, outline);
         let faults = Vec::from_iter(workflow.unresolved.iter().map(|(_, fault)| &**fault));
+        let (quotas, tenant) = (&self.installer.quotas, &workflow.record.name.tenant);
+        quotas.check_memory(tenant, workflow.settings.memory_mb)?;
+        quotas.count_deploy(tenant)?;
         require!(faults.is_empty(), "{}", faults.join("\n"));
         Ok(workflow)
     }

@@ -33,6 +33,14 @@ pub struct EventRecord {
     pub last_error: Option<String>,
 }
 
+/// The part of an event that an attempt changes.
+#[derive(Debug, Clone)]
+pub struct Progress {
+    attempts: u32,
+    due: Option<Timestamp>,
+    last_error: Option<String>,
+}
+
 impl Record for EventRecord {
     const TABLE: Table = Table::Events;
 
@@ -45,6 +53,30 @@ impl EventRecord {
     /// The record's approximate size on disk.
     pub fn bytes(&self) -> u64 {
         self.event.len() as u64 + 4096
+    }
+
+    pub fn progress(&self) -> Progress {
+        Progress {
+            attempts: self.attempts,
+            due: self.due,
+            last_error: self.last_error.clone(),
+        }
+    }
+
+    pub fn with_progress(
+        self,
+        Progress {
+            attempts,
+            due,
+            last_error,
+        }: Progress,
+    ) -> Self {
+        Self {
+            attempts,
+            due,
+            last_error,
+            ..self
+        }
     }
 
     pub fn is_too_old(&self, config: &EventConfig, now: Timestamp) -> bool {

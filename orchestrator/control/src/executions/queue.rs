@@ -12,6 +12,8 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::events::QUEUE_PLACES;
+
 use super::index::ExecutionIndex;
 use super::record::ExecutionRecord;
 
@@ -36,6 +38,8 @@ pub struct ExecutionQueue {
     pub state: Mutex<QueueState>,
     /// A permit for each execution that can run at once, so they never fill the request queue.
     pub turns: Semaphore,
+    /// A permit for each execution that can wait for an instance, with its input in memory.
+    pub queue_places: Arc<Semaphore>,
     /// Cancelled when the workflow has been deleted.
     pub discarded: CancellationToken,
     /// Every task that may still write an execution's record.
@@ -67,6 +71,7 @@ impl ExecutionQueue {
     pub fn new(owner: WorkflowId, turns: usize) -> Self {
         Self {
             owner,
+            queue_places: Arc::new(Semaphore::new(QUEUE_PLACES)),
             state: Mutex::default(),
             turns: Semaphore::new(turns.min(Semaphore::MAX_PERMITS)),
             discarded: CancellationToken::new(),

@@ -9,6 +9,7 @@ use fcfaas_model::text::brief;
 use fcfaas_model::{Context, Result};
 use fcfaas_vmm::background::blocking;
 use fcfaas_workflow::Failure;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -37,15 +38,17 @@ impl Runner {
         self.queue.tasks.clone().spawn(async move {
             let _left = self.live.left.clone().drop_guard();
             let _turn = self.unless_interrupted(self.queue.turns.acquire()).await;
+            let place = self.queue.queue_places.clone().acquire_owned();
+            let place = self.unless_interrupted(place).await.and_then(Result::ok);
             // Boxed, so that an execution that waits for its turn takes little memory.
-            Box::pin(self.run_to_end()).await;
+            Box::pin(self.run_to_end(place)).await;
         });
     }
 
-    async fn run_to_end(&self) {
+    async fn run_to_end(&self, mut place: Option<OwnedSemaphorePermit>) {
         let (mut back_off, mut unwritten) = (SHORTEST_BACK_OFF, None);
         while !self.must_leave() {
-            match self.step(&mut unwritten).await {
+            match self.step(&mut unwritten, &mut place).await {
                 Ok(true) => return,
                 Ok(false) => drop(self.unless_interrupted(sleep(back_off)).await),
                 Err(error) => {
@@ -65,7 +68,11 @@ impl Runner {
 
     /// Ends the execution or makes one attempt at it, and returns whether it has ended. `unwritten`
     /// keeps an end that could not be stored, so that the execution is not run again.
-    async fn step(&self, unwritten: &mut Option<End>) -> Result<bool> {
+    async fn step(
+        &self,
+        unwritten: &mut Option<End>,
+        place: &mut Option<OwnedSemaphorePermit>,
+    ) -> Result<bool> {
         let records = &self.executions.records;
         let Some(mut record) = records.get::<ExecutionRecord>(&self.key).await? else {
             self.note(None);
@@ -73,7 +80,7 @@ impl Runner {
         };
         if record.end.is_none() {
             record = match unwritten.take().or_else(|| self.reason_to_end(&record)) {
-                None => self.attempt(record).await?,
+                None => self.attempt(record, place.take()).await?,
                 end => ExecutionRecord { end, ..record },
             };
             unwritten.clone_from(&record.end);
@@ -93,7 +100,11 @@ impl Runner {
     }
 
     /// An attempt that a shutdown cuts short, or that finds no room, is not counted.
-    async fn attempt(&self, mut record: ExecutionRecord) -> Result<ExecutionRecord> {
+    async fn attempt(
+        &self,
+        mut record: ExecutionRecord,
+        place: Option<OwnedSemaphorePermit>,
+    ) -> Result<ExecutionRecord> {
         let Some(entry) = self.executions.entry_of(&self.queue.owner) else {
             // The workflow has been deleted, so the execution is about to be discarded.
             return Ok(record);
@@ -111,6 +122,8 @@ impl Runner {
             input: record.input.clone().into(),
             trace_id: record.trace_id.clone(),
             depth: 0,
+            is_background: true,
+            queue_place: Some(Box::new(place)),
             stop: stop.clone(),
             history,
         };

@@ -17,6 +17,7 @@ use fcfaas_model::{Error, ErrorKind, Result, ensure};
 
 use crate::events::Events;
 use crate::lifecycle::Lifecycle;
+use crate::quotas::{Demand, Quotas};
 use crate::registry::{FunctionEntry, Registry};
 
 /// How long a request waits for a pending version, where Lambda would refuse it at once.
@@ -28,6 +29,7 @@ pub struct Invoker {
     pub(crate) registry: Arc<Registry>,
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) events: Arc<Events>,
+    pub(crate) quotas: Arc<Quotas>,
     pub(crate) budget: Arc<Budget>,
     pub(crate) limits: PoolLimits,
 }
@@ -40,11 +42,18 @@ impl Invoker {
         let id = entry
             .record
             .route(target.qualifier.as_deref(), fastrand::f64)?;
-        let permit = entry.concurrency.admit(entry.record.reserved_concurrency);
+        let demand = Demand {
+            memory_mib: entry.record.version(id)?.settings.memory_mb,
+            reserved: entry.record.reserved_concurrency,
+            is_event: request.is_event,
+        };
+        let permit = self
+            .quotas
+            .admit(&target.name.tenant, &entry.concurrency, demand);
         if let (Err(_), Some(pool)) = (&permit, entry.pools.get(&id)) {
             pool.tally_throttled(&request.id);
         }
-        request.permit = Some(permit?);
+        request.permit = Some(Box::new(permit?));
         request.qualifier.clone_from(&target.qualifier);
         let wants_log_tail = request.wants_log_tail;
         let run = async {

@@ -16,12 +16,22 @@ use tokio_util::sync::CancellationToken;
 
 use super::Invoker;
 use crate::events::MAX_EVENT_BYTES;
+use crate::quotas::{Concurrency, Demand};
 use crate::registry::WorkflowEntry;
 
 impl Invoker {
     /// Fails only if the execution could not run, or its instance was lost.
-    pub async fn execute(self: &Arc<Self>, entry: &WorkflowEntry, run: Run) -> Result<Ran> {
+    pub async fn execute(self: &Arc<Self>, entry: &WorkflowEntry, mut run: Run) -> Result<Ran> {
         check_depth(run.depth)?;
+        let demand = Demand {
+            memory_mib: entry.workflow.settings.memory_mb,
+            reserved: None,
+            is_event: run.is_background,
+        };
+        let tenant = &entry.record.name.tenant;
+        self.quotas.check_memory(tenant, demand.memory_mib)?;
+        let permit = self.quotas.admit(tenant, &Concurrency::default(), demand);
+        let permit = permit.inspect_err(|_| entry.pool.tally_throttled(&run.name))?;
         let mut renewed = None;
         if !entry.is_transient {
             let renewal = self.lifecycle.renew_if_stale(&entry.pool, &run.name);
@@ -32,6 +42,9 @@ impl Invoker {
         let entry = renewed.as_deref().unwrap_or(entry);
         let mut request = Request {
             depth: run.depth,
+            is_event: run.is_background,
+            permit: Some(Box::new(permit)),
+            queue_place: run.queue_place.take(),
             ..Request::new(run.name.clone(), run.input.clone())
         };
         let execution = Arc::new(Execution::new(self.clone(), entry.workflow.clone(), run));
@@ -56,8 +69,7 @@ impl Invoker {
             task: Some(abandoned),
             is_spill: call.kind == CallKind::Spill,
             trace_id: task.trace_id,
-            depth: task.depth,
-            ..Request::new(new_id(), task.event)
+            ..Request::new(new_id(), task.event).nested(&task.nesting)
         };
         let target = workflow::locate(&call.function, &task.tenant)?;
         let record = &self.registry.function(&target.name)?.record;

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fcfaas_engine::logs::FunctionLog;
-use fcfaas_engine::request::Concurrency;
 use fcfaas_engine::scheduler::Pool;
 use fcfaas_engine::workflow::Placement;
 use fcfaas_model::catalog::{FunctionRecord, FunctionVersion, Isolation, VersionId};
 use fcfaas_model::error::NotFound;
 use tokio::time::Instant;
+
+use crate::quotas::Concurrency;
 
 /// A function in service. An entry is immutable: a change replaces it.
 #[derive(Clone)]

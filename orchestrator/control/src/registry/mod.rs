@@ -23,7 +23,7 @@ use crate::keys::Keys;
 pub struct Registry {
     keys: Arc<Keys>,
     index: RwLock<Index>,
-    /// Held from a change in the store to the same change in `index`.
+    /// Held while an entry is made from the present ones, and put in `index`.
     changing: Mutex<()>,
     changed: watch::Sender<()>,
 }

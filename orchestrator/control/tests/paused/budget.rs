@@ -1,5 +1,7 @@
 //! Tests of a host that is short of memory.
 
+use std::collections::HashSet;
+
 use fcfaas_engine::instance_table::InstanceState::Deduplicated;
 use fcfaas_model::ErrorKind;
 use futures_util::future::join_all;
@@ -8,9 +10,9 @@ use tokio::time::Instant;
 
 use crate::host::{Host, MEMORY_WAIT, count, seconds};
 
-/// Room for one running function of 128 MB, and not for two.
+/// Room for one function of 128 MB that has grown, and for nothing beside it.
 async fn small_host() -> Host {
-    Host::start_with(|it| it.policy.budget = 192 << 20).await
+    Host::with_budget(128).await
 }
 
 #[tokio::test(start_paused = true)]
@@ -18,28 +20,70 @@ async fn a_full_budget_deduplicates_then_queues_then_refuses() {
     let host = small_host().await;
     host.deploy("stateful", json!({"isolation": "none"})).await;
     host.deploy("other", json!({})).await;
-    host.invoke("stateful").await;
-    host.invoke("other").await;
+    host.try_invoke("stateful", json!({"grow": 30}))
+        .await
+        .unwrap();
+    host.try_invoke("other", json!({"grow": 100}))
+        .await
+        .unwrap();
     assert_eq!(host.states("stateful").await, [Deduplicated]);
 
-    let beside_one_that_sleeps = async |sleep: u64| {
+    let beside_one_that_sleeps = async |grow: u64, sleep: u64| {
         let other = async {
             seconds(2).await;
             let began = Instant::now();
             (host.try_invoke("other", json!({})).await, began.elapsed())
         };
-        let (slept, other) =
-            tokio::join!(host.try_invoke("stateful", json!({"sleep": sleep})), other);
+        let event = json!({"grow": grow, "sleep": sleep});
+        let (slept, other) = tokio::join!(host.try_invoke("stateful", event), other);
         (count(&slept.unwrap()), other)
     };
-    let (requests, (queued, waited)) = beside_one_that_sleeps(5).await;
+    let (requests, (queued, waited)) = beside_one_that_sleeps(100, 5).await;
     assert_eq!(
         (requests, count(&queued.unwrap()), waited.as_secs()),
         (2, 1, 3)
     );
-    let (requests, (refused, waited)) = beside_one_that_sleeps(20).await;
+    let (requests, (refused, waited)) = beside_one_that_sleeps(100, 20).await;
     assert!(refused.unwrap_err().is_lack_of_memory());
     assert_eq!((requests, waited.as_secs()), (3, MEMORY_WAIT.as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_grow_to_their_limits_at_once_and_none_is_lost() {
+    const BUDGET_MIB: u64 = 1024;
+    let host = Host::with_budget(BUDGET_MIB).await;
+    // The waits for memory are far longer than this time-out, with the host's grace.
+    host.deploy("f", json!({"timeout_seconds": 10, "isolation": "vm"}))
+        .await;
+    let (began, event) = (Instant::now(), json!({"grow": 600, "sleep": 4}));
+    let outcomes = join_all((0..12).map(|_| host.try_invoke("f", event.clone()))).await;
+    assert_eq!(outcomes.iter().flatten().count(), 12, "{outcomes:?}");
+    assert!(began.elapsed().as_secs() > 45 && host.peak_bytes() <= BUDGET_MIB << 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_outgrows_the_whole_budget_is_told_so() {
+    let host = Host::with_budget(256).await;
+    host.deploy("f", json!({})).await;
+    let error = host
+        .try_invoke("f", json!({"grow": 600}))
+        .await
+        .unwrap_err();
+    assert!(
+        error.to_string().contains("raise memory_budget_mib"),
+        "{error}"
+    );
+    assert!(host.peak_bytes() < 272 << 20);
+    host.invoke("f").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_takes_the_instances_that_come_free() {
+    let host = Host::with_budget(1024).await;
+    host.deploy("f", json!({})).await;
+    let outcomes = join_all((0..100).map(|_| host.try_invoke("f", json!({"sleep": 5})))).await;
+    let instances = outcomes.into_iter().map(|it| it.unwrap().origin.instance);
+    assert!((30..40).contains(&instances.collect::<HashSet<_>>().len()));
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,11 +14,12 @@ use fcfaas_engine::launcher::Launcher;
 use fcfaas_engine::network::{HostNetwork, NetworkRules};
 use fcfaas_engine::request::Request;
 use fcfaas_engine::scheduler::PoolLimits;
+use fcfaas_fake::{Counters, FakeBackend, FakeImages, PATIENCE};
 use fcfaas_memory::budget::Budget;
 use fcfaas_memory::policy;
 use fcfaas_model::Result;
 use fcfaas_model::catalog::{
-    DEFAULT_TENANT, FunctionRecord, Name, Settings, Target, Version, WorkflowRecord, new_id,
+    FunctionRecord, Name, Settings, Target, Version, WorkflowRecord, new_id,
 };
 use fcfaas_package::{PackOptions, pack};
 use fcfaas_store::Store;
@@ -26,8 +27,6 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-
-use crate::fake::{Counters, FakeBackend, FakeImages, PATIENCE};
 
 pub const MEMORY_WAIT: Duration = Duration::from_secs(10);
 pub const IDLE: Duration = Duration::from_secs(20);
@@ -47,6 +46,15 @@ pub struct Host {
 impl Host {
     pub async fn start() -> Self {
         Self::start_with(|_| {}).await
+    }
+
+    /// A host on which only memory limits a function's instances.
+    pub async fn with_budget(mib: u64) -> Self {
+        Self::start_with(|it| {
+            it.policy.budget = mib << 20;
+            (it.pools.max_instances, it.pools.max_queue) = (1000, 256);
+        })
+        .await
     }
 
     pub async fn start_with(configure: impl FnOnce(&mut Options)) -> Self {
@@ -73,6 +81,7 @@ impl Host {
                 retention_bytes: RETENTION_BYTES,
                 drain: Duration::from_secs(30),
             },
+            quotas: Default::default(),
             event_backlog_bytes: 1 << 20,
             event_retry: Duration::from_secs(60),
             host_ports: Vec::new(),
@@ -92,6 +101,7 @@ impl Host {
         let (store, keys) = (Store::open(&state_dir).unwrap(), Keys::watch(&state_dir));
         let control = Control::open(options, launcher, store, keys, budget).unwrap();
         let stopping = CancellationToken::new();
+        tokio::spawn(control.watch_guests());
         control.start(&stopping).await.unwrap();
         tokio::spawn(async {
             loop {
@@ -154,6 +164,19 @@ impl Host {
         self.try_invoke(function, json!({})).await.unwrap()
     }
 
+    pub async fn try_send(&self, function: &str, event: Value) -> Result<()> {
+        self.control
+            .events
+            .accept(target(function), request(&event))
+            .await
+    }
+
+    /// How many of the function's requests run.
+    pub fn running(&self, function: &str) -> usize {
+        let entry = self.control.registry.function(&name(function)).unwrap();
+        entry.all_pools().iter().map(|it| it.load().0).sum()
+    }
+
     pub async fn states(&self, function: &str) -> Vec<InstanceState> {
         let all = self.control.scheduler.instances.list().await.unwrap();
         let own = all.into_iter().filter(|it| it.function == function);
@@ -175,6 +198,11 @@ impl Host {
         self.counters.guests.load(Relaxed)
     }
 
+    /// The most memory that guests have held together.
+    pub fn peak_bytes(&self) -> u64 {
+        self.counters.peak_bytes.load(Relaxed)
+    }
+
     pub fn inits(&self) -> u64 {
         self.counters.inits.load(Relaxed)
     }
@@ -189,8 +217,9 @@ impl Host {
     }
 }
 
-pub fn name(short: &str) -> Name {
-    Name::new(short, DEFAULT_TENANT)
+/// `text` is `NAME` or `NAME+TENANT`.
+pub fn name(text: &str) -> Name {
+    text.to_owned().into()
 }
 
 pub fn target(function: &str) -> Target {

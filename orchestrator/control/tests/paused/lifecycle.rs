@@ -17,6 +17,8 @@ async fn execute(host: &Host, workflow: &str) -> Ending {
         input: "{}".into(),
         trace_id: None,
         depth: 0,
+        is_background: false,
+        queue_place: None,
         stop: Default::default(),
         history: Default::default(),
     };

@@ -6,7 +6,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod budget;
-mod fake;
+mod fairness;
 mod host;
 mod lifecycle;
+mod quotas;
 mod scheduling;

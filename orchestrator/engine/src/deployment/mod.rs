@@ -20,12 +20,14 @@ pub use package::OpenPackage;
 use parking_lot::Mutex;
 
 use crate::builder::SnapshotBuilder;
+use crate::footprint::{Footprint, Footprints};
 use crate::health::Health;
 use crate::launcher::{Booted, Launcher, StartFrom, Timings, new_instance_id};
 use crate::logs::FunctionLog;
 use crate::meters::Meters;
 use crate::network::WorkloadNetwork;
 use crate::program::{Program, Spec};
+use crate::watcher::Watcher;
 use crate::workload::Workload;
 
 /// The fraction of its maximum age at which a busy function runs init again in the background.
@@ -44,12 +46,14 @@ pub struct DeploymentFactory {
     pub launcher: Arc<Launcher>,
     pub builder: Arc<SnapshotBuilder>,
     pub store: Arc<Store>,
+    pub footprints: Arc<Footprints>,
 }
 
 pub struct Deployment {
     pub workload: Workload,
     pub log: FunctionLog,
     pub network: WorkloadNetwork,
+    pub footprint: Footprint,
     pub health: Arc<Mutex<Health>>,
     pub meters: Arc<Mutex<Meters>>,
     factory: DeploymentFactory,
@@ -85,6 +89,7 @@ impl DeploymentFactory {
     pub fn create(&self, workload: Workload, log: FunctionLog) -> Deployment {
         Deployment {
             network: self.launcher.network.of_workload(&workload, log.clone()),
+            footprint: self.footprints.of(&workload),
             _code: workload.lease(&self.store),
             health: Arc::default(),
             meters: Arc::default(),
@@ -135,7 +140,7 @@ impl Deployment {
     }
 
     /// Runs init, and keeps the result as the source of new instances.
-    pub async fn prove(&self, reservation: &Reservation) -> Result<(Loaded, Timings)> {
+    pub async fn prove(&self, reservation: &Arc<Reservation>) -> Result<(Loaded, Timings)> {
         let program = self.factory.stage(&self.workload, reservation).await?;
         self.prove_staged(program, reservation).await
     }
@@ -143,7 +148,7 @@ impl Deployment {
     async fn prove_staged(
         &self,
         program: Program,
-        reservation: &Reservation,
+        reservation: &Arc<Reservation>,
     ) -> Result<(Loaded, Timings)> {
         let (builder, tenant) = (&self.factory.builder, &self.workload.name().tenant);
         let (source, loaded, timings) = if self.is_cloned() {
@@ -153,7 +158,9 @@ impl Deployment {
             let loaded = snapshot.loaded.clone();
             (Source::Snapshot(snapshot), loaded, timings)
         } else {
-            let trial = self.initialise(&new_instance_id(), &program).await?;
+            let trial = self
+                .initialise(&new_instance_id(), &program, reservation)
+                .await?;
             trial.guest.end().await;
             (Source::code(program), trial.loaded, trial.timings)
         };
@@ -162,10 +169,16 @@ impl Deployment {
     }
 
     /// Starts an instance that runs init itself.
-    pub async fn initialise(&self, id: &str, program: &Program) -> Result<Booted> {
+    pub async fn initialise(
+        &self,
+        id: &str,
+        program: &Program,
+        reservation: &Arc<Reservation>,
+    ) -> Result<Booted> {
         let (launcher, builder) = (&self.factory.launcher, &self.factory.builder);
         let network = &self.network;
         let mut program = program.clone();
+        program.guest_spec.reservation = Some(reservation.clone());
         if let (Spec::Function(spec), Some(first)) = (&mut program.spec, self.first_load.get()) {
             spec.sharing.clone_from(&first.sharing);
         }
@@ -178,7 +191,7 @@ impl Deployment {
     }
 
     /// A new deployment of the same revision, with init run again.
-    pub async fn renewed(&self, reservation: &Reservation) -> Result<Self> {
+    pub async fn renewed(&self, reservation: &Arc<Reservation>) -> Result<Self> {
         let renewed = Self {
             health: self.health.clone(),
             meters: self.meters.clone(),
@@ -270,15 +283,27 @@ impl Deployment {
         self.stored.lock().clone()
     }
 
-    /// The memory to reserve for a running instance.
-    pub fn running_bytes(&self) -> u64 {
-        let backend = &self.factory.launcher.backend;
-        backend.running_bytes(self.workload.shape())
+    /// The memory to reserve for starting an instance.
+    pub fn starting_bytes(&self) -> u64 {
+        let loading = self.snapshot().map_or(0, |it| it.loading_bytes(0));
+        self.footprint.usual_bytes() + loading
+    }
+
+    pub fn watcher(&self) -> &Arc<Watcher> {
+        &self.factory.launcher.watcher
+    }
+
+    /// The size of the unpacked code, if instances run init themselves and the code is at hand.
+    pub fn staged_bytes(&self) -> Option<u64> {
+        match self.source.lock().as_ref()? {
+            Source::Code { program, .. } => Some(program.code_bytes),
+            Source::Snapshot(_) => None,
+        }
     }
 
     /// Returns the source of new instances, and the kind of slow start if the caller had to wait.
-    /// Only the caller that makes the source grows its `reservation`, so waiters hold no memory.
-    pub async fn source(&self, reservation: &Reservation) -> Result<(Source, Option<Start>)> {
+    /// Only the caller that makes the source grows its `reservation`.
+    pub async fn source(&self, reservation: &Arc<Reservation>) -> Result<(Source, Option<Start>)> {
         if let Some(source) = self.sound_source() {
             return Ok((source, None));
         }
@@ -286,9 +311,7 @@ impl Deployment {
         if let Some(source) = self.sound_source() {
             return Ok((source, Some(Start::Load)));
         }
-        reservation
-            .grow_since_opened_to(self.running_bytes())
-            .await?;
+        reservation.grow_to(self.footprint.empty_bytes).await?;
         let (source, start) = self.recover_source(reservation, &mut adoptions).await?;
         *self.source.lock() = Some(source.clone());
         Ok((source, Some(start)))
@@ -303,10 +326,10 @@ impl Deployment {
         source.clone()
     }
 
-    /// Drops the snapshot from memory, if the store has it.
+    /// Drops the unpacked code from memory, or the snapshot if the store has it.
     pub async fn unload(&self) {
         let is_stored = self.stored.lock().is_some();
-        let can_unload = |source: &mut Source| is_stored && matches!(source, Source::Snapshot(_));
+        let can_unload = |source: &mut Source| is_stored || matches!(source, Source::Code { .. });
         let unloaded = self.source.lock().take_if(can_unload);
         let _ = tokio::task::spawn_blocking(|| drop(unloaded)).await;
     }

@@ -1,5 +1,7 @@
 //! Unpacks a version's archives, and runs its first init.
 
+use std::sync::Arc;
+
 use fcfaas_memory::budget::Reservation;
 use fcfaas_model::catalog::{FunctionVersion, Isolation};
 use fcfaas_model::{Error, Result, require};
@@ -44,7 +46,7 @@ impl OpenPackage {
         let version = &function.version;
         let layers = version.layers.iter().map(|layer| layer.code.bytes);
         let archived = version.code.bytes + layers.sum::<u64>();
-        reservation.grow_further_to(archived).await?;
+        reservation.grow_to(archived).await?;
         let (store, version) = (factory.store.clone(), version.clone());
         let (archives, unpacked_bytes) = blocking(move || {
             let read = |digest| {
@@ -63,9 +65,7 @@ impl OpenPackage {
         })
         .await?;
 
-        reservation
-            .grow_further_to(archived + unpacked_bytes)
-            .await?;
+        reservation.grow_to(archived + unpacked_bytes).await?;
         let (launcher, it) = (factory.launcher.clone(), function.clone());
         let unpack = move || launcher.unpack(&it.name.short, it.id, it.settings(), &archives);
         let mut unpacked = blocking(unpack).await?;
@@ -87,10 +87,10 @@ impl OpenPackage {
         })
     }
 
-    /// The memory that [`Self::prove`] needs.
-    pub fn running_bytes(&self) -> u64 {
-        let backend = &self.factory.launcher.backend;
-        backend.running_bytes(self.function.shape())
+    /// Waits until the budget has room for [`Self::prove`].
+    pub async fn admit(&self) -> Result<Arc<Reservation>> {
+        let footprint = self.factory.footprints.of(&self.function.clone().into());
+        Ok(footprint.admit(footprint.empty_bytes).await?)
     }
 
     async fn stage(self, reservation: &Reservation) -> Result<Program> {
@@ -102,7 +102,7 @@ impl OpenPackage {
     pub async fn prove(
         mut self,
         log: FunctionLog,
-        reservation: &Reservation,
+        reservation: &Arc<Reservation>,
     ) -> Result<(Deployment, Loaded, Timings)> {
         let deployment = self.factory.create(self.function.clone().into(), log);
         let warnings = std::mem::take(&mut self.unpacked.warnings);
@@ -146,8 +146,11 @@ async fn with_room_for_image(
     stage: impl FnOnce() -> Result<Program> + Send + 'static,
 ) -> Result<Program> {
     let held = reservation.bytes();
-    reservation.grow_further_to(bytes).await?;
+    reservation.grow_to(bytes).await?;
     let program = blocking(stage).await;
     reservation.shrink_to(held);
-    program
+    program.map(|it| Program {
+        code_bytes: bytes,
+        ..it
+    })
 }

@@ -69,7 +69,7 @@ impl Deployment {
 
     pub(super) async fn recover_source(
         &self,
-        reservation: &Reservation,
+        reservation: &Arc<Reservation>,
         adoptions: &mut Adoptions,
     ) -> Result<(Source, Start)> {
         let (workload, factory) = (&self.workload, &self.factory);

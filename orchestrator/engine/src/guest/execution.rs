@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::pin::pin;
 
-use fcfaas_model::{Result, bail, ensure};
+use fcfaas_model::{Context, Result, bail, ensure};
 use fcfaas_protocol::workflow::{Ending, MAX_CALLS, Order, Report};
 use fcfaas_protocol::{GuestMessage, HostMessage, MAX_TASK_BYTES, Response};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{Guest, out_of_turn};
 use crate::answer::Origin;
@@ -38,7 +38,7 @@ impl Guest {
             Ok(ended) => ended,
             Err(error) => {
                 let error = error.context("cannot run the execution");
-                return Err(self.machine.process().explain(error).await);
+                return Err(self.explain(error).await);
             }
         };
         let response = Response {
@@ -55,8 +55,8 @@ impl Guest {
 
     async fn follow(&mut self, execution: &Execution) -> Result<(Ending, Vec<u8>)> {
         let (patience, grace) = (self.patience(), self.grace());
-        let mut overdue = pin!(sleep(execution.workflow.settings.timeout() + grace));
-        let mut silent = pin!(sleep(patience));
+        let clock = self.clock.clone();
+        let mut overdue = pin!(clock.sleep(execution.workflow.settings.timeout() + grace));
         let mut stopped = pin!(execution.stop.cancelled());
         let (mut calls, mut by_number) = (JoinSet::new(), HashMap::new());
         let mut is_stopping = false;
@@ -66,7 +66,7 @@ impl Guest {
                 () = &mut overdue => bail!("the guest did not end it in time"),
                 () = &mut stopped, if !is_stopping => {
                     (is_stopping, self.is_unacknowledged) = (true, false);
-                    overdue.as_mut().reset(Instant::now() + grace);
+                    overdue.set(clock.sleep(grace));
                     self.channel.queue(&HostMessage::Cancel)?;
                     continue;
                 }
@@ -78,17 +78,18 @@ impl Guest {
                     }
                     continue;
                 }
-                frame = self.next() => frame?,
-                // Last, so that a host that was itself delayed reads waiting frames first.
-                () = &mut silent => bail!("the guest did not answer in {patience:?}"),
+                frame = clock.within(patience, self.next()) => {
+                    frame.with_context(|| format!("the guest did not answer in {patience:?}"))??
+                }
             };
-            silent.as_mut().reset(Instant::now() + patience);
             match frame.message {
                 GuestMessage::Welcome | GuestMessage::Workflow(Report::Alive) => {}
                 GuestMessage::Workflow(Report::History) => execution.history.add(&frame.payload)?,
                 GuestMessage::Workflow(Report::Call(call)) => {
-                    let (number, answer) =
-                        (call.number, execution.call(call, frame.payload.into()));
+                    let (number, answer) = (
+                        call.number,
+                        execution.call(call, frame.payload.into(), &clock.lineage),
+                    );
                     let task = calls.spawn(async move { (number, answer.await) });
                     let is_new = by_number.insert(number, task).is_none();
                     // Unread answers count too, except the `MAX_CALLS` that may be abandoned.

@@ -9,27 +9,34 @@ mod network;
 mod request;
 mod sandbox_logs;
 mod save;
+mod step_clock;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
+use fcfaas_memory::budget::Reservation;
 use fcfaas_model::catalog::INIT_TIMEOUT;
 use fcfaas_model::text::brief;
-use fcfaas_model::{Context, Error, Result, host_error};
-use fcfaas_protocol::workflow::Report;
+use fcfaas_model::{Context, Error, Result, ensure, host_error};
+use fcfaas_protocol::workflow::{MAX_CALLS, Report};
 use fcfaas_protocol::{Frame, GuestMessage, Hello, HostMessage, RewindReport, Status};
 use fcfaas_vmm::backend::{Machine, Started};
 use fcfaas_vmm::channel::Channel;
 use fcfaas_vmm::phases::{self, Phase};
 use sandbox_logs::SandboxLogs;
+use step_clock::StepClock;
 use tokio::time::{Instant, timeout};
 
 use crate::logs::LogWriter;
 use crate::network::InstanceNetwork;
+use crate::watcher::{Watch, Watcher};
 
 /// The limit on a guest's output other than its response, from one request to the next. An honest
 /// agent sends at most half as much.
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
+/// More than the answers to all of a workflow's calls.
+const MAX_UNSENT_FRAMES: usize = 4 * MAX_CALLS;
 /// How long after a time-out an agent may take to report it.
 const GRACE: Duration = Duration::from_secs(30);
 
@@ -44,6 +51,8 @@ pub enum Settled {
 }
 
 pub struct Guest {
+    /// Declared before `machine`, as a paused guest must run in order to die.
+    watch: Option<Watch>,
     pub machine: Box<dyn Machine>,
     channel: Channel,
     is_welcomed: bool,
@@ -53,7 +62,8 @@ pub struct Guest {
     expects_pulses: bool,
     /// Bytes of output still allowed. `None` in steps with many handlers, which deadlines bound.
     output_bytes_left: Option<usize>,
-    /// The deadline of the request that has yet to settle.
+    clock: StepClock,
+    /// The deadline, by `clock`, of the request that has yet to settle.
     deadline: Option<Instant>,
     /// When the guest was last told the time.
     clock_set: Instant,
@@ -74,6 +84,8 @@ impl Guest {
             is_unacknowledged: false,
             expects_pulses: false,
             output_bytes_left: None,
+            watch: None,
+            clock: StepClock::default(),
             deadline: None,
             clock_set: Instant::now(),
             network: None,
@@ -88,6 +100,23 @@ impl Guest {
         let channel = machine.resume().await?.context("the VMM gave no channel")?;
         phases::ended(Phase::Resume);
         Self::greet(Started { machine, channel }, log)
+    }
+
+    /// Holds the guest to `reservation` until it is saved or ended. Call this before any function's
+    /// code can run.
+    pub fn hold_to(&mut self, reservation: &Arc<Reservation>, watcher: &Arc<Watcher>) {
+        self.watch = Some(watcher.watch(self.machine.pausable(), reservation.clone()));
+        self.begin_step(reservation);
+    }
+
+    /// Notes the request that now runs in `reservation`, whose waits for memory extend time-outs.
+    pub fn begin_step(&mut self, reservation: &Reservation) {
+        self.clock = StepClock::of(reservation.lineage().unwrap_or_default());
+    }
+
+    /// The most host memory that the guest has been seen to hold.
+    pub fn peak_bytes(&self) -> Option<u64> {
+        self.watch.as_ref().map(Watch::peak_bytes)
     }
 
     fn say_hello(&mut self) -> Result<()> {
@@ -135,7 +164,7 @@ impl Guest {
         let left = self
             .deadline
             .take()
-            .map(|it| it.saturating_duration_since(Instant::now()));
+            .map(|it| it.saturating_duration_since(self.clock.now()));
         let mut limit = self.patience().max(left.unwrap_or_default() + self.grace());
         let mut step = "finish the request";
         // Each of these statuses may come once, in this order.
@@ -200,12 +229,14 @@ impl Guest {
     }
 
     pub async fn end(mut self) {
+        self.watch = None;
         self.machine.process().end().await;
     }
 
     /// Ends a guest that has failed a request. True if the request certainly never began.
     pub async fn end_and_find_unbegun(&mut self) -> bool {
         let limit = self.grace();
+        self.watch = None;
         self.is_unacknowledged
             && timeout(limit, self.machine.process().end()).await.is_ok()
             && self.channel.was_cut_short()
@@ -226,6 +257,7 @@ impl Guest {
         limit: Duration,
         mut accept: impl FnMut(Frame<GuestMessage>) -> Result<Option<T>, GuestMessage>,
     ) -> Result<T> {
+        let clock = self.clock.clone();
         let conversation = async {
             loop {
                 if let Some(taken) = accept(self.next().await?).map_err(out_of_turn)? {
@@ -233,13 +265,22 @@ impl Guest {
                 }
             }
         };
-        let error = match timeout(limit, conversation).await {
-            Ok(Ok(taken)) => return Ok(taken),
-            Ok(Err(error)) => error,
-            Err(_) => host_error!("the guest did not answer in {limit:?}"),
+        let error = match clock.within(limit, conversation).await {
+            Some(Ok(taken)) => return Ok(taken),
+            Some(Err(error)) => error,
+            None => host_error!("the guest did not answer in {limit:?}"),
         };
-        let error = error.context(format!("cannot {step}"));
-        Err(self.machine.process().explain(error).await)
+        Err(self.explain(error.context(format!("cannot {step}"))).await)
+    }
+
+    async fn explain(&mut self, error: Error) -> Error {
+        match self.watch.as_ref().is_some_and(Watch::has_starved) {
+            true => host_error!(
+                "the request and its callers need more memory than the host's budget can free; \
+                 raise memory_budget_mib"
+            ),
+            false => self.machine.process().explain(error).await,
+        }
     }
 
     async fn receive(&mut self) -> Result<Frame<GuestMessage>> {
@@ -257,11 +298,20 @@ impl Guest {
 
     async fn receive_promptly(&mut self) -> Result<Frame<GuestMessage>> {
         let limit = self.patience();
-        let received = timeout(limit, self.receive()).await;
-        received.map_err(|_| host_error!("the guest was silent for {limit:?}"))?
+        let received = self.clock.clone().within(limit, self.receive()).await;
+        received.ok_or_else(|| host_error!("the guest was silent for {limit:?}"))?
     }
 
-    /// The next frame that is not log output or a pulse.
+    fn answer_overdue(&mut self) -> Result<()> {
+        ensure!(
+            self.channel.unsent_frames() <= MAX_UNSENT_FRAMES,
+            "the guest reads no answers"
+        );
+        self.channel
+            .queue(&HostMessage::Waited(self.clock.waited()))
+    }
+
+    /// The next frame that is not log output, a pulse or a question about the time.
     async fn next(&mut self) -> Result<Frame<GuestMessage>> {
         loop {
             let frame = match self.expects_pulses {
@@ -273,6 +323,7 @@ impl Guest {
             self.is_unacknowledged &= frame.message == GuestMessage::Welcome;
             match frame.message {
                 GuestMessage::Pulse if self.expects_pulses => {}
+                GuestMessage::Overdue => self.answer_overdue()?,
                 GuestMessage::Log => self.log.write(&frame.payload),
                 GuestMessage::Workflow(Report::Sandbox(station, activity)) => {
                     match self.sandbox_logs.of(station) {

@@ -17,6 +17,7 @@ impl Guest {
     /// Only for a running guest. A frame sent earlier would land in the virtio rings as the
     /// snapshot's original VM left them.
     pub fn attach_network(&mut self, network: InstanceNetwork) -> Result<()> {
+        network.calls.come_from(0, self.clock.lineage.clone());
         self.network = Some(network);
         self.connect()
     }
@@ -50,7 +51,7 @@ impl Guest {
     pub(super) fn update_network(&mut self, depth: u32) -> Result<()> {
         self.network
             .iter()
-            .for_each(|network| network.depth.set(depth));
+            .for_each(|network| network.calls.come_from(depth, self.clock.lineage.clone()));
         if self.clock_set.elapsed() >= CLOCK_PERIOD {
             self.clock_set = Instant::now();
             self.channel.queue(&HostMessage::Clock(SystemTime::now()))?;

@@ -5,7 +5,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use fcfaas_model::{Result, ensure};
 use fcfaas_protocol::{Afterwards, GuestMessage, HostMessage, MAX_STREAM_BYTES, Response, Status};
-use tokio::time::{Instant, timeout_at};
 
 use super::{Guest, LATE_INIT_TIME, MAX_OUTPUT_BYTES};
 use crate::answer::{Origin, Piece};
@@ -30,7 +29,7 @@ impl Guest {
             .queue_with(&HostMessage::Invoke(invocation), request.event.clone())?;
         self.log.start_request(request_id, origin.version);
         let listener = request.stream.as_ref().map(|pieces| (pieces, origin));
-        let mut deadline = Instant::now() + function_timeout;
+        let mut deadline = self.clock.now() + function_timeout;
         (self.is_unacknowledged, self.deadline) = (true, Some(deadline));
         self.output_bytes_left = Some(MAX_OUTPUT_BYTES);
         let (mut streamed, mut has_fallen_behind) = (None, false);
@@ -38,7 +37,7 @@ impl Guest {
         let (mut may_initialise, mut is_initialising) = (true, false);
         let mut task = request.task.as_ref();
         loop {
-            let mut limit = (deadline + self.grace()).saturating_duration_since(Instant::now());
+            let mut limit = (deadline + self.grace()).saturating_duration_since(self.clock.now());
             // An agent soon says that it is busy, however long the handler takes.
             let is_first = self.is_unacknowledged;
             if is_first {
@@ -74,7 +73,7 @@ impl Guest {
                 if is_initialising {
                     deadline += LATE_INIT_TIME;
                 } else if !may_initialise {
-                    deadline = Instant::now() + function_timeout;
+                    deadline = self.clock.now() + function_timeout;
                 }
                 self.deadline = Some(deadline);
                 continue;
@@ -98,8 +97,9 @@ impl Guest {
                 "the guest streamed too much"
             );
             // If the reader has hung up, the send fails at once, which is not falling behind.
+            let left = deadline.saturating_duration_since(self.clock.now());
             has_fallen_behind =
-                has_fallen_behind || timeout_at(deadline, pieces.send(piece)).await.is_err();
+                has_fallen_behind || self.clock.within(left, pieces.send(piece)).await.is_none();
         }
     }
 }

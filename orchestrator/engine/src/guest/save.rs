@@ -20,11 +20,12 @@ impl Guest {
         self.save_parked().await
     }
 
-    /// Like [`Self::save`], but first resets TCP connections, which clones could not share.
-    pub async fn save_disconnected(&mut self) -> Result<Saved> {
+    /// Stops all function code, and resets TCP connections, which clones could not share.
+    /// [`Self::save_parked`] must follow.
+    pub async fn park_disconnected(&mut self) -> Result<()> {
         self.park().await?;
         OptionFuture::from(self.gateway().map(Gateway::reset_all)).await;
-        self.save_parked().await
+        Ok(())
     }
 
     async fn park(&mut self) -> Result<()> {
@@ -39,12 +40,14 @@ impl Guest {
         .await
     }
 
-    async fn save_parked(&mut self) -> Result<Saved> {
+    pub async fn save_parked(&mut self) -> Result<Saved> {
         self.disconnect().await;
+        // A VMM that the watcher had paused could not be saved.
+        self.watch = None;
         self.machine.save().await
     }
 
-    /// Resumes a guest that has just been saved.
+    /// Resumes a guest that has just been saved. [`Self::hold_to`] must follow.
     pub async fn carry_on(&mut self) -> Result<()> {
         if let Some(stream) = self.machine.resume().await? {
             self.channel = Channel::new(stream)?;

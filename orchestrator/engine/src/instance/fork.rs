@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fcfaas_memory::budget::{Budget, Reservation};
+use fcfaas_memory::budget::Reservation;
 use fcfaas_model::{Context, Result};
 use fcfaas_network::{Gateway, Resets};
 use fcfaas_snapshots::{ForkPoint, FunctionSnapshot};
@@ -15,7 +15,6 @@ use crate::launcher::new_instance_id;
 /// An instance's state at one moment, from which children start.
 pub struct Fork {
     point: ForkPoint,
-    budget: Arc<Budget>,
     deployment: Arc<Deployment>,
     snapshot: Arc<FunctionSnapshot>,
     holds_state_of: Option<String>,
@@ -39,13 +38,11 @@ impl Warm {
         let deployment = self.core.deployment.clone();
         let holds_state_of = self.core.holds_state_of.clone();
         self.core.row.set_activity(Activity::Forking);
-        let budget = self.reservation.budget().clone();
         let saved = self.save().await?;
         let resets = self.guest.gateway().map(Gateway::resets);
         let fork = async move {
             Ok(Fork {
                 point: ForkPoint::new(snapshot.clone(), saved).await?,
-                budget,
                 deployment,
                 snapshot,
                 holds_state_of,
@@ -60,7 +57,10 @@ impl Fork {
     /// Starts a child, with an id and randomness of its own.
     pub async fn child(&self, table: &InstanceTable) -> Result<Warm> {
         let (deployment, snapshot) = (&self.deployment, &self.snapshot);
-        let reservation = self.budget.reserve(deployment.running_bytes()).await?;
+        let reservation = deployment
+            .footprint
+            .admit(deployment.starting_bytes())
+            .await?;
         let id = new_instance_id();
         let (machine, fork_memory) = self.point.load(&id, &reservation).await?;
         let mut core = InstanceCore::of_clone(id, deployment, snapshot, table);

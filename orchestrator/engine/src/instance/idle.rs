@@ -14,6 +14,8 @@ use crate::instance_table::{Activity, InstanceState};
 
 /// Below this size, zeroing freed memory would dirty about as many pages as it could clear.
 const WORTH_A_SCRUB_BYTES: u64 = 16 << 20;
+/// A guest touches new pages as it parks, and must not be paused for them.
+const PARKING_BYTES: u64 = 4 << 20;
 
 /// A stopped instance whose state has been read. Its VMM stays, in case a request comes.
 pub struct Frozen {
@@ -35,20 +37,19 @@ pub struct RoomToFreeze {
 }
 
 impl Warm {
-    /// Reserves memory for [`Self::freeze`]. `None` if there is too little, even without a scrub.
+    /// Reserves memory for [`Self::freeze`], and marks the instance's own as about to be freed.
+    /// `None` if there is too little, even without a scrub.
     pub async fn reserve_for_freeze(&mut self) -> Option<RoomToFreeze> {
         let private_bytes = self.guest.private_bytes().await;
-        let held = self.guest.machine.held_gauge()().unwrap_or(u64::MAX);
-        let unused = self.reservation.bytes().saturating_sub(held);
         let function = self.core.snapshot.as_ref()?;
         let with_scrub_of = |scrubbed_bytes: u64| {
-            // Room for the scrubbed pages, a copy of all pages, and the function's decoded diff.
-            let needed = self.saving_bytes(private_bytes + scrubbed_bytes)
-                + scrubbed_bytes
-                + function.diff_bytes();
-            let budget = self.reservation.budget();
-            Some(RoomToFreeze {
-                _borrowed: budget.borrow(needed.saturating_sub(unused))?,
+            // Room for a copy of all pages, and for the function's decoded diff.
+            let needed = self.saving_bytes(private_bytes + scrubbed_bytes) + function.diff_bytes();
+            let borrowed = self.reservation.budget().open();
+            let has_room =
+                borrowed.borrow(needed) && self.reservation.borrow(scrubbed_bytes + PARKING_BYTES);
+            has_room.then_some(RoomToFreeze {
+                _borrowed: borrowed,
                 private_bytes,
                 scrubbed_bytes,
             })
@@ -91,6 +92,9 @@ impl Warm {
 
     pub(super) async fn carry_on(mut self) -> Result<Self> {
         self.guest.carry_on().await?;
+        self.reservation.unmark_freeing();
+        self.guest
+            .hold_to(&self.reservation, self.core.deployment.watcher());
         self.welcome().await
     }
 }
@@ -111,7 +115,7 @@ impl Frozen {
             .detach_network()
             .filter(|_| core.may_hold_connections());
         core.row.update(|row| {
-            row.gauge = None;
+            (row.gauge, row.reservation) = Default::default();
             row.info.state = InstanceState::Deduplicated;
             row.info.activity = Activity::Ready;
             row.info.private_bytes = self.room.private_bytes;
@@ -127,7 +131,7 @@ impl Deduplicated {
     }
 
     pub fn waking_bytes(&self) -> u64 {
-        self.snapshot.loading_bytes()
+        self.core.deployment.footprint.usual_bytes() + self.snapshot.loading_bytes()
     }
 
     /// `reservation` must cover [`Self::waking_bytes`].

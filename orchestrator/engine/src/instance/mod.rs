@@ -9,7 +9,7 @@ mod pooled;
 mod warm;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use fcfaas_model::catalog::{InitInfo, Isolation, Shared};
 use fcfaas_protocol::Loaded;
@@ -85,7 +85,11 @@ impl InstanceCore {
             function_taints: BTreeMap::new(),
         };
         Self {
-            row: table.add(RowData { info, gauge: None }),
+            row: table.add(RowData {
+                info,
+                gauge: None,
+                reservation: Weak::new(),
+            }),
             deployment: deployment.clone(),
             holds_state_of: None,
             imported: None,

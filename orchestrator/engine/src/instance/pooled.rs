@@ -18,7 +18,7 @@ pub struct Pooled {
 }
 
 impl Pooled {
-    /// `reservation` must cover a running guest, and is cut to the memory that the VMM holds.
+    /// `reservation` must cover the load, and is cut to the memory that the VMM holds.
     pub async fn load(
         deployment: &Arc<Deployment>,
         snapshot: Arc<FunctionSnapshot>,
@@ -27,13 +27,14 @@ impl Pooled {
     ) -> Result<Self> {
         let id = new_instance_id();
         let vm = snapshot.load(&id, &reservation).await?;
-        if let Some(held) = vm.machine.held_gauge()() {
+        if let Some(held) = vm.machine.pausable().held_bytes() {
             reservation.settle_at(held);
         }
         reservation.allow_waiting();
         let core = InstanceCore::of_clone(id, deployment, &snapshot, table);
         core.row.update(|row| {
             row.gauge = Some(vm.machine.gauge());
+            row.reservation = Arc::downgrade(&reservation);
             row.info.state = InstanceState::Pooled;
             row.info.activity = Activity::Ready;
         });
@@ -44,7 +45,7 @@ impl Pooled {
         })
     }
 
-    /// The reservation must first be grown to cover a running guest.
+    /// The reservation must first be grown to the guest's usual size.
     pub async fn resume(self) -> Result<Warm> {
         self.core.row.set_activity(Activity::Busy);
         Warm::resume(self.core, self.vm.machine, self.reservation).await

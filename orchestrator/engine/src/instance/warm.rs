@@ -19,8 +19,8 @@ use crate::guest::{Guest, Settled};
 use crate::instance_table::{Activity, InstanceState, InstanceTable, RowData};
 use crate::launcher::new_instance_id;
 use crate::meters::micros;
-use crate::program::Program;
 use crate::request::Request;
+use crate::watcher::with_margin;
 use crate::workload::Workload;
 
 pub struct Warm {
@@ -50,17 +50,16 @@ impl Warm {
         let snapshot = match source {
             Source::Snapshot(snapshot) => snapshot,
             Source::Code { program, .. } => {
-                reservation.grow_to(deployment.running_bytes()).await?;
-                let mut program = Program::clone(&program);
-                program.guest_spec.reservation = Some(reservation.clone());
-                let booted = deployment.initialise(&id, &program).await?;
+                let footprint = &deployment.footprint;
+                reservation
+                    .grow_to(footprint.usual_bytes().max(footprint.empty_bytes))
+                    .await?;
+                let booted = deployment.initialise(&id, &program, &reservation).await?;
                 let core = InstanceCore::new(id, deployment, None, &booted.loaded, table);
                 return Ok((Self::new(core, booted.guest, reservation), Start::Boot));
             }
         };
-        reservation
-            .grow_further_to(snapshot.loading_bytes(0))
-            .await?;
+        reservation.grow_to(deployment.starting_bytes()).await?;
         let vm = match snapshot.load(&id, &reservation).await {
             // Starting again rebuilds the snapshot. A snapshot that was just built gets no retry.
             Err(error) if snapshot.is_damaged() && recovery != Some(Start::Boot) => {
@@ -86,9 +85,11 @@ impl Warm {
         machine: Box<dyn Machine>,
         reservation: Arc<Reservation>,
     ) -> Result<Self> {
-        reservation.shrink_to(core.deployment.running_bytes());
+        let held = machine.pausable().held_bytes().unwrap_or(0);
+        reservation.shrink_to(with_margin(held).max(core.deployment.footprint.usual_bytes()));
         let log = core.deployment.log.writer(&core.id);
         let mut guest = Guest::resume(machine, log).await?;
+        guest.hold_to(&reservation, core.deployment.watcher());
         let (kept, network) = (core.network.take(), &core.deployment.network);
         guest.attach_network(kept.unwrap_or_else(|| network.of_instance(&core.id)))?;
         phases::ended(Phase::Connect);
@@ -102,6 +103,7 @@ impl Warm {
         reservation.allow_waiting();
         core.row.update(|row| {
             row.gauge = Some(guest.machine.gauge());
+            row.reservation = Arc::downgrade(&reservation);
             row.info.state = InstanceState::Warm;
             row.info.stored_bytes = 0;
         });
@@ -129,13 +131,10 @@ impl Warm {
         Ok(self)
     }
 
-    /// Shrinks the reservation to the memory in use, unless the function's code may still run.
-    pub async fn rest(&mut self) {
-        if self.core.isolation.rewinds() && !self.core.has_state() {
-            let (gauge, reservation) = (self.guest.machine.held_gauge(), self.reservation.clone());
-            // Both calls read procfs, which may wait for a process's lock on its memory.
-            let settle = move || gauge().map(|held| reservation.settle_at(held));
-            let _ = tokio::task::spawn_blocking(settle).await;
+    /// Sets the reservation by the memory that the guest holds now.
+    pub fn settle_reservation(&self) {
+        if let Some(held) = self.guest.machine.pausable().held_bytes() {
+            self.reservation.shrink_to(with_margin(held));
         }
     }
 
@@ -144,6 +143,7 @@ impl Warm {
         let holder = &self.core.holds_state_of;
         if holder.is_some() && *holder != request.caller_id {
             self.core.holds_state_of = None;
+            self.guest.begin_step(&self.reservation);
             let settled = self.guest.rewind().await?;
             self.record(settled, true)?;
         }
@@ -155,6 +155,7 @@ impl Warm {
         request: &mut Request,
         start: Start,
     ) -> Result<(Answer, Answered)> {
+        self.guest.begin_step(&self.reservation);
         let core = &mut self.core;
         if core.isolation == Isolation::Caller {
             core.holds_state_of.clone_from(&request.caller_id);
@@ -261,10 +262,21 @@ impl Warm {
 }
 
 impl Answered {
+    /// The memory in which the instance's next request can run, unless it takes no further one.
+    pub fn reservation(&self) -> Option<&Arc<Reservation>> {
+        (self.warm.core.isolation != Isolation::Vm).then_some(&self.warm.reservation)
+    }
+
     /// Waits for the rewind, if any. `None` if the instance was for one request only.
     pub async fn settle(self, runs_function: &AtomicBool) -> Result<Option<Warm>> {
         let (mut warm, start) = (self.warm, self.start);
         let settled = warm.guest.settle_showing(runs_function).await?;
+        if let Some(peak) = (start != Start::Warm)
+            .then(|| warm.guest.peak_bytes())
+            .flatten()
+        {
+            warm.core.deployment.footprint.count_peak(peak);
+        }
         if let Some(snapshot) = warm.core.snapshot.as_ref().filter(|_| start != Start::Warm) {
             snapshot.merge_if_worthwhile();
             if matches!(start, Start::Clone | Start::Pooled)

@@ -10,6 +10,7 @@ use fcfaas_model::{Error, Result, bail};
 use tokio::time::Instant;
 
 use super::admission::Readiness;
+use super::placing::Grant;
 use super::{Pool, SlotCommand};
 use crate::deployment::Source;
 use crate::instance::{Pooled, Warm};
@@ -55,19 +56,26 @@ impl PooledVms {
 
 impl Pool {
     /// Resumes a pooled VM if there is one, or else starts an instance.
-    pub(super) async fn new_instance(&self) -> Result<(Warm, Start)> {
+    pub(super) async fn new_instance(&self, grant: &mut Grant) -> Result<(Warm, Start)> {
         self.count_need();
         let entry = self.pooled.lock().take();
         if let Some(entry) = entry {
-            let needed = self.deployment.running_bytes();
-            entry.reservation.grow_to(needed).await?;
+            grant.move_to(&entry.reservation);
+            entry
+                .reservation
+                .grow_to(self.deployment.footprint.usual_bytes())
+                .await?;
             match entry.resume().await {
                 Ok(warm) => return Ok((warm, Start::Pooled)),
                 Err(error) => self.warn("dropping a pooled VM", &error),
             }
         }
-        let reservation = self.budget().open();
-        Warm::start(&self.deployment, &self.shared.instances, reservation).await
+        Warm::start(
+            &self.deployment,
+            &self.shared.instances,
+            grant.for_new_guest(),
+        )
+        .await
     }
 
     pub(super) fn add_pooled(self: &Arc<Self>) {
@@ -97,6 +105,7 @@ impl Pool {
                 // The VM would hold a private copy of the diff. The policy will ask again.
                 return Ok(None);
             }
+            reservation.end_run();
             let table = &self.shared.instances;
             let pooled = Pooled::load(&self.deployment, snapshot, table, reservation);
             pooled.await.map(Some)
@@ -110,6 +119,7 @@ impl Pool {
                 _ => pooled.vms.retain(|entry| entry.number != number),
             }
         }
+        self.note_change();
         if let Some(unwanted) = loaded {
             unwanted.end().await;
         }
@@ -155,11 +165,9 @@ impl Pool {
         if self.is_retired() || failed.is_some_and(|failed| failed.elapsed() < BACK_OFF) {
             return None;
         }
-        let bytes = match self.deployment.snapshot() {
-            Some(snapshot) => snapshot.loading_bytes(0),
-            None => self.deployment.running_bytes(),
-        };
-        self.budget().reserve_if_free(bytes)
+        self.deployment
+            .footprint
+            .admit_if_free(self.deployment.starting_bytes())
     }
 
     fn back_off(&self, error: &Error) {

@@ -77,7 +77,8 @@ impl Pool {
         }
     }
 
-    pub async fn deduplicate_snapshot(&self) {
+    pub async fn deduplicate_snapshot(self: &Arc<Self>) {
+        self.note_change();
         if let Some(snapshot) = self.deployment.snapshot() {
             snapshot.deduplicate().await;
         }

@@ -1,29 +1,32 @@
-//! Runs one deployment's requests: an instance for each up to a limit, then a queue.
+//! Runs one deployment's requests: an instance for each as memory allows, and a queue.
 
 mod admission;
 mod ahead;
 mod commands;
+mod placing;
 mod survey;
 mod tally;
 mod worker;
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use admission::{Admission, Decision, Readiness, SlotId};
+use admission::{Admission, Readiness, SlotId};
 use ahead::PooledVms;
-use fcfaas_memory::budget::{Budget, Reservation};
-use fcfaas_model::error::{Rejected, Throttled};
-use fcfaas_model::start::Start;
+use fcfaas_memory::budget::{Budget, NoRoom, Reservation};
+use fcfaas_model::error::Rejected;
+use fcfaas_model::start::{Start, StartKind};
 use fcfaas_model::{Error, Result, host_error, require};
+use fcfaas_vmm::host::cpu;
 use fcfaas_vmm::phases::with_stopwatch;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use placing::{Grant, Job};
 use survey::{InstanceSummary, PoolStats};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -33,37 +36,15 @@ use crate::answer::Answer;
 use crate::deployment::Deployment;
 use crate::instance::{Fork, Warm};
 use crate::instance_table::InstanceTable;
+use crate::meters::Latency;
 use crate::request::Request;
-
-struct Job {
-    request: Request,
-    arrived: Instant,
-    reply: oneshot::Sender<Result<Answer>>,
-}
-
-impl admission::Job for Job {
-    fn caller(&self) -> Option<&str> {
-        self.request.caller_id.as_deref()
-    }
-
-    fn is_abandoned(&self) -> bool {
-        self.reply.is_closed()
-    }
-
-    fn depth(&self) -> u32 {
-        self.request.depth
-    }
-
-    fn is_optional(&self) -> bool {
-        self.request.is_spill
-    }
-}
+use crate::usage::UsageTable;
 
 type Starting = BoxFuture<'static, Result<Warm>>;
 type ForkReply = oneshot::Sender<Result<BoxFuture<'static, Result<Fork>>>>;
 
 enum SlotCommand {
-    Run(Job),
+    Run(Job, Result<Grant, NoRoom>),
     Deduplicate(Option<oneshot::Sender<()>>),
     End,
     /// Wake a deduplicated instance ahead of any request.
@@ -93,6 +74,13 @@ pub struct Scheduler {
     pub budget: Arc<Budget>,
     pub instances: InstanceTable,
     pub limits: PoolLimits,
+    pub usage: UsageTable,
+    /// The latency of all pools' requests, by kind of start.
+    pub latency_us: Mutex<BTreeMap<StartKind, Latency>>,
+    /// The pools that the governor has not seen since they changed.
+    changed: Mutex<Vec<Weak<Pool>>>,
+    /// Each deduplication holds a copy of its guest's pages, and keeps a processor busy.
+    deduplications: Semaphore,
     logs_requests: bool,
     started: Instant,
 }
@@ -104,6 +92,10 @@ pub struct Pool {
     pub renewing: Arc<tokio::sync::Mutex<Option<(Instant, Error)>>>,
     shared: Arc<Scheduler>,
     min_warm: AtomicU32,
+    /// Whether the pool is among the scheduler's changed pools.
+    has_changed: AtomicBool,
+    /// Woken when the budget may admit one of the queued requests.
+    memory_freed: Arc<Notify>,
     slots: Mutex<Slots>,
     pooled: Mutex<PooledVms>,
     retired: CancellationToken,
@@ -114,12 +106,20 @@ pub struct Pool {
 struct Slots {
     admission: Admission<Job>,
     entries: HashMap<SlotId, Slot>,
+    /// The slots whose request is getting a new instance.
+    starting: HashSet<SlotId>,
+    /// Since when requests have waited for memory, with none of them getting an instance.
+    short_since: Option<Instant>,
+    /// Whether a task retries those requests.
+    awaits_memory: bool,
     history: PoolStats,
 }
 
 struct Slot {
     mailbox: mpsc::UnboundedSender<SlotCommand>,
     summary: Option<InstanceSummary>,
+    /// The memory in which the slot's next request can run.
+    reservation: Weak<Reservation>,
 }
 
 impl Slots {
@@ -138,9 +138,22 @@ impl Scheduler {
             budget,
             instances,
             limits,
+            usage: UsageTable::default(),
+            latency_us: Mutex::default(),
+            changed: Mutex::default(),
+            deduplications: Semaphore::new(cpu::count() as usize),
             logs_requests,
             started,
         })
+    }
+
+    /// The pools that have changed since the last call.
+    pub fn take_changed(&self) -> Vec<Arc<Pool>> {
+        let changed = std::mem::take(&mut *self.changed.lock());
+        let pools = changed.iter().filter_map(Weak::upgrade);
+        pools
+            .inspect(|it| it.has_changed.store(false, Relaxed))
+            .collect()
     }
 
     /// The time, as the memory policy counts it.
@@ -157,10 +170,15 @@ impl Pool {
             renewing: Arc::default(),
             shared,
             min_warm: AtomicU32::new(0),
+            has_changed: AtomicBool::new(false),
+            memory_freed: Arc::default(),
             pooled: Mutex::default(),
             slots: Mutex::new(Slots {
                 admission: Admission::new(limits.max_instances, limits.max_queue),
                 entries: HashMap::new(),
+                starting: HashSet::new(),
+                short_since: None,
+                awaits_memory: false,
                 history: PoolStats::new(),
             }),
             retired: CancellationToken::new(),
@@ -171,68 +189,31 @@ impl Pool {
     /// A request that has started runs to its end even if this future is dropped.
     pub async fn invoke(self: &Arc<Self>, request: Request) -> Result<Answer> {
         let (reply, answer) = oneshot::channel();
-        let arrived = Instant::now();
-        self.submit(Job {
-            request,
-            arrived,
-            reply,
-        })?;
+        self.submit(request, reply)?;
         answer
             .await
             .map_err(|_| host_error!("the daemon dropped the request"))?
     }
 
-    fn submit(self: &Arc<Self>, job: Job) -> Result<(), Throttled> {
-        let mut slots = self.slots.lock();
-        let (now, in_flight) = (self.shared.clock(), slots.admission.in_flight());
-        slots.history.demand.arrive(now, in_flight + 1);
-        let Some(refused) = self.place(&mut slots, job) else {
-            return Ok(());
-        };
-        drop(slots);
-        // A spill that finds no room runs in its workflow's VM.
-        if !refused.request.is_spill {
-            self.tally_throttled(&refused.request.id);
-        }
-        Err(Throttled::QueueFull)
-    }
-
-    /// Gives the job back if it is refused.
-    fn place(self: &Arc<Self>, slots: &mut Slots, job: Job) -> Option<Job> {
-        match slots.admission.submit(job) {
-            Decision::Reuse(id, job) => slots.send(id, SlotCommand::Run(job)),
-            Decision::Open(id, job) => self.start_worker(slots, id, SlotCommand::Run(job)),
-            Decision::Queued => {}
-            Decision::Refused(job) => return Some(job),
-        }
-        None
-    }
-
-    /// Keeps requests away from a slot that is slow to settle, and moves a request already assigned
-    /// to it to another slot. Returns false if that request cannot move. After true,
-    /// [`Self::release`] must follow. The slot's other orders go into `backlog`.
+    /// Keeps requests away from a slot that is slow to settle, until [`Self::release`]. A request
+    /// already assigned to it is queued again, and the slot's other orders go into `backlog`.
     fn hold(
         self: &Arc<Self>,
         id: SlotId,
         orders: &mut mpsc::UnboundedReceiver<SlotCommand>,
         backlog: &mut VecDeque<SlotCommand>,
-    ) -> bool {
+    ) {
         let mut slots = self.slots.lock();
-        backlog.extend(std::iter::from_fn(|| orders.try_recv().ok()));
-        let given = backlog
-            .iter()
-            .position(|it| matches!(it, SlotCommand::Run(_)));
-        if given.is_some() && !slots.admission.has_place() {
-            return false;
-        }
         slots.admission.hold(id);
-        if let Some(SlotCommand::Run(job)) = given.and_then(|index| backlog.remove(index))
-            && let Some(refused) = self.place(&mut slots, job)
-        {
-            backlog.push_back(SlotCommand::Run(refused));
-            return false;
+        slots.starting.remove(&id);
+        let sent = std::iter::from_fn(|| orders.try_recv().ok());
+        for order in std::mem::take(backlog).into_iter().chain(sent) {
+            match order {
+                SlotCommand::Run(job, _) => slots.admission.put_back(job),
+                other => backlog.push_back(other),
+            }
         }
-        true
+        self.place_requests(&mut slots);
     }
 
     /// The expected time to start a new instance.
@@ -242,8 +223,15 @@ impl Pool {
 
     fn start_worker(self: &Arc<Self>, slots: &mut Slots, id: SlotId, first: SlotCommand) {
         let (mailbox, orders) = mpsc::unbounded_channel();
-        let summary = None;
-        slots.entries.insert(id, Slot { mailbox, summary });
+        let (summary, reservation) = (None, Weak::new());
+        slots.entries.insert(
+            id,
+            Slot {
+                mailbox,
+                summary,
+                reservation,
+            },
+        );
         slots.send(id, first);
         let worker = Worker::new(self.clone(), id, orders);
         self.workers.spawn(with_stopwatch(worker.run()));
@@ -275,8 +263,17 @@ impl Pool {
     }
 
     /// Sets how many instances the policy keeps running.
-    pub fn keep_warm(&self, instances: u32) {
-        self.min_warm.store(instances, Relaxed);
+    pub fn keep_warm(self: &Arc<Self>, instances: u32) {
+        if self.min_warm.swap(instances, Relaxed) != instances {
+            self.note_change();
+        }
+    }
+
+    /// Has the governor look at the pool. Call this when the pool may have come to hold memory.
+    pub fn note_change(self: &Arc<Self>) {
+        if !self.has_changed.load(Relaxed) && !self.has_changed.swap(true, Relaxed) {
+            self.shared.changed.lock().push(Arc::downgrade(self));
+        }
     }
 
     /// How many requests run, and how many wait.
@@ -297,7 +294,8 @@ impl Pool {
     }
 
     /// Keeps no idle instance from now on. Requests that reach the pool still run.
-    pub fn retire(&self) {
+    pub fn retire(self: &Arc<Self>) {
+        self.note_change();
         self.retired.cancel();
         self.drop_pooled(|_| true);
         self.workers.close();
@@ -330,29 +328,45 @@ impl Pool {
         self.slots.lock().history.count_start(start, took);
     }
 
-    /// Refuses the queued requests that have waited longer than a request may wait for memory.
-    fn refuse_overdue(&self) {
-        let is_overdue = |job: &Job| job.arrived.elapsed() >= self.budget().patience;
-        let overdue = self.slots.lock().admission.dequeue_while(is_overdue);
-        for job in overdue {
-            self.tally_throttled(&job.request.id);
-            let _ = job.reply.send(Err(Throttled::NoMemory.into()));
+    /// Notes that a slot's request has its instance, so that another may start.
+    fn finish_start(self: &Arc<Self>, id: SlotId) {
+        let mut slots = self.slots.lock();
+        if slots.starting.remove(&id) {
+            self.place_requests(&mut slots);
         }
     }
 
-    fn release(&self, id: SlotId, last_caller: Option<String>) {
+    /// Frees a slot. `reservation` is its instance's, if that instance can take the next request.
+    fn release(
+        self: &Arc<Self>,
+        id: SlotId,
+        last_caller: Option<String>,
+        reservation: Weak<Reservation>,
+    ) {
         let mut slots = self.slots.lock();
         slots.history.last_used = Instant::now();
-        if let Some(job) = slots.admission.release(id, last_caller) {
-            slots.send(id, SlotCommand::Run(job));
+        slots
+            .entries
+            .entry(id)
+            .and_modify(|slot| slot.reservation = reservation);
+        slots.admission.release(id, last_caller);
+        self.place_requests(&mut slots);
+    }
+
+    /// Counts a slot's memory as idle, unless the slot has been given a request.
+    fn rest(&self, id: SlotId, reservation: &Reservation) {
+        let slots = self.slots.lock();
+        if slots.admission.readiness(id).is_some() {
+            reservation.end_run();
         }
     }
 
     /// Updates a slot's readiness and summary. False if the slot has been given a request.
     fn mark(&self, id: SlotId, readiness: Readiness, summary: Option<InstanceSummary>) -> bool {
         let mut slots = self.slots.lock();
-        if let Some(slot) = slots.entries.get_mut(&id).filter(|_| summary.is_some()) {
-            slot.summary = summary;
+        if let Some((slot, summary)) = slots.entries.get_mut(&id).zip(summary) {
+            slot.reservation = summary.reservation.clone();
+            slot.summary = Some(summary);
         }
         slots.admission.mark(id, readiness)
     }

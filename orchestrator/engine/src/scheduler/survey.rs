@@ -21,7 +21,7 @@ const SMOOTHING: u32 = 4;
 pub(super) struct InstanceSummary {
     pub id: String,
     last_used: Instant,
-    reservation: Weak<Reservation>,
+    pub reservation: Weak<Reservation>,
     stored_bytes: u64,
     has_state: bool,
     /// The earliest time to try deduplicating the instance; `None` if that is impossible.
@@ -108,7 +108,7 @@ impl Pool {
     pub fn survey(&self) -> Function {
         let deployment = &self.deployment;
         let (settings, snapshot) = (deployment.workload.settings(), deployment.snapshot());
-        let running_bytes = deployment.running_bytes();
+        let running_bytes = deployment.footprint.usual_bytes();
         // While no request waits for memory, a deduplication that found no room needs no pause.
         let has_waiters = self.budget().has_waiters();
         let mut instances = self.pooled.lock().survey();
@@ -151,6 +151,8 @@ impl Pool {
             history.costs.merged_bytes = releasable.unwrap_or_else(|| snapshot.busy_bytes());
             history.costs.patches_bytes = snapshot.patch_bytes();
         }
+        let staged = deployment.staged_bytes();
+        history.costs.patches_bytes = staged.unwrap_or(history.costs.patches_bytes);
         let can_rewind = snapshot.as_ref().is_none_or(|it| it.loaded.can_rewind());
         Function {
             goal: Goal {
@@ -167,6 +169,7 @@ impl Pool {
             tier: match &snapshot {
                 Some(_) if releasable.is_some() => Tier::Merged,
                 Some(_) => Tier::Patches,
+                None if staged.is_some() => Tier::Patches,
                 None => Tier::Disk,
             },
             unused_for: history.last_used.elapsed(),

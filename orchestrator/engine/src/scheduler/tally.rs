@@ -36,6 +36,13 @@ impl Pool {
             origin.inspect(|it| meters.count_answer(it.start.kind(), took));
             failure.inspect(|it| meters.count_failure(*it));
         }
+        if let Some(origin) = origin {
+            let mut by_start = self.shared.latency_us.lock();
+            by_start
+                .entry(origin.start.kind())
+                .or_default()
+                .observe(micros(took));
+        }
         if self.shared.logs_requests {
             tracing::info!(
                 request_id,

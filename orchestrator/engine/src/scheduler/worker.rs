@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use fcfaas_memory::budget::{NoRoom, Reservation};
@@ -15,12 +15,14 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::admission::{Readiness, SlotId};
+use super::placing::{Grant, Job};
 use super::survey::InstanceSummary;
-use super::{ForkReply, Job, Pool, SlotCommand};
+use super::{ForkReply, Pool, SlotCommand};
+use crate::answer::Answer;
 use crate::instance::{Answered, Deduplicated, Warm};
 use crate::request::Request;
 
-/// How long an idle instance keeps its full reservation, so that a burst of requests reserves once.
+/// How long an idle instance's memory still counts as running, so that it is measured once a burst.
 const REST: Duration = Duration::from_millis(20);
 /// The pause after the budget had no room for a deduplication.
 const BACK_OFF: Duration = Duration::from_secs(5);
@@ -81,8 +83,8 @@ impl Worker {
             self.is_rested = matches!(event, Event::Rested);
             occupant = match (event, occupant) {
                 (Event::SlotCommand(order), occupant) => self.carry_out(order, occupant).await,
-                (Event::Rested, SlotInstance::Warm(mut warm)) => {
-                    warm.rest().await;
+                (Event::Rested, SlotInstance::Warm(warm)) => {
+                    self.rest(&warm);
                     SlotInstance::Warm(warm)
                 }
                 (Event::Rested, occupant) => occupant,
@@ -94,7 +96,7 @@ impl Worker {
 
     async fn carry_out(&mut self, order: SlotCommand, occupant: SlotInstance) -> SlotInstance {
         match order {
-            SlotCommand::Run(job) => self.serve(job, occupant).await,
+            SlotCommand::Run(job, grant) => self.serve(job, grant, occupant).await,
             SlotCommand::Deduplicate(reply) => self.deduplicate(occupant, reply).await,
             SlotCommand::Fork(instance, reply) => self.fork(&instance, occupant, reply).await,
             // A request that has been assigned meanwhile wins.
@@ -104,7 +106,10 @@ impl Worker {
             SlotCommand::End => end(occupant).await,
             SlotCommand::Wake(reservation) => {
                 let mut occupant = occupant;
-                match self.make_runnable(&mut occupant, reservation).await {
+                match self
+                    .make_runnable(&mut occupant, &mut Grant::Fresh(reservation))
+                    .await
+                {
                     Ok(Some((warm, _))) => SlotInstance::Warm(warm),
                     Ok(None) | Err(_) => occupant,
                 }
@@ -112,7 +117,9 @@ impl Worker {
             SlotCommand::Adopt(starting, reply) => {
                 let started = starting.await;
                 self.last_used = Instant::now();
-                self.pool.release(self.slot, None);
+                let reservation = started.as_ref().map(|it| Arc::downgrade(&it.reservation));
+                self.pool
+                    .release(self.slot, None, reservation.unwrap_or_default());
                 let (occupant, outcome) = match started {
                     Ok(warm) => {
                         let id = warm.core.id.clone();
@@ -133,6 +140,7 @@ impl Worker {
             return Some(Event::SlotCommand(order));
         }
         if let SlotInstance::None = occupant {
+            self.pool.note_change();
             return match self.pool.close(self.slot) {
                 true => None,
                 false => self.orders.recv().await.map(Event::SlotCommand),
@@ -171,16 +179,25 @@ impl Worker {
             ),
         };
         self.pool.mark(self.slot, readiness, Some(summary));
-        if self.pool.budget().has_waiters() {
-            self.pool.budget().attention.notify_one();
-        }
+        self.pool.note_change();
     }
 
-    async fn serve(&mut self, job: Job, mut occupant: SlotInstance) -> SlotInstance {
+    fn rest(&self, warm: &Warm) {
+        warm.settle_reservation();
+        self.pool.rest(self.slot, &warm.reservation);
+    }
+
+    async fn serve(
+        &mut self,
+        job: Job,
+        mut grant: Result<Grant, NoRoom>,
+        mut occupant: SlotInstance,
+    ) -> SlotInstance {
         let Job {
             mut request,
             arrived,
             reply,
+            ..
         } = job;
         if request.wants_phases {
             phases::begin(arrived.into_std());
@@ -189,10 +206,15 @@ impl Worker {
         let began = Instant::now();
         let mut retries = 0..RETRIES;
         let outcome = loop {
-            let outcome = match self.instance_for(&request, &mut occupant).await {
+            let instance = match &mut grant {
+                Ok(grant) => self.instance_for(&request, grant, &mut occupant).await,
+                Err(refusal) => Err((*refusal).into()),
+            };
+            self.pool.finish_start(self.slot);
+            let outcome = match instance {
                 Ok((warm, start)) => {
                     let waited = warm.reservation.take_waited();
-                    let outcome = warm.invoke(&mut request, start).await;
+                    let outcome = self.run_and_count(warm, &mut request, start).await;
                     outcome.inspect(|(answer, _)| {
                         let not_starting = answer.duration.saturating_add(waited);
                         let took = began.elapsed().saturating_sub(not_starting);
@@ -208,15 +230,16 @@ impl Worker {
                 outcome => break outcome,
             }
         };
-        if (outcome.as_ref()).is_err_and(Error::is_lack_of_memory) {
-            self.pool.refuse_overdue();
-        }
+        drop(grant);
         self.pool
             .tally(&request.id, arrived, outcome.as_ref().map(|it| &it.0));
         self.last_used = Instant::now();
         // Before the reply, so that a caller's next request finds this slot free.
-        self.pool.release(self.slot, request.caller_id.clone());
-        drop((request.event, request.permit, request.stream));
+        drop((request.event, request.permit, request.stream, request.call));
+        let reservation = outcome.as_ref().ok().and_then(|(_, it)| it.reservation());
+        let reservation = reservation.map(Arc::downgrade).unwrap_or_default();
+        self.pool
+            .release(self.slot, request.caller_id.clone(), reservation.clone());
         let (answer, answered) = match outcome {
             Ok(answered) => answered,
             Err(error) => {
@@ -227,16 +250,15 @@ impl Worker {
         };
         let start = answer.origin.start;
         let _ = reply.send(Ok(answer));
-        let settled = self.settle(answered, request.caller_id).await;
+        let settled = self.settle(answered, request.caller_id, reservation).await;
         if start != Start::Warm {
             // Only now, so that refilling the pool does not slow the request that drew on it.
             self.pool.budget().attention.notify_one();
         }
         match settled {
-            Ok(Some(mut warm)) => {
+            Ok(Some(warm)) => {
                 if self.pool.budget().has_waiters() {
-                    // The instance's next request must queue for memory like other requests.
-                    warm.rest().await;
+                    self.rest(&warm);
                 }
                 SlotInstance::Warm(warm)
             }
@@ -245,9 +267,35 @@ impl Worker {
         }
     }
 
+    /// Counts a request's time by the guest's report, within the time that the host saw pass.
+    async fn run_and_count(
+        &mut self,
+        warm: Warm,
+        request: &mut Request,
+        start: Start,
+    ) -> Result<(Answer, Answered)> {
+        let lineage = warm.reservation.lineage().unwrap_or_default();
+        let (began, waited_before) = (Instant::now(), lineage.waited());
+        let outcome = warm.invoke(request, start).await;
+        let reported = match &outcome {
+            Ok((answer, _)) => answer.duration,
+            Err(error) if error.kind == ErrorKind::Unbegun => return outcome,
+            Err(_) => Duration::MAX,
+        };
+        let waited = lineage.waited().saturating_sub(waited_before);
+        let used = reported.min(began.elapsed()).saturating_sub(waited);
+        (self.pool.shared.usage).count(&self.pool.deployment.workload, used);
+        outcome
+    }
+
     /// Waits for an instance that has answered. Its slot is free meanwhile, unless the function's
     /// own code (flushing, or finishing init) runs for longer than a new instance takes to start.
-    async fn settle(&mut self, answered: Answered, caller: Option<String>) -> Result<Option<Warm>> {
+    async fn settle(
+        &mut self,
+        answered: Answered,
+        caller: Option<String>,
+        reservation: Weak<Reservation>,
+    ) -> Result<Option<Warm>> {
         let (runs_function, began) = (AtomicBool::default(), Instant::now());
         let mut settling = pin!(answered.settle(&runs_function));
         loop {
@@ -261,11 +309,10 @@ impl Worker {
                 break;
             }
         }
-        let is_held = (self.pool).hold(self.slot, &mut self.orders, &mut self.backlog);
+        self.pool
+            .hold(self.slot, &mut self.orders, &mut self.backlog);
         let settled = settling.await;
-        if is_held {
-            self.pool.release(self.slot, caller);
-        }
+        self.pool.release(self.slot, caller, reservation);
         settled
     }
 
@@ -274,34 +321,38 @@ impl Worker {
     async fn instance_for(
         &mut self,
         request: &Request,
+        grant: &mut Grant,
         occupant: &mut SlotInstance,
     ) -> Result<(Warm, Start)> {
-        let fresh = self.pool.budget().open();
-        if let Some((warm, start)) = self.make_runnable(occupant, fresh).await? {
+        if let Some((warm, start)) = self.make_runnable(occupant, grant).await? {
             match warm.clear_for(request).await {
                 Ok(warm) => return Ok((warm, start)),
                 Err(error) => drop(self.lose(&format!("{error}"))),
             }
         }
-        self.pool.new_instance().await
+        self.pool.new_instance(grant).await
     }
 
     /// Takes the slot's instance, awake and with memory reserved to run. `None` if the slot is
-    /// empty or waking fails. A deduplicated instance gets `fresh` as its reservation.
+    /// empty or waking fails.
     async fn make_runnable(
         &mut self,
         occupant: &mut SlotInstance,
-        fresh: Arc<Reservation>,
+        grant: &mut Grant,
     ) -> Result<Option<(Warm, Start)>, NoRoom> {
-        let (reservation, needed) = match occupant {
+        let reservation = match occupant {
             SlotInstance::None => return Ok(None),
-            SlotInstance::Warm(warm) => (
-                warm.reservation.clone(),
-                self.pool.deployment.running_bytes(),
-            ),
-            SlotInstance::Deduplicated(idle) => (fresh, idle.waking_bytes()),
+            SlotInstance::Warm(warm) => {
+                grant.move_to(&warm.reservation);
+                warm.reservation.unmark_freeing();
+                warm.reservation.clone()
+            }
+            SlotInstance::Deduplicated(idle) => {
+                let reservation = grant.for_new_guest();
+                reservation.grow_to(idle.waking_bytes()).await?;
+                reservation
+            }
         };
-        reservation.grow_to(needed).await?;
         Ok(match std::mem::replace(occupant, SlotInstance::None) {
             SlotInstance::None => None,
             SlotInstance::Warm(warm) => Some((warm, Start::Warm)),
@@ -335,6 +386,13 @@ impl Worker {
             // A request that has been assigned meanwhile wins.
             other => return other,
         };
+        let shared = self.pool.shared.clone();
+        let Some(_turn) = self
+            .unless_a_request_comes(shared.deduplications.acquire())
+            .await
+        else {
+            return SlotInstance::Warm(warm);
+        };
         let Some(room) = warm.reserve_for_freeze().await else {
             warm.reservation.unmark_freeing();
             if self.pool.budget().audit().leaving_bytes == 0 {
@@ -342,16 +400,9 @@ impl Worker {
             }
             return SlotInstance::Warm(warm);
         };
-        warm.reservation.mark_freeing();
-        // A stateful instance keeps its whole reservation, so its requests could starve waiters.
-        let must_finish = warm.core.has_state() && self.pool.budget().has_waiters();
         let outcome = async {
             let (frozen, encoding) = warm.freeze(room).await?;
-            let snapshot = match must_finish {
-                true => Some(encoding.await),
-                false => self.unless_a_request_comes(encoding).await,
-            };
-            let Some(snapshot) = snapshot else {
+            let Some(snapshot) = self.unless_a_request_comes(encoding).await else {
                 return Ok(SlotInstance::Warm(frozen.thaw().await?));
             };
             let (idle, guest) = frozen.replace_with(snapshot?);
@@ -367,7 +418,7 @@ impl Worker {
 
     async fn unless_a_request_comes<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = pin!(work);
-        let is_request = |order: &SlotCommand| matches!(order, SlotCommand::Run(_));
+        let is_request = |order: &SlotCommand| matches!(order, SlotCommand::Run(..));
         while !self.backlog.iter().any(is_request) {
             tokio::select! {
                 biased;
@@ -393,8 +444,11 @@ impl Worker {
             }
             // Keeps the memory policy from deduplicating or dropping the instance meanwhile.
             self.pool.mark(self.slot, Readiness::Settling, None);
-            let fresh = self.pool.budget().open();
-            let runnable = self.make_runnable(&mut occupant, fresh).await?;
+            let mut grant = match &occupant {
+                SlotInstance::Warm(warm) => Grant::InPlace(warm.reservation.clone()),
+                _ => Grant::Fresh(self.pool.deployment.footprint.admit(0).await?),
+            };
+            let runnable = self.make_runnable(&mut occupant, &mut grant).await?;
             let (mut warm, _) = runnable.ok_or_else(gone)?;
             let room = match warm.reserve_for_fork().await {
                 Ok(room) => room,

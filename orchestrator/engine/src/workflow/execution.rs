@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use fcfaas_memory::budget::Lineage;
 use fcfaas_model::catalog::Target;
 use fcfaas_model::checks::check_json;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
@@ -17,6 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{History, Workflow, locate};
 use crate::answer::{Answer, Origin};
+use crate::network::Nesting;
+use crate::request::Guard;
 
 /// A request to run a workflow.
 pub struct Run {
@@ -26,6 +29,10 @@ pub struct Run {
     pub input: Bytes,
     pub trace_id: Option<String>,
     pub depth: u32,
+    /// Set if no client waits for the result.
+    pub is_background: bool,
+    /// Dropped when the execution leaves its workflow's queue.
+    pub queue_place: Option<Guard>,
     /// Aborts the execution, even while it is queued.
     pub stop: CancellationToken,
     /// Receives the execution's events as it runs.
@@ -65,7 +72,7 @@ pub struct Task {
     pub call: Call,
     pub event: Bytes,
     pub trace_id: Option<String>,
-    pub depth: u32,
+    pub nesting: Nesting,
 }
 
 /// Runs tasks in their functions' own instances.
@@ -130,9 +137,13 @@ impl Execution {
         &self,
         call: Call,
         event: Bytes,
+        lineage: &Lineage,
     ) -> impl Future<Output = (CallOutcome, Bytes)> + use<> {
         let (runner, workflow) = (self.runner.upgrade(), self.workflow.clone());
-        let (trace_id, depth) = (self.trace_id.clone(), self.depth + 1);
+        let (trace_id, nesting) = (
+            self.trace_id.clone(),
+            Nesting::within(self.depth, lineage.clone()),
+        );
         let spills = (call.kind == CallKind::Spill).then(|| self.spilled_tasks.clone());
         async move {
             let may_run = |runner: &Arc<dyn TaskRunner>| {
@@ -147,7 +158,7 @@ impl Execution {
                 call,
                 event,
                 trace_id,
-                depth,
+                nesting,
             };
             let answer = runner.run(task).await;
             if let Some(spills) = spills.filter(|_| answer.0 != CallOutcome::Declined) {

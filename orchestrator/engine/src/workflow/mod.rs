@@ -142,6 +142,7 @@ impl Workflow {
             revision: Digest::of(made_from.as_bytes()).to_string(),
             settings: Settings {
                 memory_mb: size.memory_mib,
+                tmp_mb: sizing::tmp_mib(settings().map(|it| it.tmp_mb)),
                 vcpus: size.vcpus,
                 timeout_seconds: outline.timeout.as_secs().try_into().unwrap_or(u32::MAX),
                 isolation: if keeps_state {
@@ -201,7 +202,7 @@ impl Workflow {
             members: self.members.iter().zip(specs).map(describe).collect(),
             capacity: Capacity {
                 cpus: self.settings.vcpus,
-                memory_mib: self.settings.memory_mb,
+                memory_mib: self.settings.shape().memory_mib,
                 shared_mib: self.shared_mib,
                 interpreter_mib: sizing::INTERPRETER_MIB,
                 has_snapshot,
@@ -217,7 +218,7 @@ impl Member {
     }
 
     fn need(&self) -> Need {
-        let shape = self.function.shape();
+        let shape = self.function.settings().shape_without_tmp();
         Need {
             memory_mib: shape.memory_mib,
             vcpus: shape.vcpus,

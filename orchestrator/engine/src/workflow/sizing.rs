@@ -1,5 +1,10 @@
 //! How large a workflow's VM is.
 
+use fcfaas_protocol::STANDARD_TMP_MIB;
+
+/// How many functions can fill a `/tmp` of the standard size at once. Each allowance enlarges the
+/// guest kernel's tables, and the memory that the host keeps back while the workflow runs.
+const STANDARD_TMPS: usize = 2;
 /// Memory for the interpreter and the payloads that it holds.
 pub(super) const INTERPRETER_MIB: u32 = 256;
 /// The default limit on a fan-out's extra memory. Few sandboxes come near their own limits.
@@ -53,6 +58,15 @@ impl Size {
     }
 }
 
+/// The VM's memory for its functions' `/tmp` folders, which have these sizes.
+pub(super) fn tmp_mib(sizes: impl Iterator<Item = u32>) -> u32 {
+    let (larger, standard): (Vec<_>, Vec<_>) = sizes.partition(|&mib| mib > STANDARD_TMP_MIB);
+    larger
+        .iter()
+        .chain(standard.iter().take(STANDARD_TMPS))
+        .sum()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -75,6 +89,7 @@ mod tests {
         let map = [need(512, 1), need(128, u32::MAX)];
         assert_eq!(Size::of(&map, None, None, 64), size(2048, 1152, 4));
         assert_eq!(Size::of(&map, Some(1000), None, 0), size(1000, 104, 1));
+        assert_eq!(tmp_mib([512, 2048, 512, 512, 1024].into_iter()), 4096);
         assert_eq!(Size::of(&[], None, None, 64), size(256, 0, 1));
     }
 }

@@ -58,8 +58,7 @@ fn fill_minimum(draft: &mut Draft, spare: &mut u64) {
 
 /// Returns how many of `count` new VMs fit in `spare` bytes, and subtracts their cost.
 ///
-/// Each VM is charged as if it were busy, which is far more than it will hold. The margin keeps an
-/// addition from causing memory pressure that would undo it.
+/// Each VM is charged as if it were busy, so that it causes no memory pressure that would undo it.
 fn afford(draft: &Draft, count: usize, spare: &mut u64) -> usize {
     let costs = &draft.function.costs;
     let snapshot = match draft.tier {

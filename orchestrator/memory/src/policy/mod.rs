@@ -11,7 +11,7 @@
 //! use std::time::Duration;
 //! use fcfaas_memory::policy::{Action, Function, Host, Instance, Settings, State, Step, plan};
 //!
-//! let unused_for = Duration::from_secs(90);
+//! let unused_for = Duration::from_secs(25 * 3600 - 1);
 //! let function = Function {
 //!     instances: vec![Instance {
 //!         id: 7,
@@ -42,6 +42,7 @@ pub use demand::Demand;
 use draft::Draft;
 pub use merging::is_worth_merging;
 pub use model::{Action, Costs, Function, Goal, Host, Instance, Settings, State, Step, Tier};
+pub use pressure::is_short;
 
 /// Returns the steps to take now. The steps of one function must be taken in the order given.
 ///
@@ -54,7 +55,7 @@ pub fn plan(settings: &Settings, host: &Host, functions: &[Function]) -> Vec<Act
         used = used.saturating_sub(expiry::expire(settings, host.now, draft));
     }
 
-    let headroom = pressure::headroom(settings, functions);
+    let headroom = pressure::headroom(settings, host);
     let committed = used.saturating_add(host.wanted).saturating_add(headroom);
     match settings.budget.checked_sub(committed) {
         None => pressure::free_memory(settings, &Host { used, ..*host }, headroom, &mut drafts),

@@ -20,15 +20,22 @@ pub struct Settings {
 }
 
 impl Default for Settings {
-    /// The daemon's periods, with no limit on memory.
+    /// The daemon's periods, with no limit on memory. Memory that nothing else needs stays in use.
     fn default() -> Self {
         Self {
             budget: u64::MAX,
-            idle: Duration::from_secs(60),
-            keep_alive: Duration::from_secs(600),
+            idle: Duration::from_secs(86_400),
+            keep_alive: Duration::from_secs(86_400),
             keep_dedup: Duration::from_secs(3600),
             max_pooled: 4,
         }
+    }
+}
+
+impl Settings {
+    /// The shortest of the periods.
+    pub fn shortest_period(&self) -> Duration {
+        self.idle.min(self.keep_alive)
     }
 }
 
@@ -54,7 +61,7 @@ pub struct Costs {
     pub unpack: Duration,
     /// A start from [`Tier::Disk`].
     pub load: Duration,
-    /// Bytes reserved while an instance is busy or starting: all its guest RAM, and its VMM.
+    /// Bytes reserved for an instance that starts.
     pub running_bytes: u64,
     /// Bytes held by a warm instance.
     pub warm_bytes: u64,
@@ -142,6 +149,8 @@ pub struct Host {
     pub wanted: u64,
     /// The part of `wanted` that the first waiting request needs.
     pub wanted_first: u64,
+    /// The sum of all functions' [`Function::expected_bytes`].
+    pub expected: u64,
     /// Whether memory is being freed now. Freeing briefly needs extra memory.
     pub is_freeing: bool,
 }

@@ -17,6 +17,8 @@ const LOOKAHEAD: f64 = 1.0;
 const LOOKAHEAD_RANKS: usize = 4;
 /// Headroom takes at most the budget divided by this.
 const HEADROOM_DIVISOR: u64 = 4;
+/// Headroom includes the budget divided by this, for running requests to grow into.
+const GROWTH_DIVISOR: u64 = 32;
 /// Memory used more often than this per second would be reloaded before its room was needed.
 const HOT_RATE: f64 = 0.1;
 /// The least delay that any cut is assumed to cause, if only through cold caches.
@@ -64,23 +66,52 @@ struct CutList {
     groups: Vec<CutGroup>,
 }
 
-/// The bytes to keep free, so that the next requests need not wait for a cut.
-#[expect(
-    clippy::cast_possible_truncation,
-    clippy::cast_sign_loss,
-    reason = "it saturates"
-)]
-pub fn headroom(settings: &Settings, functions: &[Function]) -> u64 {
-    let expected = |function: &Function| {
-        let instances = function.instances.iter();
-        let busy = instances.filter(|it| it.state == State::Busy).count();
-        let requests: f64 = (busy + 1..=busy + LOOKAHEAD_RANKS)
-            .map(|rank| (function.demand.rate(rank, function.unused_for) * LOOKAHEAD).min(1.0))
+impl Function {
+    /// The memory that the function's new instances are expected to need before the next plan.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "it saturates"
+    )]
+    pub fn expected_bytes(&self) -> u64 {
+        let running = self
+            .instances
+            .iter()
+            .filter(|it| it.state <= State::Warm)
+            .count();
+        let requests: f64 = (running + 1..=running + LOOKAHEAD_RANKS)
+            .map(|rank| (self.demand.rate(rank, self.unused_for) * LOOKAHEAD).min(1.0))
             .sum();
-        requests * function.costs.running_bytes as f64
-    };
-    let bytes: f64 = functions.iter().map(expected).sum();
-    (bytes as u64).min(settings.budget / HEADROOM_DIVISOR)
+        (requests * self.costs.running_bytes as f64) as u64
+    }
+
+    /// The memory that the policy could free, apart from that of VMs.
+    pub fn cached_bytes(&self) -> u64 {
+        let in_state = |state| self.instances.iter().filter(move |it| it.state == state);
+        let snapshot = match self.tier {
+            _ if in_state(State::Busy).next().is_some() => 0,
+            Tier::Merged => self.costs.merged_bytes + self.costs.patches_bytes,
+            Tier::Patches => self.costs.patches_bytes,
+            Tier::Disk => 0,
+        };
+        snapshot
+            + in_state(State::Deduplicated)
+                .map(|it| it.bytes)
+                .sum::<u64>()
+    }
+}
+
+/// The bytes to keep free, so that the next requests need not wait for a cut.
+pub fn headroom(settings: &Settings, host: &Host) -> u64 {
+    let for_growth = settings.budget / GROWTH_DIVISOR;
+    (host.expected.saturating_add(for_growth)).min(settings.budget / HEADROOM_DIVISOR)
+}
+
+/// Whether [`plan`](super::plan) would free memory. If not, it can be given any of the functions
+/// without the rest.
+pub fn is_short(settings: &Settings, host: &Host) -> bool {
+    let committed = host.used.saturating_add(host.wanted);
+    committed.saturating_add(headroom(settings, host)) > settings.budget
 }
 
 /// Makes room for waiting requests, and for `headroom` as far as that does slight harm.

@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use fcfaas_network::Policy;
 use fcfaas_package::{ImageConfig, Opened};
-use fcfaas_protocol::{
-    FunctionSpec, LogSettings, RuntimeName, STANDARD_TMP_MIB, Warmup, tmp_allowance_mib,
-};
+use fcfaas_protocol::{FunctionSpec, LogSettings, RuntimeName, STANDARD_TMP_MIB, Warmup};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
@@ -152,7 +150,15 @@ impl Settings {
 
     pub fn shape(&self) -> Shape {
         Shape {
-            memory_mib: self.memory_mb + tmp_allowance_mib(self.tmp_mb),
+            memory_mib: self.memory_mb + self.tmp_mb,
+            vcpus: self.vcpus,
+        }
+    }
+
+    /// The part of the guest that the function can use without writing to `/tmp`.
+    pub fn shape_without_tmp(&self) -> Shape {
+        Shape {
+            memory_mib: self.memory_mb,
             vcpus: self.vcpus,
         }
     }

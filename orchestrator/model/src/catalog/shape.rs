@@ -5,7 +5,7 @@ const ALLOWANCE_MIB: u32 = 128;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Shape {
-    /// The function's memory, plus any extra memory for its `/tmp`.
+    /// The function's memory, plus the size of its `/tmp`.
     pub memory_mib: u32,
     pub vcpus: u32,
 }

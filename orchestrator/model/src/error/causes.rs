@@ -61,6 +61,20 @@ pub enum Throttled {
     TooManyExecutions,
     #[error("the host's memory budget is spent on running functions; retry later")]
     NoMemory,
+    #[error("Rate Exceeded: the tenant is at its quota of concurrent requests; retry later")]
+    AtConcurrencyQuota,
+    #[error("Rate Exceeded: the tenant's requests are at its quota of memory; retry later")]
+    AtMemoryQuota,
+    #[error("Rate Exceeded: the tenant is at its quota of deploys; retry later")]
+    AtDeployQuota,
+    #[error(
+        "the tenant is at its quota of stored bytes; retry later, or see `fcfaas events` for failed ones"
+    )]
+    AtStorageQuota,
+    #[error("the host's disk is nearly full, so it takes no more events; retry later")]
+    NoDiskSpace,
+    #[error("too many large bodies are on their way to or from this function; retry later")]
+    TooManyBodies,
 }
 
 /// A function's init or warm-up failed. That is the function's fault, not the host's.

@@ -18,6 +18,8 @@ pub enum ErrorKind {
     /// The chain of functions that call each other is too long.
     TooDeep,
     TooLarge,
+    /// The tenant's code would pass its quota of stored bytes.
+    StorageFull,
     Throttled(Throttled),
     /// An instance was lost during a request. The request may already have had side effects.
     Lost,
@@ -54,6 +56,7 @@ impl ErrorKind {
             Self::Outdated => "PreconditionFailedException",
             Self::TooDeep => "RecursiveInvocationException",
             Self::TooLarge => "RequestTooLargeException",
+            Self::StorageFull => "CodeStorageExceededException",
             Self::Throttled(_) => "TooManyRequestsException",
             Self::Lost | Self::Unbegun | Self::Outage | Self::Host => "ServiceException",
         }
@@ -68,6 +71,7 @@ impl ErrorKind {
             | Self::NameInUse
             | Self::Outdated
             | Self::TooDeep
+            | Self::StorageFull
             | Self::TooLarge => Retry::Never,
             Self::Throttled(_) => Retry::WhenThereIsRoom,
             Self::Conflict | Self::Unbegun | Self::Outage | Self::Host => Retry::NotBegun,

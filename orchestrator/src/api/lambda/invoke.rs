@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use fcfaas_control::events::MAX_EVENT_BYTES;
 use fcfaas_engine::answer::{Answer, Origin};
-use fcfaas_engine::network::Depth;
+use fcfaas_engine::network::Nesting;
 use fcfaas_engine::request::Request;
 use fcfaas_model::catalog::Target;
 use fcfaas_model::checks::check_json;
@@ -14,7 +14,7 @@ use fcfaas_protocol::MAX_REQUEST_BYTES;
 use jiff::Timestamp;
 
 use crate::api::error::ApiError;
-use crate::api::extract::read_body;
+use crate::api::extract::Incoming;
 use crate::api::wire::FUNCTION_ERROR_HEADER;
 use crate::api::{Context, Reply, run_detached};
 
@@ -35,11 +35,11 @@ pub(super) enum Kind {
 pub(super) async fn invoke(
     context: Context,
     target: Result<Target, ApiError>,
-    depth: Depth,
+    nesting: Nesting,
     headers: HeaderMap,
-    body: Body,
+    body: Incoming,
 ) -> Reply<Response> {
-    let (kind, request) = read_request(&context, depth, &headers, body).await?;
+    let (kind, request) = read_request(&nesting, &headers, body).await?;
     let (target, id) = (target?, request.id.clone());
     match kind {
         Kind::RequestResponse => Ok(respond(
@@ -59,12 +59,10 @@ pub(super) fn dry_run(context: &Context, target: &Target, id: String) -> Reply<R
     Ok((StatusCode::NO_CONTENT, [(REQUEST_ID, id)]).into_response())
 }
 
-/// Reads the body before any refusal, so that the client is not cut off while still sending.
 pub(super) async fn read_request(
-    context: &Context,
-    Depth(depth): Depth,
+    nesting: &Nesting,
     headers: &HeaderMap,
-    body: Body,
+    body: Incoming,
 ) -> Reply<(Kind, Request)> {
     let kind = header(headers, "x-amz-invocation-type").and_then(|kind| match kind {
         None | Some("RequestResponse") => Ok(Kind::RequestResponse),
@@ -78,17 +76,16 @@ pub(super) async fn read_request(
         Ok(Kind::Event) => MAX_EVENT_BYTES,
         _ => MAX_REQUEST_BYTES,
     };
-    let event = read_body(context, body, limit).await?;
+    let event = body.read(limit).await?;
     let event = as_json("the event", event, limit)?;
     let context = header(headers, "x-amz-client-context")?;
     let request = Request {
         event,
-        depth,
         caller_id: header(headers, "x-amz-tenant-id")?.map(str::to_owned),
         client_context: context.map(client_context).transpose()?,
         wants_log_tail: header(headers, "x-amz-log-type")? == Some("Tail"),
         wants_phases: header(headers, "x-fcfaas-timing")? == Some("true"),
-        ..new_request(header(headers, "x-amzn-trace-id")?)
+        ..new_request(header(headers, "x-amzn-trace-id")?).nested(nesting)
     };
     Ok((kind?, request))
 }

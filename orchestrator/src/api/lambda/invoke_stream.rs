@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use fcfaas_engine::answer::Answer;
-use fcfaas_engine::network::Depth;
+use fcfaas_engine::network::Nesting;
 use fcfaas_model::Result;
 use fcfaas_model::catalog::Target;
 use fcfaas_model::error::summarise_error;
@@ -20,17 +20,18 @@ use serde_json::json;
 use super::invoke::{Kind, dry_run, origin_headers, read_request};
 use super::without_nulls;
 use crate::api::error::ApiError;
+use crate::api::extract::Incoming;
 use crate::api::stream::{Part, Started, start};
 use crate::api::{Context, Reply};
 
 pub(super) async fn invoke(
     context: Context,
     target: Result<Target, ApiError>,
-    depth: Depth,
+    nesting: Nesting,
     headers: HeaderMap,
-    body: Body,
+    body: Incoming,
 ) -> Reply<Response> {
-    let (kind, request) = read_request(&context, depth, &headers, body).await?;
+    let (kind, request) = read_request(&nesting, &headers, body).await?;
     let (target, id) = (target?, request.id.clone());
     match kind {
         Kind::RequestResponse => {}

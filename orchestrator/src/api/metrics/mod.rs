@@ -2,15 +2,19 @@
 
 mod page;
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use axum::response::{IntoResponse, Response};
 use fcfaas_engine::health::Health;
 use fcfaas_engine::instance_table::{InstanceInfo, InstanceState};
-use fcfaas_engine::meters::Failure;
+use fcfaas_engine::meters::{Failure, Latency};
+use fcfaas_engine::usage::{Usage, UsageRecord};
 use fcfaas_memory::budget::Accounts;
 use fcfaas_model::catalog::Name;
 use fcfaas_model::principal::Principal;
+use fcfaas_model::start::StartKind;
 use fcfaas_model::text::name_of;
 use fcfaas_store::Store;
 use fcfaas_vmm::background::blocking;
@@ -26,11 +30,15 @@ use super::{Context, Reply};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const SECOND: f64 = 1e6;
+/// Only this many pools, those with the most requests, have histograms and series of zeros.
+const DETAILED_POOLS: usize = 100;
 
 /// The values for one scrape.
 #[derive(Debug)]
 struct Reading {
+    /// Busiest first.
     pools: Vec<(Labels, Load, Health)>,
+    usage: Vec<(Labels, Usage)>,
     instances: Vec<InstanceInfo>,
     /// For operators only.
     host: Option<HostReading>,
@@ -39,6 +47,7 @@ struct Reading {
 #[derive(Debug)]
 struct HostReading {
     memory: Accounts,
+    latency_us: BTreeMap<StartKind, Latency>,
     free_disk_bytes: u64,
     bucket: Option<BucketInfo>,
 }
@@ -47,29 +56,29 @@ pub(super) async fn metrics(
     Context { daemon, .. }: Context,
     principal: Principal,
 ) -> Reply<Response> {
-    let mut instances = daemon.scheduler.instances.list().await?;
-    instances.retain(|it| principal.sees(&it.tenant));
     let text = blocking(move || {
-        let state_dir = daemon
-            .config
-            .state_dir()
-            .map_err(|error| fcfaas_model::host_error!("{error:#}"))?;
+        let mut instances = daemon.scheduler.instances.list_as_charged();
+        instances.retain(|it| principal.sees(&it.tenant));
         let pools = daemon.registry.pools_of(&principal);
         let pools = pools.into_iter().map(|pool| {
             let load = load_of(&pool);
             let health = pool.deployment.health.lock().clone();
             (labels_of(&load), load, health)
         });
+        let mut pools = Vec::from_iter(pools);
+        pools.sort_by_cached_key(|(_, load, _)| Reverse(load.meters.latency().count()));
         let store: &Store = &daemon.records.store;
-        let disk = rustix::fs::statvfs(state_dir)?;
+        let (free_disk_bytes, _) = store.disk_space()?;
         let host = (principal == Principal::Operator).then(|| HostReading {
             memory: daemon.scheduler.budget.audit(),
-            free_disk_bytes: disk.f_bavail * disk.f_frsize,
+            latency_us: daemon.scheduler.latency_us.lock().clone(),
+            free_disk_bytes,
             bucket: store.bucket().map(BucketInfo::of),
         });
         let (mut registry, mut text) = (Registry::with_prefix("fcfaas"), String::new());
         registry.register_collector(Box::new(Reading {
-            pools: pools.collect(),
+            usage: usage_of(daemon.scheduler.usage.of(|it| principal.sees(it))),
+            pools,
             instances,
             host,
         }));
@@ -77,6 +86,20 @@ pub(super) async fn metrics(
         Ok(text)
     });
     Ok(([("content-type", OPENMETRICS)], text.await?).into_response())
+}
+
+fn usage_of(tenants: BTreeMap<String, UsageRecord>) -> Vec<(Labels, Usage)> {
+    let mut all = Vec::new();
+    for (tenant, record) in tenants {
+        for (kind, by_name) in [
+            ("function", record.functions),
+            ("workflow", record.workflows),
+        ] {
+            let labels = |name| Labels::of("tenant", &tenant).and(kind, Name::new(name, &tenant));
+            all.extend(by_name.iter().map(|(name, &usage)| (labels(name), usage)));
+        }
+    }
+    all
 }
 
 fn labels_of(load: &Load) -> Labels {
@@ -98,37 +121,63 @@ impl Collector for Reading {
 }
 
 impl Reading {
+    /// A value for each pool that is shown in detail.
     fn each<'r, T>(&'r self, value: impl Fn(&'r Load) -> T) -> impl Iterator<Item = (Labels, T)> {
-        (self.pools.iter()).map(move |(labels, load, _)| (labels.clone(), value(load)))
+        let detailed = self.pools.iter().take(DETAILED_POOLS);
+        detailed.map(move |(labels, load, _)| (labels.clone(), value(load)))
+    }
+
+    /// A number for every pool, except the zeros of those that are not shown in detail.
+    fn numbers(&self, value: impl Fn(&Load) -> u64) -> impl Iterator<Item = (Labels, u64)> {
+        let all = self.pools.iter().enumerate();
+        all.filter_map(move |(rank, (labels, load, _))| {
+            let number = value(load);
+            (rank < DETAILED_POOLS || number > 0).then(|| (labels.clone(), number))
+        })
     }
 
     fn requests(&self, page: &mut Page) -> fmt::Result {
-        let by_start = self.pools.iter().flat_map(|(labels, load, _)| {
-            (load.meters.latency_us.iter()).map(|(start, it)| (labels.and("start", start), it))
-        });
-        let counts = by_start.clone().map(|(labels, it)| (labels, it.count()));
+        let by_start = |count| {
+            self.pools.iter().take(count).flat_map(|(labels, load, _)| {
+                (load.meters.latency_us.iter()).map(|(start, it)| (labels.and("start", start), it))
+            })
+        };
+        let counts = by_start(usize::MAX).map(|(labels, it)| (labels, it.count()));
         page.counter("requests", "Requests answered, by kind of start", counts)?;
         page.histogram(
             "request_seconds",
             "Time from a request's arrival at its queue to its answer",
             SECOND,
-            by_start,
+            by_start(DETAILED_POOLS),
         )?;
         // Include counts of zero, so that Prometheus sees the first failure as an increase.
-        let failures = self
-            .each(|load| &load.meters.failures)
-            .flat_map(|(labels, counts)| {
-                let count = |cause| counts.get(&cause).copied().unwrap_or(0);
-                Failure::ALL.map(|cause| (labels.and("cause", name_of(&cause)), count(cause)))
-            });
+        let failures = Failure::ALL.into_iter().flat_map(|cause| {
+            let counts =
+                self.numbers(move |it| it.meters.failures.get(&cause).copied().unwrap_or(0));
+            counts.map(move |(labels, count)| (labels.and("cause", name_of(&cause)), count))
+        });
         page.counter("failures", "Requests that had no result", failures)?;
         page.gauge(
             "running_requests",
             "Requests that have an instance, or start one",
-            self.each(|it| it.running as u64),
+            self.numbers(|it| it.running as u64),
         )?;
-        let queued = self.each(|it| it.queued as u64);
-        page.gauge("queued_requests", "Requests that wait", queued)
+        let queued = self.numbers(|it| it.queued as u64);
+        page.gauge("queued_requests", "Requests that wait", queued)?;
+        let requests = self
+            .usage
+            .iter()
+            .map(|(labels, it)| (labels.clone(), it.requests));
+        page.counter("usage_requests", "Requests run, through restarts", requests)?;
+        let time = self
+            .usage
+            .iter()
+            .map(|(labels, it)| (labels.clone(), it.gb_seconds()));
+        page.fractional_counter(
+            "usage_gb_seconds",
+            "Memory setting times duration, through restarts",
+            time,
+        )
     }
 
     fn rewinds(&self, page: &mut Page) -> fmt::Result {
@@ -169,7 +218,7 @@ impl Reading {
         page.gauge("instances", "Instances", by_state(|_| 1))?;
         page.gauge(
             "instance_bytes",
-            "Bytes of instances' private pages or patches",
+            "Bytes charged for instances' VMs or patches",
             by_state(InstanceInfo::held_bytes),
         )?;
         let stored = self.each(|it| it.stored_bytes);
@@ -203,6 +252,22 @@ impl HostReading {
             "budget_wanted_bytes",
             "Bytes of memory that waiting requests need",
             only(memory.wanted_bytes),
+        )?;
+        let paused = only(memory.paused_requests);
+        page.gauge(
+            "paused_requests",
+            "Running requests that wait for memory",
+            paused,
+        )?;
+        let by_start = self
+            .latency_us
+            .iter()
+            .map(|(start, it)| (Labels::of("start", start), it));
+        page.histogram(
+            "host_request_seconds",
+            "As request_seconds, over all functions and workflows",
+            SECOND,
+            by_start,
         )?;
         page.gauge(
             "disk_free_bytes",

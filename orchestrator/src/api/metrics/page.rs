@@ -39,6 +39,17 @@ impl Page<'_> {
         })
     }
 
+    pub fn fractional_counter(
+        &mut self,
+        name: &str,
+        help: &str,
+        all: impl IntoIterator<Item = (Labels, f64)>,
+    ) -> fmt::Result {
+        self.family(name, help, MetricType::Counter, all, |encoder, value| {
+            encoder.encode_counter::<NoLabelSet, _, u64>(&value, None)
+        })
+    }
+
     pub fn gauge(
         &mut self,
         name: &str,

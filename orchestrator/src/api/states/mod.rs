@@ -9,7 +9,7 @@ mod paging;
 mod start;
 mod tags;
 
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::extract::Request;
 use axum::http::{HeaderMap, Method, header};
 use axum::response::{IntoResponse, Response};
@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use super::Context;
 use super::error::ApiError;
-use super::extract::{Caller, header_text, parse_json, read_body};
+use super::extract::{Caller, Incoming, header_text, parse_json};
 use super::lambda::without_nulls;
 
 /// Enough for the largest input when a client escapes all of it, as clients do for non-ASCII text.
@@ -61,9 +61,9 @@ pub(super) async fn call(
     context: Context,
     caller: Caller,
     headers: HeaderMap,
-    body: Body,
+    body: Incoming,
 ) -> Result<Response, StatesError> {
-    let body = read_body(&context, body, MAX_BODY_BYTES).await?;
+    let body = body.read(MAX_BODY_BYTES).await?;
     let target = header_text(&headers, TARGET).unwrap_or_default();
     let Some(operation) = target.strip_prefix("AWSStepFunctions.") else {
         return Err(StatesError::new(

@@ -100,6 +100,8 @@ pub async fn start_and_wait(
         input: order.input.clone().into(),
         trace_id: order.trace_id.clone(),
         depth: 0,
+        is_background: false,
+        queue_place: None,
         stop: Default::default(),
         history: History::default(),
     };

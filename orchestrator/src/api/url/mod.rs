@@ -19,14 +19,15 @@ use fcfaas_model::principal::Principal;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 
 use super::authentication::authenticate;
+use super::bodies::{Sender, keeping};
 use super::error::ApiError;
-use super::extract::read_body;
+use super::extract::Incoming;
 use super::lambda::new_request;
 use super::stream::{Started, start};
 use crate::api::Daemon;
 use crate::signature::Claim;
 
-pub async fn serve(daemon: Arc<Daemon>, address: Address, request: Request) -> Response {
+pub async fn serve(daemon: Arc<Daemon>, address: Address, mut request: Request) -> Response {
     let found = daemon.registry.url_target(&address.id).and_then(|target| {
         let entry = daemon.registry.function(&target.name).ok()?;
         let config = entry.record.urls.get(target.qualifier_or_latest())?.clone();
@@ -38,14 +39,24 @@ pub async fn serve(daemon: Arc<Daemon>, address: Address, request: Request) -> R
     if let Some(own_origin) = address.own_origin(&request) {
         return Redirect::temporary(&own_origin).into_response();
     }
+    let sender = Sender {
+        tenant: target.name.tenant.clone(),
+        address: address.id.clone(),
+    };
+    request.extensions_mut().insert(sender.clone());
     let cors = config.cors.as_ref();
     let verdict = cors.map(|cors| cors::Verdict::on(&request, cors));
     let mut response = match &verdict {
         Some(verdict) if verdict.is_preflight => StatusCode::OK.into_response(),
-        _ => match call(daemon, target, &entry, &config, &address, request).await {
-            Err(error) if !error.is_fit_for_anyone() => response::bad_gateway(),
-            outcome => outcome.into_response(),
-        },
+        _ => {
+            let respond = async {
+                match call(daemon.clone(), target, &entry, &config, &address, request).await {
+                    Err(error) if !error.is_fit_for_anyone() => response::bad_gateway(),
+                    outcome => outcome.into_response(),
+                }
+            };
+            daemon.bodies.meter_response(sender, respond).await
+        }
     };
     verdict
         .into_iter()
@@ -68,8 +79,10 @@ async fn call(
     } else {
         request
     };
-    let (parts, body) = request.into_parts();
-    let body = read_body(&daemon, body, MAX_REQUEST_BYTES).await?;
+    let (mut parts, body) = request.into_parts();
+    let body = Incoming::new(daemon.clone(), &mut parts, body)
+        .read(MAX_REQUEST_BYTES)
+        .await?;
     let principal = parts.extensions.get::<Principal>();
     let is_its_tenant = principal.is_some_and(|it| it.sees(&target.name.tenant));
     let access_key = Claim::of(&parts)
@@ -85,8 +98,9 @@ async fn call(
         _ => Format::V2,
     };
     let mut request = new_request(None);
-    request.event = event::make(format, address, &parts, &body, &request, access_key).into();
-    drop(body);
+    let event = event::make(format, address, &parts, &body, &request, access_key);
+    // The body goes on counting against its sender's share until the event has left the daemon.
+    request.event = keeping(event, body);
     if request.event.len() > MAX_REQUEST_BYTES {
         return Err(ApiError::too_large(MAX_REQUEST_BYTES));
     }

@@ -10,11 +10,12 @@ use fcfaas_model::principal::Principal;
 
 use super::name::Deployed;
 use crate::api::extract::{Caller, Input, Parameters};
-use crate::api::logs::{LogParameters, stream_log};
+use crate::api::logs::{LogQuery, stream_log};
 use crate::api::manage::{DedupParameters, deduplicate_pools};
 use crate::api::states::MAX_BODY_BYTES;
 use crate::api::wire::{WorkflowDedupResponse, WorkflowDeployRequest, WorkflowDeployResponse};
 use crate::api::{Context, Reply, run_detached};
+use fcfaas_control::log_files::LogOwner;
 
 pub async fn list(context: Context, principal: Principal) -> Json<Vec<WorkflowInfo>> {
     let entries = context.registry.workflows(&principal);
@@ -82,8 +83,13 @@ pub async fn logs(
     context: Context,
     caller: Caller,
     Deployed(entry): Deployed,
-    Parameters(parameters): Parameters<LogParameters>,
-) -> Response {
-    let reader = entry.pool.deployment.log.reader();
-    stream_log(context, caller, reader, &parameters)
+    query: LogQuery,
+) -> Reply<Response> {
+    stream_log(
+        context,
+        caller,
+        LogOwner::Workflow(&entry.record.name),
+        query,
+    )
+    .await
 }

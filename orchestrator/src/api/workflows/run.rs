@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use fcfaas_control::registry::WorkflowEntry;
 use fcfaas_engine::workflow::{History, Ran, Run};
+use fcfaas_engine::workload::TRANSIENT_PREFIX;
 use fcfaas_model::Result;
 use fcfaas_model::catalog::{Name, WorkflowRecord, new_id};
 use fcfaas_model::principal::Principal;
@@ -18,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::name::Deployed;
 use crate::api::error::ApiError;
-use crate::api::extract::{Input, Parameters, read_body};
+use crate::api::extract::{Incoming, Input, Parameters};
 use crate::api::lambda::{as_json, new_request, start_headers};
 use crate::api::states::MAX_BODY_BYTES;
 use crate::api::wire::{SPILLED_HEADER, TransientRun, WORKFLOW_ERROR_HEADER, workflow_result};
@@ -34,10 +35,9 @@ pub async fn deployed(
     Context { daemon, .. }: Context,
     workflow: Result<Deployed, ApiError>,
     Parameters(wanted): Parameters<Wanted>,
-    body: Body,
+    body: Incoming,
 ) -> Reply<Response> {
-    // Read the body before any refusal, so that the client is not cut off while still sending.
-    let body = read_body(&daemon, body, MAX_REQUEST_BYTES).await?;
+    let body = body.read(MAX_REQUEST_BYTES).await?;
     let input = as_json("the input", body, MAX_REQUEST_BYTES)?;
     run(daemon, workflow?.0, input, wanted).await
 }
@@ -50,7 +50,10 @@ pub async fn transient(
     Input(request): Input<TransientRun, MAX_BODY_BYTES>,
 ) -> Reply<Response> {
     let input = as_json("the input", request.input.into(), MAX_REQUEST_BYTES)?;
-    let name = Name::new(&format!("transient-{:.8}", new_id()), principal.tenant());
+    let name = Name::new(
+        &format!("{TRANSIENT_PREFIX}{:.8}", new_id()),
+        principal.tenant(),
+    );
     let deployer = daemon.deployer.clone();
     let record = WorkflowRecord::new(name, request.definition);
     let entry = run_detached(async move { deployer.transient_workflow(record).await }).await?;
@@ -71,6 +74,8 @@ async fn run(
         name: fresh.id,
         trace_id: fresh.trace_id,
         depth: 0,
+        is_background: false,
+        queue_place: None,
         history: history.clone(),
         input,
         stop,

@@ -26,9 +26,13 @@ def handler(event, context):
     return {'by': context.function_name, 'token': event['token'], 'seen': len(seen)}
 ";
 /// Each action that a request may take, with the errors that it may then end in.
-const DEEDS: [(&str, &[&str]); 5] = [
+const DEEDS: [(&str, &[&str]); 6] = [
     ("print('x' * 5000)", &[]),
     ("time.sleep(0.05)", &[]),
+    (
+        "with open('/tmp/file', 'wb') as file: file.writelines([bytes(1 << 20)] * 150)",
+        &["Sandbox.Timedout"],
+    ),
     ("1 / 0", &["ZeroDivisionError"]),
     ("os._exit(1)", &["Runtime.ExitError"]),
     // In the lab, so many page faults can take a minute.
@@ -258,7 +262,13 @@ pub fn a_soak_gives_right_answers_or_errors_and_leaks_nothing(shared: &mut Daemo
         number("FCFAAS_SOAK_STEPS", short).div_ceil(3),
     );
     eprintln!("SEED={seed}");
-    let (settings, random) = (watchful(shared.backend), &mut Rng::with_seed(seed));
+    // Far less than the instances could use together, so that requests are paused too.
+    let budget_mib = if shared.backend.is_vm() { 1536 } else { 900 };
+    let settings = format!(
+        "{}memory_budget_mib = {budget_mib}",
+        watchful(shared.backend)
+    );
+    let random = &mut Rng::with_seed(seed);
     on_a_small_disk(shared.backend, &settings, |daemon| {
         let load = Load {
             endpoint: daemon.endpoint.clone().into(),

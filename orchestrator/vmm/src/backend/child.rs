@@ -11,15 +11,15 @@ use async_trait::async_trait;
 use fcfaas_model::text::printable;
 use fcfaas_model::{Context, Error, Result, host_error};
 use parking_lot::Mutex;
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 
 use super::process_id::ProcessId;
-use super::{Gauge, GuestProcess};
+use super::{GuestProcess, Pausable};
 use crate::host::Host;
-use crate::host::memory::held_by_vmm;
+use crate::host::memory::ProcessMemory;
 
 const CONSOLE_BYTES: usize = 4096;
 const CONSOLE_LINES_SHOWN: usize = 12;
@@ -29,6 +29,7 @@ const CONSOLE_LINES_SHOWN: usize = 12;
 /// The process is not reaped before then, so its pid cannot be reused even if it dies.
 pub struct Child {
     pub id: ProcessId,
+    pub pausable: Arc<PausableProcess>,
     name: Arc<Mutex<String>>,
     /// The time limit for one [`Self::step`].
     pub patience: Duration,
@@ -42,6 +43,35 @@ struct ProcessGuard {
     process: std::process::Child,
     id: ProcessId,
     resources: Vec<Box<dyn Send + Sync>>,
+}
+
+pub struct PausableProcess {
+    id: ProcessId,
+    memory: Option<ProcessMemory>,
+}
+
+impl PausableProcess {
+    fn signal(&self, signal: Signal) {
+        let _has_ended = self.id.with(|pid| Ok(kill_process(pid, signal)?));
+    }
+}
+
+impl Pausable for PausableProcess {
+    fn held_bytes(&self) -> Option<u64> {
+        self.memory.as_ref()?.held_bytes()
+    }
+
+    fn set_paused(&self, is_paused: bool) {
+        self.signal(if is_paused {
+            Signal::STOP
+        } else {
+            Signal::CONT
+        });
+    }
+
+    fn kill(&self) {
+        self.signal(Signal::KILL);
+    }
 }
 
 impl Drop for ProcessGuard {
@@ -74,8 +104,13 @@ impl Child {
             .spawn()
             .with_context(|| format!("cannot run {}", command.get_program().display()))?;
         let id = ProcessId::new(Pid::from_child(&process));
+        let memory = ProcessMemory::open(process.id());
         let child = Self {
             id: id.clone(),
+            pausable: Arc::new(PausableProcess {
+                id: id.clone(),
+                memory,
+            }),
             name: Arc::new(Mutex::new(name.to_owned())),
             patience: host.patience,
             guard: Some(ProcessGuard {
@@ -89,12 +124,6 @@ impl Child {
         let (console, exited) = (child.console.clone(), child.exited.clone());
         tokio::spawn(read_console(child.name.clone(), output, console, exited));
         Ok(child)
-    }
-
-    /// Measures the bytes of memory that ending the process would free.
-    pub fn gauge(&self) -> Gauge {
-        let id = self.id.clone();
-        Arc::new(move || id.with(|pid| Ok(held_by_vmm(pid))).ok()?)
     }
 
     pub fn rename(&self, name: &str) {

@@ -3,6 +3,7 @@
 mod child;
 mod choice;
 pub mod code_drive;
+mod cpu_share;
 mod filling;
 mod firecracker;
 mod guest_memory;
@@ -25,7 +26,7 @@ use async_trait::async_trait;
 use child::Child;
 pub use choice::{BackendChoice, BackendOptions, agent_binary, check, choose, create};
 use fcfaas_dedup::Pages;
-use fcfaas_memory::budget::Reservation;
+use fcfaas_memory::budget::{Owner, Reservation};
 use fcfaas_model::catalog::Shape;
 use fcfaas_model::{Context, Error, Result, bail};
 use fcfaas_network::Link;
@@ -42,8 +43,9 @@ use tokio::net::UnixStream;
 
 use crate::host::{Staged, cpu};
 
-/// The memory that a VMM may need besides guest RAM.
-const VMM_OVERHEAD_BYTES: u64 = 16 << 20;
+/// The memory that a VMM may need besides guest RAM, with the holes that stay filled in its file.
+const VMM_OVERHEAD_BYTES: u64 = (16 << 20) + trimmer::SLACK_WHILE_MAPPED;
+const STARTING_BYTES: u64 = 20 << 20;
 
 const CODE_DRIVE: &str = "code";
 
@@ -72,12 +74,6 @@ impl fmt::Display for BackendKind {
     }
 }
 
-/// The most host memory that a VM's RAM can use, including holes filled in its memory file.
-fn exposure_bytes(shape: Shape) -> u64 {
-    let untrimmed = trimmer::UNTRIMMED_BYTES_PER_VCPU * u64::from(shape.vcpus);
-    shape.ram_bytes() + untrimmed.min(shape.ram_bytes())
-}
-
 /// The size, drives and host resources that a guest is started with.
 #[derive(Clone)]
 pub struct GuestSpec {
@@ -88,11 +84,16 @@ pub struct GuestSpec {
     pub code: Arc<Staged>,
     /// The number of host user ids that the guest's sandboxes need on the process backend.
     pub users: u32,
-    /// The guest's share of the memory budget, if the guest is an instance.
+    /// The guest's share of the memory budget, if the guest runs a function.
     pub reservation: Option<Arc<Reservation>>,
 }
 
 impl GuestSpec {
+    /// The function whose share of the processors the guest uses.
+    fn owner(&self) -> Option<Owner> {
+        self.reservation.as_ref()?.owner().cloned()
+    }
+
     /// The resources to keep until the guest's process has exited, even if its start fails.
     fn resources(&self) -> impl Send + Sync + 'static {
         (self.code.clone(), self.reservation.clone())
@@ -170,8 +171,17 @@ pub trait Backend: Send + Sync {
 
     /// The most host memory that one running guest can use.
     fn running_bytes(&self, shape: Shape) -> u64 {
-        exposure_bytes(shape) + VMM_OVERHEAD_BYTES
+        shape.ram_bytes() + VMM_OVERHEAD_BYTES
     }
+
+    /// The memory to expect a new guest to hold, until its function has been measured.
+    fn starting_bytes(&self) -> u64 {
+        STARTING_BYTES
+    }
+
+    /// Has the kernel slow all guests if together they pass `bytes`, where it can. The daemon
+    /// pauses them sooner, so this matters only if the daemon itself has stalled.
+    fn slow_guests_above(&self, _bytes: u64) {}
 
     /// Does the one-time setup for guests that use this root image. This call blocks.
     fn prepare(&self, _root: &Root) -> Result<()> {
@@ -204,8 +214,7 @@ pub trait Machine: Send + Sync {
     /// The host's end of the guest's network link.
     fn link(&self) -> Link;
 
-    /// Measures the bytes of host memory that ending the guest would free.
-    fn held_gauge(&self) -> Gauge;
+    fn pausable(&self) -> Arc<dyn Pausable>;
 
     /// The guest's RAM, if the VMM maps it from a memory file.
     fn memory(&self) -> Option<&GuestMemory> {
@@ -221,6 +230,17 @@ pub trait Machine: Send + Sync {
     async fn resume(&mut self) -> Result<Option<UnixStream>> {
         bail!("this backend has no snapshots")
     }
+}
+
+/// A guest as the host's kernel sees it. No call blocks, or needs the guest's cooperation.
+pub trait Pausable: Send + Sync {
+    /// The bytes of host memory that ending the guest would free. `None` once it has ended.
+    fn held_bytes(&self) -> Option<u64>;
+
+    /// Stops or resumes every thread of the guest. The guest's clocks run on meanwhile.
+    fn set_paused(&self, is_paused: bool);
+
+    fn kill(&self);
 }
 
 /// The host process that holds a guest: its VMM, or its agent where there is no VM.

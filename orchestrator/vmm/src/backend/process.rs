@@ -1,5 +1,6 @@
 //! The process backend, which runs the agent in namespaces on the host's own kernel.
 
+use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::Command;
@@ -13,9 +14,12 @@ use fcfaas_rootfs::Launchers;
 use tokio::net::UnixStream;
 
 use super::namespaces::Namespaces;
-use super::{Backend, BackendKind, Child, Gauge, GuestProcess, GuestSpec, Machine, Started};
+use super::{
+    Backend, BackendKind, Child, Gauge, GuestProcess, GuestSpec, Machine, Pausable, Started,
+};
 use crate::background::blocking;
-use crate::host::{Cgroups, Host};
+use crate::host::memory::read_numbers;
+use crate::host::{Cgroups, Freezer, Host};
 use crate::phases::{self, Phase};
 
 pub struct Process {
@@ -52,12 +56,17 @@ impl Backend for Process {
         shape.ram_bytes()
     }
 
+    fn slow_guests_above(&self, bytes: u64) {
+        self.cgroups.slow_above(bytes);
+    }
+
     async fn boot(&self, id: &str, guest_spec: &GuestSpec) -> Result<Started> {
-        let cgroup = self.cgroups.child(id)?;
+        let owner = guest_spec.owner();
+        let cgroup = self
+            .cgroups
+            .for_sandbox(id, owner.as_ref(), guest_spec.shape.vcpus)?;
         let user = self.host.users.take_run(guest_spec.users)?;
-        if let Some(limit) = self.cgroups.cpu_limit(guest_spec.shape.vcpus) {
-            cgroup.limit_cpu(limit)?;
-        }
+        let (usage, freezer) = (cgroup.open_usage()?, cgroup.freezer());
         let memory_stat = cgroup.dir().join("memory.stat");
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
@@ -73,8 +82,8 @@ impl Backend for Process {
         command.arg("--launchers").arg(&self.launchers.dir);
         command.arg("--code").arg(&**guest_spec.code);
         command.arg("--cgroup").arg(cgroup.dir());
-        if let Some(dir) = cgroup.cpu_dir() {
-            command.arg("--cpu-cgroup").arg(dir);
+        for dir in cgroup.other_dirs() {
+            command.arg("--other-cgroup").arg(dir);
         }
         let namespaces = self.namespaces.clone();
         let (namespace, link) = blocking(move || namespaces.take()).await?;
@@ -88,6 +97,11 @@ impl Backend for Process {
         phases::ended(Phase::Prepare);
         Ok(Started {
             machine: Box::new(Sandbox {
+                pausable: Arc::new(PausableSandbox {
+                    agent: child.pausable.clone(),
+                    usage,
+                    freezer,
+                }),
                 child,
                 memory_stat,
                 link,
@@ -97,7 +111,31 @@ impl Backend for Process {
     }
 }
 
+/// The agent is outside the function's cgroup, so each is measured and paused by its own means.
+struct PausableSandbox {
+    agent: Arc<dyn Pausable>,
+    usage: File,
+    freezer: Freezer,
+}
+
+impl Pausable for PausableSandbox {
+    fn held_bytes(&self) -> Option<u64> {
+        let [in_cgroup] = read_numbers(&self.usage)?;
+        Some(self.agent.held_bytes()? + in_cgroup)
+    }
+
+    fn set_paused(&self, is_paused: bool) {
+        self.agent.set_paused(is_paused);
+        self.freezer.set_frozen(is_paused);
+    }
+
+    fn kill(&self) {
+        self.agent.kill();
+    }
+}
+
 struct Sandbox {
+    pausable: Arc<PausableSandbox>,
     child: Child,
     memory_stat: PathBuf,
     link: Link,
@@ -108,8 +146,8 @@ impl Machine for Sandbox {
         &mut self.child
     }
 
-    fn held_gauge(&self) -> Gauge {
-        self.gauge()
+    fn pausable(&self) -> Arc<dyn Pausable> {
+        self.pausable.clone()
     }
 
     fn link(&self) -> Link {

@@ -10,9 +10,6 @@ const PERIOD: Duration = Duration::from_millis(100);
 pub const SLACK_WHILE_MAPPED: u64 = 16 << 20;
 pub const SLACK_AFTERWARDS: u64 = 2 << 20;
 
-/// The slack, plus the holes that one vCPU can fill in one `PERIOD` at 800 MiB a second.
-pub const UNTRIMMED_BYTES_PER_VCPU: u64 = SLACK_WHILE_MAPPED + (80 << 20);
-
 /// Shared by the VMMs that map one file. The file is trimmed periodically while this value lives.
 #[derive(Debug)]
 pub struct Trimmer(Arc<MemoryFile>);

@@ -1,12 +1,15 @@
 //! Measures the memory of the host and its processes, and returns freed memory to the kernel.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 
+use fcfaas_dedup::PAGE_SIZE;
 use fcfaas_model::{Context, Result};
-use rustix::process::Pid;
 
 /// Kernel memory for a VM besides its page tables: stacks, vCPUs and KVM's own structures.
 const KERNEL_BYTES_PER_VM: u64 = 2 << 20;
+/// One entry in the host's page tables, and one in KVM's.
+const PAGE_TABLE_BYTES_PER_PAGE: u64 = 16;
 
 /// The host's memory, or the limit of the container that the daemon runs in.
 pub fn total_bytes() -> Result<u64> {
@@ -19,19 +22,38 @@ pub fn total_bytes() -> Result<u64> {
     Ok(limits.into_iter().flatten().fold(installed, u64::min))
 }
 
-/// The bytes of memory that ending a VMM would free.
-pub fn held_by_vmm(pid: Pid) -> Option<u64> {
-    Some(held_by(&pid.to_string())? + KERNEL_BYTES_PER_VM)
+/// Measures one process. A reading takes microseconds, and waits for no lock of the process.
+pub struct ProcessMemory(File);
+
+impl ProcessMemory {
+    pub fn open(pid: u32) -> Option<Self> {
+        File::open(format!("/proc/{pid}/statm")).ok().map(Self)
+    }
+
+    /// The bytes of memory that ending the process would free.
+    pub fn held_bytes(&self) -> Option<u64> {
+        let [_, resident, in_files] = read_numbers(&self.0)?;
+        let anonymous = resident.saturating_sub(in_files) * PAGE_SIZE as u64;
+        Some(anonymous + resident * PAGE_TABLE_BYTES_PER_PAGE + KERNEL_BYTES_PER_VM)
+    }
+}
+
+/// Reads the first numbers in one of the kernel's files, which is kept open.
+pub fn read_numbers<const COUNT: usize>(file: &File) -> Option<[u64; COUNT]> {
+    let mut text = [0; 128];
+    let length = file.read_at(&mut text, 0).ok()?;
+    let mut words = str::from_utf8(&text[..length]).ok()?.split_whitespace();
+    let mut numbers = [0; COUNT];
+    for number in &mut numbers {
+        *number = words.next()?.parse().ok()?;
+    }
+    Some(numbers)
 }
 
 pub fn held_by_daemon() -> u64 {
-    held_by("self").unwrap_or(0)
-}
-
-fn held_by(process: &str) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let fields = ["RssAnon:", "VmPTE:"].into_iter();
-    fields.map(|field| bytes_of(&status, field)).sum()
+    fields.filter_map(|field| bytes_of(&status, field)).sum()
 }
 
 fn bytes_of(text: &str, field: &str) -> Option<u64> {

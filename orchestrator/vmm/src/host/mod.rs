@@ -13,7 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use cgroups::{Cgroup, Cgroups, Hierarchy};
+pub use cgroups::{Cgroup, Cgroups, Freezer, Hierarchy, Limits};
 use fcfaas_model::{Context, Error, Result};
 use fcfaas_store::Digest;
 use rustix::process::Resource;

@@ -36,6 +36,7 @@ impl Host {
 /// Kills processes before removing cgroups: a surviving jailer would create its cgroup again.
 pub(super) fn clear_leftovers(tag: &str) -> Result<()> {
     let (mark, began) = (format!("{tag}:"), Instant::now());
+    Cgroups::thaw_leftovers(tag);
     while kill_marked(&mark).context("cannot list the host's processes")? {
         if began.elapsed() > DYING {
             tracing::warn!("a process of an earlier daemon does not end; its name begins {mark}");

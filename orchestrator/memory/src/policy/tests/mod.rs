@@ -26,7 +26,25 @@ fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-#[derive(Debug, Clone, Default)]
+impl Default for World {
+    /// The periods are short, so that tests see them pass.
+    fn default() -> Self {
+        Self {
+            settings: Settings {
+                idle: seconds(60),
+                keep_alive: seconds(600),
+                ..Settings::default()
+            },
+            now: Duration::ZERO,
+            wanted: 0,
+            is_freeing: false,
+            functions: Vec::new(),
+            last_id: 0,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
 struct World {
     settings: Settings,
     now: Duration,
@@ -107,6 +125,7 @@ impl World {
             used: self.used(),
             wanted: self.wanted,
             wanted_first: self.wanted_first(),
+            expected: self.functions.iter().map(Function::expected_bytes).sum(),
             is_freeing: self.is_freeing,
         };
         let actions = plan(&self.settings, &host, &self.functions);

@@ -147,7 +147,8 @@ fn room_is_made_ahead_of_a_busy_function_s_next_request() {
     world.wait(seconds(30));
     world.settings.budget = world.used() + 30 * MIB;
     assert_eq!(world.steps(), []);
-    (0..100).for_each(|_| world.call(0));
+    (0..100).for_each(|_| world.functions[0].demand.arrive(world.now, 2));
+    world.call(0);
     let actions = world.step();
     assert!(!actions.is_empty() && actions.iter().all(|it| it.function == 1));
 }

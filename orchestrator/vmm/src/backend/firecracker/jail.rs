@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Weak};
 
-use fcfaas_model::catalog::Shape;
 use fcfaas_model::{Context, Result, ensure};
 use fcfaas_network::{Link, Namespace};
 use fcfaas_rootfs::FirecrackerBinaries;
 use rustix::fs::{Mode, OFlags};
 
-use crate::backend::Child;
+use crate::backend::cpu_share::share_processors;
 use crate::backend::namespaces::Namespaces;
-use crate::host::{Cgroup, Cgroups, Host, Staged, User};
+use crate::backend::{Child, GuestSpec};
+use crate::host::{Cgroup, Cgroups, Host, Limits, Staged, User};
 
 /// Directly in the jail's root, because the VMM could replace a subfolder with a symbolic link.
 pub const API_SOCKET: &str = "api.sock";
@@ -28,7 +28,7 @@ const VMM_CPUS: u32 = 1;
 
 pub struct Jailer {
     host: Arc<Host>,
-    cgroups: Cgroups,
+    pub cgroups: Arc<Cgroups>,
     namespaces: Namespaces,
     /// Copies of both binaries, so that an upgrade cannot change the VMM while the daemon runs.
     programs: Staged,
@@ -63,7 +63,7 @@ impl Jailer {
         fs::copy(&binaries.firecracker, programs.join(FIRECRACKER))?;
         fs::copy(&binaries.jailer, programs.join(JAILER))?;
         Ok(Self {
-            cgroups: Cgroups::create(&host.tag)?,
+            cgroups: Arc::new(Cgroups::create(&host.tag)?),
             namespaces: Namespaces::prepare(Namespace::for_vmm)?,
             host,
             programs,
@@ -77,7 +77,7 @@ impl Jailer {
         // The name is unique: a user id is freed only after its earlier cgroup and folder are gone.
         let id = format!("vmm-{:x}", user.id);
         let cell = JailResources {
-            cgroup: Arc::new(self.cgroups.child(&id)?),
+            cgroup: Arc::new(self.cgroups.for_jailer(&id)?),
             dir: Staged::adopt(self.host.scratch.dir().join(FIRECRACKER).join(&id)),
             user,
             id,
@@ -86,16 +86,22 @@ impl Jailer {
         Ok((cell, link))
     }
 
-    /// Raises a started VMM's memory and CPU limits to fit a guest of this shape.
-    pub fn make_room(&self, cgroup: &Cgroup, shape: Shape) -> Result<()> {
+    /// Raises a started VMM's limits to fit its guest, and gives it its function's CPU share.
+    pub fn make_room(
+        &self,
+        vmm: &mut Child,
+        cgroup: &Cgroup,
+        guest_spec: &GuestSpec,
+    ) -> Result<()> {
         // The cgroup counts a written page up to three times: as the guest's copy, as the hole that
         // it filled in the memory file, and in the diff that a save writes.
-        let limit = 3 * shape.ram_bytes() + VMM_BYTES;
-        let file = cgroup.dir().join(self.cgroups.version.memory_limit_file());
-        fs::write(&file, limit.to_string())
-            .with_context(|| format!("cannot set {}", file.display()))?;
-        let cpu = self.cgroups.cpu_limit(shape.vcpus + VMM_CPUS);
-        cpu.map_or(Ok(()), |limit| cgroup.limit_cpu(limit))
+        let limits = Limits {
+            memory_bytes: 3 * guest_spec.shape.ram_bytes() + VMM_BYTES,
+            cpus: guest_spec.shape.vcpus + VMM_CPUS,
+        };
+        self.cgroups.limit(cgroup, limits)?;
+        share_processors(vmm, self.cgroups.clone(), guest_spec, Some(limits));
+        Ok(())
     }
 
     /// Runs the jailer, which then executes Firecracker. This call blocks.

@@ -77,7 +77,9 @@ impl Firecracker {
         vmm.child.keep(Box::new(guest_spec.resources()));
         // Done on this thread: the tmpfs and cgroup calls below are faster than waking another.
         let cgroup = vmm.cgroup.upgrade().context("the VMM has ended")?;
-        self.0.jailer.make_room(&cgroup, guest_spec.shape)?;
+        self.0
+            .jailer
+            .make_room(&mut vmm.child, &cgroup, guest_spec)?;
         for (index, root) in guest_spec.roots.iter().enumerate() {
             vmm.jail
                 .link(&self.0.staged_root(root)?, &root_drive(index))?;
@@ -130,6 +132,10 @@ impl Backend for Firecracker {
 
     fn is_refilling(&self) -> bool {
         self.0.spares.is_refilling()
+    }
+
+    fn slow_guests_above(&self, bytes: u64) {
+        self.0.jailer.cgroups.slow_above(bytes);
     }
 
     fn prepare(&self, root: &Root) -> Result<()> {

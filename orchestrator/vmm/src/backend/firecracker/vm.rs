@@ -15,7 +15,7 @@ use tokio::net::UnixStream;
 
 use super::api::connect_vsock;
 use super::vmm::Vmm;
-use crate::backend::{Gauge, GuestMemory, GuestProcess, Machine, Saved};
+use crate::backend::{Gauge, GuestMemory, GuestProcess, Machine, Pausable, Saved};
 use crate::background::blocking;
 use crate::host::data_extents;
 
@@ -62,8 +62,8 @@ impl Machine for Vm {
         &mut self.vmm.child
     }
 
-    fn held_gauge(&self) -> Gauge {
-        self.vmm.child.gauge()
+    fn pausable(&self) -> Arc<dyn Pausable> {
+        self.vmm.child.pausable.clone()
     }
 
     fn link(&self) -> Link {
@@ -74,7 +74,10 @@ impl Machine for Vm {
         match &self.restored {
             Some(restored) => restored.memory.gauge(),
             // A booted guest's RAM cannot be told from the VMM's own small memory, so count both.
-            None => self.vmm.child.gauge(),
+            None => {
+                let vmm = self.pausable();
+                Arc::new(move || vmm.held_bytes())
+            }
         }
     }
 

@@ -21,16 +21,17 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 
+use super::cpu_share::share_processors;
 use super::guest_memory::GuestMemory;
 use super::memory_file::MEMORY_FILE_NAME;
 use super::socket::ShortPath;
 use super::trimmer::MappedFile;
 use super::{
     Backend, BackendKind, BootFiles, CODE_DRIVE, Child, Gauge, GuestProcess, GuestSpec, Machine,
-    MemoryFile, Restore, Saved, Started, drive_names, program_version, root_drive,
+    MemoryFile, Pausable, Restore, Saved, Started, drive_names, program_version, root_drive,
 };
 use crate::background::blocking;
-use crate::host::{Host, cpu};
+use crate::host::{Cgroups, Host, cpu};
 use crate::phases::{self, Phase};
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
@@ -56,8 +57,11 @@ const EMULATION_ARGS: &str = "-accel tcg,tb-size=128 -cpu max,la57=off";
 /// QEMU's own memory. Under emulation, translated code needs `TRANSLATION_BYTES` more.
 const VMM_OVERHEAD_BYTES: u64 = 32 << 20;
 const TRANSLATION_BYTES: u64 = 128 << 20;
+const STARTING_BYTES: u64 = 44 << 20;
 
 pub struct Qemu {
+    /// `None` if this user cannot make cgroups. Guests then share the processors by thread.
+    cgroups: Option<Arc<Cgroups>>,
     host: Arc<Host>,
     program: PathBuf,
     boot: BootFiles,
@@ -86,6 +90,7 @@ impl Qemu {
         }
         Ok(Self {
             fingerprint: format!("{version} {has_kvm} {MACHINE_ARGS} {}", boot.fingerprint),
+            cgroups: Cgroups::create(&host.tag).ok().map(Arc::new),
             host,
             program,
             boot,
@@ -143,7 +148,10 @@ impl Qemu {
         let id = id.to_owned();
         let resources = (dir, MappedFile::new(&memory), guest_spec.resources());
         let host = self.host.clone();
-        let child = blocking(move || Child::spawn(&host, &id, command, resources)).await?;
+        let mut child = blocking(move || Child::spawn(&host, &id, command, resources)).await?;
+        if let Some(cgroups) = &self.cgroups {
+            share_processors(&mut child, cgroups.clone(), guest_spec, None);
+        }
         phases::ended(Phase::Prepare);
         let attach = async {
             let qmp = Qmp::open(qmp.accept().await?.0).await?;
@@ -186,7 +194,15 @@ impl Backend for Qemu {
 
     fn running_bytes(&self, shape: Shape) -> u64 {
         let translation = if self.has_kvm { 0 } else { TRANSLATION_BYTES };
-        super::exposure_bytes(shape) + VMM_OVERHEAD_BYTES + translation
+        shape.ram_bytes() + VMM_OVERHEAD_BYTES + translation
+    }
+
+    fn starting_bytes(&self) -> u64 {
+        STARTING_BYTES
+    }
+
+    fn slow_guests_above(&self, bytes: u64) {
+        self.cgroups.iter().for_each(|it| it.slow_above(bytes));
     }
 
     async fn boot(&self, id: &str, guest_spec: &GuestSpec) -> Result<Started> {
@@ -242,8 +258,8 @@ impl Machine for Vm {
         &mut self.child
     }
 
-    fn held_gauge(&self) -> Gauge {
-        self.child.gauge()
+    fn pausable(&self) -> Arc<dyn Pausable> {
+        self.child.pausable.clone()
     }
 
     fn link(&self) -> Link {

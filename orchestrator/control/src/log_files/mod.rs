@@ -1,10 +1,12 @@
 //! Copies each function's and workflow's log to a file, and rotates the files.
 //! One background thread does all the writing, so that no request waits for the disk.
 
-use std::collections::HashMap;
+mod history;
+
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -12,10 +14,10 @@ use std::time::{Duration, Instant};
 use fcfaas_engine::logs::{FunctionLog, LogLine, LogReader};
 use fcfaas_model::catalog::Name;
 use fcfaas_store::Table;
+pub use history::{LogFilter, LogHistory};
+use tokio::sync::oneshot;
 
 const PERIOD: Duration = Duration::from_millis(100);
-/// How much of a file's end `fcfaas logs` shows again after a restart.
-const RESTORED_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Clone, Copy)]
 pub enum LogOwner<'n> {
@@ -30,16 +32,25 @@ pub struct LogFiles {
 
 enum LogCommand {
     Follow(PathBuf, FunctionLog),
+    /// The log has new lines.
+    Write(PathBuf),
+    Read(PathBuf, oneshot::Sender<(LogHistory, LogReader)>),
     Remove(PathBuf),
     Flush(mpsc::Sender<()>),
+    Stop,
 }
 
 struct FileWriter {
     max_bytes: u64,
     followed: HashMap<PathBuf, Followed>,
+    unwritten: HashSet<PathBuf>,
+    commands: mpsc::Sender<LogCommand>,
 }
 
 struct Followed {
+    log: FunctionLog,
+    /// The number of the line after the last one that reached the file.
+    written: usize,
     reader: LogReader,
     /// How many lines never reached the file, and have not yet been reported in it.
     lost: usize,
@@ -51,6 +62,8 @@ impl LogFiles {
         let (commands, inbox) = mpsc::channel();
         let writer = FileWriter {
             followed: HashMap::new(),
+            unwritten: HashSet::new(),
+            commands: commands.clone(),
             max_bytes,
         };
         std::thread::Builder::new()
@@ -59,14 +72,22 @@ impl LogFiles {
         Ok(Self { dir, commands })
     }
 
-    /// Starts copying the owner's log, which is `begun` or a new log, and returns it. The last
-    /// lines of a file left by an earlier daemon are added to the log.
+    /// Starts copying the owner's log, which is `begun` or a new log, and returns it.
     pub fn follow(&self, owner: LogOwner, begun: Option<&FunctionLog>) -> FunctionLog {
         let log = begun.cloned().unwrap_or_default();
         let _ = self
             .commands
             .send(LogCommand::Follow(self.path(owner), log.clone()));
         log
+    }
+
+    /// The lines in the owner's files, and a reader of the lines that follow them.
+    pub async fn read(&self, owner: LogOwner<'_>) -> Option<(LogHistory, LogReader)> {
+        let (reply, read) = oneshot::channel();
+        let _ = self
+            .commands
+            .send(LogCommand::Read(self.path(owner), reply));
+        read.await.ok()
     }
 
     pub fn remove(&self, owner: LogOwner) {
@@ -101,6 +122,12 @@ impl LogFiles {
     }
 }
 
+impl Drop for LogFiles {
+    fn drop(&mut self) {
+        let _ = self.commands.send(LogCommand::Stop);
+    }
+}
+
 fn record_of(file: &str) -> Option<(Table, &str)> {
     let unrotated = file.strip_suffix(".1").unwrap_or(file);
     match unrotated.strip_suffix(".jsonl")?.split_once('-')? {
@@ -114,52 +141,87 @@ impl FileWriter {
     fn run(mut self, inbox: &mpsc::Receiver<LogCommand>) {
         let mut due = Instant::now();
         loop {
-            match inbox.recv_timeout(due.saturating_duration_since(Instant::now())) {
-                Ok(LogCommand::Follow(path, log)) => self.follow(path, &log),
+            if Instant::now() >= due {
+                self.write_all();
+            }
+            let command = match self.unwritten.is_empty() {
+                true => inbox
+                    .recv()
+                    .map_err(RecvTimeoutError::from)
+                    .inspect(|_| due = Instant::now() + PERIOD),
+                false => inbox.recv_timeout(due.saturating_duration_since(Instant::now())),
+            };
+            match command {
+                Ok(LogCommand::Follow(path, log)) => {
+                    let (reader, written, lost) = (log.reader(), 0, 0);
+                    self.followed.insert(
+                        path.clone(),
+                        Followed {
+                            log,
+                            written,
+                            reader,
+                            lost,
+                        },
+                    );
+                    self.write(&path);
+                }
+                Ok(LogCommand::Write(path)) => drop(self.unwritten.insert(path)),
+                Ok(LogCommand::Read(path, reply)) => {
+                    self.write(&path);
+                    if let Some(followed) = self.followed.get(&path) {
+                        let mut reader = followed.log.reader();
+                        reader.position = followed.written;
+                        let _ = reply.send((LogHistory::open([&rotated(&path), &path]), reader));
+                    }
+                }
                 Ok(LogCommand::Remove(path)) => {
                     self.followed.remove(&path);
                     let _ = (fs::remove_file(rotated(&path)), fs::remove_file(path));
                 }
                 Ok(LogCommand::Flush(_done)) => self.write_all(),
-                Err(RecvTimeoutError::Timeout) => {
-                    due = Instant::now() + PERIOD;
-                    self.write_all();
-                }
-                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Timeout) => {}
+                Ok(LogCommand::Stop) | Err(RecvTimeoutError::Disconnected) => return,
             }
         }
     }
 
-    fn follow(&mut self, path: PathBuf, log: &FunctionLog) {
-        let mut reader = log.reader();
-        if let Ok(lines) = read_end(&path) {
-            lines.into_iter().for_each(|line| log.push(line));
-            reader.take();
+    fn write_all(&mut self) {
+        for path in std::mem::take(&mut self.unwritten) {
+            self.write(&path);
         }
-        self.followed.insert(path, Followed { reader, lost: 0 });
     }
 
-    fn write_all(&mut self) {
-        for (path, Followed { reader, lost }) in
-            self.followed.iter_mut().filter(|_| self.max_bytes > 0)
-        {
-            let was_whole = *lost == 0;
-            *lost += reader.missed();
-            let lines = reader.take();
-            let Some(first) = lines.first() else { continue };
-            let gap = (*lost > 0).then(|| LogLine {
-                text: format!("LOST {lost} lines, which came too fast or found the disk full"),
-                request_id: None,
-                ..first.clone()
-            });
-            let text = LogLine::encode_all(gap.as_slice()) + &LogLine::encode_all(&lines);
-            match append(path, text.as_bytes(), self.max_bytes) {
-                Ok(()) => *lost = 0,
-                Err(error) => {
-                    *lost += lines.len();
-                    if was_whole {
-                        tracing::warn!("cannot write {}: {error}", path.display());
-                    }
+    fn write(&mut self, path: &Path) {
+        let Some(followed) = self.followed.get_mut(path).filter(|_| self.max_bytes > 0) else {
+            return;
+        };
+        let Followed {
+            log,
+            written,
+            reader,
+            lost,
+        } = followed;
+        let (commands, own_path) = (self.commands.clone(), path.to_owned());
+        log.on_next_line(move || drop(commands.send(LogCommand::Write(own_path))));
+        let was_whole = *lost == 0;
+        *lost += reader.missed();
+        let lines = reader.take();
+        let Some(first) = lines.first() else { return };
+        let gap = (*lost > 0).then(|| LogLine {
+            text: format!("LOST {lost} lines, which came too fast or found the disk full"),
+            request_id: None,
+            ..first.clone()
+        });
+        let text = LogLine::encode_all(gap.as_slice()) + &LogLine::encode_all(&lines);
+        match append(path, text.as_bytes(), self.max_bytes) {
+            Ok(()) => {
+                (*lost, *written) = (0, reader.position);
+                log.forget_taken(reader);
+            }
+            Err(error) => {
+                *lost += lines.len();
+                if was_whole {
+                    tracing::warn!("cannot write {}: {error}", path.display());
                 }
             }
         }
@@ -181,29 +243,19 @@ fn append(path: &Path, text: &[u8], max_bytes: u64) -> io::Result<()> {
             .create(path.parent().unwrap_or(path))?,
     }
     let mut file = File::options()
+        .read(true)
         .append(true)
         .create(true)
         .mode(0o600)
         .open(path)?;
     let length = file.metadata()?.len();
-    file.write_all(text)
+    // A crash may have cut the last line short.
+    let mut last = [b'\n'];
+    file.read_at(&mut last, length.saturating_sub(1))?;
+    let mended = file.write_all(if last == *b"\n" { b"" } else { b"\n" });
+    mended
+        .and_then(|()| file.write_all(text))
         .inspect_err(|_| drop(file.set_len(length)))
-}
-
-/// Reads the file's last whole lines, and adds a newline after a line that a crash cut short.
-fn read_end(path: &Path) -> io::Result<Vec<LogLine>> {
-    let mut file = File::options().read(true).append(true).open(path)?;
-    let mut end = Vec::new();
-    let start = file.metadata()?.len().saturating_sub(RESTORED_BYTES);
-    file.seek(SeekFrom::Start(start))?;
-    file.read_to_end(&mut end)?;
-    if end.last().is_some_and(|&byte| byte != b'\n') {
-        let _ = file.write_all(b"\n");
-    }
-    let lines = end.split(|&byte| byte == b'\n');
-    Ok(lines
-        .filter_map(|line| serde_json::from_slice(line).ok())
-        .collect())
 }
 
 #[cfg(test)]
@@ -218,8 +270,51 @@ mod tests {
         (files, log)
     }
 
-    fn texts(lines: Vec<LogLine>) -> Vec<String> {
-        lines.into_iter().map(|it| it.text).collect()
+    fn texts(paths: [&Path; 2], filter: &LogFilter) -> Vec<String> {
+        let mut history = LogHistory::open(paths);
+        let batches = std::iter::from_fn(|| history.next_batch(filter));
+        batches.flatten().map(|it| it.text).collect()
+    }
+
+    fn all_texts(path: &Path) -> Vec<String> {
+        texts([&rotated(path), path], &LogFilter::default())
+    }
+
+    #[test]
+    fn written_lines_leave_memory_and_are_found_by_request_and_time() {
+        let dir = tempfile::tempdir().unwrap();
+        let (files, log) = follow(dir.path(), "f", 2000);
+        let mut writer = log.writer("i-1");
+        let starts = ["a", "b", "c", "d", "e", "f", "g", "h"].map(|id| {
+            let began = jiff::Timestamp::now();
+            writer.start_request(id, fcfaas_model::catalog::VersionId::Latest);
+            writer.write(format!("{id}1\n{id}2\n").as_bytes());
+            files.flush();
+            began
+        });
+        assert!(log.reader().take().is_empty());
+        let path = dir.path().join("function-f.jsonl");
+        let found = |filter| {
+            let all = texts([&rotated(&path), &path], &filter).into_iter();
+            Vec::from_iter(all.filter(|it| !it.starts_with("START")))
+        };
+        let request_id = Some("b".to_owned());
+        assert_eq!(
+            found(LogFilter {
+                request_id,
+                ..LogFilter::default()
+            }),
+            ["b1", "b2"]
+        );
+        let (since, until) = (Some(starts[5]), Some(starts[7]));
+        assert_eq!(
+            found(LogFilter {
+                since,
+                until,
+                request_id: None
+            }),
+            ["f1", "f2", "g1", "g2"]
+        );
     }
 
     #[test]
@@ -233,7 +328,7 @@ mod tests {
         let path = dir.path().join("function-f.jsonl");
         let both = [rotated(&path), path];
         assert!(both.iter().all(|it| it.metadata().unwrap().len() <= 1000));
-        let kept = both.map(|it| texts(read_end(&it).unwrap())).concat();
+        let kept = all_texts(&both[1]);
         assert!(
             kept.len() > 10
                 && kept
@@ -263,8 +358,7 @@ mod tests {
         }
         files.remove_strays(|table, key| (table, key) == (Table::Functions, "f"));
         files.flush();
-        assert_eq!(texts(log.reader().take()), ["before", "after"]);
-        assert_eq!(texts(read_end(&path).unwrap()), ["before", "after"]);
+        assert_eq!(all_texts(&path), ["before", "after"]);
         assert_eq!(fs::read_dir(&dir).unwrap().count(), 3);
     }
 
@@ -279,7 +373,7 @@ mod tests {
         fs::remove_file(&logs).unwrap();
         log.writer("i-1").note("three");
         files.flush();
-        let kept = texts(read_end(&logs.join("function-f.jsonl")).unwrap());
+        let kept = all_texts(&logs.join("function-f.jsonl"));
         assert!(
             kept[0].starts_with("LOST 2 lines") && kept[1..] == ["three"],
             "{kept:?}"

@@ -1,0 +1,156 @@
+//! Tenants' quotas, and their usage.
+
+use fcfaas_control::quotas::Quota;
+use fcfaas_engine::usage::Usage;
+use fcfaas_model::error::Throttled;
+use fcfaas_model::{ErrorKind, Result};
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::host::{Host, name, seconds};
+
+async fn host_with(quota: Quota) -> Host {
+    Host::start_with(|it| {
+        it.quotas.insert("*".to_owned(), quota);
+        (it.pools.max_instances, it.event_backlog_bytes) = (100, 1 << 30);
+    })
+    .await
+}
+
+/// How many of `count` requests at once succeed, and the cause of the others' refusal.
+async fn burst(host: &Host, function: &str, count: usize) -> (usize, Option<ErrorKind>) {
+    let outcomes =
+        join_all((0..count).map(|_| host.try_invoke(function, json!({"sleep": 1})))).await;
+    let served = outcomes.iter().flatten().count();
+    (
+        served,
+        outcomes.into_iter().find_map(Result::err).map(|it| it.kind),
+    )
+}
+
+fn throttled(cause: Throttled) -> Option<ErrorKind> {
+    Some(ErrorKind::Throttled(cause))
+}
+
+#[tokio::test(start_paused = true)]
+async fn reserved_concurrency_comes_out_of_the_tenants_quota() {
+    let host = host_with(Quota {
+        concurrency: Some(10),
+        ..Quota::default()
+    })
+    .await;
+    for function in ["f+ann", "g+ann", "f"] {
+        host.deploy(function, json!({})).await;
+    }
+    assert_eq!(
+        burst(&host, "f+ann", 12).await,
+        (10, throttled(Throttled::AtConcurrencyQuota))
+    );
+    assert_eq!(burst(&host, "f", 12).await, (12, None));
+
+    let reserve = async |count| {
+        let (deployer, name) = (&host.control.deployer, name("g+ann"));
+        deployer
+            .change(&name, |it| Ok(it.reserved_concurrency.replace(count)))
+            .await
+            .map(drop)
+    };
+    assert_eq!(reserve(10).await.unwrap_err().kind, ErrorKind::Rejected);
+    reserve(6).await.unwrap();
+    let (open, reserved) = tokio::join!(burst(&host, "f+ann", 12), burst(&host, "g+ann", 6));
+    assert_eq!((open.0, reserved.0), (4, 6));
+}
+
+#[tokio::test(start_paused = true)]
+async fn memory_settings_count_against_the_quota_and_events_wait_for_it() {
+    let host = host_with(Quota {
+        memory_mib: Some(1024),
+        ..Quota::default()
+    })
+    .await;
+    let too_large = host.try_deploy("f+ann", json!({"memory_mb": 2048})).await;
+    assert!(
+        too_large
+            .unwrap_err()
+            .to_string()
+            .contains("whole quota is 1024 MB")
+    );
+    host.deploy("f+ann", json!({"memory_mb": 256})).await;
+    assert_eq!(
+        burst(&host, "f+ann", 5).await,
+        (4, throttled(Throttled::AtMemoryQuota))
+    );
+
+    for _ in 0..9 {
+        host.try_send("f+ann", json!({"sleep": 5})).await.unwrap();
+    }
+    seconds(2).await;
+    assert_eq!(
+        (host.running("f+ann"), burst(&host, "f+ann", 1).await.0),
+        (3, 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn deploys_and_stored_bytes_are_limited() {
+    let quota = Quota {
+        stored_mib: Some(1),
+        deploys_per_minute: Some(2),
+        ..Quota::default()
+    };
+    let host = host_with(quota).await;
+    host.deploy("f+ann", json!({})).await;
+    host.deploy("f+ann", json!({})).await;
+    let third = host.try_deploy("g+ann", json!({})).await;
+    assert_eq!(
+        third.err().map(|it| it.kind),
+        throttled(Throttled::AtDeployQuota)
+    );
+
+    let send = async |bytes| {
+        host.try_send("f+ann", json!({"sleep": 25, "x": "x".repeat(bytes)}))
+            .await
+    };
+    seconds(30).await;
+    let stored = || host.control.quotas.standing("ann").stored_bytes;
+    let code_bytes = stored();
+    send((1 << 20) - 4096 - 20 - usize::try_from(code_bytes).unwrap())
+        .await
+        .unwrap();
+    assert_eq!(
+        send(0).await.err().map(|it| it.kind),
+        throttled(Throttled::AtStorageQuota)
+    );
+    let full = host.try_deploy("g+ann", json!({})).await;
+    assert_eq!(
+        (full.unwrap_err().kind, stored()),
+        (ErrorKind::StorageFull, (1 << 20) - 1)
+    );
+
+    assert_eq!(
+        host.control
+            .events
+            .discard(&name("f+ann"), false)
+            .await
+            .unwrap(),
+        1
+    );
+    assert_eq!(stored(), code_bytes);
+    host.control.deployer.delete(&name("f+ann")).await.unwrap();
+    assert_eq!(stored(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn usage_outlives_a_redeploy_a_client_and_the_function() {
+    let host = Host::start().await;
+    host.deploy("f+ann", json!({"memory_mb": 512})).await;
+    host.try_invoke("f+ann", json!({"sleep": 4})).await.unwrap();
+    host.deploy("f+ann", json!({"memory_mb": 1024})).await;
+    tokio::select! {
+        _ = host.try_invoke("f+ann", json!({"sleep": 3})) => panic!("it did not sleep"),
+        () = seconds(1) => seconds(3).await,
+    }
+    host.control.deployer.delete(&name("f+ann")).await.unwrap();
+    let usage: Usage = host.control.scheduler.usage.of(|_| true)["ann"].functions["f"];
+    assert_eq!((usage.requests, usage.gb_seconds().round()), (2, 5.0));
+}

@@ -1,0 +1,269 @@
+//! The budget's rules, with sizes in MiB.
+
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tokio::time::sleep;
+
+use super::*;
+
+const MIB: u64 = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+fn budget(mib: u64) -> Arc<Budget> {
+    Budget::new(mib * MIB, PATIENCE, || 0)
+}
+
+/// `name` is `TENANT/FUNCTION`.
+fn claim(name: &str, most_mib: u64) -> Claim {
+    let (tenant, function) = name.split_once('/').unwrap();
+    Claim {
+        owner: Owner {
+            tenant: tenant.into(),
+            function: function.into(),
+        },
+        most_bytes: most_mib * MIB,
+        is_event: false,
+        lineage: Lineage::default(),
+    }
+}
+
+/// A request that keeps its place while it waits.
+struct Asker {
+    claim: Claim,
+    reservation: Arc<Reservation>,
+    ticket: Ticket,
+}
+
+impl Asker {
+    fn new(budget: &Arc<Budget>, claim: Claim) -> Self {
+        Self {
+            reservation: budget.open(),
+            ticket: budget.ticket(Arc::default()),
+            claim,
+        }
+    }
+
+    fn begin(&mut self, mib: u64) -> bool {
+        (self
+            .reservation
+            .try_begin(&self.claim, mib * MIB, &mut self.ticket))
+        .unwrap()
+    }
+
+    fn grow_to(&mut self, mib: u64) -> Result<bool, NoRoom> {
+        self.reservation.try_grow_to(mib * MIB, &mut self.ticket)
+    }
+}
+
+/// Starts requests of `mib` each until one must wait.
+fn fill(budget: &Arc<Budget>, mib: u64, claim: impl Fn() -> Claim) -> Vec<Asker> {
+    let start = || {
+        let mut asker = Asker::new(budget, claim());
+        asker.begin(mib).then_some(asker)
+    };
+    std::iter::from_fn(start).collect()
+}
+
+#[test]
+fn a_busy_function_leaves_one_full_size_and_room_for_others() {
+    let budget = budget(4096);
+    let hog = fill(&budget, 32, || claim("a/hog", 1024));
+    assert_eq!(hog.len(), (4096 - 1024 - 2 * 64) / 32 + 1);
+    let sibling = fill(&budget, 64, || claim("a/other", 1024));
+    let stranger = fill(&budget, 32, || claim("b/other", 1024));
+    assert_eq!((sibling.len(), stranger.len()), (1, 1));
+}
+
+#[test]
+fn a_poorer_waiter_gets_the_memory_that_a_richer_owner_frees() {
+    for poor in ["a/poor", "b/poor"] {
+        let budget = budget(4096);
+        let mut rich = fill(&budget, 64, || claim("a/rich", 512));
+        let (mut running, mut waiter) = (Vec::new(), Asker::new(&budget, claim(poor, 512)));
+        for _ in 0..200 {
+            while waiter.begin(64) {
+                let next = Asker::new(&budget, claim(poor, 512));
+                running.push(std::mem::replace(&mut waiter, next));
+            }
+            let mut ended = rich.remove(0);
+            if ended.begin(64) {
+                rich.push(ended);
+            }
+        }
+        assert!(rich.len().abs_diff(running.len()) <= 2, "{poor}");
+    }
+}
+
+#[test]
+fn events_leave_room_for_clients_and_each_function_may_run_one() {
+    let budget = budget(4096);
+    let event = |name| Claim {
+        is_event: true,
+        ..claim(name, 512)
+    };
+    let events = fill(&budget, 32, || event("a/f"));
+    let other_events = fill(&budget, 32, || event("a/g"));
+    let clients = fill(&budget, 32, || claim("a/f", 512));
+    assert_eq!(
+        (events.len(), other_events.len(), clients.len()),
+        (82, 1, 26)
+    );
+}
+
+#[test]
+fn what_is_set_aside_is_for_its_owner_alone() {
+    let budget = budget(4096);
+    budget.set_aside(&claim("b/reserved", 0).owner, 320 * MIB);
+    let others = fill(&budget, 32, || claim("a/hog", 1024));
+    assert_eq!(others.len(), (4096 - 1024 - 2 * 64 - 320) / 32 + 1);
+    assert_eq!(fill(&budget, 32, || claim("b/reserved", 1024)).len(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_request_holds_others_back_only_when_that_lets_it_in() {
+    let budget = budget(2048);
+    let small = || Asker::new(&budget, claim("a/small", 256));
+    let mut blocker = Asker::new(&budget, claim("b/blocker", 1500));
+    let mut large = Asker::new(&budget, claim("c/large", 1500));
+    assert!(blocker.begin(1400) && !large.begin(1400));
+    sleep(PATIENCE / 3).await;
+    budget.audit();
+    let mut stream = fill(&budget, 100, || claim("a/small", 256));
+    assert_eq!(stream.len(), 4);
+
+    drop(blocker);
+    stream.extend(
+        (0..4)
+            .map(|_| small())
+            .filter_map(|mut it| it.begin(100).then_some(it)),
+    );
+    assert_eq!(stream.len(), 4);
+    stream.truncate(2);
+    assert!(!small().begin(100) && large.begin(1400) && small().begin(100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_extends_the_whole_chain_and_a_hopeless_one_ends() {
+    let budget = budget(1024);
+    let mut caller = Asker::new(&budget, claim("a/caller", 896));
+    assert!(caller.begin(800));
+    let call = caller.claim.lineage.call();
+    let lineage = call.callee();
+    let mut callee = Asker::new(
+        &budget,
+        Claim {
+            lineage,
+            ..claim("a/callee", 512)
+        },
+    );
+    assert!(callee.begin(100));
+    assert_eq!(callee.grow_to(200), Ok(true));
+    assert_eq!(callee.grow_to(300), Ok(false));
+    sleep(PATIENCE / 2).await;
+    assert_eq!(callee.grow_to(300), Ok(false));
+    sleep(PATIENCE / 2).await;
+    assert_eq!(callee.grow_to(300), Err(NoRoom::Now));
+    sleep(PATIENCE).await;
+    assert_eq!(caller.claim.lineage.waited(), PATIENCE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn idle_memory_is_wanted_for_waiters_in_order_and_before_spare_work() {
+    let budget = budget(100);
+    let idle = budget.reserve(60 * MIB).await.unwrap();
+    let mut large = pin!(budget.reserve(70 * MIB));
+    let mut small = pin!(budget.reserve(30 * MIB));
+    assert!(large.as_mut().now_or_never().is_none() && small.as_mut().now_or_never().is_none());
+    let accounts = budget.audit();
+    assert_eq!(
+        (accounts.wanted_bytes, accounts.wanted_first_bytes),
+        (100 * MIB, 70 * MIB)
+    );
+    assert!(budget.reserve_if_free(1).is_none());
+    assert!(budget.open().borrow(56 * MIB) && !budget.open().borrow(57 * MIB));
+
+    idle.settle_at(5 * MIB);
+    let _large = large.await.unwrap();
+    assert_eq!(small.await.err(), Some(NoRoom::Now));
+    assert!(matches!(
+        idle.grow_to(101 * MIB).await,
+        Err(NoRoom::Ever { .. })
+    ));
+    let accounts = budget.audit();
+    assert_eq!(
+        (accounts.charged_bytes, accounts.wanted_bytes),
+        (75 * MIB, 0)
+    );
+}
+
+/// A request that grows to its limit, and may then call another that does the same.
+struct Grower {
+    asker: Asker,
+    limit_mib: u64,
+    callee: Option<(Box<Grower>, Option<Call>)>,
+}
+
+impl Grower {
+    /// Returns whether the request moved on, or `None` once it has ended.
+    fn step(&mut self, step_mib: u64) -> Option<bool> {
+        let held_mib = self.asker.reservation.bytes() / MIB;
+        if held_mib == 0 {
+            return Some(self.asker.begin(16));
+        }
+        if held_mib < self.limit_mib {
+            return Some(
+                self.asker
+                    .grow_to((held_mib + step_mib).min(self.limit_mib))
+                    .unwrap(),
+            );
+        }
+        let (callee, call) = self.callee.as_mut()?;
+        if call.is_none() {
+            callee.asker.claim.lineage = call.insert(self.asker.claim.lineage.call()).callee();
+        }
+        callee.step(step_mib)
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), cases: 64, failure_persistence: None, ..Default::default()
+    })]
+
+    #[test]
+    fn every_request_ends_within_the_budget_though_all_grow_to_their_limits(
+        requests in prop::collection::vec((0..3u8, 32..900u64, prop::option::of(32..800u64)), 1..80),
+        seed: u64,
+    ) {
+        let (budget, mut random) = (budget(2048), fastrand::Rng::with_seed(seed));
+        let grower = |name: &str, limit_mib, most_mib, callee| Grower {
+            asker: Asker::new(&budget, claim(name, most_mib)),
+            limit_mib,
+            callee,
+        };
+        let mut growers = Vec::from_iter(requests.iter().map(|&(tenant, limit, callee_limit)| {
+            let callee = |limit| grower(&format!("{tenant}/callee"), limit, limit, None);
+            let callee = callee_limit.map(|limit| (Box::new(callee(limit)), None));
+            let name = format!("{tenant}/{}", limit % 4);
+            grower(&name, limit, limit + callee_limit.unwrap_or(0), callee)
+        }));
+        // A first ask may only join the waiters, so one round without a move is no deadlock.
+        let mut had_moved = true;
+        while !growers.is_empty() {
+            random.shuffle(&mut growers);
+            let mut has_moved = false;
+            growers.retain_mut(|grower| {
+                let moved = grower.step(random.u64(1..200));
+                has_moved |= moved != Some(false);
+                assert!(budget.accounts().charged_bytes <= budget.total_bytes);
+                moved.is_some()
+            });
+            prop_assert!(std::mem::replace(&mut had_moved, has_moved) || has_moved, "{} requests wait for each other", growers.len());
+        }
+        let accounts = budget.audit();
+        prop_assert_eq!((accounts.charged_bytes, accounts.running_bytes), (0, 0));
+    }
+}
