@@ -51,7 +51,7 @@ pub(crate) struct Args {
     /// Chooses the sample, the arrival times and the durations
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// Memory budgets [default: five, around where fixed keep-alive starts 5% cold]
+    /// Memory budgets [default: from where snapshots start 5% from disk, to ample]
     #[arg(long, value_name = "MIB", value_delimiter = ',')]
     #[arg(value_parser = value_parser!(u64).range(1..=MOST_MIB))]
     budget: Vec<u64>,

@@ -4,7 +4,7 @@ use super::costs::Costs;
 use super::live::Live;
 use super::outcome::{Kind, Outcome};
 use super::simulator::Run;
-use super::sweep::{COLD_PERCENT, Sweep, cold_percent};
+use super::sweep::{COLD_PERCENT, Sweep};
 use crate::findings::{Chart, Findings, Row, Table};
 
 pub(super) fn costs(costs: &Costs) -> Table {
@@ -27,7 +27,11 @@ pub(super) fn sweep(sweep: &Sweep, findings: &mut Findings) {
         })
     };
     let heads = |heads: Row| [vec!["budget, MiB".into(), "strategy".into()], heads].concat();
-    let more = vec!["boots".to_owned(), "mean MiB".to_owned()];
+    let more = vec![
+        "boots".to_owned(),
+        "mean MiB".to_owned(),
+        "of it running".to_owned(),
+    ];
     let starts = Table::new(
         "Starts: % of requests",
         &heads([Kind::ALL.map(Kind::name).to_vec(), more].concat()),
@@ -36,7 +40,11 @@ pub(super) fn sweep(sweep: &Sweep, findings: &mut Findings) {
                 0 => String::new(),
                 _ => format!("{:.2}", run.outcome.percent(kind)),
             });
-            let totals = [run.boots.to_string(), format!("{:.0}", run.mean_mib)];
+            let totals = [
+                run.boots.to_string(),
+                format!("{:.0}", run.mean_mib),
+                format!("{:.0}", run.mean_running_mib),
+            ];
             [&shares[..], &totals].concat()
         }),
     );
@@ -46,12 +54,11 @@ pub(super) fn sweep(sweep: &Sweep, findings: &mut Findings) {
         rows(|run| times(&run.outcome).map(|it| format!("{it:.1}")).to_vec()),
     );
     findings.tables.extend([starts, delays]);
-    let judged = (sweep.runs.iter()).find(|run| Some(run.budget_mib) == sweep.verdict_budget_mib);
-    let verdict = match judged {
-        Some(fixed) => format!(
-            "The verdict is at {} MiB, where fixed keep-alive starts {:.1}% of requests cold.",
-            fixed.budget_mib,
-            cold_percent(fixed)
+    let verdict = match sweep.verdict {
+        Some(it) => format!(
+            "Snapshots without dedup start {COLD_PERCENT}% of requests from disk at {} MiB. Fixed \
+             keep-alive boots for as many at {} MiB, and fcfaas matches its p99 delay with {} MiB.",
+            it.snapshots_mib, it.fixed_mib, it.matching_mib
         ),
         None => format!(
             "No verdict: it needs the default budgets, and a trace of which fixed keep-alive \

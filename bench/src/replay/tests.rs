@@ -5,6 +5,7 @@ use std::fs;
 
 use clap::Parser;
 
+use super::simulator::Run;
 use super::*;
 
 #[derive(Parser)]
@@ -42,13 +43,13 @@ fn a_trace_is_judged_where_fixed_keep_alive_starts_a_twentieth_cold() {
     let requests = schedule::draw(&trace.functions, 1).unwrap();
     let sweep = Sweep::run(&Scenario::new(&trace, requests, &Costs::example()), &[]).unwrap();
 
-    assert_eq!(sweep.runs.len(), 5 * 4);
-    let [fixed, .., fcfaas] = &sweep.runs[4..8] else {
+    assert_eq!(sweep.runs.len(), 8 * 4);
+    let is_judged = |it: &&[Run]| it[0].budget_mib == sweep.verdict.unwrap().fixed_mib;
+    let Some([fixed, .., fcfaas]) = sweep.runs.chunks(4).find(is_judged) else {
         panic!()
     };
-    assert_eq!(sweep.verdict_budget_mib, Some(fixed.budget_mib));
     assert!(
-        (4.0..6.0).contains(&sweep::cold_percent(fixed)),
+        (1.0..=5.0).contains(&sweep::cold_percent(fixed)),
         "{fixed:?}"
     );
     assert_eq!((fcfaas.boots, fcfaas.outcome.requests), (12, 710));

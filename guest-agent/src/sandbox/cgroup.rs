@@ -61,15 +61,8 @@ impl Cgroup {
         fs::File::open(self.path.join("memory.events")).ok()
     }
 
-    /// The memory in use, less the page cache that the kernel can drop.
-    pub fn unreclaimable_bytes(&self) -> u64 {
-        let stat = fs::read_to_string(self.path.join("memory.stat")).unwrap_or_default();
-        let counted = [self.pick("rss", "anon"), "shmem", "pagetables"];
-        let counters = stat.lines().filter_map(|line| line.split_once(' '));
-        let counters = counters.filter(|(name, _)| counted.contains(name));
-        counters
-            .filter_map(|(_, bytes)| bytes.parse::<u64>().ok())
-            .sum()
+    pub fn memory_stat(&self) -> Result<fs::File> {
+        fs::File::open(self.path.join("memory.stat")).step("open a cgroup's counters")
     }
 
     /// Enables limits on child cgroups. This cgroup can then hold no processes itself.

@@ -34,6 +34,7 @@ pub(crate) struct MemoryLimit {
     most_tmp_bytes: u64,
     /// Polls as urgent when the cgroup reaches its soft limit. `None` with version 1.
     events: Option<File>,
+    stat: File,
     next_check: Instant,
     /// The process that the agent last ended for want of memory.
     victim: Option<Pid>,
@@ -51,6 +52,7 @@ impl MemoryLimit {
             tmp_bytes: 0,
             most_tmp_bytes: 0,
             events: cgroup.memory_events(),
+            stat: cgroup.memory_stat()?,
             next_check: Instant::now(),
             victim: None,
         };
@@ -90,7 +92,7 @@ impl MemoryLimit {
             .iter()
             .for_each(|it| drop(it.read_at(&mut [0; 256], 0)));
         // A file that is written or deleted between the readings must not count as memory.
-        let (tmp_before, used) = (self.tmp_used_bytes(), self.cgroup.unreclaimable_bytes());
+        let (tmp_before, used) = (self.tmp_used_bytes(), self.unreclaimable_bytes());
         self.allow_tmp(tmp_before.max(self.tmp_used_bytes()))?;
         let left = self.allowed_bytes().checked_sub(used);
         let interval = Duration::from_micros(left.unwrap_or(0) / BYTES_PER_MICROSECOND);
@@ -135,6 +137,17 @@ impl MemoryLimit {
 
     fn allowed_bytes(&self) -> u64 {
         (u64::from(self.mib + self.exempt_mib) << 20) + self.tmp_bytes
+    }
+
+    /// The memory in use, less the page cache that the kernel can drop.
+    fn unreclaimable_bytes(&self) -> u64 {
+        // Anonymous memory is `anon` in version 2, and `rss` in version 1. All are near the top.
+        const COUNTED: [&str; 4] = ["anon", "rss", "shmem", "pagetables"];
+        let mut top = [0; 1024];
+        let length = self.stat.read_at(&mut top, 0).unwrap_or(0);
+        let lines = str::from_utf8(&top[..length]).unwrap_or_default().lines();
+        let counted = lines.filter_map(|it| it.split_once(' ')).filter(|(name, _)| COUNTED.contains(name));
+        counted.filter_map(|(_, bytes)| bytes.parse::<u64>().ok()).sum()
     }
 
     fn tmp_used_bytes(&self) -> u64 {

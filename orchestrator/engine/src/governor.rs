@@ -45,7 +45,7 @@ pub async fn govern(scheduler: Arc<Scheduler>, settings: Settings) {
     loop {
         let _ = timeout(period, budget.attention.notified()).await;
         let started = Instant::now();
-        let host = |residents: &Residents| {
+        let host = |residents: &Residents, pools: &[Arc<Pool>]| {
             budget.set_cached_bytes(residents.cached_bytes);
             let accounts = budget.audit();
             Host {
@@ -55,10 +55,11 @@ pub async fn govern(scheduler: Arc<Scheduler>, settings: Settings) {
                 wanted_first: accounts.wanted_first_bytes,
                 expected: residents.expected_bytes,
                 is_freeing: accounts.leaving_bytes > 0,
+                deduplicating: pools.iter().map(|it| it.deduplicating_bytes()).sum(),
             }
         };
         let mut pools = scheduler.take_changed();
-        let is_whole = is_short(&settings, &host(&residents));
+        let is_whole = is_short(&settings, &host(&residents, &[]));
         pools.extend(residents.take_due((!is_whole).then_some(started)));
         pools.sort_unstable_by_key(Arc::as_ptr);
         pools.dedup_by_key(|pool| Arc::as_ptr(pool));
@@ -68,7 +69,7 @@ pub async fn govern(scheduler: Arc<Scheduler>, settings: Settings) {
             residents.update(pool, function.as_ref(), period);
             function.map(|it| functions.push(it)).is_some()
         });
-        let host = host(&residents);
+        let host = host(&residents, &pools);
         if !is_whole && is_short(&settings, &host) {
             // What to free can be chosen only among all pools.
             pools.iter().for_each(Pool::note_change);

@@ -77,16 +77,17 @@ impl Config {
         for tenant in self.quotas.keys().filter(|&it| it != EVERY_TENANT) {
             check_name_of("tenant", tenant).context("[quotas] names no possible tenant")?;
         }
+        let pools = PoolLimits {
+                max_instances: self.max_instances.get(),
+                max_queue: self.max_queue,
+            };
         Ok(Options {
             quotas: self.quotas.clone(),
             state_dir: self.state_dir()?,
             policy: self.policy()?,
-            pools: PoolLimits {
-                max_instances: self.max_instances.get(),
-                max_queue: self.max_queue,
-            },
+            pools,
             executions: ExecutionLimits {
-                max_running: self.max_instances.get(),
+                max_running: pools.max_events(),
                 backlog_bytes: bytes(self.execution_backlog_mib),
                 retention: self.execution_retention,
                 retention_bytes: bytes(self.execution_retention_mib),

@@ -6,16 +6,16 @@ use fcfaas_memory::policy::{Costs, Tier};
 
 use crate::replay::outcome::Kind;
 
-/// A VM's state. A request prefers the earliest of `Warm`, `Deduplicated` and `Pooled`.
+/// A VM's state. A request prefers the earliest, and can take none after `Pooled`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
     Warm,
+    Deduplicating,
     Deduplicated,
     Pooled,
     Busy,
     Warming,
     Pooling,
-    Deduplicating,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -23,6 +23,8 @@ pub(super) struct Vm {
     pub id: u64,
     pub phase: Phase,
     pub last_used: Duration,
+    /// When its latest passing phase ends.
+    pub until: Duration,
     /// Whether it maps the base, and has its own copy of the function's diff.
     pub is_unpacked: bool,
 }
@@ -146,6 +148,8 @@ impl Fleet {
             None => (kind, new),
             Some(Phase::Pooled) => (Kind::Pooled, costs.pooled),
             Some(Phase::Deduplicated) => (Kind::Wake, costs.wake + new.saturating_sub(costs.clone)),
+            // The request calls it off, which is taken to cost as much as a wake.
+            Some(Phase::Deduplicating) => (Kind::Wake, costs.wake),
             Some(_) => (Kind::Warm, Duration::ZERO),
         }
     }

@@ -35,7 +35,7 @@ pub(super) struct Host {
     pub peak: u64,
     fixed: u64,
     /// The part of `used` that running requests keep from being freed.
-    pinned: u64,
+    pub pinned: u64,
     pub fleets: Vec<Fleet>,
     /// The requests that wait for memory, in order of arrival.
     pub waiting: VecDeque<Request>,
@@ -140,6 +140,7 @@ impl Host {
         self.vms_started += u64::from(vm.is_none());
         let id = vm.map_or(self.vms_started, |vm| vm.id);
         let last_used = vm.map_or(self.now, |vm| vm.last_used);
+        let until = self.now + time;
         let running = vm.filter(|vm| vm.phase != Phase::Deduplicated);
         self.change(function, |fleet| {
             fleet.tier = fleet.tier_for(phase);
@@ -148,6 +149,7 @@ impl Host {
                 id,
                 phase,
                 last_used,
+                until,
                 is_unpacked: running.map_or(fleet.tier != Tier::Merged, |vm| vm.is_unpacked),
             });
         });
@@ -155,7 +157,7 @@ impl Host {
             self.merge_if_worthwhile(function);
         }
         self.due.push(Reverse(Due {
-            at: self.now + time,
+            at: until,
             function,
             vm: id,
         }));
@@ -182,7 +184,13 @@ impl Host {
             return;
         };
         self.change(function, |fleet| {
-            let Some(vm) = fleet.vm(vm) else { return };
+            let is_current = |vm: &&mut Vm| {
+                vm.until == at
+                    && !matches!(vm.phase, Phase::Warm | Phase::Deduplicated | Phase::Pooled)
+            };
+            let Some(vm) = fleet.vm(vm).filter(is_current) else {
+                return;
+            };
             let ended = vm.phase;
             (vm.phase, vm.last_used) = match ended {
                 Phase::Deduplicating => (Phase::Deduplicated, vm.last_used),

@@ -52,6 +52,8 @@ pub(super) struct Run {
     /// The mean memory held or reserved.
     pub mean_mib: f64,
     pub peak_mib: f64,
+    /// The mean memory of running requests and their snapshots, which no policy could free.
+    pub mean_running_mib: f64,
 }
 
 /// A policy that decides which VMs the host keeps.
@@ -81,11 +83,12 @@ impl Scenario {
         let mut host = self.host(strategy, budget_mib << 20);
         let mut policy = self.policy(strategy, &host);
         let mut arrivals = self.requests.iter().peekable();
-        let (mut next_tick, mut mib_seconds) = (TICK, 0.0);
+        let (mut next_tick, mut mib_seconds, mut running_mib_seconds) = (TICK, 0.0, 0.0);
         while host.served.len() < self.requests.len() {
             let (due, arrival) = (host.next_due(), arrivals.peek().map(|it| it.at));
             let now = due.into_iter().chain(arrival).fold(next_tick, Ord::min);
             mib_seconds += host.used as f64 / MIB * (now - host.now).as_secs_f64();
+            running_mib_seconds += host.pinned as f64 / MIB * (now - host.now).as_secs_f64();
             host.now = now;
             let mut is_arrival = false;
             if due == Some(now) {
@@ -116,6 +119,7 @@ impl Scenario {
             outcome: Outcome::of(&host.served),
             boots,
             mean_mib: mib_seconds / host.now.as_secs_f64(),
+            mean_running_mib: running_mib_seconds / host.now.as_secs_f64(),
             peak_mib: host.peak as f64 / MIB,
         }
     }

@@ -64,6 +64,7 @@ impl Planner {
             wanted_first: waiting().next().map_or(0, |it| host.needs(it)),
             expected: self.functions.iter().map(Function::expected_bytes).sum(),
             is_freeing: used < host.used,
+            deduplicating: host.used - used,
         };
         policy::plan(&self.settings, &ledger, &self.functions)
     }

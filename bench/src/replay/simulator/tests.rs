@@ -26,7 +26,10 @@ fn starts(run: &Run) -> Vec<(Kind, usize)> {
 #[test]
 fn each_strategy_pays_its_own_price_for_a_pause() {
     use Kind::*;
-    let scenario = scenario([(0, 0), (10, 0), (200, 0), (2000, 0)]);
+    let mut scenario = scenario([(0, 0), (10, 0), (200, 0), (2000, 0)]);
+    let by_default = scenario.run(Strategy::Fcfaas, 4096);
+    assert_eq!(starts(&by_default), [(Warm, 3), (Disk, 1)]);
+    scenario.settings.idle = Duration::from_secs(60);
     let [fixed, adaptive, snapshots, fcfaas] = Strategy::ALL.map(|it| scenario.run(it, 4096));
     assert_eq!(starts(&fixed), [(Warm, 2), (Boot, 2)]);
     assert_eq!(starts(&adaptive), [(Warm, 3), (Boot, 1)]);
@@ -35,10 +38,10 @@ fn each_strategy_pays_its_own_price_for_a_pause() {
     assert_eq!(fixed.outcome.delay_ms.mean, 2.0 * 2000.0 / 4.0);
     assert_eq!(snapshots.outcome.delay_ms.mean, 70.0 / 4.0);
     assert_eq!(fcfaas.outcome.delay_ms.mean, (62.0 + 2.0 * 50.0) / 4.0);
-    // The peaks: a busy VM; plus a merged file and its holes; plus patches and their base.
+    // The peaks: a VM's whole RAM; its use and a merged file; plus patches, their base and a diff.
     assert_eq!(
         [fixed, snapshots, fcfaas].map(|it| it.peak_mib),
-        [264.0, 420.0, 471.0]
+        [264.0, 70.25, 131.25]
     );
 }
 
@@ -60,6 +63,6 @@ fn no_strategy_exceeds_its_budget_or_loses_a_request() {
         assert_eq!(run.outcome.requests, 600);
         assert_eq!(run.outcome.starts[&Kind::Refused], 0, "{run:?}");
         assert_eq!(run, scenario.run(strategy, 750));
-        assert_eq!(starts(&scenario.run(strategy, 200)), [(Kind::Refused, 600)]);
+        assert_eq!(starts(&scenario.run(strategy, 60)), [(Kind::Refused, 600)]);
     }
 }

@@ -63,6 +63,11 @@ pub struct PoolLimits {
 }
 
 impl PoolLimits {
+    /// How many events or executions may run. The other instances are left to clients.
+    pub fn max_events(self) -> usize {
+        admission::background_slots(self.max_instances)
+    }
+
     /// How many requests may run or wait.
     pub fn max_requests(self) -> usize {
         self.max_instances.saturating_add(self.max_queue)

@@ -179,6 +179,16 @@ impl Pool {
         }
     }
 
+    /// The memory of the instances that are being deduplicated, or wait for their turn.
+    pub fn deduplicating_bytes(&self) -> u64 {
+        let slots = self.slots.lock();
+        let is_chosen = |id| slots.admission.readiness(id) == Some(Readiness::Deduplicating);
+        let chosen = slots.entries.iter().filter(|&(&id, _)| is_chosen(id));
+        chosen
+            .filter_map(|(_, slot)| Some(slot.reservation.upgrade()?.bytes()))
+            .sum()
+    }
+
     /// Begins a step. Waits for it only if a later survey could not see that it is under way.
     pub async fn carry_out(self: &Arc<Self>, step: Step) {
         match step {

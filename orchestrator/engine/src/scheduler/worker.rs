@@ -372,6 +372,7 @@ impl Worker {
         occupant: SlotInstance,
         reply: Option<oneshot::Sender<()>>,
     ) -> SlotInstance {
+        let is_asked_for = reply.is_some();
         let tell = || reply.map(|reply| reply.send(()));
         let mut warm = match occupant {
             SlotInstance::Warm(warm)
@@ -393,6 +394,13 @@ impl Worker {
         else {
             return SlotInstance::Warm(warm);
         };
+        let accounts = shared.budget.accounts();
+        if accounts.wanted_bytes > accounts.free_bytes() && !is_asked_for && !warm.core.has_state()
+        {
+            // Requests have come to wait for this memory, which an end frees far sooner.
+            self.backlog.push_back(SlotCommand::End);
+            return SlotInstance::Warm(warm);
+        }
         let Some(room) = warm.reserve_for_freeze().await else {
             warm.reservation.unmark_freeing();
             if self.pool.budget().audit().leaving_bytes == 0 {

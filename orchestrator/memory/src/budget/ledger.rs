@@ -133,17 +133,20 @@ impl Ledger {
     pub fn set_aside(&mut self, owner: &Owner, bytes: u64) {
         self.unused_set_aside -= self.unused_set_aside_of(owner);
         update_total(&mut self.set_aside, owner, |own| {
- self.total_set_aside = self.total_set_aside + bytes - *own;
- *own = bytes;
-});
+            self.total_set_aside = self.total_set_aside + bytes - *own;
+            *own = bytes;
+        });
         self.unused_set_aside += self.unused_set_aside_of(owner);
     }
 
     /// What is set aside for `owner`, if all that is set aside is scaled down to `most_bytes`.
     pub fn set_aside_within(&self, owner: &Owner, most_bytes: u64) -> u64 {
         let own = self.set_aside.get(owner).copied().unwrap_or(0);
-        let scaled = (u128::from(own) * u128::from(most_bytes)).checked_div(self.total_set_aside.into());
-        scaled.and_then(|it| it.try_into().ok()).map_or(own, |it| own.min(it))
+        let scaled =
+            (u128::from(own) * u128::from(most_bytes)).checked_div(self.total_set_aside.into());
+        scaled
+            .and_then(|it| it.try_into().ok())
+            .map_or(own, |it| own.min(it))
     }
 
     fn unused_set_aside_of(&self, owner: &Owner) -> u64 {

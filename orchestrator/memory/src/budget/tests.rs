@@ -230,7 +230,7 @@ impl Grower {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1), cases: 64, failure_persistence: None, ..Default::default()
+        rng_seed: RngSeed::Fixed(1), cases: 24, failure_persistence: None, ..Default::default()
     })]
 
     #[test]

@@ -153,6 +153,8 @@ pub struct Host {
     pub expected: u64,
     /// Whether memory is being freed now. Freeing briefly needs extra memory.
     pub is_freeing: bool,
+    /// The bytes of instances that are being deduplicated, which `used` leaves out.
+    pub deduplicating: u64,
 }
 
 /// A step for one function.

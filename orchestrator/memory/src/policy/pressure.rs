@@ -11,16 +11,18 @@ use std::time::Duration;
 use super::draft::{Cut, Draft};
 use super::{Function, Host, Settings, State, Tier};
 
-/// Headroom is for the requests expected within this many seconds, until the next plan.
-const LOOKAHEAD: f64 = 1.0;
+/// Headroom is for the requests expected within this many seconds. A deduplication takes some, so it
+/// must begin well before its memory is needed.
+const LOOKAHEAD: f64 = 8.0;
 /// The most requests of one function, beyond those running, that headroom is kept for.
 const LOOKAHEAD_RANKS: usize = 4;
 /// Headroom takes at most the budget divided by this.
 const HEADROOM_DIVISOR: u64 = 4;
-/// Headroom includes the budget divided by this, for running requests to grow into.
+/// Headroom includes the budget divided by this, for running requests to grow into. Only for this
+/// part is anything dropped.
 const GROWTH_DIVISOR: u64 = 32;
 /// Memory used more often than this per second would be reloaded before its room was needed.
-const HOT_RATE: f64 = 0.1;
+const HOT_RATE: f64 = 0.2;
 /// The least delay that any cut is assumed to cause, if only through cold caches.
 const LEAST_DELAY: Duration = Duration::from_millis(1);
 
@@ -34,6 +36,13 @@ enum Harm {
     MissesTarget,
     LosesState,
     BreaksMinimum,
+}
+
+/// Whether a request waits for the memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pace {
+    Urgent,
+    Unhurried,
 }
 
 #[derive(Clone, Copy)]
@@ -116,57 +125,106 @@ pub fn is_short(settings: &Settings, host: &Host) -> bool {
 
 /// Makes room for waiting requests, and for `headroom` as far as that does slight harm.
 pub fn free_memory(settings: &Settings, host: &Host, headroom: u64, drafts: &mut [Draft]) {
-    let mut list = CutList::default();
-    for (function, draft) in drafts.iter().enumerate() {
-        list.add_function(function, draft.clone());
+    let mut freed = 0;
+    if host.wanted > 0 {
+        freed = free_for_waiters(settings, host, drafts);
     }
-    let CutList { cuts, mut groups } = list;
-    // The sort is stable, so each function's cuts keep their order.
-    groups.sort_by(|a, b| a.loss.compare(&b.loss));
+    let short_of = |room: u64| {
+        let committed = host.used.saturating_add(host.wanted);
+        committed
+            .saturating_add(room)
+            .saturating_sub(settings.budget)
+    };
+    let CutList { cuts, groups } = CutList::of(drafts, Pace::Unhurried);
+    if short_of(0) > freed.saturating_add(freeable(&groups)) {
+        return;
+    }
+    let least_headroom = settings.budget / GROWTH_DIVISOR;
+    for group in groups
+        .into_iter()
+        .take_while(|it| it.loss.harm == Harm::Slight)
+    {
+        let draft = &mut drafts[group.function];
+        for &cut in &cuts[group.cuts] {
+            if freed >= short_of(headroom) {
+                return;
+            }
+            if freed < short_of(least_headroom) || only_compresses(draft, cut) {
+                freed = freed.saturating_add(draft.apply(cut));
+            }
+        }
+    }
+}
 
+/// Whether `cut` keeps in memory, as patches, all that it frees.
+fn only_compresses(draft: &Draft, cut: Cut) -> bool {
+    match cut {
+        Cut::Deduplicate(_) => true,
+        Cut::ReleaseMerged => draft.vms() == 0 && draft.function.costs.patches_bytes > 0,
+        Cut::Drop(_) | Cut::Unload => false,
+    }
+}
+
+/// Returns the bytes freed. A deduplication is slow, so a waiter counts on none that it can avoid.
+fn free_for_waiters(settings: &Settings, host: &Host, drafts: &mut [Draft]) -> u64 {
+    let CutList { cuts, groups } = CutList::of(drafts, Pace::Urgent);
     let short_of = |room: u64| (host.used.saturating_add(room)).saturating_sub(settings.budget);
-    let freeable = (groups.iter()).fold(0u64, |sum, group| {
-        sum.saturating_add(group.loss.bytes_freed)
-    });
     // If not all waiting requests can fit, freeing everything gains little: they will be admitted
     // as running requests end. So make room for the first one only, if that is possible.
-    let can_admit_first = host.wanted_first > 0 && short_of(host.wanted_first) <= freeable;
-    let (needed, hoped_for) = if short_of(host.wanted) <= freeable {
-        (host.wanted, host.wanted.saturating_add(headroom))
-    } else if can_admit_first {
-        (host.wanted_first, host.wanted_first)
-    } else {
-        (0, 0)
+    let can_admit_first = host.wanted_first > 0 && short_of(host.wanted_first) <= freeable(&groups);
+    let needed = match short_of(host.wanted) <= freeable(&groups) {
+        true => host.wanted,
+        false if can_admit_first => host.wanted_first,
+        false => return 0,
     };
-
     let mut freed = 0u64;
     for group in groups {
         let room = match group.loss.harm {
-            Harm::Slight => hoped_for,
+            Harm::Slight => needed.saturating_add(host.deduplicating),
             Harm::Soon | Harm::MissesTarget => needed,
             // Memory that is being freed is counted twice: as reserved, and as the daemon's own. So
             // state and `min_warm` are given up only when the first waiting request surely needs
             // their memory.
             _ if can_admit_first && !host.is_freeing => host.wanted_first,
-            Harm::LosesState | Harm::BreaksMinimum => return,
+            Harm::LosesState | Harm::BreaksMinimum => break,
         };
         for &cut in &cuts[group.cuts] {
             if freed >= short_of(room) {
-                return;
+                return freed;
             }
             freed = freed.saturating_add(drafts[group.function].apply(cut));
         }
     }
+    freed
+}
+
+fn freeable(groups: &[CutGroup]) -> u64 {
+    (groups.iter()).fold(0, |sum: u64, group| {
+        sum.saturating_add(group.loss.bytes_freed)
+    })
 }
 
 impl CutList {
+    /// All possible cuts, least harmful first.
+    fn of(drafts: &[Draft], pace: Pace) -> Self {
+        let mut list = Self::default();
+        for (function, draft) in drafts.iter().enumerate() {
+            list.add_function(function, draft.clone(), pace);
+        }
+        // The sort is stable, so each function's cuts keep their order.
+        list.groups.sort_by(|a, b| a.loss.compare(&b.loss));
+        list
+    }
+
     /// Appends all possible cuts of one function, in the order in which they must be made.
-    fn add_function(&mut self, function: usize, mut draft: Draft) {
+    fn add_function(&mut self, function: usize, mut draft: Draft, pace: Pace) {
         let draft = &mut draft;
         let places = (0..draft.members.len()).rev();
         for place in places.clone() {
             let member = draft.members[place];
-            let is_worth_keeping = member.instance.can_deduplicate && !draft.function.single_use;
+            let is_worth_keeping = member.instance.can_deduplicate
+                && !draft.function.single_use
+                && (pace == Pace::Unhurried || member.instance.has_state);
             let cut = match member.state {
                 Some(State::Warm) if is_worth_keeping => Cut::Deduplicate(place),
                 Some(State::Warm | State::Pooled) => Cut::Drop(place),

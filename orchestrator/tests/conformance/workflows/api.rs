@@ -178,7 +178,7 @@ pub fn accepted_executions_and_stops_survive_sigkill(daemon: &mut Daemon) {
     let history = machine.ask(daemon, "GetExecutionHistory", "ended");
 
     // These take every turn, so that more than the queue holds have to wait.
-    let blockers = (0..MAX_INSTANCES).map(|n| format!("blocker-{n}"));
+    let blockers = (0..MAX_INSTANCES * 3 / 4).map(|n| format!("blocker-{n}"));
     let blockers: Vec<_> = blockers.collect();
     for name in &blockers {
         machine.start(daemon, name, FOR_EVER);

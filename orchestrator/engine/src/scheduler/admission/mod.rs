@@ -43,6 +43,11 @@ pub trait Job {
     fn is_optional(&self) -> bool;
 }
 
+/// Events and optional requests leave a quarter of the slots to others.
+pub fn background_slots(max_slots: usize) -> usize {
+    max_slots - max_slots / 4
+}
+
 /// A job that has been given a slot.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Placed<J> {
@@ -185,9 +190,8 @@ impl<J: Job> Admission<J> {
         self.running_events -= usize::from(was_event);
     }
 
-    /// Events and optional requests leave a quarter of the slots to others.
     fn may_run(&self, job: &J) -> bool {
-        let (busy, most) = (self.busy.len(), self.max_slots - self.max_slots / 4);
+        let (busy, most) = (self.busy.len(), background_slots(self.max_slots));
         match job.class() {
             _ if job.is_optional() => busy < most,
             Class::Event => busy < self.max_slots && self.running_events < most,

@@ -165,7 +165,7 @@ proptest! {
             function.demand.need_instance(keep);
             (function.costs.running_bytes, function.costs.merged_bytes) = (bytes(huge[3]), bytes(huge[3]));
         }
-        let host = Host { now: keep, used: bytes(huge[4]), wanted: world.wanted, wanted_first: world.wanted_first(), expected: bytes(huge[3]), is_freeing: false };
+        let host = Host { now: keep, used: bytes(huge[4]), wanted: world.wanted, wanted_first: world.wanted_first(), expected: bytes(huge[3]), is_freeing: false, deduplicating: bytes(huge[4]) };
         let actions = plan(&settings, &host, &world.functions);
         prop_assert!(actions.iter().all(|it| it.function < world.functions.len()));
     }

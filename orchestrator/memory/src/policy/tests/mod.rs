@@ -127,6 +127,7 @@ impl World {
             wanted_first: self.wanted_first(),
             expected: self.functions.iter().map(Function::expected_bytes).sum(),
             is_freeing: self.is_freeing,
+            deduplicating: 0,
         };
         let actions = plan(&self.settings, &host, &self.functions);
         actions.iter().for_each(|&action| self.take(action));

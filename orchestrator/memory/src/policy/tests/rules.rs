@@ -122,9 +122,9 @@ fn pressure_takes_the_rarely_used_then_the_busy_then_state_then_the_minimum() {
     let turn = |action| actions.iter().position(|it| *it == action).unwrap();
     let order = [
         (3, ReleaseMerged),
-        (2, Deduplicate(3)),
+        (2, Drop(3)),
         (1, Drop(2)),
-        (0, Deduplicate(1)),
+        (0, Drop(1)),
     ];
     assert!(order.map(turn).is_sorted(), "{actions:?}");
 }
@@ -136,7 +136,18 @@ fn of_two_like_instances_the_one_that_holds_the_larger_file_goes() {
     world.add(0, State::Warm);
     world.add(1, State::Warm);
     (world.settings.budget, world.wanted) = (world.used(), 50 * MIB);
-    assert_eq!(world.steps(), [Deduplicate(2), ReleaseMerged]);
+    assert_eq!(world.steps(), [Drop(2), ReleaseMerged]);
+}
+
+#[test]
+fn with_nobody_waiting_room_is_made_by_deduplicating_and_only_when_it_is_short() {
+    let mut world = World::of(1);
+    world.settings = Settings::default();
+    world.add(0, State::Warm);
+    world.wait(seconds(8 * 3600));
+    assert_eq!(world.steps(), []);
+    world.settings.budget = world.used();
+    assert_eq!(world.steps(), [Deduplicate(1)]);
 }
 
 #[test]
