@@ -98,7 +98,11 @@ fn time_beside(load: &Load, setup: &Setup) -> Result<Timed> {
     let gap = if rig.host.emulated { EMULATED_GAP } else { GAP };
     let (is_over, mut quiet_ms, mut health_ms) = (AtomicBool::new(false), Vec::new(), Vec::new());
     let outcome = scope(|scope| {
-        let running = scope.spawn(|| (load.run)(&rig, &is_over));
+        let running = scope.spawn(|| {
+            // The load's clients stand for other machines, so they get only spare CPU time.
+            rustix::process::nice(19)?;
+            (load.run)(&rig, &is_over)
+        });
         let began = Instant::now();
         let mut sample = || {
             while began.elapsed() < length {

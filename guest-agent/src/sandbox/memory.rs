@@ -146,8 +146,12 @@ impl MemoryLimit {
         let mut top = [0; 1024];
         let length = self.stat.read_at(&mut top, 0).unwrap_or(0);
         let lines = str::from_utf8(&top[..length]).unwrap_or_default().lines();
-        let counted = lines.filter_map(|it| it.split_once(' ')).filter(|(name, _)| COUNTED.contains(name));
-        counted.filter_map(|(_, bytes)| bytes.parse::<u64>().ok()).sum()
+        let counted = lines
+            .filter_map(|it| it.split_once(' '))
+            .filter(|(name, _)| COUNTED.contains(name));
+        counted
+            .filter_map(|(_, bytes)| bytes.parse::<u64>().ok())
+            .sum()
     }
 
     fn tmp_used_bytes(&self) -> u64 {

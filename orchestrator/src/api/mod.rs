@@ -8,6 +8,7 @@ mod download;
 mod error;
 mod events;
 mod extract;
+mod heavy;
 mod inspect;
 mod lambda;
 mod logs;

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use axum::Router;
-use axum::http::Extensions;
+use axum::http::{Extensions, Request};
 use fcfaas_engine::network::NestedConnection;
 use fcfaas_model::principal::Principal;
 use fcfaas_vmm::host::resolve;
 use futures_util::FutureExt;
+use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -27,6 +28,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::heavy::Weight;
 use super::pace::Paced;
 use super::self_wakes;
 use crate::api::Daemon;
@@ -155,22 +157,26 @@ async fn serve_connection(
     patience: Duration,
     stopping: CancellationToken,
 ) {
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(move |mut request| {
+    let (router, weight) = (TowerToHyperService::new(router), Weight::default());
+    let follower = weight.clone();
+    let service = service_fn(move |mut request: Request<Incoming>| {
         mark(request.extensions_mut());
+        // A body of unstated length may be as large as any.
+        weight.set(request.body().size_hint().exact().unwrap_or(u64::MAX));
         let (request, announce) = super::unread::watch(request, patience);
         router.call(request).map(|outcome| outcome.map(announce))
     });
     let mut http = http1::Builder::new();
     // This time-out also closes idle connections.
     http.timer(TokioTimer::new()).header_read_timeout(patience);
-    let mut connection = pin!(
-        http.max_buf_size(BUFFER_BYTES)
-            .serve_connection(TokioIo::new(stream), service)
-    );
-    let served = self_wakes::absorb(connection.as_mut());
-    if stopping.run_until_cancelled(served).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
-    }
+    http.max_buf_size(BUFFER_BYTES);
+    let serve = async move {
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+        let served = self_wakes::absorb(connection.as_mut());
+        if stopping.run_until_cancelled(served).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    };
+    follower.follow(serve).await;
 }

@@ -14,7 +14,7 @@ use fcfaas_memory::budget::Budget;
 use fcfaas_protocol::Runtime;
 use fcfaas_store::{Error as StoreError, Store};
 use fcfaas_vmm::backend;
-use fcfaas_vmm::background::run_promptly;
+use fcfaas_vmm::background::{self, run_promptly};
 use fcfaas_vmm::host::memory;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -66,7 +66,7 @@ pub fn run(mut config: Config) -> Result<()> {
     setup::build(&config, kind)?;
 
     let host = config.claim_host(&state_dir)?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = background::runtime()?;
     let signals = runtime.block_on(async { Signals::listen() })?;
     let launcher = config.launcher(kind, host.clone(), network, &log_step)?;
     launcher.root(Runtime::Python3.into(), &log_step)?;

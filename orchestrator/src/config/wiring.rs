@@ -78,9 +78,9 @@ impl Config {
             check_name_of("tenant", tenant).context("[quotas] names no possible tenant")?;
         }
         let pools = PoolLimits {
-                max_instances: self.max_instances.get(),
-                max_queue: self.max_queue,
-            };
+            max_instances: self.max_instances.get(),
+            max_queue: self.max_queue,
+        };
         Ok(Options {
             quotas: self.quotas.clone(),
             state_dir: self.state_dir()?,

@@ -43,7 +43,11 @@ async fn a_full_budget_deduplicates_then_queues_then_refuses() {
         (requests, count(&queued.unwrap()), waited.as_secs()),
         (2, 1, 3)
     );
-    host.control.registry.pools().iter().for_each(|it| it.end_idle_instances());
+    host.control
+        .registry
+        .pools()
+        .iter()
+        .for_each(|it| it.end_idle_instances());
     seconds(1).await;
     let (requests, (refused, waited)) = beside_one_that_sleeps(104, 20).await;
     assert!(refused.unwrap_err().is_lack_of_memory());

@@ -17,7 +17,10 @@ pub fn a_full_disk_refuses_changes_and_serves_on(shared: &mut Daemon) {
         let ballast = fill(daemon);
         assert_eq!(daemon.probe("none").eval("counter").result(), 2);
         let hello = packages::example("hello");
-        for (arguments, cause) in [(["deploy", "none", &hello], "No space left"), (["invoke", "none", "--async"], "disk is nearly full")] {
+        for (arguments, cause) in [
+            (["deploy", "none", &hello], "No space left"),
+            (["invoke", "none", "--async"], "disk is nearly full"),
+        ] {
             let refused = daemon.cli(&arguments).output().unwrap();
             assert!(stderr(&refused).contains(cause), "{refused:?}");
         }

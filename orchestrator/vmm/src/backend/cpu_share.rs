@@ -1,4 +1,4 @@
-//! Moves a VMM to its function's share of the processors.
+//! Moves a VMM, or an agent that has no VM, to its function's share of the processors.
 
 use std::sync::{Arc, OnceLock};
 

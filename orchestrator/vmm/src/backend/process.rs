@@ -13,6 +13,7 @@ use fcfaas_network::{Link, Namespace};
 use fcfaas_rootfs::Launchers;
 use tokio::net::UnixStream;
 
+use super::cpu_share::share_processors;
 use super::namespaces::Namespaces;
 use super::{
     Backend, BackendKind, Child, Gauge, GuestProcess, GuestSpec, Machine, Pausable, Started,
@@ -24,7 +25,7 @@ use crate::phases::{self, Phase};
 
 pub struct Process {
     host: Arc<Host>,
-    cgroups: Cgroups,
+    cgroups: Arc<Cgroups>,
     agent: PathBuf,
     launchers: Launchers,
     namespaces: Namespaces,
@@ -33,7 +34,7 @@ pub struct Process {
 impl Process {
     pub fn new(host: Arc<Host>, agent: PathBuf, launchers: Launchers) -> Result<Self> {
         Ok(Self {
-            cgroups: Cgroups::create(&host.tag)?,
+            cgroups: Cgroups::create(&host.tag)?.into(),
             namespaces: Namespaces::prepare(Namespace::for_sandbox)?,
             host,
             agent,
@@ -93,7 +94,8 @@ impl Backend for Process {
         let id = id.to_owned();
         let resources = (cgroup, user, namespace, guest_spec.resources());
         let host = self.host.clone();
-        let child = blocking(move || Child::spawn(&host, &id, command, resources)).await?;
+        let mut child = blocking(move || Child::spawn(&host, &id, command, resources)).await?;
+        share_processors(&mut child, self.cgroups.clone(), guest_spec, None);
         phases::ended(Phase::Prepare);
         Ok(Started {
             machine: Box::new(Sandbox {

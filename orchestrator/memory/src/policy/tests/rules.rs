@@ -120,12 +120,7 @@ fn pressure_takes_the_rarely_used_then_the_busy_then_state_then_the_minimum() {
         actions.extend(world.step().iter().map(|it| (it.function, it.step)));
     }
     let turn = |action| actions.iter().position(|it| *it == action).unwrap();
-    let order = [
-        (3, ReleaseMerged),
-        (2, Drop(3)),
-        (1, Drop(2)),
-        (0, Drop(1)),
-    ];
+    let order = [(3, ReleaseMerged), (2, Drop(3)), (1, Drop(2)), (0, Drop(1))];
     assert!(order.map(turn).is_sorted(), "{actions:?}");
 }
 

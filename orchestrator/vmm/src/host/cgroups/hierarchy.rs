@@ -27,14 +27,6 @@ impl CgroupVersion {
             Self::V2 => "cpu.max",
         }
     }
-
-    /// The file of a cgroup's CPU weight, and the weight of one busy thread.
-    pub(super) fn cpu_weight(self) -> (&'static str, usize) {
-        match self {
-            Self::V1 => ("cpu.shares", 1024),
-            Self::V2 => ("cpu.weight", 100),
-        }
-    }
 }
 
 /// A mounted cgroup hierarchy.

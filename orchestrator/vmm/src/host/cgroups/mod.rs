@@ -20,7 +20,8 @@ use shares::{Share, Shares};
 /// The kernel's default period for a cgroup's CPU quota.
 const CPU_PERIOD_MICROS: u64 = 100_000;
 
-/// A daemon's parent cgroups.
+/// A daemon's parent cgroups. They keep the default CPU weight, so that when processors are short,
+/// all guests together weigh as much as the daemon, which every request needs.
 #[derive(Debug)]
 pub struct Cgroups {
     pub version: CgroupVersion,
@@ -188,11 +189,6 @@ impl CpuControl {
             parent.0.join(cpu.version.cpu_quota_file()).exists(),
             "the kernel lacks CONFIG_CFS_BANDWIDTH"
         );
-        // With the default weight, all instances together would get the CPU share of one thread.
-        let (file, weight) = cpu.version.cpu_weight();
-        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(100));
-        fs::write(parent.0.join(file), (weight * cores).to_string())
-            .context("cannot set the CPU weight")?;
         Ok(Self {
             parent: own_parent,
             ceiling_micros: v1_quota_micros(&cpu.mount),
