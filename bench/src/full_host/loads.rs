@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread::sleep;
+use std::thread::{available_parallelism, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -19,6 +19,8 @@ use crate::stats::{median, mib, millis};
 use crate::threads::map_on_threads;
 
 pub(super) const NAME: &str = "busy";
+/// This load has no target. It shows what the kernel's scheduler costs when no processor is idle.
+pub(super) const SATURATING: &str = "hogs";
 const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -42,7 +44,16 @@ pub(super) const CPU_HOG: Load = Load {
     run: |rig, is_over| repeat(rig, is_over, 1, &json!({"spin": 2})),
 };
 
-pub(super) const ALL: [Load; 9] = [
+pub(super) const ALL: [Load; 10] = [
+    Load {
+        name: SATURATING,
+        title: "Eight requests that compute, for each processor",
+        run: |rig, is_over| {
+            let clients = 8 * available_parallelism()?.get();
+            repeat(rig, is_over, clients, &json!({"spin": 2}))
+        },
+        ..CPU_HOG
+    },
     Load {
         name: "sleeping",
         title: "100 clients whose requests sleep 5 s",

@@ -36,7 +36,8 @@ pub(super) fn run(args: &Args, setup: &Setup, findings: &mut Findings) -> Result
     let timed = chosen.iter().map(time).collect::<Result<Vec<_>>>()?;
     hog.quiet_ms.extend(time(&CPU_HOG)?.quiet_ms);
     let ratio = |it: &Timed| percentile(&it.quiet_ms, 99) / percentile(&hog.quiet_ms, 99);
-    for (load, timed) in chosen.iter().zip(&timed) {
+    let judged = chosen.iter().zip(&timed);
+    for (load, timed) in judged.filter(|(load, _)| load.name != loads::SATURATING) {
         let measure = format!(
             "A quiet function's p99 beside `{}`, to beside a CPU hog",
             load.name

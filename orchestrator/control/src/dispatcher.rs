@@ -10,6 +10,7 @@ use fcfaas_model::text::brief;
 use fcfaas_model::{ErrorKind, Result};
 use fcfaas_store::Table;
 use jiff::Timestamp;
+use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -26,12 +27,22 @@ const DISK_BACK_OFF: Duration = Duration::from_secs(30);
 /// How long a function's events wait when its tenant is at a quota.
 const QUOTA_BACK_OFF: Duration = Duration::from_millis(100);
 
+/// The fraction of the memory budget that events may take while they wait for instances.
+const QUEUED_DIVISOR: u64 = 16;
+/// Events up to this size are not counted, so that large ones do not hold them up.
+const SMALL_KIB: u32 = 16;
+
 /// Counts one of a function's events as waiting for an instance, until it is dropped.
-struct QueuePlace(Arc<Events>, Name);
+struct QueuePlace {
+    events: Arc<Events>,
+    function: Name,
+    _memory: OwnedSemaphorePermit,
+}
 
 impl Drop for QueuePlace {
     fn drop(&mut self) {
-        self.0.with(&self.1, |schedule| schedule.queued -= 1);
+        self.events
+            .with(&self.function, |schedule| schedule.queued -= 1);
     }
 }
 
@@ -48,6 +59,9 @@ impl Dispatcher {
     /// Runs until `stopping`, and then waits for the attempts under way.
     pub async fn run(self: Arc<Self>, stopping: CancellationToken) {
         let attempts = TaskTracker::new();
+        let room_kib = (self.invoker.budget.total_bytes / QUEUED_DIVISOR) >> 10;
+        let room_kib = u32::try_from(room_kib).unwrap_or(u32::MAX);
+        let room = Arc::new(Semaphore::new(room_kib as usize));
         while !stopping.is_cancelled() {
             let (now, mut sleep) = (Timestamp::now(), LONGEST_SLEEP);
             while let Some((due, function)) = self.events.next_start() {
@@ -56,13 +70,19 @@ impl Dispatcher {
                     break;
                 }
                 if let Some(key) = self.start_one(&function, now) {
-                    let place = QueuePlace(self.events.clone(), function.clone());
-                    attempts.spawn(self.clone().attempt(function, key, place));
+                    // An attempt holds its event twice: in the record, and in the request.
+                    let bytes = 2 * self.events.with(&function, |it| it.size_of(&key));
+                    let kib = u32::try_from(bytes >> 10).map_or(room_kib, |it| it.min(room_kib));
+                    let memory =
+                        (room.clone()).acquire_many_owned(kib * u32::from(kib > SMALL_KIB));
+                    attempts.spawn(self.clone().attempt(function, key, memory));
                 }
             }
             let attention = tokio::time::timeout(sleep, self.events.attention.notified());
             stopping.run_until_cancelled(attention).await;
         }
+        // The events that have not been read stay on disk for the next daemon.
+        room.close();
         attempts.close();
         attempts.wait().await;
     }
@@ -92,7 +112,18 @@ impl Dispatcher {
         })
     }
 
-    async fn attempt(self: Arc<Self>, function: Name, key: String, place: QueuePlace) {
+    async fn attempt(
+        self: Arc<Self>,
+        function: Name,
+        key: String,
+        memory: impl Future<Output = Result<OwnedSemaphorePermit, AcquireError>>,
+    ) {
+        let Ok(_memory) = memory.await else { return };
+        let place = QueuePlace {
+            events: self.events.clone(),
+            function: function.clone(),
+            _memory,
+        };
         let outcome = self.run_and_record(&function, &key, place).await;
         let next = outcome.unwrap_or_else(|error| {
             tracing::error!(%function, "an event is held up: {error}");

@@ -125,7 +125,7 @@ impl Control {
         let scheduler = Scheduler::new(budget.clone(), options.pools, options.logs_requests);
 
         let (records, registry) = (Records { store }, Arc::new(Registry::new(keys.clone())));
-        let quotas = Arc::new(Quotas::new(options.quotas));
+        let quotas = Arc::new(Quotas::new(options.quotas, factory.footprints.clone()));
         let usage_files = UsageFiles {
             records: records.clone(),
             scheduler: scheduler.clone(),

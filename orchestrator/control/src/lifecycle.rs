@@ -9,7 +9,7 @@ use fcfaas_engine::deployment::{Deployment, DeploymentFactory, EARLY_RENEWAL};
 use fcfaas_engine::logs::FunctionLog;
 use fcfaas_engine::scheduler::{Pool, Scheduler};
 use fcfaas_engine::workload::Workload;
-use fcfaas_memory::budget::Reservation;
+use fcfaas_memory::budget::{Call, Claim, Reservation};
 use fcfaas_model::error::Throttled;
 use fcfaas_model::{Error, ErrorKind, Result, ensure};
 use fcfaas_snapshots::SnapshotRecord;
@@ -163,6 +163,7 @@ impl Lifecycle {
         self: &Arc<Self>,
         pool: &Arc<Pool>,
         request_id: &str,
+        call: Option<&Call>,
     ) -> Result<bool> {
         let (staleness, footprint) = (pool.deployment.staleness(), &pool.deployment.footprint);
         if staleness >= 1.0 {
@@ -174,7 +175,8 @@ impl Lifecycle {
                     Throttled::QueueFull
                 );
                 let turn = pool.renewing.clone().lock_owned().await;
-                tokio::spawn(self.clone().renew(pool.clone(), turn, None)).await?
+                let claim = footprint.claim(false, call);
+                tokio::spawn(self.clone().renew(pool.clone(), turn, Err(claim))).await?
             });
             wait.await
                 .inspect_err(|error| pool.tally(request_id, arrived, Err(error)))?;
@@ -182,19 +184,22 @@ impl Lifecycle {
             && let Ok(turn) = pool.renewing.clone().try_lock_owned()
             && let Some(reservation) = footprint.admit_if_free(footprint.empty_bytes)
         {
-            tokio::spawn(self.clone().renew(pool.clone(), turn, Some(reservation)));
+            tokio::spawn(self.clone().renew(pool.clone(), turn, Ok(reservation)));
         }
         Ok(staleness >= 1.0)
     }
 
+    /// `admitted` is the memory to run init in, or else the claim to ask for it with.
     async fn renew(
         self: Arc<Self>,
         old: Arc<Pool>,
         mut last_failure: OwnedMutexGuard<Option<(Instant, Error)>>,
-        reservation: Option<Arc<Reservation>>,
+        admitted: Result<Arc<Reservation>, Claim>,
     ) -> Result<()> {
+        let is_call = admitted.as_ref().is_err_and(|it| it.lineage.is_call());
         if let Some((when, error)) = &*last_failure
             && when.elapsed() < BACK_OFF
+            && !(is_call && error.is_lack_of_memory())
         {
             return Err(error.clone());
         }
@@ -203,9 +208,9 @@ impl Lifecycle {
         }
         let footprint = &old.deployment.footprint;
         let renewed = async {
-            let reservation = match reservation {
-                Some(reservation) => reservation,
-                None => footprint.admit(footprint.empty_bytes).await?,
+            let reservation = match admitted {
+                Ok(reservation) => reservation,
+                Err(claim) => footprint.budget.admit(claim, footprint.empty_bytes).await?,
             };
             old.deployment.renewed(&reservation).await
         };

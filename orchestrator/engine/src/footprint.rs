@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use fcfaas_memory::budget::{Budget, Claim, Lineage, NoRoom, Owner, Reservation};
+use fcfaas_memory::budget::{Appetite, Budget, Call, Claim, Lineage, NoRoom, Owner, Reservation};
 use fcfaas_model::catalog::Shape;
 use fcfaas_vmm::backend::Backend;
 use parking_lot::Mutex;
@@ -13,8 +13,10 @@ use parking_lot::Mutex;
 use crate::watcher::with_margin;
 use crate::workload::Workload;
 
-/// A claim covers both a caller's and its callee's `/tmp` only up to this fraction of the budget.
-const BOTH_TMPS_DIVISOR: u64 = 4;
+/// A claim covers a line of this many callees that have never been seen, each with a full `/tmp`,
+/// as far as that takes at most this fraction of the budget.
+const UNSEEN_CALLEES: u64 = 3;
+const UNSEEN_DIVISOR: u64 = 4;
 /// A new measurement has a weight of 1 in this number in the moving average.
 const SMOOTHING: u64 = 4;
 
@@ -25,14 +27,18 @@ struct Size {
     with_tmp: u64,
 }
 
-/// How many of one tenant's functions have each size.
-type SizeCounts = Mutex<BTreeMap<Size, usize>>;
+#[derive(Default)]
+struct Tenant {
+    /// How many of its functions have each size.
+    sizes: Mutex<BTreeMap<Size, usize>>,
+    snapshot_bytes: AtomicU64,
+}
 
 /// Makes footprints, and knows each tenant's largest function.
 pub struct Footprints {
     budget: Arc<Budget>,
     backend: Arc<dyn Backend>,
-    tenants: Mutex<HashMap<String, Weak<SizeCounts>>>,
+    tenants: Mutex<HashMap<String, Weak<Tenant>>>,
 }
 
 pub struct Footprint {
@@ -41,12 +47,15 @@ pub struct Footprint {
     /// Enough for a guest that has booted, and has run no function's code.
     pub empty_bytes: u64,
     size: Size,
-    tenant: Arc<SizeCounts>,
+    appetite: Arc<Appetite>,
+    tenant: Arc<Tenant>,
     can_call: bool,
     can_be_called: bool,
     default_bytes: u64,
     /// The average peak of new guests in their first request; 0 until there has been one.
     measured_bytes: AtomicU64,
+    /// The size of the workload's snapshot in the store.
+    snapshot_bytes: AtomicU64,
 }
 
 impl Footprints {
@@ -56,6 +65,12 @@ impl Footprints {
             budget,
             backend,
         }
+    }
+
+    /// The size of a tenant's snapshots in the store.
+    pub fn snapshot_bytes(&self, tenant: &str) -> u64 {
+        let tenant = self.tenants.lock().get(tenant).and_then(Weak::upgrade);
+        tenant.map_or(0, |it| it.snapshot_bytes.load(Relaxed))
     }
 
     pub fn of(&self, workload: &Workload) -> Footprint {
@@ -77,7 +92,7 @@ impl Footprints {
         let is_function = matches!(workload, Workload::Function(_));
         let can_be_called = is_function && size.without_tmp <= self.budget.total_bytes;
         if can_be_called {
-            *tenant.lock().entry(size).or_default() += 1;
+            *tenant.sizes.lock().entry(size).or_default() += 1;
         }
         let default_bytes = self.backend.starting_bytes();
         Footprint {
@@ -92,6 +107,8 @@ impl Footprints {
             .max(default_bytes),
             can_call: !is_function || !settings.network.is_off(),
             measured_bytes: AtomicU64::new(0),
+            snapshot_bytes: AtomicU64::new(0),
+            appetite: Appetite::new(size.with_tmp),
             can_be_called,
             default_bytes,
             size,
@@ -124,20 +141,26 @@ impl Footprint {
         self.measured_bytes.store(average.min(most), Relaxed);
     }
 
-    /// A client's request claims room for its own guest, and for one callee of the tenant's
-    /// largest size, since it may wait for that callee with all of its own memory in use.
-    pub fn claim(&self, is_event: bool, lineage: Lineage) -> Claim {
-        let largest = || self.tenant.lock().keys().next_back().copied();
-        let callee = (self.can_call && !lineage.is_call())
-            .then(largest)
-            .flatten();
+    pub fn set_snapshot_bytes(&self, bytes: u64) {
+        let change = bytes.wrapping_sub(self.snapshot_bytes.swap(bytes, Relaxed));
+        self.tenant.snapshot_bytes.fetch_add(change, Relaxed);
+    }
+
+    /// A request may wait for a callee with all of its own memory in use. So it claims room for
+    /// whatever its function has called before, and a client's request for at least one callee of
+    /// the tenant's largest size.
+    pub fn claim(&self, is_event: bool, call: Option<&Call>) -> Claim {
+        let largest = || self.tenant.sizes.lock().keys().next_back().copied();
+        let callee = (self.can_call && call.is_none()).then(largest).flatten();
         let (own, callee) = (self.size, callee.unwrap_or_default());
-        let least = own.with_tmp.max(own.without_tmp + callee.without_tmp);
-        let both =
-            (own.with_tmp + callee.with_tmp).min(self.budget.total_bytes / BOTH_TMPS_DIVISOR);
+        let unseen = own.with_tmp + UNSEEN_CALLEES * callee.with_tmp;
+        let lineage = Lineage::new(call, self.appetite.clone());
         Claim {
             owner: self.owner.clone(),
-            most_bytes: least.max(both),
+            most_bytes: (self.appetite.most_bytes())
+                .max(own.without_tmp + callee.without_tmp)
+                .max(unseen.min(self.budget.total_bytes / UNSEEN_DIVISOR)),
+            pinned_bytes: 0,
             is_event,
             lineage,
         }
@@ -146,22 +169,20 @@ impl Footprint {
     /// Waits until a guest may start for a command, such as a deploy or a fork.
     pub async fn admit(&self, bytes: u64) -> Result<Arc<Reservation>, NoRoom> {
         self.check_fits()?;
-        self.budget
-            .admit(self.claim(false, Lineage::default()), bytes)
-            .await
+        self.budget.admit(self.claim(false, None), bytes).await
     }
 
     /// Lets a guest start for background work, only if no request could want its memory.
     pub fn admit_if_free(&self, bytes: u64) -> Option<Arc<Reservation>> {
         self.check_fits().ok()?;
-        self.budget
-            .admit_if_free(&self.claim(true, Lineage::default()), bytes)
+        self.budget.admit_if_free(&self.claim(true, None), bytes)
     }
 }
 
 impl Drop for Footprint {
     fn drop(&mut self) {
-        let mut counts = self.tenant.lock();
+        self.set_snapshot_bytes(0);
+        let mut counts = self.tenant.sizes.lock();
         if let Some(count) = counts.get_mut(&self.size).filter(|_| self.can_be_called) {
             *count -= 1;
             counts.retain(|_, count| *count > 0);

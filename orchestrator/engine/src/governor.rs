@@ -46,7 +46,6 @@ pub async fn govern(scheduler: Arc<Scheduler>, settings: Settings) {
         let _ = timeout(period, budget.attention.notified()).await;
         let started = Instant::now();
         let host = |residents: &Residents, pools: &[Arc<Pool>]| {
-            budget.set_cached_bytes(residents.cached_bytes);
             let accounts = budget.audit();
             Host {
                 now: scheduler.clock(),
@@ -69,6 +68,7 @@ pub async fn govern(scheduler: Arc<Scheduler>, settings: Settings) {
             residents.update(pool, function.as_ref(), period);
             function.map(|it| functions.push(it)).is_some()
         });
+        budget.set_cached_bytes(residents.cached_bytes);
         let host = host(&residents, &pools);
         if !is_whole && is_short(&settings, &host) {
             // What to free can be chosen only among all pools.
@@ -116,6 +116,7 @@ impl Residents {
     fn update(&mut self, pool: &Arc<Pool>, function: Option<&Function>, period: Duration) {
         let key = Arc::as_ptr(pool).addr();
         self.remove(key);
+        pool.set_cached_bytes(function.map_or(0, Function::cached_bytes));
         let is_resident = |it: &&Function| {
             it.tier != Tier::Disk || !it.instances.is_empty() || it.goal.min_warm > 0
         };

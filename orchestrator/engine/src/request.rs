@@ -15,6 +15,15 @@ use crate::workflow::Execution;
 /// A value of a higher layer's, which acts when it is dropped.
 pub type Guard = Box<dyn Send + Sync>;
 
+/// Whether the memory for answers to one sender allows a further request to begin.
+pub type Gate = Arc<dyn Fn() -> bool + Send + Sync>;
+
+/// Counts a request against its limits on concurrency, from when it is made until it is dropped.
+pub trait Permit: Send + Sync {
+    /// Stops counting, or counts again whatever the limits.
+    fn set_counted(&mut self, is_counted: bool);
+}
+
 #[derive(Default)]
 pub struct Request {
     pub id: String,
@@ -37,8 +46,8 @@ pub struct Request {
     pub queue_place: Option<Guard>,
     /// Set if the caller takes a response in pieces.
     pub stream: Option<mpsc::Sender<Piece>>,
-    /// Counts the request against its limits on concurrency, until it is answered.
-    pub permit: Option<Guard>,
+    pub permit: Option<Box<dyn Permit>>,
+    pub gate: Option<Gate>,
     /// Set if a workflow's task made the request. Cancelling the token aborts the request.
     pub task: Option<CancellationToken>,
     /// Whether the task could run in its workflow's VM instead.

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
+use fcfaas_model::catalog::Name;
 use fcfaas_store::{Digest, Record, Table};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::workload::Workload;
@@ -32,10 +33,20 @@ impl Record for UsageRecord {
 }
 
 #[derive(Default)]
-pub struct UsageTable(Mutex<Tenants>);
+pub struct UsageTable {
+    /// Not yet in `totals`. Requests take only this lock, so a long list never holds one up.
+    recent: Mutex<HashMap<(Name, Kind), Usage>>,
+    totals: Mutex<Totals>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind {
+    Function,
+    Workflow,
+}
 
 #[derive(Default)]
-struct Tenants {
+struct Totals {
     records: HashMap<String, UsageRecord>,
     unsaved: HashSet<String>,
 }
@@ -44,38 +55,54 @@ impl Usage {
     pub fn gb_seconds(self) -> f64 {
         self.mb_milliseconds as f64 / (1024.0 * 1000.0)
     }
+
+    fn add(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.mb_milliseconds = self.mb_milliseconds.saturating_add(other.mb_milliseconds);
+    }
 }
 
 impl UsageTable {
-    pub fn count(&self, workload: &Workload, duration: Duration) {
+    pub fn count(&self, workload: &Workload, requests: u64, duration: Duration) {
         let milliseconds = u64::try_from(duration.as_micros().div_ceil(1000).max(1));
-        let used = milliseconds.map_or(u64::MAX, |it| {
+        let mb_milliseconds = milliseconds.map_or(u64::MAX, |it| {
             it.saturating_mul(workload.settings().memory_mb.into())
         });
-        let (name, mut tenants) = (workload.billed_name(), self.0.lock());
-        tenants.unsaved.insert(name.tenant.clone());
-        let record = tenants.records.entry(name.tenant).or_default();
-        let by_name = match workload {
-            Workload::Function(_) => &mut record.functions,
-            Workload::Workflow(_) => &mut record.workflows,
+        let kind = match workload {
+            Workload::Function(_) => Kind::Function,
+            Workload::Workflow(_) => Kind::Workflow,
         };
-        let usage = by_name.entry(name.short).or_default();
-        usage.requests += 1;
-        usage.mb_milliseconds = usage.mb_milliseconds.saturating_add(used);
+        let key = (workload.billed_name(), kind);
+        self.recent.lock().entry(key).or_default().add(Usage {
+            requests,
+            mb_milliseconds,
+        });
+    }
+
+    fn totals(&self) -> MutexGuard<'_, Totals> {
+        let mut totals = self.totals.lock();
+        let recent = std::mem::take(&mut *self.recent.lock());
+        for ((name, kind), usage) in recent {
+            totals.unsaved.insert(name.tenant.clone());
+            let record = totals.records.entry(name.tenant).or_default();
+            let by_name = match kind {
+                Kind::Function => &mut record.functions,
+                Kind::Workflow => &mut record.workflows,
+            };
+            by_name.entry(name.short).or_default().add(usage);
+        }
+        totals
     }
 
     /// Sets a tenant's totals to those of an earlier daemon.
     pub fn restore(&self, tenant: String, record: UsageRecord) {
-        self.0.lock().records.insert(tenant, record);
+        self.totals.lock().records.insert(tenant, record);
     }
 
     /// The records of the chosen tenants, in order of name.
     pub fn of(&self, is_chosen: impl Fn(&str) -> bool) -> BTreeMap<String, UsageRecord> {
-        let tenants = self.0.lock();
-        let chosen = tenants
-            .records
-            .iter()
-            .filter(|(tenant, _)| is_chosen(tenant));
+        let totals = self.totals();
+        let chosen = (totals.records.iter()).filter(|(tenant, _)| is_chosen(tenant));
         chosen
             .map(|(tenant, it)| (tenant.clone(), it.clone()))
             .collect()
@@ -83,11 +110,13 @@ impl UsageTable {
 
     /// The records that have changed since the last call.
     pub fn take_unsaved(&self) -> BTreeMap<String, UsageRecord> {
-        let unsaved = std::mem::take(&mut self.0.lock().unsaved);
-        self.of(|tenant| unsaved.contains(tenant))
+        let mut totals = self.totals();
+        let unsaved = std::mem::take(&mut totals.unsaved).into_iter();
+        let record = |tenant: String| Some((tenant.clone(), totals.records.get(&tenant)?.clone()));
+        unsaved.filter_map(record).collect()
     }
 
     pub fn mark_unsaved(&self, tenant: String) {
-        self.0.lock().unsaved.insert(tenant);
+        self.totals.lock().unsaved.insert(tenant);
     }
 }

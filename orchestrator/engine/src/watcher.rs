@@ -4,7 +4,8 @@
 //! The host measures and pauses, and asks nothing of the guest. A guest could not do this for
 //! itself: it sees neither the pages that it copies from its snapshot nor its VMM's memory.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ const SLACK_DIVISOR: u64 = 2;
 const OVERSHOOT_DIVISOR: u64 = 16;
 /// An idle guest runs no function's code, so only a subverted one can grow.
 const LONGEST_IDLE_PERIOD: Duration = Duration::from_secs(1);
+/// Idle guests are measured this many at a time, in turn, so that their number costs nothing.
+const IDLE_SLICE: usize = 32;
 /// How often the daemon's own memory is measured while requests run.
 const AUDIT_PERIOD: Duration = Duration::from_millis(20);
 /// How long a reservation stays well above its guest's use before it is cut.
@@ -35,9 +38,13 @@ pub fn with_margin(held_bytes: u64) -> u64 {
     held_bytes + held_bytes / 32 + (2 << 20)
 }
 
+/// The id of a guest's reservation, and a number that tells its guests apart.
+type Key = (u64, usize);
+type Guests = BTreeMap<Key, Arc<Mutex<Watched>>>;
+
 #[derive(Default)]
 pub struct Watcher {
-    guests: Mutex<HashMap<usize, Arc<Mutex<Watched>>>>,
+    guests: Mutex<Guests>,
     /// Woken when a paused guest may go on.
     notify: Arc<Notify>,
 }
@@ -45,6 +52,7 @@ pub struct Watcher {
 /// Keeps a guest watched. Dropping this lets the guest run.
 pub struct Watch {
     watcher: Arc<Watcher>,
+    key: Key,
     watched: Arc<Mutex<Watched>>,
 }
 
@@ -65,6 +73,7 @@ impl Watcher {
         guest: Arc<dyn Pausable>,
         reservation: Arc<Reservation>,
     ) -> Watch {
+        let id = reservation.id();
         let watched = Arc::new(Mutex::new(Watched {
             ticket: reservation.budget().ticket(self.notify.clone()),
             reservation: Some(reservation),
@@ -73,10 +82,14 @@ impl Watcher {
             has_starved: false,
             guest,
         }));
-        let key = Arc::as_ptr(&watched).addr();
+        let key = (id, Arc::as_ptr(&watched).addr());
         self.guests.lock().insert(key, watched.clone());
         let watcher = self.clone();
-        Watch { watcher, watched }
+        Watch {
+            watcher,
+            key,
+            watched,
+        }
     }
 
     /// Never returns. The less memory is left, the more often it looks.
@@ -84,6 +97,7 @@ impl Watcher {
         let rate = BYTES_PER_MICROSECOND * u64::from(cpu::count());
         let time_to_fill = |bytes: u64| Duration::from_micros(bytes / rate);
         let (mut audited, mut saw_idle) = (Instant::now(), Instant::now());
+        let (mut paused, mut last_idle) = (Guests::new(), None);
         loop {
             let mut accounts = budget.accounts();
             let is_active = accounts.running_bytes > 0 || budget.has_waiters();
@@ -92,14 +106,22 @@ impl Watcher {
             }
             let safe_time =
                 time_to_fill(accounts.free_bytes() + budget.total_bytes / OVERSHOOT_DIVISOR);
-            let includes_idle = saw_idle.elapsed() >= (2 * safe_time).min(LONGEST_IDLE_PERIOD);
-            if includes_idle {
-                saw_idle = Instant::now();
+            let (mut due, running) = (paused, budget.running_ids());
+            {
+                let guests = self.guests.lock();
+                let copy = |(&key, watched): (&Key, &Arc<Mutex<Watched>>)| (key, watched.clone());
+                let in_reservation = |id| guests.range((id, 0)..=(id, usize::MAX));
+                due.extend(running.into_iter().flat_map(in_reservation).map(copy));
+                if saw_idle.elapsed() >= (2 * safe_time).min(LONGEST_IDLE_PERIOD) {
+                    let next = guests.range((last_idle.map_or(Unbounded, Excluded), Unbounded));
+                    let slice = Vec::from_iter(next.take(IDLE_SLICE).map(copy));
+                    last_idle = slice.get(IDLE_SLICE - 1).map(|it| it.0);
+                    saw_idle = Instant::now();
+                    due.extend(slice);
+                }
             }
-            if is_active || includes_idle {
-                let guests = Vec::from_iter(self.guests.lock().values().cloned());
-                guests.iter().for_each(|it| it.lock().check(includes_idle));
-            }
+            due.retain(|_, watched| watched.lock().check());
+            paused = due;
             let period = safe_time.min(time_to_fill(budget.slack_bytes() / SLACK_DIVISOR));
             let period = period.clamp(SHORTEST_PERIOD, LONGEST_PERIOD);
             let _ = timeout(period, self.notify.notified()).await;
@@ -108,11 +130,11 @@ impl Watcher {
 }
 
 impl Watched {
-    fn check(&mut self, even_if_idle: bool) {
+    /// Returns whether the guest is paused.
+    fn check(&mut self) -> bool {
         let was_paused = self.ticket.is_waiting();
-        let is_due = |it: &Arc<Reservation>| even_if_idle || was_paused || it.is_running();
-        let Some(reservation) = self.reservation.clone().filter(is_due) else {
-            return;
+        let Some(reservation) = self.reservation.clone() else {
+            return false;
         };
         let held = self.guest.held_bytes().unwrap_or(0);
         self.peak_bytes = self.peak_bytes.max(held);
@@ -137,6 +159,7 @@ impl Watched {
         if (self.surplus_since).is_some_and(|since| since.elapsed() >= SURPLUS_TIME) {
             reservation.shrink_to(wanted);
         }
+        self.ticket.is_waiting()
     }
 }
 
@@ -155,8 +178,7 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let key = Arc::as_ptr(&self.watched).addr();
-        self.watcher.guests.lock().remove(&key);
+        self.watcher.guests.lock().remove(&self.key);
         let mut watched = self.watched.lock();
         if watched.ticket.is_waiting() {
             watched.ticket.withdraw();

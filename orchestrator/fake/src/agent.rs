@@ -74,6 +74,10 @@ impl Agent {
                     imported: None,
                 };
                 self.send(GuestMessage::Response(response), &count).await?;
+                let event: Value = serde_json::from_slice(&frame.payload).ok()?;
+                if let Some(seconds) = event["linger"].as_u64() {
+                    sleep(Duration::from_secs(seconds)).await;
+                }
                 self.settle(invocation.afterwards == Afterwards::Rewind)
                     .await
             }

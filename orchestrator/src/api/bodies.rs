@@ -1,7 +1,7 @@
 //! Bounds the memory of large bodies that arrive, wait for an instance, or wait to be read.
 //!
 //! One address, such as a function's, may use a part of that memory, and one tenant a larger part.
-//! So clients that stall hold up only large requests to the same place. A body that must wait is
+//! So clients that stall hold up only their own tenant's large requests. A body that must wait is
 //! not read, which leaves it with its sender.
 
 use std::collections::HashMap;
@@ -13,6 +13,7 @@ use std::time::Duration;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::{Extensions, Uri};
 use axum::response::{IntoResponse, Response};
+use fcfaas_engine::request::Gate;
 use fcfaas_memory::budget::Budget;
 use fcfaas_model::Error;
 use fcfaas_model::error::Throttled;
@@ -32,6 +33,15 @@ const RESERVATION_STEP_BYTES: usize = 1 << 20;
 /// The fractions of the memory budget that the bodies of an address, a tenant and the host may use.
 const DIVISORS: [u64; 3] = [16, 8, 4];
 const UNREAD_POLL: Duration = Duration::from_millis(20);
+
+tokio::task_local! {
+    static GATE: Gate;
+}
+
+/// Keeps the request that this task serves in its queue, while its sender has too much to read.
+pub fn current_gate() -> Option<Gate> {
+    GATE.try_with(Gate::clone).ok()
+}
 
 /// The tenant and the address that a body counts against.
 #[derive(Debug, Clone)]
@@ -166,8 +176,11 @@ impl Bodies {
                     .await
                     .map_err(Error::from)?;
             }
-            // Reserving the whole capacity is cheap: pages use no memory until they are written.
-            whole.reserve(stated.unwrap_or(0).saturating_sub(before));
+            if let Some(bytes) = stated.filter(|_| before == 0) {
+                // A large zeroed buffer gets huge pages, which use no memory until they are written.
+                whole = vec![0; bytes];
+                whole.clear();
+            }
             whole.extend_from_slice(&piece);
             held.iter_mut()
                 .for_each(|it: &mut Held| it.count(after as u64));
@@ -179,8 +192,11 @@ impl Bodies {
     async fn wait_for_room(&self, sender: &Sender, bytes: usize) -> Result<Held, Error> {
         let mut held = self.hold(sender, Direction::Request);
         let kib = (bytes as u64).min(held.shares[0].limit_bytes) >> 10;
+        // Other tenants cannot keep a tenant from sending one body at a time.
+        let is_first = (held.shares[1].requests.available_permits() as u64)
+            >= held.shares[1].limit_bytes >> 10;
         let acquire = async {
-            for share in &held.shares {
+            for share in &held.shares[..if is_first { 2 } else { 3 }] {
                 let permits = share
                     .requests
                     .clone()
@@ -191,6 +207,10 @@ impl Bodies {
         timeout(self.budget.patience, acquire)
             .await
             .map_err(|_| Throttled::TooManyBodies)?;
+        // Running requests may be waiting for the memory of bodies, and go first.
+        if self.budget.has_waiters() {
+            self.budget.reserve(1).await?;
+        }
         Ok(held)
     }
 
@@ -204,25 +224,33 @@ impl Bodies {
         }
     }
 
+    /// An address with nothing to read may pass the others' limits, up to twice over.
+    fn has_room_to_respond(&self, sender: &Sender) -> bool {
+        let unread = |share: &Share| share.held_bytes[Direction::Response as usize].load(Relaxed);
+        unread(&self.host) <= self.budget.total_bytes / DIVISORS[0] || {
+            let shares = self.shares_of(sender);
+            let factor = if unread(&shares[0]) == 0 { 2 } else { 1 };
+            shares
+                .iter()
+                .all(|it| unread(it) <= factor * it.limit_bytes)
+        }
+    }
+
     /// Runs `respond` once the sender's earlier responses have been read, as far as they must be.
     pub async fn meter_response(
-        &self,
+        self: &Arc<Self>,
         sender: Sender,
         respond: impl Future<Output = Response>,
     ) -> Response {
-        let unread = |share: &Share| share.held_bytes[Direction::Response as usize].load(Relaxed);
-        let is_over = || {
-            unread(&self.host) > self.budget.total_bytes / DIVISORS[0]
-                && (self.shares_of(&sender).iter()).any(|it| unread(it) > it.limit_bytes)
-        };
-        let began = Instant::now();
-        while is_over() {
+        let (bodies, asker, began) = (self.clone(), sender.clone(), Instant::now());
+        let is_open = Arc::new(move || bodies.has_room_to_respond(&asker));
+        while !is_open() {
             if began.elapsed() >= self.budget.patience {
                 return ApiError::from(Error::from(Throttled::TooManyBodies)).into_response();
             }
             sleep(UNREAD_POLL).await;
         }
-        let response = respond.await;
+        let response = GATE.scope(is_open, respond).await;
         let size = response.body().size_hint().exact();
         let Some(bytes) = size.filter(|&it| it > SMALL_BYTES as u64) else {
             return response;

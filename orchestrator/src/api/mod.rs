@@ -53,12 +53,12 @@ type Reply<T = Json<serde_json::Value>> = Result<T, ApiError>;
 pub struct Daemon {
     pub control: Control,
     pub config: Config,
-    bodies: Bodies,
+    bodies: Arc<Bodies>,
 }
 
 impl Daemon {
     pub fn new(control: Control, config: Config) -> Self {
-        let bodies = Bodies::new(control.scheduler.budget.clone(), config.client_timeout);
+        let bodies = Bodies::new(control.scheduler.budget.clone(), config.client_timeout).into();
         Self {
             control,
             config,

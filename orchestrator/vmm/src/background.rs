@@ -80,9 +80,7 @@ fn lower_priority() {
 
 /// Runs `task` on a thread of its own, which a busy host and busy tasks delay as little as it may.
 pub fn run_promptly(name: &str, task: impl Future<Output = ()> + Send + 'static) -> Result<()> {
-    let runtime = Builder::new_current_thread()
-        .enable_time()
-        .build()?;
+    let runtime = Builder::new_current_thread().enable_time().build()?;
     thread::Builder::new()
         .name(name.to_owned())
         .spawn(move || {

@@ -93,6 +93,10 @@ impl Schedule {
         self.bytes
     }
 
+    pub fn size_of(&self, key: &str) -> u64 {
+        self.sizes.get(key).copied().unwrap_or(0)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.sizes.is_empty() && self.running.is_empty() && self.queued == 0
     }

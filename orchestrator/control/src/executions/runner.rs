@@ -124,6 +124,7 @@ impl Runner {
             depth: 0,
             is_background: true,
             queue_place: Some(Box::new(place)),
+            gate: None,
             stop: stop.clone(),
             history,
         };

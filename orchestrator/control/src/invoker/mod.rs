@@ -58,7 +58,8 @@ impl Invoker {
         let wants_log_tail = request.wants_log_tail;
         let run = async {
             let pool = self.pool_of(entry, id, request.depth).await?;
-            if !self.lifecycle.renew_if_stale(&pool, &request.id).await? {
+            let (lifecycle, call) = (&self.lifecycle, request.call.as_ref());
+            if !lifecycle.renew_if_stale(&pool, &request.id, call).await? {
                 return pool.invoke(request).await;
             }
             let entry = self.registry.function(&target.name)?;

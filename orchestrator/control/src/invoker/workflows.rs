@@ -34,7 +34,7 @@ impl Invoker {
         let permit = permit.inspect_err(|_| entry.pool.tally_throttled(&run.name))?;
         let mut renewed = None;
         if !entry.is_transient {
-            let renewal = self.lifecycle.renew_if_stale(&entry.pool, &run.name);
+            let renewal = self.lifecycle.renew_if_stale(&entry.pool, &run.name, None);
             if run.stop.run_until_cancelled(renewal).await.transpose()? == Some(true) {
                 renewed = self.registry.workflow(&entry.record.name).ok();
             }
@@ -45,6 +45,7 @@ impl Invoker {
             is_event: run.is_background,
             permit: Some(Box::new(permit)),
             queue_place: run.queue_place.take(),
+            gate: run.gate.take(),
             ..Request::new(run.name.clone(), run.input.clone())
         };
         let execution = Arc::new(Execution::new(self.clone(), entry.workflow.clone(), run));

@@ -1,12 +1,15 @@
 //! One owner's load, and what it leaves to others.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use fcfaas_engine::request::Request;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::host::{Host, seconds};
+use crate::host::{Host, request, seconds, target};
 
 /// Never returns. `clients` callers each send `event` again as soon as they have an outcome.
 async fn keep_busy(host: &Host, function: &str, clients: usize, event: Value) {
@@ -123,4 +126,21 @@ async fn reserved_concurrency_keeps_its_memory_from_a_busy_neighbour() {
     };
     let outcomes = beside(keep_busy(&host, "hog", 200, json!({"sleep": 29})), calls).await;
     assert_eq!(outcomes.iter().flatten().count(), 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_does_not_begin_while_its_sender_has_too_much_to_read() {
+    let (host, began) = (Host::start().await, Instant::now());
+    host.deploy("f", json!({})).await;
+    let opening_after = async |wait: u64| {
+        let opens = Instant::now() + Duration::from_secs(wait);
+        let request = Request {
+            gate: Some(Arc::new(move || Instant::now() >= opens)),
+            ..request(&json!({}))
+        };
+        host.control.invoker.invoke(&target("f"), request).await
+    };
+    opening_after(4).await.unwrap();
+    assert_eq!(began.elapsed().as_secs(), 4);
+    assert!(opening_after(60).await.unwrap_err().is_lack_of_memory());
 }

@@ -19,6 +19,7 @@ async fn execute(host: &Host, workflow: &str) -> Ending {
         depth: 0,
         is_background: false,
         queue_place: None,
+        gate: None,
         stop: Default::default(),
         history: Default::default(),
     };

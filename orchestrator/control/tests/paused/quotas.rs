@@ -2,6 +2,7 @@
 
 use fcfaas_control::quotas::Quota;
 use fcfaas_engine::usage::Usage;
+use fcfaas_model::catalog::FunctionRecord;
 use fcfaas_model::error::Throttled;
 use fcfaas_model::{ErrorKind, Result};
 use futures_util::future::join_all;
@@ -111,9 +112,16 @@ async fn deploys_and_stored_bytes_are_limited() {
         host.try_send("f+ann", json!({"sleep": 25, "x": "x".repeat(bytes)}))
             .await
     };
-    seconds(30).await;
+    seconds(60).await;
     let stored = || host.control.quotas.standing("ann").stored_bytes;
     let code_bytes = stored();
+    assert!(
+        code_bytes
+            > host.control.registry.pools()[0]
+                .deployment
+                .snapshot_bytes()
+                .1
+    );
     send((1 << 20) - 4096 - 20 - usize::try_from(code_bytes).unwrap())
         .await
         .unwrap();
@@ -121,11 +129,13 @@ async fn deploys_and_stored_bytes_are_limited() {
         send(0).await.err().map(|it| it.kind),
         throttled(Throttled::AtStorageQuota)
     );
-    let full = host.try_deploy("g+ann", json!({})).await;
-    assert_eq!(
-        (full.unwrap_err().kind, stored()),
-        (ErrorKind::StorageFull, (1 << 20) - 1)
-    );
+    assert_eq!(stored(), (1 << 20) - 1);
+    // Equal code takes no more room, but its snapshot does.
+    host.deploy("g+ann", json!({})).await;
+    let full = host.try_deploy("h+ann", json!({})).await;
+    assert_eq!(full.unwrap_err().kind, ErrorKind::StorageFull);
+    host.control.deployer.delete(&name("g+ann")).await.unwrap();
+    seconds(1).await;
 
     assert_eq!(
         host.control
@@ -137,6 +147,7 @@ async fn deploys_and_stored_bytes_are_limited() {
     );
     assert_eq!(stored(), code_bytes);
     host.control.deployer.delete(&name("f+ann")).await.unwrap();
+    seconds(30).await;
     assert_eq!(stored(), 0);
 }
 
@@ -153,4 +164,53 @@ async fn usage_outlives_a_redeploy_a_client_and_the_function() {
     host.control.deployer.delete(&name("f+ann")).await.unwrap();
     let usage: Usage = host.control.scheduler.usage.of(|_| true)["ann"].functions["f"];
     assert_eq!((usage.requests, usage.gb_seconds().round()), (2, 5.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_after_an_answer_counts_as_running_and_as_usage() {
+    let host = host_with(Quota {
+        concurrency: Some(2),
+        ..Quota::default()
+    })
+    .await;
+    host.deploy("f+ann", json!({"memory_mb": 1024})).await;
+    for _ in 0..2 {
+        let answered = host.try_invoke("f+ann", json!({"linger": 20})).await;
+        answered.unwrap();
+        seconds(3).await;
+    }
+    assert_eq!(
+        burst(&host, "f+ann", 1).await,
+        (0, throttled(Throttled::AtConcurrencyQuota))
+    );
+    seconds(20).await;
+    let usage: Usage = host.control.scheduler.usage.of(|_| true)["ann"].functions["f"];
+    assert_eq!((usage.requests, usage.gb_seconds().round()), (2, 40.0));
+    assert_eq!(burst(&host, "f+ann", 2).await, (2, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn moving_a_reservation_does_not_get_round_the_quota() {
+    let host = host_with(Quota {
+        concurrency: Some(10),
+        ..Quota::default()
+    })
+    .await;
+    let reserve = async |function, count| {
+        let (deployer, name) = (&host.control.deployer, name(function));
+        let set =
+            |it: &mut FunctionRecord| Ok(std::mem::replace(&mut it.reserved_concurrency, count));
+        deployer.change(&name, set).await.unwrap();
+    };
+    host.deploy("f+ann", json!({})).await;
+    host.deploy("g+ann", json!({})).await;
+    reserve("f+ann", Some(9)).await;
+    let long = join_all((0..9).map(|_| host.try_invoke("f+ann", json!({"sleep": 20}))));
+    let moved = async {
+        seconds(5).await;
+        reserve("f+ann", None).await;
+        reserve("g+ann", Some(9)).await;
+        burst(&host, "g+ann", 9).await.0
+    };
+    assert_eq!(tokio::join!(long, moved).1, 1);
 }

@@ -5,7 +5,7 @@ mod storing;
 
 use std::sync::{Arc, OnceLock};
 
-use fcfaas_memory::budget::Reservation;
+use fcfaas_memory::budget::{RETRY_PERIOD, Reservation};
 use fcfaas_model::Result;
 use fcfaas_model::catalog::{InitInfo, Isolation};
 use fcfaas_model::error::Rejected;
@@ -110,10 +110,9 @@ impl DeploymentFactory {
             .ok()
             .flatten()
             .filter(|it| it.revision == workload.revision());
-        Deployment {
-            stored: Mutex::new(stored.map(Arc::new)),
-            ..self.create(workload, log)
-        }
+        let deployment = self.create(workload, log);
+        deployment.set_stored(stored);
+        deployment
     }
 }
 
@@ -283,6 +282,12 @@ impl Deployment {
         self.stored.lock().clone()
     }
 
+    fn set_stored(&self, record: Option<SnapshotRecord>) {
+        let mut stored = self.stored.lock();
+        (self.footprint).set_snapshot_bytes(record.as_ref().map_or(0, |it| it.patch_bytes));
+        *stored = record.map(Arc::new);
+    }
+
     /// The memory to reserve for starting an instance.
     pub fn starting_bytes(&self) -> u64 {
         let loading = self.snapshot().map_or(0, |it| it.loading_bytes(0));
@@ -307,12 +312,20 @@ impl Deployment {
         if let Some(source) = self.sound_source() {
             return Ok((source, None));
         }
-        let mut adoptions = self.recovering.lock().await;
+        let (mut turn, mut own_adoptions) = (None, 0);
+        tokio::select! {
+            biased;
+            adoptions = self.recovering.lock() => turn = Some(adoptions),
+            () = must_not_wait(reservation) => {}
+        }
+        if self.sound_source().is_none() {
+            reservation.grow_to(self.footprint.empty_bytes).await?;
+        }
         if let Some(source) = self.sound_source() {
             return Ok((source, Some(Start::Load)));
         }
-        reservation.grow_to(self.footprint.empty_bytes).await?;
-        let (source, start) = self.recover_source(reservation, &mut adoptions).await?;
+        let adoptions = turn.as_deref_mut().unwrap_or(&mut own_adoptions);
+        let (source, start) = self.recover_source(reservation, adoptions).await?;
         *self.source.lock() = Some(source.clone());
         Ok((source, Some(start)))
     }
@@ -321,7 +334,8 @@ impl Deployment {
     fn sound_source(&self) -> Option<Source> {
         let mut source = self.source.lock();
         if matches!(&*source, Some(Source::Snapshot(snapshot)) if snapshot.is_damaged()) {
-            (*source, *self.stored.lock()) = (None, None);
+            *source = None;
+            self.set_stored(None);
         }
         source.clone()
     }
@@ -332,6 +346,14 @@ impl Deployment {
         let can_unload = |source: &mut Source| is_stored || matches!(source, Source::Code { .. });
         let unloaded = self.source.lock().take_if(can_unload);
         let _ = tokio::task::spawn_blocking(|| drop(unloaded)).await;
+    }
+}
+
+/// Ends once a request should make the source itself: the request that is making it may be paused
+/// until this one has ended.
+async fn must_not_wait(reservation: &Reservation) {
+    while !reservation.is_first_to_grow() || reservation.budget().accounts().paused_requests == 0 {
+        tokio::time::sleep(RETRY_PERIOD).await;
     }
 }
 

@@ -59,7 +59,7 @@ impl Deployment {
             Ok(Some(record))
         };
         match blocking(persist).await {
-            Ok(record) => *self.stored.lock() = record.map(Arc::new),
+            Ok(record) => self.set_stored(record),
             Err(error) => {
                 let function = self.workload.name();
                 tracing::warn!(%function, "cannot store the snapshot: {error}");

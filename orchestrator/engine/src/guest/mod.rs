@@ -12,7 +12,6 @@ mod save;
 mod step_clock;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use fcfaas_memory::budget::Reservation;
@@ -24,6 +23,7 @@ use fcfaas_protocol::{Frame, GuestMessage, Hello, HostMessage, RewindReport, Sta
 use fcfaas_vmm::backend::{Machine, Started};
 use fcfaas_vmm::channel::Channel;
 use fcfaas_vmm::phases::{self, Phase};
+use parking_lot::Mutex;
 use sandbox_logs::SandboxLogs;
 use step_clock::StepClock;
 use tokio::time::{Instant, timeout};
@@ -72,6 +72,18 @@ pub struct Guest {
     pub log: LogWriter,
     /// Empty unless the guest has run a workflow's execution.
     sandbox_logs: SandboxLogs,
+}
+
+/// What a guest does after it has answered.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Aftermath {
+    /// The function works on, as to flush.
+    Request,
+    /// None of the function's code runs.
+    #[default]
+    Rewind,
+    /// The part of init that the checkpoint lacks runs again.
+    Init,
 }
 
 impl Guest {
@@ -155,11 +167,11 @@ impl Guest {
 
     /// Waits for the end of a request, and of the rewind that it asked for.
     pub async fn settle(&mut self) -> Result<Settled> {
-        self.settle_showing(&AtomicBool::default()).await
+        self.settle_showing(&Mutex::default()).await
     }
 
-    /// Like [`Self::settle`], but sets `runs_function` while waiting for the function's own code.
-    pub async fn settle_showing(&mut self, runs_function: &AtomicBool) -> Result<Settled> {
+    /// Like [`Self::settle`], but keeps `aftermath` up to date.
+    pub async fn settle_showing(&mut self, aftermath: &Mutex<Aftermath>) -> Result<Settled> {
         // A runtime may work on after its response, within its time-out.
         let left = self
             .deadline
@@ -169,7 +181,7 @@ impl Guest {
         let mut step = "finish the request";
         // Each of these statuses may come once, in this order.
         let mut to_come = [Status::Rewinding, Status::Initialising].into_iter();
-        runs_function.store(true, Ordering::Relaxed);
+        *aftermath.lock() = Aftermath::Request;
         let settled = loop {
             let status = self.wait(step, limit, |frame| match frame.message {
                 GuestMessage::Status(status @ (Status::Ready(_) | Status::Tainted(_))) => {
@@ -183,18 +195,18 @@ impl Guest {
                 Ok(Status::Tainted(cause)) => break Ok(Settled::Tainted(brief(&cause))),
                 // The next request may be waiting, so the rest of the time-out no longer applies.
                 Ok(Status::Rewinding) => {
-                    runs_function.store(false, Ordering::Relaxed);
+                    *aftermath.lock() = Aftermath::Rewind;
                     ("rewind", self.patience())
                 }
                 Ok(_) => {
-                    runs_function.store(true, Ordering::Relaxed);
+                    *aftermath.lock() = Aftermath::Init;
                     self.log.leave_request();
                     ("finish init", LATE_INIT_TIME)
                 }
                 Err(error) => break Err(error),
             };
         };
-        runs_function.store(false, Ordering::Relaxed);
+        *aftermath.lock() = Aftermath::Rewind;
         self.log.leave_request();
         if let (Ok(Settled::Ready(Some(_))), Some(gateway)) = (&settled, self.gateway()) {
             gateway.forget_datagrams();

@@ -1,9 +1,8 @@
 //! An instance whose guest runs.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use fcfaas_memory::budget::Reservation;
+use fcfaas_memory::budget::{Claim, Reservation};
 use fcfaas_model::catalog::{Isolation, Shared};
 use fcfaas_model::start::Start;
 use fcfaas_model::{Error, ErrorKind, Result, bail};
@@ -11,11 +10,12 @@ use fcfaas_protocol::Afterwards;
 use fcfaas_snapshots::SharedForkMemory;
 use fcfaas_vmm::backend::Machine;
 use fcfaas_vmm::phases::{self, Phase};
+use parking_lot::Mutex;
 
 use super::InstanceCore;
 use crate::answer::{Answer, Origin};
 use crate::deployment::{Deployment, Source};
-use crate::guest::{Guest, Settled};
+use crate::guest::{Aftermath, Guest, Settled};
 use crate::instance_table::{Activity, InstanceState, InstanceTable, RowData};
 use crate::launcher::new_instance_id;
 use crate::meters::micros;
@@ -267,10 +267,14 @@ impl Answered {
         (self.warm.core.isolation != Isolation::Vm).then_some(&self.warm.reservation)
     }
 
+    pub fn claim(&self) -> Option<Claim> {
+        self.warm.reservation.claim()
+    }
+
     /// Waits for the rewind, if any. `None` if the instance was for one request only.
-    pub async fn settle(self, runs_function: &AtomicBool) -> Result<Option<Warm>> {
+    pub async fn settle(self, aftermath: &Mutex<Aftermath>) -> Result<Option<Warm>> {
         let (mut warm, start) = (self.warm, self.start);
-        let settled = warm.guest.settle_showing(runs_function).await?;
+        let settled = warm.guest.settle_showing(aftermath).await?;
         if let Some(peak) = (start != Start::Warm)
             .then(|| warm.guest.peak_bytes())
             .flatten()

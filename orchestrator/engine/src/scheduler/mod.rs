@@ -10,13 +10,13 @@ mod worker;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use admission::{Admission, Readiness, SlotId};
 use ahead::PooledVms;
-use fcfaas_memory::budget::{Budget, NoRoom, Reservation};
+use fcfaas_memory::budget::{Budget, Claim, NoRoom, Reservation};
 use fcfaas_model::error::Rejected;
 use fcfaas_model::start::{Start, StartKind};
 use fcfaas_model::{Error, Result, host_error, require};
@@ -97,6 +97,8 @@ pub struct Pool {
     pub renewing: Arc<tokio::sync::Mutex<Option<(Instant, Error)>>>,
     shared: Arc<Scheduler>,
     min_warm: AtomicU32,
+    /// The pool's memory that the budget counts as freeable, until a request runs.
+    cached_bytes: AtomicU64,
     /// Whether the pool is among the scheduler's changed pools.
     has_changed: AtomicBool,
     /// Woken when the budget may admit one of the queued requests.
@@ -175,6 +177,7 @@ impl Pool {
             renewing: Arc::default(),
             shared,
             min_warm: AtomicU32::new(0),
+            cached_bytes: AtomicU64::new(0),
             has_changed: AtomicBool::new(false),
             memory_freed: Arc::default(),
             pooled: Mutex::default(),
@@ -207,8 +210,16 @@ impl Pool {
         id: SlotId,
         orders: &mut mpsc::UnboundedReceiver<SlotCommand>,
         backlog: &mut VecDeque<SlotCommand>,
+        claim: Option<&Claim>,
     ) {
         let mut slots = self.slots.lock();
+        let reservation = slots
+            .entries
+            .get(&id)
+            .and_then(|it| it.reservation.upgrade());
+        reservation
+            .zip(claim)
+            .inspect(|(it, claim)| it.hand_back(claim));
         slots.admission.hold(id);
         slots.starting.remove(&id);
         let sent = std::iter::from_fn(|| orders.try_recv().ok());
@@ -272,6 +283,10 @@ impl Pool {
         if self.min_warm.swap(instances, Relaxed) != instances {
             self.note_change();
         }
+    }
+
+    pub(crate) fn set_cached_bytes(&self, bytes: u64) {
+        self.cached_bytes.store(bytes, Relaxed);
     }
 
     /// Has the governor look at the pool. Call this when the pool may have come to hold memory.

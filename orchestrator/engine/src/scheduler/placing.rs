@@ -4,6 +4,7 @@
 //! free, if that is sooner than room for a new one.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fcfaas_memory::budget::{Claim, NoRoom, RETRY_PERIOD, Reservation, Ticket};
 use fcfaas_model::error::Throttled;
@@ -31,6 +32,8 @@ pub(super) struct Job {
     ticket: Ticket,
     /// Whether the budget was asked for the job in the present round.
     was_offered: bool,
+    /// Whether the request's gate was shut when it was last tried.
+    is_shut_out: bool,
 }
 
 /// The memory in which a request has been admitted to run.
@@ -96,12 +99,12 @@ impl Pool {
     ) -> Result<()> {
         let footprint = &self.deployment.footprint;
         footprint.check_fits()?;
-        let lineage = request.call.as_ref().map(|it| it.callee());
         let is_spill = request.is_spill;
         let job = Job {
-            claim: footprint.claim(request.is_event, lineage.unwrap_or_default()),
+            claim: footprint.claim(request.is_event, request.call.as_ref()),
             ticket: self.budget().ticket(self.memory_freed.clone()),
             was_offered: false,
+            is_shut_out: false,
             arrived: Instant::now(),
             request,
             reply,
@@ -152,7 +155,7 @@ impl Pool {
         if !slots
             .admission
             .candidates()
-            .any(|job| job.ticket.is_waiting())
+            .any(|job| job.ticket.is_waiting() || job.is_shut_out)
         {
             slots.short_since = None;
             return;
@@ -176,8 +179,10 @@ impl Pool {
             .place_next(|job, slot: Option<(SlotId, Readiness)>| {
                 let running = slot.filter(|&(_, readiness)| readiness > Readiness::Deduplicated);
                 let in_place = running.and_then(|(id, _)| entries.get(&id)?.reservation.upgrade());
+                job.is_shut_out = job.request.gate.as_ref().is_some_and(|is_open| !is_open());
                 // The instances that are starting may be waiting, in their init, for this very call.
-                if in_place.is_some() || may_start || job.request.call.is_some() {
+                let has_turn = in_place.is_some() || may_start || job.request.call.is_some();
+                if has_turn && !job.is_shut_out {
                     grant = self.admit(job, in_place).transpose();
                     job.was_offered = true;
                 }
@@ -207,7 +212,11 @@ impl Pool {
             ),
         };
         let (Grant::InPlace(reservation) | Grant::Fresh(reservation)) = &grant;
+        job.claim.pinned_bytes = self.cached_bytes.load(Relaxed);
         let has_begun = reservation.try_begin(&job.claim, bytes, &mut job.ticket)?;
+        if has_begun {
+            self.set_cached_bytes(0);
+        }
         Ok(has_begun.then_some(grant))
     }
 

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::{History, Workflow, locate};
 use crate::answer::{Answer, Origin};
 use crate::network::Nesting;
-use crate::request::Guard;
+use crate::request::{Gate, Guard};
 
 /// A request to run a workflow.
 pub struct Run {
@@ -33,6 +33,7 @@ pub struct Run {
     pub is_background: bool,
     /// Dropped when the execution leaves its workflow's queue.
     pub queue_place: Option<Guard>,
+    pub gate: Option<Gate>,
     /// Aborts the execution, even while it is queued.
     pub stop: CancellationToken,
     /// Receives the execution's events as it runs.

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::claim::{Claim, Owner};
 use super::ledger::{Id, Ledger, Run};
+use super::lineage::Lineage;
 
 /// A busy function leaves this fraction of the budget for other functions, and a busy tenant as
 /// much again for other tenants. Running requests cannot be asked to give memory back.
@@ -26,6 +27,8 @@ const SET_ASIDE_DIVISOR: u64 = 4;
 const STARVATION_CHECKS: usize = 4;
 /// One review lets at most this many waiters through, which bounds its time on an overloaded host.
 const PERMITS_PER_REVIEW: usize = 32;
+/// After this long, a running request waits on only for requests that began before its wait did.
+const LONGEST_WAIT: Duration = Duration::from_secs(900);
 
 /// A request for a holding to have at least `bytes`.
 #[derive(Debug, Clone)]
@@ -84,6 +87,8 @@ impl Arbiter {
         if !(fits && self.permits(ask, &self.standing(ask), ticket)) {
             return false;
         }
+        let pinned = ask.start.as_ref().map_or(0, |it| it.pinned_bytes);
+        self.ledger.cached_bytes = self.ledger.cached_bytes.saturating_sub(pinned);
         let (number, largest) = (self.next_number(), self.ledger.largest_claim());
         self.ledger.change(ask.id, |holding| {
             holding.bytes += more;
@@ -136,12 +141,28 @@ impl Arbiter {
     /// Whether a waiter within a running chain can never be served: the policy has had its time to
     /// free memory, and every request that could end by itself has ended.
     pub fn is_hopeless(&self, ticket: u64) -> bool {
-        self.waiters.get(&ticket).is_some_and(|waiter| {
-            let mut earlier = self.ledger.runs().filter(|(_, run)| run.number < ticket);
-            (waiter.short_since).is_some_and(|since| since.elapsed() >= self.patience)
-                && waiter.ahead_bytes == 0
-                && !earlier.any(|(id, run)| self.is_at_work(id, run))
-        })
+        let waiter = self.waiters.get(&ticket);
+        let Some((waiter, claim)) = waiter.and_then(|it| Some((it, self.claim_of(&it.ask)?)))
+        else {
+            return false;
+        };
+        let is_earlier = |(_, run): &(Id, &Run)| run.number < ticket;
+        let is_ours = |run: &Run| {
+            claim
+                .lineage
+                .and_callers()
+                .any(|it| *it == run.claim.lineage)
+        };
+        let mut ahead = self.ledger.runs().take_while(|(_, run)| !is_ours(run));
+        if waiter.since.elapsed() >= LONGEST_WAIT && !ahead.any(|it| is_earlier(&it)) {
+            return true;
+        }
+        // Bodies take their senders' time to go, which the policy cannot shorten.
+        let coming = self.ledger.accounts.free_bytes() + self.ledger.body_bytes;
+        (waiter.short_since).is_some_and(|since| since.elapsed() >= self.patience)
+            && waiter.ahead_bytes == 0
+            && self.more(&waiter.ask) > coming
+            && !(self.ledger.runs().filter(is_earlier)).any(|(id, run)| self.is_at_work(id, run))
     }
 
     fn more(&self, ask: &Ask) -> u64 {
@@ -174,7 +195,7 @@ impl Arbiter {
             Some(claim) => !claim.lineage.is_call(),
             None => holding.bytes == 0 && holding.run.is_none(),
         };
-        let leads = !is_new && self.claim_of(ask).is_some_and(|it| self.leads(ask.id, it));
+        let leads = !is_new && self.claim_of(ask).is_some_and(|it| self.leads(it));
         let urgency = (!holding.is_leaving, !leads, is_new, standing.is_deferrable);
         (urgency, standing.tenant, standing.function)
     }
@@ -186,7 +207,7 @@ impl Arbiter {
         let is_safe = self.is_safe(ask, claim, standing, None);
         let has_begun = ask.start.is_none() || claim.lineage.is_call();
         is_safe && (ask.start.is_none() || !self.is_outranked(ask, claim, standing, ticket))
-            || has_begun && self.leads(ask.id, claim)
+            || has_begun && self.leads(claim)
     }
 
     fn is_safe(
@@ -198,7 +219,11 @@ impl Arbiter {
     ) -> bool {
         let bytes = ask.bytes.max(self.ledger.holding(ask.id).bytes);
         let most_bytes = claim.most_bytes.min(self.ledger.largest_claim());
+        let pinned = ask.start.as_ref().map_or(0, |it| it.pinned_bytes);
         let kept = self.room_for_others(ask, claim, standing, most_bytes);
+        // With no other request to protect, even a claim on the whole capacity must be admitted.
+        let others_run = self.ledger.accounts.running_bytes > self.ledger.running_in(ask.id);
+        let kept = kept + pinned * u64::from(others_run);
         (self.ledger).is_safe_with((ask.id, bytes, most_bytes), kept, last_run)
     }
 
@@ -228,15 +253,18 @@ impl Arbiter {
     }
 
     /// Whether a request may use the memory that is kept back for the first request in the order.
-    /// That request may, and so may one of its callees at a time.
-    fn leads(&self, id: Id, claim: &Claim) -> bool {
-        let is_in_chain = |run: &Run| run.claim.lineage.shares_chain_with(&claim.lineage);
-        self.ledger.runs().next().is_none_or(|(first, first_run)| {
-            let mut others = self.ledger.runs().filter(|&(other, _)| other != id);
-            first == id
-                || is_in_chain(first_run)
-                    && !others.any(|(other, run)| is_in_chain(run) && self.is_at_work(other, run))
-        })
+    /// That request may, and so may the first of its callees, the first of that one's, and so on.
+    pub fn leads(&self, claim: &Claim) -> bool {
+        let running = || self.ledger.runs().map(|(_, run)| &run.claim.lineage);
+        let Some(first) = running().next() else {
+            return true;
+        };
+        let is_first_callee = |ours: &Lineage| {
+            let earliest = running().find(|it| it.caller() == ours.caller());
+            earliest.is_none_or(|it| it == ours)
+        };
+        let line = || claim.lineage.and_callers();
+        line().any(|it| it == first) && line().take_while(|&it| it != first).all(is_first_callee)
     }
 
     /// Whether a running request waits neither for a call nor for memory.

@@ -191,6 +191,10 @@ impl Ledger {
         ids.filter_map(|id| Some((id, self.holding(id).run.as_ref()?)))
     }
 
+    pub fn running_ids(&self) -> Vec<Id> {
+        self.by_need.iter().map(|&(_, id)| id).collect()
+    }
+
     /// The memory that is not needed to let the first running request finish.
     pub fn slack(&self) -> u64 {
         let need = self.by_need.first().map_or(0, |&(need, _)| need);

@@ -7,6 +7,7 @@
 mod arbiter;
 mod claim;
 mod ledger;
+mod lineage;
 mod reservation;
 #[cfg(test)]
 mod tests;
@@ -18,8 +19,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use arbiter::Arbiter;
-pub use claim::{Call, Claim, Lineage, Owner};
+pub use claim::{Claim, Owner};
 pub use ledger::Accounts;
+pub use lineage::{Appetite, Call, Lineage};
 use parking_lot::Mutex;
 pub use reservation::Reservation;
 pub use ticket::{RETRY_PERIOD, Ticket};
@@ -87,6 +89,11 @@ impl Budget {
     /// How much running requests can grow before they use memory that is kept back.
     pub fn slack_bytes(&self) -> u64 {
         self.arbiter.lock().ledger.slack()
+    }
+
+    /// The [ids](Reservation::id) of the reservations in which requests run.
+    pub fn running_ids(&self) -> Vec<u64> {
+        self.arbiter.lock().ledger.running_ids()
     }
 
     pub fn has_waiters(&self) -> bool {

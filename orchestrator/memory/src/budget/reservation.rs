@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::arbiter::Ask;
-use super::claim::{Claim, Lineage, Owner};
+use super::claim::{Claim, Owner};
 use super::ledger::{Holding, Id};
+use super::lineage::Lineage;
 use super::{Budget, NoRoom, Ticket};
 
 /// Borrowing may pass the budget by this fraction of it. A request that grows can leave nothing
@@ -46,6 +47,10 @@ impl Reservation {
         }
     }
 
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     pub fn budget(&self) -> &Arc<Budget> {
         &self.budget
     }
@@ -73,11 +78,30 @@ impl Reservation {
         self.is_leaving.load(Relaxed)
     }
 
-    /// The lineage of the request that runs in this memory.
-    pub fn lineage(&self) -> Option<Lineage> {
+    /// The claim of the request that runs in this memory.
+    pub fn claim(&self) -> Option<Claim> {
         let arbiter = self.budget.arbiter.lock();
         let run = arbiter.ledger.holding(self.id).run.as_ref();
-        run.map(|it| it.claim.lineage.clone())
+        run.map(|it| it.claim.clone())
+    }
+
+    pub fn lineage(&self) -> Option<Lineage> {
+        self.claim().map(|it| it.lineage)
+    }
+
+    /// Whether other requests may be waiting for the one in this memory to end.
+    pub fn is_first_to_grow(&self) -> bool {
+        (self.claim()).is_some_and(|it| self.budget.arbiter.lock().leads(&it))
+    }
+
+    /// Gives the memory back to a request that still runs in it, after another was admitted.
+    pub fn hand_back(&self, claim: &Claim) {
+        self.change(|holding| {
+            holding
+                .run
+                .iter_mut()
+                .for_each(|it| it.claim = claim.clone())
+        });
     }
 
     /// Admits a request to run in this memory, which grows to `bytes`. If the request must wait,
@@ -118,7 +142,7 @@ impl Reservation {
         self.budget.check_fits(bytes)?;
         let (mut ticket, began) = (self.budget.ticket(Arc::default()), Instant::now());
         while !self.ask(bytes, start.clone(), &mut ticket)? {
-            let is_overdue = !self.is_running() && began.elapsed() >= self.budget.patience;
+            let is_overdue = !ticket.holds_up_a_chain() && began.elapsed() >= self.budget.patience;
             if is_overdue || self.is_optional.load(Relaxed) {
                 return Err(NoRoom::Now);
             }

@@ -25,6 +25,7 @@ fn claim(name: &str, most_mib: u64) -> Claim {
             function: function.into(),
         },
         most_bytes: most_mib * MIB,
+        pinned_bytes: 0,
         is_event: false,
         lineage: Lineage::default(),
     }
@@ -146,12 +147,12 @@ async fn a_large_request_holds_others_back_only_when_that_lets_it_in() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wait_extends_the_whole_chain_and_a_hopeless_one_ends() {
+async fn a_wait_extends_the_callers_and_a_hopeless_one_ends() {
     let budget = budget(1024);
     let mut caller = Asker::new(&budget, claim("a/caller", 896));
     assert!(caller.begin(800));
     let call = caller.claim.lineage.call();
-    let lineage = call.callee();
+    let lineage = Lineage::new(Some(&call), Arc::default());
     let mut callee = Asker::new(
         &budget,
         Claim {
@@ -167,7 +168,68 @@ async fn a_wait_extends_the_whole_chain_and_a_hopeless_one_ends() {
     sleep(PATIENCE / 2).await;
     assert_eq!(callee.grow_to(300), Err(NoRoom::Now));
     sleep(PATIENCE).await;
-    assert_eq!(caller.claim.lineage.waited(), PATIENCE);
+    let sibling = Lineage::new(Some(&call), Arc::default());
+    let waits = [&caller.claim.lineage, &callee.claim.lineage, &sibling];
+    assert_eq!(
+        waits.map(|it| (it.waited().as_secs(), it.waited_itself().as_secs())),
+        [(10, 0), (10, 10), (0, 0)]
+    );
+}
+
+#[test]
+fn a_function_learns_the_size_of_its_longest_line_of_calls() {
+    let appetites = [1, 10, 100].map(Appetite::new);
+    for line in [[0, 1, 2].as_slice(), &[0, 2], &[1, 1, 1], &[1, 1, 1]] {
+        line.iter().fold(None, |call: Option<Call>, &function| {
+            Some(Lineage::new(call.as_ref(), appetites[function].clone()).call())
+        });
+    }
+    assert_eq!(appetites.map(|it| it.most_bytes()), [111, 110, 100]);
+}
+
+#[test]
+fn only_one_callee_of_a_fan_out_uses_what_is_kept_back_even_while_it_waits() {
+    let budget = budget(1024);
+    let mut caller = Asker::new(&budget, claim("a/caller", 850));
+    assert!(caller.begin(400));
+    let _others = fill(&budget, 10, || claim("b/other", 850));
+    let call = caller.claim.lineage.call();
+    let [mut first, mut second] = [(); 2].map(|()| {
+        let lineage = Lineage::new(Some(&call), Arc::default());
+        let claim = claim("a/callee", 600);
+        Asker::new(&budget, Claim { lineage, ..claim })
+    });
+    let idle = budget.reserve_if_free(300 * MIB);
+    assert!(first.begin(100) && first.grow_to(400) == Ok(false) && !second.begin(20));
+    drop(idle);
+    assert_eq!(first.grow_to(400), Ok(true));
+    drop(first);
+    assert!(second.begin(20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_waits_on_for_bodies_and_for_any_number_of_earlier_requests() {
+    let budget = Budget::new(1024 * MIB, PATIENCE, || 200 * MIB);
+    budget.set_body_bytes(200 * MIB);
+    let [mut first, mut second] = [(); 2].map(|()| Asker::new(&budget, claim("a/f", 890)));
+    assert!(first.begin(50) && second.begin(20) && first.grow_to(800) == Ok(true));
+    for _ in 0..3 {
+        assert_eq!([first.grow_to(890), second.grow_to(890)], [Ok(false); 2]);
+        sleep(PATIENCE * 40).await;
+    }
+    assert_eq!(second.grow_to(890), Ok(false));
+}
+
+#[test]
+fn a_snapshot_that_a_request_pins_is_not_promised_to_another() {
+    let budget = Budget::new(1024 * MIB, PATIENCE, || 600 * MIB);
+    budget.set_cached_bytes(600 * MIB);
+    let number = std::cell::Cell::new(0);
+    let running = fill(&budget, 10, || Claim {
+        pinned_bytes: 40 * MIB,
+        ..claim(&format!("{}/f", number.replace(number.get() + 1)), 600)
+    });
+    assert_eq!(running.len(), (1024 - 590) / 50);
 }
 
 #[tokio::test(start_paused = true)]
@@ -222,7 +284,8 @@ impl Grower {
         }
         let (callee, call) = self.callee.as_mut()?;
         if call.is_none() {
-            callee.asker.claim.lineage = call.insert(self.asker.claim.lineage.call()).callee();
+            let call = call.insert(self.asker.claim.lineage.call());
+            callee.asker.claim.lineage = Lineage::new(Some(call), Arc::default());
         }
         callee.step(step_mib)
     }

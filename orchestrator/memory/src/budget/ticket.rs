@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::arbiter::{Arbiter, Ask, Standing, Waiter};
-use super::claim::{LONGEST_WAIT, Waiting};
+use super::lineage::Waiting;
 use super::{Budget, NoRoom};
 
 /// Some outcomes depend on the time alone, so a waiter tries again this often unprompted.
@@ -34,6 +34,10 @@ impl Ticket {
 
     pub fn is_waiting(&self) -> bool {
         self.number.is_some()
+    }
+
+    pub(super) fn holds_up_a_chain(&self) -> bool {
+        self.chain.is_some()
     }
 
     /// Gives up the place, if the ticket has one.
@@ -73,12 +77,9 @@ impl Ticket {
             self.budget.review(arbiter);
             return Ok(false);
         };
-        let (is_too_old, has_changed) = (
-            waiter.since.elapsed() >= LONGEST_WAIT,
-            waiter.ask.bytes != ask.bytes,
-        );
+        let has_changed = waiter.ask.bytes != ask.bytes;
         waiter.ask = ask;
-        if self.chain.is_some() && (is_too_old || arbiter.is_hopeless(number)) {
+        if self.chain.is_some() && arbiter.is_hopeless(number) {
             self.leave(arbiter);
             return Err(NoRoom::Now);
         }

@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Alias, Name, State, Update, UrlConfig, Version, VersionId, function_arn, new_id};
+use super::{
+    Alias, Code, Name, State, Update, UrlConfig, Version, VersionId, function_arn, new_id,
+};
 use crate::error::{Conflict, NotFound, Rejected};
 use crate::{Result, bail, require};
 
@@ -54,19 +56,22 @@ impl Record for FunctionRecord {
     const TABLE: Table = Table::Functions;
 
     fn blobs(&self) -> Vec<Digest> {
-        let mut all: Vec<_> = self.all_versions().map(|(_, version)| version).collect();
-        if let Update::InProgress(version) | Update::Failed(version, _) = &self.update {
-            all.push(version);
-        }
-        let fallbacks = all.iter().filter_map(|version| version.fallback.as_deref());
-        fallbacks
-            .chain(all.iter().copied())
-            .flat_map(Version::blobs)
-            .collect()
+        self.codes().map(|it| it.digest).collect()
     }
 }
 
 impl FunctionRecord {
+    /// Every zip or image that the record keeps in the store.
+    pub fn codes(&self) -> impl Iterator<Item = &Code> {
+        let pending = match &self.update {
+            Update::InProgress(version) | Update::Failed(version, _) => Some(&**version),
+            _ => None,
+        };
+        let all = self.all_versions().map(|(_, it)| it).chain(pending);
+        all.flat_map(|it| it.fallback.as_deref().into_iter().chain([it]))
+            .flat_map(Version::codes)
+    }
+
     pub fn new(name: Name, latest: Version) -> Self {
         Self {
             name,

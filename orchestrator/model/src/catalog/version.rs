@@ -189,8 +189,12 @@ impl Version {
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = Digest> {
-        let layers = self.layers.iter().map(|layer| layer.code.digest);
-        std::iter::once(self.code.digest).chain(layers)
+        self.codes().map(|it| it.digest)
+    }
+
+    /// The version's own code, and its layers'.
+    pub fn codes(&self) -> impl Iterator<Item = &Code> {
+        std::iter::once(&self.code).chain(self.layers.iter().map(|layer| &layer.code))
     }
 
     pub fn is_configured_like(&self, other: &Self) -> bool {

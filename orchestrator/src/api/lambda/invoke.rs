@@ -102,6 +102,7 @@ pub fn new_request(trace_id: Option<&str>) -> Request {
     Request {
         id: crate::api::request_id::current().unwrap_or_else(fcfaas_model::catalog::new_id),
         trace_id: Some(trace_id.map_or_else(fresh, str::to_owned)),
+        gate: crate::api::bodies::current_gate(),
         ..Request::default()
     }
 }

@@ -15,6 +15,7 @@ use serde_json::json;
 use super::error::StatesError;
 use super::executions::Description;
 use super::{Answer, Included, Reply, arn, machines, seconds};
+use crate::api::bodies::current_gate;
 use crate::api::extract::Caller;
 use crate::api::lambda::new_request;
 use crate::api::workflows::{execute, headers_of};
@@ -102,6 +103,7 @@ pub async fn start_and_wait(
         depth: 0,
         is_background: false,
         queue_place: None,
+        gate: current_gate(),
         stop: Default::default(),
         history: History::default(),
     };

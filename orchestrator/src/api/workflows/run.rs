@@ -76,6 +76,7 @@ async fn run(
         depth: 0,
         is_background: false,
         queue_place: None,
+        gate: fresh.gate,
         history: history.clone(),
         input,
         stop,

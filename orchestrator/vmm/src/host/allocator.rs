@@ -1,5 +1,5 @@
-//! The system's allocator, with huge pages for the buffers that hold guest memory. Faulting these
-//! large, zeroed, short-lived buffers in page by page takes longer than decoding into them.
+//! The system's allocator, with huge pages for the buffers that hold guest memory or a body.
+//! Faulting these large, zeroed, short-lived buffers in page by page takes longer than filling them.
 
 #![allow(unsafe_code)]
 

@@ -1,15 +1,21 @@
 //! Each tenant's limits on this host, and what counts against them.
 
+mod stake;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fcfaas_model::catalog::{DEFAULT_TENANT, FunctionRecord, LayerRecord, Name};
+use fcfaas_engine::footprint::Footprints;
+use fcfaas_engine::request;
+use fcfaas_model::catalog::DEFAULT_TENANT;
 use fcfaas_model::error::Throttled;
 use fcfaas_model::{Error, ErrorKind, Result, ensure, require};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+pub use stake::{Holder, Load, Stake};
+use stake::{Stakes, Totals};
 use tokio::time::Instant;
 
 /// The key, in the configuration, of the quotas for every tenant but the default one.
@@ -34,31 +40,9 @@ pub struct Quota {
     pub concurrency: Option<u64>,
     /// The sum of those requests' memory settings.
     pub memory_mib: Option<u64>,
-    /// Code, layers and events.
+    /// Code, layers, snapshots and events.
     pub stored_mib: Option<u64>,
     pub deploys_per_minute: Option<u64>,
-}
-
-/// A number of requests, and the sum of their memory settings.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Load {
-    pub requests: u64,
-    pub memory_mib: u64,
-}
-
-/// What one function or layer takes of its tenant's quotas while it exists.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Stake {
-    code_bytes: u64,
-    reserved: Load,
-    /// The reserved concurrency or the minimum of warm instances, whichever is more.
-    committed: Load,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Holder {
-    Function(Name),
-    Layer(Name),
 }
 
 /// A tenant's quotas, and its use of them now.
@@ -72,6 +56,7 @@ pub struct Standing {
 
 pub struct Quotas {
     configured: BTreeMap<String, Quota>,
+    footprints: Arc<Footprints>,
     tenants: Mutex<HashMap<String, Arc<Mutex<Tenant>>>>,
 }
 
@@ -81,8 +66,7 @@ struct Tenant {
     in_flight: Load,
     /// The part of `in_flight` that belongs to functions with no reserved concurrency.
     unreserved: Load,
-    stakes: HashMap<Holder, Stake>,
-    total: Stake,
+    stakes: Stakes,
     event_bytes: u64,
     /// The recent deploys, a count that falls at the quota's rate, and when it was last set.
     deploys: Option<(f64, Instant)>,
@@ -98,6 +82,7 @@ pub struct Permit {
     function: Concurrency,
     load: Load,
     is_reserved: bool,
+    is_counted: bool,
 }
 
 /// A request, as quotas see it.
@@ -110,10 +95,11 @@ pub struct Demand {
 }
 
 impl Quotas {
-    pub fn new(configured: BTreeMap<String, Quota>) -> Self {
+    pub fn new(configured: BTreeMap<String, Quota>, footprints: Arc<Footprints>) -> Self {
         let tenants = Mutex::default();
         Self {
             configured,
+            footprints,
             tenants,
         }
     }
@@ -141,13 +127,14 @@ impl Quotas {
     }
 
     pub fn standing(&self, tenant: &str) -> Standing {
-        let tenant = self.tenant(tenant);
+        let (snapshot_bytes, tenant) =
+            (self.footprints.snapshot_bytes(tenant), self.tenant(tenant));
         let tenant = tenant.lock();
         Standing {
             quota: tenant.quota,
             in_flight: tenant.in_flight,
-            reserved: tenant.total.reserved,
-            stored_bytes: tenant.stored_bytes(),
+            reserved: tenant.stakes.totals.reserved,
+            stored_bytes: tenant.stored_bytes() + snapshot_bytes,
         }
     }
 
@@ -165,19 +152,19 @@ impl Quotas {
                 return Err(Throttled::AtReservedConcurrency);
             }
             Some(_) => {}
-            None => {
-                tenant.check_unreserved(load, demand.is_event)?;
-                tenant.unreserved = tenant.unreserved.plus(load);
-            }
+            None => tenant.check_unreserved(load, demand.is_event)?,
         }
-        tenant.in_flight = tenant.in_flight.plus(load);
-        function.0.fetch_add(1, Relaxed);
-        Ok(Permit {
+        // Requests may still run under a reservation that has since moved to another function.
+        tenant.check(|quota, part| part(tenant.in_flight.plus(load)) <= quota)?;
+        let permit = Permit {
             tenant: shared.clone(),
             function: function.clone(),
             is_reserved: demand.reserved.is_some(),
+            is_counted: true,
             load,
-        })
+        };
+        permit.count_in(&mut tenant);
+        Ok(permit)
     }
 
     /// Counts a change that stores code or runs init. A minute's quota may be used at once.
@@ -210,22 +197,26 @@ impl Quotas {
     /// Sets `holder`'s stake, and returns the earlier one. Fails if the stake grows past a quota,
     /// so that a tenant who is over a lowered quota can still make other changes.
     pub fn try_set(&self, holder: &Holder, stake: Stake) -> Result<Stake> {
-        let tenant = self.tenant(&holder.name().tenant);
+        let tenant = self.tenant(holder.tenant());
         let mut tenant = tenant.lock();
-        let old = tenant.set(holder, stake);
-        let checked = tenant.check_growth(old, stake);
+        let (before, old) = (tenant.stakes.totals, tenant.stakes.set(holder, stake));
+        let checked = tenant.check_growth(before, self.footprints.snapshot_bytes(holder.tenant()));
         if checked.is_err() {
-            tenant.set(holder, old);
+            tenant.stakes.set(holder, old.clone());
         }
         checked.map(|()| old)
     }
 
     /// Sets the stake of a record that is already stored.
     pub fn set(&self, holder: &Holder, stake: Stake) {
-        self.tenant(&holder.name().tenant).lock().set(holder, stake);
+        self.tenant(holder.tenant())
+            .lock()
+            .stakes
+            .set(holder, stake);
     }
 
     pub fn check_room_for_event(&self, tenant: &str, bytes: u64) -> Result<(), Throttled> {
+        let bytes = bytes + self.footprints.snapshot_bytes(tenant);
         let has_room = self.tenant(tenant).lock().has_storage_for(bytes);
         has_room.then_some(()).ok_or(Throttled::AtStorageQuota)
     }
@@ -240,7 +231,7 @@ impl Quotas {
 
 impl Tenant {
     fn stored_bytes(&self) -> u64 {
-        self.total.code_bytes + self.event_bytes
+        self.stakes.totals.code_bytes + self.event_bytes
     }
 
     fn has_storage_for(&self, bytes: u64) -> bool {
@@ -248,24 +239,11 @@ impl Tenant {
             .is_none_or(|mib| self.stored_bytes() + bytes <= mib.saturating_mul(1 << 20))
     }
 
-    fn set(&mut self, holder: &Holder, stake: Stake) -> Stake {
-        let old = match stake == Stake::default() {
-            true => self.stakes.remove(holder),
-            false => self.stakes.insert(holder.clone(), stake),
-        };
-        let (old, total) = (old.unwrap_or_default(), self.total);
-        self.total = Stake {
-            code_bytes: total.code_bytes + stake.code_bytes - old.code_bytes,
-            reserved: total.reserved.plus(stake.reserved).minus(old.reserved),
-            committed: total.committed.plus(stake.committed).minus(old.committed),
-        };
-        old
-    }
-
-    fn check_growth(&self, old: Stake, new: Stake) -> Result<()> {
-        let (quota, total) = (self.quota, self.total.committed);
+    fn check_growth(&self, old: Totals, snapshot_bytes: u64) -> Result<()> {
+        let (quota, new) = (self.quota, self.stakes.totals);
+        let stores_more = new.code_bytes > old.code_bytes || new.versions > old.versions;
         ensure!(
-            new.code_bytes <= old.code_bytes || self.has_storage_for(0),
+            !stores_more || self.has_storage_for(snapshot_bytes),
             Error::new(
                 ErrorKind::StorageFull,
                 format!(
@@ -280,13 +258,13 @@ impl Tenant {
             (
                 "concurrent requests",
                 quota.concurrency,
-                total.requests,
+                new.requests,
                 new.requests > old.requests,
             ),
             (
                 "MB of memory",
                 quota.memory_mib,
-                total.memory_mib,
+                new.memory_mib,
                 new.memory_mib > old.memory_mib,
             ),
         ] {
@@ -301,22 +279,24 @@ impl Tenant {
     }
 
     fn check_unreserved(&self, load: Load, is_event: bool) -> Result<(), Throttled> {
-        let (reserved, after) = (self.total.reserved, self.unreserved.plus(load));
-        let is_within = |quota: Option<u64>, reserved: u64, used: u64| {
-            quota.is_none_or(|quota| {
-                let open = quota
-                    .saturating_sub(reserved)
-                    .max(quota / UNRESERVED_DIVISOR);
-                let leaves_room = is_event && after.requests > 1;
-                used <= open - u64::from(leaves_room) * (open / CLIENTS_DIVISOR)
-            })
-        };
-        if !is_within(self.quota.concurrency, reserved.requests, after.requests) {
+        let (reserved, after) = (self.stakes.totals.reserved, self.unreserved.plus(load));
+        self.check(|quota, part| {
+            let open = quota.saturating_sub(part(reserved));
+            let open = open.max(quota / UNRESERVED_DIVISOR);
+            let leaves_room = is_event && after.requests > 1;
+            part(after) <= open - u64::from(leaves_room) * (open / CLIENTS_DIVISOR)
+        })
+    }
+
+    /// Applies `is_within` to each quota on loads, and to the part of a load that the quota limits.
+    fn check(&self, is_within: impl Fn(u64, fn(Load) -> u64) -> bool) -> Result<(), Throttled> {
+        let passes = |quota: Option<u64>, part| quota.is_some_and(|it| !is_within(it, part));
+        if passes(self.quota.concurrency, |it| it.requests) {
             return Err(Throttled::AtConcurrencyQuota);
         }
-        match is_within(self.quota.memory_mib, reserved.memory_mib, after.memory_mib) {
-            true => Ok(()),
-            false => Err(Throttled::AtMemoryQuota),
+        match passes(self.quota.memory_mib, |it| it.memory_mib) {
+            true => Err(Throttled::AtMemoryQuota),
+            false => Ok(()),
         }
     }
 }
@@ -332,78 +312,41 @@ impl Quota {
     }
 }
 
-impl Load {
-    fn of(requests: u32, memory_mib: u32) -> Self {
-        Self {
-            requests: requests.into(),
-            memory_mib: u64::from(requests) * u64::from(memory_mib),
-        }
-    }
-
-    fn plus(self, other: Self) -> Self {
-        Self {
-            requests: self.requests + other.requests,
-            memory_mib: self.memory_mib + other.memory_mib,
-        }
-    }
-
-    fn minus(self, other: Self) -> Self {
-        Self {
-            requests: self.requests - other.requests,
-            memory_mib: self.memory_mib - other.memory_mib,
-        }
-    }
-}
-
-impl Holder {
-    fn name(&self) -> &Name {
-        let (Self::Function(name) | Self::Layer(name)) = self;
-        name
-    }
-}
-
-impl Stake {
-    /// Versions that have the same code count it once.
-    pub fn of_function(record: &FunctionRecord) -> Self {
-        let versions = || record.all_versions();
-        let codes =
-            HashMap::<_, _>::from_iter(versions().map(|(_, it)| (it.code.digest, it.code.bytes)));
-        let memory_mib = versions()
-            .map(|(_, it)| it.settings.memory_mb)
-            .max()
-            .unwrap_or(0);
-        let warm = versions().fold(0, |sum: u32, (id, _)| {
-            sum.saturating_add(record.min_warm(id))
-        });
-        let reserved = record.reserved_concurrency.unwrap_or(0);
-        Self {
-            code_bytes: codes.values().sum(),
-            reserved: Load::of(reserved, memory_mib),
-            committed: Load::of(reserved.max(warm), memory_mib),
-        }
-    }
-
-    pub fn of_layer(record: &LayerRecord) -> Self {
-        Self {
-            code_bytes: record.versions.values().map(|it| it.code.bytes).sum(),
-            ..Self::default()
-        }
-    }
-}
-
 impl Concurrency {
     pub fn in_flight(&self) -> usize {
         self.0.load(Relaxed) as usize
     }
 }
 
+impl request::Permit for Permit {
+    fn set_counted(&mut self, is_counted: bool) {
+        if std::mem::replace(&mut self.is_counted, is_counted) != is_counted {
+            self.count_in(&mut self.tenant.lock());
+        }
+    }
+}
+
+impl Permit {
+    /// Adds the request to the counts, or takes it out, as `is_counted` now says.
+    fn count_in(&self, tenant: &mut Tenant) {
+        let apply = if self.is_counted {
+            Load::plus
+        } else {
+            Load::minus
+        };
+        tenant.in_flight = apply(tenant.in_flight, self.load);
+        if !self.is_reserved {
+            tenant.unreserved = apply(tenant.unreserved, self.load);
+        }
+        match self.is_counted {
+            true => self.function.0.fetch_add(1, Relaxed),
+            false => self.function.0.fetch_sub(1, Relaxed),
+        };
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut tenant = self.tenant.lock();
-        tenant.in_flight = tenant.in_flight.minus(self.load);
-        if !self.is_reserved {
-            tenant.unreserved = tenant.unreserved.minus(self.load);
-        }
-        self.function.0.fetch_sub(1, Relaxed);
+        request::Permit::set_counted(self, false);
     }
 }

@@ -1,31 +1,31 @@
 //! The task that owns one slot, and the instance in it.
 
+mod idle;
+mod settling;
+
 use std::collections::VecDeque;
-use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use fcfaas_memory::budget::{NoRoom, Reservation};
-use fcfaas_model::error::Rejected;
+use fcfaas_memory::budget::NoRoom;
 use fcfaas_model::start::Start;
-use fcfaas_model::{Error, ErrorKind, Result};
+use fcfaas_model::{ErrorKind, Result};
 use fcfaas_vmm::phases::{self, Phase};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep};
 
+use self::settling::Finished;
 use super::admission::{Readiness, SlotId};
 use super::placing::{Grant, Job};
 use super::survey::InstanceSummary;
-use super::{ForkReply, Pool, SlotCommand};
+use super::{Pool, SlotCommand};
 use crate::answer::Answer;
 use crate::instance::{Answered, Deduplicated, Warm};
 use crate::request::Request;
 
 /// How long an idle instance's memory still counts as running, so that it is measured once a burst.
 const REST: Duration = Duration::from_millis(20);
-/// The pause after the budget had no room for a deduplication.
-const BACK_OFF: Duration = Duration::from_secs(5);
 /// How many more instances a request may go to, if each is lost before it has read the request.
 const RETRIES: u32 = 2;
 
@@ -235,7 +235,12 @@ impl Worker {
             .tally(&request.id, arrived, outcome.as_ref().map(|it| &it.0));
         self.last_used = Instant::now();
         // Before the reply, so that a caller's next request finds this slot free.
-        drop((request.event, request.permit, request.stream, request.call));
+        drop((request.event, request.stream, request.call));
+        request
+            .permit
+            .iter_mut()
+            .for_each(|it| it.set_counted(false));
+        let claim = outcome.as_ref().ok().and_then(|(_, it)| it.claim());
         let reservation = outcome.as_ref().ok().and_then(|(_, it)| it.reservation());
         let reservation = reservation.map(Arc::downgrade).unwrap_or_default();
         self.pool
@@ -250,7 +255,13 @@ impl Worker {
         };
         let start = answer.origin.start;
         let _ = reply.send(Ok(answer));
-        let settled = self.settle(answered, request.caller_id, reservation).await;
+        let finished = Finished {
+            caller: request.caller_id,
+            permit: request.permit,
+            reservation,
+            claim,
+        };
+        let settled = self.settle(answered, finished).await;
         if start != Start::Warm {
             // Only now, so that refilling the pool does not slow the request that drew on it.
             self.pool.budget().attention.notify_one();
@@ -275,45 +286,17 @@ impl Worker {
         start: Start,
     ) -> Result<(Answer, Answered)> {
         let lineage = warm.reservation.lineage().unwrap_or_default();
-        let (began, waited_before) = (Instant::now(), lineage.waited());
+        let (began, waited_before) = (Instant::now(), lineage.waited_itself());
         let outcome = warm.invoke(request, start).await;
         let reported = match &outcome {
             Ok((answer, _)) => answer.duration,
             Err(error) if error.kind == ErrorKind::Unbegun => return outcome,
             Err(_) => Duration::MAX,
         };
-        let waited = lineage.waited().saturating_sub(waited_before);
+        let waited = lineage.waited_itself().saturating_sub(waited_before);
         let used = reported.min(began.elapsed()).saturating_sub(waited);
-        (self.pool.shared.usage).count(&self.pool.deployment.workload, used);
+        (self.pool.shared.usage).count(&self.pool.deployment.workload, 1, used);
         outcome
-    }
-
-    /// Waits for an instance that has answered. Its slot is free meanwhile, unless the function's
-    /// own code (flushing, or finishing init) runs for longer than a new instance takes to start.
-    async fn settle(
-        &mut self,
-        answered: Answered,
-        caller: Option<String>,
-        reservation: Weak<Reservation>,
-    ) -> Result<Option<Warm>> {
-        let (runs_function, began) = (AtomicBool::default(), Instant::now());
-        let mut settling = pin!(answered.settle(&runs_function));
-        loop {
-            self.rest.as_mut().reset(Instant::now() + REST);
-            tokio::select! {
-                biased;
-                settled = &mut settling => return settled,
-                () = &mut self.rest => {}
-            }
-            if runs_function.load(Ordering::Relaxed) && began.elapsed() > self.pool.start_cost() {
-                break;
-            }
-        }
-        self.pool
-            .hold(self.slot, &mut self.orders, &mut self.backlog);
-        let settled = settling.await;
-        self.pool.release(self.slot, caller, reservation);
-        settled
     }
 
     /// Returns the slot's instance, made ready for `request`, or else a new instance. If there is
@@ -364,116 +347,6 @@ impl Worker {
                 }
             },
         })
-    }
-
-    /// `reply` is sent once the VMM has ended, and only if the instance is deduplicated.
-    async fn deduplicate(
-        &mut self,
-        occupant: SlotInstance,
-        reply: Option<oneshot::Sender<()>>,
-    ) -> SlotInstance {
-        let is_asked_for = reply.is_some();
-        let tell = || reply.map(|reply| reply.send(()));
-        let mut warm = match occupant {
-            SlotInstance::Warm(warm)
-                if self.pool.mark(self.slot, Readiness::Deduplicating, None) =>
-            {
-                warm
-            }
-            SlotInstance::Deduplicated(_) => {
-                tell();
-                return occupant;
-            }
-            // A request that has been assigned meanwhile wins.
-            other => return other,
-        };
-        let shared = self.pool.shared.clone();
-        let Some(_turn) = self
-            .unless_a_request_comes(shared.deduplications.acquire())
-            .await
-        else {
-            return SlotInstance::Warm(warm);
-        };
-        let accounts = shared.budget.accounts();
-        if accounts.wanted_bytes > accounts.free_bytes() && !is_asked_for && !warm.core.has_state()
-        {
-            // Requests have come to wait for this memory, which an end frees far sooner.
-            self.backlog.push_back(SlotCommand::End);
-            return SlotInstance::Warm(warm);
-        }
-        let Some(room) = warm.reserve_for_freeze().await else {
-            warm.reservation.unmark_freeing();
-            if self.pool.budget().audit().leaving_bytes == 0 {
-                self.deduplicable_from = Instant::now() + BACK_OFF;
-            }
-            return SlotInstance::Warm(warm);
-        };
-        let outcome = async {
-            let (frozen, encoding) = warm.freeze(room).await?;
-            let Some(snapshot) = self.unless_a_request_comes(encoding).await else {
-                return Ok(SlotInstance::Warm(frozen.thaw().await?));
-            };
-            let (idle, guest) = frozen.replace_with(snapshot?);
-            self.pool.workers.spawn(async move {
-                guest.end().await;
-                tell();
-            });
-            Ok::<_, Error>(SlotInstance::Deduplicated(idle))
-        };
-        let outcome = outcome.await;
-        outcome.unwrap_or_else(|error| self.lose(&format!("{error}")))
-    }
-
-    async fn unless_a_request_comes<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        let mut work = pin!(work);
-        let is_request = |order: &SlotCommand| matches!(order, SlotCommand::Run(..));
-        while !self.backlog.iter().any(is_request) {
-            tokio::select! {
-                biased;
-                Some(order) = self.orders.recv() => self.backlog.push_back(order),
-                done = &mut work => return Some(done),
-            }
-        }
-        None
-    }
-
-    async fn fork(
-        &mut self,
-        instance: &str,
-        mut occupant: SlotInstance,
-        reply: ForkReply,
-    ) -> SlotInstance {
-        let fork = async {
-            let gone = || Error::from(Rejected(format!("{instance} has ended")));
-            match &occupant {
-                SlotInstance::Warm(warm) if warm.core.id == instance => {}
-                SlotInstance::Deduplicated(idle) if idle.core.id == instance => {}
-                _ => return Err(gone()),
-            }
-            // Keeps the memory policy from deduplicating or dropping the instance meanwhile.
-            self.pool.mark(self.slot, Readiness::Settling, None);
-            let mut grant = match &occupant {
-                SlotInstance::Warm(warm) => Grant::InPlace(warm.reservation.clone()),
-                _ => Grant::Fresh(self.pool.deployment.footprint.admit(0).await?),
-            };
-            let runnable = self.make_runnable(&mut occupant, &mut grant).await?;
-            let (mut warm, _) = runnable.ok_or_else(gone)?;
-            let room = match warm.reserve_for_fork().await {
-                Ok(room) => room,
-                Err(error) => {
-                    occupant = SlotInstance::Warm(warm);
-                    return Err(error);
-                }
-            };
-            let (warm, fork) = warm.fork().await?;
-            occupant = SlotInstance::Warm(warm);
-            Ok(Box::pin(async move {
-                let _room = room;
-                fork.await
-            }) as _)
-        };
-        let _ = reply.send(fork.await);
-        occupant
     }
 
     fn lose(&self, reason: &str) -> SlotInstance {
