@@ -89,6 +89,7 @@ pub(super) struct Function<'a> {
     warmups: u32,
     requests: u32,
     instance: Option<String>,
+    repeats_init: bool,
 }
 
 impl<'a> Function<'a> {
@@ -108,7 +109,7 @@ impl<'a> Function<'a> {
             Weight::Heavy if workload.language == Language::Node => testbed.count([50, 20, 5]),
             Weight::Heavy => testbed.count([10, 3, 2]),
         };
-        let function = Self {
+        let mut function = Self {
             mode,
             testbed,
             temp: testbed.temp_function(&mode.name()),
@@ -116,6 +117,7 @@ impl<'a> Function<'a> {
             warmups,
             requests: 0,
             instance: None,
+            repeats_init: false,
         };
         let mut env: BTreeMap<_, _> = workload.env.iter().cloned().collect();
         env.extend([("MODE", mode.name()), ("WARMUPS", warmups.to_string())]);
@@ -149,6 +151,7 @@ impl<'a> Function<'a> {
             deployed.isolation,
             deployed.warnings.join("; ")
         );
+        function.repeats_init = deployed.init.is_some_and(|it| it.shared != "whole");
         Ok(function)
     }
 
@@ -165,6 +168,8 @@ impl<'a> Function<'a> {
             let id = &reply.instance;
             let is_right = match mode {
                 Mode::Restart => id != previous,
+                // A request goes to a new instance if that is quicker than to wait for init.
+                _ if self.repeats_init => true,
                 _ => id == previous && reply.start == Start::Warm,
             };
             ensure!(

@@ -4,7 +4,7 @@ import sys
 import time
 
 
-def handler(event, context):
+def handler(event: dict[str, int], context: object) -> list[float]:
     began = time.time()
     held = b"x" * (event.get("hold_mib", 0) << 20)
     sys.stdout.write("\n" * event.get("lines", 0))

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fcfaas_model::catalog::{Level, Logging, VersionId};
 use fcfaas_protocol::Response;
@@ -252,12 +253,20 @@ impl LogWriter {
         }
     }
 
-    pub fn report(&mut self, response: &Response, memory_mib: u32) {
+    /// `paused` is how long the request waited for the host's memory, which is not billed.
+    pub fn report(&mut self, response: &Response, memory_mib: u32, paused: Duration) {
+        if paused.as_millis() > 0 {
+            let ms = paused.as_millis();
+            self.note(&format!(
+                "PAUSED for {ms} ms, as the host was short of memory"
+            ));
+        }
         let (id, used) = (&response.request_id, response.max_memory_mib);
         let hundredths = response.duration.as_micros() / 10;
         let whole = hundredths / 100;
         let part = hundredths % 100;
-        let billed = hundredths.div_ceil(100).max(1);
+        let billed = response.duration.saturating_sub(paused).as_micros() / 10;
+        let billed = billed.div_ceil(100).max(1);
         if self.logging.is_json() {
             let metrics = json!({
                 "durationMs": response.duration.as_secs_f64() * 1000.0,
@@ -370,6 +379,25 @@ mod tests {
             .collect();
         assert_eq!(seen, [(Some("a"), "one"), (Some("a"), "two")]);
         assert_eq!(writer.tail(), b"START RequestId: b Version: $LATEST\n");
+    }
+
+    #[test]
+    fn a_pause_is_shown_and_not_billed() {
+        let mut writer = FunctionLog::default().writer("i-1");
+        let response = Response {
+            request_id: "a".to_owned(),
+            failed: false,
+            duration: Duration::from_millis(2500),
+            max_memory_mib: 9,
+            imported: None,
+        };
+        writer.report(&response, 128, Duration::from_secs(2));
+        let log = String::from_utf8(writer.tail()).unwrap();
+        assert!(log.starts_with("PAUSED for 2000 ms"), "{log}");
+        assert!(
+            log.contains("Duration: 2500.00 ms\tBilled Duration: 500 ms"),
+            "{log}"
+        );
     }
 
     #[test]

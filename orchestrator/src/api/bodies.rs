@@ -64,9 +64,11 @@ pub struct Bodies {
     budget: Arc<Budget>,
     client_timeout: Duration,
     host: Arc<Share>,
-    /// Keyed by a tenant, and an address or none.
-    shares: Mutex<HashMap<(String, Option<String>), Weak<Share>>>,
+    shares: Mutex<HashMap<ShareKey, Weak<Share>>>,
 }
+
+/// A tenant, and perhaps one of its addresses.
+type ShareKey = (String, Option<String>);
 
 struct Share {
     limit_bytes: u64,

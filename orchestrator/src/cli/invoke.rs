@@ -1,6 +1,7 @@
 //! `invoke`, through a daemon or without one.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fcfaas_engine::launcher::{Archives, Booted, Launcher};
@@ -127,7 +128,9 @@ async fn run_once(
         let (afterwards, timeout) = (Afterwards::Discard, settings.timeout());
         let invoke = guest.invoke(&mut request, afterwards, timeout, &origin);
         let (response, payload) = invoke.await?;
-        guest.log.report(&response, settings.memory_mb);
+        guest
+            .log
+            .report(&response, settings.memory_mb, Duration::ZERO);
         // The function's background work may still have something to send.
         let _unsettled = guest.settle().await;
         guest.end().await;

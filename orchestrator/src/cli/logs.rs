@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fcfaas_control::log_files::LogFilter;
 use fcfaas_engine::logs::LogLine;
 use fcfaas_model::text::printable;
@@ -15,6 +15,11 @@ use super::args::LogsArgs;
 use super::{Client, output};
 
 pub fn run(client: &Client, args: LogsArgs) -> Result<()> {
+    let period = args.since.zip(args.until);
+    ensure!(
+        period.is_none_or(|(since, until)| since < until),
+        "--since must be earlier than --until, as in --since 5m --until 1m"
+    );
     let filter = serde_urlencoded::to_string(LogFilter {
         since: args.since,
         until: args.until,

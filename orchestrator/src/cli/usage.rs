@@ -1,8 +1,8 @@
 //! `fcfaas usage`.
 
 use anyhow::Result;
+use indicatif::BinaryBytes;
 
-use super::output::size;
 use super::{Client, output};
 use crate::api::wire::TenantUsage;
 
@@ -48,6 +48,7 @@ fn totals(tenant: &TenantUsage) -> [String; 6] {
         Some(most) => format!("{used} of {most}"),
         None => used,
     };
+    let size = |bytes| BinaryBytes(bytes).to_string();
     let mib = |count: u64| size(count.saturating_mul(1 << 20));
     [
         tenant.tenant.clone(),

@@ -34,7 +34,10 @@ const CLIENTS_DIVISOR: u64 = 4;
 
 /// `None` is no limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a tenant's table, such as [quotas.acme] or [quotas.\"*\"]"
+)]
 pub struct Quota {
     /// Requests that run or wait.
     pub concurrency: Option<u64>,
@@ -121,9 +124,10 @@ impl Quotas {
         tenants.entry(name.to_owned()).or_insert(tenant).clone()
     }
 
-    /// The tenants that have deployed or run anything.
+    /// The tenants that have deployed or run anything, or that the configuration names.
     pub fn tenants(&self) -> Vec<String> {
-        self.tenants.lock().keys().cloned().collect()
+        let named = self.configured.keys().filter(|it| *it != EVERY_TENANT);
+        named.chain(self.tenants.lock().keys()).cloned().collect()
     }
 
     pub fn standing(&self, tenant: &str) -> Standing {
@@ -268,7 +272,7 @@ impl Tenant {
                 new.memory_mib > old.memory_mib,
             ),
         ] {
-            let most = quota.map_or(u64::MAX, |it| it - it / UNRESERVED_DIVISOR);
+            let most = quota.map_or(u64::MAX, |it| it - it.div_ceil(UNRESERVED_DIVISOR));
             require!(
                 !has_grown || total <= most,
                 "reserved concurrency and warm instances would take {total} {what}, and the \
@@ -282,9 +286,9 @@ impl Tenant {
         let (reserved, after) = (self.stakes.totals.reserved, self.unreserved.plus(load));
         self.check(|quota, part| {
             let open = quota.saturating_sub(part(reserved));
-            let open = open.max(quota / UNRESERVED_DIVISOR);
+            let open = open.max(quota.div_ceil(UNRESERVED_DIVISOR));
             let leaves_room = is_event && after.requests > 1;
-            part(after) <= open - u64::from(leaves_room) * (open / CLIENTS_DIVISOR)
+            part(after) <= open - u64::from(leaves_room) * open.div_ceil(CLIENTS_DIVISOR)
         })
     }
 

@@ -214,3 +214,24 @@ async fn moving_a_reservation_does_not_get_round_the_quota() {
     };
     assert_eq!(tokio::join!(long, moved).1, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_small_quota_still_leaves_room_for_clients_and_for_other_functions() {
+    let host = host_with(Quota {
+        concurrency: Some(3),
+        ..Quota::default()
+    })
+    .await;
+    host.deploy("f+ann", json!({})).await;
+    let (deployer, function) = (&host.control.deployer, name("f+ann"));
+    let reserved = deployer.change(&function, |it| Ok(it.reserved_concurrency.replace(3)));
+    assert_eq!(
+        reserved.await.err().map(|it| it.kind),
+        Some(ErrorKind::Rejected)
+    );
+    for _ in 0..5 {
+        host.try_send("f+ann", json!({"sleep": 5})).await.unwrap();
+    }
+    seconds(2).await;
+    assert_eq!(burst(&host, "f+ann", 1).await, (1, None));
+}

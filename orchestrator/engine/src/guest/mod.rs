@@ -214,6 +214,11 @@ impl Guest {
         settled
     }
 
+    /// How long the guest has been paused in its present step.
+    pub fn time_paused(&self) -> Duration {
+        self.clock.paused()
+    }
+
     /// Undoes every request since the checkpoint.
     pub async fn rewind(&mut self) -> Result<Settled> {
         self.channel.queue(&HostMessage::Rewind)?;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fcfaas_model::catalog::VersionId;
 use fcfaas_model::text::brief;
@@ -68,7 +69,7 @@ impl SandboxLog {
             }
             Activity::Ended(mut response) => {
                 response.request_id = brief(&response.request_id);
-                writer.report(&response, self.memory_mb);
+                writer.report(&response, self.memory_mb, Duration::ZERO);
                 writer.leave_request();
                 self.echo = None;
             }

@@ -9,20 +9,27 @@ use tokio::time::{Instant, timeout};
 #[derive(Clone, Default)]
 pub(super) struct StepClock {
     pub lineage: Lineage,
-    /// How long the request's chain had waited before this step began.
+    /// How long the request and its callees had waited before this step began.
     waited_before: Duration,
+    /// The request's own part of that.
+    paused_before: Duration,
 }
 
 impl StepClock {
     pub fn of(lineage: Lineage) -> Self {
         Self {
             waited_before: lineage.waited(),
+            paused_before: lineage.waited_itself(),
             lineage,
         }
     }
 
     pub fn waited(&self) -> Duration {
         self.lineage.waited().saturating_sub(self.waited_before)
+    }
+
+    pub fn paused(&self) -> Duration {
+        (self.lineage.waited_itself()).saturating_sub(self.paused_before)
     }
 
     pub fn now(&self) -> Instant {

@@ -182,7 +182,8 @@ impl Warm {
                 let outcome = guest
                     .invoke(request, afterwards, settings.timeout(), &origin)
                     .await;
-                outcome.inspect(|(response, _)| guest.log.report(response, settings.memory_mb))
+                let paused = guest.time_paused();
+                outcome.inspect(|(it, _)| guest.log.report(it, settings.memory_mb, paused))
             }
         };
         phases::ended(Phase::Guest);

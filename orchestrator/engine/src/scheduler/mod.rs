@@ -44,7 +44,7 @@ type Starting = BoxFuture<'static, Result<Warm>>;
 type ForkReply = oneshot::Sender<Result<BoxFuture<'static, Result<Fork>>>>;
 
 enum SlotCommand {
-    Run(Job, Result<Grant, NoRoom>),
+    Run(Box<Job>, Result<Grant, NoRoom>),
     Deduplicate(Option<oneshot::Sender<()>>),
     End,
     /// Wake a deduplicated instance ahead of any request.
@@ -225,7 +225,7 @@ impl Pool {
         let sent = std::iter::from_fn(|| orders.try_recv().ok());
         for order in std::mem::take(backlog).into_iter().chain(sent) {
             match order {
-                SlotCommand::Run(job, _) => slots.admission.put_back(job),
+                SlotCommand::Run(job, _) => slots.admission.put_back(*job),
                 other => backlog.push_back(other),
             }
         }

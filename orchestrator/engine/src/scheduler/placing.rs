@@ -146,7 +146,7 @@ impl Pool {
                 slots.starting.insert(slot);
             }
             slots.short_since = slots.short_since.filter(|_| job.request.call.is_some());
-            let order = SlotCommand::Run(job, grant);
+            let order = SlotCommand::Run(job.into(), grant);
             match is_new_slot {
                 true => self.start_worker(slots, slot, order),
                 false => slots.send(slot, order),

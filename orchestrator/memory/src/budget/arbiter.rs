@@ -204,10 +204,30 @@ impl Arbiter {
         let Some(claim) = self.claim_of(ask) else {
             return true;
         };
-        let is_safe = self.is_safe(ask, claim, standing, None);
         let has_begun = ask.start.is_none() || claim.lineage.is_call();
-        is_safe && (ask.start.is_none() || !self.is_outranked(ask, claim, standing, ticket))
+        self.is_safe(ask, claim, standing, None)
+            && !self.is_outranked(ask, claim, standing, ticket)
+            && self.leaves_room_for_the_poorer(ask, claim, standing)
             || has_begun && self.leads(claim)
+    }
+
+    /// Whether the running requests of poorer owners could still finish first, or else grow until
+    /// their owners hold as much as the asker's.
+    fn leaves_room_for_the_poorer(&self, ask: &Ask, claim: &Claim, ours: &Standing) -> bool {
+        let (ledger, more) = (&self.ledger, self.more(ask));
+        let free = (ledger.capacity()).saturating_sub(ledger.accounts.running_bytes + more);
+        let lead = |theirs: &Claim| match theirs.owner.tenant == claim.owner.tenant {
+            _ if theirs.lineage.awaits_a_call() => 0,
+            true if claim.lineage.is_call() => 0,
+            true => (ours.function).saturating_sub(ledger.of_function(&theirs.owner)),
+            false => (ours.tenant).saturating_sub(ledger.of_tenant(&theirs.owner)),
+        };
+        more == 0 || {
+            let kept = ledger.claims_needing_over(free).map(lead).max();
+            let (bytes, kept) = (ledger.holding(ask.id).bytes + more, kept.unwrap_or(0) / 2);
+            let most_bytes = claim.most_bytes.min(ledger.largest_claim());
+            kept == 0 || ledger.is_safe_with((ask.id, bytes, most_bytes), kept, None)
+        }
     }
 
     fn is_safe(
@@ -273,7 +293,7 @@ impl Arbiter {
         !run.claim.lineage.awaits_a_call() && !self.waiters.values().any(is_its_growth)
     }
 
-    /// Whether a new request must let a waiter go first.
+    /// Whether an ask must let a waiter go first.
     fn is_outranked(&self, ask: &Ask, claim: &Claim, ours: &Standing, ticket: Option<u64>) -> bool {
         let owner = &claim.owner;
         if self.waiters.is_empty() || self.is_within_set_aside(owner, ours) {
@@ -291,6 +311,7 @@ impl Arbiter {
                 false => (theirs.tenant, ours.tenant),
             };
             let is_starving = self.starving == Some(number)
+                && ask.start.is_some()
                 && ticket.is_none_or(|it| number < it)
                 && their_bytes <= our_bytes;
             match (theirs.is_deferrable, ours.is_deferrable) {

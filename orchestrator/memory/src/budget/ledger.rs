@@ -191,6 +191,12 @@ impl Ledger {
         ids.filter_map(|id| Some((id, self.holding(id).run.as_ref()?)))
     }
 
+    /// The claims of the running requests that may still need more than `bytes`.
+    pub fn claims_needing_over(&self, bytes: u64) -> impl Iterator<Item = &Claim> {
+        let needy = self.by_need.range((bytes + 1, 0)..);
+        needy.filter_map(|&(_, id)| Some(&self.holding(id).run.as_ref()?.claim))
+    }
+
     pub fn running_ids(&self) -> Vec<Id> {
         self.by_need.iter().map(|&(_, id)| id).collect()
     }

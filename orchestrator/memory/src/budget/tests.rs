@@ -291,6 +291,26 @@ impl Grower {
     }
 }
 
+#[test]
+fn a_poorer_owners_request_grows_before_a_richer_ones_that_began_earlier() {
+    for poor in ["a/poor", "b/poor"] {
+        let budget = budget(2048);
+        let grower = |name, limit_mib, most_mib| Grower {
+            asker: Asker::new(&budget, claim(name, most_mib)),
+            limit_mib,
+            callee: None,
+        };
+        let mut rich = Vec::from_iter((0..20).map(|_| grower("a/rich", 420, 770)));
+        let step_all = |rich: &mut Vec<Grower>| rich.retain_mut(|it| it.step(8).is_some());
+        (0..20).for_each(|_| step_all(&mut rich));
+        let mut late = grower(poor, 200, 1150);
+        while late.step(8).is_some() {
+            step_all(&mut rich);
+        }
+        assert!(rich.len() >= 15, "{poor} ended with {} left", rich.len());
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1), cases: 24, failure_persistence: None, ..Default::default()

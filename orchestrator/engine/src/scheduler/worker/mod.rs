@@ -96,7 +96,7 @@ impl Worker {
 
     async fn carry_out(&mut self, order: SlotCommand, occupant: SlotInstance) -> SlotInstance {
         match order {
-            SlotCommand::Run(job, grant) => self.serve(job, grant, occupant).await,
+            SlotCommand::Run(job, grant) => self.serve(*job, grant, occupant).await,
             SlotCommand::Deduplicate(reply) => self.deduplicate(occupant, reply).await,
             SlotCommand::Fork(instance, reply) => self.fork(&instance, occupant, reply).await,
             // A request that has been assigned meanwhile wins.
