@@ -14,6 +14,7 @@ use tokio::io::DuplexStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::logs::FunctionLog;
+use crate::nesting::Nesting;
 use crate::roles::{Role, RoleConfig, Roles};
 use crate::workload::Workload;
 
@@ -21,23 +22,6 @@ use crate::workload::Workload;
 const MAX_NESTED_CONNECTIONS: usize = 128;
 /// The limit for one function in a workflow's instance, over all of the function's sandboxes.
 const MAX_MEMBERS_CONNECTIONS: usize = 512;
-
-/// Where a request comes from.
-#[derive(Debug, Clone, Default)]
-pub struct Nesting {
-    /// How many functions stand between the request and the client that began the chain.
-    pub depth: u32,
-    /// Set if another request made this one.
-    pub caller: Option<Lineage>,
-}
-
-impl Nesting {
-    /// The nesting of a call that a request at `depth` makes.
-    pub fn within(depth: u32, caller: Lineage) -> Self {
-        let (depth, caller) = (depth + 1, Some(caller));
-        Self { depth, caller }
-    }
-}
 
 /// The nesting of the calls that an instance's running request makes.
 #[derive(Clone, Default)]

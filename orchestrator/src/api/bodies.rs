@@ -13,7 +13,7 @@ use std::time::Duration;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::{Extensions, Uri};
 use axum::response::{IntoResponse, Response};
-use fcfaas_engine::request::Gate;
+use fcfaas_engine::hooks::Gate;
 use fcfaas_memory::budget::Budget;
 use fcfaas_model::Error;
 use fcfaas_model::error::Throttled;

@@ -10,7 +10,7 @@ use axum::http::header::{AsHeaderName, HOST};
 use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use fcfaas_engine::network::Nesting;
+use fcfaas_engine::nesting::Nesting;
 use fcfaas_model::catalog::{DEFAULT_REGION, Reference, Target};
 use fcfaas_model::error::Rejected;
 use fcfaas_model::principal::Principal;

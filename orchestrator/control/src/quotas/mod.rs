@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fcfaas_engine::footprint::Footprints;
-use fcfaas_engine::request;
+use fcfaas_engine::hooks;
 use fcfaas_model::catalog::DEFAULT_TENANT;
 use fcfaas_model::error::Throttled;
 use fcfaas_model::{Error, ErrorKind, Result, ensure, require};
@@ -322,7 +322,7 @@ impl Concurrency {
     }
 }
 
-impl request::Permit for Permit {
+impl hooks::Permit for Permit {
     fn set_counted(&mut self, is_counted: bool) {
         if std::mem::replace(&mut self.is_counted, is_counted) != is_counted {
             self.count_in(&mut self.tenant.lock());
@@ -351,6 +351,6 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        request::Permit::set_counted(self, false);
+        hooks::Permit::set_counted(self, false);
     }
 }

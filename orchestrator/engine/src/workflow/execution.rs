@@ -18,8 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{History, Workflow, locate};
 use crate::answer::{Answer, Origin};
-use crate::network::Nesting;
-use crate::request::{Gate, Guard};
+use crate::hooks::{Gate, Guard};
+use crate::nesting::Nesting;
 
 /// A request to run a workflow.
 pub struct Run {

@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use fcfaas_control::events::MAX_EVENT_BYTES;
 use fcfaas_engine::answer::{Answer, Origin};
-use fcfaas_engine::network::Nesting;
+use fcfaas_engine::nesting::Nesting;
 use fcfaas_engine::request::Request;
 use fcfaas_model::catalog::Target;
 use fcfaas_model::checks::check_json;

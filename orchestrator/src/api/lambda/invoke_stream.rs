@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use fcfaas_engine::answer::Answer;
-use fcfaas_engine::network::Nesting;
+use fcfaas_engine::nesting::Nesting;
 use fcfaas_model::Result;
 use fcfaas_model::catalog::Target;
 use fcfaas_model::error::summarise_error;

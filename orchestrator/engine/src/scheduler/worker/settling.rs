@@ -11,8 +11,8 @@ use tokio::time::Instant;
 
 use super::{REST, Worker};
 use crate::guest::Aftermath;
+use crate::hooks::Permit;
 use crate::instance::{Answered, Warm};
-use crate::request::Permit;
 
 /// What is left of a request that has been answered.
 pub(super) struct Finished {
