@@ -150,19 +150,35 @@ impl Footprint {
     /// whatever its function has called before, and a client's request for at least one callee of
     /// the tenant's largest size.
     pub fn claim(&self, is_event: bool, call: Option<&Call>) -> Claim {
-        let largest = || self.tenant.sizes.lock().keys().next_back().copied();
-        let callee = (self.can_call && call.is_none()).then(largest).flatten();
-        let (own, callee) = (self.size, callee.unwrap_or_default());
-        let unseen = own.with_tmp + UNSEEN_CALLEES * callee.with_tmp;
+        let callee = call.map_or_else(|| self.largest_callee(), |_| Size::default());
         let lineage = Lineage::new(call, self.appetite.clone());
         Claim {
             owner: self.owner.clone(),
-            most_bytes: (self.appetite.most_bytes())
-                .max(own.without_tmp + callee.without_tmp)
-                .max(unseen.min(self.budget.total_bytes / UNSEEN_DIVISOR)),
+            most_bytes: self.most_bytes(callee),
             pinned_bytes: 0,
             is_event,
             lineage,
+        }
+    }
+
+    fn largest_callee(&self) -> Size {
+        let largest = self.tenant.sizes.lock().keys().next_back().copied();
+        largest.filter(|_| self.can_call).unwrap_or_default()
+    }
+
+    fn most_bytes(&self, callee: Size) -> u64 {
+        let unseen = self.size.with_tmp + UNSEEN_CALLEES * callee.with_tmp;
+        (self.appetite.most_bytes())
+            .max(self.size.without_tmp + callee.without_tmp)
+            .max(unseen.min(self.budget.total_bytes / UNSEEN_DIVISOR))
+    }
+
+    /// Whether a guest that holds `bytes` leaves its next request's claim no room for a callee. A VM
+    /// keeps the pages that an earlier request's files were in.
+    pub fn is_bloated_at(&self, bytes: u64) -> bool {
+        bytes > self.size.without_tmp && {
+            let callee = self.largest_callee();
+            bytes + callee.without_tmp > self.most_bytes(callee).min(self.budget.largest_claim())
         }
     }
 

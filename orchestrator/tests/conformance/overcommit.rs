@@ -136,7 +136,8 @@ pub fn all_grow_to_their_limits_under_a_cap_and_none_is_lost(daemon: &mut Daemon
     let filling = json!({"memory": 100, "tmp": 500});
     assert!(all_at_once(&capped, fillers, filling, &json!([100, 500])) > 0);
     let calling = json!({"memory": 100, "tmp": 0, "callee": {"at": 0, "memory": 100, "tmp": 0}});
-    assert!(all_at_once(&capped, callers, calling, &json!([100, 0, [100, 0]])) > 0);
+    // These may all wait before they begin, so that none is ever paused.
+    all_at_once(&capped, callers, calling, &json!([100, 0, [100, 0]]));
     assert!(!capped.log().contains("dropping an instance"));
 }
 

@@ -84,6 +84,20 @@ async fn a_request_that_outgrows_the_whole_budget_is_told_so() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_instance_that_stays_large_is_replaced_only_if_it_leaves_no_room_for_a_callee() {
+    for (budget_mib, is_kept) in [(1024, false), (8192, true)] {
+        let host = Host::with_budget(budget_mib).await;
+        host.deploy("f", json!({})).await;
+        let first = host.try_invoke("f", json!({"grow": 620, "sleep": 1})).await;
+        let second = host.invoke("f").await;
+        assert_eq!(
+            first.unwrap().origin.instance == second.origin.instance,
+            is_kept
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_burst_takes_the_instances_that_come_free() {
     let host = Host::with_budget(1024).await;
     host.deploy("f", json!({})).await;

@@ -138,6 +138,19 @@ impl Warm {
         }
     }
 
+    /// Whether a new instance should take this one's place, for the memory that it holds.
+    pub fn is_bloated(&self) -> bool {
+        let is_over = |bytes| self.core.deployment.footprint.is_bloated_at(bytes);
+        is_over(self.reservation.bytes())
+            && !self.core.has_state()
+            && self
+                .guest
+                .machine
+                .pausable()
+                .held_bytes()
+                .is_some_and(is_over)
+    }
+
     /// Undoes another caller's requests, if any are left, before `request` runs.
     pub async fn clear_for(mut self, request: &Request) -> Result<Self> {
         let holder = &self.core.holds_state_of;

@@ -91,6 +91,11 @@ impl Budget {
         self.arbiter.lock().ledger.slack()
     }
 
+    /// The most that a claim counts for.
+    pub fn largest_claim(&self) -> u64 {
+        self.arbiter.lock().ledger.largest_claim()
+    }
+
     /// The [ids](Reservation::id) of the reservations in which requests run.
     pub fn running_ids(&self) -> Vec<u64> {
         self.arbiter.lock().ledger.running_ids()

@@ -171,6 +171,7 @@ impl Reservation {
     /// Moves the request that runs in `other` to this reservation.
     pub fn take_over(&self, other: &Self) {
         other.owner().inspect(|owner| self.assign_to(owner));
+        self.allow_waiting();
         let ledger = &mut self.budget.arbiter.lock().ledger;
         let run = ledger.change(other.id, |holding| holding.run.take());
         ledger.change(self.id, |holding| holding.run = run.or(holding.run.take()));

@@ -261,6 +261,19 @@ async fn idle_memory_is_wanted_for_waiters_in_order_and_before_spare_work() {
     );
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_request_may_wait_in_memory_that_was_reserved_ahead_of_it() {
+    let budget = budget(100);
+    let pooled = budget.admit_if_free(&claim("a/f", 80), 10 * MIB).unwrap();
+    pooled.end_run();
+    let idle = budget.reserve(60 * MIB).await.unwrap();
+    pooled.take_over(&budget.admit(claim("a/f", 80), MIB).await.unwrap());
+    let mut growing = pin!(pooled.grow_to(50 * MIB));
+    assert!(growing.as_mut().now_or_never().is_none());
+    drop(idle);
+    assert_eq!(growing.await, Ok(()));
+}
+
 /// A request that grows to its limit, and may then call another that does the same.
 struct Grower {
     asker: Asker,

@@ -267,6 +267,7 @@ impl Worker {
             self.pool.budget().attention.notify_one();
         }
         match settled {
+            Ok(Some(warm)) if warm.is_bloated() => end(SlotInstance::Warm(warm)).await,
             Ok(Some(warm)) => {
                 if self.pool.budget().has_waiters() {
                     self.rest(&warm);
