@@ -117,9 +117,10 @@ pub fn all_grow_to_their_limits_under_a_cap_and_none_is_lost(daemon: &mut Daemon
     let cap = Cap::new(cap_mib);
     // Declared after the cap, so that it has ended by the time the cap is removed.
     let mut capped = Daemon::unstarted(daemon.backend);
+    // A request may wait to begin until another has ended, which takes minutes in the lab.
     capped.launch_as(
         cap.command(),
-        "max_instances = 1000\nmemory_wait_seconds = 60",
+        "max_instances = 1000\nmemory_wait_seconds = 600",
     );
     assert_eq!(capped.memory()["budget_bytes"], (cap_mib << 20) / 5 * 4);
     let path = capped.dir.path().join("app.py");
