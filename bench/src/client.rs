@@ -37,8 +37,7 @@ pub(crate) struct Capacity {
 #[derive(Deserialize)]
 pub(crate) struct Budget {
     pub budget_bytes: u64,
-    #[serde(default)]
-    pub running_bytes: u64,
+    pub charged_bytes: u64,
 }
 
 #[derive(Deserialize)]

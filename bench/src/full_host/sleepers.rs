@@ -27,7 +27,7 @@ struct Outcome {
     served: usize,
     most_at_once: usize,
     took: Duration,
-    /// Bytes charged to running requests, and bytes that their guests hold, at the fullest.
+    /// The bytes that each guest is charged, and that it holds, when most requests were running.
     fullest: (u64, u64),
 }
 
@@ -75,7 +75,7 @@ pub(super) fn run(args: &Args, setup: &Setup, findings: &mut Findings) -> Result
             });
         let each = |bytes| match bytes {
             0 => "-".to_owned(),
-            _ => format!("{:.1}", mib(bytes) / count),
+            _ => format!("{:.1}", mib(bytes)),
         };
         rows.push(vec![
             format!("{} that sleep {seconds} s", args.at_once),
@@ -136,21 +136,23 @@ fn send_all(rig: &Rig, count: usize, seconds: u64, measures_memory: bool) -> Res
     })
 }
 
-/// Returns the charge, and the kernel's account of the guests, when most requests were running.
+/// Returns the charge, and the kernel's account, for each guest when most requests were running.
 fn watch_memory(rig: &Rig, is_over: &AtomicBool) -> Result<(u64, u64)> {
     let mut fullest = (0, (0, 0));
     while !is_over.load(Relaxed) {
         sleep(Duration::from_secs(3));
         let running = || anyhow::Ok(rig.client.loads()?.iter().map(|it| it.running).sum());
         let (before, charged): (usize, _) =
-            (running()?, rig.client.capacity()?.memory.running_bytes);
+            (running()?, rig.client.capacity()?.memory.charged_bytes);
         let guests = descendants(rig.daemon.pid())
             .into_iter()
             .flat_map(Resources::of);
-        let held = guests.map(|it| it.bytes).sum();
+        let held: u64 = guests.map(|it| it.bytes).sum();
+        let instances = rig.client.instances()?.into_iter();
+        let count = instances.filter(|it| it.state != "deduplicated").count() as u64;
         // Of equally full moments the last counts, by which every instance has finished starting.
-        if before == running()? && before >= fullest.0 && before == rig.client.instances()?.len() {
-            fullest = (before, (charged, held));
+        if before == running()? && before >= fullest.0 && count > 0 {
+            fullest = (before, (charged / count, held / count));
         }
     }
     Ok(fullest.1)

@@ -26,7 +26,8 @@ impl Footprint {
             .flat_map(|&pid| host::cgroups(pid))
             .collect();
         assert!(!processes.is_empty());
-        assert_eq!(cgroups.is_empty(), daemon.backend == Backend::Qemu);
+        // QEMU has a cgroup only under root.
+        assert!(!cgroups.is_empty() || daemon.backend == Backend::Qemu);
         Self { processes, cgroups }
     }
 

@@ -28,6 +28,10 @@ pub fn metrics_and_the_live_view_follow_a_load(daemon: &mut Daemon) {
     for code in ["", "", "time.sleep(0.6)", "1 / 0"] {
         probe.run(code);
     }
+    let rewinds = format!("rewind_seconds_count{{{LABELS}}}");
+    crate::host::eventually("the last rewind ends", || {
+        reading(&daemon.metrics(), &rewinds) == 4.0
+    });
     let metrics = daemon.metrics();
     let warm = |name: &str, more: &str| {
         reading(
@@ -55,10 +59,6 @@ pub fn metrics_and_the_live_view_follow_a_load(daemon: &mut Daemon) {
             &format!("failures_total{{{LABELS},cause=\"function\"}}")
         ),
         1.0
-    );
-    assert_eq!(
-        reading(&metrics, &format!("rewind_seconds_count{{{LABELS}}}")),
-        4.0
     );
     assert!(reading(&metrics, &format!("rewind_pages_sum{{{LABELS}}}")) > 4.0);
     assert!(reading(&metrics, r#"instance_bytes{state="warm"}"#) > 1e5);
