@@ -43,6 +43,8 @@ impl Daemon {
         serve.arg("--config").arg(config);
         serve.arg("--state-dir").arg(state);
         serve.env("FCFAAS_LOG", "info");
+        // In the container, that cgroup belongs to the service.
+        serve.env_remove("FCFAAS_DELEGATED_CGROUP");
         serve.stdin(Stdio::null()).stderr(File::create(log)?);
         let process = serve
             .spawn()

@@ -24,6 +24,16 @@ impl Block {
     pub(crate) fn contains(self, address: Ipv4Addr) -> bool {
         self.0.contains(&address)
     }
+
+    pub(crate) fn covers(self, other: Self) -> bool {
+        self.0.contains(&other.0)
+    }
+
+    /// A single address has no halves.
+    pub(crate) fn halves(self) -> impl Iterator<Item = Self> {
+        let halves = self.0.subnets(self.0.prefix_len() + 1);
+        halves.into_iter().flatten().map(Self)
+    }
 }
 
 impl FromStr for Block {

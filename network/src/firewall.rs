@@ -9,7 +9,7 @@ use fcfaas_protocol::network::{API_PORT, GATEWAY, HOST};
 
 use crate::names::Names;
 use crate::resolver::{DNS_PORT, LookupShare, Resolver};
-use crate::{Block, Policy, Ports, Rule, Target, Verdict, lock};
+use crate::{Block, Policy, Ports, Rule, Target, Verdict, lock, private};
 
 /// The prefix length of the network that holds the guest, the gateway and the host's alias.
 const LINK_BITS: u8 = 29;
@@ -21,6 +21,9 @@ const PROTECTED: [(Ipv4Addr, u8, &str); 5] = [
     (Ipv4Addr::new(240, 0, 0, 0), 4, "reserved and broadcast"),
 ];
 const NOT_LISTED: &str = "not on the function's allow-list";
+const PRIVATE: &str = "private, and not on the function's allow-list";
+const NOT_OPENED: &str = "private, and not in the operator's private_networks";
+const NOT_A_HOST_WORD: &str = "the host, without host:PORT";
 /// Keeps a flood of denied flows from becoming a flood of look-ups.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest that a refresh may take, since every denial waits for one that is under way.
@@ -31,6 +34,8 @@ const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Limits {
     /// Networks that no function may reach.
     pub denied: Vec<Block>,
+    /// The only private networks that the function may name; `None` for any.
+    pub private: Option<Vec<Block>>,
     /// The port that the daemon listens on, or 0 if there is none.
     pub api_port: u16,
     /// The tenant's share of the host's resolver.
@@ -75,15 +80,20 @@ impl Firewall {
     }
 
     /// Judges a destination, and resolves the listed names again before denying it as unlisted. The
-    /// error is the reason for a denial.
-    pub(crate) async fn admit(&self, to: SocketAddrV4, resolver: &Resolver) -> Result<(), &str> {
-        match self.judge(to) {
-            Err(NOT_LISTED) if self.exact_names().next().is_some() => {
+    /// error is the reason for a denial, with the word that would lift it.
+    pub(crate) async fn admit(&self, to: SocketAddrV4, resolver: &Resolver) -> Result<(), String> {
+        let verdict = match self.judge(to) {
+            Err(NOT_LISTED | PRIVATE) if self.exact_names().next().is_some() => {
                 self.refresh(resolver).await;
                 self.judge(to)
             }
             verdict => verdict,
-        }
+        };
+        verdict.map_err(|why| match why {
+            NOT_LISTED | PRIVATE | NOT_OPENED => format!("{why}; add {to} to --network"),
+            NOT_A_HOST_WORD => format!("{why}; add host:{} to --network", to.port()),
+            _ => why.to_owned(),
+        })
     }
 
     /// Judges a destination by the names resolved so far.
@@ -139,6 +149,8 @@ fn compile(policy: &Policy, limits: &Limits) -> Vec<Rule> {
     let (of_host, elsewhere): (Vec<_>, Vec<_>) = (policy.listed.iter().cloned())
         .map(|(to, ports)| rule(Verdict::Allow, to, ports, "on the function's allow-list"))
         .partition(|rule| rule.to == Target::Host);
+    let is_public = |it: &Rule| matches!(it.to, Target::Block(it) if !private::is_private(it));
+    let (public, names_and_private): (Vec<_>, Vec<_>) = elsewhere.into_iter().partition(is_public);
 
     let mut rules = vec![
         service(DNS_PORT, "DNS"),
@@ -152,11 +164,17 @@ fn compile(policy: &Policy, limits: &Limits) -> Vec<Rule> {
         rules.push(deny_host(Ports::only(limits.api_port), "the daemon's API"));
     }
     rules.extend(of_host);
-    rules.push(deny_host(Ports::ALL, "the host, without host:PORT"));
+    rules.push(deny_host(Ports::ALL, NOT_A_HOST_WORD));
     rules.push(deny(Block::new(GATEWAY, LINK_BITS), "the guest's own link"));
-    rules.extend(elsewhere);
+    if let Some(opened) = &limits.private {
+        let closed = private::ranges().map(|range| private::closed_parts(range, opened));
+        rules.extend(closed.concat().into_iter().map(|it| deny(it, NOT_OPENED)));
+    }
+    rules.extend(names_and_private);
+    rules.extend(private::ranges().map(|range| deny(range, PRIVATE)));
+    rules.extend(public);
     rules.push(if policy.open {
-        allow(Block::ALL, Ports::ALL, "the function's network is open")
+        allow(Block::ALL, Ports::ALL, "the public internet is open")
     } else {
         deny(Block::ALL, NOT_LISTED)
     });
@@ -212,7 +230,12 @@ mod tests {
     use super::*;
 
     fn rules(policy: &str) -> Vec<Rule> {
+        rules_within(policy, None)
+    }
+
+    fn rules_within(policy: &str, private: Option<&[&str]>) -> Vec<Rule> {
         let limits = Limits {
+            private: private.map(|all| all.iter().map(|it| it.parse().unwrap()).collect()),
             denied: vec!["10.9.0.0/16".parse().unwrap()],
             api_port: 9000,
             ..Limits::default()
@@ -222,7 +245,11 @@ mod tests {
 
     /// Touches no socket. The host is 10.0.0.1, and every address is that of `db.example.com`.
     fn allows(policy: &str, to: &str) -> bool {
-        let (rules, names) = (rules(policy), ["db.example.com".into()]);
+        allowed_by(rules(policy), to)
+    }
+
+    fn allowed_by(rules: Vec<Rule>, to: &str) -> bool {
+        let names = ["db.example.com".into()];
         let is_the_hosts = |address| Ok(address == Ipv4Addr::new(10, 0, 0, 1));
         let rule = first_match(&rules, to.parse().unwrap(), &names, is_the_hosts);
         rule.unwrap().unwrap().verdict == Verdict::Allow
@@ -263,9 +290,29 @@ mod tests {
     }
 
     #[test]
+    fn open_and_wide_blocks_reach_only_the_public_internet() {
+        let private = "10.1.0.1 100.127.0.1 172.31.255.255 192.168.0.1 198.19.0.1";
+        let public = "9.255.255.255 11.0.0.0 100.128.0.1 172.32.0.1 203.0.113.1";
+        for policy in ["open", "0.0.0.0/0", "0.0.0.0/1 128.0.0.0/1"] {
+            let reaches = |address: &str| allows(policy, &format!("{address}:80"));
+            assert!(public.split(' ').all(reaches), "{policy}");
+            assert!(!private.split(' ').any(reaches), "{policy}");
+        }
+    }
+
+    #[test]
+    fn a_tenant_reaches_only_what_it_names_of_what_the_operator_opened() {
+        let reaches = |policy, to| allowed_by(rules_within(policy, Some(&["10.1.2.0/24"])), to);
+        for policy in ["10.0.0.0/8", "db.example.com"] {
+            assert!(reaches(policy, "10.1.2.0:80") && reaches(policy, "10.1.2.255:80"));
+            assert!(!reaches(policy, "10.1.1.255:80") && !reaches(policy, "10.1.3.0:80"));
+        }
+        assert!(!reaches("open", "10.1.2.3:80") && !reaches("db.example.com", "192.168.0.1:80"));
+    }
+
+    #[test]
     fn a_list_admits_what_it_names() {
         for policy in [
-            "open",
             "10.1.0.0/16",
             "10.1.0.1:1-80",
             "db.example.com:80",

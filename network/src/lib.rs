@@ -17,6 +17,7 @@ mod namespace;
 mod packet;
 mod policy;
 mod port;
+mod private;
 mod resets;
 mod resolver;
 mod rule;

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use crate::error::{MAX_WORDS, ParseError};
-use crate::{Ports, Target, serde_as_string};
+use crate::{Block, Ports, Target, private, serde_as_string};
 
 /// The destinations that a function may reach. With neither `open` nor a list, its network is off.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,6 +27,16 @@ impl Policy {
             .listed
             .retain(|(to, ports)| *to != Target::Host || ports.range().all(&is_open));
         narrowed
+    }
+
+    /// A private network that the function names, and that is not all within `opened`.
+    pub fn closed_network(&self, opened: &[Block]) -> Option<Block> {
+        self.listed.iter().find_map(|(to, _)| match *to {
+            Target::Block(block) if private::is_private(block) => {
+                (!private::closed_parts(block, opened).is_empty()).then_some(block)
+            }
+            _ => None,
+        })
     }
 
     /// The ports of the host that the function asks for.
@@ -101,6 +111,14 @@ mod tests {
         let policy: Policy = "open host:5432 host:5000-6000 a.b:22".parse().unwrap();
         let narrowed = policy.with_host_ports(|port| port == 5432);
         assert_eq!(narrowed.to_string(), "open host:5432 a.b:22");
+    }
+
+    #[test]
+    fn a_private_network_must_be_wholly_opened() {
+        let opened = ["10.1.0.0/24", "10.1.1.0/24"].map(|it| it.parse().unwrap());
+        let closed = |text: &str| text.parse::<Policy>().unwrap().closed_network(&opened);
+        assert_eq!(closed("open 10.1.0.0/23:80 0.0.0.0/0 8.8.8.8 a.b"), None);
+        assert_eq!(closed("10.1.0.0/22"), "10.1.0.0/22".parse().ok());
     }
 
     #[test]

@@ -14,6 +14,7 @@ ARG RUNTIMES="python3.13 nodejs18.x nodejs20.x"
 ENV FCFAAS_CACHE_DIR=/var/cache/fcfaas
 RUN fcfaas setup --backend firecracker $(for name in $RUNTIMES; do echo "--runtime=$name"; done)
 
-COPY entrypoint /usr/local/bin/fcfaas-entrypoint
-ENTRYPOINT ["fcfaas-entrypoint"]
+# Keeps the guests inside the container's cgroup, and so within its limits.
+ENV FCFAAS_DELEGATED_CGROUP=yes
+ENTRYPOINT ["tini", "--", "fcfaas"]
 CMD ["serve", "--config", "/etc/fcfaas/fcfaas.toml"]

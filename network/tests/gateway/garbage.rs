@@ -52,7 +52,7 @@ pub fn no_frame_breaks_the_gateway() {
         }
     });
     let ((gateway, _), (link, wire)) = (
-        gateway("10.7.0.2 *.example.test"),
+        gateway("203.0.113.2 *.example.test"),
         Link::for_qemu().unwrap(),
     );
     gateway.attach(link);

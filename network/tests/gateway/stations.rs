@@ -104,10 +104,10 @@ pub fn each_function_has_its_own_rules_names_and_hooks() {
     );
     let why = "not on the function's allow-list";
     assert!(guest.logs[0].lines().is_empty());
-    assert_eq!(guest.logs[1].lines(), [format!("tcp {address}: {why}")]);
+    assert_eq!(guest.logs[1].lines(), [format!("tcp {address}: {why}; add {address} to --network")]);
     assert_eq!(
         guest.logs[2].lines(),
-        [format!("dns db.example.test: {why}")]
+        [format!("dns db.example.test: {why}; add db.example.test to --network")]
     );
     for (sandbox, answer) in [(first, b"api 0"), (third, b"api 2")] {
         let call = sandbox.connect((GATEWAY, API_PORT)).unwrap();
@@ -136,7 +136,7 @@ pub fn equal_ports_do_not_meet() {
 pub fn a_station_forgets_only_its_own_datagrams() {
     alone(|| {
         let server = silent_name_server();
-        let guest = Guest::new(&["10.7.0.2 a.test"]);
+        let guest = Guest::new(&["203.0.113.2 a.test"]);
         let sandboxes = [guest.sandbox(0, 0), guest.sandbox(0, 1)];
         let [rewound, other] = sandboxes.each_ref().map(udp_on_one_port);
         let early = [send(&rewound, &server), send(&other, &server)];

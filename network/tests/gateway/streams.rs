@@ -25,7 +25,7 @@ pub fn bytes_and_a_half_close_pass_both_ways() {
 }
 
 pub fn failures_to_connect_look_native() {
-    let (guest, _gateway, log) = sandbox("10.7.0.2:1 10.8.0.0/15");
+    let (guest, _gateway, log) = sandbox("203.0.113.2:1 10.8.0.0/15");
     assert_eq!(failure(guest.connect((SERVER, 1))), ConnectionRefused);
     assert_eq!(failure(guest.connect(([10, 8, 0, 1], 1))), HostUnreachable);
     assert_eq!(
@@ -34,7 +34,7 @@ pub fn failures_to_connect_look_native() {
     );
     let (_listener, address) = listen();
     assert_eq!(failure(guest.connect(address)), ConnectionRefused);
-    let line = format!("tcp {address}: not on the function's allow-list");
+    let line = format!("tcp {address}: not on the function's allow-list; add {address} to --network");
     assert_eq!(*log.0.lock().unwrap(), [line]);
     for port in 2..40 {
         guest.connect((SERVER, port)).unwrap_err();
@@ -125,7 +125,7 @@ pub fn only_a_host_word_reaches_the_host() {
     let listeners =
         [0, DAEMON_PORT].map(|port| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).unwrap());
     let port = listeners[0].local_addr().unwrap().port();
-    let (kept_out, _gateway, _) = sandbox("open 10.7.0.0/24 self.example.test");
+    let (kept_out, _gateway, _) = sandbox("open 203.0.113.0/24 self.example.test");
     let (let_in, _gateway, _) = sandbox(&format!("host:{port} host:{DAEMON_PORT}"));
     for address in [HOST, HOSTS_OWN] {
         assert_eq!(

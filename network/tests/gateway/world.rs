@@ -18,8 +18,8 @@ use rustix::thread::{UnshareFlags, move_into_link_name_space};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::runtime::Runtime;
 
-pub const HOSTS_OWN: Ipv4Addr = Ipv4Addr::new(10, 7, 0, 1);
-pub const SERVER: Ipv4Addr = Ipv4Addr::new(10, 7, 0, 2);
+pub const HOSTS_OWN: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
+pub const SERVER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 2);
 pub const DAEMON_PORT: u16 = 9000;
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -46,9 +46,9 @@ pub fn enter() -> io::Result<()> {
     for (name, text) in [
         (
             "hosts",
-            "10.7.0.2 db.example.test other.test\n10.7.0.1 self.example.test\n",
+            "203.0.113.2 db.example.test other.test\n203.0.113.1 self.example.test\n",
         ),
-        ("resolv.conf", "nameserver 10.7.0.2\n"),
+        ("resolv.conf", "nameserver 203.0.113.2\n"),
         ("nsswitch.conf", sources),
     ] {
         let (ours, theirs) = (folder.path().join(name), Path::new("/etc").join(name));
@@ -74,10 +74,10 @@ pub fn enter() -> io::Result<()> {
             std::process::id()
         ))
     });
-    SERVERS.run(|| ip("addr add 10.7.0.2/24 dev far; link set far up"));
+    SERVERS.run(|| ip("addr add 203.0.113.2/24 dev far; link set far up"));
     // Without rate limits, one test cannot use up the ICMP errors that another waits for.
     SERVERS.run(|| fs::write("/proc/sys/net/ipv4/icmp_ratemask", "0"))?;
-    ip("link set lo up; addr add 10.7.0.1/24 dev near; link set near up");
+    ip("link set lo up; addr add 203.0.113.1/24 dev near; link set near up");
     ip("route add unreachable 10.8.0.0/16");
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |cause| {

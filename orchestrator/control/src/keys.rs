@@ -11,7 +11,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use fcfaas_engine::watched_file::WatchedFile;
-use fcfaas_model::principal::Principal;
+use fcfaas_model::principal::{Principal, Tenancy};
 use fcfaas_model::{Context, Result, ensure, host_error};
 use fcfaas_store::{Bucket, KEYS_FOLDER};
 use jiff::Timestamp;
@@ -125,7 +125,11 @@ impl KeyFile {
         draft.write_all(&serde_json::to_vec_pretty(&keys)?)?;
         draft.as_file().sync_all()?;
         draft.persist(&self.0).map_err(|failed| failed.error)?;
-        Ok(folder.sync_all()?)
+        // The folder and the state folder may both be new.
+        for dir in dir.canonicalize()?.ancestors().take(3) {
+            File::open(dir)?.sync_all()?;
+        }
+        Ok(())
     }
 }
 
@@ -186,6 +190,20 @@ impl Keys {
 
     pub fn are_required(&self) -> bool {
         self.current().is_some()
+    }
+}
+
+impl Tenancy for Keys {
+    fn has_keys(&self) -> bool {
+        self.are_required()
+    }
+
+    fn is_tenant(&self, tenant: &str) -> bool {
+        let keys = self.current();
+        let mut keys = keys.iter().flat_map(BTreeMap::values).peekable();
+        // If the file is lost or damaged, any name may be a tenant's.
+        self.are_required() && keys.peek().is_none()
+            || keys.any(|key| key.tenant.as_deref() == Some(tenant))
     }
 }
 

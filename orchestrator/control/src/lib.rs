@@ -72,8 +72,6 @@ pub struct Options {
     pub event_backlog_bytes: u64,
     /// The wait before an event's second attempt.
     pub event_retry: Duration,
-    /// Once there are keys, the only ports of the host that a function may name.
-    pub host_ports: Vec<u16>,
     pub logs_requests: bool,
     pub log_file_bytes: u64,
     pub bucket: Option<BucketTiming>,
@@ -108,10 +106,10 @@ impl Control {
         options: Options,
         launcher: Launcher,
         store: Store,
-        keys: Keys,
+        keys: Arc<Keys>,
         budget: Arc<Budget>,
     ) -> Result<Self> {
-        let (launcher, store, keys) = (Arc::new(launcher), Arc::new(store), Arc::new(keys));
+        let (launcher, store) = (Arc::new(launcher), Arc::new(store));
         let (backend, host) = (launcher.backend.clone(), launcher.host.clone());
         backend.slow_guests_above(budget.total_bytes);
         let footprints = Arc::new(Footprints::new(budget.clone(), backend.clone()));
@@ -156,7 +154,7 @@ impl Control {
         });
         installer.install_all()?;
 
-        let deployer = Deployer::new(installer.clone(), keys.clone(), options.host_ports);
+        let deployer = Deployer::new(installer.clone());
         let key_file = KeyFile::of(&options.state_dir);
         let invoker = Arc::new(Invoker {
             registry: registry.clone(),

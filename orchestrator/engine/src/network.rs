@@ -1,12 +1,14 @@
 //! An instance's network, its credentials, and its connections to this daemon.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use fcfaas_memory::budget::Lineage;
-use fcfaas_model::Result;
-use fcfaas_model::catalog::Settings;
-use fcfaas_network::{Block, Firewall, Gateway, Hooks, Limits, LookupShare};
+use fcfaas_model::catalog::{EVERY_TENANT, Settings};
+use fcfaas_model::error::Rejected;
+use fcfaas_model::principal::Tenancy;
+use fcfaas_model::{Result, require};
+use fcfaas_network::{Block, Firewall, Gateway, Hooks, Limits, LookupShare, Policy};
 use fcfaas_protocol::workflow::Order;
 use fcfaas_protocol::{Credentials, HostMessage};
 use parking_lot::Mutex;
@@ -53,16 +55,18 @@ pub struct NetworkRules {
     /// No function can reach these addresses.
     pub denied: Vec<Block>,
     pub api_port: u16,
-    /// The host's ports that functions may name; `None` for any.
-    pub host_ports: Option<Vec<u16>>,
+    /// Once there are keys, the only ports of the host that functions may name.
+    pub host_ports: Vec<u16>,
+    /// Once there are keys, the only private networks that each tenant's functions may reach.
+    pub private_networks: BTreeMap<String, Vec<Block>>,
     pub roles: Vec<RoleConfig>,
+    /// `None` if there can be no keys.
+    pub tenancy: Option<Arc<dyn Tenancy>>,
 }
 
 /// Makes each workload's network, within the operator's rules.
 pub struct HostNetwork {
-    limits: Limits,
-    /// The host's ports that functions may name; `None` for any.
-    host_ports: Option<Vec<u16>>,
+    rules: NetworkRules,
     roles: Roles,
     /// Each tenant's share of DNS lookups.
     lookups: Mutex<HashMap<String, LookupShare>>,
@@ -74,37 +78,52 @@ impl HostNetwork {
     /// The receiver gets the functions' connections to the daemon.
     pub fn new(rules: NetworkRules) -> Result<(Self, mpsc::UnboundedReceiver<NestedConnection>)> {
         let (nested, connections) = mpsc::unbounded_channel();
-        let limits = Limits {
-            denied: rules.denied,
-            api_port: rules.api_port,
-            lookups: LookupShare::default(),
-        };
         let network = Self {
-            limits,
-            host_ports: rules.host_ports,
             roles: Roles::watch(&rules.roles)?,
             lookups: Mutex::default(),
+            rules,
             nested,
         };
         Ok((network, connections))
     }
 
+    /// Refuses a setting that names a port or a private network which the operator has not opened.
+    pub fn check(&self, tenant: &str, policy: &Policy) -> Result<()> {
+        let Some(opened) = self.opened_to(tenant) else {
+            return Ok(());
+        };
+        for port in policy.host_ports().into_iter().flatten() {
+            require!(
+                self.rules.host_ports.contains(&port),
+                "the operator has not opened port {port} of the host to functions; it must be in host_ports"
+            );
+        }
+        match policy.closed_network(&opened) {
+            Some(block) => Err(Rejected::because(format!(
+                "the operator has not opened {block} to the tenant {tenant}; it must be in private_networks"
+            ))
+            .into()),
+            None => Ok(()),
+        }
+    }
+
+    /// The private networks that `tenant`'s functions may name. `None` while there are no keys.
+    fn opened_to(&self, tenant: &str) -> Option<Vec<Block>> {
+        self.rules.tenancy.as_ref().filter(|it| it.has_keys())?;
+        let lists = [tenant, EVERY_TENANT].map(|it| self.rules.private_networks.get(it));
+        Some(lists.into_iter().flatten().flatten().copied().collect())
+    }
+
     pub fn firewall(&self, tenant: &str, settings: &Settings) -> Arc<Firewall> {
-        // The operator may have closed a port since the function was deployed.
-        let is_open = |port| {
-            self.host_ports
-                .as_ref()
-                .is_none_or(|open| open.contains(&port))
-        };
+        let lookups = (self.lookups.lock().entry(tenant.to_owned()).or_default()).clone();
         let limits = Limits {
-            lookups: self
-                .lookups
-                .lock()
-                .entry(tenant.to_owned())
-                .or_default()
-                .clone(),
-            ..self.limits.clone()
+            denied: self.rules.denied.clone(),
+            private: self.opened_to(tenant),
+            api_port: self.rules.api_port,
+            lookups,
         };
+        // The operator may have closed a port since the function was deployed.
+        let is_open = |port| limits.private.is_none() || self.rules.host_ports.contains(&port);
         Firewall::new(&settings.network.with_host_ports(is_open), &limits)
     }
 

@@ -25,3 +25,12 @@ impl Principal {
         }
     }
 }
+
+/// Tells the layers that know nothing of access keys who may deploy code.
+pub trait Tenancy: Send + Sync {
+    /// Whether requests need a signature.
+    fn has_keys(&self) -> bool;
+
+    /// Whether `tenant` has ever had a key, so that its code may not be the operator's.
+    fn is_tenant(&self, tenant: &str) -> bool;
+}

@@ -15,6 +15,7 @@ use fcfaas_vmm::background::blocking;
 use super::bodies::Sender;
 use super::error::ApiError;
 use super::extract::{AlreadyRead, UPLOAD};
+use super::local_users::LocalUser;
 use super::states;
 use crate::api::Daemon;
 use crate::signature::{BODY_HASH, Claim, hash};
@@ -34,6 +35,9 @@ pub(super) async fn authenticate(daemon: &Daemon, request: Request) -> Result<Re
                 "this daemon has no keys; was the request's key made for another --state-dir?";
             return Err(unrecognised(message));
         }
+        let Some(LocalUser::Operator) = parts.extensions.get() else {
+            return Err(ApiError::access_denied(&LocalUser::refusal()));
+        };
         parts.extensions.insert(Principal::Operator);
         return Ok(Request::from_parts(parts, body));
     };

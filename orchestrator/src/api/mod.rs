@@ -11,6 +11,7 @@ mod extract;
 mod heavy;
 mod inspect;
 mod lambda;
+mod local_users;
 mod logs;
 mod manage;
 mod metrics;

@@ -29,6 +29,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::heavy::Weight;
+use super::local_users::LocalUser;
 use super::pace::Paced;
 use super::self_wakes;
 use crate::api::Daemon;
@@ -66,36 +67,35 @@ pub async fn serve(
     tls: Option<TlsAcceptor>,
     stopping: CancellationToken,
 ) {
-    let patience = daemon.config.client_timeout;
-    let router = super::router(daemon, stopping.clone());
-    accept_all(listener, router, tls, MAX_CONNECTIONS, patience, stopping).await;
+    let router = super::router(daemon.clone(), stopping.clone());
+    accept_all(&daemon, listener, router, tls, MAX_CONNECTIONS, stopping).await;
 }
 
 /// Serves metrics and health checks until the daemon exits, including while it drains.
 pub async fn serve_metrics(daemon: Arc<Daemon>, listener: TcpListener) {
-    let patience = daemon.config.client_timeout;
     let is_on_loopback = listener.local_addr().is_ok_and(|it| it.ip().is_loopback());
-    let router = super::monitoring_router(daemon, is_on_loopback);
+    let router = super::monitoring_router(daemon.clone(), is_on_loopback);
     let never = CancellationToken::new();
     accept_all(
+        &daemon,
         listener,
         router,
         None,
         MAX_METRICS_CONNECTIONS,
-        patience,
         never,
     )
     .await;
 }
 
 async fn accept_all(
+    daemon: &Daemon,
     listener: TcpListener,
     router: Router,
     tls: Option<TlsAcceptor>,
     max_connections: usize,
-    patience: Duration,
     stopping: CancellationToken,
 ) {
+    let patience = daemon.config.client_timeout;
     let places = Arc::new(Semaphore::new(max_connections));
     let connections = TaskTracker::new();
     let accept = || async {
@@ -111,10 +111,16 @@ async fn accept_all(
         };
         let _ = stream.set_nodelay(true);
         let (router, tls, stopping) = (router.clone(), tls.clone(), stopping.clone());
-        let mark = move |extensions: &mut Extensions| {
-            extensions.insert(Peer(peer));
-        };
+        let has_keys = daemon.keys.are_required();
         connections.spawn(async move {
+            let user = match has_keys {
+                true => LocalUser::Other,
+                false => LocalUser::of(&stream).await,
+            };
+            let mark = move |extensions: &mut Extensions| {
+                extensions.insert(Peer(peer));
+                extensions.insert(user);
+            };
             let (_place, stream) = (place, Paced::new(stream, patience));
             let Some(tls) = tls else {
                 return serve_connection(stream, router, mark, patience, stopping).await;

@@ -178,6 +178,9 @@ pub struct ServeArgs {
     /// Where functions and snapshots are kept
     #[arg(long, env = "FCFAAS_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+    /// Keep the guests in this process's cgroup, which systemd or a container has delegated to it
+    #[arg(long, env = "FCFAAS_DELEGATED_CGROUP", value_parser = clap::builder::BoolishValueParser::new())]
+    pub delegated_cgroup: bool,
     #[command(flatten)]
     pub host: HostArgs,
 }
@@ -188,6 +191,7 @@ impl ServeArgs {
         Ok(Config {
             listen: self.listen.unwrap_or(config.listen),
             state_dir: self.state_dir.or(config.state_dir),
+            has_delegated_cgroup: self.delegated_cgroup,
             ..config
         })
     }

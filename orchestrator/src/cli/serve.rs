@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use fcfaas_control::Control;
-use fcfaas_control::keys::{KeyFile, Keys};
+use fcfaas_control::keys::{AccessKey, KeyFile, Keys};
 use fcfaas_engine::launcher::log_step;
 use fcfaas_engine::network::HostNetwork;
 use fcfaas_memory::budget::Budget;
 use fcfaas_protocol::Runtime;
 use fcfaas_store::{Error as StoreError, Store};
-use fcfaas_vmm::backend;
+use fcfaas_vmm::backend::{self, BackendKind, NO_JAIL};
 use fcfaas_vmm::background::{self, run_promptly};
-use fcfaas_vmm::host::memory;
+use fcfaas_vmm::host::{memory, use_delegated_cgroup};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
@@ -29,6 +29,9 @@ const CLEAN_UP_TIME: Duration = Duration::from_secs(10);
 
 pub fn run(mut config: Config) -> Result<()> {
     logging::start(config.log_format)?;
+    if config.has_delegated_cgroup {
+        use_delegated_cgroup()?;
+    }
     memory::return_large_buffers_when_freed();
 
     let options = config.control_options()?;
@@ -43,7 +46,7 @@ pub fn run(mut config: Config) -> Result<()> {
     {
         KeyFile::of(&state_dir).share(bucket)?;
     }
-    let keys = Keys::watch(&state_dir);
+    let keys = Arc::new(Keys::watch(&state_dir));
     let listener = bind(config.listen, &keys)?;
     config.listen = listener.local_addr()?;
     let monitors = config
@@ -54,9 +57,14 @@ pub fn run(mut config: Config) -> Result<()> {
     if tls.is_none() && !config.listen.ip().is_loopback() {
         tracing::warn!("without [tls], the network can read requests and replay them");
     }
-    let (network, nested) = HostNetwork::new(config.network_rules(keys.are_required()))?;
+    let (network, nested) = HostNetwork::new(config.network_rules(Some(keys.clone())))?;
     let (kind, why) = backend::choose(config.backend)?;
     why.inspect(|why| tracing::info!("{why}"));
+    // A host that has lost its KVM must not look healthy to a router while it refuses its tenants.
+    let is_tenants = |key: &AccessKey| key.tenant.is_some() && key.secret.is_some();
+    let has_tenants = keys.current().iter().flatten().any(|it| is_tenants(it.1));
+    let is_exposed = kind == BackendKind::Qemu && has_tenants;
+    ensure!(!is_exposed || config.trust_tenants, NO_JAIL);
     let store = shared.map_or_else(|| Store::open(&state_dir), Ok);
     let store = store.map_err(|error| match error {
         StoreError::Io { .. } => anyhow!("{:#}; pass another --state-dir", anyhow!(error)),
@@ -68,7 +76,7 @@ pub fn run(mut config: Config) -> Result<()> {
     let host = config.claim_host(&state_dir)?;
     let runtime = background::runtime()?;
     let signals = runtime.block_on(async { Signals::listen() })?;
-    let launcher = config.launcher(kind, host.clone(), network, &log_step)?;
+    let launcher = config.launcher(kind, host.clone(), network, Some(keys.clone()), &log_step)?;
     launcher.root(Runtime::Python3.into(), &log_step)?;
     let budget = Budget::new(options.policy.budget, config.memory_wait, move || {
         host.shared_bytes()

@@ -53,8 +53,8 @@ impl Standalone {
         let signals = runtime.block_on(async { Signals::listen() })?;
         let state = tempfile::Builder::new().prefix("fcfaas-").tempdir()?;
         let host = config.claim_host(state.path())?;
-        let (network, _) = HostNetwork::new(config.network_rules(false))?;
-        let launcher = config.launcher(kind, host, network, progress)?;
+        let (network, _) = HostNetwork::new(config.network_rules(None))?;
+        let launcher = config.launcher(kind, host, network, None, progress)?;
         Ok(Self {
             runtime,
             signals,

@@ -90,12 +90,19 @@ pub struct Config {
     pub denied_networks: Vec<Block>,
     /// Once access keys exist, the only host ports that a function's allow-list may name.
     pub host_ports: Vec<u16>,
+    /// Once access keys exist, the only private networks that each tenant's functions may reach.
+    pub private_networks: BTreeMap<String, Vec<Block>>,
+    /// Whether tenants' code may run on QEMU, which has no jail.
+    pub trust_tenants: bool,
     pub roles: Vec<RoleConfig>,
     /// By tenant.
     pub quotas: BTreeMap<String, Quota>,
     pub tls: Option<TlsConfig>,
     pub s3: Option<S3Config>,
     pub firecracker: FirecrackerConfig,
+    /// Whether the guests' cgroups go below the daemon's own.
+    #[serde(skip)]
+    pub has_delegated_cgroup: bool,
     /// The guest assets that `setup` is trying out.
     #[serde(skip)]
     pub candidates: Option<fcfaas_rootfs::Choice>,
@@ -156,10 +163,13 @@ impl Default for Config {
             client_timeout: Duration::from_secs(30),
             denied_networks: Vec::new(),
             host_ports: Vec::new(),
+            private_networks: BTreeMap::new(),
+            trust_tenants: false,
             roles: Vec::new(),
             quotas: BTreeMap::new(),
             tls: None,
             s3: None,
+            has_delegated_cgroup: false,
             candidates: None,
             baselines: None,
             is_fake: false,

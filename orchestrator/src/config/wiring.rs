@@ -8,12 +8,12 @@ use anyhow::{Context, Result};
 use fcfaas_control::Options;
 use fcfaas_control::cluster::BucketTiming;
 use fcfaas_control::executions::ExecutionLimits;
-use fcfaas_control::quotas::EVERY_TENANT;
 use fcfaas_engine::launcher::Launcher;
 use fcfaas_engine::network::{HostNetwork, NetworkRules};
 use fcfaas_engine::scheduler::PoolLimits;
 use fcfaas_fake::{FakeBackend, FakeImages};
-use fcfaas_model::catalog::check_name_of;
+use fcfaas_model::catalog::{EVERY_TENANT, check_name_of};
+use fcfaas_model::principal::Tenancy;
 use fcfaas_rootfs::Progress;
 use fcfaas_vmm::backend::{self, BackendKind, BackendOptions};
 use fcfaas_vmm::host::Host;
@@ -26,11 +26,13 @@ impl Config {
         Ok(Arc::new(Host::claim(state_dir, self.hang, self.first_uid)?))
     }
 
-    pub fn network_rules(&self, has_keys: bool) -> NetworkRules {
+    pub fn network_rules(&self, tenancy: Option<Arc<dyn Tenancy>>) -> NetworkRules {
         NetworkRules {
             denied: self.denied_networks.clone(),
             api_port: self.listen.port(),
-            host_ports: has_keys.then(|| self.host_ports.clone()),
+            host_ports: self.host_ports.clone(),
+            private_networks: self.private_networks.clone(),
+            tenancy,
             roles: self.roles.clone(),
         }
     }
@@ -41,6 +43,7 @@ impl Config {
         kind: BackendKind,
         host: Arc<Host>,
         network: HostNetwork,
+        tenancy: Option<Arc<dyn Tenancy>>,
         progress: &dyn Progress,
     ) -> Result<Launcher> {
         if self.is_fake {
@@ -61,6 +64,7 @@ impl Config {
             firecracker: &self.firecracker,
             spare_vmms: self.spare_vmms,
             guest_kernel_args: &self.guest_kernel_args,
+            untrusted: tenancy.filter(|_| !self.trust_tenants),
         };
         let backend = backend::create(kind, &options, &host, &assets, progress)?;
         Ok(Launcher::new(
@@ -74,8 +78,9 @@ impl Config {
 
     pub fn control_options(&self) -> Result<Options> {
         let bytes = |mib: NonZeroU32| u64::from(mib.get()) << 20;
-        for tenant in self.quotas.keys().filter(|&it| it != EVERY_TENANT) {
-            check_name_of("tenant", tenant).context("[quotas] names no possible tenant")?;
+        let tenants = self.quotas.keys().chain(self.private_networks.keys());
+        for tenant in tenants.filter(|&it| it != EVERY_TENANT) {
+            check_name_of("tenant", tenant).context("[quotas] or [private_networks] names no possible tenant")?;
         }
         let pools = PoolLimits {
             max_instances: self.max_instances.get(),
@@ -95,7 +100,6 @@ impl Config {
             },
             event_backlog_bytes: bytes(self.event_backlog_mib),
             event_retry: self.event_retry,
-            host_ports: self.host_ports.clone(),
             logs_requests: self.log_requests,
             log_file_bytes: u64::from(self.log_file_mib) << 20,
             bucket: self.s3.as_ref().map(|s3| BucketTiming {

@@ -183,7 +183,7 @@ impl Daemon {
         // Level 5 is that of the kernel's message about a new generation id.
         let usual = format!(
             "max_instances = {MAX_INSTANCES}\nmax_queue = {MAX_QUEUE}\ndrain_seconds = 180\n\
-             guest_kernel_args = 'loglevel=6'\n"
+             guest_kernel_args = 'loglevel=6'\ntrust_tenants = true\n"
         );
         let is_overridden =
             |line: &&str| settings.contains(line.split_inclusive('=').next().unwrap());

@@ -10,6 +10,7 @@ mod ahead;
 mod benchmarks;
 mod cluster;
 mod daemon;
+mod defaults;
 mod deploying;
 mod failures;
 mod faults;
@@ -66,6 +67,9 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     events::an_event_is_retried_twice_and_then_listed,
     events::accepted_events_and_pending_changes_survive_sigkill,
     access::tenants_see_only_their_own_and_bad_signatures_are_refused,
+    defaults::without_keys_only_root_the_starter_and_the_group_are_admitted,
+    defaults::a_private_network_must_be_named_and_opened_to_the_tenant,
+    defaults::qemu_runs_no_tenants_code_unless_it_is_trusted,
     access::slow_and_silent_clients_are_cut_off,
     access::a_response_says_if_its_connection_ends,
     calls::nested_calls_pass_a_full_pool_and_stop_at_a_depth,

@@ -25,19 +25,14 @@ def handler(event, context):
     return result
 "#;
 
-/// Mounts the cgroup that it starts in as the root, as a container's runtime does.
+/// Delegates a cgroup of version 2, as systemd does. It mounts one of version 1 as the root, as a
+/// container's runtime does.
 const ENTER: &str = r#"
 echo $$ >"$0/cgroup.procs"
+[ ! -e "$0/cgroup.controllers" ] || exec "$@" --delegated-cgroup
 exec unshare --cgroup --mount sh -ec '
-    if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
-        umount /sys/fs/cgroup
-        mount -t cgroup2 cgroup2 /sys/fs/cgroup
-        mkdir /sys/fs/cgroup/daemon
-        echo $$ >/sys/fs/cgroup/daemon/cgroup.procs
-    else
-        umount /sys/fs/cgroup/memory
-        mount -t cgroup -o memory cgroup /sys/fs/cgroup/memory
-    fi
+    umount /sys/fs/cgroup/memory
+    mount -t cgroup -o memory cgroup /sys/fs/cgroup/memory
     exec "$@"' sh "$@"
 "#;
 

@@ -16,7 +16,6 @@ pub use rollout::{Deployed, Rollout};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::installer::Installer;
-use crate::keys::Keys;
 use crate::lifecycle::Lifecycle;
 use crate::records::Records;
 use crate::registry::Registry;
@@ -27,16 +26,13 @@ pub struct Deployer {
     registry: Arc<Registry>,
     lifecycle: Arc<Lifecycle>,
     installer: Arc<Installer>,
-    keys: Arc<Keys>,
-    /// Once there are keys, the only ports of the host that a function may name.
-    host_ports: Vec<u16>,
     /// The revisions of the pending versions whose init this host has begun.
     proving: Mutex<HashSet<String>>,
     turns: Turns,
 }
 
 impl Deployer {
-    pub fn new(installer: Arc<Installer>, keys: Arc<Keys>, host_ports: Vec<u16>) -> Arc<Self> {
+    pub fn new(installer: Arc<Installer>) -> Arc<Self> {
         Arc::new(Self {
             records: installer.records.clone(),
             registry: installer.registry.clone(),
@@ -44,8 +40,6 @@ impl Deployer {
             proving: Mutex::default(),
             turns: Turns::default(),
             installer,
-            keys,
-            host_ports,
         })
     }
 

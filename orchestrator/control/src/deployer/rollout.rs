@@ -144,12 +144,8 @@ impl Deployer {
             version.settings.min_warm as usize <= limit,
             "the minimum of warm instances is over max_instances, {limit}"
         );
-        for port in version.settings.network.host_ports().into_iter().flatten() {
-            require!(
-                !self.keys.are_required() || self.host_ports.contains(&port),
-                "the operator has not opened port {port} of the host to functions; it must be in host_ports"
-            );
-        }
+        let network = &self.factory().launcher.network;
+        network.check(&name.tenant, &version.settings.network)?;
         let quotas = &self.installer.quotas;
         quotas.check_memory(&name.tenant, version.settings.memory_mb)?;
         quotas.count_deploy(&name.tenant)?;

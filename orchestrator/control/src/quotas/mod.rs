@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fcfaas_engine::footprint::Footprints;
 use fcfaas_engine::hooks;
-use fcfaas_model::catalog::DEFAULT_TENANT;
+use fcfaas_model::catalog::{DEFAULT_TENANT, EVERY_TENANT};
 use fcfaas_model::error::Throttled;
 use fcfaas_model::{Error, ErrorKind, Result, ensure, require};
 use parking_lot::Mutex;
@@ -18,8 +18,6 @@ pub use stake::{Holder, Load, Stake};
 use stake::{Stakes, Totals};
 use tokio::time::Instant;
 
-/// The key, in the configuration, of the quotas for every tenant but the default one.
-pub const EVERY_TENANT: &str = "*";
 /// Lambda's defaults. It has no quota of memory.
 const STANDARD: Quota = Quota {
     concurrency: Some(1000),

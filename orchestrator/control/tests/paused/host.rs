@@ -84,7 +84,6 @@ impl Host {
             quotas: Default::default(),
             event_backlog_bytes: 1 << 20,
             event_retry: Duration::from_secs(60),
-            host_ports: Vec::new(),
             logs_requests: false,
             log_file_bytes: 0,
             bucket: None,
@@ -99,7 +98,7 @@ impl Host {
         );
         let budget = Budget::new(options.policy.budget, MEMORY_WAIT, || 0);
         let (store, keys) = (Store::open(&state_dir).unwrap(), Keys::watch(&state_dir));
-        let control = Control::open(options, launcher, store, keys, budget).unwrap();
+        let control = Control::open(options, launcher, store, keys.into(), budget).unwrap();
         let stopping = CancellationToken::new();
         tokio::spawn(control.watch_guests());
         control.start(&stopping).await.unwrap();

@@ -21,7 +21,7 @@ pub use init::{InitInfo, Shared};
 pub use layer::{LayerRecord, LayerVersion};
 pub use logging::{Level, Logging};
 pub use name::{
-    DEFAULT_REGION, DEFAULT_TENANT, LATEST, Name, Reference, Target, check_name_of, function_arn,
+    DEFAULT_REGION, DEFAULT_TENANT, EVERY_TENANT, LATEST, Name, Reference, Target, check_name_of, function_arn,
     parse_layer, parse_workflow,
 };
 pub use settings::{INIT_TIMEOUT, Isolation, Settings};

@@ -12,6 +12,8 @@ pub const DEFAULT_REGION: &str = "us-east-1";
 pub const LATEST: &str = "$LATEST";
 
 pub const DEFAULT_TENANT: &str = "default";
+/// Stands for every tenant, in settings that are given by tenant.
+pub const EVERY_TENANT: &str = "*";
 
 /// The name of a function, layer or workflow. Each tenant has its own set of names.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -3,6 +3,6 @@
 pub mod calls;
 pub mod connections;
 pub mod preconnect;
-pub mod world;
+pub pub mod world;
 
 pub use world::certificate;

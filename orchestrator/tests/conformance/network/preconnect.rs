@@ -115,9 +115,9 @@ pub fn a_connection_that_cannot_be_opened_ahead_fails_no_request(daemon: &mut Da
             }
 
             // Packets to the server now go nowhere, so a connection neither opens nor fails.
-            run("ip neighbour replace 10.77.0.2 lladdr 02:00:00:00:00:01 dev near");
+            run("ip neighbour replace 203.0.113.2 lladdr 02:00:00:00:00:01 dev near");
             (0..2).for_each(|_| assert_eq!(call(daemon, "").result(), "no call"));
-            run("ip neighbour delete 10.77.0.2 dev near");
+            run("ip neighbour delete 203.0.113.2 dev near");
             found_it_open(daemon);
             finish(daemon);
         }

@@ -10,8 +10,10 @@ use rustix::thread::UnshareFlags;
 use crate::daemon::{Daemon, PATIENT, succeeds};
 use crate::host;
 
-pub const DAEMON_ADDRESS: &str = "10.77.0.1";
-pub const SERVER_ADDRESS: &str = "10.77.0.2";
+pub const DAEMON_ADDRESS: &str = "203.0.113.1";
+pub const SERVER_ADDRESS: &str = "203.0.113.2";
+/// The server has this address too, on a private network.
+pub const PRIVATE_ADDRESS: &str = "10.77.0.2";
 
 pub fn run(line: &str) {
     let mut words = line.split(' ');
@@ -48,7 +50,7 @@ pub fn inside(daemon: &mut Daemon, settings: &str, scenario: impl FnOnce(&Daemon
     let in_namespaces = || {
         crate::host::unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS | UnshareFlags::FS);
         run("mount --make-rprivate /");
-        let hosts = format!("127.0.0.1 localhost\n{SERVER_ADDRESS} server.test other.test\n");
+        let hosts = format!("127.0.0.1 localhost\n{SERVER_ADDRESS} server.test other.test\n{PRIVATE_ADDRESS} private.test\n");
         for (name, text) in [
             ("hosts", hosts.as_str()),
             ("resolv.conf", "nameserver 127.0.0.1\n"),
@@ -84,9 +86,12 @@ pub fn inside(daemon: &mut Daemon, settings: &str, scenario: impl FnOnce(&Daemon
         run(&format!(
             "ip link add near type veth peer name far netns {pid}"
         ));
+        let there = format!("nsenter -n -t {pid} ");
         for (enter, device, address) in [
             ("", "near", DAEMON_ADDRESS),
-            (&format!("nsenter -n -t {pid} "), "far", SERVER_ADDRESS),
+            ("", "near", "10.77.0.1"),
+            (&there, "far", SERVER_ADDRESS),
+            (&there, "far", PRIVATE_ADDRESS),
         ] {
             run(&format!("{enter}ip address add {address}/24 dev {device}"));
             run(&format!("{enter}ip link set {device} up"));

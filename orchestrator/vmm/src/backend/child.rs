@@ -23,6 +23,8 @@ use crate::host::memory::ProcessMemory;
 
 const CONSOLE_BYTES: usize = 4096;
 const CONSOLE_LINES_SHOWN: usize = 12;
+/// Out of memory, the kernel ends a guest before a daemon that holds under nine tenths of it.
+const OOM_SCORE_ADJUSTMENT: &str = "900";
 
 /// A child process that is killed in the background when this value is dropped.
 ///
@@ -103,6 +105,8 @@ impl Child {
         let process = command
             .spawn()
             .with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        let score = format!("/proc/{}/oom_score_adj", process.id());
+        let _has_ended = std::fs::write(score, OOM_SCORE_ADJUSTMENT);
         let id = ProcessId::new(Pid::from_child(&process));
         let memory = ProcessMemory::open(process.id());
         let child = Self {

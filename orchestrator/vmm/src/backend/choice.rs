@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use fcfaas_model::principal::Tenancy;
 use fcfaas_model::{Context, Result, ensure, host_error};
 use fcfaas_rootfs::{Assets, Progress, find_program};
 use serde::Deserialize;
@@ -31,6 +32,8 @@ pub struct BackendOptions<'a> {
     pub firecracker: &'a FirecrackerConfig,
     pub spare_vmms: usize,
     pub guest_kernel_args: &'a str,
+    /// The tenants whose code needs a jail; `None` if all code is trusted.
+    pub untrusted: Option<Arc<dyn Tenancy>>,
 }
 
 /// Fails with the reason and its remedy, unless this host can run `kind`.
@@ -87,7 +90,7 @@ pub fn create(
                 options.spare_vmms,
             )?)
         }
-        BackendKind::Qemu => Arc::new(Qemu::new(host.clone(), boot_files()?)?),
+        BackendKind::Qemu => Arc::new(Qemu::new(host.clone(), boot_files()?, options.untrusted.clone())?),
         BackendKind::Process => Arc::new(Process::new(
             host.clone(),
             agent_binary()?,

@@ -38,6 +38,7 @@ pub use firecracker::{
 use futures_util::future::BoxFuture;
 pub use guest_memory::GuestMemory;
 pub use memory_file::MemoryFile;
+pub use qemu::NO_JAIL;
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
 

@@ -40,10 +40,10 @@ pub fn idle_count() -> u32 {
     (count() + 1).saturating_sub(runnable.unwrap_or(u32::MAX))
 }
 
-/// The host's kernel release and CPU model, which must not change for a snapshot to load and run.
+/// The host's kernel release, CPU model and microcode, which must not change for a snapshot to load and run.
 pub fn fingerprint() -> String {
     let kernel = rustix::system::uname();
-    let cpu = ["vendor_id", "cpu family", "model", "model name", "flags"].map(field);
+    let cpu = ["vendor_id", "cpu family", "model", "model name", "stepping", "microcode", "flags"].map(field);
     format!("{:?} {}", kernel.release(), cpu.join(" "))
 }
 

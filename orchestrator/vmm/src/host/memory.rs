@@ -6,20 +6,19 @@ use std::os::unix::fs::FileExt;
 use fcfaas_dedup::PAGE_SIZE;
 use fcfaas_model::{Context, Result};
 
+use super::Hierarchy;
+
 /// Kernel memory for a VM besides its page tables: stacks, vCPUs and KVM's own structures.
 const KERNEL_BYTES_PER_VM: u64 = 2 << 20;
 /// One entry in the host's page tables, and one in KVM's.
 const PAGE_TABLE_BYTES_PER_PAGE: u64 = 16;
 
-/// The host's memory, or the limit of the container that the daemon runs in.
+/// The host's memory, or the limit of the container or systemd unit that its guests run in.
 pub fn total_bytes() -> Result<u64> {
     let meminfo = fs::read_to_string("/proc/meminfo")?;
     let installed = bytes_of(&meminfo, "MemTotal:").context("/proc/meminfo has no total")?;
-    let limits = ["memory.max", "memory/memory.limit_in_bytes"].map(|name| {
-        let limit = fs::read_to_string(format!("/sys/fs/cgroup/{name}")).ok()?;
-        limit.trim().parse().ok()
-    });
-    Ok(limits.into_iter().flatten().fold(installed, u64::min))
+    let limit = Hierarchy::find().ok().and_then(|it| it.memory_limit());
+    Ok(limit.map_or(installed, |it| it.min(installed)))
 }
 
 /// Measures one process. A reading takes microseconds, and waits for no lock of the process.

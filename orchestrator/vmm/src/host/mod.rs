@@ -6,6 +6,7 @@ pub mod cpu;
 pub mod memory;
 pub mod production;
 mod scratch;
+mod socket_owner;
 mod sweep;
 mod users;
 
@@ -13,11 +14,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use cgroups::{Cgroup, Cgroups, Freezer, Hierarchy, Limits};
+pub use cgroups::{Cgroup, Cgroups, Freezer, Hierarchy, Limits, use_delegated_cgroup};
 use fcfaas_model::{Context, Error, Result};
 use fcfaas_store::Digest;
 use rustix::process::Resource;
 pub use scratch::{Scratch, Staged, data_extents};
+pub use socket_owner::client_uid;
 use sweep::kill_if;
 pub use users::{User, Users};
 

@@ -13,6 +13,8 @@ impl Inspection {
     /// Each check's name, with its finding if it passed or the remedy if it failed.
     pub fn all(&self) -> Vec<(&'static str, Result<String>)> {
         vec![
+            ("host kernel", self.kernel()),
+            ("ptrace scope", self.ptrace_scope()),
             ("swap", self.swap()),
             ("smt", self.smt()),
             ("ksm", self.ksm()),
@@ -30,6 +32,28 @@ impl Inspection {
             .unwrap_or_default()
             .trim()
             .to_owned()
+    }
+
+    fn kernel(&self) -> Result<String> {
+        /// From `docs/kernel-policy.md` in Firecracker 1.16.
+        const TESTED: [&str; 3] = ["5.10", "6.1", "6.18"];
+        let release = self.read("proc/sys/kernel/osrelease");
+        let series = Vec::from_iter(release.split(['.', '-']).take(2)).join(".");
+        ensure!(
+            TESTED.contains(&series.as_str()),
+            "Firecracker is not tested on Linux {series}; it is on {}",
+            TESTED.join(", ")
+        );
+        Ok(format!("Firecracker is tested on Linux {series}"))
+    }
+
+    /// The daemon reads and writes its VMMs' memory, which Yama treats as tracing them.
+    fn ptrace_scope(&self) -> Result<String> {
+        ensure!(
+            self.read("proc/sys/kernel/yama/ptrace_scope") != "3",
+            "no snapshot can be taken; set kernel.yama.ptrace_scope to 2 or less, and reboot"
+        );
+        Ok("root may read its VMMs' memory".into())
     }
 
     fn swap(&self) -> Result<String> {
@@ -158,7 +182,9 @@ mod tests {
     use super::*;
 
     /// Each check's name and file, with contents that pass and contents that fail.
-    const FILES: [[&str; 4]; 7] = [
+    const FILES: [[&str; 4]; 9] = [
+        ["host kernel", "proc/sys/kernel/osrelease", "6.1.0-37-amd64", "6.12.30"],
+        ["ptrace scope", "proc/sys/kernel/yama/ptrace_scope", "2", "3"],
         [
             "swap",
             "proc/swaps",

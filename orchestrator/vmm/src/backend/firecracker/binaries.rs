@@ -8,8 +8,9 @@ use serde::Deserialize;
 
 use crate::backend::program_version;
 
+/// Version 1.16.0's jailer refuses our path to a network namespace, which is a link in `/proc`.
 /// Earlier versions can deliver vsock data before the vsock reset that follows a restore.
-const OLDEST_VERSION: (u32, u32) = (1, 16);
+const OLDEST_VERSION: [u32; 3] = [1, 16, 1];
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -64,19 +65,35 @@ fn find(configured: Option<&Path>, name: &str) -> Result<Option<PathBuf>> {
         .with_context(|| format!("cannot find {name} at {}", path.display()))
 }
 
-/// Returns Firecracker's version line, or an error if the version is too old.
+/// Returns Firecracker's version line, or an error if it or its jailer is too old.
 pub fn check_version(binaries: &FirecrackerBinaries) -> Result<String> {
-    let stated = program_version(&binaries.firecracker)?;
-    ensure!(
-        parse_version(&stated).is_some_and(|version| version >= OLDEST_VERSION),
-        "{} is {stated:?}; install Firecracker {FIRECRACKER_VERSION}, or take it off PATH \
-         so that fcfaas downloads that",
-        binaries.firecracker.display()
-    );
-    Ok(stated)
+    let check = |program: &Path| {
+        let stated = program_version(program)?;
+        ensure!(
+            parse_version(&stated).is_some_and(|version| version >= OLDEST_VERSION),
+            "{} is {stated:?}; install Firecracker {FIRECRACKER_VERSION}, or take it off PATH \
+             so that fcfaas downloads that",
+            program.display()
+        );
+        Ok(stated)
+    };
+    check(&binaries.jailer).and_then(|_| check(&binaries.firecracker))
 }
 
-fn parse_version(stated: &str) -> Option<(u32, u32)> {
-    let mut parts = stated.strip_prefix("Firecracker v")?.split('.');
-    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+fn parse_version(stated: &str) -> Option<[u32; 3]> {
+    let mut parts = stated.split_once(" v")?.1.split(['.', '-']);
+    let mut next = || parts.next()?.parse().ok();
+    Some([next()?, next()?, next()?])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_patch_level_counts() {
+        let is_fit = |stated| parse_version(stated).is_some_and(|it| it >= OLDEST_VERSION);
+        assert!(is_fit("Jailer v1.16.1") && is_fit("Firecracker v1.17.0-dev"));
+        assert!(!is_fit("Jailer v1.16.0") && !is_fit("Firecracker v1.9.2") && !is_fit("v2"));
+    }
 }

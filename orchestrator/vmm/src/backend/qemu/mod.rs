@@ -13,7 +13,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use fcfaas_dedup::Pages;
 use fcfaas_model::catalog::Shape;
-use fcfaas_model::{Context, Result};
+use fcfaas_model::principal::Tenancy;
+use fcfaas_model::{Context, Result, ensure};
 use fcfaas_network::Link;
 use qmp::Qmp;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -35,6 +36,10 @@ use crate::host::{Cgroups, Host, cpu};
 use crate::phases::{self, Phase};
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
+/// QEMU cannot be jailed as Firecracker is: before version 8.2, it must be able to write to the
+/// memory file that it shares with other guests.
+pub const NO_JAIL: &str = "QEMU has no jail, so it runs no tenant's code; the operator must use \
+                           Firecracker, or set trust_tenants = true";
 
 /// The arguments for every VM. Paths are relative to the VM's folder; stdin is its network socket.
 const MACHINE_ARGS: &str = "\
@@ -62,6 +67,7 @@ const STARTING_BYTES: u64 = 44 << 20;
 pub struct Qemu {
     /// `None` if this user cannot make cgroups. Guests then share the processors by thread.
     cgroups: Option<Arc<Cgroups>>,
+    untrusted: Option<Arc<dyn Tenancy>>,
     host: Arc<Host>,
     program: PathBuf,
     boot: BootFiles,
@@ -80,7 +86,7 @@ struct Vm {
 }
 
 impl Qemu {
-    pub(super) fn new(host: Arc<Host>, mut boot: BootFiles) -> Result<Self> {
+    pub(super) fn new(host: Arc<Host>, mut boot: BootFiles, untrusted: Option<Arc<dyn Tenancy>>) -> Result<Self> {
         let program = fcfaas_rootfs::find_program(PROGRAM)?;
         let has_kvm = cpu::check_kvm().is_ok();
         let version = program_version(&program)?;
@@ -91,6 +97,7 @@ impl Qemu {
         Ok(Self {
             fingerprint: format!("{version} {has_kvm} {MACHINE_ARGS} {}", boot.fingerprint),
             cgroups: Cgroups::create(&host.tag).ok().map(Arc::new),
+            untrusted,
             host,
             program,
             boot,
@@ -107,6 +114,9 @@ impl Qemu {
         memory: Arc<MemoryFile>,
         finish: impl FnOnce(&mut Command),
     ) -> Result<(Vm, ShortPath)> {
+        if let Some((tenancy, owner)) = self.untrusted.as_ref().zip(guest_spec.owner()) {
+            ensure!(!tenancy.is_tenant(&owner.tenant), "{NO_JAIL}");
+        }
         let dir = self.host.scratch.stage(id);
         fs::create_dir(&dir)?;
         // QEMU's option syntax cannot express every path, so QEMU gets links with plain names.

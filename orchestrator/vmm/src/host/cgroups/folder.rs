@@ -63,7 +63,7 @@ pub(super) fn destroy(dir: &Path) -> io::Result<()> {
     }
 }
 
-fn members(dir: &Path) -> Vec<i32> {
+pub(super) fn members(dir: &Path) -> Vec<i32> {
     let listed = fs::read_to_string(dir.join("cgroup.procs")).unwrap_or_default();
     listed.lines().filter_map(|pid| pid.parse().ok()).collect()
 }

@@ -13,7 +13,7 @@ use fcfaas_memory::budget::Owner;
 use fcfaas_model::{Context, Result, ensure};
 use folder::{Folder, destroy};
 use hierarchy::CgroupVersion;
-pub use hierarchy::Hierarchy;
+pub use hierarchy::{Hierarchy, use_delegated_cgroup};
 use rustix::process::Pid;
 use shares::{Share, Shares};
 
@@ -26,6 +26,8 @@ const CPU_PERIOD_MICROS: u64 = 100_000;
 pub struct Cgroups {
     pub version: CgroupVersion,
     parent: Folder,
+    /// The path of `parent` within its hierarchy, which is how the jailer takes it.
+    pub parent_name: PathBuf,
     cpu: Option<CpuControl>,
     /// Set under cgroup v1. Under v2, every cgroup can be frozen.
     freezer: Option<Folder>,
@@ -36,7 +38,7 @@ pub struct Cgroups {
 struct CpuControl {
     /// Set if the cpu controller has a hierarchy of its own.
     parent: Option<Folder>,
-    /// The whole hierarchy's quota, as in a container. Cgroup v1 refuses a larger quota below it.
+    /// The least quota above it, as in a container. Cgroup v1 refuses a larger quota below it.
     ceiling_micros: Option<u64>,
 }
 
@@ -58,6 +60,7 @@ impl Cgroups {
         let freezer = Hierarchy::with("freezer").filter(|_| memory.version == CgroupVersion::V1);
         Ok(Self {
             version: memory.version,
+            parent_name: memory.delegated.join(tag),
             cpu: cpu.ok(),
             freezer: freezer.map(|it| it.make_parent(tag)).transpose()?,
             shares: Shares::default(),
@@ -68,7 +71,7 @@ impl Cgroups {
     /// Under cgroup v1, a process that a killed daemon left frozen cannot be killed until it thaws.
     pub(super) fn thaw_leftovers(tag: &str) {
         let parent =
-            Hierarchy::with("freezer").and_then(|it| fs::read_dir(it.mount.join(tag)).ok());
+            Hierarchy::with("freezer").and_then(|it| fs::read_dir(it.top().join(tag)).ok());
         for entry in parent.into_iter().flatten().flatten() {
             Freezer(CgroupVersion::V1, entry.path()).set_frozen(false);
         }
@@ -79,7 +82,7 @@ impl Cgroups {
         let hierarchies = ["memory", "cpu", "freezer"]
             .into_iter()
             .filter_map(Hierarchy::with);
-        let dirs = hierarchies.map(|it| it.mount.join(tag));
+        let dirs = hierarchies.map(|it| it.top().join(tag));
         dirs.filter(|dir| dir.exists()).try_for_each(|dir| {
             destroy(&dir).with_context(|| format!("cannot clear the cgroup {}", dir.display()))
         })
@@ -179,9 +182,13 @@ impl Cgroups {
 
 impl CpuControl {
     fn create(tag: &str, memory: &Hierarchy, memory_parent: &Folder) -> Result<Self> {
-        // The jailer works with only one cgroup version at a time.
+        // The jailer takes one cgroup version, and one parent for all controllers.
         let cpu = Hierarchy::with("cpu").filter(|cpu| cpu.version == memory.version);
         let cpu = cpu.context("no cgroup hierarchy with the cpu controller is mounted")?;
+        ensure!(
+            cpu.delegated == memory.delegated,
+            "the cpu controller was not delegated with the memory controller"
+        );
         let own_parent = (cpu != *memory).then(|| cpu.make_parent(tag)).transpose()?;
         let parent = own_parent.as_ref().unwrap_or(memory_parent);
         (cpu.delegate(parent, "+cpu")).context("cannot enable the cpu controller")?;
@@ -191,7 +198,7 @@ impl CpuControl {
         );
         Ok(Self {
             parent: own_parent,
-            ceiling_micros: v1_quota_micros(&cpu.mount),
+            ceiling_micros: cpu.enclosing().filter_map(|it| v1_quota_micros(&it)).min(),
         })
     }
 }
