@@ -37,10 +37,18 @@ pub enum Error {
     },
     #[error("another host changed it at the same time; try again")]
     Overtaken,
+    /// The host has no session, or another host has taken over its work.
+    #[error("this host has no lease in the S3 bucket just now; try again")]
+    Ousted,
+    /// A batch of events and executions failed, for this reason.
+    #[error("{0}")]
+    NotStored(String),
     #[error("the S3 bucket's copy of {0} is missing or damaged")]
     LostBlob(Digest),
     /// The bucket has no index, where it had one.
-    #[error("the S3 bucket's index is missing; check s3.bucket and s3.prefix, or restore it")]
+    #[error(
+        "the S3 bucket's index is missing or damaged; check s3.bucket and s3.prefix, or restore it"
+    )]
     NoIndex,
     /// The bucket's index has another id than the one this folder joined.
     #[error(
@@ -77,7 +85,11 @@ impl Error {
     pub fn is_outage(&self) -> bool {
         matches!(
             self,
-            Self::Unavailable { .. } | Self::NoIndex | Self::OtherBucket
+            Self::Unavailable { .. }
+                | Self::NoIndex
+                | Self::OtherBucket
+                | Self::Ousted
+                | Self::NotStored(_)
         )
     }
 

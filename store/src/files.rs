@@ -8,9 +8,15 @@ use std::path::{Path, PathBuf};
 use crate::Error;
 
 /// Only the owner may enter: records hold functions' secrets, and snapshots hold their memory.
-pub(crate) fn create_private_dir(dir: &Path) -> Result<(), Error> {
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(dir);
-    created.map_err(Error::io("create", dir))
+/// The folder and its new parents survive a crash.
+pub fn create_private_dir(dir: &Path) -> Result<(), Error> {
+    let create = || {
+        let dir = std::path::absolute(dir)?;
+        let new = Vec::from_iter(dir.ancestors().take_while(|it| !it.exists()));
+        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+        new.into_iter().try_for_each(sync_parent)
+    };
+    create().map_err(Error::io("create", dir))
 }
 
 pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {

@@ -32,10 +32,13 @@ impl Store {
         store.sharing = Some(Sharing {
             bucket,
             mirrored: Default::default(),
+            in_step_at: Default::default(),
+            session: Default::default(),
             lost: Default::default(),
             cache_limit: cache_bytes,
             cache_room: 0.into(),
         });
+        store.empty_held()?;
         store.sharing.iter().try_for_each(|it| store.attach(it))?;
         Ok(store)
     }

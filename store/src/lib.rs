@@ -11,10 +11,13 @@
 //! TABLE/KEY.json    {"blobs": [DIGEST, …], "value": …}
 //! partial/          writes in progress, cleared on opening
 //! bucket            the id of the bucket that it shares, if any
+//! session           the id of its latest session in that bucket
+//! held/TABLE/       copies of that session's events and executions
 //! ```
 //!
 //! Several stores can share a [`Bucket`]. Each store then has a copy of the deployed records,
 //! changes them by conditional writes to the bucket, and fetches blobs when it needs them.
+//! Each event and execution belongs to one store's [`Session`], until another takes it over.
 
 #![forbid(unsafe_code)]
 
@@ -24,25 +27,31 @@ mod cache;
 mod digest;
 mod error;
 mod files;
+mod held;
+mod inheritance;
 mod joining;
 mod leases;
 mod mirror;
 mod offers;
 mod records;
+mod session;
 mod sharing;
 mod store;
 mod table;
+mod work_log;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use bucket::{Bucket, BucketSettings, Garbage, Traffic};
+pub use bucket::{Bucket, BucketSettings, Garbage, Member, Traffic};
 pub use cache::Use;
 pub use digest::Digest;
 pub use error::Error;
+pub use files::create_private_dir;
 pub use leases::Lease;
 pub use mirror::Change;
 pub use offers::{Offer, Verdict};
 pub use records::Record;
+pub use session::Session;
 pub use store::{KEYS_FOLDER, Store};
 pub use table::Table;
 

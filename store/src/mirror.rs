@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
-use crate::bucket::{Entry, View};
+use crate::bucket::{Edit, Entry, View};
 use crate::records::Envelope;
 use crate::sharing::Replacing;
 use crate::store::Sharing;
@@ -48,8 +48,10 @@ impl Store {
     ) -> Result<(), Error> {
         let name = table.entry(key);
         sharing.bucket.change(|view| {
-            let mut index = view.index.clone();
-            Ok(index.entries.remove(&name).map(|_| index))
+            let entry = view.index.entries.get(&name);
+            Ok(Vec::from_iter(
+                entry.map(|_| Edit::Entry(name.clone(), None)),
+            ))
         })?;
         self.remove_file(&self.record_path(table, key)?)?;
         lock(&sharing.mirrored).remove(&name);
@@ -71,8 +73,14 @@ impl Store {
         let Some(sharing) = &self.sharing else {
             return false;
         };
+        let mark = sharing.bucket.mark();
         let differs = |view: &View| !differences(view, &lock(&sharing.mirrored)).is_empty();
-        sharing.bucket.view().is_some_and(|view| differs(&view))
+        let is_behind = *lock(&sharing.in_step_at) != mark
+            && sharing.bucket.view().is_some_and(|view| differs(&view));
+        if !is_behind {
+            *lock(&sharing.in_step_at) = mark;
+        }
+        is_behind
     }
 
     /// Applies the changes seen by the last poll to the folder, and calls `changed` for each

@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use crate::bucket::{Edit, Entry};
 use crate::records::Envelope;
 use crate::sharing::Replacing;
 use crate::{Bucket, Error, Record, Store, Table};
@@ -95,17 +96,19 @@ impl Store {
                     });
                 }
             }
-            let (verdicts, mut index) = (judge(&offers), view.index.clone());
-            for (offer, verdict) in offers.iter().zip(&verdicts) {
+            let edit = |(offer, verdict): (&Offer, Verdict)| {
                 let name = name_of(offer.table, offer.key, offer.variant);
-                match (verdict, index.entries.get_mut(&name)) {
-                    (Verdict::Renew, Some(entry)) => entry.epoch = index.epoch,
-                    (Verdict::Withdraw, _) => drop(index.entries.remove(&name)),
-                    _ => {}
-                }
-            }
-            let has_changed = verdicts.iter().any(|it| *it != Verdict::Keep);
-            Ok(has_changed.then_some(index))
+                let entry = match verdict {
+                    Verdict::Keep => return None,
+                    Verdict::Renew => Some(Entry {
+                        epoch: view.index.epoch,
+                        ..view.index.entries.get(&name)?.clone()
+                    }),
+                    Verdict::Withdraw => None,
+                };
+                Some(Edit::Entry(name, entry))
+            };
+            Ok(offers.iter().zip(judge(&offers)).filter_map(edit).collect())
         })
     }
 

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::bucket::Place;
 use crate::files::{list, remove, sync_parent};
+use crate::held::HELD;
 use crate::{Digest, Error, Lease, Store, Table, lock};
 
 /// A value that can be kept in a [`Store`].
@@ -64,6 +66,10 @@ impl Store {
     /// since this store [caught up](Self::catch_up).
     pub fn put<R: Record>(&self, key: &str, record: &R) -> Result<(), Error> {
         let (path, mut envelope) = (self.record_path(R::TABLE, key)?, Envelope::of(record));
+        if self.is_held(R::TABLE) {
+            let json = to_raw_value(&envelope).map_err(Error::record(&path))?;
+            return self.write_held([(R::TABLE.entry(key), Some(json))]);
+        }
         if let Some(sharing) = &self.sharing {
             if R::TABLE.is_shared() {
                 return self.put_shared(sharing, R::TABLE, key, envelope);
@@ -73,6 +79,19 @@ impl Store {
             envelope.places = envelope.blobs.iter().map(place).collect();
         }
         self.write_file(&path, &envelope.to_json(&path)?, &envelope.blobs)
+    }
+
+    /// Whether the table's records go to the session's log in the bucket.
+    fn is_held(&self, table: Table) -> bool {
+        self.sharing.is_some() && table.is_work()
+    }
+
+    fn write_held(
+        &self,
+        records: impl IntoIterator<Item = (String, Option<Box<RawValue>>)>,
+    ) -> Result<(), Error> {
+        let (session, bucket) = self.session().zip(self.bucket()).ok_or(Error::Ousted)?;
+        session.held.write((self, bucket), records)
     }
 
     pub(crate) fn write_file(
@@ -105,6 +124,7 @@ impl Store {
     pub fn remove(&self, table: Table, key: &str) -> Result<(), Error> {
         match &self.sharing {
             Some(sharing) if table.is_shared() => self.remove_shared(sharing, table, key),
+            _ if self.is_held(table) => self.remove_many(table, &[key.to_owned()]),
             _ => self.remove_file(&self.record_path(table, key)?),
         }
     }
@@ -118,6 +138,11 @@ impl Store {
         let Some((last, others)) = keys.split_last() else {
             return Ok(());
         };
+        if self.is_held(table) {
+            keys.iter()
+                .try_for_each(|key| self.record_path(table, key).map(drop))?;
+            return self.write_held(keys.iter().map(|key| (table.entry(key), None)));
+        }
         for key in others {
             remove(&self.record_path(table, key)?)?;
         }
@@ -126,14 +151,14 @@ impl Store {
 
     /// The keys in a table, sorted.
     pub fn keys(&self, table: Table) -> Result<Vec<String>, Error> {
-        let mut keys: Vec<_> = list(&self.dir.join(table.folder()))?
-            .iter()
-            .filter_map(|path| path.file_name()?.to_str()?.strip_suffix(".json"))
-            .filter(|key| is_valid_key(key))
-            .map(str::to_owned)
-            .collect();
-        keys.sort();
-        Ok(keys)
+        keys_in(&self.folder(table))
+    }
+
+    fn folder(&self, table: Table) -> PathBuf {
+        match self.is_held(table) {
+            true => self.dir.join(HELD).join(table.folder()),
+            false => self.dir.join(table.folder()),
+        }
     }
 
     /// Makes the next collection read every record first.
@@ -197,8 +222,19 @@ impl Store {
         if !is_valid_key(key) {
             return Err(Error::Key(key.to_owned()));
         }
-        Ok(self.dir.join(table.folder()).join(format!("{key}.json")))
+        Ok(self.folder(table).join(format!("{key}.json")))
     }
+}
+
+pub(crate) fn keys_in(dir: &Path) -> Result<Vec<String>, Error> {
+    let mut keys: Vec<_> = list(dir)?
+        .iter()
+        .filter_map(|path| path.file_name()?.to_str()?.strip_suffix(".json"))
+        .filter(|key| is_valid_key(key))
+        .map(str::to_owned)
+        .collect();
+    keys.sort();
+    Ok(keys)
 }
 
 fn is_valid_key(key: &str) -> bool {

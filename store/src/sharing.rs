@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::bucket::{Entry, View};
+use crate::bucket::{Edit, Entry, View};
 use crate::records::Envelope;
 use crate::{Bucket, Digest, Error, Store};
 
@@ -50,6 +50,7 @@ impl Store {
                 digest,
                 place,
             };
+            drop(view);
             if enter(bucket, name, &entry, replacing)? {
                 return Ok(json);
             }
@@ -66,15 +67,12 @@ fn enter(bucket: &Bucket, name: &str, entry: &Entry, replacing: Replacing) -> Re
         let current = view.index.entries.get(name);
         if current.is_some_and(|it| it.digest == entry.digest) {
             is_entered = true;
-            return Ok(None);
+            return Ok(Vec::new());
         }
         replacing.check(view, name)?;
         is_entered = entry.packs.iter().all(|pack| view.admits(pack));
-        Ok(is_entered.then(|| {
-            let mut index = view.index.clone();
-            index.entries.insert(name.to_owned(), entry.clone());
-            index
-        }))
+        let edit = || Edit::Entry(name.to_owned(), Some(entry.clone()));
+        Ok(Vec::from_iter(is_entered.then(edit)))
     })?;
     Ok(is_entered)
 }

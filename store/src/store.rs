@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
+use crate::bucket::Mark;
 use crate::files::{create_private_dir, list, remove, sync_parent};
 use crate::leases::Leases;
-use crate::{Bucket, Digest, Error, Lease, Table};
+use crate::{Bucket, Digest, Error, Lease, Session, Table};
 
 /// The folder of access keys. It lies in the store's folder but is not managed by the store, and
 /// may exist before the store does.
@@ -49,6 +50,9 @@ pub(crate) struct Sharing {
     pub bucket: Bucket,
     /// The digest of each shared record that the folder has, by its name in the index.
     pub mirrored: Mutex<BTreeMap<String, Digest>>,
+    /// The latest change of the index after which the folder was found to lack nothing.
+    pub in_step_at: Mutex<Option<Mark>>,
+    pub session: Mutex<Option<Arc<Session>>>,
     /// The digests of the records that the bucket was found to have lost.
     pub lost: Mutex<HashSet<Digest>>,
     pub cache_limit: u64,
@@ -119,7 +123,7 @@ impl Store {
         Ok(file)
     }
 
-    fn stage(&self, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    pub(crate) fn stage(&self, bytes: &[u8]) -> io::Result<NamedTempFile> {
         let mut file = NamedTempFile::new_in(self.dir.join(PARTIAL))?;
         file.write_all(bytes)?;
         Ok(file)
@@ -161,6 +165,7 @@ fn lock_and_check_format(dir: &Path) -> Result<File, Error> {
         FORMAT_VERSION => {}
         "" => writeln!(file, "{FORMAT_VERSION}")
             .and_then(|()| file.sync_all())
+            .and_then(|()| sync_parent(&path))
             .map_err(Error::io("write", &path))?,
         found => {
             return Err(Error::Format {

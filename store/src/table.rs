@@ -51,6 +51,11 @@ impl Table {
         matches!(self, Self::Functions | Self::Layers | Self::Workflows)
     }
 
+    /// Whether each record belongs to one store, and passes to another if that store is lost.
+    pub(crate) fn is_work(self) -> bool {
+        matches!(self, Self::Events | Self::Executions)
+    }
+
     /// Whether its records can refer to blobs. Events and executions are many and large, so garbage
     /// collection avoids reading them.
     pub(crate) fn has_blobs(self) -> bool {

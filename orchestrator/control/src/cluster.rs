@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use fcfaas_engine::scheduler::Pool;
 use fcfaas_model::Result;
 use fcfaas_snapshots::Snapshots;
-use fcfaas_store::{Bucket, Table, Use};
+use fcfaas_store::{Bucket, Error as StoreError, Garbage, Table, Use};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -29,6 +29,8 @@ pub struct BucketTiming {
     pub poll: Duration,
     /// The time between collections of the bucket's garbage.
     pub epoch: Duration,
+    /// How long a host may be silent before another takes over its work.
+    pub lease: Duration,
 }
 
 pub struct Cluster {
@@ -41,8 +43,8 @@ pub struct Cluster {
     /// `None` if there is no bucket.
     timing: Option<BucketTiming>,
     poll_wanted: Notify,
-    /// The start time of the latest finished poll.
-    latest_poll: watch::Sender<Instant>,
+    /// The start time of the latest finished poll, and whether it succeeded.
+    latest_poll: watch::Sender<(Instant, bool)>,
 }
 
 impl Cluster {
@@ -57,7 +59,7 @@ impl Cluster {
             records: installer.records.clone(),
             registry: installer.registry.clone(),
             poll_wanted: Notify::new(),
-            latest_poll: watch::Sender::new(Instant::now()),
+            latest_poll: watch::Sender::new((Instant::now(), false)),
             installer,
             deployer,
             snapshots,
@@ -76,7 +78,7 @@ impl Cluster {
         loop {
             let began = Instant::now();
             let outcome = self.poll_bucket(timing.poll).await;
-            self.latest_poll.send_replace(began);
+            self.latest_poll.send_replace((began, outcome.is_ok()));
             match (&outcome, was_in_step) {
                 (Err(error), true) => tracing::warn!("serving what is cached: {error}"),
                 (Ok(()), false) => tracing::info!("in step with the S3 bucket again"),
@@ -94,8 +96,14 @@ impl Cluster {
         if bucket.is_some_and(Bucket::is_reachable) {
             let (asked, mut latest) = (Instant::now(), self.latest_poll.subscribe());
             self.poll_wanted.notify_one();
-            let _late = timeout(PATIENCE, latest.wait_for(|began| *began >= asked)).await;
+            let _late = timeout(PATIENCE, latest.wait_for(|(began, _)| *began >= asked)).await;
         }
+    }
+
+    /// Whether this host has every change that other hosts made before `time`.
+    pub fn is_in_step_since(&self, time: Instant) -> bool {
+        let (began, has_succeeded) = *self.latest_poll.borrow();
+        self.timing.is_none() || has_succeeded && began >= time
     }
 
     /// Calls `find` and, if that fails, catches up with the bucket and calls it again.
@@ -127,7 +135,7 @@ impl Cluster {
 
     /// Trims the cache, takes over abandoned inits, and reviews the offered snapshots once in each
     /// epoch. The host that begins an epoch also collects garbage.
-    async fn tend_bucket(self: Arc<Self>, BucketTiming { poll, epoch }: BucketTiming) {
+    async fn tend_bucket(self: Arc<Self>, BucketTiming { poll, epoch, .. }: BucketTiming) {
         let mut reviewed = None;
         loop {
             sleep(poll).await;
@@ -140,8 +148,9 @@ impl Cluster {
                 let uses =
                     || Vec::from_iter(this.registry.pools().iter().flat_map(|it| uses_of(it)));
                 this.records.store.trim_cache(uses)?;
+                bucket.checkpoint_if_due()?;
                 if bucket.advance_epoch(epoch)? {
-                    tokio::spawn(collect_packs(this.records.clone(), epoch));
+                    tokio::spawn(collect_garbage(this.records.clone(), epoch));
                 }
                 let now = bucket.epoch();
                 if now != reviewed {
@@ -176,21 +185,23 @@ fn uses_of(pool: &Pool) -> Vec<Use> {
     all.map(|(table, key)| Use { table, key, at }).collect()
 }
 
-/// Deletes the bucket's unused packs after `grace`. The delay protects hosts that lag, and a backup
+/// Deletes the bucket's unused objects after `grace`. The delay protects hosts that lag, and a backup
 /// that has copied an earlier index.
-async fn collect_packs(records: Records, grace: Duration) {
-    let collect = async {
-        let garbage = records
-            .with_bucket(|bucket| Ok(bucket.find_garbage()?))
-            .await?;
+async fn collect_garbage(records: Records, grace: Duration) {
+    let collect = async |find: fn(&Bucket) -> Result<Garbage, StoreError>| {
+        let garbage = records.with_bucket(move |it| Ok(find(it)?)).await?;
         sleep(grace).await;
-        records
-            .with_bucket(|bucket| Ok(bucket.delete(garbage)?))
-            .await
+        records.with_bucket(|it| Ok(it.delete(garbage)?)).await
     };
-    match collect.await {
-        Ok(0) => {}
-        Ok(packs) => tracing::info!(packs, "collected the S3 bucket's garbage"),
-        Err(error) => tracing::warn!("cannot collect the S3 bucket's garbage: {error}"),
+    let outcomes = tokio::join!(
+        collect(Bucket::find_garbage),
+        collect(Bucket::find_old_versions)
+    );
+    for (outcome, what) in [(outcomes.0, "garbage"), (outcomes.1, "old versions")] {
+        match outcome {
+            Ok(0) => {}
+            Ok(objects) => tracing::info!(objects, "collected the S3 bucket's {what}"),
+            Err(error) => tracing::warn!("cannot collect the S3 bucket's {what}: {error}"),
+        }
     }
 }

@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use fcfaas_engine::request::Request;
 use fcfaas_model::catalog::{Name, Target};
-use fcfaas_model::error::{Retry, summarise_error};
+use fcfaas_model::error::{Retry, Throttled, summarise_error};
 use fcfaas_model::text::brief;
 use fcfaas_model::{ErrorKind, Result};
 use fcfaas_store::Table;
 use jiff::Timestamp;
-use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{AcquireError, OwnedRwLockReadGuard, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::events::{EventRecord, Events};
 use crate::invoker::Invoker;
-use crate::quotas::{Concurrency, Demand};
+use crate::peers::RETRY_PAUSE;
+use crate::quotas::Demand;
 use crate::records::Records;
 use crate::registry::{FunctionEntry, Registry};
 
@@ -24,13 +25,22 @@ use crate::registry::{FunctionEntry, Registry};
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 /// How long an event waits after its record could not be read or removed.
 const DISK_BACK_OFF: Duration = Duration::from_secs(30);
-/// How long a function's events wait when its tenant is at a quota.
+/// How long a function's events wait when it or its tenant is at a limit on concurrency.
 const QUOTA_BACK_OFF: Duration = Duration::from_millis(100);
 
 /// The fraction of the memory budget that events may take while they wait for instances.
 const QUEUED_DIVISOR: u64 = 16;
 /// Events up to this size are not counted, so that large ones do not hold them up.
 const SMALL_KIB: u32 = 16;
+
+/// How an attempt at an event ended.
+enum Outcome {
+    Succeeded,
+    /// The record says when the next attempt is, if there is one.
+    Unsuccessful,
+    /// The event did not run, and its record is unchanged.
+    HeldBack,
+}
 
 /// Counts one of a function's events as waiting for an instance, until it is dropped.
 struct QueuePlace {
@@ -63,10 +73,17 @@ impl Dispatcher {
         let room_kib = u32::try_from(room_kib).unwrap_or(u32::MAX);
         let room = Arc::new(Semaphore::new(room_kib as usize));
         while !stopping.is_cancelled() {
+            let tenure = Arc::new(self.events.tenure().await);
             let (now, mut sleep) = (Timestamp::now(), LONGEST_SLEEP);
             while let Some((due, function)) = self.events.next_start() {
                 if due > now {
                     sleep = sleep.min(due.duration_since(now).unsigned_abs());
+                    break;
+                }
+                // Without a lease, another host may have taken over the events.
+                let peers = &self.events.peers;
+                if peers.has_bucket() && peers.leased_session().is_none() {
+                    sleep = RETRY_PAUSE;
                     break;
                 }
                 if let Some(key) = self.start_one(&function, now) {
@@ -75,9 +92,10 @@ impl Dispatcher {
                     let kib = u32::try_from(bytes >> 10).map_or(room_kib, |it| it.min(room_kib));
                     let memory =
                         (room.clone()).acquire_many_owned(kib * u32::from(kib > SMALL_KIB));
-                    attempts.spawn(self.clone().attempt(function, key, memory));
+                    attempts.spawn(self.clone().attempt(function, key, memory, tenure.clone()));
                 }
             }
+            drop(tenure);
             let attention = tokio::time::timeout(sleep, self.events.attention.notified());
             stopping.run_until_cancelled(attention).await;
         }
@@ -101,9 +119,7 @@ impl Dispatcher {
             let quotas = &self.invoker.quotas;
             // An event that could never be admitted must still reach its maximum age.
             quotas.check_memory(&function.tenant, memory_mib).is_err()
-                || quotas
-                    .admit(&function.tenant, &Concurrency::default(), demand)
-                    .is_ok()
+                || quotas.has_room_here(function, demand)
         });
         self.events.with(function, |schedule| {
             schedule.limit = reserved.map(|it| it.max(1) as usize);
@@ -117,6 +133,7 @@ impl Dispatcher {
         function: Name,
         key: String,
         memory: impl Future<Output = Result<OwnedSemaphorePermit, AcquireError>>,
+        tenure: Arc<OwnedRwLockReadGuard<CancellationToken>>,
     ) {
         let Ok(_memory) = memory.await else { return };
         let place = QueuePlace {
@@ -124,7 +141,7 @@ impl Dispatcher {
             function: function.clone(),
             _memory,
         };
-        let outcome = self.run_and_record(&function, &key, place).await;
+        let outcome = self.run_and_record(&function, &key, place, &tenure).await;
         let next = outcome.unwrap_or_else(|error| {
             tracing::error!(%function, "an event is held up: {error}");
             Some(Timestamp::now().checked_add(DISK_BACK_OFF).ok())
@@ -143,27 +160,38 @@ impl Dispatcher {
         function: &Name,
         key: &str,
         place: QueuePlace,
+        tenure: &CancellationToken,
     ) -> Result<Option<Option<Timestamp>>> {
         let Some(mut record) = self.events.read(function, key).await? else {
             return Ok(None);
         };
         let entry = self.registry.function(function).ok();
-        let is_done = match entry.filter(|entry| entry.record.id == record.function_id) {
-            Some(entry) => self.invoke(&entry, &mut record, place).await,
+        let outcome = match entry.filter(|entry| entry.record.id == record.function_id) {
+            Some(entry) => {
+                let invoke = tenure.run_until_cancelled(self.invoke(&entry, &mut record, place));
+                invoke.await.unwrap_or(Outcome::HeldBack)
+            }
             // A function whose record is damaged has no entry, but its events are kept.
             None if self.records.has(Table::Functions, function).await?
                 && self.registry.function(function).is_err() =>
             {
                 record.give_up("its function could not be read");
-                false
+                Outcome::Unsuccessful
             }
-            None => true,
+            None => Outcome::Succeeded,
         };
-        if is_done {
-            self.events.remove(vec![key.to_owned()]).await?;
-            return Ok(None);
-        }
         let due = record.due;
+        match outcome {
+            Outcome::Succeeded => {
+                return self.records.remove(Table::Events, key).await.map(|()| None);
+            }
+            Outcome::HeldBack => {
+                let until = Timestamp::now().checked_add(QUOTA_BACK_OFF).ok();
+                self.events.with(function, |it| it.held_until = until);
+                return Ok(Some(due));
+            }
+            Outcome::Unsuccessful => {}
+        }
         if due.is_none() {
             tracing::warn!(%function,
                 request_id = record.request_id,
@@ -174,13 +202,12 @@ impl Dispatcher {
         Ok(Some(due))
     }
 
-    /// Returns whether the event succeeded. If not, sets its next attempt in `record`.
     async fn invoke(
         &self,
         entry: &FunctionEntry,
         record: &mut EventRecord,
         place: QueuePlace,
-    ) -> bool {
+    ) -> Outcome {
         let target = Target {
             name: record.function.clone(),
             qualifier: record.qualifier.clone(),
@@ -189,11 +216,11 @@ impl Dispatcher {
         let config = config.copied().unwrap_or_default();
         if record.is_too_old(&config, Timestamp::now()) {
             record.give_up("it passed its maximum age");
-            return false;
+            return Outcome::Unsuccessful;
         }
         if entry.record.reserved_concurrency == Some(0) {
             record.give_up("the function's reserved concurrency is 0");
-            return false;
+            return Outcome::Unsuccessful;
         }
         let request = Request {
             caller_id: record.tenant_id.clone(),
@@ -209,7 +236,11 @@ impl Dispatcher {
                 let error = brief(&format!("{kind}: {message}"));
                 record.count_failure(error, &config, self.retry_pause, Timestamp::now());
             }
-            Ok(_) => return true,
+            Ok(_) => return Outcome::Succeeded,
+            // Other hosts' events may be using the whole reservation, and will be for long.
+            Err(error) if error.kind == ErrorKind::Throttled(Throttled::AtReservedConcurrency) => {
+                return Outcome::HeldBack;
+            }
             Err(error) if error.kind == ErrorKind::NotFound => {
                 record.give_up("its version or alias has been deleted")
             }
@@ -224,6 +255,6 @@ impl Dispatcher {
                 }
             }
         }
-        false
+        Outcome::Unsuccessful
     }
 }

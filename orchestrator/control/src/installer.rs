@@ -94,6 +94,15 @@ impl Installer {
         self.install_others_changes().await.map(|()| changing)
     }
 
+    /// Installs every change that other hosts have made so far.
+    pub async fn catch_up(self: &Arc<Self>) -> Result<()> {
+        self.records
+            .with_bucket(|bucket| Ok(bucket.poll()?))
+            .await?;
+        let _changing = self.registry.lock_for_change().await;
+        self.install_others_changes().await
+    }
+
     /// Installs the changes that the last poll found. Snapshots are fetched on first use.
     pub async fn install_others_changes(self: &Arc<Self>) -> Result<()> {
         let this = self.clone();

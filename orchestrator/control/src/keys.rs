@@ -2,9 +2,9 @@
 //! with or without a daemon.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown, fchown};
+use std::os::unix::fs::{MetadataExt, chown, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use fcfaas_engine::watched_file::WatchedFile;
 use fcfaas_model::principal::{Principal, Tenancy};
 use fcfaas_model::{Context, Result, ensure, host_error};
-use fcfaas_store::{Bucket, KEYS_FOLDER};
+use fcfaas_store::{Bucket, KEYS_FOLDER, create_private_dir};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -103,11 +103,7 @@ impl KeyFile {
         let dir = self.0.parent().context("the keys have no folder")?;
         let shown = dir.display();
         let unwritable = || format!("cannot write to {shown}; pass --state-dir, or use sudo");
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(dir)
-            .with_context(unwritable)?;
+        create_private_dir(dir).with_context(unwritable)?;
         let folder = File::open(dir).with_context(unwritable)?;
         folder.lock()?;
         let mut keys = self.list()?;
@@ -125,11 +121,7 @@ impl KeyFile {
         draft.write_all(&serde_json::to_vec_pretty(&keys)?)?;
         draft.as_file().sync_all()?;
         draft.persist(&self.0).map_err(|failed| failed.error)?;
-        // The folder and the state folder may both be new.
-        for dir in dir.canonicalize()?.ancestors().take(3) {
-            File::open(dir)?.sync_all()?;
-        }
-        Ok(())
+        Ok(folder.sync_all()?)
     }
 }
 

@@ -2,9 +2,9 @@
 //! This crate depends on no wire format and no particular VMM.
 //!
 //! Each part uses only the parts before it: [`records`] and [`registry`] hold what is deployed,
-//! [`lifecycle`] makes pools, and [`installer`] puts changed records into service. Next come
-//! [`deployer`], [`layers`], [`cluster`] and [`invoker`], and last the dispatcher of [`events`],
-//! and [`executions`].
+//! `peers` asks other hosts, [`lifecycle`] makes pools, and [`installer`] puts changed records into
+//! service. Next come [`deployer`], [`layers`], [`cluster`] and [`invoker`], then the dispatcher of
+//! [`events`] and [`executions`], and last [`membership`].
 
 #![allow(missing_docs, reason = "only the orchestrator's own crates use this")]
 
@@ -19,6 +19,8 @@ pub mod keys;
 pub mod layers;
 pub mod lifecycle;
 pub mod log_files;
+pub mod membership;
+mod peers;
 pub mod quotas;
 pub mod records;
 pub mod registry;
@@ -26,6 +28,7 @@ mod turns;
 mod usage_files;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,16 +49,19 @@ use fcfaas_memory::policy;
 use fcfaas_model::Result;
 use fcfaas_model::catalog::Name;
 use fcfaas_snapshots::Snapshots;
-use fcfaas_store::Store;
+use fcfaas_store::{Store, Table};
 use installer::Installer;
 use invoker::Invoker;
 use keys::{KeyFile, Keys};
 use layers::Layers;
 use lifecycle::Lifecycle;
 use log_files::LogFiles;
-use quotas::{Quota, Quotas};
+use membership::{HowAreYou, Membership};
+use peers::{Answerers, Peers};
+use quotas::{GiveUp, Quota, Quotas};
 use records::Records;
 use registry::Registry;
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use usage_files::UsageFiles;
@@ -92,6 +98,7 @@ pub struct Control {
     pub cluster: Arc<Cluster>,
     pub invoker: Arc<Invoker>,
     pub executions: Arc<Executions>,
+    pub membership: Arc<Membership>,
     lifecycle: Arc<Lifecycle>,
     dispatcher: Arc<Dispatcher>,
     usage_files: UsageFiles,
@@ -122,8 +129,16 @@ impl Control {
         };
         let scheduler = Scheduler::new(budget.clone(), options.pools, options.logs_requests);
 
-        let (records, registry) = (Records { store }, Arc::new(Registry::new(keys.clone())));
-        let quotas = Arc::new(Quotas::new(options.quotas, factory.footprints.clone()));
+        let (records, registry) = (Records::new(store), Arc::new(Registry::new(keys.clone())));
+        let lease = options.bucket.map(|it| it.lease).unwrap_or_default();
+        let peers = Peers::new(records.clone(), lease);
+        let quotas = Arc::new(Quotas::new(
+            options.quotas,
+            factory.footprints.clone(),
+            records.clone(),
+            registry.clone(),
+            peers.clone(),
+        ));
         let usage_files = UsageFiles {
             records: records.clone(),
             scheduler: scheduler.clone(),
@@ -135,6 +150,7 @@ impl Control {
             records.clone(),
             registry.clone(),
             quotas.clone(),
+            peers.clone(),
             options.event_backlog_bytes,
         )?;
         let lifecycle = Lifecycle::new(
@@ -164,7 +180,22 @@ impl Control {
             limits: options.pools,
             budget,
         });
+        let executions = Executions::new(
+            records.clone(),
+            registry.clone(),
+            invoker.clone(),
+            peers.clone(),
+            options.executions,
+        );
         Ok(Self {
+            membership: Arc::new(Membership {
+                records: records.clone(),
+                installer: installer.clone(),
+                events: events.clone(),
+                executions: executions.clone(),
+                silent_members: 0.into(),
+                peers,
+            }),
             layers: Layers {
                 records: records.clone(),
                 installer: installer.clone(),
@@ -183,12 +214,7 @@ impl Control {
                 invoker: invoker.clone(),
                 retry_pause: options.event_retry,
             }),
-            executions: Executions::new(
-                records.clone(),
-                registry.clone(),
-                invoker.clone(),
-                options.executions,
-            ),
+            executions,
             policy: options.policy,
             background: TaskTracker::new(),
             launcher,
@@ -212,13 +238,28 @@ impl Control {
         tokio::spawn(governor::govern(self.scheduler.clone(), self.policy));
         tokio::spawn(self.usage_files.clone().keep_saving());
         tokio::spawn(self.cluster.clone().follow_bucket());
-        self.executions.resume().await?;
+        let stored = self
+            .records
+            .with_store(|it| Ok(it.keys(Table::Executions)?));
+        self.executions.adopt(stored.await?).await?;
         self.deployer.prove_pending(Duration::ZERO);
         self.background
             .spawn(self.dispatcher.clone().run(stopping.clone()));
         self.background
             .spawn(self.executions.clone().keep_up(stopping.clone()));
         Ok(())
+    }
+
+    /// Joins the other hosts of the bucket, which reach `listener` at `address`. Call it after
+    /// [`Self::start`].
+    pub fn join(&self, listener: TcpListener, address: SocketAddr, stopping: &CancellationToken) {
+        let mut answerers = Answerers::new(self.membership.peers.clone());
+        answerers.add::<HowAreYou>(&self.membership);
+        answerers.add::<GiveUp>(&self.quotas);
+        self.events.answer_with(&mut answerers);
+        self.executions.answer_with(&mut answerers);
+        tokio::spawn(answerers.serve(listener));
+        tokio::spawn(self.membership.clone().run(address, stopping.clone()));
     }
 
     /// Holds guests to their reservations. The caller must run this future, and promptly, for as
@@ -230,8 +271,10 @@ impl Control {
             .run(self.scheduler.budget.clone())
     }
 
-    /// Writes the logs and the usage that are only in memory. It blocks.
-    pub fn flush(&self) {
+    /// Writes the logs and the usage that are only in memory, and hands this host's work to the
+    /// others. Call it once every guest has ended. It blocks.
+    pub fn close(&self) {
+        self.membership.leave();
         self.log_files.flush();
         self.usage_files.save();
     }

@@ -6,13 +6,23 @@ use fcfaas_model::catalog::Code;
 use fcfaas_model::{Context, Error, Result};
 use fcfaas_store::{Bucket, Lease, Record, Store, Table};
 use fcfaas_vmm::background::blocking;
+use tokio::sync::Semaphore;
+
+/// Each write waits on a thread, and a slow disk or bucket must leave some for starting guests.
+const MAX_WRITERS: usize = 128;
 
 #[derive(Clone)]
 pub struct Records {
     pub store: Arc<Store>,
+    writers: Arc<Semaphore>,
 }
 
 impl Records {
+    pub fn new(store: Arc<Store>) -> Self {
+        let writers = Arc::new(Semaphore::new(MAX_WRITERS));
+        Self { store, writers }
+    }
+
     /// Runs `work` on a thread that may block. The work starts without being awaited.
     pub fn with_store<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F>
     where
@@ -41,7 +51,7 @@ impl Records {
         key: impl ToString,
         record: R,
     ) -> Result<R> {
-        let key = key.to_string();
+        let (key, _place) = (key.to_string(), self.writers.acquire().await);
         self.with_store(move |store| Ok(store.put(&key, &record).map(|()| record)?))
             .await
     }
@@ -54,7 +64,7 @@ impl Records {
     }
 
     pub async fn remove(&self, table: Table, key: impl ToString) -> Result<()> {
-        let key = key.to_string();
+        let (key, _place) = (key.to_string(), self.writers.acquire().await);
         self.with_store(move |store| Ok(store.remove(table, &key)?))
             .await
     }

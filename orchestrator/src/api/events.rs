@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use fcfaas_control::events::EventRecord;
+use fcfaas_control::events::{EventRecord, Treatment};
 use fcfaas_model::Result;
 use fcfaas_model::catalog::Target;
 use futures_util::{StreamExt, stream};
@@ -11,16 +11,16 @@ use futures_util::{StreamExt, stream};
 use super::wire::{Counted, EventInfo, EventState, JSON_LINES};
 use super::{Context, Reply, run_detached};
 
-/// Streams one JSON object per line, reading each event from disk as the client takes it.
+/// Streams one JSON object per line, reading each event as the client takes it.
 pub(super) async fn list(
     Context { daemon, .. }: Context,
     Target { name, .. }: Target,
 ) -> Reply<Response> {
     daemon.registry.function(&name)?;
-    let lines = stream::iter(daemon.events.keys(&name)).then(move |(key, is_running)| {
+    let lines = stream::iter(daemon.events.list(&name).await?).then(move |(key, is_running)| {
         let (daemon, name) = (daemon.clone(), name.clone());
         async move {
-            let record = daemon.events.read(&name, &key).await?;
+            let record = daemon.events.find(&name, key).await?;
             record.map_or(Ok(String::new()), |record| line(record, is_running))
         }
     });
@@ -45,20 +45,24 @@ fn line(record: EventRecord, is_running: bool) -> Result<String> {
     Ok(serde_json::to_string(&info)? + "\n")
 }
 
-pub(super) async fn retry(
-    Context { daemon, .. }: Context,
-    Target { name, .. }: Target,
-) -> Reply<Json<Counted>> {
-    daemon.registry.function(&name)?;
-    let count = run_detached(async move { daemon.events.retry_failed(&name).await }).await?;
-    Ok(Json(Counted { count }))
+pub(super) async fn retry(context: Context, target: Target) -> Reply<Json<Counted>> {
+    treat(context, target, Treatment::RetryFailed).await
 }
 
-pub(super) async fn discard<const ONLY_FAILED: bool>(
-    Context { daemon, .. }: Context,
+pub(super) async fn discard_failed(context: Context, target: Target) -> Reply<Json<Counted>> {
+    treat(context, target, Treatment::DiscardFailed).await
+}
+
+pub(super) async fn discard_all(context: Context, target: Target) -> Reply<Json<Counted>> {
+    treat(context, target, Treatment::DiscardAll).await
+}
+
+async fn treat(
+    context: Context,
     Target { name, .. }: Target,
+    how: Treatment,
 ) -> Reply<Json<Counted>> {
-    daemon.registry.function(&name)?;
-    let count = daemon.events.discard(&name, ONLY_FAILED).await?;
+    context.registry.function(&name)?;
+    let count = run_detached(async move { context.events.treat(&name, how).await }).await?;
     Ok(Json(Counted { count }))
 }

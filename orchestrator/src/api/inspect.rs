@@ -23,7 +23,6 @@ pub(super) async fn echo(body: Incoming) -> Reply<Bytes> {
 
 pub(super) async fn host(context: Context, principal: Principal) -> Json<HostInfo> {
     let backend = &context.launcher.backend;
-    let bucket = context.records.store.bucket();
     Json(HostInfo {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         commit: option_env!("FCFAAS_COMMIT").map(str::to_owned),
@@ -33,9 +32,7 @@ pub(super) async fn host(context: Context, principal: Principal) -> Json<HostInf
         small_instance_bytes: with_margin(backend.starting_bytes()),
         is_refilling: backend.is_refilling(),
         memory: (principal == Principal::Operator).then(|| context.scheduler.budget.audit()),
-        s3: bucket
-            .filter(|_| principal == Principal::Operator)
-            .map(BucketInfo::of),
+        s3: BucketInfo::of(&context).filter(|_| principal == Principal::Operator),
     })
 }
 

@@ -8,6 +8,7 @@ mod download;
 mod error;
 mod events;
 mod extract;
+mod freshness;
 mod heavy;
 mod inspect;
 mod lambda;
@@ -105,13 +106,10 @@ fn router(daemon: Arc<Daemon>, stopping: CancellationToken) -> Router {
         .route("/", put(deploy::deploy).delete(manage::delete))
         .route("/code", get(download::code))
         .route("/dedup", post(manage::deduplicate))
-        .route(
-            "/events",
-            get(events::list).delete(events::discard::<false>),
-        )
+        .route("/events", get(events::list).delete(events::discard_all))
         .route(
             "/events/failed",
-            post(events::retry).delete(events::discard::<true>),
+            post(events::retry).delete(events::discard_failed),
         )
         .route("/instances", delete(manage::end_instances))
         .route("/logs", get(logs::of_function))
@@ -178,10 +176,8 @@ fn nested_router(daemon: Arc<Daemon>) -> Router {
 
 async fn meter_response(context: Context, request: Request, next: Next) -> Response {
     let sender = Sender::of(request.extensions(), request.uri());
-    context
-        .bodies
-        .meter_response(sender, next.run(request))
-        .await
+    let respond = freshness::respond(&context, request, next);
+    context.bodies.meter_response(sender, respond).await
 }
 
 /// Serves function URLs, which browsers may call. API calls pass the browser and signature checks.
@@ -208,24 +204,10 @@ async fn admit_request(
         Err(refusal) => Err(refusal),
     };
     match admitted {
-        Ok(request) => {
-            if daemon.config.s3.is_some() && needs_the_latest(&request) {
-                daemon.cluster.catch_up().await;
-            }
-            meter_response(Context { daemon, stopping }, request, next).await
-        }
+        Ok(request) => meter_response(Context { daemon, stopping }, request, next).await,
         Err(refusal) if is_for_states => states::StatesError::from(refusal).into_response(),
         Err(refusal) => refusal.into_response(),
     }
-}
-
-/// Whether a request must first fetch other hosts' changes from the bucket. A request that runs
-/// code fetches them later, and only if its function or workflow is not found.
-fn needs_the_latest(request: &Request) -> bool {
-    let path = request.uri().path();
-    let runs_code =
-        path.ends_with("invocations") || path.ends_with("/run") || states::is_start(request);
-    !runs_code && path != "/metrics"
 }
 
 /// Runs a change in its own task, so that a client that disconnects cannot stop it half-way.

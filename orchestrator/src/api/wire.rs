@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use fcfaas_control::Control;
 use fcfaas_control::executions::End;
+use fcfaas_control::membership::ClusterHealth;
 use fcfaas_control::quotas::Standing;
 use fcfaas_control::registry::WorkflowInfo;
 use fcfaas_engine::health::Health;
@@ -75,15 +77,19 @@ pub struct BucketInfo {
     /// Both byte counts are totals since the daemon started.
     pub fetched_bytes: u64,
     pub uploaded_bytes: u64,
+    #[serde(flatten)]
+    pub cluster: ClusterHealth,
 }
 
 impl BucketInfo {
-    pub fn of(bucket: &fcfaas_store::Bucket) -> Self {
-        Self {
+    pub fn of(control: &Control) -> Option<Self> {
+        let bucket = control.records.store.bucket()?;
+        Some(Self {
+            cluster: control.membership.health(),
             is_reachable: bucket.is_reachable(),
             fetched_bytes: bucket.traffic().fetched_bytes,
             uploaded_bytes: bucket.traffic().uploaded_bytes,
-        }
+        })
     }
 }
 

@@ -444,7 +444,7 @@ pub struct PackageArgs {
     /// A folder or a zip for /opt, or a published layer's ARN; repeat it for more
     #[arg(long = "layer", value_name = "PATH|ARN")]
     pub layers: Vec<String>,
-    /// Where it may connect: open, off, or a list such as "host:5432 *.example.com:443" [default: open]
+    /// Where it may connect: open (the public internet), off, or a list such as "host:5432 10.1.0.0/16 *.example.com:443" [default: open]
     #[arg(long, value_name = "WORDS")]
     network: Option<Policy>,
     /// The role whose AWS credentials it gets, from the daemon's configuration

@@ -53,6 +53,11 @@ pub fn run(mut config: Config) -> Result<()> {
         .metrics_listen
         .map(|it| listen(it, "set metrics_listen to"))
         .transpose()?;
+    let peers = config
+        .s3
+        .as_ref()
+        .map(|s3| listen(s3.peer_address(config.listen)?, "set s3.peer_listen to"));
+    let peers = peers.transpose()?;
     let tls = config.tls.as_ref().map(server::tls_acceptor).transpose()?;
     if tls.is_none() && !config.listen.ip().is_loopback() {
         tracing::warn!("without [tls], the network can read requests and replay them");
@@ -91,10 +96,10 @@ pub fn run(mut config: Config) -> Result<()> {
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
         runtime.spawn(server::serve_metrics(daemon.clone(), listener));
     }
-    let served = runtime.block_on(serve(listener, tls, daemon.clone(), signals));
+    let served = runtime.block_on(serve(listener, peers, tls, daemon.clone(), signals));
     // Dropping the tasks ends every guest; only then can their cgroups and folders be removed.
     runtime.shutdown_timeout(CLEAN_UP_TIME);
-    daemon.flush();
+    daemon.close();
     drop(daemon);
     served
 }
@@ -123,6 +128,7 @@ fn listen(address: SocketAddr, remedy: &str) -> Result<TcpListener> {
 
 async fn serve(
     listener: TcpListener,
+    peers: Option<TcpListener>,
     tls: Option<TlsAcceptor>,
     daemon: Arc<Daemon>,
     mut signals: Signals,
@@ -131,6 +137,14 @@ async fn serve(
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let stopping = CancellationToken::new();
     daemon.start(&stopping).await?;
+    if let Some(peers) = peers {
+        let address = peers.local_addr()?;
+        daemon.join(
+            tokio::net::TcpListener::from_std(peers)?,
+            address,
+            &stopping,
+        );
+    }
     let backend = &daemon.launcher.backend;
     tracing::info!(
         backend = %backend.kind(),

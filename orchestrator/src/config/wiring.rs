@@ -80,7 +80,8 @@ impl Config {
         let bytes = |mib: NonZeroU32| u64::from(mib.get()) << 20;
         let tenants = self.quotas.keys().chain(self.private_networks.keys());
         for tenant in tenants.filter(|&it| it != EVERY_TENANT) {
-            check_name_of("tenant", tenant).context("[quotas] or [private_networks] names no possible tenant")?;
+            check_name_of("tenant", tenant)
+                .context("[quotas] or [private_networks] names no possible tenant")?;
         }
         let pools = PoolLimits {
             max_instances: self.max_instances.get(),
@@ -105,6 +106,7 @@ impl Config {
             bucket: self.s3.as_ref().map(|s3| BucketTiming {
                 poll: s3.poll,
                 epoch: s3.collect,
+                lease: s3.lease,
             }),
         })
     }

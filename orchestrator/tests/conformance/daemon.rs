@@ -96,6 +96,8 @@ pub fn printed_json(output: &Output) -> Value {
 pub struct Daemon {
     pub backend: Backend,
     pub dir: TempDir,
+    /// The state folder, if it is not the usual one in `dir`.
+    pub state: Option<PathBuf>,
     pub endpoint: String,
     process: Option<Child>,
     pub http: Client,
@@ -166,6 +168,7 @@ impl Daemon {
             backend,
             // Long enough that a socket in it has no address, and awkward for option lists.
             dir: TempDir::with_prefix(format!("a, b{}", "-".repeat(100))).unwrap(),
+            state: None,
             endpoint: String::new(),
             process: None,
             http: http_client(),
@@ -260,7 +263,7 @@ impl Daemon {
     }
 
     pub fn state_dir(&self) -> PathBuf {
-        self.dir.path().join("state")
+        self.state.clone().unwrap_or(self.dir.path().join("state"))
     }
 
     pub fn log(&self) -> String {

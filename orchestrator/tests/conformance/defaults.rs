@@ -67,29 +67,33 @@ pub fn without_keys_only_root_the_starter_and_the_group_are_admitted(shared: &mu
 
 pub fn a_private_network_must_be_named_and_opened_to_the_tenant(shared: &mut Daemon) {
     let settings = format!("[private_networks]\nann = ['{PRIVATE_ADDRESS}/24']");
-    inside(&mut Daemon::start(shared.backend), &settings, |daemon, _| {
-        let code = "import socket\n\
+    inside(
+        &mut Daemon::start(shared.backend),
+        &settings,
+        |daemon, _| {
+            let code = "import socket\n\
             result = socket.socket().connect_ex(('private.test', 7000)) == 0";
-        let (probe, event) = (packages::function("probe.py"), json!({"code": code}));
-        let reaches = |run: &dyn Fn(&[&str]) -> Command, network| {
-            succeeds(&mut run(&["deploy", "f", &probe, "--network", network]));
-            succeeds(&mut run(&["invoke", "f", "--data", &event.to_string()])).trim() == "true"
-        };
-        let word = format!("{PRIVATE_ADDRESS}:7000");
-        let (by_address, by_name) = (format!("open {word}"), "open private.test");
-        let operator = |words: &[&str]| daemon.cli(words);
-        assert!(!reaches(&operator, "open"));
-        let advice = format!("add {word} to --network");
-        assert!(daemon.ok(&["logs", "f"]).contains(&advice));
-        assert!(reaches(&operator, &by_address) && reaches(&operator, by_name));
+            let (probe, event) = (packages::function("probe.py"), json!({"code": code}));
+            let reaches = |run: &dyn Fn(&[&str]) -> Command, network| {
+                succeeds(&mut run(&["deploy", "f", &probe, "--network", network]));
+                succeeds(&mut run(&["invoke", "f", "--data", &event.to_string()])).trim() == "true"
+            };
+            let word = format!("{PRIVATE_ADDRESS}:7000");
+            let (by_address, by_name) = (format!("open {word}"), "open private.test");
+            let operator = |words: &[&str]| daemon.cli(words);
+            assert!(!reaches(&operator, "open"));
+            let advice = format!("add {word} to --network");
+            assert!(daemon.ok(&["logs", "f"]).contains(&advice));
+            assert!(reaches(&operator, &by_address) && reaches(&operator, by_name));
 
-        // The first key has its effect without a restart.
-        let [ann, bob] = ["ann", "bob"].map(|it| with_a_key_of(daemon, it));
-        assert!(!reaches(&ann, "open") && reaches(&ann, &by_address) && reaches(&ann, by_name));
-        assert!(!reaches(&bob, by_name));
-        let refused = refusal(bob(&["deploy", "f", &probe, "--network", &by_address]));
-        assert!(refused.contains("private_networks"), "{refused}");
-    });
+            // The first key has its effect without a restart.
+            let [ann, bob] = ["ann", "bob"].map(|it| with_a_key_of(daemon, it));
+            assert!(!reaches(&ann, "open") && reaches(&ann, &by_address) && reaches(&ann, by_name));
+            assert!(!reaches(&bob, by_name));
+            let refused = refusal(bob(&["deploy", "f", &probe, "--network", &by_address]));
+            assert!(refused.contains("private_networks"), "{refused}");
+        },
+    );
 }
 
 pub fn qemu_runs_no_tenants_code_unless_it_is_trusted(_: &mut Daemon) {
@@ -106,7 +110,12 @@ pub fn qemu_runs_no_tenants_code_unless_it_is_trusted(_: &mut Daemon) {
     drop(ann);
     daemon.stop();
     let mut serve = fcfaas();
-    serve.args(["serve", "--backend=qemu", "--listen=127.0.0.1:0", "--state-dir"]);
+    serve.args([
+        "serve",
+        "--backend=qemu",
+        "--listen=127.0.0.1:0",
+        "--state-dir",
+    ]);
     serve.arg(daemon.state_dir());
     assert!(refusal(serve).contains("trust_tenants"));
     daemon.launch("trust_tenants = true");

@@ -39,9 +39,9 @@ use std::sync::Mutex;
 
 use libtest_mimic::{Arguments, Trial};
 
-use cluster::{balanced, bucket, hosts};
+use cluster::{balanced, bucket, hosts, index, limits, soak as cluster_soak, takeover};
 use daemon::{Backend, Daemon};
-use faults::{crashes, guests, soak, storage};
+use faults::{crashes, guests, power, soak, storage};
 use lambda::{clients, events, guest, peers, refusals, sdk, web};
 use network::{calls, connections, preconnect};
 use sharing::{background, effects, rehearsal, showing, values};
@@ -96,6 +96,19 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     hosts::changes_and_keys_reach_every_host,
     hosts::what_is_cached_serves_while_the_bucket_is_down,
     hosts::a_bucket_of_format_1_opens_and_is_emptied_once_all_is_deleted,
+    index::a_change_moves_as_few_bytes_among_many_functions,
+    index::a_host_that_lags_behind_a_checkpoint_catches_up,
+    index::a_bucket_with_versioning_is_rid_of_old_versions,
+    index::a_connection_that_hangs_is_given_up_and_holds_up_no_reader,
+    index::a_fenced_session_stores_nothing_and_its_heir_has_all_that_it_stored,
+    takeover::any_host_answers_for_any_execution_and_event,
+    takeover::a_lost_hosts_events_and_executions_run_on_another,
+    takeover::a_paused_owner_does_no_harm_and_joins_again,
+    takeover::a_folders_own_events_and_executions_move_to_the_bucket,
+    takeover::a_bucket_of_format_2_opens_whole,
+    limits::reserved_concurrency_and_quotas_hold_for_all_hosts_together,
+    cluster_soak::three_hosts_survive_faults_with_nothing_lost_and_no_wrong_answer,
+    power::a_disk_that_drops_unsynced_writes_loses_nothing_acknowledged,
     overcommit::the_next_start_clears_up_paused_guests,
     tenancy::quotas_refuse_with_lambdas_errors_and_usage_survives_a_restart,
     tenancy::logs_are_found_by_time_and_request_after_a_restart,
@@ -216,6 +229,7 @@ const VM_BACKENDS: &[Scenario] = scenarios![
 /// Each of these boots bases of its own.
 const LONG_VM_BACKENDS: &[Scenario] = scenarios![
     balanced::a_second_host_fetches_what_it_lacks_and_outlives_the_first,
+    takeover::a_lost_hosts_events_and_executions_run_on_another,
     idle::ram_past_the_memory_hole_survives_a_wake,
     guests::a_kernel_panic_is_reported_and_another_kernel_gets_new_snapshots,
     installing::setup_takes_only_assets_that_pass_a_boot,

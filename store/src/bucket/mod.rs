@@ -1,11 +1,16 @@
 //! An S3 bucket that several stores share.
 //!
 //! ```text
-//! index                FCS3, the format version, and the sealed index in JSON
-//! packs/EPOCH-DIGEST   sealed blobs, end to end; never changed
+//! index                    FCS3, the format version, and the head of the index's history
+//! changes/NUMBER           an earlier change of the index
+//! checkpoints/NUMBER-ID    the whole index
+//! packs/EPOCH-DIGEST       blobs, end to end
+//! leases/SESSION           a member's lease
+//! work/SESSION/NUMBER      a batch of a member's events and executions
 //! ```
 
 mod garbage;
+mod history;
 mod index;
 mod objects;
 mod packs;
@@ -14,25 +19,41 @@ mod seal;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::{Digest, Error, lock};
 pub use garbage::Garbage;
-pub(crate) use index::{Entry, Index, PackName, Place, View};
-use objects::{Expected, Found};
+use history::Known;
+pub(crate) use history::Mark;
+pub use index::Member;
+pub(crate) use index::{Edit, Entry, Index, PackName, Place, View};
+use objects::Listed;
+pub(crate) use objects::{Expected, Found};
 use packs::Places;
 use s3::S3;
-use seal::{Sealer, random};
+pub(crate) use seal::random_id;
+use seal::{Sealer, is_id, random};
 
-const INDEX: &str = "index";
 const PACKS: &str = "packs/";
+pub(crate) const LEASES: &str = "leases/";
+pub(crate) const WORK: &str = "work/";
 const PROBE: &str = "probe";
+/// The objects and folders that fcfaas writes. Others may share its prefix.
+const OWN_NAMES: [&str; 7] = [
+    history::HEAD,
+    PROBE,
+    history::CHANGES,
+    history::CHECKPOINTS,
+    PACKS,
+    LEASES,
+    WORK,
+];
 const MAGIC: &[u8] = b"FCS3";
-const FORMAT_VERSION: u8 = 1;
-/// How often a change of the index is tried while other hosts keep changing it first.
-const ATTEMPTS: u32 = 50;
 
 /// Which bucket, and how to use it.
 #[derive(Clone, Default)]
@@ -63,11 +84,10 @@ pub struct Traffic {
 /// One host's client for the shared bucket. Its calls block.
 pub struct Bucket {
     s3: S3,
-    sealer: Sealer,
-    /// Held while the index is read or written, so that `view` never goes back to an older index.
-    /// It holds the time of the last read, if that found the bucket unreachable.
-    index_lock: Mutex<Option<Instant>>,
-    view: Mutex<Option<Arc<View>>>,
+    pub(crate) sealer: Sealer,
+    known: Mutex<Option<Known>>,
+    /// Held for one attempt to change the index. It has the time of the last, if that met an outage.
+    writers_turn: Mutex<Option<Instant>>,
     /// If set, an index with any other id is refused.
     id: Mutex<Option<String>>,
     is_reachable: AtomicBool,
@@ -86,18 +106,18 @@ impl Bucket {
         Ok(Self {
             sealer: Sealer::new(&settings.key)?,
             s3: S3::new(settings)?,
-            index_lock: Mutex::default(),
-            view: Mutex::default(),
+            writers_turn: Mutex::default(),
+            known: Mutex::default(),
             id: Mutex::default(),
             is_reachable: AtomicBool::new(false),
             places: Mutex::default(),
         })
     }
 
-    /// Creates the index if the bucket is empty, and returns the index's id. If there are packs but
-    /// no index, this fails: the index must be restored, as a new one would get the packs deleted.
+    /// Creates the index if the bucket is empty, and returns the index's id. If there is data but
+    /// no index, this fails: the index must be restored, as a new one would get the data deleted.
     pub fn establish(&self) -> Result<String, Error> {
-        if matches!(self.refresh(), Err(Error::NoIndex)) && self.packs()?.is_empty() {
+        if matches!(self.refresh(), Err(Error::NoIndex)) && self.is_unused()? {
             self.check_conditional_writes()?;
             let index = Index {
                 id: Digest::of(&random::<32>().ok_or(Error::Seal)?).to_string(),
@@ -105,9 +125,9 @@ impl Bucket {
                 epoch_began: SystemTime::now(),
                 entries: BTreeMap::new(),
                 documents: BTreeMap::new(),
+                members: BTreeMap::new(),
             };
-            let _another_host_may_be_first =
-                self.put(INDEX, self.encode(&index)?, Expected::Nothing)?;
+            self.begin_history(&index, Expected::Nothing)?;
         }
         Ok(self.refresh()?.index.id.clone())
     }
@@ -144,11 +164,9 @@ impl Bucket {
     ) -> Result<(), Error> {
         self.change(|view| {
             let text = edit(view.index.documents.get(name).map(String::as_str));
-            Ok(text.map(|text| {
-                let mut index = view.index.clone();
-                index.documents.insert(name.to_owned(), text);
-                index
-            }))
+            Ok(Vec::from_iter(
+                text.map(|it| Edit::Document(name.to_owned(), it)),
+            ))
         })
     }
 
@@ -156,88 +174,27 @@ impl Bucket {
         *lock(&self.id) = Some(id.to_owned());
     }
 
-    /// The index as of the last poll or change.
-    pub(crate) fn view(&self) -> Option<Arc<View>> {
-        lock(&self.view).clone()
+    /// The bucket's members by their sessions' ids, as of the last poll.
+    pub fn members(&self) -> BTreeMap<String, Member> {
+        self.view()
+            .map(|it| it.index.members.clone())
+            .unwrap_or_default()
     }
 
-    pub(crate) fn refresh(&self) -> Result<Arc<View>, Error> {
-        let mut index_lock = self.lock_index()?;
-        self.read_index(&mut index_lock)
+    /// Encrypts a message between members, so that it opens only with the same `context`.
+    pub fn seal_message(&self, context: &str, message: &impl Serialize) -> Result<Vec<u8>, Error> {
+        self.sealer
+            .seal_json(&format!("message {context}"), message)
     }
 
-    /// Takes `index_lock`. Callers that waited behind a failed read fail at once, instead of each
-    /// waiting for its own time-out.
-    fn lock_index(&self) -> Result<MutexGuard<'_, Option<Instant>>, Error> {
-        let (asked, index_lock) = (Instant::now(), lock(&self.index_lock));
-        if index_lock.is_some_and(|failed| failed > asked) {
-            return Err(Error::unavailable("read from", "it is out of reach"));
-        }
-        Ok(index_lock)
+    /// `None` unless a host with the bucket's key sealed the message for `context`.
+    pub fn open_message<T: DeserializeOwned>(&self, context: &str, sealed: &[u8]) -> Option<T> {
+        self.sealer.open_json(&format!("message {context}"), sealed)
     }
 
-    /// Calls `edit` on the latest index, and writes the result, if any. If the answer to a write is
-    /// lost, `edit` is called again on an index that already has its change.
-    pub(crate) fn change(
-        &self,
-        mut edit: impl FnMut(&View) -> Result<Option<Index>, Error>,
-    ) -> Result<(), Error> {
-        let mut index_lock = self.lock_index()?;
-        for attempt in 1..=ATTEMPTS {
-            let view = self.read_index(&mut index_lock)?;
-            let Some(index) = edit(&view)? else {
-                return Ok(());
-            };
-            let over = Expected::Etag(view.etag.clone());
-            if let Some(etag) = self.put(INDEX, self.encode(&index)?, over)? {
-                *lock(&self.view) = Some(Arc::new(View::new(index, etag)));
-                return Ok(());
-            }
-            let [jitter] = random().unwrap_or_default();
-            std::thread::sleep(Duration::from_micros(100) * attempt.min(10) * jitter.into());
-        }
-        let reason = "other hosts keep changing it";
-        Err(Error::unavailable("write to", reason))
-    }
-
-    fn read_index(&self, failed: &mut Option<Instant>) -> Result<Arc<View>, Error> {
-        let read = || {
-            let known = self.view();
-            let etag = known.as_ref().map(|it| it.etag.clone());
-            match self
-                .s3
-                .run(|s3| async move { s3.get(INDEX, None, etag).await })?
-            {
-                Found::Object { bytes, etag } => {
-                    Ok(Arc::new(View::new(self.decode(&bytes)?, etag)))
-                }
-                Found::Unchanged => known.ok_or(Error::NoIndex),
-                Found::Nothing => Err(Error::NoIndex),
-            }
-        };
-        let outcome = read();
-        *failed = matches!(outcome, Err(Error::Unavailable { .. })).then(Instant::now);
-        self.is_reachable.store(outcome.is_ok(), Relaxed);
-        outcome.inspect(|view| *lock(&self.view) = Some(view.clone()))
-    }
-
-    fn encode(&self, index: &Index) -> Result<Vec<u8>, Error> {
-        let json = serde_json::to_vec(index).map_err(|_| Error::Seal)?;
-        Ok([MAGIC, &[FORMAT_VERSION], &self.sealer.seal(INDEX, &json)?].concat())
-    }
-
-    fn decode(&self, bytes: &[u8]) -> Result<Index, Error> {
-        let json = match bytes.strip_prefix(MAGIC) {
-            Some([FORMAT_VERSION, sealed @ ..]) => self.sealer.open(INDEX, sealed),
-            Some([found, ..]) => return Err(Error::BucketFormat(*found)),
-            _ => None,
-        };
-        let index = json.and_then(|json| serde_json::from_slice::<Index>(&json).ok());
-        let index = index.ok_or(Error::WrongKey)?;
-        match &*lock(&self.id) {
-            Some(id) if *id != index.id => Err(Error::OtherBucket),
-            _ => Ok(index),
-        }
+    fn is_unused(&self) -> Result<bool, Error> {
+        let is_pack = |it: &Listed| PackName::parse(&it.name).is_some();
+        Ok(!self.list(PACKS)?.iter().any(is_pack))
     }
 
     /// Some servers accept conditional headers but ignore them, which would silently lose deploys.
@@ -251,13 +208,50 @@ impl Bucket {
         }
     }
 
-    fn put(
+    fn put(&self, name: &str, bytes: Vec<u8>, over: Expected) -> Result<Option<String>, Error> {
+        let name = name.to_owned();
+        self.s3
+            .run(|s3| async move { s3.put(&name, bytes, over).await })
+    }
+
+    /// Returns the new ETag, or `None` if the existing object does not match `over`.
+    pub(crate) fn put_sealed(
         &self,
-        name: &'static str,
-        bytes: Vec<u8>,
+        name: &str,
+        value: &impl Serialize,
         over: Expected,
     ) -> Result<Option<String>, Error> {
+        self.put(name, self.sealer.seal_json(name, value)?, over)
+    }
+
+    pub(crate) fn get(&self, name: &str, known_etag: Option<String>) -> Result<Found, Error> {
+        let name = name.to_owned();
         self.s3
-            .run(|s3| async move { s3.put(name, bytes, over).await })
+            .run(|s3| async move { s3.get(&name, None, known_etag).await })
+    }
+
+    /// `None` if the object is missing or damaged.
+    pub(crate) fn get_sealed<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
+        Ok(self.get_all_sealed([name.to_owned()])?.pop().flatten())
+    }
+
+    /// Fetches objects in parallel. One that is missing or damaged gives `None`.
+    pub(crate) fn get_all_sealed<T: DeserializeOwned>(
+        &self,
+        names: impl IntoIterator<Item = String>,
+    ) -> Result<Vec<Option<T>>, Error> {
+        let found = self.s3.run_all(names, |s3, name| async move {
+            Ok((s3.get(&name, None, None).await?, name))
+        })?;
+        let open = |(found, name): (Found, String)| match found {
+            Found::Object { bytes, .. } => self.sealer.open_json(&name, &bytes),
+            Found::Unchanged | Found::Nothing => None,
+        };
+        Ok(found.into_iter().map(open).collect())
+    }
+
+    pub(crate) fn list(&self, folder: &str) -> Result<Vec<Listed>, Error> {
+        let folder = folder.to_owned();
+        self.s3.run(|s3| async move { s3.list(&folder).await })
     }
 }

@@ -2,6 +2,8 @@
 
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::rand::{SecureRandom, SystemRandom};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::Error;
 
@@ -9,7 +11,7 @@ use crate::Error;
 const MIN_SECRET_BYTES: usize = 32;
 const ZSTD_LEVEL: i32 = 1;
 
-pub(super) struct Sealer([u8; 32]);
+pub(crate) struct Sealer([u8; 32]);
 
 impl Sealer {
     pub fn new(secret: &[u8]) -> Result<Self, Error> {
@@ -43,6 +45,14 @@ impl Sealer {
         zstd::stream::decode_all(&*compressed).ok()
     }
 
+    pub fn seal_json(&self, name: &str, value: &impl Serialize) -> Result<Vec<u8>, Error> {
+        self.seal(name, &serde_json::to_vec(value).map_err(|_| Error::Seal)?)
+    }
+
+    pub fn open_json<T: DeserializeOwned>(&self, name: &str, sealed: &[u8]) -> Option<T> {
+        serde_json::from_slice(&self.open(name, sealed)?).ok()
+    }
+
     /// Derives a key for each name, so that no key is used with enough random nonces to repeat one.
     fn key(&self, name: &str) -> Option<LessSafeKey> {
         let key = blake3::keyed_hash(&self.0, name.as_bytes());
@@ -54,6 +64,16 @@ impl Sealer {
 pub(super) fn random<const N: usize>() -> Option<[u8; N]> {
     let mut bytes = [0; N];
     SystemRandom::new().fill(&mut bytes).ok().map(|()| bytes)
+}
+
+pub(crate) fn random_id() -> Result<String, Error> {
+    let number = u64::from_ne_bytes(random().ok_or(Error::Seal)?);
+    Ok(format!("{number:016x}"))
+}
+
+/// Whether `text` has the form of a [`random_id`].
+pub(super) fn is_id(text: &str) -> bool {
+    text.len() == 16 && text.bytes().all(|it| it.is_ascii_hexdigit())
 }
 
 #[cfg(test)]

@@ -1,12 +1,14 @@
-//! Asynchronous invocations. An event is on disk from before its 202 until it has
+//! Asynchronous invocations. An event is stored from before its 202 until it has
 //! succeeded, so it runs at least once. Only its key is held in memory.
 
+mod everywhere;
 mod record;
 mod schedule;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub use everywhere::Treatment;
 use fcfaas_engine::request::Request;
 use fcfaas_model::catalog::{Name, Target};
 use fcfaas_model::checks::check_depth;
@@ -18,8 +20,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 pub use record::EventRecord;
 pub(crate) use schedule::{QUEUE_PLACES, Schedule};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedRwLockReadGuard, RwLock};
+use tokio_util::sync::CancellationToken;
 
+use crate::peers::Peers;
 use crate::quotas::Quotas;
 use crate::records::Records;
 use crate::registry::Registry;
@@ -46,7 +50,10 @@ pub struct Events {
     /// The limit on one function's waiting and failed events.
     backlog_bytes: u64,
     quotas: Arc<Quotas>,
+    pub(crate) peers: Arc<Peers>,
     schedules: Mutex<Schedules>,
+    /// Locked by each task that may store an event. Cancelled when this host loses its events.
+    tenure: Arc<RwLock<CancellationToken>>,
     /// Wakes the dispatcher.
     pub(crate) attention: Notify,
 }
@@ -57,43 +64,74 @@ impl Events {
         records: Records,
         registry: Arc<Registry>,
         quotas: Arc<Quotas>,
+        peers: Arc<Peers>,
         backlog_bytes: u64,
     ) -> Result<Arc<Self>> {
-        let (schedules, attention) = Default::default();
+        let (schedules, tenure, attention) = Default::default();
         let events = Arc::new(Self {
             records,
             registry,
             quotas,
             backlog_bytes,
+            peers,
             schedules,
+            tenure,
             attention,
         });
-        let store = &events.records.store;
-        let functions = store.keys(Table::Functions)?;
-        let is_recorded = |name: &Name| functions.binary_search(&name.to_string()).is_ok();
-        for key in store.keys(Table::Events)? {
-            match store.get::<EventRecord>(&key) {
-                Ok(Some(record)) if is_recorded(&record.function) => {
-                    events.with(&record.function, |it| it.count(key.clone(), record.bytes()));
-                    events.file(key, &record.function, record.due);
-                }
-                // A crash interrupted the deletion of the event's function.
-                Ok(_) => store.remove(Table::Events, &key)?,
-                Err(error) => {
-                    tracing::error!("passing over an event: {}", Error::from(error))
-                }
-            }
-        }
+        events.adopt(events.records.store.keys(Table::Events)?);
         Ok(events)
     }
 
-    /// Counts a new event, unless it would pass a limit on storage.
-    fn count(&self, key: &str, record: &EventRecord) -> Result<()> {
+    /// Schedules stored events that this host has not seen. It blocks.
+    pub(crate) fn adopt(&self, keys: Vec<String>) {
+        let (store, mut orphans) = (&self.records.store, Vec::new());
+        for key in keys {
+            match store.get::<EventRecord>(&key) {
+                Ok(Some(record)) if store.has(Table::Functions, &record.function.to_string()) => {
+                    self.with(&record.function, |it| it.count(key.clone(), record.bytes()));
+                    self.file(key, &record.function, record.due);
+                }
+                // The event's host was lost during the deletion of its function.
+                Ok(_) => orphans.push(key),
+                Err(error) => tracing::error!("passing over an event: {}", Error::from(error)),
+            }
+        }
+        if let Err(error) = store.remove_many(Table::Events, &orphans) {
+            tracing::warn!(
+                "cannot remove a deleted function's events: {}",
+                Error::from(error)
+            );
+        }
+    }
+
+    /// Keeps [`Self::release_all`] waiting, so that no event is stored under a later session.
+    pub(crate) async fn tenure(&self) -> OwnedRwLockReadGuard<CancellationToken> {
+        self.tenure.clone().read_owned().await
+    }
+
+    /// Abandons the attempts under way, and forgets every event, as another host takes them over.
+    pub(crate) async fn release_all(&self) {
+        self.tenure().await.cancel();
+        let mut tenure = self.tenure.write().await;
+        let functions = Vec::from_iter(self.schedules.lock().by_function.keys().cloned());
+        for function in functions {
+            self.with(&function, |it| it.discard(false));
+        }
+        *tenure = CancellationToken::new();
+    }
+
+    pub(crate) fn check_disk_space(&self) -> Result<()> {
         let (free_bytes, disk_bytes) = self.records.store.disk_space()?;
         ensure!(
             free_bytes >= LEAST_FREE_BYTES.min(disk_bytes / LEAST_FREE_DIVISOR),
             Throttled::NoDiskSpace
         );
+        Ok(())
+    }
+
+    /// Counts a new event, unless it would pass a limit on storage.
+    fn count(&self, key: &str, record: &EventRecord) -> Result<()> {
+        self.check_disk_space()?;
         self.with(&record.function, |schedule| {
             ensure!(
                 schedule.bytes() < self.backlog_bytes,
@@ -145,7 +183,7 @@ impl Events {
 
     /// Forgets a function's events, or only its failed ones, at once. The future removes them from
     /// the disk, and gives their number.
-    pub fn discard(
+    pub(crate) fn discard(
         &self,
         function: &Name,
         only_failed: bool,
@@ -160,7 +198,8 @@ impl Events {
         check_depth(request.depth)?;
         let entry = self.registry.function(&target.name)?;
         entry.record.resolve(target.qualifier.as_deref())?;
-        let received = Timestamp::now();
+        self.peers.wait_for_lease().await?;
+        let (_tenure, received) = (self.tenure().await, Timestamp::now());
         let key = format!("{:020}-{}", received.as_microsecond(), request.id);
         let record = EventRecord {
             request_id: request.id,
@@ -182,7 +221,7 @@ impl Events {
         stored.inspect_err(|_| self.with(&function, |it| it.forget(&key)))
     }
 
-    /// The keys of a function's events, oldest first, each with whether it is running.
+    /// The keys of a function's events on this host, oldest first, each with whether it is running.
     pub fn keys(&self, function: &Name) -> Vec<(String, bool)> {
         self.with(function, |schedule| {
             let keys = schedule.keys().into_iter();
@@ -192,7 +231,7 @@ impl Events {
     }
 
     /// `None` if the event has succeeded or been discarded.
-    pub async fn read(&self, function: &Name, key: &str) -> Result<Option<EventRecord>> {
+    pub(crate) async fn read(&self, function: &Name, key: &str) -> Result<Option<EventRecord>> {
         let record: Option<EventRecord> = self.records.get(key).await?;
         Ok(
             match self.with(function, |it| it.unwritten.get(key).cloned()) {
@@ -217,10 +256,11 @@ impl Events {
     }
 
     /// Schedules each failed event as if new, and returns their number. Not to be cancelled.
-    pub async fn retry_failed(&self, function: &Name) -> Result<usize> {
-        let function_id = &self.registry.function(function)?.record.id;
+    async fn retry_failed(&self, function: &Name) -> Result<usize> {
+        let _tenure = self.tenure().await;
         let keys = self.with(function, |it| it.failed.clone());
         for key in &keys {
+            let function_id = &self.registry.function(function)?.record.id;
             let record = self.read(function, key).await?;
             if let Some(record) = record.filter(|_| self.with(function, |it| it.failed.remove(key)))
             {

@@ -8,6 +8,7 @@ use fcfaas_model::catalog::{Name, WorkflowRecord};
 use fcfaas_workflow::Failure;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -18,7 +19,7 @@ use super::index::ExecutionIndex;
 use super::record::ExecutionRecord;
 
 /// A workflow's identity. The creation time tells it from a later workflow of the same name.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WorkflowId {
     pub name: Name,
     created: Timestamp,
@@ -40,7 +41,7 @@ pub struct ExecutionQueue {
     pub turns: Semaphore,
     /// A permit for each execution that can wait for an instance, with its input in memory.
     pub queue_places: Arc<Semaphore>,
-    /// Cancelled when the workflow has been deleted.
+    /// Cancelled when the workflow has been deleted, or another host takes over its executions.
     pub discarded: CancellationToken,
     /// Every task that may still write an execution's record.
     pub tasks: TaskTracker,
@@ -51,6 +52,15 @@ pub struct QueueState {
     pub index: ExecutionIndex,
     /// The unfinished executions, by key.
     pub live: HashMap<String, Arc<Handle>>,
+}
+
+impl QueueState {
+    /// False while the execution is being accepted.
+    pub fn is_stored(&self, key: &str) -> bool {
+        self.live
+            .get(key)
+            .is_none_or(|it| it.accepted.is_cancelled())
+    }
 }
 
 /// Lets API calls watch and stop the task that runs an execution.

@@ -44,22 +44,31 @@ impl Executions {
         }
     }
 
-    /// Indexes the stored executions, and restarts the unfinished ones.
-    pub async fn resume(self: &Arc<Self>) -> Result<()> {
+    /// Indexes stored executions that this host has not seen, and restarts the unfinished ones.
+    pub(crate) async fn adopt(self: &Arc<Self>, keys: Vec<String>) -> Result<()> {
         let executions = self.clone();
-        let runners = blocking(move || executions.read_all()).await?;
+        let runners = blocking(move || Ok(executions.read_all(keys))).await?;
         runners.into_iter().for_each(Runner::spawn);
         Ok(())
     }
 
-    fn read_all(self: Arc<Self>) -> Result<Vec<Runner>> {
-        let store = &self.records.store;
-        let (recorded, mut runners) = (store.keys(Table::Workflows)?, Vec::new());
+    /// Stops and forgets every execution, as another host takes them over.
+    pub(crate) async fn release_all(&self) {
+        let queues = std::mem::take(&mut *self.queues.lock());
+        queues.values().for_each(|it| it.discarded.cancel());
+        for queue in queues.into_values() {
+            queue.tasks.close();
+            queue.tasks.wait().await;
+        }
+    }
+
+    fn read_all(self: Arc<Self>, keys: Vec<String>) -> Vec<Runner> {
+        let (store, mut runners, mut orphans) = (&self.records.store, Vec::new(), Vec::new());
         // A workflow whose record is damaged has no entry, but may yet be restored.
         let is_damaged = |name: &Name| {
-            self.registry.workflow(name).is_err() && recorded.contains(&name.to_string())
+            self.registry.workflow(name).is_err() && store.has(Table::Workflows, &name.to_string())
         };
-        for key in store.keys(Table::Executions)? {
+        for key in keys {
             let record = store.get::<ExecutionRecord>(&key).unwrap_or_else(|error| {
                 tracing::error!("passing over an execution: {}", Error::from(error));
                 None
@@ -68,8 +77,8 @@ impl Executions {
                 continue;
             };
             let Ok((queue, _)) = self.open_queue(&record.workflow) else {
-                // A crash interrupted the deletion of the execution's workflow.
-                store.remove(Table::Executions, &key)?;
+                // The execution's host was lost during the deletion of its workflow.
+                orphans.push(key);
                 continue;
             };
             let mut state = queue.state.lock();
@@ -83,7 +92,13 @@ impl Executions {
                 }),
             }
         }
-        Ok(runners)
+        if let Err(error) = store.remove_many(Table::Executions, &orphans) {
+            tracing::warn!(
+                "cannot remove a deleted workflow's executions: {}",
+                Error::from(error)
+            );
+        }
+        runners
     }
 
     /// Stops and discards the executions of deleted workflows that had this name.

@@ -49,7 +49,8 @@ impl Invoker {
         };
         let permit = self
             .quotas
-            .admit(&target.name.tenant, &entry.concurrency, demand);
+            .admit(&target.name, &entry.concurrency, demand)
+            .await;
         if let (Err(_), Some(pool)) = (&permit, entry.pools.get(&id)) {
             pool.tally_throttled(&request.id);
         }

@@ -30,7 +30,10 @@ impl Invoker {
         };
         let tenant = &entry.record.name.tenant;
         self.quotas.check_memory(tenant, demand.memory_mib)?;
-        let permit = self.quotas.admit(tenant, &Concurrency::default(), demand);
+        let permit = self
+            .quotas
+            .admit(&entry.record.name, &Concurrency::default(), demand)
+            .await;
         let permit = permit.inspect_err(|_| entry.pool.tally_throttled(&run.name))?;
         let mut renewed = None;
         if !entry.is_transient {

@@ -1,22 +1,28 @@
-//! Each tenant's limits on this host, and what counts against them.
+//! Each tenant's limits, and what counts against them.
 
+mod admission;
+mod shares;
 mod stake;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
+pub use admission::{Concurrency, Demand, Permit};
 use fcfaas_engine::footprint::Footprints;
-use fcfaas_engine::hooks;
 use fcfaas_model::catalog::{DEFAULT_TENANT, EVERY_TENANT};
 use fcfaas_model::error::Throttled;
 use fcfaas_model::{Error, ErrorKind, Result, ensure, require};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+pub(crate) use shares::GiveUp;
+use shares::Share;
 pub use stake::{Holder, Load, Stake};
 use stake::{Stakes, Totals};
 use tokio::time::Instant;
+
+use crate::peers::Peers;
+use crate::records::Records;
+use crate::registry::Registry;
 
 /// Lambda's defaults. It has no quota of memory.
 const STANDARD: Quota = Quota {
@@ -27,8 +33,6 @@ const STANDARD: Quota = Quota {
 };
 /// As on Lambda, this fraction of a quota stays for functions with no reserved concurrency.
 const UNRESERVED_DIVISOR: u64 = 10;
-/// Events leave this fraction of a quota to synchronous requests.
-const CLIENTS_DIVISOR: u64 = 4;
 
 /// `None` is no limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +59,17 @@ pub struct Standing {
     pub stored_bytes: u64,
 }
 
+/// What one host has counted against a tenant's quotas, besides requests and deployed code.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Consumption {
+    event_bytes: u64,
+    recent_deploys: f64,
+}
+
 pub struct Quotas {
+    records: Records,
+    registry: Arc<Registry>,
+    peers: Arc<Peers>,
     configured: BTreeMap<String, Quota>,
     footprints: Arc<Footprints>,
     tenants: Mutex<HashMap<String, Arc<Mutex<Tenant>>>>,
@@ -71,34 +85,25 @@ struct Tenant {
     event_bytes: u64,
     /// The recent deploys, a count that falls at the quota's rate, and when it was last set.
     deploys: Option<(f64, Instant)>,
-}
-
-/// Counts one function's requests in flight, over all of its versions.
-#[derive(Debug, Clone, Default)]
-pub struct Concurrency(Arc<AtomicU32>);
-
-/// Counts a request as in flight until it is dropped.
-pub struct Permit {
-    tenant: Arc<Mutex<Tenant>>,
-    function: Concurrency,
-    load: Load,
-    is_reserved: bool,
-    is_counted: bool,
-}
-
-/// A request, as quotas see it.
-#[derive(Debug, Clone, Copy)]
-pub struct Demand {
-    pub memory_mib: u32,
-    /// The function's reserved concurrency.
-    pub reserved: Option<u32>,
-    pub is_event: bool,
+    /// The other hosts' consumption, when they were last asked.
+    elsewhere: Consumption,
+    requests_share: Arc<Share>,
+    memory_share: Arc<Share>,
 }
 
 impl Quotas {
-    pub fn new(configured: BTreeMap<String, Quota>, footprints: Arc<Footprints>) -> Self {
+    pub fn new(
+        configured: BTreeMap<String, Quota>,
+        footprints: Arc<Footprints>,
+        records: Records,
+        registry: Arc<Registry>,
+        peers: Arc<Peers>,
+    ) -> Self {
         let tenants = Mutex::default();
         Self {
+            records,
+            registry,
+            peers,
             configured,
             footprints,
             tenants,
@@ -140,46 +145,15 @@ impl Quotas {
         }
     }
 
-    /// Requests are counted even with no limit, since one may be set while they run.
-    pub fn admit(
-        &self,
-        tenant: &str,
-        function: &Concurrency,
-        demand: Demand,
-    ) -> Result<Permit, Throttled> {
-        let (shared, load) = (self.tenant(tenant), Load::of(1, demand.memory_mib));
-        let mut tenant = shared.lock();
-        match demand.reserved {
-            Some(most) if function.0.load(Relaxed) >= most => {
-                return Err(Throttled::AtReservedConcurrency);
-            }
-            Some(_) => {}
-            None => tenant.check_unreserved(load, demand.is_event)?,
-        }
-        // Requests may still run under a reservation that has since moved to another function.
-        tenant.check(|quota, part| part(tenant.in_flight.plus(load)) <= quota)?;
-        let permit = Permit {
-            tenant: shared.clone(),
-            function: function.clone(),
-            is_reserved: demand.reserved.is_some(),
-            is_counted: true,
-            load,
-        };
-        permit.count_in(&mut tenant);
-        Ok(permit)
-    }
-
     /// Counts a change that stores code or runs init. A minute's quota may be used at once.
     pub fn count_deploy(&self, tenant: &str) -> Result<(), Throttled> {
         let tenant = self.tenant(tenant);
         let mut tenant = tenant.lock();
-        let Some(rate) = tenant.quota.deploys_per_minute.map(|it| it as f64) else {
+        let Some(rate) = tenant.quota.deploys_per_minute else {
             return Ok(());
         };
-        let decayed =
-            |(count, at): (f64, Instant)| count - rate * at.elapsed().as_secs_f64() / 60.0;
-        let count = tenant.deploys.map_or(0.0, decayed).max(0.0) + 1.0;
-        if count > rate {
+        let count = tenant.recent_deploys() + 1.0;
+        if count + tenant.elsewhere.recent_deploys > rate as f64 {
             return Err(Throttled::AtDeployQuota);
         }
         tenant.deploys = Some((count, Instant::now()));
@@ -223,6 +197,37 @@ impl Quotas {
         has_room.then_some(()).ok_or(Throttled::AtStorageQuota)
     }
 
+    /// This host's own consumption, by tenant.
+    pub fn consumption(&self) -> BTreeMap<String, Consumption> {
+        let of = |tenant: &Tenant| Consumption {
+            event_bytes: tenant.event_bytes,
+            recent_deploys: tenant.recent_deploys(),
+        };
+        let tenants = self.tenants.lock().clone().into_iter();
+        let all = tenants.map(|(name, tenant)| (name, of(&tenant.lock())));
+        all.filter(|(_, it)| *it != Consumption::default())
+            .collect()
+    }
+
+    /// Replaces what is known of the other hosts. A tenant is named once for each host.
+    pub fn note_consumption_elsewhere(&self, all: impl Iterator<Item = (String, Consumption)>) {
+        let mut totals = HashMap::<_, Consumption>::new();
+        totals.extend(
+            self.tenants
+                .lock()
+                .keys()
+                .map(|it| (it.clone(), Consumption::default())),
+        );
+        for (tenant, part) in all {
+            let total = totals.entry(tenant).or_default();
+            total.event_bytes += part.event_bytes;
+            total.recent_deploys += part.recent_deploys;
+        }
+        for (tenant, total) in totals {
+            self.tenant(&tenant).lock().elsewhere = total;
+        }
+    }
+
     /// Notes that the size of one function's events has changed.
     pub fn count_events(&self, tenant: &str, bytes_before: u64, bytes: u64) {
         let tenant = self.tenant(tenant);
@@ -233,7 +238,14 @@ impl Quotas {
 
 impl Tenant {
     fn stored_bytes(&self) -> u64 {
-        self.stakes.totals.code_bytes + self.event_bytes
+        self.stakes.totals.code_bytes + self.event_bytes + self.elsewhere.event_bytes
+    }
+
+    fn recent_deploys(&self) -> f64 {
+        let rate = self.quota.deploys_per_minute.unwrap_or(0) as f64;
+        let decayed =
+            |(count, at): (f64, Instant)| count - rate * at.elapsed().as_secs_f64() / 60.0;
+        self.deploys.map_or(0.0, decayed).max(0.0)
     }
 
     fn has_storage_for(&self, bytes: u64) -> bool {
@@ -279,28 +291,6 @@ impl Tenant {
         }
         Ok(())
     }
-
-    fn check_unreserved(&self, load: Load, is_event: bool) -> Result<(), Throttled> {
-        let (reserved, after) = (self.stakes.totals.reserved, self.unreserved.plus(load));
-        self.check(|quota, part| {
-            let open = quota.saturating_sub(part(reserved));
-            let open = open.max(quota.div_ceil(UNRESERVED_DIVISOR));
-            let leaves_room = is_event && after.requests > 1;
-            part(after) <= open - u64::from(leaves_room) * open.div_ceil(CLIENTS_DIVISOR)
-        })
-    }
-
-    /// Applies `is_within` to each quota on loads, and to the part of a load that the quota limits.
-    fn check(&self, is_within: impl Fn(u64, fn(Load) -> u64) -> bool) -> Result<(), Throttled> {
-        let passes = |quota: Option<u64>, part| quota.is_some_and(|it| !is_within(it, part));
-        if passes(self.quota.concurrency, |it| it.requests) {
-            return Err(Throttled::AtConcurrencyQuota);
-        }
-        match passes(self.quota.memory_mib, |it| it.memory_mib) {
-            true => Err(Throttled::AtMemoryQuota),
-            false => Ok(()),
-        }
-    }
 }
 
 impl Quota {
@@ -311,44 +301,5 @@ impl Quota {
             stored_mib: self.stored_mib.or(other.stored_mib),
             deploys_per_minute: self.deploys_per_minute.or(other.deploys_per_minute),
         }
-    }
-}
-
-impl Concurrency {
-    pub fn in_flight(&self) -> usize {
-        self.0.load(Relaxed) as usize
-    }
-}
-
-impl hooks::Permit for Permit {
-    fn set_counted(&mut self, is_counted: bool) {
-        if std::mem::replace(&mut self.is_counted, is_counted) != is_counted {
-            self.count_in(&mut self.tenant.lock());
-        }
-    }
-}
-
-impl Permit {
-    /// Adds the request to the counts, or takes it out, as `is_counted` now says.
-    fn count_in(&self, tenant: &mut Tenant) {
-        let apply = if self.is_counted {
-            Load::plus
-        } else {
-            Load::minus
-        };
-        tenant.in_flight = apply(tenant.in_flight, self.load);
-        if !self.is_reserved {
-            tenant.unreserved = apply(tenant.unreserved, self.load);
-        }
-        match self.is_counted {
-            true => self.function.0.fetch_add(1, Relaxed),
-            false => self.function.0.fetch_sub(1, Relaxed),
-        };
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        hooks::Permit::set_counted(self, false);
     }
 }

@@ -119,6 +119,7 @@ async fn deleting_discards_events_and_executions() {
     for index in 0..8 {
         let (name, input) = (index.to_string(), event.to_string());
         let order = StartRequest {
+            is_name_generated: false,
             name,
             input,
             trace_id: None,

@@ -140,7 +140,10 @@ async fn deploys_and_stored_bytes_are_limited() {
     assert_eq!(
         host.control
             .events
-            .discard(&name("f+ann"), false)
+            .treat(
+                &name("f+ann"),
+                fcfaas_control::events::Treatment::DiscardAll
+            )
             .await
             .unwrap(),
         1

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use fcfaas_control::executions::{StartRequest, Status};
+use fcfaas_control::executions::{Selection, StartRequest, Status};
 use fcfaas_engine::instance_table::InstanceState::{Deduplicated, Pooled, Warm};
 use fcfaas_model::ErrorKind;
 use fcfaas_model::error::Throttled;
@@ -122,6 +122,7 @@ async fn executions_wait_their_turn_and_are_kept_within_limits() {
         executions.accept(
             &workflow,
             StartRequest {
+                is_name_generated: false,
                 name: name.to_owned(),
                 input,
                 trace_id: None,
@@ -129,10 +130,13 @@ async fn executions_wait_their_turn_and_are_kept_within_limits() {
             false,
         )
     };
-    let listed = || {
-        let all = executions
-            .list(&workflow, usize::MAX, |_, _| true)
-            .into_iter();
+    let listed = async || {
+        let every = Selection {
+            count: usize::MAX,
+            before: None,
+            status: None,
+        };
+        let all = executions.list(&workflow, every).await.unwrap().into_iter();
         Vec::from_iter(all.map(|(_, it)| (it.id.0, it.status)))
     };
     accept("first").await.unwrap();
@@ -144,14 +148,14 @@ async fn executions_wait_their_turn_and_are_kept_within_limits() {
     );
     seconds(15).await;
     assert_eq!(
-        listed(),
+        listed().await,
         [
             ("second".into(), Status::Running),
             ("first".into(), Status::Succeeded)
         ]
     );
     seconds(15).await;
-    assert_eq!(listed(), [("second".into(), Status::Succeeded)]);
+    assert_eq!(listed().await, [("second".into(), Status::Succeeded)]);
     assert_eq!(
         accept("second").await.unwrap_err().kind,
         ErrorKind::NameInUse

@@ -21,8 +21,8 @@ pub use init::{InitInfo, Shared};
 pub use layer::{LayerRecord, LayerVersion};
 pub use logging::{Level, Logging};
 pub use name::{
-    DEFAULT_REGION, DEFAULT_TENANT, EVERY_TENANT, LATEST, Name, Reference, Target, check_name_of, function_arn,
-    parse_layer, parse_workflow,
+    DEFAULT_REGION, DEFAULT_TENANT, EVERY_TENANT, LATEST, Name, Reference, Target, check_name_of,
+    function_arn, parse_layer, parse_workflow,
 };
 pub use settings::{INIT_TIMEOUT, Isolation, Settings};
 pub use shape::Shape;

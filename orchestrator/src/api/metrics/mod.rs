@@ -73,7 +73,7 @@ pub(super) async fn metrics(
             memory: daemon.scheduler.budget.audit(),
             latency_us: daemon.scheduler.latency_us.lock().clone(),
             free_disk_bytes,
-            bucket: store.bucket().map(BucketInfo::of),
+            bucket: BucketInfo::of(&daemon),
         });
         let (mut registry, mut text) = (Registry::with_prefix("fcfaas"), String::new());
         registry.register_collector(Box::new(Reading {
@@ -284,6 +284,26 @@ impl HostReading {
         };
         let reachable = only(bucket.is_reachable.into());
         page.gauge("bucket_reachable", "1 if the bucket answers", reachable)?;
+        let cluster = bucket.cluster;
+        for (name, help, value) in [
+            (
+                "cluster_lease",
+                "1 if this host has its lease",
+                cluster.has_lease.into(),
+            ),
+            (
+                "cluster_hosts",
+                "Active hosts that share the bucket",
+                cluster.hosts,
+            ),
+            (
+                "cluster_silent_hosts",
+                "Active hosts that do not answer this one",
+                cluster.silent_hosts,
+            ),
+        ] {
+            page.gauge(name, help, only(value as u64))?;
+        }
         page.counter(
             "bucket_fetched_bytes",
             "Bytes read from the bucket",

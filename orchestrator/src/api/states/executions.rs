@@ -1,6 +1,6 @@
 //! Describing, listing and stopping asynchronous executions.
 
-use fcfaas_control::executions::{End, ExecutionId, ExecutionRecord, Status, Summary};
+use fcfaas_control::executions::{End, ExecutionId, ExecutionRecord, Selection, Status};
 use fcfaas_model::catalog::WorkflowRecord;
 use fcfaas_model::principal::Principal;
 use fcfaas_workflow::{Failure, MAX_CAUSE_BYTES, MAX_ERROR_BYTES};
@@ -140,13 +140,18 @@ pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
     };
     let workflow = &arn::machine(&context, &caller.principal, &machine)?.record;
     let page = Page::new("executions", asked.max_results, asked.next_token)?;
-    let is_wanted = |key: &str, summary: &Summary| {
-        page.after.as_deref().is_none_or(|after| key < after)
-            && asked.redrive_filter != Some(RedriveFilter::Redriven)
-            && (asked.status_filter.as_ref())
-                .is_none_or(|filter| *filter == StatusFilter::Only(summary.status))
+    let select = |status| Selection {
+        count: page.needs(),
+        before: page.after.clone(),
+        status,
     };
-    let rest = context.executions.list(workflow, page.needs(), is_wanted);
+    let rest = match (asked.redrive_filter, asked.status_filter) {
+        (Some(RedriveFilter::Redriven), _) | (_, Some(StatusFilter::PendingRedrive)) => Vec::new(),
+        (_, Some(StatusFilter::Only(it))) => {
+            context.executions.list(workflow, select(Some(it))).await?
+        }
+        (_, None) => context.executions.list(workflow, select(None)).await?,
+    };
     Ok(page.fill(rest, |summary| {
         without_nulls(json!({
             "executionArn": arn::of_execution(&caller.principal, workflow, &summary.id),

@@ -61,10 +61,12 @@ impl Start {
             )));
         }
         let fresh = new_request(trace);
+        let is_name_generated = self.name.is_none();
         let name = self.name.take().unwrap_or(fresh.id);
         arn::check_execution_name(&name)?;
         Ok(StartRequest {
             name,
+            is_name_generated,
             input,
             trace_id: fresh.trace_id,
         })

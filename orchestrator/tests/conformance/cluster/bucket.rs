@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use super::seaweed::Folder;
 use crate::daemon::Daemon;
 
-const ROOMY: u64 = 1 << 30;
+pub const ROOMY: u64 = 1 << 30;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Function(Vec<Digest>);
@@ -25,19 +25,19 @@ impl Record for Function {
     }
 }
 
-fn open(folder: &Folder, cache_bytes: u64) -> (Store, TempDir) {
+pub fn open(folder: &Folder, cache_bytes: u64) -> (Store, TempDir) {
     let dir = TempDir::new().unwrap();
     let store = Store::open_shared(dir.path(), folder.bucket(), cache_bytes).unwrap();
     catch_up(&store);
     (store, dir)
 }
 
-fn catch_up(store: &Store) {
+pub fn catch_up(store: &Store) {
     store.bucket().unwrap().poll().unwrap();
     store.catch_up(drop).unwrap();
 }
 
-fn put(store: &Store, key: &str, blobs: &[&[u8]]) -> Result<(), Error> {
+pub fn put(store: &Store, key: &str, blobs: &[&[u8]]) -> Result<(), Error> {
     let leases: Vec<_> = blobs.iter().map(|it| store.put_blob(it).unwrap()).collect();
     store.put(
         key,
@@ -45,7 +45,7 @@ fn put(store: &Store, key: &str, blobs: &[&[u8]]) -> Result<(), Error> {
     )
 }
 
-fn read(store: &Store, key: &str) -> Result<Vec<Vec<u8>>, Error> {
+pub fn read(store: &Store, key: &str) -> Result<Vec<Vec<u8>>, Error> {
     let Function(blobs) = store.get(key)?.unwrap();
     store.prefetch(&blobs)?;
     blobs.into_iter().map(|it| store.blob(it)).collect()
@@ -57,7 +57,7 @@ fn noise(seed: u64, bytes: usize) -> Vec<u8> {
     noise
 }
 
-fn collect(bucket: &Bucket) -> usize {
+pub fn collect(bucket: &Bucket) -> usize {
     bucket.poll().unwrap();
     bucket.advance_epoch(Duration::ZERO).unwrap();
     bucket.delete(bucket.find_garbage().unwrap()).unwrap()

@@ -1,11 +1,12 @@
 //! Tests that one daemon's changes reach another on the same bucket.
 
 use std::process::Command;
-use std::{fs, thread};
+use std::thread;
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use super::line::Condition;
 use super::seaweed::Folder;
 use crate::daemon::{Daemon, Reply, fcfaas, printed_json, stderr, succeeds};
 use crate::host::eventually;
@@ -101,7 +102,7 @@ pub fn what_is_cached_serves_while_the_bucket_is_down(shared: &mut Daemon) {
     succeeds(&mut a.cli(&["deploy", "unused", &packages::example("hello")]));
     assert!(say(&b, "used").result() == "old" && b.function("unused").is_some());
 
-    folder.set_cut(true);
+    folder.set_line(Condition::Cut);
     eventually("it has noticed", || b.bucket()["is_reachable"] == false);
     assert_eq!(say(&b, "used").result(), "old");
     b.relaunch(&folder.config());
@@ -111,6 +112,7 @@ pub fn what_is_cached_serves_while_the_bucket_is_down(shared: &mut Daemon) {
         lacking.status == 503 && lacking.body.to_string().contains("S3"),
         "{lacking:?}"
     );
+    assert_eq!(say(&b, "perhaps-new").status, 503);
     let refused = deploy(&b, "used", "new").output().unwrap();
     assert!(
         !refused.status.success() && stderr(&refused).contains("S3"),
@@ -118,7 +120,7 @@ pub fn what_is_cached_serves_while_the_bucket_is_down(shared: &mut Daemon) {
     );
     assert_eq!(say(&b, "used").result(), "old");
 
-    folder.set_cut(false);
+    folder.set_line(Condition::Sound);
     succeeds(&mut deploy(&a, "used", "new"));
     eventually("it is in step again", || say(&b, "used").result() == "new");
     b.invoke("unused", &json!({})).result();
@@ -140,20 +142,7 @@ pub fn a_bucket_of_format_1_opens_and_is_emptied_once_all_is_deleted(shared: &mu
     let Some(folder) = Folder::new("format-1") else {
         return;
     };
-    let fixture = format!("{}/tests/fixtures/bucket-1", env!("CARGO_MANIFEST_DIR"));
-    for file in walkdir::WalkDir::new(&fixture)
-        .into_iter()
-        .flatten()
-        .filter(|it| it.file_type().is_file())
-    {
-        let name = file
-            .path()
-            .strip_prefix(&fixture)
-            .unwrap()
-            .to_str()
-            .unwrap();
-        folder.write(name, Some(fs::read(file.path()).unwrap()));
-    }
+    folder.fill_from("bucket-1");
     let brisk = folder.config() + "poll_seconds = 0.1\ncollect_seconds = 0.5";
     let daemon = Daemon::start_with(shared.backend, &brisk);
     let greeting = daemon

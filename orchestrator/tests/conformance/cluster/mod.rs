@@ -3,4 +3,10 @@
 pub mod balanced;
 pub mod bucket;
 pub mod hosts;
+pub mod index;
+pub mod ledger;
+pub mod limits;
+mod line;
 pub mod seaweed;
+pub mod soak;
+pub mod takeover;

@@ -1,12 +1,10 @@
 //! One real SeaweedFS server on loopback, in which each scenario has a folder.
 
-use std::io;
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::fs;
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::{fs, thread};
 
 use fcfaas_rootfs::{default_cache_dir, find_program};
 use fcfaas_store::{Bucket, BucketSettings};
@@ -14,6 +12,7 @@ use reqwest::blocking::Client;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::line::{Condition, Line};
 use crate::daemon::{Backend, Daemon, PATIENT, succeeds};
 use crate::host::eventually;
 
@@ -128,13 +127,7 @@ pub struct Folder {
     port: u16,
     filer: String,
     key_file: PathBuf,
-    line: Arc<Line>,
-}
-
-#[derive(Default)]
-struct Line {
-    is_cut: AtomicBool,
-    connections: Mutex<Vec<TcpStream>>,
+    pub line: Arc<Line>,
 }
 
 impl Folder {
@@ -146,33 +139,21 @@ impl Folder {
         };
         let mut server = SERVER.lock().unwrap();
         let server = server.get_or_insert_with(|| Server::start(program));
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let folder = Self {
-            port: listener.local_addr().unwrap().port(),
+        let (line, port) = Line::to(server.s3_port);
+        Some(Self {
+            port,
             filer: format!(
                 "http://127.0.0.1:{}/buckets/{BUCKET}/{prefix}",
                 server.filer_port
             ),
             key_file: server.dir.path().join("key"),
-            line: Arc::default(),
+            line,
             prefix,
-        };
-        let (line, s3_port) = (folder.line.clone(), server.s3_port);
-        thread::spawn(move || {
-            listener
-                .incoming()
-                .flatten()
-                .for_each(|it| line.relay(it, s3_port))
-        });
-        Some(folder)
+        })
     }
 
-    pub fn set_cut(&self, is_cut: bool) {
-        let mut connections = self.line.connections.lock().unwrap();
-        self.line.is_cut.store(is_cut, SeqCst);
-        connections
-            .drain(..)
-            .for_each(|it| drop(it.shutdown(Shutdown::Both)));
+    pub fn set_line(&self, condition: Condition) {
+        self.line.set(condition);
     }
 
     pub fn settings(&self) -> BucketSettings {
@@ -205,9 +186,13 @@ impl Folder {
         Daemon::start_with(backend, &self.config())
     }
 
-    /// Their names, as the server has them.
     pub fn packs(&self) -> Vec<String> {
-        let list = http().get(format!("{}/packs/?limit=10000", self.filer));
+        self.list("packs")
+    }
+
+    /// The names of a subfolder's objects and folders, as the server has them.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let list = http().get(format!("{}/{folder}/?limit=10000", self.filer));
         let listed: Value = list
             .header("accept", "application/json")
             .send()
@@ -216,7 +201,7 @@ impl Folder {
             .unwrap_or_default();
         let name = |it: &Value| {
             format!(
-                "packs/{}",
+                "{folder}/{}",
                 it["FullPath"].as_str().unwrap().rsplit('/').next().unwrap()
             )
         };
@@ -233,27 +218,58 @@ impl Folder {
         object.error_for_status().unwrap().bytes().unwrap().into()
     }
 
+    /// Copies in the objects of one of `tests/fixtures`.
+    pub fn fill_from(&self, fixture: &str) {
+        let fixture = format!("{}/tests/fixtures/{fixture}", env!("CARGO_MANIFEST_DIR"));
+        let all = walkdir::WalkDir::new(&fixture).into_iter().flatten();
+        for file in all.filter(|it| it.file_type().is_file()) {
+            let name = file.path().strip_prefix(&fixture).unwrap();
+            self.write(name.to_str().unwrap(), Some(fs::read(file.path()).unwrap()));
+        }
+    }
+
+    /// Makes a bucket that keeps old versions, and returns its settings and a count of its versions.
+    pub fn versioned(&self) -> (BucketSettings, impl Fn() -> usize + use<>) {
+        let (bucket, [id, secret]) = ("versioned", CREDENTIALS);
+        let url = format!("http://127.0.0.1:{}/{bucket}", self.port);
+        let curl = move |query: &str, words: &[&str]| {
+            let mut curl = Command::new("curl");
+            curl.args([
+                "--fail",
+                "--silent",
+                "--noproxy",
+                "*",
+                "--aws-sigv4",
+                "aws:amz:us-east-1:s3",
+            ]);
+            curl.args([
+                "--user",
+                &format!("{id}:{secret}"),
+                "-H",
+                "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+            ]);
+            succeeds(curl.args(words).arg(format!("{url}{query}")))
+        };
+        curl("", &["-XPUT"]);
+        let enable = "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>";
+        curl(
+            "?versioning=",
+            &["-XPUT", "-H", "content-type: text/xml", "--data", enable],
+        );
+        let settings = BucketSettings {
+            bucket: bucket.into(),
+            ..self.settings()
+        };
+        (settings, move || {
+            curl("?versions=", &[]).matches("<VersionId>").count()
+        })
+    }
+
     /// `None` deletes it.
     pub fn write(&self, name: &str, bytes: Option<Vec<u8>>) {
         let url = format!("{}/{name}", self.filer);
         let request =
             bytes.map_or_else(|| http().delete(&url), |bytes| http().put(&url).body(bytes));
         request.send().unwrap().error_for_status().unwrap();
-    }
-}
-
-impl Line {
-    fn relay(&self, client: TcpStream, port: u16) {
-        let mut connections = self.connections.lock().unwrap();
-        if self.is_cut.load(SeqCst) {
-            return;
-        }
-        let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        for pair in [[&client, &server], [&server, &client]] {
-            let [mut from, mut to] = pair.map(|it| it.try_clone().unwrap());
-            to.set_nodelay(true).unwrap();
-            thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
-        }
-        connections.push(client);
     }
 }

@@ -4,5 +4,6 @@ pub mod crashes;
 pub mod disk;
 pub mod guests;
 mod injection;
+pub mod power;
 pub mod soak;
 pub mod storage;

@@ -243,8 +243,12 @@ fn at_rest(daemon: &Daemon) -> [u64; 2] {
     ]
 }
 
+/// The number in an environment variable.
+pub fn number(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |it| it.parse().unwrap())
+}
+
 pub fn a_soak_gives_right_answers_or_errors_and_leaks_nothing(shared: &mut Daemon) {
-    let number = |name, default: u64| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let mut steps = vec![Step::ForkBomb, Step::Redeploy, Step::Delete, Step::FullDisk];
     steps.extend(Fault::ALL.map(Step::Guest));
     steps.extend(

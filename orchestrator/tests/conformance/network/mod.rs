@@ -3,6 +3,6 @@
 pub mod calls;
 pub mod connections;
 pub mod preconnect;
-pub pub mod world;
+pub mod world;
 
 pub use world::certificate;

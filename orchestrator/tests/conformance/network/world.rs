@@ -50,7 +50,9 @@ pub fn inside(daemon: &mut Daemon, settings: &str, scenario: impl FnOnce(&Daemon
     let in_namespaces = || {
         crate::host::unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS | UnshareFlags::FS);
         run("mount --make-rprivate /");
-        let hosts = format!("127.0.0.1 localhost\n{SERVER_ADDRESS} server.test other.test\n{PRIVATE_ADDRESS} private.test\n");
+        let hosts = format!(
+            "127.0.0.1 localhost\n{SERVER_ADDRESS} server.test other.test\n{PRIVATE_ADDRESS} private.test\n"
+        );
         for (name, text) in [
             ("hosts", hosts.as_str()),
             ("resolv.conf", "nameserver 127.0.0.1\n"),

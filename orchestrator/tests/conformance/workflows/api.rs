@@ -26,7 +26,7 @@ impl Daemon {
     }
 
     /// One of Step Functions' calls, as a client would make it.
-    fn states(&self, operation: &str, fields: Value) -> Reply {
+    pub fn states(&self, operation: &str, fields: Value) -> Reply {
         let request = self.http.post(&self.endpoint).json(&fields);
         Reply::of(request.header("x-amz-target", format!("AWSStepFunctions.{operation}")))
     }

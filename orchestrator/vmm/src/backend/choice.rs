@@ -90,7 +90,11 @@ pub fn create(
                 options.spare_vmms,
             )?)
         }
-        BackendKind::Qemu => Arc::new(Qemu::new(host.clone(), boot_files()?, options.untrusted.clone())?),
+        BackendKind::Qemu => Arc::new(Qemu::new(
+            host.clone(),
+            boot_files()?,
+            options.untrusted.clone(),
+        )?),
         BackendKind::Process => Arc::new(Process::new(
             host.clone(),
             agent_binary()?,

@@ -43,7 +43,16 @@ pub fn idle_count() -> u32 {
 /// The host's kernel release, CPU model and microcode, which must not change for a snapshot to load and run.
 pub fn fingerprint() -> String {
     let kernel = rustix::system::uname();
-    let cpu = ["vendor_id", "cpu family", "model", "model name", "stepping", "microcode", "flags"].map(field);
+    let cpu = [
+        "vendor_id",
+        "cpu family",
+        "model",
+        "model name",
+        "stepping",
+        "microcode",
+        "flags",
+    ]
+    .map(field);
     format!("{:?} {}", kernel.release(), cpu.join(" "))
 }
 

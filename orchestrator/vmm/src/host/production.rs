@@ -183,8 +183,18 @@ mod tests {
 
     /// Each check's name and file, with contents that pass and contents that fail.
     const FILES: [[&str; 4]; 9] = [
-        ["host kernel", "proc/sys/kernel/osrelease", "6.1.0-37-amd64", "6.12.30"],
-        ["ptrace scope", "proc/sys/kernel/yama/ptrace_scope", "2", "3"],
+        [
+            "host kernel",
+            "proc/sys/kernel/osrelease",
+            "6.1.0-37-amd64",
+            "6.12.30",
+        ],
+        [
+            "ptrace scope",
+            "proc/sys/kernel/yama/ptrace_scope",
+            "2",
+            "3",
+        ],
         [
             "swap",
             "proc/swaps",

@@ -120,7 +120,9 @@ impl Jailer {
             .arg(self.host.scratch.dir());
         command.args(["--cgroup-version", &(version as u8).to_string()]);
         command.arg("--netns").arg(cell.namespace.path());
-        command.arg("--parent-cgroup").arg(&self.cgroups.parent_name);
+        command
+            .arg("--parent-cgroup")
+            .arg(&self.cgroups.parent_name);
         command.args([
             "--cgroup",
             &format!("{}={VMM_BYTES}", version.memory_limit_file()),

@@ -86,7 +86,11 @@ struct Vm {
 }
 
 impl Qemu {
-    pub(super) fn new(host: Arc<Host>, mut boot: BootFiles, untrusted: Option<Arc<dyn Tenancy>>) -> Result<Self> {
+    pub(super) fn new(
+        host: Arc<Host>,
+        mut boot: BootFiles,
+        untrusted: Option<Arc<dyn Tenancy>>,
+    ) -> Result<Self> {
         let program = fcfaas_rootfs::find_program(PROGRAM)?;
         let has_kvm = cpu::check_kvm().is_ok();
         let version = program_version(&program)?;

@@ -1,0 +1,180 @@
+//! Takes over the events and executions of members whose sessions have ended.
+//!
+//! An *heir* ends the member's lease, claims it in the index, copies its log, and removes it from
+//! the index. Only then may the heir run the work. If an heir is lost half-way, its own heir takes
+//! over its claims too, so no record ever has two owners.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use crate::bucket::{Edit, Expected, LEASES, Member};
+use crate::files::{remove, sync_parent};
+use crate::held::read_json;
+use crate::records::keys_in;
+use crate::session::{LeaseState, Session, lease_object};
+use crate::work_log::FencedLog;
+use crate::{Bucket, Error, Store, Table, lock};
+
+/// How many records from before the folder had a session are uploaded in one step.
+const UPLOADED_AT_ONCE: usize = 16;
+
+/// Each member's lease, if it has one, with the time since which it has had that ETag.
+type Sightings = HashMap<String, (Option<String>, Instant)>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Inheritance {
+    /// `None` while the leases cannot be listed.
+    sightings: Mutex<Option<Sightings>>,
+    /// Whether the last attempt to inherit succeeded.
+    has_succeeded: AtomicBool,
+    /// The logs that have been copied, by their owners' ids.
+    copied: Mutex<Vec<(String, FencedLog)>>,
+    /// The records that this session holds, and that the caller has not been told of.
+    unreported: Mutex<Vec<(Table, String)>>,
+}
+
+impl Session {
+    /// If true, this member will end no lease until that has gone a further length unrenewed.
+    pub fn is_cut_off(&self) -> bool {
+        lock(&self.inheritance.sightings).is_none()
+    }
+
+    /// Looks at the other members' leases. If `has_room`, it claims those that have ended. It always
+    /// claims the folder's previous session.
+    pub fn watch_leases(&self, bucket: &Bucket, has_room: bool) -> Result<(), Error> {
+        let listed = bucket.list(LEASES);
+        let mut sightings = lock(&self.inheritance.sightings);
+        let earlier = sightings.take().unwrap_or_default();
+        let mut etags =
+            HashMap::<_, _>::from_iter(listed?.into_iter().map(|it| (it.name, it.etag)));
+        let (mut seen, mut ended) = (Sightings::new(), Vec::new());
+        for (id, member) in bucket.members() {
+            let etag = etags.remove(&id);
+            let unchanged = earlier.get(&id).filter(|(old, _)| *old == etag);
+            let since = unchanged.map_or_else(Instant::now, |(_, since)| *since);
+            let has_ended = member.has_left || since.elapsed() >= member.lease;
+            let is_wanted = has_room && has_ended || self.predecessor.as_ref() == Some(&id);
+            if is_wanted && id != self.id && member.heir.is_none() {
+                ended.push((id.clone(), etag.clone()));
+            }
+            seen.insert(id, (etag, since));
+        }
+        *sightings = Some(seen);
+        drop(sightings);
+        for (id, etag) in ended {
+            let (lease, over) = (lease_object(&id), Expected::unchanged(etag));
+            if bucket
+                .put_sealed(&lease, &LeaseState::Ended, over)?
+                .is_some()
+            {
+                self.claim(bucket, &id)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn claim(&self, bucket: &Bucket, ended: &str) -> Result<(), Error> {
+        bucket.change(|view| {
+            let members = &view.index.members;
+            let may_claim = members.get(&self.id).is_some_and(Member::is_active)
+                && members.get(ended).is_some_and(|it| it.heir.is_none());
+            let claimed = members.iter().filter(|(id, member)| {
+                may_claim && (*id == ended || member.heir.as_deref() == Some(ended))
+            });
+            let edit = |(id, member): (&String, &Member)| {
+                let heir = Some(self.id.clone());
+                Edit::Member(
+                    id.clone(),
+                    Some(Member {
+                        heir,
+                        ..member.clone()
+                    }),
+                )
+            };
+            Ok(claimed.map(edit).collect())
+        })
+    }
+
+    /// Whether [`Store::inherit`] may have anything to do.
+    pub fn has_inheritance(&self, bucket: &Bucket) -> bool {
+        !self.inheritance.has_succeeded.load(Relaxed) || !self.claims(bucket).is_empty()
+    }
+
+    fn claims(&self, bucket: &Bucket) -> Vec<String> {
+        let members = bucket.members().into_iter();
+        let claimed = members.filter(|(_, it)| it.heir.as_ref() == Some(&self.id));
+        claimed.map(|(id, _)| id).collect()
+    }
+}
+
+impl Store {
+    /// Makes the claimed members' records this session's, and uploads any that the folder had before
+    /// it had sessions. Returns the number of batches that were missing or damaged.
+    pub fn copy_inheritance(&self, session: &Session) -> Result<u64, Error> {
+        let bucket = self.bucket().ok_or(Error::Ousted)?;
+        let (
+            Inheritance {
+                copied, unreported, ..
+            },
+            mut lost,
+        ) = (&session.inheritance, 0);
+        session.inheritance.has_succeeded.store(false, Relaxed);
+        let hold = |mut records: Vec<(String, _)>| {
+            records.retain(|(name, _)| !session.held.has(name));
+            let names = Vec::from_iter(records.iter().map(|(name, _)| name.clone()));
+            let writes = records.into_iter().map(|(name, json)| (name, Some(json)));
+            let outcome = session.held.write((self, bucket), writes);
+            let held = names.iter().filter(|it| session.held.has(it));
+            let held = held.filter_map(|it| Table::of_entry(it));
+            lock(unreported).extend(held.map(|(table, key)| (table, key.to_owned())));
+            outcome
+        };
+        for id in session.claims(bucket) {
+            if !lock(copied).iter().any(|(owner, _)| *owner == id) {
+                let log = FencedLog::fence(bucket, &id)?;
+                lost += log.read(bucket, hold)?;
+                lock(copied).push((id, log));
+            }
+        }
+        for table in Table::ALL.into_iter().filter(|it| it.is_work()) {
+            let dir = self.dir.join(table.folder());
+            let path = |key: &String| dir.join(format!("{key}.json"));
+            for keys in keys_in(&dir)?.chunks(UPLOADED_AT_ONCE) {
+                // A damaged file stays where it is.
+                let read = |key| Some((key, read_json(&path(key)).ok()?));
+                let (keys, files): (Vec<_>, Vec<_>) = keys.iter().filter_map(read).unzip();
+                hold(keys.iter().map(|key| table.entry(key)).zip(files).collect())?;
+                for path in keys.into_iter().map(path) {
+                    remove(&path)?;
+                    sync_parent(&path).map_err(Error::io("sync", &path))?;
+                }
+            }
+        }
+        Ok(lost)
+    }
+
+    /// Removes the copied members from the index, and returns the records that this host must now
+    /// run. Call it after [`Self::copy_inheritance`] has succeeded.
+    pub fn inherit(&self, session: &Session) -> Result<Vec<(Table, String)>, Error> {
+        let bucket = self.bucket().ok_or(Error::Ousted)?;
+        let mut copied = lock(&session.inheritance.copied);
+        bucket.change(|view| {
+            let members = &view.index.members;
+            if !members.get(&session.id).is_some_and(Member::is_active) {
+                return Err(Error::Ousted);
+            }
+            let listed = copied.iter().filter(|(id, _)| members.contains_key(id));
+            Ok(listed
+                .map(|(id, _)| Edit::Member(id.clone(), None))
+                .collect())
+        })?;
+        for (id, log) in copied.drain(..) {
+            let deleted = log.delete(bucket);
+            let _else_garbage = deleted.and_then(|()| bucket.delete_all([lease_object(&id)]));
+        }
+        session.inheritance.has_succeeded.store(true, Relaxed);
+        Ok(std::mem::take(&mut lock(&session.inheritance.unreported)))
+    }
+}
