@@ -72,7 +72,9 @@ async fn answer(function: &Function, mut query: Vec<u8>, limit: usize) -> Option
         None => Err(RCODE::NameError),
         Some(name) if name == HOST_NAME => Ok(is_address.then_some(HOST).into_iter().collect()),
         Some(name) if !function.firewall.may_resolve(&name) => {
-            function.report(format!("dns {name}: not on the function's allow-list; add {name} to --network"));
+            function.report(format!(
+                "dns {name}: not on the function's allow-list; add {name} to --network"
+            ));
             Err(RCODE::NameError)
         }
         Some(name) if is_address => (function.resolver.addresses(&name).await)

@@ -13,8 +13,13 @@ use crate::{Block, Policy, Ports, Rule, Target, Verdict, lock, private};
 
 /// The prefix length of the network that holds the guest, the gateway and the host's alias.
 const LINK_BITS: u8 = 29;
-const PROTECTED: [(Ipv4Addr, u8, &str); 5] = [
+const PROTECTED: [(Ipv4Addr, u8, &str); 6] = [
     (Ipv4Addr::new(169, 254, 0, 0), 16, "link-local"),
+    (
+        Ipv4Addr::new(168, 63, 129, 16),
+        32,
+        "Azure's service for its VMs",
+    ),
     (Ipv4Addr::UNSPECIFIED, 8, "this network"),
     (Ipv4Addr::LOCALHOST, 8, "loopback"),
     (Ipv4Addr::new(224, 0, 0, 0), 4, "multicast"),
@@ -165,7 +170,10 @@ fn compile(policy: &Policy, limits: &Limits) -> Vec<Rule> {
     }
     rules.extend(of_host);
     rules.push(deny_host(Ports::ALL, NOT_A_HOST_WORD));
-    rules.push(deny(Block::new(GATEWAY, LINK_BITS), "the guest's own link"));
+    rules.push(deny(
+        Block::new(GATEWAY, 24),
+        "reserved, and the guest's own link",
+    ));
     if let Some(opened) = &limits.private {
         let closed = private::ranges().map(|range| private::closed_parts(range, opened));
         rules.extend(closed.concat().into_iter().map(|it| deny(it, NOT_OPENED)));
@@ -271,7 +279,8 @@ mod tests {
 
     #[test]
     fn no_setting_lifts_a_protection() {
-        let protected = "169.254.1.1:80 0.0.0.0:80 127.0.0.1:80 192.0.0.1:80 192.0.0.4:80 \
+        let protected = "169.254.1.1:80 168.63.129.16:80 192.0.0.192:80 \
+            0.0.0.0:80 127.0.0.1:80 192.0.0.1:80 192.0.0.4:80 \
             224.0.0.1:80 255.255.255.255:80 10.9.1.1:80 10.0.0.1:9000 192.0.0.3:9000";
         for to in protected.split(' ') {
             assert!(
@@ -312,12 +321,7 @@ mod tests {
 
     #[test]
     fn a_list_admits_what_it_names() {
-        for policy in [
-            "10.1.0.0/16",
-            "10.1.0.1:1-80",
-            "db.example.com:80",
-            "*.com",
-        ] {
+        for policy in ["10.1.0.0/16", "10.1.0.1:1-80", "db.example.com:80", "*.com"] {
             assert!(allows(policy, "10.1.0.1:80"), "{policy}");
         }
         for policy in [

@@ -11,12 +11,10 @@ use serde_json::value::RawValue;
 use tempfile::TempPath;
 
 use crate::files::remove;
-use crate::work_log::{WorkLog, Writes};
+use crate::work_log::{BATCH_BYTES, WorkLog, Writes};
 use crate::{Bucket, Error, Store, lock};
 
 pub(crate) const HELD: &str = "held";
-/// The size of a batch, unless it holds one larger record.
-const BATCH_BYTES: u64 = 8 << 20;
 
 /// A record's name in the log, with its new file as JSON and on disk, or `None` to remove it.
 type Write = (String, Option<(Box<RawValue>, TempPath)>);

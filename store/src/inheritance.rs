@@ -23,10 +23,21 @@ const UPLOADED_AT_ONCE: usize = 16;
 /// Each member's lease, if it has one, with the time since which it has had that ETag.
 type Sightings = HashMap<String, (Option<String>, Instant)>;
 
+/// Whose work a member may take over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Claims {
+    /// Nobody's.
+    None,
+    /// That of its folder's previous session.
+    Predecessor,
+    /// That of any member whose lease has ended.
+    Any,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Inheritance {
-    /// `None` while the leases cannot be listed.
-    sightings: Mutex<Option<Sightings>>,
+    /// With the time of the last listing. `None` while the leases cannot be listed.
+    sightings: Mutex<Option<(Sightings, Instant)>>,
     /// Whether the last attempt to inherit succeeded.
     has_succeeded: AtomicBool,
     /// The logs that have been copied, by their owners' ids.
@@ -38,15 +49,17 @@ pub(crate) struct Inheritance {
 impl Session {
     /// If true, this member will end no lease until that has gone a further length unrenewed.
     pub fn is_cut_off(&self) -> bool {
-        lock(&self.inheritance.sightings).is_none()
+        let mut sightings = lock(&self.inheritance.sightings);
+        // A listing that hangs would fail only when the other members' leases had lapsed.
+        sightings.take_if(|(_, listed)| listed.elapsed() > self.member.lease / 3);
+        sightings.is_none()
     }
 
-    /// Looks at the other members' leases. If `has_room`, it claims those that have ended. It always
-    /// claims the folder's previous session.
-    pub fn watch_leases(&self, bucket: &Bucket, has_room: bool) -> Result<(), Error> {
+    /// Looks at the other members' leases, and claims those that have ended, as `claims` allows.
+    pub fn watch_leases(&self, bucket: &Bucket, claims: Claims) -> Result<(), Error> {
         let listed = bucket.list(LEASES);
         let mut sightings = lock(&self.inheritance.sightings);
-        let earlier = sightings.take().unwrap_or_default();
+        let earlier = sightings.take().map(|(it, _)| it).unwrap_or_default();
         let mut etags =
             HashMap::<_, _>::from_iter(listed?.into_iter().map(|it| (it.name, it.etag)));
         let (mut seen, mut ended) = (Sightings::new(), Vec::new());
@@ -55,13 +68,16 @@ impl Session {
             let unchanged = earlier.get(&id).filter(|(old, _)| *old == etag);
             let since = unchanged.map_or_else(Instant::now, |(_, since)| *since);
             let has_ended = member.has_left || since.elapsed() >= member.lease;
-            let is_wanted = has_room && has_ended || self.predecessor.as_ref() == Some(&id);
+            let is_wanted = match self.predecessor.as_ref() == Some(&id) {
+                true => claims != Claims::None,
+                false => claims == Claims::Any && has_ended,
+            };
             if is_wanted && id != self.id && member.heir.is_none() {
                 ended.push((id.clone(), etag.clone()));
             }
             seen.insert(id, (etag, since));
         }
-        *sightings = Some(seen);
+        *sightings = Some((seen, Instant::now()));
         drop(sightings);
         for (id, etag) in ended {
             let (lease, over) = (lease_object(&id), Expected::unchanged(etag));

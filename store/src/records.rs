@@ -115,9 +115,9 @@ impl Store {
         Ok(envelope.map(|envelope| envelope.value))
     }
 
-    /// Whether there is a record under `key`, even a damaged one.
+    /// Whether there is a record under `key`, even one that is damaged here or in the bucket.
     pub fn has(&self, table: Table, key: &str) -> bool {
-        self.record_path(table, key).is_ok_and(|path| path.exists())
+        self.is_lost(table, key) || self.record_path(table, key).is_ok_and(|path| path.exists())
     }
 
     /// Removes the record under `key`, if there is one.

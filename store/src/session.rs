@@ -6,7 +6,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -40,6 +40,8 @@ pub struct Session {
     pub(crate) inheritance: Inheritance,
     lease_etag: Mutex<Option<String>>,
     valid_until: Mutex<Option<Instant>>,
+    /// Whether a member that this host cannot look up has been heard from since the last renewal.
+    has_met_stranger: AtomicBool,
 }
 
 pub(crate) fn lease_object(id: &str) -> String {
@@ -62,8 +64,24 @@ impl Session {
         self.held.is_over.load(SeqCst)
     }
 
-    /// Counts the lease as renewed at `time`. No other member may then have begun to wait it out.
-    pub fn extend_lease_from(&self, time: Instant) {
+    /// Gives up the session's work, for another member to take over when the lease has ended.
+    pub fn end(&self) {
+        self.held.is_over.store(true, SeqCst);
+    }
+
+    /// Notes a member that is not in this host's copy of the index, and so may be waiting it out.
+    pub fn note_stranger(&self) {
+        self.has_met_stranger.store(true, SeqCst);
+    }
+
+    /// Counts the lease as renewed at `time`, when every known member was [cut off](Self::is_cut_off).
+    pub fn extend_lease_through_outage(&self, time: Instant) {
+        if !self.has_met_stranger.load(SeqCst) {
+            self.extend_lease_from(time);
+        }
+    }
+
+    fn extend_lease_from(&self, time: Instant) {
         let mut valid_until = lock(&self.valid_until);
         *valid_until = (*valid_until).max(Some(time + self.member.lease));
     }
@@ -80,6 +98,7 @@ impl Session {
             if let Some(written) = bucket.put_sealed(&name, &LeaseState::Held, over)? {
                 *etag = Some(written);
                 self.extend_lease_from(began);
+                self.has_met_stranger.store(false, SeqCst);
                 return Ok(());
             }
             // An earlier renewal may have been stored, though its answer was lost.
@@ -93,7 +112,7 @@ impl Session {
                 return Err(Error::unavailable("write to", "it is busy"));
             }
         }
-        self.held.is_over.store(true, SeqCst);
+        self.end();
         Err(Error::Ousted)
     }
 
@@ -104,7 +123,7 @@ impl Session {
 
     /// Ends the session, and lets another member take over its work at once.
     pub fn leave(&self, bucket: &Bucket) -> Result<(), Error> {
-        self.held.is_over.store(true, SeqCst);
+        self.end();
         bucket.change(|view| {
             let own = view.index.members.get(&self.id).filter(|it| it.is_active());
             let left = own.map(|it| Member {
@@ -146,6 +165,7 @@ impl Store {
             inheritance: Inheritance::default(),
             lease_etag: Mutex::default(),
             valid_until: Mutex::default(),
+            has_met_stranger: AtomicBool::new(false),
             id,
             member,
             predecessor,

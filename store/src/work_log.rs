@@ -13,11 +13,13 @@ use crate::bucket::{Expected, WORK};
 use crate::{Bucket, Error};
 
 /// The bytes that an object counts as besides its content, so that small batches get merged.
-const OBJECT_BYTES: u64 = 8 << 10;
+const OBJECT_BYTES: u64 = 32 << 10;
 /// A log may hold twice its records' bytes, and this much more, before it is rewritten.
-const SLACK_BYTES: u64 = 1 << 20;
-/// How many batches an heir holds in memory.
-const READ_AT_ONCE: usize = 8;
+const SLACK_BYTES: u64 = 4 << 20;
+/// The size of a batch, unless it holds one larger record.
+pub(crate) const BATCH_BYTES: u64 = 8 << 20;
+/// How many bytes of sealed batches an heir fetches at once.
+const FETCHED_BYTES: u64 = 32 << 20;
 /// How often a write may find its number taken.
 const ATTEMPTS: usize = 20;
 
@@ -146,8 +148,8 @@ impl WorkLog {
 #[derive(Debug)]
 pub(crate) struct FencedLog {
     owner: String,
-    /// The numbers of the objects before the fence, in order.
-    numbers: Vec<u64>,
+    /// The number and the size of each object before the fence, in order.
+    objects: Vec<(u64, u64)>,
 }
 
 impl FencedLog {
@@ -156,13 +158,14 @@ impl FencedLog {
         // counts only once a listing shows it as the last object.
         for _ in 0..ATTEMPTS {
             let listed = bucket.list(&format!("{WORK}{owner}/"))?.into_iter();
-            let mut numbers: Vec<u64> = listed.filter_map(|it| it.name.parse().ok()).collect();
-            numbers.sort_unstable();
-            let last = numbers.pop();
+            let mut objects =
+                Vec::from_iter(listed.filter_map(|it| Some((it.name.parse().ok()?, it.bytes))));
+            objects.sort_unstable();
+            let last: Option<u64> = objects.pop().map(|(number, _)| number);
             let found = last.map(|it| bucket.get_sealed::<Object<Writes>>(&object(owner, it)));
             if let Some(Some(Object::Fence)) = found.transpose()? {
                 let owner = owner.to_owned();
-                return Ok(Self { owner, numbers });
+                return Ok(Self { owner, objects });
             }
             let next = object(owner, last.map_or(0, |it| it + 1));
             bucket.put_sealed(&next, &Object::<()>::Fence, Expected::Nothing)?;
@@ -180,13 +183,21 @@ impl FencedLog {
         bucket: &Bucket,
         mut take: impl FnMut(Vec<(String, Box<RawValue>)>) -> Result<(), Error>,
     ) -> Result<u64, Error> {
-        let (mut wanted, mut lowest) = (self.numbers.last().copied(), 0);
+        let (mut wanted, mut lowest) = (self.objects.last().map(|it| it.0), 0);
         let (mut seen, mut lost) = (HashSet::new(), 0);
-        for numbers in self.numbers.rchunks(READ_AT_ONCE) {
+        let (mut records, mut bytes) = (Vec::<(String, Box<RawValue>)>::new(), 0);
+        let mut newest_first = self.objects.iter().rev().peekable();
+        while newest_first.peek().is_some() {
+            let (mut numbers, mut fetched) = (Vec::new(), 0);
+            while let Some((number, size)) = newest_first.next_if(|_| fetched < FETCHED_BYTES) {
+                numbers.push(*number);
+                fetched += size + OBJECT_BYTES;
+            }
             let names = numbers.iter().map(|it| object(&self.owner, *it));
-            let objects = bucket.get_all_sealed::<Object<Writes>>(names)?;
-            let mut records = Vec::new();
-            for (&number, object) in numbers.iter().zip(objects).rev() {
+            for (&number, found) in numbers
+                .iter()
+                .zip(bucket.get_all_sealed::<Object<Writes>>(names)?)
+            {
                 let is_next = |it: &u64| (lowest..=*it).contains(&number);
                 let (
                     Some(expected),
@@ -195,26 +206,32 @@ impl FencedLog {
                         floor,
                         writes,
                     }),
-                ) = (wanted.filter(is_next), object)
+                ) = (wanted.filter(is_next), found)
                 else {
                     continue;
                 };
                 lost += expected - number;
                 (wanted, lowest) = (follows, lowest.max(floor));
-                let latest = writes
-                    .into_iter()
-                    .filter(|(name, _)| seen.insert(name.clone()));
-                records.extend(latest.filter_map(|(name, file)| Some((name, file?))));
+                for (name, file) in writes {
+                    if let (true, Some(file)) = (seen.insert(name.clone()), file) {
+                        bytes += file.get().len() as u64;
+                        records.push((name, file));
+                    }
+                }
+                if bytes >= BATCH_BYTES {
+                    take(std::mem::take(&mut records))?;
+                    bytes = 0;
+                }
             }
-            take(records)?;
         }
+        take(records)?;
         Ok(lost + wanted.map_or(0, |it| (it + 1).saturating_sub(lowest)))
     }
 
     /// Deletes the batches. The last one becomes a second fence, as its owner may not know that it
     /// was stored, and may try that number again.
     pub fn delete(self, bucket: &Bucket) -> Result<(), Error> {
-        let mut names = self.numbers.iter().map(|it| object(&self.owner, *it));
+        let mut names = self.objects.iter().map(|it| object(&self.owner, it.0));
         if let Some(last) = names.next_back() {
             bucket.put_sealed(&last, &Object::<()>::Fence, Expected::Anything)?;
         }

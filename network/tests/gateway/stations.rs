@@ -104,10 +104,15 @@ pub fn each_function_has_its_own_rules_names_and_hooks() {
     );
     let why = "not on the function's allow-list";
     assert!(guest.logs[0].lines().is_empty());
-    assert_eq!(guest.logs[1].lines(), [format!("tcp {address}: {why}; add {address} to --network")]);
+    assert_eq!(
+        guest.logs[1].lines(),
+        [format!("tcp {address}: {why}; add {address} to --network")]
+    );
     assert_eq!(
         guest.logs[2].lines(),
-        [format!("dns db.example.test: {why}; add db.example.test to --network")]
+        [format!(
+            "dns db.example.test: {why}; add db.example.test to --network"
+        )]
     );
     for (sandbox, answer) in [(first, b"api 0"), (third, b"api 2")] {
         let call = sandbox.connect((GATEWAY, API_PORT)).unwrap();

@@ -34,7 +34,8 @@ pub fn failures_to_connect_look_native() {
     );
     let (_listener, address) = listen();
     assert_eq!(failure(guest.connect(address)), ConnectionRefused);
-    let line = format!("tcp {address}: not on the function's allow-list; add {address} to --network");
+    let line =
+        format!("tcp {address}: not on the function's allow-list; add {address} to --network");
     assert_eq!(*log.0.lock().unwrap(), [line]);
     for port in 2..40 {
         guest.connect((SERVER, port)).unwrap_err();

@@ -81,8 +81,7 @@ impl Dispatcher {
                     break;
                 }
                 // Without a lease, another host may have taken over the events.
-                let peers = &self.events.peers;
-                if peers.has_bucket() && peers.leased_session().is_none() {
+                if !self.events.peers.may_work() {
                     sleep = RETRY_PAUSE;
                     break;
                 }

@@ -194,6 +194,7 @@ impl Control {
                 events: events.clone(),
                 executions: executions.clone(),
                 silent_members: 0.into(),
+                no_claims_until: None.into(),
                 peers,
             }),
             layers: Layers {

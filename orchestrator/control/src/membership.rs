@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use fcfaas_model::{Error, Result};
-use fcfaas_store::{Bucket, Session, Table};
+use fcfaas_store::{Bucket, Claims, Session, Table};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -21,6 +22,8 @@ use crate::records::Records;
 
 /// How many times each chore is done within the length of a lease.
 const ROUNDS_PER_LEASE: u32 = 5;
+/// For how many leases a host whose disk could not take some work leaves all work to the others.
+const LEASES_OF_REST: u32 = 6;
 
 pub struct Membership {
     pub(crate) records: Records,
@@ -29,6 +32,7 @@ pub struct Membership {
     pub(crate) events: Arc<Events>,
     pub(crate) executions: Arc<Executions>,
     pub(crate) silent_members: AtomicUsize,
+    pub(crate) no_claims_until: Mutex<Option<Instant>>,
 }
 
 /// This host's view of the hosts that share its bucket.
@@ -167,8 +171,16 @@ impl Membership {
             .is_some_and(Bucket::is_reachable)
     }
 
-    fn has_room(&self, stopping: &CancellationToken) -> bool {
-        !stopping.is_cancelled() && self.events.check_disk_space().is_ok()
+    fn claims(&self, stopping: &CancellationToken) -> Claims {
+        let is_resting = self
+            .no_claims_until
+            .lock()
+            .is_some_and(|it| Instant::now() < it);
+        match self.events.check_disk_space() {
+            _ if is_resting || stopping.is_cancelled() => Claims::None,
+            Ok(()) => Claims::Any,
+            Err(_) => Claims::Predecessor,
+        }
     }
 
     fn may_claim_a_leaver(&self, stopping: &CancellationToken) -> bool {
@@ -179,13 +191,13 @@ impl Membership {
             .map(Bucket::members)
             .unwrap_or_default();
         let has_leaver = members.values().any(|it| it.has_left && it.heir.is_none());
-        has_leaver && self.is_reachable() && self.has_room(stopping)
+        has_leaver && self.is_reachable() && self.claims(stopping) == Claims::Any
     }
 
     async fn inherit(&self, session: &Arc<Session>, stopping: &CancellationToken) -> Result<()> {
-        let has_room = self.has_room(stopping);
+        let claims = self.claims(stopping);
         let watch = self.with(session, move |session, bucket| {
-            session.watch_leases(bucket, has_room)?;
+            session.watch_leases(bucket, claims)?;
             Ok(session.has_inheritance(bucket))
         });
         if !watch.await? {
@@ -195,7 +207,13 @@ impl Membership {
         let copy = self
             .records
             .with_store(move |store| Ok(store.copy_inheritance(&heir)?));
-        if let lost @ 1.. = copy.await? {
+        let copied = copy.await;
+        if copied.as_ref().is_err_and(|it| !it.is_outage()) {
+            // Only the end of this session lets another host claim the work.
+            *self.no_claims_until.lock() = Some(Instant::now() + self.peers.lease * LEASES_OF_REST);
+            session.end();
+        }
+        if let lost @ 1.. = copied? {
             tracing::error!(
                 "{lost} batches of events and executions in the S3 bucket are missing or damaged"
             );
@@ -236,7 +254,7 @@ impl Membership {
         let answers = self.peers.ask_active(session, &HowAreYou, patience).await;
         let is_cut_off = |it: &Result<Condition>| it.as_ref().is_ok_and(|it| it.is_cut_off);
         if session.is_cut_off() && answers.iter().all(is_cut_off) {
-            session.extend_lease_from(asked);
+            session.extend_lease_through_outage(asked);
         }
         let (answers, mut errors): (Vec<_>, Vec<_>) = answers.into_iter().partition(Result::is_ok);
         self.silent_members.store(errors.len(), SeqCst);

@@ -104,6 +104,8 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     takeover::any_host_answers_for_any_execution_and_event,
     takeover::a_lost_hosts_events_and_executions_run_on_another,
     takeover::a_paused_owner_does_no_harm_and_joins_again,
+    takeover::a_host_that_is_cut_off_alone_stops_its_executions,
+    takeover::a_draining_host_stops_an_execution_for_another,
     takeover::a_folders_own_events_and_executions_move_to_the_bucket,
     takeover::a_bucket_of_format_2_opens_whole,
     limits::reserved_concurrency_and_quotas_hold_for_all_hosts_together,

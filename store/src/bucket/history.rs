@@ -180,7 +180,7 @@ impl Bucket {
         }
         let numbers = from.number + 1..head.latest.mark.number;
         let earlier = self.get_all_sealed(numbers.map(|it| format!("{CHANGES}{it}")))?;
-        let all = earlier.into_iter().chain([Some(head.latest.clone())]);
+        let all = earlier.chain([Some(head.latest.clone())]);
         let mut parent = from.id.clone();
         let follows = |it: &Change| std::mem::replace(&mut parent, it.mark.id.clone()) == it.parent;
         let changes: Option<Vec<_>> = all.collect();

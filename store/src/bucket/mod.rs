@@ -232,14 +232,15 @@ impl Bucket {
 
     /// `None` if the object is missing or damaged.
     pub(crate) fn get_sealed<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
-        Ok(self.get_all_sealed([name.to_owned()])?.pop().flatten())
+        Ok(self.get_all_sealed([name.to_owned()])?.next().flatten())
     }
 
-    /// Fetches objects in parallel. One that is missing or damaged gives `None`.
+    /// Fetches objects in parallel. Each is opened only as it is taken, and is `None` if it is
+    /// missing or damaged.
     pub(crate) fn get_all_sealed<T: DeserializeOwned>(
         &self,
         names: impl IntoIterator<Item = String>,
-    ) -> Result<Vec<Option<T>>, Error> {
+    ) -> Result<impl Iterator<Item = Option<T>>, Error> {
         let found = self.s3.run_all(names, |s3, name| async move {
             Ok((s3.get(&name, None, None).await?, name))
         })?;
@@ -247,7 +248,7 @@ impl Bucket {
             Found::Object { bytes, .. } => self.sealer.open_json(&name, &bytes),
             Found::Unchanged | Found::Nothing => None,
         };
-        Ok(found.into_iter().map(open).collect())
+        Ok(found.into_iter().map(open))
     }
 
     pub(crate) fn list(&self, folder: &str) -> Result<Vec<Listed>, Error> {

@@ -65,6 +65,7 @@ pub(crate) struct Listed {
     /// Without the name of the folder that was listed.
     pub name: String,
     pub etag: String,
+    pub bytes: u64,
     pub modified: SystemTime,
 }
 
@@ -208,6 +209,7 @@ impl Objects {
                 Some(Listed {
                     name: it.key()?.strip_prefix(&prefix)?.to_owned(),
                     etag: it.e_tag().unwrap_or_default().to_owned(),
+                    bytes: it.size.and_then(|it| it.try_into().ok()).unwrap_or(0),
                     modified: modified.unwrap_or_else(SystemTime::now),
                 })
             }));
@@ -240,6 +242,8 @@ impl Objects {
                 let hidden =
                     HashSet::<String>::from_iter(versions.iter().map(|(it, _)| it.clone()));
                 versions.extend(markers.into_iter().filter(|(it, _)| !hidden.contains(it)));
+                // If versioning is suspended, the current version may come to have this id.
+                versions.retain(|(_, id)| id.as_deref() != Some("null"));
                 return Ok(versions);
             }
         }

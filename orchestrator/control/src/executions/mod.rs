@@ -17,7 +17,7 @@ pub use accepting::StartRequest;
 pub use everywhere::Selection;
 use fcfaas_model::catalog::WorkflowRecord;
 use fcfaas_model::error::NotFound;
-use fcfaas_model::{Context, Error, Result, ensure};
+use fcfaas_model::{Error, Result, ensure};
 use fcfaas_store::Error as StoreError;
 use fcfaas_vmm::background::blocking;
 use fcfaas_workflow::Failure;
@@ -53,6 +53,8 @@ pub struct Executions {
     peers: Arc<Peers>,
     limits: ExecutionLimits,
     queues: Mutex<HashMap<WorkflowId, Arc<ExecutionQueue>>>,
+    /// Held while a stop is stored for an execution that no longer has a task.
+    late_stops: tokio::sync::Mutex<()>,
     /// Cancelled when the daemon begins to shut down.
     stopping: CancellationToken,
 }
@@ -65,7 +67,7 @@ impl Executions {
         peers: Arc<Peers>,
         limits: ExecutionLimits,
     ) -> Arc<Self> {
-        let (queues, stopping) = Default::default();
+        let (queues, late_stops, stopping) = Default::default();
         Arc::new(Self {
             records,
             registry,
@@ -73,6 +75,7 @@ impl Executions {
             peers,
             limits,
             queues,
+            late_stops,
             stopping,
         })
     }
@@ -123,15 +126,22 @@ impl Executions {
         id: &ExecutionId,
         reason: Failure,
     ) -> Result<Option<End>> {
-        if let Some((_, _, Some(live))) = self.find(workflow, id) {
-            live.stop_reason.lock().get_or_insert(reason);
-            live.stop.cancel();
-            live.left.cancelled().await;
-        }
-        let end = |record: ExecutionRecord| {
-            (record.end).context("the daemon is stopping; stop the execution once it is back")
+        let Some((queue, key, Some(live))) = self.find(workflow, id) else {
+            return Ok(self.read(workflow, id).await?.and_then(|it| it.end));
         };
-        self.read(workflow, id).await?.map(end).transpose()
+        let reason = live.stop_reason.lock().get_or_insert(reason).clone();
+        live.stop.cancel();
+        live.left.cancelled().await;
+        let (_writing, _turn) = (queue.tasks.token(), self.late_stops.lock().await);
+        let mut record = match self.read(workflow, id).await? {
+            Some(record) if record.end.is_none() && !queue.discarded.is_cancelled() => record,
+            other => return Ok(other.and_then(|it| it.end)),
+        };
+        // The execution's task has left, as the daemon is draining.
+        record.end = Some(End::without_output(Status::Aborted, reason));
+        let record = self.records.put(&key, record).await?;
+        queue.state.lock().index.put(&key, (&record).into());
+        Ok(record.end)
     }
 
     fn find(

@@ -6,7 +6,8 @@ use std::time::Duration;
 use fcfaas_engine::workflow::{Ending, History, Run};
 use fcfaas_model::error::Retry;
 use fcfaas_model::text::brief;
-use fcfaas_model::{Context, Result};
+use fcfaas_model::{Context, Result, ensure};
+use fcfaas_store::Error as StoreError;
 use fcfaas_vmm::background::blocking;
 use fcfaas_workflow::Failure;
 use tokio::sync::OwnedSemaphorePermit;
@@ -99,7 +100,7 @@ impl Runner {
         (self.aborted()).or_else(|| (record.attempts >= MAX_ATTEMPTS).then(cut_short))
     }
 
-    /// An attempt that a shutdown cuts short, or that finds no room, is not counted.
+    /// An attempt that a shutdown or the loss of the lease cuts short, or that finds no room, is not counted.
     async fn attempt(
         &self,
         mut record: ExecutionRecord,
@@ -109,6 +110,7 @@ impl Runner {
             // The workflow has been deleted, so the execution is about to be discarded.
             return Ok(record);
         };
+        ensure!(self.executions.peers.may_work(), StoreError::Ousted);
         record.workflow = entry.record.clone();
         record.attempts += 1;
         record.history.clear();
@@ -128,15 +130,21 @@ impl Runner {
             stop: stop.clone(),
             history,
         };
-        let cut_short_by_shutdown = async {
+        let shutdown = async {
             self.stopping().cancelled().await;
             sleep(GRACE.min(self.executions.limits.drain / 2)).await;
+        };
+        let cut_short = async {
+            tokio::select! {
+                () = shutdown => {}
+                () = self.executions.peers.loss_of_lease() => {}
+            }
             stop.cancel();
             std::future::pending().await
         };
         let ran = tokio::select! {
             ran = self.executions.invoker.execute(&entry, run) => ran,
-            never = cut_short_by_shutdown => never,
+            never = cut_short => never,
         };
         record.end = match ran.map(|ran| ran.ending) {
             Ok(Ending::Aborted) if stop.is_cancelled() => {

@@ -2,6 +2,7 @@
 
 mod wire;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -36,6 +37,13 @@ pub trait Question: Clone + Serialize + DeserializeOwned + Send + Sync + 'static
     fn answer(self, by: Arc<Self::Answerer>) -> impl Future<Output = Result<Self::Answer>> + Send;
 }
 
+/// The progress of a question to all hosts. An answer holds until some member's work has moved.
+#[derive(Default)]
+struct Round {
+    members: BTreeSet<String>,
+    answered: BTreeSet<String>,
+}
+
 pub struct Peers {
     records: Records,
     /// The length of this host's lease.
@@ -62,10 +70,25 @@ impl Peers {
         self.records.store.session().filter(|it| it.has_lease())
     }
 
+    /// Whether work may run, as no other host can have taken it over.
+    pub fn may_work(&self) -> bool {
+        !self.has_bucket() || self.leased_session().is_some()
+    }
+
+    /// Ends once this host has no lease. Without a bucket, it never ends.
+    pub async fn loss_of_lease(&self) {
+        if !self.has_bucket() {
+            return std::future::pending().await;
+        }
+        while self.may_work() {
+            sleep(self.lease / 20).await;
+        }
+    }
+
     /// Waits briefly for a lease, if there is a bucket.
     pub async fn wait_for_lease(&self) -> Result<()> {
         let asked = Instant::now();
-        while self.has_bucket() && self.leased_session().is_none() {
+        while !self.may_work() {
             self.pause_since(asked, StoreError::Ousted.into()).await?;
         }
         Ok(())
@@ -99,8 +122,8 @@ impl Peers {
     }
 
     /// Asks this host and then all others, until an answer `is_enough` or all have answered. If a
-    /// host is lost, it waits for the takeover and asks again. The answers of all rounds are returned
-    /// in order, so a question may be answered more than once by one host.
+    /// host is lost, it waits for the takeover and then asks all again. The answers are returned
+    /// in order, so one host may have answered twice.
     pub async fn ask_all<Q: Question>(
         &self,
         question: Q,
@@ -110,10 +133,10 @@ impl Peers {
         if !self.has_bucket() {
             return Ok(vec![question.answer(own.clone()).await?]);
         }
-        let (asked, mut answers) = (Instant::now(), Vec::new());
+        let (asked, mut answers, mut round) = (Instant::now(), Vec::new(), Round::default());
         loop {
             match self
-                .ask_once(&question, own, &is_enough, &mut answers)
+                .ask_once(&question, own, &is_enough, &mut answers, &mut round)
                 .await
             {
                 Err(error) if error.is_outage() => self.pause_since(asked, error).await?,
@@ -128,16 +151,34 @@ impl Peers {
         own: &Arc<Q::Answerer>,
         is_enough: &impl Fn(&Q::Answer) -> bool,
         answers: &mut Vec<Q::Answer>,
+        round: &mut Round,
     ) -> Result<()> {
         let session = self.leased_session().ok_or(StoreError::Ousted)?;
         // A lost member stays on this list until its heir has begun to adopt its work.
         let others = self.others(&session);
-        answers.push(self.answer(question.clone(), own.clone()).await?);
+        let members = others.iter().map(|(id, _)| id).chain([&session.id]);
+        let members = BTreeSet::from_iter(members.cloned());
+        if !round.members.is_subset(&members) {
+            round.answered.clear();
+        }
+        round.members = members;
+        if !round.answered.contains(&session.id) {
+            answers.push(self.answer(question.clone(), own.clone()).await?);
+            round.answered.insert(session.id.clone());
+        }
+        let others = Vec::from_iter(
+            others
+                .into_iter()
+                .filter(|(id, _)| !round.answered.contains(id)),
+        );
         let ask = |(id, member): &(String, Member)| {
             let (session, id, member) = (&session, id.clone(), member.clone());
             async move {
                 match member.is_active() {
-                    true => self.ask(session, (&id, member.address), question).await,
+                    true => Ok((
+                        self.ask(session, (&id, member.address), question).await?,
+                        id,
+                    )),
                     false => Err(silent(member.address, "its work is being taken over")),
                 }
             }
@@ -146,7 +187,10 @@ impl Peers {
             (FuturesUnordered::from_iter(others.iter().map(ask)), Ok(()));
         while !answers.last().is_some_and(is_enough) {
             match asking.next().await {
-                Some(Ok(answer)) => answers.push(answer),
+                Some(Ok((answer, id))) => {
+                    answers.push(answer);
+                    round.answered.insert(id);
+                }
                 Some(Err(error)) => outcome = Err(error),
                 None => return outcome,
             }

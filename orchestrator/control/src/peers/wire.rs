@@ -31,7 +31,8 @@ const ANSWERING: Duration = Duration::from_secs(15);
 const MAX_QUESTION_BYTES: u64 = 256 << 10;
 /// Enough for an execution with the largest input, output and history.
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
-const MAX_CONNECTIONS: usize = 512;
+/// For members' addresses, and again for all others, so that strangers cannot crowd out members.
+const MAX_CONNECTIONS: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 struct Asked<Q> {
@@ -78,10 +79,21 @@ impl Answerers {
 
     /// Answers for ever, even while the daemon drains.
     pub async fn serve(self, listener: TcpListener) {
-        let (this, places) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-        while let Ok(place) = places.clone().acquire_owned().await {
+        let (this, places) = (
+            Arc::new(self),
+            [(); 2].map(|()| Arc::new(Semaphore::new(MAX_CONNECTIONS))),
+        );
+        loop {
             let Ok((stream, from)) = listener.accept().await else {
                 sleep(RETRY_PAUSE).await;
+                continue;
+            };
+            let members = this.peers.records.store.bucket().map(Bucket::members);
+            let is_member = members
+                .iter()
+                .flatten()
+                .any(|(_, it)| it.address.ip() == from.ip());
+            let Ok(place) = places[usize::from(is_member)].clone().try_acquire_owned() else {
                 continue;
             };
             let this = this.clone();
@@ -133,6 +145,7 @@ impl Answerers {
                 .is_some_and(Member::is_active)
         };
         if !records.store.bucket().is_some_and(has_asker) {
+            records.store.session().inspect(|it| it.note_stranger());
             records.with_bucket(|bucket| Ok(bucket.poll()?)).await?;
             ensure!(
                 records.store.bucket().is_some_and(has_asker),
@@ -141,7 +154,9 @@ impl Answerers {
         }
         let answerer = self.by_topic.get(asked.topic.as_str());
         let answerer = answerer.context("another host runs an older fcfaas; upgrade it")?;
-        answerer(asked.question).await
+        // Spawned, as some answers must not be cancelled.
+        let answer = timeout(ANSWERING, tokio::spawn(answerer(asked.question))).await;
+        answer.map_err(|late| Error::new(ErrorKind::Outage, late))??
     }
 }
 

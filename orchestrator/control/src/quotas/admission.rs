@@ -21,6 +21,8 @@ const CLIENTS_DIVISOR: u64 = 4;
 #[derive(Debug, Clone, Default)]
 pub struct Concurrency {
     in_flight: Arc<AtomicU32>,
+    /// Includes the requests that have answered, and count again if they work on.
+    permits: Arc<AtomicU32>,
     /// This host's part of the function's reserved concurrency.
     share: Arc<Share>,
 }
@@ -28,7 +30,7 @@ pub struct Concurrency {
 /// Counts a request as in flight until it is dropped.
 pub struct Permit {
     tenant: Arc<Mutex<Tenant>>,
-    function: Arc<AtomicU32>,
+    function: Concurrency,
     load: Load,
     is_reserved: bool,
     is_counted: bool,
@@ -129,20 +131,21 @@ impl Quotas {
         }
         let permit = Permit {
             tenant: shared.clone(),
-            function: function.in_flight.clone(),
+            function: function.clone(),
             is_reserved: demand.reserved.is_some(),
             is_counted: true,
             load,
         };
         permit.count_in(&mut tenant);
+        function.permits.fetch_add(1, Relaxed);
         Ok(Ok(permit))
     }
 
-    /// Calls `look` with a share and the amount in use, while no request is admitted under it.
+    /// Calls `look` with a share, the amount in use and the amount that may yet be, while no request is admitted under it.
     pub(super) fn with_share<T>(
         &self,
         scope: &Scope,
-        look: impl FnOnce(&Share, u64) -> T,
+        look: impl FnOnce(&Share, u64, u64) -> T,
     ) -> Option<T> {
         let (Scope::Reserved(Name { tenant, .. })
         | Scope::Requests(tenant)
@@ -152,10 +155,14 @@ impl Quotas {
         Some(match scope {
             Scope::Reserved(name) => {
                 let function = &self.registry.function(name).ok()?.concurrency;
-                look(&function.share, function.in_flight() as u64)
+                look(
+                    &function.share,
+                    function.in_flight() as u64,
+                    function.permits.load(Relaxed).into(),
+                )
             }
-            Scope::Requests(_) => look(&tenant.requests_share, tenant.unreserved.requests),
-            Scope::Memory(_) => look(&tenant.memory_share, tenant.unreserved.memory_mib),
+            Scope::Requests(_) => look(&tenant.requests_share, tenant.unreserved.requests, 0),
+            Scope::Memory(_) => look(&tenant.memory_share, tenant.unreserved.memory_mib, 0),
         })
     }
 }
@@ -247,8 +254,8 @@ impl Permit {
             tenant.unreserved = apply(tenant.unreserved, self.load);
         }
         match self.is_counted {
-            true => self.function.fetch_add(1, Relaxed),
-            false => self.function.fetch_sub(1, Relaxed),
+            true => self.function.in_flight.fetch_add(1, Relaxed),
+            false => self.function.in_flight.fetch_sub(1, Relaxed),
         };
     }
 }
@@ -256,5 +263,6 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         hooks::Permit::set_counted(self, false);
+        self.function.permits.fetch_sub(1, Relaxed);
     }
 }

@@ -20,8 +20,8 @@ use crate::peers::{Peers, Question};
 
 /// How long a request waits for a host's answer about a quota, before it goes on without it.
 const QUOTA_PATIENCE: Duration = Duration::from_millis(500);
-/// The longest pause after two hosts have asked at once.
-const CLASH_PAUSE: Duration = Duration::from_millis(5);
+/// The longest pause before a host asks again.
+const ASKING_PAUSE: Duration = Duration::from_millis(5);
 
 /// A limit that holds for all hosts together.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,8 +99,8 @@ impl Question for GiveUp {
     async fn answer(self, quotas: Arc<Quotas>) -> Result<Kept> {
         let own = quotas.records.store.session().ok_or(StoreError::Ousted)?;
         let goes_first = own.id < self.asker;
-        let kept = quotas.with_share(&self.scope, |share, used| {
-            share.give_up(used, self.need, goes_first)
+        let kept = quotas.with_share(&self.scope, |share, used, unsettled| {
+            share.give_up((used, unsettled), self.need, goes_first)
         });
         Ok(kept.unwrap_or(Kept::Amounts { used: 0, spare: 0 }))
     }
@@ -116,7 +116,8 @@ impl Share {
         if is_valid { state.held } else { 0 }
     }
 
-    fn give_up(&self, used: u64, need: u64, goes_first: bool) -> Kept {
+    /// `unsettled` is kept too, but as spare, so that the asker asks again rather than refuse.
+    fn give_up(&self, (used, unsettled): (u64, u64), need: u64, goes_first: bool) -> Kept {
         let mut state = self.state.lock();
         match state.asking {
             Asking::No => {}
@@ -124,7 +125,9 @@ impl Share {
             _ => state.asking = Asking::Overtaken,
         }
         let spare = Some(state.held.saturating_sub(used) / 2).filter(|&it| it >= need);
-        let spare = spare.unwrap_or(0);
+        let spare = spare
+            .unwrap_or(0)
+            .max(unsettled.min(state.held).saturating_sub(used));
         if state.held > used + spare {
             (state.held, state.exhausted) = (used + spare, None);
         }
@@ -206,11 +209,13 @@ impl Shortfall {
                     asking: Asking::No,
                     until,
                 };
-                return Ok(true);
+                if state.held >= self.wanted || spares == 0 {
+                    return Ok(true);
+                }
             }
         }
         drop(asking);
-        sleep(CLASH_PAUSE.mul_f64(fastrand::f64())).await;
+        sleep(ASKING_PAUSE.mul_f64(fastrand::f64())).await;
         Ok(arrived.elapsed() < peers.patience())
     }
 }
@@ -223,7 +228,7 @@ mod tests {
     fn a_host_gives_up_half_of_what_it_does_not_use_and_at_last_all() {
         let share = Share::default();
         share.state.lock().held = 12;
-        let kept = [(); 4].map(|()| share.give_up(4, 2, false));
+        let kept = [(); 4].map(|()| share.give_up((4, 0), 2, false));
         assert_eq!(
             kept,
             [4, 2, 0, 0].map(|spare| Kept::Amounts { used: 4, spare })
@@ -232,13 +237,24 @@ mod tests {
     }
 
     #[test]
+    fn a_request_that_may_still_work_after_its_answer_keeps_its_part() {
+        let share = Share::default();
+        share.state.lock().held = 1;
+        let kept = [(0, 1), (1, 1), (0, 0)].map(|amounts| share.give_up(amounts, 1, false));
+        assert_eq!(
+            kept,
+            [(0, 1), (1, 0), (0, 0)].map(|(used, spare)| Kept::Amounts { used, spare })
+        );
+    }
+
+    #[test]
     fn of_two_hosts_that_ask_at_once_only_one_goes_on() {
         let [first, second] = [(); 2].map(|()| Share::default());
         for share in [&first, &second] {
             share.state.lock().asking = Asking::Yes;
         }
-        assert_eq!(first.give_up(0, 1, true), Kept::AskAgain);
-        assert_ne!(second.give_up(0, 1, false), Kept::AskAgain);
+        assert_eq!(first.give_up((0, 0), 1, true), Kept::AskAgain);
+        assert_ne!(second.give_up((0, 0), 1, false), Kept::AskAgain);
         let asking = [first, second].map(|it| it.state.lock().asking);
         assert_eq!(asking, [Asking::Yes, Asking::Overtaken]);
     }

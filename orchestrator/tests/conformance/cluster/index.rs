@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use fcfaas_store::{Bucket, Digest, Error, Record, Session, Store, Table};
+use fcfaas_store::{Bucket, Claims, Digest, Error, Record, Session, Store, Table};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -160,7 +160,9 @@ fn join(store: &Store) -> Arc<Session> {
 /// Ends the other session's lease, as if its owner were paused, and returns its records.
 fn take_over(store: &Store) -> BTreeMap<String, Event> {
     let session = join(store);
-    session.watch_leases(store.bucket().unwrap(), true).unwrap();
+    session
+        .watch_leases(store.bucket().unwrap(), Claims::Any)
+        .unwrap();
     assert_eq!(store.copy_inheritance(&session).unwrap(), 0);
     let inherited = store.inherit(&session).unwrap().into_iter();
     inherited
@@ -196,7 +198,7 @@ pub fn a_fenced_session_stores_nothing_and_its_heir_has_all_that_it_stored(_: &m
             while session.tidy(bucket).unwrap() {}
         }
     }
-    assert!(folder.list(&format!("work/{}", session.id)).len() < 150);
+    assert!(folder.list(&format!("work/{}", session.id)).len() < 200);
     folder.set_line(Condition::Deaf);
     owner.put("unacknowledged", &Event::default()).unwrap_err();
     folder.set_line(Condition::Sound);

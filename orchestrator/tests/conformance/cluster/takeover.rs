@@ -177,6 +177,51 @@ pub fn a_paused_owner_does_no_harm_and_joins_again(shared: &mut Daemon) {
     );
 }
 
+pub fn a_host_that_is_cut_off_alone_stops_its_executions(shared: &mut Daemon) {
+    let [Some(line), Some(other_line)] = ["cut-off"; 2].map(Folder::new) else {
+        return;
+    };
+    let start =
+        |it: &Folder| Daemon::start_with(shared.backend, &(it.config() + "lease_seconds = 3"));
+    let (a, ledger) = (start(&line), Ledger::open());
+    ledger.deploy(&a, "f");
+    load(&a, &ledger);
+    // The only host goes on through an outage, until it hears of one that can reach the bucket.
+    line.set_line(Condition::Cut);
+    let b = start(&other_line);
+    eventually("its execution has stopped", || {
+        let instances = a.instances("f");
+        !instances
+            .iter()
+            .any(|it| it["is_workflow"] == true && it["activity"] == "busy")
+    });
+    assert_eq!(a.bucket()["has_lease"], false);
+    finishes(&b, &ledger);
+    line.set_line(Condition::Sound);
+    eventually("it has joined again", || b.bucket()["hosts"] == 2);
+}
+
+pub fn a_draining_host_stops_an_execution_for_another(shared: &mut Daemon) {
+    let Some(folder) = Folder::new("draining") else {
+        return;
+    };
+    let ([mut a, b], ledger) = (
+        [(); 2].map(|()| folder.daemon(shared.backend)),
+        Ledger::open(),
+    );
+    ledger.deploy(&a, "f");
+    load(&a, &ledger);
+    // The event that still runs keeps the daemon from ending.
+    host::signal(a.pid(), Signal::TERM);
+    // By then the execution has been cut short, and its task has left.
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    Reply::of(b.calls().ask("StopExecution", "held-execution")).result();
+    ledger.hold(false);
+    assert!(a.wait().success());
+    assert_eq!(describe(&b, "held-execution")["status"], "ABORTED");
+    assert_eq!(ledger.runs("held-execution"), 1);
+}
+
 /// A folder of a bucket of format 1 has its events and executions in the same place.
 pub fn a_folders_own_events_and_executions_move_to_the_bucket(shared: &mut Daemon) {
     let Some(folder) = Folder::new("moving") else {

@@ -10,6 +10,7 @@ use super::folder::{Folder, members};
 
 /// The daemon's own cgroup, below the one that was delegated to it.
 const DAEMON: &str = "daemon";
+const OWN_OOM_SCORE: &str = "/proc/self/oom_score_adj";
 
 /// The text of `/proc/self/cgroup` when the daemon started, if that cgroup was delegated to it.
 static DELEGATED: OnceLock<String> = OnceLock::new();
@@ -50,6 +51,10 @@ pub struct Hierarchy {
 pub fn use_delegated_cgroup() -> Result<()> {
     let own = fs::read_to_string("/proc/self/cgroup")?;
     DELEGATED.get_or_init(|| own);
+    // On a large node, a kubelet gives the daemon a higher score than the daemon gives its guests.
+    if fs::read_to_string(OWN_OOM_SCORE).is_ok_and(|it| !it.starts_with('-')) {
+        let _needs_privilege = fs::write(OWN_OOM_SCORE, "0");
+    }
     let memory = Hierarchy::find()?;
     if memory.version == CgroupVersion::V1 {
         return Ok(());
