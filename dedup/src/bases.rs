@@ -1,6 +1,6 @@
 //! The base pages that one encoding can use: the image's own, and the registry's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use zstd::zstd_safe::CCtx;
@@ -14,6 +14,8 @@ use crate::{Page, Registry};
 
 /// The votes that a block of the registry needs before it is worth decompressing.
 const MIN_VOTES: usize = 5;
+/// The bytes of patch that a piece would need against any base page, however well it fits.
+const USUAL_PATCH_BYTES: u16 = 512;
 
 /// A page in a [`BaseSet`]. It gets its number in the image only once a recipe uses it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +40,7 @@ enum Content<'a> {
     Shared {
         block: Arc<Block>,
         unpacked: Option<Vec<u8>>,
-        /// The estimated bytes of this image's patches against the block. `None` for a block of a
+        /// The estimated bytes of this image's patches against the block, beyond the usual. `None` for a block of a
         /// lower registry, which this image must not affect.
         patch_bytes: Option<usize>,
     },
@@ -140,14 +142,14 @@ impl<'a> BaseSet<'a> {
         entry.votes >= MIN_VOTES || matches!(entry.content, Content::Own { .. })
     }
 
-    /// Adds `cost` bytes of patch to the total for the block of `page`.
+    /// Adds what is unusual of `cost` bytes of patch to the total for the block of `page`.
     pub fn charge(&mut self, BaseRef(page): BaseRef, cost: u16) {
         if let Content::Shared {
             patch_bytes: Some(patch_bytes),
             ..
         } = &mut self.entries[page.block()].content
         {
-            *patch_bytes += usize::from(cost);
+            *patch_bytes += usize::from(cost.saturating_sub(USUAL_PATCH_BYTES));
         }
     }
 
@@ -200,6 +202,15 @@ impl<'a> BaseSet<'a> {
         self.entries
             .retain(|entry| entry.position_in_image.is_some());
         self.entries.sort_by_key(|entry| entry.position_in_image);
+        let shared = self
+            .entries
+            .iter()
+            .filter_map(|entry| match &entry.content {
+                Content::Shared { block, .. } => Some(Arc::as_ptr(block)),
+                Content::Own { .. } => None,
+            });
+        let shared: HashSet<_> = shared.collect();
+        let is_in_use = |block: &Arc<Block>| shared.contains(&Arc::as_ptr(block));
         let blocks = self.entries.into_iter().map(|entry| match entry.content {
             Content::Shared {
                 block, patch_bytes, ..
@@ -215,7 +226,7 @@ impl<'a> BaseSet<'a> {
             } => {
                 let packed = packing.pack(&pages, effort, context);
                 Some(match self.registry {
-                    Some(registry) => registry.publish(&packed, &fingerprints),
+                    Some(registry) => registry.publish(&packed, &fingerprints, &is_in_use),
                     None => Block::new(&packed, None),
                 })
             }

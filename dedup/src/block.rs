@@ -10,14 +10,14 @@ use crate::PAGE_SIZE;
 pub(crate) const BLOCK_PAGES: u32 = 16;
 pub(crate) const BLOCK_BYTES: usize = BLOCK_PAGES as usize * PAGE_SIZE;
 
-/// A block is retired once the patches against it total this multiple of its own size. If its
+/// A block is retired once the excess of the patches against it totals this multiple of its own size. If its
 /// replacement fits no better, the replacement wastes at most one part in this many.
 const RETIREMENT_FACTOR: usize = 8;
 
 /// A group of compressed base pages. It depends on nothing else, and images share whole blocks.
 pub(crate) struct Block {
     packed: Box<[u8]>,
-    /// The estimated bytes of all patches that later images made against it.
+    /// The estimated bytes of later images' patches against it, beyond the usual.
     patch_bytes: AtomicUsize,
     _drop_counter: Option<DropCounter>,
 }

@@ -164,5 +164,5 @@ fn load_block(
     let fingerprints: Vec<_> = (unpacker.unpack(packed, &mut Vec::new())?.iter())
         .map(|page| Fingerprint::of(page, checksum(page)))
         .collect();
-    Ok(registry.publish(packed, &fingerprints))
+    Ok(registry.publish(packed, &fingerprints, &|_| true))
 }

@@ -77,7 +77,15 @@ impl Registry {
     }
 
     /// Returns the live block with these bytes, or creates one and indexes it for later images.
-    pub(crate) fn publish(&self, packed: &[u8], fingerprints: &[Fingerprint]) -> Arc<Block> {
+    ///
+    /// A feature stays with a block that `is_in_use`, so that images use few blocks. Otherwise it
+    /// moves to the new block, or features would scatter over blocks that are each too small a match.
+    pub(crate) fn publish(
+        &self,
+        packed: &[u8],
+        fingerprints: &[Fingerprint],
+        is_in_use: &dyn Fn(&Arc<Block>) -> bool,
+    ) -> Arc<Block> {
         let packed_checksum = checksum(packed);
         let mut index = self.write_pruned();
         if let Some(block) = index.existing(packed, packed_checksum) {
@@ -92,7 +100,10 @@ impl Registry {
         for (slot, fingerprint) in fingerprints.iter().enumerate() {
             if let Some(page) = BasePage::new(position, slot) {
                 for feature in fingerprint.published() {
-                    if !index.is_served(feature.key) {
+                    if !index
+                        .server_of(feature.key)
+                        .is_some_and(|it| is_in_use(&it))
+                    {
                         index.features.insert(feature, page.0);
                     }
                 }
@@ -134,11 +145,10 @@ impl Index {
         })
     }
 
-    /// Whether a live, unretired block has the feature. The feature then stays with that block, so
-    /// that images use few blocks.
-    fn is_served(&self, key: u32) -> bool {
+    /// The live, unretired block that has the feature.
+    fn server_of(&self, key: u32) -> Option<Arc<Block>> {
         let block = self.find(key).and_then(|location| location.block.upgrade());
-        block.is_some_and(|block| !block.is_retired())
+        block.filter(|block| !block.is_retired())
     }
 
     fn existing(&self, packed: &[u8], packed_checksum: u64) -> Option<Arc<Block>> {

@@ -67,6 +67,35 @@ fn a_base_that_fits_well_stays() {
     });
 }
 
+#[test]
+fn a_base_stays_under_small_patches_however_many() {
+    for_seeds(1, |rng| {
+        let original = noise(rng, PAGES);
+        let mut changed = original.clone();
+        changed
+            .chunks_mut(PAGE_SIZE)
+            .for_each(|page| rng.fill(&mut page[..400]));
+        let registry = Registry::default();
+        let founder = Image::encode(&pages_at(0, &original), &Zeros, Some(&registry));
+        let images = dependants(rng, &changed, &registry);
+        assert!(images.iter().all(|it| has_same_blocks(it, &founder)));
+    });
+}
+
+#[test]
+fn pages_that_are_scattered_over_many_blocks_are_stored_together_only_once() {
+    for_seeds(3, |rng| {
+        let (wanted, registry) = (noise(rng, PAGES), Registry::default());
+        let one_of_each = wanted.chunks(PAGE_SIZE).map(|page| {
+            let bytes = [page, &noise(rng, 15)].concat();
+            Image::encode(&pages_at(0, &bytes), &Zeros, Some(&registry))
+        });
+        let _founders = Vec::from_iter(one_of_each);
+        let images = dependants(rng, &wanted, &registry);
+        assert!(images.iter().all(|it| has_same_blocks(it, &images[0])));
+    });
+}
+
 /// Otherwise the images that reach a disk would depend on data left by requests.
 #[test]
 fn dependants_above_a_registry_retire_nothing_in_it() {
