@@ -34,6 +34,15 @@ pub enum Claims {
     Any,
 }
 
+/// The outcome of a takeover.
+#[derive(Debug, Default)]
+pub struct Inherited {
+    /// The table and key of each record that this host must now run.
+    pub records: Vec<(Table, String)>,
+    /// How many batches were missing or damaged.
+    pub lost_batches: u64,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Inheritance {
     /// With the time of the last listing. `None` while the leases cannot be listed.
@@ -42,8 +51,8 @@ pub(crate) struct Inheritance {
     has_succeeded: AtomicBool,
     /// The logs that have been copied, by their owners' ids.
     copied: Mutex<Vec<(String, FencedLog)>>,
-    /// The records that this session holds, and that the caller has not been told of.
-    unreported: Mutex<Vec<(Table, String)>>,
+    /// What has been copied, and the caller has not been told of.
+    unreported: Mutex<Inherited>,
 }
 
 impl Session {
@@ -127,15 +136,12 @@ impl Session {
 
 impl Store {
     /// Makes the claimed members' records this session's, and uploads any that the folder had before
-    /// it had sessions. Returns the number of batches that were missing or damaged.
-    pub fn copy_inheritance(&self, session: &Session) -> Result<u64, Error> {
+    /// it had sessions.
+    pub fn copy_inheritance(&self, session: &Session) -> Result<(), Error> {
         let bucket = self.bucket().ok_or(Error::Ousted)?;
-        let (
-            Inheritance {
-                copied, unreported, ..
-            },
-            mut lost,
-        ) = (&session.inheritance, 0);
+        let Inheritance {
+            copied, unreported, ..
+        } = &session.inheritance;
         session.inheritance.has_succeeded.store(false, Relaxed);
         let hold = |mut records: Vec<(String, _)>| {
             records.retain(|(name, _)| !session.held.has(name));
@@ -144,13 +150,16 @@ impl Store {
             let outcome = session.held.write((self, bucket), writes);
             let held = names.iter().filter(|it| session.held.has(it));
             let held = held.filter_map(|it| Table::of_entry(it));
-            lock(unreported).extend(held.map(|(table, key)| (table, key.to_owned())));
+            lock(unreported)
+                .records
+                .extend(held.map(|(table, key)| (table, key.to_owned())));
             outcome
         };
         for id in session.claims(bucket) {
             if !lock(copied).iter().any(|(owner, _)| *owner == id) {
                 let log = FencedLog::fence(bucket, &id)?;
-                lost += log.read(bucket, hold)?;
+                let lost = log.read(bucket, hold)?;
+                lock(unreported).lost_batches += lost;
                 lock(copied).push((id, log));
             }
         }
@@ -168,12 +177,11 @@ impl Store {
                 }
             }
         }
-        Ok(lost)
+        Ok(())
     }
 
-    /// Removes the copied members from the index, and returns the records that this host must now
-    /// run. Call it after [`Self::copy_inheritance`] has succeeded.
-    pub fn inherit(&self, session: &Session) -> Result<Vec<(Table, String)>, Error> {
+    /// Removes the copied members from the index. Call it after [`Self::copy_inheritance`] has succeeded.
+    pub fn inherit(&self, session: &Session) -> Result<Inherited, Error> {
         let bucket = self.bucket().ok_or(Error::Ousted)?;
         let mut copied = lock(&session.inheritance.copied);
         bucket.change(|view| {

@@ -47,7 +47,7 @@ pub use cache::Use;
 pub use digest::Digest;
 pub use error::Error;
 pub use files::create_private_dir;
-pub use inheritance::Claims;
+pub use inheritance::{Claims, Inherited};
 pub use leases::Lease;
 pub use mirror::Change;
 pub use offers::{Offer, Verdict};

@@ -8,14 +8,14 @@ use fcfaas_dedup::{Image, PAGE_SIZE, Registry, Zeros};
 use crate::memory::{for_seeds, noise, pages_at};
 
 const PAGES: usize = 32;
-const DEPENDANTS: usize = 100;
+const DEPENDANTS: usize = 150;
 
-/// Random memory, and a copy with a quarter of each page replaced.
+/// Random memory, and a copy with three eighths of each page replaced.
 fn original_and_drifted(rng: &mut Rng) -> (Vec<u8>, Vec<u8>) {
     let original = noise(rng, PAGES);
     let mut drifted = original.clone();
     for page in drifted.chunks_mut(PAGE_SIZE) {
-        rng.fill(&mut page[..PAGE_SIZE / 4]);
+        rng.fill(&mut page[..PAGE_SIZE / 8 * 3]);
     }
     (original, drifted)
 }
@@ -74,7 +74,7 @@ fn a_base_stays_under_small_patches_however_many() {
         let mut changed = original.clone();
         changed
             .chunks_mut(PAGE_SIZE)
-            .for_each(|page| rng.fill(&mut page[..400]));
+            .for_each(|page| rng.fill(&mut page[..800]));
         let registry = Registry::default();
         let founder = Image::encode(&pages_at(0, &original), &Zeros, Some(&registry));
         let images = dependants(rng, &changed, &registry);

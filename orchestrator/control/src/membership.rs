@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use fcfaas_model::{Error, Result};
-use fcfaas_store::{Bucket, Claims, Session, Table};
+use fcfaas_store::{Bucket, Claims, Inherited, Session, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
@@ -213,17 +213,16 @@ impl Membership {
             *self.no_claims_until.lock() = Some(Instant::now() + self.peers.lease * LEASES_OF_REST);
             session.end();
         }
-        if let lost @ 1.. = copied? {
-            tracing::error!(
-                "{lost} batches of events and executions in the S3 bucket are missing or damaged"
-            );
-        }
+        copied?;
         // Work whose function or workflow this host did not know would be discarded.
         self.installer.catch_up().await?;
         self.peers.is_adopting.store(true, SeqCst);
         let (heir, events) = (session.clone(), self.events.clone());
         let executions = self.records.with_store(move |store| {
-            let records = store.inherit(&heir)?;
+            let Inherited { records, lost_batches } = store.inherit(&heir)?;
+            if lost_batches > 0 {
+                tracing::error!("{lost_batches} batches of events and executions in the S3 bucket are missing or damaged");
+            }
             let keys_of = |wanted| {
                 let records = records.iter().filter(|(table, _)| *table == wanted);
                 Vec::from_iter(records.map(|(_, key)| key.clone()))

@@ -163,8 +163,10 @@ fn take_over(store: &Store) -> BTreeMap<String, Event> {
     session
         .watch_leases(store.bucket().unwrap(), Claims::Any)
         .unwrap();
-    assert_eq!(store.copy_inheritance(&session).unwrap(), 0);
-    let inherited = store.inherit(&session).unwrap().into_iter();
+    store.copy_inheritance(&session).unwrap();
+    let inherited = store.inherit(&session).unwrap();
+    assert_eq!(inherited.lost_batches, 0);
+    let inherited = inherited.records.into_iter();
     inherited
         .map(|(_, key)| (key.clone(), store.get(&key).unwrap().unwrap()))
         .collect()
