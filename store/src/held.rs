@@ -2,6 +2,7 @@
 //! log, and the folder `held/` has a copy of each, which need not survive a crash.
 
 use std::collections::VecDeque;
+use std::collections::btree_map::Entry;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -162,10 +163,10 @@ impl Held {
         let mut log = lock(&self.log);
         let mut writes = Writes::from_iter(log.owed_removals.iter().map(|it| (it.clone(), None)));
         for name in log.stored.stragglers(BATCH_BYTES) {
-            if !writes.contains_key(&name) {
-                let json = read_json(&self.path(&name));
+            if let Entry::Vacant(place) = writes.entry(name) {
+                let json = read_json(&self.path(place.key()));
                 let json = json.inspect_err(|_| self.is_over.store(true, SeqCst))?;
-                writes.insert(name, Some(json));
+                place.insert(Some(json));
             }
         }
         if !writes.is_empty() || self.is_in_doubt.load(SeqCst) {

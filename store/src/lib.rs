@@ -38,6 +38,7 @@ mod session;
 mod sharing;
 mod store;
 mod table;
+mod takeover;
 mod work_log;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -47,7 +48,7 @@ pub use cache::Use;
 pub use digest::Digest;
 pub use error::Error;
 pub use files::create_private_dir;
-pub use inheritance::{Claims, Inherited};
+pub use inheritance::Inherited;
 pub use leases::Lease;
 pub use mirror::Change;
 pub use offers::{Offer, Verdict};
@@ -55,6 +56,7 @@ pub use records::Record;
 pub use session::Session;
 pub use store::{KEYS_FOLDER, Store};
 pub use table::Table;
+pub use takeover::Claims;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -132,11 +132,12 @@ impl Control {
         let (records, registry) = (Records::new(store), Arc::new(Registry::new(keys.clone())));
         let lease = options.bucket.map(|it| it.lease).unwrap_or_default();
         let peers = Peers::new(records.clone(), lease);
+        let functions = registry.clone();
         let quotas = Arc::new(Quotas::new(
             options.quotas,
             factory.footprints.clone(),
             records.clone(),
-            registry.clone(),
+            Box::new(move |name| Some(functions.function(name).ok()?.concurrency.clone())),
             peers.clone(),
         ));
         let usage_files = UsageFiles {

@@ -104,12 +104,7 @@ impl Membership {
     }
 
     pub fn health(&self) -> ClusterHealth {
-        let members = self
-            .records
-            .store
-            .bucket()
-            .map(Bucket::members)
-            .unwrap_or_default();
+        let members = self.peers.members();
         ClusterHealth {
             has_lease: self.peers.leased_session().is_some(),
             hosts: members.values().filter(|it| it.is_active()).count(),
@@ -184,12 +179,7 @@ impl Membership {
     }
 
     fn may_claim_a_leaver(&self, stopping: &CancellationToken) -> bool {
-        let members = self
-            .records
-            .store
-            .bucket()
-            .map(Bucket::members)
-            .unwrap_or_default();
+        let members = self.peers.members();
         let has_leaver = members.values().any(|it| it.has_left && it.heir.is_none());
         has_leaver && self.is_reachable() && self.claims(stopping) == Claims::Any
     }

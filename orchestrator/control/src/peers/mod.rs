@@ -2,7 +2,7 @@
 
 mod wire;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -114,10 +114,18 @@ impl Peers {
         Ok(())
     }
 
+    /// The bucket's members by their sessions' ids, as of the last poll.
+    pub fn members(&self) -> BTreeMap<String, Member> {
+        self.records
+            .store
+            .bucket()
+            .map(Bucket::members)
+            .unwrap_or_default()
+    }
+
     /// The other members, with the ids of their sessions.
     pub fn others(&self, session: &Session) -> Vec<(String, Member)> {
-        let members = self.records.store.bucket().map(Bucket::members);
-        let members = members.into_iter().flatten();
+        let members = self.members().into_iter();
         members.filter(|(id, _)| *id != session.id).collect()
     }
 

@@ -88,11 +88,8 @@ impl Answerers {
                 sleep(RETRY_PAUSE).await;
                 continue;
             };
-            let members = this.peers.records.store.bucket().map(Bucket::members);
-            let is_member = members
-                .iter()
-                .flatten()
-                .any(|(_, it)| it.address.ip() == from.ip());
+            let members = this.peers.members();
+            let is_member = members.values().any(|it| it.address.ip() == from.ip());
             let Ok(place) = places[usize::from(is_member)].clone().try_acquire_owned() else {
                 continue;
             };

@@ -154,7 +154,7 @@ impl Quotas {
         let tenant = tenant.lock();
         Some(match scope {
             Scope::Reserved(name) => {
-                let function = &self.registry.function(name).ok()?.concurrency;
+                let function = (self.concurrency_of)(name)?;
                 look(
                     &function.share,
                     function.in_flight() as u64,

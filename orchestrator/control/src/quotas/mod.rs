@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub use admission::{Concurrency, Demand, Permit};
 use fcfaas_engine::footprint::Footprints;
-use fcfaas_model::catalog::{DEFAULT_TENANT, EVERY_TENANT};
+use fcfaas_model::catalog::{DEFAULT_TENANT, EVERY_TENANT, Name};
 use fcfaas_model::error::Throttled;
 use fcfaas_model::{Error, ErrorKind, Result, ensure, require};
 use parking_lot::Mutex;
@@ -22,7 +22,6 @@ use tokio::time::Instant;
 
 use crate::peers::Peers;
 use crate::records::Records;
-use crate::registry::Registry;
 
 /// Lambda's defaults. It has no quota of memory.
 const STANDARD: Quota = Quota {
@@ -66,9 +65,12 @@ pub struct Consumption {
     recent_deploys: f64,
 }
 
+/// Finds the count of a function that is in service.
+type FindConcurrency = dyn Fn(&Name) -> Option<Concurrency> + Send + Sync;
+
 pub struct Quotas {
     records: Records,
-    registry: Arc<Registry>,
+    concurrency_of: Box<FindConcurrency>,
     peers: Arc<Peers>,
     configured: BTreeMap<String, Quota>,
     footprints: Arc<Footprints>,
@@ -96,13 +98,13 @@ impl Quotas {
         configured: BTreeMap<String, Quota>,
         footprints: Arc<Footprints>,
         records: Records,
-        registry: Arc<Registry>,
+        concurrency_of: Box<FindConcurrency>,
         peers: Arc<Peers>,
     ) -> Self {
         let tenants = Mutex::default();
         Self {
             records,
-            registry,
+            concurrency_of,
             peers,
             configured,
             footprints,
