@@ -1,12 +1,12 @@
 # An fcfaas host. Put the Debian package in this folder first; see docs/kubernetes.md.
 FROM debian:12-slim
 
-# The brackets make micromamba optional.
-COPY fcfaas_*.deb micromamb[a] /tmp/given/
+# The brackets make those programs optional. Without Firecracker's two, `setup` downloads them.
+COPY fcfaas_*.deb micromamb[a] firecracke[r] jaile[r] /tmp/given/
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
         /tmp/given/fcfaas_*.deb ca-certificates erofs-utils tini xz-utils \
-    && if [ -f /tmp/given/micromamba ]; then install /tmp/given/micromamba /usr/local/bin/; fi \
+    && find /tmp/given -type f ! -name '*.deb' -exec install -t /usr/local/bin {} + \
     && rm -rf /tmp/given /var/lib/apt/lists/*
 
 # Hosts share a snapshot only if their guest assets are the same, and two builds seldom are.

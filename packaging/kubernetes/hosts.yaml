@@ -1,19 +1,29 @@
+# Above ordinary pods, so that a host is not the first to go when its node is short of memory.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: fcfaas-host
+value: 1000000
+---
+# Not a DaemonSet, whose pods a node's drain leaves running. The ports allow one pod on each node.
 apiVersion: apps/v1
-kind: DaemonSet
+kind: Deployment
 metadata:
   name: hosts
   labels: &labels
     app.kubernetes.io/name: fcfaas
     app.kubernetes.io/component: host
 spec:
+  # As many as there are nodes with the label.
+  replicas: 2
   selector:
     matchLabels: *labels
-  updateStrategy:
-    type: RollingUpdate
+  strategy:
     # Two daemons cannot share a node's state folder or its ports.
     rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
   # Lets the routers find one host again before the next leaves.
   minReadySeconds: 45
+  progressDeadlineSeconds: 1800
   template:
     metadata:
       labels: *labels
@@ -21,13 +31,14 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9002"
     spec:
+      priorityClassName: fcfaas-host
       nodeSelector:
         kubernetes.io/arch: amd64
         fcfaas/host: "true"
       tolerations:
         - {key: fcfaas/host, operator: Exists}
       # The routers hash a host's address. A pod's would change at each update, and names would
-      # move away from the node that has their events, executions and snapshots.
+      # move away from the node that has their snapshots and logs.
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       automountServiceAccountToken: false
@@ -50,6 +61,7 @@ spec:
           ports:
             - {name: api, containerPort: 9001}
             - {name: metrics, containerPort: 9002}
+            - {name: peers, containerPort: 9003}
           securityContext:
             # For /dev/kvm and /dev/net/tun, writable cgroups, and the jailer's mounts, device
             # nodes and namespaces. Capabilities alone give neither the devices nor the cgroups.
@@ -89,7 +101,7 @@ spec:
                   name: bucket
                   items:
                     - {key: bucket.key, path: bucket.key}
-        # Accepted events and executions must outlive the pod.
+        # The cache of snapshots, the logs and the usage outlive the pod.
         - name: state
           hostPath: {path: /var/lib/fcfaas, type: DirectoryOrCreate}
 ---
@@ -107,3 +119,16 @@ spec:
   ports:
     - {name: api, port: 9001}
     - {name: metrics, port: 9002}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: hosts
+  labels: &labels
+    app.kubernetes.io/name: fcfaas
+    app.kubernetes.io/component: host
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: *labels

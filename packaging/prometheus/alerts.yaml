@@ -20,3 +20,6 @@ groups:
       - alert: FcfaasBucketUnreachable
         expr: fcfaas_bucket_reachable == 0
         for: 5m
+      - alert: FcfaasHostsCannotTalk
+        expr: fcfaas_cluster_silent_hosts > 0
+        for: 5m

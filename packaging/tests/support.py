@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 PACKAGING = Path(__file__).resolve().parent.parent
+CACHES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+CACHE = Path(os.environ.get("FCFAAS_CACHE_DIR") or CACHES / "fcfaas")
 
 
 def skip(why):
@@ -26,6 +28,20 @@ def find_haproxy(least="2.6", purpose="routing"):
     if not program or subprocess.run(check, capture_output=True).returncode:
         skip(f"to test {purpose} needs HAProxy {least} or later")
     return program
+
+
+def conda_programs(folder, packages, programs):
+    """The programs on PATH, or else conda-forge's, in that folder of fcfaas's cache."""
+    if all(found := [shutil.which(name) for name in programs]):
+        return found
+    cached = [CACHE / folder / "bin" / name for name in programs]
+    if not all(path.exists() for path in cached):
+        if not shutil.which("micromamba"):
+            skip(f"some tests need {', '.join(programs)}, or micromamba")
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", CACHE / folder]
+        create += ["--override-channels", "--channel=conda-forge"]
+        subprocess.run([*create, *packages], check=True, timeout=600)
+    return cached
 
 
 def free_port():
@@ -49,11 +65,11 @@ def start(add_cleanup, command, is_ready, variables=None):
     raise AssertionError(f"{command[0]} did not start:\n{said}")
 
 
-def wait_until(condition, seconds=30):
+def wait_until(condition, seconds=30, pause=0.05):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(ConnectionError):
             if condition():
                 return
-        time.sleep(0.05)
+        time.sleep(pause)
     raise TimeoutError(f"it did not happen in {seconds} s")

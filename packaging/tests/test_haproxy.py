@@ -235,7 +235,7 @@ class PlainHosts(unittest.TestCase):
             self.assertEqual(shares.most_common(1)[0][0], home, shares)
         self.assertEqual({self.proxy.host_of(*invoke("hot")) for _ in range(20)}, {home})
 
-    def test_what_a_host_keeps_never_spreads(self):
+    def test_only_requests_that_wait_for_a_result_spread(self):
         home = self.proxy.host_of(*invoke("hot"))
         for request in [
             invoke("hot", X_Mock="hold", X_Amz_Invocation_Type="Event"),
@@ -245,13 +245,9 @@ class PlainHosts(unittest.TestCase):
         ]:
             self.assertEqual(list(self.hosts_of_many_at_once(request)), [home], request)
 
-    def test_an_execution_that_could_not_be_found_again_is_refused(self):
+    def test_an_execution_whose_name_comes_late_goes_to_any_host(self):
         late = {"input": "1" * 530_000, "stateMachineArn": f"{STATES}:stateMachine:late"}
-        response = self.proxy.send(*states("StartExecution", **late))
-        self.assertEqual(response.status, 400)
-        self.assertIn("before the input", json.loads(response.body)["message"])
-        self.assertEqual(self.seen(), [])
-        self.assertEqual(self.proxy.send(*states("StartSyncExecution", **late)).status, 200)
+        self.assertEqual(self.proxy.send(*states("StartExecution", **late)).status, 200)
 
     def test_what_is_signed_arrives_unchanged(self):
         path = "/2015-03-31/functions/a%3ab%2Bc//../invocations?b=%2f&a=+"
@@ -302,7 +298,7 @@ class DiscoveredHosts(unittest.TestCase):
     def discover(self, ips):
         dns = NameServer(self, ips)
         name = f"hosts.fcfaas.test:{self.port}"
-        proxy = Proxy(self, FCFAAS_DISCOVER=name, FCFAAS_NAMESERVER=dns.address, FCFAAS_SLOTS="4")
+        proxy = Proxy(self, FCFAAS_DISCOVER=name, FCFAAS_NAMESERVER=dns.address)
         wait_until(lambda: proxy.hosts_up() == len(ips))
         return proxy, dns
 
@@ -314,6 +310,13 @@ class DiscoveredHosts(unittest.TestCase):
         wait_until(lambda: proxy.hosts_up() == 2)
         moved = {name for name, home in proxy.homes().items() if home != before[name]}
         self.assertEqual(moved, {name for name in NAMES if before[name] == gone})
+
+    def test_hundreds_of_hosts_are_found(self):
+        ips = [f"127.0.{1 + number // 200}.{1 + number % 200}" for number in range(300)]
+        proxy, dns = self.discover(self.ips)
+        dns.ips = ips
+        pattern = r'haproxy_server_status\{proxy="home",[^}]*state="MAINT"\} 0'
+        wait_until(lambda: len(re.findall(pattern, proxy.status("/metrics")[1])) == len(ips))
 
     def test_proxies_agree_in_whatever_order_they_found_the_hosts(self):
         find_haproxy("3.0", "that Kubernetes' routers agree")

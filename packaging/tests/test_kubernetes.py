@@ -1,90 +1,15 @@
-"""A real kube-apiserver, with its own etcd on loopback, judges the manifests. No pod runs."""
+"""A real kube-apiserver judges the manifests. No pod runs; ../live has the test that runs them."""
 
 import json
-import os
 import re
-import secrets
-import shutil
 import subprocess
 import tempfile
 import unittest
-from pathlib import Path
 
-from support import PACKAGING, find_haproxy, free_port, skip, start
+from control_plane import Cluster
+from support import PACKAGING, find_haproxy, free_port
 
 MANIFESTS = PACKAGING / "kubernetes"
-PROGRAMS = ["kube-apiserver", "kubectl"]
-
-
-def find_kubernetes():
-    """The programs on PATH, or else conda-forge's, in fcfaas's cache."""
-    if all(found := [shutil.which(name) for name in PROGRAMS]):
-        return found
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    prefix = Path(os.environ.get("FCFAAS_CACHE_DIR") or caches / "fcfaas") / "kubernetes"
-    cached = [prefix / "bin" / name for name in PROGRAMS]
-    if not all(path.exists() for path in cached):
-        if not shutil.which("micromamba"):
-            skip("the manifests' tests need kube-apiserver and kubectl, or micromamba")
-        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix]
-        create += ["--override-channels", "--channel=conda-forge"]
-        subprocess.run([*create, "kubernetes-server", "kubernetes-client"], check=True, timeout=600)
-    return cached
-
-
-class Cluster:
-    def __init__(self, add_cleanup):
-        if not shutil.which("etcd"):
-            skip("the manifests' tests need etcd")
-        apiserver, self.program = find_kubernetes()
-        self.folder = Path(tempfile.mkdtemp())
-        add_cleanup(shutil.rmtree, self.folder)
-
-        etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        command = ["etcd", f"--data-dir={self.folder}/etcd", f"--initial-cluster=default={peer}"]
-        command += [f"--listen-client-urls={etcd}", f"--advertise-client-urls={etcd}"]
-        command += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]
-        # The API server waits for it.
-        start(add_cleanup, command, lambda: True)
-
-        port, token, key = free_port(), secrets.token_hex(), self.folder / "accounts.key"
-        subprocess.run(["openssl", "genrsa", "-out", key], check=True, capture_output=True)
-        (self.folder / "tokens").write_text(f"{token},test,test,system:masters\n")
-        server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": "apiserver.crt"}
-        kubeconfig = {
-            "clusters": [{"name": "test", "cluster": server}],
-            "users": [{"name": "test", "user": {"token": token}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "current-context": "test",
-        }
-        (self.folder / "kubeconfig").write_text(json.dumps(kubeconfig))
-        command = [
-            apiserver,
-            f"--etcd-servers={etcd}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            f"--secure-port={port}",
-            f"--cert-dir={self.folder}",
-            f"--token-auth-file={self.folder}/tokens",
-            "--authorization-mode=RBAC",
-            "--service-account-issuer=test",
-            f"--service-account-key-file={key}",
-            f"--service-account-signing-key-file={key}",
-            "--service-cluster-ip-range=10.96.0.0/24",
-            "--allow-privileged",
-        ]
-        start(add_cleanup, command, self.is_ready)
-
-    def is_ready(self):
-        return self.kubectl("get", "--raw=/readyz").returncode == 0
-
-    def kubectl(self, *arguments, given=None):
-        environment = {"HOME": self.folder, "KUBECONFIG": self.folder / "kubeconfig"}
-        command = [self.program, *arguments]
-        return subprocess.run(
-            command, env=environment, input=given, capture_output=True, text=True, timeout=60
-        )
 
 
 class Manifests(unittest.TestCase):
@@ -102,20 +27,21 @@ class Manifests(unittest.TestCase):
 
     def test_all_are_accepted_and_select_the_right_pods(self):
         self.assertEqual(list(self.stored("Namespace")), ["fcfaas"])
-        hosts = self.stored("DaemonSet")["hosts"]["spec"]["template"]["metadata"]["labels"]
+        hosts = self.stored("Deployment")["hosts"]["spec"]["template"]["metadata"]["labels"]
         routers = self.stored("Deployment")["router"]["spec"]["template"]["metadata"]["labels"]
-        services, budget = self.stored("Service"), self.stored("PodDisruptionBudget")["router"]
+        services, budgets = self.stored("Service"), self.stored("PodDisruptionBudget")
         self.assertNotEqual(hosts, routers)
         self.assertEqual(services["hosts"]["spec"]["selector"], hosts)
         self.assertEqual(services["hosts"]["spec"]["clusterIP"], "None")
         self.assertEqual(services["fcfaas"]["spec"]["selector"], routers)
-        self.assertEqual(budget["spec"]["selector"]["matchLabels"], routers)
+        self.assertEqual(budgets["router"]["spec"]["selector"]["matchLabels"], routers)
+        self.assertEqual(budgets["hosts"]["spec"]["selector"]["matchLabels"], hosts)
 
     def test_broken_ones_are_refused(self):
         text = self.kubectl("kustomize", MANIFESTS).stdout
         for right, wrong, complaint in [
             ("startupProbe:", "startProbe:", "unknown field"),
-            ("maxSurge: 0", "maxSurge: 1", "maxSurge"),
+            ("maxSurge: 1", "maxSurge: 0", "maxSurge"),
         ]:
             broken = text.replace(right, wrong)
             command = ["apply", "--validate=strict", "--dry-run=server", "--filename=-"]
@@ -124,7 +50,7 @@ class Manifests(unittest.TestCase):
             self.assertIn(complaint, refusal.stderr)
 
     def test_a_host_has_time_to_drain_and_listens_where_it_is_probed(self):
-        pod = self.stored("DaemonSet")["hosts"]["spec"]["template"]["spec"]
+        pod = self.stored("Deployment")["hosts"]["spec"]["template"]["spec"]
         [container] = pod["containers"]
         name = pod["volumes"][0]["projected"]["sources"][0]["configMap"]["name"]
         settings = self.stored("ConfigMap")[name]["data"]["fcfaas.toml"]
@@ -135,7 +61,9 @@ class Manifests(unittest.TestCase):
         pause = container["lifecycle"]["preStop"]["sleep"]["seconds"]
         self.assertGreater(pod["terminationGracePeriodSeconds"], pause + number("drain_seconds"))
         ports = {port["name"]: port["containerPort"] for port in container["ports"]}
-        self.assertEqual(ports, {"api": number("listen"), "metrics": number("metrics_listen")})
+        keys = {"api": "listen", "metrics": "metrics_listen", "peers": "peer_listen"}
+        self.assertEqual(ports, {name: number(key) for name, key in keys.items()})
+        self.assertIn(pod["priorityClassName"], self.stored("PriorityClass"))
 
     def test_haproxy_accepts_the_routers_file_and_variables(self):
         pod = self.stored("Deployment")["router"]["spec"]["template"]["spec"]
