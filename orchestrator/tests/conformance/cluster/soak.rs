@@ -64,6 +64,7 @@ struct Promises {
     executions: BTreeMap<String, (String, Option<Value>)>,
     /// The last value of each tag.
     tags: BTreeMap<String, u64>,
+    starts: u64,
     answers: usize,
 }
 
@@ -179,9 +180,12 @@ fn act(
             promises.lock().unwrap().events.insert(name);
         }
         9..13 => {
-            // The clients often want the same name.
-            let execution =
-                (promises.lock().unwrap().executions.len() + random.usize(..3)).to_string();
+            // Each name is asked for twice.
+            let execution = {
+                let starts = &mut promises.lock().unwrap().starts;
+                *starts += 1;
+                (*starts / 2).to_string()
+            };
             match answer(calls.start(&execution, &name))? {
                 (200, _) => {
                     let earlier = promises
@@ -207,8 +211,10 @@ fn act(
                 .insert(client.to_string(), turn);
         }
         _ => {
-            let known = promises.lock().unwrap().executions.clone();
-            let (name, (_, end)) = random.choice(&known)?;
+            let known = promises.lock().unwrap();
+            let (name, (_, end)) = random.choice(&known.executions)?;
+            let (name, end) = (&name.clone(), end.clone());
+            drop(known);
             let (status, described) = answer(calls.ask("DescribeExecution", name))?;
             assert_eq!(status, 200, "{name}: {described}");
             assert!(
