@@ -1,4 +1,4 @@
-//! Finds the local user at the other end of a TCP connection, by asking the kernel's `sock_diag`.
+//! Finds the local user at the other end of a TCP connection.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -20,24 +20,72 @@ const STATE_AT: usize = 17;
 const UID_AT: usize = 80;
 const INODE_AT: usize = 84;
 
+#[derive(Debug, PartialEq, Eq)]
+struct Socket {
+    uid: u32,
+    has_inode: bool,
+}
+
 /// The id of the user who made the client's socket. `None` if the client is in another network
 /// namespace or on another host, or has already closed its socket.
 pub fn client_uid(stream: &TcpStream) -> io::Result<Option<u32>> {
     let (client, server) = (stream.peer_addr()?, stream.local_addr()?);
-    let (family, kind) = (AddressFamily::NETLINK, SocketType::DGRAM);
-    let kernel = socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))?;
-    send(&kernel, &question(client, server), SendFlags::empty())?;
-    let mut answer = [0; INODE_AT + 4];
-    recv(&kernel, &mut answer, RecvFlags::DONTWAIT)?;
-    let word = |at: usize| u32::from_ne_bytes(std::array::from_fn(|it| answer[at + it]));
-    // The kernel reports a closed socket as root's, but with no inode. If it finds no connection,
-    // it falls back to a listener on the client's port.
-    let is_open = answer[KIND_AT..].starts_with(&SOCK_DIAG_BY_FAMILY.to_ne_bytes())
-        && answer[STATE_AT] != TCP_LISTEN
-        && word(INODE_AT) != 0;
+    // Many kernels have `sock_diag` as a module, which may not be loadable. The tables are slower.
+    let found = ask_kernel(client, server).or_else(|| search_tables(client, server));
     // After a reset, another user's connection may have the same addresses.
     stream.peer_addr()?;
-    Ok(is_open.then(|| word(UID_AT)))
+    // The kernel reports a closed socket as root's, but with no inode.
+    Ok(found.filter(|it| it.has_inode).map(|it| it.uid))
+}
+
+fn ask_kernel(from: SocketAddr, to: SocketAddr) -> Option<Socket> {
+    let (family, kind) = (AddressFamily::NETLINK, SocketType::DGRAM);
+    let kernel = socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG)).ok()?;
+    send(&kernel, &question(from, to), SendFlags::empty()).ok()?;
+    let mut answer = [0; INODE_AT + 4];
+    recv(&kernel, &mut answer, RecvFlags::DONTWAIT).ok()?;
+    let word = |at: usize| u32::from_ne_bytes(std::array::from_fn(|it| answer[at + it]));
+    // If the kernel finds no connection, it may give a listener on the client's port.
+    let is_found = answer[KIND_AT..].starts_with(&SOCK_DIAG_BY_FAMILY.to_ne_bytes())
+        && answer[STATE_AT] != TCP_LISTEN;
+    is_found.then(|| Socket {
+        uid: word(UID_AT),
+        has_inode: word(INODE_AT) != 0,
+    })
+}
+
+fn search_tables(from: SocketAddr, to: SocketAddr) -> Option<Socket> {
+    let ends = [from, to].map(|it| Some((it.ip().to_canonical(), it.port())));
+    let describe = |line: &str| {
+        let fields = Vec::from_iter(line.split_whitespace());
+        let [_, local, remote, _, _, _, _, uid, _, inode, ..] = fields[..] else {
+            return None;
+        };
+        let (uid, has_inode) = (uid.parse().ok()?, inode != "0");
+        ([local, remote].map(parse_end) == ends).then_some(Socket { uid, has_inode })
+    };
+    ["tcp", "tcp6"].into_iter().find_map(|name| {
+        let table = std::fs::read_to_string(format!("/proc/thread-self/net/{name}")).ok()?;
+        table.lines().find_map(describe)
+    })
+}
+
+/// Parses `ADDRESS:PORT` in hexadecimal, where the address is words of 32 bits in the host's order.
+fn parse_end(text: &str) -> Option<(IpAddr, u16)> {
+    let (words, port) = text.split_once(':')?;
+    let mut bytes = Vec::new();
+    for start in (0..words.len()).step_by(8) {
+        bytes.extend(
+            u32::from_str_radix(words.get(start..start + 8)?, 16)
+                .ok()?
+                .to_ne_bytes(),
+        );
+    }
+    let address = match <[u8; 4]>::try_from(&bytes[..]) {
+        Ok(short) => IpAddr::from(short),
+        Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
+    };
+    Some((address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
 }
 
 fn question(from: SocketAddr, to: SocketAddr) -> Vec<u8> {
@@ -86,10 +134,17 @@ mod tests {
             let client = TcpStream::connect(listener.local_addr().unwrap()).await;
             let (mut client, (served, _)) = (client.unwrap(), listener.accept().await.unwrap());
             assert_eq!(client_uid(&served).unwrap(), own);
+            let (from, to) = (served.peer_addr().unwrap(), served.local_addr().unwrap());
+            let listed = || {
+                search_tables(from, to)
+                    .filter(|it| it.has_inode)
+                    .map(|it| it.uid)
+            };
+            assert_eq!(listed(), own);
             client.shutdown().await.unwrap();
             assert_eq!(client_uid(&served).unwrap(), own);
             drop(client);
-            assert_eq!(client_uid(&served).unwrap(), None);
+            assert_eq!((client_uid(&served).unwrap(), listed()), (None, None));
         }
     }
 }
