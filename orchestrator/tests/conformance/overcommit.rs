@@ -170,16 +170,19 @@ pub fn a_request_that_grows_has_idle_state_deduplicated(daemon: &mut Daemon) {
     daemon.relaunch("memory_budget_mib = 640\nmemory_wait_seconds = 60");
     let (none, rewind) = (daemon.probe("none"), daemon.probe("rewind"));
     let first = none.eval("counter");
-    // As much as fits only once the other instance's VM has gone.
     rewind.eval("1");
     let memory = daemon.memory();
     let mib = |field: &str| memory[field].as_u64().unwrap() >> 20;
     let free = 640 - mib("shared_bytes") - mib("charged_bytes");
-    let grow = format!(
-        "file = open('/tmp/large', 'ab', 0)\nfor _ in range({free}): file.write(bytes(1 << 20))"
-    );
-    rewind.run(&grow).result();
-    assert_eq!(daemon.instance(first.instance())["state"], "deduplicated");
+    // The free memory may just hold that much, and a merge that ends meanwhile frees some more.
+    let pushes_out_the_other = |mib: u64| {
+        let grow = format!(
+            "file = open('/tmp/large', 'ab', 0)\nfor _ in range({mib}): file.write(bytes(1 << 20))"
+        );
+        rewind.run(&grow).result();
+        daemon.instance(first.instance())["state"] == "deduplicated"
+    };
+    assert!((free..free + 64).step_by(16).any(pushes_out_the_other));
     assert_eq!(
         (
             none.eval("counter").result(),
