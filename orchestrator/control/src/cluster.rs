@@ -92,8 +92,7 @@ impl Cluster {
 
     /// Waits briefly, if the bucket is reachable, for every change that other hosts have made.
     pub async fn catch_up(&self) {
-        let bucket = self.records.store.bucket();
-        if bucket.is_some_and(Bucket::is_reachable) {
+        if self.records.is_bucket_reachable() {
             let (asked, mut latest) = (Instant::now(), self.latest_poll.subscribe());
             self.poll_wanted.notify_one();
             let _late = timeout(PATIENCE, latest.wait_for(|(began, _)| *began >= asked)).await;

@@ -85,7 +85,7 @@ impl Membership {
             };
             tracing::info!(session = session.id, "answering other hosts on {address}");
             let (never, has_leaver) = (|| false, || self.may_claim_a_leaver(&stopping));
-            let is_in_doubt = || !session.is_settled() && self.is_reachable();
+            let is_in_doubt = || !session.is_settled() && self.records.is_bucket_reachable();
             let renew = || self.with(&session, |it, bucket| Ok(it.renew(bucket)?));
             tokio::join!(
                 self.repeat(&session, "renew the lease", never, renew),
@@ -159,13 +159,6 @@ impl Membership {
             .await
     }
 
-    fn is_reachable(&self) -> bool {
-        self.records
-            .store
-            .bucket()
-            .is_some_and(Bucket::is_reachable)
-    }
-
     fn claims(&self, stopping: &CancellationToken) -> Claims {
         let is_resting = self
             .no_claims_until
@@ -179,9 +172,8 @@ impl Membership {
     }
 
     fn may_claim_a_leaver(&self, stopping: &CancellationToken) -> bool {
-        let members = self.peers.members();
-        let has_leaver = members.values().any(|it| it.has_left && it.heir.is_none());
-        has_leaver && self.is_reachable() && self.claims(stopping) == Claims::Any
+        let has_leaver = (self.records).has_member(|_, it| it.has_left && it.heir.is_none());
+        has_leaver && self.records.is_bucket_reachable() && self.claims(stopping) == Claims::Any
     }
 
     async fn inherit(&self, session: &Arc<Session>, stopping: &CancellationToken) -> Result<()> {

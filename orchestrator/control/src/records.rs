@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fcfaas_model::catalog::Code;
 use fcfaas_model::{Context, Error, Result};
-use fcfaas_store::{Bucket, Lease, Record, Store, Table};
+use fcfaas_store::{Bucket, Lease, Member, Record, Store, Table};
 use fcfaas_vmm::background::blocking;
 use tokio::sync::Semaphore;
 
@@ -39,6 +39,16 @@ impl Records {
     ) -> Result<T> {
         let work = |store: &Store| work(store.bucket().context("there is no bucket")?);
         self.with_store(work).await
+    }
+
+    /// False if there is no bucket.
+    pub fn is_bucket_reachable(&self) -> bool {
+        self.store.bucket().is_some_and(Bucket::is_reachable)
+    }
+
+    /// Whether some member of the bucket passes `test`, as of the last poll.
+    pub fn has_member(&self, test: impl Fn(&str, &Member) -> bool) -> bool {
+        self.store.bucket().is_some_and(|it| it.has_member(test))
     }
 
     pub async fn get<R: Record + Send + 'static>(&self, key: impl ToString) -> Result<Option<R>> {

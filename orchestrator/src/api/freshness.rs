@@ -7,7 +7,7 @@ use fcfaas_model::{Error, ErrorKind};
 use tokio::time::Instant;
 
 use super::error::ApiError;
-use super::{Daemon, states};
+use super::{Context, HEALTH, states};
 
 /// The errors that say that something does not exist.
 const ABSENCES: [&str; 4] = [
@@ -20,7 +20,7 @@ const UNSURE: &str = "this host does not have it, and cannot reach the S3 bucket
 
 /// A host that could not catch up never says that something does not exist, as a client might then
 /// create it again or give it up.
-pub(super) async fn respond(daemon: &Daemon, request: Request, next: Next) -> Response {
+pub(super) async fn respond(daemon: Context, request: Request, next: Next) -> Response {
     if daemon.config.s3.is_none() {
         return next.run(request).await;
     }
@@ -47,5 +47,5 @@ fn needs_the_latest(request: &Request) -> bool {
     let path = request.uri().path();
     let runs_code =
         path.ends_with("invocations") || path.ends_with("/run") || states::is_start(request);
-    !runs_code && path != "/metrics"
+    !runs_code && path != "/metrics" && path != HEALTH
 }

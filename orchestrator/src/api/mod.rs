@@ -136,6 +136,7 @@ fn router(daemon: Arc<Daemon>, stopping: CancellationToken) -> Router {
         .route("/metrics", get(metrics::metrics))
         .fallback(lambda::lacking)
         .method_not_allowed_fallback(lambda::lacking)
+        .layer(from_fn_with_state(context.clone(), freshness::respond))
         .layer(from_fn_with_state(context.clone(), admit_request))
         .layer(from_fn(request_id::assign))
         .with_state(context)
@@ -169,6 +170,7 @@ fn nested_router(daemon: Arc<Daemon>) -> Router {
         .method_not_allowed_fallback(refuse);
     let context = Context { daemon, stopping };
     routes
+        .layer(from_fn_with_state(context.clone(), freshness::respond))
         .layer(from_fn_with_state(context.clone(), meter_response))
         .layer(from_fn(request_id::assign))
         .with_state(context)
@@ -176,8 +178,10 @@ fn nested_router(daemon: Arc<Daemon>) -> Router {
 
 async fn meter_response(context: Context, request: Request, next: Next) -> Response {
     let sender = Sender::of(request.extensions(), request.uri());
-    let respond = freshness::respond(&context, request, next);
-    context.bodies.meter_response(sender, respond).await
+    context
+        .bodies
+        .meter_response(sender, next.run(request))
+        .await
 }
 
 /// Serves function URLs, which browsers may call. API calls pass the browser and signature checks.

@@ -68,7 +68,7 @@ pub async fn serve(
     stopping: CancellationToken,
 ) {
     let router = super::router(daemon.clone(), stopping.clone());
-    accept_all(&daemon, listener, router, tls, MAX_CONNECTIONS, stopping).await;
+    accept_all(&daemon, listener, router, tls, Purpose::Api, stopping).await;
 }
 
 /// Serves metrics and health checks until the daemon exits, including while it drains.
@@ -76,15 +76,13 @@ pub async fn serve_metrics(daemon: Arc<Daemon>, listener: TcpListener) {
     let is_on_loopback = listener.local_addr().is_ok_and(|it| it.ip().is_loopback());
     let router = super::monitoring_router(daemon.clone(), is_on_loopback);
     let never = CancellationToken::new();
-    accept_all(
-        &daemon,
-        listener,
-        router,
-        None,
-        MAX_METRICS_CONNECTIONS,
-        never,
-    )
-    .await;
+    accept_all(&daemon, listener, router, None, Purpose::Metrics, never).await;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Api,
+    Metrics,
 }
 
 async fn accept_all(
@@ -92,11 +90,14 @@ async fn accept_all(
     listener: TcpListener,
     router: Router,
     tls: Option<TlsAcceptor>,
-    max_connections: usize,
+    purpose: Purpose,
     stopping: CancellationToken,
 ) {
     let patience = daemon.config.client_timeout;
-    let places = Arc::new(Semaphore::new(max_connections));
+    let places = Arc::new(Semaphore::new(match purpose {
+        Purpose::Api => MAX_CONNECTIONS,
+        Purpose::Metrics => MAX_METRICS_CONNECTIONS,
+    }));
     let connections = TaskTracker::new();
     let accept = || async {
         let place = places.clone().acquire_owned().await;
@@ -111,11 +112,11 @@ async fn accept_all(
         };
         let _ = stream.set_nodelay(true);
         let (router, tls, stopping) = (router.clone(), tls.clone(), stopping.clone());
-        let has_keys = daemon.keys.are_required();
+        let checks_users = purpose == Purpose::Api && !daemon.keys.are_required();
         connections.spawn(async move {
-            let user = match has_keys {
-                true => LocalUser::Other,
-                false => LocalUser::of(&stream).await,
+            let user = match checks_users {
+                true => LocalUser::of(&stream).await,
+                false => LocalUser::Other,
             };
             let mark = move |extensions: &mut Extensions| {
                 extensions.insert(Peer(peer));

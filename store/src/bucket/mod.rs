@@ -181,6 +181,12 @@ impl Bucket {
             .unwrap_or_default()
     }
 
+    /// Whether some member, with its session's id, passes `test`, as of the last poll.
+    pub fn has_member(&self, test: impl Fn(&str, &Member) -> bool) -> bool {
+        self.view()
+            .is_some_and(|it| it.index.members.iter().any(|(id, member)| test(id, member)))
+    }
+
     /// Encrypts a message between members, so that it opens only with the same `context`.
     pub fn seal_message(&self, context: &str, message: &impl Serialize) -> Result<Vec<u8>, Error> {
         self.sealer

@@ -102,12 +102,7 @@ impl Peers {
     /// Pauses before another attempt. Fails with `error` if a takeover should have ended by now, or
     /// none can happen because the bucket is down.
     pub async fn pause_since(&self, asked: Instant, error: Error) -> Result<()> {
-        let is_reachable = self
-            .records
-            .store
-            .bucket()
-            .is_some_and(Bucket::is_reachable);
-        if !is_reachable || asked.elapsed() > self.patience() {
+        if !self.records.is_bucket_reachable() || asked.elapsed() > self.patience() {
             return Err(error);
         }
         sleep(RETRY_PAUSE).await;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fcfaas_model::{Context, Error, ErrorKind, Result, ensure, host_error};
-use fcfaas_store::{Bucket, Error as StoreError, Member, Session};
+use fcfaas_store::{Bucket, Error as StoreError, Session};
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -88,8 +88,7 @@ impl Answerers {
                 sleep(RETRY_PAUSE).await;
                 continue;
             };
-            let members = this.peers.members();
-            let is_member = members.values().any(|it| it.address.ip() == from.ip());
+            let is_member = (this.peers.records).has_member(|_, it| it.address.ip() == from.ip());
             let Ok(place) = places[usize::from(is_member)].clone().try_acquire_owned() else {
                 continue;
             };
@@ -135,19 +134,11 @@ impl Answerers {
     async fn answer(&self, asked: Asked<Box<RawValue>>) -> Result<Box<RawValue>> {
         // An asker may rely on this host's asking it in turn, so this host must know of it.
         let records = &self.peers.records;
-        let has_asker = |bucket: &Bucket| {
-            bucket
-                .members()
-                .get(&asked.from)
-                .is_some_and(Member::is_active)
-        };
-        if !records.store.bucket().is_some_and(has_asker) {
+        let has_asker = || records.has_member(|id, it| id == asked.from && it.is_active());
+        if !has_asker() {
             records.store.session().inspect(|it| it.note_stranger());
             records.with_bucket(|bucket| Ok(bucket.poll()?)).await?;
-            ensure!(
-                records.store.bucket().is_some_and(has_asker),
-                StoreError::Ousted
-            );
+            ensure!(has_asker(), StoreError::Ousted);
         }
         let answerer = self.by_topic.get(asked.topic.as_str());
         let answerer = answerer.context("another host runs an older fcfaas; upgrade it")?;
