@@ -95,7 +95,8 @@ impl Firewall {
             verdict => verdict,
         };
         verdict.map_err(|why| match why {
-            NOT_LISTED | PRIVATE | NOT_OPENED => format!("{why}; add {to} to --network"),
+            NOT_LISTED | PRIVATE => format!("{why}; add {to} to --network"),
+            NOT_OPENED => format!("{why}; have the operator open it, and add {to} to --network"),
             NOT_A_HOST_WORD => format!("{why}; add host:{} to --network", to.port()),
             _ => why.to_owned(),
         })

@@ -44,7 +44,7 @@ impl LocalUser {
     pub fn refusal() -> String {
         format!(
             "without access keys, only root, the user who started the daemon and the group {GROUP} \
-             may use it; use sudo, or have root run `usermod -aG {GROUP} USER`"
+             may use it; use sudo, or have root run `groupadd -fr {GROUP}; usermod -aG {GROUP} USER`"
         )
     }
 }

@@ -69,8 +69,9 @@ impl Default for S3Config {
 
 impl S3Config {
     pub fn open(&self) -> Result<Bucket> {
+        ensure!(!self.bucket.is_empty(), "[s3] needs a bucket");
         ensure!(
-            !self.bucket.is_empty() && !self.bucket.contains([':', '/']),
+            !self.bucket.contains([':', '/']),
             "s3.bucket must be a bucket's name alone; a folder in it is s3.prefix"
         );
         let is_url = |it: &String| it.starts_with("http://") || it.starts_with("https://");
