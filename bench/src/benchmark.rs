@@ -35,7 +35,7 @@ pub(crate) enum Benchmark {
     Rewind(rewind::Args),
     /// Check the results of 130 popular libraries, and how much of their init is shared
     Libraries(libraries::Args),
-    /// Time a workflow's hops beside a VM for each function, and a Map of tasks that sleep
+    /// Time a workflow's hops beside a VM for each function, a Map of tasks that sleep, and Standard executions
     Workflow(workflow::Args),
     /// Replay a trace under the memory policy and its alternatives
     Replay(replay::Args),

@@ -215,11 +215,24 @@ impl Client {
         &self,
         name: &str,
         definition: &Value,
+        of_type: &str,
         vcpus: Option<u32>,
     ) -> Result<()> {
-        let body = json!({"definition": definition.to_string(), "vcpus": vcpus});
+        let body = json!({"definition": definition.to_string(), "type": of_type, "vcpus": vcpus});
         self.call(Method::PUT, &format!("workflows/{name}"), body.to_string())
             .map(drop)
+    }
+
+    /// Calls an operation of Step Functions.
+    pub fn states(&self, operation: &str, fields: &Value) -> Result<Value> {
+        let target = format!("AWSStepFunctions.{operation}");
+        let (_, answer) = self.send(
+            Method::POST,
+            "",
+            &[("x-amz-target", &target)],
+            fields.to_string(),
+        )?;
+        parse_json(&answer)
     }
 
     /// Lambda's `Duration` of each request in a function's log, oldest first.

@@ -4,8 +4,8 @@
 //! |---|---|
 //! | `Begin`, then `Member` and `Credentials` for each function | Nothing |
 //! | `Load` | As for a function's |
-//! | `Execute` | `Sandbox`, `History`, `Call`, `Abandon` and `Alive`; `Finished`; then `Ready` or `Tainted` |
-//! | `Answer`, `Credentials` | Nothing |
+//! | `Execute` | `Sandbox`, `History`, `Step`, `Call`, `Abandon` and `Alive`; `Finished`; then `Ready` or `Tainted` |
+//! | `Define`, `Answer`, `Stored`, `Deliver`, `Pause`, `Credentials` | Nothing |
 
 use std::time::{Duration, SystemTime};
 
@@ -32,10 +32,18 @@ pub enum Order {
     Credentials(u8, Credentials),
     /// Run every function's init. The payload is the definition.
     Load(Capacity),
-    /// Run one execution. The payload is its input.
+    /// The payload is the next execution's definition, in place of the one that was loaded.
+    Define,
+    /// Run one execution. The payload is as its mode says.
     Execute(Box<Execution>),
     /// The outcome of the call with this number. The payload is as the outcome says.
     Answer(u64, CallOutcome),
+    /// The journal has the latest step, so its tasks may start.
+    Stored,
+    /// The payload is news for a callback, in postcard's encoding.
+    Deliver,
+    /// Finish the running tasks, start no other, and park the execution.
+    Pause,
 }
 
 /// A message from a workflow's guest to the host, which trusts none of its contents.
@@ -45,13 +53,19 @@ pub enum Report {
     Sandbox(Station, Activity),
     /// The payload is one or more history events, each in postcard's encoding.
     History,
+    /// The payload is a Standard execution's next step, in postcard's encoding. The history events
+    /// since the previous step belong to it.
+    Step {
+        /// Whether `Finished` follows at once.
+        is_last: bool,
+    },
     /// Run a task in an instance of its function. The payload is the event.
     Call(Call),
     /// The call with this number needs no answer.
     Abandon(u64),
     /// The payload is the output, if there is one.
     Finished(Ending),
-    /// A heartbeat. An execution may last for months, so only this shows that its guest still runs.
+    /// A heartbeat. An execution may run for hours, so only this shows that its guest still runs.
     Alive,
 }
 
@@ -98,7 +112,9 @@ pub struct Execution {
     pub machine_name: String,
     /// The role's ARN, which only appears in the context object.
     pub role_arn: String,
-    /// The host's time as it sends this.
+    /// How the execution runs.
+    pub mode: Mode,
+    /// The time of day from which the execution's clock counts.
     pub started: SystemTime,
     /// The trace id that is passed to each function.
     pub trace_id: Option<String>,
@@ -108,6 +124,18 @@ pub struct Execution {
     pub free_host_cpus: u32,
     /// How often to send [`Report::Alive`].
     pub heartbeat: Duration,
+}
+
+/// The ways to run an execution.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    /// From its start to its end. The payload is its input.
+    Express,
+    /// Until it ends or only waits. It has this age, and the payload is its resumption, in
+    /// postcard's encoding.
+    Standard(Duration),
+    /// Only its first state. The payload is the trial, as JSON.
+    Trial,
 }
 
 /// An event in a sandbox.
@@ -136,7 +164,7 @@ pub struct Call {
     pub client_context: Option<String>,
 }
 
-/// Lambda's types of invocation, and one of ours.
+/// Lambda's types of invocation, and two of ours.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CallKind {
     /// Run the function, and answer with its result.
@@ -147,6 +175,8 @@ pub enum CallKind {
     Event,
     /// Only check that the function exists.
     DryRun,
+    /// Call another service. The payload describes the call, and `Raised` has the task's failure.
+    Service,
 }
 
 /// The result of a call.
@@ -190,4 +220,6 @@ pub enum Ending {
     TimedOut,
     /// The host cancelled the execution.
     Aborted,
+    /// A Standard execution has left the guest, and goes on from its last step.
+    Parked,
 }

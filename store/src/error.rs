@@ -28,6 +28,9 @@ pub enum Error {
         path: PathBuf,
         source: serde_json::Error,
     },
+    /// The database of executions failed, for this reason.
+    #[error("{0}")]
+    Database(String),
     #[error("{0:?} is not a valid record key")]
     Key(String),
     #[error("cannot {action} the S3 bucket: {reason}")]

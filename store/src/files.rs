@@ -38,3 +38,19 @@ pub(crate) fn remove(path: &Path) -> Result<bool, Error> {
         Err(error) => Err(Error::io("remove", path)(error)),
     }
 }
+
+pub(crate) fn keys_in(dir: &Path) -> Result<Vec<String>, Error> {
+    let mut keys: Vec<_> = list(dir)?
+        .iter()
+        .filter_map(|path| path.file_name()?.to_str()?.strip_suffix(".json"))
+        .filter(|key| is_valid_key(key))
+        .map(str::to_owned)
+        .collect();
+    keys.sort();
+    Ok(keys)
+}
+
+pub(crate) fn is_valid_key(key: &str) -> bool {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte);
+    !key.is_empty() && !key.starts_with('.') && key.bytes().all(plain)
+}

@@ -1,44 +1,34 @@
 //! The events and executions that this host holds for a bucket. The bucket has them in the host's
 //! log, and the folder `held/` has a copy of each, which need not survive a crash.
 
-use std::collections::VecDeque;
 use std::collections::btree_map::Entry;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 
 use serde_json::value::RawValue;
 use tempfile::TempPath;
 
+use crate::batching::{BATCH_BYTES, Batcher};
 use crate::files::remove;
-use crate::work_log::{BATCH_BYTES, WorkLog, Writes};
+use crate::work_log::{WorkLog, Writes};
 use crate::{Bucket, Error, Store, lock};
 
 pub(crate) const HELD: &str = "held";
 
 /// A record's name in the log, with its new file as JSON and on disk, or `None` to remove it.
 type Write = (String, Option<(Box<RawValue>, TempPath)>);
-/// The reason, if a batch failed.
-type Outcome = Arc<OnceLock<Option<String>>>;
 
 #[derive(Debug)]
 pub(crate) struct Held {
     dir: PathBuf,
-    queue: Mutex<Queue>,
-    batch_ended: Condvar,
+    batcher: Batcher<Write>,
     log: Mutex<Log>,
     /// Whether the last batch failed. It may yet arrive, until another voids it.
     pub is_in_doubt: AtomicBool,
     /// Whether the log has been fenced, or the folder no longer matches it.
     pub is_over: AtomicBool,
-}
-
-/// Writes that arrive during one batch go into the next together.
-#[derive(Debug, Default)]
-struct Queue {
-    waiting: VecDeque<(Write, Outcome)>,
-    has_writer: bool,
 }
 
 #[derive(Debug)]
@@ -53,8 +43,7 @@ impl Held {
         let (stored, owed_removals) = (WorkLog::of(owner), Vec::new());
         Self {
             dir,
-            queue: Mutex::default(),
-            batch_ended: Condvar::new(),
+            batcher: Batcher::new(),
             log: Mutex::new(Log {
                 stored,
                 owed_removals,
@@ -81,41 +70,19 @@ impl Held {
             let file = file
                 .transpose()
                 .map_err(Error::io("write", &self.path(&name)))?;
-            let write = (name, json.zip(file.map(|it| it.into_temp_path())));
-            Ok((write, Outcome::default()))
+            let bytes = json.as_ref().map_or(0, |it| it.get().len() as u64);
+            Ok(((name, json.zip(file.map(|it| it.into_temp_path()))), bytes))
         };
         let writes: Vec<_> = records
             .into_iter()
             .map(stage)
             .collect::<Result<_, Error>>()?;
-        let outcomes = Vec::from_iter(writes.iter().map(|(_, it)| it.clone()));
-        let mut queue = lock(&self.queue);
-        queue.waiting.extend(writes);
-        while outcomes.last().is_some_and(|it| it.get().is_none()) {
-            if std::mem::replace(&mut queue.has_writer, true) {
-                queue = (self.batch_ended.wait(queue)).unwrap_or_else(PoisonError::into_inner);
-                continue;
-            }
-            let (batch, mut waiting): (_, Vec<_>) = queue.take_batch().into_iter().unzip();
-            drop(queue);
-            let failure = self.store(bucket, &mut lock(&self.log), batch).err();
-            queue = lock(&self.queue);
-            if failure.is_some() {
-                // The rest fail too, rather than each wait for a time-out.
-                let (rest, theirs): (Vec<_>, Vec<_>) = queue.waiting.drain(..).unzip();
-                self.owe_removals(&mut lock(&self.log), &rest);
-                waiting.extend(theirs);
-            }
-            for outcome in waiting {
-                outcome.get_or_init(|| failure.as_ref().map(Error::to_string));
-            }
-            queue.has_writer = false;
-            self.batch_ended.notify_all();
-        }
-        match outcomes.iter().find_map(|it| it.get()?.clone()) {
-            Some(reason) => Err(Error::NotStored(reason)),
-            None => Ok(()),
-        }
+        let stored = self.batcher.submit(
+            writes,
+            |batch| self.store(bucket, &mut lock(&self.log), batch),
+            |rest| self.owe_removals(&mut lock(&self.log), &rest),
+        );
+        stored.map_err(Error::NotStored)
     }
 
     fn store(&self, bucket: &Bucket, log: &mut Log, batch: Vec<Write>) -> Result<(), Error> {
@@ -180,19 +147,6 @@ impl Held {
 
     fn path(&self, name: &str) -> PathBuf {
         self.dir.join(format!("{name}.json"))
-    }
-}
-
-impl Queue {
-    fn take_batch(&mut self) -> Vec<(Write, Outcome)> {
-        let mut bytes = 0;
-        let has_room = |((_, record), _): &&(Write, Outcome)| {
-            let before = bytes;
-            bytes += record.as_ref().map_or(0, |(it, _)| it.get().len() as u64);
-            before < BATCH_BYTES
-        };
-        let count = self.waiting.iter().take_while(has_room).count();
-        self.waiting.drain(..count).collect()
     }
 }
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use crate::database::Database;
 use crate::records::{Envelope, read};
 use crate::store::{BUCKET, Sharing};
 use crate::{Bucket, Digest, Error, Store, Table, lock};
@@ -29,6 +30,7 @@ impl Store {
     /// The first opening uploads the folder's records. Later openings need no network.
     pub fn open_shared(dir: &Path, bucket: Bucket, cache_bytes: u64) -> Result<Self, Error> {
         let mut store = Self::open_folder(dir)?;
+        Database::dissolve(dir)?;
         store.sharing = Some(Sharing {
             bucket,
             mirrored: Default::default(),

@@ -9,6 +9,7 @@
 //! format            the format version; locked while the store is open
 //! blobs/DIGEST
 //! TABLE/KEY.json    {"blobs": [DIGEST, …], "value": …}
+//! executions.db     the table of executions, in SQLite, unless there is a bucket
 //! partial/          writes in progress, cleared on opening
 //! bucket            the id of the bucket that it shares, if any
 //! session           the id of its latest session in that bucket
@@ -21,9 +22,11 @@
 
 #![forbid(unsafe_code)]
 
+mod batching;
 mod blobs;
 mod bucket;
 mod cache;
+mod database;
 mod digest;
 mod error;
 mod files;
@@ -45,6 +48,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use bucket::{Bucket, BucketSettings, Garbage, Member, Traffic};
 pub use cache::Use;
+pub use database::Syncs;
 pub use digest::Digest;
 pub use error::Error;
 pub use files::create_private_dir;

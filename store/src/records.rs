@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::bucket::Place;
-use crate::files::{list, remove, sync_parent};
+use crate::database::{Database, Syncs};
+use crate::files::{is_valid_key, keys_in, remove, sync_parent};
 use crate::held::HELD;
 use crate::{Digest, Error, Lease, Store, Table, lock};
 
@@ -70,6 +71,10 @@ impl Store {
             let json = to_raw_value(&envelope).map_err(Error::record(&path))?;
             return self.write_held([(R::TABLE.entry(key), Some(json))]);
         }
+        if let Some(database) = self.database_of(R::TABLE) {
+            let json = serde_json::to_vec(&envelope).map_err(Error::record(&path))?;
+            return database.write([(key.to_owned(), Some(json))]);
+        }
         if let Some(sharing) = &self.sharing {
             if R::TABLE.is_shared() {
                 return self.put_shared(sharing, R::TABLE, key, envelope);
@@ -84,6 +89,17 @@ impl Store {
     /// Whether the table's records go to the session's log in the bucket.
     fn is_held(&self, table: Table) -> bool {
         self.sharing.is_some() && table.is_work()
+    }
+
+    fn database_of(&self, table: Table) -> Option<&Database> {
+        self.database
+            .as_ref()
+            .filter(|_| table == Table::Executions)
+    }
+
+    /// The writes of executions since the store was opened. `None` if they go to a bucket.
+    pub fn syncs(&self) -> Option<Syncs> {
+        self.database.as_ref().map(Database::syncs)
     }
 
     fn write_held(
@@ -111,12 +127,20 @@ impl Store {
 
     /// Reads the record under `key`, if there is one.
     pub fn get<R: Record>(&self, key: &str) -> Result<Option<R>, Error> {
-        let envelope = read(&self.record_path(R::TABLE, key)?)?;
+        let path = self.record_path(R::TABLE, key)?;
+        let parse = |json: Vec<u8>| Envelope::from_json(&json, &path);
+        let envelope = match self.database_of(R::TABLE) {
+            Some(database) => database.get(key)?.map(parse).transpose()?,
+            None => read(&path)?,
+        };
         Ok(envelope.map(|envelope| envelope.value))
     }
 
     /// Whether there is a record under `key`, even one that is damaged here or in the bucket.
     pub fn has(&self, table: Table, key: &str) -> bool {
+        if let Some(database) = self.database_of(table) {
+            return database.get(key).is_ok_and(|it| it.is_some());
+        }
         self.is_lost(table, key) || self.record_path(table, key).is_ok_and(|path| path.exists())
     }
 
@@ -124,7 +148,9 @@ impl Store {
     pub fn remove(&self, table: Table, key: &str) -> Result<(), Error> {
         match &self.sharing {
             Some(sharing) if table.is_shared() => self.remove_shared(sharing, table, key),
-            _ if self.is_held(table) => self.remove_many(table, &[key.to_owned()]),
+            _ if self.is_held(table) || self.database_of(table).is_some() => {
+                self.remove_many(table, &[key.to_owned()])
+            }
             _ => self.remove_file(&self.record_path(table, key)?),
         }
     }
@@ -143,6 +169,9 @@ impl Store {
                 .try_for_each(|key| self.record_path(table, key).map(drop))?;
             return self.write_held(keys.iter().map(|key| (table.entry(key), None)));
         }
+        if let Some(database) = self.database_of(table) {
+            return database.write(keys.iter().map(|key| (key.clone(), None)));
+        }
         for key in others {
             remove(&self.record_path(table, key)?)?;
         }
@@ -151,7 +180,10 @@ impl Store {
 
     /// The keys in a table, sorted.
     pub fn keys(&self, table: Table) -> Result<Vec<String>, Error> {
-        keys_in(&self.folder(table))
+        match self.database_of(table) {
+            Some(database) => database.keys(),
+            None => keys_in(&self.folder(table)),
+        }
     }
 
     fn folder(&self, table: Table) -> PathBuf {
@@ -224,22 +256,6 @@ impl Store {
         }
         Ok(self.folder(table).join(format!("{key}.json")))
     }
-}
-
-pub(crate) fn keys_in(dir: &Path) -> Result<Vec<String>, Error> {
-    let mut keys: Vec<_> = list(dir)?
-        .iter()
-        .filter_map(|path| path.file_name()?.to_str()?.strip_suffix(".json"))
-        .filter(|key| is_valid_key(key))
-        .map(str::to_owned)
-        .collect();
-    keys.sort();
-    Ok(keys)
-}
-
-fn is_valid_key(key: &str) -> bool {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte);
-    !key.is_empty() && !key.starts_with('.') && key.bytes().all(plain)
 }
 
 pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<Envelope<T>>, Error> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use tempfile::NamedTempFile;
 
 use crate::bucket::Mark;
+use crate::database::Database;
 use crate::files::{create_private_dir, list, remove, sync_parent};
 use crate::leases::Leases;
 use crate::{Bucket, Digest, Error, Lease, Session, Table};
@@ -19,7 +21,8 @@ use crate::{Bucket, Digest, Error, Lease, Session, Table};
 /// The folder of access keys. It lies in the store's folder but is not managed by the store, and
 /// may exist before the store does.
 pub const KEYS_FOLDER: &str = "keys";
-const FORMAT_VERSION: &str = "1";
+/// Format 1 had a file for each execution, where format 2 has a database.
+const FORMAT_VERSION: &str = "2";
 const FORMAT: &str = "format";
 /// A child that a killed daemon had just forked holds the lock until it calls `exec`.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
@@ -34,6 +37,8 @@ pub struct Store {
     pub(crate) leases: Leases,
     pub(crate) references: Mutex<References>,
     pub(crate) sharing: Option<Sharing>,
+    /// Set unless the store shares a bucket.
+    pub(crate) database: Option<Database>,
     _lock: File,
 }
 
@@ -66,7 +71,9 @@ impl Store {
         if dir.join(BUCKET).is_file() {
             return Err(Error::NeedsBucket(dir.to_owned()));
         }
-        Self::open_folder(dir)
+        let mut store = Self::open_folder(dir)?;
+        store.database = Some(Database::open(dir)?);
+        Ok(store)
     }
 
     pub(crate) fn open_folder(dir: &Path) -> Result<Self, Error> {
@@ -85,6 +92,7 @@ impl Store {
             leases: Leases::default(),
             references: Mutex::default(),
             sharing: None,
+            database: None,
             _lock: lock,
         };
         store.note_unread_records()?;
@@ -143,9 +151,10 @@ fn check_ours_or_empty(dir: &Path) -> Result<(), Error> {
 
 fn lock_and_check_format(dir: &Path) -> Result<File, Error> {
     let path = dir.join(FORMAT);
-    let mut file = File::options()
+    let file = File::options()
         .read(true)
-        .append(true)
+        .write(true)
+        .truncate(false)
         .create(true)
         .open(&path)
         .map_err(Error::io("open", &path))?;
@@ -163,7 +172,8 @@ fn lock_and_check_format(dir: &Path) -> Result<File, Error> {
     let stated = io::read_to_string(&file).map_err(Error::io("read", &path))?;
     match stated.trim() {
         FORMAT_VERSION => {}
-        "" => writeln!(file, "{FORMAT_VERSION}")
+        "" | "1" => file
+            .write_all_at(format!("{FORMAT_VERSION}\n").as_bytes(), 0)
             .and_then(|()| file.sync_all())
             .and_then(|()| sync_parent(&path))
             .map_err(Error::io("write", &path))?,

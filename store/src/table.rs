@@ -9,9 +9,11 @@ pub enum Table {
     Layers,
     /// The state machines that users deployed.
     Workflows,
+    /// The activities that users created.
+    Activities,
     /// Asynchronous requests that have yet to succeed.
     Events,
-    /// Asynchronous runs of state machines, until they expire.
+    /// Asynchronous runs of state machines, until they expire. The keys `KEY.*` belong with `KEY`.
     Executions,
     /// Snapshots of booted guests, which can be rebuilt.
     Bases,
@@ -22,10 +24,11 @@ pub enum Table {
 }
 
 impl Table {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Functions,
         Self::Layers,
         Self::Workflows,
+        Self::Activities,
         Self::Events,
         Self::Executions,
         Self::Bases,
@@ -38,6 +41,7 @@ impl Table {
             Self::Functions => "functions",
             Self::Layers => "layers",
             Self::Workflows => "workflows",
+            Self::Activities => "activities",
             Self::Events => "events",
             Self::Executions => "executions",
             Self::Bases => "bases",
@@ -48,7 +52,10 @@ impl Table {
 
     /// Whether every store that shares a bucket has all records of this table.
     pub(crate) fn is_shared(self) -> bool {
-        matches!(self, Self::Functions | Self::Layers | Self::Workflows)
+        matches!(
+            self,
+            Self::Functions | Self::Layers | Self::Workflows | Self::Activities
+        )
     }
 
     /// Whether each record belongs to one store, and passes to another if that store is lost.

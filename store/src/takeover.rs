@@ -9,10 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use crate::bucket::{Edit, Expected, LEASES, Member};
-use crate::files::{remove, sync_parent};
+use crate::files::{keys_in, remove, sync_parent};
 use crate::held::read_json;
 use crate::inheritance::{Inheritance, Inherited, Sightings};
-use crate::records::keys_in;
 use crate::session::{LeaseState, Session, lease_object};
 use crate::work_log::FencedLog;
 use crate::{Bucket, Error, Store, Table, lock};
@@ -142,7 +141,11 @@ impl Store {
         for table in Table::ALL.into_iter().filter(|it| it.is_work()) {
             let dir = self.dir.join(table.folder());
             let path = |key: &String| dir.join(format!("{key}.json"));
-            for keys in keys_in(&dir)?.chunks(UPLOADED_AT_ONCE) {
+            let all = keys_in(&dir)?;
+            // An execution's records go in one step, so that no heir finds only some of them.
+            let together = all.chunk_by(|a, b| a.split('.').next() == b.split('.').next());
+            for keys in Vec::from_iter(together).chunks(UPLOADED_AT_ONCE) {
+                let keys = keys.concat();
                 // A damaged file stays where it is.
                 let read = |key| Some((key, read_json(&path(key)).ok()?));
                 let (keys, files): (Vec<_>, Vec<_>) = keys.iter().filter_map(read).unzip();

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::batching::BATCH_BYTES;
 use crate::bucket::{Expected, WORK};
 use crate::{Bucket, Error};
 
@@ -16,8 +17,6 @@ use crate::{Bucket, Error};
 const OBJECT_BYTES: u64 = 32 << 10;
 /// A log may hold twice its records' bytes, and this much more, before it is rewritten.
 const SLACK_BYTES: u64 = 4 << 20;
-/// The size of a batch, unless it holds one larger record.
-pub(crate) const BATCH_BYTES: u64 = 8 << 20;
 /// How many bytes of sealed batches an heir fetches at once.
 const FETCHED_BYTES: u64 = 32 << 20;
 /// How often a write may find its number taken.

@@ -10,6 +10,11 @@ pub trait Environment {
     fn elapsed(&self) -> Duration;
     /// Fills `bytes` with randomness that differs between executions.
     fn fill_random(&mut self, bytes: &mut [u8]);
+    /// Whether another task may be attempted. If not, a Standard execution keeps the task until it
+    /// is resumed.
+    fn may_start_task(&mut self) -> bool {
+        true
+    }
     /// Begins a call, whose outcome goes to
     /// [`Execution::finish_task`](crate::Execution::finish_task).
     fn start_task(&mut self, id: TaskId, call: Call);
@@ -26,7 +31,7 @@ pub trait Environment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TaskId(pub u64);
 
-/// One invocation of a function.
+/// One invocation of a function, or one call to another service.
 #[derive(Clone, Debug)]
 pub struct Call {
     /// A name or an ARN as written, with `:Qualifier` appended if that parameter is given.
@@ -39,7 +44,7 @@ pub struct Call {
     pub payload: Payload,
 }
 
-/// Lambda's invocation types.
+/// Lambda's invocation types, and one for the other services.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallKind {
     /// Runs the function and waits for its result.
@@ -48,6 +53,8 @@ pub enum CallKind {
     Event,
     /// Only checks that the function could be called.
     DryRun,
+    /// Makes the [`ServiceCall`](crate::ServiceCall) in the payload.
+    Service,
 }
 
 /// How a call ended.

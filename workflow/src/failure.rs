@@ -8,6 +8,8 @@ use crate::{MAX_CAUSE_BYTES, MAX_ERROR_BYTES};
 pub const ALL: &str = "States.ALL";
 pub const DATA_LIMIT_EXCEEDED: &str = "States.DataLimitExceeded";
 pub const HEARTBEAT_TIMEOUT: &str = "States.HeartbeatTimeout";
+/// Ends an attempt in the history that was cut short, and is made again. No state can catch it.
+pub const INTERRUPTED: &str = "fcfaas.Interrupted";
 pub const NO_CHOICE_MATCHED: &str = "States.NoChoiceMatched";
 pub const QUERY_EVALUATION_ERROR: &str = "States.QueryEvaluationError";
 pub const RESULT_PATH_MATCH_FAILURE: &str = "States.ResultPathMatchFailure";
@@ -17,7 +19,7 @@ pub const TIMEOUT: &str = "States.Timeout";
 pub const TOO_MANY_FAILURES: &str = "States.ExceedToleratedFailureThreshold";
 
 /// An error of the States Language.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     /// The name that retriers and catchers match.
     pub error: Option<String>,
@@ -26,7 +28,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub(crate) fn new(error: Option<&str>, cause: Option<&str>) -> Self {
+    /// A failure whose texts are cut to their limits.
+    pub fn new(error: Option<&str>, cause: Option<&str>) -> Self {
         Self {
             error: error.map(|text| cut(text, MAX_ERROR_BYTES).to_owned()),
             cause: cause.map(|text| cut(text, MAX_CAUSE_BYTES).to_owned()),

@@ -1,4 +1,4 @@
-//! The kinds of state and of task, which both definitions and histories name.
+//! The types of state and of state machine.
 
 use serde::{Deserialize, Serialize};
 
@@ -45,10 +45,12 @@ impl StateType {
     }
 }
 
+/// How a state machine's executions run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Integration {
-    /// `lambda:invoke`
-    Optimized,
-    /// `aws-sdk:lambda:invoke`
-    Sdk,
+#[serde(rename_all = "UPPERCASE")]
+pub enum MachineType {
+    /// In memory, for at most five minutes.
+    Express,
+    /// With a journal, for at most a year.
+    Standard,
 }

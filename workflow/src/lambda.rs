@@ -3,18 +3,9 @@
 use jiff::Timestamp;
 
 use crate::failure::{Failure, Fault};
-use crate::kinds::Integration;
 use crate::value::{self, Value, ValueError};
 use crate::{Call, CallKind, MAX_CAUSE_BYTES, MAX_PAYLOAD_BYTES, Payload};
 
-pub const PARAMETERS: [&str; 6] = [
-    "FunctionName",
-    "Payload",
-    "Qualifier",
-    "InvocationType",
-    "ClientContext",
-    "LogType",
-];
 pub const CALL_KINDS: [(&str, CallKind); 3] = [
     ("RequestResponse", CallKind::RequestResponse),
     ("Event", CallKind::Event),
@@ -89,7 +80,6 @@ pub fn returned(payload: Payload, state: &str) -> Result<Value, ValueError> {
 }
 
 pub struct Response<'a> {
-    pub state: &'a str,
     pub kind: CallKind,
     pub payload: Payload,
     pub request_id: &'a str,
@@ -98,45 +88,61 @@ pub struct Response<'a> {
 }
 
 impl Response<'_> {
-    /// Builds the task's result, which has the function's result as its `Payload`.
-    pub fn envelope(self, integration: Integration) -> Result<Value, ValueError> {
-        let status = Value::from(match self.kind {
-            CallKind::RequestResponse => 200_i64,
+    fn status(&self) -> Value {
+        Value::from(match self.kind {
+            CallKind::RequestResponse | CallKind::Service => 200_i64,
             CallKind::Event => 202,
             CallKind::DryRun => 204,
-        });
-        let has_run = self.kind == CallKind::RequestResponse;
-        let version = Value::from(self.version);
-        let mut members = Vec::with_capacity(5);
-        members.extend(has_run.then(|| ("ExecutedVersion", version.clone())));
-        if integration == Integration::Sdk {
-            if self.payload.len() > MAX_PAYLOAD_BYTES {
-                return Err(ValueError::TooLarge);
-            }
-            let text = String::from_utf8_lossy(self.payload.bytes());
-            members.push(("Payload", Value::string(&text)?));
-        } else {
-            let request_id = Value::from(self.request_id);
-            let length = self.payload.len().to_string();
-            let date = self.time.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
-            let mut headers = vec![
-                ("Content-Length", length.as_str().into()),
-                ("Content-Type", "application/json".into()),
-                ("Date", date.as_str().into()),
-                ("x-amzn-RequestId", request_id.clone()),
-            ];
-            headers.extend(has_run.then_some(("X-Amz-Executed-Version", version)));
-            let payload = match self.kind {
-                CallKind::RequestResponse => returned(self.payload, self.state)?,
-                _ => "".into(),
-            };
-            members.push(("Payload", payload));
-            members.push(("SdkHttpMetadata", http_metadata(headers, status.clone())?));
-            let metadata = Value::record([("RequestId", request_id)])?;
-            members.push(("SdkResponseMetadata", metadata));
+        })
+    }
+
+    /// The version that ran, if the function did.
+    fn version(&self) -> Option<Value> {
+        (self.kind == CallKind::RequestResponse).then(|| self.version.into())
+    }
+
+    /// The result of `aws-sdk:lambda:invoke`, which has the function's result as a string.
+    pub fn sdk_result(self) -> Result<Value, ValueError> {
+        if self.payload.len() > MAX_PAYLOAD_BYTES {
+            return Err(ValueError::TooLarge);
         }
-        members.push(("StatusCode", status));
-        Value::record(members)
+        let text = Value::string(&String::from_utf8_lossy(self.payload.bytes()))?;
+        let version = self.version().map(|it| ("ExecutedVersion", it));
+        let rest = [("Payload", text), ("StatusCode", self.status())];
+        Value::record(version.into_iter().chain(rest))
+    }
+
+    /// The result of `lambda:invoke`, whose `Payload` is what `read` makes of the function's result.
+    pub fn envelope(
+        self,
+        read: impl FnOnce(Payload) -> Result<Value, ValueError>,
+    ) -> Result<Value, ValueError> {
+        let (status, version) = (self.status(), self.version());
+        let request_id = Value::from(self.request_id);
+        let length = self.payload.len().to_string();
+        let date = self.time.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
+        let mut headers = vec![
+            ("Content-Length", length.as_str().into()),
+            ("Content-Type", "application/json".into()),
+            ("Date", date.as_str().into()),
+            ("x-amzn-RequestId", request_id.clone()),
+        ];
+        headers.extend(version.clone().map(|it| ("X-Amz-Executed-Version", it)));
+        let payload = match version {
+            Some(_) => read(self.payload)?,
+            None => "".into(),
+        };
+        let rest = [
+            ("Payload", payload),
+            ("SdkHttpMetadata", http_metadata(headers, status.clone())?),
+            (
+                "SdkResponseMetadata",
+                Value::record([("RequestId", request_id)])?,
+            ),
+            ("StatusCode", status),
+        ];
+        let version = version.map(|it| ("ExecutedVersion", it));
+        Value::record(version.into_iter().chain(rest))
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod cursor;
 mod definition;
+pub mod durable;
 mod environment;
 mod execution;
 mod failure;
@@ -25,8 +26,10 @@ mod random;
 mod range;
 mod rule;
 mod scope;
+mod service;
 mod setting;
 mod spelling;
+mod task_kind;
 mod template;
 mod time;
 mod value;
@@ -34,13 +37,16 @@ mod variables;
 
 pub use definition::{FunctionUse, StateMachine};
 pub use environment::{Call, CallKind, Environment, TaskId, TaskOutcome};
-pub use execution::{Execution, Outcome, Progress};
-pub use failure::Failure;
+pub use execution::{Execution, Outcome, Progress, Trial};
+pub use failure::{Failure, INTERRUPTED};
 pub use history::Event;
+pub use kinds::MachineType;
 pub use limits::*;
 pub use payload::{Payload, Text};
 pub use problem::{DefinitionError, Problem};
 pub use scope::Context;
+pub use service::ServiceCall;
+pub use task_kind::{Integration, Pattern};
 pub use value::{Gauge, gauge_memory};
 // For the fuzz target only.
 #[doc(hidden)]

@@ -11,8 +11,13 @@ pub const MAX_VARIABLE_BYTES: usize = 128 << 20;
 /// The memory of all data that the executions of one thread hold at one time.
 pub const MAX_HELD_BYTES: usize = 1 << 30;
 
-/// How long an execution may run.
-pub const MAX_DURATION: Duration = Duration::from_secs(300);
+/// The size of the state that a Standard execution saves in its journal.
+pub const MAX_SAVED_BYTES: usize = 32 << 20;
+
+/// How long an Express execution may run.
+pub const MAX_EXPRESS_DURATION: Duration = Duration::from_secs(300);
+/// How long a Standard execution may last.
+pub const MAX_STANDARD_DURATION: Duration = Duration::from_secs(366 * 86_400);
 /// The states that an execution may enter or retry, over all of its branches and iterations.
 pub const MAX_TRANSITIONS: u64 = 1_000_000;
 /// The iterations of one Map that run at one time, whatever its `MaxConcurrency`.

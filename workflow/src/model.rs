@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 
 use crate::jsonpath::Place;
-use crate::kinds::{Integration, StateType};
+use crate::kinds::StateType;
 use crate::rule::Rule;
 use crate::setting::Setting;
+use crate::task_kind::TaskKind;
 use crate::template::Template;
 use crate::value::Str;
 
@@ -20,6 +21,7 @@ pub struct State {
     pub input_path: Option<Template>,
     /// `Parameters`, `Arguments`, or a Pass state's `Result`.
     pub arguments: Option<Template>,
+    pub is_jsonata: bool,
     pub action: Action,
     /// How the state is left. For a Choice state, this is its `Default`.
     pub exit: Exit,
@@ -64,17 +66,13 @@ pub enum ResultPath {
 
 #[derive(Debug)]
 pub struct Task {
-    pub resource: Resource,
+    pub kind: TaskKind,
+    /// As written. For a function, this is its ARN or name.
+    pub resource: String,
+    /// `Credentials`, if the task calls a service other than Lambda.
+    pub role: Option<Template>,
     pub timeout: Option<Setting<u64>>,
     pub heartbeat: Option<Setting<u64>>,
-}
-
-#[derive(Debug)]
-pub enum Resource {
-    /// A function's ARN or name.
-    Function(String),
-    /// Lambda's `Invoke`, whose request the arguments give.
-    Invoke(Integration),
 }
 
 #[derive(Debug)]

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::durable::Redrive;
 use crate::failure::{Fault, TIMEOUT};
 use crate::value::{Value, ValueError};
 use crate::variables::Variables;
@@ -35,6 +36,9 @@ pub struct Globals {
     pub context: Context,
     pub input: Value,
     pub timeout: Duration,
+    pub redrive: Option<Redrive>,
+    /// Replaces the context object in a trial.
+    pub given_context: Option<Value>,
     /// `$$.Execution`, once it has been asked for.
     execution: OnceCell<Value>,
 }
@@ -45,6 +49,8 @@ impl Globals {
             context,
             input,
             timeout,
+            redrive: None,
+            given_context: None,
             execution: OnceCell::new(),
         }
     }
@@ -58,14 +64,17 @@ impl Globals {
         if let Some(known) = self.execution.get() {
             return Ok(known.clone());
         }
-        let execution = Value::record([
+        let redrives = self.redrive.map_or(0, |it| it.count);
+        let always = [
             ("Id", self.context.execution_arn.as_str().into()),
             ("Input", self.input.clone()),
             ("StartTime", self.time_at(Duration::ZERO)),
             ("Name", self.context.execution_name.as_str().into()),
             ("RoleArn", self.context.role_arn.as_str().into()),
-            ("RedriveCount", 0_i64.into()),
-        ])?;
+            ("RedriveCount", i64::from(redrives).into()),
+        ];
+        let redriven = self.redrive.map(|it| ("RedriveTime", self.time_at(it.at)));
+        let execution = Value::record(always.into_iter().chain(redriven))?;
         Ok(self.execution.get_or_init(|| execution).clone())
     }
 }
@@ -101,13 +110,18 @@ pub struct Scope<'a> {
     pub outcome: Option<&'a Value>,
     /// The index and the value, in an `ItemSelector`.
     pub item: Option<(usize, &'a Value)>,
+    /// The task token, in the arguments of a task that ends by a callback.
+    pub token: Option<&'a str>,
 }
 
 impl Scope<'_> {
     /// Builds the context object. If `only` is set, builds just that member of it.
     pub fn context(&self, only: Option<&str>) -> Result<Value, ValueError> {
+        if let Some(given) = &self.globals.given_context {
+            return given.parsed().cloned();
+        }
         let mut sections = Vec::new();
-        for name in ["Execution", "StateMachine", "State", "Map"] {
+        for name in ["Execution", "StateMachine", "State", "Task", "Map"] {
             if only.is_none_or(|only| only == name) {
                 sections.extend(self.context_section(name)?.map(|section| (name, section)));
             }
@@ -130,6 +144,9 @@ impl Scope<'_> {
                 ];
                 let retries = self.retry_count.map(|count| ("RetryCount", count.into()));
                 Value::record(always.into_iter().chain(retries))
+            }
+            ("Task", _) if self.token.is_some() => {
+                Value::record(self.token.map(|token| ("Token", token.into())))
             }
             ("Map", Some((index, value))) => {
                 let item = Value::record([("Index", index.into()), ("Value", value.clone())])?;

@@ -34,6 +34,11 @@ impl Variables {
         self.0.own.get(name).or_else(outer)
     }
 
+    /// The variables that were assigned in this scope, in no particular order.
+    pub fn own(&self) -> impl Iterator<Item = (Str, Value)> {
+        self.0.own.clone().into_iter()
+    }
+
     /// Assigns all the variables, or none if they would exceed the size limit.
     pub fn assign(&mut self, assigned: &[(Str, Value)]) -> Result<(), Fault> {
         if assigned.is_empty() {

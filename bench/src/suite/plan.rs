@@ -85,7 +85,7 @@ pub(super) const PLAN: [Entry; 15] = [
     Entry {
         name: "workflow",
         title: "Workflow hops",
-        method: "A chain of Python functions passes a payload on, as a workflow and as invokes from the client. A hop is what one more function adds.",
+        method: "A chain of Python functions passes a payload on, as a workflow and as invokes from the client. A hop is what one more function adds. The chain also runs as a Standard workflow, beside appends to a file with an fsync each. A second daemon is measured and restarted as its waiting executions grow in number.",
         when_quick: Some(""),
     },
     Entry {

@@ -21,7 +21,7 @@ def handler(event, context):
     event['left'] -= 1
     return event if event['left'] else len(event['data'])
 ";
-const FUNCTIONS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
+pub(super) const FUNCTIONS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Chain {
@@ -65,9 +65,14 @@ pub(super) fn measure(rig: &Rig, args: &Args) -> Result<Vec<Hops>> {
     for name in &FUNCTIONS {
         deploy_function(client, name, RELAY)?;
     }
-    client.deploy_workflow("One", &definition(&FUNCTIONS[..1]), args.vcpus)?;
+    client.deploy_workflow("One", &definition(&FUNCTIONS[..1]), "EXPRESS", args.vcpus)?;
     for chain in [Chain::Six, Chain::Two] {
-        client.deploy_workflow(&chain.name(), &definition(&chain.functions()), args.vcpus)?;
+        client.deploy_workflow(
+            &chain.name(),
+            &definition(&chain.functions()),
+            "EXPRESS",
+            args.vcpus,
+        )?;
     }
     let rounds = rig.rounds(15, 15);
     let compare = |(chain, bytes): (Chain, usize)| {
@@ -112,7 +117,7 @@ pub(super) fn measure(rig: &Rig, args: &Args) -> Result<Vec<Hops>> {
     cases.into_iter().map(compare).collect()
 }
 
-fn definition(functions: &[&str]) -> Value {
+pub(super) fn definition(functions: &[&str]) -> Value {
     let state = |(index, function): (usize, &&str)| {
         let mut task = json!({"Type": "Task", "Resource": function});
         match index + 1 == functions.len() {

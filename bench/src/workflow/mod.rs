@@ -1,5 +1,7 @@
-//! Measures a workflow's hops against a VM for each function, and how a Map fans out.
+//! Measures a workflow's hops against a VM for each function, how a Map fans out, and what a
+//! Standard workflow's journal costs.
 
+mod durable;
 mod hops;
 mod report;
 
@@ -23,6 +25,9 @@ pub(crate) struct Args {
     /// The workflows' vCPUs [default: as the daemon decides]
     #[arg(long)]
     vcpus: Option<u32>,
+    /// The most waiting executions [default: 100000, or 1000 if quick or emulated]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1000..))]
+    waiting: Option<u32>,
 }
 
 struct Results {
@@ -30,19 +35,37 @@ struct Results {
     hops: Vec<Hops>,
     /// The duration of the first execution after the deploy, and then of the later ones.
     map_seconds: Vec<f64>,
+    durable_hops: durable::Hops,
+    sharing: Option<durable::Sharing>,
+    /// With a hundredth of the most executions, with a tenth, and with all.
+    waiting: Vec<durable::Waiting>,
 }
 
 pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let rig = Rig::start(setup, "")?;
-    Ok(report::findings(&Results {
+    let most = args.waiting.unwrap_or(if rig.takes_few_samples() {
+        1000
+    } else {
+        100_000
+    }) as usize;
+    let mut results = Results {
         hops: hops::measure(&rig, args)?,
         // Skipped under emulation, where fifty inits would dominate the time.
         map_seconds: match rig.host.emulated {
             true => Vec::new(),
             false => time_map(&rig.client, args)?,
         },
-        host: rig.host,
-    }))
+        durable_hops: durable::time_hops(&rig, args)?,
+        // Skipped where a hundred instances would take too long to start.
+        sharing: (!rig.takes_few_samples())
+            .then(|| durable::count_syncs(&rig))
+            .transpose()?,
+        waiting: Vec::new(),
+        host: rig.host.clone(),
+    };
+    drop(rig);
+    results.waiting = durable::park(setup, &[most / 100, most / 10, most])?;
+    Ok(report::findings(&results))
 }
 
 fn deploy_function(client: &Client, name: &str, source: &str) -> Result<()> {
@@ -61,7 +84,7 @@ fn time_map(client: &Client, args: &Args) -> Result<Vec<f64>> {
     let each = json!({"StartAt": "sleep", "States": {"sleep": sleep}});
     let map = json!({"Type": "Map", "ItemProcessor": each, "End": true});
     let definition = json!({"StartAt": "map", "States": {"map": map}});
-    client.deploy_workflow("map", &definition, args.vcpus)?;
+    client.deploy_workflow("map", &definition, "EXPRESS", args.vcpus)?;
     let items = Value::from_iter(0..MAP_ITEMS).to_string();
     let time = |_| {
         let started = Instant::now();

@@ -1,9 +1,10 @@
 //! The workflow benchmark's charts and targets.
 
+use super::durable::{AT_ONCE, Waiting};
 use super::hops::{Chain, Hop, Hops};
 use super::{MAP_ITEMS, Results};
-use crate::findings::{Chart, Findings};
-use crate::stats::median;
+use crate::findings::{Chart, Findings, Table};
+use crate::stats::{median, mib};
 use crate::target::Target;
 
 type Part = fn(&Hop) -> f64;
@@ -68,5 +69,69 @@ pub(super) fn findings(results: &Results) -> Findings {
     let mut findings = Findings::on(&results.host);
     findings.add_charts([between, compare("hops", title, WHOLE), map]);
     findings.targets = judge(results);
+    add_durable(results, &mut findings);
     findings
+}
+
+fn add_durable(results: &Results, findings: &mut Findings) {
+    let hops = &results.durable_hops;
+    let mut chart = Chart::dots("durable-hops", "A hop between two no-ops, by type", "µs");
+    let series = [
+        ("Express", &hops.express),
+        ("Standard", &hops.standard),
+        ("an append and its fsync", &hops.fsync),
+    ];
+    let [express, standard, fsync] = series.map(|(label, samples)| {
+        chart.add("", label, samples.iter().map(|it| it * 1e3));
+        median(samples.iter().copied())
+    });
+    let mut restarts = Chart::dots("restarts", "A restart, by the executions that wait", "ms");
+    for waiting in &results.waiting {
+        restarts.add(
+            "",
+            &waiting.count.to_string(),
+            waiting.restart_ms.iter().copied(),
+        );
+    }
+    findings.add_charts([chart, restarts]);
+    let row = |it: &Waiting| {
+        let sizes = it.bytes.map(|bytes| format!("{:.1}", mib(bytes)));
+        [it.count.to_string()].into_iter().chain(sizes).collect()
+    };
+    let heads = ["Waiting executions", "Once started", "After a restart"];
+    findings.add_table(Table::new(
+        "The daemon's memory, in MiB",
+        &heads,
+        results.waiting.iter().map(row),
+    ));
+
+    let measure = "What a Standard hop adds to an Express hop, to an fsync";
+    findings
+        .targets
+        .push(Target::at_most(measure, (standard - express) / fsync, 1.5));
+    if let Some(sharing) = &results.sharing {
+        let measure = format!("Syncs to writes of journals, with {AT_ONCE} executions at once");
+        findings.targets.push(Target::at_most(
+            measure,
+            sharing.syncs / sharing.writes,
+            0.5,
+        ));
+    }
+    if let [few, tenth, all] = &results.waiting[..] {
+        let grown = |when: usize| all.bytes[when].saturating_sub(few.bytes[when]);
+        let each = grown(0).max(grown(1)) as f64 / (all.count - few.count) as f64;
+        let restart = |it: &Waiting| median(it.restart_ms.iter().copied());
+        let measure = format!(
+            "A restart with {} waiting executions, to one with {}",
+            all.count, tenth.count
+        );
+        findings.targets.extend([
+            Target::at_most(
+                "The memory of a waiting execution, to 1 KiB",
+                each / 1024.0,
+                1.0,
+            ),
+            Target::at_most(measure, restart(all) / restart(tenth), 10.0),
+        ]);
+    }
 }

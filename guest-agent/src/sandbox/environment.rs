@@ -150,7 +150,8 @@ fn endpoints(spec: &FunctionSpec, has_credentials: bool) -> Variables {
     let mut variables = Variables::new();
     if spec.has_network {
         let url = format!("http://{GATEWAY}:{API_PORT}");
-        variables.push(("AWS_ENDPOINT_URL_LAMBDA", url));
+        variables.push(("AWS_ENDPOINT_URL_LAMBDA", url.clone()));
+        variables.push(("AWS_ENDPOINT_URL_SFN", url));
     }
     // If the endpoint has no credentials, boto3 retries for seconds and then makes no client.
     if has_credentials {

@@ -50,6 +50,8 @@ pub(super) enum StartFailure {
 #[derive(Default)]
 pub(super) struct Results {
     pub finished: Vec<(TaskId, TaskOutcome)>,
+    /// The tasks that were killed for lack of shared memory, and must run again.
+    pub repeats: Vec<Task>,
     /// The sum of all rewinds.
     pub rewound: Option<RewindReport>,
     pub tracker: Option<Tracker>,
@@ -279,7 +281,7 @@ impl LocalFunction {
             {
                 self.peak_mib = spec.memory_mib;
                 task.needs_own_memory = true;
-                self.queue.push_back(task);
+                results.repeats.push(task);
                 return Ok(());
             }
             true => TaskOutcome::Raised {

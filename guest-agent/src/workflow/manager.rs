@@ -300,6 +300,7 @@ impl SandboxManager {
             }
         }
         self.results.finished.clear();
+        self.results.repeats.clear();
         let nothing = RewindReport::empty(self.tracker());
         let rewound = self.results.rewound.take().unwrap_or(nothing);
         Ok(match lost.filter(|_| self.capacity.has_snapshot) {

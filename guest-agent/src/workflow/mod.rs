@@ -7,6 +7,7 @@
 mod calls;
 mod dispatch;
 mod function;
+mod journal;
 mod manager;
 mod memory;
 mod payload;
@@ -35,6 +36,10 @@ const STACK_BYTES: u64 = 120 << 20;
 pub(crate) struct WorkflowRunner {
     manager: SandboxManager,
     machine: Option<Rc<StateMachine>>,
+    /// The last definition that the host gave for one execution, as the next may need it too.
+    other: Option<(Vec<u8>, Rc<StateMachine>)>,
+    /// Whether the next execution runs `other`.
+    runs_other: bool,
 }
 
 impl WorkflowRunner {
@@ -47,6 +52,8 @@ impl WorkflowRunner {
         Ok(Self {
             manager,
             machine: None,
+            other: None,
+            runs_other: false,
         })
     }
 
@@ -62,7 +69,18 @@ impl WorkflowRunner {
                 self.manager.set_credentials(index, credentials)
             }
             (Order::Load(capacity), None) => self.load(capacity, &payload, waiter),
-            (Order::Execute(execution), Some(machine)) => {
+            (Order::Define, Some(_)) => {
+                if self.other.as_ref().is_none_or(|(text, _)| *text != payload) {
+                    let machine = parse(&payload)?;
+                    self.other = Some((payload, machine));
+                }
+                self.runs_other = true;
+                Ok(())
+            }
+            (Order::Execute(execution), Some(loaded)) => {
+                let other = self.other.as_ref().map(|(_, machine)| machine);
+                let runs_other = std::mem::take(&mut self.runs_other);
+                let machine = other.filter(|_| runs_other).unwrap_or(loaded);
                 run::execute(machine, *execution, payload, &mut self.manager, waiter)?;
                 waiter.channel.report(match self.manager.repeats_init() {
                     true => Status::Initialising,
@@ -72,8 +90,8 @@ impl WorkflowRunner {
                 payload::FilePayload::close_spent();
                 waiter.channel.report(status)
             }
-            // The execution that made the call has ended.
-            (Order::Answer(..), Some(_)) => Ok(()),
+            // The execution that these are for has left.
+            (Order::Answer(..) | Order::Stored | Order::Deliver | Order::Pause, Some(_)) => Ok(()),
             _ => Err(Error::OutOfTurn(
                 "an order that the workflow is in no state for",
             )),
@@ -82,7 +100,7 @@ impl WorkflowRunner {
 
     fn load(&mut self, capacity: Capacity, definition: &[u8], waiter: &mut Waiter) -> Result<()> {
         waiter.channel.report(Status::Initialising)?;
-        self.machine = Some(StateMachine::parse(&String::from_utf8_lossy(definition))?.into());
+        self.machine = Some(parse(definition)?);
         let loaded = self.manager.load(capacity, waiter)?;
         let message = GuestMessage::Loaded(Box::new(loaded));
         waiter.channel.send(&message, &[])?;
@@ -105,4 +123,8 @@ impl WorkflowRunner {
     pub fn diverge(&mut self) {
         self.manager.diverge();
     }
+}
+
+fn parse(definition: &[u8]) -> Result<Rc<StateMachine>> {
+    Ok(StateMachine::parse(&String::from_utf8_lossy(definition))?.into())
 }

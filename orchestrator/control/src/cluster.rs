@@ -99,6 +99,13 @@ impl Cluster {
         }
     }
 
+    /// Catches up, and returns whether this host then has every change that other hosts have made.
+    pub async fn is_up_to_date(&self) -> bool {
+        let asked = Instant::now();
+        self.catch_up().await;
+        self.records.store.bucket().is_none() || self.is_in_step_since(asked)
+    }
+
     /// Whether this host has every change that other hosts made before `time`.
     pub fn is_in_step_since(&self, time: Instant) -> bool {
         let (began, has_succeeded) = *self.latest_poll.borrow();

@@ -121,6 +121,7 @@ impl Installer {
                     }
                 }
             }
+            Table::Activities => {}
             _ => {
                 this.count_layer(&change.key);
                 this.records.tidy();
@@ -146,7 +147,7 @@ impl Installer {
             let Some(record) = store.get::<WorkflowRecord>(key)? else {
                 return Ok(self.remove_workflow(&name));
             };
-            let outline = Outline::of(&record.definition)?;
+            let outline = Outline::of(&record.definition, record.machine_type())?;
             let record = WorkflowRecord { name, ..record };
             return Ok(self.install_workflow(record, outline, None).1);
         }
@@ -246,7 +247,7 @@ impl Installer {
                 .log_files
                 .follow(LogOwner::Workflow(&record.name), begun),
         };
-        let workflow = self.plan(record.clone(), outline);
+        let workflow = self.plan(&record, outline);
         let workload = Workload::Workflow(workflow.clone());
         let pool = self
             .lifecycle
@@ -271,7 +272,7 @@ impl Installer {
     }
 
     /// Decides where each of a workflow's functions runs, given their current records.
-    pub fn plan(&self, record: WorkflowRecord, outline: Arc<Outline>) -> Arc<Workflow> {
+    pub fn plan(&self, record: &WorkflowRecord, outline: Arc<Outline>) -> Arc<Workflow> {
         // Under emulation, a further vCPU costs more than it gives.
         let is_emulated = self.lifecycle.factory.launcher.backend.is_emulated();
         let spare_cpus = if is_emulated { 0 } else { cpu::count() };

@@ -3,11 +3,12 @@
 //!
 //! Each part uses only the parts before it: [`records`] and [`registry`] hold what is deployed,
 //! `peers` asks other hosts, [`lifecycle`] makes pools, and [`installer`] puts changed records into
-//! service. Next come [`deployer`], [`layers`], [`cluster`] and [`invoker`], then the dispatcher of
+//! service. Next come [`deployer`], [`layers`], [`activities`], [`cluster`] and [`invoker`], then the dispatcher of
 //! [`events`] and [`executions`], and last [`membership`].
 
 #![allow(missing_docs, reason = "only the orchestrator's own crates use this")]
 
+pub mod activities;
 pub mod cluster;
 pub mod deployer;
 mod dispatcher;
@@ -33,6 +34,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use activities::Activities;
 use cluster::{BucketTiming, Cluster};
 use deployer::Deployer;
 use dispatcher::Dispatcher;
@@ -95,6 +97,7 @@ pub struct Control {
     pub events: Arc<Events>,
     pub deployer: Arc<Deployer>,
     pub layers: Layers,
+    pub activities: Activities,
     pub cluster: Arc<Cluster>,
     pub invoker: Arc<Invoker>,
     pub executions: Arc<Executions>,
@@ -181,10 +184,17 @@ impl Control {
             limits: options.pools,
             budget,
         });
+        let cluster = Cluster::new(
+            installer.clone(),
+            deployer.clone(),
+            snapshots,
+            key_file,
+            options.bucket,
+        );
         let executions = Executions::new(
             records.clone(),
-            registry.clone(),
             invoker.clone(),
+            cluster.clone(),
             peers.clone(),
             options.executions,
         );
@@ -202,13 +212,11 @@ impl Control {
                 records: records.clone(),
                 installer: installer.clone(),
             },
-            cluster: Cluster::new(
+            activities: Activities {
+                records: records.clone(),
                 installer,
-                deployer.clone(),
-                snapshots,
-                key_file,
-                options.bucket,
-            ),
+            },
+            cluster,
             dispatcher: Arc::new(Dispatcher {
                 records: records.clone(),
                 registry: registry.clone(),

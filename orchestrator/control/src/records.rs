@@ -33,6 +33,15 @@ impl Records {
         blocking(move || work(&store))
     }
 
+    /// Like [`Self::with_store`], for work that waits for the disk or the bucket.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _place = self.writers.acquire().await;
+        self.with_store(work).await
+    }
+
     pub async fn with_bucket<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Bucket) -> Result<T> + Send + 'static,
@@ -61,8 +70,8 @@ impl Records {
         key: impl ToString,
         record: R,
     ) -> Result<R> {
-        let (key, _place) = (key.to_string(), self.writers.acquire().await);
-        self.with_store(move |store| Ok(store.put(&key, &record).map(|()| record)?))
+        let key = key.to_string();
+        self.write(move |store| Ok(store.put(&key, &record).map(|()| record)?))
             .await
     }
 
@@ -74,8 +83,8 @@ impl Records {
     }
 
     pub async fn remove(&self, table: Table, key: impl ToString) -> Result<()> {
-        let (key, _place) = (key.to_string(), self.writers.acquire().await);
-        self.with_store(move |store| Ok(store.remove(table, &key)?))
+        let key = key.to_string();
+        self.write(move |store| Ok(store.remove(table, &key)?))
             .await
     }
 

@@ -114,6 +114,14 @@ impl HostNetwork {
         Some(lists.into_iter().flatten().flatten().copied().collect())
     }
 
+    /// The keys with which the daemon calls other services for a workflow that has this role. Once
+    /// there are access keys, an unmapped role has none, as the services may trust the daemon's address.
+    pub fn credentials_of(&self, tenant: &str, role: Option<&str>) -> Option<Arc<Credentials>> {
+        let has_keys = self.rules.tenancy.as_ref().is_some_and(|it| it.has_keys());
+        let role = self.roles.find(tenant, role);
+        (matches!(role, Role::Mapped(_)) || !has_keys).then(|| role.credentials())
+    }
+
     pub fn firewall(&self, tenant: &str, settings: &Settings) -> Arc<Firewall> {
         let lookups = (self.lookups.lock().entry(tenant.to_owned()).or_default()).clone();
         let limits = Limits {

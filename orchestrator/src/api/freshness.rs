@@ -10,7 +10,8 @@ use super::error::ApiError;
 use super::{Context, HEALTH, states};
 
 /// The errors that say that something does not exist.
-const ABSENCES: [&str; 4] = [
+const ABSENCES: [&str; 5] = [
+    "ActivityDoesNotExist",
     "ExecutionDoesNotExist",
     "ResourceNotFound",
     "ResourceNotFoundException",
@@ -45,7 +46,9 @@ pub(super) async fn respond(daemon: Context, request: Request, next: Next) -> Re
 /// code fetches them later, and only if its function or workflow is not found.
 fn needs_the_latest(request: &Request) -> bool {
     let path = request.uri().path();
-    let runs_code =
-        path.ends_with("invocations") || path.ends_with("/run") || states::is_start(request);
+    let operation = states::operation(request.headers());
+    let runs_code = path.ends_with("invocations")
+        || path.ends_with("/run")
+        || operation.is_some_and(|it| it.starts_with("Start") || it.starts_with("SendTask"));
     !runs_code && path != "/metrics" && path != HEALTH
 }

@@ -166,6 +166,7 @@ fn nested_router(daemon: Arc<Daemon>) -> Router {
     };
     let stopping = CancellationToken::new();
     let routes = lambda::invoke_routes()
+        .route("/", post(states::call_from_function))
         .fallback(refuse)
         .method_not_allowed_fallback(refuse);
     let context = Context { daemon, stopping };

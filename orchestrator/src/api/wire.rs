@@ -9,13 +9,13 @@ use fcfaas_control::quotas::Standing;
 use fcfaas_control::registry::WorkflowInfo;
 use fcfaas_engine::health::Health;
 use fcfaas_engine::meters::Meters;
-use fcfaas_engine::workflow::Ending;
 use fcfaas_memory::budget::Accounts;
 use fcfaas_model::catalog::{InitInfo, Isolation, VersionId};
 use fcfaas_model::start::StartKind;
 use fcfaas_network::Policy;
 use fcfaas_protocol::RuntimeName;
 use fcfaas_vmm::backend::BackendKind;
+use fcfaas_workflow::MachineType;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -227,6 +227,9 @@ pub struct Counted {
 pub struct WorkflowDeployRequest {
     /// JSON text.
     pub definition: String,
+    /// If `None`, a workflow keeps its type, and a new one is Express.
+    #[serde(rename = "type")]
+    pub of_type: Option<MachineType>,
     pub memory_mb: Option<u32>,
     pub vcpus: Option<u32>,
     pub tenant: Option<String>,
@@ -259,19 +262,18 @@ pub struct TransientRun {
 }
 
 /// A workflow's output, or else its error JSON.
-pub fn workflow_result(ending: Ending) -> Result<Vec<u8>, Vec<u8>> {
-    if let Ending::Succeeded(output) = ending {
-        return Ok(output);
+pub fn workflow_result(end: End) -> Result<Vec<u8>, Vec<u8>> {
+    if let Some(output) = end.output {
+        return Ok(output.into());
     }
-    let End { error, cause, .. } = ending.into();
-    let (error, cause) = (json!(error), json!(cause));
+    let (error, cause) = (json!(end.error), json!(end.cause));
     Err(format!(r#"{{"Error":{error},"Cause":{cause}}}"#).into())
 }
 
 /// Every error's body, in the form that AWS clients read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ErrorBody {
-    #[serde(rename = "Type")]
+    #[serde(rename = "Type", alias = "__type")]
     pub fault: String,
     pub message: String,
     #[serde(rename = "Message", skip_serializing_if = "Option::is_none")]

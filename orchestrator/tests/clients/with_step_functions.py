@@ -45,7 +45,7 @@ class Case(unittest.TestCase):
         return caught.exception.response["Error"]["Message"]
 
 
-class Operations(Case):
+class Machines(Case):
     api = connect()
 
     def create(self, definition=ECHO, name="boto", **fields):
@@ -71,6 +71,8 @@ class Operations(Case):
         pages = paginator.paginate(PaginationConfig={"PageSize": size}, **fields)
         return [item for page in pages for item in page[field]]
 
+
+class Operations(Machines):
     def test_to_create_or_delete_twice_is_no_error(self):
         arn = self.create(type="EXPRESS", tracingConfiguration={"enabled": True})
         before = self.api.describe_state_machine(stateMachineArn=arn)
@@ -91,14 +93,14 @@ class Operations(Case):
         self.assertRegex(message, "Only.*Next")
         for name in ["a b", "a/b", "..", "x" * 81]:
             self.refused("InvalidName", self.create, name=name)
-        self.refused("ValidationException", self.create, publish=True)
+        self.refused("ValidationException", self.create, versionDescription="unpublished")
         arn, update = self.create(), self.api.update_state_machine
         self.refused("MissingRequiredParameter", update, stateMachineArn=arn)
         self.refused("InvalidDefinition", update, stateMachineArn=arn, definition="[")
         self.refused("StateMachineDoesNotExist", update, stateMachineArn=f"{arn}2", roleArn=ROLE)
         for start in [self.api.start_execution, self.api.start_sync_execution]:
             self.refused("InvalidArn", start, stateMachineArn="boto")
-            self.refused("ValidationException", start, stateMachineArn=f"{arn}:live")
+            self.refused("StateMachineDoesNotExist", start, stateMachineArn=f"{arn}:live")
             self.refused("InvalidName", start, stateMachineArn=arn, name="a:b")
             self.refused("InvalidExecutionInput", start, stateMachineArn=arn, input="{")
             self.refused("ValidationException", start, stateMachineArn=arn, traceHeader="\n")
@@ -211,13 +213,13 @@ class Operations(Case):
         self.assertEqual(len(both), 2)
         self.assertEqual({(it["Id"], it["Name"]) for it in seen}, {(it, "n") for it in both})
 
-    def test_a_history_has_the_data_that_logging_asks_for(self):
+    def test_an_express_history_has_the_data_that_logging_asks_for(self):
         def history(execution, size=100, **fields):
             self.ended(execution)
             fields["executionArn"] = execution
             return self.pages("get_execution_history", "events", size, **fields)
 
-        arn, code = self.create(PROBE), json.dumps({"code": "result = 'secret'"})
+        arn, code = self.create(PROBE, type="EXPRESS"), json.dumps({"code": "result = 'secret'"})
         plain = self.start(arn, input=code)
         events = history(plain)
         self.assertEqual([it["id"] for it in events], list(range(1, len(events) + 1)))

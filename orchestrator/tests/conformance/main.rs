@@ -45,7 +45,9 @@ use faults::{crashes, guests, power, soak, storage};
 use lambda::{clients, events, guest, peers, refusals, sdk, web};
 use network::{calls, connections, preconnect};
 use sharing::{background, effects, rehearsal, showing, values};
-use workflows::{apart, api, cli, examples, fanning, tasks};
+use workflows::{
+    apart, api, cli, clients as states_clients, examples, fanning, journal, standard, tasks,
+};
 
 type Scenario = (&'static str, fn(&mut Daemon));
 
@@ -57,6 +59,7 @@ macro_rules! scenarios {
 
 /// Nothing in these depends on the backend, so they run on the fastest alone.
 const ONE_BACKEND: &[Scenario] = scenarios![
+    journal::a_crash_at_each_journal_write_repeats_no_journalled_task,
     clients::the_aws_cli_drives_a_functions_life,
     clients::boto3_drives_every_operation,
     sdk::the_rust_sdk_drives_a_functions_life,
@@ -133,6 +136,12 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     api::an_execution_outlives_sigterm_and_only_so_many_instances,
     api::an_execution_that_ends_on_a_full_disk_is_not_run_again,
     api::executions_wait_for_room_and_are_kept_within_limits,
+    standard::the_commands_start_list_show_stop_and_redrive,
+    standard::a_lost_hosts_journal_goes_on_on_another,
+    journal::unfinished_executions_of_format_1_end,
+    journal::journals_of_version_1_go_on,
+    states_clients::the_aws_cli_drives_versions_workers_and_redrives,
+    states_clients::opentofu_applies_plans_empty_and_destroys,
     tasks::errors_are_retried_and_caught_and_a_dead_sandbox_is_replaced,
     tasks::the_largest_payload_passes_and_a_larger_one_fails,
     tasks::functions_that_cannot_share_a_vm_run_in_their_own,
@@ -184,6 +193,9 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
 
 /// These are for every backend too, but slow in a VM.
 const LONG: &[Scenario] = scenarios![
+    standard::only_a_task_in_flight_repeats_through_restarts_and_lost_instances,
+    standard::a_function_answers_for_a_task_and_timers_fire_after_an_outage,
+    states_clients::boto3_drives_standard_workflows_and_their_integrations,
     guest::newer_runtimes_are_what_they_say_and_are_rewound,
     runtimes::node_follows_lambdas_conventions,
     apart::runtimes_mix_and_keep_their_own_networks_through_a_wake,

@@ -15,6 +15,8 @@ const NUMPY: &str = "numpy==2.3.4";
 const PSYCOPG: &str = "psycopg[binary]==3.2.9";
 const PG: &str = "pg@8.16.3";
 const BOTO3: &str = "boto3==1.42.30";
+const MOTO: &str = "moto[dynamodb,events]==5.2.7 flask flask-cors";
+const AWS_CLI: &str = "awscli==1.42.0";
 const AWS_PYTHON_RUNTIME: &str = "awslambdaric==4.2.3";
 const AWS_NODE_RUNTIMES: [&str; 2] = ["aws-lambda-ric@3.3.0", "aws-lambda-ric@4.0.2"];
 
@@ -37,6 +39,7 @@ pub fn build_all() {
         go,
         rust,
         aws_python_runtime,
+        moto,
     ] {
         build();
     }
@@ -132,6 +135,29 @@ pub fn boto3() -> String {
     cached(BOTO3, &[], |dir| pip_install(BOTO3, dir))
 }
 
+/// moto's server and boto3, for the host's Python.
+pub fn moto() -> String {
+    cached(MOTO, &[], |dir| pip_install_for_host(MOTO, dir))
+}
+
+/// For the host's Python. Debian's CLI is too old to know state machines' versions.
+pub fn aws_cli() -> String {
+    cached(AWS_CLI, &[], |dir| pip_install_for_host(AWS_CLI, dir))
+}
+
+/// A library that kills the daemon that it is preloaded into.
+pub fn die_at_write() -> String {
+    let folder = cached("gcc", &["die_at_write.c"], |dir| {
+        let arguments = "-O1 -shared -fPIC -o die.so die_at_write.c";
+        succeeds(
+            Command::new("gcc")
+                .args(arguments.split(' '))
+                .current_dir(dir),
+        );
+    });
+    folder + "/die.so"
+}
+
 pub fn go() -> String {
     cached("", &["go/main.go", "go/go.mod", "go/go.sum"], |dir| {
         let arguments = "build -buildvcs=false -tags=lambda.norpc -o bootstrap .";
@@ -196,6 +222,13 @@ fn pip_install(requirement: &str, target: &Path) {
             .arg(target)
             .arg(requirement),
     );
+}
+
+fn pip_install_for_host(requirements: &str, target: &Path) {
+    let mut pip = Command::new("python3");
+    pip.args(["-m", "pip", "install", "--no-compile", "--target"])
+        .arg(target);
+    succeeds(pip.args(requirements.split(' ')));
 }
 
 /// A folder with copies of `sources`, on which `build` has run. It is made once.

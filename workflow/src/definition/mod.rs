@@ -10,17 +10,18 @@ mod graph;
 mod map;
 mod recovery;
 mod report;
+mod single_state;
 mod state;
 mod task;
 mod uses;
 
 use std::time::Duration;
 
-use crate::kinds::StateType;
-use crate::model::{State, StateId};
-use crate::setting::{COUNT, STRING};
+use crate::kinds::{MachineType, StateType};
+use crate::model::{Action, State, StateId};
+use crate::setting::{COUNT, STRING, Setting};
 use crate::value::{self, Value};
-use crate::{DefinitionError, MAX_DEFINITION_BYTES, MAX_DURATION};
+use crate::{DefinitionError, MAX_DEFINITION_BYTES, MAX_EXPRESS_DURATION, MAX_STANDARD_DURATION};
 use fields::Fields;
 use graph::{Builder, Nesting};
 use report::{Report, code};
@@ -51,8 +52,8 @@ impl StateMachine {
         fields.language = fields.query_language().unwrap_or_default();
         fields.given("Version", &STRING);
         let timeout = match fields.given("TimeoutSeconds", &COUNT) {
-            None | Some(0) => MAX_DURATION,
-            Some(seconds) => Duration::from_secs(seconds).min(MAX_DURATION),
+            None | Some(0) => Duration::MAX,
+            Some(seconds) => Duration::from_secs(seconds),
         };
         let mut builder = Builder::new(fields.language);
         let graph = builder.graph(&fields, Nesting::default());
@@ -77,9 +78,47 @@ impl StateMachine {
             .any(|state| state.of_type == StateType::Task)
     }
 
-    /// Its `TimeoutSeconds`, capped at [`MAX_DURATION`].
-    pub fn timeout(&self) -> Duration {
-        self.timeout
+    /// Its `TimeoutSeconds`, capped at the limit for its type.
+    pub fn timeout(&self, of_type: MachineType) -> Duration {
+        self.timeout.min(match of_type {
+            MachineType::Express => MAX_EXPRESS_DURATION,
+            MachineType::Standard => MAX_STANDARD_DURATION,
+        })
+    }
+
+    /// Refuses the tasks that a machine of this type cannot wait for.
+    pub fn check_type(&self, of_type: MachineType) -> Result<(), DefinitionError> {
+        let report = Report::default();
+        for state in self
+            .states
+            .iter()
+            .filter(|_| of_type == MachineType::Express)
+        {
+            if matches!(&state.action, Action::Task(task) if task.kind.has_callback()) {
+                let message = "only a Standard workflow can wait for a task token, an activity or \
+                    another execution; deploy it with --type standard";
+                report.add(code::SCHEMA, Some(&state.name), "Resource", message);
+            }
+        }
+        let problems = report.into_problems();
+        (problems.is_empty().then_some(())).ok_or(DefinitionError { problems })
+    }
+
+    /// The name of a Wait state that is given more seconds than an Express execution has.
+    pub fn too_long_a_wait_for_express(&self) -> Option<&str> {
+        let most = MAX_EXPRESS_DURATION.as_secs();
+        let is_long = |it: &&State| matches!(it.action, Action::WaitFor(Setting::Given(seconds)) if seconds >= most);
+        self.states.iter().find(is_long).map(|it| &*it.name)
+    }
+
+    /// Whether its first state is a Task, Parallel or Map.
+    pub fn starts_with_work(&self) -> bool {
+        self.states[self.start.0].of_type.does_work()
+    }
+
+    /// Whether any task ends by a callback.
+    pub fn has_callbacks(&self) -> bool {
+        self.check_type(MachineType::Express).is_err()
     }
 }
 

@@ -50,12 +50,14 @@ impl Builder {
             Default::default()
         };
         let name = fields.state.unwrap_or_default().to_owned();
+        let is_jsonata = fields.language == Language::Jsonata;
         fields.finish();
         Some(State {
             name,
             of_type,
             input_path,
             arguments,
+            is_jsonata,
             action,
             exit,
             retriers,

@@ -4,24 +4,26 @@ use super::fields::{Fields, Language};
 use super::report::code;
 use super::uses::{FunctionUse, Functions};
 use crate::jsonata::Sees;
-use crate::kinds::Integration;
-use crate::lambda;
-use crate::model::{Resource, Task};
+use crate::model::Task;
 use crate::setting::{POSITIVE, STRING, Setting};
 use crate::spelling::suggestion;
+use crate::task_kind::{Integration, Pattern, TaskKind};
 use crate::value::Value;
+use crate::{MAX_NAME_CHARS, lambda};
 
 pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
     fields.require("Resource");
-    let resource = fields.given("Resource", &STRING).and_then(|text| {
-        resource(&text)
+    let resource = fields.given("Resource", &STRING);
+    let kind = resource.as_ref().and_then(|text| {
+        kind_of(text)
             .inspect_err(|refusal| fields.problem(code::INVALID_RESOURCE, "Resource", refusal))
             .ok()
     });
-    let named = match &resource {
-        Some(Resource::Function(name)) => Some((name.clone(), "Resource".into())),
-        Some(Resource::Invoke(_)) => check_request(fields),
-        None => None,
+    let resource = resource.map(|it| it.to_string()).unwrap_or_default();
+    let named = match kind {
+        Some(TaskKind::Function) => Some((resource.clone(), "Resource".into())),
+        Some(TaskKind::Integration(integration, _)) => check_request(fields, integration),
+        Some(TaskKind::Activity) | None => None,
     };
     if let Some((name, field)) = named {
         let state = fields.state.unwrap_or_default().to_owned();
@@ -34,9 +36,12 @@ pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
         functions.add(used, u32::max);
     }
 
-    // There are no roles to assume, but a definition for AWS should still be checked and run.
+    let mut role = None;
     if let Some(credentials) = fields.get("Credentials") {
-        fields.template("Credentials", credentials, Sees::Input);
+        // A function runs with its own role, whoever calls it.
+        role = fields.template("Credentials", credentials, Sees::Input);
+        role =
+            role.filter(|_| matches!(kind, Some(TaskKind::Integration(it, _)) if !it.is_lambda()));
         let lacks = |name| credentials.get(name).is_none();
         if credentials.as_object().is_some() && lacks("RoleArn") && lacks("RoleArn.$") {
             fields.invalid("Credentials.RoleArn", "it is required");
@@ -51,7 +56,9 @@ pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
         fields.invalid("HeartbeatSeconds", message);
     }
     Task {
-        resource: resource.unwrap_or(Resource::Invoke(Integration::Optimized)),
+        kind: kind.unwrap_or(TaskKind::Function),
+        resource,
+        role,
         timeout,
         heartbeat,
     }
@@ -59,35 +66,40 @@ pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
 
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
-    #[error("activities are not supported; call a function instead")]
-    Activity,
-    #[error("the pattern .{0} is not supported; a task can only wait for a function's result")]
-    Pattern(String),
+    #[error("{0} has no pattern .{1}")]
+    Pattern(&'static str, String),
     #[error("the service integration {0} is not supported; call the service from a function")]
     Integration(String),
-    #[error("it must be a function's ARN or name, or arn:aws:states:::lambda:invoke")]
+    #[error(
+        "it must be the ARN or name of a function, the ARN of an activity, or an integration such as arn:aws:states:::lambda:invoke"
+    )]
     Unknown,
 }
 
-fn resource(text: &str) -> Result<Resource, Refusal> {
-    match text.splitn(6, ':').collect::<Vec<_>>().as_slice() {
-        ["arn", _, "states", _, _, rest] => match (*rest, rest.split_once('.')) {
-            ("lambda:invoke", _) => Ok(Resource::Invoke(Integration::Optimized)),
-            ("aws-sdk:lambda:invoke", _) => Ok(Resource::Invoke(Integration::Sdk)),
-            _ if rest.starts_with("activity:") => Err(Refusal::Activity),
-            (_, Some((call, pattern))) if call.ends_with("lambda:invoke") => {
-                Err(Refusal::Pattern(pattern.into()))
-            }
-            _ => Err(Refusal::Integration((*rest).into())),
-        },
-        _ if lambda::is_function(text) => Ok(Resource::Function(text.into())),
-        _ => Err(Refusal::Unknown),
+fn kind_of(resource: &str) -> Result<TaskKind, Refusal> {
+    let rest = match resource.splitn(6, ':').collect::<Vec<_>>()[..] {
+        ["arn", _, "states", _, _, rest] => rest,
+        _ if lambda::is_function(resource) => return Ok(TaskKind::Function),
+        _ => return Err(Refusal::Unknown),
+    };
+    if let Some(name) = rest.strip_prefix("activity:") {
+        let is_name = (1..=MAX_NAME_CHARS).contains(&name.len()) && !name.contains(':');
+        return is_name
+            .then_some(TaskKind::Activity)
+            .ok_or(Refusal::Unknown);
+    }
+    let (name, suffix) = rest.split_at(rest.find('.').unwrap_or(rest.len()));
+    let integration = Integration::ALL.into_iter().find(|it| it.name() == name);
+    let integration = integration.ok_or_else(|| Refusal::Integration(rest.into()))?;
+    let fits = |it: &Pattern| it.suffix() == suffix && integration.has_pattern(*it);
+    match Pattern::ALL.into_iter().find(fits) {
+        Some(pattern) => Ok(TaskKind::Integration(integration, pattern)),
+        None => Err(Refusal::Pattern(integration.name(), suffix[1..].into())),
     }
 }
 
-/// Checks the arguments of `lambda:invoke`. Returns the function's name and field, if it is
-/// literal.
-fn check_request(fields: &Fields<'_>) -> Option<(String, String)> {
+/// Checks an integration's arguments. If they name a function literally, returns its name and field.
+fn check_request(fields: &Fields<'_>, integration: Integration) -> Option<(String, String)> {
     let field = match fields.language {
         Language::Jsonata => "Arguments",
         Language::JsonPath => "Parameters",
@@ -102,14 +114,19 @@ fn check_request(fields: &Fields<'_>) -> Option<(String, String)> {
 
     for (name, _) in value.as_object()?.members() {
         let parameter = name.strip_suffix(".$").unwrap_or(name);
-        if !lambda::PARAMETERS.contains(&parameter) && !fields.report.is_full() {
-            let nearest = suggestion(parameter, lambda::PARAMETERS);
-            let message = format!("Lambda's Invoke has no such parameter{nearest}");
+        if !integration.parameters().any(|it| it == parameter) && !fields.report.is_full() {
+            let nearest = suggestion(parameter, integration.parameters());
+            let message = format!("{} has no such parameter{nearest}", integration.name());
             request.invalid(name, message);
         }
     }
-    if !request.has("FunctionName.$") {
-        request.require("FunctionName");
+    for name in integration.required_parameters() {
+        if !request.has(&format!("{name}.$")) {
+            request.require(name);
+        }
+    }
+    if !integration.is_lambda() {
+        return None;
     }
     let is_literal = |name| value.get(name).is_some_and(|value| !is_computed(value));
     if is_literal("InvocationType") {

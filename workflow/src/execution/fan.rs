@@ -1,86 +1,23 @@
 //! The Parallel and Map states, which run child runners and gather their outputs.
 
-use std::collections::BTreeMap;
 use std::mem;
 
+use super::children::{Fan, Inputs, Tolerance};
 use super::items::Items;
-use super::runner::{Activity, Runner, RunnerId, Visit};
+use super::runner::{Activity, Runner, Visit};
+use super::saving::{SavedFan, Saver, child_path};
 use super::scheduler::Ending;
 use super::step::{Run, StepError, Stepped, Turn};
-use crate::failure::{Failure, Fault, TOO_MANY_FAILURES};
+use crate::failure::{Failure, Fault};
 use crate::history::{Kind, Stage};
 use crate::kinds::StateType;
 use crate::model::{Action, Map};
-use crate::value::{Value, ValueError};
-use crate::{MAX_CONCURRENCY, MAX_LIVE_BRANCHES, MAX_PAYLOAD_BYTES, setting};
-
-pub struct Fan {
-    inputs: Inputs,
-    length: usize,
-    max_live: usize,
-    /// The index of each running child.
-    live: BTreeMap<RunnerId, usize>,
-    /// One output for each started child. It is null until the child ends.
-    outputs: Vec<Value>,
-    outputs_size: usize,
-    /// How many failures are tolerated. If `None`, the first failure fails the state.
-    tolerance: Option<Tolerance>,
-}
-
-enum Inputs {
-    Branches(Value),
-    Items(Items),
-}
-
-struct Tolerance {
-    most_items: f64,
-    failed_items: usize,
-}
-
-impl Fan {
-    fn new(inputs: Inputs, length: usize, max_live: usize, tolerance: Option<Tolerance>) -> Self {
-        Self {
-            inputs,
-            length,
-            max_live,
-            live: BTreeMap::new(),
-            outputs: Vec::new(),
-            outputs_size: 0,
-            tolerance,
-        }
-    }
-
-    /// Keeps a child's output, or the error output of a failure that is tolerated.
-    fn keep(&mut self, index: usize, result: Result<Value, Failure>) -> Result<(), StepError> {
-        let output = match (result, &mut self.tolerance, &self.inputs) {
-            (Ok(output), ..) => output,
-            (Err(failure), Some(tolerance), Inputs::Items(items)) => {
-                tolerance.failed_items += items.items_in(index);
-                if tolerance.failed_items as f64 > tolerance.most_items {
-                    let error = failure.error.as_deref();
-                    let error = error.unwrap_or("an error without a name");
-                    let cause = format!(
-                        "More items failed than are tolerated. The last was item {index}, with {error}."
-                    );
-                    let too_many = Failure::new(Some(TOO_MANY_FAILURES), Some(&cause));
-                    return Err(StepError::Failure(too_many));
-                }
-                failure.to_output()?
-            }
-            (Err(failure), ..) => return Err(StepError::Failure(failure)),
-        };
-        self.outputs_size += output.size() + 1;
-        if self.outputs_size > MAX_PAYLOAD_BYTES {
-            return Err(ValueError::TooLarge.into());
-        }
-        self.outputs[index] = output;
-        Ok(())
-    }
-}
+use crate::value::Value;
+use crate::{MAX_CONCURRENCY, MAX_LIVE_BRANCHES, setting};
 
 impl Run<'_> {
     pub fn start_parallel(&mut self, runner: &mut Runner, count: usize, input: Value) -> Turn {
-        let fan = Fan::new(Inputs::Branches(input), count, count, None);
+        let fan = Fan::new(Inputs::Branches(input, count), count, None);
         self.start(runner, fan)
     }
 
@@ -100,19 +37,25 @@ impl Run<'_> {
         ];
         let strictest = limits.into_iter().flatten().reduce(f64::min);
         let most_items = strictest.or(map.is_distributed.then_some(0.0));
-        let tolerance = most_items.map(|most_items| Tolerance {
-            most_items,
-            failed_items: 0,
-        });
-        let length = items.iterations();
-        let fan = Fan::new(Inputs::Items(items), length, max_live, tolerance);
+        self.inspect(runner, "afterItemsPath", &items.items);
+        let fan = Fan::new(
+            Inputs::Items(items),
+            max_live,
+            most_items.map(Tolerance::of),
+        );
         self.start(runner, fan)
     }
 
     fn start(&mut self, runner: &mut Runner, fan: Fan) -> Turn {
+        self.save(|saver| save_fan(saver, runner, &fan));
+        self.announce(runner, fan.into())
+    }
+
+    /// Records an attempt at the state, and goes on with its children.
+    pub fn announce(&mut self, runner: &mut Runner, fan: Box<Fan>) -> Turn {
         let (of_type, length) = (self.state(runner).of_type, fan.length as u64);
         self.record(runner, |_| Kind::FanStarted { of_type, length });
-        self.proceed(runner, Box::new(fan))
+        self.proceed(runner, fan)
     }
 
     pub fn collect(&mut self, runner: &mut Runner, mut fan: Box<Fan>, ending: Ending) -> Turn {
@@ -123,24 +66,45 @@ impl Run<'_> {
                 Err(_) => Stage::Failed,
             };
             let event = self.record_iteration(runner, index, stage);
-            if let Err(error) = fan.keep(index, ending.result) {
+            if let Err(error) = self.keep(runner, &mut fan, index, ending.result) {
                 self.cancel_children(runner, &fan);
                 return Err(error);
             }
             // As on AWS, only the Map's own success event names an iteration's event as its
             // predecessor.
-            if fan.live.is_empty() && fan.outputs.len() == fan.length {
+            if fan.live.is_empty() && !fan.has_unstarted() {
                 runner.last_event = event.unwrap_or(runner.last_event);
             }
         }
         self.proceed(runner, fan)
     }
 
+    /// Keeps a child's output, or the error output of a failure that is tolerated.
+    fn keep(
+        &mut self,
+        runner: &Runner,
+        fan: &mut Fan,
+        index: usize,
+        result: Result<Value, Failure>,
+    ) -> Result<(), StepError> {
+        let (name, output) = match result.map_err(|failure| fan.tolerate(index, failure)) {
+            Ok(output) => ("output", output),
+            Err(Ok(tolerated)) => ("error", tolerated.to_output()?),
+            Err(Err(failure)) => return Err(StepError::Failure(failure)),
+        };
+        self.save(|saver| {
+            let path = child_path(&runner.path, index);
+            saver.clear(&path, "");
+            saver.set_data(&path, name, &output);
+        });
+        Ok(fan.set_output(index, output)?)
+    }
+
     /// Starts the children that there is room for, or leaves the state when all have ended.
-    fn proceed(&mut self, runner: &mut Runner, mut fan: Box<Fan>) -> Turn {
+    pub fn proceed(&mut self, runner: &mut Runner, mut fan: Box<Fan>) -> Turn {
         // One child may always run. Otherwise nested Maps could deadlock on the limit of live
         // branches.
-        while fan.outputs.len() < fan.length
+        while fan.has_unstarted()
             && fan.live.len() < fan.max_live
             && (fan.live.is_empty() || self.scheduler.live_runners() < MAX_LIVE_BRANCHES)
         {
@@ -160,9 +124,9 @@ impl Run<'_> {
     }
 
     fn start_child(&mut self, runner: &Runner, fan: &mut Fan) -> Result<(), Fault> {
-        let index = fan.outputs.len();
+        let index = fan.take_unstarted();
         let (visit, item) = match (&self.state(runner).action, &fan.inputs) {
-            (Action::Parallel(branches), Inputs::Branches(input)) => {
+            (Action::Parallel(branches), Inputs::Branches(input, _)) => {
                 (Visit::new(branches[index], input.clone()), None)
             }
             (Action::Map(map), Inputs::Items(items)) => (
@@ -172,10 +136,13 @@ impl Run<'_> {
             _ => return Err(Fault::runtime("The state has no branches")),
         };
         let started = self.record_iteration(runner, index, Stage::Started);
-        let last_event = started.unwrap_or(runner.last_event);
-        let child = |id| runner.child(id, visit, item, last_event);
-        fan.live.insert(self.scheduler.spawn(child), index);
-        fan.outputs.push(Value::Null);
+        let path = self.saver.as_ref().map(|_| child_path(&runner.path, index));
+        let id = self.scheduler.new_runner_id();
+        let mut child = runner.child(id, path.unwrap_or_default(), visit, item);
+        child.last_event = started.unwrap_or(runner.last_event);
+        fan.live.insert(id, index);
+        self.note_change(&child);
+        self.scheduler.spawn(child);
         Ok(())
     }
 
@@ -201,6 +168,7 @@ impl Run<'_> {
 
     /// Cancels a runner and its descendants. The recursion is bounded by the nesting of states.
     fn cancel(&mut self, runner: &mut Runner) {
+        self.save_now(runner);
         self.scheduler.set_alarm(runner, None);
         match mem::take(&mut runner.activity) {
             Activity::Ready => return,
@@ -218,4 +186,33 @@ impl Run<'_> {
         }
         self.scheduler.drop_signals();
     }
+}
+
+/// Saves what the children's inputs are made from. Data that is the state's input is left out.
+fn save_fan(saver: &mut Saver, runner: &Runner, fan: &Fan) {
+    let (input, items) = match &fan.inputs {
+        Inputs::Branches(input, _) => (input, None),
+        Inputs::Items(items) => (&items.input, Some(items)),
+    };
+    let batches = items.and_then(|it| it.batches.as_ref());
+    let data = [
+        (
+            "#input",
+            Some(input).filter(|it| !it.is_same(&runner.visit.input)),
+        ),
+        (
+            "#items",
+            items.map(|it| &it.items).filter(|it| !it.is_same(input)),
+        ),
+        ("#shared", batches.and_then(|it| it.shared.as_ref())),
+    ];
+    for (name, data) in data {
+        data.inspect(|data| saver.set_data(&runner.path, name, data));
+    }
+    let saved = SavedFan {
+        max_live: fan.max_live,
+        tolerated_items: fan.tolerance.as_ref().map(|it| it.most_items),
+        batches: batches.map(|it| it.ranges.clone()),
+    };
+    saver.set(&runner.path, "#fan", &saved);
 }

@@ -12,16 +12,16 @@ use crate::value::Value;
 
 pub struct Items {
     /// The state's input after `InputPath`, which is an `ItemSelector`'s `$`.
-    input: Value,
+    pub input: Value,
     /// A parsed array.
-    items: Value,
-    batches: Option<Batches>,
+    pub items: Value,
+    pub batches: Option<Batches>,
 }
 
-struct Batches {
+pub struct Batches {
     /// Each batch's range of items. The items have already been through the `ItemSelector`.
-    ranges: Vec<Range<usize>>,
-    shared: Option<Value>,
+    pub ranges: Vec<Range<usize>>,
+    pub shared: Option<Value>,
 }
 
 impl Items {
@@ -43,6 +43,22 @@ impl Items {
             this.batches = Some(this.batch(batcher, scope)?);
         }
         Ok(this)
+    }
+
+    /// `items` must be parsed. `batches` has their ranges and their shared input. `None` if
+    /// they do not fit the items.
+    pub fn restored(
+        input: Value,
+        items: Value,
+        batches: Option<(Vec<Range<usize>>, Option<Value>)>,
+    ) -> Option<Self> {
+        let (all, mut ranges) = (items.as_array()?, batches.iter().flat_map(|it| &it.0));
+        let fits = ranges.all(|it| all.get(it.clone()).is_some());
+        fits.then(|| Self {
+            batches: batches.map(|(ranges, shared)| Batches { ranges, shared }),
+            input,
+            items,
+        })
     }
 
     fn items(&self) -> &[Value] {

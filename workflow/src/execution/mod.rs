@@ -3,27 +3,40 @@
 //! The machine, each branch and each iteration is a [`Runner`]. Runners take turns at one step
 //! each and never call one another, so nesting uses no stack.
 
+mod callback;
+mod children;
 mod fan;
 mod items;
 mod recorder;
 mod recovery;
+mod restoring;
 mod runner;
+mod saving;
 mod scheduler;
+mod standard;
 mod step;
 mod task;
+mod trial;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use crate::failure::{Failure, Fault};
+use crate::history::Limits;
 use crate::scope::{Context, Globals};
 use crate::value::Value;
-use crate::{Environment, MAX_TRANSITIONS, Payload, StateMachine, TaskId, TaskOutcome};
+use crate::{
+    Environment, MAX_TRANSITIONS, MachineType, Payload, StateMachine, TaskId, TaskOutcome,
+};
 use recorder::Recorder;
-use runner::Runner;
+use restoring::data_of;
+use runner::{Activity, Runner};
+use saving::Saver;
 use scheduler::Scheduler;
 use step::Run;
+use trial::Inspection;
+pub use trial::Trial;
 
 /// `advance` returns after this many steps or this much time, so its caller can do other work.
 const STEPS_PER_ADVANCE: usize = 2_000;
@@ -64,23 +77,64 @@ pub struct Execution {
     globals: Globals,
     scheduler: Scheduler,
     recorder: Recorder,
+    saver: Option<Box<Saver>>,
+    inspection: Option<Box<Inspection>>,
 }
 
 impl Execution {
-    /// An execution that has yet to enter its first state.
+    /// An Express execution that has yet to enter its first state.
     pub fn new(machine: Rc<StateMachine>, context: Context, input: Payload) -> Self {
+        let input = Value::raw(input, None).map_err(Fault::from);
+        let (mut this, root) = Self::unstarted(machine, MachineType::Express, context, input);
+        this.scheduler.spawn(root);
+        this
+    }
+
+    /// An execution of the first state alone. Its output is the response of TestState.
+    pub fn trial(machine: Rc<StateMachine>, context: Context, trial: Trial) -> Self {
+        let (input, retriers) = (
+            data_of(&trial.input),
+            machine.states[machine.start.0].retriers.len(),
+        );
+        let (mut this, mut root) = Self::unstarted(machine, MachineType::Express, context, input);
+        let prepare = || {
+            this.globals.given_context = trial.context.as_deref().map(data_of).transpose()?;
+            this.inspection = Some(Inspection::begin(trial, &mut root, retriers)?.into());
+            Ok(())
+        };
+        if let Err(fault) = prepare() {
+            this.fail(fault);
+        }
+        this.scheduler.spawn(root);
+        this
+    }
+
+    /// An execution with no runner, and the root runner for it.
+    fn unstarted(
+        machine: Rc<StateMachine>,
+        of_type: MachineType,
+        context: Context,
+        input: Result<Value, Fault>,
+    ) -> (Self, Runner) {
         let mut scheduler = Scheduler::default();
-        let input = Value::raw(input, None).unwrap_or_else(|error| {
-            scheduler.outcome = Some(Fault::from(error).into());
+        let input = input.unwrap_or_else(|fault| {
+            scheduler.outcome = Some(fault.into());
             Value::Null
         });
-        scheduler.spawn(|id| Runner::root(id, machine.start, input.clone()));
-        Self {
-            recorder: Recorder::new(context.records_data),
-            globals: Globals::new(context, input, machine.timeout()),
+        let root = Runner::root(scheduler.new_runner_id(), machine.start, input.clone());
+        let this = Self {
+            recorder: Recorder::new(context.records_data, Limits::of(of_type)),
+            globals: Globals::new(context, input, machine.timeout(of_type)),
+            saver: None,
+            inspection: None,
             machine,
             scheduler,
-        }
+        };
+        (this, root)
+    }
+
+    fn fail(&mut self, fault: Fault) {
+        self.scheduler.outcome.get_or_insert(fault.into());
     }
 
     /// Runs until every branch waits, or until a limit on steps or time is reached, in which case
@@ -91,6 +145,7 @@ impl Execution {
         let began = env.elapsed();
         let mut run = self.run(env);
         for steps in 0.. {
+            run.hand_over();
             let now = run.elapsed();
             if now >= timeout {
                 run.scheduler.outcome.get_or_insert(Outcome::TimedOut);
@@ -118,9 +173,30 @@ impl Execution {
         Progress::Waiting { until }
     }
 
+    /// How it has ended, if it has.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.scheduler.outcome.clone()
+    }
+
     /// Takes a call's outcome, which has its effect at the next advance.
     pub fn finish_task(&mut self, id: TaskId, outcome: TaskOutcome) {
         self.scheduler.finish_task(id, outcome);
+    }
+
+    /// Records that a running call was cut short for `cause`, and that the caller makes it again.
+    pub fn record_repeat(&mut self, env: &mut dyn Environment, id: TaskId, cause: &str) {
+        let mut run = self.run(env);
+        let runner = run.scheduler.runner_of(id);
+        let Some(mut runner) = runner.and_then(|it| run.scheduler.take(it)) else {
+            return;
+        };
+        let activity = std::mem::take(&mut runner.activity);
+        if let (Activity::Calling(calling), Ok(task)) = (&activity, run.task(&runner)) {
+            run.record_repeat(&mut runner, task, calling, cause);
+        }
+        runner.activity = activity;
+        run.note_change(&runner);
+        run.scheduler.put_back(runner);
     }
 
     /// Cancels every task. Unless it was done, it has then failed with `States.Aborted`.
@@ -136,6 +212,8 @@ impl Execution {
             globals: &self.globals,
             scheduler: &mut self.scheduler,
             recorder: &mut self.recorder,
+            saver: self.saver.as_deref_mut(),
+            inspection: self.inspection.as_deref_mut(),
             env: RefCell::new(env),
         }
     }

@@ -1,24 +1,42 @@
 //! Numbers events, and keeps them within the limits.
 
 use super::runner::Runner;
+use super::saving::Counts;
 use crate::Environment;
-use crate::history::{Data, Event, Kind, MAX_BYTES, MAX_DATA_BYTES, MAX_EVENTS};
+use crate::history::{Data, Event, Kind, Limits};
 use crate::value::{Str, Value};
 
 pub struct Recorder {
     last_id: u64,
-    events_left: usize,
+    events: usize,
+    limits: Limits,
     bytes: usize,
     records_data: bool,
 }
 
 impl Recorder {
-    pub fn new(records_data: bool) -> Self {
+    pub fn new(records_data: bool, limits: Limits) -> Self {
         Self {
             last_id: 1,
-            events_left: MAX_EVENTS,
+            events: 0,
+            limits,
             bytes: 0,
             records_data,
+        }
+    }
+
+    /// Goes on from saved `counts`, in a history to which the host may have added events.
+    pub fn resume(&mut self, counts: &Counts, last_id: u64) {
+        self.last_id = self.last_id.max(counts.last_event).max(last_id);
+        (self.events, self.bytes) = (counts.events, counts.event_bytes);
+    }
+
+    pub fn counts(&self, transitions: u64) -> Counts {
+        Counts {
+            last_event: self.last_id,
+            events: self.events,
+            event_bytes: self.bytes,
+            transitions,
         }
     }
 
@@ -34,7 +52,7 @@ impl Recorder {
         kind: impl FnOnce(&Self) -> Kind,
     ) -> u64 {
         self.last_id += 1;
-        if self.events_left > 0 {
+        if self.events < self.limits.events {
             let event = Event {
                 id: self.last_id,
                 previous_id: runner.last_event,
@@ -43,11 +61,11 @@ impl Recorder {
                 kind: kind(self),
             };
             self.bytes += event.size();
-            if self.bytes <= MAX_BYTES {
-                self.events_left -= 1;
+            if self.bytes <= self.limits.bytes {
+                self.events += 1;
                 env.record(event);
             } else {
-                self.events_left = 0;
+                self.events = self.limits.events;
             }
         }
         self.last_id
@@ -57,9 +75,9 @@ impl Recorder {
     /// unread.
     fn takes(&self, size: usize) -> bool {
         self.records_data
-            && self.events_left > 0
-            && size <= MAX_DATA_BYTES
-            && self.bytes <= MAX_BYTES / 2
+            && self.events < self.limits.events
+            && size <= self.limits.data_bytes
+            && self.bytes <= self.limits.bytes / 2
     }
 
     pub fn data(&self, value: &Value) -> Data {

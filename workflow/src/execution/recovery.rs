@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::runner::{Activity, Runner};
 use super::step::{Run, StepError, Stepped};
 use crate::failure::{ALL, Failure, Fault, HEARTBEAT_TIMEOUT, RUNTIME, TASK_FAILED, TIMEOUT};
@@ -34,6 +36,12 @@ impl Run<'_> {
             if (used as u64) < retrier.max_attempts {
                 runner.visit.retries[index] += 1;
                 let delay = self.delay(retrier, used);
+                self.inspect_failure(
+                    runner,
+                    &failure,
+                    || json!({"retryIndex": index, "retryBackoffIntervalSeconds": delay.as_secs()}),
+                );
+                self.forget_children(runner);
                 return Ok(self.sleep(runner, Some(delay), Activity::BackingOff));
             }
         }
@@ -43,10 +51,11 @@ impl Run<'_> {
                 error: failure.error.clone(),
             });
         }
-        let mut catchers = state.catchers.iter();
-        let Some(catcher) = catchers.find(|catcher| applies(&catcher.errors)) else {
+        let mut catchers = state.catchers.iter().enumerate();
+        let Some((index, catcher)) = catchers.find(|(_, catcher)| applies(&catcher.errors)) else {
             return Err(failure);
         };
+        self.inspect_failure(runner, &failure, || json!({"catchIndex": index}));
         let output = failure.to_output().map_err(Fault::from);
         let caught = output.and_then(|output| self.leave(runner, &catcher.exit, output));
         caught.map_err(|fault| self.raise(runner, &fault))

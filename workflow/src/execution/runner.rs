@@ -2,18 +2,21 @@
 
 use std::time::Duration;
 
-use super::fan::Fan;
-use super::task::Calling;
+use serde::{Deserialize, Serialize};
+
+use super::children::Fan;
+pub use super::children::RunnerId;
+use crate::durable::News;
 use crate::model::StateId;
 use crate::value::Value;
 use crate::variables::Variables;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RunnerId(pub u64);
+use crate::{CallKind, TaskId};
 
 pub struct Runner {
     pub id: RunnerId,
     pub parent: Option<RunnerId>,
+    /// The start of the names of its saved parts. It is empty unless the execution is Standard.
+    pub path: String,
     pub depth: u32,
     /// Its index in the nearest enclosing Map.
     pub item: Option<u64>,
@@ -34,6 +37,7 @@ pub struct Visit {
     pub entered_event: u64,
     /// How often each retrier has been used. Empty until one is.
     pub retries: Vec<usize>,
+    pub is_input_saved: bool,
 }
 
 #[derive(Default)]
@@ -44,8 +48,48 @@ pub enum Activity {
     /// In a Wait state, with the input after `InputPath`.
     Waiting(Value),
     BackingOff,
-    Calling(Calling),
+    Calling(Box<Calling>),
     Fanning(Box<Fan>),
+}
+
+/// One attempt at a task.
+pub struct Calling {
+    pub attempt: Attempt,
+    pub arguments: Value,
+    /// The call that is in flight.
+    pub call: Option<(TaskId, CallKind)>,
+}
+
+/// What a journal keeps of an attempt, besides its arguments.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Attempt {
+    pub timeout: Option<u64>,
+    pub heartbeat: Option<u64>,
+    pub role: Option<String>,
+    /// Set if the attempt ends by a callback.
+    pub token: Option<String>,
+    /// Whether only the callback is left to wait for.
+    pub is_submitted: bool,
+    /// A result that came before the call had returned.
+    pub early_news: Option<News>,
+}
+
+impl Calling {
+    pub fn new(attempt: Attempt, arguments: Value) -> Self {
+        Self {
+            attempt,
+            arguments,
+            call: None,
+        }
+    }
+
+    /// How long the call may run, unless the host keeps the time of a callback. Functions send no
+    /// heartbeats, so the heartbeat interval acts as a time-out.
+    pub fn limit(&self) -> Option<Duration> {
+        let attempt = Some(&self.attempt).filter(|it| it.token.is_none())?;
+        let seconds = attempt.timeout.into_iter().chain(attempt.heartbeat).min();
+        seconds.map(Duration::from_secs)
+    }
 }
 
 impl Visit {
@@ -56,6 +100,7 @@ impl Visit {
             entered: Duration::ZERO,
             entered_event: 0,
             retries: Vec::new(),
+            is_input_saved: false,
         }
     }
 }
@@ -65,6 +110,7 @@ impl Runner {
         Self {
             id,
             parent: None,
+            path: String::new(),
             depth: 0,
             item: None,
             variables: Variables::default(),
@@ -76,14 +122,15 @@ impl Runner {
         }
     }
 
-    pub fn child(&self, id: RunnerId, visit: Visit, item: Option<u64>, last_event: u64) -> Self {
+    pub fn child(&self, id: RunnerId, path: String, visit: Visit, item: Option<u64>) -> Self {
         Self {
             id,
             parent: Some(self.id),
             depth: self.depth + 1,
             item: item.or(self.item),
             variables: self.variables.inner(),
-            last_event,
+            last_event: self.last_event,
+            path,
             visit,
             activity: Activity::Ready,
             alarm: None,

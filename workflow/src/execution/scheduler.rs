@@ -1,10 +1,11 @@
 //! Schedules the runners of an execution.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use super::Outcome;
 use super::runner::{Runner, RunnerId};
+use crate::durable::News;
 use crate::failure::Failure;
 use crate::value::Value;
 use crate::{TaskId, TaskOutcome};
@@ -15,6 +16,9 @@ pub enum Signal {
     Alarm(Duration),
     TaskFinished(TaskId, TaskOutcome),
     ChildEnded(Ending),
+    News(News),
+    /// The runner has been restored, for a redrive or not.
+    Resume(bool),
 }
 
 pub struct Ending {
@@ -30,6 +34,8 @@ pub struct Scheduler {
     signals: VecDeque<(RunnerId, Signal)>,
     alarms: BTreeSet<(Duration, RunnerId)>,
     tasks: BTreeMap<TaskId, RunnerId>,
+    /// The runner that waits for each task token.
+    pub callbacks: HashMap<String, RunnerId>,
     runners_made: u64,
     tasks_made: u64,
     pub transitions: u64,
@@ -37,12 +43,43 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn spawn(&mut self, make: impl FnOnce(RunnerId) -> Runner) -> RunnerId {
-        let id = RunnerId(self.runners_made);
+    pub fn new_runner_id(&mut self) -> RunnerId {
         self.runners_made += 1;
-        self.put_back(make(id).into());
-        self.send(id, Signal::Enter);
-        id
+        RunnerId(self.runners_made)
+    }
+
+    pub fn spawn(&mut self, runner: Runner) {
+        self.send(runner.id, Signal::Enter);
+        self.put_back(runner.into());
+    }
+
+    pub fn runner(&mut self, id: RunnerId) -> Option<&mut Runner> {
+        self.runners.get_mut(&id).map(|it| &mut **it)
+    }
+
+    /// The runners that have an alarm, earliest first.
+    pub fn sleepers(&self) -> impl Iterator<Item = (Duration, &Runner)> {
+        let alarms = self.alarms.iter();
+        alarms.filter_map(|(at, id)| Some((*at, &**self.runners.get(id)?)))
+    }
+
+    /// The turn of a parent whose child has just ended.
+    pub fn next_handover(&mut self) -> Option<(Box<Runner>, Signal)> {
+        let is_ending = |(_, signal): &mut (_, Signal)| matches!(signal, Signal::ChildEnded(_));
+        let (id, signal) = self.signals.pop_front_if(is_ending)?;
+        Some((self.take(id)?, signal))
+    }
+
+    pub fn has_signals(&self) -> bool {
+        !self.signals.is_empty()
+    }
+
+    pub fn has_running_tasks(&self) -> bool {
+        !self.tasks.is_empty()
+    }
+
+    pub fn runner_of(&self, task: TaskId) -> Option<RunnerId> {
+        self.tasks.get(&task).copied()
     }
 
     pub fn live_runners(&self) -> usize {

@@ -7,9 +7,12 @@ use std::time::Duration;
 use super::Outcome;
 use super::recorder::Recorder;
 use super::runner::{Activity, Runner, Visit};
+use super::saving::Saver;
 use super::scheduler::{Ending, Scheduler, Signal};
+use super::trial::Inspection;
 use crate::failure::{Failure, Fault, NO_CHOICE_MATCHED};
 use crate::history::Kind;
+use crate::kinds::StateType;
 use crate::model::{Action, Exit, ResultPath, State, StateId};
 use crate::scope::{Globals, Scope};
 use crate::template::apply;
@@ -25,6 +28,9 @@ pub struct Run<'a> {
     pub globals: &'a Globals,
     pub scheduler: &'a mut Scheduler,
     pub recorder: &'a mut Recorder,
+    /// Set if the execution is Standard.
+    pub saver: Option<&'a mut Saver>,
+    pub inspection: Option<&'a mut Inspection>,
     pub env: RefCell<&'a mut dyn Environment>,
 }
 
@@ -60,15 +66,28 @@ impl From<ValueError> for StepError {
 impl<'a> Run<'a> {
     pub fn step(&mut self, mut runner: Box<Runner>, signal: Signal) {
         let turn = self.react(&mut runner, signal);
-        match turn.or_else(|error| self.recover(&mut runner, error)) {
+        let turn = turn.or_else(|error| self.recover(&mut runner, error));
+        if self.end_trial(&runner, &turn) {
+            return;
+        }
+        self.note_change(&runner);
+        match turn {
             Ok(Stepped::Waits) => self.scheduler.put_back(runner),
             Ok(Stepped::Leaves(output, Some(next))) => {
+                self.forget_children(&runner);
                 runner.visit = Visit::new(next, output);
                 self.scheduler.send(runner.id, Signal::Enter);
                 self.scheduler.put_back(runner);
             }
-            Ok(Stepped::Leaves(output, None)) => self.end(&runner, Ok(output)),
-            Err(failure) => self.end(&runner, Err(failure)),
+            Ok(Stepped::Leaves(output, None)) => self.end(&mut runner, Ok(output)),
+            Err(failure) => self.end(&mut runner, Err(failure)),
+        }
+    }
+
+    /// Passes the results of children that have ended to their parents, so that a save has them.
+    pub fn hand_over(&mut self) {
+        while let Some((runner, signal)) = self.scheduler.next_handover() {
+            self.step(runner, signal);
         }
     }
 
@@ -84,9 +103,20 @@ impl<'a> Run<'a> {
                 Ok(self.leave(runner, &self.state(runner).exit, input)?)
             }
             (Activity::Calling(calling), _) if is_due => self.check_time(runner, calling),
-            (Activity::Calling(calling), Signal::TaskFinished(id, outcome)) if id == calling.id => {
-                self.finish_call(runner, &calling, outcome)
+            (Activity::Calling(calling), Signal::TaskFinished(id, outcome))
+                if calling.call.is_some_and(|it| it.0 == id) =>
+            {
+                self.finish_call(runner, calling, outcome)
             }
+            (Activity::Calling(calling), Signal::News(news)) => {
+                self.take_news(runner, calling, news)
+            }
+            // News may have ended the restored attempt, and begun another.
+            (Activity::Calling(calling), Signal::Resume(_)) if calling.call.is_none() => {
+                self.resume_task(runner, calling)
+            }
+            (Activity::Fanning(fan), Signal::Resume(true)) => self.announce(runner, fan),
+            (Activity::Fanning(fan), Signal::Resume(false)) => self.proceed(runner, fan),
             (Activity::Fanning(fan), Signal::ChildEnded(ending)) => {
                 self.collect(runner, fan, ending)
             }
@@ -133,15 +163,33 @@ impl<'a> Run<'a> {
     }
 
     fn attempt(&mut self, runner: &mut Runner) -> Turn {
-        self.scheduler.transitions += 1;
         let state = self.state(runner);
-        let scope = self.scope(runner);
+        let token = match &state.action {
+            Action::Task(_) if !self.env.get_mut().may_start_task() => return Ok(self.hold(runner)),
+            Action::Task(task) => self.new_token(task),
+            _ => None,
+        };
+        self.scheduler.transitions += 1;
+        let scope = Scope {
+            token: token.as_deref(),
+            ..self.scope(runner)
+        };
         let input = apply(&state.input_path, runner.visit.input.clone(), &scope)?;
         let arguments = apply(&state.arguments, input.clone(), &scope)?;
+        if state.is_jsonata {
+            self.inspect(runner, "afterArguments", &arguments);
+        } else {
+            self.inspect(runner, "afterInputPath", &input);
+            self.inspect(runner, "afterParameters", &arguments);
+        }
+        if let Some(turn) = self.mock(runner) {
+            return turn;
+        }
+        let scope = self.scope(runner);
         match &state.action {
             Action::Pass => Ok(self.leave(runner, &state.exit, arguments)?),
             Action::Fail { .. } => Err(StepError::Failure(self.failure_of_fail_state(runner)?)),
-            Action::Task(task) => self.call(runner, task, &input, arguments),
+            Action::Task(_) => self.begin_task(runner, (&input, arguments), token),
             Action::Parallel(branches) => {
                 self.start_parallel(runner, branches.len(), arguments.within_limits()?)
             }
@@ -167,6 +215,13 @@ impl<'a> Run<'a> {
                 self.wait(runner, delay.try_into().unwrap_or_default(), input)
             }
         }
+    }
+
+    /// Leaves a task to be attempted once the execution is resumed: its alarm is saved, but not set.
+    fn hold(&mut self, runner: &mut Runner) -> Stepped {
+        self.save(|saver| saver.has_held_task = true);
+        (runner.alarm, runner.activity) = (Some(self.elapsed()), Activity::BackingOff);
+        Stepped::Waits
     }
 
     fn wait(&mut self, runner: &mut Runner, delay: Duration, input: Value) -> Turn {
@@ -208,14 +263,22 @@ impl<'a> Run<'a> {
         }
         let selected = apply(&exit.result_selector, result.clone(), &scope)?;
         let merged = match &exit.result_path {
-            ResultPath::Replace => selected,
+            ResultPath::Replace => selected.clone(),
             ResultPath::Discard => runner.visit.input.clone(),
-            ResultPath::At(place) => place.put(&runner.visit.input, selected)?,
+            ResultPath::At(place) => place.put(&runner.visit.input, selected.clone())?,
         };
-        let output = apply(&exit.output, merged, &scope)?.within_limits()?;
+        let output = apply(&exit.output, merged.clone(), &scope)?.within_limits()?;
         runner.variables.assign(&assigned)?;
+        for (name, value) in &assigned {
+            self.save(|saver| saver.set_data(&runner.path, &format!("${}", &**name), value));
+        }
 
         let state = self.state(runner);
+        self.inspect(runner, "result", &result);
+        if !state.is_jsonata {
+            self.inspect(runner, "afterResultSelector", &selected);
+            self.inspect(runner, "afterResultPath", &merged);
+        }
         self.record(runner, |recorder| Kind::Exited {
             of_type: state.of_type,
             name: state.name.clone(),
@@ -225,7 +288,10 @@ impl<'a> Run<'a> {
         Ok(Stepped::Leaves(output, exit.next))
     }
 
-    fn end(&mut self, runner: &Runner, result: Result<Value, Failure>) {
+    fn end(&mut self, runner: &mut Runner, result: Result<Value, Failure>) {
+        if result.is_err() {
+            self.save_now(runner);
+        }
         if let Some(parent) = runner.parent {
             let ending = Ending {
                 child: runner.id,
@@ -241,6 +307,34 @@ impl<'a> Run<'a> {
             Err(_) if self.elapsed() >= self.globals.timeout => Outcome::TimedOut,
             Err(failure) => Outcome::Failed(failure),
         });
+    }
+
+    /// Runs `change` if the execution is Standard.
+    pub fn save(&mut self, change: impl FnOnce(&mut Saver)) {
+        if let Some(saver) = &mut self.saver {
+            change(saver);
+        }
+    }
+
+    /// Has the next step save the runner.
+    pub fn note_change(&mut self, runner: &Runner) {
+        self.save(|saver| saver.changed_runners.extend([runner.id]));
+    }
+
+    /// Saves a runner that will be gone by the next step, for a redrive to start from.
+    pub fn save_now(&mut self, runner: &mut Runner) {
+        let state = self.state(runner);
+        self.save(|saver| saver.save_runner(runner, state));
+    }
+
+    /// Removes the saved parts of a Parallel's or Map's attempt that is over.
+    pub fn forget_children(&mut self, runner: &Runner) {
+        if matches!(
+            self.state(runner).of_type,
+            StateType::Parallel | StateType::Map
+        ) {
+            self.save(|saver| saver.clear(&runner.path, "#"));
+        }
     }
 
     pub fn state(&self, runner: &Runner) -> &'a State {
@@ -264,6 +358,7 @@ impl<'a> Run<'a> {
             input: &runner.visit.input,
             outcome: None,
             item: None,
+            token: None,
         }
     }
 

@@ -4,18 +4,18 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Map, Value, json};
 
-use super::{Data, Event, Kind};
+use super::{Data, Event, Kind, MARK};
 use crate::failure::{Failure, TIMEOUT};
-use crate::kinds::{Integration, StateType};
+use crate::kinds::StateType;
+use crate::task_kind::TaskKind;
 
 impl Event {
-    /// The event as `GetExecutionHistory` returns it. `with_data` is `includeExecutionData`.
-    pub fn to_aws(&self, started: SystemTime, with_data: bool) -> Value {
+    /// The event as `GetExecutionHistory` returns it, with any [`Mark`](super::Mark) under [`MARK`].
+    pub fn to_aws(&self, started: SystemTime) -> Value {
         let started = started.duration_since(UNIX_EPOCH).unwrap_or_default();
         let time = started.saturating_add(Duration::from_micros(self.at_us));
         let mut details = Details {
             members: Map::new(),
-            with_data,
         };
         let (name, details_name) = details.describe(&self.kind);
         let mut event = json!({
@@ -29,13 +29,15 @@ impl Event {
             key[..1].make_ascii_lowercase();
             event[key] = details.members.into();
         }
+        if let Some(mark) = self.mark() {
+            event[MARK] = json!(mark);
+        }
         event
     }
 }
 
 struct Details {
     members: Map<String, Value>,
-    with_data: bool,
 }
 
 impl Details {
@@ -76,42 +78,44 @@ impl Details {
                 "EvaluationFailed".into()
             }
             Kind::TaskScheduled {
-                integration,
+                of_kind,
                 resource,
                 input,
                 timeout,
                 heartbeat,
             } => {
                 self.set_any("timeoutInSeconds", *timeout);
-                if integration.is_none() {
+                if *of_kind != TaskKind::Function {
+                    self.set_any("heartbeatInSeconds", *heartbeat);
+                }
+                if !matches!(of_kind, TaskKind::Integration(..)) {
                     self.set("resource", resource.as_str());
                     self.data("input", input);
                 } else {
                     self.set("region", resource.as_str());
-                    let parameters = input.as_deref().filter(|_| self.with_data);
-                    self.set("parameters", parameters.unwrap_or("{}"));
-                    self.set_any("heartbeatInSeconds", *heartbeat);
+                    self.set("parameters", input.as_deref().unwrap_or("{}"));
                 }
-                self.task(*integration, "Scheduled")
+                self.task(*of_kind, "Scheduled")
             }
-            Kind::TaskStarted { integration } => self.task(*integration, "Started"),
-            Kind::TaskSucceeded {
-                integration,
-                output,
-            } => {
+            Kind::TaskStarted { of_kind, worker } => {
+                self.set_any("workerName", worker.as_deref());
+                self.task(*of_kind, "Started")
+            }
+            Kind::TaskSubmitted { of_kind, output } => {
                 self.data("output", output);
-                self.task(*integration, "Succeeded")
+                self.task(*of_kind, "Submitted")
             }
-            Kind::TaskFailed {
-                integration,
-                failure,
-            } => {
+            Kind::TaskSucceeded { of_kind, output } => {
+                self.data("output", output);
+                self.task(*of_kind, "Succeeded")
+            }
+            Kind::TaskFailed { of_kind, failure } => {
                 self.failure(failure);
-                self.task(*integration, "Failed")
+                self.task(*of_kind, "Failed")
             }
-            Kind::TaskTimedOut { integration } => {
+            Kind::TaskTimedOut { of_kind } => {
                 self.set("error", TIMEOUT);
-                self.task(*integration, "TimedOut")
+                self.task(*of_kind, "TimedOut")
             }
             Kind::FanStarted { of_type, length } => {
                 if *of_type == StateType::Map {
@@ -130,14 +134,15 @@ impl Details {
         (name, None)
     }
 
-    fn task(&mut self, integration: Option<Integration>, what: &str) -> String {
-        let resource_type = match integration {
-            None => return format!("LambdaFunction{what}"),
-            Some(Integration::Optimized) => "lambda",
-            Some(Integration::Sdk) => "aws-sdk:lambda",
+    fn task(&mut self, of_kind: TaskKind, what: &str) -> String {
+        let (called, pattern) = match of_kind {
+            TaskKind::Function => return format!("LambdaFunction{what}"),
+            TaskKind::Activity => return format!("Activity{what}"),
+            TaskKind::Integration(called, pattern) => (called.name(), pattern),
         };
-        self.set("resourceType", resource_type);
-        self.set("resource", "invoke");
+        let (service, operation) = called.rsplit_once(':').unwrap_or_default();
+        self.set("resourceType", service);
+        self.set("resource", format!("{operation}{}", pattern.suffix()));
         format!("Task{what}")
     }
 
@@ -163,11 +168,9 @@ impl Details {
     }
 
     fn optional(&mut self, name: &str, value: Option<Value>) {
-        if self.with_data {
-            let details = json!({ "truncated": value.is_none() });
-            self.set(&format!("{name}Details"), details);
-            self.set_any(name, value);
-        }
+        let details = json!({ "truncated": value.is_none() });
+        self.set(&format!("{name}Details"), details);
+        self.set_any(name, value);
     }
 
     fn failure(&mut self, failure: &Failure) {

@@ -9,19 +9,38 @@ mod timeline;
 
 use serde::{Deserialize, Serialize};
 
-pub use timeline::{Span, timeline};
+pub use timeline::{MARK, Mark, Span, timeline};
 
 use crate::Failure;
-use crate::kinds::{Integration, StateType};
+use crate::kinds::{MachineType, StateType};
+use crate::task_kind::TaskKind;
 
-/// The most events that an execution records. Later events are dropped, and the execution goes on.
-pub const MAX_EVENTS: usize = 25_000;
-/// The limit on the total [`Event::size`] of an execution's events. Once half of it is used, events
-/// carry no more inputs and outputs.
-pub const MAX_BYTES: usize = 8 << 20;
-/// The size limit of an input, an output or a state's assigned variables in an event. Larger ones
-/// are left out and marked as truncated.
-pub const MAX_DATA_BYTES: usize = 64 << 10;
+/// The limits of a history. Events past them are dropped, and the execution goes on.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The number of events.
+    pub events: usize,
+    /// The total [`Event::size`]. Once half of it is used, events carry no more inputs and outputs.
+    pub bytes: usize,
+    /// The size of an input, an output or a state's assigned variables. Larger ones are left out
+    /// and marked as truncated.
+    pub data_bytes: usize,
+}
+
+impl Limits {
+    /// The limits for executions of a machine of this type.
+    pub const fn of(of_type: MachineType) -> Self {
+        let (events, bytes, data_bytes) = match of_type {
+            MachineType::Express => (25_000, 8 << 20, 64 << 10),
+            MachineType::Standard => (100_000, 128 << 20, 256 << 10),
+        };
+        Self {
+            events,
+            bytes,
+            data_bytes,
+        }
+    }
+}
 
 /// An upper bound on the bytes that postcard needs for an event's numbers and tags.
 const EVENT_OVERHEAD: usize = 80;
@@ -66,27 +85,33 @@ pub(crate) enum Kind {
         field: Option<String>,
         failure: Failure,
     },
-    /// `integration` is absent when the resource is a function.
+    /// For an integration, `resource` is the region.
     TaskScheduled {
-        integration: Option<Integration>,
+        of_kind: TaskKind,
         resource: String,
         input: Data,
         timeout: Option<u64>,
         heartbeat: Option<u64>,
     },
     TaskStarted {
-        integration: Option<Integration>,
+        of_kind: TaskKind,
+        worker: Option<String>,
+    },
+    /// The task's call has returned, and the task waits for its callback.
+    TaskSubmitted {
+        of_kind: TaskKind,
+        output: Data,
     },
     TaskSucceeded {
-        integration: Option<Integration>,
+        of_kind: TaskKind,
         output: Data,
     },
     TaskFailed {
-        integration: Option<Integration>,
+        of_kind: TaskKind,
         failure: Failure,
     },
     TaskTimedOut {
-        integration: Option<Integration>,
+        of_kind: TaskKind,
     },
     /// A Parallel or Map state has begun to start its children.
     FanStarted {
@@ -121,7 +146,7 @@ impl Event {
         self.id
     }
 
-    /// The bytes that the event counts towards [`MAX_BYTES`]: at least its size in postcard.
+    /// The bytes that the event counts towards [`Limits::bytes`]: at least its size in postcard.
     pub fn size(&self) -> usize {
         let optional = |text: &Option<String>| text.as_ref().map_or(0, String::len);
         let of_failure = |failure: &Failure| optional(&failure.error) + optional(&failure.cause);
@@ -149,13 +174,13 @@ impl Event {
                     field,
                     failure,
                 } => name.len() + optional(field) + of_failure(failure),
-                Kind::TaskSucceeded { output: text, .. } | Kind::FanFailed { error: text, .. } => {
-                    optional(text)
-                }
+                Kind::TaskSucceeded { output: text, .. }
+                | Kind::TaskSubmitted { output: text, .. }
+                | Kind::TaskStarted { worker: text, .. }
+                | Kind::FanFailed { error: text, .. } => optional(text),
                 Kind::TaskFailed { failure, .. } => of_failure(failure),
                 Kind::Iteration { name, .. } => name.len(),
                 Kind::Aborted { .. }
-                | Kind::TaskStarted { .. }
                 | Kind::TaskTimedOut { .. }
                 | Kind::FanStarted { .. }
                 | Kind::FanSucceeded { .. } => 0,

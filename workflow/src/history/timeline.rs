@@ -30,57 +30,111 @@ pub struct Span {
     pub error: Option<String>,
 }
 
-/// The visits to states, in order of entry.
-pub fn timeline(events: &[Event]) -> Vec<Span> {
-    let mut spans = Vec::new();
-    let mut places = HashMap::new();
-    for event in events {
-        if let Kind::Entered {
-            of_type,
-            name,
-            depth,
-            item,
-            error,
-            ..
-        } = &event.kind
-        {
-            places.insert(event.id, spans.len());
-            spans.push(Span {
+/// The member that holds an event's [`Mark`], beside those of AWS's form.
+pub const MARK: &str = "fcfaas";
+
+/// What a timeline needs of one event. Journals hold it as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    /// The id of the event that entered the state.
+    visit: u64,
+    us: u64,
+    what: What,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum What {
+    Entered {
+        state: String,
+        of_type: StateType,
+        depth: u32,
+        item: Option<u64>,
+        error: Option<String>,
+    },
+    Attempted,
+    /// The attempt or the visit has ended, perhaps with an error.
+    Ended(Option<String>),
+}
+
+impl Event {
+    /// `None` if the event does not show in a timeline.
+    pub fn mark(&self) -> Option<Mark> {
+        let what = match &self.kind {
+            Kind::Entered {
+                of_type,
+                name,
+                depth,
+                item,
+                error,
+                ..
+            } => What::Entered {
                 state: name.clone(),
-                kind: of_type.name().into(),
-                depth: (*depth).min(MAX_NESTING.try_into().unwrap_or(u32::MAX)),
+                of_type: *of_type,
+                depth: *depth,
                 item: *item,
-                start_us: event.at_us,
-                end_us: (*of_type == StateType::Fail).then_some(event.at_us),
-                attempts: 0,
                 error: error.clone(),
-            });
-        } else if let Some(&place) = places.get(&event.visit) {
-            spans[place].follow(event);
+            },
+            Kind::TaskScheduled { .. } | Kind::FanStarted { .. } => What::Attempted,
+            Kind::Faulted { failure, .. } | Kind::TaskFailed { failure, .. } => {
+                What::Ended(failure.error.clone())
+            }
+            Kind::FanFailed { error, .. } => What::Ended(error.clone()),
+            Kind::TaskTimedOut { .. } => What::Ended(Some(TIMEOUT.into())),
+            Kind::Exited { .. } | Kind::Aborted { .. } => What::Ended(None),
+            _ => return None,
+        };
+        Some(Mark {
+            visit: self.visit,
+            us: self.at_us,
+            what,
+        })
+    }
+}
+
+/// The visits to states, in order of entry.
+pub fn timeline(marks: impl IntoIterator<Item = Mark>) -> Vec<Span> {
+    let (mut spans, mut places) = (Vec::<Span>::new(), HashMap::new());
+    for Mark { visit, us, what } in marks {
+        match (
+            what,
+            places.get(&visit).map(|place: &usize| &mut spans[*place]),
+        ) {
+            (
+                What::Entered {
+                    state,
+                    of_type,
+                    depth,
+                    item,
+                    error,
+                },
+                _,
+            ) => {
+                places.insert(visit, spans.len());
+                spans.push(Span {
+                    kind: of_type.name().into(),
+                    depth: depth.min(MAX_NESTING.try_into().unwrap_or(u32::MAX)),
+                    start_us: us,
+                    end_us: (of_type == StateType::Fail).then_some(us),
+                    attempts: 0,
+                    state,
+                    item,
+                    error,
+                });
+            }
+            (What::Attempted, Some(span)) => {
+                span.attempts = span.attempts.saturating_add(1);
+                (span.end_us, span.error) = (None, None);
+            }
+            (What::Ended(error), Some(span)) => {
+                span.error = error.or(span.error.take());
+                span.end_us = Some(us.max(span.start_us));
+            }
+            (_, None) => {}
         }
     }
     for span in &mut spans {
         span.attempts = span.attempts.max(1);
     }
     spans
-}
-
-impl Span {
-    fn follow(&mut self, event: &Event) {
-        match &event.kind {
-            Kind::TaskScheduled { .. } | Kind::FanStarted { .. } => {
-                self.attempts = self.attempts.saturating_add(1);
-                (self.end_us, self.error) = (None, None);
-                return;
-            }
-            Kind::Faulted { failure, .. } | Kind::TaskFailed { failure, .. } => {
-                self.error.clone_from(&failure.error)
-            }
-            Kind::FanFailed { error, .. } => self.error.clone_from(error),
-            Kind::TaskTimedOut { .. } => self.error = Some(TIMEOUT.into()),
-            Kind::Exited { .. } | Kind::Aborted { .. } => {}
-            _ => return,
-        }
-        self.end_us = Some(event.at_us.max(self.start_us));
-    }
 }

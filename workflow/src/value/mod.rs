@@ -194,6 +194,20 @@ impl Value {
         Ok(raw.parsed.get_or_init(|| value))
     }
 
+    /// Whether both are one value in memory. Equal values need not be.
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Raw(left), Self::Raw(right)) => Rc::ptr_eq(left, right),
+            (Self::Raw(raw), value) | (value, Self::Raw(raw)) => {
+                raw.parsed.get().is_some_and(|it| it.is_same(value))
+            }
+            (Self::Array(left), Self::Array(right)) => Rc::ptr_eq(left, right),
+            (Self::Object(left), Self::Object(right)) => Rc::ptr_eq(left, right),
+            (Self::String(left), Self::String(right)) => std::ptr::eq(&**left, &**right),
+            _ => false,
+        }
+    }
+
     /// Its size in bytes as JSON text, not counting escapes.
     pub fn size(&self) -> usize {
         match self {

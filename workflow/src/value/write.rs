@@ -27,6 +27,19 @@ impl Value {
         self.to_payload()
     }
 
+    /// The value in a form that can be saved, and that behaves the same once restored: raw text is
+    /// validated, and parsed if it is a string.
+    pub fn savable(self) -> Result<Self, ValueError> {
+        let Self::Raw(raw) = &self else {
+            return Ok(self);
+        };
+        if raw.text.bytes().trim_ascii_start().starts_with(b"\"") {
+            return self.parsed().cloned();
+        }
+        raw.checked_depth()?;
+        Ok(self)
+    }
+
     /// Writes the value as JSON without white space.
     pub fn to_compact(&self) -> Result<String, ValueError> {
         into_string(Writer::write(self, RawText::Rewritten)?)

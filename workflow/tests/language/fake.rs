@@ -44,7 +44,11 @@ pub fn returned(payload: Payload) -> TaskOutcome {
 
 pub fn execution(definition: &Value, input: Payload, records_data: bool) -> Execution {
     let machine = StateMachine::parse(&definition.to_string()).unwrap();
-    let context = Context {
+    Execution::new(machine.into(), context(records_data), input)
+}
+
+pub fn context(records_data: bool) -> Context {
+    Context {
         execution_arn: "arn:aws:states:moon-1:0:execution:machine:run".into(),
         execution_name: "run".into(),
         machine_arn: "arn:aws:states:moon-1:0:stateMachine:machine".into(),
@@ -52,8 +56,7 @@ pub fn execution(definition: &Value, input: Payload, records_data: bool) -> Exec
         role_arn: "role".into(),
         started: started(),
         records_data,
-    };
-    Execution::new(machine.into(), context, input)
+    }
 }
 
 #[derive(Default)]

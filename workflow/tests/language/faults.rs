@@ -65,21 +65,21 @@ fn a_tasks_fields_are_checked() {
 #[test]
 fn what_we_lack_is_refused_by_name() {
     let resources = [
-        ("arn:aws:states:::sqs:sendMessage", "sqs:sendMessage"),
+        ("arn:aws:states:::sqs:deleteMessage", "sqs:deleteMessage"),
         (
             "arn:aws:states:::aws-sdk:s3:getObject",
             "aws-sdk:s3:getObject",
         ),
+        ("arn:aws:states:::sqs:sendMessage.sync:2", ".sync:2"),
         (
-            "arn:aws:states:::states:startExecution.sync:2",
-            "states:startExecution",
-        ),
-        (
-            "arn:aws:states:::lambda:invoke.waitForTaskToken",
+            "arn:aws:states:::dynamodb:getItem.waitForTaskToken",
             ".waitForTaskToken",
         ),
-        ("arn:aws:states:moon-1:0:activity:pack", "activities"),
-        ("arn:aws:sns:moon-1:0:topic", "a function's ARN"),
+        (
+            "arn:aws:states:moon-1:0:activity:",
+            "the ARN of an activity",
+        ),
+        ("arn:aws:sns:moon-1:0:topic", "name of a function"),
     ];
     for (resource, named) in resources {
         let message = refusal(machine(&[task(resource)])).to_string();

@@ -1,23 +1,25 @@
 //! Events, in AWS's form and as a timeline.
 
 use fcfaas_workflow::Event;
-use fcfaas_workflow::history::timeline;
+use fcfaas_workflow::history::{MARK, timeline};
 use serde_json::{Value, json};
 
 use crate::definitions::{INVOKE, chain, machine, map, parallel, querying, task, with};
 use crate::fake::{run, started};
 
-fn events(definition: &Value, input: &str, with_data: bool) -> Vec<Value> {
+fn events(definition: &Value, input: &str) -> Vec<Value> {
     let events = run(definition, input).1.events;
-    events
-        .iter()
-        .map(|event| event.to_aws(started(), with_data))
-        .collect()
+    let show = |event: &Event| {
+        let mut shown = event.to_aws(started());
+        shown.as_object_mut().unwrap().remove(MARK);
+        shown
+    };
+    events.iter().map(show).collect()
 }
 
 /// Each event's type, and the id that it follows from. The first has the id 2.
 fn outline(state: Value, input: &str) -> String {
-    let events = events(&machine(&[state]), input, false);
+    let events = events(&machine(&[state]), input);
     let steps = events.iter().map(|event| {
         format!(
             "{}<{}",
@@ -73,11 +75,7 @@ fn details_hold_data_only_when_asked() {
             "assignedVariables": {"x": "[1]"}, "assignedVariablesDetails": whole,
         },
     });
-    assert_eq!(events(&definition, "5", true)[1], expected);
-    assert_eq!(
-        events(&definition, "5", false)[1]["stateExitedEventDetails"],
-        json!({"name": "S0"})
-    );
+    assert_eq!(events(&definition, "5")[1], expected);
 }
 
 #[test]
@@ -89,12 +87,9 @@ fn failures_have_details() {
     let expected = json!({
         "resourceType": "lambda", "resource": "invoke", "error": "Lambda.TooManyRequestsException", "cause": "no room",
     });
-    assert_eq!(
-        events(&refused, "0", true)[3]["taskFailedEventDetails"],
-        expected
-    );
+    assert_eq!(events(&refused, "0")[3]["taskFailedEventDetails"], expected);
 
-    let details = &events(&querying("$none"), "0", true)[1]["evaluationFailedEventDetails"];
+    let details = &events(&querying("$none"), "0")[1]["evaluationFailedEventDetails"];
     assert_eq!([&details["state"], &details["location"]], ["S0", "Output"]);
 }
 
@@ -105,7 +100,7 @@ fn a_timeline_has_one_span_for_each_visit() {
         r#""Retry":[{"ErrorEquals":["Negative"],"MaxAttempts":1}]"#,
     );
     let (_, fake) = run(&machine(&[map(&[retried])]), "[1,-2,60]");
-    let spans = timeline(&fake.events);
+    let spans = timeline(fake.events.iter().filter_map(Event::mark));
     let rows = spans.iter().map(|span| {
         let seconds = span.end_us.unwrap() / 1_000_000;
         (

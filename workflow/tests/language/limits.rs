@@ -3,12 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use fcfaas_workflow::history::{MAX_BYTES, MAX_DATA_BYTES, MAX_EVENTS};
+use fcfaas_workflow::history::Limits;
 use fcfaas_workflow::*;
 use serde_json::{Value, json};
 
 use crate::definitions::{chain, computing, graph, machine, map, nested, querying, task, with};
 use crate::fake::{Fake, cause, describe, execution, payload, run, started};
+
+const HISTORY: Limits = Limits::of(MachineType::Express);
 use crate::payloads::Sealed;
 
 const TOO_MUCH_DATA: &str = "!States.DataLimitExceeded";
@@ -150,7 +152,7 @@ fn an_execution_is_bounded_in_time() {
         &with(machine(&[task("hang")]), r#""TimeoutSeconds":9999"#),
         0,
     );
-    assert_eq!((&*result, fake.now), ("timed out", MAX_DURATION));
+    assert_eq!((&*result, fake.now), ("timed out", MAX_EXPRESS_DURATION));
 }
 
 #[test]
@@ -162,16 +164,16 @@ fn an_endless_loop_ends_with_a_bounded_history() {
 
     let (output, fake) = run(
         &machine(&[map(&[json!({})]), task("sink")]),
-        zeros(MAX_EVENTS / 4),
+        zeros(HISTORY.events / 4),
     );
-    assert_eq!((&*output, fake.events.len()), ("0", MAX_EVENTS));
+    assert_eq!((&*output, fake.events.len()), ("0", HISTORY.events));
 }
 
 #[test]
 fn history_leaves_large_data_out() {
     let is_truncated = |event: &Event| {
         event
-            .to_aws(started(), true)
+            .to_aws(started())
             .to_string()
             .contains(r#""truncated":true"#)
     };
@@ -183,10 +185,10 @@ fn history_leaves_large_data_out() {
         .1
         .events
     };
-    assert!(is_truncated(&events(MAX_DATA_BYTES + 1)[0]));
-    let events = events(MAX_DATA_BYTES);
+    assert!(is_truncated(&events(HISTORY.data_bytes + 1)[0]));
+    let events = events(HISTORY.data_bytes);
     assert!(!is_truncated(&events[0]) && is_truncated(&events[199]));
-    assert!(events.iter().map(Event::size).sum::<usize>() <= MAX_BYTES);
+    assert!(events.iter().map(Event::size).sum::<usize>() <= HISTORY.bytes);
 }
 
 #[test]
@@ -276,7 +278,7 @@ fn jsonata_is_bounded() {
 fn jsonata_stops_when_the_executions_time_is_up() {
     let endless = querying("($f := function() { $f() }; $f())");
     let mut fake = Fake {
-        now: MAX_DURATION - Duration::from_millis(5),
+        now: MAX_EXPRESS_DURATION - Duration::from_millis(5),
         ..Fake::default()
     };
     let outcome = fake.finish(execution(&endless, payload(0), false));

@@ -5,6 +5,7 @@
 mod choice;
 mod concurrency;
 mod definitions;
+mod durable;
 mod fake;
 mod faults;
 mod history;

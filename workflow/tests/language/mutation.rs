@@ -2,18 +2,18 @@
 
 use fastrand::Rng;
 use fcfaas_workflow::history::timeline;
-use fcfaas_workflow::{Outcome, StateMachine};
+use fcfaas_workflow::{Event, Outcome, StateMachine};
 use serde_json::{Value, json};
 
 use crate::definitions::{INVOKE, chain, in_jsonata, machine, map, parallel, task, with};
 use crate::fake::{Fake, execution, payload, started};
 
 const ROUNDS: u64 = 6_000;
-const INPUT: &str = r#"{"l":[{"n":1},{"n":2}],"s":"a,é","k":2,"t":"2030-01-01T00:00:09Z"}"#;
+pub const INPUT: &str = r#"{"l":[{"n":1},{"n":2}],"s":"a,é","k":2,"t":"2030-01-01T00:00:09Z"}"#;
 const FRAGMENTS: &str =
     r#"$ $$ . .. [ ] ( ) { } ' " \ , : * ? @ - é 😀 {% %} 0 1e999 99999999999999999999 \u"#;
 
-fn originals() -> [Value; 4] {
+pub fn originals() -> [Value; 4] {
     let retried = with(
         task("flaky"),
         r#""TimeoutSecondsPath":"$.k","Retry":[{"ErrorEquals":["First"],"BackoffRate":2,"IntervalSeconds":1}],"Catch":[{"ErrorEquals":["States.ALL"],"ResultPath":"$.l[-1]","Next":"Z"}]"#,
@@ -53,7 +53,7 @@ fn damage_text(text: &str, random: &mut Rng) -> String {
 }
 
 /// Changes one place, mostly a leaf.
-fn damage(value: &mut Value, random: &mut Rng) {
+pub fn damage(value: &mut Value, random: &mut Rng) {
     let goes_on = random.u8(..12) > 0;
     match value {
         Value::Object(members) if goes_on && !members.is_empty() => {
@@ -136,11 +136,14 @@ fn nothing_panics() {
         } else {
             failed += 1;
         }
-        assert!(!timeline(&fake.events).is_empty(), "seed {seed}");
+        assert!(
+            !timeline(fake.events.iter().filter_map(Event::mark)).is_empty(),
+            "seed {seed}"
+        );
         assert!(
             fake.events
                 .iter()
-                .all(|event| event.to_aws(started(), true)["id"] == event.id())
+                .all(|event| event.to_aws(started())["id"] == event.id())
         );
     }
     assert!(

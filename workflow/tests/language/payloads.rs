@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use fcfaas_workflow::history::MAX_DATA_BYTES;
+use fcfaas_workflow::MachineType;
+use fcfaas_workflow::history::Limits;
 use fcfaas_workflow::{Outcome, Payload, Text};
 use serde_json::{Value, json};
 
@@ -46,7 +47,10 @@ fn passing_on() -> Vec<Value> {
 
 #[test]
 fn every_task_gets_the_same_unread_payload() {
-    for (size, records_data) in [(10, false), (MAX_DATA_BYTES + 1, true)] {
+    for (size, records_data) in [
+        (10, false),
+        (Limits::of(MachineType::Express).data_bytes + 1, true),
+    ] {
         let sealed: Payload = Rc::new(Sealed(size));
         let mut fake = Fake::default();
         let outcome = fake.finish(execution(

@@ -28,7 +28,7 @@ impl Deployer {
     /// Runs every function's init, and then records the workflow. Not to be cancelled.
     pub async fn deploy_workflow(&self, mut record: WorkflowRecord) -> Result<DeployedWorkflow> {
         let name = record.name.clone();
-        let workflow = self.plan_strictly(record.clone()).await?;
+        let workflow = self.plan_strictly(&record).await?;
         let log = self
             .registry
             .workflow(&name)
@@ -43,7 +43,7 @@ impl Deployer {
 
         let changing = self.installer.begin_change(&name).await?;
         if let Ok(old) = self.registry.workflow(&name) {
-            record.created = old.record.created;
+            (record.created, record.published) = (old.record.created, old.record.published.clone());
         }
         let record = self.records.put(&name, record).await?;
         let outline = workflow.outline.clone();
@@ -62,7 +62,11 @@ impl Deployer {
             format!("the VM has {given} MB, as {asked} MB would not hold its functions and the interpreter")
         });
         Ok(DeployedWorkflow {
-            warnings: outside.chain(raised).chain(warnings(&loaded)).collect(),
+            warnings: outside
+                .chain(raised)
+                .chain(workflow.outline.warning.clone())
+                .chain(warnings(&loaded))
+                .collect(),
             entry,
             timings,
         })
@@ -112,7 +116,7 @@ impl Deployer {
 
     /// A workflow that is never recorded or listed. Its instances end when it is dropped.
     pub async fn transient_workflow(&self, record: WorkflowRecord) -> Result<Arc<WorkflowEntry>> {
-        let workflow = self.plan_strictly(record.clone()).await?;
+        let workflow = self.plan_strictly(&record).await?;
         let workload = Workload::Workflow(workflow.clone());
         let deployment = self.factory().create(workload, FunctionLog::default());
         Ok(Arc::new(WorkflowEntry {
@@ -124,8 +128,8 @@ impl Deployer {
     }
 
     /// Refuses a workflow that names a function which does not exist.
-    async fn plan_strictly(&self, record: WorkflowRecord) -> Result<Arc<Workflow>> {
-        let outline = check(&record).await?;
+    async fn plan_strictly(&self, record: &WorkflowRecord) -> Result<Arc<Workflow>> {
+        let outline = check(record).await?;
         let workflow = self.installer.plan(record, outline);
         let faults = Vec::from_iter(workflow.unresolved.iter().map(|(_, fault)| &**fault));
         let (quotas, tenant) = (&self.installer.quotas, &workflow.record.name.tenant);
@@ -141,6 +145,6 @@ async fn check(record: &WorkflowRecord) -> Result<Arc<Outline>> {
     let memory_mb = record.memory_mb.unwrap_or(128);
     in_range("the memory in MB", memory_mb, 128..=65_536)?;
     in_range("the number of vCPUs", record.vcpus.unwrap_or(1), 1..=32)?;
-    let definition = record.definition.clone();
-    blocking(move || Outline::of(&definition)).await
+    let (definition, of_type) = (record.definition.clone(), record.machine_type());
+    blocking(move || Outline::of(&definition, of_type)).await
 }

@@ -1,12 +1,27 @@
-//! Asynchronous executions of workflows. Each is stored from before it is accepted until it
-//! expires, so it runs at least once. Only its name, status and times are held in memory.
+//! Stored executions of workflows. Each is stored from before it is accepted until it expires.
+//! Only its name, status and times stay in memory.
+//!
+//! Each workflow's [queue](queue) gives a *turn* to the executions that are due. An Express
+//! execution runs whole in its turn, and starts again if that is cut short. A Standard one runs
+//! until it only waits, and has a journal from which its next turn goes on.
 
 mod accepting;
+mod callbacks;
+mod children;
+mod editor;
 mod everywhere;
+mod express;
+mod history;
 mod index;
+mod offers;
 mod queue;
 mod record;
-mod runner;
+mod standard;
+mod standing;
+mod storage;
+mod tasks;
+mod token;
+mod turn;
 mod upkeep;
 
 use std::collections::HashMap;
@@ -14,20 +29,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use accepting::StartRequest;
+pub use callbacks::{ActivityTask, Message, Receipt};
 pub use everywhere::Selection;
+use fcfaas_aws::Aws;
+use fcfaas_engine::launcher::Launcher;
 use fcfaas_model::catalog::WorkflowRecord;
 use fcfaas_model::error::NotFound;
 use fcfaas_model::{Error, Result, ensure};
 use fcfaas_store::Error as StoreError;
-use fcfaas_vmm::background::blocking;
-use fcfaas_workflow::Failure;
+pub use history::{HistoryPage, HistoryRange, Timeline, Wait};
 pub use index::Summary;
+use offers::Offers;
 use parking_lot::Mutex;
-use queue::{ExecutionQueue, Handle, WorkflowId};
+use queue::{ExecutionQueue, Live, WorkflowId};
 pub use record::{End, ExecutionId, ExecutionRecord, Status};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use crate::cluster::Cluster;
 use crate::invoker::Invoker;
 use crate::peers::Peers;
 use crate::records::Records;
@@ -50,11 +69,13 @@ pub struct Executions {
     records: Records,
     registry: Arc<Registry>,
     invoker: Arc<Invoker>,
+    cluster: Arc<Cluster>,
     peers: Arc<Peers>,
+    launcher: Arc<Launcher>,
     limits: ExecutionLimits,
     queues: Mutex<HashMap<WorkflowId, Arc<ExecutionQueue>>>,
-    /// Held while a stop is stored for an execution that no longer has a task.
-    late_stops: tokio::sync::Mutex<()>,
+    offers: Offers,
+    aws: Aws,
     /// Cancelled when the daemon begins to shut down.
     stopping: CancellationToken,
 }
@@ -62,97 +83,30 @@ pub struct Executions {
 impl Executions {
     pub fn new(
         records: Records,
-        registry: Arc<Registry>,
         invoker: Arc<Invoker>,
+        cluster: Arc<Cluster>,
         peers: Arc<Peers>,
         limits: ExecutionLimits,
     ) -> Arc<Self> {
-        let (queues, late_stops, stopping) = Default::default();
+        let (queues, offers, aws, stopping) = Default::default();
         Arc::new(Self {
+            registry: invoker.registry.clone(),
+            launcher: invoker.lifecycle.factory.launcher.clone(),
             records,
-            registry,
             invoker,
+            cluster,
             peers,
             limits,
             queues,
-            late_stops,
+            offers,
+            aws,
             stopping,
         })
     }
 
-    /// Reads the record of an execution on this host, which lacks the history of an attempt in progress.
-    async fn read(
-        &self,
-        workflow: &WorkflowId,
-        id: &ExecutionId,
-    ) -> Result<Option<ExecutionRecord>> {
-        let Some((queue, key, live)) = self.find(workflow, id) else {
-            return Ok(None);
-        };
-        if let Some(live) = &live {
-            live.accepted.cancelled().await;
-        }
-        let record = self.records.get(&key).await?;
-        // A live execution's own task takes it out of the index.
-        if record.is_none() && live.is_none() {
-            queue.state.lock().index.forget(&key);
-        }
-        Ok(record)
-    }
-
-    /// Like [`Self::read`], but includes a running execution's history so far.
-    async fn read_with_history(
-        &self,
-        workflow: &WorkflowId,
-        id: &ExecutionId,
-    ) -> Result<Option<ExecutionRecord>> {
-        let live = (self.find(workflow, id)).and_then(|(_, _, live)| live);
-        let mut record = self.read(workflow, id).await?;
-        let history = live.and_then(|live| live.history.lock().clone());
-        blocking(move || {
-            let running = record.as_mut().filter(|record| record.end.is_none());
-            if let Some((record, history)) = running.zip(history) {
-                record.set_history(&history);
-            }
-            Ok(record)
-        })
-        .await
-    }
-
-    /// Aborts an execution unless it has ended, and returns its end once that is stored.
-    async fn stop_own(
-        &self,
-        workflow: &WorkflowId,
-        id: &ExecutionId,
-        reason: Failure,
-    ) -> Result<Option<End>> {
-        let Some((queue, key, Some(live))) = self.find(workflow, id) else {
-            return Ok(self.read(workflow, id).await?.and_then(|it| it.end));
-        };
-        let reason = live.stop_reason.lock().get_or_insert(reason).clone();
-        live.stop.cancel();
-        live.left.cancelled().await;
-        let (_writing, _turn) = (queue.tasks.token(), self.late_stops.lock().await);
-        let mut record = match self.read(workflow, id).await? {
-            Some(record) if record.end.is_none() && !queue.discarded.is_cancelled() => record,
-            other => return Ok(other.and_then(|it| it.end)),
-        };
-        // The execution's task has left, as the daemon is draining.
-        record.end = Some(End::without_output(Status::Aborted, reason));
-        let record = self.records.put(&key, record).await?;
-        queue.state.lock().index.put(&key, (&record).into());
-        Ok(record.end)
-    }
-
-    fn find(
-        &self,
-        workflow: &WorkflowId,
-        id: &ExecutionId,
-    ) -> Option<(Arc<ExecutionQueue>, String, Option<Arc<Handle>>)> {
-        let queue = self.queue(workflow)?;
-        let state = queue.state.lock();
-        let key = state.index.key_of(id)?;
-        Some((queue.clone(), key.to_owned(), state.live.get(key).cloned()))
+    /// An execution on this host, which does not expire while the result is held.
+    fn find(&self, workflow: &WorkflowId, id: &ExecutionId) -> Option<Live> {
+        self.queue(workflow)?.find(id)
     }
 
     fn queue(&self, workflow: &WorkflowId) -> Option<Arc<ExecutionQueue>> {
@@ -161,13 +115,16 @@ impl Executions {
 
     /// Deleting the workflow waits for the returned token, so that no record is left behind.
     fn open_queue(
-        &self,
+        self: &Arc<Self>,
         workflow: &WorkflowRecord,
     ) -> Result<(Arc<ExecutionQueue>, TaskTrackerToken)> {
         let (mut queues, owner) = (self.queues.lock(), WorkflowId::from(workflow));
         ensure!(self.entry_of(&owner).is_some(), deleted(&owner));
-        let new = || Arc::new(ExecutionQueue::new(owner.clone(), self.limits.max_running));
-        let queue = queues.entry(owner.clone()).or_insert_with(new);
+        let queue = queues.entry(owner.clone()).or_insert_with(|| {
+            let queue = Arc::new(ExecutionQueue::new(owner, self.limits.max_running));
+            self.start_giving_turns(&queue);
+            queue
+        });
         Ok((queue.clone(), queue.tasks.token()))
     }
 

@@ -1,22 +1,22 @@
 //! The state that one workflow's executions share.
 
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use fcfaas_engine::workflow::History;
 use fcfaas_model::catalog::{Name, WorkflowRecord};
-use fcfaas_workflow::Failure;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::index::{ExecutionIndex, Key};
+use super::record::ExecutionId;
+use super::storage::Stored;
 use crate::events::QUEUE_PLACES;
-
-use super::index::ExecutionIndex;
-use super::record::ExecutionRecord;
 
 /// A workflow's identity. The creation time tells it from a later workflow of the same name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -37,8 +37,10 @@ impl From<&WorkflowRecord> for WorkflowId {
 pub struct ExecutionQueue {
     pub owner: WorkflowId,
     pub state: Mutex<QueueState>,
+    /// Notified when an execution has become the first that is due.
+    pub rescheduled: Notify,
     /// A permit for each execution that can run at once, so they never fill the request queue.
-    pub turns: Semaphore,
+    pub turns: Arc<Semaphore>,
     /// A permit for each execution that can wait for an instance, with its input in memory.
     pub queue_places: Arc<Semaphore>,
     /// Cancelled when the workflow has been deleted, or another host takes over its executions.
@@ -50,31 +52,34 @@ pub struct ExecutionQueue {
 #[derive(Default)]
 pub struct QueueState {
     pub index: ExecutionIndex,
-    /// The unfinished executions, by key.
-    pub live: HashMap<String, Arc<Handle>>,
+    /// The executions that are in use, each with the number of its users.
+    pub live: HashMap<Key, (Arc<Handle>, usize)>,
 }
 
-impl QueueState {
-    /// False while the execution is being accepted.
-    pub fn is_stored(&self, key: &str) -> bool {
-        self.live
-            .get(key)
-            .is_none_or(|it| it.accepted.is_cancelled())
-    }
-}
-
-/// Lets API calls watch and stop the task that runs an execution.
+/// What the users of one execution share.
 #[derive(Default)]
 pub struct Handle {
-    /// Cancelled once the execution's first record is on disk, or could not be written.
-    pub accepted: CancellationToken,
-    /// Cancelled once the execution's last record is on disk, or its task has given up.
-    pub left: CancellationToken,
+    /// Held while the execution's records are read together or written. `None` until they are read.
+    pub stored: tokio::sync::Mutex<Option<Stored>>,
+    /// Notified after each write.
+    pub changed: watch::Sender<()>,
+    /// Set while the execution has its turn.
+    pub running: Mutex<Option<Running>>,
+}
+
+#[derive(Clone)]
+pub struct Running {
+    /// Cancelled once the turn may write no more.
     pub stop: CancellationToken,
-    /// Set before `stop` is cancelled, if a client asked for the stop.
-    pub stop_reason: Mutex<Option<Failure>>,
-    /// The latest attempt's history, if this daemon has made an attempt.
-    pub history: Mutex<Option<History>>,
+    /// The events of an Express execution's latest attempt.
+    pub history: Option<History>,
+}
+
+/// One user's hold on an execution, which does not expire meanwhile.
+pub struct Live {
+    pub queue: Arc<ExecutionQueue>,
+    pub key: Key,
+    handle: Arc<Handle>,
 }
 
 impl ExecutionQueue {
@@ -83,25 +88,53 @@ impl ExecutionQueue {
             owner,
             queue_places: Arc::new(Semaphore::new(QUEUE_PLACES)),
             state: Mutex::default(),
-            turns: Semaphore::new(turns.min(Semaphore::MAX_PERMITS)),
+            rescheduled: Notify::new(),
+            turns: Arc::new(Semaphore::new(turns.min(Semaphore::MAX_PERMITS))),
             discarded: CancellationToken::new(),
             tasks: TaskTracker::new(),
         }
     }
 
-    /// Adds an unfinished execution, which stops if the workflow is deleted.
-    pub fn enter(
-        &self,
-        state: &mut QueueState,
-        key: &str,
-        record: &ExecutionRecord,
-    ) -> Arc<Handle> {
-        let live = Arc::new(Handle {
-            stop: self.discarded.child_token(),
-            ..Handle::default()
-        });
-        state.index.put(key, record.into());
-        state.live.insert(key.to_owned(), live.clone());
-        live
+    pub fn find(self: &Arc<Self>, id: &ExecutionId) -> Option<Live> {
+        let mut state = self.state.lock();
+        let key = state.index.key_of(id)?.clone();
+        Some(self.hold(&mut state, key))
+    }
+
+    pub fn hold(self: &Arc<Self>, state: &mut QueueState, key: Key) -> Live {
+        let (handle, users) = state.live.entry(key.clone()).or_default();
+        *users += 1;
+        Live {
+            queue: self.clone(),
+            handle: handle.clone(),
+            key,
+        }
+    }
+
+    pub fn schedule(&self, state: &mut QueueState, key: &Key, due: Option<Timestamp>) {
+        state.index.set_due(key, due);
+        if state.index.first_due().is_some_and(|it| it.1 == *key) {
+            self.rescheduled.notify_one();
+        }
+    }
+}
+
+impl Deref for Live {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.handle
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        let live = &mut self.queue.state.lock().live;
+        if let Some((_, users)) = live.get_mut(&self.key) {
+            *users -= 1;
+            if *users == 0 {
+                live.remove(&self.key);
+            }
+        }
     }
 }

@@ -1,22 +1,25 @@
 //! Resumes, expires and discards executions, and waits for them at shutdown.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fcfaas_model::catalog::Name;
-use fcfaas_model::{Error, Result};
+use fcfaas_model::{Result, ensure};
 use fcfaas_store::Table;
 use fcfaas_vmm::background::blocking;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use super::Executions;
-use super::queue::ExecutionQueue;
-use super::record::ExecutionRecord;
-use super::runner::Runner;
+use super::index::{Key, Row};
+use super::queue::{ExecutionQueue, QueueState};
+use super::{Executions, storage, token};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const SHORTEST_SLEEP: Duration = Duration::from_secs(1);
+
+/// An execution with the time of its next turn.
+type Due = (Arc<ExecutionQueue>, Key, Timestamp);
 
 impl Executions {
     /// Expires and discards executions until `stopping`, and then waits until none runs.
@@ -33,6 +36,7 @@ impl Executions {
                     tokio::spawn(self.clone().discard(queue));
                 }
             }
+            self.offers.retain(|_| true);
             stopping
                 .run_until_cancelled(tokio::time::timeout(pause, changes.changed()))
                 .await;
@@ -44,12 +48,100 @@ impl Executions {
         }
     }
 
-    /// Indexes stored executions that this host has not seen, and restarts the unfinished ones.
-    pub(crate) async fn adopt(self: &Arc<Self>, keys: Vec<String>) -> Result<()> {
+    /// Indexes stored executions that this host has not seen, and schedules the unfinished ones.
+    pub(crate) async fn adopt(self: &Arc<Self>, mut keys: Vec<String>) -> Result<()> {
         let executions = self.clone();
-        let runners = blocking(move || Ok(executions.read_all(keys))).await?;
-        runners.into_iter().for_each(Runner::spawn);
+        let adopt = blocking(move || {
+            keys.sort_unstable();
+            let (mut due, mut waste) = (Vec::new(), Vec::new());
+            for records in keys.chunk_by(|a, b| a.split('.').next() == b.split('.').next()) {
+                match executions.index(records, &mut due) {
+                    Ok(wanted) => {
+                        waste.extend(records.iter().filter(|it| !wanted.contains(*it)).cloned())
+                    }
+                    Err(error) => tracing::error!("passing over an execution: {error}"),
+                }
+            }
+            // Only now, as a parent's turn looks for its children.
+            for (queue, key, time) in due {
+                executions.schedule_adopted(&queue, &key, time);
+            }
+            Ok(waste)
+        });
+        let removed = self
+            .records
+            .remove_many(Table::Executions, adopt.await?)
+            .await;
+        removed.unwrap_or_else(|error| {
+            tracing::warn!("cannot remove executions' old records: {error}")
+        });
         Ok(())
+    }
+
+    /// Indexes the execution that has these records, and returns the keys of those that it needs.
+    fn index(self: &Arc<Self>, keys: &[String], due: &mut Vec<Due>) -> Result<HashSet<String>> {
+        let (store, key) = (
+            &self.records.store,
+            Key::from(keys[0].split('.').next().unwrap_or_default()),
+        );
+        let Some((record, stored)) = storage::read(store, &key)? else {
+            return Ok(HashSet::new());
+        };
+        let name = &record.workflow.name;
+        let Ok((queue, _)) = self.open_queue(&record.workflow) else {
+            // A workflow whose record is damaged has no entry, but may yet be restored.
+            let is_damaged = self.registry.workflow(name).is_err()
+                && store.has(Table::Workflows, &name.to_string());
+            return Ok(keys.iter().filter(|_| is_damaged).cloned().collect());
+        };
+        ensure!(
+            stored.has_ended || !stored.extent.lacks_entries_before(keys),
+            "an entry of the journal of {key} is missing"
+        );
+        let row = Row::new(
+            (&record).into(),
+            stored.bytes(),
+            Some(stored.extent.clone()),
+        );
+        queue.state.lock().index.put(&key, row);
+        let callbacks = || stored.standing.iter().flat_map(|it| it.callbacks.values());
+        callbacks().for_each(|it| self.offers.set(&name.tenant, it, true));
+        // A child may have ended just before a crash.
+        let check = callbacks()
+            .any(|it| it.child().is_some())
+            .then(Timestamp::now);
+        due.extend(
+            check
+                .or(stored.due())
+                .map(|time| (queue, key.clone(), time)),
+        );
+        Ok(HashSet::from_iter(stored.extent.keys(&key)))
+    }
+
+    /// A callback that came meanwhile may have scheduled the execution, or even begun its turn.
+    fn schedule_adopted(&self, queue: &ExecutionQueue, key: &Key, time: Timestamp) {
+        let mut state = queue.state.lock();
+        let is_running = state
+            .live
+            .get(key)
+            .is_some_and(|(it, _)| it.running.lock().is_some());
+        let earlier = state.index.row(key).and_then(|it| it.due);
+        if !is_running {
+            queue.schedule(
+                &mut state,
+                key,
+                Some(earlier.map_or(time, |it| it.min(time))),
+            );
+        }
+    }
+
+    /// How many executions on this host have not ended.
+    pub fn running_count(&self) -> usize {
+        let queues = self.queues.lock();
+        queues
+            .values()
+            .map(|it| it.state.lock().index.running_count())
+            .sum()
     }
 
     /// Stops and forgets every execution, as another host takes them over.
@@ -60,45 +152,7 @@ impl Executions {
             queue.tasks.close();
             queue.tasks.wait().await;
         }
-    }
-
-    fn read_all(self: Arc<Self>, keys: Vec<String>) -> Vec<Runner> {
-        let (store, mut runners, mut orphans) = (&self.records.store, Vec::new(), Vec::new());
-        // A workflow whose record is damaged has no entry, but may yet be restored.
-        let is_damaged = |name: &Name| {
-            self.registry.workflow(name).is_err() && store.has(Table::Workflows, &name.to_string())
-        };
-        for key in keys {
-            let record = store.get::<ExecutionRecord>(&key).unwrap_or_else(|error| {
-                tracing::error!("passing over an execution: {}", Error::from(error));
-                None
-            });
-            let Some(record) = record.filter(|it| !is_damaged(&it.workflow.name)) else {
-                continue;
-            };
-            let Ok((queue, _)) = self.open_queue(&record.workflow) else {
-                // The execution's host was lost during the deletion of its workflow.
-                orphans.push(key);
-                continue;
-            };
-            let mut state = queue.state.lock();
-            match record.end {
-                Some(_) => state.index.put(&key, (&record).into()),
-                None => runners.push(Runner {
-                    live: queue.enter(&mut state, &key, &record),
-                    executions: self.clone(),
-                    queue: queue.clone(),
-                    key,
-                }),
-            }
-        }
-        if let Err(error) = store.remove_many(Table::Executions, &orphans) {
-            tracing::warn!(
-                "cannot remove a deleted workflow's executions: {}",
-                Error::from(error)
-            );
-        }
-        runners
+        self.offers.retain(|_| false);
     }
 
     /// Stops and discards the executions of deleted workflows that had this name.
@@ -117,17 +171,31 @@ impl Executions {
         queue.discarded.cancel();
         queue.tasks.close();
         queue.tasks.wait().await;
-        let keys = queue.state.lock().index.keys();
+        let keys = queue.state.lock().index.stored_keys();
+        let is_own = |token: &str| {
+            token::address(token)
+                .is_some_and(|it| it.0 == queue.owner.name && queue.find(&it.1).is_some())
+        };
+        self.offers.retain(|token| !is_own(token));
         let removed = self.records.remove_many(Table::Executions, keys).await;
         self.queues.lock().remove(&queue.owner);
         removed
     }
 
-    pub(super) async fn expire(&self, queue: &ExecutionQueue) {
+    /// Expires what an execution's end has put over the limit.
+    pub(super) fn expire_soon(self: &Arc<Self>, queue: &Arc<ExecutionQueue>) {
+        let (this, own) = (self.clone(), queue.clone());
+        queue.tasks.spawn(async move { this.expire(&own).await });
+    }
+
+    async fn expire(&self, queue: &ExecutionQueue) {
         let horizon = Timestamp::now().checked_sub(self.limits.retention);
         let horizon = horizon.unwrap_or(Timestamp::MIN);
         let most_bytes = self.limits.retention_bytes;
-        let expired = queue.state.lock().index.expire(horizon, most_bytes);
+        let expired = {
+            let QueueState { index, live } = &mut *queue.state.lock();
+            index.expire(horizon, most_bytes, |key| live.contains_key(key))
+        };
         if !expired.is_empty()
             && let Err(error) = self.records.remove_many(Table::Executions, expired).await
         {

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fcfaas_engine::request::Request;
 use fcfaas_engine::workflow::{self, Execution, Ran, Run, Task, TaskRunner};
-use fcfaas_model::catalog::{Target, new_id};
+use fcfaas_model::catalog::new_id;
 use fcfaas_model::checks::{check_depth, check_json};
 use fcfaas_model::start::Start;
 use fcfaas_model::{Error, ErrorKind, Result};
 use fcfaas_protocol::workflow::{CallKind, CallOutcome};
-use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::Invoker;
@@ -21,7 +20,12 @@ use crate::registry::WorkflowEntry;
 
 impl Invoker {
     /// Fails only if the execution could not run, or its instance was lost.
-    pub async fn execute(self: &Arc<Self>, entry: &WorkflowEntry, mut run: Run) -> Result<Ran> {
+    pub(crate) async fn execute(
+        &self,
+        entry: &WorkflowEntry,
+        mut run: Run,
+        tasks: Arc<dyn TaskRunner>,
+    ) -> Result<Ran> {
         check_depth(run.depth)?;
         let demand = Demand {
             memory_mib: entry.workflow.settings.memory_mb,
@@ -51,7 +55,7 @@ impl Invoker {
             gate: run.gate.take(),
             ..Request::new(run.name.clone(), run.input.clone())
         };
-        let execution = Arc::new(Execution::new(self.clone(), entry.workflow.clone(), run));
+        let execution = Arc::new(Execution::new(tasks, entry.workflow.clone(), run));
         request.execution = Some(execution.clone());
         let mut answer = pin!(entry.pool.invoke(request));
         let mut answer = match execution.stop.run_until_cancelled(&mut answer).await {
@@ -65,7 +69,14 @@ impl Invoker {
         Ok(execution.outcome(answer))
     }
 
-    async fn run_task(&self, task: Task) -> Result<(CallOutcome, Bytes)> {
+    /// Runs a task that calls a function.
+    pub(crate) async fn run_task(&self, task: Task) -> (CallOutcome, Bytes) {
+        let kind = task.call.kind;
+        let outcome = self.call_function(task).await;
+        outcome.unwrap_or_else(|error| (task_error(&error, kind), Bytes::new()))
+    }
+
+    async fn call_function(&self, task: Task) -> Result<(CallOutcome, Bytes)> {
         let (call, abandoned) = (task.call, CancellationToken::new());
         let _unless_awaited = abandoned.clone().drop_guard();
         let request = Request {
@@ -75,7 +86,7 @@ impl Invoker {
             trace_id: task.trace_id,
             ..Request::new(new_id(), task.event).nested(&task.nesting)
         };
-        let target = workflow::locate(&call.function, &task.tenant)?;
+        let target = workflow::locate(&call.function, &task.machine.name.tenant)?;
         let record = &self.registry.function(&target.name)?.record;
         let mut version = record.resolve(target.qualifier.as_deref())?;
         let _held = self.budget.reserve(request.event.len() as u64).await?;
@@ -101,7 +112,7 @@ impl Invoker {
                 let events = self.events.clone();
                 tokio::spawn(async move { events.accept(target, request).await }).await??;
             }
-            CallKind::DryRun => {}
+            CallKind::DryRun | CallKind::Service => {}
         }
         let version = version.to_string();
         let returned = CallOutcome::Returned {
@@ -110,22 +121,6 @@ impl Invoker {
             duration,
         };
         Ok((returned, payload.into()))
-    }
-}
-
-impl TaskRunner for Invoker {
-    fn run(self: Arc<Self>, task: Task) -> BoxFuture<'static, (CallOutcome, Bytes)> {
-        Box::pin(async move {
-            let kind = task.call.kind;
-            let outcome = self.run_task(task).await;
-            outcome.unwrap_or_else(|error| (task_error(&error, kind), Bytes::new()))
-        })
-    }
-
-    fn revision_of(&self, target: &Target) -> Option<String> {
-        let record = &self.registry.function(&target.name).ok()?.record;
-        let id = record.resolve(target.qualifier.as_deref()).ok()?;
-        Some(record.version(id).ok()?.revision.clone())
     }
 }
 

@@ -28,7 +28,7 @@ const GREETING: Duration = Duration::from_secs(2);
 /// The time limit for an answer, which may have to wait for the bucket.
 const ANSWERING: Duration = Duration::from_secs(15);
 /// Enough for the cause of a stopped execution.
-const MAX_QUESTION_BYTES: u64 = 256 << 10;
+const MAX_QUESTION_BYTES: u64 = 1 << 20;
 /// Enough for an execution with the largest input, output and history.
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
 /// For members' addresses, and again for all others, so that strangers cannot crowd out members.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fcfaas_engine::scheduler::Pool;
 use fcfaas_engine::workflow::Workflow;
 use fcfaas_model::catalog::WorkflowRecord;
+use fcfaas_workflow::MachineType;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,8 @@ pub struct WorkflowInfo {
     pub name: String,
     pub tenant: String,
     pub arn: String,
+    #[serde(rename = "type")]
+    pub of_type: MachineType,
     /// Functions that run in the workflow's VM.
     pub functions: Vec<String>,
     /// Functions that run in VMs of their own.
@@ -44,6 +47,7 @@ impl WorkflowEntry {
             name: record.name.short.clone(),
             tenant: record.name.tenant.clone(),
             arn: record.arn(),
+            of_type: record.machine_type(),
             functions: members.map(|it| it.function.name.short.clone()).collect(),
             outside: Vec::from_iter(workflow.outside.iter().map(|(name, _)| name.clone())),
             missing: Vec::from_iter(workflow.unresolved.iter().map(|(name, _)| name.clone())),

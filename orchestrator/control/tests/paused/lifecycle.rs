@@ -15,21 +15,16 @@ async fn execute(host: &Host, workflow: &str) -> Ending {
     let run = Run {
         name: "run".to_owned(),
         input: "{}".into(),
-        trace_id: None,
-        depth: 0,
-        is_background: false,
-        queue_place: None,
-        gate: None,
-        stop: Default::default(),
-        history: Default::default(),
+        ..Run::default()
     };
     let entry = host.control.registry.workflow(&name(workflow)).unwrap();
     host.control
-        .invoker
-        .execute(&entry, run)
+        .executions
+        .run(&entry, run)
         .await
         .unwrap()
         .ending
+        .unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -119,14 +114,13 @@ async fn deleting_discards_events_and_executions() {
     for index in 0..8 {
         let (name, input) = (index.to_string(), event.to_string());
         let order = StartRequest {
-            is_name_generated: false,
             name,
             input,
-            trace_id: None,
+            ..StartRequest::default()
         };
         control
             .executions
-            .accept(&workflow, order, false)
+            .accept(workflow.clone().into(), order)
             .await
             .unwrap();
         control

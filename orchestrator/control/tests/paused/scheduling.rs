@@ -120,21 +120,18 @@ async fn executions_wait_their_turn_and_are_kept_within_limits() {
     let accept = |name: &str| {
         let input = json!({"sleep": 10, "ballast": "x".repeat(600_000)}).to_string();
         executions.accept(
-            &workflow,
+            workflow.clone().into(),
             StartRequest {
-                is_name_generated: false,
                 name: name.to_owned(),
                 input,
-                trace_id: None,
+                ..StartRequest::default()
             },
-            false,
         )
     };
     let listed = async || {
         let every = Selection {
             count: usize::MAX,
-            before: None,
-            status: None,
+            ..Selection::default()
         };
         let all = executions.list(&workflow, every).await.unwrap().into_iter();
         Vec::from_iter(all.map(|(_, it)| (it.id.0, it.status)))

@@ -6,6 +6,8 @@ use std::pin::pin;
 use fcfaas_model::{Context, Result, bail, ensure};
 use fcfaas_protocol::workflow::{Ending, MAX_CALLS, Order, Report};
 use fcfaas_protocol::{GuestMessage, HostMessage, MAX_TASK_BYTES, Response};
+use fcfaas_workflow::{MAX_EXPRESS_DURATION, MAX_STANDARD_DURATION, MachineType};
+use futures_util::future::OptionFuture;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -27,6 +29,9 @@ impl Guest {
             .open(&execution.workflow, &origin.instance);
         self.log.start_request(&request.id, origin.version);
         self.channel.expect_at_most(MAX_TASK_BYTES);
+        if let Some(definition) = execution.other_definition() {
+            self.channel.queue_with(&Order::Define.into(), definition)?;
+        }
         let order = Order::Execute(Box::new(execution.begin(self.patience() / 4)));
         self.channel
             .queue_with(&order.into(), request.event.clone())?;
@@ -43,7 +48,7 @@ impl Guest {
         };
         let response = Response {
             request_id: request.id.clone(),
-            failed: ending != Ending::Succeeded,
+            failed: !matches!(ending, Ending::Succeeded | Ending::Parked),
             duration: began.elapsed(),
             max_memory_mib: 0,
             imported: None,
@@ -56,11 +61,20 @@ impl Guest {
     async fn follow(&mut self, execution: &Execution) -> Result<(Ending, Vec<u8>)> {
         let (patience, grace) = (self.patience(), self.grace());
         let clock = self.clock.clone();
-        let mut overdue = pin!(clock.sleep(execution.workflow.settings.timeout() + grace));
+        let journal = execution.journal();
+        let (of_type, longest) = match journal {
+            Some(_) => (MachineType::Standard, MAX_STANDARD_DURATION),
+            None => (MachineType::Express, MAX_EXPRESS_DURATION),
+        };
+        let mut overdue = pin!(clock.sleep(longest + grace));
         let mut stopped = pin!(execution.stop.cancelled());
         let (mut calls, mut by_number) = (JoinSet::new(), HashMap::new());
         let mut is_stopping = false;
         loop {
+            // Orders wait until the guest has begun, as another guest may have to take its place.
+            let takes_orders = !self.is_unacknowledged && self.channel.unsent_frames() < MAX_CALLS;
+            let order =
+                OptionFuture::from(journal.filter(|_| takes_orders).map(|it| it.next_order()));
             let frame = tokio::select! {
                 biased;
                 () = &mut overdue => bail!("the guest did not end it in time"),
@@ -68,6 +82,10 @@ impl Guest {
                     (is_stopping, self.is_unacknowledged) = (true, false);
                     overdue.set(clock.sleep(grace));
                     self.channel.queue(&HostMessage::Cancel)?;
+                    continue;
+                }
+                Some(Some((order, payload))) = order => {
+                    self.channel.queue_with(&order.into(), payload)?;
                     continue;
                 }
                 Some(joined) = calls.join_next() => {
@@ -84,7 +102,13 @@ impl Guest {
             };
             match frame.message {
                 GuestMessage::Welcome | GuestMessage::Workflow(Report::Alive) => {}
-                GuestMessage::Workflow(Report::History) => execution.history.add(&frame.payload)?,
+                GuestMessage::Workflow(Report::History) => {
+                    execution.history.add(&frame.payload, of_type)?
+                }
+                GuestMessage::Workflow(Report::Step { is_last }) => {
+                    let journal = journal.context("the guest sent a step of no journal")?;
+                    journal.report(&frame.payload, execution.history.take_events(), is_last)?;
+                }
                 GuestMessage::Workflow(Report::Call(call)) => {
                     let (number, answer) = (
                         call.number,

@@ -3,11 +3,11 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use fcfaas_memory::budget::Lineage;
-use fcfaas_model::catalog::Target;
+use fcfaas_model::catalog::{Target, WorkflowRecord};
 use fcfaas_model::checks::check_json;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 use fcfaas_protocol::workflow::{self as wire, Call, CallKind, CallOutcome};
@@ -16,16 +16,21 @@ use fcfaas_workflow::Failure;
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
+use super::journal::GuestEnd;
 use super::{History, Workflow, locate};
 use crate::answer::{Answer, Origin};
 use crate::hooks::{Gate, Guard};
 use crate::nesting::Nesting;
 
 /// A request to run a workflow.
+#[derive(Default)]
 pub struct Run {
     /// The end of the execution's ARN: its name, and then `:UUID` if the name was in use.
     pub name: String,
-    /// Valid JSON.
+    /// The state machine to run, if it may differ from the workflow's latest.
+    pub machine: Option<Arc<WorkflowRecord>>,
+    pub mode: Mode,
+    /// As `mode` says.
     pub input: Bytes,
     pub trace_id: Option<String>,
     pub depth: u32,
@@ -40,9 +45,21 @@ pub struct Run {
     pub history: History,
 }
 
+#[derive(Default)]
+pub enum Mode {
+    /// The input is valid JSON.
+    #[default]
+    Express,
+    /// The execution began at this time. The input is from [`link`](super::journal::link).
+    Standard(SystemTime, GuestEnd),
+    /// The input is a [`Trial`](fcfaas_workflow::Trial), as JSON.
+    Trial,
+}
+
 /// The result of an execution.
 pub struct Ran {
-    pub ending: Ending,
+    /// `None` if a Standard execution has been parked.
+    pub ending: Option<Ending>,
     /// `None` if the execution never had an instance.
     pub origin: Option<Origin>,
     /// How many tasks ran in their functions' own instances because the workflow's VM was full.
@@ -69,7 +86,9 @@ impl Ending {
 
 /// A task that leaves the workflow's VM. Nothing in `call` or `event` is trusted.
 pub struct Task {
-    pub tenant: String,
+    pub machine: Arc<WorkflowRecord>,
+    /// The execution's name, as in its [`Run`].
+    pub execution: String,
     pub call: Call,
     pub event: Bytes,
     pub trace_id: Option<String>,
@@ -87,6 +106,8 @@ pub trait TaskRunner: Send + Sync {
 
 pub struct Execution {
     pub workflow: Arc<Workflow>,
+    machine: Arc<WorkflowRecord>,
+    mode: Mode,
     pub stop: CancellationToken,
     pub history: History,
     /// Weak, since the runner leads back to the pool in whose queue this execution may wait.
@@ -101,6 +122,8 @@ pub struct Execution {
 impl Execution {
     pub fn new(runner: Arc<dyn TaskRunner>, workflow: Arc<Workflow>, run: Run) -> Self {
         Self {
+            machine: run.machine.unwrap_or_else(|| workflow.record.clone()),
+            mode: run.mode,
             stop: run.stop,
             history: run.history,
             name: run.name,
@@ -113,9 +136,31 @@ impl Execution {
         }
     }
 
+    /// The definition, unless it is the one that the workflow's guests have loaded.
+    pub fn other_definition(&self) -> Option<Bytes> {
+        let (own, loaded) = (&self.machine, &self.workflow.record);
+        (own.revision != loaded.revision).then(|| own.definition.clone().into())
+    }
+
+    /// Set if the execution is Standard.
+    pub fn journal(&self) -> Option<&GuestEnd> {
+        match &self.mode {
+            Mode::Standard(_, journal) => Some(journal),
+            Mode::Express | Mode::Trial => None,
+        }
+    }
+
     /// Marks the execution as begun, and describes it for the guest.
     pub fn begin(&self, heartbeat: Duration) -> wire::Execution {
-        let (workflow, record) = (&self.workflow, &self.workflow.record);
+        let (workflow, record) = (&self.workflow, &self.machine);
+        let began = self.history.begin();
+        let (mode, started) = match &self.mode {
+            Mode::Express => (wire::Mode::Express, began),
+            Mode::Trial => (wire::Mode::Trial, began),
+            Mode::Standard(started, GuestEnd { age: (age, at), .. }) => {
+                (wire::Mode::Standard(*age + at.elapsed()), *started)
+            }
+        };
         let idle_cpus = workflow.fans_out().then(cpu::idle_count);
         wire::Execution {
             arn: record.execution_arn(&self.name),
@@ -123,9 +168,10 @@ impl Execution {
             machine_arn: record.arn(),
             machine_name: record.name.short.clone(),
             role_arn: record.role_arn(),
-            started: self.history.begin(),
+            mode,
+            started,
             trace_id: self.trace_id.clone(),
-            records_data: record.records_data,
+            records_data: record.records_data || self.journal().is_some(),
             heartbeat,
             free_host_cpus: idle_cpus
                 .unwrap_or(0)
@@ -145,6 +191,7 @@ impl Execution {
             self.trace_id.clone(),
             Nesting::within(self.depth, lineage.clone()),
         );
+        let (machine, execution) = (self.machine.clone(), self.name.clone());
         let spills = (call.kind == CallKind::Spill).then(|| self.spilled_tasks.clone());
         async move {
             let may_run = |runner: &Arc<dyn TaskRunner>| {
@@ -153,9 +200,9 @@ impl Execution {
             let Some(runner) = runner.filter(may_run) else {
                 return (CallOutcome::Declined, Bytes::new());
             };
-            let tenant = workflow.record.name.tenant.clone();
             let task = Task {
-                tenant,
+                machine,
+                execution,
                 call,
                 event,
                 trace_id,
@@ -180,10 +227,14 @@ impl Execution {
             None => Default::default(),
         };
         let ending = match self.ending.get().cloned() {
-            Some(wire::Ending::Succeeded) => checked(output),
-            Some(wire::Ending::Failed { error, cause }) => Ending::Failed(Failure { error, cause }),
-            Some(wire::Ending::TimedOut) => Ending::TimedOut,
-            Some(wire::Ending::Aborted) | None => Ending::Aborted,
+            Some(wire::Ending::Succeeded) => Some(checked(output)),
+            Some(wire::Ending::Failed { error, cause }) => Some(Ending::Failed(Failure::new(
+                error.as_deref(),
+                cause.as_deref(),
+            ))),
+            Some(wire::Ending::TimedOut) => Some(Ending::TimedOut),
+            Some(wire::Ending::Parked) if self.journal().is_some() => None,
+            Some(wire::Ending::Aborted | wire::Ending::Parked) | None => Some(Ending::Aborted),
         };
         let spilled_tasks = self.spilled_tasks.load(Relaxed);
         Ran {

@@ -4,9 +4,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use fcfaas_model::{Result, ensure};
-use fcfaas_workflow::Event;
-use fcfaas_workflow::history::{MAX_BYTES, MAX_EVENTS};
+use fcfaas_workflow::history::Limits;
+use fcfaas_workflow::{Event, MachineType};
 use parking_lot::Mutex;
+
+/// More than a Standard execution's guest records between two steps.
+const MAX_UNSAVED_BYTES: usize = 32 << 20;
 
 /// The events stay encoded, since most are never read.
 #[derive(Clone, Default)]
@@ -25,26 +28,37 @@ impl History {
         self.began.get().copied()
     }
 
-    pub fn add(&self, encoded: &[u8]) -> Result<()> {
+    pub fn add(&self, encoded: &[u8], of_type: MachineType) -> Result<()> {
         let mut all = self.encoded.lock();
         // The interpreter does not count the encoding's own bytes.
         ensure!(
-            all.len() + encoded.len() <= 2 * MAX_BYTES,
+            all.len() + encoded.len() <= 2 * Limits::of(of_type).bytes.min(MAX_UNSAVED_BYTES),
             "the guest sent too long a history"
         );
         all.extend_from_slice(encoded);
         Ok(())
     }
 
-    /// Decodes the events, as far as the first that is malformed.
     pub fn events(&self) -> Vec<Event> {
         let all = self.encoded.lock().clone();
-        let mut rest = &all[..];
-        let next = || {
-            let event;
-            (event, rest) = postcard::take_from_bytes(rest).ok()?;
-            Some(event)
-        };
-        std::iter::from_fn(next).take(MAX_EVENTS).collect()
+        decode(&all, MachineType::Express)
     }
+
+    /// Removes the events, for a step of a Standard execution.
+    pub fn take_events(&self) -> Vec<Event> {
+        let all = std::mem::take(&mut *self.encoded.lock());
+        decode(&all, MachineType::Standard)
+    }
+}
+
+/// Decodes events, as far as the first that is malformed.
+fn decode(mut rest: &[u8], of_type: MachineType) -> Vec<Event> {
+    let next = || {
+        let event;
+        (event, rest) = postcard::take_from_bytes(rest).ok()?;
+        Some(event)
+    };
+    std::iter::from_fn(next)
+        .take(Limits::of(of_type).events)
+        .collect()
 }

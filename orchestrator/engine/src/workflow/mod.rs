@@ -2,12 +2,12 @@
 
 mod execution;
 mod history;
+pub mod journal;
 mod sizing;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-pub use execution::{Ending, Execution, Ran, Run, Task, TaskRunner};
+pub use execution::{Ending, Execution, Mode, Ran, Run, Task, TaskRunner};
 use fcfaas_model::catalog::{
     FunctionVersion, Isolation, Name, Reference, Settings, Target, WorkflowRecord, function_arn,
 };
@@ -16,26 +16,31 @@ use fcfaas_model::{Error, Result, require};
 use fcfaas_protocol::workflow::{self as wire, Capacity, MAX_MEMBERS};
 use fcfaas_protocol::{FunctionSpec, Runtime, RuntimeName};
 use fcfaas_store::Digest;
-use fcfaas_workflow::{FunctionUse, StateMachine};
+use fcfaas_workflow::{FunctionUse, MachineType, StateMachine};
 pub use history::History;
 use sizing::{Need, Size};
 
 use crate::logs::FunctionLog;
 use crate::program::Spec;
 
-/// The parts of a definition that the host needs: its functions and its time-out.
+/// The parts of a definition that the host needs: its functions, and any warning.
 pub struct Outline {
     uses: Vec<FunctionUse>,
-    timeout: Duration,
+    pub warning: Option<String>,
 }
 
 impl Outline {
-    /// Parses `definition`. It blocks.
-    pub fn of(definition: &str) -> Result<Arc<Self>> {
+    /// Parses a workflow's definition. It blocks.
+    pub fn of(definition: &str, of_type: MachineType) -> Result<Arc<Self>> {
         let machine = StateMachine::parse(definition)?;
+        machine.check_type(of_type)?;
+        let long_wait = machine.too_long_a_wait_for_express();
+        let long_wait = long_wait.filter(|_| of_type == MachineType::Express);
         Ok(Arc::new(Self {
             uses: machine.functions(),
-            timeout: machine.timeout(),
+            warning: long_wait.map(|state| {
+                format!("state {state:?} waits longer than an Express execution may last; use --type standard")
+            }),
         }))
     }
 
@@ -47,7 +52,8 @@ impl Outline {
 
 /// A workflow is immutable: a change to its record or to one of its functions makes a new value.
 pub struct Workflow {
-    pub record: WorkflowRecord,
+    /// Without its versions and aliases.
+    pub record: Arc<WorkflowRecord>,
     pub outline: Arc<Outline>,
     pub members: Vec<Member>,
     /// The functions that run in VMs of their own, each with the reason.
@@ -95,7 +101,7 @@ pub fn locate(name: &str, tenant: &str) -> Result<Target, Rejected> {
 impl Workflow {
     /// Decides where each function runs, and how large the VM is.
     pub fn plan(
-        record: WorkflowRecord,
+        record: &WorkflowRecord,
         outline: Arc<Outline>,
         find: impl Fn(&Target) -> Result<Placement, NotFound>,
         spare_cpus: u32,
@@ -144,7 +150,6 @@ impl Workflow {
                 memory_mb: size.memory_mib,
                 tmp_mb: sizing::tmp_mib(settings().map(|it| it.tmp_mb)),
                 vcpus: size.vcpus,
-                timeout_seconds: outline.timeout.as_secs().try_into().unwrap_or(u32::MAX),
                 isolation: if keeps_state {
                     Isolation::None
                 } else {
@@ -154,7 +159,7 @@ impl Workflow {
                 ..Settings::default()
             },
             shared_mib: size.shared_mib,
-            record,
+            record: record.latest().into(),
             outline,
             members,
             outside,

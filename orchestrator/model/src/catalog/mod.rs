@@ -7,8 +7,10 @@ mod init;
 mod layer;
 mod logging;
 mod name;
+mod published;
 mod settings;
 mod shape;
+mod states;
 pub mod tags;
 mod update;
 mod url;
@@ -24,8 +26,10 @@ pub use name::{
     DEFAULT_REGION, DEFAULT_TENANT, EVERY_TENANT, LATEST, Name, Reference, Target, check_name_of,
     function_arn, parse_layer, parse_workflow,
 };
+pub use published::{Published, Qualifiers, WorkflowAlias, WorkflowVersion};
 pub use settings::{INIT_TIMEOUT, Isolation, Settings};
 pub use shape::Shape;
+pub use states::{ActivityRecord, StatesArn, check_execution_name, check_trace_header, states_arn};
 pub use update::Update;
 pub use url::{AuthType, Cors, InvokeMode, UrlConfig};
 pub use version::{Code, Failure, FunctionVersion, Layer, State, Version, VersionId};

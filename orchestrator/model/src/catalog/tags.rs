@@ -117,7 +117,7 @@ pub fn is_ours(key: &str) -> bool {
     key.to_ascii_lowercase().starts_with(PREFIX)
 }
 
-fn check_lengths(key: &str, value: &str) -> Result<(), Rejected> {
+pub fn check_lengths(key: &str, value: &str) -> Result<(), Rejected> {
     require!(
         (1..=128).contains(&key.chars().count()) && value.chars().count() <= 256,
         "a tag's key has from 1 to 128 characters, and its value at most 256"

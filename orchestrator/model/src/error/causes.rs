@@ -59,6 +59,8 @@ pub enum Throttled {
     TooManyEvents,
     #[error("the workflow's backlog of executions is full; retry later")]
     TooManyExecutions,
+    #[error("the execution has yet to take in earlier results; retry later")]
+    TooManyResults,
     #[error("the host's memory budget is spent on running functions; retry later")]
     NoMemory,
     #[error("Rate Exceeded: the tenant is at its quota of concurrent requests; retry later")]

@@ -16,7 +16,7 @@ use fcfaas_model::catalog::Name;
 use fcfaas_model::principal::Principal;
 use fcfaas_model::start::StartKind;
 use fcfaas_model::text::name_of;
-use fcfaas_store::Store;
+use fcfaas_store::{Store, Syncs};
 use fcfaas_vmm::background::blocking;
 use page::{Labels, Page};
 use prometheus_client::collector::Collector;
@@ -49,6 +49,8 @@ struct HostReading {
     memory: Accounts,
     latency_us: BTreeMap<StartKind, Latency>,
     free_disk_bytes: u64,
+    running_executions: usize,
+    syncs: Option<Syncs>,
     bucket: Option<BucketInfo>,
 }
 
@@ -73,6 +75,8 @@ pub(super) async fn metrics(
             memory: daemon.scheduler.budget.audit(),
             latency_us: daemon.scheduler.latency_us.lock().clone(),
             free_disk_bytes,
+            running_executions: daemon.executions.running_count(),
+            syncs: store.syncs(),
             bucket: BucketInfo::of(&daemon),
         });
         let (mut registry, mut text) = (Registry::with_prefix("fcfaas"), String::new());
@@ -279,6 +283,24 @@ impl HostReading {
         let descriptors =
             only(std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64);
         page.gauge("daemon_descriptors", "The daemon's open files", descriptors)?;
+        let running = only(self.running_executions as u64);
+        page.gauge(
+            "executions_running",
+            "Stored executions that have not ended",
+            running,
+        )?;
+        if let Some(Syncs { writes, syncs }) = self.syncs {
+            page.counter(
+                "execution_writes",
+                "Writes of executions' records",
+                only(writes),
+            )?;
+            page.counter(
+                "execution_syncs",
+                "Syncs of the disk for those writes",
+                only(syncs),
+            )?;
+        }
         let Some(bucket) = &self.bucket else {
             return Ok(());
         };

@@ -21,6 +21,7 @@ pub struct StatesError {
 
 impl StatesError {
     pub(super) const NO_MACHINE: &str = "StateMachineDoesNotExist";
+    pub(super) const NO_ACTIVITY: &str = "ActivityDoesNotExist";
 
     pub(super) fn new(kind: &'static str, message: impl Display) -> Self {
         Self {
@@ -32,6 +33,14 @@ impl StatesError {
 
     pub(super) fn invalid(message: impl Display) -> Self {
         Self::new("ValidationException", message)
+    }
+
+    /// Some operations report a missing state machine or activity as `ResourceNotFound`.
+    pub(super) fn of_resource(self) -> Self {
+        match self.kind {
+            Self::NO_MACHINE | Self::NO_ACTIVITY => Self::new("ResourceNotFound", self),
+            _ => self,
+        }
     }
 
     pub(super) fn lacking(operation: &str) -> Self {
@@ -68,6 +77,7 @@ impl From<Error> for StatesError {
                 "InvalidDefinition",
                 format!("Invalid State Machine Definition: '{code}: {error}'"),
             ),
+            ErrorKind::StorageFull => Self::new("ServiceQuotaExceededException", error),
             ErrorKind::NameInUse => Self::new("ExecutionAlreadyExists", error),
             ErrorKind::Throttled(Throttled::TooManyExecutions) => {
                 Self::new("ExecutionLimitExceeded", error)

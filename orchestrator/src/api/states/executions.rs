@@ -1,12 +1,13 @@
-//! Describing, listing and stopping asynchronous executions.
+//! Describing, listing, stopping and redriving stored executions.
 
 use fcfaas_control::executions::{End, ExecutionId, ExecutionRecord, Selection, Status};
-use fcfaas_model::catalog::WorkflowRecord;
+use fcfaas_model::catalog::{Qualifiers, WorkflowRecord, new_id};
+use fcfaas_model::ensure;
 use fcfaas_model::principal::Principal;
 use fcfaas_workflow::{Failure, MAX_CAUSE_BYTES, MAX_ERROR_BYTES};
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::error::StatesError;
 use super::paging::Page;
@@ -66,7 +67,38 @@ pub async fn describe(context: Context, caller: Caller, asked: Named) -> Reply {
         accepted: record.accepted,
         end: record.end.as_ref(),
     };
-    Ok(description.show(&caller.principal, &asked.included_data))
+    let Answer(mut shown) = description.show(&caller.principal, &asked.included_data);
+    add_lineage(
+        &mut shown,
+        &caller,
+        &record.workflow,
+        &record.qualifiers,
+        record.redriven(),
+    );
+    let obstacle = record.check_redrive().err();
+    shown["redriveStatus"] = obstacle.map_or("REDRIVABLE", |_| "NOT_REDRIVABLE").into();
+    shown["redriveStatusReason"] = obstacle.into();
+    Ok(Answer(shown))
+}
+
+/// Adds the version and alias that an execution runs, and its redrives.
+fn add_lineage(
+    shown: &mut Value,
+    caller: &Caller,
+    workflow: &WorkflowRecord,
+    Qualifiers { version, alias }: &Qualifiers,
+    redriven: Option<(u32, Timestamp)>,
+) {
+    let principal = &caller.principal;
+    shown["stateMachineVersionArn"] = version
+        .map(|it| arn::qualified(principal, workflow, it))
+        .into();
+    shown["stateMachineAliasArn"] = alias
+        .as_ref()
+        .map(|it| arn::qualified(principal, workflow, it))
+        .into();
+    shown["redriveCount"] = redriven.map_or(0, |(count, _)| count).into();
+    shown["redriveDate"] = redriven.map(|(_, time)| seconds(time)).into();
 }
 
 pub async fn describe_machine(context: Context, caller: Caller, asked: Named) -> Reply {
@@ -91,18 +123,51 @@ pub struct Stop {
 }
 
 pub async fn stop(context: Context, caller: Caller, asked: Stop) -> Reply {
-    let (arn, error, cause) = (asked.execution_arn, asked.error, asked.cause);
+    let (arn, reason) = (
+        asked.execution_arn,
+        checked_failure(asked.error, asked.cause)?,
+    );
     let (entry, id) = arn::execution(&context, &caller.principal, &arn)?;
-    let exceeds = |text: &Option<String>, most| text.iter().any(|it| it.chars().count() > most);
-    if exceeds(&error, MAX_ERROR_BYTES) || exceeds(&cause, MAX_CAUSE_BYTES) {
-        return Err(StatesError::invalid(format!(
-            "error can have at most {MAX_ERROR_BYTES} characters, and cause {MAX_CAUSE_BYTES}"
-        )));
-    }
-    let reason = Failure { error, cause };
     let end = context.executions.stop(&entry.record, &id, reason);
     let end = end.await?.ok_or_else(|| arn::no_execution(&arn))?;
     Ok(Answer(json!({"stopDate": seconds(end.time)})))
+}
+
+pub fn checked_failure(error: Option<String>, cause: Option<String>) -> Reply<Failure> {
+    let fits = |text: &Option<String>, most| text.iter().all(|it| it.chars().count() <= most);
+    ensure!(
+        fits(&error, MAX_ERROR_BYTES) && fits(&cause, MAX_CAUSE_BYTES),
+        StatesError::invalid(format!(
+            "error can have at most {MAX_ERROR_BYTES} characters, and cause {MAX_CAUSE_BYTES}"
+        ))
+    );
+    Ok(Failure { error, cause })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Redrive {
+    execution_arn: String,
+    client_token: Option<String>,
+}
+
+pub async fn redrive(context: Context, caller: Caller, asked: Redrive) -> Reply {
+    let (arn, token) = (
+        asked.execution_arn,
+        asked.client_token.unwrap_or_else(new_id),
+    );
+    let (entry, id) = arn::execution(&context, &caller.principal, &arn)?;
+    ensure!(
+        token.len() <= 64,
+        StatesError::invalid("clientToken can have at most 64 characters")
+    );
+    let redriven = context
+        .executions
+        .redrive(&entry.record, &id, token)
+        .await?;
+    let time = redriven.ok_or_else(|| arn::no_execution(&arn))?;
+    let time = time.map_err(|why| StatesError::new("ExecutionNotRedrivable", why))?;
+    Ok(Answer(json!({"redriveDate": seconds(time)})))
 }
 
 #[derive(Deserialize)]
@@ -138,28 +203,37 @@ pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
             "give a stateMachineArn; a Map runs inline, and has no executions of its own",
         ));
     };
-    let workflow = &arn::machine(&context, &caller.principal, &machine)?.record;
+    let (entry, qualifier) = arn::machine(&context, &caller.principal, &machine)?;
+    let workflow = &entry.record;
     let page = Page::new("executions", asked.max_results, asked.next_token)?;
     let select = |status| Selection {
         count: page.needs(),
         before: page.after.clone(),
+        qualifier: qualifier.map(String::from),
+        is_redriven: asked.redrive_filter.map(|it| it == RedriveFilter::Redriven),
         status,
     };
-    let rest = match (asked.redrive_filter, asked.status_filter) {
-        (Some(RedriveFilter::Redriven), _) | (_, Some(StatusFilter::PendingRedrive)) => Vec::new(),
-        (_, Some(StatusFilter::Only(it))) => {
-            context.executions.list(workflow, select(Some(it))).await?
-        }
-        (_, None) => context.executions.list(workflow, select(None)).await?,
+    let rest = match asked.status_filter {
+        Some(StatusFilter::PendingRedrive) => Vec::new(),
+        Some(StatusFilter::Only(it)) => context.executions.list(workflow, select(Some(it))).await?,
+        None => context.executions.list(workflow, select(None)).await?,
     };
     Ok(page.fill(rest, |summary| {
-        without_nulls(json!({
+        let mut shown = json!({
             "executionArn": arn::of_execution(&caller.principal, workflow, &summary.id),
             "stateMachineArn": arn::of_machine(&caller.principal, workflow),
             "name": summary.id.name(),
             "status": summary.status,
             "startDate": seconds(summary.accepted),
             "stopDate": summary.ended.map(seconds),
-        }))
+        });
+        add_lineage(
+            &mut shown,
+            &caller,
+            workflow,
+            &summary.qualifiers,
+            summary.redriven,
+        );
+        without_nulls(shown)
     }))
 }

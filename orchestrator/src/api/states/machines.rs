@@ -4,15 +4,15 @@ use fcfaas_model::catalog::WorkflowRecord;
 use fcfaas_model::principal::Principal;
 use fcfaas_model::{Context as _, ErrorKind, ensure};
 use fcfaas_vmm::background::blocking;
-use fcfaas_workflow::{Problem, StateMachine};
+use fcfaas_workflow::{MachineType, Problem, StateMachine};
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::error::StatesError;
 use super::paging::Page;
 use super::tags::{self, Tag};
-use super::{Answer, Included, Reply, arn, seconds};
+use super::{Answer, Included, Reply, arn, seconds, versions};
 use crate::api::extract::Caller;
 use crate::api::lambda::{overlay, without_nulls};
 use crate::api::{Context, detached};
@@ -27,22 +27,14 @@ const MAX_SHOWN_BYTES: usize = 16 * 1024;
 
 type Object = Map<String, Value>;
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-enum Kind {
-    #[default]
-    Standard,
-    Express,
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Creation {
     name: String,
     definition: String,
     role_arn: String,
-    #[serde(default, rename = "type")]
-    kind: Kind,
+    #[serde(rename = "type")]
+    kind: Option<MachineType>,
     logging_configuration: Option<Object>,
     tracing_configuration: Option<Object>,
     encryption_configuration: Option<Object>,
@@ -58,11 +50,11 @@ pub async fn create(context: Context, caller: Caller, asked: Creation) -> Reply 
         .registry
         .locate_workflow(&caller.principal, &asked.name);
     let name = name.map_err(|why| StatesError::new("InvalidName", why))?;
-    refuse_versions(asked.publish, asked.version_description.as_deref())?;
+    check_description(asked.publish, asked.version_description.as_deref())?;
     let mut new = WorkflowRecord::new(name.clone(), asked.definition);
-    new.region = caller.region;
+    new.region = caller.region.clone();
     new.role = Some(checked_role(asked.role_arn)?);
-    new.shown.insert(TYPE.to_owned(), json!(asked.kind));
+    new.set_machine_type(asked.kind.unwrap_or(MachineType::Standard));
     let configurations = [
         asked.logging_configuration,
         asked.tracing_configuration,
@@ -71,22 +63,26 @@ pub async fn create(context: Context, caller: Caller, asked: Creation) -> Reply 
     configure(&mut new, configurations)?;
     tags::change(&mut new, |tags| tags::extend(tags, asked.tags))?;
     // Repeating an identical creation succeeds, and changes neither the role nor the tags.
-    let unless_there = |present: Option<WorkflowRecord>| -> Result<_, StatesError> {
-        let Some(present) = present else {
-            return Ok(new);
-        };
-        let message = format!("State Machine Already Exists: '{}'", present.arn());
+    let unless_there = move |present: Option<WorkflowRecord>| -> Result<_, StatesError> {
+        let is_same =
+            |it: &WorkflowRecord| it.definition == new.definition && settings(it) == settings(&new);
+        let message = format!("State Machine Already Exists: '{}'", new.arn());
         ensure!(
-            present.definition == new.definition && settings(&present) == settings(&new),
+            present.iter().all(is_same),
             StatesError::new("StateMachineAlreadyExists", message)
         );
-        Ok(present)
+        let mut record = present.unwrap_or(new);
+        if asked.publish {
+            record.publish(asked.version_description)?;
+        }
+        Ok(record)
     };
     let created = async move { context.deployer.change_workflow(&name, unless_there).await };
     let record = &detached(created).await?.record;
     Ok(Answer(json!({
         "stateMachineArn": arn::of_machine(&caller.principal, record),
         "creationDate": seconds(record.created),
+        "stateMachineVersionArn": versions::latest_arn(&caller, record).filter(|_| asked.publish),
     })))
 }
 
@@ -106,7 +102,7 @@ pub struct Update {
 
 pub async fn update(context: Context, caller: Caller, asked: Update) -> Reply {
     let name = arn::machine_name(&context, &caller.principal, &asked.state_machine_arn)?;
-    refuse_versions(asked.publish, asked.version_description.as_deref())?;
+    check_description(asked.publish, asked.version_description.as_deref())?;
     let role = asked.role_arn.map(checked_role).transpose()?;
     let configurations = [
         asked.logging_configuration,
@@ -118,10 +114,15 @@ pub async fn update(context: Context, caller: Caller, asked: Update) -> Reply {
         return Err(StatesError::new("MissingRequiredParameter", message));
     }
     let revise = move |present: Option<WorkflowRecord>| -> Result<_, StatesError> {
-        let mut record = present.ok_or_else(|| arn::no_machine(&asked.state_machine_arn))?;
+        let old = present.ok_or_else(|| arn::no_machine(&asked.state_machine_arn))?;
+        let mut record = old.clone();
         record.definition = asked.definition.unwrap_or(record.definition);
         record.role = role.or(record.role);
         configure(&mut record, configurations)?;
+        record.revise_if_changed(&old);
+        if asked.publish {
+            record.publish(asked.version_description)?;
+        }
         Ok(record)
     };
     let updated = async move { context.deployer.change_workflow(&name, revise).await };
@@ -129,6 +130,7 @@ pub async fn update(context: Context, caller: Caller, asked: Update) -> Reply {
     Ok(Answer(json!({
         "updateDate": seconds(record.updated),
         "revisionId": record.revision,
+        "stateMachineVersionArn": versions::latest_arn(&caller, record).filter(|_| asked.publish),
     })))
 }
 
@@ -141,10 +143,25 @@ pub struct Named {
 }
 
 pub async fn describe(context: Context, caller: Caller, asked: Named) -> Reply {
-    let record = &arn::machine(&context, &caller.principal, &asked.state_machine_arn)?.record;
-    let mut shown = show(&caller.principal, record, &asked.included_data);
+    let arn = &asked.state_machine_arn;
+    let (entry, qualifier) = arn::machine(&context, &caller.principal, arn)?;
+    let number = qualifier
+        .map(|_| arn::version(&context, &caller.principal, arn))
+        .transpose()?;
+    let (record, _) = entry
+        .record
+        .qualified(qualifier, 0)
+        .ok_or_else(|| arn::no_machine(arn))?;
+    let mut shown = show(&caller.principal, &record, &asked.included_data);
     shown["status"] = json!("ACTIVE");
     shown["creationDate"] = json!(seconds(record.created));
+    if let Some((number, version)) =
+        number.and_then(|it| entry.record.published.versions.get_key_value(&it.1))
+    {
+        shown["stateMachineArn"] = json!(arn::qualified(&caller.principal, &record, number));
+        shown["creationDate"] = json!(seconds(version.created));
+        shown["description"] = json!(version.description);
+    }
     Ok(Answer(shown))
 }
 
@@ -160,8 +177,8 @@ pub async fn delete(context: Context, caller: Caller, asked: Named) -> Reply {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Listing {
-    max_results: Option<usize>,
-    next_token: Option<String>,
+    pub max_results: Option<usize>,
+    pub next_token: Option<String>,
 }
 
 pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
@@ -182,31 +199,24 @@ pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct VersionListing {
-    state_machine_arn: String,
-}
-
-/// State machines have no versions here, but deployment tools ask whenever they read a machine.
-pub async fn list_versions(context: Context, caller: Caller, asked: VersionListing) -> Reply {
-    arn::machine_name(&context, &caller.principal, &asked.state_machine_arn)?;
-    Ok(Answer(json!({"stateMachineVersions": []})))
-}
-
-#[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Validation {
     definition: String,
     max_results: Option<usize>,
     #[serde(rename = "type")]
-    _kind: Option<Kind>,
+    kind: Option<MachineType>,
     /// Ignored, because fcfaas reports every problem as an error.
     #[serde(rename = "severity")]
     _severity: Option<IgnoredAny>,
 }
 
 pub async fn validate(_: Context, _: Caller, asked: Validation) -> Reply {
-    let parse = move || Ok(StateMachine::parse(&asked.definition).err());
+    let of_type = asked.kind.unwrap_or(MachineType::Standard);
+    let parse = move || {
+        Ok(StateMachine::parse(&asked.definition)
+            .and_then(|it| it.check_type(of_type))
+            .err())
+    };
     let faulty = blocking(parse).await.context("cannot check it")?;
     let problems = faulty.map(|it| it.problems).unwrap_or_default();
     let most = asked.max_results.filter(|&it| it > 0);
@@ -244,14 +254,10 @@ pub fn show(principal: &Principal, record: &WorkflowRecord, included: &Included)
     shown
 }
 
-pub fn is_express(record: &WorkflowRecord) -> bool {
-    record.shown.get(TYPE) != Some(&json!(Kind::Standard))
-}
-
 /// The state machine's type and configurations, with defaults for anything that was never given.
 fn settings(record: &WorkflowRecord) -> Value {
     let mut settings = json!({
-        TYPE: Kind::Express,
+        TYPE: MachineType::Express,
         LOGGING: {"level": "OFF", "includeExecutionData": record.records_data},
         TRACING: {"enabled": false},
         ENCRYPTION: {"type": "AWS_OWNED_KEY"},
@@ -272,30 +278,36 @@ fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Reply<(
             })?;
     }
     for (key, configuration) in [LOGGING, TRACING, ENCRYPTION].into_iter().zip(given) {
-        if let Some(configuration) = configuration.map(Value::Object) {
-            if configuration.to_string().len() > MAX_SHOWN_BYTES {
-                return Err(StatesError::invalid(format!(
-                    "{key} can have at most {MAX_SHOWN_BYTES} bytes"
-                )));
-            }
-            record.shown.insert(key.to_owned(), configuration);
+        if let Some(configuration) = configuration {
+            record
+                .shown
+                .insert(key.to_owned(), checked(key, configuration)?);
         }
     }
     Ok(())
 }
 
-/// The role is only echoed to clients, since each function runs with its own role.
-fn checked_role(role: String) -> Reply<String> {
+/// A configuration that is small enough to store.
+pub fn checked(key: &str, configuration: Object) -> Reply<Value> {
+    let configuration = Value::Object(configuration);
+    ensure!(
+        configuration.to_string().len() <= MAX_SHOWN_BYTES,
+        StatesError::invalid(format!("{key} can have at most {MAX_SHOWN_BYTES} bytes"))
+    );
+    Ok(configuration)
+}
+
+pub fn checked_role(role: String) -> Reply<String> {
     let fits = (1..=256).contains(&role.chars().count());
     let refusal = || StatesError::new("InvalidArn", "roleArn must have from 1 to 256 characters");
     fits.then_some(role).ok_or_else(refusal)
 }
 
-fn refuse_versions(publish: bool, description: Option<&str>) -> Reply<()> {
-    if publish || description.is_some_and(|it| !it.is_empty()) {
-        return Err(StatesError::invalid(
-            "fcfaas has no versions of state machines; leave out publish and versionDescription",
-        ));
-    }
+fn check_description(publish: bool, description: Option<&str>) -> Reply<()> {
+    let message = "a versionDescription needs publish to be true";
+    ensure!(
+        publish || description.is_none_or(str::is_empty),
+        StatesError::invalid(message)
+    );
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Step Functions' API, following botocore's service model.
 
+mod activities;
 mod arn;
 mod error;
 mod executions;
@@ -8,6 +9,9 @@ mod machines;
 mod paging;
 mod start;
 mod tags;
+mod tokens;
+mod trial;
+mod versions;
 
 use axum::body::Bytes;
 use axum::extract::Request;
@@ -52,9 +56,24 @@ pub(super) fn is_call(request: &Request) -> bool {
         && request.headers().contains_key(TARGET)
 }
 
-pub(super) fn is_start(request: &Request) -> bool {
-    let target = request.headers().get(TARGET);
-    target.is_some_and(|it| it.as_bytes().starts_with(b"AWSStepFunctions.Start"))
+/// The operation that a request names, if it is one of Step Functions'.
+pub(super) fn operation(headers: &HeaderMap) -> Option<&str> {
+    header_text(headers, TARGET)?.strip_prefix("AWSStepFunctions.")
+}
+
+/// Serves a function, which may start an execution or answer for a task, but read nothing.
+pub(super) async fn call_from_function(
+    context: Context,
+    caller: Caller,
+    headers: HeaderMap,
+    body: Incoming,
+) -> Result<Response, StatesError> {
+    if operation(&headers).is_some_and(|it| it == "StartExecution" || it.starts_with("SendTask")) {
+        return call(context, caller, headers, body).await;
+    }
+    let message =
+        "from inside a function, only StartExecution and the SendTask operations can be called";
+    Err(ApiError::access_denied(message).into())
 }
 
 pub(super) async fn call(
@@ -64,8 +83,8 @@ pub(super) async fn call(
     body: Incoming,
 ) -> Result<Response, StatesError> {
     let body = body.read(MAX_BODY_BYTES).await?;
-    let target = header_text(&headers, TARGET).unwrap_or_default();
-    let Some(operation) = target.strip_prefix("AWSStepFunctions.") else {
+    let Some(operation) = operation(&headers) else {
+        let target = header_text(&headers, TARGET).unwrap_or_default();
         return Err(StatesError::new(
             "UnknownOperationException",
             format!("fcfaas has no operation {target:?}; it serves Lambda and Step Functions"),
@@ -79,22 +98,39 @@ pub(super) async fn call(
         };
     }
     Ok(match operation {
+        "CreateActivity" => run!(activities::create),
         "CreateStateMachine" => run!(machines::create),
+        "CreateStateMachineAlias" => run!(versions::create_alias),
+        "DeleteActivity" => run!(activities::delete),
         "DeleteStateMachine" => run!(machines::delete),
+        "DeleteStateMachineAlias" => run!(versions::delete_alias),
+        "DeleteStateMachineVersion" => run!(versions::delete),
+        "DescribeActivity" => run!(activities::describe),
         "DescribeExecution" => run!(executions::describe),
         "DescribeStateMachine" => run!(machines::describe),
+        "DescribeStateMachineAlias" => run!(versions::describe_alias),
         "DescribeStateMachineForExecution" => run!(executions::describe_machine),
+        "GetActivityTask" => run!(activities::get_task),
         "GetExecutionHistory" => run!(history::get),
+        "ListActivities" => run!(activities::list),
         "ListExecutions" => run!(executions::list),
-        "ListStateMachineVersions" => run!(machines::list_versions),
+        "ListStateMachineAliases" => run!(versions::list_aliases),
+        "ListStateMachineVersions" => run!(versions::list),
         "ListStateMachines" => run!(machines::list),
         "ListTagsForResource" => run!(tags::list),
+        "PublishStateMachineVersion" => run!(versions::publish),
+        "RedriveExecution" => run!(executions::redrive),
+        "SendTaskFailure" => run!(tokens::fail),
+        "SendTaskHeartbeat" => run!(tokens::beat),
+        "SendTaskSuccess" => run!(tokens::succeed),
         "StartExecution" => run!(start::start),
         "StartSyncExecution" => run!(start::start_and_wait),
         "StopExecution" => run!(executions::stop),
         "TagResource" => run!(tags::add),
+        "TestState" => run!(trial::test_state),
         "UntagResource" => run!(tags::remove),
         "UpdateStateMachine" => run!(machines::update),
+        "UpdateStateMachineAlias" => run!(versions::update_alias),
         "ValidateStateMachineDefinition" => run!(machines::validate),
         _ => return Err(StatesError::lacking(operation)),
     })

@@ -13,7 +13,7 @@ const MAX_SIZE: usize = 1000;
 pub struct Page {
     /// The list's field in the response. Each token includes this name, so no other list takes it.
     field: &'static str,
-    size: usize,
+    pub size: usize,
     /// The last key of the previous page.
     pub after: Option<String>,
 }
@@ -55,10 +55,18 @@ impl Page {
         show: impl Fn(T) -> Value,
     ) -> Answer {
         let mut rest = rest.into_iter();
-        let page: Vec<_> = rest.by_ref().take(self.size).collect();
-        let last = rest.next().and(page.last());
+        let page = rest
+            .by_ref()
+            .take(self.size)
+            .map(|(key, item)| (key, show(item)));
+        self.of(page.collect(), rest.next().is_some())
+    }
+
+    /// Builds the response from this page's items, each with its key.
+    pub fn of(&self, page: Vec<(String, Value)>, has_more: bool) -> Answer {
+        let last = page.last().filter(|_| has_more);
         let token = last.map(|(key, _)| BASE64.encode(format!("{} {key}", self.field)));
-        let page: Vec<_> = page.into_iter().map(|(_, item)| show(item)).collect();
+        let page: Vec<_> = page.into_iter().map(|(_, item)| item).collect();
         Answer(json!({self.field: page, "nextToken": token}))
     }
 }

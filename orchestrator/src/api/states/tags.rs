@@ -1,5 +1,8 @@
-use fcfaas_model::catalog::WorkflowRecord;
+//! The tags of state machines and activities.
+
 use fcfaas_model::catalog::tags::{self, MAX_TAGS, Tags};
+use fcfaas_model::catalog::{ActivityRecord, StatesArn, WorkflowRecord};
+use fcfaas_model::ensure;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -23,8 +26,14 @@ pub struct Resource {
 }
 
 pub async fn list(context: Context, caller: Caller, asked: Resource) -> Reply {
-    let entry = arn::machine(&context, &caller.principal, &asked.resource_arn);
-    let tags = entry.map_err(as_of_a_resource)?.record.tags.clone();
+    let (principal, arn) = (&caller.principal, &asked.resource_arn);
+    let tags = match is_activity(arn) {
+        true => arn::activity(&context, principal, arn)
+            .await
+            .map(|(_, it)| it.tags),
+        false => arn::machine(&context, principal, arn).map(|(it, _)| it.record.tags.clone()),
+    };
+    let tags = tags.map_err(StatesError::of_resource)?;
     let tags = tags.into_iter().map(|(key, value)| Tag { key, value });
     Ok(Answer(json!({"tags": Vec::from_iter(tags)})))
 }
@@ -61,11 +70,29 @@ pub fn extend(tags: &mut Tags, added: Vec<Tag>) {
 pub fn change(record: &mut WorkflowRecord, edit: impl FnOnce(&mut Tags)) -> Reply<()> {
     let old = record.tags.clone();
     edit(&mut record.tags);
-    if record.tags.len() > MAX_TAGS {
-        let message = format!("a state machine can have at most {MAX_TAGS} tags");
-        return Err(StatesError::new("TooManyTags", message));
-    }
+    check_count(&record.tags)?;
     tags::apply_to_workflow(&old, record).map_err(StatesError::invalid)
+}
+
+pub fn change_activity(record: &mut ActivityRecord, edit: impl FnOnce(&mut Tags)) -> Reply<()> {
+    edit(&mut record.tags);
+    check_count(&record.tags)?;
+    let mut all = record.tags.iter();
+    all.try_for_each(|(key, value)| tags::check_lengths(key, value))
+        .map_err(StatesError::invalid)
+}
+
+fn check_count(tags: &Tags) -> Reply<()> {
+    let message = format!("a resource can have at most {MAX_TAGS} tags");
+    ensure!(
+        tags.len() <= MAX_TAGS,
+        StatesError::new("TooManyTags", message)
+    );
+    Ok(())
+}
+
+fn is_activity(arn: &str) -> bool {
+    StatesArn::parse(arn).is_some_and(|it| it.kind == "activity")
 }
 
 async fn retag(
@@ -74,20 +101,21 @@ async fn retag(
     arn: String,
     edit: impl FnOnce(&mut Tags) + Send + 'static,
 ) -> Reply {
+    if is_activity(&arn) {
+        let name = arn::activity_name(&caller.principal, &arn)?;
+        let revise = move |present: Option<ActivityRecord>| {
+            let mut record = present.ok_or_else(|| arn::no_activity(&arn).of_resource())?;
+            change_activity(&mut record, edit).map(|()| record)
+        };
+        detached(async move { context.activities.change(&name, revise).await }).await?;
+        return Ok(Answer(json!({})));
+    }
     let name = arn::machine_name(&context, &caller.principal, &arn)?;
     let revise = move |present: Option<WorkflowRecord>| -> Result<_, StatesError> {
-        let mut record = present.ok_or_else(|| as_of_a_resource(arn::no_machine(&arn)))?;
+        let mut record = present.ok_or_else(|| arn::no_machine(&arn).of_resource())?;
         change(&mut record, edit)?;
         Ok(record)
     };
     detached(async move { context.deployer.change_workflow(&name, revise).await }).await?;
     Ok(Answer(json!({})))
-}
-
-/// The tag operations report a missing state machine as `ResourceNotFound`.
-fn as_of_a_resource(fault: StatesError) -> StatesError {
-    match fault.kind {
-        StatesError::NO_MACHINE => StatesError::new("ResourceNotFound", fault),
-        _ => fault,
-    }
 }

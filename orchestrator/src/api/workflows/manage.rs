@@ -4,9 +4,12 @@ use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::Response;
+use fcfaas_control::executions::{ExecutionId, Timeline};
 use fcfaas_control::registry::WorkflowInfo;
 use fcfaas_model::catalog::{WorkflowRecord, parse_workflow, tags};
+use fcfaas_model::error::NotFound;
 use fcfaas_model::principal::Principal;
+use serde::Deserialize;
 
 use super::name::Deployed;
 use crate::api::extract::{Caller, Input, Parameters};
@@ -47,6 +50,10 @@ pub async fn deploy(
     // This request gives every setting, so drop the setting tags, which could disagree with it.
     record.tags.retain(|key, _| !tags::is_ours(key));
     (record.memory_mb, record.vcpus) = (request.memory_mb, request.vcpus);
+    request
+        .of_type
+        .into_iter()
+        .for_each(|it| record.set_machine_type(it));
     let deployed =
         run_detached(async move { daemon.deployer.deploy_workflow(record).await }).await?;
     Ok(Json(WorkflowDeployResponse {
@@ -77,6 +84,26 @@ pub async fn deduplicate(
             .await?,
         workflow: entry.info(),
     }))
+}
+
+#[derive(Deserialize)]
+pub struct Named {
+    execution: ExecutionId,
+}
+
+pub async fn timeline(
+    context: Context,
+    Deployed(entry): Deployed,
+    Parameters(Named { execution }): Parameters<Named>,
+) -> Reply<Json<Timeline>> {
+    let timeline = context
+        .executions
+        .timeline(&entry.record, &execution)
+        .await?;
+    let (name, id) = (&entry.record.name, execution.0);
+    let missing =
+        format!("there is no execution {id:.200}; `fcfaas workflow executions {name}` lists them");
+    Ok(Json(timeline.ok_or(NotFound(missing))?))
 }
 
 pub async fn logs(

@@ -6,7 +6,7 @@ mod run;
 
 use axum::Router;
 use axum::routing::{get, post, put};
-pub(super) use run::{execute, headers_of};
+pub(super) use run::{execute, execute_standard, transient_name};
 
 use super::Context;
 
@@ -15,6 +15,7 @@ pub(super) fn routes() -> Router<Context> {
         .route("/", put(manage::deploy).delete(manage::delete))
         .route("/dedup", post(manage::deduplicate))
         .route("/logs", get(manage::logs))
+        .route("/timeline", get(manage::timeline))
         .route("/run", post(run::deployed));
     Router::new()
         .route(

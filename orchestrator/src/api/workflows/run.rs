@@ -5,17 +5,18 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
+use fcfaas_control::executions::{End, ExecutionId, StartRequest};
 use fcfaas_control::registry::WorkflowEntry;
-use fcfaas_engine::workflow::{History, Ran, Run};
+use fcfaas_engine::workflow::{Ending, Run};
 use fcfaas_engine::workload::TRANSIENT_PREFIX;
 use fcfaas_model::Result;
 use fcfaas_model::catalog::{Name, WorkflowRecord, new_id};
 use fcfaas_model::principal::Principal;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 use fcfaas_vmm::background::blocking;
-use fcfaas_workflow::history::timeline;
+use fcfaas_workflow::history::{Span, timeline};
+use fcfaas_workflow::{Event, MachineType};
 use serde::Deserialize;
-use tokio_util::sync::CancellationToken;
 
 use super::name::Deployed;
 use crate::api::error::ApiError;
@@ -50,14 +51,17 @@ pub async fn transient(
     Input(request): Input<TransientRun, MAX_BODY_BYTES>,
 ) -> Reply<Response> {
     let input = as_json("the input", request.input.into(), MAX_REQUEST_BYTES)?;
-    let name = Name::new(
-        &format!("{TRANSIENT_PREFIX}{:.8}", new_id()),
-        principal.tenant(),
-    );
     let deployer = daemon.deployer.clone();
-    let record = WorkflowRecord::new(name, request.definition);
+    let record = WorkflowRecord::new(transient_name(&principal), request.definition);
     let entry = run_detached(async move { deployer.transient_workflow(record).await }).await?;
     run(daemon, entry, input, wanted).await
+}
+
+pub fn transient_name(principal: &Principal) -> Name {
+    Name::new(
+        &format!("{TRANSIENT_PREFIX}{:.8}", new_id()),
+        principal.tenant(),
+    )
 }
 
 /// If a timeline is wanted, the response's body is the timeline on one line, and then the result.
@@ -67,43 +71,101 @@ async fn run(
     input: Bytes,
     wanted: Wanted,
 ) -> Reply<Response> {
-    let (fresh, history) = (new_request(None), History::default());
-    let stop = CancellationToken::new();
-    let _if_the_client_leaves = stop.clone().drop_guard();
-    let run = Run {
-        name: fresh.id,
-        trace_id: fresh.trace_id,
-        depth: 0,
-        is_background: false,
-        queue_place: None,
-        gate: fresh.gate,
-        history: history.clone(),
-        input,
-        stop,
+    let (end, mut headers, spans) = match entry.record.machine_type() {
+        MachineType::Express => run_express(daemon, entry, input, &wanted).await?,
+        MachineType::Standard => run_standard(daemon, entry, input, &wanted).await?,
     };
-    let ran = execute(daemon, entry, run).await?;
-    let mut headers = headers_of(&ran);
-    let mut body = workflow_result(ran.ending).unwrap_or_else(|error_json| {
+    let mut body = workflow_result(end).unwrap_or_else(|error_json| {
         headers.insert(WORKFLOW_ERROR_HEADER, HeaderValue::from_static("true"));
         error_json
     });
     let mut kind = "application/json";
     if wanted.timeline {
-        let spans = blocking(move || Ok(serde_json::to_vec(&timeline(&history.events()))?));
-        body = [spans.await?, body].join(&b'\n');
+        body = [
+            blocking(move || Ok(serde_json::to_vec(&spans)?)).await?,
+            body,
+        ]
+        .join(&b'\n');
         kind = "application/vnd.fcfaas.timeline";
     }
     Ok((headers, [(header::CONTENT_TYPE, kind)], body).into_response())
 }
 
-/// Runs an execution in its own task, so that only `run.stop` can end it early.
-pub async fn execute(daemon: Arc<Daemon>, entry: Arc<WorkflowEntry>, run: Run) -> Result<Ran> {
-    detached(async move { daemon.invoker.execute(&entry, run).await }).await
+async fn run_express(
+    daemon: Arc<Daemon>,
+    entry: Arc<WorkflowEntry>,
+    input: Bytes,
+    wanted: &Wanted,
+) -> Result<(End, HeaderMap, Vec<Span>)> {
+    let fresh = new_request(None);
+    let run = Run {
+        name: fresh.id,
+        trace_id: fresh.trace_id,
+        gate: fresh.gate,
+        input,
+        ..Run::default()
+    };
+    let (history, _if_the_client_leaves) = (run.history.clone(), run.stop.clone().drop_guard());
+    let (ending, headers) = execute(daemon, entry, run).await?;
+    let spans = match wanted.timeline {
+        true => {
+            blocking(move || Ok(timeline(history.events().iter().filter_map(Event::mark)))).await?
+        }
+        false => Vec::new(),
+    };
+    Ok((ending.into(), headers, spans))
 }
 
-/// The response headers that name the instance, and count the tasks that ran in other VMs.
-pub fn headers_of(ran: &Ran) -> HeaderMap {
+async fn run_standard(
+    daemon: Arc<Daemon>,
+    entry: Arc<WorkflowEntry>,
+    input: Bytes,
+    wanted: &Wanted,
+) -> Result<(End, HeaderMap, Vec<Span>)> {
+    let fresh = new_request(None);
+    let order = StartRequest {
+        name: fresh.id,
+        is_name_generated: true,
+        input: String::from_utf8_lossy(&input).into(),
+        trace_id: fresh.trace_id,
+        ..StartRequest::default()
+    };
+    let (id, end) = execute_standard(daemon.clone(), entry.record.latest().into(), order).await?;
+    let timeline = match wanted.timeline {
+        true => daemon.executions.timeline(&entry.record, &id).await?,
+        false => None,
+    };
+    Ok((
+        end,
+        HeaderMap::new(),
+        timeline.map(|it| it.spans).unwrap_or_default(),
+    ))
+}
+
+/// Runs an execution that is not stored, in its own task, so that only `run.stop` can end it early.
+/// The headers name the instance, and count the tasks that ran in other VMs.
+pub async fn execute(
+    daemon: Arc<Daemon>,
+    entry: Arc<WorkflowEntry>,
+    run: Run,
+) -> Result<(Ending, HeaderMap)> {
+    let ran = detached(async move { daemon.executions.run(&entry, run).await }).await?;
     let mut headers = ran.origin.as_ref().map(start_headers).unwrap_or_default();
     headers.insert(SPILLED_HEADER, ran.spilled_tasks.into());
-    headers
+    Ok((ran.ending.unwrap_or(Ending::Aborted), headers))
+}
+
+/// Stores an execution, and waits for its end. It goes on if the client leaves.
+pub async fn execute_standard(
+    daemon: Arc<Daemon>,
+    machine: Arc<WorkflowRecord>,
+    mut order: StartRequest,
+) -> Result<(ExecutionId, End)> {
+    order.may_repeat_name = true;
+    let (executions, accepted) = (daemon.executions.clone(), machine.clone());
+    let id = detached(async move { executions.accept(accepted, order).await })
+        .await?
+        .id;
+    let end = daemon.executions.wait_for_end(&machine, &id).await?;
+    Ok((id, end))
 }

@@ -78,8 +78,8 @@ pub fn run(
         Outcome::TimedOut => Ending::TimedOut,
     };
     Ok(Report {
-        result: workflow_result(ending),
-        spans: timeline(&local.events.unwrap_or_default()),
+        result: workflow_result(ending.into()),
+        spans: timeline(local.events.iter().flatten().filter_map(Event::mark)),
         spilled_tasks: 0,
     })
 }

@@ -1,3 +1,4 @@
+mod executions;
 mod local;
 mod run;
 mod timeline;
@@ -7,11 +8,12 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use fcfaas_control::registry::WorkflowInfo;
 use fcfaas_model::catalog::Name;
+use fcfaas_model::text::name_of;
 use fcfaas_rootfs::Progress;
-use fcfaas_workflow::{MAX_DEFINITION_BYTES, StateMachine};
+use fcfaas_workflow::{MAX_DEFINITION_BYTES, MachineType, StateMachine};
 use reqwest::Method;
 
-use super::args::{WorkflowAction, WorkflowDeployArgs};
+use super::args::{TypeChoice, WorkflowAction, WorkflowDeployArgs};
 use super::client::WORKFLOWS;
 use super::deploy::show_failed_init;
 use super::input::read_file;
@@ -35,6 +37,11 @@ fn act(endpoint: &str, action: WorkflowAction) -> Result<Outcome> {
     match action {
         WorkflowAction::Run(args) => return run::run(endpoint, &args),
         WorkflowAction::Deploy(args) => deploy(&client()?, args),
+        WorkflowAction::Start(args) => executions::start(&client()?, &args),
+        WorkflowAction::Executions(args) => executions::list(&client()?, &args),
+        WorkflowAction::Show { execution, json } => executions::show(&client()?, &execution, json),
+        WorkflowAction::Stop(args) => executions::stop(&client()?, &args),
+        WorkflowAction::Redrive(args) => executions::redrive(&client()?, &args),
         WorkflowAction::List { json } => list(&client()?, json),
         WorkflowAction::Delete { name } => delete(&client()?, &name),
     }
@@ -53,6 +60,10 @@ fn deploy(client: &Client, args: WorkflowDeployArgs) -> Result<()> {
     let request = client.workflow(Method::PUT, &args.name, "")?;
     let request = request.json(&WorkflowDeployRequest {
         definition: read_definition(&args.file)?.0,
+        of_type: args.of_type.map(|it| match it {
+            TypeChoice::Express => MachineType::Express,
+            TypeChoice::Standard => MachineType::Standard,
+        }),
         memory_mb: args.memory,
         vcpus: args.vcpus,
         tenant: args.tenant,
@@ -84,6 +95,7 @@ fn deploy(client: &Client, args: WorkflowDeployArgs) -> Result<()> {
 fn list(client: &Client, json: bool) -> Result<()> {
     let headings = [
         "NAME",
+        "TYPE",
         "MEMORY",
         "VCPUS",
         "SNAPSHOT",
@@ -99,6 +111,7 @@ fn list(client: &Client, json: bool) -> Result<()> {
     inspect::show(client, WORKFLOWS, json, headings, |it: WorkflowInfo| {
         [
             Name::new(&it.name, &it.tenant).to_string(),
+            name_of(&it.of_type).to_lowercase(),
             format!("{} MB", it.memory_mb),
             it.vcpus.to_string(),
             size(it.snapshot_bytes),

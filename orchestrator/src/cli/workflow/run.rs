@@ -28,7 +28,7 @@ pub fn run(endpoint: &str, args: &WorkflowRunArgs) -> Result<Outcome> {
         false => from_file(endpoint, args)?,
     };
     if args.timeline {
-        output::remark(timeline::draw(&report.spans));
+        output::remark(timeline::draw(&report.spans, 0));
         if report.spilled_tasks > 0 {
             let count = report.spilled_tasks;
             output::remark(format_args!("tasks that spilled to other VMs: {count}"));

@@ -14,9 +14,10 @@ const MAX_TEXT_CHARS: usize = 40;
 const MAX_INDENT: u32 = 8;
 const HEIGHTS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-pub fn draw(spans: &[Span]) -> String {
+/// Unfinished states reach to `now_us`, or to the latest time that any state has.
+pub fn draw(spans: &[Span], now_us: u64) -> String {
     let latest = |span: &Span| span.end_us.unwrap_or(0).max(span.start_us);
-    let total_us = spans.iter().map(latest).max().unwrap_or(0);
+    let total_us = spans.iter().map(latest).fold(now_us, u64::max);
     let scale = format!("0 to {}", time(total_us));
     let rows = group(spans).into_iter();
     let rows = rows.filter_map(|visits| row(&visits, total_us));
@@ -111,7 +112,9 @@ fn time(microseconds: u64) -> String {
     match microseconds {
         ..1_000 => format!("{microseconds} µs"),
         1_000..1_000_000 => format!("{:.1} ms", microseconds as f64 / 1e3),
-        _ => format!("{:.2} s", microseconds as f64 / 1e6),
+        1_000_000..600_000_000 => format!("{:.2} s", microseconds as f64 / 1e6),
+        600_000_000..7_200_000_000 => format!("{:.1} min", microseconds as f64 / 60e6),
+        _ => format!("{:.1} h", microseconds as f64 / 3600e6),
     }
 }
 
@@ -143,7 +146,7 @@ mod tests {
         let mut spans = vec![span("Fan", 0, 3000)];
         spans.extend((0..1000).map(item));
         spans.push(span("Last", 3000, 6000));
-        let drawn = draw(&spans);
+        let drawn = draw(&spans, 0);
         let [_, _, each, last] = drawn.lines().collect::<Vec<_>>()[..] else {
             panic!("{drawn}");
         };
@@ -168,9 +171,9 @@ mod tests {
             end_us: None,
             ..span("", 0, 0)
         };
-        let drawn = draw(&[wild, open]);
+        let drawn = draw(&[wild, open], 0);
         assert_eq!(drawn.lines().count(), 3);
         assert!(!drawn.contains('\x1b') && drawn.len() < 1000, "{drawn}");
-        assert_eq!(draw(&[]).lines().count(), 1);
+        assert_eq!(draw(&[], 0).lines().count(), 1);
     }
 }

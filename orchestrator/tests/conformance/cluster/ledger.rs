@@ -53,8 +53,8 @@ impl Ledger {
         ledger
     }
 
-    /// Deploys the function `name`, which reports its event, and a workflow `name` that runs it.
-    pub fn deploy(&self, daemon: &Daemon, name: &str) {
+    /// Deploys the function `name`, which reports its event.
+    pub fn deploy_function(&self, daemon: &Daemon, name: &str) {
         let file = daemon.dir.path().join("app.py");
         fs::write(&file, SOURCE).unwrap();
         let flags = [
@@ -66,6 +66,11 @@ impl Ledger {
         daemon
             .call(Method::PUT, &route, &json!({"MaximumRetryAttempts": 0}))
             .result();
+    }
+
+    /// Deploys that function, and a Standard workflow of the same name that runs it.
+    pub fn deploy(&self, daemon: &Daemon, name: &str) {
+        self.deploy_function(daemon, name);
         let task = json!({"Type": "Task", "Resource": name, "End": true});
         let definition = json!({"StartAt": "only", "States": {"only": task}}).to_string();
         let role = "arn:aws:iam::000000000000:role/any";
@@ -76,6 +81,10 @@ impl Ledger {
     pub fn hold(&self, is_holding: bool) {
         self.book.0.lock().unwrap().is_holding = is_holding;
         self.book.1.notify_all();
+    }
+
+    pub fn all_runs(&self) -> HashMap<String, usize> {
+        self.book.0.lock().unwrap().runs.clone()
     }
 
     pub fn runs(&self, name: &str) -> usize {
@@ -136,7 +145,7 @@ impl Calls<'_> {
         )
     }
 
-    fn states(self, operation: &str, fields: Value) -> RequestBuilder {
+    pub fn states(self, operation: &str, fields: Value) -> RequestBuilder {
         let request = self.0.post(self.1).json(&fields);
         request.header("x-amz-target", format!("AWSStepFunctions.{operation}"))
     }

@@ -25,6 +25,13 @@ impl Daemon {
         serde_json::from_str(&succeeds(aws.args(words))).unwrap_or_default()
     }
 
+    /// Makes an access key with this flag of `key create`.
+    pub fn new_key(&self, flag: &str) -> Value {
+        let mut create = fcfaas();
+        create.args(["key", "create", "--json", flag, "--state-dir"]);
+        serde_json::from_str(&succeeds(create.arg(self.state_dir()))).unwrap()
+    }
+
     /// One of Step Functions' calls, as a client would make it.
     pub fn states(&self, operation: &str, fields: Value) -> Reply {
         let request = self.http.post(&self.endpoint).json(&fields);
@@ -93,8 +100,12 @@ impl Machine {
 }
 
 fn stored_executions(daemon: &Daemon) -> usize {
-    let folder = daemon.state_dir().join("executions");
-    folder.read_dir().unwrap().count()
+    let count = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('select count(*) from records').fetchone())";
+    let database = daemon.state_dir().join("executions.db");
+    succeeds(Command::new("python3").args(["-c", count]).arg(database))
+        .trim()
+        .parse()
+        .unwrap()
 }
 
 fn boto3(daemon: &Daemon, case: &str) -> Command {
@@ -159,12 +170,8 @@ pub fn boto3_drives_every_operation_of_step_functions(daemon: &mut Daemon) {
 
 pub fn tenants_see_only_their_own_state_machines(shared: &mut Daemon) {
     let daemon = Daemon::start(shared.backend);
-    let key = |flag| {
-        let mut create = fcfaas();
-        create.args(["key", "create", "--json", flag, "--state-dir"]);
-        serde_json::from_str::<Value>(&succeeds(create.arg(daemon.state_dir()))).unwrap()
-    };
-    let [ann, bob, operator] = ["--tenant=ann", "--tenant=bob", "--operator"].map(key);
+    let [ann, bob, operator] =
+        ["--tenant=ann", "--tenant=bob", "--operator"].map(|it| daemon.new_key(it));
     let keys = json!({"ann": ann, "bob": bob, "operator": operator});
     let mut python = boto3(&daemon, "Tenants");
     python.env("FCFAAS", fcfaas().get_program());

@@ -1,5 +1,7 @@
 //! Commands and flags. Their comments are the help text.
 
+mod workflow;
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -13,6 +15,7 @@ use fcfaas_package::PackOptions;
 use fcfaas_protocol::RuntimeName;
 use fcfaas_vmm::backend::BackendChoice;
 use serde_json::{Map, Value, json};
+pub use workflow::*;
 
 use crate::config::Config;
 
@@ -272,57 +275,6 @@ pub struct InputArgs {
     /// A file that holds the input; - reads standard input
     #[arg(long, value_name = "FILE", conflicts_with = "data")]
     pub file: Option<PathBuf>,
-}
-
-#[derive(Debug, Subcommand)]
-pub enum WorkflowAction {
-    /// Create or replace a workflow, with its functions in one VM
-    Deploy(WorkflowDeployArgs),
-    /// Run a deployed workflow, or a definition; one without tasks needs no daemon
-    Run(WorkflowRunArgs),
-    /// List the workflows
-    List {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Delete a workflow, with its executions
-    Delete {
-        /// The workflow
-        name: String,
-    },
-}
-
-#[derive(Debug, clap::Args)]
-pub struct WorkflowDeployArgs {
-    /// Letters, digits, -, _ and dots
-    pub name: String,
-    /// Its definition in the Amazon States Language; - reads standard input
-    pub file: PathBuf,
-    /// The memory of its VM [default: from its functions]
-    #[arg(long, value_name = "MB")]
-    pub memory: Option<u32>,
-    /// Virtual CPUs of its VM [default: from its functions]
-    #[arg(long, value_name = "N")]
-    pub vcpus: Option<u32>,
-    /// Whose workflow it is [default: the key's tenant, or the one who has it already]
-    #[arg(long, value_name = "NAME")]
-    pub tenant: Option<String>,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Debug, clap::Args)]
-pub struct WorkflowRunArgs {
-    /// A deployed workflow, or a file with a definition
-    #[arg(value_name = "NAME|FILE")]
-    pub target: String,
-    #[command(flatten)]
-    pub input: InputArgs,
-    /// Draw the states and their times on standard error
-    #[arg(long)]
-    pub timeline: bool,
 }
 
 #[derive(Debug, clap::Args)]
