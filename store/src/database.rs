@@ -33,7 +33,7 @@ type Write = (String, Option<Vec<u8>>);
 /// How many writes of executions' records have waited for how many syncs.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Syncs {
-    /// The records that were written or removed.
+    /// The writes. Removing many records together is one.
     pub writes: u64,
     /// The transactions, each of which syncs once.
     pub syncs: u64,
@@ -117,6 +117,7 @@ impl Database {
             let bytes = write.1.as_ref().map_or(0, Vec::len);
             (write, bytes as u64)
         });
+        self.writes.fetch_add(1, Relaxed);
         let commit = |batch| self.commit(batch).map_err(failed(&self.path));
         (self.batcher.submit(sized, commit, drop)).map_err(Error::Database)
     }
@@ -135,7 +136,6 @@ impl Database {
             };
         }
         transaction.commit()?;
-        self.writes.fetch_add(batch.len() as u64, Relaxed);
         self.syncs.fetch_add(1, Relaxed);
         Ok(())
     }

@@ -12,10 +12,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Failure;
+use crate::{Failure, bounded};
 
 /// The most timers that a step lists.
 pub const MAX_TIMERS: usize = 20;
+/// Far more parts and callbacks than an interpreter changes in one step.
+const MAX_PARTS: usize = 500_000;
+const MAX_CALLBACKS: usize = 100_000;
 
 /// All that an execution needs in order to start, or to go on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -51,21 +54,28 @@ pub struct Redrive {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Step {
     /// Prefixes of the names of parts to remove, before `parts` are set.
+    #[serde(deserialize_with = "bounded::list::<MAX_PARTS, _, _>")]
     pub cleared: Vec<String>,
     /// The parts that have changed.
+    #[serde(deserialize_with = "bounded::map::<MAX_PARTS, _>")]
     pub parts: BTreeMap<String, String>,
-    /// The callbacks that are new, or whose source has changed.
+    /// The callbacks that are new.
+    #[serde(deserialize_with = "bounded::list::<MAX_CALLBACKS, _, _>")]
     pub opened: Vec<Callback>,
     /// The tokens of the callbacks that no task waits for any more.
+    #[serde(deserialize_with = "bounded::list::<MAX_CALLBACKS, _, _>")]
     pub closed: Vec<String>,
     /// The number of the last delivery that has had its effect.
     pub taken: u64,
     /// The earliest timers.
+    #[serde(deserialize_with = "bounded::list::<MAX_TIMERS, _, _>")]
     pub timers: Vec<Timer>,
     /// When the execution must run again if nothing is delivered, as the time since its start.
     pub wake: Duration,
     /// Whether an attempt at a task has ended.
     pub has_result: bool,
+    /// Whether the state was too large to save, so that the parts are behind the history.
+    pub is_unsaved: bool,
 }
 
 /// A task that waits for news from outside. The host keeps its time.
@@ -96,8 +106,8 @@ pub enum Source {
         /// The task's input, as JSON.
         input: String,
     },
-    /// The execution with this ARN, once it has been started.
-    Child(Option<String>),
+    /// The execution that the task starts.
+    Child,
 }
 
 /// News for a callback.

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bounded;
 mod cursor;
 mod definition;
 pub mod durable;

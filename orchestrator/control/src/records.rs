@@ -6,6 +6,7 @@ use fcfaas_model::catalog::Code;
 use fcfaas_model::{Context, Error, Result};
 use fcfaas_store::{Bucket, Lease, Member, Record, Store, Table};
 use fcfaas_vmm::background::blocking;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Semaphore;
 
 /// Each write waits on a thread, and a slow disk or bucket must leave some for starting guests.
@@ -40,6 +41,20 @@ impl Records {
     ) -> Result<T> {
         let _place = self.writers.acquire().await;
         self.with_store(work).await
+    }
+
+    /// Like [`Self::write`], but a local write blocks the calling task's own thread. On a busy host,
+    /// waking another thread takes longer than a fast disk's sync.
+    pub async fn write_at_once<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let may_block = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+        if !may_block || self.store.bucket().is_some() {
+            return self.write(work).await;
+        }
+        let _place = self.writers.acquire().await;
+        tokio::task::block_in_place(|| work(&self.store))
     }
 
     pub async fn with_bucket<T: Send + 'static>(

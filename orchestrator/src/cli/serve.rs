@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use fcfaas_control::Control;
@@ -26,6 +26,8 @@ use crate::config::Config;
 
 /// Ample for ending the guests. Longer work, such as building an image, is left unfinished.
 const CLEAN_UP_TIME: Duration = Duration::from_secs(10);
+/// A daemon that was killed keeps its ports until the kernel has freed its memory.
+const PORT_WAIT: Duration = Duration::from_secs(2);
 
 pub fn run(mut config: Config) -> Result<()> {
     logging::start(config.log_format)?;
@@ -114,7 +116,14 @@ fn bind(address: SocketAddr, keys: &Keys) -> Result<TcpListener> {
 }
 
 fn listen(address: SocketAddr, remedy: &str) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address).map_err(|error| match error.kind() {
+    let deadline = Instant::now() + PORT_WAIT;
+    let is_taken = |error: &std::io::Error| error.kind() == ErrorKind::AddrInUse;
+    let mut bound = TcpListener::bind(address);
+    while bound.as_ref().is_err_and(is_taken) && Instant::now() < deadline {
+        std::thread::sleep(PORT_WAIT / 40);
+        bound = TcpListener::bind(address);
+    }
+    let listener = bound.map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {
             anyhow!(
                 "{address} is already in use; stop what listens there, or {remedy} another port"

@@ -149,16 +149,25 @@ class Callbacks(Standard):
 
     def test_express_cannot_wait(self):
         definition = only(Type="Task", Resource=self.activity(), End=True)
-        message = self.refused("InvalidDefinition", self.create, definition=definition, type="EXPRESS")
+        message = self.refused(
+            "InvalidDefinition", self.create, definition=definition, type="EXPRESS"
+        )
         self.assertIn("Standard", message)
 
 
 class Integrations(Standard):
     def test_sqs_under_both_types(self):
         queue, attributes = self.queue(), {"a": {"DataType": "String", "StringValue": "é"}}
-        parameters = {"QueueUrl.$": "$.to", "MessageBody.$": "$.body", "MessageAttributes": attributes}
+        parameters = {
+            "QueueUrl.$": "$.to",
+            "MessageBody.$": "$.body",
+            "MessageAttributes": attributes,
+        }
         definition = call("sqs:sendMessage", parameters)
-        for kind, body, sent in [("STANDARD", {"b": 1, "a": 2}, '{"b":1,"a":2}'), ("EXPRESS", "é", "é")]:
+        for kind, body, sent in [
+            ("STANDARD", {"b": 1, "a": 2}, '{"b":1,"a":2}'),
+            ("EXPRESS", "é", "é"),
+        ]:
             result = self.output(self.begin(definition, {"to": queue, "body": body}, type=kind))
             message = receive(queue)
             self.assertEqual((message["Body"], message["MessageAttributes"]), (sent, attributes))
@@ -188,7 +197,9 @@ class Integrations(Standard):
 
     def test_dynamodb(self):
         def item(operation, **parameters):
-            return self.begin(call(f"dynamodb:{operation}Item", {"TableName": "orders", **parameters}))
+            return self.begin(
+                call(f"dynamodb:{operation}Item", {"TableName": "orders", **parameters})
+            )
 
         key = {"id": {"S": "a"}}
         failed = self.ended(item("get", Key=key))
@@ -241,12 +252,36 @@ class Integrations(Standard):
         self.assertEqual(error, "StepFunctions.StateMachineDoesNotExistException")
 
         pause = self.create(PAUSE, name="pause")
-        self.assertEqual(self.ended(parent(".sync", pause, 999, TimeoutSeconds=2))["error"], "States.Timeout")
+        self.assertEqual(
+            self.ended(parent(".sync", pause, 999, TimeoutSeconds=2))["error"], "States.Timeout"
+        )
         (child,) = self.api.list_executions(stateMachineArn=pause)["executions"]
         self.assertEqual(self.ended(child["executionArn"])["status"], "ABORTED")
 
+    def test_a_map_takes_large_results_and_stops_its_children_when_it_fails(self):
+        def each(child, items):
+            parameters = {"StateMachineArn": child, "Input.$": "$"}
+            task = json.loads(call("states:startExecution.sync:2", parameters, ResultPath=None))
+            state = {"Type": "Map", "ItemProcessor": task, "End": True}
+            return self.begin(json.dumps({"StartAt": "M", "States": {"M": state}}), items)
+
+        code = {"code": "result = 'x' * 5_000_000"}
+        large = self.create(
+            only(Type="Task", Resource="rewind", Parameters=code, End=True), "large"
+        )
+        self.assertEqual(self.output(each(large, [0] * 6)), [0] * 6)
+        pause = self.create(PAUSE, name="pause")
+        self.assertEqual(self.ended(each(pause, [999] * 20 + [-1]))["status"], "FAILED")
+        for child in self.api.list_executions(stateMachineArn=pause)["executions"]:
+            self.assertIn(self.ended(child["executionArn"])["status"], ["ABORTED", "FAILED"])
+
     def test_any_other_resource_is_refused_by_name(self):
-        for resource in ["ecs:runTask.sync", "aws-sdk:s3:getObject", "dynamodb:query", "http:invoke"]:
+        for resource in [
+            "ecs:runTask.sync",
+            "aws-sdk:s3:getObject",
+            "dynamodb:query",
+            "http:invoke",
+        ]:
             message = self.refused("InvalidDefinition", self.create, definition=call(resource, {}))
             self.assertIn(resource, message)
 
@@ -260,14 +295,21 @@ class Versions(Standard):
         def saying(word):
             return only(Type="Pass", Result=word, End=True)
 
-        arn, publish = self.create(saying("one"), publish=True), self.api.publish_state_machine_version
+        arn, publish = (
+            self.create(saying("one"), publish=True),
+            self.api.publish_state_machine_version,
+        )
         first = publish(stateMachineArn=arn)["stateMachineVersionArn"]
         fields = {"stateMachineArn": arn, "publish": True, "versionDescription": "new"}
-        second = self.api.update_state_machine(definition=saying("two"), **fields)["stateMachineVersionArn"]
+        second = self.api.update_state_machine(definition=saying("two"), **fields)[
+            "stateMachineVersionArn"
+        ]
         self.assertEqual([first, second], [f"{arn}:1", f"{arn}:2"])
         self.api.update_state_machine(stateMachineArn=arn, definition=saying("three"))
         self.refused("ConflictException", publish, stateMachineArn=arn, revisionId="stale")
-        self.assertEqual([self.output(self.start(it)) for it in [first, second, arn]], ["one", "two", "three"])
+        self.assertEqual(
+            [self.output(self.start(it)) for it in [first, second, arn]], ["one", "two", "three"]
+        )
         shown = self.api.describe_state_machine(stateMachineArn=second)
         self.assertEqual((shown["definition"], shown["description"]), (saying("two"), "new"))
         listed = self.api.list_state_machine_versions(stateMachineArn=arn, maxResults=1)
@@ -284,13 +326,19 @@ class Versions(Standard):
         self.assertEqual(len(self.api.list_executions(stateMachineArn=alias)["executions"]), 30)
         delete = self.api.delete_state_machine_version
         self.refused("ConflictException", delete, stateMachineVersionArn=second)
-        self.api.update_state_machine_alias(stateMachineAliasArn=alias, routingConfiguration=route(100))
+        self.api.update_state_machine_alias(
+            stateMachineAliasArn=alias, routingConfiguration=route(100)
+        )
         delete(stateMachineVersionArn=second)
         self.refused("StateMachineDoesNotExist", self.start, machine=second)
         self.assertEqual(publish(stateMachineArn=arn)["stateMachineVersionArn"], f"{arn}:3")
-        (listed,) = self.api.list_state_machine_aliases(stateMachineArn=first)["stateMachineAliases"]
+        (listed,) = self.api.list_state_machine_aliases(stateMachineArn=first)[
+            "stateMachineAliases"
+        ]
         self.api.delete_state_machine_alias(stateMachineAliasArn=listed["stateMachineAliasArn"])
-        self.refused("ResourceNotFound", self.api.describe_state_machine_alias, stateMachineAliasArn=alias)
+        self.refused(
+            "ResourceNotFound", self.api.describe_state_machine_alias, stateMachineAliasArn=alias
+        )
 
 
 class Redrives(Standard):
@@ -305,7 +353,9 @@ class Redrives(Standard):
         dates = [self.api.redrive_execution(executionArn=execution, clientToken="t") for _ in "ab"]
         self.assertEqual(dates[0]["redriveDate"], dates[1]["redriveDate"])
         self.assertEqual((self.output(execution), self.ended(execution)["redriveCount"]), (1, 1))
-        self.assertRegex(self.types(execution), "^PassStateExited [^P]* ExecutionFailed ExecutionRedriven [^P]*$")
+        self.assertRegex(
+            self.types(execution), "^PassStateExited [^P]* ExecutionFailed ExecutionRedriven [^P]*$"
+        )
         events = self.events(execution)
         self.assertEqual([it["id"] for it in events], list(range(1, len(events) + 1)))
         self.refused("ExecutionNotRedrivable", self.api.redrive_execution, executionArn=execution)
@@ -348,8 +398,13 @@ class Trials(Standard):
         }
         variables = json.dumps({"code": "result = event['n'] + 1"})
         ran = self.trial(state, input='{"in":1}', variables=variables, inspectionLevel="DEBUG")
-        self.assertEqual([ran[it] for it in ["status", "nextState", "output"]], ["SUCCEEDED", "Later", '{"in":1,"out":2}'])
-        self.assertEqual([ran["inspectionData"][it] for it in ["afterInputPath", "result"]], ["1", "2"])
+        self.assertEqual(
+            [ran[it] for it in ["status", "nextState", "output"]],
+            ["SUCCEEDED", "Later", '{"in":1,"out":2}'],
+        )
+        self.assertEqual(
+            [ran["inspectionData"][it] for it in ["afterInputPath", "result"]], ["1", "2"]
+        )
         self.assertEqual(self.trial(state)["error"], "States.Runtime")
         self.refused("InvalidDefinition", self.trial, state={"Type": "Pass"})
 
@@ -362,7 +417,9 @@ class Trials(Standard):
         busy = {"mock": {"errorOutput": {"error": "Busy"}}, "inspectionLevel": "DEBUG"}
         retried = self.trial(state, stateConfiguration={"retrierRetryCount": 1}, **busy)
         self.assertEqual(retried["status"], "RETRIABLE")
-        self.assertEqual(retried["inspectionData"]["errorDetails"]["retryBackoffIntervalSeconds"], 10)
+        self.assertEqual(
+            retried["inspectionData"]["errorDetails"]["retryBackoffIntervalSeconds"], 10
+        )
         caught = self.trial(state, stateConfiguration={"retrierRetryCount": 2}, **busy)
         self.assertEqual((caught["status"], caught["nextState"]), ("CAUGHT_ERROR", "Sorry"))
         self.assertEqual(self.trial(json.loads(ECHO), stateName="Only", input="3")["output"], "3")
@@ -371,14 +428,20 @@ class Trials(Standard):
 class Tenants(Case):
     def test_tokens_activities_and_roles_are_one_tenants(self):
         keys = json.loads(os.environ["KEYS"])
-        ann, bob = (connect(keys[it]["AccessKeyId"], keys[it]["SecretAccessKey"]) for it in ["ann", "bob"])
+        ann, bob = (
+            connect(keys[it]["AccessKeyId"], keys[it]["SecretAccessKey"]) for it in ["ann", "bob"]
+        )
         queue = moto("sqs").create_queue(QueueName="tenants")["QueueUrl"]
         parameters = {"QueueUrl": queue, "MessageBody.$": "$$.Task.Token"}
         definition = call("sqs:sendMessage.waitForTaskToken", parameters)
         role = "arn:aws:iam::123456789012:role/mapped"
         for api in [bob, ann]:
-            arn = api.create_state_machine(name="own", definition=definition, roleArn=role)["stateMachineArn"]
-        self.assertEqual(bob.start_sync_execution(stateMachineArn=arn)["error"], "States.Permissions")
+            arn = api.create_state_machine(name="own", definition=definition, roleArn=role)[
+                "stateMachineArn"
+            ]
+        self.assertEqual(
+            bob.start_sync_execution(stateMachineArn=arn)["error"], "States.Permissions"
+        )
         ann.start_execution(stateMachineArn=arn)
         token = receive(queue)["Body"]
         self.refused("InvalidToken", bob.send_task_success, taskToken=token, output="1")

@@ -70,6 +70,8 @@ enum Refusal {
     Pattern(&'static str, String),
     #[error("the service integration {0} is not supported; call the service from a function")]
     Integration(String),
+    #[error("the service integration {0} is not supported; use arn:aws:states:::{1}")]
+    SdkIntegration(String, &'static str),
     #[error(
         "it must be the ARN or name of a function, the ARN of an activity, or an integration such as arn:aws:states:::lambda:invoke"
     )]
@@ -83,14 +85,28 @@ fn kind_of(resource: &str) -> Result<TaskKind, Refusal> {
         _ => return Err(Refusal::Unknown),
     };
     if let Some(name) = rest.strip_prefix("activity:") {
-        let is_name = (1..=MAX_NAME_CHARS).contains(&name.len()) && !name.contains(':');
+        let is_name = (1..=MAX_NAME_CHARS).contains(&name.len())
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         return is_name
             .then_some(TaskKind::Activity)
             .ok_or(Refusal::Unknown);
     }
     let (name, suffix) = rest.split_at(rest.find('.').unwrap_or(rest.len()));
     let integration = Integration::ALL.into_iter().find(|it| it.name() == name);
-    let integration = integration.ok_or_else(|| Refusal::Integration(rest.into()))?;
+    let optimized = |it: &Integration| {
+        Some(it.name())
+            == name
+                .replace("sfn:", "states:")
+                .replace("eventbridge:", "events:")
+                .strip_prefix("aws-sdk:")
+    };
+    let integration =
+        integration.ok_or_else(|| match Integration::ALL.into_iter().find(optimized) {
+            Some(optimized) => Refusal::SdkIntegration(rest.into(), optimized.name()),
+            None => Refusal::Integration(rest.into()),
+        })?;
     let fits = |it: &Pattern| it.suffix() == suffix && integration.has_pattern(*it);
     match Pattern::ALL.into_iter().find(fits) {
         Some(pattern) => Ok(TaskKind::Integration(integration, pattern)),

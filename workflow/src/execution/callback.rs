@@ -21,14 +21,8 @@ impl Run<'_> {
         })
     }
 
-    /// Tells the journal of the attempt's callback, if it has one. `child` is the ARN of the
-    /// execution that it has started.
-    pub fn open_callback(
-        &mut self,
-        runner: &Runner,
-        calling: &Calling,
-        child: Option<String>,
-    ) -> Result<(), Fault> {
+    /// Tells the journal of the attempt's callback, if it has one.
+    pub fn open_callback(&mut self, runner: &Runner, calling: &Calling) -> Result<(), Fault> {
         let (Some(token), task) = (&calling.attempt.token, self.task(runner)?) else {
             return Ok(());
         };
@@ -38,7 +32,7 @@ impl Run<'_> {
                     name: task.resource.rsplit(':').next().unwrap_or_default().into(),
                     input: calling.arguments.to_text()?,
                 },
-                TaskKind::Integration(_, Pattern::Sync | Pattern::SyncJson) => Source::Child(child),
+                TaskKind::Integration(_, Pattern::Sync | Pattern::SyncJson) => Source::Child,
                 _ => Source::Token,
             },
             token: token.clone(),
@@ -78,17 +72,9 @@ impl Run<'_> {
         if let Some(news) = calling.attempt.early_news.take() {
             return self.take_news(runner, calling, news);
         }
-        let Ok(response) = result else {
+        if result.is_err() {
             self.close_callback(&calling);
             return self.finish_task(runner, result);
-        };
-        if matches!(
-            of_kind,
-            TaskKind::Integration(_, Pattern::Sync | Pattern::SyncJson)
-        ) {
-            let child = response.parsed().ok().and_then(|it| it.get("ExecutionArn"));
-            let child = child.and_then(Value::as_str).map(String::from);
-            self.open_callback(runner, &calling, child)?;
         }
         calling.attempt.is_submitted = true;
         Ok(self.sleep(runner, None, Activity::Calling(calling)))

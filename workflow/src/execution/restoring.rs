@@ -1,6 +1,6 @@
 //! Rebuilds a Standard execution's runners from their saved parts.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
@@ -11,7 +11,7 @@ use super::runner::{Activity, Calling, Runner, Visit};
 use super::saving::{Doing, SavedFan, SavedRunner, child_path};
 use super::scheduler::Signal;
 use super::step::Run;
-use crate::durable::prefixed;
+use crate::durable::{News, Resumption, prefixed};
 use crate::failure::Fault;
 use crate::model::{Action, State, StateId};
 use crate::value::Value;
@@ -19,17 +19,40 @@ use crate::value::Value;
 pub struct Saved<'p> {
     parts: &'p BTreeMap<String, String>,
     states: HashMap<&'p str, StateId>,
-    /// If set, every runner without children enters its state again.
-    is_redrive: bool,
+    /// If set, every runner without children enters its state again, unless its callback has succeeded.
+    pub is_redrive: bool,
+    /// The tokens for which a delivery has a result.
+    succeeded: HashSet<&'p str>,
 }
 
 impl<'p> Saved<'p> {
-    pub fn new(parts: &'p BTreeMap<String, String>, states: &'p [State], is_redrive: bool) -> Self {
+    pub fn new(from: &'p Resumption, states: &'p [State]) -> Self {
+        let results = from
+            .deliveries
+            .iter()
+            .filter(|it| matches!(it.news, News::Succeeded(_)));
         let named = states.iter().enumerate();
         Self {
             states: named.map(|(id, it)| (&*it.name, StateId(id))).collect(),
-            parts,
-            is_redrive,
+            parts: &from.parts,
+            is_redrive: from.redrive.is_some_and(|it| it.is_new),
+            succeeded: results.map(|it| &*it.token).collect(),
+        }
+    }
+
+    fn must_enter(&self, doing: &Doing) -> bool {
+        match doing {
+            Doing::Entering => true,
+            Doing::Calling(it) if matches!(it.early_news, Some(News::Succeeded(_))) => false,
+            Doing::Calling(it)
+                if it
+                    .token
+                    .as_deref()
+                    .is_some_and(|it| self.succeeded.contains(it)) =>
+            {
+                false
+            }
+            _ => self.is_redrive,
         }
     }
 
@@ -57,7 +80,7 @@ pub fn data_of(text: &str) -> Result<Value, Fault> {
     Ok(Value::raw(Rc::new(text.as_bytes().to_vec()), None)?.savable()?)
 }
 
-fn damaged(path: &str, name: &str) -> Fault {
+pub fn damaged(path: &str, name: &str) -> Fault {
     Fault::runtime(format!("The journal is damaged, at '{path}{name}'."))
 }
 
@@ -97,7 +120,7 @@ impl Run<'_> {
                 signal = Some(Signal::Resume(saved.is_redrive));
                 Activity::Fanning(self.restore_fan(&runner, fan, saved)?.into())
             }
-            (None, doing) if saved.is_redrive || matches!(doing, Doing::Entering) => {
+            (None, doing) if saved.must_enter(&doing) => {
                 signal = Some(Signal::Enter);
                 Activity::Ready
             }

@@ -66,6 +66,15 @@ pub struct Counts {
     pub event_bytes: usize,
 }
 
+impl Counts {
+    /// False if one is so large that adding to it could overflow.
+    pub fn are_plausible(&self) -> bool {
+        let sizes = [self.events, self.event_bytes].map(|it| it as u64);
+        let counts = [self.transitions, self.last_event];
+        sizes.iter().chain(&counts).all(|it| *it < u64::MAX / 2)
+    }
+}
+
 /// A part that has yet to be reported. Data is written out only then, as most is replaced sooner.
 enum Unsaved {
     Text(String),
@@ -160,14 +169,18 @@ impl Saver {
             ..Step::default()
         };
         let mut step = std::mem::replace(&mut self.step, blank.clone());
+        let unsaved = Step {
+            is_unsaved: true,
+            ..blank
+        };
         if self.has_failed {
-            return (blank, None);
+            return (unsaved, None);
         }
         match self.write_unsaved(&mut step) {
             Ok(()) => (step, None),
             Err(fault) => {
                 self.has_failed = true;
-                (blank, Some(fault))
+                (unsaved, Some(fault))
             }
         }
     }

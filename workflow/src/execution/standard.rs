@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Execution;
-use super::restoring::{Saved, data_of};
+use super::restoring::{Saved, damaged, data_of};
 use super::runner::{Activity, Runner};
 use super::saving::{Counts, Saver};
 use super::scheduler::Signal;
@@ -41,15 +41,18 @@ impl Execution {
         from: &Resumption,
         env: &mut dyn Environment,
     ) -> Result<(), Fault> {
-        let (mut run, is_redrive) = (self.run(env), from.redrive.is_some_and(|it| it.is_new));
-        let saved = Saved::new(&from.parts, run.states, is_redrive);
+        let mut run = self.run(env);
+        let saved = Saved::new(from, run.states);
         let counts: Counts = saved.part("", "counts")?.unwrap_or_default();
+        if !counts.are_plausible() {
+            return Err(damaged("", "counts"));
+        }
         run.recorder.resume(&counts, from.last_event);
         run.scheduler.transitions = counts.transitions;
         if from.parts.contains_key("at") {
             return run.restore(root, &saved);
         }
-        if is_redrive {
+        if saved.is_redrive {
             root.last_event = from.last_event;
         }
         run.note_change(&root);

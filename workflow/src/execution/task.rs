@@ -38,7 +38,7 @@ impl<'a> Run<'a> {
         };
         let calling = Calling::new(attempt, arguments);
         let call = self.call_of(task, &calling)?;
-        self.open_callback(runner, &calling, None)?;
+        self.open_callback(runner, &calling)?;
         self.record_start(runner, task, &calling);
         Ok(self.start_call(runner, calling.into(), call))
     }

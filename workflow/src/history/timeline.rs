@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Event, Kind};
 use crate::MAX_NESTING;
-use crate::failure::TIMEOUT;
+use crate::failure::{INTERRUPTED, TIMEOUT};
 use crate::kinds::StateType;
 
 /// One visit to a state.
@@ -26,6 +26,8 @@ pub struct Span {
     pub end_us: Option<u64>,
     /// How often it was tried; at least once.
     pub attempts: u32,
+    /// How many of those attempts were cut short, and made again.
+    pub interruptions: u32,
     /// The error of its last attempt, even if that was caught.
     pub error: Option<String>,
 }
@@ -55,6 +57,19 @@ enum What {
     Attempted,
     /// The attempt or the visit has ended, perhaps with an error.
     Ended(Option<String>),
+    /// The execution has ended, and so has every visit.
+    Halted,
+}
+
+impl Mark {
+    /// The end of an execution, at this time since its start.
+    pub fn of_end(us: u64) -> Self {
+        Self {
+            visit: 0,
+            what: What::Halted,
+            us,
+        }
+    }
 }
 
 impl Event {
@@ -117,6 +132,7 @@ pub fn timeline(marks: impl IntoIterator<Item = Mark>) -> Vec<Span> {
                     start_us: us,
                     end_us: (of_type == StateType::Fail).then_some(us),
                     attempts: 0,
+                    interruptions: 0,
                     state,
                     item,
                     error,
@@ -127,8 +143,16 @@ pub fn timeline(marks: impl IntoIterator<Item = Mark>) -> Vec<Span> {
                 (span.end_us, span.error) = (None, None);
             }
             (What::Ended(error), Some(span)) => {
+                span.interruptions = span
+                    .interruptions
+                    .saturating_add(u32::from(error.as_deref() == Some(INTERRUPTED)));
                 span.error = error.or(span.error.take());
                 span.end_us = Some(us.max(span.start_us));
+            }
+            (What::Halted, _) => {
+                for span in &mut spans {
+                    span.end_us.get_or_insert(us.max(span.start_us));
+                }
             }
             (_, None) => {}
         }

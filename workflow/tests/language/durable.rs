@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use fcfaas_workflow::durable::{Callback, Delivery, News, Redrive, Resumption, Source};
+use fcfaas_workflow::durable::{Callback, Delivery, News, Redrive, Resumption, Source, Step};
 use fcfaas_workflow::{Execution, Failure, MAX_SAVED_BYTES, Outcome, Progress, StateMachine};
 use serde_json::{Value, json};
 
@@ -273,4 +273,28 @@ fn a_damaged_journal_fails_its_execution_and_never_panics() {
             .extend(random.bool().then(|| (name, part.to_string())));
         assert!(!host.finish().is_empty());
     }
+}
+
+#[test]
+fn a_redrive_uses_a_result_that_was_accepted_before_the_stop() {
+    let activity = task("arn:aws:states:moon-1:0:activity:pack");
+    let mut host = Host::new(&machine(&[activity]), 0);
+    host.turn(false);
+    host.tell(0, News::Succeeded("7".into()));
+    host.redrive();
+    assert_eq!(host.finish(), "7");
+}
+
+#[test]
+fn a_step_with_too_many_items_is_refused_as_it_is_read() {
+    let read = |count| {
+        let closed = vec![String::new(); count];
+        let step = postcard::to_stdvec(&Step {
+            closed,
+            ..Step::default()
+        })
+        .unwrap();
+        postcard::from_bytes::<Step>(&step).map(|it| it.closed.len())
+    };
+    assert_eq!((read(1000).ok(), read(1_000_000).ok()), (Some(1000), None));
 }

@@ -17,7 +17,7 @@ use super::{ExecutionId, ExecutionRecord, Executions, Summary};
 use crate::peers::RETRY_PAUSE;
 
 /// A request to start an execution.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StartRequest {
     pub name: String,
     /// Whether the name is a random one of the daemon's, which no other execution can have.
@@ -96,8 +96,13 @@ impl Executions {
             Ok(entered) => Ok((&self.edit(&entered.0).await?.write(record).await?).into()),
             Err(other) => {
                 let in_use = format!(
-                    "an execution named {:?} has ended, or has another input; choose another name",
-                    order.name
+                    "an execution named {:?} {}; choose another name",
+                    order.name,
+                    if other.end.is_some() {
+                        "has ended"
+                    } else {
+                        "runs with another input"
+                    }
                 );
                 let is_same = match &record.parent {
                     Some(_) => other.parent == record.parent,

@@ -1,6 +1,6 @@
 //! Task tokens and activities: takes news from outside for an execution, and keeps its callbacks' time.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use fcfaas_model::error::Throttled;
 use fcfaas_model::principal::Principal;
 use fcfaas_model::{Result, ensure};
 use fcfaas_store::Table;
-use fcfaas_workflow::durable::{News, Source};
+use fcfaas_workflow::durable::{Callback, News, Source};
 use fcfaas_workflow::{Failure, MAX_SAVED_BYTES};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -18,12 +18,15 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::queue::{Live, WorkflowId};
 use super::record::ExecutionId;
 use super::standing::{Change, Entry, OpenCallback};
+use super::storage::Stored;
 use super::turn::Turn;
 use super::{Executions, token};
 use crate::peers::{Answerers, Question, RETRY_PAUSE};
 
 /// How often a waiting worker's host asks the other hosts for a task.
 const POLL_PERIOD: Duration = Duration::from_secs(1);
+/// How long a large execution stays in memory after a message, as its other workers send theirs.
+const LINGER: Duration = Duration::from_secs(60);
 /// The size of the results that may wait for one execution's interpreter.
 const MAX_INBOX_BYTES: usize = MAX_SAVED_BYTES / 4;
 
@@ -114,12 +117,12 @@ impl Executions {
         token: String,
         message: Message,
     ) -> Result<Receipt> {
-        let mut editor = self.edit(live).await?;
+        let (arrived, mut editor) = (Timestamp::now(), self.edit(live).await?);
+        if editor.stored().await?.is_some_and(Stored::is_slow_to_read) {
+            live.linger(LINGER);
+        }
         let is_in_time = |it: &&OpenCallback| {
-            !it.is_answered
-                && it
-                    .deadline()
-                    .is_none_or(|(time, _)| Timestamp::now() < time)
+            !it.is_answered && it.deadline().is_none_or(|(time, _)| arrived < time)
         };
         let standing = editor.standing().await?;
         let open = standing.and_then(|it| it.callbacks.get(&token));
@@ -136,7 +139,8 @@ impl Executions {
             Message::News(news) => {
                 let waiting = standing.inbox.iter().map(|it| it.news.size());
                 ensure!(
-                    waiting.sum::<usize>() <= MAX_INBOX_BYTES,
+                    !matches!(news, News::Succeeded(_))
+                        || waiting.sum::<usize>() <= MAX_INBOX_BYTES,
                     Throttled::TooManyResults
                 );
                 Change::News(vec![(token, news)])
@@ -180,46 +184,18 @@ impl Executions {
 impl Turn {
     /// Delivers its time-out to each callback that has passed one.
     pub async fn time_out_callbacks(&self) -> Result<()> {
-        let now = Timestamp::now();
-        self.deliver_to(|it| Some(it.deadline().filter(|(time, _)| *time <= now)?.1))
-            .await
-    }
-
-    /// Fails the tasks that `entry` has scheduled for activities which do not exist.
-    pub async fn check_activities(&self, entry: &Entry) -> Result<()> {
-        let Change::Step { step, .. } = &entry.change else {
-            return Ok(());
-        };
-        let named = step.opened.iter().filter_map(|it| match &it.source {
-            Source::Activity { name, .. } => Some(&**name),
-            _ => None,
-        });
-        for short in BTreeSet::from_iter(named) {
-            let name = Name::new(short, &self.live.queue.owner.name.tenant);
-            let exists = || self.executions.records.has(Table::Activities, &name);
-            if !exists().await?
-                && self.executions.cluster.is_up_to_date().await
-                && !exists().await?
-            {
-                let cause = format!("The activity {short} does not exist.");
-                let failed = News::Failed(Failure::new(Some("States.Runtime"), Some(&cause)));
-                let if_named = |it: &OpenCallback| (it.offer()?.0 == short).then(|| failed.clone());
-                self.deliver_to(if_named).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Delivers to each callback the news that `find` has for it.
-    async fn deliver_to(&self, find: impl Fn(&OpenCallback) -> Option<News>) -> Result<()> {
-        let mut editor = self.edit().await?;
+        let (now, mut editor) = (Timestamp::now(), self.edit().await?);
         let callbacks = editor
             .standing()
             .await?
             .into_iter()
             .flat_map(|it| &it.callbacks);
-        let news =
-            Vec::from_iter(callbacks.filter_map(|(token, it)| Some((token.clone(), find(it)?))));
+        let late = |(token, it): (&String, &OpenCallback)| {
+            it.deadline()
+                .filter(|(time, _)| *time <= now)
+                .map(|(_, news)| (token.clone(), news))
+        };
+        let news = Vec::from_iter(callbacks.filter_map(late));
         match news.is_empty() {
             true => Ok(()),
             false => {
@@ -228,5 +204,47 @@ impl Turn {
                     .await
             }
         }
+    }
+
+    /// A failure for each of `opened` that waits for an activity which does not exist.
+    pub async fn refuse_missing_activities(
+        &self,
+        opened: &[Callback],
+    ) -> Result<Vec<(String, News)>> {
+        let (mut known, mut refusals) = (HashMap::new(), Vec::new());
+        for Callback { token, source, .. } in opened {
+            let Source::Activity { name, .. } = source else {
+                continue;
+            };
+            if !known.contains_key(name) {
+                known.insert(name, self.has_activity(name).await?);
+            }
+            if !known[name] {
+                let cause = format!("The activity {name} does not exist.");
+                refusals.push((
+                    token.clone(),
+                    News::Failed(Failure::new(Some("States.Runtime"), Some(&cause))),
+                ));
+            }
+        }
+        Ok(refusals)
+    }
+
+    async fn has_activity(&self, short: &str) -> Result<bool> {
+        // With a `+`, the name could be the key of another tenant's activity.
+        if short.contains('+') {
+            return Ok(false);
+        }
+        let name = Name::new(short, &self.live.queue.owner.name.tenant);
+        let exists = || self.executions.records.has(Table::Activities, &name);
+        if exists().await? {
+            return Ok(true);
+        }
+        let is_up_to_date = self.executions.cluster.is_up_to_date().await;
+        ensure!(
+            is_up_to_date,
+            "cannot look for the activity {short} in the bucket"
+        );
+        exists().await
     }
 }

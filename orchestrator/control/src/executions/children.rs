@@ -6,9 +6,11 @@
 use std::sync::Arc;
 
 use fcfaas_aws::Parameters;
-use fcfaas_model::catalog::{Name, StatesArn, check_execution_name, check_trace_header, new_id};
+use fcfaas_model::catalog::{
+    Name, StatesArn, WorkflowRecord, check_execution_name, check_trace_header, new_id,
+};
 use fcfaas_model::checks::check_json;
-use fcfaas_model::error::Throttled;
+use fcfaas_model::error::{Retry, Throttled};
 use fcfaas_model::{Error, ErrorKind, Result};
 use fcfaas_protocol::MAX_REQUEST_BYTES;
 use fcfaas_store::Digest;
@@ -20,9 +22,11 @@ use serde_json::{Value, json};
 
 use super::accepting::StartRequest;
 use super::callbacks::Message;
+use super::queue::Live;
 use super::record::{ExecutionId, ExecutionRecord, Parent, Status};
-use super::turn::Turn;
-use super::{Executions, token};
+use super::standing::{Change, Entry};
+use super::turn::{BackOff, Turn};
+use super::{Executions, Summary, storage, token};
 use crate::registry::WorkflowEntry;
 
 fn refusal(name: &str, cause: impl ToString) -> Failure {
@@ -88,12 +92,9 @@ impl Executions {
         };
         check_execution_name(&order.name).map_err(|why| refusal("InvalidName", why))?;
 
-        let (this, machine) = (self.clone(), workflow.clone());
-        let accepted = tokio::spawn(async move { this.accept(machine, order).await }).await;
         let accepted =
-            accepted
-                .map_err(Error::from)
-                .flatten()
+            self.accept_child(&workflow, order)
+                .await
                 .map_err(|error| match error.kind {
                     ErrorKind::NameInUse => refusal("ExecutionAlreadyExists", error),
                     ErrorKind::Throttled(Throttled::TooManyExecutions) => {
@@ -110,19 +111,99 @@ impl Executions {
         }))
     }
 
-    /// Tells the task that waits for an execution of its end. If that fails, the task's own check
-    /// finds the end later.
-    pub(super) fn tell_parent(self: &Arc<Self>, child: ExecutionRecord) {
-        let Some(parent) = child.parent.clone() else {
+    /// Like any step of an execution, this waits while the disk or the bucket fails.
+    async fn accept_child(
+        self: &Arc<Self>,
+        workflow: &Arc<WorkflowRecord>,
+        order: StartRequest,
+    ) -> Result<Summary> {
+        let mut back_off = BackOff::default();
+        loop {
+            let (this, workflow, order) = (self.clone(), workflow.clone(), order.clone());
+            // Spawned, as the task may be cancelled.
+            let accept = tokio::spawn(async move {
+                let parent = order.parent.clone();
+                let child = this.accept(workflow.clone(), order).await?;
+                if let Some(parent) = parent {
+                    this.link_to_parent(&workflow, &child.id, parent.token)
+                        .await?;
+                }
+                Ok::<_, Error>(child)
+            });
+            match accept.await? {
+                Err(error) if error.kind.retry() == Retry::NotBegun => back_off.pause().await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Notes a child in its parent's journal, or stops it if its task has gone meanwhile.
+    async fn link_to_parent(
+        self: &Arc<Self>,
+        workflow: &WorkflowRecord,
+        id: &ExecutionId,
+        token: String,
+    ) -> Result<()> {
+        let arn = workflow.execution_arn(&id.0);
+        if let Some(parent) = self.holder_of(&token) {
+            let mut editor = self.edit(&parent).await?;
+            if editor
+                .standing()
+                .await?
+                .is_some_and(|it| it.callbacks.contains_key(&token))
+            {
+                editor
+                    .append(&Entry::now(Change::Child(token, arn)).into(), false)
+                    .await?;
+                // A start that is repeated after a crash may find that the child has ended.
+                self.tell_parent(workflow, id);
+                return Ok(());
+            }
+        }
+        self.abandon_child(&workflow.name.tenant, &arn);
+        Ok(())
+    }
+
+    fn holder_of(&self, token: &str) -> Option<Live> {
+        let (name, id) = token::address(token)?;
+        self.find(&(&self.registry.workflow(&name).ok()?.record).into(), &id)
+    }
+
+    /// If the execution has ended, tells the task that waits for it. After a crash, that task looks
+    /// for itself.
+    pub(super) fn tell_parent(self: &Arc<Self>, workflow: &WorkflowRecord, id: &ExecutionId) {
+        let child = self.find(&workflow.into(), id);
+        let (this, Some(child)) = (
+            self.clone(),
+            child.filter(|_| !self.is_running(workflow, id)),
+        ) else {
             return;
         };
-        let this = self.clone();
         tokio::spawn(async move {
-            let (name, id) = token::address(&parent.token)?;
-            let live = this.find(&(&this.registry.workflow(&name).ok()?.record).into(), &id)?;
-            let message = Message::News(news_of(&child, parent.wants_json)?);
-            this.tell_own(&live, parent.token, message).await.ok()
+            let mut back_off = BackOff::default();
+            while this.pass_on_end(&child).await.is_err() && !child.queue.discarded.is_cancelled() {
+                back_off.pause().await;
+            }
         });
+    }
+
+    async fn pass_on_end(self: &Arc<Self>, child: &Live) -> Result<()> {
+        let key = child.key.clone();
+        let record = self
+            .records
+            .with_store(move |store| storage::read_record(store, &key))
+            .await?;
+        let told = record.as_ref().and_then(|it| {
+            let token = it.parent.clone()?.token;
+            Some((self.holder_of(&token)?, token, news_of(it)?))
+        });
+        match told {
+            Some((parent, token, news)) => self
+                .tell_own(&parent, token, Message::News(news))
+                .await
+                .map(drop),
+            None => Ok(()),
+        }
     }
 
     /// Tries to stop a child that no task waits for any more.
@@ -150,35 +231,33 @@ impl Executions {
 impl Turn {
     /// Delivers the ends of children that could not report them, as after a crash.
     pub async fn check_children(&self) -> Result<()> {
-        let waiting = {
-            let mut editor = self.edit().await?;
-            let callbacks = editor
-                .standing()
-                .await?
-                .into_iter()
-                .flat_map(|it| &it.callbacks);
-            Vec::from_iter(
-                callbacks.filter_map(|(token, it)| Some((token.clone(), it.child()?.to_owned()))),
-            )
-        };
+        let waiting =
+            {
+                let mut editor = self.edit().await?;
+                let callbacks = editor
+                    .standing()
+                    .await?
+                    .into_iter()
+                    .flat_map(|it| &it.callbacks);
+                Vec::from_iter(callbacks.filter_map(|(token, it)| {
+                    Some((token.clone(), it.awaited_child()?.to_owned()))
+                }))
+            };
         let executions = &self.executions;
         for (token, arn) in waiting {
-            let child = match executions.child(&self.live.queue.owner.name.tenant, &arn) {
-                Some((entry, id)) if executions.is_running(&entry.record, &id) => continue,
-                Some((entry, id)) => executions.get(&entry.record, &id).await?,
-                None => None,
-            };
-            let news = match child {
-                Some(it) => news_of(&it, it.parent.as_ref().is_some_and(|it| it.wants_json)),
-                None => Some(News::Failed(refusal(
-                    "ExecutionDoesNotExist",
-                    format!("Execution Does Not Exist: '{arn}'"),
-                ))),
-            };
-            if let Some(news) = news {
-                executions
-                    .tell_own(&self.live, token, Message::News(news))
-                    .await?;
+            match executions.child(&self.live.queue.owner.name.tenant, &arn) {
+                Some((entry, id)) if executions.find(&(&entry.record).into(), &id).is_some() => {
+                    executions.tell_parent(&entry.record, &id);
+                }
+                _ => {
+                    let gone = refusal(
+                        "ExecutionDoesNotExist",
+                        format!("Execution Does Not Exist: '{arn}'"),
+                    );
+                    executions
+                        .tell_own(&self.live, token, Message::News(News::Failed(gone)))
+                        .await?;
+                }
             }
         }
         Ok(())
@@ -197,8 +276,8 @@ struct Described {
 }
 
 /// `None` until the child has ended.
-fn news_of(child: &ExecutionRecord, wants_json: bool) -> Option<News> {
-    let end = child.end.as_ref()?;
+fn news_of(child: &ExecutionRecord) -> Option<News> {
+    let (end, wants_json) = (child.end.as_ref()?, child.parent.as_ref()?.wants_json);
     let data = |json: &String| match wants_json {
         true => RawValue::from_string(json.clone()).ok(),
         false => to_raw_value(json).ok(),

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use fcfaas_model::{Context, Result, ensure};
 use fcfaas_store::Table;
-use fcfaas_workflow::durable::{Callback, Source};
 use tokio::sync::MutexGuard;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -99,7 +98,7 @@ impl Editor<'_> {
         }
         let (key, shared) = (stored.next_entry_key(key), entry.clone());
         records
-            .write(move |store| Ok(store.put(&key, &*shared)?))
+            .write_at_once(move |store| Ok(store.put(&key, &*shared)?))
             .await?;
         let tokens = entry.tokens();
         let old = Vec::from_iter(tokens.iter().filter_map(|it| self.callback(it)).cloned());
@@ -123,7 +122,9 @@ impl Editor<'_> {
             .lock()
             .iter()
             .for_each(|it| it.stop.cancel());
-        self.executions.tell_parent(record);
+        if record.parent.is_some() {
+            self.executions.tell_parent(&record.workflow, &record.id);
+        }
         self.executions.expire_soon(&self.live.queue);
         Ok(())
     }
@@ -152,8 +153,8 @@ impl Editor<'_> {
         let tenant = &queue.owner.name.tenant;
         for callback in &old {
             executions.offers.set(tenant, callback, false);
-            let Callback { token, source, .. } = &callback.callback;
-            if let (Source::Child(Some(child)), None) = (source, self.callback(token)) {
+            if let (Some(child), None) = (&callback.child, self.callback(&callback.callback.token))
+            {
                 executions.abandon_child(tenant, child);
             }
         }

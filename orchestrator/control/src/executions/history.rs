@@ -249,6 +249,7 @@ impl Events<'_> {
             journal,
             ..
         } = &self.record;
+        marks.extend(end.as_ref().map(|it| it.mark(*accepted)));
         let standing = journal.iter().map(|it| &it.standing);
         let timers = standing
             .clone()
@@ -283,8 +284,10 @@ fn wait_of(open: &OpenCallback) -> Wait {
                 format!("a worker of the activity {name}")
             }
             Source::Activity { name, .. } => format!("the result of the activity {name}"),
-            Source::Child(Some(arn)) => format!("the end of {arn}"),
-            Source::Child(None) => "the start of another execution".to_owned(),
+            Source::Child => format!(
+                "the end of {}",
+                open.child.as_deref().unwrap_or("another execution")
+            ),
         },
         until: open.deadline().map(|(time, _)| time),
     }

@@ -77,7 +77,9 @@ impl ExecutionIndex {
         self.forget(key);
         *self.total_for(&row) += row.bytes;
         (self.ended).extend(row.summary.ended.map(|time| (time, key.clone())));
-        self.keys.insert(row.summary.id.clone(), key.clone());
+        let named = self.keys.entry(row.summary.id.clone());
+        let latest = named.or_insert_with(|| key.clone());
+        *latest = key.max(latest).clone();
         self.rows.insert(key.clone(), row.into());
     }
 
@@ -208,8 +210,8 @@ mod tests {
     #[test]
     fn a_name_stays_with_its_latest_execution() {
         let mut index = ExecutionIndex::default();
-        index.put(&"1".into(), summary("same", Some(1)));
         index.put(&"2".into(), summary("same", None));
+        index.put(&"1".into(), summary("same", Some(1)));
         assert_eq!(index.expire(at(2), 99, |_| false), ["1"]);
         assert_eq!(index.key_of(&id("same")), Some(&"2".into()));
     }

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use fcfaas_engine::workflow::History;
 use fcfaas_model::catalog::{Name, WorkflowRecord};
@@ -65,6 +67,7 @@ pub struct Handle {
     pub changed: watch::Sender<()>,
     /// Set while the execution has its turn.
     pub running: Mutex<Option<Running>>,
+    is_lingering: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -115,6 +118,21 @@ impl ExecutionQueue {
         state.index.set_due(key, due);
         if state.index.first_due().is_some_and(|it| it.1 == *key) {
             self.rescheduled.notify_one();
+        }
+    }
+}
+
+impl Live {
+    /// Keeps what has been read of the execution in memory for a while.
+    pub fn linger(&self, period: Duration) {
+        if !self.is_lingering.swap(true, Relaxed) {
+            let held = self
+                .queue
+                .hold(&mut self.queue.state.lock(), self.key.clone());
+            tokio::spawn(async move {
+                tokio::time::sleep(period).await;
+                held.is_lingering.store(false, Relaxed);
+            });
         }
     }
 }

@@ -8,7 +8,7 @@ use fcfaas_engine::workflow::{Ending, History};
 use fcfaas_model::catalog::{Qualifiers, WorkflowRecord};
 use fcfaas_store::{Digest, Record, Table};
 use fcfaas_workflow::durable::Redrive;
-use fcfaas_workflow::history::Limits;
+use fcfaas_workflow::history::{Limits, MARK, Mark};
 use fcfaas_workflow::{Event, Failure, MachineType};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -123,6 +123,16 @@ impl End {
         Self::without_output(
             Status::Failed,
             Failure::new(Some("States.Runtime"), Some(cause)),
+        )
+    }
+
+    /// The end in a timeline that began at `start`.
+    pub fn mark(&self, start: Timestamp) -> Mark {
+        Mark::of_end(
+            between(start, self.time)
+                .as_micros()
+                .try_into()
+                .unwrap_or(u64::MAX),
         )
     }
 
@@ -257,8 +267,7 @@ impl ExecutionRecord {
             parts, standing, ..
         }) = &mut self.journal
         {
-            standing.taken = standing.last_delivery();
-            (standing.callbacks, standing.inbox, standing.timers) = Default::default();
+            standing.close();
             parts.retain(|_, _| end.status != Status::Succeeded);
         }
         self.end = Some(end);
@@ -283,6 +292,7 @@ impl ExecutionRecord {
             Some(end) if after(end.time, REDRIVE_PERIOD) < Timestamp::now() => {
                 Err("Execution redrivable period exceeded")
             }
+            _ if journal.standing.is_unsaved => Err("Execution data limit exceeded"),
             _ if journal.standing.last_event >= Limits::of(MachineType::Standard).events as u64 => {
                 Err("Execution history event limit exceeded")
             }
@@ -297,8 +307,10 @@ impl ExecutionRecord {
         };
         let (standing, now) = (&mut journal.standing, Timestamp::now());
         let count = standing.redrive.map_or(1, |it| it.count + 1);
+        let mut ended = end.event(standing.last_event);
+        ended[MARK] = json!(end.mark(self.accepted));
         let events = [
-            end.event(standing.last_event),
+            ended,
             host_event(
                 "Redriven",
                 standing.last_event + 1,

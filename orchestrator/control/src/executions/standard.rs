@@ -9,7 +9,7 @@ use fcfaas_engine::workflow::{Ending, Mode};
 use fcfaas_model::error::Retry;
 use fcfaas_model::text::brief;
 use fcfaas_model::{Context, Error, ErrorKind, Result, ensure};
-use fcfaas_workflow::durable::{MAX_TIMERS, Resumption};
+use fcfaas_workflow::durable::Resumption;
 use fcfaas_workflow::history::Limits;
 use fcfaas_workflow::{MAX_LIVE_BRANCHES, MachineType};
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::record::{End, in_aws_form};
 use super::standing::{Change, Entry, between};
-use super::token::{self, MAX_TOKEN_BYTES};
+use super::token;
 use super::turn::{BackOff, MAX_ATTEMPTS, Turn, time_until};
 
 /// A history in AWS's form is a few times the size that the interpreter counts.
@@ -171,8 +171,7 @@ impl Turn {
             events,
             is_last,
         } = reported;
-        let is_own =
-            |token: &str| token.starts_with(&stint.token_prefix) && token.len() <= MAX_TOKEN_BYTES;
+        let is_own = |token: &str| token::has_prefix(token, &stint.token_prefix);
         let (open, bytes) = {
             let mut editor = self.edit().await?;
             let open = editor.standing().await?.map_or(0, |it| it.callbacks.len());
@@ -181,8 +180,7 @@ impl Turn {
         ensure!(
             stint.last.is_none()
                 && step.opened.iter().all(|it| is_own(&it.token))
-                && step.timers.len() <= MAX_TIMERS
-                && open <= 2 * MAX_LIVE_BRANCHES
+                && open + step.opened.len() <= 2 * MAX_LIVE_BRANCHES
                 && bytes <= MAX_STORED_BYTES,
             misbehaved("sent a step past its limits")
         );
@@ -191,9 +189,13 @@ impl Turn {
             step.wake = Duration::ZERO;
         }
         let has_result = step.has_result;
+        let refusals = self
+            .persist(|| self.refuse_missing_activities(&step.opened))
+            .await?;
         let entry = Arc::new(Entry::now(Change::Step {
             last_event: events.last().map(|it| it.id().min(u32::MAX.into())),
             events: in_aws_form(&events, stint.accepted),
+            refusals,
             step,
         }));
         if is_last {
@@ -208,8 +210,7 @@ impl Turn {
 
     async fn store(&self, entry: &Arc<Entry>, is_parking: bool) -> Result<()> {
         let append = async || self.edit().await?.append(entry, is_parking).await;
-        self.persist(append).await?;
-        self.check_activities(entry).await
+        self.persist(append).await
     }
 }
 

@@ -25,11 +25,15 @@ pub enum Change {
         events: Vec<Box<RawValue>>,
         /// The id of the last of `events`.
         last_event: Option<u64>,
+        /// The failures of those new callbacks that nobody could ever answer.
+        refusals: Vec<(String, News)>,
     },
     /// There is news for the callbacks with these tokens.
     News(Vec<(String, News)>),
     /// The callback with this token has had a heartbeat.
     Heartbeat(String),
+    /// The callback with this token waits for the execution with this ARN.
+    Child(String, String),
 }
 
 impl Entry {
@@ -59,7 +63,7 @@ impl Entry {
                 opened.chain(&step.closed).cloned().collect()
             }
             Change::News(all) => all.iter().map(|(token, _)| token.clone()).collect(),
-            Change::Heartbeat(_) => Vec::new(),
+            Change::Heartbeat(_) | Change::Child(..) => Vec::new(),
         }
     }
 }
@@ -80,6 +84,8 @@ pub struct Standing {
     pub redrive: Option<Redrive>,
     /// The time of the latest entry.
     pub changed: Timestamp,
+    /// Whether the saved state is behind the history, so that a redrive would repeat tasks.
+    pub is_unsaved: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -91,6 +97,8 @@ pub struct OpenCallback {
     pub last_heartbeat: Option<Timestamp>,
     /// Whether it has its result, which the interpreter has yet to use.
     pub is_answered: bool,
+    /// The ARN of the execution that its task has started, and waits for.
+    pub child: Option<String>,
 }
 
 impl OpenCallback {
@@ -121,12 +129,9 @@ impl OpenCallback {
         }
     }
 
-    /// The ARN of the execution whose end it waits for.
-    pub fn child(&self) -> Option<&str> {
-        match &self.callback.source {
-            Source::Child(arn) if !self.is_answered => arn.as_deref(),
-            _ => None,
-        }
+    /// The ARN of the execution whose end it still waits for.
+    pub fn awaited_child(&self) -> Option<&str> {
+        self.child.as_deref().filter(|_| !self.is_answered)
     }
 }
 
@@ -136,15 +141,19 @@ impl Standing {
         self.changed = entry.time;
         match &entry.change {
             Change::Step {
-                step, last_event, ..
+                step,
+                last_event,
+                refusals,
+                ..
             } => {
                 self.last_event = last_event.unwrap_or(self.last_event);
                 self.apply_step(step, entry.time);
+                self.deliver(refusals, entry.time);
             }
-            Change::News(all) => {
-                for (token, news) in all {
-                    self.deliver(token, news, entry.time);
-                }
+            Change::News(all) => self.deliver(all, entry.time),
+            Change::Child(token, arn) => {
+                let open = self.callbacks.get_mut(token).into_iter();
+                open.for_each(|it| it.child = Some(arn.clone()));
             }
             Change::Heartbeat(token) => {
                 let open = self.callbacks.get_mut(token).into_iter();
@@ -156,15 +165,15 @@ impl Standing {
     fn apply_step(&mut self, step: &Step, time: Timestamp) {
         for callback in &step.opened {
             let is_activity = matches!(callback.source, Source::Activity { .. });
-            (self.callbacks.entry(callback.token.clone()))
-                .and_modify(|it| it.callback = callback.clone())
-                .or_insert_with(|| OpenCallback {
-                    callback: callback.clone(),
-                    opened: time,
-                    started: (!is_activity).then_some(time),
-                    last_heartbeat: None,
-                    is_answered: false,
-                });
+            let open = OpenCallback {
+                callback: callback.clone(),
+                opened: time,
+                started: (!is_activity).then_some(time),
+                last_heartbeat: None,
+                is_answered: false,
+                child: None,
+            };
+            self.callbacks.insert(callback.token.clone(), open);
         }
         for token in &step.closed {
             self.callbacks.remove(token);
@@ -172,24 +181,34 @@ impl Standing {
         self.taken = step.taken.clamp(self.taken, self.last_delivery());
         self.inbox.retain(|it| it.number > step.taken);
         (self.timers, self.wake) = (step.timers.clone(), step.wake);
+        self.is_unsaved |= step.is_unsaved;
         self.redrive.iter_mut().for_each(|it| it.is_new = false);
     }
 
-    fn deliver(&mut self, token: &str, news: &News, time: Timestamp) {
-        let number = self.last_delivery() + 1;
-        let Some(open) = self.callbacks.get_mut(token) else {
-            return;
-        };
-        match news {
-            News::Started(_) => open.started = Some(time),
-            _ => open.is_answered = true,
+    fn deliver(&mut self, all: &[(String, News)], time: Timestamp) {
+        for (token, news) in all.iter().cloned() {
+            let number = self.last_delivery() + 1;
+            match (self.callbacks.get_mut(&token), &news) {
+                (Some(open), News::Started(_)) => open.started = Some(time),
+                (Some(open), _) => open.is_answered = true,
+                (None, _) => continue,
+            }
+            self.inbox.push(Delivery {
+                number,
+                token,
+                news,
+            });
         }
-        let (token, news) = (token.to_owned(), news.clone());
-        self.inbox.push(Delivery {
-            number,
-            token,
-            news,
-        });
+    }
+
+    /// Closes every callback. The results that were accepted stay, for a redrive to use.
+    pub fn close(&mut self) {
+        self.inbox
+            .retain(|it| matches!(it.news, News::Succeeded(_)));
+        for (delivery, number) in self.inbox.iter_mut().zip(self.taken + 1..) {
+            delivery.number = number;
+        }
+        (self.callbacks, self.timers) = Default::default();
     }
 
     pub fn last_delivery(&self) -> u64 {

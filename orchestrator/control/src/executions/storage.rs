@@ -101,7 +101,7 @@ pub struct Stored {
 
 impl Stored {
     /// For an execution whose main record is `record`, with no entry after it.
-    fn of(record: &ExecutionRecord) -> Self {
+    pub fn of(record: &ExecutionRecord) -> Self {
         let journal = record.journal.as_ref();
         let next = journal.map_or(0, |it| it.next_entry);
         let pages = journal.map_or(0, |it| it.pages.len());
@@ -130,7 +130,10 @@ impl Stored {
             .standing
             .as_ref()
             .map_or(self.accepted.min(now), |standing| {
-                let has_child = standing.callbacks.values().any(|it| it.child().is_some());
+                let has_child = standing
+                    .callbacks
+                    .values()
+                    .any(|it| it.awaited_child().is_some());
                 let check = has_child.then(|| after(now, CHILD_CHECK_PERIOD));
                 let others = standing.first_deadline().into_iter().chain(check);
                 let due = others.fold(standing.interpreter_due(self.accepted), Timestamp::min);
@@ -146,6 +149,10 @@ impl Stored {
         self.extent.entries.len() >= MAX_ENTRIES
             || self.entry_bytes >= self.record_bytes.max(ENTRY_SLACK_BYTES)
             || is_parking && self.record_bytes <= SMALL_RECORD_BYTES
+    }
+
+    pub fn is_slow_to_read(&self) -> bool {
+        self.record_bytes + self.entry_bytes > SMALL_RECORD_BYTES
     }
 
     pub fn next_entry_key(&self, key: &str) -> String {
@@ -177,9 +184,15 @@ pub fn read_record(store: &Store, key: &str) -> Result<Option<ExecutionRecord>> 
 
 /// Reads the main record, and applies the entries after it.
 pub fn read(store: &Store, key: &str) -> Result<Option<(ExecutionRecord, Stored)>> {
-    let Some(mut record) = read_record(store, key)? else {
-        return Ok(None);
-    };
+    let record = read_record(store, key)?;
+    record.map(|it| with_entries(store, key, it)).transpose()
+}
+
+pub fn with_entries(
+    store: &Store,
+    key: &str,
+    mut record: ExecutionRecord,
+) -> Result<(ExecutionRecord, Stored)> {
     let mut stored = Stored::of(&record);
     while stored.standing.is_some()
         && !stored.has_ended
@@ -188,7 +201,7 @@ pub fn read(store: &Store, key: &str) -> Result<Option<(ExecutionRecord, Stored)
         stored.add(&entry);
         record.apply(entry);
     }
-    Ok(Some((record, stored)))
+    Ok((record, stored))
 }
 
 pub fn read_page(store: &Store, key: &str, number: usize) -> Result<Vec<Box<RawValue>>> {

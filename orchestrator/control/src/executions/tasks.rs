@@ -14,7 +14,7 @@ use fcfaas_workflow::{Failure, Integration, ServiceCall};
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
-use super::Executions;
+use super::{ExecutionId, Executions, token};
 use crate::registry::WorkflowEntry;
 
 /// Enough for the largest input of a child execution, when it has been escaped.
@@ -38,6 +38,13 @@ impl Executions {
         let call = call.map_err(|error| failure("States.Runtime", error.to_string()))?;
         let (machine, tenant) = (&task.machine, &task.machine.name.tenant);
         if call.integration == Integration::StartExecution {
+            let own = token::prefix(&machine.name, &ExecutionId(task.execution));
+            if !call.token.iter().all(|it| token::has_prefix(it, &own)) {
+                return Err(failure(
+                    "States.Runtime",
+                    "The task's token is not its own.".to_owned(),
+                ));
+            }
             return self.start_child(tenant, call, task.trace_id).await;
         }
         let role = call.role.unwrap_or_else(|| machine.role_arn());

@@ -20,3 +20,8 @@ pub fn address(token: &str) -> Option<(Name, ExecutionId)> {
     let (workflow, id) = address.strip_prefix('/')?.split_once('/')?;
     Some((workflow.to_owned().into(), ExecutionId(id.to_owned())))
 }
+
+/// Whether a token from a guest is one of the execution that has this prefix.
+pub fn has_prefix(token: &str, prefix: &str) -> bool {
+    token.starts_with(prefix) && token.len() <= MAX_TOKEN_BYTES
+}

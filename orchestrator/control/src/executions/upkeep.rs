@@ -2,21 +2,27 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use fcfaas_model::catalog::Name;
 use fcfaas_model::{Result, ensure};
 use fcfaas_store::Table;
-use fcfaas_vmm::background::blocking;
+use fcfaas_vmm::background::{blocking, side_by_side};
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::index::{Key, Row};
 use super::queue::{ExecutionQueue, QueueState};
+use super::storage::Stored;
 use super::{Executions, storage, token};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const SHORTEST_SLEEP: Duration = Duration::from_secs(1);
+/// How many stored executions a thread takes at a time, to index them.
+const SHARE: usize = 1000;
 
 /// An execution with the time of its next turn.
 type Due = (Arc<ExecutionQueue>, Key, Timestamp);
@@ -53,20 +59,26 @@ impl Executions {
         let executions = self.clone();
         let adopt = blocking(move || {
             keys.sort_unstable();
-            let (mut due, mut waste) = (Vec::new(), Vec::new());
-            for records in keys.chunk_by(|a, b| a.split('.').next() == b.split('.').next()) {
-                match executions.index(records, &mut due) {
-                    Ok(wanted) => {
-                        waste.extend(records.iter().filter(|it| !wanted.contains(*it)).cloned())
-                    }
-                    Err(error) => tracing::error!("passing over an execution: {error}"),
+            let is_same = |a: &String, b: &String| a.split('.').next() == b.split('.').next();
+            let all = Vec::from_iter(keys.chunk_by(is_same));
+            // Decoding the records takes most of the time of a start with many executions.
+            let cores = thread::available_parallelism()?.get();
+            let (shares, runtime) = (Mutex::new(all.chunks(SHARE)), Handle::current());
+            let (next_share, found) = (|| shares.lock().next(), Mutex::new(Vec::new()));
+            side_by_side(cores.min(all.len().div_ceil(SHARE)), &|| -> Result<()> {
+                let _entered = runtime.enter();
+                while let Some(share) = next_share() {
+                    let indexed = executions.index_all(share);
+                    found.lock().push(indexed);
                 }
-            }
+                Ok(())
+            })?;
+            let (due, waste): (Vec<_>, Vec<_>) = found.into_inner().into_iter().unzip();
             // Only now, as a parent's turn looks for its children.
-            for (queue, key, time) in due {
+            for (queue, key, time) in due.into_iter().flatten() {
                 executions.schedule_adopted(&queue, &key, time);
             }
-            Ok(waste)
+            Ok(waste.concat())
         });
         let removed = self
             .records
@@ -78,14 +90,33 @@ impl Executions {
         Ok(())
     }
 
+    /// Takes each execution as the keys of its records. Returns their turns, and the keys of waste.
+    fn index_all(self: &Arc<Self>, executions: &[&[String]]) -> (Vec<Due>, Vec<String>) {
+        let (mut due, mut waste) = (Vec::new(), Vec::new());
+        for records in executions {
+            match self.index(records, &mut due) {
+                Ok(wanted) => {
+                    waste.extend(records.iter().filter(|it| !wanted.contains(*it)).cloned())
+                }
+                Err(error) => tracing::error!("passing over an execution: {error}"),
+            }
+        }
+        (due, waste)
+    }
+
     /// Indexes the execution that has these records, and returns the keys of those that it needs.
     fn index(self: &Arc<Self>, keys: &[String], due: &mut Vec<Due>) -> Result<HashSet<String>> {
         let (store, key) = (
             &self.records.store,
             Key::from(keys[0].split('.').next().unwrap_or_default()),
         );
-        let Some((record, stored)) = storage::read(store, &key)? else {
+        let Some(record) = storage::read_record(store, &key)? else {
             return Ok(HashSet::new());
+        };
+        let (stored, record) = match keys {
+            [_] => (Stored::of(&record), record),
+            _ => storage::with_entries(store, &key, record)
+                .map(|(record, stored)| (stored, record))?,
         };
         let name = &record.workflow.name;
         let Ok((queue, _)) = self.open_queue(&record.workflow) else {
@@ -108,7 +139,7 @@ impl Executions {
         callbacks().for_each(|it| self.offers.set(&name.tenant, it, true));
         // A child may have ended just before a crash.
         let check = callbacks()
-            .any(|it| it.child().is_some())
+            .any(|it| it.awaited_child().is_some())
             .then(Timestamp::now);
         due.extend(
             check

@@ -205,6 +205,10 @@ pub async fn list(context: Context, caller: Caller, asked: Listing) -> Reply {
     };
     let (entry, qualifier) = arn::machine(&context, &caller.principal, &machine)?;
     let workflow = &entry.record;
+    ensure!(
+        qualifier.is_none_or(|it| workflow.published.route(it, 0).is_some()),
+        arn::no_machine(&machine)
+    );
     let page = Page::new("executions", asked.max_results, asked.next_token)?;
     let select = |status| Selection {
         count: page.needs(),

@@ -1,8 +1,10 @@
 //! The commands for stored executions: `start`, `executions`, `show`, `stop` and `redrive`.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 use fcfaas_control::executions::{End, Status, Timeline};
-use fcfaas_model::catalog::{DEFAULT_REGION, check_execution_name, parse_workflow, states_arn};
+use fcfaas_model::catalog::{
+    DEFAULT_REGION, StatesArn, check_execution_name, parse_workflow, states_arn,
+};
 use fcfaas_model::text::{name_of, printable};
 use jiff::Timestamp;
 use reqwest::Method;
@@ -18,11 +20,20 @@ const MAX_PAGE: usize = 1000;
 
 fn call(client: &Client, operation: &str, fields: &Value) -> Result<Value> {
     let request = client.request(Method::POST, "/").json(fields);
-    client.json(request.header("x-amz-target", format!("AWSStepFunctions.{operation}")))
+    let called =
+        client.json(request.header("x-amz-target", format!("AWSStepFunctions.{operation}")));
+    called.map_err(|error| match error.to_string().split_once(" Does Not Exist") {
+        Some(("State Machine", _)) => anyhow!("there is no such workflow, version or alias; `fcfaas workflow list` shows what is deployed"),
+        Some(("Execution", _)) => anyhow!("there is no such execution; `fcfaas workflow executions NAME` lists them"),
+        _ => error,
+    })
 }
 
-/// `workflow` may end in `:VERSION` or `:ALIAS`.
+/// `workflow` is an ARN, or a name that may end in `:VERSION` or `:ALIAS`.
 fn machine_arn(workflow: &str) -> Result<String> {
+    if StatesArn::parse(workflow).is_some() {
+        return Ok(workflow.to_owned());
+    }
     parse_workflow(workflow.split(':').next().unwrap_or_default())?;
     Ok(states_arn(DEFAULT_REGION, "stateMachine", workflow))
 }
@@ -30,18 +41,18 @@ fn machine_arn(workflow: &str) -> Result<String> {
 impl ExecutionArgs {
     fn arn(&self) -> Result<String> {
         parse_workflow(&self.workflow)?;
-        check_execution_name(self.execution.split(':').next().unwrap_or_default())?;
+        check_execution_name(id_in(&self.execution).split(':').next().unwrap_or_default())?;
         Ok(states_arn(
             DEFAULT_REGION,
             "execution",
-            &format!("{}:{}", self.workflow, self.execution),
+            &format!("{}:{}", self.workflow, id_in(&self.execution)),
         ))
     }
 }
 
-/// The end of an execution's ARN, by which the other commands name it.
+/// The end of an execution's ARN, by which the other commands name it. Any other text stays whole.
 fn id_in(arn: &str) -> &str {
-    arn.splitn(8, ':').last().unwrap_or_default()
+    StatesArn::parse(arn).and_then(|it| it.rest).unwrap_or(arn)
 }
 
 pub fn start(client: &Client, args: &WorkflowStartArgs) -> Result<()> {
@@ -108,7 +119,7 @@ pub fn list(client: &Client, args: &ExecutionsArgs) -> Result<()> {
 
 pub fn show(client: &Client, args: &ExecutionArgs, json: bool) -> Result<()> {
     let request = client.workflow(Method::GET, &args.workflow, "/timeline")?;
-    let shown: Value = client.json(request.query(&[("execution", &args.execution)]))?;
+    let shown: Value = client.json(request.query(&[("execution", id_in(&args.execution))]))?;
     if json {
         return output::json(&shown);
     }
@@ -152,12 +163,16 @@ pub fn show(client: &Client, args: &ExecutionArgs, json: bool) -> Result<()> {
 }
 
 pub fn stop(client: &Client, args: &ExecutionArgs) -> Result<()> {
-    call(
-        client,
-        "StopExecution",
-        &json!({"executionArn": args.arn()?}),
-    )?;
-    output::result(format!("{} has ended", args.execution))
+    let named = json!({"executionArn": args.arn()?});
+    call(client, "StopExecution", &named)?;
+    let status = Status::deserialize(&call(client, "DescribeExecution", &named)?["status"])?;
+    ensure!(
+        status == Status::Aborted,
+        "{} had ended already, as {}",
+        args.execution,
+        name_of(&status)
+    );
+    output::result(format!("stopped {}", args.execution))
 }
 
 pub fn redrive(client: &Client, args: &ExecutionArgs) -> Result<()> {

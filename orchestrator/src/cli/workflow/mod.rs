@@ -80,8 +80,9 @@ fn deploy(client: &Client, args: WorkflowDeployArgs) -> Result<()> {
     }
     let workflow = &deployed.workflow;
     let mut summary = format!(
-        "deployed {}: functions {}, memory {} MB, vCPUs {}",
+        "deployed {}: {}, functions {}, memory {} MB, vCPUs {}",
         workflow.name,
+        name_of(&workflow.of_type).to_lowercase(),
         workflow.functions.len() + workflow.outside.len(),
         workflow.memory_mb,
         workflow.vcpus

@@ -81,8 +81,13 @@ fn bar(periods: &[(u64, u64)], total_us: u64) -> String {
 }
 
 fn notes(visits: &[&Span]) -> String {
-    let retries = |span: &&Span| u64::from(span.attempts.saturating_sub(1));
-    let retries: u64 = visits.iter().map(retries).sum();
+    let total = |count: fn(&Span) -> u32| visits.iter().map(|it| u64::from(count(it))).sum::<u64>();
+    let retries = total(|it| {
+        it.attempts
+            .saturating_sub(1)
+            .saturating_sub(it.interruptions)
+    });
+    let interruptions = total(|it| it.interruptions);
     let errors: Vec<_> = visits.iter().filter_map(|it| it.error.as_ref()).collect();
     let unfinished = visits.iter().filter(|it| it.end_us.is_none()).count();
     let counted = |what: &str, count: usize| match visits.len() {
@@ -93,6 +98,7 @@ fn notes(visits: &[&Span]) -> String {
         |error: &&String| format!("{}: {}", counted("failed", errors.len()), shorten(error));
     let notes = [
         (retries > 0).then(|| format!("retries: {retries}")),
+        (interruptions > 0).then(|| format!("interrupted and run again: {interruptions}")),
         errors.first().map(failed),
         (unfinished > 0).then(|| counted("unfinished", unfinished)),
     ];
@@ -131,6 +137,7 @@ mod tests {
             start_us,
             end_us: Some(end_us),
             attempts: 1,
+            interruptions: 0,
             error: None,
         }
     }

@@ -159,20 +159,20 @@ pub fn a_crash_at_each_journal_write_repeats_no_journalled_task(shared: &mut Dae
     let seed = std::env::var("FCFAAS_SOAK_SEED").map_or(20, |it| it.parse().unwrap());
     let (mut random, mut write) = (fastrand::Rng::with_seed(seed), 1);
     let is_thorough = std::env::var_os("FCFAAS_THOROUGH").is_some();
-    loop {
+    // The number of writes varies a little, as steps that are ready together share one.
+    let mut spared = 0;
+    while spared < 3 {
         let side = if random.bool() { write } else { -write };
         let sides = [side, -side].into_iter().take(1 + usize::from(is_thorough));
-        if sides
+        let is_spared = sides
             .filter(|it| survives_a_crash(&mut daemon, &ledger, *it))
             .count()
-            == 0
-        {
-            break;
-        }
+            == 0;
+        spared = if is_spared { spared + 1 } else { 0 };
         write += 1;
     }
-    eprintln!("seed {seed}: crashed at {} journal writes", write - 1);
-    assert!(write > 10, "only {write} writes");
+    eprintln!("seed {seed}: crashed at {} journal writes", write - 4);
+    assert!(write > 12, "only {write} writes");
 }
 
 fn from_fixture(shared: &Daemon, name: &str) -> Daemon {

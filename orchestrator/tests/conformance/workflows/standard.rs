@@ -265,6 +265,7 @@ pub fn the_commands_start_list_show_stop_and_redrive(daemon: &mut Daemon) {
         assert!(shown.contains(part), "{shown}");
     }
     run("stop slow one");
+    assert!(!run("show slow one").contains("unfinished"));
     assert_eq!(run("executions slow").lines().count(), 3);
     assert!(run("executions slow --status aborted").contains("one"));
     assert!(run("executions slow --limit 1").contains("two"));
@@ -276,7 +277,7 @@ pub fn the_commands_start_list_show_stop_and_redrive(daemon: &mut Daemon) {
     for (words, cause) in [
         ("show slow none", "workflow executions slow"),
         ("redrive slow two", "RUNNING"),
-        ("start absent", "Does Not Exist"),
+        ("start absent", "workflow list"),
     ] {
         let refused = daemon
             .cli(&["workflow"])
