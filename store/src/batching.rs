@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use crate::{Error, lock};
 
@@ -39,9 +40,11 @@ impl<W> Batcher<W> {
 
     /// Returns once `store` has taken all of `writes`, in order, or with the reason why it has not.
     /// If a batch fails, so do the writes behind it, which are passed to `abandon`.
+    /// A caller that is to store a batch first waits for `delay`, so that more writes can join it.
     pub fn submit(
         &self,
         writes: impl IntoIterator<Item = (W, u64)>,
+        delay: Duration,
         store: impl Fn(Vec<W>) -> Result<(), Error>,
         abandon: impl Fn(Vec<W>),
     ) -> Result<(), String> {
@@ -55,6 +58,11 @@ impl<W> Batcher<W> {
             if std::mem::replace(&mut queue.has_writer, true) {
                 queue = (self.batch_ended.wait(queue)).unwrap_or_else(PoisonError::into_inner);
                 continue;
+            }
+            if !delay.is_zero() {
+                drop(queue);
+                std::thread::sleep(delay);
+                queue = lock(&self.queue);
             }
             let (batch, mut waiting) = queue.take(BATCH_BYTES);
             drop(queue);

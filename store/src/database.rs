@@ -3,8 +3,9 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, OptionalExtension};
@@ -26,6 +27,10 @@ const SETTINGS: &str = "
 ";
 /// How many files are read before they are written to the database.
 const IMPORTED_AT_ONCE: usize = 64;
+/// With more writers at work than this, each spends far longer than [`COMMIT_DELAY`] between its
+/// writes, in a task or in the queue for a core. The delay then costs little and saves most syncs.
+const WRITERS_PER_CORE: usize = 8;
+const COMMIT_DELAY: Duration = Duration::from_millis(2);
 
 /// A record's key, with its JSON, or with `None` to remove it.
 type Write = (String, Option<Vec<u8>>);
@@ -39,6 +44,10 @@ pub struct Syncs {
     pub syncs: u64,
 }
 
+/// While it lives, the store expects further writes of an execution, which can share a sync.
+#[derive(Debug, Clone, Default)]
+pub struct ExpectedWriter(Arc<()>);
+
 #[derive(Debug)]
 pub(crate) struct Database {
     path: PathBuf,
@@ -46,6 +55,9 @@ pub(crate) struct Database {
     /// A second connection, so that reads do not wait for a sync.
     reader: Mutex<Connection>,
     batcher: Batcher<Write>,
+    /// Each writer that is expected holds a clone.
+    pub expected: ExpectedWriter,
+    cores: usize,
     writes: AtomicU64,
     syncs: AtomicU64,
 }
@@ -68,6 +80,8 @@ impl Database {
             writer: connect().map_err(failed(&path))?,
             reader: connect().map_err(failed(&path))?,
             batcher: Batcher::new(),
+            expected: ExpectedWriter::default(),
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
             writes: 0.into(),
             syncs: 0.into(),
             path,
@@ -119,7 +133,9 @@ impl Database {
         });
         self.writes.fetch_add(1, Relaxed);
         let commit = |batch| self.commit(batch).map_err(failed(&self.path));
-        (self.batcher.submit(sized, commit, drop)).map_err(Error::Database)
+        let is_crowded = Arc::strong_count(&self.expected.0) > WRITERS_PER_CORE * self.cores;
+        let delay = COMMIT_DELAY * u32::from(is_crowded);
+        (self.batcher.submit(sized, delay, commit, drop)).map_err(Error::Database)
     }
 
     fn commit(&self, batch: Vec<Write>) -> rusqlite::Result<()> {
@@ -141,12 +157,16 @@ impl Database {
     }
 
     pub fn get(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        select(&lock(&self.reader), key).map_err(failed(&self.path))
+    }
+
+    /// Takes the locks once for all of `keys`.
+    pub fn get_many(&self, keys: &[&str]) -> Vec<Result<Option<Vec<u8>>, Error>> {
         let connection = lock(&self.reader);
-        let read = || {
-            let mut query = connection.prepare_cached("SELECT json FROM records WHERE key = ?1")?;
-            query.query_row([key], |row| row.get(0)).optional()
-        };
-        read().map_err(failed(&self.path))
+        // If it cannot begin, each read has a transaction, and any error, of its own.
+        let _transaction = connection.unchecked_transaction();
+        let read = |key: &&str| select(&connection, key).map_err(failed(&self.path));
+        keys.iter().map(read).collect()
     }
 
     /// Sorted.
@@ -167,6 +187,11 @@ impl Database {
             syncs: self.syncs.load(Relaxed),
         }
     }
+}
+
+fn select(connection: &Connection, key: &str) -> rusqlite::Result<Option<Vec<u8>>> {
+    let mut query = connection.prepare_cached("SELECT json FROM records WHERE key = ?1")?;
+    query.query_row([key], |row| row.get(0)).optional()
 }
 
 fn failed(path: &Path) -> impl Fn(rusqlite::Error) -> Error {

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 use tempfile::TempPath;
@@ -79,6 +80,7 @@ impl Held {
             .collect::<Result<_, Error>>()?;
         let stored = self.batcher.submit(
             writes,
+            Duration::ZERO,
             |batch| self.store(bucket, &mut lock(&self.log), batch),
             |rest| self.owe_removals(&mut lock(&self.log), &rest),
         );

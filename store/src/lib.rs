@@ -48,7 +48,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use bucket::{Bucket, BucketSettings, Garbage, Member, Traffic};
 pub use cache::Use;
-pub use database::Syncs;
+pub use database::{ExpectedWriter, Syncs};
 pub use digest::Digest;
 pub use error::Error;
 pub use files::create_private_dir;

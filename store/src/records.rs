@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::bucket::Place;
-use crate::database::{Database, Syncs};
+use crate::database::{Database, ExpectedWriter, Syncs};
 use crate::files::{is_valid_key, keys_in, remove, sync_parent};
 use crate::held::HELD;
 use crate::{Digest, Error, Lease, Store, Table, lock};
@@ -102,6 +102,11 @@ impl Store {
         self.database.as_ref().map(Database::syncs)
     }
 
+    /// `None` if executions go to a bucket, where a write takes long enough for others to gather.
+    pub fn expect_writer(&self) -> Option<ExpectedWriter> {
+        self.database.as_ref().map(|it| it.expected.clone())
+    }
+
     fn write_held(
         &self,
         records: impl IntoIterator<Item = (String, Option<Box<RawValue>>)>,
@@ -134,6 +139,17 @@ impl Store {
             None => read(&path)?,
         };
         Ok(envelope.map(|envelope| envelope.value))
+    }
+
+    /// Like [`Self::get`] for each of `keys`, but faster for executions.
+    pub fn get_many<R: Record>(&self, keys: &[&str]) -> Vec<Result<Option<R>, Error>> {
+        let Some(database) = self.database_of(R::TABLE) else {
+            return keys.iter().map(|key| self.get(key)).collect();
+        };
+        let folder = self.folder(R::TABLE);
+        let parse = |json: Vec<u8>| Ok(Envelope::from_json(&json, &folder)?.value);
+        let found = database.get_many(keys).into_iter();
+        found.map(|json| json?.map(parse).transpose()).collect()
     }
 
     /// Whether there is a record under `key`, even one that is damaged here or in the bucket.

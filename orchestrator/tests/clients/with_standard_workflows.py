@@ -35,9 +35,14 @@ def call(resource, parameters, **fields):
 
 
 def receive(queue):
-    return moto("sqs").receive_message(
-        QueueUrl=queue, WaitTimeSeconds=20, MessageAttributeNames=["All"]
-    )["Messages"][0]
+    # An emulated guest's first start takes longer than the longest poll.
+    for _ in range(15):
+        reply = moto("sqs").receive_message(
+            QueueUrl=queue, WaitTimeSeconds=20, MessageAttributeNames=["All"]
+        )
+        if "Messages" in reply:
+            return reply["Messages"][0]
+    raise TimeoutError(f"no message came to {queue}")
 
 
 class Standard(Machines):

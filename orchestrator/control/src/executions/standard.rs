@@ -102,6 +102,7 @@ impl Turn {
             delivered,
         };
         drop((record, from));
+        let _writer = self.executions.records.store.expect_writer();
 
         // Tasks in flight get most of the time that a shutdown has, as they would otherwise repeat.
         let (cut_short, has_left) = (run.stop.clone(), CancellationToken::new());

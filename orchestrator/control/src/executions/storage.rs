@@ -169,7 +169,16 @@ impl Stored {
 
 /// Reads only the main record, which has the execution's end but may lack its latest steps.
 pub fn read_record(store: &Store, key: &str) -> Result<Option<ExecutionRecord>> {
-    let record = store.get::<ExecutionRecord>(key)?;
+    check_version(key, store.get(key)?)
+}
+
+/// Like [`read_record`] for each of `keys`.
+pub fn read_records(store: &Store, keys: &[&str]) -> Vec<Result<Option<ExecutionRecord>>> {
+    let found = keys.iter().zip(store.get_many(keys));
+    found.map(|(key, it)| check_version(key, it?)).collect()
+}
+
+fn check_version(key: &str, record: Option<ExecutionRecord>) -> Result<Option<ExecutionRecord>> {
     let version = record
         .iter()
         .flat_map(|it| &it.journal)

@@ -16,13 +16,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::index::{Key, Row};
 use super::queue::{ExecutionQueue, QueueState};
+use super::record::ExecutionRecord;
 use super::storage::Stored;
 use super::{Executions, storage, token};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const SHORTEST_SLEEP: Duration = Duration::from_secs(1);
 /// How many stored executions a thread takes at a time, to index them.
-const SHARE: usize = 1000;
+const SHARE: usize = 32;
 
 /// An execution with the time of its next turn.
 type Due = (Arc<ExecutionQueue>, Key, Timestamp);
@@ -59,7 +60,7 @@ impl Executions {
         let executions = self.clone();
         let adopt = blocking(move || {
             keys.sort_unstable();
-            let is_same = |a: &String, b: &String| a.split('.').next() == b.split('.').next();
+            let is_same = |a: &String, b: &String| main_key(a) == main_key(b);
             let all = Vec::from_iter(keys.chunk_by(is_same));
             // Decoding the records takes most of the time of a start with many executions.
             let cores = thread::available_parallelism()?.get();
@@ -93,26 +94,28 @@ impl Executions {
     /// Takes each execution as the keys of its records. Returns their turns, and the keys of waste.
     fn index_all(self: &Arc<Self>, executions: &[&[String]]) -> (Vec<Due>, Vec<String>) {
         let (mut due, mut waste) = (Vec::new(), Vec::new());
-        for records in executions {
-            match self.index(records, &mut due) {
+        let keys = Vec::from_iter(executions.iter().map(|it| main_key(&it[0])));
+        let found = storage::read_records(&self.records.store, &keys);
+        for (records, main) in executions.iter().zip(found) {
+            let index = |main| self.index(records, main, &mut due);
+            match main.and_then(|it| it.map_or(Ok(HashSet::new()), index)) {
                 Ok(wanted) => {
                     waste.extend(records.iter().filter(|it| !wanted.contains(*it)).cloned())
                 }
-                Err(error) => tracing::error!("passing over an execution: {error}"),
+                Err(error) => tracing::error!("passing over the execution {}: {error}", records[0]),
             }
         }
         (due, waste)
     }
 
     /// Indexes the execution that has these records, and returns the keys of those that it needs.
-    fn index(self: &Arc<Self>, keys: &[String], due: &mut Vec<Due>) -> Result<HashSet<String>> {
-        let (store, key) = (
-            &self.records.store,
-            Key::from(keys[0].split('.').next().unwrap_or_default()),
-        );
-        let Some(record) = storage::read_record(store, &key)? else {
-            return Ok(HashSet::new());
-        };
+    fn index(
+        self: &Arc<Self>,
+        keys: &[String],
+        record: ExecutionRecord,
+        due: &mut Vec<Due>,
+    ) -> Result<HashSet<String>> {
+        let (store, key) = (&self.records.store, Key::from(main_key(&keys[0])));
         let (stored, record) = match keys {
             [_] => (Stored::of(&record), record),
             _ => storage::with_entries(store, &key, record)
@@ -233,4 +236,9 @@ impl Executions {
             tracing::warn!("cannot remove expired executions: {error}");
         }
     }
+}
+
+/// The key of the main record of the execution that has a record under `key`.
+fn main_key(key: &str) -> &str {
+    key.split_once('.').map_or(key, |it| it.0)
 }
