@@ -2,6 +2,7 @@
 //! that a write costs one sync, and concurrent writes share it.
 
 use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -66,6 +67,10 @@ impl Database {
     /// Opens the database in the store's folder, and moves into it the files of format 1.
     pub fn open(dir: &Path) -> Result<Self, Error> {
         let path = dir.join(FILE);
+        // SQLite would let every user read a new database. Its log takes the same mode.
+        let mut options = File::options();
+        let created = options.append(true).create(true).mode(0o600).open(&path);
+        created.map(drop).map_err(Error::io("create", &path))?;
         let connect = || {
             let connection = Connection::open(&path)?;
             // The log's files then stay, and the next start needs no free space for them.
