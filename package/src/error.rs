@@ -45,6 +45,8 @@ pub enum Error {
 
     #[error("{0}; pass --handler MODULE.FUNCTION")]
     NoHandler(String),
+    #[error("the runtime would not load {0:?}; write its extension in lower case")]
+    UpperCaseExtension(String),
     #[error("cannot tell the runtime of the handler {0:?}; pass --runtime")]
     NoRuntime(String),
     #[error(

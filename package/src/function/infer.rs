@@ -80,7 +80,12 @@ pub fn complete<C: Content>(
     };
     match found {
         Err(_) if runtime.is_none() && has_bootstrap(tree, OPT) => Ok(provided()),
-        Err(error) => Err(unsupported_language(tree).map_or(error, Error::Language)),
+        Err(error) => {
+            let language = || unsupported_language(tree).map(Error::Language);
+            Err(upper_case_source(tree, runtime)
+                .or_else(language)
+                .unwrap_or(error))
+        }
         found => found,
     }
 }
@@ -233,6 +238,16 @@ fn matches(modules: &[Module], rank: usize) -> Vec<(Runtime, String)> {
         }
     }
     found
+}
+
+/// The error for a package whose only modules have names such as `app.PY`.
+fn upper_case_source<C>(tree: &Tree<C>, runtime: Option<Runtime>) -> Option<Error> {
+    let is_source = |name: &str| {
+        let extension = name.rsplit_once('.').map_or("", |it| it.1);
+        languages(runtime).any(|it| it.extensions.contains(&extension))
+    };
+    let name = top_names(tree).find(|it| is_source(&it.to_lowercase()))?;
+    (!top_names(tree).any(is_source)).then(|| Error::UpperCaseExtension(excerpt(name)))
 }
 
 fn unsupported_language<C>(tree: &Tree<C>) -> Option<&'static str> {

@@ -85,6 +85,8 @@ fn doubt_and_other_languages_are_explained() {
     let cases = [
         (&[("a.py", HANDLER), ("b.py", HANDLER)][..], "", "", "a.handler or b.handler"),
         (&[("a.py", ""), ("b.py", "")], "", "", "--handler"),
+        (&[("app.PY", "")], "", "", "\"app.PY\"; write its extension in lower case"),
+        (&[("index.JS", "")], "", "index.handler", "lower case"),
         (&[("a.py", ""), ("a.js", "")], "", "a.go", "--runtime"),
         (&[("a.py", "")], "", "go", "MODULE.FUNCTION"),
         (&[("a.py", "")], "provided.al2", "", "bootstrap"),
