@@ -17,6 +17,7 @@ mod logs;
 mod manage;
 mod metrics;
 mod pace;
+mod query_protocol;
 mod request_id;
 mod self_wakes;
 pub mod server;
@@ -198,6 +199,9 @@ async fn admit_request(
         return next.run(request).await;
     }
     let is_for_states = states::is_call(&request);
+    if !is_for_states && query_protocol::is_call(&request) {
+        return query_protocol::refusal();
+    }
     let host_prefix = if is_for_states {
         states::HOST_PREFIX
     } else {

@@ -270,6 +270,10 @@ class Function(unittest.TestCase):
         self.delete_function_event_invoke_config()
         self.refused("ResourceNotFound", "", self.get_function_event_invoke_config)
 
+    def test_cloudformation_is_refused_in_its_own_protocol(self):
+        stacks = boto3.client("cloudformation", endpoint_url=ENDPOINT, config=CONFIG)
+        self.refused("UnsupportedOperation", "Deploy with OpenTofu", stacks.describe_stacks)
+
     def test_every_operation_is_there_or_refused_by_name(self):
         lax = Config(parameter_validation=False).merge(CONFIG)
         unchecked = boto3.client("lambda", endpoint_url=ENDPOINT, config=lax)

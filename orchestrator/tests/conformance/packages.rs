@@ -14,7 +14,7 @@ use crate::daemon::succeeds;
 const NUMPY: &str = "numpy==2.3.4";
 const PSYCOPG: &str = "psycopg[binary]==3.2.9";
 const PG: &str = "pg@8.16.3";
-const BOTO3: &str = "boto3==1.42.30";
+const BOTO3: &str = "boto3==1.45.11";
 const MOTO: &str = "moto[dynamodb,events]==5.2.7 flask flask-cors";
 const AWS_CLI: &str = "awscli==1.42.0";
 const AWS_PYTHON_RUNTIME: &str = "awslambdaric==4.2.3";
