@@ -131,7 +131,7 @@ fn a_second_opener_and_a_later_format_are_refused() {
     let (dir, store, _) = store_with_function();
     assert!(matches!(Store::open(dir.path()), Err(Error::Busy(_))));
     drop(store);
-    fs::write(dir.path().join("format"), "2\n").unwrap();
+    fs::write(dir.path().join("format"), "3\n").unwrap();
     assert!(matches!(Store::open(dir.path()), Err(Error::Format { .. })));
 }
 
