@@ -7,8 +7,8 @@ use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{Certificate, Method, StatusCode};
 use serde::de::DeserializeOwned;
 
-use crate::api::wire::ErrorBody;
-use crate::signature::sign_request;
+use fcfaas_api::signature::sign_request;
+use fcfaas_api::wire::ErrorBody;
 
 pub const WORKFLOWS: &str = "/fcfaas/v1/workflows";
 

@@ -14,7 +14,7 @@ use super::args::DeployArgs;
 use super::inspect::FUNCTIONS;
 use super::output::{self, Steps};
 use super::{Client, Outcome};
-use crate::api::wire::{
+use fcfaas_api::wire::{
     DeployRequest, DeployResponse, FunctionInfo, HostInfo, LayerSource, RAW_DEPLOY,
 };
 

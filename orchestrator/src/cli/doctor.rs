@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::args::HostArgs;
 use super::output;
-use crate::config::Config;
+use fcfaas_config::Config;
 
 #[derive(Serialize)]
 struct Report {

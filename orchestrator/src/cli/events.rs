@@ -6,7 +6,7 @@ use reqwest::Method;
 
 use super::args::EventsArgs;
 use super::{Client, output};
-use crate::api::wire::{Counted, EventInfo};
+use fcfaas_api::wire::{Counted, EventInfo};
 
 pub fn run(client: &Client, args: &EventsArgs) -> Result<()> {
     let change = [

@@ -5,7 +5,7 @@ use fcfaas_model::catalog::check_name_of;
 use reqwest::Method;
 
 use super::{Client, output};
-use crate::api::wire::ForkResponse;
+use fcfaas_api::wire::ForkResponse;
 
 /// Prints the id of each new instance on its own line.
 pub fn run(client: &Client, instance: &str, count: NonZeroUsize) -> Result<()> {

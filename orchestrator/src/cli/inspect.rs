@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::Client;
 use super::client::function_path;
 use super::output::{self, size};
-use crate::api::wire::FunctionInfo;
+use fcfaas_api::wire::FunctionInfo;
 
 pub const FUNCTIONS: &str = "/fcfaas/v1/functions";
 pub const INSTANCES: &str = "/fcfaas/v1/instances";

@@ -20,7 +20,7 @@ use super::deploy::report_failed_init;
 use super::output::{self, Steps};
 use super::standalone::{Standalone, boot};
 use super::{Client, Outcome};
-use crate::api::wire::FUNCTION_ERROR_HEADER;
+use fcfaas_api::wire::FUNCTION_ERROR_HEADER;
 
 /// A function's result or error, and whether it is an error.
 type Reply = (Vec<u8>, bool);

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::args::{KeyAction, KeyArgs};
 use super::output;
-use crate::config::{Config, S3Config};
+use fcfaas_config::{Config, S3Config};
 
 pub fn run(args: KeyArgs) -> Result<()> {
     let mut config = Config::load(args.config.as_deref())?;

@@ -5,7 +5,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::LogFormat;
+use fcfaas_config::LogFormat;
 
 pub fn start(format: LogFormat) -> Result<()> {
     let level = match std::env::var("FCFAAS_LOG") {

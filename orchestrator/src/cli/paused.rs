@@ -14,7 +14,7 @@ use fcfaas_vmm::phases;
 
 use super::output::{self, Steps};
 use super::standalone::Standalone;
-use crate::config::Config;
+use fcfaas_config::Config;
 
 /// A pause for the last VMM's cgroup and namespace to be removed, and the next namespace made.
 const REST: Duration = Duration::from_millis(100);

@@ -21,8 +21,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::signals::Signals;
 use super::{logging, setup, systemd};
-use crate::api::{Daemon, server};
-use crate::config::Config;
+use fcfaas_api::{Daemon, server};
+use fcfaas_config::Config;
 
 /// Ample for ending the guests. Longer work, such as building an image, is left unfinished.
 const CLEAN_UP_TIME: Duration = Duration::from_secs(10);
@@ -89,7 +89,7 @@ pub fn run(mut config: Config) -> Result<()> {
         host.shared_bytes()
     });
     let control = Control::open(options, launcher, store, keys, budget)?;
-    let daemon = Arc::new(Daemon::new(control, config));
+    let daemon = Arc::new(Daemon::new(control, config, option_env!("FCFAAS_COMMIT")));
     run_promptly("watcher", daemon.watch_guests())?;
     runtime.spawn(server::serve_functions(daemon.clone(), nested));
     if let Some(listener) = monitors {

@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 
 use super::output;
 use super::signals::Signals;
-use crate::config::Config;
+use fcfaas_config::Config;
 
 /// Fields are dropped in order: guests must end before their cgroups and folder are removed.
 pub struct Standalone {

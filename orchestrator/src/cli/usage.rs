@@ -4,7 +4,7 @@ use anyhow::Result;
 use indicatif::BinaryBytes;
 
 use super::{Client, output};
-use crate::api::wire::TenantUsage;
+use fcfaas_api::wire::TenantUsage;
 
 pub fn run(client: &Client, json: bool) -> Result<()> {
     let tenants: Vec<TenantUsage> = client.get("/fcfaas/v1/usage")?;

@@ -14,7 +14,7 @@ use indicatif::BinaryBytes;
 use super::Client;
 use super::inspect::{INSTANCE_HEADINGS, INSTANCES, instance_row, qualified};
 use super::output::{self, align, size};
-use crate::api::wire::{HostInfo, Load};
+use fcfaas_api::wire::{HostInfo, Load};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// Rates and latencies are over this many periods.

@@ -17,7 +17,7 @@ use fcfaas_vmm::backend::BackendChoice;
 use serde_json::{Map, Value, json};
 pub use workflow::*;
 
-use crate::config::Config;
+use fcfaas_config::Config;
 
 /// Runs AWS Lambda functions in Firecracker microVMs
 #[derive(Debug, Parser)]

@@ -12,7 +12,7 @@ use fcfaas_vmm::host::cpu;
 
 use super::args::SetupArgs;
 use super::output::{self, Steps};
-use crate::config::Config;
+use fcfaas_config::Config;
 
 pub fn run(args: &SetupArgs) -> Result<()> {
     let mut config = args.host.config()?;

@@ -20,7 +20,7 @@ use serde::Deserialize;
 use crate::cli::client::failed_init;
 use crate::cli::output;
 use crate::cli::standalone::{Standalone, boot};
-use crate::config::Config;
+use fcfaas_config::Config;
 
 #[derive(Deserialize)]
 struct Findings {

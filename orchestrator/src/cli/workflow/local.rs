@@ -13,7 +13,7 @@ use fcfaas_workflow::{
 };
 
 use super::run::Report;
-use crate::api::wire::workflow_result;
+use fcfaas_api::wire::workflow_result;
 
 struct Local {
     began: Instant,

@@ -19,7 +19,7 @@ use super::deploy::show_failed_init;
 use super::input::read_file;
 use super::output::{self, Steps, size};
 use super::{Client, Outcome, inspect};
-use crate::api::wire::{WorkflowDeployRequest, WorkflowDeployResponse};
+use fcfaas_api::wire::{WorkflowDeployRequest, WorkflowDeployResponse};
 
 /// The parser and the interpreter recurse as deep as a definition or a payload nests.
 const STACK_BYTES: usize = 256 << 20;

@@ -9,10 +9,10 @@ use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
 
 use super::{explain_failed_init, local, read_definition, timeline};
-use crate::api::wire::{SPILLED_HEADER, TransientRun, WORKFLOW_ERROR_HEADER};
 use crate::cli::args::WorkflowRunArgs;
 use crate::cli::client::{Absent, WORKFLOWS};
 use crate::cli::{Client, Outcome, output};
+use fcfaas_api::wire::{SPILLED_HEADER, TransientRun, WORKFLOW_ERROR_HEADER};
 
 pub struct Report {
     /// The execution's output, or else its error JSON.

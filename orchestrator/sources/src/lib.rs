@@ -1,0 +1,1 @@
+//! Fetches functions' code from S3 and from OCI registries.
