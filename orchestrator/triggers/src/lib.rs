@@ -1,0 +1,1 @@
+//! Starts functions and workflows from queues and schedules.
