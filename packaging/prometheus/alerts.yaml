@@ -11,6 +11,18 @@ groups:
       - alert: FcfaasThrottles
         expr: rate(fcfaas_failures_total{cause="throttled"}[5m]) > 0
         for: 15m
+      - alert: FcfaasKeepsFailedEvents
+        expr: fcfaas_events{state="failed"} > 0
+        for: 5m
+      - alert: FcfaasCannotDeliver
+        expr: rate(fcfaas_failed_deliveries_total[10m]) > 0
+        for: 15m
+      - alert: FcfaasQueueStopped
+        expr: fcfaas_queue_stopped == 1
+        for: 5m
+      - alert: FcfaasScheduleFails
+        expr: fcfaas_schedule_failing == 1
+        for: 5m
       - alert: FcfaasShortOfMemory
         expr: avg_over_time(fcfaas_budget_wanted_bytes[5m]) > 0
         for: 15m

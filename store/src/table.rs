@@ -11,6 +11,12 @@ pub enum Table {
     Workflows,
     /// The activities that users created.
     Activities,
+    /// The queues whose messages go to functions.
+    Mappings,
+    /// The schedules that users created, each with its latest tick.
+    Schedules,
+    /// The groups of schedules that users created.
+    ScheduleGroups,
     /// Asynchronous requests that have yet to succeed.
     Events,
     /// Asynchronous runs of state machines, until they expire. The keys `KEY.*` belong with `KEY`.
@@ -24,11 +30,14 @@ pub enum Table {
 }
 
 impl Table {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Functions,
         Self::Layers,
         Self::Workflows,
         Self::Activities,
+        Self::Mappings,
+        Self::Schedules,
+        Self::ScheduleGroups,
         Self::Events,
         Self::Executions,
         Self::Bases,
@@ -42,6 +51,9 @@ impl Table {
             Self::Layers => "layers",
             Self::Workflows => "workflows",
             Self::Activities => "activities",
+            Self::Mappings => "mappings",
+            Self::Schedules => "schedules",
+            Self::ScheduleGroups => "schedule-groups",
             Self::Events => "events",
             Self::Executions => "executions",
             Self::Bases => "bases",
@@ -54,7 +66,13 @@ impl Table {
     pub(crate) fn is_shared(self) -> bool {
         matches!(
             self,
-            Self::Functions | Self::Layers | Self::Workflows | Self::Activities
+            Self::Functions
+                | Self::Layers
+                | Self::Workflows
+                | Self::Activities
+                | Self::Mappings
+                | Self::Schedules
+                | Self::ScheduleGroups
         )
     }
 

@@ -1,4 +1,4 @@
-//! The HTTP API: Lambda, function URLs, Step Functions, and our own routes under `/fcfaas/v1/`.
+//! The HTTP API: Lambda, function URLs, Step Functions, EventBridge Scheduler, and our own routes under `/fcfaas/v1/`.
 
 #![allow(missing_docs, reason = "only the orchestrator's own crates use this")]
 
@@ -21,6 +21,7 @@ mod metrics;
 mod pace;
 mod query_protocol;
 mod request_id;
+mod scheduler;
 mod self_wakes;
 pub mod server;
 pub mod signature;
@@ -29,6 +30,7 @@ mod stream;
 mod unread;
 mod url;
 mod usage;
+mod webhook;
 pub mod wire;
 mod workflows;
 
@@ -45,6 +47,7 @@ use bodies::{Bodies, Sender};
 use error::ApiError;
 use fcfaas_control::Control;
 use fcfaas_model::principal::Principal;
+use fcfaas_triggers::Triggers;
 use tokio_util::sync::CancellationToken;
 
 use fcfaas_config::Config;
@@ -57,7 +60,8 @@ type Reply<T = Json<serde_json::Value>> = Result<T, ApiError>;
 
 /// The state behind every route: the control layer and the configuration.
 pub struct Daemon {
-    pub control: Control,
+    control: Arc<Control>,
+    pub triggers: Triggers,
     pub config: Config,
     /// The git commit, known only for a release build from a checkout.
     commit: Option<&'static str>,
@@ -67,7 +71,9 @@ pub struct Daemon {
 impl Daemon {
     pub fn new(control: Control, config: Config, commit: Option<&'static str>) -> Self {
         let bodies = Bodies::new(control.scheduler.budget.clone(), config.client_timeout).into();
+        let control = Arc::new(control);
         Self {
+            triggers: Triggers::new(&control),
             control,
             config,
             commit,
@@ -120,16 +126,19 @@ fn router(daemon: Arc<Daemon>, stopping: CancellationToken) -> Router {
         )
         .route("/instances", delete(manage::end_instances))
         .route("/logs", get(logs::of_function))
-        .route("/network", get(inspect::network));
+        .route("/network", get(inspect::network))
+        .route("/webhook", put(webhook::create).delete(webhook::delete));
     let mut routes = lambda::routes();
     if context.config.baselines.is_some() {
         routes = routes.route("/fcfaas/v1/echo", post(inspect::echo));
     }
     routes
         .merge(workflows::routes())
+        .merge(scheduler::routes())
         .route("/", post(states::call))
         .route("/fcfaas/v1/host", get(inspect::host))
         .route("/fcfaas/v1/usage", get(usage::usage))
+        .route("/fcfaas/v1/schedules", get(scheduler::overview))
         .route("/fcfaas/v1/load", get(inspect::load))
         .route("/fcfaas/v1/functions", get(inspect::list))
         .nest("/fcfaas/v1/functions/{name}", function)
@@ -192,7 +201,7 @@ async fn meter_response(context: Context, request: Request, next: Next) -> Respo
         .await
 }
 
-/// Serves function URLs, which browsers may call. API calls pass the browser and signature checks.
+/// Serves function URLs and webhooks, which have rules of their own. API calls pass the browser and signature checks.
 async fn admit_request(
     Context { daemon, stopping }: Context,
     request: Request,
@@ -200,6 +209,9 @@ async fn admit_request(
 ) -> Response {
     if let Some(address) = url::Address::of(&request, daemon.config.tls.is_some()) {
         return url::serve(daemon, address, request).await;
+    }
+    if webhook::is_call(&request) {
+        return webhook::receive(daemon, request).await.into_response();
     }
     if request.uri().path() == HEALTH {
         return next.run(request).await;

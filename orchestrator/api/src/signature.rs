@@ -95,7 +95,7 @@ impl Claim {
             key_id,
             _date,
             region,
-            service @ ("lambda" | "states"),
+            service @ ("lambda" | "scheduler" | "states"),
             "aws4_request",
         ] = scope[..]
         else {

@@ -304,3 +304,25 @@ pub struct UsageInfo {
     pub requests: u64,
     pub gb_seconds: f64,
 }
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ScheduleInfo {
+    pub name: String,
+    pub group: String,
+    pub tenant: String,
+    pub expression: String,
+    pub time_zone: String,
+    /// The ARN of the function or the state machine.
+    pub target: String,
+    pub is_enabled: bool,
+    pub next_tick: Option<Timestamp>,
+    /// Why the last tick on this host has not reached its target.
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Webhook {
+    pub url: String,
+    /// The daemon keeps only its digest.
+    pub token: String,
+}

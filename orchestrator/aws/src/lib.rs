@@ -1,13 +1,16 @@
-//! Calls SQS, SNS, DynamoDB and EventBridge for workflows' tasks, through the AWS SDK.
+//! Calls SQS, SNS, DynamoDB and EventBridge through the AWS SDK, for workflows' tasks, for
+//! mappings, and for the destinations of events.
 //!
-//! Endpoints come only from the daemon's own environment, as the SDK reads it. No parameter of a
-//! task, such as a queue's URL, chooses the address that is called.
+//! Endpoints come only from the daemon's own environment, as the SDK reads it. Nothing that a
+//! tenant gives, such as a queue's URL, chooses the address that is called.
 
 #![forbid(unsafe_code)]
 
 mod exchange;
+mod letter;
 mod parameters;
 mod publish;
+mod queue;
 mod refusal;
 
 use std::time::Duration;
@@ -22,7 +25,9 @@ use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use exchange::Exchange;
 use fcfaas_protocol::Credentials;
 use fcfaas_workflow::{Failure, Integration};
+pub use letter::{Attribute, Letter};
 pub use parameters::Parameters;
+pub use queue::{MAX_MESSAGES, Message, MessageAttribute, Queue};
 use refusal::Service;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -56,7 +61,7 @@ impl Aws {
         mut parameters: Parameters,
         caller: &Caller<'_>,
     ) -> Result<Value, Failure> {
-        let config = self.config_for(caller).await;
+        let config = self.config_for(caller.region, caller.credentials).await;
         match integration {
             Integration::SendMessage => parameters.stringify("MessageBody"),
             Integration::Publish => parameters.stringify("Message"),
@@ -100,8 +105,7 @@ impl Aws {
         Ok(exchange.with_metadata(exchange.body()))
     }
 
-    async fn config_for(&self, caller: &Caller<'_>) -> SdkConfig {
-        let keys = caller.credentials;
+    async fn config_for(&self, region: &str, keys: &Credentials) -> SdkConfig {
         let (id, secret) = (&keys.access_key_id, &keys.secret_access_key);
         let keys = aws_sdk_sqs::config::Credentials::new(
             id,
@@ -111,9 +115,7 @@ impl Aws {
             "role",
         );
         let shared = self.config.get_or_init(|| Box::pin(load_config())).await;
-        let own = shared
-            .to_builder()
-            .region(Region::new(caller.region.to_owned()));
+        let own = shared.to_builder().region(Region::new(region.to_owned()));
         own.credentials_provider(SharedCredentialsProvider::new(keys))
             .build()
     }

@@ -1,10 +1,15 @@
-//! Names a service's errors as Step Functions does, after the exceptions of AWS's SDK for Java.
+//! Converts a service's errors, for a workflow or for the daemon itself.
 
 use std::error::Error;
 
 use aws_sdk_sqs::config::http::HttpResponse;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use fcfaas_model::ErrorKind;
+use fcfaas_model::text::brief;
 use fcfaas_workflow::Failure;
+
+/// Parts of the codes of a client's errors that go away by themselves, or with new credentials.
+const PASSING: [&str; 5] = ["Throttl", "Limit", "Expired", "Token", "Timeout"];
 
 #[derive(Clone, Copy)]
 pub enum Service {
@@ -24,14 +29,35 @@ impl Service {
         }
     }
 
+    /// The kind is `Rejected` if another attempt would be refused too, and otherwise `Outage`.
+    pub fn error<E>(self, error: &SdkError<E, HttpResponse>) -> fcfaas_model::Error
+    where
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        let prefix = self.prefix();
+        let SdkError::ServiceError(answered) = error else {
+            let message = format!("cannot reach {prefix}: {}", with_sources(error));
+            return fcfaas_model::Error::new(ErrorKind::Outage, brief(&message));
+        };
+        let (status, refusal) = (answered.raw().status().as_u16(), answered.err());
+        let (code, text) = (refusal.code().unwrap_or("-"), refusal.message());
+        let kind = match status {
+            400..=404 | 413 if !PASSING.iter().any(|it| code.contains(it)) => ErrorKind::Rejected,
+            _ => ErrorKind::Outage,
+        };
+        let text = text.unwrap_or_default();
+        let message = format!("{prefix} answered {status} {code}: {text}");
+        fcfaas_model::Error::new(kind, brief(&message))
+    }
+
+    /// Names the error as Step Functions does, after the exceptions of AWS's SDK for Java.
     pub fn failure<E>(self, error: &SdkError<E, HttpResponse>) -> Failure
     where
         E: ProvideErrorMetadata + Error + 'static,
     {
         let prefix = self.prefix();
         let SdkError::ServiceError(answered) = error else {
-            let chain = std::iter::successors(Some(error as &dyn Error), |&it| it.source());
-            let cause = Vec::from_iter(chain.map(ToString::to_string)).join(": ");
+            let cause = with_sources(error);
             return Failure::new(Some(&format!("{prefix}.SdkClientException")), Some(&cause));
         };
         let (refusal, response) = (answered.err(), answered.raw());
@@ -49,4 +75,9 @@ impl Service {
         );
         Failure::new(Some(&format!("{prefix}.{name}Exception")), Some(&cause))
     }
+}
+
+fn with_sources(error: &dyn Error) -> String {
+    let chain = std::iter::successors(Some(error), |&it| it.source());
+    Vec::from_iter(chain.map(ToString::to_string)).join(": ")
 }

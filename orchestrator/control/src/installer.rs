@@ -8,15 +8,16 @@ use std::sync::Arc;
 use fcfaas_engine::deployment::Deployment;
 use fcfaas_engine::workflow::{Outline, Workflow};
 use fcfaas_engine::workload::{Workload, owner_of};
-use fcfaas_model::Result;
 use fcfaas_model::catalog::{FunctionRecord, FunctionVersion, Name, State, Target, WorkflowRecord};
 use fcfaas_model::principal::Principal;
-use fcfaas_store::{Change, Table};
+use fcfaas_model::{ErrorKind, Result};
+use fcfaas_store::{Change, Record, Table};
 use fcfaas_vmm::host::cpu;
 use futures_util::TryFutureExt;
 use tokio::sync::{MutexGuard, OwnedMutexGuard};
 use tokio::time::Instant;
 
+use crate::catalog::{Catalog, Catalogs};
 use crate::events::Events;
 use crate::lifecycle::{Lifecycle, PoolChanges};
 use crate::log_files::{LogFiles, LogOwner};
@@ -25,6 +26,9 @@ use crate::records::Records;
 use crate::registry::{FunctionEntry, Registry, WorkflowEntry};
 use crate::turns::Turns;
 
+/// How often a change to a catalog is made afresh because another host changed the record first.
+const CATALOG_ATTEMPTS: u32 = 5;
+
 pub struct Installer {
     pub(crate) records: Records,
     pub(crate) registry: Arc<Registry>,
@@ -32,6 +36,7 @@ pub struct Installer {
     pub(crate) events: Arc<Events>,
     pub(crate) log_files: Arc<LogFiles>,
     pub(crate) quotas: Arc<Quotas>,
+    pub(crate) catalogs: Arc<Catalogs>,
     pub(crate) turns: Turns,
 }
 
@@ -68,6 +73,11 @@ impl Installer {
         for key in store.keys(Table::Layers)? {
             self.count_layer(&key);
         }
+        for table in Catalogs::TABLES {
+            for key in store.keys(table)? {
+                self.catalogs.load(store, table, &key);
+            }
+        }
         self.log_files
             .remove_strays(|table, key| store.has(table, key));
         self.log_files.flush();
@@ -92,6 +102,28 @@ impl Installer {
             .await?;
         let changing = changing().await.lock_registry().await;
         self.install_others_changes().await.map(|()| changing)
+    }
+
+    /// Replaces a record of `catalog` with what `make` returns, or removes it for `None`. No other
+    /// host's change is lost, unless the record is removed. Not to be cancelled.
+    pub async fn revise<R: Record + Clone + Send + Sync + 'static>(
+        self: &Arc<Self>,
+        catalog: &Catalog<R>,
+        key: &Name,
+        mut make: impl FnMut(Option<R>) -> Result<Option<R>>,
+    ) -> Result<Option<Arc<R>>> {
+        let mut attempts = 1..CATALOG_ATTEMPTS;
+        loop {
+            let _changing = self.begin_change(key).await?;
+            let stored = match make(catalog.get(key).as_deref().cloned())? {
+                Some(record) => self.records.put(key, record).await.map(Arc::new).map(Some),
+                None => self.records.remove(R::TABLE, key).await.map(|()| None),
+            };
+            match stored {
+                Err(error) if error.kind == ErrorKind::Conflict && attempts.next().is_some() => {}
+                stored => return stored.inspect(|record| catalog.set(key, record.clone())),
+            }
+        }
     }
 
     /// Installs every change that other hosts have made so far.
@@ -122,6 +154,9 @@ impl Installer {
                 }
             }
             Table::Activities => {}
+            table if Catalogs::TABLES.contains(&table) => {
+                this.catalogs.load(&this.records.store, table, &change.key);
+            }
             _ => {
                 this.count_layer(&change.key);
                 this.records.tidy();
@@ -225,6 +260,7 @@ impl Installer {
             .set_aside(&owner_of(name), 0);
         self.quotas
             .set(&Holder::Function(name.clone()), Stake::default());
+        self.events.forget_tally(name);
         tracing::info!(function = %name, "deleted");
         let changes = PoolChanges::between(&pools.unwrap_or_default(), &[]);
         let changes = changes.and(self.refresh_workflows(name));

@@ -6,6 +6,7 @@ use fcfaas_model::catalog::{Layer, LayerRecord, LayerVersion, Name, parse_layer}
 use fcfaas_model::error::{NotFound, Rejected};
 use fcfaas_model::{ErrorKind, Result, bail, ensure};
 use fcfaas_store::{Error, Lease, Store, Table};
+use serde_json::Value;
 
 use crate::installer::Installer;
 use crate::quotas::{Holder, Stake};
@@ -96,12 +97,29 @@ impl Layers {
             region: region.to_owned(),
             last_number: 0,
             versions: Default::default(),
+            permissions: Default::default(),
         });
         layer.last_number += 1;
         layer.versions.insert(layer.last_number, version);
         let holder = Holder::Layer(name.clone());
         let old_stake = quotas.try_set(&holder, Stake::of_layer(&layer))?;
         (self.records.put(name, layer).await).inspect_err(|_| quotas.set(&holder, old_stake))
+    }
+
+    /// Changes the statements of a version's policy. `edit` is given the version's ARN too. Not to
+    /// be cancelled.
+    pub async fn edit_policy<T>(
+        &self,
+        name: &Name,
+        number: u32,
+        edit: impl FnOnce(&mut Vec<Value>, &str) -> Result<T>,
+    ) -> Result<T> {
+        self.installer.quotas.count_deploy(&name.tenant)?;
+        let _changing = self.installer.begin_change(name).await?;
+        let mut layer = self.with_version(name, number).await?;
+        let arn = layer.version_arn(number);
+        let outcome = edit(layer.permissions.entry(number).or_default(), &arn)?;
+        self.records.put(name, layer).await.map(|_| outcome)
     }
 
     /// Functions that have the version keep it. Not to be cancelled.
@@ -113,6 +131,7 @@ impl Layers {
                 Ok(None) => {}
                 Ok(Some(mut layer)) => {
                     layer.versions.remove(&number);
+                    layer.permissions.remove(&number);
                     store.put(&key, &layer)?;
                 }
                 Err(Error::DamagedRecord { .. }) => store.remove(Table::Layers, &key)?,

@@ -1,14 +1,15 @@
 //! Deploys and invokes functions and workflows, and keeps their events and executions.
 //! This crate depends on no wire format and no particular VMM.
 //!
-//! Each part uses only the parts before it: [`records`] and [`registry`] hold what is deployed,
-//! `peers` asks other hosts, [`lifecycle`] makes pools, and [`installer`] puts changed records into
+//! Each part uses only the parts before it: [`records`], [`registry`] and [`catalog`] hold what is deployed,
+//! `peers` asks other hosts, [`services`] calls AWS, [`lifecycle`] makes pools, and [`installer`] puts changed records into
 //! service. Next come [`deployer`], [`layers`], [`activities`], [`cluster`] and [`invoker`], then the dispatcher of
 //! [`events`] and [`executions`], and last [`membership`].
 
 #![allow(missing_docs, reason = "only the orchestrator's own crates use this")]
 
 pub mod activities;
+pub mod catalog;
 pub mod cluster;
 pub mod deployer;
 mod dispatcher;
@@ -25,6 +26,7 @@ mod peers;
 pub mod quotas;
 pub mod records;
 pub mod registry;
+pub mod services;
 mod turns;
 mod usage_files;
 
@@ -35,6 +37,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use activities::Activities;
+use catalog::Catalogs;
 use cluster::{BucketTiming, Cluster};
 use deployer::Deployer;
 use dispatcher::Dispatcher;
@@ -63,6 +66,7 @@ use peers::{Answerers, Peers};
 use quotas::{GiveUp, Quota, Quotas};
 use records::Records;
 use registry::Registry;
+use services::Services;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -92,6 +96,9 @@ pub struct Control {
     pub records: Records,
     pub keys: Arc<Keys>,
     pub registry: Arc<Registry>,
+    pub catalogs: Arc<Catalogs>,
+    pub installer: Arc<Installer>,
+    pub services: Arc<Services>,
     pub quotas: Arc<Quotas>,
     pub log_files: Arc<LogFiles>,
     pub events: Arc<Events>,
@@ -163,7 +170,13 @@ impl Control {
             factory,
             scheduler.clone(),
         );
+        let catalogs = Arc::<Catalogs>::default();
+        let services = Arc::new(Services {
+            aws: Default::default(),
+            launcher: launcher.clone(),
+        });
         let installer = Arc::new(Installer {
+            catalogs: catalogs.clone(),
             records: records.clone(),
             registry: registry.clone(),
             lifecycle: lifecycle.clone(),
@@ -196,6 +209,7 @@ impl Control {
             invoker.clone(),
             cluster.clone(),
             peers.clone(),
+            services.clone(),
             options.executions,
         );
         Ok(Self {
@@ -214,7 +228,7 @@ impl Control {
             },
             activities: Activities {
                 records: records.clone(),
-                installer,
+                installer: installer.clone(),
             },
             cluster,
             dispatcher: Arc::new(Dispatcher {
@@ -222,6 +236,8 @@ impl Control {
                 registry: registry.clone(),
                 events: events.clone(),
                 invoker: invoker.clone(),
+                catalogs: catalogs.clone(),
+                services: services.clone(),
                 retry_pause: options.event_retry,
             }),
             executions,
@@ -232,6 +248,9 @@ impl Control {
             records,
             keys,
             registry,
+            catalogs,
+            installer,
+            services,
             quotas,
             usage_files,
             log_files,

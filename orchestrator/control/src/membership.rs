@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use fcfaas_model::catalog::Name;
 use fcfaas_model::{Error, Result};
-use fcfaas_store::{Bucket, Claims, Inherited, Session, Table};
+use fcfaas_store::{Bucket, Claims, Digest, Inherited, Session, Table};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
@@ -43,6 +44,16 @@ pub struct ClusterHealth {
     pub hosts: usize,
     /// The active hosts that did not answer when they were last asked.
     pub silent_hosts: usize,
+}
+
+/// This host's place among the active hosts, in an order that is its own for each key.
+#[derive(Debug, Clone)]
+pub struct Seat {
+    /// This host's session; `None` without a bucket.
+    pub session: Option<String>,
+    /// How many hosts come before this one.
+    pub rank: usize,
+    pub hosts: usize,
 }
 
 /// Asked of every other member in each round.
@@ -110,6 +121,27 @@ impl Membership {
             hosts: members.values().filter(|it| it.is_active()).count(),
             silent_hosts: self.silent_members.load(SeqCst),
         }
+    }
+
+    /// `None` while this host has no lease, and so must begin no work.
+    pub fn seat(&self, key: &Name) -> Option<Seat> {
+        let session = match self.peers.has_bucket() {
+            true => Some(self.peers.leased_session()?.id.clone()),
+            false => None,
+        };
+        let place = |id: &str| Digest::of(format!("{key} {id}").as_bytes()).to_string();
+        let (own, mut others) = (session.as_deref().map(place), self.peers.members());
+        others.retain(|id, it| it.is_active() && Some(id) != session.as_ref());
+        Some(Seat {
+            rank: others.keys().filter(|id| Some(place(id)) < own).count(),
+            hosts: others.len() + 1,
+            session,
+        })
+    }
+
+    /// False once a session can store nothing more, and another host has its work.
+    pub fn is_member(&self, session: &str) -> bool {
+        self.records.has_member(|id, _| id == session)
     }
 
     /// Lets another host take over at once. Call it when nothing runs any more. It blocks.

@@ -18,6 +18,8 @@ mod logs;
 mod manual;
 mod output;
 mod paused;
+mod queue;
+mod schedule;
 mod serve;
 mod setup;
 mod signals;
@@ -26,6 +28,7 @@ mod systemd;
 mod url;
 mod usage;
 mod watch;
+mod webhook;
 mod workflow;
 
 use std::process::ExitCode;
@@ -66,6 +69,9 @@ fn run(args: Args) -> Result<Outcome> {
         Command::Doctor { json, host } => doctor::run(&host, json),
         Command::Setup(setup) => setup::run(&setup),
         Command::Events(events) => events::run(&client()?, &events),
+        Command::Queue(action) => queue::run(&client()?, action),
+        Command::Schedule(action) => schedule::run(&client()?, action),
+        Command::Webhook(webhook) => webhook::run(&client()?, &webhook),
         Command::Key(key) => key::run(key),
         Command::Network { name, json } => inspect::network(&client()?, &name, json),
         Command::Url(url) => url::run(&client()?, url),

@@ -154,6 +154,7 @@ async fn serve(
             &stopping,
         );
     }
+    daemon.triggers.start(&stopping);
     let backend = &daemon.launcher.backend;
     tracing::info!(
         backend = %backend.kind(),
@@ -165,6 +166,7 @@ async fn serve(
 
     let serve_and_drain = async {
         server::serve(daemon.clone(), listener, tls, stopping.clone()).await;
+        daemon.triggers.drain().await;
         daemon.drain().await;
         anyhow::Ok(())
     };

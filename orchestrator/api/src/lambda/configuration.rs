@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use fcfaas_control::layers::MAX_LAYERS;
-use fcfaas_model::catalog::tags::{Tags, VCPUS};
+use fcfaas_model::catalog::tags::{NETWORK, Tags, VCPUS};
 use fcfaas_model::catalog::{
-    ACCOUNT, Failure, FunctionRecord, Logging, Name, State, Update, Version, VersionId,
+    ACCOUNT, Destination, Failure, FunctionRecord, Logging, Name, State, Update, Version, VersionId,
 };
 use fcfaas_model::error::Rejected;
 use fcfaas_model::{Result, ensure, require};
@@ -49,8 +49,6 @@ pub(super) struct Fields {
     description: Option<String>,
     role: Option<String>,
     dead_letter_config: Option<Object>,
-    #[serde(rename = "KMSKeyArn")]
-    kms_key_arn: Option<String>,
     logging_config: Option<Object>,
     snap_start: Option<Object>,
     tenancy_config: Option<Object>,
@@ -61,6 +59,8 @@ pub(super) struct Fields {
     code_signing_config_arn: String,
     durable_config: Option<IgnoredAny>,
     file_system_configs: Vec<IgnoredAny>,
+    #[serde(rename = "KMSKeyArn")]
+    kms_key_arn: Option<String>,
     publish_to: Option<IgnoredAny>,
 }
 
@@ -104,6 +104,10 @@ impl Fields {
         )?;
         refuse("DurableConfig", self.durable_config.is_some())?;
         refuse("FileSystemConfigs", !self.file_system_configs.is_empty())?;
+        refuse(
+            "KMSKeyArn, and would store the environment without that key",
+            self.kms_key_arn.as_ref().is_some_and(|it| !it.is_empty()),
+        )?;
         refuse("PublishTo", self.publish_to.is_some())
     }
 
@@ -146,16 +150,14 @@ impl Fields {
         }
         settings.validate()?;
 
-        let texts = [
-            ("Description", self.description),
-            ("KMSKeyArn", self.kms_key_arn),
-        ];
-        for (field, text) in texts {
-            let Some(text) = text else { continue };
-            require!(text.len() <= MAX_SHOWN_BYTES, "{field} is too long");
-            version.shown.insert(field.to_owned(), text.into());
+        if let Some(text) = self.description {
+            require!(text.len() <= MAX_SHOWN_BYTES, "Description is too long");
+            version.shown.insert("Description".to_owned(), text.into());
         }
-        let checks_logging = self.logging_config.is_some();
+        if self.kms_key_arn.is_some() {
+            version.shown.remove("KMSKeyArn");
+        }
+        let has_network = tags.contains_key(NETWORK) || settings.network != Default::default();
         for (field, json) in [
             ("DeadLetterConfig", self.dead_letter_config),
             ("LoggingConfig", self.logging_config),
@@ -167,12 +169,12 @@ impl Fields {
             let Some(json) = json else { continue };
             match settings_in(field, json.get())? {
                 object if object.is_empty() => version.shown.remove(field),
-                object => version.shown.insert(field.to_owned(), object.into()),
+                object => {
+                    let object = Value::from(object);
+                    check_object(field, &object, has_network)?;
+                    version.shown.insert(field.to_owned(), object)
+                }
             };
-        }
-
-        if checks_logging {
-            (version.shown.get("LoggingConfig")).map_or(Ok(()), Logging::check)?;
         }
 
         let mut leases = Vec::new();
@@ -186,6 +188,35 @@ impl Fields {
             }
         }
         Ok(leases)
+    }
+}
+
+/// Refuses a setting that would be stored, but not do what its owner relies on.
+fn check_object(field: &str, object: &Value, has_network: bool) -> Result<(), Rejected> {
+    let is_one_of = |key: &str, known: &[&str]| {
+        require!(
+            known.iter().any(|it| object[key] == *it),
+            "{field}.{key} must be {}",
+            known.join(" or ")
+        );
+        Ok(())
+    };
+    match field {
+        "DeadLetterConfig" => {
+            Destination::of_dead_letters(object["TargetArn"].as_str().unwrap_or_default()).map(drop)
+        }
+        "LoggingConfig" => Logging::check(object),
+        "SnapStart" => is_one_of("ApplyOn", &["PublishedVersions", "None"]),
+        "TenancyConfig" => is_one_of("TenantIsolationMode", &["PER_TENANT"]),
+        "VpcConfig" if !object["SubnetIds"].is_null() || !object["SecurityGroupIds"].is_null() => {
+            require!(
+                has_network,
+                "a VpcConfig limits nothing here, and the function could reach the internet. Say \
+                 what it may reach in the tag {NETWORK}, such as 10.1.0.0/16:5432 or open"
+            );
+            Ok(())
+        }
+        _ => Ok(()),
     }
 }
 

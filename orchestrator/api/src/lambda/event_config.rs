@@ -1,9 +1,9 @@
-//! EventInvokeConfig: limits on the retries and the age of a function's asynchronous events.
+//! EventInvokeConfig: the retries, the age and the destinations of a function's asynchronous events.
 
 use axum::Json;
 use axum::http::StatusCode;
 use fcfaas_model::Result;
-use fcfaas_model::catalog::{EventConfig, FunctionRecord, Target};
+use fcfaas_model::catalog::{Destination, EventConfig, FunctionRecord, LATEST, Target};
 use fcfaas_model::checks::in_range;
 use fcfaas_model::error::{NotFound, Rejected};
 use jiff::Timestamp;
@@ -21,16 +21,36 @@ pub(super) struct Fields {
     maximum_retry_attempts: Option<u32>,
     maximum_event_age_in_seconds: Option<u32>,
     #[serde(default)]
-    destination_config: Value,
+    destination_config: Destinations,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "PascalCase")]
+struct Destinations {
+    on_success: Option<Place>,
+    on_failure: Option<Place>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "PascalCase")]
+struct Place {
+    destination: Option<String>,
 }
 
 impl Fields {
-    fn over(&self, old: EventConfig) -> Result<EventConfig, Rejected> {
-        let is_set = |outcome: &str| self.destination_config[outcome]["Destination"].is_string();
-        fcfaas_model::require!(
-            !is_set("OnSuccess") && !is_set("OnFailure"),
-            "fcfaas does not support DestinationConfig; it keeps failed events, which `fcfaas events` lists"
-        );
+    /// `own` is the function's name and qualifier.
+    fn over(&self, old: EventConfig, own: (&str, &str)) -> Result<EventConfig, Rejected> {
+        let choose = |given: &Option<Place>, old| {
+            let Some(place) = given else { return Ok(old) };
+            let arn = place.destination.as_deref().filter(|it| !it.is_empty());
+            let destination = arn.map(Destination::parse).transpose()?;
+            let function = destination.as_ref().and_then(Destination::function);
+            fcfaas_model::require!(
+                function.is_none_or(|it| (it.name, it.qualifier.unwrap_or(LATEST)) != own),
+                "a function cannot be its own destination"
+            );
+            Ok::<_, Rejected>(destination)
+        };
         let retries = self.maximum_retry_attempts;
         let age = self.maximum_event_age_in_seconds;
         retries.map_or(Ok(()), |it| in_range("MaximumRetryAttempts", it, 0..=2))?;
@@ -40,6 +60,8 @@ impl Fields {
         Ok(EventConfig {
             retries: retries.or(old.retries),
             max_age_seconds: age.or(old.max_age_seconds),
+            on_success: choose(&self.destination_config.on_success, old.on_success)?,
+            on_failure: choose(&self.destination_config.on_failure, old.on_failure)?,
             modified: Timestamp::now(),
         })
     }
@@ -64,9 +86,10 @@ async fn set(
     old: fn(&FunctionRecord, &str) -> Result<EventConfig, NotFound>,
 ) -> Reply {
     let edit = context.edit(&target, move |record, qualifier| {
-        let config = fields.over(old(record, qualifier)?)?;
+        let config = fields.over(old(record, qualifier)?, (&record.name.short, qualifier))?;
+        let shown = show(record, qualifier, &config);
         record.event_configs.insert(qualifier.to_owned(), config);
-        Ok(show(record, qualifier, &config))
+        Ok(shown)
     });
     Ok(Json(edit.await?.1))
 }
@@ -100,15 +123,16 @@ fn find(record: &FunctionRecord, qualifier: &str) -> Result<EventConfig, NotFoun
     let config = record.event_configs.get(qualifier);
     let arn = record.arn(Some(qualifier));
     let missing = || NotFound(format!("The function {arn} has no EventInvokeConfig"));
-    config.copied().ok_or_else(missing)
+    config.cloned().ok_or_else(missing)
 }
 
 fn show(record: &FunctionRecord, qualifier: &str, config: &EventConfig) -> Value {
+    let place = |it: &Option<Destination>| without_nulls(json!({"Destination": it}));
     without_nulls(json!({
         "FunctionArn": record.arn(Some(qualifier)),
         "LastModified": config.modified.as_duration().as_secs_f64(),
         "MaximumRetryAttempts": config.retries,
         "MaximumEventAgeInSeconds": config.max_age_seconds,
-        "DestinationConfig": {"OnSuccess": {}, "OnFailure": {}},
+        "DestinationConfig": {"OnSuccess": place(&config.on_success), "OnFailure": place(&config.on_failure)},
     }))
 }

@@ -7,11 +7,10 @@ use fcfaas_control::events::MAX_EVENT_BYTES;
 use fcfaas_engine::answer::{Answer, Origin};
 use fcfaas_engine::nesting::Nesting;
 use fcfaas_engine::request::Request;
-use fcfaas_model::catalog::Target;
+use fcfaas_model::catalog::{Target, new_trace_id};
 use fcfaas_model::checks::check_json;
 use fcfaas_model::start::Start;
 use fcfaas_protocol::MAX_REQUEST_BYTES;
-use jiff::Timestamp;
 
 use crate::error::ApiError;
 use crate::extract::Incoming;
@@ -92,16 +91,9 @@ pub(super) async fn read_request(
 
 /// An empty request with a request id and, as on Lambda, always a trace id.
 pub fn new_request(trace_id: Option<&str>) -> Request {
-    let fresh = || {
-        let (second, random) = (Timestamp::now().as_second(), fastrand::u128(..1 << 96));
-        format!(
-            "Root=1-{second:08x}-{random:024x};Parent={:016x};Sampled=0",
-            fastrand::u64(..)
-        )
-    };
     Request {
         id: crate::request_id::current().unwrap_or_else(fcfaas_model::catalog::new_id),
-        trace_id: Some(trace_id.map_or_else(fresh, str::to_owned)),
+        trace_id: Some(trace_id.map_or_else(new_trace_id, str::to_owned)),
         gate: crate::bodies::current_gate(),
         ..Request::default()
     }

@@ -7,17 +7,14 @@ use crate::error::ApiError;
 
 /// Each line has an operation's name, its method, and its path after the API version's date.
 const OPERATIONS: &str = "\
-AddLayerVersionPermission POST layers/*/versions/*/policy
 CancelDurableExecutionJob POST functions/*/durable-execution-jobs/cancel
 CheckpointDurableExecution POST durable-executions/*/checkpoint
 CreateCapacityProvider POST capacity-providers
 CreateCodeSigningConfig POST code-signing-configs
-CreateEventSourceMapping POST event-source-mappings
 CreateLayer POST layers
 DeleteCapacityProvider DELETE capacity-providers/*
 DeleteCodeSigningConfig DELETE code-signing-configs/*
 DeleteDurableExecution DELETE durable-executions/*
-DeleteEventSourceMapping DELETE event-source-mappings/*
 DeleteFunctionCodeSigningConfig DELETE functions/*/code-signing-config
 DeleteLayer DELETE layers/*
 DeleteResourcePolicy DELETE resource-policy/*
@@ -28,28 +25,20 @@ GetDurableExecution GET durable-executions/*
 GetDurableExecutionHistory GET durable-executions/*/history
 GetDurableExecutionJob GET functions/*/durable-execution-jobs/job
 GetDurableExecutionState GET durable-executions/*/state
-GetEventSourceMapping GET event-source-mappings/*
-GetFunctionRecursionConfig GET functions/*/recursion-config
 GetFunctionScalingConfig GET functions/*/function-scaling-config
 GetLayer GET layers/*
-GetLayerVersionPolicy GET layers/*/versions/*/policy
 GetResourcePolicy GET resource-policy/*
-GetRuntimeManagementConfig GET functions/*/runtime-management-config
 InvokeAsync POST functions/*/invoke-async
 ListCapacityProviders GET capacity-providers
 ListCodeSigningConfigs GET code-signing-configs
 ListDurableExecutionJobs GET functions/*/durable-execution-jobs
 ListDurableExecutionsByFunction GET functions/*/durable-executions
-ListEventSourceMappings GET event-source-mappings
 ListFunctionVersionsByCapacityProvider GET capacity-providers/*/function-versions
 ListFunctionsByCodeSigningConfig GET code-signing-configs/*/functions
 PauseDurableExecution POST durable-executions/*/pause
 PutFunctionCodeSigningConfig PUT functions/*/code-signing-config
-PutFunctionRecursionConfig PUT functions/*/recursion-config
 PutFunctionScalingConfig PUT functions/*/function-scaling-config
 PutResourcePolicy PUT resource-policy/*
-PutRuntimeManagementConfig PUT functions/*/runtime-management-config
-RemoveLayerVersionPermission DELETE layers/*/versions/*/policy/*
 ResumeDurableExecution POST durable-executions/*/resume
 SendDurableExecutionCallbackFailure POST durable-execution-callbacks/*/fail
 SendDurableExecutionCallbackHeartbeat POST durable-execution-callbacks/*/heartbeat
@@ -58,7 +47,6 @@ StopDurableExecution POST durable-executions/*/stop
 StopDurableExecutionsByFunction POST functions/*/durable-executions/stop
 UpdateCapacityProvider PUT capacity-providers/*
 UpdateCodeSigningConfig PUT code-signing-configs/*
-UpdateEventSourceMapping PUT event-source-mappings/*
 UpdateLayer PUT layers/*";
 
 pub async fn lacking(method: Method, OriginalUri(uri): OriginalUri) -> ApiError {
@@ -70,9 +58,6 @@ pub async fn lacking(method: Method, OriginalUri(uri): OriginalUri) -> ApiError 
         "InvokeAsync" => "; use Invoke with the invocation type Event",
         "CreateLayer" => "; use PublishLayerVersion",
         "PutResourcePolicy" => "; use AddPermission",
-        _ if name.contains("EventSource") => {
-            "; docs/moving-from-aws.md says how to replace triggers"
-        }
         _ => "",
     };
     let message = format!("fcfaas does not support {name}{advice}");

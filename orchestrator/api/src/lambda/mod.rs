@@ -8,9 +8,12 @@ mod functions;
 mod invoke;
 mod invoke_stream;
 mod lacking;
+mod layer_permissions;
 mod layers;
+mod mappings;
 mod paging;
 mod permissions;
+mod runtime_settings;
 mod tags;
 mod upload;
 mod urls;
@@ -27,6 +30,7 @@ pub(super) use functions::unqualified;
 pub(super) use invoke::{REQUEST_ID, as_json, new_request, origin_headers, start_headers};
 use jiff::Timestamp;
 pub(super) use lacking::lacking;
+pub(super) use paging::Paging;
 use serde_json::{Map, Value};
 pub(super) use upload::check_code;
 
@@ -67,7 +71,14 @@ pub(super) fn routes() -> Router<Context> {
             "/versions",
             get(functions::list_versions).post(functions::publish),
         );
+    let all_mappings = get(mappings::list).post(mappings::create);
     invoke_routes()
+        .route("/2015-03-31/event-source-mappings", all_mappings.clone())
+        .route("/2015-03-31/event-source-mappings/", all_mappings)
+        .route(
+            "/2015-03-31/event-source-mappings/{uuid}",
+            (get(mappings::get).put(mappings::update)).delete(mappings::delete),
+        )
         .route("/2015-03-31/functions", all_functions.clone())
         // Older clients add a trailing slash.
         .route("/2015-03-31/functions/", all_functions)
@@ -88,6 +99,14 @@ pub(super) fn routes() -> Router<Context> {
         .route(
             "/2018-10-31/layers/{name}/versions/{number}",
             get(layers::get).delete(layers::delete),
+        )
+        .route(
+            "/2018-10-31/layers/{name}/versions/{number}/policy",
+            get(layer_permissions::get).post(layer_permissions::add),
+        )
+        .route(
+            "/2018-10-31/layers/{name}/versions/{number}/policy/{statement}",
+            delete(layer_permissions::remove),
         )
         .route(
             "/2019-09-25/functions/{name}/event-invoke-config",
@@ -113,12 +132,20 @@ pub(super) fn routes() -> Router<Context> {
             get(functions::get_code_signing),
         )
         .route(
+            "/2021-07-20/functions/{name}/runtime-management-config",
+            get(runtime_settings::get_updates).put(runtime_settings::put_updates),
+        )
+        .route(
             "/2021-10-31/functions/{name}/url",
             (get(urls::get).post(urls::create))
                 .put(urls::update)
                 .delete(urls::delete),
         )
         .route("/2021-10-31/functions/{name}/urls", get(urls::list))
+        .route(
+            "/2024-08-31/functions/{name}/recursion-config",
+            get(runtime_settings::get_recursion).put(runtime_settings::put_recursion),
+        )
 }
 
 impl Context {
@@ -130,7 +157,7 @@ impl Context {
     }
 
     /// Changes the function's record, if the function has the version or alias that `target` names.
-    async fn edit<T: Send + 'static>(
+    pub(super) async fn edit<T: Send + 'static>(
         &self,
         target: &Target,
         edit: impl FnOnce(&mut FunctionRecord, &str) -> Result<T> + Send + 'static,
@@ -149,6 +176,10 @@ impl Context {
 
 fn lambda_time(time: Timestamp) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%S%.3f+0000").to_string()
+}
+
+pub(super) fn epoch_seconds(time: Timestamp) -> f64 {
+    time.as_millisecond() as f64 / 1e3
 }
 
 /// Writes stored fields over the defaults in `shown`. Two objects are merged, one level deep.

@@ -11,8 +11,10 @@ const PAGE: usize = 50;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct Paging {
+pub struct Paging {
+    #[serde(alias = "NextToken")]
     marker: Option<String>,
+    #[serde(alias = "MaxResults")]
     max_items: Option<usize>,
 }
 
@@ -21,6 +23,16 @@ impl Paging {
     pub fn page<T>(
         &self,
         field: &str,
+        items: impl IntoIterator<Item = (impl AsRef<str>, T)>,
+        show: impl Fn(&str, T) -> Value,
+    ) -> Reply {
+        self.page_with([field, "NextMarker"], items, show)
+    }
+
+    /// Like [`Self::page`], for a service that has another name for the marker.
+    pub fn page_with<T>(
+        &self,
+        [field, marker_field]: [&str; 2],
         items: impl IntoIterator<Item = (impl AsRef<str>, T)>,
         show: impl Fn(&str, T) -> Value,
     ) -> Reply {
@@ -35,7 +47,7 @@ impl Paging {
         let last = rest.next().and(page.last());
         let marker = last.map(|(key, _)| key.as_ref().to_owned());
         let page = Vec::from_iter(page.into_iter().map(|(key, it)| show(key.as_ref(), it)));
-        let shown = json!({field: page, "NextMarker": marker});
+        let shown = json!({field: page, marker_field: marker});
         Ok(Json(without_nulls(shown)))
     }
 }

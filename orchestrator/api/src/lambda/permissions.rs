@@ -4,8 +4,8 @@ use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
 use fcfaas_model::catalog::Target;
-use fcfaas_model::ensure;
 use fcfaas_model::error::{Conflict, NotFound, Rejected};
+use fcfaas_model::{Result, ensure};
 use fcfaas_store::Digest;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -71,31 +71,16 @@ pub(super) async fn add(
 ) -> Reply<(StatusCode, Json<Value>)> {
     let named = target.qualifier.clone();
     let edit = context.edit(&target, move |record, qualifier| {
-        // Lambda's wording, which Terraform looks for.
-        let taken = Conflict(format!(
-            "The statement id ({}) provided already exists",
-            permission.statement_id
-        ));
         let statement = permission.statement(&record.arn(named.as_deref()));
         let all = record.permissions.entry(qualifier.to_owned()).or_default();
-        ensure!(all.iter().all(|it| it["Sid"] != statement["Sid"]), taken);
-        all.push(statement.clone());
-        ensure!(
-            policy(all).len() <= MAX_POLICY_BYTES,
-            Rejected::because("the policy would be over 20 KB")
-        );
-        Ok(json!({"Statement": statement.to_string()}))
+        insert(all, statement)
     });
     Ok((StatusCode::CREATED, Json(edit.await?.1)))
 }
 
 pub(super) async fn get(context: Context, target: Target) -> Reply {
     let entry = context.find(&target)?;
-    let all = entry.record.permissions.get(target.qualifier_or_latest());
-    let all = all.filter(|all| !all.is_empty());
-    let policy = policy(all.ok_or(NotFound("the function has no policy".to_owned()))?);
-    let revision = Digest::of(policy.as_bytes());
-    Ok(Json(json!({"RevisionId": revision, "Policy": policy})))
+    show(entry.record.permissions.get(target.qualifier_or_latest()))
 }
 
 pub(super) async fn remove(
@@ -105,10 +90,42 @@ pub(super) async fn remove(
 ) -> Reply<StatusCode> {
     let edit = context.edit(&target, move |record, qualifier| {
         let all = record.permissions.entry(qualifier.to_owned()).or_default();
-        let place = all.iter().position(|it| it["Sid"] == id);
-        Ok(all.remove(place.ok_or(NotFound(format!("the policy has no statement {id:?}")))?))
+        take_out(all, &id)
     });
     edit.await.map(|_| StatusCode::NO_CONTENT)
+}
+
+/// Adds a statement to a policy, and returns Lambda's answer.
+pub(super) fn insert(all: &mut Vec<Value>, statement: Value) -> Result<Value> {
+    // Lambda's wording, which Terraform looks for.
+    let id = statement["Sid"].as_str().unwrap_or_default();
+    let taken = Conflict(format!("The statement id ({id}) provided already exists"));
+    ensure!(all.iter().all(|it| it["Sid"] != id), taken);
+    let text = statement.to_string();
+    all.push(statement);
+    ensure!(
+        policy(all).len() <= MAX_POLICY_BYTES,
+        Rejected::because("the policy would be over 20 KB")
+    );
+    Ok(json!({"Statement": text, "RevisionId": revision(all)}))
+}
+
+pub(super) fn take_out(all: &mut Vec<Value>, id: &str) -> Result<()> {
+    let place = all.iter().position(|it| it["Sid"] == id);
+    all.remove(place.ok_or(NotFound(format!("the policy has no statement {id:?}")))?);
+    Ok(())
+}
+
+pub(super) fn show(all: Option<&Vec<Value>>) -> Reply {
+    let all = all.filter(|all| !all.is_empty());
+    let all = all.ok_or(NotFound("it has no policy".to_owned()))?;
+    Ok(Json(
+        json!({"RevisionId": revision(all), "Policy": policy(all)}),
+    ))
+}
+
+pub(super) fn revision(statements: &[Value]) -> String {
+    Digest::of(policy(statements).as_bytes()).to_string()
 }
 
 fn policy(statements: &[Value]) -> String {

@@ -1,6 +1,7 @@
 //! `/metrics`, for Prometheus. `docs/monitoring.md` explains each metric.
 
 mod page;
+mod triggers;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -23,6 +24,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
+use triggers::TriggerReading;
 
 use super::inspect::load_of;
 use super::wire::{BucketInfo, Load};
@@ -40,6 +42,7 @@ struct Reading {
     pools: Vec<(Labels, Load, Health)>,
     usage: Vec<(Labels, Usage)>,
     instances: Vec<InstanceInfo>,
+    triggers: TriggerReading,
     /// For operators only.
     host: Option<HostReading>,
 }
@@ -82,6 +85,7 @@ pub(super) async fn metrics(
         let (mut registry, mut text) = (Registry::with_prefix("fcfaas"), String::new());
         registry.register_collector(Box::new(Reading {
             usage: usage_of(daemon.scheduler.usage.of(|it| principal.sees(it))),
+            triggers: TriggerReading::of(&daemon, &principal),
             pools,
             instances,
             host,
@@ -120,6 +124,7 @@ impl Collector for Reading {
         self.requests(page)?;
         self.rewinds(page)?;
         self.memory(page)?;
+        self.triggers.encode(page)?;
         self.host.as_ref().map_or(Ok(()), |host| host.encode(page))
     }
 }

@@ -1,25 +1,27 @@
 //! Asynchronous invocations. An event is stored from before its 202 until it has
 //! succeeded, so it runs at least once. Only its key is held in memory.
 
+mod accepting;
 mod everywhere;
 mod record;
 mod schedule;
+mod tally;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub(crate) use accepting::check_caller_id;
 pub use everywhere::Treatment;
-use fcfaas_engine::request::Request;
-use fcfaas_model::catalog::{Name, Target};
-use fcfaas_model::checks::check_depth;
+use fcfaas_model::catalog::Name;
 use fcfaas_model::error::Throttled;
 use fcfaas_model::{Error, Result, ensure};
 use fcfaas_store::Table;
 use futures_util::TryFutureExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-pub use record::EventRecord;
+pub use record::{Condition, Ending, EventRecord, LastAnswer};
 pub(crate) use schedule::{QUEUE_PLACES, Schedule};
+pub use tally::EventTally;
 use tokio::sync::{Notify, OwnedRwLockReadGuard, RwLock};
 use tokio_util::sync::CancellationToken;
 
@@ -52,6 +54,7 @@ pub struct Events {
     quotas: Arc<Quotas>,
     pub(crate) peers: Arc<Peers>,
     schedules: Mutex<Schedules>,
+    tallies: Mutex<HashMap<Name, EventTally>>,
     /// Locked by each task that may store an event. Cancelled when this host loses its events.
     tenure: Arc<RwLock<CancellationToken>>,
     /// Wakes the dispatcher.
@@ -67,7 +70,7 @@ impl Events {
         peers: Arc<Peers>,
         backlog_bytes: u64,
     ) -> Result<Arc<Self>> {
-        let (schedules, tenure, attention) = Default::default();
+        let (schedules, tallies, tenure, attention) = Default::default();
         let events = Arc::new(Self {
             records,
             registry,
@@ -75,6 +78,7 @@ impl Events {
             backlog_bytes,
             peers,
             schedules,
+            tallies,
             tenure,
             attention,
         });
@@ -129,20 +133,6 @@ impl Events {
         Ok(())
     }
 
-    /// Counts a new event, unless it would pass a limit on storage.
-    fn count(&self, key: &str, record: &EventRecord) -> Result<()> {
-        self.check_disk_space()?;
-        self.with(&record.function, |schedule| {
-            ensure!(
-                schedule.bytes() < self.backlog_bytes,
-                Throttled::TooManyEvents
-            );
-            (self.quotas).check_room_for_event(&record.function.tenant, record.bytes())?;
-            schedule.count(key.to_owned(), record.bytes());
-            Ok(())
-        })
-    }
-
     /// Schedules a counted event. Returns false if its function has since been deleted.
     fn file(&self, key: String, function: &Name, due: Option<Timestamp>) -> bool {
         let is_filed = self.with(function, |schedule| {
@@ -193,34 +183,6 @@ impl Events {
         self.remove(keys).map_ok(move |()| count)
     }
 
-    /// Once this returns, the event survives a crash. Not to be cancelled.
-    pub async fn accept(&self, target: Target, request: Request) -> Result<()> {
-        check_depth(request.depth)?;
-        let entry = self.registry.function(&target.name)?;
-        entry.record.resolve(target.qualifier.as_deref())?;
-        self.peers.wait_for_lease().await?;
-        let (_tenure, received) = (self.tenure().await, Timestamp::now());
-        let key = format!("{:020}-{}", received.as_microsecond(), request.id);
-        let record = EventRecord {
-            request_id: request.id,
-            function: target.name,
-            function_id: entry.record.id.clone(),
-            qualifier: target.qualifier,
-            event: String::from_utf8(request.event.into()).map_err(Error::host)?,
-            tenant_id: request.caller_id,
-            trace_id: request.trace_id,
-            depth: request.depth,
-            received,
-            attempts: 0,
-            due: Some(received),
-            last_error: None,
-        };
-        let function = record.function.clone();
-        self.count(&key, &record)?;
-        let stored = self.store(key.clone(), record).await;
-        stored.inspect_err(|_| self.with(&function, |it| it.forget(&key)))
-    }
-
     /// The keys of a function's events on this host, oldest first, each with whether it is running.
     pub fn keys(&self, function: &Name) -> Vec<(String, bool)> {
         self.with(function, |schedule| {
@@ -245,6 +207,11 @@ impl Events {
     /// the event still runs out of attempts.
     pub(crate) async fn record_attempt(&self, key: &str, record: EventRecord) {
         let (function, progress) = (record.function.clone(), record.progress());
+        self.with(&function, |it| {
+            if it.has(key) {
+                it.count(key.to_owned(), record.bytes());
+            }
+        });
         let stored = self.records.put(key, record).await;
         self.with(&function, |schedule| match &stored {
             Ok(_) => schedule.unwritten.remove(key),
@@ -264,14 +231,7 @@ impl Events {
             let record = self.read(function, key).await?;
             if let Some(record) = record.filter(|_| self.with(function, |it| it.failed.remove(key)))
             {
-                let received = Timestamp::now();
-                let afresh = EventRecord {
-                    received,
-                    function_id: function_id.clone(),
-                    attempts: 0,
-                    due: Some(received),
-                    ..record
-                };
+                let afresh = record.renewed(function_id.clone(), Timestamp::now());
                 let stored = self.store(key.clone(), afresh).await;
                 stored.inspect_err(|_| {
                     self.file(key.clone(), function, None);

@@ -66,7 +66,7 @@ impl Schedule {
     /// Counts an event's size, until it is forgotten.
     pub fn count(&mut self, key: String, bytes: u64) {
         self.bytes += bytes;
-        self.sizes.insert(key, bytes);
+        self.bytes -= self.sizes.insert(key, bytes).unwrap_or(0);
     }
 
     pub fn forget(&mut self, key: &str) {
@@ -91,6 +91,11 @@ impl Schedule {
 
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// How many events there are, in any state.
+    pub fn len(&self) -> usize {
+        self.sizes.len()
     }
 
     pub fn size_of(&self, key: &str) -> u64 {

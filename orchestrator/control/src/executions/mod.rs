@@ -31,8 +31,6 @@ use std::time::Duration;
 pub use accepting::StartRequest;
 pub use callbacks::{ActivityTask, Message, Receipt};
 pub use everywhere::Selection;
-use fcfaas_aws::Aws;
-use fcfaas_engine::launcher::Launcher;
 use fcfaas_model::catalog::WorkflowRecord;
 use fcfaas_model::error::NotFound;
 use fcfaas_model::{Error, Result, ensure};
@@ -51,6 +49,7 @@ use crate::invoker::Invoker;
 use crate::peers::Peers;
 use crate::records::Records;
 use crate::registry::{Registry, WorkflowEntry};
+use crate::services::Services;
 
 /// The limits on one workflow's executions.
 #[derive(Debug, Clone, Copy)]
@@ -71,11 +70,10 @@ pub struct Executions {
     invoker: Arc<Invoker>,
     cluster: Arc<Cluster>,
     peers: Arc<Peers>,
-    launcher: Arc<Launcher>,
+    services: Arc<Services>,
     limits: ExecutionLimits,
     queues: Mutex<HashMap<WorkflowId, Arc<ExecutionQueue>>>,
     offers: Offers,
-    aws: Aws,
     /// Cancelled when the daemon begins to shut down.
     stopping: CancellationToken,
 }
@@ -86,12 +84,12 @@ impl Executions {
         invoker: Arc<Invoker>,
         cluster: Arc<Cluster>,
         peers: Arc<Peers>,
+        services: Arc<Services>,
         limits: ExecutionLimits,
     ) -> Arc<Self> {
-        let (queues, offers, aws, stopping) = Default::default();
+        let (queues, offers, stopping) = Default::default();
         Arc::new(Self {
             registry: invoker.registry.clone(),
-            launcher: invoker.lifecycle.factory.launcher.clone(),
             records,
             invoker,
             cluster,
@@ -99,7 +97,7 @@ impl Executions {
             limits,
             queues,
             offers,
-            aws,
+            services,
             stopping,
         })
     }

@@ -48,16 +48,18 @@ impl Executions {
             return self.start_child(tenant, call, task.trace_id).await;
         }
         let role = call.role.unwrap_or_else(|| machine.role_arn());
-        let credentials = self.launcher.network.credentials_of(tenant, Some(&role));
-        let unmapped =
-            format!("The operator has given the role {role:.256} no credentials; see [[roles]].");
+        let credentials = self.services.keys_of(tenant, Some(&role));
+        let credentials = credentials.map_err(|why| failure("States.Permissions", why.0))?;
         let caller = Caller {
             region: &machine.region,
-            credentials: &*credentials.ok_or_else(|| failure("States.Permissions", unmapped))?,
+            credentials: &credentials,
             arns: [machine.arn(), machine.execution_arn(&task.execution)],
         };
         let parameters = Parameters::parse(&call.parameters)?;
-        self.aws.call(call.integration, parameters, &caller).await
+        self.services
+            .aws
+            .call(call.integration, parameters, &caller)
+            .await
     }
 }
 

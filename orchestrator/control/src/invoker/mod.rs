@@ -10,12 +10,11 @@ use fcfaas_engine::request::Request;
 use fcfaas_engine::scheduler::{Pool, PoolLimits};
 use fcfaas_memory::budget::Budget;
 use fcfaas_model::catalog::{FunctionRecord, State, Target, VersionId};
-use fcfaas_model::checks::check_depth;
 use fcfaas_model::error::{Conflict, Throttled};
 use fcfaas_model::start::Start;
 use fcfaas_model::{Error, ErrorKind, Result, ensure};
 
-use crate::events::Events;
+use crate::events::{Events, check_caller_id};
 use crate::lifecycle::Lifecycle;
 use crate::quotas::{Demand, Quotas};
 use crate::registry::{FunctionEntry, Registry};
@@ -37,13 +36,15 @@ pub struct Invoker {
 impl Invoker {
     /// Runs a request. As on Lambda, a failed init is returned as the function's error.
     pub async fn invoke(&self, target: &Target, mut request: Request) -> Result<Answer> {
-        check_depth(request.depth)?;
         let entry = self.registry.function(&target.name)?;
+        entry.check_depth(request.depth)?;
         let id = entry
             .record
             .route(target.qualifier.as_deref(), fastrand::f64)?;
+        let version = entry.record.version(id)?;
+        check_caller_id(version, &request)?;
         let demand = Demand {
-            memory_mib: entry.record.version(id)?.settings.memory_mb,
+            memory_mib: version.settings.memory_mb,
             reserved: entry.record.reserved_concurrency,
             is_event: request.is_event,
         };
@@ -83,6 +84,11 @@ impl Invoker {
             }),
             outcome => outcome,
         }
+    }
+
+    /// How many of one function's events may run at once on this host.
+    pub fn max_events(&self) -> usize {
+        self.limits.max_events()
     }
 
     /// Finds a version's pool, and first waits if the version is pending.

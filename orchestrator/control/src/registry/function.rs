@@ -25,6 +25,19 @@ pub struct FunctionEntry {
 }
 
 impl FunctionEntry {
+    /// Refuses a request at the end of a long chain of calls, unless the function allows that.
+    pub(crate) fn check_depth(&self, depth: u32) -> fcfaas_model::Result<()> {
+        match self.record.allows_recursion {
+            true => Ok(()),
+            false => fcfaas_model::checks::check_depth(depth),
+        }
+    }
+
+    /// Adds a line of the host's own to the function's log.
+    pub fn note(&self, text: &str) {
+        self.log.writer("none").note(text);
+    }
+
     pub fn all_pools(&self) -> Vec<Arc<Pool>> {
         self.pools.values().cloned().collect()
     }

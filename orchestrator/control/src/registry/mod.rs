@@ -160,7 +160,7 @@ impl Registry {
     }
 
     /// The receiver is notified of every later change.
-    pub(crate) fn subscribe(&self) -> watch::Receiver<()> {
+    pub fn subscribe(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
 

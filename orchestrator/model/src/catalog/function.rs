@@ -1,6 +1,6 @@
 //! A function with its versions, aliases and URLs, in one record so that each change is atomic.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fcfaas_store::{Digest, Record, Table};
 use jiff::Timestamp;
@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Alias, Code, Name, State, Update, UrlConfig, Version, VersionId, function_arn, new_id,
+    Alias, Code, Destination, Name, State, Update, UrlConfig, Version, VersionId, function_arn,
+    new_id,
 };
 use crate::error::{Conflict, NotFound, Rejected};
 use crate::{Result, bail, require};
@@ -36,6 +37,15 @@ pub struct FunctionRecord {
     pub event_configs: BTreeMap<String, EventConfig>,
     /// The statements of each qualifier's policy.
     pub permissions: BTreeMap<String, Vec<Value>>,
+    /// The digest of the token of each qualifier's webhook.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub webhooks: BTreeMap<String, Digest>,
+    /// Lifts the limit on the chain of calls that leads to this function.
+    #[serde(default)]
+    pub allows_recursion: bool,
+    /// The qualifiers whose `UpdateRuntimeOn` is `FunctionUpdate`, which is only echoed to clients.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub updates_runtime_with_function: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -44,11 +54,13 @@ pub struct Provisioned {
     pub modified: Timestamp,
 }
 
-/// Limits on the retries and the age of asynchronous events.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+/// Limits on the retries and the age of asynchronous events, and where their outcomes go.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct EventConfig {
     pub retries: Option<u32>,
     pub max_age_seconds: Option<u32>,
+    pub on_success: Option<Destination>,
+    pub on_failure: Option<Destination>,
     pub modified: Timestamp,
 }
 
@@ -88,6 +100,9 @@ impl FunctionRecord {
             urls: BTreeMap::new(),
             event_configs: BTreeMap::new(),
             permissions: BTreeMap::new(),
+            webhooks: BTreeMap::new(),
+            allows_recursion: false,
+            updates_runtime_with_function: BTreeSet::new(),
         }
     }
 
@@ -179,6 +194,8 @@ impl FunctionRecord {
         self.urls.remove(qualifier);
         self.event_configs.remove(qualifier);
         self.permissions.remove(qualifier);
+        self.webhooks.remove(qualifier);
+        self.updates_runtime_with_function.remove(qualifier);
     }
 
     /// How many instances of a version are kept running.

@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use fcfaas_store::{Digest, Record, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{ACCOUNT, Code, Name};
 use crate::error::NotFound;
@@ -14,6 +15,9 @@ pub struct LayerRecord {
     pub region: String,
     pub last_number: u32,
     pub versions: BTreeMap<u32, LayerVersion>,
+    /// The statements of each version's policy.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub permissions: BTreeMap<u32, Vec<Value>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -2,12 +2,15 @@
 //! All other state is rebuilt from these records. Nothing here does I/O.
 
 mod alias;
+mod destination;
 mod function;
 mod init;
 mod layer;
 mod logging;
+mod mapping;
 mod name;
 mod published;
+mod schedule;
 mod settings;
 mod shape;
 mod states;
@@ -18,15 +21,21 @@ mod version;
 mod workflow;
 
 pub use alias::Alias;
+pub use destination::{Destination, ResourceArn};
 pub use function::{EventConfig, FunctionRecord, Provisioned};
 pub use init::{InitInfo, Shared};
 pub use layer::{LayerRecord, LayerVersion};
 pub use logging::{Level, Logging};
+pub use mapping::MappingRecord;
 pub use name::{
     DEFAULT_REGION, DEFAULT_TENANT, EVERY_TENANT, LATEST, Name, Reference, Target, check_name_of,
     function_arn, parse_layer, parse_workflow,
 };
 pub use published::{Published, Qualifiers, WorkflowAlias, WorkflowVersion};
+pub use schedule::{
+    DEFAULT_GROUP, Firing, GroupRecord, ScheduleRecord, ScheduleTarget, Timing, group_key,
+    schedule_key,
+};
 pub use settings::{INIT_TIMEOUT, Isolation, Settings};
 pub use shape::Shape;
 pub use states::{ActivityRecord, StatesArn, check_execution_name, check_trace_header, states_arn};
@@ -41,4 +50,14 @@ pub fn new_id() -> String {
     // Every request needs an id, so this avoids the cost of `to_string`.
     let id = uuid::Uuid::new_v4().hyphenated();
     id.encode_lower(&mut [0; 36]).to_owned()
+}
+
+/// An X-Ray trace header for work that no client's trace covers. Lambda gives one to every request.
+pub fn new_trace_id() -> String {
+    let (second, random) = (
+        jiff::Timestamp::now().as_second(),
+        fastrand::u128(..1 << 96),
+    );
+    let parent = fastrand::u64(..);
+    format!("Root=1-{second:08x}-{random:024x};Parent={parent:016x};Sampled=0")
 }

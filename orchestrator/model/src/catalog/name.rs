@@ -104,7 +104,7 @@ impl<'a> Reference<'a> {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
     pub name: Name,
     pub qualifier: Option<String>,

@@ -13,9 +13,12 @@ use crate::spelling::unknown_key;
 pub type Tags = BTreeMap<String, String>;
 
 const PREFIX: &str = "fcfaas:";
+pub const NETWORK: &str = "fcfaas:network";
 pub const VCPUS: &str = "fcfaas:vcpus";
 /// The event format of function URLs. No other setting tag takes effect without a new init.
 pub const PAYLOAD_FORMAT: &str = "fcfaas:payload-format";
+/// What a mapping's function gets: a `batch` of messages, or each message's `body`.
+pub const EVENT: &str = "fcfaas:event";
 const MEMORY: &str = "fcfaas:memory";
 pub const MAX_TAGS: usize = 50;
 
@@ -23,7 +26,7 @@ pub const MAX_TAGS: usize = 50;
 type Setter = fn(&mut Settings, Option<&str>) -> Result<(), Rejected>;
 
 const SETTINGS: [(&str, Setter); 8] = [
-    ("fcfaas:network", |settings, value| {
+    (NETWORK, |settings, value| {
         settings.network = (value.map(str::parse).transpose())
             .map_err(Rejected::because)?
             .unwrap_or_default();
@@ -109,6 +112,27 @@ pub fn apply_to_workflow(old: &Tags, record: &mut WorkflowRecord) -> Result<(), 
             *setting =
                 number(value.map(|value| value.trim())).map_err(|why| wrong_tag(key, &why))?;
         }
+    }
+    Ok(())
+}
+
+/// Checks the tags of a resource that has no settings among them.
+pub fn check_plain(tags: &Tags) -> Result<(), Rejected> {
+    require!(
+        tags.len() <= MAX_TAGS,
+        "a resource can have at most {MAX_TAGS} tags"
+    );
+    (tags.iter()).try_for_each(|(key, value)| check_lengths(key, value))
+}
+
+pub fn check_of_mapping(tags: &Tags) -> Result<(), Rejected> {
+    check_plain(tags)?;
+    for (key, value) in tags.iter().filter(|(key, _)| is_ours(key)) {
+        require!(key == EVENT, "{}", unknown_key(key, [EVENT]));
+        require!(
+            ["batch", "body"].contains(&value.as_str()),
+            "the tag {key} must be batch or body"
+        );
     }
     Ok(())
 }

@@ -183,6 +183,17 @@ impl Version {
         (self.shown.get("SnapStart")).is_some_and(|it| it["ApplyOn"] == "PublishedVersions")
     }
 
+    /// The ARN in `DeadLetterConfig`.
+    pub fn dead_letters(&self) -> Option<&str> {
+        self.shown.get("DeadLetterConfig")?["TargetArn"].as_str()
+    }
+
+    /// Whether every request must name its caller in `X-Amz-Tenant-Id`.
+    pub fn needs_caller_id(&self) -> bool {
+        (self.shown.get("TenancyConfig"))
+            .is_some_and(|it| it["TenantIsolationMode"] == "PER_TENANT")
+    }
+
     pub fn logging(&self) -> Logging {
         let config = self.shown.get("LoggingConfig");
         (config.and_then(|it| Logging::deserialize(it).ok())).unwrap_or_default()

@@ -1,5 +1,6 @@
 //! Commands and flags. Their comments are the help text.
 
+mod triggers;
 mod workflow;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use fcfaas_package::PackOptions;
 use fcfaas_protocol::RuntimeName;
 use fcfaas_vmm::backend::BackendChoice;
 use serde_json::{Map, Value, json};
+pub use triggers::*;
 pub use workflow::*;
 
 use fcfaas_config::Config;
@@ -80,6 +82,14 @@ pub enum Command {
     },
     /// List a function's asynchronous events that wait, run or have failed
     Events(EventsArgs),
+    /// Send an SQS queue's messages to a function
+    #[command(subcommand)]
+    Queue(QueueAction),
+    /// Run a function or a workflow at set times
+    #[command(subcommand)]
+    Schedule(ScheduleAction),
+    /// Print an address and a new token with which an S3 server can notify a function
+    Webhook(WebhookArgs),
     /// Print a function's URL, which is created if need be
     Url(UrlArgs),
     /// Print the rules that a function's connections are judged by

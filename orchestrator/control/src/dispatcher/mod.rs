@@ -1,8 +1,11 @@
 //! Runs events as they fall due.
 
+mod delivery;
+
 use std::sync::Arc;
 use std::time::Duration;
 
+use fcfaas_engine::answer::Answer;
 use fcfaas_engine::request::Request;
 use fcfaas_model::catalog::{Name, Target};
 use fcfaas_model::error::{Retry, Throttled, summarise_error};
@@ -14,12 +17,14 @@ use tokio::sync::{AcquireError, OwnedRwLockReadGuard, OwnedSemaphorePermit, Sema
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::events::{EventRecord, Events};
+use crate::catalog::Catalogs;
+use crate::events::{Condition, EventRecord, Events};
 use crate::invoker::Invoker;
 use crate::peers::RETRY_PAUSE;
 use crate::quotas::Demand;
 use crate::records::Records;
 use crate::registry::{FunctionEntry, Registry};
+use crate::services::Services;
 
 /// The wall clock may jump, so no sleep is long.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
@@ -35,7 +40,10 @@ const SMALL_KIB: u32 = 16;
 
 /// How an attempt at an event ended.
 enum Outcome {
-    Succeeded,
+    /// Nothing is left to do for the event.
+    Finished,
+    /// The function is done with the event. Holds its last answer, if it gave one.
+    Ended(Condition, Option<Answer>),
     /// The record says when the next attempt is, if there is one.
     Unsuccessful,
     /// The event did not run, and its record is unchanged.
@@ -61,6 +69,8 @@ pub struct Dispatcher {
     pub registry: Arc<Registry>,
     pub events: Arc<Events>,
     pub invoker: Arc<Invoker>,
+    pub catalogs: Arc<Catalogs>,
+    pub services: Arc<Services>,
     /// The wait before an event's second attempt.
     pub retry_pause: Duration,
 }
@@ -164,11 +174,23 @@ impl Dispatcher {
         let Some(mut record) = self.events.read(function, key).await? else {
             return Ok(None);
         };
+        if self.is_still_claimed(&record) {
+            return Ok(Some(Timestamp::now().checked_add(RETRY_PAUSE).ok()));
+        }
         let entry = self.registry.function(function).ok();
         let outcome = match entry.filter(|entry| entry.record.id == record.function_id) {
+            Some(entry) if record.ending.is_some() => {
+                drop(place);
+                self.deliver(&entry, &mut record, tenure).await
+            }
             Some(entry) => {
                 let invoke = tenure.run_until_cancelled(self.invoke(&entry, &mut record, place));
-                invoke.await.unwrap_or(Outcome::HeldBack)
+                match invoke.await.unwrap_or(Outcome::HeldBack) {
+                    Outcome::Ended(condition, answer) => {
+                        (self.conclude(&entry, &mut record, condition, answer, tenure)).await
+                    }
+                    outcome => outcome,
+                }
             }
             // A function whose record is damaged has no entry, but its events are kept.
             None if self.records.has(Table::Functions, function).await?
@@ -177,11 +199,11 @@ impl Dispatcher {
                 record.give_up("its function could not be read");
                 Outcome::Unsuccessful
             }
-            None => Outcome::Succeeded,
+            None => Outcome::Finished,
         };
         let due = record.due;
         match outcome {
-            Outcome::Succeeded => {
+            Outcome::Finished => {
                 return self.records.remove(Table::Events, key).await.map(|()| None);
             }
             Outcome::HeldBack => {
@@ -189,7 +211,7 @@ impl Dispatcher {
                 self.events.with(function, |it| it.held_until = until);
                 return Ok(Some(due));
             }
-            Outcome::Unsuccessful => {}
+            Outcome::Unsuccessful | Outcome::Ended(..) => {}
         }
         if due.is_none() {
             tracing::warn!(%function,
@@ -199,6 +221,12 @@ impl Dispatcher {
         }
         self.events.record_attempt(key, record).await;
         Ok(Some(due))
+    }
+
+    /// Whether the event is of a tick that its schedule has yet to record as handed over.
+    fn is_still_claimed(&self, record: &EventRecord) -> bool {
+        let schedule = (record.schedule.as_ref()).and_then(|it| self.catalogs.schedules.get(it));
+        schedule.is_some_and(|it| it.firing.iter().any(|it| it.id == record.request_id))
     }
 
     async fn invoke(
@@ -212,14 +240,14 @@ impl Dispatcher {
             qualifier: record.qualifier.clone(),
         };
         let config = entry.record.event_configs.get(target.qualifier_or_latest());
-        let config = config.copied().unwrap_or_default();
+        let config = config.cloned().unwrap_or_default();
         if record.is_too_old(&config, Timestamp::now()) {
             record.give_up("it passed its maximum age");
-            return Outcome::Unsuccessful;
+            return Outcome::Ended(Condition::EventAgeExceeded, None);
         }
         if entry.record.reserved_concurrency == Some(0) {
             record.give_up("the function's reserved concurrency is 0");
-            return Outcome::Unsuccessful;
+            return Outcome::Ended(Condition::ZeroReservedConcurrency, None);
         }
         let request = Request {
             caller_id: record.tenant_id.clone(),
@@ -229,13 +257,15 @@ impl Dispatcher {
             queue_place: Some(Box::new(place)),
             ..Request::new(record.request_id.clone(), record.event.clone())
         };
+        let mut last_answer = None;
         match self.invoker.invoke(&target, request).await {
             Ok(answer) if answer.failed => {
                 let (kind, message) = summarise_error(&answer.payload);
                 let error = brief(&format!("{kind}: {message}"));
                 record.count_failure(error, &config, self.retry_pause, Timestamp::now());
+                last_answer = Some(answer);
             }
-            Ok(_) => return Outcome::Succeeded,
+            Ok(answer) => return Outcome::Ended(Condition::Success, Some(answer)),
             // Other hosts' events may be using the whole reservation, and will be for long.
             Err(error) if error.kind == ErrorKind::Throttled(Throttled::AtReservedConcurrency) => {
                 return Outcome::HeldBack;
@@ -254,6 +284,9 @@ impl Dispatcher {
                 }
             }
         }
-        Outcome::Unsuccessful
+        match record.due {
+            Some(_) => Outcome::Unsuccessful,
+            None => Outcome::Ended(Condition::RetriesExhausted, last_answer),
+        }
     }
 }
