@@ -5,8 +5,8 @@ use anyhow::Result;
 use crate::findings::Findings;
 use crate::rig::Setup;
 use crate::{
-    codec, density, full_host, interruption, invoke, libraries, memory, replay, rewind, scale,
-    start, throughput, workflow,
+    codec, density, full_host, interruption, invoke, libraries, memory, queue, replay, rewind,
+    scale, start, throughput, workflow,
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -37,6 +37,8 @@ pub(crate) enum Benchmark {
     Libraries(libraries::Args),
     /// Time a workflow's hops beside a VM for each function, a Map of tasks that sleep, and Standard executions
     Workflow(workflow::Args),
+    /// Time a mapping that drains a queue, beside a boto3 loop
+    Queue(queue::Args),
     /// Replay a trace under the memory policy and its alternatives
     Replay(replay::Args),
     /// Measure requests a second against cores, and latency against load
@@ -60,6 +62,7 @@ impl Benchmark {
             Self::Rewind(args) => rewind::run(args, setup),
             Self::Libraries(args) => libraries::run(args, setup),
             Self::Workflow(args) => workflow::run(args, setup),
+            Self::Queue(args) => queue::run(args, setup),
             Self::Replay(args) => replay::run(args, setup),
             Self::Throughput => throughput::run(setup),
         };

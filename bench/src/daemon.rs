@@ -71,6 +71,11 @@ impl Daemon {
         self.wait_until_listening().map(|()| began.elapsed())
     }
 
+    /// The variable takes effect at the next restart.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.command.env(name, value);
+    }
+
     fn wait_until_listening(&mut self) -> Result<()> {
         loop {
             interruption::check()?;

@@ -9,7 +9,7 @@ pub(super) struct Entry {
     pub when_quick: Option<&'static str>,
 }
 
-pub(super) const PLAN: [Entry; 15] = [
+pub(super) const PLAN: [Entry; 16] = [
     Entry {
         name: "start",
         title: "Starts",
@@ -87,6 +87,12 @@ pub(super) const PLAN: [Entry; 15] = [
         title: "Workflow hops",
         method: "A chain of Python functions passes a payload on, as a workflow and as invokes from the client. A hop is what one more function adds. The chain also runs as a Standard workflow, beside appends to a file with an fsync each. A second daemon is measured and restarted as its waiting executions grow in number.",
         when_quick: Some(""),
+    },
+    Entry {
+        name: "queue",
+        title: "A queue",
+        method: "A mapping and a boto3 loop take turns to give a full queue to one small Python function, in batches of 10 and at the same concurrency. The loop has a process for each batch that may run, and each receives, invokes and deletes. The queue is a stand-in for SQS in the benchmark's own memory.",
+        when_quick: None,
     },
     Entry {
         name: "replay",

@@ -8,6 +8,7 @@
 mod access;
 mod ahead;
 mod benchmarks;
+mod closed_off;
 mod cluster;
 mod daemon;
 mod defaults;
@@ -32,6 +33,7 @@ mod pages;
 mod runtimes;
 mod sharing;
 mod tenancy;
+mod triggers;
 mod workflows;
 
 use std::process::ExitCode;
@@ -69,6 +71,8 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     web::a_browser_gets_an_origin_of_its_own_and_never_the_api,
     events::an_event_is_retried_twice_and_then_listed,
     events::accepted_events_and_pending_changes_survive_sigkill,
+    triggers::settings_are_checked_stored_and_kept_from_other_tenants,
+    triggers::each_tick_fires_once_among_hosts_that_are_killed,
     access::tenants_see_only_their_own_and_bad_signatures_are_refused,
     defaults::without_keys_only_root_the_starter_and_the_group_are_admitted,
     defaults::a_private_network_must_be_named_and_opened_to_the_tenant,
@@ -193,6 +197,10 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
 
 /// These are for every backend too, but slow in a VM.
 const LONG: &[Scenario] = scenarios![
+    triggers::a_mapping_deletes_only_what_its_function_took,
+    triggers::ticks_and_outcomes_arrive_once_through_crashes,
+    triggers::a_buckets_notifications_arrive_by_queue_and_by_webhook,
+    triggers::opentofu_deploys_the_order_service_which_loses_no_order,
     standard::only_a_task_in_flight_repeats_through_restarts_and_lost_instances,
     standard::a_function_answers_for_a_task_and_timers_fire_after_an_outage,
     states_clients::boto3_drives_standard_workflows_and_their_integrations,

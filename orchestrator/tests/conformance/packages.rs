@@ -126,6 +126,21 @@ pub fn postgres_python() -> String {
     })
 }
 
+/// The order service, after its own `build`.
+pub fn orders() -> String {
+    let mut tar = Command::new("tar");
+    tar.args("--create --sort=name --mtime=@0 --exclude=build --exclude=target .".split(' '));
+    let sources = tar.current_dir(example("orders")).output().unwrap().stdout;
+    cached(&Digest::of(&sources).to_string(), &[], |dir| {
+        fs::write(dir.join("sources.tar"), &sources).unwrap();
+        succeeds(
+            Command::new("sh")
+                .args(["-c", "tar xf sources.tar && ./make-packages"])
+                .current_dir(dir),
+        );
+    })
+}
+
 pub fn postgres_node() -> String {
     cached(PG, &["postgres-node/index.mjs"], |dir| npm_install(PG, dir))
 }

@@ -1,6 +1,6 @@
 //! A server on loopback that answers in each of AWS's protocols.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use tempfile::TempDir;
 
+use crate::http::Request;
 use crate::package;
 
 /// The text that every workload finds in its answer, or as that answer's request id.
@@ -83,22 +84,12 @@ fn accept(client: TcpStream, tls: Option<Arc<ServerConfig>>, keeps_alive: bool) 
 
 fn serve(client: impl Read + Write, keeps_alive: bool) -> io::Result<()> {
     let mut client = BufReader::new(client);
-    loop {
-        let lines = (&mut client).lines().map_while(Result::ok);
-        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-        if head.is_empty() {
-            return Ok(());
-        }
-        let header = |name: &str| {
-            let mut fields = head.iter().filter_map(|line| line.split_once(": "));
-            fields.find_map(|(key, value)| key.eq_ignore_ascii_case(name).then_some(value))
-        };
-        let length = header("content-length").and_then(|it| it.parse().ok());
-        let mut request = Vec::new();
-        (&mut client)
-            .take(length.unwrap_or(0))
-            .read_to_end(&mut request)?;
-        let (kind, body) = answer(&head[0], header, &String::from_utf8_lossy(&request));
+    while let Some(request) = Request::read(&mut client)? {
+        let (header, text) = (
+            |name: &str| request.header(name),
+            String::from_utf8_lossy(&request.body),
+        );
+        let (kind, body) = answer(&request.head[0], header, &text);
         let connection = if keeps_alive { "keep-alive" } else { "close" };
         let head = format!(
             "HTTP/1.1 200 OK\r\nConnection: {connection}\r\nx-amzn-RequestId: {ANSWER}\r\n{kind}\
@@ -109,6 +100,7 @@ fn serve(client: impl Read + Write, keeps_alive: bool) -> io::Result<()> {
         stream.write_all(&[head.as_bytes(), &body].concat())?;
         stream.flush()?;
     }
+    Ok(())
 }
 
 /// Returns the response's extra header lines and its body.

@@ -1,47 +1,12 @@
 //! Standard workflows through AWS's clients and OpenTofu, with moto for the other services.
 
 use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
 
-use fcfaas_rootfs::{default_cache_dir, find_program};
-use rustix::thread::UnshareFlags;
 use serde_json::{Value, json};
 
-use crate::daemon::{Backend, Daemon, PATIENT, fcfaas, succeeds};
+use crate::closed_off::{CLIENTS, MOTO, closed_off, opentofu};
+use crate::daemon::{Daemon, succeeds};
 use crate::{host, packages};
-
-/// Where the script serves moto.
-const MOTO: &str = "http://127.0.0.1:5000";
-const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
-
-/// Runs `scenario` with a daemon of its own, in a network that has only loopback.
-fn closed_off(backend: Backend, scenario: impl FnOnce(&Daemon) + Send) {
-    if !host::is_root() {
-        return eprintln!("SKIPPED: the scenarios with network namespaces, which need root");
-    }
-    // Images cannot be built in there.
-    crate::daemon::build_assets();
-    let inside = || {
-        host::unshare(UnshareFlags::NEWNET);
-        succeeds(Command::new("ip").args(["link", "set", "lo", "up"]));
-        let (mut daemon, mut serve) = (Daemon::unstarted(backend), fcfaas());
-        for service in ["SQS", "SNS", "DYNAMODB", "EVENTBRIDGE"] {
-            serve.env(format!("AWS_ENDPOINT_URL_{service}"), MOTO);
-        }
-        let keys = daemon.dir.path().join("role.json");
-        fs::write(
-            &keys,
-            r#"{"AccessKeyId": "ANNS", "SecretAccessKey": "dummy"}"#,
-        )
-        .unwrap();
-        let role =
-            format!("[[roles]]\nrole = 'mapped'\ntenant = 'ann'\ncredentials_file = {keys:?}");
-        daemon.launch_as(serve, &format!("{PATIENT}\n{role}"));
-        scenario(&daemon);
-    };
-    std::thread::scope(|scope| scope.spawn(inside).join().unwrap());
-}
 
 pub fn boto3_drives_standard_workflows_and_their_integrations(shared: &mut Daemon) {
     let libraries = packages::moto();
@@ -134,21 +99,6 @@ pub fn the_aws_cli_drives_versions_workers_and_redrives(shared: &mut Daemon) {
             "7"
         );
     });
-}
-
-/// conda-forge's OpenTofu, with its AWS provider.
-fn opentofu() -> Option<PathBuf> {
-    std::env::var_os("FCFAAS_THOROUGH")?;
-    let prefix = default_cache_dir().unwrap().join("test-opentofu");
-    if !prefix.join("bin/tofu").exists() {
-        let mut create = Command::new(find_program("micromamba").ok()?);
-        create.args(
-            "create -qy --override-channels -c conda-forge opentofu terraform-provider-aws -p"
-                .split(' '),
-        );
-        succeeds(create.arg(&prefix));
-    }
-    Some(prefix)
 }
 
 pub fn opentofu_applies_plans_empty_and_destroys(shared: &mut Daemon) {

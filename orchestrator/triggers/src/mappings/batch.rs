@@ -71,8 +71,9 @@ impl Item {
         self.is_unwrapped && body().is_ok_and(|it| it["Event"] == "s3:TestEvent")
     }
 
-    pub fn follows(&self, other: &Self) -> bool {
-        self.group.is_some() && self.group == other.group
+    /// Whether one of `earlier` is in this message's FIFO group.
+    pub fn follows_any(&self, earlier: &[Self]) -> bool {
+        self.group.is_some() && earlier.iter().any(|it| it.group == self.group)
     }
 }
 

@@ -302,16 +302,18 @@ impl Worker {
         items: Vec<Item>,
         taken: &[bool],
     ) {
-        let (count, mut receipts) = (items.len(), Vec::new());
+        let (count, mut receipts, mut failed) = (items.len(), Vec::new(), Vec::new());
         for (place, item) in items.into_iter().enumerate() {
-            hidden.remove(&item.receipt);
             if taken.get(place) == Some(&true) {
+                hidden.remove(&item.receipt);
                 receipts.push(item.receipt);
-            } else {
-                let held_back = self.items.extract_if(.., |later| later.follows(&item));
-                held_back.for_each(|later| hidden.remove(&later.receipt));
+            } else if !item.follows_any(&failed) {
+                hidden.remove(&item.receipt);
+                failed.push(item);
             }
         }
+        // A FIFO group's later messages go back at once, and the queue holds them behind its first.
+        self.items.retain(|it| !it.follows_any(&failed));
         {
             let mut status = self.poller.status.lock();
             status.taken += receipts.len() as u64;
