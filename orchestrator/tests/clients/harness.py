@@ -79,8 +79,6 @@ class Witness(BaseHTTPRequestHandler):
 
 def start_servers():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    # Or moto would read a bucket's name in `host.fcfaas.internal`.
-    os.environ["S3_IGNORE_SUBDOMAIN_BUCKETNAME"] = "true"
     server = ThreadedMotoServer("127.0.0.1", urlsplit(MOTO).port, verbose=False)
     server.start()
     witness = ThreadingHTTPServer(("127.0.0.1", WITNESS_PORT), Witness)
@@ -126,7 +124,7 @@ def metric(name, *labels):
         lines = [
             it for it in page.read().decode().splitlines() if it.startswith(f"fcfaas_{name}{{")
         ]
-    return sum(float(it.split()[-1]) for it in lines if all(label in it for label in labels))
+    return sum(float(it.split()[-1]) for it in lines if all(f'"{label}"' in it for label in labels))
 
 
 def until(holds):

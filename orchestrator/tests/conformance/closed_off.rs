@@ -61,6 +61,8 @@ impl Daemon {
             .env("FCFAAS", fcfaas().get_program())
             .env("BACKEND", self.backend.name())
             .env("STATE", self.state_dir());
+        // Or moto would read a bucket's name in `host.fcfaas.internal`.
+        python.env("S3_IGNORE_SUBDOMAIN_BUCKETNAME", "true");
         python
             .env("EXAMPLES", packages::example(""))
             .envs(variables.iter().copied());

@@ -1,5 +1,8 @@
 //! The times at which a schedule fires. No I/O and no clock.
 
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
+
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule};
 use fcfaas_model::catalog::Timing;
@@ -10,6 +13,8 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 const MAX_EXPRESSION_BYTES: usize = 256;
+const MONTHS: &str = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC";
+const WEEKDAYS: &str = "SUN MON TUE WED THU FRI SAT";
 const FORMS: &str = "write rate(5 minutes), cron(0 3 * * ? *) or at(2030-01-31T09:00:00)";
 
 pub struct Ticks {
@@ -123,12 +128,47 @@ fn cron(fields: &str) -> Result<Cron, String> {
     }
     // Alone, L is the last day of the week.
     let weekday = if weekday == "L" { "7" } else { weekday };
+    let minute = unwrap_ranges(minute, 0..=59, "");
+    let hour = unwrap_ranges(hour, 0..=23, "");
+    let day = unwrap_ranges(day, 1..=31, "");
+    let month = unwrap_ranges(month, 1..=12, MONTHS);
+    let weekday = unwrap_ranges(weekday, 1..=7, WEEKDAYS);
     let parser = CronParser::builder()
         .alternative_weekdays(true)
         .sloppy_ranges(true)
         .fixed_time_rule(FixedTimeRule::NoWildcard);
     let whole = format!("0 {minute} {hour} {day} {month} {weekday} {year}");
     parser.build().parse(&whole).map_err(|it| it.to_string())
+}
+
+/// Lists the values of each range that passes the end of its field, as `22-2` does on AWS.
+fn unwrap_ranges(field: &str, all: RangeInclusive<usize>, names: &str) -> String {
+    let value = |text: &str| {
+        let named = || {
+            Some(
+                names
+                    .split_terminator(' ')
+                    .position(|it| it.eq_ignore_ascii_case(text))?
+                    + 1,
+            )
+        };
+        text.parse()
+            .ok()
+            .or_else(named)
+            .filter(|it| all.contains(it))
+    };
+    let list = |item: &str| {
+        let (range, step) = item.split_once('/').unwrap_or((item, "1"));
+        let ((first, last), step) = (range.split_once('-')?, step.parse::<NonZeroUsize>().ok()?);
+        let (first, last) = value(first)
+            .zip(value(last))
+            .filter(|(first, last)| first > last)?;
+        let values = (first..=*all.end())
+            .chain(*all.start()..=last)
+            .step_by(step.get());
+        Some(Vec::from_iter(values.map(|it| it.to_string())).join(","))
+    };
+    Vec::from_iter(field.split(',').map(|it| list(it).unwrap_or(it.to_owned()))).join(",")
 }
 
 #[cfg(test)]
