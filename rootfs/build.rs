@@ -1,4 +1,4 @@
-//! Builds the launchers' native library, and lists it with `launchers/` for the library to embed.
+//! Builds the launchers' native libraries, and lists them with `launchers/` for the library to embed.
 
 use std::error::Error;
 
@@ -8,22 +8,30 @@ use std::{env, fs};
 
 use walkdir::{DirEntry, WalkDir};
 
-const LIBRARY: &str = "fcfaas_native.so";
-const SOURCES: [&str; 6] = [
-    "watch.c",
-    "status.c",
-    "python_module.c",
-    "python_agent.c",
-    "python_heap.c",
-    "node_addon.c",
+/// Each library's name, and its sources besides [`COMMON_SOURCES`].
+const LIBRARIES: [(&str, &[&str]); 2] = [
+    (
+        "fcfaas_native.so",
+        &[
+            "watch.c",
+            "python_module.c",
+            "python_agent.c",
+            "python_heap.c",
+            "node_addon.c",
+        ],
+    ),
+    ("fcfaas_java.so", &["java.c", "java_time.c"]),
 ];
+const COMMON_SOURCES: [&str; 2] = ["kernel.c", "status.c"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=launchers");
+    println!("cargo::rerun-if-changed=native");
     let folder = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("launchers");
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let mut list = String::from("&[\n");
+    // Java's sources are compiled into its root images, so no guest needs them.
+    let (mut list, mut java_sources) = (String::new(), String::new());
     let walk = WalkDir::new(&folder).sort_by_file_name().into_iter();
     for entry in walk.filter_entry(|entry| !is_leftover(entry)) {
         let entry = entry?;
@@ -33,11 +41,20 @@ fn main() -> Result<(), Box<dyn Error>> {
         let source = entry.path();
         let path = source.strip_prefix(&folder)?;
         let executable = fs::metadata(source)?.permissions().mode() & 0o100 != 0;
-        list += &embedded(path, source, executable);
+        let is_java = path.extension().is_some_and(|it| it == "java");
+        let chosen = if is_java {
+            &mut java_sources
+        } else {
+            &mut list
+        };
+        *chosen += &embedded(path, source, executable);
     }
-    list += &embedded(LIBRARY.as_ref(), &build_library(&out)?, false);
-    list.push(']');
-    fs::write(out.join("launchers.rs"), list)?;
+    for (name, sources) in LIBRARIES {
+        build_library(&out.join(name), sources)?;
+        list += &embedded(name.as_ref(), &out.join(name), false);
+    }
+    fs::write(out.join("launchers.rs"), format!("&[\n{list}]"))?;
+    fs::write(out.join("java_sources.rs"), format!("&[\n{java_sources}]"))?;
     Ok(())
 }
 
@@ -47,9 +64,7 @@ fn embedded(path: &Path, source: &Path, executable: bool) -> String {
     )
 }
 
-fn build_library(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=native");
-    let library = out.join(LIBRARY);
+fn build_library(library: &Path, sources: &[&str]) -> Result<(), Box<dyn Error>> {
     let mut compile = cc::Build::new()
         .opt_level(2)
         .debug(false)
@@ -57,11 +72,12 @@ fn build_library(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
         .to_command();
     compile.args(["-Wall", "-Wextra", "-shared", "-nostdlib", "-ffreestanding"]);
     compile.args(["-fno-stack-protector", "-U_FORTIFY_SOURCE"]);
-    compile.args(SOURCES.map(|name| Path::new("native").join(name)));
-    if !compile.arg("-o").arg(&library).status()?.success() {
-        return Err(format!("cannot compile {LIBRARY}").into());
+    let sources = COMMON_SOURCES.iter().chain(sources);
+    compile.args(sources.map(|name| Path::new("native").join(name)));
+    if !compile.arg("-o").arg(library).status()?.success() {
+        return Err(format!("cannot compile {}", library.display()).into());
     }
-    Ok(library)
+    Ok(())
 }
 
 /// Whether an interpreter, a linter or an editor left this behind.

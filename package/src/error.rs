@@ -45,6 +45,12 @@ pub enum Error {
 
     #[error("{0}; pass --handler MODULE.FUNCTION")]
     NoHandler(String),
+    #[error("{0}; pass --handler PACKAGE.CLASS::METHOD")]
+    NoJavaHandler(String),
+    #[error("{0:?} is not compiled; build the project, and deploy its jar or zip")]
+    JavaSource(String),
+    #[error("the runtime would not load {0:?}; deploy that jar itself, or move it into lib/")]
+    MisplacedJar(String),
     #[error("the runtime would not load {0:?}; write its extension in lower case")]
     UpperCaseExtension(String),
     #[error("cannot tell the runtime of the handler {0:?}; pass --runtime")]

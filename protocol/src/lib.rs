@@ -27,6 +27,7 @@ mod credentials;
 mod frame;
 mod function;
 mod invocation;
+pub mod java;
 mod message;
 pub mod network;
 mod runtime;

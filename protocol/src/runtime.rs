@@ -13,6 +13,8 @@ pub enum Runtime {
     Python3,
     /// The managed Node.js launcher.
     Nodejs,
+    /// The managed Java launcher.
+    Java,
     /// The package's own `bootstrap`, or a container image's entry point.
     Provided,
 }
@@ -45,6 +47,7 @@ const fn lambdas(name: &'static str, runtime: Runtime) -> RuntimeName {
 
 const PYTHON3: RuntimeName = ours("python3", "python3.11", Runtime::Python3);
 const NODEJS: RuntimeName = ours("nodejs", "nodejs22.x", Runtime::Nodejs);
+const JAVA: RuntimeName = lambdas("java21", Runtime::Java);
 const PROVIDED: RuntimeName = lambdas("provided", Runtime::Provided);
 
 impl RuntimeName {
@@ -61,6 +64,8 @@ impl RuntimeName {
         lambdas("nodejs20.x", Runtime::Nodejs),
         lambdas("nodejs22.x", Runtime::Nodejs),
         lambdas("nodejs24.x", Runtime::Nodejs),
+        lambdas("java17", Runtime::Java),
+        JAVA,
         PROVIDED,
         lambdas("provided.al2", Runtime::Provided),
         lambdas("provided.al2023", Runtime::Provided),
@@ -103,6 +108,7 @@ impl RuntimeName {
             Runtime::Nodejs => {
                 (self.lambda_name.trim_start_matches("nodejs")).trim_end_matches(".x")
             }
+            Runtime::Java => self.lambda_name.trim_start_matches("java"),
             Runtime::Provided => "",
         }
     }
@@ -114,6 +120,7 @@ impl From<Runtime> for RuntimeName {
         match runtime {
             Runtime::Python3 => PYTHON3,
             Runtime::Nodejs => NODEJS,
+            Runtime::Java => JAVA,
             Runtime::Provided => PROVIDED,
         }
     }
@@ -141,9 +148,9 @@ impl FromStr for RuntimeName {
             return Ok(*known);
         }
         let lowered = name.to_ascii_lowercase();
-        let lacking = [("java", "Java"), ("dotnet", ".NET"), ("ruby", "Ruby")];
+        let lacking = [("dotnet", ".NET"), ("ruby", "Ruby")];
         let lacking = lacking.iter().find(|(stem, _)| lowered.starts_with(stem));
-        let stem = ["python", "node"]
+        let stem = ["python", "node", "java"]
             .into_iter()
             .find(|it| lowered.starts_with(it));
         let offered = Self::ALL.iter().map(|known| known.name);
@@ -187,6 +194,7 @@ mod tests {
             ("python3", "3.11"),
             ("python3.13", "3.13"),
             ("nodejs22.x", "22"),
+            ("java17", "17"),
         ] {
             let parsed: RuntimeName = name.parse().unwrap();
             assert_eq!(
@@ -199,7 +207,7 @@ mod tests {
     #[test]
     fn what_is_lacking_is_refused_by_name() {
         for (name, advice) in [
-            ("java21", "no Java"),
+            ("java11", "one of java17, java21"),
             ("dotnet8", "no .NET"),
             ("python3.8", "python3.13"),
             ("nodejs16.x", "nodejs22.x"),

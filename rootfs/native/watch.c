@@ -16,9 +16,6 @@
 #include <sys/syscall.h>
 #include <unwind.h>
 
-// Passed as the unused fourth argument of `getrandom`, this lets the call through the agent's
-// filter.
-#define UNSEEN 0x6663666161732121L
 #define NOTES_BYTES 16384
 #define MAX_LINE_BYTES 512
 #define MAX_OPENSSL_COPIES 16
@@ -47,16 +44,6 @@ static char is_locked;
 static struct library openssl_copies[MAX_OPENSSL_COPIES];
 static int openssl_count;
 static int reseeds;
-
-long system_call(long number, long a, long b, long c, long d, long e, long f) {
-    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
-    // The register is cleared, or `UNSEEN` could linger in it for another caller's draw.
-    __asm__ volatile("syscall\n\txor %%r10d, %%r10d"
-                     : "+a"(number), "+r"(r10)
-                     : "D"(a), "S"(b), "d"(c), "r"(r8), "r"(r9)
-                     : "rcx", "r11", "memory", "cc");
-    return number;
-}
 
 static long with_errno(long result) {
     if (result >= 0 || result < -4095)
@@ -204,10 +191,6 @@ int watch_note_draw_for_addon(size_t length) {
     if (addon)
         note("draw", length, 0, addon);
     return addon != NULL;
-}
-
-long unseen_getrandom(void *buffer, size_t length, unsigned flags) {
-    return system_call(SYS_getrandom, (long)buffer, (long)length, flags, UNSEEN, 0, 0);
 }
 
 static long draw(void *buffer, size_t length, unsigned flags, void *caller) {

@@ -1,4 +1,5 @@
-// The interface of the launchers' native library, for its Python and Node.js bindings.
+// The interface of the launchers' native library, for its Python and Node.js bindings. Java's
+// library has only the status file and the system calls.
 //
 // The library is preloaded into the interpreter, so that it intercepts native code's calls to libc.
 // It is built without libc, and so runs with whichever libc the function's image has.

@@ -1,13 +1,12 @@
 //! Installs an interpreter from conda-forge, without what only builds need.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
 use crate::error::{Error, IoContext};
 use crate::program::MICROMAMBA;
-use crate::spec::{CONDA_PREFIX, ImageSpec, Language};
+use crate::spec::{ImageSpec, LANG_PREFIX, Language};
 use crate::{files, program, strip};
 
 /// Debian 12's glibc version. The solver must use it rather than the host's.
@@ -29,7 +28,7 @@ const UNUSED_MODULES: &[&str] = &[
 /// Folders that are left out at any depth of Python's library.
 const UNUSED_FOLDERS: &[&str] = &["__pycache__", "test", "tests"];
 
-/// An environment in a scratch folder, whose files expect to be under [`CONDA_PREFIX`].
+/// An environment in a scratch folder, whose files expect to be under [`LANG_PREFIX`].
 pub(crate) struct Environment {
     spec: ImageSpec,
     dir: PathBuf,
@@ -40,6 +39,7 @@ impl Environment {
         let package = match spec.language {
             Language::Python => "python",
             Language::Nodejs => "nodejs",
+            Language::Java => "openjdk",
         };
         let dir = scratch.join("conda");
         let mut create = program::command(MICROMAMBA)?;
@@ -50,7 +50,7 @@ impl Environment {
         create.args(["--override-channels", "--channel=conda-forge"]);
         // Copy rather than link: the files are modified, and links would lead into a shared cache.
         create.args(["--always-copy", "--no-pyc"]);
-        create.arg(format!("--relocate-prefix=/{CONDA_PREFIX}"));
+        create.arg(format!("--relocate-prefix=/{LANG_PREFIX}"));
         create.arg("--prefix").arg(&dir);
         create.arg(format!("{package}={}.*", spec.version));
         program::run(&mut create).map_err(Error::fetching(spec.name, MICROMAMBA))?;
@@ -72,7 +72,7 @@ impl Environment {
 
     /// Moves the interpreter and its libraries into an image's tree.
     pub(crate) fn move_into(&self, tree: &Path) -> Result<(), Error> {
-        let prefix = tree.join(CONDA_PREFIX);
+        let prefix = tree.join(LANG_PREFIX);
         for entry in WalkDir::new(&self.dir).sort_by_file_name() {
             let entry = entry.context("list", &self.dir)?;
             let path = entry.path().strip_prefix(&self.dir).unwrap_or(entry.path());
@@ -82,16 +82,13 @@ impl Environment {
             let destination = prefix.join(path);
             files::rename(entry.path(), &destination)?;
             if entry.file_type().is_file() {
-                let bytes = fs::read(&destination).context("read", &destination)?;
-                if let Some(stripped) = strip::loaded_part(&bytes) {
-                    files::write(&destination, &stripped, true)?;
-                }
+                strip::file(&destination)?;
             }
         }
         let zones = "../../../usr/share/zoneinfo";
         files::symlink(&prefix.join("share/zoneinfo"), zones)?;
         let entry_point = self.spec.entry_point();
-        let target = entry_point.replacen("usr", &format!("../../{CONDA_PREFIX}"), 1);
+        let target = entry_point.replacen("usr", &format!("../../{LANG_PREFIX}"), 1);
         files::symlink(&tree.join(entry_point), &target)
     }
 

@@ -53,9 +53,10 @@ pub enum Error {
     Unfit { path: PathBuf, problem: String },
     #[error("the guest agent {} {problem}; reinstall fcfaas", path.display())]
     Agent { path: PathBuf, problem: String },
-    #[error("cannot download {url}; check the network, or put `firecracker` and `jailer` on PATH")]
+    #[error("cannot download {url}; check the network, or {remedy}")]
     Download {
         url: String,
+        remedy: &'static str,
         source: Box<dyn std::error::Error + Send + Sync>,
     },
     #[error(

@@ -1,16 +1,13 @@
 //! Downloads the pinned Firecracker release.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use flate2::read::GzDecoder;
-use reqwest::blocking::{Client, Response};
-use sha2::{Digest as _, Sha256};
 
 use crate::cache::{Cache, Digest, Entry, Slot};
 use crate::error::Error;
-use crate::{Progress, files};
+use crate::{Progress, download, files};
 
 /// The Firecracker release that fcfaas is tested with.
 pub const FIRECRACKER_VERSION: &str = "1.16.1";
@@ -21,10 +18,7 @@ pub const FIRECRACKER_RELEASES: &str =
 
 const FIRECRACKER: &str = "firecracker";
 const JAILER: &str = "jailer";
-/// Bounds a download or an unpacked file. It is many times the size of a release.
-const MAX_BYTES: u64 = 256 << 20;
-/// The time limit of each read, so that a slow link works and a dead one does not hang.
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+const REMEDY: &str = "put `firecracker` and `jailer` on PATH";
 
 /// The programs of one Firecracker release.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -80,45 +74,12 @@ pub(crate) fn get(
 
 fn download_verified(url: &str) -> Result<Vec<u8>, Error> {
     let checksum_url = format!("{url}.sha256.txt");
-    let expected = parse_checksum(&download(&checksum_url)?).ok_or_else(|| Error::Release {
-        url: checksum_url,
-        problem: "is not a SHA-256 checksum".into(),
-    })?;
-    let archive = download(url)?;
-    let actual = hex::encode(Sha256::digest(&archive));
-    if actual != expected {
-        return Err(Error::Checksum {
-            url: url.to_owned(),
-            expected,
-            actual,
-        });
-    }
-    Ok(archive)
-}
-
-fn download(url: &str) -> Result<Vec<u8>, Error> {
-    let failed = |source| Error::Download {
-        url: url.to_owned(),
-        source,
-    };
-    fcfaas_tls::install();
-    let response = Client::builder()
-        .timeout(STALL_TIMEOUT)
-        .build()
-        .and_then(|client| client.get(url).send())
-        .and_then(Response::error_for_status)
-        .map_err(|error| failed(error.without_url().into()))?;
-    read_bounded(response).map_err(|error| failed(error.into()))
-}
-
-fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let mut reader = reader.take(MAX_BYTES);
-    reader.read_to_end(&mut bytes)?;
-    if reader.limit() == 0 {
-        return Err(io::ErrorKind::FileTooLarge.into());
-    }
-    Ok(bytes)
+    let expected =
+        parse_checksum(&download::get(&checksum_url, REMEDY)?).ok_or_else(|| Error::Release {
+            url: checksum_url,
+            problem: "is not a SHA-256 checksum".into(),
+        })?;
+    download::verified(url, &expected, REMEDY)
 }
 
 /// The checksum in a line that `sha256sum` printed.
@@ -132,7 +93,7 @@ fn extract(tgz: &[u8], member: &Path) -> io::Result<Vec<u8>> {
     for entry in tar::Archive::new(GzDecoder::new(tgz)).entries()? {
         let entry = entry?;
         if entry.header().entry_type().is_file() && entry.path()? == member {
-            return read_bounded(entry);
+            return download::read_bounded(entry);
         }
     }
     Err(io::ErrorKind::NotFound.into())

@@ -26,7 +26,11 @@ pub struct Launchers {
 }
 
 pub(crate) fn digest() -> Digest {
-    FILES.iter().fold(Digest::default(), |digest, file| {
+    digest_of(FILES, Digest::default())
+}
+
+pub(crate) fn digest_of(files: &[File], start: Digest) -> Digest {
+    files.iter().fold(start, |digest, file| {
         let mode = files::public_mode(file.executable).to_le_bytes();
         digest.with(file.path).with(mode).with(file.bytes)
     })

@@ -5,16 +5,24 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
-use crate::spec::CONDA_PREFIX;
+use crate::spec::LANG_PREFIX;
 
 pub(crate) const LIBRARY_DIR: &str = "usr/lib/x86_64-linux-gnu";
 pub(crate) const LOADER: &str = "usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2";
 
 /// Prefixes of the variables that would load the host's libraries or modules.
-const HOSTS_OWN: &[&str] = &["LD_", "NODE_OPTIONS", "PYTHON"];
+const HOSTS_OWN: &[&str] = &[
+    "CLASSPATH",
+    "JAVA_",
+    "JDK_",
+    "LD_",
+    "NODE_OPTIONS",
+    "PYTHON",
+    "_JAVA_",
+];
 
 /// A command that runs in `tree`, with the host's proxies, mirrors and certificates.
-pub(crate) fn command(tree: &Path, program: &str) -> Command {
+pub(crate) fn command(tree: &Path, program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(tree.join(LOADER));
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
@@ -22,8 +30,9 @@ pub(crate) fn command(tree: &Path, program: &str) -> Command {
             command.env_remove(&name);
         }
     }
-    let libraries = format!("{CONDA_PREFIX}/lib:{LIBRARY_DIR}");
+    let libraries = format!("{LANG_PREFIX}/lib:{LIBRARY_DIR}");
     command.current_dir(tree);
-    command.args(["--inhibit-cache", "--library-path", &libraries, program]);
+    command.args(["--inhibit-cache", "--library-path", &libraries]);
+    command.arg(program.as_ref());
     command
 }

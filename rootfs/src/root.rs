@@ -10,6 +10,7 @@ use fcfaas_protocol::RuntimeName;
 
 use crate::cache::{BuildDirs, Cache, Digest, Entry, Slot};
 use crate::error::{Error, IoContext};
+use crate::java::{self, Jdk};
 use crate::layout::{self, IMAGE, MOUNT_POINTS, TREE, settings};
 use crate::loader::{self, LOADER};
 use crate::nodejs::{self, Sdk};
@@ -96,12 +97,13 @@ impl From<Entry> for Root {
 
 fn slot(cache: &Cache, spec: ImageSpec) -> Slot {
     let (release, packages) = spec.debian();
-    let sdk = match spec.language {
-        Language::Python => python::REQUIREMENTS,
-        Language::Nodejs => Sdk::of(spec).lock,
+    let start = Digest::default().with_all([REVISION, release.codename(), spec.prefix()]);
+    let with_sdk = match spec.language {
+        Language::Python => start.with(python::REQUIREMENTS),
+        Language::Nodejs => start.with(Sdk::of(spec).lock),
+        Language::Java => java::recipe(start),
     };
-    let recipe = Digest::default()
-        .with_all([REVISION, release.codename(), spec.prefix(), sdk])
+    let recipe = with_sdk
         .with_all(BASE_PACKAGES)
         .with_all(packages)
         .with_all(INSTALLERS)
@@ -183,6 +185,7 @@ fn build(
                 .unwrap_or_else(|it| panic::resume_unwind(it))?;
             nodejs::install_sdk(&modules, &tree)
         })?,
+        Language::Java => drop(install_system(runtime, dirs, &step)?),
     }
     files::make_public(&tree)?;
 
@@ -216,6 +219,8 @@ fn install_system(
     let environment = (spec.source == Source::CondaForge)
         .then(|| conda::Environment::download(spec, scratch))
         .transpose()?;
+    let jdk = (spec.language == Language::Java).then(|| Jdk::download(spec, &tree, scratch));
+    let jdk = jdk.transpose()?;
 
     step("unpacking");
     debian::merge_usr(&tree)?;
@@ -236,6 +241,7 @@ fn install_system(
         installed.extend(environment.packages()?);
         wheels = environment.wheels();
     }
+    installed.extend(jdk.iter().flat_map(|jdk| jdk.packages.clone()));
     let list = installed.join("\n") + "\n";
     files::write(&out.join(PACKAGE_LIST), list.as_bytes(), false)?;
 
@@ -246,6 +252,10 @@ fn install_system(
     }
     bundle_certificates(&tree)?;
     make_linker_cache(&tree)?;
+    if let Some(jdk) = jdk {
+        step("linking a JVM for");
+        jdk.install(&tree.join(CA_BUNDLE))?;
+    }
     check_version(runtime, &tree)?;
     Ok(wheels)
 }

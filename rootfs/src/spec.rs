@@ -3,14 +3,16 @@
 use fcfaas_protocol::{Runtime, RuntimeName};
 
 use crate::debian::Release;
+use crate::java;
 
-/// Where conda-forge's interpreters are installed, as Lambda's are.
-pub(crate) const CONDA_PREFIX: &str = "var/lang";
+/// Where the JVM and conda-forge's interpreters are installed, as Lambda's are.
+pub(crate) const LANG_PREFIX: &str = "var/lang";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Language {
     Python,
     Nodejs,
+    Java,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,19 +36,22 @@ pub(crate) struct ImageSpec {
 
 impl ImageSpec {
     pub(crate) fn of(runtime: RuntimeName) -> Self {
-        use Language::{Nodejs, Python};
+        use Language::{Java, Nodejs, Python};
         use Release::{Bookworm, Trixie};
 
         let language = match runtime.runtime() {
             Runtime::Provided => return Self::of(Runtime::Python3.into()),
             Runtime::Python3 => Python,
             Runtime::Nodejs => Nodejs,
+            Runtime::Java => Java,
         };
         let source = match (language, runtime.version()) {
             (Python, "3.11") => Source::Debian(Bookworm, &["python3", "python3-distutils", PIP]),
             (Python, "3.13") => Source::Debian(Trixie, &["python3", "tzdata-legacy", PIP]),
             (Nodejs, "18") => Source::Debian(Bookworm, &["nodejs"]),
             (Nodejs, "20") => Source::Debian(Trixie, &["nodejs", "tzdata-legacy"]),
+            (Java, "17") => Source::Debian(Bookworm, java::PACKAGES),
+            (Java, _) => Source::Debian(Trixie, java::PACKAGES),
             _ => Source::CondaForge,
         };
         Self {
@@ -69,7 +74,7 @@ impl ImageSpec {
     pub(crate) fn prefix(self) -> &'static str {
         match self.source {
             Source::Debian(..) => "usr",
-            Source::CondaForge => CONDA_PREFIX,
+            Source::CondaForge => LANG_PREFIX,
         }
     }
 
@@ -78,6 +83,7 @@ impl ImageSpec {
         match self.language {
             Language::Python => "usr/bin/python3",
             Language::Nodejs => "usr/bin/node",
+            Language::Java => "var/lang/bin/java",
         }
     }
 

@@ -9,7 +9,7 @@ use libc::{seccomp_notif, seccomp_notif_resp, sock_filter};
 
 use crate::sys::checked;
 
-/// A fourth argument with which `getrandom` goes unreported. `rootfs/native/watch.c` passes it.
+/// A fourth argument with which `getrandom` goes unreported. `rootfs/native/kernel.c` passes it.
 const UNSEEN: [u32; 2] = [0x6173_2121, 0x6663_6661];
 const GETRANDOM: u32 = 318;
 /// Offsets in the kernel's `struct seccomp_data`.

@@ -25,7 +25,7 @@ use crate::{isolation, warmup};
 /// How long a checkpoint waits for the threads to block. A thread that is still working by then
 /// repeats that work in every request.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
-/// The point before the handler's module is loaded, which both launchers know.
+/// The point before the handler's module is loaded, which every launcher knows.
 const START: &str = "start";
 
 /// A loaded function.

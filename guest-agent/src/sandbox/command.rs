@@ -4,6 +4,7 @@ use std::path::Path;
 
 use fcfaas_protocol::{FunctionSpec, Runtime, code_folder};
 
+use super::jvm;
 use super::mounts::launchers_folder;
 
 /// Names a program that is run in a managed runtime's place, with its command line.
@@ -15,19 +16,23 @@ pub(super) fn working_dir(spec: &FunctionSpec) -> &str {
 }
 
 pub(super) fn line(spec: &FunctionSpec, code: &Path) -> Vec<String> {
-    let (program, options, launcher) = match (spec.launcher(), &spec.container) {
+    let script = |name| format!("{}/{name}", launchers_folder(spec));
+    let (program, arguments) = match (spec.launcher(), &spec.container) {
         (Runtime::Provided, Some(container)) => return container.arguments.clone(),
         (Runtime::Provided, None) => return vec![bootstrap(code).to_owned()],
-        (Runtime::Python3, _) => ("/usr/bin/python3", Vec::new(), "python3/bootstrap.py"),
-        (Runtime::Nodejs, _) => ("/usr/bin/node", node_options(spec), "nodejs/bootstrap.js"),
+        (Runtime::Python3, _) => ("/usr/bin/python3", vec![script("python3/bootstrap.py")]),
+        (Runtime::Nodejs, _) => {
+            let launcher = vec![script("nodejs/bootstrap.js")];
+            ("/usr/bin/node", [node_options(spec), launcher].concat())
+        }
+        (Runtime::Java, _) => ("/var/lang/bin/java", jvm::arguments(spec)),
     };
     let client = (spec.container.as_ref()).and_then(|image| image.aws_client.as_ref());
     let program = client.map_or(program, |it| &it.interpreter);
     let wrapper = spec.env.get(WRAPPER_VARIABLE).filter(|it| !it.is_empty());
     let mut words = Vec::from_iter(wrapper.cloned());
     words.push(program.to_owned());
-    words.extend(options);
-    words.push(format!("{}/{launcher}", launchers_folder(spec)));
+    words.extend(arguments);
     words
 }
 

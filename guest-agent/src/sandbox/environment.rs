@@ -111,7 +111,11 @@ fn instruct_launcher(
     let folder = launchers_folder(spec);
     // Last, so that a library of the function's own still gets the calls that it wraps.
     let preloads = variables.entry("LD_PRELOAD".to_owned()).or_default();
-    preloads.push_str(&format!(" {folder}/fcfaas_native.so"));
+    let library = match spec.launcher() {
+        Runtime::Java => "fcfaas_java.so",
+        _ => "fcfaas_native.so",
+    };
+    preloads.push_str(&format!(" {folder}/{library}"));
     if spec.launcher() == Runtime::Nodejs {
         // First, so that it sees what the function's own preloaded modules do.
         let options = variables.entry("NODE_OPTIONS".to_owned()).or_default();

@@ -6,6 +6,7 @@
 mod cgroup;
 mod command;
 mod environment;
+mod jvm;
 mod memory;
 mod mounts;
 mod peak;

@@ -11,6 +11,7 @@ crate::cases![
     no_channel_carries_a_secret_where_less_of_init_is_shared,
     a_fresh_process_finds_nothing_that_a_rewind_could_not_undo,
     what_no_checkpoint_can_hold_is_not_shared,
+    a_socket_whose_peer_has_gone_is_held,
     a_connection_from_init_is_made_again_or_cut_by_snap_start,
 ];
 
@@ -75,6 +76,10 @@ fn what_no_checkpoint_can_hold_is_not_shared() {
             "unread data",
         ),
         (
+            "import socket; a, b = socket.socketpair(); a.send(b'x'); a.close()",
+            "unread data",
+        ),
+        (
             "import mmap; shared = mmap.mmap(-1, 1 << 30)",
             "shared memory",
         ),
@@ -95,6 +100,20 @@ fn what_no_checkpoint_can_hold_is_not_shared() {
             "{checkpoint:?}"
         );
         assert_eq!(host.invoke(&quoted("os.system('true')")).ok(), 0);
+    }
+}
+
+fn a_socket_whose_peer_has_gone_is_held() {
+    let source = format!("{EVALUATOR}\nimport socket\ndead = socket.socketpair()[0]");
+    let mut host = Host::start("app.py", &source);
+    let sharing = host.load(checkpointed()).unwrap().sharing.unwrap();
+    assert_eq!(sharing.shared, SharedInit::Whole);
+    for code in [
+        "len(dead.recv(1))",
+        "dead.close() or 0",
+        "len(dead.recv(1))",
+    ] {
+        assert_eq!(host.invoke(&quoted(code)).ok(), 0);
     }
 }
 

@@ -52,8 +52,22 @@ pub fn build_assets() {
     let assets = fcfaas_rootfs::Assets::new(fcfaas_rootfs::default_cache_dir().unwrap());
     let mut nodes = RuntimeName::from(fcfaas_protocol::Runtime::Nodejs).candidates();
     nodes.retain(|&it| assets.check_supply(it).is_ok());
-    for runtime in nodes.into_iter().take(1).chain(newer_runtimes()) {
+    let javas = java_runtimes().iter().map(|name| name.parse().unwrap());
+    for runtime in nodes
+        .into_iter()
+        .take(1)
+        .chain(newer_runtimes())
+        .chain(javas)
+    {
         assets.root(runtime, &|_: &str| {}).unwrap();
+    }
+}
+
+/// The newest Java, or with `FCFAAS_THOROUGH` both.
+pub fn java_runtimes() -> &'static [&'static str] {
+    match std::env::var_os("FCFAAS_THOROUGH") {
+        Some(_) => &["java17", "java21"],
+        None => &["java21"],
     }
 }
 

@@ -40,6 +40,8 @@ pub fn build_all() {
         rust,
         aws_python_runtime,
         moto,
+        java_plain,
+        java_libraries,
     ] {
         build();
     }
@@ -215,6 +217,49 @@ pub fn aws_node_runtime(is_new: bool) -> String {
         let executable = fs::Permissions::from_mode(0o755);
         fs::set_permissions(dir.join("start-client"), executable).unwrap();
     })
+}
+
+/// A shaded jar, with Lambda's event types and `org.crac`.
+pub fn java_plain() -> String {
+    maven_jar(&function("java/plain"))
+}
+
+/// A zip's layout, with the AWS SDK, PostgreSQL's driver, HikariCP, Jackson and Log4j in `lib`.
+pub fn java_libraries() -> String {
+    maven_jar(&function("java/libraries"))
+}
+
+/// Builds a copy of the Maven project in the folder `project`, and gives the path of its jar.
+pub fn maven_jar(project: &str) -> String {
+    let mut tar = Command::new("tar");
+    tar.args([
+        "--create",
+        "--sort=name",
+        "--mtime=@0",
+        "--exclude=./target",
+        ".",
+    ]);
+    let sources = tar.current_dir(project).output().unwrap();
+    assert!(sources.status.success(), "{sources:?}");
+    let folder = cached(&Digest::of(&sources.stdout).to_string(), &[], |dir| {
+        let copy = tempfile::tempdir().unwrap();
+        fs::write(copy.path().join("sources.tar"), &sources.stdout).unwrap();
+        let run = |line: &str| {
+            let (program, words) = line.split_once(' ').unwrap();
+            let mut command = Command::new(program);
+            command.env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1");
+            succeeds(command.args(words.split(' ')).current_dir(&copy));
+        };
+        run("tar xf sources.tar");
+        run("mvn --batch-mode --quiet -Dmaven.test.skip package");
+        // The shade plugin leaves the jar without its dependencies too, which is smaller.
+        let built = fs::read_dir(copy.path().join("target")).unwrap();
+        let paths = built.map(|entry| entry.unwrap().path());
+        let jars = paths.filter(|path| path.extension().is_some_and(|it| it == "jar"));
+        let jar = jars.max_by_key(|path| path.metadata().unwrap().len());
+        fs::copy(jar.unwrap(), dir.join("function.jar")).unwrap();
+    });
+    folder + "/function.jar"
 }
 
 fn npm_install(package: &str, target: &Path) {

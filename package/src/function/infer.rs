@@ -6,7 +6,7 @@ use encoding_rs::UTF_8;
 use fcfaas_protocol::Runtime;
 use regex_lite::Regex;
 
-use super::{OPT, TASK};
+use super::{OPT, TASK, java};
 use crate::Error;
 use crate::error::excerpt;
 use crate::tree::{Content, ROOT, Tree};
@@ -75,13 +75,20 @@ pub fn complete<C: Content>(
         (Some(Runtime::Provided), _) => return Ok(provided()),
         (None, _) if has_bootstrap(tree, TASK) => return Ok(provided()),
         (Some(runtime), Some(handler)) => return Ok((runtime, handler.to_owned())),
+        (None, Some(handler)) if is_java_handler(tree, handler) => {
+            return Ok((Runtime::Java, handler.to_owned()));
+        }
+        (Some(Runtime::Java), None) => java::find_handler(tree).map(|it| (Runtime::Java, it)),
         (None, Some(handler)) => runtime_of(tree, handler).map(|it| (it, handler.to_owned())),
         (runtime, None) => find_handler(&modules(tree, runtime)?),
     };
     match found {
         Err(_) if runtime.is_none() && has_bootstrap(tree, OPT) => Ok(provided()),
+        Err(_) if runtime.is_none() && handler.is_none() && is_only_java(tree) => {
+            Ok((Runtime::Java, java::find_handler(tree)?))
+        }
         Err(error) => {
-            let language = || unsupported_language(tree).map(Error::Language);
+            let language = || unrunnable(tree);
             Err(upper_case_source(tree, runtime)
                 .or_else(language)
                 .unwrap_or(error))
@@ -98,6 +105,9 @@ pub fn evidence_of<C: Content>(
 ) -> Evidence {
     if runtime.is_none_or(|it| it == Runtime::Provided) && has_bootstrap(tree, TASK) {
         return Evidence::Function;
+    }
+    if runtime == Some(Runtime::Java) || runtime.is_none() && is_java_handler(tree, handler) {
+        return java::evidence_of(tree, handler);
     }
     let Some((module, function)) = handler.rsplit_once('.') else {
         return Evidence::Nothing;
@@ -118,6 +128,26 @@ pub fn evidence_of<C: Content>(
     } else {
         Evidence::Module
     }
+}
+
+/// Whether the package has Java's files, and no module of another runtime's at its top.
+pub fn is_only_java<C>(tree: &Tree<C>) -> bool {
+    !top_names(tree).any(|name| is_source(name, None)) && java::is_java(tree)
+}
+
+fn is_java_handler<C>(tree: &Tree<C>, handler: &str) -> bool {
+    let has_module =
+        |language| (module_files(language, handler).iter()).any(|it| tree.file(it).is_some());
+    match java::evidence_of(tree, handler) {
+        Evidence::Function => true,
+        Evidence::Module => !LANGUAGES.iter().any(has_module),
+        Evidence::Nothing => handler.contains("::") && java::is_java(tree),
+    }
+}
+
+fn is_source(name: &str, runtime: Option<Runtime>) -> bool {
+    let extension = name.rsplit_once('.').map_or("", |it| it.1);
+    languages(runtime).any(|it| it.extensions.contains(&extension))
 }
 
 fn languages(runtime: Option<Runtime>) -> impl Iterator<Item = &'static Language> {
@@ -242,27 +272,26 @@ fn matches(modules: &[Module], rank: usize) -> Vec<(Runtime, String)> {
 
 /// The error for a package whose only modules have names such as `app.PY`.
 fn upper_case_source<C>(tree: &Tree<C>, runtime: Option<Runtime>) -> Option<Error> {
-    let is_source = |name: &str| {
-        let extension = name.rsplit_once('.').map_or("", |it| it.1);
-        languages(runtime).any(|it| it.extensions.contains(&extension))
-    };
+    let is_source = |name: &str| is_source(name, runtime);
     let name = top_names(tree).find(|it| is_source(&it.to_lowercase()))?;
     (!top_names(tree).any(is_source)).then(|| Error::UpperCaseExtension(excerpt(name)))
 }
 
-fn unsupported_language<C>(tree: &Tree<C>) -> Option<&'static str> {
+/// The error for a package in another language, or one of Java's that is not ready to run.
+fn unrunnable<C>(tree: &Tree<C>) -> Option<Error> {
     let top = tree.folder(ROOT, TASK)?;
     let near_top = |path: &Path| path.iter().count() <= 2;
+    let is_built = java::is_java(tree);
     tree.walk(top).find_map(|(path, _)| {
         let name = path.file_name()?.to_str()?;
         match name.rsplit_once('.')?.1 {
-            "class" => Some("Java"),
-            "jar" | "java" if near_top(&path) => Some("Java"),
-            "csproj" if near_top(&path) => Some(".NET"),
+            "jar" if near_top(&path) && !is_built => Some(Error::MisplacedJar(excerpt(name))),
+            "java" if !is_built => Some(Error::JavaSource(excerpt(name))),
+            "csproj" if near_top(&path) => Some(Error::Language(".NET")),
             "json" if name.ends_with(".deps.json") || name.ends_with(".runtimeconfig.json") => {
-                Some(".NET")
+                Some(Error::Language(".NET"))
             }
-            "rb" if path.iter().count() == 1 => Some("Ruby"),
+            "rb" if path.iter().count() == 1 => Some(Error::Language("Ruby")),
             _ => None,
         }
     })

@@ -2,6 +2,7 @@
 
 mod bootstrap;
 pub mod infer;
+mod java;
 mod layer;
 mod lint;
 pub mod wrapper;

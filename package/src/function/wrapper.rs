@@ -62,7 +62,18 @@ fn mount_top<C: Content>(
     let levels: Vec<_> = successors(Some(code), inward).collect();
     let innermost = levels.last().copied().unwrap_or(code);
     let Some(handler) = handler else {
-        return mount(tree, innermost);
+        // The folders of a Java package's name are no wrapper.
+        mount(tree, innermost)?;
+        let is_java = runtime.map_or_else(|| infer::is_only_java(tree), |it| it == Runtime::Java);
+        let is_whole_jar = tree.get(innermost, "META-INF").is_some();
+        return mount(
+            tree,
+            if is_java && !is_whole_jar {
+                code
+            } else {
+                innermost
+            },
+        );
     };
     let mut best = None;
     for &level in &levels {

@@ -61,11 +61,15 @@ pub fn pack_layer(path: &Path) -> Result<Vec<u8>, Error> {
     if path.is_dir() {
         let mut tree = Tree::new();
         let mut top = folder::list(&mut tree, path)?;
-        // Runtimes search /opt/python and /opt/nodejs, so such a folder keeps its name.
+        // Runtimes search /opt/python and the like, so such a folder keeps its name.
         let real = path.canonicalize().map_err(Error::reading(path))?;
         let lacks = |name| tree.get(top, name).is_none();
-        if let Some(name) = ["python", "nodejs"].iter().find(|it| real.ends_with(it))
-            && ["python", "nodejs", "bootstrap"].into_iter().all(lacks)
+        if let Some(name) = ["python", "nodejs", "java"]
+            .iter()
+            .find(|it| real.ends_with(it))
+            && ["python", "nodejs", "java", "bootstrap"]
+                .into_iter()
+                .all(lacks)
         {
             let inner = std::mem::replace(&mut top, tree.new_folder());
             tree.insert(top, name, Node::Folder(inner))?;

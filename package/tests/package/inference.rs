@@ -79,6 +79,34 @@ fn what_is_asked_for_is_kept() {
     }
 }
 
+/// The names that a class has if it implements a handler's interface.
+const JAVA_HANDLER: &str = "com/amazonaws/services/lambda/runtime/RequestHandler handleRequest";
+
+#[test]
+fn a_java_function_is_known_by_its_classes_or_jars() {
+    let library = ("com/amazonaws/Proxy.class", JAVA_HANDLER);
+    let jar = [
+        ("com/x/Main.class", JAVA_HANDLER),
+        library,
+        ("META-INF/MANIFEST.MF", ""),
+    ];
+    #[rustfmt::skip]
+    let cases = [
+        (&jar[..], "", "", "java21 com.x.Main", "com/x/Main.class"),
+        (&jar[..1], "", "", "java21 com.x.Main", "com/x/Main.class"),
+        (&jar, "java17", "", "java17 com.x.Main", "com/x/Main.class"),
+        (&jar[..1], "", "com.x.Main::go", "java21 com.x.Main::go", "com/x/Main.class"),
+        (&[("wrapper/a/B.class", "")], "java17", "a.B", "java17 a.B", "a/B.class"),
+        (&[("lib/all.jar", "")], "", "a.B::go", "java21 a.B::go", "lib/all.jar"),
+        (&[("lib/all.jar", ""), ("app.py", HANDLER)], "", "app.handler", "python3 app.handler", "app.py"),
+    ];
+    for (files, runtime, handler, runs, path) in cases {
+        let outcome = open(asking(&zip(files), runtime, handler)).unwrap();
+        assert_eq!(outcome.runs(), runs);
+        assert!(outcome.has(&format!("task/{path}")), "{outcome:?}");
+    }
+}
+
 #[test]
 fn doubt_and_other_languages_are_explained() {
     #[rustfmt::skip]
@@ -90,8 +118,10 @@ fn doubt_and_other_languages_are_explained() {
         (&[("a.py", ""), ("a.js", "")], "", "a.go", "--runtime"),
         (&[("a.py", "")], "", "go", "MODULE.FUNCTION"),
         (&[("a.py", "")], "provided.al2", "", "bootstrap"),
-        (&[("com/x/Main.class", "")], "", "com.x.Main::handle", "Java is not supported"),
-        (&[("app.jar", "")], "", "", "Java is not supported"),
+        (&[("com/x/Main.class", "")], "", "", "PACKAGE.CLASS::METHOD"),
+        (&[("A.class", JAVA_HANDLER), ("B.class", JAVA_HANDLER)], "java17", "", "A or B"),
+        (&[("app.jar", "")], "", "", "deploy that jar itself"),
+        (&[("pom.xml", ""), ("src/main/java/A.java", "")], "", "", "build the project"),
         (&[("A.dll", ""), ("A.deps.json", "")], "", "A::A.F::Go", ".NET is not supported"),
     ];
     for (files, runtime, handler, why) in cases {

@@ -14,7 +14,7 @@ use syscalls::Sysno;
 
 use super::epoll::Interests;
 use super::pipe::Backlog;
-use super::socket::Socket;
+use super::socket::{self, Socket};
 use super::watches::Watches;
 use super::{path_of, readiness, take_queued};
 use crate::error::{Result, Step, irreversible};
@@ -96,7 +96,9 @@ impl OpenFile {
             None if file_type.is_fifo() => Kind::Pipe(Backlog::capture(&file).step(CAPTURE)?),
             None if file_type.is_socket() => match Socket::capture(&file, links).step(CAPTURE)? {
                 socket @ Socket::Cut(_) => Kind::Socket(socket),
-                _ if readable => irreversible!("init left unread data in socket {number}"),
+                _ if readable && !socket::is_at_end(&file).step(CAPTURE)? => {
+                    irreversible!("init left unread data in socket {number}")
+                }
                 socket => Kind::Socket(socket),
             },
             None => Kind::Seekable {

@@ -139,6 +139,15 @@ impl Socket {
     }
 }
 
+/// Whether a socket is an empty stream whose peer has gone. It polls as readable for ever, and every
+/// JVM keeps one.
+pub(super) fn is_at_end(file: &OwnedFd) -> io::Result<bool> {
+    Ok(sockopt::socket_type(file)? == SocketType::STREAM
+        && super::readiness(file)?.contains(rustix::event::PollFlags::HUP)
+        && !sockopt::socket_acceptconn(file)?
+        && rustix::io::ioctl_fionread(file)? == 0)
+}
+
 /// Connects a cut socket afresh.
 pub(super) fn reconnect(file: &OwnedFd, peer: SocketAddr) -> io::Result<()> {
     net::connect_unspec(file)?;

@@ -134,6 +134,10 @@ fn lack(tree: &Path, runtime: RuntimeName) -> Option<String> {
         Some(format!(
             "cannot be for {runtime}, which uses the image of the default Python"
         ))
+    } else if runtime.runtime() == Runtime::Java {
+        Some(format!(
+            "cannot be for {runtime}, whose JVM is linked with the launcher's hooks"
+        ))
     } else if kind(program).is_err() {
         Some(format!("lacks a /{program} that all may read"))
     } else {

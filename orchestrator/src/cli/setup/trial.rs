@@ -50,8 +50,10 @@ pub fn run(
         "the {kind} backend boots no kernel; try yours with firecracker or qemu"
     );
     let try_one = |&runtime: &RuntimeName| {
+        let is_java = runtime.runtime() == Runtime::Java;
         let settings = Settings {
             runtime: Some(runtime),
+            handler: is_java.then(|| "fcfaas.launcher.Probe::handle".to_owned()),
             ..Settings::default()
         };
         let program = probe(&standalone.launcher, &settings, runtime, progress)?;
@@ -106,6 +108,8 @@ fn probe(
 ) -> Result<Program> {
     let (name, source) = match runtime.runtime() {
         Runtime::Nodejs => ("probe.js", include_str!("probe.js")),
+        // The handler is a class of the launcher's, but a package cannot be empty.
+        Runtime::Java => ("empty", ""),
         _ => ("probe.py", include_str!("probe.py")),
     };
     let folder = launcher.host.scratch.stage("probe");
