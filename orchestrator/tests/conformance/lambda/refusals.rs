@@ -17,7 +17,7 @@ pub fn what_is_lacking_or_wrong_is_refused_by_name(daemon: &mut Daemon) {
         "Root-Is-Purelib: false\nTag: cp311-cp311-macosx_14_0_arm64\n",
     );
     for (fields, named) in [
-        (json!({"Runtime": "java21"}), "Java"),
+        (json!({"Runtime": "java11"}), "java21"),
         (json!({"Runtime": "dotnet8"}), ".NET"),
         (json!({"Runtime": "python3.8"}), "python3.8"),
         (json!({"Architectures": ["arm64"]}), "arm64"),
