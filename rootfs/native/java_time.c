@@ -80,6 +80,9 @@ METHOD(void, catchUpNanoTime) { hidden = 0; }
 
 METHOD(void, skipTime, long nanos) { skipped += nanos; }
 
+// Without a version, this library would get libc's oldest, whose conditions have another layout.
+static void *condition_function(const char *name) { return dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2"); }
+
 // Call it with `waits_lock` held. Thread 0 finds a free slot.
 static struct wait *wait_of(int thread) {
     for (struct wait *wait = waits; wait < waits + MAX_WAITS; wait++)
@@ -93,7 +96,7 @@ REPLACEMENT int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_
     static __typeof__(pthread_cond_timedwait) *_Atomic real;
     static __thread int thread __attribute__((tls_model("initial-exec")));
     if (!real)
-        real = dlvsym(RTLD_NEXT, "pthread_cond_timedwait", "GLIBC_2.3.2");
+        real = condition_function("pthread_cond_timedwait");
     if (!thread)
         thread = gettid();
 
@@ -126,12 +129,13 @@ METHOD(long, timeLeft, int thread) {
 }
 
 METHOD(void, endWait, int thread) {
+    __typeof__(pthread_cond_broadcast) *broadcast = condition_function("pthread_cond_broadcast");
     pthread_mutex_lock(&waits_lock);
     struct wait *wait = wait_of(thread);
     // A waiter that holds its mutex is not asleep, and may be waiting for `waits_lock`.
     if (wait && pthread_mutex_trylock(wait->mutex) == 0) {
         wait->is_ended = 1;
-        pthread_cond_broadcast(wait->condition);
+        broadcast(wait->condition);
         pthread_mutex_unlock(wait->mutex);
     }
     pthread_mutex_unlock(&waits_lock);
