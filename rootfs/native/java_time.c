@@ -13,6 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 #define NANOS_PER_SECOND 1000000000L
 // Lambda's limit on threads.
 #define MAX_WAITS 1024
@@ -36,7 +37,8 @@ static pthread_mutex_t waits_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static _Atomic long skipped, hidden, held_at;
 static void *_Atomic nano_time_caller;
-static __thread int is_finding __attribute__((tls_model("initial-exec")));
+static THREAD_LOCAL int is_finding;
+static THREAD_LOCAL long last_reading;
 
 static int true_clock(clockid_t clock, struct timespec *time) {
     static __typeof__(clock_gettime) *_Atomic real;
@@ -60,6 +62,7 @@ REPLACEMENT int clock_gettime(clockid_t clock, struct timespec *time) {
     if (caller != nano_time_caller)
         return true_clock(clock, time);
     long held = held_at, nanos = held ? held : true_nanos(clock) + skipped - hidden;
+    last_reading = nanos;
     *time = (struct timespec){nanos / NANOS_PER_SECOND, nanos % NANOS_PER_SECOND};
     return 0;
 }
@@ -67,6 +70,8 @@ REPLACEMENT int clock_gettime(clockid_t clock, struct timespec *time) {
 METHOD(long, monotonicNanos) { return true_nanos(CLOCK_MONOTONIC); }
 
 METHOD(void, findNanoTime) { is_finding = 1; }
+
+METHOD(long, lastNanoTime) { return last_reading; }
 
 METHOD(void, holdNanoTime) { held_at = true_nanos(CLOCK_MONOTONIC) + skipped - hidden; }
 
@@ -94,7 +99,7 @@ static struct wait *wait_of(int thread) {
 REPLACEMENT int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *mutex,
                                        const struct timespec *deadline) {
     static __typeof__(pthread_cond_timedwait) *_Atomic real;
-    static __thread int thread __attribute__((tls_model("initial-exec")));
+    static THREAD_LOCAL int thread;
     if (!real)
         real = condition_function("pthread_cond_timedwait");
     if (!thread)

@@ -60,6 +60,11 @@ final class FunctionLoader extends URLClassLoader {
     @Override
     protected Class<?> findClass(String name) throws ClassNotFoundException {
         Positions.passClass(name);
+        // If init was stopped just now, the rehearsal may have loaded the class.
+        Class<?> loaded = findLoadedClass(name);
+        if (loaded != null) {
+            return loaded;
+        }
         if (name.startsWith(Positions.AWS_SDK) && name.endsWith("Client")) {
             sdkClients.add(name);
         }

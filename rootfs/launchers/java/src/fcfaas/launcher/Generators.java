@@ -37,7 +37,6 @@ final class Generators {
     /** How long before the launcher's start a reading of the clock may be, and still count as one. */
     private static final long CLOCK_MARGIN_MILLIS = 60_000;
     private static final long START_MILLIS = System.currentTimeMillis() - CLOCK_MARGIN_MILLIS;
-    private static final long START_NANOS = System.nanoTime();
 
     /** The generators to reseed, and the threads whose ThreadLocalRandom is in use. */
     private static final WeakSet SEEDED_BY_SYSTEM = new WeakSet();
@@ -63,12 +62,21 @@ final class Generators {
 
     static void noteSystemSeed(Object generator) {
         SEEDED_BY_SYSTEM.add(generator);
+        // A subclass may give out values without a call that can be seen.
+        if (isSubclassed(generator)) {
+            Watch.beforeDraw("the seed of a subclass of Random");
+        }
+    }
+
+    private static boolean isSubclassed(Object generator) {
+        return generator instanceof Random && generator.getClass() != Random.class;
     }
 
     /** A seed that is a reading of the clock is meant to differ, so it counts as the system's. */
     static void noteSeed(Object generator, long seed) {
+        // In a guest that has just booted, the nanoseconds pass through seeds such as 1234567890.
         boolean isTime = seed >= START_MILLIS && seed <= System.currentTimeMillis()
-                || seed >= START_NANOS && seed <= System.nanoTime();
+                || seed != 0 && seed == Native.lastNanoTime();
         if (isTime) {
             SEEDED_BY_SYSTEM.add(generator);
         } else {
@@ -124,7 +132,6 @@ final class Generators {
         }
     }
 
-    /** Writes the fields, since a subclass may override {@code setSeed}. */
     private static void reseed(Object generator, long seed) {
         if (generator instanceof AtomicLong seeder) {
             // One of the counters is multiplied at each use, and an even number would decay to zero.
@@ -133,9 +140,21 @@ final class Generators {
             Fields.setLong(Thread.class, generator, "threadLocalRandomSeed", seed);
         } else if (generator instanceof SplittableRandom) {
             Fields.setLong(SplittableRandom.class, generator, "seed", seed);
-        } else if (generator instanceof Random) {
-            ((AtomicLong) Fields.get(Random.class, generator, "seed")).set(seed & RANDOM_SEED_MASK);
-            Fields.setBoolean(Random.class, generator, "haveNextNextGaussian", false);
+        } else if (generator instanceof Random random) {
+            ((AtomicLong) Fields.get(Random.class, random, "seed")).set(seed & RANDOM_SEED_MASK);
+            Fields.setBoolean(Random.class, random, "haveNextNextGaussian", false);
+            if (isSubclassed(random)) {
+                reseedSubclass(random, seed);
+            }
         }
+    }
+
+    private static void reseedSubclass(Random generator, long seed) {
+        try {
+            generator.setSeed(seed);
+        } catch (RuntimeException refused) {
+            // One that takes no seed from outside has none of the system's either.
+        }
+        SEEDED_BY_SYSTEM.add(generator);
     }
 }

@@ -70,7 +70,7 @@ final class Hooks extends LauncherHooks {
 
     @Override
     public FileDescriptor openedSocket(FileDescriptor socket) {
-        Watch.afterSocket(socket);
+        Watch.afterSocket(Sockets.note(socket));
         return socket;
     }
 

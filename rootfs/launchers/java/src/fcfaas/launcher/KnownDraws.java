@@ -18,7 +18,10 @@ final class KnownDraws {
             "java.io.File$TempDirectory",
             "java.nio.file.TempFileHelper",
             // The id of one call, and the jitter of its retries and of refreshing credentials.
-            Positions.AWS_SDK,
+            "software.amazon.awssdk.awscore.",
+            "software.amazon.awssdk.core.",
+            "software.amazon.awssdk.retries.",
+            "software.amazon.awssdk.utils.",
             "com.amazonaws.http.",
             "com.amazonaws.retry.",
             // The nonce of one login.

@@ -22,6 +22,8 @@ final class Lifecycle {
     /** Whether a report is due to the agent, as init or a warm-up has run since the last one. */
     private boolean mustReport = true;
     private boolean hasRunHooks;
+    /** Whether an event has come that was no warm-up. */
+    private boolean hasServed;
 
     Lifecycle(Agent agent, Environment.Order order, Rehearsal rehearsal) {
         this.agent = agent;
@@ -32,7 +34,7 @@ final class Lifecycle {
 
     /** Starts watching init. Call it just before the handler is loaded. */
     void beginInit() {
-        Background.begin();
+        Threads.begin();
         if (isShared) {
             Watch.resume();
             Positions.begin(stopPoint, this::waitForRestore);
@@ -51,13 +53,14 @@ final class Lifecycle {
     Agent.Order nextEvent() {
         while (true) {
             String report = mustReport ? endInit() : "";
-            Agent.Order order = ask("invocation/next", report + state(Background.hasWork()));
+            Agent.Order order = ask("invocation/next", report + state(Threads.exist()));
             String chore = order.header(CHORE);
             if (isShared && (chore != null || order.header("Aws-Request-Id").startsWith(WARMUP))) {
                 mustReport = true;
                 Watch.resume();
             } else {
                 isShared = false;
+                hasServed |= chore == null;
             }
             if (chore == null) {
                 if (order.header("Fcfaas-Reseed") != null) {
@@ -72,7 +75,8 @@ final class Lifecycle {
     private Agent.Order ask(String route, String headers) {
         System.out.flush();
         System.err.flush();
-        if (!isShared) {
+        // Until the first request, init's timers keep the time that they have left.
+        if (hasServed) {
             return agent.ask(route, headers);
         }
         Clocks.hold();

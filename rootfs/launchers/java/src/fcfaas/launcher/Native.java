@@ -12,12 +12,12 @@ import jdk.internal.misc.Unsafe;
  */
 final class Native {
     static final int READ = 0;
-    static final int CLOSE = 3;
     static final int FSTAT = 5;
     static final int SOCKET = 41;
     static final int CONNECT = 42;
     static final int SENDTO = 44;
     static final int SETSOCKOPT = 54;
+    static final int GETSOCKOPT = 55;
     static final int EINTR = 4;
 
     private static final Unsafe UNSAFE = Unsafe.getUnsafe();
@@ -42,6 +42,9 @@ final class Native {
 
     /** Takes the calling thread's next reader of the clock to be {@link System#nanoTime}. */
     static native void findNanoTime();
+
+    /** What {@link System#nanoTime} last returned to the calling thread, or 0. */
+    static native long lastNanoTime();
 
     /** Makes {@link System#nanoTime} stand still. */
     static native void holdNanoTime();

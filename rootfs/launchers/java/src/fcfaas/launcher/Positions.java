@@ -77,7 +77,7 @@ final class Positions {
 
     /** Call it before a class is loaded. The SDK's classes give the last points before its calls. */
     static void passClass(String name) {
-        if (isCounting && isMainThread() && startsWithAny(name, AWS_SDKS)) {
+        if (isCounting && isMainThread() && startsWithAny(name, AWS_SDKS) && !isDefiningClass()) {
             pass("class");
         }
     }
@@ -116,6 +116,11 @@ final class Positions {
             }
         }
         return false;
+    }
+
+    /** Whether a subclass is half defined, which a rehearsal could then define a second time. */
+    private static boolean isDefiningClass() {
+        return STACK.walk(all -> all.anyMatch(frame -> frame.getMethodName().startsWith("defineClass")));
     }
 
     private static boolean isInSdk() {

@@ -1,10 +1,7 @@
 package fcfaas.launcher;
 
 import fcfaas.launcher.Positions.Position;
-import java.io.FileDescriptor;
 import java.net.InetAddress;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.HashMap;
@@ -16,8 +13,6 @@ import java.util.Set;
 /** Records the actions of init that cannot be shared: random draws and sockets. */
 final class Watch {
     private static final int MAX_REPORTED = 32;
-    private static final int STAT_BYTES = 144;
-    private static final int INODE_OFFSET = 8;
     private static final Position BEFORE_LAUNCHER = new Position(-1, null);
 
     /** The point before each thread's latest look-up of a host, and before the socket that it is opening. */
@@ -97,15 +92,14 @@ final class Watch {
         }
     }
 
-    static void afterSocket(FileDescriptor socket) {
+    static void afterSocket(int descriptor) {
         Position position = isOn ? OPENING.get() : null;
         if (position != null) {
             OPENING.remove();
-            int descriptor = Fields.getInt(FileDescriptor.class, socket, "fd");
             String place = Positions.place(Positions.frames());
             synchronized (Watch.class) {
                 SOCKETS.removeIf(earlier -> earlier.descriptor == descriptor);
-                SOCKETS.add(new Action(position, place, null, descriptor, inodeOf(descriptor)));
+                SOCKETS.add(new Action(position, place, null, descriptor, Sockets.inodeOf(descriptor)));
             }
         }
     }
@@ -130,7 +124,7 @@ final class Watch {
     static synchronized Map<String, Object> report() {
         List<Action> actions = new ArrayList<>();
         if (isOn) {
-            SOCKETS.removeIf(socket -> inodeOf(socket.descriptor) != socket.inode);
+            SOCKETS.removeIf(socket -> Sockets.inodeOf(socket.descriptor) != socket.inode);
             actions.addAll(SOCKETS);
             if (draw != null) {
                 actions.add(draw);
@@ -151,17 +145,5 @@ final class Watch {
         isOn = false;
         notesPeers = false;
         return report;
-    }
-
-    /** The inode of an open file, or -1. */
-    private static long inodeOf(int descriptor) {
-        try (Native.Memory status = new Native.Memory(STAT_BYTES)) {
-            if (Native.call(Native.FSTAT, descriptor, status.address, 0, 0, 0) < 0) {
-                return -1;
-            }
-            byte[] bytes = new byte[STAT_BYTES];
-            status.read(bytes, 0, STAT_BYTES);
-            return ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN).getLong(INODE_OFFSET);
-        }
     }
 }

@@ -29,12 +29,20 @@ public class Table implements RequestHandler<Map<String, String>, String> {
     @Override
     public String handleRequest(Map<String, String> event, Context context) {
         LOG.info("reading {}", JSON.valueToTree(event));
+        if (event.containsKey("later")) {
+            // Nothing waits for these calls, of which the second follows the answer to the first.
+            asyncClient.getItem(request("first")).thenRun(() -> asyncClient.getItem(request(event.get("later"))));
+            return "sent";
+        }
         return read(event.get("id"));
     }
 
+    private static GetItemRequest request(String id) {
+        return GetItemRequest.builder().tableName("items").key(Map.of("id", AttributeValue.fromS(id))).build();
+    }
+
     private String read(String id) {
-        GetItemRequest request =
-                GetItemRequest.builder().tableName("items").key(Map.of("id", AttributeValue.fromS(id))).build();
+        GetItemRequest request = request(id);
         var response = asyncClient == null ? client.getItem(request) : asyncClient.getItem(request).join();
         return response.item().get("id").s();
     }

@@ -20,6 +20,21 @@ public class Draws {
     private final SecureRandom seededSecurely = SecureRandom.getInstance("SHA1PRNG");
     private int calls;
 
+    /** A generator with a state of its own, which the constructor of {@link Random} seeds. */
+    private static class Counter extends Random {
+        private long state;
+
+        @Override
+        public void setSeed(long seed) {
+            state = seed;
+        }
+
+        @Override
+        public long nextLong() {
+            return state++;
+        }
+    }
+
     public Draws() throws Exception {
         seededSecurely.setSeed(7);
         ExecutorService pool = Executors.newSingleThreadExecutor();
@@ -29,6 +44,7 @@ public class Draws {
         generators.put("random", new Random()::nextLong);
         generators.put("gaussian", new Random()::nextGaussian);
         generators.put("clock", new Random(System.currentTimeMillis())::nextLong);
+        generators.put("nanos", new Random(System.nanoTime())::nextLong);
         generators.put("splittable", new SplittableRandom()::nextLong);
         generators.put("new-splittable", () -> new SplittableRandom().nextLong());
         generators.put("local", ThreadLocalRandom.current()::nextLong);
@@ -40,6 +56,10 @@ public class Draws {
             generators.put(algorithm, SecureRandom.getInstance(algorithm)::nextLong);
         }
         String keep = System.getenv().getOrDefault("KEEP", "");
+        if (keep.equals("subclass")) {
+            generators.put("random", new Counter()::nextLong);
+            kept.put(keep, generators.get("random").call().toString());
+        }
         for (String name : generators.keySet()) {
             if (keep.equals("all") || keep.equals(name)) {
                 kept.put(name, generators.get(name).call().toString());
