@@ -250,7 +250,8 @@ pub fn maven_jar(project: &str) -> String {
             command.env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1");
             succeeds(command.args(words.split(' ')).current_dir(&copy));
         };
-        run("tar xf sources.tar");
+        // Maven would not copy a resource that is dated 1970.
+        run("tar --extract --touch --file=sources.tar");
         run("mvn --batch-mode --quiet -Dmaven.test.skip package");
         // The shade plugin leaves the jar without its dependencies too, which is smaller.
         let built = fs::read_dir(copy.path().join("target")).unwrap();
