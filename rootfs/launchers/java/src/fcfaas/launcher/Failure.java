@@ -11,7 +11,7 @@ final class Failure {
     /** Bounds a chain of causes, which may be a loop. */
     private static final int MAX_CAUSES = 16;
     private static final List<String> CALLERS = List.of(
-            "fcfaas.", "jdk.internal.reflect.", "java.lang.reflect.", "java.lang.Class");
+            "fcfaas.", "jdk.internal.reflect.", "java.lang.invoke.", "java.lang.reflect.", "java.lang.Class");
 
     private Failure() {}
 

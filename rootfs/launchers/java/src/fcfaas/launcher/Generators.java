@@ -96,7 +96,7 @@ final class Generators {
     }
 
     static void beforeDraw(Object generator) {
-        if (Watch.isOn() && (generator instanceof ThreadLocalRandom || SEEDED_BY_SYSTEM.contains(generator))) {
+        if (Watch.judgesDraws() && (generator instanceof ThreadLocalRandom || SEEDED_BY_SYSTEM.contains(generator))) {
             Watch.beforeDraw("a random number");
         }
     }

@@ -60,6 +60,7 @@ final class Lifecycle {
                 Watch.resume();
             } else {
                 isShared = false;
+                Watch.end();
                 hasServed |= chore == null;
             }
             if (chore == null) {
@@ -143,6 +144,7 @@ final class Lifecycle {
             Watch.resume();
             doChore(chore);
         }
+        Watch.end();
         Watch.forgetPeers();
         Generators.reseed();
         isShared = false;

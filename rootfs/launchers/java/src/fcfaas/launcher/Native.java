@@ -18,6 +18,7 @@ final class Native {
     static final int SENDTO = 44;
     static final int SETSOCKOPT = 54;
     static final int GETSOCKOPT = 55;
+    static final int GETRANDOM = 318;
     static final int EINTR = 4;
 
     private static final Unsafe UNSAFE = Unsafe.getUnsafe();

@@ -47,7 +47,7 @@ final class SdkRehearsal {
             try (Stub stub = new Stub()) {
                 rehearse(client.group(1), client.group(2), stub.address(), deadline);
             } catch (IOException | ReflectiveOperationException | LinkageError failed) {
-                omission = "its version of the AWS SDK is unknown (" + failed + ")";
+                omission = "making a client of the AWS SDK failed with " + (failed.getCause() == null ? failed : failed.getCause());
             }
         }
         return omission;

@@ -24,6 +24,8 @@ final class Watch {
     private static final Set<String> PEERS = new LinkedHashSet<>();
 
     private static volatile boolean isOn;
+    /** Whether a checkpoint may still come, though the report has been made. */
+    private static volatile boolean isExposing;
     private static volatile boolean notesPeers = true;
     /** The earliest draw. */
     private static volatile Action draw;
@@ -37,6 +39,15 @@ final class Watch {
         return isOn;
     }
 
+    static boolean judgesDraws() {
+        return isOn || isExposing;
+    }
+
+    /** Call it once the checkpoint is past. */
+    static void end() {
+        isExposing = false;
+    }
+
     /** Watches from now until the next report. */
     static void resume() {
         isOn = true;
@@ -48,12 +59,12 @@ final class Watch {
     }
 
     static void noteDrawBeforeLauncher() {
-        noteDraw(new Action(BEFORE_LAUNCHER, null, "a Java agent drew a random value", 0, 0));
+        keepIfEarliest(new Action(BEFORE_LAUNCHER, null, "a Java agent drew a random value", 0, 0));
     }
 
     /** Call it before the calling thread takes {@code what}, as init may be stopped here. */
     static void beforeDraw(String what) {
-        if (!isOn || draw != null && Positions.isMainThread() || IS_INSIDE.get() != null) {
+        if (!judgesDraws() || draw != null && Positions.isMainThread() || IS_INSIDE.get() != null) {
             return;
         }
         IS_INSIDE.set(true);
@@ -62,16 +73,25 @@ final class Watch {
             String caller = KnownDraws.keeperIn(frames);
             if (caller != null) {
                 Position position = Positions.pass("draw");
-                if (isOn) {
-                    noteDraw(new Action(position, Positions.place(frames), caller + " drew " + what, 0, 0));
-                }
+                noteDraw(position, frames, caller + " drew " + what);
             }
         } finally {
             IS_INSIDE.remove();
         }
     }
 
-    private static synchronized void noteDraw(Action action) {
+    private static synchronized void noteDraw(Position position, List<StackWalker.StackFrame> frames, String what) {
+        if (isOn) {
+            keepIfEarliest(new Action(position, Positions.place(frames), what, 0, 0));
+        } else if (isExposing) {
+            // It is too late for the report, but the agent sees this system call.
+            try (Native.Memory unused = new Native.Memory(1)) {
+                Native.call(Native.GETRANDOM, unused.address, 1, 0, 0, 0);
+            }
+        }
+    }
+
+    private static synchronized void keepIfEarliest(Action action) {
         if (draw == null || action.position.order() < draw.position.order()) {
             draw = action;
         }
@@ -142,6 +162,7 @@ final class Watch {
         Map<String, Object> report = new HashMap<>();
         report.put("actions", described);
         report.put("peers", new ArrayList<>(PEERS));
+        isExposing |= isOn;
         isOn = false;
         notesPeers = false;
         return report;
