@@ -20,6 +20,7 @@ mod idle;
 mod installing;
 mod invoking;
 mod isolation;
+mod java;
 mod lab;
 mod lambda;
 mod lifecycle;
@@ -82,6 +83,8 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     calls::nested_calls_pass_a_full_pool_and_stop_at_a_depth,
     connections::psycopg_and_pg_query_a_database_on_the_host,
     preconnect::a_connection_that_cannot_be_opened_ahead_fails_no_request,
+    java::java_takes_each_form_of_handler,
+    java::javas_variables_follow_a_rotation,
     peers::the_launchers_answer_as_awss_clients_do,
     values::no_generator_repeats_though_the_launcher_does_not_know_it,
     values::a_seed_of_the_owners_keeps_its_sequence,
@@ -212,6 +215,12 @@ const LONG: &[Scenario] = scenarios![
     soak::a_soak_gives_right_answers_or_errors_and_leaks_nothing,
     overcommit::all_grow_to_their_limits_under_a_cap_and_none_is_lost,
     runtimes::custom_runtimes_are_rewound,
+    java::java_is_rewound_and_never_repeats_itself,
+    java::javas_init_is_shared_only_up_to_a_value_that_it_keeps,
+    java::snap_start_runs_cracs_hooks_and_reseeds_java,
+    java::what_java_leaves_for_later_arrives_once,
+    java::javas_jdbc_gives_each_request_its_own_session,
+    java::the_aws_sdk_for_java_shares_no_connection_and_no_call_id,
     examples::the_trade_audit_checks_fifty_rules,
     examples::the_image_pipeline_passes_megabytes,
     calls::a_boto3_client_from_init_follows_a_rotation_and_fans_out,
