@@ -47,8 +47,13 @@ impl Store {
         key: &str,
     ) -> Result<(), Error> {
         let name = table.entry(key);
+        let known = lock(&sharing.mirrored).get(&name).copied();
         sharing.bucket.change(|view| {
             let entry = view.index.entries.get(&name);
+            // A schedule may remove itself, which must not undo a user's change on another host.
+            if table == Table::Schedules && entry.is_some_and(|it| Some(it.digest) != known) {
+                return Err(Error::Overtaken);
+            }
             Ok(Vec::from_iter(
                 entry.map(|_| Edit::Entry(name.clone(), None)),
             ))

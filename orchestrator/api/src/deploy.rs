@@ -100,7 +100,14 @@ async fn roll_out(
     settings.validate()?;
     let mut shown = latest.map(|it| it.shown.clone()).unwrap_or_default();
     if request.reset {
-        shown.retain(|field, _| !["LoggingConfig", "SnapStart"].contains(&field.as_str()));
+        let settings = [
+            "DeadLetterConfig",
+            "LoggingConfig",
+            "SnapStart",
+            "TenancyConfig",
+            "VpcConfig",
+        ];
+        shown.retain(|field, _| !settings.contains(&field.as_str()));
     }
     change_shown(&mut shown, request.snap_start, request.logging)?;
     let deployed = async {

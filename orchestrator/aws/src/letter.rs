@@ -52,7 +52,7 @@ impl Aws {
         keys: &Credentials,
         letter: Letter,
     ) -> Result<()> {
-        let (client, url) = self.find_queue(queue, keys).await?;
+        let (client, url) = self.client_and_url(queue, keys).await;
         let request = (client.send_message().queue_url(url))
             .set_message_attributes(attributes!(aws_sdk_sqs, letter))
             .message_body(letter.body);

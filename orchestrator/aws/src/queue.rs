@@ -85,7 +85,7 @@ impl From<types::Message> for Message {
 impl Aws {
     /// Finds a queue, and reads its visibility time-out.
     pub async fn queue(&self, arn: &ResourceArn, keys: &Credentials) -> Result<Queue> {
-        let (client, url) = self.find_queue(arn, keys).await?;
+        let (client, url) = self.client_and_url(arn, keys).await;
         let name = QueueAttributeName::VisibilityTimeout;
         let request = client.get_queue_attributes().queue_url(&url);
         let found = Box::pin(request.attribute_names(name.clone()).send()).await;
@@ -99,17 +99,16 @@ impl Aws {
         })
     }
 
-    /// The SDK sends the URL as a parameter, and never calls it.
-    pub(crate) async fn find_queue(
+    /// The SDK sends the URL as a parameter, and never calls it. It is not asked of SQS, as the roles
+    /// that Lambda needs may not call GetQueueUrl.
+    pub(crate) async fn client_and_url(
         &self,
         arn: &ResourceArn,
         keys: &Credentials,
-    ) -> Result<(Client, String)> {
-        let client = Client::new(&self.config_for(&arn.region, keys).await);
-        let request = client.get_queue_url().queue_name(&arn.name);
-        let found = Box::pin(request.queue_owner_aws_account_id(&arn.account).send()).await;
-        let url = found.map_err(|it| Service::Sqs.error(&it))?.queue_url;
-        Ok((client, url.context("SQS did not give the queue's URL")?))
+    ) -> (Client, String) {
+        let (region, account, name) = (&arn.region, &arn.account, &arn.name);
+        let url = format!("https://sqs.{region}.amazonaws.com/{account}/{name}");
+        (Client::new(&self.config_for(region, keys).await), url)
     }
 }
 

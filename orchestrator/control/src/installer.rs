@@ -104,8 +104,8 @@ impl Installer {
         self.install_others_changes().await.map(|()| changing)
     }
 
-    /// Replaces a record of `catalog` with what `make` returns, or removes it for `None`. No other
-    /// host's change is lost, unless the record is removed. Not to be cancelled.
+    /// Replaces a record of `catalog` with what `make` returns, or removes it for `None`. If another
+    /// host changes the record first, `make` is called again. Not to be cancelled.
     pub async fn revise<R: Record + Clone + Send + Sync + 'static>(
         self: &Arc<Self>,
         catalog: &Catalog<R>,

@@ -92,13 +92,14 @@ class Outcomes(Case):
         self.assertEqual(event["detail"]["requestContext"]["condition"], "ZeroReservedConcurrency")
 
     def test_what_is_not_delivered_is_kept_and_a_success_does_not_run_again(self):
+        before = metric("failed_deliveries_total", "source")
         missing = "arn:aws:sqs:eu-west-1:123456789012:later"
         self.configure(success=missing, dead_letters=missing)
         for answer in [7, "raise"]:
             self.send()
             self.call().answer(answer)
         until(lambda: [it["state"] for it in events()] == ["failed"] * 2)
-        self.assertEqual(metric("failed_deliveries_total", "source"), 2)
+        self.assertEqual(metric("failed_deliveries_total", "source"), before + 2)
         order("kill")
         order("start")
         self.assertEqual(metric("events", "source", "failed"), 2)
@@ -111,6 +112,17 @@ class Outcomes(Case):
         results = [json.loads(queue.take()["Body"])["responsePayload"] for _ in range(2)]
         self.assertCountEqual(results, [7, 8])
         self.assertNoCall()
+
+    def test_a_removed_destination_gets_nothing(self):
+        self.configure(success="arn:aws:sqs:eu-west-1:123456789012:wrong")
+        self.send()
+        self.call().answer()
+        until(lambda: [it["state"] for it in events()] == ["failed"])
+        self.configure()
+        queue = Queue("wrong")
+        fcfaas("events", "source", "--retry")
+        until(lambda: events() == [])
+        self.assertEqual(len(queue), 0)
 
 
 if __name__ == "__main__":

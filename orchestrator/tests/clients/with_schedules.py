@@ -87,10 +87,6 @@ class Ticks(Case):
         self.assertNoCall()
         [shown] = json.loads(fcfaas("schedule", "list", "--json"))
         self.assertEqual(shown["next_tick"], text(first + timedelta(hours=4)))
-        # A clock that was a year ahead does not silence the schedule for a year.
-        with while_killed("hourly") as record:
-            record["done_until"] = text(first + timedelta(days=365))
-        until(lambda: text(first + timedelta(hours=1)) in fcfaas("schedule", "list"))
 
     def test_a_claimed_tick_fires_once_whether_or_not_its_event_was_stored(self):
         self.create("claimed", "rate(1 day)", {"Input": '"made"'})

@@ -62,6 +62,7 @@ class Mappings(Case):
                 "Kafka",
                 {"SelfManagedEventSource": {"Endpoints": {"KAFKA_BOOTSTRAP_SERVERS": ["a:1"]}}},
             ),
+            ("time-out of 0", {"EventSourceArn": self.queue("-0", VisibilityTimeout=0).arn}),
             ("does not exist", {"EventSourceArn": queue + "x"}),
             ("region", {"EventSourceArn": "arn:aws:sqs:example.test/:123456789012:q"}),
             ("batching window", {"BatchSize": 11}),
@@ -166,6 +167,8 @@ class Functions(Case):
         tenancy = {"TenantIsolationMode": "PER_TENANT"}
         api = self.create("guarded", **vpc, Tags={"fcfaas:network": "none"}, TenancyConfig=tenancy)
         self.assertNotIn("FunctionError", api.invoke(FunctionName="guarded", TenantId="a"))
+        untag = {"Resource": FUNCTION + "guarded", "TagKeys": ["fcfaas:network"]}
+        self.refused(INVALID, "VpcConfig", api.untag_resource, **untag)
         for kind in ["RequestResponse", "Event"]:
             self.refused(
                 INVALID, "tenant id", api.invoke, FunctionName="guarded", InvocationType=kind
@@ -190,6 +193,10 @@ class Functions(Case):
             FunctionName="guarded",
             **pinned,
         )
+
+        fcfaas("deploy", "guarded", os.environ["EXAMPLES"] + "hello", "--reset")
+        self.assertNotIn("FunctionError", api.invoke(FunctionName="guarded"))
+        self.assertNotIn("VpcConfig", api.get_function_configuration(FunctionName="guarded"))
 
     def test_a_loop_runs_on_only_if_it_is_allowed(self):
         source = """import os, urllib.request as web

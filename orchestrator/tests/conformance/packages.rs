@@ -137,7 +137,7 @@ pub fn orders() -> String {
         fs::write(dir.join("sources.tar"), &sources).unwrap();
         succeeds(
             Command::new("sh")
-                .args(["-c", "tar xf sources.tar && ./make-packages"])
+                .args(["-c", "tar xmf sources.tar && ./make-packages"])
                 .current_dir(dir),
         );
     })

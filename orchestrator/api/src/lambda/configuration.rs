@@ -157,6 +157,7 @@ impl Fields {
         if self.kms_key_arn.is_some() {
             version.shown.remove("KMSKeyArn");
         }
+        let sets_vpc = self.vpc_config.is_some();
         let has_network = tags.contains_key(NETWORK) || settings.network != Default::default();
         for (field, json) in [
             ("DeadLetterConfig", self.dead_letter_config),
@@ -171,11 +172,17 @@ impl Fields {
                 object if object.is_empty() => version.shown.remove(field),
                 object => {
                     let object = Value::from(object);
-                    check_object(field, &object, has_network)?;
+                    check_object(field, &object)?;
                     version.shown.insert(field.to_owned(), object)
                 }
             };
         }
+
+        require!(
+            !sets_vpc || has_network || !version.is_in_vpc(),
+            "a VpcConfig limits nothing here, and the function could reach the internet. Say what \
+             it may reach in the tag {NETWORK}, such as 10.1.0.0/16:5432 or open"
+        );
 
         let mut leases = Vec::new();
         if let Some(arns) = self.layers {
@@ -192,7 +199,7 @@ impl Fields {
 }
 
 /// Refuses a setting that would be stored, but not do what its owner relies on.
-fn check_object(field: &str, object: &Value, has_network: bool) -> Result<(), Rejected> {
+fn check_object(field: &str, object: &Value) -> Result<(), Rejected> {
     let is_one_of = |key: &str, known: &[&str]| {
         require!(
             known.iter().any(|it| object[key] == *it),
@@ -208,14 +215,6 @@ fn check_object(field: &str, object: &Value, has_network: bool) -> Result<(), Re
         "LoggingConfig" => Logging::check(object),
         "SnapStart" => is_one_of("ApplyOn", &["PublishedVersions", "None"]),
         "TenancyConfig" => is_one_of("TenantIsolationMode", &["PER_TENANT"]),
-        "VpcConfig" if !object["SubnetIds"].is_null() || !object["SecurityGroupIds"].is_null() => {
-            require!(
-                has_network,
-                "a VpcConfig limits nothing here, and the function could reach the internet. Say \
-                 what it may reach in the tag {NETWORK}, such as 10.1.0.0/16:5432 or open"
-            );
-            Ok(())
-        }
         _ => Ok(()),
     }
 }

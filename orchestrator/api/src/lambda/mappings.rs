@@ -293,7 +293,7 @@ pub(super) async fn list(
 
 fn show(context: &Context, principal: &Principal, key: &Name, record: &MappingRecord) -> Value {
     let status = context.triggers.mappings.status(key);
-    let result = match status.stoppage.or(status.failure) {
+    let result = match status.problem() {
         Some(problem) => format!("PROBLEM: {problem}"),
         None if status.taken + status.failed == 0 => "No records processed".to_owned(),
         None => "OK".to_owned(),

@@ -4,11 +4,11 @@ use axum::Json;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use fcfaas_model::catalog::tags::{self, Tags};
+use fcfaas_model::catalog::tags::{self, NETWORK, Tags};
 use fcfaas_model::catalog::{FunctionRecord, MappingRecord, Name, Target};
-use fcfaas_model::ensure;
 use fcfaas_model::error::Conflict;
 use fcfaas_model::principal::Principal;
+use fcfaas_model::{ensure, require};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -98,6 +98,11 @@ async fn change(
     let retag = move |record: &mut FunctionRecord| {
         let (old, mut settings) = (record.tags.clone(), record.newest().settings.clone());
         edit(&mut record.tags);
+        let loses_rules = old.contains_key(NETWORK) && !record.tags.contains_key(NETWORK);
+        require!(
+            !loses_rules || !record.newest().is_in_vpc(),
+            "without {NETWORK} the function could reach the internet; remove its VpcConfig first"
+        );
         tags::apply(&old, &record.tags, &mut settings)?;
         Ok::<_, fcfaas_model::Error>(settings)
     };

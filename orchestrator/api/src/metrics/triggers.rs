@@ -105,7 +105,7 @@ impl TriggerReading {
             "Messages that mappings received",
             messages,
         )?;
-        let stopped = each(&self.mappings, |it| it.stoppage.is_some().into());
+        let stopped = each(&self.mappings, |it| it.is_stopped().into());
         page.gauge(
             "queue_stopped",
             "1 if a mapping cannot use its queue or its function",
@@ -115,7 +115,7 @@ impl TriggerReading {
             [("fired", it.fired), ("missed", it.missed)]
         });
         page.counter("schedule_ticks", "Ticks that this host claimed", ticks)?;
-        let failing = each(&self.schedules, |it| it.problem.is_some().into());
+        let failing = each(&self.schedules, |it| it.problem().is_some().into());
         page.gauge(
             "schedule_failing",
             "1 if the last tick has not reached its target",

@@ -145,6 +145,7 @@ impl Fields {
             modified: now,
             timed: now,
             done_until: now,
+            skipped: None,
             firing: None,
             region,
         })

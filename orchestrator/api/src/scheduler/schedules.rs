@@ -147,8 +147,8 @@ pub async fn overview(context: Context, principal: Principal) -> Reply<Json<Vec<
             time_zone: record.timing.time_zone.clone(),
             target: record.target.arn.clone(),
             is_enabled: record.is_enabled,
-            next_tick: next_tick(&record).filter(|_| record.is_enabled),
-            problem: statuses.remove(&key).and_then(|it| it.problem),
+            next_tick: next_tick(&record, jiff::Timestamp::now()).filter(|_| record.is_enabled),
+            problem: statuses.remove(&key).and_then(|it| it.problem().cloned()),
             tenant: key.tenant,
         };
         Ok(all.into_iter().map(describe).collect())

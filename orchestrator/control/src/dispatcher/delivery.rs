@@ -14,7 +14,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::{Dispatcher, Outcome};
+use super::{Dispatcher, Outcome, QueuePlace};
 use crate::events::{Condition, Ending, EventRecord, LastAnswer, MAX_EVENT_BYTES};
 use crate::registry::FunctionEntry;
 
@@ -50,11 +50,26 @@ impl Dispatcher {
             destination,
             dead_letters,
         });
-        self.deliver(entry, record, tenure).await
+        self.deliver(entry, record, None, tenure).await
     }
 
-    /// Tries each place that has yet to get the outcome.
+    /// Tries each place that has yet to get the outcome. The delivery takes the place of `queued`.
     pub(super) async fn deliver(
+        &self,
+        entry: &FunctionEntry,
+        record: &mut EventRecord,
+        queued: Option<QueuePlace>,
+        tenure: &CancellationToken,
+    ) -> Outcome {
+        let function = record.function.clone();
+        self.events.with(&function, |it| it.delivering += 1);
+        drop(queued);
+        let outcome = self.send_all(entry, record, tenure).await;
+        self.events.with(&function, |it| it.delivering -= 1);
+        outcome
+    }
+
+    async fn send_all(
         &self,
         entry: &FunctionEntry,
         record: &mut EventRecord,
@@ -64,6 +79,11 @@ impl Dispatcher {
             return Outcome::Finished;
         };
         follow_changes(entry, record, &mut ending);
+        let has_no_place = ending.destination.is_none() && ending.dead_letters.is_none();
+        if has_no_place && ending.condition != Condition::Success {
+            record.due = None;
+            return Outcome::Unsuccessful;
+        }
         let (report, dead_letter) = (report(entry, record, &ending), dead_letter(record, &ending));
         let mut failures = Vec::new();
         for (place, letter) in [
@@ -152,14 +172,14 @@ fn places(
     )
 }
 
-/// Redirects what is undelivered to the places that are set now, as their owner may have mended them.
+/// Redirects what is undelivered to the places that are set now, as their owner may have mended or removed them.
 fn follow_changes(entry: &FunctionEntry, record: &EventRecord, ending: &mut Ending) {
     let (destination, dead_letters) = places(entry, record, ending.condition);
     for (place, present) in [
         (&mut ending.destination, destination),
         (&mut ending.dead_letters, dead_letters),
     ] {
-        if place.is_some() && present.is_some() {
+        if place.is_some() {
             *place = present;
         }
     }

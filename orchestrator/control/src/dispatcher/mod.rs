@@ -180,8 +180,7 @@ impl Dispatcher {
         let entry = self.registry.function(function).ok();
         let outcome = match entry.filter(|entry| entry.record.id == record.function_id) {
             Some(entry) if record.ending.is_some() => {
-                drop(place);
-                self.deliver(&entry, &mut record, tenure).await
+                self.deliver(&entry, &mut record, Some(place), tenure).await
             }
             Some(entry) => {
                 let invoke = tenure.run_until_cancelled(self.invoke(&entry, &mut record, place));

@@ -9,6 +9,9 @@ use super::record::Progress;
 /// How many of a function's events may wait for an instance at once. The rest stay on disk.
 pub const QUEUE_PLACES: usize = 4;
 
+/// While this many of a function's outcomes are being delivered, no further event starts.
+const MAX_DELIVERIES: usize = 32;
+
 /// Events are known by their keys, which sort in order of arrival.
 #[derive(Debug, Default)]
 pub struct Schedule {
@@ -19,6 +22,8 @@ pub struct Schedule {
     pub unwritten: HashMap<String, Progress>,
     /// How many of the running events have no instance yet.
     pub queued: usize,
+    /// How many of the running events are having their outcomes delivered.
+    pub delivering: usize,
     /// The most events that may run, if there is a limit.
     pub limit: Option<usize>,
     /// No event starts before this time.
@@ -48,8 +53,9 @@ impl Schedule {
     /// When the next event may start; `None` if no event waits, or others must move on first.
     pub fn next_start(&self) -> Option<Timestamp> {
         let (due, _) = self.waiting.first()?;
-        let has_room =
-            self.queued < QUEUE_PLACES && self.limit.is_none_or(|it| self.running.len() < it);
+        let has_room = self.queued < QUEUE_PLACES
+            && self.delivering < MAX_DELIVERIES
+            && self.limit.is_none_or(|it| self.running.len() < it);
         has_room.then(|| self.held_until.map_or(*due, |it| it.max(*due)))
     }
 
@@ -103,7 +109,7 @@ impl Schedule {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.sizes.is_empty() && self.running.is_empty() && self.queued == 0
+        self.sizes.is_empty() && self.running.is_empty() && self.queued + self.delivering == 0
     }
 
     pub fn has(&self, key: &str) -> bool {

@@ -31,8 +31,11 @@ pub struct ScheduleRecord {
     pub modified: Timestamp,
     /// When `timing` was set. A rate without a start counts from here.
     pub timed: Timestamp,
-    /// No tick at or before this time fires, or fires again.
+    /// No tick at or before this time fires again.
     pub done_until: Timestamp,
+    /// The latest span whose ticks were passed over as too old, without its first instant. They
+    /// fire after all if the clock comes back to them.
+    pub skipped: Option<[Timestamp; 2]>,
     pub firing: Option<Firing>,
 }
 

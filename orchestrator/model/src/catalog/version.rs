@@ -188,6 +188,12 @@ impl Version {
         self.shown.get("DeadLetterConfig")?["TargetArn"].as_str()
     }
 
+    /// Whether its `VpcConfig` names a subnet or a security group.
+    pub fn is_in_vpc(&self) -> bool {
+        let config = self.shown.get("VpcConfig");
+        config.is_some_and(|it| !it["SubnetIds"].is_null() || !it["SecurityGroupIds"].is_null())
+    }
+
     /// Whether every request must name its caller in `X-Amz-Tenant-Id`.
     pub fn needs_caller_id(&self) -> bool {
         (self.shown.get("TenancyConfig"))

@@ -71,6 +71,11 @@ impl Item {
         self.is_unwrapped && body().is_ok_and(|it| it["Event"] == "s3:TestEvent")
     }
 
+    /// Its memory here, and again in the event.
+    pub fn bytes(&self) -> u64 {
+        2 * self.json.len() as u64
+    }
+
     /// Whether one of `earlier` is in this message's FIFO group.
     pub fn follows_any(&self, earlier: &[Self]) -> bool {
         self.group.is_some() && earlier.iter().any(|it| it.group == self.group)

@@ -7,6 +7,7 @@ mod batch;
 mod filter;
 mod hidden;
 mod poller;
+mod room;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -24,11 +25,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use poller::Poller;
 pub use poller::Status;
+use room::Room;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 /// The limit for one tenant. Each mapping keeps a connection open on every host.
 const MAX_MAPPINGS: usize = 1000;
+/// The fraction of the memory budget that one tenant's received messages may take.
+const HELD_DIVISOR: u64 = 32;
 
 pub struct Mappings {
     control: Arc<Control>,
@@ -52,9 +56,14 @@ impl Mappings {
         let lifetime = (tasks.clone(), stopping.clone());
         let catalog = &self.control.catalogs.mappings;
         crate::follow_each(catalog, (tasks, stopping), move |key, record| {
-            let poller = Poller::new(control.clone(), key.clone(), record, lifetime.clone());
             let mut pollers = pollers.lock();
             pollers.retain(|_, it| it.strong_count() > 0);
+            let sibling = pollers.iter().find(|(other, _)| other.tenant == key.tenant);
+            let room = match sibling.and_then(|(_, it)| it.upgrade()) {
+                Some(sibling) => sibling.room.clone(),
+                None => Room::new(control.scheduler.budget.total_bytes / HELD_DIVISOR),
+            };
+            let poller = Poller::new(control.clone(), key.clone(), record, room, lifetime.clone());
             pollers.insert(key, Arc::downgrade(&poller));
             worker::work(poller)
         });

@@ -6,13 +6,15 @@ use std::time::Duration;
 use fcfaas_aws::Queue;
 use fcfaas_control::Control;
 use fcfaas_control::catalog::Following;
-use fcfaas_model::Result;
 use fcfaas_model::catalog::{MappingRecord, Name, State};
+use fcfaas_model::{Result, require};
 use fcfaas_protocol::Credentials;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+
+use super::room::Room;
 
 /// How often the queue's visibility time-out is read again.
 const REFRESH: Duration = Duration::from_secs(300);
@@ -25,10 +27,32 @@ pub struct Status {
     pub failed: u64,
     /// Messages that were deleted without being given to the function.
     pub filtered: u64,
-    /// Why no messages can be received, or taken ones cannot be deleted.
-    pub stoppage: Option<String>,
+    /// Why no messages can be received.
+    pub(super) stoppage: Option<String>,
+    /// Why the last deletion failed.
+    pub(super) undeleted: Option<String>,
     /// Why the last batch failed as a whole.
-    pub failure: Option<String>,
+    pub(super) failure: Option<String>,
+    /// Why the last change of visibility failed.
+    pub(super) unhidden: Option<String>,
+}
+
+impl Status {
+    /// Whether the queue cannot empty, whatever the function answers.
+    pub fn is_stopped(&self) -> bool {
+        self.stoppage.is_some() || self.undeleted.is_some()
+    }
+
+    /// The worst present problem.
+    pub fn problem(&self) -> Option<&String> {
+        let all = [
+            &self.stoppage,
+            &self.undeleted,
+            &self.failure,
+            &self.unhidden,
+        ];
+        all.into_iter().flatten().next()
+    }
 }
 
 #[derive(Debug)]
@@ -50,6 +74,8 @@ pub(super) struct Poller {
     pub stopping: CancellationToken,
     pub workers: Mutex<Workers>,
     pub status: Mutex<Status>,
+    /// The memory of the messages that the tenant's mappings hold.
+    pub room: Arc<Room>,
     key: Name,
     record: Following<MappingRecord>,
     connection: tokio::sync::Mutex<Option<Connection>>,
@@ -66,8 +92,13 @@ fn keys_for(control: &Control, record: &MappingRecord) -> Result<Arc<Credentials
 
 pub(super) async fn connect(control: &Control, record: &MappingRecord) -> Result<Connection> {
     let keys = keys_for(control, record)?;
+    let queue = control.services.aws.queue(&record.queue, &keys).await?;
+    require!(
+        !queue.visibility.is_zero(),
+        "with a visibility time-out of 0, a message would run many times at once"
+    );
     Ok(Connection {
-        queue: Arc::new(control.services.aws.queue(&record.queue, &keys).await?),
+        queue: Arc::new(queue),
         opened: Instant::now(),
         keys,
     })
@@ -79,6 +110,7 @@ impl Poller {
         control: Arc<Control>,
         key: Name,
         record: Following<MappingRecord>,
+        room: Arc<Room>,
         (tasks, stopping): (TaskTracker, CancellationToken),
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -88,6 +120,7 @@ impl Poller {
             }),
             status: Mutex::default(),
             connection: Default::default(),
+            room,
             control,
             tasks,
             stopping,
@@ -156,7 +189,7 @@ impl Poller {
         *self.connection.lock().await = None;
     }
 
-    /// Sets one of the status's two problems. A new one goes to the function's log.
+    /// Sets one of the status's problems. A new one goes to the function's log.
     pub fn report(&self, field: fn(&mut Status) -> &mut Option<String>, problem: Option<String>) {
         let earlier = std::mem::replace(field(&mut self.status.lock()), problem.clone());
         let Some(problem) = problem.filter(|it| Some(it) != earlier.as_ref()) else {

@@ -25,6 +25,7 @@ use super::batch::{self, Item, Record};
 use super::filter::Filters;
 use super::hidden::{Hidden, PARALLEL_CALLS};
 use super::poller::Poller;
+use super::room::Held;
 
 /// The longest that SQS lets a call wait for messages.
 const LONG_POLL: Duration = Duration::from_secs(20);
@@ -40,6 +41,8 @@ struct Worker {
     poller: Arc<Poller>,
     /// Received messages, oldest first. Between batches, those that did not fit the last one.
     items: Vec<Item>,
+    /// Counts the messages of the present turn.
+    memory: Vec<Held>,
     /// The deletion of the last batch, which goes on while the next is received.
     deletion: Option<JoinHandle<()>>,
 }
@@ -49,6 +52,7 @@ pub fn work(poller: Arc<Poller>) -> BoxFuture<'static, ()> {
     let worker = Worker {
         poller,
         items: Vec::new(),
+        memory: Vec::new(),
         deletion: None,
     };
     Box::pin(worker.run())
@@ -66,6 +70,7 @@ impl Worker {
             let (outcome, pause) = match poller.limit() {
                 Ok(0) => (Ok(false), RECHECK),
                 Err(error) => (Err(error), RECHECK),
+                Ok(_) if poller.room.is_full() => (Ok(false), SHORTEST_PAUSE),
                 Ok(_) => match self.take_turn().await {
                     Ok(is_wanted) => (Ok(is_wanted), Duration::ZERO),
                     Err(error) => {
@@ -103,12 +108,13 @@ impl Worker {
         let Some(queue) = poller.stopping.run_until_cancelled(poller.queue()).await else {
             return Ok(false);
         };
-        let (queue, hidden) = (queue?, Hidden::default());
+        let (queue, hidden) = (queue?, Hidden::new(poller.clone()));
         let outcome = tokio::select! {
             outcome = self.receive_and_run(&queue, &hidden) => outcome,
             never = hidden.keep_hiding(&queue) => match never {},
         };
         self.items.clear();
+        self.memory.clear();
         hidden.release(&queue).await;
         outcome
     }
@@ -149,7 +155,8 @@ impl Worker {
                 return Ok(true);
             }
             let (now, left) = (Instant::now(), window_ends.map(|it| it - Instant::now()));
-            if left.is_some_and(|it| it.is_zero()) || poller.limit()? == 0 {
+            if left.is_some_and(|it| it.is_zero()) || poller.room.is_full() || poller.limit()? == 0
+            {
                 return Ok(false);
             }
             // SQS counts whole seconds.
@@ -207,6 +214,7 @@ impl Worker {
                 // Only the latest receipt of a message is sure to delete it.
                 hidden.remove(&std::mem::replace(twin, item).receipt);
             } else {
+                self.memory.push(self.poller.room.hold(item.bytes()));
                 self.items.push(item);
             }
         }
@@ -341,13 +349,13 @@ impl Worker {
 async fn delete(poller: &Poller, queue: &Queue, receipts: &[String]) {
     for attempt in 1..=DELETE_ATTEMPTS {
         match queue.delete(receipts).await {
-            Ok(()) => return,
+            Ok(()) => return poller.report(|it| &mut it.undeleted, None),
             Err(error) if error.is_outage() && attempt < DELETE_ATTEMPTS => {
                 sleep(back_off(attempt)).await
             }
             Err(error) => {
                 let problem = format!("messages will run again, as they were not deleted: {error}");
-                return poller.report(|it| &mut it.stoppage, Some(problem));
+                return poller.report(|it| &mut it.undeleted, Some(problem));
             }
         }
     }

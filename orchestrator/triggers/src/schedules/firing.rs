@@ -6,7 +6,6 @@
 //! name, and an event does not run, and so can be found, until its claim is cleared.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,14 +15,14 @@ use fcfaas_control::executions::StartRequest;
 use fcfaas_control::membership::Seat;
 use fcfaas_engine::request::Request;
 use fcfaas_model::catalog::{Firing, Name, ScheduleRecord, new_id, new_trace_id};
-use fcfaas_model::error::{NotFound, Rejected, Retry};
+use fcfaas_model::error::{NotFound, Outdated, Rejected, Retry};
 use fcfaas_model::{Error, ErrorKind, Result};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::payload;
-use super::ticks::Ticks;
+use super::{payload, progress};
 
 /// The wall clock may jump, so no sleep is long.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
@@ -31,8 +30,6 @@ const RECHECK: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 /// A host waits a second for each host that is before it in line, up to this many.
 const MAX_RANK: usize = 10;
-/// A tick that was claimed further in the future than this was claimed by a clock that was wrong.
-const WRONG_CLOCK: SignedDuration = SignedDuration::from_hours(24);
 /// How often a dead letter is tried before it is only logged, since later ticks wait for it.
 const DEAD_LETTER_ATTEMPTS: u32 = 8;
 
@@ -41,8 +38,16 @@ pub struct Status {
     pub fired: u64,
     /// A run of ticks that were all too old counts as one.
     pub missed: u64,
-    /// Why the last tick has not reached its target.
-    pub problem: Option<String>,
+    /// Why the last tick that this host tried did not reach its target.
+    problem: Option<String>,
+    /// Why this host could not take its last step, such as a claim.
+    stoppage: Option<String>,
+}
+
+impl Status {
+    pub fn problem(&self) -> Option<&String> {
+        self.stoppage.as_ref().or(self.problem.as_ref())
+    }
 }
 
 pub type Statuses = Arc<Mutex<BTreeMap<Name, Status>>>;
@@ -59,11 +64,24 @@ struct Attempts {
     is_settled: bool,
 }
 
+enum Step {
+    Claim(Firing),
+    /// The claim, with this host's session in place of a lost one's.
+    TakeOver(Firing),
+    Finish(Firing),
+    /// Removes a schedule that has no further tick, and was to delete itself.
+    Delete,
+}
+
 pub struct Ticker {
     control: Arc<Control>,
     statuses: Statuses,
     key: Name,
     attempts: Attempts,
+    /// Shared by the tenant's schedules.
+    turns: Arc<Semaphore>,
+    /// Held from a tick's claim until it is cleared, or has to wait.
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 fn back_off(failures: u32) -> Duration {
@@ -71,8 +89,15 @@ fn back_off(failures: u32) -> Duration {
 }
 
 impl Ticker {
-    pub fn new(control: Arc<Control>, statuses: Statuses, key: Name) -> Self {
+    pub fn new(
+        control: Arc<Control>,
+        statuses: Statuses,
+        turns: Arc<Semaphore>,
+        key: Name,
+    ) -> Self {
         Self {
+            turn: None,
+            turns,
             control,
             statuses,
             key,
@@ -88,110 +113,91 @@ impl Ticker {
         let mut failures = 0;
         while !stopping.is_cancelled() && following.has_changed().is_ok() {
             let record = following.borrow_and_update().clone();
-            let outcome = match &record.firing {
-                Some(firing) => self.finish(&record, firing).await,
-                None => self.claim(&record).await,
+            let step = self.next_step(&record);
+            if step.is_ok() && self.turn.is_none() {
+                let turn = stopping.run_until_cancelled(self.turns.clone().acquire_owned());
+                self.turn = turn.await.and_then(Result::ok);
+                // The record may have changed meanwhile.
+                continue;
+            }
+            let outcome = match step {
+                Ok(step) => self.take(step, &record).await,
+                Err(wait) => Ok(wait),
             };
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
-            let pause = outcome.unwrap_or_else(|error| {
-                self.update(|it| it.problem = Some(error.to_string()));
-                back_off(failures).min(LONGEST_SLEEP)
-            });
+            let stoppage = outcome.as_ref().err().map(Error::to_string);
+            if stoppage.is_some() || self.statuses.lock().contains_key(&self.key) {
+                self.update(|it| it.stoppage = stoppage);
+            }
+            let pause = outcome.unwrap_or_else(|_| back_off(failures).min(LONGEST_SLEEP));
+            if !pause.is_zero() || following.borrow().firing.is_none() {
+                self.turn = None;
+            }
             let change = tokio::time::timeout(pause, following.changed());
             stopping.run_until_cancelled(change).await;
         }
         self.statuses.lock().remove(&self.key);
     }
 
-    /// Claims the next tick if it is due. Returns how long to wait before looking again.
-    async fn claim(&mut self, record: &Arc<ScheduleRecord>) -> Result<Duration> {
-        let (ticks, now) = (
-            Ticks::parse(&record.timing, record.timed)?,
-            Timestamp::now(),
-        );
-        if !record.is_enabled {
-            return Ok(Duration::MAX);
-        }
-        if !ticks.is_once() && record.done_until.duration_since(now) > WRONG_CLOCK {
-            tracing::warn!(
-                schedule = record.arn(),
-                "the clock has gone back by over a day; going on from now"
-            );
-            return self
-                .edit_if_unchanged(record, |it| {
-                    Some(ScheduleRecord {
-                        done_until: now,
-                        ..it
-                    })
-                })
-                .await;
-        }
-        let Some(tick) = ticks.after(record.done_until) else {
-            return match record.deletes_itself {
-                true => self.edit_if_unchanged(record, |_| None).await,
-                false => Ok(LONGEST_SLEEP * 360),
+    /// What this host should do about the schedule now, or else how long it should wait.
+    fn next_step(&self, record: &ScheduleRecord) -> Result<Step, Duration> {
+        let (membership, now) = (&self.control.membership, Timestamp::now());
+        let seat = || membership.seat(&self.key).ok_or(RECHECK);
+        if let Some(firing) = record.firing.clone() {
+            let Seat { session, .. } = seat()?;
+            return match &firing.session {
+                own if *own == session => Ok(Step::Finish(firing)),
+                Some(other) if membership.is_member(other) => Err(RECHECK),
+                _ => Ok(Step::TakeOver(Firing { session, ..firing })),
             };
+        }
+        let tick = match progress::next_tick(record, now) {
+            _ if !record.is_enabled => return Err(Duration::MAX),
+            None if record.deletes_itself => return seat().map(|_| Step::Delete),
+            None => return Err(LONGEST_SLEEP * 360),
+            Some(tick) => tick,
         };
-        let early = tick.duration_since(now) + self.offset(record);
+        let early = tick.duration_since(now) + progress::delay(record);
         if early.is_positive() {
-            return Ok(early.unsigned_abs().min(LONGEST_SLEEP));
+            return Err(early.unsigned_abs().min(LONGEST_SLEEP));
         }
-        let Some(Seat { session, rank, .. }) = self.control.membership.seat(&self.key) else {
-            return Ok(RECHECK);
-        };
-        let own_turn =
-            (RECHECK * rank.min(MAX_RANK).try_into()?).saturating_sub(early.unsigned_abs());
-        if !own_turn.is_zero() {
-            return Ok(own_turn);
+        let Seat { session, rank, .. } = seat()?;
+        let in_line = Duration::from_secs(rank.min(MAX_RANK) as u64);
+        match in_line.checked_sub(early.unsigned_abs()) {
+            Some(wait) => Err(wait),
+            None => Ok(Step::Claim(Firing {
+                id: new_id(),
+                target: record.target.clone(),
+                tick,
+                session,
+            })),
         }
-        let firing = Firing {
-            id: new_id(),
-            target: record.target.clone(),
-            tick,
-            session,
-        };
-        self.attempts = Attempts {
-            claim: firing.id.clone(),
-            is_untried: true,
-            ..Attempts::default()
-        };
-        // If this tick is too old to fire, it stands for all that are.
-        let done_until = tick.max(self.oldest_allowed(record, now));
-        let firing = Some(firing);
-        self.edit_if_unchanged(record, |it| {
-            Some(ScheduleRecord {
-                done_until,
-                firing: firing.clone(),
-                ..it
-            })
-        })
-        .await
     }
 
-    /// Takes a claim one step further. Returns how long to wait before the next step.
-    async fn finish(&mut self, record: &Arc<ScheduleRecord>, firing: &Firing) -> Result<Duration> {
-        let membership = &self.control.membership;
-        let Some(Seat { session, .. }) = membership.seat(&self.key) else {
-            return Ok(RECHECK);
-        };
-        if firing.session != session {
-            if firing.session.iter().any(|it| membership.is_member(it)) {
-                return Ok(RECHECK);
+    /// Returns how long to wait before the next step.
+    async fn take(&mut self, step: Step, record: &Arc<ScheduleRecord>) -> Result<Duration> {
+        let mut next = ScheduleRecord::clone(record);
+        match step {
+            Step::Finish(firing) => return self.finish(record, &firing).await,
+            Step::Delete => return self.replace(record, None).await,
+            Step::TakeOver(firing) => {
+                (self.attempts, next.firing) = (Attempts::default(), Some(firing))
             }
-            self.attempts = Attempts::default();
-            let firing = Some(Firing {
-                session,
-                ..firing.clone()
-            });
-            return self
-                .edit_if_unchanged(record, |it| {
-                    Some(ScheduleRecord {
-                        firing: firing.clone(),
-                        ..it
-                    })
-                })
-                .await;
+            Step::Claim(firing) => {
+                self.attempts = Attempts {
+                    claim: firing.id.clone(),
+                    is_untried: true,
+                    ..Attempts::default()
+                };
+                progress::pass(&mut next, firing.tick, Timestamp::now());
+                next.firing = Some(firing);
+            }
         }
+        self.replace(record, Some(next)).await
+    }
+
+    /// Hands over a tick that this host has claimed, and clears the claim.
+    async fn finish(&mut self, record: &Arc<ScheduleRecord>, firing: &Firing) -> Result<Duration> {
         if self.attempts.claim != firing.id {
             self.attempts = Attempts {
                 claim: firing.id.clone(),
@@ -204,8 +210,11 @@ impl Ticker {
             }
             self.attempts.is_settled = true;
         }
-        self.edit_if_unchanged(record, |it| Some(ScheduleRecord { firing: None, ..it }))
-            .await
+        let cleared = ScheduleRecord {
+            firing: None,
+            ..ScheduleRecord::clone(record)
+        };
+        self.replace(record, Some(cleared)).await
     }
 
     /// Tries the target, or else the dead-letter queue. Returns the wait before the next attempt.
@@ -217,7 +226,7 @@ impl Ticker {
         if self.attempts.given_up.is_none() {
             let is_untried = std::mem::take(&mut self.attempts.is_untried);
             let is_too_old =
-                firing.tick.max(record.timed) < self.oldest_allowed(record, Timestamp::now());
+                firing.tick.max(record.timed) < progress::oldest_allowed(record, Timestamp::now());
             let outcome = match is_untried || !self.is_stored(firing).await? {
                 true if is_too_old => Err(Rejected::because("it passed its maximum age").into()),
                 true => self.hand_over(record, firing).await,
@@ -242,6 +251,8 @@ impl Ticker {
             );
             self.attempts.given_up = Some((error, 0));
         }
+        // A queue that hangs must not hold up the tenant's other schedules.
+        self.turn = None;
         Ok(self.send_dead_letter(record, firing).await)
     }
 
@@ -309,39 +320,18 @@ impl Ticker {
         None
     }
 
-    /// The schedule's own part of its flexible window.
-    fn offset(&self, record: &ScheduleRecord) -> SignedDuration {
-        let mut hasher = DefaultHasher::new();
-        self.key.hash(&mut hasher);
-        let window = u64::from(record.window_minutes.unwrap_or(0)) * 60;
-        SignedDuration::from_secs(
-            hasher
-                .finish()
-                .checked_rem(window)
-                .unwrap_or(0)
-                .cast_signed(),
-        )
-    }
-
-    fn oldest_allowed(&self, record: &ScheduleRecord, now: Timestamp) -> Timestamp {
-        let age = SignedDuration::from_secs(record.target.max_age_seconds.into());
-        now.checked_sub(age + self.offset(record))
-            .unwrap_or(Timestamp::MIN)
-    }
-
-    /// Stores what `edit` makes of the record, unless that is no longer `seen`.
-    async fn edit_if_unchanged(
+    /// Stores `next` or removes the schedule, unless its record is no longer `seen`.
+    async fn replace(
         &self,
         seen: &Arc<ScheduleRecord>,
-        edit: impl Fn(ScheduleRecord) -> Option<ScheduleRecord>,
+        next: Option<ScheduleRecord>,
     ) -> Result<Duration> {
         let catalog = &self.control.catalogs.schedules;
-        let stored = self.control.installer.revise(catalog, &self.key, |old| {
+        let stored = self.control.installer.revise(catalog, &self.key, |_| {
             let is_unchanged = catalog
                 .get(&self.key)
                 .is_some_and(|it| Arc::ptr_eq(&it, seen));
-            let old = old.filter(|_| is_unchanged);
-            Ok(edit(old.ok_or(fcfaas_model::error::Outdated)?))
+            Ok(is_unchanged.then(|| next.clone()).ok_or(Outdated)?)
         });
         match stored.await {
             Err(error) if error.kind != ErrorKind::Outdated => Err(error),

@@ -2,9 +2,10 @@
 
 mod firing;
 mod payload;
+mod progress;
 mod ticks;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use fcfaas_control::Control;
@@ -15,8 +16,11 @@ use fcfaas_model::error::{Conflict, NotFound, Rejected};
 use fcfaas_model::{Context, Error, ErrorKind, Result, ensure, require};
 pub use firing::Status;
 use firing::{Statuses, Ticker};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+pub use progress::next_tick;
 use ticks::Ticks;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -24,15 +28,13 @@ use tokio_util::task::TaskTracker;
 const MAX_SCHEDULES: usize = 10_000;
 const MAX_INPUTS_BYTES: usize = 16 << 20;
 const MAX_GROUPS: usize = 500;
+/// How many of one tenant's ticks are stored at once. In a bucket, deploys wait behind them.
+const AT_ONCE: usize = 16;
+const AT_ONCE_IN_A_BUCKET: usize = 2;
 
 pub struct Schedules {
     control: Arc<Control>,
     statuses: Statuses,
-}
-
-/// The next tick that has not been claimed, whether or not the schedule is enabled.
-pub fn next_tick(record: &ScheduleRecord) -> Option<Timestamp> {
-    (Ticks::parse(&record.timing, record.timed).ok()?).after(record.done_until)
 }
 
 impl Schedules {
@@ -48,8 +50,18 @@ impl Schedules {
             stopping.clone(),
         );
         let catalog = &self.control.catalogs.schedules;
+        let turns = Mutex::<HashMap<String, Arc<Semaphore>>>::default();
+        let places = match control.records.store.bucket() {
+            Some(_) => AT_ONCE_IN_A_BUCKET,
+            None => AT_ONCE,
+        };
         crate::follow_each(catalog, (tasks, stopping), move |key, record| {
-            Ticker::new(control.clone(), statuses.clone(), key).run(record, token.clone())
+            let mut turns = turns.lock();
+            let turns = turns
+                .entry(key.tenant.clone())
+                .or_insert_with(|| Semaphore::new(places).into());
+            Ticker::new(control.clone(), statuses.clone(), turns.clone(), key)
+                .run(record, token.clone())
         });
     }
 
@@ -121,7 +133,7 @@ impl Schedules {
                 others.len() < MAX_SCHEDULES && bytes <= MAX_INPUTS_BYTES,
                 Error::new(ErrorKind::StorageFull, limit)
             );
-            carry_on(old, record.clone(), Timestamp::now()).map(Some)
+            progress::carry_on(old, record.clone(), Timestamp::now()).map(Some)
         });
         stored.await?.context("the schedule was not stored")
     }
@@ -204,39 +216,4 @@ fn check(record: &ScheduleRecord) -> Result<(), Rejected> {
         );
     }
     payload::check(record)
-}
-
-/// Gives `new` the progress that follows from replacing `old` at the time `now`.
-fn carry_on(
-    old: Option<ScheduleRecord>,
-    new: ScheduleRecord,
-    now: Timestamp,
-) -> Result<ScheduleRecord> {
-    let second = Timestamp::from_second(now.as_second()).map_err(Error::host)?;
-    let just_before = second
-        .checked_sub(SignedDuration::from_secs(1))
-        .map_err(Error::host)?;
-    let same = old.as_ref().filter(|old| old.timing == new.timing);
-    let timed = same.map_or(second, |it| it.timed);
-    let is_same_tick = |old: &ScheduleRecord| {
-        let first = |it| Ticks::parse(it, timed).ok()?.after(Timestamp::UNIX_EPOCH);
-        first(&old.timing) == first(&new.timing)
-    };
-    let done_until = match (&old, Ticks::parse(&new.timing, timed)?.is_once()) {
-        (Some(old), true) if is_same_tick(old) => old.done_until,
-        // A single tick that is already past fires at once.
-        (_, true) => Timestamp::UNIX_EPOCH,
-        (Some(old), false) if same.is_some() && old.is_enabled => old.done_until,
-        (Some(old), false) => old.done_until.max(just_before),
-        (None, false) => just_before,
-    };
-    Ok(ScheduleRecord {
-        created: old.as_ref().map_or(now, |it| it.created),
-        region: old.as_ref().map_or(new.region, |it| it.region.clone()),
-        firing: old.and_then(|it| it.firing),
-        modified: now,
-        timed,
-        done_until,
-        ..new
-    })
 }

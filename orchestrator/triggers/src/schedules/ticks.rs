@@ -35,7 +35,7 @@ impl Ticks {
     pub fn parse(timing: &Timing, timed: Timestamp) -> Result<Self, Rejected> {
         let (text, name) = (timing.expression.trim(), &timing.time_zone);
         require!(
-            text.len() <= MAX_EXPRESSION_BYTES,
+            timing.expression.len() <= MAX_EXPRESSION_BYTES,
             "a schedule's expression has at most {MAX_EXPRESSION_BYTES} bytes"
         );
         let zone = TimeZone::get(name).ok().filter(|it| !it.is_unknown());

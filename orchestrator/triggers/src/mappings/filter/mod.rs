@@ -40,7 +40,6 @@ impl Filters {
             );
             let fields: Map<String, Value> =
                 serde_json::from_str(text).map_err(Rejected::because)?;
-            check_top(&fields)?;
             Pattern::of_object("", &fields)
         };
         let all = patterns.iter().map(parse).collect::<Result<_, _>>();
@@ -71,21 +70,23 @@ impl Filters {
 }
 
 /// A pattern on a field that no record has would delete every message.
-fn check_top(fields: &Map<String, Value>) -> Result<(), Rejected> {
-    const KNOWN: &str = "body messageAttributes attributes messageId receiptHandle md5OfBody \
-                         md5OfMessageAttributes eventSource eventSourceARN awsRegion";
-    for (key, value) in fields {
-        if key == "$or" {
-            let choices = value.as_array().into_iter().flatten();
-            choices
-                .filter_map(Value::as_object)
-                .try_for_each(check_top)?;
-        } else {
-            require!(
-                KNOWN.split(' ').any(|it| Some(it) == key.split('.').next()),
-                r#"a record has no field {key:?}; to look into the body, write {{"body": {{{key:?}: …}}}}"#
-            );
+fn check_path(path: &str) -> Result<(), Rejected> {
+    const TEXTS: &str = "messageId receiptHandle md5OfBody md5OfMessageAttributes eventSource eventSourceARN awsRegion";
+    let is_one_of = |names: &str, name| names.split(' ').any(|it| it == name);
+    match Vec::from_iter(path.split('.'))[..] {
+        ["body", ..] | ["attributes", _] => {}
+        ["messageAttributes", _, .., last]
+            if is_one_of("stringValue binaryValue dataType", last) => {}
+        ["messageAttributes", ..] => {
+            let form = r#"{"messageAttributes": {NAME: {"stringValue": […]}}}"#;
+            return Err(Rejected(format!(
+                "a record has no value at {path}; write {form}"
+            )));
         }
+        _ => require!(
+            is_one_of(TEXTS, path),
+            r#"a record has no value at {path}; to look into the body, write {{"body": {{…}}}}"#
+        ),
     }
     Ok(())
 }
@@ -138,7 +139,8 @@ impl Pattern {
             }
             Value::Array(rules) => {
                 let rules = rules.iter().map(Rule::parse).collect::<Result<_, _>>()?;
-                Ok(Self::Field(join(path, key), rules))
+                let path = join(path, key);
+                check_path(&path).map(|()| Self::Field(path, rules))
             }
             _ => Err(Rejected(format!(
                 "{key:?} must be an object or a list, as in [{value}]"
@@ -256,6 +258,7 @@ mod tests {
     fn a_pattern_that_would_delete_everything_by_mistake_is_refused() {
         for pattern in [
             r#"{"kind": ["order"]}"#,
+            r#"{"messageAttributes": {"kind": ["order"]}}"#,
             r#"{"$or": [{"body": ["a"]}, {"Body": ["a"]}]}"#,
             r#"{"body": {"kind": "order"}}"#,
             r#"{"body": {"kind": []}}"#,
