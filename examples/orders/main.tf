@@ -23,6 +23,11 @@ resource "aws_sqs_queue" "orders" {
   name                       = "orders"
   visibility_timeout_seconds = 10
   redrive_policy             = jsonencode({ deadLetterTargetArn = aws_sqs_queue.dead_letters.arn, maxReceiveCount = 3 })
+
+  # moto gives the policy back with other spaces, which would show in every plan.
+  lifecycle {
+    ignore_changes = [redrive_policy]
+  }
 }
 
 # Functions

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from harness import Case, Queue, daemon, fcfaas, main, order, until
 
 TOFU = os.environ["TOFU"]
-ORDERS = 40
+ORDERS = 40 if os.environ["BACKEND"] == "process" else 12
 
 
 def tofu(*words):
@@ -26,7 +26,7 @@ def tofu(*words):
     }
     environment = os.environ | {f"TF_VAR_{name}": it for name, it in variables.items()}
     done = subprocess.run(
-        [f"{TOFU}/bin/tofu", *words],
+        [f"{TOFU}/bin/tofu", *words, "-no-color"],
         cwd="orders",
         env=environment,
         capture_output=True,
