@@ -130,18 +130,18 @@ pub fn evidence_of<C: Content>(
     }
 }
 
-/// Whether the package has Java's files, and no module of another runtime's at its top.
+/// Whether the package has Java's files, and nothing of another runtime's at its top.
 pub fn is_only_java<C>(tree: &Tree<C>) -> bool {
-    !top_names(tree).any(|name| is_source(name, None)) && java::is_java(tree)
+    let is_other = has_bootstrap(tree, TASK) || top_names(tree).any(|name| is_source(name, None));
+    !is_other && java::is_java(tree)
 }
 
 fn is_java_handler<C>(tree: &Tree<C>, handler: &str) -> bool {
-    let has_module =
-        |language| (module_files(language, handler).iter()).any(|it| tree.file(it).is_some());
     match java::evidence_of(tree, handler) {
         Evidence::Function => true,
-        Evidence::Module => !LANGUAGES.iter().any(has_module),
-        Evidence::Nothing => handler.contains("::") && java::is_java(tree),
+        _ if handler.contains("::") => java::is_java(tree),
+        Evidence::Module => is_only_java(tree),
+        Evidence::Nothing => false,
     }
 }
 

@@ -65,15 +65,10 @@ fn mount_top<C: Content>(
         // The folders of a Java package's name are no wrapper.
         mount(tree, innermost)?;
         let is_java = runtime.map_or_else(|| infer::is_only_java(tree), |it| it == Runtime::Java);
-        let is_whole_jar = tree.get(innermost, "META-INF").is_some();
-        return mount(
-            tree,
-            if is_java && !is_whole_jar {
-                code
-            } else {
-                innermost
-            },
-        );
+        let is_top = ["META-INF", "lib"]
+            .iter()
+            .any(|it| tree.get(innermost, it).is_some());
+        return mount(tree, if is_java && !is_top { code } else { innermost });
     };
     let mut best = None;
     for &level in &levels {

@@ -97,6 +97,7 @@ fn a_java_function_is_known_by_its_classes_or_jars() {
         (&jar, "java17", "", "java17 com.x.Main", "com/x/Main.class"),
         (&jar[..1], "", "com.x.Main::go", "java21 com.x.Main::go", "com/x/Main.class"),
         (&[("wrapper/a/B.class", "")], "java17", "a.B", "java17 a.B", "a/B.class"),
+        (&[("wrapper/A.class", ""), ("wrapper/bootstrap", "#!/bin/sh")], "", "", "provided bootstrap", "A.class"),
         (&[("lib/all.jar", "")], "", "a.B::go", "java21 a.B::go", "lib/all.jar"),
         (&[("lib/all.jar", ""), ("app.py", HANDLER)], "", "app.handler", "python3 app.handler", "app.py"),
     ];
