@@ -6,7 +6,7 @@ use crate::findings::Findings;
 use crate::rig::Setup;
 use crate::{
     codec, density, full_host, interruption, invoke, libraries, memory, queue, replay, rewind,
-    scale, start, throughput, workflow,
+    runtimes, scale, start, throughput, workflow,
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -33,6 +33,8 @@ pub(crate) enum Benchmark {
     Invoke,
     /// Compare rewinding with other ways to isolate requests
     Rewind(rewind::Args),
+    /// Compare the starts, rewinds and deduplication of Python and Java
+    Runtimes,
     /// Check the results of 130 popular libraries, and how much of their init is shared
     Libraries(libraries::Args),
     /// Time a workflow's hops beside a VM for each function, a Map of tasks that sleep, and Standard executions
@@ -60,6 +62,7 @@ impl Benchmark {
             Self::Codec(args) => codec::run(args, setup),
             Self::Invoke => invoke::run(setup),
             Self::Rewind(args) => rewind::run(args, setup),
+            Self::Runtimes => runtimes::run(setup),
             Self::Libraries(args) => libraries::run(args, setup),
             Self::Workflow(args) => workflow::run(args, setup),
             Self::Queue(args) => queue::run(args, setup),

@@ -31,6 +31,7 @@ mod render;
 mod replay;
 pub mod rewind;
 mod rig;
+mod runtimes;
 mod scale;
 mod script;
 mod start;

@@ -1,6 +1,7 @@
 //! A function to measure: its package, and a request to it.
 
 use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::client::{Client, Deployed, Reply};
+use crate::package;
 use crate::rig::Rig;
 
 pub(crate) struct Program {
@@ -27,6 +29,23 @@ impl Program {
     pub fn quote() -> Result<Self> {
         let source = include_str!("../workloads/python/quote.py");
         Self::python(source, &json!({"seed": 7}), json!(321))
+    }
+
+    /// The same function in Java. The host's `javac` compiles it once, into the cache.
+    pub fn java_quote() -> Result<Self> {
+        let source = include_str!("../workloads/java/Quote.java");
+        let version = BuildHasherDefault::<DefaultHasher>::new().hash_one(source);
+        let name = format!("quote-java-{version:x}");
+        let path = package::downloaded(&name, |folder| {
+            let file = folder.join("Quote.java");
+            fs::write(&file, source)?;
+            package::run(Command::new("javac").args(["--release", "17"]).arg(file))
+        })?;
+        Ok(Self {
+            path,
+            flags: vec!["--handler=Quote::handle".to_owned()],
+            ..Self::quote()?
+        })
     }
 
     pub fn python(source: &str, event: &Value, answer: Value) -> Result<Self> {

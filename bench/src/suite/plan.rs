@@ -9,7 +9,7 @@ pub(super) struct Entry {
     pub when_quick: Option<&'static str>,
 }
 
-pub(super) const PLAN: [Entry; 16] = [
+pub(super) const PLAN: [Entry; 17] = [
     Entry {
         name: "start",
         title: "Starts",
@@ -75,6 +75,12 @@ pub(super) const PLAN: [Entry; 16] = [
         title: "Rewind",
         method: "The ways to separate requests take turns on the same events, one request at a time. A sample is the mean of a turn, which at low load is one request. Reuse does nothing, as on Lambda; caller rewinds only when the caller changes, which here it does not; default rewinds with no warm-up, which the others have; restart takes a new instance; groundhog rewinds by that paper's method; fork forks for each request.",
         when_quick: Some("--only back-to-back,latency,sweep --workload noop,aes"),
+    },
+    Entry {
+        name: "runtimes",
+        title: "Python and Java",
+        method: "One small function in each runtime, at 128 MB and with default settings. They take turns: an instance is cloned, serves a few requests, is deduplicated and wakes. Times of requests are the client's, and those of rewinds the agent's.",
+        when_quick: None,
     },
     Entry {
         name: "libraries",
