@@ -124,7 +124,7 @@ fn a_page_in_place_of_the_checksum_is_refused() {
 #[test]
 fn a_missing_release_is_reported_with_its_status() {
     let error = refusal(checksum_of(b""), response("404 Not Found", b""));
-    let Error::Download { url, source } = error else {
+    let Error::Download { url, source, .. } = error else {
         panic!("{error:?}");
     };
     assert!(url.ends_with(ARCHIVE));

@@ -12,8 +12,10 @@ import java.util.Map;
  * timers that are due soon run, as they would if the next request came a minute later.
  */
 final class Background {
-    /** The most time that is spent finishing one request's background work. */
+    /** The longest wait for the threads to come to rest, after the request or after one timer. */
     private static final long PATIENCE_NANOS = 2_000_000_000L;
+    /** No timer is run after this time, which leaves one more wait within the agent's limit. */
+    private static final long TOTAL_NANOS = 6_000_000_000L;
     /** A later timer is not run. */
     private static final long SOON_NANOS = 60_000_000_000L;
     /** How often one thread is woken at its own time. After that it is woken once, at the minute's end. */
@@ -27,29 +29,29 @@ final class Background {
     /** Waits until every other thread is waiting for something to do. */
     static void settle() {
         if (Threads.exist()) {
-            Threads.settle(Native.monotonicNanos() + PATIENCE_NANOS);
+            idleTasks();
         }
     }
 
     /** Lets what is under way finish, and runs the timers that are due soon, in their order. */
     static void flush() {
-        long deadline = Native.monotonicNanos() + PATIENCE_NANOS;
+        long deadline = Native.monotonicNanos() + TOTAL_NANOS;
         Map<Integer, Integer> wakings = new HashMap<>();
         long horizon = SOON_NANOS;
-        for (List<Task> tasks = Threads.settle(deadline); tasks != null; tasks = Threads.settle(deadline)) {
+        for (List<Task> tasks = idleTasks(); tasks != null; tasks = idleTasks()) {
             Task next = null;
             long step = Long.MAX_VALUE;
             for (Task task : tasks) {
                 int count = wakings.getOrDefault(task.id(), 0);
                 long left = Native.timeLeft(task.id());
                 long wait = count < ROUNDS ? Math.max(Math.min(left, horizon), 0) : horizon;
-                boolean isDue = left <= horizon && count <= ROUNDS && !Positions.startsWithAny(task.name(), HOUSEKEEPERS);
-                if (isDue && wait < step) {
+                boolean isDue = left <= horizon && count <= ROUNDS;
+                if (isDue && wait < step && !Positions.startsWithAny(task.name(), HOUSEKEEPERS)) {
                     next = task;
                     step = wait;
                 }
             }
-            if (next == null) {
+            if (next == null || Native.monotonicNanos() > deadline) {
                 break;
             }
             horizon -= step;
@@ -58,5 +60,10 @@ final class Background {
             Native.endWait(next.id());
         }
         Clocks.stopSkipping();
+    }
+
+    /** The function's threads once all are idle, or null if one works on. */
+    private static List<Task> idleTasks() {
+        return Threads.settle(Native.monotonicNanos() + PATIENCE_NANOS);
     }
 }

@@ -90,7 +90,8 @@ final class FunctionLoader extends URLClassLoader {
                 .reduce((folder, jar) -> jar)
                 .orElse(null);
         try (InputStream original = resource.openStream()) {
-            byte[] bytes = Patch.apply(original.readAllBytes(), List.of(Patch.atReturn("<init>(", "madeConnectionPool", 0)));
+            Patch noting = Patch.atReturn("<init>(", "madeConnectionPool", 0);
+            byte[] bytes = Patch.apply(original.readAllBytes(), List.of(noting));
             return defineClass(name, bytes, 0, bytes.length, new CodeSource(source, (CodeSigner[]) null));
         }
     }

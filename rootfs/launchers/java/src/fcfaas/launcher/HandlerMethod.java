@@ -42,7 +42,8 @@ record HandlerMethod(Method method, Type input, Type output) {
 
     private static Method ofInterface(Class<?> type) throws NoSuchMethodException {
         if (RequestStreamHandler.class.isAssignableFrom(type)) {
-            return RequestStreamHandler.class.getMethod(INTERFACE_METHOD, InputStream.class, OutputStream.class, Context.class);
+            return RequestStreamHandler.class.getMethod(
+                    INTERFACE_METHOD, InputStream.class, OutputStream.class, Context.class);
         }
         if (RequestHandler.class.isAssignableFrom(type)) {
             return RequestHandler.class.getMethod(INTERFACE_METHOD, Object.class, Context.class);
@@ -99,7 +100,9 @@ record HandlerMethod(Method method, Type input, Type output) {
         if (type instanceof ParameterizedType generic) {
             Type[] given = generic.getActualTypeArguments();
             Type[] resolved = Arrays.stream(given).map(it -> resolve(it, arguments)).toArray(Type[]::new);
-            return Arrays.equals(given, resolved) ? type : new Generic(generic.getRawType(), generic.getOwnerType(), resolved);
+            return Arrays.equals(given, resolved)
+                    ? type
+                    : new Generic(generic.getRawType(), generic.getOwnerType(), resolved);
         }
         return type instanceof TypeVariable<?> ? arguments.getOrDefault(type, type) : type;
     }

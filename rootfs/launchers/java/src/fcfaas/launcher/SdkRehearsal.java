@@ -47,7 +47,8 @@ final class SdkRehearsal {
             try (Stub stub = new Stub()) {
                 rehearse(client.group(1), client.group(2), stub.address(), deadline);
             } catch (IOException | ReflectiveOperationException | LinkageError failed) {
-                omission = "making a client of the AWS SDK failed with " + (failed.getCause() == null ? failed : failed.getCause());
+                Throwable cause = failed.getCause() == null ? failed : failed.getCause();
+                omission = "making a client of the AWS SDK failed with " + cause;
             }
         }
         return omission;
@@ -66,7 +67,8 @@ final class SdkRehearsal {
         return hasProxy ? "a proxy" : null;
     }
 
-    private void rehearse(String service, String clientName, URI stub, long deadline) throws ReflectiveOperationException {
+    private void rehearse(String service, String clientName, URI stub, long deadline)
+            throws ReflectiveOperationException {
         Class<?> type = loader.loadClass(service + "." + clientName);
         Object builder = type.getMethod("builder").invoke(null);
         Object keys = create("auth.credentials.AwsSessionCredentials", "create", NAME, NAME, NAME);
@@ -82,7 +84,8 @@ final class SdkRehearsal {
                     .toList();
             for (Matcher operation : operations) {
                 String name = operation.group(2);
-                rehearseOperation(client, Character.toLowerCase(name.charAt(0)) + name.substring(1), operation.group(), deadline);
+                String method = Character.toLowerCase(name.charAt(0)) + name.substring(1);
+                rehearseOperation(client, method, operation.group(), deadline);
             }
         } finally {
             call(client, "close");

@@ -37,7 +37,8 @@ final class Sockets {
     /** The inode of an open file, or -1. */
     static long inodeOf(int descriptor) {
         try (Native.Memory status = new Native.Memory(STAT_BYTES)) {
-            return Native.call(Native.FSTAT, descriptor, status.address, 0, 0, 0) < 0 ? -1 : view(status).getLong(INODE);
+            boolean isClosed = Native.call(Native.FSTAT, descriptor, status.address, 0, 0, 0) < 0;
+            return isClosed ? -1 : view(status).getLong(INODE);
         }
     }
 
