@@ -85,7 +85,7 @@ enum Direction {
 }
 
 /// Counts a body's memory until it is dropped.
-struct Held {
+pub struct Held {
     shares: [Arc<Share>; 3],
     direction: Direction,
     bytes: u64,
@@ -191,7 +191,7 @@ impl Bodies {
     }
 
     /// A body larger than an address's share takes the whole share.
-    async fn wait_for_room(&self, sender: &Sender, bytes: usize) -> Result<Held, Error> {
+    pub async fn wait_for_room(&self, sender: &Sender, bytes: usize) -> Result<Held, Error> {
         let mut held = self.hold(sender, Direction::Request);
         let kib = (bytes as u64).min(held.shares[0].limit_bytes) >> 10;
         // Other tenants cannot keep a tenant from sending one body at a time.

@@ -47,6 +47,7 @@ use bodies::{Bodies, Sender};
 use error::ApiError;
 use fcfaas_control::Control;
 use fcfaas_model::principal::Principal;
+use fcfaas_sources::Sources;
 use fcfaas_triggers::Triggers;
 use tokio_util::sync::CancellationToken;
 
@@ -66,10 +67,16 @@ pub struct Daemon {
     /// The git commit, known only for a release build from a checkout.
     commit: Option<&'static str>,
     bodies: Arc<Bodies>,
+    sources: Sources,
 }
 
 impl Daemon {
-    pub fn new(control: Control, config: Config, commit: Option<&'static str>) -> Self {
+    pub fn new(
+        control: Control,
+        config: Config,
+        sources: Sources,
+        commit: Option<&'static str>,
+    ) -> Self {
         let bodies = Bodies::new(control.scheduler.budget.clone(), config.client_timeout).into();
         let control = Arc::new(control);
         Self {
@@ -78,6 +85,7 @@ impl Daemon {
             config,
             commit,
             bodies,
+            sources,
         }
     }
 }
@@ -217,8 +225,8 @@ async fn admit_request(
         return next.run(request).await;
     }
     let is_for_states = states::is_call(&request);
-    if !is_for_states && query_protocol::is_call(&request) {
-        return query_protocol::refusal();
+    if !is_for_states && let Some(refusal) = query_protocol::refusal(&request) {
+        return refusal;
     }
     let host_prefix = if is_for_states {
         states::HOST_PREFIX

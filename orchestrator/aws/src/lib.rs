@@ -105,7 +105,8 @@ impl Aws {
         Ok(exchange.with_metadata(exchange.body()))
     }
 
-    async fn config_for(&self, region: &str, keys: &Credentials) -> SdkConfig {
+    /// The configuration for a client that calls `region`, signs with `keys`, and never retries.
+    pub async fn config_for(&self, region: &str, keys: &Credentials) -> SdkConfig {
         let (id, secret) = (&keys.access_key_id, &keys.secret_access_key);
         let keys = aws_sdk_sqs::config::Credentials::new(
             id,

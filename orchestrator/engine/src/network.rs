@@ -122,6 +122,11 @@ impl HostNetwork {
         (matches!(role, Role::Mapped(_)) || !has_keys).then(|| role.credentials())
     }
 
+    /// Whether the operator has given this role of the tenant credentials.
+    pub fn is_mapped(&self, tenant: &str, role: &str) -> bool {
+        matches!(self.roles.find(tenant, Some(role)), Role::Mapped(_))
+    }
+
     pub fn firewall(&self, tenant: &str, settings: &Settings) -> Arc<Firewall> {
         let lookups = (self.lookups.lock().entry(tenant.to_owned()).or_default()).clone();
         let limits = Limits {

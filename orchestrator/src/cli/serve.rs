@@ -37,6 +37,7 @@ pub fn run(mut config: Config) -> Result<()> {
     memory::return_large_buffers_when_freed();
 
     let options = config.control_options()?;
+    let sources = config.sources()?;
 
     // Steps that can fail quickly come before any slow build.
     let state_dir = config.state_dir()?;
@@ -89,7 +90,12 @@ pub fn run(mut config: Config) -> Result<()> {
         host.shared_bytes()
     });
     let control = Control::open(options, launcher, store, keys, budget)?;
-    let daemon = Arc::new(Daemon::new(control, config, option_env!("FCFAAS_COMMIT")));
+    let daemon = Arc::new(Daemon::new(
+        control,
+        config,
+        sources,
+        option_env!("FCFAAS_COMMIT"),
+    ));
     run_promptly("watcher", daemon.watch_guests())?;
     runtime.spawn(server::serve_functions(daemon.clone(), nested));
     if let Some(listener) = monitors {

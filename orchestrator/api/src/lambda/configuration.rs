@@ -17,7 +17,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::upload::{Upload, check_architectures};
+use super::upload::{PackageType, Upload, check_architectures};
 use super::{lambda_time, overlay, without_nulls};
 use crate::Daemon;
 
@@ -33,8 +33,7 @@ pub(super) struct Fields {
     pub publish: bool,
     pub tags: Tags,
     pub revision_id: Option<String>,
-    #[serde(rename = "PackageType")]
-    _package_type: Option<IgnoredAny>,
+    pub package_type: Option<PackageType>,
 
     runtime: Option<RuntimeName>,
     handler: Option<String>,
@@ -47,7 +46,7 @@ pub(super) struct Fields {
     architectures: Vec<String>,
 
     description: Option<String>,
-    role: Option<String>,
+    pub role: Option<String>,
     dead_letter_config: Option<Object>,
     logging_config: Option<Object>,
     snap_start: Option<Object>,
@@ -264,6 +263,8 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
         .map(|it| json!({"Arn": it.arn, "CodeSize": it.code.bytes}))
         .collect();
     let image = &settings.image_config;
+    // Terraform would plan to remove an ImageConfig that is shown but empty.
+    let has_overrides = is_image && *image != ImageConfig::default();
     let overrides = json!({
         "EntryPoint": image.entry_point,
         "Command": image.command,
@@ -278,7 +279,7 @@ pub(super) fn show(record: &FunctionRecord, id: VersionId, qualifier: Option<&st
         "PackageType": if is_image { "Image" } else { "Zip" },
         "Runtime": settings.runtime.map(RuntimeName::lambda_name),
         "Handler": settings.handler,
-        "ImageConfigResponse": is_image.then(|| json!({"ImageConfig": without_nulls(overrides)})),
+        "ImageConfigResponse": has_overrides.then(|| json!({"ImageConfig": without_nulls(overrides)})),
         "CodeSize": version.code.bytes,
         "CodeSha256": version.code.sha256,
         "Timeout": settings.timeout_seconds,

@@ -41,7 +41,7 @@ pub use shape::Shape;
 pub use states::{ActivityRecord, StatesArn, check_execution_name, check_trace_header, states_arn};
 pub use update::Update;
 pub use url::{AuthType, Cors, InvokeMode, UrlConfig};
-pub use version::{Code, Failure, FunctionVersion, Layer, State, Version, VersionId};
+pub use version::{Code, Failure, FunctionVersion, Layer, PulledImage, State, Version, VersionId};
 pub use workflow::WorkflowRecord;
 
 pub const ACCOUNT: &str = "000000000000";
