@@ -18,7 +18,7 @@ use super::seconds;
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct S3Config {
-    bucket: String,
+    pub(crate) bucket: String,
     prefix: String,
     endpoint: Option<String>,
     region: Option<String>,

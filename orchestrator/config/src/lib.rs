@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "only the orchestrator's own crates use this")]
 
 mod bucket;
+mod sources;
 mod wiring;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ use fcfaas_network::Block;
 use fcfaas_vmm::backend::{BackendChoice, FirecrackerConfig};
 use fcfaas_vmm::host::resolve;
 use serde::{Deserialize, Deserializer};
+use sources::RegistryConfig;
 
 const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9001);
@@ -97,6 +99,8 @@ pub struct Config {
     /// Whether tenants' code may run on QEMU, which has no jail.
     pub trust_tenants: bool,
     pub roles: Vec<RoleConfig>,
+    /// The only registries that images are pulled from.
+    pub registries: Vec<RegistryConfig>,
     /// By tenant.
     pub quotas: BTreeMap<String, Quota>,
     pub tls: Option<TlsConfig>,
@@ -168,6 +172,7 @@ impl Default for Config {
             private_networks: BTreeMap::new(),
             trust_tenants: false,
             roles: Vec::new(),
+            registries: Vec::new(),
             quotas: BTreeMap::new(),
             tls: None,
             s3: None,

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::configuration::{Fields, show};
 use super::paging::Paging;
-use super::upload::{Upload, check_architectures, check_code};
+use super::upload::{PackageType, Recipient, Upload, check_architectures, check_code};
 use super::{Reply, without_nulls};
 use crate::extract::{Caller, Input, Parameters, UPLOAD};
 use crate::{Context, run_detached};
@@ -32,10 +32,19 @@ pub(super) async fn create(
     reference.tenant.get_or_insert(caller.principal.tenant());
     let name = unqualified(daemon.registry.locate(&caller.principal, reference)?)?;
     fields.refuse_what_is_lacking()?;
+    let source = std::mem::take(&mut fields.code).source()?;
     let (entry, id) = run_detached(async move {
         let create = async {
-            let upload = std::mem::take(&mut fields.code);
-            let (code, _lease) = upload.store(&daemon, check_code).await?;
+            let recipient = Recipient {
+                tenant: &name.tenant,
+                region: &caller.region,
+                role: fields.role.as_deref(),
+            };
+            let (code, _lease) = source.store(&daemon, recipient, check_code).await?;
+            require!(
+                (fields.package_type).is_none_or(|it| (it == PackageType::Image) == code.is_image),
+                "the PackageType must be Image for an ImageUri, and Zip for a zip"
+            );
             let settings = Settings {
                 timeout_seconds: LAMBDAS_TIMEOUT_SECONDS,
                 region: caller.region,
@@ -57,14 +66,14 @@ pub(super) async fn create(
 #[serde(default, deny_unknown_fields, rename_all = "PascalCase")]
 pub(super) struct NewCode {
     zip_file: Option<String>,
-    s3_bucket: Option<IgnoredAny>,
-    #[serde(rename = "S3Key")]
-    _s3_key: Option<IgnoredAny>,
-    #[serde(rename = "S3ObjectVersion")]
-    _s3_object_version: Option<IgnoredAny>,
+    s3_bucket: Option<String>,
+    s3_key: Option<String>,
+    s3_object_version: Option<String>,
+    s3_object_storage_mode: Option<String>,
+    image_uri: Option<String>,
     #[serde(rename = "SourceKMSKeyArn")]
-    _source_kms_key_arn: Option<IgnoredAny>,
-    image_uri: Option<IgnoredAny>,
+    source_kms_key_arn: Option<String>,
+    publish_to: Option<IgnoredAny>,
     architectures: Vec<String>,
     publish: bool,
     dry_run: bool,
@@ -81,11 +90,32 @@ pub(super) async fn update_code(
     let upload = Upload {
         zip_file: new.zip_file,
         s3_bucket: new.s3_bucket,
+        s3_key: new.s3_key,
+        s3_object_version: new.s3_object_version,
+        s3_object_storage_mode: new.s3_object_storage_mode,
         image_uri: new.image_uri,
+        source_kms_key_arn: new.source_kms_key_arn,
     };
+    let source = upload.source()?;
     let rollout = run_detached(async move {
         let update = async {
-            let (code, _lease) = upload.store(&daemon, check_code).await?;
+            require!(
+                new.publish_to.is_none(),
+                "fcfaas does not support PublishTo"
+            );
+            let settings = daemon
+                .registry
+                .function(&name)?
+                .record
+                .newest()
+                .settings
+                .clone();
+            let recipient = Recipient {
+                tenant: &name.tenant,
+                region: &settings.region,
+                role: settings.role.as_deref(),
+            };
+            let (code, _lease) = source.store(&daemon, recipient, check_code).await?;
             let entry = daemon.deployer.settled(&name).await?;
             Outdated::check(new.revision_id.as_deref(), &entry.record.latest.revision)?;
             require!(
@@ -177,13 +207,25 @@ pub(super) async fn get_configuration(context: Context, target: Target) -> Reply
 pub(super) async fn get(context: Context, caller: Caller, target: Target) -> Reply {
     let (entry, qualifier) = (context.find(&target)?, target.qualifier.as_deref());
     let (record, id) = (&entry.record, entry.record.resolve(qualifier)?);
-    let path = format!("/fcfaas/v1/functions/{}:{id}/code", record.name);
-    // Percent-encode now, so that no client encodes the signed path differently.
-    let encoded = path.replace(':', "%3A").replace('$', "%24");
-    let location = caller.link_to(&encoded.replace('+', "%2B"))?;
+    let version = match id {
+        VersionId::Latest => record.newest(),
+        id => record.version(id)?,
+    };
+    let code = match &version.code.pulled {
+        Some(image) => {
+            json!({"RepositoryType": "ECR", "ImageUri": image.uri, "ResolvedImageUri": image.resolved_uri})
+        }
+        None => {
+            let path = format!("/fcfaas/v1/functions/{}:{id}/code", record.name);
+            // Percent-encode now, so that no client encodes the signed path differently.
+            let encoded = path.replace(':', "%3A").replace('$', "%24");
+            let location = caller.link_to(&encoded.replace('+', "%2B"))?;
+            json!({"RepositoryType": "S3", "Location": location})
+        }
+    };
     Ok(Json(without_nulls(json!({
         "Configuration": show(record, id, qualifier),
-        "Code": {"RepositoryType": "S3", "Location": location},
+        "Code": code,
         "Tags": (!record.tags.is_empty()).then_some(&record.tags),
         "Concurrency": (record.reserved_concurrency).map(|it| json!({"ReservedConcurrentExecutions": it})),
     }))))

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::paging::Paging;
-use super::upload::{Upload, check_architectures};
+use super::upload::{Recipient, Source, Upload, check_architectures};
 use super::{Reply, lambda_time, without_nulls};
 use crate::error::ApiError;
 use crate::extract::{Caller, Input, Parameters, UPLOAD};
@@ -51,8 +51,19 @@ pub(super) async fn publish(
             "the description, the licence or a list is too long",
         ));
     }
+    let source = fields.content.source()?;
+    if matches!(source, Source::Image(_)) {
+        return Err(ApiError::invalid_parameter(
+            "a layer is a zip, not an image",
+        ));
+    }
     let layer = run_detached(async move {
-        let (code, _lease) = fields.content.store(&daemon, check_layer).await?;
+        let recipient = Recipient {
+            tenant: &name.tenant,
+            region: &region,
+            role: None,
+        };
+        let (code, _lease) = source.store(&daemon, recipient, check_layer).await?;
         let version = LayerVersion {
             created: Timestamp::now(),
             description: fields.description,

@@ -68,12 +68,23 @@ impl TryFrom<String> for VersionId {
 pub struct Code {
     #[serde(rename = "code")]
     pub digest: Digest,
-    /// In base64, the form that Lambda's clients compare.
+    /// The form that Lambda's clients compare: in base64, or for a pulled image its manifest's, in hex.
     #[serde(rename = "code_sha256")]
     pub sha256: String,
     #[serde(rename = "code_bytes")]
     pub bytes: u64,
     pub is_image: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pulled: Option<Box<PulledImage>>,
+}
+
+/// The names of an image that came from a registry.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PulledImage {
+    /// As the client wrote it.
+    pub uri: String,
+    /// With the digest that `uri` stood for when it was pulled.
+    pub resolved_uri: String,
 }
 
 impl Code {
@@ -83,6 +94,7 @@ impl Code {
             sha256: BASE64.encode(Sha256::digest(bytes)),
             bytes: bytes.len() as u64,
             is_image: fcfaas_package::is_image(bytes),
+            pulled: None,
         }
     }
 }
