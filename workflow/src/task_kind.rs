@@ -96,6 +96,11 @@ impl Integration {
         matches!(self, Self::Invoke | Self::SdkInvoke)
     }
 
+    /// Whether it calls a service outside the daemon, signing with a role's keys.
+    pub(crate) fn is_signed(self) -> bool {
+        !self.is_lambda() && self != Self::StartExecution
+    }
+
     pub(crate) fn has_pattern(self, pattern: Pattern) -> bool {
         match pattern {
             Pattern::Response => true,

@@ -88,6 +88,11 @@ impl<'a> Fields<'a> {
         self.problem(code::SCHEMA, field, message);
     }
 
+    /// Reports a field that has an effect on AWS, and would have none here.
+    pub fn ineffective(&self, field: &str, message: &str) {
+        (self.report).add_ineffective(self.state, &self.locate(field), message);
+    }
+
     /// Whether `text` stands for a JSONata expression, and not for itself.
     pub fn is_query(&self, text: &str) -> bool {
         self.language == Language::Jsonata && text.starts_with("{%")

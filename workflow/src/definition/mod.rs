@@ -21,7 +21,9 @@ use crate::kinds::{MachineType, StateType};
 use crate::model::{Action, State, StateId};
 use crate::setting::{COUNT, STRING, Setting};
 use crate::value::{self, Value};
-use crate::{DefinitionError, MAX_DEFINITION_BYTES, MAX_EXPRESS_DURATION, MAX_STANDARD_DURATION};
+use crate::{
+    DefinitionError, MAX_DEFINITION_BYTES, MAX_EXPRESS_DURATION, MAX_STANDARD_DURATION, Problem,
+};
 use fields::Fields;
 use graph::{Builder, Nesting};
 use report::{Report, code};
@@ -34,6 +36,7 @@ pub struct StateMachine {
     pub(crate) start: StateId,
     functions: Vec<FunctionUse>,
     timeout: Duration,
+    ineffective: Vec<Problem>,
 }
 
 impl StateMachine {
@@ -62,6 +65,7 @@ impl StateMachine {
             start: graph.start,
             functions: graph.functions.into_list(),
             states: builder.into_states(report)?,
+            ineffective: report.take_ineffective(),
             timeout,
         })
     }
@@ -101,6 +105,13 @@ impl StateMachine {
             }
         }
         let problems = report.into_problems();
+        (problems.is_empty().then_some(())).ok_or(DefinitionError { problems })
+    }
+
+    /// Refuses the fields that have an effect on AWS, and would have none here. [`Self::parse`]
+    /// takes them, so that definitions which were stored with them still run.
+    pub fn check_as_new(&self) -> Result<(), DefinitionError> {
+        let problems = self.ineffective.clone();
         (problems.is_empty().then_some(())).ok_or(DefinitionError { problems })
     }
 

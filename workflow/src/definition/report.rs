@@ -30,21 +30,24 @@ pub mod code {
 #[derive(Default)]
 pub struct Report {
     problems: RefCell<Vec<Problem>>,
+    /// The fields that would have no effect here, though they have one on AWS.
+    ineffective: RefCell<Vec<Problem>>,
     pub jsonata_effort: Effort,
 }
 
 impl Report {
     /// Notes a problem. An empty `field` stands for the whole state or definition.
     pub fn add(&self, code: &'static str, state: Option<&str>, field: &str, message: &str) {
-        let short = |text: &str| cut(text, MAX_TEXT_BYTES).to_owned();
-        if !self.is_full() {
-            self.problems.borrow_mut().push(Problem {
-                code,
-                state: state.map(short),
-                field: (!field.is_empty()).then(|| short(field)),
-                message: short(message),
-            });
-        }
+        note(&self.problems, code, state, field, message);
+    }
+
+    /// Notes a field for which only a new definition is refused.
+    pub fn add_ineffective(&self, state: Option<&str>, field: &str, message: &str) {
+        note(&self.ineffective, code::SCHEMA, state, field, message);
+    }
+
+    pub fn take_ineffective(&self) -> Vec<Problem> {
+        self.ineffective.take()
     }
 
     pub fn duplicate_state(&self, name: &str) {
@@ -58,5 +61,24 @@ impl Report {
 
     pub fn into_problems(self) -> Vec<Problem> {
         self.problems.into_inner()
+    }
+}
+
+fn note(
+    list: &RefCell<Vec<Problem>>,
+    code: &'static str,
+    state: Option<&str>,
+    field: &str,
+    message: &str,
+) {
+    let short = |text: &str| cut(text, MAX_TEXT_BYTES).to_owned();
+    let mut list = list.borrow_mut();
+    if list.len() < MAX_PROBLEMS {
+        list.push(Problem {
+            code,
+            state: state.map(short),
+            field: (!field.is_empty()).then(|| short(field)),
+            message: short(message),
+        });
     }
 }

@@ -38,10 +38,13 @@ pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
 
     let mut role = None;
     if let Some(credentials) = fields.get("Credentials") {
-        // A function runs with its own role, whoever calls it.
         role = fields.template("Credentials", credentials, Sees::Input);
-        role =
-            role.filter(|_| matches!(kind, Some(TaskKind::Integration(it, _)) if !it.is_lambda()));
+        if !matches!(kind, Some(TaskKind::Integration(it, _)) if it.is_signed()) {
+            role = None;
+            let message = "it cannot choose another account here, since functions, activities \
+                and workflows are always the tenant's own; leave it out";
+            fields.ineffective("Credentials", message);
+        }
         let lacks = |name| credentials.get(name).is_none();
         if credentials.as_object().is_some() && lacks("RoleArn") && lacks("RoleArn.$") {
             fields.invalid("Credentials.RoleArn", "it is required");
@@ -147,6 +150,15 @@ fn check_request(fields: &Fields<'_>, integration: Integration) -> Option<(Strin
     let is_literal = |name| value.get(name).is_some_and(|value| !is_computed(value));
     if is_literal("InvocationType") {
         request.word("InvocationType", &lambda::CALL_KINDS);
+    }
+    let asks_for_logs = |name: &&str| {
+        value
+            .get(name)
+            .is_some_and(|it| it.as_str() != Some("None"))
+    };
+    if let Some(name) = ["LogType", "LogType.$"].into_iter().find(asks_for_logs) {
+        let message = "a task's result has no LogResult; leave it out, and use `fcfaas logs`";
+        request.ineffective(name, message);
     }
     let literal = |name| is_literal(name).then(|| request.given(name, &STRING))?;
     let (function, qualifier) = (literal("FunctionName"), literal("Qualifier"));

@@ -36,6 +36,9 @@ impl<'a> Run<'a> {
             early_news: None,
             token,
         };
+        if let TaskKind::Integration(integration, _) = task.kind {
+            refuse_unknown_parameters(integration, &arguments)?;
+        }
         let calling = Calling::new(attempt, arguments);
         let call = self.call_of(task, &calling)?;
         self.open_callback(runner, &calling)?;
@@ -247,6 +250,22 @@ impl<'a> Run<'a> {
             self.env.get_mut().cancel_task(id);
         }
         self.close_callback(calling);
+    }
+}
+
+/// The definition's check cannot see into arguments that are computed whole. A parameter that was
+/// dropped, such as `TenantId` or a misspelt `Qualifier`, would change the call unnoticed.
+fn refuse_unknown_parameters(integration: Integration, arguments: &Value) -> Result<(), Fault> {
+    let Some(request) = arguments.parsed()?.as_object() else {
+        return Ok(());
+    };
+    let mut names = request.members().iter().map(|(name, _)| &**name);
+    match names.find(|name| !integration.parameters().any(|it| it == *name)) {
+        Some(name) => Err(Fault::runtime(format!(
+            "{} has no parameter {name:.80}",
+            integration.name()
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -31,6 +31,45 @@ fn parameters_make_the_call() {
 }
 
 #[test]
+fn a_computed_request_cannot_hide_a_parameter() {
+    let whole = r#""QueryLanguage":"JSONata","Arguments":"{% $states.input %}","Output":1"#;
+    let definition = machine(&[with(task(INVOKE), whole)]);
+    check_rows(
+        r#"
+        {"FunctionName":"echo","Qualifier":"live"} => 1
+        {"FunctionName":"echo","Qualifer":"live"} => !States.Runtime
+        {"FunctionName":"echo","TenantId":"ann"} => !States.Runtime
+    "#,
+        |input| result(&definition, input),
+    );
+}
+
+#[test]
+fn only_a_new_definition_is_refused_for_a_field_that_has_no_effect() {
+    let fields_of = |case: &str| {
+        let (resource, fields) = case.split_once(' ').unwrap();
+        let resource = resource.replace('~', "arn:aws:states:::");
+        let definition = machine(&[with(task(&resource), fields)]);
+        let stored = StateMachine::parse(&definition.to_string()).unwrap();
+        let refused = stored.check_as_new().err();
+        refused.map_or("none".into(), |it| it.problems[0].field.clone().unwrap())
+    };
+    check_rows(
+        r#"
+        f "Credentials":{"RoleArn":"r"} => Credentials
+        ~activity:a "Credentials":{"RoleArn":"r"} => Credentials
+        ~lambda:invoke "Parameters":{"FunctionName":"f"},"Credentials":{"RoleArn":"r"} => Credentials
+        ~states:startExecution "Parameters":{"StateMachineArn":"m"},"Credentials":{"RoleArn":"r"} => Credentials
+        ~sns:publish "Parameters":{"Message":"m"},"Credentials":{"RoleArn":"r"} => none
+        ~lambda:invoke "Parameters":{"FunctionName":"f","LogType":"Tail"} => Parameters.LogType
+        ~lambda:invoke "Parameters":{"FunctionName":"f","LogType.$":"$.a"} => Parameters.LogType.$
+        ~lambda:invoke "Parameters":{"FunctionName":"f","LogType":"None"} => none
+    "#,
+        fields_of,
+    );
+}
+
+#[test]
 fn the_result_is_in_an_envelope() {
     let define = |path: &str| {
         let mut state = invoking(r#""FunctionName":"echo","Payload":[1]"#);

@@ -33,26 +33,15 @@ pub async fn create(context: Context, caller: Caller, asked: Creation) -> Reply 
     let name = arn::activity_named(&caller.principal, &asked.name);
     let name = name.map_err(|why| StatesError::new("InvalidName", why))?;
     check_name_of("region", &caller.region).map_err(StatesError::invalid)?;
-    let encryption = asked
-        .encryption_configuration
-        .map(|it| machines::checked("encryptionConfiguration", it));
+    machines::refuse_kms(asked.encryption_configuration.as_ref())?;
     let mut new = ActivityRecord {
         region: caller.region.clone(),
         created: Timestamp::now(),
         tags: Default::default(),
-        encryption: encryption
-            .transpose()?
-            .unwrap_or(json!({"type": "AWS_OWNED_KEY"})),
     };
     tags::change_activity(&mut new, |tags| tags::extend(tags, asked.tags))?;
     // Repeating a creation succeeds, and changes no tags.
-    let unless_there = |present: Option<ActivityRecord>| match present {
-        Some(it) if it.encryption != new.encryption => Err(StatesError::new(
-            "ActivityAlreadyExists",
-            "an activity of this name has another encryptionConfiguration",
-        )),
-        present => Ok(present.unwrap_or(new)),
-    };
+    let unless_there = |present: Option<ActivityRecord>| Reply::Ok(present.unwrap_or(new));
     let key = name.clone();
     let record =
         detached(async move { context.activities.change(&key, unless_there).await }).await?;
@@ -69,7 +58,7 @@ pub struct Named {
 pub async fn describe(context: Context, caller: Caller, asked: Named) -> Reply {
     let (name, record) = arn::activity(&context, &caller.principal, &asked.activity_arn).await?;
     let mut shown = summary(&caller, &name, &record);
-    shown["encryptionConfiguration"] = record.encryption;
+    shown["encryptionConfiguration"] = machines::without_kms();
     Ok(Answer(shown))
 }
 

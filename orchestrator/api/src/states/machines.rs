@@ -55,11 +55,8 @@ pub async fn create(context: Context, caller: Caller, asked: Creation) -> Reply 
     new.region = caller.region.clone();
     new.role = Some(checked_role(asked.role_arn)?);
     new.set_machine_type(asked.kind.unwrap_or(MachineType::Standard));
-    let configurations = [
-        asked.logging_configuration,
-        asked.tracing_configuration,
-        asked.encryption_configuration,
-    ];
+    refuse_kms(asked.encryption_configuration.as_ref())?;
+    let configurations = [asked.logging_configuration, asked.tracing_configuration];
     configure(&mut new, configurations)?;
     tags::change(&mut new, |tags| tags::extend(tags, asked.tags))?;
     // Repeating an identical creation succeeds, and changes neither the role nor the tags.
@@ -104,12 +101,11 @@ pub async fn update(context: Context, caller: Caller, asked: Update) -> Reply {
     let name = arn::machine_name(&context, &caller.principal, &asked.state_machine_arn)?;
     check_description(asked.publish, asked.version_description.as_deref())?;
     let role = asked.role_arn.map(checked_role).transpose()?;
-    let configurations = [
-        asked.logging_configuration,
-        asked.tracing_configuration,
-        asked.encryption_configuration,
-    ];
-    if asked.definition.is_none() && role.is_none() && configurations.iter().all(Option::is_none) {
+    refuse_kms(asked.encryption_configuration.as_ref())?;
+    let configurations = [asked.logging_configuration, asked.tracing_configuration];
+    let configures =
+        configurations.iter().any(Option::is_some) || asked.encryption_configuration.is_some();
+    if asked.definition.is_none() && role.is_none() && !configures {
         let message = "give a definition, a role or a configuration to update";
         return Err(StatesError::new("MissingRequiredParameter", message));
     }
@@ -214,7 +210,7 @@ pub async fn validate(_: Context, _: Caller, asked: Validation) -> Reply {
     let of_type = asked.kind.unwrap_or(MachineType::Standard);
     let parse = move || {
         Ok(StateMachine::parse(&asked.definition)
-            .and_then(|it| it.check_type(of_type))
+            .and_then(|it| it.check_type(of_type).and(it.check_as_new()))
             .err())
     };
     let faulty = blocking(parse).await.context("cannot check it")?;
@@ -260,14 +256,15 @@ fn settings(record: &WorkflowRecord) -> Value {
         TYPE: MachineType::Express,
         LOGGING: {"level": "OFF", "includeExecutionData": record.records_data},
         TRACING: {"enabled": false},
-        ENCRYPTION: {"type": "AWS_OWNED_KEY"},
     });
     overlay(&mut settings, &record.shown);
+    // An older record may name a KMS key, which has never been used.
+    settings[ENCRYPTION] = without_kms();
     settings
 }
 
-/// Stores whichever of the logging, tracing and encryption configurations are given.
-fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Reply<()> {
+/// Stores whichever of the logging and tracing configurations are given.
+fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 2]) -> Reply<()> {
     if let [Some(logging), ..] = &given {
         let includes_data = logging.get("includeExecutionData");
         record.records_data = includes_data
@@ -277,7 +274,7 @@ fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Reply<(
                 StatesError::new("InvalidLoggingConfiguration", message)
             })?;
     }
-    for (key, configuration) in [LOGGING, TRACING, ENCRYPTION].into_iter().zip(given) {
+    for (key, configuration) in [LOGGING, TRACING].into_iter().zip(given) {
         if let Some(configuration) = configuration {
             record
                 .shown
@@ -287,8 +284,28 @@ fn configure(record: &mut WorkflowRecord, given: [Option<Object>; 3]) -> Reply<(
     Ok(())
 }
 
+/// The only encryption configuration that there is.
+pub fn without_kms() -> Value {
+    json!({TYPE: "AWS_OWNED_KEY"})
+}
+
+/// To accept a key would suggest that data is encrypted with it, and that disabling it locks the data.
+pub fn refuse_kms(encryption: Option<&Object>) -> Reply<()> {
+    let is_default = |(field, value): (&String, &Value)| match field.as_str() {
+        TYPE => *value == without_kms()[TYPE],
+        _ => value.is_null() || value == "",
+    };
+    let message = "fcfaas encrypts nothing with KMS; leave out encryptionConfiguration, or give \
+        only the type AWS_OWNED_KEY";
+    ensure!(
+        encryption.into_iter().flatten().all(is_default),
+        StatesError::new("InvalidEncryptionConfiguration", message)
+    );
+    Ok(())
+}
+
 /// A configuration that is small enough to store.
-pub fn checked(key: &str, configuration: Object) -> Reply<Value> {
+fn checked(key: &str, configuration: Object) -> Reply<Value> {
     let configuration = Value::Object(configuration);
     ensure!(
         configuration.to_string().len() <= MAX_SHOWN_BYTES,

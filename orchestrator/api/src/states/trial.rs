@@ -144,10 +144,13 @@ pub async fn test_state(context: Context, caller: Caller, mut asked: Asked) -> R
                 machine.starts_with_work(),
                 "only a Task, Map or Parallel state takes a mock"
             ),
-            None => require!(
-                !machine.has_callbacks(),
-                "a state that waits for a callback needs a mock"
-            ),
+            None => {
+                require!(
+                    !machine.has_callbacks(),
+                    "a state that waits for a callback needs a mock"
+                );
+                machine.check_as_new()?;
+            }
         }
         Ok(definition)
     });

@@ -3,7 +3,6 @@
 use fcfaas_store::{Digest, Record, Table};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::ACCOUNT;
 use super::tags::Tags;
@@ -65,8 +64,6 @@ pub struct ActivityRecord {
     pub region: String,
     pub created: Timestamp,
     pub tags: Tags,
-    /// Kept to be echoed to clients.
-    pub encryption: Value,
 }
 
 impl Record for ActivityRecord {
