@@ -32,6 +32,17 @@ def only(**state):
     return json.dumps({"StartAt": "Only", "States": {"Only": state}})
 
 
+def sample_of(shape):
+    """A value with every field of `shape`. Its strings are no valid names or ARNs."""
+    if shape.type_name == "structure":
+        return {name: sample_of(member) for name, member in shape.members.items()}
+    if shape.type_name == "list":
+        return [sample_of(shape.member)]
+    if shape.type_name == "string":
+        return (shape.enum or ["?"])[-1]
+    return True if shape.type_name == "boolean" else 1
+
+
 ECHO = only(Type="Pass", End=True)
 PAUSE = only(Type="Wait", SecondsPath="$", End=True)
 PROBE = only(Type="Task", Resource="arn:aws:lambda:eu-west-1:1:function:rewind", End=True)
@@ -127,6 +138,44 @@ class Operations(Machines):
                 error = refusal.response["Error"]
                 if error["Code"] != "ValidationException":
                     self.assertEqual(error["Message"], f"fcfaas does not support {operation}")
+
+    def test_every_field_of_the_model_is_known(self):
+        model = self.api.meta.service_model
+        for operation in model.operation_names:
+            fields = json.dumps(sample_of(model.operation_model(operation).input_shape)).encode()
+            target = {"X-Amz-Target": f"AWSStepFunctions.{operation}", "Content-Type": "text/json"}
+            try:
+                urllib.request.urlopen(urllib.request.Request(ENDPOINT, fields, target)).close()
+            except urllib.error.HTTPError as refusal:
+                self.assertEqual(refusal.code, 400, operation)
+                message = json.load(refusal)["message"]
+                self.assertNotRegex(message, "(?i)unknown|no such|invalid type|`", operation)
+
+    def test_what_would_have_no_effect_is_refused(self):
+        arn, update = self.create(), self.api.update_state_machine
+        for encryption in [
+            {"type": "CUSTOMER_MANAGED_KMS_KEY", "kmsKeyId": "alias/orders"},
+            {"type": "AWS_OWNED_KEY", "kmsKeyId": "alias/orders"},
+        ]:
+            for call, fields in [
+                (self.create, {"name": "locked"}),
+                (self.api.create_activity, {"name": "locked"}),
+                (update, {"stateMachineArn": arn}),
+            ]:
+                fields["encryptionConfiguration"] = encryption
+                self.refused("InvalidEncryptionConfiguration", call, **fields)
+        update(stateMachineArn=arn, encryptionConfiguration={"type": "AWS_OWNED_KEY"})
+
+        abroad = only(Type="Task", Resource="rewind", Credentials={"RoleArn": ROLE}, End=True)
+        for call, fields in [
+            (self.create, {"name": "abroad"}),
+            (update, {"stateMachineArn": arn}),
+            (self.api.test_state, {"stateName": "Only"}),
+        ]:
+            message = self.refused("InvalidDefinition", call, definition=abroad, **fields)
+            self.assertIn("Credentials", message)
+        [fault] = self.api.validate_state_machine_definition(definition=abroad)["diagnostics"]
+        self.assertEqual(fault["location"], "/States/Only/Credentials")
 
     def test_lists_come_in_pages(self):
         names = ["a", "a-b", "a.b", "x" * 80]

@@ -14,6 +14,7 @@ use fcfaas_model::error::NotFound;
 use fcfaas_model::{Error, Result, ensure, require};
 use fcfaas_store::Table;
 use fcfaas_vmm::background::blocking;
+use fcfaas_workflow::StateMachine;
 
 use super::Deployer;
 use crate::registry::WorkflowEntry;
@@ -82,10 +83,11 @@ impl Deployer {
         let changing = self.installer.begin_change(name).await?;
         let old = self.registry.workflow(name).ok();
         let mut record = make(old.as_ref().map(|old| old.record.clone()))?;
-        if let Some(old) = old {
+        if let Some(old) = &old {
             record.revise_if_changed(&old.record);
         }
-        let outline = check(&record).await?;
+        let is_new = old.is_none_or(|it| it.record.definition != record.definition);
+        let outline = check(&record, is_new).await?;
         self.installer
             .quotas
             .count_deploy(&name.tenant)
@@ -129,7 +131,7 @@ impl Deployer {
 
     /// Refuses a workflow that names a function which does not exist.
     async fn plan_strictly(&self, record: &WorkflowRecord) -> Result<Arc<Workflow>> {
-        let outline = check(record).await?;
+        let outline = check(record, true).await?;
         let workflow = self.installer.plan(record, outline);
         let faults = Vec::from_iter(workflow.unresolved.iter().map(|(_, fault)| &**fault));
         let (quotas, tenant) = (&self.installer.quotas, &workflow.record.name.tenant);
@@ -140,11 +142,18 @@ impl Deployer {
     }
 }
 
-async fn check(record: &WorkflowRecord) -> Result<Arc<Outline>> {
+/// A definition that `is_new` must meet rules from which stored ones are exempt.
+async fn check(record: &WorkflowRecord, is_new: bool) -> Result<Arc<Outline>> {
     check_name_of("region", &record.region)?;
     let memory_mb = record.memory_mb.unwrap_or(128);
     in_range("the memory in MB", memory_mb, 128..=65_536)?;
     in_range("the number of vCPUs", record.vcpus.unwrap_or(1), 1..=32)?;
     let (definition, of_type) = (record.definition.clone(), record.machine_type());
-    blocking(move || Outline::of(&definition, of_type)).await
+    blocking(move || {
+        if is_new {
+            StateMachine::parse(&definition)?.check_as_new()?;
+        }
+        Outline::of(&definition, of_type)
+    })
+    .await
 }
