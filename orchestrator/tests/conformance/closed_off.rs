@@ -17,6 +17,15 @@ pub const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
 
 /// Runs `scenario` with a daemon of its own, in there.
 pub fn closed_off(backend: Backend, scenario: impl FnOnce(&mut Daemon) + Send) {
+    with_only_loopback(|| {
+        let mut daemon = Daemon::unstarted(backend);
+        daemon.launch_beside_moto();
+        scenario(&mut daemon);
+    });
+}
+
+/// Runs `work` on a thread that has a network of its own.
+pub fn with_only_loopback(work: impl FnOnce() + Send) {
     if !host::is_root() {
         return eprintln!("SKIPPED: the scenarios with network namespaces, which need root");
     }
@@ -25,9 +34,7 @@ pub fn closed_off(backend: Backend, scenario: impl FnOnce(&mut Daemon) + Send) {
     let inside = || {
         host::unshare(UnshareFlags::NEWNET);
         succeeds(Command::new("ip").args(["link", "set", "lo", "up"]));
-        let mut daemon = Daemon::unstarted(backend);
-        daemon.launch_beside_moto();
-        scenario(&mut daemon);
+        work();
     };
     std::thread::scope(|scope| scope.spawn(inside).join().unwrap());
 }

@@ -32,7 +32,9 @@ mod overcommit;
 mod packages;
 mod pages;
 mod runtimes;
+mod sam;
 mod sharing;
+mod sources;
 mod tenancy;
 mod triggers;
 mod workflows;
@@ -149,6 +151,8 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     journal::journals_of_version_1_go_on,
     states_clients::the_aws_cli_drives_versions_workers_and_redrives,
     states_clients::opentofu_applies_plans_empty_and_destroys,
+    sources::opentofu_deploys_from_s3_and_a_registry,
+    sam::sam_deploy_says_what_to_use_instead,
     tasks::errors_are_retried_and_caught_and_a_dead_sandbox_is_replaced,
     tasks::the_largest_payload_passes_and_a_larger_one_fails,
     tasks::functions_that_cannot_share_a_vm_run_in_their_own,
@@ -236,6 +240,7 @@ const LONG: &[Scenario] = scenarios![
     rehearsal::a_connection_of_inits_waits_for_the_rehearsal,
     showing::deploy_list_and_ps_name_the_line_even_after_a_restart,
     web::a_stream_arrives_as_it_is_written,
+    sources::code_comes_from_s3_and_registries_within_the_operators_rules,
     benchmarks::the_quick_suite_writes_a_report_that_compares,
     benchmarks::a_users_function_is_measured_under_every_mode,
 ];

@@ -17,6 +17,7 @@ const PG: &str = "pg@8.16.3";
 const BOTO3: &str = "boto3==1.45.11";
 const MOTO: &str = "moto[dynamodb,events]==5.2.7 flask flask-cors";
 const AWS_CLI: &str = "awscli==1.42.0";
+const SAM_CLI: &str = "aws-sam-cli==1.170.0";
 const AWS_PYTHON_RUNTIME: &str = "awslambdaric==4.2.3";
 const AWS_NODE_RUNTIMES: [&str; 2] = ["aws-lambda-ric@3.3.0", "aws-lambda-ric@4.0.2"];
 
@@ -160,6 +161,11 @@ pub fn moto() -> String {
 /// For the host's Python. Debian's CLI is too old to know state machines' versions.
 pub fn aws_cli() -> String {
     cached(AWS_CLI, &[], |dir| pip_install_for_host(AWS_CLI, dir))
+}
+
+/// For the host's Python.
+pub fn sam_cli() -> String {
+    cached(SAM_CLI, &[], |dir| pip_install_for_host(SAM_CLI, dir))
 }
 
 /// A library that kills the daemon that it is preloaded into.

@@ -28,7 +28,7 @@ pub fn what_is_lacking_or_wrong_is_refused_by_name(daemon: &mut Daemon) {
             "environment",
         ),
         (json!({"FileSystemConfigs": [{}]}), "FileSystemConfigs"),
-        (json!({"Code": {"S3Bucket": "b", "S3Key": "k"}}), "S3"),
+        (json!({"Code": {"S3Bucket": "code"}}), "S3Key"),
         (json!({"Code": {"ZipFile": BASE64.encode("no zip")}}), "zip"),
         (
             json!({"Code": {"ZipFile": "A".repeat(69_905_072)}}),
