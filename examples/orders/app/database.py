@@ -9,8 +9,8 @@ SCHEMA = """
 create table if not exists orders (
     id text primary key, cents int not null, status text not null, day date default current_date
 );
-create table if not exists invoices (order_id text primary key references orders, total int not null);
-create table if not exists reports (day date primary key, orders int not null, cents bigint not null);
+create table if not exists invoices (order_id text primary key references orders, total int);
+create table if not exists reports (day date primary key, orders int, cents bigint);
 """
 
 

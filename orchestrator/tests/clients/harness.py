@@ -3,6 +3,7 @@
 The scenario that runs a script kills and starts the daemon when the script asks.
 """
 
+import contextlib
 import io
 import json
 import logging
@@ -71,10 +72,9 @@ class Witness(BaseHTTPRequestHandler):
         call = Call(*json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         CALLS.put(call)
         answer = json.dumps(call.answers.get()).encode()
-        try:
+        # The daemon may have been killed meanwhile.
+        with contextlib.suppress(OSError):
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + answer)
-        except OSError:
-            pass  # The daemon was killed meanwhile.
 
 
 def start_servers():

@@ -28,7 +28,8 @@ class Batches(Case):
         queue.send('"one"', MessageAttributes=attributes)
         self.map(queue)
         [record] = self.call().answer().event["Records"]
-        fields = "attributes awsRegion body eventSource eventSourceARN md5OfBody md5OfMessageAttributes messageAttributes messageId receiptHandle"
+        fields = "attributes awsRegion body eventSource eventSourceARN md5OfBody"
+        fields += " md5OfMessageAttributes messageAttributes messageId receiptHandle"
         self.assertEqual(sorted(record), fields.split())
         source = [record[it] for it in ["body", "eventSource", "eventSourceARN", "awsRegion"]]
         self.assertEqual(source, ['"one"', "aws:sqs", queue.arn, "eu-west-1"])
@@ -70,7 +71,7 @@ class Batches(Case):
         self.addCleanup(fcfaas, "queue", "delete", "worker")
         batches = [self.call().answer().bodies() for _ in range(2)]
         self.assertEqual([len(it) for it in batches], [20, 5])
-        self.assertCountEqual([json.loads(it)["n"] for it in sum(batches, [])], range(5, 30))
+        self.assertCountEqual([json.loads(it)["n"] for it in batches[0] + batches[1]], range(5, 30))
         until(lambda: len(queue) == 0)
 
     def test_large_messages_are_split_between_events(self):
