@@ -62,6 +62,7 @@ impl Server {
 
     fn answer(&self, operation: &str, fields: &Value) -> Result<Value> {
         let name = fields["QueueName"].as_str().or(fields["QueueUrl"].as_str());
+        let name = name.and_then(|it| it.rsplit('/').next());
         let (name, mut queues) = (name.context("no queue")?, self.queues.lock());
         if operation.ends_with("ReceiveMessage") {
             let wait = Duration::from_secs(fields["WaitTimeSeconds"].as_u64().unwrap_or(0));

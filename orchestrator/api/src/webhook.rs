@@ -78,7 +78,16 @@ pub(super) async fn receive(daemon: Arc<Daemon>, request: Request) -> Reply<Stat
     let body = Incoming::new(daemon.clone(), &mut parts, body)
         .read(MAX_EVENT_BYTES)
         .await?;
-    let events = events_in(&body)?;
+    let events = events_in(
+        &body,
+        &daemon
+            .registry
+            .function(&target.name)?
+            .record
+            .latest
+            .settings
+            .region,
+    )?;
     run_detached(async move {
         for event in events {
             let mut request = new_request(None);
@@ -112,7 +121,7 @@ fn admit(daemon: &Daemon, path: &str, headers: &HeaderMap) -> Option<Target> {
 }
 
 /// One event for each record, as S3 sends them to a function.
-fn events_in(body: &[u8]) -> Reply<Vec<String>> {
+fn events_in(body: &[u8], region: &str) -> Reply<Vec<String>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Notification {
@@ -128,18 +137,51 @@ fn events_in(body: &[u8]) -> Reply<Vec<String>> {
     })?;
     let records = notification.records.into_iter().map(Value::from);
     Ok(records
-        .map(|it| json!({"Records": [as_on_aws(it)]}).to_string())
+        .map(|it| json!({"Records": [as_on_aws(it, region)]}).to_string())
         .collect())
 }
 
 /// Handlers and their libraries check the source and the name, and take the key's slashes as plain.
-fn as_on_aws(mut record: Value) -> Value {
+fn as_on_aws(mut record: Value, region: &str) -> Value {
+    if record["awsRegion"].as_str().is_none_or(str::is_empty) {
+        record["awsRegion"] = region.into();
+    }
     record["eventSource"] = "aws:s3".into();
     if let Some(Value::String(name)) = record.get_mut("eventName") {
         *name = name.trim_start_matches("s3:").to_owned();
+    }
+    let is_creation = record["eventName"]
+        .as_str()
+        .is_some_and(|it| it.starts_with("ObjectCreated"));
+    if let Some(Value::Object(object)) = record.pointer_mut("/s3/object").filter(|_| is_creation) {
+        // MinIO leaves out the size of an empty object.
+        object.entry("size").or_insert(0.into());
     }
     if let Some(Value::String(key)) = record.pointer_mut("/s3/object/key") {
         *key = key.replace("%2F", "/");
     }
     record
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn minios_record_of_an_empty_object_becomes_s3s() {
+        let record = json!({
+            "eventSource": "minio:s3", "awsRegion": "", "eventName": "s3:ObjectCreated:Put",
+            "s3": {"object": {"key": "a%2Fb+c"}},
+        });
+        let posted = json!({"Key": "bucket/a/b c", "Records": [record, record]}).to_string();
+        let expected = json!({"Records": [{
+            "eventSource": "aws:s3", "awsRegion": "eu-west-1", "eventName": "ObjectCreated:Put",
+            "s3": {"object": {"key": "a/b+c", "size": 0}},
+        }]});
+        let events = events_in(posted.as_bytes(), "eu-west-1").unwrap();
+        let events = events
+            .iter()
+            .map(|it| serde_json::from_str::<Value>(it).unwrap());
+        assert_eq!(Vec::from_iter(events), [expected.clone(), expected]);
+    }
 }

@@ -78,14 +78,21 @@ fn function_of(mapping: &Value) -> &str {
         .unwrap_or_default()
 }
 
-/// The id of the one mapping that has `wanted` as its id or its function.
+fn queue_of(mapping: &Value) -> &str {
+    text(mapping, "EventSourceArn")
+        .rsplit(':')
+        .next()
+        .unwrap_or_default()
+}
+
+/// The id of the one mapping that has `wanted` as its id, its function or its queue.
 fn choose(client: &Client, wanted: &str) -> Result<String> {
     let mut found = all(client)?;
-    found.retain(|it| text(it, "UUID") == wanted || function_of(it) == wanted);
+    found.retain(|it| [text(it, "UUID"), function_of(it), queue_of(it)].contains(&wanted));
     match &found[..] {
         [only] => Ok(text(only, "UUID").to_owned()),
         [] => bail!(
-            "no mapping has the id or function {wanted}; `fcfaas queue list` shows what there is"
+            "no mapping has the id, function or queue {wanted}; `fcfaas queue list` shows what there is"
         ),
         _ => bail!("{wanted} has several mappings; give the id that `fcfaas queue list` shows"),
     }
@@ -96,10 +103,7 @@ fn list(client: &Client) -> Result<()> {
         [
             text(it, "UUID"),
             function_of(it),
-            text(it, "EventSourceArn")
-                .rsplit(':')
-                .next()
-                .unwrap_or_default(),
+            queue_of(it),
             &it["BatchSize"].to_string(),
             if it["State"] == "Enabled" {
                 "enabled"

@@ -5,6 +5,7 @@ use fcfaas_api::wire::ScheduleInfo;
 use fcfaas_model::catalog::{
     ACCOUNT, DEFAULT_GROUP, DEFAULT_REGION, Name, Reference, function_arn, schedule_key, states_arn,
 };
+use jiff::Timestamp;
 use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
 use serde_json::{Value, json};
@@ -56,11 +57,30 @@ fn target_arn(client: &Client, args: &ScheduleArgs) -> Result<String> {
     Ok(states_arn(DEFAULT_REGION, "stateMachine", workflow))
 }
 
+/// Unlike Scheduler's own event, its `detail` is an object, as typed handlers expect.
+fn rules_event() -> String {
+    let event = json!({
+        "version": "0",
+        "id": "<aws.scheduler.execution-id>",
+        "detail-type": "Scheduled Event",
+        "source": "aws.events",
+        "account": ACCOUNT,
+        "time": "<aws.scheduler.scheduled-time>",
+        "region": DEFAULT_REGION,
+        "resources": ["<aws.scheduler.schedule-arn>"],
+        "detail": {},
+    });
+    event.to_string()
+}
+
 fn set(client: &Client, args: &ScheduleArgs) -> Result<()> {
     let (choice, has_input) = (
         &args.schedule,
         args.input.data.is_some() || args.input.file.is_some(),
     );
+    let input = has_input
+        .then(|| args.input.read("the input"))
+        .transpose()?;
     let fields = json!({
         "GroupName": choice.group,
         "ScheduleExpression": args.expression,
@@ -69,7 +89,7 @@ fn set(client: &Client, args: &ScheduleArgs) -> Result<()> {
         "Target": {
             "Arn": target_arn(client, args)?,
             "RoleArn": format!("arn:aws:iam::{ACCOUNT}:role/none"),
-            "Input": has_input.then(|| args.input.read("the input")).transpose()?,
+            "Input": input.or_else(|| args.as_rule.then(rules_event)),
         },
     });
     match client.send(request(client, Method::PUT, choice)?.json(&fields)) {
@@ -83,8 +103,9 @@ fn set(client: &Client, args: &ScheduleArgs) -> Result<()> {
         it.group == choice.group && [&it.name, &full_name(it)].contains(&&choice.name)
     };
     output::result(match all.iter().find(is_it).and_then(|it| it.next_tick) {
-        Some(tick) => format!("{} next fires at {tick:.0}", choice.name),
-        None => format!("{} has no further tick", choice.name),
+        Some(tick) if tick > Timestamp::now() => format!("{} next fires at {tick:.0}", choice.name),
+        Some(tick) => format!("{} fires now, as {tick:.0} has come", choice.name),
+        None => format!("{} has no tick still to come", choice.name),
     })
 }
 

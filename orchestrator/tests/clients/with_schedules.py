@@ -139,6 +139,10 @@ class Ticks(Case):
         fcfaas("schedule", "set", "flow", "rate(1 day)", "--workflow=flow", '--data={"a": 1}')
         self.addCleanup(fcfaas, "schedule", "delete", "flow")
         self.assertEqual(self.call().answer().event, {"a": 1})
+        fcfaas("schedule", "set", "rule", "rate(1 day)", "--function=job", "--as-rule")
+        self.addCleanup(fcfaas, "schedule", "delete", "rule")
+        call = self.call().answer()
+        self.assertEqual([call.event["id"], call.event["detail"]], [call.request_id, {}])
         wanted = {"stateMachineArn": machine["stateMachineArn"], "statusFilter": "SUCCEEDED"}
         self.assertEqual(len(until(lambda: states.list_executions(**wanted)["executions"])), 1)
 

@@ -295,8 +295,9 @@ fn show(context: &Context, principal: &Principal, key: &Name, record: &MappingRe
     let status = context.triggers.mappings.status(key);
     let result = match status.problem() {
         Some(problem) => format!("PROBLEM: {problem}"),
-        None if status.taken + status.failed == 0 => "No records processed".to_owned(),
-        None => "OK".to_owned(),
+        None if status.taken + status.failed > 0 => "OK".to_owned(),
+        None if status.filtered > 0 => "No records passed the filters".to_owned(),
+        None => "No records processed".to_owned(),
     };
     let (region, Target { name, qualifier }) = (&record.region, &record.function);
     let name = match name.tenant == principal.tenant() {

@@ -87,7 +87,9 @@ pub(super) async fn call(
         let target = header_text(&headers, TARGET).unwrap_or_default();
         return Err(StatesError::new(
             "UnknownOperationException",
-            format!("fcfaas has no operation {target:?}; it serves Lambda and Step Functions"),
+            format!(
+                "fcfaas has no operation {target:?}; it serves Lambda, Step Functions and EventBridge Scheduler, whose schedules replace EventBridge's rules"
+            ),
         ));
     };
     macro_rules! run {

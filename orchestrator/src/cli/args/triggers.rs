@@ -48,13 +48,13 @@ pub struct QueueArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct MappingChoice {
-    /// The mapping's id, or its function if that has only one
+    /// The mapping's id, or its function or queue if that has only one
     pub mapping: String,
 }
 
 #[derive(Debug, Subcommand)]
 pub enum ScheduleAction {
-    /// Create a schedule or replace it, and print its next tick
+    /// Create a schedule, or replace and resume it, and print its next tick
     Set(ScheduleArgs),
     /// List the schedules
     List {
@@ -72,6 +72,7 @@ pub enum ScheduleAction {
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
+#[command(mut_arg("data", |it| it.help("The input [default: Scheduler's Scheduled Event]")))]
 pub struct ScheduleArgs {
     #[command(flatten)]
     pub schedule: ScheduleChoice,
@@ -86,6 +87,9 @@ pub struct ScheduleArgs {
     /// The zone of the expression's times, such as Europe/Berlin
     #[arg(long, value_name = "ZONE", default_value = "UTC")]
     pub time_zone: String,
+    /// Send the event that an EventBridge rule would send
+    #[arg(long, conflicts_with_all = ["data", "file"])]
+    pub as_rule: bool,
     #[command(flatten)]
     pub input: InputArgs,
 }

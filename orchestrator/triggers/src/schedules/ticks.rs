@@ -95,7 +95,7 @@ impl Ticks {
 }
 
 fn at(time: &str, zone: &TimeZone) -> Result<Timestamp, String> {
-    let form = "write the time as 2030-01-31T09:00:00, with no offset or Z";
+    let form = "write a time that exists, as 2030-01-31T09:00:00, with no offset or Z";
     let time = DateTime::strptime("%Y-%m-%dT%H:%M:%S", time).map_err(|_| form)?;
     let time = zone
         .to_timestamp(time)
@@ -123,22 +123,47 @@ fn cron(fields: &str) -> Result<Cron, String> {
     else {
         return Err("cron has six fields: minute, hour, day, month, weekday and year".to_owned());
     };
-    if ![day, weekday].iter().any(|it| ["?", "*"].contains(it)) {
-        return Err("either the day or the weekday must be ?".to_owned());
+    // This also stops most lines from a crontab, where the weekdays have other numbers.
+    if (day == "?") == (weekday == "?") {
+        return Err("exactly one of the day and the weekday must be ?".to_owned());
     }
     // Alone, L is the last day of the week.
     let weekday = if weekday == "L" { "7" } else { weekday };
-    let minute = unwrap_ranges(minute, 0..=59, "");
-    let hour = unwrap_ranges(hour, 0..=23, "");
-    let day = unwrap_ranges(day, 1..=31, "");
-    let month = unwrap_ranges(month, 1..=12, MONTHS);
-    let weekday = unwrap_ranges(weekday, 1..=7, WEEKDAYS);
+    let fields = [
+        ("minute", minute, 0..=59, ""),
+        ("hour", hour, 0..=23, ""),
+        ("day", day, 1..=31, ""),
+        ("month", month, 1..=12, MONTHS),
+        ("weekday", weekday, 1..=7, WEEKDAYS),
+        ("year", year, 1970..=2199, ""),
+    ];
     let parser = CronParser::builder()
         .alternative_weekdays(true)
         .sloppy_ranges(true)
-        .fixed_time_rule(FixedTimeRule::NoWildcard);
-    let whole = format!("0 {minute} {hour} {day} {month} {weekday} {year}");
-    parser.build().parse(&whole).map_err(|it| it.to_string())
+        .fixed_time_rule(FixedTimeRule::NoWildcard)
+        .build();
+    let parse = |texts: &[String]| parser.parse(&format!("0 {}", texts.join(" ")));
+    let texts = (fields.clone()).map(|(_, text, all, names)| unwrap_ranges(text, all, names));
+    let cron = parse(&texts).map_err(|error| {
+        let is_wrong = |&place: &usize| {
+            let mut alone = ["*"; 6].map(String::from);
+            alone[place].clone_from(&texts[place]);
+            parse(&alone).is_err()
+        };
+        let Some((name, text, all, names)) = (0..6).find(is_wrong).map(|it| &fields[it]) else {
+            return error.to_string();
+        };
+        let (first, last) = (all.start(), all.end());
+        let named = names
+            .get(..3)
+            .map(|it| format!(", where {first} is {it}"))
+            .unwrap_or_default();
+        format!("{text} is no {name}; those go from {first} to {last}{named}")
+    })?;
+    let first = cron.find_next_occurrence(&jiff::civil::date(1970, 1, 1).at(0, 0, 0, 0), true);
+    first
+        .map(|_| cron)
+        .map_err(|_| "no date fits it".to_owned())
 }
 
 /// Lists the values of each range that passes the end of its field, as `22-2` does on AWS.
@@ -232,7 +257,7 @@ mod tests {
                 "cron(0 8 ? * SAT-MON *)",
                 "01-02 08:00, 01-03 08:00, 01-04 08:00",
             ),
-            ("cron(0 8 30 2 ? *)", ""),
+            ("cron(0 8 * * ? 2026)", ""),
         ] {
             assert_eq!(
                 first(&timing(expression, "UTC"), "2027-01-01T00:00"),
@@ -281,6 +306,10 @@ mod tests {
             ("0 3 * * *", "UTC", "write rate("),
             ("cron(0 3 * * *)", "UTC", "six fields"),
             ("cron(0 3 1 * MON *)", "UTC", "must be ?"),
+            ("cron(0 3 * * 1 *)", "UTC", "must be ?"),
+            ("cron(0 3 ? * 0 *)", "UTC", "where 1 is SUN"),
+            ("cron(0 24 * * ? *)", "UTC", "24 is no hour"),
+            ("cron(0 8 30 2 ? *)", "UTC", "no date fits"),
             ("rate(0 minutes)", "UTC", "from 1"),
             ("rate(5 seconds)", "UTC", "minutes, hours"),
             ("at(2027-01-01T00:00:00Z)", "UTC", "no offset"),

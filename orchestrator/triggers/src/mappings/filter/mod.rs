@@ -14,6 +14,8 @@ use super::batch::Record;
 
 const MAX_FILTERS: usize = 10;
 const MAX_PATTERN_BYTES: usize = 4096;
+const ATTRIBUTES: &str = "ApproximateFirstReceiveTimestamp ApproximateReceiveCount AWSTraceHeader \
+    DeadLetterQueueSourceArn MessageDeduplicationId MessageGroupId SenderId SentTimestamp SequenceNumber";
 
 pub struct Filters(Vec<Pattern>);
 
@@ -74,7 +76,11 @@ fn check_path(path: &str) -> Result<(), Rejected> {
     const TEXTS: &str = "messageId receiptHandle md5OfBody md5OfMessageAttributes eventSource eventSourceARN awsRegion";
     let is_one_of = |names: &str, name| names.split(' ').any(|it| it == name);
     match Vec::from_iter(path.split('.'))[..] {
-        ["body", ..] | ["attributes", _] => {}
+        ["body", ..] => {}
+        ["attributes", name] => require!(
+            is_one_of(ATTRIBUTES, name),
+            "a record has no attribute {name}; it may have {ATTRIBUTES}"
+        ),
         ["messageAttributes", _, .., last]
             if is_one_of("stringValue binaryValue dataType", last) => {}
         ["messageAttributes", ..] => {
@@ -258,6 +264,7 @@ mod tests {
     fn a_pattern_that_would_delete_everything_by_mistake_is_refused() {
         for pattern in [
             r#"{"kind": ["order"]}"#,
+            r#"{"attributes": {"messageGroupId": ["a"]}}"#,
             r#"{"messageAttributes": {"kind": ["order"]}}"#,
             r#"{"$or": [{"body": ["a"]}, {"Body": ["a"]}]}"#,
             r#"{"body": {"kind": "order"}}"#,
