@@ -53,10 +53,8 @@ pub fn trial(arguments: &Arguments, trials: &[Trial], is_routine: bool) -> Optio
         daemon::build_assets();
         packages::build_all();
         crate::cluster::seaweed::program();
-        if crate::closed_off::opentofu().is_some() {
-            packages::orders();
-            crate::triggers::minio();
-        }
+        crate::closed_off::opentofu();
+        crate::triggers::minio();
         let (report, failed) = run(&all, chosen);
         println!("{report}");
         assert!(

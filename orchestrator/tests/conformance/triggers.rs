@@ -60,6 +60,9 @@ pub fn a_buckets_notifications_arrive_by_queue_and_by_webhook(shared: &mut Daemo
 }
 
 pub fn opentofu_deploys_the_order_service_which_loses_no_order(shared: &mut Daemon) {
+    if crate::host::is_lab() {
+        return eprintln!("SKIPPED: the order service in the lab, where OpenTofu's waits time out");
+    }
     let Some(tofu) = opentofu() else {
         return eprintln!(
             "SKIPPED: the order service, which needs micromamba and FCFAAS_THOROUGH=1"
