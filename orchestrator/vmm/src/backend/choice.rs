@@ -14,6 +14,10 @@ use super::qemu::{self, Qemu};
 use super::{Backend, BackendKind, BootFiles, KERNEL_ARGS};
 use crate::host::{Hierarchy, Host, cpu, is_root};
 
+/// QEMU 7.2's emulation can leave garbage in the flags after this instruction, which the kernel's
+/// allocator uses. An interrupt at that moment then crashes the guest.
+const WITHOUT_CMPXCHG16B: &str = " clearcpuid=141";
+
 /// The backend that an operator asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -113,7 +117,9 @@ fn boot_files(
     let built = assets.initramfs(&kernel, &agent_binary()?, progress)?;
     let initramfs = host.scratch.stage("initramfs");
     std::fs::copy(&built.path, &initramfs).context("cannot stage the initramfs")?;
-    let kernel_args = format!("{KERNEL_ARGS} {}", options.guest_kernel_args);
+    let is_emulated = cpu::is_emulated() || cpu::check_kvm().is_err();
+    let for_emulator = if is_emulated { WITHOUT_CMPXCHG16B } else { "" };
+    let kernel_args = format!("{KERNEL_ARGS}{for_emulator} {}", options.guest_kernel_args);
     let (version, cpu) = (env!("CARGO_PKG_VERSION"), cpu::fingerprint());
     Ok(BootFiles {
         fingerprint: format!("{version} {cpu} {} {} {kernel_args}", kernel.id, built.id),
