@@ -8,21 +8,15 @@ use std::{env, fs};
 
 use walkdir::{DirEntry, WalkDir};
 
-/// Each library's name, and its sources besides [`COMMON_SOURCES`].
-const LIBRARIES: [(&str, &[&str]); 2] = [
+/// Each library's name, and its sources.
+const LIBRARIES: [(&str, &str); 3] = [
     (
         "fcfaas_native.so",
-        &[
-            "watch.c",
-            "python_module.c",
-            "python_agent.c",
-            "python_heap.c",
-            "node_addon.c",
-        ],
+        "kernel.c status.c watch.c python_module.c python_agent.c python_heap.c node_addon.c",
     ),
-    ("fcfaas_java.so", &["java.c", "java_time.c"]),
+    ("fcfaas_java.so", "kernel.c status.c java.c java_time.c"),
+    ("fcfaas_lanes.so", "lanes/payload.c lanes/threads.c"),
 ];
-const COMMON_SOURCES: [&str; 2] = ["kernel.c", "status.c"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=launchers");
@@ -64,7 +58,7 @@ fn embedded(path: &Path, source: &Path, executable: bool) -> String {
     )
 }
 
-fn build_library(library: &Path, sources: &[&str]) -> Result<(), Box<dyn Error>> {
+fn build_library(library: &Path, sources: &str) -> Result<(), Box<dyn Error>> {
     let mut compile = cc::Build::new()
         .opt_level(2)
         .debug(false)
@@ -72,7 +66,7 @@ fn build_library(library: &Path, sources: &[&str]) -> Result<(), Box<dyn Error>>
         .to_command();
     compile.args(["-Wall", "-Wextra", "-shared", "-nostdlib", "-ffreestanding"]);
     compile.args(["-fno-stack-protector", "-U_FORTIFY_SOURCE"]);
-    let sources = COMMON_SOURCES.iter().chain(sources);
+    let sources = sources.split(' ');
     compile.args(sources.map(|name| Path::new("native").join(name)));
     if !compile.arg("-o").arg(library).status()?.success() {
         return Err(format!("cannot compile {}", library.display()).into());

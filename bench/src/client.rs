@@ -218,9 +218,25 @@ impl Client {
         of_type: &str,
         vcpus: Option<u32>,
     ) -> Result<()> {
-        let body = json!({"definition": definition.to_string(), "type": of_type, "vcpus": vcpus});
-        self.call(Method::PUT, &format!("workflows/{name}"), body.to_string())
+        let settings = json!({"type": of_type, "vcpus": vcpus});
+        self.deploy_workflow_with(name, definition, settings)
             .map(drop)
+    }
+
+    /// Returns the warnings, as JSON.
+    pub fn deploy_workflow_with(
+        &self,
+        name: &str,
+        definition: &Value,
+        mut settings: Value,
+    ) -> Result<String> {
+        settings["definition"] = definition.to_string().into();
+        let deployed = self.call(
+            Method::PUT,
+            &format!("workflows/{name}"),
+            settings.to_string(),
+        )?;
+        Ok(parse_json::<Value>(&deployed)?["warnings"].to_string())
     }
 
     /// Calls an operation of Step Functions.

@@ -109,6 +109,11 @@ impl Channel {
         }
     }
 
+    /// The file that came with the message that just arrived.
+    pub fn take_attached(&mut self) -> Result<OwnedFd> {
+        (self.attached.take()).ok_or(Error::OutOfTurn("a message without its file"))
+    }
+
     /// The event of the `Invoke` that just arrived: its attached file, or else `inline`.
     pub fn event(&mut self, inline: Vec<u8>) -> Result<Body> {
         let memfd = self.attached.take().map(MemoryFile::open).transpose();

@@ -25,6 +25,7 @@ mod sandbox;
 mod session;
 mod status_file;
 mod sys;
+mod time_limit;
 mod waiter;
 mod warmup;
 mod workflow;

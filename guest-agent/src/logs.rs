@@ -52,16 +52,20 @@ impl Logs {
 
     /// Forwards all that was written so far, and returns even if more keeps coming.
     pub fn forward(&mut self, channel: &mut Channel) -> Result<()> {
+        self.forward_as(&GuestMessage::Log, channel)
+    }
+
+    pub fn forward_as(&mut self, message: &GuestMessage, channel: &mut Channel) -> Result<()> {
         for _ in 0..READS_PER_TURN {
             let count = match self.reader.read(&mut self.buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 read => read.step("read the function's output")?,
             };
             if let Some(budget) = self.budget {
-                channel.send(&GuestMessage::Log, &self.buffer[..count.min(budget)])?;
+                channel.send(message, &self.buffer[..count.min(budget)])?;
                 self.budget = budget.checked_sub(count);
                 if self.budget.is_none() {
-                    channel.send(&GuestMessage::Log, TRUNCATED)?;
+                    channel.send(message, TRUNCATED)?;
                 }
             }
         }

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use fcfaas_protocol::Hello;
@@ -31,6 +32,17 @@ pub struct Layout {
     pub has_interface: bool,
     /// Set for one of a workflow's sandboxes, which share the guest's interface.
     pub station: Option<Station>,
+    /// Empty unless the sandbox is that of a workflow's thread lanes.
+    pub lane_files: Vec<LaneFile>,
+}
+
+/// A file that the process of thread lanes inherits.
+#[derive(Debug, Clone)]
+pub struct LaneFile {
+    /// The open file.
+    pub file: Arc<OwnedFd>,
+    /// Set for a lane's socket: the index of that lane's function.
+    pub function: Option<u8>,
 }
 
 /// The machine under the agent.

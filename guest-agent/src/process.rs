@@ -50,6 +50,7 @@ impl ProcessPlatform {
         Ok(Self::new(Layout {
             more_roots,
             station: None,
+            lane_files: Vec::new(),
             root: folder("--root")?,
             launchers: folder("--launchers")?,
             code: folder("--code")?,

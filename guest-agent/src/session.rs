@@ -6,7 +6,7 @@ use fcfaas_protocol::{Frame, GuestMessage, HostMessage, Status};
 use crate::channel::Channel;
 use crate::error::{self, Error, Result, Step};
 use crate::function::Function;
-use crate::platform::Platform;
+use crate::platform::{LaneFile, Layout, Platform};
 use crate::process::ProcessPlatform;
 use crate::waiter::Waiter;
 use crate::workflow::WorkflowRunner;
@@ -25,6 +25,7 @@ pub fn serve(platform: &mut impl Platform) -> Result<()> {
             function: &mut function,
             workflow: &mut workflow,
             greeted: false,
+            lane_files: Vec::new(),
         };
         session.run();
     }
@@ -39,6 +40,7 @@ struct Session<'a, P> {
     workflow: &'a mut Option<WorkflowRunner>,
     /// Whether a `Hello` came since the guest could last have been saved.
     greeted: bool,
+    lane_files: Vec<LaneFile>,
 }
 
 impl<P: Platform> Session<'_, P> {
@@ -116,7 +118,16 @@ impl<P: Platform> Session<'_, P> {
             HostMessage::Load(spec) => {
                 waiter.channel.report(Status::Initialising)?;
                 self.platform.attach_code().step("attach the code")?;
-                *self.function = Function::load(*spec, self.platform.layout(), waiter)?;
+                let layout = Layout {
+                    lane_files: std::mem::take(&mut self.lane_files),
+                    ..self.platform.layout().clone()
+                };
+                *self.function = Function::load(*spec, &layout, waiter)?;
+                Ok(())
+            }
+            HostMessage::Workflow(Order::Inherit(function)) => {
+                let file = waiter.channel.take_attached()?.into();
+                self.lane_files.push(LaneFile { file, function });
                 Ok(())
             }
             HostMessage::Workflow(Order::Begin) => {

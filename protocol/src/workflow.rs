@@ -44,6 +44,9 @@ pub enum Order {
     Deliver,
     /// Finish the running tasks, start no other, and park the execution.
     Pause,
+    /// From a workflow's agent to that of its thread lanes, before `Load`: the process inherits the
+    /// attached file. With a function's index, the file is the socket of that function's lane.
+    Inherit(Option<u8>),
 }
 
 /// A message from a workflow's guest to the host, which trusts none of its contents.
@@ -82,6 +85,26 @@ pub struct Member {
     pub root: u8,
     /// How many sandboxes to start for the function at `Load`.
     pub sandboxes: u8,
+    /// Where its tasks run, as far as the host can tell.
+    pub lane: Lane,
+}
+
+/// The kinds of lane that a function's tasks run in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lane {
+    /// Sandboxes of its own.
+    Process,
+    /// A thread of the process that the thread lanes share.
+    Thread,
+    /// That thread at the machine's top level, and sandboxes in a Parallel or a Map.
+    Both,
+}
+
+/// Whether a variable is read once for a whole process, so that thread lanes must agree on it.
+pub fn is_process_wide(variable: &str) -> bool {
+    const STARTS: &str =
+        "AWS_ACCESS_KEY_ID FCFAAS_ GLIBC_ LC_ MALLOC_ MKL_ OMP_ OPENBLAS_ OPENSSL_ PYTHON";
+    ["LANG", "TZ"].contains(&variable) || STARTS.split(' ').any(|it| variable.starts_with(it))
 }
 
 /// The resources that a guest has for its workflow.

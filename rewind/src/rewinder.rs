@@ -219,13 +219,15 @@ impl Checkpoint {
             Method::Groundhog => Sleepers::default(),
         };
         let signals = Signals::capture(injector)?;
-        let mut settings = Settings::capture(injector)?;
+        let mut settings = Settings::capture(tids(), injector)?;
         let mut descriptors = Descriptors::capture(pid, options.links)?;
 
         let mut held = HeldInodes::default();
         descriptors.hold(&mut held);
-        let folder = fs::metadata(format!("/proc/{pid}/cwd")).step("find the working directory")?;
-        held.pinned.insert(identity(&folder));
+        for tid in tids() {
+            let folder = fs::metadata(format!("/proc/{tid}/cwd"));
+            (held.pinned).insert(identity(&folder.step("find the working directory")?));
+        }
         held.pinned
             .extend(regions.iter().filter_map(|region| region.file));
         let shared = regions.iter().filter(|region| region.is_shared());
@@ -279,6 +281,9 @@ impl Checkpoint {
             if journal.thread_settings.contains(&thread.tid) {
                 thread.restore(injector)?;
             }
+        }
+        if journal.process_settings {
+            self.settings.restore_own_folders(injector)?;
         }
         if journal.child_processes {
             reap_children(injector)?;

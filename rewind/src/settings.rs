@@ -8,6 +8,7 @@ use syscalls::Sysno;
 
 use crate::error::{Result, Step, irreversible};
 use crate::injector::{Batch, Injector};
+use crate::sys::descriptor::share_folders;
 use crate::{PAGE, Pid, procfs};
 
 const INTERVAL_TIMERS: usize = 3;
@@ -15,11 +16,17 @@ const DISARMED: [u8; 32] = [0; 32];
 const LIMITS: usize = 16;
 
 pub(crate) struct Settings {
-    /// The working directory, with its terminating zero.
-    folder: Vec<u8>,
-    umask: usize,
+    folder: Folder,
+    /// The threads that do not share the main thread's folder.
+    own_folders: Vec<(Pid, Folder)>,
     limits: [[u8; 16]; LIMITS],
     scheduling: Vec<Scheduling>,
+}
+
+struct Folder {
+    /// The working directory, with its terminating zero.
+    path: Vec<u8>,
+    umask: usize,
 }
 
 struct Scheduling {
@@ -28,12 +35,31 @@ struct Scheduling {
     cpus: CpuSet,
 }
 
+impl Folder {
+    fn capture(tid: Pid, injector: &mut Injector) -> Result<Self> {
+        const STEP: &str = "read the working directory";
+        let mut batch = injector.batch();
+        let path = batch.data(&[0; PAGE]);
+        let getcwd = batch.call(STEP, Sysno::getcwd, &[path, PAGE]);
+        let output = injector.run_in(tid, &batch)?;
+        let umask = procfs::number(&procfs::read(tid, "status")?, "Umask", 8)?;
+        Ok(Self {
+            path: output.bytes::<PAGE>(path)[..output.result(getcwd).step(STEP)?].to_vec(),
+            umask: procfs::or_parse_error(umask.try_into().ok())?,
+        })
+    }
+
+    fn restore(&self, batch: &mut Batch) {
+        let path = batch.data(&self.path);
+        batch.call("restore the working directory", Sysno::chdir, &[path]);
+        batch.call("restore the umask", Sysno::umask, &[self.umask]);
+    }
+}
+
 impl Settings {
-    pub fn capture(injector: &mut Injector) -> Result<Self> {
+    pub fn capture(threads: impl Iterator<Item = Pid>, injector: &mut Injector) -> Result<Self> {
         const STEP: &str = "read the process's settings";
         let mut batch = injector.batch();
-        let folder = batch.data(&[0; PAGE]);
-        let getcwd = batch.call(STEP, Sysno::getcwd, &[folder, PAGE]);
         let timers: [_; INTERVAL_TIMERS] = std::array::from_fn(|timer| {
             let place = batch.data(&DISARMED);
             batch.call(STEP, Sysno::getitimer, &[timer, place]);
@@ -49,10 +75,12 @@ impl Settings {
         if armed || !procfs::read(injector.pid, "timers")?.is_empty() {
             irreversible!("init left a timer running (alarm, setitimer or timer_create)");
         }
-        let umask = procfs::number(&procfs::read(injector.pid, "status")?, "Umask", 8)?;
+        let pid = injector.pid;
+        let apart = threads.filter(|&tid| !share_folders(pid, tid).unwrap_or(false));
+        let own_folders = apart.map(|tid| Ok((tid, Folder::capture(tid, injector)?)));
         Ok(Self {
-            folder: output.bytes::<PAGE>(folder)[..output.result(getcwd).step(STEP)?].to_vec(),
-            umask: procfs::or_parse_error(umask.try_into().ok())?,
+            own_folders: own_folders.collect::<Result<_>>()?,
+            folder: Folder::capture(pid, injector)?,
             limits: limits.map(|place| output.bytes(place)),
             scheduling: Vec::new(),
         })
@@ -70,11 +98,19 @@ impl Settings {
         Ok(())
     }
 
+    /// Restores the working directories and umasks of the threads that have their own.
+    pub fn restore_own_folders(&self, injector: &mut Injector) -> Result<()> {
+        self.own_folders.iter().try_for_each(|(tid, folder)| {
+            let mut batch = injector.batch();
+            folder.restore(&mut batch);
+            injector.run_in(*tid, &batch).map(drop)
+        })
+    }
+
     /// Restores the working directory and the umask, and disarms the timers.
     pub fn restore(&self, batch: &mut Batch) {
-        let (folder, disarmed) = (batch.data(&self.folder), batch.data(&DISARMED));
-        batch.call("restore the working directory", Sysno::chdir, &[folder]);
-        batch.call("restore the umask", Sysno::umask, &[self.umask]);
+        self.folder.restore(batch);
+        let disarmed = batch.data(&DISARMED);
         for timer in 0..INTERVAL_TIMERS {
             batch.call("disarm a timer", Sysno::setitimer, &[timer, disarmed, 0]);
         }

@@ -22,11 +22,13 @@ static int read_since_expiration;
 static int holds_keys;
 
 void status_open(int fd) {
-    long address = system_call(SYS_mmap, 0, SLOTS * SLOT_BYTES, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (address < 0)
-        return;
-    system_call(SYS_close, fd, 0, 0, 0, 0, 0);
-    slots = (void *)address;
+    if (!slots) {
+        long address = system_call(SYS_mmap, 0, SLOTS * SLOT_BYTES, PROT_READ, MAP_PRIVATE, fd, 0);
+        if (address < 0)
+            return;
+        system_call(SYS_close, fd, 0, 0, 0, 0, 0);
+        slots = (void *)address;
+    }
     for (int slot = EXPIRATION; slot < SLOTS; slot++)
         if (*slots[slot])
             putenv(slots[slot]);

@@ -41,7 +41,7 @@ void watch_reseed(void);
 // The `getrandom` system call, unseen by the agent. Returns a length or a negated errno.
 long unseen_getrandom(void *buffer, size_t length, unsigned flags);
 
-// Maps the agent's status file, and points the AWS credential variables into it.
+// Maps the agent's status file unless that is done, and points the AWS credential variables into it.
 void status_open(int fd);
 
 // How many draws the agent has seen that did not pass through this library.

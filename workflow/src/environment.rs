@@ -42,6 +42,20 @@ pub struct Call {
     pub client_context: Option<String>,
     /// The function's event.
     pub payload: Payload,
+    /// Where its state stands.
+    pub standing: Standing,
+}
+
+/// What else an execution may do while a call runs, or after the call has failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Standing {
+    /// Nothing: its state is at the top level, and has neither `Retry` nor `Catch`.
+    Decisive,
+    /// It may go on after a failure.
+    Recoverable,
+    /// Its state is in a Parallel or a Map, so other states may run too.
+    #[default]
+    Nested,
 }
 
 /// Lambda's invocation types, and one for the other services.

@@ -1,8 +1,9 @@
-//! Measures a workflow's hops against a VM for each function, how a Map fans out, and what a
+//! Measures a workflow's hops against a VM for each function and against thread lanes, how a Map fans out, and what a
 //! Standard workflow's journal costs.
 
 mod durable;
 mod hops;
+mod lanes;
 mod report;
 
 use std::time::Instant;
@@ -28,6 +29,9 @@ pub(crate) struct Args {
     /// The most waiting executions [default: 100000, or 1000 if quick or emulated]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1000..))]
     waiting: Option<u32>,
+    /// Only compare thread lanes with process lanes
+    #[arg(long)]
+    only_lanes: bool,
 }
 
 struct Results {
@@ -43,6 +47,10 @@ struct Results {
 
 pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     let rig = Rig::start(setup, "")?;
+    if args.only_lanes {
+        let mut findings = Findings::on(&rig.host);
+        return lanes::measure(&rig, args, &mut findings).map(|()| findings);
+    }
     let most = args.waiting.unwrap_or(if rig.takes_few_samples() {
         1000
     } else {
@@ -65,7 +73,9 @@ pub(crate) fn run(args: &Args, setup: &Setup) -> Result<Findings> {
     };
     drop(rig);
     results.waiting = durable::park(setup, &[most / 100, most / 10, most])?;
-    Ok(report::findings(&results))
+    let mut findings = report::findings(&results);
+    lanes::measure(&Rig::start(setup, "")?, args, &mut findings)?;
+    Ok(findings)
 }
 
 fn deploy_function(client: &Client, name: &str, source: &str) -> Result<()> {

@@ -4,7 +4,6 @@ mod preconnect;
 mod program;
 mod rehearsal;
 mod sharing;
-mod time_limit;
 
 use std::time::Instant;
 

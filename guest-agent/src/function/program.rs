@@ -8,7 +8,6 @@ use fcfaas_rewind::{Rewinder, Tracker};
 use rustix::event::{PollFd, PollFlags};
 
 use super::Context;
-use super::time_limit::Limit;
 use crate::credentials::{self, KeyStore};
 use crate::error::{self, Result, Step};
 use crate::failure::Failure;
@@ -18,6 +17,7 @@ use crate::passing::Body;
 use crate::runtime_api::{Chore, Event, Outcome, RuntimeApi};
 use crate::sandbox::{self, LauncherOrder, Parts, Sandbox};
 use crate::status_file::StatusFile;
+use crate::time_limit::Limit;
 use crate::waiter::Waiter;
 
 /// How long to wait for a runtime's exit status after its connection has closed.

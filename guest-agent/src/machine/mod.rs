@@ -39,6 +39,7 @@ impl Machine {
             root: "/image".into(),
             more_roots: drives::mount_more_roots().step("mount the root images")?,
             station: None,
+            lane_files: Vec::new(),
             launchers: filesystem::LAUNCHERS.into(),
             code: "/code".into(),
             cgroup: filesystem::function_cgroup().step("make the function's cgroup")?,

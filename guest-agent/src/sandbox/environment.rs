@@ -68,20 +68,28 @@ pub(crate) fn has_key_variables(spec: &FunctionSpec) -> bool {
     !spec.snap_start && !has_own
 }
 
-/// The defaults, then an image's variables, then the user's, and last the reserved ones. Each is
-/// `NAME=value`. A managed launcher is given the descriptor of its status file, and its order.
+/// The defaults, then an image's variables, then the user's, and last the reserved ones.
+pub(crate) fn plain_variables(
+    spec: &FunctionSpec,
+    has_credentials: bool,
+) -> Result<BTreeMap<String, String>> {
+    let named = |(name, value): (&str, String)| (name.to_owned(), value);
+    let mut all: BTreeMap<_, _> = defaults(spec).into_iter().map(named).collect();
+    all.extend(endpoints(spec, has_credentials).into_iter().map(named));
+    all.extend(spec.container.iter().flat_map(|image| image.env.clone()));
+    all.extend(spec.env.clone());
+    all.extend(reserved(spec)?.into_iter().map(named));
+    Ok(all)
+}
+
+/// All variables, each as `NAME=value`. A managed launcher is given the descriptor of its status
+/// file, and its order.
 pub(super) fn for_function(
     spec: &FunctionSpec,
     key_store: &KeyStore,
     launcher: Option<(RawFd, &LauncherOrder)>,
 ) -> Result<Vec<Zeroizing<Vec<u8>>>> {
-    let named = |(name, value): (&str, String)| (name.to_owned(), value);
-    let mut all: BTreeMap<_, _> = defaults(spec).into_iter().map(named).collect();
-    let endpoints = endpoints(spec, !key_store.is_empty());
-    all.extend(endpoints.into_iter().map(named));
-    all.extend(spec.container.iter().flat_map(|image| image.env.clone()));
-    all.extend(spec.env.clone());
-    all.extend(reserved(spec)?.into_iter().map(named));
+    let mut all = plain_variables(spec, !key_store.is_empty())?;
     if let Some((status, order)) = launcher {
         instruct_launcher(spec, status, order, &mut all);
     }

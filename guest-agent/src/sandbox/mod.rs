@@ -7,6 +7,7 @@ mod cgroup;
 mod command;
 mod environment;
 mod jvm;
+mod lanes;
 mod memory;
 mod mounts;
 mod peak;
@@ -26,7 +27,7 @@ use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid, WaitOptions
 use rustix::thread::{self, UnshareFlags};
 
 pub(crate) use self::cgroup::Cgroup;
-pub(crate) use self::environment::{LauncherOrder, has_key_variables};
+pub(crate) use self::environment::{LauncherOrder, has_key_variables, plain_variables};
 use self::memory::MemoryLimit;
 pub(crate) use self::processes::anonymous_kib;
 use self::processes::{signal_all, thread_states};
@@ -111,7 +112,8 @@ impl Sandbox {
         let namespace = PidNamespace::start(channel).step("start the reaper")?;
 
         let order = (launcher.as_ref()).map(|(status, order)| (status.as_raw_fd(), *order));
-        let variables = environment::for_function(spec, &channel.credentials, order)?;
+        let mut variables = environment::for_function(spec, &channel.credentials, order)?;
+        variables.extend(lanes::variable(layout));
         let hook = order.map(|(_, order)| draws::Hook::new(*order != LauncherOrder::Unshared));
         let hook = hook.transpose().step("watch the random devices")?;
         let mut words = command::line(spec, &layout.code).into_iter();
@@ -264,7 +266,12 @@ fn confine(
         UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
     sys::unshare(namespaces).step("create namespaces")?;
     rustix::system::sethostname(b"localhost").step("set the host name")?;
-    mounts::enter(layout, spec)?;
+    let has_lanes = !layout.lane_files.is_empty();
+    mounts::build(layout, spec)?;
+    if has_lanes {
+        lanes::mount_roots(layout).step("mount the lanes' root folders")?;
+    }
+    mounts::enter()?;
     File::open("/dev/null")
         .and_then(|null| Ok(rustix::stdio::dup2_stdin(null)?))
         .step("open standard input")?;
@@ -284,6 +291,11 @@ fn confine(
     // These calls change only the calling thread, which is the whole process here.
     thread::set_thread_groups(&[]).step("drop groups")?;
     thread::set_thread_gid(Gid::from_raw(layout.uid)).step("change group")?;
-    thread::set_thread_uid(Uid::from_raw(layout.uid)).step("change user")?;
+    let change_user = || Ok(thread::set_thread_uid(Uid::from_raw(layout.uid))?);
+    match has_lanes {
+        true => lanes::equip(layout, change_user),
+        false => change_user(),
+    }
+    .step("change user")?;
     fcfaas_rewind::prepare().step("install the seccomp filter")
 }

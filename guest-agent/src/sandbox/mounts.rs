@@ -13,7 +13,7 @@ use rustix::process::{chdir, fchdir, pivot_root, umask};
 use crate::error::{Error, Result, Step};
 use crate::platform::Layout;
 
-const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+pub(super) const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Where a managed runtime finds its launcher. An image has a `/var/runtime` of its own.
 pub(super) fn launchers_folder(spec: &FunctionSpec) -> &'static str {
@@ -23,8 +23,8 @@ pub(super) fn launchers_folder(spec: &FunctionSpec) -> &'static str {
     }
 }
 
-/// Builds the tree and makes it the root. The caller has a mount namespace of its own.
-pub(super) fn enter(layout: &Layout, spec: &FunctionSpec) -> Result<()> {
+/// Builds the tree, as the working directory. The caller has a mount namespace of its own.
+pub(super) fn build(layout: &Layout, spec: &FunctionSpec) -> Result<()> {
     let private = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
     mount::mount_change("/", private).step("make the mounts private")?;
     umask(Mode::empty());
@@ -41,8 +41,11 @@ pub(super) fn enter(layout: &Layout, spec: &FunctionSpec) -> Result<()> {
     // To tmpfs, a size of 0 means no limit.
     let options = format!("mode=1777,size={}m,nr_inodes=128k", spec.tmp_mib.max(1));
     tmpfs("tmp", INERT, &options).step("mount /tmp")?;
-    tmpfs("dev/shm", INERT, "mode=1777,size=64m,nr_inodes=16k").step("mount /dev/shm")?;
+    tmpfs("dev/shm", INERT, "mode=1777,size=64m,nr_inodes=16k").step("mount /dev/shm")
+}
 
+/// Makes the tree that was built the root.
+pub(super) fn enter() -> Result<()> {
     pivot_root(".", ".").step("change the root")?;
     unmount(".", UnmountFlags::DETACH).step("detach the old root")?;
     umask(Mode::from_bits_truncate(0o022));
@@ -135,18 +138,18 @@ fn populate_dev(launchers: Option<&Path>) -> io::Result<()> {
 }
 
 /// Mounts a tmpfs without access times, so that reading a file leaves no mark for a later request.
-fn tmpfs(target: &str, flags: MountFlags, options: &str) -> io::Result<()> {
+pub(super) fn tmpfs(target: &str, flags: MountFlags, options: &str) -> io::Result<()> {
     let flags = flags | MountFlags::NOATIME;
     let options = CString::new(options)?;
     Ok(mount("tmpfs", target, "tmpfs", flags, options.as_c_str())?)
 }
 
-fn bind_read_only(source: &Path, target: &Path) -> io::Result<()> {
+pub(super) fn bind_read_only(source: &Path, target: &Path) -> io::Result<()> {
     mount::mount_bind(source, target)?;
     make_read_only(target, INERT)
 }
 
-fn make_read_only(target: &Path, flags: MountFlags) -> io::Result<()> {
+pub(super) fn make_read_only(target: &Path, flags: MountFlags) -> io::Result<()> {
     let flags = flags | MountFlags::BIND | MountFlags::RDONLY;
     Ok(mount::mount_remount(target, flags, "")?)
 }

@@ -3,11 +3,12 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use fcfaas_protocol::workflow::{CallKind, CallOutcome};
+use fcfaas_protocol::workflow::{CallKind, CallOutcome, Lane};
 use fcfaas_workflow::{TaskId, TaskOutcome};
 
 use super::calls::{Calls, Reason};
 use super::function::{LocalFunction, StartFailure};
+use super::lanes::Lanes;
 use super::manager::SandboxManager;
 use super::placement::{Backlog, Costs, Decision};
 use super::sandbox_handle::{State, Task};
@@ -32,8 +33,19 @@ pub(super) struct Dispatcher<'f> {
 impl Dispatcher<'_> {
     pub fn submit(&mut self, task: Task, kind: CallKind) {
         match self.manager.by_name.get(&task.function) {
-            Some(&function) if kind == CallKind::RequestResponse => {
-                self.manager.functions[function].queue.push_back(task)
+            Some(&index) if kind == CallKind::RequestResponse => {
+                let function = &mut self.manager.functions[index];
+                let task = match &mut self.manager.lanes {
+                    Some(lanes) => lanes.offer(task, index, function.member.lane),
+                    None => Some(task),
+                };
+                match task {
+                    // The lanes are busy, and the guest has no memory set aside for a sandbox.
+                    Some(task) if function.member.lane == Lane::Thread => {
+                        self.calls.push(task, Reason::Outside(kind))
+                    }
+                    task => function.queue.extend(task),
+                }
             }
             _ => self.calls.push(task, Reason::Outside(kind)),
         }
@@ -44,12 +56,17 @@ impl Dispatcher<'_> {
         for function in &mut self.manager.functions {
             function.cancel(id);
         }
+        self.manager.lanes.iter_mut().for_each(|it| it.cancel(id));
     }
 
     /// When a sandbox or the host started a task, or `None` while the task still waits.
     pub fn began(&self, id: TaskId) -> Option<Instant> {
         let sandbox = self.manager.sandboxes().find(|it| it.is_running(id));
-        sandbox.map(|it| it.since).or_else(|| self.calls.began(id))
+        let in_lane = || self.manager.lanes.as_ref()?.began(id);
+        sandbox
+            .map(|it| it.since)
+            .or_else(in_lane)
+            .or_else(|| self.calls.began(id))
     }
 
     /// Takes the host's answer to a call.
@@ -96,7 +113,12 @@ impl Dispatcher<'_> {
 
     /// Starts every task and rewind that can start now. Returns the latest time to call again.
     pub fn dispatch(&mut self, channel: &mut Channel) -> Result<Option<Instant>> {
-        let mut next_check = None;
+        if let Some(task) = self.manager.lanes.as_mut().and_then(Lanes::stranded) {
+            let reason = Reason::Outside(CallKind::RequestResponse);
+            self.calls.push(task, reason);
+        }
+        let trace_id = self.trace_id.as_deref().unwrap_or_default();
+        let mut next_check = self.manager.advance_lanes(trace_id, channel)?;
         if self.manager.functions.iter().any(|it| !it.queue.is_empty()) {
             let costs =
                 Vec::from_iter(self.manager.functions.iter().map(LocalFunction::live_costs));

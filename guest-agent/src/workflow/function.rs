@@ -12,7 +12,7 @@ use fcfaas_workflow::{TaskId, TaskOutcome};
 use zeroize::Zeroizing;
 
 use super::placement::Costs;
-use super::sandbox_handle::{SandboxHandle, State, Task};
+use super::sandbox_handle::{OWN_REQUEST, SandboxHandle, State, Task};
 use crate::channel::Channel;
 use crate::error::{Result, Step};
 use crate::failure::OUT_OF_MEMORY;
@@ -209,8 +209,10 @@ impl LocalFunction {
             }
             GuestMessage::Response(response) => {
                 self.finish(index, &response, frame.payload, results)?;
-                let ended = Activity::Ended(response);
-                report(&self.sandboxes[index], ended, &[], channel)?;
+                if response.request_id != OWN_REQUEST {
+                    let ended = Activity::Ended(response);
+                    report(&self.sandboxes[index], ended, &[], channel)?;
+                }
             }
             GuestMessage::Status(Status::Ready(Some(rewind))) => {
                 self.costs.rewind = rewind.duration;
@@ -330,7 +332,7 @@ fn is_out_of_memory(error: &[u8]) -> bool {
     error.is_ok_and(|error| error["errorType"] == OUT_OF_MEMORY)
 }
 
-fn new_request_id() -> Result<String> {
+pub(super) fn new_request_id() -> Result<String> {
     let mut bytes = [0; 16];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
         .step("draw a request id")?;

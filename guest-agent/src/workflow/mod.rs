@@ -8,6 +8,7 @@ mod calls;
 mod dispatch;
 mod function;
 mod journal;
+mod lanes;
 mod manager;
 mod memory;
 mod payload;

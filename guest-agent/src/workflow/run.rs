@@ -339,6 +339,7 @@ fn task_of(id: TaskId, call: Call) -> Result<Task, TaskOutcome> {
         client_context: client_context.transpose()?,
         function: call.function,
         event: call.payload,
+        standing: call.standing,
         needs_own_memory: false,
         id,
     })

@@ -7,10 +7,11 @@ use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use fcfaas_protocol::workflow::Order;
 use fcfaas_protocol::{
     Credentials, Decoder, Frame, FunctionSpec, GuestMessage, Hello, HostMessage, Invocation, encode,
 };
-use fcfaas_workflow::{Payload, TaskId};
+use fcfaas_workflow::{Payload, Standing, TaskId};
 use zeroize::Zeroizing;
 
 use super::payload::FilePayload;
@@ -19,12 +20,18 @@ use crate::passing::{self, INLINE_BYTES, MemoryFile};
 use crate::sandbox::Cgroup;
 use crate::sys::CpuClock;
 
+/// The task of the thread lanes' process, within which the real tasks run.
+pub(super) const WHOLE_EXECUTION: TaskId = TaskId(u64::MAX);
+/// The request id of that task, which no log shows.
+pub(super) const OWN_REQUEST: &str = "00000000-0000-0000-0000-000000000000";
+
 /// A task on its way to a function.
 pub(super) struct Task {
     pub id: TaskId,
     pub function: String,
     pub client_context: Option<String>,
     pub event: Payload,
+    pub standing: Standing,
     /// Set once the task has run out of shared memory.
     pub needs_own_memory: bool,
 }
@@ -92,6 +99,13 @@ impl SandboxHandle {
 
     pub fn is_exiting(&self) -> bool {
         matches!(self.state, State::Exiting | State::Exited)
+    }
+
+    /// Gives the process of thread lanes a file. Call it before [`Self::load`].
+    pub fn pass_file(&mut self, file: BorrowedFd<'_>, function: Option<u8>) {
+        self.send_pending(None);
+        let sent = self.send(&Order::Inherit(function).into(), &[], Some(file));
+        self.close_on_error(sent);
     }
 
     pub fn load(&mut self, spec: &FunctionSpec, credentials: Option<&Credentials>) {

@@ -232,6 +232,8 @@ pub struct WorkflowDeployRequest {
     pub of_type: Option<MachineType>,
     pub memory_mb: Option<u32>,
     pub vcpus: Option<u32>,
+    /// `processes`, which is the default, or `trusting-threads`.
+    pub lanes: Option<String>,
     pub tenant: Option<String>,
 }
 

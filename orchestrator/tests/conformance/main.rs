@@ -50,6 +50,7 @@ use faults::{crashes, guests, power, soak, storage};
 use lambda::{clients, events, guest, peers, refusals, sdk, web};
 use network::{calls, connections, preconnect};
 use sharing::{background, effects, rehearsal, showing, values};
+use workflows::lanes::{choosing, generated, running};
 use workflows::{
     apart, api, cli, clients as states_clients, examples, fanning, journal, standard, tasks,
 };
@@ -158,6 +159,8 @@ const ONE_BACKEND: &[Scenario] = scenarios![
     tasks::functions_that_cannot_share_a_vm_run_in_their_own,
     tasks::a_task_in_another_vm_is_stopped_at_its_time_out,
     tasks::data_that_outgrows_the_vm_fails_the_execution_alone,
+    choosing::a_function_that_cannot_share_keeps_its_sandbox_and_deploy_says_why,
+    choosing::lanes_are_chosen_by_flag_or_tag_and_only_with_trust,
     fanning::a_task_that_waits_for_a_sandbox_does_not_time_out,
     fanning::an_execution_keeps_its_code_when_its_function_goes,
     fanning::a_map_grows_keeps_order_and_honours_its_limit,
@@ -214,6 +217,10 @@ const LONG: &[Scenario] = scenarios![
     guest::newer_runtimes_are_what_they_say_and_are_rewound,
     runtimes::node_follows_lambdas_conventions,
     apart::runtimes_mix_and_keep_their_own_networks_through_a_wake,
+    running::thread_lanes_share_a_process_and_a_payload_and_nothing_else,
+    running::a_held_payload_outlasts_a_time_out_and_a_crash_of_its_lanes,
+    generated::generated_machines_give_the_same_results_on_both_kinds_of_lane,
+    choosing::a_step_that_keeps_its_sandbox_finds_nothing_of_the_lanes,
     examples::the_health_record_reaches_its_last_step_masked,
     crashes::a_crash_at_any_point_loses_and_leaves_nothing_and_spares_a_neighbour,
     soak::a_soak_gives_right_answers_or_errors_and_leaks_nothing,
@@ -222,6 +229,7 @@ const LONG: &[Scenario] = scenarios![
     java::java_is_rewound_and_never_repeats_itself,
     java::javas_init_is_shared_only_up_to_a_value_that_it_keeps,
     java::snap_start_runs_cracs_hooks_and_reseeds_java,
+    java::java_and_python_share_a_standard_workflows_vm,
     java::what_java_leaves_for_later_arrives_once,
     java::javas_jdbc_gives_each_request_its_own_session,
     java::the_aws_sdk_for_java_shares_no_connection_and_no_call_id,

@@ -103,7 +103,7 @@ pub(super) const RULES: &[Rule] = &[
     // These calls act on other processes, or allow actions that the filter cannot see.
     Rule(Refused, Always, &[
         io_uring_setup, io_uring_enter, io_uring_register, userfaultfd, ptrace, seccomp,
-        process_vm_writev, process_madvise, pidfd_getfd, unshare, setns, bpf, perf_event_open,
+        process_vm_writev, process_madvise, pidfd_getfd, setns, bpf, perf_event_open,
     ]),
     // Keyrings and the kernel's log outlive the process, and a crash writes to the log.
     Rule(Refused, Always, &[add_key, request_key, keyctl, syslog]),
@@ -118,6 +118,7 @@ pub(super) const RULES: &[Rule] = &[
     // Allocators name their mappings if they can, and cope without, as many kernels lack this.
     Rule(Refused, OneOf(0, &[libc::PR_SET_VMA]), &[prctl]),
     Rule(Refused, AnyBit(0, ESCAPING_CLONES), &[clone]),
+    Rule(Refused, AnyBit(0, !libc::CLONE_FS), &[unshare]),
     Rule(Refused, OneOf(0, &[libc::PR_SET_SECCOMP, 59 /* SYSCALL_USER_DISPATCH */]), &[prctl]),
 
     // Queries and waits.
@@ -238,7 +239,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule(Noticed(Effect::Restart), Always, &[restart_syscall]),
     Rule(Noticed(Effect::VectorPermission), OneOf(0, REQUEST_XCOMP_PERM), &[arch_prctl]),
     Rule(Noticed(Effect::DiesWithThread), Always, &[
-        set_robust_list, set_tid_address, set_mempolicy, personality,
+        set_robust_list, set_tid_address, set_mempolicy, personality, unshare,
     ]),
     Rule(
         Noticed(Effect::DiesWithThread),

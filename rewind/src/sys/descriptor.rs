@@ -24,6 +24,14 @@ pub(crate) fn is_same_file(tid: Pid, number: RawFd, ours: impl AsFd) -> io::Resu
     }
 }
 
+/// Whether two tasks have one root folder, working directory and umask between them.
+pub(crate) fn share_folders(first: Pid, second: Pid) -> io::Result<bool> {
+    const KCMP_FS: libc::c_int = 3;
+    // SAFETY: the call takes no pointers.
+    let order = unsafe { libc::syscall(libc::SYS_kcmp, first, second, KCMP_FS, 0, 0) };
+    Ok(checked(order)? == 0)
+}
+
 /// The bytes that a socket has taken but not yet handed on.
 pub(crate) fn unsent_bytes(socket: impl AsFd) -> io::Result<libc::c_int> {
     let mut count = 0;

@@ -132,6 +132,9 @@ impl Builder {
             together.merge(branch.functions, u32::saturating_add);
             branch.start
         });
+        if starts.len() > 1 {
+            together.overlap();
+        }
         graph.functions.merge(together, u32::max);
         starts
     }

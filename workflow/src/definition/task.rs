@@ -32,6 +32,8 @@ pub fn read(fields: &Fields<'_>, functions: &mut Functions) -> Task {
             state,
             field,
             width: 1,
+            runs_alone: true,
+            runs_beside_others: false,
         };
         functions.add(used, u32::max);
     }

@@ -13,6 +13,10 @@ pub struct FunctionUse {
     pub field: String,
     /// The most calls that can run at once. It is `u32::MAX` under an unbounded Map.
     pub width: u32,
+    /// Whether some call of it can run while no other state does.
+    pub runs_alone: bool,
+    /// Whether some call of it can run beside other branches or items.
+    pub runs_beside_others: bool,
 }
 
 #[derive(Default)]
@@ -29,7 +33,17 @@ impl Functions {
         }
     }
 
+    /// Takes note that all of these calls can run beside other branches or items.
+    pub fn overlap(&mut self) {
+        for used in &mut self.list {
+            (used.runs_alone, used.runs_beside_others) = (false, true);
+        }
+    }
+
     pub fn multiply(&mut self, factor: u32) {
+        if factor > 1 {
+            self.overlap();
+        }
         for used in &mut self.list {
             used.width = used.width.saturating_mul(factor);
         }
@@ -43,7 +57,11 @@ impl Functions {
         let next = self.list.len();
         let place = *self.places.entry(used.name.clone()).or_insert(next);
         match self.list.get_mut(place) {
-            Some(known) => known.width = combine(known.width, used.width),
+            Some(known) => {
+                known.width = combine(known.width, used.width);
+                known.runs_alone |= used.runs_alone;
+                known.runs_beside_others |= used.runs_beside_others;
+            }
             None => self.list.push(used),
         }
     }

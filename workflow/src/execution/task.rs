@@ -12,7 +12,7 @@ use crate::service::ServiceCall;
 use crate::task_kind::{Integration, TaskKind};
 use crate::template::apply;
 use crate::value::Value;
-use crate::{Call, CallKind, TaskOutcome, lambda, setting};
+use crate::{Call, CallKind, Standing, TaskOutcome, lambda, setting};
 
 impl<'a> Run<'a> {
     /// Begins an attempt. `token` is set if the task ends by a callback.
@@ -72,6 +72,7 @@ impl<'a> Run<'a> {
         let plain = |kind, function: &str, payload| Call {
             function: function.into(),
             client_context: None,
+            standing: Standing::default(),
             kind,
             payload,
         };
@@ -102,7 +103,15 @@ impl<'a> Run<'a> {
         mut calling: Box<Calling>,
         call: Option<Call>,
     ) -> Stepped {
-        if let Some(call) = call {
+        if let Some(mut call) = call {
+            let state = self.state(runner);
+            call.standing = match runner.parent {
+                Some(_) => Standing::Nested,
+                None if state.retriers.is_empty() && state.catchers.is_empty() => {
+                    Standing::Decisive
+                }
+                None => Standing::Recoverable,
+            };
             let id = self.scheduler.begin_task(runner.id);
             calling.call = Some((id, call.kind));
             self.env.get_mut().start_task(id, call);

@@ -50,6 +50,8 @@ pub async fn deploy(
     // This request gives every setting, so drop the setting tags, which could disagree with it.
     record.tags.retain(|key, _| !tags::is_ours(key));
     (record.memory_mb, record.vcpus) = (request.memory_mb, request.vcpus);
+    let lanes = request.lanes.map(|it| it.parse()).transpose()?;
+    record.lanes = lanes.unwrap_or_default();
     request
         .of_type
         .into_iter()

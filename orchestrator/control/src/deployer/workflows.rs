@@ -64,6 +64,7 @@ impl Deployer {
         });
         Ok(DeployedWorkflow {
             warnings: outside
+                .chain(workflow.lane_warnings.clone())
                 .chain(raised)
                 .chain(workflow.outline.warning.clone())
                 .chain(warnings(&loaded))

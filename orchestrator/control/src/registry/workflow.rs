@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fcfaas_engine::scheduler::Pool;
 use fcfaas_engine::workflow::Workflow;
-use fcfaas_model::catalog::WorkflowRecord;
+use fcfaas_model::catalog::{Lanes, WorkflowRecord};
 use fcfaas_workflow::MachineType;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,8 @@ pub struct WorkflowInfo {
     pub missing: Vec<String>,
     pub memory_mb: u32,
     pub vcpus: u32,
+    #[serde(default)]
+    pub lanes: Lanes,
     pub snapshot_bytes: u64,
     pub stored_bytes: u64,
     pub updated: Timestamp,
@@ -53,6 +55,7 @@ impl WorkflowEntry {
             missing: Vec::from_iter(workflow.unresolved.iter().map(|(name, _)| name.clone())),
             memory_mb: workflow.settings.memory_mb,
             vcpus: workflow.settings.vcpus,
+            lanes: record.lanes,
             updated: record.updated,
             snapshot_bytes,
             stored_bytes,

@@ -3,17 +3,19 @@
 mod execution;
 mod history;
 pub mod journal;
+mod lanes;
 mod sizing;
 
 use std::sync::Arc;
 
 pub use execution::{Ending, Execution, Mode, Ran, Run, Task, TaskRunner};
 use fcfaas_model::catalog::{
-    FunctionVersion, Isolation, Name, Reference, Settings, Target, WorkflowRecord, function_arn,
+    FunctionVersion, Isolation, Lanes, Name, Reference, Settings, Target, WorkflowRecord,
+    function_arn,
 };
 use fcfaas_model::error::{NotFound, Rejected};
 use fcfaas_model::{Error, Result, require};
-use fcfaas_protocol::workflow::{self as wire, Capacity, MAX_MEMBERS};
+use fcfaas_protocol::workflow::{self as wire, Capacity, Lane, MAX_MEMBERS};
 use fcfaas_protocol::{FunctionSpec, Runtime, RuntimeName};
 use fcfaas_store::Digest;
 use fcfaas_workflow::{FunctionUse, MachineType, StateMachine};
@@ -60,6 +62,8 @@ pub struct Workflow {
     pub outside: Vec<(String, &'static str)>,
     /// The functions that do not exist, each with what is wrong.
     pub unresolved: Vec<(String, String)>,
+    /// For each function that was to be a thread and keeps its sandbox, the reason.
+    pub lane_warnings: Vec<String>,
     /// A digest of the revisions of the record and of every member.
     pub revision: String,
     /// The settings of the workflow's VM.
@@ -83,6 +87,9 @@ pub struct Member {
     names: Vec<String>,
     /// How many tasks may call the function at once.
     width: u32,
+    runs_alone: bool,
+    runs_beside_others: bool,
+    lane: Lane,
 }
 
 /// Resolves the function name in a task of `tenant`. No task can name another tenant's function.
@@ -121,6 +128,9 @@ impl Workflow {
                         target,
                         names,
                         width,
+                        runs_alone: used.runs_alone,
+                        runs_beside_others: used.runs_beside_others,
+                        lane: Lane::Process,
                     };
                     match members.iter().position(|it| it.target == new.target) {
                         Some(known) => members[known].absorb(new),
@@ -136,8 +146,12 @@ impl Workflow {
                 }
             }
         }
+        let lane_warnings = match record.lanes {
+            Lanes::Processes => Vec::new(),
+            Lanes::TrustingThreads => assign_lanes(&mut members),
+        };
         let settings = || members.iter().map(|member| member.function.settings());
-        let needs: Vec<_> = members.iter().map(Member::need).collect();
+        let needs: Vec<_> = members.iter().flat_map(Member::needs).collect();
         let size = Size::of(&needs, record.memory_mb, record.vcpus, spare_cpus);
         let keeps_state = settings().any(|it| it.isolation == Isolation::None);
         let revisions = members
@@ -164,6 +178,7 @@ impl Workflow {
             members,
             outside,
             unresolved,
+            lane_warnings,
         }
     }
 
@@ -199,6 +214,7 @@ impl Workflow {
                 qualifier: member.target.qualifier.clone(),
                 root: root.and_then(|it| it.try_into().ok()).unwrap_or(0),
                 sandboxes: member.width.clamp(1, at_once).try_into().unwrap_or(1),
+                lane: member.lane,
                 spec,
             }
         };
@@ -216,19 +232,41 @@ impl Workflow {
     }
 }
 
+/// Returns a warning for each member that keeps its sandbox.
+fn assign_lanes(members: &mut [Member]) -> Vec<String> {
+    let candidates = members.iter().map(|it| lanes::Candidate {
+        function: &it.function,
+        runs_alone: it.runs_alone,
+        runs_beside_others: it.runs_beside_others,
+    });
+    let chosen = lanes::choose(&Vec::from_iter(candidates));
+    let assign = |(member, lane): (&mut Member, Result<Lane, String>)| {
+        let why = lane.map(|it| member.lane = it).err()?;
+        Some(format!(
+            "{} keeps its sandbox, as {why}",
+            member.function.name.short
+        ))
+    };
+    members.iter_mut().zip(chosen).filter_map(assign).collect()
+}
+
 impl Member {
     fn absorb(&mut self, other: Self) {
         self.names.extend(other.names);
         self.width = self.width.saturating_add(other.width);
+        self.runs_alone |= other.runs_alone;
+        self.runs_beside_others |= other.runs_beside_others;
     }
 
-    fn need(&self) -> Need {
+    /// A function that is a thread and also has sandboxes needs its memory twice.
+    fn needs(&self) -> impl Iterator<Item = Need> {
         let shape = self.function.settings().shape_without_tmp();
-        Need {
+        let widths = [Some(self.width), (self.lane == Lane::Both).then_some(1)];
+        widths.into_iter().flatten().map(move |width| Need {
             memory_mib: shape.memory_mib,
             vcpus: shape.vcpus,
-            width: self.width,
-        }
+            width,
+        })
     }
 
     /// The names in the definition, and those that a task is likely to compute at run time.

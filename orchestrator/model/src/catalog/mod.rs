@@ -42,7 +42,7 @@ pub use states::{ActivityRecord, StatesArn, check_execution_name, check_trace_he
 pub use update::Update;
 pub use url::{AuthType, Cors, InvokeMode, UrlConfig};
 pub use version::{Code, Failure, FunctionVersion, Layer, PulledImage, State, Version, VersionId};
-pub use workflow::WorkflowRecord;
+pub use workflow::{Lanes, WorkflowRecord};
 
 pub const ACCOUNT: &str = "000000000000";
 

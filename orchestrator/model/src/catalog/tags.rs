@@ -20,6 +20,7 @@ pub const PAYLOAD_FORMAT: &str = "fcfaas:payload-format";
 /// What a mapping's function gets: a `batch` of messages, or each message's `body`.
 pub const EVENT: &str = "fcfaas:event";
 const MEMORY: &str = "fcfaas:memory";
+const LANES: &str = "fcfaas:lanes";
 pub const MAX_TAGS: usize = 50;
 
 /// Applies a tag's value to the settings. `None` restores the default.
@@ -96,15 +97,22 @@ pub fn apply(old: &Tags, new: &Tags, settings: &mut Settings) -> Result<(), Reje
     settings.validate()
 }
 
-/// Checks a workflow's tags, and sets its memory and vCPUs from the tags that differ from `old`.
+/// Checks a workflow's tags, and updates each setting whose tag differs from `old`.
 pub fn apply_to_workflow(old: &Tags, record: &mut WorkflowRecord) -> Result<(), Rejected> {
     for (key, value) in &record.tags {
         check_lengths(key, value)?;
         require!(
-            !is_ours(key) || [MEMORY, VCPUS].contains(&key.as_str()),
+            !is_ours(key) || [LANES, MEMORY, VCPUS].contains(&key.as_str()),
             "{}",
-            unknown_key(key, [MEMORY, VCPUS])
+            unknown_key(key, [LANES, MEMORY, VCPUS])
         );
+    }
+    let lanes = record.tags.get(LANES);
+    if lanes != old.get(LANES) {
+        let parsed = lanes.map(|it| it.parse()).transpose();
+        record.lanes = parsed
+            .map_err(|why| wrong_tag(LANES, &why))?
+            .unwrap_or_default();
     }
     for (key, setting) in [(MEMORY, &mut record.memory_mb), (VCPUS, &mut record.vcpus)] {
         let value = record.tags.get(key);

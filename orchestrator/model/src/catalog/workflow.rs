@@ -1,5 +1,6 @@
 //! The stored record of a workflow, which Step Functions calls a state machine.
 
+use std::str::FromStr;
 use std::sync::Arc;
 
 use fcfaas_store::{Digest, Record, Table};
@@ -12,6 +13,7 @@ use super::published::{Published, Qualifiers, WorkflowVersion};
 use super::states::states_arn;
 use super::tags::Tags;
 use super::{ACCOUNT, DEFAULT_REGION, Name, new_id};
+use crate::error::Rejected;
 
 const TYPE: &str = "type";
 
@@ -29,6 +31,8 @@ pub struct WorkflowRecord {
     /// If `None`, the VM's `memory_mb` and `vcpus` are derived from the workflow's functions.
     pub memory_mb: Option<u32>,
     pub vcpus: Option<u32>,
+    #[serde(default, skip_serializing_if = "Lanes::is_default")]
+    pub lanes: Lanes,
     /// Whether Express executions' histories include inputs and outputs.
     pub records_data: bool,
     pub tags: Tags,
@@ -36,6 +40,39 @@ pub struct WorkflowRecord {
     pub shown: Map<String, Value>,
     #[serde(default, skip_serializing_if = "Published::is_empty")]
     pub published: Published,
+}
+
+/// What a workflow's functions run as, within its VM.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lanes {
+    #[default]
+    Processes,
+    /// Threads of one process, with nothing to keep one function from another's memory.
+    TrustingThreads,
+}
+
+impl Lanes {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl FromStr for Lanes {
+    type Err = Rejected;
+
+    fn from_str(name: &str) -> Result<Self, Rejected> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "processes" => Ok(Self::Processes),
+            "trusting-threads" => Ok(Self::TrustingThreads),
+            "threads" => Err(Rejected::because(
+                "threads cannot keep one function's memory from another, as protection keys do not \
+                 hold in a stock Python; write trusting-threads if the functions trust each other, \
+                 or else processes",
+            )),
+            _ => Err(Rejected::because("write processes or trusting-threads")),
+        }
+    }
 }
 
 impl Record for WorkflowRecord {
@@ -59,6 +96,7 @@ impl WorkflowRecord {
             updated: now,
             memory_mb: None,
             vcpus: None,
+            lanes: Lanes::default(),
             records_data: false,
             tags: Tags::new(),
             shown: Map::new(),

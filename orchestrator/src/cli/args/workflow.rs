@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Subcommand, ValueEnum};
+use fcfaas_model::catalog::Lanes;
 
 use super::InputArgs;
 
@@ -57,6 +58,10 @@ pub struct WorkflowDeployArgs {
     /// Virtual CPUs of its VM [default: from its functions]
     #[arg(long, value_name = "N")]
     pub vcpus: Option<u32>,
+    /// What its functions run as: processes, or trusting-threads, which is faster and lets them
+    /// read each other's memory [default: processes]
+    #[arg(long, value_name = "KIND", value_parser = |it: &str| it.parse::<Lanes>())]
+    pub lanes: Option<Lanes>,
     /// Whose workflow it is [default: the key's tenant, or the one who has it already]
     #[arg(long, value_name = "NAME")]
     pub tenant: Option<String>,

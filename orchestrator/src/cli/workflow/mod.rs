@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use fcfaas_control::registry::WorkflowInfo;
-use fcfaas_model::catalog::Name;
+use fcfaas_model::catalog::{Lanes, Name};
 use fcfaas_model::text::name_of;
 use fcfaas_rootfs::Progress;
 use fcfaas_workflow::{MAX_DEFINITION_BYTES, MachineType, StateMachine};
@@ -66,6 +66,7 @@ fn deploy(client: &Client, args: WorkflowDeployArgs) -> Result<()> {
         }),
         memory_mb: args.memory,
         vcpus: args.vcpus,
+        lanes: args.lanes.as_ref().map(name_of),
         tenant: args.tenant,
     });
     let steps = Steps::new();
@@ -87,6 +88,9 @@ fn deploy(client: &Client, args: WorkflowDeployArgs) -> Result<()> {
         workflow.memory_mb,
         workflow.vcpus
     );
+    if workflow.lanes != Lanes::Processes {
+        summary += &format!(", lanes {}", name_of(&workflow.lanes));
+    }
     if workflow.snapshot_bytes > 0 {
         summary += &format!(", snapshot {}", size(workflow.snapshot_bytes));
     }

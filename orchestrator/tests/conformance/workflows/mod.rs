@@ -7,6 +7,7 @@ pub mod clients;
 pub mod examples;
 pub mod fanning;
 pub mod journal;
+pub mod lanes;
 pub mod standard;
 pub mod steps;
 pub mod tasks;

@@ -155,7 +155,20 @@ OWN_ENVIRON = os.environ
 OWN_HANDLING = handle_event_request
 OWN_POSTING = LambdaRuntimeClient.post_invocation_result
 OWN_MARSHALLER = LambdaRuntimeClient.marshaller
+MARSHALLERS_FIELDS = vars(OWN_MARSHALLER)
 OWN_READING, OWN_WRITING = LambdaMarshaller.unmarshal_request, LambdaMarshaller.marshal_response
+
+
+def is_wrapped() -> bool:
+    """Whether the function has wrapped or replaced any of those parts."""
+    return not (
+        handle_event_request is OWN_HANDLING
+        and LambdaRuntimeClient.post_invocation_result is OWN_POSTING
+        and LambdaRuntimeClient.marshaller is OWN_MARSHALLER
+        and not MARSHALLERS_FIELDS
+        and LambdaMarshaller.unmarshal_request is OWN_READING
+        and LambdaMarshaller.marshal_response is OWN_WRITING
+    )
 
 
 def serve(
@@ -163,7 +176,6 @@ def serve(
 ) -> NoReturn:
     """Answers events for as long as the process lives."""
     modules, variables = sys.modules, OWN_ENVIRON._data  # type: ignore[attr-defined]
-    marshallers_fields = vars(OWN_MARSHALLER)
     while True:
         order = lifecycle.next_event()
         request_id, deadline, arn, trace_id, tenant, client_context = order[3:9]
@@ -177,15 +189,7 @@ def serve(
         else:
             os.environ.pop(TRACE_VARIABLE.decode(), None)
         client.module_count = len(modules)
-        if (
-            client_context
-            or handle_event_request is not OWN_HANDLING
-            or LambdaRuntimeClient.post_invocation_result is not OWN_POSTING
-            or LambdaRuntimeClient.marshaller is not OWN_MARSHALLER
-            or marshallers_fields
-            or LambdaMarshaller.unmarshal_request is not OWN_READING
-            or LambdaMarshaller.marshal_response is not OWN_WRITING
-        ):
+        if client_context or is_wrapped():
             details = "application/json", client_context, None, arn, deadline, tenant, None
             handle_event_request(client, handler, request_id, bytes(order.pop()), *details)
             continue

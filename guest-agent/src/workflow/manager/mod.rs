@@ -1,7 +1,9 @@
 //! Starts a guest's sandboxes, reads their messages, and readies them for the next execution.
 
-use std::collections::HashMap;
+mod threads;
 
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use fcfaas_protocol::network::Station;
@@ -11,6 +13,7 @@ use rustix::event::{PollFd, PollFlags};
 use zeroize::Zeroizing;
 
 use super::function::{LocalFunction, Results, StartFailure};
+use super::lanes::{self, Lanes};
 use super::sandbox_handle::{SandboxHandle, State};
 use super::spawner::{Agent, SandboxConfig, Spawner};
 use crate::channel::Channel;
@@ -24,6 +27,7 @@ const MAX_LIVE_SANDBOXES: usize = 128;
 
 pub(super) struct SandboxManager {
     pub functions: Vec<LocalFunction>,
+    pub lanes: Option<Lanes>,
     pub capacity: Capacity,
     pub results: Results,
     /// The index in `functions` of each name that tasks may call.
@@ -31,6 +35,7 @@ pub(super) struct SandboxManager {
     /// Every station that has had a sandbox. Its index is the offset of its user id.
     stations: Vec<Station>,
     spawner: Spawner,
+    code: PathBuf,
     has_interface: bool,
     buffer: Box<[u8]>,
 }
@@ -40,7 +45,9 @@ impl SandboxManager {
         Ok(Self {
             spawner: Spawner::start(layout, agent, channel)?,
             has_interface: layout.has_interface,
+            code: layout.code.clone(),
             functions: Vec::new(),
+            lanes: None,
             capacity: Capacity::default(),
             results: Results::default(),
             by_name: HashMap::new(),
@@ -64,7 +71,11 @@ impl SandboxManager {
         let function = self.functions.get_mut(usize::from(index));
         let function = function.ok_or(Error::OutOfTurn("credentials for no function"))?;
         function.credentials = Some(Zeroizing::new(credentials));
-        for sandbox in &mut function.sandboxes {
+        let of_lanes = self
+            .lanes
+            .iter_mut()
+            .flat_map(|it| &mut it.process.sandboxes);
+        for sandbox in function.sandboxes.iter_mut().chain(of_lanes) {
             sandbox.has_credentials = false;
         }
         Ok(())
@@ -96,8 +107,9 @@ impl SandboxManager {
         }
         let warnings =
             (0..self.functions.len()).filter_map(|index| self.leave_to_host_if_failed(index));
-        let warnings = warnings.collect();
-        let loads = || self.functions.iter().filter_map(|it| it.loaded.as_ref());
+        let mut warnings: Vec<_> = warnings.collect();
+        warnings.extend(self.start_lanes(waiter)?);
+        let loads = || self.with_lanes().filter_map(|it| it.loaded.as_ref());
         Ok(Loaded {
             warnings,
             sharing: self.least_sharing(),
@@ -141,12 +153,17 @@ impl SandboxManager {
         self.results.tracker.unwrap_or(Tracker::Compare)
     }
 
+    /// The functions, and then the process of any thread lanes.
+    fn with_lanes(&self) -> impl Iterator<Item = &LocalFunction> {
+        (self.functions.iter()).chain(self.lanes.iter().map(|it| &it.process))
+    }
+
     pub fn sandboxes(&self) -> impl Iterator<Item = &SandboxHandle> {
-        self.functions.iter().flat_map(|it| &it.sandboxes)
+        self.with_lanes().flat_map(|it| &it.sandboxes)
     }
 
     fn sandboxes_mut(&mut self) -> impl Iterator<Item = &mut SandboxHandle> {
-        self.functions.iter_mut().flat_map(|it| &mut it.sandboxes)
+        with_lanes_mut(&mut self.functions, &mut self.lanes).flat_map(|it| &mut it.sandboxes)
     }
 
     /// Counts the sandboxes, of all functions, whose state passes `is_counted`.
@@ -200,8 +217,16 @@ impl SandboxManager {
     /// Picks the settings of a function's next sandbox. It reuses stations, as the host remembers
     /// each.
     fn config_for(&self, index: usize) -> Option<SandboxConfig> {
+        self.config_among(index, 0..lanes::SANDBOX)
+    }
+
+    fn config_among(
+        &self,
+        index: usize,
+        numbers: impl Iterator<Item = u8>,
+    ) -> Option<SandboxConfig> {
         let (function, number) = (&self.functions[index], index.try_into().ok()?);
-        let mut stations = (0..=u8::MAX).map(|sandbox| Station {
+        let mut stations = numbers.map(|sandbox| Station {
             function: number,
             sandbox,
         });
@@ -225,10 +250,7 @@ impl SandboxManager {
             && !self.has_room_for(&self.functions[index], |_, _| true)
             && self.evict_one()
         {}
-        if usize::from(config.user) == self.stations.len() {
-            self.stations.push(config.station);
-        }
-        let mut sandbox = SandboxHandle::new(config, self.spawner.spawn(config)?);
+        let mut sandbox = SandboxHandle::new(self.register(config), self.spawner.spawn(config)?);
         let function = &mut self.functions[index];
         sandbox.load(&function.member.spec, function.credentials.as_deref());
         // The sandbox with memory of its own goes first, so that it is used most.
@@ -237,6 +259,14 @@ impl SandboxManager {
             false => function.sandboxes.push(sandbox),
         }
         Ok(())
+    }
+
+    /// Takes note of the user id of a sandbox that is about to start.
+    fn register(&mut self, config: SandboxConfig) -> SandboxConfig {
+        if usize::from(config.user) == self.stations.len() {
+            self.stations.push(config.station);
+        }
+        config
     }
 
     fn evict_one(&mut self) -> bool {
@@ -252,8 +282,20 @@ impl SandboxManager {
     pub fn wait(&mut self, waiter: &mut Waiter, deadline: Option<Instant>) -> Result<()> {
         let active = self.sandboxes().filter(|it| it.is_active());
         let interests = active.map(|sandbox| PollFd::new(sandbox, PollFlags::IN));
-        let mut ready = waiter.wait(interests, deadline)?.ready.into_iter();
-        for function in &mut self.functions {
+        let (link, output) = self.lanes.as_ref().map(Lanes::interests).unzip();
+        let link = link.flatten();
+        let of_lanes = link
+            .as_ref()
+            .map(|it| it.replies())
+            .into_iter()
+            .chain(output);
+        let of_lanes = of_lanes.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
+        let mut ready = waiter.wait(interests.chain(of_lanes), deadline)?.ready;
+        let has_output = output.is_some() && ready.pop() == Some(true);
+        let has_reply = link.is_some() && ready.pop() == Some(true);
+        drop(link);
+        let mut ready = ready.into_iter();
+        for function in with_lanes_mut(&mut self.functions, &mut self.lanes) {
             for index in 0..function.sandboxes.len() {
                 if function.sandboxes[index].is_active() && ready.next() == Some(true) {
                     let (cgroup, channel) = (&self.spawner.cgroup, &mut waiter.channel);
@@ -264,7 +306,9 @@ impl SandboxManager {
             let is_alive = |it: &SandboxHandle| !matches!(it.state, State::Exited);
             function.sandboxes.retain(is_alive);
         }
-        Ok(())
+        self.act_on_lanes(&mut waiter.channel, |it, guest| {
+            it.receive(has_reply, has_output, guest)
+        })
     }
 
     fn wait_while(&mut self, waiter: &mut Waiter, holds: impl Fn(&Self) -> bool) -> Result<()> {
@@ -276,6 +320,9 @@ impl SandboxManager {
 
     /// Undoes what an execution has left, and says whether the guest is fit for another.
     pub fn settle(&mut self, waiter: &mut Waiter) -> Result<Status> {
+        while let Some(due) = self.act_on_lanes(&mut waiter.channel, Lanes::settle)? {
+            self.wait(waiter, Some(due))?;
+        }
         loop {
             for sandbox in self.sandboxes_mut() {
                 match sandbox.state {
@@ -292,7 +339,7 @@ impl SandboxManager {
             self.wait(waiter, None)?;
         }
         let mut lost = None;
-        for function in &mut self.functions {
+        for function in with_lanes_mut(&mut self.functions, &mut self.lanes) {
             function.queue.clear();
             (function.start_failure, function.declined) = (None, None);
             if std::mem::take(&mut function.has_lost_a_sandbox) && function.sandboxes.is_empty() {
@@ -338,6 +385,13 @@ impl SandboxManager {
     pub fn diverge(&mut self) {
         self.sandboxes_mut().for_each(|it| it.must_diverge = true);
     }
+}
+
+fn with_lanes_mut<'a>(
+    functions: &'a mut [LocalFunction],
+    lanes: &'a mut Option<Lanes>,
+) -> impl Iterator<Item = &'a mut LocalFunction> {
+    (functions.iter_mut()).chain(lanes.iter_mut().map(|it| &mut it.process))
 }
 
 /// Whether a sandbox holds shared memory that its function has no use for now.

@@ -11,7 +11,7 @@ use crate::error::Result;
 /// this.
 const ASKING_PERIOD: Duration = Duration::from_millis(100);
 
-pub(super) struct Limit {
+pub(crate) struct Limit {
     pub started: Instant,
     pub length: Duration,
     /// When the limit passes, unless the host extends it.

@@ -1,0 +1,20 @@
+"""Thread lanes: a workflow's functions as threads of one process, each with its own interpreter.
+
+`docs/internals/lanes.md` explains the design.
+"""
+
+from __future__ import annotations
+
+import _imp
+import os
+from importlib.machinery import ModuleSpec
+
+from fcfaas_launcher import LAUNCHER_FOLDER
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_PATH = os.path.join(os.path.dirname(LAUNCHER_FOLDER), "fcfaas_lanes.so")
+
+library: Any = _imp.create_dynamic(ModuleSpec("fcfaas_lanes_native", None, origin=_PATH))

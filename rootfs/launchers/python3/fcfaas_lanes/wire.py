@@ -1,0 +1,16 @@
+"""The messages between the lanes and the workflow's interpreter.
+
+`guest-agent/src/workflow/lanes/link.rs` describes them.
+"""
+
+from struct import Struct
+
+ORDER = Struct("<IIIIQQ36s")
+RUN, WRITE = range(2)
+
+REPLY = Struct("<IIQQQ")
+OPENED, RETURNED, RAISED, WRITTEN, RESTED = range(5)
+
+# No order is longer.
+ORDER_BYTES = 64 * 1024
+MAX_PAYLOAD_BYTES = 64 << 20

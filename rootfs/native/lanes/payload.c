@@ -1,0 +1,275 @@
+// Results that pass from one lane to another by reference.
+//
+// A held result is a flat list of references to its strings and numbers, which cannot change, and
+// of the sizes of its containers, which can. So no function changes what another will get, and no
+// object that an interpreter's collector tracks ever reaches another interpreter.
+
+#include "lanes.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+// Anything deeper is left to the encoder, which also finds cycles.
+#define MAX_DEPTH 100
+#define BUFFER_BYTES 16384
+#define ADD_DOT_ZERO 2
+
+// An item is an object's address, or a container's kind with its size above it.
+enum kind { LEAF, LIST, DICT, KINDS = 4 };
+typedef unsigned long item;
+
+struct held {
+    item *items;
+    long count, room;
+    int is_ascii;
+};
+
+// Counts bytes, and writes them too unless `buffer` is NULL.
+struct writer {
+    long length;
+    int is_ascii, fd;
+    char *buffer;
+    long used;
+};
+
+static void write_all(int fd, const char *bytes, long count) {
+    while (count > 0) {
+        long written = write(fd, bytes, count);
+        // The function has closed the pipe, so no answer could ever be sent.
+        if (written < 0 && errno != EINTR)
+            _exit(1);
+        if (written > 0)
+            bytes += written, count -= written;
+    }
+}
+
+static void put(struct writer *out, const char *bytes, long count) {
+    out->length += count;
+    if (!out->buffer)
+        return;
+    if (out->used + count > BUFFER_BYTES) {
+        write_all(out->fd, out->buffer, out->used);
+        out->used = 0;
+    }
+    if (count > BUFFER_BYTES) {
+        write_all(out->fd, bytes, count);
+    } else {
+        __builtin_memcpy(out->buffer + out->used, bytes, count);
+        out->used += count;
+    }
+}
+
+// The number of leading bytes that need no escape.
+static long plain_length(const unsigned char *text, long length, unsigned char highest) {
+    typedef unsigned char block __attribute__((vector_size(16), aligned(1), may_alias));
+    typedef char mask __attribute__((vector_size(16)));
+    unsigned char span = highest - ' ';
+    long at = 0;
+#define IS_SPECIAL(it) (((__typeof__(it))((it) - ' ') > span) | ((it) == '"') | ((it) == '\\'))
+    for (; at + 64 <= length; at += 64) {
+        const block *it = (const block *)(text + at);
+        block a = it[0], b = it[1], c = it[2], d = it[3];
+        mask found = (mask)(IS_SPECIAL(a) | IS_SPECIAL(b) | IS_SPECIAL(c) | IS_SPECIAL(d));
+        if (__builtin_ia32_pmovmskb128(found))
+            break;
+    }
+    while (at < length && !IS_SPECIAL(text[at]))
+        at++;
+    return at;
+}
+
+static void put_escape(struct writer *out, unsigned unit) {
+    static const char named[] = "\"\\\b\f\n\r\t", names[] = "\"\\bfnrt", hex[] = "0123456789abcdef";
+    for (int index = 0; named[index]; index++)
+        if (unit == (unsigned)named[index])
+            return put(out, (char[]){'\\', names[index]}, 2);
+    char digits[] = {'\\', 'u', hex[unit >> 12], hex[unit >> 8 & 15], hex[unit >> 4 & 15], hex[unit & 15]};
+    put(out, digits, 6);
+}
+
+static void put_string(struct writer *out, const unsigned char *at, const unsigned char *end) {
+    put(out, "\"", 1);
+    for (;;) {
+        long plain = plain_length(at, end - at, out->is_ascii ? '~' : 0xff);
+        put(out, (const char *)at, plain);
+        if ((at += plain) == end)
+            break;
+        unsigned point = *at++;
+        int further = (point >= 0xc0) + (point >= 0xe0) + (point >= 0xf0);
+        for (point &= further ? 0x3fu >> further : 0x7fu; further; further--)
+            point = point << 6 | (*at++ & 0x3f);
+        if (point > 0xffff) {
+            put_escape(out, 0xd800 + ((point - 0x10000) >> 10));
+            point = 0xdc00 + (point & 0x3ff);
+        }
+        put_escape(out, point);
+    }
+    put(out, "\"", 1);
+}
+
+static void put_integer(struct writer *out, long number) {
+    char digits[20], *end = digits + sizeof digits, *at = end;
+    unsigned long rest = number < 0 ? -(unsigned long)number : (unsigned long)number;
+    do
+        *--at = (char)('0' + rest % 10);
+    while (rest /= 10);
+    if (number < 0)
+        *--at = '-';
+    put(out, at, end - at);
+}
+
+// Returns 0 for a value that only the encoder can judge, perhaps with an exception set.
+static int put_leaf(struct writer *out, object *value) {
+    void *type = TYPE_OF(value);
+    if (type == &PyUnicode_Type) {
+        // This fails for surrogates, which JSON would join into pairs.
+        long length;
+        const unsigned char *text = (const void *)PyUnicode_AsUTF8AndSize(value, &length);
+        if (text)
+            put_string(out, text, text + length);
+        return text != NULL;
+    }
+    if (type == &PyLong_Type) {
+        int overflow;
+        put_integer(out, PyLong_AsLongAndOverflow(value, &overflow));
+        return !overflow;
+    }
+    if (type == &PyFloat_Type && __builtin_isfinite(PyFloat_AsDouble(value))) {
+        char *text = PyOS_double_to_string(PyFloat_AsDouble(value), 'r', 0, ADD_DOT_ZERO, NULL);
+        if (text)
+            put(out, text, __builtin_strlen(text));
+        PyMem_Free(text);
+        return text != NULL;
+    }
+    int is_true = (void *)value == &_Py_TrueStruct, is_none = (void *)value == &_Py_NoneStruct;
+    put(out, is_true ? "true" : is_none ? "null" : "false", is_true || is_none ? 4 : 5);
+    return type == &PyBool_Type || is_none;
+}
+
+static int push(struct held *held, item next) {
+    if (held->count == held->room) {
+        item *items = realloc(held->items, (held->room = 2 * held->room + 32) * sizeof next);
+        if (!items)
+            return 0;
+        held->items = items;
+    }
+    held->items[held->count++] = next;
+    return 1;
+}
+
+// Adds a value to `held`, and the length of its JSON to `out`. Returns whether it can be held.
+static int add(struct held *held, struct writer *out, object *value, int depth, long most_bytes) {
+    void *type = TYPE_OF(value);
+    int is_dict = type == &PyDict_Type, is_list = type == &PyList_Type;
+    if (!is_dict && !is_list && type != &PyTuple_Type) {
+        if (!put_leaf(out, value) || !push(held, (item)value))
+            return 0;
+        Py_IncRef(value);
+        return out->length <= most_bytes;
+    }
+    long size = PyObject_Size(value), position = 0;
+    // The brackets, and each ", " and ": ".
+    out->length += size ? 2 * size * (1 + is_dict) : 2;
+    int is_held = depth < MAX_DEPTH && push(held, size * KINDS + (is_dict ? DICT : LIST));
+    for (long index = 0; is_held && index < size; index++) {
+        object *key, *member;
+        if (is_dict)
+            is_held = PyDict_Next(value, &position, &key, &member) &&
+                      TYPE_OF(key) == &PyUnicode_Type && add(held, out, key, depth, most_bytes);
+        else
+            member = (is_list ? PyList_GetItem : PyTuple_GetItem)(value, index);
+        is_held = is_held && add(held, out, member, depth + 1, most_bytes);
+    }
+    return is_held && out->length <= most_bytes;
+}
+
+// Returns a new reference to the value that begins at `*at`, or NULL with an exception set.
+static object *rebuild(const item **at) {
+    item first = *(*at)++;
+    if (first % KINDS == LEAF) {
+        Py_IncRef((object *)first);
+        return (object *)first;
+    }
+    object *container = first % KINDS == DICT ? PyDict_New() : PyList_New(0);
+    for (item left = first / KINDS; container && left; left--) {
+        object *key = first % KINDS == DICT ? (object *)*(*at)++ : NULL, *member = rebuild(at);
+        if (!member || (key ? PyDict_SetItem(container, key, member) : PyList_Append(container, member))) {
+            Py_DecRef(container);
+            container = NULL;
+        }
+        Py_DecRef(member);
+    }
+    return container;
+}
+
+static void put_value(struct writer *out, const item **at) {
+    item first = *(*at)++;
+    if (first % KINDS == LEAF) {
+        put_leaf(out, (object *)first);
+        return;
+    }
+    int is_dict = first % KINDS == DICT;
+    put(out, is_dict ? "{" : "[", 1);
+    for (item index = 0; index < first / KINDS; index++) {
+        if (index)
+            put(out, ", ", 2);
+        if (is_dict) {
+            put_value(out, at);
+            put(out, ": ", 2);
+        }
+        put_value(out, at);
+    }
+    put(out, is_dict ? "}" : "]", 1);
+}
+
+static void release(struct held *held) {
+    for (long index = 0; index < held->count; index++)
+        if (held->items[index] % KINDS == LEAF)
+            Py_DecRef((object *)held->items[index]);
+    free(held->items);
+    free(held);
+}
+
+FUNCTION(payload_hold) {
+    object *result;
+    long most_bytes;
+    struct writer counter = {0};
+    if (!_PyArg_ParseTuple_SizeT(argument, "Opl", &result, &counter.is_ascii, &most_bytes))
+        return NULL;
+    struct held *held = calloc(1, sizeof *held);
+    if (held)
+        held->is_ascii = counter.is_ascii;
+    if (held && !add(held, &counter, result, 0, most_bytes)) {
+        PyErr_Clear();
+        release(held);
+        held = NULL;
+    }
+    return Py_BuildValue("ll", (long)held, counter.length);
+}
+
+FUNCTION(payload_rebuild) {
+    const item *at = ((struct held *)PyLong_AsLong(argument))->items;
+    return rebuild(&at);
+}
+
+// It allocates next to nothing, so that a result which is in memory can always be read.
+FUNCTION(payload_write_json) {
+    char buffer[BUFFER_BYTES];
+    struct writer out = {.buffer = buffer};
+    const char *head;
+    long head_bytes, handle;
+    if (!_PyArg_ParseTuple_SizeT(argument, "iy#l", &out.fd, &head, &head_bytes, &handle))
+        return NULL;
+    const item *at = ((struct held *)handle)->items;
+    out.is_ascii = ((struct held *)handle)->is_ascii;
+    put(&out, head, head_bytes);
+    put_value(&out, &at);
+    write_all(out.fd, buffer, out.used);
+    return Py_BuildValue("");
+}
+
+FUNCTION(payload_release) {
+    release((struct held *)PyLong_AsLong(argument));
+    return Py_BuildValue("");
+}
