@@ -12,6 +12,7 @@ use crate::daemon::{Daemon, PATIENT, Reply, build_assets, java_runtimes, stderr}
 use crate::host::eventually;
 use crate::network::world::inside;
 use crate::packages;
+use crate::workflows::steps::task;
 
 /// Deploys the function `java`, and gives the notes and warnings.
 #[track_caller]
@@ -387,4 +388,32 @@ pub fn the_aws_sdk_for_java_shares_no_connection_and_no_call_id(daemon: &mut Dae
         }
         daemon.ok(&["delete", "java"]);
     });
+}
+
+pub fn java_and_python_share_a_standard_workflows_vm(daemon: &mut Daemon) {
+    deploy(
+        daemon,
+        &packages::java_plain(),
+        "java21",
+        "example.Forms::twice",
+        &[],
+    );
+    daemon.deploy("python", &packages::function("probe.py"), &[]);
+    let steps = [
+        json!({"Type": "Task", "Resource": "java"}),
+        json!({"Type": "Wait", "Seconds": 1}),
+        task("python", "result = event['input'] + counter"),
+        json!({"Type": "Task", "Resource": "java"}),
+    ];
+    let warnings = daemon.deploy_steps("mixed", steps, &["--type=standard"]);
+    assert!(!warnings.contains("VMs of its own"), "{warnings}");
+    for input in [10, 20] {
+        assert_eq!(
+            *daemon.execute("mixed", &json!(input)).output(),
+            4 * input + 2
+        );
+    }
+    daemon.ok(&["workflow", "delete", "mixed"]);
+    daemon.ok(&["delete", "java"]);
+    daemon.ok(&["delete", "python"]);
 }
