@@ -174,7 +174,6 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     guest::a_container_image_runs_and_is_rewound,
     connections::a_client_from_init_works_across_rewinds_clones_and_wakes,
     connections::the_host_is_out_of_reach_unless_a_list_admits_it,
-    invoking::a_numpy_zip_answers_both_clients_from_four_instances,
     invoking::a_handler_gets_its_event_context_and_environment,
     invoking::the_largest_event_comes_back_whole,
     invoking::bad_requests_get_lambdas_errors,
@@ -188,13 +187,10 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
     isolation::repeated_waste_gets_advice,
     isolation::an_old_checkpoint_is_made_afresh,
     runtimes::python_never_repeats_itself,
-    runtimes::node_never_repeats_itself,
     values::clones_differ_at_every_level_and_under_every_isolation,
     failures::each_gives_lambdas_error_and_the_next_request_succeeds,
     failures::a_killed_instance_is_replaced,
-    apart::an_untrusted_step_finds_nothing_of_an_earlier_one,
     fanning::a_fan_out_that_outgrows_its_vm_spills_to_clones,
-    tasks::a_workflow_follows_its_functions_and_survives_a_restart,
     deploying::a_failed_deploy_leaves_the_earlier_one_serving,
     deploying::a_redeploy_drops_no_request_and_a_delete_frees_all,
     overcommit::tmp_has_an_allowance_beside_the_functions_memory,
@@ -207,6 +203,10 @@ const EVERY_BACKEND: &[Scenario] = scenarios![
 
 /// These are for every backend too, but slow in a VM.
 const LONG: &[Scenario] = scenarios![
+    invoking::a_numpy_zip_answers_both_clients_from_four_instances,
+    runtimes::node_never_repeats_itself,
+    apart::an_untrusted_step_finds_nothing_of_an_earlier_one,
+    tasks::a_workflow_follows_its_functions_and_survives_a_restart,
     triggers::a_mapping_deletes_only_what_its_function_took,
     triggers::ticks_and_outcomes_arrive_once_through_crashes,
     triggers::a_buckets_notifications_arrive_by_queue_and_by_webhook,
@@ -261,7 +261,6 @@ const VM_BACKENDS: &[Scenario] = scenarios![
     idle::freed_memory_stays_out_of_snapshots,
     ahead::forks_share_a_cache_and_nothing_after_it,
     ahead::a_pool_follows_demand,
-    benchmarks::each_start_is_timed_by_phase,
     memory::a_tenants_functions_share_pages_and_outlive_each_other,
     memory::damage_in_memory_costs_a_clone_or_a_rebuild,
     overcommit::a_request_that_grows_has_idle_state_deduplicated,
@@ -272,6 +271,7 @@ const VM_BACKENDS: &[Scenario] = scenarios![
 
 /// Each of these boots bases of its own.
 const LONG_VM_BACKENDS: &[Scenario] = scenarios![
+    benchmarks::each_start_is_timed_by_phase,
     balanced::a_second_host_fetches_what_it_lacks_and_outlives_the_first,
     takeover::a_lost_hosts_events_and_executions_run_on_another,
     idle::ram_past_the_memory_hole_survives_a_wake,

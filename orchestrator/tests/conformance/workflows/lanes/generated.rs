@@ -161,7 +161,11 @@ fn answer(daemon: &Daemon, workflow: &str, case: usize) -> String {
 pub fn generated_machines_give_the_same_results_on_both_kinds_of_lane(daemon: &mut Daemon) {
     build_assets();
     let seed = std::env::var("FCFAAS_LANES_SEED").map_or(1, |it| it.parse().unwrap());
-    let cases = if daemon.backend.is_vm() { 12 } else { 50 };
+    let cases = match (daemon.backend.is_vm(), std::env::var_os("FCFAAS_THOROUGH")) {
+        (true, _) => 12,
+        (false, None) => 25,
+        (false, Some(_)) => 100,
+    };
     let newer = newer_runtimes().into_iter().map(|it| it.to_string());
     let newer = newer.filter(|it| it.starts_with("python") && !daemon.backend.is_vm());
     for (offset, runtime) in ["python3".to_owned()].into_iter().chain(newer).enumerate() {
