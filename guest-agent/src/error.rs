@@ -21,6 +21,9 @@ pub enum Error {
     /// The host sent a message that the agent's state does not allow.
     #[error("the host sent {0}")]
     OutOfTurn(&'static str),
+    /// Something that an execution needs is gone.
+    #[error("{0}")]
+    Lost(&'static str),
     /// The sandbox could not be built.
     #[error("cannot build the sandbox: {0}")]
     Sandbox(String),

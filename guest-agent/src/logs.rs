@@ -46,6 +46,11 @@ impl Logs {
         self.writer.try_clone().step("share the log pipe")
     }
 
+    /// Drops all output until the budget is renewed.
+    pub fn mute(&mut self) {
+        self.budget = None;
+    }
+
     pub fn renew_budget(&mut self) {
         self.budget = Some(BUDGET_BYTES);
     }

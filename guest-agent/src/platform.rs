@@ -36,6 +36,15 @@ pub struct Layout {
     pub lane_files: Vec<LaneFile>,
 }
 
+impl Layout {
+    /// The root image with this index among the guest's.
+    pub fn root_at(&self, index: u8) -> Option<&PathBuf> {
+        std::iter::once(&self.root)
+            .chain(&self.more_roots)
+            .nth(index.into())
+    }
+}
+
 /// A file that the process of thread lanes inherits.
 #[derive(Debug, Clone)]
 pub struct LaneFile {

@@ -86,18 +86,18 @@ pub struct Member {
     /// How many sandboxes to start for the function at `Load`.
     pub sandboxes: u8,
     /// Where its tasks run, as far as the host can tell.
-    pub lane: Lane,
+    pub runs_in: RunsIn,
 }
 
 /// The kinds of lane that a function's tasks run in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Lane {
+pub enum RunsIn {
     /// Sandboxes of its own.
-    Process,
+    Sandboxes,
     /// A thread of the process that the thread lanes share.
     Thread,
     /// That thread at the machine's top level, and sandboxes in a Parallel or a Map.
-    Both,
+    ThreadAndSandboxes,
 }
 
 /// Whether a variable is read once for a whole process, so that thread lanes must agree on it.

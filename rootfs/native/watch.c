@@ -18,7 +18,7 @@
 
 #define NOTES_BYTES 16384
 #define MAX_LINE_BYTES 512
-#define MAX_OPENSSL_COPIES 16
+#define MAX_OPENSSL_COPIES 64
 
 struct library {
     size_t start, end;
@@ -238,6 +238,9 @@ static const struct library *recognise_openssl(void *address) {
         if (openssl_count < MAX_OPENSSL_COPIES) {
             openssl_copies[openssl_count] = found;
             __atomic_add_fetch(&openssl_count, 1, __ATOMIC_RELEASE);
+        } else {
+            // This copy would never be reseeded, so init must not be shared.
+            has_overflowed = 1;
         }
         unlock();
     }

@@ -42,18 +42,18 @@ pub struct Call {
     pub client_context: Option<String>,
     /// The function's event.
     pub payload: Payload,
-    /// Where its state stands.
-    pub standing: Standing,
+    /// Where its state is in the machine.
+    pub position: Position,
 }
 
-/// What else an execution may do while a call runs, or after the call has failed.
+/// Where a Task state is, which decides what may run beside its call or after a failure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Standing {
-    /// Nothing: its state is at the top level, and has neither `Retry` nor `Catch`.
-    Decisive,
-    /// It may go on after a failure.
-    Recoverable,
-    /// Its state is in a Parallel or a Map, so other states may run too.
+pub enum Position {
+    /// Nothing else runs, and a failure ends the execution.
+    TopLevel,
+    /// Nothing else runs, and the state has `Retry` or `Catch`.
+    TopLevelWithRecovery,
+    /// In a Parallel or a Map.
     #[default]
     Nested,
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::failure::{Failure, Fault};
 use crate::value::{self, Value, ValueError};
-use crate::{Call, CallKind, MAX_CAUSE_BYTES, MAX_PAYLOAD_BYTES, Payload, Standing};
+use crate::{Call, CallKind, MAX_CAUSE_BYTES, MAX_PAYLOAD_BYTES, Payload, Position};
 
 pub const CALL_KINDS: [(&str, CallKind); 3] = [
     ("RequestResponse", CallKind::RequestResponse),
@@ -58,7 +58,7 @@ pub fn call(arguments: &Value) -> Result<Call, Fault> {
     Ok(Call {
         function: qualified(function, text("Qualifier")?),
         kind: kind.ok_or_else(|| invalid("InvocationType", "RequestResponse, Event or DryRun"))?,
-        standing: Standing::default(),
+        position: Position::default(),
         client_context: text("ClientContext")?.map(String::from),
         payload: match request.get("Payload") {
             None | Some(Value::Null) => value::payload_of("{}")?,

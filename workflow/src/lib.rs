@@ -37,7 +37,7 @@ mod value;
 mod variables;
 
 pub use definition::{FunctionUse, StateMachine};
-pub use environment::{Call, CallKind, Environment, Standing, TaskId, TaskOutcome};
+pub use environment::{Call, CallKind, Environment, Position, TaskId, TaskOutcome};
 pub use execution::{Execution, Outcome, Progress, Trial};
 pub use failure::{Failure, INTERRUPTED};
 pub use history::Event;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use fcfaas_protocol::workflow::{CallKind, CallOutcome, Lane};
+use fcfaas_protocol::workflow::{CallKind, CallOutcome, RunsIn};
 use fcfaas_workflow::{TaskId, TaskOutcome};
 
 use super::calls::{Calls, Reason};
@@ -36,12 +36,12 @@ impl Dispatcher<'_> {
             Some(&index) if kind == CallKind::RequestResponse => {
                 let function = &mut self.manager.functions[index];
                 let task = match &mut self.manager.lanes {
-                    Some(lanes) => lanes.offer(task, index, function.member.lane),
+                    Some(lanes) => lanes.offer(task, index, function.member.runs_in),
                     None => Some(task),
                 };
                 match task {
                     // The lanes are busy, and the guest has no memory set aside for a sandbox.
-                    Some(task) if function.member.lane == Lane::Thread => {
+                    Some(task) if function.member.runs_in == RunsIn::Thread => {
                         self.calls.push(task, Reason::Outside(kind))
                     }
                     task => function.queue.extend(task),

@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use super::calls::Calls;
 use super::dispatch::Dispatcher;
 use super::journal::Journal;
+use super::lanes::Lanes;
 use super::manager::SandboxManager;
 use super::memory;
 use super::payload::FilePayload;
@@ -128,7 +129,12 @@ impl Run<'_> {
                 .is_some_and(|it| it.is_writing && self.history.len() > MAX_UNSAVED_HISTORY);
             let mut deadline = next_beat;
             if !is_held_up {
-                let until = match execution.advance(self) {
+                let progress = execution.advance(self);
+                if (self.dispatcher.manager.lanes.as_ref()).is_some_and(Lanes::take_loss) {
+                    let cause = "the process of the thread lanes ended while it held a result";
+                    return Err(Error::Lost(cause));
+                }
+                let until = match progress {
                     Progress::Waiting { until } => *due.insert(until),
                     Progress::Done(outcome) => {
                         self.report(execution, true, channel)?;
@@ -339,7 +345,7 @@ fn task_of(id: TaskId, call: Call) -> Result<Task, TaskOutcome> {
         client_context: client_context.transpose()?,
         function: call.function,
         event: call.payload,
-        standing: call.standing,
+        position: call.position,
         needs_own_memory: false,
         id,
     })

@@ -11,7 +11,7 @@ use fcfaas_protocol::workflow::Order;
 use fcfaas_protocol::{
     Credentials, Decoder, Frame, FunctionSpec, GuestMessage, Hello, HostMessage, Invocation, encode,
 };
-use fcfaas_workflow::{Payload, Standing, TaskId};
+use fcfaas_workflow::{Payload, Position, TaskId};
 use zeroize::Zeroizing;
 
 use super::payload::FilePayload;
@@ -31,7 +31,7 @@ pub(super) struct Task {
     pub function: String,
     pub client_context: Option<String>,
     pub event: Payload,
-    pub standing: Standing,
+    pub position: Position,
     /// Set once the task has run out of shared memory.
     pub needs_own_memory: bool,
 }

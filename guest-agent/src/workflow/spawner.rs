@@ -95,8 +95,7 @@ impl SandboxConfig {
     }
 
     fn layout(self, all: &Layout, cgroup: &Cgroup) -> Result<Layout> {
-        let mut roots = std::iter::once(&all.root).chain(&all.more_roots);
-        let root = roots.nth(self.root.into());
+        let root = all.root_at(self.root);
         let root = root.ok_or(Error::OutOfTurn("a function with no root image"))?;
         Ok(Layout {
             root: root.clone(),

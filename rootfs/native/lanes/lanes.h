@@ -10,6 +10,7 @@
 WEAK extern char PyBool_Type, PyDict_Type, PyFloat_Type, PyList_Type, PyLong_Type, PyModuleDef_Type,
     PyTuple_Type, PyUnicode_Type, _Py_NoneStruct, _Py_TrueStruct;
 WEAK extern object *PyExc_ImportError;
+WEAK extern void *_PyRuntime[];
 
 WEAK long PyObject_Size(object *container);
 WEAK object *PyDict_New(void);
@@ -31,6 +32,8 @@ WEAK void *PyThreadState_Get(void);
 WEAK void *PyThreadState_New(void *interpreter);
 WEAK void *PyThreadState_Swap(void *thread);
 WEAK void *PyThreadState_GetInterpreter(void *thread);
+WEAK int PyGILState_Ensure(void);
+WEAK void PyGILState_Release(int state);
 WEAK long PyThread_start_new_thread(void (*function)(void *), void *argument);
 WEAK int PyRun_SimpleStringFlags(const char *source, void *flags);
 WEAK object *PyModule_FromDefAndSpec2(object *definition, object *spec, int version);

@@ -1,27 +1,89 @@
-// Gives each lane a thread with its own interpreter, root folder and environment.
+// Gives each lane a thread with its own interpreter, root folder, environment and libraries.
+//
+// The library is preloaded, so that it can replace `dlopen`.
 
 #define _GNU_SOURCE
 #include "lanes.h"
 
 #include <dlfcn.h>
 #include <linux/capability.h>
+#include <limits.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define PYTHON_API 1013
 
+// How far into the interpreter's global state to look for `default_interpreter`.
+#define RUNTIME_WORDS 4096
+
 struct lane {
+    int number;
     void *interpreter;
     const char *root, *source;
+    // libc has one list of variables, so the lane that runs puts its own there.
+    char **variables;
 };
 
-// The calling lane's variables. libc has one list, so the lane that runs puts its own there.
-static __thread char **own_variables __attribute__((tls_model("initial-exec")));
+static __thread struct lane *own __attribute__((tls_model("initial-exec")));
+static struct lane *running;
+// Where Python keeps the interpreter that gets the callbacks from a library's own threads.
+static void **default_interpreter;
+
+static void *interpreter_of_callbacks(void *unused) {
+    (void)unused;
+    int state = PyGILState_Ensure();
+    void *interpreter = PyThreadState_GetInterpreter(PyThreadState_Get());
+    PyGILState_Release(state);
+    return interpreter;
+}
+
+// No function sets that interpreter, and its place differs by version. So each word that names the
+// main interpreter is tried, except the first, which is the list of interpreters' own.
+static void **find_default_interpreter(void *main_interpreter, void *other) {
+    int found = 0;
+    for (void **word = _PyRuntime; word < _PyRuntime + RUNTIME_WORDS; word++) {
+        if (*word != main_interpreter || !found++)
+            continue;
+        pthread_t probe;
+        void *used = NULL, *caller = PyEval_SaveThread();
+        *word = other;
+        if (pthread_create(&probe, NULL, interpreter_of_callbacks, NULL) == 0)
+            pthread_join(probe, &used);
+        *word = main_interpreter;
+        PyEval_RestoreThread(caller);
+        if (used == other)
+            return word;
+    }
+    return NULL;
+}
+
+static void take_turn(struct lane *lane) {
+    running = lane;
+    *default_interpreter = lane->interpreter;
+}
+
+// The loader takes equal paths for one file, but each lane has its own root folder. So each spells
+// its paths in another way.
+__attribute__((visibility("default"))) void *dlopen(const char *path, int flags) {
+    static __thread char spelt[PATH_MAX] __attribute__((tls_model("initial-exec")));
+    __typeof__(dlopen) *real = dlsym(RTLD_NEXT, "dlopen");
+    if (running && path && strchr(path, '/') && strlen(path) + running->number + 3 < PATH_MAX) {
+        char *at = stpcpy(spelt, *path == '/' ? "/" : "./");
+        strcpy((char *)memset(at, '/', running->number) + running->number, path);
+        path = spelt;
+    }
+    // As a tail call, this keeps the caller's own search path.
+    return real(path, flags);
+}
 
 static int drop_capabilities(void) {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
@@ -30,13 +92,14 @@ static int drop_capabilities(void) {
 }
 
 static void run_lane(void *argument) {
-    struct lane *lane = argument;
+    struct lane *lane = own = argument;
     if (unshare(CLONE_FS) || chroot(lane->root) || chdir("/var/task") || drop_capabilities()) {
         perror("cannot enter a lane's root folder");
         _exit(1);
     }
-    // As this is the thread's first state, callbacks from native code come to the lane's interpreter.
+    // As this is the thread's first state, callbacks on this thread come to the lane's interpreter.
     PyEval_RestoreThread(PyThreadState_New(lane->interpreter));
+    take_turn(lane);
     PyRun_SimpleStringFlags(lane->source, NULL);
     _exit(1);
 }
@@ -49,6 +112,8 @@ static FUNCTION(start) {
         return NULL;
     // A rewind serves the main heap's growth from its reserve, but not that of a thread's own heap.
     mallopt(M_ARENA_MAX, 1);
+    // So that `has_strays` also finds a process whose parent has gone.
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
     clearenv();
     for (long index = 0; index < PyObject_Size(variables); index++)
         putenv(strdup(PyBytes_AsString(PyList_GetItem(variables, index))));
@@ -57,7 +122,14 @@ static FUNCTION(start) {
     struct lane *lane = malloc(sizeof *lane);
     if (!created || !lane)
         return PyErr_SetFromErrno(PyExc_OSError);
-    *lane = (struct lane){PyThreadState_GetInterpreter(created), strdup(root), strdup(source)};
+    void *interpreter = PyThreadState_GetInterpreter(created);
+    if (!default_interpreter)
+        default_interpreter = find_default_interpreter(PyThreadState_GetInterpreter(caller), interpreter);
+    if (!default_interpreter) {
+        PyErr_SetString(PyExc_OSError, "this Python cannot send native threads' callbacks to a lane");
+        return NULL;
+    }
+    *lane = (struct lane){running ? running->number + 1 : 0, interpreter, strdup(root), strdup(source), NULL};
     if (PyThread_start_new_thread(run_lane, lane) == -1)
         return PyErr_SetFromErrno(PyExc_OSError);
     return Py_BuildValue("");
@@ -68,25 +140,35 @@ static FUNCTION(finish_starting) {
     return drop_capabilities() ? PyErr_SetFromErrno(PyExc_OSError) : Py_BuildValue("");
 }
 
-// enter(): gives libc the calling lane's variables.
+// enter(): makes the calling lane the one that runs.
 static FUNCTION(enter) {
-    environ = own_variables;
+    take_turn(own);
+    environ = own->variables;
     return Py_BuildValue("");
 }
 
 // leave(): takes the variables back. A list that `setenv` made is copied, as libc will reuse it.
 static FUNCTION(leave) {
-    if (environ != own_variables) {
+    if (environ != own->variables) {
         size_t count = 0;
         while (environ && environ[count])
             count++;
         char **copy = calloc(count + 1, sizeof *copy);
         if (!copy)
             return PyErr_SetFromErrno(PyExc_OSError);
-        free(own_variables);
-        environ = own_variables = memcpy(copy, environ, count * sizeof *copy);
+        free(own->variables);
+        environ = own->variables = memcpy(copy, environ, count * sizeof *copy);
     }
     return Py_BuildValue("");
+}
+
+// has_strays(): whether a child process or an alarm is left, which could disturb another lane's task.
+static FUNCTION(has_strays) {
+    siginfo_t child;
+    struct itimerval alarm = {0};
+    getitimer(ITIMER_REAL, &alarm);
+    int has_child = waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0;
+    return Py_BuildValue("i", has_child || alarm.it_value.tv_sec || alarm.it_value.tv_usec);
 }
 
 // is_loaded(path): whether the process has loaded this very file, under any name.
@@ -122,6 +204,7 @@ static struct method methods[] = {
     {"finish_starting", finish_starting, METH_NOARGS, NULL},
     {"enter", enter, METH_NOARGS, NULL},
     {"leave", leave, METH_NOARGS, NULL},
+    {"has_strays", has_strays, METH_NOARGS, NULL},
     {"is_loaded", is_loaded, METH_O, NULL},
     {"create_module", create_module, METH_VARARGS, NULL},
     {"hold", payload_hold, METH_VARARGS, NULL},

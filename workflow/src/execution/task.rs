@@ -12,7 +12,7 @@ use crate::service::ServiceCall;
 use crate::task_kind::{Integration, TaskKind};
 use crate::template::apply;
 use crate::value::Value;
-use crate::{Call, CallKind, Standing, TaskOutcome, lambda, setting};
+use crate::{Call, CallKind, Position, TaskOutcome, lambda, setting};
 
 impl<'a> Run<'a> {
     /// Begins an attempt. `token` is set if the task ends by a callback.
@@ -72,7 +72,7 @@ impl<'a> Run<'a> {
         let plain = |kind, function: &str, payload| Call {
             function: function.into(),
             client_context: None,
-            standing: Standing::default(),
+            position: Position::default(),
             kind,
             payload,
         };
@@ -105,12 +105,12 @@ impl<'a> Run<'a> {
     ) -> Stepped {
         if let Some(mut call) = call {
             let state = self.state(runner);
-            call.standing = match runner.parent {
-                Some(_) => Standing::Nested,
+            call.position = match runner.parent {
+                Some(_) => Position::Nested,
                 None if state.retriers.is_empty() && state.catchers.is_empty() => {
-                    Standing::Decisive
+                    Position::TopLevel
                 }
-                None => Standing::Recoverable,
+                None => Position::TopLevelWithRecovery,
             };
             let id = self.scheduler.begin_task(runner.id);
             calling.call = Some((id, call.kind));

@@ -33,6 +33,17 @@ impl Libraries {
         Self(found)
     }
 
+    /// The name of a library that would take the place of one in this root image, for every lane.
+    pub fn replaces(&self, root: &Path) -> Option<&str> {
+        let folders = ["usr/lib/x86_64-linux-gnu", "var/lang/lib"].map(|it| root.join(it));
+        let is_there = |name: &&String| {
+            folders
+                .iter()
+                .any(|it| it.join(name).symlink_metadata().is_ok())
+        };
+        self.0.keys().find(is_there).map(String::as_str)
+    }
+
     /// The name of a library that both have, and that cannot serve both.
     pub fn clash(&self, other: &Self) -> Option<&str> {
         let clashes = |(name, size): &(&String, &Option<u64>)| {

@@ -22,6 +22,7 @@ use crate::workflow::payload::FilePayload;
 
 const RUN: u32 = 0;
 const WRITE: u32 = 1;
+const REST: u32 = 2;
 const REPLY_BYTES: usize = 32;
 const PIPE_BYTES: usize = 1 << 20;
 /// The most that is read before a reply's length is known. Most replies are shorter.
@@ -46,7 +47,7 @@ pub(super) enum Kind {
 
 pub(super) struct Reply {
     pub kind: Kind,
-    /// Whether threads or tasks of the function still have work.
+    /// Whether the function has left threads, tasks, processes or an alarm.
     pub has_work: bool,
     /// Names the result within the process, unless it is 0.
     handle: u64,
@@ -71,20 +72,31 @@ pub(in crate::workflow) struct Link {
     pub lane: usize,
     /// The results that the process holds, each with its handle.
     held: Vec<(u64, Weak<HeldResult>)>,
-    /// A reply that came before some JSON that was waited for.
-    pub(super) overtaken: Option<Reply>,
+    /// Whether some result was needed after the process had been lost with it.
+    pub has_lost_a_result: bool,
 }
 
 /// A result that is in the lanes' process, and becomes JSON only if that is needed.
 struct HeldResult {
-    link: Weak<RefCell<Link>>,
+    link: Rc<RefCell<Link>>,
     length: usize,
     text: OnceCell<Vec<u8>>,
 }
 
 impl Link {
-    /// Also returns the process's ends: the pipe's, and then each lane's socket.
-    pub fn new(lanes: usize) -> io::Result<(Self, Vec<OwnedFd>)> {
+    pub fn unconnected() -> io::Result<Self> {
+        Ok(Self {
+            orders: Vec::new(),
+            replies: io::pipe()?.0,
+            arrived: Vec::new(),
+            lane: 0,
+            held: Vec::new(),
+            has_lost_a_result: false,
+        })
+    }
+
+    /// Links to a new process, and returns that one's ends: the pipe's, and then each lane's socket.
+    pub fn connect(&mut self, lanes: usize) -> io::Result<Vec<OwnedFd>> {
         let (replies, writer) = io::pipe()?;
         fcntl_setfl(&replies, OFlags::NONBLOCK)?;
         let _smaller_will_do = rustix::pipe::fcntl_setpipe_size(&replies, PIPE_BYTES);
@@ -92,21 +104,15 @@ impl Link {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let pairs = (0..lanes).map(|_| socketpair(unix, packets, flags, None));
         let (orders, theirs): (Vec<_>, Vec<_>) = pairs.collect::<Result<_, _>>()?;
-        let link = Self {
-            orders,
-            replies,
-            arrived: Vec::new(),
-            lane: 0,
-            held: Vec::new(),
-            overtaken: None,
-        };
-        Ok((link, [writer.into()].into_iter().chain(theirs).collect()))
+        (self.orders, self.replies) = (orders, replies);
+        self.reset();
+        Ok([writer.into()].into_iter().chain(theirs).collect())
     }
 
     /// Drops all that the process has said or held.
     pub fn reset(&mut self) {
         while self.replies.read(&mut [0; 4096]).is_ok_and(|it| it > 0) {}
-        (self.arrived, self.overtaken) = (Vec::new(), None);
+        self.arrived = Vec::new();
         self.held.clear();
     }
 
@@ -153,7 +159,7 @@ impl Link {
             return Rc::new(reply.text);
         }
         let result = Rc::new(HeldResult {
-            link: Rc::downgrade(link),
+            link: link.clone(),
             length: reply.length,
             text: match reply.text.len() == reply.length {
                 true => reply.text.into(),
@@ -201,6 +207,18 @@ impl Link {
         !self.arrived.is_empty()
     }
 
+    /// Has the lane that ran last finish its work in the background.
+    pub fn rest(&self) -> io::Result<()> {
+        self.send_bare(REST, 0, 0)
+    }
+
+    /// Sends an order with no request to the lane that ran last.
+    fn send_bare(&self, kind: u32, length: usize, handle: u64) -> io::Result<()> {
+        let mut order = head(kind, [0, 0, length], handle, Duration::ZERO);
+        order.extend([0; uuid::fmt::Hyphenated::LENGTH]);
+        passing::send(&self.orders[self.lane], &order, None)
+    }
+
     fn handle_of(&self, result: &HeldResult) -> Option<u64> {
         let mut held = self.held.iter().rev();
         Some(held.find(|it| std::ptr::eq(it.1.as_ptr(), result))?.0)
@@ -209,14 +227,12 @@ impl Link {
     /// Asks for a result's JSON, and blocks until it comes. No task may be running.
     fn fetch(&mut self, result: &HeldResult) -> io::Result<Vec<u8>> {
         let handle = self.handle_of(result).ok_or(ErrorKind::NotFound)?;
-        let mut order = head(WRITE, [0, 0, result.length], handle, Duration::ZERO);
-        order.extend([0; uuid::fmt::Hyphenated::LENGTH]);
-        passing::send(&self.orders[self.lane], &order, None)?;
+        self.send_bare(WRITE, result.length, handle)?;
         let mut silent = 0;
         while silent < SILENT_SECONDS {
             match self.receive()? {
                 Some(reply) if reply.kind == Kind::Written => return Ok(reply.text),
-                Some(reply) => self.overtaken = Some(reply),
+                Some(_) => break,
                 None => {
                     let events = poll_one(&self.replies, PollFlags::IN, Duration::from_secs(1))?;
                     silent += u32::from(!events.contains(PollFlags::IN));
@@ -237,11 +253,12 @@ impl Text for HeldResult {
         self.length
     }
 
-    /// If the process has been lost, this gives zeros, which then fail to parse as JSON.
+    /// If the process has been lost, this gives zeros, which are not JSON, and the execution fails.
     fn bytes(&self) -> &[u8] {
         self.text.get_or_init(|| {
-            let text = (self.link.upgrade()).and_then(|it| it.borrow_mut().fetch(self).ok());
-            let text = text.filter(|it| it.len() == self.length);
+            let mut link = self.link.borrow_mut();
+            let text = link.fetch(self).ok().filter(|it| it.len() == self.length);
+            link.has_lost_a_result |= text.is_none();
             text.unwrap_or_else(|| vec![0; self.length])
         })
     }

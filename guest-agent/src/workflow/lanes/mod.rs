@@ -14,9 +14,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use fcfaas_protocol::network::Station;
-use fcfaas_protocol::workflow::{Activity, Lane, Report};
+use fcfaas_protocol::workflow::{Activity, Report, RunsIn};
 use fcfaas_protocol::{Invocation, MAX_TASK_BYTES, Response};
-use fcfaas_workflow::{Standing, TaskId, TaskOutcome};
+use fcfaas_workflow::{Position, TaskId, TaskOutcome};
 
 use self::link::{Kind, Link, Reply, Request};
 pub(super) use self::plan::{Refusal, choose};
@@ -85,7 +85,7 @@ impl Lanes {
         let lanes = Vec::from_iter(members.iter().map(|&it| &functions[it]));
         Ok(Self {
             process: LocalFunction::new(plan::process(&lanes)),
-            link: RefCell::new(Link::new(0).step("link the lanes")?.0).into(),
+            link: RefCell::new(Link::unconnected().step("link the lanes")?).into(),
             output: Logs::new()?,
             waiting: None,
             turn: Turn::Closed,
@@ -102,8 +102,10 @@ impl Lanes {
         let settings = serde_json::Value::from(settings.collect::<Result<Vec<_>>>()?);
         let settings =
             MemoryFile::of(settings.to_string().as_bytes()).step("describe the lanes")?;
-        let (link, ends) = Link::new(self.members.len()).step("link the lanes")?;
-        self.link = RefCell::new(link).into();
+        let ends = self.link.borrow_mut().connect(self.members.len());
+        let ends = ends.step("link the lanes")?;
+        // The output of init is not any one function's, and each one's sandbox has logged its own.
+        self.output.mute();
 
         let files = [settings.file.into(), self.output.writer()?]
             .into_iter()
@@ -126,10 +128,10 @@ impl Lanes {
     }
 
     /// Takes a task of the function with this index, or gives it back if it should run elsewhere.
-    pub fn offer(&mut self, task: Task, index: usize, kind: Lane) -> Option<Task> {
+    pub fn offer(&mut self, task: Task, index: usize, runs_in: RunsIn) -> Option<Task> {
         let is_free =
             self.waiting.is_none() && !matches!(&self.turn, Turn::Running(it) if !it.is_cancelled);
-        let is_wanted = kind == Lane::Thread || task.standing != Standing::Nested;
+        let is_wanted = runs_in == RunsIn::Thread || task.position != Position::Nested;
         match self.members.iter().position(|&it| it == index) {
             Some(lane) if is_free && is_wanted => self.waiting = Some((task, lane)),
             _ => return Some(task),
@@ -141,6 +143,11 @@ impl Lanes {
     pub fn stranded(&mut self) -> Option<Task> {
         let has_failed = self.process.start_failure.is_some();
         self.waiting.take_if(|_| has_failed).map(|it| it.0)
+    }
+
+    /// Whether a result was needed after the process had been lost with it, since the last call.
+    pub fn take_loss(&self) -> bool {
+        std::mem::take(&mut self.link.borrow_mut().has_lost_a_result)
     }
 
     /// When a task began, if it is the one that is running.
@@ -172,6 +179,7 @@ impl Lanes {
     /// latest time to call again instead.
     pub fn settle(&mut self, guest: &mut Guest<'_>) -> Result<Option<Instant>> {
         self.waiting = None;
+        self.take_loss();
         let due = self.advance("", guest)?;
         if matches!(self.turn, Turn::Resting(_)) {
             return Ok(due);
@@ -182,10 +190,6 @@ impl Lanes {
     /// Enforces time limits, and brings the waiting task closer to its start. Returns the latest
     /// time to call again.
     pub fn advance(&mut self, trace_id: &str, guest: &mut Guest<'_>) -> Result<Option<Instant>> {
-        let overtaken = self.link.borrow_mut().overtaken.take();
-        overtaken
-            .into_iter()
-            .try_for_each(|it| self.handle(it, guest))?;
         if matches!(&self.turn, Turn::Running(it) if it.is_cancelled) {
             self.stop_task(&Failure::Cancelled, guest)?;
         }
@@ -211,12 +215,13 @@ impl Lanes {
         };
         if matches!(sandbox.state, State::Ready) {
             self.link.borrow_mut().reset();
+            self.output.mute();
             let task = Task {
                 id: WHOLE_EXECUTION,
                 function: String::new(),
                 client_context: None,
                 event: Rc::new(Vec::new()),
-                standing: Standing::Decisive,
+                position: Position::TopLevel,
                 needs_own_memory: false,
             };
             let invocation = Invocation {
@@ -238,7 +243,7 @@ impl Lanes {
         guest: &mut Guest<'_>,
     ) -> Result<Instant> {
         // The task may take the process with it, or run while other states need those results.
-        if task.standing != Standing::Decisive {
+        if task.position != Position::TopLevel {
             Link::copy_results(&self.link);
         }
         let (spec, request_id) = (
@@ -255,6 +260,9 @@ impl Lanes {
         // A process that takes no order has been lost, which its agent reports.
         let _lost = Link::run(&self.link, lane, &request, &task.event);
         self.output.renew_budget();
+        // If the process is lost, that goes into this function's log.
+        let station = self.station();
+        (self.process.sandboxes.iter_mut()).for_each(|it| it.config.station = station);
         self.report(Activity::Started(request_id.clone()), guest.channel)?;
         let (id, due) = (task.id, limit.due);
         self.turn = Turn::Running(Running {
@@ -324,13 +332,13 @@ impl Lanes {
                 let outcome = self.outcome(reply, &running.request_id, guest.functions);
                 self.finish(running, outcome, guest)?;
                 if has_work {
+                    // That work may end the process, or be left over and need a rewind.
+                    Link::copy_results(&self.link);
+                    let _lost = self.link.borrow().rest();
                     self.turn = Turn::Resting(Limit::uncancellable(RESTING_TIME));
                 }
             }
-            (Turn::Resting(_), Kind::Rested) if has_work => {
-                Link::copy_results(&self.link);
-                self.close();
-            }
+            (Turn::Resting(_), Kind::Rested) if has_work => self.close(),
             (Turn::Resting(_), Kind::Rested) => {}
             // Only a function that writes to the pipe sends anything else.
             (turn, _) => self.turn = turn,
@@ -391,18 +399,21 @@ impl Lanes {
         self.members[self.link.borrow().lane]
     }
 
-    fn message(&self, activity: Activity) -> Report {
-        let function = self.function().try_into().unwrap_or_default();
-        let sandbox = SANDBOX;
-        Report::Sandbox(Station { function, sandbox }, activity)
+    fn station(&self) -> Station {
+        Station {
+            function: self.function().try_into().unwrap_or_default(),
+            sandbox: SANDBOX,
+        }
     }
 
     fn report(&self, activity: Activity, channel: &mut Channel) -> Result<()> {
-        channel.send(&self.message(activity).into(), &[])
+        channel.send(&Report::Sandbox(self.station(), activity).into(), &[])
     }
 
     fn forward_output(&mut self, channel: &mut Channel) -> Result<()> {
-        self.output
-            .forward_as(&self.message(Activity::Log).into(), channel)
+        self.output.forward_as(
+            &Report::Sandbox(self.station(), Activity::Log).into(),
+            channel,
+        )
     }
 }

@@ -1,14 +1,13 @@
 //! Chooses the functions that become lanes, and describes their process.
 
-use std::path::Path;
-
-use fcfaas_protocol::workflow::{Lane, Member, is_process_wide};
+use fcfaas_protocol::workflow::{Member, RunsIn, is_process_wide};
 use fcfaas_protocol::{FunctionSpec, LogSettings, SharedInit};
 use fcfaas_workflow::MAX_STANDARD_DURATION;
 use serde_json::{Value, json};
 
 use super::libraries::Libraries;
 use crate::error::Result;
+use crate::platform::Layout;
 use crate::sandbox::plain_variables;
 use crate::workflow::function::{LocalFunction, StartFailure};
 
@@ -18,14 +17,14 @@ pub(in crate::workflow) type Refusal = (usize, String);
 /// Narrows the host's choice, once each function has run its init in a sandbox.
 pub(in crate::workflow) fn choose(
     functions: &[LocalFunction],
-    code: &Path,
+    layout: &Layout,
 ) -> (Vec<usize>, Vec<Refusal>) {
     let (mut chosen, mut refused) = (Vec::<(usize, Libraries)>::new(), Vec::new());
     for (index, function) in functions.iter().enumerate() {
-        if function.member.lane == Lane::Process || function.sandboxes.is_empty() {
+        if function.member.runs_in == RunsIn::Sandboxes || function.sandboxes.is_empty() {
             continue;
         }
-        let libraries = Libraries::find(&code.join(index.to_string()));
+        let libraries = Libraries::find(&layout.code.join(index.to_string()));
         let clash = chosen.iter().find_map(|(other, theirs)| {
             let (file, other) = (
                 libraries.clash(theirs)?,
@@ -33,7 +32,9 @@ pub(in crate::workflow) fn choose(
             );
             Some(format!("{other} also has a native library named {file}"))
         });
-        match unshared_init(function).or(clash) {
+        let replaced = (layout.root_at(function.member.root)).and_then(|it| libraries.replaces(it));
+        let replaced = replaced.map(|file| format!("it replaces the runtime's own {file}"));
+        match unshared_init(function).or(replaced).or(clash) {
             Some(why) => refused.push((index, why)),
             None => chosen.push((index, libraries)),
         }
@@ -83,6 +84,7 @@ pub(super) fn process(lanes: &[&LocalFunction]) -> Member {
     let (first, specs) = (&lanes[0].member, || lanes.iter().map(|it| &it.member.spec));
     let mut env = first.spec.env.clone();
     env.retain(|name, _| is_process_wide(name));
+    env.insert("LD_PRELOAD".into(), "/var/runtime/fcfaas_lanes.so".into());
     Member {
         spec: FunctionSpec {
             handler: "fcfaas_lanes.process.handler".to_owned(),

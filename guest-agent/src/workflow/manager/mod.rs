@@ -3,7 +3,6 @@
 mod threads;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::time::Instant;
 
 use fcfaas_protocol::network::Station;
@@ -35,8 +34,7 @@ pub(super) struct SandboxManager {
     /// Every station that has had a sandbox. Its index is the offset of its user id.
     stations: Vec<Station>,
     spawner: Spawner,
-    code: PathBuf,
-    has_interface: bool,
+    layout: Layout,
     buffer: Box<[u8]>,
 }
 
@@ -44,8 +42,7 @@ impl SandboxManager {
     pub fn new(layout: &Layout, agent: Agent, channel: &mut Channel) -> Result<Self> {
         Ok(Self {
             spawner: Spawner::start(layout, agent, channel)?,
-            has_interface: layout.has_interface,
-            code: layout.code.clone(),
+            layout: layout.clone(),
             functions: Vec::new(),
             lanes: None,
             capacity: Capacity::default(),
@@ -90,7 +87,7 @@ impl SandboxManager {
             // Without snapshots there may be no VM, whose size would limit the memory.
             self.spawner.cgroup.limit_memory(capacity.memory_mib)?;
         }
-        if self.has_interface {
+        if self.layout.has_interface {
             let interface = Interface::find().and_then(Interface::share);
             interface.step("share the network interface")?;
         }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use fcfaas_protocol::workflow::Lane;
+use fcfaas_protocol::workflow::RunsIn;
 
 use super::SandboxManager;
 use crate::channel::Channel;
@@ -15,10 +15,10 @@ impl SandboxManager {
     /// Starts the thread lanes, if there are any. Returns a warning for each function that keeps
     /// its sandbox after all.
     pub(super) fn start_lanes(&mut self, waiter: &mut Waiter) -> Result<Vec<String>> {
-        let (mut members, mut refused) = lanes::choose(&self.functions, &self.code);
+        let (mut members, mut refused) = lanes::choose(&self.functions, &self.layout);
         for &index in &members {
             let function = &mut self.functions[index];
-            if function.member.lane == Lane::Thread {
+            if function.member.runs_in == RunsIn::Thread {
                 (function.sandboxes.iter_mut()).for_each(|it| drop(it.shut_down()));
             }
         }
@@ -52,7 +52,7 @@ impl SandboxManager {
         let mut warnings = Vec::new();
         for (index, why) in refused {
             let function = &mut self.functions[index];
-            function.member.lane = Lane::Process;
+            function.member.runs_in = RunsIn::Sandboxes;
             warnings.push(format!(
                 "{} keeps its sandbox, as {why}",
                 function.member.spec.name

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use fcfaas_model::catalog::{FunctionVersion, Isolation};
 use fcfaas_protocol::Runtime;
-use fcfaas_protocol::workflow::{Lane, is_process_wide};
+use fcfaas_protocol::workflow::{RunsIn, is_process_wide};
 
 /// With the value `processes`, this variable keeps a function in its sandbox.
 const CHOICE_VARIABLE: &str = "FCFAAS_LANES";
@@ -17,7 +17,7 @@ pub(super) struct Candidate<'a> {
 }
 
 /// Each function's lane, or why it keeps its sandbox. The largest group that can share is chosen.
-pub(super) fn choose(all: &[Candidate<'_>]) -> Vec<Result<Lane, String>> {
+pub(super) fn choose(all: &[Candidate<'_>]) -> Vec<Result<RunsIn, String>> {
     let able = Vec::from_iter(
         all.iter()
             .filter(|it| hindrance(it).is_none())
@@ -39,8 +39,8 @@ pub(super) fn choose(all: &[Candidate<'_>]) -> Vec<Result<Lane, String>> {
         };
         match hindrance(it).or_else(differs) {
             Some(why) => Err(why),
-            None if it.runs_beside_others => Ok(Lane::Both),
-            None => Ok(Lane::Thread),
+            None if it.runs_beside_others => Ok(RunsIn::ThreadAndSandboxes),
+            None => Ok(RunsIn::Thread),
         }
     };
     all.iter().map(lane_of).collect()
@@ -58,6 +58,8 @@ fn hindrance(candidate: &Candidate<'_>) -> Option<String> {
         "it is a container image"
     } else if function.runtime().runtime() != Runtime::Python3 {
         "it is not in Python"
+    } else if function.runtime().version() == "3.12" {
+        "Python 3.12's subinterpreters can deadlock once a function starts a thread"
     } else if !candidate.runs_alone {
         "it runs beside other branches or items"
     } else if settings.isolation == Isolation::None {

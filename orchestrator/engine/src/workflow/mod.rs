@@ -15,7 +15,7 @@ use fcfaas_model::catalog::{
 };
 use fcfaas_model::error::{NotFound, Rejected};
 use fcfaas_model::{Error, Result, require};
-use fcfaas_protocol::workflow::{self as wire, Capacity, Lane, MAX_MEMBERS};
+use fcfaas_protocol::workflow::{self as wire, Capacity, MAX_MEMBERS, RunsIn};
 use fcfaas_protocol::{FunctionSpec, Runtime, RuntimeName};
 use fcfaas_store::Digest;
 use fcfaas_workflow::{FunctionUse, MachineType, StateMachine};
@@ -89,7 +89,7 @@ pub struct Member {
     width: u32,
     runs_alone: bool,
     runs_beside_others: bool,
-    lane: Lane,
+    runs_in: RunsIn,
 }
 
 /// Resolves the function name in a task of `tenant`. No task can name another tenant's function.
@@ -130,7 +130,7 @@ impl Workflow {
                         width,
                         runs_alone: used.runs_alone,
                         runs_beside_others: used.runs_beside_others,
-                        lane: Lane::Process,
+                        runs_in: RunsIn::Sandboxes,
                     };
                     match members.iter().position(|it| it.target == new.target) {
                         Some(known) => members[known].absorb(new),
@@ -214,7 +214,7 @@ impl Workflow {
                 qualifier: member.target.qualifier.clone(),
                 root: root.and_then(|it| it.try_into().ok()).unwrap_or(0),
                 sandboxes: member.width.clamp(1, at_once).try_into().unwrap_or(1),
-                lane: member.lane,
+                runs_in: member.runs_in,
                 spec,
             }
         };
@@ -240,8 +240,8 @@ fn assign_lanes(members: &mut [Member]) -> Vec<String> {
         runs_beside_others: it.runs_beside_others,
     });
     let chosen = lanes::choose(&Vec::from_iter(candidates));
-    let assign = |(member, lane): (&mut Member, Result<Lane, String>)| {
-        let why = lane.map(|it| member.lane = it).err()?;
+    let assign = |(member, lane): (&mut Member, Result<RunsIn, String>)| {
+        let why = lane.map(|it| member.runs_in = it).err()?;
         Some(format!(
             "{} keeps its sandbox, as {why}",
             member.function.name.short
@@ -261,7 +261,10 @@ impl Member {
     /// A function that is a thread and also has sandboxes needs its memory twice.
     fn needs(&self) -> impl Iterator<Item = Need> {
         let shape = self.function.settings().shape_without_tmp();
-        let widths = [Some(self.width), (self.lane == Lane::Both).then_some(1)];
+        let widths = [
+            Some(self.width),
+            (self.runs_in == RunsIn::ThreadAndSandboxes).then_some(1),
+        ];
         widths.into_iter().flatten().map(move |width| Need {
             memory_mib: shape.memory_mib,
             vcpus: shape.vcpus,

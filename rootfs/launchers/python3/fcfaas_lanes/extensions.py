@@ -39,15 +39,21 @@ def _create(spec: ModuleSpec, path: str) -> ModuleType:
 
 def _create_from_copy(spec: ModuleSpec, origin: str, folder: str) -> ModuleType:
     """The libraries that the copy needs are found, as the original has loaded them."""
-    path = _names[origin] = os.path.join(folder, os.path.basename(origin))
-    os.mkdir(folder)
+    # The original's folders stay in the path, as the launcher knows OpenSSL by them.
+    path = _names[origin] = folder + origin
+    os.makedirs(os.path.dirname(path))
     try:
         with open(origin, "rb") as original, open(path, "wb") as copy:
             os.sendfile(copy.fileno(), original.fileno(), 0, os.path.getsize(origin))
         return _create(spec, path)
     finally:
         os.remove(path)
-        os.rmdir(folder)
+        os.removedirs(os.path.dirname(path))
+
+
+def _is_shareable(origin: str) -> bool:
+    """From 3.13 on, the standard library's modules keep their state in each interpreter."""
+    return sys.version_info >= (3, 13) and "/lib-dynload/" in origin
 
 
 def keep_apart(lane: int) -> None:
@@ -56,9 +62,9 @@ def keep_apart(lane: int) -> None:
     def create_module(self: ExtensionFileLoader, spec: ModuleSpec) -> ModuleType:
         origin = os.path.abspath(spec.origin or "")
         if origin not in _names:
-            # The loader takes equal paths for one file, but each lane has its own root folder.
-            _names[origin] = "/" * (lane + 1) + origin
-            if library.is_loaded(os.fsencode(_names[origin])):
+            # Python, too, takes equal paths for one file.
+            _names[origin] = "/." * (lane + 1) + origin
+            if not _is_shareable(origin) and library.is_loaded(os.fsencode(_names[origin])):
                 return _create_from_copy(spec, origin, f"/tmp/.lane-{lane}-{len(_names)}")
         return _create(spec, _names[origin])
 

@@ -27,8 +27,12 @@ if TYPE_CHECKING:
 SHORT_BYTES = 1024
 ONE_DESCRIPTOR = _socket.CMSG_SPACE(4)
 
-_enter, _leave, _has_work = library.enter, library.leave, background.has_work
+_enter, _leave, _has_strays = library.enter, library.leave, library.has_strays
 _get_timeout, _set_timeout = _socket.getdefaulttimeout, _socket.setdefaulttimeout
+
+
+def _has_work() -> bool:
+    return background.has_work() or bool(_has_strays())
 
 
 def _read_file(descriptor: int) -> bytes:
@@ -71,6 +75,12 @@ class Lane:
                     head = REPLY.pack(wire.WRITTEN, 0, handle, text, text)
                     library.write_json(self._replies, head, handle)
                     continue
+                if kind == wire.REST:
+                    background.flush()
+                    flush_output()
+                    self._leave()
+                    self._reply(wire.RESTED, _has_work(), 0, 0, b"")
+                    continue
                 at = ORDER.size + released
                 for spent in buffer[ORDER.size : at].cast("Q"):
                     library.release(spent)
@@ -105,21 +115,15 @@ class Lane:
             kind, text = wire.RAISED, json.dumps(bootstrap.report(error, request_id))
         flush_output()
         has_work = _has_work()
-        if not has_work:
-            self._leave()
+        self._leave()
         if text is not None:
             body = text.encode() if isinstance(text, str) else text
             self._reply(kind, has_work, 0, len(body), body * (len(body) <= MAX_PAYLOAD_BYTES))
-        elif length <= SHORT_BYTES or has_work:
+        elif length <= SHORT_BYTES:
             head = REPLY.pack(kind, has_work, handle, length, length)
             library.write_json(self._replies, head, handle)
         else:
-            self._reply(kind, False, handle, length, b"")
-        if has_work:
-            background.flush()
-            flush_output()
-            self._leave()
-            self._reply(wire.RESTED, _has_work(), 0, 0, b"")
+            self._reply(kind, has_work, handle, length, b"")
 
     @staticmethod
     def _open(event: list[Any]) -> object:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import threading
 
 from fcfaas_launcher import LAUNCHER_FOLDER, native
@@ -18,14 +19,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# A lane's `__main__`. Monitoring agents look for `bootstrap` there.
+# A lane's `__main__`, in which monitoring agents look for `bootstrap`. Its interpreter was made
+# outside its root folder, and so has yet to see the function's code.
 SOURCE = f"""\
-import sys
+import os, site, sys
+sys.set_int_max_str_digits({sys.get_int_max_str_digits()})
 sys.path_importer_cache.clear()
 sys.path.insert(0, {LAUNCHER_FOLDER!r})
 sys.argv[:] = [{LAUNCHER_FOLDER!r} + "/bootstrap.py"]
 from fcfaas_lanes import extensions
 extensions.keep_apart(%d)
+if "PYTHONPATH" in os.environ:
+    sys.modules.pop("sitecustomize", None)
+    site.execsitecustomize()
 from awslambdaric import bootstrap
 from fcfaas_lanes import start
 start.run(%a, %d, %d, %d)

@@ -6,9 +6,11 @@ import _socket
 import _thread
 import os
 import re
+import signal
 import sys
 import threading
 import time
+import warnings
 
 from awslambdaric import bootstrap
 from awslambdaric.lambda_context import LambdaContext
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
     from fcfaas_launcher.agent import Order
 
+SCANNED_BYTES = 8 << 20
 # These work only in a process's main thread or main interpreter, or would affect every lane.
 NEEDS_A_PROCESS = re.compile(
     r"\b(signal\.signal|from signal import|add_signal_handler|os\.fork|multiprocessing"
@@ -34,7 +37,7 @@ NEEDS_A_PROCESS = re.compile(
 )
 
 
-class Script:
+class ScriptedAgent:
     """Stands in for the agent, and gives the orders that come before a checkpoint."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -63,6 +66,9 @@ def _adapt_to_a_thread() -> None:
     active.clear()
     active[main._ident] = main
     os.fork = _refuse_to_fork
+    # Event loops set this whenever they start. A lane has no signal handler to be woken for.
+    signal.set_wakeup_fd = lambda *_, **__: -1
+    warnings.filterwarnings("ignore", "NumPy was imported from a Python sub-interpreter")
     _socket.setdefaulttimeout(None)
     # Python lists the threads of all interpreters.
     frames = sys._current_frames
@@ -75,12 +81,12 @@ def _adapt_to_a_thread() -> None:
 
 def _initialise(settings: dict[str, Any], orders: int, replies: int) -> Lane | str:
     """Returns the lane, or else why the function must keep its sandbox."""
-    if found := NEEDS_A_PROCESS.search(sources.own_text()):
+    if found := NEEDS_A_PROCESS.search(sources.own_text(SCANNED_BYTES)):
         return f"its code has `{found[0]}`, which needs a process"
     _adapt_to_a_thread()
     stamp = set_up_logging()
     bootstrap.set_up_path()
-    lifecycle = Lifecycle(Script(settings), _fail)  # type: ignore[arg-type]
+    lifecycle = Lifecycle(ScriptedAgent(settings), _fail)  # type: ignore[arg-type]
     lifecycle.begin_init()
     handler = bootstrap.load_handler(os.environ["_HANDLER"])
     warmups = 0

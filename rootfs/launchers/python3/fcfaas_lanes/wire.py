@@ -6,7 +6,7 @@
 from struct import Struct
 
 ORDER = Struct("<IIIIQQ36s")
-RUN, WRITE = range(2)
+RUN, WRITE, REST = range(3)
 
 REPLY = Struct("<IIQQQ")
 OPENED, RETURNED, RAISED, WRITTEN, RESTED = range(5)

@@ -1,7 +1,5 @@
 //! Tests of which functions become threads.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use super::{THREADS, act};
@@ -10,68 +8,39 @@ use crate::packages;
 use crate::workflows::steps::{map, task, with};
 
 pub fn a_function_that_cannot_share_keeps_its_sandbox_and_deploy_says_why(daemon: &mut Daemon) {
-    for name in ["shares", "clashes"] {
-        let file = daemon.dir.path().join(format!("actor-{name}"));
-        fs::create_dir_all(&file).unwrap();
-        fs::write(file.join("libsame.so"), name).unwrap();
+    for (name, file) in [
+        ("shares", "libsame.so"),
+        ("clashes", "libsame.so"),
+        ("replaces", "libsqlite3.so.0"),
+    ] {
+        daemon.add_to_actor(name, file, name);
     }
+    // A library's code is not the function's own, whatever its folder is called.
+    daemon.add_to_actor("too", "dates.py", "# tzset");
+    let listing = daemon
+        .add_to_actor("too", "own.py", "")
+        .join("python_dates-1.dist-info");
+    std::fs::create_dir_all(&listing).unwrap();
+    std::fs::write(listing.join("RECORD"), "dates.py,,\n").unwrap();
     let in_init =
         "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()";
     let wraps = "import awslambdaric.bootstrap as b\nb.handle_event_request = lambda *a, f=b.handle_event_request: f(*a)";
+    #[rustfmt::skip]
     let rows = [
         ("shares", "", "--env=ANY=1", ""),
         ("too", "", "--env=ANY=2", ""),
         ("role", "", "--role=other", "its role differs from shares's"),
         ("closed", "", "--network=off", "its network setting differs"),
-        (
-            "zoned",
-            "",
-            "--env=TZ=Asia/Tokyo",
-            "its variable TZ differs",
-        ),
-        (
-            "opts-out",
-            "",
-            "--env=FCFAAS_LANES=processes",
-            "it sets FCFAAS_LANES",
-        ),
+        ("zoned", "", "--env=TZ=Asia/Tokyo", "its variable TZ differs"),
+        ("opts-out", "", "--env=FCFAAS_LANES=processes", "it sets FCFAAS_LANES"),
         ("keeps", "", "--isolation=none", "its isolation is none"),
-        (
-            "clashes",
-            "",
-            "--memory=128",
-            "shares also has a native library named libsame.so",
-        ),
-        (
-            "draws",
-            "import os\nKEY = os.urandom(8)",
-            "--memory=128",
-            "some of its init must run again",
-        ),
-        (
-            "forks",
-            "import multiprocessing",
-            "--memory=128",
-            "its code has `multiprocessing`",
-        ),
-        (
-            "signals",
-            "import signal as s\ns.signal(s.SIGALRM, print)",
-            "--memory=128",
-            "its init fails as a thread: ValueError",
-        ),
-        (
-            "threaded",
-            in_init,
-            "--memory=128",
-            "its init leaves threads",
-        ),
-        (
-            "wraps",
-            wraps,
-            "--memory=128",
-            "it wraps or replaces a part of the runtime",
-        ),
+        ("clashes", "", "--memory=128", "shares also has a native library named libsame.so"),
+        ("draws", "import os\nKEY = os.urandom(8)", "--memory=128", "some of its init must run again"),
+        ("forks", "import multiprocessing", "--memory=128", "its code has `multiprocessing`"),
+        ("signals", "import signal as s\ns.signal(s.SIGALRM, print)", "--memory=128", "its init fails as a thread: ValueError"),
+        ("threaded", in_init, "--memory=128", "its init leaves threads"),
+        ("wraps", wraps, "--memory=128", "it wraps or replaces a part of the runtime"),
+        ("replaces", "", "--memory=128", "it replaces the runtime's own libsqlite3.so.0"),
     ];
     for (name, init, flag, _) in rows {
         daemon.deploy_actor(name, init, &[flag]);

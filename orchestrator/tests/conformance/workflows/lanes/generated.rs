@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
-use super::{THREADS, act};
-use crate::daemon::{Daemon, build_assets, newer_runtimes};
+use super::{THREADS, act, pythons};
+use crate::daemon::Daemon;
 use crate::workflows::steps::{chain, parallel, with};
 
 /// Values that JSON gives back as they were.
@@ -159,16 +159,13 @@ fn answer(daemon: &Daemon, workflow: &str, case: usize) -> String {
 }
 
 pub fn generated_machines_give_the_same_results_on_both_kinds_of_lane(daemon: &mut Daemon) {
-    build_assets();
     let seed = std::env::var("FCFAAS_LANES_SEED").map_or(1, |it| it.parse().unwrap());
     let cases = match (daemon.backend.is_vm(), std::env::var_os("FCFAAS_THOROUGH")) {
         (true, _) => 12,
         (false, None) => 25,
         (false, Some(_)) => 100,
     };
-    let newer = newer_runtimes().into_iter().map(|it| it.to_string());
-    let newer = newer.filter(|it| it.starts_with("python") && !daemon.backend.is_vm());
-    for (offset, runtime) in ["python3".to_owned()].into_iter().chain(newer).enumerate() {
+    for (offset, runtime) in pythons(daemon).into_iter().enumerate() {
         for name in ["a", "b", "d"] {
             daemon.deploy_actor(name, "", &["--runtime", &runtime]);
         }

@@ -5,12 +5,13 @@ pub mod generated;
 pub mod running;
 
 use std::fs;
+use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, build_assets, newer_runtimes};
 use crate::packages;
 
 const THREADS: &str = "--lanes=trusting-threads";
@@ -24,13 +25,28 @@ fn act(function: &str, code: &str) -> Value {
     })
 }
 
+/// The default Python and, where that is quick, the others that can have lanes.
+fn pythons(daemon: &Daemon) -> Vec<String> {
+    build_assets();
+    let newer = newer_runtimes().into_iter().map(|it| it.to_string());
+    let has_lanes = |it: &String| it.starts_with("python") && it != "python3.12";
+    let newer = newer.filter(has_lanes).filter(|_| !daemon.backend.is_vm());
+    ["python3".to_owned()].into_iter().chain(newer).collect()
+}
+
 impl Daemon {
-    /// Deploys an actor whose module `own` has its name, and then runs `init`.
-    fn deploy_actor(&self, name: &str, init: &str, flags: &[&str]) {
+    /// Gives the folder of an actor's code.
+    fn add_to_actor(&self, name: &str, file: &str, text: &str) -> PathBuf {
         let code = self.dir.path().join(format!("actor-{name}"));
         fs::create_dir_all(&code).unwrap();
+        fs::write(code.join(file), text).unwrap();
+        code
+    }
+
+    /// Deploys an actor whose module `own` has its name, and then runs `init`.
+    fn deploy_actor(&self, name: &str, init: &str, flags: &[&str]) {
+        let code = self.add_to_actor(name, "own.py", &format!("NAME = {name:?}\n{init}\n"));
         fs::copy(packages::function("actor/actor.py"), code.join("actor.py")).unwrap();
-        fs::write(code.join("own.py"), format!("NAME = {name:?}\n{init}\n")).unwrap();
         let flags = [&["--handler=actor.handler"], flags].concat();
         let mut deploy = self.cli(&["deploy", name]);
         if !flags.iter().any(|it| it.starts_with("--timeout")) {

@@ -2,13 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::{THREADS, act};
+use super::{THREADS, act, pythons};
 use crate::daemon::Daemon;
 use crate::workflows::steps::with;
 
 /// Gives the function's view of all that a process has only once, and then changes each part.
 const LOOK_AND_CHANGE: &str = "\
-import asyncio, locale, logging, numbers, socket, subprocess
+import asyncio, ctypes, importlib.util, logging, numbers, shutil, socket, subprocess
+called, libc, thread = [], ctypes.CDLL(None), ctypes.c_ulong()
+callback = ctypes.CFUNCTYPE(None)(lambda: called.append(__import__('own') is own))
+libc.pthread_create(ctypes.byref(thread), None, callback, None); libc.pthread_join(thread, None)
+module = {'one': 'mmap', 'two': 'termios'}[own.NAME]
+shutil.copy(importlib.util.find_spec(module).origin, '/dev/shm/same.so')
 async def wait():
     try: await asyncio.wait_for(asyncio.sleep(60), 0.01)
     except asyncio.TimeoutError: return 'timed out'
@@ -16,6 +21,8 @@ seen = [
     own.NAME, own.__file__, os.getcwd(), os.umask(0o77), calls, os.listdir('/tmp'),
     open('/var/task/own.py').readline(), os.environ['WHO'], context.function_name,
     subprocess.getoutput('echo $WHO$ADDED; head -1 /var/task/own.py'),
+    called, hasattr(ctypes.CDLL('/dev/shm/same.so'), 'PyInit_' + module),
+    sys.get_int_max_str_digits(), getattr(sys, 'customised', None),
     socket.getdefaulttimeout(), logging.root.level, decimal.getcontext().prec,
     isinstance(decimal.Decimal(1), numbers.Number), asyncio.run(wait()),
     threading.current_thread() is threading.main_thread(), os.environ['_X_AMZN_TRACE_ID'][:5],
@@ -30,8 +37,28 @@ event['own'].append([os.getpid(), threading.get_native_id(), id(event['text']), 
 result = event";
 
 pub fn thread_lanes_share_a_process_and_a_payload_and_nothing_else(daemon: &mut Daemon) {
+    for runtime in pythons(daemon) {
+        compare_views(daemon, &runtime);
+    }
+}
+
+fn compare_views(daemon: &Daemon, runtime: &str) {
     for name in ["one", "two"] {
-        daemon.deploy_actor(name, "", &[&format!("--env=WHO={name}")]);
+        daemon.add_to_actor(
+            name,
+            "sitecustomize.py",
+            "import os, sys\nsys.customised = os.environ['WHO']",
+        );
+        daemon.deploy_actor(
+            name,
+            "",
+            &[
+                &format!("--env=WHO={name}"),
+                "--env=PYTHONPATH=/var/task",
+                "--runtime",
+                runtime,
+            ],
+        );
     }
     let steps =
         || ["one", "two"].map(|it| act(it, &LOOK_AND_CHANGE.replace("threading.Timer", "#")));
@@ -124,6 +151,17 @@ pub fn a_held_payload_outlasts_a_time_out_and_a_crash_of_its_lanes(daemon: &mut 
         grow(),
         act("maker", spinner),
         grow(),
+        with(
+            act("maker", "result = event"),
+            json!({"Assign": {"saved.$": "$.Payload"}}),
+        ),
+        act("brief", "threading.Timer(5, os._exit, [1]).start()"),
+        act(
+            "brief",
+            "import signal; os.system('(sleep 1; echo astray) &'); signal.alarm(2)",
+        ),
+        act("maker", "time.sleep(2.5)"),
+        json!({"Type": "Pass", "Parameters": {"saved.$": "$saved"}, "OutputPath": "$.saved"}),
         act("brief", "result = [len(event['text']), event['list']]"),
     ];
     let warnings = daemon.deploy_steps("failing", steps, &[THREADS]);
@@ -131,6 +169,13 @@ pub fn a_held_payload_outlasts_a_time_out_and_a_crash_of_its_lanes(daemon: &mut 
     // Each failure has put the function back to its checkpoint.
     let wanted = json!([500_000, [1, 1, 1, 1, 1]]);
     assert_eq!(*daemon.execute("failing", &json!({})).output(), wanted);
+    daemon.instances("failing");
+    let [maker, brief] = ["maker", "brief"].map(|it| daemon.ok(&["logs", it]));
+    assert!(
+        !maker.contains("astray") && !maker.contains("TAINTED"),
+        "{maker}"
+    );
+    assert!(brief.contains("TAINTED"), "{brief}");
 
     let steps = [
         act("maker", "result = {'text': 'é' * 50_000, 'list': []}"),

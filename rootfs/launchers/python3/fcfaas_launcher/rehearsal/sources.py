@@ -19,13 +19,15 @@ def _read(path: str, limit: int = -1) -> str:
         return ""
 
 
-def _is_installed(name: str, distributions: list[str]) -> bool:
-    stem = name.removesuffix(".py").lower()
-    return stem in SDK_FOLDERS or any(it.startswith(f"{stem}-") for it in distributions)
-
-
-def _distributions(names: list[str]) -> list[str]:
-    return [name.lower() for name in names if name.endswith(".dist-info")]
+def _installed(folder: str, names: list[str]) -> set[str]:
+    """The names in a folder that pip installed. A library's folder need not have its name."""
+    installed = set(SDK_FOLDERS)
+    for name in (it for it in names if it.endswith(".dist-info")):
+        stem = name.partition("-")[0].lower()
+        installed.update(it for it in names if it.removesuffix(".py").lower() == stem)
+        record = _read(os.path.join(folder, name, "RECORD"))
+        installed.update(line.partition(",")[0].partition("/")[0] for line in record.splitlines())
+    return installed
 
 
 def _roots() -> list[str]:
@@ -37,11 +39,11 @@ def is_own_module(name: str) -> bool:
     for root in filter(os.path.isdir, _roots()):
         names = os.listdir(root)
         if name in names or f"{name}.py" in names:
-            return not _is_installed(name, _distributions(names))
+            return _installed(root, names).isdisjoint([name, f"{name}.py"])
     return False
 
 
-def own_text() -> str:
+def own_text(most_bytes: int = MAX_BYTES) -> str:
     """The Python files of the package and its layers that pip did not install, nearest first."""
     folders, text = _roots(), ""
     for folder in folders:
@@ -49,11 +51,11 @@ def own_text() -> str:
             entries = sorted(os.scandir(folder), key=lambda it: it.name)
         except OSError:
             continue
-        distributions = _distributions([it.name for it in entries])
+        installed = _installed(folder, [it.name for it in entries])
         for entry in entries:
-            if len(text) >= MAX_BYTES:
+            if len(text) >= most_bytes:
                 return text
-            if _is_installed(entry.name, distributions):
+            if entry.name in installed:
                 continue
             if entry.name.endswith(".py") and entry.is_file():
                 text += _read(entry.path, MAX_BYTES) + "\n"
