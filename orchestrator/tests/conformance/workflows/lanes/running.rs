@@ -144,7 +144,7 @@ pub fn a_held_payload_outlasts_a_time_out_and_a_crash_of_its_lanes(daemon: &mut 
         ),
         grow(),
         caught(
-            act("brief", "result = b'x' * (1 << 30)"),
+            act("maker", "result = b'x' * (1 << 30)"),
             "Runtime.OutOfMemory",
             8,
         ),
@@ -172,10 +172,10 @@ pub fn a_held_payload_outlasts_a_time_out_and_a_crash_of_its_lanes(daemon: &mut 
     daemon.instances("failing");
     let [maker, brief] = ["maker", "brief"].map(|it| daemon.ok(&["logs", it]));
     assert!(
-        !maker.contains("astray") && !maker.contains("TAINTED"),
+        !maker.contains("astray") && !maker.contains("SIGSEGV"),
         "{maker}"
     );
-    assert!(brief.contains("TAINTED"), "{brief}");
+    assert!(brief.contains("SIGSEGV"), "{brief}");
 
     let steps = [
         act("maker", "result = {'text': 'é' * 50_000, 'list': []}"),
