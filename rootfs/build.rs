@@ -15,7 +15,10 @@ const LIBRARIES: [(&str, &str); 3] = [
         "kernel.c status.c watch.c python_module.c python_agent.c python_heap.c node_addon.c",
     ),
     ("fcfaas_java.so", "kernel.c status.c java.c java_time.c"),
-    ("fcfaas_lanes.so", "lanes/payload.c lanes/threads.c"),
+    (
+        "fcfaas_lanes.so",
+        "lanes/orders.c lanes/payload.c lanes/threads.c",
+    ),
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -332,10 +332,19 @@ fn is_out_of_memory(error: &[u8]) -> bool {
     error.is_ok_and(|error| error["errorType"] == OUT_OF_MEMORY)
 }
 
-pub(super) fn new_request_id() -> Result<String> {
-    let mut bytes = [0; 16];
+fn new_request_id() -> Result<String> {
+    Ok(request_id_of(random_bytes()?))
+}
+
+pub(super) fn request_id_of(random: [u8; 16]) -> String {
+    let id = uuid::Builder::from_random_bytes(random).into_uuid();
+    id.hyphenated().encode_lower(&mut [0; 36]).to_owned()
+}
+
+/// The kernel fills up to 256 bytes in one call.
+pub(super) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
         .step("draw a request id")?;
-    let id = uuid::Builder::from_random_bytes(bytes).into_uuid();
-    Ok(id.to_string())
+    Ok(bytes)
 }

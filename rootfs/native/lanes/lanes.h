@@ -12,6 +12,9 @@ WEAK extern char PyBool_Type, PyDict_Type, PyFloat_Type, PyList_Type, PyLong_Typ
 WEAK extern object *PyExc_ImportError;
 WEAK extern void *_PyRuntime[];
 
+WEAK object *_Py_BuildValue_SizeT(const char *format, ...);
+WEAK object *PyBytes_FromStringAndSize(const char *bytes, long length);
+WEAK object *PyLong_FromLong(long number);
 WEAK long PyObject_Size(object *container);
 WEAK object *PyDict_New(void);
 WEAK int PyDict_Next(object *dict, long *position, object **key, object **value);
@@ -41,19 +44,47 @@ WEAK void *PyModule_GetDef(object *module);
 WEAK object *PyState_FindModule(void *definition);
 WEAK int PyState_AddModule(object *module, void *definition);
 
+#define MAX_PAYLOAD_BYTES (64 << 20)
+#define BUFFER_BYTES 16384
+
+// Counts bytes, and writes them too unless `buffer` is NULL. The last ones stay in the buffer.
+struct writer {
+    long length;
+    int is_ascii, fd;
+    char *buffer;
+    long used;
+};
+
+// A result, as it was when its function returned it.
+struct held;
+
 #pragma GCC visibility push(hidden)
 
-// hold(result, is_ascii, most_bytes): a handle on the result as it is now, and the length of its
-// JSON. The handle is 0 if the JSON would be longer than that, or would not give back equal values.
-FUNCTION(payload_hold);
+void write_all(int fd, const char *bytes, long count);
+void put(struct writer *out, const char *bytes, long count);
 
-// rebuild(handle): the held result in new lists and dicts, which share its strings and numbers.
-FUNCTION(payload_rebuild);
+// Also gives the length of the result's JSON. Returns NULL if that would be too long, or would not
+// give back equal values.
+struct held *held_create(object *result, int is_ascii, long *length);
+// The result in new lists and dicts, which share its strings and numbers.
+object *held_rebuild(const struct held *held);
+// Writes the JSON that the launcher would make. It allocates next to nothing, so that a result
+// which is in memory can always be read.
+void held_write(const struct held *held, struct writer *out);
+void held_release(struct held *held);
 
-// write_json(fd, head, handle): writes `head`, and then the JSON that the launcher would make.
-FUNCTION(payload_write_json);
+// set_pipe(fd): names the pipe for replies.
+FUNCTION(orders_set_pipe);
 
-// release(handle)
-FUNCTION(payload_release);
+// next_order(fd): sends what is left of the last reply, and waits. Returns None for an order to
+// rest, or a task as the list that `lane.py` describes.
+FUNCTION(orders_next);
+
+// reply_by_reference(result, is_ascii, has_work): returns False, and sends nothing, if the result
+// must be encoded.
+FUNCTION(orders_reply_by_reference);
+
+// reply(kind, has_work, text)
+FUNCTION(orders_reply);
 
 #pragma GCC visibility pop

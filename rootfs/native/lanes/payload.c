@@ -12,7 +12,6 @@
 
 // Anything deeper is left to the encoder, which also finds cycles.
 #define MAX_DEPTH 100
-#define BUFFER_BYTES 16384
 #define ADD_DOT_ZERO 2
 
 // An item is an object's address, or a container's kind with its size above it.
@@ -25,15 +24,7 @@ struct held {
     int is_ascii;
 };
 
-// Counts bytes, and writes them too unless `buffer` is NULL.
-struct writer {
-    long length;
-    int is_ascii, fd;
-    char *buffer;
-    long used;
-};
-
-static void write_all(int fd, const char *bytes, long count) {
+void write_all(int fd, const char *bytes, long count) {
     while (count > 0) {
         long written = write(fd, bytes, count);
         // The function has closed the pipe, so no answer could ever be sent.
@@ -44,7 +35,7 @@ static void write_all(int fd, const char *bytes, long count) {
     }
 }
 
-static void put(struct writer *out, const char *bytes, long count) {
+void put(struct writer *out, const char *bytes, long count) {
     out->length += count;
     if (!out->buffer)
         return;
@@ -159,14 +150,14 @@ static int push(struct held *held, item next) {
 }
 
 // Adds a value to `held`, and the length of its JSON to `out`. Returns whether it can be held.
-static int add(struct held *held, struct writer *out, object *value, int depth, long most_bytes) {
+static int add(struct held *held, struct writer *out, object *value, int depth) {
     void *type = TYPE_OF(value);
     int is_dict = type == &PyDict_Type, is_list = type == &PyList_Type;
     if (!is_dict && !is_list && type != &PyTuple_Type) {
         if (!put_leaf(out, value) || !push(held, (item)value))
             return 0;
         Py_IncRef(value);
-        return out->length <= most_bytes;
+        return out->length <= MAX_PAYLOAD_BYTES;
     }
     long size = PyObject_Size(value), position = 0;
     // The brackets, and each ", " and ": ".
@@ -176,12 +167,12 @@ static int add(struct held *held, struct writer *out, object *value, int depth, 
         object *key, *member;
         if (is_dict)
             is_held = PyDict_Next(value, &position, &key, &member) &&
-                      TYPE_OF(key) == &PyUnicode_Type && add(held, out, key, depth, most_bytes);
+                      TYPE_OF(key) == &PyUnicode_Type && add(held, out, key, depth);
         else
             member = (is_list ? PyList_GetItem : PyTuple_GetItem)(value, index);
-        is_held = is_held && add(held, out, member, depth + 1, most_bytes);
+        is_held = is_held && add(held, out, member, depth + 1);
     }
-    return is_held && out->length <= most_bytes;
+    return is_held && out->length <= MAX_PAYLOAD_BYTES;
 }
 
 // Returns a new reference to the value that begins at `*at`, or NULL with an exception set.
@@ -223,7 +214,7 @@ static void put_value(struct writer *out, const item **at) {
     put(out, is_dict ? "}" : "]", 1);
 }
 
-static void release(struct held *held) {
+void held_release(struct held *held) {
     for (long index = 0; index < held->count; index++)
         if (held->items[index] % KINDS == LEAF)
             Py_DecRef((object *)held->items[index]);
@@ -231,45 +222,28 @@ static void release(struct held *held) {
     free(held);
 }
 
-FUNCTION(payload_hold) {
-    object *result;
-    long most_bytes;
-    struct writer counter = {0};
-    if (!_PyArg_ParseTuple_SizeT(argument, "Opl", &result, &counter.is_ascii, &most_bytes))
-        return NULL;
+struct held *held_create(object *result, int is_ascii, long *length) {
+    struct writer counter = {.is_ascii = is_ascii};
     struct held *held = calloc(1, sizeof *held);
-    if (held)
-        held->is_ascii = counter.is_ascii;
-    if (held && !add(held, &counter, result, 0, most_bytes)) {
+    if (!held)
+        return NULL;
+    held->is_ascii = is_ascii;
+    if (!add(held, &counter, result, 0)) {
         PyErr_Clear();
-        release(held);
-        held = NULL;
+        held_release(held);
+        return NULL;
     }
-    return Py_BuildValue("ll", (long)held, counter.length);
+    *length = counter.length;
+    return held;
 }
 
-FUNCTION(payload_rebuild) {
-    const item *at = ((struct held *)PyLong_AsLong(argument))->items;
+object *held_rebuild(const struct held *held) {
+    const item *at = held->items;
     return rebuild(&at);
 }
 
-// It allocates next to nothing, so that a result which is in memory can always be read.
-FUNCTION(payload_write_json) {
-    char buffer[BUFFER_BYTES];
-    struct writer out = {.buffer = buffer};
-    const char *head;
-    long head_bytes, handle;
-    if (!_PyArg_ParseTuple_SizeT(argument, "iy#l", &out.fd, &head, &head_bytes, &handle))
-        return NULL;
-    const item *at = ((struct held *)handle)->items;
-    out.is_ascii = ((struct held *)handle)->is_ascii;
-    put(&out, head, head_bytes);
-    put_value(&out, &at);
-    write_all(out.fd, buffer, out.used);
-    return Py_BuildValue("");
-}
-
-FUNCTION(payload_release) {
-    release((struct held *)PyLong_AsLong(argument));
-    return Py_BuildValue("");
+void held_write(const struct held *held, struct writer *out) {
+    const item *at = held->items;
+    out->is_ascii = held->is_ascii;
+    put_value(out, &at);
 }

@@ -207,10 +207,10 @@ static struct method methods[] = {
     {"has_strays", has_strays, METH_NOARGS, NULL},
     {"is_loaded", is_loaded, METH_O, NULL},
     {"create_module", create_module, METH_VARARGS, NULL},
-    {"hold", payload_hold, METH_VARARGS, NULL},
-    {"rebuild", payload_rebuild, METH_O, NULL},
-    {"write_json", payload_write_json, METH_VARARGS, NULL},
-    {"release", payload_release, METH_O, NULL},
+    {"set_pipe", orders_set_pipe, METH_O, NULL},
+    {"next_order", orders_next, METH_O, NULL},
+    {"reply_by_reference", orders_reply_by_reference, METH_VARARGS, NULL},
+    {"reply", orders_reply, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,7 +1,7 @@
 //! The interpreter's direct link to the lanes, and the results that stay in their process.
 //!
 //! Each lane has a socket for its orders, and all answer on one pipe. Only one order is open at a
-//! time. The launcher's `wire.py` has the same formats.
+//! time. `rootfs/native/lanes/orders.c` has the same formats.
 
 use std::any::Any;
 use std::cell::{OnceCell, RefCell};

@@ -20,7 +20,7 @@ use fcfaas_workflow::{Position, TaskId, TaskOutcome};
 
 use self::link::{Kind, Link, Reply, Request};
 pub(super) use self::plan::{Refusal, choose};
-use super::function::{LocalFunction, Results, new_request_id};
+use super::function::{LocalFunction, Results, random_bytes, request_id_of};
 use super::sandbox_handle::{OWN_REQUEST, SandboxHandle, State, Task, WHOLE_EXECUTION};
 use super::spawner::{SandboxConfig, Spawner};
 use crate::channel::Channel;
@@ -35,7 +35,7 @@ pub(super) const SANDBOX: u8 = u8::MAX;
 /// How long a lane may take to finish work in the background. It gives up sooner by itself.
 const RESTING_TIME: Duration = Duration::from_secs(10);
 /// A shorter task reports the last reading of the peak memory, as a new one would delay the next.
-const MEASURED_TIME: Duration = Duration::from_millis(5);
+const MEASURED_TIME: Duration = Duration::from_millis(20);
 
 pub(super) struct Lanes {
     /// The process, as a function with one sandbox.
@@ -48,6 +48,8 @@ pub(super) struct Lanes {
     /// A task and its lane, until the process is ready for it.
     waiting: Option<(Task, usize)>,
     turn: Turn,
+    /// Random bytes for request ids, drawn ahead within one execution.
+    random: Vec<[u8; 16]>,
 }
 
 enum Turn {
@@ -89,6 +91,7 @@ impl Lanes {
             output: Logs::new()?,
             waiting: None,
             turn: Turn::Closed,
+            random: Vec::new(),
             members,
             config,
         })
@@ -216,6 +219,7 @@ impl Lanes {
         if matches!(sandbox.state, State::Ready) {
             self.link.borrow_mut().reset();
             self.output.mute();
+            self.random.clear();
             let task = Task {
                 id: WHOLE_EXECUTION,
                 function: String::new(),
@@ -246,9 +250,12 @@ impl Lanes {
         if task.position != Position::TopLevel {
             Link::copy_results(&self.link);
         }
+        if self.random.is_empty() {
+            self.random.extend(random_bytes::<256>()?.as_chunks().0);
+        }
         let (spec, request_id) = (
             &guest.functions[self.members[lane]].member.spec,
-            new_request_id()?,
+            request_id_of(self.random.pop().unwrap_or_default()),
         );
         let request = Request {
             id: &request_id,

@@ -13,7 +13,7 @@ import threading
 
 from fcfaas_launcher import LAUNCHER_FOLDER, native
 
-from . import library, wire
+from . import OPENED, library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if "PYTHONPATH" in os.environ:
     site.execsitecustomize()
 from awslambdaric import bootstrap
 from fcfaas_lanes import start
-start.run(%a, %d, %d, %d)
+start.run(%a, %d, %d)
 """
 
 
@@ -48,7 +48,7 @@ def _start(number: int, settings: dict[str, Any], orders: int) -> str | None:
     lines = [os.fsencode(f"{name}={value}") for name, value in variables.items()]
     verdict, verdict_writer = os.pipe()
     native.library.set_mode(native.NOTING)
-    source = SOURCE % (number, settings, orders, _replies, verdict_writer)
+    source = SOURCE % (number, settings, orders, verdict_writer)
     library.start(f"/var/task/{number}", lines, source)
     with open(verdict, encoding="utf-8") as file:
         return file.read() or None
@@ -56,7 +56,7 @@ def _start(number: int, settings: dict[str, Any], orders: int) -> str | None:
 
 def handler(event: object, context: object) -> None:
     """Says that the lanes may run, and waits for the rewind."""
-    os.write(_replies, wire.REPLY.pack(wire.OPENED, 0, 0, 0, 0))
+    library.reply(OPENED, False, b"")
     threading.Event().wait()
 
 
@@ -65,6 +65,9 @@ for _fd in 1, 2:
     os.dup2(_output, _fd)
 for _fd in _replies, *_orders:
     os.set_inheritable(_fd, False)
+for _fd in _orders:
+    os.set_blocking(_fd, True)
+library.set_pipe(_replies)
 _all_settings = json.loads(os.pread(_plan, os.fstat(_plan).st_size, 0))
 os.close(_plan)
 os.close(_output)

@@ -79,7 +79,7 @@ def _adapt_to_a_thread() -> None:
     known.HARMLESS_OPENSSL_USERS += ("",)  # type: ignore[assignment]
 
 
-def _initialise(settings: dict[str, Any], orders: int, replies: int) -> Lane | str:
+def _initialise(settings: dict[str, Any], orders: int) -> Lane | str:
     """Returns the lane, or else why the function must keep its sandbox."""
     if found := NEEDS_A_PROCESS.search(sources.own_text(SCANNED_BYTES)):
         return f"its code has `{found[0]}`, which needs a process"
@@ -102,13 +102,13 @@ def _initialise(settings: dict[str, Any], orders: int, replies: int) -> Lane | s
         return "it wraps or replaces a part of the runtime"
     if watch.has_drawn():
         return "its init, as a thread, draws a random value that cannot be shared"
-    return Lane(handler, stamp, settings["arn"], orders, replies)
+    return Lane(handler, stamp, settings["arn"], orders)
 
 
-def run(settings: dict[str, Any], orders: int, replies: int, verdict: int) -> None:
+def run(settings: dict[str, Any], orders: int, verdict: int) -> None:
     """Runs init, writes any reason against this lane to `verdict`, and then serves tasks."""
     try:
-        lane = _initialise(settings, orders, replies)
+        lane = _initialise(settings, orders)
     except BaseException as error:
         lane = f"its init fails as a thread: {type(error).__name__}: {error}"
     library.leave()
