@@ -116,9 +116,14 @@ impl MemoryLimit {
     /// The function's peak memory. It equals the limit only if the function passed the limit.
     pub fn most_used_mib(&self) -> u32 {
         let tmp_mib = u32::try_from(self.most_tmp_bytes >> 20).unwrap_or(u32::MAX);
-        match self.victim {
-            Some(_) => self.mib,
-            None => (self.peak.mib().saturating_sub(tmp_mib)).min(self.mib.saturating_sub(1)),
+        let peak_mib = self.peak.mib();
+        // With a full `/tmp`, the kernel may end the function before the agent has looked.
+        let hit_the_hard_limit = peak_mib
+            >= (self.mib + self.exempt_mib).saturating_add(self.tmp_mib)
+            && self.cgroup.ran_out_of_memory();
+        match self.victim.is_some() || hit_the_hard_limit {
+            true => self.mib,
+            false => (peak_mib.saturating_sub(tmp_mib)).min(self.mib.saturating_sub(1)),
         }
     }
 
