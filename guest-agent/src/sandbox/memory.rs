@@ -67,8 +67,7 @@ impl MemoryLimit {
     /// Raises the limit to `mib` above the function's own.
     pub fn exempt(&mut self, mib: u32) -> Result<()> {
         self.exempt_mib = mib;
-        self.cgroup
-            .limit_memory((self.mib + mib).saturating_add(self.tmp_mib))?;
+        self.cgroup.limit_memory(self.hard_limit_mib())?;
         self.cgroup.slow_above(self.allowed_bytes())
     }
 
@@ -118,9 +117,8 @@ impl MemoryLimit {
         let tmp_mib = u32::try_from(self.most_tmp_bytes >> 20).unwrap_or(u32::MAX);
         let peak_mib = self.peak.mib();
         // With a full `/tmp`, the kernel may end the function before the agent has looked.
-        let hit_the_hard_limit = peak_mib
-            >= (self.mib + self.exempt_mib).saturating_add(self.tmp_mib)
-            && self.cgroup.ran_out_of_memory();
+        let hit_the_hard_limit =
+            peak_mib >= self.hard_limit_mib() && self.cgroup.ran_out_of_memory();
         match self.victim.is_some() || hit_the_hard_limit {
             true => self.mib,
             false => (peak_mib.saturating_sub(tmp_mib)).min(self.mib.saturating_sub(1)),
@@ -138,6 +136,10 @@ impl MemoryLimit {
             true => Ok(()),
             false => self.cgroup.slow_above(self.allowed_bytes()),
         }
+    }
+
+    fn hard_limit_mib(&self) -> u32 {
+        (self.mib + self.exempt_mib).saturating_add(self.tmp_mib)
     }
 
     fn allowed_bytes(&self) -> u64 {
